@@ -1,0 +1,1 @@
+"""Temporal activities: thin classes that hold adapters."""

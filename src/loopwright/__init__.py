@@ -1,0 +1,1 @@
+"""Turn a goal and a git repository into a verified branch."""

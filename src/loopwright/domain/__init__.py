@@ -1,0 +1,1 @@
+"""Data and pure decisions. Nothing here touches the outside world."""

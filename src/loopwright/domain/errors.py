@@ -1,0 +1,5 @@
+"""The one error that users are meant to see."""
+
+
+class LoopwrightError(Exception):
+    """Something that the user can put right. The message names the cause, then the next step."""

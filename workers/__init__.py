@@ -1,0 +1,1 @@
+"""The wiring of adapters to activities, and the worker process."""

@@ -1,0 +1,1 @@
+"""Deterministic Temporal code: no I/O and no prompt text."""
