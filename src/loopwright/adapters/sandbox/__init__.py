@@ -1,0 +1,1 @@
+"""Runs commands that a model wrote, away from the user's secrets and network."""
