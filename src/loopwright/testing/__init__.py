@@ -1,0 +1,37 @@
+"""A strict, scripted stand-in for the Claude Messages API. It proves a harness, never a model."""
+
+from loopwright.testing.request import Request
+from loopwright.testing.script import (
+    Fault,
+    Reply,
+    Script,
+    answer,
+    bash,
+    by_turn,
+    call,
+    calls,
+    refusal,
+    roles,
+    say,
+    steps,
+    verdict,
+)
+from loopwright.testing.standin import StandIn
+
+__all__ = [
+    "Fault",
+    "Reply",
+    "Request",
+    "Script",
+    "StandIn",
+    "answer",
+    "bash",
+    "by_turn",
+    "call",
+    "calls",
+    "refusal",
+    "roles",
+    "say",
+    "steps",
+    "verdict",
+]

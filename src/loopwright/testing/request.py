@@ -1,0 +1,77 @@
+"""A request as a script sees it."""
+
+import html
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from loopwright.testing.wire import Json, blocks, leaves
+
+
+@dataclass
+class Request:
+    body: Json
+    headers: Mapping[str, str] = field(default_factory=dict)  # names in lower case
+    usage: Json = field(default_factory=dict)  # as billed; empty until answered, and after a fault
+
+    @property
+    def model(self) -> str:
+        return str(self.body["model"])
+
+    @property
+    def max_tokens(self) -> int:
+        return int(self.body["max_tokens"])
+
+    @property
+    def system(self) -> str:
+        return "\n".join(block["text"] for block in blocks(self.body.get("system")))
+
+    @property
+    def messages(self) -> list[Json]:
+        return list(self.body["messages"])
+
+    @property
+    def tools(self) -> list[str]:
+        return [tool["name"] for tool in self.body.get("tools", [])]
+
+    @property
+    def schema(self) -> Json | None:
+        output_format = self.body.get("output_config", {}).get("format")
+        return output_format["schema"] if output_format else None
+
+    @property
+    def text(self) -> str:
+        """Everything that the model was told: the system prompt, user text and tool results."""
+        return "\n".join(filter(None, [self.system, _told(self.messages)]))
+
+    @property
+    def last(self) -> str:
+        """What the model was told since it last spoke."""
+        spoke = [index for index, message in enumerate(self.messages) if message["role"] == "assistant"]
+        return _told(self.messages[max(spoke, default=-1) + 1 :])
+
+    @property
+    def turn(self) -> int:
+        return sum(message["role"] == "assistant" for message in self.messages)
+
+    @property
+    def role(self) -> str:
+        """The word in the system prompt's opening "You are the <word>"."""
+        opening = re.match(r"\s*You are the (\w+)", self.system)
+        return opening[1] if opening else ""
+
+    @property
+    def criteria(self) -> list[str]:
+        found = re.findall(r'<criterion id="([^"]+)"', _told(self.messages))
+        return list(dict.fromkeys(map(html.unescape, found)))
+
+
+def _told(messages: Iterable[Json]) -> str:
+    return "\n".join(
+        leaf["text"]
+        for message in messages
+        if message["role"] != "assistant"
+        for block in blocks(message["content"])
+        for _, leaf in leaves("", block)
+        if leaf["type"] == "text"
+    )

@@ -1,0 +1,126 @@
+"""What a script can answer, and ways to put scripts together."""
+
+import json
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+from loopwright.testing.request import Request
+from loopwright.testing.wire import Json
+
+
+@dataclass
+class Reply:
+    content: list[Json] = field(default_factory=list)
+    stop_reason: str = "end_turn"
+    stop_details: Json | None = None
+    usage: Json = field(default_factory=dict)  # overrides the billed fields
+    cut: bool = False  # drop the connection midway
+    early: bool = False  # close cleanly midway, with no stop reason
+    stream_error: str | None = None  # send an error event of this type midway
+    stall: threading.Event | None = None  # wait for this midway
+
+
+@dataclass
+class Fault:
+    """An HTTP error in place of a reply."""
+
+    status: int
+    type: str | None = None  # by default, the usual one for the status
+    message: str = "A scripted fault."
+    retry_after: float | None = None
+    error_code: str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+Script = Callable[[Request], Reply | Fault | str]
+Item = Script | Reply | Fault | str
+
+
+def say(text: str, stop_reason: str = "end_turn") -> Reply:
+    return Reply([{"type": "text", "text": text}], stop_reason)
+
+
+def call(name: str, /, **input: Any) -> Reply:
+    """A tool call. It gets a new id each time that it is sent."""
+    return Reply([{"type": "tool_use", "name": name, "input": input}], "tool_use")
+
+
+def bash(command: str) -> Reply:
+    return call("bash", command=command)
+
+
+def calls(*replies: Reply) -> Reply:
+    """Several tool calls in one reply."""
+    return Reply([block for reply in replies for block in reply.content], "tool_use")
+
+
+def answer(obj: object) -> Reply:
+    """Structured output."""
+    return say(json.dumps(obj))
+
+
+def refusal(category: str | None = "cyber", after: Reply | None = None) -> Reply:
+    """A refusal, at once or `after` some output."""
+    details = {"type": "refusal", "category": category, "explanation": "A scripted refusal."}
+    return Reply(list(after.content) if after else [], "refusal", details)
+
+
+def verdict(request: Request, failing: Mapping[str, str] | None = None, needs_human: bool = False) -> Reply:
+    """A verifier's answer: each criterion is met unless `failing` gives evidence against it."""
+    failing = failing or {}
+    if unknown := sorted(set(failing) - set(request.criteria)):
+        raise ValueError(f"cannot fail {unknown}: the request's criteria are {request.criteria}")
+    criteria = [
+        {"id": name, "met": name not in failing, "evidence": failing.get(name, "Scripted as met.")}
+        for name in request.criteria
+    ]
+    if needs_human:
+        outcome, summary = "FAIL_REQUIRES_HUMAN", "A person has to decide."
+    elif failing:
+        outcome, summary = "FAIL_WITH_FIXABLE_GAPS", f"Not met: {', '.join(failing)}."
+    else:
+        outcome, summary = "PASS", "Every criterion is met."
+    return answer({"criteria": criteria, "verdict": outcome, "summary": summary})
+
+
+def play(item: Item, request: Request) -> Reply | Fault:
+    while callable(item):
+        item = item(request)
+    if isinstance(item, str):
+        return say(item)
+    if not isinstance(item, Reply | Fault):
+        raise TypeError(f"a script must give a Reply, a Fault or a str, not {item!r}")
+    return item
+
+
+def steps(first: Item, /, *rest: Item) -> Script:
+    """The items in order, one a request, then the last for ever."""
+    items, counter, lock = (first, *rest), count(), threading.Lock()
+
+    def script(request: Request) -> Reply | Fault:
+        with lock:
+            index = next(counter)
+        return play(items[min(index, len(rest))], request)
+
+    return script
+
+
+def by_turn(first: Item, /, *rest: Item) -> Script:
+    """Like `steps`, but chosen by the conversation's turn, so a repeated call gets the same item."""
+    items = (first, *rest)
+    return lambda request: play(items[min(request.turn, len(rest))], request)
+
+
+def roles(**scripts: Item) -> Script:
+    """One script for each role. Unless it is given, the verifier passes everything."""
+    known: dict[str, Item] = {"verifier": verdict, **scripts}
+
+    def script(request: Request) -> Reply | Fault:
+        if request.role not in known:
+            raise LookupError(f"no script for the role {request.role!r}, only for {sorted(known)}")
+        return play(known[request.role], request)
+
+    return script

@@ -1,0 +1,116 @@
+"""The stand-in: checks each request as the API would, then lets a script answer it."""
+
+import json
+import time
+from collections.abc import Callable, Mapping
+from typing import Self
+
+from loopwright.domain.errors import LoopwrightError
+from loopwright.testing.caching import Cache, check_breakpoints
+from loopwright.testing.composing import compose
+from loopwright.testing.models import MODELS, Model
+from loopwright.testing.prompt import Prompt
+from loopwright.testing.request import Request
+from loopwright.testing.script import Fault, Item, play
+from loopwright.testing.transport import Answer, Server
+from loopwright.testing.validation import validate
+from loopwright.testing.wire import Json, Rejected
+
+MAX_REQUEST_BYTES = 32 * 1024 * 1024
+
+
+class StandIn:
+    """A Messages API on loopback, served for the length of a `with` block."""
+
+    url: str
+
+    def __init__(
+        self,
+        script: Item,
+        api_key: str = "stand-in-key",
+        models: Mapping[str, str] | None = None,
+        keep_requests: bool = True,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.script = script
+        self.api_key = api_key
+        self.requests: list[Request] = []
+        self.rejections: list[str] = []
+        self._keep_requests = keep_requests
+        self._cache = Cache(clock)
+        self._paused: set[bytes] = set()
+        self._models = dict(MODELS)
+        for name, like in (models or {}).items():
+            if like not in MODELS:
+                raise LoopwrightError(
+                    f"The stand-in does not know {like!r}. Use one of: {', '.join(MODELS)}."
+                )
+            self._models[name] = MODELS[like]
+
+    def __enter__(self) -> Self:
+        self._server = Server(self._respond)
+        self.url = f"http://127.0.0.1:{self._server.server_address[1]}"
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._server.stop()
+
+    def _respond(self, route: str, headers: dict[str, str], data: bytes) -> Answer | Fault:
+        bearer = headers.get("authorization") == f"Bearer {self.api_key}"
+        if not bearer and headers.get("x-api-key") != self.api_key:
+            return Fault(401, message="The API key is missing or wrong.")
+        if route != "POST /v1/messages":
+            return self._reject(404, f"{route}: the stand-in serves only POST /v1/messages")
+        if len(data) > MAX_REQUEST_BYTES:
+            return self._reject(413, "a request may be at most 32 MB")
+        try:
+            body = _parse(headers, data)
+            if body["model"] not in self._models:
+                return Fault(404, message=f"model: {body['model']}")
+            return self._answer(Request(body, headers), self._admit(body, self._models[body["model"]]))
+        except Rejected as error:
+            return self._reject(400, str(error), error.error_code)
+        except BaseException as error:  # pytest.fail() in a script raises no ordinary Exception
+            return self._reject(400, f"the script or the stand-in raised {type(error).__name__}: {error}")
+
+    def _admit(self, body: Json, model: Model) -> Prompt:
+        validate(body, model)
+        prompt = Prompt(body, model)
+        check_breakpoints(prompt)
+        prefilled = body["messages"][-1]["role"] == "assistant" and prompt.whole.digest not in self._paused
+        if prefilled and not model.prefill:
+            raise Rejected(f"messages.{len(body['messages']) - 1}", "this model does not support prefill")
+        if prompt.whole.tokens > model.window:
+            raise Rejected("", f"prompt is too long: {prompt.whole.tokens} tokens > {model.window} maximum")
+        return prompt
+
+    def _answer(self, request: Request, prompt: Prompt) -> Answer | Fault:
+        bill = self._cache.bill(request.body, prompt)
+        if self._keep_requests:
+            self.requests.append(request)
+        reply = play(self.script, request)
+        if isinstance(reply, Fault):
+            return reply
+        message, conversation = compose(reply, request.body, prompt, bill.usage)
+        json.dumps(message)  # a reply that cannot be sent is the script's mistake, so fail here
+        if message["stop_reason"] == "pause_turn":
+            self._paused.add(conversation.digest)
+        self._cache.keep(bill)
+        request.usage = message["usage"]
+        return Answer(message, reply, request.body.get("stream", False))
+
+    def _reject(self, status: int, message: str, error_code: str | None = None) -> Fault:
+        self.rejections.append(message)
+        return Fault(status, message=message, error_code=error_code)
+
+
+def _parse(headers: dict[str, str], data: bytes) -> Json:
+    if "anthropic-version" not in headers:
+        raise Rejected("anthropic-version", "this header is required")
+    try:
+        body = json.loads(data)
+    except ValueError as error:
+        raise Rejected("", f"the body is not valid JSON: {error}") from None
+    if not isinstance(body, dict) or not isinstance(body.get("model"), str):
+        raise Rejected("model", "Field required")
+    return body

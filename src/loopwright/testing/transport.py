@@ -1,0 +1,149 @@
+"""The stand-in's HTTP: a threaded keep-alive server on loopback."""
+
+import json
+import socket
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+from typing import Any, NamedTuple
+
+from loopwright.testing.composing import new_id
+from loopwright.testing.script import Fault, Reply
+from loopwright.testing.streaming import frames, halves
+from loopwright.testing.wire import Json
+
+ERROR_TYPES = {
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    504: "timeout_error",
+    529: "overloaded_error",
+}
+POLL_SECONDS = 0.02
+
+
+class Answer(NamedTuple):
+    message: Json
+    reply: Reply
+    stream: bool
+
+
+Respond = Callable[[str, dict[str, str], bytes], Answer | Fault]
+
+
+class Server(ThreadingTCPServer):
+    daemon_threads = True  # a script may still be blocked when its test ends
+    request_queue_size = 1024
+
+    def __init__(self, respond: Respond) -> None:
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.respond = respond
+        self.stopped = threading.Event()
+        self._connections: set[socket.socket] = set()
+        threading.Thread(target=self.serve_forever, args=(POLL_SECONDS,), daemon=True).start()
+
+    def process_request(self, request: Any, client_address: Any) -> None:
+        self._connections.add(request)
+        super().process_request(request, client_address)
+
+    def close_request(self, request: Any) -> None:
+        self._connections.discard(request)
+        super().close_request(request)
+
+    def stop(self) -> None:
+        self.shutdown()
+        self.server_close()
+        for connection in self._connections.copy():
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+        self.stopped.set()
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: Server
+
+    def handle(self) -> None:
+        with suppress(ConnectionError):  # clients are cancelled and killed on purpose
+            super().handle()
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass
+
+    def do_POST(self) -> None:
+        self._request_id = new_id("req")
+        length = int(self.headers.get("content-length", 0))
+        data = self.rfile.read(length)
+        if len(data) < length:  # the client died while sending, which is no bad request
+            self.close_connection = True
+            return
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        outcome = self.server.respond(f"{self.command} {self.path.partition('?')[0]}", headers, data)
+        if isinstance(outcome, Fault):
+            self._send_fault(outcome)
+        elif outcome.stream:
+            self._send_stream(outcome.message, outcome.reply)
+        else:
+            self._send_whole(outcome.message, outcome.reply)
+
+    do_GET = do_POST
+
+    def _send_fault(self, fault: Fault) -> None:
+        usual = ERROR_TYPES.get(fault.status, "api_error" if fault.status >= 500 else "invalid_request_error")
+        error: Json = {"type": fault.type or usual, "message": fault.message}
+        if fault.error_code:
+            error["details"] = {"error_code": fault.error_code}
+        headers = dict(fault.headers)
+        if fault.retry_after is not None:
+            headers["retry-after"] = str(fault.retry_after)
+        data = json.dumps({"type": "error", "error": error, "request_id": self._request_id}).encode()
+        self._start(fault.status, "application/json", {**headers, "content-length": str(len(data))})
+        self.wfile.write(data)
+
+    def _send_whole(self, message: Json, reply: Reply) -> None:
+        self._stall(reply)
+        if reply.stream_error:
+            statuses = {kind: status for status, kind in ERROR_TYPES.items()}
+            self._send_fault(Fault(statuses.get(reply.stream_error, 500), reply.stream_error))
+            return
+        data = json.dumps({**message, "stop_reason": None} if reply.early else message).encode()
+        self._start(200, "application/json", {"content-length": str(len(data))})
+        self.wfile.write(data[: len(data) // 2] if reply.cut else data)
+        self.close_connection |= reply.cut
+
+    def _send_stream(self, message: Json, reply: Reply) -> None:
+        first, rest = halves(message)
+        self._start(200, "text/event-stream", {"transfer-encoding": "chunked"})
+        self.wfile.write(_chunk(first))
+        self._stall(reply)
+        if reply.cut:
+            self.close_connection = True
+            return
+        if reply.stream_error:
+            rest = [{"type": "error", "error": {"type": reply.stream_error, "message": "A scripted fault."}}]
+        elif reply.early:
+            rest = []
+        self.wfile.write((_chunk(rest) if rest else b"") + _chunk([]))
+
+    def _start(self, status: int, content_type: str, headers: Mapping[str, str]) -> None:
+        self.send_response_only(status)
+        for name, value in {"content-type": content_type, "request-id": self._request_id, **headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def _stall(self, reply: Reply) -> None:
+        while reply.stall and not reply.stall.wait(POLL_SECONDS):
+            if self.server.stopped.is_set():
+                raise ConnectionAbortedError
+
+
+def _chunk(events: list[Json]) -> bytes:
+    """One HTTP chunk. An empty one ends the response."""
+    data = frames(events)
+    return b"%x\r\n%s\r\n" % (len(data), data)

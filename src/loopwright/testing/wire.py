@@ -1,0 +1,34 @@
+"""The few things that every part of the stand-in knows about the wire format."""
+
+from collections.abc import Iterator
+from typing import Any
+
+Json = dict[str, Any]
+
+
+class Rejected(Exception):
+    """A request that the real API would answer with a 400."""
+
+    def __init__(self, path: str, reason: str, error_code: str | None = None) -> None:
+        super().__init__(f"{path}: {reason}" if path else reason)
+        self.error_code = error_code
+
+
+def blocks(content: str | list[Json] | None) -> list[Json]:
+    """Content as a list of blocks: a string is short for one text block."""
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}] if content else []
+    return content or []
+
+
+def leaves(path: str, block: Json) -> Iterator[tuple[str, Json]]:
+    """The blocks inside a tool result, or else the block itself, each with its path."""
+    if block.get("type") == "tool_result":
+        for index, inner in enumerate(blocks(block.get("content"))):
+            yield f"{path}.content.{index}", inner
+    else:
+        yield path, block
+
+
+def utf8(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
