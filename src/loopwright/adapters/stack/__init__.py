@@ -1,0 +1,1 @@
+"""The Temporal server and the worker that run in the background, one pair for each home."""

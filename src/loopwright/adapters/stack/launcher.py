@@ -1,0 +1,161 @@
+"""Start, find and stop a home's Temporal server and worker."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator, Mapping
+
+from filelock import FileLock
+
+from loopwright.adapters.stack.identity import KEY_VARIABLE, Identity, review
+from loopwright.adapters.stack.server import NAMESPACE, ServerRecord, start_server
+from loopwright.adapters.stack.slot import Record, Slot
+from loopwright.adapters.stack.tools import Progress, find_bwrap, find_temporal
+from loopwright.domain.base import Model
+from loopwright.domain.errors import LoopwrightError
+from loopwright.settings import Settings
+
+TASK_QUEUE = "loopwright"
+
+# The worker reads every other setting for itself, so that one command's flags do not outlive it.
+PATH_SETTINGS = ("home", "cache", "temporal_path", "bwrap_path")
+
+
+class StackInfo(Model):
+    address: str
+    ui: str
+    namespace: str
+    task_queue: str
+    server_pid: int
+    worker_pid: int
+    has_key: bool
+    """Whether the running worker has an API key."""
+
+
+class WorkerRecord(Record):
+    address: str
+    identity: Identity
+    foreground: bool = False
+
+
+class Stack:
+    """The stack of `settings.home`. A worker that it starts inherits `environ`."""
+
+    def __init__(self, settings: Settings, environ: Mapping[str, str] | None = None) -> None:
+        self._settings = settings
+        self._environ = os.environ if environ is None else environ
+        self._home = settings.home.absolute()
+        self.server = Slot(self._home, "server", ServerRecord)
+        self.worker = Slot(self._home, "worker", WorkerRecord)
+
+    def find(self) -> StackInfo | None:
+        """The stack, if both processes are serving. Starts nothing."""
+        server, worker = self.server.ready(), self.worker.ready()
+        if server is None or worker is None or worker.address != server.address:
+            return None
+        return StackInfo(
+            address=server.address,
+            ui=server.ui,
+            namespace=NAMESPACE,
+            task_queue=TASK_QUEUE,
+            server_pid=server.pid,
+            worker_pid=worker.pid,
+            has_key=worker.identity.key is not None,
+        )
+
+    def up(self, progress: Progress | None = None, restart: bool = False) -> StackInfo:
+        """Start whatever is not running. `restart` replaces the worker even if it is."""
+        say = progress or _say_nothing
+        caller = Identity.of(self._environ)
+        with self._launching():
+            server = self._ensure_server(say)
+            if restart or not self._keeps_worker(server, caller, say):
+                self._start_worker(server, caller, say)
+            self.worker.await_start(self.worker.ready)
+            if info := self.find():
+                return info
+            raise (self.worker if self.server.alive() else self.server).failure("stopped while starting")
+
+    def down(self) -> None:
+        """Stop both processes. Runs are kept, and go on at the next `up`."""
+        if (self._home / "stack").is_dir():
+            with self._launching():
+                self.worker.stop()
+                self.server.stop()
+
+    def take_over(self, progress: Progress | None = None) -> str:
+        """Make this process the home's worker for the rest of its life. Returns the server's address."""
+        say = progress or _say_nothing
+        caller = Identity.of(self._environ)
+        with self._launching():
+            if (worker := self.worker.alive()) and worker.foreground:
+                raise LoopwrightError(
+                    f"`loopwright worker` is already running for this home (pid {worker.pid}). Stop it first."
+                )
+            server = self._ensure_server(say)
+            self._make_way(caller, say)
+            self.worker.claim()
+            self.worker.write(
+                WorkerRecord(pid=os.getpid(), address=server.address, identity=caller, foreground=True)
+            )
+            return server.address
+
+    @contextlib.contextmanager
+    def _launching(self) -> Iterator[None]:
+        """Let one command at a time start or stop things."""
+        try:
+            for folder in (self._home, self._home / "stack", self._home / "logs"):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._home.chmod(0o700)
+            with FileLock(self._home / "stack" / "launch.lock"):
+                yield
+        except OSError as error:
+            raise LoopwrightError(
+                f"Cannot use {self._home} as the home: {error}\n"
+                "Check its permissions and free space, or set LOOPWRIGHT_HOME to another folder."
+            ) from None
+
+    def _ensure_server(self, say: Progress) -> ServerRecord:
+        if server := self.server.ready():
+            return server
+        temporal = find_temporal(self._settings, say)
+        say("Starting the Temporal server")
+        return start_server(self.server, temporal)
+
+    def _keeps_worker(self, server: ServerRecord, caller: Identity, say: Progress) -> bool:
+        worker = self.worker.alive()
+        if worker is None or worker.address != server.address:
+            return False
+        replace, message = review(worker.identity, caller)
+        if message:
+            say(message)
+        return not replace
+
+    def _make_way(self, caller: Identity, say: Progress) -> None:
+        """Prepare for a new worker, and stop the present one."""
+        if self._settings.sandbox != "none":
+            try:
+                find_bwrap(self._settings, say)
+            except LoopwrightError:
+                say("Warning: no sandbox works here. `loopwright doctor` gives the cause and the remedies.")
+        if (last := self.worker.last()) and last.identity.key and caller.key is None:
+            say(
+                "Warning: the last worker had an API key, and this shell has none to give the new one. "
+                f"Set {KEY_VARIABLE}, then run `loopwright up`."
+            )
+        self.worker.stop()
+
+    def _start_worker(self, server: ServerRecord, caller: Identity, say: Progress) -> None:
+        self._make_way(caller, say)
+        say("Starting the worker")
+        environ = dict(self._environ)
+        for name in PATH_SETTINGS:
+            if path := getattr(self._settings, name):
+                environ[f"LOOPWRIGHT_{name.upper()}"] = str(path.absolute())
+        command = [sys.executable, "-P", "-m", "loopwright.workers", server.address]
+        pid = self.worker.spawn(lambda lock: [*command, str(lock)], environ)
+        self.worker.write(WorkerRecord(pid=pid, address=server.address, identity=caller))
+
+
+def _say_nothing(_message: str) -> None:
+    pass

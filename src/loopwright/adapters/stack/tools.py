@@ -1,0 +1,132 @@
+"""Find the Temporal CLI and bubblewrap: the setting, then PATH, then the cache, else conda-forge."""
+
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from loopwright.domain.errors import LoopwrightError
+from loopwright.settings import Settings
+
+Progress = Callable[[str], None]
+
+OLDEST_SERVER = (1, 31)
+FETCH_SECONDS = 1800
+
+SANDBOX_REMEDIES = """\
+Commands that a model writes need a sandbox. Take the remedy that fits:
+  macOS: it has no bubblewrap. Run loopwright in a Linux virtual machine.
+  A container: allow user namespaces. For Docker, start it with
+    --security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined
+  Ubuntu 24.04 or later: AppArmor restricts user namespaces. Lift that for the whole machine with
+    sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
+  Anywhere: put sandbox = "none" in {config}, or set LOOPWRIGHT_SANDBOX=none.
+    The model's commands then run as you, with your files and your network."""
+
+
+@dataclass(frozen=True)
+class Tool:
+    title: str
+    program: str
+    setting: str
+    package: str
+    version: str
+
+
+TEMPORAL = Tool("the Temporal CLI", "temporal", "temporal_path", "temporalio-cli", "1.7.0")
+BUBBLEWRAP = Tool("bubblewrap", "bwrap", "bwrap_path", "bubblewrap", "0.11.1")
+
+
+def find_temporal(settings: Settings, progress: Progress | None = None) -> Path:
+    return _find(TEMPORAL, _probe_temporal, settings, progress)
+
+
+def find_bwrap(settings: Settings, progress: Progress | None = None) -> Path:
+    from loopwright.adapters.sandbox.bubblewrap import probe
+
+    try:
+        if sys.platform != "linux":
+            raise LoopwrightError("bubblewrap runs only on Linux.")
+        return _find(BUBBLEWRAP, probe, settings, progress)
+    except LoopwrightError as error:
+        remedies = SANDBOX_REMEDIES.format(config=settings.home / "config.toml")
+        raise LoopwrightError(f"No sandbox works here. {error}\n{remedies}") from None
+
+
+def _probe_temporal(path: Path) -> str | None:
+    """Why this is not a usable Temporal CLI, or None. Some builds know only their server's version."""
+    try:
+        answer = subprocess.run(
+            [path, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=60, env={}
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return str(error)
+    version = re.search(rb"Server (\d+)\.(\d+)", answer.stdout)
+    if version is None:
+        return "`--version` names no Temporal server"
+    if (int(version[1]), int(version[2])) < OLDEST_SERVER:
+        return "its server is older than {}.{}".format(*OLDEST_SERVER)
+    return None
+
+
+def _find(
+    tool: Tool, probe: Callable[[Path], str | None], settings: Settings, progress: Progress | None
+) -> Path:
+    if named := getattr(settings, tool.setting):
+        path = Path(named).absolute()
+        if fault := probe(path):
+            raise LoopwrightError(
+                f"The setting {tool.setting} names {path}, which does not work: {fault}\n"
+                f"Correct it, or remove it to let loopwright fetch {tool.title}."
+            )
+        return path
+
+    if (found := shutil.which(tool.program)) and probe(Path(found).absolute()) is None:
+        return Path(found).absolute()
+
+    prefix = settings.cache.absolute() / "tools" / f"{tool.package}-{tool.version}"
+    path = prefix / "bin" / tool.program
+    try:
+        if not path.exists():
+            prefix.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(f"{prefix}.lock"):
+                if not path.exists():
+                    if progress:
+                        progress(f"Fetching {tool.title} {tool.version} from conda-forge (first use only)")
+                    _fetch(tool, prefix)
+    except (OSError, subprocess.SubprocessError) as error:
+        raise LoopwrightError(
+            f"Could not fetch {tool.title} from conda-forge into {prefix.parent}: {error}\n"
+            f"Check the network and the disk, or install it yourself: put `{tool.program}` on PATH, "
+            f"or name it in the setting {tool.setting}."
+        ) from None
+    if fault := probe(path):
+        raise LoopwrightError(
+            f"{path} does not work: {fault}\nIf it is damaged, delete {prefix} to have it fetched again."
+        )
+    return path
+
+
+def _fetch(tool: Tool, prefix: Path) -> None:
+    """Install beside `prefix`, then rename, so that an interrupted download is never taken for a tool."""
+    scratch = Path(f"{prefix}.partial")
+    for leftover in (scratch, prefix):
+        shutil.rmtree(leftover, ignore_errors=True)
+    spec = f"{tool.package}=={tool.version}"
+    try:
+        fetched = subprocess.run(
+            [sys.executable, "-P", "-m", "loopwright.adapters.stack.fetch", spec, str(scratch), str(prefix)],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=FETCH_SECONDS,
+        )
+        if fetched.returncode != 0:
+            raise subprocess.SubprocessError(fetched.stderr.decode(errors="replace").strip())
+        (scratch / "prefix").rename(prefix)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)

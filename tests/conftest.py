@@ -1,0 +1,65 @@
+"""Keeps every test away from the developer's home, keys and settings, and provides the real tools."""
+
+import atexit
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from loopwright.adapters.stack.tools import find_bwrap, find_temporal
+from loopwright.domain.errors import LoopwrightError
+from loopwright.settings import Settings
+
+TOOL_CACHE = Path(__file__).resolve().parent.parent / ".tool_cache"
+SCRUBBED = ("ANTHROPIC_", "CLAUDE_", "LOOPWRIGHT_", "XDG_", "GIT_", "OTEL_", "TEMPORAL_")
+KEPT = ("GIT_SSL_CAINFO", "GIT_SSL_CAPATH")
+
+# At import, so that session fixtures and test modules start clean too.
+for name in list(os.environ):
+    if name.startswith(SCRUBBED) and name not in KEPT:
+        del os.environ[name]
+os.environ["LOOPWRIGHT_CACHE"] = str(TOOL_CACHE)
+os.environ["HOME"] = tempfile.mkdtemp(prefix="loopwright-tests-")
+atexit.register(shutil.rmtree, os.environ["HOME"], ignore_errors=True)
+
+hypothesis.settings.register_profile(
+    "quick",
+    derandomize=True,
+    max_examples=50,
+    deadline=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def _temporary_home(tmp_path_factory):
+    # Not the test's own monkeypatch, which the test may undo.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def temporal_cli():
+    return find_temporal(Settings(cache=TOOL_CACHE))
+
+
+@pytest.fixture(scope="session")
+def bwrap():
+    try:
+        return find_bwrap(Settings(cache=TOOL_CACHE))
+    except LoopwrightError as error:
+        pytest.skip(str(error).splitlines()[0])
+
+
+@pytest.fixture(scope="session")
+def sandbox_mode():
+    try:
+        find_bwrap(Settings(cache=TOOL_CACHE))
+    except LoopwrightError:
+        return "none"
+    return "bubblewrap"
