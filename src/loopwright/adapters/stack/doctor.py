@@ -1,0 +1,106 @@
+"""Check what loopwright needs from this machine, and say how to put each fault right."""
+
+import os
+import platform
+import shutil
+import subprocess
+from collections.abc import Callable
+from functools import partial
+
+from loopwright.adapters.stack.identity import KEY_VARIABLE, Identity, review
+from loopwright.adapters.stack.launcher import Stack
+from loopwright.adapters.stack.tools import Progress, find_bwrap, find_temporal
+from loopwright.domain.base import Model
+from loopwright.domain.errors import LoopwrightError
+from loopwright.settings import Settings, load_settings
+
+LEAST_FREE_BYTES = 500_000_000
+
+
+class Finding(Model):
+    name: str
+    ok: bool
+    detail: str
+    """What was found and, for a fault, its remedy."""
+
+
+class Diagnosis(Model):
+    ok: bool
+    checks: list[Finding]
+
+
+def diagnose(progress: Progress | None = None) -> Diagnosis:
+    """Fetches missing tools, since that is the only way to learn that they work. Starts nothing."""
+    findings = [_finding("python", platform.python_version), _finding("git", _git)]
+    try:
+        settings = load_settings()
+    except LoopwrightError as error:
+        findings.append(Finding(name="settings", ok=False, detail=f"{error}\nThe other checks need them."))
+    else:
+        findings += [
+            Finding(name="settings", ok=True, detail="valid"),
+            _finding("home", partial(_home, settings)),
+            _finding("temporal", partial(find_temporal, settings, progress)),
+            _finding("sandbox", partial(_sandbox, settings, progress)),
+            _finding("key", partial(_key, settings)),
+            _finding("stack", partial(_stack, settings)),
+        ]
+    return Diagnosis(ok=all(finding.ok for finding in findings), checks=findings)
+
+
+def _finding(name: str, check: Callable[[], object]) -> Finding:
+    try:
+        return Finding(name=name, ok=True, detail=str(check()))
+    except LoopwrightError as error:
+        return Finding(name=name, ok=False, detail=str(error))
+    except OSError as error:
+        return Finding(name=name, ok=False, detail=f"{error}. Check that path's permissions.")
+
+
+def _git() -> str:
+    try:
+        return subprocess.run(["git", "--version"], capture_output=True, text=True, check=True).stdout.strip()
+    except (OSError, subprocess.CalledProcessError):
+        raise LoopwrightError("No working git is on PATH. Install it with your package manager.") from None
+
+
+def _home(settings: Settings) -> str:
+    home = settings.home.absolute()
+    existing = next(folder for folder in (home, *home.parents) if folder.exists())
+    if not (existing.is_dir() and os.access(existing, os.W_OK)):
+        raise LoopwrightError(f"{existing} is not a folder you can write to. Set LOOPWRIGHT_HOME to one.")
+    free = shutil.disk_usage(existing).free
+    summary = f"{home}, {free / 1e9:.1f} GB free"
+    if free < LEAST_FREE_BYTES:
+        raise LoopwrightError(f"{summary}. Free some space, or set LOOPWRIGHT_HOME to another disk.")
+    return summary
+
+
+def _sandbox(settings: Settings, progress: Progress | None) -> str:
+    if settings.sandbox == "none":
+        return 'off (sandbox = "none"): the model\'s commands run as you'
+    return str(find_bwrap(settings, progress))
+
+
+def _key(settings: Settings) -> str:
+    if Identity.of(os.environ).key:
+        return f"{KEY_VARIABLE} is set (not tried against the API)"
+    if (info := Stack(settings).find()) and info.has_key:
+        return "the running worker has one"
+    raise LoopwrightError(f"No API key. Set {KEY_VARIABLE}; only `loopwright demo` runs without one.")
+
+
+def _stack(settings: Settings) -> str:
+    stack = Stack(settings)
+    server, worker = stack.server.alive(), stack.worker.alive()
+    if server is None and worker is None:
+        return "not running; the first command that needs it starts it"
+    info = stack.find()
+    if info is None or worker is None:
+        down = stack.worker if stack.server.ready() else stack.server
+        raise LoopwrightError(f"The {down.name} is not serving; see {down.log}. Run `loopwright up`.")
+    summary = f"running at {info.address}, UI at {info.ui}"
+    replace, warning = review(worker.identity, Identity.of(os.environ))
+    if replace:
+        return f"{summary}; `loopwright up` will replace its worker"
+    return f"{summary}\n{warning}" if warning else summary

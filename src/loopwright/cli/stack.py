@@ -1,0 +1,69 @@
+"""Commands for the background stack: up, down, worker and doctor."""
+
+from typing import Annotated
+
+import typer
+
+from loopwright.cli.output import JsonFlag, emit, note, out
+
+RestartFlag = Annotated[
+    bool,
+    typer.Option("--restart", help="Replace the worker, so that it takes this shell's key and endpoint."),
+]
+
+
+def up(as_json: JsonFlag = False, restart: RestartFlag = False) -> None:
+    """Start the Temporal server and the worker in the background, and resume unfinished runs."""
+    from loopwright.adapters.stack.launcher import Stack
+    from loopwright.settings import load_settings
+
+    info = Stack(load_settings()).up(note, restart=restart)
+    if as_json:
+        emit(info)
+        return
+    out(f"Server  {info.address} (pid {info.server_pid}, namespace {info.namespace})")
+    out(f"UI      {info.ui}")
+    out(f"Worker  task queue {info.task_queue} (pid {info.worker_pid})")
+    if not info.has_key:
+        note("The worker has no API key. Set ANTHROPIC_API_KEY before you start a goal.", "yellow")
+
+
+def down() -> None:
+    """Stop the worker and the server. Unfinished runs go on at the next `up`."""
+    from loopwright.adapters.stack.launcher import Stack
+    from loopwright.settings import load_settings
+
+    stack = Stack(load_settings())
+    was_running = stack.server.alive() or stack.worker.alive()
+    stack.down()
+    out(
+        "Stopped. Unfinished runs go on at the next `loopwright up`."
+        if was_running
+        else "Nothing is running."
+    )
+
+
+def worker() -> None:
+    """Run the worker in this terminal, in place of the background one. Ctrl-C stops it."""
+    from loopwright.adapters.stack.launcher import Stack
+    from loopwright.settings import load_settings
+    from loopwright.workers.process import run_worker
+
+    settings = load_settings()
+    run_worker(settings, Stack(settings).take_over(note))
+    note("The worker has stopped. Runs wait until `loopwright up` starts another.")
+
+
+def doctor(as_json: JsonFlag = False) -> None:
+    """Check that this machine can run goals, and say how to fix what is missing."""
+    from loopwright.adapters.stack.doctor import diagnose
+
+    diagnosis = diagnose(note)
+    if as_json:
+        emit(diagnosis)
+    else:
+        for check in diagnosis.checks:
+            label = f"{'ok' if check.ok else 'FAIL':<6}{check.name:<10}"
+            out(label + check.detail.replace("\n", "\n" + " " * len(label)), "" if check.ok else "red")
+    if not diagnosis.ok:
+        raise typer.Exit(1)
