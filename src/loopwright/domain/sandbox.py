@@ -10,6 +10,7 @@ SandboxMode = Literal["bubblewrap", "none"]
 class Toolchain(Model):
     """Where the user's shell finds its programs. Paths only: the worker lives in another shell."""
 
+    home: str = ""
     path: list[str] = []
     variables: dict[str, str] = {}
     """Non-secret variables that locate toolchains, such as VIRTUAL_ENV and PYENV_ROOT."""

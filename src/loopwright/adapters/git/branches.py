@@ -1,0 +1,84 @@
+"""Result branches: the only refs that are written in the user's repository."""
+
+import itertools
+from pathlib import Path
+
+from loopwright.adapters.git.command import Git, GitError
+from loopwright.adapters.git.disk import write_whole
+from loopwright.domain.base import Model
+from loopwright.domain.errors import LoopwrightError
+
+
+class _Claim(Model):
+    """Which branch a run has, and where the run may have left it."""
+
+    number: int = 1
+    commits: list[str] = []
+
+
+def move_branch(git: Git, name: str, commit: str, record: Path) -> str:
+    """Point the run's branch at `commit`. `record` remembers the branch between calls."""
+    if git.attempt("check-ref-format", f"refs/heads/loopwright/{name}") is None or "/" in name:
+        raise LoopwrightError(f"{name!r} cannot be part of a branch name. Use letters, digits and dashes.")
+    # Git cannot keep branches under loopwright/ beside one that is called just that.
+    stem = f"loopwright-{name}" if "refs/heads/loopwright" in _tips(git) else f"loopwright/{name}"
+    claim = _Claim.model_validate_json(record.read_text()) if record.exists() else _Claim()
+    for number in itertools.count(claim.number):
+        branch = stem if number == 1 else f"{stem}-{number}"
+        ours = claim.commits if number == claim.number else []
+        if _swap(git, f"refs/heads/{branch}", commit, _Claim(number=number, commits=ours), record):
+            break
+    return branch
+
+
+def _swap(git: Git, ref: str, commit: str, claim: _Claim, record: Path) -> bool:
+    """False if the branch is someone else's."""
+    tips = _tips(git)
+    tip = tips.get(ref, "")
+    if tip and tip not in claim.commits:
+        return False
+    if tip != commit:
+        if _is_checked_out(git, ref) or any(other.startswith(f"{ref}/") for other in tips):
+            return False
+        lock = git.common_dir() / f"{ref}.lock"
+        if tip != (locked := _text(lock)) and locked in claim.commits:
+            lock.unlink(missing_ok=True)  # ours, from a git that was killed half-way
+        # Recorded first, so that after a crash the branch is recognised in either position.
+        _save(record, claim.number, [tip, commit] if tip else [commit])
+        try:
+            git("update-ref", "--no-deref", "-m", "loopwright: result", ref, commit, tip)
+        except GitError as error:
+            if "File exists" in error.detail and lock.exists():
+                return False
+            if _tips(git).get(ref, "") != tip:
+                return False
+            raise
+    _save(record, claim.number, [commit])
+    return True
+
+
+def _tips(git: Git) -> dict[str, str]:
+    patterns = ("refs/heads/loopwright", "refs/heads/loopwright-*")
+    lines = git("for-each-ref", "--format=%(refname) %(objectname)", *patterns).split("\n")
+    return dict(line.split(" ") for line in lines if line)
+
+
+def _is_checked_out(git: Git, ref: str) -> bool:
+    if f"branch {ref}" in git("worktree", "list", "--porcelain").split("\n"):
+        return True
+    # A rebase detaches HEAD, and comes back to the branch later.
+    patterns = ("rebase-*/head-name", "worktrees/*/rebase-*/head-name")
+    common = git.common_dir()
+    return any(_text(file) == ref for pattern in patterns for file in common.glob(pattern))
+
+
+def _text(file: Path) -> str:
+    try:
+        return file.read_text(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def _save(record: Path, number: int, commits: list[str]) -> None:
+    record.parent.mkdir(exist_ok=True)
+    write_whole(record, _Claim(number=number, commits=commits).model_dump_json())

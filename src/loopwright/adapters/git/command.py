@@ -1,0 +1,121 @@
+"""Runs git through GitPython, unaffected by the caller's GIT_* variables, hooks and identity."""
+
+import os
+import shutil
+import tempfile
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from loopwright.domain.errors import LoopwrightError
+
+NAME, EMAIL = "loopwright", "loopwright@localhost"
+
+_ENVIRONMENT = {
+    "LC_ALL": "C",
+    "GIT_AUTHOR_NAME": NAME,
+    "GIT_AUTHOR_EMAIL": EMAIL,
+    "GIT_COMMITTER_NAME": NAME,
+    "GIT_COMMITTER_EMAIL": EMAIL,
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_NO_REPLACE_OBJECTS": "1",
+    "GIT_TERMINAL_PROMPT": "0",
+}
+_CONFIG = (
+    *("core.hooksPath=/dev/null", "core.fsmonitor=false", "core.splitIndex=false", "core.quotePath=false"),
+    *("core.safecrlf=false", "gc.auto=0", "maintenance.auto=false", "fetch.writeCommitGraph=false"),
+    *("protocol.file.allow=always", "protocol.version=2", "core.filesRefLockTimeout=3000"),
+)
+_FINDS_USER_CONFIG = (
+    *("HOME", "XDG_CONFIG_HOME", "SUDO_UID"),
+    *("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"),
+)
+
+
+class GitError(LoopwrightError):
+    def __init__(self, command: str, folder: Path, detail: str) -> None:
+        super().__init__(f"git {command} failed in {folder}: {detail}")
+        self.detail = detail
+
+
+def git_program() -> Path:
+    found = shutil.which("git")
+    if found is None:
+        raise LoopwrightError("git is not on PATH. Install git 2.31 or later, then try again.")
+    return Path(found).absolute()
+
+
+@dataclass(frozen=True)
+class Git:
+    """git in one folder. Every call blocks, and shares nothing with other threads."""
+
+    folder: Path
+    environment: dict[str, str] = field(default_factory=dict)
+    wrapper: tuple[str, ...] = ()
+
+    @classmethod
+    def as_user(cls, folder: Path) -> "Git":
+        """With the user's configuration, which says what they ignore and which folders they trust."""
+        return cls(folder, {name: os.environ[name] for name in _FINDS_USER_CONFIG if name in os.environ})
+
+    @classmethod
+    def private(cls, git_dir: Path) -> "Git":
+        """For a git directory of ours, with no configuration from the user or the system."""
+        return cls(git_dir, {"GIT_DIR": str(git_dir), "GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"})
+
+    def using(self, **variables: Path) -> "Git":
+        return replace(self, environment=self.environment | {k: str(v) for k, v in variables.items()})
+
+    def raw(self, *arguments: str | Path, stdin: bytes = b"") -> bytes:
+        program = git_program()
+        import git  # late: it is slow to load, and fails to where git is missing
+
+        # GitPython would quietly run in the current folder instead.
+        if not os.access(self.folder, os.X_OK):
+            raise LoopwrightError(f"{self.folder} is missing or unreadable. Put it back, then try again.")
+        variables = {"PATH": os.pathsep.join(os.get_exec_path()), **_ENVIRONMENT, **self.environment}
+        line = [
+            *("env", "-i", *(f"{name}={value}" for name, value in variables.items())),
+            *(*self.wrapper, str(program)),
+            *(part for setting in _CONFIG for part in ("-c", setting)),
+            *map(str, arguments),
+        ]
+        with tempfile.TemporaryFile() as source:
+            source.write(stdin)
+            source.seek(0)
+            status, output, errors = git.Git(self.folder).execute(  # type: ignore[call-overload]
+                line,
+                istream=source,
+                with_extended_output=True,
+                with_exceptions=False,
+                stdout_as_string=False,
+                strip_newline_in_stdout=False,
+            )
+        if status:
+            raise GitError(str(arguments[0]), self.folder, readable(os.fsencode(errors)).strip())
+        return bytes(output)
+
+    def __call__(self, *arguments: str | Path, stdin: bytes = b"") -> str:
+        return os.fsdecode(self.raw(*arguments, stdin=stdin)).removesuffix("\n")
+
+    def entries(self, *arguments: str | Path) -> list[bytes]:
+        """The output of a command given `-z`."""
+        return self.raw(*arguments).split(b"\0")[:-1]
+
+    def attempt(self, *arguments: str | Path) -> str | None:
+        """None where git answers no by failing."""
+        try:
+            return self(*arguments)
+        except GitError:
+            return None
+
+    def common_dir(self) -> Path:
+        return Path(self("rev-parse", "--path-format=absolute", "--git-common-dir"))
+
+    def fetch(self, source: Path, refspec: str, *options: str) -> None:
+        quiet = ("--quiet", "--no-tags", "--no-prune", "--no-write-fetch-head", "--no-recurse-submodules")
+        self("fetch", *quiet, *options, "--", source, refspec)
+
+
+def readable(data: bytes) -> str:
+    """File names and contents need not be UTF-8."""
+    return data.decode(errors="replace")

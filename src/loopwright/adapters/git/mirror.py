@@ -1,0 +1,131 @@
+"""A private bare mirror of each repository, holding only the commits that runs need."""
+
+import asyncio
+import contextlib
+import hashlib
+import os
+import posixpath
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from filelock import FileLock
+
+from loopwright.adapters.git.branches import move_branch
+from loopwright.adapters.git.command import Git, readable
+from loopwright.adapters.git.disk import delete
+from loopwright.adapters.git.staging import commit_files
+
+_DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-color")
+
+
+class Mirrors:
+    """`repo` is always the root of the user's checkout."""
+
+    def __init__(self, home: Path) -> None:
+        self._root = home.resolve() / "mirrors"
+
+    async def fetch(self, repo: str, commit: str) -> None:
+        """Bring a commit of the user's repository into the mirror."""
+        await asyncio.to_thread(self._fetch, repo, commit)
+
+    async def snapshot(self, repo: str, head: str) -> str:
+        """The user's uncommitted edits as a commit on `head`, made in the mirror only."""
+        return await asyncio.to_thread(self._snapshot, repo, head)
+
+    async def publish(self, repo: str, commit: str, name: str, run: str) -> str:
+        """Put `commit` on the run's branch in the user's repository, and return the branch's name."""
+        return await asyncio.to_thread(self._publish, repo, commit, name, run)
+
+    async def read(self, repo: str, commit: str, path: str) -> bytes | None:
+        """A file's content, through any links that stay in the tree. None if there is no such file."""
+        path = posixpath.normpath(path)
+        if path.split("/")[0] in ("", ".", "..") or "\n" in path:
+            return None
+        request = os.fsencode(f"{commit}:{path}\n")
+        answer = await self._ask(
+            repo, "cat-file", "--batch=%(objecttype)", "--follow-symlinks", stdin=request
+        )
+        kind, _, content = answer.partition(b"\n")
+        return content[:-1] if kind == b"blob" else None
+
+    async def diff(self, repo: str, base: str, commit: str, stat: bool = False) -> str:
+        """A bare repository reads no .gitattributes, so a commit cannot mark its own text as binary."""
+        form = "--stat=200,160" if stat else "--patch"
+        patch = await self._ask(repo, *_DIFF, form, "--end-of-options", base, commit, "--")
+        return readable(patch).replace("\0", "\ufffd")
+
+    async def changed(self, repo: str, base: str, commit: str) -> list[str]:
+        """The paths that differ. A renamed file is listed under both names."""
+        options = ("--name-only", "--no-renames", "-z", "--end-of-options")
+        return readable(await self._ask(repo, *_DIFF, *options, base, commit, "--")).split("\0")[:-1]
+
+    async def tree(self, repo: str, commit: str) -> str:
+        answer = await self._ask(repo, "rev-parse", "--verify", "--end-of-options", f"{commit}^{{tree}}")
+        return answer.decode().strip()
+
+    def path(self, repo: str) -> Path:
+        return self._root / f"{hashlib.sha256(os.fsencode(repo)).hexdigest()[:16]}.git"
+
+    def keep(self, repo: str, commit: str) -> None:
+        """Hold a commit that is already in the mirror under a private ref. Blocks."""
+        with self._locked(repo) as mirror:
+            mirror("update-ref", _kept(commit), commit)
+
+    async def _ask(self, repo: str, *arguments: str, stdin: bytes = b"") -> bytes:
+        return await asyncio.to_thread(Git.private(self.path(repo)).raw, *arguments, stdin=stdin)
+
+    def _fetch(self, repo: str, commit: str) -> None:
+        with self._locked(repo) as mirror:
+            if mirror.attempt("show-ref", "--verify", _kept(commit)):
+                return
+            # A partial clone lacks its older files, so only the commit itself can be had.
+            partial = Git.as_user(Path(repo)).attempt("config", "--get-regexp", r"^remote\..*\.promisor$")
+            git = Git.as_user(mirror.folder).using(GIT_DIR=mirror.folder)
+            git.fetch(Path(repo), f"{commit}:{_kept(commit)}", "--depth=1" if partial else "--update-shallow")
+
+    def _snapshot(self, repo: str, head: str) -> str:
+        self._fetch(repo, head)
+        user = Git.as_user(Path(repo))
+        with self._locked(repo) as mirror:
+            index = mirror.folder / "snapshot-index"
+            index.unlink(missing_ok=True)
+            # The user's index knows which files are unchanged, and which a sparse checkout leaves out.
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copy2(user("rev-parse", "--path-format=absolute", "--git-path", "index"), index)
+            git = user.using(GIT_INDEX_FILE=index, GIT_OBJECT_DIRECTORY=mirror.folder / "objects")
+            commit = commit_files(git, head, "Include uncommitted changes", move_submodules=True)
+            mirror("update-ref", _kept(commit), commit)
+            index.unlink()
+        return commit
+
+    def _publish(self, repo: str, commit: str, name: str, run: str) -> str:
+        user = Git.as_user(Path(repo))
+        with self._locked(repo) as mirror:
+            user.fetch(mirror.folder, commit)
+            return move_branch(user, name, commit, mirror.folder / "published" / run)
+
+    @contextlib.contextmanager
+    def _locked(self, repo: str) -> Iterator[Git]:
+        """The mirror, made if need be, with nobody else writing its refs."""
+        path = self.path(repo)
+        self._root.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_suffix(".lock")):
+            if not path.exists():
+                _create(Path(repo), path)
+            for stale in (*path.glob("*.lock"), *path.glob("refs/kept/*.lock")):
+                stale.unlink(missing_ok=True)
+            yield Git.private(path)
+
+
+def _create(repo: Path, path: Path) -> None:
+    draft = path.with_suffix(".draft")
+    delete(draft)
+    draft.mkdir()
+    hashes = Git.as_user(repo)("rev-parse", "--show-object-format")
+    Git.private(draft)("init", "--bare", "--template=", f"--object-format={hashes}")
+    draft.rename(path)
+
+
+def _kept(commit: str) -> str:
+    return f"refs/kept/{commit}"

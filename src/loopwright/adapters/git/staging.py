@@ -1,0 +1,77 @@
+"""Turns a folder's files into a commit.
+
+`git add` is avoided: it runs git inside nested repositories, under their configuration, and records
+a pointer to them instead of their files.
+"""
+
+import os
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from loopwright.adapters.git.command import Git
+
+NEVER_ADDED = (
+    *(".venv", "node_modules", "__pycache__", "*.pyc", ".pytest_cache", ".mypy_cache", ".ruff_cache"),
+    *(".hypothesis", ".tox", ".nox", ".loopwright-draft-*"),
+)
+_SUBMODULE, _ABSENT = b"160000", b"000000"
+
+
+def is_never_added(path: str) -> bool:
+    return any(fnmatchcase(part, pattern) for part in path.split("/") for pattern in NEVER_ADDED)
+
+
+def commit_files(
+    git: Git, parent: str, message: str, ignore: Iterable[str] = NEVER_ADDED, move_submodules: bool = False
+) -> str:
+    """A commit of the files in git's folder on top of `parent`, or `parent` if they are the same."""
+    git("read-tree", "--reset", "--end-of-options", parent)
+    _stage_tracked(git, move_submodules)
+    _stage_untracked(git, ignore)
+    tree = git("write-tree")
+    if tree == git("rev-parse", f"{parent}^{{tree}}"):
+        return parent
+    text = message.replace("\0", "").strip().encode(errors="replace") + b"\n"
+    return git("commit-tree", "--no-gpg-sign", "-p", parent, tree, stdin=text)
+
+
+def _stage_tracked(git: Git, move_submodules: bool) -> None:
+    fields = git.entries("diff-files", "-z", "--raw", "--no-renames", "--ignore-submodules=dirty")
+    changed, gone = [], []
+    for summary, name in zip(fields[::2], fields[1::2], strict=True):
+        old_mode, new_mode = summary[1:].split()[:2]
+        if new_mode == _SUBMODULE:
+            present = move_submodules and old_mode == _SUBMODULE
+        else:
+            present = new_mode != _ABSENT and not _is_special(git, name)
+        (changed if present else gone).append(name)
+    _update_index(git, gone, "--force-remove")
+    _update_index(git, changed, "--remove")
+
+
+def _stage_untracked(git: Git, ignore: Iterable[str]) -> None:
+    listing = ("ls-files", "-z", "--others", "--exclude-standard", *(f"--exclude={each}" for each in ignore))
+    names = git.entries(*listing)
+    # Git lists a nested repository as "folder/", but looks inside once the index has an entry there.
+    placeholders: list[bytes] = []
+    while nested := {name + b".loopwright-draft-" for name in names if name.endswith(b"/")} - {*placeholders}:
+        empty = git("hash-object", "--stdin").encode()
+        _update_index(git, [b"100644 %s\t%s" % (empty, name) for name in nested], source="--index-info")
+        placeholders += nested
+        names = git.entries(*listing)
+    _update_index(git, placeholders, "--force-remove")
+    _update_index(git, names, "--add", "--remove", "--replace")
+
+
+def _is_special(git: Git, name: bytes) -> bool:
+    """Git cannot store a pipe or a socket that took a tracked file's place."""
+    path = git.folder / os.fsdecode(name)
+    try:
+        return not path.is_symlink() and (path.is_fifo() or path.is_socket())
+    except PermissionError:
+        return False
+
+
+def _update_index(git: Git, entries: list[bytes], *options: str, source: str = "--stdin") -> None:
+    if entries:
+        git("update-index", *options, "-z", source, stdin=b"\0".join(entries) + b"\0")

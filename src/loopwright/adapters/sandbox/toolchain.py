@@ -1,0 +1,185 @@
+"""The user's programs: where their shell finds them, and what must be mounted for them to run."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from loopwright.adapters.sandbox.bubblewrap import Mount
+from loopwright.domain.sandbox import Toolchain
+
+SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
+
+_SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32", "nix/store")
+# Not all of /etc: it holds registry tokens, and root could read its keys and password hashes.
+_ETC = (
+    *("alternatives", "ld.so.*", "passwd", "group", "nsswitch.conf", "hosts", "protocols", "services"),
+    *("localtime", "timezone", "os-release", "mime.types", "fonts", "terminfo", "ca-certificates"),
+    *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "pki/ca-trust", "pki/tls/certs", "crypto-policies"),
+    *("python3*", "perl", "java*", "maven/m2.conf", "maven/logging", "chromium*", "php", "R"),
+)
+
+# An installation is mounted whole if one of these shows that it holds only programs...
+_SELF_CONTAINED = ("pyvenv.cfg", "shims", "pkg/tool", "lib/jvm.cfg")
+# ...and otherwise in these parts, which leaves out the likes of .condarc and credentials.toml.
+_PARTS = (
+    *("bin", "sbin", "lib", "lib64", "libexec", "include", "share"),
+    *("conda-meta", "ssl", "*-conda-linux-*", "Cellar", "opt"),
+)
+
+_VARIABLES = (
+    *("VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_VERSION", "NVM_DIR", "RUSTUP_TOOLCHAIN", "GOROOT", "JAVA_HOME"),
+)
+# Tools look for these under HOME, which commands do not share. Name: usual place, parts to mount.
+_TOOL_HOMES = {
+    "PYENV_ROOT": (".pyenv", ("versions",)),
+    "PYTHONUSERBASE": (".local", ("lib/python*",)),
+    "RUSTUP_HOME": (".rustup", ("toolchains", "settings.toml")),
+    "CARGO_HOME": (".cargo", ("registry",)),
+}
+
+
+def capture_toolchain() -> Toolchain:
+    """Read this process's environment. The client calls it, since only it runs in the user's shell."""
+    home = Path.home()
+    path = [os.path.normpath(entry) for entry in os.get_exec_path() if entry.startswith("/")]
+    variables = {name: os.environ[name] for name in (*_VARIABLES, *_TOOL_HOMES) if os.environ.get(name)}
+    for name, (usual, parts) in _TOOL_HOMES.items():
+        if name not in variables and _matches(home / usual, parts):
+            variables[name] = str(home / usual)
+    return Toolchain(home=str(home), path=list(dict.fromkeys(path)), variables=variables)
+
+
+def with_project_venv(toolchain: Toolchain, repo: Path) -> Toolchain:
+    """Activate the repository's `.venv`. One that the user activated themselves still comes first."""
+    venv = repo / ".venv"
+    if os.pathsep in str(venv) or not os.access(venv / "bin", os.X_OK):
+        return toolchain
+    path = list(toolchain.path)
+    path.insert(len(path) if "VIRTUAL_ENV" in toolchain.variables else 0, str(venv / "bin"))
+    variables = {"VIRTUAL_ENV": str(venv), **toolchain.variables}
+    return toolchain.model_copy(update={"path": path, "variables": variables})
+
+
+def project_environments(toolchain: Toolchain, repo: Path) -> list[Path]:
+    """The Python environments in use that live inside the checkout, relative to it."""
+    prefixes = [Path(entry).parent for entry in with_project_venv(toolchain, repo).path]
+    return [
+        prefix.relative_to(repo)
+        for prefix in dict.fromkeys(prefixes)
+        if repo in prefix.parents and _matches(prefix, ("pyvenv.cfg", "conda-meta"))
+    ]
+
+
+def toolchain_mounts(toolchain: Toolchain, private: Iterable[Path]) -> list[Mount]:
+    """Read-only mounts for the system and the toolchain. None of them shows anything under `private`."""
+    private = [_real(path) for path in private]
+    home = _real(Path(toolchain.home or Path.home()))
+    system = _matches(Path("/"), _SYSTEM)
+    mounts = [Mount(path, path) for path in (*system, *_matches(Path("/etc"), _ETC))]
+    finder = _Finder(system, home)
+    for entry in (*toolchain.path, *SYSTEM_PATH):
+        finder.add_programs(Path(entry))
+    for name, (_, parts) in _TOOL_HOMES.items():
+        if name in toolchain.variables:
+            finder.found.update(_matches(Path(toolchain.variables[name]), parts))
+
+    # A folder reached through a link is needed under both names.
+    for path in sorted(finder.found | {_real(path) for path in finder.found}):
+        real = _real(path)
+        too_wide = any(kept.is_relative_to(real) for kept in (*private, *finder.personal))
+        off_limits = _under(real, private) or _under(path, private)
+        if not (too_wide or off_limits or _under(path, (mount.target for mount in mounts))):
+            mounts.append(Mount(real, path))
+
+    # A checkout in /usr/src, say, would come along with the system.
+    exposed = [path for path in (*private, home) if _under(path.parent, system) and os.access(path, os.F_OK)]
+    return [Mount(path, path, "hidden") for path in exposed] + mounts
+
+
+class _Finder:
+    """Follows links and interpreter lines from programs to the installations behind them."""
+
+    def __init__(self, system: list[Path], home: Path) -> None:
+        self.found: set[Path] = set()
+        self.personal = [home, home / ".local", home / ".local/share", home / ".config", home / ".cargo"]
+        self._system = system
+        self._seen: set[Path] = set()
+
+    def add_programs(self, folder: Path) -> None:
+        programs = _matches(folder, ("*",))
+        if not programs:
+            return
+        self._add_folder(folder)
+        ours = not _under(folder, self._system) or folder.is_relative_to("/usr/local")
+        for program in programs:
+            if program.is_symlink() or ours:
+                self._add_program(program)
+
+    def _add_program(self, program: Path) -> None:
+        if program in self._seen or not os.access(program, os.X_OK) or not program.is_file():
+            return
+        self._seen.add(program)
+        if "node_modules" in program.parts:
+            self.found.add(Path(*program.parts[: program.parts.index("node_modules") + 1]))
+        elif program.parent.name == "bin":
+            self._add_folder(program.parent)
+        elif program.parts[1] != "etc":
+            self.found.add(program)
+        if program.is_symlink():
+            link = program.readlink()
+            start = _real(program.parent) if ".." in link.parts else program.parent
+            self._add_program(Path(os.path.normpath(start / link)))
+        elif interpreter := _interpreter(program):
+            self._add_program(interpreter)
+
+    def _add_folder(self, folder: Path) -> None:
+        if folder in self._seen:
+            return
+        self._seen.add(folder)
+        self.found.add(folder)
+        prefix = folder.parent
+        if folder.name not in ("bin", "shims") or _real(prefix) in self.personal or prefix == Path("/"):
+            return
+        self.found.update(_matches(prefix, _PARTS))
+        if _matches(prefix, _SELF_CONTAINED):
+            self.found.add(prefix)
+        for python in _base_pythons(prefix):
+            self._add_program(python)
+
+
+def _base_pythons(prefix: Path) -> Iterator[Path]:
+    """The interpreter that a virtual environment was made from, whether linked or copied."""
+    yield prefix / "bin/python"
+    if match := re.search(rb"^home *= *(/.*)$", _start_of(prefix / "pyvenv.cfg"), re.MULTILINE):
+        yield from _matches(Path(os.fsdecode(match[1].strip())), ("python*",))
+
+
+def _interpreter(program: Path) -> Path | None:
+    # The first form is what pip and uv write when the interpreter's path is long or has a space.
+    pattern = rb"""#!/bin/sh\n'''exec' ["']?(/[^"'\n\0]+?)["']? "\$0"|#! *(/[^\s\0]+)"""
+    match = re.match(pattern, _start_of(program))
+    return Path(os.fsdecode(match[1] or match[2])) if match else None
+
+
+def _start_of(file: Path) -> bytes:
+    try:
+        with file.open("rb") as stream:
+            return stream.read(1024)
+    except OSError:
+        return b""
+
+
+def _matches(folder: Path, patterns: Iterable[str]) -> list[Path]:
+    try:
+        return [path for pattern in patterns for path in folder.glob(pattern) if os.access(path, os.F_OK)]
+    except OSError:  # PATH often names folders that this user cannot read
+        return []
+
+
+def _under(path: Path, folders: Iterable[Path]) -> bool:
+    return any(path.parts[: len(folder.parts)] == folder.parts for folder in folders)
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
