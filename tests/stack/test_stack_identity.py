@@ -1,0 +1,51 @@
+import pytest
+
+from loopwright.adapters.stack.identity import Identity, review
+
+
+def identity(version="0.10.0", key=None, endpoint=None):
+    return Identity(version=version, key=key, endpoint=endpoint)
+
+
+@pytest.mark.parametrize(
+    ("worker", "caller"),
+    [
+        (identity(), identity()),
+        (identity(key="a"), identity(key="a")),
+        (identity(key="a", endpoint="x"), identity()),
+        (identity("0.11.0", key="a"), identity(key="a")),
+    ],
+)
+def test_a_suitable_worker_is_kept_quietly(worker, caller):
+    assert review(worker, caller) == (False, None)
+
+
+@pytest.mark.parametrize(
+    ("worker", "caller"),
+    [
+        (identity(), identity(key="a")),
+        (identity("0.9.0"), identity()),
+        (identity("0.10.0rc1", key="a"), identity(key="a")),
+    ],
+)
+def test_a_keyless_or_older_worker_is_replaced(worker, caller):
+    assert review(worker, caller).replace
+
+
+@pytest.mark.parametrize(
+    ("worker", "caller", "cause"),
+    [
+        (identity(key="a"), identity(key="b"), "different API key"),
+        (identity(key="a", endpoint="x"), identity(key="a"), "different endpoint"),
+        (identity("0.9.0", key="a"), identity(), "older version 0.9.0"),
+    ],
+)
+def test_a_difference_is_reported_and_the_key_is_not_lost(worker, caller, cause):
+    replace, message = review(worker, caller)
+    assert not replace
+    assert cause in message
+    assert "loopwright up --restart" in message
+
+
+def test_a_blank_key_is_no_key():
+    assert Identity.of({"ANTHROPIC_API_KEY": " "}).key is None

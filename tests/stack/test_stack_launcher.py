@@ -1,0 +1,160 @@
+import asyncio
+import os
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import psutil
+import pytest
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.client import Client
+
+from loopwright.adapters.stack.launcher import Stack
+from loopwright.domain.errors import LoopwrightError
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def kill(*pids):
+    for pid in pids:
+        os.kill(pid, 9)
+    while any(map(is_running, pids)):
+        time.sleep(0.005)
+
+
+def with_key(key):
+    return {**os.environ, "ANTHROPIC_API_KEY": key, "ANTHROPIC_BASE_URL": "http://127.0.0.1:9"}
+
+
+async def test_racing_callers_get_one_private_detached_stack(settings):
+    assert Stack(settings).find() is None
+    assert not settings.home.exists()
+    settings.home.mkdir(mode=0o755)
+    with ThreadPoolExecutor() as pool:
+        info, *others = pool.map(lambda _: Stack(settings, with_key("key-one")).up(), range(4))
+    assert others == [Stack(settings).find()] * 3 == [info] * 3
+
+    assert settings.home.stat().st_mode & 0o777 == 0o700
+    server = psutil.Process(info.server_pid)
+    assert {each.laddr.ip for each in server.net_connections() if each.status == "LISTEN"} == {"127.0.0.1"}
+    assert "ANTHROPIC_API_KEY" not in server.environ()
+    for pid in (info.server_pid, info.worker_pid):
+        assert os.getsid(pid) == pid
+        assert psutil.Process(pid).cwd() == str(settings.home.resolve())
+    client = await Client.connect(info.address)
+    described = await client.workflow_service.describe_namespace(
+        DescribeNamespaceRequest(namespace=info.namespace)
+    )
+    assert described.config.workflow_execution_retention_ttl.ToTimedelta() == timedelta(days=90)
+
+    Stack(settings).down()
+    assert Stack(settings).find() is None
+    assert not is_running(info.server_pid)
+    assert not is_running(info.worker_pid)
+    assert not [
+        path for path in settings.home.rglob("*") if path.is_file() and b"key-one" in path.read_bytes()
+    ]
+
+
+async def served(info, name):
+    """Returns once the worker has answered a workflow task: it fails one of an unknown type."""
+    client = await Client.connect(info.address)
+    handle = await client.start_workflow("Unknown", id=name, task_queue=info.task_queue)
+    async for event in handle.fetch_history_events(wait_new_event=True):
+        if event.HasField("workflow_task_failed_event_attributes"):
+            break
+    await handle.terminate()
+    return client
+
+
+async def test_only_what_was_killed_comes_back_and_histories_survive(settings):
+    stack = Stack(settings)
+    before = stack.up()
+    await served(before, "first")
+    for victims in (["worker_pid"], ["server_pid"], ["server_pid", "worker_pid"]):
+        kill(*(getattr(before, victim) for victim in victims))
+        assert stack.find() is None
+        after = stack.up()
+        assert [name for name, value in after if value != getattr(before, name)] == victims
+        client = await asyncio.wait_for(served(after, "+".join(victims)), 90)
+        before = after
+    assert (await client.get_workflow_handle("first").describe()).workflow_type == "Unknown"
+
+
+def test_a_taken_port_moves_the_server_and_the_worker_follows(settings):
+    stack = Stack(settings)
+    before = stack.up()
+    kill(before.server_pid)
+    while stack.server._is_held():
+        time.sleep(0.005)
+    with socket.create_server(("127.0.0.1", stack.server.last().ports["port"])):
+        after = stack.up()
+    assert after.address != before.address
+    assert after.ui == before.ui
+    assert not is_running(before.worker_pid)
+
+
+def test_a_stranger_with_a_recorded_pid_is_neither_trusted_nor_killed(settings):
+    stack = Stack(settings)
+    stack.up()
+    stack.down()
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as stranger:
+        for slot in (stack.server, stack.worker):
+            slot.write(slot.last().model_copy(update={"pid": stranger.pid}))
+        assert stack.find() is None
+        stack.down()
+        assert stranger.poll() is None
+
+
+def test_the_worker_gains_a_key_and_never_loses_it_silently(settings):
+    keyless = Stack(settings).up()
+    keyed = Stack(settings, with_key("one")).up()
+    assert (keyless.has_key, keyed.has_key) == (False, True)
+    assert not is_running(keyless.worker_pid)
+
+    said = []
+    assert Stack(settings).up(said.append) == keyed
+    assert said == []
+    assert Stack(settings, with_key("two")).up(said.append) == keyed
+    assert "loopwright up --restart" in said.pop()
+
+    assert not Stack(settings).up(said.append, restart=True).has_key
+    assert any("last worker had an API key" in line for line in said)
+
+
+def test_a_missing_sandbox_is_only_a_warning(settings, script):
+    said = []
+    stack = Stack(settings.model_copy(update={"bwrap_path": script("bwrap", "exit 1")}))
+    assert stack.up(said.append) == stack.find()
+    assert any("no sandbox works" in line for line in said)
+
+
+def test_a_server_that_cannot_start_shows_its_log(settings, script):
+    broken = script("temporal", "[ $1 = --version ] && echo 'Server 1.31.0' || echo 'the disk is on fire'")
+    with pytest.raises(LoopwrightError, match=r"(?s)server stopped while starting.*the disk is on fire"):
+        Stack(settings.model_copy(update={"temporal_path": broken})).up()
+
+
+def test_a_worker_that_cannot_start_shows_its_log(settings):
+    with pytest.raises(LoopwrightError, match=r"(?s)worker stopped while starting.*PYTHONHASHSEED"):
+        Stack(settings, {**os.environ, "PYTHONHASHSEED": "not a number"}).up()
+
+
+def test_a_home_that_is_a_file_is_an_error(settings):
+    settings.home.touch()
+    with pytest.raises(LoopwrightError, match="LOOPWRIGHT_HOME"):
+        Stack(settings).up()
+
+
+def test_the_launcher_loads_nothing_heavy():
+    code = "import sys, loopwright.adapters.stack.launcher; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {"rattler", "anthropic", "temporalio", "sqlalchemy"}.isdisjoint(loaded)
