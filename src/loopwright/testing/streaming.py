@@ -9,7 +9,7 @@ from loopwright.testing.wire import Json
 def halves(message: Json) -> tuple[list[Json], list[Json]]:
     """The events, split where a scripted mishap strikes: partway through the last block."""
     usage = message["usage"]
-    opening = {**message, "content": [], "stop_reason": None, "stop_details": None}
+    opening: Json = {**message, "content": [], "stop_reason": None, "stop_details": None}
     opening["usage"] = {**usage, "output_tokens": min(1, usage["output_tokens"])}
     events: list[Json] = [{"type": "message_start", "message": opening}, {"type": "ping"}]
     midway = len(events)
