@@ -50,6 +50,7 @@ REJECTED = [
     ("is_error result", history(HI, CALL, user(result(is_error=True, content="")))),
     ("is_error result", history(HI, CALL, user(result(is_error=True, content=[text("x"), image()])))),
     ("status and is_error", history(HI, CALL, user(result(is_error=False, status="completed")))),
+    ("content.0.status", history(HI, CALL, user(result(status="ok")))),
     ("messages.0.content.0: text must", history(user(" \n"))),
     ("messages.0.content: text must", history({"role": "user", "content": " "})),
     ("messages.2.content.0.content.0: text must", history(HI, CALL, user(result(content=[text("")])))),
