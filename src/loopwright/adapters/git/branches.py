@@ -12,8 +12,8 @@ from loopwright.domain.errors import LoopwrightError
 class _Claim(Model):
     """Which branch a run has, and where the run may have left it."""
 
-    number: int = 1
-    commits: list[str] = []
+    number: int
+    commits: list[str]
 
 
 def move_branch(git: Git, name: str, commit: str, record: Path) -> str:
@@ -22,7 +22,9 @@ def move_branch(git: Git, name: str, commit: str, record: Path) -> str:
         raise LoopwrightError(f"{name!r} cannot be part of a branch name. Use letters, digits and dashes.")
     # Git cannot keep branches under loopwright/ beside one that is called just that.
     stem = f"loopwright-{name}" if "refs/heads/loopwright" in _tips(git) else f"loopwright/{name}"
-    claim = _Claim.model_validate_json(record.read_text()) if record.exists() else _Claim()
+    claim = (
+        _Claim.model_validate_json(record.read_text()) if record.exists() else _Claim(number=1, commits=[])
+    )
     for number in itertools.count(claim.number):
         branch = stem if number == 1 else f"{stem}-{number}"
         ours = claim.commits if number == claim.number else []

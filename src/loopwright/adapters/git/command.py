@@ -82,7 +82,7 @@ class Git:
         with tempfile.TemporaryFile() as source:
             source.write(stdin)
             source.seek(0)
-            status, output, errors = git.Git(self.folder).execute(  # type: ignore[call-overload]
+            status, output, errors = git.Git(self.folder).execute(
                 line,
                 istream=source,
                 with_extended_output=True,

@@ -37,7 +37,8 @@ def commit_files(
 
 def _stage_tracked(git: Git, move_submodules: bool) -> None:
     fields = git.entries("diff-files", "-z", "--raw", "--no-renames", "--ignore-submodules=dirty")
-    changed, gone = [], []
+    changed: list[bytes] = []
+    gone: list[bytes] = []
     for summary, name in zip(fields[::2], fields[1::2], strict=True):
         old_mode, new_mode = summary[1:].split()[:2]
         if new_mode == _SUBMODULE:

@@ -80,9 +80,7 @@ async def supervise(launch: Launch, program: list[str], stdin: bytes, timeout: f
 
     warnings, started, data = output.data().partition(_STARTED)
     if not (started or timed_out):
-        raise LoopwrightError(
-            f"Commands cannot start: {as_text(warnings).strip()}. Run `loopwright doctor` to check the sandbox."
-        )
+        raise LoopwrightError(f"Commands cannot start: {as_text(warnings).strip()}. Run `loopwright doctor`.")
     return Finished(status if status >= 0 else 128 - status, data, time.monotonic() - began, timed_out)
 
 

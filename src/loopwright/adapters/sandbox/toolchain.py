@@ -94,7 +94,7 @@ def toolchain_mounts(toolchain: Toolchain, private: Iterable[Path]) -> list[Moun
 
     # A checkout in /usr/src, say, would come along with the system.
     exposed = [path for path in (*private, home) if _under(path.parent, system) and os.access(path, os.F_OK)]
-    return [Mount(path, path, "hidden") for path in exposed] + mounts
+    return [Mount(path, path, "hidden") for path in exposed if not _under(path.parent, private)] + mounts
 
 
 class _Finder:

@@ -1,0 +1,117 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from loopwright.adapters.sandbox import toolchain
+from loopwright.adapters.sandbox.toolchain import capture_toolchain
+from loopwright.domain.errors import LoopwrightError
+
+
+@pytest.fixture
+def shell(monkeypatch):
+    """Gives a project the toolchain of a shell with these folders on PATH."""
+
+    def use(project, *folders, **variables):
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "environ", {"HOME": str(Path.home()), **variables})
+            os.environ["PATH"] = os.pathsep.join(map(str, (*folders, "/usr/bin", "/bin")))
+            project.site = project.site.model_copy(update={"toolchain": capture_toolchain()})
+
+    return use
+
+
+def make_venv(path, *options):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", *options, path], check=True)
+    return next(path.glob("lib/python*/site-packages"))
+
+
+def script(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    path.chmod(0o755)
+
+
+async def test_an_activated_venv_runs_pytest(either, shell):
+    shell(either, Path(sys.executable).parent, VIRTUAL_ENV=sys.prefix, MY_TOKEN="dummy-secret")
+    assert "dummy-secret" not in either.site.model_dump_json()
+    await either.write("test_it.py", b"def test_it(): assert 1 + 1 == 2")
+    assert "1 passed" in await either.sh("PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 pytest -q")
+    assert await either.changed(await either.commit()) == ["test_it.py"]
+
+
+@pytest.mark.parametrize("options", [(), ("--copies",)])
+async def test_an_editable_install_imports_the_worktree(boxed, tmp_path, options):
+    boxed.move_to(boxed.path.rename(tmp_path / "mon dépôt"))  # PATH cannot hold a colon
+    boxed.commit_as_user({"src/thing.py": "print('checkout')"})
+    (make_venv(boxed.path / ".venv", *options) / "thing.pth").write_text(f"{boxed.repo}/src")
+    await boxed.write("src/thing.py", b"print('worktree')")
+    assert await boxed.sh("python -c 'import thing'") == "worktree\n"
+    await boxed.run("touch .venv/mark")
+    assert not (boxed.path / ".venv/mark").exists()
+    with pytest.raises(LoopwrightError, match="dependencies"):
+        await boxed.write(".venv/mark", b"")
+    assert await boxed.changed(await boxed.commit()) == ["src/thing.py"]
+
+
+async def test_a_venv_of_any_name_in_the_checkout_is_lent(either, shell, tmp_path):
+    either.move_to(either.path.rename(tmp_path / "plain"))
+    make_venv(either.path / "envs/my [env]")
+    shell(either, either.path / "envs/my [env]/bin")
+    assert "my [env]" in await either.sh("python -c 'import sys; print(sys.prefix)'")
+    assert await either.commit() == either.base
+
+
+async def test_nested_node_modules_are_lent(either):
+    either.commit_as_user({"package.json": "{}", "packages/a/package.json": "{}"})
+    either.put({"node_modules/dep": "1", "packages/a/node_modules/dep": "2"})
+    assert await either.sh("cat node_modules/dep packages/a/node_modules/dep; git status -s") == "12"
+    assert await either.commit() == either.base
+
+
+async def test_a_link_in_place_of_a_package_gets_no_mount(boxed):
+    boxed.commit_as_user({"packages/a/package.json": "{}"})
+    boxed.put({"packages/a/node_modules/dep": "2"})
+    await boxed.sh("mv packages moved; mkdir -p other/a; ln -s other packages")
+    assert await boxed.sh("ls other/a") == ""
+
+
+async def test_tools_in_the_home_run_without_its_secrets(boxed, shell):
+    home = Path.home()
+    local, pipx = home / ".local/bin", home / ".local/share/pipx/venvs/tool"
+    (make_venv(pipx) / "tool.py").write_text("print('pipx')")
+    script(pipx / "bin/tool", f"#!{pipx}/bin/python\nimport tool")
+    user_site = home / f".local/lib/python3.{sys.version_info.minor}/site-packages"
+    script(user_site / "mine.py", "print('user')")
+    script(local / "mine", f"#!{Path(sys.executable).resolve()}\nimport mine")
+    (local / "tool").symlink_to(pipx / "bin/tool")
+    nvm = home / ".nvm/versions/node/v22"
+    script(nvm / "lib/node_modules/pm/bin/cli", "#!/bin/sh\necho nvm")
+    (nvm / "bin").mkdir()
+    (nvm / "bin/pm").symlink_to("../lib/node_modules/pm/bin/cli")
+    script(home / ".rustup/toolchains/stable/bin/rustc", "#!/bin/sh\necho rustup")
+    script(home / ".cargo/bin/proxy", '#!/bin/sh\nexec "$RUSTUP_HOME/toolchains/stable/bin/rustc"')
+    script(home / "conda/lib/data", "conda\n")
+    script(home / "conda/bin/snake", f"#!/bin/sh\ncat {home}/conda/lib/data")
+    secrets = (".cargo/credentials.toml", ".local/share/keyrings/a", "conda/.condarc", ".ssh/id", "lib/a")
+    for name in secrets:
+        script(home / name, "dummy-secret")
+    script(home / "bin/own", "#!/bin/sh\necho own")
+    (boxed.path / ".env").write_text("dummy-secret")
+    script(boxed.home / "bin/key", "dummy-secret")
+    tools = (local, nvm / "bin", home / ".cargo/bin", home / "conda/bin", home / "bin")
+    shell(boxed, *tools, home, home / ".local", boxed.path, boxed.path.parent)
+    boxed.site.toolchain.path.append(str(boxed.home / "bin"))
+
+    output = await boxed.sh("tool; mine; pm; proxy; snake; own")
+    assert output.split() == ["pipx", "user", "nvm", "rustup", "conda", "own"]
+    assert (await boxed.run(f"grep -rl dummy-secret {home} {boxed.path.parent}")).output == ""
+
+
+async def test_private_folders_inside_a_system_folder_stay_hidden(boxed, tmp_path, monkeypatch):
+    monkeypatch.setattr(toolchain, "_SYSTEM", (*toolchain._SYSTEM, str(tmp_path.relative_to("/"))))
+    (tmp_path / "public").touch()
+    boxed.put({".env": "dummy-secret"})
+    assert await boxed.sh(f"test -e ../public; test ! -e .env; git status -s; ls '{boxed.home}'") == ""
