@@ -5,6 +5,7 @@ a download can be interrupted, and so that callers never load rattler.
 """
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -31,4 +32,7 @@ if __name__ == "__main__":
     try:
         asyncio.run(install(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3])))
     except Exception as error:  # rattler's errors share no base class
-        sys.exit(str(error))
+        print(error, file=sys.stderr, flush=True)
+        os._exit(1)
+    # Skip the interpreter's shutdown, which rattler's threads crash about once in 40 runs.
+    os._exit(0)

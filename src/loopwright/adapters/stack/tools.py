@@ -126,7 +126,8 @@ def _fetch(tool: Tool, prefix: Path) -> None:
             timeout=FETCH_SECONDS,
         )
         if fetched.returncode != 0:
-            raise subprocess.SubprocessError(fetched.stderr.decode(errors="replace").strip())
+            cause = fetched.stderr.decode(errors="replace").strip()
+            raise subprocess.SubprocessError(cause or f"exit status {fetched.returncode}")
         (scratch / "prefix").rename(prefix)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
