@@ -107,14 +107,16 @@ class _Finder:
         self._seen: set[Path] = set()
 
     def add_programs(self, folder: Path) -> None:
-        programs = _matches(folder, ("*",))
-        if not programs:
+        try:
+            programs = list(os.scandir(folder))
+        except OSError:  # missing, or another user's
             return
         self._add_folder(folder)
-        ours = not _under(folder, self._system) or folder.is_relative_to("/usr/local")
+        # The distribution's thousands of programs need nothing more, unless they link to elsewhere.
+        packaged = _under(folder, self._system) and not folder.is_relative_to("/usr/local")
         for program in programs:
-            if program.is_symlink() or ours:
-                self._add_program(program)
+            if not packaged or (program.is_symlink() and not _under(_real(Path(program)), self._system)):
+                self._add_program(Path(program))
 
     def _add_program(self, program: Path) -> None:
         if program in self._seen or not os.access(program, os.X_OK) or not program.is_file():
