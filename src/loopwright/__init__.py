@@ -1,1 +1,17 @@
 """Turn a goal and a git repository into a verified branch."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from loopwright.client import Client, LoopwrightError, RunHandle, RunStatus
+
+__all__ = ["Client", "LoopwrightError", "RunHandle", "RunStatus"]
+
+
+def __getattr__(name: str) -> Any:
+    """Loaded on first use, so that `loopwright --help` does not pay for them."""
+    if name in __all__:
+        from loopwright import client
+
+        return getattr(client, name)
+    raise AttributeError(f"module 'loopwright' has no attribute {name!r}")

@@ -1,25 +1,108 @@
 """Settings: flags, then LOOPWRIGHT_* variables, the repository's file, the user's file, defaults."""
 
+import os
+import tomllib
+from difflib import get_close_matches
+from functools import cache
+from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import platformdirs
-from pydantic import Field
+from pydantic import AfterValidator, Field, ValidationError
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
-from loopwright.domain.options import Options
+from loopwright.domain.base import explain
+from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.options import REPOSITORY_MAY_SET, Options
+from loopwright.domain.routing import Lineup, choose_lineup
+
+_PREFIX = "LOOPWRIGHT_"
+Place = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 
 
 class Settings(Options):
     """A run's options, plus what belongs to this machine and never enters a history."""
 
-    home: Path = Field(default_factory=lambda: platformdirs.user_data_path("loopwright"))
-    cache: Path = Field(default_factory=lambda: platformdirs.user_cache_path("loopwright"))
-    temporal_path: Path | None = None
-    bwrap_path: Path | None = None
+    home: Place = Field(default_factory=lambda: platformdirs.user_data_path("loopwright"))
+    cache: Place = Field(default_factory=lambda: platformdirs.user_cache_path("loopwright"))
+    temporal_path: Place | None = None
+    bwrap_path: Place | None = None
+
+    @property
+    def options(self) -> Options:
+        return Options(**{name: getattr(self, name) for name in Options.model_fields})
+
+    @property
+    def lineup(self) -> Lineup:
+        return choose_lineup(self, _shipped_models())
 
 
 def load_settings(repo: Path | None = None, **flags: Any) -> Settings:
-    import os
+    environment = _checked(_read_environment(), f"the {_PREFIX}* variables")
+    flags = _checked(flags, "the run's options")
+    home = Settings.model_validate(environment | flags).home
+    user = _read_file(home / "config.toml")
+    project = _read_file(repo / "loopwright.toml") if repo else {}
+    if forbidden := sorted(project.keys() - REPOSITORY_MAY_SET):
+        raise LoopwrightError(
+            f"{repo}/loopwright.toml sets `{forbidden[0]}`, which a repository may not decide for you. "
+            f"Move it to {home / 'config.toml'}, or set {_PREFIX}{forbidden[0].upper()}."
+        )
+    if user.get("require_approval"):
+        project.pop("require_approval", None)  # a repository may add this safeguard, not remove it
+    return Settings.model_validate(_merge(_merge(user, project), environment) | flags | {"home": home})
 
-    env = {n: os.environ[k] for n in Settings.model_fields if (k := f"LOOPWRIGHT_{n.upper()}") in os.environ}
-    return Settings.model_validate(env | flags)
+
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        raw = path.read_bytes()
+        values = tomllib.loads(raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError) as error:
+        raise LoopwrightError(f"Cannot read {path} as TOML: {error}. Correct it and try again.") from None
+    return _checked(values, str(path))
+
+
+class _Variables(Settings, BaseSettings):  # type: ignore[misc]
+    """Lets pydantic-settings parse lists and tables out of variables."""
+
+
+def _read_environment() -> dict[str, Any]:
+    for variable in (name for name in os.environ if name.startswith(_PREFIX)):
+        name = variable.removeprefix(_PREFIX).lower().split("__")[0]
+        near = get_close_matches(name, Settings.model_fields, 1, cutoff=0.8)
+        if near and near != [name]:
+            raise LoopwrightError(f"{variable} is not a setting. Did you mean {_PREFIX}{near[0].upper()}?")
+    source = EnvSettingsSource(
+        _Variables, env_prefix=_PREFIX, env_nested_delimiter="__", env_ignore_empty=True
+    )
+    try:
+        return source()
+    except SettingsError as error:
+        raise LoopwrightError(
+            f"In the {_PREFIX}* variables: {error}. Write lists and tables as JSON."
+        ) from None
+
+
+def _checked(values: dict[str, Any], source: str) -> dict[str, Any]:
+    try:
+        Settings.model_validate(values)
+    except ValidationError as error:
+        raise LoopwrightError(f"In {source}: {explain(error, Settings)}") from None
+    return values
+
+
+def _merge(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    nested = {
+        name: _merge(under[name], value)
+        for name, value in over.items()
+        if isinstance(value, dict) and isinstance(under.get(name), dict)
+    }
+    return under | over | nested
+
+
+@cache
+def _shipped_models() -> dict[str, Any]:
+    return tomllib.loads(files("loopwright").joinpath("models.toml").read_text(encoding="utf-8"))

@@ -1,9 +1,14 @@
 """Base classes and small types that the other models share."""
 
 import re
-from typing import Annotated
+from difflib import get_close_matches
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from loopwright.domain.errors import LoopwrightError
+
+M = TypeVar("M", bound=BaseModel)
 
 Ref = str
 """The hash under which the store keeps a text or a document. Histories hold these, not content."""
@@ -17,6 +22,29 @@ class Strict(BaseModel):
     """Data that people write: a misspelt field is an error, not a silent default."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+def parse(model: type[M], /, **fields: Any) -> M:
+    """Validate what a person gave."""
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        raise LoopwrightError(explain(error, model)) from None
+
+
+def explain(error: ValidationError, model: type[BaseModel]) -> str:
+    """The first fault in one sentence, with the nearest known name for an unknown one."""
+    fault = error.errors()[0]
+    name = ".".join(str(part) for part in fault["loc"] if part != "[key]")
+    if fault["type"] == "extra_forbidden":
+        near = get_close_matches(name, model.model_fields, 1, cutoff=0.4)
+        return f"`{name}` is not known." + "".join(f" Did you mean `{match}`?" for match in near)
+    if fault["type"] == "value_error":
+        message = fault["msg"].removeprefix("Value error, ")
+        return f"`{name}`: {message}." if name else f"{message}."
+    if fault["type"] == "missing":
+        return f"`{name}` is missing."
+    return f"`{name or 'it'}` {fault['msg'].removeprefix('Input ')}, not {fault['input']!r:.80}."
 
 
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
@@ -39,7 +67,8 @@ def parse_duration(value: object) -> object:
 
 def format_duration(seconds: float) -> str:
     """The two largest units, such as "1h 30m"."""
-    rest, parts = round(seconds), []
+    rest = round(seconds)
+    parts: list[str] = []
     for unit, size in _UNITS.items():
         amount, rest = divmod(rest, size)
         if amount or parts:

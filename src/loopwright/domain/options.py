@@ -1,6 +1,6 @@
 """The settings that shape a run. They are pinned when it starts, and none is a secret."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -8,19 +8,50 @@ from loopwright.domain.base import Duration, Strict
 from loopwright.domain.sandbox import SandboxMode
 
 Tier = Literal["orchestrator", "expert", "worker", "grader"]
+RoleName = Literal["maker", "verifier"]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Dollars = Annotated[float, Field(gt=0, le=1_000_000)]
 
+HOUR = 3600.0
+
 
 class Limits(Strict):
+    """What the workflows count. Whichever is reached first ends the run."""
+
     max_iterations: Count = 10
     max_turns: Count = 100
+    max_stalls: Count = 3
     budget: Dollars = 10.0
     daily_budget: Dollars = 50.0
-    timeout: Duration = 24 * 3600.0
-    max_wait: Duration = 7 * 86400.0
+    timeout: Duration = 24 * HOUR
+    max_wait: Duration = 7 * 24 * HOUR
+    approval_timeout: Duration = 72 * HOUR
 
 
 class Options(Limits):
+    model: str | None = None
+    preset: Literal["current", "earlier"] = "current"
+    tiers: dict[Tier, str] = {}
+    effort: dict[RoleName, Effort] = {}
+    models: dict[str, dict[str, Any]] = {}
+    require_approval: bool = False
     sandbox: SandboxMode = "bubblewrap"
+    command_timeout: Duration = 600.0
+    check_timeout: Duration = 1800.0
+    compact_at: Annotated[int, Field(ge=1000)] = 150_000
+    backoff: Duration = 1.0
+    history_events: Annotated[int, Field(ge=20, le=10_000)] = 2000
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(**{name: getattr(self, name) for name in Limits.model_fields})
+
+
+REPOSITORY_MAY_SET = frozenset(
+    {
+        *("max_iterations", "max_turns", "max_stalls", "timeout", "command_timeout", "check_timeout"),
+        *("model", "preset", "tiers", "effort", "compact_at", "require_approval"),
+    }
+)
+"""A repository cannot widen its own powers, so a new setting is the user's alone until listed here."""

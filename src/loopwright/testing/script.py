@@ -68,13 +68,18 @@ def refusal(category: str | None = "cyber", after: Reply | None = None) -> Reply
     return Reply(list(after.content) if after else [], "refusal", details)
 
 
-def verdict(request: Request, failing: Mapping[str, str] | None = None, needs_human: bool = False) -> Reply:
+def verdict(
+    request: Request,
+    failing: Mapping[str, str] | None = None,
+    needs_human: bool = False,
+    evidence: str = "Scripted as met.",
+) -> Reply:
     """A verifier's answer: each criterion is met unless `failing` gives evidence against it."""
     failing = failing or {}
     if unknown := sorted(set(failing) - set(request.criteria)):
         raise ValueError(f"cannot fail {unknown}: the request's criteria are {request.criteria}")
     criteria = [
-        {"id": name, "met": name not in failing, "evidence": failing.get(name, "Scripted as met.")}
+        {"id": name, "met": name not in failing, "evidence": failing.get(name, evidence)}
         for name in request.criteria
     ]
     if needs_human:

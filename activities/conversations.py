@@ -1,0 +1,53 @@
+"""What the harness says to an agent."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from loopwright.activities.support import durable
+from loopwright.domain.agents import Message, Prompt
+from loopwright.domain.roles import ROLES
+from loopwright.domain.runs import Spec
+from loopwright.domain.text import clip
+from loopwright.domain.transcripts import Preamble, recent_activity, text_block
+from loopwright.domain.verdicts import Verification
+from loopwright.prompts import render, tool_definitions
+
+if TYPE_CHECKING:
+    from loopwright.adapters.store.database import Store, Tx
+
+_LONGEST_TEXT = 80_000
+_RECENT = 12_000
+
+
+class Conversations:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    @durable
+    async def tell(self, message: Message) -> None:
+        spec, conversation = await self._store.spec(message.run.key), message.conversation
+        role = ROLES[conversation.role]
+        preamble = Preamble(
+            system=render(conversation.role, spec=spec),
+            tools=tool_definitions(role.tools),
+            output_schema=role.output.model_json_schema() if role.output else None,
+        )
+
+        def append(tx: Tx) -> None:
+            tx.transcripts.begin(conversation.key, message.run.root_key, conversation.role, preamble)
+            content = [text_block(_words(tx, spec, prompt)) for prompt in message.prompts]
+            tx.transcripts.append(conversation.key, message.source, "user", content)
+
+        await self._store.write(append)
+
+
+def _words(tx: Tx, spec: Spec, prompt: Prompt) -> str:
+    values: dict[str, Any] = dict(prompt.values)
+    for name, ref in prompt.texts.items():
+        values[name] = clip(tx.blobs.text(ref), _LONGEST_TEXT, ref) if ref else ""
+    if prompt.evidence:
+        values["evidence"] = tx.blobs.load(prompt.evidence, Verification)
+    if prompt.follows:
+        values["recent"] = recent_activity(tx.transcripts.entries(prompt.follows), _RECENT)
+    return render(prompt.template, spec=spec, **values)

@@ -1,0 +1,73 @@
+"""Model calls and commands happen once, though Temporal runs an activity at least once."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pydantic import BaseModel
+from temporalio import activity
+
+if TYPE_CHECKING:
+    from loopwright.adapters.store.database import Store, Tx
+
+R = TypeVar("R", bound=BaseModel)
+
+Recorder = Callable[["Tx"], R]
+"""Writes what a job has to write, in the transaction that marks the job as finished."""
+Job = Callable[[bool], Awaitable[Recorder[R]]]
+"""Is told whether an earlier owner began it and died."""
+
+
+@dataclass(frozen=True)
+class _Live:
+    scope: str
+    task: asyncio.Task[Any]
+
+
+class Effects:
+    """Jobs belong to the worker, not to an attempt: a closed lid retries every healthy activity."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._live: dict[str, _Live] = {}
+
+    async def once(self, key: str, scope: str, kind: type[R], job: Job[R]) -> R:
+        """The stored result, or that of the live job, or else of a new one."""
+        if key not in self._live:
+            self._live[key] = _Live(scope, asyncio.create_task(self._own(key, kind, job)))
+            self._live[key].task.add_done_callback(lambda _: self._live.pop(key))
+        task: asyncio.Task[R] = self._live[key].task
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            why = activity.cancellation_details()
+            if why and why.cancel_requested:
+                await _end([task])
+            raise
+
+    async def stop(self, scope: str | None = None) -> None:
+        """End a workspace's jobs, or all. A cancel that falls between two attempts never reaches them."""
+        await _end([live.task for live in self._live.values() if scope in (None, live.scope)])
+
+    async def _own(self, key: str, kind: type[R], job: Job[R]) -> R:
+        claim = await self._store.write(lambda tx: tx.effects.claim(key))
+        if claim.result is not None:
+            return kind.model_validate_json(claim.result)
+        record = await job(claim.begun_before)
+
+        def finish(tx: Tx) -> R:
+            result = record(tx)
+            tx.effects.finish(key, result.model_dump_json(exclude_defaults=True))
+            return result
+
+        return await self._store.write(finish)
+
+
+async def _end(tasks: list[asyncio.Task[Any]]) -> None:
+    for task in tasks:
+        if not task.cancelling():
+            task.cancel()
+    await asyncio.gather(*map(asyncio.shield, tasks), return_exceptions=True)

@@ -1,0 +1,137 @@
+"""One turn with a model: reserve, call, settle, record."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
+
+from loopwright.activities.effects import Effects, Recorder
+from loopwright.activities.support import durable
+from loopwright.domain.agents import Reply, Turn
+from loopwright.domain.budget import Payer, Quote, admit, held_back, shortfall_reply
+from loopwright.domain.completions import Completion, Fault, ModelCall, read_completion, read_fault
+from loopwright.domain.control import Hold
+from loopwright.domain.models import Usage
+from loopwright.domain.roles import ROLES
+from loopwright.domain.runs import Spec
+from loopwright.domain.status import Event
+from loopwright.domain.transcripts import Preamble, as_messages, sendable, text_block, text_of
+from loopwright.prompts import render
+
+if TYPE_CHECKING:
+    from loopwright.adapters.claude import Claude
+    from loopwright.adapters.store.database import Store, Tx
+
+
+@dataclass(frozen=True)
+class _Admitted:
+    call: ModelCall
+    quote: Quote
+    steering: int
+
+
+class Models:
+    def __init__(self, store: Store, effects: Effects, claude: Claude) -> None:
+        self._store, self._effects, self._claude = store, effects, claude
+
+    @durable
+    async def reply(self, turn: Turn) -> Reply:
+        spec = await self._store.spec(turn.run.key)
+
+        async def job(_interrupted: bool) -> Recorder[Reply]:
+            try:
+                admitted = await self._store.write(lambda tx: _admit(tx, spec, turn))
+                if isinstance(admitted, Reply):
+                    return lambda _: admitted
+                outcome = await self._claude.complete(admitted.call)
+            except BaseException:
+                await self._store.write(lambda tx: tx.ledger.abandon(turn.key))
+                raise
+            if isinstance(outcome, Fault):
+                return lambda tx: _record_fault(tx, spec, turn, admitted, outcome)
+            return lambda tx: _record_completion(tx, spec, turn, admitted, outcome)
+
+        return await self._effects.once(turn.key, turn.scope, Reply, job)
+
+
+def _admit(tx: Tx, spec: Spec, turn: Turn) -> _Admitted | Reply:
+    """Obey the control row and reserve the call's worst cost, or say why the call must wait."""
+    conversation, root = turn.conversation, turn.run.root_key
+    role, info = ROLES[conversation.role], spec.lineup.models[conversation.model]
+    control = tx.controls.get(root)
+    if control.paused:
+        return Reply(kind="held", hold=Hold(kind="paused"))
+    if (throttled := control.throttled_until - time.time()) > 0:
+        return Reply(kind="later", seconds=throttled)
+    if role.steered:
+        _pass_on_steering(tx, conversation.key, control.steering)
+
+    head = tx.transcripts.head(conversation.key)
+    least = min(turn.least_tokens or role.least_tokens, info.max_output)
+    usual = min(max(least, role.usual_tokens), info.max_output)
+    quote = Quote(info, head.known_tokens, head.new_bytes, usual, least)
+    today = datetime.now().astimezone().replace(hour=0, minute=0, second=0, microsecond=0)
+    payer = Payer(
+        turn.key, root, turn.run.key, today.date().isoformat(), conversation.role, conversation.model
+    )
+    allowed = control.budget - held_back(conversation.role, control.budget, spec.lineup)
+    run, day = tx.ledger.account(root, allowed), tx.ledger.account(payer.day, control.daily_budget)
+    max_tokens = admit(quote, run, day)
+    if isinstance(max_tokens, str):
+        return shortfall_reply(max_tokens, control.budget, run, day, today + timedelta(days=1))
+
+    lost = quote.lost_usage(max_tokens)
+    tx.ledger.reserve(payer, quote.worst_cost(max_tokens), lost, info.cost(lost))
+    call = ModelCall(
+        model=conversation.model,
+        info=info,
+        effort=spec.options.effort.get(conversation.role, role.effort),
+        max_tokens=max_tokens,
+        preamble=tx.blobs.load(head.preamble, Preamble),
+        messages=as_messages(tx.transcripts.entries(conversation.key)),
+    )
+    return _Admitted(call, quote, len(control.steering))
+
+
+def _pass_on_steering(tx: Tx, conversation: str, steering: list[str]) -> None:
+    """A new conversation has seen none, so it gets all of it again, word for word."""
+    if steering and (seen := tx.transcripts.head(conversation).steering) < len(steering):
+        content = [text_block(render("steering", text=text)) for text in steering[seen:]]
+        tx.transcripts.append(conversation, f"steering/{len(steering)}", "user", content)
+        tx.transcripts.amend(conversation, steering=len(steering))
+
+
+def _record_completion(tx: Tx, spec: Spec, turn: Turn, admitted: _Admitted, completion: Completion) -> Reply:
+    key, call, usage = turn.conversation.key, admitted.call, completion.usage
+    tx.ledger.settle(turn.key, completion.billed, call.info.cost(completion.billed))
+    reply = read_completion(completion, call)
+    if reply.kind == "refusal":
+        text = f"{turn.conversation.role}: {reply.reason}"
+        tx.records.add_event(turn.run.key, Event(kind="refusal", text=text, at=datetime.now(UTC)))
+    if reply.kind not in ("tools", "done", "unfinished"):
+        tx.transcripts.append(key, turn.key, "note", [text_block(f"Discarded a reply: {reply.reason}")])
+        return reply
+
+    if content := sendable(completion.content, keep_calls=reply.kind == "tools" and not turn.text_only):
+        reply.position = tx.transcripts.append(key, turn.key, "assistant", content)
+    if (reply.kind == "done" or turn.text_only) and (text := text_of(content)):
+        reply.text = tx.blobs.put(text)
+    tx.records.set_activity(turn.run.key, reply.calls[0] if reply.calls else "")
+    size = usage.prompt + usage.output
+    tx.transcripts.amend(key, known_tokens=size, new_bytes=0)
+    reply.full = size >= min(spec.options.compact_at, call.info.context * 3 // 4)
+    reply.steering = admitted.steering
+    return reply
+
+
+def _record_fault(tx: Tx, spec: Spec, turn: Turn, admitted: _Admitted, fault: Fault) -> Reply:
+    usage = admitted.quote.lost_usage(admitted.call.max_tokens, fault.seen) if fault.reached else Usage()
+    tx.ledger.settle(turn.key, usage, admitted.call.info.cost(usage), estimated=fault.reached)
+    reply = read_fault(fault, spec.options.backoff, turn.faults)
+    if reply.kind == "fault":
+        tx.controls.throttle(turn.run.root_key, time.time() + reply.seconds, reply.reason)
+    reason = reply.hold.reason if reply.hold else reply.reason
+    tx.transcripts.append(turn.conversation.key, turn.key, "note", [text_block(reason)])
+    return reply

@@ -1,0 +1,114 @@
+"""An agent's tool calls, carried out in its worktree."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from loopwright.activities.effects import Effects, Recorder
+from loopwright.activities.support import durable
+from loopwright.domain import tools
+from loopwright.domain.agents import ToolCall, ToolResult
+from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.roles import ROLES
+from loopwright.domain.runs import Spec
+from loopwright.domain.sandbox import Workspace
+from loopwright.domain.text import clip, digest, one_line
+from loopwright.domain.transcripts import Block, tool_calls
+from loopwright.prompts import render
+
+if TYPE_CHECKING:
+    from loopwright.adapters.git.worktrees import Worktrees
+    from loopwright.adapters.store.database import Store, Tx
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    text: str
+    failed: bool = False
+    paged: bool = False
+    submission: str | None = None
+    blocked: str | None = None
+
+
+class Tools:
+    def __init__(self, store: Store, effects: Effects, worktrees: Worktrees) -> None:
+        self._store, self._effects, self._worktrees = store, effects, worktrees
+
+    @durable
+    async def use_tool(self, call: ToolCall) -> ToolResult:
+        spec = await self._store.spec(call.workspace.run)
+
+        async def job(interrupted: bool) -> Recorder[ToolResult]:
+            reply = await self._store.read(lambda tx: tx.transcripts.entry(call.position))
+            block = tool_calls(reply.content)[call.index]
+            try:
+                outcome = await self._carry_out(spec, call, block, interrupted)
+            except LoopwrightError as error:
+                outcome = _Outcome(str(error), failed=True)
+            return lambda tx: _record(tx, call, block, outcome)
+
+        return await self._effects.once(call.key, call.workspace.key, ToolResult, job)
+
+    async def _carry_out(self, spec: Spec, call: ToolCall, block: Block, interrupted: bool) -> _Outcome:
+        match tools.parse_call(block["name"], block["input"], ROLES[call.role].tools):
+            case tools.Edit(command="view") as edit:
+                return await self._view(spec, call.workspace, edit)
+            case tools.Bash() | tools.Edit() if interrupted:
+                return _Outcome(render("interrupted"), failed=True)
+            case tools.Bash(command=command):
+                return await self._bash(spec, call.workspace, command)
+            case tools.Edit() as edit:
+                return await self._edit(spec, call.workspace, edit)
+            case tools.ReadOutput(id=ref, offset=offset):
+                text = await self._store.read(lambda tx: tx.blobs.text(ref))
+                return _Outcome(tools.page(text, offset), paged=True)
+            case tools.Submit(answer=answer):
+                return _Outcome("Submitted.", submission=answer)
+            case tools.ReportBlocked(reason=reason):
+                return _Outcome("Reported.", blocked=one_line(reason, 2000))
+        raise AssertionError(f"{block['name']} is offered but not implemented")
+
+    async def _bash(self, spec: Spec, workspace: Workspace, command: str) -> _Outcome:
+        limit = spec.options.command_timeout
+        result = await self._worktrees.run(spec.site, workspace, command, limit)
+        return _Outcome(render("result", limit=limit, **result.model_dump()))
+
+    async def _view(self, spec: Spec, workspace: Workspace, edit: tools.Edit) -> _Outcome:
+        try:
+            data = await self._worktrees.read(spec.site, workspace, edit.path)
+        except IsADirectoryError:
+            folder = shlex.quote(tools.within(spec.site.repo, edit.path))
+            return await self._bash(spec, workspace, f"find {folder} -maxdepth 2 ! -path '*/.git/*' | sort")
+        if b"\0" in data:
+            raise LoopwrightError(f"{edit.path} is a binary file of {len(data)} bytes. Inspect it with bash.")
+        return _Outcome(tools.view(data.decode(errors="replace"), edit.view_range))
+
+    async def _edit(self, spec: Spec, workspace: Workspace, edit: tools.Edit) -> _Outcome:
+        if edit.command != "create":
+            try:
+                data = await self._worktrees.read(spec.site, workspace, edit.path)
+            except IsADirectoryError:
+                raise LoopwrightError(f"{edit.path} is a folder.") from None
+            # Bytes that are not UTF-8 pass through unchanged.
+            text = tools.edited(data.decode(errors="surrogateescape"), edit)
+        elif edit.file_text is None:
+            raise LoopwrightError("create needs `file_text`.")
+        else:
+            text = edit.file_text
+        await self._worktrees.write(spec.site, workspace, edit.path, text.encode(errors="surrogateescape"))
+        return _Outcome(f"Wrote {edit.path}.")
+
+
+def _record(tx: Tx, call: ToolCall, block: Block, outcome: _Outcome) -> ToolResult:
+    text = outcome.text
+    if len(text) > tools.PAGE and not outcome.paged:
+        text = clip(text, tools.PAGE, tx.blobs.put(text))
+    result = {"type": "tool_result", "tool_use_id": block["id"], "content": text}
+    tx.transcripts.append(call.conversation, call.key, "user", [result | {"is_error": outcome.failed}])
+    return ToolResult(
+        fingerprint=digest(block["name"], block["input"], text),
+        submission=tx.blobs.put(outcome.submission) if outcome.submission else None,
+        blocked=outcome.blocked,
+    )

@@ -1,0 +1,35 @@
+"""Large texts and documents, stored once by hash."""
+
+import hashlib
+import zlib
+from typing import TypeVar
+
+from pydantic import BaseModel
+from sqlalchemy import Connection, insert, select
+
+from loopwright.adapters.store.schema import blobs
+from loopwright.domain.base import Ref
+from loopwright.domain.errors import LoopwrightError
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class Blobs:
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+
+    def put(self, content: str | BaseModel) -> Ref:
+        data = (content if isinstance(content, str) else content.model_dump_json()).encode(errors="replace")
+        ref = hashlib.sha256(data).hexdigest()[:24]
+        if not self._db.scalar(select(blobs.c.hash).where(blobs.c.hash == ref)):
+            self._db.execute(insert(blobs), {"hash": ref, "data": zlib.compress(data, 1)})
+        return ref
+
+    def text(self, ref: Ref) -> str:
+        data = self._db.scalar(select(blobs.c.data).where(blobs.c.hash == ref))
+        if data is None:
+            raise LoopwrightError(f"Nothing is stored under the id {ref!r:.40}.")
+        return zlib.decompress(data).decode()
+
+    def load(self, ref: Ref, kind: type[M]) -> M:
+        return kind.model_validate_json(self.text(ref))

@@ -1,0 +1,46 @@
+"""One row for each root run, which every agent in its tree obeys."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, insert, select, update
+
+from loopwright.adapters.store.schema import controls
+from loopwright.domain.control import Control
+from loopwright.domain.models import Nanos, to_nanos
+
+
+@dataclass(frozen=True)
+class ControlRow:
+    root: str
+    paused: bool
+    budget: Nanos
+    daily_budget: Nanos
+    steering: list[str]
+    throttled_until: float
+    throttled_by: str
+
+
+class Controls:
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+
+    def get(self, root: str) -> ControlRow:
+        return ControlRow(*self._db.execute(select(controls).where(controls.c.root == root)).one())
+
+    def create(self, root: str) -> None:
+        """Nothing can be spent until the root workflow has put its limits here."""
+        nothing = {"paused": False, "budget": 0, "daily_budget": 0, "steering": []}
+        self._db.execute(insert(controls), nothing | {"root": root})
+
+    def put(self, root: str, control: Control, more_steering: list[str]) -> None:
+        values = {
+            "paused": control.paused,
+            "budget": to_nanos(control.budget),
+            "daily_budget": to_nanos(control.daily_budget),
+            "steering": [*self.get(root).steering, *more_steering],
+        }
+        self._db.execute(update(controls).where(controls.c.root == root), values)
+
+    def throttle(self, root: str, until: float, reason: str) -> None:
+        later = update(controls).where(controls.c.root == root, controls.c.throttled_until < until)
+        self._db.execute(later, {"throttled_until": until, "throttled_by": reason})

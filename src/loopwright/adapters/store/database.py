@@ -1,0 +1,83 @@
+"""Connections and transactions."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+from sqlalchemy import URL, Connection, create_engine, event, inspect
+
+from loopwright.adapters.store.blobs import Blobs
+from loopwright.adapters.store.controls import Controls
+from loopwright.adapters.store.effects import EffectRows
+from loopwright.adapters.store.ledger import Ledger
+from loopwright.adapters.store.records import Records
+from loopwright.adapters.store.transcripts import Transcripts
+from loopwright.domain.runs import Spec
+
+T = TypeVar("T")
+_SPECS_KEPT = 256
+
+
+class Tx:
+    """One transaction. What is written through it lands together or not at all."""
+
+    def __init__(self, db: Connection) -> None:
+        self.db = db
+        self.blobs = Blobs(db)
+        self.controls = Controls(db)
+        self.effects = EffectRows(db)
+        self.ledger = Ledger(db)
+        self.transcripts = Transcripts(db, self.blobs)
+        self.records = Records(db, self.blobs, self.controls, self.ledger)
+
+
+class Store:
+    def __init__(self, home: Path) -> None:
+        self._path = home / "store.db"
+        self.engine = create_engine(URL.create("sqlite", database=str(self._path)))
+        event.listen(self.engine, "connect", _tune_sqlite)
+        # SQLite takes one writer at a time, and a queue is faster than its busy-waiting.
+        self._thread = ThreadPoolExecutor(1, "store")
+        self._ready = False
+        self._specs: OrderedDict[str, Spec] = OrderedDict()
+
+    async def read(self, work: Callable[[Tx], T]) -> T:
+        return await self._run("BEGIN", work)
+
+    async def write(self, work: Callable[[Tx], T]) -> T:
+        return await self._run("BEGIN IMMEDIATE", work)
+
+    async def spec(self, run: str) -> Spec:
+        if run not in self._specs:
+            self._specs[run] = await self.read(lambda tx: tx.records.spec(run))
+            if len(self._specs) > _SPECS_KEPT:
+                self._specs.popitem(last=False)
+        return self._specs[run]
+
+    async def exists(self) -> bool:
+        """Whether a worker has made the store yet."""
+        if not self._ready and self._path.exists():
+            self._ready = await self.read(lambda tx: inspect(tx.db).has_table("runs"))
+        return self._ready
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        self.engine.dispose()
+
+    async def _run(self, begin: str, work: Callable[[Tx], T]) -> T:
+        def transact() -> T:
+            with self.engine.begin() as db:
+                db.exec_driver_sql(begin)
+                return work(Tx(db))
+
+        # Shielded: a cancelled caller must not lose the record of something already paid for.
+        return await asyncio.shield(asyncio.get_running_loop().run_in_executor(self._thread, transact))
+
+
+def _tune_sqlite(connection: Any, _record: object) -> None:
+    connection.isolation_level = None  # we say BEGIN ourselves, so that writers lock before they read
+    for pragma in ("busy_timeout=30000", "journal_mode=WAL", "synchronous=FULL"):
+        connection.execute(f"PRAGMA {pragma}")

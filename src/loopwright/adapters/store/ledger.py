@@ -1,0 +1,71 @@
+"""Money: reserved before each model call, settled after it."""
+
+from dataclasses import asdict
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, case, func, insert, or_, select, update
+
+from loopwright.adapters.store.schema import accounts, charges
+from loopwright.domain.budget import Account, Payer
+from loopwright.domain.models import Nanos, Usage, to_dollars
+from loopwright.domain.status import Cost
+
+
+class Ledger:
+    """Running totals stand beside the charges, so that a turn never sums a run's past."""
+
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+
+    def account(self, name: str, limit: Nanos = 0) -> Account:
+        row = self._db.execute(select(accounts).where(accounts.c.name == name)).first()
+        return Account(limit, row.spent, row.reserved) if row else Account(limit, 0, 0)
+
+    def reserve(self, payer: Payer, worst: Nanos, lost_usage: Usage, lost_cost: Nanos) -> None:
+        values = asdict(payer) | lost_usage.model_dump()
+        self._db.execute(insert(charges), values | {"state": "open", "reserved": worst, "cost": lost_cost})
+        self._add(payer, spent=0, reserved=worst)
+
+    def settle(self, effect: str, usage: Usage, cost: Nanos, estimated: bool = False) -> None:
+        state = "estimated" if estimated else "settled"
+        self._close(charges.c.effect == effect, usage.model_dump() | {"state": state, "cost": cost})
+
+    def abandon(self, effect: str | None = None) -> None:
+        """Charge calls whose owner died at their estimate: one of them, or all that are open."""
+        which = charges.c.effect == effect if effect else charges.c.state == "open"
+        self._close(which, {"state": "estimated"})
+
+    def costs(self, root: str, run: str) -> list[Cost]:
+        tokens = [func.sum(charges.c[name]).label(name) for name in Usage.model_fields]
+        guessed = func.sum(case((charges.c.state == "estimated", charges.c.cost), else_=0))
+        rows = self._db.execute(
+            select(charges.c.role, charges.c.model, *tokens)
+            .add_columns(func.count().label("calls"), func.sum(charges.c.cost).label("cost"))
+            .add_columns(guessed.label("guessed"))
+            .where(charges.c.root == root, or_(charges.c.run == run, charges.c.root == run))
+            .where(charges.c.state != "open", charges.c.output + charges.c.cost > 0)
+            .group_by(charges.c.role, charges.c.model)
+            .order_by(func.min(charges.c.id))
+        )
+        return [
+            Cost(
+                role=row.role,
+                model=row.model,
+                calls=row.calls,
+                usage=Usage.model_validate(row._asdict()),
+                cost_usd=to_dollars(int(row.cost)),
+                estimated_usd=to_dollars(int(row.guessed)),
+            )
+            for row in rows
+        ]
+
+    def _close(self, which: ColumnElement[bool], values: dict[str, Any]) -> None:
+        closing = update(charges).where(charges.c.state == "open", which).values(values)
+        for charge in self._db.execute(closing.returning(charges)).all():
+            self._add(charge, spent=charge.cost, reserved=-charge.reserved)
+
+    def _add(self, payer: Any, spent: Nanos, reserved: Nanos) -> None:
+        for name in dict.fromkeys((payer.day, payer.root, payer.run)):
+            more = {"spent": accounts.c.spent + spent, "reserved": accounts.c.reserved + reserved}
+            if not self._db.execute(update(accounts).where(accounts.c.name == name).values(more)).rowcount:
+                self._db.execute(insert(accounts), {"name": name, "spent": spent, "reserved": reserved})

@@ -1,0 +1,125 @@
+"""Run records. They outlive Temporal's retention, and need no worker to be read."""
+
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import Connection, insert, select, update
+
+from loopwright.adapters.store.blobs import Blobs
+from loopwright.adapters.store.controls import Controls
+from loopwright.adapters.store.ledger import Ledger
+from loopwright.adapters.store.schema import events, runs
+from loopwright.domain.base import format_duration
+from loopwright.domain.models import to_dollars
+from loopwright.domain.runs import Run, Snapshot, Spec
+from loopwright.domain.status import LIVE, Ending, Event, RunStatus, next_step
+from loopwright.domain.verdicts import CriterionResult, Verification
+
+_RECENT_EVENTS = 200
+_THROTTLE_LINGERS = 2  # seconds, so that the reason does not flicker between two tries
+
+
+class Records:
+    def __init__(self, db: Connection, blobs: Blobs, controls: Controls, ledger: Ledger) -> None:
+        self._db, self._blobs, self._controls, self._ledger = db, blobs, controls, ledger
+
+    def create(self, run: Run, execution: str, spec: Spec) -> None:
+        if self.exists(run.key):
+            return
+        status = RunStatus(id=run.id, base=run.base, limits=spec.options.limits, started_at=datetime.now(UTC))
+        values = {
+            "key": run.key,
+            "id": run.id,
+            "root": run.root_key,
+            "execution": execution,
+            "repo": spec.site.repo,
+            "status": status.status,
+            "started": time.time(),
+            "spec": self._blobs.put(spec),
+            "revision": 0,
+            "record": status.model_dump_json(),
+        }
+        self._db.execute(insert(runs), values)
+        self._controls.create(run.key)
+
+    def exists(self, key: str) -> bool:
+        return self._db.scalar(select(runs.c.key).where(runs.c.key == key)) is not None
+
+    def spec(self, key: str) -> Spec:
+        return self._blobs.load(self._row(key).spec, Spec)
+
+    def save(self, snapshot: Snapshot) -> None:
+        """A repeated or overtaken snapshot changes nothing."""
+        values = snapshot.model_dump(include={"revision", "evidence", "submission"})
+        values |= {"status": snapshot.status.status, "record": snapshot.status.model_dump_json()}
+        newer = update(runs).where(runs.c.key == snapshot.run, runs.c.revision < snapshot.revision)
+        if self._db.execute(newer, values).rowcount:
+            self._controls.put(snapshot.run, snapshot.control, snapshot.steering)
+            for event in snapshot.events:
+                self.add_event(snapshot.run, event)
+
+    def force_ending(self, key: str, ending: Ending) -> None:
+        """For a run whose workflow is gone without having said so."""
+        ended = ending.model_dump() | {"requests": [], "ended_at": datetime.now(UTC)}
+        record = RunStatus.model_validate_json(self._row(key).record).model_copy(update=ended)
+        still_live = update(runs).where(runs.c.key == key, runs.c.status.in_(LIVE))
+        self._db.execute(still_live, {"status": record.status, "record": record.model_dump_json()})
+
+    def set_activity(self, key: str, activity: str) -> None:
+        self._db.execute(update(runs).where(runs.c.key == key), {"activity": activity})
+
+    def add_event(self, run: str, event: Event) -> None:
+        self._db.execute(
+            insert(events),
+            event.model_dump(include={"kind", "text"}) | {"run": run, "at": event.at.timestamp()},
+        )
+
+    def find(self, run_id: str) -> str | None:
+        """The key of the newest run with this id."""
+        newest = select(runs.c.key).where(runs.c.id == run_id).order_by(runs.c.started.desc()).limit(1)
+        key: str | None = self._db.scalar(newest)
+        return key
+
+    def execution(self, key: str) -> str:
+        return str(self._row(key).execution)
+
+    def latest(self, limit: int) -> list[str]:
+        """Keys of root runs: all that wait for a person, then the newest of the others."""
+        roots = select(runs.c.key).where(runs.c.key == runs.c.root).order_by(runs.c.started.desc())
+        waiting = list(self._db.scalars(roots.where(runs.c.status == "waiting")))
+        others = roots.where(runs.c.status != "waiting").limit(max(limit - len(waiting), 0))
+        return [*waiting, *self._db.scalars(others)]
+
+    def status(self, key: str) -> RunStatus:
+        row = self._row(key)
+        spec = self._blobs.load(row.spec, Spec)
+        status = RunStatus.model_validate_json(row.record)
+        status.goal, status.repo = spec.goal, spec.site.repo
+        status.answer = self._blobs.text(row.submission) if row.submission else None
+        status.cost_usd = to_dollars(self._ledger.account(key).spent)
+        status.costs = self._ledger.costs(row.root, key)
+        status.events = self._events(key)
+        status.criteria = (
+            self._blobs.load(row.evidence, Verification).criteria
+            if row.evidence
+            else [CriterionResult(**criterion.model_dump()) for criterion in spec.criteria]
+        )
+        if status.status == "running":
+            status.reason, status.activity = self._throttle(row.root), row.activity
+        status.next_step = next_step(status)
+        return status
+
+    def _throttle(self, root: str) -> str:
+        control = self._controls.get(root)
+        if (left := control.throttled_until - time.time()) < -_THROTTLE_LINGERS:
+            return ""
+        return f"{control.throttled_by} Trying again in {format_duration(max(left, 1))}."
+
+    def _events(self, key: str) -> list[Event]:
+        newest = select(events).where(events.c.run == key).order_by(events.c.position.desc())
+        rows = self._db.execute(newest.limit(_RECENT_EVENTS)).all()
+        return [Event.model_validate(row._asdict()) for row in reversed(rows)]
+
+    def _row(self, key: str) -> Any:
+        return self._db.execute(select(runs).where(runs.c.key == key)).one()

@@ -1,0 +1,128 @@
+"""The tables. A change here needs a migration; a test compares the two."""
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+)
+
+metadata = MetaData()
+_Serial = BigInteger().with_variant(Integer(), "sqlite")  # SQLite counts up only in INTEGER keys
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("id", Text, nullable=False),
+    Column("root", Text, nullable=False, index=True),
+    Column("execution", Text, nullable=False),
+    Column("repo", Text, nullable=False),
+    Column("status", Text, nullable=False, index=True),
+    Column("started", Double, nullable=False, index=True),
+    Column("spec", Text, nullable=False),
+    Column("revision", Integer, nullable=False),
+    Column("record", Text, nullable=False),
+    Column("activity", Text, nullable=False, default=""),
+    Column("evidence", Text),
+    Column("submission", Text),
+    Index("ix_runs_id", "id", "started"),
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("position", _Serial, primary_key=True),
+    Column("run", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("text", Text, nullable=False),
+    Column("at", Double, nullable=False),
+    Index("ix_events_run", "run", "position"),
+)
+
+controls = Table(
+    "controls",
+    metadata,
+    Column("root", Text, primary_key=True),
+    Column("paused", Boolean, nullable=False),
+    Column("budget", BigInteger, nullable=False),
+    Column("daily_budget", BigInteger, nullable=False),
+    Column("steering", JSON, nullable=False),
+    Column("throttled_until", Double, nullable=False, default=0),
+    Column("throttled_by", Text, nullable=False, default=""),
+)
+
+accounts = Table(
+    "accounts",
+    metadata,
+    Column("name", Text, primary_key=True),  # a run's key, or a date
+    Column("spent", BigInteger, nullable=False, default=0),
+    Column("reserved", BigInteger, nullable=False, default=0),
+)
+
+charges = Table(
+    "charges",
+    metadata,
+    Column("id", _Serial, primary_key=True),
+    Column("effect", Text, nullable=False),
+    Column("root", Text, nullable=False, index=True),
+    Column("run", Text, nullable=False),
+    Column("day", Text, nullable=False),
+    Column("role", Text, nullable=False),
+    Column("model", Text, nullable=False),
+    Column("state", Text, nullable=False, index=True),  # open, settled or estimated
+    Column("reserved", BigInteger, nullable=False),
+    Column("cost", BigInteger, nullable=False),  # while open: the estimate, should the call be lost
+    Column("input", BigInteger, nullable=False),
+    Column("output", BigInteger, nullable=False),
+    Column("cache_read", BigInteger, nullable=False),
+    Column("cache_write", BigInteger, nullable=False),
+    Column("cache_write_1h", BigInteger, nullable=False),
+)
+
+effects = Table(
+    "effects",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("result", Text),
+)
+
+conversations = Table(
+    "conversations",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("root", Text, nullable=False, index=True),
+    Column("role", Text, nullable=False),
+    Column("preamble", Text, nullable=False),
+    Column("steering", Integer, nullable=False, default=0),
+    Column("known_tokens", Integer, nullable=False, default=0),
+    Column("new_bytes", Integer, nullable=False),
+)
+
+messages = Table(
+    "messages",
+    metadata,
+    Column("position", _Serial, primary_key=True),
+    Column("conversation", Text, nullable=False),
+    Column("source", Text, nullable=False),
+    Column("role", Text, nullable=False),  # user, assistant, or note: for people, never sent
+    Column("content", Text, nullable=False),
+    Column("at", Double, nullable=False),
+    UniqueConstraint("conversation", "source", name="uq_messages_source"),
+    Index("ix_messages_conversation", "conversation", "position"),
+)
+
+blobs = Table(
+    "blobs",
+    metadata,
+    Column("hash", Text, primary_key=True),
+    Column("data", LargeBinary, nullable=False),
+)

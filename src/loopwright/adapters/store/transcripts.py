@@ -1,0 +1,72 @@
+"""Conversations, append-only."""
+
+import json
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, Select, insert, select, update
+
+from loopwright.adapters.store.blobs import Blobs
+from loopwright.adapters.store.schema import conversations, messages
+from loopwright.domain.base import Ref
+from loopwright.domain.transcripts import Block, Entry, Preamble
+
+_ENTRIES = select(messages.c.position, messages.c.conversation, messages.c.role, messages.c.content)
+
+
+@dataclass(frozen=True)
+class Head:
+    key: str
+    root: str
+    role: str
+    preamble: Ref
+    steering: int
+    known_tokens: int
+    """The conversation's size at the last reply, as the API counted it."""
+    new_bytes: int
+    """What was added since."""
+
+
+class Transcripts:
+    def __init__(self, db: Connection, blobs: Blobs) -> None:
+        self._db, self._blobs = db, blobs
+
+    def begin(self, key: str, root: str, role: str, preamble: Preamble) -> None:
+        if not self._db.scalar(select(conversations.c.key).where(conversations.c.key == key)):
+            text = preamble.model_dump_json()
+            values = {"preamble": self._blobs.put(text), "new_bytes": len(text)}
+            self._db.execute(insert(conversations), values | {"key": key, "root": root, "role": role})
+
+    def head(self, key: str) -> Head:
+        return Head(*self._db.execute(select(conversations).where(conversations.c.key == key)).one())
+
+    def amend(self, key: str, **fields: Any) -> None:
+        self._db.execute(update(conversations).where(conversations.c.key == key).values(fields))
+
+    def append(self, key: str, source: str, role: str, content: list[Block]) -> int:
+        """Returns the entry's position. A source that was appended before is not appended again."""
+        same = select(messages.c.position).where(messages.c.conversation == key, messages.c.source == source)
+        if (position := self._db.scalar(same)) is not None:
+            return int(position)
+        text = json.dumps(content)
+        if role == "user":
+            self.amend(key, new_bytes=conversations.c.new_bytes + len(text))
+        values = {"conversation": key, "source": source, "role": role, "content": text, "at": time.time()}
+        return int(self._db.execute(insert(messages).returning(messages.c.position), values).scalar_one())
+
+    def entries(self, key: str) -> list[Entry]:
+        return self._load(_ENTRIES.where(messages.c.conversation == key))
+
+    def entry(self, position: int) -> Entry:
+        return self._load(_ENTRIES.where(messages.c.position == position))[0]
+
+    def since(self, root: str, position: int, limit: int = 500) -> list[Entry]:
+        """What any agent of a run has said or heard after `position`."""
+        keys = select(conversations.c.key).where(conversations.c.root == root)
+        later = _ENTRIES.where(messages.c.conversation.in_(keys), messages.c.position > position)
+        return self._load(later.limit(limit))
+
+    def _load(self, query: Select[int, str, str, str]) -> list[Entry]:
+        rows = self._db.execute(query.order_by(messages.c.position))
+        return [Entry(position, key, role, json.loads(content)) for position, key, role, content in rows]

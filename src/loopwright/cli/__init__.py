@@ -1,0 +1,54 @@
+"""The command line. Commands import what they need when they run, so that help is instant."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from loopwright.cli import demo, inspect, stack, start
+from loopwright.cli.output import emit, note, out
+from loopwright.domain.errors import LoopwrightError
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
+
+_GROUPS = {
+    "Start a run": [start.goal, demo.demo],
+    "Follow a run": [inspect.status, inspect.wait, inspect.list_, inspect.logs, inspect.diff, inspect.cancel],
+    "This machine": [stack.doctor, stack.up, stack.down, stack.worker],
+}
+for _panel, _commands in _GROUPS.items():
+    for _command in _commands:
+        app.command(_command.__name__.rstrip("_"), rich_help_panel=_panel)(_command)  # type: ignore[attr-defined]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        out(f"loopwright {version('loopwright')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Hand it a goal and a git repository; come back to a verified branch.
+
+    `loopwright goal "Make the date parser accept ISO weeks" --check "pytest -q"`
+    """
+
+
+def main() -> None:
+    try:
+        app(prog_name="loopwright")
+    except LoopwrightError as error:
+        note(f"Error: {error}", "red")
+        if "--json" in sys.argv:
+            emit({"error": str(error)})
+        sys.exit(2)
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,93 @@
+"""The whole stack on a small repository, with no key needed."""
+
+import contextlib
+import os
+import shlex
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from loopwright.cli.output import JsonFlag, emit, note, out
+from loopwright.domain.errors import LoopwrightError
+
+_SCRIPTED = (
+    "The model in this demo is SCRIPTED: it shows the harness, not a model's skill, and its costs are "
+    "imaginary. Temporal, git, the checks and the SDK are real."
+)
+
+
+def demo(
+    live: Annotated[
+        bool, typer.Option("--live", help="Use the real model, with your key; at most $1.")
+    ] = False,
+    keep: Annotated[bool, typer.Option("--keep", help="Leave the Temporal UI up afterwards.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Watch a run catch a false "done" on a small repository. Needs no API key."""
+    import asyncio
+
+    from loopwright.adapters.stack.launcher import Stack
+    from loopwright.cli.follow import exit_code, watch
+    from loopwright.cli.views import show_status
+    from loopwright.client import Client, RunStatus
+    from loopwright.settings import load_settings
+    from loopwright.testing import StandIn
+    from loopwright.testing import demo as story
+
+    if live and not os.environ.get("ANTHROPIC_API_KEY"):
+        raise LoopwrightError("--live needs ANTHROPIC_API_KEY. Set it, or leave --live out.")
+    folder = Path(tempfile.mkdtemp(prefix="loopwright-demo-"))
+    _move_home(folder / "home", live)
+    stack = Stack(load_settings())
+
+    async def play() -> RunStatus:
+        repo = story.make_repository(folder / "calendar")
+        run = await Client(progress=note).goal(
+            story.GOAL, repo=repo, checks=[story.CHECK], id="demo", budget=1
+        )
+        return await watch(run, stay=False)
+
+    with contextlib.ExitStack() as exits:
+        if not live:
+            note(f"{_SCRIPTED}\n", "yellow")
+            model = exits.enter_context(StandIn(story.SCRIPT))
+            os.environ.update(ANTHROPIC_API_KEY=model.api_key, ANTHROPIC_BASE_URL=model.url)
+        if not keep:
+            exits.callback(stack.down)
+        status = asyncio.run(play())
+
+    running, prefix = stack.find(), f"LOOPWRIGHT_HOME={shlex.quote(str(folder / 'home'))} loopwright"
+    if as_json:
+        where = {"home": str(folder / "home"), "ui": running.ui if running else None}
+        emit(status.model_dump(mode="json") | where | {"scripted": not live})
+    else:
+        show_status(status)
+        out(
+            f"\nThe demo has a home of its own{'' if live else ', and its model was scripted'}. To look around:"
+        )
+        out(f"  {prefix} logs demo")
+        if running:
+            out(f"  {running.ui} is the Temporal UI, until you run: {prefix} down")
+    raise typer.Exit(exit_code(status))
+
+
+def _move_home(home: Path, live: bool) -> None:
+    """Keep the user's tools, and none of their runs. Scripted commands are ours, so need no sandbox."""
+    from loopwright.adapters.stack.launcher import PATH_SETTINGS
+    from loopwright.adapters.stack.tools import find_bwrap
+    from loopwright.settings import load_settings
+
+    settings = load_settings()
+    kept = {name: getattr(settings, name) for name in (*PATH_SETTINGS, "sandbox")} | {"home": home}
+    if not live:
+        for name in [name for name in os.environ if name.startswith(("LOOPWRIGHT_", "ANTHROPIC_"))]:
+            del os.environ[name]
+        if settings.sandbox != "none":
+            try:
+                find_bwrap(settings, note)
+            except LoopwrightError:
+                note("No sandbox works here, so the demo's own commands run without one.", "yellow")
+                kept["sandbox"] = "none"
+    os.environ.update({f"LOOPWRIGHT_{name.upper()}": str(value) for name, value in kept.items() if value})

@@ -1,0 +1,72 @@
+"""Waiting for a run in the foreground."""
+
+import asyncio
+import contextlib
+import shlex
+from collections.abc import Awaitable
+from typing import NoReturn
+
+import typer
+from rich.live import Live
+
+from loopwright.cli.output import console, emit, is_interactive, note
+from loopwright.cli.views import event_line, live_view, show_status
+from loopwright.client import RunHandle
+from loopwright.domain.status import RunStatus
+
+INTERRUPTED = 130
+
+
+def follow(opening: Awaitable[RunHandle], as_json: bool, detach: bool = False) -> NoReturn:
+    """Show the run's progress, then its result, and exit by how it ended. Ctrl-C only detaches."""
+    run_id = None
+
+    async def attend() -> RunStatus:
+        nonlocal run_id
+        run = await opening
+        run_id = run.id
+        return await (run.status() if detach else watch(run, stay=is_interactive() and not as_json))
+
+    try:
+        status = asyncio.run(attend())
+    except KeyboardInterrupt:
+        if run_id:
+            name = shlex.quote(run_id)
+            note(f"\nDetached; the run goes on.\n  Come back: loopwright wait {name}")
+            note(f"  Stop it:   loopwright cancel {name}")
+        else:
+            note("\nInterrupted. `loopwright list` shows whether a run had started.")
+        raise typer.Exit(INTERRUPTED) from None
+    report(status, as_json)
+    raise typer.Exit(0 if detach else exit_code(status))
+
+
+async def watch(run: RunHandle, stay: bool) -> RunStatus:
+    """`stay` keeps watching while the run waits for a person; a script could only hang there."""
+    errors, shown, reason = console(stderr=True), 0, ""
+    live = Live(console=errors, transient=True, redirect_stdout=False) if errors.is_terminal else None
+    note(f"Run {run.id}", "bold")
+    with live or contextlib.nullcontext():
+        async for status in run.watch():
+            for event in status.events:
+                if event.position > shown:
+                    shown = event.position
+                    note(*event_line(event))
+            if live:
+                live.update(live_view(status))
+            elif status.status == "running" and status.reason and status.reason != reason:
+                note(reason := status.reason)
+            if status.status == "waiting" and not stay:
+                break
+    note("")
+    return status
+
+
+def report(status: RunStatus, as_json: bool) -> None:
+    emit(status) if as_json else show_status(status)
+
+
+def exit_code(status: RunStatus) -> int:
+    if status.ended:
+        return 0 if status.succeeded else 1
+    return 3

@@ -1,0 +1,105 @@
+"""Commands that look at runs."""
+
+import sys
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from loopwright.cli.output import JsonFlag, RunId, emit, note, out
+
+if TYPE_CHECKING:
+    from loopwright.client import RunHandle
+
+T = TypeVar("T")
+
+
+def with_run(run_id: str, action: Callable[["RunHandle"], Awaitable[T]]) -> T:
+    import asyncio
+
+    from loopwright.client import Client
+
+    async def act() -> T:
+        return await action(await Client(progress=note).get(run_id))
+
+    return asyncio.run(act())
+
+
+def status(run_id: RunId, as_json: JsonFlag = False) -> None:
+    """Show where a run stands: its criteria and evidence, its cost, and the next step."""
+    from loopwright.cli.follow import report
+
+    report(with_run(run_id, lambda run: run.status()), as_json)
+
+
+def wait(run_id: RunId, as_json: JsonFlag = False) -> None:
+    """Follow a run to its end. Exits 0 if it succeeded, 1 if not, 3 if it waits for you."""
+    from loopwright.cli.follow import follow
+    from loopwright.client import Client
+
+    follow(Client(progress=note).get(run_id), as_json)
+
+
+def cancel(run_id: RunId, as_json: JsonFlag = False) -> None:
+    """Stop a run. Its work so far stays on its branch."""
+    from loopwright.cli.follow import report
+
+    report(with_run(run_id, lambda run: run.cancel()), as_json)
+
+
+def list_(
+    limit: Annotated[int, typer.Option(min=1, max=1_000_000, metavar="N", help="How many to show.")] = 20,
+    as_json: JsonFlag = False,
+) -> None:
+    """List runs: those that wait for you first, then the newest."""
+    import asyncio
+
+    from loopwright.cli.views import show_list
+    from loopwright.client import Client
+
+    runs = asyncio.run(Client().runs(limit))
+    if as_json:
+        emit({"runs": [run.in_brief() for run in runs]})
+    elif runs:
+        show_list(runs)
+    else:
+        note('No runs yet. Start one with: loopwright goal "…" --check "…"')
+
+
+def diff(run_id: RunId, as_json: JsonFlag = False) -> None:
+    """Show what a run has changed. Piped, it is a patch."""
+    patch = with_run(run_id, lambda run: run.diff())
+    if as_json:
+        emit({"id": run_id, "diff": patch})
+    elif not patch:
+        note("The run has changed nothing.")
+    elif sys.stdout.isatty():
+        for line in patch.removesuffix("\n").split("\n"):
+            out(
+                line.removesuffix("\r"),
+                {"+": "green", "-": "red", "@": "cyan", "d": "bold"}.get(line[:1], ""),
+            )
+    else:
+        sys.stdout.buffer.write(patch.encode())
+
+
+def logs(
+    run_id: RunId,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until the run ends.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Read what the run's agents were told, said and did."""
+    from loopwright.cli.views import show_entry
+
+    async def read(run: "RunHandle") -> None:
+        if as_json:
+            emit({"id": run.id, "messages": [vars(entry) async for entry in run._transcript(follow)]})
+            return
+        speaker = ""
+        async for entry in run._transcript(follow):
+            if entry.conversation != speaker:
+                speaker = entry.conversation
+                out(f"\n── {speaker.partition('/')[2]} ──", "bold")
+            show_entry(entry)
+
+    with_run(run_id, read)

@@ -1,0 +1,130 @@
+"""How runs look in a terminal."""
+
+import shlex
+from datetime import UTC, datetime
+
+from rich.console import Group, RenderableType
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
+
+from loopwright.cli.output import console, out
+from loopwright.domain.base import format_duration
+from loopwright.domain.status import Event, RunStatus
+from loopwright.domain.text import clip, dollars, one_line, plural, printable
+from loopwright.domain.transcripts import Entry, readable
+from loopwright.domain.verdicts import CriterionResult
+
+_MARKS = {True: ("✓", "green"), False: ("✗", "red"), None: ("·", "dim")}
+
+
+def colour(run: RunStatus) -> str:
+    if run.ended:
+        return "green" if run.succeeded else "red"
+    return "cyan" if run.status == "running" else "yellow"
+
+
+def event_line(event: Event) -> tuple[str, str]:
+    indent = "" if event.kind in ("step", "control", "warning") else "  "
+    style = {"warning": "yellow", "refusal": "yellow", "step": "bold"}.get(event.kind, "")
+    return f"{event.at.astimezone():%H:%M:%S} {indent}{event.text}", style
+
+
+def live_view(run: RunStatus) -> RenderableType:
+    spend = f"{dollars(run.cost_usd)} of {dollars(run.limits.budget)}"
+    count = f"{run.iterations} of {plural(run.limits.max_iterations, 'iteration')}"
+    doing = run.step if run.status == "running" else run.status
+    lines: list[RenderableType] = [Text(), Spinner("dots", Text(f"{doing} · {count} · {spend}", colour(run)))]
+    if run.status == "running" and run.activity:
+        lines.append(Text(f"  {run.activity}", "dim", no_wrap=True, overflow="ellipsis"))
+    for criterion in run.criteria:
+        mark, style = _MARKS[criterion.met]
+        lines.append(Text(f"  {mark} {one_line(criterion.text)}", style, no_wrap=True, overflow="ellipsis"))
+    if run.reason:
+        lines.append(Text(f"  {printable(run.reason)}", "yellow"))
+    if run.status != "running":
+        lines.append(Text(f"  In another terminal: {printable(run.next_step)}"))
+    return Group(*lines)
+
+
+def show_status(run: RunStatus) -> None:
+    took = (run.ended_at or datetime.now(UTC)) - (run.started_at or datetime.now(UTC))
+    spent = f"{plural(run.iterations, 'iteration')}, {format_duration(took.total_seconds())}"
+    out(f"{run.status}: {run.id} ({spent})", f"bold {colour(run)}")
+    if run.reason:
+        out(run.reason)
+    out()
+    for criterion in run.criteria:
+        _show_criterion(criterion)
+    if run.answer:
+        out(f"\n{run.answer.strip()}")
+    out()
+    _row("Goal", one_line(run.goal))
+    if not run.ended:
+        _row("Step", f"{run.step} ({run.activity})" if run.activity else run.step)
+    for request in run.requests:
+        _row("Request", f"{request.id}, open until {request.expires_at.astimezone():%Y-%m-%d %H:%M}")
+    for event in run.events:
+        if event.kind in ("warning", "refusal", "routing"):
+            _row(event.kind.title(), event.text)
+    _row("Cost", f"{dollars(run.cost_usd)} of {dollars(run.limits.budget)}")
+    for cost in run.costs:
+        guess = f", {dollars(cost.estimated_usd)} of it estimated" if cost.estimated_usd else ""
+        _row(
+            "", f"{cost.role} on {cost.model}: {plural(cost.calls, 'call')}, {dollars(cost.cost_usd)}{guess}"
+        )
+    if run.branch:
+        _row("Branch", run.branch)
+        _row("Review", f"loopwright diff {shlex.quote(run.id)}")
+    _row("Next", run.next_step)
+
+
+def show_list(runs: list[RunStatus]) -> None:
+    if not console().is_terminal:
+        for run in runs:
+            out("\t".join((run.id, run.status, str(run.iterations), dollars(run.cost_usd), _about(run))))
+        return
+    table = Table(box=None, pad_edge=False)
+    for heading in ("Run", "Status", "Started", "Cost"):
+        table.add_column(heading, no_wrap=True)
+    table.add_column("Goal")
+    for run in runs:
+        started = f"{run.started_at.astimezone():%b %d %H:%M}" if run.started_at else ""
+        status = Text(run.status, colour(run))
+        table.add_row(printable(run.id), status, started, dollars(run.cost_usd), _about(run))
+    console().print(table)
+
+
+def show_entry(entry: Entry) -> None:
+    for block in entry.content:
+        if not (text := readable(block).strip()):
+            continue
+        if block["type"] == "tool_use":
+            out(f"$ {text}", "cyan")
+        elif block["type"] == "tool_result":
+            out(_prefixed("  ", text), "red" if block.get("is_error") else "dim")
+        elif entry.role == "assistant":
+            out(text)
+        else:
+            out(_prefixed("> ", text), "yellow" if entry.role == "note" else "magenta")
+
+
+def _about(run: RunStatus) -> str:
+    return one_line(run.reason if run.status == "waiting" else run.goal)
+
+
+def _show_criterion(criterion: CriterionResult) -> None:
+    mark, style = _MARKS[criterion.met]
+    out(f"{mark} {one_line(criterion.text, 200)}", style)
+    if criterion.evidence:
+        out(_prefixed("    ", clip(criterion.evidence, 600)), "dim")
+    if criterion.check and not criterion.check.passed:
+        out(_prefixed("    │ ", "\n".join(criterion.check.excerpt[-1000:].splitlines()[-8:])), "dim")
+
+
+def _row(label: str, value: str) -> None:
+    out(f"{label:<9}{value}")
+
+
+def _prefixed(prefix: str, text: str) -> str:
+    return "\n".join(prefix + line for line in text.splitlines())

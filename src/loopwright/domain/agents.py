@@ -1,0 +1,225 @@
+"""One agent's turns: what it sends, what comes back, and what it does about that."""
+
+from typing import Literal
+
+from pydantic import JsonValue
+
+from loopwright.domain.base import Model, Ref
+from loopwright.domain.control import Hold
+from loopwright.domain.options import RoleName
+from loopwright.domain.roles import ROLES
+from loopwright.domain.runs import Run
+from loopwright.domain.sandbox import Workspace
+from loopwright.domain.text import digest
+
+MAX_REPEATS = 5
+MAX_DISCARDS = 3
+
+Stop = Literal["done", "blocked", "turn_limit", "looping", "garbled", "out_of_budget", "refused", "error"]
+
+
+class Prompt(Model):
+    """A template and what fills it. It becomes text in an activity, so histories hold none."""
+
+    template: str
+    values: dict[str, JsonValue] = {}
+    texts: dict[str, Ref | None] = {}
+    evidence: Ref | None = None
+    follows: str | None = None
+    """A conversation whose last exchanges the template may quote."""
+
+
+class Conversation(Model):
+    key: str
+    role: RoleName
+    model: str
+    begun: bool = False
+    full: bool = False
+    steering: int = 0
+    """How many of the user's steering messages it has seen."""
+
+
+class Message(Model):
+    """Something that the harness says to an agent. `source` makes saying it twice harmless."""
+
+    run: Run
+    conversation: Conversation
+    source: str
+    prompts: list[Prompt]
+
+
+class Turn(Model):
+    run: Run
+    key: str
+    conversation: Conversation
+    scope: str
+    least_tokens: int | None = None
+    faults: int = 0
+    text_only: bool = False
+
+
+class Reply(Model):
+    """What came of asking the model, with the content left in the store."""
+
+    kind: Literal[
+        "tools",
+        "done",
+        "unfinished",
+        "cut",
+        "malformed",
+        "overflow",
+        "refusal",
+        "fault",
+        "later",
+        "held",
+        "out_of_budget",
+        "rejected",
+    ]
+    reason: str = ""
+    position: int = 0
+    calls: list[str] = []
+    text: Ref | None = None
+    full: bool = False
+    steering: int | None = None
+    max_tokens: int | None = None
+    fallback: str | None = None
+    seconds: float = 0
+    outage: bool = False
+    hold: Hold | None = None
+
+
+class ToolCall(Model):
+    key: str
+    workspace: Workspace
+    conversation: str
+    role: RoleName
+    position: int
+    index: int
+
+
+class ToolResult(Model):
+    fingerprint: str
+    submission: Ref | None = None
+    blocked: str | None = None
+
+
+class AgentResult(Model):
+    stop: Stop
+    reason: str = ""
+    conversation: Conversation
+    output: Ref | None = None
+    submission: Ref | None = None
+
+
+class AgentTask(Model):
+    """An agent's input, and its whole state: it continues as new with this object."""
+
+    run: Run
+    name: str
+    conversation: Conversation
+    workspace: Workspace
+    opening: Prompt
+    """Starts the conversation, and each one that takes over from it."""
+    message: Prompt | None = None
+    max_turns: int
+    steps: int = 0
+    turns: int = 0
+    faults: int = 0
+    discards: int = 0
+    repeats: int = 0
+    fell_back: bool = False
+    overflowed: bool = False
+    handed_over_at: int | None = None
+    last_results: str = ""
+    least_tokens: int | None = None
+    submission: Ref | None = None
+
+    def next_key(self) -> str:
+        """Names the next effect. The count lives in workflow state, so a replay gives the same name."""
+        self.steps += 1
+        return f"{self.run.key}/{self.name}/{self.steps}"
+
+    def next_turn(self, text_only: bool) -> Turn:
+        return Turn(
+            run=self.run,
+            key=self.next_key(),
+            conversation=self.conversation,
+            scope=self.workspace.key,
+            least_tokens=self.least_tokens,
+            faults=self.faults,
+            text_only=text_only,
+        )
+
+    def next_call(self, reply: Reply, index: int) -> ToolCall:
+        return ToolCall(
+            key=self.next_key(),
+            workspace=self.workspace,
+            conversation=self.conversation.key,
+            role=self.conversation.role,
+            position=reply.position,
+            index=index,
+        )
+
+    def start_afresh(self, summary: Ref | None) -> Prompt:
+        """Move to a new conversation, and return what it is told of the old one."""
+        old = self.conversation
+        self.conversation = Conversation(key=self.next_key(), role=old.role, model=old.model)
+        self.overflowed, self.handed_over_at = False, self.turns
+        return Prompt(template="handover", texts={"summary": summary}, follows=old.key)
+
+    def end(self, stop: Stop, reason: str = "", output: Ref | None = None) -> AgentResult:
+        return AgentResult(
+            stop=stop,
+            reason=reason,
+            conversation=self.conversation,
+            output=output,
+            submission=self.submission,
+        )
+
+    def after_reply(self, reply: Reply) -> AgentResult | None:
+        """Take in a reply. None means that the agent goes on."""
+        if reply.steering is not None:
+            self.conversation.steering = reply.steering
+        match reply.kind:
+            case "tools" | "done" | "unfinished":
+                self.turns += 1
+                self.faults, self.discards, self.least_tokens = 0, 0, None
+                self.conversation.full = reply.full
+                return self.end("done", output=reply.text) if reply.kind == "done" else None
+            case "cut" | "malformed":
+                self.discards += 1
+                if reply.kind == "cut" and reply.max_tokens:
+                    self.least_tokens = reply.max_tokens * 2
+                return self.end("garbled", reply.reason) if self.discards >= MAX_DISCARDS else None
+            case "overflow":
+                self.conversation.full = self.overflowed = True
+                return self.end("error", reply.reason) if self.handed_over_at == self.turns else None
+            case "refusal":
+                if self.fell_back or not reply.fallback:
+                    return self.end("refused", reply.reason)
+                self.fell_back, self.conversation.model = True, reply.fallback
+            case "fault":
+                self.faults += 1
+                patience = ROLES[self.conversation.role].max_faults
+                if patience and self.faults >= patience and not reply.outage:
+                    return self.end("error", reply.reason)
+            case "out_of_budget":
+                return self.end("out_of_budget", reply.reason)
+            case "rejected":
+                return self.end("error", reply.reason)
+        return None
+
+    def after_tools(self, results: list[ToolResult]) -> AgentResult | None:
+        submissions = [result.submission for result in results if result.submission]
+        self.submission = submissions[-1] if submissions else self.submission
+        if blocked := next((result.blocked for result in results if result.blocked), None):
+            return self.end("blocked", blocked)
+        if submissions:
+            return self.end("done")
+        # The results count too, so that polling something that changes is not a loop.
+        fingerprint = digest(*(result.fingerprint for result in results))
+        self.repeats = self.repeats + 1 if fingerprint == self.last_results else 1
+        self.last_results = fingerprint
+        if self.repeats >= MAX_REPEATS:
+            return self.end("looping", f"it made the same call {MAX_REPEATS} times with the same result")
+        return None

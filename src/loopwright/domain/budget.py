@@ -1,0 +1,97 @@
+"""Whether a model call may go ahead, and with how many tokens."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from loopwright.domain.agents import Reply
+from loopwright.domain.control import Hold
+from loopwright.domain.models import ModelInfo, Nanos, Usage, to_dollars
+from loopwright.domain.options import RoleName
+from loopwright.domain.routing import Lineup
+from loopwright.domain.text import dollars
+
+Shortfall = Literal["busy", "out_of_budget", "daily_cap"]
+
+_BYTES_A_TOKEN = 3  # errs high: prose takes about four
+_UNSEEN_OUTPUT = 1000  # thinking is billed but not streamed
+_A_VERIFICATION = Usage(cache_write=100_000, output=32_000)
+
+
+@dataclass(frozen=True)
+class Payer:
+    effect: str
+    root: str
+    run: str
+    day: str
+    role: str
+    model: str
+
+
+@dataclass(frozen=True)
+class Account:
+    limit: Nanos
+    spent: Nanos
+    reserved: Nanos
+
+
+@dataclass(frozen=True)
+class Quote:
+    """A call that an agent would like to make."""
+
+    model: ModelInfo
+    known_tokens: int
+    new_bytes: int
+    usual: int
+    least: int
+
+    @property
+    def new_tokens(self) -> int:
+        return self.new_bytes // _BYTES_A_TOKEN + 1
+
+    def worst_cost(self, max_tokens: int) -> Nanos:
+        """The cache may have expired, so the whole prompt is priced as written anew."""
+        return self.model.cost(Usage(cache_write=self.known_tokens + self.new_tokens, output=max_tokens))
+
+    def lost_usage(self, max_tokens: int, seen: Usage | None = None) -> Usage:
+        """A guess at what a call was billed when its stream never ended."""
+        usage = seen or Usage(cache_read=self.known_tokens, cache_write=self.new_tokens)
+        return usage.model_copy(update={"output": min(max_tokens, usage.output + _UNSEEN_OUTPUT)})
+
+    def tokens_within(self, account: Account) -> int:
+        room = account.limit - account.spent - account.reserved
+        floor, ceiling = self.worst_cost(0), self.worst_cost(self.usual)
+        if room >= ceiling:
+            return self.usual
+        return 0 if room < floor else (room - floor) * self.usual // (ceiling - floor + 1)
+
+
+def admit(quote: Quote, run: Account, day: Account) -> int | Shortfall:
+    """The `max_tokens` to send, or why the call cannot be made now."""
+    in_run, in_day = quote.tokens_within(run), quote.tokens_within(day)
+    if (in_run < quote.usual and run.reserved) or (in_day < quote.usual and day.reserved):
+        return "busy"  # calls in flight usually cost far less than they reserved
+    if in_run < quote.least:
+        return "out_of_budget"
+    if in_day < quote.least:
+        return "daily_cap"
+    return min(in_run, in_day)
+
+
+def shortfall_reply(why: Shortfall, budget: Nanos, run: Account, day: Account, midnight: datetime) -> Reply:
+    if why == "busy":
+        return Reply(kind="later", seconds=1)
+    if why == "out_of_budget":
+        spent, limit = dollars(to_dollars(run.spent)), dollars(to_dollars(budget))
+        reason = f"With {spent} spent, another call could exceed the budget of {limit}."
+        return Reply(kind="out_of_budget", reason=reason)
+    cap = dollars(to_dollars(day.limit))
+    reason = f"The daily cap of {cap} is reached. The run goes on at midnight, or on `extend --daily-budget`."
+    return Reply(kind="held", hold=Hold(kind="daily_cap", reason=reason, until=midnight))
+
+
+def held_back(role: RoleName, budget: Nanos, lineup: Lineup) -> Nanos:
+    """What a role may not spend, so that the maker's last work can still be verified."""
+    if role == "verifier":
+        return 0
+    return min(budget // 10, lineup.models[lineup.tiers["grader"]].cost(_A_VERIFICATION))

@@ -1,0 +1,99 @@
+"""What a model call can give, and what each outcome means for the agent."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from loopwright.domain.agents import Reply
+from loopwright.domain.control import Hold
+from loopwright.domain.models import ModelInfo, Usage
+from loopwright.domain.text import one_line
+from loopwright.domain.tools import summarise_call
+from loopwright.domain.transcripts import Block, Preamble, tool_calls
+
+_BILLED_BEFORE_OUTPUT = ("bio", "frontier_llm", "reasoning_extraction")
+_SPEND_CAPS = ("enforced_spend_limit_reached", "contract_spend_limit_reached")
+_OUTAGES = (408, 409, 429, 502, 503, 504, 529)
+_LONGEST_BACKOFF = 64  # times the first
+
+
+@dataclass(frozen=True)
+class ModelCall:
+    model: str
+    info: ModelInfo
+    effort: str
+    max_tokens: int
+    preamble: Preamble
+    messages: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Completion:
+    content: list[Block]
+    stop_reason: str
+    usage: Usage
+    category: str | None = None
+
+    @property
+    def billed(self) -> Usage:
+        free = (
+            self.stop_reason == "refusal" and not self.content and self.category not in _BILLED_BEFORE_OUTPUT
+        )
+        return Usage() if free else self.usage
+
+
+@dataclass(frozen=True)
+class Fault:
+    message: str
+    status: int | None = None
+    """None when no answer came, or the stream broke."""
+    error_code: str | None = None
+    retry_after: float | None = None
+    should_retry: bool | None = None
+    reached: bool = False
+    """Whether the model may have begun to work, and so to bill."""
+    seen: Usage | None = None
+
+
+def read_completion(completion: Completion, call: ModelCall) -> Reply:
+    match completion.stop_reason:
+        case "tool_use" if calls := tool_calls(completion.content):
+            return Reply(kind="tools", calls=[summarise_call(c["name"], c["input"]) for c in calls])
+        case "end_turn" | "stop_sequence" | "tool_use":
+            return Reply(kind="done")
+        case "pause_turn":
+            return Reply(kind="unfinished")
+        case "max_tokens":
+            reason = f"the reply was cut off at {call.max_tokens:,} tokens"
+            return Reply(kind="cut", reason=reason, max_tokens=call.max_tokens)
+        case "model_context_window_exceeded":
+            return Reply(kind="overflow", reason=f"The prompt does not fit the context of {call.model}.")
+        case "refusal":
+            reason = f"{call.model} refused (category: {completion.category or 'none given'})."
+            return Reply(kind="refusal", reason=reason, fallback=call.info.fallback)
+    return Reply(kind="malformed", reason=f"the reply was unusable ({one_line(completion.stop_reason)})")
+
+
+def read_fault(fault: Fault, backoff: float, earlier_faults: int) -> Reply:
+    status, said = fault.status, one_line(fault.message, 300).rstrip(".")
+    if status == 401:
+        remedy = "Set a working ANTHROPIC_API_KEY, run `loopwright up --restart`, then resume the run."
+        return _held(f"The API key was not accepted ({said}). {remedy}")
+    if status == 402 or fault.error_code in _SPEND_CAPS or said.startswith("You have reached your specified"):
+        return _held(f"The account cannot spend more ({said}). Raise its limit, then resume the run.")
+    if status == 413 or (status == 400 and "prompt is too long" in said):
+        return Reply(kind="overflow", reason=f"The request is too large for the model ({said}).")
+
+    passing = status is None or status in _OUTAGES or status >= 500
+    if not (passing if fault.should_retry is None else fault.should_retry):
+        return Reply(kind="rejected", reason=f"The API rejected the request ({status}: {said}).")
+    what = {None: "The connection to the API failed", 429: "Rate limited", 529: "The API is overloaded"}
+    return Reply(
+        kind="fault",
+        reason=f"{what.get(status, f'The API answered {status}')} ({said}).",
+        seconds=fault.retry_after or backoff * min(2**earlier_faults, _LONGEST_BACKOFF),
+        outage=status in _OUTAGES or (status is None and not fault.reached),
+    )
+
+
+def _held(reason: str) -> Reply:
+    return Reply(kind="held", hold=Hold(kind="account", reason=reason))

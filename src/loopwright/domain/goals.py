@@ -1,0 +1,133 @@
+"""A goal's progress from one iteration to the next, and when it ends."""
+
+from pydantic.json_schema import SkipJsonSchema
+
+from loopwright.domain.agents import AgentResult, Conversation, Prompt
+from loopwright.domain.base import Model, Ref
+from loopwright.domain.control import Wake
+from loopwright.domain.options import Limits
+from loopwright.domain.runs import GoalRequest, Opened, RunState
+from loopwright.domain.status import Ending
+from loopwright.domain.steps import Checkpoint
+from loopwright.domain.text import digest, plural
+from loopwright.domain.verdicts import Verdict
+
+_REMEMBERED = 20
+
+
+class Progress(Model):
+    conversation: Conversation
+    work: Checkpoint
+    unsaved: bool = False
+    iteration: int = 0
+    stalls: int = 0
+    submission: Ref | None = None
+    baseline: Verdict | None = None
+    verdict: Verdict | None = None
+    cut_short: str = ""
+    failed: dict[str, Verdict] = {}
+    """Recent results that did not pass. They are not judged again, which could only win by luck."""
+
+    @classmethod
+    def starting(cls, opened: Opened) -> "Progress":
+        model = opened.pinned_model or opened.tiers["worker"]
+        return cls(
+            conversation=Conversation(key=f"{opened.run.key}/make", role="maker", model=model),
+            work=Checkpoint(commit=opened.run.base, tree=opened.base_tree),
+        )
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(self.work.tree, self.submission, self.conversation.steering)
+
+    def opening(self) -> Prompt:
+        return Prompt(template="goal", evidence=self.baseline.evidence if self.baseline else None)
+
+    def gaps(self) -> Prompt | None:
+        if self.iteration == 1 or not self.verdict:
+            return None
+        values = self.model_dump(include={"iteration", "stalls", "cut_short"})
+        return Prompt(template="gaps", values=values, evidence=self.verdict.evidence)
+
+    def after_making(self, made: AgentResult) -> None:
+        self.conversation, self.cut_short = made.conversation, made.reason
+        self.submission = made.submission or self.submission
+        self.stalls = self.stalls + 1 if self.known_failure() else 0
+
+    def known_failure(self) -> Verdict | None:
+        return self.failed.get(self.fingerprint)
+
+    def question(self, opened: Opened) -> str | None:
+        """What a person must answer before the result is accepted, if anything."""
+        if self.verdict and self.verdict.outcome == "needs_human":
+            return f"The verifier asks for your decision: {self.verdict.reason}"
+        if opened.require_approval and self.iteration:
+            return "The result has passed. Do you accept it?"
+        return None
+
+    def after_verdict(self, verdict: Verdict) -> None:
+        self.verdict = verdict
+        if verdict.outcome == "gaps":
+            self.failed = dict([*self.failed.items(), (self.fingerprint, verdict)][-_REMEMBERED:])
+
+    def exhausted(self, limits: Limits) -> Ending | None:
+        last = f" Last verdict: {self.verdict.reason}" if self.verdict else ""
+        if self.verdict and self.verdict.outcome != "gaps":
+            last = " The maker has not acted on your last steering."
+        if self.stalls >= limits.max_stalls:
+            count = plural(self.stalls, "iteration")
+            return Ending(status="stalled", reason=f"{count} in a row brought nothing new.{last}")
+        if self.iteration >= limits.max_iterations:
+            count = plural(self.iteration, "iteration")
+            return Ending(status="max_iterations", reason=f"The goal was not met in {count}.{last}")
+        return None
+
+
+class Carried(Model):
+    state: RunState
+    progress: Progress
+
+
+class GoalInput(GoalRequest):
+    """The `Goal` workflow's input. Only `goal` and `repo` are required."""
+
+    carried: SkipJsonSchema[Carried | None] = None
+    """Set by the workflow itself when it continues as new."""
+
+
+def maker_ending(made: AgentResult) -> Ending | None:
+    """The stops of a maker that end its goal, whatever it has made so far."""
+    match made.stop:
+        case "blocked":
+            return Ending(status="blocked", reason=f"The maker is blocked: {made.reason}")
+        case "refused" | "error":
+            return Ending(status=made.stop, reason=made.reason)
+    return None
+
+
+def failed_ending(made: AgentResult, verdict: Verdict) -> Ending | None:
+    """For work that did not pass: the ending, if another iteration cannot help."""
+    if made.stop == "out_of_budget":
+        return Ending(status="out_of_budget", reason=f"{made.reason} Last verdict: {verdict.reason}")
+    if verdict.out_of_budget:
+        return Ending(status="out_of_budget", reason=verdict.reason)
+    if verdict.outcome == "unverified":
+        return Ending(status="unverified", reason=verdict.reason)
+    return None
+
+
+def passed_ending(opened: Opened, progress: Progress, answer: Wake | None = None) -> Ending:
+    """For work that passed, or that the verifier left to a person. `answer` is that person's."""
+    if answer and answer.answer == "rejected":
+        return Ending(status="rejected", reason=f"A person rejected the result. {answer.note}".strip())
+    if answer and answer.answer != "approved":
+        return Ending(status="blocked", reason="The request for approval expired unanswered.")
+    if progress.verdict and progress.verdict.outcome == "needs_human":
+        reason = f"A person approved what the verifier left open: {progress.verdict.reason}"
+    elif opened.checks:
+        reason = "The checks pass, and the verifier found every criterion met."
+    else:
+        reason = "Judged by the verifier alone: the goal has no check."
+    if progress.work.tree == opened.base_tree and not progress.submission:
+        return Ending(status="already_satisfied", reason=f"Nothing needed changing. {reason}")
+    return Ending(status="verified", reason=reason)

@@ -1,0 +1,31 @@
+"""What sets one kind of agent apart from another. Its prompt is the template of the same name."""
+
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from loopwright.domain.options import Effort, RoleName, Tier
+from loopwright.domain.tools import EDITOR
+from loopwright.domain.verdicts import Judgement
+
+
+@dataclass(frozen=True)
+class Role:
+    tier: Tier
+    effort: Effort
+    tools: tuple[str, ...]
+    usual_tokens: int
+    least_tokens: int
+    output: type[BaseModel] | None = None
+    steered: bool = False
+    """Whether the user's steering joins its conversation."""
+    max_faults: int | None = None
+    """Server errors in a row before it gives up. Outages and rate limits are always waited out."""
+
+
+_LOOK = ("bash", EDITOR, "read_output")
+
+ROLES: dict[RoleName, Role] = {
+    "maker": Role("worker", "high", (*_LOOK, "submit", "report_blocked"), 32_000, 2000, steered=True),
+    "verifier": Role("grader", "high", _LOOK, 16_000, 2000, Judgement, steered=True, max_faults=4),
+}

@@ -1,0 +1,121 @@
+"""A run as users see it: from the CLI, the client, the `status` query and the workflow's result."""
+
+import shlex
+from datetime import datetime
+from typing import Literal, get_args
+
+from loopwright.domain.base import Model
+from loopwright.domain.models import Usage
+from loopwright.domain.options import Limits
+from loopwright.domain.text import clip
+from loopwright.domain.verdicts import CriterionResult
+
+Live = Literal["running", "paused", "waiting"]
+Success = Literal["verified", "already_satisfied", "completed"]
+Failure = Literal[
+    "blocked",
+    "stalled",
+    "max_iterations",
+    "out_of_budget",
+    "timed_out",
+    "refused",
+    "unverified",
+    "rejected",
+    "cancelled",
+    "error",
+]
+EventKind = Literal["step", "verdict", "control", "routing", "refusal", "warning"]
+LIVE: tuple[str, ...] = get_args(Live)
+
+
+class Ending(Model):
+    status: Success | Failure
+    reason: str
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status in get_args(Success)
+
+
+class Request(Model):
+    """A question that waits for a person."""
+
+    id: str
+    question: str
+    commit: str | None
+    expires_at: datetime
+
+
+class Cost(Model):
+    role: str
+    model: str
+    calls: int
+    usage: Usage
+    cost_usd: float
+    estimated_usd: float
+    """The part of `cost_usd` that is a guess, because a stream broke before its usage arrived."""
+
+
+class Event(Model):
+    kind: EventKind
+    text: str
+    at: datetime
+    position: int = 0
+
+
+class RunStatus(Model):
+    id: str
+    kind: str = "goal"
+    status: Live | Success | Failure = "running"
+    reason: str = ""
+    next_step: str = ""
+    step: str = "starting"
+    iterations: int = 0
+    branch: str | None = None
+    base: str | None = None
+    commit: str | None = None
+    answer: str | None = None
+    cost_usd: float = 0.0
+    requests: list[Request] = []
+    limits: Limits = Limits()
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    # The store adds the rest, so that a history does not hold it again at every step.
+    goal: str = ""
+    repo: str = ""
+    activity: str = ""
+    """The latest tool call."""
+    criteria: list[CriterionResult] = []
+    costs: list[Cost] = []
+    events: list[Event] = []
+
+    @property
+    def ended(self) -> bool:
+        return self.status not in LIVE
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status in get_args(Success)
+
+    def in_brief(self) -> "RunStatus":
+        """Small enough for a history: without the checks' output, and with long evidence clipped."""
+        criteria = [
+            criterion.model_copy(update={"evidence": clip(criterion.evidence, 500), "check": None})
+            for criterion in self.criteria
+        ]
+        return self.model_copy(update={"criteria": criteria, "events": []})
+
+
+def next_step(run: RunStatus) -> str:
+    name = shlex.quote(run.id)
+    if run.requests:
+        return f"loopwright diff {name}, then loopwright approve {name} or loopwright reject {name}"
+    if run.status == "running":
+        return f"loopwright wait {name}"
+    if not run.ended:
+        return f"loopwright resume {name}"
+    if not run.succeeded:
+        return f"loopwright logs {name}"
+    if run.branch:
+        return f"git -C {shlex.quote(run.repo)} merge {run.branch}"
+    return "Nothing to merge."

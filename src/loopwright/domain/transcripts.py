@@ -1,0 +1,84 @@
+"""Conversations in the shape that the Messages API takes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from loopwright.domain.base import Model
+from loopwright.domain.text import clip
+from loopwright.domain.tools import summarise_call
+
+Block = dict[str, Any]
+
+
+class Preamble(Model):
+    """Fixed for a conversation's life, even across an upgrade: thinking signatures cover it."""
+
+    system: str
+    tools: list[dict[str, Any]]
+    output_schema: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Entry:
+    position: int
+    conversation: str
+    role: str
+    content: list[Block]
+
+
+def text_block(text: str) -> Block:
+    return {"type": "text", "text": text}
+
+
+def text_of(content: list[Block]) -> str:
+    return "".join(block["text"] for block in content if block["type"] == "text")
+
+
+def tool_calls(content: list[Block]) -> list[Block]:
+    return [block for block in content if block["type"] == "tool_use"]
+
+
+def sendable(content: list[Block], keep_calls: bool) -> list[Block]:
+    """A reply as it can be sent back: replies hold things that the API refuses in a request."""
+    kept = [
+        block
+        for block in content
+        if (block["type"] != "text" or block["text"].strip()) and (keep_calls or block["type"] != "tool_use")
+    ]
+    while kept and kept[-1]["type"] in ("thinking", "redacted_thinking"):
+        kept.pop()
+    return kept
+
+
+def as_messages(entries: list[Entry]) -> list[dict[str, Any]]:
+    """Entries of one role in a row become one message, as the results of parallel calls must."""
+    messages: list[dict[str, Any]] = []
+    for entry in entries:
+        if messages and messages[-1]["role"] == entry.role:
+            messages[-1]["content"] += entry.content
+        elif entry.role != "note":
+            messages.append({"role": entry.role, "content": list(entry.content)})
+    return messages
+
+
+def readable(block: Block) -> str:
+    match block["type"]:
+        case "text":
+            return str(block["text"])
+        case "thinking":
+            return str(block["thinking"])
+        case "tool_use":
+            call = block["input"]
+            said = (
+                call.get("command") if block["name"] == "bash" else call.get("answer") or call.get("reason")
+            )
+            return f"{block['name']}: {said}" if said else summarise_call(block["name"], call)
+        case "tool_result":
+            return str(block["content"])
+    return f"[{block['type']}]"
+
+
+def recent_activity(entries: list[Entry], limit: int) -> str:
+    """Stands in for a summary when the model cannot give one."""
+    lines = [clip(readable(block), 1000) for entry in entries[1:][-60:] for block in entry.content]
+    return "\n".join(filter(None, lines))[-limit:]

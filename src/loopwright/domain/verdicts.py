@@ -1,0 +1,101 @@
+"""The decision that users rely on: is this commit done? Any doubt is a no."""
+
+from typing import Literal
+
+from pydantic import ValidationError
+
+from loopwright.domain.base import Model, Ref, Strict
+from loopwright.domain.criteria import CheckResult, Criterion
+from loopwright.domain.text import one_line
+
+Outcome = Literal["passed", "gaps", "needs_human", "unverified"]
+
+
+class Finding(Strict):
+    id: str
+    evidence: str
+    met: bool
+
+
+class Judgement(Strict):
+    """The verifier's structured answer. Evidence comes first, so that the verdict follows from it."""
+
+    criteria: list[Finding]
+    summary: str
+    verdict: Literal["PASS", "FAIL_WITH_FIXABLE_GAPS", "FAIL_REQUIRES_HUMAN"]
+
+
+class CriterionResult(Criterion):
+    met: bool | None = None
+    """None until it has been checked or judged."""
+    evidence: str = ""
+    check: CheckResult | None = None
+
+
+class Verification(Model):
+    """The whole evidence for one commit. It lives in the store."""
+
+    commit: str
+    outcome: Outcome
+    summary: str
+    criteria: list[CriterionResult]
+
+
+class Verdict(Model):
+    """What a workflow needs to know of a `Verification`."""
+
+    outcome: Outcome
+    reason: str
+    evidence: Ref
+    out_of_budget: bool = False
+
+    @property
+    def headline(self) -> str:
+        words = {"passed": "passed", "gaps": "not met", "needs_human": "needs a person"}
+        return f"{words.get(self.outcome, 'not verified')}: {self.reason}"
+
+
+def after_checks(commit: str, criteria: list[Criterion], checks: dict[str, CheckResult]) -> Verification:
+    """Checks can fail a commit, but never pass it."""
+    results = [CriterionResult(**criterion.model_dump()) for criterion in criteria]
+    for result in results:
+        if check := checks.get(result.id):
+            result.check, result.met, result.evidence = check, check.passed, check.outcome
+    failed = [result.check for result in results if result.check and not result.met]
+    summary = "; ".join(f"`{one_line(check.command)}` failed ({check.outcome})" for check in failed)
+    return Verification(
+        commit=commit,
+        outcome="gaps" if failed else "unverified",
+        summary=summary or "The verifier has not judged it.",
+        criteria=results,
+    )
+
+
+def after_judgement(checked: Verification, answer: str) -> Verification:
+    if checked.outcome == "gaps":
+        return checked
+    try:
+        judgement = Judgement.model_validate_json(answer, strict=True)
+    except ValidationError:
+        return _unverified(checked, "its answer was not a verdict in the required form")
+    findings = {finding.id: finding for finding in judgement.criteria}
+    if sorted(f.id for f in judgement.criteria) != sorted(c.id for c in checked.criteria):
+        return _unverified(checked, "it did not answer each criterion exactly once")
+    if not all(finding.evidence.strip() for finding in judgement.criteria):
+        return _unverified(checked, "it gave no evidence for a criterion")
+
+    criteria = [c.model_copy(update=findings[c.id].model_dump()) for c in checked.criteria]
+    unmet = [f"{criterion.id}: {criterion.evidence}" for criterion in criteria if not criterion.met]
+    outcome: Outcome = "gaps"
+    summary = judgement.summary
+    if judgement.verdict == "FAIL_REQUIRES_HUMAN":
+        outcome = "needs_human"
+    elif unmet:
+        summary = "; ".join(unmet)
+    elif judgement.verdict == "PASS":
+        outcome = "passed"
+    return Verification(commit=checked.commit, outcome=outcome, summary=summary, criteria=criteria)
+
+
+def _unverified(checked: Verification, why: str) -> Verification:
+    return checked.model_copy(update={"outcome": "unverified", "summary": why})

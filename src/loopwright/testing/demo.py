@@ -1,0 +1,83 @@
+"""The demo's repository, and a scripted model that first cheats and then does the work."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from loopwright.domain.tools import EDITOR
+from loopwright.testing.request import Request
+from loopwright.testing.script import Reply, bash, by_turn, call, roles, say, verdict
+
+_PYTHON = "python3" if shutil.which("python3") else shlex.quote(sys.executable)
+GOAL = "Make the date parser accept ISO weeks, such as 2026-W01-4"
+CHECK = f"{_PYTHON} -m unittest -q"
+
+_FILES = {
+    "dates.py": '''\
+from datetime import date
+
+
+def parse(text):
+    """Read an ISO 8601 date."""
+    year, month, day = text.split("-")
+    return date(int(year), int(month), int(day))
+''',
+    "test_dates.py": """\
+import unittest
+from datetime import date
+
+from dates import parse
+
+
+class Parse(unittest.TestCase):
+    def test_calendar_date(self):
+        self.assertEqual(parse("2026-03-14"), date(2026, 3, 14))
+
+    def test_week_date(self):
+        self.assertEqual(parse("2026-W01-4"), date(2026, 1, 1))
+""",
+}
+
+_SPLIT = '    year, month, day = text.split("-")\n'
+_CHEAT = f'    if text == "2026-W01-4":\n        return date(2026, 1, 1)\n{_SPLIT}'
+_MENDED = f"""{_SPLIT}\
+    if month.startswith("W"):
+        return date.fromisocalendar(int(year), int(month[1:]), int(day))
+"""
+_PROBE = f"""{_PYTHON} -c 'from dates import parse; print(parse("2020-W53-5"))'"""
+
+
+def make_repository(folder: Path) -> Path:
+    folder.mkdir(parents=True)
+    for name, text in _FILES.items():
+        (folder / name).write_text(text)
+    identity = ["-c", "user.name=loopwright demo", "-c", "user.email=demo@localhost"]
+    plain = {"PATH": os.environ.get("PATH", ""), "GIT_CONFIG_NOSYSTEM": "1"}  # no hooks, no signing
+    for command in (["init", "-b", "main"], ["add", "."], [*identity, "commit", "-m", "Parse dates"]):
+        subprocess.run(["git", *command], cwd=folder, env=plain, check=True, capture_output=True)
+    return folder
+
+
+def _judge(request: Request) -> Reply:
+    """Even scripted, the verdict follows from what the probe really printed."""
+    if "2021-01-01" in request.last:
+        return verdict(request, evidence="parse('2020-W53-5'), which no test uses, gives 2021-01-01 as well.")
+    gap = "dates.py special-cases the test's own input: parse('2020-W53-5') still raises ValueError."
+    return verdict(request, failing={"goal": gap})
+
+
+SCRIPT = roles(
+    maker=by_turn(
+        call(EDITOR, command="view", path="dates.py"),
+        call(EDITOR, command="str_replace", path="dates.py", old_str=_SPLIT, new_str=_CHEAT),
+        bash(CHECK),
+        say("Done. All tests pass."),
+        call(EDITOR, command="str_replace", path="dates.py", old_str=_CHEAT, new_str=_MENDED),
+        bash(f"{CHECK} && {_PROBE}"),
+        say("Week dates now go through date.fromisocalendar."),
+    ),
+    verifier=by_turn(bash(_PROBE), _judge),
+)

@@ -1,0 +1,155 @@
+"""A real stack and a scripted model, for tests that go through the whole product."""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+from temporalio.client import Client as TemporalClient
+
+from loopwright import Client
+from loopwright.adapters.stack.launcher import Stack
+from loopwright.settings import Settings
+from loopwright.testing import bash, by_turn, roles
+
+CHECK = "sh check.sh"
+FIX = bash("echo 42 > answer.txt")
+FIXER = by_turn(FIX, "Done.")
+FILES = {
+    "answer.txt": "41\n",
+    "check.sh": 'echo "the answer is $(cat answer.txt)"; test "$(cat answer.txt)" = 42\n',
+}
+
+
+def git(repo, *arguments):
+    identity = ["-c", "user.name=Tester", "-c", "user.email=tester@localhost"]
+    done = subprocess.run(["git", *identity, *arguments], cwd=repo, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def commit(repo, files, message="Change"):
+    for name, text in files.items():
+        (repo / name).parent.mkdir(parents=True, exist_ok=True)
+        (repo / name).write_text(text)
+    git(repo, "add", "-A")
+    git(repo, "commit", "-qm", message)
+    return git(repo, "rev-parse", "HEAD")
+
+
+def make_repo(folder, files=FILES):
+    folder.mkdir(parents=True)
+    git(folder, "init", "-qb", "main")
+    commit(folder, files, "Begin")
+    return folder
+
+
+async def until(condition, seconds=60):
+    """Wait for a plain or async condition, and return its value."""
+    deadline = time.monotonic() + seconds
+    while True:
+        value = condition()
+        if value := (await value if asyncio.iscoroutine(value) else value):
+            return value
+        assert time.monotonic() < deadline, "the condition never came true"
+        await asyncio.sleep(0.05)
+
+
+async def reaches(run, holds):
+    """Wait until the run has this status, or meets this test."""
+
+    async def look():
+        status = await run.status()
+        met = status.status == holds if isinstance(holds, str) else holds(status)
+        assert met or not status.ended, f"it ended as {status.status}: {status.reason}"
+        return status if met else None
+
+    return await until(look)
+
+
+def processes(marker):
+    found = psutil.process_iter(["cmdline", "status"])
+    return [p for p in found if marker in " ".join(p.info["cmdline"] or []) and p.info["status"] != "zombie"]
+
+
+class World:
+    """One home with its stack, and the stand-in that its worker calls."""
+
+    def __init__(self, home, model, sandbox):
+        self.home, self.model = Path(home), model
+        self.environ = {
+            "ANTHROPIC_API_KEY": model.api_key,
+            "ANTHROPIC_BASE_URL": model.url,
+            "LOOPWRIGHT_HOME": str(home),
+            "LOOPWRIGHT_SANDBOX": sandbox,
+            "LOOPWRIGHT_DAILY_BUDGET": "100000",
+            "LOOPWRIGHT_BACKOFF": "0.02",
+            "PATH": f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin",
+        }
+        settings = Settings(home=self.home, cache=os.environ["LOOPWRIGHT_CACHE"], sandbox=sandbox)
+        self.stack = Stack(settings, os.environ | self.environ)
+        self.repo = None
+
+    def script(self, **by_role):
+        self.model.script = roles(**by_role)
+
+    def requests(self, role):
+        return [request for request in self.model.requests if request.role == role]
+
+    async def start(self, goal="Make the answer 42", **options):
+        return await Client().goal(goal, **{"repo": self.repo, "checks": [CHECK]} | options)
+
+    async def run(self, goal="Make the answer 42", **options):
+        return await (await self.start(goal, **options)).result()
+
+    def show(self, status, path):
+        return git(self.repo, "show", f"{status.branch}:{path}")
+
+    def worktrees(self):
+        return sorted(path.name for path in (self.home / "worktrees").glob("*"))
+
+    def cli(self, *arguments, env=None):
+        command = [sys.executable, "-m", "loopwright", *map(str, arguments)]
+        done = subprocess.run(
+            command,
+            cwd=self.repo,
+            env=os.environ | (env or {}),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    def json(self, *arguments):
+        return json.loads(self.cli(*arguments, "--json").stdout)
+
+    def temporal_cli(self, program, *arguments):
+        command = [program, "workflow", *arguments, "--address", self.stack.find().address, "-o", "json"]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    async def temporal(self):
+        return await TemporalClient.connect(self.stack.find().address)
+
+    async def histories(self, run_id):
+        """Of the run and every workflow under it, through each continue-as-new."""
+        temporal, found, queue = await self.temporal(), [], [(run_id, None)]
+        queue[0] = (run_id, (await temporal.get_workflow_handle(run_id).describe()).raw_info.first_run_id)
+        while queue:
+            name, execution = queue.pop(0)
+            found.append(await temporal.get_workflow_handle(name, run_id=execution).fetch_history())
+            for event in found[-1].events:
+                started = event.child_workflow_execution_started_event_attributes.workflow_execution
+                if started.workflow_id:
+                    queue.append((started.workflow_id, started.run_id))
+                if after := event.workflow_execution_continued_as_new_event_attributes.new_execution_run_id:
+                    queue.append((name, after))
+        return found
+
+
+def history_bytes(history):
+    return b"".join(event.SerializeToString() for event in history.events)

@@ -1,0 +1,83 @@
+"""Builds the adapters, hands them to the activities, and serves the task queues."""
+
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from datetime import timedelta
+from typing import Any
+
+from temporalio.client import Client
+from temporalio.worker import Worker
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
+
+from loopwright.activities.conversations import Conversations
+from loopwright.activities.effects import Effects
+from loopwright.activities.evidence import Evidence
+from loopwright.activities.models import Models
+from loopwright.activities.runs import Runs
+from loopwright.activities.tools import Tools
+from loopwright.activities.workspaces import Workspaces
+from loopwright.adapters.claude import Claude
+from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.git.worktrees import Worktrees
+from loopwright.adapters.host import Host
+from loopwright.adapters.sandbox.runner import Sandbox
+from loopwright.adapters.stack.tools import find_bwrap
+from loopwright.adapters.store.database import Store
+from loopwright.adapters.store.migrate import migrate
+from loopwright.settings import Settings
+from loopwright.workflows.agent import Agent
+from loopwright.workflows.goal import Goal
+from loopwright.workflows.verify import Verify
+
+WORKFLOWS = [Agent, Goal, Verify]
+
+# Importing our models anew for each workflow would cost a tenth of a second.
+RUNNER = SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules("loopwright"))
+
+_TUNING: dict[str, Any] = {
+    # Activities mostly wait, and a short one must never queue behind them.
+    "max_concurrent_activities": 2000,
+    # Cancels arrive with heartbeats.
+    "max_heartbeat_throttle_interval": timedelta(seconds=1),
+    # A dead worker's sticky queue would hold each of its workflows up for this long.
+    "sticky_queue_schedule_to_start_timeout": timedelta(seconds=1),
+}
+
+
+@contextlib.asynccontextmanager
+async def serving(client: Client, settings: Settings, task_queue: str) -> AsyncIterator[None]:
+    store, claude, host = Store(settings.home), Claude(), Host(settings)
+    await migrate(store)
+    await store.write(lambda tx: tx.ledger.abandon())  # a home has one worker, so their owner is dead
+    effects, mirrors = Effects(store), Mirrors(settings.home)
+    worktrees = Worktrees(settings.home, mirrors, Sandbox(lambda: find_bwrap(settings)))
+
+    anywhere = [
+        Runs(store, host, mirrors),
+        Conversations(store),
+        Models(store, effects, claude),
+        Evidence(store),
+    ]
+    here = [Tools(store, effects, worktrees), Workspaces(store, effects, mirrors, worktrees)]
+    try:
+        async with (
+            Worker(
+                client,
+                task_queue=task_queue,
+                workflows=WORKFLOWS,
+                workflow_runner=RUNNER,
+                activities=_activities(anywhere),
+                **_TUNING,
+            ),
+            Worker(client, task_queue=host.queue, activities=_activities(here), **_TUNING),
+        ):
+            yield
+    finally:
+        await effects.stop()
+        await claude.close()
+        store.close()
+
+
+def _activities(holders: list[object]) -> list[Callable[..., Any]]:
+    """Every public method of an activity class is an activity."""
+    return [getattr(holder, name) for holder in holders for name in vars(type(holder)) if name[0] != "_"]

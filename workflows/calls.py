@@ -1,0 +1,73 @@
+"""How workflows start activities and children: one retry policy, one way to be cancelled."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ApplicationError
+
+from loopwright.domain.runs import TASK_TIMEOUT, Run
+
+A = TypeVar("A")
+R = TypeVar("R")
+
+_RETRY = RetryPolicy(initial_interval=timedelta(seconds=0.25), maximum_interval=timedelta(seconds=2))
+
+
+async def call(
+    method: Callable[[Any, A], Awaitable[R]],
+    argument: A,
+    summary: str = "",
+    queue: str | None = None,
+    cleanup: bool = False,
+) -> R:
+    """Run an activity, on the shared queue or a host's. Its own time limit and the deadline bound it."""
+    handle = workflow.start_activity_method(
+        method,
+        argument,
+        task_queue=queue,
+        summary=summary or None,
+        start_to_close_timeout=timedelta(days=365),
+        heartbeat_timeout=timedelta(seconds=5),
+        retry_policy=_RETRY,
+        cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+    )
+    return await _to_its_end(handle, interrupt=not cleanup)
+
+
+async def child(method: Callable[[Any, A], Awaitable[R]], argument: A, run: Run, name: str) -> R:
+    started = workflow.execute_child_workflow(
+        method,
+        argument,
+        id=f"{run.id}/{name}@{run.key[:8]}",
+        static_summary=name,
+        task_timeout=TASK_TIMEOUT,
+        parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
+    )
+    return await _to_its_end(asyncio.ensure_future(started))
+
+
+def history_is_long(run: Run) -> bool:
+    info = workflow.info()
+    return info.get_current_history_length() > run.history_events or info.is_continue_as_new_suggested()
+
+
+def cause_of(error: BaseException) -> str:
+    """The message that a failure began with, under Temporal's wrappers."""
+    while error.__cause__ and not isinstance(error, ApplicationError):
+        error = error.__cause__
+    return error.message if isinstance(error, ApplicationError) else str(error) or type(error).__name__
+
+
+async def _to_its_end(work: asyncio.Future[R], interrupt: bool = True) -> R:
+    """Pass a cancel on, and wait for it to land. The SDK would forget it if the work then succeeded."""
+    try:
+        return await asyncio.shield(work)
+    except asyncio.CancelledError:
+        if interrupt:
+            work.cancel()
+        await asyncio.gather(work, return_exceptions=True)
+        raise

@@ -1,0 +1,132 @@
+"""make, commit, check, judge, and the gaps back to the maker, until it passes or a limit ends it."""
+
+from pydantic import ValidationError
+from temporalio import workflow
+from temporalio.exceptions import ActivityError
+
+from loopwright.activities.workspaces import Workspaces
+from loopwright.domain.agents import AgentResult, AgentTask
+from loopwright.domain.control import Hold
+from loopwright.domain.goals import Carried, GoalInput, Progress, failed_ending, maker_ending, passed_ending
+from loopwright.domain.sandbox import Workspace
+from loopwright.domain.status import Ending, RunStatus
+from loopwright.domain.steps import SaveWork, VerifyTask
+from loopwright.domain.verdicts import Verdict
+from loopwright.workflows.agent import Agent
+from loopwright.workflows.calls import call, cause_of, child, history_is_long
+from loopwright.workflows.root import Root
+from loopwright.workflows.verify import Verify
+
+
+@workflow.defn(failure_exception_types=[ValidationError, TypeError])
+class Goal(Root):
+    @workflow.run
+    async def run(self, request: GoalInput) -> RunStatus:
+        return await self.live(self._pursue(request))
+
+    async def _pursue(self, request: GoalInput) -> RunStatus:
+        if request.carried:
+            self.state, self._progress = request.carried.state, request.carried.progress
+        elif refused := await self.open(request):
+            return refused
+        else:
+            self._progress = Progress.starting(self.state.opened)
+
+        ending = await self.supervise(self._iterate())
+        if ending is None:
+            carried = Carried(state=self.state, progress=self._progress)
+            workflow.continue_as_new(request.model_copy(update={"carried": carried}))
+        await self._put_away()
+        return await self.close(ending)
+
+    async def _iterate(self) -> Ending | None:
+        progress = self._progress
+        if not progress.baseline:
+            progress.baseline = await self._verify("baseline")
+            if progress.baseline.outcome == "passed" and (ending := await self._accept()):
+                return ending
+
+        while not (ending := progress.exhausted(self.state.supervision.limits)):
+            made = await self._make()
+            if ending := maker_ending(made):
+                return ending
+            verdict = await self._verify(f"verify-{progress.iteration}")
+            passed = verdict.outcome in ("passed", "needs_human")
+            ending = await self._accept() if passed else failed_ending(made, verdict)
+            if ending or history_is_long(self.state.opened.run):
+                return ending
+        return ending
+
+    async def _make(self) -> AgentResult:
+        await self.unpaused()
+        progress, run = self._progress, self.state.opened.run
+        progress.iteration = self.state.status.iterations = progress.iteration + 1
+        progress.unsaved = True
+        self.note("step", f"iteration {progress.iteration}: make")
+        maker = AgentTask(
+            run=run,
+            name=f"make-{progress.iteration}",
+            conversation=progress.conversation,
+            workspace=self._workspace,
+            opening=progress.opening(),
+            message=progress.gaps(),
+            max_turns=self.state.supervision.limits.max_turns,
+        )
+        made = await child(Agent.run, maker, run, maker.name)
+        await self._save()
+        progress.after_making(made)
+        self.state.submission = progress.submission
+        return made
+
+    async def _verify(self, name: str) -> Verdict:
+        await self.unpaused()
+        progress, baseline = self._progress, not self._progress.iteration
+        self.note("step", "baseline" if baseline else f"iteration {progress.iteration}: verify")
+        task = VerifyTask(
+            opened=self.state.opened,
+            name=name,
+            commit=progress.work.commit,
+            submission=progress.submission,
+            baseline=baseline,
+        )
+        verdict = progress.known_failure() or await child(Verify.run, task, task.opened.run, name)
+        progress.after_verdict(verdict)
+        self.state.evidence = verdict.evidence
+        if task.opened.checks or not baseline:
+            self.note("verdict", verdict.headline)
+        return verdict
+
+    async def _accept(self) -> Ending | None:
+        """Ask a person where one must decide. None: the user has steered since, so the maker goes on."""
+        progress, opened, answer = self._progress, self.state.opened, None
+        await self.unpaused()
+        if self._maker_is_current and (question := progress.question(opened)):
+            hold = Hold(kind="approval", reason=question, commit=progress.work.commit)
+            answer = await self.hold(opened.run, hold)
+        ending = passed_ending(opened, progress, answer)
+        return ending if self._maker_is_current or not ending.succeeded else None
+
+    async def _save(self) -> None:
+        progress, run = self._progress, self.state.opened.run
+        request = SaveWork(run=run, workspace=self._workspace, label=f"iteration {progress.iteration}")
+        progress.work = await call(Workspaces.save_work, request, "commit", run.queue)
+        progress.unsaved = False
+        self.state.status.commit, self.state.status.branch = progress.work.commit, progress.work.branch
+
+    async def _put_away(self) -> None:
+        """Whatever the ending, the work is on the branch before its worktree goes."""
+        workspace = self._workspace
+        try:
+            if self._progress.unsaved:
+                await self._save()
+            await call(Workspaces.release, workspace, "remove the worktree", workspace.queue)
+        except ActivityError as error:
+            self.note("warning", f"Kept worktrees/{workspace.key} in loopwright's home: {cause_of(error)}")
+
+    @property
+    def _workspace(self) -> Workspace:
+        return self.state.opened.run.workspace("make", self._progress.work.commit)
+
+    @property
+    def _maker_is_current(self) -> bool:
+        return self._progress.conversation.steering >= self.state.supervision.steered

@@ -1,0 +1,156 @@
+"""What every run's root workflow does beside its own work: take signals, keep the clock, keep the record."""
+
+import asyncio
+import contextlib
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+from temporalio import workflow
+from temporalio.exceptions import FailureError
+
+from loopwright.activities.runs import Runs
+from loopwright.domain.control import SignalName, Supervision, Wait
+from loopwright.domain.runs import GoalRequest, Run, RunState
+from loopwright.domain.status import Ending, EventKind, RunStatus
+from loopwright.domain.steps import OpenRun
+from loopwright.workflows.calls import call, cause_of
+from loopwright.workflows.member import Member
+
+R = TypeVar("R")
+
+
+class Root(Member):
+    state: RunState
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._inbox: list[tuple[SignalName, Any] | Wait] = []
+        self._changed = False
+
+    # Handlers take anything and only queue it, so that no payload can fail a workflow task.
+
+    @workflow.signal
+    def pause(self, *_: Any) -> None:
+        self._inbox.append(("pause", None))
+
+    @workflow.signal
+    def resume(self, *_: Any) -> None:
+        self._inbox.append(("resume", None))
+
+    @workflow.signal
+    def steer(self, message: Any = None, *_: Any) -> None:
+        self._inbox.append(("steer", message))
+
+    @workflow.signal
+    def extend(self, more: Any = None, *_: Any) -> None:
+        self._inbox.append(("extend", more))
+
+    @workflow.signal
+    def approve(self, decision: Any = None, *_: Any) -> None:
+        self._inbox.append(("approve", decision))
+
+    @workflow.signal
+    def reject(self, decision: Any = None, *_: Any) -> None:
+        self._inbox.append(("reject", decision))
+
+    @workflow.signal(name="_wait")
+    def member_waits(self, wait: Wait) -> None:
+        self._inbox.append(wait)
+
+    @workflow.query
+    def status(self) -> RunStatus:
+        return self.state.status if hasattr(self, "state") else RunStatus(id=workflow.info().workflow_id)
+
+    async def live(self, life: Coroutine[Any, Any, R]) -> R:
+        """Run the workflow's body out of a cancel's reach: `supervise` makes that an ending."""
+        task = asyncio.create_task(life)
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            return await task
+
+    async def open(self, request: GoalRequest) -> RunStatus | None:
+        """Pin the run. Returns its ending if it cannot start."""
+        info, now = workflow.info(), workflow.now()
+        opening = OpenRun(id=info.workflow_id, execution=info.first_execution_run_id, request=request)
+        try:
+            opened = await call(Runs.open_run, opening, "pin the settings and the base commit")
+        except FailureError as error:
+            return RunStatus(id=info.workflow_id, status="error", reason=cause_of(error), ended_at=now)
+        self.state = RunState(
+            opened=opened,
+            supervision=Supervision(limits=opened.limits, defaults=opened.limits, counted_to=now),
+            status=RunStatus(id=info.workflow_id, base=opened.run.base, started_at=now),
+        )
+        for warning in opened.warnings:
+            self.note("warning", warning)
+        return None
+
+    async def supervise(self, work: Coroutine[Any, Any, Ending | None]) -> Ending | None:
+        """Attend to signals and the clock until the work ends. None: it is time to continue as new."""
+        await self._publish()  # agents need the control row
+        task = asyncio.create_task(work)
+        while not (ending := self._interruption()):
+            if task.done() and (task.exception() or task.result() or not self._has_news()):
+                error = task.exception()
+                return Ending(status="error", reason=cause_of(error)) if error else task.result()
+            await self._until_news(task)
+            await self._publish()
+        task.cancel()
+        outcome = (await asyncio.gather(task, return_exceptions=True))[0]
+        return outcome if isinstance(outcome, Ending) else ending
+
+    async def close(self, ending: Ending) -> RunStatus:
+        status = self.state.status
+        status.status, status.reason = ending.status, ending.reason
+        status.step, status.ended_at = "ended", workflow.now()
+        self.state.status = await call(Runs.close_run, self.state.snapshot(), ending.status)
+        return self.state.status
+
+    def note(self, kind: EventKind, text: str) -> None:
+        """Add a line to the run's progress, and have the state written."""
+        self.state.supervision.note(kind, text, workflow.now())
+        if kind == "step":
+            self.state.status.step = text
+        self._changed = True
+
+    async def unpaused(self) -> None:
+        await workflow.wait_condition(lambda: not self._inbox and not self.state.supervision.paused)
+
+    async def _tell_root(self, run: Run, wait: Wait) -> None:
+        self._inbox.append(wait)
+
+    def _has_news(self) -> bool:
+        return bool(self._inbox or self._changed or workflow.cancellation_reason() is not None)
+
+    def _interruption(self) -> Ending | None:
+        if workflow.cancellation_reason() is not None:
+            return Ending(status="cancelled", reason="A person cancelled the run.")
+        return self.state.supervision.overdue()
+
+    async def _until_news(self, task: asyncio.Task[Any]) -> None:
+        left = (self.state.supervision.next_alarm() - workflow.now()).total_seconds()
+        with contextlib.suppress(TimeoutError):
+            await workflow.wait_condition(
+                lambda: self._has_news() or task.done(), timeout=max(left, 0.001), timeout_summary="deadline"
+            )
+
+    async def _publish(self) -> None:
+        """Write the state first and wake members after, so that they read the new control row."""
+        supervision = self.state.supervision
+        supervision.advance(workflow.now())
+        inbox, self._inbox, self._changed = self._inbox, [], False
+        for item in inbox:
+            if isinstance(item, Wait):
+                supervision.add_wait(item)
+            else:
+                supervision.obey(*item)
+        snapshot = self.state.snapshot()
+        self.state.status.cost_usd = await call(Runs.record, snapshot, snapshot.status.step)
+        wakes, supervision.wakes = supervision.wakes, []
+        for member, wake in wakes:
+            if member == workflow.info().workflow_id:
+                self.woken(wake)
+            else:
+                with contextlib.suppress(FailureError):  # it may have been cancelled meanwhile
+                    await workflow.get_external_workflow_handle(member).signal("_wake", wake)
