@@ -17,6 +17,9 @@ TOOL_CACHE = Path(__file__).resolve().parent.parent / ".tool_cache"
 SCRUBBED = ("ANTHROPIC_", "CLAUDE_", "LOOPWRIGHT_", "XDG_", "GIT_", "OTEL_", "TEMPORAL_")
 KEPT = ("GIT_SSL_CAINFO", "GIT_SSL_CAPATH")
 
+# A variable of its own, so that no test spends with a key that merely happens to be set.
+LIVE_KEY = os.environ.get("LOOPWRIGHT_TEST_KEY")
+
 # At import, so that session fixtures and test modules start clean too.
 for name in list(os.environ):
     if name.startswith(SCRUBBED) and name not in KEPT:
@@ -63,3 +66,8 @@ def sandbox_mode():
     except LoopwrightError:
         return "none"
     return "bubblewrap"
+
+
+@pytest.fixture
+def live_key():
+    return LIVE_KEY or pytest.skip("LOOPWRIGHT_TEST_KEY is not set")

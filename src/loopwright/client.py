@@ -33,7 +33,7 @@ class Client:
     """Starts and finds runs, and starts the stack when it needs one. `progress` hears about that."""
 
     def __init__(self, home: str | Path | None = None, progress: Callable[[str], None] | None = None) -> None:
-        self._settings = load_settings(**({"home": home} if home else {}))
+        self._settings = load_settings(home=home) if home else load_settings()
         self._progress = progress or (lambda _: None)
         self._stack = Stack(self._settings)
         self._store = Store(self._settings.home)

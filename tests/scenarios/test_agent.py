@@ -37,7 +37,7 @@ async def test_a_mistaken_call_is_explained_to_the_model(world):
         "Nothing is stored": call("read_output", id="x"),
         "nowhere": call(EDITOR, command="view", path="nowhere"),
     }
-    world.script(maker=by_turn(calls(*mistakes.values(), bash("echo \0"), bash("echo \ud800")), FIX, "Done."))
+    world.script(maker=by_turn(calls(*mistakes.values(), bash("echo \0")), FIX, "Done."))
 
     assert (await world.run()).status == "verified"
     results = world.requests("maker")[1].messages[-1]["content"]

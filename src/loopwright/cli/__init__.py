@@ -2,7 +2,7 @@
 
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -12,14 +12,14 @@ from loopwright.domain.errors import LoopwrightError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 
-_GROUPS = {
+_GROUPS: dict[str, list[Any]] = {
     "Start a run": [start.goal, demo.demo],
     "Follow a run": [inspect.status, inspect.wait, inspect.list_, inspect.logs, inspect.diff, inspect.cancel],
     "This machine": [stack.doctor, stack.up, stack.down, stack.worker],
 }
 for _panel, _commands in _GROUPS.items():
     for _command in _commands:
-        app.command(_command.__name__.rstrip("_"), rich_help_panel=_panel)(_command)  # type: ignore[attr-defined]
+        app.command(_command.__name__.rstrip("_"), rich_help_panel=_panel)(_command)
 
 
 def _show_version(asked: bool) -> None:

@@ -64,9 +64,7 @@ def demo(
         emit(status.model_dump(mode="json") | where | {"scripted": not live})
     else:
         show_status(status)
-        out(
-            f"\nThe demo has a home of its own{'' if live else ', and its model was scripted'}. To look around:"
-        )
+        out(f"\nThe demo has a home of its own{'' if live else '; its model was scripted'}. To look around:")
         out(f"  {prefix} logs demo")
         if running:
             out(f"  {running.ui} is the Temporal UI, until you run: {prefix} down")

@@ -82,7 +82,17 @@ def show_status(run: RunStatus) -> None:
 def show_list(runs: list[RunStatus]) -> None:
     if not console().is_terminal:
         for run in runs:
-            out("\t".join((run.id, run.status, str(run.iterations), dollars(run.cost_usd), _about(run))))
+            print(
+                "\t".join(
+                    (
+                        one_line(run.id, 200),
+                        run.status,
+                        str(run.iterations),
+                        dollars(run.cost_usd),
+                        _about(run),
+                    )
+                )
+            )
         return
     table = Table(box=None, pad_edge=False)
     for heading in ("Run", "Status", "Started", "Cost"):

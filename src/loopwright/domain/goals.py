@@ -52,7 +52,8 @@ class Progress(Model):
     def after_making(self, made: AgentResult) -> None:
         self.conversation, self.cut_short = made.conversation, made.reason
         self.submission = made.submission or self.submission
-        self.stalls = self.stalls + 1 if self.known_failure() else 0
+        untouched = not (self.work.branch or self.submission)
+        self.stalls = self.stalls + 1 if untouched or self.known_failure() else 0
 
     def known_failure(self) -> Verdict | None:
         return self.failed.get(self.fingerprint)
