@@ -14,6 +14,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
 from loopwright.domain.base import explain
 from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.models import Provider
 from loopwright.domain.options import REPOSITORY_MAY_SET, Options
 from loopwright.domain.routing import Lineup, choose_lineup
 
@@ -28,6 +29,9 @@ class Settings(Options):
     cache: Place = Field(default_factory=lambda: platformdirs.user_cache_path("loopwright"))
     temporal_path: Place | None = None
     bwrap_path: Place | None = None
+    provider: Provider = "anthropic"
+    api_key_command: str | None = Field(default=None, repr=False)
+    notify: list[str] = Field(default=[], repr=False)  # apprise URLs, which hold secrets
 
     @property
     def options(self) -> Options:

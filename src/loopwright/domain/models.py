@@ -1,7 +1,7 @@
 """What a model costs and can do, and the price of a call."""
 
 import math
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -10,6 +10,7 @@ from loopwright.domain.base import Model, Strict
 Nanos = int
 """Billionths of a dollar: whole numbers add up exactly."""
 
+Provider = Literal["anthropic", "bedrock", "vertex", "foundry"]
 Price = Annotated[float, Field(ge=0)]
 _WRITE_5M, _WRITE_1H = 1.25, 2.0
 

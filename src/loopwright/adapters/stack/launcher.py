@@ -47,6 +47,7 @@ class Stack:
         self._home = settings.home.absolute()
         self.server = Slot(self._home, "server", ServerRecord)
         self.worker = Slot(self._home, "worker", WorkerRecord)
+        self._stopped = self._home / "stack" / "stopped"  # there from a `down` until the next start
 
     def find(self) -> StackInfo | None:
         """The stack, if both processes are serving. Starts nothing."""
@@ -65,21 +66,19 @@ class Stack:
 
     def up(self, progress: Progress | None = None, restart: bool = False) -> StackInfo:
         """Start whatever is not running. `restart` replaces the worker even if it is."""
-        say = progress or _say_nothing
-        caller = Identity.of(self._environ)
         with self._launching():
-            server = self._ensure_server(say)
-            if restart or not self._keeps_worker(server, caller, say):
-                self._start_worker(server, caller, say)
-            self.worker.await_start(self.worker.ready)
-            if info := self.find():
-                return info
-            raise (self.worker if self.server.alive() else self.server).failure("stopped while starting")
+            return self._start(progress or _say_nothing, restart)
+
+    def revive(self, progress: Progress | None = None) -> StackInfo | None:
+        """Like `up`, except that a stack which the user stopped with `down` stays stopped."""
+        with self._launching():
+            return None if self._stopped.exists() else self._start(progress or _say_nothing)
 
     def down(self) -> None:
         """Stop both processes. Runs are kept, and go on at the next `up`."""
         if (self._home / "stack").is_dir():
             with self._launching():
+                self._stopped.touch()
                 self.worker.stop()
                 self.server.stop()
 
@@ -115,7 +114,18 @@ class Stack:
                 "Check its permissions and free space, or set LOOPWRIGHT_HOME to another folder."
             ) from None
 
+    def _start(self, say: Progress, restart: bool = False) -> StackInfo:
+        caller = Identity.of(self._environ)
+        server = self._ensure_server(say)
+        if restart or not self._keeps_worker(server, caller, say):
+            self._start_worker(server, caller, say)
+        self.worker.await_start(self.worker.ready)
+        if info := self.find():
+            return info
+        raise (self.worker if self.server.alive() else self.server).failure("stopped while starting")
+
     def _ensure_server(self, say: Progress) -> ServerRecord:
+        self._stopped.unlink(missing_ok=True)
         if server := self.server.ready():
             return server
         temporal = find_temporal(self._settings, say)
