@@ -1,16 +1,18 @@
 import pytest
 
 from loopwright.adapters.stack.identity import Identity, review
+from loopwright.settings import Settings
 
 
-def identity(version="0.10.0", key=None, endpoint=None):
-    return Identity(version=version, key=key, endpoint=endpoint)
+def identity(version="0.10.0", key=None, endpoint=None, **more):
+    return Identity(version=version, key=key, endpoint=endpoint, **more)
 
 
 @pytest.mark.parametrize(
     ("worker", "caller"),
     [
         (identity(), identity()),
+        (identity(key_command="c"), identity(key="a", key_command="c")),
         (identity(key="a"), identity(key="a")),
         (identity(key="a", endpoint="x"), identity()),
         (identity("0.11.0", key="a"), identity(key="a")),
@@ -24,6 +26,8 @@ def test_a_suitable_worker_is_kept_quietly(worker, caller):
     ("worker", "caller"),
     [
         (identity(), identity(key="a")),
+        (identity(), identity(key_command="c")),
+        (identity(), identity(provider="vertex")),
         (identity("0.9.0"), identity()),
         (identity("0.10.0rc1", key="a"), identity(key="a")),
     ],
@@ -36,6 +40,8 @@ def test_a_keyless_or_older_worker_is_replaced(worker, caller):
     ("worker", "caller", "cause"),
     [
         (identity(key="a"), identity(key="b"), "different API key"),
+        (identity(key_command="c"), identity(key_command="d"), "different api_key_command"),
+        (identity(provider="bedrock"), identity(key="a"), "different provider (bedrock)"),
         (identity(key="a", endpoint="x"), identity(key="a"), "different endpoint"),
         (identity("0.9.0", key="a"), identity(), "older version 0.9.0"),
     ],
@@ -48,4 +54,4 @@ def test_a_difference_is_reported_and_the_key_is_not_lost(worker, caller, cause)
 
 
 def test_a_blank_key_is_no_key():
-    assert Identity.of({"ANTHROPIC_API_KEY": " "}).key is None
+    assert Identity.of(Settings(), {"ANTHROPIC_API_KEY": " "}).key is None

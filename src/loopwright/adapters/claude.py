@@ -1,39 +1,91 @@
 """The Messages API, through the official SDK. Only workers import this: the SDK is slow to load."""
 
 import math
-import os
+from dataclasses import replace
 from typing import Any
 
 import anthropic
 import httpx2
 from anthropic.types import Message
 
+from loopwright.adapters.credentials import ApiKey, require_extra
 from loopwright.domain.completions import Completion, Fault, ModelCall
+from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.models import Usage
+from loopwright.settings import Settings
 
 _CACHE = {"cache_control": {"type": "ephemeral"}}
-_MID_STREAM_STATUS = {"overloaded_error": 529, "rate_limit_error": 429, "invalid_request_error": 400}
+_MID_STREAM_STATUS = {
+    "overloaded_error": 529,
+    "rate_limit_error": 429,
+    "invalid_request_error": 400,
+    # Bedrock's names for the same three.
+    "serviceUnavailableException": 529,
+    "throttlingException": 429,
+    "validationException": 400,
+}
+_CLIENTS: dict[str, Any] = {
+    "anthropic": anthropic.AsyncAnthropic,
+    "bedrock": anthropic.AsyncAnthropicBedrock,
+    "vertex": anthropic.AsyncAnthropicVertex,
+    "foundry": anthropic.AsyncAnthropicFoundry,
+}
 
 
 class Claude:
-    def __init__(self) -> None:
-        self._client: anthropic.AsyncAnthropic | None = None
+    def __init__(self, settings: Settings) -> None:
+        self._provider = settings.provider
+        self._key = ApiKey(settings.api_key_command)
+        self._client: Any = None
 
     async def complete(self, call: ModelCall) -> Completion | Fault:
-        """One attempt. The agent decides about another, since each may be billed."""
-        if not (key := os.environ.get("ANTHROPIC_API_KEY")):
-            return Fault("the worker has none", status=401)
-        self._client = self._client or anthropic.AsyncAnthropic(api_key=key, max_retries=0)
+        """One attempt that may be billed. The agent decides about another."""
+        body = request_body(call) | {"model": call.info.id_at(self._provider, call.model)}
+        try:
+            return await (self._with_key(body) if self._provider == "anthropic" else self._in_cloud(body))
+        except LoopwrightError as error:
+            return Fault(str(error), status=401)
+
+    async def _with_key(self, body: dict[str, Any]) -> Completion | Fault:
+        """A rejected key costs nothing, so a fresh one from the key command is tried at once."""
+        key = await self._key.get()
+        outcome = await self._try_key(key, body)
+        if isinstance(outcome, Fault) and outcome.status == 401 and (fresh := await self._key.get()) != key:
+            return await self._try_key(fresh, body)
+        return outcome
+
+    async def _try_key(self, key: str, body: dict[str, Any]) -> Completion | Fault:
+        outcome = await self._send(body, api_key=key)
+        if isinstance(outcome, Completion):
+            return outcome
+        if outcome.status == 401:
+            self._key.reject(key)
+        return replace(outcome, message=outcome.message.replace(key, "[the key]"))  # a gateway may quote it
+
+    async def _in_cloud(self, body: dict[str, Any]) -> Completion | Fault:
+        require_extra(self._provider)
+        try:
+            outcome = await self._send(body)
+        except Exception as error:  # the clouds' sign-in errors share no base class
+            return Fault(f"cannot sign in to {self._provider}: {error}", status=401)
+        # The clouds answer 403 to expired credentials and to a missing permission alike.
+        if isinstance(outcome, Fault) and outcome.status in (401, 403):
+            return replace(outcome, status=401, message=f"{self._provider} denied access: {outcome.message}")
+        return outcome
+
+    async def _send(self, body: dict[str, Any], **credentials: str) -> Completion | Fault:
+        self._client = self._client or _CLIENTS[self._provider](max_retries=0, **credentials)
+        client = self._client.with_options(**credentials) if credentials else self._client
         stream = None
         try:
-            async with self._client.messages.stream(**request_body(call)) as stream:
+            async with client.messages.stream(**body) as stream:
                 message = await stream.get_final_message()
         except anthropic.APIStatusError as error:
             return _status_fault(error, _usage_so_far(stream))
         except (anthropic.APIConnectionError, httpx2.HTTPError) as error:
             reached = stream is not None or isinstance(error.__cause__, httpx2.ReadTimeout)
             return Fault(str(error) or type(error).__name__, reached=reached, seen=_usage_so_far(stream))
-        except (AssertionError, ValueError):  # how the SDK meets an empty or garbled stream
+        except Exception:  # the decoders meet an empty or garbled stream with errors of many kinds
             if stream is None:
                 raise
             return Fault("the stream was unreadable", reached=True, seen=_usage_so_far(stream))

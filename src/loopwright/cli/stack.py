@@ -25,11 +25,11 @@ def up(as_json: JsonFlag = False, restart: RestartFlag = False) -> None:
     out(f"UI      {info.ui}")
     out(f"Worker  task queue {info.task_queue} (pid {info.worker_pid})")
     if not info.has_key:
-        note("The worker has no API key. Set ANTHROPIC_API_KEY before you start a goal.", "yellow")
+        note("The worker has no API key. Set ANTHROPIC_API_KEY or api_key_command first.", "yellow")
 
 
 def down() -> None:
-    """Stop the worker and the server. Unfinished runs go on at the next `up`."""
+    """Stop the worker and the server. Unfinished runs go on at the next `up`, even under the service."""
     from loopwright.adapters.stack.launcher import Stack
     from loopwright.settings import load_settings
 

@@ -49,6 +49,11 @@ class ModelInfo(Strict):
     adaptive_thinking: bool = False
     needs_retention: bool = False
     fallback: str | None = None
+    ids: dict[Provider, Annotated[str, Field(min_length=1)]] = {}
+
+    def id_at(self, provider: Provider, name: str) -> str:
+        """What a provider calls this model, which loopwright calls `name`."""
+        return self.ids.get(provider, f"global.anthropic.{name}" if provider == "bedrock" else name)
 
     def cost(self, usage: Usage) -> Nanos:
         written = usage.cache_write * _WRITE_5M + usage.cache_write_1h * _WRITE_1H

@@ -7,7 +7,8 @@ import subprocess
 from collections.abc import Callable
 from functools import partial
 
-from loopwright.adapters.stack.identity import KEY_VARIABLE, Identity, review
+from loopwright.adapters.credentials import KEY_VARIABLE, has_credentials, require_extra
+from loopwright.adapters.stack.identity import Identity, review
 from loopwright.adapters.stack.launcher import Stack
 from loopwright.adapters.stack.tools import Progress, find_bwrap, find_temporal
 from loopwright.domain.base import Model
@@ -83,11 +84,18 @@ def _sandbox(settings: Settings, progress: Progress | None) -> str:
 
 
 def _key(settings: Settings) -> str:
-    if Identity.of(os.environ).key:
+    require_extra(settings.provider)
+    if settings.provider != "anthropic":
+        return f"the credentials of {settings.provider} (not tried)"
+    if os.environ.get(KEY_VARIABLE, "").strip():
         return f"{KEY_VARIABLE} is set (not tried against the API)"
+    if has_credentials(settings, os.environ):
+        return "api_key_command is set (not run)"
     if (info := Stack(settings).find()) and info.has_key:
         return "the running worker has one"
-    raise LoopwrightError(f"No API key. Set {KEY_VARIABLE}; only `loopwright demo` runs without one.")
+    raise LoopwrightError(
+        f"No API key. Set {KEY_VARIABLE} or api_key_command; only `loopwright demo` runs without one."
+    )
 
 
 def _stack(settings: Settings) -> str:
@@ -100,7 +108,7 @@ def _stack(settings: Settings) -> str:
         down = stack.worker if stack.server.ready() else stack.server
         raise LoopwrightError(f"The {down.name} is not serving; see {down.log}. Run `loopwright up`.")
     summary = f"running at {info.address}, UI at {info.ui}"
-    replace, warning = review(worker.identity, Identity.of(os.environ))
+    replace, warning = review(worker.identity, Identity.of(settings, os.environ))
     if replace:
         return f"{summary}; `loopwright up` will replace its worker"
     return f"{summary}\n{warning}" if warning else summary

@@ -7,26 +7,35 @@ from typing import NamedTuple, Self
 
 from packaging.version import Version
 
+from loopwright.adapters.credentials import KEY_VARIABLE, endpoint_variable
 from loopwright.domain.base import Model
-
-KEY_VARIABLE = "ANTHROPIC_API_KEY"
-ENDPOINT_VARIABLE = "ANTHROPIC_BASE_URL"
+from loopwright.domain.models import Provider
+from loopwright.settings import Settings
 
 
 class Identity(Model):
-    """The key and the endpoint (a URL may hold a password) are kept only as fingerprints."""
+    """The key, its command and the endpoint (a URL may hold a password) are kept only as fingerprints."""
 
     version: str
     key: str | None
     endpoint: str | None
+    key_command: str | None = None
+    provider: Provider = "anthropic"
 
     @classmethod
-    def of(cls, environ: Mapping[str, str]) -> Self:
+    def of(cls, settings: Settings, environ: Mapping[str, str]) -> Self:
+        uses_key = settings.provider == "anthropic"
         return cls(
             version=version("loopwright"),
-            key=_fingerprint(environ.get(KEY_VARIABLE, "").strip()),
-            endpoint=_fingerprint(environ.get(ENDPOINT_VARIABLE, "").strip().rstrip("/")),
+            key=_fingerprint(environ.get(KEY_VARIABLE, "").strip()) if uses_key else None,
+            endpoint=_fingerprint(environ.get(endpoint_variable(settings.provider), "").strip().rstrip("/")),
+            key_command=_fingerprint(settings.api_key_command or "") if uses_key else None,
+            provider=settings.provider,
         )
+
+    @property
+    def has_credentials(self) -> bool:
+        return bool(self.key or self.key_command or self.provider != "anthropic")
 
 
 class Review(NamedTuple):
@@ -37,26 +46,33 @@ class Review(NamedTuple):
 def review(worker: Identity, caller: Identity) -> Review:
     """Replace a worker only when nothing is lost by it. Otherwise tell the caller what differs."""
     is_older = Version(worker.version) < Version(caller.version)
-    if worker.key is None and caller.key:
+    if caller.has_credentials and not worker.has_credentials:
         return Review(True, "Replacing the worker, which has no API key")
-    if worker.key and caller.key is None and is_older:
+    if worker.has_credentials and not caller.has_credentials and is_older:
         return Review(
             message=f"Warning: the worker runs the older version {worker.version}. It is kept because it has "
             f"an API key and this shell has none. Set {KEY_VARIABLE}, then run `loopwright up --restart`."
         )
     if is_older:
         return Review(True, f"Replacing the worker, which runs the older version {worker.version}")
-    differences = []
-    if caller.key and caller.key != worker.key:
-        differences.append("API key")
-    if (caller.key or caller.endpoint) and caller.endpoint != worker.endpoint:
-        differences.append("endpoint")
-    if differences:
+    if differences := _differences(worker, caller):
         return Review(
             message=f"Warning: the running worker has a different {' and '.join(differences)} from this "
             "shell, and runs use the worker's. To switch, run `loopwright up --restart`."
         )
     return Review()
+
+
+def _differences(worker: Identity, caller: Identity) -> list[str]:
+    if caller.provider != worker.provider:
+        return [f"provider ({worker.provider})"]
+    differs = {
+        # What a key command prints is not known here, so only two variables can be compared.
+        "API key": caller.key and worker.key and caller.key != worker.key,
+        "api_key_command": caller.key_command != worker.key_command,
+        "endpoint": (caller.key or caller.endpoint) and caller.endpoint != worker.endpoint,
+    }
+    return [name for name, is_different in differs.items() if is_different]
 
 
 def _fingerprint(secret: str) -> str | None:

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping
 
 from filelock import FileLock
 
-from loopwright.adapters.stack.identity import KEY_VARIABLE, Identity, review
+from loopwright.adapters.credentials import KEY_VARIABLE, require_extra
+from loopwright.adapters.stack.identity import Identity, review
 from loopwright.adapters.stack.server import NAMESPACE, ServerRecord, start_server
 from loopwright.adapters.stack.slot import Record, Slot
 from loopwright.adapters.stack.tools import Progress, find_bwrap, find_temporal
@@ -29,7 +30,7 @@ class StackInfo(Model):
     server_pid: int
     worker_pid: int
     has_key: bool
-    """Whether the running worker has an API key."""
+    """Whether the running worker has an API key, a command that prints one, or a cloud provider."""
 
 
 class WorkerRecord(Record):
@@ -61,7 +62,7 @@ class Stack:
             task_queue=TASK_QUEUE,
             server_pid=server.pid,
             worker_pid=worker.pid,
-            has_key=worker.identity.key is not None,
+            has_key=worker.identity.has_credentials,
         )
 
     def up(self, progress: Progress | None = None, restart: bool = False) -> StackInfo:
@@ -72,7 +73,16 @@ class Stack:
     def revive(self, progress: Progress | None = None) -> StackInfo | None:
         """Like `up`, except that a stack which the user stopped with `down` stays stopped."""
         with self._launching():
-            return None if self._stopped.exists() else self._start(progress or _say_nothing)
+            return None if self.stopped_by_user else self._start(progress or _say_nothing)
+
+    @property
+    def stopped_by_user(self) -> bool:
+        return self._stopped.exists()
+
+    def allow_revival(self) -> None:
+        """Forget the last `down`, and start nothing."""
+        with self._launching():
+            self._stopped.unlink(missing_ok=True)
 
     def down(self) -> None:
         """Stop both processes. Runs are kept, and go on at the next `up`."""
@@ -85,7 +95,7 @@ class Stack:
     def take_over(self, progress: Progress | None = None) -> str:
         """Make this process the home's worker for the rest of its life. Returns the server's address."""
         say = progress or _say_nothing
-        caller = Identity.of(self._environ)
+        caller = Identity.of(self._settings, self._environ)
         with self._launching():
             if (worker := self.worker.alive()) and worker.foreground:
                 raise LoopwrightError(
@@ -115,7 +125,7 @@ class Stack:
             ) from None
 
     def _start(self, say: Progress, restart: bool = False) -> StackInfo:
-        caller = Identity.of(self._environ)
+        caller = Identity.of(self._settings, self._environ)
         server = self._ensure_server(say)
         if restart or not self._keeps_worker(server, caller, say):
             self._start_worker(server, caller, say)
@@ -143,12 +153,13 @@ class Stack:
 
     def _make_way(self, caller: Identity, say: Progress) -> None:
         """Prepare for a new worker, and stop the present one."""
+        require_extra(self._settings.provider)
         if self._settings.sandbox != "none":
             try:
                 find_bwrap(self._settings, say)
             except LoopwrightError:
                 say("Warning: no sandbox works here. `loopwright doctor` gives the cause and the remedies.")
-        if (last := self.worker.last()) and last.identity.key and caller.key is None:
+        if (last := self.worker.last()) and last.identity.has_credentials and not caller.has_credentials:
             say(
                 "Warning: the last worker had an API key, and this shell has none to give the new one. "
                 f"Set {KEY_VARIABLE}, then run `loopwright up`."
@@ -158,13 +169,21 @@ class Stack:
     def _start_worker(self, server: ServerRecord, caller: Identity, say: Progress) -> None:
         self._make_way(caller, say)
         say("Starting the worker")
-        environ = dict(self._environ)
-        for name in PATH_SETTINGS:
-            if path := getattr(self._settings, name):
-                environ[f"LOOPWRIGHT_{name.upper()}"] = str(path.absolute())
+        environ = {
+            **self._environ,
+            **path_variables(self._settings),
+            # The two that its record vouches for.
+            "LOOPWRIGHT_PROVIDER": self._settings.provider,
+            "LOOPWRIGHT_API_KEY_COMMAND": self._settings.api_key_command or "",
+        }
         command = [sys.executable, "-P", "-m", "loopwright.workers", server.address]
         pid = self.worker.spawn(lambda lock: [*command, str(lock)], environ)
         self.worker.write(WorkerRecord(pid=pid, address=server.address, identity=caller))
+
+
+def path_variables(settings: Settings) -> dict[str, str]:
+    paths = {name: getattr(settings, name) for name in PATH_SETTINGS}
+    return {f"LOOPWRIGHT_{name.upper()}": str(path.absolute()) for name, path in paths.items() if path}
 
 
 def _say_nothing(_message: str) -> None:

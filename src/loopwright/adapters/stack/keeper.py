@@ -1,0 +1,30 @@
+"""What the systemd unit runs: brings back the server or the worker whenever one is gone."""
+
+import time
+from functools import partial
+
+from loopwright.adapters.stack.launcher import Stack
+from loopwright.domain.errors import LoopwrightError
+from loopwright.settings import load_settings
+
+LOOK_SECONDS = 1
+RETRY_SECONDS = 10
+
+_say = partial(print, flush=True)
+
+
+def main() -> None:
+    while True:
+        try:
+            stack = Stack(load_settings())  # read anew, so that a corrected setting is enough
+            if stack.find() is None:
+                stack.revive(_say)
+        except LoopwrightError as error:
+            # Exiting would make systemd stop whichever of the two still works.
+            _say(error)
+            time.sleep(RETRY_SECONDS)
+        time.sleep(LOOK_SECONDS)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,166 @@
+"""A systemd user unit that keeps a home's stack running.
+
+The unit runs a keeper, not the server and the worker themselves. The keeper starts them as any
+command does, under the launch lock, so systemd never competes with `up`, `down` or `worker`.
+"""
+
+import hashlib
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Collection, Mapping, Sequence
+
+import platformdirs
+
+from loopwright.adapters.credentials import KEY_VARIABLE, endpoint_variable, has_credentials, require_extra
+from loopwright.adapters.stack.launcher import Stack, path_variables
+from loopwright.domain.base import Model
+from loopwright.domain.errors import LoopwrightError
+from loopwright.settings import Settings
+
+_UNIT = """\
+# Written by `loopwright service install`, which overwrites any edit.
+[Unit]
+Description=loopwright server and worker
+StartLimitIntervalSec=0
+
+[Service]
+ExecStart={command}
+{environment}
+Restart=always
+RestartSec=2
+# A run's command that exhausts memory must not take the stack with it.
+OOMPolicy=continue
+
+[Install]
+WantedBy=default.target
+"""
+
+# What the worker would miss if only this shell had it. Any may be secret, so the unit copies none.
+_WORKER_SETTINGS = ("LOOPWRIGHT_PROVIDER", "LOOPWRIGHT_API_KEY_COMMAND", "LOOPWRIGHT_NOTIFY")
+_CLOUD_VARIABLES = {
+    "bedrock": (
+        "AWS_REGION",
+        "AWS_DEFAULT_REGION",
+        "AWS_PROFILE",
+        "AWS_ACCESS_KEY_ID",
+        "AWS_SECRET_ACCESS_KEY",
+        "AWS_BEARER_TOKEN_BEDROCK",
+    ),
+    "vertex": ("CLOUD_ML_REGION", "ANTHROPIC_VERTEX_PROJECT_ID", "GOOGLE_APPLICATION_CREDENTIALS"),
+    "foundry": ("ANTHROPIC_FOUNDRY_API_KEY", "ANTHROPIC_FOUNDRY_RESOURCE"),
+}
+
+
+class ServiceStatus(Model):
+    unit: str
+    path: str
+    installed: bool
+    state: str
+    """systemd's word for the keeper, such as `active` or `failed`."""
+    serving: bool
+    stopped_by_user: bool
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.name = f"loopwright-{hashlib.sha256(bytes(settings.home.resolve())).hexdigest()[:12]}.service"
+        self.path = platformdirs.user_config_path() / "systemd" / "user" / self.name
+
+    def install(self) -> None:
+        self._check_access(dict(re.findall(r"^(\w+)=(.*)$", _systemctl("show-environment"), re.MULTILINE)))
+        # PATH, so that the worker finds git and the key command where this shell does.
+        variables = path_variables(self._settings) | {"PATH": os.environ.get("PATH", os.defpath)}
+        keeper = [sys.executable, "-P", "-m", "loopwright.adapters.stack.keeper"]
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self.path.write_text(render_unit(keeper, variables), encoding="utf-8")
+        except OSError as error:
+            raise LoopwrightError(f"Cannot write the unit: {error}. Check that path's permissions.") from None
+        _systemctl("daemon-reload")
+        _systemctl("enable", self.name)
+        Stack(self._settings).allow_revival()
+        _systemctl("restart", self.name)
+
+    def uninstall(self) -> bool:
+        """Whether there was a unit. The processes that it started stop with it."""
+        if not self.path.exists():
+            return False
+        _systemctl("disable", "--now", self.name)
+        self.path.unlink(missing_ok=True)
+        _systemctl("daemon-reload")
+        return True
+
+    def status(self) -> ServiceStatus:
+        installed, stack = self.path.exists(), Stack(self._settings)
+        state = _systemctl("show", "--property=ActiveState", "--value", self.name) if installed else "absent"
+        return ServiceStatus(
+            unit=self.name,
+            path=str(self.path),
+            installed=installed,
+            state=state,
+            serving=stack.find() is not None,
+            stopped_by_user=stack.stopped_by_user,
+        )
+
+    def _check_access(self, inherited: Mapping[str, str]) -> None:
+        """`inherited` is what systemd gives its services, which is not this shell's environment."""
+        provider, config = self._settings.provider, self._settings.home / "config.toml"
+        require_extra(provider)
+        if names := _only_in_this_shell(_WORKER_SETTINGS, inherited):
+            raise LoopwrightError(
+                f"The service would not see this shell's {names}. "
+                f"Move each to {config}, unset it here, and install again."
+            )
+        if not has_credentials(self._settings, inherited):
+            raise LoopwrightError(
+                f"The service would have no API key: it does not see this shell's {KEY_VARIABLE}, and its "
+                f"unit never holds one. In {config}, set api_key_command to a command that prints the key, "
+                "and install again."
+            )
+        needed = (endpoint_variable(provider), *_CLOUD_VARIABLES.get(provider, ()))
+        if names := _only_in_this_shell(needed, inherited):
+            raise LoopwrightError(
+                f"The service would not see this shell's {names}. Set each in "
+                f"{platformdirs.user_config_path() / 'environment.d' / 'loopwright.conf'} (mode 0600), "
+                "run `systemctl --user daemon-reload`, and install again."
+            )
+
+
+def render_unit(command: Sequence[str], variables: Mapping[str, str]) -> str:
+    # systemd allows no quote or backslash in a program's own path, so the program is `env`.
+    # It expands $ in a command's arguments, but not in Environment=.
+    arguments = " ".join(_quote(word).replace("$", "$$") for word in command)
+    environment = (f"Environment={_quote(f'{name}={value}')}" for name, value in variables.items())
+    return _UNIT.format(command=f"/usr/bin/env {arguments}", environment="\n".join(environment))
+
+
+def _quote(word: str) -> str:
+    if not word.isprintable():
+        raise LoopwrightError(f"A systemd unit cannot hold {word!r}. Use a path of printable characters.")
+    return '"' + word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'
+
+
+def _only_in_this_shell(names: Collection[str], inherited: Collection[str]) -> str:
+    return ", ".join(name for name in names if os.environ.get(name) and name not in inherited)
+
+
+def _systemctl(*arguments: str) -> str:
+    command = ["systemctl", "--user", *arguments]
+    try:
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=120
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        cause = str(error)
+    else:
+        if done.returncode == 0:
+            return done.stdout.strip()
+        cause = done.stderr.strip() or f"exit status {done.returncode}"
+    raise LoopwrightError(
+        f"`{' '.join(command)}` failed: {cause}\n"
+        "The service needs a systemd user session. Log in directly (not through su or sudo), or run "
+        "`loginctl enable-linger`. Without systemd, run `loopwright up` after each reboot."
+    )

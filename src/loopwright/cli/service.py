@@ -1,0 +1,55 @@
+"""Commands for the systemd user unit: install, uninstall and status."""
+
+from typing import TYPE_CHECKING
+
+import typer
+
+from loopwright.cli.output import JsonFlag, emit, out
+
+if TYPE_CHECKING:
+    from loopwright.adapters.stack.service import Service
+
+app = typer.Typer(no_args_is_help=True, help="Have systemd bring the stack back after a crash or a reboot.")
+
+
+@app.command()
+def install() -> None:
+    """Write, enable and start a systemd user unit for this home."""
+    service = _service()
+    service.install()
+    out(f"Installed and started {service.path}")
+    out("To have it start at boot and outlast your login, run `loginctl enable-linger`.")
+
+
+@app.command()
+def uninstall() -> None:
+    """Stop and remove the unit. Runs are kept."""
+    removed = _service().uninstall()
+    out("Removed. Unfinished runs go on at the next `loopwright up`." if removed else "Nothing is installed.")
+
+
+@app.command()
+def status(as_json: JsonFlag = False) -> None:
+    """Show the unit and the stack. Exits 1 unless the unit is active."""
+    found = _service().status()
+    if as_json:
+        emit(found)
+    elif not found.installed:
+        out("Not installed. Run `loopwright service install`.")
+    else:
+        out(f"Unit   {found.path} ({found.state})")
+        if found.serving:
+            out("Stack  running")
+        elif found.stopped_by_user:
+            out("Stack  stopped by `loopwright down`, until `loopwright up`")
+        else:
+            out(f"Stack  not serving; see `journalctl --user -u {found.unit}`")
+    if found.state != "active":
+        raise typer.Exit(1)
+
+
+def _service() -> "Service":
+    from loopwright.adapters.stack.service import Service
+    from loopwright.settings import load_settings
+
+    return Service(load_settings())

@@ -1,0 +1,185 @@
+"""The SDK's real clients against a loopback server, always with explicit dummy credentials."""
+
+import asyncio
+import base64
+import json
+import os
+import struct
+import sys
+import threading
+import zlib
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+from loopwright.adapters import credentials
+from loopwright.adapters.claude import Claude
+from loopwright.domain.completions import ModelCall, read_fault
+from loopwright.domain.models import ModelInfo
+from loopwright.domain.transcripts import Preamble
+from loopwright.settings import Settings
+
+CALL = ModelCall(
+    model="claude-opus-5-6",
+    info=ModelInfo(input=1, output=1),
+    effort="high",
+    max_tokens=100,
+    preamble=Preamble(system="Be brief.", tools=[]),
+    messages=[{"role": "user", "content": [{"type": "text", "text": "Hello"}]}],
+)
+USAGE = {"input_tokens": 3, "output_tokens": 1}
+EVENTS = [
+    {"type": "message_start", "message": {"id": "m", "role": "assistant", "content": [], "usage": USAGE}},
+    {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": USAGE},
+    {"type": "message_stop"},
+]
+
+
+def aws_frame(event):
+    fields = {b":message-type": b"event", b":event-type": b"chunk"}
+    headers = b"".join(bytes([len(k)]) + k + struct.pack(">BH", 7, len(v)) + v for k, v in fields.items())
+    payload = json.dumps({"bytes": base64.b64encode(json.dumps(event).encode()).decode()}).encode()
+    prelude = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
+    frame = prelude + struct.pack(">I", zlib.crc32(prelude)) + headers + payload
+    return frame + struct.pack(">I", zlib.crc32(frame))
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.rfile.read(int(self.headers["content-length"]))
+        if self.path == "/token":
+            return self.answer(200, b'{"access_token": "dummy-google", "expires_in": 3600}')
+        key = self.headers["x-api-key"] or self.headers["authorization"].removeprefix("Bearer ")
+        self.server.seen.append((self.path, key))
+        if status := 401 if key.startswith("stale") else self.server.denial:
+            return self.answer(status, json.dumps({"error": {"message": f"{key} is no good"}}).encode())
+        if self.path.startswith("/model/"):
+            return self.answer(200, b"".join(map(aws_frame, EVENTS)))
+        return self.answer(
+            200, "".join(f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in EVENTS).encode()
+        )
+
+    def answer(self, status, body):
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(body)
+
+
+@pytest.fixture(scope="module")
+def private_key():
+    key = rsa.generate_private_key(65537, 2048)
+    form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    return key.private_bytes(*form).decode()
+
+
+@pytest.fixture(autouse=True)
+def api(monkeypatch, tmp_path, private_key):
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    server.seen, server.denial = [], None
+    url = f"http://127.0.0.1:{server.server_port}"
+    account = tmp_path / "account.json"
+    fields = {"client_email": "dummy@example.invalid", "token_uri": f"{url}/token", "project_id": "project"}
+    account.write_text(json.dumps({"type": "service_account", "private_key": private_key, **fields}))
+    for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_"))]:
+        monkeypatch.delenv(name)
+    variables = {
+        **{f"ANTHROPIC_{cloud}BASE_URL": url for cloud in ("", "BEDROCK_", "VERTEX_", "FOUNDRY_")},
+        "AWS_REGION": "us-east-1",
+        "AWS_ACCESS_KEY_ID": "dummy-aws",
+        "AWS_SECRET_ACCESS_KEY": "dummy",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "CLOUD_ML_REGION": "global",
+        "ANTHROPIC_VERTEX_PROJECT_ID": "project",
+        "GOOGLE_APPLICATION_CREDENTIALS": str(account),
+        "ANTHROPIC_FOUNDRY_API_KEY": "dummy-azure",
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(tmp_path)
+    # Whatever else a library might request ends at this server too.
+    monkeypatch.setenv("https_proxy", url)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    threading.Thread(target=server.serve_forever, args=[0.01]).start()
+    yield server
+    server.shutdown()
+    server.server_close()
+
+
+async def ask(*calls, **settings):
+    claude = Claude(Settings(**settings))
+    try:
+        return await asyncio.gather(*map(claude.complete, calls or [CALL]))
+    finally:
+        await claude.close()
+
+
+@pytest.mark.parametrize(
+    ("provider", "path", "credential"),
+    [
+        ("bedrock", "/model/global.anthropic.claude-opus-5-6/invoke-with-response-stream", "=dummy-aws/"),
+        ("vertex", "/global/publishers/anthropic/models/claude-opus-5-6:streamRawPredict", "dummy-google"),
+        ("foundry", "/v1/messages", "dummy-azure"),
+    ],
+)
+async def test_a_cloud_gets_its_own_request_and_a_denial_parks(api, monkeypatch, provider, path, credential):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "not-for-clouds")
+    [completion] = await ask(provider=provider)
+    assert (completion.stop_reason, completion.usage.input) == ("end_turn", 3)
+    [(asked, key)] = api.seen
+    assert asked.endswith(path)
+    assert credential in key
+
+    api.denial = 403
+    [fault] = await ask(provider=provider)
+    assert read_fault(fault, 1, 0).kind == "held"
+
+
+async def test_a_models_own_id_wins(api):
+    await ask(replace(CALL, info=ModelInfo(input=1, output=1, ids={"bedrock": "eu.x"})), provider="bedrock")
+    assert api.seen[0][0].startswith("/model/eu.x/")
+
+
+async def test_a_failed_sign_in_parks(monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_FOUNDRY_API_KEY")
+    [fault] = await ask(provider="foundry")
+    assert (fault.status, "ANTHROPIC_FOUNDRY_API_KEY" in fault.message) == (401, True)
+
+
+async def test_a_missing_extra_gives_the_install_line(monkeypatch):
+    monkeypatch.setitem(sys.modules, "boto3", None)
+    [fault] = await ask(provider="bedrock")
+    assert (fault.status, "pip install 'loopwright[bedrock]'" in fault.message) == (401, True)
+
+
+async def test_the_key_command_runs_once_and_again_after_a_401(api, tmp_path):
+    command = "if [ -e runs ]; then echo fresh; else echo stale; fi; echo run >> runs"
+    outcomes = await ask(CALL, CALL, CALL, api_key_command=command)
+    assert [outcome.stop_reason for outcome in outcomes] == ["end_turn"] * 3
+    assert (tmp_path / "runs").read_text() == "run\nrun\n"
+
+
+async def test_the_variable_wins_over_the_key_command(api, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "variable")
+    await ask(api_key_command="echo printed")
+    assert api.seen == [("/v1/messages", "variable")]
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("echo secret; echo secret >&2; exit 3", "exited with 3"),
+        ("echo secret; echo more", "nothing else"),
+        ("true", "nothing else"),
+        ("echo secret; sleep 600", "took more than"),
+        ("echo stale-secret", "[the key] is no good"),
+    ],
+)
+async def test_a_bad_key_command_parks_and_shows_no_output(monkeypatch, capfd, command, cause):
+    if "sleep" in command:
+        monkeypatch.setattr(credentials, "COMMAND_SECONDS", 0.2)
+    [fault] = await ask(api_key_command=command)
+    assert (fault.status, cause in fault.message) == (401, True)
+    assert "secret" not in fault.message + "".join(capfd.readouterr())
