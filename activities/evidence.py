@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from loopwright.activities.support import durable
+from loopwright.domain.base import Ref
 from loopwright.domain.criteria import CheckResult
+from loopwright.domain.routing import Route, read_route
 from loopwright.domain.steps import Tally, Weigh
 from loopwright.domain.text import one_line
 from loopwright.domain.verdicts import Verdict, Verification, after_checks, after_judgement
@@ -35,6 +37,10 @@ class Evidence:
             return _file(tx, after_judgement(tx.blobs.load(request.evidence, Verification), answer))
 
         return await self._store.write(weigh)
+
+    @durable
+    async def read_route(self, answer: Ref | None) -> Route:
+        return read_route(await self._store.read(lambda tx: tx.blobs.text(answer)) if answer else "")
 
 
 def _file(tx: Tx, verification: Verification) -> Verdict:

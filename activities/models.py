@@ -108,13 +108,17 @@ def _record_completion(tx: Tx, spec: Spec, turn: Turn, admitted: _Admitted, comp
     tx.ledger.settle(turn.key, completion.billed, call.info.cost(completion.billed))
     reply = read_completion(completion, call)
     if reply.kind == "refusal":
-        text = f"{turn.conversation.role}: {reply.reason}"
+        then = f" Trying {reply.fallback}." if reply.fallback and not turn.conversation.fell_back else ""
+        text = f"{turn.conversation.role}: {reply.reason}{then}"
         tx.records.add_event(turn.run.key, Event(kind="refusal", text=text, at=datetime.now(UTC)))
+        tx.records.add_refusal(spec.subjects, call.model, completion.category or "no category")
     if reply.kind not in ("tools", "done", "unfinished"):
         tx.transcripts.append(key, turn.key, "note", [text_block(f"Discarded a reply: {reply.reason}")])
         return reply
 
-    if content := sendable(completion.content, keep_calls=reply.kind == "tools" and not turn.text_only):
+    if turn.text_only:
+        reply.calls = []
+    if content := sendable(completion.content, keep_calls=bool(reply.calls)):
         reply.position = tx.transcripts.append(key, turn.key, "assistant", content)
     if (reply.kind == "done" or turn.text_only) and (text := text_of(content)):
         reply.text = tx.blobs.put(text)

@@ -10,11 +10,21 @@ from loopwright.activities.support import durable
 from loopwright.domain.criteria import criteria_for
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.models import to_dollars
-from loopwright.domain.runs import GoalRequest, Opened, Run, Snapshot, Spec, left_out_warning, run_key
+from loopwright.domain.runs import (
+    Checkpoint,
+    GoalRequest,
+    Legacy,
+    Opened,
+    Run,
+    Snapshot,
+    Spec,
+    left_out_warning,
+    run_key,
+)
 from loopwright.domain.sandbox import Site
 from loopwright.domain.status import RunStatus
 from loopwright.domain.steps import OpenRun
-from loopwright.domain.text import clip, one_line
+from loopwright.domain.text import clip, digest, one_line
 
 if TYPE_CHECKING:
     from loopwright.adapters.git.mirror import Mirrors
@@ -49,11 +59,17 @@ class Runs:
             run=run,
             limits=spec.options.limits,
             base_tree=await self._mirrors.tree(spec.site.repo, spec.base),
+            start=Checkpoint(commit=spec.start, tree=await self._mirrors.tree(spec.site.repo, spec.start)),
+            gaps=spec.legacy.evidence,
+            submission=spec.legacy.submission,
+            steered=len(spec.legacy.steering),
             checks={c.id: one_line(c.command, 80) for c in spec.criteria if c.command},
             tiers=spec.lineup.tiers,
-            pinned_model=spec.lineup.pinned,
+            model=spec.options.model,
+            escalate_after=spec.options.escalate_after,
             require_approval=spec.options.require_approval,
-            warnings=spec.warnings,
+            notes=[("warning", text) for text in spec.warnings]
+            + [("routing", text) for text in spec.lineup.choices],
         )
 
     @durable
@@ -82,17 +98,40 @@ class Runs:
         await self._mirrors.fetch(repo, base)
         if request.include_uncommitted:
             base = await self._mirrors.snapshot(repo, base)
-        options = start.settings.options
+        first, legacy = base, Legacy()
+        if request.continues:
+            base, first, legacy = await self._inherit(request.continues, repo)
+        options, subjects = start.settings.options, [f"goal:{digest(repo, request.goal)}"]
+        start.lineup.avoid(await self._store.read(lambda tx: tx.records.refusals(subjects)))
         return Spec(
+            request=request,
             goal=request.goal,
             criteria=criteria_for(request.checks),
             site=Site(repo=repo, sandbox=options.sandbox, toolchain=start.toolchain),
             base=base,
+            snapshot=request.include_uncommitted and base != start.base,
+            start=first,
+            legacy=legacy,
+            subjects=subjects,
             options=options,
             lineup=start.lineup,
             instructions=await self._instructions(repo, base),
             warnings=left_out_warning(request, start.checkout),
         )
+
+    async def _inherit(self, run_id: str, repo: str) -> tuple[str, str, Legacy]:
+        """The base stays, so that the whole change is judged. The user may have added to the branch."""
+        key = await self._store.read(lambda tx: tx.records.find(run_id)) or ""
+        earlier = await self._store.read(lambda tx: tx.records.status(key)) if key else None
+        if not (earlier and earlier.ended and earlier.base and earlier.repo == repo):
+            raise LoopwrightError(
+                f"{run_id!r} is not an ended run of this repository. See `loopwright list`."
+            )
+        tip = await asyncio.to_thread(self._host.tip, repo, earlier.branch) if earlier.branch else None
+        if tip:
+            await self._mirrors.fetch(repo, tip)
+        legacy = await self._store.read(lambda tx: tx.records.legacy(key))
+        return earlier.base, tip or earlier.commit or earlier.base, legacy
 
     async def _instructions(self, repo: str, commit: str) -> dict[str, str]:
         found: dict[str, str] = {}

@@ -8,8 +8,9 @@ from loopwright.activities.effects import Effects, Recorder
 from loopwright.activities.support import durable
 from loopwright.domain.criteria import CheckResult, why_unrunnable
 from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.runs import Checkpoint
 from loopwright.domain.sandbox import Workspace
-from loopwright.domain.steps import Changes, CheckCall, Checked, Checkpoint, SaveWork
+from loopwright.domain.steps import Changes, CheckCall, Checked, SaveWork
 from loopwright.domain.text import clip, one_line, slug
 
 if TYPE_CHECKING:
@@ -30,15 +31,20 @@ class Workspaces:
         spec = await self._store.spec(call.workspace.run)
         command = next(c.command for c in spec.criteria if c.id == call.criterion and c.command)
 
-        async def job(_interrupted: bool) -> Recorder[Checked]:
+        async def job(interrupted: bool) -> Recorder[Checked]:
+            if interrupted:
+                await self._worktrees.restore(spec.site, call.workspace)
             ran = await self._worktrees.run(spec.site, call.workspace, command, spec.options.check_timeout)
+            rewrote = await self._worktrees.restore(spec.site, call.workspace)
 
             def record(tx: Tx) -> Checked:
                 output = tx.blobs.put(ran.output)
                 excerpt = clip(ran.output, _EXCERPT, output)
                 facts = ran.model_dump(include={"exit_code", "timed_out", "seconds"})
-                check = CheckResult(command=command, excerpt=excerpt, output=output, **facts)
-                return Checked(result=tx.blobs.put(check), unrunnable=why_unrunnable(check))
+                check = CheckResult(
+                    command=command, excerpt=excerpt, output=output, rewrote=rewrote[:20], **facts
+                )
+                return Checked(result=tx.blobs.put(check), unrunnable=why_unrunnable(check, spec.goal))
 
             return record
 

@@ -71,3 +71,7 @@ def sandbox_mode():
 @pytest.fixture
 def live_key():
     return LIVE_KEY or pytest.skip("LOOPWRIGHT_TEST_KEY is not set")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--record", action="store_true", help="Write the workflow histories anew.")

@@ -13,6 +13,7 @@ from loopwright.activities.conversations import Conversations
 from loopwright.activities.effects import Effects
 from loopwright.activities.evidence import Evidence
 from loopwright.activities.models import Models
+from loopwright.activities.notices import Notices
 from loopwright.activities.runs import Runs
 from loopwright.activities.tools import Tools
 from loopwright.activities.workspaces import Workspaces
@@ -20,11 +21,12 @@ from loopwright.adapters.claude import Claude
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.host import Host
+from loopwright.adapters.notifier import Notifier
 from loopwright.adapters.sandbox.runner import Sandbox
 from loopwright.adapters.stack.tools import find_bwrap
 from loopwright.adapters.store.database import Store
 from loopwright.adapters.store.migrate import migrate
-from loopwright.settings import Settings
+from loopwright.settings import Settings, load_settings
 from loopwright.workflows.agent import Agent
 from loopwright.workflows.goal import Goal
 from loopwright.workflows.verify import Verify
@@ -46,7 +48,7 @@ _TUNING: dict[str, Any] = {
 
 @contextlib.asynccontextmanager
 async def serving(client: Client, settings: Settings, task_queue: str) -> AsyncIterator[None]:
-    store, claude, host = Store(settings.home), Claude(), Host(settings)
+    store, claude, host = Store(settings.home), Claude(settings), Host(settings)
     await migrate(store)
     await store.write(lambda tx: tx.ledger.abandon())  # a home has one worker, so their owner is dead
     effects, mirrors = Effects(store), Mirrors(settings.home)
@@ -57,6 +59,7 @@ async def serving(client: Client, settings: Settings, task_queue: str) -> AsyncI
         Conversations(store),
         Models(store, effects, claude),
         Evidence(store),
+        Notices(store, effects, Notifier(lambda: load_settings(home=settings.home).notify)),
     ]
     here = [Tools(store, effects, worktrees), Workspaces(store, effects, mirrors, worktrees)]
     try:

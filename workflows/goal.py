@@ -4,10 +4,12 @@ from pydantic import ValidationError
 from temporalio import workflow
 from temporalio.exceptions import ActivityError
 
+from loopwright.activities.evidence import Evidence
 from loopwright.activities.workspaces import Workspaces
 from loopwright.domain.agents import AgentResult, AgentTask
 from loopwright.domain.control import Hold
 from loopwright.domain.goals import Carried, GoalInput, Progress, failed_ending, maker_ending, passed_ending
+from loopwright.domain.routing import AUTO
 from loopwright.domain.sandbox import Workspace
 from loopwright.domain.status import Ending, RunStatus
 from loopwright.domain.steps import SaveWork, VerifyTask
@@ -42,26 +44,56 @@ class Goal(Root):
     async def _iterate(self) -> Ending | None:
         progress = self._progress
         if not progress.baseline:
-            progress.baseline = await self._verify("baseline")
+            progress.baseline = await self._baseline()
             if progress.baseline.outcome == "passed" and (ending := await self._accept()):
                 return ending
+            await self._route()
 
         while not (ending := progress.exhausted(self.state.supervision.limits)):
             made = await self._make()
             if ending := maker_ending(made):
                 return ending
-            verdict = await self._verify(f"verify-{progress.iteration}")
+            verdict = await self._verify()
             passed = verdict.outcome in ("passed", "needs_human")
             ending = await self._accept() if passed else failed_ending(made, verdict)
             if ending or history_is_long(self.state.opened.run):
                 return ending
         return ending
 
+    async def _baseline(self) -> Verdict:
+        """With no check there is nothing to suggest that the goal is met already, so nobody is asked."""
+        opened = self.state.opened
+        self.note("step", "baseline")
+        fresh = opened.start.commit == opened.run.base and not opened.submission
+        task = VerifyTask(
+            opened=opened,
+            name="baseline",
+            commit=opened.run.base,
+            baseline=True,
+            judge=fresh and bool(opened.checks),
+        )
+        verdict = await child(Verify.run, task, opened.run, task.name)
+        if fresh and opened.checks:
+            self._take(verdict)
+        return verdict
+
+    async def _route(self) -> None:
+        opened, progress = self.state.opened, self._progress
+        if opened.model == AUTO:
+            router = AgentTask.new(opened, "route", "router", self._workspace, progress.opening())
+            routed = await child(Agent.run, router, opened.run, router.name)
+            route = await call(Evidence.read_route, routed.output)
+            self.note(
+                "routing", progress.move_to(route.tier, opened, f"the router said: {route.explanation}")
+            )
+
     async def _make(self) -> AgentResult:
         await self.unpaused()
         progress, run = self._progress, self.state.opened.run
         progress.iteration = self.state.status.iterations = progress.iteration + 1
         progress.unsaved = True
+        if choice := progress.escalate(self.state.opened):
+            self.note("routing", choice)
         self.note("step", f"iteration {progress.iteration}: make")
         maker = AgentTask(
             run=run,
@@ -78,22 +110,18 @@ class Goal(Root):
         self.state.submission = progress.submission
         return made
 
-    async def _verify(self, name: str) -> Verdict:
+    async def _verify(self) -> Verdict:
         await self.unpaused()
-        progress, baseline = self._progress, not self._progress.iteration
-        self.note("step", "baseline" if baseline else f"iteration {progress.iteration}: verify")
-        task = VerifyTask(
-            opened=self.state.opened,
-            name=name,
-            commit=progress.work.commit,
-            submission=progress.submission,
-            baseline=baseline,
-        )
-        verdict = progress.known_failure() or await child(Verify.run, task, task.opened.run, name)
-        progress.after_verdict(verdict)
+        progress, opened = self._progress, self.state.opened
+        self.note("step", f"iteration {progress.iteration}: verify")
+        name, commit = f"verify-{progress.iteration}", progress.work.commit
+        task = VerifyTask(opened=opened, name=name, commit=commit, submission=progress.submission)
+        return self._take(progress.known_failure() or await child(Verify.run, task, opened.run, name))
+
+    def _take(self, verdict: Verdict) -> Verdict:
+        self._progress.after_verdict(verdict)
         self.state.evidence = verdict.evidence
-        if task.opened.checks or not baseline:
-            self.note("verdict", verdict.headline)
+        self.note("verdict", verdict.headline)
         return verdict
 
     async def _accept(self) -> Ending | None:

@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+from typing import Any
 
+from pydantic import ValidationError
 from temporalio import workflow
 from temporalio.exceptions import FailureError
 
@@ -15,8 +17,10 @@ class Member:
         self._wakes: dict[str, Wake] = {}
 
     @workflow.signal(name="_wake")
-    def woken(self, wake: Wake) -> None:
-        self._wakes[wake.id] = wake
+    def woken(self, payload: Any = None, *_: Any) -> None:
+        with contextlib.suppress(ValidationError):
+            wake = Wake.model_validate(payload)
+            self._wakes[wake.id] = wake
 
     async def hold(self, run: Run, hold: Hold) -> Wake:
         """Tell the root why, so that it can show it and stop the clock. Nothing polls meanwhile."""

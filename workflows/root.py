@@ -5,14 +5,16 @@ import contextlib
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
+from pydantic import ValidationError
 from temporalio import workflow
 from temporalio.exceptions import FailureError
 
+from loopwright.activities.notices import Notices
 from loopwright.activities.runs import Runs
 from loopwright.domain.control import SignalName, Supervision, Wait
 from loopwright.domain.runs import GoalRequest, Run, RunState
 from loopwright.domain.status import Ending, EventKind, RunStatus
-from loopwright.domain.steps import OpenRun
+from loopwright.domain.steps import Notice, OpenRun
 from loopwright.workflows.calls import call, cause_of
 from loopwright.workflows.member import Member
 
@@ -26,6 +28,7 @@ class Root(Member):
         super().__init__()
         self._inbox: list[tuple[SignalName, Any] | Wait] = []
         self._changed = False
+        self._notices: list[asyncio.Task[None]] = []
 
     # Handlers take anything and only queue it, so that no payload can fail a workflow task.
 
@@ -54,8 +57,9 @@ class Root(Member):
         self._inbox.append(("reject", decision))
 
     @workflow.signal(name="_wait")
-    def member_waits(self, wait: Wait) -> None:
-        self._inbox.append(wait)
+    def member_waits(self, wait: Any = None, *_: Any) -> None:
+        with contextlib.suppress(ValidationError):
+            self._inbox.append(Wait.model_validate(wait))
 
     @workflow.query
     def status(self) -> RunStatus:
@@ -82,14 +86,15 @@ class Root(Member):
             supervision=Supervision(limits=opened.limits, defaults=opened.limits, counted_to=now),
             status=RunStatus(id=info.workflow_id, base=opened.run.base, started_at=now),
         )
-        for warning in opened.warnings:
-            self.note("warning", warning)
+        self.state.supervision.steered = opened.steered
+        for kind, text in opened.notes:
+            self.note(kind, text)
         return None
 
     async def supervise(self, work: Coroutine[Any, Any, Ending | None]) -> Ending | None:
         """Attend to signals and the clock until the work ends. None: it is time to continue as new."""
         await self._publish()  # agents need the control row
-        task = asyncio.create_task(work)
+        task = asyncio.create_task(self._and_notices(work))
         while not (ending := self._interruption()):
             if task.done() and (task.exception() or task.result() or not self._has_news()):
                 error = task.exception()
@@ -105,6 +110,7 @@ class Root(Member):
         status.status, status.reason = ending.status, ending.reason
         status.step, status.ended_at = "ended", workflow.now()
         self.state.status = await call(Runs.close_run, self.state.snapshot(), ending.status)
+        await asyncio.gather(*self._notices, self._notify())
         return self.state.status
 
     def note(self, kind: EventKind, text: str) -> None:
@@ -119,6 +125,15 @@ class Root(Member):
 
     async def _tell_root(self, run: Run, wait: Wait) -> None:
         self._inbox.append(wait)
+
+    async def _and_notices(self, work: Coroutine[Any, Any, Ending | None]) -> Ending | None:
+        if not (ending := await work):
+            await asyncio.gather(*self._notices)  # continuing as new would cut them off
+        return ending
+
+    async def _notify(self) -> None:
+        with contextlib.suppress(FailureError):
+            await call(Notices.notify, Notice(run=self.state.opened.run.key, revision=self.state.revision))
 
     def _has_news(self) -> bool:
         return bool(self._inbox or self._changed or workflow.cancellation_reason() is not None)
@@ -140,6 +155,7 @@ class Root(Member):
         supervision = self.state.supervision
         supervision.advance(workflow.now())
         inbox, self._inbox, self._changed = self._inbox, [], False
+        known = {wait.hold.reason for wait in supervision.waits.values()} | {""}
         for item in inbox:
             if isinstance(item, Wait):
                 supervision.add_wait(item)
@@ -147,6 +163,8 @@ class Root(Member):
                 supervision.obey(*item)
         snapshot = self.state.snapshot()
         self.state.status.cost_usd = await call(Runs.record, snapshot, snapshot.status.step)
+        if any(wait.hold.reason not in known for wait in supervision.waits.values()):
+            self._notices.append(asyncio.create_task(self._notify()))  # a slow target holds no signal up
         wakes, supervision.wakes = supervision.wakes, []
         for member, wake in wakes:
             if member == workflow.info().workflow_id:

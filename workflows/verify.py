@@ -9,7 +9,7 @@ from temporalio.exceptions import ActivityError, ApplicationError
 
 from loopwright.activities.evidence import Evidence
 from loopwright.activities.workspaces import Workspaces
-from loopwright.domain.agents import AgentResult, AgentTask, Conversation, Prompt
+from loopwright.domain.agents import AgentResult, AgentTask, Prompt
 from loopwright.domain.sandbox import Workspace
 from loopwright.domain.steps import CheckCall, Tally, VerifyTask, Weigh
 from loopwright.domain.verdicts import Verdict
@@ -25,7 +25,7 @@ class Verify:
     async def run(self, task: VerifyTask) -> Verdict:
         self._task, self._run = task, task.opened.run
         checked = await self._check()
-        if checked.outcome == "gaps" or (task.baseline and not task.opened.checks):
+        if checked.outcome == "gaps" or not task.judge:
             return checked
         return await self._judge(checked)
 
@@ -64,15 +64,8 @@ class Verify:
         async with self._throwaway(f"judge-{attempt}") as workspace:
             changes = await call(Workspaces.read_changes, workspace, "diff", workspace.queue)
             texts = {"files": changes.files, "diff": changes.diff, "answer": task.submission}
-            model = task.opened.tiers["grader"]
-            verifier = AgentTask(
-                run=run,
-                name=name,
-                conversation=Conversation(key=f"{run.key}/{name}", role="verifier", model=model),
-                workspace=workspace,
-                opening=Prompt(template="judge", texts=texts, evidence=checked.evidence),
-                max_turns=task.opened.limits.max_turns,
-            )
+            opening = Prompt(template="judge", texts=texts, evidence=checked.evidence)
+            verifier = AgentTask.new(task.opened, name, "verifier", workspace, opening)
             return await child(Agent.run, verifier, run, name)
 
     @contextlib.asynccontextmanager

@@ -53,7 +53,21 @@ def test_prose_is_never_a_verdict(text):
 
 
 def test_a_check_that_fails_for_want_of_the_work_is_runnable():
-    assert not why_unrunnable(check(127, "bash: ./new.sh: No such file or directory", "./new.sh"))
-    assert not why_unrunnable(check(1, "test_cli: frob: command not found"))
-    assert not why_unrunnable(check(2, "mytool: error: unrecognized arguments: --new", "mytool --new"))
-    assert why_unrunnable(check(0, "bash: line 1: grpe: command not found", "! grpe x ."))
+    assert not why_unrunnable(check(127, "bash: ./new.sh: No such file or directory", "./new.sh"), "")
+    assert not why_unrunnable(check(1, "test_cli: frob: command not found"), "")
+    assert not why_unrunnable(check(2, "error: unrecognized arguments: --new", "tool --new"), "Add --new")
+    assert not why_unrunnable(check(1, "python3: No module named tool", "python3 -m tool"), "Write a tool")
+
+
+@pytest.mark.parametrize(
+    ("command", "exit_code", "output"),
+    [
+        ("! grpe x .", 0, "bash: line 1: grpe: command not found"),
+        (".venv/bin/pytest", 127, "bash: line 1: .venv/bin/pytest: No such file or directory"),
+        ("npm test", 127, "sh: 1: jest: not found"),
+        ("grep --quiett x", 2, "grep: unrecognized option '--quiett'"),
+        ("python3 -m pytets", 1, "/usr/bin/python3: No module named pytets"),
+    ],
+)
+def test_a_check_that_can_never_pass_is_named(command, exit_code, output):
+    assert command in why_unrunnable(check(exit_code, output, command), "Mend the parser")

@@ -1,10 +1,11 @@
 """Every run ends, within its money and its time."""
 
 import itertools
+import threading
 import uuid
 
 import pytest
-from harness import FIX, processes, reaches, until
+from harness import FIX, history_bytes, processes, reaches, until
 
 from loopwright import LoopwrightError
 from loopwright.testing import bash, by_turn
@@ -51,10 +52,26 @@ async def test_the_daily_cap_makes_a_run_wait(world):
     assert world.model.requests == []
 
 
+async def test_a_call_in_flight_holds_its_money_against_other_runs(own_world):
+    world, answered = own_world, threading.Event()
+    world.script(maker=by_turn(lambda _: answered.wait(60) and FIX, "Done."))
+    first = await world.start(daily_budget=0.5)
+    await until(lambda: world.model.requests)
+    second = await world.start(daily_budget=0.5)
+
+    async def was_told_to_wait():
+        return any(b"wait for its turn" in history_bytes(each) for each in await world.histories(second.id))
+
+    await until(was_told_to_wait)
+    assert len(world.model.requests) == 1
+    answered.set()
+    assert [(await run.result()).status for run in (first, second)] == ["verified"] * 2
+
+
 async def test_the_deadline_stops_a_command_and_keeps_the_work(world):
     marker = f"sleep 600.{uuid.uuid4().int % 10**9}"
     world.script(maker=bash(f"echo half > work; {marker}"))
-    result = await world.run(timeout=8)
+    result = await world.run(timeout=15)
 
     assert result.status == "timed_out"
     assert world.show(result, "work") == "half"

@@ -154,6 +154,16 @@ async def test_checks_see_only_the_commit(world):
     assert (await world.run(checks=["test -e flag"], max_iterations=1)).status == "max_iterations"
 
 
+async def test_one_checks_edits_do_not_satisfy_the_next(world):
+    world.script(maker="Done.")
+    result = await world.run(
+        checks=["echo 42 > answer.txt; touch built", "test -e built", CHECK], max_iterations=1
+    )
+
+    assert [criterion.met for criterion in result.criteria[:3]] == [True, True, False]
+    assert "rewriting answer.txt" in result.criteria[0].evidence
+
+
 async def test_a_large_diff_is_clipped_openly_and_stays_out_of_history(world):
     def page(request):
         return call("read_output", id=request.text.split('read_output(id="')[1].split('"')[0], offset=200_000)

@@ -1,6 +1,7 @@
 """What a run does to the user's repository, and what it leaves in the home."""
 
 import asyncio
+import subprocess
 import threading
 
 from harness import FIX, commit, git, until
@@ -44,6 +45,8 @@ async def test_uncommitted_edits_are_included_on_request(world):
     assert world.show(result, "draft.txt") == "mine"
     assert "draft.txt" not in world.requests("verifier")[0].text
     assert git(world.repo, "status", "-s") == "?? draft.txt"
+    subprocess.run(result.next_step, shell=True, check=True)
+    assert (world.repo / "answer.txt").read_text() == "42\n"
 
 
 async def test_a_run_can_start_from_another_commit(world):

@@ -47,3 +47,9 @@ class Host:
         if settings.sandbox != "none":
             find_bwrap(self._settings, progress)
         return Start(checkout, base, settings, lineup, request.toolchain or capture_toolchain())
+
+    def tip(self, repo: str, branch: str) -> str | None:
+        try:
+            return resolve(repo, f"refs/heads/{branch}")
+        except LoopwrightError:
+            return None

@@ -3,6 +3,8 @@
 import contextlib
 import os
 import shlex
+import shutil
+import sys
 import tempfile
 from pathlib import Path
 from typing import Annotated
@@ -58,12 +60,13 @@ def demo(
             exits.callback(stack.down)
         status = asyncio.run(play())
 
-    running, prefix = stack.find(), f"LOOPWRIGHT_HOME={shlex.quote(str(folder / 'home'))} loopwright"
+    program = "loopwright" if shutil.which("loopwright") else f"{shlex.quote(sys.executable)} -m loopwright"
+    running, prefix = stack.find(), f"LOOPWRIGHT_HOME={shlex.quote(str(folder / 'home'))} {program}"
     if as_json:
         where = {"home": str(folder / "home"), "ui": running.ui if running else None}
         emit(status.model_dump(mode="json") | where | {"scripted": not live})
     else:
-        show_status(status)
+        show_status(status, prefix)
         out(f"\nThe demo has a home of its own{'' if live else '; its model was scripted'}. To look around:")
         out(f"  {prefix} logs demo")
         if running:

@@ -40,13 +40,6 @@ def wait(run_id: RunId, as_json: JsonFlag = False) -> None:
     follow(Client(progress=note).get(run_id), as_json)
 
 
-def cancel(run_id: RunId, as_json: JsonFlag = False) -> None:
-    """Stop a run. Its work so far stays on its branch."""
-    from loopwright.cli.follow import report
-
-    report(with_run(run_id, lambda run: run.cancel()), as_json)
-
-
 def list_(
     limit: Annotated[int, typer.Option(min=1, max=1_000_000, metavar="N", help="How many to show.")] = 20,
     as_json: JsonFlag = False,
@@ -68,19 +61,17 @@ def list_(
 
 def diff(run_id: RunId, as_json: JsonFlag = False) -> None:
     """Show what a run has changed. Piped, it is a patch."""
+    from loopwright.cli.views import show_diff
+
     patch = with_run(run_id, lambda run: run.diff())
     if as_json:
         emit({"id": run_id, "diff": patch})
     elif not patch:
         note("The run has changed nothing.")
     elif sys.stdout.isatty():
-        for line in patch.removesuffix("\n").split("\n"):
-            out(
-                line.removesuffix("\r"),
-                {"+": "green", "-": "red", "@": "cyan", "d": "bold"}.get(line[:1], ""),
-            )
+        show_diff(patch)
     else:
-        sys.stdout.buffer.write(patch.encode())
+        sys.stdout.buffer.write(with_run(run_id, lambda run: run.patch()))
 
 
 def logs(

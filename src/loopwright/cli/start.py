@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from loopwright.cli.output import JsonFlag, is_interactive, note
+from loopwright.cli.output import JsonFlag, RunId, is_interactive, note
 
 _LIMITS = "Limits"
 
@@ -16,11 +16,16 @@ Checks = Annotated[
 ]
 Base = Annotated[str | None, Option(metavar="REF", help="Start from this commit instead of HEAD.")]
 Uncommitted = Annotated[bool, Option("--include-uncommitted", help="Start from your uncommitted edits.")]
-ModelId = Annotated[str | None, Option(metavar="ID", help="Pin the maker to this model.")]
+ModelId = Annotated[
+    str | None, Option(metavar="ID", help="Pin the maker to a model, or `auto` to have one chosen.")
+]
 Iterations = Annotated[int | None, Option(metavar="N", help="By default 10.", rich_help_panel=_LIMITS)]
 Budget = Annotated[float | None, Option(metavar="USD", help="By default $10.", rich_help_panel=_LIMITS)]
 Timeout = Annotated[
     str | None, Option(metavar="8h", help="Working time; by default 24h.", rich_help_panel=_LIMITS)
+]
+Approval = Annotated[
+    bool | None, Option("--require-approval", help="Wait for you before a result is accepted.")
 ]
 NewId = Annotated[str | None, Option("--id", metavar="ID", help="Name the run, and so its branch.")]
 Detach = Annotated[bool, Option("--detach", help="Return once the run has started.")]
@@ -36,6 +41,7 @@ def goal(
     max_iterations: Iterations = None,
     budget: Budget = None,
     timeout: Timeout = None,
+    require_approval: Approval = None,
     run_id: NewId = None,
     detach: Detach = False,
     as_json: JsonFlag = False,
@@ -60,8 +66,32 @@ def goal(
         max_iterations=max_iterations,
         budget=budget,
         timeout=timeout,
+        require_approval=require_approval,
     )
     follow(starting, as_json, detach)
+
+
+def continue_(
+    ended: RunId,
+    model: ModelId = None,
+    max_iterations: Iterations = None,
+    budget: Budget = None,
+    timeout: Timeout = None,
+    run_id: NewId = None,
+    detach: Detach = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Start a new run from an ended one's branch, gaps and steering."""
+    from loopwright.cli.follow import follow
+    from loopwright.client import Client, RunHandle
+
+    async def start() -> RunHandle:
+        run = await Client(progress=note).get(ended)
+        return await run.continue_(
+            id=run_id, model=model, max_iterations=max_iterations, budget=budget, timeout=timeout
+        )
+
+    follow(start(), as_json, detach)
 
 
 def _ask_about_edits(repo: Path) -> bool:

@@ -25,8 +25,10 @@ def colour(run: RunStatus) -> str:
 
 
 def event_line(event: Event) -> tuple[str, str]:
-    indent = "" if event.kind in ("step", "control", "warning") else "  "
-    style = {"warning": "yellow", "refusal": "yellow", "step": "bold"}.get(event.kind, "")
+    indent = "" if event.kind in ("step", "control", "waiting", "warning") else "  "
+    style = {"warning": "yellow", "refusal": "yellow", "waiting": "yellow", "step": "bold"}.get(
+        event.kind, ""
+    )
     return f"{event.at.astimezone():%H:%M:%S} {indent}{event.text}", style
 
 
@@ -47,7 +49,7 @@ def live_view(run: RunStatus) -> RenderableType:
     return Group(*lines)
 
 
-def show_status(run: RunStatus) -> None:
+def show_status(run: RunStatus, program: str = "loopwright") -> None:
     took = (run.ended_at or datetime.now(UTC)) - (run.started_at or datetime.now(UTC))
     spent = f"{plural(run.iterations, 'iteration')}, {format_duration(took.total_seconds())}"
     out(f"{run.status}: {run.id} ({spent})", f"bold {colour(run)}")
@@ -58,6 +60,9 @@ def show_status(run: RunStatus) -> None:
         _show_criterion(criterion)
     if run.answer:
         out(f"\n{run.answer.strip()}")
+    for patch in dict.fromkeys(request.diff for request in run.requests if request.diff):
+        out()
+        show_diff(patch)
     out()
     _row("Goal", one_line(run.goal))
     if not run.ended:
@@ -65,7 +70,7 @@ def show_status(run: RunStatus) -> None:
     for request in run.requests:
         _row("Request", f"{request.id}, open until {request.expires_at.astimezone():%Y-%m-%d %H:%M}")
     for event in run.events:
-        if event.kind in ("warning", "refusal", "routing"):
+        if event.kind in ("warning", "ignored", "refusal", "routing"):
             _row(event.kind.title(), event.text)
     _row("Cost", f"{dollars(run.cost_usd)} of {dollars(run.limits.budget)}")
     for cost in run.costs:
@@ -75,7 +80,7 @@ def show_status(run: RunStatus) -> None:
         )
     if run.branch:
         _row("Branch", run.branch)
-        _row("Review", f"loopwright diff {shlex.quote(run.id)}")
+        _row("Review", f"{program} diff {shlex.quote(run.id)}")
     _row("Next", run.next_step)
 
 
@@ -105,6 +110,11 @@ def show_list(runs: list[RunStatus]) -> None:
     console().print(table)
 
 
+def show_diff(patch: str) -> None:
+    for line in patch.removesuffix("\n").split("\n"):
+        out(line.removesuffix("\r"), {"+": "green", "-": "red", "@": "cyan", "d": "bold"}.get(line[:1], ""))
+
+
 def show_entry(entry: Entry) -> None:
     for block in entry.content:
         if not (text := readable(block).strip()):
@@ -126,6 +136,8 @@ def _about(run: RunStatus) -> str:
 def _show_criterion(criterion: CriterionResult) -> None:
     mark, style = _MARKS[criterion.met]
     out(f"{mark} {one_line(criterion.text, 200)}", style)
+    if criterion.check and criterion.evidence != criterion.check.outcome:
+        out(f"    {criterion.check.outcome}", "dim")
     if criterion.evidence:
         out(_prefixed("    ", clip(criterion.evidence, 600)), "dim")
     if criterion.check and not criterion.check.passed:

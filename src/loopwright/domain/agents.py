@@ -8,7 +8,7 @@ from loopwright.domain.base import Model, Ref
 from loopwright.domain.control import Hold
 from loopwright.domain.options import RoleName
 from loopwright.domain.roles import ROLES
-from loopwright.domain.runs import Run
+from loopwright.domain.runs import Opened, Run
 from loopwright.domain.sandbox import Workspace
 from loopwright.domain.text import digest
 
@@ -33,8 +33,12 @@ class Conversation(Model):
     key: str
     role: RoleName
     model: str
+    fell_back: bool = False
     begun: bool = False
     full: bool = False
+    follows: str | None = None
+    """The conversation that this one takes over from."""
+    summary: Ref | None = None
     steering: int = 0
     """How many of the user's steering messages it has seen."""
 
@@ -127,19 +131,51 @@ class AgentTask(Model):
     faults: int = 0
     discards: int = 0
     repeats: int = 0
-    fell_back: bool = False
-    overflowed: bool = False
+    briefed: bool = False
+    summarising: bool = False
     handed_over_at: int | None = None
     last_results: str = ""
     least_tokens: int | None = None
     submission: Ref | None = None
+
+    @classmethod
+    def new(
+        cls, opened: Opened, name: str, role: RoleName, workspace: Workspace, opening: Prompt
+    ) -> "AgentTask":
+        """A conversation of its own, on the role's tier."""
+        run, model = opened.run, opened.tiers[ROLES[role].tier]
+        return cls(
+            run=run,
+            name=name,
+            conversation=Conversation(key=f"{run.key}/{name}", role=role, model=model),
+            workspace=workspace,
+            opening=opening,
+            max_turns=opened.limits.max_turns,
+        )
 
     def next_key(self) -> str:
         """Names the next effect. The count lives in workflow state, so a replay gives the same name."""
         self.steps += 1
         return f"{self.run.key}/{self.name}/{self.steps}"
 
-    def next_turn(self, text_only: bool) -> Turn:
+    def next_message(self) -> Message | None:
+        """What the harness says before the next turn. It restates the goal itself: a summary may not."""
+        conversation, prompts = self.conversation, []
+        if not conversation.begun:
+            prompts.append(self.opening)
+        if not conversation.begun and conversation.follows:
+            texts = {"summary": conversation.summary}
+            prompts.append(Prompt(template="handover", texts=texts, follows=conversation.follows))
+        if self.message and not (conversation.begun and self.briefed):
+            prompts.append(self.message)
+        if conversation.full and not self.summarising:
+            prompts.append(Prompt(template="summarise"))
+        conversation.begun, self.briefed, self.summarising = True, True, conversation.full
+        if not prompts:
+            return None
+        return Message(run=self.run, conversation=conversation, source=self.next_key(), prompts=prompts)
+
+    def next_turn(self) -> Turn:
         return Turn(
             run=self.run,
             key=self.next_key(),
@@ -147,7 +183,7 @@ class AgentTask(Model):
             scope=self.workspace.key,
             least_tokens=self.least_tokens,
             faults=self.faults,
-            text_only=text_only,
+            text_only=self.summarising,
         )
 
     def next_call(self, reply: Reply, index: int) -> ToolCall:
@@ -160,13 +196,6 @@ class AgentTask(Model):
             index=index,
         )
 
-    def start_afresh(self, summary: Ref | None) -> Prompt:
-        """Move to a new conversation, and return what it is told of the old one."""
-        old = self.conversation
-        self.conversation = Conversation(key=self.next_key(), role=old.role, model=old.model)
-        self.overflowed, self.handed_over_at = False, self.turns
-        return Prompt(template="handover", texts={"summary": summary}, follows=old.key)
-
     def end(self, stop: Stop, reason: str = "", output: Ref | None = None) -> AgentResult:
         return AgentResult(
             stop=stop,
@@ -178,6 +207,9 @@ class AgentTask(Model):
 
     def after_reply(self, reply: Reply) -> AgentResult | None:
         """Take in a reply. None means that the agent goes on."""
+        if self.summarising and reply.kind not in ("held", "later", "fault", "refusal"):
+            self._start_afresh(reply.text)
+            return None
         if reply.steering is not None:
             self.conversation.steering = reply.steering
         match reply.kind:
@@ -192,12 +224,13 @@ class AgentTask(Model):
                     self.least_tokens = reply.max_tokens * 2
                 return self.end("garbled", reply.reason) if self.discards >= MAX_DISCARDS else None
             case "overflow":
-                self.conversation.full = self.overflowed = True
-                return self.end("error", reply.reason) if self.handed_over_at == self.turns else None
+                if self.handed_over_at == self.turns:
+                    return self.end("error", reply.reason)
+                self._start_afresh(None)
             case "refusal":
-                if self.fell_back or not reply.fallback:
+                if self.conversation.fell_back or not reply.fallback:
                     return self.end("refused", reply.reason)
-                self.fell_back, self.conversation.model = True, reply.fallback
+                self.conversation.fell_back, self.conversation.model = True, reply.fallback
             case "fault":
                 self.faults += 1
                 patience = ROLES[self.conversation.role].max_faults
@@ -223,3 +256,10 @@ class AgentTask(Model):
         if self.repeats >= MAX_REPEATS:
             return self.end("looping", f"it made the same call {MAX_REPEATS} times with the same result")
         return None
+
+    def _start_afresh(self, summary: Ref | None) -> None:
+        fresh = {"key": self.next_key(), "follows": self.conversation.key, "summary": summary}
+        self.conversation = Conversation(
+            **self.conversation.model_dump(include={"role", "model", "fell_back"}), **fresh
+        )
+        self.summarising, self.handed_over_at, self.faults = False, self.turns, 0

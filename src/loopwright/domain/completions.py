@@ -76,8 +76,8 @@ def read_completion(completion: Completion, call: ModelCall) -> Reply:
 def read_fault(fault: Fault, backoff: float, earlier_faults: int) -> Reply:
     status, said = fault.status, one_line(fault.message, 300).rstrip(".")
     if status == 401:
-        remedy = "Set a working ANTHROPIC_API_KEY, run `loopwright up --restart`, then resume the run."
-        return _held(f"The API key was not accepted ({said}). {remedy}")
+        remedy = "Put the key or sign-in right, run `loopwright up --restart`, then resume the run."
+        return _held(f"The credentials were not accepted ({said}). {remedy}")
     if status == 402 or fault.error_code in _SPEND_CAPS or said.startswith("You have reached your specified"):
         return _held(f"The account cannot spend more ({said}). Raise its limit, then resume the run.")
     if status == 413 or (status == 400 and "prompt is too long" in said):

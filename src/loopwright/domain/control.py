@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from loopwright.domain.base import Duration, Model, Strict, explain, format_duration
+from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.options import Count, Dollars, Limits
 from loopwright.domain.status import Ending, Event, EventKind, Live, Request
 from loopwright.domain.text import dollars, one_line
@@ -131,7 +132,7 @@ class Supervision(Model):
         if wait.hold.kind == "paused" and not self.paused:
             self._wake(wait, "retry")  # the resume overtook it
         elif wait.hold.reason:
-            self.note("control", f"Waiting: {wait.hold.reason}")
+            self.note("waiting", f"Waiting: {wait.hold.reason}")
 
     def obey(self, signal: SignalName, payload: Any) -> None:
         """Act on a user's signal. One that makes no sense is recorded and changes nothing."""
@@ -153,9 +154,9 @@ class Supervision(Model):
                     self._decide(Decision.model_validate(fields), approved=signal == "approve")
         except ValidationError as error:
             known = Extension if signal == "extend" else Decision
-            self.note("warning", f"Ignored the signal `{signal}`: {explain(error, known)}")
-        except ValueError as error:
-            self.note("warning", f"Ignored the signal `{signal}`: {error}")
+            self.note("ignored", f"Ignored the signal `{signal}`: {explain(error, known)}")
+        except LoopwrightError as error:
+            self.note("ignored", f"Ignored the signal `{signal}`: {error}")
 
     def note(self, kind: EventKind, text: str, at: datetime | None = None) -> None:
         self.events.append(Event(kind=kind, text=one_line(text, 700), at=at or self.counted_to))
@@ -184,7 +185,8 @@ class Supervision(Model):
     def _decide(self, decision: Decision, approved: bool) -> None:
         request = pick_request(self.requests, decision.request)
         self._wake(self.waits[request.id], "approved" if approved else "rejected", decision.note)
-        self.note("control", f"{'Approved' if approved else 'Rejected'} request {request.id}")
+        done = "Approved" if approved else "Rejected"
+        self.note("control", f"{done} request {request.id}. {decision.note}")
 
     def _retry(self, *kinds: str) -> None:
         for wait in list(self.waits.values()):
@@ -198,7 +200,7 @@ class Supervision(Model):
 
 def check_steering(message: Any) -> str:
     if not isinstance(message, str) or not message.strip() or len(message) > MAX_STEERING:
-        raise ValueError(f"a steering message is a string of 1 to {MAX_STEERING:,} characters.")
+        raise LoopwrightError(f"A steering message is a string of 1 to {MAX_STEERING:,} characters.")
     return message.encode(errors="replace").decode()
 
 
@@ -207,5 +209,7 @@ def pick_request(pending: list[Request], wanted: str | None) -> Request:
     if len(matches) == 1:
         return matches[0]
     if not pending:
-        raise ValueError("no request is pending.")
-    raise ValueError(f"name one of the pending requests: {', '.join(request.id for request in pending)}.")
+        raise LoopwrightError("No request is pending. `loopwright status` shows what the run is doing.")
+    raise LoopwrightError(
+        f"Name one of the pending requests: {', '.join(request.id for request in pending)}."
+    )

@@ -19,6 +19,8 @@ class CheckResult(Model):
     seconds: float
     excerpt: str
     output: Ref
+    rewrote: list[str] = []
+    """Committed files that the command changed. They were put back before the next one."""
 
     @property
     def passed(self) -> bool:
@@ -26,7 +28,8 @@ class CheckResult(Model):
 
     @property
     def outcome(self) -> str:
-        return "timed out" if self.timed_out else f"exit status {self.exit_code}"
+        outcome = "timed out" if self.timed_out else f"exit status {self.exit_code}"
+        return f"{outcome}, after rewriting {one_line(', '.join(self.rewrote))}" if self.rewrote else outcome
 
 
 def criteria_for(checks: list[str]) -> list[Criterion]:
@@ -40,20 +43,28 @@ def criteria_for(checks: list[str]) -> list[Criterion]:
     ]
 
 
-def why_unrunnable(check: CheckResult) -> str | None:
-    """Tell a check that cannot run at all from one that fails because the work is still to do."""
-    shown = f"The check `{one_line(check.command)}`"
-    for program in re.findall(r"([^\s:]+): command not found", check.excerpt):
-        if program in check.command:
-            return (
-                f"{shown} needs `{program}`, which was not found. Correct the name, or install it or "
-                "activate its environment in the shell that starts the run."
-            )
-    if re.search(r"python[\d.]*: No module named pytest$", check.excerpt, re.MULTILINE):
-        return f"{shown} needs pytest, which that Python lacks. Install it, or activate its environment."
-    usage = r"^\S*(?:pytest|__main__\.py)(?:\.main\(\))?: error: .*|^python -m pytest: error: .*"
-    syntax = r"^\S*bash: .*(?:syntax error|unexpected EOF).*"
-    pattern = {4: usage, 2: syntax}.get(check.exit_code)
-    if pattern and (match := re.search(pattern, check.excerpt, re.MULTILINE)):
+_NOT_FOUND = r"([^\s:]+): (?:command )?not found$|python[\d.]*: No module named (\S+)$"
+_NO_FILE = r"bash: (?:line \d+: )?(/\S+|\S*(?:venv|node_modules)/\S+): No such file"
+_BAD_FLAG = r"(?:unrecognized|unknown|invalid|no such) (?:option|argument|flag)s?:? ['`\"‘]?(--[\w-]+)"
+_BAD_SYNTAX = r"^\S*bash: .*(?:syntax error|unexpected EOF).*"
+
+
+def why_unrunnable(check: CheckResult, goal: str) -> str | None:
+    """Tell a check that cannot run from one that needs what the goal asks for, and so names."""
+    shown, flags = f"The check `{one_line(check.command)}`", re.MULTILINE | re.IGNORECASE
+
+    def lacking(pattern: str) -> str | None:
+        names = (match[match.lastindex or 0] for match in re.finditer(pattern, check.excerpt, flags))
+        used = (name for name in names if name in check.command or check.exit_code == 127)
+        return next((name for name in used if name.lstrip("-") not in goal), None)
+
+    if program := lacking(f"{_NOT_FOUND}|{_NO_FILE}") if check.exit_code or "!" in check.command else None:
+        return (
+            f"{shown} needs `{program}`, which was not found. Correct the name, or install it or "
+            "activate its environment in the shell that starts the run."
+        )
+    if check.exit_code and (flag := lacking(_BAD_FLAG)):
+        return f"{shown} uses the unknown option `{flag}`. Correct it, or name it in the goal if it is to be added."
+    if check.exit_code == 2 and (match := re.search(_BAD_SYNTAX, check.excerpt, flags)):
         return f"{shown} is not a valid command ({one_line(match[0], 200)}). Correct it and start again."
     return None

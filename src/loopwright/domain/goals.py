@@ -5,10 +5,10 @@ from pydantic.json_schema import SkipJsonSchema
 from loopwright.domain.agents import AgentResult, Conversation, Prompt
 from loopwright.domain.base import Model, Ref
 from loopwright.domain.control import Wake
-from loopwright.domain.options import Limits
-from loopwright.domain.runs import GoalRequest, Opened, RunState
+from loopwright.domain.options import Limits, Tier
+from loopwright.domain.routing import AUTO, tier_above
+from loopwright.domain.runs import Checkpoint, GoalRequest, Opened, RunState
 from loopwright.domain.status import Ending
-from loopwright.domain.steps import Checkpoint
 from loopwright.domain.text import digest, plural
 from loopwright.domain.verdicts import Verdict
 
@@ -17,24 +17,46 @@ _REMEMBERED = 20
 
 class Progress(Model):
     conversation: Conversation
+    tier: Tier | None
+    """None when the user has pinned the model."""
     work: Checkpoint
     unsaved: bool = False
     iteration: int = 0
     stalls: int = 0
+    failures: int = 0
     submission: Ref | None = None
     baseline: Verdict | None = None
     verdict: Verdict | None = None
+    last_gaps: Ref | None = None
     cut_short: str = ""
     failed: dict[str, Verdict] = {}
     """Recent results that did not pass. They are not judged again, which could only win by luck."""
 
     @classmethod
     def starting(cls, opened: Opened) -> "Progress":
-        model = opened.pinned_model or opened.tiers["worker"]
+        pinned = opened.model not in (None, AUTO)
+        model = opened.model if pinned and opened.model else opened.tiers["worker"]
         return cls(
             conversation=Conversation(key=f"{opened.run.key}/make", role="maker", model=model),
-            work=Checkpoint(commit=opened.run.base, tree=opened.base_tree),
+            tier=None if pinned else "worker",
+            work=opened.start,
+            submission=opened.submission,
+            last_gaps=opened.gaps,
         )
+
+    def move_to(self, tier: Tier, opened: Opened, why: str) -> str:
+        """Give the work to another tier, in a new conversation. Returns the choice, for the record."""
+        old, model = self.conversation, opened.tiers[tier]
+        self.tier, self.failures = tier, 0
+        if model != old.model:
+            key, follows = f"{opened.run.key}/make-{tier}", old.key if old.begun else None
+            self.conversation = Conversation(key=key, role="maker", model=model, follows=follows)
+        return f"maker: {model} ({tier} tier), since {why}"
+
+    def escalate(self, opened: Opened) -> str | None:
+        if self.tier and self.failures >= opened.escalate_after and (tier := tier_above(self.tier)):
+            return self.move_to(tier, opened, f"{plural(self.failures, 'iteration')} failed on {self.tier}")
+        return None
 
     @property
     def fingerprint(self) -> str:
@@ -44,10 +66,10 @@ class Progress(Model):
         return Prompt(template="goal", evidence=self.baseline.evidence if self.baseline else None)
 
     def gaps(self) -> Prompt | None:
-        if self.iteration == 1 or not self.verdict:
+        if not self.last_gaps:
             return None
         values = self.model_dump(include={"iteration", "stalls", "cut_short"})
-        return Prompt(template="gaps", values=values, evidence=self.verdict.evidence)
+        return Prompt(template="gaps", values=values, evidence=self.last_gaps)
 
     def after_making(self, made: AgentResult) -> None:
         self.conversation, self.cut_short = made.conversation, made.reason
@@ -68,6 +90,8 @@ class Progress(Model):
 
     def after_verdict(self, verdict: Verdict) -> None:
         self.verdict = verdict
+        if self.iteration:
+            self.last_gaps, self.failures = verdict.evidence, self.failures + (verdict.outcome == "gaps")
         if verdict.outcome == "gaps":
             self.failed = dict([*self.failed.items(), (self.fingerprint, verdict)][-_REMEMBERED:])
 

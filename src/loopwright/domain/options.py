@@ -8,7 +8,7 @@ from loopwright.domain.base import Duration, Strict
 from loopwright.domain.sandbox import SandboxMode
 
 Tier = Literal["orchestrator", "expert", "worker", "grader"]
-RoleName = Literal["maker", "verifier"]
+RoleName = Literal["maker", "verifier", "router"]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Dollars = Annotated[float, Field(gt=0, le=1_000_000)]
@@ -35,6 +35,8 @@ class Options(Limits):
     tiers: dict[Tier, str] = {}
     effort: dict[RoleName, Effort] = {}
     models: dict[str, dict[str, Any]] = {}
+    escalate_after: Count = 2
+    retention: Literal["standard", "zero"] = "standard"
     require_approval: bool = False
     sandbox: SandboxMode = "bubblewrap"
     command_timeout: Duration = 600.0
@@ -51,7 +53,7 @@ class Options(Limits):
 REPOSITORY_MAY_SET = frozenset(
     {
         *("max_iterations", "max_turns", "max_stalls", "timeout", "command_timeout", "check_timeout"),
-        *("model", "preset", "tiers", "effort", "compact_at", "require_approval"),
+        *("model", "preset", "tiers", "effort", "escalate_after", "compact_at", "require_approval"),
     }
 )
 """A repository cannot widen its own powers, so a new setting is the user's alone until listed here."""

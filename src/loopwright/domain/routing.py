@@ -5,10 +5,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from loopwright.domain.base import Model, explain
+from loopwright.domain.base import Model, Strict, explain
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.models import ModelInfo
 from loopwright.domain.options import Options, Tier
+from loopwright.domain.text import one_line
+
+AUTO = "auto"
+_LADDER: tuple[Tier, ...] = ("grader", "worker", "expert", "orchestrator")
 
 
 class Lineup(Model):
@@ -17,6 +21,37 @@ class Lineup(Model):
     tiers: dict[Tier, str]
     pinned: str | None
     models: dict[str, ModelInfo]
+    choices: list[str] = []
+    """Where the tiers differ from the settings, and why."""
+
+    def avoid(self, refusals: dict[str, str]) -> None:
+        """Start on the fallback of a model that has refused this same work. `refusals` gives categories."""
+        for tier, name in self.tiers.items():
+            fallback = self.models[name].fallback
+            if name in refusals and fallback and fallback not in refusals:
+                self.tiers[tier] = fallback
+                self.choices.append(
+                    f"{tier}: {fallback}, since {name} refused this before ({refusals[name]})"
+                )
+
+
+class Route(Strict):
+    """The router's structured answer."""
+
+    explanation: str
+    tier: Tier
+
+
+def read_route(answer: str) -> Route:
+    try:
+        route = Route.model_validate_json(answer)
+    except ValidationError:
+        return Route(tier="worker", explanation="the router gave no valid answer")
+    return Route(tier=route.tier, explanation=one_line(route.explanation, 300))
+
+
+def tier_above(tier: Tier) -> Tier | None:
+    return next(iter(_LADDER[_LADDER.index(tier) + 1 :]), None)
 
 
 def choose_lineup(options: Options, shipped: dict[str, Any]) -> Lineup:
@@ -25,14 +60,33 @@ def choose_lineup(options: Options, shipped: dict[str, Any]) -> Lineup:
         name: shipped["models"].get(name, {}) | fields for name, fields in options.models.items()
     }
     tiers = shipped["presets"][options.preset] | options.tiers
-    wanted = {name: f"tiers.{tier}" for tier, name in tiers.items()}
-    if options.model:
-        wanted[options.model] = "model"
-    models = {name: _priced(name, setting, known) for name, setting in wanted.items()}
-    for name, info in list(models.items()):
-        if info.fallback:
-            models[info.fallback] = _priced(info.fallback, f"models.{name}.fallback", known)
-    return Lineup(tiers=tiers, pinned=options.model, models=models)
+    lineup = Lineup(tiers=tiers, pinned=None if options.model == AUTO else options.model, models={})
+    wanted = [(name, f"tiers.{tier}") for tier, name in tiers.items()]
+    if lineup.pinned:
+        wanted.append((lineup.pinned, "model"))
+    for name, setting in wanted:
+        if name not in lineup.models:
+            info = lineup.models[name] = _priced(name, setting, known)
+            if info.fallback:
+                wanted.append((info.fallback, f"models.{name}.fallback"))
+    if options.retention == "zero":
+        _keep_off_retention(lineup)
+    return lineup
+
+
+def _keep_off_retention(lineup: Lineup) -> None:
+    barred = {name for name, info in lineup.models.items() if info.needs_retention}
+    for info in lineup.models.values():
+        if info.fallback in barred:
+            info.fallback = None
+    for tier, name in lineup.tiers.items():
+        if name in barred and (fallback := lineup.models[name].fallback):
+            lineup.tiers[tier] = fallback
+            lineup.choices.append(f"{tier}: {fallback}, since {name} needs 30-day retention")
+    if stuck := sorted(barred & {lineup.pinned, *lineup.tiers.values()}):
+        raise LoopwrightError(
+            f'{stuck[0]} needs 30-day data retention, and `retention` is "zero". Choose another model.'
+        )
 
 
 def _priced(name: str, setting: str, known: dict[str, Any]) -> ModelInfo:

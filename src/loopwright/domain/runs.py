@@ -12,7 +12,7 @@ from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.options import Count, Dollars, Limits, Options, Tier
 from loopwright.domain.routing import Lineup
 from loopwright.domain.sandbox import Checkout, Site, Toolchain, Workspace
-from loopwright.domain.status import Event, RunStatus
+from loopwright.domain.status import Event, EventKind, RunStatus
 from loopwright.domain.text import digest, one_line, plural
 
 MAX_TEXT = 100_000
@@ -56,15 +56,33 @@ class RunInput(Strict):
 class GoalRequest(RunInput):
     goal: Text
     checks: Annotated[list[Text], Field(max_length=50)] = []
+    continues: str | None = None
+    """The id of an ended run whose work, gaps and steering this one starts from."""
+
+
+class Legacy(Model):
+    """What a run inherits from the one that it continues."""
+
+    evidence: Ref | None = None
+    submission: Ref | None = None
+    steering: list[str] = []
 
 
 class Spec(Model):
     """Everything pinned at the start. It lives in the store, and never changes."""
 
+    request: GoalRequest
     goal: str
     criteria: list[Criterion]
     site: Site
     base: str
+    snapshot: bool
+    """Whether the base is a commit made of the user's uncommitted edits."""
+    start: str
+    """Where the work starts: the base, unless it continues another run."""
+    legacy: Legacy
+    subjects: list[str]
+    """What makes two runs the same work, so that a refusal in one can inform the other."""
     options: Options
     lineup: Lineup
     instructions: dict[str, str]
@@ -87,18 +105,29 @@ class Run(Model):
         return Workspace(key=f"{self.key}-{name}", run=self.key, queue=self.queue, commit=commit)
 
 
+class Checkpoint(Model):
+    commit: str
+    tree: str
+    branch: str | None = None
+
+
 class Opened(Model):
     """A new run, with the few pinned values that workflows decide by."""
 
     run: Run
     limits: Limits
     base_tree: str
+    start: Checkpoint
+    gaps: Ref | None
+    submission: Ref | None
+    steered: int
     checks: dict[str, str]
     """A one-line form of each command, by criterion."""
     tiers: dict[Tier, str]
-    pinned_model: str | None
+    model: str | None
+    escalate_after: int
     require_approval: bool
-    warnings: list[str]
+    notes: list[tuple[EventKind, str]]
 
 
 class RunState(Model):
@@ -158,8 +187,8 @@ def run_key(first_execution: str) -> str:
     return digest(first_execution)
 
 
-def left_out_warning(request: RunInput, checkout: Checkout) -> list[str]:
-    if not checkout.dirty or request.include_uncommitted or request.base:
+def left_out_warning(request: GoalRequest, checkout: Checkout) -> list[str]:
+    if not checkout.dirty or request.include_uncommitted or request.base or request.continues:
         return []
     files = f"{plural(len(checkout.dirty), 'file')} ({one_line(', '.join(checkout.dirty))})"
     return [f"Uncommitted changes to {files} are left out. --include-uncommitted takes them in."]

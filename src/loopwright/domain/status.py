@@ -7,7 +7,7 @@ from typing import Literal, get_args
 from loopwright.domain.base import Model
 from loopwright.domain.models import Usage
 from loopwright.domain.options import Limits
-from loopwright.domain.text import clip
+from loopwright.domain.text import clip, dollars, one_line
 from loopwright.domain.verdicts import CriterionResult
 
 Live = Literal["running", "paused", "waiting"]
@@ -24,7 +24,7 @@ Failure = Literal[
     "cancelled",
     "error",
 ]
-EventKind = Literal["step", "verdict", "control", "routing", "refusal", "warning"]
+EventKind = Literal["step", "verdict", "control", "ignored", "waiting", "routing", "refusal", "warning"]
 LIVE: tuple[str, ...] = get_args(Live)
 
 
@@ -44,6 +44,8 @@ class Request(Model):
     question: str
     commit: str | None
     expires_at: datetime
+    diff: str = ""
+    """The change at `commit`, clipped. The client fills it in."""
 
 
 class Cost(Model):
@@ -83,6 +85,7 @@ class RunStatus(Model):
     # The store adds the rest, so that a history does not hold it again at every step.
     goal: str = ""
     repo: str = ""
+    includes_uncommitted: bool = False
     activity: str = ""
     """The latest tool call."""
     criteria: list[CriterionResult] = []
@@ -115,7 +118,20 @@ def next_step(run: RunStatus) -> str:
     if not run.ended:
         return f"loopwright resume {name}"
     if not run.succeeded:
-        return f"loopwright logs {name}"
+        return f"loopwright logs {name} shows what happened; loopwright continue {name} goes on from there"
     if run.branch:
-        return f"git -C {shlex.quote(run.repo)} merge {run.branch}"
+        git = f"git -C {shlex.quote(run.repo)}"
+        if run.includes_uncommitted:
+            return (
+                f"{git} stash -u && {git} merge {run.branch}  # the branch holds the edits that it began from"
+            )
+        return f"{git} merge {run.branch}"
     return "Nothing to merge."
+
+
+def announcement(run: RunStatus) -> tuple[str, str] | None:
+    """A title and a body, for a run that has ended or needs a person."""
+    if run.status == "running":
+        return None
+    lines = [one_line(run.goal, 300), run.reason, f"Cost: {dollars(run.cost_usd)}", f"Next: {run.next_step}"]
+    return f"loopwright {run.id}: {run.status}", "\n".join(lines)

@@ -17,18 +17,13 @@ class SaveWork(Model):
     label: str
 
 
-class Checkpoint(Model):
-    commit: str
-    tree: str
-    branch: str | None = None
-
-
 class VerifyTask(Model):
     opened: Opened
     name: str
     commit: str
     submission: Ref | None = None
     baseline: bool = False
+    judge: bool = True
 
 
 class CheckCall(Model):
@@ -56,3 +51,8 @@ class Changes(Model):
 class Weigh(Model):
     evidence: Ref
     answer: Ref | None
+
+
+class Notice(Model):
+    run: str
+    revision: int

@@ -55,6 +55,10 @@ class Mirrors:
         patch = await self._ask(repo, *_DIFF, form, "--end-of-options", base, commit, "--")
         return readable(patch).replace("\0", "\ufffd")
 
+    async def patch(self, repo: str, base: str, commit: str) -> bytes:
+        """The diff as `git apply` needs it: binary files too, and every byte as it is."""
+        return await self._ask(repo, *_DIFF, "--binary", "--end-of-options", base, commit, "--")
+
     async def changed(self, repo: str, base: str, commit: str) -> list[str]:
         """The paths that differ. A renamed file is listed under both names."""
         options = ("--name-only", "--no-renames", "-z", "--end-of-options")

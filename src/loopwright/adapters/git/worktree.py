@@ -14,7 +14,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from loopwright.adapters.git.command import EMAIL, NAME, Git
+from loopwright.adapters.git.command import EMAIL, NAME, Git, readable
 from loopwright.adapters.git.disk import delete, write_whole
 from loopwright.adapters.git.staging import NEVER_ADDED, commit_files
 from loopwright.adapters.sandbox.runner import OBJECTS
@@ -70,6 +70,14 @@ class Worktree:
         self._index.with_suffix(".lock").unlink(missing_ok=True)
         git = replace(self._git(mirror), wrapper=tuple(wrapper))
         return commit_files(git, state.head, message, _ignored(state.lent))
+
+    def restore(self, mirror: Path, wrapper: list[str]) -> list[str]:
+        self._index.with_suffix(".lock").unlink(missing_ok=True)
+        git = replace(self._git(mirror), wrapper=tuple(wrapper))
+        changed = git.entries("diff", "--name-only", "-z", "--ignore-submodules=all")
+        if changed:
+            git("read-tree", "--reset", "-u", "--end-of-options", self.state().head)
+        return [readable(name) for name in changed]
 
     def save(self, state: State) -> None:
         write_whole(self._state, state.model_dump_json())

@@ -52,6 +52,10 @@ class Worktrees:
         """Commit every file that is not ignored. Returns the previous commit if nothing changed."""
         return await asyncio.to_thread(self._commit, site, workspace, message)
 
+    async def restore(self, site: Site, workspace: Workspace) -> list[str]:
+        """Put back the committed files that were changed, and name them. New files stay."""
+        return await asyncio.to_thread(self._restore, site, workspace)
+
     async def remove(self, workspace: Workspace) -> None:
         """Delete the worktree. Its commits stay in the mirror; what was not committed is lost."""
         await asyncio.to_thread(self._remove, workspace)
@@ -85,10 +89,18 @@ class Worktrees:
         )
         return self._sandbox.launch(site, view), view
 
-    def _commit(self, site: Site, workspace: Workspace, message: str) -> str:
+    def _confined(self, site: Site, workspace: Workspace) -> tuple[Worktree, Path, list[str]]:
         worktree, mirror = self._open(site, workspace), self._mirrors.path(site.repo)
         mounts = [Mount(path, path, "write") for path in (worktree.folder, mirror)]
-        wrapper = self._sandbox.confine(site, git_program(), mounts, worktree.tree)
+        return worktree, mirror, self._sandbox.confine(site, git_program(), mounts, worktree.tree)
+
+    def _restore(self, site: Site, workspace: Workspace) -> list[str]:
+        worktree, mirror, wrapper = self._confined(site, workspace)
+        with worktree.lock():
+            return worktree.restore(mirror, wrapper)
+
+    def _commit(self, site: Site, workspace: Workspace, message: str) -> str:
+        worktree, mirror, wrapper = self._confined(site, workspace)
         with worktree.lock():
             commit = worktree.commit(mirror, message, wrapper)
             self._mirrors.keep(site.repo, commit)

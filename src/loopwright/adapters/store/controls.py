@@ -27,9 +27,9 @@ class Controls:
     def get(self, root: str) -> ControlRow:
         return ControlRow(*self._db.execute(select(controls).where(controls.c.root == root)).one())
 
-    def create(self, root: str) -> None:
+    def create(self, root: str, steering: list[str]) -> None:
         """Nothing can be spent until the root workflow has put its limits here."""
-        nothing = {"paused": False, "budget": 0, "daily_budget": 0, "steering": []}
+        nothing = {"paused": False, "budget": 0, "daily_budget": 0, "steering": steering}
         self._db.execute(insert(controls), nothing | {"root": root})
 
     def put(self, root: str, control: Control, more_steering: list[str]) -> None:

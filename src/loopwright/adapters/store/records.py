@@ -9,14 +9,15 @@ from sqlalchemy import Connection, insert, select, update
 from loopwright.adapters.store.blobs import Blobs
 from loopwright.adapters.store.controls import Controls
 from loopwright.adapters.store.ledger import Ledger
-from loopwright.adapters.store.schema import events, runs
+from loopwright.adapters.store.schema import events, refusals, runs
 from loopwright.domain.base import format_duration
 from loopwright.domain.models import to_dollars
-from loopwright.domain.runs import Run, Snapshot, Spec
+from loopwright.domain.runs import Legacy, Run, Snapshot, Spec
 from loopwright.domain.status import LIVE, Ending, Event, RunStatus, next_step
 from loopwright.domain.verdicts import CriterionResult, Verification
 
 _RECENT_EVENTS = 200
+_REFUSALS_COUNT_FOR = 30 * 86400
 _THROTTLE_LINGERS = 2  # seconds, so that the reason does not flicker between two tries
 
 
@@ -41,7 +42,7 @@ class Records:
             "record": status.model_dump_json(),
         }
         self._db.execute(insert(runs), values)
-        self._controls.create(run.key)
+        self._controls.create(run.key, spec.legacy.steering)
 
     def exists(self, key: str) -> bool:
         return self._db.scalar(select(runs.c.key).where(runs.c.key == key)) is not None
@@ -75,6 +76,21 @@ class Records:
             event.model_dump(include={"kind", "text"}) | {"run": run, "at": event.at.timestamp()},
         )
 
+    def add_refusal(self, subjects: list[str], model: str, category: str) -> None:
+        values = {"model": model, "category": category, "at": time.time()}
+        self._db.execute(insert(refusals), [values | {"subject": subject} for subject in subjects])
+
+    def refusals(self, subjects: list[str]) -> dict[str, str]:
+        """The models that have lately refused work on these subjects, with the category."""
+        recent = refusals.c.subject.in_(subjects), refusals.c.at > time.time() - _REFUSALS_COUNT_FOR
+        return dict(self._db.execute(select(refusals.c.model, refusals.c.category).where(*recent)).all())
+
+    def legacy(self, key: str) -> Legacy:
+        row = self._row(key)
+        return Legacy(
+            evidence=row.evidence, submission=row.submission, steering=self._controls.get(key).steering
+        )
+
     def find(self, run_id: str) -> str | None:
         """The key of the newest run with this id."""
         newest = select(runs.c.key).where(runs.c.id == run_id).order_by(runs.c.started.desc()).limit(1)
@@ -96,6 +112,7 @@ class Records:
         spec = self._blobs.load(row.spec, Spec)
         status = RunStatus.model_validate_json(row.record)
         status.goal, status.repo = spec.goal, spec.site.repo
+        status.includes_uncommitted = spec.snapshot
         status.answer = self._blobs.text(row.submission) if row.submission else None
         status.cost_usd = to_dollars(self._ledger.account(key).spent)
         status.costs = self._ledger.costs(row.root, key)

@@ -48,6 +48,16 @@ events = Table(
     Index("ix_events_run", "run", "position"),
 )
 
+refusals = Table(
+    "refusals",
+    metadata,
+    Column("id", _Serial, primary_key=True),
+    Column("subject", Text, nullable=False, index=True),
+    Column("model", Text, nullable=False),
+    Column("category", Text, nullable=False),
+    Column("at", Double, nullable=False),
+)
+
 controls = Table(
     "controls",
     metadata,

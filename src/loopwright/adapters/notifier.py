@@ -1,0 +1,40 @@
+"""Telling the user, wherever apprise can: Slack, e-mail, a webhook."""
+
+import asyncio
+import re
+from collections.abc import Callable
+
+_TRIES = 3
+_PING = re.compile(r"[@<]")
+
+
+class Notifier:
+    def __init__(self, targets: Callable[[], list[str]]) -> None:
+        self._targets = targets
+
+    async def send(self, title: str, body: str, backoff: float) -> list[str]:
+        """Returns what went wrong. Targets are named by number, since their URLs hold secrets."""
+        problems = []
+        for number, url in enumerate(await asyncio.to_thread(self._targets), 1):
+            for attempt in range(_TRIES):
+                await asyncio.sleep(backoff * attempt)
+                if not (problem := await asyncio.to_thread(_deliver, url, title, body)):
+                    break
+            else:
+                problems.append(f"Could not notify target {number} of `notify`: {problem}.")
+        return problems
+
+
+def _deliver(url: str, title: str, body: str) -> str | None:
+    import apprise  # slow to load, and most runs notify nobody
+
+    sender = apprise.Apprise()
+    if not sender.add(url):
+        return "it is not a URL that apprise knows"
+    sent = sender.notify(title=_inert(title), body=_inert(body), body_format=apprise.NotifyFormat.TEXT)
+    return None if sent else "it did not accept the message"
+
+
+def _inert(text: str) -> str:
+    """A zero-width space breaks up @channel and <!here>, which a model or a repository may have written."""
+    return _PING.sub("\\g<0>\u200b", text)

@@ -1,0 +1,78 @@
+"""Commands that act on a live run."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from loopwright.cli.inspect import with_run
+from loopwright.cli.output import JsonFlag, RunId, emit, out
+
+if TYPE_CHECKING:
+    from loopwright.client import RunStatus
+
+RequestId = Annotated[
+    str | None, typer.Argument(metavar="[REQUEST]", help="Needed only when several are pending.")
+]
+Note = Annotated[str, Option("--note", "--reason", metavar="TEXT", help="Why; it goes on the record.")]
+
+
+def pause(run_id: RunId, as_json: JsonFlag = False) -> None:
+    """Make no more model calls until `resume`. The deadline's clock stops."""
+    _confirm(with_run(run_id, lambda run: run.pause()), as_json)
+
+
+def resume(run_id: RunId, as_json: JsonFlag = False) -> None:
+    """Go on after a pause, or after you have mended the key or the account's limit."""
+    _confirm(with_run(run_id, lambda run: run.resume()), as_json)
+
+
+def steer(
+    run_id: RunId, message: Annotated[str, typer.Argument(help="What to tell it.")], as_json: JsonFlag = False
+) -> None:
+    """Send the maker a message, which it gets on its next turn."""
+    _confirm(with_run(run_id, lambda run: run.steer(message)), as_json)
+
+
+def extend(
+    run_id: RunId,
+    iterations: Annotated[int | None, Option("--iterations", "--max-iterations", metavar="N")] = None,
+    budget: Annotated[float | None, Option(metavar="USD")] = None,
+    timeout: Annotated[str | None, Option(metavar="8h")] = None,
+    daily_budget: Annotated[float | None, Option(metavar="USD", help="For this run only.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Add to a run's limits. With no option, add its first iterations, budget and time again."""
+    status = with_run(
+        run_id,
+        lambda run: run.extend(
+            iterations=iterations, budget=budget, timeout=timeout, daily_budget=daily_budget
+        ),
+    )
+    _confirm(status, as_json)
+
+
+def approve(run_id: RunId, request: RequestId = None, note: Note = "", as_json: JsonFlag = False) -> None:
+    """Grant what a waiting run asks for."""
+    _confirm(with_run(run_id, lambda run: run.approve(request, note)), as_json)
+
+
+def reject(run_id: RunId, request: RequestId = None, note: Note = "", as_json: JsonFlag = False) -> None:
+    """Refuse what a waiting run asks for."""
+    _confirm(with_run(run_id, lambda run: run.reject(request, note)), as_json)
+
+
+def cancel(run_id: RunId, as_json: JsonFlag = False) -> None:
+    """Stop a run. Its work so far stays on its branch."""
+    from loopwright.cli.follow import report
+
+    report(with_run(run_id, lambda run: run.cancel()), as_json)
+
+
+def _confirm(status: "RunStatus", as_json: bool) -> None:
+    if as_json:
+        emit(status)
+        return
+    done = [event.text for event in status.events if event.kind == "control"]
+    out(f"{status.id} is {status.status}. {done[-1] if done else ''}")
+    out(f"Next: {status.next_step}")

@@ -1,0 +1,8 @@
+"""The Python API. The command line drives runs through this and nothing else."""
+
+from loopwright.client.api import Client
+from loopwright.client.handle import RunHandle
+from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.status import RunStatus
+
+__all__ = ["Client", "LoopwrightError", "RunHandle", "RunStatus"]

@@ -1,0 +1,42 @@
+"""Starting and finding runs."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from loopwright.client.handle import RunHandle
+from loopwright.client.session import Session, make_request
+from loopwright.domain.runs import GoalRequest
+from loopwright.domain.status import RunStatus
+from loopwright.settings import load_settings
+
+
+class Client:
+    """Starts the stack when it needs one. `progress` hears about that."""
+
+    def __init__(self, home: str | Path | None = None, progress: Callable[[str], None] | None = None) -> None:
+        settings = load_settings(home=home) if home else load_settings()
+        self._session = Session(settings, progress or (lambda _: None))
+
+    async def goal(
+        self,
+        goal: str,
+        *,
+        repo: str | Path = ".",
+        checks: Sequence[str] = (),
+        id: str | None = None,
+        **options: Any,
+    ) -> RunHandle:
+        """Start a goal. `options` are the other flags of `loopwright goal`, and any setting of a run."""
+        request = make_request(GoalRequest, goal=goal, repo=str(repo), checks=checks, **options)
+        return RunHandle(self._session, *await self._session.start("Goal", id, request))
+
+    async def get(self, id: str) -> RunHandle:
+        """The newest run with this id."""
+        return RunHandle(self._session, id, await self._session.newest(id))
+
+    async def runs(self, limit: int = 20) -> list[RunStatus]:
+        """Those that wait for a person first, then the newest."""
+        store = self._session.store
+        keys = await store.read(lambda tx: tx.records.latest(limit)) if await store.exists() else []
+        return [await self._session.status(key) for key in keys]

@@ -1,0 +1,162 @@
+"""Following and controlling one run."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from typing import Any
+
+from loopwright.client.session import POLL, Session, make_request
+from loopwright.domain.base import parse
+from loopwright.domain.control import Extension, SignalName, check_steering, pick_request
+from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.runs import GoalRequest
+from loopwright.domain.status import RunStatus
+from loopwright.domain.text import clip
+from loopwright.domain.transcripts import Entry
+
+_PROBE = 2.0
+_DIFF_SHOWN = 20_000
+
+
+class RunHandle:
+    """Get one from a `Client`. The methods that control the run return once it has obeyed."""
+
+    def __init__(self, session: Session, id: str, key: str) -> None:
+        self.id = id
+        self._session, self._key = session, key
+        self._diffs: dict[str, str] = {}
+
+    async def status(self) -> RunStatus:
+        return await self._status(probe=True)
+
+    async def watch(self) -> AsyncIterator[RunStatus]:
+        """The status now and after each change, up to the ending."""
+        status = await self.status()
+        if not status.ended:
+            await self._session.temporal.up()
+            status = await self.status()
+        yield status
+        probed = time.monotonic()
+        while not status.ended:
+            await asyncio.sleep(POLL)
+            if probe := time.monotonic() - probed > _PROBE:
+                await self._session.keep_alive()
+                probed = time.monotonic()
+            previous, status = status, await self._status(probe)
+            if status != previous:
+                yield status
+
+    async def result(self) -> RunStatus:
+        """Wait for the ending, through any pause or question. A failure is a status, not an exception."""
+        async for _ in self.watch():
+            pass
+        return await self.status()
+
+    async def diff(self) -> str:
+        """From the base to the work so far, for reading."""
+        status = await self.status()
+        return await self._diff(status, status.commit)
+
+    async def patch(self) -> bytes:
+        """The same for `git apply`, with binary files."""
+        run = await self.status()
+        return (
+            await self._session.mirrors.patch(run.repo, run.base, run.commit)
+            if run.base and run.commit
+            else b""
+        )
+
+    async def pause(self) -> RunStatus:
+        return await self._signal("pause")
+
+    async def resume(self) -> RunStatus:
+        return await self._signal("resume")
+
+    async def steer(self, message: str) -> RunStatus:
+        return await self._signal("steer", check_steering(message))
+
+    async def extend(
+        self,
+        *,
+        iterations: int | None = None,
+        budget: float | None = None,
+        timeout: float | str | None = None,
+        daily_budget: float | None = None,
+    ) -> RunStatus:
+        """Add to the limits. With no argument, add the run's first ones again."""
+        more = parse(
+            Extension, iterations=iterations, budget=budget, timeout=timeout, daily_budget=daily_budget
+        )
+        return await self._signal("extend", more)
+
+    async def approve(self, request: str | None = None, note: str = "") -> RunStatus:
+        return await self._decide("approve", request, note)
+
+    async def reject(self, request: str | None = None, note: str = "") -> RunStatus:
+        return await self._decide("reject", request, note)
+
+    async def cancel(self) -> RunStatus:
+        """Stop the run and wait until its work is on the branch."""
+        if not (await self.status()).ended:
+            await self._session.temporal.cancel(self.id)
+        return await self.result()
+
+    async def continue_(self, id: str | None = None, **options: Any) -> "RunHandle":
+        """Start a new run from this one's branch, gaps and steering. `options` are as for a goal."""
+        if not (status := await self.status()).ended:
+            raise LoopwrightError(f"{self.id} is still {status.status}. Use `extend`, or cancel it first.")
+        spec = await self._session.store.spec(self._key)
+        asked = spec.request.model_dump(exclude={"settings", "toolchain", "base", "include_uncommitted"})
+        given = {name: value for name, value in options.items() if value is not None}
+        request = make_request(GoalRequest, **asked | given | {"continues": self.id})
+        return RunHandle(self._session, *await self._session.start("Goal", id, request))
+
+    async def _status(self, probe: bool) -> RunStatus:
+        status = await self._session.status(self._key, probe)
+        for request in status.requests:
+            if request.id not in self._diffs:
+                self._diffs[request.id] = clip(await self._diff(status, request.commit), _DIFF_SHOWN)
+            request.diff = self._diffs[request.id]
+        return status
+
+    async def _diff(self, status: RunStatus, commit: str | None) -> str:
+        return (
+            await self._session.mirrors.diff(status.repo, status.base, commit)
+            if status.base and commit
+            else ""
+        )
+
+    async def _decide(self, signal: SignalName, request: str | None, note: str) -> RunStatus:
+        pending = pick_request((await self._live()).requests, request)
+        return await self._signal(signal, {"request": pending.id, "note": note[:1000]})
+
+    async def _signal(self, name: SignalName, *payload: Any) -> RunStatus:
+        seen = max((event.position for event in (await self._live()).events), default=0)
+        await self._session.temporal.signal(self.id, name, *payload)
+        async for status in self.watch():
+            for event in (event for event in status.events if event.position > seen):
+                if event.kind == "ignored":
+                    raise LoopwrightError(event.text)
+                if event.kind == "control":
+                    return status
+        return status
+
+    async def _live(self) -> RunStatus:
+        if (status := await self.status()).ended:
+            raise LoopwrightError(
+                f"{self.id} has ended as {status.status}. `loopwright continue` goes on from it."
+            )
+        return status
+
+    async def _transcript(self, follow: bool) -> AsyncIterator[Entry]:
+        position, last_round = 0, not follow
+        while (entries := await self._entries(position)) or not last_round:
+            for entry in entries:
+                position = entry.position
+                yield entry
+            if not entries:
+                await asyncio.sleep(POLL * 3)
+                last_round = (await self.status()).ended
+
+    async def _entries(self, after: int) -> list[Entry]:
+        return await self._session.store.read(lambda tx: tx.transcripts.since(self._key, after))

@@ -1,0 +1,107 @@
+"""One home's store and stack, as the client and its handles use them. Not public."""
+
+import asyncio
+import os
+import secrets
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from loopwright.adapters.credentials import has_credentials
+from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.host import Host
+from loopwright.adapters.stack.launcher import Stack
+from loopwright.adapters.store.database import Store
+from loopwright.adapters.temporal import Temporal
+from loopwright.domain.base import parse
+from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.runs import GoalRequest, check_id, run_key
+from loopwright.domain.status import Ending, RunStatus
+from loopwright.domain.text import one_line, slug
+from loopwright.settings import Settings
+
+Q = TypeVar("Q", bound=GoalRequest)
+
+POLL = 0.1
+_VANISHED = Ending(status="error", reason="Its workflow was terminated in Temporal, or lost with its data.")
+
+
+def make_request(kind: type[Q], **options: Any) -> Q:
+    """Options that are not fields of the request are settings. None means not given."""
+    given = {name: value for name, value in options.items() if value is not None}
+    fields = {name: given.pop(name) for name in list(given) if name in kind.model_fields}
+    return parse(kind, **{"settings": given} | fields)
+
+
+class Session:
+    def __init__(self, settings: Settings, progress: Callable[[str], None]) -> None:
+        self.settings, self.progress = settings, progress
+        self.stack = Stack(settings)
+        self.store = Store(settings.home)
+        self.mirrors = Mirrors(settings.home)
+        self.temporal = Temporal(self.stack, progress)
+
+    async def start(self, kind: str, run_id: str | None, request: GoalRequest) -> tuple[str, str]:
+        """Returns the run's id and key, once the worker has pinned it."""
+        run_id = check_id(
+            f"{slug(request.goal.lower(), 32)}-{secrets.token_hex(3)}" if run_id is None else run_id
+        )
+        start = await asyncio.to_thread(Host(self.settings).prepare, request, self.progress)
+        if await self.find(run_id):
+            raise LoopwrightError(f"The id {run_id!r} is in use. Choose another, or leave it out.")
+        self._require_key()
+        # The worker lives in another shell, so it is given this one's settings and toolchain.
+        request.repo, request.toolchain = start.checkout.root, start.toolchain
+        request.settings = start.settings.options.model_dump(mode="json")
+        execution = await self.temporal.start(kind, run_id, request, one_line(request.goal))
+        while not await self.find(run_id):
+            if await self.temporal.is_open(run_id, execution) is False and not await self.find(run_id):
+                raise LoopwrightError((await self.temporal.result(run_id)).reason)
+            await self.keep_alive()
+            await asyncio.sleep(POLL / 2)
+        return run_id, run_key(execution)
+
+    async def find(self, run_id: str) -> str | None:
+        if not await self.store.exists():
+            return None
+        return await self.store.read(lambda tx: tx.records.find(run_id))
+
+    async def newest(self, run_id: str) -> str:
+        """A workflow that was started from elsewhere has no record until a worker has opened it."""
+        while True:
+            key = await self.find(run_id)
+            if key and not (await self.status(key)).ended:
+                return key
+            if not await self.temporal.is_open(run_id) or (key and await self._is_open(run_id, key)):
+                break
+            await asyncio.sleep(POLL)
+        if key := await self.find(run_id):
+            return key
+        raise LoopwrightError(f"There is no run {run_id!r} in this home. `loopwright list` shows them.")
+
+    async def status(self, key: str, probe: bool = True) -> RunStatus:
+        """The record, checked against Temporal if it claims to be live."""
+        status = await self.store.read(lambda tx: tx.records.status(key))
+        if status.ended:
+            return status
+        if not self.stack.find():
+            status.reason = f"{status.reason} The stack is not running; `loopwright up` starts it.".strip()
+        elif probe and await self._is_open(status.id, key) is False:
+            await self.store.write(lambda tx: tx.records.force_ending(key, _VANISHED))
+            return await self.status(key)
+        return status
+
+    async def keep_alive(self) -> None:
+        """Bring back what has died under a waiting client, unless the user stopped it."""
+        if not self.stack.find():
+            await asyncio.to_thread(self.stack.revive, self.progress)
+
+    async def _is_open(self, run_id: str, key: str) -> bool | None:
+        execution = await self.store.read(lambda tx: tx.records.execution(key))
+        return await self.temporal.is_open(run_id, execution)
+
+    def _require_key(self) -> None:
+        running = self.stack.find()
+        if not (has_credentials(self.settings, os.environ) or (running and running.has_key)):
+            raise LoopwrightError(
+                "There is no API key. Set ANTHROPIC_API_KEY, or try `loopwright demo`, which needs none."
+            )
