@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from loopwright.activities.support import durable
 from loopwright.domain.criteria import criteria_for
 from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.guard.protection import ALWAYS_PROTECTED
 from loopwright.domain.models import to_dollars
 from loopwright.domain.runs import (
     Checkpoint,
@@ -21,7 +22,6 @@ from loopwright.domain.runs import (
     left_out_warning,
     run_key,
 )
-from loopwright.domain.sandbox import Site
 from loopwright.domain.status import RunStatus
 from loopwright.domain.steps import OpenRun
 from loopwright.domain.text import clip, digest, one_line
@@ -63,7 +63,9 @@ class Runs:
             gaps=spec.legacy.evidence,
             submission=spec.legacy.submission,
             steered=len(spec.legacy.steering),
-            checks={c.id: one_line(c.command, 80) for c in spec.criteria if c.command},
+            checks={c.id: (c.stage, one_line(c.command, 80)) for c in spec.criteria if c.command},
+            flaky_reruns=spec.options.flaky_reruns,
+            allow_deps=spec.options.allow_deps,
             tiers=spec.lineup.tiers,
             model=spec.options.model,
             escalate_after=spec.options.escalate_after,
@@ -106,8 +108,9 @@ class Runs:
         return Spec(
             request=request,
             goal=request.goal,
-            criteria=criteria_for(request.checks),
-            site=Site(repo=repo, sandbox=options.sandbox, toolchain=start.toolchain),
+            criteria=criteria_for(options.checks, [], 0),
+            protected=[*ALWAYS_PROTECTED, *options.protect],
+            site=start.site,
             base=base,
             snapshot=request.include_uncommitted and base != start.base,
             start=first,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 import shlex
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -11,6 +12,7 @@ from loopwright.activities.support import durable
 from loopwright.domain import tools
 from loopwright.domain.agents import ToolCall, ToolResult
 from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.guard.protection import protected
 from loopwright.domain.roles import ROLES
 from loopwright.domain.runs import Spec
 from loopwright.domain.sandbox import Workspace
@@ -86,6 +88,8 @@ class Tools:
         return _Outcome(tools.view(data.decode(errors="replace"), edit.view_range))
 
     async def _edit(self, spec: Spec, workspace: Workspace, edit: tools.Edit) -> _Outcome:
+        if protected(spec.protected, [posixpath.normpath(tools.within(spec.site.repo, edit.path))]):
+            raise LoopwrightError(render("protected", path=edit.path))
         if edit.command != "create":
             try:
                 data = await self._worktrees.read(spec.site, workspace, edit.path)

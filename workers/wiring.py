@@ -9,6 +9,7 @@ from temporalio.client import Client
 from temporalio.worker import Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
+from loopwright.activities.checks import Checks
 from loopwright.activities.conversations import Conversations
 from loopwright.activities.effects import Effects
 from loopwright.activities.evidence import Evidence
@@ -61,7 +62,11 @@ async def serving(client: Client, settings: Settings, task_queue: str) -> AsyncI
         Evidence(store),
         Notices(store, effects, Notifier(lambda: load_settings(home=settings.home).notify)),
     ]
-    here = [Tools(store, effects, worktrees), Workspaces(store, effects, mirrors, worktrees)]
+    here = [
+        Tools(store, effects, worktrees),
+        Workspaces(store, effects, mirrors, worktrees),
+        Checks(store, effects, mirrors, worktrees),
+    ]
     try:
         async with (
             Worker(

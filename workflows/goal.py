@@ -115,7 +115,14 @@ class Goal(Root):
         progress, opened = self._progress, self.state.opened
         self.note("step", f"iteration {progress.iteration}: verify")
         name, commit = f"verify-{progress.iteration}", progress.work.commit
-        task = VerifyTask(opened=opened, name=name, commit=commit, submission=progress.submission)
+        task = VerifyTask(
+            opened=opened,
+            name=name,
+            commit=commit,
+            submission=progress.submission,
+            base_evidence=progress.baseline.evidence if progress.baseline else None,
+            warned=progress.warned,
+        )
         return self._take(progress.known_failure() or await child(Verify.run, task, opened.run, name))
 
     def _take(self, verdict: Verdict) -> Verdict:

@@ -1,20 +1,17 @@
 """Is this commit done? The checks first, then a verifier that never saw the maker's conversation."""
 
-import contextlib
-from collections.abc import AsyncIterator
-
 from pydantic import ValidationError
 from temporalio import workflow
-from temporalio.exceptions import ActivityError, ApplicationError
 
 from loopwright.activities.evidence import Evidence
 from loopwright.activities.workspaces import Workspaces
 from loopwright.domain.agents import AgentResult, AgentTask, Prompt
-from loopwright.domain.sandbox import Workspace
-from loopwright.domain.steps import CheckCall, Tally, VerifyTask, Weigh
+from loopwright.domain.steps import VerifyTask, Weigh
 from loopwright.domain.verdicts import Verdict
 from loopwright.workflows.agent import Agent
 from loopwright.workflows.calls import call, child
+from loopwright.workflows.checks import check_commit
+from loopwright.workflows.throwaway import throwaway
 
 _JUDGES = 3
 
@@ -24,23 +21,10 @@ class Verify:
     @workflow.run
     async def run(self, task: VerifyTask) -> Verdict:
         self._task, self._run = task, task.opened.run
-        checked = await self._check()
+        checked = await check_commit(task)
         if checked.outcome == "gaps" or not task.judge:
             return checked
         return await self._judge(checked)
-
-    async def _check(self) -> Verdict:
-        task, results = self._task, {}
-        async with self._throwaway("checks") as workspace:
-            for criterion, command in task.opened.checks.items():
-                check = CheckCall(
-                    key=f"{workspace.key}/{criterion}", workspace=workspace, criterion=criterion
-                )
-                checked = await call(Workspaces.run_check, check, f"check: {command}", workspace.queue)
-                if task.baseline and checked.unrunnable:
-                    raise ApplicationError(checked.unrunnable, non_retryable=True)
-                results[criterion] = checked.result
-        return await call(Evidence.tally_checks, Tally(run=self._run.key, commit=task.commit, checks=results))
 
     async def _judge(self, checked: Verdict) -> Verdict:
         """A verifier that gives no valid verdict is replaced, a bounded number of times."""
@@ -61,20 +45,9 @@ class Verify:
     async def _ask_verifier(self, checked: Verdict, attempt: int) -> AgentResult:
         task, run, name = self._task, self._run, f"{self._task.name}-judge-{attempt}"
         # Not the checks' worktree: they ran the maker's code, which could have rearranged it.
-        async with self._throwaway(f"judge-{attempt}") as workspace:
+        async with throwaway(run, name, task.commit) as workspace:
             changes = await call(Workspaces.read_changes, workspace, "diff", workspace.queue)
             texts = {"files": changes.files, "diff": changes.diff, "answer": task.submission}
             opening = Prompt(template="judge", texts=texts, evidence=checked.evidence)
             verifier = AgentTask.new(task.opened, name, "verifier", workspace, opening)
             return await child(Agent.run, verifier, run, name)
-
-    @contextlib.asynccontextmanager
-    async def _throwaway(self, purpose: str) -> AsyncIterator[Workspace]:
-        workspace = self._run.workspace(f"{self._task.name}-{purpose}", self._task.commit)
-        try:
-            yield workspace
-        finally:
-            with contextlib.suppress(ActivityError):  # a folder left behind changes no verdict
-                await call(
-                    Workspaces.release, workspace, "remove the worktree", workspace.queue, cleanup=True
-                )

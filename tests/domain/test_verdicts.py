@@ -4,8 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loopwright.domain.criteria import CheckResult, criteria_for, why_unrunnable
-from loopwright.domain.verdicts import after_checks, after_judgement
+from loopwright.domain.checks import CheckResult, why_unrunnable
+from loopwright.domain.criteria import criteria_for
+from loopwright.domain.tally import after_checks
+from loopwright.domain.verdicts import after_judgement
 
 
 def check(exit_code=0, excerpt="", command="make test", timed_out=False):
@@ -16,7 +18,7 @@ def check(exit_code=0, excerpt="", command="make test", timed_out=False):
 
 def outcome(findings, verdict="PASS", result=None):
     criteria = [{"id": name, "met": met, "evidence": evidence} for name, met, evidence in findings]
-    checked = after_checks("c", criteria_for(["make test"]), {"check-1": result or check()})
+    checked = after_checks("c", criteria_for(["make test"], [], 0), {"check-1": result or check()})
     return after_judgement(
         checked, json.dumps({"criteria": criteria, "verdict": verdict, "summary": ""})
     ).outcome
@@ -49,7 +51,10 @@ def test_a_flawed_judgement_verifies_nothing(findings):
 
 @given(st.text())
 def test_prose_is_never_a_verdict(text):
-    assert after_judgement(after_checks("c", criteria_for([]), {}), f"{text} PASS").outcome == "unverified"
+    assert (
+        after_judgement(after_checks("c", criteria_for([], [], 0), {}), f"{text} PASS").outcome
+        == "unverified"
+    )
 
 
 def test_a_check_that_fails_for_want_of_the_work_is_runnable():

@@ -11,7 +11,7 @@ from loopwright.adapters.stack.tools import Progress, find_bwrap
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.routing import Lineup
 from loopwright.domain.runs import RunInput
-from loopwright.domain.sandbox import Checkout, Toolchain
+from loopwright.domain.sandbox import Checkout, Site, site_for
 from loopwright.settings import Settings, load_settings
 
 
@@ -21,7 +21,7 @@ class Start:
     base: str
     settings: Settings
     lineup: Lineup
-    toolchain: Toolchain
+    site: Site
 
 
 class Host:
@@ -46,7 +46,8 @@ class Host:
         lineup = settings.lineup
         if settings.sandbox != "none":
             find_bwrap(self._settings, progress)
-        return Start(checkout, base, settings, lineup, request.toolchain or capture_toolchain())
+        site = site_for(checkout.root, settings, request.toolchain or capture_toolchain())
+        return Start(checkout, base, settings, lineup, site)
 
     def tip(self, repo: str, branch: str) -> str | None:
         try:

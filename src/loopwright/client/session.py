@@ -50,7 +50,7 @@ class Session:
             raise LoopwrightError(f"The id {run_id!r} is in use. Choose another, or leave it out.")
         self._require_key()
         # The worker lives in another shell, so it is given this one's settings and toolchain.
-        request.repo, request.toolchain = start.checkout.root, start.toolchain
+        request.repo, request.toolchain = start.checkout.root, start.site.toolchain
         request.settings = start.settings.options.model_dump(mode="json")
         execution = await self.temporal.start(kind, run_id, request, one_line(request.goal))
         while not await self.find(run_id):

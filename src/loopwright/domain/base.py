@@ -13,6 +13,8 @@ M = TypeVar("M", bound=BaseModel)
 Ref = str
 """The hash under which the store keeps a text or a document. Histories hold these, not content."""
 
+Words = Annotated[str, Field(pattern=r"\S")]
+
 
 class Model(BaseModel):
     """Data that only loopwright writes."""

@@ -1,70 +1,30 @@
-"""What a result must meet, and what the harness saw when it ran a criterion's command."""
+"""What a result must meet."""
 
-import re
-
-from loopwright.domain.base import Model, Ref
-from loopwright.domain.text import one_line
+from loopwright.domain.base import Model
 
 
 class Criterion(Model):
     id: str
     text: str
     command: str | None = None
+    measured: bool = False
+    """The verifier judges the command's output; otherwise its exit status decides."""
+    group: str = ""
+    verifier: str = ""
+    """The name of the verifier that judges it apart from the rest, if it has one."""
+    stage: int = 0
+    """In a staged rubric, the stage from which it must hold, from 1."""
 
 
-class CheckResult(Model):
-    command: str
-    exit_code: int
-    timed_out: bool
-    seconds: float
-    excerpt: str
-    output: Ref
-    rewrote: list[str] = []
-    """Committed files that the command changed. They were put back before the next one."""
-
-    @property
-    def passed(self) -> bool:
-        return self.exit_code == 0 and not self.timed_out
-
-    @property
-    def outcome(self) -> str:
-        outcome = "timed out" if self.timed_out else f"exit status {self.exit_code}"
-        return f"{outcome}, after rewriting {one_line(', '.join(self.rewrote))}" if self.rewrote else outcome
-
-
-def criteria_for(checks: list[str]) -> list[Criterion]:
-    """The goal is always a criterion of its own: checks can pass without it being met."""
-    return [
-        *(
-            Criterion(id=f"check-{number}", text=f"`{command}` passes", command=command)
-            for number, command in enumerate(checks, 1)
-        ),
-        Criterion(id="goal", text="The goal is met in full, as its author meant it"),
+def criteria_for(checks: list[str], written: list[Criterion], stages: int) -> list[Criterion]:
+    """The goal is always a criterion of its own: all the others can hold without it being met."""
+    commands = [
+        Criterion(id=f"check-{number}", text=f"`{command}` passes", command=command, stage=stages)
+        for number, command in enumerate(checks, 1)
     ]
+    whole = Criterion(id="goal", text="The goal is met in full, as its author meant it", stage=stages)
+    return [*commands, *written, whole]
 
 
-_NOT_FOUND = r"([^\s:]+): (?:command )?not found$|python[\d.]*: No module named (\S+)$"
-_NO_FILE = r"bash: (?:line \d+: )?(/\S+|\S*(?:venv|node_modules)/\S+): No such file"
-_BAD_FLAG = r"(?:unrecognized|unknown|invalid|no such) (?:option|argument|flag)s?:? ['`\"‘]?(--[\w-]+)"
-_BAD_SYNTAX = r"^\S*bash: .*(?:syntax error|unexpected EOF).*"
-
-
-def why_unrunnable(check: CheckResult, goal: str) -> str | None:
-    """Tell a check that cannot run from one that needs what the goal asks for, and so names."""
-    shown, flags = f"The check `{one_line(check.command)}`", re.MULTILINE | re.IGNORECASE
-
-    def lacking(pattern: str) -> str | None:
-        names = (match[match.lastindex or 0] for match in re.finditer(pattern, check.excerpt, flags))
-        used = (name for name in names if name in check.command or check.exit_code == 127)
-        return next((name for name in used if name.lstrip("-") not in goal), None)
-
-    if program := lacking(f"{_NOT_FOUND}|{_NO_FILE}") if check.exit_code or "!" in check.command else None:
-        return (
-            f"{shown} needs `{program}`, which was not found. Correct the name, or install it or "
-            "activate its environment in the shell that starts the run."
-        )
-    if check.exit_code and (flag := lacking(_BAD_FLAG)):
-        return f"{shown} uses the unknown option `{flag}`. Correct it, or name it in the goal if it is to be added."
-    if check.exit_code == 2 and (match := re.search(_BAD_SYNTAX, check.excerpt, flags)):
-        return f"{shown} is not a valid command ({one_line(match[0], 200)}). Correct it and start again."
-    return None
+def up_to(stage: int, criteria: list[Criterion]) -> list[Criterion]:
+    return [criterion for criterion in criteria if criterion.stage <= stage]

@@ -24,6 +24,7 @@ class Progress(Model):
     iteration: int = 0
     stalls: int = 0
     failures: int = 0
+    warned: bool = False
     submission: Ref | None = None
     baseline: Verdict | None = None
     verdict: Verdict | None = None
@@ -82,17 +83,17 @@ class Progress(Model):
 
     def question(self, opened: Opened) -> str | None:
         """What a person must answer before the result is accepted, if anything."""
-        if self.verdict and self.verdict.outcome == "needs_human":
-            return f"The verifier asks for your decision: {self.verdict.reason}"
+        if self.verdict and self.verdict.needs_a_person:
+            return self.verdict.needs_a_person
         if opened.require_approval and self.iteration:
             return "The result has passed. Do you accept it?"
         return None
 
     def after_verdict(self, verdict: Verdict) -> None:
-        self.verdict = verdict
+        self.verdict, self.warned = verdict, self.warned or verdict.warned
         if self.iteration:
             self.last_gaps, self.failures = verdict.evidence, self.failures + (verdict.outcome == "gaps")
-        if verdict.outcome == "gaps":
+        if verdict.outcome == "gaps" and not verdict.warned:
             self.failed = dict([*self.failed.items(), (self.fingerprint, verdict)][-_REMEMBERED:])
 
     def exhausted(self, limits: Limits) -> Ending | None:
@@ -147,8 +148,8 @@ def passed_ending(opened: Opened, progress: Progress, answer: Wake | None = None
         return Ending(status="rejected", reason=f"A person rejected the result. {answer.note}".strip())
     if answer and answer.answer != "approved":
         return Ending(status="blocked", reason="The request for approval expired unanswered.")
-    if progress.verdict and progress.verdict.outcome == "needs_human":
-        reason = f"A person approved what the verifier left open: {progress.verdict.reason}"
+    if progress.verdict and progress.verdict.needs_a_person:
+        reason = f"A person approved it. {progress.verdict.needs_a_person}"
     elif opened.checks:
         reason = "The checks pass, and the verifier found every criterion met."
     else:

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from loopwright.domain.base import Duration, Strict
-from loopwright.domain.sandbox import SandboxMode
+from loopwright.domain.base import Duration, Strict, Words
+from loopwright.domain.sandbox import SITE_REPOSITORY_MAY_SET, SiteOptions
 
 Tier = Literal["orchestrator", "expert", "worker", "grader"]
 RoleName = Literal["maker", "verifier", "router"]
@@ -29,7 +29,13 @@ class Limits(Strict):
     approval_timeout: Duration = 72 * HOUR
 
 
-class Options(Limits):
+class Options(Limits, SiteOptions):
+    checks: list[Words] = []
+    protect: list[Words] = []
+    allow_failing: list[Words] = []
+    allow_test_changes: bool = False
+    flaky_reruns: Annotated[int, Field(ge=0, le=100)] = 2
+    test_report: str | None = None
     model: str | None = None
     preset: Literal["current", "earlier"] = "current"
     tiers: dict[Tier, str] = {}
@@ -38,7 +44,6 @@ class Options(Limits):
     escalate_after: Count = 2
     retention: Literal["standard", "zero"] = "standard"
     require_approval: bool = False
-    sandbox: SandboxMode = "bubblewrap"
     command_timeout: Duration = 600.0
     check_timeout: Duration = 1800.0
     compact_at: Annotated[int, Field(ge=1000)] = 150_000
@@ -50,8 +55,9 @@ class Options(Limits):
         return Limits(**{name: getattr(self, name) for name in Limits.model_fields})
 
 
-REPOSITORY_MAY_SET = frozenset(
+REPOSITORY_MAY_SET = SITE_REPOSITORY_MAY_SET.union(
     {
+        *("checks", "protect", "allow_failing", "flaky_reruns", "test_report"),
         *("max_iterations", "max_turns", "max_stalls", "timeout", "command_timeout", "check_timeout"),
         *("model", "preset", "tiers", "effort", "escalate_after", "compact_at", "require_approval"),
     }

@@ -45,11 +45,15 @@ class RunInput(Strict):
     budget: Dollars | None = None
     timeout: Duration | None = None
     require_approval: bool | None = None
+    protect: list[Text] = []
+    allow_failing: list[Text] = []
+    allow_test_changes: bool | None = None
+    allow_deps: bool | None = None
     settings: dict[str, Any] = {}
     toolchain: Toolchain | None = None
 
     def overrides(self) -> dict[str, Any]:
-        flags = self.model_dump(include=set(Options.model_fields), exclude_none=True)
+        flags = self.model_dump(include=set(Options.model_fields), exclude_defaults=True)
         return self.settings | flags
 
 
@@ -74,6 +78,7 @@ class Spec(Model):
     request: GoalRequest
     goal: str
     criteria: list[Criterion]
+    protected: list[str]
     site: Site
     base: str
     snapshot: bool
@@ -121,12 +126,14 @@ class Opened(Model):
     gaps: Ref | None
     submission: Ref | None
     steered: int
-    checks: dict[str, str]
-    """A one-line form of each command, by criterion."""
+    checks: dict[str, tuple[int, str]]
+    """Each command's stage and one-line form, by criterion."""
+    flaky_reruns: int
     tiers: dict[Tier, str]
     model: str | None
     escalate_after: int
     require_approval: bool
+    allow_deps: bool
     notes: list[tuple[EventKind, str]]
 
 

@@ -2,9 +2,19 @@
 
 from typing import Literal
 
-from loopwright.domain.base import Model
+from loopwright.domain.base import Model, Strict
 
 SandboxMode = Literal["bubblewrap", "none"]
+
+
+class SiteOptions(Strict):
+    """The settings that say what commands get."""
+
+    sandbox: SandboxMode = "bubblewrap"
+    allow_deps: bool = False
+
+
+SITE_REPOSITORY_MAY_SET: frozenset[str] = frozenset()
 
 
 class Toolchain(Model):
@@ -48,3 +58,7 @@ class CommandResult(Model):
     """Standard output and error, interleaved. Past the cap, the middle is dropped and marked."""
     seconds: float
     timed_out: bool = False
+
+
+def site_for(repo: str, options: SiteOptions, toolchain: Toolchain) -> Site:
+    return Site(repo=repo, sandbox=options.sandbox, toolchain=toolchain)

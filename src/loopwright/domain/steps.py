@@ -22,25 +22,18 @@ class VerifyTask(Model):
     name: str
     commit: str
     submission: Ref | None = None
+    stage: int = 0
     baseline: bool = False
+    base_evidence: Ref | None = None
+    """The baseline's `Verification`, for any commit but the base."""
     judge: bool = True
+    warned: bool = False
+    """Whether the maker was already sent back for changing a protected path, or there is no maker."""
 
-
-class CheckCall(Model):
-    key: str
-    workspace: Workspace
-    criterion: str
-
-
-class Checked(Model):
-    result: Ref
-    unrunnable: str | None = None
-
-
-class Tally(Model):
-    run: str
-    commit: str
-    checks: dict[str, Ref]
+    @property
+    def checks(self) -> dict[str, str]:
+        """A one-line form of each command that is due at this stage, by criterion."""
+        return {name: command for name, (stage, command) in self.opened.checks.items() if stage <= self.stage}
 
 
 class Changes(Model):

@@ -5,15 +5,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError
 
-from loopwright.domain.base import Model, explain
+from loopwright.domain.base import Model, Words, explain
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.text import one_line
 
 EDITOR = "str_replace_based_edit_tool"
 PAGE = 16_000
 """The most characters that one tool result shows."""
-
-Words = Annotated[str, Field(pattern=r"\S")]
 
 
 class Bash(Model):

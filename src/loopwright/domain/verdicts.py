@@ -5,7 +5,9 @@ from typing import Literal
 from pydantic import ValidationError
 
 from loopwright.domain.base import Model, Ref, Strict
-from loopwright.domain.criteria import CheckResult, Criterion
+from loopwright.domain.checks import CheckResult
+from loopwright.domain.criteria import Criterion
+from loopwright.domain.guard.report import GuardReport
 from loopwright.domain.text import one_line
 
 Outcome = Literal["passed", "gaps", "needs_human", "unverified"]
@@ -39,6 +41,18 @@ class Verification(Model):
     outcome: Outcome
     summary: str
     criteria: list[CriterionResult]
+    guard: GuardReport = GuardReport()
+
+    def verdict(self, stored_as: Ref) -> "Verdict":
+        asks = [concern.text for concern in self.guard.concerns if concern.action == "ask"]
+        more = f" And {len(asks) - 5} more; `loopwright status` lists all." if len(asks) > 5 else ""
+        return Verdict(
+            outcome=self.outcome,
+            reason=one_line(self.summary, 600),
+            evidence=stored_as,
+            question=one_line(" ".join(asks[:5]), 1200) + more,
+            warned=self.guard.warned,
+        )
 
 
 class Verdict(Model):
@@ -47,28 +61,21 @@ class Verdict(Model):
     outcome: Outcome
     reason: str
     evidence: Ref
+    question: str = ""
+    """What the guard needs a person to allow before this commit is accepted."""
+    warned: bool = False
     out_of_budget: bool = False
+
+    @property
+    def needs_a_person(self) -> str:
+        guard = f"The guard asks: {self.question}" if self.question else ""
+        verifier = f"The verifier asks: {self.reason}" if self.outcome == "needs_human" else ""
+        return f"{guard} {verifier}".strip()
 
     @property
     def headline(self) -> str:
         words = {"passed": "passed", "gaps": "not met", "needs_human": "needs a person"}
         return f"{words.get(self.outcome, 'not verified')}: {self.reason}"
-
-
-def after_checks(commit: str, criteria: list[Criterion], checks: dict[str, CheckResult]) -> Verification:
-    """Checks can fail a commit, but never pass it."""
-    results = [CriterionResult(**criterion.model_dump()) for criterion in criteria]
-    for result in results:
-        if check := checks.get(result.id):
-            result.check, result.met, result.evidence = check, check.passed, check.outcome
-    failed = [result.check for result in results if result.check and not result.met]
-    summary = "; ".join(f"`{one_line(check.command)}` failed ({check.outcome})" for check in failed)
-    return Verification(
-        commit=commit,
-        outcome="gaps" if failed else "unverified",
-        summary=summary or "The verifier has not judged it.",
-        criteria=results,
-    )
 
 
 def after_judgement(checked: Verification, answer: str) -> Verification:
@@ -94,7 +101,7 @@ def after_judgement(checked: Verification, answer: str) -> Verification:
         summary = "; ".join(unmet)
     elif judgement.verdict == "PASS":
         outcome = "passed"
-    return Verification(commit=checked.commit, outcome=outcome, summary=summary, criteria=criteria)
+    return checked.model_copy(update={"outcome": outcome, "summary": summary, "criteria": criteria})
 
 
 def _unverified(checked: Verification, why: str) -> Verification:

@@ -1,0 +1,1 @@
+"""The tamper guard: decisions about tests and protected paths that need no model."""
