@@ -1,0 +1,29 @@
+"""Text files that the user names."""
+
+import stat
+from pathlib import Path
+
+from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.formats.decoding import decode, unix_lines
+
+
+def read_text(path: Path, limit: int) -> str:
+    """Decoded, with Unix line endings. At most `limit` bytes are read, so `<(command)` works too."""
+    try:
+        mode = path.stat().st_mode
+        if stat.S_ISDIR(mode):
+            raise LoopwrightError(f"{path} is a folder. Name a file inside it.")
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except FileNotFoundError:
+        raise LoopwrightError(f"{path} does not exist. Check the path.") from None
+    except OSError as error:
+        raise LoopwrightError(
+            f"{path} cannot be read: {error.strerror}. Check the path and its rights."
+        ) from None
+    if len(data) > limit:
+        raise LoopwrightError(f"{path} is larger than {limit:,} bytes. Shorten it, or check the path.")
+    try:
+        return unix_lines(decode(data).text)
+    except LoopwrightError as error:
+        raise LoopwrightError(f"{path}: {error}") from None

@@ -1,0 +1,55 @@
+"""Commands for rubrics."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from loopwright.cli.output import JsonFlag, emit, out
+from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.text import plural
+
+if TYPE_CHECKING:
+    from loopwright.domain.formats.rubrics import Rubric
+
+app = typer.Typer(no_args_is_help=True, help="Write down what a result must meet.")
+
+
+@app.command()
+def check(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The rubric, in Markdown or plain text.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Show how a rubric is read, and warn of weak criteria. None of its commands is run."""
+    from loopwright.adapters.textfiles import read_text
+    from loopwright.domain.formats.rubrics import MOST_BYTES, read_rubric
+
+    text = read_text(file, MOST_BYTES)
+    try:
+        rubric = read_rubric(text)
+    except LoopwrightError as error:
+        raise LoopwrightError(f"{file}: {error}") from None
+    if as_json:
+        emit(rubric)
+    else:
+        _show(rubric)
+
+
+def _show(rubric: "Rubric") -> None:
+    shown = ""
+    for criterion in rubric.criteria:
+        stage = f"[stage {criterion.stage}]" if criterion.stage else ""
+        verifier = f"(verifier: {criterion.verifier})" if criterion.verifier else ""
+        heading = " ".join(filter(None, (stage, criterion.group, verifier)))
+        if heading != shown:
+            out(shown := heading, "bold")
+        out(f"  {criterion.id:<5}{criterion.text}")
+        if criterion.command:
+            out(f"       {'measured via' if criterion.measured else 'run'}: {criterion.command}", "cyan")
+    count = len(rubric.criteria)
+    stages = f" in {plural(len(rubric.stages), 'stage')}" if rubric.stages else ""
+    out(
+        f"\n{count} {'criterion' if count == 1 else 'criteria'}{stages}, {plural(len(rubric.warnings), 'warning')}."
+    )
+    for warning in rubric.warnings:
+        out(f"Warning: {warning}", "yellow")

@@ -1,0 +1,90 @@
+"""The commands inside a criterion: `(run: …)`, `(measured via: …)`, and what follows `Check:`."""
+
+import re
+from typing import NamedTuple
+
+from loopwright.domain.errors import LoopwrightError
+
+MARKER = re.compile(r"\(\s*[*_]{0,2}(run|measured?(?:\s+(?:via|by|with))?)[*_]{0,2}\s*:(?:\*\*)?", re.I)
+_SPAN = re.compile(r"(?<!`)(`{1,3})(?!`)(.+?)(?<!`)\1(?!`)")
+_NEXT = re.compile(f"{MARKER.pattern}|(?P<span>(?<!`)(?P<ticks>`{{1,3}})[^`]+(?P=ticks))", re.I)
+_QUOTES = {'"': '"', "'": "'", "“": "”", "‘": "’"}
+_STRAIGHT = {"“": '"', "”": '"', "‘": "'", "’": "'", "\xa0": " "}
+_PROGRAM = re.compile(
+    r"(?:! )?(?:\w+=\S+ )*(?:\.{0,2}/\S+|[\w/-]+\.sh|python[\d.]*|pytest|uvx?|poetry|tox|ruff|mypy|coverage|node"
+    r"|npm|npx|pnpm|yarn|cargo|go (?:test|vet|build|run)|make(?! (?:sure|certain))|mvn|gradle|dotnet|git|grep|rg"
+    r"|cat|head|tail|wc|ls|du|curl|bash|sh|[a-z][\w./-]*(?: [\w./-]+)? --?[a-zA-Z]\S*)(?: |$)"
+)
+_FILE_NAME = re.compile(r"[\w./-]+\.(?:md|rst|txt|json|toml|ya?ml|csv|html)|\w+\(\)|--?[\w-]+")
+
+
+class Command(NamedTuple):
+    text: str
+    measured: bool
+
+
+def take_commands(text: str, line: int) -> tuple[str, list[Command]]:
+    """The words without their bracketed commands, and those commands."""
+    words, commands, position = "", [], 0
+    while match := _NEXT.search(text, position):
+        if match["span"]:
+            words += text[position : match.end()]
+            position = match.end()
+            continue
+        command, end = _until_closed(text, match.end(), line)
+        if not command:
+            raise LoopwrightError(f"Line {line}: `{match[0]})` has no command. Add one, or remove it.")
+        commands.append(Command(command, measured=match[1].lower() != "run"))
+        words += text[position : match.start()].rstrip()
+        position = end
+    return " ".join((words + text[position:]).split()), commands
+
+
+def unquote_marker(text: str) -> str:
+    """An item that ends in a whole marker set as code means it; elsewhere, code only mentions one."""
+    before, tick, marker = text.removesuffix("`").rpartition("`")
+    return before + marker if tick and text.endswith(")`") and MARKER.match(marker) else text
+
+
+def command_in(words: str) -> str | None:
+    """The command in the words after a label: in backticks, or all of them if they read as one."""
+    if _PROGRAM.match(words):
+        return words
+    spans = (span[2].strip() for span in _SPAN.finditer(words))
+    return next((span for span in spans if span and not _FILE_NAME.fullmatch(span)), None)
+
+
+def bare(command: str) -> str:
+    """Without the backticks that set it as code."""
+    span = _SPAN.match(command)
+    return span[2].strip() if span and span.end() == len(command) else command
+
+
+def _until_closed(text: str, start: int, line: int) -> tuple[str, int]:
+    """Read to the closing bracket as a shell would, so that quoted brackets do not count."""
+    opening = len(text) - len(text[start:].lstrip())
+    if (span := _SPAN.match(text, opening)) and (close := re.match(r"\s*\)", text[span.end() :])):
+        return span[2].strip(), span.end() + close.end()
+    command, depth, quote, position = "", 0, "", start
+    while position < len(text):
+        char = text[position]
+        position += 1
+        if char == "\\" and quote != "'":
+            command += text[position - 1 : position + 1]
+            position += 1
+            continue
+        if quote:
+            if char == _QUOTES[quote]:
+                quote, char = "", _STRAIGHT.get(char, char)
+        elif char in _QUOTES or char == "\xa0":
+            # A word processor's quotes and spaces would reach the shell as part of a word.
+            quote, char = char.strip(), _STRAIGHT.get(char, char)
+        elif char == "(":
+            depth += 1
+        elif char == ")" and depth:
+            depth -= 1
+        elif char == ")" and not re.search(r"(?:^\s*|[;&|] *|do )case \S+ in (?!.*\besac\b)", command):
+            return command.strip() if command.strip("` ") else "", position
+        command += char
+    missing = f"the quote {quote} in its command" if quote else "its bracket"
+    raise LoopwrightError(f"Line {line}: a `(run:` or `(measured via:` is never closed. Close {missing}.")

@@ -1,0 +1,210 @@
+"""Criteria, read from a rubric or from the text of a goal."""
+
+import re
+from itertools import pairwise
+from textwrap import dedent
+
+from loopwright.domain.base import Model
+from loopwright.domain.criteria import Criterion
+from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.formats.commands import MARKER, Command, take_commands
+from loopwright.domain.formats.decoding import unix_lines
+from loopwright.domain.formats.entries import Entry, entries_in, is_deduction, settle
+from loopwright.domain.formats.frontmatter import split_front_matter
+from loopwright.domain.formats.outline import LABEL, Block, outline
+from loopwright.domain.formats.weaknesses import weaknesses
+from loopwright.domain.text import digest, one_line, slug
+
+MOST_CRITERIA = 200
+MOST_BYTES = 256_000
+
+_STAGED_LINE = re.compile(r"[*_]*staged[*_]*\s*:[*_\s]*(yes|true|on|no|false|off)[*_.]*", re.I)
+_STAGED_TITLE = re.compile(r"\(\s*staged\s*\)", re.I)
+_VERIFIER = re.compile(r"\(\s*verifier\s*(?::([^()]*))?\)", re.I)
+_CRITERIA_FOLLOW = re.compile(
+    r"(?:^|[.!?] |\b(?:is|are|the|these|following|this) )(?:(?:done|finished|complete) (?:when|means|if)"
+    r"|(?:(?:acceptance|success|exit|completion) )?criteria(?: are)?|definition of done|rubric)$"
+)
+_SENTENCE_WORD = re.compile(
+    r"\b(?:must|should|shall|that|means?|when|if|is|are|has|have|no|not|never)\b", re.I
+)
+_NOT_WANTED = re.compile(r"non-? ?goals?|out of scope|not in scope|table of contents|contents", re.I)
+_SCORING = re.compile(r"(?:thresholds|enforcement|scoring)\b", re.I)
+_PLACEHOLDER = re.compile(r"\[e\.g\.[^\]]*\](?!\()", re.I)
+_PASTED = re.compile(r"\b(?:logs?|output|traceback|prints?|says)\W*$", re.I)
+
+
+class Rubric(Model):
+    criteria: list[Criterion]
+    stages: list[str] = []
+    warnings: list[str] = []
+
+
+def read_rubric(text: str) -> Rubric:
+    text = unix_lines(text)
+    front = split_front_matter(text)
+    blocks = outline(front.body, first_line=text.count("\n") - front.body.count("\n") + 1)
+    switches = [match[1] for block in blocks if (match := _switch(block))]
+    blocks = [block for block in blocks if not _switch(block)]
+    title = _title(blocks)
+    _promote_labels(blocks, title)
+    staged = any(word.lower() in ("yes", "true", "on") for word in [front.text("staged"), *switches]) or any(
+        _STAGED_TITLE.search(block.text) for block in (*blocks[:1], title) if block
+    )
+    per_group = slug(front.text("verifiers").lower()).replace("_", "-") == "per-group"
+
+    entries, warnings = _wanted(_settled(entries_in(blocks)))
+    if not entries:
+        raise LoopwrightError(
+            f"No criteria were found in lines 1 to {text.rstrip().count(chr(10)) + 1}. "
+            "Write each as a bullet, such as `- The suite passes (run: pytest -q)`."
+        )
+    groups = [[heading for heading in entry.headings if heading is not title] for entry in entries]
+    stages, numbers = _stages(entries, groups) if staged else ([], [0] * len(entries))
+    criteria: list[Criterion] = []
+    for entry, group, stage in zip(entries, groups, numbers, strict=True):
+        for criterion in _criteria(entry, "r", len(criteria)):
+            criterion.group = " / ".join(_name(heading.text) for heading in group)
+            criterion.verifier = _verifier(entry.headings, group[0] if per_group and group else None)
+            criterion.stage = stage
+            criteria.append(criterion)
+            warnings += [f"{criterion.id} (line {entry.block.line}) {why}" for why in weaknesses(criterion)]
+    return Rubric(criteria=criteria, stages=stages, warnings=warnings)
+
+
+def criteria_in_goal(text: str) -> list[Criterion]:
+    """Only what is plainly meant as a criterion: a goal also holds descriptions and pasted output."""
+    blocks = outline(dedent(unix_lines(text)))
+    for block, after in pairwise(blocks):
+        if block.kind == "prose" and after.kind in ("item", "row") and _announces(block.text):
+            block.lines = [block.text.rstrip(":*_") + ":"]
+    meant = [entry for entry in entries_in(blocks) if _is_meant(entry, entry.block is blocks[0])]
+    criteria: list[Criterion] = []
+    for entry in _settled(meant):
+        criteria += _criteria(entry, "g", len(criteria))
+    return criteria
+
+
+def _is_meant(entry: Entry, opens_goal: bool) -> bool:
+    if any(_PASTED.search(line) for line in entry.lead_ins[:1]):
+        return False
+    if any(_announces(line) for line in (*entry.lead_ins, *(heading.text for heading in entry.headings))):
+        return True
+    if entry.block.kind == "prose":
+        opening = entry.text.partition(":")[0]
+        return bool(MARKER.search(entry.text)) and (opens_goal or _announces(opening))
+    return entry.block.checkbox or bool(MARKER.search(entry.text))
+
+
+def _announces(line: str) -> bool:
+    return bool(_CRITERIA_FOLLOW.search(_name(line).lower()))
+
+
+def _settled(entries: list[Entry]) -> list[Entry]:
+    """Without prose and lead-ins, unless they carry a command: no command is ever dropped."""
+    for entry in entries:
+        settle(entry)
+    return [
+        entry
+        for entry in entries
+        if entry.commands or (entry.text and entry.block.kind != "prose" and not entry.only_leads)
+    ]
+
+
+def _wanted(entries: list[Entry]) -> tuple[list[Entry], list[str]]:
+    """Leave out lists that ask for nothing, and say so."""
+    scored = any(is_deduction(entry.block) for entry in entries)
+    kept: list[Entry] = []
+    left_out: dict[str, list[str]] = {}
+    for entry in entries:
+        section = _name(entry.headings[-1].text) if entry.headings else ""
+        about_scores = scored and _SCORING.match(section) and not is_deduction(entry.block)
+        if entry.commands:
+            kept.append(entry)
+        elif _NOT_WANTED.fullmatch(section) or about_scores:
+            left_out.setdefault(f'the section "{section}" lists no criteria', []).append(
+                str(entry.block.line)
+            )
+        elif entry.block.kind == "row" and _PLACEHOLDER.search(entry.text):
+            left_out.setdefault("a placeholder is not filled in", []).append(str(entry.block.line))
+        else:
+            kept.append(entry)
+    return kept, [f"Left out, as {why}: line {', '.join(lines)}." for why, lines in left_out.items()]
+
+
+def _criteria(entry: Entry, prefix: str, so_far: int) -> list[Criterion]:
+    """One for each command, so that each has its own verdict."""
+    commands = entry.commands or [Command("", measured=False)]
+    if so_far + len(commands) > MOST_CRITERIA:
+        raise LoopwrightError(
+            f"Line {entry.block.line}: there are more than {MOST_CRITERIA} criteria. Split the work into runs."
+        )
+    leads = [take_commands(line, entry.block.line)[0] for line in entry.lead_ins if not _announces(line)]
+    context = "".join(f"{line.rstrip(':.')}{'' if ':*' in line[-3:] else ':'} " for line in leads if line)
+    return [
+        Criterion(
+            id=f"{prefix}{number}",
+            text=context
+            + (entry.text.rstrip(",;") or f"`{command}` {'shows no fault' if measured else 'passes'}"),
+            command=command or None,
+            measured=measured,
+        )
+        for number, (command, measured) in enumerate(commands, so_far + 1)
+    ]
+
+
+def _switch(block: Block) -> re.Match[str] | None:
+    return _STAGED_LINE.fullmatch(block.text) if block.kind != "code" else None
+
+
+def _title(blocks: list[Block]) -> Block | None:
+    """The first heading, if it stands over all the others or calls the rubric staged."""
+    first, *others = [block for block in blocks if block.kind == "heading"] or [None]
+    if first is None:
+        return None
+    alone = all(other and other.depth > first.depth for other in others) and (others or first.depth == 1)
+    return first if alone or _STAGED_TITLE.search(first.text) else None
+
+
+def _promote_labels(blocks: list[Block], title: Block | None) -> None:
+    """Plain text has no `#`: there, a short line just above a list is a heading."""
+    plain = all(block is title for block in blocks if block.kind == "heading")
+    for block, after in pairwise(blocks):
+        if block.kind != "prose" or after.kind not in ("item", "row") or len(block.lines) > 1:
+            continue
+        name = _name(block.text)
+        if MARKER.search(block.text) or LABEL.match(block.text) or _STAGED_TITLE.search(block.text):
+            continue
+        short = len(name.split()) <= 3 and not _SENTENCE_WORD.search(name) and name[-1:] not in ".?!"
+        heads = (short and not _announces(name)) or re.match(r"(?:stage|phase) \d", name, re.I)
+        if _VERIFIER.search(block.text) or (plain and heads):
+            block.kind, block.depth = "heading", 7
+
+
+def _stages(entries: list[Entry], groups: list[list[Block]]) -> tuple[list[str], list[int]]:
+    """The stages' names, and each entry's stage. Entries above the first group hold from the start."""
+    starts: dict[int, str] = {group[0].line: _name(group[0].text) for group in groups if group}
+    if starts:
+        lines = list(starts)
+        return list(starts.values()), [lines.index(group[0].line) + 1 if group else 1 for group in groups]
+    names = [one_line(entry.text or entry.commands[0].text, 60) for entry in entries]
+    return names, list(range(1, len(entries) + 1))
+
+
+def _verifier(headings: tuple[Block, ...], by_default: Block | None) -> str:
+    """The nearest heading that asks for a verifier names it."""
+    asked = [
+        (match[1] or "").strip() or _name(heading.text)
+        for heading in headings
+        if (match := _VERIFIER.search(heading.text))
+    ]
+    if not asked and not by_default:
+        return ""
+    name = (asked[-1] if asked else _name(by_default.text) if by_default else "").lower()
+    # Names in other scripts would all have the same slug, and so the same verifier.
+    return slug(name) if re.search("[a-z]", name) else f"group-{digest(name, length=6)}"
+
+
+def _name(heading: str) -> str:
+    words = _STAGED_TITLE.sub("", _VERIFIER.sub("", heading))
+    return " ".join(MARKER.split(words)[0].split()).strip("*_: ")
