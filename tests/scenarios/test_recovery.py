@@ -180,7 +180,8 @@ async def test_megabytes_of_output_stay_out_of_requests_and_histories(world):
 
 async def test_a_long_run_continues_as_new_and_keeps_its_counts(world):
     world.script(maker=lambda request: bash(f"echo {request.turn} >> log"))
-    result = await world.run(max_turns=8, max_iterations=3, history_events=20)
+    # Pinned, since a move to another tier would begin a new conversation.
+    result = await world.run(max_turns=8, max_iterations=3, history_events=20, model="claude-sonnet-5-6")
 
     assert (result.status, result.iterations) == ("max_iterations", 3)
     assert _log(result) == [str(turn) for turn in range(24)]
