@@ -28,9 +28,12 @@ class Conversations:
     async def tell(self, message: Message) -> None:
         spec, conversation = await self._store.spec(message.run.key), message.conversation
         role = ROLES[conversation.role]
+        files = spec.agent_files(conversation.role, conversation.persona)
+        allowed = [(*file.tools, "read_output") for file in files if file.tools is not None]
+        tools = tuple(name for name in role.tools if not allowed or name in allowed[-1])
         preamble = Preamble(
-            system=render(conversation.role, spec=spec),
-            tools=tool_definitions(role.tools),
+            system=render(conversation.role, spec=spec, agent_files=files),
+            tools=tool_definitions(tools),
             output_schema=role.output.model_json_schema() if role.output else None,
         )
 

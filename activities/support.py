@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.errors import LoopwrightError, Unavailable
 from loopwright.domain.text import one_line
 
 P = ParamSpec("P")
@@ -27,6 +27,8 @@ def durable(method: Callable[P, Coroutine[Any, Any, R]]) -> Callable[P, Coroutin
         _running.add(pulse)
         try:
             return await method(*args, **kwargs)
+        except Unavailable:
+            raise
         except LoopwrightError as error:
             raise ApplicationError(str(error), type="LoopwrightError", non_retryable=True) from None
         except Exception as error:

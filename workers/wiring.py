@@ -1,5 +1,6 @@
 """Builds the adapters, hands them to the activities, and serves the task queues."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable
 from datetime import timedelta
@@ -67,6 +68,7 @@ async def serving(client: Client, settings: Settings, task_queue: str) -> AsyncI
         Workspaces(store, effects, mirrors, worktrees),
         Checks(store, effects, mirrors, worktrees),
     ]
+    pulse = asyncio.create_task(store.pulse())
     try:
         async with (
             Worker(
@@ -81,6 +83,7 @@ async def serving(client: Client, settings: Settings, task_queue: str) -> AsyncI
         ):
             yield
     finally:
+        pulse.cancel()
         await effects.stop()
         await claude.close()
         store.close()

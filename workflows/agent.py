@@ -1,20 +1,45 @@
 """One conversation: ask the model, run its tools, repeat. Every role is this workflow."""
 
+from typing import cast
+
 from pydantic import ValidationError
 from temporalio import workflow
 
 from loopwright.activities.conversations import Conversations
 from loopwright.activities.models import Models
 from loopwright.activities.tools import Tools
-from loopwright.domain.agents import AgentResult, AgentTask, Reply, ToolResult
-from loopwright.workflows.calls import call, history_is_long
-from loopwright.workflows.member import Member
+from loopwright.domain.agents import AgentResult, AgentTask, Prompt, Reply, ToolResult
+from loopwright.domain.requests import AgentRequest
+from loopwright.domain.status import Ending, RunStatus
+from loopwright.workflows.calls import call, child, history_is_long
+from loopwright.workflows.root import Root
+from loopwright.workflows.throwaway import throwaway
 
 
-@workflow.defn(failure_exception_types=[ValidationError])
-class Agent(Member):
+@workflow.defn(failure_exception_types=[ValidationError, TypeError])
+class Agent(Root):
     @workflow.run
-    async def run(self, task: AgentTask) -> AgentResult:
+    async def run(self, request: AgentTask | AgentRequest) -> AgentResult | RunStatus:
+        if isinstance(request, AgentTask):
+            return await self._converse(request)
+        return await self.run_once(request, lambda: self._on_its_own(request))
+
+    @staticmethod
+    async def ask(task: AgentTask) -> AgentResult:
+        """Run an agent as a child of the calling workflow."""
+        return cast(AgentResult, await child(Agent.run, task, task.run, task.name))
+
+    async def _on_its_own(self, request: AgentRequest) -> Ending:
+        opened = self.state.opened
+        self.note("step", request.role)
+        async with throwaway(opened.run, request.role, opened.start.commit) as workspace:
+            result = await self.ask(
+                AgentTask.new(opened, request.role, request.role, workspace, Prompt(template="task"))
+            )
+        self.state.submission = result.output
+        return result.ending()
+
+    async def _converse(self, task: AgentTask) -> AgentResult:
         while task.turns < task.max_turns:
             if message := task.next_message():
                 await call(Conversations.tell, message, ", ".join(each.template for each in message.prompts))

@@ -1,7 +1,7 @@
 """How workflows start activities and children: one retry policy, one way to be cancelled."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -48,6 +48,18 @@ async def child(method: Callable[[Any, A], Awaitable[R]], argument: A, run: Run,
         parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
     )
     return await _to_its_end(asyncio.ensure_future(started))
+
+
+async def together(works: Iterable[Coroutine[Any, Any, R]]) -> list[R]:
+    """Run them at once. If one fails or the caller is cancelled, the others are stopped and awaited."""
+    tasks = [asyncio.create_task(work) for work in works]
+    try:
+        return [await asyncio.shield(task) for task in tasks]
+    except BaseException:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        raise
 
 
 def history_is_long(run: Run) -> bool:

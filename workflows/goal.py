@@ -1,5 +1,7 @@
 """make, commit, check, judge, and the gaps back to the maker, until it passes or a limit ends it."""
 
+from typing import cast
+
 from pydantic import ValidationError
 from temporalio import workflow
 from temporalio.exceptions import ActivityError
@@ -50,12 +52,16 @@ class Goal(Root):
             await self._route()
 
         while not (ending := progress.exhausted(self.state.supervision.limits)):
+            budget = self.state.supervision.limits.budget
             made = await self._make()
             if ending := maker_ending(made):
                 return ending
             verdict = await self._verify()
-            passed = verdict.outcome in ("passed", "needs_human")
-            ending = await self._accept() if passed else failed_ending(made, verdict)
+            if verdict.outcome in ("passed", "needs_human"):
+                ending = await self._accept()
+            if not ending:
+                await self.unpaused()
+                ending = failed_ending(made, verdict, extended=self.state.supervision.limits.budget > budget)
             if ending or history_is_long(self.state.opened.run):
                 return ending
         return ending
@@ -64,24 +70,16 @@ class Goal(Root):
         """With no check there is nothing to suggest that the goal is met already, so nobody is asked."""
         opened = self.state.opened
         self.note("step", "baseline")
-        fresh = opened.start.commit == opened.run.base and not opened.submission
-        task = VerifyTask(
-            opened=opened,
-            name="baseline",
-            commit=opened.run.base,
-            baseline=True,
-            judge=fresh and bool(opened.checks),
-        )
-        verdict = await child(Verify.run, task, opened.run, task.name)
-        if fresh and opened.checks:
-            self._take(verdict)
+        judge = bool(opened.checks) and opened.start.commit == opened.run.base and not opened.submission
+        verdict = await self._ask_verify(VerifyTask.of_base(opened, judge))
+        self.take_baseline(self._take(verdict) if judge else verdict)
         return verdict
 
     async def _route(self) -> None:
         opened, progress = self.state.opened, self._progress
         if opened.model == AUTO:
             router = AgentTask.new(opened, "route", "router", self._workspace, progress.opening())
-            routed = await child(Agent.run, router, opened.run, router.name)
+            routed = await Agent.ask(router)
             route = await call(Evidence.read_route, routed.output)
             self.note(
                 "routing", progress.move_to(route.tier, opened, f"the router said: {route.explanation}")
@@ -104,26 +102,26 @@ class Goal(Root):
             message=progress.gaps(),
             max_turns=self.state.supervision.limits.max_turns,
         )
-        made = await child(Agent.run, maker, run, maker.name)
+        made = await Agent.ask(maker)
         await self._save()
         progress.after_making(made)
         self.state.submission = progress.submission
         return made
 
     async def _verify(self) -> Verdict:
-        await self.unpaused()
+        """A stage that holds is a checkpoint, and the same commit is tried against the next."""
         progress, opened = self._progress, self.state.opened
-        self.note("step", f"iteration {progress.iteration}: verify")
-        name, commit = f"verify-{progress.iteration}", progress.work.commit
-        task = VerifyTask(
-            opened=opened,
-            name=name,
-            commit=commit,
-            submission=progress.submission,
-            base_evidence=progress.baseline.evidence if progress.baseline else None,
-            warned=progress.warned,
-        )
-        return self._take(progress.known_failure() or await child(Verify.run, task, opened.run, name))
+        while True:
+            await self.unpaused()
+            self.note("step", f"iteration {progress.iteration}: verify{progress.stage_label(opened)}")
+            verdict = self._take(
+                progress.known_failure() or await self._ask_verify(progress.to_verify(opened))
+            )
+            if verdict.outcome != "passed" or not progress.finish_stage(opened, self.state.status):
+                return verdict
+
+    async def _ask_verify(self, task: VerifyTask) -> Verdict:
+        return cast(Verdict, await child(Verify.run, task, task.opened.run, task.name))
 
     def _take(self, verdict: Verdict) -> Verdict:
         self._progress.after_verdict(verdict)
@@ -132,14 +130,19 @@ class Goal(Root):
         return verdict
 
     async def _accept(self) -> Ending | None:
-        """Ask a person where one must decide. None: the user has steered since, so the maker goes on."""
+        """Ask a person where one must decide. None: the maker goes on, for new steering or a next stage."""
         progress, opened, answer = self._progress, self.state.opened, None
         await self.unpaused()
         if self._maker_is_current and (question := progress.question(opened)):
-            hold = Hold(kind="approval", reason=question, commit=progress.work.commit)
+            hold = Hold(kind="approval", reason=question, commit=progress.work.commit, steerable=True)
             answer = await self.hold(opened.run, hold)
         ending = passed_ending(opened, progress, answer)
-        return ending if self._maker_is_current or not ending.succeeded else None
+        if not self._maker_is_current and not (answer and answer.answer == "rejected"):
+            return None
+        more_stages = (
+            ending.succeeded and progress.iteration and progress.finish_stage(opened, self.state.status)
+        )
+        return None if more_stages else ending
 
     async def _save(self) -> None:
         progress, run = self._progress, self.state.opened.run

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -12,9 +12,11 @@ from temporalio.exceptions import FailureError
 from loopwright.activities.notices import Notices
 from loopwright.activities.runs import Runs
 from loopwright.domain.control import SignalName, Supervision, Wait
-from loopwright.domain.runs import GoalRequest, Run, RunState
+from loopwright.domain.requests import AnyRequest
+from loopwright.domain.runs import Run, RunState
 from loopwright.domain.status import Ending, EventKind, RunStatus
 from loopwright.domain.steps import Notice, OpenRun
+from loopwright.domain.verdicts import Verdict
 from loopwright.workflows.calls import call, cause_of
 from loopwright.workflows.member import Member
 
@@ -73,7 +75,21 @@ class Root(Member):
         except asyncio.CancelledError:
             return await task
 
-    async def open(self, request: GoalRequest) -> RunStatus | None:
+    async def run_once(
+        self, request: AnyRequest, work: Callable[[], Coroutine[Any, Any, Ending]]
+    ) -> RunStatus:
+        """The whole life of a run that has no need to continue as new."""
+
+        async def life() -> RunStatus:
+            if refused := await self.open(request):
+                return refused
+            ending = await self.supervise(work())
+            assert ending
+            return await self.close(ending)
+
+        return await self.live(life())
+
+    async def open(self, request: AnyRequest) -> RunStatus | None:
         """Pin the run. Returns its ending if it cannot start."""
         info, now = workflow.info(), workflow.now()
         opening = OpenRun(id=info.workflow_id, execution=info.first_execution_run_id, request=request)
@@ -84,7 +100,7 @@ class Root(Member):
         self.state = RunState(
             opened=opened,
             supervision=Supervision(limits=opened.limits, defaults=opened.limits, counted_to=now),
-            status=RunStatus(id=info.workflow_id, base=opened.run.base, started_at=now),
+            status=RunStatus(id=info.workflow_id, kind=request.kind, base=opened.run.base, started_at=now),
         )
         self.state.supervision.steered = opened.steered
         for kind, text in opened.notes:
@@ -120,11 +136,19 @@ class Root(Member):
             self.state.status.step = text
         self._changed = True
 
+    def take_baseline(self, verdict: Verdict) -> None:
+        self.state.baseline = verdict.evidence
+        for text in verdict.notes:
+            self.note("verdict", text)
+
     async def unpaused(self) -> None:
         await workflow.wait_condition(lambda: not self._inbox and not self.state.supervision.paused)
 
     async def _tell_root(self, run: Run, wait: Wait) -> None:
-        self._inbox.append(wait)
+        if run.root_id == workflow.info().workflow_id:
+            self._inbox.append(wait)
+        else:
+            await super()._tell_root(run, wait)
 
     async def _and_notices(self, work: Coroutine[Any, Any, Ending | None]) -> Ending | None:
         if not (ending := await work):
@@ -162,7 +186,9 @@ class Root(Member):
             else:
                 supervision.obey(*item)
         snapshot = self.state.snapshot()
-        self.state.status.cost_usd = await call(Runs.record, snapshot, snapshot.status.step)
+        recorded = await call(Runs.record, snapshot, snapshot.status.step)
+        self.state.status.cost_usd = recorded.cost_usd
+        supervision.worked -= recorded.asleep
         if any(wait.hold.reason not in known for wait in supervision.waits.values()):
             self._notices.append(asyncio.create_task(self._notify()))  # a slow target holds no signal up
         wakes, supervision.wakes = supervision.wakes, []

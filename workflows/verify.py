@@ -1,4 +1,4 @@
-"""Is this commit done? The checks first, then a verifier that never saw the maker's conversation."""
+"""Is this commit done? The checks and the guard first, then verifiers that never saw the maker's words."""
 
 from pydantic import ValidationError
 from temporalio import workflow
@@ -6,48 +6,93 @@ from temporalio import workflow
 from loopwright.activities.evidence import Evidence
 from loopwright.activities.workspaces import Workspaces
 from loopwright.domain.agents import AgentResult, AgentTask, Prompt
-from loopwright.domain.steps import VerifyTask, Weigh
+from loopwright.domain.control import Hold
+from loopwright.domain.requests import VerifyRequest
+from loopwright.domain.status import Ending, RunStatus
+from loopwright.domain.steps import Combine, VerifyTask, Weigh
 from loopwright.domain.verdicts import Verdict
+from loopwright.domain.verifying import rerun_ending, verified_ending
 from loopwright.workflows.agent import Agent
-from loopwright.workflows.calls import call, child
+from loopwright.workflows.calls import call, together
 from loopwright.workflows.checks import check_commit
+from loopwright.workflows.root import Root
 from loopwright.workflows.throwaway import throwaway
 
 _JUDGES = 3
 
 
-@workflow.defn(failure_exception_types=[ValidationError])
-class Verify:
+@workflow.defn(failure_exception_types=[ValidationError, TypeError])
+class Verify(Root):
     @workflow.run
-    async def run(self, task: VerifyTask) -> Verdict:
-        self._task, self._run = task, task.opened.run
-        checked = await check_commit(task)
-        if checked.outcome == "gaps" or not task.judge:
-            return checked
-        return await self._judge(checked)
+    async def run(self, request: VerifyTask | VerifyRequest) -> Verdict | RunStatus:
+        if isinstance(request, VerifyTask):
+            return await _verify(request)
+        return await self.run_once(request, lambda: self._on_its_own(request))
 
-    async def _judge(self, checked: Verdict) -> Verdict:
-        """A verifier that gives no valid verdict is replaced, a bounded number of times."""
-        for attempt in range(1, _JUDGES + 1):
-            judged = await self._ask_verifier(checked, attempt)
-            if judged.stop == "out_of_budget":
-                return checked.model_copy(update={"reason": judged.reason, "out_of_budget": True})
-            weigh = Weigh(evidence=checked.evidence, answer=judged.output)
-            verdict = await call(Evidence.weigh_judgement, weigh)
-            if verdict.outcome != "unverified":
-                return verdict
-            if judged.stop == "refused":
-                break
-        return checked.model_copy(
-            update={"reason": f"The verifier failed: {judged.reason or verdict.reason}"}
+    async def _on_its_own(self, request: VerifyRequest) -> Ending:
+        """`loopwright verify`: work that anyone wrote, or a run's result again with no model."""
+        state, opened = self.state, self.state.opened
+        commit = state.status.commit = opened.start.commit
+        self.note("step", "baseline")
+        baseline = await check_commit(VerifyTask.of_base(opened))
+        self.take_baseline(baseline)
+        self.note("step", "verify")
+        verdict = await _verify(
+            VerifyTask(
+                opened=opened,
+                name="verify",
+                commit=commit,
+                stage=len(opened.stages),
+                base_evidence=baseline.evidence,
+                judge=not request.rerun,
+                warned=True,
+            )
         )
+        state.evidence = verdict.evidence
+        if request.rerun:
+            return rerun_ending(verdict, opened.accepted)
+        self.note("verdict", verdict.headline)
+        answer = None
+        if verdict.outcome in ("passed", "needs_human") and verdict.needs_a_person:
+            answer = await self.hold(
+                opened.run, Hold(kind="approval", reason=verdict.needs_a_person, commit=commit)
+            )
+        return verified_ending(verdict, bool(opened.checks), answer)
 
-    async def _ask_verifier(self, checked: Verdict, attempt: int) -> AgentResult:
-        task, run, name = self._task, self._run, f"{self._task.name}-judge-{attempt}"
-        # Not the checks' worktree: they ran the maker's code, which could have rearranged it.
-        async with throwaway(run, name, task.commit) as workspace:
-            changes = await call(Workspaces.read_changes, workspace, "diff", workspace.queue)
-            texts = {"files": changes.files, "diff": changes.diff, "answer": task.submission}
-            opening = Prompt(template="judge", texts=texts, evidence=checked.evidence)
-            verifier = AgentTask.new(task.opened, name, "verifier", workspace, opening)
-            return await child(Agent.run, verifier, run, name)
+
+async def _verify(task: VerifyTask) -> Verdict:
+    checked = await check_commit(task)
+    if checked.outcome == "gaps" or not task.judge:
+        return checked
+    verdicts = await together(_judge(task, checked, verifier) for verifier in task.verifiers)
+    if len(verdicts) == 1:
+        return verdicts[0]
+    return await call(Evidence.combine_verdicts, Combine(evidence=checked.evidence, verdicts=verdicts))
+
+
+async def _judge(task: VerifyTask, checked: Verdict, verifier: str) -> Verdict:
+    """A verifier that gives no valid verdict is replaced, a bounded number of times."""
+    for attempt in range(1, _JUDGES + 1):
+        judged = await _ask(task, checked, verifier, attempt)
+        if judged.stop == "out_of_budget":
+            return checked.model_copy(update={"reason": judged.reason, "out_of_budget": True})
+        weigh = Weigh(evidence=checked.evidence, verifier=verifier, answer=judged.output)
+        verdict = await call(Evidence.weigh_judgement, weigh)
+        if verdict.outcome != "unverified":
+            return verdict
+        if judged.stop == "refused":
+            break
+    return checked.model_copy(update={"reason": f"The verifier failed: {judged.reason or verdict.reason}"})
+
+
+async def _ask(task: VerifyTask, checked: Verdict, verifier: str, attempt: int) -> AgentResult:
+    run, name = task.opened.run, "-".join(filter(None, (task.name, "judge", verifier, str(attempt))))
+    # Not the checks' worktree: they ran the maker's code, which could have rearranged it.
+    async with throwaway(run, name, task.commit) as workspace:
+        changes = await call(Workspaces.read_changes, workspace, "diff", workspace.queue)
+        texts = {"files": changes.files, "diff": changes.diff, "answer": task.submission}
+        values = {"verifier": verifier, "stage": task.stage}
+        opening = Prompt(template="judge", values=values, texts=texts, evidence=checked.evidence)
+        agent = AgentTask.new(task.opened, name, "verifier", workspace, opening)
+        agent.conversation.persona, agent.conversation.model = verifier, task.verifiers[verifier]
+        return await Agent.ask(agent)

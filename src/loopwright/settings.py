@@ -39,7 +39,11 @@ class Settings(Options):
 
     @property
     def lineup(self) -> Lineup:
-        return choose_lineup(self, _shipped_models())
+        return self.lineup_with({})
+
+    def lineup_with(self, others: dict[str, str]) -> Lineup:
+        """`others` are further models, each with the place that names it."""
+        return choose_lineup(self, _shipped_models(), others)
 
 
 def load_settings(repo: Path | None = None, **flags: Any) -> Settings:
@@ -55,7 +59,10 @@ def load_settings(repo: Path | None = None, **flags: Any) -> Settings:
         )
     if user.get("require_approval"):
         project.pop("require_approval", None)  # a repository may add this safeguard, not remove it
-    return Settings.model_validate(_merge(_merge(user, project), environment) | flags | {"home": home})
+    sources = (user, project, environment, flags)
+    protect = list(dict.fromkeys(glob for source in sources for glob in source.get("protect", [])))
+    merged = _merge(_merge(user, project), environment) | flags
+    return Settings.model_validate(merged | {"home": home, "protect": protect})
 
 
 def _read_file(path: Path) -> dict[str, Any]:

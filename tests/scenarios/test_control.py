@@ -2,6 +2,7 @@
 
 import json
 import threading
+from datetime import UTC, datetime
 
 import pytest
 from harness import CHECK, FIX, FIXER, commit, git, history_bytes, reaches, until
@@ -9,7 +10,7 @@ from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 
 from loopwright import Client, LoopwrightError
-from loopwright.testing import bash, by_turn, steps, verdict
+from loopwright.testing import Reply, bash, by_turn, steps, verdict
 
 
 @pytest.fixture
@@ -146,6 +147,43 @@ async def test_the_verifier_can_leave_it_to_a_person(world):
     result = await (await Client().get("asked")).result()
     assert result.status == "rejected" and "Not like that" in result.reason
     assert "has ended" in world.cli("approve", "asked").stderr
+
+
+async def test_steering_answers_a_question_and_a_rejection_outlives_its_run(world):
+    world.script(maker=FIXER, verifier=steps(asks_a_person, asks_a_person, verdict))
+    run = await world.start(retention="zero")
+    await reaches(run, "waiting")
+    await run.steer("I meant this")
+    await reaches(run, lambda status: status.requests and status.iterations == 2)
+    await run.reject(note="Too clever")
+    await run.result()
+
+    again = await reaches(await run.continue_(), "waiting")
+    assert "Too clever" in world.requests("maker")[-1].text
+    assert any("retention" in event.text for event in again.events)
+
+
+async def test_money_that_comes_during_the_last_verification_is_used(world, gate):
+    def spend_all(request):
+        return Reply(FIX.content, stop_reason="tool_use", usage={"output_tokens": request.max_tokens})
+
+    unmet = steps(lambda request: gate.wait(60) and verdict(request, failing={"goal": "More"}), verdict)
+    world.script(maker=by_turn(spend_all, bash("touch more"), "Done."), verifier=unmet)
+    run = await world.start(budget=0.1)
+    await until(lambda: world.requests("verifier"))
+    await run.extend(budget=5)
+    gate.set()
+    assert (await run.result()).status == "verified"
+
+
+async def test_time_with_the_stack_down_does_not_count_against_the_deadline(own_world):
+    world = own_world
+    world.script(maker=by_turn(bash("sleep 600"), FIX, "Done."))
+    run = await world.start(timeout=40)
+    started = (await reaches(run, lambda status: status.activity)).started_at
+    world.stack.down()
+    await until(lambda: (datetime.now(UTC) - started).total_seconds() > 41)
+    assert (await run.result()).status == "verified"
 
 
 async def test_approval_never_overrides_a_failing_check(world, gate):

@@ -14,6 +14,7 @@ from temporalio.client import WorkflowHistory
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.worker import Replayer, UnsandboxedWorkflowRunner, Worker
 
+from loopwright import Client
 from loopwright.testing import Fault, Reply, answer, bash, refusal, steps, verdict
 from loopwright.workers.wiring import RUNNER, WORKFLOWS
 
@@ -45,7 +46,21 @@ async def cancelled(world):
     return run
 
 
-SCENARIOS = [eventful, cancelled]
+async def judged(world):
+    world.script(verifier=lambda request: verdict(request, needs_human=True))
+    rubric = "## Security (verifier)\n- Nothing leaks\n## Docs\n- It is documented (run: test -e check.sh)"
+    run = await Client().verify(repo=world.repo, rubric_text=rubric)
+    await reaches(run, "waiting")
+    await run.reject()
+    return run
+
+
+async def asked(world):
+    world.script(assistant=steps(bash("ls"), "Two files."))
+    return await Client().agent("What is here?", repo=world.repo)
+
+
+SCENARIOS = [eventful, cancelled, judged, asked]
 
 
 def load(path):

@@ -1,27 +1,26 @@
 """This machine, as a place to start runs on."""
 
+import glob
 import secrets
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from loopwright.adapters.git.checkout import inspect_checkout, resolve
+from loopwright.adapters.git.command import Git
 from loopwright.adapters.sandbox.toolchain import capture_toolchain
 from loopwright.adapters.stack.tools import Progress, find_bwrap
+from loopwright.adapters.textfiles import read_text
+from loopwright.domain.criteria import criteria_for
 from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.routing import Lineup
-from loopwright.domain.runs import RunInput
-from loopwright.domain.sandbox import Checkout, Site, site_for
+from loopwright.domain.formats.agent_files import AgentFile, read_agent_file
+from loopwright.domain.formats.rubrics import Rubric, criteria_in_goal, read_rubric
+from loopwright.domain.guard.protection import ALWAYS_PROTECTED
+from loopwright.domain.requests import MAX_TEXT, NO_GOAL, AnyRequest, VerifyRequest, left_out_warning
+from loopwright.domain.runs import Spec
+from loopwright.domain.sandbox import Checkout, site_for
 from loopwright.settings import Settings, load_settings
 
-
-@dataclass(frozen=True)
-class Start:
-    checkout: Checkout
-    base: str
-    settings: Settings
-    lineup: Lineup
-    site: Site
+_MAIN_LINES = ("HEAD", "origin/HEAD", "main", "master")
 
 
 class Host:
@@ -36,21 +35,77 @@ class Host:
             path.write_text(secrets.token_hex(4))
         return f"loopwright@{path.read_text().strip()}"
 
-    def prepare(self, request: RunInput, progress: Progress | None = None) -> Start:
+    def prepare(self, request: AnyRequest, progress: Progress | None = None) -> Spec:
         """Everything that can be wrong before any spend. The client asks first, and the worker again."""
         checkout = inspect_checkout(request.repo)
-        base = resolve(checkout.root, request.base) if request.base else checkout.head
-        if request.include_uncommitted and base != checkout.head:
-            raise LoopwrightError("Uncommitted changes lie on HEAD: drop --base or --include-uncommitted.")
-        settings = load_settings(Path(checkout.root), **request.overrides() | {"home": self._settings.home})
-        lineup = settings.lineup
+        root = Path(checkout.root)
+        base, start = _commits(request, checkout)
+        settings = load_settings(root, **request.overrides() | {"home": self._settings.home})
+        rubric = _rubric(request, root)
+        written = [*rubric.criteria, *criteria_in_goal(request.goal)]
+        criteria = criteria_for(settings.checks, written, len(rubric.stages), request.goal != NO_GOAL)
+        if not criteria:
+            raise LoopwrightError("There is nothing to judge by. Give --check, --rubric or --goal.")
+        agents = _agent_files(root, {"verifier", *(criterion.verifier for criterion in criteria)})
+        lineup = settings.lineup_with(
+            {agent.model: f"{name}.md" for name, agent in agents.items() if agent.model}
+        )
         if settings.sandbox != "none":
             find_bwrap(self._settings, progress)
-        site = site_for(checkout.root, settings, request.toolchain or capture_toolchain())
-        return Start(checkout, base, settings, lineup, site)
+        return Spec(
+            request=request,
+            criteria=criteria,
+            stages=rubric.stages,
+            protected=[*ALWAYS_PROTECTED, *settings.protect, *_inside(root, request.rubric)],
+            agents=agents,
+            site=site_for(checkout.root, settings, request.toolchain or capture_toolchain()),
+            base=base,
+            start=start,
+            options=settings.options,
+            lineup=lineup,
+            warnings=[*left_out_warning(request, checkout), *rubric.warnings[:10]],
+        )
 
     def tip(self, repo: str, branch: str) -> str | None:
         try:
             return resolve(repo, f"refs/heads/{branch}")
         except LoopwrightError:
             return None
+
+
+def _commits(request: AnyRequest, checkout: Checkout) -> tuple[str, str]:
+    """The base, and the commit that the run starts on."""
+    base = start = resolve(checkout.root, request.base) if request.base else checkout.head
+    if isinstance(request, VerifyRequest):
+        start, git = resolve(checkout.root, request.ref), Git.as_user(Path(checkout.root))
+        forks = (git.attempt("merge-base", line, start) for line in ([base] if request.base else _MAIN_LINES))
+        base = next((fork for fork in forks if fork and fork != start), start)
+    if request.include_uncommitted and start != checkout.head:
+        raise LoopwrightError("Uncommitted changes lie on HEAD, so --include-uncommitted must start there.")
+    return base, start
+
+
+def _rubric(request: AnyRequest, root: Path) -> Rubric:
+    if request.rubric_text is None and request.rubric is not None:
+        request.rubric_text = read_text(root / request.rubric, MAX_TEXT)
+    if request.rubric_text is None:
+        return Rubric(criteria=[], stages=[], warnings=[])
+    try:
+        return read_rubric(request.rubric_text)
+    except LoopwrightError as error:
+        raise LoopwrightError(f"In {request.rubric or 'the rubric'}: {error}") from None
+
+
+def _inside(root: Path, path: str | None) -> list[str]:
+    """The pattern for one file, if the repository holds it."""
+    file = (root / path).resolve() if path else None
+    return [f"/{glob.escape(str(file.relative_to(root)))}"] if file and file.is_relative_to(root) else []
+
+
+def _agent_files(root: Path, names: set[str]) -> dict[str, AgentFile]:
+    paths = {name: root / ".claude/agents" / f"{name}.md" for name in sorted(names) if name}
+    return {
+        name: read_agent_file(read_text(path, MAX_TEXT), name)
+        for name, path in paths.items()
+        if path.exists()
+    }

@@ -6,24 +6,33 @@ from typing import Annotated, Any
 
 import typer
 
-from loopwright.cli import control, demo, inspect, service, stack, start
+from loopwright.cli import control, demo, inspect, rubric, service, stack, start, upkeep
 from loopwright.cli.output import emit, note, out
 from loopwright.domain.errors import LoopwrightError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 
 _GROUPS: dict[str, list[Any]] = {
-    "Start a run": [start.goal, start.continue_, demo.demo],
-    "Follow a run": [inspect.status, inspect.wait, inspect.list_, inspect.logs, inspect.diff],
+    "Start a run": [start.goal, start.continue_, start.verify, demo.demo],
+    "Follow a run": [
+        inspect.status,
+        inspect.wait,
+        inspect.list_,
+        inspect.logs,
+        inspect.diff,
+        inspect.receipt,
+    ],
     "Control a run": [
         *(control.pause, control.resume, control.steer, control.extend),
         *(control.approve, control.reject, control.cancel),
     ],
-    "This machine": [stack.doctor, stack.up, stack.down, stack.worker],
+    "This machine": [stack.doctor, stack.up, stack.down, stack.worker, upkeep.gc],
 }
 for _panel, _commands in _GROUPS.items():
     for _command in _commands:
         app.command(_command.__name__.rstrip("_"), rich_help_panel=_panel)(_command)
+rubric.app.command()(start.draft)
+app.add_typer(rubric.app, name="rubric", rich_help_panel="Start a run")
 app.add_typer(service.app, name="service", rich_help_panel="This machine")
 
 

@@ -18,17 +18,24 @@ INTERRUPTED = 130
 
 
 def follow(opening: Awaitable[RunHandle], as_json: bool, detach: bool = False) -> NoReturn:
-    """Show the run's progress, then its result, and exit by how it ended. Ctrl-C only detaches."""
+    """Show the run's progress, then its result, and exit by how it ended."""
+    status = attend(opening, as_json, detach)
+    report(status, as_json)
+    raise typer.Exit(0 if detach else exit_code(status))
+
+
+def attend(opening: Awaitable[RunHandle], as_json: bool, detach: bool = False) -> RunStatus:
+    """Ctrl-C only detaches."""
     run_id = None
 
-    async def attend() -> RunStatus:
+    async def start_and_watch() -> RunStatus:
         nonlocal run_id
         run = await opening
         run_id = run.id
         return await (run.status() if detach else watch(run, stay=is_interactive() and not as_json))
 
     try:
-        status = asyncio.run(attend())
+        return asyncio.run(start_and_watch())
     except KeyboardInterrupt:
         if run_id:
             name = shlex.quote(run_id)
@@ -37,8 +44,6 @@ def follow(opening: Awaitable[RunHandle], as_json: bool, detach: bool = False) -
         else:
             note("\nInterrupted. `loopwright list` shows whether a run had started.")
         raise typer.Exit(INTERRUPTED) from None
-    report(status, as_json)
-    raise typer.Exit(0 if detach else exit_code(status))
 
 
 async def watch(run: RunHandle, stay: bool) -> RunStatus:

@@ -32,6 +32,14 @@ def status(run_id: RunId, as_json: JsonFlag = False) -> None:
     report(with_run(run_id, lambda run: run.status()), as_json)
 
 
+def receipt(run_id: RunId, as_json: JsonFlag = False) -> None:
+    """Print the proof of a result as Markdown: commits, commands with output, verdicts and cost."""
+    from loopwright.domain.receipts import as_markdown
+
+    found = with_run(run_id, lambda run: run.receipt())
+    emit(found) if as_json else out(as_markdown(found))
+
+
 def wait(run_id: RunId, as_json: JsonFlag = False) -> None:
     """Follow a run to its end. Exits 0 if it succeeded, 1 if not, 3 if it waits for you."""
     from loopwright.cli.follow import follow

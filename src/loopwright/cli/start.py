@@ -1,18 +1,32 @@
 """Commands that start a run."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
 
-from loopwright.cli.output import JsonFlag, RunId, is_interactive, note
+from loopwright.cli.output import JsonFlag, RunId, emit, is_interactive, note, out
 
-_LIMITS = "Limits"
+_LIMITS, _GUARD = "Limits", "Guard"
 
 Repo = Annotated[Path, Option(help="The git repository.")]
 Checks = Annotated[
     list[str] | None, Option("--check", metavar="CMD", help="A command that must exit 0. Repeatable.")
+]
+RubricFile = Annotated[Path | None, Option("--rubric", metavar="FILE", help="Criteria, in Markdown or text.")]
+Protect = Annotated[
+    list[str] | None, Option(metavar="GLOB", help="Paths that need your approval.", rich_help_panel=_GUARD)
+]
+AllowFailing = Annotated[
+    list[str] | None, Option(metavar="TEST", help="Exempt a test that already fails.", rich_help_panel=_GUARD)
+]
+AllowTestChanges = Annotated[
+    bool | None,
+    Option("--allow-test-changes", help="Do not ask about edited or removed tests.", rich_help_panel=_GUARD),
+]
+AllowDeps = Annotated[
+    bool | None, Option("--allow-deps", help="Install what the maker asks for.", rich_help_panel=_GUARD)
 ]
 Base = Annotated[str | None, Option(metavar="REF", help="Start from this commit instead of HEAD.")]
 Uncommitted = Annotated[bool, Option("--include-uncommitted", help="Start from your uncommitted edits.")]
@@ -35,6 +49,7 @@ def goal(
     text: Annotated[str, typer.Argument(help="What should be true when the run ends.")],
     repo: Repo = Path(),
     checks: Checks = None,
+    rubric: RubricFile = None,
     base: Base = None,
     include_uncommitted: Uncommitted = False,
     model: ModelId = None,
@@ -42,6 +57,10 @@ def goal(
     budget: Budget = None,
     timeout: Timeout = None,
     require_approval: Approval = None,
+    protect: Protect = None,
+    allow_failing: AllowFailing = None,
+    allow_test_changes: AllowTestChanges = None,
+    allow_deps: AllowDeps = None,
     run_id: NewId = None,
     detach: Detach = False,
     as_json: JsonFlag = False,
@@ -67,6 +86,11 @@ def goal(
         budget=budget,
         timeout=timeout,
         require_approval=require_approval,
+        rubric=rubric,
+        protect=protect,
+        allow_failing=allow_failing,
+        allow_test_changes=allow_test_changes,
+        allow_deps=allow_deps,
     )
     follow(starting, as_json, detach)
 
@@ -92,6 +116,72 @@ def continue_(
         )
 
     follow(start(), as_json, detach)
+
+
+def verify(
+    ended: Annotated[str | None, typer.Argument(metavar="[ID]", help="A run to check again.")] = None,
+    ref: Annotated[str | None, Option(metavar="BRANCH", help="Judge this branch or commit instead.")] = None,
+    repo: Repo = Path(),
+    checks: Checks = None,
+    rubric: RubricFile = None,
+    goal: Annotated[str | None, Option(metavar="TEXT", help="What the work was meant to do.")] = None,
+    base: Annotated[str | None, Option(metavar="REF", help="What it branched from.")] = None,
+    protect: Protect = None,
+    allow_failing: AllowFailing = None,
+    allow_test_changes: AllowTestChanges = None,
+    budget: Budget = None,
+    timeout: Timeout = None,
+    run_id: NewId = None,
+    detach: Detach = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run a result's checks and guard again, with no model; or judge a branch that anyone wrote.
+
+    `loopwright verify --ref feature --rubric done.md`
+    """
+    from loopwright.cli.follow import follow
+    from loopwright.client import Client, LoopwrightError, RunHandle
+
+    rules: dict[str, Any] = {"checks": checks, "rubric": rubric, "goal": goal, "base": base, "protect": protect}
+    rules |= {"allow_failing": allow_failing, "allow_test_changes": allow_test_changes}
+    if bool(ended) == bool(ref) or (ended and any(rules.values())):
+        raise LoopwrightError("Give a run's id alone, or --ref BRANCH with --check, --rubric or --goal.")
+
+    async def start() -> RunHandle:
+        client = Client(progress=note)
+        if ref:
+            return await client.verify(ref, repo=repo, id=run_id, budget=budget, timeout=timeout, **rules)
+        return await (await client.get(ended or "")).recheck(run_id)
+
+    follow(start(), as_json, detach)
+
+
+def draft(
+    goal: Annotated[str, typer.Argument(help="The goal that the rubric is for.")],
+    repo: Repo = Path(),
+    budget: Budget = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Have a model propose a rubric from the repository. Read it before you use it.
+
+    `loopwright rubric draft "Accept ISO weeks" > done.md`
+    """
+    from loopwright.cli.follow import attend, exit_code
+    from loopwright.client import Client
+    from loopwright.domain.drafts import as_rubric
+    from loopwright.domain.formats.rubrics import read_rubric
+
+    status = attend(Client(progress=note).agent(goal, repo=repo, role="drafter", budget=budget), as_json)
+    if not status.succeeded:
+        emit(status) if as_json else note(f"{status.status}: {status.reason}", "red")
+        raise typer.Exit(exit_code(status))
+    text = as_rubric(status.answer or "")
+    rubric = read_rubric(text)
+    for warning in rubric.warnings:
+        note(f"Warning: {warning}", "yellow")
+    emit({"rubric": text, **rubric.model_dump(), "cost_usd": status.cost_usd}) if as_json else out(
+        text.rstrip()
+    )
 
 
 def _ask_about_edits(repo: Path) -> bool:

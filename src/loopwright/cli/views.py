@@ -58,6 +58,10 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
     out()
     for criterion in run.criteria:
         _show_criterion(criterion)
+    for concern in run.guard.concerns:
+        out(f"! {one_line(concern.text, 400)}", "yellow")
+    for remark in run.guard.notes:
+        out(f"· {one_line(remark, 400)}", "dim")
     if run.answer:
         out(f"\n{run.answer.strip()}")
     for patch in dict.fromkeys(request.diff for request in run.requests if request.diff):
@@ -72,6 +76,8 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
     for event in run.events:
         if event.kind in ("warning", "ignored", "refusal", "routing"):
             _row(event.kind.title(), event.text)
+    for number, stage in enumerate(run.stages, 1):
+        _row(f"Stage {number}", f"{stage.name}: verified at {stage.commit[:12]}")
     _row("Cost", f"{dollars(run.cost_usd)} of {dollars(run.limits.budget)}")
     for cost in run.costs:
         guess = f", {dollars(cost.estimated_usd)} of it estimated" if cost.estimated_usd else ""

@@ -4,9 +4,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from loopwright.client.cleanup import Cleanup, clean_up
 from loopwright.client.handle import RunHandle
 from loopwright.client.session import Session, make_request
-from loopwright.domain.runs import GoalRequest
+from loopwright.domain.base import as_seconds
+from loopwright.domain.requests import AgentRequest, GoalRequest, VerifyRequest
 from loopwright.domain.status import RunStatus
 from loopwright.settings import load_settings
 
@@ -29,7 +31,24 @@ class Client:
     ) -> RunHandle:
         """Start a goal. `options` are the other flags of `loopwright goal`, and any setting of a run."""
         request = make_request(GoalRequest, goal=goal, repo=str(repo), checks=checks, **options)
-        return RunHandle(self._session, *await self._session.start("Goal", id, request))
+        return RunHandle(self._session, *await self._session.start(id, request))
+
+    async def verify(
+        self, ref: str = "HEAD", *, repo: str | Path = ".", id: str | None = None, **options: Any
+    ) -> RunHandle:
+        """Judge work that anyone wrote, by `checks`, a `rubric` or a `goal`."""
+        request = make_request(VerifyRequest, ref=ref, repo=str(repo), **options)
+        return RunHandle(self._session, *await self._session.start(id, request))
+
+    async def agent(
+        self, task: str, *, repo: str | Path = ".", id: str | None = None, **options: Any
+    ) -> RunHandle:
+        """Give one agent a task in a throwaway worktree. Its reply is the `answer`; nothing verifies it."""
+        request = make_request(AgentRequest, goal=task, repo=str(repo), **options)
+        return RunHandle(self._session, *await self._session.start(id, request))
+
+    async def gc(self, *, older_than: float | str = "30d", dry_run: bool = False) -> Cleanup:
+        return await clean_up(self._session, as_seconds(older_than), dry_run)
 
     async def get(self, id: str) -> RunHandle:
         """The newest run with this id."""

@@ -9,13 +9,18 @@ from loopwright.client.session import POLL, Session, make_request
 from loopwright.domain.base import parse
 from loopwright.domain.control import Extension, SignalName, check_steering, pick_request
 from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.runs import GoalRequest
+from loopwright.domain.options import Limits
+from loopwright.domain.receipts import Receipt
+from loopwright.domain.requests import GoalRequest, RunInput, VerifyRequest
+from loopwright.domain.sandbox import SiteOptions
 from loopwright.domain.status import RunStatus
 from loopwright.domain.text import clip
 from loopwright.domain.transcripts import Entry
 
 _PROBE = 2.0
 _DIFF_SHOWN = 20_000
+_READ_AGAIN = {*Limits.model_fields, *SiteOptions.model_fields}
+_ASKED_AGAIN = set(RunInput.model_fields) - {"settings", "toolchain", "base", "include_uncommitted"}
 
 
 class RunHandle:
@@ -103,13 +108,27 @@ class RunHandle:
 
     async def continue_(self, id: str | None = None, **options: Any) -> "RunHandle":
         """Start a new run from this one's branch, gaps and steering. `options` are as for a goal."""
+        return await self._start_again(GoalRequest, id, continues=self.id, **options)
+
+    async def recheck(self, id: str | None = None) -> "RunHandle":
+        """Run this result's checks and guard again, with no model and no key."""
+        return await self._start_again(VerifyRequest, id, rerun=self.id)
+
+    async def receipt(self) -> Receipt:
+        """The status, with each command's whole output and how it fared at the base."""
+        return await self._session.store.read(lambda tx: tx.records.receipt(self._key))
+
+    async def _start_again(
+        self, kind: type[GoalRequest] | type[VerifyRequest], id: str | None, **options: Any
+    ) -> "RunHandle":
         if not (status := await self.status()).ended:
-            raise LoopwrightError(f"{self.id} is still {status.status}. Use `extend`, or cancel it first.")
+            raise LoopwrightError(f"{self.id} is still {status.status}. Wait for it, or cancel it first.")
         spec = await self._session.store.spec(self._key)
-        asked = spec.request.model_dump(exclude={"settings", "toolchain", "base", "include_uncommitted"})
+        asked = spec.options.model_dump(exclude=_READ_AGAIN, exclude_defaults=True)
+        asked |= spec.request.model_dump(include=_ASKED_AGAIN, exclude_defaults=True)
         given = {name: value for name, value in options.items() if value is not None}
-        request = make_request(GoalRequest, **asked | given | {"continues": self.id})
-        return RunHandle(self._session, *await self._session.start("Goal", id, request))
+        request: Any = make_request(kind, **asked | given)
+        return RunHandle(self._session, *await self._session.start(id, request))
 
     async def _status(self, probe: bool) -> RunStatus:
         status = await self._session.status(self._key, probe)
@@ -139,7 +158,7 @@ class RunHandle:
                     raise LoopwrightError(event.text)
                 if event.kind == "control":
                     return status
-        return status
+        raise LoopwrightError(f"{self.id} ended before it could obey. `loopwright continue` goes on from it.")
 
     async def _live(self) -> RunStatus:
         if (status := await self.status()).ended:

@@ -4,6 +4,7 @@ import asyncio
 import os
 import secrets
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 from loopwright.adapters.credentials import has_credentials
@@ -14,12 +15,13 @@ from loopwright.adapters.store.database import Store
 from loopwright.adapters.temporal import Temporal
 from loopwright.domain.base import parse
 from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.runs import GoalRequest, check_id, run_key
+from loopwright.domain.requests import AnyRequest, RunInput, VerifyRequest, check_id
+from loopwright.domain.runs import run_key
 from loopwright.domain.status import Ending, RunStatus
 from loopwright.domain.text import one_line, slug
 from loopwright.settings import Settings
 
-Q = TypeVar("Q", bound=GoalRequest)
+Q = TypeVar("Q", bound=RunInput)
 
 POLL = 0.1
 _VANISHED = Ending(status="error", reason="Its workflow was terminated in Temporal, or lost with its data.")
@@ -28,6 +30,8 @@ _VANISHED = Ending(status="error", reason="Its workflow was terminated in Tempor
 def make_request(kind: type[Q], **options: Any) -> Q:
     """Options that are not fields of the request are settings. None means not given."""
     given = {name: value for name, value in options.items() if value is not None}
+    if "rubric" in given:
+        given["rubric"] = str(Path(given["rubric"]).absolute())
     fields = {name: given.pop(name) for name in list(given) if name in kind.model_fields}
     return parse(kind, **{"settings": given} | fields)
 
@@ -40,19 +44,20 @@ class Session:
         self.mirrors = Mirrors(settings.home)
         self.temporal = Temporal(self.stack, progress)
 
-    async def start(self, kind: str, run_id: str | None, request: GoalRequest) -> tuple[str, str]:
+    async def start(self, run_id: str | None, request: AnyRequest) -> tuple[str, str]:
         """Returns the run's id and key, once the worker has pinned it."""
         run_id = check_id(
             f"{slug(request.goal.lower(), 32)}-{secrets.token_hex(3)}" if run_id is None else run_id
         )
-        start = await asyncio.to_thread(Host(self.settings).prepare, request, self.progress)
+        spec = await asyncio.to_thread(Host(self.settings).prepare, request, self.progress)
         if await self.find(run_id):
             raise LoopwrightError(f"The id {run_id!r} is in use. Choose another, or leave it out.")
-        self._require_key()
+        if not (isinstance(request, VerifyRequest) and request.rerun):
+            self._require_key()
         # The worker lives in another shell, so it is given this one's settings and toolchain.
-        request.repo, request.toolchain = start.checkout.root, start.site.toolchain
-        request.settings = start.settings.options.model_dump(mode="json")
-        execution = await self.temporal.start(kind, run_id, request, one_line(request.goal))
+        request.repo, request.toolchain = spec.site.repo, spec.site.toolchain
+        request.settings = spec.options.model_dump(mode="json")
+        execution = await self.temporal.start(request.kind.title(), run_id, request, one_line(request.goal))
         while not await self.find(run_id):
             if await self.temporal.is_open(run_id, execution) is False and not await self.find(run_id):
                 raise LoopwrightError((await self.temporal.result(run_id)).reason)

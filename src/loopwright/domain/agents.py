@@ -1,5 +1,6 @@
 """One agent's turns: what it sends, what comes back, and what it does about that."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 from pydantic import JsonValue
@@ -10,6 +11,7 @@ from loopwright.domain.options import RoleName
 from loopwright.domain.roles import ROLES
 from loopwright.domain.runs import Opened, Run
 from loopwright.domain.sandbox import Workspace
+from loopwright.domain.status import Ending
 from loopwright.domain.text import digest
 
 MAX_REPEATS = 5
@@ -22,7 +24,7 @@ class Prompt(Model):
     """A template and what fills it. It becomes text in an activity, so histories hold none."""
 
     template: str
-    values: dict[str, JsonValue] = {}
+    values: Mapping[str, JsonValue] = {}
     texts: dict[str, Ref | None] = {}
     evidence: Ref | None = None
     follows: str | None = None
@@ -33,6 +35,8 @@ class Conversation(Model):
     key: str
     role: RoleName
     model: str
+    persona: str = ""
+    """The name of an agent file that adds to the role."""
     fell_back: bool = False
     begun: bool = False
     full: bool = False
@@ -113,6 +117,17 @@ class AgentResult(Model):
     conversation: Conversation
     output: Ref | None = None
     submission: Ref | None = None
+
+    def ending(self) -> Ending:
+        """For an agent whose word is taken as it is."""
+        match self.stop:
+            case "done":
+                return Ending(
+                    status="completed", reason="The agent has answered. Nothing verified the answer."
+                )
+            case "blocked" | "out_of_budget" | "refused" | "error":
+                return Ending(status=self.stop, reason=self.reason)
+        return Ending(status="stalled", reason=f"The agent gave no answer: {self.reason}.")
 
 
 class AgentTask(Model):
@@ -260,6 +275,6 @@ class AgentTask(Model):
     def _start_afresh(self, summary: Ref | None) -> None:
         fresh = {"key": self.next_key(), "follows": self.conversation.key, "summary": summary}
         self.conversation = Conversation(
-            **self.conversation.model_dump(include={"role", "model", "fell_back"}), **fresh
+            **self.conversation.model_dump(include={"role", "model", "persona", "fell_back"}), **fresh
         )
         self.summarising, self.handed_over_at, self.faults = False, self.turns, 0

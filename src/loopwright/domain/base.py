@@ -4,7 +4,7 @@ import re
 from difflib import get_close_matches
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
 from loopwright.domain.errors import LoopwrightError
 
@@ -80,3 +80,10 @@ def format_duration(seconds: float) -> str:
 
 Duration = Annotated[float, BeforeValidator(parse_duration), Field(gt=0, le=_TEN_YEARS)]
 """Seconds."""
+
+
+def as_seconds(duration: float | str) -> float:
+    try:
+        return TypeAdapter(Duration).validate_python(duration)
+    except ValidationError:
+        raise LoopwrightError(f"{duration!r} is not a duration. Write it like 90s, 15m, 8h or 2d.") from None

@@ -12,6 +12,7 @@ from loopwright.domain.transcripts import Block, Preamble, tool_calls
 
 _BILLED_BEFORE_OUTPUT = ("bio", "frontier_llm", "reasoning_extraction")
 _SPEND_CAPS = ("enforced_spend_limit_reached", "contract_spend_limit_reached")
+_NO_MONEY = ("You have reached your specified", "Your credit balance is too low")
 _OUTAGES = (408, 409, 429, 502, 503, 504, 529)
 _LONGEST_BACKOFF = 64  # times the first
 
@@ -78,7 +79,7 @@ def read_fault(fault: Fault, backoff: float, earlier_faults: int) -> Reply:
     if status == 401:
         remedy = "Put the key or sign-in right, run `loopwright up --restart`, then resume the run."
         return _held(f"The credentials were not accepted ({said}). {remedy}")
-    if status == 402 or fault.error_code in _SPEND_CAPS or said.startswith("You have reached your specified"):
+    if status == 402 or fault.error_code in _SPEND_CAPS or said.startswith(_NO_MONEY):
         return _held(f"The account cannot spend more ({said}). Raise its limit, then resume the run.")
     if status == 413 or (status == 400 and "prompt is too long" in said):
         return Reply(kind="overflow", reason=f"The request is too large for the model ({said}).")

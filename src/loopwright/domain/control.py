@@ -32,6 +32,8 @@ class Hold(Model):
     reason: str = ""
     until: datetime | None = None
     commit: str | None = None
+    steerable: bool = False
+    """Steering takes the question back, since the maker will change what it is about."""
 
 
 class Wait(Model):
@@ -64,6 +66,7 @@ class Supervision(Model):
     defaults: Limits
     counted_to: datetime
     worked: float = 0
+    just_worked: float = 0
     waited: float = 0
     paused: bool = False
     steered: int = 0
@@ -99,6 +102,7 @@ class Supervision(Model):
     def advance(self, now: datetime) -> None:
         """Count the time since the last change as work or as waiting, and end the waits that are due."""
         elapsed, self.counted_to = (now - self.counted_to).total_seconds(), now
+        self.just_worked = elapsed if self.status == "running" else 0
         if self.status == "running":
             self.worked += elapsed
         else:
@@ -164,6 +168,8 @@ class Supervision(Model):
     def _steer(self, message: Any) -> None:
         self.steering.append(check_steering(message))
         self.steered += 1
+        for wait in [wait for wait in self.waits.values() if wait.hold.steerable]:
+            self._wake(wait, "retry")
         self.note("control", f"Steered: {message}")
 
     def _extend(self, more: Extension) -> None:

@@ -16,14 +16,17 @@ class Criterion(Model):
     """In a staged rubric, the stage from which it must hold, from 1."""
 
 
-def criteria_for(checks: list[str], written: list[Criterion], stages: int) -> list[Criterion]:
+def criteria_for(
+    checks: list[str], written: list[Criterion], stages: int, has_goal: bool = True
+) -> list[Criterion]:
     """The goal is always a criterion of its own: all the others can hold without it being met."""
     commands = [
         Criterion(id=f"check-{number}", text=f"`{command}` passes", command=command, stage=stages)
         for number, command in enumerate(checks, 1)
     ]
     whole = Criterion(id="goal", text="The goal is met in full, as its author meant it", stage=stages)
-    return [*commands, *written, whole]
+    staged = [each.model_copy(update={"stage": each.stage or stages}) for each in written]
+    return [*commands, *staged, *([whole] if has_goal else [])]
 
 
 def up_to(stage: int, criteria: list[Criterion]) -> list[Criterion]:

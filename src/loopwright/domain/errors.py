@@ -3,3 +3,7 @@
 
 class LoopwrightError(Exception):
     """Something that the user can put right. The message names the cause, then the next step."""
+
+
+class Unavailable(LoopwrightError):
+    """A fault that passes, such as a full disk. Runs wait it out."""

@@ -6,11 +6,14 @@ from loopwright.domain.agents import AgentResult, Conversation, Prompt
 from loopwright.domain.base import Model, Ref
 from loopwright.domain.control import Wake
 from loopwright.domain.options import Limits, Tier
+from loopwright.domain.requests import GoalRequest
 from loopwright.domain.routing import AUTO, tier_above
-from loopwright.domain.runs import Checkpoint, GoalRequest, Opened, RunState
-from loopwright.domain.status import Ending
+from loopwright.domain.runs import Checkpoint, Opened, RunState
+from loopwright.domain.status import Ending, RunStatus, Stage
+from loopwright.domain.steps import VerifyTask
 from loopwright.domain.text import digest, plural
 from loopwright.domain.verdicts import Verdict
+from loopwright.domain.verifying import verified_ending
 
 _REMEMBERED = 20
 
@@ -22,6 +25,7 @@ class Progress(Model):
     work: Checkpoint
     unsaved: bool = False
     iteration: int = 0
+    stage: int = 0
     stalls: int = 0
     failures: int = 0
     warned: bool = False
@@ -41,6 +45,7 @@ class Progress(Model):
             conversation=Conversation(key=f"{opened.run.key}/make", role="maker", model=model),
             tier=None if pinned else "worker",
             work=opened.start,
+            stage=min(len(opened.stages), 1),
             submission=opened.submission,
             last_gaps=opened.gaps,
         )
@@ -61,7 +66,7 @@ class Progress(Model):
 
     @property
     def fingerprint(self) -> str:
-        return digest(self.work.tree, self.submission, self.conversation.steering)
+        return digest(self.work.tree, self.submission, self.conversation.steering, self.stage)
 
     def opening(self) -> Prompt:
         return Prompt(template="goal", evidence=self.baseline.evidence if self.baseline else None)
@@ -69,7 +74,7 @@ class Progress(Model):
     def gaps(self) -> Prompt | None:
         if not self.last_gaps:
             return None
-        values = self.model_dump(include={"iteration", "stalls", "cut_short"})
+        values = self.model_dump(include={"iteration", "stage", "stalls", "cut_short"})
         return Prompt(template="gaps", values=values, evidence=self.last_gaps)
 
     def after_making(self, made: AgentResult) -> None:
@@ -78,6 +83,31 @@ class Progress(Model):
         untouched = not (self.work.branch or self.submission)
         self.stalls = self.stalls + 1 if untouched or self.known_failure() else 0
 
+    def to_verify(self, opened: Opened) -> VerifyTask:
+        return VerifyTask(
+            opened=opened,
+            name=f"verify-{self.iteration}" + (f"-stage-{self.stage}" if self.stage else ""),
+            commit=self.work.commit,
+            submission=self.submission,
+            stage=self.stage,
+            base_evidence=self.baseline.evidence if self.baseline else None,
+            warned=self.warned,
+        )
+
+    def stage_label(self, opened: Opened) -> str:
+        return f" stage {self.stage}, {opened.stages[self.stage - 1]}" if self.stage else ""
+
+    def finish_stage(self, opened: Opened, status: RunStatus) -> bool:
+        """Keep the commit as this stage's checkpoint. True if another stage follows."""
+        if self.stage:
+            status.stages[self.stage - 1 :] = [
+                Stage(name=opened.stages[self.stage - 1], commit=self.work.commit)
+            ]
+        if self.stage >= len(opened.stages):
+            return False
+        self.stage, self.failures, self.stalls = self.stage + 1, 0, 0
+        return True
+
     def known_failure(self) -> Verdict | None:
         return self.failed.get(self.fingerprint)
 
@@ -85,7 +115,7 @@ class Progress(Model):
         """What a person must answer before the result is accepted, if anything."""
         if self.verdict and self.verdict.needs_a_person:
             return self.verdict.needs_a_person
-        if opened.require_approval and self.iteration:
+        if opened.require_approval and self.iteration and self.stage == len(opened.stages):
             return "The result has passed. Do you accept it?"
         return None
 
@@ -93,13 +123,13 @@ class Progress(Model):
         self.verdict, self.warned = verdict, self.warned or verdict.warned
         if self.iteration:
             self.last_gaps, self.failures = verdict.evidence, self.failures + (verdict.outcome == "gaps")
-        if verdict.outcome == "gaps" and not verdict.warned:
+        if verdict.outcome == "gaps" and not verdict.warned and (self.iteration or not self.stage):
             self.failed = dict([*self.failed.items(), (self.fingerprint, verdict)][-_REMEMBERED:])
 
     def exhausted(self, limits: Limits) -> Ending | None:
         last = f" Last verdict: {self.verdict.reason}" if self.verdict else ""
         if self.verdict and self.verdict.outcome != "gaps":
-            last = " The maker has not acted on your last steering."
+            last = " The maker has not begun on your last steering, or the next stage."
         if self.stalls >= limits.max_stalls:
             count = plural(self.stalls, "iteration")
             return Ending(status="stalled", reason=f"{count} in a row brought nothing new.{last}")
@@ -131,8 +161,10 @@ def maker_ending(made: AgentResult) -> Ending | None:
     return None
 
 
-def failed_ending(made: AgentResult, verdict: Verdict) -> Ending | None:
-    """For work that did not pass: the ending, if another iteration cannot help."""
+def failed_ending(made: AgentResult, verdict: Verdict, extended: bool) -> Ending | None:
+    """For work that was not accepted: the ending, if another iteration cannot help."""
+    if extended and (verdict.out_of_budget or verdict.outcome != "unverified"):
+        return None
     if made.stop == "out_of_budget":
         return Ending(status="out_of_budget", reason=f"{made.reason} Last verdict: {verdict.reason}")
     if verdict.out_of_budget:
@@ -142,18 +174,10 @@ def failed_ending(made: AgentResult, verdict: Verdict) -> Ending | None:
     return None
 
 
-def passed_ending(opened: Opened, progress: Progress, answer: Wake | None = None) -> Ending:
-    """For work that passed, or that the verifier left to a person. `answer` is that person's."""
-    if answer and answer.answer == "rejected":
-        return Ending(status="rejected", reason=f"A person rejected the result. {answer.note}".strip())
-    if answer and answer.answer != "approved":
-        return Ending(status="blocked", reason="The request for approval expired unanswered.")
-    if progress.verdict and progress.verdict.needs_a_person:
-        reason = f"A person approved it. {progress.verdict.needs_a_person}"
-    elif opened.checks:
-        reason = "The checks pass, and the verifier found every criterion met."
-    else:
-        reason = "Judged by the verifier alone: the goal has no check."
-    if progress.work.tree == opened.base_tree and not progress.submission:
-        return Ending(status="already_satisfied", reason=f"Nothing needed changing. {reason}")
-    return Ending(status="verified", reason=reason)
+def passed_ending(opened: Opened, progress: Progress, answer: Wake | None) -> Ending:
+    """For work that passed, or that was left to a person."""
+    assert progress.verdict
+    ending = verified_ending(progress.verdict, bool(opened.checks), answer)
+    if ending.succeeded and progress.work.tree == opened.base_tree and not progress.submission:
+        return Ending(status="already_satisfied", reason=f"Nothing needed changing. {ending.reason}")
+    return ending

@@ -8,7 +8,7 @@ from loopwright.domain.base import Duration, Strict, Words
 from loopwright.domain.sandbox import SITE_REPOSITORY_MAY_SET, SiteOptions
 
 Tier = Literal["orchestrator", "expert", "worker", "grader"]
-RoleName = Literal["maker", "verifier", "router"]
+RoleName = Literal["maker", "verifier", "router", "drafter", "assistant"]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Dollars = Annotated[float, Field(gt=0, le=1_000_000)]

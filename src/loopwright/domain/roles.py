@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
+from loopwright.domain.drafts import Draft
 from loopwright.domain.options import Effort, RoleName, Tier
 from loopwright.domain.routing import Route
 from loopwright.domain.tools import EDITOR
@@ -29,5 +30,7 @@ _LOOK = ("bash", EDITOR, "read_output")
 ROLES: dict[RoleName, Role] = {
     "maker": Role("worker", "high", (*_LOOK, "submit", "report_blocked"), 32_000, 2000, steered=True),
     "verifier": Role("grader", "high", _LOOK, 16_000, 2000, Judgement, steered=True, max_faults=4),
+    "drafter": Role("orchestrator", "medium", _LOOK, 16_000, 2000, Draft),
+    "assistant": Role("worker", "medium", _LOOK, 32_000, 2000, steered=True),
     "router": Role("grader", "low", (), 4000, 1000, Route, max_faults=4),
 }

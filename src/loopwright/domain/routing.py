@@ -54,14 +54,14 @@ def tier_above(tier: Tier) -> Tier | None:
     return next(iter(_LADDER[_LADDER.index(tier) + 1 :]), None)
 
 
-def choose_lineup(options: Options, shipped: dict[str, Any]) -> Lineup:
+def choose_lineup(options: Options, shipped: dict[str, Any], others: dict[str, str]) -> Lineup:
     """Refuses any model without a price, so that nothing is ever counted as free."""
     known = shipped["models"] | {
         name: shipped["models"].get(name, {}) | fields for name, fields in options.models.items()
     }
     tiers = shipped["presets"][options.preset] | options.tiers
     lineup = Lineup(tiers=tiers, pinned=None if options.model == AUTO else options.model, models={})
-    wanted = [(name, f"tiers.{tier}") for tier, name in tiers.items()]
+    wanted = [(name, f"tiers.{tier}") for tier, name in tiers.items()] + list(others.items())
     if lineup.pinned:
         wanted.append((lineup.pinned, "model"))
     for name, setting in wanted:
@@ -70,11 +70,11 @@ def choose_lineup(options: Options, shipped: dict[str, Any]) -> Lineup:
             if info.fallback:
                 wanted.append((info.fallback, f"models.{name}.fallback"))
     if options.retention == "zero":
-        _keep_off_retention(lineup)
+        _keep_off_retention(lineup, set(others))
     return lineup
 
 
-def _keep_off_retention(lineup: Lineup) -> None:
+def _keep_off_retention(lineup: Lineup, others: set[str]) -> None:
     barred = {name for name, info in lineup.models.items() if info.needs_retention}
     for info in lineup.models.values():
         if info.fallback in barred:
@@ -83,7 +83,7 @@ def _keep_off_retention(lineup: Lineup) -> None:
         if name in barred and (fallback := lineup.models[name].fallback):
             lineup.tiers[tier] = fallback
             lineup.choices.append(f"{tier}: {fallback}, since {name} needs 30-day retention")
-    if stuck := sorted(barred & {lineup.pinned, *lineup.tiers.values()}):
+    if stuck := sorted(barred & {lineup.pinned, *others, *lineup.tiers.values()}):
         raise LoopwrightError(
             f'{stuck[0]} needs 30-day data retention, and `retention` is "zero". Choose another model.'
         )

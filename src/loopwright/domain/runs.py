@@ -1,67 +1,20 @@
-"""What starts a run, and what is pinned when it does."""
+"""What is pinned when a run starts, and what its workflow keeps."""
 
 from datetime import timedelta
-from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field
-
-from loopwright.domain.base import Duration, Model, Ref, Strict
+from loopwright.domain.base import Model, Ref
 from loopwright.domain.control import Control, Supervision
 from loopwright.domain.criteria import Criterion
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.options import Count, Dollars, Limits, Options, Tier
+from loopwright.domain.formats.agent_files import AgentFile
+from loopwright.domain.options import Limits, Options, Tier
+from loopwright.domain.requests import AnyRequest
 from loopwright.domain.routing import Lineup
-from loopwright.domain.sandbox import Checkout, Site, Toolchain, Workspace
+from loopwright.domain.sandbox import Site, Workspace
 from loopwright.domain.status import Event, EventKind, RunStatus
-from loopwright.domain.text import digest, one_line, plural
+from loopwright.domain.text import digest, one_line
 
-MAX_TEXT = 100_000
 TASK_TIMEOUT = timedelta(seconds=5)
 """For workflow tasks. With the heartbeat's, it bounds how long a dead worker holds a run up."""
-
-
-def _has_words(text: str) -> str:
-    if not text.strip():
-        raise ValueError("it is empty; write it out, in quotes")
-    if len(text) > MAX_TEXT:
-        raise ValueError(f"it is over {MAX_TEXT:,} characters; put the detail in a file of the repository")
-    if "\0" in text:
-        raise ValueError("it holds a NUL character; pass plain text")
-    text.encode()  # bytes that were not UTF-8 raise here, and not in the middle of the run
-    return text
-
-
-Text = Annotated[str, AfterValidator(_has_words)]
-
-
-class RunInput(Strict):
-    """What every kind of run accepts. Whatever is left out comes from the settings."""
-
-    repo: Text
-    base: str | None = None
-    include_uncommitted: bool = False
-    model: str | None = None
-    max_iterations: Count | None = None
-    budget: Dollars | None = None
-    timeout: Duration | None = None
-    require_approval: bool | None = None
-    protect: list[Text] = []
-    allow_failing: list[Text] = []
-    allow_test_changes: bool | None = None
-    allow_deps: bool | None = None
-    settings: dict[str, Any] = {}
-    toolchain: Toolchain | None = None
-
-    def overrides(self) -> dict[str, Any]:
-        flags = self.model_dump(include=set(Options.model_fields), exclude_defaults=True)
-        return self.settings | flags
-
-
-class GoalRequest(RunInput):
-    goal: Text
-    checks: Annotated[list[Text], Field(max_length=50)] = []
-    continues: str | None = None
-    """The id of an ended run whose work, gaps and steering this one starts from."""
 
 
 class Legacy(Model):
@@ -70,29 +23,7 @@ class Legacy(Model):
     evidence: Ref | None = None
     submission: Ref | None = None
     steering: list[str] = []
-
-
-class Spec(Model):
-    """Everything pinned at the start. It lives in the store, and never changes."""
-
-    request: GoalRequest
-    goal: str
-    criteria: list[Criterion]
-    protected: list[str]
-    site: Site
-    base: str
-    snapshot: bool
-    """Whether the base is a commit made of the user's uncommitted edits."""
-    start: str
-    """Where the work starts: the base, unless it continues another run."""
-    legacy: Legacy
-    subjects: list[str]
-    """What makes two runs the same work, so that a refusal in one can inform the other."""
-    options: Options
-    lineup: Lineup
-    instructions: dict[str, str]
-    """CLAUDE.md and AGENTS.md, by name, from the base commit."""
-    warnings: list[str]
+    accepted: bool = False
 
 
 class Run(Model):
@@ -128,6 +59,10 @@ class Opened(Model):
     steered: int
     checks: dict[str, tuple[int, str]]
     """Each command's stage and one-line form, by criterion."""
+    verifiers: dict[str, tuple[int, str]]
+    """Each verifier's first stage and model. The one that judges the rest is named ""."""
+    stages: list[str]
+    accepted: bool
     flaky_reruns: int
     tiers: dict[Tier, str]
     model: str | None
@@ -137,12 +72,71 @@ class Opened(Model):
     notes: list[tuple[EventKind, str]]
 
 
+class Spec(Model):
+    """Everything pinned at the start. It lives in the store, and never changes."""
+
+    request: AnyRequest
+    criteria: list[Criterion]
+    stages: list[str]
+    protected: list[str]
+    agents: dict[str, AgentFile]
+    site: Site
+    base: str
+    start: str
+    """The commit that the run starts on: the base, unless it continues or judges other work."""
+    snapshot: bool = False
+    """Whether it began from the user's uncommitted edits."""
+    options: Options
+    lineup: Lineup
+    legacy: Legacy = Legacy()
+    subjects: list[str] = []
+    """What makes two runs the same work, so that a refusal in one can inform the other."""
+    instructions: dict[str, str] = {}
+    """CLAUDE.md and AGENTS.md, by name, from the base commit."""
+    warnings: list[str] = []
+
+    @property
+    def goal(self) -> str:
+        return self.request.goal
+
+    def agent_files(self, role: str, persona: str) -> list[AgentFile]:
+        """The user's additions to a role, the most particular last."""
+        return [self.agents[name] for name in dict.fromkeys((role, persona)) if name in self.agents]
+
+    def opened(self, run: Run, trees: dict[str, str]) -> Opened:
+        by_stage = sorted(self.criteria, key=lambda criterion: -criterion.stage)
+        notes: list[tuple[EventKind, str]] = [("warning", text) for text in self.warnings]
+        return Opened(
+            run=run,
+            limits=self.options.limits,
+            base_tree=trees[self.base],
+            start=Checkpoint(commit=self.start, tree=trees[self.start]),
+            gaps=self.legacy.evidence,
+            submission=self.legacy.submission,
+            steered=len(self.legacy.steering),
+            accepted=self.legacy.accepted,
+            checks={c.id: (c.stage, one_line(c.command, 80)) for c in self.criteria if c.command},
+            verifiers={c.verifier: (c.stage, self._verifier_model(c.verifier)) for c in by_stage},
+            stages=[one_line(name, 60) for name in self.stages],
+            tiers=self.lineup.tiers,
+            notes=[*notes, *(("routing", text) for text in self.lineup.choices)],
+            **self.options.model_dump(include=set(Opened.model_fields) - {"checks", "tiers"}),
+        )
+
+    def _verifier_model(self, name: str) -> str:
+        for file in reversed(self.agent_files("verifier", name)):
+            if model := file.model or (file.tier and self.lineup.tiers[file.tier]):
+                return model
+        return self.lineup.tiers["grader"]
+
+
 class RunState(Model):
     """What a run's workflow knows of itself. It survives continuing as new."""
 
     opened: Opened
     supervision: Supervision
     status: RunStatus
+    baseline: Ref | None = None
     evidence: Ref | None = None
     submission: Ref | None = None
     revision: int = 0
@@ -161,6 +155,8 @@ class RunState(Model):
             revision=self.revision,
             status=status.model_copy(),
             control=live.control,
+            worked=(live.counted_to.timestamp() - live.just_worked, live.counted_to.timestamp()),
+            baseline=self.baseline,
             evidence=self.evidence,
             submission=self.submission,
             events=events,
@@ -175,27 +171,21 @@ class Snapshot(Model):
     revision: int
     status: RunStatus
     control: Control
+    worked: tuple[float, float]
+    """The span that was last counted as work."""
+    baseline: Ref | None = None
     evidence: Ref | None = None
     submission: Ref | None = None
     events: list[Event] = []
     steering: list[str] = []
 
 
-def check_id(run_id: str) -> str:
-    if not (0 < len(run_id) <= 200 and run_id.isprintable() and run_id == run_id.strip().lstrip("-")):
-        raise LoopwrightError(
-            "An id is 1 to 200 printable characters, and starts with neither a space nor a dash."
-        )
-    return run_id
+class Recorded(Model):
+    cost_usd: float
+    asleep: float
+    """The seconds of the snapshot's work in which no worker ran."""
 
 
 def run_key(first_execution: str) -> str:
     """Workflow ids are reused, Temporal's run ids never; and a retry mints the same key."""
     return digest(first_execution)
-
-
-def left_out_warning(request: GoalRequest, checkout: Checkout) -> list[str]:
-    if not checkout.dirty or request.include_uncommitted or request.base or request.continues:
-        return []
-    files = f"{plural(len(checkout.dirty), 'file')} ({one_line(', '.join(checkout.dirty))})"
-    return [f"Uncommitted changes to {files} are left out. --include-uncommitted takes them in."]

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Literal, get_args
 
 from loopwright.domain.base import Model
+from loopwright.domain.guard.report import GuardReport
 from loopwright.domain.models import Usage
 from loopwright.domain.options import Limits
 from loopwright.domain.text import clip, dollars, one_line
@@ -48,6 +49,13 @@ class Request(Model):
     """The change at `commit`, clipped. The client fills it in."""
 
 
+class Stage(Model):
+    """A stage of a staged rubric that was verified, and the commit at which it was."""
+
+    name: str
+    commit: str
+
+
 class Cost(Model):
     role: str
     model: str
@@ -79,6 +87,7 @@ class RunStatus(Model):
     answer: str | None = None
     cost_usd: float = 0.0
     requests: list[Request] = []
+    stages: list[Stage] = []
     limits: Limits = Limits()
     started_at: datetime | None = None
     ended_at: datetime | None = None
@@ -89,6 +98,7 @@ class RunStatus(Model):
     activity: str = ""
     """The latest tool call."""
     criteria: list[CriterionResult] = []
+    guard: GuardReport = GuardReport()
     costs: list[Cost] = []
     events: list[Event] = []
 
@@ -106,7 +116,8 @@ class RunStatus(Model):
             criterion.model_copy(update={"evidence": clip(criterion.evidence, 500), "check": None})
             for criterion in self.criteria
         ]
-        return self.model_copy(update={"criteria": criteria, "events": []})
+        guard = GuardReport(concerns=self.guard.concerns[:50], notes=self.guard.notes[:50])
+        return self.model_copy(update={"criteria": criteria, "guard": guard, "events": []})
 
 
 def next_step(run: RunStatus) -> str:
@@ -117,6 +128,8 @@ def next_step(run: RunStatus) -> str:
         return f"loopwright wait {name}"
     if not run.ended:
         return f"loopwright resume {name}"
+    if run.kind != "goal":
+        return f"loopwright {'receipt' if run.kind == 'verify' else 'logs'} {name}"
     if not run.succeeded:
         return f"loopwright logs {name} shows what happened; loopwright continue {name} goes on from there"
     if run.branch:

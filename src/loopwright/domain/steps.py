@@ -1,14 +1,16 @@
 """The small messages that pass between workflows and the activities around a goal."""
 
 from loopwright.domain.base import Model, Ref
-from loopwright.domain.runs import GoalRequest, Opened, Run
+from loopwright.domain.requests import AnyRequest
+from loopwright.domain.runs import Opened, Run
 from loopwright.domain.sandbox import Workspace
+from loopwright.domain.verdicts import Verdict
 
 
 class OpenRun(Model):
     id: str
     execution: str
-    request: GoalRequest
+    request: AnyRequest
 
 
 class SaveWork(Model):
@@ -30,6 +32,16 @@ class VerifyTask(Model):
     warned: bool = False
     """Whether the maker was already sent back for changing a protected path, or there is no maker."""
 
+    @classmethod
+    def of_base(cls, opened: Opened, judge: bool = False) -> "VerifyTask":
+        commit, stage = opened.run.base, len(opened.stages)
+        return cls(opened=opened, name="baseline", commit=commit, stage=stage, baseline=True, judge=judge)
+
+    @property
+    def verifiers(self) -> dict[str, str]:
+        """The model of each verifier that has something to judge at this stage."""
+        return {name: model for name, (stage, model) in self.opened.verifiers.items() if stage <= self.stage}
+
     @property
     def checks(self) -> dict[str, str]:
         """A one-line form of each command that is due at this stage, by criterion."""
@@ -43,7 +55,13 @@ class Changes(Model):
 
 class Weigh(Model):
     evidence: Ref
+    verifier: str
     answer: Ref | None
+
+
+class Combine(Model):
+    evidence: Ref
+    verdicts: list[Verdict]
 
 
 class Notice(Model):

@@ -51,6 +51,7 @@ class Verification(Model):
             reason=one_line(self.summary, 600),
             evidence=stored_as,
             question=one_line(" ".join(asks[:5]), 1200) + more,
+            notes=[one_line(note, 600) for note in self.guard.notes[:10]],
             warned=self.guard.warned,
         )
 
@@ -63,6 +64,7 @@ class Verdict(Model):
     evidence: Ref
     question: str = ""
     """What the guard needs a person to allow before this commit is accepted."""
+    notes: list[str] = []
     warned: bool = False
     out_of_budget: bool = False
 
@@ -78,9 +80,11 @@ class Verdict(Model):
         return f"{words.get(self.outcome, 'not verified')}: {self.reason}"
 
 
-def after_judgement(checked: Verification, answer: str) -> Verification:
+def after_judgement(checked: Verification, answer: str, verifier: str = "") -> Verification:
+    """Each verifier answers for its own criteria, and only those are kept."""
     if checked.outcome == "gaps":
         return checked
+    checked = checked.model_copy(update={"criteria": [c for c in checked.criteria if c.verifier == verifier]})
     try:
         judgement = Judgement.model_validate_json(answer, strict=True)
     except ValidationError:
@@ -101,6 +105,16 @@ def after_judgement(checked: Verification, answer: str) -> Verification:
         summary = "; ".join(unmet)
     elif judgement.verdict == "PASS":
         outcome = "passed"
+    return checked.model_copy(update={"outcome": outcome, "summary": summary, "criteria": criteria})
+
+
+def combined(checked: Verification, parts: list[tuple[Verdict, Verification]]) -> Verification:
+    """All verifiers must pass. Gaps come first, since the maker can act on them."""
+    order: list[Outcome] = ["gaps", "unverified", "needs_human", "passed"]
+    outcome = min((verdict.outcome for verdict, _ in parts), key=order.index, default=order[1])
+    judged = {c.id: c for verdict, part in parts if verdict.outcome != "unverified" for c in part.criteria}
+    summary = " ".join(dict.fromkeys(verdict.reason for verdict, _ in parts if verdict.outcome == outcome))
+    criteria = [judged.get(criterion.id, criterion) for criterion in checked.criteria]
     return checked.model_copy(update={"outcome": outcome, "summary": summary, "criteria": criteria})
 
 

@@ -1,11 +1,12 @@
 """Large texts and documents, stored once by hash."""
 
 import hashlib
+import time
 import zlib
 from typing import TypeVar
 
 from pydantic import BaseModel
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, insert, select, update
 
 from loopwright.adapters.store.schema import blobs
 from loopwright.domain.base import Ref
@@ -21,8 +22,9 @@ class Blobs:
     def put(self, content: str | BaseModel) -> Ref:
         data = (content if isinstance(content, str) else content.model_dump_json()).encode(errors="replace")
         ref = hashlib.sha256(data).hexdigest()[:24]
-        if not self._db.scalar(select(blobs.c.hash).where(blobs.c.hash == ref)):
-            self._db.execute(insert(blobs), {"hash": ref, "data": zlib.compress(data, 1)})
+        now = {"used": time.time()}
+        if not self._db.execute(update(blobs).where(blobs.c.hash == ref), now).rowcount:
+            self._db.execute(insert(blobs), now | {"hash": ref, "data": zlib.compress(data, 1)})
         return ref
 
     def text(self, ref: Ref) -> str:

@@ -1,6 +1,7 @@
 """Connections and transactions."""
 
 import asyncio
+import contextlib
 from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -8,13 +9,16 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from sqlalchemy import URL, Connection, create_engine, event, inspect
+from sqlalchemy.exc import OperationalError
 
 from loopwright.adapters.store.blobs import Blobs
 from loopwright.adapters.store.controls import Controls
 from loopwright.adapters.store.effects import EffectRows
 from loopwright.adapters.store.ledger import Ledger
+from loopwright.adapters.store.pulses import PULSE, Pulses
 from loopwright.adapters.store.records import Records
 from loopwright.adapters.store.transcripts import Transcripts
+from loopwright.domain.errors import Unavailable
 from loopwright.domain.runs import Spec
 
 T = TypeVar("T")
@@ -30,6 +34,7 @@ class Tx:
         self.controls = Controls(db)
         self.effects = EffectRows(db)
         self.ledger = Ledger(db)
+        self.pulses = Pulses(db)
         self.transcripts = Transcripts(db, self.blobs)
         self.records = Records(db, self.blobs, self.controls, self.ledger)
 
@@ -63,15 +68,27 @@ class Store:
             self._ready = await self.read(lambda tx: inspect(tx.db).has_table("runs"))
         return self._ready
 
+    async def pulse(self) -> None:
+        """Run by a worker for its whole life."""
+        while True:
+            with contextlib.suppress(Unavailable):
+                await self.write(lambda tx: tx.pulses.beat())
+            await asyncio.sleep(PULSE)
+
     def close(self) -> None:
         self._thread.shutdown()
         self.engine.dispose()
 
     async def _run(self, begin: str, work: Callable[[Tx], T]) -> T:
         def transact() -> T:
-            with self.engine.begin() as db:
-                db.exec_driver_sql(begin)
-                return work(Tx(db))
+            try:
+                with self.engine.begin() as db:
+                    db.exec_driver_sql(begin)
+                    return work(Tx(db))
+            except OperationalError as error:
+                raise Unavailable(
+                    f"The store cannot be used ({error.orig}). Try `loopwright doctor`."
+                ) from error
 
         # Shielded: a cancelled caller must not lose the record of something already paid for.
         return await asyncio.shield(asyncio.get_running_loop().run_in_executor(self._thread, transact))

@@ -12,6 +12,7 @@ from loopwright.adapters.store.ledger import Ledger
 from loopwright.adapters.store.schema import events, refusals, runs
 from loopwright.domain.base import format_duration
 from loopwright.domain.models import to_dollars
+from loopwright.domain.receipts import Receipt
 from loopwright.domain.runs import Legacy, Run, Snapshot, Spec
 from loopwright.domain.status import LIVE, Ending, Event, RunStatus, next_step
 from loopwright.domain.verdicts import CriterionResult, Verification
@@ -28,7 +29,13 @@ class Records:
     def create(self, run: Run, execution: str, spec: Spec) -> None:
         if self.exists(run.key):
             return
-        status = RunStatus(id=run.id, base=run.base, limits=spec.options.limits, started_at=datetime.now(UTC))
+        status = RunStatus(
+            id=run.id,
+            kind=spec.request.kind,
+            base=run.base,
+            limits=spec.options.limits,
+            started_at=datetime.now(UTC),
+        )
         values = {
             "key": run.key,
             "id": run.id,
@@ -37,6 +44,7 @@ class Records:
             "repo": spec.site.repo,
             "status": status.status,
             "started": time.time(),
+            "updated": time.time(),
             "spec": self._blobs.put(spec),
             "revision": 0,
             "record": status.model_dump_json(),
@@ -52,7 +60,9 @@ class Records:
 
     def save(self, snapshot: Snapshot) -> None:
         """A repeated or overtaken snapshot changes nothing."""
-        values = snapshot.model_dump(include={"revision", "evidence", "submission"})
+        values = snapshot.model_dump(include={"revision", "baseline", "evidence", "submission"}) | {
+            "updated": time.time()
+        }
         values |= {"status": snapshot.status.status, "record": snapshot.status.model_dump_json()}
         newer = update(runs).where(runs.c.key == snapshot.run, runs.c.revision < snapshot.revision)
         if self._db.execute(newer, values).rowcount:
@@ -60,12 +70,15 @@ class Records:
             for event in snapshot.events:
                 self.add_event(snapshot.run, event)
 
+    def amend(self, key: str, **fields: Any) -> None:
+        """For a run whose workflow is gone, and so cannot."""
+        record = RunStatus.model_validate_json(self._row(key).record).model_copy(update=fields)
+        values = {"status": record.status, "record": record.model_dump_json(), "updated": time.time()}
+        self._db.execute(update(runs).where(runs.c.key == key), values)
+
     def force_ending(self, key: str, ending: Ending) -> None:
-        """For a run whose workflow is gone without having said so."""
-        ended = ending.model_dump() | {"requests": [], "ended_at": datetime.now(UTC)}
-        record = RunStatus.model_validate_json(self._row(key).record).model_copy(update=ended)
-        still_live = update(runs).where(runs.c.key == key, runs.c.status.in_(LIVE))
-        self._db.execute(still_live, {"status": record.status, "record": record.model_dump_json()})
+        if self._row(key).status in LIVE:
+            self.amend(key, **ending.model_dump(), requests=[], ended_at=datetime.now(UTC))
 
     def set_activity(self, key: str, activity: str) -> None:
         self._db.execute(update(runs).where(runs.c.key == key), {"activity": activity})
@@ -117,15 +130,25 @@ class Records:
         status.cost_usd = to_dollars(self._ledger.account(key).spent)
         status.costs = self._ledger.costs(row.root, key)
         status.events = self._events(key)
-        status.criteria = (
-            self._blobs.load(row.evidence, Verification).criteria
-            if row.evidence
-            else [CriterionResult(**criterion.model_dump()) for criterion in spec.criteria]
-        )
+        status.criteria = [CriterionResult(**criterion.model_dump()) for criterion in spec.criteria]
+        if row.evidence:
+            evidence = self._blobs.load(row.evidence, Verification)
+            judged = {criterion.id: criterion for criterion in evidence.criteria}
+            status.criteria = [judged.get(criterion.id, criterion) for criterion in status.criteria]
+            status.guard = evidence.guard
         if status.status == "running":
             status.reason, status.activity = self._throttle(row.root), row.activity
         status.next_step = next_step(status)
         return status
+
+    def receipt(self, key: str) -> Receipt:
+        status, baseline = self.status(key), self._row(key).baseline
+        before = self._blobs.load(baseline, Verification).criteria if baseline else []
+        return Receipt(
+            **dict(status),
+            outputs={c.id: self._blobs.text(c.check.output) for c in status.criteria if c.check},
+            baseline=[f"{c.check.command}: {c.check.outcome}" for c in before if c.check],
+        )
 
     def _throttle(self, root: str) -> str:
         control = self._controls.get(root)

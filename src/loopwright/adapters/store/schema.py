@@ -28,10 +28,12 @@ runs = Table(
     Column("repo", Text, nullable=False),
     Column("status", Text, nullable=False, index=True),
     Column("started", Double, nullable=False, index=True),
+    Column("updated", Double, nullable=False),
     Column("spec", Text, nullable=False),
     Column("revision", Integer, nullable=False),
     Column("record", Text, nullable=False),
     Column("activity", Text, nullable=False, default=""),
+    Column("baseline", Text),
     Column("evidence", Text),
     Column("submission", Text),
     Index("ix_runs_id", "id", "started"),
@@ -56,6 +58,13 @@ refusals = Table(
     Column("model", Text, nullable=False),
     Column("category", Text, nullable=False),
     Column("at", Double, nullable=False),
+)
+
+pulses = Table(
+    "pulses",
+    metadata,
+    Column("since", Double, primary_key=True),
+    Column("until", Double, nullable=False),
 )
 
 controls = Table(
@@ -134,5 +143,6 @@ blobs = Table(
     "blobs",
     metadata,
     Column("hash", Text, primary_key=True),
+    Column("used", Double, nullable=False),
     Column("data", LargeBinary, nullable=False),
 )

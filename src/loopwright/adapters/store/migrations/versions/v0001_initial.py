@@ -18,6 +18,7 @@ def upgrade() -> None:
     op.create_table(
         "blobs",
         sa.Column("hash", sa.Text(), nullable=False),
+        sa.Column("used", sa.Double(), nullable=False),
         sa.Column("data", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("hash"),
     )
@@ -94,6 +95,12 @@ def upgrade() -> None:
     )
     op.create_index("ix_messages_conversation", "messages", ["conversation", "position"])
     op.create_table(
+        "pulses",
+        sa.Column("since", sa.Double(), nullable=False),
+        sa.Column("until", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("since"),
+    )
+    op.create_table(
         "refusals",
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("subject", sa.Text(), nullable=False),
@@ -112,10 +119,12 @@ def upgrade() -> None:
         sa.Column("repo", sa.Text(), nullable=False),
         sa.Column("status", sa.Text(), nullable=False),
         sa.Column("started", sa.Double(), nullable=False),
+        sa.Column("updated", sa.Double(), nullable=False),
         sa.Column("spec", sa.Text(), nullable=False),
         sa.Column("revision", sa.Integer(), nullable=False),
         sa.Column("record", sa.Text(), nullable=False),
         sa.Column("activity", sa.Text(), nullable=False),
+        sa.Column("baseline", sa.Text(), nullable=True),
         sa.Column("evidence", sa.Text(), nullable=True),
         sa.Column("submission", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("key"),

@@ -1,0 +1,90 @@
+"""Everything that a run reads from the user's side, read once at its start."""
+
+from __future__ import annotations
+
+import asyncio
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.formats.decoding import decode
+from loopwright.domain.requests import AnyRequest, GoalRequest, VerifyRequest
+from loopwright.domain.runs import Legacy, Spec
+from loopwright.domain.status import RunStatus
+from loopwright.domain.text import clip, digest
+
+if TYPE_CHECKING:
+    from loopwright.adapters.git.mirror import Mirrors
+    from loopwright.adapters.host import Host
+    from loopwright.adapters.store.database import Store
+
+_INSTRUCTION_FILES = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")
+_LONGEST_INSTRUCTIONS = 40_000
+_INHERITED = ("base", "snapshot", "criteria", "stages")
+
+
+class Pinning:
+    def __init__(self, store: Store, host: Host, mirrors: Mirrors) -> None:
+        self._store, self._host, self._mirrors = store, host, mirrors
+
+    async def pin(self, request: AnyRequest) -> Spec:
+        if not Path(request.repo).is_absolute():
+            raise LoopwrightError(f"`repo` must be an absolute path, not {request.repo!r}.")
+        spec = await asyncio.to_thread(self._host.prepare, request)
+        repo = spec.site.repo
+        for commit in dict.fromkeys((spec.base, spec.start)):
+            await self._mirrors.fetch(repo, commit)
+        if request.include_uncommitted:
+            edited = await self._mirrors.snapshot(repo, spec.start)
+            spec.snapshot, spec.start = edited != spec.start, edited
+            spec.base = spec.base if isinstance(request, VerifyRequest) else edited
+        if isinstance(request, GoalRequest) and request.continues:
+            await self._continue(spec, request.continues)
+        if isinstance(request, VerifyRequest) and request.rerun:
+            await self._inherit(spec, request.rerun)
+
+        spec.subjects.append(f"goal:{digest(repo, request.goal)}")
+        spec.lineup.avoid(await self._store.read(lambda tx: tx.records.refusals(spec.subjects)))
+        spec.instructions = await self._instructions(repo, spec.base)
+        return spec
+
+    async def _inherit(self, spec: Spec, run_id: str) -> RunStatus:
+        """The base and the criteria stay as they were, so the whole change is judged by the same rules."""
+        key = await self._store.read(lambda tx: tx.records.find(run_id)) or ""
+        earlier = await self._store.read(lambda tx: tx.records.status(key)) if key else None
+        if not (earlier and earlier.ended and earlier.repo == spec.site.repo):
+            raise LoopwrightError(
+                f"{run_id!r} is not an ended run of this repository. See `loopwright list`."
+            )
+        pinned = await self._store.spec(key)
+        for name in _INHERITED:
+            setattr(spec, name, getattr(pinned, name))
+        spec.start, spec.warnings = earlier.commit or pinned.start, []
+        spec.protected = list(dict.fromkeys((*pinned.protected, *spec.protected)))
+        spec.options.allow_failing += pinned.options.allow_failing
+        spec.options.allow_test_changes |= pinned.options.allow_test_changes
+        legacy: Legacy = await self._store.read(lambda tx: tx.records.legacy(key))
+        spec.legacy = legacy.model_copy(
+            update={"accepted": earlier.status in ("verified", "already_satisfied")}
+        )
+        return earlier
+
+    async def _continue(self, spec: Spec, run_id: str) -> None:
+        """The user may have added to the branch since."""
+        earlier = await self._inherit(spec, run_id)
+        if earlier.status == "rejected":  # or a second verifier might pass what the user turned down
+            spec.legacy.steering.append(earlier.reason)
+            spec.options.require_approval = True
+        branch = earlier.branch
+        if branch and (tip := await asyncio.to_thread(self._host.tip, spec.site.repo, branch)):
+            await self._mirrors.fetch(spec.site.repo, tip)
+            spec.start = tip
+
+    async def _instructions(self, repo: str, commit: str) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for name in _INSTRUCTION_FILES:
+            data = await self._mirrors.read(repo, commit, name) or b""
+            text = clip(decode(data).text, _LONGEST_INSTRUCTIONS)
+            if text.strip() and text not in found.values():  # one is often a link to the other
+                found[name] = text
+        return found

@@ -1,0 +1,56 @@
+"""Forgetting old transcripts. Run records and their evidence stay."""
+
+import re
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, delete, func, select
+
+from loopwright.adapters.store.blobs import Blobs
+from loopwright.adapters.store.schema import blobs, conversations, effects, messages, runs
+from loopwright.domain.status import LIVE
+
+_REF = re.compile(r'"([0-9a-f]{24})"')
+
+
+@dataclass(frozen=True)
+class Swept:
+    runs: list[str]
+    size: int
+
+
+def sweep(db: Connection, before: float, dry_run: bool) -> Swept:
+    """Of the runs that ended before this time."""
+    old = runs.c.status.not_in(LIVE) & (runs.c.updated < before) & (runs.c.key == runs.c.root)
+    having = runs.c.key.in_(select(conversations.c.root))
+    doomed = db.execute(select(runs.c.key, runs.c.id).where(old, having)).all()
+    # A run's workflow and transcript may name any blob that was stored or reused since it started.
+    horizon = min(
+        before, db.scalar(select(func.min(runs.c.started)).where(~old, runs.c.key == runs.c.root)) or before
+    )
+    candidates = dict(
+        db.execute(select(blobs.c.hash, func.length(blobs.c.data)).where(blobs.c.used < horizon)).all()
+    )
+    unused = candidates.keys() - _evidence(db)
+    size = sum(candidates[ref] for ref in unused)
+    for key, _ in doomed:
+        theirs = messages.c.conversation.in_(select(conversations.c.key).where(conversations.c.root == key))
+        size += db.scalar(select(func.sum(func.length(messages.c.content))).where(theirs)) or 0
+        if not dry_run:
+            db.execute(delete(messages).where(theirs))
+            db.execute(delete(conversations).where(conversations.c.root == key))
+            db.execute(delete(effects).where(effects.c.key > key, effects.c.key < f"{key}~"))
+    for ref in () if dry_run else unused:
+        db.execute(delete(blobs).where(blobs.c.hash == ref))
+    return Swept([run_id for _, run_id in doomed], size)
+
+
+def _evidence(db: Connection) -> set[str]:
+    """Every blob that a run record leads to."""
+    stored, reader = set(db.scalars(select(blobs.c.hash))), Blobs(db)
+    rows = db.execute(select(runs.c.spec, runs.c.baseline, runs.c.evidence, runs.c.submission))
+    reached: set[str] = set()
+    found = {ref for row in rows for ref in row}
+    while found := (found & stored) - reached:
+        reached |= found
+        found = {inner for ref in found for inner in _REF.findall(reader.text(ref))}
+    return reached

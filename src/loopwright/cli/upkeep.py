@@ -1,0 +1,35 @@
+"""Commands that keep the home in order."""
+
+from typing import Annotated
+
+from typer import Option
+
+from loopwright.cli.output import JsonFlag, emit, out
+
+DryRun = Annotated[bool, Option("--dry-run", help="Say what would be done, and do nothing.")]
+
+
+def gc(
+    older_than: Annotated[str, Option(metavar="30d", help="Keep transcripts newer than this.")] = "30d",
+    dry_run: DryRun = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Reclaim left-over worktrees and old transcripts. Branches, results and receipts stay."""
+    import asyncio
+
+    from loopwright.client import Client
+    from loopwright.domain.text import plural
+
+    report = asyncio.run(Client().gc(older_than=older_than, dry_run=dry_run))
+    if as_json:
+        emit(report)
+        return
+    gone = "Would remove" if dry_run else "Removed"
+    for each in report.worktrees:
+        out(
+            f"{gone if each.removed else 'Kept'} {each.worktree}: {each.reason}",
+            "" if each.removed else "yellow",
+        )
+    count = plural(sum(each.removed for each in report.worktrees), "worktree")
+    size = f"{report.store_bytes / 1e6:.1f} MB"
+    out(f"{gone} {count}, and the transcripts of {plural(len(report.transcripts), 'run')} ({size}).")

@@ -1,0 +1,69 @@
+"""Reclaiming disk space. Nothing goes until its work is safe."""
+
+import time
+
+from loopwright.adapters.git.worktrees import Worktrees
+from loopwright.adapters.sandbox.runner import Sandbox
+from loopwright.adapters.stack.tools import find_bwrap
+from loopwright.adapters.store.sweeping import sweep
+from loopwright.client.session import Session
+from loopwright.domain.base import Model
+from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.sandbox import Workspace
+from loopwright.domain.text import slug
+
+
+class Leftover(Model):
+    worktree: str
+    removed: bool
+    reason: str
+
+
+class Cleanup(Model):
+    dry_run: bool
+    worktrees: list[Leftover] = []
+    transcripts: list[str] = []
+    """The runs whose transcripts go."""
+    store_bytes: int = 0
+
+
+async def clean_up(session: Session, older_than: float, dry_run: bool) -> Cleanup:
+    report = Cleanup(dry_run=dry_run)
+    if not await session.store.exists():
+        return report
+    settings = session.settings
+    worktrees = Worktrees(settings.home, session.mirrors, Sandbox(lambda: find_bwrap(settings)))
+    for folder in sorted((settings.home / "worktrees").glob("*")):
+        try:
+            reason, removed = await _reclaim(session, worktrees, folder.name, dry_run), True
+        except (LoopwrightError, OSError) as error:
+            reason, removed = str(error), False
+        report.worktrees.append(Leftover(worktree=str(folder), removed=removed, reason=reason))
+    swept = await session.store.write(lambda tx: sweep(tx.db, time.time() - older_than, dry_run))
+    report.transcripts, report.store_bytes = swept.runs, swept.size
+    return report
+
+
+async def _reclaim(session: Session, worktrees: Worktrees, name: str, dry_run: bool) -> str:
+    key, _, purpose = name.partition("-")
+    if not await session.store.read(lambda tx: tx.records.exists(key)):
+        raise LoopwrightError("No run of this home owns it. Look inside, and delete it yourself.")
+    if not (status := await session.status(key)).ended:
+        raise LoopwrightError(f"{status.id} is {status.status}.")
+    spec = await session.store.spec(key)
+    workspace = Workspace(key=name, run=key, queue="", commit=status.commit or spec.start)
+    holds_work = purpose == "make" and worktrees.exists(workspace)
+    if dry_run:
+        return f"{status.id} has ended" + (
+            "; its work would be put on its branch first." if holds_work else "."
+        )
+    saved = ""
+    if (
+        holds_work
+        and (commit := await worktrees.commit(spec.site, workspace, "Unfinished work")) != spec.base
+    ):
+        branch = await session.mirrors.publish(spec.site.repo, commit, slug(status.id), key)
+        await session.store.write(lambda tx: tx.records.amend(key, commit=commit, branch=branch))
+        saved = f"; its work is on {branch}"
+    await worktrees.remove(workspace)
+    return f"{status.id} has ended{saved}."

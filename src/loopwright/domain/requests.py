@@ -1,0 +1,95 @@
+"""What starts a run."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field
+
+from loopwright.domain.base import Duration, Strict
+from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.options import Count, Dollars, Options
+from loopwright.domain.sandbox import Checkout, Toolchain
+from loopwright.domain.text import one_line, plural
+
+MAX_TEXT = 100_000
+NO_GOAL = "The work meets its criteria"
+
+
+def _has_words(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it is empty; write it out, in quotes")
+    if len(text) > MAX_TEXT:
+        raise ValueError(f"it is over {MAX_TEXT:,} characters; put the detail in a file of the repository")
+    if "\0" in text:
+        raise ValueError("it holds a NUL character; pass plain text")
+    text.encode()  # bytes that were not UTF-8 raise here, and not in the middle of the run
+    return text
+
+
+Text = Annotated[str, AfterValidator(_has_words)]
+
+
+class RunInput(Strict):
+    """What every kind of run accepts. Whatever is left out comes from the settings."""
+
+    goal: Text
+    repo: Text
+    checks: Annotated[list[Text], Field(max_length=50)] = []
+    rubric: str | None = None
+    """A file's path, absolute or from the repository's root."""
+    rubric_text: Annotated[str, Field(max_length=MAX_TEXT)] | None = None
+    base: str | None = None
+    include_uncommitted: bool = False
+    model: str | None = None
+    max_iterations: Count | None = None
+    budget: Dollars | None = None
+    timeout: Duration | None = None
+    require_approval: bool | None = None
+    protect: list[Text] = []
+    allow_failing: list[Text] = []
+    allow_test_changes: bool | None = None
+    allow_deps: bool | None = None
+    settings: dict[str, Any] = {}
+    toolchain: Toolchain | None = None
+
+    def overrides(self) -> dict[str, Any]:
+        flags = self.model_dump(include=set(Options.model_fields), exclude_defaults=True)
+        return self.settings | flags
+
+
+class GoalRequest(RunInput):
+    kind: Literal["goal"] = "goal"
+    continues: str | None = None
+    """The id of an ended run whose work, gaps and steering this one starts from."""
+
+
+class VerifyRequest(RunInput):
+    kind: Literal["verify"] = "verify"
+    goal: Text = NO_GOAL
+    ref: str = "HEAD"
+    rerun: str | None = None
+    """The id of an ended run whose checks and guard are run again, with no model."""
+
+
+class AgentRequest(RunInput):
+    """One agent, in a throwaway worktree. Its last reply is the answer, and nothing verifies it."""
+
+    kind: Literal["agent"] = "agent"
+    role: Literal["assistant", "drafter"] = "assistant"
+
+
+AnyRequest = Annotated[GoalRequest | VerifyRequest | AgentRequest, Field(discriminator="kind")]
+
+
+def check_id(run_id: str) -> str:
+    if not (0 < len(run_id) <= 200 and run_id.isprintable() and run_id == run_id.strip().lstrip("-")):
+        raise LoopwrightError(
+            "An id is 1 to 200 printable characters, and starts with neither a space nor a dash."
+        )
+    return run_id
+
+
+def left_out_warning(request: RunInput, checkout: Checkout) -> list[str]:
+    if not checkout.dirty or request.include_uncommitted or request.base:
+        return []
+    files = f"{plural(len(checkout.dirty), 'file')} ({one_line(', '.join(checkout.dirty))})"
+    return [f"Uncommitted changes to {files} are left out. --include-uncommitted takes them in."]
