@@ -46,10 +46,8 @@ def _show(rubric: "Rubric") -> None:
         out(f"  {criterion.id:<5}{criterion.text}")
         if criterion.command:
             out(f"       {'measured via' if criterion.measured else 'run'}: {criterion.command}", "cyan")
-    count = len(rubric.criteria)
+    count = "1 criterion" if len(rubric.criteria) == 1 else f"{len(rubric.criteria)} criteria"
     stages = f" in {plural(len(rubric.stages), 'stage')}" if rubric.stages else ""
-    out(
-        f"\n{count} {'criterion' if count == 1 else 'criteria'}{stages}, {plural(len(rubric.warnings), 'warning')}."
-    )
+    out(f"\n{count}{stages}, {plural(len(rubric.warnings), 'warning')}.")
     for warning in rubric.warnings:
         out(f"Warning: {warning}", "yellow")

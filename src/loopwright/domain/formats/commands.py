@@ -11,9 +11,10 @@ _NEXT = re.compile(f"{MARKER.pattern}|(?P<span>(?<!`)(?P<ticks>`{{1,3}})[^`]+(?P
 _QUOTES = {'"': '"', "'": "'", "“": "”", "‘": "’"}
 _STRAIGHT = {"“": '"', "”": '"', "‘": "'", "’": "'", "\xa0": " "}
 _PROGRAM = re.compile(
-    r"(?:! )?(?:\w+=\S+ )*(?:\.{0,2}/\S+|[\w/-]+\.sh|python[\d.]*|pytest|uvx?|poetry|tox|ruff|mypy|coverage|node"
-    r"|npm|npx|pnpm|yarn|cargo|go (?:test|vet|build|run)|make(?! (?:sure|certain))|mvn|gradle|dotnet|git|grep|rg"
-    r"|cat|head|tail|wc|ls|du|curl|bash|sh|[a-z][\w./-]*(?: [\w./-]+)? --?[a-zA-Z]\S*)(?: |$)"
+    r"(?:! )?(?:\w+=\S+ )*(?:\.{0,2}/\S+|[\w/-]+\.sh|python[\d.]*|pytest|uvx?|poetry|tox|ruff|mypy"
+    r"|node|npm|npx|pnpm|yarn|cargo|go (?:test|vet|build|run)|make(?! (?:sure|certain))|mvn|gradle|dotnet"
+    r"|git|grep|rg|cat|head|tail|wc|ls|du|curl|bash|sh"
+    r"|[a-z][\w./-]*(?: [\w./-]+)? --?[a-zA-Z]\S*)(?: |$)"
 )
 _FILE_NAME = re.compile(r"[\w./-]+\.(?:md|rst|txt|json|toml|ya?ml|csv|html)|\w+\(\)|--?[\w-]+")
 

@@ -26,6 +26,8 @@ class Entry:
     lead_ins: tuple[str, ...] = ()
     """The line that opens its list, then the items that it is nested in."""
     commands: list[Command] = field(default_factory=list)
+    outermost: "Entry | None" = None
+    """The top item of those that it is nested in."""
     only_leads: bool = False
     """It ends in a colon, and the items under it complete it."""
 
@@ -61,7 +63,7 @@ def entries_in(blocks: list[Block]) -> list[Entry]:
             if parents and parents[-1].text.rstrip("*_").endswith(":"):
                 parents[-1].only_leads = True
             context = (*lead_in, *(parent.text for parent in parents))
-            last = Entry(block, unquote_marker(text), headings, context)
+            last = Entry(block, unquote_marker(text), headings, context, outermost=next(iter(parents), None))
             if label:
                 last.text = ""
                 _attach(last, label, after)
@@ -111,7 +113,7 @@ def _attach(entry: Entry, label: re.Match[str], after: Block | None) -> None:
     if command:
         entry.commands.append(Command(command, measured=label[1].lower() != "run"))
     if words and bare(words) != command:
-        stop = "." if entry.text[-1:].isalnum() else ""
+        stop = "" if entry.text[-1:] in ".!?:;," else "."
         entry.text = f"{entry.text}{stop} {label[1].capitalize()}: {words}".strip()
 
 

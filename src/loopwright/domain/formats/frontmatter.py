@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from textwrap import dedent
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from loopwright.domain.formats.decoding import unix_lines
 

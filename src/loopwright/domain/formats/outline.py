@@ -7,6 +7,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
+from loopwright.domain.formats.commands import MARKER
+
 _FENCE = re.compile(r"\s*(`{3,}(?=[^`]*$)|~{3,})")
 _HEADING = re.compile(r"(#{1,6})(?:\s+|(?=[^\W\d_]))(.*)")
 _RULE = re.compile(r"([-*_=])(?: *\1){2,}")
@@ -14,10 +16,11 @@ _BULLET = re.compile(
     r"(?:[-*+–—]\s+|[•◦▪▫‣●○■·\uf0b7]\s*|-(?=[^\W\d_]|\[)|\(?\d{1,3}[.)](?:\s+|(?=[^\W\d_]))"
     r"|\d{1,2}(?:\.\d{1,2})+\.\s+|\(?[a-zA-Z]\)\s+|[a-z]\.\s+)"
 )
-_CHECKBOX = re.compile(r"(?:\[[ xX✓✔~-]?\](?!\()|[☐☑☒✅✓✔□]\ufe0f?)\s*")
+_CHECKBOX = re.compile(r"(?:\[[\sxX✓✔~-]?\](?!\()|[☐☑☒✅✓✔□]\ufe0f?)\s*")
 STEP = re.compile(r"[*_]{0,2}step\s*\d+[*_]{0,2}\s*[:.)–—-](?:\*\*|__)?\s*", re.I)
 LABEL = re.compile(r"[*_]{0,2}(check|measure|measured via|run)[*_]{0,2}\s*:(?:\*\*|__)?\s*", re.I)
 _TABLE_RULE = re.compile(r"(?=.*\|)(?=.*-)[|:\s-]+")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _REFERENCE = re.compile(r"\[[^\]]+\]:\s+\S+$")
 
 
@@ -38,7 +41,7 @@ class Block:
 
 def outline(text: str, first_line: int = 1) -> list[Block]:
     """Quotations, comments and rules are dropped; fenced code is one block."""
-    lines = text.split("\n")
+    lines = _COLOUR.sub("", text).split("\n")
     blocks: list[Block] = []
     header: list[str] = []
     adjoining = False
@@ -55,6 +58,9 @@ def outline(text: str, first_line: int = 1) -> list[Block]:
             end = next((m for m in range(n, len(lines)) if _closes(lines[m], fence[1])), len(lines))
             blocks.append(Block("code", number, [code.strip() for code in lines[n:end]], indent))
             n = end + 1
+        elif last and _wraps_command(last, line, indent):
+            last.lines.append(line)
+            adjoining = True
         elif line.startswith("<!--"):
             n = next((m + 1 for m in range(n - 1, len(lines)) if "-->" in lines[m]), len(lines))
         elif _RULE.fullmatch(line):
@@ -89,6 +95,15 @@ def _hangs_from(last: Block | None, indent: int) -> bool:
     return last is not None and last.kind == "item" and indent > last.depth
 
 
+def _wraps_command(last: Block, line: str, indent: int) -> bool:
+    """The next line of a command can look like a bullet, as `-q)` does."""
+    recent = " ".join(last.lines[-20:])
+    if not (line and MARKER.search(recent)) or line.startswith(("- ", "* ", "• ")):
+        return False
+    closes_more = line.count(")") > line.count("(") and recent.count("(") > recent.count(")")
+    return recent.endswith("\\") or (_hangs_from(last, indent) and closes_more)
+
+
 def _item(line: str, number: int, indent: int) -> Block | None:
     rest = line
     if bullet := _BULLET.match(rest + " "):
@@ -108,7 +123,7 @@ def _continues(last: Block, line: str, indent: int, following: str) -> bool:
         part.lower().lstrip("*_").startswith("staged") for part in (line, last.lines[0])
     ):
         return _hangs_from(last, indent) and not LABEL.match(line)
-    if _hangs_from(last, indent) or last.lines[-1].endswith("\\"):
+    if _hangs_from(last, indent):
         return True
     if _RULE.fullmatch(following) and following[0] == "=":
         return False

@@ -1,6 +1,7 @@
 """Criteria, read from a rubric or from the text of a goal."""
 
 import re
+import unicodedata
 from itertools import pairwise
 from textwrap import dedent
 
@@ -31,7 +32,9 @@ _SENTENCE_WORD = re.compile(
 _NOT_WANTED = re.compile(r"non-? ?goals?|out of scope|not in scope|table of contents|contents", re.I)
 _SCORING = re.compile(r"(?:thresholds|enforcement|scoring)\b", re.I)
 _PLACEHOLDER = re.compile(r"\[e\.g\.[^\]]*\](?!\()", re.I)
-_PASTED = re.compile(r"\b(?:logs?|output|traceback|prints?|says)\W*$", re.I)
+_PASTED = re.compile(
+    r"(?:(?:^|[.!?] |here(?: is|'s) )(?:the |ci )*(?:logs?|output|traceback)|\bsays)\W*$", re.I
+)
 
 
 class Rubric(Model):
@@ -59,6 +62,7 @@ def read_rubric(text: str) -> Rubric:
             f"No criteria were found in lines 1 to {text.rstrip().count(chr(10)) + 1}. "
             "Write each as a bullet, such as `- The suite passes (run: pytest -q)`."
         )
+    _refuse_too_many(entries)
     groups = [[heading for heading in entry.headings if heading is not title] for entry in entries]
     stages, numbers = _stages(entries, groups) if staged else ([], [0] * len(entries))
     criteria: list[Criterion] = []
@@ -79,14 +83,17 @@ def criteria_in_goal(text: str) -> list[Criterion]:
         if block.kind == "prose" and after.kind in ("item", "row") and _announces(block.text):
             block.lines = [block.text.rstrip(":*_") + ":"]
     meant = [entry for entry in entries_in(blocks) if _is_meant(entry, entry.block is blocks[0])]
+    entries = _settled(meant)
+    _refuse_too_many(entries)
     criteria: list[Criterion] = []
-    for entry in _settled(meant):
+    for entry in entries:
         criteria += _criteria(entry, "g", len(criteria))
     return criteria
 
 
 def _is_meant(entry: Entry, opens_goal: bool) -> bool:
-    if any(_PASTED.search(line) for line in entry.lead_ins[:1]):
+    above = entry.block.lines[:-1] if entry.block.kind == "prose" else entry.lead_ins[:1]
+    if any(_PASTED.search(line) for line in above):
         return False
     if any(_announces(line) for line in (*entry.lead_ins, *(heading.text for heading in entry.headings))):
         return True
@@ -132,13 +139,17 @@ def _wanted(entries: list[Entry]) -> tuple[list[Entry], list[str]]:
     return kept, [f"Left out, as {why}: line {', '.join(lines)}." for why, lines in left_out.items()]
 
 
+def _refuse_too_many(entries: list[Entry]) -> None:
+    lines = [entry.block.line for entry in entries for _ in range(len(entry.commands) or 1)]
+    if len(lines) > MOST_CRITERIA:
+        raise LoopwrightError(
+            f"Line {lines[MOST_CRITERIA]}: there are more than {MOST_CRITERIA} criteria. Split the work up."
+        )
+
+
 def _criteria(entry: Entry, prefix: str, so_far: int) -> list[Criterion]:
     """One for each command, so that each has its own verdict."""
     commands = entry.commands or [Command("", measured=False)]
-    if so_far + len(commands) > MOST_CRITERIA:
-        raise LoopwrightError(
-            f"Line {entry.block.line}: there are more than {MOST_CRITERIA} criteria. Split the work into runs."
-        )
     leads = [take_commands(line, entry.block.line)[0] for line in entry.lead_ins if not _announces(line)]
     context = "".join(f"{line.rstrip(':.')}{'' if ':*' in line[-3:] else ':'} " for line in leads if line)
     return [
@@ -159,10 +170,11 @@ def _switch(block: Block) -> re.Match[str] | None:
 
 def _title(blocks: list[Block]) -> Block | None:
     """The first heading, if it stands over all the others or calls the rubric staged."""
-    first, *others = [block for block in blocks if block.kind == "heading"] or [None]
-    if first is None:
+    headings = [block for block in blocks if block.kind == "heading"]
+    if not headings:
         return None
-    alone = all(other and other.depth > first.depth for other in others) and (others or first.depth == 1)
+    first, *others = headings
+    alone = all(other.depth > first.depth for other in others) and (others or first.depth == 1)
     return first if alone or _STAGED_TITLE.search(first.text) else None
 
 
@@ -187,8 +199,9 @@ def _stages(entries: list[Entry], groups: list[list[Block]]) -> tuple[list[str],
     if starts:
         lines = list(starts)
         return list(starts.values()), [lines.index(group[0].line) + 1 if group else 1 for group in groups]
-    names = [one_line(entry.text or entry.commands[0].text, 60) for entry in entries]
-    return names, list(range(1, len(entries) + 1))
+    tops = [entry.outermost or entry for entry in entries]
+    names = {top.block.line: one_line(top.text or f"Line {top.block.line}", 60).rstrip(":") for top in tops}
+    return list(names.values()), [list(names).index(top.block.line) + 1 for top in tops]
 
 
 def _verifier(headings: tuple[Block, ...], by_default: Block | None) -> str:
@@ -201,6 +214,7 @@ def _verifier(headings: tuple[Block, ...], by_default: Block | None) -> str:
     if not asked and not by_default:
         return ""
     name = (asked[-1] if asked else _name(by_default.text) if by_default else "").lower()
+    name = "".join(char for char in unicodedata.normalize("NFKD", name) if not unicodedata.combining(char))
     # Names in other scripts would all have the same slug, and so the same verifier.
     return slug(name) if re.search("[a-z]", name) else f"group-{digest(name, length=6)}"
 

@@ -17,7 +17,8 @@ _QUANTITY = re.compile(
     re.I,
 )
 _OUT_OF_REACH = re.compile(
-    r"\b((?:users?|customers?|stakeholders?) (?:will |are )?(?:love|like|happy|satisfied)|signed off|by hand)\b",
+    r"\b((?:users?|customers?|stakeholders?) (?:will |are )?(?:love|like|happy|satisfied)"
+    r"|signed off|by hand)\b",
     re.I,
 )
 _OPTIONAL = re.compile(
