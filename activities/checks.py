@@ -2,16 +2,39 @@
 
 from __future__ import annotations
 
+import asyncio
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from loopwright.activities.effects import Effects, Recorder
 from loopwright.activities.evidence import file_verification
 from loopwright.activities.support import durable
-from loopwright.domain.checks import CheckCall, Checked, CheckResult, Tally, why_unrunnable
+from loopwright.adapters.git.overlay import overlay
+from loopwright.adapters.reports.wrapping import Wrapped, pytest_refused
+from loopwright.domain.base import Ref
+from loopwright.domain.checks import (
+    CheckCall,
+    Checked,
+    Checking,
+    CheckResult,
+    Confirm,
+    Confirmed,
+    Tally,
+    why_unrunnable,
+)
 from loopwright.domain.criteria import up_to
+from loopwright.domain.guard.exemptions import exempt
+from loopwright.domain.guard.flakes import Round, another_round, combined
+from loopwright.domain.guard.originals import Original, reported_files
+from loopwright.domain.guard.protection import protected
+from loopwright.domain.guard.results import Case, Executed, TestCounts
+from loopwright.domain.guard.review import Review
+from loopwright.domain.guard.tampering import Seen, Views
+from loopwright.domain.runs import Spec
+from loopwright.domain.sandbox import CommandResult, Workspace
 from loopwright.domain.tally import after_checks
 from loopwright.domain.text import clip
-from loopwright.domain.verdicts import Verdict
+from loopwright.domain.verdicts import Verdict, Verification
 
 if TYPE_CHECKING:
     from loopwright.adapters.git.mirror import Mirrors
@@ -27,36 +50,139 @@ class Checks:
 
     @durable
     async def run_check(self, call: CheckCall) -> Checked:
-        spec = await self._store.spec(call.workspace.run)
-        command = next(c.command for c in spec.criteria if c.id == call.criterion and c.command)
+        return await self._run(
+            await self._store.spec(call.checking.workspace.run), call.checking, call.criterion
+        )
+
+    @durable
+    async def confirm_checks(self, request: Confirm) -> Confirmed:
+        """Run them again where that is due. If they hold, see whether the base's tests must be run too."""
+        checking, spec = request.checking, await self._store.spec(request.checking.workspace.run)
+        base = await self._store.read(lambda tx: _baseline(tx, checking.base_evidence))
+        results = await self._repeat(spec, checking, _gates(spec, request.checks), base)
+
+        original = None
+        if results and all(check.passed for check in results.values()) and not checking.original:
+            original = await self._overlay(spec, checking.workspace.commit, results, base)
+
+        def record(tx: Tx) -> Confirmed:
+            return Confirmed(
+                checks=request.checks | {name: tx.blobs.put(check) for name, check in results.items()},
+                original=tx.blobs.put(original) if original else None,
+                original_commit=original.commit if original else None,
+            )
+
+        return await self._store.write(record)
+
+    @durable
+    async def tally_checks(self, request: Tally) -> Verdict:
+        spec, checked = await self._store.spec(request.run), request.checked
+        changed = []
+        if request.commit != spec.base:
+            changed = await self._mirrors.changed(spec.site.repo, spec.base, request.commit)
+
+        def tally(tx: Tx) -> Verification:
+            checks = _load(tx, checked.checks)
+            now = {name: _seen(tx, checks[name]) for name in _gates(spec, checked.checks)}
+            base = now if request.baseline else _baseline(tx, request.base_evidence)
+            originals = {name: _seen(tx, check) for name, check in _load(tx, request.originals).items()}
+            review = Review(
+                checks=[Views(seen, base.get(name), originals.get(name)) for name, seen in now.items()],
+                options=spec.options,
+                protected=protected(spec.protected, changed),
+                original=tx.blobs.load(checked.original, Original) if checked.original else None,
+                warned=request.warned,
+            )
+            return after_checks(request.commit, up_to(request.stage, spec.criteria), checks, review.report())
+
+        verification = await self._store.read(tally)
+        return await self._store.write(lambda tx: file_verification(tx, verification))
+
+    async def _repeat(
+        self, spec: Spec, checking: Checking, first: dict[str, Ref], base: dict[str, Seen]
+    ) -> Round:
+        was_flaky = any(seen.check.flaky for seen in base.values())
+        reruns = spec.options.flaky_reruns if was_flaky or not checking.original else 0
+        rounds = [await self._round(first)]
+        while another_round(rounds, reruns, was_flaky):
+            results: dict[str, Ref] = {}
+            for name in first:
+                checked = await self._run(spec, checking, name, len(rounds), afresh=not results)
+                results[name] = checked.result
+            rounds.append(await self._round(results))
+        return {name: combined([checks[name] for checks in rounds]) for name in first}
+
+    async def _round(self, results: dict[str, Ref]) -> Round:
+        return await self._store.read(lambda tx: _load(tx, results))
+
+    async def _overlay(
+        self, spec: Spec, commit: str, checks: Round, base: dict[str, Seen]
+    ) -> Original | None:
+        if commit == spec.base:
+            return None
+        commands = [check.command for check in checks.values()]
+        reported = [path for seen in base.values() if seen.tests for path in reported_files(seen.tests)]
+        mirror = self._mirrors.path(spec.site.repo)
+        return await asyncio.to_thread(overlay, mirror, spec.base, commit, commands, reported)
+
+    async def _run(
+        self, spec: Spec, checking: Checking, name: str, rerun: int = 0, afresh: bool = False
+    ) -> Checked:
+        workspace, criterion = checking.workspace, next(c for c in spec.criteria if c.id == name)
+        wrapped = Wrapped(criterion.command or "", spec.options.test_report, afresh)
 
         async def job(interrupted: bool) -> Recorder[Checked]:
             if interrupted:
-                await self._worktrees.restore(spec.site, call.workspace)
-            ran = await self._worktrees.run(spec.site, call.workspace, command, spec.options.check_timeout)
-            rewrote = await self._worktrees.restore(spec.site, call.workspace)
+                await self._worktrees.restore(spec.site, workspace)
+            ran, cases = await self._execute(spec, workspace, wrapped)
+            rewrote = await self._worktrees.restore(spec.site, workspace)
+            tests = None if cases is None else Executed.of(cases)
 
             def record(tx: Tx) -> Checked:
                 output = tx.blobs.put(ran.output)
-                excerpt = clip(ran.output, _EXCERPT, output)
-                facts = ran.model_dump(include={"exit_code", "timed_out", "seconds"})
                 check = CheckResult(
-                    command=command, excerpt=excerpt, output=output, rewrote=rewrote[:20], **facts
+                    command=wrapped.check,
+                    excerpt=clip(ran.output, _EXCERPT, output),
+                    output=output,
+                    rewrote=rewrote[:20],
+                    tests=None if cases is None else TestCounts.of(cases),
+                    executed=tx.blobs.put(tests) if tests else None,
+                    **ran.model_dump(include={"exit_code", "timed_out", "seconds"}),
                 )
+                if not criterion.measured:
+                    allowed = spec.options.allow_failing
+                    base = _baseline(tx, checking.base_evidence).get(name) if allowed else None
+                    red = tests if checking.baseline else base.tests if base else None
+                    check = check.held_to(tests, exempt(allowed, red))
                 return Checked(result=tx.blobs.put(check), unrunnable=why_unrunnable(check, spec.goal))
 
             return record
 
-        return await self._effects.once(call.key, call.workspace.key, Checked, job)
+        return await self._effects.once(f"{workspace.key}/{name}/{rerun}", workspace.key, Checked, job)
 
-    @durable
-    async def tally_checks(self, request: Tally) -> Verdict:
-        spec = await self._store.spec(request.run)
+    async def _execute(
+        self, spec: Spec, workspace: Workspace, wrapped: Wrapped
+    ) -> tuple[CommandResult, list[Case] | None]:
+        ran = await self._worktrees.run(spec.site, workspace, wrapped.script, spec.options.check_timeout)
+        output, cases = await asyncio.to_thread(wrapped.unwrap, ran.output)
+        if wrapped.pytest and pytest_refused(output):
+            return await self._execute(spec, workspace, replace(wrapped, pytest=False))
+        return ran.model_copy(update={"output": output}), cases
 
-        def tally(tx: Tx) -> Verdict:
-            checks = {name: tx.blobs.load(ref, CheckResult) for name, ref in request.checks.items()}
-            return file_verification(
-                tx, after_checks(request.commit, up_to(request.stage, spec.criteria), checks)
-            )
 
-        return await self._store.write(tally)
+def _gates(spec: Spec, checks: dict[str, Ref]) -> dict[str, Ref]:
+    """Those that pass or fail, in the order in which they run."""
+    return {c.id: checks[c.id] for c in spec.criteria if c.id in checks and not c.measured}
+
+
+def _load(tx: Tx, checks: dict[str, Ref]) -> Round:
+    return {name: tx.blobs.load(ref, CheckResult) for name, ref in checks.items()}
+
+
+def _seen(tx: Tx, check: CheckResult) -> Seen:
+    return Seen(check, tx.blobs.load(check.executed, Executed) if check.executed else None)
+
+
+def _baseline(tx: Tx, evidence: Ref | None) -> dict[str, Seen]:
+    criteria = tx.blobs.load(evidence, Verification).criteria if evidence else []
+    return {criterion.id: _seen(tx, criterion.check) for criterion in criteria if criterion.check}

@@ -3,7 +3,7 @@
 from temporalio.exceptions import ApplicationError
 
 from loopwright.activities.checks import Checks
-from loopwright.domain.checks import CheckCall, Tally
+from loopwright.domain.checks import CheckCall, Checking, Confirm, Confirmed, Tally
 from loopwright.domain.steps import VerifyTask
 from loopwright.domain.verdicts import Verdict
 from loopwright.workflows.calls import call
@@ -12,13 +12,28 @@ from loopwright.workflows.throwaway import throwaway
 
 async def check_commit(task: VerifyTask) -> Verdict:
     """`gaps`, or else `unverified`: these can fail a commit, but never pass it."""
-    run, results = task.opened.run, {}
-    async with throwaway(run, f"{task.name}-checks", task.commit) as workspace:
+    run, checked = task.opened.run, await _run_checks(task, task.commit)
+    facts = task.model_dump(include={"commit", "stage", "baseline", "base_evidence", "warned"})
+    tally = Tally(run=run.key, checked=checked, **facts)
+    if checked.original_commit:
+        tally.originals = (await _run_checks(task, checked.original_commit, original=True)).checks
+    return await call(Checks.tally_checks, tally, "guard", run.queue)
+
+
+async def _run_checks(task: VerifyTask, commit: str, original: bool = False) -> Confirmed:
+    if not task.checks:
+        return Confirmed(checks={})
+    name, label = ("original", "with the base's tests") if original else ("checks", "check")
+    async with throwaway(task.opened.run, f"{task.name}-{name}", commit) as workspace:
+        checking = Checking(
+            workspace=workspace, baseline=task.baseline, base_evidence=task.base_evidence, original=original
+        )
+        results = {}
         for criterion, command in task.checks.items():
-            check = CheckCall(key=f"{workspace.key}/{criterion}", workspace=workspace, criterion=criterion)
-            checked = await call(Checks.run_check, check, f"check: {command}", workspace.queue)
+            check = CheckCall(checking=checking, criterion=criterion)
+            checked = await call(Checks.run_check, check, f"{label}: {command}", workspace.queue)
             if task.baseline and checked.unrunnable:
                 raise ApplicationError(checked.unrunnable, non_retryable=True)
             results[criterion] = checked.result
-    tally = Tally(run=run.key, commit=task.commit, stage=task.stage, checks=results)
-    return await call(Checks.tally_checks, tally, queue=run.queue)
+        confirm = Confirm(checking=checking, checks=results)
+        return await call(Checks.confirm_checks, confirm, "reruns", workspace.queue)

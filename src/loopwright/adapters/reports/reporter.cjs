@@ -1,0 +1,20 @@
+// A reporter for `node --test` in the shape of Jest's JSON. Node's JUnit reporter counts an empty file as a test.
+const { resolve } = require("node:path");
+
+module.exports = async function* (events) {
+  const testResults = [];
+  const titles = [];
+  for await (const { type, data } of events) {
+    if (type === "test:start") titles.splice(data.nesting, Infinity, data.name);
+    if (type !== "test:pass" && type !== "test:fail") continue;
+    const status = data.skip || data.todo ? "skipped" : type === "test:pass" ? "passed" : "failed";
+    const name = data.file || data.name;
+    if (resolve(data.name) === resolve(name)) {
+      testResults.push({ name, status, assertionResults: [] });
+    } else if (data.details?.type !== "suite") {
+      const ancestorTitles = titles.slice(0, data.nesting);
+      testResults.push({ name, assertionResults: [{ ancestorTitles, title: data.name, status }] });
+    }
+  }
+  yield JSON.stringify({ testResults });
+};
