@@ -87,6 +87,7 @@ class World:
             "LOOPWRIGHT_HOME": str(home),
             "LOOPWRIGHT_SANDBOX": sandbox,
             "LOOPWRIGHT_DAILY_BUDGET": "100000",
+            "LOOPWRIGHT_LEARN": "false",
             "LOOPWRIGHT_BACKOFF": "0.02",
             "PATH": f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin",
         }

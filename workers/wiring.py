@@ -25,6 +25,7 @@ from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.host import Host
 from loopwright.adapters.notifier import Notifier
 from loopwright.adapters.sandbox.runner import Sandbox
+from loopwright.adapters.stack.launcher import Stack
 from loopwright.adapters.stack.tools import find_bwrap
 from loopwright.adapters.store.database import Store
 from loopwright.adapters.store.migrate import migrate
@@ -54,7 +55,8 @@ async def serving(client: Client, settings: Settings, task_queue: str) -> AsyncI
     await migrate(store)
     await store.write(lambda tx: tx.ledger.abandon())  # a home has one worker, so their owner is dead
     effects, mirrors = Effects(store), Mirrors(settings.home)
-    worktrees = Worktrees(settings.home, mirrors, Sandbox(lambda: find_bwrap(settings)))
+    sandbox = Sandbox(lambda: find_bwrap(settings), Stack(settings).ports)
+    worktrees = Worktrees(settings.home, mirrors, sandbox)
 
     anywhere = [
         Runs(store, host, mirrors),

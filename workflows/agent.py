@@ -9,6 +9,7 @@ from loopwright.activities.conversations import Conversations
 from loopwright.activities.models import Models
 from loopwright.activities.tools import Tools
 from loopwright.domain.agents import AgentResult, AgentTask, Prompt, Reply, ToolResult
+from loopwright.domain.control import Hold
 from loopwright.domain.requests import AgentRequest
 from loopwright.domain.status import Ending, RunStatus
 from loopwright.workflows.calls import call, child, history_is_long
@@ -62,7 +63,12 @@ class Agent(Root):
         return reply
 
     async def _use_tools(self, task: AgentTask, reply: Reply) -> list[ToolResult]:
-        return [
-            await call(Tools.use_tool, task.next_call(reply, index), summary, task.workspace.queue)
-            for index, summary in enumerate(reply.calls)
-        ]
+        results = []
+        for index, summary in enumerate(reply.calls):
+            result = await call(Tools.use_tool, task.next_call(reply, index), summary, task.workspace.queue)
+            if result.question:
+                again = task.next_call(reply, index)
+                again.decision = await self.hold(task.run, Hold(kind="approval", reason=result.question))
+                result = await call(Tools.use_tool, again, summary, task.workspace.queue)
+            results.append(result)
+        return results

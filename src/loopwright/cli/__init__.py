@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from loopwright.cli import control, demo, inspect, rubric, service, stack, start, upkeep
+from loopwright.cli import control, demo, init, inspect, rubric, service, stack, start, upkeep
 from loopwright.cli.output import emit, note, out
 from loopwright.domain.errors import LoopwrightError
 
@@ -26,7 +26,7 @@ _GROUPS: dict[str, list[Any]] = {
         *(control.pause, control.resume, control.steer, control.extend),
         *(control.approve, control.reject, control.cancel),
     ],
-    "This machine": [stack.doctor, stack.up, stack.down, stack.worker, upkeep.gc],
+    "This machine": [init.init, stack.doctor, stack.up, stack.down, stack.worker, upkeep.gc],
 }
 for _panel, _commands in _GROUPS.items():
     for _command in _commands:

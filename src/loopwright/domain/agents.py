@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import JsonValue
 
 from loopwright.domain.base import Model, Ref
-from loopwright.domain.control import Hold
+from loopwright.domain.control import Hold, Wake
 from loopwright.domain.options import RoleName
 from loopwright.domain.roles import ROLES
 from loopwright.domain.runs import Opened, Run
@@ -103,12 +103,15 @@ class ToolCall(Model):
     role: RoleName
     position: int
     index: int
+    decision: Wake | None = None
 
 
 class ToolResult(Model):
     fingerprint: str
     submission: Ref | None = None
     blocked: str | None = None
+    question: str | None = None
+    """The call has not been carried out: it is to be made again with a person's decision."""
 
 
 class AgentResult(Model):

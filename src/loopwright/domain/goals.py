@@ -60,7 +60,13 @@ class Progress(Model):
         return f"maker: {model} ({tier} tier), since {why}"
 
     def escalate(self, opened: Opened) -> str | None:
-        if self.tier and self.failures >= opened.escalate_after and (tier := tier_above(self.tier)):
+        failed = self.verdict and self.verdict.outcome == "gaps"
+        if (
+            self.tier
+            and failed
+            and self.failures >= opened.escalate_after
+            and (tier := tier_above(self.tier))
+        ):
             return self.move_to(tier, opened, f"{plural(self.failures, 'iteration')} failed on {self.tier}")
         return None
 
@@ -81,6 +87,7 @@ class Progress(Model):
         self.conversation, self.cut_short = made.conversation, made.reason
         self.submission = made.submission or self.submission
         untouched = not (self.work.branch or self.submission)
+        self.failures += 1  # until a stage or the goal passes
         self.stalls = self.stalls + 1 if untouched or self.known_failure() else 0
 
     def to_verify(self, opened: Opened) -> VerifyTask:
@@ -122,7 +129,7 @@ class Progress(Model):
     def after_verdict(self, verdict: Verdict) -> None:
         self.verdict, self.warned = verdict, self.warned or verdict.warned
         if self.iteration:
-            self.last_gaps, self.failures = verdict.evidence, self.failures + (verdict.outcome == "gaps")
+            self.last_gaps = verdict.evidence
         if verdict.outcome == "gaps" and not verdict.warned and (self.iteration or not self.stage):
             self.failed = dict([*self.failed.items(), (self.fingerprint, verdict)][-_REMEMBERED:])
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from loopwright.domain.base import Duration, Strict, Words
+from loopwright.domain.memory.entries import KNOWLEDGE
 from loopwright.domain.sandbox import SITE_REPOSITORY_MAY_SET, SiteOptions
 
 Tier = Literal["orchestrator", "expert", "worker", "grader"]
@@ -43,6 +44,12 @@ class Options(Limits, SiteOptions):
     models: dict[str, dict[str, Any]] = {}
     escalate_after: Count = 2
     retention: Literal["standard", "zero"] = "standard"
+    learn: bool = True
+    memory: Literal["checkout", "branch"] = "checkout"
+    knowledge: list[Words] = [KNOWLEDGE]
+    memory_expiry: Duration = 60 * 24 * HOUR
+    dream_every: Count = 10
+    distill_timeout: Duration = 900.0
     require_approval: bool = False
     command_timeout: Duration = 600.0
     check_timeout: Duration = 1800.0
@@ -57,6 +64,7 @@ class Options(Limits, SiteOptions):
 
 REPOSITORY_MAY_SET = SITE_REPOSITORY_MAY_SET.union(
     {
+        *("learn", "memory", "knowledge", "memory_expiry", "dream_every", "distill_timeout"),
         *("checks", "protect", "allow_failing", "flaky_reruns", "test_report"),
         *("max_iterations", "max_turns", "max_stalls", "timeout", "command_timeout", "check_timeout"),
         *("model", "preset", "tiers", "effort", "escalate_after", "compact_at", "require_approval"),

@@ -26,9 +26,10 @@ class Role:
 
 
 _LOOK = ("bash", EDITOR, "read_output")
+_MAKE = (*_LOOK, "request_install", "submit", "report_blocked")
 
 ROLES: dict[RoleName, Role] = {
-    "maker": Role("worker", "high", (*_LOOK, "submit", "report_blocked"), 32_000, 2000, steered=True),
+    "maker": Role("worker", "high", _MAKE, 32_000, 2000, steered=True),
     "verifier": Role("grader", "high", _LOOK, 16_000, 2000, Judgement, steered=True, max_faults=4),
     "drafter": Role("orchestrator", "medium", _LOOK, 16_000, 2000, Draft),
     "assistant": Role("worker", "medium", _LOOK, 32_000, 2000, steered=True),

@@ -1,0 +1,1 @@
+"""What runs learn: STATE.md, Skills, and the decisions about them."""
