@@ -43,6 +43,7 @@ class Pinning:
         if isinstance(request, VerifyRequest) and request.rerun:
             await self._inherit(spec, request.rerun)
 
+        spec.site.base = spec.base
         spec.subjects.append(f"goal:{digest(repo, request.goal)}")
         spec.lineup.avoid(await self._store.read(lambda tx: tx.records.refusals(spec.subjects)))
         spec.instructions = await self._instructions(repo, spec.base)
@@ -57,6 +58,7 @@ class Pinning:
                 f"{run_id!r} is not an ended run of this repository. See `loopwright list`."
             )
         pinned = await self._store.spec(key)
+        spec.site.inherits = key
         for name in _INHERITED:
             setattr(spec, name, getattr(pinned, name))
         spec.start, spec.warnings = earlier.commit or pinned.start, []

@@ -13,6 +13,7 @@ from loopwright.domain import tools
 from loopwright.domain.agents import ToolCall, ToolResult
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.guard.protection import protected
+from loopwright.domain.installs import InstallRequest
 from loopwright.domain.roles import ROLES
 from loopwright.domain.runs import Spec
 from loopwright.domain.sandbox import Workspace
@@ -32,6 +33,7 @@ class _Outcome:
     paged: bool = False
     submission: str | None = None
     blocked: str | None = None
+    question: str | None = None
 
 
 class Tools:
@@ -66,6 +68,8 @@ class Tools:
             case tools.ReadOutput(id=ref, offset=offset):
                 text = await self._store.read(lambda tx: tx.blobs.text(ref))
                 return _Outcome(tools.page(text, offset), paged=True)
+            case InstallRequest() as request:
+                return await self._install(spec, call, request)
             case tools.Submit(answer=answer):
                 return _Outcome("Submitted.", submission=answer)
             case tools.ReportBlocked(reason=reason):
@@ -76,6 +80,15 @@ class Tools:
         limit = spec.options.command_timeout
         result = await self._worktrees.run(spec.site, workspace, command, limit)
         return _Outcome(render("result", limit=limit, **result.model_dump()))
+
+    async def _install(self, spec: Spec, call: ToolCall, request: InstallRequest) -> _Outcome:
+        """Safe to repeat after a crash: an install counts only once it is whole."""
+        if call.decision is None and not spec.options.allow_deps:
+            return _Outcome("", question=request.question)
+        if call.decision and call.decision.answer != "approved":
+            return _Outcome(render("installed", installed=None, **call.decision.model_dump()), failed=True)
+        installed = await self._worktrees.install(spec.site, call.workspace, request)
+        return _Outcome(render("installed", installed=installed))
 
     async def _view(self, spec: Spec, workspace: Workspace, edit: tools.Edit) -> _Outcome:
         try:
@@ -90,22 +103,26 @@ class Tools:
     async def _edit(self, spec: Spec, workspace: Workspace, edit: tools.Edit) -> _Outcome:
         if protected(spec.protected, [posixpath.normpath(tools.within(spec.site.repo, edit.path))]):
             raise LoopwrightError(render("protected", path=edit.path))
+
+        def change(data: bytes) -> bytes:  # bytes that are not UTF-8 pass through unchanged
+            return tools.edited(data.decode(errors="surrogateescape"), edit).encode(errors="surrogateescape")
+
         if edit.command != "create":
             try:
-                data = await self._worktrees.read(spec.site, workspace, edit.path)
+                await self._worktrees.edit(spec.site, workspace, edit.path, change)
             except IsADirectoryError:
                 raise LoopwrightError(f"{edit.path} is a folder.") from None
-            # Bytes that are not UTF-8 pass through unchanged.
-            text = tools.edited(data.decode(errors="surrogateescape"), edit)
         elif edit.file_text is None:
             raise LoopwrightError("create needs `file_text`.")
         else:
-            text = edit.file_text
-        await self._worktrees.write(spec.site, workspace, edit.path, text.encode(errors="surrogateescape"))
+            data = edit.file_text.encode(errors="surrogateescape")
+            await self._worktrees.write(spec.site, workspace, edit.path, data)
         return _Outcome(f"Wrote {edit.path}.")
 
 
 def _record(tx: Tx, call: ToolCall, block: Block, outcome: _Outcome) -> ToolResult:
+    if outcome.question:
+        return ToolResult(fingerprint="", question=outcome.question)
     text = outcome.text
     if len(text) > tools.PAGE and not outcome.paged:
         text = clip(text, tools.PAGE, tx.blobs.put(text))

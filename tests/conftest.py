@@ -8,8 +8,9 @@ from pathlib import Path
 
 import hypothesis
 import pytest
+from filelock import FileLock
 
-from loopwright.adapters.stack.tools import find_bwrap, find_temporal
+from loopwright.adapters.stack.tools import Tool, _fetch, find_bwrap, find_temporal
 from loopwright.domain.errors import LoopwrightError
 from loopwright.settings import Settings
 
@@ -66,6 +67,19 @@ def sandbox_mode():
     except LoopwrightError:
         return "none"
     return "bubblewrap"
+
+
+@pytest.fixture(scope="session")
+def postgres_bin():
+    """The folder of PostgreSQL's programs: the distribution's, or else conda-forge's."""
+    prefix = TOOL_CACHE / "tools/postgresql"
+    if packaged := sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")):
+        return packaged[-1].parent
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{prefix}.lock"):
+        if not prefix.exists():
+            _fetch(Tool("PostgreSQL", "initdb", "", "postgresql", "17.6"), prefix)
+    return prefix / "bin"
 
 
 @pytest.fixture

@@ -30,6 +30,21 @@ class Project:
     def move_to(self, path):
         self.path, self.site = path, self.site.model_copy(update={"repo": str(path)})
 
+    def plainly(self):
+        """Under names that PATH can hold."""
+        self.move_to(self.path.rename(self.path.with_name("mon dépôt")))
+        self.home = self.home.with_name("lw home é")
+        self.mirrors = Mirrors(self.home)
+        self.worktrees = Worktrees(self.home, self.mirrors, Sandbox(lambda: self.bwrap))
+
+    def configure(self, **settings):
+        self.site = Site(**self.site.model_dump() | settings)
+
+    async def afresh(self, commit=None, run=None):
+        """Go on in a new worktree, of a new run unless one is named."""
+        self.workspace = await self.new_workspace(commit)
+        self.workspace.run = run or self.workspace.run
+
     def git(self, *arguments):
         line = ["git", "-c", "user.name=U", "-c", "user.email=u@example.com", *map(str, arguments)]
         return subprocess.run(line, cwd=self.path, check=True, capture_output=True, text=True).stdout.strip()

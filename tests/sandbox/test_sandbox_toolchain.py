@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -56,8 +57,58 @@ async def test_an_editable_install_imports_the_worktree(boxed, tmp_path, options
     assert await boxed.changed(await boxed.commit()) == ["src/thing.py"]
 
 
-async def test_a_venv_of_any_name_in_the_checkout_is_lent(either, shell, tmp_path):
-    either.move_to(either.path.rename(tmp_path / "plain"))
+@pytest.mark.parametrize("pointer", ["thing.pth", "__editable___thing_finder.py"])
+async def test_scripts_and_editable_installs_lead_to_the_worktree(either, pointer):
+    either.plainly()
+    ignored = {".gitignore": "_version.py\n", "pyproject.toml": ""}
+    either.commit_as_user({"src/thing.py": "print('checkout')", **ignored})
+    either.put({"src/_version.py": "print('1.0')"})
+    site, source = make_venv(either.path / ".venv"), f"{either.repo}/src"
+    (site / "thing.pth").write_text("import __editable___thing_finder")
+    (site / pointer).write_text(source if "pth" in pointer else f"import sys; sys.path.append({source!r})")
+    launcher = f"#!/bin/sh\n'''exec' '{either.repo}/.venv/bin/python' \"$0\"\n' '''\nimport thing, _version"
+    script(either.path / ".venv/bin/thing", launcher)
+    before = either.fingerprint()
+
+    await either.write("src/thing.py", b"print('worktree')")
+    assert await either.sh("thing; .venv/bin/thing") == "worktree\n1.0\n" * 2
+    await either.run("touch .venv/mark; rm .venv/bin/thing")
+    assert await either.changed(await either.commit()) == ["src/thing.py"]
+    assert either.fingerprint() == before
+
+
+async def test_a_copy_of_the_project_in_the_venv_stops_the_run(either):
+    either.plainly()
+    either.commit_as_user({"pyproject.toml": ""})
+    record = make_venv(either.path / ".venv") / "thing-1.dist-info/direct_url.json"
+    script(record, json.dumps({"url": either.path.as_uri(), "dir_info": {}}))
+    with pytest.raises(LoopwrightError, match="pip install -e"):
+        await either.run("true")
+
+
+async def test_an_editable_install_outside_the_checkout_needs_the_sandbox(either, shell, tmp_path):
+    either.commit_as_user({"src/thing.py": "print('checkout')"})
+    (make_venv(tmp_path / "env") / "thing.pth").write_text(f"{either.repo}/src\n")
+    shell(either, tmp_path / "env/bin")
+    command = "echo 'print(1)' > src/thing.py; python -c 'import thing'"
+    if either.site.sandbox == "none":
+        with pytest.raises(LoopwrightError, match="imports this project from your checkout"):
+            await either.run(command)
+    else:
+        assert await either.sh(command) == "1\n"
+
+
+async def test_a_workspace_link_leads_to_the_worktree(either):
+    either.commit_as_user({"package.json": "{}", "packages/a/index.js": "checkout"})
+    (either.path / "node_modules/@us").mkdir(parents=True)
+    (either.path / "node_modules/@us/a").symlink_to("../../packages/a")
+    (either.path / "node_modules/b").symlink_to(either.path / "packages/a")
+    await either.write("packages/a/index.js", b"worktree")
+    assert await either.sh("cat node_modules/{@us/a,b}/index.js") == "worktree" * 2
+
+
+async def test_a_venv_of_any_name_in_the_checkout_is_lent(either, shell):
+    either.plainly()
     make_venv(either.path / "envs/my [env]")
     shell(either, either.path / "envs/my [env]/bin")
     assert "my [env]" in await either.sh("python -c 'import sys; print(sys.prefix)'")

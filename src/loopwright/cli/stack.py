@@ -54,16 +54,24 @@ def worker() -> None:
     note("The worker has stopped. Runs wait until `loopwright up` starts another.")
 
 
-def doctor(as_json: JsonFlag = False) -> None:
-    """Check that this machine can run goals, and say how to fix what is missing."""
+def doctor(
+    repo: Annotated[
+        str | None, typer.Option(metavar="PATH", help="The repository; by default, this one.")
+    ] = None,
+    check: Annotated[
+        list[str] | None, typer.Option(metavar="CMD", help="Try this, not the settings' checks.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Check that this machine can run goals and the repository's checks, and say how to fix what is missing."""
     from loopwright.adapters.stack.doctor import diagnose
 
-    diagnosis = diagnose(note)
+    diagnosis = diagnose(note, repo, check)
     if as_json:
         emit(diagnosis)
     else:
-        for check in diagnosis.checks:
-            label = f"{'ok' if check.ok else 'FAIL':<6}{check.name:<10}"
-            out(label + check.detail.replace("\n", "\n" + " " * len(label)), "" if check.ok else "red")
+        for found in diagnosis.checks:
+            label = f"{'ok' if found.ok else 'FAIL':<6}{found.name:<10}"
+            out(label + found.detail.replace("\n", "\n" + " " * len(label)), "" if found.ok else "red")
     if not diagnosis.ok:
         raise typer.Exit(1)

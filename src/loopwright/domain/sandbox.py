@@ -1,20 +1,50 @@
 """Where commands run, and what they may see."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from loopwright.domain.base import Model, Strict
+from pydantic import AfterValidator, ByteSize, Field
+
+from loopwright.domain.base import Duration, Model, Strict
 
 SandboxMode = Literal["bubblewrap", "none"]
+VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+Line = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+Filled = Annotated[str, Field(pattern=r"^[^\x00]+$")]
+
+
+class Service(Strict):
+    """A server that starts before each command, in the same sandbox."""
+
+    start: Line = ""
+    ready: Line = "true"
+    env: dict[VariableName, Line] = {}
+
+
+def _startable(services: dict[str, Service]) -> dict[str, Service]:
+    for name, service in services.items():
+        if not service.start and name != "postgres":
+            raise ValueError(f"{name} needs a `start` command; only postgres is built in")
+    return services
 
 
 class SiteOptions(Strict):
     """The settings that say what commands get."""
 
     sandbox: SandboxMode = "bubblewrap"
+    setup: Line | None = None
+    setup_timeout: Duration = 1800.0
+    install: Line | None = None
+    services: Annotated[dict[Filled, Service], AfterValidator(_startable)] = {}
+    memory_limit: Annotated[ByteSize, Field(ge=16_000_000)] | None = None
     allow_deps: bool = False
+    network: bool = False
+    mounts: list[Filled] = []
+    devices: list[Annotated[str, Field(pattern=r"^/dev(/[\w-][\w.-]*\*?)+$")]] = []
+    pass_env: list[VariableName] = []
+    setup_env: list[VariableName] = []
 
 
-SITE_REPOSITORY_MAY_SET: frozenset[str] = frozenset()
+SITE_REPOSITORY_MAY_SET = frozenset({"setup", "setup_timeout", "install", "services", "memory_limit"})
 
 
 class Toolchain(Model):
@@ -26,12 +56,27 @@ class Toolchain(Model):
     """Non-secret variables that locate toolchains, such as VIRTUAL_ENV and PYENV_ROOT."""
 
 
-class Site(Model):
+class Site(SiteOptions):
     """A repository, and the powers that commands have in its worktrees. Pinned when a run starts."""
 
     repo: str
-    sandbox: SandboxMode = "bubblewrap"
     toolchain: Toolchain = Toolchain()
+    base: str = ""
+    """The commit whose files `setup` and installs run on."""
+    inherits: str = ""
+    """The key of an earlier run whose installs this one starts with."""
+
+    @property
+    def offline(self) -> bool:
+        return self.sandbox != "none" and not self.network
+
+    def at(self, base: str, inherits: str = "") -> "Site":
+        return self.model_copy(update={"base": base, "inherits": inherits})
+
+    def for_setup(self) -> "Site":
+        """With the network, and so without the secrets that are meant for checks."""
+        powers = {"network": True, "pass_env": self.setup_env, "services": {}, "devices": []}
+        return self.model_copy(update=powers)
 
 
 class Workspace(Model):
@@ -60,5 +105,12 @@ class CommandResult(Model):
     timed_out: bool = False
 
 
+class Installed(Model):
+    output: str
+    updated: list[str] = []
+    """The manifests and lock files that were brought up to date in the maker's worktree."""
+
+
 def site_for(repo: str, options: SiteOptions, toolchain: Toolchain) -> Site:
-    return Site(repo=repo, sandbox=options.sandbox, toolchain=toolchain)
+    pinned = {name: getattr(options, name) for name in SiteOptions.model_fields}
+    return Site(repo=repo, toolchain=toolchain, **pinned)

@@ -7,6 +7,7 @@ from pydantic import Field, ValidationError
 
 from loopwright.domain.base import Model, Words, explain
 from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.installs import InstallRequest
 from loopwright.domain.text import one_line
 
 EDITOR = "str_replace_based_edit_tool"
@@ -46,6 +47,7 @@ _INPUTS: dict[str, type[Model]] = {
     "bash": Bash,
     EDITOR: Edit,
     "read_output": ReadOutput,
+    "request_install": InstallRequest,
     "submit": Submit,
     "report_blocked": ReportBlocked,
 }

@@ -12,9 +12,10 @@ from pathlib import Path
 from filelock import FileLock
 
 from loopwright.adapters.git.branches import move_branch
-from loopwright.adapters.git.command import Git, readable
+from loopwright.adapters.git.command import Git, GitError, readable
 from loopwright.adapters.git.disk import delete
 from loopwright.adapters.git.staging import commit_files
+from loopwright.domain.errors import LoopwrightError
 
 _DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-color")
 
@@ -67,6 +68,29 @@ class Mirrors:
     async def tree(self, repo: str, commit: str) -> str:
         answer = await self._ask(repo, "rev-parse", "--verify", "--end-of-options", f"{commit}^{{tree}}")
         return answer.decode().strip()
+
+    async def files(self, repo: str, commit: str) -> dict[str, str]:
+        """Every path in the commit, with the id of its content."""
+        listing = readable(await self._ask(repo, "ls-tree", "-r", "-z", "--end-of-options", commit))
+        entries = (entry.split("\t", 1) for entry in listing.split("\0")[:-1])
+        return {path: facts.split()[2] for facts, path in entries}
+
+    def fetch_submodule(self, repo: str, path: Path, commit: str) -> bool:
+        """Bring in a submodule's commit from the user's copy of it, if they have one. Blocks."""
+        with self._locked(repo) as mirror:
+            if mirror.attempt("show-ref", "--verify", _kept(commit)):
+                return True
+            source = Path(repo) / path
+            if source.resolve() != source or not (source / ".git").exists():
+                return False
+            git = Git.as_user(mirror.folder).using(GIT_DIR=mirror.folder)
+            try:
+                git.fetch(source, f"{commit}:{_kept(commit)}", "--update-shallow")
+            except GitError:
+                raise LoopwrightError(
+                    f"The submodule {path} lacks commit {commit[:12]}. Run `git submodule update --recursive`."
+                ) from None
+        return True
 
     def path(self, repo: str) -> Path:
         return self._root / f"{hashlib.sha256(os.fsencode(repo)).hexdigest()[:16]}.git"

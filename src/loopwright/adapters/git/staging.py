@@ -5,7 +5,7 @@ a pointer to them instead of their files.
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 
 from loopwright.adapters.git.command import Git
@@ -16,18 +16,26 @@ NEVER_ADDED = (
 )
 _SUBMODULE, _ABSENT = b"160000", b"000000"
 
+Admit = Callable[[bytes], bool]
+"""Sees each new or changed file before git reads it, and says whether it goes in."""
+
 
 def is_never_added(path: str) -> bool:
     return any(fnmatchcase(part, pattern) for part in path.split("/") for pattern in NEVER_ADDED)
 
 
 def commit_files(
-    git: Git, parent: str, message: str, ignore: Iterable[str] = NEVER_ADDED, move_submodules: bool = False
+    git: Git,
+    parent: str,
+    message: str,
+    ignore: Iterable[str] = NEVER_ADDED,
+    move_submodules: bool = False,
+    admit: Admit = lambda _: True,
 ) -> str:
     """A commit of the files in git's folder on top of `parent`, or `parent` if they are the same."""
     git("read-tree", "--reset", "--end-of-options", parent)
-    _stage_tracked(git, move_submodules)
-    _stage_untracked(git, ignore)
+    _stage_tracked(git, move_submodules, admit)
+    _stage_untracked(git, ignore, admit)
     tree = git("write-tree")
     if tree == git("rev-parse", f"{parent}^{{tree}}"):
         return parent
@@ -35,7 +43,7 @@ def commit_files(
     return git("commit-tree", "--no-gpg-sign", "-p", parent, tree, stdin=text)
 
 
-def _stage_tracked(git: Git, move_submodules: bool) -> None:
+def _stage_tracked(git: Git, move_submodules: bool, admit: Admit) -> None:
     fields = git.entries("diff-files", "-z", "--raw", "--no-renames", "--ignore-submodules=dirty")
     changed: list[bytes] = []
     gone: list[bytes] = []
@@ -47,10 +55,10 @@ def _stage_tracked(git: Git, move_submodules: bool) -> None:
             present = new_mode != _ABSENT and not _is_special(git, name)
         (changed if present else gone).append(name)
     _update_index(git, gone, "--force-remove")
-    _update_index(git, changed, "--remove")
+    _update_index(git, list(filter(admit, changed)), "--remove")
 
 
-def _stage_untracked(git: Git, ignore: Iterable[str]) -> None:
+def _stage_untracked(git: Git, ignore: Iterable[str], admit: Admit) -> None:
     listing = ("ls-files", "-z", "--others", "--exclude-standard", *(f"--exclude={each}" for each in ignore))
     names = git.entries(*listing)
     # Git lists a nested repository as "folder/", but looks inside once the index has an entry there.
@@ -61,7 +69,7 @@ def _stage_untracked(git: Git, ignore: Iterable[str]) -> None:
         placeholders += nested
         names = git.entries(*listing)
     _update_index(git, placeholders, "--force-remove")
-    _update_index(git, names, "--add", "--remove", "--replace")
+    _update_index(git, list(filter(admit, names)), "--add", "--remove", "--replace")
 
 
 def _is_special(git: Git, name: bytes) -> bool:

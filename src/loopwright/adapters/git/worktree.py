@@ -9,6 +9,7 @@ state.json   written last, so a folder without it is half-made
 import os
 import re
 import shutil
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,18 +17,25 @@ from filelock import FileLock
 
 from loopwright.adapters.git.command import EMAIL, NAME, Git, readable
 from loopwright.adapters.git.disk import delete, write_whole
+from loopwright.adapters.git.lending import check_imports, checkout_loans, place
+from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.staging import NEVER_ADDED, commit_files
+from loopwright.adapters.sandbox.loans import Loan
 from loopwright.adapters.sandbox.runner import OBJECTS
-from loopwright.adapters.sandbox.toolchain import project_environments
 from loopwright.domain.base import Model
 from loopwright.domain.sandbox import Site
+from loopwright.domain.secrets import mask
 
 
 class State(Model):
     head: str
     """The last commit that the harness made here, or the one that it was cut from."""
-    lent: list[Path]
     user_git_dir: Path
+    submodules: list[Path] = []
+    layer: str | None = None
+    """The key of the layer that it borrows from: empty for none, and None before it has borrowed."""
+    loans: list[Loan] = []
+    mounted: list[Loan] = []
 
 
 class Worktree:
@@ -49,35 +57,65 @@ class Worktree:
     def state(self) -> State:
         return State.model_validate_json(self._state.read_bytes())
 
-    def cut(self, site: Site, mirror: Path, commit: str) -> None:
+    def cut(self, site: Site, mirrors: Mirrors, commit: str) -> None:
         self.clear()
         for folder in (self.tree, self.home, self.tmp):
             folder.mkdir()
-        git = self._git(mirror)
-        git("read-tree", "--reset", "-u", "--end-of-options", commit)
-        lent = self._lendable(site, git)
-        self._make_scratch_git(mirror, commit, lent)
-        if site.sandbox == "none":
-            for folder in lent:
-                (self.tree / folder).symlink_to(site.repo / folder)
-        else:
+        mirror = mirrors.path(site.repo)
+        submodules = self._check_out(site, mirrors, self._git(mirror), commit)
+        self._make_scratch_git(mirror, commit)
+        if site.sandbox != "none":
             (self.tree / ".git/objects/info/alternates").write_text(f"{OBJECTS}\n")
         user_git_dir = Git.as_user(Path(site.repo)).common_dir()
-        self.save(State(head=commit, lent=lent, user_git_dir=user_git_dir))
+        self.save(State(head=commit, user_git_dir=user_git_dir, submodules=submodules))
 
-    def commit(self, mirror: Path, message: str, wrapper: list[str]) -> str:
+    def borrow(self, site: Site, mirror: Path, layer: str, built: list[Loan], own: bool = False) -> None:
+        """Take the checkout's loans, and a layer's over them. With `own`, as copies that it may change."""
+        tracked = [Path(os.fsdecode(name)) for name in self._git(mirror).entries("ls-files", "-z")]
+        taken = {
+            *tracked,
+            *(parent for path in {each.parent for each in tracked} for parent in (path, *path.parents)),
+        }
+        users = checkout_loans(site, tracked)
+        lent = [loan for loan in users if loan.read_only and not own]
+        offered = (*(loan for loan in users if not loan.read_only), *built, *lent)
+        state = self.state()
+        state.layer, state.loans, state.mounted = layer, [], []
+        for loan in {(loan.place, loan.path): loan for loan in offered}.values():
+            root = self.tree if loan.place == "tree" else self.home
+            if not (root == self.tree and loan.path in taken) and _is_plain((root / loan.path).parent):
+                state.loans.append(loan)
+                state.mounted += [loan] if place(loan, root, site, own) else []
+        check_imports(site, state.loans, tracked)
+        self._exclude(state.loans)
+        self.save(state)
+
+    def lendable(self, mirror: Path, wrapper: list[str]) -> list[Loan]:
+        """All that commands have added, to its files and to its HOME."""
+        names = self._git(mirror, wrapper).entries("ls-files", "-z", "--others", "--directory")
+        paths = [Path(os.fsdecode(name)) for name in names]
+        loans = [Loan(path=path, owner=self.tree) for path in paths if path.name != "__pycache__"]
+        return loans + [Loan(path=Path(p.name), owner=self.home, place="home") for p in self.home.iterdir()]
+
+    def commit(self, mirror: Path, message: str, wrapper: list[str], secrets: dict[str, str]) -> str:
         state = self.state()
         self._index.with_suffix(".lock").unlink(missing_ok=True)
-        git = replace(self._git(mirror), wrapper=tuple(wrapper))
-        return commit_files(git, state.head, message, _ignored(state.lent))
+        git = self._git(mirror, wrapper)
+
+        def admit(name: bytes) -> bool:
+            return not secrets or self._scrub(git, state.head, name, secrets)
+
+        return commit_files(git, state.head, message, _ignored(state.loans), admit=admit)
+
+    def changed(self, mirror: Path, wrapper: list[str]) -> list[str]:
+        names = self._git(mirror, wrapper).entries("diff", "--name-only", "-z", "--ignore-submodules=all")
+        return [readable(name) for name in names]
 
     def restore(self, mirror: Path, wrapper: list[str]) -> list[str]:
         self._index.with_suffix(".lock").unlink(missing_ok=True)
-        git = replace(self._git(mirror), wrapper=tuple(wrapper))
-        changed = git.entries("diff", "--name-only", "-z", "--ignore-submodules=all")
-        if changed:
-            git("read-tree", "--reset", "-u", "--end-of-options", self.state().head)
-        return [readable(name) for name in changed]
+        if changed := self.changed(mirror, wrapper):
+            self._git(mirror, wrapper)("read-tree", "--reset", "-u", "--end-of-options", self.state().head)
+        return changed
 
     def save(self, state: State) -> None:
         write_whole(self._state, state.model_dump_json())
@@ -88,32 +126,51 @@ class Worktree:
             if path.name != "lock":
                 delete(path)
 
-    def _git(self, mirror: Path) -> Git:
+    def _git(self, mirror: Path, wrapper: Sequence[str] = ()) -> Git:
         git = Git.private(mirror).using(GIT_WORK_TREE=self.tree, GIT_INDEX_FILE=self._index)
-        return replace(git, folder=self.tree)
+        return replace(git, folder=self.tree, wrapper=tuple(wrapper))
 
-    def _lendable(self, site: Site, git: Git) -> list[Path]:
-        """The checkout's installed dependencies, which no commit holds."""
-        repo = Path(site.repo)
-        packages = git.entries("ls-files", "-z", "--", ":(glob)**/package.json")
-        modules = [Path(os.fsdecode(name)).with_name("node_modules") for name in (b"package.json", *packages)]
-        return [
-            folder
-            for folder in dict.fromkeys((*project_environments(site.toolchain, repo), *modules))
-            if (repo / folder).is_dir()
-            and not repo.is_relative_to((repo / folder).resolve())
-            and not os.path.lexists(self.tree / folder)
-            and self._make_parents(self.tree / folder)
-        ]
+    def _check_out(self, site: Site, mirrors: Mirrors, git: Git, commit: str) -> list[Path]:
+        """Write a commit's files, and those of its submodules, which it returns."""
+        git("read-tree", "--reset", "-u", "--end-of-options", commit)
+        if not (git.folder / ".gitmodules").exists():
+            return []
+        entries = (os.fsdecode(entry).split("\t", 1) for entry in git.entries("ls-files", "-z", "--stage"))
+        pinned = {
+            git.folder / path: facts.split()[1] for facts, path in entries if facts.startswith("160000")
+        }
+        for folder, inner in pinned.items():
+            if mirrors.fetch_submodule(site.repo, folder.relative_to(self.tree), inner):
+                index = self.folder / "submodule-index"
+                index.unlink(missing_ok=True)
+                there = replace(git.using(GIT_WORK_TREE=folder, GIT_INDEX_FILE=index), folder=folder)
+                self._check_out(site, mirrors, there, inner)
+        return [folder.relative_to(self.tree) for folder in pinned]
 
-    def _make_parents(self, path: Path) -> bool:
-        """False if the commit has a link or a file on the way."""
-        if os.path.realpath(path) != str(path) or any(parent.is_file() for parent in path.parents):
-            return False
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return True
+    def _scrub(self, git: Git, head: str, name: bytes, secrets: dict[str, str]) -> bool:
+        """Mask the secrets that a file has gained. False if it cannot be committed without one."""
+        file = self.tree / os.fsdecode(name)
+        if file.is_symlink() or not (file.is_file() and _is_plain(file.parent)):
+            words = name + (bytes(file.readlink()) if file.is_symlink() else b"")
+            return mask(words, secrets) == words
+        file.chmod(file.stat().st_mode | 0o400)
+        data = file.read_bytes()
+        if mask(name + data, secrets) == name + data:
+            return True
+        before = git.attempt("cat-file", "blob", f"{head}:{os.fsdecode(name)}")
+        gained = {key: value for key, value in secrets.items() if value not in (before or "")}
+        file.chmod(file.stat().st_mode | 0o200)
+        file.write_bytes(mask(data, gained))
+        return before is not None or mask(name, secrets) == name
 
-    def _make_scratch_git(self, mirror: Path, commit: str, lent: list[Path]) -> None:
+    def _exclude(self, loans: list[Loan]) -> None:
+        exclude = self.tree / ".git/info/exclude"
+        if _is_plain(exclude.parent):
+            exclude.parent.mkdir(parents=True, exist_ok=True)
+            delete(exclude)
+            exclude.write_bytes(os.fsencode("\n".join(_ignored(loans)) + "\n"))
+
+    def _make_scratch_git(self, mirror: Path, commit: str) -> None:
         scratch = self.tree / ".git"
         hashes = "sha1" if len(commit) == 40 else "sha256"
         options = ("--template=", "--initial-branch=work", f"--object-format={hashes}")
@@ -123,11 +180,17 @@ class Worktree:
         shutil.copy2(self._index, scratch / "index")
         if (mirror / "shallow").exists():
             shutil.copy(mirror / "shallow", scratch)
-        (scratch / "info").mkdir(exist_ok=True)
-        (scratch / "info/exclude").write_bytes(os.fsencode("\n".join(_ignored(lent)) + "\n"))
         with (scratch / "config").open("a") as config:
             config.write(f"[user]\n\tname = {NAME}\n\temail = {EMAIL}\n[gc]\n\tauto = 0\n")
 
 
-def _ignored(lent: list[Path]) -> list[str]:
+def _is_plain(folder: Path) -> bool:
+    """False if there is a link or a file on the way to it."""
+    return os.path.realpath(folder) == str(folder) and all(
+        each.is_dir() or not each.exists() for each in (folder, *folder.parents)
+    )
+
+
+def _ignored(loans: list[Loan]) -> list[str]:
+    lent = [loan.path for loan in loans if loan.place == "tree"]
     return [*NEVER_ADDED, *("/" + re.sub(r"([\\*?\[ ])", r"\\\1", str(folder)) for folder in lent)]

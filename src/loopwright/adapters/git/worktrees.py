@@ -1,22 +1,33 @@
 """Worktrees by handle: run commands in them, read and write their files, and commit the work."""
 
 import asyncio
+import contextlib
+from collections.abc import Callable
 from pathlib import Path
 
 from loopwright.adapters.git.command import git_program
 from loopwright.adapters.git.disk import delete
+from loopwright.adapters.git.layers import Layer, Layers
+from loopwright.adapters.git.lending import absent_files
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktree import Worktree
 from loopwright.adapters.sandbox.bubblewrap import Mount
 from loopwright.adapters.sandbox.files import read_file, write_file
+from loopwright.adapters.sandbox.grants import secrets_of
+from loopwright.adapters.sandbox.loans import Loan
 from loopwright.adapters.sandbox.output import as_text
 from loopwright.adapters.sandbox.process import Launch, supervise
 from loopwright.adapters.sandbox.runner import Sandbox, View
+from loopwright.adapters.sandbox.scripts import prelude, service_failed
 from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.sandbox import CommandResult, Site, Workspace
+from loopwright.domain.installs import InstallRequest
+from loopwright.domain.projects import missing_file_hint
+from loopwright.domain.sandbox import CommandResult, Installed, Site, Workspace
+from loopwright.domain.secrets import mask
 
-# The command arrives on standard input, since an argument cannot be over 128 KB.
-_SHELL = ["bash", "--norc", "-c", 'IFS= read -r -d "" _command; exec </dev/null; eval "$_command"']
+# They arrive on standard input, since an argument cannot be over 128 KB.
+_READ = 'IFS= read -r -d "" _prelude; IFS= read -r -d "" _command; exec </dev/null'
+_SHELL = ["bash", "--norc", "-c", f'{_READ}; eval "$_prelude"; eval "$_command"']
 
 
 class Worktrees:
@@ -26,27 +37,28 @@ class Worktrees:
         self._home = home.resolve()
         self._mirrors = mirrors
         self._sandbox = sandbox
+        self._layers = Layers(self._home, mirrors, self._build)
 
     async def run(self, site: Site, workspace: Workspace, command: str, timeout: float) -> CommandResult:
         if "\0" in command:
             return CommandResult(exit_code=2, output="A command cannot contain a NUL character.", seconds=0)
-        launch, _ = await asyncio.to_thread(self._enter, site, workspace)
-        done = await supervise(launch, _SHELL, command.encode(errors="replace"), timeout)
-        return CommandResult(
-            exit_code=done.exit_code,
-            output=as_text(done.output),
-            seconds=done.seconds,
-            timed_out=done.timed_out,
-        )
+        launch, _ = await self._enter(site, workspace)
+        result = await _shell(site, launch, command, timeout)
+        if service_failed(result) and workspace.commit == site.base:  # later, the work may be the cause
+            raise LoopwrightError(result.output.strip())
+        return result
 
     async def read(self, site: Site, workspace: Workspace, path: str) -> bytes:
-        """Raises IsADirectoryError for a folder."""
-        launch, view = await asyncio.to_thread(self._enter, site, workspace)
-        return await read_file(launch, view, site.repo, path)
+        """With secrets masked. Raises IsADirectoryError for a folder."""
+        return mask(await self._read(site, workspace, path), secrets_of(site))
 
     async def write(self, site: Site, workspace: Workspace, path: str, data: bytes) -> None:
-        launch, view = await asyncio.to_thread(self._enter, site, workspace)
+        launch, view = await self._enter(site, workspace)
         await write_file(launch, view, site.repo, path, data)
+
+    async def edit(self, site: Site, workspace: Workspace, path: str, how: Callable[[bytes], bytes]) -> None:
+        """Rewrite a file from its true content: masks must not be written back."""
+        await self.write(site, workspace, path, how(await self._read(site, workspace, path)))
 
     async def commit(self, site: Site, workspace: Workspace, message: str) -> str:
         """Commit every file that is not ignored. Returns the previous commit if nothing changed."""
@@ -56,12 +68,47 @@ class Worktrees:
         """Put back the committed files that were changed, and name them. New files stay."""
         return await asyncio.to_thread(self._restore, site, workspace)
 
+    async def install(self, site: Site, workspace: Workspace, request: InstallRequest) -> Installed:
+        """Give every worktree of the run these packages, and this one the manifests that name them."""
+        site = site.at(site.base or workspace.commit, site.inherits)
+        command = request.command(await self._mirrors.files(site.repo, site.base), site.install)
+        before = await self._layers.current(site, workspace.run)
+        layer = await self._layers.add(site, workspace.run, command)
+        installed = Installed(output=layer.output)
+        for path in layer.changed:
+            new = self._file_of(layer, path)
+            untouched = [
+                new,
+                self._file_of(before, path),
+                await self._mirrors.read(site.repo, site.base, path),
+            ]
+            with contextlib.suppress(LoopwrightError, IsADirectoryError):
+                if new is not None and await self._read(site, workspace, path) in untouched:
+                    await self.write(site, workspace, path, new)
+                    installed.updated.append(path)
+        return installed
+
+    async def hint(self, site: Site, workspace: Workspace, output: str) -> str | None:
+        """The setting that may mend a failed command, if its output names an ignored file."""
+        _, view = await self._enter(site, workspace)
+        return missing_file_hint(output, await asyncio.to_thread(absent_files, site, view.lent))
+
     async def remove(self, workspace: Workspace) -> None:
         """Delete the worktree. Its commits stay in the mirror; what was not committed is lost."""
         await asyncio.to_thread(self._remove, workspace)
 
     def exists(self, workspace: Workspace) -> bool:
         return self._worktree(workspace).exists()
+
+    async def _read(self, site: Site, workspace: Workspace, path: str) -> bytes:
+        launch, view = await self._enter(site, workspace)
+        return await read_file(launch, view, site.repo, path)
+
+    def _file_of(self, layer: Layer, path: str) -> bytes | None:
+        file = self._layers.tree(layer) / path
+        return (
+            file.read_bytes() if path in layer.changed and file.resolve() == file and file.is_file() else None
+        )
 
     def _worktree(self, workspace: Workspace) -> Worktree:
         if workspace.key in ("", ".", "..") or "/" in workspace.key:
@@ -72,37 +119,70 @@ class Worktrees:
         worktree = self._worktree(workspace)
         with worktree.lock():
             if not worktree.exists():
-                worktree.cut(site, self._mirrors.path(site.repo), workspace.commit)
+                worktree.cut(site, self._mirrors, workspace.commit)
         return worktree
 
-    def _enter(self, site: Site, workspace: Workspace) -> tuple[Launch, View]:
-        worktree = self._open(site, workspace)
+    async def _enter(self, site: Site, workspace: Workspace) -> tuple[Launch, View]:
+        layer = await self._layers.current(
+            site.at(site.base or workspace.commit, site.inherits), workspace.run
+        )
+
+        def enter() -> tuple[Launch, View]:
+            worktree = self._open(site, workspace)
+            with worktree.lock():
+                if worktree.state().layer != layer.key:
+                    worktree.borrow(site, self._mirrors.path(site.repo), layer.key, layer.loans)
+            view = self._view(site, worktree, workspace.run)
+            return self._sandbox.launch(site, view), view
+
+        return await asyncio.to_thread(enter)
+
+    async def _build(
+        self, site: Site, worktree: Worktree, under: list[Loan] | None, command: str
+    ) -> tuple[CommandResult, Layer]:
+        online, mirror = site.for_setup(), self._mirrors.path(site.repo)
+
+        def enter() -> Launch:
+            worktree.cut(online, self._mirrors, site.base)
+            if under is not None:
+                worktree.borrow(online, mirror, "", under, own=True)
+            view = self._view(online, worktree, worktree.folder.name)
+            return self._sandbox.launch(online, view, installing=True)
+
+        def survey() -> Layer:
+            wrapper = self._confine(site, worktree)
+            return Layer(loans=worktree.lendable(mirror, wrapper), changed=worktree.changed(mirror, wrapper))
+
+        result = await _shell(online, await asyncio.to_thread(enter), command, site.setup_timeout)
+        return result, await asyncio.to_thread(survey)
+
+    def _view(self, site: Site, worktree: Worktree, run: str) -> View:
         state = worktree.state()
-        view = View(
-            run=workspace.run,
+        return View(
+            run=run,
             tree=worktree.tree,
             home=worktree.home,
             tmp=worktree.tmp,
             objects=self._mirrors.path(site.repo) / "objects",
-            lent=tuple(state.lent),
+            loans=tuple(state.loans),
+            mounted=tuple(state.mounted),
+            submodules=tuple(state.submodules),
             private=(self._home, Path(site.repo), state.user_git_dir),
         )
-        return self._sandbox.launch(site, view), view
 
-    def _confined(self, site: Site, workspace: Workspace) -> tuple[Worktree, Path, list[str]]:
-        worktree, mirror = self._open(site, workspace), self._mirrors.path(site.repo)
-        mounts = [Mount(path, path, "write") for path in (worktree.folder, mirror)]
-        return worktree, mirror, self._sandbox.confine(site, git_program(), mounts, worktree.tree)
+    def _confine(self, site: Site, worktree: Worktree) -> list[str]:
+        mounts = [Mount(path, path, "write") for path in (worktree.folder, self._mirrors.path(site.repo))]
+        return self._sandbox.confine(site, git_program(), mounts, worktree.tree)
 
     def _restore(self, site: Site, workspace: Workspace) -> list[str]:
-        worktree, mirror, wrapper = self._confined(site, workspace)
+        worktree = self._open(site, workspace)
         with worktree.lock():
-            return worktree.restore(mirror, wrapper)
+            return worktree.restore(self._mirrors.path(site.repo), self._confine(site, worktree))
 
     def _commit(self, site: Site, workspace: Workspace, message: str) -> str:
-        worktree, mirror, wrapper = self._confined(site, workspace)
+        worktree, mirror = self._open(site, workspace), self._mirrors.path(site.repo)
         with worktree.lock():
-            commit = worktree.commit(mirror, message, wrapper)
+            commit = worktree.commit(mirror, message, self._confine(site, worktree), secrets_of(site))
             self._mirrors.keep(site.repo, commit)
             worktree.save(worktree.state().model_copy(update={"head": commit}))
         return commit
@@ -112,3 +192,11 @@ class Worktrees:
         with worktree.lock():
             worktree.clear()
             delete(worktree.folder)
+
+
+async def _shell(site: Site, launch: Launch, command: str, timeout: float) -> CommandResult:
+    done = await supervise(launch, _SHELL, f"{prelude(site)}\0{command}".encode(errors="replace"), timeout)
+    output = as_text(mask(done.output, secrets_of(site)))
+    return CommandResult(
+        exit_code=done.exit_code, output=output, seconds=done.seconds, timed_out=done.timed_out
+    )

@@ -17,7 +17,7 @@ ISOLATION = (
 class Mount:
     source: Path
     target: Path
-    access: Literal["read", "write", "throwaway", "hidden"] = "read"
+    access: Literal["read", "write", "throwaway", "hidden", "device"] = "read"
     """A throwaway mount takes writes and forgets them. A hidden one is an empty folder."""
 
 
@@ -39,6 +39,8 @@ def _flags(bwrap: Path, mount: Mount) -> list[str]:
     source, target = str(mount.source), str(mount.target)
     if mount.access == "hidden":
         return ["--tmpfs", target]
+    if mount.access == "device":
+        return ["--dev-bind", source, target]
     if mount.access == "write":
         return ["--bind", source, target]
     if mount.access == "throwaway" and _can_overlay(bwrap, source):

@@ -49,7 +49,11 @@ async def write_file(launch: Launch, view: View, repo: str, path: str, data: byt
     if len(data) >= OUTPUT_LIMIT:
         raise LoopwrightError(f"Cannot write {path}: {_TOO_LARGE}.")
     if any(inside.is_relative_to(folder) for folder in view.lent):
-        raise LoopwrightError(f"Cannot write {path}: installed dependencies cannot be changed.")
+        raise LoopwrightError(
+            f"Cannot write {path}: installed dependencies and lent files cannot be changed."
+        )
+    if any(inside.is_relative_to(folder) for folder in view.submodules):
+        raise LoopwrightError(f"Cannot write {path}: it is in a submodule, and would not be committed.")
     program = ["sh", "-c", _WRITE, "write", f"./{inside}", os.urandom(4).hex()]
     done = await supervise(launch, program, data, _TIMEOUT_SECONDS)
     if done.exit_code:

@@ -36,6 +36,7 @@ _TOOL_HOMES = {
     "PYTHONUSERBASE": (".local", ("lib/python*",)),
     "RUSTUP_HOME": (".rustup", ("toolchains", "settings.toml")),
     "CARGO_HOME": (".cargo", ("registry",)),
+    "COREPACK_HOME": (".cache/node/corepack", ("*",)),
 }
 
 
@@ -59,6 +60,12 @@ def with_project_venv(toolchain: Toolchain, repo: Path) -> Toolchain:
     path.insert(len(path) if "VIRTUAL_ENV" in toolchain.variables else 0, str(venv / "bin"))
     variables = {"VIRTUAL_ENV": str(venv), **toolchain.variables}
     return toolchain.model_copy(update={"path": path, "variables": variables})
+
+
+def active_environment(toolchain: Toolchain, repo: Path) -> Path | None:
+    """The prefix of the first Python on PATH."""
+    folders = map(Path, with_project_venv(toolchain, repo).path)
+    return next((folder.parent for folder in folders if _matches(folder, ("python", "python3"))), None)
 
 
 def project_environments(toolchain: Toolchain, repo: Path) -> list[Path]:

@@ -1,15 +1,20 @@
 """Check what loopwright needs from this machine, and say how to put each fault right."""
 
+import asyncio
 import os
 import platform
 import shutil
 import subprocess
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 from loopwright.adapters.credentials import KEY_VARIABLE, has_credentials, require_extra
+from loopwright.adapters.git.checkout import inspect_checkout
+from loopwright.adapters.sandbox import landlock
 from loopwright.adapters.stack.identity import Identity, review
 from loopwright.adapters.stack.launcher import Stack
+from loopwright.adapters.stack.rehearsal import rehearse
 from loopwright.adapters.stack.tools import Progress, find_bwrap, find_temporal
 from loopwright.domain.base import Model
 from loopwright.domain.errors import LoopwrightError
@@ -30,7 +35,7 @@ class Diagnosis(Model):
     checks: list[Finding]
 
 
-def diagnose(progress: Progress | None = None) -> Diagnosis:
+def diagnose(progress: Progress, repo: str | None = None, checks: list[str] | None = None) -> Diagnosis:
     """Fetches missing tools, since that is the only way to learn that they work. Starts nothing."""
     findings = [_finding("python", platform.python_version), _finding("git", _git)]
     try:
@@ -46,7 +51,22 @@ def diagnose(progress: Progress | None = None) -> Diagnosis:
             _finding("key", partial(_key, settings)),
             _finding("stack", partial(_stack, settings)),
         ]
+        if all(finding.ok for finding in findings if finding.name in ("git", "home", "sandbox")):
+            findings += asyncio.run(_project(repo, checks, progress))
     return Diagnosis(ok=all(finding.ok for finding in findings), checks=findings)
+
+
+async def _project(repo: str | None, checks: list[str] | None, progress: Progress) -> list[Finding]:
+    try:
+        checkout = inspect_checkout(repo or ".")
+    except LoopwrightError as error:
+        return [Finding(name="project", ok=False, detail=str(error))] if repo or checks else []
+    try:
+        settings = load_settings(Path(checkout.root), **{"checks": checks} if checks else {})
+    except LoopwrightError as error:
+        return [Finding(name="project", ok=False, detail=str(error))]
+    results = rehearse(settings, checkout, progress)
+    return [Finding(name="checks", ok=ok, detail=detail) async for ok, detail in results]
 
 
 def _finding(name: str, check: Callable[[], object]) -> Finding:
@@ -80,7 +100,8 @@ def _home(settings: Settings) -> str:
 def _sandbox(settings: Settings, progress: Progress | None) -> str:
     if settings.sandbox == "none":
         return 'off (sandbox = "none"): the model\'s commands run as you'
-    return str(find_bwrap(settings, progress))
+    caveat = "\nThis kernel cannot keep `setup` and installs from the Temporal server: that needs Landlock."
+    return f"{find_bwrap(settings, progress)}{'' if landlock.supported() else caveat}"
 
 
 def _key(settings: Settings) -> str:

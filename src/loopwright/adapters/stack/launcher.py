@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 
+import psutil
 from filelock import FileLock
 
 from loopwright.adapters.credentials import KEY_VARIABLE, require_extra
@@ -64,6 +65,14 @@ class Stack:
             worker_pid=worker.pid,
             has_key=worker.identity.has_credentials,
         )
+
+    def ports(self) -> list[int]:
+        """Every port that the server listens on, its internal ones too."""
+        if server := self.server.alive():
+            with contextlib.suppress(psutil.Error):
+                sockets = psutil.Process(server.pid).net_connections("tcp")
+                return [each.laddr.port for each in sockets if each.status == psutil.CONN_LISTEN]
+        return []
 
     def up(self, progress: Progress | None = None, restart: bool = False) -> StackInfo:
         """Start whatever is not running. `restart` replaces the worker even if it is."""

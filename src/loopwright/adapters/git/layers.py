@@ -1,0 +1,123 @@
+"""The results of `setup` and of installs: worktrees of the base commit that others borrow from.
+
+environments/<key>/           a worktree, and layer.json, which is written last
+environments/runs/<run>.json  the installs that were granted to a run
+"""
+
+import asyncio
+import os
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from filelock import AsyncFileLock
+
+from loopwright.adapters.git.disk import write_whole
+from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.git.worktree import Worktree
+from loopwright.adapters.sandbox.loans import Loan
+from loopwright.adapters.sandbox.scripts import script
+from loopwright.domain.base import Model, format_duration
+from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.installs import decides_setup
+from loopwright.domain.sandbox import CommandResult, Site
+from loopwright.domain.text import clip, digest
+
+
+class Layer(Model):
+    key: str = ""
+    loans: list[Loan] = []
+    changed: list[str] = []
+    """The committed files that its command rewrote, such as a lock file."""
+    output: str = ""
+
+
+class _Installs(Model):
+    commands: list[str] = []
+    key: str = ""
+
+
+Build = Callable[[Site, Worktree, list[Loan] | None, str], Awaitable[tuple[CommandResult, Layer]]]
+"""Runs a command with network in a new worktree that owns copies of these loans and the checkout's."""
+
+
+class Layers:
+    def __init__(self, home: Path, mirrors: Mirrors, build: Build) -> None:
+        self._root, self._mirrors, self._build = home / "environments", mirrors, build
+        self._setups: dict[str, Layer | str] = {}  # by run: its layer, or why there is none
+        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def current(self, site: Site, run: str) -> Layer:
+        """What the run's worktrees borrow now. It is built if need be."""
+        installs = self._installs(site, run)
+        return await (self._installed(site, run, installs) if installs.commands else self._setup(site, run))
+
+    async def add(self, site: Site, run: str, command: str) -> Layer:
+        """A failed install leaves the run as it was. Adding one twice changes nothing."""
+        commands = list(dict.fromkeys([*self._installs(site, run).commands, command]))
+        installs = _Installs(commands=commands, key=f"install-{digest(run, commands)}")
+        layer = await self._installed(site, run, installs)
+        self._record(run, installs)
+        return layer
+
+    def tree(self, layer: Layer) -> Path:
+        return Worktree(self._root / layer.key).tree
+
+    async def _setup(self, site: Site, run: str) -> Layer:
+        if not site.setup:
+            return Layer()
+        known = self._setups.get(run)
+        if isinstance(known, str):
+            raise LoopwrightError(known)
+        if known and (self._root / known.key).exists():
+            return known
+        files = await self._mirrors.files(site.repo, site.base)
+        inputs = {path: blob for path, blob in files.items() if decides_setup(path, site.setup)}
+        key = f"setup-{digest(site.repo, site.setup, site.sandbox, site.toolchain, inputs)}"
+        try:
+            layer = self._setups[run] = await self._layer(site, key, None, site.setup, "The `setup` command")
+        except LoopwrightError as error:
+            self._setups[run] = str(error)
+            raise
+        return layer
+
+    async def _installed(self, site: Site, run: str, installs: _Installs) -> Layer:
+        under = await self._setup(site, run)
+        command = script("install") + " &&\n".join(installs.commands)
+        return await self._layer(site, installs.key, under.loans, command, "The install")
+
+    async def _layer(self, site: Site, key: str, under: list[Loan] | None, command: str, what: str) -> Layer:
+        folder = self._root / key
+        record = folder / "layer.json"
+        if not record.exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            async with self._turns[key], AsyncFileLock(self._root / f"{key}.lock"):
+                if not record.exists():
+                    result, layer = await self._build(site, Worktree(folder), under, command)
+                    if result.exit_code or result.timed_out:
+                        await asyncio.to_thread(Worktree(folder).clear)
+                        raise LoopwrightError(_failure(what, result, site))
+                    layer.key, layer.output = key, clip(result.output, 4000)
+                    write_whole(record, layer.model_dump_json())
+        os.utime(record)  # so that its age says when it was last used
+        return Layer.model_validate_json(record.read_bytes())
+
+    def _installs(self, site: Site, run: str) -> _Installs:
+        for name in filter(None, (run, site.inherits)):
+            if (path := self._root / "runs" / f"{name}.json").exists():
+                installs = _Installs.model_validate_json(path.read_bytes())
+                if name != run:
+                    self._record(run, installs)
+                return installs
+        return _Installs()
+
+    def _record(self, run: str, installs: _Installs) -> None:
+        (self._root / "runs").mkdir(exist_ok=True)
+        write_whole(self._root / "runs" / f"{run}.json", installs.model_dump_json())
+
+
+def _failure(what: str, result: CommandResult, site: Site) -> str:
+    how = f"failed with exit status {result.exit_code}. Correct it and try again"
+    if result.timed_out:
+        how = f"was stopped after {format_duration(site.setup_timeout)}. Raise `setup_timeout`"
+    return f"{what} {how}. It printed:\n{clip(result.output.strip(), 2000)}"

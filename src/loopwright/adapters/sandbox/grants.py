@@ -1,0 +1,99 @@
+"""What the user's settings add to a command's reach: variables, mounts, devices and the network."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from loopwright.adapters.sandbox import landlock
+from loopwright.adapters.sandbox.bubblewrap import Mount
+from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.sandbox import Site
+from loopwright.domain.secrets import dotenv_secrets, is_dotenv
+
+_CERTIFICATES = (
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT"),
+    *("NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO"),
+)
+_ROUTES = (
+    *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy", "GOPROXY"),
+    *("PIP_INDEX_URL", "UV_INDEX_URL", "UV_DEFAULT_INDEX", "NPM_CONFIG_REGISTRY", "npm_config_registry"),
+)
+
+
+def passed_variables(site: Site) -> dict[str, str]:
+    """Values come from this process, so that no history or store ever holds one."""
+    if missing := [name for name in site.pass_env if name not in os.environ]:
+        raise LoopwrightError(
+            f"The settings pass {missing[0]} to commands, but it is not set where loopwright's worker runs. "
+            "Export it, then run `loopwright up --restart`."
+        )
+    return {name: os.environ[name] for name in site.pass_env}
+
+
+def secrets_of(site: Site) -> dict[str, str]:
+    """What to mask: the passed variables, and the values in mounted .env files."""
+    found: dict[str, str] = {}
+    for path in _mounted(site):
+        if is_dotenv(path.name):
+            found |= {
+                f"{name} of {path.name}" if name in found or name in site.pass_env else name: value
+                for name, value in dotenv_values(path).items()
+            }
+    return found | {name: os.environ.get(name, "") for name in (*site.pass_env, *site.setup_env)}
+
+
+def dotenv_values(path: Path) -> dict[str, str]:
+    with contextlib.suppress(OSError):
+        if path.is_file():
+            return dotenv_secrets(os.fsdecode(path.read_bytes()))
+    return {}
+
+
+def checkout_mounts(site: Site) -> list[Path]:
+    """The mounts that lie in the checkout, relative to it."""
+    return [path.relative_to(site.repo) for path in _mounted(site) if Path(site.repo) in path.parents]
+
+
+def outside_mounts(site: Site, private: Iterable[Path]) -> list[Mount]:
+    paths = [path for path in _mounted(site) if Path(site.repo) not in path.parents]
+    for path in paths:
+        if not os.access(path, os.R_OK):
+            raise LoopwrightError(f"The setting `mounts` names {path}, which cannot be read. Correct it.")
+        if shown := [kept for kept in private if kept.is_relative_to(path.resolve())]:
+            raise LoopwrightError(f"The setting `mounts` would show {shown[0]}. Name less than {path}.")
+    return [Mount(path, path) for path in paths]
+
+
+def device_mounts(site: Site) -> list[Mount]:
+    mounts = [Mount(Path("/sys"), Path("/sys"))] if site.devices else []  # drivers look for them there
+    for pattern in site.devices:
+        if not (found := list(Path("/dev").glob(pattern.removeprefix("/dev/")))):
+            raise LoopwrightError(f"The setting `devices` names {pattern}, which is not here. Correct it.")
+        mounts += [Mount(path, path, "device") for path in found]
+    return mounts
+
+
+def network_variables() -> dict[str, str]:
+    """How this machine reaches registries. An address with a password in it must be passed by name."""
+    found = {name: os.environ.get(name, "") for name in (*_CERTIFICATES, *_ROUTES)}
+    return {name: value for name, value in found.items() if value and "@" not in value}
+
+
+def network_mounts() -> list[Mount]:
+    named = ["/etc/resolv.conf", *(os.environ.get(name, "") for name in _CERTIFICATES)]
+    paths = [Path(path) for path in dict.fromkeys(named) if path.startswith("/")]
+    return [Mount(path, path) for path in paths if not path.is_relative_to("/etc/ssl/certs")]
+
+
+def without_ports(ports: Iterable[int]) -> list[str]:
+    """What to put before bubblewrap to keep a command with network from these ports."""
+    closed = ",".join(map(str, ports))
+    return [sys.executable, "-IS", landlock.__file__, closed] if closed and landlock.supported() else []
+
+
+def _mounted(site: Site) -> list[Path]:
+    home = site.toolchain.home or str(Path.home())
+    paths = (home + path[1:] if path.split("/")[0] == "~" else path for path in site.mounts)
+    return [Path(os.path.normpath(Path(site.repo, path))) for path in paths]

@@ -1,0 +1,107 @@
+"""What a worktree borrows because no commit holds it, such as `.venv` and `node_modules`."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Literal
+from urllib.parse import unquote, urlparse
+
+from loopwright.domain.base import Model
+from loopwright.domain.errors import LoopwrightError
+
+_SITE = "lib/*/site-packages"
+_EDITABLE = tuple(f"{_SITE}/{name}" for name in ("*.pth", "*.egg-link", "__editable__*.py", "_*editable*.py"))
+_LONGEST_SCRIPT = 1_000_000
+
+
+class Loan(Model):
+    path: Path
+    """Relative to the worktree's files, or to its HOME."""
+    owner: Path
+    """The folder that has it at the same relative path."""
+    place: Literal["tree", "home"] = "tree"
+    read_only: bool = False
+
+    @property
+    def source(self) -> Path:
+        return self.owner / self.path
+
+
+def clone(source: Path, target: Path, share: bool) -> None:
+    """Copy without following links. With `share`, by hard links where the disk allows."""
+
+    def copy(old: str, new: str) -> None:
+        with contextlib.suppress(OSError):
+            if share:
+                return os.link(old, new)
+        if Path(old).is_file():
+            shutil.copy2(old, new)
+
+    shutil.copytree(source, target, symlinks=True, copy_function=copy)
+
+
+def repoint(folder: Path, old: Path, new: Path) -> None:
+    """Make a cloned folder's links, scripts and editable installs lead to `new` and not to `old`."""
+    for parent, folders, files in os.walk(folder):
+        for link in (Path(parent, name) for name in (*folders, *files)):
+            if link.is_symlink() and (target := link.readlink()).is_relative_to(old):
+                link.unlink()
+                link.symlink_to(new / target.relative_to(old))
+    for file in _files(folder, (*_EDITABLE, "bin/*", ".bin/*")):
+        text = file.read_bytes()
+        moved = _mention(old).sub(lambda _: bytes(new), text)
+        if moved != text and b"\0" not in text:
+            mode = file.stat().st_mode
+            file.unlink()  # it may be a hard link to the user's own
+            file.write_bytes(_runnable(moved, new))
+            file.chmod(mode)
+
+
+def refuse_stale_code(environment: Path, projects: Iterable[Path], fixed: bool) -> None:
+    """Stop if Python would import the project from elsewhere than the worktree.
+
+    `fixed` says that the environment's editable installs cannot be made to lead there.
+    """
+    for project in projects:
+        for record in _files(environment, [f"{_SITE}/*.dist-info/direct_url.json"]):
+            if _copied_from(record) == project:
+                raise LoopwrightError(
+                    f"{environment} holds a copy of this project, so checks would test that and not the "
+                    "run's code. Install it editable instead: `pip install -e .`."
+                )
+        if fixed and any(_mention(project).search(f.read_bytes()) for f in _files(environment, _EDITABLE)):
+            raise LoopwrightError(
+                f"{environment} imports this project from your checkout, so with no sandbox checks would "
+                "not test the run's code. Use a .venv inside the checkout, or turn the sandbox on."
+            )
+
+
+def _copied_from(record: Path) -> Path | None:
+    with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
+        origin = json.loads(record.read_bytes())
+        if not origin["dir_info"].get("editable"):
+            return Path(unquote(urlparse(origin["url"]).path))
+    return None
+
+
+def _mention(folder: Path) -> re.Pattern[bytes]:
+    return re.compile(re.escape(bytes(folder)) + rb"""(?=[/'":\r\n]|$)""")
+
+
+def _runnable(script: bytes, folder: Path) -> bytes:
+    """A #! line can hold neither a space nor a long path."""
+    line, _, rest = script.partition(b"\n")
+    if not line.startswith(b"#!" + bytes(folder)):
+        return script
+    return b"#!/bin/sh\n'''exec' \"%s\" \"$0\" \"$@\"\n' '''\n%s" % (line[2:], rest)
+
+
+def _files(folder: Path, patterns: Iterable[str]) -> Iterator[Path]:
+    real = folder.resolve()
+    for file in {file for pattern in patterns for file in real.glob(pattern)}:
+        if file.resolve() == file and file.is_file() and file.stat().st_size < _LONGEST_SCRIPT:
+            yield file

@@ -1,0 +1,15 @@
+# start_service NAME START READY SECONDS, with SERVICE_DIR set. The service ends with the command.
+start_service() {
+    bash --norc -c "$2" >"$SERVICE_DIR/log" 2>&1 &
+    local pid=$! deadline=$((SECONDS + $4))
+    until bash --norc -c "$3" >"$SERVICE_DIR/ready" 2>&1; do
+        # One that puts itself in the background exits with 0.
+        if { ! kill -0 $pid 2>/dev/null && ! wait $pid; } || [ $SECONDS -gt $deadline ]; then
+            echo "A service did not start: $1. See \`services\` in the settings."
+            tail -qn 20 "$SERVICE_DIR/log" "$SERVICE_DIR/ready"
+            exit 125
+        fi
+        sleep 0.05
+    done
+    disown -a  # or a `wait` in the command would never return
+}

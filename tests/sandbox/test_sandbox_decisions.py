@@ -1,0 +1,79 @@
+import tomllib
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.projects import detect_stacks, starter_settings
+from loopwright.domain.secrets import dotenv_secrets, mask
+from loopwright.domain.tools import parse_call
+from loopwright.settings import load_settings
+
+
+def request(*packages, **more):
+    return parse_call("request_install", {"packages": packages, "reason": "r", **more}, ("request_install",))
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["-e", "--index-url=x", "a b", "a;b", "$(a)", "a\n", "../a", "./a", "git+https://a", "user/repo", ""],
+)
+def test_a_package_is_a_name_and_nothing_else(name):
+    with pytest.raises(LoopwrightError):
+        request(name).command([], None)
+
+
+@pytest.mark.parametrize("folder", ["/etc", "a/../.."])
+def test_an_install_stays_in_the_repository(folder):
+    with pytest.raises(LoopwrightError, match="folder"):
+        request("a", folder=folder)
+
+
+def test_the_projects_own_manager_gets_quoted_names():
+    assert "uv add -- 'a[b]>=1'" in request("a[b]>=1").command(["pyproject.toml", "uv.lock"], None)
+    assert "-- '@a/b@^2'" in request("@a/b@^2", manager="npm").command(["uv.lock"], "other")
+
+
+@given(st.text("ab.*\\é\n", min_size=4), st.text("xyz"), st.text("xyz"))
+def test_a_value_is_masked_wherever_it_stands(value, before, after):
+    masked = mask(f"{before}{value}{after}".encode(), {"N": value, "PART": value[:-1]})
+    assert masked.decode() == f"{before}[masked N]{after}"
+
+
+def test_plain_values_of_an_env_file_are_not_secrets():
+    text = '# A=x-1\r\nMODE=test\r\nPASSWORD=word # note\r\nexport URL="pg://u:p@h"\nPORT=5432\n'
+    assert dotenv_secrets(text) == {"PASSWORD": "word", "URL": "pg://u:p@h"}
+
+
+@pytest.mark.parametrize(
+    ("names", "package", "checks", "setup"),
+    [
+        (["pyproject.toml", ".venv"], "", ["python -m pytest"], None),
+        (["pyproject.toml", "uv.lock"], "", ["python -m pytest"], "uv sync --frozen"),
+        (["package.json", "package-lock.json"], '{"scripts": {"test": "x"}}', ["npm test"], "npm ci"),
+        (["package.json", "pnpm-workspace.yaml", "node_modules"], "[", ["pnpm -r test"], None),
+        (["Cargo.toml"], "", ["cargo test --offline"], "cargo fetch"),
+        ([], "", [], None),
+    ],
+)
+def test_init_writes_settings_that_load(tmp_path, names, package, checks, setup):
+    text = starter_settings(detect_stacks(names, package))
+    (tmp_path / "loopwright.toml").write_text(text.replace("# [services", "[services"))
+    settings = load_settings(tmp_path)
+    assert (settings.checks, settings.setup, list(settings.services)) == (checks, setup, ["postgres"])
+    assert "services" not in tomllib.loads(text)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "network = true",
+        "allow_deps = true",
+        *(f"{n} = []" for n in ("mounts", "devices", "pass_env", "setup_env")),
+    ],
+)
+def test_a_repository_cannot_widen_the_sandbox(tmp_path, line):
+    (tmp_path / "loopwright.toml").write_text(line)
+    with pytest.raises(LoopwrightError, match="may not decide"):
+        load_settings(tmp_path)
