@@ -146,3 +146,34 @@ blobs = Table(
     Column("used", Double, nullable=False),
     Column("data", LargeBinary, nullable=False),
 )
+
+memory_changes = Table(
+    "memory_changes",
+    metadata,
+    Column("position", _Serial, primary_key=True),
+    Column("id", Text, nullable=False),
+    Column("repo", Text, nullable=False, index=True),
+    Column("state", Text, nullable=False),  # the change's, or writing
+    Column("section", Text, nullable=False),
+    Column("change", Text, nullable=False),
+    Column("request", Text),  # the same for edits that ask a person the same thing
+    Column("edit", Text),
+    UniqueConstraint("id", name="uq_memory_changes_id"),
+)
+
+memory_uses = Table(
+    "memory_uses",
+    metadata,
+    Column("run", Text, primary_key=True),
+    Column("kind", Text, primary_key=True),  # given or used
+    Column("entry", Text, primary_key=True),
+    Column("repo", Text, nullable=False, index=True),
+    Column("at", Double, nullable=False),
+)
+
+memory_dreams = Table(
+    "memory_dreams",
+    metadata,
+    Column("repo", Text, primary_key=True),
+    Column("sessions", Integer, nullable=False),  # how many had been logged by the last dream
+)

@@ -83,6 +83,36 @@ def upgrade() -> None:
     )
     op.create_index("ix_events_run", "events", ["run", "position"])
     op.create_table(
+        "memory_changes",
+        sa.Column("position", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("repo", sa.Text(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("section", sa.Text(), nullable=False),
+        sa.Column("change", sa.Text(), nullable=False),
+        sa.Column("request", sa.Text(), nullable=True),
+        sa.Column("edit", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("position"),
+        sa.UniqueConstraint("id", name="uq_memory_changes_id"),
+    )
+    op.create_index("ix_memory_changes_repo", "memory_changes", ["repo"])
+    op.create_table(
+        "memory_dreams",
+        sa.Column("repo", sa.Text(), nullable=False),
+        sa.Column("sessions", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("repo"),
+    )
+    op.create_table(
+        "memory_uses",
+        sa.Column("run", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("entry", sa.Text(), nullable=False),
+        sa.Column("repo", sa.Text(), nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("run", "kind", "entry"),
+    )
+    op.create_index("ix_memory_uses_repo", "memory_uses", ["repo"])
+    op.create_table(
         "messages",
         sa.Column("position", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("conversation", sa.Text(), nullable=False),

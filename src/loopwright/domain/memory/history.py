@@ -1,0 +1,107 @@
+"""What became of each edit, and how to take it back."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Literal
+
+from pydantic import computed_field
+
+from loopwright.domain.base import Model
+from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.memory.entries import Edit, Entry, Section
+from loopwright.domain.text import one_line
+
+State = Literal["applied", "pending", "skipped", "rejected", "reverted"]
+
+SECTION_NAMES: dict[Section, str] = {
+    "facts": "Verified facts",
+    "rules": "General rules",
+    "failures": "Open failures",
+    "lessons": "Lessons learned",
+    "session": "Last session",
+    "failure_modes": "Known failure modes",
+    "anti_patterns": "Anti-patterns",
+    "other": "Other",
+}
+_DONE = {"add": "Added", "amend": "Amended", "resolve": "Resolved", "retire": "Retired"}
+_MOST_NAMED = 5
+
+
+class Change(Model):
+    id: str
+    at: datetime
+    run: str
+    """Empty where a person made it."""
+    op: Literal["add", "amend", "resolve", "retire"]
+    file: str
+    state: State
+    before: Entry | None = None
+    after: Entry | None = None
+    reason: str = ""
+    output: str = ""
+    note: str = ""
+    """Why it waits, or was skipped."""
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [entry for entry in (self.after, self.before) if entry]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def summary(self) -> str:
+        verb = _DONE[self.op] if self.state == "applied" else f"{self.state.title()}: {self.op}"
+        entry = self.before if self.op == "resolve" and self.before else next(iter(self.entries), None)
+        what = f', {SECTION_NAMES[entry.section]}: "{one_line(entry.text, 80)}"' if entry else ""
+        return one_line(f"{verb} in {self.file}{what}{f' ({self.note})' if self.note else ''}", 400)
+
+
+class Story(Model):
+    """An entry, if it is still in memory, and the changes to it, newest first."""
+
+    entry: Entry | None
+    changes: list[Change]
+
+
+def find_story(wanted: str, entries: Sequence[Entry], changes: Sequence[Change]) -> Story:
+    """By a change's id, an entry's id or a unique piece of text. `changes` are newest first."""
+    if named := next((change for change in changes if change.id == wanted), None):
+        ids = {entry.id for entry in named.entries}
+        now = (entry for entry in entries if entry.id in ids and entry.file == named.file)
+        return Story(entry=next(now, None), changes=[named])
+    past = [entry for change in changes if change.state != "skipped" for entry in change.entries]
+    found = _find_entry(wanted, entries, past)
+    ids, own = {found.id}, []
+    for change in changes:
+        if change.file == found.file and ids & {entry.id for entry in change.entries}:
+            own.append(change)
+            ids |= {change.before.id} if change.before and found.section != "session" else set()
+    return Story(entry=found if found in entries else None, changes=own)
+
+
+def undoing(change: Change) -> list[Edit]:
+    before, after = change.before, change.after
+    if before and after and before.section == after.section:
+        return [Edit(op="amend", file=change.file, target=after.id, entry=before)]
+    removal = [Edit(op="retire", file=change.file, target=after.id)] if after else []
+    return removal + ([Edit(op="add", file=change.file, entry=before)] if before else [])
+
+
+def _find_entry(wanted: str, entries: Sequence[Entry], past: Sequence[Entry]) -> Entry:
+    if exact := next((entry for entry in (*entries, *past) if entry.id == wanted), None):
+        return exact
+    piece = _plain(wanted)
+    for candidates in (entries, past) if piece else ():
+        found = {(e.file, e.id): e for e in reversed(candidates) if piece in _plain(e.text)}
+        if len(found) > 1:
+            some = "".join(f"\n  {e.id}  {one_line(e.text, 80)}" for e in list(found.values())[:_MOST_NAMED])
+            raise LoopwrightError(f"{len(found)} entries hold {wanted!r}. Name one by its id:{some}")
+        if found:
+            (only,) = found.values()
+            return next((e for e in entries if (e.file, e.id) == (only.file, only.id)), only)
+    raise LoopwrightError(
+        f"No entry or change matches {wanted!r}. See `loopwright memory show` and `loopwright memory log`."
+    )
+
+
+def _plain(text: str) -> str:
+    return " ".join(text.casefold().split())

@@ -1,0 +1,64 @@
+"""Recognising secrets, which never enter memory."""
+
+import re
+from collections.abc import Iterable
+
+from loopwright.domain.secrets import SHORTEST
+
+MASK = "[masked]"
+
+_TOKENS = (
+    r"sk-(?=[\w-]{0,80}\d)[\w-]{20,}",
+    r"[sr]k_(?:live|test)_\w{16,}",
+    r"gh[pousr]_\w{30,}",
+    r"github_pat_\w{22,}",
+    r"glpat-[\w-]{20,}",
+    r"xox[abeprs]-[\w-]{10,}",
+    r"hooks\.slack\.com/services/[\w/]{20,}",
+    r"(?:AKIA|ASIA)[A-Z0-9]{16}",
+    r"AIza[\w-]{35}",
+    r"(?:npm|hf)_[A-Za-z0-9]{30,}",
+    r"pypi-AgE[\w-]{30,}",
+    r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*",
+)
+_KEY_LINE = r"[A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,10}-----"
+_NAME = r"(?:password|passwd|passphrase|secret|token|(?:api|access|secret|private)[_-]?key)"
+_CERTAIN = (
+    re.compile(rf"(?<![A-Za-z0-9])(?P<secret>{'|'.join(_TOKENS)})"),
+    re.compile(rf"(?P<secret>-----BEGIN {_KEY_LINE}.*?(?:-----END {_KEY_LINE}|\Z))", re.DOTALL),
+    re.compile(r"\b(?:Bearer|Authorization: Basic) (?P<secret>(?=[\w.~+/-]{0,80}[\d=])[\w.~+/=-]{16,})"),
+)
+_IN_URL = re.compile(r"://[^\s:/@]*:(?P<secret>[^\s/@]+)@")
+_ASSIGNED = re.compile(
+    rf"""{_NAME}["']?(?P<sign>[ \t]*[=:][ \t]*)(?P<quote>["']?)(?P<secret>[^\s"'`,;]{{4,}})""", re.IGNORECASE
+)
+_PLACEHOLDER = re.compile(r"[$<{%\[(*…=].*|x+|\.+|none|null|true|false|password|pass|secret", re.IGNORECASE)
+_CODE_OR_PROSE = re.compile(r"[A-Za-z_./-]+[.:)]*|[\w.]+[(\[].*|[\d.]{1,5}")
+
+
+def mask(text: str, values: Iterable[str] = ()) -> str:
+    """The text without the given values, and without whatever looks like a secret."""
+    for value in sorted((value for value in values if len(value) >= SHORTEST), key=len, reverse=True):
+        text = text.replace(value, MASK)
+    for pattern in (*_CERTAIN, _IN_URL, _ASSIGNED):
+        text = pattern.sub(_hide, text)
+    return text
+
+
+def holds_secret(text: str, values: Iterable[str] = ()) -> bool:
+    return mask(text, values) != text
+
+
+def _hide(match: re.Match[str]) -> str:
+    value = match["secret"]
+    if _PLACEHOLDER.fullmatch(value):
+        return match[0]
+    if match.re is _ASSIGNED and not match["quote"] and _CODE_OR_PROSE.fullmatch(value):
+        # "token: expired" is prose and `token=self.token` is code, but PASSWORD=swordfish is neither.
+        if not (match["sign"] == "=" and value.isalpha()):
+            return match[0]
+    return (
+        match[0][: match.start("secret") - match.start()]
+        + MASK
+        + match[0][match.end("secret") - match.start() :]
+    )
