@@ -63,7 +63,7 @@ def doctor(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Check that this machine can run goals and the repository's checks, and say how to fix what is missing."""
+    """Check that this machine can run goals and the repository's checks, and say what to fix."""
     from loopwright.adapters.stack.doctor import diagnose
 
     diagnosis = diagnose(note, repo, check)

@@ -16,7 +16,7 @@ from loopwright.domain.sandbox import Site
 from loopwright.domain.secrets import is_dotenv
 
 # What an editable install builds beside the source.
-_BUILT = ("_version.py", "version.py", "__version__.py", "*.so", "*.egg-info")
+_BUILT = ("_version.py", "version.py", "__version__.py", "*.so", "*.mo", "*.egg-info")
 
 
 def checkout_loans(site: Site, tracked: Collection[Path]) -> list[Loan]:

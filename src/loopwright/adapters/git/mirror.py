@@ -88,7 +88,7 @@ class Mirrors:
                 git.fetch(source, f"{commit}:{_kept(commit)}", "--update-shallow")
             except GitError:
                 raise LoopwrightError(
-                    f"The submodule {path} lacks commit {commit[:12]}. Run `git submodule update --recursive`."
+                    f"The submodule {path} lacks {commit[:12]}. Run `git submodule update --recursive`."
                 ) from None
         return True
 

@@ -37,7 +37,8 @@ def clone(source: Path, target: Path, share: bool) -> None:
     def copy(old: str, new: str) -> None:
         with contextlib.suppress(OSError):
             if share:
-                return os.link(old, new)
+                os.link(old, new)
+                return
         if Path(old).is_file():
             shutil.copy2(old, new)
 

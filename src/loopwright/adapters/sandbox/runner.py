@@ -128,8 +128,8 @@ def _environment(site: Site, toolchain: Toolchain, view: View, installing: bool)
         return str(view.tree / Path(value).relative_to(repo))
 
     path = [in_worktree(entry) for entry in path]
-    if broken := [entry for entry in path if os.pathsep in entry and Path(entry).is_dir()]:
-        raise LoopwrightError(f"PATH cannot hold {broken[0]}. Use folders without a colon in their names.")
+    if broken := [entry for entry in path if os.pathsep in entry and view.tree in Path(entry).parents]:
+        raise LoopwrightError(f"PATH cannot hold {broken[0]}. Set LOOPWRIGHT_HOME to a path with no colon.")
 
     return {
         **_ENVIRONMENT,
