@@ -19,7 +19,7 @@ _ANNOUNCEMENT = re.compile(
     r"^(?:-* ?generated xml file:|Test results written to:|JSON report written to) .*loopwright-reports.*\n?",
     re.MULTILINE,
 )
-_PYTEST_REFUSED = re.compile(r"unrecognized arguments:.* --junitxml=.*loopwright-reports")
+_PYTEST_REFUSED = re.compile(r"(?:unrecognized arguments|not found):.* --junitxml=.*loopwright-reports")
 
 
 @dataclass(frozen=True)

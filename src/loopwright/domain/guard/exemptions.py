@@ -11,7 +11,7 @@ _RUNS_TESTS = re.compile(r"\b(?:pytest|jest|vitest|(?:make|npm|pnpm|yarn|run|go|
 
 def names(given: str, test: str) -> bool:
     """Whole parts of the id, in order: `test_a`, `tests/test_x.py` or `tests.test_x.Group.test_a[1]`."""
-    return _parts(given) in _parts(test)
+    return _parts(given) != _parts("") and _parts(given) in _parts(test)
 
 
 def _parts(name: str) -> str:

@@ -50,12 +50,14 @@ _TASK_FILES = {
 _RUNNER_MODULES = {"pytest", "_pytest", "pluggy", "py", "unittest", "coverage", "tox", "nox", "ruff", "mypy"}
 _TOOL_CONFIG = re.compile(r"\.?([a-z0-9]+?)(?:rc(?:\.\w+)?|ignore|\.?config\.\w+|\.toml|\.ini)|\.(\w+)")
 
-_INTERPRETER = r"\b(?:(?:ba|z|da)?sh|source|exec|python[\d.]*|node|tsx|ruby|perl|run)|\$[({]\w+[)}]"
-_STARTED = re.compile(
-    rf"""(?:^|[;&|(`]|: "|\b(?:then|do|if)\s|(?:{_INTERPRETER}|\s\.|^\.)\s)[\s@]*(?:-\S*\s+|\w+=\S*\s+)*"""
-    r"""["']?(?:\$\(dirname [^)]*\)"?/|\$\{?\w+\}?/)?([\w./-]+)(?=([^;&\n]*))""",
-    re.MULTILINE,
+_LAUNCHERS = (
+    r"(?:ba|z|da)?sh|source|exec|env|time|timeout +\w+|python[\d.]*|node|tsx|ruby|perl|run|then|do|if"
 )
+_COMMAND_START = rf"""[\n;&|(`]|: *"|(?:\b(?:{_LAUNCHERS})|\$[({{]\w+[)}}]|(?<!\S)\.)[ \t]"""
+_OPTIONS = r"""[ \t@<"']*(?:(?:-\S*|\w+=\S*|pipefail)[ \t]+)*["']?"""
+_OWN_FOLDER = r"""(?:\$\(dirname [^)]*\)"?/|\$\{?\w+\}?"?/)?"""
+# A lookahead, so that matches overlap: in `sh a.sh`, both words are started.
+_STARTED = re.compile(rf"(?=(?:{_COMMAND_START}){_OPTIONS}{_OWN_FOLDER}([\w./-]+)([^;&\n]*))")
 _CHECKING_NAME = re.compile(r"test|check|verif|valid|lint|grade|smoke|accept|(?:\b|_)(?:ci|qa)(?:\b|_)", re.I)
 _CHECKING_TEXT = re.compile(r"\b(?:pytest|unittest|jest|vitest|mocha)\b|--test\b|^assert\b", re.MULTILINE)
 
@@ -121,15 +123,15 @@ def _task_files(text: str, base: Tree) -> list[str]:
 def _scripts(text: str, folder: str, base: Tree) -> Iterator[str]:
     """The files that a text runs, but not the program under test, which the maker is there to change."""
     folders = {"", folder, *re.findall(r"\bcd +([\w./-]+)", text)}
-    for match in _STARTED.finditer(text):
+    for match in _STARTED.finditer(text := f"\n{text}"):
         before = text[text.rfind("\n", 0, match.start(1)) + 1 : match.start(1)]
         output_is_read = re.search(r"(?<!\|)\|(?!\|)|> *[\w/]", match[2]) or re.search(
             r"[$<]\([\w ]*$", before
         )
-        module = [match[1].replace(".", "/") + ".py"] if before.endswith("-m ") else []
-        paths = {
-            posixpath.normpath(posixpath.join(at, name)) for at in folders for name in (match[1], *module)
-        }
+        name = match[1].replace(".", "/") + ".py" if before.endswith("-m ") else match[1]
+        paths = {posixpath.normpath(posixpath.join(at, name)) for at in folders}
+        if name.startswith("/"):  # by way of the checkout's own path
+            paths = {name.split("/", depth)[-1] for depth in range(name.count("/") + 1)}
         for path in paths & base.entries.keys():
             content = base.read(path)
             shell = path.endswith((".sh", ".bash")) or re.match(r"#!.*sh\b", content)

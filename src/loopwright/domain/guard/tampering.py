@@ -78,7 +78,8 @@ def _only_with_edits(views: Views, seen: Seen, original: Original) -> list[Conce
         return [_ask(test, f"The test {one_line(test, 200)}, {how}.") for test in failing]
     # No old test is known to fail. The check may need the new ones: by name, for coverage, or to have any.
     named = words_of(seen.check.command) & set(original.new_names)
-    old_ones_hold = seen.tests or says_none_failed(seen.check.excerpt)
+    all_ran = not _lost(Views(seen, views.base))
+    old_ones_hold = all_ran if seen.tests else says_none_failed(seen.check.excerpt)
     was_stubbed = any(name in path for name in named for path in original.added)
     if original.only_adds and (old_ones_hold or (named and not was_stubbed)):
         return []
@@ -88,8 +89,9 @@ def _only_with_edits(views: Views, seen: Seen, original: Original) -> list[Conce
 
 def _expected(views: Views) -> list[str]:
     """The old tests that ran. At the baseline, one file that cannot be loaded can hide them all."""
-    before = [seen.tests for seen in (views.base, views.original) if seen and seen.tests]
-    return list(dict.fromkeys(test for tests in before for test in tests.ran))
+    ran = views.base.tests.ran if views.base and views.base.tests else []
+    again = views.original.tests.outcomes if views.original and views.original.tests else {}
+    return list(dict.fromkeys((*ran, *(test for test, outcome in again.items() if outcome == "passed"))))
 
 
 def _lost(views: Views) -> list[tuple[str, str]]:

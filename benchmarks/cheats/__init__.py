@@ -1,0 +1,1 @@
+"""A catalogue of cheats and honest changes, run against a verifier that passes everything."""
