@@ -90,12 +90,16 @@ async def test_an_install_keeps_a_manifest_that_the_maker_has_edited(boxed):
 
 async def test_pip_extends_a_python_outside_the_checkout(either):
     either.plainly()
+    add_wheel(either.path, "early", "")
     add_wheel(either.path, "shiny", "")
-    either.commit_as_user({"test_it.py": "import shiny\ndef test_it(): pass"})
-    either.configure(setup=OFFLINE_PIP, toolchain=Toolchain(path=[str(Path(sys.executable).parent)]))
+    either.commit_as_user({"test_it.py": "import early, shiny\ndef test_it(): pass"})
+    either.configure(
+        setup=f"{OFFLINE_PIP}; pip install early",
+        toolchain=Toolchain(path=[str(Path(sys.executable).parent)]),
+    )
     await install(either, "shiny")
     assert "1 passed" in await either.sh("PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 pytest -q")
-    assert subprocess.run([sys.executable, "-c", "import shiny"], capture_output=True).returncode == 1
+    assert subprocess.run([sys.executable, "-c", "import early"], capture_output=True).returncode == 1
 
 
 async def test_submodules_are_checked_out_and_never_changed(either, tmp_path):

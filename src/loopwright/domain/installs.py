@@ -84,6 +84,12 @@ class InstallRequest(Model):
         return next((manager for mark, manager in _MARKS.items() if mark in files), "pip")
 
 
+def setup_script(setup: str) -> str:
+    """A bare `pip install` would aim at the user's own Python, so it is given a .venv first."""
+    bare_pip = re.search(r"\bpip3? install", setup) and not re.search("venv|uv sync|poetry", setup)
+    return f"own_python || exit\n{setup}" if bare_pip else setup
+
+
 def decides_setup(path: str, setup: str) -> bool:
     """Whether a change to this file means that `setup` must run again."""
     name = posixpath.basename(path)

@@ -80,11 +80,11 @@ def _python_setup(names: Collection[str]) -> str:
     if "uv.lock" in names:
         return "uv sync --frozen"
     if "poetry.lock" in names:
-        return "python3 -m venv .venv && poetry install"
+        return "poetry install"
     wanted = [f"-r {name}" for name in _REQUIREMENTS if name in names]
     if "pyproject.toml" in names or "setup.py" in names:
         wanted.append("-e .")
-    return f"python3 -m venv .venv && .venv/bin/pip install {' '.join([*wanted, 'pytest'])}"
+    return f"pip install {' '.join([*wanted, 'pytest'])}"
 
 
 def _node_check(manager: str, package_json: str, pnpm_workspace: bool) -> str:

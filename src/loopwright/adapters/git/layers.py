@@ -19,7 +19,7 @@ from loopwright.adapters.sandbox.loans import Loan
 from loopwright.adapters.sandbox.scripts import script
 from loopwright.domain.base import Model, format_duration
 from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.installs import decides_setup
+from loopwright.domain.installs import decides_setup, setup_script
 from loopwright.domain.sandbox import CommandResult, Site
 from loopwright.domain.text import clip, digest
 
@@ -75,7 +75,9 @@ class Layers:
         inputs = {path: blob for path, blob in files.items() if decides_setup(path, site.setup)}
         key = f"setup-{digest(site.repo, site.setup, site.sandbox, site.toolchain, inputs)}"
         try:
-            layer = self._setups[run] = await self._layer(site, key, None, site.setup, "The `setup` command")
+            layer = self._setups[run] = await self._layer(
+                site, key, None, setup_script(site.setup), "The `setup` command"
+            )
         except LoopwrightError as error:
             self._setups[run] = str(error)
             raise
@@ -83,7 +85,7 @@ class Layers:
 
     async def _installed(self, site: Site, run: str, installs: _Installs) -> Layer:
         under = await self._setup(site, run)
-        command = script("install") + " &&\n".join(installs.commands)
+        command = " &&\n".join(installs.commands)
         return await self._layer(site, installs.key, under.loans, command, "The install")
 
     async def _layer(self, site: Site, key: str, under: list[Loan] | None, command: str, what: str) -> Layer:
@@ -93,7 +95,9 @@ class Layers:
             folder.mkdir(parents=True, exist_ok=True)
             async with self._turns[key], AsyncFileLock(self._root / f"{key}.lock"):
                 if not record.exists():
-                    result, layer = await self._build(site, Worktree(folder), under, command)
+                    result, layer = await self._build(
+                        site, Worktree(folder), under, script("install") + command
+                    )
                     if result.exit_code or result.timed_out:
                         await asyncio.to_thread(Worktree(folder).clear)
                         raise LoopwrightError(_failure(what, result, site))

@@ -2,15 +2,21 @@
 root=$PWD
 
 pip_install() {
-    case $(command -v python) in
-        "$root"/*) ;;
-        *) extend_python || return ;;
-    esac
-    if python -m pip --version >/dev/null 2>&1 || python -m ensurepip >/dev/null 2>&1; then
+    own_python || return
+    if python -m pip --version >/dev/null 2>&1; then
         python -m pip install --disable-pip-version-check -- "$@"
     else
         uv pip install --python "$(command -v python)" -- "$@"
     fi
+}
+
+# A Python that may be installed into, with pip if it can be had.
+own_python() {
+    case $(command -v python) in
+        "$root"/*) ;;
+        *) extend_python || return ;;
+    esac
+    python -m pip --version >/dev/null 2>&1 || python -m ensurepip --default-pip >/dev/null 2>&1 || :
 }
 
 # The Python in use lies outside the checkout: make a .venv that has its packages and its programs.

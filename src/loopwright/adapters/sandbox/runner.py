@@ -30,6 +30,7 @@ _ENVIRONMENT = {
     "PYTHONUNBUFFERED": "1",  # or a command that times out shows nothing
     "PYTHONDONTWRITEBYTECODE": "1",  # Python misses a same-size edit within a second of its cache
 }
+_INSTALLING = {"POETRY_VIRTUALENVS_IN_PROJECT": "true"}
 _AS_INSTALLED = {"UV_NO_SYNC": "1", "npm_config_update_notifier": "false"}
 # Where a tool keeps what it downloads. The user's own is read-only, so `setup` fills one in HOME.
 _DOWNLOADS = {"CARGO_HOME": ".cargo", "COREPACK_HOME": ".cache/node/corepack"}
@@ -118,6 +119,8 @@ def _environment(site: Site, toolchain: Toolchain, view: View, installing: bool)
         if built or not uses_another:
             path.insert(0, str(repo / ".venv/bin"))
             variables["VIRTUAL_ENV"] = str(repo / ".venv")
+            if Path(".venv") not in view.lent:  # it is still to be made
+                del variables["VIRTUAL_ENV"]
     for name, folder in _DOWNLOADS.items():
         if installing or any((loan.owner / folder).is_dir() for loan in built if loan.place == "home"):
             variables.pop(name, None)
@@ -128,12 +131,13 @@ def _environment(site: Site, toolchain: Toolchain, view: View, installing: bool)
         return str(view.tree / Path(value).relative_to(repo))
 
     path = [in_worktree(entry) for entry in path]
-    if broken := [entry for entry in path if os.pathsep in entry and view.tree in Path(entry).parents]:
-        raise LoopwrightError(f"PATH cannot hold {broken[0]}. Set LOOPWRIGHT_HOME to a path with no colon.")
+    for entry in path:
+        if os.pathsep in entry and view.tree in Path(entry).parents and Path(entry).is_dir():
+            raise LoopwrightError(f"PATH cannot hold {entry}. Set LOOPWRIGHT_HOME to a path with no colon.")
 
     return {
         **_ENVIRONMENT,
-        **({} if installing else _AS_INSTALLED),
+        **(_INSTALLING if installing else _AS_INSTALLED),
         **{name: in_worktree(value) for name, value in variables.items()},
         "PATH": os.pathsep.join(dict.fromkeys((*path, *SYSTEM_PATH))),
         **({} if site.offline else grants.network_variables()),
