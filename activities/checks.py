@@ -11,6 +11,7 @@ from loopwright.activities.evidence import file_verification
 from loopwright.activities.support import durable
 from loopwright.adapters.git.overlay import overlay
 from loopwright.adapters.reports.wrapping import Wrapped, pytest_refused
+from loopwright.adapters.sandbox.grants import secrets_of
 from loopwright.domain.base import Ref
 from loopwright.domain.checks import (
     CheckCall,
@@ -164,7 +165,7 @@ class Checks:
         self, spec: Spec, workspace: Workspace, wrapped: Wrapped
     ) -> tuple[CommandResult, list[Case] | None]:
         ran = await self._worktrees.run(spec.site, workspace, wrapped.script, spec.options.check_timeout)
-        output, cases = await asyncio.to_thread(wrapped.unwrap, ran.output)
+        output, cases = await asyncio.to_thread(lambda: wrapped.unwrap(ran.output, secrets_of(spec.site)))
         if wrapped.pytest and pytest_refused(output):
             return await self._execute(spec, workspace, replace(wrapped, pytest=False))
         return ran.model_copy(update={"output": output}), cases

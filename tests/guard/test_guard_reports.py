@@ -80,7 +80,7 @@ def run(tmp_path):
             stderr=subprocess.STDOUT,
         )
         assert not list(temporary.glob("loopwright*"))
-        return done.returncode, *wrapped.unwrap(done.stdout.decode())
+        return done.returncode, *wrapped.unwrap(done.stdout.decode(), {"TOKEN": "hunter2"})
 
     run.repo = repo
     return run
@@ -129,6 +129,11 @@ def test_node_reports_tests_and_not_empty_files(run, flags):
 def test_only_a_report_that_this_run_wrote_counts(run, pattern):
     assert run("true", {"my out/old.xml": JUNIT}, pattern=pattern)[2] is None
     assert run("cp 'my out/old.xml' 'my out/new.xml'", pattern=pattern)[2] == [("k::n", "passed")]
+
+
+def test_a_secret_in_a_tests_name_is_masked(run):
+    cases = run("cp old new.xml", {"old": JUNIT.replace('"n"', '"hunter2"')}, pattern="*.xml")[2]
+    assert cases == [("k::[masked TOKEN]", "passed")]
 
 
 def test_a_rerun_loses_what_the_last_run_made_and_keeps_what_was_lent(run):

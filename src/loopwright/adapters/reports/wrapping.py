@@ -8,11 +8,13 @@ import secrets
 import shlex
 import tarfile
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib import resources
 
 from loopwright.adapters.reports.formats import read_jest, read_junit
 from loopwright.domain.guard.results import Case
+from loopwright.domain.secrets import mask
 
 _LARGEST = 256 * 2**20
 _ANNOUNCEMENT = re.compile(
@@ -47,8 +49,8 @@ class Wrapped:
         assignments = (f"{name}={shlex.quote(value)}" for name, value in values.items())
         return "\n".join((*assignments, _source("around.sh")))
 
-    def unwrap(self, output: str) -> tuple[str, list[Case] | None]:
-        """The check's own output, and its tests. None if no runner reported."""
+    def unwrap(self, output: str, hidden: Mapping[str, str]) -> tuple[str, list[Case] | None]:
+        """The check's own output, and its tests, with `hidden` masked. None if no runner reported."""
         own, _, rest = output.partition(self.marker)
         packed, _, late = rest.partition(self.marker)
         files = _unpack(packed)
@@ -58,8 +60,8 @@ class Wrapped:
             for name, data in files.items()
         ]
         reports = [cases for cases in read if cases is not None]
-        cases = [case for report in reports for case in report] if reports else None
-        return _ANNOUNCEMENT.sub("", own + late), cases
+        cases = [Case(mask(name.encode(), hidden).decode(), how) for each in reports for name, how in each]
+        return _ANNOUNCEMENT.sub("", own + late), cases if reports else None
 
 
 def pytest_refused(output: str) -> bool:
