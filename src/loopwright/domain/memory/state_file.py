@@ -12,7 +12,7 @@ from loopwright.domain.memory.layout import TITLES, Part, Span, read_parts, spli
 NEW_STATE = """\
 # Project memory
 
-What work on this project has taught. Add to it or correct it freely: an entry that you edit becomes yours.
+<!-- Add to this file or correct it freely. An entry that you edit becomes yours. -->
 
 ## Verified facts
 
