@@ -59,7 +59,7 @@ def digest(length: int, *parts: str) -> str:
 def claim(entry: Entry) -> str:
     """What it says, without case, punctuation, a leading date or its evidence. Equal claims are repeats."""
     text = entry.text
-    if (how := _HOW.search(text)) and how.start():
+    if entry.section == "facts" and not entry.ours and (how := _HOW.search(text)) and how.start():
         text = text[: how.start()]
     text = re.sub(rf"^\W{{0,3}}{_DAY}\W{{0,3}}?[:–—\]-]", "", text)
     words = _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
@@ -140,7 +140,7 @@ def _in_own_words(text: str) -> dict[str, Any]:
     fields: dict[str, Any] = {"date": _date(text), "hypothesis": bool(_GUESS.search(text))}
     how = _HOW.search(text)
     if how and (proof := _PROOF.search(text, how.start())):
-        command = re.sub(r"\\?\n", " ", proof["command"]).strip()
+        command = re.sub(r"\\?\n", " ", re.sub("[“”]", '"', proof["command"])).strip()
         if "`" in command or command_in(f"`{command}`"):
             fields["proof"] = Proof(command=command, shows=proof["shows"] or "")
     if repro := _REPRO.search(text):

@@ -75,7 +75,9 @@ def section_named(heading: str) -> Section | None:
 
 def read_parts(text: str, file: str) -> list[Part]:
     """The first part is what stands above the first heading."""
-    lines = [line.rstrip("\r\n\u2028\u2029").lstrip("\ufeff") for line in split_lines(text)]
+    raw = [line.rstrip("\r\n\u2028\u2029").lstrip("\ufeff") for line in split_lines(text)]
+    # What pasting from a terminal or a web page brings along.
+    lines = [re.sub(r"\x1b\[[0-9;]*m", "", line).replace("\xa0", " ") for line in raw]
     parts = [Part("", "other", 0, 0, len(lines))]
     above: list[Part] = []
     seen: Counter[str] = Counter()
@@ -89,7 +91,7 @@ def read_parts(text: str, file: str) -> list[Part]:
             above.append(parts[-1])
             continue
         part, own = parts[-1], lines[start:end]
-        place = {"heading": part.heading, "line": block.line, "raw": "\n".join(own)}
+        place = {"heading": part.heading, "line": block.line, "raw": "\n".join(raw[start:end])}
         entry = read_entry(_words(block, own), file, part.section, **place)
         seen[entry.id] += 1
         if seen[entry.id] > 1:

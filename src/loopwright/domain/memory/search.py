@@ -33,7 +33,8 @@ def rank(query: str, documents: list[Document], limit: int) -> list[Document]:
 
 
 def scores(query: str, texts: list[str]) -> list[float]:
-    import bm25s  # loads numpy, which most commands never need
+    # Imported late: it loads numpy, which most commands never need.
+    import bm25s  # type: ignore[import-untyped]
 
     corpus = [terms(text) for text in texts]
     wanted = sorted(set(terms(query)) & {term for text in corpus for term in text})
@@ -72,7 +73,7 @@ def _cut(text: str, start: int) -> int:
 
 @lru_cache(maxsize=2**16)
 def _terms_of(word: str) -> tuple[str, ...]:
-    from bm25s.stopwords import STOPWORDS_EN_PLUS
+    from bm25s.stopwords import STOPWORDS_EN_PLUS  # type: ignore[import-untyped]
 
     if re.match(f"[{_UNSPACED}]", word):
         return tuple(word[n : n + 2] for n in range(max(len(word) - 1, 1)))

@@ -80,9 +80,10 @@ def _add(page: "_Page", entry: Entry) -> Applied:
             else next((s for s in page.spans if s.entry.raw == entry.raw), None)
         )
         return page.skip("The entry is already there.", there) if there else page.insert(entry)
-    said, in_session = claim(entry), entry.section == "session"
+    said = claim(entry.model_copy(update={"ours": not page.as_person}))
     for span in page.spans:
-        if (span.entry.section == "session") == in_session and claim(span.entry) == said:
+        comparable = (span.entry.section == "session") == (entry.section == "session")
+        if comparable and (span.entry.text == entry.text or claim(span.entry) == said):
             return _merge(page, span, entry)
     if taken := page.find(entry.id):
         return page.skip(f"Entry {entry.id} is already there.", taken)

@@ -1,0 +1,49 @@
+"""Real files from other projects, where a folder of them stands beside the checkout."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from loopwright.domain.formats.decoding import decode
+from loopwright.domain.memory.entries import Edit, Entry
+from loopwright.domain.memory.skills import read_skill
+from loopwright.domain.memory.state_file import apply_edit, headings, read_entries
+
+SAMPLES = Path(__file__).resolve().parents[3] / "shared" / "samples"
+
+
+def samples(folder):
+    """With none, pytest skips the test."""
+    if not SAMPLES.exists():
+        return []
+    rows = [line.split("\t") for line in (SAMPLES / "SOURCES.tsv").read_text(encoding="utf-8").splitlines()]
+    return [
+        pytest.param(decode((SAMPLES / row[0]).read_bytes()).text, json.loads(row[-1]), id=row[0])
+        for row in rows
+        if row[0].startswith(folder)
+    ]
+
+
+@pytest.mark.parametrize(("text", "expected"), samples("state/"))
+def test_state_files(text, expected):
+    assert headings(text) == expected["headings"]
+
+
+@pytest.mark.parametrize(("text", "expected"), samples("skills/"))
+def test_skills(text, expected):
+    skill = read_skill(text, "skills/folder/SKILL.md", "", [])
+    assert skill.name == (expected["name"] or "folder")
+    assert skill.description and skill.description.startswith(expected["description"] or "")
+
+
+@pytest.mark.parametrize("section", ["lessons", "failure_modes", "anti_patterns"])
+@pytest.mark.parametrize(("text", "expected"), samples("state/") + samples("skills/"))
+def test_an_edit_only_inserts(text, expected, section):
+    added = apply_edit(text, Edit(op="add", entry=Entry(section=section, text="Mind the gap.")))
+    assert (added.after.section, added.after.ours) == (section, True)
+    at = next(
+        (n for n, (old, new) in enumerate(zip(text, added.text, strict=False)) if old != new), len(text)
+    )
+    assert added.text.endswith(text[at:])
+    assert [e.id for e in read_entries(added.text) if not e.ours] == [e.id for e in read_entries(text)]
