@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from loopwright.cli import control, demo, init, inspect, rubric, service, stack, start, upkeep
+from loopwright.cli import control, demo, init, inspect, memory, rubric, service, skill, stack, start, upkeep
 from loopwright.cli.output import emit, note, out
 from loopwright.domain.errors import LoopwrightError
 
@@ -33,6 +33,8 @@ for _panel, _commands in _GROUPS.items():
         app.command(_command.__name__.rstrip("_"), rich_help_panel=_panel)(_command)
 rubric.app.command()(start.draft)
 app.add_typer(rubric.app, name="rubric", rich_help_panel="Start a run")
+app.add_typer(memory.app, name="memory", rich_help_panel="What runs have learned")
+app.add_typer(skill.app, name="skill", rich_help_panel="What runs have learned")
 app.add_typer(service.app, name="service", rich_help_panel="This machine")
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from loopwright.client.cleanup import Cleanup, clean_up
 from loopwright.client.handle import RunHandle
+from loopwright.client.memory import ProjectMemory
 from loopwright.client.session import Session, make_request
 from loopwright.domain.base import as_seconds
 from loopwright.domain.requests import AgentRequest, GoalRequest, VerifyRequest
@@ -46,6 +47,10 @@ class Client:
         """Give one agent a task in a throwaway worktree. Its reply is the `answer`; nothing verifies it."""
         request = make_request(AgentRequest, goal=task, repo=str(repo), **options)
         return RunHandle(self._session, *await self._session.start(id, request))
+
+    def memory(self, repo: str | Path = ".") -> ProjectMemory:
+        """The repository's memory and Skills."""
+        return ProjectMemory(self._session, repo)
 
     async def gc(self, *, older_than: float | str = "30d", dry_run: bool = False) -> Cleanup:
         return await clean_up(self._session, as_seconds(older_than), dry_run)

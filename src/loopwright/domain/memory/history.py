@@ -1,5 +1,6 @@
 """What became of each edit, and how to take it back."""
 
+from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
@@ -8,7 +9,7 @@ from pydantic import computed_field
 
 from loopwright.domain.base import Model
 from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.memory.entries import Edit, Entry, Section
+from loopwright.domain.memory.entries import Edit, Entry, Memory, Section
 from loopwright.domain.text import one_line
 
 State = Literal["applied", "pending", "skipped", "rejected", "reverted"]
@@ -24,6 +25,7 @@ SECTION_NAMES: dict[Section, str] = {
     "other": "Other",
 }
 _DONE = {"add": "Added", "amend": "Amended", "resolve": "Resolved", "retire": "Retired"}
+_ADDED_TO: tuple[Section, ...] = ("facts", "rules", "failures", "lessons", "session")
 _MOST_NAMED = 5
 
 
@@ -62,6 +64,46 @@ class Story(Model):
     changes: list[Change]
 
 
+class Consulted(Model):
+    id: str
+    text: str
+    given: int
+    used: int
+
+
+class Stats(Model):
+    facts: int
+    verified: int
+    coverage: float | None
+    """The share of facts that say how they were checked."""
+    hypotheses: int
+    stages: dict[str, int]
+    """How many entries each section holds."""
+    skills: int
+    pending: int
+    consulted: list[Consulted]
+    """How many runs were given each entry, and how many used it. The most used first."""
+
+
+def stats_of(memory: Memory, given: dict[str, int], used: dict[str, int], pending: int) -> Stats:
+    entries = memory.all_entries
+    sections = Counter(entry.section for entry in entries)
+    verified = sum(entry.verified for entry in entries if entry.section == "facts")
+    consulted = [
+        Consulted(id=e.id, text=e.text, given=given.get(e.id, 0), used=used.get(e.id, 0)) for e in entries
+    ]
+    return Stats(
+        facts=sections["facts"],
+        verified=verified,
+        coverage=verified / sections["facts"] if sections["facts"] else None,
+        hypotheses=sum(entry.hypothesis for entry in entries),
+        stages={name: sections[section] for section, name in SECTION_NAMES.items()},
+        skills=len(memory.skills),
+        pending=pending,
+        consulted=sorted(consulted, key=lambda each: (-each.used, -each.given)),
+    )
+
+
 def find_story(wanted: str, entries: Sequence[Entry], changes: Sequence[Change]) -> Story:
     """By a change's id, an entry's id or a unique piece of text. `changes` are newest first."""
     if named := next((change for change in changes if change.id == wanted), None):
@@ -84,6 +126,15 @@ def undoing(change: Change) -> list[Edit]:
         return [Edit(op="amend", file=change.file, target=after.id, entry=before)]
     removal = [Edit(op="retire", file=change.file, target=after.id)] if after else []
     return removal + ([Edit(op="add", file=change.file, entry=before)] if before else [])
+
+
+def section_named(name: str) -> Section:
+    """As in `fact`, `rules` or "Open failures"."""
+    for section in _ADDED_TO:
+        title = SECTION_NAMES[section].lower()
+        if _plain(name) in (section, section.removesuffix("s"), title):
+            return section
+    raise LoopwrightError(f"{name!r} is not a section. Choose one of: {', '.join(_ADDED_TO)}.")
 
 
 def _find_entry(wanted: str, entries: Sequence[Entry], past: Sequence[Entry]) -> Entry:

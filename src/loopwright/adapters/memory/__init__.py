@@ -1,0 +1,1 @@
+"""Memory files: reading them, and changing them safely."""

@@ -1,0 +1,227 @@
+"""A repository's memory: reading it, and the only way that it is changed."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.memory.folders import locked
+from loopwright.adapters.memory.reading import Shelf
+from loopwright.adapters.memory.writing import TRIES, Draft, archive, draft, restless
+from loopwright.adapters.store.database import Store
+from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.memory.entries import USER_PREFIX, Edit, Entry, Memory, Place
+from loopwright.domain.memory.history import Change, State, undoing
+from loopwright.domain.memory.search import Document
+from loopwright.domain.memory.secrets import holds_secret, mask
+from loopwright.domain.options import Options
+from loopwright.domain.text import digest, printable
+
+_Author = Literal["run", "approved", "person"]
+_LABELS: dict[str, Any] = {"op": True, "entry": {"section"}}  # our own words, whatever a secret's value is
+
+
+def place_for(repo: str | Path, options: Options, user_home: str | Path) -> Place:
+    return Place(repo=str(repo), on=options.memory, user_home=str(user_home), knowledge=options.knowledge)
+
+
+class Library:
+    def __init__(self, store: Store, mirrors: Mirrors | None = None) -> None:
+        self._store = store
+
+    async def read(self, place: Place) -> Memory:
+        return await asyncio.to_thread(Shelf(place).memory)
+
+    async def skill_file(self, place: Place, name: str, file: str | None = None) -> str:
+        """A Skill's SKILL.md, or a file beside it."""
+        return await asyncio.to_thread(Shelf(place).skill_file, name, file)
+
+    async def documents(self, place: Place) -> list[Document]:
+        return await asyncio.to_thread(Shelf(place).documents)
+
+    async def apply(
+        self, place: Place, edits: Sequence[Edit], run: str, key: str, secrets: Sequence[str] = ()
+    ) -> list[Change]:
+        """A change for each edit. Repeating a `key` finishes what was begun under it, and does nothing twice."""
+        changes = []
+        for number, edit in enumerate(edits):
+            identity = (
+                place.repo,
+                key,
+                number,
+                edit.op,
+                edit.file,
+                edit.target,
+                edit.entry and edit.entry.section,
+            )
+            changes.append(await self._settle(place, _proposed(identity, edit, run), edit, "run", secrets))
+        return changes
+
+    async def add(self, place: Place, entry: Entry) -> Change:
+        """As a person, so that no run may reword or remove it."""
+        edit = Edit(op="add", file=entry.file, entry=entry)
+        return await self._settle(place, _proposed((place.repo, datetime.now(UTC)), edit, ""), edit, "person")
+
+    async def approve(self, place: Place, change: Change) -> Change:
+        logged = await self._store.read(lambda tx: tx.memory.get(change.id))
+        if not (logged and logged.edit):
+            raise LoopwrightError(f"Change {change.id} is not pending. See `loopwright memory pending`.")
+        return await self._settle(place, change, logged.edit, "approved")
+
+    async def reject(self, change: Change) -> Change:
+        return await self._store.write(lambda tx: tx.memory.mark(change, "rejected"))
+
+    async def revert(self, place: Place, change: Change) -> Change:
+        async with locked(_root(place, change.file)):
+            for _ in range(TRIES):
+                undone = await asyncio.to_thread(draft, place, undoing(change))
+                if undone.new == undone.old or await asyncio.to_thread(
+                    undone.write, f"Revert change {change.id}"
+                ):
+                    return await self._store.write(lambda tx: tx.memory.mark(change, "reverted"))
+        raise restless(change.file)
+
+    async def _settle(
+        self, place: Place, change: Change, edit: Edit, author: _Author, secrets: Sequence[str] = ()
+    ) -> Change:
+        async def settle() -> Change:
+            async with locked(_root(place, edit.file)):
+                return await _Settling(self._store, place, change, edit, author, secrets).run()
+
+        # Shielded: a cancelled caller must not give up the lock while a thread is still writing.
+        return await asyncio.shield(settle())
+
+
+class _Settling:
+    """One edit's way into its file or the queue, under the lock."""
+
+    def __init__(
+        self, store: Store, place: Place, change: Change, edit: Edit, author: _Author, secrets: Sequence[str]
+    ) -> None:
+        self._store, self._place, self._change = store, place, change
+        self._edit, self._author, self._secrets = edit, author, secrets
+
+    async def run(self) -> Change:
+        logged = await self._store.read(lambda tx: tx.memory.get(self._change.id))
+        if logged and logged.finished and not (self._author == "approved" and logged.edit):
+            return logged.change
+        if await asyncio.to_thread(self._holds_secret):
+            blank = {
+                "after": None,
+                "reason": "",
+                "output": "",
+                "file": mask(self._change.file, self._secrets),
+            }
+            self._change = self._change.model_copy(update=blank)
+            return await self._log("skipped", "It holds a secret, and secrets never enter memory.")
+        begun = logged.change if logged and not logged.finished else None
+        for _ in range(TRIES):
+            if settled := await self._try(begun):
+                return settled
+        return await self._trouble("pending", restless(self._edit.file))
+
+    async def _try(self, begun: Change | None) -> Change | None:
+        """None if the file changed meanwhile. `begun` is what a writer that died was about to do."""
+        try:
+            next_ = await asyncio.to_thread(draft, self._place, [self._edit], self._author == "person")
+        except LoopwrightError as error:
+            return await self._trouble("skipped", error)
+        if next_.skipped and begun:
+            self._change = begun
+            return await self._finish()
+        entries = {
+            "before": next_.before,
+            "after": next_.after or (self._edit.entry if next_.skipped else None),
+        }
+        self._change = self._change.model_copy(update={side: self._masked(e) for side, e in entries.items()})
+        if next_.skipped:
+            return await self._log("skipped", next_.skipped)
+        if self._author == "run" and (why := _needs_approval(self._edit, next_)):
+            return await self._log("pending", why)
+        if self._author == "run":  # an approved edit stays pending instead, until it is in the file
+            await self._store.write(lambda tx: tx.memory.put(self._place.repo, self._as("applied"), False))
+        try:
+            written = await asyncio.to_thread(next_.write, self._as("applied").summary)
+        except LoopwrightError as error:
+            return await self._trouble("pending", error)
+        return await self._finish() if written else None
+
+    async def _finish(self) -> Change:
+        try:
+            await asyncio.to_thread(archive, self._place, self._change)
+        except LoopwrightError as error:
+            return await self._log("applied", f"It was not archived. {error}")
+        return await self._log("applied")
+
+    async def _trouble(self, state: State, error: LoopwrightError) -> Change:
+        """A person is there to put it right; a run is not."""
+        if self._author != "run":
+            raise error
+        return await self._log(state, str(error))
+
+    async def _log(self, state: State, note: str = "") -> Change:
+        repo, change = self._place.repo, self._as(state, note)
+        if state == "pending":
+            return await self._store.write(lambda tx: tx.memory.hold(repo, change, self._edit))
+        await self._store.write(lambda tx: tx.memory.put(repo, change))
+        return change
+
+    def _as(self, state: State, note: str = "") -> Change:
+        return self._change.model_copy(update={"state": state, "note": note, "at": datetime.now(UTC)})
+
+    def _holds_secret(self) -> bool:
+        return any(
+            holds_secret(text, self._secrets) for text in _texts(self._edit.model_dump(exclude=_LABELS))
+        )
+
+    def _masked(self, entry: Entry | None) -> Entry | None:
+        """A person may have written a secret into the file. It goes no further."""
+        return entry and Entry.model_validate(_mask_all(entry.model_dump(), self._secrets))
+
+
+def _proposed(identity: tuple[object, ...], edit: Edit, run: str) -> Change:
+    return Change(
+        id=f"c{digest(*identity, length=11)}",
+        at=datetime.now(UTC),
+        run=run,
+        op=edit.op,
+        file=edit.file,
+        state="pending",
+        after=edit.entry,
+        reason=printable(edit.reason),
+        output=printable(edit.output),
+    )
+
+
+def _needs_approval(edit: Edit, next_: Draft) -> str:
+    if edit.needs_approval:
+        return edit.needs_approval
+    if edit.file.startswith(USER_PREFIX):
+        return "It changes your own Skills, which every project reads."
+    if next_.before and not next_.before.ours:
+        return "It changes an entry that a person wrote."
+    return ""
+
+
+def _root(place: Place, file: str) -> str:
+    return place.user_home if file.startswith(USER_PREFIX) and place.user_home else place.repo
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _texts(each)
+
+
+def _mask_all(fields: dict[str, object], secrets: Sequence[str]) -> dict[str, object]:
+    masked = dict(fields)
+    for name in fields.keys() - {"id", "file", "section"}:
+        if isinstance(value := fields[name], str):
+            masked[name] = mask(value, secrets)
+        elif isinstance(value, dict):
+            masked[name] = _mask_all(value, secrets)
+    return masked

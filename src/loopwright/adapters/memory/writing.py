@@ -1,0 +1,88 @@
+"""One edit, applied to its file as it is now. Every call blocks."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from loopwright.adapters.memory.folders import Folder
+from loopwright.adapters.memory.reading import Shelf, naming
+from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.formats.decoding import decode
+from loopwright.domain.memory.entries import ARCHIVE, SKILLS, STATE, USER_PREFIX, Edit, Entry, Place
+from loopwright.domain.memory.history import SECTION_NAMES, Change
+from loopwright.domain.memory.skills import new_skill, skill_slug
+from loopwright.domain.memory.state_file import apply_edit, read_entries
+from loopwright.domain.text import one_line
+
+TRIES = 20
+"""How often an edit is redone because its file changed under it."""
+
+_SKILL_FILE = re.compile(rf"(?:{USER_PREFIX})?{re.escape(SKILLS)}/([^/.\0][^/\0]*)/SKILL\.md")
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A file's next content, not yet written."""
+
+    file: str
+    folder: Folder
+    path: str
+    old: bytes | None
+    new: bytes
+    before: Entry | None
+    after: Entry | None
+    skipped: str
+
+    def write(self, message: str) -> bool:
+        """False if the file has changed since it was read."""
+        with naming(self.file):
+            return self.folder.swap(self.path, self.old, self.new, message)
+
+
+def draft(place: Place, edits: Sequence[Edit], as_person: bool = False) -> Draft:
+    """Of edits to one file. `before`, `after` and `skipped` tell of the last."""
+    file = edits[0].file
+    skill = _SKILL_FILE.fullmatch(file)
+    if file != STATE and not skill:
+        raise LoopwrightError(f"{file!r} is neither {STATE} nor a Skill's SKILL.md. Name one of those.")
+    with naming(file):
+        folder, path = Shelf(place).locate(file)
+        old = folder.read(path)
+        decoded = decode(old or b"")
+    text = decoded.text
+    if skill and not text.strip() and edits[0].op == "add":
+        if skill_slug(skill[1]) != skill[1]:
+            raise LoopwrightError(f"{skill[1]!r} cannot name a Skill. Use `{skill_slug(skill[1])}`.")
+        text = new_skill(skill[1], edits[0].description)
+    for edit in edits:
+        earlier = text
+        text, before, after, skipped = apply_edit(text, edit, as_person)
+    if edit.op == "resolve" and before and after and after.id != before.id:
+        # A lesson that was there already is not this change's to take back.
+        after = None if any(entry.id == after.id for entry in read_entries(earlier, file)) else after
+    return Draft(file, folder, path, old, decoded.encode(text), before, after, skipped)
+
+
+def archive(place: Place, change: Change) -> None:
+    """Keep what was retired or resolved where search finds it, once. The user's own Skills stay theirs."""
+    entry = change.before
+    if not entry or change.op not in ("retire", "resolve") or change.file.startswith(USER_PREFIX):
+        return
+    heading = f"## {change.at:%Y-%m-%d}: {change.op}d from {change.file}, {SECTION_NAMES[entry.section]}"
+    why = f"{one_line(change.reason, 400)} (change {change.id})".strip()
+    for _ in range(TRIES):
+        with naming(ARCHIVE):
+            folder, path = Shelf(place).locate(ARCHIVE)
+            old = folder.read(path)
+            decoded = decode(old or b"# Archive\n")
+            if f"(change {change.id})" in decoded.text:
+                return
+            block = f"\n{heading}\n\n{entry.raw.rstrip()}\n\n{why}\n"
+            block = block.replace("\n", "\r\n") if "\r\n" in decoded.text else block
+            if folder.swap(path, old, decoded.encode(decoded.text + block), f"Archive entry {entry.id}"):
+                return
+    raise restless(ARCHIVE)
+
+
+def restless(file: str) -> LoopwrightError:
+    return LoopwrightError(f"{file} keeps changing. Stop whatever is writing it, then try again.")
