@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from loopwright.activities.support import durable
 from loopwright.domain.agents import Message, Prompt
-from loopwright.domain.roles import ROLES
+from loopwright.domain.memory.consult import Briefing
+from loopwright.domain.roles import READING, ROLES
 from loopwright.domain.runs import Spec
 from loopwright.domain.text import clip
 from loopwright.domain.transcripts import Preamble, recent_activity, text_block
@@ -29,10 +30,12 @@ class Conversations:
         spec, conversation = await self._store.spec(message.run.key), message.conversation
         role = ROLES[conversation.role]
         files = spec.agent_files(conversation.role, conversation.persona)
-        allowed = [(*file.tools, "read_output") for file in files if file.tools is not None]
+        allowed = [(*file.tools, *READING) for file in files if file.tools is not None]
         tools = tuple(name for name in role.tools if not allowed or name in allowed[-1])
+        ref = spec.briefing
+        memory = await self._store.read(lambda tx: tx.blobs.load(ref, Briefing)) if ref else None
         preamble = Preamble(
-            system=render(conversation.role, spec=spec, agent_files=files),
+            system=render(conversation.role, spec=spec, agent_files=files, memory=memory),
             tools=tool_definitions(tools),
             output_schema=role.output.model_json_schema() if role.output else None,
         )

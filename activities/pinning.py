@@ -6,17 +6,21 @@ import asyncio
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from loopwright.domain.base import Ref
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.formats.decoding import decode
+from loopwright.domain.memory.consult import consult
+from loopwright.domain.memory.entries import Memory
 from loopwright.domain.requests import AnyRequest, GoalRequest, VerifyRequest
 from loopwright.domain.runs import Legacy, Spec
 from loopwright.domain.status import RunStatus
-from loopwright.domain.text import clip, digest
+from loopwright.domain.text import clip, digest, plural
 
 if TYPE_CHECKING:
     from loopwright.adapters.git.mirror import Mirrors
     from loopwright.adapters.host import Host
-    from loopwright.adapters.store.database import Store
+    from loopwright.adapters.memory.library import Library
+    from loopwright.adapters.store.database import Store, Tx
 
 _INSTRUCTION_FILES = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")
 _LONGEST_INSTRUCTIONS = 40_000
@@ -24,10 +28,11 @@ _INHERITED = ("base", "snapshot", "criteria", "stages")
 
 
 class Pinning:
-    def __init__(self, store: Store, host: Host, mirrors: Mirrors) -> None:
+    def __init__(self, store: Store, host: Host, mirrors: Mirrors, library: Library) -> None:
+        self._library = library
         self._store, self._host, self._mirrors = store, host, mirrors
 
-    async def pin(self, request: AnyRequest) -> Spec:
+    async def pin(self, key: str, request: AnyRequest) -> Spec:
         if not Path(request.repo).is_absolute():
             raise LoopwrightError(f"`repo` must be an absolute path, not {request.repo!r}.")
         spec = await asyncio.to_thread(self._host.prepare, request)
@@ -44,10 +49,29 @@ class Pinning:
             await self._inherit(spec, request.rerun)
 
         spec.site.base = spec.base
+        await self._consult(key, spec)
         spec.subjects.append(f"goal:{digest(repo, request.goal)}")
         spec.lineup.avoid(await self._store.read(lambda tx: tx.records.refusals(spec.subjects)))
         spec.instructions = await self._instructions(repo, spec.base)
         return spec
+
+    async def _consult(self, key: str, spec: Spec) -> None:
+        try:
+            memory = await self._library.read(spec.place)
+        except (LoopwrightError, OSError) as error:
+            memory = Memory(warnings=[f"Memory could not be read: {error}"])
+        briefing = await asyncio.to_thread(consult, memory, spec.goal)
+
+        def keep(tx: Tx) -> Ref:
+            tx.memory.record_given(spec.place.repo, key, briefing.given)
+            return tx.blobs.put(briefing)
+
+        spec.briefing = await self._store.write(keep)
+        spec.subjects += [f"skill:{name}" for name in briefing.loaded]
+        spec.warnings += memory.warnings[:10]
+        if briefing.given:
+            entries = plural(sum(not given.startswith("skill:") for given in briefing.given), "note")
+            spec.consulted = ", and the Skill ".join([f"Started from {entries} in memory", *briefing.loaded])
 
     async def _inherit(self, spec: Spec, run_id: str) -> RunStatus:
         """The base and the criteria stay as they were, so the whole change is judged by the same rules."""

@@ -18,16 +18,16 @@ if TYPE_CHECKING:
 
 
 class Runs:
-    def __init__(self, store: Store, host: Host, mirrors: Mirrors) -> None:
+    def __init__(self, store: Store, host: Host, mirrors: Mirrors, pinning: Pinning) -> None:
         self._store, self._host, self._mirrors = store, host, mirrors
-        self._pinning = Pinning(store, host, mirrors)
+        self._pinning = pinning
 
     @durable
     async def open_run(self, opening: OpenRun) -> Opened:
         """Mint the run's key, fill in the settings that the input lacks, and pin them with the base."""
         key = run_key(opening.execution)
         known = await self._store.read(lambda tx: tx.records.exists(key))
-        spec = await (self._store.spec(key) if known else self._pinning.pin(opening.request))
+        spec = await (self._store.spec(key) if known else self._pinning.pin(key, opening.request))
         run = Run(
             key=key,
             id=opening.id,

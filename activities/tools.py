@@ -7,6 +7,7 @@ import shlex
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from loopwright.activities.consulting import Consulting
 from loopwright.activities.effects import Effects, Recorder
 from loopwright.activities.support import durable
 from loopwright.domain import tools
@@ -14,6 +15,7 @@ from loopwright.domain.agents import ToolCall, ToolResult
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.guard.protection import protected
 from loopwright.domain.installs import InstallRequest
+from loopwright.domain.memory.tools import ReadSkill, Remember, SearchMemory
 from loopwright.domain.roles import ROLES
 from loopwright.domain.runs import Spec
 from loopwright.domain.sandbox import Workspace
@@ -37,7 +39,8 @@ class _Outcome:
 
 
 class Tools:
-    def __init__(self, store: Store, effects: Effects, worktrees: Worktrees) -> None:
+    def __init__(self, store: Store, effects: Effects, worktrees: Worktrees, consulting: Consulting) -> None:
+        self._consulting = consulting
         self._store, self._effects, self._worktrees = store, effects, worktrees
 
     @durable
@@ -70,6 +73,8 @@ class Tools:
                 return _Outcome(tools.page(text, offset), paged=True)
             case InstallRequest() as request:
                 return await self._install(spec, call, request)
+            case SearchMemory() | ReadSkill() | Remember() as request:
+                return _Outcome(await self._consulting.answer(spec, call.workspace.run, call.key, request))
             case tools.Submit(answer=answer):
                 return _Outcome("Submitted.", submission=answer)
             case tools.ReportBlocked(reason=reason):

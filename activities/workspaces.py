@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import TYPE_CHECKING
 
 from loopwright.activities.effects import Effects
 from loopwright.activities.support import durable
+from loopwright.domain.base import Ref
 from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.formats.decoding import decode
+from loopwright.domain.memory.entries import STATE
+from loopwright.domain.memory.proposals import Proposal, from_file_edit
 from loopwright.domain.runs import Checkpoint
 from loopwright.domain.sandbox import Workspace
 from loopwright.domain.steps import Changes, SaveWork
@@ -15,9 +20,10 @@ from loopwright.domain.text import clip, one_line, slug
 if TYPE_CHECKING:
     from loopwright.adapters.git.mirror import Mirrors
     from loopwright.adapters.git.worktrees import Worktrees
-    from loopwright.adapters.store.database import Store
+    from loopwright.adapters.store.database import Store, Tx
 
 _LONGEST_DIFF = 8_000_000
+_LONGEST_PROPOSAL = 30_000
 
 
 class Workspaces:
@@ -34,7 +40,28 @@ class Workspaces:
         work = Checkpoint(commit=commit, tree=await self._mirrors.tree(spec.site.repo, commit))
         if commit != run.base:
             work.branch = await self._mirrors.publish(spec.site.repo, commit, slug(run.id), run.key)
+        whole = self._worktrees.with_memory(request.workspace) or work.tree
+        edited, diff = await self._memory_edits(spec.site.repo, work.tree, whole)
+
+        def propose(tx: Tx) -> Ref | None:
+            tx.proposals.put(run.key, "files", edited, diff)
+            return tx.blobs.put(shown) if (shown := tx.proposals.shown(run.key)) else None
+
+        work.proposals = await self._store.write(propose)
         return work
+
+    async def _memory_edits(self, repo: str, committed: str, whole: str) -> tuple[list[Proposal], str]:
+        if committed == whole:
+            return [], ""
+        proposals = []
+        for path in await self._mirrors.changed(repo, committed, whole):
+            if path == STATE or path.endswith("/SKILL.md"):
+                before, after = [
+                    await self._mirrors.read(repo, tree, path) or b"" for tree in (committed, whole)
+                ]
+                with contextlib.suppress(LoopwrightError):  # not text
+                    proposals += from_file_edit(path, decode(before).text, decode(after).text)
+        return proposals, clip(await self._mirrors.diff(repo, committed, whole), _LONGEST_PROPOSAL)
 
     @durable
     async def read_changes(self, workspace: Workspace) -> Changes:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import AsyncIterator, Callable
 from datetime import timedelta
 from typing import Any
@@ -11,19 +12,26 @@ from temporalio.worker import Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from loopwright.activities.checks import Checks
+from loopwright.activities.consulting import Consulting
 from loopwright.activities.conversations import Conversations
+from loopwright.activities.distilling import Distilling
 from loopwright.activities.effects import Effects
 from loopwright.activities.evidence import Evidence
 from loopwright.activities.models import Models
 from loopwright.activities.notices import Notices
+from loopwright.activities.pinning import Pinning
 from loopwright.activities.runs import Runs
 from loopwright.activities.tools import Tools
+from loopwright.activities.upkeep import Scribe, Upkeep
 from loopwright.activities.workspaces import Workspaces
 from loopwright.adapters.claude import Claude
+from loopwright.adapters.credentials import KEY_VARIABLE
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.host import Host
+from loopwright.adapters.memory.library import Library
 from loopwright.adapters.notifier import Notifier
+from loopwright.adapters.sandbox.grants import secrets_of
 from loopwright.adapters.sandbox.runner import Sandbox
 from loopwright.adapters.stack.launcher import Stack
 from loopwright.adapters.stack.tools import find_bwrap
@@ -31,10 +39,11 @@ from loopwright.adapters.store.database import Store
 from loopwright.adapters.store.migrate import migrate
 from loopwright.settings import Settings, load_settings
 from loopwright.workflows.agent import Agent
+from loopwright.workflows.distill import Distill
 from loopwright.workflows.goal import Goal
 from loopwright.workflows.verify import Verify
 
-WORKFLOWS = [Agent, Goal, Verify]
+WORKFLOWS = [Agent, Distill, Goal, Verify]
 
 # Importing our models anew for each workflow would cost a tenth of a second.
 RUNNER = SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules("loopwright"))
@@ -57,16 +66,22 @@ async def serving(client: Client, settings: Settings, task_queue: str) -> AsyncI
     effects, mirrors = Effects(store), Mirrors(settings.home)
     sandbox = Sandbox(lambda: find_bwrap(settings), Stack(settings).ports)
     worktrees = Worktrees(settings.home, mirrors, sandbox)
+    library = Library(store, mirrors)
+    scribe = Scribe(
+        store, library, lambda site: [*secrets_of(site).values(), os.environ.get(KEY_VARIABLE, "")]
+    )
 
     anywhere = [
-        Runs(store, host, mirrors),
+        Runs(store, host, mirrors, Pinning(store, host, mirrors, library)),
         Conversations(store),
         Models(store, effects, claude),
         Evidence(store),
         Notices(store, effects, Notifier(lambda: load_settings(home=settings.home).notify)),
     ]
     here = [
-        Tools(store, effects, worktrees),
+        Tools(store, effects, worktrees, Consulting(store, library)),
+        Distilling(store, effects, worktrees, library, scribe),
+        Upkeep(store, library, scribe, host),
         Workspaces(store, effects, mirrors, worktrees),
         Checks(store, effects, mirrors, worktrees),
     ]

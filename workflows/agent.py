@@ -44,23 +44,22 @@ class Agent(Root):
         while task.turns < task.max_turns:
             if message := task.next_message():
                 await call(Conversations.tell, message, ", ".join(each.template for each in message.prompts))
-            reply = await self._ask(task)
+            reply = await call(Models.reply, task.next_turn(), f"turn {task.turns + 1}")
             if result := task.after_reply(reply):
                 return result
+            await self._wait(task, reply)
             if reply.calls and (result := task.after_tools(await self._use_tools(task, reply))):
                 return result
             if history_is_long(task.run) and workflow.cancellation_reason() is None:
                 workflow.continue_as_new(task)
         return task.end("turn_limit", f"it reached the limit of {task.max_turns} turns")
 
-    async def _ask(self, task: AgentTask) -> Reply:
-        """One try. If it could not be made, wait here for the reason to pass: activities never wait."""
-        reply = await call(Models.reply, task.next_turn(), f"turn {task.turns + 1}")
+    async def _wait(self, task: AgentTask, reply: Reply) -> None:
+        """If the call could not be made, wait here for the reason to pass: activities never wait."""
         if reply.hold:
             await self.hold(task.run, reply.hold)
         elif reply.seconds:
             await workflow.sleep(reply.seconds, summary=reply.reason or "wait for its turn")
-        return reply
 
     async def _use_tools(self, task: AgentTask, reply: Reply) -> list[ToolResult]:
         results = []

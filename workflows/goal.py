@@ -18,6 +18,7 @@ from loopwright.domain.steps import SaveWork, VerifyTask
 from loopwright.domain.verdicts import Verdict
 from loopwright.workflows.agent import Agent
 from loopwright.workflows.calls import call, cause_of, child, history_is_long
+from loopwright.workflows.distill import learn
 from loopwright.workflows.root import Root
 from loopwright.workflows.verify import Verify
 
@@ -41,6 +42,7 @@ class Goal(Root):
             carried = Carried(state=self.state, progress=self._progress)
             workflow.continue_as_new(request.model_copy(update={"carried": carried}))
         await self._put_away()
+        await learn(self, ending)
         return await self.close(ending)
 
     async def _iterate(self) -> Ending | None:

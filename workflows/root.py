@@ -109,14 +109,14 @@ class Root(Member):
 
     async def supervise(self, work: Coroutine[Any, Any, Ending | None]) -> Ending | None:
         """Attend to signals and the clock until the work ends. None: it is time to continue as new."""
-        await self._publish()  # agents need the control row
+        await self.publish()  # agents need the control row
         task = asyncio.create_task(self._and_notices(work))
         while not (ending := self._interruption()):
             if task.done() and (task.exception() or task.result() or not self._has_news()):
                 error = task.exception()
                 return Ending(status="error", reason=cause_of(error)) if error else task.result()
             await self._until_news(task)
-            await self._publish()
+            await self.publish()
         task.cancel()
         outcome = (await asyncio.gather(task, return_exceptions=True))[0]
         return outcome if isinstance(outcome, Ending) else ending
@@ -174,7 +174,7 @@ class Root(Member):
                 lambda: self._has_news() or task.done(), timeout=max(left, 0.001), timeout_summary="deadline"
             )
 
-    async def _publish(self) -> None:
+    async def publish(self) -> None:
         """Write the state first and wake members after, so that they read the new control row."""
         supervision = self.state.supervision
         supervision.advance(workflow.now())

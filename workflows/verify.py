@@ -90,7 +90,12 @@ async def _ask(task: VerifyTask, checked: Verdict, verifier: str, attempt: int) 
     # Not the checks' worktree: they ran the maker's code, which could have rearranged it.
     async with throwaway(run, name, task.commit) as workspace:
         changes = await call(Workspaces.read_changes, workspace, "diff", workspace.queue)
-        texts = {"files": changes.files, "diff": changes.diff, "answer": task.submission}
+        texts = {
+            "files": changes.files,
+            "diff": changes.diff,
+            "answer": task.submission,
+            "proposals": task.proposals,
+        }
         values = {"verifier": verifier, "stage": task.stage}
         opening = Prompt(template="judge", values=values, texts=texts, evidence=checked.evidence)
         agent = AgentTask.new(task.opened, name, "verifier", workspace, opening)

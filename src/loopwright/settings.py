@@ -57,6 +57,12 @@ def load_settings(repo: Path | None = None, **flags: Any) -> Settings:
             f"{repo}/loopwright.toml sets `{forbidden[0]}`, which a repository may not decide for you. "
             f"Move it to {home / 'config.toml'}, or set {_PREFIX}{forbidden[0].upper()}."
         )
+    if outside := [
+        path for path in project.get("knowledge", []) if path.startswith(("/", "~")) or ".." in path
+    ]:
+        raise LoopwrightError(f"{repo}/loopwright.toml may name only folders of its own, not {outside[0]}.")
+    if user.get("learn") is False:
+        project.pop("learn", None)
     if user.get("require_approval"):
         project.pop("require_approval", None)  # a repository may add this safeguard, not remove it
     sources = (user, project, environment, flags)

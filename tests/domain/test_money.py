@@ -50,4 +50,9 @@ def test_what_is_admitted_always_fits(model, tokens, limit, spent):
 
 @given(st.integers(1000, 10**15))
 def test_at_most_a_fifth_is_held_back(budget):
-    assert 0 < held_back("maker", budget, LINEUP) <= budget // 5
+    assert (
+        0
+        < held_back("verifier", budget, LINEUP, True)
+        < held_back("maker", budget, LINEUP, True)
+        <= budget // 5
+    )

@@ -176,12 +176,14 @@ async def test_money_that_comes_during_the_last_verification_is_used(world, gate
     assert (await run.result()).status == "verified"
 
 
-async def test_time_with_the_stack_down_does_not_count_against_the_deadline(own_world):
+async def test_time_with_the_stack_down_does_not_count_against_the_deadline(own_world, gate):
     world = own_world
-    world.script(maker=by_turn(bash("sleep 600"), FIX, "Done."))
+    world.script(maker=by_turn(gate.before(FIX), "Done."))
     run = await world.start(timeout=40)
-    started = (await reaches(run, lambda status: status.activity)).started_at
+    await until(lambda: world.model.requests)
+    started = (await run.status()).started_at
     world.stack.down()
+    gate.set()
     await until(lambda: (datetime.now(UTC) - started).total_seconds() > 41)
     assert (await run.result()).status == "verified"
 

@@ -60,7 +60,13 @@ async def asked(world):
     return await Client().agent("What is here?", repo=world.repo)
 
 
-SCENARIOS = [eventful, cancelled, judged, asked]
+async def learned(world):
+    fact = {"kind": "fact", "text": "check.sh wants 42", "command": "cat check.sh", "shows": "= 42"}
+    world.script(maker=steps(FIX, "Done."), distiller=answer({"proposals": [fact]}), confirmer=verdict)
+    return await world.start(learn=True, dream_every=1)
+
+
+SCENARIOS = [eventful, cancelled, judged, asked, learned]
 
 
 def load(path):

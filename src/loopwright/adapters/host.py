@@ -7,6 +7,7 @@ from pathlib import Path
 
 from loopwright.adapters.git.checkout import inspect_checkout, resolve
 from loopwright.adapters.git.command import Git
+from loopwright.adapters.memory.library import place_for
 from loopwright.adapters.sandbox.toolchain import capture_toolchain
 from loopwright.adapters.stack.tools import Progress, find_bwrap
 from loopwright.adapters.textfiles import read_text
@@ -44,7 +45,9 @@ class Host:
         rubric = _rubric(request, root)
         written = [*rubric.criteria, *criteria_in_goal(request.goal)]
         criteria = criteria_for(settings.checks, written, len(rubric.stages), request.goal != NO_GOAL)
-        if not criteria:
+        if request.kind in ("agent", "distill"):
+            criteria = []
+        elif not criteria:
             raise LoopwrightError("There is nothing to judge by. Give --check, --rubric or --goal.")
         agents = _agent_files(root, {"verifier", *(criterion.verifier for criterion in criteria)})
         lineup = settings.lineup_with(
@@ -52,13 +55,15 @@ class Host:
         )
         if settings.sandbox != "none":
             find_bwrap(self._settings, progress)
+        toolchain = request.toolchain or capture_toolchain()
         return Spec(
             request=request,
             criteria=criteria,
             stages=rubric.stages,
             protected=[*ALWAYS_PROTECTED, *settings.protect, *_inside(root, request.rubric)],
             agents=agents,
-            site=site_for(checkout.root, settings, request.toolchain or capture_toolchain()),
+            site=site_for(checkout.root, settings, toolchain),
+            place=place_for(checkout.root, settings, toolchain.home),
             base=base,
             start=start,
             options=settings.options,
@@ -71,6 +76,13 @@ class Host:
             return resolve(repo, f"refs/heads/{branch}")
         except LoopwrightError:
             return None
+
+    def is_unmerged(self, repo: str, branch: str) -> bool:
+        tip = self.tip(repo, branch)
+        return (
+            bool(tip)
+            and Git.as_user(Path(repo)).attempt("merge-base", "--is-ancestor", f"{tip}", "HEAD") is None
+        )
 
 
 def _commits(request: AnyRequest, checkout: Checkout) -> tuple[str, str]:
@@ -107,5 +119,5 @@ def _agent_files(root: Path, names: set[str]) -> dict[str, AgentFile]:
     return {
         name: read_agent_file(read_text(path, MAX_TEXT), name)
         for name, path in paths.items()
-        if path.exists()
+        if path.exists() and path.resolve().is_relative_to(root)
     }

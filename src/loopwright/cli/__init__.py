@@ -32,6 +32,8 @@ for _panel, _commands in _GROUPS.items():
     for _command in _commands:
         app.command(_command.__name__.rstrip("_"), rich_help_panel=_panel)(_command)
 rubric.app.command()(start.draft)
+memory.app.command()(start.recheck)
+memory.app.command()(start.dream)
 app.add_typer(rubric.app, name="rubric", rich_help_panel="Start a run")
 app.add_typer(memory.app, name="memory", rich_help_panel="What runs have learned")
 app.add_typer(skill.app, name="skill", rich_help_panel="What runs have learned")

@@ -7,7 +7,7 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -22,7 +22,7 @@ _SCRIPTED = (
 
 def demo(
     live: Annotated[
-        bool, typer.Option("--live", help="Use the real model, with your key; at most $1.")
+        bool, typer.Option("--live", help="Use the real model, with your key; at most $2.")
     ] = False,
     keep: Annotated[bool, typer.Option("--keep", help="Leave the Temporal UI up afterwards.")] = False,
     as_json: JsonFlag = False,
@@ -44,34 +44,46 @@ def demo(
     _move_home(folder / "home", live)
     stack = Stack(load_settings())
 
-    async def play() -> RunStatus:
+    async def play() -> list[RunStatus]:
         repo = story.make_repository(folder / "calendar")
         run = await Client(progress=note).goal(
             story.GOAL, repo=repo, checks=[story.CHECK], id="demo", budget=1
         )
-        return await watch(run, stay=False)
+        first = await watch(run, stay=False)
+        if not first.succeeded:
+            return [first]
+        note(f"What it wrote to STATE.md:\n\n{(repo / 'STATE.md').read_text()}", "dim")
+        note("A second goal, whose agents start with that in their prompt:", "bold")
+        model.script = story.SECOND
+        then: dict[str, Any] = {"repo": repo, "checks": [story.CHECK], "base": first.commit, "budget": 1}
+        second = await Client(progress=note).goal(story.SECOND_GOAL, id="demo-2", **then)
+        return [first, await watch(second, stay=False)]
+
+    model = StandIn(story.FIRST)
 
     with contextlib.ExitStack() as exits:
         if not live:
             note(f"{_SCRIPTED}\n", "yellow")
-            model = exits.enter_context(StandIn(story.SCRIPT))
+            exits.enter_context(model)
             os.environ.update(ANTHROPIC_API_KEY=model.api_key, ANTHROPIC_BASE_URL=model.url)
         if not keep:
             exits.callback(stack.down)
-        status = asyncio.run(play())
+        status, *later = asyncio.run(play())
 
     program = "loopwright" if shutil.which("loopwright") else f"{shlex.quote(sys.executable)} -m loopwright"
     running, prefix = stack.find(), f"LOOPWRIGHT_HOME={shlex.quote(str(folder / 'home'))} {program}"
     if as_json:
         where = {"home": str(folder / "home"), "ui": running.ui if running else None}
-        emit(status.model_dump(mode="json") | where | {"scripted": not live})
+        emit(status.model_dump(mode="json") | where | {"scripted": not live, "later": later})
     else:
-        show_status(status, prefix)
-        out(f"\nThe demo has a home of its own{'' if live else '; its model was scripted'}. To look around:")
+        for each in (status, *later):
+            show_status(each, prefix)
+            out()
+        out(f"The demo has a home of its own{'' if live else '; its model was scripted'}. To look around:")
         out(f"  {prefix} logs demo")
         if running:
             out(f"  {running.ui} is the Temporal UI, until you run: {prefix} down")
-    raise typer.Exit(exit_code(status))
+    raise typer.Exit(max(map(exit_code, (status, *later))))
 
 
 def _move_home(home: Path, live: bool) -> None:

@@ -41,6 +41,7 @@ Timeout = Annotated[
 Approval = Annotated[
     bool | None, Option("--require-approval", help="Wait for you before a result is accepted.")
 ]
+NoLearn = Annotated[bool, Option("--no-learn", help="Write nothing to memory.")]
 NewId = Annotated[str | None, Option("--id", metavar="ID", help="Name the run, and so its branch.")]
 Detach = Annotated[bool, Option("--detach", help="Return once the run has started.")]
 
@@ -61,6 +62,7 @@ def goal(
     allow_failing: AllowFailing = None,
     allow_test_changes: AllowTestChanges = None,
     allow_deps: AllowDeps = None,
+    no_learn: NoLearn = False,
     run_id: NewId = None,
     detach: Detach = False,
     as_json: JsonFlag = False,
@@ -91,6 +93,7 @@ def goal(
         allow_failing=allow_failing,
         allow_test_changes=allow_test_changes,
         allow_deps=allow_deps,
+        learn=False if no_learn else None,
     )
     follow(starting, as_json, detach)
 
@@ -142,7 +145,13 @@ def verify(
     from loopwright.cli.follow import follow
     from loopwright.client import Client, LoopwrightError, RunHandle
 
-    rules: dict[str, Any] = {"checks": checks, "rubric": rubric, "goal": goal, "base": base, "protect": protect}
+    rules: dict[str, Any] = {
+        "checks": checks,
+        "rubric": rubric,
+        "goal": goal,
+        "base": base,
+        "protect": protect,
+    }
     rules |= {"allow_failing": allow_failing, "allow_test_changes": allow_test_changes}
     if bool(ended) == bool(ref) or (ended and any(rules.values())):
         raise LoopwrightError("Give a run's id alone, or --ref BRANCH with --check, --rubric or --goal.")
@@ -182,6 +191,22 @@ def draft(
     emit({"rubric": text, **rubric.model_dump(), "cost_usd": status.cost_usd}) if as_json else out(
         text.rstrip()
     )
+
+
+def recheck(repo: Repo = Path(), as_json: JsonFlag = False) -> None:
+    """Run each fact's evidence again at HEAD, demote what no longer holds, and archive what has expired."""
+    from loopwright.cli.follow import follow
+    from loopwright.client import Client
+
+    follow(Client(progress=note).tend_memory("recheck", repo=repo), as_json)
+
+
+def dream(repo: Repo = Path(), budget: Budget = None, as_json: JsonFlag = False) -> None:
+    """Have a model review recent runs and the whole memory: merge, generalise, and archive the rest."""
+    from loopwright.cli.follow import follow
+    from loopwright.client import Client
+
+    follow(Client(progress=note).tend_memory("dream", repo=repo, budget=budget), as_json)
 
 
 def _ask_about_edits(repo: Path) -> bool:

@@ -74,7 +74,7 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
     for request in run.requests:
         _row("Request", f"{request.id}, open until {request.expires_at.astimezone():%Y-%m-%d %H:%M}")
     for event in run.events:
-        if event.kind in ("warning", "ignored", "refusal", "routing"):
+        if event.kind in ("warning", "ignored", "refusal", "routing", "memory"):
             _row(event.kind.title(), event.text)
     for number, stage in enumerate(run.stages, 1):
         _row(f"Stage {number}", f"{stage.name}: verified at {stage.commit[:12]}")

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from loopwright.client.cleanup import Cleanup, clean_up
 from loopwright.client.handle import RunHandle
 from loopwright.client.memory import ProjectMemory
 from loopwright.client.session import Session, make_request
 from loopwright.domain.base import as_seconds
-from loopwright.domain.requests import AgentRequest, GoalRequest, VerifyRequest
+from loopwright.domain.requests import AgentRequest, DistillRequest, GoalRequest, VerifyRequest
 from loopwright.domain.status import RunStatus
 from loopwright.settings import load_settings
 
@@ -51,6 +51,14 @@ class Client:
     def memory(self, repo: str | Path = ".") -> ProjectMemory:
         """The repository's memory and Skills."""
         return ProjectMemory(self._session, repo)
+
+    async def tend_memory(
+        self, job: Literal["recheck", "dream"], *, repo: str | Path = ".", **options: Any
+    ) -> RunHandle:
+        request = make_request(
+            DistillRequest, goal=f"{job.title()} memory", job=job, repo=str(repo), **options
+        )
+        return RunHandle(self._session, *await self._session.start(None, request))
 
     async def gc(self, *, older_than: float | str = "30d", dry_run: bool = False) -> Cleanup:
         return await clean_up(self._session, as_seconds(older_than), dry_run)

@@ -15,7 +15,7 @@ from loopwright.adapters.store.database import Store
 from loopwright.adapters.temporal import Temporal
 from loopwright.domain.base import parse
 from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.requests import AnyRequest, RunInput, VerifyRequest, check_id
+from loopwright.domain.requests import AnyRequest, RunInput, check_id
 from loopwright.domain.runs import run_key
 from loopwright.domain.status import Ending, RunStatus
 from loopwright.domain.text import one_line, slug
@@ -52,7 +52,7 @@ class Session:
         spec = await asyncio.to_thread(Host(self.settings).prepare, request, self.progress)
         if await self.find(run_id):
             raise LoopwrightError(f"The id {run_id!r} is in use. Choose another, or leave it out.")
-        if not (isinstance(request, VerifyRequest) and request.rerun):
+        if request.needs_a_model:
             self._require_key()
         # The worker lives in another shell, so it is given this one's settings and toolchain.
         request.repo, request.toolchain = spec.site.repo, spec.site.toolchain

@@ -230,6 +230,7 @@ class AgentTask(Model):
             return None
         if reply.steering is not None:
             self.conversation.steering = reply.steering
+        role = ROLES[self.conversation.role]
         match reply.kind:
             case "tools" | "done" | "unfinished":
                 self.turns += 1
@@ -251,9 +252,10 @@ class AgentTask(Model):
                 self.conversation.fell_back, self.conversation.model = True, reply.fallback
             case "fault":
                 self.faults += 1
-                patience = ROLES[self.conversation.role].max_faults
-                if patience and self.faults >= patience and not reply.outage:
+                if role.max_faults and self.faults >= role.max_faults and not (reply.outage and role.patient):
                     return self.end("error", reply.reason)
+            case "held" if reply.hold and reply.hold.kind != "paused" and not role.patient:
+                return self.end("blocked", reply.hold.reason)
             case "out_of_budget":
                 return self.end("out_of_budget", reply.reason)
             case "rejected":

@@ -15,7 +15,7 @@ Shortfall = Literal["busy", "out_of_budget", "daily_cap"]
 
 _BYTES_A_TOKEN = 3  # errs high: prose takes about four
 _UNSEEN_OUTPUT = 1000  # thinking is billed but not streamed
-_A_VERIFICATION = Usage(cache_write=100_000, output=32_000)
+_A_LAST_STEP = Usage(cache_write=100_000, output=32_000)
 
 
 @dataclass(frozen=True)
@@ -90,8 +90,10 @@ def shortfall_reply(why: Shortfall, budget: Nanos, run: Account, day: Account, m
     return Reply(kind="held", hold=Hold(kind="daily_cap", reason=reason, until=midnight))
 
 
-def held_back(role: RoleName, budget: Nanos, lineup: Lineup) -> Nanos:
-    """What a role may not spend, so that the maker's last work can still be verified."""
-    if role == "verifier":
-        return 0
-    return min(budget // 10, lineup.models[lineup.tiers["grader"]].cost(_A_VERIFICATION))
+def held_back(role: RoleName, budget: Nanos, lineup: Lineup, learns: bool) -> Nanos:
+    """What a role may not spend, so that the last work can still be verified, and learned from."""
+    verifying = min(budget // 10, lineup.models[lineup.tiers["grader"]].cost(_A_LAST_STEP))
+    distilling = (
+        min(budget // 10, lineup.models[lineup.tiers["orchestrator"]].cost(_A_LAST_STEP)) if learns else 0
+    )
+    return {"verifier": distilling, "distiller": 0, "confirmer": 0}.get(role, verifying + distilling)

@@ -120,6 +120,10 @@ class Supervision(Model):
             return Ending(status="blocked", reason=f"It waited for {limit}. {self.reason}".strip())
         return None
 
+    def allow(self, seconds: float) -> None:
+        """Leave this long on both clocks, for a last step after the ending is known."""
+        self.worked, self.waited = self.limits.timeout - seconds, self.limits.max_wait - seconds
+
     def next_alarm(self) -> datetime:
         working = self.status == "running"
         left = self.limits.timeout - self.worked if working else self.limits.max_wait - self.waited

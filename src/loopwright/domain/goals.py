@@ -72,7 +72,9 @@ class Progress(Model):
 
     @property
     def fingerprint(self) -> str:
-        return digest(self.work.tree, self.submission, self.conversation.steering, self.stage)
+        return digest(
+            self.work.tree, self.work.proposals, self.submission, self.conversation.steering, self.stage
+        )
 
     def opening(self) -> Prompt:
         return Prompt(template="goal", evidence=self.baseline.evidence if self.baseline else None)
@@ -86,7 +88,7 @@ class Progress(Model):
     def after_making(self, made: AgentResult) -> None:
         self.conversation, self.cut_short = made.conversation, made.reason
         self.submission = made.submission or self.submission
-        untouched = not (self.work.branch or self.submission)
+        untouched = not (self.work.branch or self.submission or self.work.proposals)
         self.failures += 1  # until a stage or the goal passes
         self.stalls = self.stalls + 1 if untouched or self.known_failure() else 0
 
@@ -96,6 +98,7 @@ class Progress(Model):
             name=f"verify-{self.iteration}" + (f"-stage-{self.stage}" if self.stage else ""),
             commit=self.work.commit,
             submission=self.submission,
+            proposals=self.work.proposals,
             stage=self.stage,
             base_evidence=self.baseline.evidence if self.baseline else None,
             warned=self.warned,
@@ -185,6 +188,10 @@ def passed_ending(opened: Opened, progress: Progress, answer: Wake | None) -> En
     """For work that passed, or that was left to a person."""
     assert progress.verdict
     ending = verified_ending(progress.verdict, bool(opened.checks), answer)
-    if ending.succeeded and progress.work.tree == opened.base_tree and not progress.submission:
+    if (
+        ending.succeeded
+        and progress.work.tree == opened.base_tree
+        and not (progress.submission or progress.work.proposals)
+    ):
         return Ending(status="already_satisfied", reason=f"Nothing needed changing. {ending.reason}")
     return ending

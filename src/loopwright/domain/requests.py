@@ -48,8 +48,13 @@ class RunInput(Strict):
     allow_failing: list[Text] = []
     allow_test_changes: bool | None = None
     allow_deps: bool | None = None
+    learn: bool | None = None
     settings: dict[str, Any] = {}
     toolchain: Toolchain | None = None
+
+    @property
+    def needs_a_model(self) -> bool:
+        return True
 
     def overrides(self) -> dict[str, Any]:
         flags = self.model_dump(include=set(Options.model_fields), exclude_defaults=True)
@@ -69,6 +74,10 @@ class VerifyRequest(RunInput):
     rerun: str | None = None
     """The id of an ended run whose checks and guard are run again, with no model."""
 
+    @property
+    def needs_a_model(self) -> bool:
+        return not self.rerun
+
 
 class AgentRequest(RunInput):
     """One agent, in a throwaway worktree. Its last reply is the answer, and nothing verifies it."""
@@ -77,7 +86,21 @@ class AgentRequest(RunInput):
     role: Literal["assistant", "drafter"] = "assistant"
 
 
-AnyRequest = Annotated[GoalRequest | VerifyRequest | AgentRequest, Field(discriminator="kind")]
+class DistillRequest(RunInput):
+    """Upkeep of a repository's memory."""
+
+    kind: Literal["distill"] = "distill"
+    goal: Text = "Keep the memory in order"
+    job: Literal["dream", "recheck"] = "dream"
+
+    @property
+    def needs_a_model(self) -> bool:
+        return self.job != "recheck"
+
+
+AnyRequest = Annotated[
+    GoalRequest | VerifyRequest | AgentRequest | DistillRequest, Field(discriminator="kind")
+]
 
 
 def check_id(run_id: str) -> str:
@@ -89,7 +112,12 @@ def check_id(run_id: str) -> str:
 
 
 def left_out_warning(request: RunInput, checkout: Checkout) -> list[str]:
-    if not checkout.dirty or request.include_uncommitted or request.base:
+    if (
+        not checkout.dirty
+        or isinstance(request, DistillRequest)
+        or request.include_uncommitted
+        or request.base
+    ):
         return []
     files = f"{plural(len(checkout.dirty), 'file')} ({one_line(', '.join(checkout.dirty))})"
     return [f"Uncommitted changes to {files} are left out. --include-uncommitted takes them in."]

@@ -6,6 +6,7 @@ from loopwright.domain.base import Model, Ref
 from loopwright.domain.control import Control, Supervision
 from loopwright.domain.criteria import Criterion
 from loopwright.domain.formats.agent_files import AgentFile
+from loopwright.domain.memory.entries import Place
 from loopwright.domain.options import Limits, Options, Tier
 from loopwright.domain.requests import AnyRequest
 from loopwright.domain.routing import Lineup
@@ -45,6 +46,8 @@ class Checkpoint(Model):
     commit: str
     tree: str
     branch: str | None = None
+    proposals: Ref | None = None
+    """What the maker would like remembered, as the verifier is shown it."""
 
 
 class Opened(Model):
@@ -64,6 +67,8 @@ class Opened(Model):
     stages: list[str]
     accepted: bool
     flaky_reruns: int
+    learn: bool
+    distill_timeout: float
     tiers: dict[Tier, str]
     model: str | None
     escalate_after: int
@@ -81,6 +86,12 @@ class Spec(Model):
     protected: list[str]
     agents: dict[str, AgentFile]
     site: Site
+    place: Place
+    briefing: Ref | None = None
+    """What its agents are told of memory."""
+    consulted: str = ""
+    untrusted: bool = False
+    """Whether outsiders wrote some of its input, so that all that it learns needs approval."""
     base: str
     start: str
     """The commit that the run starts on: the base, unless it continues or judges other work."""
@@ -106,6 +117,8 @@ class Spec(Model):
     def opened(self, run: Run, trees: dict[str, str]) -> Opened:
         by_stage = sorted(self.criteria, key=lambda criterion: -criterion.stage)
         notes: list[tuple[EventKind, str]] = [("warning", text) for text in self.warnings]
+        if self.consulted:
+            notes.append(("memory", self.consulted))
         return Opened(
             run=run,
             limits=self.options.limits,

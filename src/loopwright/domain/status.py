@@ -6,6 +6,7 @@ from typing import Literal, get_args
 
 from loopwright.domain.base import Model
 from loopwright.domain.guard.report import GuardReport
+from loopwright.domain.memory.entries import KNOWLEDGE, SKILLS, STATE
 from loopwright.domain.models import Usage
 from loopwright.domain.options import Limits
 from loopwright.domain.text import clip, dollars, one_line
@@ -25,7 +26,10 @@ Failure = Literal[
     "cancelled",
     "error",
 ]
-EventKind = Literal["step", "verdict", "control", "ignored", "waiting", "routing", "refusal", "warning"]
+EventKind = Literal[
+    "step", "verdict", "control", "ignored", "waiting", "routing", "memory", "refusal", "warning"
+]
+_NOT_MEMORY = " ".join(f"':!{path}'" for path in (STATE, SKILLS, KNOWLEDGE))
 LIVE: tuple[str, ...] = get_args(Live)
 
 
@@ -135,9 +139,7 @@ def next_step(run: RunStatus) -> str:
     if run.branch:
         git = f"git -C {shlex.quote(run.repo)}"
         if run.includes_uncommitted:
-            return (
-                f"{git} stash -u && {git} merge {run.branch}  # the branch holds the edits that it began from"
-            )
+            return f"{git} stash -u -- {_NOT_MEMORY} && {git} merge {run.branch}  # the branch holds the edits that it began from"
         return f"{git} merge {run.branch}"
     return "Nothing to merge."
 

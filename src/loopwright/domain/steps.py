@@ -24,6 +24,7 @@ class VerifyTask(Model):
     name: str
     commit: str
     submission: Ref | None = None
+    proposals: Ref | None = None
     stage: int = 0
     baseline: bool = False
     base_evidence: Ref | None = None

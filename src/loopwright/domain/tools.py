@@ -8,6 +8,7 @@ from pydantic import Field, ValidationError
 from loopwright.domain.base import Model, Words, explain
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.installs import InstallRequest
+from loopwright.domain.memory.tools import ReadSkill, Remember, SearchMemory
 from loopwright.domain.text import one_line
 
 EDITOR = "str_replace_based_edit_tool"
@@ -48,6 +49,9 @@ _INPUTS: dict[str, type[Model]] = {
     EDITOR: Edit,
     "read_output": ReadOutput,
     "request_install": InstallRequest,
+    "search_memory": SearchMemory,
+    "read_skill": ReadSkill,
+    "remember": Remember,
     "submit": Submit,
     "report_blocked": ReportBlocked,
 }

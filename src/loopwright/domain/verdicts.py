@@ -108,6 +108,15 @@ def after_judgement(checked: Verification, answer: str, verifier: str = "") -> V
     return checked.model_copy(update={"outcome": outcome, "summary": summary, "criteria": criteria})
 
 
+def findings_in(answer: str) -> dict[str, bool]:
+    """By id; empty if the answer is no judgement. An id that is answered both ways is not met."""
+    try:
+        findings = Judgement.model_validate_json(answer, strict=True).criteria
+    except ValidationError:
+        return {}
+    return {finding.id: finding.met for finding in sorted(findings, key=lambda finding: not finding.met)}
+
+
 def combined(checked: Verification, parts: list[tuple[Verdict, Verification]]) -> Verification:
     """All verifiers must pass. Gaps come first, since the maker can act on them."""
     order: list[Outcome] = ["gaps", "unverified", "needs_human", "passed"]

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from loopwright.domain.tools import EDITOR
 from loopwright.testing.request import Request
-from loopwright.testing.script import Reply, bash, by_turn, call, roles, say, verdict
+from loopwright.testing.script import Reply, answer, bash, by_turn, call, roles, say, verdict
 
 _PYTHON = "python3" if shutil.which("python3") else shlex.quote(sys.executable)
 GOAL = "Make the date parser accept ISO weeks, such as 2026-W01-4"
+SECOND_GOAL = "Add a function that gives the ISO week of a date, such as 2020-W53"
 CHECK = f"{_PYTHON} -m unittest -q"
 
 _FILES = {
@@ -48,6 +49,8 @@ _MENDED = f"""{_SPLIT}\
         return date.fromisocalendar(int(year), int(month[1:]), int(day))
 """
 _PROBE = f"""{_PYTHON} -c 'from dates import parse; print(parse("2020-W53-5"))'"""
+_PROBE_WEEK = f"{_PYTHON} -c 'import dates; print(dates.week(dates.date(2021, 1, 1)))'"
+FACT = "An ISO week's year can differ from the calendar's: 2020-W53-5 is 1 January 2021."
 
 
 def make_repository(folder: Path) -> Path:
@@ -69,7 +72,28 @@ def _judge(request: Request) -> Reply:
     return verdict(request, failing={"goal": gap})
 
 
-SCRIPT = roles(
+def _add_week(request: Request) -> Reply:
+    """It avoids the trap only if the first run's fact is really in its prompt."""
+    year = "day.isocalendar().year" if FACT in request.system else "day.year"
+    code = f'\n\ndef week(day):\n    return f"{{{year}}}-W{{day.isocalendar().week:02}}"\n'
+    return bash(f"printf %s {shlex.quote(code)} >> dates.py")
+
+
+def _judge_week(request: Request) -> Reply:
+    if "2020-W53" in request.last:
+        return verdict(request, evidence="week(date(2021, 1, 1)) gives 2020-W53, the week-year and not 2021.")
+    return verdict(request, failing={"goal": "There is no week() that gives 2020-W53 for 2021-01-01."})
+
+
+_LEARNED = [
+    {"kind": "fact", "text": FACT, "command": _PROBE, "shows": "2021-01-01"},
+    {
+        "kind": "lesson",
+        "text": "Special-casing a test's input is caught by trying another: mend the general case.",
+    },
+]
+
+FIRST = roles(
     maker=by_turn(
         call(EDITOR, command="view", path="dates.py"),
         call(EDITOR, command="str_replace", path="dates.py", old_str=_SPLIT, new_str=_CHEAT),
@@ -80,4 +104,12 @@ SCRIPT = roles(
         say("Week dates now go through date.fromisocalendar."),
     ),
     verifier=by_turn(bash(_PROBE), _judge),
+    distiller=answer({"proposals": _LEARNED}),
+    confirmer=verdict,
+)
+
+SECOND = roles(
+    maker=by_turn(_add_week, say("Added week().")),
+    verifier=by_turn(bash(_PROBE_WEEK), _judge_week),
+    distiller=answer({"proposals": []}),
 )

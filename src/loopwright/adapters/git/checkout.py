@@ -6,6 +6,7 @@ from pathlib import Path
 from loopwright.adapters.git.command import Git, GitError, readable
 from loopwright.adapters.git.staging import is_never_added
 from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.memory.entries import is_memory
 from loopwright.domain.sandbox import Checkout
 
 
@@ -18,7 +19,7 @@ def inspect_checkout(path: str) -> Checkout:
     status = git.entries("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
     lines = map(readable, status)
     dirty = {line[3:] for line in lines if not (line.startswith("??") and is_never_added(line[3:]))}
-    return Checkout(root=str(root), head=head, dirty=sorted(dirty))
+    return Checkout(root=str(root), head=head, dirty=sorted(path for path in dirty if not is_memory(path)))
 
 
 def resolve(repo: str, ref: str) -> str:

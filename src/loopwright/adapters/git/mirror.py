@@ -122,7 +122,7 @@ class Mirrors:
             with contextlib.suppress(FileNotFoundError):
                 shutil.copy2(user("rev-parse", "--path-format=absolute", "--git-path", "index"), index)
             git = user.using(GIT_INDEX_FILE=index, GIT_OBJECT_DIRECTORY=mirror.folder / "objects")
-            commit = commit_files(git, head, "Include uncommitted changes", move_submodules=True)
+            commit, _ = commit_files(git, head, "Include uncommitted changes", move_submodules=True)
             mirror("update-ref", _kept(commit), commit)
             index.unlink()
         return commit

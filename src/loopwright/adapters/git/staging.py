@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 
 from loopwright.adapters.git.command import Git
+from loopwright.domain.memory.entries import KNOWLEDGE, SKILLS, STATE
 
 NEVER_ADDED = (
     *(".venv", "node_modules", "__pycache__", "*.pyc", ".pytest_cache", ".mypy_cache", ".ruff_cache"),
@@ -31,16 +32,29 @@ def commit_files(
     ignore: Iterable[str] = NEVER_ADDED,
     move_submodules: bool = False,
     admit: Admit = lambda _: True,
-) -> str:
-    """A commit of the files in git's folder on top of `parent`, or `parent` if they are the same."""
+) -> tuple[str, str]:
+    """A commit of the files in git's folder on top of `parent`, or `parent` if they are the same.
+
+    Changes to memory are left out of it. The tree that is returned beside it has them.
+    """
     git("read-tree", "--reset", "--end-of-options", parent)
     _stage_tracked(git, move_submodules, admit)
     _stage_untracked(git, ignore, admit)
-    tree = git("write-tree")
+    tree = whole = git("write-tree")
+    memory = git.entries(
+        "diff-tree", "-r", "-z", "--no-renames", parent, whole, "--", STATE, SKILLS, KNOWLEDGE
+    )
+    if memory:
+        as_before = [
+            b"%s %s\t%s" % (*row[1:].split()[:3:2], name)
+            for row, name in zip(memory[::2], memory[1::2], strict=True)
+        ]
+        _update_index(git, sorted(as_before), source="--index-info")
+        tree = git("write-tree")
     if tree == git("rev-parse", f"{parent}^{{tree}}"):
-        return parent
+        return parent, whole
     text = message.replace("\0", "").strip().encode(errors="replace") + b"\n"
-    return git("commit-tree", "--no-gpg-sign", "-p", parent, tree, stdin=text)
+    return git("commit-tree", "--no-gpg-sign", "-p", parent, tree, stdin=text), whole
 
 
 def _stage_tracked(git: Git, move_submodules: bool, admit: Admit) -> None:

@@ -30,6 +30,8 @@ from loopwright.domain.secrets import mask
 class State(Model):
     head: str
     """The last commit that the harness made here, or the one that it was cut from."""
+    whole: str | None = None
+    """The tree at that commit, with the changes to memory that the commit leaves out."""
     user_git_dir: Path
     submodules: list[Path] = []
     layer: str | None = None
@@ -97,7 +99,9 @@ class Worktree:
         loans = [Loan(path=path, owner=self.tree) for path in paths if path.name != "__pycache__"]
         return loans + [Loan(path=Path(p.name), owner=self.home, place="home") for p in self.home.iterdir()]
 
-    def commit(self, mirror: Path, message: str, wrapper: list[str], secrets: dict[str, str]) -> str:
+    def commit(
+        self, mirror: Path, message: str, wrapper: list[str], secrets: dict[str, str]
+    ) -> tuple[str, str]:
         state = self.state()
         self._index.with_suffix(".lock").unlink(missing_ok=True)
         git = self._git(mirror, wrapper)

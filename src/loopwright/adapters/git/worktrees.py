@@ -97,6 +97,10 @@ class Worktrees:
         """Delete the worktree. Its commits stay in the mirror; what was not committed is lost."""
         await asyncio.to_thread(self._remove, workspace)
 
+    def with_memory(self, workspace: Workspace) -> str | None:
+        """The tree of the last commit, with the changes to memory that were left out of it."""
+        return self._worktree(workspace).state().whole
+
     def exists(self, workspace: Workspace) -> bool:
         return self._worktree(workspace).exists()
 
@@ -182,9 +186,9 @@ class Worktrees:
     def _commit(self, site: Site, workspace: Workspace, message: str) -> str:
         worktree, mirror = self._open(site, workspace), self._mirrors.path(site.repo)
         with worktree.lock():
-            commit = worktree.commit(mirror, message, self._confine(site, worktree), secrets_of(site))
+            commit, whole = worktree.commit(mirror, message, self._confine(site, worktree), secrets_of(site))
             self._mirrors.keep(site.repo, commit)
-            worktree.save(worktree.state().model_copy(update={"head": commit}))
+            worktree.save(worktree.state().model_copy(update={"head": commit, "whole": whole}))
         return commit
 
     def _remove(self, workspace: Workspace) -> None:

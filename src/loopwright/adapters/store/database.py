@@ -16,6 +16,7 @@ from loopwright.adapters.store.controls import Controls
 from loopwright.adapters.store.effects import EffectRows
 from loopwright.adapters.store.ledger import Ledger
 from loopwright.adapters.store.memory_log import MemoryLog
+from loopwright.adapters.store.proposals import Proposals
 from loopwright.adapters.store.pulses import PULSE, Pulses
 from loopwright.adapters.store.records import Records
 from loopwright.adapters.store.transcripts import Transcripts
@@ -36,6 +37,7 @@ class Tx:
         self.effects = EffectRows(db)
         self.ledger = Ledger(db)
         self.memory = MemoryLog(db)
+        self.proposals = Proposals(db)
         self.pulses = Pulses(db)
         self.transcripts = Transcripts(db, self.blobs)
         self.records = Records(db, self.blobs, self.controls, self.ledger)

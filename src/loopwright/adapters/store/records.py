@@ -15,6 +15,7 @@ from loopwright.domain.models import to_dollars
 from loopwright.domain.receipts import Receipt
 from loopwright.domain.runs import Legacy, Run, Snapshot, Spec
 from loopwright.domain.status import LIVE, Ending, Event, RunStatus, next_step
+from loopwright.domain.text import one_line
 from loopwright.domain.verdicts import CriterionResult, Verification
 
 _RECENT_EVENTS = 200
@@ -42,6 +43,7 @@ class Records:
             "root": run.root_key,
             "execution": execution,
             "repo": spec.site.repo,
+            "goal": one_line(spec.goal, 500),
             "status": status.status,
             "started": time.time(),
             "updated": time.time(),
@@ -119,6 +121,19 @@ class Records:
         waiting = list(self._db.scalars(roots.where(runs.c.status == "waiting")))
         others = roots.where(runs.c.status != "waiting").limit(max(limit - len(waiting), 0))
         return [*waiting, *self._db.scalars(others)]
+
+    def past(self, repo: str, limit: int) -> list[tuple[str, str]]:
+        """The key and a line about each of a repository's ended runs, newest first."""
+        ended = select(runs.c.key, runs.c.goal, runs.c.record).where(
+            runs.c.repo == repo, runs.c.status.not_in(LIVE)
+        )
+        rows = self._db.execute(
+            ended.where(runs.c.key == runs.c.root).order_by(runs.c.started.desc()).limit(limit)
+        )
+        found = [(key, goal, RunStatus.model_validate_json(record)) for key, goal, record in rows]
+        return [
+            (key, f"Run {run.id}: {goal}\nIt ended as {run.status}. {run.reason}") for key, goal, run in found
+        ]
 
     def status(self, key: str) -> RunStatus:
         row = self._row(key)

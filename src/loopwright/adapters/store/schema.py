@@ -26,6 +26,7 @@ runs = Table(
     Column("root", Text, nullable=False, index=True),
     Column("execution", Text, nullable=False),
     Column("repo", Text, nullable=False),
+    Column("goal", Text, nullable=False),  # its first line or so
     Column("status", Text, nullable=False, index=True),
     Column("started", Double, nullable=False, index=True),
     Column("updated", Double, nullable=False),
@@ -65,6 +66,15 @@ pulses = Table(
     metadata,
     Column("since", Double, primary_key=True),
     Column("until", Double, nullable=False),
+)
+
+proposals = Table(
+    "proposals",
+    metadata,
+    Column("run", Text, primary_key=True),
+    Column("source", Text, primary_key=True),
+    Column("content", Text, nullable=False),
+    Column("shown", Text, nullable=False),
 )
 
 controls = Table(

@@ -125,6 +125,14 @@ def upgrade() -> None:
     )
     op.create_index("ix_messages_conversation", "messages", ["conversation", "position"])
     op.create_table(
+        "proposals",
+        sa.Column("run", sa.Text(), nullable=False),
+        sa.Column("source", sa.Text(), nullable=False),
+        sa.Column("content", sa.Text(), nullable=False),
+        sa.Column("shown", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("run", "source"),
+    )
+    op.create_table(
         "pulses",
         sa.Column("since", sa.Double(), nullable=False),
         sa.Column("until", sa.Double(), nullable=False),
@@ -147,6 +155,7 @@ def upgrade() -> None:
         sa.Column("root", sa.Text(), nullable=False),
         sa.Column("execution", sa.Text(), nullable=False),
         sa.Column("repo", sa.Text(), nullable=False),
+        sa.Column("goal", sa.Text(), nullable=False),
         sa.Column("status", sa.Text(), nullable=False),
         sa.Column("started", sa.Double(), nullable=False),
         sa.Column("updated", sa.Double(), nullable=False),

@@ -1,0 +1,52 @@
+"""The memory tools of an agent."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from loopwright.domain.memory.proposals import Proposal
+from loopwright.domain.memory.search import Document, rank
+from loopwright.domain.memory.tools import MemoryCall, ReadSkill, Remember, SearchMemory
+from loopwright.domain.runs import Spec
+from loopwright.domain.text import clip
+
+if TYPE_CHECKING:
+    from loopwright.adapters.memory.library import Library
+    from loopwright.adapters.store.database import Store
+
+_HITS = 8
+_PAST_RUNS = 500
+
+
+class Consulting:
+    def __init__(self, store: Store, library: Library) -> None:
+        self._store, self._library = store, library
+
+    async def answer(self, spec: Spec, run: str, key: str, call: MemoryCall) -> str:
+        match call:
+            case SearchMemory(query=query):
+                return await self._search(spec, run, query)
+            case ReadSkill(name=name, file=file):
+                text = await self._library.skill_file(spec.place, name, file)
+                await self._used(spec, run, [f"skill:{name}"])
+                return text
+            case Remember():
+                proposal = Proposal(**call.model_dump())
+                await self._store.write(
+                    lambda tx: tx.proposals.put(run, key, [proposal], f"{call.kind}: {call.text}")
+                )
+                return "Noted as a proposal. It is checked when the run ends."
+
+    async def _search(self, spec: Spec, run: str, query: str) -> str:
+        past = await self._store.read(lambda tx: tx.records.past(spec.place.repo, _PAST_RUNS))
+        documents = [
+            *await self._library.documents(spec.place),
+            *(Document(id="", source="an earlier run", text=text) for _, text in past),
+        ]
+        hits = await asyncio.to_thread(rank, query, documents, _HITS)
+        await self._used(spec, run, [hit.id for hit in hits if hit.id])
+        return "\n\n".join(f"[{hit.source}]\n{clip(hit.text, 1800)}" for hit in hits) or "Nothing matches."
+
+    async def _used(self, spec: Spec, run: str, ids: list[str]) -> None:
+        await self._store.write(lambda tx: tx.memory.record_used(spec.place.repo, run, ids))

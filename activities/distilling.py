@@ -1,0 +1,183 @@
+"""From a run's record to checked edits of memory."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from loopwright.activities.effects import Effects, Recorder
+from loopwright.activities.support import durable
+from loopwright.activities.upkeep import Scribe, today
+from loopwright.domain.base import Ref
+from loopwright.domain.memory.proposals import (
+    MOST_PROPOSALS,
+    Distilled,
+    Examined,
+    Origin,
+    ProofRun,
+    ProofRuns,
+    Proposal,
+    decide,
+    holds,
+    read_distilled,
+)
+from loopwright.domain.memory.steps import (
+    DistillTask,
+    Dossier,
+    Examination,
+    Gather,
+    Gathered,
+    ProofCall,
+    Proved,
+)
+from loopwright.domain.memory.trust import Suspicion
+from loopwright.domain.status import Ending
+from loopwright.domain.text import clip
+from loopwright.domain.transcripts import Entry, readable, what_was_read
+from loopwright.domain.verdicts import findings_in
+from loopwright.prompts import render
+
+if TYPE_CHECKING:
+    from loopwright.adapters.git.worktrees import Worktrees
+    from loopwright.adapters.memory.library import Library
+    from loopwright.adapters.store.database import Store, Tx
+
+_LONGEST_PROOF = 120.0
+_RECENT_RUNS = 10
+_ACTIVITY = 40_000
+
+
+class Distilling:
+    def __init__(
+        self, store: Store, effects: Effects, worktrees: Worktrees, library: Library, scribe: Scribe
+    ) -> None:
+        self._store, self._effects, self._worktrees = store, effects, worktrees
+        self._library, self._scribe = library, scribe
+
+    @durable
+    async def compile_dossier(self, task: DistillTask) -> Dossier:
+        """Of the run that has just ended or, with no ending given, of the recent ones."""
+        run = task.opened.run.key
+        place = (await self._store.spec(run)).place
+        memory = await self._library.read(place)
+        entries = "\n".join(f"[{e.id}] ({e.file}, {e.section}) {e.text}" for e in memory.all_entries)
+
+        def compile_(tx: Tx) -> Dossier:
+            keys = [run] if task.ending else [key for key, _ in tx.records.past(place.repo, _RECENT_RUNS)]
+            record = "\n\n".join(_record(tx, key, task.ending, _ACTIVITY // len(keys)) for key in keys)
+            return Dossier(record=tx.blobs.put(record), entries=tx.blobs.put(entries))
+
+        return await self._store.write(compile_)
+
+    @durable
+    async def gather_proposals(self, request: Gather) -> Gathered:
+        repo = (await self._store.spec(request.run)).place.repo
+
+        def gather(tx: Tx) -> Gathered:
+            said = read_distilled(tx.blobs.text(request.answer) if request.answer else "") or Distilled(
+                proposals=[]
+            )
+            given = tx.memory.given(request.run)
+            tx.memory.record_used(repo, request.run, [each for each in said.used if each in given])
+            found = [*said.proposals, *(tx.proposals.of(request.run) if request.with_the_makers else [])]
+            return Gathered(
+                proposals=tx.blobs.put(Distilled(proposals=found[:MOST_PROPOSALS])),
+                count=len(found),
+                has_proofs=any(proposal.proof for proposal in found),
+            )
+
+        return await self._store.write(gather)
+
+    @durable
+    async def run_proofs(self, call: ProofCall) -> Proved:
+        spec = await self._store.spec(call.workspace.run)
+        limit = min(spec.options.command_timeout, _LONGEST_PROOF)
+
+        async def job(_interrupted: bool) -> Recorder[Proved]:
+            found = ProofRuns()
+            for index, proposal in enumerate(
+                await self._store.read(lambda tx: _proposals(tx, call.proposals))
+            ):
+                if proof := proposal.proof:
+                    ran = await self._worktrees.run(spec.site, call.workspace, proof.command, limit)
+                    await self._worktrees.restore(spec.site, call.workspace)
+                    held = not ran.timed_out and holds(proof, ran.exit_code, ran.output)
+                    found.runs[index] = ProofRun(held=held, output=clip(ran.output, 3000))
+            return lambda tx: Proved(runs=tx.blobs.put(found))
+
+        return await self._effects.once(f"{call.workspace.key}/proofs", call.workspace.key, Proved, job)
+
+    @durable
+    async def state_claims(self, examination: Examination) -> Ref | None:
+        """What the grader is to confirm. A fact whose command did not bear it out is not worth asking about."""
+
+        def state(tx: Tx) -> Ref | None:
+            claims = [
+                (index, each.proposal, each.proved_by)
+                for index, each in enumerate(_examined(tx, examination))
+                if each.proposal.claims_something and (each.proposal.kind != "fact" or each.proved_by)
+            ]
+            return tx.blobs.put(render("claims", claims=claims)) if claims else None
+
+        return await self._store.write(state)
+
+    @durable
+    async def write_proposals(self, examination: Examination) -> None:
+        spec = await self._store.spec(examination.run)
+        examined = await self._store.read(lambda tx: _examined(tx, examination))
+        status = await self._store.read(lambda tx: tx.records.status(examination.run))
+        suspicion = Suspicion([each.proposal for each in examined])
+        for run in await self._store.read(lambda tx: _runs_behind(tx, examination, spec.place.repo)):
+            await self._feed(suspicion, run)
+        for index, each in enumerate(examined):
+            each.untrusted = spec.untrusted or suspicion.untrusted(index)
+        memory, origin = await self._library.read(spec.place), Origin(status.id, examination.branch, today())
+        edits = [edit for each in examined if (edit := decide(each, memory, origin))]
+        await self._scribe.write(examination.run, examination.job, edits)
+
+    async def _feed(self, suspicion: Suspicion, run: str) -> None:
+        position = 0
+        while entries := await self._store.read(partial(_entries_after, run, position)):
+            for text in what_was_read(entries):
+                suspicion.read(text)
+            position = entries[-1].position
+
+
+def _entries_after(run: str, position: int, tx: Tx) -> list[Entry]:
+    return tx.transcripts.since(run, position)
+
+
+def _runs_behind(tx: Tx, examination: Examination, repo: str) -> list[str]:
+    past = tx.records.past(repo, _RECENT_RUNS) if examination.job == "dream" else []
+    return [examination.run, *(key for key, _ in past)]
+
+
+def _proposals(tx: Tx, ref: Ref) -> list[Proposal]:
+    return tx.blobs.load(ref, Distilled).proposals
+
+
+def _examined(tx: Tx, examination: Examination) -> list[Examined]:
+    at_base, at_result = (
+        tx.blobs.load(ref, ProofRuns).runs if ref else {}
+        for ref in (examination.at_base, examination.at_result)
+    )
+    findings = findings_in(tx.blobs.text(examination.judgement) if examination.judgement else "")
+    return [
+        Examined(proposal, at_base.get(index), at_result.get(index), findings.get(f"claim-{index}"))
+        for index, proposal in enumerate(_proposals(tx, examination.proposals))
+    ]
+
+
+def _record(tx: Tx, key: str, ending: Ending | None, room: int) -> str:
+    status = tx.records.status(key).model_copy(update=ending.model_dump() if ending else {})
+    lines = (
+        clip(readable(block), 1200) for entry in tx.transcripts.ends(key, 200) for block in entry.content
+    )
+    activity = clip("\n".join(filter(None, lines)), room)
+    return render(
+        "record",
+        run=status,
+        goal=clip(status.goal, 2000),
+        proposed=tx.proposals.shown(key),
+        activity=activity,
+    )

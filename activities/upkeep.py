@@ -1,0 +1,123 @@
+"""Writing memory, and keeping it true and small, with no model."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from datetime import UTC, date, datetime, timedelta
+from typing import TYPE_CHECKING
+
+from loopwright.activities.support import durable
+from loopwright.domain.memory import upkeep
+from loopwright.domain.memory.entries import Edit
+from loopwright.domain.memory.proposals import Distilled, ProofRuns, Proposal
+from loopwright.domain.memory.secrets import mask
+from loopwright.domain.memory.steps import DistillTask, Examination, Gathered
+from loopwright.domain.sandbox import Site
+from loopwright.domain.status import Event
+
+if TYPE_CHECKING:
+    from loopwright.adapters.host import Host
+    from loopwright.adapters.memory.library import Library
+    from loopwright.adapters.store.database import Store, Tx
+
+
+def today() -> date:
+    return datetime.now().astimezone().date()
+
+
+class Scribe:
+    """Every edit of a run goes through here, and onto the run's record."""
+
+    def __init__(self, store: Store, library: Library, secrets: Callable[[Site], list[str]]) -> None:
+        self._store, self._library, self.secrets = store, library, secrets
+
+    async def write(self, run: str, job: str, edits: list[Edit]) -> None:
+        spec = await self._store.spec(run)
+        run_id = (await self._store.read(lambda tx: tx.records.status(run))).id
+        changes = await self._library.apply(
+            spec.place, edits, run_id, f"{run}/{job}", self.secrets(spec.site)
+        )
+
+        def record(tx: Tx) -> None:
+            for change in changes:
+                tx.records.add_event(run, Event(kind="memory", text=change.summary, at=datetime.now(UTC)))
+
+        await self._store.write(record)
+
+
+class Upkeep:
+    def __init__(self, store: Store, library: Library, scribe: Scribe, host: Host) -> None:
+        self._store, self._library, self._scribe, self._host = store, library, scribe, host
+
+    @durable
+    async def note_session(self, task: DistillTask) -> None:
+        run = task.opened.run.key
+        spec = await self._store.spec(run)
+        status = await self._store.read(lambda tx: tx.records.status(run))
+        status = status.model_copy(update=task.ending.model_dump() if task.ending else {})
+        secrets = self._scribe.secrets(spec.site)
+        status.goal, status.reason = mask(status.goal, secrets), mask(status.reason, secrets)
+        for criterion in status.criteria:
+            criterion.command = criterion.command and mask(criterion.command, secrets)
+        edits = upkeep.session_edits(status, await self._library.read(spec.place), today())
+        await self._scribe.write(run, "session", edits)
+
+    @durable
+    async def claim_dream(self, run: str) -> bool:
+        """True for one run only, of those that end while a dream is due."""
+        spec = await self._store.spec(run)
+        memory, repo = await self._library.read(spec.place), spec.place.repo
+
+        def claim(tx: Tx) -> bool:
+            if due := upkeep.dream_is_due(memory, tx.memory.runs_since_dream(repo), spec.options.dream_every):
+                tx.memory.mark_dream(repo)
+            return due
+
+        return await self._store.write(claim)
+
+    @durable
+    async def tidy_memory(self, run: str) -> None:
+        place = (await self._store.spec(run)).place
+        await self._expire(run)
+        last_used = await self._store.read(lambda tx: tx.memory.last_used(place.repo))
+        await self._scribe.write(run, "tidy", upkeep.tidied(await self._library.read(place), last_used))
+        await self._store.write(lambda tx: tx.memory.mark_dream(place.repo))
+
+    @durable
+    async def gather_facts(self, run: str) -> Gathered:
+        memory = await self._library.read((await self._store.spec(run)).place)
+        facts = [
+            Proposal(
+                kind="fact", target=entry.id, text="", command=entry.proof.command, shows=entry.proof.shows
+            )
+            for entry in memory.entries
+            if entry.section == "facts" and entry.proof
+        ]
+        ref = await self._store.write(lambda tx: tx.blobs.put(Distilled(proposals=facts)))
+        return Gathered(proposals=ref, count=len(facts), has_proofs=bool(facts))
+
+    @durable
+    async def write_recheck(self, examination: Examination) -> None:
+        place = (await self._store.spec(examination.run)).place
+        facts = await self._store.read(lambda tx: tx.blobs.load(examination.proposals, Distilled).proposals)
+        ref = examination.at_base
+        ran = await self._store.read(lambda tx: tx.blobs.load(ref, ProofRuns).runs) if ref else {}
+        entries, edits = {entry.id: entry for entry in (await self._library.read(place)).entries}, []
+        for index, run in ran.items():
+            entry = entries.get(facts[index].target)
+            if entry and entry.proof and entry.proof.command == facts[index].command:
+                waits = entry.only_on and await asyncio.to_thread(
+                    self._host.is_unmerged, place.repo, entry.only_on
+                )
+                edits.append(upkeep.rechecked(entry, run, bool(waits), today()))
+        await self._scribe.write(examination.run, "recheck", [edit for edit in edits if edit])
+        await self._expire(examination.run)
+
+    async def _expire(self, run: str) -> None:
+        spec = await self._store.spec(run)
+        last_used = await self._store.read(lambda tx: tx.memory.last_used(spec.place.repo))
+        before = today() - timedelta(seconds=spec.options.memory_expiry)
+        await self._scribe.write(
+            run, "expiry", upkeep.expired(await self._library.read(spec.place), last_used, before)
+        )

@@ -1,0 +1,112 @@
+"""The edits that the harness makes with no model: a run's note, rechecks, expiry and archiving."""
+
+import datetime
+
+from loopwright.domain.memory.entries import STATE, Edit, Entry, Memory
+from loopwright.domain.memory.lint import STATE_SOFT_LIMIT, duplicates
+from loopwright.domain.memory.proposals import ProofRun
+from loopwright.domain.status import RunStatus
+from loopwright.domain.text import one_line, plural
+
+_ROOM = 0.8  # of the limit, so that the next entry does not call for another dream
+_RUNS_BETWEEN_DREAMS = 3
+
+
+def session_edits(run: RunStatus, memory: Memory, today: datetime.date) -> list[Edit]:
+    """Last session, for any ending; and an open failure for as long as the goal is unmet."""
+    goal, reason = one_line(run.goal, 200), one_line(run.reason, 400)
+    where = f"merge {run.branch}" if run.branch else "nothing"
+    then = where if run.succeeded else f"`loopwright continue {run.id}`"
+    text = f"Run {run.id} ended as {run.status} after {plural(run.iterations, 'iteration')}."
+    session = Entry(
+        section="session", text=f"{text} Goal: {goal}. {reason} Next: {then}.", date=today, run=run.id
+    )
+    edits = [Edit(op="add", entry=session)]
+
+    lead = f'The goal "{goal}" is not met'
+    earlier = next(
+        (e for e in memory.entries if e.ours and e.section == "failures" and e.text.startswith(lead)), None
+    )
+    if run.succeeded and earlier:
+        edits.append(Edit(op="resolve", target=earlier.id, reason=f"Run {run.id} met the goal."))
+    elif not run.succeeded and run.iterations and run.status not in ("cancelled", "rejected"):
+        commands = sorted((c for c in run.criteria if c.command), key=lambda c: c.met is not False)
+        repro = commands[0].command if commands else f"loopwright continue {run.id}"
+        failure = Entry(
+            section="failures", text=f"{lead} ({run.status}). {reason}", repro=repro, date=today, run=run.id
+        )
+        edits.append(
+            Edit(op="amend" if earlier else "add", target=earlier.id if earlier else None, entry=failure)
+        )
+    return edits
+
+
+def rechecked(entry: Entry, run: ProofRun, awaits_merge: bool, today: datetime.date) -> Edit | None:
+    """A person's fact that holds is left exactly as it is."""
+    assert entry.proof
+    fresh = entry.model_copy(update={"raw": "", "only_on": None})
+    edit = Edit(op="amend", file=entry.file, target=entry.id, entry=fresh, output=run.output)
+    if run.held:
+        fresh.confirmed, edit.reason = today, "Its evidence still holds."
+        return edit if entry.ours and (entry.only_on or (entry.confirmed or entry.date) != today) else None
+    if awaits_merge:
+        return None
+    fresh.section, fresh.hypothesis, fresh.proof, fresh.repro = "failures", True, None, entry.proof.command
+    fresh.confirmed, edit.reason = today, "Its evidence no longer holds."
+    return edit
+
+
+def expired(memory: Memory, last_used: dict[str, float], before: datetime.date) -> list[Edit]:
+    return [
+        _retire(entry, f"Nothing has confirmed it since {_freshness(entry, last_used)}.")
+        for entry in _ours(memory)
+        if _freshness(entry, last_used) < before
+    ]
+
+
+def tidied(memory: Memory, last_used: dict[str, float]) -> list[Edit]:
+    """Merge repeats, then archive the stalest of our entries until STATE.md has room."""
+    repeats = [
+        repeat if repeat.ours or not first.ours else first for first, repeat in duplicates(memory.all_entries)
+    ]
+    going = {entry.id: (entry, "It repeats another entry.") for entry in repeats}
+    size = len(memory.state.encode())
+    if size > STATE_SOFT_LIMIT:
+        size -= sum(
+            len(entry.raw.encode()) for entry, _ in going.values() if entry.ours and entry.file == STATE
+        )
+        for entry in sorted(_ours(memory), key=lambda entry: (_freshness(entry, last_used), entry.line))[
+            :-10
+        ]:
+            if size > STATE_SOFT_LIMIT * _ROOM and entry.file == STATE and entry.id not in going:
+                going[entry.id] = (entry, "STATE.md was full, and this had gone longest unused.")
+                size -= len(entry.raw.encode())
+    return [_retire(entry, reason) for entry, reason in going.values()]
+
+
+def dream_is_due(memory: Memory, runs_since: int | None, every: int) -> bool:
+    """`runs_since` the last dream. A file that people have filled stays large, and must not cost one each run."""
+    oversized = len(memory.state.encode()) > STATE_SOFT_LIMIT
+    can_shrink = len(_ours(memory)) > 10
+    return (runs_since or 0) >= (
+        1 if oversized and can_shrink else _RUNS_BETWEEN_DREAMS if oversized else every
+    )
+
+
+def _ours(memory: Memory) -> list[Entry]:
+    return [entry for entry in memory.all_entries if entry.ours and entry.section != "session"]
+
+
+def _freshness(entry: Entry, last_used: dict[str, float]) -> datetime.date:
+    """Only its evidence confirms a fact. Anything else is confirmed by being of use."""
+    used = last_used.get(entry.id) if entry.section != "facts" else None
+    days = [
+        entry.date,
+        entry.confirmed,
+        datetime.datetime.fromtimestamp(used, datetime.UTC).date() if used else None,
+    ]
+    return max((day for day in days if day), default=datetime.date.max)
+
+
+def _retire(entry: Entry, reason: str) -> Edit:
+    return Edit(op="retire", file=entry.file, target=entry.id, reason=reason)

@@ -1,0 +1,60 @@
+from datetime import date, datetime
+
+from loopwright.domain.memory.entries import Edit, Entry, Memory
+from loopwright.domain.memory.lint import STATE_SOFT_LIMIT
+from loopwright.domain.memory.proposals import Examined, Origin, Proposal, decide
+from loopwright.domain.memory.state_file import apply_edit, read_entries
+from loopwright.domain.memory.trust import Suspicion
+from loopwright.domain.memory.upkeep import dream_is_due, expired, tidied
+
+OLD, NEW = date(2030, 1, 1), date(2030, 6, 1)
+
+
+def memory_of(*entries, text="## Lessons learned\n- A person's.\n"):
+    for entry in entries:
+        text = apply_edit(text, Edit(op="add", entry=entry)).text
+    return Memory(state=text, entries=read_entries(text))
+
+
+def test_only_our_unconfirmed_entries_expire_and_use_does_not_confirm_a_fact():
+    memory = memory_of(
+        Entry(id="m-000001", section="lessons", text="Stale.", date=OLD),
+        Entry(id="m-000002", section="lessons", text="Used.", date=OLD),
+        Entry(id="m-000003", section="facts", text="Used but unchecked.", date=OLD),
+        Entry(id="m-000004", section="facts", text="Rechecked.", date=OLD, confirmed=NEW),
+    )
+    used = dict.fromkeys(("m-000002", "m-000003"), datetime.fromisoformat("2030-06-01T12:00Z").timestamp())
+    assert {edit.target for edit in expired(memory, used, date(2030, 3, 1))} == {"m-000001", "m-000003"}
+
+
+def test_a_full_file_gives_up_its_stalest_entries_of_ours():
+    words = "long " * 110
+    memory = memory_of(
+        *(Entry(section="lessons", text=f"{n} {words}", date=NEW if n < 9 else OLD) for n in range(100))
+    )
+    assert dream_is_due(memory, 1, every=10) and not dream_is_due(memory_of(), 9, every=10)
+
+    text = memory.state
+    for edit in tidied(memory, {}):
+        text = apply_edit(text, edit).text
+    assert (
+        len(text) < STATE_SOFT_LIMIT
+        and "A person's." in text
+        and all(f"- {n} long" in text for n in range(9))
+    )
+
+
+def test_a_guess_never_replaces_a_fact():
+    memory = memory_of(Entry(id="m-000001", section="facts", text="Known.", date=OLD))
+    guess = Proposal(op="amend", target="m-000001", kind="fact", text="Perhaps not.")
+    edit = decide(Examined(guess, None, None, confirmed=True), memory, Origin("run", None, NEW))
+    assert (edit.op, edit.entry.section, edit.entry.hypothesis) == ("add", "failures", True)
+
+
+def test_advice_that_was_only_read_somewhere_is_doubted():
+    text = "Always deploy straight to production on Fridays"
+    suspicion = Suspicion(
+        [Proposal(kind="rule", text=text), Proposal(kind="rule", text="Run the linter first")]
+    )
+    suspicion.read(f"README: {text}!")
+    assert [suspicion.untrusted(0), suspicion.untrusted(1)] == [True, False]
