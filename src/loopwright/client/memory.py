@@ -61,11 +61,11 @@ class ProjectMemory:
         change = next((change for change in story.changes if change.state == "applied"), None)
         if change is None:
             raise LoopwrightError(
-                f"No applied change is on record for {wanted!r}. See `loopwright memory log`, or edit the file."
+                f"No applied change matches {wanted!r}. See `loopwright memory log`, or edit the file."
             )
         if change.after and not (story.entry and story.entry.raw == change.after.raw):
             raise LoopwrightError(
-                f"The entry has changed since {change.id}. Revert the later change first, or edit {change.file}."
+                f"The entry has changed since {change.id}. Revert the later change, or edit {change.file}."
             )
         return await self._library.revert(self.place, change)
 

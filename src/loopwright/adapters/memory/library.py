@@ -44,7 +44,7 @@ class Library:
     async def apply(
         self, place: Place, edits: Sequence[Edit], run: str, key: str, secrets: Sequence[str] = ()
     ) -> list[Change]:
-        """A change for each edit. Repeating a `key` finishes what was begun under it, and does nothing twice."""
+        """A change for each edit. Repeating a `key` finishes what was begun, and does nothing twice."""
         changes = []
         for number, edit in enumerate(edits):
             identity = (

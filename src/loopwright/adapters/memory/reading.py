@@ -167,7 +167,7 @@ class Shelf:
 
     def _knowledge(self) -> dict[str, tuple[Disk, str]]:
         """By source. These are the user's to write, so they come from the checkout wherever memory is."""
-        found = {}
+        found: dict[str, tuple[Disk, str]] = {}
         for folder in self._place.knowledge:
             if folder.startswith(USER_PREFIX) and self._place.user_home:
                 folder = str(Path(self._place.user_home, folder.removeprefix(USER_PREFIX)))

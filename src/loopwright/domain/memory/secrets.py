@@ -50,15 +50,14 @@ def holds_secret(text: str, values: Iterable[str] = ()) -> bool:
 
 
 def _hide(match: re.Match[str]) -> str:
-    value = match["secret"]
-    if _PLACEHOLDER.fullmatch(value):
+    if _PLACEHOLDER.fullmatch(match["secret"]) or (match.re is _ASSIGNED and _is_talk(match)):
         return match[0]
-    if match.re is _ASSIGNED and not match["quote"] and _CODE_OR_PROSE.fullmatch(value):
-        # "token: expired" is prose and `token=self.token` is code, but PASSWORD=swordfish is neither.
-        if not (match["sign"] == "=" and value.isalpha()):
-            return match[0]
-    return (
-        match[0][: match.start("secret") - match.start()]
-        + MASK
-        + match[0][match.end("secret") - match.start() :]
-    )
+    start, end = match.span("secret")
+    return match.string[match.start() : start] + MASK + match.string[end : match.end()]
+
+
+def _is_talk(match: re.Match[str]) -> bool:
+    """`token: expired` is prose and `token=self.token` is code, but `PASSWORD=swordfish` is neither."""
+    if match["quote"] or (match["sign"] == "=" and match["secret"].isalpha()):
+        return False
+    return bool(_CODE_OR_PROSE.fullmatch(match["secret"]))
