@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from dataclasses import replace
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from loopwright.activities.effects import Effects, Recorder
@@ -33,6 +34,7 @@ from loopwright.domain.guard.review import Review
 from loopwright.domain.guard.tampering import Seen, Views
 from loopwright.domain.runs import Spec
 from loopwright.domain.sandbox import CommandResult, Workspace
+from loopwright.domain.status import Event
 from loopwright.domain.tally import after_checks
 from loopwright.domain.text import clip
 from loopwright.domain.verdicts import Verdict, Verification
@@ -137,10 +139,17 @@ class Checks:
                 await self._worktrees.restore(spec.site, workspace)
             ran, cases = await self._execute(spec, workspace, wrapped)
             rewrote = await self._worktrees.restore(spec.site, workspace)
+            hint = None
+            if checking.baseline and ran.exit_code and not rerun:
+                hint = await self._worktrees.hint(spec.site, workspace, ran.output)
             tests = None if cases is None else Executed.of(cases)
 
             def record(tx: Tx) -> Checked:
                 output = tx.blobs.put(ran.output)
+                if hint:
+                    tx.records.add_event(
+                        workspace.run, Event(kind="warning", text=hint, at=datetime.now(UTC))
+                    )
                 check = CheckResult(
                     command=wrapped.check,
                     excerpt=clip(ran.output, _EXCERPT, output),

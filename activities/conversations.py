@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from loopwright.activities.support import durable
 from loopwright.domain.agents import Message, Prompt
+from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.memory.consult import Briefing
+from loopwright.domain.requests import AgentRequest
 from loopwright.domain.roles import READING, ROLES
 from loopwright.domain.runs import Spec
 from loopwright.domain.text import clip
@@ -32,16 +34,27 @@ class Conversations:
         files = spec.agent_files(conversation.role, conversation.persona)
         allowed = [(*file.tools, *READING) for file in files if file.tools is not None]
         tools = tuple(name for name in role.tools if not allowed or name in allowed[-1])
+        if conversation.depth + spec.depth >= spec.options.max_depth:
+            tools = tuple(name for name in tools if name != "delegate")
         ref = spec.briefing
         memory = await self._store.read(lambda tx: tx.blobs.load(ref, Briefing)) if ref else None
+        request = spec.request
+        asked = (
+            request.output_schema if isinstance(request, AgentRequest) and not conversation.depth else None
+        )
         preamble = Preamble(
             system=render(conversation.role, spec=spec, agent_files=files, memory=memory),
             tools=tool_definitions(tools),
-            output_schema=role.output.model_json_schema() if role.output else None,
+            output_schema=asked or (role.output.model_json_schema() if role.output else None),
         )
 
         def append(tx: Tx) -> None:
-            tx.transcripts.begin(conversation.key, message.run.root_key, conversation.role, preamble)
+            is_new = tx.transcripts.begin(conversation.key, message.run, conversation.role, preamble)
+            counts = is_new and not conversation.follows and role.patient
+            if counts and tx.controls.count_agent(message.run.root_key) > spec.options.max_agents:
+                raise LoopwrightError(
+                    f"It needs more than {spec.options.max_agents} agents. Raise `max_agents`."
+                )
             content = [text_block(_words(tx, spec, prompt)) for prompt in message.prompts]
             tx.transcripts.append(conversation.key, message.source, "user", content)
 

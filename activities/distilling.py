@@ -109,7 +109,7 @@ class Distilling:
 
     @durable
     async def state_claims(self, examination: Examination) -> Ref | None:
-        """What the grader is to confirm. A fact whose command did not bear it out is not worth asking about."""
+        """What the grader is to confirm. A fact that its command did not bear out is left out."""
 
         def state(tx: Tx) -> Ref | None:
             claims = [

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import random
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
 from loopwright.activities.effects import Effects, Recorder
 from loopwright.activities.support import durable
+from loopwright.activities.warming import Warming
 from loopwright.domain.agents import Reply, Turn
 from loopwright.domain.budget import Payer, Quote, admit, held_back, shortfall_reply
 from loopwright.domain.completions import Completion, Fault, ModelCall, read_completion, read_fault
@@ -35,17 +37,24 @@ class _Admitted:
 class Models:
     def __init__(self, store: Store, effects: Effects, claude: Claude) -> None:
         self._store, self._effects, self._claude = store, effects, claude
+        self._warming = Warming()
 
     @durable
     async def reply(self, turn: Turn) -> Reply:
         spec = await self._store.spec(turn.run.key)
 
+        prefix = (turn.run.root_key, turn.conversation.role, turn.conversation.model)
+
         async def job(_interrupted: bool) -> Recorder[Reply]:
+            if not turn.run.is_root and self._warming.must_wait(prefix):
+                return lambda _: _later(turn, Reply(kind="later"))
             try:
-                admitted = await self._store.write(lambda tx: _admit(tx, spec, turn))
-                if isinstance(admitted, Reply):
-                    return lambda _: admitted
-                outcome = await self._claude.complete(admitted.call)
+                with self._warming.lead(prefix):
+                    admitted = await self._store.write(lambda tx: _admit(tx, spec, turn))
+                    if isinstance(admitted, Reply):
+                        return lambda _: _later(turn, admitted)
+                    call = replace(admitted.call, on_start=lambda: self._warming.warm(prefix))
+                    outcome = await self._claude.complete(call)
             except BaseException:
                 await self._store.write(lambda tx: tx.ledger.abandon(turn.key))
                 raise
@@ -54,6 +63,13 @@ class Models:
             return lambda tx: _record_completion(tx, spec, turn, admitted, outcome)
 
         return await self._effects.once(turn.key, turn.scope, Reply, job)
+
+
+def _later(turn: Turn, reply: Reply) -> Reply:
+    """Agents that wait for each other ask less and less often, and not all at once."""
+    if reply.kind == "later" and not reply.seconds:
+        reply.seconds = min(0.5 * 1.5 ** min(turn.waits, 10), 10) * random.uniform(0.7, 1.3)
+    return reply
 
 
 def _admit(tx: Tx, spec: Spec, turn: Turn) -> _Admitted | Reply:

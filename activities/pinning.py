@@ -6,6 +6,8 @@ import asyncio
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pydantic import TypeAdapter
+
 from loopwright.domain.base import Ref
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.formats.decoding import decode
@@ -15,6 +17,7 @@ from loopwright.domain.requests import AnyRequest, GoalRequest, VerifyRequest
 from loopwright.domain.runs import Legacy, Spec
 from loopwright.domain.status import RunStatus
 from loopwright.domain.text import clip, digest, plural
+from loopwright.domain.tickets import ChildInput
 
 if TYPE_CHECKING:
     from loopwright.adapters.git.mirror import Mirrors
@@ -24,6 +27,7 @@ if TYPE_CHECKING:
 
 _INSTRUCTION_FILES = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")
 _LONGEST_INSTRUCTIONS = 40_000
+_REQUESTS: TypeAdapter[AnyRequest] = TypeAdapter(AnyRequest)
 _INHERITED = ("base", "snapshot", "criteria", "stages")
 
 
@@ -53,6 +57,17 @@ class Pinning:
         spec.subjects.append(f"goal:{digest(repo, request.goal)}")
         spec.lineup.avoid(await self._store.read(lambda tx: tx.records.refusals(spec.subjects)))
         spec.instructions = await self._instructions(repo, spec.base)
+        return spec
+
+    async def pin_child(self, child: ChildInput) -> Spec:
+        """A child has its parent's settings, powers and memory, and no deadline but the root's."""
+        parent, ticket = await self._store.spec(child.parent.key), child.ticket
+        request = _REQUESTS.validate_json(await self._store.read(lambda tx: tx.blobs.text(ticket.request)))
+        spec = await asyncio.to_thread(self._host.prepare_child, parent, request)
+        spec.start = ticket.commit or parent.base
+        spec.base = parent.base if ticket.kind == "verify" else spec.start
+        spec.legacy, spec.publishes = Legacy(submission=ticket.submission), ticket.publish
+        spec.depth, spec.site.installs_of = parent.depth + 1, child.parent.root_key
         return spec
 
     async def _consult(self, key: str, spec: Spec) -> None:

@@ -10,6 +10,7 @@ from loopwright.domain.models import to_dollars
 from loopwright.domain.runs import Opened, Recorded, Run, Snapshot, run_key
 from loopwright.domain.status import RunStatus
 from loopwright.domain.steps import OpenRun
+from loopwright.domain.tickets import ChildInput
 
 if TYPE_CHECKING:
     from loopwright.adapters.git.mirror import Mirrors
@@ -25,30 +26,45 @@ class Runs:
     @durable
     async def open_run(self, opening: OpenRun) -> Opened:
         """Mint the run's key, fill in the settings that the input lacks, and pin them with the base."""
-        key = run_key(opening.execution)
-        known = await self._store.read(lambda tx: tx.records.exists(key))
-        spec = await (self._store.spec(key) if known else self._pinning.pin(key, opening.request))
+        request = opening.request
+        child = request if isinstance(request, ChildInput) else None
+        key = child.key if child else run_key(opening.execution)
+        if await self._store.read(lambda tx: tx.records.exists(key)):
+            spec = await self._store.spec(key)
+        elif isinstance(request, ChildInput):
+            spec = await self._pinning.pin_child(request)
+        else:
+            spec = await self._pinning.pin(key, request)
         run = Run(
             key=key,
             id=opening.id,
-            root_key=key,
-            root_id=opening.id,
-            queue=self._host.queue,
+            root_key=child.parent.root_key if child else key,
+            root_id=child.parent.root_id if child else opening.id,
+            queue=child.parent.queue if child else self._host.queue,
             base=spec.base,
             history_events=spec.options.history_events,
         )
-        await self._store.write(lambda tx: tx.records.create(run, opening.execution, spec))
+        phase = child.ticket.phase if child else ""
+        await self._store.write(lambda tx: tx.records.create(run, opening.execution, spec, phase))
         trees = {
             commit: await self._mirrors.tree(spec.site.repo, commit) for commit in {spec.base, spec.start}
         }
-        return spec.opened(run, trees)
+        opened = spec.opened(run, trees)
+        opened.learn = opened.learn and run.is_root  # memory is written once, for the whole tree
+        return opened
 
     @durable
     async def record(self, snapshot: Snapshot) -> Recorded:
         def save(tx: Tx) -> Recorded:
             tx.records.save(snapshot)
             spent = to_dollars(tx.ledger.account(snapshot.run).spent)
-            return Recorded(cost_usd=spent, asleep=tx.pulses.asleep(*snapshot.worked))
+            root = tx.controls.get(snapshot.root)
+            return Recorded(
+                cost_usd=spent,
+                asleep=tx.pulses.asleep(*snapshot.worked),
+                budget=to_dollars(root.budget),
+                more_iterations=root.more_iterations,
+            )
 
         return await self._store.write(save)
 
@@ -56,6 +72,7 @@ class Runs:
     async def close_run(self, snapshot: Snapshot) -> RunStatus:
         def save(tx: Tx) -> RunStatus:
             tx.records.save(snapshot)
-            return tx.records.status(snapshot.run).in_brief()
+            # A parent reads the rest from the store, so that its history holds no answers.
+            return tx.records.status(snapshot.run).in_brief() if snapshot.control else snapshot.status
 
         return await self._store.write(save)

@@ -11,7 +11,7 @@ from loopwright.activities.consulting import Consulting
 from loopwright.activities.effects import Effects, Recorder
 from loopwright.activities.support import durable
 from loopwright.domain import tools
-from loopwright.domain.agents import ToolCall, ToolResult
+from loopwright.domain.agents import Delegation, ToolCall, ToolResult
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.guard.protection import protected
 from loopwright.domain.installs import InstallRequest
@@ -36,6 +36,7 @@ class _Outcome:
     submission: str | None = None
     blocked: str | None = None
     question: str | None = None
+    delegation: Delegation | None = None
 
 
 class Tools:
@@ -75,6 +76,8 @@ class Tools:
                 return await self._install(spec, call, request)
             case SearchMemory() | ReadSkill() | Remember() as request:
                 return _Outcome(await self._consulting.answer(spec, call.workspace.run, call.key, request))
+            case tools.Delegate() as request:
+                return await self._delegate(spec, call, request)
             case tools.Submit(answer=answer):
                 return _Outcome("Submitted.", submission=answer)
             case tools.ReportBlocked(reason=reason):
@@ -94,6 +97,16 @@ class Tools:
             return _Outcome(render("installed", installed=None, **call.decision.model_dump()), failed=True)
         installed = await self._worktrees.install(spec.site, call.workspace, request)
         return _Outcome(render("installed", installed=installed))
+
+    async def _delegate(self, spec: Spec, call: ToolCall, request: tools.Delegate) -> _Outcome:
+        if not (result := call.delegated):
+            if call.depth + spec.depth >= spec.options.max_depth:
+                raise LoopwrightError("No further agent may be started at this depth. Do the task yourself.")
+            task = await self._store.write(lambda tx: tx.blobs.put(request.task))
+            return _Outcome("", delegation=Delegation(task=task, model=spec.lineup.tiers[request.tier]))
+        if not (answer := result.output):
+            return _Outcome(f"It gave no answer ({result.stop}). {result.reason}", failed=True)
+        return _Outcome(await self._store.read(lambda tx: tx.blobs.text(answer)))
 
     async def _view(self, spec: Spec, workspace: Workspace, edit: tools.Edit) -> _Outcome:
         try:
@@ -126,8 +139,8 @@ class Tools:
 
 
 def _record(tx: Tx, call: ToolCall, block: Block, outcome: _Outcome) -> ToolResult:
-    if outcome.question:
-        return ToolResult(fingerprint="", question=outcome.question)
+    if outcome.question or outcome.delegation:
+        return ToolResult(fingerprint="", question=outcome.question, delegation=outcome.delegation)
     text = outcome.text
     if len(text) > tools.PAGE and not outcome.paged:
         text = clip(text, tools.PAGE, tx.blobs.put(text))

@@ -107,10 +107,8 @@ class Upkeep:
         for index, run in ran.items():
             entry = entries.get(facts[index].target)
             if entry and entry.proof and entry.proof.command == facts[index].command:
-                waits = entry.only_on and await asyncio.to_thread(
-                    self._host.is_unmerged, place.repo, entry.only_on
-                )
-                edits.append(upkeep.rechecked(entry, run, bool(waits), today()))
+                waits = await asyncio.to_thread(self._host.is_unmerged, place.repo, entry.only_on)
+                edits.append(upkeep.rechecked(entry, run, waits, today()))
         await self._scribe.write(examination.run, "recheck", [edit for edit in edits if edit])
         await self._expire(examination.run)
 

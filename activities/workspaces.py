@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from typing import TYPE_CHECKING
 
-from loopwright.activities.effects import Effects
+from loopwright.activities.effects import Effects, Recorder
 from loopwright.activities.support import durable
 from loopwright.domain.base import Ref
 from loopwright.domain.errors import LoopwrightError
@@ -14,8 +14,9 @@ from loopwright.domain.memory.entries import STATE
 from loopwright.domain.memory.proposals import Proposal, from_file_edit
 from loopwright.domain.runs import Checkpoint
 from loopwright.domain.sandbox import Workspace
-from loopwright.domain.steps import Changes, SaveWork
+from loopwright.domain.steps import Changes, Command, Ran, SaveWork
 from loopwright.domain.text import clip, one_line, slug
+from loopwright.domain.tickets import Adopt, Adopted, Merge, Merged
 
 if TYPE_CHECKING:
     from loopwright.adapters.git.mirror import Mirrors
@@ -38,7 +39,7 @@ class Workspaces:
         message = f"{one_line(spec.goal, 72)}\n\nloopwright run {one_line(run.id)}, {request.label}"
         commit = await self._worktrees.commit(spec.site, request.workspace, message)
         work = Checkpoint(commit=commit, tree=await self._mirrors.tree(spec.site.repo, commit))
-        if commit != run.base:
+        if commit != run.base and spec.publishes:
             work.branch = await self._mirrors.publish(spec.site.repo, commit, slug(run.id), run.key)
         whole = self._worktrees.with_memory(request.workspace) or work.tree
         edited, diff = await self._memory_edits(spec.site.repo, work.tree, whole)
@@ -62,6 +63,39 @@ class Workspaces:
                 with contextlib.suppress(LoopwrightError):  # not text
                     proposals += from_file_edit(path, decode(before).text, decode(after).text)
         return proposals, clip(await self._mirrors.diff(repo, committed, whole), _LONGEST_PROPOSAL)
+
+    @durable
+    async def run_command(self, request: Command) -> Ran:
+        workspace, spec = request.workspace, await self._store.spec(request.workspace.run)
+
+        async def job(_interrupted: bool) -> Recorder[Ran]:
+            command = await self._store.read(lambda tx: tx.blobs.text(request.command))
+            ran = await self._worktrees.run(spec.site, workspace, command, spec.options.check_timeout)
+            return lambda tx: Ran(result=tx.blobs.put(ran))
+
+        return await self._effects.once(f"{workspace.key}/command", workspace.key, Ran, job)
+
+    @durable
+    async def merge(self, request: Merge) -> Merged:
+        repo = (await self._store.spec(request.run)).site.repo
+        commit, conflicts = await self._mirrors.merge(
+            repo, request.into, request.commit, f"Merge {request.label}\n"
+        )
+        return Merged(commit=commit, conflicts=conflicts)
+
+    @durable
+    async def adopt(self, request: Adopt) -> Adopted:
+        run, key, adopted = request.run, request.evidence_of, Adopted(branch=None)
+        if legacy := await self._store.read(
+            lambda tx: key and tx.records.exists(key) and tx.records.legacy(key)
+        ):
+            adopted = Adopted(
+                branch=None, **legacy.model_dump(include={"baseline", "evidence", "submission"})
+            )
+        if request.commit and request.commit != run.base:
+            repo = (await self._store.spec(run.key)).site.repo
+            adopted.branch = await self._mirrors.publish(repo, request.commit, slug(run.id), run.key)
+        return adopted
 
     @durable
     async def read_changes(self, workspace: Workspace) -> Changes:

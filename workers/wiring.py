@@ -11,6 +11,7 @@ from temporalio.client import Client
 from temporalio.worker import Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
+from loopwright.activities.answers import Answers
 from loopwright.activities.checks import Checks
 from loopwright.activities.consulting import Consulting
 from loopwright.activities.conversations import Conversations
@@ -20,6 +21,7 @@ from loopwright.activities.evidence import Evidence
 from loopwright.activities.models import Models
 from loopwright.activities.notices import Notices
 from loopwright.activities.pinning import Pinning
+from loopwright.activities.planning import Planning
 from loopwright.activities.runs import Runs
 from loopwright.activities.tools import Tools
 from loopwright.activities.upkeep import Scribe, Upkeep
@@ -40,10 +42,11 @@ from loopwright.adapters.store.migrate import migrate
 from loopwright.settings import Settings, load_settings
 from loopwright.workflows.agent import Agent
 from loopwright.workflows.distill import Distill
+from loopwright.workflows.fanout import FanOut
 from loopwright.workflows.goal import Goal
 from loopwright.workflows.verify import Verify
 
-WORKFLOWS = [Agent, Distill, Goal, Verify]
+WORKFLOWS = [Agent, Distill, FanOut, Goal, Verify]
 
 # Importing our models anew for each workflow would cost a tenth of a second.
 RUNNER = SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules("loopwright"))
@@ -76,6 +79,8 @@ async def serving(client: Client, settings: Settings, task_queue: str) -> AsyncI
         Conversations(store),
         Models(store, effects, claude),
         Evidence(store),
+        Answers(store),
+        Planning(store, mirrors),
         Notices(store, effects, Notifier(lambda: load_settings(home=settings.home).notify)),
     ]
     here = [

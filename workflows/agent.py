@@ -5,40 +5,66 @@ from typing import cast
 from pydantic import ValidationError
 from temporalio import workflow
 
+from loopwright.activities.answers import Answers
 from loopwright.activities.conversations import Conversations
 from loopwright.activities.models import Models
 from loopwright.activities.tools import Tools
+from loopwright.activities.workspaces import Workspaces
 from loopwright.domain.agents import AgentResult, AgentTask, Prompt, Reply, ToolResult
 from loopwright.domain.control import Hold
 from loopwright.domain.requests import AgentRequest
 from loopwright.domain.status import Ending, RunStatus
+from loopwright.domain.steps import Answered, SaveWork
+from loopwright.domain.tickets import ChildInput
 from loopwright.workflows.calls import call, child, history_is_long
 from loopwright.workflows.root import Root
 from loopwright.workflows.throwaway import throwaway
+
+_ANSWERS = 3
 
 
 @workflow.defn(failure_exception_types=[ValidationError, TypeError])
 class Agent(Root):
     @workflow.run
-    async def run(self, request: AgentTask | AgentRequest) -> AgentResult | RunStatus:
+    async def run(self, request: AgentTask | AgentRequest | ChildInput) -> AgentResult | RunStatus:
         if isinstance(request, AgentTask):
             return await self._converse(request)
-        return await self.run_once(request, lambda: self._on_its_own(request))
+        return await self.run_once(request, self._on_its_own)
 
     @staticmethod
     async def ask(task: AgentTask) -> AgentResult:
         """Run an agent as a child of the calling workflow."""
         return cast(AgentResult, await child(Agent.run, task, task.run, task.name))
 
-    async def _on_its_own(self, request: AgentRequest) -> Ending:
-        opened = self.state.opened
-        self.note("step", request.role)
-        async with throwaway(opened.run, request.role, opened.start.commit) as workspace:
-            result = await self.ask(
-                AgentTask.new(opened, request.role, request.role, workspace, Prompt(template="task"))
-            )
-        self.state.submission = result.output
-        return result.ending()
+    async def _on_its_own(self) -> Ending:
+        opened, solo = self.state.opened, self.state.opened.solo
+        assert solo
+        self.note("step", solo.role)
+        async with throwaway(
+            opened.run, "make" if solo.isolated else "agent", opened.start.commit
+        ) as workspace:
+            task = AgentTask.new(opened, solo.role, solo.role, workspace, Prompt(template="task"))
+            task.conversation.model, task.conversation.persona = solo.model, solo.persona
+            try:
+                return await self._get_an_answer(task, solo.structured)
+            finally:
+                if solo.isolated:
+                    request = SaveWork(run=opened.run, workspace=workspace, label="an agent's work")
+                    work = await call(Workspaces.save_work, request, "commit", workspace.queue, cleanup=True)
+                    self.state.status.commit, self.state.status.branch = work.commit, work.branch
+
+    async def _get_an_answer(self, task: AgentTask, structured: bool) -> Ending:
+        """An answer that does not fit its schema goes back, a bounded number of times."""
+        for attempt in range(2, _ANSWERS + 2):
+            result, problem = await self.ask(task), ""
+            if structured and result.stop == "done":
+                problem = await call(Answers.check_answer, Answered(run=task.run.key, answer=result.output))
+            if not problem:
+                self.state.submission = result.output
+                return result.ending()
+            task.name, task.conversation = f"{task.conversation.role}-{attempt}", result.conversation
+            task.message = Prompt(template="invalid", values={"problem": problem})
+        return Ending(status="error", reason=f"The agent gave no valid answer: {problem}")
 
     async def _converse(self, task: AgentTask) -> AgentResult:
         while task.turns < task.max_turns:
@@ -68,6 +94,10 @@ class Agent(Root):
             if result.question:
                 again = task.next_call(reply, index)
                 again.decision = await self.hold(task.run, Hold(kind="approval", reason=result.question))
+                result = await call(Tools.use_tool, again, summary, task.workspace.queue)
+            elif result.delegation:
+                again = task.next_call(reply, index)
+                again.delegated = await self.ask(task.delegate(result.delegation))
                 result = await call(Tools.use_tool, again, summary, task.workspace.queue)
             results.append(result)
         return results

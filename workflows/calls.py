@@ -3,13 +3,15 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ApplicationError
 
 from loopwright.domain.runs import TASK_TIMEOUT, Run
+from loopwright.domain.status import RunStatus
+from loopwright.domain.tickets import ChildInput
 
 A = TypeVar("A")
 R = TypeVar("R")
@@ -39,22 +41,38 @@ async def call(
 
 
 async def child(method: Callable[[Any, A], Awaitable[R]], argument: A, run: Run, name: str) -> R:
-    started = workflow.execute_child_workflow(
-        method,
-        argument,
-        id=f"{run.id}/{name}@{run.key[:8]}",
-        static_summary=name,
-        task_timeout=TASK_TIMEOUT,
-        parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
-    )
+    started = workflow.execute_child_workflow(method, argument, **_as_child(run, name))
     return await _to_its_end(asyncio.ensure_future(started))
+
+
+async def child_run(kind: str, work: ChildInput, run: Run, name: str) -> RunStatus:
+    """By name, since a goal's rivals are goals."""
+    started = workflow.execute_child_workflow(kind, work, result_type=RunStatus, **_as_child(run, name))
+    return cast(RunStatus, await _to_its_end(asyncio.ensure_future(started)))
+
+
+def child_id(run: Run, name: str) -> str:
+    return f"{run.id}/{name}" + (f"@{run.key[:6]}" if run.is_root else "")
+
+
+def _as_child(run: Run, name: str) -> dict[str, Any]:
+    return {
+        "id": child_id(run, name),
+        "static_summary": name,
+        "task_timeout": TASK_TIMEOUT,
+        "parent_close_policy": workflow.ParentClosePolicy.REQUEST_CANCEL,
+    }
 
 
 async def together(works: Iterable[Coroutine[Any, Any, R]]) -> list[R]:
     """Run them at once. If one fails or the caller is cancelled, the others are stopped and awaited."""
     tasks = [asyncio.create_task(work) for work in works]
     try:
-        return [await asyncio.shield(task) for task in tasks]
+        if tasks:
+            done, _ = await workflow.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
+            for task in done:
+                task.result()
+        return [task.result() for task in tasks]
     except BaseException:
         for task in tasks:
             task.cancel()

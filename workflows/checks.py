@@ -32,7 +32,8 @@ async def _run_checks(task: VerifyTask, commit: str, original: bool = False) -> 
         for criterion, command in task.checks.items():
             check = CheckCall(checking=checking, criterion=criterion)
             checked = await call(Checks.run_check, check, f"{label}: {command}", workspace.queue)
-            if task.baseline and checked.unrunnable:
+            # A child may be asked to check for what only its siblings' work will bring.
+            if task.baseline and checked.unrunnable and task.opened.run.is_root:
                 raise ApplicationError(checked.unrunnable, non_retryable=True)
             results[criterion] = checked.result
         confirm = Confirm(checking=checking, checks=results)

@@ -30,8 +30,8 @@ class Distill(Root):
     async def run(self, request: DistillTask | DistillRequest) -> Ending | RunStatus:
         if isinstance(request, DistillRequest):
             return await self.run_once(request, lambda: self._on_its_own(request))
-        ending, run = await _distill(request, "distill"), request.opened.run
-        if await call(Upkeep.claim_dream, run.key, queue=run.queue):
+        ending, run = await _distill(request, request.name), request.opened.run
+        if request.name == "distill" and await call(Upkeep.claim_dream, run.key, queue=run.queue):
             await _dream(DistillTask(opened=request.opened, commit=run.base))
         return ending
 
@@ -65,7 +65,7 @@ async def learn(root: Root, ending: Ending) -> None:
 
 
 async def _as_child(task: DistillTask) -> Ending:
-    return cast(Ending, await child(Distill.run, task, task.opened.run, "distill"))
+    return cast(Ending, await child(Distill.run, task, task.opened.run, task.name))
 
 
 async def _distill(task: DistillTask, job: str) -> Ending:
@@ -74,7 +74,7 @@ async def _distill(task: DistillTask, job: str) -> Ending:
     said = await _ask(
         task, job, "distiller", Prompt(template="distill", values={"job": job}, texts=dict(dossier))
     )
-    gather = Gather(run=run.key, answer=said.output, with_the_makers=job == "distill")
+    gather = Gather(run=run.key, answer=said.output, with_the_makers=job != "dream")
     gathered = await call(Distilling.gather_proposals, gather, queue=run.queue)
     if gathered.count:
         examination = Examination(run=run.key, job=job, proposals=gathered.proposals, branch=task.branch)
@@ -120,3 +120,18 @@ async def _prove(task: DistillTask, name: str, commit: str, proposals: Ref) -> R
     async with throwaway(task.opened.run, name, commit) as workspace:
         proof = ProofCall(workspace=workspace, proposals=proposals)
         return (await call(Distilling.run_proofs, proof, "run the evidence", workspace.queue)).runs
+
+
+async def distill_now(root: Root, name: str) -> Ending:
+    """Learn from the run so far, in the middle of it."""
+    status, opened = root.state.status, root.state.opened
+    so_far = Ending(status="completed", reason="It is still going on.")
+    if not opened.learn:
+        return Ending(status="completed", reason="Learning is off.")
+    task = DistillTask(
+        opened=opened, name=name, commit=status.commit or opened.run.base, branch=status.branch, ending=so_far
+    )
+    try:
+        return await _as_child(task)
+    except FailureError as error:
+        return Ending(status="error", reason=cause_of(error))

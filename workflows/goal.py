@@ -10,15 +10,18 @@ from loopwright.activities.evidence import Evidence
 from loopwright.activities.workspaces import Workspaces
 from loopwright.domain.agents import AgentResult, AgentTask
 from loopwright.domain.control import Hold
-from loopwright.domain.goals import Carried, GoalInput, Progress, failed_ending, maker_ending, passed_ending
+from loopwright.domain.goals import Carried, Progress, failed_ending, maker_ending, passed_ending
+from loopwright.domain.requests import GoalRequest
 from loopwright.domain.routing import AUTO
 from loopwright.domain.sandbox import Workspace
 from loopwright.domain.status import Ending, RunStatus
 from loopwright.domain.steps import SaveWork, VerifyTask
+from loopwright.domain.tickets import ChildInput
 from loopwright.domain.verdicts import Verdict
 from loopwright.workflows.agent import Agent
 from loopwright.workflows.calls import call, cause_of, child, history_is_long
 from loopwright.workflows.distill import learn
+from loopwright.workflows.rivals import compete
 from loopwright.workflows.root import Root
 from loopwright.workflows.verify import Verify
 
@@ -26,21 +29,20 @@ from loopwright.workflows.verify import Verify
 @workflow.defn(failure_exception_types=[ValidationError, TypeError])
 class Goal(Root):
     @workflow.run
-    async def run(self, request: GoalInput) -> RunStatus:
+    async def run(self, request: GoalRequest | ChildInput | Carried) -> RunStatus:
         return await self.live(self._pursue(request))
 
-    async def _pursue(self, request: GoalInput) -> RunStatus:
-        if request.carried:
-            self.state, self._progress = request.carried.state, request.carried.progress
+    async def _pursue(self, request: GoalRequest | ChildInput | Carried) -> RunStatus:
+        if isinstance(request, Carried):
+            self.state, self._progress = request.state, request.progress
         elif refused := await self.open(request):
             return refused
         else:
             self._progress = Progress.starting(self.state.opened)
 
-        ending = await self.supervise(self._iterate())
+        ending = await self.supervise(compete(self) if self.state.opened.attempts > 1 else self._iterate())
         if ending is None:
-            carried = Carried(state=self.state, progress=self._progress)
-            workflow.continue_as_new(request.model_copy(update={"carried": carried}))
+            workflow.continue_as_new(Carried(state=self.state, progress=self._progress))
         await self._put_away()
         await learn(self, ending)
         return await self.close(ending)
@@ -106,7 +108,7 @@ class Goal(Root):
         )
         made = await Agent.ask(maker)
         await self._save()
-        progress.after_making(made)
+        progress.after_making(made, run.base)
         self.state.submission = progress.submission
         return made
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -11,12 +11,14 @@ from temporalio.exceptions import FailureError
 
 from loopwright.activities.notices import Notices
 from loopwright.activities.runs import Runs
-from loopwright.domain.control import SignalName, Supervision, Wait
+from loopwright.domain.control import Hold, SignalName, Supervision, Wait
 from loopwright.domain.requests import AnyRequest
 from loopwright.domain.runs import Run, RunState
 from loopwright.domain.status import Ending, EventKind, RunStatus
 from loopwright.domain.steps import Notice, OpenRun
+from loopwright.domain.tickets import ChildInput
 from loopwright.domain.verdicts import Verdict
+from loopwright.domain.verifying import ACCEPT, refusal
 from loopwright.workflows.calls import call, cause_of
 from loopwright.workflows.member import Member
 
@@ -76,7 +78,10 @@ class Root(Member):
             return await task
 
     async def run_once(
-        self, request: AnyRequest, work: Callable[[], Coroutine[Any, Any, Ending]]
+        self,
+        request: AnyRequest | ChildInput,
+        work: Callable[[], Coroutine[Any, Any, Ending]],
+        last_step: Callable[["Root", Ending], Awaitable[None]] | None = None,
     ) -> RunStatus:
         """The whole life of a run that has no need to continue as new."""
 
@@ -85,11 +90,13 @@ class Root(Member):
                 return refused
             ending = await self.supervise(work())
             assert ending
+            if last_step:
+                await last_step(self, ending)
             return await self.close(ending)
 
         return await self.live(life())
 
-    async def open(self, request: AnyRequest) -> RunStatus | None:
+    async def open(self, request: AnyRequest | ChildInput) -> RunStatus | None:
         """Pin the run. Returns its ending if it cannot start."""
         info, now = workflow.info(), workflow.now()
         opening = OpenRun(id=info.workflow_id, execution=info.first_execution_run_id, request=request)
@@ -99,8 +106,10 @@ class Root(Member):
             return RunStatus(id=info.workflow_id, status="error", reason=cause_of(error), ended_at=now)
         self.state = RunState(
             opened=opened,
-            supervision=Supervision(limits=opened.limits, defaults=opened.limits, counted_to=now),
-            status=RunStatus(id=info.workflow_id, kind=request.kind, base=opened.run.base, started_at=now),
+            supervision=Supervision(
+                limits=opened.limits.model_copy(), defaults=opened.limits, counted_to=now
+            ),
+            status=RunStatus(id=info.workflow_id, kind=opened.kind, base=opened.run.base, started_at=now),
         )
         self.state.supervision.steered = opened.steered
         for kind, text in opened.notes:
@@ -109,14 +118,16 @@ class Root(Member):
 
     async def supervise(self, work: Coroutine[Any, Any, Ending | None]) -> Ending | None:
         """Attend to signals and the clock until the work ends. None: it is time to continue as new."""
-        await self.publish()  # agents need the control row
+        if self.state.opened.run.is_root:
+            await self.publish()  # agents need the control row
         task = asyncio.create_task(self._and_notices(work))
         while not (ending := self._interruption()):
             if task.done() and (task.exception() or task.result() or not self._has_news()):
                 error = task.exception()
                 return Ending(status="error", reason=cause_of(error)) if error else task.result()
             await self._until_news(task)
-            await self.publish()
+            if self._has_news() or not task.done():
+                await self.publish()
         task.cancel()
         outcome = (await asyncio.gather(task, return_exceptions=True))[0]
         return outcome if isinstance(outcome, Ending) else ending
@@ -126,8 +137,16 @@ class Root(Member):
         status.status, status.reason = ending.status, ending.reason
         status.step, status.ended_at = "ended", workflow.now()
         self.state.status = await call(Runs.close_run, self.state.snapshot(), ending.status)
-        await asyncio.gather(*self._notices, self._notify())
+        if self.state.opened.run.is_root:
+            await asyncio.gather(*self._notices, self._notify())
         return self.state.status
+
+    async def accepted(self, ending: Ending) -> Ending:
+        """The ending of a run whose children did the work, once a person has agreed where one must."""
+        if not (ending.succeeded and self.state.opened.require_approval):
+            return ending
+        hold = Hold(kind="approval", reason=ACCEPT, commit=self.state.status.commit)
+        return refusal(await self.hold(self.state.opened.run, hold)) or ending
 
     def note(self, kind: EventKind, text: str) -> None:
         """Add a line to the run's progress, and have the state written."""
@@ -176,19 +195,23 @@ class Root(Member):
 
     async def publish(self) -> None:
         """Write the state first and wake members after, so that they read the new control row."""
-        supervision = self.state.supervision
+        supervision, run = self.state.supervision, self.state.opened.run
         supervision.advance(workflow.now())
         inbox, self._inbox, self._changed = self._inbox, [], False
         known = {wait.hold.reason for wait in supervision.waits.values()} | {""}
         for item in inbox:
             if isinstance(item, Wait):
                 supervision.add_wait(item)
-            else:
+            elif run.is_root:
                 supervision.obey(*item)
+            else:  # control is the root's, whichever run of the tree was told
+                await self._send(run.root_id, *item)
         snapshot = self.state.snapshot()
         recorded = await call(Runs.record, snapshot, snapshot.status.step)
         self.state.status.cost_usd = recorded.cost_usd
         supervision.worked -= recorded.asleep
+        if not run.is_root:
+            supervision.follow_root(recorded.budget, recorded.more_iterations)
         if any(wait.hold.reason not in known for wait in supervision.waits.values()):
             self._notices.append(asyncio.create_task(self._notify()))  # a slow target holds no signal up
         wakes, supervision.wakes = supervision.wakes, []
@@ -196,5 +219,8 @@ class Root(Member):
             if member == workflow.info().workflow_id:
                 self.woken(wake)
             else:
-                with contextlib.suppress(FailureError):  # it may have been cancelled meanwhile
-                    await workflow.get_external_workflow_handle(member).signal("_wake", wake)
+                await self._send(member, "_wake", wake)
+
+    async def _send(self, workflow_id: str, signal: str, payload: Any) -> None:
+        with contextlib.suppress(FailureError):  # it may have ended meanwhile
+            await workflow.get_external_workflow_handle(workflow_id).signal(signal, payload)

@@ -10,6 +10,7 @@ from loopwright.domain.control import Hold
 from loopwright.domain.requests import VerifyRequest
 from loopwright.domain.status import Ending, RunStatus
 from loopwright.domain.steps import Combine, VerifyTask, Weigh
+from loopwright.domain.tickets import ChildInput
 from loopwright.domain.verdicts import Verdict
 from loopwright.domain.verifying import rerun_ending, verified_ending
 from loopwright.workflows.agent import Agent
@@ -24,12 +25,12 @@ _JUDGES = 3
 @workflow.defn(failure_exception_types=[ValidationError, TypeError])
 class Verify(Root):
     @workflow.run
-    async def run(self, request: VerifyTask | VerifyRequest) -> Verdict | RunStatus:
+    async def run(self, request: VerifyTask | VerifyRequest | ChildInput) -> Verdict | RunStatus:
         if isinstance(request, VerifyTask):
             return await _verify(request)
-        return await self.run_once(request, lambda: self._on_its_own(request))
+        return await self.run_once(request, self._on_its_own)
 
-    async def _on_its_own(self, request: VerifyRequest) -> Ending:
+    async def _on_its_own(self) -> Ending:
         """`loopwright verify`: work that anyone wrote, or a run's result again with no model."""
         state, opened = self.state, self.state.opened
         commit = state.status.commit = opened.start.commit
@@ -42,14 +43,15 @@ class Verify(Root):
                 opened=opened,
                 name="verify",
                 commit=commit,
+                submission=opened.submission,
                 stage=len(opened.stages),
                 base_evidence=baseline.evidence,
-                judge=not request.rerun,
+                judge=not opened.rerun,
                 warned=True,
             )
         )
-        state.evidence = verdict.evidence
-        if request.rerun:
+        state.evidence, state.submission = verdict.evidence, opened.submission
+        if opened.rerun:
             return rerun_ending(verdict, opened.accepted)
         self.note("verdict", verdict.headline)
         answer = None

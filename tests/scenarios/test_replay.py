@@ -15,7 +15,7 @@ from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.worker import Replayer, UnsandboxedWorkflowRunner, Worker
 
 from loopwright import Client
-from loopwright.testing import Fault, Reply, answer, bash, refusal, steps, verdict
+from loopwright.testing import Fault, Reply, answer, bash, by_turn, call, refusal, steps, verdict
 from loopwright.workers.wiring import RUNNER, WORKFLOWS
 
 FOLDER = Path(__file__).parent.parent / "histories"
@@ -66,7 +66,18 @@ async def learned(world):
     return await world.start(learn=True, dream_every=1)
 
 
-SCENARIOS = [eventful, cancelled, judged, asked, learned]
+async def fanned_out(world):
+    world.script(maker=by_turn(lambda request: bash(f"echo {len(request.text)} > both"), "Done."))
+    plan = "[{id: a, goal: One}, {id: b, goal: Another}]"
+    return await Client().fanout("Both", repo=world.repo, plan_text=plan)
+
+
+async def rivalled(world):
+    world.script(maker=by_turn(call("delegate", task="Mend it"), "Done."), assistant=by_turn(FIX, "Done."))
+    return await world.start(attempts=2)
+
+
+SCENARIOS = [eventful, cancelled, judged, asked, learned, fanned_out, rivalled]
 
 
 def load(path):

@@ -1,6 +1,7 @@
 """The Messages API, through the official SDK. Only workers import this: the SDK is slow to load."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -42,30 +43,36 @@ class Claude:
         """One attempt that may be billed. The agent decides about another."""
         body = request_body(call) | {"model": call.info.id_at(self._provider, call.model)}
         try:
-            return await (self._with_key(body) if self._provider == "anthropic" else self._in_cloud(body))
+            return await (
+                self._with_key(body, call.on_start)
+                if self._provider == "anthropic"
+                else self._in_cloud(body, call.on_start)
+            )
         except LoopwrightError as error:
             return Fault(str(error), status=401)
 
-    async def _with_key(self, body: dict[str, Any]) -> Completion | Fault:
+    async def _with_key(self, body: dict[str, Any], on_start: Callable[[], None]) -> Completion | Fault:
         """A rejected key costs nothing, so a fresh one from the key command is tried at once."""
         key = await self._key.get()
-        outcome = await self._try_key(key, body)
+        outcome = await self._try_key(key, body, on_start)
         if isinstance(outcome, Fault) and outcome.status == 401 and (fresh := await self._key.get()) != key:
-            return await self._try_key(fresh, body)
+            return await self._try_key(fresh, body, on_start)
         return outcome
 
-    async def _try_key(self, key: str, body: dict[str, Any]) -> Completion | Fault:
-        outcome = await self._send(body, api_key=key)
+    async def _try_key(
+        self, key: str, body: dict[str, Any], on_start: Callable[[], None]
+    ) -> Completion | Fault:
+        outcome = await self._send(body, on_start, api_key=key)
         if isinstance(outcome, Completion):
             return outcome
         if outcome.status == 401:
             self._key.reject(key)
         return replace(outcome, message=outcome.message.replace(key, "[the key]"))  # a gateway may quote it
 
-    async def _in_cloud(self, body: dict[str, Any]) -> Completion | Fault:
+    async def _in_cloud(self, body: dict[str, Any], on_start: Callable[[], None]) -> Completion | Fault:
         require_extra(self._provider)
         try:
-            outcome = await self._send(body)
+            outcome = await self._send(body, on_start)
         except Exception as error:  # the clouds' sign-in errors share no base class
             return Fault(f"cannot sign in to {self._provider}: {error}", status=401)
         # The clouds answer 403 to expired credentials and to a missing permission alike.
@@ -73,12 +80,15 @@ class Claude:
             return replace(outcome, status=401, message=f"{self._provider} denied access: {outcome.message}")
         return outcome
 
-    async def _send(self, body: dict[str, Any], **credentials: str) -> Completion | Fault:
+    async def _send(
+        self, body: dict[str, Any], on_start: Callable[[], None], **credentials: str
+    ) -> Completion | Fault:
         self._client = self._client or _CLIENTS[self._provider](max_retries=0, **credentials)
         client = self._client.with_options(**credentials) if credentials else self._client
         stream = None
         try:
             async with client.messages.stream(**body) as stream:
+                on_start()
                 message = await stream.get_final_message()
         except anthropic.APIStatusError as error:
             return _status_fault(error, _usage_so_far(stream))

@@ -4,21 +4,34 @@ import glob
 import secrets
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from loopwright.adapters.git.checkout import inspect_checkout, resolve
 from loopwright.adapters.git.command import Git
 from loopwright.adapters.memory.library import place_for
+from loopwright.adapters.plans import given_plan
 from loopwright.adapters.sandbox.toolchain import capture_toolchain
 from loopwright.adapters.stack.tools import Progress, find_bwrap
 from loopwright.adapters.textfiles import read_text
+from loopwright.domain.base import LONGEST, parse
 from loopwright.domain.criteria import criteria_for
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.formats.agent_files import AgentFile, read_agent_file
 from loopwright.domain.formats.rubrics import Rubric, criteria_in_goal, read_rubric
 from loopwright.domain.guard.protection import ALWAYS_PROTECTED
-from loopwright.domain.requests import MAX_TEXT, NO_GOAL, AnyRequest, VerifyRequest, left_out_warning
+from loopwright.domain.plans import is_for_each
+from loopwright.domain.requests import (
+    MAX_TEXT,
+    NO_GOAL,
+    AgentRequest,
+    AnyRequest,
+    FanOutRequest,
+    GoalRequest,
+    VerifyRequest,
+    left_out_warning,
+)
 from loopwright.domain.runs import Spec
-from loopwright.domain.sandbox import Checkout, site_for
+from loopwright.domain.sandbox import Checkout, SiteOptions, site_for
 from loopwright.settings import Settings, load_settings
 
 _MAIN_LINES = ("HEAD", "origin/HEAD", "main", "master")
@@ -42,33 +55,41 @@ class Host:
         root = Path(checkout.root)
         base, start = _commits(request, checkout)
         settings = load_settings(root, **request.overrides() | {"home": self._settings.home})
-        rubric = _rubric(request, root)
-        written = [*rubric.criteria, *criteria_in_goal(request.goal)]
-        criteria = criteria_for(settings.checks, written, len(rubric.stages), request.goal != NO_GOAL)
-        if request.kind in ("agent", "distill"):
-            criteria = []
-        elif not criteria:
-            raise LoopwrightError("There is nothing to judge by. Give --check, --rubric or --goal.")
-        agents = _agent_files(root, {"verifier", *(criterion.verifier for criterion in criteria)})
-        lineup = settings.lineup_with(
-            {agent.model: f"{name}.md" for name, agent in agents.items() if agent.model}
+        plan = (
+            given_plan(request, root, base, settings.checks) if isinstance(request, FanOutRequest) else None
         )
+        if isinstance(request, FanOutRequest) and request.each:
+            settings.checks = [check for check in settings.checks if not is_for_each(check)]
+        rules = _rules(request, root, settings)
         if settings.sandbox != "none":
             find_bwrap(self._settings, progress)
         toolchain = request.toolchain or capture_toolchain()
-        return Spec(
-            request=request,
-            criteria=criteria,
-            stages=rubric.stages,
+        spec = Spec(
             protected=[*ALWAYS_PROTECTED, *settings.protect, *_inside(root, request.rubric)],
-            agents=agents,
             site=site_for(checkout.root, settings, toolchain),
             place=place_for(checkout.root, settings, toolchain.home),
             base=base,
             start=start,
-            options=settings.options,
-            lineup=lineup,
-            warnings=[*left_out_warning(request, checkout), *rubric.warnings[:10]],
+            plan=plan,
+            **rules,
+        )
+        spec.warnings += left_out_warning(request, checkout)
+        return spec
+
+    def prepare_child(self, parent: Spec, request: AnyRequest) -> Spec:
+        own = {"checks": [], "require_approval": False, "timeout": LONGEST, "max_wait": LONGEST}
+        # Whoever wrote the request, it cannot widen what commands get.
+        asked = {
+            name: value for name, value in request.overrides().items() if name not in SiteOptions.model_fields
+        }
+        settings = parse(Settings, **parent.options.model_dump() | own | asked)
+        rules = _rules(request, Path(parent.site.repo), settings)
+        rules["lineup"].tiers, rules["lineup"].choices = parent.lineup.tiers, []
+        rules["untrusted"] |= parent.untrusted
+        rules["protected"] = [*parent.protected, *request.protect]
+        rules["wider_goal"] = parent.goal if isinstance(request, GoalRequest) and request.part else ""
+        return parent.model_copy(
+            update=rules | {"plan": None, "consulted": "", "site": parent.site.model_copy()}
         )
 
     def tip(self, repo: str, branch: str) -> str | None:
@@ -77,12 +98,38 @@ class Host:
         except LoopwrightError:
             return None
 
-    def is_unmerged(self, repo: str, branch: str) -> bool:
-        tip = self.tip(repo, branch)
+    def is_unmerged(self, repo: str, branch: str | None) -> bool:
+        tip = branch and self.tip(repo, branch)
         return (
             bool(tip)
             and Git.as_user(Path(repo)).attempt("merge-base", "--is-ancestor", f"{tip}", "HEAD") is None
         )
+
+
+def _rules(request: AnyRequest, root: Path, settings: Settings) -> dict[str, Any]:
+    """The fields of a `Spec` that follow from what is asked."""
+    rubric, criteria = _rubric(request, root), []
+    if request.kind in ("goal", "fanout", "verify"):
+        written = [*rubric.criteria, *criteria_in_goal(request.goal)]
+        criteria = criteria_for(settings.checks, written, len(rubric.stages), request.goal != NO_GOAL)
+        if not criteria:
+            raise LoopwrightError("There is nothing to judge by. Give --check, --rubric or --goal.")
+    named = request.agent if isinstance(request, AgentRequest) else ""
+    agents = _agent_files(root, {"verifier", named, *(criterion.verifier for criterion in criteria)})
+    if named and named not in agents:
+        raise LoopwrightError(f"There is no agent file .claude/agents/{named}.md in the repository.")
+    return {
+        "request": request,
+        "criteria": criteria,
+        "stages": rubric.stages,
+        "agents": agents,
+        "options": settings.options,
+        "lineup": settings.lineup_with(
+            {agent.model: f"{name}.md" for name, agent in agents.items() if agent.model}
+        ),
+        "untrusted": bool(request.context),
+        "warnings": rubric.warnings[:10],
+    }
 
 
 def _commits(request: AnyRequest, checkout: Checkout) -> tuple[str, str]:

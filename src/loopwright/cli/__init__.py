@@ -13,7 +13,7 @@ from loopwright.domain.errors import LoopwrightError
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 
 _GROUPS: dict[str, list[Any]] = {
-    "Start a run": [start.goal, start.continue_, start.verify, demo.demo],
+    "Start a run": [start.goal, start.fanout, start.continue_, start.verify, demo.demo],
     "Follow a run": [
         inspect.status,
         inspect.wait,

@@ -64,6 +64,7 @@ def goal(
     allow_deps: AllowDeps = None,
     no_learn: NoLearn = False,
     run_id: NewId = None,
+    attempts: Annotated[int | None, Option(metavar="N", help="Run rivals, and keep the best.")] = None,
     detach: Detach = False,
     as_json: JsonFlag = False,
 ) -> None:
@@ -71,31 +72,53 @@ def goal(
 
     `loopwright goal "Make the date parser accept ISO weeks" --check "pytest -q"`
     """
+    options = _options(locals())
     from loopwright.cli.follow import follow
     from loopwright.client import Client
 
-    if not (base or include_uncommitted or as_json) and is_interactive():
-        include_uncommitted = _ask_about_edits(repo)
-    starting = Client(progress=note).goal(
-        text,
-        repo=repo,
-        checks=checks or [],
-        id=run_id,
-        base=base,
-        include_uncommitted=include_uncommitted,
-        model=model,
-        max_iterations=max_iterations,
-        budget=budget,
-        timeout=timeout,
-        require_approval=require_approval,
-        rubric=rubric,
-        protect=protect,
-        allow_failing=allow_failing,
-        allow_test_changes=allow_test_changes,
-        allow_deps=allow_deps,
-        learn=False if no_learn else None,
-    )
-    follow(starting, as_json, detach)
+    follow(Client(progress=note).goal(text, id=run_id, **options), as_json, detach)
+
+
+def fanout(
+    text: Annotated[str, typer.Argument(help="What should be true when the run ends.")],
+    repo: Repo = Path(),
+    checks: Checks = None,
+    rubric: RubricFile = None,
+    plan: Annotated[Path | None, Option(metavar="FILE", help="The pieces, in JSON, YAML or TOML.")] = None,
+    each: Annotated[
+        str | None, Option(metavar="GLOB", help="A piece for each file; `{}` in a check is it.")
+    ] = None,
+    plan_only: Annotated[bool, Option("--plan-only", help="Print the plan, and stop.")] = False,
+    base: Base = None,
+    include_uncommitted: Uncommitted = False,
+    model: ModelId = None,
+    max_iterations: Iterations = None,
+    budget: Budget = None,
+    timeout: Timeout = None,
+    require_approval: Approval = None,
+    protect: Protect = None,
+    allow_failing: AllowFailing = None,
+    allow_test_changes: AllowTestChanges = None,
+    allow_deps: AllowDeps = None,
+    no_learn: NoLearn = False,
+    run_id: NewId = None,
+    detach: Detach = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Split a goal into pieces, work on them side by side, merge them, and verify the whole.
+
+    `loopwright fanout "Add type hints" --each "src/*.py" --check "mypy {}"`
+    """
+    options = _options(locals())
+    from loopwright.cli.follow import attend, exit_code, follow, report
+    from loopwright.client import Client
+
+    starting = Client(progress=note).fanout(text, id=run_id, **options)
+    if not plan_only or as_json or detach:
+        follow(starting, as_json, detach)
+    status = attend(starting, as_json)
+    out(status.answer) if status.succeeded and status.answer else report(status, as_json)
+    raise typer.Exit(exit_code(status))
 
 
 def continue_(
@@ -207,6 +230,17 @@ def dream(repo: Repo = Path(), budget: Budget = None, as_json: JsonFlag = False)
     from loopwright.client import Client
 
     follow(Client(progress=note).tend_memory("dream", repo=repo, budget=budget), as_json)
+
+
+def _options(flags: dict[str, Any]) -> dict[str, Any]:
+    """A command's flags as the client's options, which have the same names."""
+    options = {
+        name: value for name, value in flags.items() if name not in ("text", "run_id", "detach", "as_json")
+    }
+    options["learn"] = False if options.pop("no_learn") else None
+    if not (flags["base"] or flags["include_uncommitted"] or flags["as_json"]) and is_interactive():
+        options["include_uncommitted"] = _ask_about_edits(flags["repo"])
+    return options
 
 
 def _ask_about_edits(repo: Path) -> bool:

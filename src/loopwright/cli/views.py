@@ -1,6 +1,8 @@
 """How runs look in a terminal."""
 
 import shlex
+from collections import Counter
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from rich.console import Group, RenderableType
@@ -10,7 +12,7 @@ from rich.text import Text
 
 from loopwright.cli.output import console, out
 from loopwright.domain.base import format_duration
-from loopwright.domain.status import Event, RunStatus
+from loopwright.domain.status import LIVE, SUCCESS, Event, RunStatus
 from loopwright.domain.text import clip, dollars, one_line, plural, printable
 from loopwright.domain.transcripts import Entry, readable
 from loopwright.domain.verdicts import CriterionResult
@@ -42,6 +44,7 @@ def live_view(run: RunStatus) -> RenderableType:
     for criterion in run.criteria:
         mark, style = _MARKS[criterion.met]
         lines.append(Text(f"  {mark} {one_line(criterion.text)}", style, no_wrap=True, overflow="ellipsis"))
+    lines += [Text(line, style, no_wrap=True, overflow="ellipsis") for line, style in _tree(run, 6)]
     if run.reason:
         lines.append(Text(f"  {printable(run.reason)}", "yellow"))
     if run.status != "running":
@@ -58,6 +61,8 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
     out()
     for criterion in run.criteria:
         _show_criterion(criterion)
+    for line, style in _tree(run, 30):
+        out(line, style)
     for concern in run.guard.concerns:
         out(f"! {one_line(concern.text, 400)}", "yellow")
     for remark in run.guard.notes:
@@ -133,6 +138,28 @@ def show_entry(entry: Entry) -> None:
             out(text)
         else:
             out(_prefixed("> ", text), "yellow" if entry.role == "note" else "magenta")
+
+
+def _tree(run: RunStatus, room: int) -> Iterator[tuple[str, str]]:
+    """Each phase with its counts, and in it the children that most need looking at."""
+    for phase in dict.fromkeys(child.phase for child in run.children):
+        children = [child for child in run.children if child.phase == phase]
+        counts = ", ".join(
+            f"{n} {status}" for status, n in Counter(child.status for child in children).items()
+        )
+        yield f"{one_line(phase) or 'agents'}: {counts}", "bold"
+        shown = (
+            children if len(children) <= room else sorted(children, key=lambda c: c.status in SUCCESS)[:room]
+        )
+        for child in shown:
+            mark, style = _MARKS[None if child.status in LIVE else child.status in SUCCESS]
+            about = one_line(child.activity if child.status in LIVE and child.activity else child.goal, 60)
+            yield (
+                f"  {mark} {one_line(child.id, 200)}  {child.status}  {dollars(child.cost_usd)}  {about}",
+                style,
+            )
+        if len(children) > room:
+            yield f"    and {len(children) - room} more", "dim"
 
 
 def _about(run: RunStatus) -> str:

@@ -9,7 +9,7 @@ from loopwright.client.handle import RunHandle
 from loopwright.client.memory import ProjectMemory
 from loopwright.client.session import Session, make_request
 from loopwright.domain.base import as_seconds
-from loopwright.domain.requests import AgentRequest, DistillRequest, GoalRequest, VerifyRequest
+from loopwright.domain.requests import AgentRequest, DistillRequest, FanOutRequest, GoalRequest, VerifyRequest
 from loopwright.domain.status import RunStatus
 from loopwright.settings import load_settings
 
@@ -32,6 +32,13 @@ class Client:
     ) -> RunHandle:
         """Start a goal. `options` are the other flags of `loopwright goal`, and any setting of a run."""
         request = make_request(GoalRequest, goal=goal, repo=str(repo), checks=checks, **options)
+        return RunHandle(self._session, *await self._session.start(id, request))
+
+    async def fanout(
+        self, goal: str, *, repo: str | Path = ".", id: str | None = None, **options: Any
+    ) -> RunHandle:
+        """Meet a goal in pieces. `options` are as for a goal, and `plan`, `each` and `plan_only`."""
+        request = make_request(FanOutRequest, goal=goal, repo=str(repo), **options)
         return RunHandle(self._session, *await self._session.start(id, request))
 
     async def verify(

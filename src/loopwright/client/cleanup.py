@@ -52,7 +52,7 @@ async def _reclaim(session: Session, worktrees: Worktrees, name: str, dry_run: b
         raise LoopwrightError(f"{status.id} is {status.status}.")
     spec = await session.store.spec(key)
     workspace = Workspace(key=name, run=key, queue="", commit=status.commit or spec.start)
-    holds_work = purpose == "make" and worktrees.exists(workspace)
+    holds_work = purpose == "make" and spec.publishes and worktrees.exists(workspace)
     if dry_run:
         return f"{status.id} has ended" + (
             "; its work would be put on its branch first." if holds_work else "."

@@ -41,13 +41,15 @@ class RunHandle:
             await self._session.temporal.up()
             status = await self.status()
         yield status
-        probed = time.monotonic()
+        probed, reading = time.monotonic(), 0.0
         while not status.ended:
-            await asyncio.sleep(POLL)
+            await asyncio.sleep(max(POLL, 4 * reading))  # a large tree takes a while to read
             if probe := time.monotonic() - probed > _PROBE:
                 await self._session.keep_alive()
                 probed = time.monotonic()
+            began = time.monotonic()
             previous, status = status, await self._status(probe)
+            reading = 0 if probe else time.monotonic() - began
             if status != previous:
                 yield status
 
@@ -150,6 +152,8 @@ class RunHandle:
         return await self._signal(signal, {"request": pending.id, "note": note[:1000]})
 
     async def _signal(self, name: SignalName, *payload: Any) -> RunStatus:
+        if (await self._session.store.spec(self._key)).depth:
+            raise LoopwrightError(f"{self.id} is part of a larger run. Tell that one; it reaches every part.")
         seen = max((event.position for event in (await self._live()).events), default=0)
         await self._session.temporal.signal(self.id, name, *payload)
         async for status in self.watch():

@@ -30,8 +30,8 @@ _VANISHED = Ending(status="error", reason="Its workflow was terminated in Tempor
 def make_request(kind: type[Q], **options: Any) -> Q:
     """Options that are not fields of the request are settings. None means not given."""
     given = {name: value for name, value in options.items() if value is not None}
-    if "rubric" in given:
-        given["rubric"] = str(Path(given["rubric"]).absolute())
+    for name in given.keys() & {"rubric", "plan"}:
+        given[name] = str(Path(given[name]).absolute())
     fields = {name: given.pop(name) for name in list(given) if name in kind.model_fields}
     return parse(kind, **{"settings": given} | fields)
 
@@ -57,7 +57,9 @@ class Session:
         # The worker lives in another shell, so it is given this one's settings and toolchain.
         request.repo, request.toolchain = spec.site.repo, spec.site.toolchain
         request.settings = spec.options.model_dump(mode="json")
-        execution = await self.temporal.start(request.kind.title(), run_id, request, one_line(request.goal))
+        execution = await self.temporal.start(
+            request.kind.title().replace("Fanout", "FanOut"), run_id, request, one_line(request.goal)
+        )
         while not await self.find(run_id):
             if await self.temporal.is_open(run_id, execution) is False and not await self.find(run_id):
                 raise LoopwrightError((await self.temporal.result(run_id)).reason)

@@ -16,6 +16,7 @@ from loopwright.domain.text import digest
 
 MAX_REPEATS = 5
 MAX_DISCARDS = 3
+DELEGATE_TURNS = 30
 
 Stop = Literal["done", "blocked", "turn_limit", "looping", "garbled", "out_of_budget", "refused", "error"]
 
@@ -37,6 +38,8 @@ class Conversation(Model):
     model: str
     persona: str = ""
     """The name of an agent file that adds to the role."""
+    depth: int = 0
+    """How many delegations lie above it."""
     fell_back: bool = False
     begun: bool = False
     full: bool = False
@@ -63,6 +66,7 @@ class Turn(Model):
     scope: str
     least_tokens: int | None = None
     faults: int = 0
+    waits: int = 0
     text_only: bool = False
 
 
@@ -96,24 +100,6 @@ class Reply(Model):
     hold: Hold | None = None
 
 
-class ToolCall(Model):
-    key: str
-    workspace: Workspace
-    conversation: str
-    role: RoleName
-    position: int
-    index: int
-    decision: Wake | None = None
-
-
-class ToolResult(Model):
-    fingerprint: str
-    submission: Ref | None = None
-    blocked: str | None = None
-    question: str | None = None
-    """The call has not been carried out: it is to be made again with a person's decision."""
-
-
 class AgentResult(Model):
     stop: Stop
     reason: str = ""
@@ -133,6 +119,33 @@ class AgentResult(Model):
         return Ending(status="stalled", reason=f"The agent gave no answer: {self.reason}.")
 
 
+class Delegation(Model):
+    task: Ref
+    model: str
+
+
+class ToolCall(Model):
+    key: str
+    workspace: Workspace
+    conversation: str
+    role: RoleName
+    position: int
+    index: int
+    depth: int = 0
+    decision: Wake | None = None
+    delegated: AgentResult | None = None
+
+
+class ToolResult(Model):
+    fingerprint: str
+    submission: Ref | None = None
+    blocked: str | None = None
+    question: str | None = None
+    """The call has not been carried out: it is to be made again with a person's decision."""
+    delegation: Delegation | None = None
+    """Likewise, with the result of another agent."""
+
+
 class AgentTask(Model):
     """An agent's input, and its whole state: it continues as new with this object."""
 
@@ -147,6 +160,7 @@ class AgentTask(Model):
     steps: int = 0
     turns: int = 0
     faults: int = 0
+    waits: int = 0
     discards: int = 0
     repeats: int = 0
     briefed: bool = False
@@ -201,6 +215,7 @@ class AgentTask(Model):
             scope=self.workspace.key,
             least_tokens=self.least_tokens,
             faults=self.faults,
+            waits=self.waits,
             text_only=self.summarising,
         )
 
@@ -212,6 +227,21 @@ class AgentTask(Model):
             role=self.conversation.role,
             position=reply.position,
             index=index,
+            depth=self.conversation.depth,
+        )
+
+    def delegate(self, delegation: Delegation) -> "AgentTask":
+        """It works in this agent's files while this agent waits."""
+        name, depth = f"{self.name}-delegate-{self.steps}", self.conversation.depth + 1
+        return AgentTask(
+            run=self.run,
+            name=name,
+            conversation=Conversation(
+                key=f"{self.run.key}/{name}", role="assistant", model=delegation.model, depth=depth
+            ),
+            workspace=self.workspace,
+            opening=Prompt(template="delegated", texts={"task": delegation.task}),
+            max_turns=min(self.max_turns, DELEGATE_TURNS),
         )
 
     def end(self, stop: Stop, reason: str = "", output: Ref | None = None) -> AgentResult:
@@ -230,7 +260,7 @@ class AgentTask(Model):
             return None
         if reply.steering is not None:
             self.conversation.steering = reply.steering
-        role = ROLES[self.conversation.role]
+        role, self.waits = ROLES[self.conversation.role], self.waits + 1 if reply.kind == "later" else 0
         match reply.kind:
             case "tools" | "done" | "unfinished":
                 self.turns += 1
@@ -280,6 +310,7 @@ class AgentTask(Model):
     def _start_afresh(self, summary: Ref | None) -> None:
         fresh = {"key": self.next_key(), "follows": self.conversation.key, "summary": summary}
         self.conversation = Conversation(
-            **self.conversation.model_dump(include={"role", "model", "persona", "fell_back"}), **fresh
+            **self.conversation.model_dump(include={"role", "model", "persona", "depth", "fell_back"}),
+            **fresh,
         )
         self.summarising, self.handed_over_at, self.faults = False, self.turns, 0

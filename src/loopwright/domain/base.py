@@ -51,7 +51,7 @@ def explain(error: ValidationError, model: type[BaseModel]) -> str:
 
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _PART = r"(\d+(?:\.\d+)?)\s*([dhms])\s*"
-_TEN_YEARS = 3650 * 86400
+LONGEST = 3650 * 86400
 
 
 def parse_duration(value: object) -> object:
@@ -78,7 +78,7 @@ def format_duration(seconds: float) -> str:
     return " ".join(parts[:2]).strip() or f"{seconds:.1g}s"
 
 
-Duration = Annotated[float, BeforeValidator(parse_duration), Field(gt=0, le=_TEN_YEARS)]
+Duration = Annotated[float, BeforeValidator(parse_duration), Field(gt=0, le=LONGEST)]
 """Seconds."""
 
 

@@ -80,7 +80,7 @@ def admit(quote: Quote, run: Account, day: Account) -> int | Shortfall:
 
 def shortfall_reply(why: Shortfall, budget: Nanos, run: Account, day: Account, midnight: datetime) -> Reply:
     if why == "busy":
-        return Reply(kind="later", seconds=1)
+        return Reply(kind="later")
     if why == "out_of_budget":
         spent, limit = dollars(to_dollars(run.spent)), dollars(to_dollars(budget))
         reason = f"With {spent} spent, another call could exceed the budget of {limit}."

@@ -1,5 +1,6 @@
 """What a model call can give, and what each outcome means for the agent."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +26,7 @@ class ModelCall:
     max_tokens: int
     preamble: Preamble
     messages: list[dict[str, Any]]
+    on_start: Callable[[], None] = lambda: None
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ class Control(Model):
     paused: bool
     budget: float
     daily_budget: float
+    more_iterations: int
 
 
 class Hold(Model):
@@ -78,7 +79,12 @@ class Supervision(Model):
 
     @property
     def control(self) -> Control:
-        return Control(paused=self.paused, budget=self.limits.budget, daily_budget=self.limits.daily_budget)
+        return Control(
+            paused=self.paused,
+            budget=self.limits.budget,
+            daily_budget=self.limits.daily_budget,
+            more_iterations=self.limits.max_iterations - self.defaults.max_iterations,
+        )
 
     @property
     def status(self) -> Live:
@@ -119,6 +125,10 @@ class Supervision(Model):
             limit = format_duration(self.limits.max_wait)
             return Ending(status="blocked", reason=f"It waited for {limit}. {self.reason}".strip())
         return None
+
+    def follow_root(self, budget: float, more_iterations: int) -> None:
+        self.limits.budget = budget
+        self.limits.max_iterations = self.defaults.max_iterations + more_iterations
 
     def allow(self, seconds: float) -> None:
         """Leave this long on both clocks, for a last step after the ending is known."""

@@ -1,19 +1,16 @@
 """A goal's progress from one iteration to the next, and when it ends."""
 
-from pydantic.json_schema import SkipJsonSchema
-
 from loopwright.domain.agents import AgentResult, Conversation, Prompt
 from loopwright.domain.base import Model, Ref
 from loopwright.domain.control import Wake
 from loopwright.domain.options import Limits, Tier
-from loopwright.domain.requests import GoalRequest
 from loopwright.domain.routing import AUTO, tier_above
 from loopwright.domain.runs import Checkpoint, Opened, RunState
 from loopwright.domain.status import Ending, RunStatus, Stage
 from loopwright.domain.steps import VerifyTask
 from loopwright.domain.text import digest, plural
 from loopwright.domain.verdicts import Verdict
-from loopwright.domain.verifying import verified_ending
+from loopwright.domain.verifying import ACCEPT, verified_ending
 
 _REMEMBERED = 20
 
@@ -40,10 +37,10 @@ class Progress(Model):
     @classmethod
     def starting(cls, opened: Opened) -> "Progress":
         pinned = opened.model not in (None, AUTO)
-        model = opened.model if pinned and opened.model else opened.tiers["worker"]
+        model = opened.model if pinned and opened.model else opened.tiers[opened.tier]
         return cls(
             conversation=Conversation(key=f"{opened.run.key}/make", role="maker", model=model),
-            tier=None if pinned else "worker",
+            tier=None if pinned else opened.tier,
             work=opened.start,
             stage=min(len(opened.stages), 1),
             submission=opened.submission,
@@ -85,10 +82,10 @@ class Progress(Model):
         values = self.model_dump(include={"iteration", "stage", "stalls", "cut_short"})
         return Prompt(template="gaps", values=values, evidence=self.last_gaps)
 
-    def after_making(self, made: AgentResult) -> None:
+    def after_making(self, made: AgentResult, base: str) -> None:
         self.conversation, self.cut_short = made.conversation, made.reason
         self.submission = made.submission or self.submission
-        untouched = not (self.work.branch or self.submission or self.work.proposals)
+        untouched = self.work.commit == base and not (self.submission or self.work.proposals)
         self.failures += 1  # until a stage or the goal passes
         self.stalls = self.stalls + 1 if untouched or self.known_failure() else 0
 
@@ -126,7 +123,7 @@ class Progress(Model):
         if self.verdict and self.verdict.needs_a_person:
             return self.verdict.needs_a_person
         if opened.require_approval and self.iteration and self.stage == len(opened.stages):
-            return "The result has passed. Do you accept it?"
+            return ACCEPT
         return None
 
     def after_verdict(self, verdict: Verdict) -> None:
@@ -150,15 +147,10 @@ class Progress(Model):
 
 
 class Carried(Model):
+    """What a goal continues as new with."""
+
     state: RunState
     progress: Progress
-
-
-class GoalInput(GoalRequest):
-    """The `Goal` workflow's input. Only `goal` and `repo` are required."""
-
-    carried: SkipJsonSchema[Carried | None] = None
-    """Set by the workflow itself when it continues as new."""
 
 
 def maker_ending(made: AgentResult) -> Ending | None:

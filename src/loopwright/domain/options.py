@@ -9,7 +9,7 @@ from loopwright.domain.memory.entries import KNOWLEDGE
 from loopwright.domain.sandbox import SITE_REPOSITORY_MAY_SET, SiteOptions
 
 Tier = Literal["orchestrator", "expert", "worker", "grader"]
-RoleName = Literal["maker", "verifier", "router", "drafter", "assistant", "distiller", "confirmer"]
+RoleName = Literal["maker", "verifier", "router", "drafter", "assistant", "distiller", "confirmer", "planner"]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Dollars = Annotated[float, Field(gt=0, le=1_000_000)]
@@ -44,6 +44,9 @@ class Options(Limits, SiteOptions):
     models: dict[str, dict[str, Any]] = {}
     escalate_after: Count = 2
     retention: Literal["standard", "zero"] = "standard"
+    agents_at_once: Annotated[int, Field(ge=1, le=1000)] = 16
+    max_agents: Count = 1000
+    max_depth: Annotated[int, Field(ge=0, le=10)] = 2
     learn: bool = True
     memory: Literal["checkout", "branch"] = "checkout"
     knowledge: list[Words] = [KNOWLEDGE]
@@ -64,6 +67,7 @@ class Options(Limits, SiteOptions):
 
 REPOSITORY_MAY_SET = SITE_REPOSITORY_MAY_SET.union(
     {
+        *("agents_at_once", "max_agents", "max_depth"),
         *("learn", "memory", "knowledge", "memory_expiry", "dream_every", "distill_timeout"),
         *("checks", "protect", "allow_failing", "flaky_reruns", "test_report"),
         *("max_iterations", "max_turns", "max_stalls", "timeout", "command_timeout", "check_timeout"),

@@ -6,11 +6,12 @@ from pydantic import AfterValidator, Field
 
 from loopwright.domain.base import Duration, Strict
 from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.options import Count, Dollars, Options
+from loopwright.domain.options import Count, Dollars, Options, RoleName, Tier
 from loopwright.domain.sandbox import Checkout, Toolchain
 from loopwright.domain.text import one_line, plural
 
 MAX_TEXT = 100_000
+MOST_CHECKS = 50
 NO_GOAL = "The work meets its criteria"
 
 
@@ -33,10 +34,12 @@ class RunInput(Strict):
 
     goal: Text
     repo: Text
-    checks: Annotated[list[Text], Field(max_length=50)] = []
+    checks: Annotated[list[Text], Field(max_length=MOST_CHECKS)] = []
     rubric: str | None = None
     """A file's path, absolute or from the repository's root."""
     rubric_text: Annotated[str, Field(max_length=MAX_TEXT)] | None = None
+    context: Annotated[str, Field(max_length=MAX_TEXT)] = ""
+    """Text from outside, such as a log. Agents see it as data, and it never sets a criterion."""
     base: str | None = None
     include_uncommitted: bool = False
     model: str | None = None
@@ -65,6 +68,19 @@ class GoalRequest(RunInput):
     kind: Literal["goal"] = "goal"
     continues: str | None = None
     """The id of an ended run whose work, gaps and steering this one starts from."""
+    attempts: Annotated[int, Field(ge=1, le=32)] = 1
+    tier: Tier = "worker"
+    part: bool = False
+    """For a child: it is one part of its parent's goal, which its agents are shown."""
+
+
+class FanOutRequest(RunInput):
+    kind: Literal["fanout"] = "fanout"
+    plan: str | None = None
+    """A file's path, like `rubric`."""
+    plan_text: Annotated[str, Field(max_length=MAX_TEXT)] | None = None
+    each: str | None = None
+    plan_only: bool = False
 
 
 class VerifyRequest(RunInput):
@@ -83,7 +99,13 @@ class AgentRequest(RunInput):
     """One agent, in a throwaway worktree. Its last reply is the answer, and nothing verifies it."""
 
     kind: Literal["agent"] = "agent"
-    role: Literal["assistant", "drafter"] = "assistant"
+    role: RoleName = "assistant"
+    tier: Tier | None = None
+    agent: Annotated[str, Field(pattern=r"^[\w-]*$")] = ""
+    """The name of a file in .claude/agents."""
+    output_schema: dict[str, Any] | None = None
+    isolated: bool = False
+    """Keep its edits, as a commit."""
 
 
 class DistillRequest(RunInput):
@@ -99,7 +121,7 @@ class DistillRequest(RunInput):
 
 
 AnyRequest = Annotated[
-    GoalRequest | VerifyRequest | AgentRequest | DistillRequest, Field(discriminator="kind")
+    GoalRequest | FanOutRequest | VerifyRequest | AgentRequest | DistillRequest, Field(discriminator="kind")
 ]
 
 

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from loopwright.domain.drafts import Draft
 from loopwright.domain.memory.proposals import Distilled
 from loopwright.domain.options import Effort, RoleName, Tier
+from loopwright.domain.plans import Plan
 from loopwright.domain.routing import Route
 from loopwright.domain.tools import EDITOR
 from loopwright.domain.verdicts import Judgement
@@ -25,20 +26,21 @@ class Role:
     max_faults: int | None = None
     """Server errors in a row before it gives up. Outages and rate limits are waited out."""
     patient: bool = True
-    """If not, it waits out no outage, and no limit of the account or the day: a finished run is kept waiting."""
+    """If not, it waits for no outage, account or daily cap: a finished run would be kept waiting."""
 
 
 READING = ("read_output", "search_memory", "read_skill")
 """Tools that no agent file takes away."""
 _LOOK = ("bash", EDITOR, *READING)
-_MAKE = (*_LOOK, "request_install", "remember", "submit", "report_blocked")
+_MAKE = (*_LOOK, "request_install", "delegate", "remember", "submit", "report_blocked")
 
 ROLES: dict[RoleName, Role] = {
     "maker": Role("worker", "high", _MAKE, 32_000, 2000, steered=True),
     "verifier": Role("grader", "high", _LOOK, 16_000, 2000, Judgement, steered=True, max_faults=4),
     "drafter": Role("orchestrator", "medium", _LOOK, 16_000, 2000, Draft),
-    "assistant": Role("worker", "medium", _LOOK, 32_000, 2000, steered=True),
+    "assistant": Role("worker", "medium", (*_LOOK, "delegate"), 32_000, 2000, steered=True),
     "distiller": Role("orchestrator", "medium", _LOOK, 16_000, 2000, Distilled, max_faults=4, patient=False),
     "confirmer": Role("grader", "medium", (), 8000, 1000, Judgement, max_faults=4, patient=False),
+    "planner": Role("orchestrator", "high", _LOOK, 32_000, 4000, Plan, steered=True),
     "router": Role("grader", "low", (), 4000, 1000, Route, max_faults=4),
 }

@@ -7,8 +7,10 @@ from loopwright.domain.control import Control, Supervision
 from loopwright.domain.criteria import Criterion
 from loopwright.domain.formats.agent_files import AgentFile
 from loopwright.domain.memory.entries import Place
-from loopwright.domain.options import Limits, Options, Tier
-from loopwright.domain.requests import AnyRequest
+from loopwright.domain.options import Limits, Options, RoleName, Tier
+from loopwright.domain.plans import Plan
+from loopwright.domain.requests import AgentRequest, AnyRequest, GoalRequest
+from loopwright.domain.roles import ROLES
 from loopwright.domain.routing import Lineup
 from loopwright.domain.sandbox import Site, Workspace
 from loopwright.domain.status import Event, EventKind, RunStatus
@@ -21,6 +23,7 @@ TASK_TIMEOUT = timedelta(seconds=5)
 class Legacy(Model):
     """What a run inherits from the one that it continues."""
 
+    baseline: Ref | None = None
     evidence: Ref | None = None
     submission: Ref | None = None
     steering: list[str] = []
@@ -38,6 +41,10 @@ class Run(Model):
     base: str
     history_events: int
 
+    @property
+    def is_root(self) -> bool:
+        return self.key == self.root_key
+
     def workspace(self, name: str, commit: str) -> Workspace:
         return Workspace(key=f"{self.key}-{name}", run=self.key, queue=self.queue, commit=commit)
 
@@ -50,10 +57,27 @@ class Checkpoint(Model):
     """What the maker would like remembered, as the verifier is shown it."""
 
 
+class Solo(Model):
+    """What a run of one agent asks of it."""
+
+    role: RoleName
+    model: str
+    persona: str
+    isolated: bool
+    structured: bool
+
+
 class Opened(Model):
     """A new run, with the few pinned values that workflows decide by."""
 
     run: Run
+    kind: str
+    solo: Solo | None
+    tier: Tier
+    attempts: int
+    rerun: bool
+    agents_at_once: int
+    max_agents: int
     limits: Limits
     base_tree: str
     start: Checkpoint
@@ -87,6 +111,11 @@ class Spec(Model):
     agents: dict[str, AgentFile]
     site: Site
     place: Place
+    plan: Plan | None = None
+    depth: int = 0
+    wider_goal: str = ""
+    publishes: bool = True
+    """Whether its work goes to a branch of the user's, or only to a private ref."""
     briefing: Ref | None = None
     """What its agents are told of memory."""
     consulted: str = ""
@@ -115,12 +144,18 @@ class Spec(Model):
         return [self.agents[name] for name in dict.fromkeys((role, persona)) if name in self.agents]
 
     def opened(self, run: Run, trees: dict[str, str]) -> Opened:
+        request = self.request
         by_stage = sorted(self.criteria, key=lambda criterion: -criterion.stage)
         notes: list[tuple[EventKind, str]] = [("warning", text) for text in self.warnings]
         if self.consulted:
             notes.append(("memory", self.consulted))
         return Opened(
             run=run,
+            solo=self._solo(request) if isinstance(request, AgentRequest) else None,
+            tier=request.tier if isinstance(request, GoalRequest) else "worker",
+            attempts=request.attempts if isinstance(request, GoalRequest) and not request.continues else 1,
+            rerun=not request.needs_a_model,
+            kind=request.kind,
             limits=self.options.limits,
             base_tree=trees[self.base],
             start=Checkpoint(commit=self.start, tree=trees[self.start]),
@@ -129,18 +164,35 @@ class Spec(Model):
             steered=len(self.legacy.steering),
             accepted=self.legacy.accepted,
             checks={c.id: (c.stage, one_line(c.command, 80)) for c in self.criteria if c.command},
-            verifiers={c.verifier: (c.stage, self._verifier_model(c.verifier)) for c in by_stage},
+            verifiers={
+                c.verifier: (c.stage, self._model("verifier", c.verifier, "grader")) for c in by_stage
+            },
             stages=[one_line(name, 60) for name in self.stages],
             tiers=self.lineup.tiers,
             notes=[*notes, *(("routing", text) for text in self.lineup.choices)],
             **self.options.model_dump(include=set(Opened.model_fields) - {"checks", "tiers"}),
         )
 
-    def _verifier_model(self, name: str) -> str:
-        for file in reversed(self.agent_files("verifier", name)):
+    def _solo(self, request: AgentRequest) -> Solo:
+        role = ROLES[request.role]
+        model = (
+            self.lineup.tiers[request.tier]
+            if request.tier
+            else self._model(request.role, request.agent, role.tier)
+        )
+        return Solo(
+            role=request.role,
+            model=(request.model and self.lineup.pinned) or model,
+            persona=request.agent,
+            isolated=request.isolated,
+            structured=bool(request.output_schema or role.output),
+        )
+
+    def _model(self, role: str, persona: str, tier: Tier) -> str:
+        for file in reversed(self.agent_files(role, persona)):
             if model := file.model or (file.tier and self.lineup.tiers[file.tier]):
                 return model
-        return self.lineup.tiers["grader"]
+        return self.lineup.tiers[tier]
 
 
 class RunState(Model):
@@ -153,6 +205,7 @@ class RunState(Model):
     evidence: Ref | None = None
     submission: Ref | None = None
     revision: int = 0
+    children: int = 0
 
     def snapshot(self) -> "Snapshot":
         """The state as it is now, taking with it the events and steering that are not yet stored."""
@@ -167,7 +220,8 @@ class RunState(Model):
             run=self.opened.run.key,
             revision=self.revision,
             status=status.model_copy(),
-            control=live.control,
+            control=live.control if self.opened.run.is_root else None,
+            root=self.opened.run.root_key,
             worked=(live.counted_to.timestamp() - live.just_worked, live.counted_to.timestamp()),
             baseline=self.baseline,
             evidence=self.evidence,
@@ -183,7 +237,8 @@ class Snapshot(Model):
     run: str
     revision: int
     status: RunStatus
-    control: Control
+    root: str
+    control: Control | None
     worked: tuple[float, float]
     """The span that was last counted as work."""
     baseline: Ref | None = None
@@ -197,6 +252,9 @@ class Recorded(Model):
     cost_usd: float
     asleep: float
     """The seconds of the snapshot's work in which no worker ran."""
+    budget: float
+    more_iterations: int
+    """What the tree's root has been extended by."""
 
 
 def run_key(first_execution: str) -> str:

@@ -63,6 +63,8 @@ class Site(SiteOptions):
     toolchain: Toolchain = Toolchain()
     base: str = ""
     """The commit whose files `setup` and installs run on."""
+    installs_of: str | None = None
+    """For a child run: the root, whose installs the whole tree shares."""
     inherits: str = ""
     """The key of an earlier run whose installs this one starts with."""
 

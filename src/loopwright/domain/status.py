@@ -31,6 +31,7 @@ EventKind = Literal[
 ]
 _NOT_MEMORY = " ".join(f"':!{path}'" for path in (STATE, SKILLS, KNOWLEDGE))
 LIVE: tuple[str, ...] = get_args(Live)
+SUCCESS: tuple[str, ...] = get_args(Success)
 
 
 class Ending(Model):
@@ -39,7 +40,7 @@ class Ending(Model):
 
     @property
     def succeeded(self) -> bool:
-        return self.status in get_args(Success)
+        return self.status in SUCCESS
 
 
 class Request(Model):
@@ -58,6 +59,17 @@ class Stage(Model):
 
     name: str
     commit: str
+
+
+class Child(Model):
+    """A run within a run. Its id works wherever a run's does."""
+
+    id: str
+    phase: str
+    status: str
+    goal: str
+    activity: str
+    cost_usd: float
 
 
 class Cost(Model):
@@ -103,6 +115,7 @@ class RunStatus(Model):
     """The latest tool call."""
     criteria: list[CriterionResult] = []
     guard: GuardReport = GuardReport()
+    children: list[Child] = []
     costs: list[Cost] = []
     events: list[Event] = []
 
@@ -112,7 +125,7 @@ class RunStatus(Model):
 
     @property
     def succeeded(self) -> bool:
-        return self.status in get_args(Success)
+        return self.status in SUCCESS
 
     def in_brief(self) -> "RunStatus":
         """Small enough for a history: without the checks' output, and with long evidence clipped."""
@@ -121,7 +134,9 @@ class RunStatus(Model):
             for criterion in self.criteria
         ]
         guard = GuardReport(concerns=self.guard.concerns[:50], notes=self.guard.notes[:50])
-        return self.model_copy(update={"criteria": criteria, "guard": guard, "events": []})
+        return self.model_copy(
+            update={"criteria": criteria, "guard": guard, "events": [], "children": self.children[:200]}
+        )
 
 
 def next_step(run: RunStatus) -> str:
@@ -132,14 +147,15 @@ def next_step(run: RunStatus) -> str:
         return f"loopwright wait {name}"
     if not run.ended:
         return f"loopwright resume {name}"
-    if run.kind != "goal":
+    if run.kind not in ("goal", "fanout") and not run.branch:
         return f"loopwright {'receipt' if run.kind == 'verify' else 'logs'} {name}"
     if not run.succeeded:
         return f"loopwright logs {name} shows what happened; loopwright continue {name} goes on from there"
     if run.branch:
         git = f"git -C {shlex.quote(run.repo)}"
         if run.includes_uncommitted:
-            return f"{git} stash -u -- {_NOT_MEMORY} && {git} merge {run.branch}  # the branch holds the edits that it began from"
+            why = "the branch holds the edits that it began from"
+            return f"{git} stash -u -- {_NOT_MEMORY} && {git} merge {run.branch}  # {why}"
         return f"{git} merge {run.branch}"
     return "Nothing to merge."
 

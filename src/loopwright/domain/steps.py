@@ -4,13 +4,14 @@ from loopwright.domain.base import Model, Ref
 from loopwright.domain.requests import AnyRequest
 from loopwright.domain.runs import Opened, Run
 from loopwright.domain.sandbox import Workspace
+from loopwright.domain.tickets import ChildInput
 from loopwright.domain.verdicts import Verdict
 
 
 class OpenRun(Model):
     id: str
     execution: str
-    request: AnyRequest
+    request: AnyRequest | ChildInput
 
 
 class SaveWork(Model):
@@ -68,3 +69,17 @@ class Combine(Model):
 class Notice(Model):
     run: str
     revision: int
+
+
+class Command(Model):
+    workspace: Workspace
+    command: Ref
+
+
+class Ran(Model):
+    result: Ref
+
+
+class Answered(Model):
+    run: str
+    answer: Ref | None

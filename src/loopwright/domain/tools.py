@@ -36,6 +36,11 @@ class ReadOutput(Model):
     offset: Annotated[int, Field(ge=0)] = 0
 
 
+class Delegate(Model):
+    task: Words
+    tier: Literal["grader", "worker"] = "grader"
+
+
 class Submit(Model):
     answer: Annotated[Words, Field(max_length=200_000)]
 
@@ -52,6 +57,7 @@ _INPUTS: dict[str, type[Model]] = {
     "search_memory": SearchMemory,
     "read_skill": ReadSkill,
     "remember": Remember,
+    "delegate": Delegate,
     "submit": Submit,
     "report_blocked": ReportBlocked,
 }

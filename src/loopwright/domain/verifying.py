@@ -4,6 +4,16 @@ from loopwright.domain.control import Wake
 from loopwright.domain.status import Ending
 from loopwright.domain.verdicts import Verdict
 
+ACCEPT = "The result has passed. Do you accept it?"
+
+
+def refusal(answer: Wake) -> Ending | None:
+    if answer.answer == "rejected":
+        return Ending(status="rejected", reason=f"A person rejected the result. {answer.note}".strip())
+    if answer.answer != "approved":
+        return Ending(status="blocked", reason="The request for approval expired unanswered.")
+    return None
+
 
 def verified_ending(verdict: Verdict, has_checks: bool, answer: Wake | None) -> Ending:
     """`answer` is the person's, if one was asked."""
@@ -11,10 +21,8 @@ def verified_ending(verdict: Verdict, has_checks: bool, answer: Wake | None) -> 
         return Ending(
             status="out_of_budget" if verdict.out_of_budget else "unverified", reason=verdict.reason
         )
-    if answer and answer.answer == "rejected":
-        return Ending(status="rejected", reason=f"A person rejected the result. {answer.note}".strip())
-    if answer and answer.answer != "approved":
-        return Ending(status="blocked", reason="The request for approval expired unanswered.")
+    if answer and (refused := refusal(answer)):
+        return refused
     if verdict.needs_a_person and not answer:
         return Ending(status="unverified", reason=verdict.needs_a_person)
     if verdict.needs_a_person:

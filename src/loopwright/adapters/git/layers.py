@@ -49,11 +49,13 @@ class Layers:
 
     async def current(self, site: Site, run: str) -> Layer:
         """What the run's worktrees borrow now. It is built if need be."""
+        run = site.installs_of or run
         installs = self._installs(site, run)
         return await (self._installed(site, run, installs) if installs.commands else self._setup(site, run))
 
     async def add(self, site: Site, run: str, command: str) -> Layer:
         """A failed install leaves the run as it was. Adding one twice changes nothing."""
+        run = site.installs_of or run
         commands = list(dict.fromkeys([*self._installs(site, run).commands, command]))
         installs = _Installs(commands=commands, key=f"install-{digest(run, commands)}")
         layer = await self._installed(site, run, installs)

@@ -14,6 +14,7 @@ from filelock import FileLock
 from loopwright.adapters.git.branches import move_branch
 from loopwright.adapters.git.command import Git, GitError, readable
 from loopwright.adapters.git.disk import delete
+from loopwright.adapters.git.merging import merge
 from loopwright.adapters.git.staging import commit_files
 from loopwright.domain.errors import LoopwrightError
 
@@ -37,6 +38,12 @@ class Mirrors:
     async def publish(self, repo: str, commit: str, name: str, run: str) -> str:
         """Put `commit` on the run's branch in the user's repository, and return the branch's name."""
         return await asyncio.to_thread(self._publish, repo, commit, name, run)
+
+    async def merge(self, repo: str, into: str, commit: str, message: str) -> tuple[str, list[str]]:
+        """The merge commit, and the files that it holds with conflict markers."""
+        merged, conflicts = await asyncio.to_thread(merge, self.path(repo), into, commit, message)
+        await asyncio.to_thread(self.keep, repo, merged)
+        return merged, conflicts
 
     async def read(self, repo: str, commit: str, path: str) -> bytes | None:
         """A file's content, through any links that stay in the tree. None if there is no such file."""

@@ -15,6 +15,8 @@ class ControlRow:
     paused: bool
     budget: Nanos
     daily_budget: Nanos
+    more_iterations: int
+    agents: int
     steering: list[str]
     throttled_until: float
     throttled_by: str
@@ -37,9 +39,14 @@ class Controls:
             "paused": control.paused,
             "budget": to_nanos(control.budget),
             "daily_budget": to_nanos(control.daily_budget),
+            "more_iterations": control.more_iterations,
             "steering": [*self.get(root).steering, *more_steering],
         }
         self._db.execute(update(controls).where(controls.c.root == root), values)
+
+    def count_agent(self, root: str) -> int:
+        more = update(controls).where(controls.c.root == root).values(agents=controls.c.agents + 1)
+        return int(self._db.execute(more.returning(controls.c.agents)).scalar_one())
 
     def throttle(self, root: str, until: float, reason: str) -> None:
         later = update(controls).where(controls.c.root == root, controls.c.throttled_until < until)

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection, delete, insert, select
 
-from loopwright.adapters.store.schema import proposals
+from loopwright.adapters.store.schema import proposals, runs
 from loopwright.domain.memory.proposals import Distilled, Proposal
 
 
@@ -11,16 +11,18 @@ class Proposals:
         self._db = db
 
     def put(self, run: str, source: str, proposed: list[Proposal], shown: str) -> None:
-        """`shown` is how the verifier and the distiller see them. A source's later word replaces its earlier."""
+        """`shown` is how a verifier sees them. A source's later word replaces its earlier."""
         self._db.execute(delete(proposals).where(proposals.c.run == run, proposals.c.source == source))
         content = Distilled(proposals=proposed).model_dump_json()
         self._db.execute(
             insert(proposals), {"run": run, "source": source, "content": content, "shown": shown}
         )
 
-    def of(self, run: str) -> list[Proposal]:
+    def of(self, root: str) -> list[Proposal]:
+        """Of every maker in a run's tree."""
+        tree = select(runs.c.key).where(runs.c.root == root)
         rows = self._db.scalars(
-            select(proposals.c.content).where(proposals.c.run == run).order_by(proposals.c.source)
+            select(proposals.c.content).where(proposals.c.run.in_(tree)).order_by(proposals.c.source)
         )
         return [proposal for content in rows for proposal in Distilled.model_validate_json(content).proposals]
 

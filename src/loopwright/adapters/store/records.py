@@ -4,17 +4,17 @@ import time
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Connection, func, insert, select, update
 
 from loopwright.adapters.store.blobs import Blobs
 from loopwright.adapters.store.controls import Controls
 from loopwright.adapters.store.ledger import Ledger
-from loopwright.adapters.store.schema import events, refusals, runs
+from loopwright.adapters.store.schema import accounts, events, refusals, runs
 from loopwright.domain.base import format_duration
 from loopwright.domain.models import to_dollars
 from loopwright.domain.receipts import Receipt
 from loopwright.domain.runs import Legacy, Run, Snapshot, Spec
-from loopwright.domain.status import LIVE, Ending, Event, RunStatus, next_step
+from loopwright.domain.status import LIVE, Child, Ending, Event, RunStatus, next_step
 from loopwright.domain.text import one_line
 from loopwright.domain.verdicts import CriterionResult, Verification
 
@@ -27,7 +27,7 @@ class Records:
     def __init__(self, db: Connection, blobs: Blobs, controls: Controls, ledger: Ledger) -> None:
         self._db, self._blobs, self._controls, self._ledger = db, blobs, controls, ledger
 
-    def create(self, run: Run, execution: str, spec: Spec) -> None:
+    def create(self, run: Run, execution: str, spec: Spec, phase: str) -> None:
         if self.exists(run.key):
             return
         status = RunStatus(
@@ -41,6 +41,7 @@ class Records:
             "key": run.key,
             "id": run.id,
             "root": run.root_key,
+            "phase": phase,
             "execution": execution,
             "repo": spec.site.repo,
             "goal": one_line(spec.goal, 500),
@@ -52,7 +53,8 @@ class Records:
             "record": status.model_dump_json(),
         }
         self._db.execute(insert(runs), values)
-        self._controls.create(run.key, spec.legacy.steering)
+        if run.is_root:
+            self._controls.create(run.key, spec.legacy.steering)
 
     def exists(self, key: str) -> bool:
         return self._db.scalar(select(runs.c.key).where(runs.c.key == key)) is not None
@@ -68,7 +70,8 @@ class Records:
         values |= {"status": snapshot.status.status, "record": snapshot.status.model_dump_json()}
         newer = update(runs).where(runs.c.key == snapshot.run, runs.c.revision < snapshot.revision)
         if self._db.execute(newer, values).rowcount:
-            self._controls.put(snapshot.run, snapshot.control, snapshot.steering)
+            if snapshot.control:
+                self._controls.put(snapshot.run, snapshot.control, snapshot.steering)
             for event in snapshot.events:
                 self.add_event(snapshot.run, event)
 
@@ -103,7 +106,10 @@ class Records:
     def legacy(self, key: str) -> Legacy:
         row = self._row(key)
         return Legacy(
-            evidence=row.evidence, submission=row.submission, steering=self._controls.get(key).steering
+            evidence=row.evidence,
+            submission=row.submission,
+            steering=self._controls.get(row.root).steering,
+            baseline=row.baseline,
         )
 
     def find(self, run_id: str) -> str | None:
@@ -144,12 +150,13 @@ class Records:
         status.answer = self._blobs.text(row.submission) if row.submission else None
         status.cost_usd = to_dollars(self._ledger.account(key).spent)
         status.costs = self._ledger.costs(row.root, key)
-        status.events = self._events(key)
+        status.events, status.children = self._events(key), self._children(key)
         status.criteria = [CriterionResult(**criterion.model_dump()) for criterion in spec.criteria]
         if row.evidence:
             evidence = self._blobs.load(row.evidence, Verification)
-            judged = {criterion.id: criterion for criterion in evidence.criteria}
-            status.criteria = [judged.get(criterion.id, criterion) for criterion in status.criteria]
+            judged = {criterion.id for criterion in evidence.criteria}
+            unjudged = [criterion for criterion in status.criteria if criterion.id not in judged]
+            status.criteria = [*evidence.criteria, *unjudged]
             status.guard = evidence.guard
         if status.status == "running":
             status.reason, status.activity = self._throttle(row.root), row.activity
@@ -164,6 +171,18 @@ class Records:
             outputs={c.id: self._blobs.text(c.check.output) for c in status.criteria if c.check},
             baseline=[f"{c.check.command}: {c.check.outcome}" for c in before if c.check],
         )
+
+    def _children(self, key: str) -> list[Child]:
+        spent = func.coalesce(accounts.c.spent, 0) / 1e9
+        columns = select(
+            runs.c.id, runs.c.phase, runs.c.status, runs.c.goal, runs.c.activity, spent.label("cost_usd")
+        )
+        under = columns.outerjoin(accounts, accounts.c.name == runs.c.key).where(
+            runs.c.root == key, runs.c.key != key
+        )
+        return [
+            Child.model_validate(row._asdict()) for row in self._db.execute(under.order_by(runs.c.started))
+        ]
 
     def _throttle(self, root: str) -> str:
         control = self._controls.get(root)

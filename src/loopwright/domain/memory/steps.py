@@ -8,6 +8,7 @@ from loopwright.domain.status import Ending
 
 class DistillTask(Model):
     opened: Opened
+    name: str = "distill"
     commit: str
     branch: str | None = None
     ending: Ending | None = None

@@ -84,13 +84,11 @@ def tidied(memory: Memory, last_used: dict[str, float]) -> list[Edit]:
     return [_retire(entry, reason) for entry, reason in going.values()]
 
 
-def dream_is_due(memory: Memory, runs_since: int | None, every: int) -> bool:
-    """`runs_since` the last dream. A file that people have filled stays large, and must not cost one each run."""
+def dream_is_due(memory: Memory, runs_since: int, every: int) -> bool:
+    """A file that people have filled stays large, and must not cost a dream each run."""
     oversized = len(memory.state.encode()) > STATE_SOFT_LIMIT
     can_shrink = len(_ours(memory)) > 10
-    return (runs_since or 0) >= (
-        1 if oversized and can_shrink else _RUNS_BETWEEN_DREAMS if oversized else every
-    )
+    return runs_since >= (1 if oversized and can_shrink else _RUNS_BETWEEN_DREAMS if oversized else every)
 
 
 def _ours(memory: Memory) -> list[Entry]:

@@ -49,6 +49,8 @@ def upgrade() -> None:
         sa.Column("paused", sa.Boolean(), nullable=False),
         sa.Column("budget", sa.BigInteger(), nullable=False),
         sa.Column("daily_budget", sa.BigInteger(), nullable=False),
+        sa.Column("more_iterations", sa.Integer(), nullable=False),
+        sa.Column("agents", sa.Integer(), nullable=False),
         sa.Column("steering", sa.JSON(), nullable=False),
         sa.Column("throttled_until", sa.Double(), nullable=False),
         sa.Column("throttled_by", sa.Text(), nullable=False),
@@ -58,6 +60,7 @@ def upgrade() -> None:
         "conversations",
         sa.Column("key", sa.Text(), nullable=False),
         sa.Column("root", sa.Text(), nullable=False),
+        sa.Column("run", sa.Text(), nullable=False),
         sa.Column("role", sa.Text(), nullable=False),
         sa.Column("preamble", sa.Text(), nullable=False),
         sa.Column("steering", sa.Integer(), nullable=False),
@@ -66,6 +69,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("key"),
     )
     op.create_index("ix_conversations_root", "conversations", ["root"])
+    op.create_index("ix_conversations_run", "conversations", ["run"])
     op.create_table(
         "effects",
         sa.Column("key", sa.Text(), nullable=False),
@@ -153,6 +157,7 @@ def upgrade() -> None:
         sa.Column("key", sa.Text(), nullable=False),
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("root", sa.Text(), nullable=False),
+        sa.Column("phase", sa.Text(), nullable=False),
         sa.Column("execution", sa.Text(), nullable=False),
         sa.Column("repo", sa.Text(), nullable=False),
         sa.Column("goal", sa.Text(), nullable=False),

@@ -1,0 +1,128 @@
+"""Plan, a goal for each piece, merge, verify the whole, distill."""
+
+import asyncio
+
+from pydantic import ValidationError
+from temporalio import workflow
+
+from loopwright.activities.planning import Planning
+from loopwright.domain.fanning import Conflict, Planned, ReadPlan, Whole, fanout_ending
+from loopwright.domain.plans import Step
+from loopwright.domain.requests import FanOutRequest
+from loopwright.domain.status import Ending, RunStatus
+from loopwright.domain.steps import VerifyTask
+from loopwright.domain.text import plural
+from loopwright.domain.tickets import Outcome, Ticket
+from loopwright.workflows.calls import call, together
+from loopwright.workflows.checks import check_commit
+from loopwright.workflows.distill import learn
+from loopwright.workflows.root import Root
+from loopwright.workflows.tree import Tree
+
+
+@workflow.defn(failure_exception_types=[ValidationError, TypeError])
+class FanOut(Root):
+    @workflow.run
+    async def run(self, request: FanOutRequest) -> RunStatus:
+        return await self.run_once(
+            request, lambda: self._fan_out(request), None if request.plan_only else learn
+        )
+
+    async def _fan_out(self, request: FanOutRequest) -> Ending:
+        self._tree, self._run = Tree(self), self.state.opened.run
+        self.note("step", "baseline")
+        self.take_baseline(await check_commit(VerifyTask.of_base(self.state.opened)))
+        plan = await self._plan(request)
+        if isinstance(plan, Ending):
+            return plan
+        if request.plan_only:
+            self.state.submission = plan.plan
+            return Ending(
+                status="completed", reason="This is the plan. Save it, and run it with --plan FILE."
+            )
+
+        self._planned, self._failed = plan, dict[str, Ending]()
+        self._outcomes = {step.id: asyncio.Future[Outcome | None]() for step in plan.steps}
+        self.note("step", f"work on {plural(len(plan.steps), 'piece')}")
+        await together([*map(self._work, plan.steps), self._merge_all()])
+        ending = fanout_ending(self._failed, await self._verify_whole(), len(plan.steps))
+        return await self.accepted(ending)
+
+    async def _plan(self, request: FanOutRequest) -> Planned | Ending:
+        reading = ReadPlan(run=self._run.key)
+        if not (request.plan or request.plan_text or request.each):
+            self.note("step", "plan")
+            asked = await call(Planning.ask_for_a_plan, self._run.key)
+            planner = await self._tree.run(Ticket(name="plan", kind="agent", request=asked, phase="plan"))
+            if not planner.succeeded:
+                return Ending(status=planner.status, reason=f"There is no plan. {planner.reason}")
+            reading.planner = planner.key
+        return await call(Planning.read_plan, reading)
+
+    async def _work(self, step: Step) -> None:
+        """A piece starts from those that it comes after, merged."""
+        start: str | None = self._run.base
+        for name in step.after:
+            needed = await self._outcomes[name]
+            start = (
+                await self._merge(start, needed, name, f"{name}-for-{step.id}") if start and needed else None
+            )
+        outcome = None
+        if start:
+            ticket = Ticket(
+                name=f"piece-{step.id}", kind="goal", request=step.request, phase="pieces", commit=start
+            )
+            outcome = await self._tree.run(ticket)
+            self.state.status.iterations += outcome.iterations
+        ending = outcome or Ending(status="blocked", reason="A piece that it comes after failed.")
+        self.note(
+            "verdict", f"{step.id}: {ending.status}" + ("" if ending.succeeded else f". {ending.reason}")
+        )
+        if not ending.succeeded:
+            self._failed[step.id] = ending
+        self._outcomes[step.id].set_result(outcome if ending.succeeded else None)
+
+    async def _merge_all(self) -> None:
+        """In the plan's order, whatever the order of finishing, so that the result can be repeated."""
+        for step in self._planned.steps:
+            outcome, merged = await self._outcomes[step.id], self.state.status.commit or self._run.base
+            if outcome and (commit := await self._merge(merged, outcome, step.id, step.id)):
+                await self._tree.adopt(commit)
+            elif outcome:
+                self._failed[step.id] = Ending(
+                    status="blocked", reason="Its conflicts could not be resolved."
+                )
+
+    async def _merge(self, into: str, piece: Outcome, piece_id: str, name: str) -> str | None:
+        merged = await self._tree.merge(into, piece.commit or into, piece_id)
+        if not merged.conflicts:
+            return merged.commit
+        conflict = Conflict(
+            run=self._run.key, plan=self._planned.plan, piece=piece_id, files=merged.conflicts
+        )
+        request = await call(Planning.ask_to_resolve, conflict)
+        ticket = Ticket(
+            name=f"merge-{name}", kind="goal", request=request, phase="merge", commit=merged.commit
+        )
+        resolved = await self._tree.run(ticket)
+        return (resolved.commit or merged.commit) if resolved.succeeded else None
+
+    async def _verify_whole(self) -> Outcome | None:
+        """Pieces that pass alone can fail together."""
+        merged = {
+            name: done.key
+            for name, each in self._outcomes.items()
+            if (done := each.result()) and name not in self._failed
+        }
+        if not merged:
+            return None
+        self.note("step", "verify the whole")
+        judging = await call(
+            Planning.ask_to_verify, Whole(run=self._run.key, plan=self._planned.plan, pieces=merged)
+        )
+        commit = self.state.status.commit
+        whole = await self._tree.run(
+            Ticket(name="whole", kind="verify", phase="verify", commit=commit, **dict(judging))
+        )
+        await self._tree.adopt(commit, whole)
+        return whole

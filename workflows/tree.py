@@ -1,0 +1,66 @@
+"""A root run's children, within the limits of the whole tree."""
+
+import asyncio
+
+from temporalio.exceptions import ApplicationError, ChildWorkflowError
+
+from loopwright.activities.workspaces import Workspaces
+from loopwright.domain.base import Ref
+from loopwright.domain.status import RunStatus
+from loopwright.domain.steps import Command
+from loopwright.domain.tickets import Adopt, ChildInput, Merge, Merged, Outcome, Ticket
+from loopwright.workflows.calls import call, cause_of, child_id, child_run
+from loopwright.workflows.root import Root
+from loopwright.workflows.throwaway import throwaway
+
+
+class Tree:
+    """Only a root starts work side by side, and nothing that holds a slot waits for one: no deadlock."""
+
+    def __init__(self, root: Root) -> None:
+        self._root, self._run = root, root.state.opened.run
+        self._slots = asyncio.Semaphore(root.state.opened.agents_at_once)
+
+    async def run(self, ticket: Ticket) -> Outcome:
+        """A child's failure is its outcome."""
+        state, work = self._root.state, ChildInput(parent=self._run, ticket=ticket)
+        async with self._slots:
+            await self._root.unpaused()
+            state.children += 1
+            if state.children > state.opened.max_agents:
+                raise ApplicationError(
+                    f"It needs more than {state.opened.max_agents} agents. Raise `max_agents`."
+                )
+            try:
+                status = await child_run(ticket.kind.title(), work, self._run, ticket.name)
+            except ChildWorkflowError as error:
+                status = RunStatus(
+                    id=child_id(self._run, ticket.name), status="error", reason=cause_of(error)
+                )
+        return Outcome(key=work.key, **status.model_dump(include=set(Outcome.model_fields)))
+
+    async def command(self, name: str, command: Ref, commit: str) -> Ref:
+        """Run a stored command in a throwaway worktree. Returns its stored `CommandResult`."""
+        async with self._slots:
+            await self._root.unpaused()
+            async with throwaway(self._run, name, commit) as workspace:
+                request = Command(workspace=workspace, command=command)
+                return (await call(Workspaces.run_command, request, name, workspace.queue)).result
+
+    async def merge(self, into: str, commit: str, label: str) -> Merged:
+        request = Merge(run=self._run.key, into=into, commit=commit, label=label)
+        return await call(Workspaces.merge, request, f"merge {label}", self._run.queue)
+
+    async def adopt(self, commit: str | None, evidence_of: Outcome | None = None) -> None:
+        """Make a commit the run's result and its branch, and a child's evidence and answer its own."""
+        state = self._root.state
+        request = Adopt(run=self._run, commit=commit, evidence_of=evidence_of.key if evidence_of else None)
+        adopted = await call(Workspaces.adopt, request, "publish", self._run.queue, cleanup=True)
+        if adopted.branch:
+            state.status.commit, state.status.branch = commit, adopted.branch
+        if evidence_of:
+            state.baseline, state.evidence, state.submission = (
+                adopted.baseline,
+                adopted.evidence,
+                adopted.submission,
+            )
