@@ -35,9 +35,9 @@ class Scribe:
     async def write(self, run: str, job: str, edits: list[Edit]) -> None:
         spec = await self._store.spec(run)
         run_id = (await self._store.read(lambda tx: tx.records.status(run))).id
-        changes = await self._library.apply(
-            spec.place, edits, run_id, f"{run}/{job}", self.secrets(spec.site)
-        )
+        secrets = self.secrets(spec.site)
+        edits = [edit.model_copy(update={"output": mask(edit.output, secrets)}) for edit in edits]
+        changes = await self._library.apply(spec.place, edits, run_id, f"{run}/{job}", secrets)
 
         def record(tx: Tx) -> None:
             for change in changes:

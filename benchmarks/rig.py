@@ -59,7 +59,7 @@ def main(benchmark: Benchmark, parser: argparse.ArgumentParser) -> NoReturn:
             )
     except LoopwrightError as error:
         sys.exit(str(error))
-    (_print_json if arguments.json else _print_table)(figures)
+    (print_json if arguments.json else _print_table)(figures)
     sys.exit(any(figure.missed for figure in figures))
 
 
@@ -105,12 +105,12 @@ def _conditions() -> str:
     )
 
 
-def _print_json(figures: list[Figure]) -> None:
+def print_json(figures: list[Figure]) -> None:
     rows = [asdict(figure) | {"missed": figure.missed} for figure in figures]
     print(json.dumps({"conditions": _conditions(), "figures": rows}, indent=2))
 
 
-def _print_table(figures: list[Figure]) -> None:
+def print_table(figures: list[Figure]) -> None:
     table = Table("Figure", "Measured", "Target", "", caption=_conditions())
     for figure in figures:
         table.add_row(figure.name, f"{round(figure.value, 2):g}", figure.target, "MISSED" * figure.missed)

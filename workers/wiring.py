@@ -23,6 +23,7 @@ from loopwright.activities.notices import Notices
 from loopwright.activities.pinning import Pinning
 from loopwright.activities.planning import Planning
 from loopwright.activities.runs import Runs
+from loopwright.activities.scripts import Scripts
 from loopwright.activities.tools import Tools
 from loopwright.activities.upkeep import Scribe, Upkeep
 from loopwright.activities.workspaces import Workspaces
@@ -44,9 +45,10 @@ from loopwright.workflows.agent import Agent
 from loopwright.workflows.distill import Distill
 from loopwright.workflows.fanout import FanOut
 from loopwright.workflows.goal import Goal
+from loopwright.workflows.script import Script
 from loopwright.workflows.verify import Verify
 
-WORKFLOWS = [Agent, Distill, FanOut, Goal, Verify]
+WORKFLOWS = [Agent, Distill, FanOut, Goal, Script, Verify]
 
 # Importing our models anew for each workflow would cost a tenth of a second.
 RUNNER = SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules("loopwright"))
@@ -69,7 +71,7 @@ async def serving(client: Client, settings: Settings, task_queue: str) -> AsyncI
     effects, mirrors = Effects(store), Mirrors(settings.home)
     sandbox = Sandbox(lambda: find_bwrap(settings), Stack(settings).ports)
     worktrees = Worktrees(settings.home, mirrors, sandbox)
-    library = Library(store, mirrors)
+    library = Library(store)
     scribe = Scribe(
         store, library, lambda site: [*secrets_of(site).values(), os.environ.get(KEY_VARIABLE, "")]
     )
@@ -84,6 +86,7 @@ async def serving(client: Client, settings: Settings, task_queue: str) -> AsyncI
         Notices(store, effects, Notifier(lambda: load_settings(home=settings.home).notify)),
     ]
     here = [
+        Scripts(store, engine),
         Tools(store, effects, worktrees, Consulting(store, library)),
         Distilling(store, effects, worktrees, library, scribe),
         Upkeep(store, library, scribe, host),
@@ -107,6 +110,7 @@ async def serving(client: Client, settings: Settings, task_queue: str) -> AsyncI
     finally:
         pulse.cancel()
         await effects.stop()
+        await engine.close()
         await claude.close()
         store.close()
 

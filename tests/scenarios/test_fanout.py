@@ -104,7 +104,11 @@ def test_each_file_is_a_piece_and_a_printed_plan_reads_back(world, tmp_path):
     (tmp_path / "plan.json").write_text(printed)
     assert world.model.requests == []
 
-    world.script(maker=by_turn(lambda request: bash(f'echo T > "{request.text.split("`")[1]}"'), "Done."))
+    world.script(
+        maker=by_turn(
+            lambda request: bash(f'echo T > "{request.text.split("the file `")[1].split("`")[0]}"'), "Done."
+        )
+    )
     result = world.json("fanout", "Title them", "--plan", tmp_path / "plan.json")
     assert (result["status"], len(result["criteria"])) == ("verified", 3)
 
@@ -140,7 +144,9 @@ async def test_signals_reach_every_child_and_cancel_stops_them_all(world):
 
 
 async def test_two_pieces_wait_for_approval_at_once(world):
-    world.script(maker=by_turn(call("request_install", manager="pip", packages=["left-pad"]), obey, "Done."))
+    world.script(
+        maker=by_turn(call("request_install", reason="Padding", packages=["left-pad"]), obey, "Done.")
+    )
     run = await fan_out(world, piece("a", "touch a"), piece("b", "touch b"))
     waiting = await reaches(run, lambda status: len(status.requests) == 2)
     with pytest.raises(LoopwrightError, match="Name one"):

@@ -246,7 +246,7 @@ async def test_runs_a_slow_dream_and_a_person_all_write_at_once(learner):
         if "periodic review" in request.text:
             wake.wait(150)
             return proposing({"op": "amend", "target": early.id, "kind": "rule", "text": "Now a rule."})
-        return proposing({"kind": "lesson", "text": f"Lesson {request.text.split('Goal: ')[1].split()[0]}."})
+        return proposing({"kind": "lesson", "text": f"Lesson {request.text.split(' is the goal')[0][-2:]}."})
 
     world.script(distiller=distiller)
     dream = await Client().tend_memory("dream", repo=world.repo)

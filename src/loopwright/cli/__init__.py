@@ -6,14 +6,27 @@ from typing import Annotated, Any
 
 import typer
 
-from loopwright.cli import control, demo, init, inspect, memory, rubric, service, skill, stack, start, upkeep
+from loopwright.cli import (
+    control,
+    demo,
+    init,
+    inspect,
+    memory,
+    rubric,
+    run,
+    service,
+    skill,
+    stack,
+    start,
+    upkeep,
+)
 from loopwright.cli.output import emit, note, out
 from loopwright.domain.errors import LoopwrightError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 
 _GROUPS: dict[str, list[Any]] = {
-    "Start a run": [start.goal, start.fanout, start.continue_, start.verify, demo.demo],
+    "Start a run": [start.goal, start.fanout, run.run, start.continue_, start.verify, demo.demo],
     "Follow a run": [
         inspect.status,
         inspect.wait,

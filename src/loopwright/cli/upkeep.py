@@ -30,6 +30,8 @@ def gc(
             f"{gone if each.removed else 'Kept'} {each.worktree}: {each.reason}",
             "" if each.removed else "yellow",
         )
+    for folder in report.environments:
+        out(f"{gone} {folder}: it is built again when needed.")
     count = plural(sum(each.removed for each in report.worktrees), "worktree")
     size = f"{report.store_bytes / 1e6:.1f} MB"
     out(f"{gone} {count}, and the transcripts of {plural(len(report.transcripts), 'run')} ({size}).")

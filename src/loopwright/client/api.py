@@ -4,12 +4,20 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+from loopwright.adapters.scripts.library import find_script, root_of
 from loopwright.client.cleanup import Cleanup, clean_up
 from loopwright.client.handle import RunHandle
 from loopwright.client.memory import ProjectMemory
 from loopwright.client.session import Session, make_request
 from loopwright.domain.base import as_seconds
-from loopwright.domain.requests import AgentRequest, DistillRequest, FanOutRequest, GoalRequest, VerifyRequest
+from loopwright.domain.requests import (
+    AgentRequest,
+    DistillRequest,
+    FanOutRequest,
+    GoalRequest,
+    ScriptRequest,
+    VerifyRequest,
+)
 from loopwright.domain.status import RunStatus
 from loopwright.settings import load_settings
 
@@ -66,6 +74,21 @@ class Client:
             DistillRequest, goal=f"{job.title()} memory", job=job, repo=str(repo), **options
         )
         return RunHandle(self._session, *await self._session.start(None, request))
+
+    async def run(
+        self,
+        script: str | Path | None = None,
+        *,
+        task: str | None = None,
+        repo: str | Path = ".",
+        id: str | None = None,
+        **options: Any,
+    ) -> RunHandle:
+        """Run a script, by path or name, with `args`; or have one written for a `task`."""
+        source = None if script is None else find_script(script, root_of(Path(repo)))
+        goal = task or (script and f"Run {Path(script).name}")
+        request = make_request(ScriptRequest, goal=goal, script=source, task=task, repo=str(repo), **options)
+        return RunHandle(self._session, *await self._session.start(id, request))
 
     async def gc(self, *, older_than: float | str = "30d", dry_run: bool = False) -> Cleanup:
         return await clean_up(self._session, as_seconds(older_than), dry_run)

@@ -1,7 +1,10 @@
 """Reclaiming disk space. Nothing goes until its work is safe."""
 
+import asyncio
 import time
+from pathlib import Path
 
+from loopwright.adapters.git.disk import delete
 from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.sandbox.runner import Sandbox
 from loopwright.adapters.stack.tools import find_bwrap
@@ -24,6 +27,8 @@ class Cleanup(Model):
     worktrees: list[Leftover] = []
     transcripts: list[str] = []
     """The runs whose transcripts go."""
+    environments: list[str] = []
+    """Results of `setup` and of installs, which are built again when needed."""
     store_bytes: int = 0
 
 
@@ -39,9 +44,22 @@ async def clean_up(session: Session, older_than: float, dry_run: bool) -> Cleanu
         except (LoopwrightError, OSError) as error:
             reason, removed = str(error), False
         report.worktrees.append(Leftover(worktree=str(folder), removed=removed, reason=reason))
+    if not await session.store.read(lambda tx: tx.records.any_live()):
+        report.environments = await asyncio.to_thread(
+            _drop_unused, settings.home, time.time() - older_than, dry_run
+        )
     swept = await session.store.write(lambda tx: sweep(tx.db, time.time() - older_than, dry_run))
     report.transcripts, report.store_bytes = swept.runs, swept.size
     return report
+
+
+def _drop_unused(home: Path, before: float, dry_run: bool) -> list[str]:
+    """Each use touches a layer's record."""
+    unused = [record for record in home.glob("environments/*/layer.json") if record.stat().st_mtime < before]
+    for record in () if dry_run else unused:
+        record.unlink()  # first, so that a half-deleted layer is never taken for a whole one
+        delete(record.parent)
+    return [str(record.parent) for record in unused]
 
 
 async def _reclaim(session: Session, worktrees: Worktrees, name: str, dry_run: bool) -> str:

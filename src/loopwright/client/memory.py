@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
-from loopwright.adapters.git.checkout import _root
+from loopwright.adapters.git.checkout import find_root
 from loopwright.adapters.memory.folders import Disk, locked
 from loopwright.adapters.memory.library import Library, place_for
 from loopwright.adapters.memory.reading import FileFault, Shelf, naming
@@ -22,7 +22,7 @@ from loopwright.settings import load_settings
 
 class ProjectMemory:
     def __init__(self, session: Session, repo: str | Path) -> None:
-        root = _root(Path(repo).absolute())
+        root = find_root(Path(repo).absolute())
         self._home, self._store = session.settings.home, session.store
         self._library = Library(session.store)
         self.place = place_for(root, load_settings(root, home=self._home), Path.home())

@@ -9,7 +9,9 @@ from loopwright.domain.memory.entries import KNOWLEDGE
 from loopwright.domain.sandbox import SITE_REPOSITORY_MAY_SET, SiteOptions
 
 Tier = Literal["orchestrator", "expert", "worker", "grader"]
-RoleName = Literal["maker", "verifier", "router", "drafter", "assistant", "distiller", "confirmer", "planner"]
+RoleName = Literal[
+    "maker", "verifier", "router", "drafter", "assistant", "distiller", "confirmer", "planner", "scripter"
+]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Dollars = Annotated[float, Field(gt=0, le=1_000_000)]

@@ -1,8 +1,8 @@
 """What starts a run."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, JsonValue, model_validator
 
 from loopwright.domain.base import Duration, Strict
 from loopwright.domain.errors import LoopwrightError
@@ -108,6 +108,24 @@ class AgentRequest(RunInput):
     """Keep its edits, as a commit."""
 
 
+class ScriptRequest(RunInput):
+    kind: Literal["script"] = "script"
+    goal: Text = "Run a script"
+    script: Text | None = None
+    """Its source."""
+    task: Text | None = None
+    """What to have a script written for, in place of `script`."""
+    approved: bool = False
+    """Run the written script without asking."""
+    args: dict[str, JsonValue] = {}
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.script is None) == (self.task is None):
+            raise ValueError("Give a script or a task, and not both")
+        return self
+
+
 class DistillRequest(RunInput):
     """Upkeep of a repository's memory."""
 
@@ -121,7 +139,8 @@ class DistillRequest(RunInput):
 
 
 AnyRequest = Annotated[
-    GoalRequest | FanOutRequest | VerifyRequest | AgentRequest | DistillRequest, Field(discriminator="kind")
+    GoalRequest | FanOutRequest | VerifyRequest | AgentRequest | ScriptRequest | DistillRequest,
+    Field(discriminator="kind"),
 ]
 
 

@@ -9,6 +9,7 @@ from loopwright.domain.memory.proposals import Distilled
 from loopwright.domain.options import Effort, RoleName, Tier
 from loopwright.domain.plans import Plan
 from loopwright.domain.routing import Route
+from loopwright.domain.scripts_written import Written
 from loopwright.domain.tools import EDITOR
 from loopwright.domain.verdicts import Judgement
 
@@ -42,5 +43,6 @@ ROLES: dict[RoleName, Role] = {
     "distiller": Role("orchestrator", "medium", _LOOK, 16_000, 2000, Distilled, max_faults=4, patient=False),
     "confirmer": Role("grader", "medium", (), 8000, 1000, Judgement, max_faults=4, patient=False),
     "planner": Role("orchestrator", "high", _LOOK, 32_000, 4000, Plan, steered=True),
+    "scripter": Role("orchestrator", "high", _LOOK, 32_000, 4000, Written, steered=True),
     "router": Role("grader", "low", (), 4000, 1000, Route, max_faults=4),
 }

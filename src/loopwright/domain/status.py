@@ -4,6 +4,8 @@ import shlex
 from datetime import datetime
 from typing import Literal, get_args
 
+from pydantic import JsonValue
+
 from loopwright.domain.base import Model
 from loopwright.domain.guard.report import GuardReport
 from loopwright.domain.memory.entries import KNOWLEDGE, SKILLS, STATE
@@ -113,6 +115,9 @@ class RunStatus(Model):
     includes_uncommitted: bool = False
     activity: str = ""
     """The latest tool call."""
+    script: str | None = None
+    output: JsonValue = None
+    """A script's last expression."""
     criteria: list[CriterionResult] = []
     guard: GuardReport = GuardReport()
     children: list[Child] = []

@@ -40,7 +40,7 @@ def _swap(git: Git, ref: str, commit: str, claim: _Claim, record: Path) -> bool:
     if tip and tip not in claim.commits:
         return False
     if tip != commit:
-        if _is_checked_out(git, ref) or any(other.startswith(f"{ref}/") for other in tips):
+        if is_checked_out(git, ref) or any(other.startswith(f"{ref}/") for other in tips):
             return False
         lock = git.common_dir() / f"{ref}.lock"
         if tip != (locked := _text(lock)) and locked in claim.commits:
@@ -65,7 +65,7 @@ def _tips(git: Git) -> dict[str, str]:
     return dict(line.split(" ") for line in lines if line)
 
 
-def _is_checked_out(git: Git, ref: str) -> bool:
+def is_checked_out(git: Git, ref: str) -> bool:
     if f"branch {ref}" in git("worktree", "list", "--porcelain").split("\n"):
         return True
     # A rebase detaches HEAD, and comes back to the branch later.

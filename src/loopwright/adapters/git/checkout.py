@@ -11,7 +11,7 @@ from loopwright.domain.sandbox import Checkout
 
 
 def inspect_checkout(path: str) -> Checkout:
-    root = _root(Path(os.path.expanduser(path)).absolute())  # noqa: PTH111 - Path's raises on ~nobody-known
+    root = find_root(Path(os.path.expanduser(path)).absolute())  # noqa: PTH111 - Path's raises on ~nobody-known
     git = Git.as_user(root)
     head = git.attempt("rev-parse", "--verify", "HEAD^{commit}")
     if head is None:
@@ -33,7 +33,7 @@ def resolve(repo: str, ref: str) -> str:
     return commit
 
 
-def _root(folder: Path) -> Path:
+def find_root(folder: Path) -> Path:
     if not os.path.isdir(folder):  # noqa: PTH112 - Path's raises on an unreadable parent
         raise LoopwrightError(f"There is no folder {folder}. Give the path of a git repository with --repo.")
     try:

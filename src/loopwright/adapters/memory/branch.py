@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from loopwright.adapters.git.branches import _is_checked_out
+from loopwright.adapters.git.branches import is_checked_out
 from loopwright.adapters.git.checkout import resolve
 from loopwright.adapters.git.command import Git, GitError, readable
 from loopwright.adapters.memory.folders import MOST_FILE_BYTES, check_size
@@ -71,7 +71,7 @@ class Branch:
             self._contents[blob.id] = output[start:end]
 
     def swap(self, path: str, old: bytes | None, new: bytes, message: str) -> bool:
-        if _is_checked_out(self._git, _REF):
+        if is_checked_out(self._git, _REF):
             raise LoopwrightError(f"The branch {BRANCH} is checked out. Switch to another, then try again.")
         parents = self._parents()
         tree = self._tree(parents[-1], path, new)

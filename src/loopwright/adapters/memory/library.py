@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.memory.folders import locked
 from loopwright.adapters.memory.reading import Shelf
 from loopwright.adapters.memory.writing import TRIES, Draft, archive, draft, restless
@@ -28,7 +27,7 @@ def place_for(repo: str | Path, options: Options, user_home: str | Path) -> Plac
 
 
 class Library:
-    def __init__(self, store: Store, mirrors: Mirrors | None = None) -> None:
+    def __init__(self, store: Store) -> None:
         self._store = store
 
     async def read(self, place: Place) -> Memory:

@@ -14,6 +14,7 @@ from sqlalchemy.exc import OperationalError
 from loopwright.adapters.store.blobs import Blobs
 from loopwright.adapters.store.controls import Controls
 from loopwright.adapters.store.effects import EffectRows
+from loopwright.adapters.store.journal import Journal
 from loopwright.adapters.store.ledger import Ledger
 from loopwright.adapters.store.memory_log import MemoryLog
 from loopwright.adapters.store.proposals import Proposals
@@ -35,6 +36,7 @@ class Tx:
         self.blobs = Blobs(db)
         self.controls = Controls(db)
         self.effects = EffectRows(db)
+        self.journal = Journal(self.effects)
         self.ledger = Ledger(db)
         self.memory = MemoryLog(db)
         self.proposals = Proposals(db)

@@ -23,5 +23,9 @@ class EffectRows:
             self._db.execute(insert(effects), {"key": key})
         return Claim(result=row.result if row else None, begun_before=row is not None)
 
+    def result(self, key: str) -> str | None:
+        result: str | None = self._db.scalar(select(effects.c.result).where(effects.c.key == key))
+        return result
+
     def finish(self, key: str, result: str) -> None:
         self._db.execute(update(effects).where(effects.c.key == key), {"result": result})

@@ -14,6 +14,7 @@ from loopwright.domain.base import format_duration
 from loopwright.domain.models import to_dollars
 from loopwright.domain.receipts import Receipt
 from loopwright.domain.runs import Legacy, Run, Snapshot, Spec
+from loopwright.domain.scripts import Product
 from loopwright.domain.status import LIVE, Child, Ending, Event, RunStatus, next_step
 from loopwright.domain.text import one_line
 from loopwright.domain.verdicts import CriterionResult, Verification
@@ -118,6 +119,9 @@ class Records:
         key: str | None = self._db.scalar(newest)
         return key
 
+    def any_live(self) -> bool:
+        return self._db.scalar(select(runs.c.key).where(runs.c.status.in_(LIVE)).limit(1)) is not None
+
     def execution(self, key: str) -> str:
         return str(self._row(key).execution)
 
@@ -158,6 +162,10 @@ class Records:
             unjudged = [criterion for criterion in status.criteria if criterion.id not in judged]
             status.criteria = [*evidence.criteria, *unjudged]
             status.guard = evidence.guard
+        if status.kind == "script":  # it has no criteria but those of the result that it ends on
+            status.criteria = [criterion for criterion in status.criteria if criterion.met is not None]
+            if row.submission:
+                self._blobs.load(row.submission, Product).fill(status)
         if status.status == "running":
             status.reason, status.activity = self._throttle(row.root), row.activity
         status.next_step = next_step(status)
