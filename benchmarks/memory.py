@@ -6,7 +6,7 @@ import sys
 import time
 from datetime import date, timedelta
 
-from benchmarks.rig import Figure, _print_table, at_least, print_json, progress
+from benchmarks.rig import Figure, print_table, at_least, print_json, progress
 from loopwright.domain.memory.consult import BRIEFING_CAP, Briefing, consult
 from loopwright.domain.memory.entries import Entry, Memory, Proof
 from loopwright.domain.memory.entry_text import write_entry
@@ -92,5 +92,5 @@ if __name__ == "__main__":
     parser.add_argument("--json", action="store_true", help="print JSON in place of a table")
     arguments = parser.parse_args()
     results = measure(arguments.goals)
-    (print_json if arguments.json else _print_table)(results)
+    (print_json if arguments.json else print_table)(results)
     sys.exit(any(figure.missed for figure in results))

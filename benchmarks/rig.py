@@ -59,7 +59,7 @@ def main(benchmark: Benchmark, parser: argparse.ArgumentParser) -> NoReturn:
             )
     except LoopwrightError as error:
         sys.exit(str(error))
-    (print_json if arguments.json else _print_table)(figures)
+    (print_json if arguments.json else print_table)(figures)
     sys.exit(any(figure.missed for figure in figures))
 
 
