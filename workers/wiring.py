@@ -76,6 +76,7 @@ async def serving(client: Client, settings: Settings, task_queue: str) -> AsyncI
         store, library, lambda site: [*secrets_of(site).values(), os.environ.get(KEY_VARIABLE, "")]
     )
 
+    engine = Engine()
     anywhere = [
         Runs(store, host, mirrors, Pinning(store, host, mirrors, library)),
         Conversations(store),

@@ -1,0 +1,117 @@
+"""The command that runs a script."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from loopwright.cli.output import JsonFlag, emit, is_interactive, note, out
+from loopwright.cli.start import Base, Budget, Checks, Detach, NewId, Repo, Timeout, Uncommitted
+from loopwright.domain.errors import LoopwrightError
+
+if TYPE_CHECKING:
+    from loopwright.client import RunHandle
+
+
+def run(
+    script: Annotated[
+        str | None, typer.Argument(metavar="[SCRIPT]", help="A Python file, or a name from --list.")
+    ] = None,
+    pairs: Annotated[
+        list[str] | None, Option("--arg", metavar="K=V", help="For the script's `args`: JSON, or text.")
+    ] = None,
+    task: Annotated[str | None, Option(metavar="TEXT", help="Have a script written for this.")] = None,
+    yes: Annotated[bool, Option("--yes", help="Run the written script without asking.")] = False,
+    save: Annotated[
+        str | None, Option(metavar="NAME", help="Keep the written script, to run it by name.")
+    ] = None,
+    listing: Annotated[bool, Option("--list", help="Show the scripts that run by name.")] = False,
+    repo: Repo = Path(),
+    checks: Checks = None,
+    base: Base = None,
+    include_uncommitted: Uncommitted = False,
+    agents_at_once: Annotated[int | None, Option(metavar="N", rich_help_panel="Limits")] = None,
+    max_agents: Annotated[int | None, Option(metavar="N", rich_help_panel="Limits")] = None,
+    budget: Budget = None,
+    timeout: Timeout = None,
+    run_id: NewId = None,
+    detach: Detach = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run a Python script that directs many agents, or have one written for a task.
+
+    `loopwright run tournament --arg task="Name the new module"`
+    """
+    from loopwright.adapters.git.checkout import inspect_checkout
+    from loopwright.adapters.scripts.library import place_for
+    from loopwright.cli.follow import follow
+    from loopwright.client import Client
+    from loopwright.domain.scripts import read_arguments
+
+    if listing:
+        return _list(repo, as_json)
+    if bool(script) == bool(task):
+        raise LoopwrightError(
+            "Give a script or --task TEXT. `loopwright run --list` shows the named scripts."
+        )
+    if save and (detach or not task):
+        raise LoopwrightError("--save keeps the script that --task writes, and cannot be used with --detach.")
+    place = place_for(save, Path(inspect_checkout(str(repo)).root)) if save else None
+    args = read_arguments(pairs or [])
+
+    async def start() -> "RunHandle":
+        started = await Client(progress=note).run(
+            script,
+            task=task,
+            args=args,
+            approved=yes,
+            repo=repo,
+            checks=checks,
+            id=run_id,
+            base=base,
+            include_uncommitted=include_uncommitted,
+            agents_at_once=agents_at_once,
+            max_agents=max_agents,
+            budget=budget,
+            timeout=timeout,
+        )
+        ask = bool(task) and not (yes or as_json or detach) and is_interactive()
+        if ask or place:
+            note(f"Run {started.id} is writing the script.")
+            await _review(started, ask, place)
+        return started
+
+    return follow(start(), as_json, detach)
+
+
+async def _review(run: "RunHandle", ask: bool, place: Path | None) -> None:
+    from loopwright.adapters.scripts.library import save_script
+
+    async for status in run.watch():
+        if (status.script and (status.requests or not ask)) or (status.requests and not status.script):
+            break
+    if not status.script:
+        return
+    if ask and status.requests:
+        out(f"\n{status.script.strip()}\n")
+        if not typer.confirm("Run it?", err=True):
+            await run.reject()
+            return
+        await run.approve()
+    if place:
+        save_script(place, status.script)
+        note(f"Saved as {place}")
+
+
+def _list(repo: Path, as_json: bool) -> None:
+    from loopwright.adapters.scripts.library import named_scripts, root_of
+    from loopwright.domain.scripts import about
+
+    described = {name: about(source) for name, source in named_scripts(root_of(repo)).items()}
+    if as_json:
+        return emit(described)
+    for name, text in described.items():
+        out(name, "bold")
+        out("".join(f"  {line}\n" for line in text.splitlines() if line))
+    return None

@@ -1,0 +1,7 @@
+"""The scripter's answer."""
+
+from loopwright.domain.base import Strict
+
+
+class Written(Strict):
+    script: str

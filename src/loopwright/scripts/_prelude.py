@@ -1,0 +1,97 @@
+"""The names that every script has. This runs inside the interpreter, where `_start` is the host."""
+
+import asyncio as _asyncio
+from typing import Any as _Any
+
+_current = {"phase": ""}
+
+
+class Result:
+    def __init__(self, fields):
+        self.call = fields["call"]
+        self.status = fields["status"]
+        self.reason = fields["reason"]
+        self.answer = fields["answer"]
+        self.id = fields["id"]
+        self.commit = fields["commit"]
+        self.branch = fields["branch"]
+        self.gaps = fields["gaps"]
+        self.exit_code = fields["exit_code"]
+        self.output = fields["output"]
+
+    def __bool__(self):
+        return self.status in ("verified", "already_satisfied", "completed")
+
+    def __str__(self):
+        if self and self.answer:
+            return str(self.answer)
+        return self.output or f"[{self.status}: {self.reason}]"
+
+    def __repr__(self):
+        return repr(str(self))
+
+
+async def _result(future, bare):
+    result = Result(await future)
+    return result.answer if bare and result else result
+
+
+def _call(kind, on, phase, fields, bare=False):
+    if isinstance(on, Result):
+        on = on.commit or ""
+    return _result(_start(kind, {"on": on, "phase": phase or _current["phase"], **fields}), bare)
+
+
+def agent(
+    prompt, *, role=None, agent=None, tier=None, schema=None, isolated=False, on=None, phase=None
+) -> _Any:
+    fields = {"prompt": prompt, "role": role, "agent": agent, "tier": tier, "output_schema": schema}
+    return _call("agent", on, phase, {**fields, "isolated": isolated}, bare=not isolated)
+
+
+def goal(
+    text, *, checks=None, rubric=None, tier=None, max_iterations=None, branch=True, on=None, phase=None
+) -> _Any:
+    fields = {"goal": text, "checks": checks, "rubric": rubric, "tier": tier, "branch": branch}
+    return _call("goal", on, phase, {**fields, "max_iterations": max_iterations})
+
+
+def verify(on=None, *, goal=None, checks=None, rubric=None, phase=None) -> _Any:
+    return _call("verify", on, phase, {"goal": goal, "checks": checks, "rubric": rubric})
+
+
+def run(command, *, on=None) -> _Any:
+    return _call("run", on, None, {"command": command})
+
+
+def approve(question, *, on=None) -> _Any:
+    return _call("approve", on, None, {"question": question})
+
+
+def keep(on) -> _Any:
+    return _call("keep", on, None, {})
+
+
+def distill() -> _Any:
+    return _call("distill", None, None, {})
+
+
+def phase(name) -> None:
+    _current["phase"] = str(name)
+
+
+async def parallel(calls) -> _Any:
+    return list(await _asyncio.gather(*calls))
+
+
+async def pipeline(items, *stages) -> _Any:
+    async def flow(value):
+        for stage in stages:
+            value = stage(value)
+            if type(value).__name__ == "coroutine":
+                value = await value
+            if isinstance(value, Result) and not value:
+                break
+        return value
+
+    return await parallel([flow(item) for item in items])

@@ -1,0 +1,117 @@
+"""Scripts through the whole product. The interpreter's own tests are in tests/scripts."""
+
+import asyncio
+import threading
+from collections import Counter
+
+import psutil
+from harness import CHECK, FIX, history_bytes, reaches, until
+
+from loopwright import Client
+from loopwright.testing import answer, by_turn, steps
+
+
+async def start(world, source, **options):
+    path = world.repo.parent / "script.py"
+    path.write_text(source)
+    return await Client().run(path, repo=world.repo, **options)
+
+
+def test_the_command_runs_a_script_and_an_endless_one_harms_nothing(world, tmp_path):
+    (tmp_path / "bomb.py").write_text("\n'a' * 10**12")
+    worker = world.stack.find().worker_pid
+    bomb = world.json("run", tmp_path / "bomb.py")
+    assert bomb["status"] == "error"
+    assert "line 2: MemoryError" in bomb["reason"]
+
+    world.script(assistant=lambda request: "merged" if "Merge" in request.text else "a note")
+    status = world.json("run", "fan-out-and-synthesize", "--arg", "task=Review", "--arg", 'items=["a", "b"]')
+    assert (status["status"], status["output"], status["branch"]) == ("completed", "merged", None)
+    assert [child["phase"] for child in status["children"]] == ["fan out", "fan out", "synthesize"]
+    assert "## b\na note" in world.requests("assistant")[-1].text
+    assert world.stack.find().worker_pid == worker
+
+
+async def test_a_script_uses_commands_schemas_approval_and_ends_on_verified_work(world):
+    source = f"""
+before = await run({CHECK!r})
+number = {{"type": "object", "properties": {{"n": {{"type": "integer"}}}}, "required": ["n"]}}
+data = await agent("Count", schema={{**number, "additionalProperties": False}})
+lost = await agent("Hello", agent="nobody")
+work = await agent("Fix it", isolated=True)
+said = await approve("Take it?", on=work)
+print(before.exit_code, before.output, data["n"] + 1, lost.status, said.reason, (await distill()).reason)
+await verify(work, goal="The answer is 42")
+"""
+    fixer = by_turn(FIX, "Fixed.")
+    world.script(assistant=lambda request: answer({"n": 6}) if request.schema else fixer(request))
+    run = await start(world, source, checks=[CHECK])
+    waiting = await reaches(run, "waiting")
+    assert waiting.requests[0].question == "Take it?"
+    await run.approve(note="Gladly")
+    status = await run.result()
+    assert (status.status, status.output["status"]) == ("verified", "verified"), status.reason
+    assert world.show(status, "answer.txt") == "42"
+    assert status.criteria and all(criterion.met for criterion in status.criteria)
+    printed = " ".join(event.text for event in status.events)
+    assert "1 the answer is 41 7 error Gladly Learning is off." in printed
+    assert world.worktrees() == []
+
+
+def test_a_loop_of_loops_leaves_one_branch(world):
+    goals = f'goals=[{{"goal": "Make the answer 42", "checks": ["{CHECK}"]}}]'
+    status = world.json("run", "loop-of-loops", "--arg", goals, "--id", "loops")
+    assert (status["status"], status["branch"]) == ("verified", "loopwright/loops"), status["reason"]
+    assert [path.name for path in (world.repo / ".git/refs/heads/loopwright").iterdir()] == ["loops"]
+
+
+async def test_a_written_script_is_checked_shown_approved_and_saved(world):
+    good = "await agent('Say hello')"
+    world.script(
+        scripter=steps(answer({"script": f"{good}\nagnet()"}), answer({"script": good})), assistant="Hi"
+    )
+    status = await asyncio.to_thread(world.json, "run", "--task", "Greet", "--save", "greet")
+    assert (status["status"], status["answer"]) == ("waiting", good)
+    assert "agnet" in world.requests("scripter")[1].text
+    assert world.requests("assistant") == []
+    assert (world.repo / ".loopwright/workflows/greet.py").read_text() == f"{good}\n"
+    run = await Client().get(status["id"])
+    await run.approve()
+    assert (await run.result()).output == "Hi"
+
+
+async def test_no_finished_agent_runs_again_after_a_kill_or_continuing_as_new(world):
+    asked, go_on = Counter(), threading.Event()
+
+    def assistant(request):
+        number = int(request.text.split("secret-prompt-")[1][0])
+        asked[number] += 1
+        if number == 2:
+            go_on.wait(60)
+        return f"secret-answer-{number}"
+
+    world.script(assistant=assistant)
+    source = "len(await parallel([agent('secret-' + f'prompt-{n}') for n in range(4)]))"
+    run = await start(world, source, agents_at_once=1, history_events=30)
+    await until(lambda: asked[2])
+    worker = psutil.Process(world.stack.find().worker_pid)
+    interpreters = [child for child in worker.children() if child.name() == "monty"]
+    worker.kill()
+    go_on.set()
+    status = await run.result()
+    assert (status.status, status.output) == ("completed", 4), status.reason
+    assert [asked[n] for n in (0, 1, 3)] == [1, 1, 1]
+    assert interpreters and not any(p.is_running() and p.status() != "zombie" for p in interpreters)
+    histories = await world.histories(run.id)
+    own = [history_bytes(history) for history in histories if history.workflow_id == run.id]
+    assert len(own) > 1
+    assert not any(b"secret-prompt" in data or b"secret-answer" in data for data in own)
+
+
+async def test_cancelling_stops_the_children_and_the_interpreter(world):
+    run = await start(world, "await parallel([run('sleep 600'), approve('Well?')])")
+    await reaches(run, lambda status: status.requests and world.worktrees())
+    await run.cancel()
+    assert (await run.result()).status == "cancelled"
+    assert world.worktrees() == []
+    assert "monty" not in [child.name() for child in psutil.Process(world.stack.find().worker_pid).children()]

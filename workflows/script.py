@@ -1,0 +1,142 @@
+"""A dynamic workflow: step the script, carry out the calls that it makes, and hand it their results."""
+
+import asyncio
+
+from pydantic import ValidationError
+from temporalio import workflow
+
+from loopwright.activities.scripts import Scripts
+from loopwright.domain.base import Ref
+from loopwright.domain.control import Hold
+from loopwright.domain.scripts import COMPLETED, answered
+from loopwright.domain.scripts_steps import (
+    Advance,
+    Advanced,
+    Carried,
+    Cursor,
+    Done,
+    Order,
+    ScriptInput,
+    Writing,
+)
+from loopwright.domain.status import Ending, RunStatus
+from loopwright.domain.tickets import Ticket
+from loopwright.workflows.calls import call, history_is_long
+from loopwright.workflows.distill import distill_now, learn
+from loopwright.workflows.root import Root
+from loopwright.workflows.tree import Tree
+
+_DRAFTS = 3
+_MOST_PHASES = 100
+_LARGEST_BATCH = 500
+
+
+@workflow.defn(failure_exception_types=[ValidationError, TypeError])
+class Script(Root):
+    @workflow.run
+    async def run(self, request: ScriptInput) -> RunStatus:
+        return await self.live(self._life(request))
+
+    async def _life(self, request: ScriptInput) -> RunStatus:
+        if request.carried:
+            self.state, self._cursor = request.carried.state, request.carried.cursor
+        elif refused := await self.open(request):
+            return refused
+        self._tree, self._run = Tree(self), self.state.opened.run
+        ending = await self.supervise(self._go_on() if request.carried else self._begin(request))
+        if ending is None:
+            carried = Carried(state=self.state, cursor=self._cursor)
+            workflow.continue_as_new(ScriptInput(repo=request.repo, script="...", carried=carried))
+        await call(Scripts.drop_script, self._run.key, queue=self._run.queue, cleanup=True)
+        await learn(self, ending)
+        return await self.close(ending)
+
+    async def _begin(self, request: ScriptInput) -> Ending | None:
+        script = await self._draft()
+        if isinstance(script, Ending):
+            return script
+        self.state.submission = script
+        if request.task and not request.approved:
+            self.note("step", "review")
+            hold = Hold(kind="approval", reason="Run the script that was written for this task?")
+            if not (ending := answered(await self.hold(self._run, hold))).succeeded:
+                return ending
+        self.note("step", "script")
+        self._cursor = Cursor(run=self._run.key, script=script, started=workflow.now())
+        return await self._go_on()
+
+    async def _draft(self) -> Ref | Ending:
+        """A written script that fails its check goes back, a bounded number of times."""
+        writing = Writing(run=self._run.key)
+        for attempt in range(1, _DRAFTS + 2):
+            draft = await call(Scripts.draft_script, writing, queue=self._run.queue)
+            if draft.script:
+                return draft.script
+            if attempt <= _DRAFTS:
+                self.note("step", "write the script")
+                ticket = Ticket(name=f"write-{attempt}", kind="agent", request=draft.request, phase="write")
+                if not (writer := await self._tree.run(ticket)).succeeded:
+                    return Ending(status=writer.status, reason=f"There is no script. {writer.reason}")
+                writing.writer = writer.key
+        return Ending(status="error", reason=f"No written script passed its check: {draft.problem}")
+
+    async def _go_on(self) -> Ending | None:
+        """Calls wait in the interpreter until there is room, so the workflow holds only the live ones."""
+        cursor, running = self._cursor, list[asyncio.Task[Done]]()
+        try:
+            while not (stepped := await self._step(self.state.opened.agents_at_once - len(running))).ending:
+                running.extend(asyncio.create_task(self._carry_out(order)) for order in stepped.orders)
+                if not running:
+                    return Ending(status="error", reason="The script waits for something that cannot happen.")
+                await workflow.wait_condition(lambda: any(task.done() for task in running))
+                if quiet := history_is_long(self._run):  # continuing as new would cut children off
+                    await workflow.wait_condition(lambda: all(t.done() for t in running))
+                cursor.done = [task.result() for task in running if task.done()]
+                running[:] = [task for task in running if not task.done()]
+                if quiet:
+                    return None
+        finally:
+            for task in running:
+                task.cancel()
+            await asyncio.gather(*running, return_exceptions=True)
+        return await self._conclude(stepped)
+
+    async def _step(self, room: int) -> Advanced:
+        cursor = self._cursor
+        advance = Advance(cursor=cursor.model_copy(update={"phases": []}), room=min(room, _LARGEST_BATCH))
+        stepped = await call(Scripts.advance_script, advance, f"step {cursor.step + 1}", self._run.queue)
+        cursor.step, cursor.taken, cursor.done = cursor.step + 1, cursor.taken + len(stepped.orders), []
+        for order in stepped.orders:
+            if order.phase and order.phase not in cursor.phases and len(cursor.phases) < _MOST_PHASES:
+                cursor.phases.append(order.phase)
+                self.note("step", order.phase)
+        return stepped
+
+    async def _carry_out(self, order: Order) -> Done:
+        done = Done(call=order.call, ending=COMPLETED)
+        match order.kind:
+            case "run":
+                done.command = await self._tree.command(order.name, order.request, order.commit)
+            case "approve":
+                commit = None if order.commit == self._run.base else order.commit
+                hold = Hold(kind="approval", reason=order.question, commit=commit)
+                done.ending = answered(await self.hold(self._run, hold))
+            case "keep":
+                await self._tree.adopt(order.commit)
+                done.branch = self.state.status.branch
+            case "distill":
+                done.ending = await distill_now(self, order.name)
+            case _:
+                done.ending, done.child = None, await self._tree.run(Ticket(name=order.name, **dict(order)))
+                self.state.status.iterations += done.child.iterations
+        return done
+
+    async def _conclude(self, last: Advanced) -> Ending:
+        """A script that ends on a child's result takes that child's ending, commit and evidence."""
+        ending = last.ending or COMPLETED
+        if last.child and last.child.succeeded:
+            await self._tree.adopt(last.child.commit, last.child)
+            if self.state.status.commit not in (None, last.child.commit):  # it kept other work than that
+                ending, self.state.evidence = COMPLETED, None
+        self.state.submission = last.product
+        return await self.accepted(ending)
