@@ -36,6 +36,7 @@ from loopwright.adapters.memory.library import Library
 from loopwright.adapters.notifier import Notifier
 from loopwright.adapters.sandbox.grants import secrets_of
 from loopwright.adapters.sandbox.runner import Sandbox
+from loopwright.adapters.scripts.engine import Engine
 from loopwright.adapters.stack.launcher import Stack
 from loopwright.adapters.stack.tools import find_bwrap
 from loopwright.adapters.store.database import Store
