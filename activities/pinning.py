@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter
 
+from loopwright.adapters.memory.starters import add_starter
 from loopwright.domain.base import Ref
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.formats.decoding import decode
@@ -18,8 +19,10 @@ from loopwright.domain.runs import Legacy, Spec
 from loopwright.domain.status import RunStatus
 from loopwright.domain.text import clip, digest, plural
 from loopwright.domain.tickets import ChildInput
+from loopwright.domain.triage.digest import SKILL
 
 if TYPE_CHECKING:
+    from loopwright.adapters.connectors import Connectors
     from loopwright.adapters.git.mirror import Mirrors
     from loopwright.adapters.host import Host
     from loopwright.adapters.memory.library import Library
@@ -32,8 +35,10 @@ _INHERITED = ("base", "snapshot", "criteria", "stages")
 
 
 class Pinning:
-    def __init__(self, store: Store, host: Host, mirrors: Mirrors, library: Library) -> None:
-        self._library = library
+    def __init__(
+        self, store: Store, host: Host, mirrors: Mirrors, library: Library, connectors: Connectors
+    ) -> None:
+        self._library, self._connectors = library, connectors
         self._store, self._host, self._mirrors = store, host, mirrors
 
     async def pin(self, key: str, request: AnyRequest) -> Spec:
@@ -53,6 +58,8 @@ class Pinning:
             await self._inherit(spec, request.rerun)
 
         spec.site.base = spec.base
+        spec.mcp_tools = await self._connectors.describe(spec.options.connectors)
+        spec.untrusted |= bool(spec.options.connectors)
         await self._consult(key, spec)
         spec.subjects.append(f"goal:{digest(repo, request.goal)}")
         spec.lineup.avoid(await self._store.read(lambda tx: tx.records.refusals(spec.subjects)))
@@ -75,6 +82,8 @@ class Pinning:
             memory = await self._library.read(spec.place)
         except (LoopwrightError, OSError) as error:
             memory = Memory(warnings=[f"Memory could not be read: {error}"])
+        if spec.request.kind == "triage":
+            add_starter(memory, SKILL)
         briefing = await asyncio.to_thread(consult, memory, spec.goal)
 
         def keep(tx: Tx) -> Ref:

@@ -25,9 +25,11 @@ from loopwright.activities.planning import Planning
 from loopwright.activities.runs import Runs
 from loopwright.activities.scripts import Scripts
 from loopwright.activities.tools import Tools
+from loopwright.activities.triage import Triaging
 from loopwright.activities.upkeep import Scribe, Upkeep
 from loopwright.activities.workspaces import Workspaces
 from loopwright.adapters.claude import Claude
+from loopwright.adapters.connectors import Connectors
 from loopwright.adapters.credentials import KEY_VARIABLE
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktrees import Worktrees
@@ -41,15 +43,17 @@ from loopwright.adapters.stack.launcher import Stack
 from loopwright.adapters.stack.tools import find_bwrap
 from loopwright.adapters.store.database import Store
 from loopwright.adapters.store.migrate import migrate
+from loopwright.adapters.trials import Trials
 from loopwright.settings import Settings, load_settings
 from loopwright.workflows.agent import Agent
 from loopwright.workflows.distill import Distill
 from loopwright.workflows.fanout import FanOut
 from loopwright.workflows.goal import Goal
 from loopwright.workflows.script import Script
+from loopwright.workflows.triage import Triage
 from loopwright.workflows.verify import Verify
 
-WORKFLOWS = [Agent, Distill, FanOut, Goal, Script, Verify]
+WORKFLOWS = [Agent, Distill, FanOut, Goal, Script, Triage, Verify]
 
 # Importing our models anew for each workflow would cost a tenth of a second.
 RUNNER = SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules("loopwright"))
@@ -73,13 +77,14 @@ async def serving(client: Client, settings: Settings, task_queue: str) -> AsyncI
     sandbox = Sandbox(lambda: find_bwrap(settings), Stack(settings).ports)
     worktrees = Worktrees(settings.home, mirrors, sandbox)
     library = Library(store)
+    connectors = Connectors(lambda: load_settings(home=settings.home).mcp)
     scribe = Scribe(
         store, library, lambda site: [*secrets_of(site).values(), os.environ.get(KEY_VARIABLE, "")]
     )
 
     engine = Engine()
     anywhere = [
-        Runs(store, host, mirrors, Pinning(store, host, mirrors, library)),
+        Runs(store, host, mirrors, Pinning(store, host, mirrors, library, connectors)),
         Conversations(store),
         Models(store, effects, claude),
         Evidence(store),
@@ -89,11 +94,12 @@ async def serving(client: Client, settings: Settings, task_queue: str) -> AsyncI
     ]
     here = [
         Scripts(store, engine),
-        Tools(store, effects, worktrees, Consulting(store, library)),
+        Tools(store, effects, worktrees, Consulting(store, library), connectors),
         Distilling(store, effects, worktrees, library, scribe),
         Upkeep(store, library, scribe, host),
         Workspaces(store, effects, mirrors, worktrees),
         Checks(store, effects, mirrors, worktrees),
+        Triaging(store, effects, mirrors, Trials(worktrees), library, scribe),
     ]
     pulse = asyncio.create_task(store.pulse())
     try:

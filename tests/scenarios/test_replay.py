@@ -77,7 +77,11 @@ async def rivalled(world):
     return await world.start(attempts=2)
 
 
-SCENARIOS = [eventful, cancelled, judged, asked, learned, fanned_out, rivalled]
+async def triaged(world):
+    return await Client().triage(repo=world.repo, checks=["sh check.sh"], flaky_reruns=0, reruns=1)
+
+
+SCENARIOS = [triaged, eventful, cancelled, judged, asked, learned, fanned_out, rivalled]
 
 
 def load(path):

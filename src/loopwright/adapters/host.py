@@ -10,6 +10,7 @@ from loopwright.adapters.git.checkout import inspect_checkout, resolve
 from loopwright.adapters.git.command import Git
 from loopwright.adapters.memory.library import place_for
 from loopwright.adapters.plans import given_plan
+from loopwright.adapters.reports.messages import check_inputs
 from loopwright.adapters.sandbox.toolchain import capture_toolchain
 from loopwright.adapters.stack.tools import Progress, find_bwrap
 from loopwright.adapters.textfiles import read_text
@@ -27,6 +28,7 @@ from loopwright.domain.requests import (
     AnyRequest,
     FanOutRequest,
     GoalRequest,
+    TriageRequest,
     VerifyRequest,
     left_out_warning,
 )
@@ -61,6 +63,9 @@ class Host:
         if isinstance(request, FanOutRequest) and request.each:
             settings.checks = [check for check in settings.checks if not is_for_each(check)]
         rules = _rules(request, root, settings)
+        if isinstance(request, TriageRequest):
+            check_inputs(request, root, base, settings.checks)
+            rules["untrusted"] |= bool(request.log or request.junit)
         if settings.sandbox != "none":
             find_bwrap(self._settings, progress)
         toolchain = request.toolchain or capture_toolchain()
@@ -80,7 +85,9 @@ class Host:
         own = {"checks": [], "require_approval": False, "timeout": LONGEST, "max_wait": LONGEST}
         # Whoever wrote the request, it cannot widen what commands get.
         asked = {
-            name: value for name, value in request.overrides().items() if name not in SiteOptions.model_fields
+            name: value
+            for name, value in request.overrides().items()
+            if name not in (*SiteOptions.model_fields, "connectors")
         }
         settings = parse(Settings, **parent.options.model_dump() | own | asked)
         rules = _rules(request, Path(parent.site.repo), settings)

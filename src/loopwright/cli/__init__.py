@@ -18,6 +18,7 @@ from loopwright.cli import (
     skill,
     stack,
     start,
+    triage,
     upkeep,
 )
 from loopwright.cli.output import emit, note, out
@@ -26,7 +27,15 @@ from loopwright.domain.errors import LoopwrightError
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 
 _GROUPS: dict[str, list[Any]] = {
-    "Start a run": [start.goal, start.fanout, run.run, start.continue_, start.verify, demo.demo],
+    "Start a run": [
+        start.goal,
+        start.fanout,
+        run.run,
+        triage.triage,
+        start.continue_,
+        start.verify,
+        demo.demo,
+    ],
     "Follow a run": [
         inspect.status,
         inspect.wait,

@@ -16,6 +16,7 @@ from loopwright.domain.requests import (
     FanOutRequest,
     GoalRequest,
     ScriptRequest,
+    TriageRequest,
     VerifyRequest,
 )
 from loopwright.domain.status import RunStatus
@@ -47,6 +48,11 @@ class Client:
     ) -> RunHandle:
         """Meet a goal in pieces. `options` are as for a goal, and `plan`, `each` and `plan_only`."""
         request = make_request(FanOutRequest, goal=goal, repo=str(repo), **options)
+        return RunHandle(self._session, *await self._session.start(id, request))
+
+    async def triage(self, *, repo: str | Path = ".", id: str | None = None, **options: Any) -> RunHandle:
+        """Classify what fails in `checks`, a `log` or a `junit` file, and draft the fixes."""
+        request = make_request(TriageRequest, repo=str(repo), **options)
         return RunHandle(self._session, *await self._session.start(id, request))
 
     async def verify(

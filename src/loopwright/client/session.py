@@ -30,7 +30,7 @@ _VANISHED = Ending(status="error", reason="Its workflow was terminated in Tempor
 def make_request(kind: type[Q], **options: Any) -> Q:
     """Options that are not fields of the request are settings. None means not given."""
     given = {name: value for name, value in options.items() if value is not None}
-    for name in given.keys() & {"rubric", "plan"}:
+    for name in given.keys() & {"rubric", "plan", "log", "junit"}:
         given[name] = str(Path(given[name]).absolute())
     fields = {name: given.pop(name) for name in list(given) if name in kind.model_fields}
     return parse(kind, **{"settings": given} | fields)

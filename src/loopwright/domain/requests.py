@@ -138,8 +138,24 @@ class DistillRequest(RunInput):
         return self.job != "recheck"
 
 
+class TriageRequest(RunInput):
+    kind: Literal["triage"] = "triage"
+    goal: Text = "Triage the CI failures"
+    log: Text | None = None
+    """A file's path, like `rubric`. The worker reads it, so that no history holds it."""
+    junit: Text | None = None
+    last_good: Text | None = None
+    reruns: Annotated[int, Field(ge=1, le=100)] = 5
+
+
 AnyRequest = Annotated[
-    GoalRequest | FanOutRequest | VerifyRequest | AgentRequest | ScriptRequest | DistillRequest,
+    GoalRequest
+    | TriageRequest
+    | FanOutRequest
+    | VerifyRequest
+    | AgentRequest
+    | ScriptRequest
+    | DistillRequest,
     Field(discriminator="kind"),
 ]
 

@@ -12,6 +12,7 @@ from loopwright.domain.memory.entries import KNOWLEDGE, SKILLS, STATE
 from loopwright.domain.models import Usage
 from loopwright.domain.options import Limits
 from loopwright.domain.text import clip, dollars, one_line
+from loopwright.domain.triage.findings import Finding
 from loopwright.domain.verdicts import CriterionResult
 
 Live = Literal["running", "paused", "waiting"]
@@ -121,6 +122,8 @@ class RunStatus(Model):
     criteria: list[CriterionResult] = []
     guard: GuardReport = GuardReport()
     children: list[Child] = []
+    failures: list[Finding] = []
+    """Of a triage."""
     costs: list[Cost] = []
     events: list[Event] = []
 
@@ -140,7 +143,13 @@ class RunStatus(Model):
         ]
         guard = GuardReport(concerns=self.guard.concerns[:50], notes=self.guard.notes[:50])
         return self.model_copy(
-            update={"criteria": criteria, "guard": guard, "events": [], "children": self.children[:200]}
+            update={
+                "criteria": criteria,
+                "guard": guard,
+                "events": [],
+                "failures": [],
+                "children": self.children[:200],
+            }
         )
 
 

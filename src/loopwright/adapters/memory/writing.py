@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from loopwright.adapters.memory.folders import Folder
 from loopwright.adapters.memory.reading import Shelf, naming
+from loopwright.adapters.memory.starters import starter_text
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.formats.decoding import decode
 from loopwright.domain.memory.entries import ARCHIVE, SKILLS, STATE, USER_PREFIX, Edit, Entry, Place
@@ -53,7 +54,7 @@ def draft(place: Place, edits: Sequence[Edit], as_person: bool = False) -> Draft
     if skill and not text.strip() and edits[0].op == "add":
         if skill_slug(skill[1]) != skill[1]:
             raise LoopwrightError(f"{skill[1]!r} cannot name a Skill. Use `{skill_slug(skill[1])}`.")
-        text = new_skill(skill[1], edits[0].description)
+        text = starter_text(skill[1]) or new_skill(skill[1], edits[0].description)
     for edit in edits:
         earlier = text
         text, before, after, skipped = apply_edit(text, edit, as_person)

@@ -12,7 +12,13 @@ _STATUSES: dict[str, Outcome] = {"passed": "passed", "failed": "failed"}
 
 
 def read_junit(data: bytes) -> list[Case] | None:
-    """One document, or several in a row. The totals on suites are often wrong, so cases are counted."""
+    """The totals on suites are often wrong, so cases are counted."""
+    suites = junit_suites(data)
+    return [junit_case(case) for suite in suites for case in suite.iter("testcase")] if suites else None
+
+
+def junit_suites(data: bytes) -> list[ElementTree.Element] | None:
+    """Of one document, or of several in a row."""
     try:
         roots = [ElementTree.fromstring(data)]
     except (ElementTree.ParseError, LookupError, ValueError):
@@ -21,11 +27,10 @@ def read_junit(data: bytes) -> list[Case] | None:
             roots = list(ElementTree.fromstring(b"<all>" + inner + b"</all>"))
         except ElementTree.ParseError:
             return None
-    suites = [root for root in roots if root.tag in ("testsuites", "testsuite")]
-    return [_case(case) for suite in suites for case in suite.iter("testcase")] if suites else None
+    return [root for root in roots if root.tag in ("testsuites", "testsuite")] or None
 
 
-def _case(element: ElementTree.Element) -> Case:
+def junit_case(element: ElementTree.Element) -> Case:
     outcome = next((outcome for tag, outcome in _MARKS.items() if element.find(tag) is not None), None)
     group, name, file = (element.get(key, "") for key in ("classname", "name", "file"))
     parts = [group, name]

@@ -63,6 +63,10 @@ class Wrapped:
         cases = [Case(mask(name.encode(), hidden).decode(), how) for each in reports for name, how in each]
         return _ANNOUNCEMENT.sub("", own + late), cases if reports else None
 
+    def reports(self, output: str) -> dict[str, bytes]:
+        """As the runners wrote them, with nothing masked."""
+        return _unpack(output.partition(self.marker)[2].partition(self.marker)[0])
+
 
 def pytest_refused(output: str) -> bool:
     """A project can switch pytest's JUnit plugin off, and the option is then an error."""

@@ -17,6 +17,7 @@ from loopwright.domain.runs import Legacy, Run, Snapshot, Spec
 from loopwright.domain.scripts import Product
 from loopwright.domain.status import LIVE, Child, Ending, Event, RunStatus, next_step
 from loopwright.domain.text import one_line
+from loopwright.domain.triage.findings import Digest
 from loopwright.domain.verdicts import CriterionResult, Verification
 
 _RECENT_EVENTS = 200
@@ -152,6 +153,9 @@ class Records:
         status.goal, status.repo = spec.goal, spec.site.repo
         status.includes_uncommitted = spec.snapshot
         status.answer = self._blobs.text(row.submission) if row.submission else None
+        if status.kind == "triage" and row.submission:
+            digest = self._blobs.load(row.submission, Digest)
+            status.answer, status.failures = digest.text, digest.failures
         status.cost_usd = to_dollars(self._ledger.account(key).spent)
         status.costs = self._ledger.costs(row.root, key)
         status.events, status.children = self._events(key), self._children(key)

@@ -1,0 +1,195 @@
+"""Gathering the evidence on CI failures, and recording what follows from it."""
+
+from __future__ import annotations
+
+import asyncio
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from loopwright.activities.effects import Effects, Recorder
+from loopwright.activities.support import durable
+from loopwright.activities.upkeep import Scribe, today
+from loopwright.adapters.git.history import dependency_change, first_parents, good_commit
+from loopwright.adapters.reports.messages import read_ci
+from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.memory.secrets import mask
+from loopwright.domain.requests import MAX_TEXT, MOST_CHECKS, GoalRequest, TriageRequest
+from loopwright.domain.runs import Spec
+from loopwright.domain.sandbox import Workspace
+from loopwright.domain.text import clip, plural, slug
+from loopwright.domain.tickets import Ticket
+from loopwright.domain.triage import digest, verdicts
+from loopwright.domain.triage.commands import thorough, usual_check
+from loopwright.domain.triage.findings import Finding
+from loopwright.domain.triage.inquiry import Inquiry, inquiries
+from loopwright.domain.triage.logs import Reported
+from loopwright.domain.triage.steps import (
+    Conclude,
+    Concluded,
+    Decide,
+    Decided,
+    Lead,
+    LeftOut,
+    Probe,
+    Surveyed,
+)
+from loopwright.domain.triage.survey import Observed, Survey
+from loopwright.prompts import render
+
+if TYPE_CHECKING:
+    from loopwright.adapters.git.mirror import Mirrors
+    from loopwright.adapters.memory.library import Library
+    from loopwright.adapters.store.database import Store, Tx
+    from loopwright.adapters.trials import Trials
+
+
+class Triaging:
+    def __init__(
+        self,
+        store: Store,
+        effects: Effects,
+        mirrors: Mirrors,
+        trials: Trials,
+        library: Library,
+        scribe: Scribe,
+    ) -> None:
+        self._store, self._effects, self._mirrors = store, effects, mirrors
+        self._trials, self._library, self._scribe = trials, library, scribe
+
+    @durable
+    async def survey_failures(self, workspace: Workspace) -> Surveyed:
+        """A quick check is run several times, since a flake can pass the first."""
+        spec = await self._store.spec(workspace.run)
+        request = spec.request
+        assert isinstance(request, TriageRequest)
+        survey = Survey(runs={}, reported=await asyncio.to_thread(self._reported, spec, request))
+        line = await self._line(spec, request)
+        for number, check in enumerate(await self._checks(spec, survey.reported)):
+            runs = survey.runs[check] = []
+            while not runs or (
+                len(runs) <= spec.options.flaky_reruns and not (runs[-1].slow or runs[-1].timed_out)
+            ):
+                runs.append(await self._once(spec, workspace, f"{number}/{len(runs)}", thorough(check)))
+        found, notes = await asyncio.to_thread(
+            inquiries, survey, line, bool(request.last_good), request.reruns
+        )
+        return await self._store.write(
+            lambda tx: Surveyed(
+                leads=[_lead(tx, each) for each in found], left_out=tx.blobs.put(LeftOut(notes=notes))
+            )
+        )
+
+    @durable
+    async def probe_failure(self, probe: Probe) -> Lead:
+        workspace, spec = probe.workspace, await self._store.spec(probe.workspace.run)
+        inquiry = await self._store.read(lambda tx: tx.blobs.load(probe.inquiry, Inquiry))
+        trial, repo = inquiry.next_trial(), spec.site.repo
+        assert trial
+        if trial.purpose == "history":
+            await self._mirrors.fetch(repo, trial.commit)
+        runs = [await self._once(spec, workspace, str(n), each) for n, each in enumerate(trial.commands)]
+        while inquiry.wants_another(trial, runs):
+            runs.append(await self._once(spec, workspace, str(len(runs)), trial.commands[0]))
+        inquiry.record(trial, runs)
+        if between := inquiry.suspects():
+            onto = spec.base if inquiry.last_good else None
+            inquiry.change = await asyncio.to_thread(
+                dependency_change, self._mirrors.path(repo), *between, onto
+            )
+        return await self._store.write(lambda tx: _lead(tx, inquiry))
+
+    @durable
+    async def decide_on_failure(self, request: Decide) -> Decided:
+        """A rollback that holds needs no model. Any other bug or dependency becomes a goal."""
+        run, spec = request.run, await self._store.spec(request.run.key)
+        inquiry = await self._store.read(lambda tx: tx.blobs.load(request.inquiry, Inquiry))
+        finding, name = verdicts.finding(inquiry), f"fix-{request.name}"
+        if commit := verdicts.rollback(inquiry):
+            await asyncio.to_thread(self._mirrors.keep, spec.site.repo, commit)
+            wanted = f"{slug(run.id)}-rollback-{request.name}"
+            branch = await self._mirrors.publish(spec.site.repo, commit, wanted, f"{run.key}-{request.name}")
+            finding = digest.after_rollback(finding, branch)
+
+        def record(tx: Tx) -> Decided:
+            decided = Decided(
+                finding=tx.blobs.put(finding), headline=f"{finding.kind}: {digest.subject(finding)}"
+            )
+            if finding.action == "not_fixed":
+                goal = tx.blobs.put(_fix(spec, inquiry, finding))
+                decided.ticket = Ticket(name=name, kind="goal", request=goal, phase="fix", publish=True)
+            return decided
+
+        return await self._store.write(record)
+
+    @durable
+    async def conclude_triage(self, request: Conclude) -> Concluded:
+        def conclude(tx: Tx) -> Concluded:
+            findings, notes = [], tx.blobs.load(request.left_out, LeftOut).notes
+            if request.missing:
+                notes.append(f"{plural(request.missing, 'cluster')}, since the run ended early.")
+            for each in request.decided:
+                finding = tx.blobs.load(each.finding, Finding)
+                findings.append(digest.after_fix(finding, each.fix) if each.fix else finding)
+            ref = tx.blobs.put(digest.digest_of(findings, notes))
+            return Concluded(digest=ref, ending=digest.triage_ending(findings, notes))
+
+        return await self._store.write(conclude)
+
+    @durable
+    async def remember_failures(self, run: str) -> None:
+        spec = await self._store.spec(run)
+        status = await self._store.read(lambda tx: tx.records.status(run))
+        memory = await self._library.read(spec.place)
+        await self._scribe.write(
+            run, "triage", digest.memory_edits(status.failures, memory, status.id, today())
+        )
+
+    def _reported(self, spec: Spec, request: TriageRequest) -> Reported | None:
+        reported, secrets = read_ci(request, Path(spec.site.repo)), self._scribe.secrets(spec.site)
+        if reported:
+            reported.tail = mask(reported.tail, secrets)
+            reported.messages = {
+                mask(test, secrets): mask(text, secrets) for test, text in reported.messages.items()
+            }
+        return reported
+
+    async def _line(self, spec: Spec, request: TriageRequest) -> list[str]:
+        repo = spec.site.repo
+        good = request.last_good and await asyncio.to_thread(good_commit, repo, request.last_good, spec.base)
+        return await asyncio.to_thread(first_parents, self._mirrors.path(repo), spec.base, good)
+
+    async def _checks(self, spec: Spec, reported: Reported | None) -> list[str]:
+        if spec.options.checks or not reported:
+            return list(dict.fromkeys(spec.options.checks))
+        check = usual_check(reported.runner, await self._mirrors.files(spec.site.repo, spec.base))
+        if reported.messages and not check:
+            raise LoopwrightError(
+                "The report does not show what runs these tests. Give the command with --check."
+            )
+        return [check] if check and reported.messages else []
+
+    async def _once(self, spec: Spec, workspace: Workspace, name: str, command: str) -> Observed:
+        async def job(_interrupted: bool) -> Recorder[Observed]:
+            observed = await self._trials.observe(spec, workspace, command)
+            return lambda _: observed
+
+        return await self._effects.once(f"{workspace.key}/{name}", workspace.key, Observed, job)
+
+
+def _lead(tx: Tx, inquiry: Inquiry) -> Lead:
+    trial = inquiry.next_trial()
+    return Lead(inquiry=tx.blobs.put(inquiry), commit=trial.commit if trial else None)
+
+
+def _fix(spec: Spec, inquiry: Inquiry, finding: Finding) -> GoalRequest:
+    """Whatever the tests printed is context, since a goal's own text is read for criteria."""
+    checks, may_fail = verdicts.proof_of_fix(inquiry)
+    return GoalRequest(
+        goal=render("triage_fix", kind=finding.kind, name=slug(finding.tests[0]) if finding.tests else ""),
+        context=clip(
+            render("triage_evidence", finding=finding, message=inquiry.cluster.message), MAX_TEXT // 2
+        ),
+        repo=spec.site.repo,
+        checks=checks[:MOST_CHECKS],
+        allow_failing=may_fail,
+    )

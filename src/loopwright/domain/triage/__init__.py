@@ -1,0 +1,1 @@
+"""CI triage: what failed, what to run next to learn why, and what the evidence adds up to."""

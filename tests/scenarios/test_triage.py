@@ -1,0 +1,123 @@
+"""Triage from end to end. The classes come from real runs; the fixes come from a scripted model."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from harness import commit, git, history_bytes
+
+from loopwright import Client, LoopwrightError
+from loopwright.testing import answer, bash, by_turn, call
+
+PYTEST = "python -m pytest -q -p no:cacheprovider tests"
+# An index on disk stands in for a registry. What `setup` installs is ignored by git, like a .venv.
+SETUP = 'mkdir lib && cp "index/$(cat requirements.txt)" lib/greeter.py'
+PROJECT = {
+    "loopwright.toml": f"setup = '{SETUP}'\n",
+    ".gitignore": "lib/\n",
+    "pytest.ini": "[pytest]\npythonpath = . lib\naddopts = --disable-plugin-autoload\n",
+    "requirements.txt": "greeter==1.0\n",
+    "index/greeter==1.0": "def hello():\n    return 'hello'\n",
+    "index/greeter==2.0": "def greet():\n    return 'hello'\n",
+    "calc.py": "def add(a, b):\n    return a + b\n",
+    "tests/test_calc.py": (
+        "import pytest\nfrom calc import add\n\n"
+        "@pytest.mark.parametrize('n', [1, 2], ids=['one', '$(touch x); it\\'s two'])\n"
+        "def test_add(n):\n    assert add(n, n) == 2 * n\n\n"
+        "def test_zero():\n    assert add(0, 0) == 0\n"
+    ),
+    "tests/test_greeting.py": "from greeter import hello\n\ndef test_hello():\n    assert hello()\n",
+    "tests/test_outside.py": (
+        "import os, pathlib\n\n"
+        "def test_race():\n"
+        "    mark = pathlib.Path.home() / 'ran'\n"
+        "    won = not mark.exists()\n"
+        "    mark.touch() if won else mark.unlink()\n"
+        "    assert won\n\n"
+        "def test_payment():\n    assert os.environ['PAYMENTS_TOKEN']\n\n"
+        "def test_big():\n    bytearray(2**60)\n"
+    ),
+}
+SKILL = ".claude/skills/ci-triage/SKILL.md"
+
+
+async def test_one_failure_of_each_class_is_triaged_rightly(world):
+    good = commit(world.repo, PROJECT)
+    bumped = commit(world.repo, {"requirements.txt": "greeter==2.0\n"})
+    broken = commit(world.repo, {"calc.py": "def add(a, b):\n    return a - b\n"})
+    head = commit(world.repo, {"README": "Calc\n"})
+    world.script(
+        maker=by_turn(bash("sed -i 's/a - b/a + b/' calc.py"), "Done."), distiller=answer({"proposals": []})
+    )
+
+    run = await Client().triage(repo=world.repo, checks=[PYTEST], reruns=1, flaky_reruns=1, learn=True)
+    status = await run.result()
+    assert status.status == "completed", f"{status.reason}\n{status.answer}"
+    found = {each["class"]: each for each in world.json("status", run.id)["failures"]}
+    assert {kind: (each["tests"][0], each["action"]) for kind, each in found.items()} == {
+        "bug": ("tests/test_calc.py::test_add[$(touch x); it's two]", "fixed"),
+        "dependency": ("tests/test_greeting.py", "rolled_back"),
+        "flake": ("tests/test_outside.py::test_race", "documented"),
+        "env": ("tests/test_outside.py::test_payment", "escalated"),
+        "infra": ("tests/test_outside.py::test_big", "escalated"),
+    }
+    bug, dependency = found["bug"], found["dependency"]
+    assert (len(status.failures), len(bug["tests"])) == (5, 2)
+    assert (bug["last_good"], bug["first_bad"]) == (bumped, broken)
+    assert (dependency["last_good"], dependency["first_bad"]) == (good, bumped)
+    assert git(world.repo, "diff", "--name-only", head, bug["branch"]) == "calc.py"
+    assert git(world.repo, "diff", "--name-only", head, dependency["branch"]) == "requirements.txt"
+    assert len(git(world.repo, "branch", "--list", "loopwright/*").splitlines()) == 2
+    assert bug["branch"] in status.answer and "PAYMENTS_TOKEN" in status.answer
+
+    assert "Decide by what you can run" in world.requests("maker")[0].system
+    skill, state = (world.repo / SKILL).read_text(), (world.repo / "STATE.md").read_text()
+    assert "Decide by what you can run" in skill and "test_payment: env" in skill
+    assert "test_race: flake" in state and "test_add" not in state
+    validator = Path(sys.executable).with_name("agentskills")
+    subprocess.run([validator, "validate", (world.repo / SKILL).parent], check=True)
+    assert world.worktrees() == []
+    assert not any(b"bytearray" in history_bytes(each) for each in await world.histories(run.id))
+
+
+def test_a_log_alone_is_matched_to_the_tests_here(world, tmp_path):
+    tests = "def test_race():\n    pass\n\ndef test_fetch():\n    pass\n"
+    commit(
+        world.repo,
+        {"test_it.py": tests, "pytest.ini": PROJECT["pytest.ini"], "loopwright.toml": "flaky_reruns = 0"},
+    )
+    (tmp_path / "ci.log").write_text(
+        "2026-01-02T03:04:05.6Z FAILED test_it.py::test_race - assert 1 == 2\n"
+        "2026-01-02T03:04:05.6Z FAILED test_it.py::test_fetch - OSError: Could not resolve host\n"
+        "2026-01-02T03:04:05.6Z FAILED test_gone.py::test_x[`reboot`] - assert 0 (run: false)\n"
+    )
+    done = world.cli("triage", "--log", tmp_path / "ci.log", "--reruns", 1, "--no-learn", "--json")
+    assert done.returncode == 0, done.stdout
+    assert [each["class"] for each in json.loads(done.stdout)["failures"]] == ["flake", "infra", "unknown"]
+    assert world.model.requests == [] and git(world.repo, "status", "--porcelain") == ""
+
+
+async def test_a_written_input_works_and_a_failed_fix_is_not_offered(world):
+    commit(world.repo, {"loopwright.toml": "flaky_reruns = 0"})
+    world.script(maker=call("report_blocked", reason="It is beyond me."))
+    temporal, request = await world.temporal(), {"repo": str(world.repo), "checks": ["sh check.sh"]}
+    await temporal.execute_workflow("Triage", request, id="by-hand", task_queue=world.stack.find().task_queue)
+    status = await (await Client().get("by-hand")).status()
+    assert status.status == "unverified", status.reason
+    assert [(each.kind, each.action, each.branch) for each in status.failures] == [("bug", "not_fixed", None)]
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({}, "nothing to triage"),
+        ({"log": "no-such.log"}, "does not exist"),
+        ({"junit": __file__}, "not JUnit XML"),
+        ({"checks": ["true"], "last_good": "HEAD"}, "does not come before"),
+    ],
+)
+async def test_bad_input_is_refused_before_a_run_starts(world, options, complaint):
+    with pytest.raises(LoopwrightError, match=complaint):
+        await Client().triage(repo=world.repo, **options)
