@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from loopwright.activities.support import durable
 from loopwright.domain.agents import Message, Prompt
+from loopwright.domain.connectors import WEB_SEARCH, WEB_SEARCH_TOOL
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.memory.consult import Briefing
 from loopwright.domain.requests import AgentRequest
@@ -47,6 +48,11 @@ class Conversations:
             tools=tool_definitions(tools),
             output_schema=asked or (role.output.model_json_schema() if role.output else None),
         )
+        if role.connected:
+            preamble.tools += [tool.definition for tool in spec.mcp_tools]
+            # Its citations cannot be combined with a structured answer.
+            if WEB_SEARCH in spec.options.connectors and not preamble.output_schema:
+                preamble.tools.append(WEB_SEARCH_TOOL)
 
         def append(tx: Tx) -> None:
             is_new = tx.transcripts.begin(conversation.key, message.run, conversation.role, preamble)

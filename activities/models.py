@@ -14,6 +14,7 @@ from loopwright.activities.warming import Warming
 from loopwright.domain.agents import Reply, Turn
 from loopwright.domain.budget import Payer, Quote, admit, held_back, shortfall_reply
 from loopwright.domain.completions import Completion, Fault, ModelCall, read_completion, read_fault
+from loopwright.domain.connectors import SEARCHES_A_CALL, WEB_SEARCH_TOOL
 from loopwright.domain.control import Hold
 from loopwright.domain.models import Usage
 from loopwright.domain.roles import ROLES
@@ -81,13 +82,15 @@ def _admit(tx: Tx, spec: Spec, turn: Turn) -> _Admitted | Reply:
         return Reply(kind="held", hold=Hold(kind="paused"))
     if (throttled := control.throttled_until - time.time()) > 0:
         return Reply(kind="later", seconds=throttled)
-    if role.steered:
+    if role.steered and tx.transcripts.head(conversation.key).new_bytes:  # never into a paused turn
         _pass_on_steering(tx, conversation.key, control.steering)
 
     head = tx.transcripts.head(conversation.key)
     least = min(turn.least_tokens or role.least_tokens, info.max_output)
     usual = min(max(least, role.usual_tokens), info.max_output)
-    quote = Quote(info, head.known_tokens, head.new_bytes, usual, least)
+    preamble = tx.blobs.load(head.preamble, Preamble)
+    searches = SEARCHES_A_CALL if WEB_SEARCH_TOOL in preamble.tools else 0
+    quote = Quote(info, head.known_tokens, head.new_bytes, usual, least, searches)
     today = datetime.now().astimezone().replace(hour=0, minute=0, second=0, microsecond=0)
     payer = Payer(
         turn.key, root, turn.run.key, today.date().isoformat(), conversation.role, conversation.model
@@ -105,10 +108,10 @@ def _admit(tx: Tx, spec: Spec, turn: Turn) -> _Admitted | Reply:
         info=info,
         effort=spec.options.effort.get(conversation.role, role.effort),
         max_tokens=max_tokens,
-        preamble=tx.blobs.load(head.preamble, Preamble),
+        preamble=preamble,
         messages=as_messages(tx.transcripts.entries(conversation.key)),
     )
-    return _Admitted(call, quote, len(control.steering))
+    return _Admitted(call, quote, head.steering)
 
 
 def _pass_on_steering(tx: Tx, conversation: str, steering: list[str]) -> None:
@@ -141,7 +144,9 @@ def _record_completion(tx: Tx, spec: Spec, turn: Turn, admitted: _Admitted, comp
     tx.records.set_activity(turn.run.key, reply.calls[0] if reply.calls else "")
     size = usage.prompt + usage.output
     tx.transcripts.amend(key, known_tokens=size, new_bytes=0)
-    reply.full = size >= min(spec.options.compact_at, call.info.context * 3 // 4)
+    reply.full = reply.kind != "unfinished" and size >= min(
+        spec.options.compact_at, call.info.context * 3 // 4
+    )
     reply.steering = admitted.steering
     return reply
 

@@ -24,6 +24,7 @@ from loopwright.domain.transcripts import Block, tool_calls
 from loopwright.prompts import render
 
 if TYPE_CHECKING:
+    from loopwright.adapters.connectors import Connectors
     from loopwright.adapters.git.worktrees import Worktrees
     from loopwright.adapters.store.database import Store, Tx
 
@@ -40,8 +41,15 @@ class _Outcome:
 
 
 class Tools:
-    def __init__(self, store: Store, effects: Effects, worktrees: Worktrees, consulting: Consulting) -> None:
-        self._consulting = consulting
+    def __init__(
+        self,
+        store: Store,
+        effects: Effects,
+        worktrees: Worktrees,
+        consulting: Consulting,
+        connectors: Connectors,
+    ) -> None:
+        self._consulting, self._connectors = consulting, connectors
         self._store, self._effects, self._worktrees = store, effects, worktrees
 
     @durable
@@ -60,6 +68,14 @@ class Tools:
         return await self._effects.once(call.key, call.workspace.key, ToolResult, job)
 
     async def _carry_out(self, spec: Spec, call: ToolCall, block: Block, interrupted: bool) -> _Outcome:
+        outside = {tool.name: tool for tool in spec.mcp_tools if ROLES[call.role].connected}.get(
+            block["name"]
+        )
+        if outside and interrupted:
+            return _Outcome(render("interrupted"), failed=True)
+        if outside:
+            text, failed = await self._connectors.call(outside, block["input"], spec.options.command_timeout)
+            return _Outcome(render("outside", text=text), failed=failed)
         match tools.parse_call(block["name"], block["input"], ROLES[call.role].tools):
             case tools.Edit(command="view") as edit:
                 return await self._view(spec, call.workspace, edit)

@@ -13,6 +13,7 @@ from pydantic import AfterValidator, Field, ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
 from loopwright.domain.base import explain
+from loopwright.domain.connectors import McpServer
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.models import Provider
 from loopwright.domain.options import REPOSITORY_MAY_SET, Options
@@ -31,6 +32,7 @@ class Settings(Options):
     bwrap_path: Place | None = None
     provider: Provider = "anthropic"
     api_key_command: str | None = Field(default=None, repr=False)
+    mcp: dict[str, McpServer] = {}
     notify: list[str] = Field(default=[], repr=False)  # apprise URLs, which hold secrets
 
     @property

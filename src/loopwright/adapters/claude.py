@@ -143,6 +143,7 @@ def _usage(message: Message) -> Usage:
         cache_read=usage.cache_read_input_tokens or 0,
         cache_write=max((usage.cache_creation_input_tokens or 0) - for_an_hour, 0),
         cache_write_1h=for_an_hour,
+        searches=usage.server_tool_use.web_search_requests if usage.server_tool_use else 0,
     )
 
 

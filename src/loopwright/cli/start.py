@@ -41,6 +41,9 @@ Timeout = Annotated[
 Approval = Annotated[
     bool | None, Option("--require-approval", help="Wait for you before a result is accepted.")
 ]
+Connectors = Annotated[
+    list[str] | None, Option("--connector", metavar="NAME", help="Grant an MCP server, or web_search.")
+]
 NoLearn = Annotated[bool, Option("--no-learn", help="Write nothing to memory.")]
 NewId = Annotated[str | None, Option("--id", metavar="ID", help="Name the run, and so its branch.")]
 Detach = Annotated[bool, Option("--detach", help="Return once the run has started.")]
@@ -62,6 +65,7 @@ def goal(
     allow_failing: AllowFailing = None,
     allow_test_changes: AllowTestChanges = None,
     allow_deps: AllowDeps = None,
+    connectors: Connectors = None,
     no_learn: NoLearn = False,
     run_id: NewId = None,
     attempts: Annotated[int | None, Option(metavar="N", help="Run rivals, and keep the best.")] = None,
@@ -100,6 +104,7 @@ def fanout(
     allow_failing: AllowFailing = None,
     allow_test_changes: AllowTestChanges = None,
     allow_deps: AllowDeps = None,
+    connectors: Connectors = None,
     no_learn: NoLearn = False,
     run_id: NewId = None,
     detach: Detach = False,

@@ -14,6 +14,7 @@ from loopwright.domain.text import dollars
 Shortfall = Literal["busy", "out_of_budget", "daily_cap"]
 
 _BYTES_A_TOKEN = 3  # errs high: prose takes about four
+_TOKENS_A_SEARCH = 15_000
 _UNSEEN_OUTPUT = 1000  # thinking is billed but not streamed
 _A_LAST_STEP = Usage(cache_write=100_000, output=32_000)
 
@@ -44,6 +45,7 @@ class Quote:
     new_bytes: int
     usual: int
     least: int
+    searches: int = 0
 
     @property
     def new_tokens(self) -> int:
@@ -51,7 +53,8 @@ class Quote:
 
     def worst_cost(self, max_tokens: int) -> Nanos:
         """The cache may have expired, so the whole prompt is priced as written anew."""
-        return self.model.cost(Usage(cache_write=self.known_tokens + self.new_tokens, output=max_tokens))
+        prompt = self.known_tokens + self.new_tokens + self.searches * _TOKENS_A_SEARCH
+        return self.model.cost(Usage(cache_write=prompt, output=max_tokens, searches=self.searches))
 
     def lost_usage(self, max_tokens: int, seen: Usage | None = None) -> Usage:
         """A guess at what a call was billed when its stream never ended."""

@@ -29,6 +29,7 @@ class Usage(Model):
     cache_read: int = 0
     cache_write: int = 0
     cache_write_1h: int = 0
+    searches: int = 0
 
     @property
     def prompt(self) -> int:
@@ -41,6 +42,8 @@ class ModelInfo(Strict):
     input: Price
     output: Price
     cache_read: Price | None = None
+    search: Price = 0.01
+    """Dollars for one web search."""
     long_prompt: int | None = None
     long_prompt_factor: Annotated[float, Field(ge=1)] = 1
     context: Annotated[int, Field(ge=1000)] = 200_000
@@ -62,4 +65,4 @@ class ModelInfo(Strict):
         micros += usage.output * self.output
         if self.long_prompt is not None and usage.prompt > self.long_prompt:
             micros *= self.long_prompt_factor
-        return math.ceil(round(micros * 1000, 3))
+        return math.ceil(round(micros * 1000, 3)) + usage.searches * to_nanos(self.search)

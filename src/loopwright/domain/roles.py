@@ -26,6 +26,8 @@ class Role:
     """Whether the user's steering joins its conversation."""
     max_faults: int | None = None
     """Server errors in a row before it gives up. Outages and rate limits are waited out."""
+    connected: bool = False
+    """Whether it gets the connectors that the run was granted."""
     patient: bool = True
     """If not, it waits for no outage, account or daily cap: a finished run would be kept waiting."""
 
@@ -36,13 +38,13 @@ _LOOK = ("bash", EDITOR, *READING)
 _MAKE = (*_LOOK, "request_install", "delegate", "remember", "submit", "report_blocked")
 
 ROLES: dict[RoleName, Role] = {
-    "maker": Role("worker", "high", _MAKE, 32_000, 2000, steered=True),
+    "maker": Role("worker", "high", _MAKE, 32_000, 2000, steered=True, connected=True),
     "verifier": Role("grader", "high", _LOOK, 16_000, 2000, Judgement, steered=True, max_faults=4),
     "drafter": Role("orchestrator", "medium", _LOOK, 16_000, 2000, Draft),
-    "assistant": Role("worker", "medium", (*_LOOK, "delegate"), 32_000, 2000, steered=True),
+    "assistant": Role("worker", "medium", (*_LOOK, "delegate"), 32_000, 2000, steered=True, connected=True),
     "distiller": Role("orchestrator", "medium", _LOOK, 16_000, 2000, Distilled, max_faults=4, patient=False),
     "confirmer": Role("grader", "medium", (), 8000, 1000, Judgement, max_faults=4, patient=False),
-    "planner": Role("orchestrator", "high", _LOOK, 32_000, 4000, Plan, steered=True),
+    "planner": Role("orchestrator", "high", _LOOK, 32_000, 4000, Plan, steered=True, connected=True),
     "scripter": Role("orchestrator", "high", _LOOK, 32_000, 4000, Written, steered=True),
     "router": Role("grader", "low", (), 4000, 1000, Route, max_faults=4),
 }

@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 from loopwright.domain.base import Model, Ref
+from loopwright.domain.connectors import McpTool
 from loopwright.domain.control import Control, Supervision
 from loopwright.domain.criteria import Criterion
 from loopwright.domain.formats.agent_files import AgentFile
@@ -112,6 +113,7 @@ class Spec(Model):
     site: Site
     place: Place
     plan: Plan | None = None
+    mcp_tools: list[McpTool] = []
     depth: int = 0
     wider_goal: str = ""
     publishes: bool = True

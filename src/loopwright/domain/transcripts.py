@@ -1,5 +1,7 @@
 """Conversations in the shape that the Messages API takes."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,6 +75,8 @@ def readable(block: Block) -> str:
                 call.get("command") if block["name"] == "bash" else call.get("answer") or call.get("reason")
             )
             return f"{block['name']}: {said}" if said else summarise_call(block["name"], call)
+        case "server_tool_use":
+            return f"{block['name']}: {block['input'].get('query')}"
         case "tool_result":
             return str(block["content"])
     return f"[{block['type']}]"
@@ -82,3 +86,14 @@ def recent_activity(entries: list[Entry], limit: int) -> str:
     """Stands in for a summary when the model cannot give one."""
     lines = [clip(readable(block), 1000) for entry in entries[1:][-60:] for block in entry.content]
     return "\n".join(filter(None, lines))[-limit:]
+
+
+def what_was_read(entries: list[Entry]) -> Iterator[str]:
+    """Text that came from outside: tool results, and the output and diffs that the harness passed on."""
+    for block in (block for entry in entries if entry.role == "user" for block in entry.content):
+        if block["type"] == "tool_result":
+            yield str(block["content"])
+        elif block["type"] == "text":
+            yield from (
+                match[2] for match in re.finditer(r"<(output|diff)\b(.*?)</\1>", block["text"], re.DOTALL)
+            )

@@ -48,6 +48,7 @@ TOOLS = {
         TOOL_OPTIONS | {"type": MAYBE_STR, "description": STR, "eager_input_streaming": (bool, NoneType)},
     ),
     "text_editor_20250728": Shape(TYPED | {"name": STR}, TOOL_OPTIONS | {"max_characters": (int, NoneType)}),
+    "web_search_20250305": Shape(TYPED | {"name": STR}, MARKER | {"max_uses": INT}),
 }
 IMAGE_SOURCES = {
     "base64": Shape(TYPED | {"media_type": STR, "data": STR}, {}),
@@ -70,6 +71,8 @@ BLOCKS_BY_ROLE = {
         "text": Shape(TYPED | {"text": STR}, MARKER | {"citations": (list, NoneType)}),
         "thinking": Shape(TYPED | {"thinking": STR, "signature": STR}, {}),
         "tool_use": Shape(TYPED | {"id": STR, "name": STR, "input": DICT}, MARKER | {"caller": DICT}),
+        "server_tool_use": Shape(TYPED | {"id": STR, "name": STR, "input": DICT}, MARKER | {"caller": DICT}),
+        "web_search_tool_result": Shape(TYPED | {"tool_use_id": STR, "content": (list, dict)}, MARKER),
     },
 }
 

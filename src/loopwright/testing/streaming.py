@@ -38,7 +38,7 @@ def _block_events(index: int, block: Json) -> Iterator[Json]:
             blank = {"thinking": "", "signature": ""}
             deltas = _deltas("thinking_delta", "thinking", block["thinking"])
             deltas.append({"type": "signature_delta", "signature": block["signature"]})
-        case "tool_use":
+        case "tool_use" | "server_tool_use":
             blank, deltas = (
                 {"input": {}},
                 _deltas("input_json_delta", "partial_json", json.dumps(block["input"])),

@@ -23,6 +23,9 @@ class Turn(NamedTuple):
     blocks: list[tuple[str, Json]]
 
 
+_BUILT_IN = {"text_editor_20250728": "str_replace_based_edit_tool", "web_search_20250305": "web_search"}
+
+
 def validate(body: Json, model: Model) -> None:
     check_shapes(body)
     _check_parameters(body, model)
@@ -63,7 +66,7 @@ def _check_tools(body: Json, model: Model) -> None:
             raise Rejected(f"{path}.name", "tool names must be unique")
         names.append(tool["name"])
         if "input_schema" not in tool:
-            one_of(f"{path}.name", tool["name"], ("str_replace_based_edit_tool",))
+            one_of(f"{path}.name", tool["name"], (_BUILT_IN[tool["type"]],))
         elif tool["input_schema"].keys() & {"oneOf", "allOf", "anyOf"}:
             raise Rejected(f"{path}.input_schema", "oneOf, allOf and anyOf are not supported at the root")
         else:

@@ -118,6 +118,7 @@ charges = Table(
     Column("cache_read", BigInteger, nullable=False),
     Column("cache_write", BigInteger, nullable=False),
     Column("cache_write_1h", BigInteger, nullable=False),
+    Column("searches", Integer, nullable=False),
 )
 
 effects = Table(

@@ -10,6 +10,7 @@ from sqlalchemy import Connection, Select, insert, select, update
 from loopwright.adapters.store.blobs import Blobs
 from loopwright.adapters.store.schema import conversations, messages
 from loopwright.domain.base import Ref
+from loopwright.domain.runs import Run
 from loopwright.domain.transcripts import Block, Entry, Preamble
 
 _ENTRIES = select(messages.c.position, messages.c.conversation, messages.c.role, messages.c.content)
@@ -19,6 +20,7 @@ _ENTRIES = select(messages.c.position, messages.c.conversation, messages.c.role,
 class Head:
     key: str
     root: str
+    run: str
     role: str
     preamble: Ref
     steering: int
@@ -32,11 +34,13 @@ class Transcripts:
     def __init__(self, db: Connection, blobs: Blobs) -> None:
         self._db, self._blobs = db, blobs
 
-    def begin(self, key: str, root: str, role: str, preamble: Preamble) -> None:
-        if not self._db.scalar(select(conversations.c.key).where(conversations.c.key == key)):
+    def begin(self, key: str, run: Run, role: str, preamble: Preamble) -> bool:
+        """False if it had begun already."""
+        if fresh := not self._db.scalar(select(conversations.c.key).where(conversations.c.key == key)):
             text = preamble.model_dump_json()
             values = {"preamble": self._blobs.put(text), "new_bytes": len(text)}
-            self._db.execute(insert(conversations), values | {"key": key, "root": root, "role": role})
+            self._db.execute(insert(conversations), values | {"key": key, "root": run.root_key, "run": run.key, "role": role})
+        return fresh
 
     def head(self, key: str) -> Head:
         return Head(*self._db.execute(select(conversations).where(conversations.c.key == key)).one())
@@ -63,10 +67,22 @@ class Transcripts:
 
     def since(self, root: str, position: int, limit: int = 500) -> list[Entry]:
         """What any agent of a run has said or heard after `position`."""
-        keys = select(conversations.c.key).where(conversations.c.root == root)
+        keys = _conversations_under(root)
         later = _ENTRIES.where(messages.c.conversation.in_(keys), messages.c.position > position)
         return self._load(later.limit(limit))
+
+    def ends(self, root: str, count: int) -> list[Entry]:
+        """The first and the last entries of a run."""
+        keys = _conversations_under(root)
+        last = select(messages.c.position).where(messages.c.conversation.in_(keys))
+        last = last.order_by(messages.c.position.desc()).limit(count)
+        entries = [*self.since(root, 0, count), *self._load(_ENTRIES.where(messages.c.position.in_(last)))]
+        return list({entry.position: entry for entry in entries}.values())
 
     def _load(self, query: Select[int, str, str, str]) -> list[Entry]:
         rows = self._db.execute(query.order_by(messages.c.position))
         return [Entry(position, key, role, json.loads(content)) for position, key, role, content in rows]
+
+
+def _conversations_under(run: str) -> Select[str]:
+    return select(conversations.c.key).where((conversations.c.root == run) | (conversations.c.run == run))

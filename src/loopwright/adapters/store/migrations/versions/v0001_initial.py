@@ -39,6 +39,7 @@ def upgrade() -> None:
         sa.Column("cache_read", sa.BigInteger(), nullable=False),
         sa.Column("cache_write", sa.BigInteger(), nullable=False),
         sa.Column("cache_write_1h", sa.BigInteger(), nullable=False),
+        sa.Column("searches", sa.Integer(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("ix_charges_root", "charges", ["root"])
