@@ -44,6 +44,8 @@ class Pinning:
     async def pin(self, key: str, request: AnyRequest) -> Spec:
         if not Path(request.repo).is_absolute():
             raise LoopwrightError(f"`repo` must be an absolute path, not {request.repo!r}.")
+        if request.fired and (text := request.fired.context):
+            request.context = await self._store.read(lambda tx: tx.blobs.text(text))
         spec = await asyncio.to_thread(self._host.prepare, request)
         repo = spec.site.repo
         for commit in dict.fromkeys((spec.base, spec.start)):
@@ -62,6 +64,7 @@ class Pinning:
         spec.untrusted |= bool(spec.options.connectors)
         await self._consult(key, spec)
         spec.subjects.append(f"goal:{digest(repo, request.goal)}")
+        spec.subjects += [f"routine:{request.fired.routine}"] if request.fired else []
         spec.lineup.avoid(await self._store.read(lambda tx: tx.records.refusals(spec.subjects)))
         spec.instructions = await self._instructions(repo, spec.base)
         return spec

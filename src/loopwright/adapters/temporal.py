@@ -45,6 +45,11 @@ class Temporal:
             )
         return str(handle.result_run_id)
 
+    async def connection(self) -> tuple[Client, str]:
+        """With the task queue. A stack that runs is taken as it is."""
+        stack = self._stack.find() or await self.up()
+        return await self._connect(stack), stack.task_queue
+
     async def signal(self, run_id: str, name: str, *payload: Any) -> None:
         with _explained(run_id):
             handle = (await self._connect(await self.up())).get_workflow_handle(run_id)

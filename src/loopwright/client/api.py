@@ -8,7 +8,9 @@ from loopwright.adapters.scripts.library import find_script, root_of
 from loopwright.client.cleanup import Cleanup, clean_up
 from loopwright.client.handle import RunHandle
 from loopwright.client.memory import ProjectMemory
+from loopwright.client.routines import Routines
 from loopwright.client.session import Session, make_request
+from loopwright.client.tokens import Tokens
 from loopwright.domain.base import as_seconds
 from loopwright.domain.requests import (
     AgentRequest,
@@ -95,6 +97,14 @@ class Client:
         goal = task or (script and f"Run {Path(script).name}")
         request = make_request(ScriptRequest, goal=goal, script=source, task=task, repo=str(repo), **options)
         return RunHandle(self._session, *await self._session.start(id, request))
+
+    def tokens(self) -> Tokens:
+        """What opens a routine at the gateway."""
+        return Tokens(self._session.store)
+
+    def routines(self) -> Routines:
+        """Runs that start by themselves."""
+        return Routines(self._session)
 
     async def gc(self, *, older_than: float | str = "30d", dry_run: bool = False) -> Cleanup:
         return await clean_up(self._session, as_seconds(older_than), dry_run)

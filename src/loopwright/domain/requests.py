@@ -29,6 +29,14 @@ def _has_words(text: str) -> str:
 Text = Annotated[str, AfterValidator(_has_words)]
 
 
+class Fired(Strict):
+    """The routine that started a run."""
+
+    routine: str
+    context: str | None = None
+    """Where the store keeps the run's `context`, which a history then need not hold."""
+
+
 class RunInput(Strict):
     """What every kind of run accepts. Whatever is left out comes from the settings."""
 
@@ -54,6 +62,7 @@ class RunInput(Strict):
     learn: bool | None = None
     settings: dict[str, Any] = {}
     toolchain: Toolchain | None = None
+    fired: Fired | None = None
 
     @property
     def needs_a_model(self) -> bool:

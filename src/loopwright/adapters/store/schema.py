@@ -154,6 +154,13 @@ messages = Table(
     Index("ix_messages_conversation", "conversation", "position"),
 )
 
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("hash", Text, primary_key=True),
+    Column("routine", Text, nullable=False),
+)
+
 blobs = Table(
     "blobs",
     metadata,
@@ -191,4 +198,25 @@ memory_dreams = Table(
     metadata,
     Column("repo", Text, primary_key=True),
     Column("sessions", Integer, nullable=False),  # how many had been logged by the last dream
+)
+
+routines = Table(
+    "routines",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("applied", Text, nullable=False),
+)
+
+firings = Table(
+    "firings",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("routine", Text, nullable=False),
+    Column("source", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("work", Text, nullable=False),
+    Column("at", Double, nullable=False),
+    Column("admitted", Double),
+    Column("firing", Text, nullable=False),
+    Index("ix_firings_routine", "routine", "admitted"),
 )

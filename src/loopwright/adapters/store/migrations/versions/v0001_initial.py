@@ -88,6 +88,19 @@ def upgrade() -> None:
     )
     op.create_index("ix_events_run", "events", ["run", "position"])
     op.create_table(
+        "firings",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("routine", sa.Text(), nullable=False),
+        sa.Column("source", sa.Text(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("work", sa.Text(), nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.Column("admitted", sa.Double(), nullable=True),
+        sa.Column("firing", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("ix_firings_routine", "firings", ["routine", "admitted"])
+    op.create_table(
         "memory_changes",
         sa.Column("position", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("id", sa.Text(), nullable=False),
@@ -154,6 +167,12 @@ def upgrade() -> None:
     )
     op.create_index("ix_refusals_subject", "refusals", ["subject"])
     op.create_table(
+        "routines",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("applied", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_table(
         "runs",
         sa.Column("key", sa.Text(), nullable=False),
         sa.Column("id", sa.Text(), nullable=False),
@@ -178,3 +197,9 @@ def upgrade() -> None:
     op.create_index("ix_runs_root", "runs", ["root"])
     op.create_index("ix_runs_started", "runs", ["started"])
     op.create_index("ix_runs_status", "runs", ["status"])
+    op.create_table(
+        "tokens",
+        sa.Column("hash", sa.Text(), nullable=False),
+        sa.Column("routine", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("hash"),
+    )

@@ -1,0 +1,108 @@
+"""Routine files, templates, and what applying one reads from this shell. Every call blocks."""
+
+import tomllib
+from datetime import UTC, datetime
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+import tzlocal
+
+from loopwright.adapters.git.checkout import resolve
+from loopwright.adapters.git.command import Git
+from loopwright.adapters.host import Host
+from loopwright.adapters.sandbox.toolchain import capture_toolchain
+from loopwright.adapters.scripts.library import find_script
+from loopwright.adapters.textfiles import read_text
+from loopwright.domain.base import parse
+from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.options import Options
+from loopwright.domain.requests import MAX_TEXT
+from loopwright.domain.routines.definitions import FOLDER, Applied, Routine, check_name
+from loopwright.domain.routines.launches import named_files, request_for
+from loopwright.domain.routines.triggers import Trigger
+from loopwright.settings import Settings, load_settings
+
+_TEMPLATES = files("loopwright") / "routine_templates"
+
+
+def path_of(root: Path, name: str) -> Path:
+    return root / FOLDER / f"{check_name(name)}.toml"
+
+
+def names_in(root: Path) -> list[str]:
+    return sorted(path.stem for path in (root / FOLDER).glob("*.toml"))
+
+
+def templates() -> dict[str, dict[str, Any]]:
+    shipped = sorted(_TEMPLATES.iterdir(), key=lambda file: file.name)
+    return {file.name.removesuffix(".toml"): tomllib.loads(file.read_text("utf-8")) for file in shipped}
+
+
+def read_routine(path: Path) -> Routine:
+    text = read_text(path, MAX_TEXT)
+    try:
+        return parse(Routine, **tomllib.loads(text))
+    except (tomllib.TOMLDecodeError, LoopwrightError) as error:
+        raise LoopwrightError(f"In {path}: {error}") from None
+
+
+def write_routine(path: Path, values: dict[str, Any]) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("xb") as file:
+            tomli_w.dump(values, file, multiline_strings=True)
+    except OSError as error:
+        raise LoopwrightError(f"{path} cannot be written: {error.strerror}.") from None
+
+
+def current_branch(root: Path) -> str:
+    if branch := Git.as_user(root).attempt("symbolic-ref", "--quiet", "--short", "HEAD"):
+        return branch
+    raise LoopwrightError("No branch is checked out. Name the routine's with `branch`.")
+
+
+def pin(settings: Settings, root: Path, name: str, routine: Routine, earlier: Applied | None) -> Applied:
+    """Raises whatever a firing would, while someone is there to read it."""
+    asked = routine.split()[1]
+    parse(Options, **asked)
+    usual = load_settings(root, home=settings.home).options
+    applied = Applied(
+        name=name,
+        repo=str(root),
+        routine=routine,
+        branch=routine.branch or (earlier.branch if earlier else current_branch(root)),
+        timezone=routine.timezone or _local_zone(),
+        options=load_settings(root, **asked, home=settings.home).options,
+        toolchain=capture_toolchain(),
+        granted=routine.powers(usual),
+        active_since=datetime.now(UTC),
+    )
+    _ = applied.timing
+    applied.files = {field: _read(root, field, path) for field, path in named_files(applied).items()}
+    tip = _known_tip(root, applied.branch)
+    Host(settings).prepare(request_for(applied, Trigger(source="manual"), tip, applied.files))
+    return applied
+
+
+def _read(root: Path, field: str, path: str) -> str:
+    if field == "script" and not path.endswith(".py") and "/" not in path:
+        return find_script(path, root)
+    if not (root / path).resolve().is_relative_to(root):
+        raise LoopwrightError(f"`{field}` must be a file of the repository, not {path!r:.80}.")
+    return find_script(root / path, root) if field == "script" else read_text(root / path, MAX_TEXT)
+
+
+def _known_tip(root: Path, branch: str) -> str:
+    for ref in (f"refs/heads/{branch}", f"refs/remotes/origin/{branch}"):
+        if Git.as_user(root).attempt("show-ref", "--verify", ref):
+            return resolve(str(root), ref)
+    raise LoopwrightError(f"{root} has no branch {branch!r:.80}. Correct `branch`, or fetch it.")
+
+
+def _local_zone() -> str:
+    try:
+        return tzlocal.get_localzone_name() or "UTC"
+    except (LookupError, ValueError, OSError):
+        raise LoopwrightError("This machine's time zone has no name. Give one with `timezone`.") from None

@@ -1,0 +1,109 @@
+"""Routines in Temporal: their schedules, and starting a firing."""
+
+import contextlib
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+
+from temporalio import client as temporal
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from loopwright.domain.errors import Unavailable
+from loopwright.domain.routines.definitions import Applied
+from loopwright.domain.routines.firings import Fire
+from loopwright.domain.routines.timing import Calendar, Timing
+from loopwright.domain.runs import TASK_TIMEOUT
+
+_PATIENCE = timedelta(seconds=15)
+
+
+class Schedules:
+    def __init__(self, client: temporal.Client, task_queue: str) -> None:
+        self._client, self._queue = client, task_queue
+
+    async def put(self, applied: Applied) -> None:
+        """Make the schedule match the routine."""
+        if not (timing := applied.timing):
+            return await self.remove(applied.name)
+        name = schedule_id(applied.name)
+        schedule = temporal.Schedule(
+            action=temporal.ScheduleActionStartWorkflow(
+                "Routine",
+                Fire(routine=applied.name),
+                id=name,
+                task_queue=self._queue,
+                task_timeout=TASK_TIMEOUT,
+            ),
+            spec=_spec(timing),
+            # The workflow decides on overlap: Temporal cannot tell a run that works from one that waits.
+            policy=temporal.SchedulePolicy(
+                overlap=temporal.ScheduleOverlapPolicy.ALLOW_ALL,
+                catchup_window=timing.catch_up(datetime.now(UTC)),
+            ),
+            state=temporal.ScheduleState(paused=applied.paused, note=applied.why_paused),
+        )
+        with _explained():
+            try:
+                await self._client.create_schedule(name, schedule, rpc_timeout=_PATIENCE)
+            except temporal.ScheduleAlreadyRunningError:
+                await self._client.get_schedule_handle(name).update(
+                    lambda _: temporal.ScheduleUpdate(schedule), rpc_timeout=_PATIENCE
+                )
+        return None
+
+    async def remove(self, name: str) -> None:
+        with _explained():
+            try:
+                await self._client.get_schedule_handle(schedule_id(name)).delete(rpc_timeout=_PATIENCE)
+            except RPCError as error:
+                if error.status != RPCStatusCode.NOT_FOUND:
+                    raise
+
+    async def fire(self, name: str, run_id: str) -> None:
+        with _explained(), contextlib.suppress(WorkflowAlreadyStartedError):
+            await self._client.start_workflow(
+                "Routine",
+                Fire(routine=name, id=run_id),
+                id=f"routine/{run_id}",
+                id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                task_queue=self._queue,
+                task_timeout=TASK_TIMEOUT,
+                rpc_timeout=_PATIENCE,
+            )
+
+
+def schedule_id(name: str) -> str:
+    return f"routine-{name}"
+
+
+def _spec(timing: Timing) -> temporal.ScheduleSpec:
+    if timing.every:
+        return temporal.ScheduleSpec(intervals=[temporal.ScheduleIntervalSpec(timing.every)])
+    calendars = [_calendar(calendar) for calendar in timing.calendars()]
+    return temporal.ScheduleSpec(calendars=calendars, time_zone_name=timing.zone.key)
+
+
+def _calendar(calendar: Calendar) -> temporal.ScheduleCalendarSpec:
+    return temporal.ScheduleCalendarSpec(
+        minute=_ranges(calendar.minutes),
+        hour=_ranges(calendar.hours),
+        day_of_month=_ranges(calendar.days),
+        month=_ranges(calendar.months),
+        day_of_week=_ranges(calendar.weekdays),
+    )
+
+
+def _ranges(values: list[int]) -> list[temporal.ScheduleRange]:
+    """Joined where they can be, which the UI shows more briefly."""
+    if values[-1] - values[0] + 1 == len(values):
+        return [temporal.ScheduleRange(values[0], values[-1])]
+    return [temporal.ScheduleRange(value) for value in values]
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except RPCError as error:
+        raise Unavailable(f"Temporal said: {error}. Try again, or `loopwright doctor`.") from None

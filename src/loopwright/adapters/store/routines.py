@@ -1,0 +1,76 @@
+"""Applied routines, and their firings."""
+
+from datetime import UTC, datetime
+
+from sqlalchemy import Connection, delete, func, insert, select, update
+
+from loopwright.adapters.store.schema import firings, routines, runs
+from loopwright.domain.routines.definitions import Applied
+from loopwright.domain.routines.firings import Firing, Lately
+
+_HOUR = 3600
+
+
+class RoutineRows:
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+
+    def put(self, applied: Applied) -> None:
+        self.remove(applied.name)
+        self._db.execute(insert(routines), {"name": applied.name, "applied": applied.model_dump_json()})
+
+    def remove(self, name: str) -> None:
+        """Its firings stay, so that an old key still starts nothing."""
+        self._db.execute(delete(routines).where(routines.c.name == name))
+
+    def get(self, name: str) -> Applied | None:
+        found = self._db.scalar(select(routines.c.applied).where(routines.c.name == name))
+        return Applied.model_validate_json(found) if found else None
+
+    def all(self) -> list[Applied]:
+        rows = self._db.scalars(select(routines.c.applied).order_by(routines.c.name))
+        return [Applied.model_validate_json(row) for row in rows]
+
+    def save(self, firing: Firing) -> None:
+        values = firing.model_dump(include={"id", "routine", "state", "work"}) | {
+            "source": firing.trigger.source,
+            "at": firing.at.timestamp(),
+            "admitted": firing.admitted_at and firing.admitted_at.timestamp(),
+            "firing": firing.model_dump_json(),
+        }
+        if not self._db.execute(update(firings).where(firings.c.id == firing.id), values).rowcount:
+            self._db.execute(insert(firings), values)
+
+    def firing(self, run_id: str) -> Firing | None:
+        found = self._db.scalar(select(firings.c.firing).where(firings.c.id == run_id))
+        return Firing.model_validate_json(found) if found else None
+
+    def history(self, name: str, limit: int) -> list[Firing]:
+        newest = select(firings.c.firing).where(firings.c.routine == name).order_by(firings.c.at.desc())
+        return [Firing.model_validate_json(row) for row in self._db.scalars(newest.limit(limit))]
+
+    def verified(self, name: str, work: str) -> list[str]:
+        """The keys of the routine's verified runs that made something for this work, newest first."""
+        joined = select(runs.c.key).join(firings, firings.c.id == runs.c.id)
+        same = joined.where(firings.c.routine == name, firings.c.work == work, runs.c.status == "verified")
+        return list(self._db.scalars(same.order_by(runs.c.started.desc()).limit(20)))
+
+    def last_due(self, name: str) -> datetime | None:
+        scheduled = firings.c.routine == name, firings.c.source == "schedule"
+        return _moment(self._db.scalar(select(func.max(firings.c.at)).where(*scheduled)))
+
+    def lately(self, name: str, now: datetime) -> Lately:
+        own, recent = firings.c.routine == name, firings.c.admitted > now.timestamp() - _HOUR
+        # A firing whose workflow was terminated before its run opened must not block for ever.
+        at_work = (runs.c.status == "running") | (runs.c.status.is_(None) & recent)
+        live = select(firings.c.id).outerjoin(runs, runs.c.id == firings.c.id)
+        scheduled = select(func.max(firings.c.admitted)).where(own, firings.c.source == "schedule")
+        return Lately(
+            running=self._db.scalar(live.where(own, firings.c.state == "admitted", at_work).limit(1)),
+            in_the_last_hour=self._db.scalar(select(func.count()).where(own, recent)) or 0,
+            last_scheduled=_moment(self._db.scalar(scheduled)),
+        )
+
+
+def _moment(seconds: float | None) -> datetime | None:
+    return datetime.fromtimestamp(seconds, UTC) if seconds else None

@@ -1,0 +1,106 @@
+"""A routine as its file gives it, and as it was applied."""
+
+import json
+import re
+from datetime import datetime
+from typing import Annotated, Any, get_args
+
+from pydantic import Field
+
+from loopwright.domain.base import Model, Strict, Words
+from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.options import REPOSITORY_MAY_SET, Count, Options
+from loopwright.domain.requests import AnyRequest, RunInput
+from loopwright.domain.routines.timing import Timing, read_timing
+from loopwright.domain.routines.triggers import GitHubTrigger, Repository
+from loopwright.domain.sandbox import Toolchain
+
+FOLDER = ".loopwright/routines"
+KINDS: dict[str, type[RunInput]] = {
+    kind.model_fields["kind"].default: kind for kind in get_args(get_args(AnyRequest)[0])
+}
+_SET_BY_THE_FIRING = {
+    *("repo", "base", "ref", "context", "fired", "publish", "settings", "toolchain"),
+    *("include_uncommitted", "continues", "rerun", "part"),
+}
+_HARMLESS = (REPOSITORY_MAY_SET - {"knowledge"}) | {"budget", "goal", "rubric", "rubric_text"}
+_LIFTS_A_SAFEGUARD = {"require_approval": False, "learn": True}
+
+
+class Publish(Strict):
+    pull_request: bool = False
+    issues: bool = False
+    comment: bool = False
+    """On the pull request or issue that fired it."""
+    repository: Repository | None = None
+
+
+class Routine(Strict):
+    description: str = ""
+    schedule: Words | None = None
+    timezone: Words | None = None
+    branch: Annotated[str, Field(pattern=r"^[^\s\x00-][^\s\x00]*$")] | None = None
+    overlap: bool = False
+    max_per_hour: Count = 20
+    pause_after: Count = 3
+    digest: bool = True
+    run: dict[str, Any]
+    """The fields of a request, and settings."""
+    publish: Publish = Publish()
+    github: list[GitHubTrigger] = []
+
+    @property
+    def kind(self) -> str:
+        return str(self.run.get("kind", "goal"))
+
+    def split(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """`run` as the request's own fields, and settings."""
+        if self.kind not in KINDS:
+            raise LoopwrightError(f"`kind` is one of {', '.join(KINDS)}, not {self.kind!r:.40}.")
+        if fixed := sorted(self.run.keys() & _SET_BY_THE_FIRING):
+            raise LoopwrightError(f"`{fixed[0]}` has no place under [run]. Remove it.")
+        own = KINDS[self.kind].model_fields.keys() - Options.model_fields.keys()
+        fields = {name: value for name, value in self.run.items() if name in own}
+        return fields, {name: value for name, value in self.run.items() if name not in own}
+
+    def powers(self, usual: Options) -> list[str]:
+        """What it asks for beyond what a repository's loopwright.toml could."""
+        of_its_kind = KINDS[self.kind].model_fields.keys() - RunInput.model_fields.keys() - {"approved"}
+        asked = {
+            name: value
+            for name, value in self.run.items()
+            if name not in _HARMLESS | of_its_kind
+            or (name in _LIFTS_A_SAFEGUARD and _LIFTS_A_SAFEGUARD[name] != getattr(usual, name) != value)
+        }
+        asked |= {f"publish.{name}": value for name, value in self.publish if value}
+        asked |= {f"anyone ({each.repository}, {each.event})": True for each in self.github if each.anyone}
+        return [f"{name} = {json.dumps(value, default=str)}" for name, value in asked.items()]
+
+
+class Applied(Model):
+    """What fires. It lives in the store, so a change to the file does nothing until it is applied."""
+
+    name: str
+    repo: str
+    routine: Routine
+    branch: str
+    timezone: str
+    options: Options
+    toolchain: Toolchain
+    files: dict[str, str] = {}
+    """The rubric, plan and script as they were, for as long as the branch lacks them."""
+    granted: list[str] = []
+    active_since: datetime
+    paused: bool = False
+    why_paused: str = ""
+    failures: int = 0
+
+    @property
+    def timing(self) -> Timing | None:
+        return read_timing(self.routine.schedule, self.timezone) if self.routine.schedule else None
+
+
+def check_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}", name):
+        raise LoopwrightError(f"{name!r:.60} cannot name a routine. Use up to 40 letters, digits and dashes.")
+    return name

@@ -1,0 +1,101 @@
+"""The request that a firing makes. Of its trigger, only commit ids and numbers get in."""
+
+from typing import Any
+
+from loopwright.domain.base import Model, Ref, parse
+from loopwright.domain.options import REPOSITORY_MAY_SET, Limits, Options
+from loopwright.domain.plans import is_for_each
+from loopwright.domain.requests import NO_GOAL, AnyRequest, Fired, VerifyRequest
+from loopwright.domain.routines.definitions import KINDS, Applied
+from loopwright.domain.routines.triggers import Trigger
+from loopwright.domain.text import digest
+
+_MAKE_FIXES = ("goal", "fanout", "triage")
+_A_FORK_KEEPS = REPOSITORY_MAY_SET.union(Limits.model_fields, {"models", "retention", "backoff"}) - {
+    "setup",
+    "install",
+}
+_FILLED_FROM = {"rubric": "rubric_text", "plan": "plan_text", "script": "script"}
+
+
+class Launch(Model):
+    request: AnyRequest
+    recheck: VerifyRequest | None = None
+    """Of an open fix. If it passes, `request` is not run."""
+
+
+def judges_the_event(applied: Applied, trigger: Trigger) -> bool:
+    """Every other run starts from the routine's own branch, and so runs no outsider's code."""
+    return applied.routine.kind == "verify" and trigger.commit is not None
+
+
+def work_of(applied: Applied, trigger: Trigger) -> str:
+    """Triage mends what its checks show, whatever the text; to other runs, other text is other work."""
+    routine = applied.routine
+    if routine.kind not in _MAKE_FIXES:
+        return ""
+    asked = [routine.run.get(name) for name in ("goal", "rubric", "rubric_text", "plan", "each")]
+    text = "" if routine.kind == "triage" else trigger.text
+    return digest(applied.repo, applied.branch, routine.kind, asked, applied.options.checks, text)
+
+
+def for_a_fork(options: Options) -> Options:
+    """Whatever is not listed falls to its default, so that a new power stays out by itself."""
+    return Options(**options.model_dump(include=set(_A_FORK_KEEPS)) | {"learn": False})
+
+
+def named_files(applied: Applied) -> dict[str, str]:
+    run = applied.routine.run
+    return {name: str(run[name]) for name in _FILLED_FROM if name in run}
+
+
+def request_for(
+    applied: Applied, trigger: Trigger, base: str, files: dict[str, str], context: Ref | None = None
+) -> Any:
+    fields, options = applied.routine.split()[0], applied.options
+    fields |= {_FILLED_FROM[name]: text for name, text in files.items()}
+    kind = KINDS[applied.routine.kind]
+    if kind is VerifyRequest:
+        fields["ref"] = trigger.commit or base
+    if trigger.fork and judges_the_event(applied, trigger):
+        options = for_a_fork(options)
+        fields = {name: fields[name] for name in fields.keys() & {"goal", "rubric", "rubric_text", "ref"}}
+    if publication := _publication(applied, trigger):
+        fields["publish"] = publication
+    return parse(
+        kind,
+        **fields,
+        repo=applied.repo,
+        base=base,
+        checks=options.checks,
+        settings=options.model_dump(mode="json"),
+        toolchain=applied.toolchain,
+        fired=Fired(routine=applied.name, context=context),
+    )
+
+
+def with_recheck(request: Any, merged: str) -> Launch:
+    """`merged` is an open fix on today's tip. Should it fail, the new run builds on it."""
+    checks = [check for check in request.checks if not is_for_each(check)]
+    shared = request.model_dump(include={"repo", "base", "rubric", "rubric_text", "toolchain", "fired"})
+    recheck = VerifyRequest(
+        **shared,
+        goal=NO_GOAL if request.kind == "triage" else request.goal,
+        ref=merged,
+        settings=request.settings | {"checks": checks},
+    )
+    return Launch(request=request.model_copy(update={"base": merged}), recheck=recheck)
+
+
+def _publication(applied: Applied, trigger: Trigger) -> dict[str, Any] | None:
+    wanted = applied.routine.publish
+    comment_on = (trigger.pull or trigger.issue) if wanted.comment else None
+    if not (wanted.pull_request or wanted.issues or comment_on):
+        return None
+    # A number means something only in the repository that it came from.
+    repository = trigger.repository if comment_on else wanted.repository or trigger.repository
+    return wanted.model_dump(include={"pull_request", "issues"}) | {
+        "comment_on": comment_on,
+        "repository": repository,
+        "base": applied.branch,
+    }
