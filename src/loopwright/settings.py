@@ -31,6 +31,8 @@ class Settings(Options):
     temporal_path: Place | None = None
     bwrap_path: Place | None = None
     provider: Provider = "anthropic"
+    webhook_secret: str | None = Field(default=None, repr=False)
+    fires_per_hour: int = Field(default=60, ge=1)
     api_key_command: str | None = Field(default=None, repr=False)
     mcp: dict[str, McpServer] = {}
     notify: list[str] = Field(default=[], repr=False)  # apprise URLs, which hold secrets

@@ -14,6 +14,7 @@ from loopwright.cli import (
     memory,
     rubric,
     run,
+    serve,
     service,
     skill,
     stack,
@@ -48,7 +49,7 @@ _GROUPS: dict[str, list[Any]] = {
         *(control.pause, control.resume, control.steer, control.extend),
         *(control.approve, control.reject, control.cancel),
     ],
-    "This machine": [init.init, stack.doctor, stack.up, stack.down, stack.worker, upkeep.gc],
+    "This machine": [init.init, stack.doctor, stack.up, stack.down, stack.worker, serve.serve, upkeep.gc],
 }
 for _panel, _commands in _GROUPS.items():
     for _command in _commands:
