@@ -49,7 +49,7 @@ async def cancelled(world):
 async def judged(world):
     world.script(verifier=lambda request: verdict(request, needs_human=True))
     rubric = "## Security (verifier)\n- Nothing leaks\n## Docs\n- It is documented (run: test -e check.sh)"
-    run = await Client().verify(repo=world.repo, rubric_text=rubric)
+    run = await Client().verify(repo=world.repo, base="HEAD", rubric_text=rubric)
     await reaches(run, "waiting")
     await run.reject()
     return run
@@ -81,7 +81,16 @@ async def triaged(world):
     return await Client().triage(repo=world.repo, checks=["sh check.sh"], flaky_reruns=0, reruns=1)
 
 
-SCENARIOS = [triaged, eventful, cancelled, judged, asked, learned, fanned_out, rivalled]
+async def scripted(world):
+    script = "await parallel([agent('Look'), run('ls'), approve('Well?')])\nawait distill()"
+    world.script(scripter=answer({"script": script}), assistant="Two files.")
+    run = await Client().run(task="Look around", approved=True, repo=world.repo, history_events=40)
+    await reaches(run, "waiting")
+    await run.approve()
+    return run
+
+
+SCENARIOS = [scripted, triaged, eventful, cancelled, judged, asked, learned, fanned_out, rivalled]
 
 
 def load(path):

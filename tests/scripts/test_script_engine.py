@@ -36,13 +36,35 @@ async def test_a_failure_is_a_false_value_and_ends_the_run_only_as_its_last_expr
     assert (await play("await agent('x')", lambda _: FAILED)).status == "out_of_budget"
 
 
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "not r",
+        "not (1 if r else 0)",
+        "(r or 5) == 5",
+        "(r and 5) is r",
+        "(1 and (r or r) and await agent('never')).reason == 'No money.'",
+        "(r or [] or 0) == 0 and ([] and 1) == []",
+        "[x for x in [r, 1] if x] == [1]",
+        "not any([r]) and not all([1, r]) and all([]) and any([r, 1])",
+        "list(filter(None, [r, 1])) == list(filter(bool, [r, 1])) == [1]",
+        "list(map(bool, [r, 1])) == [False, True] and isinstance(True, bool)",
+        "max([r, 1], key=bool) == 1",
+        "f'{r or 1}' == '1'",
+    ],
+)
+async def test_a_failure_is_false_wherever_it_is_tested(expression):
+    script = await play(f"r = await agent('x')\nwhile r: 1 / 0\n{expression}", lambda _: FAILED)
+    assert script.output is True, script.reason
+
+
 async def test_a_script_cannot_declare_itself_verified():
     script = await play("r = await goal('x')\nr.status = 'verified'\nr", lambda _: FAILED)
     assert script.status == "out_of_budget"
 
 
 async def test_a_pipeline_has_no_barrier_and_a_failure_skips_later_stages():
-    source = "await pipeline('abc', lambda x: agent(f'1{x}'), str.upper, lambda x: agent(f'2{x}'))"
+    source = "await pipeline('abc', lambda x: agent(f'1{x}'), lambda x: x.upper(), lambda x: agent(f'2{x}'))"
     script = Interpreter(program(source))
     await script.step([])
     await script.step([result(1, "b")])
@@ -66,6 +88,8 @@ async def test_a_result_may_arrive_before_it_is_awaited():
     ("source", "says"),
     [
         ("x = 1\nawait agent('a')\nx / 0", "line 3: ZeroDivisionError"),
+        ("# why\nx = [\n1,\n]\nif x:\n\n    x.nothing", "line 7: AttributeError"),
+        ("-" * 50_000 + "1", "too deeply nested"),
         ("\ndef f(:", "line 2: SyntaxError"),
         ("\nawait agnet('a')", "line 2: NameError"),
         ("\nagent('a', tier='best')", "line 2: ValueError: agent(): `tier`"),
@@ -90,6 +114,7 @@ async def test_a_result_may_arrive_before_it_is_awaited():
         ("import socket", "No module named 'socket'. A script has no files, environment or network"),
         ("import subprocess", "No module named 'subprocess'"),
     ],
+    ids=lambda text: text[:30],
 )
 async def test_a_fault_ends_the_script_with_its_cause(source, says):
     script = await play(source, seconds=0.3 if "never ends" in says else 5)

@@ -141,6 +141,7 @@ class RunStatus(Model):
             criterion.model_copy(update={"evidence": clip(criterion.evidence, 500), "check": None})
             for criterion in self.criteria
         ]
+        children = [child.model_copy(update={"goal": "", "activity": ""}) for child in self.children[:200]]
         guard = GuardReport(concerns=self.guard.concerns[:50], notes=self.guard.notes[:50])
         return self.model_copy(
             update={
@@ -148,7 +149,7 @@ class RunStatus(Model):
                 "guard": guard,
                 "events": [],
                 "failures": [],
-                "children": self.children[:200],
+                "children": children,
             }
         )
 

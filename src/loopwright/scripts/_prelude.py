@@ -3,7 +3,8 @@
 import asyncio as _asyncio
 from typing import Any as _Any
 
-_current = {"phase": ""}
+_current = {"phase": "", "failure": None}
+_FALSE = []
 
 
 class Result:
@@ -19,11 +20,8 @@ class Result:
         self.exit_code = fields["exit_code"]
         self.output = fields["output"]
 
-    def __bool__(self):
-        return self.status in ("verified", "already_satisfied", "completed")
-
     def __str__(self):
-        if self and self.answer:
+        if _bool(self) and self.answer:
             return str(self.answer)
         return self.output or f"[{self.status}: {self.reason}]"
 
@@ -31,9 +29,48 @@ class Result:
         return repr(str(self))
 
 
+def _failed(value):
+    return isinstance(value, Result) and value.status not in ("verified", "already_satisfied", "completed")
+
+
+def _test(value):
+    """See adapters/scripts/truth.py."""
+    if _failed(value):
+        _current["failure"] = value
+        return _FALSE
+    return value
+
+
+def _untest(value):
+    """`failure and more` gives the failure."""
+    return _current["failure"] if value is _FALSE else value
+
+
+def _bool(value=False):
+    return bool(_test(value))
+
+
+def any(values) -> bool:
+    for value in values:
+        if _test(value):
+            return True
+    return False
+
+
+def all(values) -> bool:
+    for value in values:
+        if not _test(value):
+            return False
+    return True
+
+
+def filter(function, values) -> _Any:
+    return [value for value in values if _test(function(value) if function else value)]
+
+
 async def _result(future, bare):
     result = Result(await future)
-    return result.answer if bare and result else result
+    return result.answer if bare and _bool(result) else result
 
 
 def _call(kind, on, phase, fields, bare=False):
@@ -90,7 +127,7 @@ async def pipeline(items, *stages) -> _Any:
             value = stage(value)
             if type(value).__name__ == "coroutine":
                 value = await value
-            if isinstance(value, Result) and not value:
+            if _failed(value):
                 break
         return value
 

@@ -7,6 +7,7 @@ from collections.abc import Awaitable
 import pydantic_monty as monty
 
 from loopwright.adapters.scripts.library import prelude
+from loopwright.adapters.scripts.truth import Rewritten, rewrite
 from loopwright.adapters.scripts.values import call_of, plain
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.scripts import AnyCall, Finish, Program, Result, failed, finished, read_call
@@ -27,7 +28,7 @@ class Interpreter:
         self.steps = 0
         self.trace = ""
         """A digest of the calls, by which a replay is checked."""
-        self._program = program
+        self._program, self._code = program, Rewritten("", {})
         self._exits = contextlib.AsyncExitStack()
         self._waiting: monty.AsyncFutureSnapshot | None = None
         self._futures: dict[int, int] = {}
@@ -63,6 +64,9 @@ class Interpreter:
 
     async def _begin(self, type_check: bool) -> monty.AsyncSnapshot:
         program = self._program
+        self._code = rewrite(program.source)
+        if type_check:  # its findings name lines, and it never gets as far as a result
+            self._code = Rewritten(program.source, {})
         pool = monty.AsyncMonty(
             max_processes=1,
             min_processes=0,
@@ -84,7 +88,7 @@ class Interpreter:
         )
         session = await self._exits.enter_async_context(checkout)
         await session.feed_run(prelude(), inputs={"args": program.args}, skip_type_check=True)
-        return await session.feed_start(program.source, print_callback=self._print)
+        return await session.feed_start(self._code.source, print_callback=self._print)
 
     async def _drive(self, going: Awaitable[monty.AsyncSnapshot]) -> None:
         try:
@@ -100,7 +104,7 @@ class Interpreter:
                 raise RuntimeError(f"The script's interpreter died: {error}") from None
             self.finish = failed(f"The script was stopped, with no line to blame: {error}")
         except monty.MontyError as error:
-            self.finish = failed(_explain(error))
+            self.finish = failed(_explain(error, self._code))
         except LoopwrightError as error:
             self.finish = failed(str(error))
 
@@ -161,13 +165,13 @@ def _value(result: Result) -> monty.ExternalSettledResult:
     return {"return_value": result.model_dump(exclude={"key"})}
 
 
-def _explain(error: monty.MontyError) -> str:
+def _explain(error: monty.MontyError, code: Rewritten) -> str:
     if isinstance(error, monty.MontyTypingError):
         return error.display()
     if not isinstance(error, monty.MontyRuntimeError | monty.MontySyntaxError):
         return f"The script failed: {error}"
     lines = [frame.line for frame in error.traceback() if frame.filename == _SCRIPT]
-    where = f" at line {lines[-1]}" if lines else ""
+    where = f" at line {code.lines.get(lines[-1], lines[-1])}" if lines else ""
     advice = {
         TimeoutError: ". Look for a loop that never ends; heavy work belongs in run().",
         MemoryError: f". A script has {_MEMORY // 10**6} MB; heavy work belongs in run().",
