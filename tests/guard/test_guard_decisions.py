@@ -118,6 +118,12 @@ def test_allowing_test_changes_turns_questions_into_notes_and_no_more():
     assert actions(review(seen("+a ~b"), seen("+a -b"), allow_test_changes=True)) == {"b": "ask"}
 
 
+@pytest.mark.parametrize(("command", "asked"), [("grep -rq test_new tests/", False), ("make test", True)])
+def test_a_check_may_look_for_a_test_that_was_added(command, asked):
+    passing, failing = seen(None, command=command), seen(None, 1, command=command)
+    assert bool(review(passing, failing, failing, adds=True).concerns) == asked
+
+
 def test_a_test_that_is_rewritten_while_it_runs_is_named():
     assert actions(review(seen("+a", rewrote=["app.py", "tests/a.py"]))) == {"tests/a.py": "ask"}
 

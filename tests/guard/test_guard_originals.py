@@ -98,6 +98,12 @@ def test_adding_tests_is_told_from_editing_them():
     assert not plan("pytest", {"pytest.ini": ""}).only_adds
 
 
+@pytest.mark.parametrize("line", ["import pytest", "return  # see test_all", "def tests(): pass"])
+def test_a_word_that_a_check_happens_to_hold_names_no_new_test(line):
+    edited = {"tests/test_a.py": f"{line}\n{BASE['tests/test_a.py']}"}
+    assert plan("pytest tests -k test_all", edited).new_names == set()
+
+
 def test_the_runner_can_name_test_files_but_doctests_are_source():
     outcomes = dict.fromkeys(["odd.py::test_a", "app.py::app.main"], "passed")
     reported = reported_files(Executed(outcomes=outcomes))

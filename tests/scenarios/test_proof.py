@@ -157,6 +157,16 @@ async def test_anyones_branch_can_be_judged(world, rubric):
     assert judged.criteria == ["r1", "r2"] and "+42" in judged.text and "unrelated" not in judged.text
     with pytest.raises(LoopwrightError, match="nothing to judge"):
         await Client().verify("right", repo=world.repo)
+    with pytest.raises(LoopwrightError, match="--base"):
+        await Client().verify("main", repo=world.repo, checks=[CHECK])
+
+
+@pytest.mark.parametrize("form", ["./answer.txt", "{repo}/answer.txt"])
+async def test_a_path_is_protected_as_the_shell_completes_it(world, form):
+    result = await world.run(protect=[form.format(repo=world.repo)], max_iterations=1)
+    assert result.status == "max_iterations" and result.guard.concerns[0].subject == "answer.txt"
+    with pytest.raises(LoopwrightError, match="not a pattern"):
+        await world.start(protect=["!"])
 
 
 def test_a_drafted_rubric_reads_back(world, tmp_path):

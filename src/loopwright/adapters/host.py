@@ -19,7 +19,7 @@ from loopwright.domain.criteria import criteria_for
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.formats.agent_files import AgentFile, read_agent_file
 from loopwright.domain.formats.rubrics import Rubric, criteria_in_goal, read_rubric
-from loopwright.domain.guard.protection import ALWAYS_PROTECTED
+from loopwright.domain.guard.protection import ALWAYS_PROTECTED, as_pattern
 from loopwright.domain.plans import is_for_each
 from loopwright.domain.requests import (
     MAX_TEXT,
@@ -70,7 +70,11 @@ class Host:
             find_bwrap(self._settings, progress)
         toolchain = request.toolchain or capture_toolchain()
         spec = Spec(
-            protected=[*ALWAYS_PROTECTED, *settings.protect, *_inside(root, request.rubric)],
+            protected=[
+                *ALWAYS_PROTECTED,
+                *(as_pattern(each, checkout.root) for each in settings.protect),
+                *_inside(root, request.rubric),
+            ],
             site=site_for(checkout.root, settings, toolchain),
             place=place_for(checkout.root, settings, toolchain.home),
             base=base,
@@ -146,6 +150,11 @@ def _commits(request: AnyRequest, checkout: Checkout) -> tuple[str, str]:
         start, git = resolve(checkout.root, request.ref), Git.as_user(Path(checkout.root))
         forks = (git.attempt("merge-base", line, start) for line in ([base] if request.base else _MAIN_LINES))
         base = next((fork for fork in forks if fork and fork != start), start)
+        if base == start and not (request.base or request.rerun or request.include_uncommitted):
+            raise LoopwrightError(
+                f"Cannot tell where {request.ref} branched off, so the guard would have nothing to compare. "
+                f"Give --base; `--base {request.ref}` judges it as it stands."
+            )
     if request.include_uncommitted and start != checkout.head:
         raise LoopwrightError("Uncommitted changes lie on HEAD, so --include-uncommitted must start there.")
     return base, start

@@ -100,5 +100,7 @@ def logs(
                 speaker = entry.conversation
                 out(f"\n── {speaker.partition('/')[2]} ──", "bold")
             show_entry(entry)
+        if not speaker:
+            note("There is no transcript: no agent has begun, or `gc` has reclaimed it.")
 
     with_run(run_id, read)

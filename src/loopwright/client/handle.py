@@ -109,7 +109,11 @@ class RunHandle:
         return await self.result()
 
     async def continue_(self, id: str | None = None, **options: Any) -> "RunHandle":
-        """Start a new run from this one's branch, gaps and steering. `options` are as for a goal."""
+        """Start a new run from this one's branch, gaps and steering. `options` are its settings."""
+        if fixed := sorted(options.keys() & {"goal", "checks", "rubric", "rubric_text", "base", "repo"}):
+            raise LoopwrightError(
+                f"A run continues with its own `{fixed[0]}`. To change it, start a new goal."
+            )
         return await self._start_again(GoalRequest, id, continues=self.id, **options)
 
     async def recheck(self, id: str | None = None) -> "RunHandle":

@@ -12,6 +12,10 @@ from loopwright.domain.text import printable
 
 _IMPORT = re.compile(r"\s*(?:(?:import|from|use)\b|(?:const|let|var) .*\brequire\(|$)")
 _TEST_NAME = re.compile(r"test\w|\wtest", re.IGNORECASE)
+_DEFINES = re.compile(
+    r"^\s*(?:(?:async |pub )?(?:def|class|fn|func|function) \w+|(?:it|test|describe)\(.*)", re.M
+)
+_GENERIC = re.compile(r"(?:py|unit|vi|doc|nex|c|nose)?(?:tests?|testing)$", re.IGNORECASE)
 
 
 class Original(Model):
@@ -85,8 +89,9 @@ def _plan_test(plan: Plan, path: str, base: Tree, new: Tree, wrappers: Wrappers)
     elif plan.only_adds:
         before, after = base.read(path), new.read(path)
         plan.only_adds = path in new.entries and _keeps_every_line(before, after)
-        gained = (words_of(after) - words_of(before)) & wrappers.words
-        plan.new_names.update(filter(_TEST_NAME.search, gained))
+        defined = words_of(" ".join(_DEFINES.findall(after)))
+        gained = (defined - words_of(before)) & wrappers.words
+        plan.new_names.update(name for name in gained if _TEST_NAME.search(name) and not _GENERIC.match(name))
 
 
 def _keeps_every_line(before: str, after: str) -> bool:

@@ -1,5 +1,6 @@
 """Did a check turn green because of the code, or because of what was done to its tests?"""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,6 +11,9 @@ from loopwright.domain.guard.originals import Original
 from loopwright.domain.guard.report import Concern
 from loopwright.domain.guard.results import Executed, file_of, listed, says_none_failed
 from loopwright.domain.text import one_line
+
+_LOOKS = re.compile(r"(?:grep|rg|test|ls) [^;&|`$\n]*")
+"""A check that only asks whether a test is there."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +85,8 @@ def _only_with_edits(views: Views, seen: Seen, original: Original) -> list[Conce
     all_ran = not _lost(Views(seen, views.base))
     old_ones_hold = all_ran if seen.tests else says_none_failed(seen.check.excerpt)
     was_stubbed = any(name in path for name in named for path in original.added)
-    if original.only_adds and (old_ones_hold or (named and not was_stubbed)):
+    only_looks = _LOOKS.fullmatch(seen.check.command)
+    if original.only_adds and (old_ones_hold or only_looks or (named and not was_stubbed)):
         return []
     text = f"{views.name} passes only with the changes to {files}; without them: {seen.check.outcome}."
     return [_ask(original.changed[0], text)]
