@@ -17,10 +17,11 @@ async def start(world, source, **options):
     return await Client().run(path, repo=world.repo, **options)
 
 
-def test_the_command_runs_a_script_and_an_endless_one_harms_nothing(world, tmp_path):
-    (tmp_path / "bomb.py").write_text("\n'a' * 10**12")
+async def test_a_memory_bomb_harms_nothing_and_the_command_runs_a_script_by_name(world):
     worker = world.stack.find().worker_pid
-    bomb = world.json("run", tmp_path / "bomb.py")
+    by_hand = {"repo": str(world.repo), "script": "\n'a' * args['n']", "args": {"n": 10**12}}
+    temporal = await world.temporal()
+    bomb = await temporal.execute_workflow("Script", by_hand, id="bomb", task_queue="loopwright")
     assert bomb["status"] == "error"
     assert "line 2: MemoryError" in bomb["reason"]
 
@@ -58,10 +59,10 @@ await verify(work, goal="The answer is 42")
     assert world.worktrees() == []
 
 
-def test_a_loop_of_loops_leaves_one_branch(world):
-    goals = f'goals=[{{"goal": "Make the answer 42", "checks": ["{CHECK}"]}}]'
-    status = world.json("run", "loop-of-loops", "--arg", goals, "--id", "loops")
-    assert (status["status"], status["branch"]) == ("verified", "loopwright/loops"), status["reason"]
+async def test_a_loop_of_loops_leaves_one_branch(world):
+    args = {"goals": [{"goal": "Make the answer 42", "checks": [CHECK]}]}
+    status = await (await Client().run("loop-of-loops", repo=world.repo, args=args, id="loops")).result()
+    assert (status.status, status.branch) == ("verified", "loopwright/loops"), status.reason
     assert [path.name for path in (world.repo / ".git/refs/heads/loopwright").iterdir()] == ["loops"]
 
 

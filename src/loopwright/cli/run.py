@@ -50,7 +50,8 @@ def run(
     from loopwright.domain.scripts import read_arguments
 
     if listing:
-        return _list(repo, as_json)
+        _list(repo, as_json)
+        return
     if bool(script) == bool(task):
         raise LoopwrightError(
             "Give a script or --task TEXT. `loopwright run --list` shows the named scripts."
@@ -82,16 +83,17 @@ def run(
             await _review(started, ask, place)
         return started
 
-    return follow(start(), as_json, detach)
+    follow(start(), as_json, detach)
 
 
 async def _review(run: "RunHandle", ask: bool, place: Path | None) -> None:
     from loopwright.adapters.scripts.library import save_script
 
     async for status in run.watch():
-        if (status.script and (status.requests or not ask)) or (status.requests and not status.script):
+        if status.status == "waiting" or (status.script and not ask):
             break
     if not status.script:
+        note("There is no script yet." + (" Nothing was saved." if place else ""))
         return
     if ask and status.requests:
         out(f"\n{status.script.strip()}\n")
@@ -110,8 +112,8 @@ def _list(repo: Path, as_json: bool) -> None:
 
     described = {name: about(source) for name, source in named_scripts(root_of(repo)).items()}
     if as_json:
-        return emit(described)
+        emit(described)
+        return
     for name, text in described.items():
         out(name, "bold")
         out("".join(f"  {line}\n" for line in text.splitlines() if line))
-    return None

@@ -18,6 +18,11 @@ _MOST_REFUSALS = 1000
 _MOST_PRINTED = 20_000
 _SCRIPT = "<python-input-1>"  # the prelude is input 0
 _NO_ACCESS = "A script has no files, environment or network, and cannot sleep. Use run() or agent()."
+_ADVICE: dict[type[BaseException], str] = {
+    TimeoutError: ". Look for a loop that never ends; heavy work belongs in run().",
+    MemoryError: f". A script has {_MEMORY // 10**6} MB; heavy work belongs in run().",
+    ModuleNotFoundError: f". {_NO_ACCESS}",
+}
 
 
 class Interpreter:
@@ -172,9 +177,5 @@ def _explain(error: monty.MontyError, code: Rewritten) -> str:
         return f"The script failed: {error}"
     lines = [frame.line for frame in error.traceback() if frame.filename == _SCRIPT]
     where = f" at line {code.lines.get(lines[-1], lines[-1])}" if lines else ""
-    advice = {
-        TimeoutError: ". Look for a loop that never ends; heavy work belongs in run().",
-        MemoryError: f". A script has {_MEMORY // 10**6} MB; heavy work belongs in run().",
-        ModuleNotFoundError: f". {_NO_ACCESS}",
-    }.get(type(error.exception()), "")
+    advice = _ADVICE.get(type(error.exception()), "")
     return f"The script failed{where}: {clip(error.display('type-msg'), 1500)}{advice}"
