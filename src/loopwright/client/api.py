@@ -5,13 +5,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 from loopwright.adapters.scripts.library import find_script, root_of
+from loopwright.client import digests, landing
 from loopwright.client.cleanup import Cleanup, clean_up
 from loopwright.client.handle import RunHandle
 from loopwright.client.memory import ProjectMemory
 from loopwright.client.routines import Routines
 from loopwright.client.session import Session, make_request
-from loopwright.client.tokens import Tokens
+from loopwright.client.tokens import RoutinesWithTokens, Tokens
 from loopwright.domain.base import as_seconds
+from loopwright.domain.digests import Digest
 from loopwright.domain.requests import (
     AgentRequest,
     DistillRequest,
@@ -104,7 +106,22 @@ class Client:
 
     def routines(self) -> Routines:
         """Runs that start by themselves."""
-        return Routines(self._session)
+        return RoutinesWithTokens(self._session)
+
+    async def land(
+        self, ids: Sequence[str], *, onto: str = "HEAD", id: str | None = None, **options: Any
+    ) -> RunHandle:
+        """Merge verified results onto a tip, and verify them together. The run's branch holds them all."""
+        request = await landing.landing(self._session, ids, onto, **options)
+        return RunHandle(self._session, *await self._session.start(id, request))
+
+    async def unmerged(self, limit: int = 20) -> list[RunStatus]:
+        """Ended runs whose branch is still there, and is neither merged nor squashed. Newest first."""
+        return await landing.unmerged(self._session, limit)
+
+    async def digest(self, since: float | str = "24h", *, send: bool = False) -> Digest:
+        """Of the runs that ended in this span, and all that are live."""
+        return await digests.digest(self._session, as_seconds(since), send)
 
     async def gc(self, *, older_than: float | str = "30d", dry_run: bool = False) -> Cleanup:
         return await clean_up(self._session, as_seconds(older_than), dry_run)

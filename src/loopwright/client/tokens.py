@@ -4,6 +4,7 @@ import hashlib
 import secrets
 
 from loopwright.adapters.store.database import Store, Tx
+from loopwright.client.routines import Routines
 from loopwright.domain.errors import LoopwrightError
 
 
@@ -16,18 +17,28 @@ class Tokens:
         token = f"lw_{secrets.token_urlsafe(32)}"
 
         def put(tx: Tx) -> bool:
-            if known := tx.routines.find(routine) is not None:
+            if known := tx.routines.get(routine) is not None:
                 tx.tokens.put(routine, _hashed(token))
             return known
 
         if not (await self._store.exists() and await self._store.write(put)):
-            raise LoopwrightError(f"There is no routine {routine!r}. `loopwright routine list` shows them.")
+            raise LoopwrightError(
+                f"No routine {routine!r:.60} is applied. `loopwright routine list` shows them."
+            )
         return token
 
     async def opens(self, routine: str, token: str) -> bool:
         if not await self._store.exists():
             return False
         return await self._store.read(lambda tx: tx.tokens.routine_of(_hashed(token))) == routine
+
+
+class RoutinesWithTokens(Routines):
+    async def remove(self, name: str) -> None:
+        """Its token goes too, so that it cannot open a later routine of the same name."""
+        await self._get(name)
+        await self._store.write(lambda tx: tx.tokens.revoke(name))
+        await super().remove(name)
 
 
 def _hashed(token: str) -> str:

@@ -51,10 +51,9 @@ async def fire(
         asked = Fire.model_validate_json(await request.body() or b"{}")
     except ValidationError as error:
         raise HTTPException(422, f'Send JSON like {{"text": "…"}}: {explain(error, Fire)}') from None
-    if any(each.paused for each in await gate.routines.applied() if each.name == name):
-        raise HTTPException(409, f"The routine is paused. `loopwright routine resume {name}` resumes it.")
+    paused = any(each.paused for each in await gate.routines.applied() if each.name == name)
     key = f"api:{idempotency_key or secrets.token_hex(16)}"
-    started = await gate.fire(name, Trigger(source="api", key=key, text=asked.text))
+    started = await gate.fire(name, Trigger(source="api", key=key, text=asked.text), paused)
     response.headers["Location"] = started.url
     return started
 

@@ -2,11 +2,11 @@
 
 import time
 from typing import Annotated
-from urllib.parse import quote
 
 from fastapi import Depends, HTTPException, Request
 
 from loopwright.client import Client
+from loopwright.domain.routines.firings import firing_id
 from loopwright.domain.routines.triggers import Trigger
 from loopwright.gateway.bodies import Started
 from loopwright.gateway.rate import RateCap
@@ -18,19 +18,29 @@ class Gate:
         self.webhook_secret = webhook_secret
         self._cap = RateCap(fires_per_hour)
 
-    async def fire(self, name: str, trigger: Trigger) -> Started:
-        """Returns once the run is durable."""
+    async def fire(self, name: str, trigger: Trigger, paused: bool = False) -> Started:
+        """Returns once the run is durable. What was acknowledged before is never refused."""
         assert trigger.key
-        # A cap for each source, so that a flood from GitHub cannot keep an alert out.
-        if wait := self._cap.admit(f"{trigger.source}:{name}", trigger.key, time.monotonic()):
-            raise HTTPException(
-                429,
-                f"The routine {name!r} has been fired {self._cap.per_hour} times in an hour. "
-                f"Try again in {wait} seconds, or raise `fires_per_hour`.",
-                {"Retry-After": str(wait)},
-            )
+        refusal = _paused(name) if paused else self._over_the_cap(name, trigger.source, trigger.key)
+        if refusal and not await self.routines.firing(name, firing_id(name, trigger.key)):
+            raise refusal
         run = await self.routines.fire(name, trigger)
-        return Started(id=run, routine=name, url=f"/routines/{quote(name)}/runs/{quote(run)}")
+        return Started(id=run, routine=name, url=f"/routines/{name}/runs/{run}")
+
+    def _over_the_cap(self, name: str, source: str, key: str) -> HTTPException | None:
+        # A cap for each source, so that a flood from GitHub cannot keep an alert out.
+        if not (wait := self._cap.admit(f"{source}:{name}", key, time.monotonic())):
+            return None
+        return HTTPException(
+            429,
+            f"The routine {name} has been fired {self._cap.per_hour} times in an hour. "
+            f"Try again in {wait} seconds, or raise `fires_per_hour`.",
+            {"Retry-After": str(wait)},
+        )
+
+
+def _paused(name: str) -> HTTPException:
+    return HTTPException(409, f"The routine is paused. Run `loopwright routine resume {name}`.")
 
 
 async def _gate(request: Request) -> Gate:

@@ -17,4 +17,5 @@ class TokenRows:
         self._db.execute(delete(tokens).where(tokens.c.routine == routine))
 
     def routine_of(self, hashed: str) -> str | None:
-        return self._db.scalar(select(tokens.c.routine).where(tokens.c.hash == hashed))
+        found = self._db.scalar(select(tokens.c.routine).where(tokens.c.hash == hashed))
+        return None if found is None else str(found)
