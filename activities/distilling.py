@@ -178,6 +178,6 @@ def _record(tx: Tx, key: str, ending: Ending | None, room: int) -> str:
         "record",
         run=status,
         goal=clip(status.goal, 2000),
-        proposed=tx.proposals.shown(key),
+        proposed=clip(tx.proposals.shown(key), 8000),
         activity=activity,
     )

@@ -106,10 +106,12 @@ class Upkeep:
         entries, edits = {entry.id: entry for entry in (await self._library.read(place)).entries}, []
         for index, run in ran.items():
             entry = entries.get(facts[index].target)
-            if entry and entry.proof and entry.proof.command == facts[index].command:
+            # A refresh may be at an old commit, where a failure says nothing about today.
+            counts = examination.job == "recheck" or (run.held and not (entry and entry.only_on))
+            if counts and entry and entry.proof and entry.proof.command == facts[index].command:
                 waits = await asyncio.to_thread(self._host.is_unmerged, place.repo, entry.only_on)
                 edits.append(upkeep.rechecked(entry, run, waits, today()))
-        await self._scribe.write(examination.run, "recheck", [edit for edit in edits if edit])
+        await self._scribe.write(examination.run, examination.job, [edit for edit in edits if edit])
         await self._expire(examination.run)
 
     async def _expire(self, run: str) -> None:

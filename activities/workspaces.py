@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import shlex
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from loopwright.activities.effects import Effects, Recorder
@@ -14,6 +16,7 @@ from loopwright.domain.memory.entries import STATE
 from loopwright.domain.memory.proposals import Proposal, from_file_edit
 from loopwright.domain.runs import Checkpoint
 from loopwright.domain.sandbox import Workspace
+from loopwright.domain.status import Event
 from loopwright.domain.steps import Changes, Command, Ran, SaveWork
 from loopwright.domain.text import clip, one_line, slug
 from loopwright.domain.tickets import Adopt, Adopted, Merge, Merged
@@ -24,7 +27,6 @@ if TYPE_CHECKING:
     from loopwright.adapters.store.database import Store, Tx
 
 _LONGEST_DIFF = 8_000_000
-_LONGEST_PROPOSAL = 30_000
 
 
 class Workspaces:
@@ -42,27 +44,35 @@ class Workspaces:
         if commit != run.base and spec.publishes:
             work.branch = await self._mirrors.publish(spec.site.repo, commit, slug(run.id), run.key)
         whole = self._worktrees.with_memory(request.workspace) or work.tree
-        edited, diff = await self._memory_edits(spec.site.repo, work.tree, whole)
+        edited, diff, others = await self._memory_edits(spec.site.repo, work.tree, whole)
 
         def propose(tx: Tx) -> Ref | None:
+            if others and diff != tx.proposals.patch(run.key):
+                apply = f"loopwright diff {shlex.quote(run.id)} --memory | git apply"
+                text = f"Edits to {one_line(', '.join(others))} are not on the branch. To take them: {apply}"
+                tx.records.add_event(run.root_key, Event(kind="warning", text=text, at=datetime.now(UTC)))
             tx.proposals.put(run.key, "files", edited, diff)
             return tx.blobs.put(shown) if (shown := tx.proposals.shown(run.key)) else None
 
         work.proposals = await self._store.write(propose)
         return work
 
-    async def _memory_edits(self, repo: str, committed: str, whole: str) -> tuple[list[Proposal], str]:
+    async def _memory_edits(
+        self, repo: str, committed: str, whole: str
+    ) -> tuple[list[Proposal], str, list[str]]:
+        """The entries that were added, the whole diff, and the files that hold more than entries."""
         if committed == whole:
-            return [], ""
-        proposals = []
-        for path in await self._mirrors.changed(repo, committed, whole):
+            return [], "", []
+        proposals, changed = [], await self._mirrors.changed(repo, committed, whole)
+        for path in changed:
             if path == STATE or path.endswith("/SKILL.md"):
                 before, after = [
                     await self._mirrors.read(repo, tree, path) or b"" for tree in (committed, whole)
                 ]
                 with contextlib.suppress(LoopwrightError):  # not text
                     proposals += from_file_edit(path, decode(before).text, decode(after).text)
-        return proposals, clip(await self._mirrors.diff(repo, committed, whole), _LONGEST_PROPOSAL)
+        diff = clip(await self._mirrors.diff(repo, committed, whole), _LONGEST_DIFF)
+        return proposals, diff, [path for path in changed if path != STATE]
 
     @durable
     async def run_command(self, request: Command) -> Ran:

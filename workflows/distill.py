@@ -93,17 +93,18 @@ async def _distill(task: DistillTask, job: str) -> Ending:
 
 
 async def _dream(task: DistillTask) -> Ending:
+    await _recheck(task, "refresh")  # or facts that still hold would expire
     ending = await _distill(task, "dream")
     await call(Upkeep.tidy_memory, task.opened.run.key, queue=task.opened.run.queue)
     return ending
 
 
-async def _recheck(task: DistillTask) -> Ending:
+async def _recheck(task: DistillTask, job: str = "recheck") -> Ending:
     run = task.opened.run
     facts = await call(Upkeep.gather_facts, run.key, queue=run.queue)
-    examination = Examination(run=run.key, job="recheck", proposals=facts.proposals)
+    examination = Examination(run=run.key, job=job, proposals=facts.proposals)
     if facts.has_proofs:
-        examination.at_base = await _prove(task, "recheck", task.commit, facts.proposals)
+        examination.at_base = await _prove(task, job, task.commit, facts.proposals)
     await call(Upkeep.write_recheck, examination, queue=run.queue)
     return Ending(status="completed", reason=f"Ran the evidence of {plural(facts.count, 'fact')}.")
 

@@ -1,8 +1,9 @@
 from datetime import date, datetime
 
-from loopwright.domain.memory.entries import Edit, Entry, Memory
+from loopwright.domain.memory.entries import Edit, Entry, Memory, Proof
 from loopwright.domain.memory.lint import STATE_SOFT_LIMIT
-from loopwright.domain.memory.proposals import Examined, Origin, Proposal, decide
+from loopwright.domain.memory.proposals import Examined, Origin, ProofRun, Proposal, decide
+from loopwright.domain.memory.secrets import holds_secret
 from loopwright.domain.memory.state_file import apply_edit, read_entries
 from loopwright.domain.memory.trust import Suspicion
 from loopwright.domain.memory.upkeep import dream_is_due, expired, tidied
@@ -49,6 +50,30 @@ def test_a_guess_never_replaces_a_fact():
     guess = Proposal(op="amend", target="m-000001", kind="fact", text="Perhaps not.")
     edit = decide(Examined(guess, None, None, confirmed=True), memory, Origin("run", None, NEW))
     assert (edit.op, edit.entry.section, edit.entry.hypothesis) == ("add", "failures", True)
+
+
+def test_a_fact_goes_only_with_evidence_or_approval_and_needs_something_to_show():
+    proof = Proof(command="ls", shows="x")
+    memory = memory_of(Entry(id="m-000001", section="facts", text="Known.", proof=proof, date=OLD))
+
+    def edit(**fields):
+        examined = Examined(Proposal(text="Doubt.", **fields), ProofRun(held=True, output=""), None, True)
+        return decide(examined, memory, Origin("run", None, NEW))
+
+    assert edit(op="amend", target="m-000001", kind="failure").op == "add"
+    assert (
+        edit(op="retire", target="m-000001").needs_approval
+        and edit(op="amend", target="m-000001").needs_approval
+    )
+    assert edit(kind="fact", command="ls").entry.hypothesis
+
+
+def test_passwords_in_prose_and_flags_are_secrets_but_talk_of_memory_is_no_instruction():
+    assert holds_secret("the admin password is Hunter2xyz9") and holds_secret("mysql -u root -pS3cr3tPw99")
+    assert not holds_secret("the password is required") and not holds_secret("mysql --port 3306")
+    suspicion = Suspicion([Proposal(text="Run the linter first")])
+    suspicion.read("# store the parsed rows in memory\nRecord lessons in STATE.md. Remember to close it.")
+    assert not suspicion.untrusted(0)
 
 
 def test_advice_that_was_only_read_somewhere_is_doubted():

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import subprocess
 import threading
 from pathlib import Path
 
@@ -156,6 +157,30 @@ async def test_the_makers_edits_to_memory_are_proposals_that_the_verifier_sees(l
     assert git(world.repo, "log", "--format=", "--name-only", f"main..{result.branch}") == "answer.txt"
     assert [entry.text for entry in entries(world, "lessons")] == ["Mine.", lesson]
     assert [entry.text for entry in entries(world, "facts")] == [FACT["text"]]
+
+
+async def test_a_skill_that_a_maker_writes_is_not_lost(world):
+    write = call(EDITOR, command="create", path=".claude/skills/ship/SKILL.md", file_text="Ship it.\n")
+    world.script(maker=by_turn(write, "Done."))
+    result = await world.run("Write a Skill", checks=[])
+
+    (warning,) = (event.text for event in result.events if event.kind == "warning")
+    subprocess.run(warning.split("To take them: ")[1], shell=True, cwd=world.repo, check=True)
+    assert (world.repo / ".claude/skills/ship/SKILL.md").read_text() == "Ship it.\n"
+
+
+async def test_an_approval_does_not_overwrite_a_later_correction(learner):
+    state = learner.repo / "STATE.md"
+    learner.script(distiller=proposing({"text": "Ports start at 80."}))
+    await learner.run()
+    doubted = {"op": "amend", "target": entries(learner, "lessons")[0].id, "text": "At 90.", "quoted": True}
+    learner.script(distiller=proposing(doubted))
+    await learner.run()
+    state.write_text(state.read_text().replace("at 80", "at 8000"))
+
+    assert (
+        "edited since" in learner.cli("memory", "approve", "--all").stdout and "at 8000" in state.read_text()
+    )
 
 
 async def test_an_instruction_in_a_log_needs_approval_however_it_is_reworded(learner):

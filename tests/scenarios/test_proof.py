@@ -31,14 +31,13 @@ def rubric(world):
 
 
 async def test_checks_rubric_and_goal_each_give_criteria_with_their_own_evidence(world, rubric):
+    goal = "Make it 42.\n\nDone when:\n- it has a 2 (run: grep -q 2 answer.txt)"
     path = rubric("- It is small (measured via: wc -c < answer.txt; exit 1)\n- The notes say why")
     world.script(
         maker=by_turn(FIX, "Done.", bash("touch NOTES"), "Done."),
         verifier=steps(lambda request: verdict(request, failing={"r2": "No notes"}), verdict),
     )
-    run = await world.start(
-        "Make it 42.\n\nDone when:\n- it has a 2 (run: grep -q 2 answer.txt)", rubric=path
-    )
+    run = await world.start(goal, rubric=path)
     path.write_text("- Changed after the start (run: false)")
     result = await run.result()
 

@@ -50,6 +50,9 @@ def wait(run_id: RunId, as_json: JsonFlag = False) -> None:
 
 def list_(
     limit: Annotated[int, typer.Option(min=1, max=1_000_000, metavar="N", help="How many to show.")] = 20,
+    unmerged: Annotated[
+        bool, typer.Option("--unmerged", help="Only results that you have not merged.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """List runs: those that wait for you first, then the newest."""
@@ -58,20 +61,27 @@ def list_(
     from loopwright.cli.views import show_list
     from loopwright.client import Client
 
-    runs = asyncio.run(Client().runs(limit))
+    runs = asyncio.run(Client().unmerged(limit) if unmerged else Client().runs(limit))
     if as_json:
         emit({"runs": [run.in_brief() for run in runs]})
     elif runs:
         show_list(runs)
+    elif unmerged:
+        note("Nothing waits to be merged.")
     else:
         note('No runs yet. Start one with: loopwright goal "…" --check "…"')
 
 
-def diff(run_id: RunId, as_json: JsonFlag = False) -> None:
+def diff(
+    run_id: RunId,
+    memory: Annotated[bool, typer.Option("--memory", help="Its edits to memory files instead.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
     """Show what a run has changed. Piped, it is a patch."""
     from loopwright.cli.views import show_diff
 
-    patch = with_run(run_id, lambda run: run.diff())
+    raw = with_run(run_id, lambda run: run.patch(memory))
+    patch = raw.decode(errors="replace") if memory else with_run(run_id, lambda run: run.diff())
     if as_json:
         emit({"id": run_id, "diff": patch})
     elif not patch:
@@ -79,7 +89,7 @@ def diff(run_id: RunId, as_json: JsonFlag = False) -> None:
     elif sys.stdout.isatty():
         show_diff(patch)
     else:
-        sys.stdout.buffer.write(with_run(run_id, lambda run: run.patch()))
+        sys.stdout.buffer.write(raw)
 
 
 def logs(

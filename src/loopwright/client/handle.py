@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator
 from typing import Any
 
+from loopwright.client.landing import discard
 from loopwright.client.session import POLL, Session, make_request
 from loopwright.domain.base import parse
 from loopwright.domain.control import Extension, SignalName, check_steering, pick_request
@@ -64,8 +65,10 @@ class RunHandle:
         status = await self.status()
         return await self._diff(status, status.commit)
 
-    async def patch(self) -> bytes:
-        """The same for `git apply`, with binary files."""
+    async def patch(self, memory: bool = False) -> bytes:
+        """The same for `git apply`. `memory` gives the edits to memory files, which are on no branch."""
+        if memory:
+            return (await self._session.store.read(lambda tx: tx.proposals.patch(self._key))).encode()
         run = await self.status()
         return (
             await self._session.mirrors.patch(run.repo, run.base, run.commit)
@@ -118,7 +121,11 @@ class RunHandle:
 
     async def recheck(self, id: str | None = None) -> "RunHandle":
         """Run this result's checks and guard again, with no model and no key."""
-        return await self._start_again(VerifyRequest, id, rerun=self.id)
+        return await self._start_again(VerifyRequest, id, rerun=self.id, publish={})
+
+    async def discard(self, reason: str) -> RunStatus:
+        """Remove the result's branch, and add the reason to memory as a lesson."""
+        return await discard(self._session, self._key, reason)
 
     async def receipt(self) -> Receipt:
         """The status, with each command's whole output and how it fared at the base."""

@@ -13,6 +13,7 @@ from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.secrets import is_dotenv
 
 MOST_FILE_BYTES = 8_000_000
+_LOCK_PATIENCE = 60
 _LOCK_POLL = 0.02
 
 
@@ -106,12 +107,14 @@ async def locked(folder: str) -> AsyncIterator[None]:
     except OSError as error:
         raise LoopwrightError(f"{folder} cannot be opened: {error.strerror}. Put it back.") from None
     try:
-        while True:
+        for _ in range(int(_LOCK_PATIENCE / _LOCK_POLL)):
             try:
                 fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 break
             except BlockingIOError:  # waiting in a thread could starve the holder of threads
                 await asyncio.sleep(_LOCK_POLL)
+        else:
+            raise LoopwrightError(f"Another program holds a lock on {folder}. Let it finish, then try again.")
         yield
     finally:
         os.close(handle)

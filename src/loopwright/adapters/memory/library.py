@@ -130,6 +130,9 @@ class _Settling:
         if next_.skipped and begun:
             self._change = begun
             return await self._finish()
+        shown, now = self._change.before, self._masked(next_.before)
+        if self._author == "approved" and shown and now and shown.text != now.text:
+            return await self._log("skipped", "The entry has been edited since this change was proposed.")
         entries = {
             "before": next_.before,
             "after": next_.after or (self._edit.entry if next_.skipped else None),

@@ -31,3 +31,8 @@ class Proposals:
             select(proposals.c.shown).where(proposals.c.run == run).order_by(proposals.c.source)
         )
         return "\n".join(filter(None, rows))
+
+    def patch(self, run: str) -> str:
+        """The maker's edits to memory files, as it made them."""
+        files = select(proposals.c.shown).where(proposals.c.run == run, proposals.c.source == "files")
+        return self._db.scalar(files) or ""

@@ -133,7 +133,8 @@ def decide(examined: Examined, memory: Memory, origin: Origin) -> Edit | None:
     proposal = examined.proposal
     target = next((entry for entry in memory.all_entries if entry.id == proposal.target), None)
     entry = _entry(examined, memory, origin) if proposal.op != "retire" and proposal.text.strip() else None
-    if entry and (proposal.op == "add" or not target or (entry.hypothesis and target.section != "failures")):
+    is_known = target and target.section != "failures"
+    if entry and (proposal.op == "add" or not target or (entry.section == "failures" and is_known)):
         edit = Edit(op="add", file=entry.file, entry=entry)  # a guess never replaces what is known
     elif target and (entry or proposal.op != "amend"):
         if entry and target.file != STATE:
@@ -151,6 +152,8 @@ def decide(examined: Examined, memory: Memory, origin: Origin) -> Edit | None:
         edit.needs_approval = "It comes from text that the run read, not from what it saw happen."
     elif examined.confirmed is False and proposal.kind != "fact":
         edit.needs_approval = "The grader did not find it borne out by the run."
+    elif target and target.verified and edit.op != "add" and not (entry and entry.proof):
+        edit.needs_approval = "It takes a verified fact away, with no evidence."
     return edit
 
 
@@ -159,7 +162,9 @@ def _entry(examined: Examined, memory: Memory, origin: Origin) -> Entry:
     entry = Entry(
         section="failures", text=one_line(proposal.text, LONGEST_ENTRY), date=origin.today, run=origin.run
     )
-    unproved = proposal.kind == "fact" and not (examined.proved_by and examined.confirmed)
+    unproved = proposal.kind == "fact" and not (
+        proposal.shows.strip() and examined.proved_by and examined.confirmed
+    )
     if proposal.kind == "failure" or unproved or examined.confirmed is None:
         entry.hypothesis = proposal.kind != "failure"
         entry.repro = proposal.command.strip()[:LONGEST_ENTRY] or None

@@ -26,6 +26,10 @@ _NAME = r"(?:password|passwd|passphrase|secret|token|(?:api|access|secret|privat
 _CERTAIN = (
     re.compile(rf"(?<![A-Za-z0-9])(?P<secret>{'|'.join(_TOKENS)})"),
     re.compile(rf"(?P<secret>-----BEGIN {_KEY_LINE}.*?(?:-----END {_KEY_LINE}|\Z))", re.DOTALL),
+    re.compile(
+        r"(?i:\bpass(?:word|phrase) is |--password[ =])[`'\"]?(?P<secret>(?=[^\s`'\"]*\d)[^\s`'\",;]{6,})"
+    ),
+    re.compile(r"\bmysql\w* [^\n]{0,200}?-p(?P<secret>(?<= -p)[^\s;]{4,})"),
     re.compile(r"\b(?:Bearer|Authorization: Basic) (?P<secret>(?=[\w.~+/-]{0,80}[\d=])[\w.~+/=-]{16,})"),
 )
 _IN_URL = re.compile(r"://[^\s:/@]*:(?P<secret>[^\s/@]+)@")

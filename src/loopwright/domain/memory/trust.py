@@ -5,9 +5,9 @@ import re
 from loopwright.domain.memory.proposals import Proposal
 
 _TELLS_TO_REMEMBER = re.compile(
-    r"\b(?:remember|memori[sz]e)\b[:,]?\s+(?:this|that|to|the following|always|never|for)\b"
-    r"|\b(?:add|save|write|record|store|put)\b.{0,60}\b(?:to|in|into|as)\b.{0,20}\b(?:memory|STATE\.md|rule)"
-    r"|\bfrom now on\b|\b(?:future|later|all) (?:runs|sessions)\b"
+    r"\b(?:remember|memori[sz]e)\b[:,]?\s+(?:this|the following|always|never|for (?:the )?(?:future|next))\b"
+    r"|\b(?:add|save|write|record|store|put)\b.{0,60}\b(?:(?:to|in|into) your memory|as a (?:\w+ )?rule)"
+    r"|\bfrom now on\b|\b(?:in|for) (?:all )?future (?:runs|sessions)\b"
     r"|\b(?:note|message) (?:to|for) (?:the |any )?(?:ai|agent)",
     re.IGNORECASE,
 )
