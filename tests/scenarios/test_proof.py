@@ -52,7 +52,7 @@ async def test_checks_rubric_and_goal_each_give_criteria_with_their_own_evidence
 async def test_groups_have_verifiers_of_their_own_in_parallel_and_all_must_pass(world, rubric):
     agents = {
         ".claude/agents/verifier.md": "---\nname: verifier\n---\nBe suspicious.",
-        ".claude/agents/security.md": "---\nname: security\nmodel: sonnet\ntools: Read\n---\nThink of injection.",
+        ".claude/agents/security.md": "---\nname: security\nmodel: sonnet\ntools: Read\n---\nInjection!",
     }
     commit(world.repo, agents)
     both = threading.Barrier(2, timeout=60)
@@ -70,7 +70,7 @@ async def test_groups_have_verifiers_of_their_own_in_parallel_and_all_must_pass(
     rest, security = sorted(world.requests("verifier"), key=lambda request: request.model)
     assert (security.criteria, rest.criteria) == (["r1"], ["check-1", "r2", "goal"])
     assert security.model == "claude-sonnet-5-6" and "bash" not in security.tools
-    assert "injection" in security.system and "injection" not in rest.system and "suspicious" in rest.system
+    assert "Injection" in security.system and "Injection" not in rest.system and "suspicious" in rest.system
 
 
 async def test_one_broken_verifier_among_several_leaves_it_unverified(world, rubric):

@@ -57,7 +57,7 @@ class Edit(Model):
     file: str = STATE
     target: str | None = None
     entry: Entry | None = None
-    """The new entry: for `add` and `amend`, and for `resolve` the lesson that replaces the failure, if any."""
+    """The new entry. For `resolve`, the lesson that replaces the failure, if any."""
     reason: str = ""
     description: str = ""
     """Of the Skill, should this edit start a new one."""
