@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter
 
+from loopwright.activities.landing import combine
+from loopwright.adapters.github.access import require_private_token
 from loopwright.adapters.memory.starters import add_starter
 from loopwright.domain.base import Ref
 from loopwright.domain.errors import LoopwrightError
@@ -47,6 +49,8 @@ class Pinning:
         if request.fired and (text := request.fired.context):
             request.context = await self._store.read(lambda tx: tx.blobs.text(text))
         spec = await asyncio.to_thread(self._host.prepare, request)
+        if spec.publication:
+            require_private_token(spec.site)
         repo = spec.site.repo
         for commit in dict.fromkeys((spec.base, spec.start)):
             await self._mirrors.fetch(repo, commit)
@@ -58,6 +62,8 @@ class Pinning:
             await self._continue(spec, request.continues)
         if isinstance(request, VerifyRequest) and request.rerun:
             await self._inherit(spec, request.rerun)
+        elif isinstance(request, VerifyRequest) and request.lands:
+            await combine(spec, request.lands, self._store, self._mirrors, self._host)
 
         spec.site.base = spec.base
         spec.mcp_tools = await self._connectors.describe(spec.options.connectors)

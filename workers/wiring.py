@@ -15,13 +15,17 @@ from loopwright.activities.answers import Answers
 from loopwright.activities.checks import Checks
 from loopwright.activities.consulting import Consulting
 from loopwright.activities.conversations import Conversations
+from loopwright.activities.digests import Digests
 from loopwright.activities.distilling import Distilling
 from loopwright.activities.effects import Effects
 from loopwright.activities.evidence import Evidence
+from loopwright.activities.launching import Launching
 from loopwright.activities.models import Models
 from loopwright.activities.notices import Notices
 from loopwright.activities.pinning import Pinning
 from loopwright.activities.planning import Planning
+from loopwright.activities.publishing import Publishing
+from loopwright.activities.routines import Firings
 from loopwright.activities.runs import Runs
 from loopwright.activities.scripts import Scripts
 from loopwright.activities.tools import Tools
@@ -31,13 +35,17 @@ from loopwright.activities.workspaces import Workspaces
 from loopwright.adapters.claude import Claude
 from loopwright.adapters.connectors import Connectors
 from loopwright.adapters.credentials import KEY_VARIABLE
+from loopwright.adapters.git.landing import is_merged
 from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.git.upstream import Upstream
 from loopwright.adapters.git.worktrees import Worktrees
+from loopwright.adapters.github.api import GitHub
 from loopwright.adapters.host import Host
 from loopwright.adapters.memory.library import Library
 from loopwright.adapters.notifier import Notifier
 from loopwright.adapters.sandbox.grants import secrets_of
 from loopwright.adapters.sandbox.runner import Sandbox
+from loopwright.adapters.schedules import Schedules
 from loopwright.adapters.scripts.engine import Engine
 from loopwright.adapters.stack.launcher import Stack
 from loopwright.adapters.stack.tools import find_bwrap
@@ -49,11 +57,12 @@ from loopwright.workflows.agent import Agent
 from loopwright.workflows.distill import Distill
 from loopwright.workflows.fanout import FanOut
 from loopwright.workflows.goal import Goal
+from loopwright.workflows.routine import Routine
 from loopwright.workflows.script import Script
 from loopwright.workflows.triage import Triage
 from loopwright.workflows.verify import Verify
 
-WORKFLOWS = [Agent, Distill, FanOut, Goal, Script, Triage, Verify]
+WORKFLOWS = [Agent, Distill, FanOut, Goal, Routine, Script, Triage, Verify]
 
 # Importing our models anew for each workflow would cost a tenth of a second.
 RUNNER = SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules("loopwright"))
@@ -83,6 +92,8 @@ async def serving(client: Client, settings: Settings, task_queue: str) -> AsyncI
     )
 
     engine = Engine()
+    notifier = Notifier(lambda: load_settings(home=settings.home).notify)
+    github = GitHub(lambda: load_settings(home=settings.home).github_api)
     anywhere = [
         Runs(store, host, mirrors, Pinning(store, host, mirrors, library, connectors)),
         Conversations(store),
@@ -90,7 +101,10 @@ async def serving(client: Client, settings: Settings, task_queue: str) -> AsyncI
         Evidence(store),
         Answers(store),
         Planning(store, mirrors),
-        Notices(store, effects, Notifier(lambda: load_settings(home=settings.home).notify)),
+        Notices(store, effects, notifier),
+        Digests(store, effects, notifier),
+        Firings(store, effects, notifier, Schedules(client, task_queue)),
+        Launching(store, host, mirrors, Upstream, is_merged, github.job_logs),
     ]
     here = [
         Scripts(store, engine),
@@ -99,6 +113,7 @@ async def serving(client: Client, settings: Settings, task_queue: str) -> AsyncI
         Upkeep(store, library, scribe, host),
         Workspaces(store, effects, mirrors, worktrees),
         Checks(store, effects, mirrors, worktrees),
+        Publishing(store, mirrors, github, scribe.secrets),
         Triaging(store, effects, mirrors, Trials(worktrees), library, scribe),
     ]
     pulse = asyncio.create_task(store.pulse())

@@ -21,6 +21,7 @@ from loopwright.domain.verdicts import Verdict
 from loopwright.domain.verifying import ACCEPT, refusal
 from loopwright.workflows.calls import call, cause_of
 from loopwright.workflows.member import Member
+from loopwright.workflows.publishing import post_results
 
 R = TypeVar("R")
 
@@ -133,6 +134,8 @@ class Root(Member):
         return outcome if isinstance(outcome, Ending) else ending
 
     async def close(self, ending: Ending) -> RunStatus:
+        if self.state.opened.posts and ending.status != "cancelled":
+            await post_results(self, ending)
         status = self.state.status
         status.status, status.reason = ending.status, ending.reason
         status.step, status.ended_at = "ended", workflow.now()

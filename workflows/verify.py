@@ -18,6 +18,7 @@ from loopwright.workflows.calls import call, together
 from loopwright.workflows.checks import check_commit
 from loopwright.workflows.root import Root
 from loopwright.workflows.throwaway import throwaway
+from loopwright.workflows.tree import Tree
 
 _JUDGES = 3
 
@@ -34,6 +35,8 @@ class Verify(Root):
         """`loopwright verify`: work that anyone wrote, or a run's result again with no model."""
         state, opened = self.state, self.state.opened
         commit = state.status.commit = opened.start.commit
+        if opened.lands:
+            await Tree(self).adopt(commit)
         self.note("step", "baseline")
         baseline = await check_commit(VerifyTask.of_base(opened))
         self.take_baseline(baseline)

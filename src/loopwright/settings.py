@@ -17,6 +17,7 @@ from loopwright.domain.connectors import McpServer
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.models import Provider
 from loopwright.domain.options import REPOSITORY_MAY_SET, Options
+from loopwright.domain.publishing import GITHUB_API, api_url
 from loopwright.domain.routing import Lineup, choose_lineup
 
 _PREFIX = "LOOPWRIGHT_"
@@ -35,6 +36,7 @@ class Settings(Options):
     fires_per_hour: int = Field(default=60, ge=1)
     api_key_command: str | None = Field(default=None, repr=False)
     mcp: dict[str, McpServer] = {}
+    github_api: Annotated[str, AfterValidator(api_url)] = Field(default=GITHUB_API, repr=False)
     notify: list[str] = Field(default=[], repr=False)  # apprise URLs, which hold secrets
 
     @property

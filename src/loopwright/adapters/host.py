@@ -8,6 +8,8 @@ from typing import Any
 
 from loopwright.adapters.git.checkout import inspect_checkout, resolve
 from loopwright.adapters.git.command import Git
+from loopwright.adapters.git.landing import open_tip
+from loopwright.adapters.github.remote import destination
 from loopwright.adapters.memory.library import place_for
 from loopwright.adapters.plans import given_plan
 from loopwright.adapters.reports.messages import check_inputs
@@ -62,7 +64,7 @@ class Host:
         )
         if isinstance(request, FanOutRequest) and request.each:
             settings.checks = [check for check in settings.checks if not is_for_each(check)]
-        rules = _rules(request, root, settings)
+        rules = _rules(request, root, settings, base if request.fired else None)
         if isinstance(request, TriageRequest):
             check_inputs(request, root, base, settings.checks)
             rules["untrusted"] |= bool(request.log or request.junit)
@@ -80,6 +82,7 @@ class Host:
             base=base,
             start=start,
             plan=plan,
+            publication=destination(request, root, settings.github_api),
             **rules,
         )
         spec.warnings += left_out_warning(request, checkout)
@@ -94,7 +97,7 @@ class Host:
             if name not in (*SiteOptions.model_fields, "connectors")
         }
         settings = parse(Settings, **parent.options.model_dump() | own | asked)
-        rules = _rules(request, Path(parent.site.repo), settings)
+        rules = _rules(request, Path(parent.site.repo), settings, parent.base if parent.request.fired else None)
         rules["lineup"].tiers, rules["lineup"].choices = parent.lineup.tiers, []
         rules["untrusted"] |= parent.untrusted
         rules["protected"] = [*parent.protected, *request.protect]
@@ -110,15 +113,11 @@ class Host:
             return None
 
     def is_unmerged(self, repo: str, branch: str | None) -> bool:
-        tip = branch and self.tip(repo, branch)
-        return (
-            bool(tip)
-            and Git.as_user(Path(repo)).attempt("merge-base", "--is-ancestor", f"{tip}", "HEAD") is None
-        )
+        return bool(branch and open_tip(repo, branch))
 
 
-def _rules(request: AnyRequest, root: Path, settings: Settings) -> dict[str, Any]:
-    """The fields of a `Spec` that follow from what is asked."""
+def _rules(request: AnyRequest, root: Path, settings: Settings, commit: str | None) -> dict[str, Any]:
+    """The fields of a `Spec` that follow from what is asked. Agent files come from `commit`, if given."""
     rubric, criteria = _rubric(request, root), []
     if request.kind in ("goal", "fanout", "verify"):
         written = [*rubric.criteria, *criteria_in_goal(request.goal)]
@@ -126,7 +125,7 @@ def _rules(request: AnyRequest, root: Path, settings: Settings) -> dict[str, Any
         if not criteria:
             raise LoopwrightError("There is nothing to judge by. Give --check, --rubric or --goal.")
     named = request.agent if isinstance(request, AgentRequest) else ""
-    agents = _agent_files(root, {"verifier", named, *(criterion.verifier for criterion in criteria)})
+    agents = _agent_files(root, {"verifier", named, *(criterion.verifier for criterion in criteria)}, commit)
     if named and named not in agents:
         raise LoopwrightError(f"There is no agent file .claude/agents/{named}.md in the repository.")
     return {
@@ -177,7 +176,11 @@ def _inside(root: Path, path: str | None) -> list[str]:
     return [f"/{glob.escape(str(file.relative_to(root)))}"] if file and file.is_relative_to(root) else []
 
 
-def _agent_files(root: Path, names: set[str]) -> dict[str, AgentFile]:
+def _agent_files(root: Path, names: set[str], commit: str | None) -> dict[str, AgentFile]:
+    if commit:
+        git = Git.as_user(root)
+        texts = {n: git.attempt("cat-file", "blob", f"{commit}:.claude/agents/{n}.md") for n in sorted(names)}
+        return {name: read_agent_file(text[:MAX_TEXT], name) for name, text in texts.items() if name and text}
     paths = {name: root / ".claude/agents" / f"{name}.md" for name in sorted(names) if name}
     return {
         name: read_agent_file(read_text(path, MAX_TEXT), name)

@@ -12,6 +12,8 @@ from loopwright.cli import (
     init,
     inspect,
     memory,
+    morning,
+    routine,
     rubric,
     run,
     serve,
@@ -49,6 +51,7 @@ _GROUPS: dict[str, list[Any]] = {
         *(control.pause, control.resume, control.steer, control.extend),
         *(control.approve, control.reject, control.cancel),
     ],
+    "The morning after": [morning.digest, morning.land, morning.discard],
     "This machine": [init.init, stack.doctor, stack.up, stack.down, stack.worker, serve.serve, upkeep.gc],
 }
 for _panel, _commands in _GROUPS.items():
@@ -57,6 +60,8 @@ for _panel, _commands in _GROUPS.items():
 rubric.app.command()(start.draft)
 memory.app.command()(start.recheck)
 memory.app.command()(start.dream)
+routine.app.command()(serve.token)
+app.add_typer(routine.app, name="routine", rich_help_panel="Start a run")
 app.add_typer(rubric.app, name="rubric", rich_help_panel="Start a run")
 app.add_typer(memory.app, name="memory", rich_help_panel="What runs have learned")
 app.add_typer(skill.app, name="skill", rich_help_panel="What runs have learned")

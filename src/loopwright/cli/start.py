@@ -45,6 +45,7 @@ Connectors = Annotated[
     list[str] | None, Option("--connector", metavar="NAME", help="Grant an MCP server, or web_search.")
 ]
 NoLearn = Annotated[bool, Option("--no-learn", help="Write nothing to memory.")]
+PullRequest = Annotated[bool, Option("--pr", help="Push a verified branch, and open a draft pull request.")]
 NewId = Annotated[str | None, Option("--id", metavar="ID", help="Name the run, and so its branch.")]
 Detach = Annotated[bool, Option("--detach", help="Return once the run has started.")]
 
@@ -68,6 +69,7 @@ def goal(
     connectors: Connectors = None,
     no_learn: NoLearn = False,
     run_id: NewId = None,
+    pr: PullRequest = False,
     attempts: Annotated[int | None, Option(metavar="N", help="Run rivals, and keep the best.")] = None,
     detach: Detach = False,
     as_json: JsonFlag = False,
@@ -243,7 +245,9 @@ def _options(flags: dict[str, Any]) -> dict[str, Any]:
         name: value for name, value in flags.items() if name not in ("text", "run_id", "detach", "as_json")
     }
     options["learn"] = False if options.pop("no_learn") else None
-    if not (flags["base"] or flags["include_uncommitted"] or flags["as_json"]) and is_interactive():
+    if options.pop("pr", False):
+        options["publish"] = {"pull_request": True}
+    elif not (flags["base"] or flags["include_uncommitted"] or flags["as_json"]) and is_interactive():
         options["include_uncommitted"] = _ask_about_edits(flags["repo"])
     return options
 

@@ -92,6 +92,10 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
     if run.branch:
         _row("Branch", run.branch)
         _row("Review", f"{program} diff {shlex.quote(run.id)}")
+    for post in run.published:
+        _row("Posted", post.url)
+    if run.discarded:
+        _row("Discard", run.discarded)
     _row("Next", run.next_step)
 
 

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, JsonValue, model_validator
 from loopwright.domain.base import Duration, Strict
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.options import Count, Dollars, Options, RoleName, Tier
+from loopwright.domain.publishing import Publication
 from loopwright.domain.sandbox import Checkout, Toolchain
 from loopwright.domain.text import one_line, plural
 
@@ -35,6 +36,8 @@ class Fired(Strict):
     routine: str
     context: str | None = None
     """Where the store keeps the run's `context`, which a history then need not hold."""
+    has_logs: bool = False
+    """Whether that holds the logs of failed CI jobs."""
 
 
 class RunInput(Strict):
@@ -60,6 +63,7 @@ class RunInput(Strict):
     allow_test_changes: bool | None = None
     allow_deps: bool | None = None
     learn: bool | None = None
+    publish: Publication | None = None
     settings: dict[str, Any] = {}
     toolchain: Toolchain | None = None
     fired: Fired | None = None
@@ -98,6 +102,8 @@ class VerifyRequest(RunInput):
     ref: str = "HEAD"
     rerun: str | None = None
     """The id of an ended run whose checks and guard are run again, with no model."""
+    lands: Annotated[list[str], Field(max_length=100)] = []
+    """The ids of verified runs, which are merged onto `ref` and judged together."""
 
     @property
     def needs_a_model(self) -> bool:

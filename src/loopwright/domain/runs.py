@@ -10,7 +10,8 @@ from loopwright.domain.formats.agent_files import AgentFile
 from loopwright.domain.memory.entries import Place
 from loopwright.domain.options import Limits, Options, RoleName, Tier
 from loopwright.domain.plans import Plan
-from loopwright.domain.requests import AgentRequest, AnyRequest, GoalRequest
+from loopwright.domain.publishing import Publication
+from loopwright.domain.requests import AgentRequest, AnyRequest, GoalRequest, VerifyRequest
 from loopwright.domain.roles import ROLES
 from loopwright.domain.routing import Lineup
 from loopwright.domain.sandbox import Site, Workspace
@@ -100,6 +101,8 @@ class Opened(Model):
     require_approval: bool
     allow_deps: bool
     notes: list[tuple[EventKind, str]]
+    posts: bool = False
+    lands: bool = False
 
 
 class Spec(Model):
@@ -118,6 +121,7 @@ class Spec(Model):
     wider_goal: str = ""
     publishes: bool = True
     """Whether its work goes to a branch of the user's, or only to a private ref."""
+    publication: Publication | None = None
     briefing: Ref | None = None
     """What its agents are told of memory."""
     consulted: str = ""
@@ -158,6 +162,8 @@ class Spec(Model):
             attempts=request.attempts if isinstance(request, GoalRequest) and not request.continues else 1,
             rerun=not request.needs_a_model,
             kind=request.kind,
+            posts=run.is_root and self.publication is not None,
+            lands=run.is_root and isinstance(request, VerifyRequest) and bool(request.lands),
             limits=self.options.limits,
             base_tree=trees[self.base],
             start=Checkpoint(commit=self.start, tree=trees[self.start]),

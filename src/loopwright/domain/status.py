@@ -11,6 +11,7 @@ from loopwright.domain.guard.report import GuardReport
 from loopwright.domain.memory.entries import KNOWLEDGE, SKILLS, STATE
 from loopwright.domain.models import Usage
 from loopwright.domain.options import Limits
+from loopwright.domain.publishing import Post
 from loopwright.domain.text import clip, dollars, one_line
 from loopwright.domain.triage.findings import Finding
 from loopwright.domain.verdicts import CriterionResult
@@ -105,6 +106,10 @@ class RunStatus(Model):
     commit: str | None = None
     answer: str | None = None
     cost_usd: float = 0.0
+    pull_request: str | None = None
+    published: list[Post] = []
+    discarded: str | None = None
+    """Why a person discarded it."""
     requests: list[Request] = []
     stages: list[Stage] = []
     limits: Limits = Limits()
@@ -162,10 +167,14 @@ def next_step(run: RunStatus) -> str:
         return f"loopwright wait {name}"
     if not run.ended:
         return f"loopwright resume {name}"
-    if run.kind not in ("goal", "fanout") and not run.branch:
+    if (run.kind not in ("goal", "fanout") and not run.branch) or (
+        run.kind == "script" and not run.succeeded
+    ):
         return f"loopwright {'receipt' if run.kind == 'verify' else 'logs'} {name}"
     if not run.succeeded:
         return f"loopwright logs {name} shows what happened; loopwright continue {name} goes on from there"
+    if run.branch and run.pull_request:
+        return f"Review {run.pull_request}"
     if run.branch:
         git = f"git -C {shlex.quote(run.repo)}"
         if run.includes_uncommitted:
@@ -180,4 +189,5 @@ def announcement(run: RunStatus) -> tuple[str, str] | None:
     if run.status == "running":
         return None
     lines = [one_line(run.goal, 300), run.reason, f"Cost: {dollars(run.cost_usd)}", f"Next: {run.next_step}"]
+    lines += [post.url for post in run.published]
     return f"loopwright {run.id}: {run.status}", "\n".join(lines)

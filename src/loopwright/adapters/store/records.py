@@ -120,6 +120,24 @@ class Records:
         key: str | None = self._db.scalar(newest)
         return key
 
+    def is_discarded(self, key: str) -> bool:
+        return RunStatus.model_validate_json(self._row(key).record).discarded is not None
+
+    def results(self) -> list[tuple[str, str, str]]:
+        """The key, repository and branch of each ended run that left one, newest first."""
+        ended = select(runs.c.key, runs.c.repo, runs.c.record).where(runs.c.status.not_in(LIVE))
+        rows = self._db.execute(
+            ended.where(runs.c.record.contains('"branch":"')).order_by(runs.c.started.desc())
+        )
+        found = ((key, repo, RunStatus.model_validate_json(record).branch) for key, repo, record in rows)
+        return [(key, repo, branch) for key, repo, branch in found if branch]
+
+    def active(self, since: float) -> list[str]:
+        """Keys of the root runs that are live, or have changed since then, oldest first."""
+        recent = runs.c.status.in_(LIVE) | (runs.c.updated >= since)
+        roots = select(runs.c.key).where(runs.c.key == runs.c.root, recent)
+        return list(self._db.scalars(roots.order_by(runs.c.started)))
+
     def any_live(self) -> bool:
         return self._db.scalar(select(runs.c.key).where(runs.c.status.in_(LIVE)).limit(1)) is not None
 

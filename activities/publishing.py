@@ -1,0 +1,104 @@
+"""Posting a run's results to GitHub. Every step is safe to repeat."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from loopwright.activities.support import durable
+from loopwright.adapters.git.landing import open_tip
+from loopwright.adapters.github.remote import push
+from loopwright.domain import posts
+from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.posts import Draft, Publish
+from loopwright.domain.publishing import Busy, Post, Publication, Published, next_wait
+from loopwright.domain.receipts import Receipt
+from loopwright.domain.runs import Spec
+from loopwright.domain.sandbox import Site
+
+if TYPE_CHECKING:
+    from loopwright.adapters.git.mirror import Mirrors
+    from loopwright.adapters.github.api import GitHub
+    from loopwright.adapters.store.database import Store
+
+Step = Callable[[], Awaitable[Post]]
+
+
+class Publishing:
+    def __init__(
+        self, store: Store, mirrors: Mirrors, github: GitHub, secrets: Callable[[Site], list[str]]
+    ) -> None:
+        self._store, self._mirrors, self._github, self._secrets = store, mirrors, github, secrets
+        self._one_at_a_time = asyncio.Lock()  # or two runs could each find no issue, and file one
+
+    @durable
+    async def publish_results(self, request: Publish) -> Published:
+        spec, published = await self._store.spec(request.run), Published()
+        receipt = await self._store.read(lambda tx: tx.records.receipt(request.run))
+        receipt = receipt.model_copy(update=request.ending.model_dump())
+        async with self._one_at_a_time:
+            for what, step in await self._steps(request.run, spec, receipt):
+                try:
+                    published.posts.append(await step())
+                except LoopwrightError as error:
+                    published.problems.append(f"Could not publish {what}. {error}")
+                    if isinstance(error, Busy):
+                        published.retry_after = next_wait(
+                            request.attempt, error.seconds, spec.options.backoff
+                        )
+                        if published.retry_after or error.seconds:
+                            break
+        return published
+
+    async def _steps(self, key: str, spec: Spec, receipt: Receipt) -> list[tuple[str, Step]]:
+        to, steps = spec.publication or Publication(), list[tuple[str, Step]]()
+        repository, secrets = to.repository or "", self._secrets(spec.site)
+
+        async def propose(branch: str, commit: str, draft: Draft) -> Post:
+            found = await self._github.find_pull_request(repository, branch)
+            if found and found["state"] != "open":
+                raise LoopwrightError(f"Its pull request is closed, and stays so: {found['html_url']}")
+            mirror = self._mirrors.path(spec.site.repo)
+            await asyncio.to_thread(push, spec.site.repo, mirror, commit, branch, self._github.api())
+            url = await self._github.put_pull_request(
+                repository, branch, to.base, draft.without(secrets), found
+            )
+            return Post(kind="pull_request", url=url, branch=branch)
+
+        async def file(draft: Draft) -> Post:
+            return Post(kind="issue", url=await self._github.put_issue(repository, draft.without(secrets)))
+
+        async def comment(number: int) -> Post:
+            draft = posts.comment(key, receipt).without(secrets)
+            return Post(kind="comment", url=await self._github.put_comment(repository, number, draft))
+
+        if to.pull_request:
+            verified = await self._verified(key, receipt)
+            steps += [(branch, partial(propose, branch, commit, draft)) for branch, commit, draft in verified]
+        if to.issues:
+            flakes = (posts.flake(finding) for finding in receipt.failures if finding.kind == "flake")
+            steps += [("an issue for a flake", partial(file, draft)) for draft in flakes]
+        if to.comment_on:
+            steps.append((f"a comment on #{to.comment_on}", partial(comment, to.comment_on)))
+        return steps
+
+    async def _verified(self, key: str, receipt: Receipt) -> list[tuple[str, str, Draft]]:
+        """Each branch with the commit that was verified, whatever has been added to it since."""
+        found = []
+        if receipt.status == "verified" and receipt.branch and receipt.commit:
+            found.append((receipt.branch, receipt.commit, posts.pull_request(receipt)))
+        for finding in receipt.failures:
+            fix = await self._receipt(finding.run) if finding.run else None
+            if fix and fix.status == "verified" and finding.branch and fix.commit:
+                found.append((finding.branch, fix.commit, posts.fix(finding, fix)))
+            elif not fix and finding.branch:
+                commit = await asyncio.to_thread(open_tip, receipt.repo, finding.branch)
+                if commit:
+                    found.append((finding.branch, commit, posts.fix(finding, None)))
+        return found
+
+    async def _receipt(self, run_id: str) -> Receipt | None:
+        key = await self._store.read(lambda tx: tx.records.find(run_id))
+        return await self._store.read(lambda tx: tx.records.receipt(key)) if key else None

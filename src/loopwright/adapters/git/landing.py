@@ -1,0 +1,83 @@
+"""What became of a result in the user's repository, and taking its branch away. Every call blocks."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from loopwright.adapters.git.branches import is_checked_out
+from loopwright.adapters.git.command import Git, GitError
+from loopwright.adapters.git.merging import merge
+from loopwright.domain.errors import LoopwrightError
+
+_MOST_FILES = 200
+_MOST_COMMITS = 20
+
+
+def is_merged(repo: str, base: str, commit: str, tip: str = "HEAD") -> bool:
+    """Whether `tip` took in the change from `base` to `commit`: merged, rebased or squashed."""
+    git = Git.as_user(Path(repo))
+    try:
+        base, commit, tip = (
+            git("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+            for ref in (base, commit, tip)
+        )
+        if git.attempt("merge-base", "--is-ancestor", commit, tip) is not None:
+            return True
+        files = git.entries("diff-tree", "-r", "--name-only", "-z", base, commit)[:_MOST_FILES]
+        paths = (f":(literal){os.fsdecode(file)}" for file in files)
+        since = git("rev-list", "--first-parent", "--reverse", f"{base}..{tip}", "--", *paths).split()
+        # Earlier commits too, since the same lines may have been edited again after a squash.
+        return _any_holds(git, base, commit, [*since[-1:], *since[:-1][:_MOST_COMMITS]])
+    except GitError:  # a commit is gone
+        return False
+
+
+def open_tip(repo: str, branch: str, lines: tuple[str, ...] = ("HEAD",)) -> str | None:
+    """The branch's commit, if it is still there and none of these lines has taken it in."""
+    git, ref = Git.as_user(Path(repo)), f"refs/heads/{branch}"
+    if not (Path(repo).is_dir() and (commit := git.attempt("show-ref", "--verify", "--hash", ref))):
+        return None
+    if git.attempt("symbolic-ref", "HEAD") == ref:  # looking at a result does not merge it
+        lines = tuple(line for line in lines if line != "HEAD")
+    for tip in filter(
+        None, {git.attempt("rev-parse", "--verify", "--end-of-options", line) for line in lines}
+    ):
+        if (base := git.attempt("merge-base", tip, commit)) and is_merged(repo, base, commit, tip):
+            return None
+    return commit
+
+
+def check_removable(repo: str, branch: str, commit: str) -> bool:
+    """False if the branch is gone already."""
+    git, ref = Git.as_user(Path(repo)), f"refs/heads/{branch}"
+    tip = git.attempt("show-ref", "--verify", "--hash", ref)
+    if tip and is_checked_out(git, ref):
+        raise LoopwrightError(f"{branch} is checked out. Switch to another branch, then discard it.")
+    if tip and tip != commit:
+        raise LoopwrightError(
+            f"{branch} has changed since the run ended. Rename or delete it yourself, then discard the run."
+        )
+    return bool(tip)
+
+
+def remove_branch(repo: str, branch: str, commit: str) -> None:
+    if check_removable(repo, branch, commit):
+        Git.as_user(Path(repo))("update-ref", "--no-deref", "-d", f"refs/heads/{branch}", commit)
+
+
+def _any_holds(user: Git, base: str, commit: str, candidates: list[str]) -> bool:
+    """Whether merging the change into one of them would change nothing. Writes only to a scratch folder."""
+    if not candidates:
+        return False
+    with tempfile.TemporaryDirectory(prefix="loopwright-") as folder:
+        git, hashes = Git.private(Path(folder)), user("rev-parse", "--show-object-format")
+        git("init", "--bare", "--template=", f"--object-format={hashes}")
+        Path(folder, "objects/info/alternates").write_bytes(os.fsencode(user.common_dir() / "objects"))
+        root = git("commit-tree", f"{base}^{{tree}}")
+        change = git("commit-tree", f"{commit}^{{tree}}", "-p", root)
+        for candidate in candidates:
+            into = git("commit-tree", f"{candidate}^{{tree}}", "-p", root)
+            merged, conflicts = merge(git.folder, into, change, "")
+            if not conflicts and not git("diff-tree", into, merged):
+                return True
+    return False

@@ -1,0 +1,98 @@
+"""The repository's remote: which one it is, and pushing a result to it."""
+
+import base64
+import os
+import subprocess
+from pathlib import Path
+
+from loopwright.adapters.git.command import Git, git_program, readable
+from loopwright.adapters.github.access import github_token
+from loopwright.adapters.sandbox.grants import network_variables
+from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.memory.secrets import mask
+from loopwright.domain.publishing import Busy, Publication, repository_in, token_url
+from loopwright.domain.requests import RunInput
+from loopwright.domain.text import one_line
+
+_PUSH_SECONDS = 300
+_FOR_PUSHING = ("PATH", "SSH_AUTH_SOCK", "GIT_SSH_COMMAND", "GIT_SSH", "HTTPS_PROXY", "https_proxy")
+_FINAL = (
+    "rejected]",
+    "denied",
+    "Authentication failed",
+    "could not read Username",
+    "error: 403",
+    "not found",
+)
+
+
+def destination(request: RunInput, root: Path, api: str) -> Publication | None:
+    """What the request asks for, with its defaults filled in. Contacts nothing."""
+    if not (request.publish and request.publish.wanted):
+        return None
+    publication, git = request.publish.model_copy(), Git.as_user(root)
+    if publication.pull_request and request.include_uncommitted:
+        raise LoopwrightError("A pull request would publish your uncommitted edits. Commit them first.")
+    if publication.repository and not publication.pull_request:
+        return publication
+    remote = _remote(git)
+    publication.repository = publication.repository or repository_in(
+        git("config", f"remote.{remote}.url"), api
+    )
+    if not publication.repository:
+        raise LoopwrightError(
+            f"The remote {remote} names no repository on GitHub. For GitHub Enterprise, set `github_api`."
+        )
+    named = git.attempt(
+        "rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", request.base or "HEAD"
+    )
+    branch = (named or "").removeprefix("refs/heads/").removeprefix(f"refs/remotes/{remote}/")
+    if not publication.base and git.attempt("show-ref", "--verify", f"refs/remotes/{remote}/{branch}"):
+        publication.base = None if branch == "HEAD" else branch
+    return publication
+
+
+def push(repo: str, mirror: Path, commit: str, branch: str, api: str) -> None:
+    """From the mirror, so that no hook of the repository runs. Never by force. Blocks."""
+    user, token = Git.as_user(Path(repo)), github_token()
+    url = user("remote", "get-url", "--push", "--", _remote(user))
+    config = {"core.hooksPath": os.devnull}
+    login = base64.b64encode(f"x-access-token:{token}".encode()).decode()
+    if ours := token_url(url, api):
+        url = ours
+        config |= {f"http.{url}.extraHeader": f"Authorization: Basic {login}", "credential.helper": ""}
+    # Not through `Git`, whose variables stand on a command line.
+    variables = {name: os.environ[name] for name in _FOR_PUSHING if name in os.environ} | network_variables()
+    variables |= user.environment | {"GIT_DIR": str(mirror), "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
+    variables["GIT_CONFIG_COUNT"] = str(len(config))
+    for number, (name, value) in enumerate(config.items()):
+        variables |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": value}
+    options = ("--quiet", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")
+    try:
+        done = subprocess.run(
+            [git_program(), "push", *options, "--", url, f"{commit}:refs/heads/{branch}"],
+            cwd=repo,
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_PUSH_SECONDS,
+            start_new_session=True,
+        )
+    except subprocess.TimeoutExpired:
+        raise Busy("The push took too long.") from None
+    if done.returncode:
+        raise _failure(mask(readable(done.stderr).replace(url, "the remote"), [token, login]))
+
+
+def _failure(said: str) -> LoopwrightError:
+    if "[rejected]" in said:
+        return LoopwrightError("The remote's branch has other commits, and loopwright never pushes by force.")
+    text = f"The push failed: {one_line(said, 300)}"
+    return LoopwrightError(text) if any(sign in said for sign in _FINAL) else Busy(text)
+
+
+def _remote(git: Git) -> str:
+    remotes = git("remote").splitlines()
+    if "origin" in remotes or len(remotes) == 1:
+        return "origin" if "origin" in remotes else remotes[0]
+    raise LoopwrightError(f"{git.folder} has no remote to publish to. Add one: `git remote add origin URL`.")

@@ -1,0 +1,62 @@
+"""The morning after: results that wait to be merged, landed or discarded."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from loopwright.adapters.git.landing import check_removable, open_tip, remove_branch
+from loopwright.client.memory import ProjectMemory
+from loopwright.client.session import Session, make_request
+from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.landing import check_landable
+from loopwright.domain.memory.secrets import mask
+from loopwright.domain.requests import VerifyRequest
+from loopwright.domain.status import RunStatus
+from loopwright.domain.text import one_line
+
+_LINES = ("HEAD", "origin/HEAD", "refs/heads/main", "refs/heads/master")
+_LONGEST_REASON = 1000
+
+
+async def unmerged(session: Session, limit: int) -> list[RunStatus]:
+    store, found, seen = session.store, list[RunStatus](), set()
+    for key, repo, branch in (
+        await store.read(lambda tx: tx.records.results()) if await store.exists() else []
+    ):
+        if len(found) < limit and (repo, branch) not in seen:  # a name may be used again, by a newer run
+            seen.add((repo, branch))
+            if await asyncio.to_thread(open_tip, repo, branch, _LINES):
+                found.append(await session.status(key))
+    return found
+
+
+async def landing(session: Session, ids: Sequence[str], onto: str, **options: Any) -> VerifyRequest:
+    if not ids:
+        raise LoopwrightError("Name the runs to land. `loopwright list --unmerged` shows them.")
+    runs = [await session.status(await session.newest(name)) for name in dict.fromkeys(ids)]
+    for run in runs:
+        check_landable(run, runs[0].repo)
+    names = [run.id for run in runs]
+    goal = f"Land {', '.join(names)}"
+    return make_request(
+        VerifyRequest, goal=goal, repo=runs[0].repo, ref=onto, base=onto, lands=names, **options
+    )
+
+
+async def discard(session: Session, key: str, reason: str) -> RunStatus:
+    """The lesson is written first: if memory refuses it, nothing has changed."""
+    run, reason = await session.status(key), one_line(reason, _LONGEST_REASON)
+    if not reason:
+        raise LoopwrightError("Say why, with --reason, so that later runs can do better.")
+    if not run.ended:
+        raise LoopwrightError(f"{run.id} is still {run.status}. Wait for it, or cancel it first.")
+    if run.discarded:
+        raise LoopwrightError(f"{run.id} was discarded already.")
+    if not (run.branch and run.commit):
+        raise LoopwrightError(f"{run.id} has no branch. `loopwright list --unmerged` shows those that do.")
+    await asyncio.to_thread(check_removable, run.repo, run.branch, run.commit)
+    lesson = f'The result of "{one_line(mask(run.goal))}" was discarded: {reason}'
+    await ProjectMemory(session, run.repo).add(lesson, section="lessons")
+    await asyncio.to_thread(remove_branch, run.repo, run.branch, run.commit)
+    await session.store.write(lambda tx: tx.records.amend(key, discarded=reason, branch=None))
+    return await session.status(key)
