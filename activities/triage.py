@@ -185,7 +185,11 @@ def _fix(spec: Spec, inquiry: Inquiry, finding: Finding) -> GoalRequest:
     """Whatever the tests printed is context, since a goal's own text is read for criteria."""
     checks, may_fail = verdicts.proof_of_fix(inquiry)
     return GoalRequest(
-        goal=render("triage_fix", kind=finding.kind, name=slug(finding.tests[0]) if finding.tests else ""),
+        goal=render(
+            "triage_fix",
+            kind=finding.kind,
+            name=slug(finding.tests[0].rpartition("::")[2]) if finding.tests else "",
+        ),
         context=clip(
             render("triage_evidence", finding=finding, message=inquiry.cluster.message), MAX_TEXT // 2
         ),

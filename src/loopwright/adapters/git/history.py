@@ -8,7 +8,7 @@ from loopwright.adapters.git.checkout import resolve
 from loopwright.adapters.git.command import Git, readable
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.triage.inquiry import SEARCH_DEPTH, Change
-from loopwright.domain.triage.versions import is_dependency_file, is_vendored, moved_packages
+from loopwright.domain.triage.versions import goes_back_with, is_dependency_file, moved_packages
 
 _LONGEST_LINE = 4096
 _MOST_FILES = 100
@@ -30,19 +30,20 @@ def first_parents(mirror: Path, base: str, good: str | None) -> list[str]:
 
 def dependency_change(mirror: Path, old: str, new: str, base: str | None) -> Change:
     """With a `base`, it comes with a rollback: a commit in the mirror only, under no ref."""
-    git, change, entries = Git.private(mirror), Change(), []
+    git, change = Git.private(mirror), Change()
     fields = git.entries("diff-tree", "-r", "-z", "--no-renames", old, new)
-    for summary, name in zip(fields[::2], fields[1::2], strict=True):
-        path, moved = readable(name), []
-        if is_dependency_file(path) and len(change.files) < _MOST_FILES:
-            diff = git.raw("diff-tree", "-p", old, new, "--", f":(literal){os.fsdecode(name)}")
-            if moved := moved_packages(path, readable(diff)):
-                change.files.append(path)
-                change.packages = sorted({*change.packages, *moved})
-        # A lock file goes back with its manifest, even if no version can be read from it.
-        if moved or is_vendored(path) or (is_dependency_file(path) and "lock" in path):
-            entries.append(b"%s %s\t%s\0" % (*summary[1:].split()[:3:2], name))
+    changed = dict(zip(fields[1::2], fields[::2], strict=True))
+    for name in [name for name in changed if is_dependency_file(readable(name))][:_MOST_FILES]:
+        diff = git.raw("diff-tree", "-p", old, new, "--", f":(literal){os.fsdecode(name)}")
+        if moved := moved_packages(readable(name), readable(diff)):
+            change.files.append(readable(name))
+            change.packages = sorted({*change.packages, *moved})
     if base and change.packages:
+        entries = [
+            b"%s %s\t%s\0" % (*summary[1:].split()[:3:2], name)
+            for name, summary in changed.items()
+            if readable(name) in change.files or goes_back_with(readable(name), change.packages)
+        ]
         with tempfile.TemporaryDirectory() as folder:
             git = git.using(GIT_INDEX_FILE=Path(folder) / "index")
             git("read-tree", base)

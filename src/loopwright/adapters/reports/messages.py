@@ -17,6 +17,8 @@ LARGEST_INPUT = 20_000_000
 def read_ci(request: TriageRequest, root: Path) -> Reported | None:
     """The user's --log and --junit. The report is the more exact, so its tests replace the log's."""
     reported = read_log(_text(root / request.log)) if request.log else None
+    if request.fired and request.fired.has_logs:
+        reported = read_log(request.context)
     if request.junit:
         data = _text(root / request.junit).encode(errors="replace")
         data = data.partition(b"?>")[2] if data.startswith(b"<?xml") else data  # it is UTF-8 by now
@@ -41,7 +43,8 @@ def check_inputs(request: TriageRequest, root: Path, base: str, checks: list[str
 
 def messages_in(files: dict[str, bytes]) -> dict[str, str]:
     """Of the reports that one check wrote."""
-    root, found = files.get("./root", b"").decode(errors="replace").removesuffix("\n"), {}
+    root = files.get("./root", b"").decode(errors="replace").removesuffix("\n")
+    found: dict[str, str] = {}
     for name, data in files.items():
         found |= _jest_messages(data, root) if name.endswith(".json") else junit_messages(data)
     return found

@@ -1,5 +1,6 @@
 // A reporter for `node --test` in the shape of Jest's JSON. Node's JUnit reporter counts an empty file as a test.
 const { resolve } = require("node:path");
+const { inspect } = require("node:util");
 
 module.exports = async function* (events) {
   const testResults = [];
@@ -13,7 +14,10 @@ module.exports = async function* (events) {
       testResults.push({ name, status, assertionResults: [] });
     } else if (data.details?.type !== "suite") {
       const ancestorTitles = titles.slice(0, data.nesting);
-      testResults.push({ name, assertionResults: [{ ancestorTitles, title: data.name, status }] });
+      const error = data.details?.error;
+      const failureMessages = error ? [inspect(error.cause ?? error)] : [];
+      const test = { ancestorTitles, title: data.name, status, failureMessages };
+      testResults.push({ name, assertionResults: [test] });
     }
   }
   yield JSON.stringify({ testResults });

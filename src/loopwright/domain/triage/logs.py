@@ -37,7 +37,7 @@ class Reported(Model):
 
 
 def read_log(text: str) -> Reported:
-    lines = [_STAMP.sub("", printable(line[:_LONGEST_LINE])).rstrip() for line in text.split("\n")]
+    lines = [_STAMP.sub("", printable(line[:_LONGEST_LINE].rstrip())).rstrip() for line in text.split("\n")]
     blocks: dict[str, list[str]] = {}
     sections: dict[str, list[str]] = {}
     block: list[str] = []

@@ -36,13 +36,18 @@ _SIGNS: tuple[tuple[Literal["env", "infra"], str, str], ...] = (
     ("infra", "a lost runner", r"runner has received a shutdown signal|lost communication with the server"),
 )
 _READS_ENVIRONMENT = re.compile(r"\benviron\b|\bgetenv\b|<frozen os>|\bos\.py\b")
-_LOOKUP = re.compile(r"""(?:KeyError: |None = .*\bget(?:env)?\()['"](?P<name>[A-Z][A-Z0-9_]+)['"]""")
+_LOOKUP = re.compile(
+    r"""(?:KeyError: |None = .*\bget(?:env)?\b.*\(|assert (?=\S+ in environ))"""
+    r"""['"](?P<name>[A-Z][A-Z0-9_]+)['"]"""
+)
 # These quote the test's own data, which can say anything.
 _COMPARISON = re.compile(
-    r"^(?:AssertionError: )?assert |^[-+?] |^AssertionError: .* (?:!=|==|not found in) |DID NOT RAISE| not raised"
-    r"|^(?:Expected|Received|Actual|Regex|Input|left|right)\b"
+    r"^(?:AssertionError: )?assert |^[-+?] |^AssertionError: .* (?:!=|==|not found in) "
+    r"|^(?:Expected|Received|Actual|Regex|Input|left|right)\b|DID NOT RAISE| not raised"
 )
+_CODING_ERROR = re.compile(r"(?:Name|Reference|Attribute|Import|Syntax|Type)Error\b")
 _ERROR = re.compile(r"[\w.]*(?:Error|Exception|Failed|error)\b|assert |.*\bpanicked\b")
+_NODE_CONTEXT = re.compile(r" *>? *\d+ \|| +at | +(?:actual|expected): ")
 _FRAME = re.compile(r'^(\S+):\d+: |^ *File "(.+)", line \d+|^ +at .*?([^\s(]+):\d+:\d+', re.MULTILINE)
 
 
@@ -53,7 +58,7 @@ def said(message: str) -> list[str]:
         return marked
     if "Traceback (most recent call last)" in message:
         lines = [line for line in lines if not line.startswith((" ", "Traceback"))]
-    return [line.strip() for line in lines if re.search(r"\w", line) and not re.match(r" *>? *\d+ \|", line)]
+    return [line.strip() for line in lines if re.search(r"\w", line) and not _NODE_CONTEXT.match(line)]
 
 
 def error_line(message: str) -> str:
@@ -66,7 +71,7 @@ def sign_in(message: str) -> Sign | None:
     for line in lines if _READS_ENVIRONMENT.search(message) else ():
         if found := _LOOKUP.search(line):
             return Sign("env", f"a missing variable, {found['name'][:80]}", found[0][:200])
-    telling = [line for line in lines if not _COMPARISON.search(line)]
+    telling = [line for line in lines if not (_COMPARISON.search(line) or _CODING_ERROR.match(line))]
     for kind, cause, pattern in _SIGNS:
         for line in telling:
             if found := re.search(pattern, line, re.IGNORECASE):

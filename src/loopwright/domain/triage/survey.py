@@ -87,7 +87,7 @@ class Survey(Model):
             for run in runs:
                 for test, message in list(run.messages.items())[:MOST_FAILURES]:
                     failures.setdefault((name, test), message)
-        in_ci = self._from_ci(bool(failures))
+        in_ci = self._from_ci(list(failures.values()))
         singles = []
         for (check, test), message in (in_ci | failures).items():
             tests = [test] if test else []
@@ -98,12 +98,14 @@ class Survey(Model):
             )
         return singles
 
-    def _from_ci(self, fails_here: bool) -> dict[tuple[str | None, str], str]:
+    def _from_ci(self, here: list[str]) -> dict[tuple[str | None, str], str]:
         """Under the check and the name that each has here."""
         if not self.reported:
             return {}
         if not self.reported.messages:
-            stands = self.reported.tail and (sign_in(self.reported.tail) or not fails_here)
+            # A job that failed outside its tests is taken for what fails here, unless it shows another cause.
+            sign, causes = sign_in(self.reported.tail), {each.cause for each in map(sign_in, here) if each}
+            stands = self.reported.tail and (sign.cause not in causes if sign else not here)
             return {(None, WHOLE): self.reported.tail} if stands else {}
         known = {check: self.known(check) for check in self.runs}
         unreported = next((check for check, runs in self.runs.items() if not runs[0].tests), None)

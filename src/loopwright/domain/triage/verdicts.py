@@ -85,7 +85,8 @@ def _of_runs(inquiry: Inquiry) -> Iterator[str]:
     if inquiry.cluster.in_ci:
         yield "It failed in CI."
     if results:
-        yield f"It failed {results.count('failed')} of {plural(len(results), 'run')} at {inquiry.line[0][:8]}."
+        runs = plural(len(results), "run")
+        yield f"It failed {results.count('failed')} of {runs} at {inquiry.line[0][:8]}."
     else:
         yield "No check ran it here."
     if inquiry.alone and not inquiry.isolated and "absent" not in inquiry.alone:

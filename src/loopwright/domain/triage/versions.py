@@ -4,13 +4,16 @@ import posixpath
 import re
 
 from loopwright.domain.installs import decides_setup
+from loopwright.domain.triage.signs import said
 
-_VENDORED = {"vendor", "vendored", "_vendor", "third_party", "third-party"}
+_VENDORED = {"vendor", "vendored", "_vendor", "third_party"}
+_RUNNERS = {"pytest", "python", "jest", "vitest", "node"}
 _WHOLE_FILE = (".python-version", ".nvmrc", ".tool-versions", "rust-toolchain")
 _NAME = r"@?[A-Za-z][\w./-]{0,99}"
 _PINNED = re.compile(
     rf"""(?<![\w./-])({_NAME})(?:\[[\w,-]*\])?"""
-    r"""(?: ?(?:[=<>~!]=|[<>]) ?|@[\^~]?| v|["']? ?[=:,] ?(?:\{ ?version = )?["'][\^~<>= ]*|: (?=\d+\.\d))(\d[\w.*]*)"""
+    r"""(?: ?(?:[=<>~!]=|[<>]) ?|@[\^~]?| v|["']? ?[=:,] ?(?:\{ ?version = )?["'][\^~<>= ]*"""
+    r"""|: (?=\d+\.\d))(\d[\w.*]*)"""
 )
 _LOCKED_NAME = re.compile(rf'^.name = "({_NAME})"|node_modules/({_NAME})": \{{')
 
@@ -20,8 +23,10 @@ def is_dependency_file(path: str) -> bool:
     return decides_setup(path, "") and not is_code
 
 
-def is_vendored(path: str) -> bool:
-    return bool(_VENDORED & set(path.split("/")[:-1]))
+def goes_back_with(path: str, packages: list[str]) -> bool:
+    """A lock file, though no version be read from it, or the repository's own copy of a package."""
+    parts = {_plain(part).partition(".")[0] for part in path.split("/")}
+    return (is_dependency_file(path) and "lock" in path) or bool(parts & {*_VENDORED, *map(_plain, packages)})
 
 
 def moved_packages(path: str, diff: str) -> list[str]:
@@ -41,6 +46,11 @@ def moved_packages(path: str, diff: str) -> list[str]:
 
 
 def named_in(message: str, packages: list[str]) -> list[str]:
-    """The runner is in every traceback, so it does not count."""
-    words = set(re.findall(r"\w+", message.lower().replace("-", "_"))) - {"pytest", "python", "jest", "node"}
-    return [name for name in packages if name.rpartition("/")[2].lower().replace("-", "_") in words]
+    """In the error, or as the home of a frame. The runner is in every traceback, so it does not count."""
+    homes = re.findall(r"(?:site-packages|node_modules)/(\S+)", message)
+    words = set(re.findall(r"\w+", _plain(" ".join([*said(message), *homes])))) - _RUNNERS
+    return [name for name in packages if _plain(name.rpartition("/")[2]) in words]
+
+
+def _plain(name: str) -> str:
+    return name.lower().replace("-", "_")
