@@ -15,6 +15,7 @@ from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.worker import Replayer, UnsandboxedWorkflowRunner, Worker
 
 from loopwright import Client
+from loopwright.domain.routines.triggers import Trigger
 from loopwright.testing import Fault, Reply, answer, bash, by_turn, call, refusal, steps, verdict
 from loopwright.workers.wiring import RUNNER, WORKFLOWS
 
@@ -90,7 +91,16 @@ async def scripted(world):
     return run
 
 
-SCENARIOS = [scripted, triaged, eventful, cancelled, judged, asked, learned, fanned_out, rivalled]
+async def fired(world):
+    routines = Client().routines()
+    await routines.add("replayed", {"run": {"goal": "42", "checks": ["sh check.sh"]}}, repo=world.repo)
+    for _ in range(2):  # the second verifies the first's fix again
+        run_id = await routines.fire("replayed", Trigger(source="api"))
+        await routines.outcome("replayed", run_id)
+    return (await world.temporal()).get_workflow_handle(f"routine/{run_id}")
+
+
+SCENARIOS = [fired, scripted, triaged, eventful, cancelled, judged, asked, learned, fanned_out, rivalled]
 
 
 def load(path):
@@ -111,7 +121,7 @@ def impersonal(history):
         return f'"data": "{base64.b64encode(text).decode()}"'
 
     text = re.sub(r'"data": "([^"]*)"', payload, history.to_json())
-    return re.sub(r"\d+@[\w.-]+?(?=-[0-9a-f]{32}|\")(?<!@[0-9a-f]{8})", "worker", text)
+    return re.sub(r'(?<=")\d+@[\w.-]+?(?=-[0-9a-f]{32}|")', "worker", text)
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)

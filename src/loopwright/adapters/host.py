@@ -97,7 +97,8 @@ class Host:
             if name not in (*SiteOptions.model_fields, "connectors")
         }
         settings = parse(Settings, **parent.options.model_dump() | own | asked)
-        rules = _rules(request, Path(parent.site.repo), settings, parent.base if parent.request.fired else None)
+        commit = parent.base if parent.request.fired else None
+        rules = _rules(request, Path(parent.site.repo), settings, commit)
         rules["lineup"].tiers, rules["lineup"].choices = parent.lineup.tiers, []
         rules["untrusted"] |= parent.untrusted
         rules["protected"] = [*parent.protected, *request.protect]

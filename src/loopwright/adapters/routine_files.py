@@ -1,5 +1,6 @@
 """Routine files, templates, and what applying one reads from this shell. Every call blocks."""
 
+import re
 import tomllib
 from datetime import UTC, datetime
 from importlib.resources import files
@@ -19,12 +20,20 @@ from loopwright.domain.base import parse
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.options import Options
 from loopwright.domain.requests import MAX_TEXT
-from loopwright.domain.routines.definitions import FOLDER, Applied, Routine, check_name
+from loopwright.domain.routines.definitions import (
+    FOLDER,
+    Applied,
+    Routine,
+    check_name,
+    filled,
+    with_repository,
+)
 from loopwright.domain.routines.launches import named_files, request_for
 from loopwright.domain.routines.triggers import Trigger
 from loopwright.settings import Settings, load_settings
 
 _TEMPLATES = files("loopwright") / "routine_templates"
+_ON_GITHUB = re.compile(r"github\.com[:/]([\w.-]+/[\w.-]+?)(?:\.git)?/?$")
 
 
 def path_of(root: Path, name: str) -> Path:
@@ -38,6 +47,17 @@ def names_in(root: Path) -> list[str]:
 def templates() -> dict[str, dict[str, Any]]:
     shipped = sorted(_TEMPLATES.iterdir(), key=lambda file: file.name)
     return {file.name.removesuffix(".toml"): tomllib.loads(file.read_text("utf-8")) for file in shipped}
+
+
+def compose(root: Path, given: dict[str, Any], template: str | None, github: str | None) -> dict[str, Any]:
+    """The content of a new routine's file."""
+    known = templates()
+    if template and template not in known:
+        raise LoopwrightError(f"No template is named {template!r:.60}. Choose from: {', '.join(known)}.")
+    values = filled(known[template] if template else {"run": {}}, given)
+    values["branch"] = values.get("branch") or current_branch(root)
+    origin = _ON_GITHUB.search(Git.as_user(root).attempt("config", "remote.origin.url") or "")
+    return with_repository(values, github or (origin[1] if origin else None), values["branch"])
 
 
 def read_routine(path: Path) -> Routine:

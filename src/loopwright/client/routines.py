@@ -29,14 +29,27 @@ class Routines:
     def __init__(self, session: Session) -> None:
         self._session, self._store = session, session.store
 
-    async def add(self, name: str, values: dict[str, Any], *, repo: str | Path = ".") -> Overview:
+    @staticmethod
+    def templates() -> dict[str, str]:
+        return {name: values["description"] for name, values in routine_files.templates().items()}
+
+    async def add(
+        self,
+        name: str,
+        values: dict[str, Any],
+        *,
+        template: str | None = None,
+        github: str | None = None,
+        repo: str | Path = ".",
+    ) -> Overview:
         """Write a routine's file from `values`, and apply it. The caller wrote them, and so grants them."""
         root = await asyncio.to_thread(find_root, Path(repo).absolute())
         path = routine_files.path_of(root, name)
         if path.exists():
             raise LoopwrightError(f"{path} exists. Edit it, then run `loopwright routine apply {name}`.")
+        values = await asyncio.to_thread(routine_files.compose, root, values, template, github)
         applied = await self._pin(root, name, parse(Routine, **values), grant=True)
-        routine_files.write_routine(path, {"branch": applied.branch} | values)
+        routine_files.write_routine(path, values)
         return await self._install(applied)
 
     async def apply(self, *names: str, repo: str | Path = ".", grant: bool = False) -> list[Overview]:

@@ -7,8 +7,10 @@ from sqlalchemy import Connection, delete, func, insert, select, update
 from loopwright.adapters.store.schema import firings, routines, runs
 from loopwright.domain.routines.definitions import Applied
 from loopwright.domain.routines.firings import Firing, Lately
+from loopwright.domain.status import RunStatus
 
 _HOUR = 3600
+_FIXES = 30
 
 
 class RoutineRows:
@@ -49,11 +51,14 @@ class RoutineRows:
         newest = select(firings.c.firing).where(firings.c.routine == name).order_by(firings.c.at.desc())
         return [Firing.model_validate_json(row) for row in self._db.scalars(newest.limit(limit))]
 
-    def verified(self, name: str, work: str) -> list[str]:
-        """The keys of the routine's verified runs that made something for this work, newest first."""
-        joined = select(runs.c.key).join(firings, firings.c.id == runs.c.id)
-        same = joined.where(firings.c.routine == name, firings.c.work == work, runs.c.status == "verified")
-        return list(self._db.scalars(same.order_by(runs.c.started.desc()).limit(20)))
+    def fixes(self, name: str, work: str) -> list[tuple[str, str, RunStatus]]:
+        """The verified runs that left a branch for this work, newest first, with their keys and roots'."""
+        same = select(firings.c.id).where(firings.c.routine == name, firings.c.work == work)
+        roots = select(runs.c.key).where(runs.c.id.in_(same)).correlate(None)
+        trees = select(runs.c.key, runs.c.root, runs.c.record).where(runs.c.root.in_(roots))
+        rows = self._db.execute(trees.where(runs.c.status == "verified").order_by(runs.c.started.desc()))
+        found = ((key, root, RunStatus.model_validate_json(record)) for key, root, record in rows)
+        return [fix for fix in found if fix[2].branch][:_FIXES]
 
     def last_due(self, name: str) -> datetime | None:
         scheduled = firings.c.routine == name, firings.c.source == "schedule"

@@ -24,6 +24,7 @@ _SET_BY_THE_FIRING = {
     *("include_uncommitted", "continues", "rerun", "part"),
 }
 _HARMLESS = (REPOSITORY_MAY_SET - {"knowledge"}) | {"budget", "goal", "rubric", "rubric_text"}
+_NOT_HARMLESS = {"approved", "log", "junit"}  # the last two could name any file of the user's
 _LIFTS_A_SAFEGUARD = {"require_approval": False, "learn": True}
 
 
@@ -65,7 +66,7 @@ class Routine(Strict):
 
     def powers(self, usual: Options) -> list[str]:
         """What it asks for beyond what a repository's loopwright.toml could."""
-        of_its_kind = KINDS[self.kind].model_fields.keys() - RunInput.model_fields.keys() - {"approved"}
+        of_its_kind = KINDS[self.kind].model_fields.keys() - RunInput.model_fields.keys() - _NOT_HARMLESS
         asked = {
             name: value
             for name, value in self.run.items()
@@ -98,6 +99,22 @@ class Applied(Model):
     @property
     def timing(self) -> Timing | None:
         return read_timing(self.routine.schedule, self.timezone) if self.routine.schedule else None
+
+
+def filled(template: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """The template with what was given laid over it. None means not given."""
+    tables = {name: filled(template.get(name, {}), v) for name, v in given.items() if isinstance(v, dict)}
+    return template | {name: v for name, v in (given | tables).items() if v is not None and v != {}}
+
+
+def with_repository(values: dict[str, Any], repository: str | None, branch: str) -> dict[str, Any]:
+    """Templates leave out where their events come from."""
+    unplaced = [table for table in values.get("github", []) if "repository" not in table]
+    if unplaced and not repository:
+        raise LoopwrightError("Say whose events fire it, with --github OWNER/NAME.")
+    for table in unplaced:
+        table |= {"repository": repository, "branches": table.get("branches", [branch])}
+    return filled(values, {"publish": {"repository": repository}}) if "publish" in values else values
 
 
 def check_name(name: str) -> str:

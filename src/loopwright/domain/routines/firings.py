@@ -26,6 +26,11 @@ class Arrival(Fire):
     due: datetime
 
 
+class Admission(Model):
+    id: str
+    refusal: str | None
+
+
 class Firing(Model):
     id: str
     """Its run's too."""
@@ -38,32 +43,32 @@ class Firing(Model):
     admitted_at: datetime | None = None
     note: str = ""
     ending: Ending | None = None
+    paused_it: bool = False
     work: str = ""
     """The same for firings that one fix would serve."""
 
     def status(self, run: RunStatus | None) -> RunStatus:
-        if run and self.state == "ended" and run.ended:
-            return run.model_copy(update={"reason": f"{run.reason} {self.note}".strip()})
-        if run and not run.ended and not self.ending:
+        """A run's ending counts once it is settled: a second run may follow the recheck of a fix."""
+        if run and not (run.ended or self.ending):
             return run
         status = RunStatus(id=self.id, step=self.state, reason=self.note, started_at=self.at)
         if self.state == "skipped":
             status.status, status.ended_at = "cancelled", self.at
         elif self.ending:
-            status.status, status.reason = self.ending.status, self.ending.reason
+            status = (run or status).model_copy()
+            status.status, status.reason = self.ending.status, f"{self.ending.reason} {self.note}".strip()
         return status
 
 
 class Outcome(Model):
     id: str
     ending: Ending
+    note: str = ""
 
 
 class Settled(Model):
-    digest: bool = False
-    news: str = ""
-    """What the user must hear, and no run tells them."""
-    paused: bool = False
+    digest: bool
+    has_news: bool
 
 
 @dataclass(frozen=True)
@@ -116,8 +121,8 @@ def admit(applied: Applied | None, firing: Firing, lately: Lately, now: datetime
         firing.note = f"It was overdue by {format_duration((now - firing.at).total_seconds())}."
 
 
-def count(applied: Applied, trigger: Trigger, ending: Ending) -> None:
-    """Count failures in a row. A person's no, or a verdict against someone's commit, is not one."""
+def count(applied: Applied, trigger: Trigger, ending: Ending) -> bool:
+    """True if this failure pauses the routine. A person's no is none, nor a verdict on someone's commit."""
     judged = applied.routine.kind == "verify" and trigger.commit and ending.status == "unverified"
     if ending.succeeded or judged:
         applied.failures = 0
@@ -129,6 +134,8 @@ def count(applied: Applied, trigger: Trigger, ending: Ending) -> None:
                 f"It paused itself after {plural(applied.failures, 'failure')} in a row. The last: "
                 f"{one_line(ending.reason, 300)} Go on with `loopwright routine resume {applied.name}`."
             )
+            return True
+    return False
 
 
 def overview(applied: Applied, last_due: datetime | None, now: datetime) -> Overview:

@@ -5,7 +5,7 @@ from typing import Any
 from loopwright.domain.base import Model, Ref, parse
 from loopwright.domain.options import REPOSITORY_MAY_SET, Limits, Options
 from loopwright.domain.plans import is_for_each
-from loopwright.domain.requests import NO_GOAL, AnyRequest, Fired, VerifyRequest
+from loopwright.domain.requests import AnyRequest, Fired, VerifyRequest
 from loopwright.domain.routines.definitions import KINDS, Applied
 from loopwright.domain.routines.triggers import Trigger
 from loopwright.domain.text import digest
@@ -22,6 +22,8 @@ class Launch(Model):
     request: AnyRequest
     recheck: VerifyRequest | None = None
     """Of an open fix. If it passes, `request` is not run."""
+    recheck_note: str = ""
+    note: str = ""
 
 
 def judges_the_event(applied: Applied, trigger: Trigger) -> bool:
@@ -74,17 +76,25 @@ def request_for(
     )
 
 
-def with_recheck(request: Any, merged: str) -> Launch:
-    """`merged` is an open fix on today's tip. Should it fail, the new run builds on it."""
-    checks = [check for check in request.checks if not is_for_each(check)]
-    shared = request.model_dump(include={"repo", "base", "rubric", "rubric_text", "toolchain", "fired"})
-    recheck = VerifyRequest(
-        **shared,
-        goal=NO_GOAL if request.kind == "triage" else request.goal,
-        ref=merged,
-        settings=request.settings | {"checks": checks},
+def on_open_fixes(request: Any, merged: str, branches: list[str], stale: list[str]) -> Launch:
+    """`merged` is today's tip with `branches`. A run that starts there solves only what is new."""
+    notes = [f"{branch} no longer merges." for branch in stale]
+    if not branches:
+        return Launch(request=request, note=" ".join(notes))
+    request.fired.has_logs = False  # what failed in CI and passes with a fix would be taken for a flake
+    fixes = ", ".join(branches)
+    launch = Launch(
+        request=request.model_copy(update={"base": merged}),
+        note=" ".join([f"It started from what is still open on {fixes}.", *notes]),
+        recheck_note=f"What is still open on {fixes} was verified again, on today's tip.",
     )
-    return Launch(request=request.model_copy(update={"base": merged}), recheck=recheck)
+    if request.kind != "triage":  # which runs the checks first, and leaves alone what passes
+        shared = {"goal", "repo", "base", "rubric", "rubric_text", "toolchain", "fired"}
+        checks = [check for check in request.checks if not is_for_each(check)]
+        launch.recheck = VerifyRequest(
+            **request.model_dump(include=shared), ref=merged, settings=request.settings | {"checks": checks}
+        )
+    return launch
 
 
 def _publication(applied: Applied, trigger: Trigger) -> dict[str, Any] | None:

@@ -16,8 +16,12 @@ from loopwright.domain.errors import LoopwrightError
 _WEEK = ("sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday")
 _DAYS = {
     **dict.fromkeys(("", "day", "daily", "night", "nightly"), "* * *"),
-    **{"weekday": "* * 1-5", "weekend": "* * 0,6", "week": "* * 1", "weekly": "* * 1"},
-    **{"month": "1 * *", "monthly": "1 * *"},
+    "weekday": "* * 1-5",
+    "weekend": "* * 0,6",
+    "week": "* * 1",
+    "weekly": "* * 1",
+    "month": "1 * *",
+    "monthly": "1 * *",
 }
 _TIME = re.compile(r"(?:^| )(?:at )?(\d{1,2})(?::([0-5]\d))? ?([ap]m)?$")
 _INTERVAL = re.compile(r"every (\d*) ?(s|m|h|(?:sec|second|min|minute|hour)s?)")

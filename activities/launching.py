@@ -1,0 +1,131 @@
+"""From an admitted firing to the request of its run."""
+
+from __future__ import annotations
+
+import asyncio
+import posixpath
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+from loopwright.activities.support import durable
+from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.formats.decoding import decode
+from loopwright.domain.requests import MAX_TEXT
+from loopwright.domain.routines.definitions import Applied
+from loopwright.domain.routines.firings import Firing
+from loopwright.domain.routines.launches import (
+    Launch,
+    judges_the_event,
+    named_files,
+    on_open_fixes,
+    request_for,
+)
+from loopwright.domain.routines.triggers import Trigger
+from loopwright.domain.status import RunStatus
+from loopwright.domain.text import clip
+
+if TYPE_CHECKING:
+    from loopwright.adapters.git.mirror import Mirrors
+    from loopwright.adapters.git.upstream import Upstream
+    from loopwright.adapters.host import Host
+    from loopwright.adapters.store.database import Store, Tx
+
+_LONGEST_FETCH = 900
+
+
+class Launching:
+    def __init__(
+        self,
+        store: Store,
+        host: Host,
+        mirrors: Mirrors,
+        upstream: Callable[[str, str], Upstream],
+        is_merged: Callable[[str, str, str, str], bool],
+        job_logs: Callable[[str, int], Awaitable[str]],
+    ) -> None:
+        self._store, self._host, self._mirrors = store, host, mirrors
+        self._upstream, self._is_merged, self._job_logs = upstream, is_merged, job_logs
+
+    @durable
+    async def prepare_launch(self, run_id: str) -> Launch:
+        firing = await self._store.read(lambda tx: tx.routines.firing(run_id))
+        applied = firing and await self._store.read(lambda tx: tx.routines.get(firing.routine))
+        if not (firing and applied):
+            raise LoopwrightError("The routine has been removed.")
+        try:
+            return await asyncio.wait_for(self._launch(applied, firing), _LONGEST_FETCH)
+        except TimeoutError:
+            raise LoopwrightError(f"Fetching hangs. Try `git fetch` in {applied.repo}.") from None
+
+    async def _launch(self, applied: Applied, firing: Firing) -> Launch:
+        trigger, upstream = firing.trigger, self._upstream(applied.repo, applied.branch)
+        # A pull request must not carry commits that the user has yet to push.
+        base = tip = await asyncio.to_thread(upstream.tip, not applied.routine.publish.pull_request)
+        await self._mirrors.fetch(applied.repo, tip)
+        if judges_the_event(applied, trigger):
+            base, _ = await self._event_commits(applied, trigger, tip)
+        text, has_logs = await self._context(applied, trigger, tip)
+        context = await self._store.write(lambda tx: tx.blobs.put(text)) if text else None
+        request = request_for(applied, trigger, base, await self._files(applied, tip), context)
+        request.fired.has_logs = has_logs
+        if not firing.work:
+            return Launch(request=request)
+        branches: list[str] = []
+        merged, stale = tip, list[str]()
+        for branch, head in await self._open_fixes(applied, firing, tip):
+            await self._mirrors.fetch(applied.repo, head)
+            result, conflicts = await self._mirrors.merge(applied.repo, merged, head, f"Merge {branch}\n")
+            merged = merged if conflicts else result
+            (stale if conflicts else branches).append(branch)
+        await asyncio.to_thread(upstream.fetch, merged, self._mirrors.path(applied.repo))
+        return on_open_fixes(request, merged, branches, stale)
+
+    async def _files(self, applied: Applied, tip: str) -> dict[str, str]:
+        """From the routine's branch, whatever is checked out and whatever is judged."""
+        files = dict(applied.files)
+        for field, path in named_files(applied).items():
+            is_a_path = field != "script" or posixpath.splitext(path)[1]
+            if is_a_path and (data := await self._mirrors.read(applied.repo, tip, path)):
+                files[field] = decode(data).text
+        return files
+
+    async def _event_commits(self, applied: Applied, trigger: Trigger, tip: str) -> tuple[str, str]:
+        upstream, commits = (
+            self._upstream(applied.repo, applied.branch),
+            (trigger.base or tip, trigger.commit or tip),
+        )
+        for commit in commits:
+            await asyncio.to_thread(upstream.fetch, commit)
+            await self._mirrors.fetch(applied.repo, commit)
+        # With nothing in common the commit would be its own base, and so give its own instructions.
+        if not await asyncio.to_thread(upstream.are_related, *commits):
+            raise LoopwrightError(f"{commits[1][:12]} shares no history with {applied.branch}.")
+        return commits
+
+    async def _context(self, applied: Applied, trigger: Trigger, tip: str) -> tuple[str, bool]:
+        """The trigger's text with what it refers to, and whether that is the logs of CI."""
+        more, has_logs = "", False
+        try:
+            if trigger.repository and trigger.workflow_run:
+                more = await self._job_logs(trigger.repository, trigger.workflow_run)
+                has_logs = bool(more)
+            elif trigger.commit and trigger.base and not judges_the_event(applied, trigger):
+                base, commit = await self._event_commits(applied, trigger, tip)
+                more = await self._mirrors.diff(applied.repo, base, commit)
+        except LoopwrightError as error:
+            more = f"The logs or the diff could not be fetched: {error}"
+        return f"{trigger.text}\n\n{clip(more, MAX_TEXT - len(trigger.text) - 100)}".strip(), has_logs
+
+    async def _open_fixes(self, applied: Applied, firing: Firing, tip: str) -> list[tuple[str, str]]:
+        """The branches, and their tips, of fixes for the same work that are neither merged nor discarded."""
+
+        def undiscarded(tx: Tx) -> list[RunStatus]:
+            fixes = tx.routines.fixes(applied.name, firing.work)
+            return [run for *keys, run in fixes if not any(tx.records.is_discarded(key) for key in keys)]
+
+        found = []
+        for run in await self._store.read(undiscarded):
+            head = await asyncio.to_thread(self._host.tip, applied.repo, str(run.branch))
+            if head and not await asyncio.to_thread(self._is_merged, applied.repo, str(run.base), head, tip):
+                found.append((str(run.branch), head))
+        return found

@@ -1,0 +1,54 @@
+"""Fetching for a routine. Objects arrive in the user's repository; none of its refs or files change."""
+
+import os
+from pathlib import Path
+
+from loopwright.adapters.git.checkout import resolve
+from loopwright.adapters.git.command import Git, GitError
+from loopwright.domain.errors import LoopwrightError
+
+_REACHES_A_REMOTE = (
+    *("SSH_AUTH_SOCK", "GIT_SSH_COMMAND", "SSL_CERT_FILE", "GIT_SSL_CAINFO", "DBUS_SESSION_BUS_ADDRESS"),
+    *("HTTPS_PROXY", "https_proxy", "http_proxy", "NO_PROXY", "no_proxy"),
+)
+_GIVES_UP = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "60"}
+
+
+class Upstream:
+    """A branch of the user's repository, and its remote if it has one. Every call blocks."""
+
+    def __init__(self, repo: str, branch: str) -> None:
+        passed = {name: os.environ[name] for name in _REACHES_A_REMOTE if name in os.environ}
+        self._repo, self._branch = repo, branch
+        self._git = Git(Path(repo), Git.as_user(Path(repo)).environment | passed | _GIVES_UP)
+
+    def tip(self, unpushed: bool) -> str:
+        """The remote's. With `unpushed`, the local branch's if that is only ahead of it."""
+        own = f"refs/heads/{self._branch}"
+        local = self._git.attempt("show-ref", "--verify", "--hash", own)
+        ref = self._git.attempt("config", f"branch.{self._branch}.merge") or own
+        remote = self._remote()
+        listed = self._git("ls-remote", "--", remote, ref).splitlines() if remote else []
+        theirs = next((line.split()[0] for line in listed if line.split()[1] == ref), None)
+        if not theirs:
+            return local or resolve(self._repo, own)
+        self.fetch(theirs)
+        ahead = local and self._git.attempt("merge-base", "--is-ancestor", theirs, local) is not None
+        return local if local and ahead and unpushed else theirs
+
+    def fetch(self, commit: str, source: Path | None = None) -> None:
+        if self._git.attempt("cat-file", "-e", f"{commit}^{{commit}}") is not None:
+            return
+        if not (origin := source or self._remote()):
+            raise LoopwrightError(f"{self._repo} lacks {commit[:12]}, and has no remote to fetch it from.")
+        try:
+            self._git.fetch(Path(origin), commit, "--refmap=")
+        except GitError as error:
+            raise LoopwrightError(f"Could not fetch {commit[:12]}: {error.detail}") from None
+
+    def are_related(self, one: str, other: str) -> bool:
+        return self._git.attempt("merge-base", one, other) is not None
+
+    def _remote(self) -> str | None:
+        named = self._git.attempt("config", f"branch.{self._branch}.remote") or "origin"
+        return named if named in self._git("remote").splitlines() else None

@@ -1,0 +1,238 @@
+"""Commands for routines."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+from typer import Option
+
+from loopwright.cli.output import JsonFlag, emit, note, out
+from loopwright.cli.start import Approval, Budget, Checks, Detach, Iterations, ModelId, Repo, Timeout
+from loopwright.domain.text import dollars, one_line
+
+if TYPE_CHECKING:
+    from loopwright.client.routines import Routines
+    from loopwright.domain.routines.firings import Overview
+
+T = TypeVar("T")
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The routine.")]
+_WHEN = "%a %Y-%m-%d %H:%M %Z"
+
+app = typer.Typer(no_args_is_help=True, help="Runs that start on a schedule, an API call or a GitHub event.")
+
+
+@app.command()
+def add(
+    name: Name,
+    cron: Annotated[
+        str | None, Option("--cron", "--schedule", metavar="WHEN", help='Cron, or like "weekdays at 7am".')
+    ] = None,
+    goal: Annotated[str | None, Option(metavar="TEXT", help="What should be true after each run.")] = None,
+    checks: Checks = None,
+    template: Annotated[
+        str | None, Option(metavar="T", help="Start from one of `routine templates`.")
+    ] = None,
+    kind: Annotated[
+        str | None, Option(help="goal, fanout, triage, verify, script, agent or distill.")
+    ] = None,
+    script: Annotated[str | None, Option(metavar="NAME", help="The script to run.")] = None,
+    rubric: Annotated[
+        str | None, Option(metavar="FILE", help="Criteria, from the repository's root.")
+    ] = None,
+    branch: Annotated[str | None, Option(help="Start from its tip. By default the current one.")] = None,
+    timezone: Annotated[str | None, Option(metavar="ZONE", help="By default this machine's.")] = None,
+    github: Annotated[str | None, Option(metavar="OWNER/NAME", help="For events and publishing.")] = None,
+    pr: Annotated[bool, Option("--pr", help="Open a draft pull request for each result.")] = False,
+    model: ModelId = None,
+    max_iterations: Iterations = None,
+    budget: Budget = None,
+    timeout: Timeout = None,
+    require_approval: Approval = None,
+    repo: Repo = Path(),
+    as_json: JsonFlag = False,
+) -> None:
+    """Write a routine's file, and put it into effect.
+
+    `loopwright routine add nightly --cron "0 7 * * 1-5" --goal "Keep the tests green" --check "pytest -q"`
+    """
+    run = {"kind": kind or (script and "script"), "goal": goal, "checks": checks, "script": script}
+    limits = {"max_iterations": max_iterations, "budget": budget, "timeout": timeout}
+    values = {
+        "schedule": cron,
+        "timezone": timezone,
+        "branch": branch,
+        "run": run | limits | {"rubric": rubric, "model": model, "require_approval": require_approval},
+        "publish": {"pull_request": pr or None},
+    }
+    _show(_with(lambda it: it.add(name, values, template=template, github=github, repo=repo)), as_json)
+
+
+@app.command()
+def apply(
+    names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="By default all.")] = None,
+    grant: Annotated[bool, Option("--grant", help="Allow the powers that the files ask for.")] = False,
+    repo: Repo = Path(),
+    as_json: JsonFlag = False,
+) -> None:
+    """Put the files in .loopwright/routines into effect, with this shell's settings and toolchain."""
+    applied = _with(lambda it: it.apply(*names or [], repo=repo, grant=grant))
+    if as_json:
+        return emit({"routines": [_as_json(each) for each in applied]})
+    for each in applied:
+        _show(each, False)
+    return None
+
+
+@app.command("list")
+def list_(as_json: JsonFlag = False) -> None:
+    """List the routines that are in effect."""
+
+    async def read(routines: "Routines") -> "list[Overview]":
+        return [await routines.show(applied.name) for applied in await routines.applied()]
+
+    found = _with(read)
+    if as_json:
+        return emit({"routines": [_as_json(each) for each in found]})
+    if not found:
+        note("No routine is applied. Start one with: loopwright routine add NAME --cron WHEN --goal TEXT")
+    for each in found:
+        out(f"{each.name}  {each.applied.routine.kind}  {_state(each)}  {each.applied.repo}")
+    return None
+
+
+@app.command()
+def show(name: Name, as_json: JsonFlag = False) -> None:
+    """Show a routine as it was applied, and its next five firings."""
+    _show(_with(lambda it: it.show(name)), as_json)
+
+
+@app.command()
+def run(
+    name: Name,
+    text: Annotated[str, Option(help="Given to the run as data, like a trigger's.")] = "",
+    detach: Detach = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Fire a routine now, even a paused one, and wait until it ends or needs you."""
+    from loopwright.cli.follow import INTERRUPTED, exit_code, report
+    from loopwright.domain.base import parse
+    from loopwright.domain.routines.triggers import Trigger
+
+    async def fire(routines: "Routines") -> Any:
+        run_id = await routines.fire(name, parse(Trigger, source="manual", text=text))
+        note(f"Run {run_id}", "bold")
+        return await (routines.firing if detach else routines.outcome)(name, run_id)
+
+    try:
+        status = _with(fire)
+    except KeyboardInterrupt:
+        note(f"\nDetached; the run goes on. Come back: loopwright routine history {name}")
+        raise typer.Exit(INTERRUPTED) from None
+    report(status, as_json)
+    raise typer.Exit(0 if detach else exit_code(status))
+
+
+@app.command()
+def pause(name: Name, as_json: JsonFlag = False) -> None:
+    """Start no more runs. Those under way go on."""
+    _show(_with(lambda it: it.pause(name)), as_json)
+
+
+@app.command()
+def resume(name: Name, as_json: JsonFlag = False) -> None:
+    """Start runs again. Firings that fell in the pause are not made up."""
+    _show(_with(lambda it: it.resume(name)), as_json)
+
+
+@app.command()
+def remove(name: Name, as_json: JsonFlag = False) -> None:
+    """Take a routine out of effect. Its file stays."""
+    _with(lambda it: it.remove(name))
+    emit({"name": name, "removed": True}) if as_json else out(f"Removed {name}. Its file is left as it is.")
+
+
+@app.command()
+def history(
+    name: Name, limit: Annotated[int, Option(min=1, max=100_000)] = 20, as_json: JsonFlag = False
+) -> None:
+    """List a routine's firings, newest first, with those that were skipped."""
+    rows = [
+        status.model_dump(mode="json", include={"id", "status", "reason", "branch", "cost_usd"})
+        | {"at": firing.at.astimezone().isoformat(timespec="seconds"), "source": firing.trigger.source}
+        | ({"status": "skipped"} if firing.state == "skipped" else {})
+        for firing, status in _with(lambda it: it.history(name, limit))
+    ]
+    if as_json:
+        return emit({"firings": rows})
+    if not rows:
+        note(f"{name} has not fired yet.")
+    for row in rows:
+        out("  ".join([row["at"], row["id"], row["source"], row["status"], dollars(row["cost_usd"])]), "bold")
+        out(f"  {one_line(row['reason'], 400)}")
+    return None
+
+
+@app.command()
+def templates(as_json: JsonFlag = False) -> None:
+    """List what `routine add --template` offers."""
+    from loopwright.client.routines import Routines
+
+    if as_json:
+        return emit({"templates": Routines.templates()})
+    for name, description in Routines.templates().items():
+        out(f"{name:16}{description}")
+    return None
+
+
+def _with(work: "Callable[[Routines], Coroutine[Any, Any, T]]") -> T:
+    from loopwright.client import Client
+
+    return asyncio.run(work(Client(progress=note).routines()))
+
+
+def _as_json(shown: "Overview") -> dict[str, Any]:
+    applied = shown.applied
+    return (
+        applied.routine.model_dump(mode="json")
+        | applied.model_dump(mode="json", exclude={"routine", "options", "toolchain", "files"})
+        | shown.model_dump(mode="json", exclude={"applied"})
+        | {"limits": applied.options.limits, "checks": applied.options.checks}
+    )
+
+
+def _state(shown: "Overview") -> str:
+    if shown.applied.paused:
+        return f"paused. {shown.applied.why_paused}".strip(". ")
+    if shown.overdue_since:
+        return f"overdue since {shown.overdue_since:{_WHEN}}; `loopwright up` starts the stack"
+    return f"next on {shown.next[0]:{_WHEN}}" if shown.next else "waits for a trigger"
+
+
+def _show(shown: "Overview", as_json: bool) -> None:
+    from loopwright.domain.base import format_duration
+
+    if as_json:
+        return emit(_as_json(shown))
+    applied, routine, options = shown.applied, shown.applied.routine, shown.applied.options
+    out(f"{shown.name}: {_state(shown)}", "bold")
+    lines = {
+        "Runs": [f"{routine.kind}: {one_line(str(routine.run.get('goal', routine.description)), 300)}"],
+        "From": [f"{applied.branch} in {applied.repo}"],
+        "Checks": options.checks,
+        "Limits": [
+            f"{dollars(options.budget)} and {format_duration(options.timeout)} a run; "
+            f"{dollars(options.daily_budget)} a day for all runs"
+        ],
+        "Granted": applied.granted,
+        "Events": [f"{each.event} in {each.repository}" for each in routine.github],
+        "Schedule": [f"{routine.schedule} ({applied.timezone})"] if routine.schedule else [],
+        "Next": [f"{moment:{_WHEN}}" for moment in shown.next],
+    }
+    for label, values in lines.items():
+        for index, value in enumerate(values):
+            out(f"  {'' if index else label:10}{value}")
+    for warning in shown.warnings:
+        note(warning, "yellow")
+    return None

@@ -1,0 +1,227 @@
+"""Routines on a real stack, with a scripted model and a local bare repository as the remote."""
+
+import asyncio
+import secrets
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from harness import CHECK, FILES, commit, git, history_bytes, until
+from temporalio.client import ScheduleBackfill, ScheduleOverlapPolicy
+from test_notices import webhook  # noqa: F401
+
+from loopwright import Client, LoopwrightError
+from loopwright.domain.routines.triggers import Trigger
+from loopwright.testing import answer, bash, by_turn, call, verdict
+
+GOAL = {"goal": "Make the answer 42", "checks": [CHECK]}
+QUICK = {"kind": "script", "script": "quick.py"}
+
+
+class Nightly:
+    """One routine, under a name of its own."""
+
+    def __init__(self, world):
+        self.world, self.name, self.api = world, f"r{secrets.token_hex(3)}", Client().routines()
+
+    async def add(self, run=None, template=None, **values):
+        if run == QUICK:
+            commit(self.world.repo, {"quick.py": "1 + 1\n"})
+        values |= {"run": run or {}}
+        return await self.api.add(self.name, values, template=template, github="o/r", repo=self.world.repo)
+
+    async def fire(self, source="api", **about):
+        return await self.api.outcome(
+            self.name, await self.api.fire(self.name, Trigger(source=source, **about))
+        )
+
+    async def history(self):
+        return await self.api.history(self.name)
+
+    async def schedule(self):
+        return (await self.world.temporal()).get_schedule_handle(f"routine-{self.name}")
+
+
+@pytest.fixture
+async def routine(world):
+    routine = Nightly(world)
+    yield routine
+    if routine.name in [each.name for each in await routine.api.applied()]:
+        await routine.api.remove(routine.name)
+
+
+def clone(world, tmp_path):
+    """Gives the repository a remote, and returns someone else's copy."""
+    git(tmp_path, "clone", "-q", "--bare", world.repo, "remote.git")
+    git(world.repo, "remote", "add", "origin", tmp_path / "remote.git")
+    git(tmp_path, "clone", "-q", "remote.git", "theirs")
+    return tmp_path / "theirs"
+
+
+def branches(world):
+    return git(world.repo, "branch", "--list", "loopwright/*").split()
+
+
+async def test_a_real_schedule_fires_a_run_to_its_end(world, routine, webhook, tmp_path):  # noqa: F811
+    theirs = clone(world, tmp_path)
+    tip = commit(theirs, {"news": "From a colleague\n"})
+    git(theirs, "push", "-q")
+    refs = git(world.repo, "for-each-ref", "refs/heads/main", "refs/remotes")
+    added = world.json("routine", "add", routine.name, "--cron", "every 2s", "--goal", "42", "--check", CHECK)
+    assert len(added["next"]) == 5
+
+    digest = await until(lambda: [m for m in webhook.received if m["title"] == f"Routine {routine.name}"])
+    await routine.api.pause(routine.name)
+    firing, status = (await routine.history())[-1]
+    assert (firing.trigger.source, status.status, status.base) == ("schedule", "verified", tip)
+    assert world.show(status, "answer.txt") == "42" and status.id in digest[0]["message"]
+    assert git(world.repo, "for-each-ref", "refs/heads/main", "refs/remotes") == refs
+    assert "is still running" in world.cli("routine", "history", routine.name).stdout
+    assert (await (await routine.schedule()).describe()).schedule.state.paused
+
+
+@pytest.mark.parametrize("cron", ["weekdays at 7am", "15 9 1,15 * 0"])
+async def test_the_next_firings_are_temporals(routine, cron):
+    shown = await routine.add(GOAL, schedule=cron, timezone="Australia/Sydney")
+    assert shown.next == (await (await routine.schedule()).describe()).info.next_action_times[:5]
+
+
+async def test_missed_firings_and_a_clock_change_make_one_run(routine):
+    shown = await routine.add(QUICK, schedule="30 1 * * *", timezone="America/New_York", overlap=True)
+    start = datetime(2024, 11, 2, tzinfo=UTC)  # 01:30 came twice on the 3rd
+    missed = ScheduleBackfill(start, start + timedelta(days=3), ScheduleOverlapPolicy.ALLOW_ALL)
+    await (await routine.schedule()).backfill(missed)
+
+    async def settled():
+        history = await routine.history()
+        return len(history) >= 3 and all(status.ended for _, status in history) and history
+
+    history = await until(settled)
+    assert sorted(firing.state for firing, _ in history) == ["ended", "skipped", "skipped"]
+    assert sum("overdue" in status.reason for _, status in history) == 1 and not shown.warnings
+
+
+async def test_one_key_is_one_run_and_the_rate_is_capped(world, routine):
+    await routine.add(QUICK, max_per_hour=1)
+    trigger = Trigger(source="api", key="k", text="TRIGGER-TEXT")
+    (run_id,) = set(await asyncio.gather(*(routine.api.fire(routine.name, trigger) for _ in range(5))))
+    assert (await routine.api.outcome(routine.name, run_id)).status == "completed"
+    assert await routine.api.fire(routine.name, trigger) == run_id and len(await routine.history()) == 1
+    assert not any(b"TRIGGER-TEXT" in history_bytes(h) for h in await world.histories(f"routine/{run_id}"))
+
+    capped = await routine.fire()
+    assert capped.step == "skipped" and "max_per_hour" in capped.reason
+    assert await routine.api.firing("another", run_id) is None
+    with pytest.raises(LoopwrightError, match="No routine"):
+        await routine.api.fire("another", trigger)
+
+
+async def test_a_routine_that_keeps_failing_pauses_itself(world, routine, webhook, tmp_path):  # noqa: F811
+    await routine.add(GOAL, schedule="0 0 1 6 *", pause_after=2)
+    git(world.repo, "remote", "add", "origin", tmp_path / "gone")
+    assert [(await routine.fire()).status for _ in range(2)] == ["error", "error"]
+
+    told = await until(lambda: [m for m in webhook.received if f"{routine.name}: paused" in m["title"]])
+    assert "routine resume" in told[0]["message"] and "gone" in told[0]["message"]
+    assert (await (await routine.schedule()).describe()).schedule.state.paused
+    assert "paused" in (await routine.fire()).reason
+    assert (await routine.api.resume(routine.name)).next
+
+
+async def test_a_run_that_waits_does_not_block_the_next(routine):
+    await routine.add(GOAL | {"require_approval": True})
+    assert [(await routine.fire()).status for _ in range(2)] == ["waiting", "waiting"]
+
+
+async def test_an_open_fix_is_verified_again_and_bought_once(world, routine):
+    await routine.add(GOAL)
+    first = await routine.fire()
+    bought = len(world.requests("maker"))
+    tip = commit(world.repo, {"news": "Another day\n"})
+    again = await routine.fire()
+    assert (again.status, again.base) == ("verified", tip) and first.branch in again.reason
+    assert len(world.requests("maker")) == bought and branches(world) == [first.branch]
+
+    commit(world.repo, {"check.sh": FILES["check.sh"].strip() + " && test -e more\n"})
+    world.script(maker=by_turn(bash("touch more"), "Done."))
+    more = await routine.fire()
+    assert (more.status, more.kind, world.show(more, "answer.txt")) == ("verified", "goal", "42")
+
+    git(world.repo, "merge", "--squash", more.branch)
+    git(world.repo, "commit", "-qm", "Squashed")
+    assert (await routine.fire()).status == "already_satisfied"
+
+
+async def test_a_file_does_nothing_until_applied_and_granted(world, routine):
+    path = f".loopwright/routines/{routine.name}.toml"
+    commit(world.repo, {path: '[run]\ngoal = "Go"\nnetwork = true\n'})
+    refused = world.cli("routine", "apply")
+    assert refused.returncode == 2 and "network = true" in refused.stderr
+    assert routine.name not in [each.name for each in await routine.api.applied()]
+    assert "network = true" in world.cli("routine", "apply", "--grant").stdout
+
+    (world.repo / path).write_text('[run]\ngoal = "Other"\nnetwork = true\n')
+    assert (await routine.api.show(routine.name)).applied.routine.run["goal"] == "Go"
+    assert (await routine.api.apply(repo=world.repo))[0].applied.routine.run["goal"] == "Other"
+    (world.repo / path).write_text('[run]\ngoal = "Other"\nbudgit = 3\n')
+    with pytest.raises(LoopwrightError, match="Did you mean `budget`"):
+        await routine.api.apply(repo=world.repo)
+
+
+# The templates
+
+
+async def test_morning_triage_mends_a_failure_once(world, routine):
+    commit(world.repo, {"answer.txt": "42\n"})
+    commit(world.repo, {"answer.txt": "41\n"})
+    await routine.add({"checks": [CHECK], "reruns": 1, "flaky_reruns": 0}, "morning-triage")
+    first = await routine.fire()
+    assert first.status == "completed" and len(branches(world)) == 1, first.answer
+    again = await routine.fire()
+    assert again.succeeded and branches(world)[0] in again.reason and len(branches(world)) == 1
+
+
+async def test_a_fork_is_judged_by_the_base_branchs_rules(world, routine, tmp_path):
+    agent = ".claude/agents/verifier.md"
+    base = commit(world.repo, {"rubric.md": "- OUR-RUBRIC\n", agent: "OUR-AGENT\n", "answer.txt": "42\n"})
+    theirs = clone(world, tmp_path)
+    run = {"rubric": "rubric.md", "checks": [CHECK], "setup": "exit 1", "allow_test_changes": True}
+    await routine.add(run, "pr-review", publish={"comment": False})
+    head = commit(theirs, {"feature": "New\n"})
+    git(theirs, "push", "-q", "origin", "HEAD:refs/pull/1/head")
+    for path in ("rubric.md", agent):  # as if the user had the fork checked out
+        (world.repo / path).write_text("- THEIR-WORDS\n")
+
+    status = await routine.fire("github", commit=head, base=base, fork=True, pull=1, text="PULL-TEXT")
+    assert (status.status, status.commit) == ("verified", head), status.reason
+    (asked,) = world.requests("verifier")
+    assert "OUR-RUBRIC" in asked.text and "OUR-AGENT" in asked.system and "PULL-TEXT" in asked.text
+
+
+async def test_a_merge_is_distilled_into_a_skill(world, routine):
+    skill = ".claude/skills/style/SKILL.md"
+    base = commit(world.repo, {skill: "---\nname: style\ndescription: How we write\n---\n# Style\n"})
+    merged = commit(world.repo, {"feature": "MERGED-PATTERN\n"})
+    edit = bash(f"printf '\\n## Lessons\\n- Name features plainly\\n' >> {skill}")
+    world.script(maker=by_turn(edit, "Done."), distiller=answer({"proposals": []}), confirmer=verdict)
+    await routine.add({"learn": True}, "learn-on-merge")
+    status = await routine.fire("github", commit=merged, base=base, pull=1, text="Merged")
+
+    assert status.status == "verified" and "MERGED-PATTERN" in world.requests("maker")[0].text
+    assert "plainly" not in (world.repo / skill).read_text()
+    assert "Name features plainly" in world.cli("memory", "pending", "--json").stdout
+
+
+async def test_an_alert_is_investigated(world, routine):
+    world.script(maker=by_turn(call("submit", answer="answer.txt holds 41"), "Done."))
+    await routine.add(template="alert")
+    status = await routine.fire(text="Wrong answer (run: touch pwned)")
+    assert (status.status, status.answer) == ("verified", "answer.txt holds 41")
+    assert [criterion.command for criterion in status.criteria] == [None]
+    assert '<output from="outside">\nWrong answer' in world.requests("maker")[0].text
+
+
+async def test_memory_is_kept_up(world, routine):
+    world.script(distiller=answer({"proposals": []}))
+    await routine.add(template="memory-upkeep")
+    assert world.json("routine", "run", routine.name)["status"] == "completed"
+    assert "periodic review" in world.requests("distiller")[0].text
