@@ -28,7 +28,7 @@ from loopwright.workflows.tree import Tree
 
 _DRAFTS = 3
 _MOST_PHASES = 100
-_LARGEST_BATCH = 500
+_BATCH = 8  # Starting a child locks its parent. Hundreds at a time contend, and the server backs them off.
 
 
 @workflow.defn(failure_exception_types=[ValidationError, TypeError])
@@ -88,8 +88,10 @@ class Script(Root):
                 running.extend(asyncio.create_task(self._carry_out(order)) for order in stepped.orders)
                 if not running:
                     return Ending(status="error", reason="The script waits for something that cannot happen.")
-                await workflow.wait_condition(lambda: any(task.done() for task in running))
-                if quiet := history_is_long(self._run):  # continuing as new would cut children off
+                if len(stepped.orders) < _BATCH:
+                    await workflow.wait_condition(lambda: any(task.done() for task in running))
+                # Continuing as new would cut children off. It never stops the first wave from filling.
+                if quiet := history_is_long(self._run) and any(task.done() for task in running):
                     await workflow.wait_condition(lambda: all(t.done() for t in running))
                 cursor.done = [task.result() for task in running if task.done()]
                 running[:] = [task for task in running if not task.done()]
@@ -103,7 +105,7 @@ class Script(Root):
 
     async def _step(self, room: int) -> Advanced:
         cursor = self._cursor
-        advance = Advance(cursor=cursor.model_copy(update={"phases": []}), room=min(room, _LARGEST_BATCH))
+        advance = Advance(cursor=cursor.model_copy(update={"phases": []}), room=min(room, _BATCH))
         stepped = await call(Scripts.advance_script, advance, f"step {cursor.step + 1}", self._run.queue)
         cursor.step, cursor.taken, cursor.done = cursor.step + 1, cursor.taken + len(stepped.orders), []
         for order in stepped.orders:
