@@ -2,6 +2,7 @@
 
 import base64
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from loopwright.domain.requests import RunInput
 from loopwright.domain.text import one_line
 
 _PUSH_SECONDS = 300
+_URL = re.compile(r"https?://[^\s']+")
 _FOR_PUSHING = ("PATH", "SSH_AUTH_SOCK", "GIT_SSH_COMMAND", "GIT_SSH", "HTTPS_PROXY", "https_proxy")
 _FINAL = (
     "rejected]",
@@ -81,7 +83,7 @@ def push(repo: str, mirror: Path, commit: str, branch: str, api: str) -> None:
     except subprocess.TimeoutExpired:
         raise Busy("The push took too long.") from None
     if done.returncode:
-        raise _failure(mask(readable(done.stderr).replace(url, "the remote"), [token, login]))
+        raise _failure(mask(_URL.sub("the remote", readable(done.stderr)), [token, login]))
 
 
 def _failure(said: str) -> LoopwrightError:

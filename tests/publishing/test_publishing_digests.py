@@ -1,0 +1,54 @@
+import json
+from datetime import UTC, datetime
+
+from fake_github import FakeSlack
+
+from loopwright.adapters.notifier import Notifier
+from loopwright.domain.digests import as_text, digest_of
+from loopwright.domain.memory.entries import Entry
+from loopwright.domain.memory.history import Change
+from loopwright.domain.status import Event, RunStatus
+
+NOW = datetime(2026, 1, 1, tzinfo=UTC)
+
+
+def change(run, text, state="applied", section="facts"):
+    entry = Entry(section=section, text=text)
+    return Change(id=text, at=NOW, run=run, op="add", file="STATE.md", state=state, after=entry)
+
+
+def test_a_digest_sorts_the_records():
+    trouble = Event(kind="warning", text="Could not notify target 1", at=NOW)
+    runs = [
+        RunStatus(id="good", status="verified", cost_usd=1.5, events=[trouble, trouble]),
+        RunStatus(id="bad", status="stalled", reason="No progress.", cost_usd=0.25),
+        RunStatus(id="asks", status="waiting"),
+        RunStatus(id="script", status="completed"),
+    ]
+    changes = [change("good", "Known"), change("bad", "Doubtful", "pending"), change("older", "Stale")]
+    digest = digest_of(runs, lambda _: [*changes, change("good", "Diary", section="session")])
+
+    groups = (digest.verified, digest.failed, digest.waiting, digest.completed)
+    assert [[item.id for item in group] for group in groups] == [["good"], ["bad"], ["asks"], ["script"]]
+    assert (len(digest.learned), len(digest.to_approve), len(digest.undelivered)) == (1, 1, 1)
+    for expected in ("No progress.", "Known", "Doubtful", "good: Could not notify", "Spent $1.75 on 4 runs"):
+        assert expected in as_text(digest)
+
+
+def test_a_long_digest_counts_what_it_leaves_out():
+    digest = digest_of([RunStatus(id=f"run-{n}", status="error") for n in range(9)], lambda _: [])
+    assert "and 7 more" in as_text(digest, 2) and "run-2" not in as_text(digest, 2)
+
+
+async def test_slack_is_tried_again_and_nobody_is_pinged(monkeypatch):
+    from apprise.plugins.slack import NotifySlack
+
+    with FakeSlack() as slack:
+        monkeypatch.setattr(NotifySlack, "webhook_url", f"{slack.url}/services")
+        monkeypatch.setattr(NotifySlack, "request_rate_per_sec", 0)
+        slack.failures = 2
+        problems = await Notifier(lambda: ["slack://T0/B0/hook"]).send("@here", "Hi <!channel> @everyone", 0)
+
+    sent = json.dumps(slack.messages, ensure_ascii=False)
+    assert (problems, len(slack.messages)) == ([], 1) and "everyone" in sent
+    assert not any(ping in sent for ping in ("@here", "<!channel", "@everyone"))
