@@ -115,6 +115,10 @@ class Pinning:
                 f"{run_id!r} is not an ended run of this repository. See `loopwright list`."
             )
         pinned = await self._store.spec(key)
+        if not pinned.criteria:
+            raise LoopwrightError(
+                f"{run_id} had no criteria to go on from. `loopwright status` lists its parts."
+            )
         spec.site.inherits = key
         for name in _INHERITED:
             setattr(spec, name, getattr(pinned, name))

@@ -16,7 +16,7 @@ def session_edits(run: RunStatus, memory: Memory, today: datetime.date) -> list[
     """Last session, for any ending; and an open failure for as long as the goal is unmet."""
     goal, reason = one_line(run.goal, 200), one_line(run.reason, 400)
     where = f"merge {run.branch}" if run.branch else "nothing"
-    then = where if run.succeeded else f"`loopwright continue {run.id}`"
+    then = where if run.succeeded else f"`loopwright {'continue' if run.criteria else 'status'} {run.id}`"
     text = f"Run {run.id} ended as {run.status} after {plural(run.iterations, 'iteration')}."
     session = Entry(
         section="session", text=f"{text} Goal: {goal}. {reason} Next: {then}.", date=today, run=run.id
