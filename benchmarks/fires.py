@@ -10,7 +10,7 @@ import time
 from dataclasses import dataclass, field
 
 import httpx2
-from tests.harness import World, make_repo, until
+from tests.harness import FIXER, World, make_repo, until
 from tests.webhooks import gateway
 
 from benchmarks import rig
@@ -74,6 +74,7 @@ async def benchmark(world: World, arguments: argparse.Namespace) -> list[Figure]
     keys = [f"key-{number}" for number in range(arguments.fires // 2)] * 2
     random.Random(arguments.seed).shuffle(keys)
     os.environ["LOOPWRIGHT_FIRES_PER_HOUR"] = str(len(keys))
+    world.script(maker=FIXER)
     routines = Client().routines()
     routine = {
         "run": {"goal": "Look into the alert", "checks": ["true"]},
