@@ -21,7 +21,7 @@ from loopwright.testing import Reply, Request, say
 SCRIPT = 'await parallel([agent(f"Say number {n}", tier="grader") for n in range(args["agents"])])'
 FEW, FEW_RUNS = 20, 3
 GROWTH = 1.5
-DOLLARS_AN_AGENT = 0.06  # above what one is billed, and well below what it reserves
+DOLLARS_AN_AGENT = 0.004  # above what one is billed, and well below what it reserves
 BILLED = {"output_tokens": 4000}
 
 
