@@ -48,8 +48,7 @@ class Launching:
 
     @durable
     async def prepare_launch(self, run_id: str) -> Launch:
-        firing = await self._store.read(lambda tx: tx.routines.firing(run_id))
-        applied = firing and await self._store.read(lambda tx: tx.routines.get(firing.routine))
+        firing, applied = await self._store.read(lambda tx: tx.routines.with_routine(run_id))
         if not (firing and applied):
             raise LoopwrightError("The routine has been removed.")
         try:

@@ -77,8 +77,7 @@ class Firings:
     @durable
     async def announce_firing(self, run_id: str) -> None:
         """What no run tells the user: that the routine has paused itself, or that a run could not start."""
-        firing = await self._store.read(lambda tx: tx.routines.firing(run_id))
-        applied = firing and await self._store.read(lambda tx: tx.routines.get(firing.routine))
+        firing, applied = await self._store.read(lambda tx: tx.routines.with_routine(run_id))
         if not (firing and firing.ending and applied):
             return
         title, body = f"loopwright routine {applied.name}: could not start", firing.ending.reason

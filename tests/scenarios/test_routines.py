@@ -5,6 +5,7 @@ import secrets
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from fake_github import REPOSITORY, FakeGitHub
 from harness import CHECK, FILES, commit, git, history_bytes, until
 from temporalio.client import ScheduleBackfill, ScheduleOverlapPolicy
 from test_notices import webhook  # noqa: F401
@@ -27,7 +28,9 @@ class Nightly:
         if run == QUICK:
             commit(self.world.repo, {"quick.py": "1 + 1\n"})
         values |= {"run": run or {}}
-        return await self.api.add(self.name, values, template=template, github="o/r", repo=self.world.repo)
+        return await self.api.add(
+            self.name, values, template=template, github=REPOSITORY, repo=self.world.repo
+        )
 
     async def fire(self, source="api", **about):
         return await self.api.outcome(
@@ -170,14 +173,31 @@ async def test_a_file_does_nothing_until_applied_and_granted(world, routine):
 # The templates
 
 
-async def test_morning_triage_mends_a_failure_once(world, routine):
+async def test_a_failure_in_ci_gets_one_pull_request_and_a_review_one_comment(world, routine):
     commit(world.repo, {"answer.txt": "42\n"})
-    commit(world.repo, {"answer.txt": "41\n"})
-    await routine.add({"checks": [CHECK], "reruns": 1, "flaky_reruns": 0}, "morning-triage")
-    first = await routine.fire()
-    assert first.status == "completed" and len(branches(world)) == 1, first.answer
-    again = await routine.fire()
-    assert again.succeeded and branches(world)[0] in again.reason and len(branches(world)) == 1
+    base = commit(world.repo, {"answer.txt": "41\n"})
+    with FakeGitHub() as github, github.serving(world):
+        github.host(world.repo)
+        github.add_job(9, "build", "failure", "No space left on device\n")
+        run = {"checks": [CHECK], "reruns": 1, "flaky_reruns": 0}
+        await routine.add(run, "ci-failure", publish={"pull_request": True})
+        first, again = [await routine.fire("github", repository=REPOSITORY, workflow_run=9) for _ in range(2)]
+        (branch,), (pull,) = branches(world), github.pulls
+        assert "No space left" in first.answer and pull["head"]["ref"] == branch
+        assert again.succeeded and branch in again.reason
+
+        review, head = Nightly(world), git(world.repo, "rev-parse", branch)
+        await review.add(template="pr-review")
+        await review.fire("github", repository=REPOSITORY, commit=head, base=base, pull=pull["number"])
+        (comment,) = github.comments
+        assert "verified" in comment["body"]
+
+
+async def test_morning_triage_finds_nothing_on_a_green_branch(world, routine):
+    commit(world.repo, {"answer.txt": "42\n"})
+    assert (await routine.add({"checks": [CHECK], "flaky_reruns": 0}, "morning-triage")).next[0].hour == 7
+    status = await routine.fire()
+    assert (status.kind, status.succeeded, status.failures) == ("triage", True, [])
 
 
 async def test_a_fork_is_judged_by_the_base_branchs_rules(world, routine, tmp_path):

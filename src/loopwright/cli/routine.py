@@ -158,7 +158,7 @@ def history(
     name: Name, limit: Annotated[int, Option(min=1, max=100_000)] = 20, as_json: JsonFlag = False
 ) -> None:
     """List a routine's firings, newest first, with those that were skipped."""
-    rows = [
+    rows: list[dict[str, Any]] = [
         status.model_dump(mode="json", include={"id", "status", "reason", "branch", "cost_usd"})
         | {"at": firing.at.astimezone().isoformat(timespec="seconds"), "source": firing.trigger.source}
         | ({"status": "skipped"} if firing.state == "skipped" else {})

@@ -101,7 +101,9 @@ class Routines:
 
     async def firing(self, name: str, run_id: str) -> RunStatus | None:
         """None unless this routine fired this id. A skipped firing is `cancelled`, at the step `skipped`."""
-        found = await self._store.exists() and await self._store.read(lambda tx: tx.routines.firing(run_id))
+        if not await self._store.exists():
+            return None
+        found = await self._store.read(lambda tx: tx.routines.firing(run_id))
         return await self._status(found) if found and found.routine == name else None
 
     async def outcome(self, name: str, run_id: str) -> RunStatus:

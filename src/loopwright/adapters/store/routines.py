@@ -47,6 +47,10 @@ class RoutineRows:
         found = self._db.scalar(select(firings.c.firing).where(firings.c.id == run_id))
         return Firing.model_validate_json(found) if found else None
 
+    def with_routine(self, run_id: str) -> tuple[Firing | None, Applied | None]:
+        firing = self.firing(run_id)
+        return firing, self.get(firing.routine) if firing else None
+
     def history(self, name: str, limit: int) -> list[Firing]:
         newest = select(firings.c.firing).where(firings.c.routine == name).order_by(firings.c.at.desc())
         return [Firing.model_validate_json(row) for row in self._db.scalars(newest.limit(limit))]
