@@ -15,7 +15,7 @@ from loopwright.domain.errors import LoopwrightError
 from loopwright.settings import Settings
 
 TOOL_CACHE = Path(__file__).resolve().parent.parent / ".tool_cache"
-SCRUBBED = ("ANTHROPIC_", "CLAUDE_", "LOOPWRIGHT_", "XDG_", "GIT_", "OTEL_", "TEMPORAL_")
+SCRUBBED = ("ANTHROPIC_", "CLAUDE_", "LOOPWRIGHT_", "XDG_", "GIT_", "OTEL_", "TEMPORAL_", "GITHUB_", "GH_")
 KEPT = ("GIT_SSL_CAINFO", "GIT_SSL_CAPATH")
 
 # A variable of its own, so that no test spends with a key that merely happens to be set.
