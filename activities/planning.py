@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from loopwright.activities.support import durable
 from loopwright.domain.base import Ref
-from loopwright.domain.fanning import Conflict, Judging, Planned, ReadPlan, Whole
+from loopwright.domain.fanning import Confirming, Conflict, Judging, Planned, ReadPlan, Whole
 from loopwright.domain.plans import Plan, Step, all_checks
 from loopwright.domain.requests import MOST_CHECKS, AgentRequest, GoalRequest, VerifyRequest
 from loopwright.domain.runs import Spec
@@ -73,8 +73,23 @@ class Planning:
         return await self._store.write(ask)
 
     @durable
+    async def ask_to_confirm(self, confirming: Confirming) -> Judging | None:
+        """A goal that began on other work was guarded only from there on, and maybe by other checks."""
+        spec, child = await self._store.spec(confirming.run), await self._store.spec(confirming.child)
+        checks = list(dict.fromkeys([*spec.options.checks, *child.options.checks]))
+        if child.request.kind != "goal" or (child.base == spec.base and {*checks} == {*child.options.checks}):
+            return None
+        request = VerifyRequest(**_whole_goal(child) | {"checks": all_checks(checks, [], MOST_CHECKS)})
+        return await self._store.write(
+            lambda tx: Judging(
+                request=tx.blobs.put(request), submission=tx.records.legacy(confirming.child).submission
+            )
+        )
+
+    @durable
     async def ask_for_a_rival(self, run: str) -> Ref:
-        request = GoalRequest(**_whole_goal(await self._store.spec(run)))
+        spec = await self._store.spec(run)
+        request = GoalRequest(**_whole_goal(spec), **spec.request.model_dump(include={"tier"}))
         return await self._store.write(lambda tx: tx.blobs.put(request))
 
     @durable

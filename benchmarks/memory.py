@@ -6,7 +6,7 @@ import sys
 import time
 from datetime import date, timedelta
 
-from benchmarks.rig import Figure, print_table, at_least, print_json, progress
+from benchmarks.rig import Figure, at_least, print_json, print_table, progress
 from loopwright.domain.memory.consult import BRIEFING_CAP, Briefing, consult
 from loopwright.domain.memory.entries import Entry, Memory, Proof
 from loopwright.domain.memory.entry_text import write_entry

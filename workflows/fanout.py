@@ -73,6 +73,7 @@ class FanOut(Root):
                 name=f"piece-{step.id}", kind="goal", request=step.request, phase="pieces", commit=start
             )
             outcome = await self._tree.run(ticket)
+            outcome.commit = outcome.commit or start  # it may have found nothing to change
             self.state.status.iterations += outcome.iterations
         ending = outcome or Ending(status="blocked", reason="A piece that it comes after failed.")
         self.note(

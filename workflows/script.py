@@ -5,9 +5,11 @@ import asyncio
 from pydantic import ValidationError
 from temporalio import workflow
 
+from loopwright.activities.planning import Planning
 from loopwright.activities.scripts import Scripts
 from loopwright.domain.base import Ref
 from loopwright.domain.control import Hold
+from loopwright.domain.fanning import Confirming
 from loopwright.domain.scripts import COMPLETED, answered
 from loopwright.domain.scripts_steps import (
     Advance,
@@ -135,10 +137,15 @@ class Script(Root):
 
     async def _conclude(self, last: Advanced) -> Ending:
         """A script that ends on a child's result takes that child's ending, commit and evidence."""
-        ending = last.ending or COMPLETED
-        if last.child and last.child.succeeded:
-            await self._tree.adopt(last.child.commit, last.child)
-            if self.state.status.commit not in (None, last.child.commit):  # it kept other work than that
+        ending, child = last.ending or COMPLETED, last.child
+        if child and child.succeeded:
+            commit = child.commit
+            if judging := await call(Planning.ask_to_confirm, Confirming(run=self._run.key, child=child.key)):
+                ticket = Ticket(name="whole", kind="verify", phase="verify", commit=commit, **dict(judging))
+                child = await self._tree.run(ticket)
+                ending = Ending(status=child.status, reason=child.reason)
+            await self._tree.adopt(commit, child)
+            if self.state.status.commit not in (None, commit):  # it kept other work than that
                 ending, self.state.evidence = COMPLETED, None
         self.state.submission = last.product
         return await self.accepted(ending)

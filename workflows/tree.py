@@ -2,7 +2,7 @@
 
 import asyncio
 
-from temporalio.exceptions import ApplicationError, ChildWorkflowError
+from temporalio.exceptions import ChildWorkflowError
 
 from loopwright.activities.workspaces import Workspaces
 from loopwright.domain.base import Ref
@@ -28,8 +28,9 @@ class Tree:
             await self._root.unpaused()
             state.children += 1
             if state.children > state.opened.max_agents:
-                raise ApplicationError(
-                    f"It needs more than {state.opened.max_agents} agents. Raise `max_agents`."
+                reason = f"It needs more than {state.opened.max_agents} agents. Raise `max_agents`."
+                return Outcome(
+                    key=work.key, id=child_id(self._run, ticket.name), status="error", reason=reason
                 )
             try:
                 status = await child_run(ticket.kind.title(), work, self._run, ticket.name)

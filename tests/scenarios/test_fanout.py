@@ -61,6 +61,19 @@ async def test_a_planned_goal_is_merged_in_order_verified_whole_and_learned_from
     assert "pieces: 3 verified" in world.cli("status", result.id).stdout
 
 
+async def test_work_passes_through_a_piece_that_had_nothing_to_change(world):
+    pieces = piece("a", "touch a"), piece("b", "true", "a", checks=["test -e a"]), piece("c", "cp a c", "b")
+    result = await (await fan_out(world, *pieces, max_iterations=1)).result()
+    assert (result.status, world.show(result, "c")) == ("verified", "")
+
+
+async def test_a_script_that_ends_on_a_goal_is_held_to_the_runs_own_checks(world):
+    script = world.repo.parent / "script.py"
+    script.write_text("await goal('RUN touch b END', checks=['test -e b'], branch=False)")
+    result = await (await Client().run(script, repo=world.repo, checks=[CHECK])).result()
+    assert result.status == "unverified" and CHECK in result.reason
+
+
 async def test_a_conflict_is_a_goal_of_its_own(world):
     result = await (
         await fan_out(world, piece("a", "echo one > shared"), piece("b", "echo two > shared"))

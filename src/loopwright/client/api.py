@@ -11,7 +11,7 @@ from loopwright.client.handle import RunHandle
 from loopwright.client.memory import ProjectMemory
 from loopwright.client.routines import Routines
 from loopwright.client.session import Session, make_request
-from loopwright.client.tokens import RoutinesWithTokens, Tokens
+from loopwright.client.tokens import Tokens
 from loopwright.domain.base import as_seconds
 from loopwright.domain.digests import Digest
 from loopwright.domain.requests import (
@@ -106,7 +106,7 @@ class Client:
 
     def routines(self) -> Routines:
         """Runs that start by themselves."""
-        return RoutinesWithTokens(self._session)
+        return Routines(self._session)
 
     async def land(
         self, ids: Sequence[str], *, onto: str = "HEAD", id: str | None = None, **options: Any

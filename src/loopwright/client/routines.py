@@ -80,6 +80,7 @@ class Routines:
     async def remove(self, name: str) -> None:
         """Its file, its history and its live runs stay."""
         await self._get(name)
+        await self._store.write(lambda tx: tx.tokens.revoke(name))  # or it would open a later namesake
         await (await self._schedules()).remove(name)
         await self._store.write(lambda tx: tx.routines.remove(name))
 

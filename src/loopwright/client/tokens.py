@@ -4,7 +4,6 @@ import hashlib
 import secrets
 
 from loopwright.adapters.store.database import Store, Tx
-from loopwright.client.routines import Routines
 from loopwright.domain.errors import LoopwrightError
 
 
@@ -31,14 +30,6 @@ class Tokens:
         if not await self._store.exists():
             return False
         return await self._store.read(lambda tx: tx.tokens.routine_of(_hashed(token))) == routine
-
-
-class RoutinesWithTokens(Routines):
-    async def remove(self, name: str) -> None:
-        """Its token goes too, so that it cannot open a later routine of the same name."""
-        await self._get(name)
-        await self._store.write(lambda tx: tx.tokens.revoke(name))
-        await super().remove(name)
 
 
 def _hashed(token: str) -> str:

@@ -32,6 +32,11 @@ class Whole(Model):
     """The key of each merged piece's run."""
 
 
+class Confirming(Model):
+    run: str
+    child: str
+
+
 class Judging(Model):
     request: Ref
     submission: Ref | None

@@ -48,7 +48,7 @@ class Options(Limits, SiteOptions):
     retention: Literal["standard", "zero"] = "standard"
     agents_at_once: Annotated[int, Field(ge=1, le=1000)] = 16
     max_agents: Count = 1000
-    max_depth: Annotated[int, Field(ge=0, le=10)] = 2
+    max_depth: Annotated[int, Field(ge=1, le=10)] = 2
     connectors: list[Words] = []
     learn: bool = True
     memory: Literal["checkout", "branch"] = "checkout"

@@ -150,7 +150,7 @@ def read_call(kind: str, fields: dict[str, Any], commits: set[str]) -> AnyCall:
 
 
 def child_request(call: AnyCall, spec: Spec) -> RunInput | None:
-    """Goals and verifications that name no checks take the run's."""
+    """Goals and verifications that name no checks take the run's. A verification always has them too."""
     fields = call.model_dump(exclude={"kind", "phase", "on", "branch", "prompt", "rubric"}, exclude_none=True)
     fields |= {"repo": spec.site.repo, "context": spec.request.context}
     if isinstance(call, AgentCall):
@@ -158,6 +158,8 @@ def child_request(call: AnyCall, spec: Spec) -> RunInput | None:
     if isinstance(call, GoalCall | VerifyCall):
         kind = GoalRequest if isinstance(call, GoalCall) else VerifyRequest
         rubric = call.rubric or spec.request.rubric_text
+        if kind is VerifyRequest:
+            fields["checks"] = list(dict.fromkeys([*spec.options.checks, *fields.get("checks", [])]))
         return kind(**{"checks": spec.options.checks, "rubric_text": rubric} | fields)
     return None
 

@@ -39,7 +39,10 @@ class Transcripts:
         if fresh := not self._db.scalar(select(conversations.c.key).where(conversations.c.key == key)):
             text = preamble.model_dump_json()
             values = {"preamble": self._blobs.put(text), "new_bytes": len(text)}
-            self._db.execute(insert(conversations), values | {"key": key, "root": run.root_key, "run": run.key, "role": role})
+            self._db.execute(
+                insert(conversations),
+                values | {"key": key, "root": run.root_key, "run": run.key, "role": role},
+            )
         return fresh
 
     def head(self, key: str) -> Head:
