@@ -118,6 +118,7 @@ def impersonal(history):
 
     def payload(match):
         text = re.sub(rb'"/[^"\\]*"', b'"/path"', base64.b64decode(match[1]))
+        text = re.sub(rb"git -C '[^']*'", b"git -C /path", text)
         return f'"data": "{base64.b64encode(text).decode()}"'
 
     text = re.sub(r'"data": "([^"]*)"', payload, history.to_json())
