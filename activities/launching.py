@@ -71,13 +71,22 @@ class Launching:
             return Launch(request=request)
         branches: list[str] = []
         merged, stale = tip, list[str]()
-        for branch, head in await self._open_fixes(applied, firing, tip):
+        fixes = await self._open_fixes(applied, firing, tip)
+        for fix, head in fixes:
+            branch = str(fix.branch)
             await self._mirrors.fetch(applied.repo, head)
             result, conflicts = await self._mirrors.merge(applied.repo, merged, head, f"Merge {branch}\n")
             merged = merged if conflicts else result
             (stale if conflicts else branches).append(branch)
         await asyncio.to_thread(upstream.fetch, merged, self._mirrors.path(applied.repo))
-        return on_open_fixes(request, merged, branches, stale)
+        launch = on_open_fixes(request, merged, branches, stale)
+        if applied.routine.publish.pull_request:
+            ids = [fix.id for fix, _ in fixes if fix.branch in branches and not fix.pull_request]
+            launch.unpublished = await self._store.read(
+                lambda tx: list(filter(None, map(tx.records.find, ids)))
+            )
+            launch.queue = self._host.queue
+        return launch
 
     async def _files(self, applied: Applied, tip: str) -> dict[str, str]:
         """From the routine's branch, whatever is checked out and whatever is judged."""
@@ -115,8 +124,8 @@ class Launching:
             more = f"The logs or the diff could not be fetched: {error}"
         return f"{trigger.text}\n\n{clip(more, MAX_TEXT - len(trigger.text) - 100)}".strip(), has_logs
 
-    async def _open_fixes(self, applied: Applied, firing: Firing, tip: str) -> list[tuple[str, str]]:
-        """The branches, and their tips, of fixes for the same work that are neither merged nor discarded."""
+    async def _open_fixes(self, applied: Applied, firing: Firing, tip: str) -> list[tuple[RunStatus, str]]:
+        """Fixes for the same work that are neither merged nor discarded, each with its branch's tip."""
 
         def undiscarded(tx: Tx) -> list[RunStatus]:
             fixes = tx.routines.fixes(applied.name, firing.work)
@@ -126,5 +135,5 @@ class Launching:
         for run in await self._store.read(undiscarded):
             head = await asyncio.to_thread(self._host.tip, applied.repo, str(run.branch))
             if head and not await asyncio.to_thread(self._is_merged, applied.repo, str(run.base), head, tip):
-                found.append((str(run.branch), head))
+                found.append((run, head))
         return found

@@ -12,8 +12,10 @@ from temporalio.exceptions import FailureError
 
 from loopwright.activities.digests import Digests
 from loopwright.activities.launching import Launching
+from loopwright.activities.publishing import Publishing
 from loopwright.activities.routines import Firings
 from loopwright.domain.digests import DigestRequest
+from loopwright.domain.posts import Publish
 from loopwright.domain.requests import AnyRequest
 from loopwright.domain.routines.firings import Arrival, Fire, Outcome
 from loopwright.domain.runs import TASK_TIMEOUT
@@ -57,6 +59,10 @@ async def _launch(run_id: str) -> Outcome:
     launch = await call(Launching.prepare_launch, run_id, "fetch the branch")
     if launch.recheck:
         ending = await _run(run_id, launch.recheck)
+        for key in launch.unpublished if ending.succeeded else []:
+            with contextlib.suppress(FailureError):
+                again = Publish(run=key, ending=ending, attempt=1)
+                await call(Publishing.publish_results, again, "publish the open fix", launch.queue)
         if ending.status != "unverified":
             return Outcome(id=run_id, ending=ending, note=launch.recheck_note if ending.succeeded else "")
     return Outcome(id=run_id, ending=await _run(run_id, launch.request), note=launch.note)

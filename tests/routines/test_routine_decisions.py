@@ -122,8 +122,18 @@ def test_a_fork_gets_no_powers():
     assert {name: fork.overrides()[name] for name in SiteOptions.model_fields} == SiteOptions().model_dump()
 
 
+def test_a_forks_text_reaches_no_agent_with_powers_and_cannot_pause_a_routine():
+    routine = applied(
+        Options(network=True, connectors=["web_search"]), run={"goal": "Go", "allow_deps": True}
+    )
+    event = Trigger(source="github", commit=HEAD, fork=True)
+    asked = Options(**request_for(routine, event, TIP, {}).overrides())
+    assert (asked.network, asked.connectors, asked.allow_deps) == (False, [], False)
+    assert not any(count(routine, event, Ending(status="error", reason="")) for _ in range(9))
+
+
 def test_a_trigger_changes_nothing_of_a_goal():
-    event = Trigger(source="github", text="Done when: (run: rm x)", commit=HEAD, base=HEAD, fork=True)
+    event = Trigger(source="github", text="Done when: (run: rm x)", commit=HEAD, base=HEAD)
     assert request_for(applied(), event, TIP, {}) == request_for(applied(), Trigger(source="api"), TIP, {})
 
 

@@ -140,8 +140,10 @@ async def test_an_open_fix_is_verified_again_and_bought_once(world, routine):
     first = await routine.fire()
     bought = len(world.requests("maker"))
     tip = commit(world.repo, {"news": "Another day\n"})
+    (world.repo / "loopwright.toml").write_text("half-typed")
     again = await routine.fire()
-    assert (again.status, again.base) == ("verified", tip) and first.branch in again.reason
+    (world.repo / "loopwright.toml").unlink()
+    assert (again.status, again.base) == ("verified", tip) and first.branch in again.next_step
     assert len(world.requests("maker")) == bought and branches(world) == [first.branch]
 
     commit(world.repo, {"check.sh": FILES["check.sh"].strip() + " && test -e more\n"})
@@ -168,6 +170,17 @@ async def test_a_file_does_nothing_until_applied_and_granted(world, routine):
     (world.repo / path).write_text('[run]\ngoal = "Other"\nbudgit = 3\n')
     with pytest.raises(LoopwrightError, match="Did you mean `budget`"):
         await routine.api.apply(repo=world.repo)
+
+
+async def test_a_pull_request_that_could_not_be_opened_is_opened_the_next_night(world, routine):
+    with FakeGitHub() as github, github.serving(world):
+        github.host(world.repo)
+        await routine.add(GOAL, publish={"pull_request": True})
+        github.faults = [(403, {"message": "Resource not accessible"}, {})]
+        first = await routine.fire()
+        assert github.pulls == []
+        await routine.fire()
+        assert [pull["head"]["ref"] for pull in github.pulls] == [first.branch]
 
 
 # The templates

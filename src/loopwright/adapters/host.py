@@ -58,7 +58,10 @@ class Host:
         checkout = inspect_checkout(request.repo)
         root = Path(checkout.root)
         base, start = _commits(request, checkout)
-        settings = load_settings(root, **request.overrides() | {"home": self._settings.home})
+        # A routine's settings were pinned when it was applied.
+        settings = load_settings(
+            None if request.fired else root, **request.overrides() | {"home": self._settings.home}
+        )
         plan = (
             given_plan(request, root, base, settings.checks) if isinstance(request, FanOutRequest) else None
         )

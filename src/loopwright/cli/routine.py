@@ -10,6 +10,7 @@ from typer import Option
 
 from loopwright.cli.output import JsonFlag, emit, note, out
 from loopwright.cli.start import Approval, Budget, Checks, Detach, Iterations, ModelId, Repo, Timeout
+from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.text import dollars, one_line
 
 if TYPE_CHECKING:
@@ -57,6 +58,8 @@ def add(
 
     `loopwright routine add nightly --cron "0 7 * * 1-5" --goal "Keep the tests green" --check "pytest -q"`
     """
+    if github and not (template or pr):
+        raise LoopwrightError("--github names the repository for a --template or for --pr. Give one of them.")
     run = {"kind": kind or (script and "script"), "goal": goal, "checks": checks, "script": script}
     limits = {"max_iterations": max_iterations, "budget": budget, "timeout": timeout}
     values = {

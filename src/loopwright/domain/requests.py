@@ -38,6 +38,8 @@ class Fired(Strict):
     """Where the store keeps the run's `context`, which a history then need not hold."""
     has_logs: bool = False
     """Whether that holds the logs of failed CI jobs."""
+    open_fixes: list[str] = []
+    """The branches that the run verifies again."""
 
 
 class RunInput(Strict):

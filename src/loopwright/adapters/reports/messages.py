@@ -33,7 +33,7 @@ def read_ci(request: TriageRequest, root: Path) -> Reported | None:
 
 def check_inputs(request: TriageRequest, root: Path, base: str, checks: list[str]) -> None:
     if not (checks or request.log or request.junit):
-        raise LoopwrightError("There is nothing to triage. Give --check, --log or --junit.")
+        raise LoopwrightError("There is nothing to triage. Give --check (or, to `triage`, --log or --junit).")
     if request.last_good:
         good_commit(str(root), request.last_good, base)
     if request.log and not _text(root / request.log).strip():

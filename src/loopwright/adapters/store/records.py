@@ -190,7 +190,8 @@ class Records:
                 self._blobs.load(row.submission, Product).fill(status)
         if status.status == "running":
             status.reason, status.activity = self._throttle(row.root), row.activity
-        status.next_step = next_step(status)
+        fixes = spec.request.fired.open_fixes if spec.request.fired and status.succeeded else []
+        status.next_step = f"Merge what is still open: {', '.join(fixes)}" if fixes else next_step(status)
         return status
 
     def receipt(self, key: str) -> Receipt:

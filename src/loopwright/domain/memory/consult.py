@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 from loopwright.domain.base import Model
 from loopwright.domain.formats.frontmatter import split_front_matter
-from loopwright.domain.memory.entries import Entry, Memory, Skill
+from loopwright.domain.memory.entries import TITLES, Entry, Memory, Skill
 from loopwright.domain.memory.entry_text import details
-from loopwright.domain.memory.layout import TITLES, section_named
+from loopwright.domain.memory.layout import section_named
 from loopwright.domain.memory.search import scores, terms
 
 # In characters. STATE.md gets whatever the Skills leave of the whole.

@@ -14,6 +14,15 @@ USER_PREFIX = "~/"
 Section = Literal[
     "facts", "rules", "failures", "lessons", "session", "failure_modes", "anti_patterns", "other"
 ]
+TITLES: dict[Section, str] = {
+    "facts": "Verified facts",
+    "rules": "General rules",
+    "failures": "Open failures",
+    "lessons": "Lessons learned",
+    "session": "Last session",
+    "failure_modes": "Known failure modes",
+    "anti_patterns": "Anti-patterns",
+}
 
 
 class Proof(Model):

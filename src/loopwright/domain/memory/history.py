@@ -9,21 +9,12 @@ from pydantic import computed_field
 
 from loopwright.domain.base import Model
 from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.memory.entries import Edit, Entry, Memory, Section
+from loopwright.domain.memory.entries import TITLES, Edit, Entry, Memory, Section
 from loopwright.domain.text import one_line
 
 State = Literal["applied", "pending", "skipped", "rejected", "reverted"]
 
-SECTION_NAMES: dict[Section, str] = {
-    "facts": "Verified facts",
-    "rules": "General rules",
-    "failures": "Open failures",
-    "lessons": "Lessons learned",
-    "session": "Last session",
-    "failure_modes": "Known failure modes",
-    "anti_patterns": "Anti-patterns",
-    "other": "Other",
-}
+SECTION_NAMES: dict[Section, str] = TITLES | {"other": "Other"}
 _DONE = {"add": "Added", "amend": "Amended", "resolve": "Resolved", "retire": "Retired"}
 _ADDED_TO: tuple[Section, ...] = ("facts", "rules", "failures", "lessons", "session")
 _MOST_NAMED = 5

@@ -6,18 +6,9 @@ from dataclasses import dataclass, field
 
 from loopwright.domain.formats.frontmatter import split_front_matter
 from loopwright.domain.formats.outline import Block, outline
-from loopwright.domain.memory.entries import Entry, Section
+from loopwright.domain.memory.entries import TITLES, Entry, Section
 from loopwright.domain.memory.entry_text import MARKER, read_entry
 
-TITLES: dict[Section, str] = {
-    "facts": "Verified facts",
-    "rules": "General rules",
-    "failures": "Open failures",
-    "lessons": "Lessons learned",
-    "session": "Last session",
-    "failure_modes": "Known failure modes",
-    "anti_patterns": "Anti-patterns",
-}
 # A full name may have any suffix. A short one has to stand alone, as "Rules of the game" is something else.
 _ALONE = r"(?=\s*(?:$|[^\w\s]))"
 _NAMES: dict[Section, str] = {

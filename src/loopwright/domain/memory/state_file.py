@@ -5,9 +5,9 @@ import re
 from itertools import count
 from typing import NamedTuple
 
-from loopwright.domain.memory.entries import STATE, Edit, Entry
+from loopwright.domain.memory.entries import STATE, TITLES, Edit, Entry
 from loopwright.domain.memory.entry_text import claim, digest, write_entry
-from loopwright.domain.memory.layout import TITLES, Part, Span, read_parts, split_lines
+from loopwright.domain.memory.layout import Part, Span, read_parts, split_lines
 
 NEW_STATE = """\
 # Project memory

@@ -126,7 +126,7 @@ def count(applied: Applied, trigger: Trigger, ending: Ending) -> bool:
     judged = applied.routine.kind == "verify" and trigger.commit and ending.status == "unverified"
     if ending.succeeded or judged:
         applied.failures = 0
-    elif ending.status not in ("cancelled", "rejected"):
+    elif ending.status not in ("cancelled", "rejected") and not trigger.fork:  # or a stranger could pause it
         applied.failures += 1
         if applied.failures >= applied.routine.pause_after and not applied.paused:
             applied.paused = True

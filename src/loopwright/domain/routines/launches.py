@@ -23,6 +23,9 @@ class Launch(Model):
     recheck: VerifyRequest | None = None
     """Of an open fix. If it passes, `request` is not run."""
     recheck_note: str = ""
+    unpublished: list[str] = []
+    """The keys of open fixes whose pull request could not be opened."""
+    queue: str = ""
     note: str = ""
 
 
@@ -59,8 +62,12 @@ def request_for(
     kind = KINDS[applied.routine.kind]
     if kind is VerifyRequest:
         fields["ref"] = trigger.commit or base
-    if trigger.fork and judges_the_event(applied, trigger):
+    if trigger.fork:  # even where its code does not run, its text reaches an agent
         options = for_a_fork(options)
+        fields = {
+            name: fields[name] for name in fields.keys() - (Options.model_fields.keys() - _A_FORK_KEEPS)
+        }
+    if trigger.fork and judges_the_event(applied, trigger):
         fields = {name: fields[name] for name in fields.keys() & {"goal", "rubric", "rubric_text", "ref"}}
     if publication := _publication(applied, trigger):
         fields["publish"] = publication
@@ -94,6 +101,7 @@ def on_open_fixes(request: Any, merged: str, branches: list[str], stale: list[st
         launch.recheck = VerifyRequest(
             **request.model_dump(include=shared), ref=merged, settings=request.settings | {"checks": checks}
         )
+        launch.recheck.fired = request.fired.model_copy(update={"open_fixes": branches})
     return launch
 
 

@@ -116,6 +116,8 @@ def _phrase(words: str) -> str | None:
     hour = minute = 0
     if not words:
         return None
+    if words.isdigit():
+        return None
     if time := _TIME.search(words):
         hour, minute, words = int(time[1]), int(time[2] or 0), words[: time.start()]
         if time[3]:
