@@ -3,6 +3,7 @@
 import atexit
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -28,6 +29,9 @@ for name in list(os.environ):
 os.environ["LOOPWRIGHT_CACHE"] = str(TOOL_CACHE)
 os.environ["HOME"] = tempfile.mkdtemp(prefix="loopwright-tests-")
 atexit.register(shutil.rmtree, os.environ["HOME"], ignore_errors=True)
+
+# A suite that is started in the background inherits Ctrl-C as ignored, and would pass that on.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 hypothesis.settings.register_profile(
     "quick",

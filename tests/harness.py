@@ -76,6 +76,14 @@ def processes(marker):
     return [p for p in found if marker in " ".join(p.info["cmdline"] or []) and p.info["status"] != "zombie"]
 
 
+def files_holding(text, folder):
+    """In another process: opening a SQLite file here would drop this one's locks on it, and corrupt it."""
+    found = subprocess.run(
+        ["grep", "-rlFs", "-D", "skip", "--", text, folder], capture_output=True, text=True
+    )
+    return found.stdout.splitlines()
+
+
 class World:
     """One home with its stack, and the stand-in that its worker calls."""
 
@@ -93,7 +101,7 @@ class World:
         }
         settings = Settings(home=self.home, cache=os.environ["LOOPWRIGHT_CACHE"], sandbox=sandbox)
         self.stack = Stack(settings, os.environ | self.environ)
-        self.repo = None
+        self.repo, self.earlier_worktrees = None, set()
 
     def script(self, **by_role):
         self.model.script = roles(**by_role)
@@ -111,7 +119,8 @@ class World:
         return git(self.repo, "show", f"{status.branch}:{path}")
 
     def worktrees(self):
-        return sorted(path.name for path in (self.home / "worktrees").glob("*"))
+        """Those made during this test."""
+        return sorted({path.name for path in (self.home / "worktrees").glob("*")} - self.earlier_worktrees)
 
     def cli(self, *arguments, env=None):
         command = [sys.executable, "-m", "loopwright", *map(str, arguments)]

@@ -22,6 +22,7 @@ def _stack(home, sandbox):
 @contextlib.contextmanager
 def _one_test(world, tmp_path):
     world.repo = make_repo(tmp_path / "my répo")
+    world.earlier_worktrees |= set(world.worktrees())
     world.script(maker=FIXER)
     world.model.requests.clear()
     world.model.rejections.clear()

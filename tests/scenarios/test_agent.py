@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from harness import FIX, commit, git, history_bytes
+from harness import FIX, commit, files_holding, git, history_bytes
 
 from loopwright.domain.tools import EDITOR
 from loopwright.testing import Reply, bash, by_turn, call, calls, say, steps
@@ -81,6 +81,4 @@ async def test_the_maker_reaches_neither_the_checkout_nor_the_key(world, bwrap):
     assert "PATH=" in world.requests("maker")[1].last and "store.db" not in world.requests("maker")[1].last
     assert not any(key in json.dumps(request.body) for request in world.model.requests)
     assert not any(key.encode() in history_bytes(history) for history in await world.histories(result.id))
-    assert not [
-        path for path in world.home.rglob("*") if path.is_file() and key.encode() in path.read_bytes()
-    ]
+    assert files_holding(result.id, world.home) and not files_holding(key, world.home)

@@ -80,7 +80,6 @@ async def test_ctrl_c_detaches_and_the_run_goes_on(world):
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # CI may have it ignored
     ) as process:
         next(line for line in process.stderr if "iteration 1" in line)
         os.killpg(process.pid, signal.SIGINT)

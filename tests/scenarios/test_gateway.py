@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 import httpx2
 import pytest
-from harness import CHECK, until
+from harness import CHECK, files_holding, until
 from webhooks import NAME, comment, gateway, push
 
 from loopwright import Client, LoopwrightError
@@ -140,7 +140,7 @@ async def test_every_route_but_health_and_the_description_needs_its_credential(w
     async with in_process(webhook_secret=None) as http:
         assert (await deliver(http, comment(), secret="")).status_code == 401
     assert await firings(name) == await firings(other) == []
-    assert not any(token.encode() in file.read_bytes() for file in world.home.glob("store.db*"))
+    assert not files_holding(token, world.home)
 
 
 async def test_firing_by_token(add):

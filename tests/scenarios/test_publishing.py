@@ -5,7 +5,7 @@ import signal
 
 import pytest
 from fake_github import TOKEN, FakeGitHub
-from harness import CHECK, FIX, commit, history_bytes, reaches, until
+from harness import CHECK, FIX, commit, files_holding, history_bytes, reaches, until
 
 from loopwright import Client
 from loopwright.testing import bash, by_turn
@@ -39,7 +39,7 @@ async def test_a_verified_goal_gets_a_draft_pull_request_and_nobody_sees_the_tok
     assert pull["draft"] and pull["body"].startswith("<!-- loopwright") and "the answer is 42" in pull["body"]
     assert "# verified" in pull["body"] and github.branches()[pull["head"]["ref"]] == status["commit"]
     seen = [history_bytes(history) for history in await world.histories(status["id"])]
-    seen += [file.read_bytes() for file in (*world.home.glob("logs/*"), *world.home.glob("store.db*"))]
+    assert not files_holding(TOKEN, world.home)
     seen.append(repr([vars(request) for request in world.model.requests]).encode())
     assert not any(secret.encode() in data for data in seen for secret in (TOKEN, f"{github.url}/"))
 

@@ -2,11 +2,12 @@
 
 import asyncio
 import secrets
+import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from fake_github import REPOSITORY, FakeGitHub
-from harness import CHECK, FILES, commit, git, history_bytes, until
+from harness import CHECK, FILES, FIX, commit, git, history_bytes, until
 from temporalio.client import ScheduleBackfill, ScheduleOverlapPolicy
 from test_notices import webhook  # noqa: F401
 
@@ -69,16 +70,19 @@ async def test_a_real_schedule_fires_a_run_to_its_end(world, routine, webhook, t
     tip = commit(theirs, {"news": "From a colleague\n"})
     git(theirs, "push", "-q")
     refs = git(world.repo, "for-each-ref", "refs/heads/main", "refs/remotes")
+    overlapped = threading.Event()
+    world.script(maker=by_turn(lambda _: overlapped.wait(60) and FIX, "Done."))
     added = world.json("routine", "add", routine.name, "--cron", "every 2s", "--goal", "42", "--check", CHECK)
     assert len(added["next"]) == 5
 
-    digest = await until(lambda: [m for m in webhook.received if m["title"] == f"Routine {routine.name}"])
+    await until(lambda: "is still running" in world.cli("routine", "history", routine.name).stdout)
     await routine.api.pause(routine.name)
+    overlapped.set()
+    digest = await until(lambda: [m for m in webhook.received if m["title"] == f"Routine {routine.name}"])
     firing, status = (await routine.history())[-1]
     assert (firing.trigger.source, status.status, status.base) == ("schedule", "verified", tip)
     assert world.show(status, "answer.txt") == "42" and status.id in digest[0]["message"]
     assert git(world.repo, "for-each-ref", "refs/heads/main", "refs/remotes") == refs
-    assert "is still running" in world.cli("routine", "history", routine.name).stdout
     assert (await (await routine.schedule()).describe()).schedule.state.paused
 
 

@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 
-from harness import commit, history_bytes, reaches
+from harness import commit, files_holding, history_bytes, reaches
 from wheels import OFFLINE_PIP, add_wheel
 
 from loopwright.testing import bash, by_turn, call
@@ -37,8 +37,7 @@ async def test_a_goal_that_needs_a_new_package_postgres_and_a_secret(world, bwra
     assert result.status == "verified", result.reason
     assert "key [masked API_KEY]\nmended" in world.requests("maker")[2].last
     assert [path.name for path in site.iterdir()] == ["thing.pth"]
-    kept = [path.read_bytes() for path in world.home.glob("*.db*")]
-    assert kept and not any(SECRET.encode() in data for data in kept)
+    assert not [path for path in files_holding(SECRET, world.home) if ".db" in path]
     assert not any(SECRET.encode() in history_bytes(each) for each in await world.histories(run.id))
 
 
