@@ -77,7 +77,7 @@ def processes(marker):
 
 
 def files_holding(text, folder):
-    """In another process: opening a SQLite file here would drop this one's locks on it, and corrupt it."""
+    """In another process: opening a SQLite file here would drop our locks on it, and corrupt it."""
     found = subprocess.run(
         ["grep", "-rlFs", "-D", "skip", "--", text, folder], capture_output=True, text=True
     )
