@@ -1,0 +1,1 @@
+"""Measuring whether memory helps: suites, answers, gains and the gate."""

@@ -1,0 +1,75 @@
+"""Whether an answer is the expected one. All of it must match, so a list of guesses never does."""
+
+import json
+import re
+from decimal import Decimal
+from unicodedata import normalize
+
+_FENCED = re.compile(r"```[\w-]*\n(.*)\n\s*```", re.S)
+_WRAPPERS = {'""', "''", "``", "**", "“”", "‘’"}
+_DEEPEST_WRAPPING = 12
+_NUMBER = re.compile(
+    r"(?P<sign>[-+]?)(?:(?P<before>[$€£¥₹]) ?)?"
+    r"(?P<digits>[-+]?(?:(?:[1-9]\d{0,2}(?P<gap>[, ])\d{3}(?:(?P=gap)\d{3})*|[1-9]\d*|0)(?:\.\d+)?|\.\d+))"
+    r"(?P<power>e[-+]\d{1,3})? ?(?P<after>[$€£¥₹%])?",
+    re.ASCII,
+)
+"""No leading zeros, as 007 is a code. An exponent needs its sign, as 12e3 may be a commit."""
+
+
+def matches(expected: str, answer: str) -> bool:
+    expected, answer = _bare(expected), _bare(answer)
+    if (wanted := _document(expected)) is not None:
+        return wanted == _document(answer)
+    expected, answer = _folded(expected), _folded(answer)
+    if (first := _number(expected)) and (second := _number(answer)):
+        units = {first[1], second[1]}
+        return first[0] == second[0] and (len(units) == 1 or ("" in units and "%" not in units))
+    return expected == answer
+
+
+def _bare(text: str) -> str:
+    """Without the quotes, emphasis and full stop around it."""
+    text = text.strip()
+    if fenced := _FENCED.fullmatch(text.replace("\r\n", "\n")):
+        text = fenced[1].strip()
+    for _ in range(_DEEPEST_WRAPPING):
+        if len(text) > 2 and text[0] + text[-1] in _WRAPPERS and text[1:-1].strip():
+            text = text[1:-1].strip()
+        elif len(text) > 1 and text[-1] == "." and text[-2] != ".":
+            text = text[:-1].strip()
+    return text
+
+
+def _folded(text: str) -> str:
+    return " ".join(normalize("NFC", text.casefold()).replace("−", "-").split())
+
+
+def _number(text: str) -> tuple[Decimal, str] | None:
+    """The amount, and its currency or per cent sign."""
+    found = _NUMBER.fullmatch(text)
+    if not found or (found["sign"] and found["digits"][0] in "-+"):
+        return None
+    digits = re.sub("[, ]", "", found["digits"])
+    amount = Decimal(found["sign"] + digits + (found["power"] or ""))
+    return amount, (found["before"] or "") + (found["after"] or "")
+
+
+def _document(text: str) -> object:
+    """A JSON list or object, in a form where 1.0 equals 1 and `true` does not."""
+    if not text.startswith(("[", "{")):
+        return None
+    try:
+        return json.loads(text, parse_int=_amount, parse_float=_amount, object_pairs_hook=_members)
+    except (ValueError, ArithmeticError, RecursionError):
+        return None
+
+
+def _amount(digits: str) -> tuple[Decimal]:
+    return (Decimal(digits),)
+
+
+def _members(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    if len(members := dict(pairs)) < len(pairs):
+        raise ValueError("a key given twice is two guesses")
+    return members

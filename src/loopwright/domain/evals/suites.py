@@ -1,0 +1,245 @@
+"""Eval suites: reading and writing cases, and which of them are held out."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
+from typing import Annotated, Any, Literal
+from urllib.parse import unquote
+
+from pydantic import AfterValidator, ValidationError
+
+from loopwright.domain.base import Model, explain
+from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.formats.decoding import unix_lines
+from loopwright.domain.formats.outline import outline
+from loopwright.domain.text import digest, one_line, printable
+
+MOST_CASES = 2000
+MOST_BYTES = 20_000_000
+
+_EXAMPLE = '{"id": "sum", "goal": "What is 2 + 2?", "expected": "4"}'
+_ALIASES = {"prompt": "goal", "input": "goal"}
+_SPLITS = dict.fromkeys(["train", "dev"], "train") | dict.fromkeys(
+    ["held_out", "heldout", "holdout", "hold_out", "test", "val", "validation"], "held_out"
+)
+_OTHER_TOOLS_KEYS = dict.fromkeys(["expected_output", "expected_answer", "expected_result"], "expected")
+_SPACE = re.compile(r"[\s\ufeff]*")
+_SUITE_HEADING = re.compile(r"[\W\d_]*eval(?:uation)?s?[\s_-]*suites?(?![a-z])", re.I)
+_SUITE_PATH = re.compile(
+    r"\]\(<?(?P<link>[^()<>]+\.jsonl?)(?:>?\)|>? \")"
+    r"|`(?P<code>[^`\s]+\.jsonl?)`"
+    r"|(?<![\w./\\~:@+-])(?P<bare>[\w./\\~:@+-]+\.jsonl?)(?!\.?\w)",
+    re.I,
+)
+
+
+def _inside_worktree(path: str) -> str:
+    parts = [part for part in re.split(r"[/\\]", path) if part not in ("", ".")]
+    outside = re.match(r"[/\\]|~[/\\]|[A-Za-z]:", path) or ".." in parts
+    if outside or not parts or "\0" in path or any(part.rstrip(". ").lower() == ".git" for part in parts):
+        raise ValueError(f"{path!r:.80} is not allowed. Give a relative path without `..` or `.git`")
+    return "/".join(parts)
+
+
+def _command(text: str) -> str:
+    # A blank command exits 0, and would pass every answer.
+    if not text.strip() or "\0" in text:
+        raise ValueError("the command is blank or holds a NUL. Write a shell command, or remove it")
+    return text
+
+
+def _revision(text: str) -> str:
+    if not re.fullmatch(r"\w[\w./~^@+-]*", text):
+        raise ValueError(f"{text!r:.80} cannot name a commit. Give a hash, a tag or a branch")
+    return text
+
+
+_Path = Annotated[str, AfterValidator(_inside_worktree)]
+
+
+class Case(Model):
+    id: str
+    goal: str
+    expected: str | None = None
+    check: list[Annotated[str, AfterValidator(_command)]] = []
+    rubric: str | None = None
+    """The rubric itself, or the path of one."""
+    commit: Annotated[str, AfterValidator(_revision)] | None = None
+    files: dict[_Path, str] = {}
+    """Contents by path, written into the worktree before the agent starts."""
+    copies: list[_Path] = []
+    """Files to copy into the worktree from the suite's folder."""
+    hidden_files: dict[_Path, str] = {}
+    """Written only after the agent has finished, for grading."""
+    tags: list[str] = []
+    split: Literal["train", "held_out"] | None = None
+
+
+def read_suite(text: str, name: str) -> list[Case]:
+    """From JSON Lines or a JSON array. `name` is the file's, for messages."""
+    # Not `unix_lines`: JSON allows U+2028 inside a string.
+    text = re.sub(r"\r\r?\n|\r", "\n", text)
+    data = text.encode("utf-8", "replace")
+    if len(data) > MOST_BYTES:
+        problem = f"The suite passes {MOST_BYTES // 10**6} MB here. Split it, or list large `files` by path."
+        raise _fault(name, data.count(b"\n", 0, MOST_BYTES) + 1, problem)
+    cases: list[Case] = []
+    lines: dict[str, int] = {}
+    for line, value in _values(text, name):
+        if len(cases) == MOST_CASES:
+            raise _fault(name, line, f"A suite holds at most {MOST_CASES:,} cases. Split it here.")
+        try:
+            case = _case(value)
+        except LoopwrightError as error:
+            raise _fault(name, line, str(error)) from None
+        if case.id in lines:
+            shared = "goal" if case.id == _id_for(case.goal) else f"id, `{case.id}`"
+            problem = f"The case on line {lines[case.id]} has the same {shared}. Give each its own `id`."
+            raise _fault(name, line, problem)
+        lines[case.id] = line
+        cases.append(case)
+    if not cases:
+        raise _fault(name, 1, f"The suite has no cases. Add one a line, like {_EXAMPLE}")
+    return cases
+
+
+def as_line(case: Case) -> str:
+    """With no line ending, and nothing that another reader could take for one."""
+    line = json.dumps(case.model_dump(exclude_defaults=True), ensure_ascii=False)
+    return re.sub("[\x85\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", line)
+
+
+def held_out(cases: Iterable[Case]) -> set[str]:
+    """The ids that a distiller must never see. A case's side depends on no other case."""
+    return {case.id for case in cases if (case.split or _side(case.id)) == "held_out"}
+
+
+def named_suite(skill_body: str) -> str | None:
+    """The first suite that a Skill's "Eval suite" section names."""
+    level = 0
+    for block in outline(unix_lines(skill_body)):
+        if block.kind == "heading" and (not level or block.depth <= level):
+            level = block.depth if _SUITE_HEADING.match(block.text) else 0
+        if level and (found := list(_SUITE_PATH.finditer(block.text))):
+            # A link's label is often only the last part of its target.
+            labelled = len(found) > 1 and found[1]["link"] and "[" in block.text[: found[0].start()]
+            first = found[1] if labelled else found[0]
+            return unquote(first["link"]) if first["link"] else first["code"] or first["bare"]
+    return None
+
+
+def _side(case_id: str) -> str:
+    return "held_out" if int(digest("split", case_id), 16) % 2 else "train"
+
+
+def _id_for(goal: str) -> str:
+    return f"case-{digest(goal, length=10)}"
+
+
+def _fault(name: str, line: int, problem: str) -> LoopwrightError:
+    return LoopwrightError(printable(f"{name}, line {line}: {problem}"))
+
+
+def _values(text: str, name: str) -> Iterator[tuple[int, object]]:
+    """Each JSON value, or each element of an array, with the line on which it starts."""
+    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
+    at, line, in_array = 0, 1, False
+    while (start := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]
+        line += text.count("\n", at, start)
+        at = start + 1
+        if text[start] == ("]" if in_array else "["):
+            in_array = not in_array
+        elif text[start] != ",":
+            try:
+                value, at = decoder.raw_decode(text, start)
+            except LoopwrightError as error:
+                raise _fault(name, line, str(error)) from None
+            except (ValueError, RecursionError) as error:
+                problem = f"This is not valid JSON ({_flaw(error)}). Write each case like {_EXAMPLE}"
+                raise _fault(name, line, problem) from None
+            yield line, value
+            line += text.count("\n", start, at)
+    if in_array:
+        raise _fault(name, line, "The array is never closed. Add `]`, if no cases were cut off.")
+
+
+def _flaw(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
+    return "it is nested too deeply, or a number is too long"
+
+
+def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    members: dict[str, object] = {}
+    for key, value in pairs:
+        if key in members:
+            raise LoopwrightError(f"`{one_line(key)}` is given twice. Keep one.")
+        members[key] = value
+    return members
+
+
+def _case(value: object) -> Case:
+    if not isinstance(value, dict):
+        raise LoopwrightError(f"A case is a JSON object. Write it like {_EXAMPLE}")
+    fields = _known_fields(value)
+    if "goal" not in fields:
+        raise LoopwrightError("The case has no `goal`. Add the task or question to give the agent.")
+    try:
+        case = Case.model_validate(_in_one_spelling(fields))
+        case.model_dump_json()
+    except ValidationError as error:
+        advice = "" if error.errors()[0]["type"] == "value_error" else " Correct it or remove it."
+        raise LoopwrightError(explain(error, Case) + advice) from None
+    except (ValueError, RecursionError):
+        raise LoopwrightError("The case holds NaN, Infinity or half a Unicode pair. Replace it.") from None
+    if case.expected is None and not case.check and case.rubric is None:
+        raise LoopwrightError("The case has no way to be graded. Add `expected`, `check` or `rubric`.")
+    if case.id != one_line(case.id, 200):
+        raise LoopwrightError("The `id` is not a short, plain line of text. Use one like `refunds-1`.")
+    return case
+
+
+def _known_fields(given: dict[str, Any]) -> dict[str, Any]:
+    """Null and blank values count as absent, as in an export from a spreadsheet."""
+    fields: dict[str, Any] = {}
+    written: dict[str, str] = {}
+    for key, value in given.items():
+        word = _word(key)
+        field = _ALIASES.get(word, word)
+        if field not in Case.model_fields:
+            if meant := _near_miss(word):
+                raise LoopwrightError(f"`{one_line(key)}` is not known. Did you mean `{meant}`?")
+        elif value is not None and not (isinstance(value, str) and not value.strip()):
+            if field in fields:
+                raise LoopwrightError(f"`{written[field]}` and `{key}` both give the {field}. Keep one.")
+            fields[field], written[field] = value, key
+    return fields
+
+
+def _word(text: str) -> str:
+    return re.sub(r"[\s-]+", "_", text.strip().lower())
+
+
+def _near_miss(word: str) -> str | None:
+    # `id` is too short to have near misses: `idx` and `uid` are other tools' metadata.
+    known = [key for key in (*Case.model_fields, *_ALIASES) if key != "id"]
+    shuffled = [key for key in known if sorted(key) == sorted(word)]
+    near = shuffled or get_close_matches(word[:100], known, 1, cutoff=0.8)
+    return near[0] if near else _OTHER_TOOLS_KEYS.get(word)
+
+
+def _in_one_spelling(given: dict[str, Any]) -> dict[str, Any]:
+    fields = {"id": _id_for(given["goal"])} | given
+    if type(fields["id"]) in (int, float, str):
+        fields["id"] = " ".join(str(fields["id"]).split())
+    if not isinstance(expected := fields.get("expected", ""), str):
+        fields["expected"] = json.dumps(expected, sort_keys=True, ensure_ascii=False, allow_nan=False)
+    for key in ("check", "tags", "files", "copies"):
+        if isinstance(fields.get(key), str):
+            fields[key] = [fields[key]]
+    if isinstance(fields.get("files"), list) and isinstance(copies := fields.get("copies", []), list):
+        fields["copies"] = fields.pop("files") + copies
+    if isinstance(split := fields.get("split"), str):
+        fields["split"] = _SPLITS.get(_word(split), split)
+    return fields
