@@ -22,8 +22,8 @@ def standard_error(values: Sequence[float]) -> float:
 
 def t_cdf(t: float, freedom: float) -> float:
     """The chance of `t` or less. The degrees of freedom need not be whole."""
-    if freedom <= 0:
-        raise ValueError("degrees of freedom must be above 0")
+    if math.isnan(t) or not 0 < freedom < math.inf:
+        raise ValueError("t must be a number, and its degrees of freedom finite and above 0")
     tail = _incomplete_beta(freedom / (freedom + t * t), freedom / 2, 0.5) / 2
     return 1 - tail if t > 0 else tail
 

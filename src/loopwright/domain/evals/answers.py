@@ -9,9 +9,9 @@ _FENCED = re.compile(r"```[\w-]*\n(.*)\n\s*```", re.S)
 _WRAPPERS = {'""', "''", "``", "**", "“”", "‘’"}
 _DEEPEST_WRAPPING = 12
 _NUMBER = re.compile(
-    r"(?P<sign>[-+]?)(?:(?P<before>[$€£¥₹]) ?)?"
-    r"(?P<digits>[-+]?(?:(?:[1-9]\d{0,2}(?P<gap>[, ])\d{3}(?:(?P=gap)\d{3})*|[1-9]\d*|0)(?:\.\d+)?|\.\d+))"
-    r"(?P<power>e[-+]\d{1,3})? ?(?P<after>[$€£¥₹%])?",
+    r"(?P<sign>[-+]?)(?:(?P<before>[$€£¥₹])[ \xa0]?)?"
+    r"(?P<digits>[-+]?(?:(?:[1-9]\d{0,2}(?P<gap>[,\u2009\u202f\xa0])\d{3}(?:(?P=gap)\d{3})*|[1-9]\d*|0)(?:\.\d+)?|\.\d+))"
+    r"(?P<power>e[-+]\d{1,3})?[ \xa0\u202f]?(?P<after>[$€£¥₹%])?",
     re.ASCII,
 )
 """No leading zeros, as 007 is a code. An exponent needs its sign, as 12e3 may be a commit."""
@@ -21,11 +21,10 @@ def matches(expected: str, answer: str) -> bool:
     expected, answer = _bare(expected), _bare(answer)
     if (wanted := _document(expected)) is not None:
         return wanted == _document(answer)
-    expected, answer = _folded(expected), _folded(answer)
     if (first := _number(expected)) and (second := _number(answer)):
         units = {first[1], second[1]}
         return first[0] == second[0] and (len(units) == 1 or ("" in units and "%" not in units))
-    return expected == answer
+    return _folded(expected) == _folded(answer)
 
 
 def _bare(text: str) -> str:
@@ -47,10 +46,10 @@ def _folded(text: str) -> str:
 
 def _number(text: str) -> tuple[Decimal, str] | None:
     """The amount, and its currency or per cent sign."""
-    found = _NUMBER.fullmatch(text)
+    found = _NUMBER.fullmatch(text.lower().replace("−", "-"))
     if not found or (found["sign"] and found["digits"][0] in "-+"):
         return None
-    digits = re.sub("[, ]", "", found["digits"])
+    digits = re.sub(r"[,\s]", "", found["digits"])
     amount = Decimal(found["sign"] + digits + (found["power"] or ""))
     return amount, (found["before"] or "") + (found["after"] or "")
 

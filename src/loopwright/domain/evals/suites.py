@@ -24,20 +24,20 @@ _SPLITS = dict.fromkeys(["train", "dev"], "train") | dict.fromkeys(
     ["held_out", "heldout", "holdout", "hold_out", "test", "val", "validation"], "held_out"
 )
 _OTHER_TOOLS_KEYS = dict.fromkeys(["expected_output", "expected_answer", "expected_result"], "expected")
-_SPACE = re.compile(r"[\s\ufeff]*")
+_ASIDE = re.compile(r",|(?:#|//|```).*")
+"""Between cases: commas, comments, and the fence around a pasted suite."""
+_NOT_SPACE = re.compile(r"[^\s\ufeff]")
 _SUITE_HEADING = re.compile(r"[\W\d_]*eval(?:uation)?s?[\s_-]*suites?(?![a-z])", re.I)
-_SUITE_PATH = re.compile(
-    r"\]\(<?(?P<link>[^()<>]+\.jsonl?)(?:>?\)|>? \")"
-    r"|`(?P<code>[^`\s]+\.jsonl?)`"
-    r"|(?<![\w./\\~:@+-])(?P<bare>[\w./\\~:@+-]+\.jsonl?)(?!\.?\w)",
-    re.I,
-)
+_LINK = re.compile(r"""\[[^\[\]]*\]\(<?([^()<>"]+?)>?(?: "[^"]*")?\)""")
+_WORD = re.compile(r"`(?!\S+ (?:eval |run |-))([^`]+\.jsonl?)`|([\w./\\~:@+%-]+)", re.I)
+"""A path in backticks may hold spaces, unless it reads as a command."""
 
 
 def _inside_worktree(path: str) -> str:
     parts = [part for part in re.split(r"[/\\]", path) if part not in ("", ".")]
     outside = re.match(r"[/\\]|~[/\\]|[A-Za-z]:", path) or ".." in parts
-    if outside or not parts or "\0" in path or any(part.rstrip(". ").lower() == ".git" for part in parts):
+    unusable = not parts or "\0" in path or len(path) > 1000
+    if outside or unusable or any(part.rstrip(". ").lower() == ".git" for part in parts):
         raise ValueError(f"{path!r:.80} is not allowed. Give a relative path without `..` or `.git`")
     return "/".join(parts)
 
@@ -116,17 +116,16 @@ def held_out(cases: Iterable[Case]) -> set[str]:
 
 
 def named_suite(skill_body: str) -> str | None:
-    """The first suite that a Skill's "Eval suite" section names."""
-    level = 0
+    """The first .jsonl file that a Skill's "Eval suite" section names, or else the first .json file."""
+    level, paths = 0, []
     for block in outline(unix_lines(skill_body)):
         if block.kind == "heading" and (not level or block.depth <= level):
             level = block.depth if _SUITE_HEADING.match(block.text) else 0
-        if level and (found := list(_SUITE_PATH.finditer(block.text))):
-            # A link's label is often only the last part of its target.
-            labelled = len(found) > 1 and found[1]["link"] and "[" in block.text[: found[0].start()]
-            first = found[1] if labelled else found[0]
-            return unquote(first["link"]) if first["link"] else first["code"] or first["bare"]
-    return None
+        if level:
+            text = _LINK.sub(lambda link: f"`{unquote(link[1])}`", block.text)
+            words = [code or bare.rstrip(".:") for code, bare in _WORD.findall(text)]
+            paths += [word for word in words if re.search(r"\w\.jsonl?$", word, re.I) and "://" not in word]
+    return min(paths, key=lambda path: path.lower().endswith(".json"), default=None)
 
 
 def _side(case_id: str) -> str:
@@ -145,12 +144,15 @@ def _values(text: str, name: str) -> Iterator[tuple[int, object]]:
     """Each JSON value, or each element of an array, with the line on which it starts."""
     decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
     at, line, in_array = 0, 1, False
-    while (start := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]
+    while found := _NOT_SPACE.search(text, at):
+        start = found.start()
         line += text.count("\n", at, start)
         at = start + 1
         if text[start] == ("]" if in_array else "["):
             in_array = not in_array
-        elif text[start] != ",":
+        elif aside := _ASIDE.match(text, start):
+            at = aside.end()
+        else:
             try:
                 value, at = decoder.raw_decode(text, start)
             except LoopwrightError as error:
@@ -197,6 +199,9 @@ def _case(value: object) -> Case:
         raise LoopwrightError("The case has no way to be graded. Add `expected`, `check` or `rubric`.")
     if case.id != one_line(case.id, 200):
         raise LoopwrightError("The `id` is not a short, plain line of text. Use one like `refunds-1`.")
+    paths = {*case.files, *case.hidden_files}
+    if clashes := paths & {path[: slash.start()] for path in paths for slash in re.finditer("/", path)}:
+        raise LoopwrightError(f"`{min(clashes)}` is both a file and a folder. Rename one.")
     return case
 
 
@@ -230,7 +235,7 @@ def _near_miss(word: str) -> str | None:
 
 
 def _in_one_spelling(given: dict[str, Any]) -> dict[str, Any]:
-    fields = {"id": _id_for(given["goal"])} | given
+    fields: dict[str, Any] = {"id": _id_for(given["goal"])} | given
     if type(fields["id"]) in (int, float, str):
         fields["id"] = " ".join(str(fields["id"]).split())
     if not isinstance(expected := fields.get("expected", ""), str):
