@@ -82,7 +82,7 @@ class Checks:
         spec, checked = await self._store.spec(request.run), request.checked
         changed = []
         if request.commit != spec.base:
-            changed = await self._mirrors.changed(spec.site.repo, spec.base, request.commit)
+            changed = await self._mirrors.changed(spec.site.mirror, spec.base, request.commit)
 
         def tally(tx: Tx) -> Verification:
             checks = _load(tx, checked.checks)
@@ -125,7 +125,7 @@ class Checks:
             return None
         commands = [check.command for check in checks.values()]
         reported = [path for seen in base.values() if seen.tests for path in reported_files(seen.tests)]
-        mirror = self._mirrors.path(spec.site.repo)
+        mirror = self._mirrors.path(spec.site.mirror)
         return await asyncio.to_thread(overlay, mirror, spec.base, commit, commands, reported)
 
     async def _run(

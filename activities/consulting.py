@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from typing import TYPE_CHECKING
 
+from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.memory.proposals import Proposal
 from loopwright.domain.memory.search import Document, rank
 from loopwright.domain.memory.tools import MemoryCall, ReadSkill, Remember, SearchMemory
@@ -28,7 +29,9 @@ class Consulting:
             case SearchMemory(query=query):
                 return await self._search(spec, run, query)
             case ReadSkill(name=name, file=file):
-                text = await self._library.skill_file(spec.place, name, file)
+                if (file or "").lower().endswith(".jsonl"):
+                    raise LoopwrightError("A Skill's suite is kept from agents.")
+                text = await self._library.skill_file(spec.reads or spec.place, name, file)
                 await self._used(spec, run, [f"skill:{name}"])
                 return text
             case Remember():
@@ -39,9 +42,10 @@ class Consulting:
                 return "Noted as a proposal. It is checked when the run ends."
 
     async def _search(self, spec: Spec, run: str, query: str) -> str:
-        past = await self._store.read(lambda tx: tx.records.past(spec.place.repo, _PAST_RUNS))
+        place = spec.reads or spec.place
+        past = await self._store.read(lambda tx: tx.records.past(place.repo, _PAST_RUNS))
         documents = [
-            *await self._library.documents(spec.place),
+            *await self._library.documents(place),
             *(Document(id="", source="an earlier run", text=text) for _, text in past),
         ]
         hits = await asyncio.to_thread(rank, query, documents, _HITS)
@@ -49,4 +53,4 @@ class Consulting:
         return "\n\n".join(f"[{hit.source}]\n{clip(hit.text, 1800)}" for hit in hits) or "Nothing matches."
 
     async def _used(self, spec: Spec, run: str, ids: list[str]) -> None:
-        await self._store.write(lambda tx: tx.memory.record_used(spec.place.repo, run, ids))
+        await self._store.write(lambda tx: tx.memory.record_used((spec.reads or spec.place).repo, run, ids))

@@ -17,7 +17,7 @@ from loopwright.domain.formats.decoding import decode
 from loopwright.domain.memory.consult import consult
 from loopwright.domain.memory.entries import Memory
 from loopwright.domain.requests import AnyRequest, GoalRequest, VerifyRequest
-from loopwright.domain.runs import Legacy, Spec
+from loopwright.domain.runs import Legacy, Seat, Spec
 from loopwright.domain.status import RunStatus
 from loopwright.domain.text import clip, digest, plural
 from loopwright.domain.tickets import ChildInput
@@ -84,7 +84,16 @@ class Pinning:
         spec.base = parent.base if ticket.kind == "verify" else spec.start
         spec.legacy, spec.publishes = Legacy(submission=ticket.submission), ticket.publish
         spec.depth, spec.site.installs_of = parent.depth + 1, child.parent.root_key
+        if ref := ticket.seat:
+            await self._seat(spec, await self._store.read(lambda tx: tx.blobs.load(ref, Seat)))
         return spec
+
+    async def _seat(self, spec: Spec, seat: Seat) -> None:
+        spec.site.sealed, spec.site.installs_of = seat.mirror, None
+        spec.base = spec.site.base = seat.base
+        spec.reads, spec.place, spec.briefing = seat.reads, seat.writes, seat.briefing
+        spec.agents |= seat.agents
+        spec.instructions = await self._instructions(seat.mirror, seat.base)
 
     async def _consult(self, key: str, spec: Spec) -> None:
         try:

@@ -47,7 +47,7 @@ class Runs:
         phase = child.ticket.phase if child else ""
         await self._store.write(lambda tx: tx.records.create(run, opening.execution, spec, phase))
         trees = {
-            commit: await self._mirrors.tree(spec.site.repo, commit) for commit in {spec.base, spec.start}
+            commit: await self._mirrors.tree(spec.site.mirror, commit) for commit in {spec.base, spec.start}
         }
         opened = spec.opened(run, trees)
         opened.learn = opened.learn and run.is_root  # memory is written once, for the whole tree

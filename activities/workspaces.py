@@ -40,11 +40,11 @@ class Workspaces:
         await self._effects.stop(request.workspace.key)
         message = f"{one_line(spec.goal, 72)}\n\nloopwright run {one_line(run.id)}, {request.label}"
         commit = await self._worktrees.commit(spec.site, request.workspace, message)
-        work = Checkpoint(commit=commit, tree=await self._mirrors.tree(spec.site.repo, commit))
+        work = Checkpoint(commit=commit, tree=await self._mirrors.tree(spec.site.mirror, commit))
         if commit != run.base and spec.publishes:
             work.branch = await self._mirrors.publish(spec.site.repo, commit, slug(run.id), run.key)
         whole = self._worktrees.with_memory(request.workspace) or work.tree
-        edited, diff, others = await self._memory_edits(spec.site.repo, work.tree, whole)
+        edited, diff, others = await self._memory_edits(spec.site.mirror, work.tree, whole)
 
         def propose(tx: Tx) -> Ref | None:
             if others and diff != tx.proposals.patch(run.key):
@@ -110,7 +110,7 @@ class Workspaces:
     @durable
     async def read_changes(self, workspace: Workspace) -> Changes:
         spec = await self._store.spec(workspace.run)
-        between = (spec.site.repo, spec.base, workspace.commit)
+        between = (spec.site.mirror, spec.base, workspace.commit)
         diff = clip(await self._mirrors.diff(*between), _LONGEST_DIFF)
         files = await self._mirrors.diff(*between, stat=True)
         return await self._store.write(lambda tx: Changes(files=tx.blobs.put(files), diff=tx.blobs.put(diff)))

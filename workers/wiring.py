@@ -18,8 +18,11 @@ from loopwright.activities.conversations import Conversations
 from loopwright.activities.digests import Digests
 from loopwright.activities.distilling import Distilling
 from loopwright.activities.effects import Effects
+from loopwright.activities.evaluating import Evaluating
 from loopwright.activities.evidence import Evidence
+from loopwright.activities.improving import Improving
 from loopwright.activities.launching import Launching
+from loopwright.activities.lessons import Lessons
 from loopwright.activities.models import Models
 from loopwright.activities.notices import Notices
 from loopwright.activities.pinning import Pinning
@@ -28,8 +31,10 @@ from loopwright.activities.publishing import Publishing
 from loopwright.activities.routines import Firings
 from loopwright.activities.runs import Runs
 from loopwright.activities.scripts import Scripts
+from loopwright.activities.seating import Seating
 from loopwright.activities.tools import Tools
 from loopwright.activities.triage import Triaging
+from loopwright.activities.trials import Trying
 from loopwright.activities.upkeep import Scribe, Upkeep
 from loopwright.activities.workspaces import Workspaces
 from loopwright.adapters.claude import Claude
@@ -41,6 +46,7 @@ from loopwright.adapters.git.upstream import Upstream
 from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.github.api import GitHub
 from loopwright.adapters.host import Host
+from loopwright.adapters.memory.copies import Copies
 from loopwright.adapters.memory.library import Library
 from loopwright.adapters.notifier import Notifier
 from loopwright.adapters.sandbox.grants import secrets_of
@@ -55,14 +61,16 @@ from loopwright.adapters.trials import Trials
 from loopwright.settings import Settings, load_settings
 from loopwright.workflows.agent import Agent
 from loopwright.workflows.distill import Distill
+from loopwright.workflows.evaluate import Evaluate
 from loopwright.workflows.fanout import FanOut
 from loopwright.workflows.goal import Goal
 from loopwright.workflows.routine import Routine
 from loopwright.workflows.script import Script
 from loopwright.workflows.triage import Triage
+from loopwright.workflows.trial import Trial
 from loopwright.workflows.verify import Verify
 
-WORKFLOWS = [Agent, Distill, FanOut, Goal, Routine, Script, Triage, Verify]
+WORKFLOWS = [Agent, Distill, Evaluate, FanOut, Goal, Routine, Script, Triage, Trial, Verify]
 
 # Importing our models anew for each workflow would cost a tenth of a second.
 RUNNER = SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules("loopwright"))
@@ -91,7 +99,8 @@ async def serving(client: Client, settings: Settings, task_queue: str) -> AsyncI
         store, library, lambda site: [*secrets_of(site).values(), os.environ.get(KEY_VARIABLE, "")]
     )
 
-    engine = Engine()
+    engine, copies = Engine(), Copies(settings.home)
+    seating = Seating(store, mirrors, copies)
     notifier = Notifier(lambda: load_settings(home=settings.home).notify)
     github = GitHub(lambda: load_settings(home=settings.home).github_api)
     anywhere = [
@@ -114,6 +123,10 @@ async def serving(client: Client, settings: Settings, task_queue: str) -> AsyncI
         Workspaces(store, effects, mirrors, worktrees),
         Checks(store, effects, mirrors, worktrees),
         Publishing(store, mirrors, github, scribe.secrets),
+        Evaluating(store, host, mirrors, library, copies),
+        Trying(store, library, seating),
+        Lessons(store, mirrors, library, scribe, seating),
+        Improving(store, library, scribe, seating),
         Triaging(store, effects, mirrors, Trials(worktrees), library, scribe),
     ]
     pulse = asyncio.create_task(store.pulse())

@@ -60,7 +60,7 @@ class Agent(Root):
             if structured and result.stop == "done":
                 problem = await call(Answers.check_answer, Answered(run=task.run.key, answer=result.output))
             if not problem:
-                self.state.submission = result.output
+                self.state.submission = result.submission or result.output
                 return result.ending()
             task.name, task.conversation = f"{task.conversation.role}-{attempt}", result.conversation
             task.message = Prompt(template="invalid", values={"problem": problem})

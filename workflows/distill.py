@@ -132,6 +132,10 @@ async def distill_now(root: Root, name: str) -> Ending:
     task = DistillTask(
         opened=opened, name=name, commit=status.commit or opened.run.base, branch=status.branch, ending=so_far
     )
+    return await distill(task)
+
+
+async def distill(task: DistillTask) -> Ending:
     try:
         return await _as_child(task)
     except FailureError as error:

@@ -71,7 +71,7 @@ async def _launch(run_id: str) -> Outcome:
 async def _run(run_id: str, request: AnyRequest) -> Ending:
     """As a root of its own, which takes signals like any run and outlives a terminated firing."""
     started = workflow.execute_child_workflow(
-        request.kind.title().replace("Fanout", "FanOut"),
+        request.workflow,
         request,
         id=run_id,
         result_type=RunStatus,

@@ -1,11 +1,14 @@
 """A root run's children, within the limits of the whole tree."""
 
 import asyncio
+import contextlib
+from collections.abc import AsyncIterator
 
 from temporalio.exceptions import ChildWorkflowError
 
 from loopwright.activities.workspaces import Workspaces
 from loopwright.domain.base import Ref
+from loopwright.domain.runs import Run
 from loopwright.domain.status import RunStatus
 from loopwright.domain.steps import Command
 from loopwright.domain.tickets import Adopt, ChildInput, Merge, Merged, Outcome, Ticket
@@ -21,32 +24,28 @@ class Tree:
         self._root, self._run = root, root.state.opened.run
         self._slots = asyncio.Semaphore(root.state.opened.agents_at_once)
 
-    async def run(self, ticket: Ticket) -> Outcome:
-        """A child's failure is its outcome."""
-        state, work = self._root.state, ChildInput(parent=self._run, ticket=ticket)
+    @contextlib.asynccontextmanager
+    async def slot(self) -> AsyncIterator[None]:
         async with self._slots:
             await self._root.unpaused()
+            yield
+
+    async def run(self, ticket: Ticket) -> Outcome:
+        state, work = self._root.state, ChildInput(parent=self._run, ticket=ticket)
+        async with self.slot():
             state.children += 1
             if state.children > state.opened.max_agents:
                 reason = f"It needs more than {state.opened.max_agents} agents. Raise `max_agents`."
                 return Outcome(
                     key=work.key, id=child_id(self._run, ticket.name), status="error", reason=reason
                 )
-            try:
-                status = await child_run(ticket.kind.title(), work, self._run, ticket.name)
-            except ChildWorkflowError as error:
-                status = RunStatus(
-                    id=child_id(self._run, ticket.name), status="error", reason=cause_of(error)
-                )
-        return Outcome(key=work.key, **status.model_dump(include=set(Outcome.model_fields)))
+            return await hand_over(self._run, ticket)
 
     async def command(self, name: str, command: Ref, commit: str) -> Ref:
         """Run a stored command in a throwaway worktree. Returns its stored `CommandResult`."""
-        async with self._slots:
-            await self._root.unpaused()
-            async with throwaway(self._run, name, commit) as workspace:
-                request = Command(workspace=workspace, command=command)
-                return (await call(Workspaces.run_command, request, name, workspace.queue)).result
+        async with self.slot(), throwaway(self._run, name, commit) as workspace:
+            request = Command(workspace=workspace, command=command)
+            return (await call(Workspaces.run_command, request, name, workspace.queue)).result
 
     async def merge(self, into: str, commit: str, label: str) -> Merged:
         request = Merge(run=self._run.key, into=into, commit=commit, label=label)
@@ -65,3 +64,13 @@ class Tree:
                 adopted.evidence,
                 adopted.submission,
             )
+
+
+async def hand_over(run: Run, ticket: Ticket) -> Outcome:
+    """Run one child. Its failure is its outcome."""
+    work = ChildInput(parent=run, ticket=ticket)
+    try:
+        status = await child_run(ticket.kind.title(), work, run, ticket.name)
+    except ChildWorkflowError as error:
+        status = RunStatus(id=child_id(run, ticket.name), status="error", reason=cause_of(error))
+    return Outcome(key=work.key, **status.model_dump(include=set(Outcome.model_fields)))

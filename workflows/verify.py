@@ -12,7 +12,7 @@ from loopwright.domain.status import Ending, RunStatus
 from loopwright.domain.steps import Combine, VerifyTask, Weigh
 from loopwright.domain.tickets import ChildInput
 from loopwright.domain.verdicts import Verdict
-from loopwright.domain.verifying import rerun_ending, verified_ending
+from loopwright.domain.verifying import graded_ending, rerun_ending, verified_ending
 from loopwright.workflows.agent import Agent
 from loopwright.workflows.calls import call, together
 from loopwright.workflows.checks import check_commit
@@ -49,16 +49,18 @@ class Verify(Root):
                 submission=opened.submission,
                 stage=len(opened.stages),
                 base_evidence=baseline.evidence,
-                judge=not opened.rerun,
+                judge=not opened.rerun and opened.grades != "by_checks",
                 warned=True,
             )
         )
         state.evidence, state.submission = verdict.evidence, opened.submission
+        if opened.grades == "by_checks" and verdict.outcome != "gaps":
+            return graded_ending(verdict)
         if opened.rerun:
             return rerun_ending(verdict, opened.accepted)
         self.note("verdict", verdict.headline)
         answer = None
-        if verdict.outcome in ("passed", "needs_human") and verdict.needs_a_person:
+        if verdict.outcome in ("passed", "needs_human") and verdict.needs_a_person and not opened.grades:
             answer = await self.hold(
                 opened.run, Hold(kind="approval", reason=verdict.needs_a_person, commit=commit)
             )

@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 
 import pytest
-from harness import FIX, reaches, until
+from harness import FIX, commit, reaches, until
 from temporalio import workflow
 from temporalio.client import WorkflowHistory
 from temporalio.contrib.pydantic import pydantic_data_converter
@@ -82,6 +82,25 @@ async def triaged(world):
     return await Client().triage(repo=world.repo, checks=["sh check.sh"], flaky_reruns=0, reruns=1)
 
 
+async def evaluated(world):
+    cases = [
+        {"goal": "Mend it", "check": "sh check.sh", "split": side, "id": side} for side in ("train", "test")
+    ]
+    files = {
+        "cases.jsonl": "\n".join(map(json.dumps, cases)),
+        "SKILL.md": "Mend.\n## Eval suite\ncases.jsonl",
+    }
+    commit(world.repo, {f".claude/skills/mend/{name}": text for name, text in files.items()})
+    world.script(maker="No.", improver=answer({"diagnosis": "Idle", "op": "add", "text": "Act."}))
+    return await Client().evaluate(target="mend", job="improve", rounds=1, learn=True, repo=world.repo)
+
+
+async def sequenced(world):
+    commit(world.repo, {"cases.jsonl": json.dumps({"goal": "Well?", "expected": "Yes"})})
+    world.script(maker="Yes", distiller=answer({"proposals": []}))
+    return await Client().evaluate(world.repo / "cases.jsonl", sequential=True, repo=world.repo)
+
+
 async def scripted(world):
     script = "await parallel([agent('Look'), run('ls'), approve('Well?')])\nawait distill()"
     world.script(scripter=answer({"script": script}), assistant="Two files.")
@@ -100,7 +119,10 @@ async def fired(world):
     return (await world.temporal()).get_workflow_handle(f"routine/{run_id}")
 
 
-SCENARIOS = [fired, scripted, triaged, eventful, cancelled, judged, asked, learned, fanned_out, rivalled]
+SCENARIOS = [
+    *(fired, scripted, triaged, eventful, cancelled, judged, asked, learned, fanned_out, rivalled),
+    *(evaluated, sequenced),
+]
 
 
 def load(path):

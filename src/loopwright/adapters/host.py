@@ -15,10 +15,12 @@ from loopwright.adapters.plans import given_plan
 from loopwright.adapters.reports.messages import check_inputs
 from loopwright.adapters.sandbox.toolchain import capture_toolchain
 from loopwright.adapters.stack.tools import Progress, find_bwrap
+from loopwright.adapters.suites import load_suite
 from loopwright.adapters.textfiles import read_text
 from loopwright.domain.base import LONGEST, parse
 from loopwright.domain.criteria import criteria_for
 from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.evals.outline import MOST_TRIALS, Suite
 from loopwright.domain.formats.agent_files import AgentFile, read_agent_file
 from loopwright.domain.formats.rubrics import Rubric, criteria_in_goal, read_rubric
 from loopwright.domain.guard.protection import ALWAYS_PROTECTED, as_pattern
@@ -28,6 +30,7 @@ from loopwright.domain.requests import (
     NO_GOAL,
     AgentRequest,
     AnyRequest,
+    EvaluateRequest,
     FanOutRequest,
     GoalRequest,
     TriageRequest,
@@ -88,6 +91,13 @@ class Host:
             publication=destination(request, root, settings.github_api),
             **rules,
         )
+        if isinstance(request, EvaluateRequest):
+            load_suite(spec)
+            spec.options.max_agents = max(
+                spec.options.max_agents, 10 * MOST_TRIALS
+            )  # trials have their own cap
+            if settings.sandbox == "none":
+                spec.warnings.append("With no sandbox, agents can read the suite and its answers.")
         spec.warnings += left_out_warning(request, checkout)
         return spec
 
@@ -109,6 +119,9 @@ class Host:
         return parent.model_copy(
             update=rules | {"plan": None, "consulted": "", "site": parent.site.model_copy()}
         )
+
+    def suite(self, spec: Spec) -> Suite:
+        return load_suite(spec)
 
     def tip(self, repo: str, branch: str) -> str | None:
         try:

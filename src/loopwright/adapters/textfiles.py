@@ -8,7 +8,12 @@ from loopwright.domain.formats.decoding import decode, unix_lines
 
 
 def read_text(path: Path, limit: int) -> str:
-    """Decoded, with Unix line endings. At most `limit` bytes are read, so `<(command)` works too."""
+    """Decoded, with Unix line endings."""
+    return unix_lines(read_as_written(path, limit))
+
+
+def read_as_written(path: Path, limit: int) -> str:
+    """At most `limit` bytes are read, so `<(command)` works too."""
     try:
         mode = path.stat().st_mode
         if stat.S_ISDIR(mode):
@@ -24,6 +29,6 @@ def read_text(path: Path, limit: int) -> str:
     if len(data) > limit:
         raise LoopwrightError(f"{path} is larger than {limit:,} bytes. Shorten it, or check the path.")
     try:
-        return unix_lines(decode(data).text)
+        return decode(data).text
     except LoopwrightError as error:
         raise LoopwrightError(f"{path}: {error}") from None

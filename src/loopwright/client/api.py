@@ -17,6 +17,7 @@ from loopwright.domain.digests import Digest
 from loopwright.domain.requests import (
     AgentRequest,
     DistillRequest,
+    EvaluateRequest,
     FanOutRequest,
     GoalRequest,
     ScriptRequest,
@@ -57,6 +58,22 @@ class Client:
     async def triage(self, *, repo: str | Path = ".", id: str | None = None, **options: Any) -> RunHandle:
         """Classify what fails in `checks`, a `log` or a `junit` file, and draft the fixes."""
         request = make_request(TriageRequest, repo=str(repo), **options)
+        return RunHandle(self._session, *await self._session.start(id, request))
+
+    async def evaluate(
+        self,
+        suite: str | Path | None = None,
+        *,
+        repo: str | Path = ".",
+        id: str | None = None,
+        **options: Any,
+    ) -> RunHandle:
+        """Run a suite, by path or by its Skill's name. `job` may be `improve` or `ablate`, of a `target`."""
+        is_a_path = suite and (Path(suite).is_file() or any(mark in str(suite) for mark in "/."))
+        named = str(Path(suite).absolute()) if suite and is_a_path else suite and str(suite)
+        verb = {"run": "Evaluate"}.get(job := options.get("job", "run"), str(job).title())
+        goal = f"{verb} {options.get('target') or Path(suite or '').name}"
+        request = make_request(EvaluateRequest, goal=goal, suite=named, repo=str(repo), **options)
         return RunHandle(self._session, *await self._session.start(id, request))
 
     async def verify(

@@ -57,9 +57,7 @@ class Session:
         # The worker lives in another shell, so it is given this one's settings and toolchain.
         request.repo, request.toolchain = spec.site.repo, spec.site.toolchain
         request.settings = spec.options.model_dump(mode="json")
-        execution = await self.temporal.start(
-            request.kind.title().replace("Fanout", "FanOut"), run_id, request, one_line(request.goal)
-        )
+        execution = await self.temporal.start(request.workflow, run_id, request, one_line(request.goal))
         while not await self.find(run_id):
             if await self.temporal.is_open(run_id, execution) is False and not await self.find(run_id):
                 raise LoopwrightError((await self.temporal.result(run_id)).reason)

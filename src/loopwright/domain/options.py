@@ -10,7 +10,16 @@ from loopwright.domain.sandbox import SITE_REPOSITORY_MAY_SET, SiteOptions
 
 Tier = Literal["orchestrator", "expert", "worker", "grader"]
 RoleName = Literal[
-    "maker", "verifier", "router", "drafter", "assistant", "distiller", "confirmer", "planner", "scripter"
+    "maker",
+    "verifier",
+    "router",
+    "drafter",
+    "assistant",
+    "distiller",
+    "confirmer",
+    "planner",
+    "scripter",
+    "improver",
 ]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]

@@ -6,6 +6,8 @@ from pydantic import AfterValidator, Field, JsonValue, model_validator
 
 from loopwright.domain.base import Duration, Strict
 from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.evals.gate import LEAST_CASES, MARGIN
+from loopwright.domain.evals.results import ArmName
 from loopwright.domain.options import Count, Dollars, Options, RoleName, Tier
 from loopwright.domain.publishing import Publication
 from loopwright.domain.sandbox import Checkout, Toolchain
@@ -73,6 +75,11 @@ class RunInput(Strict):
     @property
     def needs_a_model(self) -> bool:
         return True
+
+    @property
+    def workflow(self) -> str:
+        """The type of the workflow that takes it."""
+        return type(self).__name__.removesuffix("Request")
 
     def overrides(self) -> dict[str, Any]:
         flags = self.model_dump(include=set(Options.model_fields), exclude_defaults=True)
@@ -165,8 +172,35 @@ class TriageRequest(RunInput):
     reruns: Annotated[int, Field(ge=1, le=100)] = 5
 
 
+class EvaluateRequest(RunInput):
+    kind: Literal["evaluate"] = "evaluate"
+    goal: Text = "Evaluate a suite"
+    suite: Text | None = None
+    """A file's path, like `rubric`, or the name of a Skill that has a suite."""
+    target: Text | None = None
+    """The name of a Skill or an agent file. Its own suite is the default."""
+    job: Literal["run", "compound", "improve", "ablate"] = "run"
+    arms: Annotated[list[ArmName], Field(min_length=1)] = ["memory"]
+    repeats: Annotated[int, Field(ge=1, le=100)] = 1
+    sequential: bool = False
+    tags: list[str] = []
+    rounds: Annotated[int, Field(ge=0, le=100)] = 3
+    margin: Annotated[float, Field(ge=0, le=1)] = MARGIN
+    least_cases: Count = LEAST_CASES
+
+    @model_validator(mode="after")
+    def _makes_sense(self) -> Self:
+        self.arms = list(dict.fromkeys(self.arms))
+        if not (self.suite or self.target):
+            raise ValueError("Give a `suite`, or the name of a Skill as `target`")
+        if self.job != "run" and (self.sequential or self.arms != ["memory"]):
+            raise ValueError("`arms` and `sequential` go only with the job `run`")
+        return self
+
+
 AnyRequest = Annotated[
     GoalRequest
+    | EvaluateRequest
     | TriageRequest
     | FanOutRequest
     | VerifyRequest

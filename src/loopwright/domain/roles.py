@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 
 from loopwright.domain.drafts import Draft
+from loopwright.domain.evals.improvements import Improvement
 from loopwright.domain.memory.proposals import Distilled
 from loopwright.domain.options import Effort, RoleName, Tier
 from loopwright.domain.plans import Plan
@@ -46,5 +47,6 @@ ROLES: dict[RoleName, Role] = {
     "confirmer": Role("grader", "medium", (), 8000, 1000, Judgement, max_faults=4, patient=False),
     "planner": Role("orchestrator", "high", _LOOK, 32_000, 4000, Plan, steered=True, connected=True),
     "scripter": Role("orchestrator", "high", _LOOK, 32_000, 4000, Written, steered=True),
+    "improver": Role("orchestrator", "high", _LOOK, 32_000, 4000, Improvement, steered=True),
     "router": Role("grader", "low", (), 4000, 1000, Route, max_faults=4),
 }

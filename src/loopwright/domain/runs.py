@@ -1,6 +1,7 @@
 """What is pinned when a run starts, and what its workflow keeps."""
 
 from datetime import timedelta
+from typing import Literal
 
 from loopwright.domain.base import Model, Ref
 from loopwright.domain.connectors import McpTool
@@ -69,6 +70,17 @@ class Solo(Model):
     structured: bool
 
 
+class Seat(Model):
+    """A sealed mirror and a memory of its own, in place of the parent's."""
+
+    mirror: str
+    base: str
+    reads: Place
+    writes: Place
+    briefing: Ref | None = None
+    agents: dict[str, AgentFile] = {}
+
+
 class Opened(Model):
     """A new run, with the few pinned values that workflows decide by."""
 
@@ -103,6 +115,8 @@ class Opened(Model):
     notes: list[tuple[EventKind, str]]
     posts: bool = False
     lands: bool = False
+    grades: Literal["", "by_checks", "by_verifier"] = ""
+    """For a verification that grades a trial, and so asks no person."""
 
 
 class Spec(Model):
@@ -115,6 +129,8 @@ class Spec(Model):
     agents: dict[str, AgentFile]
     site: Site
     place: Place
+    reads: Place | None = None
+    """The memory that its agents consult, if not the one that it writes."""
     plan: Plan | None = None
     mcp_tools: list[McpTool] = []
     depth: int = 0
@@ -164,6 +180,7 @@ class Spec(Model):
             kind=request.kind,
             posts=run.is_root and self.publication is not None,
             lands=run.is_root and isinstance(request, VerifyRequest) and bool(request.lands),
+            grades="" if not self.site.sealed else "by_verifier" if request.rubric_text else "by_checks",
             limits=self.options.limits,
             base_tree=trees[self.base],
             start=Checkpoint(commit=self.start, tree=trees[self.start]),

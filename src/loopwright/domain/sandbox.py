@@ -68,6 +68,14 @@ class Site(SiteOptions):
     inherits: str = ""
     """The key of an earlier run whose installs this one starts with."""
 
+    sealed: str = ""
+    """The name of a mirror of its own, which holds no object but those of its commits."""
+
+    @property
+    def mirror(self) -> str:
+        """What `Mirrors` knows its objects by."""
+        return self.sealed or self.repo
+
     @property
     def offline(self) -> bool:
         return self.sandbox != "none" and not self.network

@@ -7,6 +7,7 @@ from typing import Literal, get_args
 from pydantic import JsonValue
 
 from loopwright.domain.base import Model
+from loopwright.domain.evals.results import CaseResult, Evaluation
 from loopwright.domain.guard.report import GuardReport
 from loopwright.domain.memory.entries import KNOWLEDGE, SKILLS, STATE
 from loopwright.domain.models import Usage
@@ -129,6 +130,9 @@ class RunStatus(Model):
     children: list[Child] = []
     failures: list[Finding] = []
     """Of a triage."""
+    cases: list[CaseResult] = []
+    """Of an evaluation."""
+    evaluation: Evaluation | None = None
     costs: list[Cost] = []
     events: list[Event] = []
 
@@ -154,6 +158,8 @@ class RunStatus(Model):
                 "guard": guard,
                 "events": [],
                 "failures": [],
+                "cases": [case.model_copy(update={"reason": "", "tags": []}) for case in self.cases],
+                "evaluation": self.evaluation and self.evaluation.model_copy(update={"trials": []}),
                 "children": children,
             }
         )

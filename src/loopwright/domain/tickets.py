@@ -17,6 +17,8 @@ class Ticket(Model):
     commit: str | None = None
     """Where it starts, or what it judges. The parent's base by default."""
     submission: Ref | None = None
+    seat: Ref | None = None
+    """A `Seat`, for a child that must not see what its parent does."""
     publish: bool = False
     """Whether it gets a branch in the user's repository, or only a private ref."""
 

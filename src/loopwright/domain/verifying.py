@@ -42,3 +42,10 @@ def rerun_ending(checked: Verdict, accepted: bool) -> Ending:
         reason = f"The checks pass, but this commit was never accepted. {checked.needs_a_person}"
         return Ending(status="unverified", reason=reason.strip())
     return Ending(status="verified", reason="The checks and the guard hold again. No model was asked.")
+
+
+def graded_ending(checked: Verdict) -> Ending:
+    """For a trial whose checks pass. Nobody is there to allow what the guard would ask about."""
+    if checked.question:
+        return Ending(status="unverified", reason=checked.question)
+    return Ending(status="verified", reason="The checks pass.")

@@ -73,7 +73,7 @@ class Layers:
             raise LoopwrightError(known)
         if known and (self._root / known.key).exists():
             return known
-        files = await self._mirrors.files(site.repo, site.base)
+        files = await self._mirrors.files(site.mirror, site.base)
         inputs = {path: blob for path, blob in files.items() if decides_setup(path, site.setup)}
         key = f"setup-{digest(site.repo, site.setup, site.sandbox, site.toolchain, inputs)}"
         try:

@@ -17,12 +17,13 @@ from loopwright.adapters.git.disk import delete
 from loopwright.adapters.git.merging import merge
 from loopwright.adapters.git.staging import commit_files
 from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.sandbox import Site
 
 _DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-color")
 
 
 class Mirrors:
-    """`repo` is always the root of the user's checkout."""
+    """`repo` is the root of the user's checkout or, where only objects are read, a `Site.mirror`."""
 
     def __init__(self, home: Path) -> None:
         self._root = home.resolve() / "mirrors"
@@ -82,12 +83,12 @@ class Mirrors:
         entries = (entry.split("\t", 1) for entry in listing.split("\0")[:-1])
         return {path: facts.split()[2] for facts, path in entries}
 
-    def fetch_submodule(self, repo: str, path: Path, commit: str) -> bool:
+    def fetch_submodule(self, site: Site, path: Path, commit: str) -> bool:
         """Bring in a submodule's commit from the user's copy of it, if they have one. Blocks."""
-        with self._locked(repo) as mirror:
+        with self._locked(site.mirror) as mirror:
             if mirror.attempt("show-ref", "--verify", _kept(commit)):
                 return True
-            source = Path(repo) / path
+            source = Path(site.repo) / path
             if source.resolve() != source or not (source / ".git").exists():
                 return False
             git = Git.as_user(mirror.folder).using(GIT_DIR=mirror.folder)
@@ -98,6 +99,22 @@ class Mirrors:
                     f"The submodule {path} lacks {commit[:12]}. Run `git submodule update --recursive`."
                 ) from None
         return True
+
+    def seal(self, repo: str, name: str, commit: str) -> None:
+        """Start a mirror, known as `name`, that holds only what `commit` leads to. Blocks."""
+        self.keep(repo, commit)
+        with self._locked(name, like=repo) as sealed:
+            sealed.fetch(self.path(repo), f"{_kept(commit)}:{_kept(commit)}")
+
+    def unseal(self, repo: str, name: str) -> None:
+        """Take a sealed mirror's commits into the repository's, and remove it. Blocks."""
+        sealed = self.path(name)
+        if sealed.exists():
+            with self._locked(repo) as mirror:
+                mirror.fetch(sealed, f"{_kept('*')}:{_kept('*')}", "--update-shallow")
+            delete(sealed.with_suffix(".draft"))
+            delete(sealed.rename(sealed.with_suffix(".draft")))
+        sealed.with_suffix(".lock").unlink(missing_ok=True)
 
     def path(self, repo: str) -> Path:
         return self._root / f"{hashlib.sha256(os.fsencode(repo)).hexdigest()[:16]}.git"
@@ -141,13 +158,13 @@ class Mirrors:
             return move_branch(user, name, commit, mirror.folder / "published" / run)
 
     @contextlib.contextmanager
-    def _locked(self, repo: str) -> Iterator[Git]:
+    def _locked(self, repo: str, like: str | None = None) -> Iterator[Git]:
         """The mirror, made if need be, with nobody else writing its refs."""
         path = self.path(repo)
         self._root.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):
             if not path.exists():
-                _create(Path(repo), path)
+                _create(Path(like or repo), path)
             for stale in (*path.glob("*.lock"), *path.glob("refs/kept/*.lock")):
                 stale.unlink(missing_ok=True)
             yield Git.private(path)

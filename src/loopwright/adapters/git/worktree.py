@@ -63,7 +63,7 @@ class Worktree:
         self.clear()
         for folder in (self.tree, self.home, self.tmp):
             folder.mkdir()
-        mirror = mirrors.path(site.repo)
+        mirror = mirrors.path(site.mirror)
         submodules = self._check_out(site, mirrors, self._git(mirror), commit)
         self._make_scratch_git(mirror, commit)
         if site.sandbox != "none":
@@ -144,7 +144,7 @@ class Worktree:
             git.folder / path: facts.split()[1] for facts, path in entries if facts.startswith("160000")
         }
         for folder, inner in pinned.items():
-            if mirrors.fetch_submodule(site.repo, folder.relative_to(self.tree), inner):
+            if mirrors.fetch_submodule(site, folder.relative_to(self.tree), inner):
                 index = self.folder / "submodule-index"
                 index.unlink(missing_ok=True)
                 there = replace(git.using(GIT_WORK_TREE=folder, GIT_INDEX_FILE=index), folder=folder)

@@ -71,7 +71,7 @@ class Worktrees:
     async def install(self, site: Site, workspace: Workspace, request: InstallRequest) -> Installed:
         """Give every worktree of the run these packages, and this one the manifests that name them."""
         site = site.at(site.base or workspace.commit, site.inherits)
-        command = request.command(await self._mirrors.files(site.repo, site.base), site.install)
+        command = request.command(await self._mirrors.files(site.mirror, site.base), site.install)
         before = await self._layers.current(site, workspace.run)
         layer = await self._layers.add(site, workspace.run, command)
         installed = Installed(output=layer.output)
@@ -80,7 +80,7 @@ class Worktrees:
             untouched = [
                 new,
                 self._file_of(before, path),
-                await self._mirrors.read(site.repo, site.base, path),
+                await self._mirrors.read(site.mirror, site.base, path),
             ]
             with contextlib.suppress(LoopwrightError, IsADirectoryError):
                 if new is not None and await self._read(site, workspace, path) in untouched:
@@ -135,7 +135,7 @@ class Worktrees:
             worktree = self._open(site, workspace)
             with worktree.lock():
                 if worktree.state().layer != layer.key:
-                    worktree.borrow(site, self._mirrors.path(site.repo), layer.key, layer.loans)
+                    worktree.borrow(site, self._mirrors.path(site.mirror), layer.key, layer.loans)
             view = self._view(site, worktree, workspace.run)
             return self._sandbox.launch(site, view), view
 
@@ -144,7 +144,7 @@ class Worktrees:
     async def _build(
         self, site: Site, worktree: Worktree, under: list[Loan] | None, command: str
     ) -> tuple[CommandResult, Layer]:
-        online, mirror = site.for_setup(), self._mirrors.path(site.repo)
+        online, mirror = site.for_setup(), self._mirrors.path(site.mirror)
 
         def enter() -> Launch:
             worktree.cut(online, self._mirrors, site.base)
@@ -167,7 +167,7 @@ class Worktrees:
             tree=worktree.tree,
             home=worktree.home,
             tmp=worktree.tmp,
-            objects=self._mirrors.path(site.repo) / "objects",
+            objects=self._mirrors.path(site.mirror) / "objects",
             loans=tuple(state.loans),
             mounted=tuple(state.mounted),
             submodules=tuple(state.submodules),
@@ -175,19 +175,19 @@ class Worktrees:
         )
 
     def _confine(self, site: Site, worktree: Worktree) -> list[str]:
-        mounts = [Mount(path, path, "write") for path in (worktree.folder, self._mirrors.path(site.repo))]
+        mounts = [Mount(path, path, "write") for path in (worktree.folder, self._mirrors.path(site.mirror))]
         return self._sandbox.confine(site, git_program(), mounts, worktree.tree)
 
     def _restore(self, site: Site, workspace: Workspace) -> list[str]:
         worktree = self._open(site, workspace)
         with worktree.lock():
-            return worktree.restore(self._mirrors.path(site.repo), self._confine(site, worktree))
+            return worktree.restore(self._mirrors.path(site.mirror), self._confine(site, worktree))
 
     def _commit(self, site: Site, workspace: Workspace, message: str) -> str:
-        worktree, mirror = self._open(site, workspace), self._mirrors.path(site.repo)
+        worktree, mirror = self._open(site, workspace), self._mirrors.path(site.mirror)
         with worktree.lock():
             commit, whole = worktree.commit(mirror, message, self._confine(site, worktree), secrets_of(site))
-            self._mirrors.keep(site.repo, commit)
+            self._mirrors.keep(site.mirror, commit)
             worktree.save(worktree.state().model_copy(update={"head": commit, "whole": whole}))
         return commit
 

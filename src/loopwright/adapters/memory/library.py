@@ -11,14 +11,16 @@ from loopwright.adapters.memory.reading import Shelf
 from loopwright.adapters.memory.writing import TRIES, Draft, archive, draft, restless
 from loopwright.adapters.store.database import Store
 from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.memory.entries import USER_PREFIX, Edit, Entry, Memory, Place
+from loopwright.domain.evals.copies import MemoryCopy
+from loopwright.domain.evals.gate import Decision
+from loopwright.domain.memory.entries import STATE, USER_PREFIX, Edit, Entry, Memory, Place
 from loopwright.domain.memory.history import Change, State, undoing
 from loopwright.domain.memory.search import Document
 from loopwright.domain.memory.secrets import holds_secret, mask
 from loopwright.domain.options import Options
 from loopwright.domain.text import digest, printable
 
-_Author = Literal["run", "approved", "person"]
+_Author = Literal["run", "gate", "approved", "person"]
 _LABELS: dict[str, Any] = {"op": True, "entry": {"section"}}  # our own words, whatever a secret's value is
 
 
@@ -39,6 +41,9 @@ class Library:
 
     async def documents(self, place: Place) -> list[Document]:
         return await asyncio.to_thread(Shelf(place).documents)
+
+    async def copy(self, place: Place, also: str = "") -> MemoryCopy:
+        return MemoryCopy(files=await asyncio.to_thread(Shelf(place).texts, also))
 
     async def apply(
         self, place: Place, edits: Sequence[Edit], run: str, key: str, secrets: Sequence[str] = ()
@@ -68,6 +73,18 @@ class Library:
         if not (logged and logged.edit):
             raise LoopwrightError(f"Change {change.id} is not pending. See `loopwright memory pending`.")
         return await self._settle(place, change, logged.edit, "approved")
+
+    async def conclude(self, place: Place, change: Change, decision: Decision, asks: str) -> Change:
+        """Of a candidate. `change` carries what the gate found, and `asks` why a person must agree too."""
+        logged = await self._store.read(lambda tx: tx.memory.get(change.id))
+        if not (logged and (edit := logged.edit) and logged.change.state == "candidate"):
+            return logged.change if logged else change
+        if decision == "promoted":
+            edit.needs_approval = asks or edit.needs_approval
+            return await self._settle(place, change, edit, "gate")
+        if decision == "dropped":
+            return await self._store.write(lambda tx: tx.memory.mark(change, "dropped"))
+        return await self._store.write(lambda tx: tx.memory.hold(place.repo, change, edit))
 
     async def reject(self, change: Change) -> Change:
         return await self._store.write(lambda tx: tx.memory.mark(change, "rejected"))
@@ -101,10 +118,11 @@ class _Settling:
     ) -> None:
         self._store, self._place, self._change = store, place, change
         self._edit, self._author, self._secrets = edit, author, secrets
+        self._was_held = author in ("gate", "approved")
 
     async def run(self) -> Change:
         logged = await self._store.read(lambda tx: tx.memory.get(self._change.id))
-        if logged and logged.finished and not (self._author == "approved" and logged.edit):
+        if logged and logged.finished and not (self._was_held and logged.edit):
             return logged.change
         if await asyncio.to_thread(self._holds_secret):
             blank = {
@@ -131,7 +149,7 @@ class _Settling:
             self._change = begun
             return await self._finish()
         shown, now = self._change.before, self._masked(next_.before)
-        if self._author == "approved" and shown and now and shown.text != now.text:
+        if self._was_held and shown and now and shown.text != now.text:
             return await self._log("skipped", "The entry has been edited since this change was proposed.")
         entries = {
             "before": next_.before,
@@ -140,7 +158,11 @@ class _Settling:
         self._change = self._change.model_copy(update={side: self._masked(e) for side, e in entries.items()})
         if next_.skipped:
             return await self._log("skipped", next_.skipped)
-        if self._author == "run" and (why := _needs_approval(self._edit, next_)):
+        if self._author == "run" and self._edit.proposed and self._edit.file != STATE:
+            if self._edit.gated or next_.has_suite:
+                return await self._log("candidate", "It waits to be tried on held-out cases.")
+            self._change.evaluation = "Not evaluated: the Skill has no suite."
+        if self._author in ("run", "gate") and (why := _needs_approval(self._edit, next_)):
             return await self._log("pending", why)
         if self._author == "run":  # an approved edit stays pending instead, until it is in the file
             await self._store.write(lambda tx: tx.memory.put(self._place.repo, self._as("applied"), False))
@@ -159,13 +181,13 @@ class _Settling:
 
     async def _trouble(self, state: State, error: LoopwrightError) -> Change:
         """A person is there to put it right; a run is not."""
-        if self._author != "run":
+        if self._author not in ("run", "gate"):
             raise error
         return await self._log(state, str(error))
 
     async def _log(self, state: State, note: str = "") -> Change:
         repo, change = self._place.repo, self._as(state, note)
-        if state == "pending":
+        if state in ("pending", "candidate"):
             return await self._store.write(lambda tx: tx.memory.hold(repo, change, self._edit))
         await self._store.write(lambda tx: tx.memory.put(repo, change))
         return change

@@ -10,7 +10,17 @@ from loopwright.adapters.memory.branch import Branch
 from loopwright.adapters.memory.folders import Disk, Folder
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.formats.decoding import decode
-from loopwright.domain.memory.entries import ARCHIVE, SKILLS, STATE, USER_PREFIX, Memory, Place, Skill
+from loopwright.domain.memory.entries import (
+    AGENTS,
+    ARCHIVE,
+    KNOWLEDGE,
+    SKILLS,
+    STATE,
+    USER_PREFIX,
+    Memory,
+    Place,
+    Skill,
+)
 from loopwright.domain.memory.lint import Problem, lint_skill
 from loopwright.domain.memory.search import Document, passages
 from loopwright.domain.memory.skills import read_skill
@@ -44,6 +54,8 @@ class Shelf:
         self._place = place
 
     def locate(self, file: str) -> tuple[Folder, str]:
+        if file.startswith(f"{AGENTS}/"):  # the user's to write, wherever memory is kept
+            return Disk(self._place.repo, confined=True), file
         if not file.startswith(USER_PREFIX):
             return self._project, file
         if not self._place.user_home:
@@ -120,6 +132,22 @@ class Shelf:
                 if len(data) <= room:
                     room -= len(data)
                     found += passages(source, decode(data).text)
+        return found
+
+    def texts(self, also: str = "") -> dict[str, str]:
+        """Every text file that an agent could be shown, with knowledge under its usual folder."""
+        files = [STATE, ARCHIVE, *filter(None, [also])]
+        for skill in self._skills()[0]:
+            files += [skill.file, *(skill.file.removesuffix("SKILL.md") + name for name in skill.files)]
+        sources = {file: self.locate(file) for file in files}
+        for source, at in self._knowledge().items():
+            inside = source.removeprefix(f"{KNOWLEDGE}/").replace("..", "_").lstrip("/")
+            sources[f"{KNOWLEDGE}/{inside}"] = at
+        found, room = {}, MOST_KNOWLEDGE_BYTES
+        for file, (folder, path) in sources.items():
+            with contextlib.suppress(LoopwrightError):  # not text
+                if (data := folder.read(path)) is not None and len(data) <= room:
+                    found[file], room = decode(data).text, room - len(data)
         return found
 
     @cached_property

@@ -1,6 +1,5 @@
 """One edit, applied to its file as it is now. Every call blocks."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,8 +7,18 @@ from loopwright.adapters.memory.folders import Folder
 from loopwright.adapters.memory.reading import Shelf, naming
 from loopwright.adapters.memory.starters import starter_text
 from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.evals.suites import named_suite
 from loopwright.domain.formats.decoding import decode
-from loopwright.domain.memory.entries import ARCHIVE, SKILLS, STATE, USER_PREFIX, Edit, Entry, Place
+from loopwright.domain.memory.entries import (
+    ARCHIVE,
+    SKILL_FILE,
+    STATE,
+    USER_PREFIX,
+    Edit,
+    Entry,
+    Place,
+    takes_entries,
+)
 from loopwright.domain.memory.history import SECTION_NAMES, Change
 from loopwright.domain.memory.skills import new_skill, skill_slug
 from loopwright.domain.memory.state_file import apply_edit, read_entries
@@ -17,8 +26,6 @@ from loopwright.domain.text import one_line
 
 TRIES = 20
 """How often an edit is redone because its file changed under it."""
-
-_SKILL_FILE = re.compile(rf"(?:{USER_PREFIX})?{re.escape(SKILLS)}/([^/.\0][^/\0]*)/SKILL\.md")
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,10 @@ class Draft:
     after: Entry | None
     skipped: str
 
+    @property
+    def has_suite(self) -> bool:
+        return self.file != STATE and named_suite(decode(self.old or b"").text) is not None
+
     def write(self, message: str) -> bool:
         """False if the file has changed since it was read."""
         with naming(self.file):
@@ -43,8 +54,8 @@ class Draft:
 def draft(place: Place, edits: Sequence[Edit], as_person: bool = False) -> Draft:
     """Of edits to one file. `before`, `after` and `skipped` tell of the last."""
     file = edits[0].file
-    skill = _SKILL_FILE.fullmatch(file)
-    if file != STATE and not skill:
+    skill = SKILL_FILE.fullmatch(file)
+    if not takes_entries(file):
         raise LoopwrightError(f"{file!r} is neither {STATE} nor a Skill's SKILL.md. Name one of those.")
     with naming(file):
         folder, path = Shelf(place).locate(file)

@@ -20,6 +20,7 @@ from loopwright.adapters.store.memory_log import MemoryLog
 from loopwright.adapters.store.proposals import Proposals
 from loopwright.adapters.store.pulses import PULSE, Pulses
 from loopwright.adapters.store.records import Records
+from loopwright.adapters.store.results import Results
 from loopwright.adapters.store.routines import RoutineRows
 from loopwright.adapters.store.tokens import TokenRows
 from loopwright.adapters.store.transcripts import Transcripts
@@ -43,6 +44,7 @@ class Tx:
         self.memory = MemoryLog(db)
         self.proposals = Proposals(db)
         self.pulses = Pulses(db)
+        self.results = Results(db)
         self.routines = RoutineRows(db)
         self.tokens = TokenRows(db)
         self.transcripts = Transcripts(db, self.blobs)

@@ -18,7 +18,7 @@ _WRITING = "writing"
 class Logged:
     change: Change
     edit: Edit | None
-    """Kept while it waits for a person."""
+    """Kept while it waits for a person or the gate."""
     finished: bool
     """False if its writer died, perhaps before the file was changed."""
 
@@ -40,13 +40,13 @@ class MemoryLog:
         self._insert(repo, change, state=change.state if finished else _WRITING)
 
     def hold(self, repo: str, change: Change, edit: Edit) -> Change:
-        """Keep an edit for a person. If they have been asked the same before, that change is returned."""
+        """Keep an edit for a person or the gate. If the same was asked before, that change is returned."""
         entry = edit.entry and (edit.entry.section, edit.entry.text.casefold().split())
         request = digest(edit.op, edit.file, edit.target, entry)
         same = select(memory_changes.c.change).where(
             memory_changes.c.repo == repo,
             memory_changes.c.request == request,
-            memory_changes.c.state.in_(("pending", "rejected")),
+            memory_changes.c.state.in_(("pending", "rejected", "candidate", "dropped")),
         )
         self._db.execute(delete(memory_changes).where(memory_changes.c.id == change.id))
         if earlier := self._db.scalar(same):

@@ -9,8 +9,11 @@ from sqlalchemy import Connection, func, insert, select, update
 from loopwright.adapters.store.blobs import Blobs
 from loopwright.adapters.store.controls import Controls
 from loopwright.adapters.store.ledger import Ledger
+from loopwright.adapters.store.results import Results
 from loopwright.adapters.store.schema import accounts, events, refusals, runs
 from loopwright.domain.base import format_duration
+from loopwright.domain.evals.outline import Outline, report
+from loopwright.domain.evals.results import Rule, Shift, TrialResult, Tried
 from loopwright.domain.models import to_dollars
 from loopwright.domain.receipts import Receipt
 from loopwright.domain.runs import Legacy, Run, Snapshot, Spec
@@ -151,6 +154,13 @@ class Records:
         others = roots.where(runs.c.status != "waiting").limit(max(limit - len(waiting), 0))
         return [*waiting, *self._db.scalars(others)]
 
+    def ended_before(self, key: str, limit: int) -> list[str]:
+        """Keys of the same repository's root runs, newest first."""
+        row = self._row(key)
+        ended = select(runs.c.key).where(runs.c.repo == row.repo, runs.c.status.not_in(LIVE))
+        earlier = ended.where(runs.c.key == runs.c.root, runs.c.started < row.started)
+        return list(self._db.scalars(earlier.order_by(runs.c.started.desc()).limit(limit)))
+
     def past(self, repo: str, limit: int) -> list[tuple[str, str]]:
         """The key and a line about each of a repository's ended runs, newest first."""
         ended = select(runs.c.key, runs.c.goal, runs.c.record).where(
@@ -188,6 +198,8 @@ class Records:
             status.criteria = [criterion for criterion in status.criteria if criterion.met is not None]
             if row.submission:
                 self._blobs.load(row.submission, Product).fill(status)
+        if status.kind == "evaluate":
+            self._add_evaluation(key, status)
         if status.status == "running":
             status.reason, status.activity = self._throttle(row.root), row.activity
         fixes = spec.request.fired.open_fixes if spec.request.fired and status.succeeded else []
@@ -202,6 +214,12 @@ class Records:
             outputs={c.id: self._blobs.text(c.check.output) for c in status.criteria if c.check},
             baseline=[f"{c.check.command}: {c.check.outcome}" for c in before if c.check],
         )
+
+    def _add_evaluation(self, key: str, status: RunStatus) -> None:
+        found = Results(self._db)
+        if outline := found.get(key, Outline):
+            parts = found.all(key, TrialResult), found.all(key, Tried), found.all(key, Rule)
+            status.cases, status.evaluation = report(outline, *parts, found.get(key, Shift))
 
     def _children(self, key: str) -> list[Child]:
         spent = func.coalesce(accounts.c.spent, 0) / 1e9

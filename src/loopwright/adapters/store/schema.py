@@ -52,6 +52,17 @@ events = Table(
     Index("ix_events_run", "run", "position"),
 )
 
+results = Table(
+    "results",
+    metadata,
+    Column("position", _Serial, primary_key=True),
+    Column("run", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("content", Text, nullable=False),
+    UniqueConstraint("run", "kind", "name", name="uq_results_name"),
+)
+
 refusals = Table(
     "refusals",
     metadata,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, delete, func, select
 
 from loopwright.adapters.store.blobs import Blobs
-from loopwright.adapters.store.schema import blobs, conversations, effects, messages, runs
+from loopwright.adapters.store.schema import blobs, conversations, effects, messages, results, runs
 from loopwright.domain.status import LIVE
 
 _REF = re.compile(r'"([0-9a-f]{24})"')
@@ -50,6 +50,7 @@ def _evidence(db: Connection) -> set[str]:
     rows = db.execute(select(runs.c.spec, runs.c.baseline, runs.c.evidence, runs.c.submission))
     reached: set[str] = set()
     found = {ref for row in rows for ref in row}
+    found |= {ref for text in db.scalars(select(results.c.content)) for ref in _REF.findall(text)}
     while found := (found & stored) - reached:
         reached |= found
         found = {inner for ref in found for inner in _REF.findall(reader.text(ref))}

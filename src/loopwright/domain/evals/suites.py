@@ -74,6 +74,15 @@ class Case(Model):
     """Written only after the agent has finished, for grading."""
     tags: list[str] = []
     split: Literal["train", "held_out"] | None = None
+    _line: int = 0
+
+    @property
+    def line(self) -> int:
+        """Where it starts in its file."""
+        return self._line
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Case) and self.__dict__ == other.__dict__
 
 
 def read_suite(text: str, name: str) -> list[Case]:
@@ -97,7 +106,7 @@ def read_suite(text: str, name: str) -> list[Case]:
             shared = "goal" if case.id == _id_for(case.goal) else f"id, `{case.id}`"
             problem = f"The case on line {lines[case.id]} has the same {shared}. Give each its own `id`."
             raise _fault(name, line, problem)
-        lines[case.id] = line
+        lines[case.id] = case._line = line
         cases.append(case)
     if not cases:
         raise _fault(name, 1, f"The suite has no cases. Add one a line, like {_EXAMPLE}")
@@ -120,12 +129,16 @@ def named_suite(skill_body: str) -> str | None:
     level, paths = 0, []
     for block in outline(unix_lines(skill_body)):
         if block.kind == "heading" and (not level or block.depth <= level):
-            level = block.depth if _SUITE_HEADING.match(block.text) else 0
+            level = block.depth if is_suite_heading(block.text) else 0
         if level:
             text = _LINK.sub(lambda link: f"`{unquote(link[1])}`", block.text)
             words = [code or bare.rstrip(".:") for code, bare in _WORD.findall(text)]
             paths += [word for word in words if re.search(r"\w\.jsonl?$", word, re.I) and "://" not in word]
     return min(paths, key=lambda path: path.lower().endswith(".json"), default=None)
+
+
+def is_suite_heading(text: str) -> bool:
+    return bool(_SUITE_HEADING.match(text))
 
 
 def _side(case_id: str) -> str:

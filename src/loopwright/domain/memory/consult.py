@@ -34,6 +34,8 @@ class Briefing(Model):
     """Bodies, by name."""
     given: list[str] = []
     """The ids of entries, and `skill:<name>` for each loaded Skill."""
+    history: str = ""
+    """Raw transcripts, which an evaluation gives in place of memory."""
     entries_left_out: int = 0
     skills_left_out: int = 0
 
@@ -42,10 +44,12 @@ class Briefing(Model):
         return len(self.state) + _size([*self.skill_list, *self.loaded.items()])
 
 
-def consult(memory: Memory, goal: str) -> Briefing:
+def consult(memory: Memory, goal: str, skill: str = "") -> Briefing:
+    """`skill` names one that is loaded whatever the goal."""
     ranked = _ranked_skills(memory.skills, goal)
     listed = _listed([skill for skill, _ in ranked])
-    relevant = _relevant(ranked, goal)
+    relevant = [each for each in memory.skills if each.name == skill]
+    relevant += [each for each in _relevant(ranked, goal) if each.name != skill]
     loaded = _loaded(relevant)
     fields = split_front_matter(memory.state).fields
     front = _clip("".join(f"{key}: {value}\n" for key, value in fields.items()), ENTRY_CAP)

@@ -1,6 +1,7 @@
 """An entry of memory, and a change to one."""
 
 import datetime
+import re
 from typing import Literal
 
 from loopwright.domain.base import Model
@@ -8,8 +9,11 @@ from loopwright.domain.base import Model
 STATE = "STATE.md"
 SKILLS = ".claude/skills"
 KNOWLEDGE = ".claude/memory"
+AGENTS = ".claude/agents"
 ARCHIVE = f"{KNOWLEDGE}/archive.md"
 USER_PREFIX = "~/"
+SKILL_FILE = re.compile(rf"(?:{USER_PREFIX})?{re.escape(SKILLS)}/([^/.\0][^/\0]*)/SKILL\.md")
+_AGENT_FILE = re.compile(rf"{re.escape(AGENTS)}/[\w-]+\.md")
 
 Section = Literal[
     "facts", "rules", "failures", "lessons", "session", "failure_modes", "anti_patterns", "other"
@@ -72,6 +76,10 @@ class Edit(Model):
     """Of the Skill, should this edit start a new one."""
     needs_approval: str = ""
     """Why a person must agree first."""
+    proposed: bool = False
+    """A model proposed it, so it must pass the gate if its file has a suite."""
+    gated: bool = False
+    """It must pass the gate in any case."""
     output: str = ""
     """What the proof printed, for `memory why`."""
 
@@ -116,3 +124,7 @@ class Place(Model):
 def is_memory(path: str) -> bool:
     """For a path from the repository's root."""
     return path == STATE or path.startswith((f"{SKILLS}/", f"{KNOWLEDGE}/"))
+
+
+def takes_entries(file: str) -> bool:
+    return file == STATE or bool(SKILL_FILE.fullmatch(file) or _AGENT_FILE.fullmatch(file))

@@ -9,10 +9,11 @@ from pydantic import computed_field
 
 from loopwright.domain.base import Model
 from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.evals.gain import Gain
 from loopwright.domain.memory.entries import TITLES, Edit, Entry, Memory, Section
 from loopwright.domain.text import one_line
 
-State = Literal["applied", "pending", "skipped", "rejected", "reverted"]
+State = Literal["applied", "pending", "candidate", "dropped", "skipped", "rejected", "reverted"]
 
 SECTION_NAMES: dict[Section, str] = TITLES | {"other": "Other"}
 _DONE = {"add": "Added", "amend": "Amended", "resolve": "Resolved", "retire": "Retired"}
@@ -34,6 +35,9 @@ class Change(Model):
     output: str = ""
     note: str = ""
     """Why it waits, or was skipped."""
+    evaluation: str = ""
+    """For a model's edit to a Skill: what the gate found, or that it was not evaluated."""
+    gain: Gain | None = None
 
     @property
     def entries(self) -> list[Entry]:
@@ -45,7 +49,8 @@ class Change(Model):
         verb = _DONE[self.op] if self.state == "applied" else f"{self.state.title()}: {self.op}"
         entry = self.before if self.op == "resolve" and self.before else next(iter(self.entries), None)
         what = f', {SECTION_NAMES[entry.section]}: "{one_line(entry.text, 80)}"' if entry else ""
-        return one_line(f"{verb} in {self.file}{what}{f' ({self.note})' if self.note else ''}", 400)
+        remarks = f"{self.note} {self.evaluation}".strip()
+        return one_line(f"{verb} in {self.file}{what}{f' ({remarks})' if remarks else ''}", 600)
 
 
 class Story(Model):

@@ -145,6 +145,7 @@ def decide(examined: Examined, memory: Memory, origin: Origin) -> Edit | None:
         edit = Edit(op=proposal.op, file=target.file, target=target.id, entry=moved)
     else:
         return None
+    edit.proposed = True
     edit.reason = one_line(proposal.text, 200) if proposal.op == "retire" else ""
     edit.description = one_line(proposal.skill_description or proposal.text, 500)
     edit.output = run.output if (run := examined.proved_by or examined.at_result or examined.at_base) else ""

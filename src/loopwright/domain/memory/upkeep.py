@@ -2,6 +2,7 @@
 
 import datetime
 
+from loopwright.domain.evals.suites import named_suite
 from loopwright.domain.memory.entries import STATE, Edit, Entry, Memory
 from loopwright.domain.memory.lint import STATE_SOFT_LIMIT, duplicates
 from loopwright.domain.memory.proposals import ProofRun
@@ -57,10 +58,12 @@ def rechecked(entry: Entry, run: ProofRun, awaits_merge: bool, today: datetime.d
 
 
 def expired(memory: Memory, last_used: dict[str, float], before: datetime.date) -> list[Edit]:
+    """What stands in a Skill with a suite leaves only through the gate."""
+    gated = {skill.file for skill in memory.skills if named_suite(skill.body)}
     return [
         _retire(entry, f"Nothing has confirmed it since {_freshness(entry, last_used)}.")
         for entry in _ours(memory)
-        if _freshness(entry, last_used) < before
+        if _freshness(entry, last_used) < before and entry.file not in gated
     ]
 
 

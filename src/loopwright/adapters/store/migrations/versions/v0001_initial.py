@@ -167,6 +167,16 @@ def upgrade() -> None:
     )
     op.create_index("ix_refusals_subject", "refusals", ["subject"])
     op.create_table(
+        "results",
+        sa.Column("position", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("run", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("content", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("position"),
+        sa.UniqueConstraint("run", "kind", "name", name="uq_results_name"),
+    )
+    op.create_table(
         "routines",
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("applied", sa.Text(), nullable=False),

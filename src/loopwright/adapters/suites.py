@@ -1,0 +1,115 @@
+"""Finding an evaluation's suite, and reading all that it names. Every call blocks."""
+
+import re
+from pathlib import Path
+
+from loopwright.adapters.git.checkout import resolve
+from loopwright.adapters.git.command import Git
+from loopwright.adapters.memory.reading import Shelf
+from loopwright.adapters.textfiles import read_as_written, read_text
+from loopwright.domain.base import parse
+from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.evals.outline import Suite, check_size
+from loopwright.domain.evals.suites import MOST_BYTES, Case, held_out, named_suite, read_suite
+from loopwright.domain.formats.frontmatter import split_front_matter
+from loopwright.domain.formats.rubrics import read_rubric
+from loopwright.domain.memory.entries import AGENTS, USER_PREFIX, Place
+from loopwright.domain.requests import MAX_TEXT, EvaluateRequest, GoalRequest
+from loopwright.domain.runs import Spec
+
+_JUDGES = re.compile(r"verif|review|judg|grader|grading|rubric|audit|critic", re.I)
+_A_FILE = re.compile(r"\S+\.(?:md|markdown|txt)")
+_LARGEST_COPY = 5_000_000
+
+
+def load_suite(spec: Spec) -> Suite:
+    request, root = spec.request, Path(spec.site.repo)
+    assert isinstance(request, EvaluateRequest)
+    suite = find_suite(spec.place, request.suite, request.target)
+    path = Path(suite.path)
+    if request.fired and not (suite.target and not request.suite) and not path.is_relative_to(root):
+        raise LoopwrightError(f"A routine's suite must lie in its repository, and {path} does not.")
+    if request.job in ("improve", "ablate") and not suite.target:
+        raise LoopwrightError("Name the Skill or the agent file, as `target`.")
+    for mount in spec.site.mounts:
+        if path.is_relative_to((root / Path(mount).expanduser()).resolve()):
+            raise LoopwrightError(f"The setting `mounts` shows the suite to agents. Move it out of {mount}.")
+
+    cases = read_suite(read_as_written(path, MOST_BYTES), path.name)
+    suite.cases = [case for case in cases if not request.tags or {*request.tags} & {*case.tags}]
+    if not suite.cases:
+        raise LoopwrightError(f"No case of {path.name} has the tag {request.tags[0]!r}. Check the tags.")
+    if request.job == "improve" and not held_out(suite.cases):
+        raise LoopwrightError(f'{path.name} has no held-out case. Give some `"split": "held_out"`.')
+    check_size(len(suite.cases) * request.repeats * len(request.arms))
+    commits: dict[str | None, str] = {None: spec.base}
+    for case in suite.cases:
+        try:
+            if case.commit not in commits:
+                commits[case.commit] = resolve(str(root), case.commit or "")
+            case.commit = commits[case.commit]
+            suite.hidden += _fill(case, path.parent, root)
+        except LoopwrightError as error:
+            raise LoopwrightError(f"{path.name}, line {case.line}: {error}") from None
+    suite.hidden += [str(path.relative_to(root))] if path.is_relative_to(root) else []
+    return suite
+
+
+def find_suite(place: Place, file: str | None, target: str | None) -> Suite:
+    """With no cases yet. `file` is a path, or else the name of what has a suite of its own."""
+    root = Path(place.repo)
+    if file and not target and not (root / file).is_file() and re.fullmatch(r"[^/.]+", file):
+        file, target = None, file
+    suite, folder, body = _target(place, target) if target else (Suite(name="", path="", cases=[]), root, "")
+    if not file and not (file := named_suite(body)):
+        raise LoopwrightError(
+            f"{suite.target} names no suite. Name a JSON Lines file under `## Eval suite`, "
+            f"or start one from a run: loopwright eval add RUN_ID --skill {target}"
+        )
+    if body and file == named_suite(body):  # the repository chose it, so it may not lead anywhere
+        path = next((p for p in (folder / file, root / file) if p.exists()), folder / file).resolve()
+        if not (path.is_relative_to(root) or path.is_relative_to(folder.resolve())):
+            raise LoopwrightError(f"The suite of {suite.target} lies outside the project. Move it inside.")
+    else:
+        path = (root / file).resolve()
+    suite.name, suite.path = target or path.name, str(path)
+    return suite
+
+
+def _target(place: Place, name: str) -> tuple[Suite, Path, str]:
+    suite, shelf, root = Suite(name=name, path="", cases=[]), Shelf(place), Path(place.repo)
+    agent = f"{AGENTS}/{name}.md"
+    is_skill = any(name in (skill.name, skill.file.split("/")[-2]) for skill in shelf.memory().skills)
+    if not is_skill and re.fullmatch(r"[\w-]+", name) and (text := shelf.text(agent)) is not None:
+        front = split_front_matter(text)
+        # A rubric makes any agent file a verifier, by its name in a heading.
+        heading = rf"verifier *: *{name}|^#+ *{name.replace('-', '.')} *(\(verifier|$)"
+        named = Git.as_user(root).attempt("grep", "--untracked", "-qiE", heading, "--", ":!.claude/agents")
+        suite.target, suite.agent = agent, name
+        suite.judges = named is not None or bool(_JUDGES.search(f"{name} {front.text('description')}"))
+        return suite, root / AGENTS, front.body
+    skill = shelf.skill(name)
+    suite.target, suite.skill, suite.judges = skill.file, skill.name, bool(_JUDGES.search(skill.name))
+    home = Path(place.user_home) if skill.file.startswith(USER_PREFIX) else root
+    return suite, (home / skill.file.removeprefix(USER_PREFIX)).parent, skill.body
+
+
+def _fill(case: Case, folder: Path, root: Path) -> list[str]:
+    """Read in the files that it names. Returns those of the repository that an agent must not see."""
+    for name in case.copies:
+        case.files[name] = read_as_written(_beside(name, folder), _LARGEST_COPY)
+    case.copies, hidden = [], []
+    if case.rubric and _A_FILE.fullmatch(case.rubric):
+        path = _beside(case.rubric, folder if (folder / case.rubric).exists() else root)
+        case.rubric = read_text(path, MAX_TEXT)
+        hidden = [str(path.relative_to(root))] if path.is_relative_to(root) else []
+    parse(GoalRequest, goal=case.goal, repo=str(root), checks=case.check, rubric_text=case.rubric)
+    if case.rubric:
+        read_rubric(case.rubric)
+    return hidden
+
+
+def _beside(name: str, folder: Path) -> Path:
+    if not (path := (folder / name).resolve()).is_relative_to(folder):
+        raise LoopwrightError(f"{name} leads out of {folder}. Keep it beside the suite.")
+    return path

@@ -1,0 +1,163 @@
+"""A suite, with and without memory; and the gate, which keeps only the edits that help."""
+
+from typing import cast
+
+from pydantic import ValidationError
+from temporalio import workflow
+
+from loopwright.activities.evaluating import Evaluating
+from loopwright.activities.improving import Improving
+from loopwright.activities.lessons import Lessons
+from loopwright.domain.evals.outline import MOST_TRIALS, version_of
+from loopwright.domain.evals.steps import (
+    Ablations,
+    Graded,
+    Lesson,
+    Standing,
+    TrialTask,
+    Variant,
+)
+from loopwright.domain.requests import EvaluateRequest
+from loopwright.domain.status import Ending, RunStatus
+from loopwright.domain.text import plural
+from loopwright.workflows.calls import call, child, together
+from loopwright.workflows.distill import distill
+from loopwright.workflows.root import Root
+from loopwright.workflows.tree import Tree
+from loopwright.workflows.trial import Trial
+
+
+@workflow.defn(failure_exception_types=[ValidationError, TypeError])
+class Evaluate(Root):
+    @workflow.run
+    async def run(self, request: EvaluateRequest) -> RunStatus:
+        return await self.run_once(request, lambda: self._evaluate(request), _put_away)
+
+    async def _evaluate(self, request: EvaluateRequest) -> Ending:
+        self._request, self._tree, self._run = request, Tree(self), self.state.opened.run
+        self._graded: dict[str, Graded] = {}
+        self._cut_short: Ending | None = None
+        self._suite = await call(Evaluating.open_suite, self._run, "read the suite", self._run.queue)
+        self._cases = list(range(len(self._suite.marks)))
+        self._current = Variant(arm="memory", memory=self._suite.memory)
+        self.note("step", f"{plural(len(self._cases), 'case')} on memory {version_of(self._suite.memory)}")
+        jobs = {"run": self._arms, "compound": self._compound, "improve": self._improve}
+        remark = await jobs.get(request.job, self._ablate)()
+        ending = self._cut_short or Ending(status="completed", reason=remark)
+        return await call(Evaluating.conclude, (self._run.key, ending), "conclude", self._run.queue)
+
+    async def _arms(self) -> str:
+        known = {"memory": self._current, "history": Variant(arm="history", history=self._suite.history)}
+        arms = [known.get(arm) or Variant(arm=arm) for arm in self._request.arms]
+        await together(
+            self._in_order(arm) if self._request.sequential and arm.arm != "none" else self._try(arm)
+            for arm in arms
+        )
+        return ""
+
+    async def _in_order(self, start: Variant) -> None:
+        """Each repeat is a chain of its own, which carries what it learns in a scratch copy."""
+
+        async def chain(repeat: int) -> None:
+            variant = start
+            for case in self._cases:
+                trial = self._trial(variant, case, repeat)
+                if (await self._grade(trial)).outcome != "error":
+                    variant = await self._learn(Lesson(trial=trial))
+
+        await together(chain(repeat) for repeat in self._repeats)
+
+    async def _compound(self) -> str:
+        await self._try(self._current)
+        for lesson in await call(Lessons.choose_lessons, self._standing(), "compare", self._run.queue):
+            await self._learn(lesson)
+        await self._gate_candidates()
+        return ""
+
+    async def _improve(self) -> str:
+        await self._gate_candidates()
+        for number in range(1, self._request.rounds + 1):
+            self.note("step", f"round {number}: try the training cases")
+            await self._try(self._current, self._suite.train)
+            if self._cut_short:
+                break
+            standing = self._standing(number)
+            study = await call(Improving.study_failures, standing, "gather the failures", self._run.queue)
+            if not study.ticket:
+                return "No training case fails, so there is nothing more to study."
+            self.state.status.iterations = number
+            self.note("step", f"round {number}: propose an edit")
+            standing.improver = await self._tree.run(study.ticket)
+            if why_not := await call(Improving.propose_edit, standing, "propose", self._run.queue):
+                self.note("verdict", why_not)
+            if not standing.improver.succeeded:
+                self._cut_short = Ending(status=standing.improver.status, reason=standing.improver.reason)
+                break
+            await self._gate_candidates()
+        return "" if self._request.rounds or self._graded else "No candidate waits for more cases."
+
+    async def _gate_candidates(self) -> None:
+        """One at a time, each against memory as the last one left it."""
+        queue = self._run.queue
+        while not self._cut_short and (
+            gating := await call(Improving.next_candidate, self._standing(), "next candidate", queue)
+        ):
+            self.note("step", f"try the edit {gating.candidate.change} on held-out cases")
+            sides = (gating.current, gating.candidate.variant)
+            await together(self._try(side, gating.candidate.cases) for side in sides)
+            if not self._cut_short:
+                self._current = await call(Improving.gate_candidate, gating, "gate", queue)
+
+    async def _ablate(self) -> str:
+        asked = Ablations(run=self._run, current=self._current)
+        ablations = await call(Improving.leave_out_rules, asked, "leave out each rule", self._run.queue)
+        await together(map(self._try, [self._current, *(each.variant for each in ablations.without)]))
+        await call(Improving.weigh_rules, ablations, "weigh the rules", self._run.queue)
+        return ""
+
+    async def _try(self, variant: Variant, cases: list[int] | None = None) -> None:
+        chosen = self._cases if cases is None else cases
+        await together(self._grade(self._trial(variant, c, r)) for c in chosen for r in self._repeats)
+
+    async def _grade(self, trial: TrialTask) -> Graded:
+        """A trial is run once, however often its result is needed."""
+        if trial.name not in self._graded:
+            async with self._tree.slot():
+                if len(self._graded) >= MOST_TRIALS:
+                    reason = f"It reached the limit of {MOST_TRIALS:,} trials."
+                    self._cut_short = Ending(status="max_iterations", reason=reason)
+                if self._cut_short:
+                    return Graded(outcome="error")
+                graded = cast(Graded, await child(Trial.run, trial, self._run, f"trial-{trial.name}"))
+            self._graded[trial.name] = graded
+            if graded.out_of_budget:
+                self._cut_short = Ending(status="out_of_budget", reason="The budget ran out.")
+        return self._graded[trial.name]
+
+    async def _learn(self, lesson: Lesson) -> Variant:
+        queue = self._run.queue
+        if task := await call(Lessons.open_lesson, lesson, "open the lesson", queue):
+            try:
+                async with self._tree.slot():
+                    ending = await distill(task)
+            finally:
+                await call(Lessons.unseal_lesson, lesson, "unseal", queue, cleanup=True)
+            if not ending.succeeded:
+                self.note("warning", f"Distilling ended as {ending.status}. {ending.reason}")
+        return await call(Lessons.close_lesson, lesson, "close the lesson", queue)
+
+    def _trial(self, variant: Variant, case: int, repeat: int) -> TrialTask:
+        mark = self._suite.marks[case]
+        return TrialTask(run=self._run, case=case, mark=mark, repeat=repeat, variant=variant)
+
+    def _standing(self, number: int = 0) -> Standing:
+        return Standing(run=self._run, variant=self._current, round=number)
+
+    @property
+    def _repeats(self) -> range:
+        return range(1, self._request.repeats + 1)
+
+
+async def _put_away(root: Root, _ending: Ending) -> None:
+    run = root.state.opened.run
+    await call(Evaluating.remove_copies, run.key, "remove the copies of memory", run.queue)
