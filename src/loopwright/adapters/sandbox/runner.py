@@ -12,7 +12,12 @@ from loopwright.adapters.sandbox import grants
 from loopwright.adapters.sandbox.bubblewrap import Mount, command_line
 from loopwright.adapters.sandbox.loans import Loan
 from loopwright.adapters.sandbox.process import Launch
-from loopwright.adapters.sandbox.toolchain import SYSTEM_PATH, toolchain_mounts, with_project_venv
+from loopwright.adapters.sandbox.toolchain import (
+    SYSTEM_PATH,
+    program_mounts,
+    toolchain_mounts,
+    with_project_venv,
+)
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.sandbox import Site, Toolchain
 
@@ -96,13 +101,15 @@ class Sandbox:
         """What to put before a program of the harness's own that reads a maker's files."""
         if site.sandbox == "none":
             return []
-        needed = _toolchain_mounts(Toolchain(path=[str(program.parent)]).model_dump_json(), (), "")
-        line = command_line(self._bwrap(), [*needed, *mounts], folder)
+        line = command_line(self._bwrap(), [*_program_mounts(program), *mounts], folder)
         return [*line, "--cap-add", "CAP_DAC_READ_SEARCH"]  # a file left unreadable is still work
 
     def _bwrap(self) -> Path:
         with self._finding:
             return self._find_bwrap()
+
+
+_program_mounts = functools.cache(program_mounts)
 
 
 @functools.lru_cache(maxsize=256)

@@ -11,6 +11,7 @@ from loopwright.domain.sandbox import Toolchain
 SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 
 _SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32", "nix/store")
+_ETC_TO_START = ("alternatives", "ld.so.cache", "passwd")
 # Not all of /etc: it holds registry tokens, and root could read its keys and password hashes.
 _ETC = (
     *("alternatives", "ld.so.*", "passwd", "group", "nsswitch.conf", "hosts", "protocols", "services"),
@@ -104,6 +105,13 @@ def toolchain_mounts(toolchain: Toolchain, private: Iterable[Path]) -> list[Moun
     return [Mount(path, path, "hidden") for path in exposed if not _under(path.parent, private)] + mounts
 
 
+def program_mounts(program: Path) -> list[Mount]:
+    """For a program of the harness's own. Each mount slows every start, and it needs little of /etc."""
+    mounts = toolchain_mounts(Toolchain(path=[str(program.parent)]), ())
+    unneeded = set(_matches(Path("/etc"), _ETC)) - set(_matches(Path("/etc"), _ETC_TO_START))
+    return [mount for mount in mounts if mount.target not in unneeded]
+
+
 class _Finder:
     """Follows links and interpreter lines from programs to the installations behind them."""
 
@@ -111,6 +119,7 @@ class _Finder:
         self.found: set[Path] = set()
         self.personal = [home, home / ".local", home / ".local/share", home / ".config", home / ".cargo"]
         self._system = system
+        self._system_prefixes = tuple(f"{folder}/" for folder in system)
         self._seen: set[Path] = set()
 
     def add_programs(self, folder: Path) -> None:
@@ -122,8 +131,14 @@ class _Finder:
         # The distribution's thousands of programs need nothing more, unless they link to elsewhere.
         packaged = _under(folder, self._system) and not folder.is_relative_to("/usr/local")
         for program in programs:
-            if not packaged or (program.is_symlink() and not _under(_real(Path(program)), self._system)):
+            if not packaged or (program.is_symlink() and self._leaves_system(program.path)):
                 self._add_program(Path(program))
+
+    def _leaves_system(self, link: str) -> bool:
+        """On strings, since every run asks it of hundreds of links."""
+        if "/" not in os.readlink(link):  # noqa: PTH115
+            return False  # it names a neighbour, which gets its own turn
+        return not os.path.realpath(link).startswith(self._system_prefixes)
 
     def _add_program(self, program: Path) -> None:
         if program in self._seen or not os.access(program, os.X_OK) or not program.is_file():
