@@ -1,5 +1,6 @@
 """The background worker. The launcher passes the server's address and the descriptor of the slot's lock."""
 
+import gc
 import os
 import sys
 
@@ -14,7 +15,12 @@ def main() -> None:
     # A child that inherited the lock would pass for a live worker after this one died.
     os.set_inheritable(int(lock), False)
 
+    # Imports make many objects that live for ever, and collections would walk them again and again.
+    gc.disable()
     from loopwright.workers.process import run_worker
+
+    gc.freeze()
+    gc.enable()
 
     try:
         run_worker(load_settings(), address)
