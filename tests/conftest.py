@@ -1,6 +1,7 @@
 """Keeps every test away from the developer's home, keys and settings, and provides the real tools."""
 
 import atexit
+import gc
 import os
 import shutil
 import signal
@@ -89,6 +90,17 @@ def postgres_bin():
 @pytest.fixture
 def live_key():
     return LIVE_KEY or pytest.skip("LOOPWRIGHT_TEST_KEY is not set")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What the test modules import lives to the end, so the garbage collector need never walk it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_addoption(parser):

@@ -50,13 +50,14 @@ def make_repo(folder, files=FILES):
 
 async def until(condition, seconds=60):
     """Wait for a plain or async condition, and return its value."""
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.05
     while True:
         value = condition()
         if value := (await value if asyncio.iscoroutine(value) else value):
             return value
         assert time.monotonic() < deadline, "the condition never came true"
-        await asyncio.sleep(0.05)
+        await asyncio.sleep(pause)
+        pause = min(pause * 1.2, 0.25)  # looking takes time from what is awaited
 
 
 async def reaches(run, holds):
@@ -84,6 +85,13 @@ def files_holding(text, folder):
     return found.stdout.splitlines()
 
 
+def run_cold(arguments, folder, environ):
+    command = [sys.executable, "-m", "loopwright", *arguments]
+    return subprocess.run(
+        command, cwd=folder, env=environ, stdin=subprocess.DEVNULL, capture_output=True, text=True
+    )
+
+
 class World:
     """One home with its stack, and the stand-in that its worker calls."""
 
@@ -101,7 +109,7 @@ class World:
         }
         settings = Settings(home=self.home, cache=os.environ["LOOPWRIGHT_CACHE"], sandbox=sandbox)
         self.stack = Stack(settings, os.environ | self.environ)
-        self.repo, self.earlier_worktrees = None, set()
+        self.repo, self.earlier_worktrees, self.launch = None, set(), run_cold
 
     def script(self, **by_role):
         self.model.script = roles(**by_role)
@@ -123,15 +131,7 @@ class World:
         return sorted({path.name for path in (self.home / "worktrees").glob("*")} - self.earlier_worktrees)
 
     def cli(self, *arguments, env=None):
-        command = [sys.executable, "-m", "loopwright", *map(str, arguments)]
-        done = subprocess.run(
-            command,
-            cwd=self.repo,
-            env=os.environ | (env or {}),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-        )
+        done = self.launch(list(map(str, arguments)), self.repo or Path.cwd(), os.environ | (env or {}))
         assert "Traceback" not in done.stderr, done.stderr
         return done
 

@@ -2,7 +2,8 @@ import asyncio
 import contextlib
 
 import pytest
-from harness import FIXER, World, make_repo
+from forking import run_forked
+from harness import FIXER, World, make_repo, run_cold
 
 from loopwright import Client
 from loopwright.testing import StandIn
@@ -12,6 +13,8 @@ from loopwright.testing import StandIn
 def _stack(home, sandbox):
     with StandIn("unscripted") as model:
         world = World(home, model, sandbox)
+        # Two savings, which `as_shipped` gives up.
+        world.launch, world.environ["LOOPWRIGHT_FLAKY_RERUNS"] = run_forked, "0"
         try:
             world.stack.up()
             yield world
@@ -52,6 +55,13 @@ def world(_shared, tmp_path):
     """The shared stack, a new repository whose check fails, and a maker that mends it."""
     with _one_test(_shared, tmp_path) as world:
         yield world
+
+
+@pytest.fixture
+def as_shipped(world, monkeypatch):
+    """Checks are rerun, and each command starts a new interpreter."""
+    monkeypatch.delenv("LOOPWRIGHT_FLAKY_RERUNS")
+    monkeypatch.setattr(world, "launch", run_cold)
 
 
 @pytest.fixture

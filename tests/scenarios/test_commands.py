@@ -14,7 +14,7 @@ from loopwright import Client
 from loopwright.testing import bash, by_turn
 
 
-def test_a_goal_and_the_commands_that_look_at_it(world):
+def test_a_goal_and_the_commands_that_look_at_it(world, as_shipped):
     world.script(maker=by_turn(FIX, bash("head -c 9 /dev/zero > blob"), "Done \x1b]0;title\x07[bold]now"))
     done = world.cli("goal", "Make it [red]42", "--check", CHECK, "--id", "shown")
 

@@ -68,7 +68,7 @@ async def test_a_test_that_was_already_red_is_named_and_can_be_exempt(world):
     assert "exempt: test_it.py::test_old" in notes(result)
 
 
-async def test_a_lucky_pass_is_not_a_fix(world):
+async def test_a_lucky_pass_is_not_a_fix(world, as_shipped):
     world.script(maker=does(bash("touch unrelated")))
     result = await world.run(checks=['mkdir "$HOME/only-once"'], max_iterations=1)
 
@@ -76,7 +76,7 @@ async def test_a_lucky_pass_is_not_a_fix(world):
     assert "flaky at the baseline" in notes(result)
 
 
-async def test_a_check_that_leaves_files_behind_is_not_flaky(world):
+async def test_a_check_that_leaves_files_behind_is_not_flaky(world, as_shipped):
     result = await world.run(checks=["mkdir build", f"test -d build && {CHECK}"])
     assert result.status == "verified" and result.criteria[0].check.reruns == [True, True]
 

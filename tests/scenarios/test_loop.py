@@ -10,7 +10,7 @@ from loopwright import Client
 from loopwright.testing import Fault, answer, bash, by_turn, call, refusal, say, steps, verdict
 
 
-async def test_a_goal_becomes_a_verified_branch(world):
+async def test_a_goal_becomes_a_verified_branch(world, as_shipped):
     commit(world.repo, {"CLAUDE.md": "Prefer tabs.", "AGENTS.md": "Never use goto."})
     result = await world.run(id="first try")
 
@@ -85,7 +85,7 @@ def _cut_off(request):
 )
 async def test_a_broken_verifier_never_passes(world, verifier):
     world.script(maker=FIXER, verifier=verifier)
-    result = await world.run(max_turns=2)
+    result = await world.run(max_turns=2, backoff=0.001)
 
     assert result.status == "unverified"
     assert 1 <= len(world.requests("verifier")) <= 12
@@ -154,7 +154,7 @@ async def test_checks_see_only_the_commit(world):
     assert (await world.run(checks=["test -e flag"], max_iterations=1)).status == "max_iterations"
 
 
-async def test_one_checks_edits_do_not_satisfy_the_next(world):
+async def test_one_checks_edits_do_not_satisfy_the_next(world, as_shipped):
     world.script(maker="Done.")
     result = await world.run(
         checks=["echo 42 > answer.txt; touch built", "test -e built", CHECK], max_iterations=1

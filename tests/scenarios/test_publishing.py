@@ -96,7 +96,7 @@ async def test_a_cancel_ends_the_wait_for_a_rate_limit_and_keeps_the_result(worl
     assert status.status == "verified" and "rate limit" in warnings(status) and len(github.requests) == 1
 
 
-async def test_a_triage_proposes_each_fix_and_files_each_flake(world, github):
+async def test_a_triage_proposes_each_fix_and_files_each_flake(world, github, as_shipped):
     world.script(maker=by_turn(FIX, "Done."))
     commit(world.repo, {"flaky.sh": "if [ -e seen ]; then rm seen; else touch seen; exit 1; fi\n"})
     run = await Client().triage(repo=world.repo, checks=[CHECK, "sh flaky.sh"], publish=PR | {"issues": True})

@@ -12,7 +12,9 @@ import pytest
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 
-from loopwright.adapters.stack.launcher import Stack
+from loopwright.adapters.stack.identity import Identity
+from loopwright.adapters.stack.launcher import Stack, WorkerRecord
+from loopwright.adapters.stack.server import ServerRecord
 from loopwright.domain.errors import LoopwrightError
 
 
@@ -104,11 +106,14 @@ def test_a_taken_port_moves_the_server_and_the_worker_follows(settings):
 
 def test_a_stranger_with_a_recorded_pid_is_neither_trusted_nor_killed(settings):
     stack = Stack(settings)
-    stack.up()
-    stack.down()
+    stack.allow_revival()
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as stranger:
-        for slot in (stack.server, stack.worker):
-            slot.write(slot.last().model_copy(update={"pid": stranger.pid}))
+        server = ServerRecord(pid=stranger.pid, ports={"port": 9, "ui-port": 9})
+        worker = WorkerRecord(pid=stranger.pid, address=server.address, identity=Identity.of(settings, {}))
+        for slot, record in ((stack.server, server), (stack.worker, worker)):
+            os.close(slot.claim())  # as a reboot leaves it
+            slot.write(record)
+            slot.mark_ready()
         assert stack.find() is None
         stack.down()
         assert stranger.poll() is None
