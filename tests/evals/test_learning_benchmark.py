@@ -35,7 +35,7 @@ def cases_of(benchmark):
     return [json.loads(line) for line in benchmark.suite.read_text().splitlines()]
 
 
-@pytest.fixture(scope="module", params=range(6))
+@pytest.fixture(scope="module", params=[0, 1, 2, 3, 4, 102])  # the first shop of 102 is drawn again
 def built(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("benchmark")
     benchmark = build(folder, request.param)

@@ -6,8 +6,8 @@ from pathlib import Path
 from random import Random
 
 from loopwright.adapters.git.command import Git
-from loopwright.adapters.learning_benchmark.questions import draw_questions
-from loopwright.adapters.learning_benchmark.shop import draw_shop, migrate, write_database
+from loopwright.adapters.learning_benchmark.questions import draw
+from loopwright.adapters.learning_benchmark.shop import migrate, write_database
 from loopwright.domain.errors import LoopwrightError
 
 _README = """\
@@ -40,8 +40,7 @@ def build(folder: Path, seed: int) -> Benchmark:
     except OSError as error:
         raise LoopwrightError(f"Cannot create {repo}: {error.strerror}. Choose another folder.") from error
 
-    random = Random(str(seed))  # as a number, its sign would be dropped
-    shop = draw_shop(random)
+    shop, questions = draw(Random(str(seed)))  # as a number, the seed would lose its sign
     git = Git(repo, _GIT_ENVIRONMENT)
     git("init", "--template=", "--initial-branch=main")
     (repo / "README.md").write_text(_README)
@@ -58,7 +57,7 @@ def build(folder: Path, seed: int) -> Benchmark:
             "commit": after if question.migrated else before,
             "tags": question.traps,
         }
-        for number, question in enumerate(draw_questions(random, shop), start=1)
+        for number, question in enumerate(questions, start=1)
     )
     suite.write_text("".join(json.dumps(case) + "\n" for case in cases))
     return Benchmark(repo, suite)

@@ -7,9 +7,10 @@ from datetime import date
 from itertools import combinations
 from random import Random
 
-from loopwright.adapters.learning_benchmark.shop import DAYS, RECONCILED_DAYS, Shop
+from loopwright.adapters.learning_benchmark.shop import DAYS, RECONCILED_DAYS, Shop, draw_shop
 
 UNIT, JOIN, ZONE, DELETES, CHANGE = "money-unit", "join-key", "time-zone", "soft-delete", "schema-change"
+_TRIES = 200
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,15 @@ _KINDS = (
 )
 
 
-def draw_questions(random: Random, shop: Shop) -> list[Question]:
+def draw(random: Random) -> tuple[Shop, list[Question]]:
+    """In a few shops, no period lets every trap change the top buyer. Those are drawn again."""
+    while True:
+        shop = draw_shop(random)
+        if questions := _questions(random, shop):
+            return shop, questions
+
+
+def _questions(random: Random, shop: Shop) -> list[Question] | None:
     """Each ten holds every kind once, so that the first and the last can be compared."""
     kinds = [kind for _ in range(3) for kind in random.sample(_KINDS, len(_KINDS))]
     questions: list[Question] = []
@@ -89,12 +98,14 @@ def draw_questions(random: Random, shop: Shop) -> list[Question]:
                 goal = f"Use shop.db. {wording} Answer with only {answer.form}."
                 questions.append(Question(goal, right.pop(), needs, migrated))
                 break
+        else:
+            return None
     return questions
 
 
 def _parameters(random: Random, shop: Shop, text: str) -> Iterator[tuple[str, dict[str, str], list[date]]]:
-    """Endless ways to fill in a question: its wording, the labels that it selects, and its days."""
-    while True:
+    """Ways to fill in a question: its wording, the labels that it selects, and its days."""
+    for _ in range(_TRIES):
         sample = random.choice([order for order in shop.orders if not order.deleted])
         every = _labels(sample.id, sample.product, sample.customer.name, sample.customer.town)
         labels = {name: value for name, value in every.items() if f"{{{name}}}" in text}

@@ -12,7 +12,7 @@ DAYS = [date(2025, 1, 1) + timedelta(days=n) for n in range(120)]
 RECONCILED_DAYS = 14  # daily_close covers these, and no question's period does
 
 # None of these changes its clocks in summer.
-_ZONES = {"Pacific/Honolulu": -10, "America/Phoenix": -7, "Asia/Singapore": 8, "Australia/Brisbane": 10}
+_ZONES = {"Pacific/Honolulu": -10, "America/Phoenix": -7, "Australia/Brisbane": 10, "Pacific/Majuro": 12}
 _FIRST_NAMES = ("Ada", "Bruno", "Chen", "Dalia", "Emeka", "Freya", "Goran", "Hana", "Ivo", "Jun")
 _LAST_NAMES = ("Abara", "Brandt", "Costa", "Dunn", "Eze", "Fujita", "Gill", "Horvat", "Iyer", "Joyce")
 _TOWNS = ("Ashford", "Birchwood", "Clearwater", "Dunmore", "Eastvale", "Fernhill")
