@@ -9,13 +9,12 @@ from loopwright.activities.seating import Seating
 from loopwright.activities.support import durable
 from loopwright.activities.upkeep import Scribe, today
 from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.evals import gate
 from loopwright.domain.evals.copies import MemoryCopy, came_from, shown_in
 from loopwright.domain.evals.gain import Gain, paired_gain
 from loopwright.domain.evals.history import transcript
 from loopwright.domain.evals.improvements import Improvement
 from loopwright.domain.evals.outline import Outline, Suite, check_size
-from loopwright.domain.evals.results import Rule, TrialResult, Tried, pass_rates
+from loopwright.domain.evals.results import Rule, TrialResult, Tried, pass_rates, put_to_gate
 from loopwright.domain.evals.steps import Ablation, Ablations, Candidate, Gating, Standing, Study, Variant
 from loopwright.domain.evals.suites import held_out
 from loopwright.domain.memory.entries import Edit
@@ -70,11 +69,14 @@ class Improving:
         return Study(ticket=await self._store.write(ask))
 
     @durable
+    async def unseal_improver(self, standing: Standing) -> None:
+        await self._seating.unseal(standing.run.key, f"improver-{standing.round}")
+
+    @durable
     async def propose_edit(self, standing: Standing) -> str:
         """Why there is no new candidate, or nothing."""
         run, improver = standing.run, standing.improver
         assert improver
-        await self._seating.unseal(run.key, f"improver-{standing.round}")
         if not improver.succeeded:
             return f"The improver ended as {improver.status}."
         suite, memory = (
@@ -118,9 +120,12 @@ class Improving:
         spec, suite = await self._store.spec(run), await self._seating.suite(run)
         assert isinstance(spec.request, EvaluateRequest)
         ids, terms = {suite.cases[place].id for place in candidate.cases}, spec.request
-        gain = await self._store.read(lambda tx: _gain(tx, run, gating.current, candidate.variant, ids))
-        decision = gate.decide(gain, terms.margin, terms.least_cases)
-        reason = gate.reason(gain, terms.margin, terms.least_cases)
+        trials = [
+            t for t in await self._store.read(lambda tx: tx.results.all(run, TrialResult)) if t.case in ids
+        ]
+        gain, decision, reason = put_to_gate(
+            trials, gating.current.arm, candidate.variant.arm, terms.margin, terms.least_cases
+        )
         logged = await self._store.read(lambda tx: tx.memory.get(candidate.change))
         assert logged
         change = logged.change.model_copy(update={"gain": gain, "evaluation": reason, "note": ""})

@@ -10,7 +10,7 @@ from loopwright.activities.support import durable
 from loopwright.activities.upkeep import Scribe, today
 from loopwright.domain.evals.history import History
 from loopwright.domain.evals.lessons import feedback, lesson_of, regression_edits
-from loopwright.domain.evals.outline import Outline
+from loopwright.domain.evals.outline import MOST_LESSONS, Outline
 from loopwright.domain.evals.results import Shift, TrialResult, shift
 from loopwright.domain.evals.steps import Lesson, Standing, TrialTask, Variant, mark_of
 from loopwright.domain.memory.steps import DistillTask
@@ -51,7 +51,7 @@ class Lessons:
                     run=run, case=place, mark=mark_of(case.id), repeat=repeat, variant=standing.variant
                 )
                 lessons.append(Lesson(trial=trial, was="failed" if passes else "passed"))
-        return lessons
+        return lessons[:MOST_LESSONS]
 
     @durable
     async def open_lesson(self, lesson: Lesson) -> DistillTask | None:

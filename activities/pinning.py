@@ -92,6 +92,7 @@ class Pinning:
         spec.site.sealed, spec.site.installs_of = seat.mirror, None
         spec.base = spec.site.base = seat.base
         spec.reads, spec.place, spec.briefing = seat.reads, seat.writes, seat.briefing
+        spec.site.inherits = seat.inherits
         spec.agents |= seat.agents
         spec.instructions = await self._instructions(seat.mirror, seat.base)
 

@@ -78,6 +78,7 @@ class Trying:
             base = await self._seating.with_files(run, start, case.hidden_files)
             commit = await self._seating.with_files(run, commit, case.hidden_files, parent=base)
         seat = await self._seating.seat(run, name, base, commit, MemoryCopy())
+        seat.inherits = made.key
         request = VerifyRequest(
             goal=case.goal if case.rubric else NO_GOAL,
             repo=(await self._store.spec(run)).site.repo,

@@ -1,5 +1,6 @@
 """A suite, with and without memory; and the gate, which keeps only the edits that help."""
 
+from itertools import product
 from typing import cast
 
 from pydantic import ValidationError
@@ -20,6 +21,7 @@ from loopwright.domain.evals.steps import (
 from loopwright.domain.requests import EvaluateRequest
 from loopwright.domain.status import Ending, RunStatus
 from loopwright.domain.text import plural
+from loopwright.domain.tickets import Outcome
 from loopwright.workflows.calls import call, child, together
 from loopwright.workflows.distill import distill
 from loopwright.workflows.root import Root
@@ -49,10 +51,7 @@ class Evaluate(Root):
     async def _arms(self) -> str:
         known = {"memory": self._current, "history": Variant(arm="history", history=self._suite.history)}
         arms = [known.get(arm) or Variant(arm=arm) for arm in self._request.arms]
-        await together(
-            self._in_order(arm) if self._request.sequential and arm.arm != "none" else self._try(arm)
-            for arm in arms
-        )
+        await (together(map(self._in_order, arms)) if self._request.sequential else self._try(arms))
         return ""
 
     async def _in_order(self, start: Variant) -> None:
@@ -62,13 +61,13 @@ class Evaluate(Root):
             variant = start
             for case in self._cases:
                 trial = self._trial(variant, case, repeat)
-                if (await self._grade(trial)).outcome != "error":
+                if (await self._grade(trial)).outcome != "error" and start.arm != "none":
                     variant = await self._learn(Lesson(trial=trial))
 
         await together(chain(repeat) for repeat in self._repeats)
 
     async def _compound(self) -> str:
-        await self._try(self._current)
+        await self._try([self._current])
         for lesson in await call(Lessons.choose_lessons, self._standing(), "compare", self._run.queue):
             await self._learn(lesson)
         await self._gate_candidates()
@@ -76,18 +75,17 @@ class Evaluate(Root):
 
     async def _improve(self) -> str:
         await self._gate_candidates()
+        if self._request.rounds and not self._suite.train:
+            return 'Every case is held out, so there is none to study. Give some `"split": "train"`.'
         for number in range(1, self._request.rounds + 1):
             self.note("step", f"round {number}: try the training cases")
-            await self._try(self._current, self._suite.train)
+            await self._try([self._current], self._suite.train)
             if self._cut_short:
                 break
             standing = self._standing(number)
-            study = await call(Improving.study_failures, standing, "gather the failures", self._run.queue)
-            if not study.ticket:
+            standing.improver = await self._study(standing)
+            if not standing.improver:
                 return "No training case fails, so there is nothing more to study."
-            self.state.status.iterations = number
-            self.note("step", f"round {number}: propose an edit")
-            standing.improver = await self._tree.run(study.ticket)
             if why_not := await call(Improving.propose_edit, standing, "propose", self._run.queue):
                 self.note("verdict", why_not)
             if not standing.improver.succeeded:
@@ -96,6 +94,17 @@ class Evaluate(Root):
             await self._gate_candidates()
         return "" if self._request.rounds or self._graded else "No candidate waits for more cases."
 
+    async def _study(self, standing: Standing) -> Outcome | None:
+        try:
+            study = await call(Improving.study_failures, standing, "gather the failures", self._run.queue)
+            if not study.ticket:
+                return None
+            self.state.status.iterations = standing.round
+            self.note("step", f"round {standing.round}: propose an edit")
+            return await self._tree.run(study.ticket)
+        finally:
+            await call(Improving.unseal_improver, standing, "unseal", self._run.queue, cleanup=True)
+
     async def _gate_candidates(self) -> None:
         """One at a time, each against memory as the last one left it."""
         queue = self._run.queue
@@ -103,21 +112,21 @@ class Evaluate(Root):
             gating := await call(Improving.next_candidate, self._standing(), "next candidate", queue)
         ):
             self.note("step", f"try the edit {gating.candidate.change} on held-out cases")
-            sides = (gating.current, gating.candidate.variant)
-            await together(self._try(side, gating.candidate.cases) for side in sides)
+            await self._try([gating.current, gating.candidate.variant], gating.candidate.cases)
             if not self._cut_short:
                 self._current = await call(Improving.gate_candidate, gating, "gate", queue)
 
     async def _ablate(self) -> str:
         asked = Ablations(run=self._run, current=self._current)
         ablations = await call(Improving.leave_out_rules, asked, "leave out each rule", self._run.queue)
-        await together(map(self._try, [self._current, *(each.variant for each in ablations.without)]))
+        await self._try([self._current, *(each.variant for each in ablations.without)])
         await call(Improving.weigh_rules, ablations, "weigh the rules", self._run.queue)
         return ""
 
-    async def _try(self, variant: Variant, cases: list[int] | None = None) -> None:
-        chosen = self._cases if cases is None else cases
-        await together(self._grade(self._trial(variant, c, r)) for c in chosen for r in self._repeats)
+    async def _try(self, variants: list[Variant], cases: list[int] | None = None) -> None:
+        """A case goes under every variant before the next, so that a short budget still leaves pairs."""
+        order = product(self._repeats, self._cases if cases is None else cases, variants)
+        await together(self._grade(self._trial(variant, case, repeat)) for repeat, case, variant in order)
 
     async def _grade(self, trial: TrialTask) -> Graded:
         """A trial is run once, however often its result is needed."""
@@ -136,14 +145,14 @@ class Evaluate(Root):
 
     async def _learn(self, lesson: Lesson) -> Variant:
         queue = self._run.queue
-        if task := await call(Lessons.open_lesson, lesson, "open the lesson", queue):
-            try:
+        try:
+            if task := await call(Lessons.open_lesson, lesson, "open the lesson", queue):
                 async with self._tree.slot():
                     ending = await distill(task)
-            finally:
-                await call(Lessons.unseal_lesson, lesson, "unseal", queue, cleanup=True)
-            if not ending.succeeded:
-                self.note("warning", f"Distilling ended as {ending.status}. {ending.reason}")
+                if not ending.succeeded:
+                    self.note("warning", f"Distilling ended as {ending.status}. {ending.reason}")
+        finally:
+            await call(Lessons.unseal_lesson, lesson, "unseal", queue, cleanup=True)
         return await call(Lessons.close_lesson, lesson, "close the lesson", queue)
 
     def _trial(self, variant: Variant, case: int, repeat: int) -> TrialTask:

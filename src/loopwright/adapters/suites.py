@@ -31,6 +31,8 @@ def load_suite(spec: Spec) -> Suite:
         raise LoopwrightError(f"A routine's suite must lie in its repository, and {path} does not.")
     if request.job in ("improve", "ablate") and not suite.target:
         raise LoopwrightError("Name the Skill or the agent file, as `target`.")
+    if request.job == "improve" and not spec.options.learn:
+        raise LoopwrightError("Improving writes to memory, and the setting `learn` is off. Turn it on.")
     for mount in spec.site.mounts:
         if path.is_relative_to((root / Path(mount).expanduser()).resolve()):
             raise LoopwrightError(f"The setting `mounts` shows the suite to agents. Move it out of {mount}.")
@@ -41,7 +43,7 @@ def load_suite(spec: Spec) -> Suite:
         raise LoopwrightError(f"No case of {path.name} has the tag {request.tags[0]!r}. Check the tags.")
     if request.job == "improve" and not held_out(suite.cases):
         raise LoopwrightError(f'{path.name} has no held-out case. Give some `"split": "held_out"`.')
-    check_size(len(suite.cases) * request.repeats * len(request.arms))
+    check_size(len(suite.cases) * request.repeats * len(request.arms), request.sequential)
     commits: dict[str | None, str] = {None: spec.base}
     for case in suite.cases:
         try:

@@ -79,6 +79,8 @@ class Seat(Model):
     writes: Place
     briefing: Ref | None = None
     agents: dict[str, AgentFile] = {}
+    inherits: str = ""
+    """The key of a run whose installs it starts with."""
 
 
 class Opened(Model):

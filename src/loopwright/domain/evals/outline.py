@@ -18,6 +18,9 @@ from loopwright.domain.text import plural
 
 MOST_TRIALS = 3000
 """Of one evaluation, whose history has an entry for each."""
+MOST_IN_SEQUENCE = 1000
+MOST_LESSONS = 200
+"""Of one night. A lesson takes three times a trial's room in the history."""
 
 
 class Suite(Model):
@@ -65,10 +68,11 @@ def version_of(memory: Ref) -> str:
     return memory[:12]
 
 
-def check_size(trials: int) -> None:
-    if trials > MOST_TRIALS:
+def check_size(trials: int, sequential: bool = False) -> None:
+    most, what = (MOST_IN_SEQUENCE, "sequential evaluation") if sequential else (MOST_TRIALS, "evaluation")
+    if trials > most:
         raise LoopwrightError(
-            f"That is {trials:,} trials, and one evaluation takes at most {MOST_TRIALS:,}. "
+            f"That is {trials:,} trials, and one {what} takes at most {most:,}. "
             "Use fewer repeats or arms, or choose cases with --tag."
         )
 
@@ -99,7 +103,7 @@ def headline(cases: list[CaseResult], found: Evaluation) -> str:
         passed, errors = (sum(case.outcome == each for case in cases) for each in ("passed", "error"))
         unpaid = sum(case.out_of_budget for case in cases)
         apart = [(errors - unpaid, "had an error"), (unpaid, "ran out of budget")]
-        rest = "".join(f", {count} {what}" for count, what in apart if count)
+        rest = "".join(f", {count:,} {what}" for count, what in apart if count)
         said.append(f"{passed} of {plural(len(cases), 'case')} passed{rest}.")
     said += [f"{c.arm.title()} against {c.against}. {c.gain.sentence}" for c in found.gains]
     if moved := found.shift:

@@ -6,8 +6,9 @@ from typing import Literal
 
 from loopwright.domain.base import Model
 from loopwright.domain.evals.gain import Gain, paired_gain
-from loopwright.domain.evals.gate import Decision
+from loopwright.domain.evals.gate import Decision, decide, reason
 from loopwright.domain.statistics import mean
+from loopwright.domain.text import plural
 
 Grade = Literal["passed", "failed", "error"]
 ArmName = Literal["none", "history", "memory"]
@@ -166,6 +167,22 @@ def comparisons(trials: list[TrialResult], arms: list[str]) -> list[Comparison]:
         for place, arm in enumerate(ordered)
         for less in reversed(ordered[place + 1 :])
     ]
+
+
+def put_to_gate(
+    trials: list[TrialResult], before: str, after: str, margin: float, least_cases: int
+) -> tuple[Gain, Decision, str]:
+    """An edit can cause errors, such as refusals, so it may not owe its promotion to leaving them out."""
+    was = pass_rates(trials, before)
+    gain = paired_gain(was, pass_rates(trials, after))
+    decision = decide(gain, margin, least_cases)
+    errors = [t for t in trials if t.arm == after and t.outcome == "error"]
+    as_failures = [*trials, *(trial.model_copy(update={"outcome": "failed"}) for trial in errors)]
+    at_worst = paired_gain(was, pass_rates(as_failures, after))
+    if decision == "promoted" and decide(at_worst, margin, least_cases) != "promoted":
+        doubt = f"But the edit had an error in {plural(len(errors), 'trial')}, enough to undo that gain."
+        return gain, "inconclusive", f"{gain.sentence} {doubt}"
+    return gain, decision, reason(gain, margin, least_cases)
 
 
 def shift(before_id: str, before: list[CaseResult], after_id: str, after: list[CaseResult]) -> Shift:
