@@ -77,6 +77,7 @@ class Host:
         if settings.sandbox != "none":
             find_bwrap(self._settings, progress)
         toolchain = request.toolchain or capture_toolchain()
+        apart = isinstance(request, EvaluateRequest) and not request.user_skills
         spec = Spec(
             protected=[
                 *ALWAYS_PROTECTED,
@@ -84,7 +85,7 @@ class Host:
                 *_inside(root, request.rubric),
             ],
             site=site_for(checkout.root, settings, toolchain),
-            place=place_for(checkout.root, settings, toolchain.home),
+            place=place_for(checkout.root, settings, "" if apart else toolchain.home),
             base=base,
             start=start,
             plan=plan,

@@ -9,6 +9,7 @@ import typer
 from loopwright.cli import (
     control,
     demo,
+    evals,
     init,
     inspect,
     memory,
@@ -60,11 +61,14 @@ for _panel, _commands in _GROUPS.items():
 rubric.app.command()(start.draft)
 memory.app.command()(start.recheck)
 memory.app.command()(start.dream)
+skill.app.command()(evals.improve)
+skill.app.command()(evals.ablate)
 routine.app.command()(serve.token)
 app.add_typer(routine.app, name="routine", rich_help_panel="Start a run")
 app.add_typer(rubric.app, name="rubric", rich_help_panel="Start a run")
 app.add_typer(memory.app, name="memory", rich_help_panel="What runs have learned")
 app.add_typer(skill.app, name="skill", rich_help_panel="What runs have learned")
+app.add_typer(evals.app, name="eval", rich_help_panel="What runs have learned")
 app.add_typer(service.app, name="service", rich_help_panel="This machine")
 
 

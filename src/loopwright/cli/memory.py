@@ -1,6 +1,8 @@
 """Commands for a repository's memory."""
 
+import shlex
 from collections.abc import Awaitable, Callable
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
@@ -23,7 +25,7 @@ Wanted = Annotated[
 ChangeIds = Annotated[
     list[str] | None, typer.Argument(metavar="[ID]...", help="Changes, as `memory pending` shows them.")
 ]
-AllFlag = Annotated[bool, typer.Option("--all", help="Every pending change.")]
+AllFlag = Annotated[bool, typer.Option("--all", help="Every pending change, but no candidate.")]
 _MOST_CONSULTED = 20
 
 app = typer.Typer(no_args_is_help=True, help="See and correct what runs have learned.")
@@ -48,6 +50,12 @@ def report_problems(problems: list["Problem"], as_json: bool) -> None:
             out(f"{problem.file}:{problem.line}: {problem.message}")
         out(f"{plural(len(problems), 'problem')}.")
     raise typer.Exit(1 if problems else 0)
+
+
+def how_to_gate(file: str) -> str:
+    path = PurePosixPath(file)
+    name = shlex.quote(path.parent.name if path.name == "SKILL.md" else path.stem)
+    return f"`loopwright skill improve {name} --rounds 0` tries its candidates on held-out cases."
 
 
 def warn(warnings: list[str]) -> None:
@@ -164,8 +172,9 @@ def stats(repo: Repo = ".", as_json: JsonFlag = False) -> None:
 
 @app.command()
 def pending(repo: Repo = ".", as_json: JsonFlag = False) -> None:
-    """Show the changes that wait for your approval."""
-    changes = with_memory(repo, lambda memory: memory.pending())
+    """Show the changes that wait for your approval, and the candidates that wait for the gate."""
+    candidates = with_memory(repo, lambda memory: memory.candidates())
+    changes = with_memory(repo, lambda memory: memory.pending()) + candidates
     if as_json or not changes:
         _report(changes, as_json)
         return
@@ -173,6 +182,8 @@ def pending(repo: Repo = ".", as_json: JsonFlag = False) -> None:
         _show_in_full(change)
         out()
     note("Answer with `loopwright memory approve ID` or `loopwright memory reject ID`.")
+    for file in dict.fromkeys(change.file for change in candidates):
+        note(f"{how_to_gate(file)} --all leaves them alone.")
 
 
 @app.command()
@@ -251,6 +262,8 @@ def _show_in_full(change: "Change") -> None:
             out(f"  {sign} {line}", style)
     if change.reason:
         out(f"  Reason: {change.reason}")
+    if change.evaluation and change.evaluation not in change.summary:
+        out(f"  Evaluation: {change.evaluation}")
     if change.output:
         out("  The evidence printed:")
         for line in change.output.splitlines():

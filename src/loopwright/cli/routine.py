@@ -36,9 +36,12 @@ def add(
         str | None, Option(metavar="T", help="Start from one of `routine templates`.")
     ] = None,
     kind: Annotated[
-        str | None, Option(help="goal, fanout, triage, verify, script, agent or distill.")
+        str | None, Option(help="goal, fanout, triage, verify, script, agent, distill or evaluate.")
     ] = None,
     script: Annotated[str | None, Option(metavar="NAME", help="The script to run.")] = None,
+    suite: Annotated[
+        str | None, Option(metavar="FILE", help="The suite to evaluate, from the root; or a Skill's name.")
+    ] = None,
     rubric: Annotated[
         str | None, Option(metavar="FILE", help="Criteria, from the repository's root.")
     ] = None,
@@ -60,7 +63,8 @@ def add(
     """
     if github and not (template or pr):
         raise LoopwrightError("--github names the repository for a --template or for --pr. Give one of them.")
-    run = {"kind": kind or (script and "script"), "goal": goal, "checks": checks, "script": script}
+    kind = kind or (script and "script") or (suite and "evaluate")
+    run = {"kind": kind, "goal": goal, "checks": checks, "script": script, "suite": suite}
     limits = {"max_iterations": max_iterations, "budget": budget, "timeout": timeout}
     values = {
         "schedule": cron,
@@ -185,7 +189,7 @@ def templates(as_json: JsonFlag = False) -> None:
     if as_json:
         return emit({"templates": Routines.templates()})
     for name, description in Routines.templates().items():
-        out(f"{name:16}{description}")
+        out(f"{name:21}{description}")
     return None
 
 
@@ -223,6 +227,7 @@ def _show(shown: "Overview", as_json: bool) -> None:
     lines = {
         "Runs": [f"{routine.kind}: {one_line(str(routine.run.get('goal', routine.description)), 300)}"],
         "From": [f"{applied.branch} in {applied.repo}"],
+        "Suite": [str(routine.run["suite"])] if "suite" in routine.run else [],
         "Checks": options.checks,
         "Limits": [
             f"{dollars(options.budget)} and {format_duration(options.timeout)} a run; "

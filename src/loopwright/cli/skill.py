@@ -1,32 +1,35 @@
 """Commands for Skills."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from loopwright.cli.memory import Repo, report_problems, warn, with_memory
+from loopwright.cli.memory import Repo, how_to_gate, report_problems, warn, with_memory
 from loopwright.cli.output import JsonFlag, emit, note, out
 from loopwright.domain.text import one_line
 
 if TYPE_CHECKING:
     from loopwright.client.memory import ProjectMemory
+    from loopwright.domain.memory.entries import Skill
+    from loopwright.domain.memory.history import Change
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The Skill's name.")]
 UserFlag = Annotated[bool, typer.Option("--user", help="Your own Skills, in ~/.claude/skills.")]
 _LISTED = {"name", "description", "path", "file", "files"}
 
-app = typer.Typer(no_args_is_help=True, help="See and write Skills: the project's, and your own.")
+app = typer.Typer(no_args_is_help=True, help="See, write and improve Skills: the project's, and your own.")
 
 
 @app.command("list")
 def list_(repo: Repo = ".", as_json: JsonFlag = False) -> None:
     """List the Skills that runs are offered."""
     memory = with_memory(repo, lambda memory: memory.read())
+    changes = with_memory(repo, lambda memory: memory.log())
     warn(memory.warnings)
     if as_json:
         emit(
             {
-                "skills": [skill.model_dump(include=_LISTED) for skill in memory.skills],
+                "skills": [_as_json(skill, changes) for skill in memory.skills],
                 "warnings": memory.warnings,
             }
         )
@@ -36,6 +39,13 @@ def list_(repo: Repo = ".", as_json: JsonFlag = False) -> None:
     for skill in memory.skills:
         out(f"{skill.name}  ({skill.file})", "bold")
         out(f"  {one_line(skill.description, 200)}")
+        counts = [
+            f"{len(edits)} {kind.replace('_', ' ')}"
+            for kind, edits in _edits(skill, changes).items()
+            if edits
+        ]
+        edits = f" Edits: {', '.join(counts)}." if counts else ""
+        out(f"  Suite: {_suite(skill) or 'none'}.{edits}", "dim")
 
 
 @app.command()
@@ -49,10 +59,16 @@ def show(
 
     async def read(memory: "ProjectMemory") -> None:
         text = await memory.skill_file(name, file)
+        skill, changes = await memory.skill(name), await memory.log()
         if as_json:
-            emit((await memory.skill(name)).model_dump(include=_LISTED) | {"text": text})
-        else:
-            out(text.rstrip())
+            emit(_as_json(skill, changes) | {"text": text})
+            return
+        out(text.rstrip())
+        edits = {} if file else _edits(skill, changes)
+        for change in (change for each in edits.values() for change in each):
+            note(f"{change.id}  {change.summary}", "dim")
+        if edits.get("candidate"):
+            note(how_to_gate(skill.file))
 
     with_memory(repo, read)
 
@@ -89,3 +105,24 @@ def lint(
 ) -> None:
     """Exit 1 if a Skill is unreadable, breaks the Agent Skills format, or repeats itself."""
     report_problems(with_memory(repo, lambda memory: memory.lint_skills(name, user)), as_json)
+
+
+def _suite(skill: "Skill") -> str | None:
+    from loopwright.domain.evals.suites import named_suite
+
+    return named_suite(skill.body)
+
+
+def _edits(skill: "Skill", changes: "list[Change]") -> "dict[str, list[Change]]":
+    """Those that models proposed, by what the gate made of them."""
+    own = [change for change in changes if change.file == skill.file]
+    kept = [change for change in own if change.state == "applied" and change.evaluation]
+    return {
+        "evaluated": [change for change in kept if change.gain],
+        "not_evaluated": [change for change in kept if not change.gain],
+        **{state: [c for c in own if c.state == state] for state in ("pending", "candidate", "dropped")},
+    }
+
+
+def _as_json(skill: "Skill", changes: "list[Change]") -> dict[str, Any]:
+    return skill.model_dump(include=_LISTED) | {"suite": _suite(skill), "edits": _edits(skill, changes)}

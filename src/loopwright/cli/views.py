@@ -10,6 +10,7 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
+from loopwright.cli.eval_views import evaluation_lines, gain_sentence
 from loopwright.cli.output import console, out
 from loopwright.domain.base import format_duration
 from loopwright.domain.status import LIVE, SUCCESS, Event, RunStatus
@@ -37,6 +38,8 @@ def event_line(event: Event) -> tuple[str, str]:
 def live_view(run: RunStatus) -> RenderableType:
     spend = f"{dollars(run.cost_usd)} of {dollars(run.limits.budget)}"
     count = f"{run.iterations} of {plural(run.limits.max_iterations, 'iteration')}"
+    if run.evaluation:
+        count = f"{plural(len(run.evaluation.trials), 'trial')} done"
     doing = run.step if run.status == "running" else run.status
     lines: list[RenderableType] = [Text(), Spinner("dots", Text(f"{doing} · {count} · {spend}", colour(run)))]
     if run.status == "running" and run.activity:
@@ -54,14 +57,21 @@ def live_view(run: RunStatus) -> RenderableType:
 
 def show_status(run: RunStatus, program: str = "loopwright") -> None:
     took = (run.ended_at or datetime.now(UTC)) - (run.started_at or datetime.now(UTC))
-    spent = f"{plural(run.iterations, 'iteration')}, {format_duration(took.total_seconds())}"
+    count = plural(run.iterations, "iteration")
+    if run.kind == "evaluate":
+        count = plural(
+            sum(bool(each.run) for each in run.evaluation.trials) if run.evaluation else 0, "trial"
+        )
+    spent = f"{count}, {format_duration(took.total_seconds())}"
     out(f"{run.status}: {run.id} ({spent})", f"bold {colour(run)}")
-    if run.reason:
-        out(run.reason)
+    if reason := _unrepeated(run):
+        out(reason)
     out()
+    for line, style in evaluation_lines(run, run.evaluation) if run.evaluation else ():
+        out(line, style)
     for criterion in run.criteria:
         _show_criterion(criterion)
-    for line, style in _tree(run, 30):
+    for line, style in () if run.evaluation and run.ended else _tree(run, 30):
         out(line, style)
     for concern in run.guard.concerns:
         out(f"! {one_line(concern.text, 400)}", "yellow")
@@ -72,14 +82,16 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
     for patch in dict.fromkeys(request.diff for request in run.requests if request.diff):
         out()
         show_diff(patch)
-    out()
+    if not (run.evaluation and run.ended):
+        out()
     _row("Goal", one_line(run.goal))
     if not run.ended:
         _row("Step", f"{run.step} ({run.activity})" if run.activity else run.step)
     for request in run.requests:
         _row("Request", f"{request.id}, open until {request.expires_at.astimezone():%Y-%m-%d %H:%M}")
+    remembered = [] if run.evaluation and run.evaluation.edits else ["memory"]  # edits are shown above
     for event in run.events:
-        if event.kind in ("warning", "ignored", "refusal", "routing", "memory"):
+        if event.kind in ("warning", "ignored", "refusal", "routing", *remembered):
             _row(event.kind.title(), event.text)
     for number, stage in enumerate(run.stages, 1):
         _row(f"Stage {number}", f"{stage.name}: verified at {stage.commit[:12]}")
@@ -164,6 +176,14 @@ def _tree(run: RunStatus, room: int) -> Iterator[tuple[str, str]]:
             )
         if len(children) > room:
             yield f"    and {len(children) - room} more", "dim"
+
+
+def _unrepeated(run: RunStatus) -> str:
+    """An evaluation's reason without its gains, which are shown below the arms."""
+    reason = run.reason
+    for comparison in run.evaluation.gains if run.evaluation else ():
+        reason = reason.replace(f" {gain_sentence(comparison)}", "")
+    return reason
 
 
 def _about(run: RunStatus) -> str:

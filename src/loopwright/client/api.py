@@ -7,6 +7,7 @@ from typing import Any, Literal
 from loopwright.adapters.scripts.library import find_script, root_of
 from loopwright.client import digests, landing
 from loopwright.client.cleanup import Cleanup, clean_up
+from loopwright.client.evals import Evals
 from loopwright.client.handle import RunHandle
 from loopwright.client.memory import ProjectMemory
 from loopwright.client.routines import Routines
@@ -75,6 +76,10 @@ class Client:
         goal = f"{verb} {options.get('target') or Path(suite or '').name}"
         request = make_request(EvaluateRequest, goal=goal, suite=named, repo=str(repo), **options)
         return RunHandle(self._session, *await self._session.start(id, request))
+
+    def evals(self) -> Evals:
+        """Ended evaluations, cases from runs, and the learning benchmark."""
+        return Evals(self._session)
 
     async def verify(
         self, ref: str = "HEAD", *, repo: str | Path = ".", id: str | None = None, **options: Any

@@ -51,6 +51,10 @@ class ProjectMemory:
         """Oldest first."""
         return (await self._changes("pending"))[::-1]
 
+    async def candidates(self) -> list[Change]:
+        """Edits that wait for the gate, oldest first."""
+        return (await self._changes("candidate"))[::-1]
+
     async def why(self, wanted: str) -> Story:
         """By an entry's id, a change's id or a unique piece of text."""
         return find_story(wanted, (await self.read()).all_entries, await self.log())
@@ -89,11 +93,15 @@ class ProjectMemory:
         return await self._library.add(self.place, entry)
 
     async def approve(self, ids: Sequence[str] | None = None) -> list[Change]:
-        """Apply these pending changes, or all of them."""
-        return [await self._library.approve(self.place, change) for change in await self._pending(ids)]
+        """Apply these changes, or all that are pending. A candidate is applied only by its id."""
+        changes = await self._pending(ids)
+        for change in changes:
+            if change.state == "candidate" and not change.evaluation:
+                change.evaluation = "Not evaluated: it was approved before the gate tried it."
+        return [await self._library.approve(self.place, change) for change in changes]
 
     async def reject(self, ids: Sequence[str] | None = None) -> list[Change]:
-        """Drop these pending changes, or all of them. They are not asked about again."""
+        """Drop these changes, or all that are pending. They are not asked about again."""
         return [await self._library.reject(change) for change in await self._pending(ids)]
 
     async def stats(self) -> Stats:
@@ -131,7 +139,8 @@ class ProjectMemory:
         return read_skill(text, file, str(Path(root, path)), [])
 
     async def _pending(self, ids: Sequence[str] | None) -> list[Change]:
-        pending = {change.id: change for change in await self.pending()}
+        waiting = await self.pending() + (await self.candidates() if ids else [])
+        pending = {change.id: change for change in waiting}
         if unknown := [each for each in ids or () if each not in pending]:
             raise LoopwrightError(f"{unknown[0]!r} is not a pending change. See `loopwright memory pending`.")
         return [change for change in pending.values() if ids is None or change.id in ids]

@@ -44,6 +44,9 @@ class Digest(Model):
     learned: list[str] = []
     to_approve: list[str] = []
     """Changes to memory that wait for a person."""
+    candidates: list[str] = []
+    """Edits to Skills that wait for the gate."""
+    dropped: list[str] = []
     undelivered: list[str] = []
     problems: list[str] = []
     """With sending this digest."""
@@ -64,13 +67,18 @@ def digest_of(runs: list[RunStatus], changes_in: Callable[[str], list[Change]]) 
         by_status.get(run.status, digest.completed if run.succeeded else digest.failed).append(_item(run))
         troubles = (e.text for e in run.events if e.kind == "warning" and e.text.startswith(_TROUBLE))
         digest.undelivered += [one_line(f"{run.id}: {text}", 400) for text in dict.fromkeys(troubles)]
-    ids = {run.id for run in runs}
+    ids, parts = {run.id for run in runs}, tuple(f"{run.id}/" for run in runs)
+    gated = {edit.change for run in runs if run.evaluation for edit in run.evaluation.edits}
+    by_state = {
+        "applied": digest.learned,
+        "pending": digest.to_approve,
+        "candidate": digest.candidates,
+        "dropped": digest.dropped,
+    }
     for change in (each for repo in sorted({run.repo for run in runs}) for each in changes_in(repo)):
-        if change.run in ids and all(entry.section != "session" for entry in change.entries):
-            if change.state == "applied":
-                digest.learned.append(change.summary)
-            elif change.state == "pending":
-                digest.to_approve.append(change.summary)
+        theirs = change.run in ids or change.run.startswith(parts) or change.id in gated
+        if theirs and all(entry.section != "session" for entry in change.entries):
+            by_state.get(change.state, []).append(change.summary)
     return digest
 
 
@@ -83,6 +91,8 @@ def as_text(digest: Digest, most: int | None = None) -> str:
         "Still running": list(map(_lines, digest.running)),
         "Learned": digest.learned,
         "To approve, with `loopwright memory pending`": digest.to_approve,
+        "To try, with `loopwright skill improve NAME --rounds 0`": digest.candidates,
+        "Dropped by the gate": digest.dropped,
         "Not delivered": digest.undelivered,
     }
     parts = []
@@ -102,6 +112,9 @@ def _item(run: RunStatus) -> Item:
         + (f" ({each.branch})" if each.branch else "")
         for each in run.failures[:MOST_SENT]
     ]
+    if moved := run.evaluation and run.evaluation.shift:
+        moves = {"Newly failing": moved.newly_failing, "Newly passing": moved.newly_passing}
+        details += [f"{move}: {', '.join(cases)}" for move, cases in moves.items() if cases]
     details += [post.url for post in run.published[:MOST_SENT]]
     details.append(f"Discarded: {run.discarded}" if run.discarded else f"Next: {run.next_step}")
     return Item(

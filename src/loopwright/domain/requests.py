@@ -187,6 +187,8 @@ class EvaluateRequest(RunInput):
     rounds: Annotated[int, Field(ge=0, le=100)] = 3
     margin: Annotated[float, Field(ge=0, le=1)] = MARGIN
     least_cases: Count = LEAST_CASES
+    user_skills: bool = True
+    """Whether memory includes the Skills in the user's home."""
 
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
