@@ -230,4 +230,6 @@ def left_out_warning(request: RunInput, checkout: Checkout) -> list[str]:
     ):
         return []
     files = f"{plural(len(checkout.dirty), 'file')} ({one_line(', '.join(checkout.dirty))})"
+    if isinstance(request, EvaluateRequest):  # whose suite and memory are read from the checkout
+        return [f"Cases start from a commit, so agents do not see uncommitted changes to {files}."]
     return [f"Uncommitted changes to {files} are left out. --include-uncommitted takes them in."]
