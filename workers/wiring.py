@@ -5,6 +5,7 @@ import contextlib
 import os
 from collections.abc import AsyncIterator, Callable
 from datetime import timedelta
+from importlib.metadata import version
 from typing import Any
 
 from temporalio.client import Client
@@ -76,6 +77,8 @@ WORKFLOWS = [Agent, Distill, Evaluate, FanOut, Goal, Routine, Script, Triage, Tr
 RUNNER = SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules("loopwright"))
 
 _TUNING: dict[str, Any] = {
+    # The default is a hash of every loaded module, which takes half a second.
+    "build_id": version("loopwright"),
     # Activities mostly wait, and a short one must never queue behind them.
     "max_concurrent_activities": 2000,
     # Cancels arrive with heartbeats.
