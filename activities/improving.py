@@ -104,7 +104,7 @@ class Improving:
                 if change.file != suite.target or change.id in done:
                     continue
                 cases, logged = _unseen(tx, suite, change), tx.memory.get(change.id)
-                if logged and logged.edit and (not change.gain or len(cases) > change.gain.cases):
+                if logged and logged.edit and (not change.gain or len(cases) > change.tried_on):
                     edited = memory.edited(logged.edit).without_suite(suite.cases)
                     variant = Variant(arm=f"edit-{change.id}", memory=tx.blobs.put(edited))
                     candidate = Candidate(change=change.id, variant=variant, cases=cases)
@@ -128,7 +128,8 @@ class Improving:
         )
         logged = await self._store.read(lambda tx: tx.memory.get(candidate.change))
         assert logged
-        change = logged.change.model_copy(update={"gain": gain, "evaluation": reason, "note": ""})
+        found = {"gain": gain, "evaluation": reason, "tried_on": len(candidate.cases), "note": ""}
+        change = logged.change.model_copy(update=found)
         asks = "It changes what a verifier accepts." if suite.judges else ""
         change = await self._library.conclude(spec.place, change, decision, asks)
         words = f"{change.op} {one_line(change.entries[0].text, 300)!r}" if change.entries else change.op

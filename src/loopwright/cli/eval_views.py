@@ -108,7 +108,7 @@ def _curves(arms: list[Arm]) -> Iterator[Line]:
     third = max(len(arms[0].curve) // 3, 1)
     rows = [(a.name, _share(a.first), _share(a.last), _share(a.coverage), sparkline(a.curve)) for a in arms]
     yield from _table(("Arm", f"First {third}", f"Last {third}", "Coverage", "Learning curve"), rows)
-    yield "Coverage is the share of distilled cases that left a checked fact.", "dim"
+    yield "Coverage is the share of lessons that were checked by running their evidence.", "dim"
     yield "Cases in sequence are not independent, so an interval is only a guide.", "dim"
 
 

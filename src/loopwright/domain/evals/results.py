@@ -59,7 +59,7 @@ class Arm(Model):
     """The pass rate of the first third of the cases."""
     last: float | None
     coverage: float | None
-    """The share of distilled trials whose lesson was checked."""
+    """Of the trials that taught something, the share whose lesson was checked."""
 
 
 class Comparison(Model):
@@ -155,7 +155,7 @@ def summarise_arm(ids: list[str], trials: list[TrialResult], arm: str) -> Arm:
         curve=curve,
         first=_average(curve[:third]),
         last=_average(curve[-third:]),
-        coverage=_average(trial.lesson == "checked" for trial in own if trial.lesson),
+        coverage=_average(trial.lesson == "checked" for trial in own if trial.lesson not in (None, "none")),
     )
 
 

@@ -38,6 +38,8 @@ class Change(Model):
     evaluation: str = ""
     """For a model's edit to a Skill: what the gate found, or that it was not evaluated."""
     gain: Gain | None = None
+    tried_on: int = 0
+    """How many held-out cases the gate ran, graded or not."""
 
     @property
     def entries(self) -> list[Entry]:
