@@ -129,6 +129,8 @@ class Pinning:
             raise LoopwrightError(
                 f"{run_id} had no criteria to go on from. `loopwright status` lists its parts."
             )
+        if pinned.request.kind == "optimize":
+            raise LoopwrightError(f"{run_id} is an optimization. Start another, with --base at its branch.")
         spec.site.inherits = key
         for name in _INHERITED:
             setattr(spec, name, getattr(pinned, name))

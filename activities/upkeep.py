@@ -60,7 +60,8 @@ class Upkeep:
         status.goal, status.reason = mask(status.goal, secrets), mask(status.reason, secrets)
         for criterion in status.criteria:
             criterion.command = criterion.command and mask(criterion.command, secrets)
-        edits = upkeep.session_edits(status, await self._library.read(spec.place), today())
+        doubt = "It comes from a run that read text from outside." if spec.untrusted else ""
+        edits = upkeep.session_edits(status, await self._library.read(spec.place), today(), doubt)
         await self._scribe.write(run, "session", edits)
 
     @durable

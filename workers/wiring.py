@@ -21,6 +21,7 @@ from loopwright.activities.distilling import Distilling
 from loopwright.activities.effects import Effects
 from loopwright.activities.evaluating import Evaluating
 from loopwright.activities.evidence import Evidence
+from loopwright.activities.experimenting import Experimenting
 from loopwright.activities.improving import Improving
 from loopwright.activities.launching import Launching
 from loopwright.activities.lessons import Lessons
@@ -65,13 +66,14 @@ from loopwright.workflows.distill import Distill
 from loopwright.workflows.evaluate import Evaluate
 from loopwright.workflows.fanout import FanOut
 from loopwright.workflows.goal import Goal
+from loopwright.workflows.optimize import Optimize
 from loopwright.workflows.routine import Routine
 from loopwright.workflows.script import Script
 from loopwright.workflows.triage import Triage
 from loopwright.workflows.trial import Trial
 from loopwright.workflows.verify import Verify
 
-WORKFLOWS = [Agent, Distill, Evaluate, FanOut, Goal, Routine, Script, Triage, Trial, Verify]
+WORKFLOWS = [Agent, Distill, Evaluate, FanOut, Goal, Optimize, Routine, Script, Triage, Trial, Verify]
 
 # Importing our models anew for each workflow would cost a tenth of a second.
 RUNNER = SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules("loopwright"))
@@ -130,6 +132,7 @@ async def serving(client: Client, settings: Settings, task_queue: str) -> AsyncI
         Trying(store, library, seating),
         Lessons(store, mirrors, library, scribe, seating),
         Improving(store, library, scribe, seating),
+        Experimenting(store, effects, worktrees),
         Triaging(store, effects, mirrors, Trials(worktrees), library, scribe),
     ]
     pulse = asyncio.create_task(store.pulse())

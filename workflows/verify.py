@@ -68,7 +68,10 @@ class Verify(Root):
 
 
 async def _verify(task: VerifyTask) -> Verdict:
-    checked = await check_commit(task)
+    return await judge_commit(task, await check_commit(task))
+
+
+async def judge_commit(task: VerifyTask, checked: Verdict) -> Verdict:
     if checked.outcome == "gaps" or not task.judge:
         return checked
     verdicts = await together(_judge(task, checked, verifier) for verifier in task.verifiers)

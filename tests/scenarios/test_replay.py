@@ -101,6 +101,16 @@ async def sequenced(world):
     return await Client().evaluate(world.repo / "cases.jsonl", sequential=True, repo=world.repo)
 
 
+async def optimized(world):
+    ideas = [{"hypothesis": "Less", "kind": "scalar", "change": f"rm {name}"} for name in ("a*", "c*")]
+    world.script(
+        experimenter=answer({"analysis": "", "experiments": ideas}),
+        maker=by_turn(lambda request: bash(re.search("The change: (.*)", request.text)[1]), "Done."),
+    )
+    search = {"metric": "ls | wc -l", "direction": "minimize", "experiments": 2, "parallel": 2}
+    return await Client().optimize("Fewer files", repo=world.repo, **search)
+
+
 async def scripted(world):
     script = "await parallel([agent('Look'), run('ls'), approve('Well?')])\nawait distill()"
     world.script(scripter=answer({"script": script}), assistant="Two files.")
@@ -121,7 +131,7 @@ async def fired(world):
 
 SCENARIOS = [
     *(fired, scripted, triaged, eventful, cancelled, judged, asked, learned, fanned_out, rivalled),
-    *(evaluated, sequenced),
+    *(evaluated, sequenced, optimized),
 ]
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from loopwright.adapters.git.checkout import inspect_checkout, resolve
-from loopwright.adapters.git.command import Git
+from loopwright.adapters.git.command import Git, readable
 from loopwright.adapters.git.landing import open_tip
 from loopwright.adapters.github.remote import destination
 from loopwright.adapters.memory.library import place_for
@@ -18,12 +18,13 @@ from loopwright.adapters.stack.tools import Progress, find_bwrap
 from loopwright.adapters.suites import load_suite
 from loopwright.adapters.textfiles import read_text
 from loopwright.domain.base import LONGEST, parse
-from loopwright.domain.criteria import criteria_for
+from loopwright.domain.criteria import criteria_for, for_experiments
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.evals.outline import MOST_TRIALS, Suite
+from loopwright.domain.experiments.protection import metric_files
 from loopwright.domain.formats.agent_files import AgentFile, read_agent_file
 from loopwright.domain.formats.rubrics import Rubric, criteria_in_goal, read_rubric
-from loopwright.domain.guard.protection import ALWAYS_PROTECTED, as_pattern
+from loopwright.domain.guard.protection import ALWAYS_PROTECTED, as_pattern, protected
 from loopwright.domain.plans import is_for_each
 from loopwright.domain.requests import (
     MAX_TEXT,
@@ -33,12 +34,14 @@ from loopwright.domain.requests import (
     EvaluateRequest,
     FanOutRequest,
     GoalRequest,
+    OptimizeRequest,
     TriageRequest,
     VerifyRequest,
     left_out_warning,
 )
 from loopwright.domain.runs import Spec
 from loopwright.domain.sandbox import Checkout, SiteOptions, site_for
+from loopwright.domain.text import one_line
 from loopwright.settings import Settings, load_settings
 
 _MAIN_LINES = ("HEAD", "origin/HEAD", "main", "master")
@@ -92,6 +95,8 @@ class Host:
             publication=destination(request, root, settings.github_api),
             **rules,
         )
+        if isinstance(request, OptimizeRequest):
+            _protect_metric(spec, request)
         if isinstance(request, EvaluateRequest):
             load_suite(spec)
             spec.options.max_agents = max(
@@ -142,6 +147,9 @@ def _rules(request: AnyRequest, root: Path, settings: Settings, commit: str | No
         criteria = criteria_for(settings.checks, written, len(rubric.stages), request.goal != NO_GOAL)
         if not criteria:
             raise LoopwrightError("There is nothing to judge by. Give --check, --rubric or --goal.")
+    if request.kind == "optimize":
+        criteria = for_experiments(settings.checks, [*rubric.criteria, *criteria_in_goal(request.goal)])
+        rubric.stages = []
     named = request.agent if isinstance(request, AgentRequest) else ""
     agents = _agent_files(root, {"verifier", named, *(criterion.verifier for criterion in criteria)}, commit)
     if named and named not in agents:
@@ -158,6 +166,22 @@ def _rules(request: AnyRequest, root: Path, settings: Settings, commit: str | No
         "untrusted": bool(request.context),
         "warnings": rubric.warnings[:10],
     }
+
+
+def _protect_metric(spec: Spec, request: OptimizeRequest) -> None:
+    root = spec.site.repo
+    git = Git.as_user(Path(root))
+    tracked = set(map(readable, git.entries("ls-tree", "-r", "-z", "--name-only", spec.base)))
+    own = metric_files(
+        request.metric, tracked, lambda p: git("cat-file", "blob", f"{spec.base}:{p}")[:MAX_TEXT]
+    )
+    freed = [as_pattern(each, root) for each in request.editable]
+    spec.metric_files = [path for path in own if not protected(freed, [path])]
+    # Later patterns win, so what the user protected outright stays protected.
+    spec.protected[:0] = [*(f"/{glob.escape(path)}" for path in spec.metric_files), *(f"!{p}" for p in freed)]
+    if spec.metric_files:
+        names = one_line(", ".join(spec.metric_files), 300)
+        spec.warnings.append(f"Protected as the metric's own: {names}. --editable frees a file.")
 
 
 def _commits(request: AnyRequest, checkout: Checkout) -> tuple[str, str]:

@@ -21,6 +21,7 @@ from loopwright.domain.requests import (
     EvaluateRequest,
     FanOutRequest,
     GoalRequest,
+    OptimizeRequest,
     ScriptRequest,
     TriageRequest,
     VerifyRequest,
@@ -80,6 +81,22 @@ class Client:
     def evals(self) -> Evals:
         """Ended evaluations, cases from runs, and the learning benchmark."""
         return Evals(self._session)
+
+    async def optimize(
+        self,
+        goal: str,
+        *,
+        metric: str,
+        direction: str,
+        repo: str | Path = ".",
+        id: str | None = None,
+        **options: Any,
+    ) -> RunHandle:
+        """Run experiments to `minimize` or `maximize` the number that the command `metric` prints."""
+        fields = {"goal": goal, "metric": metric, "direction": direction, "repo": str(repo)}
+        return RunHandle(
+            self._session, *await self._session.start(id, make_request(OptimizeRequest, **fields, **options))
+        )
 
     async def verify(
         self, ref: str = "HEAD", *, repo: str | Path = ".", id: str | None = None, **options: Any

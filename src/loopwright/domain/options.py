@@ -20,6 +20,7 @@ RoleName = Literal[
     "planner",
     "scripter",
     "improver",
+    "experimenter",
 ]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]

@@ -1,5 +1,6 @@
 """What starts a run."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, JsonValue, model_validator
@@ -8,7 +9,7 @@ from loopwright.domain.base import Duration, Strict
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.evals.gate import LEAST_CASES, MARGIN
 from loopwright.domain.evals.results import ArmName
-from loopwright.domain.options import Count, Dollars, Options, RoleName, Tier
+from loopwright.domain.options import HOUR, Count, Dollars, Options, RoleName, Tier
 from loopwright.domain.publishing import Publication
 from loopwright.domain.sandbox import Checkout, Toolchain
 from loopwright.domain.text import one_line, plural
@@ -26,6 +27,14 @@ def _has_words(text: str) -> str:
     if "\0" in text:
         raise ValueError("it holds a NUL character; pass plain text")
     text.encode()  # bytes that were not UTF-8 raise here, and not in the middle of the run
+    return text
+
+
+def _is_a_pattern(text: str) -> str:
+    try:
+        re.compile(text)
+    except re.error as error:
+        raise ValueError(f"it is not a regular expression ({error})") from None
     return text
 
 
@@ -200,8 +209,38 @@ class EvaluateRequest(RunInput):
         return self
 
 
+class OptimizeRequest(RunInput):
+    kind: Literal["optimize"] = "optimize"
+    metric: Text
+    """A command. The metric is the last number that it prints, unless a field or a pattern names it."""
+    direction: Literal["minimize", "maximize"]
+    metric_field: Text | None = None
+    metric_pattern: Annotated[Text, AfterValidator(_is_a_pattern)] | None = None
+    metric_timeout: Duration = 12 * HOUR
+    editable: list[Text] = []
+    """Paths that experiments may change although they seem to be the metric's own."""
+    target: float | None = None
+    experiments: Annotated[int, Field(ge=1, le=500)] = 20
+    parallel: Annotated[int, Field(ge=1, le=16)] = 1
+    patience: Annotated[int, Field(ge=0, le=100)] = 2
+    """How many more steps a line may take once it has fallen behind the best."""
+    measurements: Annotated[int, Field(ge=3, le=50)] = 5
+    overlap: bool = False
+
+    @model_validator(mode="after")
+    def _names_the_number_once(self) -> Self:
+        if self.metric_field and self.metric_pattern:
+            raise ValueError("Give `metric_field` or `metric_pattern`, and not both")
+        return self
+
+    def overrides(self) -> dict[str, Any]:
+        """An experiment counts as an iteration, so that `extend` adds some."""
+        return super().overrides() | {"max_iterations": self.max_iterations or self.experiments}
+
+
 AnyRequest = Annotated[
     GoalRequest
+    | OptimizeRequest
     | EvaluateRequest
     | TriageRequest
     | FanOutRequest

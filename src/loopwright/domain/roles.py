@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from loopwright.domain.drafts import Draft
 from loopwright.domain.evals.improvements import Improvement
+from loopwright.domain.experiments.log import Ideas
 from loopwright.domain.memory.proposals import Distilled
 from loopwright.domain.options import Effort, RoleName, Tier
 from loopwright.domain.plans import Plan
@@ -48,5 +49,6 @@ ROLES: dict[RoleName, Role] = {
     "planner": Role("orchestrator", "high", _LOOK, 32_000, 4000, Plan, steered=True, connected=True),
     "scripter": Role("orchestrator", "high", _LOOK, 32_000, 4000, Written, steered=True),
     "improver": Role("orchestrator", "high", _LOOK, 32_000, 4000, Improvement, steered=True),
+    "experimenter": Role("orchestrator", "high", _LOOK, 32_000, 4000, Ideas, steered=True, connected=True),
     "router": Role("grader", "low", (), 4000, 1000, Route, max_faults=4),
 }

@@ -128,6 +128,7 @@ class Spec(Model):
     criteria: list[Criterion]
     stages: list[str]
     protected: list[str]
+    metric_files: list[str] = []
     agents: dict[str, AgentFile]
     site: Site
     place: Place

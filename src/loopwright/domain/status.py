@@ -8,6 +8,7 @@ from pydantic import JsonValue
 
 from loopwright.domain.base import Model
 from loopwright.domain.evals.results import CaseResult, Evaluation
+from loopwright.domain.experiments.log import Experiment, Metric
 from loopwright.domain.guard.report import GuardReport
 from loopwright.domain.memory.entries import KNOWLEDGE, SKILLS, STATE
 from loopwright.domain.models import Usage
@@ -133,6 +134,9 @@ class RunStatus(Model):
     cases: list[CaseResult] = []
     """Of an evaluation."""
     evaluation: Evaluation | None = None
+    metric: Metric | None = None
+    """Of an optimization."""
+    experiments: list[Experiment] = []
     costs: list[Cost] = []
     events: list[Event] = []
 
@@ -158,6 +162,7 @@ class RunStatus(Model):
                 "guard": guard,
                 "events": [],
                 "failures": [],
+                "experiments": [each.model_copy(update={"reason": ""}) for each in self.experiments],
                 "cases": [case.model_copy(update={"reason": "", "tags": []}) for case in self.cases],
                 "evaluation": self.evaluation and self.evaluation.model_copy(update={"trials": []}),
                 "children": children,
@@ -173,6 +178,8 @@ def next_step(run: RunStatus) -> str:
         return f"loopwright wait {name}"
     if not run.ended:
         return f"loopwright resume {name}"
+    if run.kind == "optimize" and not run.succeeded:
+        return f"loopwright experiments {name}"
     if (run.kind not in ("goal", "fanout") and not run.branch) or (
         run.kind == "script" and not run.succeeded
     ):

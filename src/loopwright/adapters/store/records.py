@@ -14,6 +14,7 @@ from loopwright.adapters.store.schema import accounts, events, refusals, runs
 from loopwright.domain.base import format_duration
 from loopwright.domain.evals.outline import Outline, report
 from loopwright.domain.evals.results import Rule, Shift, TrialResult, Tried
+from loopwright.domain.experiments.log import Experiment, Metric
 from loopwright.domain.models import to_dollars
 from loopwright.domain.receipts import Receipt
 from loopwright.domain.runs import Legacy, Run, Snapshot, Spec
@@ -200,6 +201,14 @@ class Records:
                 self._blobs.load(row.submission, Product).fill(status)
         if status.kind == "evaluate":
             self._add_evaluation(key, status)
+        if status.kind == "optimize":
+            found = Results(self._db)
+            status.metric, status.experiments = found.get(key, Metric), found.all(key, Experiment)
+            status.experiments.sort(key=lambda experiment: experiment.number)
+            for each in status.experiments:
+                if status.ended and each.result == "running":
+                    each.result, each.reason = "failed", "The run ended before it was measured."
+            status.answer = status.metric.analysis or None if status.metric else None
         if status.status == "running":
             status.reason, status.activity = self._throttle(row.root), row.activity
         fixes = spec.request.fired.open_fixes if spec.request.fired and status.succeeded else []

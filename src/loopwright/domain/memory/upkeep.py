@@ -3,6 +3,7 @@
 import datetime
 
 from loopwright.domain.evals.suites import named_suite
+from loopwright.domain.experiments.lessons import lessons_of
 from loopwright.domain.memory.entries import STATE, Edit, Entry, Memory
 from loopwright.domain.memory.lint import STATE_SOFT_LIMIT, duplicates
 from loopwright.domain.memory.proposals import ProofRun
@@ -13,16 +14,25 @@ _ROOM = 0.8  # of the limit, so that the next entry does not call for another dr
 _RUNS_BETWEEN_DREAMS = 3
 
 
-def session_edits(run: RunStatus, memory: Memory, today: datetime.date) -> list[Edit]:
-    """Last session, for any ending; and an open failure for as long as the goal is unmet."""
+def session_edits(run: RunStatus, memory: Memory, today: datetime.date, doubt: str = "") -> list[Edit]:
+    """Last session, for any ending; and a search's lessons, or an open failure while the goal is unmet."""
     goal, reason = one_line(run.goal, 200), one_line(run.reason, 400)
     where = f"merge {run.branch}" if run.branch else "nothing"
-    then = where if run.succeeded else f"`loopwright {'continue' if run.criteria else 'status'} {run.id}`"
+    then = (
+        where
+        if run.succeeded
+        else f"`loopwright {'continue' if run.criteria and not run.metric else 'status'} {run.id}`"
+    )
     text = f"Run {run.id} ended as {run.status} after {plural(run.iterations, 'iteration')}."
     session = Entry(
         section="session", text=f"{text} Goal: {goal}. {reason} Next: {then}.", date=today, run=run.id
     )
     edits = [Edit(op="add", entry=session)]
+
+    if run.metric:
+        lessons = lessons_of(run.metric, run.experiments)
+        entries = (Entry(section="lessons", text=t, cites=[run.id], date=today, run=run.id) for t in lessons)
+        return edits + [Edit(op="add", entry=entry, needs_approval=doubt) for entry in entries]
 
     lead = f'The goal "{goal}" is not met'
     earlier = next(

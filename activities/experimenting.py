@@ -1,0 +1,162 @@
+"""Measuring a commit, and keeping the experiment log."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from loopwright.activities.effects import Effects, Recorder
+from loopwright.activities.support import durable
+from loopwright.domain.base import Ref
+from loopwright.domain.experiments.log import Experiment, Ideas, Metric, log_lines
+from loopwright.domain.experiments.readings import Reading, read_metric
+from loopwright.domain.experiments.search import Search, Terms
+from loopwright.domain.experiments.steps import Asking, Entered, Measuring, Proposed
+from loopwright.domain.requests import MAX_TEXT, AgentRequest, OptimizeRequest
+from loopwright.domain.routing import AUTO
+from loopwright.domain.runs import Spec
+from loopwright.domain.text import clip, one_line
+from loopwright.domain.verdicts import Verification
+from loopwright.prompts import render
+
+if TYPE_CHECKING:
+    from loopwright.adapters.git.worktrees import Worktrees
+    from loopwright.adapters.store.database import Store, Tx
+
+_LOG_ROOM = 60_000
+
+
+class Experimenting:
+    def __init__(self, store: Store, effects: Effects, worktrees: Worktrees) -> None:
+        self._store, self._effects, self._worktrees = store, effects, worktrees
+        self._measuring = 0
+
+    @durable
+    async def open_search(self, run: str) -> Search:
+        spec = await self._store.spec(run)
+        request = _request(spec)
+        fields = request.model_dump(include=set(Terms.model_fields))
+        sign, has_rubric = 1 if request.direction == "maximize" else -1, any(c.stage for c in spec.criteria)
+        return Search(terms=Terms(sign=sign, has_rubric=has_rubric, **fields), base=spec.base)
+
+    @durable
+    async def measure(self, measuring: Measuring) -> Reading:
+        """One at a time on this worker, whichever run asks, unless this run allows overlap."""
+        workspace, spec = measuring.workspace, await self._store.spec(measuring.workspace.run)
+        request = _request(spec)
+
+        async def job(interrupted: bool) -> Recorder[Reading]:
+            if self._measuring and not request.overlap:
+                return lambda _: Reading(busy=True)
+            self._measuring += 1
+            try:
+                if interrupted:
+                    await self._worktrees.remove(workspace)
+                ran = await self._worktrees.run(spec.site, workspace, request.metric, request.metric_timeout)
+            finally:
+                self._measuring -= 1
+            reading = read_metric(ran, request.metric_field, request.metric_pattern)
+            return lambda _: reading
+
+        return await self._effects.once(f"{workspace.key}/{measuring.attempt}", workspace.key, Reading, job)
+
+    @durable
+    async def record_search(self, searched: tuple[str, Search]) -> Ref:
+        """Returns the findings, as the verifier and the user read them."""
+        (run, search), spec = searched, await self._store.spec(searched[0])
+        request = _request(spec)
+
+        def record(tx: Tx) -> Ref:
+            earlier = tx.results.get(run, Metric)
+            metric = Metric(
+                command=request.metric,
+                protected=spec.metric_files,
+                deterministic=search.exact,
+                confirmation=search.confirmation,
+                analysis=earlier.analysis if earlier else "",
+                **request.model_dump(include={"direction", "target"}),
+                **search.model_dump(include={"baseline", "best"}),
+            )
+            tx.results.put(run, metric)
+            return tx.blobs.put(render("findings", **_log(tx, run)))
+
+        return await self._store.write(record)
+
+    @durable
+    async def enter_experiment(self, entered: Entered) -> None:
+        run, step = entered.run, entered.step
+        better = max if _request(await self._store.spec(run)).direction == "maximize" else min
+
+        def enter(tx: Tx) -> None:
+            row = tx.results.get(run, Experiment, str(step.number)) or Experiment(**dict(step))
+            row = row.model_copy(
+                update=dict(step) | {"reason": entered.reason, "run": entered.maker or row.run}
+            )
+            row.measurements = entered.measurements
+            row.hypothesis = tx.blobs.text(entered.hypothesis) if entered.hypothesis else row.hypothesis
+            if entered.combines:
+                row.hypothesis = f"The gains of {step.builds_on} and {entered.combines} add up."
+            if step.result != "running" and (baseline := tx.results.one(run, Metric).baseline):
+                earlier = [e for e in tx.results.all(run, Experiment) if e.number < step.number]
+                kept = [e.value for e in (*earlier, row) if e.result == "kept" and e.value is not None]
+                row.best = better([baseline.mean, *kept])
+            tx.results.put(run, row, str(step.number))
+
+        await self._store.write(enter)
+
+    @durable
+    async def ask_for_ideas(self, asking: Asking) -> Ref:
+        spec = await self._store.spec(asking.run)
+
+        def ask(tx: Tx) -> Ref:
+            judged = tx.blobs.load(asking.gaps, Verification).criteria if asking.gaps else []
+            unmet, told = [c for c in judged if c.met is False], dict(spec) | _log(tx, asking.run)
+            goal = render("propose", goal=clip(spec.goal, 20_000), asking=asking, unmet=unmet, **told)
+            return tx.blobs.put(_agent(spec, goal, role="experimenter"))
+
+        return await self._store.write(ask)
+
+    @durable
+    async def read_ideas(self, asked: tuple[str, str]) -> list[Proposed]:
+        (run, experimenter), spec = asked, await self._store.spec(asked[0])
+        given = {"request": spec.request, "checks": spec.options.checks, "protected": spec.protected}
+        model = spec.options.model if spec.options.model != AUTO else None
+
+        def read(tx: Tx) -> list[Proposed]:
+            ideas = Ideas.model_validate_json(tx.records.status(experimenter).answer or "")
+            analysis = {"analysis": clip(ideas.analysis, 20_000)}
+            tx.results.put(run, tx.results.one(run, Metric).model_copy(update=analysis))
+            proposed = []
+            for idea in ideas.experiments[: _request(spec).parallel]:
+                goal = render("experiment", goal=clip(spec.goal, 20_000), idea=idea, **given)
+                proposed.append(
+                    Proposed(
+                        structural=idea.kind == "structural",
+                        builds_on=idea.builds_on,
+                        hypothesis=tx.blobs.put(one_line(idea.hypothesis, 600)),
+                        request=tx.blobs.put(_agent(spec, goal, role="maker", isolated=True, model=model)),
+                    )
+                )
+            return proposed
+
+        return await self._store.write(read)
+
+
+def _request(spec: Spec) -> OptimizeRequest:
+    assert isinstance(spec.request, OptimizeRequest)
+    return spec.request
+
+
+def _agent(spec: Spec, goal: str, **fields: Any) -> AgentRequest:
+    text = clip(goal.replace("\0", ""), MAX_TEXT - 200)
+    return AgentRequest(goal=text, repo=spec.site.repo, context=spec.request.context, **fields)
+
+
+def _log(tx: Tx, run: str) -> dict[str, Any]:
+    """A long log gives each experiment fewer words, and leaves none out."""
+    experiments = tx.results.all(run, Experiment)
+    width = max(min(300, _LOG_ROOM // (2 * len(experiments) + 1) - 25), 20)
+    return {
+        "metric": tx.results.one(run, Metric),
+        "experiments": experiments,
+        "lines": log_lines(experiments, width),
+    }

@@ -1,0 +1,141 @@
+"""Which commit is best, which lines are still worth a step, and how the search ends."""
+
+from loopwright.domain.base import Model, Ref
+from loopwright.domain.experiments.log import Confirmation, Kind, Result, Step
+from loopwright.domain.experiments.noise import CHANCE, Duel, Side, Spread, figure
+from loopwright.domain.experiments.readings import Shape
+from loopwright.domain.status import Ending
+from loopwright.domain.text import plural
+
+SMALL_GAIN = 0.05
+SCALARS_IN_A_ROW = 3
+_FINAL_EXTRA = 1
+
+
+class Terms(Model):
+    """The numbers of an `OptimizeRequest`."""
+
+    sign: int
+    target: float | None = None
+    parallel: int = 1
+    patience: int = 2
+    measurements: int = 5
+    overlap: bool = False
+    has_rubric: bool = False
+
+
+class Search(Model):
+    terms: Terms
+    base: str
+    baseline: Spread | None = None
+    shape: Shape | None = None
+    exact: bool = False
+    steps: list[Step] = []
+    best: int = 0
+    rounds: int = 0
+    idle_rounds: int = 0
+    confirmations: list[Confirmation] = []
+    gaps: Ref | None = None
+    """What the verifier found lacking, when the search last tried to end."""
+    judged_at: int = 0
+    """How many experiments there were then."""
+
+    @property
+    def tried(self) -> int:
+        return sum(step.kind != "combined" for step in self.steps)
+
+    @property
+    def must_be_structural(self) -> bool:
+        recent = [step for step in self.steps if step.kind != "combined"][-SCALARS_IN_A_ROW:]
+        small = [s for s in recent if s.kind == "scalar" and not (s.result == "kept" and _is_large(s))]
+        return len(small) == SCALARS_IN_A_ROW
+
+    @property
+    def open_lines(self) -> dict[int, int]:
+        """The last measured step of each line that may go on, and how many more it may take."""
+        found = {}
+        for line in dict.fromkeys(step.line for step in self.steps if step.line):
+            steps = [step for step in self.steps if step.line == line]
+            measured = [step for step in steps if step.result in ("worse", "within_noise")]
+            left = self.terms.patience + 1 - len(steps)
+            if measured and left > 0 and not any(step.result == "kept" for step in steps):
+                found[measured[-1].number] = left
+        return found
+
+    @property
+    def reached_target(self) -> bool:
+        return self.meets_target(self.value_of(self.best))
+
+    def meets_target(self, value: float) -> bool:
+        return self.terms.target is not None and self.terms.sign * (value - self.terms.target) >= 0
+
+    def commit_of(self, number: int) -> str:
+        return (number and self.steps[number - 1].commit) or self.base
+
+    def value_of(self, number: int) -> float:
+        value = self.steps[number - 1].value if number else self.baseline and self.baseline.mean
+        assert isinstance(value, float)
+        return value
+
+    def take_baseline(self, values: list[float]) -> None:
+        self.baseline, self.exact = Spread.of(values), len(set(values)) == 1
+
+    def begin(self, kind: Kind, builds_on: int | None = None) -> Step:
+        """A step on a line that is dropped, or on nothing that was measured, starts from the best instead."""
+        step = Step(number=len(self.steps) + 1, kind=kind, builds_on=self.best)
+        step.line = step.number
+        if builds_on and builds_on in self.open_lines:
+            step.builds_on, step.line = builds_on, self.steps[builds_on - 1].line
+        self.steps.append(step)
+        return step
+
+    def challenge(self) -> Duel:
+        known: dict[Side, float] = {"old": self.value_of(self.best)} if self.exact else {}
+        return Duel(sign=self.terms.sign, times=self.terms.measurements, known=known)
+
+    def weigh(self, step: Step, duel: Duel) -> Result:
+        self.exact = self.exact and duel.is_exact
+        step.value = Spread.of(duel.new).mean
+        step.gain = duel.gain / (abs(duel.before) or abs(duel.gain) or 1)
+        return "kept" if duel.won else "worse" if duel.lost else "within_noise"
+
+    def final(self) -> Duel:
+        """Each further attempt at confirming gets half the chance, so that all add up to under 5%."""
+        known: dict[Side, float] = {"old": self.value_of(0), "new": self.value_of(self.best)}
+        return Duel(
+            sign=self.terms.sign,
+            times=self.terms.measurements + _FINAL_EXTRA,
+            chance=CHANCE / 2 ** len(self.confirmations),
+            final=True,
+            known=known if self.exact else {},
+        )
+
+    def confirm(self, duel: Duel) -> None:
+        self.exact = self.exact and duel.is_exact
+        sides = {"before": Spread.of(duel.old), "after": Spread.of(duel.new)}
+        self.confirmations.append(
+            Confirmation(
+                experiment=self.best, gain=duel.gain, margin=duel.margin, confirmed=duel.won, **sides
+            )
+        )
+
+    @property
+    def confirmation(self) -> Confirmation | None:
+        return next((each for each in self.confirmations if each.experiment == self.best), None)
+
+    def shortfall(self, stop: Ending) -> Ending | None:
+        """The ending, if the numbers alone rule out a success. `stop` is why the search stopped."""
+        found, target = self.confirmation, self.terms.target
+        if not found:
+            why = f"No gain was found in {plural(self.tried, 'experiment')}."
+        elif not found.confirmed:
+            why = found.sentence
+        elif target is not None and not self.meets_target(found.after.mean):
+            why = f"{found.sentence} That misses the target of {figure(target)}."
+        else:
+            return None
+        return Ending(status=stop.status, reason=f"{why} {stop.reason}".strip())
+
+
+def _is_large(step: Step) -> bool:
+    return (step.gain or 0) >= SMALL_GAIN
