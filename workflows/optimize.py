@@ -51,8 +51,7 @@ class Optimize(Root):
             if stop or (search.best != best and search.reached_target):
                 ending = await self._conclude(stop or Ending(status="max_iterations", reason=""))
                 # What the rubric still lacks goes back to the experimenter, once for each state of the log.
-                retry = stop and stop.status == "stalled" and self._gaps_are_new
-                if ending.succeeded or ending.status == "rejected" or (stop and not retry):
+                if ending.succeeded or ending.status == "rejected" or (stop and not self._gaps_are_new):
                     return ending
         return None
 
