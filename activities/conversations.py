@@ -8,12 +8,13 @@ from loopwright.activities.support import durable
 from loopwright.domain.agents import Message, Prompt
 from loopwright.domain.connectors import WEB_SEARCH, WEB_SEARCH_TOOL
 from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.images import Picture, picture_blocks
 from loopwright.domain.memory.consult import Briefing
 from loopwright.domain.requests import AgentRequest
 from loopwright.domain.roles import READING, ROLES
 from loopwright.domain.runs import Spec
 from loopwright.domain.text import clip
-from loopwright.domain.transcripts import Preamble, recent_activity, text_block
+from loopwright.domain.transcripts import Block, Preamble, recent_activity, text_block
 from loopwright.domain.verdicts import Verification
 from loopwright.prompts import render, tool_definitions
 
@@ -61,10 +62,17 @@ class Conversations:
                 raise LoopwrightError(
                     f"It needs more than {spec.options.max_agents} agents. Raise `max_agents`."
                 )
-            content = [text_block(_words(tx, spec, prompt)) for prompt in message.prompts]
+            content = [block for prompt in message.prompts for block in _blocks(tx, spec, prompt)]
             tx.transcripts.append(conversation.key, message.source, "user", content)
 
         await self._store.write(append)
+
+
+def _blocks(tx: Tx, spec: Spec, prompt: Prompt) -> list[Block]:
+    blocks = [text_block(_words(tx, spec, prompt))]
+    for caption, ref in prompt.pictures:
+        blocks += picture_blocks(tx.blobs.load(ref, Picture), caption)
+    return blocks
 
 
 def _words(tx: Tx, spec: Spec, prompt: Prompt) -> str:

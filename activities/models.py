@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import base64
 import random
 import time
 from dataclasses import dataclass, replace
@@ -12,6 +14,7 @@ from loopwright.activities.effects import Effects, Recorder
 from loopwright.activities.support import durable
 from loopwright.activities.warming import Warming
 from loopwright.domain.agents import Reply, Turn
+from loopwright.domain.attachments import Messages, attached, carried, crowded, opening_fits
 from loopwright.domain.budget import Payer, Quote, admit, held_back, shortfall_reply
 from loopwright.domain.completions import Completion, Fault, ModelCall, read_completion, read_fault
 from loopwright.domain.connectors import SEARCHES_A_CALL, WEB_SEARCH_TOOL
@@ -54,7 +57,10 @@ class Models:
                     admitted = await self._store.write(lambda tx: _admit(tx, spec, turn))
                     if isinstance(admitted, Reply):
                         return lambda _: _later(turn, admitted)
-                    call = replace(admitted.call, on_start=lambda: self._warming.warm(prefix))
+                    messages = await self._with_images(admitted.call.messages)
+                    call = replace(
+                        admitted.call, messages=messages, on_start=lambda: self._warming.warm(prefix)
+                    )
                     outcome = await self._claude.complete(call)
             except BaseException:
                 await self._store.write(lambda tx: tx.ledger.abandon(turn.key))
@@ -64,6 +70,15 @@ class Models:
             return lambda tx: _record_completion(tx, spec, turn, admitted, outcome)
 
         return await self._effects.once(turn.key, turn.scope, Reply, job)
+
+    async def _with_images(self, messages: Messages) -> Messages:
+        if not (refs := {image["ref"] for image in carried(messages)}):
+            return messages
+        files = await self._store.read(lambda tx: {ref: tx.blobs.bytes(ref) for ref in refs})
+        encoded = await asyncio.to_thread(
+            lambda: {ref: base64.b64encode(data).decode() for ref, data in files.items()}
+        )
+        return attached(messages, encoded)
 
 
 def _later(turn: Turn, reply: Reply) -> Reply:
@@ -101,6 +116,10 @@ def _admit(tx: Tx, spec: Spec, turn: Turn) -> _Admitted | Reply:
     if isinstance(max_tokens, str):
         return shortfall_reply(max_tokens, control.budget, run, day, today + timedelta(days=1))
 
+    messages = as_messages(tx.transcripts.entries(conversation.key))
+    if not role.patient and not opening_fits(messages):  # a judge must see all that it is to judge
+        reason = "There are more images than one request can hold. Use fewer or smaller ones."
+        return Reply(kind="rejected", reason=reason)
     lost = quote.lost_usage(max_tokens)
     tx.ledger.reserve(payer, quote.worst_cost(max_tokens), lost, info.cost(lost))
     call = ModelCall(
@@ -109,7 +128,7 @@ def _admit(tx: Tx, spec: Spec, turn: Turn) -> _Admitted | Reply:
         effort=spec.options.effort.get(conversation.role, role.effort),
         max_tokens=max_tokens,
         preamble=preamble,
-        messages=as_messages(tx.transcripts.entries(conversation.key)),
+        messages=messages,
     )
     return _Admitted(call, quote, head.steering)
 
@@ -144,9 +163,8 @@ def _record_completion(tx: Tx, spec: Spec, turn: Turn, admitted: _Admitted, comp
     tx.records.set_activity(turn.run.key, reply.calls[0] if reply.calls else "")
     size = usage.prompt + usage.output
     tx.transcripts.amend(key, known_tokens=size, new_bytes=0)
-    reply.full = reply.kind != "unfinished" and size >= min(
-        spec.options.compact_at, call.info.context * 3 // 4
-    )
+    too_long = size >= min(spec.options.compact_at, call.info.context * 3 // 4)
+    reply.full = reply.kind != "unfinished" and (too_long or crowded(call.messages))
     reply.steering = admitted.steering
     return reply
 

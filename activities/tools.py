@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import posixpath
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from loopwright.activities.consulting import Consulting
 from loopwright.activities.effects import Effects, Recorder
 from loopwright.activities.support import durable
+from loopwright.adapters.images import Prepared, keep_parts
 from loopwright.domain import tools
 from loopwright.domain.agents import Delegation, ToolCall, ToolResult
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.guard.protection import protected
+from loopwright.domain.images import picture_blocks
 from loopwright.domain.installs import InstallRequest
 from loopwright.domain.memory.tools import ReadSkill, Remember, SearchMemory
 from loopwright.domain.roles import ROLES
 from loopwright.domain.runs import Spec
 from loopwright.domain.sandbox import Workspace
 from loopwright.domain.text import clip, digest, one_line
-from loopwright.domain.transcripts import Block, tool_calls
+from loopwright.domain.transcripts import Block, text_block, tool_calls
 from loopwright.prompts import render
 
 if TYPE_CHECKING:
@@ -38,6 +40,8 @@ class _Outcome:
     blocked: str | None = None
     question: str | None = None
     delegation: Delegation | None = None
+    pictures: list[tuple[str, Prepared]] = field(default_factory=list)
+    """Each with its caption. The API takes none in a result that failed."""
 
 
 class Tools:
@@ -126,10 +130,12 @@ class Tools:
 
     async def _view(self, spec: Spec, workspace: Workspace, edit: tools.Edit) -> _Outcome:
         try:
-            data = await self._worktrees.read(spec.site, workspace, edit.path)
+            data = await self._worktrees.look_at(spec.site, workspace, edit.path)
         except IsADirectoryError:
             folder = shlex.quote(tools.within(spec.site.repo, edit.path))
             return await self._bash(spec, workspace, f"find {folder} -maxdepth 2 ! -path '*/.git/*' | sort")
+        if isinstance(data, Prepared):
+            return _Outcome("", pictures=[(edit.path, data)])
         if b"\0" in data:
             raise LoopwrightError(f"{edit.path} is a binary file of {len(data)} bytes. Inspect it with bash.")
         return _Outcome(tools.view(data.decode(errors="replace"), edit.view_range))
@@ -160,10 +166,15 @@ def _record(tx: Tx, call: ToolCall, block: Block, outcome: _Outcome) -> ToolResu
     text = outcome.text
     if len(text) > tools.PAGE and not outcome.paged:
         text = clip(text, tools.PAGE, tx.blobs.put(text))
-    result = {"type": "tool_result", "tool_use_id": block["id"], "content": text}
+    shown: list[Block] = []
+    for caption, prepared in () if outcome.failed else outcome.pictures:
+        shown += picture_blocks(keep_parts(tx, prepared), caption)
+    said = [text_block(text)] if text.strip() else []
+    content = said + shown if shown else text
+    result = {"type": "tool_result", "tool_use_id": block["id"], "content": content}
     tx.transcripts.append(call.conversation, call.key, "user", [result | {"is_error": outcome.failed}])
     return ToolResult(
-        fingerprint=digest(block["name"], block["input"], text),
+        fingerprint=digest(block["name"], block["input"], content),
         submission=tx.blobs.put(outcome.submission) if outcome.submission else None,
         blocked=outcome.blocked,
     )

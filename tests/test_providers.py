@@ -151,7 +151,7 @@ async def test_a_failed_sign_in_parks(monkeypatch):
 async def test_a_missing_extra_gives_the_install_line(monkeypatch):
     monkeypatch.setitem(sys.modules, "boto3", None)
     [fault] = await ask(provider="bedrock")
-    assert (fault.status, "pip install 'loopwright[bedrock]'" in fault.message) == (401, True)
+    assert (fault.status, "'anthropic[bedrock]'`" in fault.message) == (401, True)
 
 
 async def test_the_key_command_runs_once_and_again_after_a_401(api, tmp_path):

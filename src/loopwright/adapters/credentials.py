@@ -7,8 +7,8 @@ import re
 import signal
 import subprocess
 from collections.abc import Mapping
-from importlib import import_module
 
+from loopwright.adapters.extras import require
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.models import Provider
 from loopwright.settings import Settings
@@ -31,12 +31,7 @@ def endpoint_variable(provider: Provider) -> str:
 
 def require_extra(provider: Provider) -> None:
     if library := _LIBRARIES.get(provider):
-        try:
-            import_module(library)
-        except ImportError:
-            raise LoopwrightError(
-                f"The provider {provider} needs {library}. Run `pip install 'loopwright[{provider}]'`."
-            ) from None
+        require(provider, library, f"The provider {provider}")
 
 
 class ApiKey:

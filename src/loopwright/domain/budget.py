@@ -13,7 +13,7 @@ from loopwright.domain.text import dollars
 
 Shortfall = Literal["busy", "out_of_budget", "daily_cap"]
 
-_BYTES_A_TOKEN = 3  # errs high: prose takes about four
+BYTES_A_TOKEN = 3  # errs high: prose takes about four
 _TOKENS_A_SEARCH = 15_000
 _UNSEEN_OUTPUT = 1000  # thinking is billed but not streamed
 _A_LAST_STEP = Usage(cache_write=100_000, output=32_000)
@@ -49,7 +49,7 @@ class Quote:
 
     @property
     def new_tokens(self) -> int:
-        return self.new_bytes // _BYTES_A_TOKEN + 1
+        return self.new_bytes // BYTES_A_TOKEN + 1
 
     def worst_cost(self, max_tokens: int) -> Nanos:
         """The cache may have expired, so the whole prompt is priced as written anew."""

@@ -36,6 +36,14 @@ def text_of(content: list[Block]) -> str:
     return "".join(block["text"] for block in content if block["type"] == "text")
 
 
+def leaves(block: Block) -> list[Block]:
+    """What a tool result holds, or else the block itself."""
+    if block["type"] != "tool_result":
+        return [block]
+    content = block["content"]
+    return [text_block(content)] if isinstance(content, str) else content
+
+
 def tool_calls(content: list[Block]) -> list[Block]:
     return [block for block in content if block["type"] == "tool_use"]
 
@@ -78,7 +86,7 @@ def readable(block: Block) -> str:
         case "server_tool_use":
             return f"{block['name']}: {block['input'].get('query')}"
         case "tool_result":
-            return str(block["content"])
+            return "\n".join(map(readable, leaves(block)))
     return f"[{block['type']}]"
 
 
@@ -92,7 +100,7 @@ def what_was_read(entries: list[Entry]) -> Iterator[str]:
     """Text that came from outside: tool results, and the output and diffs that the harness passed on."""
     for block in (block for entry in entries if entry.role == "user" for block in entry.content):
         if block["type"] == "tool_result":
-            yield str(block["content"])
+            yield readable(block)
         elif block["type"] == "text":
             yield from (
                 match[2] for match in re.finditer(r"<(output|diff)\b(.*?)</\1>", block["text"], re.DOTALL)

@@ -1,5 +1,6 @@
 """A request as a script sees it."""
 
+import base64
 import html
 import re
 from collections.abc import Iterable, Mapping
@@ -49,6 +50,17 @@ class Request:
         """What the model was told since it last spoke."""
         spoke = [index for index, message in enumerate(self.messages) if message["role"] == "assistant"]
         return _told(self.messages[max(spoke, default=-1) + 1 :])
+
+    @property
+    def images(self) -> list[bytes]:
+        """The files of the images that the model was shown, in order."""
+        return [
+            base64.b64decode(leaf["source"]["data"])
+            for message in self.messages
+            for block in blocks(message["content"])
+            for _, leaf in leaves("", block)
+            if leaf["type"] == "image" and leaf["source"]["type"] == "base64"
+        ]
 
     @property
     def turn(self) -> int:

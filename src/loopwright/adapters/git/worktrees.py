@@ -11,6 +11,7 @@ from loopwright.adapters.git.layers import Layer, Layers
 from loopwright.adapters.git.lending import absent_files
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktree import Worktree
+from loopwright.adapters.images import Prepared, is_image, prepare
 from loopwright.adapters.sandbox.bubblewrap import Mount
 from loopwright.adapters.sandbox.files import read_file, write_file
 from loopwright.adapters.sandbox.grants import secrets_of
@@ -51,6 +52,11 @@ class Worktrees:
     async def read(self, site: Site, workspace: Workspace, path: str) -> bytes:
         """With secrets masked. Raises IsADirectoryError for a folder."""
         return mask(await self._read(site, workspace, path), secrets_of(site))
+
+    async def look_at(self, site: Site, workspace: Workspace, path: str) -> bytes | Prepared:
+        """Like `read`, but an image is decoded from its true bytes, which a mask would damage."""
+        data = await self._read(site, workspace, path)
+        return await asyncio.to_thread(prepare, data) if is_image(data) else mask(data, secrets_of(site))
 
     async def write(self, site: Site, workspace: Workspace, path: str, data: bytes) -> None:
         launch, view = await self._enter(site, workspace)

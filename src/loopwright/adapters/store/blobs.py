@@ -1,4 +1,4 @@
-"""Large texts and documents, stored once by hash."""
+"""Large texts, documents and images, stored once by hash."""
 
 import hashlib
 import time
@@ -20,7 +20,10 @@ class Blobs:
         self._db = db
 
     def put(self, content: str | BaseModel) -> Ref:
-        data = (content if isinstance(content, str) else content.model_dump_json()).encode(errors="replace")
+        text = content if isinstance(content, str) else content.model_dump_json()
+        return self.put_bytes(text.encode(errors="replace"))
+
+    def put_bytes(self, data: bytes) -> Ref:
         ref = hashlib.sha256(data).hexdigest()[:24]
         now = {"used": time.time()}
         if not self._db.execute(update(blobs).where(blobs.c.hash == ref), now).rowcount:
@@ -28,10 +31,16 @@ class Blobs:
         return ref
 
     def text(self, ref: Ref) -> str:
+        try:
+            return self.bytes(ref).decode()
+        except UnicodeDecodeError:
+            raise LoopwrightError(f"What is stored under the id {ref} is not text.") from None
+
+    def bytes(self, ref: Ref) -> bytes:
         data = self._db.scalar(select(blobs.c.data).where(blobs.c.hash == ref))
         if data is None:
             raise LoopwrightError(f"Nothing is stored under the id {ref!r:.40}.")
-        return zlib.decompress(data).decode()
+        return zlib.decompress(data)
 
     def load(self, ref: Ref, kind: type[M]) -> M:
         return kind.model_validate_json(self.text(ref))

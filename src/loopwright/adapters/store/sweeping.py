@@ -53,5 +53,5 @@ def _evidence(db: Connection) -> set[str]:
     found |= {ref for text in db.scalars(select(results.c.content)) for ref in _REF.findall(text)}
     while found := (found & stored) - reached:
         reached |= found
-        found = {inner for ref in found for inner in _REF.findall(reader.text(ref))}
+        found = {inner for ref in found for inner in _REF.findall(reader.bytes(ref).decode("latin-1"))}
     return reached

@@ -9,7 +9,9 @@ from sqlalchemy import Connection, Select, insert, select, update
 
 from loopwright.adapters.store.blobs import Blobs
 from loopwright.adapters.store.schema import conversations, messages
+from loopwright.domain.attachments import image_tokens
 from loopwright.domain.base import Ref
+from loopwright.domain.budget import BYTES_A_TOKEN
 from loopwright.domain.runs import Run
 from loopwright.domain.transcripts import Block, Entry, Preamble
 
@@ -27,7 +29,7 @@ class Head:
     known_tokens: int
     """The conversation's size at the last reply, as the API counted it."""
     new_bytes: int
-    """What was added since."""
+    """What was added since. An image counts as a text of as many tokens."""
 
 
 class Transcripts:
@@ -58,7 +60,8 @@ class Transcripts:
             return int(position)
         text = json.dumps(content)
         if role == "user":
-            self.amend(key, new_bytes=conversations.c.new_bytes + len(text))
+            size = len(text) + image_tokens(content) * BYTES_A_TOKEN
+            self.amend(key, new_bytes=conversations.c.new_bytes + size)
         values = {"conversation": key, "source": source, "role": role, "content": text, "at": time.time()}
         return int(self._db.execute(insert(messages).returning(messages.c.position), values).scalar_one())
 
