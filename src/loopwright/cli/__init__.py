@@ -14,6 +14,7 @@ from loopwright.cli import (
     inspect,
     memory,
     morning,
+    optimize,
     routine,
     rubric,
     run,
@@ -36,6 +37,7 @@ _GROUPS: dict[str, list[Any]] = {
         start.fanout,
         run.run,
         triage.triage,
+        optimize.optimize,
         start.continue_,
         start.verify,
         demo.demo,
@@ -47,6 +49,7 @@ _GROUPS: dict[str, list[Any]] = {
         inspect.logs,
         inspect.diff,
         inspect.receipt,
+        optimize.experiments,
     ],
     "Control a run": [
         *(control.pause, control.resume, control.steer, control.extend),

@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from loopwright.cli.eval_views import evaluation_lines, gain_sentence
+from loopwright.cli.experiment_views import experiment_lines
 from loopwright.cli.output import console, out
 from loopwright.domain.base import format_duration
 from loopwright.domain.status import LIVE, SUCCESS, Event, RunStatus
@@ -37,7 +38,7 @@ def event_line(event: Event) -> tuple[str, str]:
 
 def live_view(run: RunStatus) -> RenderableType:
     spend = f"{dollars(run.cost_usd)} of {dollars(run.limits.budget)}"
-    count = f"{run.iterations} of {plural(run.limits.max_iterations, 'iteration')}"
+    count = f"{run.iterations} of {plural(run.limits.max_iterations, _unit(run))}"
     if run.evaluation:
         count = f"{plural(len(run.evaluation.trials), 'trial')} done"
     doing = run.step if run.status == "running" else run.status
@@ -57,7 +58,7 @@ def live_view(run: RunStatus) -> RenderableType:
 
 def show_status(run: RunStatus, program: str = "loopwright") -> None:
     took = (run.ended_at or datetime.now(UTC)) - (run.started_at or datetime.now(UTC))
-    count = plural(run.iterations, "iteration")
+    count = plural(run.iterations, _unit(run))
     if run.kind == "evaluate":
         count = plural(
             sum(bool(each.run) for each in run.evaluation.trials) if run.evaluation else 0, "trial"
@@ -69,9 +70,13 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
     out()
     for line, style in evaluation_lines(run, run.evaluation) if run.evaluation else ():
         out(line, style)
+    if run.metric:
+        for line, style in experiment_lines(run.metric, run.experiments, console().width):
+            out(line, style)
+        out()
     for criterion in run.criteria:
         _show_criterion(criterion)
-    for line, style in () if run.evaluation and run.ended else _tree(run, 30):
+    for line, style in () if (run.evaluation or run.metric) and run.ended else _tree(run, 30):
         out(line, style)
     for concern in run.guard.concerns:
         out(f"! {one_line(concern.text, 400)}", "yellow")
@@ -184,6 +189,10 @@ def _unrepeated(run: RunStatus) -> str:
     for comparison in run.evaluation.gains if run.evaluation else ():
         reason = reason.replace(f" {gain_sentence(comparison)}", "")
     return reason
+
+
+def _unit(run: RunStatus) -> str:
+    return "experiment" if run.kind == "optimize" else "iteration"
 
 
 def _about(run: RunStatus) -> str:
