@@ -14,7 +14,7 @@ from loopwright.activities.effects import Effects, Recorder
 from loopwright.activities.support import durable
 from loopwright.activities.warming import Warming
 from loopwright.domain.agents import Reply, Turn
-from loopwright.domain.attachments import Messages, attached, carried, crowded, opening_fits
+from loopwright.domain.attachments import Messages, attached, carried, crowded, image_tokens, opening_fits
 from loopwright.domain.budget import Payer, Quote, admit, held_back, shortfall_reply
 from loopwright.domain.completions import Completion, Fault, ModelCall, read_completion, read_fault
 from loopwright.domain.connectors import SEARCHES_A_CALL, WEB_SEARCH_TOOL
@@ -117,7 +117,7 @@ def _admit(tx: Tx, spec: Spec, turn: Turn) -> _Admitted | Reply:
         return shortfall_reply(max_tokens, control.budget, run, day, today + timedelta(days=1))
 
     messages = as_messages(tx.transcripts.entries(conversation.key))
-    if not role.patient and not opening_fits(messages):  # a judge must see all that it is to judge
+    if role.output and not opening_fits(messages):  # no verdict on images that were left out
         reason = "There are more images than one request can hold. Use fewer or smaller ones."
         return Reply(kind="rejected", reason=reason)
     lost = quote.lost_usage(max_tokens)
@@ -163,7 +163,8 @@ def _record_completion(tx: Tx, spec: Spec, turn: Turn, admitted: _Admitted, comp
     tx.records.set_activity(turn.run.key, reply.calls[0] if reply.calls else "")
     size = usage.prompt + usage.output
     tx.transcripts.amend(key, known_tokens=size, new_bytes=0)
-    too_long = size >= min(spec.options.compact_at, call.info.context * 3 // 4)
+    lasting = image_tokens(call.messages[0]["content"])  # the next conversation opens with these too
+    too_long = size >= min(spec.options.compact_at + lasting, call.info.context * 3 // 4)
     reply.full = reply.kind != "unfinished" and (too_long or crowded(call.messages))
     reply.steering = admitted.steering
     return reply
