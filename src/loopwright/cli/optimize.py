@@ -36,7 +36,7 @@ Editable = Annotated[
     Option(metavar="GLOB", help="Free a file that was taken for the metric's own.", rich_help_panel=_METRIC),
 ]
 Target = Annotated[
-    float | None, Option(metavar="X", help="Stop at this value; less is no success.", rich_help_panel=_SEARCH)
+    float | None, Option(metavar="X", help="The value that it must reach.", rich_help_panel=_SEARCH)
 ]
 Experiments = Annotated[int | None, Option(metavar="N", help="By default 20.", rich_help_panel=_SEARCH)]
 Parallel = Annotated[
@@ -120,12 +120,12 @@ def experiments(
     if chart and chart.suffix.lower() != ".svg":
         raise LoopwrightError(f"The chart is an SVG image, so end its name in .svg, unlike {chart}.")
     run = with_run(run_id, lambda run: run.status())
-    if not (metric := run.metric):
-        why = (
-            "has no measured baseline" if run.kind == "optimize" else "is not a run of `loopwright optimize`"
-        )
-        raise LoopwrightError(f"{run.id} {why}. See: loopwright status {shlex.quote(run.id)}")
+    metric, see = run.metric, f"See: loopwright status {shlex.quote(run.id)}"
+    if run.kind != "optimize":
+        raise LoopwrightError(f"{run.id} is not a run of `loopwright optimize`. {see}")
     if chart:
+        if not metric:
+            raise LoopwrightError(f"{run.id} has no measured baseline, so there is nothing to draw. {see}")
         _write(chart, as_svg(chart_of(run.goal, metric, run.experiments)))
     if csv:
         _write(csv, as_csv(run.experiments))
@@ -134,6 +134,9 @@ def experiments(
     elif not (csv or chart):
         out(f"{run.status}: {run.id}", "bold")
         out(f"{run.reason}\n" if run.reason else "")
+        if not metric:
+            out("No baseline has been measured.")
+            return
         for line, style in experiment_lines(metric, run.experiments, console().width):
             out(line, style)
         if metric.analysis:

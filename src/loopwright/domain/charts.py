@@ -150,7 +150,8 @@ def _labels(marks: list[Decimal]) -> list[str]:
 
 def _draw_x_axis(svg: Element, chart: Chart, xs: list[float], x: _Scale, left: float) -> None:
     marks = [mark for mark in ticks(xs, all(each == int(each) for each in xs)) if x.low <= mark <= x.high]
-    names = sorted(chart.x_names.items()) or zip(map(float, marks), _labels(marks or [x.low]), strict=False)
+    marks = marks or [x.low]
+    names = sorted(chart.x_names.items()) or zip(map(float, marks), _labels(marks), strict=True)
     _add(svg, "path", d=f"M{left:g} {_BOTTOM}H{_RIGHT}", stroke="currentColor", opacity=0.5)
     taken = 0.0
     for value, name in names:
