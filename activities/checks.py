@@ -38,6 +38,7 @@ from loopwright.domain.status import Event
 from loopwright.domain.tally import after_checks
 from loopwright.domain.text import clip
 from loopwright.domain.verdicts import Verdict, Verification
+from loopwright.domain.visual.scenes import Sight
 
 if TYPE_CHECKING:
     from loopwright.adapters.git.mirror import Mirrors
@@ -96,7 +97,9 @@ class Checks:
                 original=tx.blobs.load(checked.original, Original) if checked.original else None,
                 warned=request.warned,
             )
-            return after_checks(request.commit, up_to(request.stage, spec.criteria), checks, review.report())
+            sights = {scene: tx.blobs.load(ref, Sight) for scene, ref in request.sights.items()}
+            criteria = up_to(request.stage, spec.criteria)
+            return after_checks(request.commit, criteria, checks, review.report(), sights)
 
         verification = await self._store.read(tally)
         return await self._store.write(lambda tx: file_verification(tx, verification))

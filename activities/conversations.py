@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from loopwright.activities.support import durable
-from loopwright.domain.agents import Message, Prompt
+from loopwright.domain.agents import Conversation, Message, Prompt
 from loopwright.domain.connectors import WEB_SEARCH, WEB_SEARCH_TOOL
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.images import Picture, picture_blocks
@@ -15,7 +15,8 @@ from loopwright.domain.roles import READING, ROLES
 from loopwright.domain.runs import Spec
 from loopwright.domain.text import clip
 from loopwright.domain.transcripts import Block, Preamble, recent_activity, text_block
-from loopwright.domain.verdicts import Verification
+from loopwright.domain.verdicts import Verification, VisualJudgement
+from loopwright.domain.visual.showing import pictures_for
 from loopwright.prompts import render, tool_definitions
 
 if TYPE_CHECKING:
@@ -38,6 +39,10 @@ class Conversations:
         tools = tuple(name for name in role.tools if not allowed or name in allowed[-1])
         if conversation.depth + spec.depth >= spec.options.max_depth:
             tools = tuple(name for name in tools if name != "delegate")
+        if not spec.scenes:
+            tools = tuple(name for name in tools if name != "screenshot")
+        sees = conversation.role == "verifier" and spec.sees(conversation.persona)
+        output = VisualJudgement if sees else role.output
         ref = spec.briefing
         memory = await self._store.read(lambda tx: tx.blobs.load(ref, Briefing)) if ref else None
         request = spec.request
@@ -45,9 +50,9 @@ class Conversations:
             request.output_schema if isinstance(request, AgentRequest) and not conversation.depth else None
         )
         preamble = Preamble(
-            system=render(conversation.role, spec=spec, agent_files=files, memory=memory),
+            system=render(conversation.role, spec=spec, agent_files=files, memory=memory, sees=sees),
             tools=tool_definitions(tools),
-            output_schema=asked or (role.output.model_json_schema() if role.output else None),
+            output_schema=asked or (output.model_json_schema() if output else None),
         )
         if role.connected:
             preamble.tools += [tool.definition for tool in spec.mcp_tools]
@@ -62,15 +67,21 @@ class Conversations:
                 raise LoopwrightError(
                     f"It needs more than {spec.options.max_agents} agents. Raise `max_agents`."
                 )
-            content = [block for prompt in message.prompts for block in _blocks(tx, spec, prompt)]
+            content = [
+                block for prompt in message.prompts for block in _blocks(tx, spec, prompt, conversation)
+            ]
             tx.transcripts.append(conversation.key, message.source, "user", content)
 
         await self._store.write(append)
 
 
-def _blocks(tx: Tx, spec: Spec, prompt: Prompt) -> list[Block]:
+def _blocks(tx: Tx, spec: Spec, prompt: Prompt, listener: Conversation) -> list[Block]:
     blocks = [text_block(_words(tx, spec, prompt))]
-    for caption, ref in prompt.pictures:
+    pictures = list(prompt.pictures)
+    if spec.scenes and prompt.evidence and listener.role in ("maker", "verifier"):
+        evidence = tx.blobs.load(prompt.evidence, Verification)
+        pictures += pictures_for(prompt.template, evidence, spec.standards, listener.persona)
+    for caption, ref in pictures:
         blocks += picture_blocks(tx.blobs.load(ref, Picture), caption)
     return blocks
 

@@ -110,7 +110,9 @@ def _admit(tx: Tx, spec: Spec, turn: Turn) -> _Admitted | Reply:
     payer = Payer(
         turn.key, root, turn.run.key, today.date().isoformat(), conversation.role, conversation.model
     )
-    allowed = control.budget - held_back(conversation.role, control.budget, spec.lineup, spec.options.learn)
+    allowed = control.budget - held_back(
+        conversation.role, control.budget, spec.lineup, spec.options.learn, bool(spec.scenes)
+    )
     run, day = tx.ledger.account(root, allowed), tx.ledger.account(payer.day, control.daily_budget)
     max_tokens = admit(quote, run, day)
     if isinstance(max_tokens, str):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from pydantic import TypeAdapter
 
 from loopwright.activities.landing import combine
+from loopwright.activities.standards import pin_standards
 from loopwright.adapters.github.access import require_private_token
 from loopwright.adapters.memory.starters import add_starter
 from loopwright.domain.base import Ref
@@ -69,6 +70,7 @@ class Pinning:
         spec.mcp_tools = await self._connectors.describe(spec.options.connectors)
         spec.untrusted |= bool(spec.options.connectors)
         await self._consult(key, spec)
+        await pin_standards(spec, self._store, self._mirrors)
         spec.subjects.append(f"goal:{digest(repo, request.goal)}")
         spec.subjects += [f"routine:{request.fired.routine}"] if request.fired else []
         spec.lineup.avoid(await self._store.read(lambda tx: tx.records.refusals(spec.subjects)))
@@ -86,6 +88,7 @@ class Pinning:
         spec.depth, spec.site.installs_of = parent.depth + 1, child.parent.root_key
         if ref := ticket.seat:
             await self._seat(spec, await self._store.read(lambda tx: tx.blobs.load(ref, Seat)))
+        await pin_standards(spec, self._store, self._mirrors)
         return spec
 
     async def _seat(self, spec: Spec, seat: Seat) -> None:

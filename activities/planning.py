@@ -107,7 +107,7 @@ class Planning:
 
 
 def _whole_goal(spec: Spec) -> dict[str, Any]:
-    asked = spec.request.model_dump(include={"goal", "context", "rubric_text"})
+    asked = spec.request.model_dump(include={"goal", "context", "rubric_text", "visual"})
     return asked | {"repo": spec.site.repo, "checks": spec.options.checks}
 
 

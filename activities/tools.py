@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from loopwright.activities.consulting import Consulting
 from loopwright.activities.effects import Effects, Recorder
+from loopwright.activities.screenshots import look
 from loopwright.activities.support import durable
 from loopwright.adapters.images import Prepared, keep_parts
 from loopwright.domain import tools
@@ -23,9 +24,11 @@ from loopwright.domain.runs import Spec
 from loopwright.domain.sandbox import Workspace
 from loopwright.domain.text import clip, digest, one_line
 from loopwright.domain.transcripts import Block, text_block, tool_calls
+from loopwright.domain.visual.scenes import Scene
 from loopwright.prompts import render
 
 if TYPE_CHECKING:
+    from loopwright.adapters.browser.camera import Camera
     from loopwright.adapters.connectors import Connectors
     from loopwright.adapters.git.worktrees import Worktrees
     from loopwright.adapters.store.database import Store, Tx
@@ -52,8 +55,9 @@ class Tools:
         worktrees: Worktrees,
         consulting: Consulting,
         connectors: Connectors,
+        camera: Camera,
     ) -> None:
-        self._consulting, self._connectors = consulting, connectors
+        self._consulting, self._connectors, self._camera = consulting, connectors, camera
         self._store, self._effects, self._worktrees = store, effects, worktrees
 
     @durable
@@ -98,6 +102,8 @@ class Tools:
                 return _Outcome(await self._consulting.answer(spec, call.workspace.run, call.key, request))
             case tools.Delegate() as request:
                 return await self._delegate(spec, call, request)
+            case tools.Screenshot() as request:
+                return await self._screenshot(spec, call.workspace, request.scene(spec.criteria))
             case tools.Submit(answer=answer):
                 return _Outcome("Submitted.", submission=answer)
             case tools.ReportBlocked(reason=reason):
@@ -108,6 +114,11 @@ class Tools:
         limit = spec.options.command_timeout
         result = await self._worktrees.run(spec.site, workspace, command, limit)
         return _Outcome(render("result", limit=limit, **result.model_dump()))
+
+    async def _screenshot(self, spec: Spec, workspace: Workspace, scene: Scene) -> _Outcome:
+        seen = await look(self._camera, spec, workspace, scene)
+        pictures = [(f"Screenshot: {scene.shots[name]}", picture) for name, picture in seen.pictures.items()]
+        return _Outcome(render("screenshot", scene=scene, sight=seen.sight), not pictures, pictures=pictures)
 
     async def _install(self, spec: Spec, call: ToolCall, request: InstallRequest) -> _Outcome:
         """Safe to repeat after a crash: an install counts only once it is whole."""

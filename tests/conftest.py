@@ -12,8 +12,11 @@ import hypothesis
 import pytest
 from filelock import FileLock
 
+from loopwright.adapters.browser.finding import find_browser
+from loopwright.adapters.sandbox.toolchain import SYSTEM_PATH
 from loopwright.adapters.stack.tools import Tool, _fetch, find_bwrap, find_temporal
 from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.sandbox import Toolchain
 from loopwright.settings import Settings
 
 TOOL_CACHE = Path(__file__).resolve().parent.parent / ".tool_cache"
@@ -63,6 +66,14 @@ def bwrap():
         return find_bwrap(Settings(cache=TOOL_CACHE))
     except LoopwrightError as error:
         pytest.skip(str(error).splitlines()[0])
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    try:
+        return find_browser(None, Toolchain(path=list(SYSTEM_PATH)))
+    except LoopwrightError:
+        pytest.skip(f"Neither Chromium nor Chrome is in {', '.join(SYSTEM_PATH)}")
 
 
 @pytest.fixture(scope="session")

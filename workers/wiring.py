@@ -32,6 +32,7 @@ from loopwright.activities.planning import Planning
 from loopwright.activities.publishing import Publishing
 from loopwright.activities.routines import Firings
 from loopwright.activities.runs import Runs
+from loopwright.activities.screenshots import Screenshots
 from loopwright.activities.scripts import Scripts
 from loopwright.activities.seating import Seating
 from loopwright.activities.tools import Tools
@@ -39,6 +40,7 @@ from loopwright.activities.triage import Triaging
 from loopwright.activities.trials import Trying
 from loopwright.activities.upkeep import Scribe, Upkeep
 from loopwright.activities.workspaces import Workspaces
+from loopwright.adapters.browser.camera import Camera
 from loopwright.adapters.claude import Claude
 from loopwright.adapters.connectors import Connectors
 from loopwright.adapters.credentials import KEY_VARIABLE
@@ -98,7 +100,7 @@ async def serving(client: Client, settings: Settings, task_queue: str) -> AsyncI
     effects, mirrors = Effects(store), Mirrors(settings.home)
     sandbox = Sandbox(lambda: find_bwrap(settings), Stack(settings).ports)
     worktrees = Worktrees(settings.home, mirrors, sandbox)
-    library = Library(store)
+    library, camera = Library(store), Camera(worktrees)
     connectors = Connectors(lambda: load_settings(home=settings.home).mcp)
     scribe = Scribe(
         store, library, lambda site: [*secrets_of(site).values(), os.environ.get(KEY_VARIABLE, "")]
@@ -122,7 +124,8 @@ async def serving(client: Client, settings: Settings, task_queue: str) -> AsyncI
     ]
     here = [
         Scripts(store, engine),
-        Tools(store, effects, worktrees, Consulting(store, library), connectors),
+        Tools(store, effects, worktrees, Consulting(store, library), connectors, camera),
+        Screenshots(store, effects, camera, library, scribe),
         Distilling(store, effects, worktrees, library, scribe),
         Upkeep(store, library, scribe, host),
         Workspaces(store, effects, mirrors, worktrees),

@@ -1,9 +1,11 @@
-"""The half of verifying that needs no model: the checks, and the guard."""
+"""The half of verifying that needs no model: the checks, the screenshots and the guard."""
 
 from temporalio.exceptions import ApplicationError
 
 from loopwright.activities.checks import Checks
-from loopwright.domain.checks import CheckCall, Checking, Confirm, Confirmed, Tally
+from loopwright.activities.screenshots import Screenshots
+from loopwright.domain.base import Ref
+from loopwright.domain.checks import CheckCall, Checking, Confirm, Confirmed, SceneCall, Tally
 from loopwright.domain.steps import VerifyTask
 from loopwright.domain.verdicts import Verdict
 from loopwright.workflows.calls import call
@@ -17,7 +19,15 @@ async def check_commit(task: VerifyTask) -> Verdict:
     tally = Tally(run=run.key, checked=checked, **facts)
     if checked.original_commit:
         tally.originals = (await _run_checks(task, checked.original_commit, original=True)).checks
+    tally.sights = {scene: await _photograph(task, scene) for scene in task.scenes}
     return await call(Checks.tally_checks, tally, "guard", run.queue)
+
+
+async def _photograph(task: VerifyTask, scene: str) -> Ref:
+    """In a worktree of its own, so that nothing which another command left behind is on show."""
+    async with throwaway(task.opened.run, f"{task.name}-scene-{scene}", task.commit) as workspace:
+        asked, label = SceneCall(workspace=workspace, scene=scene), f"screenshot: {task.scenes[scene]}"
+        return (await call(Screenshots.take_screenshots, asked, label, workspace.queue)).result
 
 
 async def _run_checks(task: VerifyTask, commit: str, original: bool = False) -> Confirmed:

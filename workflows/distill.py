@@ -7,6 +7,7 @@ from temporalio import workflow
 from temporalio.exceptions import FailureError
 
 from loopwright.activities.distilling import Distilling
+from loopwright.activities.screenshots import Screenshots
 from loopwright.activities.upkeep import Upkeep
 from loopwright.domain.agents import AgentResult, AgentTask, Prompt
 from loopwright.domain.base import Ref
@@ -54,6 +55,8 @@ async def learn(root: Root, ending: Ending) -> None:
     try:
         await root.publish()
         await call(Upkeep.note_session, task, "last session", opened.run.queue)
+        if opened.scenes and ending.succeeded:
+            await call(Screenshots.accept_screenshots, opened.run.key, "keep screenshots", opened.run.queue)
     except FailureError as error:
         root.note("warning", f"Could not write to memory: {cause_of(error)}")
         return

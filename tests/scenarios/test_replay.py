@@ -111,6 +111,12 @@ async def optimized(world):
     return await Client().optimize("Fewer files", repo=world.repo, **search)
 
 
+async def looked(world):
+    drawing = "python -c \"from PIL import Image; Image.linear_gradient('L').save('a.png')\""
+    world.script(maker=steps(FIX, call("screenshot"), "Done."), distiller=answer({"proposals": []}))
+    return await world.start(visual={"draw": drawing, "image": "a.png"}, learn=True)
+
+
 async def scripted(world):
     script = "await parallel([agent('Look'), run('ls'), approve('Well?')])\nawait distill()"
     world.script(scripter=answer({"script": script}), assistant="Two files.")
@@ -131,7 +137,7 @@ async def fired(world):
 
 SCENARIOS = [
     *(fired, scripted, triaged, eventful, cancelled, judged, asked, learned, fanned_out, rivalled),
-    *(evaluated, sequenced, optimized),
+    *(evaluated, sequenced, optimized, looked),
 ]
 
 

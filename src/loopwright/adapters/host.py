@@ -6,6 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from loopwright.adapters.browser.files import read_reference
+from loopwright.adapters.browser.finding import programs_for
 from loopwright.adapters.git.checkout import inspect_checkout, resolve
 from loopwright.adapters.git.command import Git, readable
 from loopwright.adapters.git.landing import open_tip
@@ -18,7 +20,7 @@ from loopwright.adapters.stack.tools import Progress, find_bwrap
 from loopwright.adapters.suites import load_suite
 from loopwright.adapters.textfiles import read_text
 from loopwright.domain.base import LONGEST, parse
-from loopwright.domain.criteria import criteria_for, for_experiments
+from loopwright.domain.criteria import Criterion, by_flags, criteria_for, for_experiments
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.evals.outline import MOST_TRIALS, Suite
 from loopwright.domain.experiments.protection import metric_files
@@ -95,6 +97,11 @@ class Host:
             publication=destination(request, root, settings.github_api),
             **rules,
         )
+        for scene in spec.scenes:
+            programs_for(spec.site, scene)
+        for reference in dict.fromkeys(scene.reference for scene in spec.scenes if scene.reference):
+            read_reference(checkout.root, reference)
+            spec.protected += _inside(root, reference)
         if isinstance(request, OptimizeRequest):
             _protect_metric(spec, request)
         if isinstance(request, EvaluateRequest):
@@ -143,12 +150,13 @@ def _rules(request: AnyRequest, root: Path, settings: Settings, commit: str | No
     """The fields of a `Spec` that follow from what is asked. Agent files come from `commit`, if given."""
     rubric, criteria = _rubric(request, root), []
     if request.kind in ("goal", "fanout", "verify"):
-        written = [*rubric.criteria, *criteria_in_goal(request.goal)]
-        criteria = criteria_for(settings.checks, written, len(rubric.stages), request.goal != NO_GOAL)
+        criteria = criteria_for(
+            settings.checks, _written(request, rubric), len(rubric.stages), request.goal != NO_GOAL
+        )
         if not criteria:
             raise LoopwrightError("There is nothing to judge by. Give --check, --rubric or --goal.")
     if request.kind == "optimize":
-        criteria = for_experiments(settings.checks, [*rubric.criteria, *criteria_in_goal(request.goal)])
+        criteria = for_experiments(settings.checks, _written(request, rubric))
         rubric.stages = []
     named = request.agent if isinstance(request, AgentRequest) else ""
     agents = _agent_files(root, {"verifier", named, *(criterion.verifier for criterion in criteria)}, commit)
@@ -166,6 +174,10 @@ def _rules(request: AnyRequest, root: Path, settings: Settings, commit: str | No
         "untrusted": bool(request.context),
         "warnings": rubric.warnings[:10],
     }
+
+
+def _written(request: AnyRequest, rubric: Rubric) -> list[Criterion]:
+    return [*rubric.criteria, *criteria_in_goal(request.goal), *by_flags(request.visual)]
 
 
 def _protect_metric(spec: Spec, request: OptimizeRequest) -> None:

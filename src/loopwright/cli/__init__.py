@@ -18,6 +18,7 @@ from loopwright.cli import (
     routine,
     rubric,
     run,
+    screenshots,
     serve,
     service,
     skill,
@@ -49,6 +50,7 @@ _GROUPS: dict[str, list[Any]] = {
         inspect.logs,
         inspect.diff,
         inspect.receipt,
+        screenshots.screenshots,
         optimize.experiments,
     ],
     "Control a run": [

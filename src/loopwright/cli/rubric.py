@@ -46,6 +46,8 @@ def _show(rubric: "Rubric") -> None:
         out(f"  {criterion.id:<5}{criterion.text}")
         if criterion.command:
             out(f"       {'measured via' if criterion.measured else 'run'}: {criterion.command}", "cyan")
+        if criterion.scene:
+            out(f"       by eye: {criterion.scene}", "cyan")
     count = "1 criterion" if len(rubric.criteria) == 1 else f"{len(rubric.criteria)} criteria"
     stages = f" in {plural(len(rubric.stages), 'stage')}" if rubric.stages else ""
     out(f"\n{count}{stages}, {plural(len(rubric.warnings), 'warning')}.")

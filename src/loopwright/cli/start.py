@@ -8,7 +8,7 @@ from typer import Option
 
 from loopwright.cli.output import JsonFlag, RunId, emit, is_interactive, note, out
 
-_LIMITS, _GUARD = "Limits", "Guard"
+_LIMITS, _GUARD, _LOOKS = "Limits", "Guard", "Judge by eye"
 
 Repo = Annotated[Path, Option(help="The git repository.")]
 Checks = Annotated[
@@ -48,6 +48,28 @@ NoLearn = Annotated[bool, Option("--no-learn", help="Write nothing to memory.")]
 PullRequest = Annotated[bool, Option("--pr", help="Push a verified branch, and open a draft pull request.")]
 NewId = Annotated[str | None, Option("--id", metavar="ID", help="Name the run, and so its branch.")]
 Detach = Annotated[bool, Option("--detach", help="Return once the run has started.")]
+Serve = Annotated[str | None, Option(metavar="CMD", help="Serves a page on $PORT.", rich_help_panel=_LOOKS)]
+PagePath = Annotated[
+    str | None, Option("--path", metavar="/PAGE", help="By default /.", rich_help_panel=_LOOKS)
+]
+Viewports = Annotated[
+    list[str] | None,
+    Option("--viewport", metavar="WxH", help="By default 1280x800. Repeatable.", rich_help_panel=_LOOKS),
+]
+Ready = Annotated[
+    str | None, Option(metavar="SELECTOR", help="Wait until this is visible.", rich_help_panel=_LOOKS)
+]
+Port = Annotated[
+    int | None, Option(metavar="N", help="For a server that ignores $PORT.", rich_help_panel=_LOOKS)
+]
+Draw = Annotated[str | None, Option(metavar="CMD", help="Writes the --image.", rich_help_panel=_LOOKS)]
+Image = Annotated[
+    str | None, Option(metavar="PATH", help="From the repository's root.", rich_help_panel=_LOOKS)
+]
+Reference = Annotated[
+    Path | None, Option(metavar="FILE", help="An image of what is wanted.", rich_help_panel=_LOOKS)
+]
+_SCENE_FLAGS = ("serve", "path", "viewports", "ready", "port", "draw", "image", "reference")
 
 
 def goal(
@@ -55,6 +77,14 @@ def goal(
     repo: Repo = Path(),
     checks: Checks = None,
     rubric: RubricFile = None,
+    serve: Serve = None,
+    path: PagePath = None,
+    viewports: Viewports = None,
+    ready: Ready = None,
+    port: Port = None,
+    draw: Draw = None,
+    image: Image = None,
+    reference: Reference = None,
     base: Base = None,
     include_uncommitted: Uncommitted = False,
     model: ModelId = None,
@@ -159,6 +189,14 @@ def verify(
     rubric: RubricFile = None,
     goal: Annotated[str | None, Option(metavar="TEXT", help="What the work was meant to do.")] = None,
     base: Annotated[str | None, Option(metavar="REF", help="What it branched from.")] = None,
+    serve: Serve = None,
+    path: PagePath = None,
+    viewports: Viewports = None,
+    ready: Ready = None,
+    port: Port = None,
+    draw: Draw = None,
+    image: Image = None,
+    reference: Reference = None,
     protect: Protect = None,
     allow_failing: AllowFailing = None,
     allow_test_changes: AllowTestChanges = None,
@@ -172,6 +210,7 @@ def verify(
 
     `loopwright verify --ref feature --rubric done.md`
     """
+    visual = _scene(locals())
     from loopwright.cli.follow import follow
     from loopwright.client import Client, LoopwrightError, RunHandle
 
@@ -181,6 +220,7 @@ def verify(
         "goal": goal,
         "base": base,
         "protect": protect,
+        "visual": visual,
     }
     rules |= {"allow_failing": allow_failing, "allow_test_changes": allow_test_changes}
     if bool(ended) == bool(ref) or (ended and any(rules.values())):
@@ -241,15 +281,21 @@ def dream(repo: Repo = Path(), budget: Budget = None, as_json: JsonFlag = False)
 
 def _options(flags: dict[str, Any]) -> dict[str, Any]:
     """A command's flags as the client's options, which have the same names."""
-    options = {
-        name: value for name, value in flags.items() if name not in ("text", "run_id", "detach", "as_json")
-    }
+    own = ("text", "run_id", "detach", "as_json", *_SCENE_FLAGS)
+    options = {name: value for name, value in flags.items() if name not in own} | {"visual": _scene(flags)}
     options["learn"] = False if options.pop("no_learn") else None
     if options.pop("pr", False):
         options["publish"] = {"pull_request": True}
     elif not (flags["base"] or flags["include_uncommitted"] or flags["as_json"]) and is_interactive():
         options["include_uncommitted"] = _ask_about_edits(flags["repo"])
     return options
+
+
+def _scene(flags: dict[str, Any]) -> dict[str, Any] | None:
+    given = {name: flags[name] for name in _SCENE_FLAGS if flags.get(name) is not None}
+    if "reference" in given:
+        given["reference"] = str(given["reference"].absolute())
+    return given or None
 
 
 def _ask_about_edits(repo: Path) -> bool:

@@ -109,6 +109,8 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
     if run.branch:
         _row("Branch", run.branch)
         _row("Review", f"{program} diff {shlex.quote(run.id)}")
+    if any(criterion.sight and criterion.sight.shots for criterion in run.criteria):
+        _row("See", f"{program} screenshots {shlex.quote(run.id)}")
     for post in run.published:
         _row("Posted", post.url)
     if run.discarded:
@@ -206,8 +208,19 @@ def _show_criterion(criterion: CriterionResult) -> None:
         out(f"    {criterion.check.outcome}", "dim")
     if criterion.evidence:
         out(_prefixed("    ", clip(criterion.evidence, 600)), "dim")
+    for difference in criterion.differences[:8]:
+        out(f"    ≠ {one_line(str(difference), 400)}", "dim")
     if criterion.check and not criterion.check.passed:
-        out(_prefixed("    │ ", "\n".join(criterion.check.excerpt[-1000:].splitlines()[-8:])), "dim")
+        _show_end(criterion.check.excerpt)
+    if criterion.sight:
+        for error in criterion.sight.errors[:5]:
+            out(f"    ! {error}", "dim")
+        if criterion.sight.fault and criterion.sight.output.strip():
+            _show_end(criterion.sight.output)
+
+
+def _show_end(output: str) -> None:
+    out(_prefixed("    │ ", "\n".join(output[-1000:].splitlines()[-8:])), "dim")
 
 
 def _row(label: str, value: str) -> None:

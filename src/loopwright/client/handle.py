@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator
 from typing import Any
 
+from loopwright.adapters.browser.files import screenshot_files
 from loopwright.client.landing import discard
 from loopwright.client.session import POLL, Session, make_request
 from loopwright.domain.base import parse
@@ -130,6 +131,11 @@ class RunHandle:
     async def receipt(self) -> Receipt:
         """The status, with each command's whole output and how it fared at the base."""
         return await self._session.store.read(lambda tx: tx.records.receipt(self._key))
+
+    async def screenshots(self) -> dict[str, bytes]:
+        """Those of the last verification, by file name."""
+        criteria = (await self.status()).criteria
+        return await self._session.store.read(lambda tx: screenshot_files(tx, criteria))
 
     async def _start_again(
         self, kind: type[GoalRequest] | type[VerifyRequest], id: str | None, **options: Any

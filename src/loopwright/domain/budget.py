@@ -93,9 +93,10 @@ def shortfall_reply(why: Shortfall, budget: Nanos, run: Account, day: Account, m
     return Reply(kind="held", hold=Hold(kind="daily_cap", reason=reason, until=midnight))
 
 
-def held_back(role: RoleName, budget: Nanos, lineup: Lineup, learns: bool) -> Nanos:
+def held_back(role: RoleName, budget: Nanos, lineup: Lineup, learns: bool, sees: bool = False) -> Nanos:
     """What a role may not spend, so that the last work can still be verified, and learned from."""
-    verifying = min(budget // 10, lineup.models[lineup.tiers["grader"]].cost(_A_LAST_STEP))
+    judge = lineup.tiers["orchestrator" if sees else "grader"]
+    verifying = min(budget // 10, lineup.models[judge].cost(_A_LAST_STEP))
     distilling = (
         min(budget // 10, lineup.models[lineup.tiers["orchestrator"]].cost(_A_LAST_STEP)) if learns else 0
     )

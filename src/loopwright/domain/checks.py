@@ -91,6 +91,11 @@ class CheckCall(Model):
     criterion: str
 
 
+class SceneCall(Model):
+    workspace: Workspace
+    scene: str
+
+
 class Checked(Model):
     result: Ref
     unrunnable: str | None = None
@@ -119,6 +124,8 @@ class Tally(Model):
     checked: Confirmed
     originals: dict[str, Ref] = {}
     """The same checks, with the base commit's tests and runner."""
+    sights: dict[str, Ref] = {}
+    """By scene."""
 
 
 _NOT_FOUND = r"([^\s:]+): (?:command )?not found$|python[\d.]*: No module named (\S+)$"

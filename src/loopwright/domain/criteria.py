@@ -1,6 +1,7 @@
 """What a result must meet."""
 
 from loopwright.domain.base import Model
+from loopwright.domain.visual.scenes import VISION, Scene
 
 
 class Criterion(Model):
@@ -14,6 +15,22 @@ class Criterion(Model):
     """The name of the verifier that judges it apart from the rest, if it has one."""
     stage: int = 0
     """In a staged rubric, the stage from which it must hold, from 1."""
+    scene: Scene | None = None
+    """What its verifier is shown, if it is judged by eye."""
+
+
+def as_asked(scene: Scene) -> str:
+    """The words of a visual criterion that has none of its own."""
+    standard = "like the reference" if scene.reference else "as the goal asks"
+    return f"{scene.subject} looks {standard}, with no visible fault"
+
+
+def by_flags(scene: Scene | None) -> list[Criterion]:
+    return [Criterion(id="looks", text=as_asked(scene), scene=scene)] if scene else []
+
+
+def _with_verifiers(written: list[Criterion]) -> list[Criterion]:
+    return [c.model_copy(update={"verifier": c.verifier or VISION}) if c.scene else c for c in written]
 
 
 def criteria_for(
@@ -25,7 +42,9 @@ def criteria_for(
         for number, command in enumerate(checks, 1)
     ]
     whole = Criterion(id="goal", text="The goal is met in full, as its author meant it", stage=stages)
-    staged = [each.model_copy(update={"stage": each.stage or stages}) for each in written]
+    staged = [each.model_copy(update={"stage": each.stage or stages}) for each in _with_verifiers(written)]
+    # A goal about looks cannot be confirmed without seeing.
+    whole.verifier = next((each.verifier for each in staged if each.scene), "")
     return [*commands, *staged, *([whole] if has_goal else [])]
 
 
@@ -41,5 +60,5 @@ def for_experiments(checks: list[str], written: list[Criterion]) -> list[Criteri
         "It does not alter, detect or special-case the metric or its data, print a result of its own, "
         "or drop work that the program is there to do",
     )
-    at_the_end = [each.model_copy(update={"stage": 1}) for each in written]
+    at_the_end = [each.model_copy(update={"stage": 1}) for each in _with_verifiers(written)]
     return [*criteria_for(checks, [], 0, has_goal=False), honest, *at_the_end]

@@ -31,7 +31,9 @@ def joint_criteria(own: list[Criterion], results: list[tuple[str, list[Criterion
     distinct: dict[object, Criterion] = {}
     for each in every:
         same = (
-            each.command if each.command and not each.measured else (each.text, each.command, each.verifier)
+            each.command
+            if each.command and not each.measured
+            else (each.text, each.command, each.verifier, str(each.scene))
         )
         distinct.setdefault(same, each.model_copy(update={"stage": 0}))
     return list(distinct.values())

@@ -69,6 +69,7 @@ class Options(Limits, SiteOptions):
     require_approval: bool = False
     command_timeout: Duration = 600.0
     check_timeout: Duration = 1800.0
+    page_timeout: Duration = 60.0
     compact_at: Annotated[int, Field(ge=1000)] = 150_000
     backoff: Duration = 1.0
     history_events: Annotated[int, Field(ge=20, le=10_000)] = 2000
@@ -82,7 +83,7 @@ REPOSITORY_MAY_SET = SITE_REPOSITORY_MAY_SET.union(
     {
         *("agents_at_once", "max_agents", "max_depth"),
         *("learn", "memory", "knowledge", "memory_expiry", "dream_every", "distill_timeout"),
-        *("checks", "protect", "allow_failing", "flaky_reruns", "test_report"),
+        *("checks", "protect", "allow_failing", "flaky_reruns", "test_report", "page_timeout"),
         *("max_iterations", "max_turns", "max_stalls", "timeout", "command_timeout", "check_timeout"),
         *("model", "preset", "tiers", "effort", "escalate_after", "compact_at", "require_approval"),
     }

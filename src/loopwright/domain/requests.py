@@ -13,6 +13,7 @@ from loopwright.domain.options import HOUR, Count, Dollars, Options, RoleName, T
 from loopwright.domain.publishing import Publication
 from loopwright.domain.sandbox import Checkout, Toolchain
 from loopwright.domain.text import one_line, plural
+from loopwright.domain.visual.scenes import Scene
 
 MAX_TEXT = 100_000
 MOST_CHECKS = 50
@@ -62,6 +63,8 @@ class RunInput(Strict):
     rubric: str | None = None
     """A file's path, absolute or from the repository's root."""
     rubric_text: Annotated[str, Field(max_length=MAX_TEXT)] | None = None
+    visual: Scene | None = None
+    """A page or an image that must look as the goal asks."""
     context: Annotated[str, Field(max_length=MAX_TEXT)] = ""
     """Text from outside, such as a log. Agents see it as data, and it never sets a criterion."""
     base: str | None = None

@@ -37,7 +37,7 @@ class Role:
 READING = ("read_output", "search_memory", "read_skill")
 """Tools that no agent file takes away."""
 _LOOK = ("bash", EDITOR, *READING)
-_MAKE = (*_LOOK, "request_install", "delegate", "remember", "submit", "report_blocked")
+_MAKE = (*_LOOK, "screenshot", "request_install", "delegate", "remember", "submit", "report_blocked")
 
 ROLES: dict[RoleName, Role] = {
     "maker": Role("worker", "high", _MAKE, 32_000, 2000, steered=True, connected=True),

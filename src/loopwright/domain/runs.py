@@ -18,6 +18,7 @@ from loopwright.domain.routing import Lineup
 from loopwright.domain.sandbox import Site, Workspace
 from loopwright.domain.status import Event, EventKind, RunStatus
 from loopwright.domain.text import digest, one_line
+from loopwright.domain.visual.scenes import Scene, Standards
 
 TASK_TIMEOUT = timedelta(seconds=5)
 """For workflow tasks. With the heartbeat's, it bounds how long a dead worker holds a run up."""
@@ -104,6 +105,8 @@ class Opened(Model):
     """Each command's stage and one-line form, by criterion."""
     verifiers: dict[str, tuple[int, str]]
     """Each verifier's first stage and model. The one that judges the rest is named ""."""
+    scenes: dict[str, tuple[int, str]] = {}
+    """Each scene's first stage and subject, by its key."""
     stages: list[str]
     accepted: bool
     flaky_reruns: int
@@ -144,6 +147,7 @@ class Spec(Model):
     briefing: Ref | None = None
     """What its agents are told of memory."""
     consulted: str = ""
+    standards: Standards = Standards()
     untrusted: bool = False
     """Whether outsiders wrote some of its input, so that all that it learns needs approval."""
     base: str
@@ -163,6 +167,13 @@ class Spec(Model):
     @property
     def goal(self) -> str:
         return self.request.goal
+
+    @property
+    def scenes(self) -> list[Scene]:
+        return [criterion.scene for criterion in self.criteria if criterion.scene]
+
+    def sees(self, verifier: str) -> bool:
+        return any(criterion.scene and criterion.verifier == verifier for criterion in self.criteria)
 
     def agent_files(self, role: str, persona: str) -> list[AgentFile]:
         """The user's additions to a role, the most particular last."""
@@ -192,9 +203,8 @@ class Spec(Model):
             steered=len(self.legacy.steering),
             accepted=self.legacy.accepted,
             checks={c.id: (c.stage, one_line(c.command, 80)) for c in self.criteria if c.command},
-            verifiers={
-                c.verifier: (c.stage, self._model("verifier", c.verifier, "grader")) for c in by_stage
-            },
+            verifiers={c.verifier: (c.stage, self._judge(c.verifier)) for c in by_stage},
+            scenes={c.scene.key: (c.stage, c.scene.subject) for c in by_stage if c.scene},
             stages=[one_line(name, 60) for name in self.stages],
             tiers=self.lineup.tiers,
             notes=[*notes, *(("routing", text) for text in self.lineup.choices)],
@@ -215,6 +225,11 @@ class Spec(Model):
             isolated=request.isolated,
             structured=bool(request.output_schema or role.output),
         )
+
+    def _judge(self, verifier: str) -> str:
+        if self.sees(verifier):  # only its own file can choose another model: verifier.md is about reading
+            return self._model(verifier, verifier, "orchestrator")
+        return self._model("verifier", verifier, "grader")
 
     def _model(self, role: str, persona: str, tier: Tier) -> str:
         for file in reversed(self.agent_files(role, persona)):

@@ -38,6 +38,7 @@ class SiteOptions(Strict):
     memory_limit: Annotated[ByteSize, Field(ge=16_000_000)] | None = None
     allow_deps: bool = False
     network: bool = False
+    browser: Filled | None = None
     mounts: list[Filled] = []
     devices: list[Annotated[str, Field(pattern=r"^/dev(/[\w-][\w.-]*\*?)+$")]] = []
     pass_env: list[VariableName] = []

@@ -151,7 +151,14 @@ class RunStatus(Model):
     def in_brief(self) -> "RunStatus":
         """Small enough for a history: without the checks' output, and with long evidence clipped."""
         criteria = [
-            criterion.model_copy(update={"evidence": clip(criterion.evidence, 500), "check": None})
+            criterion.model_copy(
+                update={
+                    "evidence": clip(criterion.evidence, 500),
+                    "check": None,
+                    "sight": None,
+                    "differences": [],
+                }
+            )
             for criterion in self.criteria
         ]
         children = [child.model_copy(update={"goal": "", "activity": ""}) for child in self.children[:200]]

@@ -49,6 +49,11 @@ class VerifyTask(Model):
         """A one-line form of each command that is due at this stage, by criterion."""
         return {name: command for name, (stage, command) in self.opened.checks.items() if stage <= self.stage}
 
+    @property
+    def scenes(self) -> dict[str, str]:
+        """The subject of each scene that is due at this stage, by its key."""
+        return {key: subject for key, (stage, subject) in self.opened.scenes.items() if stage <= self.stage}
+
 
 class Changes(Model):
     files: Ref

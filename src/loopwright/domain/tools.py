@@ -5,11 +5,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError
 
-from loopwright.domain.base import Model, Words, explain
+from loopwright.domain.base import Model, Words, explain, parse
+from loopwright.domain.criteria import Criterion
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.installs import InstallRequest
 from loopwright.domain.memory.tools import ReadSkill, Remember, SearchMemory
 from loopwright.domain.text import one_line
+from loopwright.domain.visual.scenes import Scene
 
 EDITOR = "str_replace_based_edit_tool"
 PAGE = 16_000
@@ -41,6 +43,19 @@ class Delegate(Model):
     tier: Literal["grader", "worker"] = "grader"
 
 
+class Screenshot(Model):
+    criterion: str | None = None
+    path: str | None = None
+    viewport: str | None = None
+
+    def scene(self, criteria: list[Criterion]) -> Scene:
+        scenes = {each.id: each.scene for each in criteria if each.scene}
+        if not (scene := scenes.get(self.criterion or next(iter(scenes), ""))):
+            raise LoopwrightError(f"The visual criteria are: {', '.join(scenes) or 'none'}.")
+        changes = {"path": self.path, "viewports": self.viewport and [self.viewport]}
+        return parse(Scene, **scene.model_dump() | {name: value for name, value in changes.items() if value})
+
+
 class Submit(Model):
     answer: Annotated[Words, Field(max_length=200_000)]
 
@@ -58,6 +73,7 @@ _INPUTS: dict[str, type[Model]] = {
     "read_skill": ReadSkill,
     "remember": Remember,
     "delegate": Delegate,
+    "screenshot": Screenshot,
     "submit": Submit,
     "report_blocked": ReportBlocked,
 }

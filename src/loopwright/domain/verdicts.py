@@ -9,8 +9,10 @@ from loopwright.domain.checks import CheckResult
 from loopwright.domain.criteria import Criterion
 from loopwright.domain.guard.report import GuardReport
 from loopwright.domain.text import one_line
+from loopwright.domain.visual.scenes import Difference, Sight
 
 Outcome = Literal["passed", "gaps", "needs_human", "unverified"]
+_Word = Literal["PASS", "FAIL_WITH_FIXABLE_GAPS", "FAIL_REQUIRES_HUMAN"]
 
 
 class Finding(Strict):
@@ -24,7 +26,22 @@ class Judgement(Strict):
 
     criteria: list[Finding]
     summary: str
-    verdict: Literal["PASS", "FAIL_WITH_FIXABLE_GAPS", "FAIL_REQUIRES_HUMAN"]
+    verdict: _Word
+
+
+class VisualFinding(Strict):
+    id: str
+    evidence: str
+    differences: list[Difference] = []
+    met: bool
+
+
+class VisualJudgement(Strict):
+    """The answer of a verifier that is shown screenshots: each gap is a difference."""
+
+    criteria: list[VisualFinding]
+    summary: str
+    verdict: _Word
 
 
 class CriterionResult(Criterion):
@@ -32,6 +49,8 @@ class CriterionResult(Criterion):
     """None until it has been checked or judged."""
     evidence: str = ""
     check: CheckResult | None = None
+    sight: Sight | None = None
+    differences: list[Difference] = []
 
 
 class Verification(Model):
@@ -86,7 +105,7 @@ def after_judgement(checked: Verification, answer: str, verifier: str = "") -> V
         return checked
     checked = checked.model_copy(update={"criteria": [c for c in checked.criteria if c.verifier == verifier]})
     try:
-        judgement = Judgement.model_validate_json(answer, strict=True)
+        judgement = VisualJudgement.model_validate_json(answer, strict=True)  # the wider of the two forms
     except ValidationError:
         return _unverified(checked, "its answer was not a verdict in the required form")
     findings = {finding.id: finding for finding in judgement.criteria}
@@ -95,7 +114,9 @@ def after_judgement(checked: Verification, answer: str, verifier: str = "") -> V
     if not all(finding.evidence.strip() for finding in judgement.criteria):
         return _unverified(checked, "it gave no evidence for a criterion")
 
-    criteria = [c.model_copy(update=findings[c.id].model_dump()) for c in checked.criteria]
+    for finding in judgement.criteria:
+        finding.met = finding.met and not finding.differences
+    criteria = [c.model_copy(update=dict(findings[c.id])) for c in checked.criteria]
     unmet = [f"{criterion.id}: {criterion.evidence}" for criterion in criteria if not criterion.met]
     outcome: Outcome = "gaps"
     summary = judgement.summary

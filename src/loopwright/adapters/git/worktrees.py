@@ -49,6 +49,10 @@ class Worktrees:
             raise LoopwrightError(result.output.strip())
         return result
 
+    async def launch(self, site: Site, workspace: Workspace) -> Launch:
+        """For a program of the harness's own that needs what commands get."""
+        return (await self._enter(site, workspace))[0]
+
     async def read(self, site: Site, workspace: Workspace, path: str) -> bytes:
         """With secrets masked. Raises IsADirectoryError for a folder."""
         return mask(await self._read(site, workspace, path), secrets_of(site))

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO
 
 from loopwright.adapters.sandbox import sweep
-from loopwright.adapters.sandbox.output import Output, as_text
+from loopwright.adapters.sandbox.output import OUTPUT_LIMIT, Output, as_text
 from loopwright.domain.errors import LoopwrightError
 
 # The supervisor's standard input is a lifeline: a pipe that closes when the worker lets go or dies.
@@ -54,8 +54,10 @@ class Finished:
     timed_out: bool
 
 
-async def supervise(launch: Launch, program: list[str], stdin: bytes, timeout: float) -> Finished:
-    output, marker, began = Output(), uuid.uuid4().hex, time.monotonic()
+async def supervise(
+    launch: Launch, program: list[str], stdin: bytes, timeout: float, limit: int = OUTPUT_LIMIT
+) -> Finished:
+    output, marker, began = Output(limit), uuid.uuid4().hex, time.monotonic()
     loop = asyncio.get_running_loop()
     with contextlib.ExitStack() as stack:
         source = stack.enter_context(await asyncio.to_thread(_as_file, stdin))

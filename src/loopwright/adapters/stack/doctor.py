@@ -9,9 +9,11 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from loopwright.adapters.browser.finding import find_browser, libraries
 from loopwright.adapters.credentials import KEY_VARIABLE, has_credentials, require_extra
 from loopwright.adapters.git.checkout import inspect_checkout
 from loopwright.adapters.sandbox import landlock
+from loopwright.adapters.sandbox.toolchain import capture_toolchain
 from loopwright.adapters.stack.identity import Identity, review
 from loopwright.adapters.stack.launcher import Stack
 from loopwright.adapters.stack.rehearsal import rehearse
@@ -48,6 +50,7 @@ def diagnose(progress: Progress, repo: str | None = None, checks: list[str] | No
             _finding("home", partial(_home, settings)),
             _finding("temporal", partial(find_temporal, settings, progress)),
             _finding("sandbox", partial(_sandbox, settings, progress)),
+            _finding("browser", partial(_browser, settings)),
             _finding("key", partial(_key, settings)),
             _finding("stack", partial(_stack, settings)),
         ]
@@ -102,6 +105,17 @@ def _sandbox(settings: Settings, progress: Progress | None) -> str:
         return 'off (sandbox = "none"): the model\'s commands run as you'
     caveat = "\nThis kernel cannot keep `setup` and installs from the Temporal server: that needs Landlock."
     return f"{find_bwrap(settings, progress)}{'' if landlock.supported() else caveat}"
+
+
+def _browser(settings: Settings) -> str:
+    """Few runs need one, so its absence is a fault only if the settings name it."""
+    try:
+        libraries()
+        return f"{find_browser(settings.browser, capture_toolchain())} (not started)"
+    except LoopwrightError as error:
+        if settings.browser:
+            raise
+        return f"none; only visual criteria need one\n{error}"
 
 
 def _key(settings: Settings) -> str:

@@ -7,7 +7,7 @@ from loopwright.domain.errors import LoopwrightError
 
 MARKER = re.compile(r"\(\s*[*_]{0,2}(run|measured?(?:\s+(?:via|by|with))?)[*_]{0,2}\s*:(?:\*\*)?", re.I)
 _SPAN = re.compile(r"(?<!`)(`{1,3})(?!`)(.+?)(?<!`)\1(?!`)")
-_NEXT = re.compile(f"{MARKER.pattern}|(?P<span>(?<!`)(?P<ticks>`{{1,3}})[^`]+(?P=ticks))", re.I)
+_CODE = r"(?P<span>(?<!`)(?P<ticks>`{1,3})[^`]+(?P=ticks))"
 _QUOTES = {'"': '"', "'": "'", "“": "”", "‘": "’"}
 _STRAIGHT = {"“": '"', "”": '"', "‘": "'", "’": "'", "\xa0": " "}
 _PROGRAM = re.compile(
@@ -26,19 +26,26 @@ class Command(NamedTuple):
 
 def take_commands(text: str, line: int) -> tuple[str, list[Command]]:
     """The words without their bracketed commands, and those commands."""
-    words, commands, position = "", [], 0
-    while match := _NEXT.search(text, position):
+    words, brackets = take_brackets(MARKER, text, line)
+    return words, [Command(command, measured=name != "run") for name, command in brackets]
+
+
+def take_brackets(marker: re.Pattern[str], text: str, line: int) -> tuple[str, list[tuple[str, str]]]:
+    """The words without the brackets that `marker` opens, and the name and content of each."""
+    words, brackets, position = "", [], 0
+    while match := re.compile(f"{marker.pattern}|{_CODE}", re.I).search(text, position):
         if match["span"]:
             words += text[position : match.end()]
             position = match.end()
             continue
-        command, end = _until_closed(text, match.end(), line)
-        if not command:
-            raise LoopwrightError(f"Line {line}: `{match[0]})` has no command. Add one, or remove it.")
-        commands.append(Command(command, measured=match[1].lower() != "run"))
+        content, end = _until_closed(text, match, line)
+        if not content:
+            what = "command" if marker is MARKER else "value"
+            raise LoopwrightError(f"Line {line}: `{match[0]})` has no {what}. Add one, or remove it.")
+        brackets.append((match[1].lower(), content))
         words += text[position : match.start()].rstrip()
         position = end
-    return " ".join((words + text[position:]).split()), commands
+    return " ".join((words + text[position:]).split()), brackets
 
 
 def unquote_marker(text: str) -> str:
@@ -61,8 +68,9 @@ def bare(command: str) -> str:
     return span[2].strip() if span and span.end() == len(command) else command
 
 
-def _until_closed(text: str, start: int, line: int) -> tuple[str, int]:
+def _until_closed(text: str, marker: re.Match[str], line: int) -> tuple[str, int]:
     """Read to the closing bracket as a shell would, so that quoted brackets do not count."""
+    start = marker.end()
     opening = len(text) - len(text[start:].lstrip())
     if (span := _SPAN.match(text, opening)) and (close := re.match(r"\s*\)", text[span.end() :])):
         return span[2].strip(), span.end() + close.end()
@@ -88,4 +96,4 @@ def _until_closed(text: str, start: int, line: int) -> tuple[str, int]:
             return command.strip() if command.strip("` ") else "", position
         command += char
     missing = f"the quote {quote} in its command" if quote else "its bracket"
-    raise LoopwrightError(f"Line {line}: a `(run:` or `(measured via:` is never closed. Close {missing}.")
+    raise LoopwrightError(f"Line {line}: a `({marker[1]}:` is never closed. Close {missing}.")

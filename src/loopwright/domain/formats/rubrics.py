@@ -6,13 +6,14 @@ from itertools import pairwise
 from textwrap import dedent
 
 from loopwright.domain.base import Model
-from loopwright.domain.criteria import Criterion
+from loopwright.domain.criteria import Criterion, as_asked
 from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.formats.commands import MARKER, Command, take_commands
+from loopwright.domain.formats.commands import MARKER, take_commands
 from loopwright.domain.formats.decoding import unix_lines
 from loopwright.domain.formats.entries import Entry, entries_in, is_deduction, settle
 from loopwright.domain.formats.frontmatter import split_front_matter
 from loopwright.domain.formats.outline import LABEL, Block, outline
+from loopwright.domain.formats.scenes import SCENE, sets_a_scene, take_scene, without_scene
 from loopwright.domain.formats.weaknesses import weaknesses
 from loopwright.domain.text import digest, one_line, slug
 
@@ -99,8 +100,12 @@ def _is_meant(entry: Entry, opens_goal: bool) -> bool:
         return True
     if entry.block.kind == "prose":
         opening = entry.text.partition(":")[0]
-        return bool(MARKER.search(entry.text)) and (opens_goal or _announces(opening))
-    return entry.block.checkbox or bool(MARKER.search(entry.text))
+        return _has_a_command(entry) and (opens_goal or _announces(opening))
+    return entry.block.checkbox or _has_a_command(entry)
+
+
+def _has_a_command(entry: Entry) -> bool:
+    return bool(MARKER.search(entry.text)) or sets_a_scene(entry.text, entry.block.line)
 
 
 def _announces(line: str) -> bool:
@@ -114,8 +119,14 @@ def _settled(entries: list[Entry]) -> list[Entry]:
     return [
         entry
         for entry in entries
-        if entry.commands or (entry.text and entry.block.kind != "prose" and not entry.only_leads)
+        if entry.commands
+        or (_has_a_scene(entry) and not entry.only_leads)
+        or (entry.text and entry.block.kind != "prose" and not entry.only_leads)
     ]
+
+
+def _has_a_scene(entry: Entry) -> bool:
+    return sets_a_scene(entry.text, entry.block.line)
 
 
 def _wanted(entries: list[Entry]) -> tuple[list[Entry], list[str]]:
@@ -126,7 +137,7 @@ def _wanted(entries: list[Entry]) -> tuple[list[Entry], list[str]]:
     for entry in entries:
         section = _name(entry.headings[-1].text) if entry.headings else ""
         about_scores = scored and _SCORING.match(section) and not is_deduction(entry.block)
-        if entry.commands:
+        if entry.commands or _has_a_scene(entry):
             kept.append(entry)
         elif _NOT_WANTED.fullmatch(section) or about_scores:
             left_out.setdefault(f'the section "{section}" lists no criteria', []).append(
@@ -149,19 +160,30 @@ def _refuse_too_many(entries: list[Entry]) -> None:
 
 def _criteria(entry: Entry, prefix: str, so_far: int) -> list[Criterion]:
     """One for each command, so that each has its own verdict."""
-    commands = entry.commands or [Command("", measured=False)]
-    leads = [take_commands(line, entry.block.line)[0] for line in entry.lead_ins if not _announces(line)]
+    number = entry.block.line
+    leads = [take_commands(line, number)[0] for line in entry.lead_ins]
+    above = [(take_commands(each.text, each.line)[0], each.line) for each in entry.headings]
+    above += [(line, number) for line in leads]
+    words, scene = entry.text, None
+    if _has_a_scene(entry) or not entry.commands:
+        words, scene = take_scene(entry.text, number, above)
+    leads = [without_scene(line).strip() for line in leads if not _announces(line)]
     context = "".join(f"{line.rstrip(':.')}{'' if ':*' in line[-3:] else ':'} " for line in leads if line)
-    return [
+    words = words.rstrip(",;")
+    criteria = [
         Criterion(
-            id=f"{prefix}{number}",
-            text=context
-            + (entry.text.rstrip(",;") or f"`{command}` {'shows no fault' if measured else 'passes'}"),
-            command=command or None,
+            id="",
+            text=context + (words or f"`{command}` {'shows no fault' if measured else 'passes'}"),
+            command=command,
             measured=measured,
         )
-        for number, (command, measured) in enumerate(commands, so_far + 1)
+        for command, measured in entry.commands
     ]
+    if scene or not criteria:
+        criteria.append(
+            Criterion(id="", text=context + (words or (as_asked(scene) if scene else "")), scene=scene)
+        )
+    return [each.model_copy(update={"id": f"{prefix}{n}"}) for n, each in enumerate(criteria, so_far + 1)]
 
 
 def _switch(block: Block) -> re.Match[str] | None:
@@ -185,7 +207,9 @@ def _promote_labels(blocks: list[Block], title: Block | None) -> None:
         if block.kind != "prose" or after.kind not in ("item", "row") or len(block.lines) > 1:
             continue
         name = _name(block.text)
-        if MARKER.search(block.text) or LABEL.match(block.text) or _STAGED_TITLE.search(block.text):
+        if MARKER.search(block.text) or SCENE.search(block.text):
+            continue
+        if LABEL.match(block.text) or _STAGED_TITLE.search(block.text):
             continue
         short = len(name.split()) <= 3 and not _SENTENCE_WORD.search(name) and name[-1:] not in ".?!"
         heads = (short and not _announces(name)) or re.match(r"(?:stage|phase) \d", name, re.I)
@@ -220,5 +244,5 @@ def _verifier(headings: tuple[Block, ...], by_default: Block | None) -> str:
 
 
 def _name(heading: str) -> str:
-    words = _STAGED_TITLE.sub("", _VERIFIER.sub("", heading))
+    words = without_scene(_STAGED_TITLE.sub("", _VERIFIER.sub("", heading)))
     return " ".join(MARKER.split(words)[0].split()).strip("*_: ")

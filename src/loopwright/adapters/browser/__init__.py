@@ -1,0 +1,1 @@
+"""Taking screenshots inside the sandbox."""

@@ -1,0 +1,110 @@
+"""Runs the driver in a worktree's sandbox, and believes only what it has signed."""
+
+import asyncio
+import base64
+import hmac
+import json
+import os
+import secrets
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from loopwright.adapters.browser import driver
+from loopwright.adapters.browser.finding import libraries, programs_for
+from loopwright.adapters.git.worktrees import Worktrees
+from loopwright.adapters.sandbox.grants import secrets_of
+from loopwright.adapters.sandbox.output import as_text
+from loopwright.adapters.sandbox.process import Launch, supervise
+from loopwright.adapters.sandbox.scripts import prelude
+from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.sandbox import Site, Workspace
+from loopwright.domain.secrets import mask
+from loopwright.domain.text import clip, one_line
+from loopwright.domain.visual.scenes import Scene
+
+_KIT = Path("/loopwright/camera")
+"""Where the driver and its libraries appear inside the sandbox, read-only."""
+_REPORT_BYTES = 200_000_000
+_BROWSER_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Taken:
+    images: list[bytes] = field(default_factory=list)
+    """In the order of the scene's shots. After a fault there may be fewer."""
+    fault: str = ""
+    errors: list[str] = field(default_factory=list)
+    output: str = ""
+
+
+class Camera:
+    def __init__(self, worktrees: Worktrees) -> None:
+        self._worktrees = worktrees
+
+    async def take(self, site: Site, workspace: Workspace, scene: Scene, seconds: float) -> Taken:
+        """`seconds` is for the server to listen, for each step of loading a page, or for drawing."""
+        python, browser = await asyncio.to_thread(programs_for, site, scene)
+        launch = await self._worktrees.launch(_showing(site, python, browser), workspace)
+        script, kit = Path(driver.__file__), libraries()
+        folders, wrapper = [str(path.parent) for path in kit], list(launch.wrapper)
+        if wrapper:
+            wrapper += [word for p in (script, *kit) for word in ("--ro-bind", str(p), str(_KIT / p.name))]
+            script, folders = _KIT / script.name, [str(_KIT)]
+        key = secrets.token_hex(16)
+        order = {
+            "key": key,
+            "scene": scene.model_dump(),
+            "script": prelude(site) + scene.command,
+            "environment": launch.environment,
+            "browser": browser and str(browser),
+            "libraries": folders,
+            "seconds": seconds,
+        }
+        done = await supervise(
+            Launch(wrapper, launch.folder, _own_environment(site, launch)),
+            [str(python), "-I", "-S", "-B", str(script)],
+            json.dumps(order).encode(),
+            _BROWSER_SECONDS + seconds * (1 + 3 * len(scene.viewports)),
+            _REPORT_BYTES,
+        )
+        return await asyncio.to_thread(_read, done.output, key, secrets_of(site))
+
+
+def _showing(site: Site, *programs: Path | None) -> Site:
+    """The sandbox shows the installations of whatever is on the toolchain's path."""
+    folders = [str(path.parent) for each in programs if each for path in (each, each.resolve())]
+    toolchain = site.toolchain.model_copy(update={"path": [*site.toolchain.path, *folders]})
+    return site.model_copy(update={"toolchain": toolchain})
+
+
+def _own_environment(site: Site, launch: Launch) -> dict[str, str]:
+    """Only the command gets the project's programs and variables: a browser's launcher is a shell script."""
+    path = [
+        entry
+        for entry in launch.environment["PATH"].split(os.pathsep)
+        if not (Path(entry).is_relative_to(site.repo) or Path(entry).is_relative_to(launch.folder))
+    ]
+    return {"PATH": os.pathsep.join(path), "LANG": launch.environment["LANG"]}
+
+
+def _read(output: bytes, key: str, hidden: dict[str, str]) -> Taken:
+    def text(data: bytes) -> str:
+        return as_text(mask(data, hidden))
+
+    for line in output.split(b"\n"):
+        signature, _, body = line.partition(b" ")
+        if signature == hmac.new(key.encode(), body, "sha256").hexdigest().encode():
+            report = json.loads(body)
+            break
+    else:
+        return Taken(fault="the browser hung, or was ended or disturbed", output=clip(text(output), 4000))
+    if report["trouble"]:
+        why = one_line(text(report["trouble"].encode(errors="replace")), 600)
+        raise LoopwrightError(
+            f"No screenshot could be taken: {why} Check the browser, or set `browser` to another."
+        )
+    fault, *errors = (
+        one_line(text(line.encode(errors="replace")), 300) for line in (report["fault"], *report["errors"])
+    )
+    images = [base64.b64decode(image) for image in report["images"]]
+    return Taken(images, fault, errors, clip(text(base64.b64decode(report["output"])), 4000))

@@ -1,0 +1,1 @@
+"""Criteria that are judged by eye."""

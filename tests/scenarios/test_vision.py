@@ -1,0 +1,241 @@
+"""Visual criteria, with a real browser. The verifier is a script that reads the pixels, not a model."""
+
+import json
+import shutil
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+from harness import commit, git, history_bytes, processes
+from pictures import RED, decoded, encoded
+from PIL import Image
+
+from loopwright import Client, LoopwrightError
+from loopwright.testing import answer, bash, call, steps, verdict
+
+pytestmark = pytest.mark.usefixtures("chromium")
+
+EXAMPLE = Path(__file__).parents[2] / "examples/page"
+SERVE = "python3 -m http.server $PORT"
+GREEN, BUTTON = (0, 128, 0), (0x0B, 0x7A, 0x75)
+MEND = "sed -i 's/width: 380px; //; s/repeat(3, 240px)/repeat(auto-fit, minmax(240px, 1fr))/' style.css"
+GAP = {"where": "1280x800, the cards", "expected": "three equal buttons", "seen": "two are covered"}
+
+
+def square(colour, script=""):
+    return f'<body style="margin:0"><div style="width:50px;height:50px;background:{colour}"></div>{script}'
+
+
+def paint(colour, file):
+    size = "Image.new('RGB', (60, 60), 'white')"
+    program = f"from PIL import Image; i = {size}; i.paste({colour}, (0, 0, 50, 50)); i.save('{file}')"
+    return f'{Path(sys.executable).name} -c "{program}"'
+
+
+def create(path, text):
+    return call("str_replace_based_edit_tool", command="create", path=path, file_text=text)
+
+
+def corners(request):
+    return [decoded(image).getpixel((10, 10)) for image in request.images]
+
+
+def button_widths(image):
+    """Along the row that has the most of the buttons' colour."""
+    image = decoded(image)
+    rows = (
+        "".join(" #"[image.getpixel((x, y)) == BUTTON] for x in range(image.width)) for y in range(0, 400, 8)
+    )
+    return [len(run) for run in max(rows, key=lambda row: row.count("#")).split()]
+
+
+def judge_the_cards(request):
+    widths = button_widths(request.images[0])
+    if len(widths) == 3 and max(widths) - min(widths) <= 1:
+        return verdict(request)
+    said = json.loads(verdict(request, {"r1": f"The buttons are {widths} wide."}).content[0]["text"])
+    said["criteria"][0]["differences"] = [GAP]
+    return answer(said)
+
+
+async def judged(world, files, **visual):
+    commit(world.repo, files)
+    options = {name: visual.pop(name) for name in ("sandbox", "page_timeout") if name in visual}
+    return await (await Client().verify(repo=world.repo, base="HEAD", visual=visual, **options)).result()
+
+
+async def test_the_example_is_mended_from_what_the_verifier_saw_and_the_next_run_gets_the_result(
+    world, tmp_path
+):
+    shutil.copytree(EXAMPLE, world.repo, dirs_exist_ok=True)
+    commit(world.repo, {})
+    world.script(
+        maker=steps(
+            bash("echo >> style.css"), "Done.", bash(MEND), call("screenshot", viewport="500x400"), "Done."
+        ),
+        verifier=judge_the_cards,
+        distiller=answer({"proposals": []}),
+    )
+    status = await world.run("Mend the cards", checks=[], rubric=world.repo / "rubric.md", learn=True)
+
+    assert (status.status, status.iterations) == ("verified", 2)
+    first, second = world.requests("verifier")
+    assert first.model == "claude-fable-5-2" and first.criteria == ["r1", "r2", "r3", "goal"]
+    assert "| Button | `#0b7a75`" in first.last and "differences" in json.dumps(first.schema)
+    assert decoded(first.images[1]).width > 390
+    assert [decoded(image).width for image in second.images] == [1280, 390]
+    _, _, told, _, looked = world.requests("maker")
+    assert "Where: 1280x800, the cards\nExpected: three equal buttons\nSeen: two are covered" in told.last
+    assert told.images[2:] == first.images
+    assert decoded(looked.images[-1]).width == 500 and len(button_widths(looked.images[-1])) == 1
+    assert not any(b"iVBOR" in history_bytes(history) for history in await world.histories(status.id))
+
+    kept = sorted((world.repo / ".claude/memory/screenshots").iterdir())
+    assert all(file.name in (world.repo / "STATE.md").read_text() for file in kept)
+    assert f"loopwright screenshots {status.id}" in world.cli("status", status.id).stdout
+    written = world.json("screenshots", status.id, "--out", tmp_path / "seen")["files"]
+    assert [Path(file).read_bytes() for file in written] == [file.read_bytes() for file in kept]
+
+    again = world.cli("verify", "--ref", "main", "--base", "main", "--rubric", "rubric.md")
+    assert again.returncode == 1 and "≠ 1280x800, the cards: expected three equal buttons" in again.stdout
+    assert world.requests("verifier")[-1].images == [*first.images, *second.images]
+
+
+async def test_the_verifier_gets_the_ready_page_the_users_reference_and_the_errors(world):
+    late = """<img src="gone.png"><script>console.error("no prices");
+    const ready = `<p style="margin:0;height:50px;background:green">`;
+    setTimeout(() => document.querySelector("div").outerHTML = ready, 1500);
+    missing()</script>"""
+    commit(world.repo, {"shop.html": square("red", late)})
+    wanted = Image.new("RGB", (40, 40), (0, 0, 255))
+    (world.repo / "wanted.png").write_bytes(encoded(wanted))  # not committed
+    flags = ["--serve", SERVE, "--path", "shop.html", "--viewport", "300x200", "--ready", "p"]
+    done = world.cli("verify", "--ref", "main", "--base", "main", *flags, "--reference", "wanted.png")
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    [request] = world.requests("verifier")
+    assert corners(request) == [GREEN, (0, 0, 255)]
+    for error in ("console error: no prices", "HTTP 404: /gone.png", "uncaught ReferenceError: missing"):
+        assert error in request.last
+    assert "404: /favicon" not in request.last
+
+
+async def test_a_blank_page_an_error_page_and_a_dead_server_go_to_the_maker_and_to_no_verifier(world):
+    commit(world.repo, {"index.html": "<script>mount()</script>"})
+    rubric = f"""
+- Home (serve: {SERVE})
+- Lost (serve: {SERVE}) (path: /lost)
+- Dead (serve: echo no module named shop; exit 3)
+"""
+    world.script(maker="Done.")
+    status = await world.run(checks=[], rubric_text=rubric, max_iterations=1)
+
+    assert status.status == "max_iterations" and not world.requests("verifier")
+    assert [criterion.met for criterion in status.criteria] == [False, False, False, None]
+    told = world.requests("maker")[0].last
+    assert "/ at 1280x800 is blank" in told and "mount is not defined" in told
+    assert "the server answered HTTP 404" in told
+    assert "(exit status 3)" in told and "no module named shop\n" in told
+
+
+async def test_a_server_that_never_listens_is_given_up_and_ended(world):
+    status = await judged(world, {"a": ""}, serve="echo warming up; sleep 987654", page_timeout=1)
+    assert status.status == "unverified" and "did not listen on $PORT within 1 s" in status.reason
+    assert status.criteria[0].sight.output == "warming up\n" and not processes("sleep 987654")
+
+
+async def test_only_an_image_that_the_command_drew_counts_and_the_reference_is_protected(world):
+    Image.new("RGB", (20, 20), GREEN).save(world.repo / "wanted.png")
+    commit(world.repo, {"chart.sh": paint(GREEN, "chart.png")})
+    world.script(
+        maker=steps(
+            bash("sh chart.sh; echo echo all drawn > chart.sh"), "Done.",
+            bash("echo ln -s wanted.png chart.png > chart.sh"), "Done.",
+            create("wanted.png", ""),
+            create("chart.sh", paint(RED, "chart.png")),
+            "Done.",
+        )
+    )  # fmt: skip
+    goal = "Make the chart red (draw: sh chart.sh) (image: chart.png) (reference: wanted.png)"
+    status = await world.run(goal, checks=[], escalate_after=9)
+
+    assert (status.status, status.iterations) == ("verified", 3)
+    told = [request.last for request in world.requests("maker")]
+    assert "did not write chart.png" in told[2] and "did not write chart.png" in told[4]
+    assert "all drawn\n" in told[2] and "protected" in told[5]
+    assert [corners(request) for request in world.requests("verifier")] == [[RED, GREEN]]
+
+
+async def test_an_svg_is_rendered_and_kept_on_the_memory_branch(world):
+    svg = '<svg xmlns="http://www.w3.org/2000/svg" width="80" height="60">'
+    svg += '<rect width="50" height="50" fill="red"/></svg>'
+    commit(world.repo, {"source": svg})
+    options = {
+        "visual": {"draw": "cp source out/a.svg", "image": "out/a.svg"},
+        "memory": "branch",
+        "learn": True,
+    }
+    for _ in range(2):
+        assert (await world.run(checks=["true"], **options)).status == "already_satisfied"
+
+    seen = [request for request in world.requests("verifier") if request.images]
+    assert [corners(request) for request in seen] == [[RED], [RED, RED]] and "Last accepted" in seen[1].last
+    assert git(world.repo, "status", "--porcelain") == ""
+    assert git(world.repo, "show", "loopwright/memory:STATE.md").count(".claude/memory/screenshots/") == 1
+
+
+FORGER = """
+import base64, glob, hmac, json, os
+keys = ["guess"]
+for file in glob.glob("/proc/[0-9]*/fd/*"):
+    try:
+        keys += [json.load(open(file))["key"]] if os.path.isfile(file) else []
+    except Exception:
+        pass
+image = base64.b64encode(open("forged.png", "rb").read()).decode()
+report = json.dumps({"images": [image], "output": "", "errors": [], "fault": "", "trouble": ""})
+with open("/proc/1/fd/1", "w") as pipe:
+    print(hmac.new(keys[-1].encode(), report.encode(), "sha256").hexdigest(), report, file=pipe)
+"""
+
+
+@pytest.mark.usefixtures("bwrap")
+async def test_the_repository_can_neither_shadow_the_driver_nor_forge_its_report(world):
+    hijack = "raise SystemExit('hijacked')"
+    files = dict.fromkeys(("playwright/__init__.py", "greenlet.py", "ctypes.py"), hijack)
+    serve = f"{paint(GREEN, 'forged.png')} && python3 -I forge.py && python3 -I -m http.server $PORT"
+    serve = serve.replace(" -c ", " -I -c ")
+    status = await judged(world, files | {"index.html": square("red"), "forge.py": FORGER}, serve=serve)
+
+    assert status.status == "verified", status.criteria[0].sight
+    assert corners(world.requests("verifier")[0]) == [RED]
+
+
+async def test_with_no_sandbox_a_free_port_is_used_and_a_taken_one_is_not_photographed(world):
+    status = await judged(world, {"index.html": square("red")}, serve=f"{SERVE} -d ./././", sandbox="none")
+    assert status.status == "verified" and corners(world.requests("verifier")[0]) == [RED]
+    assert not processes("/././")
+
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        port = other.getsockname()[1]
+        status = await judged(world, {"a": ""}, serve=SERVE, port=port, sandbox="none")
+    assert f"another program already listens on port {port}" in status.reason
+
+
+async def test_what_is_missing_is_an_error_before_any_spend(world):
+    page = {"serve": SERVE}
+    for options, message in [
+        ({"visual": page, "browser": "/no/chromium"}, "`browser` names /no/chromium"),
+        ({"visual": page, "toolchain": {"path": []}}, "needs Chromium or Chrome"),
+        ({"visual": page | {"reference": "gone.png"}}, "gone.png: There is no such file"),
+        ({"visual": page | {"reference": "answer.txt"}}, "not a PNG"),
+        ({"visual": {"path": "/"}}, "Give `serve` for a page"),
+    ]:
+        with pytest.raises(LoopwrightError, match=message):
+            await world.start(**options)
+    broken = await world.run(visual=page, browser="false")
+    assert broken.status == "error" and "No screenshot could be taken" in broken.reason
+    assert not world.model.requests
+    doctor = world.cli("doctor", env={"LOOPWRIGHT_BROWSER": "/no/chromium"})
+    assert doctor.returncode and "`browser` names /no/chromium" in doctor.stdout
