@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
 from typing import TYPE_CHECKING, Any
 
 from loopwright.activities.effects import Effects, Recorder
@@ -10,10 +12,11 @@ from loopwright.domain.base import Ref
 from loopwright.domain.experiments.log import Experiment, Ideas, Metric, log_lines
 from loopwright.domain.experiments.readings import Reading, read_metric
 from loopwright.domain.experiments.search import Search, Terms
-from loopwright.domain.experiments.steps import Asking, Entered, Measuring, Proposed
+from loopwright.domain.experiments.steps import Asking, Entered, Proposed
 from loopwright.domain.requests import MAX_TEXT, AgentRequest, OptimizeRequest
 from loopwright.domain.routing import AUTO
 from loopwright.domain.runs import Spec
+from loopwright.domain.sandbox import Workspace
 from loopwright.domain.text import clip, one_line
 from loopwright.domain.verdicts import Verification
 from loopwright.prompts import render
@@ -28,7 +31,7 @@ _LOG_ROOM = 60_000
 class Experimenting:
     def __init__(self, store: Store, effects: Effects, worktrees: Worktrees) -> None:
         self._store, self._effects, self._worktrees = store, effects, worktrees
-        self._measuring = 0
+        self._machine = asyncio.Lock()  # first come, first served, so that no run starves
 
     @durable
     async def open_search(self, run: str) -> Search:
@@ -39,25 +42,20 @@ class Experimenting:
         return Search(terms=Terms(sign=sign, has_rubric=has_rubric, **fields), base=spec.base)
 
     @durable
-    async def measure(self, measuring: Measuring) -> Reading:
+    async def measure(self, workspace: Workspace) -> Reading:
         """One at a time on this worker, whichever run asks, unless this run allows overlap."""
-        workspace, spec = measuring.workspace, await self._store.spec(measuring.workspace.run)
+        spec = await self._store.spec(workspace.run)
         request = _request(spec)
 
         async def job(interrupted: bool) -> Recorder[Reading]:
-            if self._measuring and not request.overlap:
-                return lambda _: Reading(busy=True)
-            self._measuring += 1
-            try:
+            async with contextlib.nullcontext() if request.overlap else self._machine:
                 if interrupted:
                     await self._worktrees.remove(workspace)
                 ran = await self._worktrees.run(spec.site, workspace, request.metric, request.metric_timeout)
-            finally:
-                self._measuring -= 1
             reading = read_metric(ran, request.metric_field, request.metric_pattern)
             return lambda _: reading
 
-        return await self._effects.once(f"{workspace.key}/{measuring.attempt}", workspace.key, Reading, job)
+        return await self._effects.once(f"{workspace.key}/measure", workspace.key, Reading, job)
 
     @durable
     async def record_search(self, searched: tuple[str, Search]) -> Ref:
@@ -123,8 +121,9 @@ class Experimenting:
 
         def read(tx: Tx) -> list[Proposed]:
             ideas = Ideas.model_validate_json(tx.records.status(experimenter).answer or "")
-            analysis = {"analysis": clip(ideas.analysis, 20_000)}
-            tx.results.put(run, tx.results.one(run, Metric).model_copy(update=analysis))
+            metric = tx.results.one(run, Metric)
+            metric.analysis = clip(ideas.analysis, 20_000) or metric.analysis
+            tx.results.put(run, metric)
             proposed = []
             for idea in ideas.experiments[: _request(spec).parallel]:
                 goal = render("experiment", goal=clip(spec.goal, 20_000), idea=idea, **given)

@@ -45,4 +45,7 @@ async def combine(spec: Spec, ids: list[str], store: Store, mirrors: Mirrors, ho
 async def _result(store: Store, run_id: str) -> tuple[str, RunStatus]:
     if not (key := await store.read(lambda tx: tx.records.find(run_id))):
         raise LoopwrightError(f"There is no run {run_id!r} in this home. `loopwright list` shows them.")
-    return key, await store.read(lambda tx: tx.records.status(key))
+    run = await store.read(lambda tx: tx.records.status(key))
+    if run.kind == "optimize" and (log := (await store.read(lambda tx: tx.records.legacy(key))).submission):
+        run.answer = await store.read(lambda tx: tx.blobs.text(log))  # its rubric may be about the log
+    return key, run

@@ -1,20 +1,16 @@
 """Measurements: each in a fresh worktree, and in turn with the commit that it is compared with."""
 
-from temporalio import workflow
-
 from loopwright.activities.experimenting import Experimenting
 from loopwright.domain.experiments.log import Result
-from loopwright.domain.experiments.noise import Duel, baseline_is_known
+from loopwright.domain.experiments.noise import Duel, baseline_is_known, figure
 from loopwright.domain.experiments.readings import Reading, is_foreign, usual_shape
 from loopwright.domain.experiments.search import Search
-from loopwright.domain.experiments.steps import Measuring
 from loopwright.workflows.calls import call
 from loopwright.workflows.root import Root
 from loopwright.workflows.throwaway import throwaway
 
-_LONGEST_WAIT = 60
 _RETRIES_OF_THE_OLD = 2
-_FOREIGN = "The metric's output changed in form, so the number may not be the metric's own."
+_FOREIGN = "The metric's output changed in form, so the number may not be the metric's own:"
 
 
 async def measure_baseline(root: Root, search: Search) -> str:
@@ -23,11 +19,13 @@ async def measure_baseline(root: Root, search: Search) -> str:
     values: list[float] = []
     while not baseline_is_known(values, search.terms.measurements):
         readings.append(await _measure(root, f"baseline-{len(values) + 1}", search.base))
-        if (value := readings[-1].value) is None:
+        if readings[-1].value is None:
             return readings[-1].fault
-        values.append(value)
+        if len(readings) == 1:
+            root.note("verdict", f"The metric is {figure(readings[0].value or 0)}, in: {readings[0].line}")
+        search.shape = usual_shape(readings)
+        values = [reading.in_unit_of(search.shape) for reading in readings]
     search.take_baseline(values)
-    search.shape = usual_shape(readings)
     return ""
 
 
@@ -40,9 +38,9 @@ async def fight(
         count += 1
         reading = await _measure(root, f"{name}-{count}", old if side == "old" else new)
         if side == "new" and is_foreign(reading, search.shape):
-            return "disqualified", _FOREIGN
+            return "disqualified", f"{_FOREIGN} {reading.line}"
         if reading.value is not None:
-            duel.add(side, reading.value)
+            duel.add(side, reading.in_unit_of(search.shape))
         elif side == "new":
             return "failed", reading.fault
         elif (faults := faults + 1) > _RETRIES_OF_THE_OLD:
@@ -53,11 +51,4 @@ async def fight(
 async def _measure(root: Root, name: str, commit: str) -> Reading:
     await root.unpaused()
     async with throwaway(root.state.opened.run, f"measure-{name}", commit) as workspace:
-        measuring = Measuring(workspace=workspace, attempt=0)
-        while (
-            reading := await call(Experimenting.measure, measuring, f"measure {name}", workspace.queue)
-        ).busy:
-            measuring.attempt += 1
-            wait = min(0.1 * 1.5 ** min(measuring.attempt, 20), _LONGEST_WAIT)
-            await workflow.sleep(wait, summary="wait for another run's measurement")
-        return reading
+        return await call(Experimenting.measure, workspace, f"measure {name}", workspace.queue)

@@ -5,7 +5,7 @@ from temporalio import workflow
 
 from loopwright.activities.experimenting import Experimenting
 from loopwright.domain.base import Ref
-from loopwright.domain.experiments.endings import checked_result, judged_ending, stop_for
+from loopwright.domain.experiments.endings import checked_result, judged_ending, stop_for, with_caveat
 from loopwright.domain.experiments.log import Result, Step
 from loopwright.domain.experiments.noise import figure
 from loopwright.domain.experiments.steps import Asking, Entered, Proposed, Searching
@@ -38,6 +38,8 @@ class Optimize(Root):
         ending = await self.supervise(self._optimize())
         if ending is None:
             workflow.continue_as_new(Searching(state=self.state, search=self._search))
+        if self.state.status.branch:
+            ending = with_caveat(self._search, ending)
         await learn(self, ending)
         return await self.close(ending)
 
@@ -191,7 +193,8 @@ class Optimize(Root):
             return ending
         await self._ask(0)
         self.note("step", "verify")
-        task = self._task(f"verify-{search.rounds}", search.best, stage=1, submission=await self._record())
+        findings = self.state.submission = await self._record()
+        task = self._task(f"verify-{search.rounds}", search.best, stage=1, submission=findings)
         verdict = await judge_commit(task, await check_commit(task))
         self.note("verdict", verdict.headline)
         self._gaps_are_new = verdict.outcome == "gaps" and search.judged_at != search.tried
@@ -224,4 +227,5 @@ class Optimize(Root):
         )
 
     async def _record(self) -> Ref:
-        return await call(Experimenting.record_search, (self._run.key, self._search), "log", self._run.queue)
+        summary = self._search.model_copy(update={"steps": []})  # the store has them
+        return await call(Experimenting.record_search, (self._run.key, summary), "log", self._run.queue)

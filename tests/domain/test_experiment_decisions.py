@@ -82,6 +82,11 @@ def test_a_deterministic_metric_is_measured_no_more_than_needed():
         ('note 1\n{\n "a": [{"b": 2}],\n "c": 9\n}\ndone 3', {"field": "a.0.b"}, 2),
         ('{"x": 1}\n{"x": 4}\n{"y": 0}', {"field": "x"}, 4),
         ("time 3 s\ntime 4 s\nexit 0", {"pattern": r"time (\S+)"}, 4),
+        ("real\t1m2.500s\nsys\t0m0.004s", {"pattern": r"real\s+(\S+)"}, 62.5),
+        ("0.1user 1:02.50elapsed 9%CPU", {"pattern": r"(\S+)elapsed"}, 62.5),
+        ("took 0m1.250s", {}, 1.25),
+        ("size 5\nb.py:12: UserWarning: in 3.14\n  f(3)\nWARNING: gone in 2027", {}, 5),
+        ("warnings: 3", {}, 3),
         ("step 1 loss nan", {}, None),
         ("1e999", {}, None),
         ('{"x": NaN}', {"field": "x"}, None),
@@ -106,6 +111,17 @@ def test_a_number_in_another_form_is_foreign():
     once, often = usual_shape([read("size 9 bytes")]), usual_shape([read("loss 2\nloss 1")])
     assert not is_foreign(read("3 files\nsize 1 byte"), once) and not is_foreign(read("loss 3\n" * 9), often)
     assert is_foreign(read("size 9 bytes\n0"), once) and is_foreign(read("size 9 bytes\nsize 1 bytes"), once)
+
+
+@pytest.mark.parametrize("pattern", [None, r"mean: (\S+)", r"mean: (.*)"])
+def test_a_change_of_unit_is_no_gain(pattern):
+    def after(first, then):
+        usual, reading = usual_shape([read(first, pattern=pattern)]), read(then, pattern=pattern)
+        return None if is_foreign(reading, usual) else reading.in_unit_of(usual)
+
+    assert after("mean: 900.0 ms", "mean: 1.100 s") == 1100
+    assert after("mean: 1.2 usec", "mean: 900 nsec") == 0.9
+    assert after("mean: 900 kB", "mean: 1.1 MB") is None
 
 
 @pytest.mark.parametrize(

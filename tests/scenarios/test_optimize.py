@@ -80,7 +80,9 @@ async def test_cheats_are_disqualified_and_crashes_are_never_scores(world):
 
 
 async def test_parallel_winners_are_combined_and_measured_again(world):
-    status = await optimize(world, [idea("echo 40 > a"), idea("echo 30 > b")], parallel=2, target=70)
+    status = await optimize(
+        world, [idea("echo 40 > a"), idea("echo 30 > b")], parallel=2, target=70, max_agents=2
+    )
 
     assert results(status) == [("kept", 90), ("kept", 80), ("kept", 70)]
     assert (status.status, status.iterations, status.experiments[2].kind) == ("verified", 2, "combined")
@@ -111,6 +113,7 @@ async def test_a_rubric_is_judged_against_the_log_and_its_gaps_go_back(world):
     assert (status.status, status.iterations) == ("verified", 2)
     assert "There is only one" in world.requests("experimenter")[2].last
     assert "Less is smaller" in world.requests("verifier")[-1].last
+    assert world.json("land", status.id)["status"] == "verified"
 
 
 @pytest.mark.parametrize(("fresh", "ending"), [(100, "max_iterations"), (70, "verified")])
@@ -146,7 +149,7 @@ print(json.dumps({{"ms": (100 if not changed else 50 if len(calls) <= 9 else {fr
 async def test_measurements_never_overlap_even_across_runs(world, tmp_path):
     lock = json.dumps(str(tmp_path / "held"))
     metric = {
-        "metric": f"mkdir {lock} && sleep 0.3 && rmdir {lock} && echo 1",
+        "metric": f"mkdir {lock} && sleep 0.2 && rmdir {lock} && echo 1",
         "sandbox": "none",
         "target": 1,
     }
@@ -161,6 +164,7 @@ async def test_the_best_stays_on_the_branch_when_a_search_is_cancelled(world):
     status = await run.cancel()
     assert git(world.repo, "diff", "--name-only", "HEAD", status.branch) == "a" and not world.worktrees()
     assert results(status) == [("kept", 51), ("failed", None)]
+    assert "experiment 1, is on the branch, but its gain is not confirmed" in status.reason
 
 
 async def test_a_metric_that_cannot_be_read_costs_nothing(world):

@@ -104,6 +104,7 @@ class Host:
             spec.protected += _inside(root, reference)
         if isinstance(request, OptimizeRequest):
             _protect_metric(spec, request)
+            spec.options.max_agents = max(spec.options.max_agents, 10 * request.experiments)
         if isinstance(request, EvaluateRequest):
             load_suite(spec)
             spec.options.max_agents = max(

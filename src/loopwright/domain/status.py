@@ -169,7 +169,7 @@ class RunStatus(Model):
                 "guard": guard,
                 "events": [],
                 "failures": [],
-                "experiments": [each.model_copy(update={"reason": ""}) for each in self.experiments],
+                "experiments": [],
                 "cases": [case.model_copy(update={"reason": "", "tags": []}) for case in self.cases],
                 "evaluation": self.evaluation and self.evaluation.model_copy(update={"trials": []}),
                 "children": children,

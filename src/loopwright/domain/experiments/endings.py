@@ -16,6 +16,14 @@ def stop_for(search: Search, limits: Limits) -> Ending | None:
     return None
 
 
+def with_caveat(search: Search, ending: Ending) -> Ending:
+    """A search that was cut short leaves a branch that could be taken for a result."""
+    if not search.best or search.confirmation:
+        return ending
+    caveat = f"The best so far, experiment {search.best}, is on the branch, but its gain is not confirmed."
+    return ending.model_copy(update={"reason": f"{ending.reason} {caveat}"})
+
+
 def checked_result(checked: Verdict) -> tuple[Result, str] | None:
     """Nobody is asked to allow an experiment: what the guard would ask about disqualifies it."""
     if checked.question:
@@ -28,7 +36,8 @@ def judged_ending(search: Search, verdict: Verdict, stop: Ending) -> Ending:
     assert search.confirmation
     gain = search.confirmation.sentence
     if verdict.outcome == "passed" and not verdict.question:
-        return Ending(status="verified", reason=gain)
+        early = "" if stop.status in ("max_iterations", "stalled") else f" {stop.reason}"
+        return Ending(status="verified", reason=gain + early)
     if verdict.outcome == "gaps":
         return Ending(status=stop.status, reason=f"{gain} But this is not met: {verdict.reason}")
     status = "out_of_budget" if verdict.out_of_budget else "unverified"

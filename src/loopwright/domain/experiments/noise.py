@@ -12,6 +12,8 @@ ALIKE_IF_EXACT = 3
 """How many equal measurements of the baseline show that a metric is deterministic."""
 CHANCE = 0.025
 """Of taking noise for a gain, in one comparison."""
+_LEAST_T = 1.95
+"""No smaller t passes at that chance, whatever the degrees of freedom."""
 
 
 class Spread(Model):
@@ -70,7 +72,11 @@ class Duel(Model):
 
     @property
     def gain(self) -> float:
-        return self.sign * (_centre(self.new) - self.before)
+        return self.sign * (self.after - self.before)
+
+    @property
+    def after(self) -> float:
+        return _centre(self.new)
 
     @property
     def before(self) -> float:
@@ -92,8 +98,10 @@ class Duel(Model):
         return error * t_quantile(1 - CHANCE, freedom) if error else 0.0
 
     def _is_beyond_noise(self, gain: float) -> bool:
+        if gain <= 0:
+            return False
         error, freedom = self._error()
-        return gain > 0 and (not error or 1 - t_cdf(gain / error, freedom) < self.chance)
+        return not error or (gain > _LEAST_T * error and 1 - t_cdf(gain / error, freedom) < self.chance)
 
     def _error(self) -> tuple[float, float]:
         sides = (side for side in (self.old, self.new) if len(set(side)) > 1)

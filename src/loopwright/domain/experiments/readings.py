@@ -5,6 +5,7 @@ import json
 import math
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from loopwright.domain.base import Model
 from loopwright.domain.sandbox import CommandResult
@@ -18,6 +19,21 @@ _NUMBER = re.compile(
 )
 _WORD = re.compile(r"[^\W\d_]+")
 _LOOKED_AT = 200_000
+# As `time` prints them: 1m2.5s in a shell, and 1:02.50 from GNU's.
+_MINUTES = re.compile(r"(?<![\w:.])(\d{1,6})(?:m(\d\d?[.,]\d+)s\b|:(\d\d\.\d+))")
+# Python's with its line of source, Node's, and a plain one in words. Not a count, as in `warnings: 3`.
+_WARNING = re.compile(
+    r"^(?:.*?:\d+: \w*Warning: .*(?:\n  .*)?|\(node:\d+\) .*|[ \t]*(?i:warn(?:ing)?): +[^\W\d].*)$",
+    re.MULTILINE,
+)
+_UNIT = re.compile(r"[ \t]*([^\W\d_]+)")
+_NANOSECONDS = {
+    **dict.fromkeys(("ns", "nsec"), 1),
+    **dict.fromkeys(("us", "µs", "μs", "usec"), 10**3),
+    **dict.fromkeys(("ms", "msec"), 10**6),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 10**9),
+}
+_SIZE = re.compile(r"[kmgt]i?b?|b", re.IGNORECASE)
 
 
 class Shape(Model):
@@ -26,14 +42,29 @@ class Shape(Model):
     label: str
     alone: bool
     """No other number is labelled the same."""
+    unit: int = 1
+    """In nanoseconds, for a time. Timing tools choose the unit to suit the value."""
+
+
+class _Found(NamedTuple):
+    label: object
+    text: str
+    line: str
+    unit: str = ""
 
 
 class Reading(Model):
     value: float | None = None
     shape: Shape | None = None
     fault: str = ""
-    busy: bool = False
-    """Another measurement holds the machine, so none was made."""
+    line: str = ""
+    """Where the number stood."""
+
+    def in_unit_of(self, usual: Shape | None) -> float:
+        assert self.value is not None and self.shape
+        if not usual or usual.unit == self.shape.unit:
+            return self.value
+        return round(self.value * self.shape.unit, 6) / usual.unit
 
 
 def read_metric(ran: CommandResult, field: str | None, pattern: str | None) -> Reading:
@@ -48,11 +79,12 @@ def read_metric(ran: CommandResult, field: str | None, pattern: str | None) -> R
     if not found:
         wanted = f"JSON field `{field}`" if field else "match for the pattern" if pattern else "number"
         return Reading(fault=f"The metric printed no {wanted}.{tail}")
-    label, text = found[-1]
+    label, text, line, unit = found[-1]
     if (value := _finite(text)) is None:
         return Reading(fault=f"The metric gave {one_line(text, 40)}, which is not a finite number.")
-    alone = sum(other == label for other, _ in found) == 1
-    return Reading(value=value, shape=Shape(label=digest(label, length=8), alone=alone))
+    alone = sum(other.label == label for other in found) == 1
+    shape = Shape(label=digest(label, length=8), alone=alone, unit=_NANOSECONDS.get(unit, 1))
+    return Reading(value=value, shape=shape, line=one_line(line, 100))
 
 
 def usual_shape(readings: list[Reading]) -> Shape | None:
@@ -60,7 +92,7 @@ def usual_shape(readings: list[Reading]) -> Shape | None:
     shapes = [reading.shape for reading in readings if reading.shape]
     if len({shape.label for shape in shapes}) != 1:
         return None
-    return Shape(label=shapes[0].label, alone=all(shape.alone for shape in shapes))
+    return shapes[0].model_copy(update={"alone": all(shape.alone for shape in shapes)})
 
 
 def is_foreign(reading: Reading, usual: Shape | None) -> bool:
@@ -75,23 +107,42 @@ def _finite(text: str) -> float | None:
     return None
 
 
-def _numbers(output: str) -> Iterator[tuple[object, str]]:
+def _in_seconds(text: str) -> str:
+    def seconds(time: re.Match[str]) -> str:
+        return f"{round(60 * int(time[1]) + float((time[2] or time[3]).replace(',', '.')), 9)}s "
+
+    return _MINUTES.sub(seconds, text)
+
+
+def _numbers(output: str) -> Iterator[_Found]:
     """Each is labelled by the words on either side of it."""
-    for line in output.split("\n"):
+    for line in _in_seconds(_WARNING.sub("", output)).split("\n"):
         for number in _NUMBER.finditer(line):
             before = _WORD.findall(line[max(number.start() - 40, 0) : number.start()])
             after = _WORD.findall(line[number.end() : number.end() + 40])
-            yield (before[-1:], [word.removesuffix("s") or word for word in after[:1]]), number[0]
+            unit = _unit(line, number.end())
+            kind = "s" if unit in _NANOSECONDS else [word.removesuffix("s") for word in after[:1]]
+            yield _Found((before[-1:], kind), number[0], line, unit)
 
 
-def _matches(output: str, pattern: str) -> Iterator[tuple[object, str]]:
+def _unit(text: str, at: int) -> str:
+    return word[1] if (word := _UNIT.match(text, at)) else ""
+
+
+def _matches(output: str, pattern: str) -> Iterator[_Found]:
+    """Each is labelled by its unit, in or after the match: 1.1 MB is not less than 900 kB."""
     for match in re.finditer(pattern, output, re.MULTILINE):
-        text = (match[1] if match.re.groups else match[0]) or ""
-        numbers = _NUMBER.findall(text)
-        yield "", numbers[-1] if numbers else text
+        group = min(match.re.groups, 1)
+        text = _in_seconds(match[group] or "")
+        if not (numbers := list(_NUMBER.finditer(text))):
+            yield _Found("", text, match[0])
+            continue
+        unit = _unit(text + output[match.end(group) : match.end(group) + 40], numbers[-1].end())
+        kind = "s" if unit in _NANOSECONDS else unit if _SIZE.fullmatch(unit) else ""
+        yield _Found(kind, numbers[-1][0], match[0], unit)
 
 
-def _fields(output: str, field: str) -> Iterator[tuple[object, str]]:
+def _fields(output: str, field: str) -> Iterator[_Found]:
     """From each JSON value that begins a line. Dots lead into objects and lists."""
     decoder, end = json.JSONDecoder(), 0
     for start in (match.end() for match in re.finditer(r"^[ \t]*(?=[{\[])", output, re.MULTILINE)):
@@ -100,4 +151,4 @@ def _fields(output: str, field: str) -> Iterator[tuple[object, str]]:
                 value, end = decoder.raw_decode(output, start)
                 for part in [field] if isinstance(value, dict) and field in value else field.split("."):
                     value = value[int(part) if isinstance(value, list) else part]
-                yield "", str(value)
+                yield _Found("", str(value), f"{field}: {value}")

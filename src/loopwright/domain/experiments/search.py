@@ -95,8 +95,8 @@ class Search(Model):
 
     def weigh(self, step: Step, duel: Duel) -> Result:
         self.exact = self.exact and duel.is_exact
-        step.value = Spread.of(duel.new).mean
-        step.gain = duel.gain / (abs(duel.before) or abs(duel.gain) or 1)
+        gain = duel.gain
+        step.value, step.gain = duel.after, gain / (abs(duel.before) or abs(gain) or 1)
         return "kept" if duel.won else "worse" if duel.lost else "within_noise"
 
     def final(self) -> Duel:

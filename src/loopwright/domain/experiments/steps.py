@@ -4,7 +4,6 @@ from loopwright.domain.base import Model, Ref
 from loopwright.domain.experiments.log import Step
 from loopwright.domain.experiments.search import Search
 from loopwright.domain.runs import RunState
-from loopwright.domain.sandbox import Workspace
 
 
 class Searching(Model):
@@ -12,11 +11,6 @@ class Searching(Model):
 
     state: RunState
     search: Search
-
-
-class Measuring(Model):
-    workspace: Workspace
-    attempt: int
 
 
 class Asking(Model):
