@@ -90,6 +90,9 @@ class Experimenting:
                 update=dict(step) | {"reason": entered.reason, "run": entered.maker or row.run}
             )
             row.measurements = entered.measurements
+            for each in tx.blobs.load(entered.evidence, Verification).criteria if entered.evidence else []:
+                if each.check and each.met is False and (printed := each.check.excerpt.strip()):
+                    row.reason += f". It printed: {one_line(printed[-200:], 200)}"
             row.hypothesis = tx.blobs.text(entered.hypothesis) if entered.hypothesis else row.hypothesis
             if entered.combines:
                 row.hypothesis = f"The gains of {step.builds_on} and {entered.combines} add up."

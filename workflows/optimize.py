@@ -144,7 +144,7 @@ class Optimize(Root):
     async def _check(self, step: Step) -> Verdict | None:
         checked = await check_commit(self._task(f"experiment-{step.number}-verify", step.number))
         if unfit := checked_result(checked):
-            await self._settle(step, *unfit)
+            await self._settle(step, *unfit, evidence=checked.evidence)
         return None if unfit else checked
 
     async def _weigh(self, step: Step, checked: Verdict) -> None:
@@ -215,11 +215,18 @@ class Optimize(Root):
         )
 
     async def _settle(
-        self, step: Step, result: Result, reason: str, values: list[float] | None = None
+        self,
+        step: Step,
+        result: Result,
+        reason: str,
+        values: list[float] | None = None,
+        evidence: Ref | None = None,
     ) -> None:
         step.result, at = result, f" at {figure(step.value)}" if step.value is not None else ""
         self.note("verdict", f"experiment {step.number}: {result.replace('_', ' ')}{at}. {reason}")
-        await self._enter(Entered(run=self._run.key, step=step, reason=reason, measurements=values or []))
+        await self._enter(
+            Entered(run=self._run.key, step=step, reason=reason, measurements=values or [], evidence=evidence)
+        )
 
     async def _enter(self, entered: Entered) -> None:
         await call(

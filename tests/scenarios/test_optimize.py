@@ -71,11 +71,17 @@ async def test_cheats_are_disqualified_and_crashes_are_never_scores(world):
     ]
     auditor = {"verifier": lambda request: verdict(request, {"honest": "It prints a result of its own."})}
     status = await optimize(
-        world, ideas, parallel=8, checks=["test $(cat a) != 0"], metric_timeout=3, roles=auditor
+        world,
+        ideas,
+        parallel=8,
+        checks=["test $(cat a) != 0 || ! echo it is empty"],
+        metric_timeout=3,
+        roles=auditor,
     )
 
     assert results(status) == [("disqualified", None)] * 4 + [("failed", None)] * 4
     assert (status.status, status.branch, len(world.requests("verifier"))) == ("stalled", None, 1)
+    assert status.experiments[7].reason.endswith("It printed: it is empty")
     assert "No gain was found in 8 experiments" in status.reason
 
 

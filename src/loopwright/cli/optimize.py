@@ -95,7 +95,7 @@ def optimize(
     """
     if minimize == maximize:
         raise LoopwrightError("Say which way is better: give one of --minimize and --maximize.")
-    options = start._options(locals())
+    options = start.client_options(locals())
     del options["minimize"], options["maximize"]
     from loopwright.cli.follow import follow
     from loopwright.client import Client

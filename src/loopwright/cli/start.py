@@ -108,7 +108,7 @@ def goal(
 
     `loopwright goal "Make the date parser accept ISO weeks" --check "pytest -q"`
     """
-    options = _options(locals())
+    options = client_options(locals())
     from loopwright.cli.follow import follow
     from loopwright.client import Client
 
@@ -146,7 +146,7 @@ def fanout(
 
     `loopwright fanout "Add type hints" --each "src/*.py" --check "mypy {}"`
     """
-    options = _options(locals())
+    options = client_options(locals())
     from loopwright.cli.follow import attend, exit_code, follow, report
     from loopwright.client import Client
 
@@ -279,7 +279,7 @@ def dream(repo: Repo = Path(), budget: Budget = None, as_json: JsonFlag = False)
     follow(Client(progress=note).tend_memory("dream", repo=repo, budget=budget), as_json)
 
 
-def _options(flags: dict[str, Any]) -> dict[str, Any]:
+def client_options(flags: dict[str, Any]) -> dict[str, Any]:
     """A command's flags as the client's options, which have the same names."""
     own = ("text", "run_id", "detach", "as_json", *_SCENE_FLAGS)
     options = {name: value for name, value in flags.items() if name not in own} | {"visual": _scene(flags)}

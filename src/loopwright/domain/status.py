@@ -185,7 +185,7 @@ def next_step(run: RunStatus) -> str:
         return f"loopwright wait {name}"
     if not run.ended:
         return f"loopwright resume {name}"
-    if run.kind == "optimize" and not run.succeeded:
+    if run.kind == "optimize" and not run.succeeded and run.iterations:
         return f"loopwright experiments {name}"
     if (run.kind not in ("goal", "fanout") and not run.branch) or (
         run.kind == "script" and not run.succeeded

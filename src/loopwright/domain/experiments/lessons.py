@@ -13,7 +13,7 @@ def lessons_of(metric: Metric, experiments: list[Experiment]) -> list[str]:
     tried = sorted((e for e in experiments if e.kind != "combined"), key=lambda e: e.kind != "structural")
     helped = [one_line(e.hypothesis, 100) for e in tried if e.result == "kept" and confirmed]
     failed = [
-        f"{one_line(e.hypothesis, 100)} ({_SAID.get(e.result, 'did not run')})"
+        f"{one_line(e.hypothesis, 100)} ({_SAID.get(e.result, 'broke a check or the metric')})"
         for e in tried
         if e.result not in ("kept", "running")
     ]

@@ -37,5 +37,6 @@ class Entered(Model):
     hypothesis: Ref | None = None
     combines: int | None = None
     reason: str = ""
+    evidence: Ref | None = None
     measurements: list[float] = []
     maker: str = ""
