@@ -139,6 +139,14 @@ async def test_a_blank_page_an_error_page_and_a_dead_server_go_to_the_maker_and_
     assert "(exit status 3)" in told and "no module named shop\n" in told
 
 
+async def test_a_very_long_page_reaches_the_verifier_down_to_its_last_row(world):
+    long = '<body style="margin:0"><div style="height:11990px;border-bottom:10px solid red">Top</div>'
+    assert (await judged(world, {"index.html": long}, serve=SERVE)).status == "verified"
+    tiles = [decoded(image) for image in world.requests("verifier")[0].images]
+    assert sum(tile.height for tile in tiles) >= 12_000 and {tile.width for tile in tiles} == {1280}
+    assert tiles[-1].getpixel((640, tiles[-1].height - 1)) == RED
+
+
 async def test_a_server_that_never_listens_is_given_up_and_ended(world):
     status = await judged(world, {"a": ""}, serve="echo warming up; sleep 987654", page_timeout=1)
     assert status.status == "unverified" and "did not listen on $PORT within 1 s" in status.reason

@@ -22,7 +22,7 @@ class Criterion(Model):
 def as_asked(scene: Scene) -> str:
     """The words of a visual criterion that has none of its own."""
     standard = "like the reference" if scene.reference else "as the goal asks"
-    return f"{scene.subject} looks {standard}, with no visible fault"
+    return f"{scene.title} looks {standard}, with no visible fault"
 
 
 def by_flags(scene: Scene | None) -> list[Criterion]:

@@ -52,6 +52,8 @@ class VerifyTask(Model):
     @property
     def scenes(self) -> dict[str, str]:
         """The subject of each scene that is due at this stage, by its key."""
+        if self.baseline and self.opened.kind == "verify":  # only a maker is shown the base
+            return {}
         return {key: subject for key, (stage, subject) in self.opened.scenes.items() if stage <= self.stage}
 
 

@@ -30,7 +30,7 @@ def after_checks(
                 result.met, result.evidence = False, sight.fault
     failed = [result.check for result in results if result.check and result.met is False]
     gaps = [f"`{one_line(check.command)}` failed ({check.outcome})" for check in failed]
-    unseen = (f"{r.scene.subject}: {r.evidence}" for r in results if r.scene and r.met is False)
+    unseen = (f"{r.scene.title}: {r.evidence}" for r in results if r.scene and r.met is False)
     gaps += dict.fromkeys(unseen)
     gaps += [concern.text for concern in guard.concerns if concern.action == "refuse"]
     return Verification(

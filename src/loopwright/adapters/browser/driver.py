@@ -52,9 +52,11 @@ class Shoot:
         # The browser comes first, so that all of it is loaded before any of the repository's code runs.
         with self._browser() if self.order["browser"] else contextlib.nullcontext() as browser:
             if browser and self.scene["serve"]:
-                self._serve(browser)
-            else:
-                self._draw(browser)
+                return self._serve(browser)
+            try:
+                return self._draw(browser)
+            except OSError as error:
+                raise Fault(f"the image cannot be replaced or read ({error.strerror})") from None
 
     @contextlib.contextmanager
     def _browser(self) -> Iterator["Browser"]:
@@ -93,8 +95,7 @@ class Shoot:
         if not file.parent.resolve().is_relative_to(folder) or file.is_dir():
             raise Fault(f"{name} is a folder, or leads out of the repository")
         file.unlink(missing_ok=True)  # an image that was there before proves nothing
-        with contextlib.suppress(OSError):
-            file.parent.mkdir(parents=True, exist_ok=True)
+        file.parent.mkdir(parents=True, exist_ok=True)
         with self._command() as process:
             if status := process.wait(self.order["seconds"]):
                 raise Fault(f"the command failed (exit status {status})")

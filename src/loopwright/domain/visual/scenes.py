@@ -69,6 +69,10 @@ class Scene(Strict):
         return one_line(self.image or self.path, 80)
 
     @property
+    def title(self) -> str:
+        return f"The {'page' if self.serve else 'image'} {self.subject}"
+
+    @property
     def needs_a_browser(self) -> bool:
         return not self.image or self.image.lower().endswith(".svg")
 
