@@ -77,12 +77,10 @@ class Conversations:
 
 def _blocks(tx: Tx, spec: Spec, prompt: Prompt, listener: Conversation) -> list[Block]:
     blocks = [text_block(_words(tx, spec, prompt))]
-    pictures = list(prompt.pictures)
     if spec.scenes and prompt.evidence and listener.role in ("maker", "verifier"):
         evidence = tx.blobs.load(prompt.evidence, Verification)
-        pictures += pictures_for(prompt.template, evidence, spec.standards, listener.persona)
-    for caption, ref in pictures:
-        blocks += picture_blocks(tx.blobs.load(ref, Picture), caption)
+        for caption, ref in pictures_for(prompt.template, evidence, spec.standards, listener.persona):
+            blocks += picture_blocks(tx.blobs.load(ref, Picture), caption)
     return blocks
 
 

@@ -139,6 +139,18 @@ async def test_a_blank_page_an_error_page_and_a_dead_server_go_to_the_maker_and_
     assert "(exit status 3)" in told and "no module named shop\n" in told
 
 
+async def test_a_secret_is_masked_in_errors_and_output_even_as_part_of_an_address(world):
+    (world.repo / ".env").write_text("API_KEY=s3cr/et+Zq9==\n")
+    page = square("red", '<script>console.error("KK"); fetch("/a?k=" + encodeURIComponent("KK"))</script>')
+    commit(world.repo, {".gitignore": ".env\n", "page": page})
+    visual = {"serve": f'. ./.env; sed "s|KK|$API_KEY|g" page > index.html; {SERVE}'}
+    run = await Client().verify(repo=world.repo, base="HEAD", mounts=[".env"], visual=visual)
+    sight = (await run.result()).criteria[0].sight
+
+    assert sight.errors == ["console error: [masked API_KEY]", "HTTP 404: /a?k=[masked API_KEY]"]
+    assert "GET /a?k=[masked API_KEY]" in sight.output
+
+
 async def test_a_very_long_page_reaches_the_verifier_down_to_its_last_row(world):
     long = '<body style="margin:0"><div style="height:11990px;border-bottom:10px solid red">Top</div>'
     assert (await judged(world, {"index.html": long}, serve=SERVE)).status == "verified"
@@ -242,6 +254,9 @@ async def test_what_is_missing_is_an_error_before_any_spend(world):
     ]:
         with pytest.raises(LoopwrightError, match=message):
             await world.start(**options)
+    commit(world.repo, {"suite.jsonl": json.dumps({"goal": "Mend it", "rubric": f"- Neat (serve: {SERVE})"})})
+    suite = world.cli("eval", "run", "suite.jsonl", env={"LOOPWRIGHT_BROWSER": "/no/chromium"})
+    assert suite.returncode == 2 and "line 1: The setting `browser` names" in suite.stderr
     broken = await world.run(visual=page, browser="false")
     assert broken.status == "error" and "No screenshot could be taken" in broken.reason
     assert not world.model.requests

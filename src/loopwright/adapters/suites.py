@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from loopwright.adapters.browser.finding import programs_for
 from loopwright.adapters.git.checkout import resolve
 from loopwright.adapters.git.command import Git
 from loopwright.adapters.memory.reading import Shelf
@@ -51,6 +52,9 @@ def load_suite(spec: Spec) -> Suite:
                 commits[case.commit] = resolve(str(root), case.commit or "")
             case.commit = commits[case.commit]
             suite.hidden += _fill(case, path.parent, root)
+            for criterion in read_rubric(case.rubric).criteria if case.rubric else ():
+                if criterion.scene:
+                    programs_for(spec.site, criterion.scene)
         except LoopwrightError as error:
             raise LoopwrightError(f"{path.name}, line {case.line}: {error}") from None
     suite.hidden += [str(path.relative_to(root))] if path.is_relative_to(root) else []
@@ -106,8 +110,6 @@ def _fill(case: Case, folder: Path, root: Path) -> list[str]:
         case.rubric = read_text(path, MAX_TEXT)
         hidden = [str(path.relative_to(root))] if path.is_relative_to(root) else []
     parse(GoalRequest, goal=case.goal, repo=str(root), checks=case.check, rubric_text=case.rubric)
-    if case.rubric:
-        read_rubric(case.rubric)
     return hidden
 
 

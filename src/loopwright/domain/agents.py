@@ -30,8 +30,6 @@ class Prompt(Model):
     evidence: Ref | None = None
     follows: str | None = None
     """A conversation whose last exchanges the template may quote."""
-    pictures: list[tuple[str, Ref]] = []
-    """Shown after the text: each a caption and a stored `Picture`."""
 
 
 class Conversation(Model):

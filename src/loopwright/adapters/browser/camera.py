@@ -8,6 +8,7 @@ import os
 import secrets
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import quote, quote_plus
 
 from loopwright.adapters.browser import driver
 from loopwright.adapters.browser.finding import libraries, programs_for
@@ -18,7 +19,7 @@ from loopwright.adapters.sandbox.process import Launch, supervise
 from loopwright.adapters.sandbox.scripts import prelude
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.sandbox import Site, Workspace
-from loopwright.domain.secrets import mask
+from loopwright.domain.secrets import SHORTEST, mask
 from loopwright.domain.text import clip, one_line
 from loopwright.domain.visual.scenes import Scene
 
@@ -26,6 +27,8 @@ _KIT = Path("/loopwright/camera")
 """Where the driver and its libraries appear inside the sandbox, read-only."""
 _REPORT_BYTES = 200_000_000
 _BROWSER_SECONDS = 120
+_ENCODINGS = ((quote, "!'()*"), (quote, "!'()*#$&+,/:;=?@"), (quote_plus, "*"))
+"""As by encodeURIComponent, encodeURI and a form: each with the signs that it keeps."""
 
 
 @dataclass(frozen=True)
@@ -87,9 +90,17 @@ def _own_environment(site: Site, launch: Launch) -> dict[str, str]:
     return {"PATH": os.pathsep.join(path), "LANG": launch.environment["LANG"]}
 
 
+def _mask_addresses(data: bytes, hidden: dict[str, str]) -> bytes:
+    """A failed request and a server's log show a value as the page encoded it."""
+    values = {name: os.fsencode(value) for name, value in hidden.items() if len(value) >= SHORTEST}
+    for encode, kept in _ENCODINGS:
+        data = mask(data, {name: encode(value, kept) for name, value in values.items()})
+    return data
+
+
 def _read(output: bytes, key: str, hidden: dict[str, str]) -> Taken:
     def text(data: bytes) -> str:
-        return as_text(mask(data, hidden))
+        return as_text(_mask_addresses(mask(data, hidden), hidden))
 
     for line in output.split(b"\n"):
         signature, _, body = line.partition(b" ")

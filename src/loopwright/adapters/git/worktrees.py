@@ -53,12 +53,8 @@ class Worktrees:
         """For a program of the harness's own that needs what commands get."""
         return (await self._enter(site, workspace))[0]
 
-    async def read(self, site: Site, workspace: Workspace, path: str) -> bytes:
-        """With secrets masked. Raises IsADirectoryError for a folder."""
-        return mask(await self._read(site, workspace, path), secrets_of(site))
-
     async def look_at(self, site: Site, workspace: Workspace, path: str) -> bytes | Prepared:
-        """Like `read`, but an image is decoded from its true bytes, which a mask would damage."""
+        """Secrets are masked, but not in an image. Raises IsADirectoryError for a folder."""
         data = await self._read(site, workspace, path)
         return await asyncio.to_thread(prepare, data) if is_image(data) else mask(data, secrets_of(site))
 
