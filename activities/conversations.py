@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from loopwright.activities.support import durable
 from loopwright.domain.agents import Conversation, Message, Prompt
 from loopwright.domain.connectors import WEB_SEARCH, WEB_SEARCH_TOOL
 from loopwright.domain.errors import LoopwrightError
@@ -30,7 +29,6 @@ class Conversations:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    @durable
     async def tell(self, message: Message) -> None:
         spec, conversation = await self._store.spec(message.run.key), message.conversation
         role = ROLES[conversation.role]

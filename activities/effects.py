@@ -34,10 +34,13 @@ class Effects:
         self._store = store
         self._live: dict[str, _Live] = {}
 
-    async def once(self, key: str, scope: str, kind: type[R], job: Job[R]) -> R:
-        """The stored result, or that of the live job, or else of a new one."""
+    async def once(self, key: str, scope: str, kind: type[R], job: Job[R], repeatable: bool = False) -> R:
+        """The stored result, or that of the live job, or else of a new one.
+
+        A `repeatable` job need not know that it was begun before, which saves a write to disk.
+        """
         if key not in self._live:
-            self._live[key] = _Live(scope, asyncio.create_task(self._own(key, kind, job)))
+            self._live[key] = _Live(scope, asyncio.create_task(self._own(key, kind, job, repeatable)))
             self._live[key].task.add_done_callback(lambda _: self._live.pop(key))
         task: asyncio.Task[R] = self._live[key].task
         try:
@@ -52,8 +55,11 @@ class Effects:
         """End a workspace's jobs, or all. A cancel that falls between two attempts never reaches them."""
         await _end([live.task for live in self._live.values() if scope in (None, live.scope)])
 
-    async def _own(self, key: str, kind: type[R], job: Job[R]) -> R:
-        claim = await self._store.write(lambda tx: tx.effects.claim(key))
+    async def _own(self, key: str, kind: type[R], job: Job[R], repeatable: bool) -> R:
+        if repeatable:
+            claim = await self._store.read(lambda tx: tx.effects.look(key))
+        else:
+            claim = await self._store.write(lambda tx: tx.effects.claim(key))
         if claim.result is not None:
             return kind.model_validate_json(claim.result)
         record = await job(claim.begun_before)

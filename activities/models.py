@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
+from loopwright.activities.conversations import Conversations
 from loopwright.activities.effects import Effects, Recorder
 from loopwright.activities.support import durable
 from loopwright.activities.warming import Warming
@@ -23,12 +24,14 @@ from loopwright.domain.models import Usage
 from loopwright.domain.roles import ROLES
 from loopwright.domain.runs import Spec
 from loopwright.domain.status import Event
-from loopwright.domain.transcripts import Preamble, as_messages, sendable, text_block, text_of
+from loopwright.domain.transcripts import Entry, Preamble, as_messages, sendable, text_block, text_of
 from loopwright.prompts import render
 
 if TYPE_CHECKING:
     from loopwright.adapters.claude import Claude
     from loopwright.adapters.store.database import Store, Tx
+
+_TRANSCRIPTS_KEPT = 64
 
 
 @dataclass(frozen=True)
@@ -36,17 +39,24 @@ class _Admitted:
     call: ModelCall
     quote: Quote
     steering: int
+    entries: list[Entry]
 
 
 class Models:
-    def __init__(self, store: Store, effects: Effects, claude: Claude) -> None:
+    def __init__(self, store: Store, effects: Effects, claude: Claude, conversations: Conversations) -> None:
+        self._conversations = conversations
         self._store, self._effects, self._claude = store, effects, claude
         self._warming = Warming()
+        self._transcripts: dict[str, list[Entry]] = {}  # append-only, so a turn loads only what is new
 
     @durable
     async def reply(self, turn: Turn) -> Reply:
-        spec = await self._store.spec(turn.run.key)
+        if turn.message:
+            await self._conversations.tell(turn.message)
+        return await self.take(turn)
 
+    async def take(self, turn: Turn) -> Reply:
+        spec, key = await self._store.spec(turn.run.key), turn.conversation.key
         prefix = (turn.run.root_key, turn.conversation.role, turn.conversation.model)
 
         async def job(_interrupted: bool) -> Recorder[Reply]:
@@ -54,9 +64,11 @@ class Models:
                 return lambda _: _later(turn, Reply(kind="later"))
             try:
                 with self._warming.lead(prefix):
-                    admitted = await self._store.write(lambda tx: _admit(tx, spec, turn))
+                    known = self._transcripts.pop(key, [])
+                    admitted = await self._store.write(lambda tx: _admit(tx, spec, turn, known))
                     if isinstance(admitted, Reply):
                         return lambda _: _later(turn, admitted)
+                    self._remember(key, admitted.entries)
                     messages = await self._with_images(admitted.call.messages)
                     call = replace(
                         admitted.call, messages=messages, on_start=lambda: self._warming.warm(prefix)
@@ -69,7 +81,12 @@ class Models:
                 return lambda tx: _record_fault(tx, spec, turn, admitted, outcome)
             return lambda tx: _record_completion(tx, spec, turn, admitted, outcome)
 
-        return await self._effects.once(turn.key, turn.scope, Reply, job)
+        return await self._effects.once(turn.key, turn.scope, Reply, job, repeatable=True)
+
+    def _remember(self, key: str, entries: list[Entry]) -> None:
+        self._transcripts[key] = entries
+        if len(self._transcripts) > _TRANSCRIPTS_KEPT:
+            del self._transcripts[next(iter(self._transcripts))]
 
     async def _with_images(self, messages: Messages) -> Messages:
         if not (refs := {image["ref"] for image in carried(messages)}):
@@ -88,7 +105,7 @@ def _later(turn: Turn, reply: Reply) -> Reply:
     return reply
 
 
-def _admit(tx: Tx, spec: Spec, turn: Turn) -> _Admitted | Reply:
+def _admit(tx: Tx, spec: Spec, turn: Turn, known: list[Entry]) -> _Admitted | Reply:
     """Obey the control row and reserve the call's worst cost, or say why the call must wait."""
     conversation, root = turn.conversation, turn.run.root_key
     role, info = ROLES[conversation.role], spec.lineup.models[conversation.model]
@@ -97,7 +114,9 @@ def _admit(tx: Tx, spec: Spec, turn: Turn) -> _Admitted | Reply:
         return Reply(kind="held", hold=Hold(kind="paused"))
     if (throttled := control.throttled_until - time.time()) > 0:
         return Reply(kind="later", seconds=throttled)
-    if role.steered and tx.transcripts.head(conversation.key).new_bytes:  # never into a paused turn
+    if (
+        role.steered and control.steering and tx.transcripts.head(conversation.key).new_bytes
+    ):  # never into a paused turn
         _pass_on_steering(tx, conversation.key, control.steering)
 
     head = tx.transcripts.head(conversation.key)
@@ -118,7 +137,8 @@ def _admit(tx: Tx, spec: Spec, turn: Turn) -> _Admitted | Reply:
     if isinstance(max_tokens, str):
         return shortfall_reply(max_tokens, control.budget, run, day, today + timedelta(days=1))
 
-    messages = as_messages(tx.transcripts.entries(conversation.key))
+    entries = known + tx.transcripts.entries(conversation.key, known[-1].position if known else 0)
+    messages = as_messages(entries)
     if role.output and not opening_fits(messages):  # no verdict on images that were left out
         reason = "There are more images than one request can hold. Use fewer or smaller ones."
         return Reply(kind="rejected", reason=reason)
@@ -132,7 +152,7 @@ def _admit(tx: Tx, spec: Spec, turn: Turn) -> _Admitted | Reply:
         preamble=preamble,
         messages=messages,
     )
-    return _Admitted(call, quote, head.steering)
+    return _Admitted(call, quote, head.steering, entries)
 
 
 def _pass_on_steering(tx: Tx, conversation: str, steering: list[str]) -> None:

@@ -40,7 +40,12 @@ def durable(method: Callable[P, Coroutine[Any, Any, R]]) -> Callable[P, Coroutin
             pulse.cancel()
             _running.discard(pulse)
 
+    attempt.durable = True  # type: ignore[attr-defined]
     return activity.defn(name=f"loopwright.{method.__name__}")(attempt)
+
+
+def is_durable(method: object) -> bool:
+    return hasattr(method, "durable")
 
 
 async def _beat() -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from loopwright.activities.consulting import Consulting
 from loopwright.activities.effects import Effects, Recorder
+from loopwright.activities.models import Models
 from loopwright.activities.screenshots import look
 from loopwright.activities.support import durable
 from loopwright.adapters.images import Prepared, keep_parts
@@ -56,8 +57,10 @@ class Tools:
         consulting: Consulting,
         connectors: Connectors,
         camera: Camera,
+        models: Models,
     ) -> None:
-        self._consulting, self._connectors, self._camera = consulting, connectors, camera
+        self._consulting, self._connectors = consulting, connectors
+        self._camera, self._models = camera, models
         self._store, self._effects, self._worktrees = store, effects, worktrees
 
     @durable
@@ -73,7 +76,10 @@ class Tools:
                 outcome = _Outcome(str(error), failed=True)
             return lambda tx: _record(tx, call, block, outcome)
 
-        return await self._effects.once(call.key, call.workspace.key, ToolResult, job)
+        result = await self._effects.once(call.key, call.workspace.key, ToolResult, job)
+        if call.then and result.is_plain:
+            result.reply = await self._models.take(call.then)
+        return result
 
     async def _carry_out(self, spec: Spec, call: ToolCall, block: Block, interrupted: bool) -> _Outcome:
         outside = {tool.name: tool for tool in spec.mcp_tools if ROLES[call.role].connected}.get(

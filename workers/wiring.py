@@ -35,6 +35,7 @@ from loopwright.activities.runs import Runs
 from loopwright.activities.screenshots import Screenshots
 from loopwright.activities.scripts import Scripts
 from loopwright.activities.seating import Seating
+from loopwright.activities.support import is_durable
 from loopwright.activities.tools import Tools
 from loopwright.activities.triage import Triaging
 from loopwright.activities.trials import Trying
@@ -110,10 +111,10 @@ async def serving(client: Client, settings: Settings, task_queue: str) -> AsyncI
     seating = Seating(store, mirrors, copies)
     notifier = Notifier(lambda: load_settings(home=settings.home).notify)
     github = GitHub(lambda: load_settings(home=settings.home).github_api)
+    models = Models(store, effects, claude, Conversations(store))
     anywhere = [
         Runs(store, host, mirrors, Pinning(store, host, mirrors, library, connectors)),
-        Conversations(store),
-        Models(store, effects, claude),
+        models,
         Evidence(store),
         Answers(store),
         Planning(store, mirrors),
@@ -124,7 +125,7 @@ async def serving(client: Client, settings: Settings, task_queue: str) -> AsyncI
     ]
     here = [
         Scripts(store, engine),
-        Tools(store, effects, worktrees, Consulting(store, library), connectors, camera),
+        Tools(store, effects, worktrees, Consulting(store, library), connectors, camera, models),
         Screenshots(store, effects, camera, library, scribe),
         Distilling(store, effects, worktrees, library, scribe),
         Upkeep(store, library, scribe, host),
@@ -161,5 +162,5 @@ async def serving(client: Client, settings: Settings, task_queue: str) -> AsyncI
 
 
 def _activities(holders: list[object]) -> list[Callable[..., Any]]:
-    """Every public method of an activity class is an activity."""
-    return [getattr(holder, name) for holder in holders for name in vars(type(holder)) if name[0] != "_"]
+    methods = (getattr(holder, name) for holder in holders for name in vars(type(holder)) if name[0] != "_")
+    return [method for method in methods if is_durable(method)]

@@ -6,7 +6,6 @@ from pydantic import ValidationError
 from temporalio import workflow
 
 from loopwright.activities.answers import Answers
-from loopwright.activities.conversations import Conversations
 from loopwright.activities.models import Models
 from loopwright.activities.tools import Tools
 from loopwright.activities.workspaces import Workspaces
@@ -67,18 +66,25 @@ class Agent(Root):
         return Ending(status="error", reason=f"The agent gave no valid answer: {problem}")
 
     async def _converse(self, task: AgentTask) -> AgentResult:
+        reply = None
         while task.turns < task.max_turns:
-            if message := task.next_message():
-                await call(Conversations.tell, message, ", ".join(each.template for each in message.prompts))
-            reply = await call(Models.reply, task.next_turn(), f"turn {task.turns + 1}")
+            reply = reply or await self._take_turn(task)
             if result := task.after_reply(reply):
                 return result
             await self._wait(task, reply)
-            if reply.calls and (result := task.after_tools(await self._use_tools(task, reply))):
+            results = await self._use_tools(task, reply)
+            if results and (result := task.after_tools(results)):
                 return result
-            if history_is_long(task.run) and workflow.cancellation_reason() is None:
+            reply = results[-1].reply if results else None
+            if not reply and history_is_long(task.run) and workflow.cancellation_reason() is None:
                 workflow.continue_as_new(task)
         return task.end("turn_limit", f"it reached the limit of {task.max_turns} turns")
+
+    async def _take_turn(self, task: AgentTask) -> Reply:
+        message, turn = task.next_message(), task.next_turn()
+        turn.message, label = message, f"turn {task.turns + 1}"
+        told = ", ".join(each.template for each in message.prompts) if message else ""
+        return await call(Models.reply, turn, f"{told} → {label}" if told else label)
 
     async def _wait(self, task: AgentTask, reply: Reply) -> None:
         """If the call could not be made, wait here for the reason to pass: activities never wait."""
@@ -88,9 +94,17 @@ class Agent(Root):
             await workflow.sleep(reply.seconds, summary=reply.reason or "wait for its turn")
 
     async def _use_tools(self, task: AgentTask, reply: Reply) -> list[ToolResult]:
-        results = []
+        results: list[ToolResult] = []
         for index, summary in enumerate(reply.calls):
-            result = await call(Tools.use_tool, task.next_call(reply, index), summary, task.workspace.queue)
+            first = task.next_call(reply, index)
+            if (
+                index == len(reply.calls) - 1
+                and task.goes_on_after(results)
+                and not history_is_long(task.run)
+            ):
+                first.then = task.next_turn()
+            label = f"{summary} → turn {task.turns + 1}" if first.then else summary
+            result = await call(Tools.use_tool, first, label, task.workspace.queue)
             if result.question:
                 again = task.next_call(reply, index)
                 again.decision = await self.hold(task.run, Hold(kind="approval", reason=result.question))

@@ -38,6 +38,7 @@ class Claude:
         self._provider = settings.provider
         self._key = ApiKey(settings.api_key_command)
         self._client: Any = None
+        self._credentials: dict[str, str] = {}
 
     async def complete(self, call: ModelCall) -> Completion | Fault:
         """One attempt that may be billed. The agent decides about another."""
@@ -83,11 +84,13 @@ class Claude:
     async def _send(
         self, body: dict[str, Any], on_start: Callable[[], None], **credentials: str
     ) -> Completion | Fault:
-        self._client = self._client or _CLIENTS[self._provider](max_retries=0, **credentials)
-        client = self._client.with_options(**credentials) if credentials else self._client
-        stream = None
+        if not self._client:
+            self._client = _CLIENTS[self._provider](max_retries=0, **credentials)
+        elif credentials != self._credentials:
+            self._client = self._client.with_options(**credentials)
+        self._credentials, stream = credentials, None
         try:
-            async with client.messages.stream(**body) as stream:
+            async with self._client.messages.stream(**body) as stream:
                 on_start()
                 message = await stream.get_final_message()
         except anthropic.APIStatusError as error:

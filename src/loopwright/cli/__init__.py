@@ -1,5 +1,7 @@
 """The command line. Commands import what they need when they run, so that help is instant."""
 
+import atexit
+import gc
 import os
 import sys
 from typing import Annotated, Any
@@ -98,6 +100,9 @@ def _root(
 
 
 def main() -> None:
+    # Imports make many lasting objects, and walking them took a quarter of a short command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="loopwright")
     except LoopwrightError as error:

@@ -68,6 +68,8 @@ class Turn(Model):
     faults: int = 0
     waits: int = 0
     text_only: bool = False
+    message: Message | None = None
+    """What the harness says first."""
 
 
 class Reply(Model):
@@ -134,6 +136,8 @@ class ToolCall(Model):
     depth: int = 0
     decision: Wake | None = None
     delegated: AgentResult | None = None
+    then: Turn | None = None
+    """The turn to take at once, if the result calls for no decision. That spares Temporal a round."""
 
 
 class ToolResult(Model):
@@ -144,6 +148,12 @@ class ToolResult(Model):
     """The call has not been carried out: it is to be made again with a person's decision."""
     delegation: Delegation | None = None
     """Likewise, with the result of another agent."""
+    reply: Reply | None = None
+    """To the call's `then`, if that turn was taken."""
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.submission or self.blocked or self.question or self.delegation)
 
 
 class AgentTask(Model):
@@ -229,6 +239,11 @@ class AgentTask(Model):
             index=index,
             depth=self.conversation.depth,
         )
+
+    def goes_on_after(self, results: list[ToolResult]) -> bool:
+        """Whether the next thing is surely a turn, should the one result still to come be plain too."""
+        within_limits = self.turns < self.max_turns and self.repeats < MAX_REPEATS - 1
+        return within_limits and not self.conversation.full and all(result.is_plain for result in results)
 
     def delegate(self, delegation: Delegation) -> "AgentTask":
         """It works in this agent's files while this agent waits."""

@@ -178,6 +178,7 @@ class Worktrees:
             mounted=tuple(state.mounted),
             submodules=tuple(state.submodules),
             private=(self._home, Path(site.repo), state.user_git_dir),
+            etc=self._home / "etc",
         )
 
     def _confine(self, site: Site, worktree: Worktree) -> list[str]:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from loopwright.adapters.sandbox import grants
 from loopwright.adapters.sandbox.bubblewrap import Mount, command_line
+from loopwright.adapters.sandbox.etc import as_one, is_in_etc
 from loopwright.adapters.sandbox.loans import Loan
 from loopwright.adapters.sandbox.process import Launch
 from loopwright.adapters.sandbox.toolchain import (
@@ -58,6 +59,8 @@ class View:
     submodules: tuple[Path, ...]
     private: tuple[Path, ...]
     """What no toolchain mount may show."""
+    etc: Path | None = None
+    """Where copies of /etc are kept."""
 
     @property
     def lent(self) -> list[Path]:
@@ -79,11 +82,15 @@ class Sandbox:
         if site.sandbox == "none":
             own = {"HOME": view.home, "TMPDIR": view.tmp, "GIT_CEILING_DIRECTORIES": view.tree.parent}
             return Launch([], view.tree, environment | {name: str(value) for name, value in own.items()})
-        mounts = [
-            *_toolchain_mounts(toolchain.model_dump_json(), view.private, view.run),
+        granted = [
             *grants.outside_mounts(site, view.private),
             *grants.device_mounts(site),
             *(grants.network_mounts() if site.network else ()),
+        ]
+        etc = None if any(map(is_in_etc, granted)) else view.etc  # nothing can be mounted into the copy
+        mounts = [
+            *_toolchain_mounts(toolchain.model_dump_json(), view.private, etc, view.run),
+            *granted,
             # At the checkout's own path, an editable install imports the worktree's code.
             Mount(view.tree, repo, "write"),
             Mount(view.home, _HOME, "write"),
@@ -113,9 +120,10 @@ _program_mounts = functools.cache(program_mounts)
 
 
 @functools.lru_cache(maxsize=256)
-def _toolchain_mounts(toolchain: str, private: tuple[Path, ...], run: str) -> list[Mount]:
+def _toolchain_mounts(toolchain: str, private: tuple[Path, ...], etc: Path | None, run: str) -> list[Mount]:
     """Worked out once for each run, so that a new run sees newly installed tools."""
-    return toolchain_mounts(Toolchain.model_validate_json(toolchain), private)
+    mounts = toolchain_mounts(Toolchain.model_validate_json(toolchain), private)
+    return as_one(mounts, etc) if etc else mounts
 
 
 def _environment(site: Site, toolchain: Toolchain, view: View, installing: bool) -> dict[str, str]:

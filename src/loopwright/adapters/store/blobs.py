@@ -6,13 +6,17 @@ import zlib
 from typing import TypeVar
 
 from pydantic import BaseModel
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Connection, bindparam, insert, select, update
 
 from loopwright.adapters.store.schema import blobs
 from loopwright.domain.base import Ref
 from loopwright.domain.errors import LoopwrightError
 
 M = TypeVar("M", bound=BaseModel)
+
+_DATA = select(blobs.c.data).where(blobs.c.hash == bindparam("ref"))
+_TOUCH = update(blobs).where(blobs.c.hash == bindparam("ref"))
+_PUT = insert(blobs)
 
 
 class Blobs:
@@ -26,8 +30,8 @@ class Blobs:
     def put_bytes(self, data: bytes) -> Ref:
         ref = hashlib.sha256(data).hexdigest()[:24]
         now = {"used": time.time()}
-        if not self._db.execute(update(blobs).where(blobs.c.hash == ref), now).rowcount:
-            self._db.execute(insert(blobs), now | {"hash": ref, "data": zlib.compress(data, 1)})
+        if not self._db.execute(_TOUCH, now | {"ref": ref}).rowcount:
+            self._db.execute(_PUT, now | {"hash": ref, "data": zlib.compress(data, 1)})
         return ref
 
     def text(self, ref: Ref) -> str:
@@ -37,7 +41,7 @@ class Blobs:
             raise LoopwrightError(f"What is stored under the id {ref} is not text.") from None
 
     def bytes(self, ref: Ref) -> bytes:
-        data = self._db.scalar(select(blobs.c.data).where(blobs.c.hash == ref))
+        data = self._db.scalar(_DATA, {"ref": ref})
         if data is None:
             raise LoopwrightError(f"Nothing is stored under the id {ref!r:.40}.")
         return zlib.decompress(data)

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Connection, bindparam, insert, select, update
 
 from loopwright.adapters.store.schema import controls
 from loopwright.domain.control import Control
 from loopwright.domain.models import Nanos, to_nanos
+
+_ROW = select(controls).where(controls.c.root == bindparam("root"))
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Controls:
         self._db = db
 
     def get(self, root: str) -> ControlRow:
-        return ControlRow(*self._db.execute(select(controls).where(controls.c.root == root)).one())
+        return ControlRow(*self._db.execute(_ROW, {"root": root}).one())
 
     def create(self, root: str, steering: list[str]) -> None:
         """Nothing can be spent until the root workflow has put its limits here."""

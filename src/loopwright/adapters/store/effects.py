@@ -2,9 +2,13 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Connection, bindparam, insert, select, update
 
 from loopwright.adapters.store.schema import effects
+
+_RESULT = select(effects.c.result).where(effects.c.key == bindparam("effect"))
+_BEGIN = insert(effects)
+_FINISH = update(effects).where(effects.c.key == bindparam("effect"))
 
 
 @dataclass(frozen=True)
@@ -17,15 +21,18 @@ class EffectRows:
     def __init__(self, db: Connection) -> None:
         self._db = db
 
-    def claim(self, key: str) -> Claim:
-        row = self._db.execute(select(effects.c.result).where(effects.c.key == key)).first()
-        if row is None:
-            self._db.execute(insert(effects), {"key": key})
+    def look(self, key: str) -> Claim:
+        row = self._db.execute(_RESULT, {"effect": key}).first()
         return Claim(result=row.result if row else None, begun_before=row is not None)
 
+    def claim(self, key: str) -> Claim:
+        if not (claim := self.look(key)).begun_before:
+            self._db.execute(_BEGIN, {"key": key})
+        return claim
+
     def result(self, key: str) -> str | None:
-        result: str | None = self._db.scalar(select(effects.c.result).where(effects.c.key == key))
-        return result
+        return self.look(key).result
 
     def finish(self, key: str, result: str) -> None:
-        self._db.execute(update(effects).where(effects.c.key == key), {"result": result})
+        if not self._db.execute(_FINISH, {"effect": key, "result": result}).rowcount:
+            self._db.execute(_BEGIN, {"key": key, "result": result})

@@ -1,14 +1,24 @@
 """Money: reserved before each model call, settled after it."""
 
-from dataclasses import asdict
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, case, func, insert, or_, select, update
+from sqlalchemy import Connection, bindparam, case, func, insert, or_, select, update
 
 from loopwright.adapters.store.schema import accounts, charges
 from loopwright.domain.budget import Account, Payer
 from loopwright.domain.models import Nanos, Usage, to_dollars
 from loopwright.domain.status import Cost
+
+_ACCOUNT = select(accounts).where(accounts.c.name == bindparam("name"))
+_CHARGE = insert(charges)
+_CLOSE_ALL = update(charges).where(charges.c.state == "open").returning(charges)
+_CLOSE = _CLOSE_ALL.where(charges.c.effect == bindparam("which"))
+_ADD = (
+    update(accounts)
+    .where(accounts.c.name.in_([bindparam(name) for name in ("day", "root", "run")]))
+    .values(spent=accounts.c.spent + bindparam("more"), reserved=accounts.c.reserved + bindparam("held"))
+    .returning(accounts.c.name)
+)
 
 
 class Ledger:
@@ -18,22 +28,21 @@ class Ledger:
         self._db = db
 
     def account(self, name: str, limit: Nanos = 0) -> Account:
-        row = self._db.execute(select(accounts).where(accounts.c.name == name)).first()
+        row = self._db.execute(_ACCOUNT, {"name": name}).first()
         return Account(limit, row.spent, row.reserved) if row else Account(limit, 0, 0)
 
     def reserve(self, payer: Payer, worst: Nanos, lost_usage: Usage, lost_cost: Nanos) -> None:
-        values = asdict(payer) | lost_usage.model_dump()
-        self._db.execute(insert(charges), values | {"state": "open", "reserved": worst, "cost": lost_cost})
+        values = vars(payer) | lost_usage.model_dump()
+        self._db.execute(_CHARGE, values | {"state": "open", "reserved": worst, "cost": lost_cost})
         self._add(payer, spent=0, reserved=worst)
 
     def settle(self, effect: str, usage: Usage, cost: Nanos, estimated: bool = False) -> None:
         state = "estimated" if estimated else "settled"
-        self._close(charges.c.effect == effect, usage.model_dump() | {"state": state, "cost": cost})
+        self._close(effect, usage.model_dump() | {"state": state, "cost": cost})
 
     def abandon(self, effect: str | None = None) -> None:
         """Charge calls whose owner died at their estimate: one of them, or all that are open."""
-        which = charges.c.effect == effect if effect else charges.c.state == "open"
-        self._close(which, {"state": "estimated"})
+        self._close(effect, {"state": "estimated"})
 
     def costs(self, root: str, run: str) -> list[Cost]:
         tokens = [func.sum(charges.c[name]).label(name) for name in Usage.model_fields]
@@ -59,13 +68,12 @@ class Ledger:
             for row in rows
         ]
 
-    def _close(self, which: ColumnElement[bool], values: dict[str, Any]) -> None:
-        closing = update(charges).where(charges.c.state == "open", which).values(values)
-        for charge in self._db.execute(closing.returning(charges)).all():
+    def _close(self, effect: str | None, values: dict[str, Any]) -> None:
+        closing = (_CLOSE, values | {"which": effect}) if effect else (_CLOSE_ALL, values)
+        for charge in self._db.execute(*closing).all():
             self._add(charge, spent=charge.cost, reserved=-charge.reserved)
 
     def _add(self, payer: Any, spent: Nanos, reserved: Nanos) -> None:
-        for name in dict.fromkeys((payer.day, payer.root, payer.run)):
-            more = {"spent": accounts.c.spent + spent, "reserved": accounts.c.reserved + reserved}
-            if not self._db.execute(update(accounts).where(accounts.c.name == name).values(more)).rowcount:
-                self._db.execute(insert(accounts), {"name": name, "spent": spent, "reserved": reserved})
+        names = {"day": payer.day, "root": payer.root, "run": payer.run}
+        for name in {*names.values()} - {*self._db.scalars(_ADD, names | {"more": spent, "held": reserved})}:
+            self._db.execute(insert(accounts), {"name": name, "spent": spent, "reserved": reserved})

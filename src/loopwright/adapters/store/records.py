@@ -4,7 +4,7 @@ import time
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection, func, insert, select, update
+from sqlalchemy import Connection, bindparam, func, insert, select, update
 
 from loopwright.adapters.store.blobs import Blobs
 from loopwright.adapters.store.controls import Controls
@@ -24,6 +24,7 @@ from loopwright.domain.text import one_line
 from loopwright.domain.triage.findings import Digest
 from loopwright.domain.verdicts import CriterionResult, Verification
 
+_UPDATE = update(runs).where(runs.c.key == bindparam("which"))
 _RECENT_EVENTS = 200
 _REFUSALS_COUNT_FOR = 30 * 86400
 _THROTTLE_LINGERS = 2  # seconds, so that the reason does not flicker between two tries
@@ -92,7 +93,7 @@ class Records:
             self.amend(key, **ending.model_dump(), requests=[], ended_at=datetime.now(UTC))
 
     def set_activity(self, key: str, activity: str) -> None:
-        self._db.execute(update(runs).where(runs.c.key == key), {"activity": activity})
+        self._db.execute(_UPDATE, {"which": key, "activity": activity})
 
     def add_event(self, run: str, event: Event) -> None:
         self._db.execute(

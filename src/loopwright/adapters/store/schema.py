@@ -1,4 +1,7 @@
-"""The tables. A change here needs a migration; a test compares the two."""
+"""The tables. A change here needs a migration; a test compares the two.
+
+Statements that every turn runs are built once, atop their modules: building costs more than running.
+"""
 
 from sqlalchemy import (
     JSON,

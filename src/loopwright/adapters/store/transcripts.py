@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, Select, insert, select, update
+from sqlalchemy import Connection, Select, bindparam, insert, select, update
 
 from loopwright.adapters.store.blobs import Blobs
 from loopwright.adapters.store.schema import conversations, messages
@@ -15,7 +15,16 @@ from loopwright.domain.budget import BYTES_A_TOKEN
 from loopwright.domain.runs import Run
 from loopwright.domain.transcripts import Block, Entry, Preamble
 
-_ENTRIES = select(messages.c.position, messages.c.conversation, messages.c.role, messages.c.content)
+_ENTRIES = select(messages.c.position, messages.c.conversation, messages.c.role, messages.c.content).order_by(
+    messages.c.position
+)
+_ENTRY = _ENTRIES.where(messages.c.position == bindparam("at"))
+_LATER = _ENTRIES.where(messages.c.conversation == bindparam("key"), messages.c.position > bindparam("after"))
+_SAME = select(messages.c.position).filter_by(conversation=bindparam("key"), source=bindparam("source"))
+_APPEND = insert(messages).returning(messages.c.position)
+_HEAD = select(conversations).where(conversations.c.key == bindparam("which"))
+_AMEND = update(conversations).where(conversations.c.key == bindparam("which"))
+_GROW = _AMEND.values(new_bytes=conversations.c.new_bytes + bindparam("size"))
 
 
 @dataclass(frozen=True)
@@ -48,28 +57,27 @@ class Transcripts:
         return fresh
 
     def head(self, key: str) -> Head:
-        return Head(*self._db.execute(select(conversations).where(conversations.c.key == key)).one())
+        return Head(*self._db.execute(_HEAD, {"which": key}).one())
 
     def amend(self, key: str, **fields: Any) -> None:
-        self._db.execute(update(conversations).where(conversations.c.key == key).values(fields))
+        self._db.execute(_AMEND, fields | {"which": key})
 
     def append(self, key: str, source: str, role: str, content: list[Block]) -> int:
         """Returns the entry's position. A source that was appended before is not appended again."""
-        same = select(messages.c.position).where(messages.c.conversation == key, messages.c.source == source)
-        if (position := self._db.scalar(same)) is not None:
+        if (position := self._db.scalar(_SAME, {"key": key, "source": source})) is not None:
             return int(position)
         text = json.dumps(content)
         if role == "user":
             size = len(text) + image_tokens(content) * BYTES_A_TOKEN
-            self.amend(key, new_bytes=conversations.c.new_bytes + size)
+            self._db.execute(_GROW, {"which": key, "size": size})
         values = {"conversation": key, "source": source, "role": role, "content": text, "at": time.time()}
-        return int(self._db.execute(insert(messages).returning(messages.c.position), values).scalar_one())
+        return int(self._db.execute(_APPEND, values).scalar_one())
 
-    def entries(self, key: str) -> list[Entry]:
-        return self._load(_ENTRIES.where(messages.c.conversation == key))
+    def entries(self, key: str, after: int = 0) -> list[Entry]:
+        return self._load(_LATER, key=key, after=after)
 
     def entry(self, position: int) -> Entry:
-        return self._load(_ENTRIES.where(messages.c.position == position))[0]
+        return self._load(_ENTRY, at=position)[0]
 
     def since(self, root: str, position: int, limit: int = 500) -> list[Entry]:
         """What any agent of a run has said or heard after `position`."""
@@ -85,8 +93,8 @@ class Transcripts:
         entries = [*self.since(root, 0, count), *self._load(_ENTRIES.where(messages.c.position.in_(last)))]
         return list({entry.position: entry for entry in entries}.values())
 
-    def _load(self, query: Select[int, str, str, str]) -> list[Entry]:
-        rows = self._db.execute(query.order_by(messages.c.position))
+    def _load(self, query: Select[int, str, str, str], **values: object) -> list[Entry]:
+        rows = self._db.execute(query, values)
         return [Entry(position, key, role, json.loads(content)) for position, key, role, content in rows]
 
 

@@ -1,0 +1,50 @@
+"""One copy of the parts of /etc that commands may see. Thirty mounts would double a sandbox's start."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from loopwright.adapters.sandbox.bubblewrap import Mount
+from loopwright.domain.text import digest
+
+ETC = Path("/etc")
+
+
+def is_in_etc(mount: Mount) -> bool:
+    return mount.target.parts[:2] == ETC.parts
+
+
+def as_one(mounts: list[Mount], store: Path) -> list[Mount]:
+    """The same view. A copy is named after its files, so a change to one gives the next run a new copy."""
+    parts = [mount for mount in mounts if is_in_etc(mount)]
+    if any(mount.access != "read" for mount in parts):
+        return mounts
+    try:
+        copy = store / digest([stamp for mount in parts for stamp in _stamps(mount.source)])
+        if not copy.exists():
+            _copy(parts, copy)
+    except OSError:
+        return mounts
+    return [Mount(copy, ETC), *(mount for mount in mounts if not is_in_etc(mount))]
+
+
+def _stamps(source: Path) -> Iterator[object]:
+    yield str(source), source.stat().st_ctime_ns
+    for folder, folders, files in os.walk(source):
+        yield sorted((name, os.lstat(f"{folder}/{name}").st_ctime_ns) for name in (*folders, *files))
+
+
+def _copy(parts: list[Mount], copy: Path) -> None:
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=copy.parent) as scratch:
+        draft = Path(scratch, "etc")
+        for mount in parts:
+            path = draft / mount.target.relative_to(ETC)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if mount.source.is_dir():
+                shutil.copytree(mount.source, path, symlinks=True)
+            else:
+                shutil.copy2(mount.source, path)
+        draft.rename(copy)
