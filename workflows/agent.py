@@ -11,6 +11,8 @@ from loopwright.activities.tools import Tools
 from loopwright.activities.workspaces import Workspaces
 from loopwright.domain.agents import AgentResult, AgentTask, Prompt, Reply, ToolResult
 from loopwright.domain.control import Hold
+from loopwright.domain.details import agent_details
+from loopwright.domain.markup import step_summary
 from loopwright.domain.requests import AgentRequest
 from loopwright.domain.status import Ending, RunStatus
 from loopwright.domain.steps import Answered, SaveWork
@@ -27,13 +29,15 @@ class Agent(Root):
     @workflow.run
     async def run(self, request: AgentTask | AgentRequest | ChildInput) -> AgentResult | RunStatus:
         if isinstance(request, AgentTask):
-            return await self._converse(request)
+            result = await self._converse(request)
+            _show(request, f"ended as {result.stop}. {result.reason}")
+            return result
         return await self.run_once(request, self._on_its_own)
 
     @staticmethod
-    async def ask(task: AgentTask) -> AgentResult:
+    async def ask(task: AgentTask, summary: str) -> AgentResult:
         """Run an agent as a child of the calling workflow."""
-        return cast(AgentResult, await child(Agent.run, task, task.run, task.name))
+        return cast(AgentResult, await child(Agent.run, task, task.run, task.name, summary))
 
     async def _on_its_own(self) -> Ending:
         opened, solo = self.state.opened, self.state.opened.solo
@@ -49,15 +53,19 @@ class Agent(Root):
             finally:
                 if solo.isolated:
                     request = SaveWork(run=opened.run, workspace=workspace, label="an agent's work")
-                    work = await call(Workspaces.save_work, request, "commit", workspace.queue, cleanup=True)
+                    work = await call(
+                        Workspaces.save_work, request, "commit the work", workspace.queue, cleanup=True
+                    )
                     self.state.status.commit, self.state.status.branch = work.commit, work.branch
 
     async def _get_an_answer(self, task: AgentTask, structured: bool) -> Ending:
         """An answer that does not fit its schema goes back, a bounded number of times."""
         for attempt in range(2, _ANSWERS + 2):
-            result, problem = await self.ask(task), ""
+            again = ", asked again for a valid answer" if task.message else ""
+            result, problem = await self.ask(task, f"{task.conversation.role}{again}"), ""
             if structured and result.stop == "done":
-                problem = await call(Answers.check_answer, Answered(run=task.run.key, answer=result.output))
+                answered = Answered(run=task.run.key, answer=result.output)
+                problem = await call(Answers.check_answer, answered, "check the answer against its schema")
             if not problem:
                 self.state.submission = result.submission or result.output
                 return result.ending()
@@ -84,14 +92,18 @@ class Agent(Root):
         message, turn = task.next_message(), task.next_turn()
         turn.message, label = message, f"turn {task.turns + 1}"
         told = ", ".join(each.template for each in message.prompts) if message else ""
-        return await call(Models.reply, turn, f"{told} → {label}" if told else label)
+        _show(task, f"asking the model for {label}")
+        return await call(Models.reply, turn, f"{told} prompt → {label}" if told else label)
 
     async def _wait(self, task: AgentTask, reply: Reply) -> None:
         """If the call could not be made, wait here for the reason to pass: activities never wait."""
         if reply.hold:
+            _show(task, f"waiting. {reply.hold.reason or 'The run is paused.'}")
             await self.hold(task.run, reply.hold)
         elif reply.seconds:
-            await workflow.sleep(reply.seconds, summary=reply.reason or "wait for its turn")
+            why = step_summary(reply.reason or "wait for its turn")
+            _show(task, why)
+            await workflow.sleep(reply.seconds, summary=why)
 
     async def _use_tools(self, task: AgentTask, reply: Reply) -> list[ToolResult]:
         results: list[ToolResult] = []
@@ -104,14 +116,20 @@ class Agent(Root):
             ):
                 first.then = task.next_turn()
             label = f"{summary} → turn {task.turns + 1}" if first.then else summary
+            _show(task, label)
             result = await call(Tools.use_tool, first, label, task.workspace.queue)
             if result.question:
                 again = task.next_call(reply, index)
+                _show(task, f"waiting. {result.question}")
                 again.decision = await self.hold(task.run, Hold(kind="approval", reason=result.question))
                 result = await call(Tools.use_tool, again, summary, task.workspace.queue)
             elif result.delegation:
                 again = task.next_call(reply, index)
-                again.delegated = await self.ask(task.delegate(result.delegation))
+                again.delegated = await self.ask(task.delegate(result.delegation), "a delegated task")
                 result = await call(Tools.use_tool, again, summary, task.workspace.queue)
             results.append(result)
         return results
+
+
+def _show(task: AgentTask, doing: str) -> None:
+    workflow.set_current_details(agent_details(task, doing))

@@ -9,6 +9,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ApplicationError
 
+from loopwright.domain.markup import step_summary, workflow_summary
 from loopwright.domain.runs import TASK_TIMEOUT, Run
 from loopwright.domain.status import RunStatus
 from loopwright.domain.tickets import ChildInput
@@ -22,7 +23,7 @@ _RETRY = RetryPolicy(initial_interval=timedelta(seconds=0.25), maximum_interval=
 async def call(
     method: Callable[[Any, A], Awaitable[R]],
     argument: A,
-    summary: str = "",
+    summary: str,
     queue: str | None = None,
     cleanup: bool = False,
 ) -> R:
@@ -31,7 +32,7 @@ async def call(
         method,
         argument,
         task_queue=queue,
-        summary=summary or None,
+        summary=step_summary(summary),
         start_to_close_timeout=timedelta(days=365),
         heartbeat_timeout=timedelta(seconds=5),
         retry_policy=_RETRY,
@@ -40,14 +41,18 @@ async def call(
     return await _to_its_end(handle, interrupt=not cleanup)
 
 
-async def child(method: Callable[[Any, A], Awaitable[R]], argument: A, run: Run, name: str) -> R:
-    started = workflow.execute_child_workflow(method, argument, **_as_child(run, name))
+async def child(
+    method: Callable[[Any, A], Awaitable[R]], argument: A, run: Run, name: str, summary: str
+) -> R:
+    started = workflow.execute_child_workflow(method, argument, **_as_child(run, name, summary))
     return await _to_its_end(asyncio.ensure_future(started))
 
 
-async def child_run(kind: str, work: ChildInput, run: Run, name: str) -> RunStatus:
+async def child_run(kind: str, work: ChildInput, run: Run, name: str, summary: str) -> RunStatus:
     """By name, since a goal's rivals are goals."""
-    started = workflow.execute_child_workflow(kind, work, result_type=RunStatus, **_as_child(run, name))
+    started = workflow.execute_child_workflow(
+        kind, work, result_type=RunStatus, **_as_child(run, name, summary)
+    )
     return cast(RunStatus, await _to_its_end(asyncio.ensure_future(started)))
 
 
@@ -55,10 +60,10 @@ def child_id(run: Run, name: str) -> str:
     return f"{run.id}/{name}" + (f"@{run.key[:6]}" if run.is_root else "")
 
 
-def _as_child(run: Run, name: str) -> dict[str, Any]:
+def _as_child(run: Run, name: str, summary: str) -> dict[str, Any]:
     return {
         "id": child_id(run, name),
-        "static_summary": name,
+        "static_summary": workflow_summary(summary),
         "task_timeout": TASK_TIMEOUT,
         "parent_close_policy": workflow.ParentClosePolicy.REQUEST_CANCEL,
     }

@@ -20,7 +20,7 @@ async def check_commit(task: VerifyTask) -> Verdict:
     if checked.original_commit:
         tally.originals = (await _run_checks(task, checked.original_commit, original=True)).checks
     tally.sights = {scene: await _photograph(task, scene) for scene in task.scenes}
-    return await call(Checks.tally_checks, tally, "guard", run.queue)
+    return await call(Checks.tally_checks, tally, "guard against tampering", run.queue)
 
 
 async def _photograph(task: VerifyTask, scene: str) -> Ref:
@@ -47,4 +47,4 @@ async def _run_checks(task: VerifyTask, commit: str, original: bool = False) -> 
                 raise ApplicationError(checked.unrunnable, non_retryable=True)
             results[criterion] = checked.result
         confirm = Confirm(checking=checking, checks=results)
-        return await call(Checks.confirm_checks, confirm, "reruns", workspace.queue)
+        return await call(Checks.confirm_checks, confirm, "rerun checks, if any is in doubt", workspace.queue)

@@ -11,6 +11,7 @@ from loopwright.activities.screenshots import Screenshots
 from loopwright.activities.upkeep import Upkeep
 from loopwright.domain.agents import AgentResult, AgentTask, Prompt
 from loopwright.domain.base import Ref
+from loopwright.domain.details import part_details
 from loopwright.domain.memory.proposals import MOST_PROPOSALS
 from loopwright.domain.memory.steps import DistillTask, Examination, Gather, ProofCall
 from loopwright.domain.options import RoleName
@@ -31,9 +32,13 @@ class Distill(Root):
     async def run(self, request: DistillTask | DistillRequest) -> Ending | RunStatus:
         if isinstance(request, DistillRequest):
             return await self.run_once(request, lambda: self._on_its_own(request))
-        ending, run = await _distill(request, request.name), request.opened.run
-        if request.name == "distill" and await call(Upkeep.claim_dream, run.key, queue=run.queue):
+        run = request.opened.run
+        workflow.set_current_details(part_details(run, "distilling the run's record into memory"))
+        ending = await _distill(request, request.name)
+        if request.name == "distill" and await call(Upkeep.claim_dream, run.key, "is upkeep due?", run.queue):
+            workflow.set_current_details(part_details(run, "consolidating memory"))
             await _dream(DistillTask(opened=request.opened, commit=run.base))
+        workflow.set_current_details(part_details(run, f"ended. {ending.reason}"))
         return ending
 
     async def _on_its_own(self, request: DistillRequest) -> Ending:
@@ -54,7 +59,7 @@ async def learn(root: Root, ending: Ending) -> None:
     root.note("step", "distill")
     try:
         await root.publish()
-        await call(Upkeep.note_session, task, "last session", opened.run.queue)
+        await call(Upkeep.note_session, task, "note the run in memory", opened.run.queue)
         if opened.scenes and ending.succeeded:
             await call(Screenshots.accept_screenshots, opened.run.key, "keep screenshots", opened.run.queue)
     except FailureError as error:
@@ -68,27 +73,27 @@ async def learn(root: Root, ending: Ending) -> None:
 
 
 async def _as_child(task: DistillTask) -> Ending:
-    return cast(Ending, await child(Distill.run, task, task.opened.run, task.name))
+    return cast(Ending, await child(Distill.run, task, task.opened.run, task.name, "distill into memory"))
 
 
 async def _distill(task: DistillTask, job: str) -> Ending:
     run = task.opened.run
-    dossier = await call(Distilling.compile_dossier, task, queue=run.queue)
+    dossier = await call(Distilling.compile_dossier, task, "gather the record", run.queue)
     said = await _ask(
         task, job, "distiller", Prompt(template="distill", values={"job": job}, texts=dict(dossier))
     )
     gather = Gather(run=run.key, answer=said.output, with_the_makers=job != "dream")
-    gathered = await call(Distilling.gather_proposals, gather, queue=run.queue)
+    gathered = await call(Distilling.gather_proposals, gather, "read the proposals", run.queue)
     if gathered.count:
         examination = Examination(run=run.key, job=job, proposals=gathered.proposals, branch=task.branch)
         if gathered.has_proofs:
             examination.at_base = await _prove(task, f"{job}-base", run.base, gathered.proposals)
         if gathered.has_proofs and task.branch:
             examination.at_result = await _prove(task, f"{job}-result", task.commit, gathered.proposals)
-        if claims := await call(Distilling.state_claims, examination, queue=run.queue):
+        if claims := await call(Distilling.state_claims, examination, "list the claims", run.queue):
             prompt = Prompt(template="confirm", texts={"claims": claims, "record": dossier.record})
             examination.judgement = (await _ask(task, f"{job}-confirm", "confirmer", prompt)).output
-        await call(Distilling.write_proposals, examination, queue=run.queue)
+        await call(Distilling.write_proposals, examination, "write to memory", run.queue)
     if gathered.count > MOST_PROPOSALS:
         return Ending(status="max_iterations", reason=f"Only {MOST_PROPOSALS} proposals a run are examined.")
     examined = Ending(status="completed", reason=f"Examined {plural(gathered.count, 'proposal')}.")
@@ -98,17 +103,17 @@ async def _distill(task: DistillTask, job: str) -> Ending:
 async def _dream(task: DistillTask) -> Ending:
     await _recheck(task, "refresh")  # or facts that still hold would expire
     ending = await _distill(task, "dream")
-    await call(Upkeep.tidy_memory, task.opened.run.key, queue=task.opened.run.queue)
+    await call(Upkeep.tidy_memory, task.opened.run.key, "tidy memory", task.opened.run.queue)
     return ending
 
 
 async def _recheck(task: DistillTask, job: str = "recheck") -> Ending:
     run = task.opened.run
-    facts = await call(Upkeep.gather_facts, run.key, queue=run.queue)
+    facts = await call(Upkeep.gather_facts, run.key, "gather the facts", run.queue)
     examination = Examination(run=run.key, job=job, proposals=facts.proposals)
     if facts.has_proofs:
         examination.at_base = await _prove(task, job, task.commit, facts.proposals)
-    await call(Upkeep.write_recheck, examination, queue=run.queue)
+    await call(Upkeep.write_recheck, examination, "note which facts still hold", run.queue)
     return Ending(status="completed", reason=f"Ran the evidence of {plural(facts.count, 'fact')}.")
 
 
@@ -116,7 +121,9 @@ async def _ask(task: DistillTask, name: str, role: RoleName, opening: Prompt) ->
     async with throwaway(task.opened.run, f"{name}-agent", task.commit) as workspace:
         agent = AgentTask.new(task.opened, f"{name}-agent", role, workspace, opening)
         agent.max_turns = min(agent.max_turns, _TURNS)
-        return await Agent.ask(agent)
+        return await Agent.ask(
+            agent, "propose edits to memory" if role == "distiller" else "confirm the claims"
+        )
 
 
 async def _prove(task: DistillTask, name: str, commit: str, proposals: Ref) -> Ref:

@@ -46,7 +46,7 @@ class Evaluate(Root):
         jobs = {"run": self._arms, "compound": self._compound, "improve": self._improve}
         remark = await jobs.get(request.job, self._ablate)()
         ending = self._cut_short or Ending(status="completed", reason=remark)
-        return await call(Evaluating.conclude, (self._run.key, ending), "conclude", self._run.queue)
+        return await call(Evaluating.conclude, (self._run.key, ending), "sum up the results", self._run.queue)
 
     async def _arms(self) -> str:
         known = {"memory": self._current, "history": Variant(arm="history", history=self._suite.history)}
@@ -68,7 +68,9 @@ class Evaluate(Root):
 
     async def _compound(self) -> str:
         await self._try([self._current])
-        for lesson in await call(Lessons.choose_lessons, self._standing(), "compare", self._run.queue):
+        for lesson in await call(
+            Lessons.choose_lessons, self._standing(), "choose the cases to learn from", self._run.queue
+        ):
             await self._learn(lesson)
         await self._gate_candidates()
         return ""
@@ -86,7 +88,9 @@ class Evaluate(Root):
             standing.improver = await self._study(standing)
             if not standing.improver:
                 return "No training case fails, so there is nothing more to study."
-            if why_not := await call(Improving.propose_edit, standing, "propose", self._run.queue):
+            if why_not := await call(
+                Improving.propose_edit, standing, "read the proposed edit", self._run.queue
+            ):
                 self.note("verdict", why_not)
             if not standing.improver.succeeded:
                 self._cut_short = Ending(status=standing.improver.status, reason=standing.improver.reason)
@@ -101,9 +105,11 @@ class Evaluate(Root):
                 return None
             self.state.status.iterations = standing.round
             self.note("step", f"round {standing.round}: propose an edit")
-            return await self._tree.run(study.ticket)
+            return await self._tree.run(study.ticket, self.state.status.step)
         finally:
-            await call(Improving.unseal_improver, standing, "unseal", self._run.queue, cleanup=True)
+            await call(
+                Improving.unseal_improver, standing, "remove the sealed copy", self._run.queue, cleanup=True
+            )
 
     async def _gate_candidates(self) -> None:
         """One at a time, each against memory as the last one left it."""
@@ -114,7 +120,7 @@ class Evaluate(Root):
             self.note("step", f"try the edit {gating.candidate.change} on held-out cases")
             await self._try([gating.current, gating.candidate.variant], gating.candidate.cases)
             if not self._cut_short:
-                self._current = await call(Improving.gate_candidate, gating, "gate", queue)
+                self._current = await call(Improving.gate_candidate, gating, "keep or drop the edit", queue)
 
     async def _ablate(self) -> str:
         asked = Ablations(run=self._run, current=self._current)
@@ -137,7 +143,9 @@ class Evaluate(Root):
                     self._cut_short = Ending(status="max_iterations", reason=reason)
                 if self._cut_short:
                     return Graded(outcome="error")
-                graded = cast(Graded, await child(Trial.run, trial, self._run, f"trial-{trial.name}"))
+                graded = cast(
+                    Graded, await child(Trial.run, trial, self._run, f"trial-{trial.name}", trial.title)
+                )
             self._graded[trial.name] = graded
             if graded.out_of_budget:
                 self._cut_short = Ending(status="out_of_budget", reason="The budget ran out.")
@@ -152,7 +160,7 @@ class Evaluate(Root):
                 if not ending.succeeded:
                     self.note("warning", f"Distilling ended as {ending.status}. {ending.reason}")
         finally:
-            await call(Lessons.unseal_lesson, lesson, "unseal", queue, cleanup=True)
+            await call(Lessons.unseal_lesson, lesson, "remove the sealed copy", queue, cleanup=True)
         return await call(Lessons.close_lesson, lesson, "close the lesson", queue)
 
     def _trial(self, variant: Variant, case: int, repeat: int) -> TrialTask:

@@ -52,12 +52,13 @@ class FanOut(Root):
         reading = ReadPlan(run=self._run.key)
         if not (request.plan or request.plan_text or request.each):
             self.note("step", "plan")
-            asked = await call(Planning.ask_for_a_plan, self._run.key)
-            planner = await self._tree.run(Ticket(name="plan", kind="agent", request=asked, phase="plan"))
+            asked = await call(Planning.ask_for_a_plan, self._run.key, "brief the planner")
+            ticket = Ticket(name="plan", kind="agent", request=asked, phase="plan")
+            planner = await self._tree.run(ticket, "plan the pieces")
             if not planner.succeeded:
                 return Ending(status=planner.status, reason=f"There is no plan. {planner.reason}")
             reading.planner = planner.key
-        return await call(Planning.read_plan, reading)
+        return await call(Planning.read_plan, reading, "read the plan")
 
     async def _work(self, step: Step) -> None:
         """A piece starts from those that it comes after, merged."""
@@ -72,7 +73,7 @@ class FanOut(Root):
             ticket = Ticket(
                 name=f"piece-{step.id}", kind="goal", request=step.request, phase="pieces", commit=start
             )
-            outcome = await self._tree.run(ticket)
+            outcome = await self._tree.run(ticket, f"piece: {step.id}")
             outcome.commit = outcome.commit or start  # it may have found nothing to change
             self.state.status.iterations += outcome.iterations
         ending = outcome or Ending(status="blocked", reason="A piece that it comes after failed.")
@@ -101,11 +102,11 @@ class FanOut(Root):
         conflict = Conflict(
             run=self._run.key, plan=self._planned.plan, piece=piece_id, files=merged.conflicts
         )
-        request = await call(Planning.ask_to_resolve, conflict)
+        request = await call(Planning.ask_to_resolve, conflict, f"describe the conflicts of {piece_id}")
         ticket = Ticket(
             name=f"merge-{name}", kind="goal", request=request, phase="merge", commit=merged.commit
         )
-        resolved = await self._tree.run(ticket)
+        resolved = await self._tree.run(ticket, f"resolve the conflicts of {piece_id}")
         return (resolved.commit or merged.commit) if resolved.succeeded else None
 
     async def _verify_whole(self) -> Outcome | None:
@@ -118,12 +119,10 @@ class FanOut(Root):
         if not merged:
             return None
         self.note("step", "verify the whole")
-        judging = await call(
-            Planning.ask_to_verify, Whole(run=self._run.key, plan=self._planned.plan, pieces=merged)
-        )
+        pieces = Whole(run=self._run.key, plan=self._planned.plan, pieces=merged)
+        judging = await call(Planning.ask_to_verify, pieces, "gather the criteria")
         commit = self.state.status.commit
-        whole = await self._tree.run(
-            Ticket(name="whole", kind="verify", phase="verify", commit=commit, **dict(judging))
-        )
+        ticket = Ticket(name="whole", kind="verify", phase="verify", commit=commit, **dict(judging))
+        whole = await self._tree.run(ticket, "verify the whole")
         await self._tree.adopt(commit, whole)
         return whole

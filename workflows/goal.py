@@ -83,8 +83,8 @@ class Goal(Root):
         opened, progress = self.state.opened, self._progress
         if opened.model == AUTO:
             router = AgentTask.new(opened, "route", "router", self._workspace, progress.opening())
-            routed = await Agent.ask(router)
-            route = await call(Evidence.read_route, routed.output)
+            routed = await Agent.ask(router, "choose the maker's tier")
+            route = await call(Evidence.read_route, routed.output, "read the choice")
             self.note(
                 "routing", progress.move_to(route.tier, opened, f"the router said: {route.explanation}")
             )
@@ -106,7 +106,7 @@ class Goal(Root):
             message=progress.gaps(),
             max_turns=self.state.supervision.limits.max_turns,
         )
-        made = await Agent.ask(maker)
+        made = await Agent.ask(maker, self.state.status.step)
         await self._save()
         progress.after_making(made, run.base)
         self.state.submission = progress.submission
@@ -125,7 +125,9 @@ class Goal(Root):
                 return verdict
 
     async def _ask_verify(self, task: VerifyTask) -> Verdict:
-        return cast(Verdict, await child(Verify.run, task, task.opened.run, task.name))
+        return cast(
+            Verdict, await child(Verify.run, task, task.opened.run, task.name, self.state.status.step)
+        )
 
     def _take(self, verdict: Verdict) -> Verdict:
         self._progress.after_verdict(verdict)
@@ -151,7 +153,7 @@ class Goal(Root):
     async def _save(self) -> None:
         progress, run = self._progress, self.state.opened.run
         request = SaveWork(run=run, workspace=self._workspace, label=f"iteration {progress.iteration}")
-        progress.work = await call(Workspaces.save_work, request, "commit", run.queue)
+        progress.work = await call(Workspaces.save_work, request, "commit the work", run.queue)
         progress.unsaved = False
         self.state.status.commit, self.state.status.branch = progress.work.commit, progress.work.branch
 

@@ -51,4 +51,6 @@ async def fight(
 async def _measure(root: Root, name: str, commit: str) -> Reading:
     await root.unpaused()
     async with throwaway(root.state.opened.run, f"measure-{name}", commit) as workspace:
-        return await call(Experimenting.measure, workspace, f"measure {name}", workspace.queue)
+        return await call(
+            Experimenting.measure, workspace, f"measure: {name.replace('-', ' ')}", workspace.queue
+        )

@@ -16,7 +16,7 @@ class Member:
     def __init__(self) -> None:
         self._wakes: dict[str, Wake] = {}
 
-    @workflow.signal(name="_wake")
+    @workflow.signal(name="_wake", description="Only for the run's own workflows.")
     def woken(self, payload: Any = None, *_: Any) -> None:
         with contextlib.suppress(ValidationError):
             wake = Wake.model_validate(payload)

@@ -59,7 +59,8 @@ class Optimize(Root):
 
     async def _baseline(self) -> Ending | None:
         self.note("step", "baseline")
-        self._search = search = await call(Experimenting.open_search, self._run.key, queue=self._run.queue)
+        run = self._run
+        self._search = search = await call(Experimenting.open_search, run.key, "open the log", run.queue)
         checked = await check_commit(VerifyTask.of_base(self.state.opened))
         self.take_baseline(checked)
         if checked.outcome == "gaps":
@@ -124,7 +125,8 @@ class Optimize(Root):
         ticket = Ticket(
             name=f"ideas-{search.rounds}", kind="agent", request=request, phase="ideas", commit=best
         )
-        if not (asked := await self._tree.run(ticket)).succeeded:
+        summary = f"round {search.rounds}: propose experiments" if wanted else "analyse the results"
+        if not (asked := await self._tree.run(ticket, summary)).succeeded:
             return Ending(status=asked.status, reason=f"The experimenter stopped. {asked.reason}")
         return await call(Experimenting.read_ideas, (run.key, asked.key), "read the ideas", run.queue)
 
@@ -133,7 +135,7 @@ class Optimize(Root):
         await self._enter(Entered(run=self._run.key, step=step, hypothesis=idea.hypothesis))
         name, start = f"experiment-{step.number}", self._search.commit_of(step.builds_on)
         ticket = Ticket(name=name, kind="agent", request=idea.request, phase="experiments", commit=start)
-        made = await self._tree.run(ticket)
+        made = await self._tree.run(ticket, f"experiment {step.number}: make")
         await self._enter(Entered(run=self._run.key, step=step, maker=made.id))
         if made.succeeded and made.commit and made.commit != start:
             step.commit = made.commit
@@ -235,4 +237,6 @@ class Optimize(Root):
 
     async def _record(self) -> Ref:
         summary = self._search.model_copy(update={"steps": []})  # the store has them
-        return await call(Experimenting.record_search, (self._run.key, summary), "log", self._run.queue)
+        return await call(
+            Experimenting.record_search, (self._run.key, summary), "log the best so far", self._run.queue
+        )

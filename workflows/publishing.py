@@ -28,7 +28,7 @@ async def post_results(root: Root, ending: Ending) -> None:
         request = Publish(run=run.key, ending=ending, attempt=attempt)
         try:
             await root.publish()  # the receipt is read from the record
-            published = await call(Publishing.publish_results, request, "publish", run.queue)
+            published = await call(Publishing.publish_results, request, "post to GitHub", run.queue)
         except FailureError as error:
             published = Published(problems=[f"Could not publish. {cause_of(error)}"])
         status.published += [post for post in published.posts if post not in status.published]
@@ -37,7 +37,7 @@ async def post_results(root: Root, ending: Ending) -> None:
         root.note("step", f"publish again in {format_duration(wait)}: {published.problems[-1]}")
         await root.publish()
         with contextlib.suppress(TimeoutError):
-            await workflow.wait_condition(_is_cancelled, timeout=wait, timeout_summary="publish again")
+            await workflow.wait_condition(_is_cancelled, timeout=wait, timeout_summary="wait to post again")
     status.pull_request = next((post.url for post in status.published if post.kind == "pull_request"), None)
     for problem in published.problems:
         root.note("warning", problem)

@@ -7,14 +7,17 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 from temporalio import workflow
+from temporalio.common import SearchAttributeKey
 from temporalio.exceptions import FailureError
 
 from loopwright.activities.notices import Notices
 from loopwright.activities.runs import Runs
 from loopwright.domain.control import Hold, SignalName, Supervision, Wait
+from loopwright.domain.details import run_details
+from loopwright.domain.markup import literal
 from loopwright.domain.requests import AnyRequest
-from loopwright.domain.runs import Run, RunState
-from loopwright.domain.status import Ending, EventKind, RunStatus
+from loopwright.domain.runs import STATUS, Run, RunState
+from loopwright.domain.status import Ending, EventKind, Glance, RunStatus
 from loopwright.domain.steps import Notice, OpenRun
 from loopwright.domain.tickets import ChildInput
 from loopwright.domain.verdicts import Verdict
@@ -37,31 +40,31 @@ class Root(Member):
 
     # Handlers take anything and only queue it, so that no payload can fail a workflow task.
 
-    @workflow.signal
+    @workflow.signal(description="Stop before the next model call. No data.")
     def pause(self, *_: Any) -> None:
         self._inbox.append(("pause", None))
 
-    @workflow.signal
+    @workflow.signal(description="End a pause, or try the account again. No data.")
     def resume(self, *_: Any) -> None:
         self._inbox.append(("resume", None))
 
-    @workflow.signal
+    @workflow.signal(description="Tell the maker something. Data: a JSON string.")
     def steer(self, message: Any = None, *_: Any) -> None:
         self._inbox.append(("steer", message))
 
-    @workflow.signal
+    @workflow.signal(description="Add to the limits. Data: none, or iterations, budget and timeout.")
     def extend(self, more: Any = None, *_: Any) -> None:
         self._inbox.append(("extend", more))
 
-    @workflow.signal
+    @workflow.signal(description="Grant a request. Data: its id, if several are pending.")
     def approve(self, decision: Any = None, *_: Any) -> None:
         self._inbox.append(("approve", decision))
 
-    @workflow.signal
+    @workflow.signal(description="Refuse a request. Data: its id, if several are pending.")
     def reject(self, decision: Any = None, *_: Any) -> None:
         self._inbox.append(("reject", decision))
 
-    @workflow.signal(name="_wait")
+    @workflow.signal(name="_wait", description="Only for the run's own workflows.")
     def member_waits(self, wait: Any = None, *_: Any) -> None:
         with contextlib.suppress(ValidationError):
             self._inbox.append(Wait.model_validate(wait))
@@ -104,6 +107,7 @@ class Root(Member):
         try:
             opened = await call(Runs.open_run, opening, "pin the settings and the base commit")
         except FailureError as error:
+            workflow.set_current_details(f"**error** · {literal(cause_of(error), 700)}")
             return RunStatus(id=info.workflow_id, status="error", reason=cause_of(error), ended_at=now)
         self.state = RunState(
             opened=opened,
@@ -139,7 +143,10 @@ class Root(Member):
         status = self.state.status
         status.status, status.reason = ending.status, ending.reason
         status.step, status.ended_at = "ended", workflow.now()
-        self.state.status = await call(Runs.close_run, self.state.snapshot(), ending.status)
+        self.state.status = await call(Runs.close_run, self.state.snapshot(), f"end as {ending.status}")
+        if self.state.opened.run.is_root:
+            self.state.glance = Glance.of(self.state.status, self.state.evidence, is_root=True)
+        self._show()
         if self.state.opened.run.is_root:
             await asyncio.gather(*self._notices, self._notify())
         return self.state.status
@@ -179,7 +186,21 @@ class Root(Member):
 
     async def _notify(self) -> None:
         with contextlib.suppress(FailureError):
-            await call(Notices.notify, Notice(run=self.state.opened.run.key, revision=self.state.revision))
+            notice = Notice(run=self.state.opened.run.key, revision=self.state.revision)
+            await call(Notices.notify, notice, "notify, if a target is set")
+
+    def _show(self) -> None:
+        """Bring Temporal's UI up to date. Only a search attribute that changes adds to the history."""
+        workflow.set_current_details(run_details(self.state))
+        if labels := self.state.opened.labels:
+            held = {pair.key.name: pair.value for pair in workflow.info().typed_search_attributes}
+            changes = [
+                SearchAttributeKey.for_keyword(name).value_set(value)
+                for name, value in (labels | {STATUS: self.state.status.status}).items()
+                if held.get(name) != value
+            ]
+            if changes:
+                workflow.upsert_search_attributes(changes)
 
     def _has_news(self) -> bool:
         return bool(self._inbox or self._changed or workflow.cancellation_reason() is not None)
@@ -191,9 +212,12 @@ class Root(Member):
 
     async def _until_news(self, task: asyncio.Task[Any]) -> None:
         left = (self.state.supervision.next_alarm() - workflow.now()).total_seconds()
+        why = "time limit" if self.state.supervision.status == "running" else "wait for a person"
         with contextlib.suppress(TimeoutError):
             await workflow.wait_condition(
-                lambda: self._has_news() or task.done(), timeout=max(left, 0.001), timeout_summary="deadline"
+                lambda: self._has_news() or task.done(),
+                timeout=max(left, 0.001),
+                timeout_summary=why,
             )
 
     async def publish(self) -> None:
@@ -210,11 +234,13 @@ class Root(Member):
             else:  # control is the root's, whichever run of the tree was told
                 await self._send(run.root_id, *item)
         snapshot = self.state.snapshot()
-        recorded = await call(Runs.record, snapshot, snapshot.status.step)
+        recorded = await call(Runs.record, snapshot, snapshot.news)
         self.state.status.cost_usd = recorded.cost_usd
         supervision.worked -= recorded.asleep
         if not run.is_root:
             supervision.follow_root(recorded.budget, recorded.more_iterations)
+        self.state.glance = recorded.glance or self.state.glance
+        self._show()
         if any(wait.hold.reason not in known for wait in supervision.waits.values()):
             self._notices.append(asyncio.create_task(self._notify()))  # a slow target holds no signal up
         wakes, supervision.wakes = supervision.wakes, []

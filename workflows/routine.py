@@ -14,7 +14,9 @@ from loopwright.activities.digests import Digests
 from loopwright.activities.launching import Launching
 from loopwright.activities.publishing import Publishing
 from loopwright.activities.routines import Firings
+from loopwright.domain.details import firing_details
 from loopwright.domain.digests import DigestRequest
+from loopwright.domain.markup import literal, workflow_summary
 from loopwright.domain.posts import Publish
 from loopwright.domain.requests import AnyRequest
 from loopwright.domain.routines.firings import Arrival, Fire, Outcome
@@ -32,26 +34,28 @@ class Routine:
         info = workflow.info()
         due: datetime = info.typed_search_attributes.get(_DUE) or workflow.now()
         arrival = Arrival(routine=fire.routine, id=fire.id, execution=info.first_execution_run_id, due=due)
-        admission = await call(Firings.admit_firing, arrival, "admit")
+        admission = await call(Firings.admit_firing, arrival, "admit the firing")
         run_id = admission.id
         if admission.refusal:
+            workflow.set_current_details(f"**skipped** · {literal(admission.refusal, 700)}")
             return Outcome(id=run_id, ending=Ending(status="cancelled", reason=admission.refusal))
+        workflow.set_current_details(firing_details(fire.routine, run_id))
         try:
             outcome = await _launch(run_id)
         except (FailureError, asyncio.CancelledError) as error:
             outcome = Outcome(id=run_id, ending=Ending(status="error", reason=cause_of(error)))
             if workflow.cancellation_reason() is not None:
                 outcome.ending = Ending(status="cancelled", reason="A person cancelled the firing.")
-        settled = await call(Firings.settle_firing, outcome, outcome.ending.status)
+        settled = await call(Firings.settle_firing, outcome, f"end as {outcome.ending.status}")
         if settled.has_news:
             with contextlib.suppress(FailureError):
-                await call(Firings.announce_firing, run_id)
+                await call(Firings.announce_firing, run_id, "notify, if a target is set")
         if settled.digest:
             with contextlib.suppress(FailureError):
                 digest = DigestRequest(
                     key=f"routine/{run_id}", runs=[run_id], title=f"Routine {fire.routine}"
                 )
-                await call(Digests.send_digest, digest)
+                await call(Digests.send_digest, digest, "send the digest")
         return outcome
 
 
@@ -75,6 +79,7 @@ async def _run(run_id: str, request: AnyRequest) -> Ending:
         request,
         id=run_id,
         result_type=RunStatus,
+        static_summary=workflow_summary(request.goal),
         task_timeout=TASK_TIMEOUT,
         parent_close_policy=workflow.ParentClosePolicy.ABANDON,
     )

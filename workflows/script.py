@@ -49,7 +49,7 @@ class Script(Root):
         if ending is None:
             carried = Carried(state=self.state, cursor=self._cursor)
             workflow.continue_as_new(ScriptInput(repo=request.repo, script="...", carried=carried))
-        await call(Scripts.drop_script, self._run.key, queue=self._run.queue, cleanup=True)
+        await call(Scripts.drop_script, self._run.key, "stop the interpreter", self._run.queue, cleanup=True)
         await learn(self, ending)
         return await self.close(ending)
 
@@ -71,13 +71,15 @@ class Script(Root):
         """A written script that fails its check goes back, a bounded number of times."""
         writing = Writing(run=self._run.key)
         for attempt in range(1, _DRAFTS + 2):
-            draft = await call(Scripts.draft_script, writing, queue=self._run.queue)
+            draft = await call(Scripts.draft_script, writing, "check the script", self._run.queue)
             if draft.script:
                 return draft.script
             if attempt <= _DRAFTS:
                 self.note("step", "write the script")
                 ticket = Ticket(name=f"write-{attempt}", kind="agent", request=draft.request, phase="write")
-                if not (writer := await self._tree.run(ticket)).succeeded:
+                if not (
+                    writer := await self._tree.run(ticket, f"write the script, draft {attempt}")
+                ).succeeded:
                     return Ending(status=writer.status, reason=f"There is no script. {writer.reason}")
                 writing.writer = writer.key
         return Ending(status="error", reason=f"No written script passed its check: {draft.problem}")
@@ -108,7 +110,9 @@ class Script(Root):
     async def _step(self, room: int) -> Advanced:
         cursor = self._cursor
         advance = Advance(cursor=cursor.model_copy(update={"phases": []}), room=min(room, _BATCH))
-        stepped = await call(Scripts.advance_script, advance, f"step {cursor.step + 1}", self._run.queue)
+        stepped = await call(
+            Scripts.advance_script, advance, f"script step {cursor.step + 1}", self._run.queue
+        )
         cursor.step, cursor.taken, cursor.done = cursor.step + 1, cursor.taken + len(stepped.orders), []
         for order in stepped.orders:
             if order.phase and order.phase not in cursor.phases and len(cursor.phases) < _MOST_PHASES:
@@ -118,9 +122,11 @@ class Script(Root):
 
     async def _carry_out(self, order: Order) -> Done:
         done = Done(call=order.call, ending=COMPLETED)
+        what = f"call {order.call + 1}: {order.kind}"
+        summary = f"{order.phase}, {what}" if order.phase else what
         match order.kind:
             case "run":
-                done.command = await self._tree.command(order.name, order.request, order.commit)
+                done.command = await self._tree.command(order.name, order.request, order.commit, summary)
             case "approve":
                 commit = None if order.commit == self._run.base else order.commit
                 hold = Hold(kind="approval", reason=order.question, commit=commit)
@@ -131,7 +137,8 @@ class Script(Root):
             case "distill":
                 done.ending = await distill_now(self, order.name)
             case _:
-                done.ending, done.child = None, await self._tree.run(Ticket(name=order.name, **dict(order)))
+                ticket = Ticket(name=order.name, **dict(order))
+                done.ending, done.child = None, await self._tree.run(ticket, summary)
                 self.state.status.iterations += done.child.iterations
         return done
 
@@ -140,9 +147,10 @@ class Script(Root):
         ending, child = last.ending or COMPLETED, last.child
         if child and child.succeeded:
             commit = child.commit
-            if judging := await call(Planning.ask_to_confirm, Confirming(run=self._run.key, child=child.key)):
+            confirming = Confirming(run=self._run.key, child=child.key)
+            if judging := await call(Planning.ask_to_confirm, confirming, "gather the criteria"):
                 ticket = Ticket(name="whole", kind="verify", phase="verify", commit=commit, **dict(judging))
-                child = await self._tree.run(ticket)
+                child = await self._tree.run(ticket, "verify the result")
                 ending = Ending(status=child.status, reason=child.reason)
             await self._tree.adopt(commit, child)
             if self.state.status.commit not in (None, commit):  # it kept other work than that

@@ -30,7 +30,7 @@ class Tree:
             await self._root.unpaused()
             yield
 
-    async def run(self, ticket: Ticket) -> Outcome:
+    async def run(self, ticket: Ticket, summary: str) -> Outcome:
         state, work = self._root.state, ChildInput(parent=self._run, ticket=ticket)
         async with self.slot():
             state.children += 1
@@ -39,13 +39,13 @@ class Tree:
                 return Outcome(
                     key=work.key, id=child_id(self._run, ticket.name), status="error", reason=reason
                 )
-            return await hand_over(self._run, ticket)
+            return await hand_over(self._run, ticket, summary)
 
-    async def command(self, name: str, command: Ref, commit: str) -> Ref:
+    async def command(self, name: str, command: Ref, commit: str, summary: str) -> Ref:
         """Run a stored command in a throwaway worktree. Returns its stored `CommandResult`."""
         async with self.slot(), throwaway(self._run, name, commit) as workspace:
             request = Command(workspace=workspace, command=command)
-            return (await call(Workspaces.run_command, request, name, workspace.queue)).result
+            return (await call(Workspaces.run_command, request, summary, workspace.queue)).result
 
     async def merge(self, into: str, commit: str, label: str) -> Merged:
         request = Merge(run=self._run.key, into=into, commit=commit, label=label)
@@ -55,7 +55,7 @@ class Tree:
         """Make a commit the run's result and its branch, and a child's evidence and answer its own."""
         state = self._root.state
         request = Adopt(run=self._run, commit=commit, evidence_of=evidence_of.key if evidence_of else None)
-        adopted = await call(Workspaces.adopt, request, "publish", self._run.queue, cleanup=True)
+        adopted = await call(Workspaces.adopt, request, "update the branch", self._run.queue, cleanup=True)
         if adopted.branch:
             state.status.commit, state.status.branch = commit, adopted.branch
         if evidence_of:
@@ -66,11 +66,11 @@ class Tree:
             )
 
 
-async def hand_over(run: Run, ticket: Ticket) -> Outcome:
+async def hand_over(run: Run, ticket: Ticket, summary: str) -> Outcome:
     """Run one child. Its failure is its outcome."""
     work = ChildInput(parent=run, ticket=ticket)
     try:
-        status = await child_run(ticket.kind.title(), work, run, ticket.name)
+        status = await child_run(ticket.kind.title(), work, run, ticket.name, summary)
     except ChildWorkflowError as error:
         status = RunStatus(id=child_id(run, ticket.name), status="error", reason=cause_of(error))
     return Outcome(key=work.key, **status.model_dump(include=set(Outcome.model_fields)))

@@ -41,7 +41,7 @@ class Triage(Root):
             missing = len(surveyed.leads) - len(decided)
             conclude = Conclude(run=self._run, decided=decided, missing=missing, left_out=surveyed.left_out)
             concluded = await call(
-                Triaging.conclude_triage, conclude, "digest", self._run.queue, cleanup=True
+                Triaging.conclude_triage, conclude, "write the digest", self._run.queue, cleanup=True
             )
             self.state.submission = concluded.digest
         return concluded.ending
@@ -53,12 +53,15 @@ class Triage(Root):
             async with self._trials, throwaway(run, f"failure-{number}-{trial}", lead.commit) as workspace:
                 await self.unpaused()
                 probe = Probe(workspace=workspace, inquiry=lead.inquiry)
-                lead = await call(Triaging.probe_failure, probe, f"failure {number}", run.queue)
+                lead = await call(
+                    Triaging.probe_failure, probe, f"failure {number}: trial {trial}", run.queue
+                )
         decide = Decide(run=run, name=str(number), inquiry=lead.inquiry)
-        decided = self._decided[number] = await call(Triaging.decide_on_failure, decide, queue=run.queue)
+        decided = await call(Triaging.decide_on_failure, decide, f"failure {number}: classify", run.queue)
+        self._decided[number] = decided
         self.note("verdict", decided.headline)
         if decided.ticket:
-            decided.fix = await self._tree.run(decided.ticket)
+            decided.fix = await self._tree.run(decided.ticket, f"failure {number}: fix")
             self.state.status.iterations += decided.fix.iterations
             self.note("verdict", f"{decided.ticket.name}: {decided.fix.status}")
 
@@ -68,7 +71,7 @@ async def _remember(root: Root, ending: Ending) -> None:
     if root.state.opened.learn and root.state.submission:
         try:
             await root.publish()
-            await call(Triaging.remember_failures, run.key, "remember", run.queue)
+            await call(Triaging.remember_failures, run.key, "note the failures in memory", run.queue)
         except FailureError as error:
             root.note("warning", f"Could not write to memory: {cause_of(error)}")
     await learn(root, ending)

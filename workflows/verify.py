@@ -7,6 +7,7 @@ from loopwright.activities.evidence import Evidence
 from loopwright.activities.workspaces import Workspaces
 from loopwright.domain.agents import AgentResult, AgentTask, Prompt
 from loopwright.domain.control import Hold
+from loopwright.domain.details import part_details
 from loopwright.domain.requests import VerifyRequest
 from loopwright.domain.status import Ending, RunStatus
 from loopwright.domain.steps import Combine, VerifyTask, Weigh
@@ -28,7 +29,7 @@ class Verify(Root):
     @workflow.run
     async def run(self, request: VerifyTask | VerifyRequest | ChildInput) -> Verdict | RunStatus:
         if isinstance(request, VerifyTask):
-            return await _verify(request)
+            return await _as_a_part(request)
         return await self.run_once(request, self._on_its_own)
 
     async def _on_its_own(self) -> Ending:
@@ -67,6 +68,18 @@ class Verify(Root):
         return verified_ending(verdict, bool(opened.checks), answer)
 
 
+async def _as_a_part(task: VerifyTask) -> Verdict:
+    def show(doing: str) -> None:
+        workflow.set_current_details(part_details(task.opened.run, doing))
+
+    show(f"running the checks and the guard on {task.commit[:12]}")
+    checked = await check_commit(task)
+    show(f"judging {task.commit[:12]}")
+    verdict = await judge_commit(task, checked)
+    show(f"ended. {verdict.headline}" if task.judge else "ended")
+    return verdict
+
+
 async def _verify(task: VerifyTask) -> Verdict:
     return await judge_commit(task, await check_commit(task))
 
@@ -77,7 +90,8 @@ async def judge_commit(task: VerifyTask, checked: Verdict) -> Verdict:
     verdicts = await together(_judge(task, checked, verifier) for verifier in task.verifiers)
     if len(verdicts) == 1:
         return verdicts[0]
-    return await call(Evidence.combine_verdicts, Combine(evidence=checked.evidence, verdicts=verdicts))
+    combine = Combine(evidence=checked.evidence, verdicts=verdicts)
+    return await call(Evidence.combine_verdicts, combine, "combine the verdicts")
 
 
 async def _judge(task: VerifyTask, checked: Verdict, verifier: str) -> Verdict:
@@ -87,7 +101,7 @@ async def _judge(task: VerifyTask, checked: Verdict, verifier: str) -> Verdict:
         if judged.stop == "out_of_budget":
             return checked.model_copy(update={"reason": judged.reason, "out_of_budget": True})
         weigh = Weigh(evidence=checked.evidence, verifier=verifier, answer=judged.output)
-        verdict = await call(Evidence.weigh_judgement, weigh)
+        verdict = await call(Evidence.weigh_judgement, weigh, "read the verdict")
         if verdict.outcome != "unverified":
             return verdict
         if judged.stop == "refused":
@@ -99,7 +113,7 @@ async def _ask(task: VerifyTask, checked: Verdict, verifier: str, attempt: int) 
     run, name = task.opened.run, "-".join(filter(None, (task.name, "judge", verifier, str(attempt))))
     # Not the checks' worktree: they ran the maker's code, which could have rearranged it.
     async with throwaway(run, name, task.commit) as workspace:
-        changes = await call(Workspaces.read_changes, workspace, "diff", workspace.queue)
+        changes = await call(Workspaces.read_changes, workspace, "read the diff", workspace.queue)
         texts = {
             "files": changes.files,
             "diff": changes.diff,
@@ -110,4 +124,5 @@ async def _ask(task: VerifyTask, checked: Verdict, verifier: str, attempt: int) 
         opening = Prompt(template="judge", values=values, texts=texts, evidence=checked.evidence)
         agent = AgentTask.new(task.opened, name, "verifier", workspace, opening)
         agent.conversation.persona, agent.conversation.model = verifier, task.verifiers[verifier]
-        return await Agent.ask(agent)
+        which = f" ({verifier})" if verifier else ""
+        return await Agent.ask(agent, f"judge{which}" + (f", attempt {attempt}" if attempt > 1 else ""))

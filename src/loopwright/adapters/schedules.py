@@ -10,6 +10,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from loopwright.domain.errors import Unavailable
+from loopwright.domain.markup import workflow_summary
 from loopwright.domain.routines.definitions import Applied
 from loopwright.domain.routines.firings import Fire
 from loopwright.domain.routines.timing import Calendar, Timing
@@ -34,6 +35,7 @@ class Schedules:
                 id=name,
                 task_queue=self._queue,
                 task_timeout=TASK_TIMEOUT,
+                static_summary=workflow_summary(f"routine {applied.name}, on its schedule"),
             ),
             spec=_spec(timing),
             # The workflow decides on overlap: Temporal cannot tell a run that works from one that waits.
@@ -69,6 +71,7 @@ class Schedules:
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                 task_queue=self._queue,
                 task_timeout=TASK_TIMEOUT,
+                static_summary=workflow_summary(f"routine {name}, fired by an event or by hand"),
                 rpc_timeout=_PATIENCE,
             )
 

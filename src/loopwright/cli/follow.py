@@ -48,11 +48,13 @@ def attend(opening: Awaitable[RunHandle], as_json: bool, detach: bool = False) -
 
 async def watch(run: RunHandle, stay: bool) -> RunStatus:
     """`stay` keeps watching while the run waits for a person; a script could only hang there."""
-    errors, shown, reason = console(stderr=True), 0, ""
+    errors, shown, reason, link = console(stderr=True), 0, "", ""
     live = Live(console=errors, transient=True, redirect_stdout=False) if errors.is_terminal else None
     note(f"Run {run.id}", "bold")
     with live or contextlib.nullcontext():
         async for status in run.watch():
+            if status.ui and status.ui != link:
+                note(f"Temporal UI: {(link := status.ui)}", "dim")
             for event in status.events:
                 if event.position > shown:
                     shown = event.position

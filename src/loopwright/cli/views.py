@@ -115,6 +115,8 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
         _row("Posted", post.url)
     if run.discarded:
         _row("Discard", run.discarded)
+    if run.ui:
+        _row("Temporal", run.ui)
     _row("Next", run.next_step)
 
 

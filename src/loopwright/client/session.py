@@ -86,6 +86,8 @@ class Session:
     async def status(self, key: str, probe: bool = True) -> RunStatus:
         """The record, checked against Temporal if it claims to be live."""
         status = await self.store.read(lambda tx: tx.records.status(key))
+        if server := self.stack.server.ready():
+            status.ui = server.page_of(status.id)
         if status.ended:
             return status
         if not self.stack.find():

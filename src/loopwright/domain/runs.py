@@ -16,12 +16,16 @@ from loopwright.domain.requests import AgentRequest, AnyRequest, GoalRequest, Ve
 from loopwright.domain.roles import ROLES
 from loopwright.domain.routing import Lineup
 from loopwright.domain.sandbox import Site, Workspace
-from loopwright.domain.status import Event, EventKind, RunStatus
+from loopwright.domain.status import Event, EventKind, Glance, RunStatus
 from loopwright.domain.text import digest, one_line
 from loopwright.domain.visual.scenes import Scene, Standards
 
 TASK_TIMEOUT = timedelta(seconds=5)
 """For workflow tasks. With the heartbeat's, it bounds how long a dead worker holds a run up."""
+
+SEARCH_ATTRIBUTES = ("LoopwrightRepo", "LoopwrightKind", "LoopwrightRoutine", "LoopwrightStatus")
+REPO, KIND, ROUTINE, STATUS = SEARCH_ATTRIBUTES
+_KEYWORD_LENGTH = 255
 
 
 class Legacy(Model):
@@ -122,6 +126,8 @@ class Opened(Model):
     lands: bool = False
     grades: Literal["", "by_checks", "by_verifier"] = ""
     """For a verification that grades a trial, and so asks no person."""
+    labels: dict[str, str] = {}
+    """The search attributes that never change. Empty for a child, and if the server does not know them."""
 
 
 class Spec(Model):
@@ -174,6 +180,11 @@ class Spec(Model):
 
     def sees(self, verifier: str) -> bool:
         return any(criterion.scene and criterion.verifier == verifier for criterion in self.criteria)
+
+    def labels(self) -> dict[str, str]:
+        fired = self.request.fired
+        labels = {REPO: self.site.repo, KIND: self.request.kind, ROUTINE: fired.routine if fired else ""}
+        return {name: value[-_KEYWORD_LENGTH:] for name, value in labels.items() if value}
 
     def agent_files(self, role: str, persona: str) -> list[AgentFile]:
         """The user's additions to a role, the most particular last."""
@@ -249,6 +260,7 @@ class RunState(Model):
     submission: Ref | None = None
     revision: int = 0
     children: int = 0
+    glance: Glance | None = None
 
     def snapshot(self) -> "Snapshot":
         """The state as it is now, taking with it the events and steering that are not yet stored."""
@@ -271,6 +283,7 @@ class RunState(Model):
             submission=self.submission,
             events=events,
             steering=steering,
+            wants_glance=not self.glance or self.glance.evidence != self.evidence,
         )
 
 
@@ -289,6 +302,13 @@ class Snapshot(Model):
     submission: Ref | None = None
     events: list[Event] = []
     steering: list[str] = []
+    wants_glance: bool = False
+
+    @property
+    def news(self) -> str:
+        """What the timeline says of it. A step has a row of its own there, so anything else comes first."""
+        told = [event.text for event in self.events if event.kind != "step"]
+        return told[-1] if told else self.status.step
 
 
 class Recorded(Model):
@@ -298,6 +318,7 @@ class Recorded(Model):
     budget: float
     more_iterations: int
     """What the tree's root has been extended by."""
+    glance: Glance | None = None
 
 
 def run_key(first_execution: str) -> str:

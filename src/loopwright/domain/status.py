@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 from pydantic import JsonValue
 
-from loopwright.domain.base import Model
+from loopwright.domain.base import Model, Ref
 from loopwright.domain.evals.results import CaseResult, Evaluation
 from loopwright.domain.experiments.log import Experiment, Metric
 from loopwright.domain.guard.report import GuardReport
@@ -36,6 +36,7 @@ EventKind = Literal[
     "step", "verdict", "control", "ignored", "waiting", "routing", "memory", "refusal", "warning"
 ]
 _NOT_MEMORY = " ".join(f"':!{path}'" for path in (STATE, SKILLS, KNOWLEDGE))
+_CRITERIA_AT_A_GLANCE = 20
 LIVE: tuple[str, ...] = get_args(Live)
 SUCCESS: tuple[str, ...] = get_args(Success)
 
@@ -123,6 +124,8 @@ class RunStatus(Model):
     includes_uncommitted: bool = False
     activity: str = ""
     """The latest tool call."""
+    ui: str | None = None
+    """Its page in Temporal's UI, while the server runs. The client fills it in."""
     script: str | None = None
     output: JsonValue = None
     """A script's last expression."""
@@ -174,6 +177,29 @@ class RunStatus(Model):
                 "evaluation": self.evaluation and self.evaluation.model_copy(update={"trials": []}),
                 "children": children,
             }
+        )
+
+
+class Glance(Model):
+    """What a run's details show from the store. A history holds it once for each verification."""
+
+    goal: str = ""
+    criteria: list[tuple[str, bool | None]] = []
+    left_out: int = 0
+    evidence: Ref | None = None
+    """The verification that it was read from."""
+
+    @classmethod
+    def of(cls, run: RunStatus, evidence: Ref | None, is_root: bool) -> "Glance":
+        criteria = run.criteria if run.kind in ("goal", "fanout", "verify", "optimize", "script") else []
+        shown = criteria
+        if len(criteria) > _CRITERIA_AT_A_GLANCE:
+            shown = sorted(criteria, key=lambda each: each.met is not False)[:_CRITERIA_AT_A_GLANCE]
+        return cls(
+            goal=one_line(run.goal, 200) if is_root or run.kind == "goal" else "",  # an agent's is its prompt
+            criteria=[(one_line(each.text), each.met) for each in shown],
+            left_out=len(criteria) - len(shown),
+            evidence=evidence,
         )
 
 

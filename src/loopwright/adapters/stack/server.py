@@ -5,9 +5,11 @@ import socket
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
+from urllib.parse import quote
 
 from loopwright.adapters.stack.slot import START_SECONDS, Record, Slot
 from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.runs import SEARCH_ATTRIBUTES
 
 HOST = "127.0.0.1"
 NAMESPACE = "default"
@@ -34,6 +36,10 @@ class ServerRecord(Record):
     def ui(self) -> str:
         return f"http://{HOST}:{self.ports['ui-port']}"
 
+    def page_of(self, workflow_id: str) -> str:
+        """The UI leads on from here to the newest execution, so the link outlasts continuing as new."""
+        return f"{self.ui}/namespaces/{NAMESPACE}/workflows/{quote(workflow_id, safe='')}"
+
 
 def start_server(slot: Slot[ServerRecord], temporal: Path) -> ServerRecord:
     slot.stop()  # one that an interrupted command left half set up
@@ -57,6 +63,7 @@ def _spawn(slot: Slot[ServerRecord], temporal: Path) -> ServerRecord:
         # Relative to the home, because the server pastes this name into a URL unescaped.
         "--db-filename=temporal.db",
         *(f"--{name}={port}" for name, port in ports.items()),
+        *(f"--search-attribute={name}=Keyword" for name in SEARCH_ATTRIBUTES),
         *TUNING,
     ]
     server = ServerRecord(pid=slot.spawn(lambda _lock: command, _environment(slot.home)), ports=ports)
@@ -85,7 +92,7 @@ def _keep_histories(slot: Slot[ServerRecord], temporal: Path, server: ServerReco
 
 def _environment(home: Path) -> dict[str, str]:
     """The server needs no key, and the user's own Temporal profile must not redirect it."""
-    return {"HOME": str(home)}
+    return {"HOME": str(home), "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
 
 
 def _free_ports(wanted: Sequence[int]) -> list[int]:

@@ -36,6 +36,10 @@ class TrialTask(Model):
         return f"case-{self.mark}-{self.variant.arm}-{self.repeat}"
 
     @property
+    def title(self) -> str:
+        return f"case {self.case + 1}, arm {self.variant.arm}, repeat {self.repeat}"
+
+    @property
     def key(self) -> str:
         """Of its agent's run."""
         return digest(self.run.key, self.name)

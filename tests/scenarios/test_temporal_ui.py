@@ -1,0 +1,153 @@
+"""What Temporal's UI is given: summaries, current details and search attributes."""
+
+import gzip
+import json
+import re
+import subprocess
+from pathlib import Path
+from urllib.parse import urlencode
+from urllib.request import ProxyHandler, build_opener
+
+import pytest
+from harness import CHECK, FIX, reaches, until
+from temporalio.api.enums.v1 import EventType
+from temporalio.api.sdk.v1 import WorkflowMetadata
+from temporalio.client import WorkflowHistory
+
+from loopwright import Client
+from loopwright.domain.routines.triggers import Trigger
+from loopwright.domain.runs import ROUTINE
+from loopwright.testing import bash, steps
+
+RECORDED = sorted((Path(__file__).parent.parent / "histories").glob("*.json.gz"))
+SUMMARISED = {
+    EventType.EVENT_TYPE_WORKFLOW_EXECUTION_STARTED,
+    EventType.EVENT_TYPE_START_CHILD_WORKFLOW_EXECUTION_INITIATED,
+    EventType.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED,
+    EventType.EVENT_TYPE_TIMER_STARTED,
+}
+MARKUP = "![a](/a.png) <i>b</i> [c](/c) http://127.0.0.1/d $e$ *f* {runId}"
+
+
+async def details(world, workflow_id):
+    handle = (await world.temporal()).get_workflow_handle(workflow_id)
+    return (await handle.query("__temporal_workflow_metadata", result_type=WorkflowMetadata)).current_details
+
+
+async def attributes(world, workflow_id):
+    found = await (await world.temporal()).get_workflow_handle(workflow_id).describe()
+    named = {pair.key.name: pair.value for pair in found.typed_search_attributes}
+    return {name.removeprefix("Loopwright"): value for name, value in named.items() if "Loopwright" in name}
+
+
+async def shown(world, workflow_id, words):
+    async def look():
+        return words in (text := await details(world, workflow_id)) and text
+
+    return await until(look)
+
+
+def rendered(world, markdown):
+    """By the UI's own server."""
+    url = f"{world.stack.find().ui}/render?{urlencode({'content': markdown})}"
+    with build_opener(ProxyHandler({})).open(url) as page:
+        return re.search(r"<main.*?>(.*)</main>", page.read().decode(), re.DOTALL)[1]
+
+
+@pytest.mark.parametrize("path", RECORDED, ids=lambda path: path.name)
+def test_everything_in_a_stored_history_has_a_summary_that_fits(path):
+    histories = [WorkflowHistory.from_json(*each) for each in json.loads(gzip.decompress(path.read_bytes()))]
+    events = [event for history in histories for event in history.events if event.event_type in SUMMARISED]
+    assert events
+    for event in events:
+        if not event.workflow_execution_started_event_attributes.continued_execution_run_id:  # the SDK cannot
+            summary = event.user_metadata.summary
+            assert 0 < summary.ByteSize() <= 400, event
+            assert not re.fullmatch(r"(\w+-)+\w+|", json.loads(summary.data)), "a slug, or nothing"
+
+
+async def test_a_run_from_the_plain_cli_is_shown_and_found_through_continuing_as_new(world, temporal_cli):
+    world.script(maker=steps("No.", FIX, "Done."))
+    request = {"goal": MARKUP, "repo": str(world.repo), "checks": [CHECK], "require_approval": True}
+    start = ["start", "--task-queue=loopwright", "--type=Goal", "--workflow-id=shown"]
+    world.temporal_cli(
+        temporal_cli, *start, "--input", json.dumps(request | {"settings": {"history_events": 40}})
+    )
+    run = await Client().get("shown")
+    waiting = await reaches(run, "waiting")
+
+    text = await shown(world, "shown", "**waiting** · iteration 2: verify")
+    assert f"**Question** `{waiting.requests[0].id}`" in text and "`loopwright approve shown`" in text
+    assert f"**met**: `{CHECK}` passes" in text and "of `$10.00` · 2 of 10 iterations" in text
+    page = rendered(world, text)
+    assert set(re.findall(r"<(\w+)", page)) == {"p", "strong", "code", "ul", "li"}
+    assert "&lt;i&gt;b&lt;/i&gt;" in page
+
+    labels = {"Repo": str(world.repo), "Kind": "goal"}
+    assert await attributes(world, "shown") == labels | {"Status": "waiting"}
+    query = f'LoopwrightStatus = "waiting" AND LoopwrightRepo = "{world.repo}"'
+    await until(lambda: '"shown"' in world.temporal_cli(temporal_cli, "list", "--query", query).stdout)
+
+    await run.approve()
+    await (await world.temporal()).get_workflow_handle("shown").result()
+    assert await attributes(world, "shown") == labels | {"Status": "verified"}
+    assert (await details(world, "shown")).startswith("**verified**")
+    own = [history for history in await world.histories("shown") if history.workflow_id == "shown"]
+    upserts = [
+        e for h in own for e in h.events if e.HasField("upsert_workflow_search_attributes_event_attributes")
+    ]
+    assert len(own) > 1 and len(upserts) == 4  # running, waiting, running, verified
+
+
+async def test_a_piece_and_its_agent_say_what_they_are_doing(world):
+    world.script(maker=bash("sleep 600"))
+    plan = f"[{{id: a, goal: Mend it, checks: [{CHECK}]}}]"
+    run = await Client().fanout("All", repo=world.repo, plan_text=plan)
+    piece = (await reaches(run, lambda status: any(each.activity for each in status.children))).children[0]
+
+    text = await shown(world, piece.id, "**running** · iteration 1: make")
+    assert "Goal: Mend it" in text and f"**not met**: `{CHECK}` passes" in text and f"`{run.id}`" in text
+    assert "**maker** on `claude-" in await shown(world, f"{piece.id}/make-1", "Now: bash: sleep 600")
+    assert await attributes(world, piece.id) == {}
+    assert (
+        "/workflows/" + piece.id.replace("/", "%2F").replace("@", "%40")
+        in world.json("status", piece.id)["ui"]
+    )
+
+    await run.pause()
+    assert f"`loopwright resume {run.id}`" in await shown(world, run.id, "**paused**")
+
+
+async def test_a_routines_run_is_found_by_its_name(world):
+    routines = Client().routines()
+    await routines.add("labelled", {"run": {"goal": "42", "checks": [CHECK]}}, repo=world.repo)
+    run_id = await routines.fire("labelled", Trigger(source="api"))
+    await routines.outcome("labelled", run_id)
+    assert (await attributes(world, run_id))["Routine"] == "labelled"
+    assert f"Its run is `{run_id}`" in await details(world, f"routine/{run_id}")
+    await routines.remove("labelled")
+
+
+def test_the_cli_prints_the_link(world):
+    link = f"{world.stack.find().ui}/namespaces/default/workflows/linked"
+    done = world.cli("goal", "Make the answer 42", "--check", CHECK, "--id", "linked")
+    assert done.stderr.count(f"Temporal UI: {link}\n") == 1
+    assert f"Temporal {link}\n" in world.cli("status", "linked").stdout
+
+
+async def test_a_server_without_the_attributes_runs_all_the_same(own_world, temporal_cli):
+    address = own_world.stack.find().address
+    remove = [
+        "operator",
+        "search-attribute",
+        "remove",
+        "--yes",
+        f"--name={ROUTINE}",
+        "--name=LoopwrightStatus",
+    ]
+    subprocess.run([temporal_cli, *remove, f"--address={address}"], check=True, capture_output=True)
+
+    run = await own_world.start()
+    await reaches(run, "verified")
+    assert await attributes(own_world, run.id) == {}
+    assert "no search attributes" in (own_world.home / "logs" / "worker.log").read_text()
