@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import base64
+import logging
 import random
 import time
 from dataclasses import dataclass, replace
@@ -24,14 +25,18 @@ from loopwright.domain.models import Usage
 from loopwright.domain.roles import ROLES
 from loopwright.domain.runs import Spec
 from loopwright.domain.status import Event
+from loopwright.domain.text import one_line
 from loopwright.domain.transcripts import Entry, Preamble, as_messages, sendable, text_block, text_of
 from loopwright.prompts import render
+from loopwright.telemetry import genai
 
 if TYPE_CHECKING:
     from loopwright.adapters.claude import Claude
     from loopwright.adapters.store.database import Store, Tx
 
 _TRANSCRIPTS_KEPT = 64
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,11 @@ class _Admitted:
     quote: Quote
     steering: int
     entries: list[Entry]
+
+    def billed(self, outcome: Completion | Fault) -> Usage:
+        if isinstance(outcome, Completion):
+            return outcome.billed
+        return self.quote.lost_usage(self.call.max_tokens, outcome.seen) if outcome.reached else Usage()
 
 
 class Models:
@@ -73,11 +83,18 @@ class Models:
                     call = replace(
                         admitted.call, messages=messages, on_start=lambda: self._warming.warm(prefix)
                     )
-                    outcome = await self._claude.complete(call)
+                    with genai.chat(turn.conversation, call) as span:
+                        outcome = await self._claude.complete(call)
+                        if span:
+                            genai.answered(span, turn.conversation, call, outcome, admitted.billed(outcome))
             except BaseException:
                 await self._store.write(lambda tx: tx.ledger.abandon(turn.key))
                 raise
             if isinstance(outcome, Fault):
+                why = outcome.status or "no answer"
+                logger.warning(
+                    "A call to %s failed (%s): %s", call.model, why, one_line(outcome.message, 300)
+                )
                 return lambda tx: _record_fault(tx, spec, turn, admitted, outcome)
             return lambda tx: _record_completion(tx, spec, turn, admitted, outcome)
 
@@ -193,7 +210,7 @@ def _record_completion(tx: Tx, spec: Spec, turn: Turn, admitted: _Admitted, comp
 
 
 def _record_fault(tx: Tx, spec: Spec, turn: Turn, admitted: _Admitted, fault: Fault) -> Reply:
-    usage = admitted.quote.lost_usage(admitted.call.max_tokens, fault.seen) if fault.reached else Usage()
+    usage = admitted.billed(fault)
     tx.ledger.settle(turn.key, usage, admitted.call.info.cost(usage), estimated=fault.reached)
     reply = read_fault(fault, spec.options.backoff, turn.faults)
     if reply.kind == "fault":

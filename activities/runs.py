@@ -2,26 +2,32 @@
 
 from __future__ import annotations
 
+import logging
 from typing import TYPE_CHECKING
 
 from loopwright.activities.pinning import Pinning
 from loopwright.activities.support import durable
 from loopwright.domain.models import to_dollars
 from loopwright.domain.runs import Opened, Recorded, Run, Snapshot, run_key
-from loopwright.domain.status import RunStatus
+from loopwright.domain.status import Glance, RunStatus
 from loopwright.domain.steps import OpenRun
 from loopwright.domain.tickets import ChildInput
 
 if TYPE_CHECKING:
     from loopwright.adapters.git.mirror import Mirrors
     from loopwright.adapters.host import Host
+    from loopwright.adapters.search_attributes import SearchAttributes
     from loopwright.adapters.store.database import Store, Tx
+
+logger = logging.getLogger(__name__)
 
 
 class Runs:
-    def __init__(self, store: Store, host: Host, mirrors: Mirrors, pinning: Pinning) -> None:
+    def __init__(
+        self, store: Store, host: Host, mirrors: Mirrors, pinning: Pinning, attributes: SearchAttributes
+    ) -> None:
         self._store, self._host, self._mirrors = store, host, mirrors
-        self._pinning = pinning
+        self._pinning, self._attributes = pinning, attributes
 
     @durable
     async def open_run(self, opening: OpenRun) -> Opened:
@@ -51,6 +57,9 @@ class Runs:
         }
         opened = spec.opened(run, trees)
         opened.learn = opened.learn and run.is_root  # memory is written once, for the whole tree
+        if run.is_root and await self._attributes.are_known():
+            opened.labels = spec.labels()
+        logger.info("Opened a run (%s) on %s", opened.kind, spec.base[:12])
         return opened
 
     @durable
@@ -59,11 +68,16 @@ class Runs:
             tx.records.save(snapshot)
             spent = to_dollars(tx.ledger.account(snapshot.run).spent)
             root = tx.controls.get(snapshot.root)
+            glance = None
+            if snapshot.wants_glance:
+                status = tx.records.status(snapshot.run)
+                glance = Glance.of(status, snapshot.evidence, snapshot.run == snapshot.root)
             return Recorded(
                 cost_usd=spent,
                 asleep=tx.pulses.asleep(*snapshot.worked),
                 budget=to_dollars(root.budget),
                 more_iterations=root.more_iterations,
+                glance=glance,
             )
 
         return await self._store.write(save)
@@ -75,4 +89,6 @@ class Runs:
             # A parent reads the rest from the store, so that its history holds no answers.
             return tx.records.status(snapshot.run).in_brief() if snapshot.control else snapshot.status
 
-        return await self._store.write(save)
+        status = await self._store.write(save)
+        logger.info("Ended as %s, for $%.4f: %s", status.status, status.cost_usd, status.reason)
+        return status

@@ -27,6 +27,7 @@ from loopwright.domain.text import clip, digest, one_line
 from loopwright.domain.transcripts import Block, text_block, tool_calls
 from loopwright.domain.visual.scenes import Scene
 from loopwright.prompts import render
+from loopwright.telemetry import genai
 
 if TYPE_CHECKING:
     from loopwright.adapters.browser.camera import Camera
@@ -70,10 +71,16 @@ class Tools:
         async def job(interrupted: bool) -> Recorder[ToolResult]:
             reply = await self._store.read(lambda tx: tx.transcripts.entry(call.position))
             block = tool_calls(reply.content)[call.index]
-            try:
-                outcome = await self._carry_out(spec, call, block, interrupted)
-            except LoopwrightError as error:
-                outcome = _Outcome(str(error), failed=True)
+            offered = block["name"] in (*ROLES[call.role].tools, *(tool.name for tool in spec.mcp_tools))
+            with genai.execute_tool(call, block, offered) as span:
+                try:
+                    outcome = await self._carry_out(spec, call, block, interrupted)
+                except LoopwrightError as error:
+                    outcome = _Outcome(str(error), failed=True)
+                if span:
+                    span.dropped = bool(outcome.question or outcome.delegation)  # the call will be made again
+                    failure = "interrupted" if interrupted else "tool_error"
+                    genai.returned(span, block, outcome.text, failure if outcome.failed else "")
             return lambda tx: _record(tx, call, block, outcome)
 
         result = await self._effects.once(call.key, call.workspace.key, ToolResult, job)

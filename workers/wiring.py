@@ -3,13 +3,13 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from datetime import timedelta
 from importlib.metadata import version
 from typing import Any
 
 from temporalio.client import Client
-from temporalio.worker import Worker
+from temporalio.worker import Interceptor, Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from loopwright.activities.answers import Answers
@@ -58,6 +58,7 @@ from loopwright.adapters.sandbox.grants import secrets_of
 from loopwright.adapters.sandbox.runner import Sandbox
 from loopwright.adapters.schedules import Schedules
 from loopwright.adapters.scripts.engine import Engine
+from loopwright.adapters.search_attributes import SearchAttributes
 from loopwright.adapters.stack.launcher import Stack
 from loopwright.adapters.stack.tools import find_bwrap
 from loopwright.adapters.store.database import Store
@@ -94,7 +95,9 @@ _TUNING: dict[str, Any] = {
 
 
 @contextlib.asynccontextmanager
-async def serving(client: Client, settings: Settings, task_queue: str) -> AsyncIterator[None]:
+async def serving(
+    client: Client, settings: Settings, task_queue: str, interceptors: Sequence[Interceptor] = ()
+) -> AsyncIterator[None]:
     store, claude, host = Store(settings.home), Claude(settings), Host(settings)
     await migrate(store)
     await store.write(lambda tx: tx.ledger.abandon())  # a home has one worker, so their owner is dead
@@ -113,7 +116,9 @@ async def serving(client: Client, settings: Settings, task_queue: str) -> AsyncI
     github = GitHub(lambda: load_settings(home=settings.home).github_api)
     models = Models(store, effects, claude, Conversations(store))
     anywhere = [
-        Runs(store, host, mirrors, Pinning(store, host, mirrors, library, connectors)),
+        Runs(
+            store, host, mirrors, Pinning(store, host, mirrors, library, connectors), SearchAttributes(client)
+        ),
         models,
         Evidence(store),
         Answers(store),
@@ -148,9 +153,16 @@ async def serving(client: Client, settings: Settings, task_queue: str) -> AsyncI
                 workflows=WORKFLOWS,
                 workflow_runner=RUNNER,
                 activities=_activities(anywhere),
+                interceptors=interceptors,
                 **_TUNING,
             ),
-            Worker(client, task_queue=host.queue, activities=_activities(here), **_TUNING),
+            Worker(
+                client,
+                task_queue=host.queue,
+                activities=_activities(here),
+                interceptors=interceptors,
+                **_TUNING,
+            ),
         ):
             yield
     finally:

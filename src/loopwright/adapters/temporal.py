@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from loopwright.adapters.stack.launcher import Stack, StackInfo
 from loopwright.adapters.stack.tools import Progress
 from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.markup import workflow_summary
 from loopwright.domain.runs import TASK_TIMEOUT
 from loopwright.domain.status import RunStatus
 
@@ -40,7 +41,7 @@ class Temporal:
                 id=run_id,
                 task_queue=stack.task_queue,
                 task_timeout=TASK_TIMEOUT,
-                static_summary=summary,
+                static_summary=workflow_summary(summary),
                 rpc_timeout=_PATIENCE,
             )
         return str(handle.result_run_id)
@@ -89,9 +90,14 @@ class Temporal:
             from temporalio.client import Client
             from temporalio.contrib.pydantic import pydantic_data_converter
 
+            from loopwright.telemetry.starting import NamingTheCaller
+
             try:
                 self._connections[stack.address] = await Client.connect(
-                    stack.address, namespace=stack.namespace, data_converter=pydantic_data_converter
+                    stack.address,
+                    namespace=stack.namespace,
+                    data_converter=pydantic_data_converter,
+                    interceptors=[NamingTheCaller()],
                 )
             except RuntimeError as error:
                 raise LoopwrightError(f"Cannot reach Temporal: {error}. Try `loopwright doctor`.") from None

@@ -17,6 +17,7 @@ from loopwright.cli import (
     memory,
     morning,
     optimize,
+    report,
     routine,
     rubric,
     run,
@@ -31,6 +32,7 @@ from loopwright.cli import (
 )
 from loopwright.cli.output import emit, note, out
 from loopwright.domain.errors import LoopwrightError
+from loopwright.telemetry.context import called_as
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 
@@ -59,7 +61,7 @@ _GROUPS: dict[str, list[Any]] = {
         *(control.pause, control.resume, control.steer, control.extend),
         *(control.approve, control.reject, control.cancel),
     ],
-    "The morning after": [morning.digest, morning.land, morning.discard],
+    "The morning after": [morning.digest, report.report, morning.land, morning.discard],
     "This machine": [init.init, stack.doctor, stack.up, stack.down, stack.worker, serve.serve, upkeep.gc],
 }
 for _panel, _commands in _GROUPS.items():
@@ -89,6 +91,7 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _root(
+    context: typer.Context,
     _version: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
@@ -97,6 +100,7 @@ def _root(
 
     `loopwright goal "Make the date parser accept ISO weeks" --check "pytest -q"`
     """
+    called_as(f"loopwright {context.invoked_subcommand}")
 
 
 def main() -> None:

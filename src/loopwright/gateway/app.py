@@ -1,16 +1,21 @@
 """The gateway, put together."""
 
+import logging
 from importlib.metadata import version
 
-from fastapi import FastAPI, Request
+from fastapi import Depends, FastAPI, Request
 from fastapi.responses import JSONResponse, Response
 from fastapi_offline import FastAPIOffline
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from loopwright.client import Client, LoopwrightError
 from loopwright.gateway import api, github
 from loopwright.gateway.firing import Gate
+from loopwright.gateway.observing import join_trace, log_refusal
 from loopwright.settings import Settings
+
+logger = logging.getLogger(__name__)
 
 
 def make_app(settings: Settings) -> FastAPI:
@@ -19,7 +24,12 @@ def make_app(settings: Settings) -> FastAPI:
         version=version("loopwright"),
         redoc_url=None,
         swagger_ui_parameters={"validatorUrl": None},  # or the page calls a validator on the internet
-        exception_handlers={LoopwrightError: _unavailable, ClientDisconnect: _gone},
+        exception_handlers={
+            LoopwrightError: _unavailable,
+            ClientDisconnect: _gone,
+            HTTPException: log_refusal,
+        },
+        dependencies=[Depends(join_trace)],
     )
     app.state.gate = Gate(Client(settings.home), settings.webhook_secret, settings.fires_per_hour)
     app.get("/health")(health)
@@ -35,6 +45,7 @@ async def health() -> dict[str, str]:
 
 async def _unavailable(_request: Request, error: Exception) -> Response:
     """The routes have judged the request by now, so the fault is on this side."""
+    logger.error("Could not serve a request: %s", error)
     return JSONResponse({"detail": str(error)}, 503, {"Retry-After": "5"})
 
 

@@ -1,5 +1,6 @@
 """Starting runs, for every route that does."""
 
+import logging
 import time
 from typing import Annotated
 
@@ -10,6 +11,9 @@ from loopwright.domain.routines.firings import firing_id
 from loopwright.domain.routines.triggers import Trigger
 from loopwright.gateway.bodies import Started
 from loopwright.gateway.rate import RateCap
+from loopwright.telemetry.logs import about
+
+logger = logging.getLogger(__name__)
 
 
 class Gate:
@@ -25,6 +29,7 @@ class Gate:
         if refusal and not await self.routines.firing(name, firing_id(name, trigger.key)):
             raise refusal
         run = await self.routines.fire(name, trigger)
+        logger.info("Fired %s", name, extra=about(run, source=trigger.source))
         return Started(id=run, routine=name, url=f"/routines/{name}/runs/{run}")
 
     def _over_the_cap(self, name: str, source: str, key: str) -> HTTPException | None:

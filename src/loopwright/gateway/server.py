@@ -7,6 +7,7 @@ import uvicorn
 from loopwright.domain.errors import LoopwrightError
 from loopwright.gateway.app import make_app
 from loopwright.settings import Settings
+from loopwright.telemetry.logs import start_logging
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -25,7 +26,12 @@ def url_of(listener: socket.socket) -> str:
 
 def run_gateway(settings: Settings, listener: socket.socket) -> None:
     """Until the process is told to stop."""
+    start_logging(settings.home / "logs" / "gateway.log", [settings.webhook_secret or ""])
     config = uvicorn.Config(
-        make_app(settings), log_level="warning", server_header=False, timeout_graceful_shutdown=10
+        make_app(settings),
+        log_config=None,
+        log_level="warning",
+        server_header=False,
+        timeout_graceful_shutdown=10,
     )
     uvicorn.Server(config).run([listener])

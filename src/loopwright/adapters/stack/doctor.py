@@ -21,6 +21,7 @@ from loopwright.adapters.stack.tools import Progress, find_bwrap, find_temporal
 from loopwright.domain.base import Model
 from loopwright.domain.errors import LoopwrightError
 from loopwright.settings import Settings, load_settings
+from loopwright.telemetry.config import read_export
 
 LEAST_FREE_BYTES = 500_000_000
 
@@ -52,6 +53,7 @@ def diagnose(progress: Progress, repo: str | None = None, checks: list[str] | No
             _finding("sandbox", partial(_sandbox, settings, progress)),
             _finding("browser", partial(_browser, settings)),
             _finding("key", partial(_key, settings)),
+            _finding("telemetry", _telemetry),
             _finding("stack", partial(_stack, settings)),
         ]
         if all(finding.ok for finding in findings if finding.name in ("git", "home", "sandbox")):
@@ -131,6 +133,13 @@ def _key(settings: Settings) -> str:
     raise LoopwrightError(
         f"No API key. Set {KEY_VARIABLE} or api_key_command; only `loopwright demo` runs without one."
     )
+
+
+def _telemetry() -> str:
+    if not (export := read_export(os.environ)):
+        return "off in this shell; OTEL_EXPORTER_OTLP_ENDPOINT turns it on"
+    signals = " and ".join(f"{signal} by {protocol}" for signal, protocol in export.protocols.items())
+    return f"{signals}, {'WITH' if export.content else 'without'} prompts and output (collector not tried)"
 
 
 def _stack(settings: Settings) -> str:

@@ -11,6 +11,7 @@ from loopwright.adapters.credentials import KEY_VARIABLE, endpoint_variable
 from loopwright.domain.base import Model
 from loopwright.domain.models import Provider
 from loopwright.settings import Settings
+from loopwright.telemetry.config import variables
 
 
 class Identity(Model):
@@ -21,6 +22,8 @@ class Identity(Model):
     endpoint: str | None
     key_command: str | None = None
     provider: Provider = "anthropic"
+    telemetry: str | None = None
+    """A fingerprint of the `OTEL_*` variables, whose headers may hold a key."""
 
     @classmethod
     def of(cls, settings: Settings, environ: Mapping[str, str]) -> Self:
@@ -31,6 +34,7 @@ class Identity(Model):
             endpoint=_fingerprint(environ.get(endpoint_variable(settings.provider), "").strip().rstrip("/")),
             key_command=_fingerprint(settings.api_key_command or "") if uses_key else None,
             provider=settings.provider,
+            telemetry=_fingerprint("\0".join(map("=".join, variables(environ).items()))),
         )
 
     @property
@@ -71,6 +75,7 @@ def _differences(worker: Identity, caller: Identity) -> list[str]:
         "API key": caller.key and worker.key and caller.key != worker.key,
         "api_key_command": caller.key_command != worker.key_command,
         "endpoint": (caller.key or caller.endpoint) and caller.endpoint != worker.endpoint,
+        "set of OTEL_* variables": caller.telemetry and caller.telemetry != worker.telemetry,
     }
     return [name for name, is_different in differs.items() if is_different]
 

@@ -16,6 +16,7 @@ from loopwright.adapters.stack.tools import Progress, find_bwrap, find_temporal
 from loopwright.domain.base import Model
 from loopwright.domain.errors import LoopwrightError
 from loopwright.settings import Settings
+from loopwright.telemetry.config import read_export
 
 TASK_QUEUE = "loopwright"
 
@@ -173,6 +174,12 @@ class Stack:
                 "Warning: the last worker had an API key, and this shell has none to give the new one. "
                 f"Set {KEY_VARIABLE}, then run `loopwright up`."
             )
+        if last and last.identity.telemetry and not caller.telemetry:
+            say("Warning: the last worker had OTEL_* variables. This shell has none, so nothing is exported.")
+        try:
+            read_export(self._environ)
+        except LoopwrightError as error:
+            say(f"Warning: telemetry is off. {error}")
         self.worker.stop()
 
     def _start_worker(self, server: ServerRecord, caller: Identity, say: Progress) -> None:

@@ -21,10 +21,10 @@ from pydantic import ValidationError
 
 from loopwright.domain.base import Model
 from loopwright.domain.errors import LoopwrightError
+from loopwright.telemetry.logs import LOG_BYTES, readable
 
 START_SECONDS = 120
 STOP_SECONDS = 10
-LOG_BYTES = 10_000_000
 TAIL_LINES = 20
 
 
@@ -115,8 +115,10 @@ class Slot(Generic[R]):
             raise self.failure("stopped while starting")
 
     def failure(self, what: str) -> LoopwrightError:
-        logged = self.log.read_bytes()[self._log_start :] if self.log.exists() else b""
-        tail = "".join(f"  {line}\n" for line in logged.decode(errors="replace").splitlines()[-TAIL_LINES:])
+        logged = self.log.read_bytes() if self.log.exists() else b""
+        start = self._log_start if self._log_start <= len(logged) else 0  # it may have rotated since
+        text = "\n".join(map(readable, logged[start:].decode(errors="replace").splitlines()[-TAIL_LINES:]))
+        tail = "".join(f"  {line}\n" for line in text.splitlines()[-TAIL_LINES:])
         return LoopwrightError(
             f"The {self.name} {what}. The end of {self.log}:\n{tail}"
             "Put that right, then run `loopwright up`. `loopwright doctor` checks the usual causes."

@@ -1,0 +1,65 @@
+"""Where work stands in a trace, and who asked for it."""
+
+import os
+import re
+import sys
+import time
+from contextvars import ContextVar
+from typing import NamedTuple
+
+HEADER = "_tracer-data"
+"""Temporal's own tracing interceptors use this header too, so a run started through one joins its trace."""
+
+_TRACEPARENT = re.compile(
+    r"(?!ff)([0-9a-f]{2})-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})(-.*)?"
+)
+
+
+class Place(NamedTuple):
+    trace: int
+    span: int
+    sampled: bool
+    run: str = ""
+    """The run's id, as far as it may be exported."""
+
+    @property
+    def traceparent(self) -> str:
+        return f"00-{self.trace:032x}-{self.span:016x}-{self.sampled:02x}"
+
+
+def parse_traceparent(text: str) -> Place | None:
+    """None for an invalid one, which the W3C standard says to ignore."""
+    if not (match := _TRACEPARENT.fullmatch(text.strip())) or (match[1] == "00" and match[5]):
+        return None
+    return Place(int(match[2], 16), int(match[3], 16), bool(int(match[4], 16) & 1))
+
+
+current: ContextVar[Place | None] = ContextVar("place", default=None)
+"""Set within an activity, while telemetry is on."""
+
+_caller: ContextVar[dict[str, str] | None] = ContextVar("caller", default=None)
+
+
+def called_as(name: str, traceparent: str | None = None) -> None:
+    """Name the command or request that runs are started for. With no `traceparent`, the process's own."""
+    _caller.set(_describe(name, traceparent))
+
+
+def caller() -> dict[str, str]:
+    """What a worker needs to export the caller's span for it. So no caller ever waits for a collector."""
+    return _caller.get() or _describe("loopwright.Client", None)
+
+
+def _describe(name: str, traceparent: str | None) -> dict[str, str]:
+    parent = _surrounding() if traceparent is None else parse_traceparent(traceparent)
+    described = {"caller": name, "since": str(time.time_ns())}
+    return described | ({"traceparent": parent.traceparent} if parent else {})
+
+
+def _surrounding() -> Place | None:
+    """The open span of a program that uses OpenTelemetry itself, or else that of its parent process."""
+    if (api := sys.modules.get("opentelemetry.trace")) and (
+        span := api.get_current_span().get_span_context()
+    ).is_valid:
+        return Place(span.trace_id, span.span_id, span.trace_flags.sampled)
+    return parse_traceparent(os.environ.get("TRACEPARENT", ""))

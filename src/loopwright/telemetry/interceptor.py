@@ -1,0 +1,213 @@
+"""Spans for workflows and activities, and the header that joins them.
+
+Temporal's own interceptors would make a span of each execution, so a long agent would nest deeper with
+each continue-as-new. Here a workflow is one span however often it continues: its id comes from its first
+execution, its start travels in the header, and it is sent at its end, which a replay never sends again.
+"""
+
+import asyncio
+import json
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any, NoReturn
+
+from temporalio import activity, worker, workflow
+from temporalio.api.common.v1 import Payload
+from temporalio.converter import PayloadConverter
+from temporalio.exceptions import FailureError
+
+from loopwright.domain.agents import AgentResult, AgentTask
+from loopwright.domain.requests import RunInput
+from loopwright.domain.routines.firings import Fire, Outcome
+from loopwright.domain.status import RunStatus
+from loopwright.domain.steps import VerifyTask
+from loopwright.domain.text import digest, slug
+from loopwright.domain.verdicts import Verdict
+from loopwright.telemetry import genai, spans
+from loopwright.telemetry.context import HEADER, Place, current, parse_traceparent
+from loopwright.telemetry.logs import run_of
+from loopwright.telemetry.spans import Span
+
+# The first two have spans for their model and tool calls, which outlive an attempt. The last is noise.
+_NO_SPAN = ("reply", "use_tool", "record")
+
+
+class Tracing(worker.Interceptor):
+    def intercept_activity(self, next: worker.ActivityInboundInterceptor) -> "_Activity":
+        return _Activity(next)
+
+    def workflow_interceptor_class(self, input: worker.WorkflowInterceptorClassInput) -> type["_Workflow"]:
+        return _Workflow
+
+
+class _Activity(worker.ActivityInboundInterceptor):
+    async def execute_activity(self, input: worker.ExecuteActivityInput) -> Any:
+        assert spans.sink
+        info = activity.info()
+        name = info.activity_type.removeprefix("loopwright.")
+        waited = (info.started_time - info.current_attempt_scheduled_time).total_seconds()
+        spans.sink.measure("loopwright.queue.delay", max(waited, 0), {"loopwright.task": name})
+        current.set(_place_in(_read(input.headers)))  # an attempt has a task, and so a context, of its own
+        if name in _NO_SPAN:
+            return await super().execute_activity(input)
+        with spans.timed(name, {"temporal.activity.attempt": info.attempt}):
+            return await super().execute_activity(input)
+
+
+class _Workflow(worker.WorkflowInboundInterceptor):
+    def init(self, outbound: worker.WorkflowOutboundInterceptor) -> None:
+        self._outbound = _Outbound(outbound)
+        super().init(self._outbound)
+
+    async def execute_workflow(self, input: worker.ExecuteWorkflowInput) -> Any:
+        request = input.args[0] if input.args else None
+        with workflow.unsafe.sandbox_unrestricted():
+            span = self._outbound.span = _begin(request, _read(input.headers))
+        try:
+            result = await super().execute_workflow(input)
+        except (FailureError, asyncio.CancelledError) as error:  # any other only fails this task
+            span.error = spans.error_type(error)
+            _end(span, request, None)
+            raise
+        _end(span, request, result)
+        return result
+
+
+class _Outbound(worker.WorkflowOutboundInterceptor):
+    span: Span
+
+    def start_activity(self, input: worker.StartActivityInput) -> workflow.ActivityHandle[Any]:
+        input.headers = {**input.headers, HEADER: _header(self.span.place)}
+        return super().start_activity(input)
+
+    def start_local_activity(self, input: worker.StartLocalActivityInput) -> workflow.ActivityHandle[Any]:
+        input.headers = {**input.headers, HEADER: _header(self.span.place)}
+        return super().start_local_activity(input)
+
+    async def start_child_workflow(
+        self, input: worker.StartChildWorkflowInput
+    ) -> workflow.ChildWorkflowHandle[Any, Any]:
+        input.headers = {**input.headers, HEADER: _header(self.span.place)}
+        return await super().start_child_workflow(input)
+
+    def continue_as_new(self, input: worker.ContinueAsNewInput) -> NoReturn:
+        header = _header(self.span.parent, run=self.span.place.run, began=str(self.span.start))
+        input.headers = {**input.headers, HEADER: header}
+        super().continue_as_new(input)
+
+
+def _begin(request: object, carried: dict[str, str]) -> Span:
+    assert spans.sink
+    info, parent = workflow.info(), _place_in(carried)
+    first, accepted = info.first_execution_run_id, _nanos(info.workflow_start_time)
+    trace = parent.trace if parent else int(digest(first, "trace", length=32), 16)
+    run = _public_id(info.workflow_id, request) or carried.get("run", "")
+    place = Place(trace, int(digest(first, "workflow"), 16), spans.sink.samples(parent, trace), run)
+
+    opening = place._replace(span=int(digest(info.run_id, "caller"), 16))
+    if is_news := not workflow.unsafe.is_replaying() and spans.sink.claim(opening):
+        waited = (info.start_time - info.workflow_start_time).total_seconds()
+        spans.sink.measure("loopwright.queue.delay", max(waited, 0), {"loopwright.task": info.workflow_type})
+    if name := carried.get("caller"):
+        if is_news:
+            since = _time_in(carried, "since") or accepted
+            spans.sink.send(Span(name, opening, parent, since, accepted, kind=_kind_of(name)))
+        parent = opening
+
+    name, attributes = _named(info.workflow_type, request)
+    began = _time_in(carried, "began") or accepted
+    return Span(name, place, parent, began, attributes=attributes | {"temporal.run_id": first})
+
+
+def _kind_of(caller: str) -> spans.Kind:
+    return "SERVER" if caller.startswith("POST ") else "INTERNAL"
+
+
+def _named(kind: str, request: object) -> tuple[str, dict[str, str]]:
+    if isinstance(request, AgentTask):
+        talk = request.conversation
+        return f"invoke_agent {talk.role}", genai.agent(talk, "invoke_agent") | {
+            "gen_ai.conversation.id": talk.key
+        }
+    attributes = {"gen_ai.operation.name": "invoke_workflow", "gen_ai.workflow.name": kind}
+    if isinstance(request, Fire):
+        attributes["loopwright.routine"] = request.routine
+    return f"invoke_workflow {kind}", attributes
+
+
+def _end(span: Span, request: object, result: object) -> None:
+    assert spans.sink
+    if workflow.unsafe.is_replaying():  # which is also so while a worker evicts the workflow
+        return
+    with workflow.unsafe.sandbox_unrestricted():
+        if not spans.sink.claim(span.place):
+            return
+        outcome = _outcome(request, result)
+        span.attributes |= outcome
+        span.end = _nanos(workflow.now())
+        if outcome.get("loopwright.status") == "error":
+            span.error = "error"
+        if isinstance(result, RunStatus):
+            span.attributes |= {
+                "loopwright.iterations": result.iterations,
+                "loopwright.cost_usd": result.cost_usd,
+            }
+            spans.sink.measure("loopwright.runs", 1, outcome)
+        elif isinstance(result, Verdict):
+            spans.sink.measure("loopwright.verdicts", 1, outcome)
+        spans.sink.send(span)
+
+
+def _outcome(request: object, result: object) -> dict[str, Any]:
+    """Few values each, so that metrics can carry them too."""
+    match result:
+        case RunStatus():
+            return {
+                "loopwright.status": result.status,
+                "loopwright.run.kind": result.kind,
+                "loopwright.run.root": run_of(workflow.info().workflow_id) == workflow.info().workflow_id,
+            }
+        case Verdict() if isinstance(request, VerifyTask):
+            return {"loopwright.verdict": result.outcome, "loopwright.baseline": request.baseline}
+        case AgentResult():
+            return {"loopwright.status": result.stop}
+        case Outcome():
+            return {"loopwright.status": result.ending.status}
+    return {}
+
+
+def _public_id(run_id: str, request: object) -> str:
+    """An id that nobody chose begins with the goal's words, which are content."""
+    if not isinstance(request, RunInput):
+        return ""
+    made_up = re.fullmatch(rf"{re.escape(slug(request.goal.lower(), 32))}-([0-9a-f]{{6}})", run_id)
+    return made_up[1] if made_up and not (spans.sink and spans.sink.content) else run_id
+
+
+def _header(place: Place | None, **more: str) -> Payload:
+    carried = {"traceparent": place.traceparent, "run": place.run} if place else {}
+    return PayloadConverter.default.to_payload(carried | more)
+
+
+def _read(headers: Mapping[str, Payload]) -> dict[str, str]:
+    """Anyone can start a workflow, with any header."""
+    try:
+        return {
+            name: text for name, text in json.loads(headers[HEADER].data).items() if isinstance(text, str)
+        }
+    except (KeyError, ValueError, AttributeError):
+        return {}
+
+
+def _place_in(carried: dict[str, str]) -> Place | None:
+    place = parse_traceparent(carried.get("traceparent", ""))
+    return place._replace(run=carried.get("run", "")) if place else None
+
+
+def _time_in(carried: dict[str, str], name: str) -> int | None:
+    return int(carried[name]) if re.fullmatch("[0-9]{1,19}", carried.get(name, "")) else None
+
+
+def _nanos(moment: datetime) -> int:
+    return round(moment.timestamp() * 1e6) * 1000

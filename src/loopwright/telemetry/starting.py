@@ -1,0 +1,21 @@
+"""The client's part in a trace: a header on each workflow that it starts."""
+
+from typing import Any
+
+from temporalio import client
+from temporalio.converter import PayloadConverter
+
+from loopwright.telemetry.context import HEADER, caller
+
+
+class NamingTheCaller(client.Interceptor):
+    """Always on, since a client cannot know whether the worker that takes the run will export."""
+
+    def intercept_client(self, next: client.OutboundInterceptor) -> client.OutboundInterceptor:
+        return _Outbound(next)
+
+
+class _Outbound(client.OutboundInterceptor):
+    async def start_workflow(self, input: client.StartWorkflowInput) -> client.WorkflowHandle[Any, Any]:
+        input.headers = {**input.headers, HEADER: PayloadConverter.default.to_payload(caller())}
+        return await super().start_workflow(input)
