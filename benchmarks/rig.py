@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import psutil
 from rich.console import Console
@@ -21,7 +21,8 @@ from tests.harness import World
 from loopwright.domain.errors import LoopwrightError
 from loopwright.testing import StandIn
 
-_TOOL_CACHE = Path(__file__).resolve().parent.parent / ".tool_cache"
+ROOT = Path(__file__).resolve().parent.parent
+_TOOL_CACHE = ROOT / ".tool_cache"
 _SCRUBBED = ("ANTHROPIC_", "CLAUDE_", "LOOPWRIGHT_", "XDG_", "OTEL_", "TEMPORAL_")
 
 
@@ -43,6 +44,11 @@ class Figure:
         return ", ".join(f"{sign} {bound:g}" for sign, bound in bounds.items() if bound is not None)
 
 
+class Endpoint(Protocol):
+    url: str
+    api_key: str
+
+
 Benchmark = Callable[[World, argparse.Namespace], Coroutine[Any, Any, list[Figure]]]
 
 
@@ -52,7 +58,10 @@ def main(benchmark: Benchmark, parser: argparse.ArgumentParser) -> NoReturn:
     parser.add_argument("--sandbox", choices=["bubblewrap", "none"], default="bubblewrap")
     arguments = parser.parse_args()
     try:
-        with _world(arguments.sandbox) as world:
+        with (
+            StandIn("unscripted", keep_requests=False) as model,
+            running_world(model, arguments.sandbox) as world,
+        ):
             figures = asyncio.run(benchmark(world, arguments))
             figures.append(
                 Figure("Requests that the stand-in rejected", len(world.model.rejections), at_most=0)
@@ -79,12 +88,9 @@ def progress(text: str) -> None:
 
 
 @contextlib.contextmanager
-def _world(sandbox: str) -> Iterator[World]:
+def running_world(model: Endpoint, sandbox: str) -> Iterator[World]:
     """A running stack in a temporary folder, which sees none of the user's keys or settings."""
-    with (
-        tempfile.TemporaryDirectory(prefix="loopwright-benchmark-") as folder,
-        StandIn("unscripted", keep_requests=False) as model,
-    ):
+    with tempfile.TemporaryDirectory(prefix="loopwright-benchmark-") as folder:
         for name in [name for name in os.environ if name.startswith(_SCRUBBED)]:
             del os.environ[name]
         os.environ.update(HOME=folder, LOOPWRIGHT_CACHE=str(_TOOL_CACHE))
@@ -97,7 +103,7 @@ def _world(sandbox: str) -> Iterator[World]:
             world.stack.down()
 
 
-def _conditions() -> str:
+def conditions() -> str:
     memory = psutil.virtual_memory().total / 2**30
     return (
         f"Scripted model. {platform.system()} {platform.machine()}, {os.cpu_count()} cores, "
@@ -107,11 +113,11 @@ def _conditions() -> str:
 
 def print_json(figures: list[Figure]) -> None:
     rows = [asdict(figure) | {"missed": figure.missed} for figure in figures]
-    print(json.dumps({"conditions": _conditions(), "figures": rows}, indent=2))
+    print(json.dumps({"conditions": conditions(), "figures": rows}, indent=2))
 
 
 def print_table(figures: list[Figure]) -> None:
-    table = Table("Figure", "Measured", "Target", "", caption=_conditions())
+    table = Table("Figure", "Measured", "Target", "", caption=conditions())
     for figure in figures:
         table.add_row(figure.name, f"{round(figure.value, 2):g}", figure.target, "MISSED" * figure.missed)
     Console().print(table)

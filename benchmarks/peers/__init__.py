@@ -1,0 +1,1 @@
+"""loopwright against its peers, on one scripted task. `infra/bench` runs it."""

@@ -1,0 +1,98 @@
+"""Measure loopwright against its peers, with a scripted model. Exits with 1 if a target is missed."""
+
+import argparse
+import asyncio
+import os
+import signal
+import sys
+import time
+from importlib.metadata import version
+
+from benchmarks.peers import commands, crowd, turns
+from benchmarks.peers.contenders import MINI, PYDANTIC_AI
+from benchmarks.peers.install import PINS, install
+from benchmarks.peers.processes import stand_in
+from benchmarks.peers.results import Results
+from benchmarks.rig import at_least, conditions, progress
+from loopwright.adapters.stack.tools import TEMPORAL
+from loopwright.domain.errors import LoopwrightError
+
+PARTS = {
+    "turns": turns.turns,
+    "cache": turns.cache,
+    "cli": commands.cli,
+    "stored": commands.stored,
+    "crowd": crowd.crowd,  # last, since the disk is busy for a while afterwards
+}
+PEERS = {"turns": (PYDANTIC_AI, MINI), "crowd": (PYDANTIC_AI,)}
+SIZES = {  # the least, the default, and what it counts
+    "turns": (turns.WINDOW, 100, "turns: turns in the task"),
+    "repeats": (1, 5, "turns: runs of each harness"),
+    "cache_turns": (turns.WINDOW, 50, "cache: turns in the goal"),
+    "command_repeats": (1, 9, "cli, stored: runs of each command"),
+    "stored": (commands.FEW + 1, 10_000, "stored: runs in the larger store"),
+    "goals": (1, 50, "crowd: tasks at once"),
+    "crowd_turns": (crowd.WARM_UP_TURNS, 100, "crowd: turns in each task"),
+    "crowd_repeats": (1, 1, "crowd: runs of each harness"),
+}
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="infra/bench", description=__doc__)
+    parser.add_argument("--json", action="store_true", help="print JSON in place of tables")
+    parser.add_argument("--only", nargs="+", action="extend", choices=PARTS, help="the parts to run")
+    for name, (least, default, counts) in SIZES.items():
+        flag = f"--{name.replace('_', '-')}"
+        parser.add_argument(
+            flag, type=at_least(least), default=default, metavar="N", help=f"{counts} ({default})"
+        )
+    parser.add_argument("--sandbox", choices=["bubblewrap", "none"], default="bubblewrap")
+    return parser.parse_args()
+
+
+def versions() -> dict[str, str]:
+    shared = ("temporalio", "anthropic", "pydantic")
+    return {name: version(name) for name in ("loopwright", *shared)} | {
+        "temporal-cli": TEMPORAL.version,
+        **{name: PINS[name] for name in ("pydantic-ai-slim", "mini-swe-agent", "litellm")},
+        **{f"the peers' {name}": PINS[name] for name in shared if PINS[name] != version(name)},
+    }
+
+
+async def measure(parts: list[str], arguments: argparse.Namespace) -> Results:
+    for stop in (signal.SIGTERM, signal.SIGHUP):  # unwind as for Ctrl-C, so that nothing is left running
+        signal.signal(stop, lambda *_: signal.raise_signal(signal.SIGINT))
+    held = {
+        "machine": conditions().rstrip("."),
+        "load_before": round(os.getloadavg()[0], 1),
+        "sandbox": arguments.sandbox,
+    }
+    held |= {name: getattr(arguments, name) for name in SIZES}
+    results, began = Results({"conditions": held, "versions": versions()}), time.monotonic()
+    with stand_in() as model:
+        for part in parts:
+            progress(f"== {part}")
+            await PARTS[part](model, arguments, results)
+    held["seconds"] = round(time.monotonic() - began)
+    return results
+
+
+def main() -> int:
+    arguments = parse()
+    parts = [part for part in PARTS if part in (arguments.only or PARTS)]
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed program does not compile at each start
+    try:
+        for peer in sorted({peer for part in parts for peer in PEERS.get(part, ())}):
+            install(peer)
+        results = asyncio.run(measure(parts, arguments))
+    except LoopwrightError as error:
+        progress(str(error))
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    results.print_json() if arguments.json else results.print_tables({MINI: f"{MINI} (floor)"})
+    return any(figure.missed for figure in results.figures.values())
+
+
+if __name__ == "__main__":
+    sys.exit(main())

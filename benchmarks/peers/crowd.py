@@ -1,0 +1,93 @@
+"""Many tasks at once, each crowd on a fresh server and a fresh worker."""
+
+import argparse
+import asyncio
+import contextlib
+import re
+import time
+from pathlib import Path
+
+import psutil
+
+from benchmarks.peers.contenders import OURS, PYDANTIC_AI, Contender, contender
+from benchmarks.peers.processes import Model
+from benchmarks.peers.results import Results, rotated
+from benchmarks.peers.task import Task
+from benchmarks.rig import progress, running_world
+
+WARM_UP_TURNS = 3
+SAMPLE_SECONDS = 1
+
+
+async def crowd(model: Model, arguments: argparse.Namespace, results: Results) -> None:
+    for repeat in range(arguments.crowd_repeats):
+        for name in rotated((OURS, PYDANTIC_AI), repeat):
+            with running_world(model, arguments.sandbox) as world:
+                async with contender(name, world, arguments.crowd_turns) as harness:
+                    if name != OURS:
+                        world.stack.worker.stop()
+                    await harness.do([Task(WARM_UP_TURNS)])
+                    progress(f"{name}: {arguments.goals} tasks of {arguments.crowd_turns} turns")
+                    tasks = [Task(arguments.crowd_turns) for _ in range(arguments.goals)]
+                    results.add(name, **await _measure(harness, model, tasks))
+    results.compare("throughput_ratio", "turns_a_second", OURS, PYDANTIC_AI)
+    results.compare("memory_ratio", "worker_peak_mb", OURS, PYDANTIC_AI)
+
+
+async def _measure(harness: Contender, model: Model, tasks: list[Task]) -> dict[str, float]:
+    """From the first start to the last ending."""
+    worker = psutil.Process(harness.pid)
+    watched = {
+        "worker": worker,
+        "server": psutil.Process(harness.world.stack.server.alive().pid),
+        "stand_in": psutil.Process(model.pid),
+        "client": psutil.Process(),
+    }
+    family = [_family_memory(worker)]
+
+    async def sample() -> None:
+        while True:
+            await asyncio.sleep(SAMPLE_SECONDS)
+            family.append(_family_memory(worker))
+
+    before, sampling = (
+        {name: _cpu(process) for name, process in watched.items()},
+        asyncio.create_task(sample()),
+    )
+    began = time.perf_counter()
+    try:
+        notes = await harness.do(tasks)
+    finally:
+        sampling.cancel()
+    wall = time.perf_counter() - began
+    turns = sum(task.turns for task in tasks)
+    cpu = {f"{name}_cpu_s": _cpu(process) - before[name] for name, process in watched.items()}
+    return {
+        "turns_a_second": turns / wall,
+        "crowd_wall_s": wall,
+        "worker_peak_mb": _peak_memory(harness.pid) / 1e6,
+        "with_children_mb": max(family) / 1e6,
+        **cpu,
+        "repeated_requests": sum(noted["requests"] for noted in notes) - turns - len(tasks),
+    }
+
+
+def _cpu(process: psutil.Process) -> float:
+    """With that of the children that it has waited for."""
+    return sum(process.cpu_times()[:4])
+
+
+def _peak_memory(pid: int) -> int:
+    """The kernel's own high-water mark, which no spike escapes."""
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) * 1024
+
+
+def _family_memory(worker: psutil.Process) -> int:
+    """Of each child, only the pages that are its own. One that is yet to exec has none."""
+    total, program = worker.memory_info().rss, worker.cmdline()
+    for process in worker.children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if process.cmdline() != program:
+                memory = process.memory_info()
+                total += memory.rss - memory.shared
+    return int(total)
