@@ -149,10 +149,9 @@ def _end(span: Span, request: object, result: object) -> None:
         if outcome.get("loopwright.status") == "error":
             span.error = "error"
         if isinstance(result, RunStatus):
-            span.attributes |= {
-                "loopwright.iterations": result.iterations,
-                "loopwright.cost_usd": result.cost_usd,
-            }
+            span.attributes["loopwright.iterations"] = result.iterations
+            if outcome["loopwright.run.root"]:  # the ledger is kept for the whole tree
+                span.attributes["loopwright.cost_usd"] = result.cost_usd
             spans.sink.measure("loopwright.runs", 1, outcome)
         elif isinstance(result, Verdict):
             spans.sink.measure("loopwright.verdicts", 1, outcome)
