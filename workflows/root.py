@@ -190,17 +190,15 @@ class Root(Member):
             await call(Notices.notify, notice, "notify, if a target is set")
 
     def _show(self) -> None:
-        """Bring Temporal's UI up to date. Only a search attribute that changes adds to the history."""
-        workflow.set_current_details(run_details(self.state))
-        if labels := self.state.opened.labels:
-            held = {pair.key.name: pair.value for pair in workflow.info().typed_search_attributes}
-            changes = [
-                SearchAttributeKey.for_keyword(name).value_set(value)
-                for name, value in (labels | {STATUS: self.state.status.status}).items()
-                if held.get(name) != value
-            ]
-            if changes:
-                workflow.upsert_search_attributes(changes)
+        """Bring Temporal's UI up to date. Only a change of status adds to the history."""
+        state = self.state
+        workflow.set_current_details(run_details(state))
+        if state.opened.labels and state.indexed != state.status.status:
+            changes = ({} if state.indexed else state.opened.labels) | {STATUS: state.status.status}
+            workflow.upsert_search_attributes(
+                [SearchAttributeKey.for_keyword(name).value_set(value) for name, value in changes.items()]
+            )
+            state.indexed = state.status.status
 
     def _has_news(self) -> bool:
         return bool(self._inbox or self._changed or workflow.cancellation_reason() is not None)

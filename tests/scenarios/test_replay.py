@@ -155,7 +155,7 @@ def impersonal(history):
     """Without this machine's paths and name, which no decision depends on."""
 
     def payload(match):
-        text = re.sub(rb'"/[^"\\]+"', b'"/path"', base64.b64decode(match[1]))
+        text = re.sub(rb'"/(?:[^"\\]|\\u)+"', b'"/path"', base64.b64decode(match[1]))
         text = re.sub(rb"git -C '[^']*'", b"git -C /path", text)
         return f'"data": "{base64.b64encode(text).decode()}"'
 

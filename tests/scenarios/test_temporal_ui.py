@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
-from harness import CHECK, FIX, reaches, until
+from harness import CHECK, FIX, history_bytes, reaches, until
 from temporalio.api.enums.v1 import EventType
 from temporalio.api.sdk.v1 import WorkflowMetadata
 from temporalio.client import WorkflowHistory
@@ -55,10 +55,11 @@ def rendered(world, markdown):
 
 
 @pytest.mark.parametrize("path", RECORDED, ids=lambda path: path.name)
-def test_everything_in_a_stored_history_has_a_summary_that_fits(path):
+def test_everything_in_a_stored_history_has_a_summary_that_fits_and_no_local_path(path):
     histories = [WorkflowHistory.from_json(*each) for each in json.loads(gzip.decompress(path.read_bytes()))]
     events = [event for history in histories for event in history.events if event.event_type in SUMMARISED]
     assert events
+    assert not any(re.search(rb"/(tmp|home|Users)/", history_bytes(history)) for history in histories)
     for event in events:
         if not event.workflow_execution_started_event_attributes.continued_execution_run_id:  # the SDK cannot
             summary = event.user_metadata.summary
@@ -69,30 +70,30 @@ def test_everything_in_a_stored_history_has_a_summary_that_fits(path):
 async def test_a_run_from_the_plain_cli_is_shown_and_found_through_continuing_as_new(world, temporal_cli):
     world.script(maker=steps("No.", FIX, "Done."))
     request = {"goal": MARKUP, "repo": str(world.repo), "checks": [CHECK], "require_approval": True}
-    start = ["start", "--task-queue=loopwright", "--type=Goal", "--workflow-id=shown"]
+    start = ["start", "--task-queue=loopwright", "--type=Goal", "--workflow-id=plain-cli"]
     world.temporal_cli(
         temporal_cli, *start, "--input", json.dumps(request | {"settings": {"history_events": 40}})
     )
-    run = await Client().get("shown")
+    run = await Client().get("plain-cli")
     waiting = await reaches(run, "waiting")
 
-    text = await shown(world, "shown", "**waiting** · iteration 2: verify")
-    assert f"**Question** `{waiting.requests[0].id}`" in text and "`loopwright approve shown`" in text
+    text = await shown(world, "plain-cli", "**waiting** · iteration 2: verify")
+    assert f"**Question** `{waiting.requests[0].id}`" in text and "`loopwright approve plain-cli`" in text
     assert f"**met**: `{CHECK}` passes" in text and "of `$10.00` · 2 of 10 iterations" in text
     page = rendered(world, text)
     assert set(re.findall(r"<(\w+)", page)) == {"p", "strong", "code", "ul", "li"}
     assert "&lt;i&gt;b&lt;/i&gt;" in page
 
     labels = {"Repo": str(world.repo), "Kind": "goal"}
-    assert await attributes(world, "shown") == labels | {"Status": "waiting"}
+    assert await attributes(world, "plain-cli") == labels | {"Status": "waiting"}
     query = f'LoopwrightStatus = "waiting" AND LoopwrightRepo = "{world.repo}"'
-    await until(lambda: '"shown"' in world.temporal_cli(temporal_cli, "list", "--query", query).stdout)
+    await until(lambda: '"plain-cli"' in world.temporal_cli(temporal_cli, "list", "--query", query).stdout)
 
     await run.approve()
-    await (await world.temporal()).get_workflow_handle("shown").result()
-    assert await attributes(world, "shown") == labels | {"Status": "verified"}
-    assert (await details(world, "shown")).startswith("**verified**")
-    own = [history for history in await world.histories("shown") if history.workflow_id == "shown"]
+    await (await world.temporal()).get_workflow_handle("plain-cli").result()
+    assert await attributes(world, "plain-cli") == labels | {"Status": "verified"}
+    assert (await details(world, "plain-cli")).startswith("**verified**")
+    own = [history for history in await world.histories("plain-cli") if history.workflow_id == "plain-cli"]
     upserts = [
         e for h in own for e in h.events if e.HasField("upsert_workflow_search_attributes_event_attributes")
     ]

@@ -261,6 +261,8 @@ class RunState(Model):
     revision: int = 0
     children: int = 0
     glance: Glance | None = None
+    indexed: str = ""
+    """The status that its search attributes give."""
 
     def snapshot(self) -> "Snapshot":
         """The state as it is now, taking with it the events and steering that are not yet stored."""
