@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from loopwright.adapters.scripts.library import find_script, root_of
-from loopwright.client import digests, landing
+from loopwright.client import digests, landing, reports
 from loopwright.client.cleanup import Cleanup, clean_up
 from loopwright.client.evals import Evals
 from loopwright.client.handle import RunHandle
@@ -15,6 +15,7 @@ from loopwright.client.session import Session, make_request
 from loopwright.client.tokens import Tokens
 from loopwright.domain.base import as_seconds
 from loopwright.domain.digests import Digest
+from loopwright.domain.reports.trends import Trend
 from loopwright.domain.requests import (
     AgentRequest,
     DistillRequest,
@@ -161,6 +162,10 @@ class Client:
     async def digest(self, since: float | str = "24h", *, send: bool = False) -> Digest:
         """Of the runs that ended in this span, and all that are live."""
         return await digests.digest(self._session, as_seconds(since), send)
+
+    async def trend(self, since: float | str = "30d", *, repo: str | Path | None = None) -> Trend:
+        """The verified rate, iterations, cost and verification coverage over this span."""
+        return await reports.trend(self._session, as_seconds(since), repo)
 
     async def gc(self, *, older_than: float | str = "30d", dry_run: bool = False) -> Cleanup:
         return await clean_up(self._session, as_seconds(older_than), dry_run)

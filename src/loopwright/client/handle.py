@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from loopwright.adapters.browser.files import screenshot_files
+from loopwright.client import reports
 from loopwright.client.landing import discard
 from loopwright.client.session import POLL, Session, make_request
 from loopwright.domain.base import parse
@@ -13,6 +14,7 @@ from loopwright.domain.control import Extension, SignalName, check_steering, pic
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.options import Limits
 from loopwright.domain.receipts import Receipt
+from loopwright.domain.reports.runs import Report
 from loopwright.domain.requests import GoalRequest, RunInput, VerifyRequest
 from loopwright.domain.sandbox import SiteOptions
 from loopwright.domain.status import RunStatus
@@ -131,6 +133,10 @@ class RunHandle:
     async def receipt(self) -> Receipt:
         """The status, with each command's whole output and how it fared at the base."""
         return await self._session.store.read(lambda tx: tx.records.receipt(self._key))
+
+    async def report(self) -> Report:
+        """The receipt, with the diff, the timeline, transcripts and what memory gained."""
+        return await reports.report(self._session, self._key)
 
     async def screenshots(self) -> dict[str, bytes]:
         """Those of the last verification, by file name."""

@@ -76,6 +76,8 @@ class Chart:
     """What the points' own shapes mean."""
     x_names: dict[float, str] = field(default_factory=dict)
     """Such as dates, in place of numbers."""
+    y_covers: tuple[float, ...] = ()
+    """Values that the axis must reach, such as zero."""
 
 
 @dataclass(frozen=True)
@@ -106,8 +108,8 @@ def ticks(values: list[float], whole: bool = False) -> list[Decimal]:
 def as_svg(chart: Chart) -> str:
     points = [point for series in chart.series for point in series.points]
     ends = [end for level in chart.levels for end in (level.low, level.high)]
-    marks = ticks([*(y for _, y in _measured(points)), *ends])
-    labels, xs = _labels(marks), [point.x for point in points] or [0]
+    marks = ticks([*(y for _, y in _measured(points)), *ends, *chart.y_covers])
+    labels, xs = _labels(marks), [*(point.x for point in points), *chart.x_names] or [0]
     left = max(map(len, labels)) * _LETTER + 14
     floor = _BOTTOM - (16 if len(_measured(points)) < len(points) else 0)
     x = _Scale(Decimal(str(min(xs))), Decimal(str(max(xs))), left + 10, _RIGHT - 6)

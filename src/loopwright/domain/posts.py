@@ -1,21 +1,17 @@
 """The pull requests, issues and comments that tell of a run. Others' text stands in code blocks."""
 
-import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from loopwright.domain.base import Model
 from loopwright.domain.memory.secrets import mask
-from loopwright.domain.receipts import Receipt, as_markdown
+from loopwright.domain.receipts import Receipt, as_block, for_github
 from loopwright.domain.status import Ending
-from loopwright.domain.text import clip, digest, one_line, printable
+from loopwright.domain.text import clip, digest, one_line
 from loopwright.domain.triage.digest import subject
 from loopwright.domain.triage.findings import Finding
 
 MARKER = "<!-- loopwright"
-LONGEST_BODY = 60_000
-"""GitHub takes 65,536 characters."""
-
 _MOST_TAGS = 50
 
 
@@ -48,13 +44,13 @@ class Draft:
 
 
 def pull_request(receipt: Receipt) -> Draft:
-    return Draft(("result",), receipt.goal.strip().splitlines()[0], _proof(receipt))
+    return Draft(("result",), receipt.goal.strip().splitlines()[0], for_github(receipt))
 
 
 def fix(finding: Finding, receipt: Receipt | None) -> Draft:
     """A rollback has no run of its own, and so no receipt."""
     verb = "Fix" if receipt else "Roll back the change that broke"
-    text = _proof(receipt, _account(finding)) if receipt else _block(_account(finding))
+    text = for_github(receipt, _account(finding)) if receipt else as_block(_account(finding))
     return Draft(("result",), f"{verb} {subject(finding)}", text)
 
 
@@ -62,29 +58,14 @@ def flake(finding: Finding) -> Draft:
     """Tagged by test, since another day's run may group them differently."""
     names = sorted(finding.tests)[:_MOST_TAGS] or [subject(finding)]
     tags = tuple(f"flake:{digest(name)}" for name in names)
-    return Draft(tags, f"Flaky: {subject(finding)}", _block(_account(finding)))
+    return Draft(tags, f"Flaky: {subject(finding)}", as_block(_account(finding)))
 
 
 def comment(key: str, receipt: Receipt) -> Draft:
-    return Draft((f"run:{key}",), "", _proof(receipt))
-
-
-def _proof(receipt: Receipt, preface: str = "") -> str:
-    """Outputs shrink until it fits: cutting the Markdown itself could leave a fence open."""
-    said = "\n\n".join(filter(None, (receipt.reason, preface, clip(receipt.answer or "", 15_000))))
-    brief = receipt.model_copy(update={"goal": clip(receipt.goal, 5000), "reason": said})
-    for longest_output in (4000, 1000, 200):
-        if len(text := as_markdown(brief, longest_output)) <= LONGEST_BODY:
-            return text
-    return _block(text)
+    return Draft((f"run:{key}",), "", for_github(receipt))
 
 
 def _account(finding: Finding) -> str:
     repro = f"Repro: {finding.repro}" if finding.repro else ""
     lines = (f"{finding.kind}: {finding.cause}", finding.error, *finding.evidence, repro)
     return clip("\n".join(filter(None, lines)), 8000)
-
-
-def _block(text: str) -> str:
-    """At most five characters for each one, where every line is short."""
-    return textwrap.indent(printable(clip(text, LONGEST_BODY // 5)), "    ")

@@ -7,6 +7,8 @@ from loopwright.domain.text import one_line
 from loopwright.domain.verdicts import CriterionResult, Verification
 from loopwright.domain.visual.scenes import Sight
 
+NOT_TAKEN = "no screenshot was taken"
+
 
 def after_checks(
     commit: str,
@@ -23,9 +25,7 @@ def after_checks(
         if check and not result.measured:
             result.met, result.evidence = check.passed, check.outcome
         if result.scene:
-            result.sight = sight = (sights or {}).get(
-                result.scene.key, Sight(fault="no screenshot was taken")
-            )
+            result.sight = sight = (sights or {}).get(result.scene.key, Sight(fault=NOT_TAKEN))
             if sight.fault:
                 result.met, result.evidence = False, sight.fault
     failed = [result.check for result in results if result.check and result.met is False]

@@ -17,6 +17,7 @@ from loopwright.domain.evals.results import Rule, Shift, TrialResult, Tried
 from loopwright.domain.experiments.log import Experiment, Metric
 from loopwright.domain.models import to_dollars
 from loopwright.domain.receipts import Receipt
+from loopwright.domain.reports.rounds import Judged, Round, labelled
 from loopwright.domain.runs import Legacy, Run, Snapshot, Spec
 from loopwright.domain.scripts import Product
 from loopwright.domain.status import LIVE, Child, Ending, Event, RunStatus, next_step
@@ -76,6 +77,8 @@ class Records:
         }
         values |= {"status": snapshot.status.status, "record": snapshot.status.model_dump_json()}
         newer = update(runs).where(runs.c.key == snapshot.run, runs.c.revision < snapshot.revision)
+        if snapshot.evidence:
+            self._keep_round(snapshot, snapshot.evidence)
         if self._db.execute(newer, values).rowcount:
             if snapshot.control:
                 self._controls.put(snapshot.run, snapshot.control, snapshot.steering)
@@ -219,11 +222,23 @@ class Records:
     def receipt(self, key: str) -> Receipt:
         status, baseline = self.status(key), self._row(key).baseline
         before = self._blobs.load(baseline, Verification).criteria if baseline else []
+        refs = labelled(baseline, Results(self._db).all(key, Judged), status.kind == "goal")
         return Receipt(
             **dict(status),
             outputs={c.id: self._blobs.text(c.check.output) for c in status.criteria if c.check},
             baseline=[f"{c.check.command}: {c.check.outcome}" for c in before if c.check],
+            rounds=[Round.of(label, self._blobs.load(ref, Verification)) for label, ref in refs.items()],
         )
+
+    def _keep_round(self, snapshot: Snapshot, evidence: str) -> None:
+        """A verdict arrives with the start of the next iteration, so it belongs to the one on record."""
+        row = self._row(snapshot.run)
+        judged = evidence != row.evidence or any(event.kind == "verdict" for event in snapshot.events)
+        if judged and row.revision < snapshot.revision:
+            iteration = RunStatus.model_validate_json(row.record).iterations
+            Results(self._db).put(
+                snapshot.run, Judged(iteration=iteration, evidence=evidence), str(iteration)
+            )
 
     def _add_evaluation(self, key: str, status: RunStatus) -> None:
         found = Results(self._db)

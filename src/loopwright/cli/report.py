@@ -1,0 +1,81 @@
+"""The command that writes a report."""
+
+import sys
+import tempfile
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from loopwright.cli.inspect import with_run
+from loopwright.cli.output import JsonFlag, emit, out
+from loopwright.domain.errors import LoopwrightError
+
+
+class Format(StrEnum):
+    html = "html"
+    markdown = "markdown"
+
+
+def report(
+    run_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="A run of any kind.")] = None,
+    since: Annotated[
+        str | None, Option(metavar="30d", help="Instead of a run, the trend over this span.")
+    ] = None,
+    repo: Annotated[Path | None, Option(metavar="PATH", help="With --since: only this repository.")] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="Where to write it.")
+    ] = None,
+    form: Annotated[
+        Format | None, Option("--format", help="By default html, unless FILE ends in .md.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Write one self-contained page about a run, or about whether runs are getting better."""
+    if (run_id is None) == (since is None):
+        raise LoopwrightError("Give either a run's id, or --since with a span such as 30d.")
+    if repo and since is None:
+        raise LoopwrightError("--repo goes with --since. A run knows its repository.")
+    prints = str(output) == "-"
+    if prints and as_json:
+        raise LoopwrightError("--output - and --json would both print. Give a file.")
+    markdown = form is Format.markdown if form else bool(output and output.suffix.lower() == ".md")
+    data, text = _of_span(since or "", repo, markdown) if run_id is None else _of_run(run_id, markdown)
+    if not (output or as_json or markdown) and sys.stdout.isatty():
+        output = Path(tempfile.mkdtemp(prefix="loopwright-report-"), "report.html")
+    if output and not prints:
+        _write(output, text)
+        emit(data | {"file": str(output.absolute())}) if as_json else out(str(output.absolute()))
+    elif as_json:
+        emit(data)
+    else:
+        sys.stdout.buffer.write(f"{text}\n".encode())
+
+
+def _of_run(run_id: str, markdown: bool) -> tuple[dict[str, Any], str]:
+    from loopwright.domain.reports.markdown import run_markdown
+    from loopwright.domain.reports.pages import run_page
+
+    found = with_run(run_id, lambda run: run.report())
+    return found.model_dump(mode="json"), run_markdown(found) if markdown else run_page(found, Path.home())
+
+
+def _of_span(since: str, repo: Path | None, markdown: bool) -> tuple[dict[str, Any], str]:
+    import asyncio
+
+    from loopwright.client import Client
+    from loopwright.domain.reports.markdown import trend_markdown
+    from loopwright.domain.reports.pages import trend_page
+
+    found = asyncio.run(Client().trend(since, repo=repo))
+    return found.model_dump(mode="json"), trend_markdown(found) if markdown else trend_page(found)
+
+
+def _write(path: Path, text: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"{text}\n", encoding="utf-8")
+    except OSError as error:
+        raise LoopwrightError(f"{path} cannot be written: {error.strerror}. Choose another path.") from None

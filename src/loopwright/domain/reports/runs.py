@@ -1,0 +1,86 @@
+"""All that a report says of one run."""
+
+from collections import Counter
+from datetime import datetime
+
+from pydantic import Field
+
+from loopwright.domain.base import Model
+from loopwright.domain.charts import Chart, Point, Series, Tone
+from loopwright.domain.evals.results import Evaluation
+from loopwright.domain.experiments.exports import chart_of
+from loopwright.domain.memory.history import Change
+from loopwright.domain.receipts import Receipt
+from loopwright.domain.reports.agents import Timeline
+from loopwright.domain.reports.diffs import Diff
+from loopwright.domain.reports.rounds import Round
+from loopwright.domain.status import Event
+from loopwright.domain.text import plural
+from loopwright.domain.verdicts import CriterionResult
+
+MOST_INCIDENTS = 50
+IMAGE_BYTES = 4_000_000
+_MOST_POINTS = 500
+_ARMS: dict[str, Tone] = {"none": "muted", "history": "warn", "memory": "main"}
+
+
+class Screenshot(Model):
+    label: str
+    round: str
+    media_type: str
+    data: bytes = Field(exclude=True)
+
+
+class Report(Receipt):
+    made_at: datetime
+    diff: Diff = Diff()
+    timeline: Timeline = Timeline()
+    incidents: list[Event] = []
+    """Refusals, changes of model, warnings and what people did, in the whole tree."""
+    incidents_left_out: int = 0
+    screenshots: list[Screenshot] = []
+    screenshots_left_out: int = 0
+    learned: list[Change] = []
+    entries_given: int = 0
+    entries_used: int = 0
+
+    @property
+    def seconds(self) -> float:
+        start = self.started_at or self.made_at
+        return max(((self.ended_at or self.made_at) - start).total_seconds(), 0)
+
+    @property
+    def parts(self) -> dict[str, int]:
+        """How many of the runs within it have each status."""
+        return dict(Counter(child.status for child in self.children).most_common())
+
+    def history(self, criterion: CriterionResult) -> list[tuple[Round, CriterionResult]]:
+        """In each round. A criterion is unjudged while a check fails, or before its stage."""
+        unjudged = CriterionResult(id=criterion.id, text=criterion.text)
+        return [
+            (each, next((found for found in each.criteria if found.id == criterion.id), unjudged))
+            for each in self.rounds
+        ]
+
+
+def charts_of(report: Report) -> list[Chart]:
+    if report.metric and report.metric.baseline:
+        return [chart_of("The metric, by experiment", report.metric, report.experiments)]
+    if report.evaluation and report.evaluation.sequential:
+        return [_learning(report.evaluation)]
+    return []
+
+
+def _learning(found: Evaluation) -> Chart:
+    """One case is a pass or a fail, so each point stands for the last few."""
+    cases = max((len(arm.curve) for arm in found.arms), default=0)
+    window, series = max(cases // 3, 1), []
+    for arm in found.arms:
+        points = []
+        for end in range(cases, window - 1, -(cases // _MOST_POINTS + 1)):
+            if graded := [rate for rate in arm.curve[end - window : end] if rate is not None]:
+                rate = 100 * sum(graded) / len(graded)
+                points.append(Point(end, rate, f"{arm.name}: {rate:.0f}% of {plural(len(graded), 'case')}"))
+        series.append(Series(arm.name, points, _ARMS.get(arm.name, "odd"), joined="line"))
+    label = f"% passed, of the last {plural(window, 'case')}"
+    return Chart("Learning curve", series, x_label="case", y_label=label, y_covers=(0, 100))
