@@ -66,11 +66,11 @@ class Models:
         return await self.take(turn)
 
     async def take(self, turn: Turn) -> Reply:
-        spec, key = await self._store.spec(turn.run.key), turn.conversation.key
-        prefix = (turn.run.root_key, turn.conversation.role, turn.conversation.model)
+        spec, key = await self._store.spec(turn.run), turn.conversation.key
+        prefix = (turn.root, turn.conversation.role, turn.conversation.model)
 
         async def job(_interrupted: bool) -> Recorder[Reply]:
-            if not turn.run.is_root and self._warming.must_wait(prefix):
+            if turn.run != turn.root and self._warming.must_wait(prefix):
                 return lambda _: _later(turn, Reply(kind="later"))
             try:
                 with self._warming.lead(prefix):
@@ -124,7 +124,7 @@ def _later(turn: Turn, reply: Reply) -> Reply:
 
 def _admit(tx: Tx, spec: Spec, turn: Turn, known: list[Entry]) -> _Admitted | Reply:
     """Obey the control row and reserve the call's worst cost, or say why the call must wait."""
-    conversation, root = turn.conversation, turn.run.root_key
+    conversation, root = turn.conversation, turn.root
     role, info = ROLES[conversation.role], spec.lineup.models[conversation.model]
     control = tx.controls.get(root)
     if control.paused:
@@ -143,9 +143,7 @@ def _admit(tx: Tx, spec: Spec, turn: Turn, known: list[Entry]) -> _Admitted | Re
     searches = SEARCHES_A_CALL if WEB_SEARCH_TOOL in preamble.tools else 0
     quote = Quote(info, head.known_tokens, head.new_bytes, usual, least, searches)
     today = datetime.now().astimezone().replace(hour=0, minute=0, second=0, microsecond=0)
-    payer = Payer(
-        turn.key, root, turn.run.key, today.date().isoformat(), conversation.role, conversation.model
-    )
+    payer = Payer(turn.key, root, turn.run, today.date().isoformat(), conversation.role, conversation.model)
     allowed = control.budget - held_back(
         conversation.role, control.budget, spec.lineup, spec.options.learn, bool(spec.scenes)
     )
@@ -187,7 +185,7 @@ def _record_completion(tx: Tx, spec: Spec, turn: Turn, admitted: _Admitted, comp
     if reply.kind == "refusal":
         then = f" Trying {reply.fallback}." if reply.fallback and not turn.conversation.fell_back else ""
         text = f"{turn.conversation.role}: {reply.reason}{then}"
-        tx.records.add_event(turn.run.key, Event(kind="refusal", text=text, at=datetime.now(UTC)))
+        tx.records.add_event(turn.run, Event(kind="refusal", text=text, at=datetime.now(UTC)))
         tx.records.add_refusal(spec.subjects, call.model, completion.category or "no category")
     if reply.kind not in ("tools", "done", "unfinished"):
         tx.transcripts.append(key, turn.key, "note", [text_block(f"Discarded a reply: {reply.reason}")])
@@ -199,7 +197,7 @@ def _record_completion(tx: Tx, spec: Spec, turn: Turn, admitted: _Admitted, comp
         reply.position = tx.transcripts.append(key, turn.key, "assistant", content)
     if (reply.kind == "done" or turn.text_only) and (text := text_of(content)):
         reply.text = tx.blobs.put(text)
-    tx.records.set_activity(turn.run.key, reply.calls[0] if reply.calls else "")
+    tx.records.set_activity(turn.run, reply.calls[0] if reply.calls else "")
     size = usage.prompt + usage.output
     tx.transcripts.amend(key, known_tokens=size, new_bytes=0)
     lasting = image_tokens(call.messages[0]["content"])  # the next conversation opens with these too
@@ -214,7 +212,7 @@ def _record_fault(tx: Tx, spec: Spec, turn: Turn, admitted: _Admitted, fault: Fa
     tx.ledger.settle(turn.key, usage, admitted.call.info.cost(usage), estimated=fault.reached)
     reply = read_fault(fault, spec.options.backoff, turn.faults)
     if reply.kind == "fault":
-        tx.controls.throttle(turn.run.root_key, time.time() + reply.seconds, reply.reason)
+        tx.controls.throttle(turn.root, time.time() + reply.seconds, reply.reason)
     reason = reply.hold.reason if reply.hold else reply.reason
     tx.transcripts.append(turn.conversation.key, turn.key, "note", [text_block(reason)])
     return reply

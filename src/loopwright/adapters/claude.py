@@ -85,7 +85,7 @@ class Claude:
         self, body: dict[str, Any], on_start: Callable[[], None], **credentials: str
     ) -> Completion | Fault:
         if not self._client:
-            self._client = _CLIENTS[self._provider](max_retries=0, **credentials)
+            self._client = _CLIENTS[self._provider](max_retries=0, open_telemetry=False, **credentials)
         elif credentials != self._credentials:
             self._client = self._client.with_options(**credentials)
         self._credentials, stream = credentials, None

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import JsonValue
 
-from loopwright.domain.base import Model, Ref
+from loopwright.domain.base import Model, Ref, Terse
 from loopwright.domain.control import Hold, Wake
 from loopwright.domain.options import RoleName
 from loopwright.domain.roles import ROLES
@@ -32,7 +32,7 @@ class Prompt(Model):
     """A conversation whose last exchanges the template may quote."""
 
 
-class Conversation(Model):
+class Conversation(Terse):
     key: str
     role: RoleName
     model: str
@@ -59,8 +59,9 @@ class Message(Model):
     prompts: list[Prompt]
 
 
-class Turn(Model):
-    run: Run
+class Turn(Terse):
+    run: str
+    root: str
     key: str
     conversation: Conversation
     scope: str
@@ -72,7 +73,7 @@ class Turn(Model):
     """What the harness says first."""
 
 
-class Reply(Model):
+class Reply(Terse):
     """What came of asking the model, with the content left in the store."""
 
     kind: Literal[
@@ -126,7 +127,7 @@ class Delegation(Model):
     model: str
 
 
-class ToolCall(Model):
+class ToolCall(Terse):
     key: str
     workspace: Workspace
     conversation: str
@@ -140,7 +141,7 @@ class ToolCall(Model):
     """The turn to take at once, if the result calls for no decision. That spares Temporal a round."""
 
 
-class ToolResult(Model):
+class ToolResult(Terse):
     fingerprint: str
     submission: Ref | None = None
     blocked: str | None = None
@@ -219,7 +220,8 @@ class AgentTask(Model):
 
     def next_turn(self) -> Turn:
         return Turn(
-            run=self.run,
+            run=self.run.key,
+            root=self.run.root_key,
             key=self.next_key(),
             conversation=self.conversation,
             scope=self.workspace.key,

@@ -4,7 +4,16 @@ import re
 from difflib import get_close_matches
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    TypeAdapter,
+    ValidationError,
+    model_serializer,
+)
 
 from loopwright.domain.errors import LoopwrightError
 
@@ -18,6 +27,15 @@ Words = Annotated[str, Field(pattern=r"\S")]
 
 class Model(BaseModel):
     """Data that only loopwright writes."""
+
+
+class Terse(Model):
+    """Enters a history at every turn, so defaults are left out. A field's default must never change."""
+
+    @model_serializer(mode="wrap")
+    def _without_defaults(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        fields = type(self).model_fields
+        return {name: value for name, value in dump(self).items() if value != fields[name].default}
 
 
 class Strict(BaseModel):

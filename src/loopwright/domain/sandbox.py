@@ -97,7 +97,6 @@ class Workspace(Model):
     run: str
     queue: str
     commit: str
-    epoch: int = 0
 
 
 class Checkout(Model):
