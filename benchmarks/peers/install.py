@@ -13,7 +13,7 @@ from loopwright.domain.errors import LoopwrightError
 CONSTRAINTS = Path(__file__).with_name("constraints.txt")
 PINS = dict(line.split("==") for line in CONSTRAINTS.read_text().splitlines() if "==" in line)
 REQUIREMENTS = {"pydantic-ai": "pydantic-ai-slim[temporal,anthropic]", "mini-swe-agent": "mini-swe-agent"}
-FOLDER = ROOT / ".venv-peers"
+FOLDER = (ROOT / ".venv-peers").resolve()  # checkouts that link to one folder must agree on its stamps
 
 
 def python_of(peer: str) -> Path:
