@@ -90,5 +90,6 @@ class Runs:
             return tx.records.status(snapshot.run).in_brief() if snapshot.control else snapshot.status
 
         status = await self._store.write(save)
-        logger.info("Ended as %s, for $%.4f: %s", status.status, status.cost_usd, status.reason)
+        why = f": {status.reason}" if status.status == "error" else ""  # other reasons quote the work
+        logger.info("Ended as %s, for $%.4f%s", status.status, status.cost_usd, why)
         return status

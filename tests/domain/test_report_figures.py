@@ -101,6 +101,11 @@ def test_markdown_fits_github_and_masks_what_looks_secret():
     assert len(text) < 65_536 and "Use [masked]" in text
 
 
+def test_markdown_masks_a_coloured_secret_and_tells_of_a_discard():
+    text = run_markdown(report(goal=f"Use \x1b[32mghp_{'a' * 36}\x1b[0m", discarded="Too slow"))
+    assert "Use [masked]" in text and "Discarded: `Too slow`" in text
+
+
 def test_a_page_does_not_name_the_home_and_a_share_is_not_rounded_to_all_or_none():
     found = report(repo="/home/ada/my repo", next_step="git -C '/home/ada/my repo' merge b")
     assert "/ada" not in run_page(found, "/home/ada")

@@ -14,6 +14,7 @@ from playwright.async_api import async_playwright
 
 from loopwright import Client
 from loopwright.adapters.browser.driver import _FLAGS
+from loopwright.domain.reports.markdown import run_markdown
 from loopwright.domain.reports.pages import run_page, trend_page
 from loopwright.testing import answer, bash, by_turn, call, refusal, steps, verdict
 
@@ -121,12 +122,34 @@ async def test_a_goal_is_told_by_iteration_and_hostile_text_stays_text(world, br
     assert trend["cost_per_verified"] == pytest.approx(run.cost_usd)
     for arguments, advice in [
         ((), "Give either"),
+        (("\udcff",), "There is no run"),
         ((run.id, "--repo", "."), "goes with --since"),
         (("--since", "soon"), "not a duration"),
         ((run.id, "--output", tmp_path), "cannot be written"),
     ]:
         refused = world.cli("report", *arguments)
         assert refused.returncode == 2 and advice in refused.stderr
+
+
+async def test_a_report_claims_neither_older_evidence_nor_a_namesakes_memory(world):
+    fact = {"kind": "fact", "text": "It must be 42", "command": "cat check.sh", "shows": "= 42"}
+    world.script(
+        maker=steps(FIX, "Done.", bash("echo 0 > answer.txt"), call("report_blocked", reason="Lost")),
+        verifier=lambda request: verdict(request, {"goal": "Not yet"}),
+        distiller=answer({"proposals": [fact]}),
+        confirmer=verdict,
+    )
+    run = await world.start(learn=True)
+    status, report = await run.result(), await run.report()
+    assert status.status == "blocked" and report.criteria[0].met and report.learned
+    for text in (run_page(report), run_markdown(report)):
+        assert f"not at the result, {status.commit[:12]}" in text
+
+    world.script(maker=FIXER)
+    again = {"goal": "Again", "repo": str(world.repo), "checks": [CHECK]}
+    await (await world.temporal()).execute_workflow("Goal", again, id=run.id, task_queue="loopwright")
+    report = await (await Client().get(run.id)).report()
+    assert (report.status, report.learned) == ("verified", []) and "not at the" not in run_page(report)
 
 
 async def test_every_kind_of_run_has_a_page(world, browse, tmp_path):

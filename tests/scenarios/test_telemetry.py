@@ -128,6 +128,7 @@ async def test_a_goal_is_one_trace_with_its_metrics_and_log_and_none_of_its_text
     assert [line["message"].split()[0] for line in lines] == ["Opened", "A", "Ended"]
     assert {line["trace_id"] for line in lines} == {TRACE}
     assert lines[1]["message"].endswith("(529): zebra [masked]")
+    assert status["reason"] not in lines[2]["message"]
 
 
 async def test_a_killed_worker_and_continuing_as_new_repeat_no_span(traced, collector):

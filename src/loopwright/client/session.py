@@ -72,6 +72,7 @@ class Session:
 
     async def newest(self, run_id: str) -> str:
         """A workflow that was started from elsewhere has no record until a worker has opened it."""
+        run_id = run_id.encode(errors="backslashreplace").decode()  # a shell can pass any bytes
         while True:
             key = await self.find(run_id)
             if key and not (await self.status(key)).ended:

@@ -23,11 +23,21 @@ class Receipt(RunStatus):
     """How each command fared at the base commit."""
     rounds: list[Round] = []
 
+    @property
+    def caveat(self) -> str:
+        """Work is committed whatever the ending, so the result can be newer than any evidence."""
+        judged = self.rounds[-1].commit if self.rounds else None
+        if self.succeeded or not (judged and self.commit) or judged == self.commit:
+            return ""
+        return f"The criteria were last judged at {judged[:12]}, not at the result, {self.commit[:12]}."
+
 
 def as_markdown(receipt: Receipt, longest_output: int = 20_000, next_step: str = "") -> str:
     """Whatever a model or a command wrote stands in code spans and fences, so it stays text."""
     facts = [f"Next: {span(next_step)}"] if next_step else []
     facts += [f"Base: {receipt.base}", f"Result: {receipt.commit or 'no change'}"]
+    facts += [receipt.caveat] if receipt.caveat else []
+    facts += [f"Discarded: {span(receipt.discarded)}"] if receipt.discarded else []
     lines = [
         f"# {receipt.status}: {span(receipt.id)}",
         fence(f"{receipt.goal}\n\n{receipt.reason}"),

@@ -9,7 +9,7 @@ from loopwright.domain.agents import Conversation, ToolCall
 from loopwright.domain.completions import Completion, Fault, ModelCall
 from loopwright.domain.memory.secrets import mask
 from loopwright.domain.models import Usage, to_dollars
-from loopwright.domain.text import clip
+from loopwright.domain.text import clip, printable
 from loopwright.domain.transcripts import Block, leaves, text_of
 from loopwright.telemetry import spans
 from loopwright.telemetry.spans import Span
@@ -128,5 +128,5 @@ def _shown(value: Any) -> Any:
     if isinstance(value, list):
         return [_shown(each) for each in value]
     if isinstance(value, str):  # masked before the last cut, which could leave half of a secret
-        return clip(mask(clip(value, 4 * _LONGEST_TEXT)), _LONGEST_TEXT).encode(errors="replace").decode()
+        return clip(mask(printable(clip(value, 4 * _LONGEST_TEXT))), _LONGEST_TEXT)
     return value

@@ -72,12 +72,12 @@ class _Lines(logging.Formatter):
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "logger": record.name,
-            "message": mask(record.getMessage(), self._secrets),
+            "message": mask(printable(record.getMessage()), self._secrets),
             **_whose(record),
             **getattr(record, "fields", {}),
         }
         if record.exc_info:
-            entry["exception"] = mask(self.formatException(record.exc_info), self._secrets)
+            entry["exception"] = mask(printable(self.formatException(record.exc_info)), self._secrets)
         line = json.dumps(entry, default=str)
         return readable(line) if self._as_text else line
 

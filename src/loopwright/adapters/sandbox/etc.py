@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -31,9 +32,15 @@ def as_one(mounts: list[Mount], store: Path) -> list[Mount]:
 
 
 def _stamps(source: Path) -> Iterator[object]:
-    yield str(source), source.stat().st_ctime_ns
+    yield str(source), _stamp(source.stat())
     for folder, folders, files in os.walk(source):
-        yield sorted((name, os.lstat(f"{folder}/{name}").st_ctime_ns) for name in (*folders, *files))
+        yield sorted((name, _stamp(os.lstat(f"{folder}/{name}"))) for name in (*folders, *files))
+
+
+def _stamp(file: os.stat_result) -> int:
+    if file.st_uid != os.geteuid() and not file.st_mode & stat.S_IROTH:
+        raise PermissionError("A copy would be ours, and so readable where the original is not.")
+    return file.st_ctime_ns
 
 
 def _copy(parts: list[Mount], copy: Path) -> None:

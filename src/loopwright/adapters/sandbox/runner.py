@@ -87,12 +87,13 @@ class Sandbox:
             *grants.device_mounts(site),
             *(grants.network_mounts() if site.network else ()),
         ]
-        etc = None if any(map(is_in_etc, granted)) else view.etc  # nothing can be mounted into the copy
+        # At the checkout's own path, an editable install imports the worktree's code.
+        tree = Mount(view.tree, repo, "write")
+        etc = None if any(map(is_in_etc, [*granted, tree])) else view.etc  # nothing mounts into the copy
         mounts = [
             *_toolchain_mounts(toolchain.model_dump_json(), view.private, etc, view.run),
             *granted,
-            # At the checkout's own path, an editable install imports the worktree's code.
-            Mount(view.tree, repo, "write"),
+            tree,
             Mount(view.home, _HOME, "write"),
             Mount(view.objects, OBJECTS),
             *_loan_mounts(repo, view),

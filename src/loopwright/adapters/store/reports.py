@@ -134,10 +134,11 @@ def _learned(tx: Tx, repo: str, report: Report) -> list[Change]:
         named | memory_changes.c.id.in_(gated),
     )
     found = map(Change.model_validate_json, tx.db.scalars(query.order_by(memory_changes.c.position)))
+    began = report.started_at or report.made_at  # an earlier run may have had the same id
     return [
         change
         for change in found
-        if change.id in gated or f"{change.run}/".startswith(f"{report.id}/")
+        if change.id in gated or (f"{change.run}/".startswith(f"{report.id}/") and change.at >= began)
         if all(entry.section != "session" for entry in change.entries)
     ]
 

@@ -11,7 +11,7 @@ from loopwright.domain.reports.figures import percent, words
 from loopwright.domain.reports.markup import bullets, cell, span, table
 from loopwright.domain.reports.runs import Report
 from loopwright.domain.reports.trends import HEADINGS, Trend, row_of, span_of
-from loopwright.domain.text import dollars, plural
+from loopwright.domain.text import dollars, plural, printable
 
 
 def run_markdown(report: Report) -> str:
@@ -30,7 +30,8 @@ def trend_markdown(trend: Trend) -> str:
             f"{trend.finding} {plural(trend.runs, 'run')} of all kinds cost {dollars(trend.cost_usd)}.",
             table(HEADINGS, rows),
             "Iterations and cost are per verified goal; the cost includes the goals that failed. "
-            "Coverage is the share of memory's facts that were checked.",
+            "Coverage is the share of memory's facts that were checked; edits made by hand are not seen. "
+            "Goals differ from week to week, so a trend does not prove learning.",
         )
     )
 
@@ -75,4 +76,4 @@ def _masked(value: Any) -> Any:
         return {name: _masked(each) for name, each in value.items()}
     if isinstance(value, list):
         return list(map(_masked, value))
-    return mask(value) if isinstance(value, str) else value
+    return mask(printable(value)) if isinstance(value, str) else value  # a colour code would hide a token

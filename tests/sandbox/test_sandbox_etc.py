@@ -1,0 +1,41 @@
+"""The one copy of /etc that stands for many mounts."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from loopwright.adapters.sandbox.bubblewrap import Mount
+from loopwright.adapters.sandbox.etc import as_one
+from loopwright.adapters.sandbox.runner import Sandbox, View
+from loopwright.domain.sandbox import Site
+
+
+@pytest.fixture
+def part(tmp_path):
+    (tmp_path / "php").mkdir()
+    (tmp_path / "php/ini").write_text("one")
+    return Mount(tmp_path / "php", Path("/etc/php"))
+
+
+def test_a_change_gives_a_new_copy(part, tmp_path):
+    [before] = as_one([part], tmp_path / "copies")
+    (part.source / "more").write_text("two")
+    [after] = as_one([part], tmp_path / "copies")
+    assert (after.source / "php/more").read_text() == "two" and not (before.source / "php/more").exists()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_another_users_private_file_is_never_copied(part, tmp_path):
+    (part.source / "ini").chmod(0o600)
+    os.chown(part.source / "ini", 33, 33)
+    assert as_one([part], tmp_path / "copies") == [part]
+
+
+def test_a_checkout_in_etc_can_be_mounted(tmp_path, bwrap):
+    (tree := tmp_path / "tree").mkdir()
+    view = View("run", tree, tree, tree, tree, (), (), (), (), etc=tmp_path / "copies")
+    launch = Sandbox(lambda: bwrap).launch(Site(repo="/etc/nixos", sandbox="bubblewrap"), view)
+    done = subprocess.run([*launch.wrapper, "/bin/sh", "-c", "pwd"], capture_output=True, text=True)
+    assert done.stdout == "/etc/nixos\n", done.stderr
