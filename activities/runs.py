@@ -6,6 +6,7 @@ import logging
 from typing import TYPE_CHECKING
 
 from loopwright.activities.pinning import Pinning
+from loopwright.activities.placing import place
 from loopwright.activities.support import durable
 from loopwright.domain.models import to_dollars
 from loopwright.domain.runs import Opened, Recorded, Run, Snapshot, run_key
@@ -46,12 +47,17 @@ class Runs:
             id=opening.id,
             root_key=child.parent.root_key if child else key,
             root_id=child.parent.root_id if child else opening.id,
-            queue=child.parent.queue if child else self._host.queue,
+            queue="",
             base=spec.base,
             history_events=spec.options.history_events,
         )
         phase = child.ticket.phase if child else ""
-        await self._store.write(lambda tx: tx.records.create(run, opening.execution, spec, phase))
+
+        def create(tx: Tx) -> None:
+            run.queue = place(tx, key, spec, child.parent if child else None, self._host.queue)
+            tx.records.create(run, opening.execution, spec, phase)
+
+        await self._store.write(create)
         trees = {
             commit: await self._mirrors.tree(spec.site.mirror, commit) for commit in {spec.base, spec.start}
         }

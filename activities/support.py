@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from loopwright.domain.errors import LoopwrightError, Unavailable
+from loopwright.domain.errors import LoopwrightError, Moved, Unavailable
 from loopwright.domain.text import one_line
 
 P = ParamSpec("P")
@@ -30,7 +30,8 @@ def durable(method: Callable[P, Coroutine[Any, Any, R]]) -> Callable[P, Coroutin
         except Unavailable:
             raise
         except LoopwrightError as error:
-            raise ApplicationError(str(error), type="LoopwrightError", non_retryable=True) from None
+            kind = Moved if isinstance(error, Moved) else LoopwrightError
+            raise ApplicationError(str(error), type=kind.__name__, non_retryable=True) from None
         except Exception as error:
             if activity.info().attempt < _MAX_ATTEMPTS:
                 raise

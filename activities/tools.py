@@ -22,7 +22,7 @@ from loopwright.domain.installs import InstallRequest
 from loopwright.domain.memory.tools import ReadSkill, Remember, SearchMemory
 from loopwright.domain.roles import ROLES
 from loopwright.domain.runs import Spec
-from loopwright.domain.sandbox import Workspace
+from loopwright.domain.sandbox import Site, Workspace
 from loopwright.domain.text import clip, digest, one_line
 from loopwright.domain.transcripts import Block, text_block, tool_calls
 from loopwright.domain.visual.scenes import Scene
@@ -81,7 +81,7 @@ class Tools:
                     span.dropped = bool(outcome.question or outcome.delegation)  # the call will be made again
                     failure = "interrupted" if interrupted else "tool_error"
                     genai.returned(span, block, outcome.text, failure if outcome.failed else "")
-            return lambda tx: _record(tx, call, block, outcome)
+            return lambda tx: _record(tx, call, block, outcome, spec.site)
 
         result = await self._effects.once(call.key, call.workspace.key, ToolResult, job)
         if call.then and result.is_plain:
@@ -184,12 +184,14 @@ class Tools:
         return _Outcome(f"Wrote {edit.path}.")
 
 
-def _record(tx: Tx, call: ToolCall, block: Block, outcome: _Outcome) -> ToolResult:
+def _record(tx: Tx, call: ToolCall, block: Block, outcome: _Outcome, site: Site) -> ToolResult:
     if outcome.question or outcome.delegation:
         return ToolResult(fingerprint="", question=outcome.question, delegation=outcome.delegation)
     text = outcome.text
     if len(text) > tools.PAGE and not outcome.paged:
         text = clip(text, tools.PAGE, tx.blobs.put(text))
+    if site.url and _has_moved_unawares(tx, call):
+        text = f"{render('moved', site=site, commit=call.workspace.commit)}\n\n{text}"
     shown: list[Block] = []
     for caption, prepared in () if outcome.failed else outcome.pictures:
         shown += picture_blocks(keep_parts(tx, prepared), caption)
@@ -202,3 +204,11 @@ def _record(tx: Tx, call: ToolCall, block: Block, outcome: _Outcome) -> ToolResu
         submission=tx.blobs.put(outcome.submission) if outcome.submission else None,
         blocked=outcome.blocked,
     )
+
+
+def _has_moved_unawares(tx: Tx, call: ToolCall) -> bool:
+    """True once for each move that came in the middle of the conversation."""
+    placed = tx.hosts.placement(call.workspace.run)
+    if not placed or placed.moved_at <= tx.transcripts.began(call.conversation):
+        return False
+    return not tx.effects.claim(f"{call.conversation}/moved/{placed.epoch}").begun_before

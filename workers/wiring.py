@@ -28,6 +28,7 @@ from loopwright.activities.lessons import Lessons
 from loopwright.activities.models import Models
 from loopwright.activities.notices import Notices
 from loopwright.activities.pinning import Pinning
+from loopwright.activities.placing import Placing
 from loopwright.activities.planning import Planning
 from loopwright.activities.publishing import Publishing
 from loopwright.activities.routines import Firings
@@ -65,6 +66,7 @@ from loopwright.adapters.store.database import Store
 from loopwright.adapters.store.migrate import migrate
 from loopwright.adapters.trials import Trials
 from loopwright.settings import Settings, load_settings
+from loopwright.workers.fencing import Fencing
 from loopwright.workflows.agent import Agent
 from loopwright.workflows.distill import Distill
 from loopwright.workflows.evaluate import Evaluate
@@ -99,8 +101,10 @@ async def serving(
     client: Client, settings: Settings, task_queue: str, interceptors: Sequence[Interceptor] = ()
 ) -> AsyncIterator[None]:
     store, claude, host = Store(settings.home), Claude(settings), Host(settings)
+    store.host, store.labels = host.queue, settings.labels
     await migrate(store)
-    await store.write(lambda tx: tx.ledger.abandon())  # a home has one worker, so their owner is dead
+    await store.beat()
+    await store.write(lambda tx: tx.ledger.abandon())  # a host has one worker, so their owner is dead
     effects, mirrors = Effects(store), Mirrors(settings.home)
     sandbox = Sandbox(lambda: find_bwrap(settings), Stack(settings).ports)
     worktrees = Worktrees(settings.home, mirrors, sandbox)
@@ -119,7 +123,7 @@ async def serving(
         Runs(
             store, host, mirrors, Pinning(store, host, mirrors, library, connectors), SearchAttributes(client)
         ),
-        models,
+        Placing(store),
         Evidence(store),
         Answers(store),
         Planning(store, mirrors),
@@ -129,6 +133,7 @@ async def serving(
         Launching(store, host, mirrors, Upstream, is_merged, github.job_logs),
     ]
     here = [
+        models,
         Scripts(store, engine),
         Tools(store, effects, worktrees, Consulting(store, library), connectors, camera, models),
         Screenshots(store, effects, camera, library, scribe),
@@ -160,7 +165,7 @@ async def serving(
                 client,
                 task_queue=host.queue,
                 activities=_activities(here),
-                interceptors=interceptors,
+                interceptors=[*interceptors, Fencing(store, host.queue, effects, worktrees)],
                 **_TUNING,
             ),
         ):

@@ -93,7 +93,9 @@ class Agent(Root):
         turn.message, label = message, f"turn {task.turns + 1}"
         told = ", ".join(each.template for each in message.prompts) if message else ""
         _show(task, f"asking the model for {label}")
-        return await call(Models.reply, turn, f"{told} prompt → {label}" if told else label)
+        return await call(
+            Models.reply, turn, f"{told} prompt → {label}" if told else label, task.workspace.queue
+        )
 
     async def _wait(self, task: AgentTask, reply: Reply) -> None:
         """If the call could not be made, wait here for the reason to pass: activities never wait."""

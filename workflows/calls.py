@@ -5,10 +5,13 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from datetime import timedelta
 from typing import Any, TypeVar, cast
 
-from temporalio import workflow
+from temporalio import exceptions, workflow
 from temporalio.common import RetryPolicy
-from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ActivityError, ApplicationError
 
+from loopwright.activities.placing import Placing
+from loopwright.domain.errors import Moved
+from loopwright.domain.hosts import Berth
 from loopwright.domain.markup import step_summary, workflow_summary
 from loopwright.domain.runs import TASK_TIMEOUT, Run
 from loopwright.domain.status import RunStatus
@@ -17,6 +20,8 @@ from loopwright.domain.tickets import ChildInput
 A = TypeVar("A")
 R = TypeVar("R")
 
+_MOVES = "hosts"
+_FIRST_LOOK, _LAST_LOOK = 10.0, 600.0
 _RETRY = RetryPolicy(initial_interval=timedelta(seconds=0.25), maximum_interval=timedelta(seconds=2))
 
 
@@ -28,17 +33,57 @@ async def call(
     cleanup: bool = False,
 ) -> R:
     """Run an activity, on the shared queue or a host's. Its own time limit and the deadline bound it."""
+    berth = Berth.read(queue or "")
+    if not berth.placement:
+        return await _activity(method, argument, summary, cleanup, task_queue=queue)
+    patience, waited = min(berth.patience, _FIRST_LOOK), 0.0
+    while True:
+        try:
+            return await _activity(
+                method,
+                argument,
+                summary,
+                cleanup,
+                task_queue=_moves().get(berth.placement, berth.queue),
+                activity_id=f"{berth.placement}/{workflow.uuid4().hex[:8]}",
+                schedule_to_start_timeout=timedelta(seconds=patience),
+            )
+        except ActivityError as error:
+            if not _host_is_away(error.cause):
+                raise
+        host = await _activity(Placing.find_host, berth, "find the run's host", cleanup)
+        if host != _moves().get(berth.placement, berth.queue):
+            workflow.upsert_memo({_MOVES: _moves() | {berth.placement: host}})
+        else:  # often until the move is due, then seldom: there may be no other host for days
+            waited += patience
+            patience = patience if waited < 2 * berth.patience else min(2 * patience, _LAST_LOOK)
+
+
+async def _activity(
+    method: Callable[[Any, A], Awaitable[R]], argument: A, summary: str, cleanup: bool, **where: Any
+) -> R:
     handle = workflow.start_activity_method(
         method,
         argument,
-        task_queue=queue,
         summary=step_summary(summary),
         start_to_close_timeout=timedelta(days=365),
         heartbeat_timeout=timedelta(seconds=5),
         retry_policy=_RETRY,
         cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+        **where,
     )
     return await _to_its_end(handle, interrupt=not cleanup)
+
+
+def _host_is_away(cause: BaseException | None) -> bool:
+    if isinstance(cause, ApplicationError):
+        return cause.type == Moved.__name__
+    return isinstance(cause, exceptions.TimeoutError)
+
+
+def _moves() -> dict[str, str]:
+    """Kept in the memo, which outlasts continuing as new and is handed to children."""
+    return cast(dict[str, str], workflow.memo_value(_MOVES, {}))
 
 
 async def child(
@@ -64,6 +109,7 @@ def _as_child(run: Run, name: str, summary: str) -> dict[str, Any]:
     return {
         "id": child_id(run, name),
         "static_summary": workflow_summary(summary),
+        "memo": {_MOVES: moves} if (moves := _moves()) else None,
         "task_timeout": TASK_TIMEOUT,
         "parent_close_policy": workflow.ParentClosePolicy.REQUEST_CANCEL,
     }

@@ -16,7 +16,7 @@ from loopwright.domain.base import explain
 from loopwright.domain.connectors import McpServer
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.models import Provider
-from loopwright.domain.options import REPOSITORY_MAY_SET, Options
+from loopwright.domain.options import REPOSITORY_MAY_SET, Label, Options
 from loopwright.domain.publishing import GITHUB_API, api_url
 from loopwright.domain.routing import Lineup, choose_lineup
 
@@ -31,6 +31,7 @@ class Settings(Options):
     cache: Place = Field(default_factory=lambda: platformdirs.user_cache_path("loopwright"))
     temporal_path: Place | None = None
     bwrap_path: Place | None = None
+    labels: list[Label] = []
     provider: Provider = "anthropic"
     webhook_secret: str | None = Field(default=None, repr=False)
     fires_per_hour: int = Field(default=60, ge=1)

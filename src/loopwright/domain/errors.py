@@ -7,3 +7,7 @@ class LoopwrightError(Exception):
 
 class Unavailable(LoopwrightError):
     """A fault that passes, such as a full disk. Runs wait it out."""
+
+
+class Moved(LoopwrightError):
+    """This host no longer holds the run. Its workflow asks the one that does."""

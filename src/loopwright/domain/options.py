@@ -25,6 +25,7 @@ RoleName = Literal[
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Dollars = Annotated[float, Field(gt=0, le=1_000_000)]
+Label = Annotated[str, Field(pattern=r"^[\w.-]{1,40}$")]
 
 HOUR = 3600.0
 
@@ -71,6 +72,8 @@ class Options(Limits, SiteOptions):
     check_timeout: Duration = 1800.0
     page_timeout: Duration = 60.0
     compact_at: Annotated[int, Field(ge=1000)] = 150_000
+    label: Label | None = None
+    host_timeout: Duration = 120.0
     backoff: Duration = 1.0
     history_events: Annotated[int, Field(ge=20, le=10_000)] = 2000
 

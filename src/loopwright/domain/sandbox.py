@@ -61,6 +61,8 @@ class Site(SiteOptions):
     """A repository, and the powers that commands have in its worktrees. Pinned when a run starts."""
 
     repo: str
+    url: str = ""
+    """Where the repository is, if `repo` is only this host's clone of it."""
     toolchain: Toolchain = Toolchain()
     base: str = ""
     """The commit whose files `setup` and installs run on."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from loopwright.adapters.git.command import git_program
@@ -102,6 +102,16 @@ class Worktrees:
     async def remove(self, workspace: Workspace) -> None:
         """Delete the worktree. Its commits stay in the mirror; what was not committed is lost."""
         await asyncio.to_thread(self._remove, workspace)
+
+    async def arrive(self, run: str, epoch: int, stop: Callable[[str], Awaitable[None]]) -> None:
+        """Drop what an earlier stay of the run left here: the run has gone on elsewhere since."""
+        mark = self._home / "arrivals" / f"{run}-{epoch}"
+        if not mark.exists():
+            for folder in (self._home / "worktrees").glob(f"{run}-*"):
+                await stop(folder.name)
+                await asyncio.to_thread(delete, folder)
+            mark.parent.mkdir(exist_ok=True)
+            mark.touch()
 
     def with_memory(self, workspace: Workspace) -> str | None:
         """The tree of the last commit, with the changes to memory that were left out of it."""

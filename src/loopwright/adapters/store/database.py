@@ -14,6 +14,7 @@ from sqlalchemy.exc import OperationalError
 from loopwright.adapters.store.blobs import Blobs
 from loopwright.adapters.store.controls import Controls
 from loopwright.adapters.store.effects import EffectRows
+from loopwright.adapters.store.hosts import HOLDING, Hosts
 from loopwright.adapters.store.journal import Journal
 from loopwright.adapters.store.ledger import Ledger
 from loopwright.adapters.store.memory_log import MemoryLog
@@ -34,13 +35,14 @@ _SPECS_KEPT = 256
 class Tx:
     """One transaction. What is written through it lands together or not at all."""
 
-    def __init__(self, db: Connection) -> None:
+    def __init__(self, db: Connection, host: str = "") -> None:
         self.db = db
         self.blobs = Blobs(db)
         self.controls = Controls(db)
         self.effects = EffectRows(db)
+        self.hosts = Hosts(db)
         self.journal = Journal(self.effects)
-        self.ledger = Ledger(db)
+        self.ledger = Ledger(db, host)
         self.memory = MemoryLog(db)
         self.proposals = Proposals(db)
         self.pulses = Pulses(db)
@@ -59,13 +61,28 @@ class Store:
         # SQLite takes one writer at a time, and a queue is faster than its busy-waiting.
         self._thread = ThreadPoolExecutor(1, "store")
         self._ready = False
+        self.host = ""
+        """The task queue of the worker that writes through it."""
+        self.labels: list[str] = []
+        self.draining = False
         self._specs: OrderedDict[str, Spec] = OrderedDict()
 
     async def read(self, work: Callable[[Tx], T]) -> T:
         return await self._run("BEGIN", work)
 
     async def write(self, work: Callable[[Tx], T]) -> T:
-        return await self._run("BEGIN IMMEDIATE", work)
+        held = HOLDING.get()
+
+        def fenced(tx: Tx) -> T:
+            tx.hosts.fence(held)
+            return work(tx)
+
+        return await self._run("BEGIN IMMEDIATE", fenced)
+
+    def fence(self) -> None:
+        """Raises `Moved` if the current activity's run is no longer this host's. Blocks."""
+        with self.engine.connect() as db:
+            Hosts(db).fence(HOLDING.get())
 
     async def spec(self, run: str) -> Spec:
         if run not in self._specs:
@@ -84,8 +101,15 @@ class Store:
         """Run by a worker for its whole life."""
         while True:
             with contextlib.suppress(Unavailable):
-                await self.write(lambda tx: tx.pulses.beat())
+                await self.beat()
             await asyncio.sleep(PULSE)
+
+    async def beat(self) -> None:
+        def beat(tx: Tx) -> None:
+            tx.pulses.beat()
+            tx.hosts.beat(self.host, self.labels, self.draining)
+
+        await self.write(beat)
 
     def close(self) -> None:
         self._thread.shutdown()
@@ -96,7 +120,7 @@ class Store:
             try:
                 with self.engine.begin() as db:
                     db.exec_driver_sql(begin)
-                    return work(Tx(db))
+                    return work(Tx(db, self.host))
             except OperationalError as error:
                 raise Unavailable(
                     f"The store cannot be used ({error.orig}). Try `loopwright doctor`."

@@ -11,7 +11,7 @@ from loopwright.domain.status import Cost
 
 _ACCOUNT = select(accounts).where(accounts.c.name == bindparam("name"))
 _CHARGE = insert(charges)
-_CLOSE_ALL = update(charges).where(charges.c.state == "open").returning(charges)
+_CLOSE_ALL = update(charges).filter_by(state="open", host=bindparam("owner")).returning(charges)
 _CLOSE = _CLOSE_ALL.where(charges.c.effect == bindparam("which"))
 _ADD = (
     update(accounts)
@@ -24,15 +24,15 @@ _ADD = (
 class Ledger:
     """Running totals stand beside the charges, so that a turn never sums a run's past."""
 
-    def __init__(self, db: Connection) -> None:
-        self._db = db
+    def __init__(self, db: Connection, host: str) -> None:
+        self._db, self._host = db, host
 
     def account(self, name: str, limit: Nanos = 0) -> Account:
         row = self._db.execute(_ACCOUNT, {"name": name}).first()
         return Account(limit, row.spent, row.reserved) if row else Account(limit, 0, 0)
 
     def reserve(self, payer: Payer, worst: Nanos, lost_usage: Usage, lost_cost: Nanos) -> None:
-        values = vars(payer) | lost_usage.model_dump()
+        values = vars(payer) | lost_usage.model_dump() | {"host": self._host}
         self._db.execute(_CHARGE, values | {"state": "open", "reserved": worst, "cost": lost_cost})
         self._add(payer, spent=0, reserved=worst)
 
@@ -40,9 +40,9 @@ class Ledger:
         state = "estimated" if estimated else "settled"
         self._close(effect, usage.model_dump() | {"state": state, "cost": cost})
 
-    def abandon(self, effect: str | None = None) -> None:
-        """Charge calls whose owner died at their estimate: one of them, or all that are open."""
-        self._close(effect, {"state": "estimated"})
+    def abandon(self, effect: str | None = None, host: str | None = None) -> None:
+        """Charge calls whose owner died at their estimate: one of them, or all that a host has open."""
+        self._close(effect, {"state": "estimated"} | ({"owner": host} if host else {}))
 
     def costs(self, root: str, run: str) -> list[Cost]:
         tokens = [func.sum(charges.c[name]).label(name) for name in Usage.model_fields]
@@ -69,6 +69,7 @@ class Ledger:
         ]
 
     def _close(self, effect: str | None, values: dict[str, Any]) -> None:
+        values = {"owner": self._host} | values
         closing = (_CLOSE, values | {"which": effect}) if effect else (_CLOSE_ALL, values)
         for charge in self._db.execute(*closing).all():
             self._add(charge, spent=charge.cost, reserved=-charge.reserved)

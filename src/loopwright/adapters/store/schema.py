@@ -83,6 +83,25 @@ pulses = Table(
     Column("until", Double, nullable=False),
 )
 
+hosts = Table(
+    "hosts",
+    metadata,
+    Column("queue", Text, primary_key=True),
+    Column("labels", JSON, nullable=False),
+    Column("seen", Double, nullable=False),
+    Column("draining", Boolean, nullable=False),
+)
+
+placements = Table(
+    "placements",
+    metadata,
+    Column("run", Text, primary_key=True),
+    Column("queue", Text, nullable=False),
+    Column("label", Text),
+    Column("epoch", Integer, nullable=False, default=0),
+    Column("moved_at", Double, nullable=False, default=0),
+)
+
 proposals = Table(
     "proposals",
     metadata,
@@ -122,6 +141,7 @@ charges = Table(
     Column("root", Text, nullable=False, index=True),
     Column("run", Text, nullable=False),
     Column("day", Text, nullable=False),
+    Column("host", Text, nullable=False),
     Column("role", Text, nullable=False),
     Column("model", Text, nullable=False),
     Column("state", Text, nullable=False, index=True),  # open, settled or estimated

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, Select, bindparam, insert, select, update
+from sqlalchemy import Connection, Select, bindparam, func, insert, select, update
 
 from loopwright.adapters.store.blobs import Blobs
 from loopwright.adapters.store.schema import conversations, messages
@@ -75,6 +75,9 @@ class Transcripts:
 
     def entries(self, key: str, after: int = 0) -> list[Entry]:
         return self._load(_LATER, key=key, after=after)
+
+    def began(self, key: str) -> float:
+        return self._db.scalar(select(func.min(messages.c.at)).where(messages.c.conversation == key)) or 0.0
 
     def entry(self, position: int) -> Entry:
         return self._load(_ENTRY, at=position)[0]

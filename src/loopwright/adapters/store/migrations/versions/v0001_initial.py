@@ -29,6 +29,7 @@ def upgrade() -> None:
         sa.Column("root", sa.Text(), nullable=False),
         sa.Column("run", sa.Text(), nullable=False),
         sa.Column("day", sa.Text(), nullable=False),
+        sa.Column("host", sa.Text(), nullable=False),
         sa.Column("role", sa.Text(), nullable=False),
         sa.Column("model", sa.Text(), nullable=False),
         sa.Column("state", sa.Text(), nullable=False),
@@ -101,6 +102,14 @@ def upgrade() -> None:
     )
     op.create_index("ix_firings_routine", "firings", ["routine", "admitted"])
     op.create_table(
+        "hosts",
+        sa.Column("queue", sa.Text(), nullable=False),
+        sa.Column("labels", sa.JSON(), nullable=False),
+        sa.Column("seen", sa.Double(), nullable=False),
+        sa.Column("draining", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("queue"),
+    )
+    op.create_table(
         "memory_changes",
         sa.Column("position", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("id", sa.Text(), nullable=False),
@@ -142,6 +151,15 @@ def upgrade() -> None:
         sa.UniqueConstraint("conversation", "source", name="uq_messages_source"),
     )
     op.create_index("ix_messages_conversation", "messages", ["conversation", "position"])
+    op.create_table(
+        "placements",
+        sa.Column("run", sa.Text(), nullable=False),
+        sa.Column("queue", sa.Text(), nullable=False),
+        sa.Column("label", sa.Text(), nullable=True),
+        sa.Column("epoch", sa.Integer(), nullable=False),
+        sa.Column("moved_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("run"),
+    )
     op.create_table(
         "proposals",
         sa.Column("run", sa.Text(), nullable=False),

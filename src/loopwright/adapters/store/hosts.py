@@ -1,0 +1,46 @@
+"""The workers that share this store, and which of them holds each run that can move."""
+
+import time
+from contextvars import ContextVar
+
+from sqlalchemy import Connection, func, insert, select, update
+
+from loopwright.adapters.store.schema import hosts, placements, runs
+from loopwright.domain.errors import Moved
+from loopwright.domain.hosts import HostRow, Placement
+from loopwright.domain.status import LIVE
+
+HOLDING: ContextVar[tuple[str, Placement] | None] = ContextVar("holding", default=None)
+"""The placement that the current activity works for, as it was when the activity began."""
+
+
+class Hosts:
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+
+    def beat(self, queue: str, labels: list[str], draining: bool = False) -> None:
+        values = {"labels": labels, "seen": time.time(), "draining": draining}
+        if not self._db.execute(update(hosts).where(hosts.c.queue == queue), values).rowcount:
+            self._db.execute(insert(hosts), values | {"queue": queue})
+
+    def all(self) -> list[HostRow]:
+        live = select(placements.c.queue, func.count()).join(runs, runs.c.key == placements.c.run)
+        load = dict(self._db.execute(live.where(runs.c.status.in_(LIVE)).group_by(placements.c.queue)).all())
+        rows = self._db.execute(select(hosts).order_by(hosts.c.queue))
+        return [HostRow(**row._asdict(), runs=load.get(row.queue, 0)) for row in rows]
+
+    def placement(self, run: str) -> Placement | None:
+        row = self._db.execute(select(placements).where(placements.c.run == run)).first()
+        return Placement.model_validate(row._asdict()) if row else None
+
+    def place(self, run: str, queue: str, label: str | None) -> None:
+        self._db.execute(insert(placements), {"run": run, "queue": queue, "label": label})
+
+    def move(self, run: str, queue: str) -> None:
+        values = {"queue": queue, "epoch": placements.c.epoch + 1, "moved_at": time.time()}
+        self._db.execute(update(placements).where(placements.c.run == run).values(values))
+
+    def fence(self, held: tuple[str, Placement] | None) -> None:
+        """A host that lost the run while it was away may write nothing more for it."""
+        if held and self.placement(held[0]) != held[1]:
+            raise Moved("The run has moved to another host.")
