@@ -129,7 +129,10 @@ class Checks:
         commands = [check.command for check in checks.values()]
         reported = [path for seen in base.values() if seen.tests for path in reported_files(seen.tests)]
         mirror = self._mirrors.path(spec.site.mirror)
-        return await asyncio.to_thread(overlay, mirror, spec.base, commit, commands, reported)
+        original = await asyncio.to_thread(overlay, mirror, spec.base, commit, commands, reported)
+        if original and spec.site.url:  # the run may move before it is checked
+            await asyncio.to_thread(self._mirrors.keep, spec.site.mirror, original.commit)
+        return original
 
     async def _run(
         self, spec: Spec, checking: Checking, name: str, rerun: int = 0, afresh: bool = False

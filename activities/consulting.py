@@ -43,7 +43,7 @@ class Consulting:
 
     async def _search(self, spec: Spec, run: str, query: str) -> str:
         place = spec.reads or spec.place
-        past = await self._store.read(lambda tx: tx.records.past(place.repo, _PAST_RUNS))
+        past = await self._store.read(lambda tx: tx.records.past(place.origin, _PAST_RUNS))
         documents = [
             *await self._library.documents(place),
             *(Document(id="", source="an earlier run", text=text) for _, text in past),
@@ -53,4 +53,4 @@ class Consulting:
         return "\n\n".join(f"[{hit.source}]\n{clip(hit.text, 1800)}" for hit in hits) or "Nothing matches."
 
     async def _used(self, spec: Spec, run: str, ids: list[str]) -> None:
-        await self._store.write(lambda tx: tx.memory.record_used((spec.reads or spec.place).repo, run, ids))
+        await self._store.write(lambda tx: tx.memory.record_used((spec.reads or spec.place).origin, run, ids))

@@ -63,7 +63,7 @@ class Distilling:
         entries = "\n".join(f"[{e.id}] ({e.file}, {e.section}) {e.text}" for e in memory.all_entries)
 
         def compile_(tx: Tx) -> Dossier:
-            keys = [run] if task.ending else [key for key, _ in tx.records.past(place.repo, _RECENT_RUNS)]
+            keys = [run] if task.ending else [key for key, _ in tx.records.past(place.origin, _RECENT_RUNS)]
             record = "\n\n".join(_record(tx, key, task.ending, _ACTIVITY // len(keys)) for key in keys)
             return Dossier(record=tx.blobs.put(record), entries=tx.blobs.put(entries))
 
@@ -71,7 +71,7 @@ class Distilling:
 
     @durable
     async def gather_proposals(self, request: Gather) -> Gathered:
-        repo = (await self._store.spec(request.run)).place.repo
+        repo = (await self._store.spec(request.run)).place.origin
 
         def gather(tx: Tx) -> Gathered:
             said = read_distilled(tx.blobs.text(request.answer) if request.answer else "") or Distilled(
@@ -127,7 +127,7 @@ class Distilling:
         examined = await self._store.read(lambda tx: _examined(tx, examination))
         status = await self._store.read(lambda tx: tx.records.status(examination.run))
         suspicion = Suspicion([each.proposal for each in examined])
-        for run in await self._store.read(lambda tx: _runs_behind(tx, examination, spec.place.repo)):
+        for run in await self._store.read(lambda tx: _runs_behind(tx, examination, spec.place.origin)):
             await self._feed(suspicion, run)
         for index, each in enumerate(examined):
             each.untrusted = spec.untrusted or suspicion.untrusted(index)

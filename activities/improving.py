@@ -59,7 +59,7 @@ class Improving:
                 (clip(cases[trial.case].goal, 2000), trial.reason, transcript(entries, 6000))
                 for trial, entries in zip(failed, records, strict=True)
             ]
-            changes = (c for c in tx.memory.changes(spec.place.repo) if c.file == suite.target)
+            changes = (c for c in tx.memory.changes(spec.place.origin) if c.file == suite.target)
             tried = [change for change in changes if change.gain and change.state != "applied"][:20]
             goal = render("improve", suite=suite, rules=rules, tried=tried, failures=failures)
             request = AgentRequest(goal=clip(goal, MAX_TEXT - 200), repo=spec.site.repo, role="improver")
@@ -100,7 +100,7 @@ class Improving:
 
         def choose(tx: Tx) -> Gating | None:
             done = {tried.change for tried in tx.results.all(run.key, Tried)}
-            for change in reversed(tx.memory.changes(spec.place.repo, "candidate")):
+            for change in reversed(tx.memory.changes(spec.place.origin, "candidate")):
                 if change.file != suite.target or change.id in done:
                     continue
                 cases, logged = _unseen(tx, suite, change), tx.memory.get(change.id)

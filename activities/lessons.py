@@ -89,7 +89,7 @@ class Lessons:
                 )
                 variant.history = tx.blobs.put(earlier.after(entries, feedback(result, None).reason))
             elif not result.lesson:
-                result.lesson = lesson_of([c for c in tx.memory.changes(place.repo) if c.run == result.run])
+                result.lesson = lesson_of([c for c in tx.memory.changes(place.origin) if c.run == result.run])
                 costs = tx.ledger.costs(trial.run.root_key, trial.key)
                 result.cost_usd += sum(c.cost_usd for c in costs if c.role in ("distiller", "confirmer"))
                 tx.results.put(trial.run.key, result, trial.name)

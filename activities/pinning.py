@@ -15,6 +15,7 @@ from loopwright.adapters.memory.starters import add_starter
 from loopwright.domain.base import Ref
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.formats.decoding import decode
+from loopwright.domain.locations import is_url
 from loopwright.domain.memory.consult import consult
 from loopwright.domain.memory.entries import Memory
 from loopwright.domain.requests import AnyRequest, GoalRequest, VerifyRequest
@@ -45,8 +46,8 @@ class Pinning:
         self._store, self._host, self._mirrors = store, host, mirrors
 
     async def pin(self, key: str, request: AnyRequest) -> Spec:
-        if not Path(request.repo).is_absolute():
-            raise LoopwrightError(f"`repo` must be an absolute path, not {request.repo!r}.")
+        if not (is_url(request.repo) or Path(request.repo).is_absolute()):
+            raise LoopwrightError(f"`repo` must be an absolute path or a URL, not {request.repo!r}.")
         if request.fired and (text := request.fired.context):
             request.context = await self._store.read(lambda tx: tx.blobs.text(text))
         spec = await asyncio.to_thread(self._host.prepare, request)
@@ -71,7 +72,7 @@ class Pinning:
         spec.untrusted |= bool(spec.options.connectors)
         await self._consult(key, spec)
         await pin_standards(spec, self._store, self._mirrors)
-        spec.subjects.append(f"goal:{digest(repo, request.goal)}")
+        spec.subjects.append(f"goal:{digest(spec.site.origin, request.goal)}")
         spec.subjects += [f"routine:{request.fired.routine}"] if request.fired else []
         spec.lineup.avoid(await self._store.read(lambda tx: tx.records.refusals(spec.subjects)))
         spec.instructions = await self._instructions(repo, spec.base)
@@ -109,7 +110,7 @@ class Pinning:
         briefing = await asyncio.to_thread(consult, memory, spec.goal)
 
         def keep(tx: Tx) -> Ref:
-            tx.memory.record_given(spec.place.repo, key, briefing.given)
+            tx.memory.record_given(spec.place.origin, key, briefing.given)
             return tx.blobs.put(briefing)
 
         spec.briefing = await self._store.write(keep)
@@ -123,7 +124,7 @@ class Pinning:
         """The base and the criteria stay as they were, so the whole change is judged by the same rules."""
         key = await self._store.read(lambda tx: tx.records.find(run_id)) or ""
         earlier = await self._store.read(lambda tx: tx.records.status(key)) if key else None
-        if not (earlier and earlier.ended and earlier.repo == spec.site.repo):
+        if not (earlier and earlier.ended and earlier.repo == spec.site.origin):
             raise LoopwrightError(
                 f"{run_id!r} is not an ended run of this repository. See `loopwright list`."
             )

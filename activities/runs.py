@@ -9,7 +9,7 @@ from loopwright.activities.pinning import Pinning
 from loopwright.activities.placing import place
 from loopwright.activities.support import durable
 from loopwright.domain.models import to_dollars
-from loopwright.domain.runs import Opened, Recorded, Run, Snapshot, run_key
+from loopwright.domain.runs import KIND, Opened, Recorded, Run, Snapshot, run_key
 from loopwright.domain.status import Glance, RunStatus
 from loopwright.domain.steps import OpenRun
 from loopwright.domain.tickets import ChildInput
@@ -64,7 +64,7 @@ class Runs:
         opened = spec.opened(run, trees)
         opened.learn = opened.learn and run.is_root  # memory is written once, for the whole tree
         if run.is_root and await self._attributes.are_known():
-            opened.labels = spec.labels()
+            opened.labels = {KIND: opened.kind} if self._host.is_discreet else spec.labels()
         logger.info("Opened a run (%s) on %s", opened.kind, spec.base[:12])
         return opened
 

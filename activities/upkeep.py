@@ -68,7 +68,7 @@ class Upkeep:
     async def claim_dream(self, run: str) -> bool:
         """True for one run only, of those that end while a dream is due."""
         spec = await self._store.spec(run)
-        memory, repo = await self._library.read(spec.place), spec.place.repo
+        memory, repo = await self._library.read(spec.place), spec.place.origin
 
         def claim(tx: Tx) -> bool:
             if due := upkeep.dream_is_due(memory, tx.memory.runs_since_dream(repo), spec.options.dream_every):
@@ -81,9 +81,9 @@ class Upkeep:
     async def tidy_memory(self, run: str) -> None:
         place = (await self._store.spec(run)).place
         await self._expire(run)
-        last_used = await self._store.read(lambda tx: tx.memory.last_used(place.repo))
+        last_used = await self._store.read(lambda tx: tx.memory.last_used(place.origin))
         await self._scribe.write(run, "tidy", upkeep.tidied(await self._library.read(place), last_used))
-        await self._store.write(lambda tx: tx.memory.mark_dream(place.repo))
+        await self._store.write(lambda tx: tx.memory.mark_dream(place.origin))
 
     @durable
     async def gather_facts(self, run: str) -> Gathered:
@@ -117,7 +117,7 @@ class Upkeep:
 
     async def _expire(self, run: str) -> None:
         spec = await self._store.spec(run)
-        last_used = await self._store.read(lambda tx: tx.memory.last_used(spec.place.repo))
+        last_used = await self._store.read(lambda tx: tx.memory.last_used(spec.place.origin))
         before = today() - timedelta(seconds=spec.options.memory_expiry)
         await self._scribe.write(
             run, "expiry", upkeep.expired(await self._library.read(spec.place), last_used, before)

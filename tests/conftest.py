@@ -11,6 +11,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 from filelock import FileLock
+from fleet import postgres_server
 
 from loopwright.adapters.browser.finding import find_browser
 from loopwright.adapters.sandbox.toolchain import SYSTEM_PATH
@@ -96,6 +97,12 @@ def postgres_bin():
         if not prefix.exists():
             _fetch(Tool("PostgreSQL", "initdb", "", "postgresql", "17.6"), prefix)
     return prefix / "bin"
+
+
+@pytest.fixture(scope="session")
+def new_database(postgres_bin):
+    with postgres_server(postgres_bin) as make:
+        yield make
 
 
 @pytest.fixture

@@ -9,9 +9,10 @@ from loopwright.domain.budget import Account, Payer
 from loopwright.domain.models import Usage
 
 
-@pytest.fixture
-async def store(tmp_path):
-    store = Store(tmp_path)
+@pytest.fixture(params=["sqlite", "postgresql"])
+async def store(tmp_path, request):
+    url = request.getfixturevalue("new_database")() if request.param == "postgresql" else None
+    store = Store(tmp_path, url)
     await migrate(store)
     yield store
     store.close()

@@ -1,22 +1,27 @@
 """The life of the worker process, in the background or in a terminal."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import signal
 import threading
+import time
 
-from temporalio.client import Client
-from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.runtime import Runtime
-from temporalio.worker import Interceptor
+from temporalio.worker import Interceptor, Worker
 
-from loopwright.adapters.stack.launcher import TASK_QUEUE, Stack
-from loopwright.adapters.stack.server import NAMESPACE
+from loopwright.adapters.connecting import connect
+from loopwright.adapters.stack.cluster import stack_for
+from loopwright.adapters.store.database import Store
+from loopwright.adapters.store.migrate import migrate
+from loopwright.domain.errors import Unavailable
 from loopwright.settings import Settings
+from loopwright.workers.discretion import Discretion
 from loopwright.workers.observing import start_telemetry, start_worker_log, stop_telemetry
-from loopwright.workers.wiring import serving
+from loopwright.workers.wiring import RUNNER, TUNING, WORKFLOWS, Wiring
 
+_DRAIN_POLL = 0.5
 GRACE_SECONDS = 5
 
 logger = logging.getLogger(__name__)
@@ -32,26 +37,58 @@ def run_worker(settings: Settings, address: str) -> None:
 
 
 async def _serve(settings: Settings, address: str, runtime: Runtime, interceptors: list[Interceptor]) -> None:
-    stopping = asyncio.Event()
+    stack, draining, stopping = stack_for(settings), asyncio.Event(), asyncio.Event()
 
-    def stop() -> None:
-        logger.info("Stopping")
-        stopping.set()
-        # A clean shutdown waits for the server, which may be gone. Leaving without one loses nothing.
-        deadline = threading.Timer(GRACE_SECONDS, _leave)
-        deadline.daemon = True
-        deadline.start()
+    def on_signal(number: int) -> None:
+        """In a fleet, the first SIGTERM lets the runs that are here end."""
+        may_drain = number == signal.SIGTERM and not stack.is_embedded and not draining.is_set()
+        draining.set()
+        if not may_drain:
+            _stop(stopping)
 
-    for stop_signal in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(stop_signal, stop)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
 
-    client = await Client.connect(
-        address, namespace=NAMESPACE, data_converter=pydantic_data_converter, runtime=runtime
+    client = await connect(settings, stack, address, runtime=runtime)
+    wiring = Wiring(client, settings)
+    await migrate(wiring.store)
+    queue = stack.task_queue(await wiring.store.read(lambda tx: tx.hosts.store_id()))
+    shared = Worker(
+        client,
+        task_queue=queue,
+        workflows=WORKFLOWS,
+        workflow_runner=RUNNER,
+        activities=wiring.activities(queue),
+        interceptors=[*interceptors, *([Discretion()] if settings.payload_codec else [])],
+        **TUNING,
     )
-    async with serving(client, settings, TASK_QUEUE, interceptors):
-        Stack(settings).worker.mark_ready()
-        logger.info("Worker %d is serving the task queue %s at %s", os.getpid(), TASK_QUEUE, address)
-        await stopping.wait()
+    async with wiring.hosting(interceptors), shared:
+        stack.worker.mark_ready()
+        logger.info("Worker %d is serving the task queue %s at %s", os.getpid(), queue, address)
+        await draining.wait()
+        if not stopping.is_set():
+            await _drain(wiring.store, settings.drain_timeout, stopping)
+            _stop(stopping)
+
+
+async def _drain(store: Store, seconds: float, stopping: asyncio.Event) -> None:
+    logger.info("Draining: it takes no new run, and stops when those that it holds have ended")
+    store.draining, deadline = True, time.monotonic() + seconds
+    with contextlib.suppress(Unavailable):
+        await store.beat()
+        while time.monotonic() < deadline and not stopping.is_set():
+            if not any(h.runs for h in await store.read(lambda tx: tx.hosts.all()) if h.queue == store.host):
+                return
+            await asyncio.sleep(_DRAIN_POLL)
+
+
+def _stop(stopping: asyncio.Event) -> None:
+    logger.info("Stopping")
+    stopping.set()
+    # A clean shutdown waits for the server, which may be gone. Leaving without one loses nothing.
+    deadline = threading.Timer(GRACE_SECONDS, _leave)
+    deadline.daemon = True
+    deadline.start()
 
 
 def _leave() -> None:

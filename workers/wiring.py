@@ -60,7 +60,7 @@ from loopwright.adapters.sandbox.runner import Sandbox
 from loopwright.adapters.schedules import Schedules
 from loopwright.adapters.scripts.engine import Engine
 from loopwright.adapters.search_attributes import SearchAttributes
-from loopwright.adapters.stack.launcher import Stack
+from loopwright.adapters.stack.cluster import stack_for
 from loopwright.adapters.stack.tools import find_bwrap
 from loopwright.adapters.store.database import Store
 from loopwright.adapters.store.migrate import migrate
@@ -84,7 +84,7 @@ WORKFLOWS = [Agent, Distill, Evaluate, FanOut, Goal, Optimize, Routine, Script, 
 # Importing our models anew for each workflow would cost a tenth of a second.
 RUNNER = SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules("loopwright"))
 
-_TUNING: dict[str, Any] = {
+TUNING: dict[str, Any] = {
     # The default is a hash of every loaded module, which takes half a second.
     "build_id": version("loopwright"),
     # Activities mostly wait, and a short one must never queue behind them.
@@ -96,88 +96,89 @@ _TUNING: dict[str, Any] = {
 }
 
 
-@contextlib.asynccontextmanager
-async def serving(
-    client: Client, settings: Settings, task_queue: str, interceptors: Sequence[Interceptor] = ()
-) -> AsyncIterator[None]:
-    store, claude, host = Store(settings.home), Claude(settings), Host(settings)
-    store.host, store.labels = host.queue, settings.labels
-    await migrate(store)
-    await store.beat()
-    await store.write(lambda tx: tx.ledger.abandon())  # a host has one worker, so their owner is dead
-    effects, mirrors = Effects(store), Mirrors(settings.home)
-    sandbox = Sandbox(lambda: find_bwrap(settings), Stack(settings).ports)
-    worktrees = Worktrees(settings.home, mirrors, sandbox)
-    library, camera = Library(store), Camera(worktrees)
-    connectors = Connectors(lambda: load_settings(home=settings.home).mcp)
-    scribe = Scribe(
-        store, library, lambda site: [*secrets_of(site).values(), os.environ.get(KEY_VARIABLE, "")]
-    )
+class Wiring:
+    """One host's adapters, and their life."""
 
-    engine, copies = Engine(), Copies(settings.home)
-    seating = Seating(store, mirrors, copies)
-    notifier = Notifier(lambda: load_settings(home=settings.home).notify)
-    github = GitHub(lambda: load_settings(home=settings.home).github_api)
-    models = Models(store, effects, claude, Conversations(store))
-    anywhere = [
-        Runs(
-            store, host, mirrors, Pinning(store, host, mirrors, library, connectors), SearchAttributes(client)
-        ),
-        Placing(store),
-        Evidence(store),
-        Answers(store),
-        Planning(store, mirrors),
-        Notices(store, effects, notifier),
-        Digests(store, effects, notifier),
-        Firings(store, effects, notifier, Schedules(client, task_queue)),
-        Launching(store, host, mirrors, Upstream, is_merged, github.job_logs),
-    ]
-    here = [
-        models,
-        Scripts(store, engine),
-        Tools(store, effects, worktrees, Consulting(store, library), connectors, camera, models),
-        Screenshots(store, effects, camera, library, scribe),
-        Distilling(store, effects, worktrees, library, scribe),
-        Upkeep(store, library, scribe, host),
-        Workspaces(store, effects, mirrors, worktrees),
-        Checks(store, effects, mirrors, worktrees),
-        Publishing(store, mirrors, github, scribe.secrets),
-        Evaluating(store, host, mirrors, library, copies),
-        Trying(store, library, seating),
-        Lessons(store, mirrors, library, scribe, seating),
-        Improving(store, library, scribe, seating),
-        Experimenting(store, effects, worktrees),
-        Triaging(store, effects, mirrors, Trials(worktrees), library, scribe),
-    ]
-    pulse = asyncio.create_task(store.pulse())
-    try:
-        async with (
-            Worker(
-                client,
-                task_queue=task_queue,
-                workflows=WORKFLOWS,
-                workflow_runner=RUNNER,
-                activities=_activities(anywhere),
-                interceptors=interceptors,
-                **_TUNING,
+    def __init__(self, client: Client, settings: Settings) -> None:
+        self._client, self._settings, self._host = client, settings, Host(settings)
+        settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.store = Store(settings.home, settings.database_url)
+        self.store.host, self.store.labels = self._host.queue, settings.labels
+        self.store.localise = self._host.localise
+        self._effects, self._claude, self._engine = Effects(self.store), Claude(settings), Engine()
+
+    def activities(self, task_queue: str) -> list[Callable[..., Any]]:
+        """All of them are served on the shared queue and on the host's. The workflow chooses."""
+        client, settings, host, store = self._client, self._settings, self._host, self.store
+        effects, claude, mirrors = self._effects, self._claude, Mirrors(settings.home, store.fence)
+        sandbox = Sandbox(lambda: find_bwrap(settings), stack_for(settings).ports)
+        worktrees = self._worktrees = Worktrees(settings.home, mirrors, sandbox)
+        library, camera = Library(store), Camera(worktrees)
+        connectors = Connectors(lambda: load_settings(home=settings.home).mcp)
+        scribe = Scribe(
+            store, library, lambda site: [*secrets_of(site).values(), os.environ.get(KEY_VARIABLE, "")]
+        )
+
+        engine, copies = self._engine, Copies(settings.home)
+        seating = Seating(store, mirrors, copies)
+        notifier = Notifier(lambda: load_settings(home=settings.home).notify)
+        github = GitHub(lambda: load_settings(home=settings.home).github_api)
+        models = Models(store, effects, claude, Conversations(store))
+        holders = [
+            Runs(
+                store,
+                host,
+                mirrors,
+                Pinning(store, host, mirrors, library, connectors),
+                SearchAttributes(client),
             ),
-            Worker(
-                client,
-                task_queue=host.queue,
-                activities=_activities(here),
-                interceptors=[*interceptors, Fencing(store, host.queue, effects, worktrees)],
-                **_TUNING,
-            ),
-        ):
-            yield
-    finally:
-        pulse.cancel()
-        await effects.stop()
-        await engine.close()
-        await claude.close()
-        store.close()
+            Placing(store),
+            Evidence(store),
+            Answers(store),
+            Planning(store, mirrors),
+            Notices(store, effects, notifier),
+            Digests(store, effects, notifier),
+            Firings(store, effects, notifier, Schedules(client, task_queue)),
+            Launching(store, host, mirrors, Upstream, is_merged, github.job_logs),
+            models,
+            Scripts(store, engine),
+            Tools(store, effects, worktrees, Consulting(store, library), connectors, camera, models),
+            Screenshots(store, effects, camera, library, scribe),
+            Distilling(store, effects, worktrees, library, scribe),
+            Upkeep(store, library, scribe, host),
+            Workspaces(store, effects, mirrors, worktrees),
+            Checks(store, effects, mirrors, worktrees),
+            Publishing(store, mirrors, github, scribe.secrets),
+            Evaluating(store, host, mirrors, library, copies),
+            Trying(store, library, seating),
+            Lessons(store, mirrors, library, scribe, seating),
+            Improving(store, library, scribe, seating),
+            Experimenting(store, effects, worktrees),
+            Triaging(store, effects, mirrors, Trials(worktrees), library, scribe),
+        ]
+        methods = (
+            getattr(holder, name) for holder in holders for name in vars(type(holder)) if name[0] != "_"
+        )
+        self._activities = [method for method in methods if is_durable(method)]
+        return self._activities
 
-
-def _activities(holders: list[object]) -> list[Callable[..., Any]]:
-    methods = (getattr(holder, name) for holder in holders for name in vars(type(holder)) if name[0] != "_")
-    return [method for method in methods if is_durable(method)]
+    @contextlib.asynccontextmanager
+    async def hosting(self, interceptors: Sequence[Interceptor] = ()) -> AsyncIterator[None]:
+        """Serve this host's own queue, with the activities that were built."""
+        store, queue = self.store, self._host.queue
+        await migrate(store)
+        await store.write(lambda tx: tx.ledger.abandon())  # a host has one worker, so their owner is dead
+        await store.beat()
+        pulse = asyncio.create_task(store.pulse())
+        fenced = [*interceptors, Fencing(store, queue, self._effects, self._worktrees)]
+        try:
+            async with Worker(
+                self._client, task_queue=queue, activities=self._activities, interceptors=fenced, **TUNING
+            ):
+                yield
+        finally:
+            pulse.cancel()
+            await self._effects.stop()
+            await self._engine.close()
+            await self._claude.close()
+            store.close()

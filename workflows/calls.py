@@ -72,7 +72,7 @@ async def _activity(
         cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
         **where,
     )
-    return await _to_its_end(handle, interrupt=not cleanup)
+    return cast(R, await _to_its_end(handle, interrupt=not cleanup))
 
 
 def _host_is_away(cause: BaseException | None) -> bool:

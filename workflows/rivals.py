@@ -21,7 +21,9 @@ async def compete(root: Root) -> Ending:
         return outcome
 
     outcomes = await together(attempt(number) for number in range(1, opened.attempts + 1))
-    best = outcomes[await call(Planning.pick_best, [each.key for each in outcomes], "pick the best")]
+    best = outcomes[
+        await call(Planning.pick_best, [each.key for each in outcomes], "pick the best", opened.run.queue)
+    ]
     root.state.status.iterations = best.iterations
     await tree.adopt(best.commit, best)
     passed = f"{sum(each.succeeded for each in outcomes)} of {len(outcomes)} attempts passed"

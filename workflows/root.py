@@ -105,7 +105,8 @@ class Root(Member):
         info, now = workflow.info(), workflow.now()
         opening = OpenRun(id=info.workflow_id, execution=info.first_execution_run_id, request=request)
         try:
-            opened = await call(Runs.open_run, opening, "pin the settings and the base commit")
+            queue = request.parent.queue if isinstance(request, ChildInput) else None
+            opened = await call(Runs.open_run, opening, "pin the settings and the base commit", queue)
         except FailureError as error:
             workflow.set_current_details(f"**error** · {literal(cause_of(error), 700)}")
             return RunStatus(id=info.workflow_id, status="error", reason=cause_of(error), ended_at=now)

@@ -4,12 +4,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from loopwright.client import Client, LoopwrightError, RunHandle, RunStatus
+    from loopwright.workers.plugin import LoopwrightPlugin
 
-__all__ = ["Client", "LoopwrightError", "RunHandle", "RunStatus"]
+__all__ = ["Client", "LoopwrightError", "LoopwrightPlugin", "RunHandle", "RunStatus"]
 
 
 def __getattr__(name: str) -> Any:
     """Loaded on first use, so that `loopwright --help` does not pay for them."""
+    if name == "LoopwrightPlugin":
+        from loopwright.workers import plugin
+
+        return plugin.LoopwrightPlugin
     if name in __all__:
         from loopwright import client
 

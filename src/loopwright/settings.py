@@ -12,7 +12,7 @@ import platformdirs
 from pydantic import AfterValidator, Field, ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
-from loopwright.domain.base import explain
+from loopwright.domain.base import Duration, explain
 from loopwright.domain.connectors import McpServer
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.models import Provider
@@ -24,6 +24,12 @@ _PREFIX = "LOOPWRIGHT_"
 Place = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 
 
+def _is_postgres(url: str) -> str:
+    if not url.startswith(("postgresql://", "postgres://")):
+        raise ValueError("it must begin with postgresql://")
+    return url
+
+
 class Settings(Options):
     """A run's options, plus what belongs to this machine and never enters a history."""
 
@@ -31,6 +37,9 @@ class Settings(Options):
     cache: Place = Field(default_factory=lambda: platformdirs.user_cache_path("loopwright"))
     temporal_path: Place | None = None
     bwrap_path: Place | None = None
+    database_url: Annotated[str, AfterValidator(_is_postgres)] | None = Field(default=None, repr=False)
+    payload_codec: str | None = None
+    drain_timeout: Duration = 600.0
     labels: list[Label] = []
     provider: Provider = "anthropic"
     webhook_secret: str | None = Field(default=None, repr=False)

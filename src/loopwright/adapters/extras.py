@@ -9,6 +9,7 @@ from loopwright.domain.errors import LoopwrightError
 
 PACKAGES = {
     "bedrock": ["anthropic[bedrock]"],
+    "postgres": ["psycopg[binary]"],
     "vertex": ["anthropic[vertex]"],
     "vision": ["pillow", "playwright"],
 }

@@ -11,6 +11,7 @@ from loopwright.adapters.browser.finding import programs_for
 from loopwright.adapters.git.checkout import inspect_checkout, resolve
 from loopwright.adapters.git.command import Git, readable
 from loopwright.adapters.git.landing import open_tip
+from loopwright.adapters.git.remotes import Remote
 from loopwright.adapters.github.remote import destination
 from loopwright.adapters.memory.library import place_for
 from loopwright.adapters.plans import given_plan
@@ -27,6 +28,8 @@ from loopwright.domain.experiments.protection import metric_files
 from loopwright.domain.formats.agent_files import AgentFile, read_agent_file
 from loopwright.domain.formats.rubrics import Rubric, criteria_in_goal, read_rubric
 from loopwright.domain.guard.protection import ALWAYS_PROTECTED, as_pattern, protected
+from loopwright.domain.locations import is_url
+from loopwright.domain.memory.entries import Place
 from loopwright.domain.plans import is_for_each
 from loopwright.domain.requests import (
     MAX_TEXT,
@@ -61,9 +64,17 @@ class Host:
             path.write_text(secrets.token_hex(4))
         return f"loopwright@{path.read_text().strip()}"
 
+    @property
+    def is_discreet(self) -> bool:
+        """Search attributes pass through no codec."""
+        return bool(self._settings.payload_codec)
+
     def prepare(self, request: AnyRequest, progress: Progress | None = None) -> Spec:
         """Everything that can be wrong before any spend. The client asks first, and the worker again."""
-        checkout = inspect_checkout(request.repo)
+        url = request.repo if is_url(request.repo) else ""
+        checkout = inspect_checkout(
+            str(Remote.at(self._settings.home, url).refresh()) if url else request.repo
+        )
         root = Path(checkout.root)
         base, start = _commits(request, checkout)
         # A routine's settings were pinned when it was applied.
@@ -97,6 +108,9 @@ class Host:
             publication=destination(request, root, settings.github_api),
             **rules,
         )
+        if url:
+            spec.site.url = url
+            spec = self.localise(spec)
         for scene in spec.scenes:
             programs_for(spec.site, scene)
         for reference in dict.fromkeys(scene.reference for scene in spec.scenes if scene.reference):
@@ -113,6 +127,15 @@ class Host:
             if settings.sandbox == "none":
                 spec.warnings.append("With no sandbox, agents can read the suite and its answers.")
         spec.warnings += left_out_warning(request, checkout)
+        return spec
+
+    def localise(self, spec: Spec) -> Spec:
+        """A run of a URL has this host's clone and toolchain, and its memory on a branch of the remote."""
+        url = spec.site.url
+        clone = str(Remote.at(self._settings.home, url).cloned())
+        if spec.place.repo == spec.site.repo or spec.place.url:  # and not a trial's copy
+            spec.place = Place(repo=clone, on="branch", knowledge=spec.place.knowledge, url=url)
+        spec.site.repo, spec.site.toolchain = clone, capture_toolchain()
         return spec
 
     def prepare_child(self, parent: Spec, request: AnyRequest) -> Spec:

@@ -16,6 +16,7 @@ from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.markup import workflow_summary
 from loopwright.domain.runs import TASK_TIMEOUT
 from loopwright.domain.status import RunStatus
+from loopwright.settings import Settings
 
 if TYPE_CHECKING:
     from temporalio.client import Client
@@ -24,8 +25,8 @@ _PATIENCE = timedelta(seconds=15)
 
 
 class Temporal:
-    def __init__(self, stack: Stack, progress: Progress) -> None:
-        self._stack, self._progress = stack, progress
+    def __init__(self, settings: Settings, stack: Stack, progress: Progress) -> None:
+        self._settings, self._stack, self._progress = settings, stack, progress
         self._connections: dict[str, Client] = {}
 
     async def up(self) -> StackInfo:
@@ -41,7 +42,7 @@ class Temporal:
                 id=run_id,
                 task_queue=stack.task_queue,
                 task_timeout=TASK_TIMEOUT,
-                static_summary=workflow_summary(summary),
+                static_summary=kind if self._settings.payload_codec else workflow_summary(summary),
                 rpc_timeout=_PATIENCE,
             )
         return str(handle.result_run_id)
@@ -87,20 +88,12 @@ class Temporal:
 
     async def _connect(self, stack: StackInfo) -> Client:
         if stack.address not in self._connections:
-            from temporalio.client import Client
-            from temporalio.contrib.pydantic import pydantic_data_converter
-
+            from loopwright.adapters.connecting import connect
             from loopwright.telemetry.starting import NamingTheCaller
 
-            try:
-                self._connections[stack.address] = await Client.connect(
-                    stack.address,
-                    namespace=stack.namespace,
-                    data_converter=pydantic_data_converter,
-                    interceptors=[NamingTheCaller()],
-                )
-            except RuntimeError as error:
-                raise LoopwrightError(f"Cannot reach Temporal: {error}. Try `loopwright doctor`.") from None
+            self._connections[stack.address] = await connect(
+                self._settings, self._stack, stack.address, interceptors=[NamingTheCaller()]
+            )
         return self._connections[stack.address]
 
 

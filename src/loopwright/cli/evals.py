@@ -42,7 +42,7 @@ def run(
     repeats: Repeats = None,
     sequential: Annotated[bool, Option("--sequential", help="In order, learning in between.")] = False,
     tags: Tags = None,
-    repo: Repo = Path(),
+    repo: Repo = ".",
     model: ModelId = None,
     parallel: Parallel = None,
     budget: Budget = None,
@@ -72,7 +72,7 @@ def improve(
     least_cases: Annotated[
         int | None, Option(metavar="N", help="Held-out cases that the gate needs; by default 8.")
     ] = None,
-    repo: Repo = Path(),
+    repo: Repo = ".",
     model: ModelId = None,
     parallel: Parallel = None,
     budget: Budget = None,
@@ -90,7 +90,7 @@ def ablate(
     suite: OtherSuite = None,
     repeats: Repeats = None,
     tags: Tags = None,
-    repo: Repo = Path(),
+    repo: Repo = ".",
     model: ModelId = None,
     parallel: Parallel = None,
     budget: Budget = None,

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
@@ -54,7 +53,7 @@ def add(
     budget: Budget = None,
     timeout: Timeout = None,
     require_approval: Approval = None,
-    repo: Repo = Path(),
+    repo: Repo = ".",
     as_json: JsonFlag = False,
 ) -> None:
     """Write a routine's file, and put it into effect.
@@ -80,7 +79,7 @@ def add(
 def apply(
     names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="By default all.")] = None,
     grant: Annotated[bool, Option("--grant", help="Allow the powers that the files ask for.")] = False,
-    repo: Repo = Path(),
+    repo: Repo = ".",
     as_json: JsonFlag = False,
 ) -> None:
     """Put the files in .loopwright/routines into effect, with this shell's settings and toolchain."""

@@ -27,7 +27,7 @@ def run(
         str | None, Option(metavar="NAME", help="Keep the written script, to run it by name.")
     ] = None,
     listing: Annotated[bool, Option("--list", help="Show the scripts that run by name.")] = False,
-    repo: Repo = Path(),
+    repo: Repo = ".",
     checks: Checks = None,
     base: Base = None,
     include_uncommitted: Uncommitted = False,
@@ -50,7 +50,7 @@ def run(
     from loopwright.domain.scripts import read_arguments
 
     if listing:
-        _list(repo, as_json)
+        _list(Path(repo), as_json)
         return
     if bool(script) == bool(task):
         raise LoopwrightError(

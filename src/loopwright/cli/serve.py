@@ -16,13 +16,13 @@ def serve(
     import contextlib
     import ipaddress
 
-    from loopwright.adapters.stack.launcher import Stack
+    from loopwright.adapters.stack.cluster import stack_for
     from loopwright.gateway.server import listen, run_gateway, url_of
     from loopwright.settings import load_settings
 
     settings = load_settings()
     with listen(host or "127.0.0.1", port) as listener:  # to a socket, no host means every address
-        Stack(settings).up(note)
+        stack_for(settings).up(note)
         if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
             note("Other machines can reach this, and it speaks plain HTTP. Put TLS in front of it.", "yellow")
         if not settings.webhook_secret:

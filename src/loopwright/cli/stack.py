@@ -14,12 +14,15 @@ RestartFlag = Annotated[
 
 def up(as_json: JsonFlag = False, restart: RestartFlag = False) -> None:
     """Start the Temporal server and the worker in the background, and resume unfinished runs."""
-    from loopwright.adapters.stack.launcher import Stack
+    from loopwright.adapters.stack.cluster import stack_for
     from loopwright.settings import load_settings
 
-    info = Stack(load_settings()).up(note, restart=restart)
+    info = stack_for(load_settings()).up(note, restart=restart)
     if as_json:
         emit(info)
+        return
+    if not info.server_pid:
+        out(f"Cluster {info.address} (namespace {info.namespace}, task queue {info.task_queue})")
         return
     out(f"Server  {info.address} (pid {info.server_pid}, namespace {info.namespace})")
     out(f"UI      {info.ui}")
@@ -30,10 +33,10 @@ def up(as_json: JsonFlag = False, restart: RestartFlag = False) -> None:
 
 def down() -> None:
     """Stop the worker and the server. Unfinished runs go on at the next `up`, even under the service."""
-    from loopwright.adapters.stack.launcher import Stack
+    from loopwright.adapters.stack.cluster import stack_for
     from loopwright.settings import load_settings
 
-    stack = Stack(load_settings())
+    stack = stack_for(load_settings())
     was_running = stack.server.alive() or stack.worker.alive()
     stack.down()
     out(
@@ -43,15 +46,20 @@ def down() -> None:
     )
 
 
-def worker() -> None:
-    """Run the worker in this terminal, in place of the background one. Ctrl-C stops it."""
-    from loopwright.adapters.stack.launcher import Stack
+def worker(
+    labels: Annotated[
+        list[str] | None, typer.Option("--label", metavar="NAME", help="What runs can ask for, such as gpu.")
+    ] = None,
+) -> None:
+    """Run a worker in this terminal: one of a fleet, or in place of the background one. Ctrl-C stops it."""
+    from loopwright.adapters.stack.cluster import stack_for
     from loopwright.settings import load_settings
     from loopwright.workers.process import run_worker
 
-    settings = load_settings()
-    run_worker(settings, Stack(settings).take_over(note))
-    note("The worker has stopped. Runs wait until `loopwright up` starts another.")
+    settings = load_settings(labels=labels) if labels else load_settings()
+    stack = stack_for(settings)
+    run_worker(settings, stack.take_over(note))
+    note("The worker has stopped." + " Runs wait until `loopwright up` starts another." * stack.is_embedded)
 
 
 def doctor(

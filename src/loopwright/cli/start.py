@@ -10,7 +10,8 @@ from loopwright.cli.output import JsonFlag, RunId, emit, is_interactive, note, o
 
 _LIMITS, _GUARD, _LOOKS = "Limits", "Guard", "Judge by eye"
 
-Repo = Annotated[Path, Option(help="The git repository.")]
+Repo = Annotated[str, Option(metavar="PATH|URL", help="The git repository.")]
+Label = Annotated[str | None, Option(metavar="NAME", help="Run only on workers with this label.")]
 Checks = Annotated[
     list[str] | None, Option("--check", metavar="CMD", help="A command that must exit 0. Repeatable.")
 ]
@@ -74,7 +75,7 @@ _SCENE_FLAGS = ("serve", "path", "viewports", "ready", "port", "draw", "image", 
 
 def goal(
     text: Annotated[str, typer.Argument(help="What should be true when the run ends.")],
-    repo: Repo = Path(),
+    repo: Repo = ".",
     checks: Checks = None,
     rubric: RubricFile = None,
     serve: Serve = None,
@@ -98,6 +99,7 @@ def goal(
     allow_deps: AllowDeps = None,
     connectors: Connectors = None,
     no_learn: NoLearn = False,
+    label: Label = None,
     run_id: NewId = None,
     pr: PullRequest = False,
     attempts: Annotated[int | None, Option(metavar="N", help="Run rivals, and keep the best.")] = None,
@@ -117,7 +119,7 @@ def goal(
 
 def fanout(
     text: Annotated[str, typer.Argument(help="What should be true when the run ends.")],
-    repo: Repo = Path(),
+    repo: Repo = ".",
     checks: Checks = None,
     rubric: RubricFile = None,
     plan: Annotated[Path | None, Option(metavar="FILE", help="The pieces, in JSON, YAML or TOML.")] = None,
@@ -138,6 +140,7 @@ def fanout(
     allow_deps: AllowDeps = None,
     connectors: Connectors = None,
     no_learn: NoLearn = False,
+    label: Label = None,
     run_id: NewId = None,
     detach: Detach = False,
     as_json: JsonFlag = False,
@@ -184,7 +187,7 @@ def continue_(
 def verify(
     ended: Annotated[str | None, typer.Argument(metavar="[ID]", help="A run to check again.")] = None,
     ref: Annotated[str | None, Option(metavar="BRANCH", help="Judge this branch or commit instead.")] = None,
-    repo: Repo = Path(),
+    repo: Repo = ".",
     checks: Checks = None,
     rubric: RubricFile = None,
     goal: Annotated[str | None, Option(metavar="TEXT", help="What the work was meant to do.")] = None,
@@ -237,7 +240,7 @@ def verify(
 
 def draft(
     goal: Annotated[str, typer.Argument(help="The goal that the rubric is for.")],
-    repo: Repo = Path(),
+    repo: Repo = ".",
     budget: Budget = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -263,7 +266,7 @@ def draft(
     )
 
 
-def recheck(repo: Repo = Path(), as_json: JsonFlag = False) -> None:
+def recheck(repo: Repo = ".", as_json: JsonFlag = False) -> None:
     """Run each fact's evidence again at HEAD, demote what no longer holds, and archive what has expired."""
     from loopwright.cli.follow import follow
     from loopwright.client import Client
@@ -271,7 +274,7 @@ def recheck(repo: Repo = Path(), as_json: JsonFlag = False) -> None:
     follow(Client(progress=note).tend_memory("recheck", repo=repo), as_json)
 
 
-def dream(repo: Repo = Path(), budget: Budget = None, as_json: JsonFlag = False) -> None:
+def dream(repo: Repo = ".", budget: Budget = None, as_json: JsonFlag = False) -> None:
     """Have a model review recent runs and the whole memory: merge, generalise, and archive the rest."""
     from loopwright.cli.follow import follow
     from loopwright.client import Client
@@ -298,11 +301,12 @@ def _scene(flags: dict[str, Any]) -> dict[str, Any] | None:
     return given or None
 
 
-def _ask_about_edits(repo: Path) -> bool:
+def _ask_about_edits(repo: str) -> bool:
     from loopwright.adapters.git.checkout import inspect_checkout
+    from loopwright.domain.locations import is_url
     from loopwright.domain.text import one_line, plural
 
-    if not (dirty := inspect_checkout(str(repo)).dirty):
+    if is_url(repo) or not (dirty := inspect_checkout(repo).dirty):
         return False
     note(f"You have uncommitted changes to {plural(len(dirty), 'file')}: {one_line(', '.join(dirty))}")
     return typer.confirm("Start from them? (No starts from HEAD.)", default=True, err=True)

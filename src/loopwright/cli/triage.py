@@ -10,7 +10,7 @@ from loopwright.cli.output import JsonFlag, note
 
 
 def triage(
-    repo: start.Repo = Path(),
+    repo: start.Repo = ".",
     checks: start.Checks = None,
     log: Annotated[Path | None, Option(metavar="FILE", help="The output of the job that failed.")] = None,
     junit: Annotated[Path | None, Option(metavar="FILE", help="Its JUnit XML report.")] = None,

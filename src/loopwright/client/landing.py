@@ -9,6 +9,7 @@ from loopwright.client.memory import ProjectMemory
 from loopwright.client.session import Session, make_request
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.landing import check_landable
+from loopwright.domain.locations import is_url
 from loopwright.domain.memory.secrets import mask
 from loopwright.domain.requests import VerifyRequest
 from loopwright.domain.status import RunStatus
@@ -25,7 +26,8 @@ async def unmerged(session: Session, limit: int) -> list[RunStatus]:
     ):
         if len(found) < limit and (repo, branch) not in seen:  # a name may be used again, by a newer run
             seen.add((repo, branch))
-            if await asyncio.to_thread(open_tip, repo, branch, _LINES):
+            tip = None if is_url(repo) else await asyncio.to_thread(open_tip, repo, branch, _LINES)
+            if tip:
                 found.append(await session.status(key))
     return found
 
@@ -54,6 +56,8 @@ async def discard(session: Session, key: str, reason: str) -> RunStatus:
         raise LoopwrightError(f"{run.id} was discarded already.")
     if not (run.branch and run.commit):
         raise LoopwrightError(f"{run.id} has no branch. `loopwright list --unmerged` shows those that do.")
+    if is_url(run.repo):
+        raise LoopwrightError(f"Its branch is on the remote. Remove it: git push {run.repo} :{run.branch}")
     await asyncio.to_thread(check_removable, run.repo, run.branch, run.commit)
     lesson = f'The result of "{one_line(mask(run.goal))}" was discarded: {reason}'
     await ProjectMemory(session, run.repo).add(lesson, section="lessons")

@@ -6,11 +6,13 @@ from datetime import datetime
 from pathlib import Path
 
 from loopwright.adapters.git.checkout import find_root
+from loopwright.adapters.git.remotes import Remote
 from loopwright.adapters.memory.folders import Disk, locked
 from loopwright.adapters.memory.library import Library, place_for
 from loopwright.adapters.memory.reading import FileFault, Shelf, naming
 from loopwright.client.session import Session
 from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.locations import is_url
 from loopwright.domain.memory.entries import SKILLS, STATE, USER_PREFIX, Entry, Memory, Proof, Skill
 from loopwright.domain.memory.history import Change, State, Stats, Story, find_story, section_named, stats_of
 from loopwright.domain.memory.lint import Problem, lint_memory
@@ -22,10 +24,13 @@ from loopwright.settings import load_settings
 
 class ProjectMemory:
     def __init__(self, session: Session, repo: str | Path) -> None:
-        root = find_root(Path(repo).absolute())
+        url = str(repo) if is_url(str(repo)) else ""
+        root = Remote.at(session.settings.home, url).refresh() if url else find_root(Path(repo).absolute())
         self._home, self._store = session.settings.home, session.store
         self._library = Library(session.store)
         self.place = place_for(root, load_settings(root, home=self._home), Path.home())
+        if url:
+            self.place.url, self.place.on, self.place.user_home = url, "branch", ""
 
     async def read(self) -> Memory:
         return await self._library.read(self.place)
@@ -148,12 +153,12 @@ class ProjectMemory:
     async def _changes(self, state: State | None, limit: int | None = None) -> list[Change]:
         if not await self._store.exists():
             return []
-        return await self._store.read(lambda tx: tx.memory.changes(self.place.repo, state, limit))
+        return await self._store.read(lambda tx: tx.memory.changes(self.place.origin, state, limit))
 
     async def _counts(self, kind: str) -> dict[str, int]:
         if not await self._store.exists():
             return {}
-        return await self._store.read(lambda tx: tx.memory.counts(self.place.repo, kind))
+        return await self._store.read(lambda tx: tx.memory.counts(self.place.origin, kind))
 
     async def _migrate(self) -> None:
         from loopwright.adapters.store.migrate import migrate  # late: Alembic is slow to load

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from loopwright.adapters.credentials import has_credentials
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.host import Host
-from loopwright.adapters.stack.launcher import Stack
+from loopwright.adapters.stack.cluster import stack_for
 from loopwright.adapters.store.database import Store
 from loopwright.adapters.temporal import Temporal
 from loopwright.domain.base import parse
@@ -39,23 +39,24 @@ def make_request(kind: type[Q], **options: Any) -> Q:
 class Session:
     def __init__(self, settings: Settings, progress: Callable[[str], None]) -> None:
         self.settings, self.progress = settings, progress
-        self.stack = Stack(settings)
-        self.store = Store(settings.home)
+        self.stack = stack_for(settings)
+        self.store = Store(settings.home, settings.database_url)
         self.mirrors = Mirrors(settings.home)
-        self.temporal = Temporal(self.stack, progress)
+        self.temporal = Temporal(settings, self.stack, progress)
 
     async def start(self, run_id: str | None, request: AnyRequest) -> tuple[str, str]:
         """Returns the run's id and key, once the worker has pinned it."""
-        run_id = check_id(
-            f"{slug(request.goal.lower(), 32)}-{secrets.token_hex(3)}" if run_id is None else run_id
-        )
+        words = request.kind if self.settings.payload_codec else slug(request.goal.lower(), 32)
+        run_id = check_id(f"{words}-{secrets.token_hex(3)}" if run_id is None else run_id)
+        if not (self.stack.is_embedded or self.stack.find()):
+            raise LoopwrightError(self.stack.absence)
         spec = await asyncio.to_thread(Host(self.settings).prepare, request, self.progress)
         if await self.find(run_id):
             raise LoopwrightError(f"The id {run_id!r} is in use. Choose another, or leave it out.")
         if request.needs_a_model:
             self._require_key()
         # The worker lives in another shell, so it is given this one's settings and toolchain.
-        request.repo, request.toolchain = spec.site.repo, spec.site.toolchain
+        request.repo, request.toolchain = spec.site.origin, spec.site.toolchain
         request.settings = spec.options.model_dump(mode="json")
         execution = await self.temporal.start(request.workflow, run_id, request, one_line(request.goal))
         while not await self.find(run_id):
@@ -87,12 +88,12 @@ class Session:
     async def status(self, key: str, probe: bool = True) -> RunStatus:
         """The record, checked against Temporal if it claims to be live."""
         status = await self.store.read(lambda tx: tx.records.status(key))
-        if server := self.stack.server.ready():
+        if self.stack.is_embedded and (server := self.stack.server.ready()):
             status.ui = server.page_of(status.id)
         if status.ended:
             return status
         if not self.stack.find():
-            status.reason = f"{status.reason} The stack is not running; `loopwright up` starts it.".strip()
+            status.reason = f"{status.reason} {self.stack.absence}".strip()
         elif probe and await self._is_open(status.id, key) is False:
             await self.store.write(lambda tx: tx.records.force_ending(key, _VANISHED))
             return await self.status(key)

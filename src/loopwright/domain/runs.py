@@ -183,7 +183,7 @@ class Spec(Model):
 
     def labels(self) -> dict[str, str]:
         fired = self.request.fired
-        labels = {REPO: self.site.repo, KIND: self.request.kind, ROUTINE: fired.routine if fired else ""}
+        labels = {REPO: self.site.origin, KIND: self.request.kind, ROUTINE: fired.routine if fired else ""}
         return {name: value[-_KEYWORD_LENGTH:] for name, value in labels.items() if value}
 
     def agent_files(self, role: str, persona: str) -> list[AgentFile]:

@@ -75,6 +75,11 @@ class Site(SiteOptions):
     """The name of a mirror of its own, which holds no object but those of its commits."""
 
     @property
+    def origin(self) -> str:
+        """What it is called on every host."""
+        return self.url or self.repo
+
+    @property
     def mirror(self) -> str:
         """What `Mirrors` knows its objects by."""
         return self.sealed or self.repo

@@ -10,6 +10,7 @@ from loopwright.domain.base import Model, Ref
 from loopwright.domain.evals.results import CaseResult, Evaluation
 from loopwright.domain.experiments.log import Experiment, Metric
 from loopwright.domain.guard.report import GuardReport
+from loopwright.domain.locations import is_url
 from loopwright.domain.memory.entries import KNOWLEDGE, SKILLS, STATE
 from loopwright.domain.models import Usage
 from loopwright.domain.options import Limits
@@ -221,6 +222,8 @@ def next_step(run: RunStatus) -> str:
         return f"loopwright logs {name} shows what happened; loopwright continue {name} goes on from there"
     if run.branch and run.pull_request:
         return f"Review {run.pull_request}"
+    if run.branch and is_url(run.repo):
+        return f"git pull --no-rebase {shlex.quote(run.repo)} {run.branch}"
     if run.branch:
         git = f"git -C {shlex.quote(run.repo)}"
         if run.includes_uncommitted:

@@ -5,8 +5,9 @@ import contextlib
 import hashlib
 import os
 import posixpath
+import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from filelock import FileLock
@@ -15,22 +16,28 @@ from loopwright.adapters.git.branches import move_branch
 from loopwright.adapters.git.command import Git, GitError, readable
 from loopwright.adapters.git.disk import delete
 from loopwright.adapters.git.merging import merge
+from loopwright.adapters.git.remotes import Remote
 from loopwright.adapters.git.staging import commit_files
 from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.locations import is_url
 from loopwright.domain.sandbox import Site
 
 _DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-color")
+_COMMIT = re.compile(r"\b[0-9a-f]{40}(?:[0-9a-f]{24})?\b")
 
 
 class Mirrors:
     """`repo` is the root of the user's checkout or, where only objects are read, a `Site.mirror`."""
 
-    def __init__(self, home: Path) -> None:
-        self._root = home.resolve() / "mirrors"
+    def __init__(self, home: Path, fence: Callable[[], None] = lambda: None) -> None:
+        """`fence` raises if this host may no longer publish the run's work."""
+        self._home, self._root, self._fence = home, home.resolve() / "mirrors", fence
 
     async def fetch(self, repo: str, commit: str) -> None:
         """Bring a commit of the user's repository into the mirror."""
         await asyncio.to_thread(self._fetch, repo, commit)
+        if Remote.behind(repo):
+            await asyncio.to_thread(self.keep, repo, commit)
 
     async def snapshot(self, repo: str, head: str) -> str:
         """The user's uncommitted edits as a commit on `head`, made in the mirror only."""
@@ -42,6 +49,7 @@ class Mirrors:
 
     async def merge(self, repo: str, into: str, commit: str, message: str) -> tuple[str, list[str]]:
         """The merge commit, and the files that it holds with conflict markers."""
+        await asyncio.to_thread(self.have, repo, into, commit)
         merged, conflicts = await asyncio.to_thread(merge, self.path(repo), into, commit, message)
         await asyncio.to_thread(self.keep, repo, merged)
         return merged, conflicts
@@ -53,7 +61,7 @@ class Mirrors:
             return None
         request = os.fsencode(f"{commit}:{path}\n")
         answer = await self._ask(
-            repo, "cat-file", "--batch=%(objecttype)", "--follow-symlinks", stdin=request
+            repo, "cat-file", "--batch=%(objecttype)", "--follow-symlinks", stdin=request, needs=commit
         )
         kind, _, content = answer.partition(b"\n")
         return content[:-1] if kind == b"blob" else None
@@ -102,7 +110,8 @@ class Mirrors:
 
     def seal(self, repo: str, name: str, commit: str) -> None:
         """Start a mirror, known as `name`, that holds only what `commit` leads to. Blocks."""
-        self.keep(repo, commit)
+        with self._locked(repo) as mirror:
+            mirror("update-ref", _kept(commit), commit)  # not `keep`: hidden tests must stay off a remote
         with self._locked(name, like=repo) as sealed:
             sealed.fetch(self.path(repo), f"{_kept(commit)}:{_kept(commit)}")
 
@@ -120,14 +129,31 @@ class Mirrors:
         return self._root / f"{hashlib.sha256(os.fsencode(repo)).hexdigest()[:16]}.git"
 
     def keep(self, repo: str, commit: str) -> None:
-        """Hold a commit that is already in the mirror under a private ref. Blocks."""
+        """Hold a commit that is already in the mirror under a private ref, on any remote too. Blocks."""
         with self._locked(repo) as mirror:
             mirror("update-ref", _kept(commit), commit)
+        if remote := Remote.behind(repo):
+            remote.share(self.path(repo), commit)
 
-    async def _ask(self, repo: str, *arguments: str, stdin: bytes = b"") -> bytes:
-        return await asyncio.to_thread(Git.private(self.path(repo)).raw, *arguments, stdin=stdin)
+    def have(self, repo: str, *commits: str) -> None:
+        """Bring in from the remote those that another host made. Blocks."""
+        if remote := Remote.behind(repo):
+            with self._locked(repo) as mirror:
+                for commit in commits:
+                    if mirror.attempt("cat-file", "-e", commit) is None:
+                        remote.bring(mirror.folder, commit, _kept(commit))
+
+    async def _ask(self, repo: str, *arguments: str, stdin: bytes = b"", needs: str = "") -> bytes:
+        def ask() -> bytes:
+            local = str(Remote.at(self._home, repo).cloned()) if is_url(repo) else repo
+            self.have(local, *_COMMIT.findall(" ".join([needs, *arguments])))
+            return Git.private(self.path(local)).raw(*arguments, stdin=stdin)
+
+        return await asyncio.to_thread(ask)
 
     def _fetch(self, repo: str, commit: str) -> None:
+        if Remote.behind(repo) and Git.as_user(Path(repo)).attempt("cat-file", "-e", commit) is None:
+            self.have(repo, commit)
         with self._locked(repo) as mirror:
             if mirror.attempt("show-ref", "--verify", _kept(commit)):
                 return
@@ -152,6 +178,9 @@ class Mirrors:
         return commit
 
     def _publish(self, repo: str, commit: str, name: str, run: str) -> str:
+        if remote := Remote.behind(repo):
+            self.have(repo, commit)
+            return remote.publish(self.path(repo), commit, name, run, self._fence)
         user = Git.as_user(Path(repo))
         with self._locked(repo) as mirror:
             user.fetch(mirror.folder, commit)

@@ -1,26 +1,19 @@
 """Fetching for a routine. Objects arrive in the user's repository; none of its refs or files change."""
 
-import os
 from pathlib import Path
 
 from loopwright.adapters.git.checkout import resolve
-from loopwright.adapters.git.command import Git, GitError
+from loopwright.adapters.git.command import GitError
+from loopwright.adapters.git.remotes import online
 from loopwright.domain.errors import LoopwrightError
-
-_REACHES_A_REMOTE = (
-    *("SSH_AUTH_SOCK", "GIT_SSH_COMMAND", "SSL_CERT_FILE", "GIT_SSL_CAINFO", "DBUS_SESSION_BUS_ADDRESS"),
-    *("HTTPS_PROXY", "https_proxy", "http_proxy", "NO_PROXY", "no_proxy"),
-)
-_GIVES_UP = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "60"}
 
 
 class Upstream:
     """A branch of the user's repository, and its remote if it has one. Every call blocks."""
 
     def __init__(self, repo: str, branch: str) -> None:
-        passed = {name: os.environ[name] for name in _REACHES_A_REMOTE if name in os.environ}
         self._repo, self._branch = repo, branch
-        self._git = Git(Path(repo), Git.as_user(Path(repo)).environment | passed | _GIVES_UP)
+        self._git = online(Path(repo))
 
     def tip(self, unpushed: bool) -> str:
         """The remote's. With `unpushed`, the local branch's if that is only ahead of it."""

@@ -63,6 +63,7 @@ class Worktree:
         self.clear()
         for folder in (self.tree, self.home, self.tmp):
             folder.mkdir()
+        mirrors.have(site.mirror, *filter(None, (commit, site.base)))
         mirror = mirrors.path(site.mirror)
         submodules = self._check_out(site, mirrors, self._git(mirror), commit)
         self._make_scratch_git(mirror, commit)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from loopwright.adapters.git.branches import is_checked_out
 from loopwright.adapters.git.checkout import resolve
 from loopwright.adapters.git.command import Git, GitError, readable
+from loopwright.adapters.git.remotes import Remote
 from loopwright.adapters.memory.folders import MOST_FILE_BYTES, check_size
 from loopwright.adapters.memory.merging import merge
 from loopwright.domain.errors import LoopwrightError
@@ -29,7 +30,9 @@ class Branch:
     """The files at one moment. After a `swap`, make another."""
 
     def __init__(self, repo: str) -> None:
-        self._git = Git.as_user(Path(repo))
+        self._git, self._remote = Git.as_user(Path(repo)), Remote.behind(repo)
+        if self._remote:
+            self._remote.refresh()
         self._head = resolve(repo, "HEAD")
         self._tip = self._git.attempt("rev-parse", "--verify", _REF) or ""
         self._fork = self._tip and (self._git.attempt("merge-base", self._head, self._tip) or "")
@@ -77,6 +80,8 @@ class Branch:
         tree = self._tree(parents[-1], path, new)
         options = [word for parent in parents for word in ("-p", parent)]
         commit = self._git("commit-tree", tree, *options, stdin=f"{message}\n".encode())
+        if self._remote:
+            return self._remote.swap(_REF, commit, self._tip)
         try:
             self._git("update-ref", "--no-deref", "-m", "loopwright: memory", _REF, commit, self._tip)
         except GitError:

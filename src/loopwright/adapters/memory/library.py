@@ -52,7 +52,7 @@ class Library:
         changes = []
         for number, edit in enumerate(edits):
             identity = (
-                place.repo,
+                place.origin,
                 key,
                 number,
                 edit.op,
@@ -66,7 +66,9 @@ class Library:
     async def add(self, place: Place, entry: Entry) -> Change:
         """As a person, so that no run may reword or remove it."""
         edit = Edit(op="add", file=entry.file, entry=entry)
-        return await self._settle(place, _proposed((place.repo, datetime.now(UTC)), edit, ""), edit, "person")
+        return await self._settle(
+            place, _proposed((place.origin, datetime.now(UTC)), edit, ""), edit, "person"
+        )
 
     async def approve(self, place: Place, change: Change) -> Change:
         logged = await self._store.read(lambda tx: tx.memory.get(change.id))
@@ -84,7 +86,7 @@ class Library:
             return await self._settle(place, change, edit, "gate")
         if decision == "dropped":
             return await self._store.write(lambda tx: tx.memory.mark(change, "dropped"))
-        return await self._store.write(lambda tx: tx.memory.hold(place.repo, change, edit))
+        return await self._store.write(lambda tx: tx.memory.hold(place.origin, change, edit))
 
     async def reject(self, change: Change) -> Change:
         return await self._store.write(lambda tx: tx.memory.mark(change, "rejected"))
@@ -165,7 +167,7 @@ class _Settling:
         if self._author in ("run", "gate") and (why := _needs_approval(self._edit, next_)):
             return await self._log("pending", why)
         if self._author == "run":  # an approved edit stays pending instead, until it is in the file
-            await self._store.write(lambda tx: tx.memory.put(self._place.repo, self._as("applied"), False))
+            await self._store.write(lambda tx: tx.memory.put(self._place.origin, self._as("applied"), False))
         try:
             written = await asyncio.to_thread(next_.write, self._as("applied").summary)
         except LoopwrightError as error:
@@ -186,7 +188,7 @@ class _Settling:
         return await self._log(state, str(error))
 
     async def _log(self, state: State, note: str = "") -> Change:
-        repo, change = self._place.repo, self._as(state, note)
+        repo, change = self._place.origin, self._as(state, note)
         if state in ("pending", "candidate"):
             return await self._store.write(lambda tx: tx.memory.hold(repo, change, self._edit))
         await self._store.write(lambda tx: tx.memory.put(repo, change))

@@ -14,8 +14,8 @@ from loopwright.adapters.credentials import KEY_VARIABLE, has_credentials, requi
 from loopwright.adapters.git.checkout import inspect_checkout
 from loopwright.adapters.sandbox import landlock
 from loopwright.adapters.sandbox.toolchain import capture_toolchain
+from loopwright.adapters.stack.cluster import stack_for
 from loopwright.adapters.stack.identity import Identity, review
-from loopwright.adapters.stack.launcher import Stack
 from loopwright.adapters.stack.rehearsal import rehearse
 from loopwright.adapters.stack.tools import Progress, find_bwrap, find_temporal
 from loopwright.domain.base import Model
@@ -128,7 +128,7 @@ def _key(settings: Settings) -> str:
         return f"{KEY_VARIABLE} is set (not tried against the API)"
     if has_credentials(settings, os.environ):
         return "api_key_command is set (not run)"
-    if (info := Stack(settings).find()) and info.has_key:
+    if (info := stack_for(settings).find()) and info.has_key:
         return "the running worker has one"
     raise LoopwrightError(
         f"No API key. Set {KEY_VARIABLE} or api_key_command; only `loopwright demo` runs without one."
@@ -143,7 +143,11 @@ def _telemetry() -> str:
 
 
 def _stack(settings: Settings) -> str:
-    stack = Stack(settings)
+    stack = stack_for(settings)
+    if not stack.is_embedded:
+        if not (cluster := stack.find()):
+            raise LoopwrightError(stack.absence)
+        return f"a worker serves {cluster.task_queue} at {cluster.address}"
     server, worker = stack.server.alive(), stack.worker.alive()
     if server is None and worker is None:
         return "not running; the first command that needs it starts it"

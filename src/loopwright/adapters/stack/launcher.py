@@ -26,11 +26,11 @@ PATH_SETTINGS = ("home", "cache", "temporal_path", "bwrap_path")
 
 class StackInfo(Model):
     address: str
-    ui: str
+    ui: str | None = None
     namespace: str
     task_queue: str
-    server_pid: int
-    worker_pid: int
+    server_pid: int | None = None
+    worker_pid: int | None = None
     has_key: bool
     """Whether the running worker has an API key, a command that prints one, or a cloud provider."""
 
@@ -43,6 +43,9 @@ class WorkerRecord(Record):
 
 class Stack:
     """The stack of `settings.home`. A worker that it starts inherits `environ`."""
+
+    is_embedded = True
+    absence = "The stack is not running; `loopwright up` starts it."
 
     def __init__(self, settings: Settings, environ: Mapping[str, str] | None = None) -> None:
         self._settings = settings
@@ -66,6 +69,9 @@ class Stack:
             worker_pid=worker.pid,
             has_key=worker.identity.has_credentials,
         )
+
+    def task_queue(self, store: str) -> str:
+        return TASK_QUEUE
 
     def ports(self) -> list[int]:
         """Every port that the server listens on, its internal ones too."""

@@ -6,11 +6,12 @@ from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from sqlalchemy import URL, Connection, create_engine, event, inspect
-from sqlalchemy.exc import OperationalError
+from sqlalchemy import Connection, inspect
+from sqlalchemy.exc import DBAPIError, OperationalError
 
+from loopwright.adapters.store.backends import postgres, sqlite
 from loopwright.adapters.store.blobs import Blobs
 from loopwright.adapters.store.controls import Controls
 from loopwright.adapters.store.effects import EffectRows
@@ -54,12 +55,13 @@ class Tx:
 
 
 class Store:
-    def __init__(self, home: Path) -> None:
-        self._path = home / "store.db"
-        self.engine = create_engine(URL.create("sqlite", database=str(self._path)))
-        event.listen(self.engine, "connect", _tune_sqlite)
-        # SQLite takes one writer at a time, and a queue is faster than its busy-waiting.
+    def __init__(self, home: Path, url: str | None = None) -> None:
+        self._backend = postgres(url) if url else sqlite(home / "store.db")
+        self.engine = self._backend.engine
+        # Either database takes one writer at a time, and a queue is faster than waiting for its lock.
         self._thread = ThreadPoolExecutor(1, "store")
+        self.localise: Callable[[Spec], Spec] = lambda spec: spec
+        """Blocks. Points a run of a URL at this host's clone."""
         self._ready = False
         self.host = ""
         """The task queue of the worker that writes through it."""
@@ -68,7 +70,7 @@ class Store:
         self._specs: OrderedDict[str, Spec] = OrderedDict()
 
     async def read(self, work: Callable[[Tx], T]) -> T:
-        return await self._run("BEGIN", work)
+        return await self._run(self._backend.begin_reading, work)
 
     async def write(self, work: Callable[[Tx], T]) -> T:
         held = HOLDING.get()
@@ -77,25 +79,31 @@ class Store:
             tx.hosts.fence(held)
             return work(tx)
 
-        return await self._run("BEGIN IMMEDIATE", fenced)
+        return await self._run(self._backend.begin_writing, fenced)
 
     def fence(self) -> None:
         """Raises `Moved` if the current activity's run is no longer this host's. Blocks."""
-        with self.engine.connect() as db:
-            Hosts(db).fence(HOLDING.get())
+        self._transact(self._backend.begin_reading, lambda tx: tx.hosts.fence(HOLDING.get()))
 
     async def spec(self, run: str) -> Spec:
         if run not in self._specs:
-            self._specs[run] = await self.read(lambda tx: tx.records.spec(run))
+            spec = await self.read(lambda tx: tx.records.spec(run))
+            self._specs[run] = await asyncio.to_thread(self.localise, spec) if spec.site.url else spec
             if len(self._specs) > _SPECS_KEPT:
                 self._specs.popitem(last=False)
         return self._specs[run]
 
     async def exists(self) -> bool:
         """Whether a worker has made the store yet."""
-        if not self._ready and self._path.exists():
-            self._ready = await self.read(lambda tx: inspect(tx.db).has_table("runs"))
-        return self._ready
+        return self._ready or bool(await asyncio.to_thread(self.peek, lambda _: True))
+
+    def peek(self, work: Callable[[Tx], T]) -> T | None:
+        """A read that blocks. None if there is no store yet."""
+        if not self._ready and self._backend.may_exist():
+            self._ready = self._transact(
+                self._backend.begin_reading, lambda tx: inspect(tx.db).has_table("runs")
+            )
+        return self._transact(self._backend.begin_reading, work) if self._ready else None
 
     async def pulse(self) -> None:
         """Run by a worker for its whole life."""
@@ -116,21 +124,16 @@ class Store:
         self.engine.dispose()
 
     async def _run(self, begin: str, work: Callable[[Tx], T]) -> T:
-        def transact() -> T:
-            try:
-                with self.engine.begin() as db:
-                    db.exec_driver_sql(begin)
-                    return work(Tx(db, self.host))
-            except OperationalError as error:
-                raise Unavailable(
-                    f"The store cannot be used ({error.orig}). Try `loopwright doctor`."
-                ) from error
-
         # Shielded: a cancelled caller must not lose the record of something already paid for.
-        return await asyncio.shield(asyncio.get_running_loop().run_in_executor(self._thread, transact))
+        loop = asyncio.get_running_loop()
+        return await asyncio.shield(loop.run_in_executor(self._thread, self._transact, begin, work))
 
-
-def _tune_sqlite(connection: Any, _record: object) -> None:
-    connection.isolation_level = None  # we say BEGIN ourselves, so that writers lock before they read
-    for pragma in ("busy_timeout=30000", "journal_mode=WAL", "synchronous=FULL"):
-        connection.execute(f"PRAGMA {pragma}")
+    def _transact(self, begin: str, work: Callable[[Tx], T]) -> T:
+        try:
+            with self.engine.begin() as db:
+                db.exec_driver_sql(begin)
+                return work(Tx(db, self.host))
+        except DBAPIError as error:
+            if not (isinstance(error, OperationalError) or error.connection_invalidated):
+                raise
+            raise Unavailable(f"The store cannot be used ({error.orig}). Try `loopwright doctor`.") from error

@@ -1,11 +1,12 @@
 """The workers that share this store, and which of them holds each run that can move."""
 
+import secrets
 import time
 from contextvars import ContextVar
 
 from sqlalchemy import Connection, func, insert, select, update
 
-from loopwright.adapters.store.schema import hosts, placements, runs
+from loopwright.adapters.store.schema import hosts, identity, placements, runs
 from loopwright.domain.errors import Moved
 from loopwright.domain.hosts import HostRow, Placement
 from loopwright.domain.status import LIVE
@@ -17,6 +18,13 @@ HOLDING: ContextVar[tuple[str, Placement] | None] = ContextVar("holding", defaul
 class Hosts:
     def __init__(self, db: Connection) -> None:
         self._db = db
+
+    def store_id(self) -> str:
+        return self._db.scalar(select(identity.c.id)) or ""
+
+    def name_the_store(self) -> None:
+        if not self.store_id():
+            self._db.execute(insert(identity), {"id": secrets.token_hex(4)})
 
     def beat(self, queue: str, labels: list[str], draining: bool = False) -> None:
         values = {"labels": labels, "seen": time.time(), "draining": draining}

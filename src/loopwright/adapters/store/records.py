@@ -51,7 +51,7 @@ class Records:
             "root": run.root_key,
             "phase": phase,
             "execution": execution,
-            "repo": spec.site.repo,
+            "repo": spec.site.origin,
             "goal": one_line(spec.goal, 500),
             "status": status.status,
             "started": time.time(),
@@ -183,7 +183,7 @@ class Records:
         row = self._row(key)
         spec = self._blobs.load(row.spec, Spec)
         status = RunStatus.model_validate_json(row.record)
-        status.goal, status.repo = spec.goal, spec.site.repo
+        status.goal, status.repo = spec.goal, spec.site.origin
         status.includes_uncommitted = spec.snapshot
         status.answer = self._blobs.text(row.submission) if row.submission else None
         if status.kind == "triage" and row.submission:

@@ -29,7 +29,7 @@ def read_report(tx: Tx, key: str) -> Report:
     report = Report(**dict(tx.records.receipt(key)), made_at=datetime.now(UTC))
     report.outputs = {name: clip(output, _LONGEST_OUTPUT) for name, output in report.outputs.items()}
     report.timeline = _timeline(tx, key, report)
-    report.learned = _learned(tx, tx.records.spec(key).place.repo, report)
+    report.learned = _learned(tx, tx.records.spec(key).place.origin, report)
     report.entries_given, report.entries_used = len(tx.memory.given(key)), len(tx.memory.used(key))
     _add_incidents(tx, key, report)
     _add_screenshots(tx, report)

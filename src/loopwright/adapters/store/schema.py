@@ -83,6 +83,8 @@ pulses = Table(
     Column("until", Double, nullable=False),
 )
 
+identity = Table("identity", metadata, Column("id", Text, primary_key=True))
+
 hosts = Table(
     "hosts",
     metadata,

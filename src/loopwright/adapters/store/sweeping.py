@@ -38,7 +38,7 @@ def sweep(db: Connection, before: float, dry_run: bool) -> Swept:
         if not dry_run:
             db.execute(delete(messages).where(theirs))
             db.execute(delete(conversations).where(conversations.c.root == key))
-            db.execute(delete(effects).where(effects.c.key > key, effects.c.key < f"{key}~"))
+            db.execute(delete(effects).where(effects.c.key.startswith(key)))
     for ref in () if dry_run else unused:
         db.execute(delete(blobs).where(blobs.c.hash == ref))
     return Swept([run_id for _, run_id in doomed], size)

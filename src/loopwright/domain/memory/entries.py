@@ -119,6 +119,12 @@ class Place(Model):
     on: Literal["checkout", "branch"] = "checkout"
     user_home: str = ""
     knowledge: list[str] = [KNOWLEDGE]
+    url: str = ""
+
+    @property
+    def origin(self) -> str:
+        """What the store knows it by, on every host."""
+        return self.url or self.repo
 
 
 def is_memory(path: str) -> bool:

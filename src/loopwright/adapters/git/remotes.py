@@ -1,0 +1,127 @@
+"""Repositories that are given as URLs. Each host has its own clone, and the remote carries what they share.
+
+Every call blocks.
+"""
+
+import itertools
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from filelock import FileLock
+
+from loopwright.adapters.git.command import Git, GitError
+from loopwright.adapters.git.disk import delete
+from loopwright.domain.errors import LoopwrightError, Unavailable
+from loopwright.domain.text import digest, one_line
+
+_KEPT, _CLAIMS = "refs/loopwright/kept", "refs/loopwright/branches"
+_REACHES_A_REMOTE = (
+    *("SSH_AUTH_SOCK", "GIT_SSH_COMMAND", "SSL_CERT_FILE", "GIT_SSL_CAINFO", "DBUS_SESSION_BUS_ADDRESS"),
+    *("HTTPS_PROXY", "https_proxy", "http_proxy", "NO_PROXY", "no_proxy"),
+)
+_GIVES_UP = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "60"}
+_PASSES = ("Could not resolve", "Connection", "timed out", "early EOF", "error: 5", "cannot lock ref")
+
+
+def online(folder: Path) -> Git:
+    """With the user's ways of signing in."""
+    passed = {name: os.environ[name] for name in _REACHES_A_REMOTE if name in os.environ}
+    return Git(folder, Git.as_user(folder).environment | passed | _GIVES_UP)
+
+
+class Remote:
+    def __init__(self, url: str, clone: Path) -> None:
+        self.url, self.clone = url, clone
+
+    @classmethod
+    def at(cls, home: Path, url: str) -> "Remote":
+        return cls(url, home.resolve() / "clones" / digest(url))
+
+    @classmethod
+    def behind(cls, repo: str) -> "Remote | None":
+        """If `repo` is one of our clones."""
+        note = Path(f"{repo}.url")
+        return cls(note.read_text(), Path(repo)) if note.parent.name == "clones" and note.exists() else None
+
+    def cloned(self) -> Path:
+        return self.clone if self.clone.exists() else self.refresh()
+
+    def refresh(self) -> Path:
+        """Bring every branch up to date, with the default one's files checked out."""
+        self.clone.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{self.clone}.lock"):
+            if not self.clone.exists():
+                draft = Path(f"{self.clone}.draft")
+                delete(draft)
+                self._ask(online(draft.parent), "clone", "--quiet", "--no-checkout", "--", self.url, draft)
+                Path(f"{self.clone}.url").write_text(self.url)
+                draft.rename(self.clone)
+            git = online(self.clone)
+            for stale in (self.clone / ".git").glob("**/*.lock"):
+                stale.unlink()
+            refspecs = (
+                "+refs/heads/*:refs/heads/*",
+                "+refs/tags/*:refs/tags/*",
+                "+HEAD:refs/loopwright/head",
+            )
+            self._ask(git, "fetch", "--quiet", "--prune", "--update-head-ok", "origin", *refspecs)
+            git("checkout", "--quiet", "--force", "--detach", "refs/loopwright/head")
+        return self.clone
+
+    def share(self, mirror: Path, commit: str) -> None:
+        self._ask(_in(mirror), "push", "--quiet", "--", self.url, f"{commit}:{_KEPT}/{commit}")
+
+    def bring(self, mirror: Path, commit: str, ref: str) -> None:
+        self._ask(_in(mirror), "fetch", "--quiet", "--no-tags", "--", self.url, f"{_KEPT}/{commit}:{ref}")
+
+    def swap(self, ref: str, commit: str, old: str) -> bool:
+        """From the clone. False, with nothing changed, if the remote's ref is no longer at `old`."""
+        return self._swap(online(self.clone), {ref: old}, commit)
+
+    def publish(self, mirror: Path, commit: str, name: str, run: str, fence: Callable[[], None]) -> str:
+        """The run's claim on its branch is a ref beside it, so that any host can go on with it."""
+        git = _in(mirror)
+        while True:
+            listed = self._ask(
+                git, "ls-remote", "--", self.url, f"refs/heads/loopwright/{name}*", f"{_CLAIMS}/{run}/*"
+            )
+            tips = {ref: tip for tip, ref in map(str.split, listed.splitlines())}
+            for number in itertools.count(1):
+                branch = f"loopwright/{name}" + (f"-{number}" if number > 1 else "")
+                refs = {
+                    ref: tips.get(ref, "") for ref in (f"refs/heads/{branch}", f"{_CLAIMS}/{run}/{number}")
+                }
+                tip, claimed = refs.values()
+                if tip in ("", claimed):
+                    break
+            # After looking and before pushing: if the run moves later, the lease fails.
+            fence()
+            if self._swap(git, refs, commit):
+                return branch
+
+    def _swap(self, git: Git, expected: dict[str, str], commit: str) -> bool:
+        leases = (f"--force-with-lease={ref}:{old}" for ref, old in expected.items())
+        try:
+            git("push", "--atomic", *leases, "--", self.url, *(f"{commit}:{ref}" for ref in expected))
+        except GitError as error:
+            if any(sign in error.detail for sign in ("stale info", "but expected", "already exists")):
+                return False
+            raise self._explained(error) from None
+        return True
+
+    def _ask(self, git: Git, *arguments: str | Path) -> str:
+        try:
+            return git(*arguments)
+        except GitError as error:
+            raise self._explained(error) from None
+
+    def _explained(self, error: GitError) -> LoopwrightError:
+        """An outage is waited out, but not before the first clone, when the URL may be misspelt."""
+        passes = self.clone.exists() and any(sign in error.detail for sign in _PASSES)
+        said = f"git cannot use {self.url}: {one_line(error.detail, 400)} Check the URL and your access."
+        return Unavailable(said) if passes else LoopwrightError(said)
+
+
+def _in(mirror: Path) -> Git:
+    return online(mirror).using(GIT_DIR=mirror)

@@ -1,0 +1,99 @@
+"""A Temporal cluster that someone else runs, in place of the embedded stack."""
+
+import os
+import time
+from collections.abc import Mapping
+from functools import cached_property
+
+from sqlalchemy import make_url
+
+from loopwright.adapters.stack.identity import Identity
+from loopwright.adapters.stack.launcher import TASK_QUEUE, Stack, StackInfo, WorkerRecord
+from loopwright.adapters.stack.tools import Progress
+from loopwright.adapters.store.database import Store
+from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.hosts import SILENT_AFTER
+from loopwright.settings import Settings
+
+_CHOOSES_A_CLUSTER = ("TEMPORAL_ADDRESS", "TEMPORAL_PROFILE", "TEMPORAL_CONFIG_FILE")
+
+
+def stack_for(settings: Settings, environ: Mapping[str, str] | None = None) -> Stack:
+    if any((os.environ if environ is None else environ).get(name) for name in _CHOOSES_A_CLUSTER):
+        return Cluster(settings, environ)
+    if settings.database_url:
+        raise LoopwrightError("`database_url` is for a fleet. Set TEMPORAL_ADDRESS too, or unset it.")
+    return Stack(settings, environ)
+
+
+class Cluster(Stack):
+    """Nothing is started for it. The store says whether a worker is there."""
+
+    is_embedded = False
+    absence = "No worker is running; `loopwright worker` starts one."
+
+    def find(self) -> StackInfo | None:
+        hosts = self._store.peek(lambda tx: tx.hosts.all()) or []
+        return self.up() if any(time.time() - host.seen < SILENT_AFTER for host in hosts) else None
+
+    def up(self, progress: Progress | None = None, restart: bool = False) -> StackInfo:
+        return self._info
+
+    def revive(self, progress: Progress | None = None) -> StackInfo | None:
+        return None
+
+    def down(self) -> None:
+        raise LoopwrightError("With a cluster there is no stack to stop. Send a worker SIGTERM to drain it.")
+
+    def ports(self) -> list[int]:
+        database = make_url(self._settings.database_url).port or 5432 if self._settings.database_url else None
+        cluster = self._profile[0].rpartition(":")[2]
+        # Closing 443 would close every registry too.
+        return [
+            port for port in (int(cluster) if cluster.isdigit() else None, database) if port and port != 443
+        ]
+
+    def take_over(self, progress: Progress | None = None) -> str:
+        address = self._profile[0]
+        with self._launching():
+            self.hold_home(address)
+        return address
+
+    def hold_home(self, address: str) -> int:
+        """Returns the descriptor that holds it."""
+        if worker := self.worker.alive():
+            raise LoopwrightError(
+                f"This home has a worker (pid {worker.pid}). Give each worker a LOOPWRIGHT_HOME of its own."
+            )
+        lock, identity = self.worker.claim(), Identity.of(self._settings, self._environ)
+        self.worker.write(WorkerRecord(pid=os.getpid(), address=address, identity=identity, foreground=True))
+        return lock
+
+    def task_queue(self, store: str) -> str:
+        """Named after the store, so that workers of another one never take its tasks."""
+        return f"{TASK_QUEUE}-{store}"
+
+    @cached_property
+    def _info(self) -> StackInfo:
+        if not (store := self._store.peek(lambda tx: tx.hosts.store_id())):
+            raise LoopwrightError("No worker has served this store yet. Start `loopwright worker`.")
+        address, namespace = self._profile
+        return StackInfo(
+            address=address, namespace=namespace, task_queue=self.task_queue(store), has_key=True
+        )
+
+    @cached_property
+    def _profile(self) -> tuple[str, str]:
+        from temporalio.envconfig import ClientConfigProfile
+
+        try:
+            profile = ClientConfigProfile.load(override_env_vars=dict(self._environ))
+        except RuntimeError as error:
+            raise LoopwrightError(f"Temporal's configuration cannot be read: {error}. Correct it.") from None
+        if not profile.address:
+            raise LoopwrightError("Temporal's profile has no address. Add one, or set TEMPORAL_ADDRESS.")
+        return profile.address, profile.namespace or "default"
+
+    @cached_property
+    def _store(self) -> Store:
+        return Store(self._home, self._settings.database_url)

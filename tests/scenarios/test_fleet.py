@@ -1,0 +1,165 @@
+"""Workers with homes of their own, on one server, PostgreSQL and a bare remote. The model is scripted."""
+
+import asyncio
+import re
+import signal
+import threading
+from pathlib import Path
+
+import pytest
+from fleet import Fleet
+from harness import CHECK, FIX, FIXER, git, history_bytes, reaches, until
+from temporalio import workflow
+from temporalio.client import Client as TemporalClient
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+
+from loopwright import Client, LoopwrightError, LoopwrightPlugin
+from loopwright.testing import answer, bash, by_turn, verdict
+
+FACT = {"kind": "fact", "text": "check.sh wants the number 42.", "command": "cat check.sh", "shows": "= 42"}
+
+
+@pytest.fixture
+def fleet(world, new_database, tmp_path, monkeypatch):
+    """The shared stack's server stands for the cluster. Its worker has another store, and must stay out."""
+    joins = {
+        "TEMPORAL_ADDRESS": world.stack.find().address,
+        "LOOPWRIGHT_DATABASE_URL": new_database(),
+        "LOOPWRIGHT_HOME": str(tmp_path / "client"),
+        "LOOPWRIGHT_HOST_TIMEOUT": "7",
+    }
+    fleet = Fleet(tmp_path, world.environ | joins)
+    git(tmp_path, "clone", "--bare", world.repo, "remote.git")
+    fleet.remote = tmp_path / "remote.git"
+    fleet.url = fleet.remote.as_uri()
+    with monkeypatch.context() as patch:
+        for name, value in joins.items():
+            patch.setenv(name, value)
+        try:
+            yield fleet
+        finally:
+            fleet.stop()
+
+
+async def start(fleet, *names):
+    for name in names:
+        fleet.spawn(name)
+    await fleet.ready()
+
+
+async def test_a_fan_out_spreads_and_outlives_a_worker_and_its_disk(world, fleet):
+    go_on = threading.Event()
+
+    def maker(request):
+        write = bash(f"echo 42 > {re.search(r'Write ([a-z.]+)', request.text)[1]}")
+        if not request.turn or "is gone" in request.last:
+            return write
+        look = bash("ls")
+        look.stall = go_on
+        return look if request.turn == 1 else "Done."
+
+    world.script(maker=maker, distiller=answer({"proposals": [FACT]}), confirmer=verdict)
+    await start(fleet, "a", "b")
+    plan = "[{id: x, goal: Write answer.txt}, {id: y, goal: Write other.txt}]"
+    run = await Client().fanout("Both", repo=fleet.url, plan_text=plan, checks=[CHECK], learn=True)
+    await until(lambda: len(world.requests("maker")) == 4)
+    assert fleet.busy() == ["a", "b"]
+
+    fleet.lose("a")
+    go_on.set()
+    status = await run.result()
+
+    assert status.status == "verified", status.reason
+    assert [git(fleet.remote, "show", f"{status.branch}:{name}.txt") for name in ("answer", "other")] == [
+        "42"
+    ] * 2
+    assert sum("is gone" in request.last for request in world.requests("maker")) == 1
+    assert FACT["text"] in git(fleet.remote, "show", "loopwright/memory:STATE.md")
+    assert "+42" in await run.diff() and status.repo == fleet.url and fleet.url in status.next_step
+    assert FACT["text"] in world.cli("memory", "show", "--repo", fleet.url).stdout
+    assert all(world.cli(*words).returncode == 0 for words in (["digest"], ["report", run.id], ["list"]))
+
+
+async def test_a_host_that_comes_back_cannot_overwrite_newer_work(world, fleet):
+    def maker(request):
+        if not request.turn:
+            return bash("echo stale > answer.txt; sleep 2")
+        return FIX if "is gone" in request.last else "Done."
+
+    world.script(maker=maker)
+    await start(fleet, "a", "b")
+    run = await Client().goal("Make the answer 42", repo=fleet.url, checks=[CHECK], max_iterations=2)
+    (frozen,) = await until(fleet.busy)
+    fleet.workers[frozen].send_signal(signal.SIGSTOP)
+    status = await run.result()
+    asked = len(world.model.requests)
+
+    fleet.workers[frozen].send_signal(signal.SIGCONT)
+    fleet.workers[frozen].terminate()
+    assert await asyncio.to_thread(fleet.workers[frozen].wait) == 0
+
+    assert status.status == "verified" and any("was silent" in event.text for event in status.events)
+    assert git(fleet.remote, "rev-parse", status.branch) == status.commit
+    assert (await run.status(), len(world.model.requests)) == (status, asked)
+
+
+async def test_a_run_gets_its_label_and_sigterm_lets_it_end(world, fleet, tmp_path):
+    with pytest.raises(LoopwrightError, match="No worker is running"):
+        await Client().goal("Go", repo=fleet.url, checks=[CHECK])
+    go_on, slow = threading.Event(), bash("echo 42 > answer.txt")
+    slow.stall = go_on
+    world.script(maker=by_turn(bash("ls"), slow, "Done."))
+    fleet.spawn("gpu", "--label", "gpu")
+    await start(fleet, "plain")
+    with pytest.raises(LoopwrightError, match="No running worker has the label 'tpu'"):
+        await Client().goal("Go", repo=fleet.url, checks=[CHECK], label="tpu")
+
+    run = await Client().goal("Make the answer 42", repo=fleet.url, checks=[CHECK], label="gpu")
+    await until(lambda: len(world.requests("maker")) == 2)
+    assert fleet.busy() == ["gpu"]
+    fleet.workers["gpu"].terminate()
+    await until(lambda: "Draining" in (tmp_path / "gpu/logs/worker.log").read_text())
+    go_on.set()
+
+    status = await run.result()
+    assert status.status == "verified" and not any("silent" in event.text for event in status.events)
+    assert await asyncio.to_thread(fleet.workers["gpu"].wait) == 0
+
+
+async def test_a_codec_keeps_content_from_the_server(world, fleet, monkeypatch):
+    codec = {
+        "LOOPWRIGHT_PAYLOAD_CODEC": "scrambling:Scrambler",
+        "PYTHONPATH": str(Path(__file__).parent.parent),
+    }
+    monkeypatch.setenv("LOOPWRIGHT_PAYLOAD_CODEC", "scrambling:Scrambler")
+    fleet.spawn("a", **codec)
+    await fleet.ready()
+
+    status = await (await Client().goal("Make the answer 42", repo=world.repo, checks=[CHECK])).result()
+
+    seen = b"".join(map(history_bytes, await world.histories(status.id)))
+    assert status.status == "verified" and b"scrambled" in seen
+    assert not any(word.encode() in seen for word in ("answer 42", "answer-42", "check.sh", "echo", "répo"))
+
+
+@workflow.defn
+class Release:
+    @workflow.run
+    async def run(self, repo: str) -> str:
+        goal = {"goal": "Make the answer 42", "repo": repo, "checks": [CHECK]}
+        return (
+            await workflow.execute_child_workflow("Goal", goal, id=f"{workflow.info().workflow_id}-goal")
+        )["status"]
+
+
+async def test_the_plugin_adds_goals_to_a_users_own_worker(world, fleet):
+    world.script(maker=FIXER)
+    temporal = await TemporalClient.connect(world.stack.find().address, plugins=[LoopwrightPlugin()])
+    plain = UnsandboxedWorkflowRunner()  # this module imports pytest
+
+    async with Worker(temporal, task_queue="theirs", workflows=[Release], workflow_runner=plain):
+        ending = await temporal.execute_workflow(
+            Release.run, str(world.repo), id="release", task_queue="theirs"
+        )
+
+    assert ending == (await reaches(await Client().get("release-goal"), "verified")).status
