@@ -1,10 +1,11 @@
 """Workers with homes of their own, on one server, PostgreSQL and a bare remote. The model is scripted."""
 
 import asyncio
+import os
 import re
 import signal
+import sys
 import threading
-from pathlib import Path
 
 import pytest
 from fleet import Fleet
@@ -129,7 +130,7 @@ async def test_a_run_gets_its_label_and_sigterm_lets_it_end(world, fleet, tmp_pa
 async def test_a_codec_keeps_content_from_the_server(world, fleet, monkeypatch):
     codec = {
         "LOOPWRIGHT_PAYLOAD_CODEC": "scrambling:Scrambler",
-        "PYTHONPATH": str(Path(__file__).parent.parent),
+        "PYTHONPATH": os.pathsep.join(sys.path),
     }
     monkeypatch.setenv("LOOPWRIGHT_PAYLOAD_CODEC", "scrambling:Scrambler")
     fleet.spawn("a", **codec)
