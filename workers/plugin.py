@@ -1,5 +1,7 @@
 """loopwright inside your own Temporal worker."""
 
+import asyncio
+import contextlib
 import os
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -46,9 +48,13 @@ class LoopwrightPlugin(SimplePlugin):
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
         if not (wiring := self._wirings.get(worker.task_queue)):
             return await next(worker)
-        lock = Cluster(self._settings).hold_home(worker.client.service_client.config.target_host)
-        try:
-            async with wiring.hosting():
-                return await next(worker)
-        finally:
-            os.close(lock)
+        async with contextlib.AsyncExitStack() as exits:
+            try:
+                address = worker.client.service_client.config.target_host
+                exits.callback(os.close, Cluster(self._settings).hold_home(address))
+                await exits.enter_async_context(wiring.hosting())
+            except Exception:
+                # A worker that never ran would wait for its own shutdown for ever.
+                await asyncio.gather(worker.shutdown(), next(worker))
+                raise
+            return await next(worker)

@@ -164,3 +164,10 @@ async def test_the_plugin_adds_goals_to_a_users_own_worker(world, fleet):
         )
 
     assert ending == (await reaches(await Client().get("release-goal"), "verified")).status
+
+
+async def test_the_plugin_refuses_a_home_that_has_a_worker(world):
+    temporal = await TemporalClient.connect(world.stack.find().address, plugins=[LoopwrightPlugin()])
+    with pytest.raises(LoopwrightError, match="This home has a worker"):
+        async with Worker(temporal, task_queue="refused"):
+            await asyncio.Future()

@@ -55,18 +55,19 @@ class Cluster(Stack):
 
     def take_over(self, progress: Progress | None = None) -> str:
         address = self._profile[0]
-        with self._launching():
-            self.hold_home(address)
+        self.hold_home(address)
         return address
 
     def hold_home(self, address: str) -> int:
         """Returns the descriptor that holds it."""
-        if worker := self.worker.alive():
-            raise LoopwrightError(
-                f"This home has a worker (pid {worker.pid}). Give each worker a LOOPWRIGHT_HOME of its own."
-            )
-        lock, identity = self.worker.claim(), Identity.of(self._settings, self._environ)
-        self.worker.write(WorkerRecord(pid=os.getpid(), address=address, identity=identity, foreground=True))
+        with self._launching():
+            if worker := self.worker.alive():
+                raise LoopwrightError(
+                    f"This home has a worker (pid {worker.pid}). Give each its own LOOPWRIGHT_HOME."
+                )
+            lock, identity = self.worker.claim(), Identity.of(self._settings, self._environ)
+            record = WorkerRecord(pid=os.getpid(), address=address, identity=identity, foreground=True)
+            self.worker.write(record)
         return lock
 
     def task_queue(self, store: str) -> str:
