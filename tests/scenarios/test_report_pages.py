@@ -142,7 +142,7 @@ async def test_a_report_claims_neither_older_evidence_nor_a_namesakes_memory(wor
     run = await world.start(learn=True)
     status, report = await run.result(), await run.report()
     assert status.status == "blocked" and report.criteria[0].met and report.learned
-    for text in (run_page(report), run_markdown(report)):
+    for text in (run_page(report), run_markdown(report), world.cli("status", run.id).stdout):
         assert f"not at the result, {status.commit[:12]}" in text
 
     world.script(maker=FIXER)

@@ -76,6 +76,8 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
         out()
     for criterion in run.criteria:
         _show_criterion(criterion)
+    if run.caveat:
+        out(run.caveat, "yellow")
     for line, style in () if (run.evaluation or run.metric) and run.ended else _tree(run, 30):
         out(line, style)
     for concern in run.guard.concerns:

@@ -23,14 +23,6 @@ class Receipt(RunStatus):
     """How each command fared at the base commit."""
     rounds: list[Round] = []
 
-    @property
-    def caveat(self) -> str:
-        """Work is committed whatever the ending, so the result can be newer than any evidence."""
-        judged = self.rounds[-1].commit if self.rounds else None
-        if self.succeeded or not (judged and self.commit) or judged == self.commit:
-            return ""
-        return f"The criteria were last judged at {judged[:12]}, not at the result, {self.commit[:12]}."
-
 
 def as_markdown(receipt: Receipt, longest_output: int = 20_000, next_step: str = "") -> str:
     """Whatever a model or a command wrote stands in code spans and fences, so it stays text."""

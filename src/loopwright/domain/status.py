@@ -131,6 +131,8 @@ class RunStatus(Model):
     output: JsonValue = None
     """A script's last expression."""
     criteria: list[CriterionResult] = []
+    judged_commit: str | None = None
+    """The commit that `criteria` were last judged at."""
     guard: GuardReport = GuardReport()
     children: list[Child] = []
     failures: list[Finding] = []
@@ -151,6 +153,14 @@ class RunStatus(Model):
     @property
     def succeeded(self) -> bool:
         return self.status in SUCCESS
+
+    @property
+    def caveat(self) -> str:
+        """Work is committed whatever the ending, so the result can be newer than any evidence."""
+        judged = self.judged_commit
+        if self.succeeded or not (judged and self.commit) or judged == self.commit:
+            return ""
+        return f"The criteria were last judged at {judged[:12]}, not at the result, {self.commit[:12]}."
 
     def in_brief(self) -> "RunStatus":
         """Small enough for a history: without the checks' output, and with long evidence clipped."""

@@ -198,7 +198,7 @@ class Records:
             judged = {criterion.id for criterion in evidence.criteria}
             unjudged = [criterion for criterion in status.criteria if criterion.id not in judged]
             status.criteria = [*evidence.criteria, *unjudged]
-            status.guard = evidence.guard
+            status.guard, status.judged_commit = evidence.guard, evidence.commit
         if status.kind == "script":  # it has no criteria but those of the result that it ends on
             status.criteria = [criterion for criterion in status.criteria if criterion.met is not None]
             if row.submission:
