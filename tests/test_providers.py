@@ -16,11 +16,14 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from loopwright.adapters import credentials
-from loopwright.adapters.claude import Claude
-from loopwright.domain.completions import ModelCall, read_fault
+from loopwright.adapters.claude import Claude, request_body
+from loopwright.domain.completions import Fault, ModelCall, read_fault
 from loopwright.domain.models import ModelInfo
+from loopwright.domain.roles import ROLES
 from loopwright.domain.transcripts import Preamble
 from loopwright.settings import Settings
+from loopwright.testing.models import MODELS
+from loopwright.testing.schemas import check_schemas
 
 CALL = ModelCall(
     model="claude-opus-5-6",
@@ -183,3 +186,35 @@ async def test_a_bad_key_command_parks_and_shows_no_output(monkeypatch, capfd, c
     [fault] = await ask(api_key_command=command)
     assert (fault.status, cause in fault.message) == (401, True)
     assert "secret" not in fault.message + "".join(capfd.readouterr())
+
+
+@pytest.mark.parametrize(
+    ("message", "kind"),
+    [
+        ("Prompt is too long", "overflow"),
+        ("The model returned the following errors: Input is too long for requested model.", "overflow"),
+        ("input length and `max_tokens` exceed context limit: 190000 + 32000 > 200000", "overflow"),
+        ("tools.0.name: the name is too long", "rejected"),
+    ],
+)
+def test_an_overflow_is_known_in_each_providers_words(message, kind):
+    assert read_fault(Fault(message, status=400), 1, 0).kind == kind
+
+
+def asking_for(schema):
+    return replace(CALL, preamble=Preamble(system="Be brief.", tools=[], output_schema=schema))
+
+
+@pytest.mark.parametrize("role", [name for name, role in ROLES.items() if role.output])
+def test_a_roles_schema_keeps_to_the_stand_ins_rules(role):
+    body = request_body(asking_for(ROLES[role].output.model_json_schema()))
+    check_schemas(body, MODELS[CALL.model])
+    assert '"properties": {}' not in json.dumps(body)  # what a mapping becomes: nothing could be put in it
+
+
+@pytest.mark.parametrize("anything", [{}, True])
+async def test_a_schema_that_the_sdk_cannot_adapt_is_rejected_unsent(api, anything):
+    call = asking_for({"type": "object", "properties": {"value": anything}})
+    [fault] = await ask(call, api_key_command="echo dummy")
+    reply = read_fault(fault, 1, 0)
+    assert (reply.kind, "a `type`" in reply.reason, api.seen) == ("rejected", True, [])

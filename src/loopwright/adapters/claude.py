@@ -42,7 +42,10 @@ class Claude:
 
     async def complete(self, call: ModelCall) -> Completion | Fault:
         """One attempt that may be billed. The agent decides about another."""
-        body = request_body(call) | {"model": call.info.id_at(self._provider, call.model)}
+        try:
+            body = request_body(call) | {"model": call.info.id_at(self._provider, call.model)}
+        except LoopwrightError as error:
+            return Fault(str(error), status=400)
         try:
             return await (
                 self._with_key(body, call.on_start)
@@ -124,7 +127,7 @@ def request_body(call: ModelCall) -> dict[str, Any]:
     if call.info.efforts:
         output["effort"] = call.effort if call.effort in call.info.efforts else "high"
     if schema := call.preamble.output_schema:
-        output["format"] = {"type": "json_schema", "schema": anthropic.transform_schema(schema)}
+        output["format"] = {"type": "json_schema", "schema": _accepted(schema)}
     body = {
         "model": call.model,
         "max_tokens": call.max_tokens,
@@ -135,6 +138,13 @@ def request_body(call: ModelCall) -> dict[str, Any]:
         "output_config": output,
     }
     return {name: value for name, value in body.items() if value}
+
+
+def _accepted(schema: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return anthropic.transform_schema(schema)
+    except (ValueError, TypeError, AttributeError):
+        raise LoopwrightError("the output schema cannot be used. Give each part of it a `type`") from None
 
 
 def _usage(message: Message) -> Usage:

@@ -14,6 +14,7 @@ from loopwright.domain.transcripts import Block, Preamble, tool_calls
 _BILLED_BEFORE_OUTPUT = ("bio", "frontier_llm", "reasoning_extraction")
 _SPEND_CAPS = ("enforced_spend_limit_reached", "contract_spend_limit_reached")
 _NO_MONEY = ("You have reached your specified", "Your credit balance is too low")
+_TOO_LONG = ("prompt is too long", "input is too long", "exceed context limit")  # it varies by provider
 _OUTAGES = (408, 409, 429, 502, 503, 504, 529)
 _LONGEST_BACKOFF = 64  # times the first
 
@@ -83,7 +84,7 @@ def read_fault(fault: Fault, backoff: float, earlier_faults: int) -> Reply:
         return _held(f"The credentials were not accepted ({said}). {remedy}")
     if status == 402 or fault.error_code in _SPEND_CAPS or said.startswith(_NO_MONEY):
         return _held(f"The account cannot spend more ({said}). Raise its limit, then resume the run.")
-    if status == 413 or (status == 400 and "prompt is too long" in said):
+    if status == 413 or (status == 400 and any(sign in said.lower() for sign in _TOO_LONG)):
         return Reply(kind="overflow", reason=f"The request is too large for the model ({said}).")
 
     passing = status is None or status in _OUTAGES or status >= 500
