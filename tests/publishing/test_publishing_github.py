@@ -148,3 +148,10 @@ def test_a_pull_request_is_against_the_branch_that_the_run_began_on(fake, repo):
     git(repo, "remote", "remove", "origin")
     with pytest.raises(LoopwrightError, match="no remote"):
         where()
+
+
+@pytest.mark.parametrize("detail", ["locked", {"code": "locked"}, {"field": "body", "code": "locked"}])
+async def test_each_shape_of_githubs_errors_is_passed_on(fake, github, detail):
+    fake.faults = [(422, {"message": "Validation Failed", "errors": [detail]}, {})]
+    with pytest.raises(LoopwrightError, match=r"Validation Failed; (body )?locked"):
+        await github.put_issue(REPOSITORY, DRAFT)

@@ -140,12 +140,16 @@ class GitHub:
 def _message(response: Any) -> str:
     try:
         said = response.json()
-        details = (
-            each.get("message") or f"{each['field']} {each['code']}" for each in said.get("errors", [])
-        )
-        return "; ".join((said["message"], *details))
+        return "; ".join((said["message"], *map(_detail, said.get("errors") or [])))
     except (ValueError, KeyError, TypeError, AttributeError):
         return ""
+
+
+def _detail(error: str | dict[str, str]) -> str:
+    """GitHub gives a sentence, or an object that is sure to hold only `code`."""
+    if isinstance(error, str):
+        return error
+    return error.get("message") or f"{error.get('field', '')} {error['code']}".strip()
 
 
 def _failure(path: str, status: int, message: str, token: str) -> LoopwrightError:
