@@ -1,6 +1,7 @@
 import json
 from datetime import UTC, datetime
 
+import pytest
 from fake_github import FakeSlack
 
 from loopwright.adapters.notifier import Notifier
@@ -52,3 +53,18 @@ async def test_slack_is_tried_again_and_nobody_is_pinged(monkeypatch):
     sent = json.dumps(slack.messages, ensure_ascii=False)
     assert (problems, len(slack.messages)) == ([], 1) and "everyone" in sent
     assert not any(ping in sent for ping in ("@here", "<!channel", "@everyone"))
+
+
+@pytest.mark.parametrize(("option", "whole"), [("", True), ("&overflow=truncate", False)])
+async def test_a_long_text_keeps_to_slacks_limit(monkeypatch, option, whole):
+    from apprise.plugins.slack import NotifySlack
+
+    with FakeSlack() as slack:
+        monkeypatch.setattr(NotifySlack, "webhook_url", f"{slack.url}/services")
+        monkeypatch.setattr(NotifySlack, "request_rate_per_sec", 0)
+        notifier = Notifier(lambda: [f"slack://T0/B0/hook?blocks=yes{option}"])
+        assert await notifier.send("Digest", "this & that\n" * 500 + "The end", 0) == []
+
+    blocks = [block for message in slack.messages for block in message["attachments"][0]["blocks"]]
+    texts = [block["text"]["text"] for block in blocks if block["type"] == "section"]
+    assert max(map(len, texts)) <= 3000 and texts[-1].endswith("The end") == whole

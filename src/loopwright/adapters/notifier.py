@@ -31,6 +31,9 @@ def _deliver(url: str, title: str, body: str) -> str | None:
     sender = apprise.Apprise()
     if not sender.add(url):
         return "it is not a URL that apprise knows"
+    if "overflow=" not in url:  # by default apprise sends a long text whole, for the service to cut or refuse
+        for service in sender:
+            service.overflow_mode = apprise.OverflowMode.SPLIT
     sent = sender.notify(title=_inert(title), body=_inert(body), body_format=apprise.NotifyFormat.TEXT)
     return None if sent else "it did not accept the message"
 
