@@ -94,7 +94,7 @@ async def test_the_example_is_mended_from_what_the_verifier_saw_and_the_next_run
     kept = sorted((world.repo / ".claude/memory/screenshots").iterdir())
     assert all(file.name in (world.repo / "STATE.md").read_text() for file in kept)
     assert f"loopwright screenshots {status.id}" in world.cli("status", status.id).stdout
-    written = world.json("screenshots", status.id, "--out", tmp_path / "seen")["files"]
+    written = world.json("screenshots", status.id, "--output", tmp_path / "seen")["files"]
     assert [Path(file).read_bytes() for file in written] == [file.read_bytes() for file in kept]
 
     again = world.cli("verify", "--ref", "main", "--base", "main", "--rubric", "rubric.md")

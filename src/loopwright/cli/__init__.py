@@ -98,7 +98,11 @@ def _root(
 ) -> None:
     """Hand it a goal and a git repository; come back to a verified branch.
 
-    `loopwright goal "Make the date parser accept ISO weeks" --check "pytest -q"`
+    Example: `loopwright goal "Make the date parser accept ISO weeks" --check "pytest -q"`
+
+    New here? `loopwright demo` needs no API key, and `loopwright doctor` checks this machine.
+
+    Exit codes: 0 success, 1 failure, 2 bad input or setup, 3 the run waits for you.
     """
     called_as(f"loopwright {context.invoked_subcommand}")
 
@@ -111,8 +115,16 @@ def main() -> None:
         app(prog_name="loopwright")
     except LoopwrightError as error:
         note(f"Error: {error}", "red")
-        if "--json" in sys.argv:
-            emit({"error": str(error)})
+        _emit_error(str(error))
         sys.exit(2)
+    except SystemExit as ending:
+        if isinstance(misuse := ending.__context__, typer.TyperException):  # Typer has shown it on stderr
+            _emit_error(misuse.format_message())
+        raise
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _emit_error(message: str) -> None:
+    if "--json" in sys.argv:
+        emit({"error": message})

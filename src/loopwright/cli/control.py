@@ -14,35 +14,54 @@ if TYPE_CHECKING:
 RequestId = Annotated[
     str | None, typer.Argument(metavar="[REQUEST]", help="Needed only when several are pending.")
 ]
-Note = Annotated[str, Option("--note", "--reason", metavar="TEXT", help="Why; it goes on the record.")]
+Note = Annotated[str, Option("--reason", "--note", metavar="TEXT", help="Why; it goes on the record.")]
 
 
 def pause(run_id: RunId, as_json: JsonFlag = False) -> None:
-    """Make no more model calls until `resume`. The deadline's clock stops."""
+    """Make no more model calls until `resume`. The deadline's clock stops.
+
+    Example: `loopwright pause iso-weeks`
+    """
     _confirm(with_run(run_id, lambda run: run.pause()), as_json)
 
 
 def resume(run_id: RunId, as_json: JsonFlag = False) -> None:
-    """Go on after a pause, or after you have mended the key or the account's limit."""
+    """Go on after a pause, or after you have mended the key or the account's limit.
+
+    Example: `loopwright resume iso-weeks`
+    """
     _confirm(with_run(run_id, lambda run: run.resume()), as_json)
 
 
 def steer(
-    run_id: RunId, message: Annotated[str, typer.Argument(help="What to tell it.")], as_json: JsonFlag = False
+    run_id: RunId,
+    message: Annotated[str, typer.Argument(metavar="TEXT", help="What to tell it.")],
+    as_json: JsonFlag = False,
 ) -> None:
-    """Send the maker a message, which it gets on its next turn."""
+    """Send the maker a message, which it gets on its next turn.
+
+    Example: `loopwright steer iso-weeks "Leave the public API as it is"`
+    """
     _confirm(with_run(run_id, lambda run: run.steer(message)), as_json)
 
 
 def extend(
     run_id: RunId,
-    iterations: Annotated[int | None, Option("--iterations", "--max-iterations", metavar="N")] = None,
-    budget: Annotated[float | None, Option(metavar="USD")] = None,
-    timeout: Annotated[str | None, Option(metavar="8h")] = None,
-    daily_budget: Annotated[float | None, Option(metavar="USD", help="For this run only.")] = None,
+    iterations: Annotated[
+        int | None,
+        Option("--iterations", "--max-iterations", metavar="N", help="More tries, or experiments."),
+    ] = None,
+    budget: Annotated[float | None, Option(metavar="USD", help="More to spend.")] = None,
+    timeout: Annotated[str | None, Option(metavar="8h", help="More working time.")] = None,
+    daily_budget: Annotated[
+        float | None, Option(metavar="USD", help="More to spend a day, for this run only.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Add to a run's limits. With no option, add its first iterations, budget and time again."""
+    """Add to a run's limits. With no option, add its first iterations, budget and time again.
+
+    Example: `loopwright extend iso-weeks --budget 5 --iterations 3`
+    """
     status = with_run(
         run_id,
         lambda run: run.extend(
@@ -53,17 +72,26 @@ def extend(
 
 
 def approve(run_id: RunId, request: RequestId = None, note: Note = "", as_json: JsonFlag = False) -> None:
-    """Grant what a waiting run asks for."""
+    """Grant what a waiting run asks for.
+
+    Example: `loopwright approve iso-weeks`
+    """
     _confirm(with_run(run_id, lambda run: run.approve(request, note)), as_json)
 
 
 def reject(run_id: RunId, request: RequestId = None, note: Note = "", as_json: JsonFlag = False) -> None:
-    """Refuse what a waiting run asks for."""
+    """Refuse what a waiting run asks for.
+
+    Example: `loopwright reject iso-weeks --reason "Keep that test"`
+    """
     _confirm(with_run(run_id, lambda run: run.reject(request, note)), as_json)
 
 
 def cancel(run_id: RunId, as_json: JsonFlag = False) -> None:
-    """Stop a run. Its work so far stays on its branch."""
+    """Stop a run. Its work so far stays on its branch.
+
+    Example: `loopwright cancel iso-weeks`
+    """
     from loopwright.cli.follow import report
 
     report(with_run(run_id, lambda run: run.cancel()), as_json)

@@ -27,7 +27,10 @@ def demo(
     keep: Annotated[bool, typer.Option("--keep", help="Leave the Temporal UI up afterwards.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Watch a run catch a false "done" on a small repository. Needs no API key."""
+    """Watch a run catch a false "done" on a small repository. Needs no API key.
+
+    Example: `loopwright demo --keep`
+    """
     import asyncio
 
     from loopwright.adapters.stack.launcher import Stack
@@ -94,6 +97,8 @@ def _move_home(home: Path, live: bool) -> None:
 
     settings = load_settings()
     kept = {name: getattr(settings, name) for name in (*PATH_SETTINGS, "sandbox")} | {"home": home}
+    for name in [name for name in os.environ if name.startswith(("TEMPORAL_", "LOOPWRIGHT_DATABASE_URL"))]:
+        del os.environ[name]
     if not live:
         for name in [name for name in os.environ if name.startswith(("LOOPWRIGHT_", "ANTHROPIC_"))]:
             del os.environ[name]

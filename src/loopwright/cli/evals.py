@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 from typer import Argument, Option
 
+from loopwright.cli.flags import Budget, Detach, Label, NewId, Parallel, Repo, Timeout
 from loopwright.cli.output import JsonFlag, RunId, emit, is_interactive, note, out
-from loopwright.cli.start import Budget, Detach, Repo, Timeout
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.text import dollars, one_line
 
@@ -22,12 +22,10 @@ BENCHMARK_BUDGET = 40.0
 
 Arms = Annotated[str, Option(metavar="A,B", help="Any of none, history and memory.")]
 Repeats = Annotated[int | None, Option(metavar="N", help="Trials of each case; by default 1.")]
-Tags = Annotated[list[str] | None, Option("--tag", metavar="T", help="Only cases with this tag. Repeatable.")]
-Parallel = Annotated[
-    int | None, Option(min=1, max=1000, metavar="N", help="Trials at once.", rich_help_panel="Limits")
+Tags = Annotated[
+    list[str] | None, Option("--tag", metavar="NAME", help="Only cases with this tag. Repeatable.")
 ]
 ModelId = Annotated[str | None, Option(metavar="ID", help="The model that attempts the cases.")]
-NewId = Annotated[str | None, Option("--id", metavar="ID", help="Name the run.")]
 Junit = Annotated[Path | None, Option(metavar="FILE", help="Write the cases as a JUnit report.")]
 Target = Annotated[str, Argument(metavar="NAME", help="A Skill, or a file in .claude/agents.")]
 OtherSuite = Annotated[Path | None, Option(metavar="FILE", help="In place of its own suite.")]
@@ -48,13 +46,14 @@ def run(
     budget: Budget = None,
     timeout: Timeout = None,
     junit: Junit = None,
+    label: Label = None,
     run_id: NewId = None,
     detach: Detach = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Run a suite. Exits 0 if it ran to its end, however many cases failed.
 
-    `loopwright eval run evals/suite.jsonl --arms none,memory`
+    Example: `loopwright eval run evals/suite.jsonl --arms none,memory`
     """
     _evaluate(**locals())
 
@@ -77,11 +76,15 @@ def improve(
     parallel: Parallel = None,
     budget: Budget = None,
     timeout: Timeout = None,
+    label: Label = None,
     run_id: NewId = None,
     detach: Detach = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Study the failures of a Skill's suite, propose edits, and keep those that help on held-out cases."""
+    """Study the failures of a Skill's suite, propose edits, and keep those that help on held-out cases.
+
+    Example: `loopwright skill improve migrations --rounds 2`
+    """
     _evaluate(**locals(), job="improve")
 
 
@@ -95,17 +98,24 @@ def ablate(
     parallel: Parallel = None,
     budget: Budget = None,
     timeout: Timeout = None,
+    label: Label = None,
     run_id: NewId = None,
     detach: Detach = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Run a Skill's suite without each rule in turn, and show which earn their tokens."""
+    """Run a Skill's suite without each rule in turn, and show which earn their tokens.
+
+    Example: `loopwright skill ablate migrations --repeats 3`
+    """
     _evaluate(**locals(), job="ablate")
 
 
 @app.command()
 def export(run_id: RunId, junit: Junit = None, as_json: JsonFlag = False) -> None:
-    """Write an ended evaluation as JUnit or JSON."""
+    """Write an ended evaluation as JUnit or JSON.
+
+    Example: `loopwright eval export monday --junit results.xml`
+    """
     if not (junit or as_json):
         raise LoopwrightError("Say in what form: --junit FILE, or --json.")
     if junit:
@@ -120,7 +130,10 @@ def compare(
     after: Annotated[str, Argument(metavar="B", help="The later one.")],
     as_json: JsonFlag = False,
 ) -> None:
-    """List what newly passes and newly fails. Exits 1 if any case newly fails."""
+    """List what newly passes and newly fails. Exits 1 if any case newly fails.
+
+    Example: `loopwright eval compare monday tuesday`
+    """
     from loopwright.cli.eval_views import shift_lines
 
     found = _with(lambda evals: evals.compare(before, after))
@@ -141,7 +154,9 @@ def add(
         Path | None, Option(metavar="FILE", help="By default evals/suite.jsonl in the run's repository.")
     ] = None,
     skill: Annotated[str | None, Option(metavar="NAME", help="Add it to this Skill's suite.")] = None,
-    case_id: Annotated[str | None, Option("--id", metavar="ID", help="By default the run's.")] = None,
+    case_id: Annotated[
+        str | None, Option("--id", metavar="ID", help="Name the case; by default as the run.")
+    ] = None,
     expected: Annotated[str | None, Option(metavar="TEXT", help="The right answer.")] = None,
     split: Annotated[str | None, Option(metavar="SIDE", help="train or held_out.")] = None,
     tests: Annotated[
@@ -149,7 +164,10 @@ def add(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Turn a run into a case at its base commit."""
+    """Turn a run into a case at its base commit.
+
+    Example: `loopwright eval add iso-weeks --split held_out`
+    """
     side = split and split.replace("-", "_")
     added = _with(
         lambda evals: evals.add(
@@ -173,12 +191,15 @@ def add(
 def benchmark(
     seed: Annotated[int | None, Option(min=0, max=10**18, metavar="N", help="By default random.")] = None,
     arms: Arms = "none,history,memory",
-    budget: Annotated[float, Option(metavar="USD", help="The most that it may spend.")] = BENCHMARK_BUDGET,
+    budget: Annotated[float, Option(metavar="USD", help="The most to spend.")] = BENCHMARK_BUDGET,
     model: ModelId = None,
     yes: Annotated[bool, Option("--yes", help="Spend without asking.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Ask 30 questions in turn about a generated database, from empty memory, and show what is learned."""
+    """Ask 30 questions in turn about a generated database, from empty memory, and show what is learned.
+
+    Example: `loopwright eval benchmark --seed 7 --arms none,memory`
+    """
     import secrets
 
     from loopwright.cli.follow import attend, exit_code, report

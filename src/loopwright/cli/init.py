@@ -1,19 +1,20 @@
 """The command that writes a repository's first settings."""
 
 from pathlib import Path
-from typing import Annotated
 
-import typer
-
+from loopwright.cli.flags import LocalRepo
 from loopwright.cli.output import JsonFlag, emit, out
 from loopwright.domain.errors import LoopwrightError
 
 
 def init(
-    repo: Annotated[str, typer.Option(metavar="PATH", help="The repository.")] = ".",
+    repo: LocalRepo = ".",
     as_json: JsonFlag = False,
 ) -> None:
-    """Detect the project's stack, and write a short loopwright.toml."""
+    """Detect the project's stack, and write a short loopwright.toml.
+
+    Example: `loopwright init`
+    """
     from loopwright.adapters.git.checkout import inspect_checkout
     from loopwright.domain.projects import detect_stacks, starter_settings
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
+from loopwright.cli.flags import Limit
 from loopwright.cli.output import JsonFlag, RunId, emit, note, out
 
 if TYPE_CHECKING:
@@ -26,14 +27,20 @@ def with_run(run_id: str, action: Callable[["RunHandle"], Awaitable[T]]) -> T:
 
 
 def status(run_id: RunId, as_json: JsonFlag = False) -> None:
-    """Show where a run stands: its criteria and evidence, its cost, and the next step."""
+    """Show where a run stands: its criteria and evidence, its cost, and the next step.
+
+    Example: `loopwright status iso-weeks`
+    """
     from loopwright.cli.follow import report
 
     report(with_run(run_id, lambda run: run.status()), as_json)
 
 
 def receipt(run_id: RunId, as_json: JsonFlag = False) -> None:
-    """Print the proof of a result as Markdown: commits, commands with output, verdicts and cost."""
+    """Print the proof of a result as Markdown: commits, commands with output, verdicts and cost.
+
+    Example: `loopwright receipt iso-weeks > receipt.md`
+    """
     from loopwright.domain.receipts import as_markdown
 
     found = with_run(run_id, lambda run: run.receipt())
@@ -41,7 +48,10 @@ def receipt(run_id: RunId, as_json: JsonFlag = False) -> None:
 
 
 def wait(run_id: RunId, as_json: JsonFlag = False) -> None:
-    """Follow a run to its end. Exits 0 if it succeeded, 1 if not, 3 if it waits for you."""
+    """Follow a run to its end. Exits 0 if it succeeded, 1 if not, 3 if it waits for you.
+
+    Example: `loopwright wait iso-weeks`
+    """
     from loopwright.cli.follow import follow
     from loopwright.client import Client
 
@@ -49,13 +59,16 @@ def wait(run_id: RunId, as_json: JsonFlag = False) -> None:
 
 
 def list_(
-    limit: Annotated[int, typer.Option(min=1, max=1_000_000, metavar="N", help="How many to show.")] = 20,
+    limit: Limit = 20,
     unmerged: Annotated[
         bool, typer.Option("--unmerged", help="Only results that you have not merged.")
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """List runs: those that wait for you first, then the newest."""
+    """List runs: those that wait for you first, then the newest.
+
+    Example: `loopwright list --unmerged`
+    """
     import asyncio
 
     from loopwright.cli.views import show_list
@@ -77,7 +90,10 @@ def diff(
     memory: Annotated[bool, typer.Option("--memory", help="Its edits to memory files instead.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show what a run has changed. Piped, it is a patch."""
+    """Show what a run has changed. Piped, it is a patch.
+
+    Example: `loopwright diff iso-weeks`
+    """
     from loopwright.cli.views import show_diff
 
     raw = with_run(run_id, lambda run: run.patch(memory))
@@ -97,7 +113,10 @@ def logs(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until the run ends.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Read what the run's agents were told, said and did."""
+    """Read what the run's agents were told, said and did.
+
+    Example: `loopwright logs iso-weeks --follow`
+    """
     from loopwright.cli.views import show_entry
 
     async def read(run: "RunHandle") -> None:

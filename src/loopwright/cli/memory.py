@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
+from loopwright.cli.flags import Limit, Repo
 from loopwright.cli.output import JsonFlag, emit, note, out
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.text import one_line, plural
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from loopwright.domain.memory.lint import Problem
 
 T = TypeVar("T")
-Repo = Annotated[str, typer.Option("--repo", metavar="PATH", help="The git repository.")]
 Wanted = Annotated[
     str, typer.Argument(metavar="WHAT", help="An entry's id, a change's id, or a unique piece of text.")
 ]
@@ -65,7 +65,10 @@ def warn(warnings: list[str]) -> None:
 
 @app.command()
 def show(repo: Repo = ".", as_json: JsonFlag = False) -> None:
-    """Show the entries of STATE.md, each with its id."""
+    """Show the entries of STATE.md, each with its id.
+
+    Example: `loopwright memory show`
+    """
     memory = with_memory(repo, lambda memory: memory.read())
     warn(memory.warnings)
     if as_json:
@@ -82,23 +85,32 @@ def show(repo: Repo = ".", as_json: JsonFlag = False) -> None:
 
 @app.command()
 def lint(repo: Repo = ".", as_json: JsonFlag = False) -> None:
-    """Exit 1 on a fact with no evidence, a duplicate or an oversized file."""
+    """Exit 1 on a fact with no evidence, a duplicate or an oversized file.
+
+    Example: `loopwright memory lint`
+    """
     report_problems(with_memory(repo, lambda memory: memory.lint()), as_json)
 
 
 @app.command()
 def log(
-    limit: Annotated[int, typer.Option(min=1, max=1_000_000, metavar="N", help="How many to show.")] = 50,
+    limit: Limit = 50,
     repo: Repo = ".",
     as_json: JsonFlag = False,
 ) -> None:
-    """List the changes to memory, newest first."""
+    """List the changes to memory, newest first.
+
+    Example: `loopwright memory log --limit 10`
+    """
     _report(with_memory(repo, lambda memory: memory.log(limit)), as_json, "No change is on record.")
 
 
 @app.command()
 def why(wanted: Wanted, repo: Repo = ".", as_json: JsonFlag = False) -> None:
-    """Show where an entry came from: its runs, its evidence and what that printed."""
+    """Show where an entry came from: its runs, its evidence and what that printed.
+
+    Example: `loopwright memory why "in cents"`
+    """
     story = with_memory(repo, lambda memory: memory.why(wanted))
     if as_json:
         emit({"entry": story.entry and _as_json(story.entry), "changes": story.changes})
@@ -118,7 +130,10 @@ def why(wanted: Wanted, repo: Repo = ".", as_json: JsonFlag = False) -> None:
 
 @app.command()
 def revert(wanted: Wanted, repo: Repo = ".", as_json: JsonFlag = False) -> None:
-    """Take back a change, or the last change to an entry."""
+    """Take back a change, or the last change to an entry.
+
+    Example: `loopwright memory revert "in cents"`
+    """
     _report([with_memory(repo, lambda memory: memory.revert(wanted))], as_json)
 
 
@@ -139,7 +154,10 @@ def add(
     repo: Repo = ".",
     as_json: JsonFlag = False,
 ) -> None:
-    """Add an entry of your own. No run rewords or removes it without your approval."""
+    """Add an entry of your own. No run rewords or removes it without your approval.
+
+    Example: `loopwright memory add "Amounts are in cents" --evidence "grep cents db.sql"`
+    """
     change = with_memory(
         repo, lambda memory: memory.add(text, section=section, evidence=evidence, shows=shows)
     )
@@ -148,7 +166,10 @@ def add(
 
 @app.command()
 def stats(repo: Repo = ".", as_json: JsonFlag = False) -> None:
-    """Show how much is verified, how many entries each stage holds, and how often each is consulted."""
+    """Show how much is verified, how many entries each stage holds, and how often each is consulted.
+
+    Example: `loopwright memory stats`
+    """
     found = with_memory(repo, lambda memory: memory.stats())
     if as_json:
         emit(found)
@@ -172,7 +193,10 @@ def stats(repo: Repo = ".", as_json: JsonFlag = False) -> None:
 
 @app.command()
 def pending(repo: Repo = ".", as_json: JsonFlag = False) -> None:
-    """Show the changes that wait for your approval, and the candidates that wait for the gate."""
+    """Show the changes that wait for your approval, and the candidates that wait for the gate.
+
+    Example: `loopwright memory pending`
+    """
     candidates = with_memory(repo, lambda memory: memory.candidates())
     changes = with_memory(repo, lambda memory: memory.pending()) + candidates
     if as_json or not changes:
@@ -190,7 +214,10 @@ def pending(repo: Repo = ".", as_json: JsonFlag = False) -> None:
 def approve(
     ids: ChangeIds = None, every: AllFlag = False, repo: Repo = ".", as_json: JsonFlag = False
 ) -> None:
-    """Apply pending changes."""
+    """Apply pending changes.
+
+    Example: `loopwright memory approve --all`
+    """
     _report(with_memory(repo, lambda memory: memory.approve(_chosen(ids, every))), as_json)
 
 
@@ -198,7 +225,10 @@ def approve(
 def reject(
     ids: ChangeIds = None, every: AllFlag = False, repo: Repo = ".", as_json: JsonFlag = False
 ) -> None:
-    """Drop pending changes. You are not asked about the same again."""
+    """Drop pending changes. You are not asked about the same again.
+
+    Example: `loopwright memory reject --all`
+    """
     _report(with_memory(repo, lambda memory: memory.reject(_chosen(ids, every))), as_json)
 
 

@@ -5,9 +5,9 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from loopwright.cli.flags import Budget, Checks, Detach, Label, NewId, PullRequest, Timeout
 from loopwright.cli.inspect import with_run
 from loopwright.cli.output import JsonFlag, RunId, emit, note, out
-from loopwright.cli.start import Budget, Checks, Detach, NewId, PullRequest, Timeout
 
 
 def digest(
@@ -15,7 +15,10 @@ def digest(
     send: Annotated[bool, Option("--send", help="Send it to the targets in `notify` too.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show what was verified, what failed and why, what waits for you, what was learned, and the spend."""
+    """Show what was verified, what failed and why, what waits for you, what was learned, and the spend.
+
+    Example: `loopwright digest --since 12h`
+    """
     import asyncio
 
     from loopwright.client import Client
@@ -35,17 +38,21 @@ def land(
     pr: PullRequest = False,
     budget: Budget = None,
     timeout: Timeout = None,
+    label: Label = None,
     run_id: NewId = None,
     detach: Detach = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Put results on today's tip, verify them together by all their criteria, and leave one branch."""
+    """Put results on today's tip, verify them together by all their criteria, and leave one branch.
+
+    Example: `loopwright land iso-weeks type-hints --check "pytest -q"`
+    """
     from loopwright.cli.follow import follow
     from loopwright.client import Client
 
     publish = {"pull_request": True} if pr else None
     starting = Client(progress=note).land(
-        ids, onto=onto, id=run_id, checks=checks, publish=publish, budget=budget, timeout=timeout
+        ids, onto=onto, id=run_id, checks=checks, publish=publish, budget=budget, timeout=timeout, label=label
     )
     follow(starting, as_json, detach)
 
@@ -55,7 +62,10 @@ def discard(
     reason: Annotated[str, Option(metavar="TEXT", help="Why. Later runs are told.")],
     as_json: JsonFlag = False,
 ) -> None:
-    """Remove a result's branch, and add your reason to memory as a lesson."""
+    """Remove a result's branch, and add your reason to memory as a lesson.
+
+    Example: `loopwright discard iso-weeks --reason "We take no new dependencies"`
+    """
     run = with_run(run_id, lambda run: run.discard(reason))
     if as_json:
         emit(run)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from loopwright.cli import start
+from loopwright.cli import flags, start
 from loopwright.cli.inspect import with_run
 from loopwright.cli.output import JsonFlag, RunId, console, emit, note, out
 from loopwright.domain.errors import LoopwrightError
@@ -69,30 +69,30 @@ def optimize(
     experiments: Experiments = None,
     parallel: Parallel = None,
     patience: Patience = None,
-    repo: start.Repo = ".",
-    checks: start.Checks = None,
-    rubric: start.RubricFile = None,
-    base: start.Base = None,
-    include_uncommitted: start.Uncommitted = False,
-    model: start.ModelId = None,
-    budget: start.Budget = None,
-    timeout: start.Timeout = None,
-    require_approval: start.Approval = None,
+    repo: flags.Repo = ".",
+    checks: flags.Checks = None,
+    rubric: flags.RubricFile = None,
+    base: flags.Base = None,
+    include_uncommitted: flags.Uncommitted = False,
+    model: flags.ModelId = None,
+    budget: flags.Budget = None,
+    timeout: flags.Timeout = None,
+    require_approval: flags.Approval = None,
     protect: Protect = None,
-    allow_failing: start.AllowFailing = None,
-    allow_test_changes: start.AllowTestChanges = None,
-    allow_deps: start.AllowDeps = None,
-    connectors: start.Connectors = None,
-    no_learn: start.NoLearn = False,
-    label: start.Label = None,
-    run_id: start.NewId = None,
-    pr: start.PullRequest = False,
-    detach: start.Detach = False,
+    allow_failing: flags.AllowFailing = None,
+    allow_test_changes: flags.AllowTestChanges = None,
+    allow_deps: flags.AllowDeps = None,
+    connectors: flags.Connectors = None,
+    no_learn: flags.NoLearn = False,
+    label: flags.Label = None,
+    run_id: flags.NewId = None,
+    pr: flags.PullRequest = False,
+    detach: flags.Detach = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Run experiments to make a number better, and keep only gains beyond the noise.
 
-    `loopwright optimize "Compress better" --metric "python3 bench.py" --minimize --check "python3 check.py"`
+    Example: `loopwright optimize "Compress better" --metric ./bench.py --minimize --check ./check.py`
     """
     if minimize == maximize:
         raise LoopwrightError("Say which way is better: give one of --minimize and --maximize.")
@@ -111,7 +111,10 @@ def experiments(
     chart: Annotated[Path | None, Option(metavar="FILE.svg", help="Draw the metric.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show an optimization's experiments, or write them as CSV, JSON or a chart."""
+    """Show an optimization's experiments, or write them as CSV, JSON or a chart.
+
+    Example: `loopwright experiments smaller --chart progress.svg`
+    """
     from loopwright.cli.experiment_views import experiment_lines
     from loopwright.domain.charts import as_svg
     from loopwright.domain.experiments.exports import as_csv, chart_of

@@ -26,14 +26,17 @@ def report(
     ] = None,
     repo: Annotated[Path | None, Option(metavar="PATH", help="With --since: only this repository.")] = None,
     output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="Where to write it.")
+        Path | None, Option("--output", "-o", metavar="FILE", help="Where to write it; `-` prints it.")
     ] = None,
     form: Annotated[
         Format | None, Option("--format", help="By default html, unless FILE ends in .md.")
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Write one self-contained page about a run, or about whether runs are getting better."""
+    """Write one self-contained page about a run, or about whether runs are getting better.
+
+    Example: `loopwright report iso-weeks --output report.html`
+    """
     if (run_id is None) == (since is None):
         raise LoopwrightError("Give either a run's id, or --since with a span such as 30d.")
     if repo and since is None:

@@ -7,8 +7,20 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 from typer import Option
 
+from loopwright.cli.flags import (
+    Approval,
+    Budget,
+    Checks,
+    Connectors,
+    Detach,
+    Iterations,
+    Label,
+    Limit,
+    LocalRepo,
+    ModelId,
+    Timeout,
+)
 from loopwright.cli.output import JsonFlag, emit, note, out
-from loopwright.cli.start import Approval, Budget, Checks, Detach, Iterations, ModelId, Repo, Timeout
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.text import dollars, one_line
 
@@ -32,10 +44,13 @@ def add(
     goal: Annotated[str | None, Option(metavar="TEXT", help="What should be true after each run.")] = None,
     checks: Checks = None,
     template: Annotated[
-        str | None, Option(metavar="T", help="Start from one of `routine templates`.")
+        str | None, Option(metavar="NAME", help="Start from one of `routine templates`.")
     ] = None,
     kind: Annotated[
-        str | None, Option(help="goal, fanout, triage, verify, script, agent, distill or evaluate.")
+        str | None,
+        Option(
+            "--kind", metavar="KIND", help="goal, fanout, triage, verify, script, agent, distill or evaluate."
+        ),
     ] = None,
     script: Annotated[str | None, Option(metavar="NAME", help="The script to run.")] = None,
     suite: Annotated[
@@ -44,7 +59,9 @@ def add(
     rubric: Annotated[
         str | None, Option(metavar="FILE", help="Criteria, from the repository's root.")
     ] = None,
-    branch: Annotated[str | None, Option(help="Start from its tip. By default the current one.")] = None,
+    branch: Annotated[
+        str | None, Option(metavar="NAME", help="Start from its tip. By default the current one.")
+    ] = None,
     timezone: Annotated[str | None, Option(metavar="ZONE", help="By default this machine's.")] = None,
     github: Annotated[str | None, Option(metavar="OWNER/NAME", help="For events and publishing.")] = None,
     pr: Annotated[bool, Option("--pr", help="Open a draft pull request for each result.")] = False,
@@ -53,17 +70,20 @@ def add(
     budget: Budget = None,
     timeout: Timeout = None,
     require_approval: Approval = None,
-    repo: Repo = ".",
+    connectors: Connectors = None,
+    label: Label = None,
+    repo: LocalRepo = ".",
     as_json: JsonFlag = False,
 ) -> None:
     """Write a routine's file, and put it into effect.
 
-    `loopwright routine add nightly --cron "0 7 * * 1-5" --goal "Keep the tests green" --check "pytest -q"`
+    Example: `loopwright routine add nightly --cron "0 7 * * 1-5" --goal "Keep tests green" --check pytest`
     """
     if github and not (template or pr):
         raise LoopwrightError("--github names the repository for a --template or for --pr. Give one of them.")
     kind = kind or (script and "script") or (suite and "evaluate")
     run = {"kind": kind, "goal": goal, "checks": checks, "script": script, "suite": suite}
+    run |= {"connectors": connectors, "label": label}
     limits = {"max_iterations": max_iterations, "budget": budget, "timeout": timeout}
     values = {
         "schedule": cron,
@@ -79,10 +99,13 @@ def add(
 def apply(
     names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="By default all.")] = None,
     grant: Annotated[bool, Option("--grant", help="Allow the powers that the files ask for.")] = False,
-    repo: Repo = ".",
+    repo: LocalRepo = ".",
     as_json: JsonFlag = False,
 ) -> None:
-    """Put the files in .loopwright/routines into effect, with this shell's settings and toolchain."""
+    """Put the files in .loopwright/routines into effect, with this shell's settings and toolchain.
+
+    Example: `loopwright routine apply nightly`
+    """
     applied = _with(lambda it: it.apply(*names or [], repo=repo, grant=grant))
     if as_json:
         return emit({"routines": [_as_json(each) for each in applied]})
@@ -93,7 +116,10 @@ def apply(
 
 @app.command("list")
 def list_(as_json: JsonFlag = False) -> None:
-    """List the routines that are in effect."""
+    """List the routines that are in effect.
+
+    Example: `loopwright routine list`
+    """
 
     async def read(routines: "Routines") -> "list[Overview]":
         return [await routines.show(applied.name) for applied in await routines.applied()]
@@ -110,18 +136,26 @@ def list_(as_json: JsonFlag = False) -> None:
 
 @app.command()
 def show(name: Name, as_json: JsonFlag = False) -> None:
-    """Show a routine as it was applied, and its next five firings."""
+    """Show a routine as it was applied, and its next five firings.
+
+    Example: `loopwright routine show nightly`
+    """
     _show(_with(lambda it: it.show(name)), as_json)
 
 
 @app.command()
 def run(
     name: Name,
-    text: Annotated[str, Option(help="Given to the run as data, like a trigger's.")] = "",
+    text: Annotated[
+        str, Option("--text", metavar="TEXT", help="Given to the run as data, like a trigger's.")
+    ] = "",
     detach: Detach = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Fire a routine now, even a paused one, and wait until it ends or needs you."""
+    """Fire a routine now, even a paused one, and wait until it ends or needs you.
+
+    Example: `loopwright routine run nightly`
+    """
     from loopwright.cli.follow import INTERRUPTED, exit_code, report
     from loopwright.domain.base import parse
     from loopwright.domain.routines.triggers import Trigger
@@ -142,28 +176,38 @@ def run(
 
 @app.command()
 def pause(name: Name, as_json: JsonFlag = False) -> None:
-    """Start no more runs. Those under way go on."""
+    """Start no more runs. Those under way go on.
+
+    Example: `loopwright routine pause nightly`
+    """
     _show(_with(lambda it: it.pause(name)), as_json)
 
 
 @app.command()
 def resume(name: Name, as_json: JsonFlag = False) -> None:
-    """Start runs again. Firings that fell in the pause are not made up."""
+    """Start runs again. Firings that fell in the pause are not made up.
+
+    Example: `loopwright routine resume nightly`
+    """
     _show(_with(lambda it: it.resume(name)), as_json)
 
 
 @app.command()
 def remove(name: Name, as_json: JsonFlag = False) -> None:
-    """Take a routine out of effect. Its file stays."""
+    """Take a routine out of effect. Its file stays.
+
+    Example: `loopwright routine remove nightly`
+    """
     _with(lambda it: it.remove(name))
     emit({"name": name, "removed": True}) if as_json else out(f"Removed {name}. Its file is left as it is.")
 
 
 @app.command()
-def history(
-    name: Name, limit: Annotated[int, Option(min=1, max=100_000)] = 20, as_json: JsonFlag = False
-) -> None:
-    """List a routine's firings, newest first, with those that were skipped."""
+def history(name: Name, limit: Limit = 20, as_json: JsonFlag = False) -> None:
+    """List a routine's firings, newest first, with those that were skipped.
+
+    Example: `loopwright routine history nightly --limit 5`
+    """
     rows: list[dict[str, Any]] = [
         status.model_dump(mode="json", include={"id", "status", "reason", "branch", "cost_usd"})
         | {"at": firing.at.astimezone().isoformat(timespec="seconds"), "source": firing.trigger.source}
@@ -182,7 +226,10 @@ def history(
 
 @app.command()
 def templates(as_json: JsonFlag = False) -> None:
-    """List what `routine add --template` offers."""
+    """List what `routine add --template` offers.
+
+    Example: `loopwright routine templates`
+    """
     from loopwright.client.routines import Routines
 
     if as_json:

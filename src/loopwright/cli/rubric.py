@@ -20,7 +20,10 @@ def check(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The rubric, in Markdown or plain text.")],
     as_json: JsonFlag = False,
 ) -> None:
-    """Show how a rubric is read, and warn of weak criteria. None of its commands is run."""
+    """Show how a rubric is read, and warn of weak criteria. None of its commands is run.
+
+    Example: `loopwright rubric check done.md`
+    """
     from loopwright.adapters.textfiles import read_text
     from loopwright.domain.formats.rubrics import MOST_BYTES, read_rubric
 

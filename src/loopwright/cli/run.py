@@ -6,8 +6,20 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
+from loopwright.cli.flags import (
+    Base,
+    Budget,
+    Checks,
+    Connectors,
+    Detach,
+    Label,
+    NewId,
+    Parallel,
+    Repo,
+    Timeout,
+    Uncommitted,
+)
 from loopwright.cli.output import JsonFlag, emit, is_interactive, note, out
-from loopwright.cli.start import Base, Budget, Checks, Detach, NewId, Repo, Timeout, Uncommitted
 from loopwright.domain.errors import LoopwrightError
 
 if TYPE_CHECKING:
@@ -31,26 +43,31 @@ def run(
     checks: Checks = None,
     base: Base = None,
     include_uncommitted: Uncommitted = False,
-    agents_at_once: Annotated[int | None, Option(metavar="N", rich_help_panel="Limits")] = None,
-    max_agents: Annotated[int | None, Option(metavar="N", rich_help_panel="Limits")] = None,
+    parallel: Parallel = None,
+    max_agents: Annotated[
+        int | None, Option(metavar="N", help="The most agents in all.", rich_help_panel="Limits")
+    ] = None,
     budget: Budget = None,
     timeout: Timeout = None,
+    connectors: Connectors = None,
+    label: Label = None,
     run_id: NewId = None,
     detach: Detach = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Run a Python script that directs many agents, or have one written for a task.
 
-    `loopwright run tournament --arg task="Name the new module"`
+    Example: `loopwright run tournament --arg task="Name the new module"`
     """
     from loopwright.adapters.git.checkout import inspect_checkout
     from loopwright.adapters.scripts.library import place_for
     from loopwright.cli.follow import follow
     from loopwright.client import Client
+    from loopwright.domain.locations import refuse_url
     from loopwright.domain.scripts import read_arguments
 
     if listing:
-        _list(Path(repo), as_json)
+        _list(Path(refuse_url(repo)), as_json)
         return
     if bool(script) == bool(task):
         raise LoopwrightError(
@@ -72,10 +89,12 @@ def run(
             id=run_id,
             base=base,
             include_uncommitted=include_uncommitted,
-            agents_at_once=agents_at_once,
+            agents_at_once=parallel,
             max_agents=max_agents,
             budget=budget,
             timeout=timeout,
+            connectors=connectors,
+            label=label,
         )
         ask = bool(task) and not (yes or as_json or detach) and is_interactive()
         if ask or place:
@@ -112,7 +131,7 @@ def _list(repo: Path, as_json: bool) -> None:
 
     described = {name: about(source) for name, source in named_scripts(root_of(repo)).items()}
     if as_json:
-        emit(described)
+        emit({"scripts": described})
         return
     for name, text in described.items():
         out(name, "bold")

@@ -17,11 +17,17 @@ if TYPE_CHECKING:
 def screenshots(
     run_id: RunId,
     folder: Annotated[
-        Path | None, typer.Option("--out", metavar="DIR", help="By default, a new temporary folder.")
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="DIR", help="Where to write them; by default a new temporary folder."
+        ),
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Write the screenshots of a run's last verification to files, and print their paths."""
+    """Write the screenshots of a run's last verification to files, and print their paths.
+
+    Example: `loopwright screenshots home-page --output shots`
+    """
 
     async def write(run: "RunHandle") -> None:
         if not (images := await run.screenshots()):
@@ -33,7 +39,7 @@ def screenshots(
                 (target / name).write_bytes(data)
         except OSError as error:
             raise LoopwrightError(
-                f"Cannot write to {target}: {error.strerror}. Give another --out."
+                f"Cannot write to {target}: {error.strerror}. Give another --output."
             ) from None
         files = [str(target / name) for name in images]
         emit({"id": run.id, "files": files}) if as_json else out("\n".join(files))

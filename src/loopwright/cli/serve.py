@@ -8,11 +8,16 @@ from loopwright.cli.output import JsonFlag, emit, note, out
 
 
 def serve(
-    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8787,
-    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[
+        int, Option(min=0, max=65535, metavar="N", help="The port to listen on; 0 takes a free one.")
+    ] = 8787,
+    host: Annotated[str, Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
     as_json: JsonFlag = False,
 ) -> None:
-    """Fire routines by HTTP calls and GitHub's webhooks. Ctrl-C stops it; runs go on."""
+    """Fire routines by HTTP calls and GitHub's webhooks. Ctrl-C stops it; runs go on.
+
+    Example: `loopwright serve --port 8787`
+    """
     import contextlib
     import ipaddress
 
@@ -36,8 +41,13 @@ def serve(
             run_gateway(settings, listener)
 
 
-def token(name: Annotated[str, Argument(help="The routine.")], as_json: JsonFlag = False) -> None:
-    """Make the token that fires this routine over HTTP. Its earlier token stops working."""
+def token(
+    name: Annotated[str, Argument(metavar="NAME", help="The routine.")], as_json: JsonFlag = False
+) -> None:
+    """Make the token that fires this routine over HTTP. Its earlier token stops working.
+
+    Example: `loopwright routine token nightly`
+    """
     import asyncio
 
     from loopwright.client import Client

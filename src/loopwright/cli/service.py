@@ -13,24 +13,39 @@ app = typer.Typer(no_args_is_help=True, help="Have systemd bring the stack back 
 
 
 @app.command()
-def install() -> None:
-    """Write, enable and start a systemd user unit for this home."""
+def install(as_json: JsonFlag = False) -> None:
+    """Write, enable and start a systemd user unit for this home.
+
+    Example: `loopwright service install`
+    """
     service = _service()
     service.install()
+    if as_json:
+        emit({"installed": True, "path": str(service.path)})
+        return
     out(f"Installed and started {service.path}")
     out("To have it start at boot and outlast your login, run `loginctl enable-linger`.")
 
 
 @app.command()
-def uninstall() -> None:
-    """Stop and remove the unit. Runs are kept."""
+def uninstall(as_json: JsonFlag = False) -> None:
+    """Stop and remove the unit. Runs are kept.
+
+    Example: `loopwright service uninstall`
+    """
     removed = _service().uninstall()
+    if as_json:
+        emit({"removed": removed})
+        return
     out("Removed. Unfinished runs go on at the next `loopwright up`." if removed else "Nothing is installed.")
 
 
 @app.command()
 def status(as_json: JsonFlag = False) -> None:
-    """Show the unit and the stack. Exits 1 unless the unit is active."""
+    """Show the unit and the stack. Exits 1 unless the unit is active.
+
+    Example: `loopwright service status`
+    """
     found = _service().status()
     if as_json:
         emit(found)

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from loopwright.cli.memory import Repo, how_to_gate, report_problems, warn, with_memory
+from loopwright.cli.flags import LocalRepo, Repo
+from loopwright.cli.memory import how_to_gate, report_problems, warn, with_memory
 from loopwright.cli.output import JsonFlag, emit, note, out
 from loopwright.domain.text import one_line
 
@@ -22,7 +23,10 @@ app = typer.Typer(no_args_is_help=True, help="See, write and improve Skills: the
 
 @app.command("list")
 def list_(repo: Repo = ".", as_json: JsonFlag = False) -> None:
-    """List the Skills that runs are offered."""
+    """List the Skills that runs are offered.
+
+    Example: `loopwright skill list`
+    """
     memory = with_memory(repo, lambda memory: memory.read())
     changes = with_memory(repo, lambda memory: memory.log())
     warn(memory.warnings)
@@ -55,7 +59,10 @@ def show(
     repo: Repo = ".",
     as_json: JsonFlag = False,
 ) -> None:
-    """Print a Skill, or one of its files."""
+    """Print a Skill, or one of its files.
+
+    Example: `loopwright skill show migrations`
+    """
 
     async def read(memory: "ProjectMemory") -> None:
         text = await memory.skill_file(name, file)
@@ -80,10 +87,13 @@ def new(
         str, typer.Option(metavar="TEXT", help="What it is for, and when to use it.")
     ] = "",
     user: UserFlag = False,
-    repo: Repo = ".",
+    repo: LocalRepo = ".",
     as_json: JsonFlag = False,
 ) -> None:
-    """Start a Skill in the Agent Skills format."""
+    """Start a Skill in the Agent Skills format.
+
+    Example: `loopwright skill new migrations --description "Use when changing the schema"`
+    """
 
     async def start(memory: "ProjectMemory") -> None:
         skill = await memory.new_skill(name, description, user)
@@ -103,7 +113,10 @@ def lint(
     repo: Repo = ".",
     as_json: JsonFlag = False,
 ) -> None:
-    """Exit 1 if a Skill is unreadable, breaks the Agent Skills format, or repeats itself."""
+    """Exit 1 if a Skill is unreadable, breaks the Agent Skills format, or repeats itself.
+
+    Example: `loopwright skill lint migrations`
+    """
     report_problems(with_memory(repo, lambda memory: memory.lint_skills(name, user)), as_json)
 
 

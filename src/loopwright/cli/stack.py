@@ -13,7 +13,10 @@ RestartFlag = Annotated[
 
 
 def up(as_json: JsonFlag = False, restart: RestartFlag = False) -> None:
-    """Start the Temporal server and the worker in the background, and resume unfinished runs."""
+    """Start the Temporal server and the worker in the background, and resume unfinished runs.
+
+    Example: `loopwright up --restart`
+    """
     from loopwright.adapters.stack.cluster import stack_for
     from loopwright.settings import load_settings
 
@@ -31,14 +34,20 @@ def up(as_json: JsonFlag = False, restart: RestartFlag = False) -> None:
         note("The worker has no API key. Set ANTHROPIC_API_KEY or api_key_command first.", "yellow")
 
 
-def down() -> None:
-    """Stop the worker and the server. Unfinished runs go on at the next `up`, even under the service."""
+def down(as_json: JsonFlag = False) -> None:
+    """Stop the worker and the server. Unfinished runs go on at the next `up`, even under the service.
+
+    Example: `loopwright down`
+    """
     from loopwright.adapters.stack.cluster import stack_for
     from loopwright.settings import load_settings
 
     stack = stack_for(load_settings())
     was_running = stack.server.alive() or stack.worker.alive()
     stack.down()
+    if as_json:
+        emit({"stopped": bool(was_running)})
+        return
     out(
         "Stopped. Unfinished runs go on at the next `loopwright up`."
         if was_running
@@ -51,7 +60,10 @@ def worker(
         list[str] | None, typer.Option("--label", metavar="NAME", help="What runs can ask for, such as gpu.")
     ] = None,
 ) -> None:
-    """Run a worker in this terminal: one of a fleet, or in place of the background one. Ctrl-C stops it."""
+    """Run a worker in this terminal: one of a fleet, or in place of the background one. Ctrl-C stops it.
+
+    Example: `loopwright worker --label gpu`
+    """
     from loopwright.adapters.stack.cluster import stack_for
     from loopwright.settings import load_settings
     from loopwright.workers.process import run_worker
@@ -64,14 +76,17 @@ def worker(
 
 def doctor(
     repo: Annotated[
-        str | None, typer.Option(metavar="PATH", help="The repository; by default, this one.")
+        str | None, typer.Option(metavar="PATH", help="The git repository, on this machine.")
     ] = None,
     check: Annotated[
         list[str] | None, typer.Option(metavar="CMD", help="Try this, not the settings' checks.")
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Check that this machine can run goals and the repository's checks, and say what to fix."""
+    """Check that this machine can run goals and the repository's checks, and say what to fix.
+
+    Example: `loopwright doctor --check "pytest -q"`
+    """
     from loopwright.adapters.stack.doctor import diagnose
 
     diagnosis = diagnose(note, repo, check)

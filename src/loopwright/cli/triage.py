@@ -5,33 +5,35 @@ from typing import Annotated
 
 from typer import Option
 
-from loopwright.cli import start
+from loopwright.cli import flags
 from loopwright.cli.output import JsonFlag, note
 
 
 def triage(
-    repo: start.Repo = ".",
-    checks: start.Checks = None,
+    repo: flags.Repo = ".",
+    checks: flags.Checks = None,
     log: Annotated[Path | None, Option(metavar="FILE", help="The output of the job that failed.")] = None,
     junit: Annotated[Path | None, Option(metavar="FILE", help="Its JUnit XML report.")] = None,
     last_good: Annotated[str | None, Option(metavar="REF", help="A commit at which CI passed.")] = None,
     reruns: Annotated[int | None, Option(metavar="N", help="Of each failure; by default 5.")] = None,
-    base: start.Base = None,
-    model: start.ModelId = None,
-    max_iterations: start.Iterations = None,
-    budget: start.Budget = None,
-    timeout: start.Timeout = None,
-    protect: start.Protect = None,
-    allow_test_changes: start.AllowTestChanges = None,
-    allow_deps: start.AllowDeps = None,
-    no_learn: start.NoLearn = False,
-    run_id: start.NewId = None,
-    detach: start.Detach = False,
+    base: flags.Base = None,
+    model: flags.ModelId = None,
+    max_iterations: flags.Iterations = None,
+    budget: flags.Budget = None,
+    timeout: flags.Timeout = None,
+    protect: flags.Protect = None,
+    allow_test_changes: flags.AllowTestChanges = None,
+    allow_deps: flags.AllowDeps = None,
+    connectors: flags.Connectors = None,
+    no_learn: flags.NoLearn = False,
+    label: flags.Label = None,
+    run_id: flags.NewId = None,
+    detach: flags.Detach = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Sort CI failures into flake, bug, dependency, env and infra, and draft the fixes.
 
-    `loopwright triage --check "pytest -q"`
+    Example: `loopwright triage --check "pytest -q"`
     """
     options = {name: value for name, value in locals().items() if name not in _NOT_OPTIONS}
     from loopwright.cli.follow import follow

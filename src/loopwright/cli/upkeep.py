@@ -14,7 +14,10 @@ def gc(
     dry_run: DryRun = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Reclaim left-over worktrees and old transcripts. Branches, results and receipts stay."""
+    """Reclaim left-over worktrees and old transcripts. Branches, results and receipts stay.
+
+    Example: `loopwright gc --older-than 7d --dry-run`
+    """
     import asyncio
 
     from loopwright.client import Client

@@ -1,0 +1,80 @@
+"""Flags that several commands share, so that one idea reads the same everywhere."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+_LIMITS, _GUARD, _LOOKS = "Limits", "Guard", "Judge by eye"
+
+Repo = Annotated[str, Option(metavar="PATH|URL", help="The git repository.")]
+LocalRepo = Annotated[str, Option(metavar="PATH", help="The git repository, on this machine.")]
+Label = Annotated[str | None, Option(metavar="NAME", help="Run only on workers with this label.")]
+Checks = Annotated[
+    list[str] | None, Option("--check", metavar="CMD", help="A command that must exit 0. Repeatable.")
+]
+RubricFile = Annotated[Path | None, Option("--rubric", metavar="FILE", help="Criteria, in Markdown or text.")]
+Protect = Annotated[
+    list[str] | None, Option(metavar="GLOB", help="Paths that need your approval.", rich_help_panel=_GUARD)
+]
+AllowFailing = Annotated[
+    list[str] | None, Option(metavar="TEST", help="Exempt a test that already fails.", rich_help_panel=_GUARD)
+]
+AllowTestChanges = Annotated[
+    bool | None,
+    Option("--allow-test-changes", help="Do not ask about edited or removed tests.", rich_help_panel=_GUARD),
+]
+AllowDeps = Annotated[
+    bool | None, Option("--allow-deps", help="Install what the maker asks for.", rich_help_panel=_GUARD)
+]
+Base = Annotated[str | None, Option(metavar="REF", help="Start from this commit instead of HEAD.")]
+Uncommitted = Annotated[bool, Option("--include-uncommitted", help="Start from your uncommitted edits.")]
+ModelId = Annotated[
+    str | None, Option(metavar="ID", help="Pin the maker to a model, or `auto` to have one chosen.")
+]
+Iterations = Annotated[
+    int | None, Option(metavar="N", help="The most tries; by default 10.", rich_help_panel=_LIMITS)
+]
+Budget = Annotated[
+    float | None, Option(metavar="USD", help="The most to spend; by default $10.", rich_help_panel=_LIMITS)
+]
+Timeout = Annotated[
+    str | None, Option(metavar="8h", help="Working time; by default 24h.", rich_help_panel=_LIMITS)
+]
+Approval = Annotated[
+    bool | None, Option("--require-approval", help="Wait for you before a result is accepted.")
+]
+Connectors = Annotated[
+    list[str] | None,
+    Option("--connector", metavar="NAME", help="Grant an MCP server, or web_search. Repeatable."),
+]
+NoLearn = Annotated[bool, Option("--no-learn", help="Write nothing to memory.")]
+PullRequest = Annotated[bool, Option("--pr", help="Push a verified branch, and open a draft pull request.")]
+NewId = Annotated[str | None, Option("--id", metavar="ID", help="Name the run, and so any branch of it.")]
+Detach = Annotated[bool, Option("--detach", help="Return once the run has started.")]
+Serve = Annotated[str | None, Option(metavar="CMD", help="Serves a page on $PORT.", rich_help_panel=_LOOKS)]
+PagePath = Annotated[
+    str | None, Option("--path", metavar="/PAGE", help="The page; by default /.", rich_help_panel=_LOOKS)
+]
+Viewports = Annotated[
+    list[str] | None,
+    Option("--viewport", metavar="WxH", help="By default 1280x800. Repeatable.", rich_help_panel=_LOOKS),
+]
+Ready = Annotated[
+    str | None, Option(metavar="SELECTOR", help="Wait until this is visible.", rich_help_panel=_LOOKS)
+]
+Port = Annotated[
+    int | None, Option(metavar="N", help="For a server that ignores $PORT.", rich_help_panel=_LOOKS)
+]
+Draw = Annotated[str | None, Option(metavar="CMD", help="Writes the --image.", rich_help_panel=_LOOKS)]
+Image = Annotated[
+    str | None, Option(metavar="PATH", help="From the repository's root.", rich_help_panel=_LOOKS)
+]
+Reference = Annotated[
+    Path | None, Option(metavar="FILE", help="An image of what is wanted.", rich_help_panel=_LOOKS)
+]
+Parallel = Annotated[
+    int | None,
+    Option(min=1, max=1000, metavar="N", help="How many agents work at once.", rich_help_panel=_LIMITS),
+]
+Limit = Annotated[int, Option(min=1, max=1_000_000, metavar="N", help="How many to show.")]
