@@ -24,7 +24,7 @@ async def combine(spec: Spec, ids: list[str], store: Store, mirrors: Mirrors, ho
     results, answers, changed = [], [], dict[str, list[str]]()
     for run_id in dict.fromkeys(ids):
         key, run = await _result(store, run_id)
-        check_landable(run, repo)
+        check_landable(run, spec.site.origin)
         result = await store.spec(key)
         # The user may have added to the branch, or deleted it.
         commit = await asyncio.to_thread(host.tip, repo, run.branch or "") or run.commit or result.start

@@ -105,6 +105,12 @@ def new_database(postgres_bin):
         yield make
 
 
+@pytest.fixture(params=["sqlite", "postgresql"])
+def store_url(request):
+    """Gives the `url` of a new store, of each kind in turn."""
+    return request.getfixturevalue("new_database") if request.param == "postgresql" else lambda: None
+
+
 @pytest.fixture
 def live_key():
     return LIVE_KEY or pytest.skip("LOOPWRIGHT_TEST_KEY is not set")

@@ -1,18 +1,27 @@
+import time
+from datetime import UTC, datetime
+
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from temporalio.exceptions import ApplicationError
 
 from loopwright.adapters.store.database import Store
+from loopwright.adapters.store.hosts import HOLDING
 from loopwright.adapters.store.migrate import migrate
 from loopwright.adapters.store.schema import metadata
+from loopwright.adapters.store.sweeping import sweep
 from loopwright.domain.budget import Account, Payer
+from loopwright.domain.errors import LoopwrightError, Moved
 from loopwright.domain.models import Usage
+from loopwright.domain.routines.firings import Firing
+from loopwright.domain.routines.triggers import Trigger
+from loopwright.workers.fencing import Fencing
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
-async def store(tmp_path, request):
-    url = request.getfixturevalue("new_database")() if request.param == "postgresql" else None
-    store = Store(tmp_path, url)
+@pytest.fixture
+async def store(tmp_path, store_url):
+    store = Store(tmp_path, store_url())
     await migrate(store)
     yield store
     store.close()
@@ -43,3 +52,56 @@ async def test_a_failed_transaction_leaves_nothing(store):
     with pytest.raises(OSError):
         await store.write(claim_and_fail)
     assert not (await store.write(lambda tx: tx.effects.claim("key"))).begun_before
+
+
+async def test_a_blob_keeps_every_byte_until_it_is_swept(store):
+    ref = await store.write(lambda tx: tx.blobs.put_bytes(bytes(range(256))))
+    assert await store.read(lambda tx: tx.blobs.bytes(ref)) == bytes(range(256))
+
+    assert (await store.write(lambda tx: sweep(tx.db, time.time() + 1, False))).size > 256
+    with pytest.raises(LoopwrightError, match="Nothing is stored"):
+        await store.read(lambda tx: tx.blobs.bytes(ref))
+
+
+async def test_a_routine_has_one_token_and_its_firings(store):
+    now = datetime.now(UTC).replace(microsecond=0)
+    trigger = Trigger(source="schedule")
+    firing = Firing(id="f", routine="r", trigger=trigger, at=now, state="admitted", admitted_at=now)
+
+    def fill(tx):
+        for hashed in ("old", "new"):
+            tx.tokens.put("r", hashed)
+            tx.routines.save(firing)
+        return tx.tokens.routine_of("old"), tx.tokens.routine_of("new"), tx.routines.fixes("r", "")
+
+    assert await store.write(fill) == (None, "r", [])
+    lately = await store.read(lambda tx: tx.routines.lately("r", now))
+    assert (lately.running, lately.in_the_last_hour, lately.last_scheduled) == ("f", 1, now)
+    assert await store.read(lambda tx: tx.routines.history("r", 5)) == [firing]
+
+
+@pytest.mark.parametrize("moves", [["b"], ["b", "a"]])
+async def test_work_begun_before_a_move_can_write_nothing(store, moves):
+    await store.write(lambda tx: tx.hosts.place("run", "a", None))
+    await Fencing(store, "a", None, None).hold("run")
+    await store.write(lambda tx: [tx.hosts.move("run", queue) for queue in moves])
+
+    with pytest.raises(Moved):
+        await store.write(lambda tx: tx.effects.claim("late"))
+    with pytest.raises(Moved):
+        store.fence()
+    HOLDING.set(None)
+    assert not (await store.read(lambda tx: tx.effects.look("late"))).begun_before
+
+
+async def test_a_host_takes_no_task_of_a_run_that_is_elsewhere(store):
+    await store.write(lambda tx: tx.hosts.place("run", "b", None))
+    with pytest.raises(ApplicationError, match="has moved"):
+        await Fencing(store, "a", None, None).hold("run")
+
+
+@pytest.mark.parametrize("url", ["u:xyzzy@/d?host={}", "u:xyzzy@/d?host={}&what=1", "u:a@xyzzy@/d?host={}"])
+def test_a_wrong_database_is_explained_without_its_password(tmp_path, url):
+    with pytest.raises(LoopwrightError) as caught:
+        Store(tmp_path, f"postgresql://{url.format(tmp_path)}").peek(lambda _: True)
+    assert "xyzzy" not in str(caught.value)

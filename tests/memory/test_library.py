@@ -21,13 +21,13 @@ TOKEN = "ghp_" + "a1" * 18
 
 
 @pytest.fixture
-async def open_store(tmp_path):
+async def open_store(tmp_path, store_url):
     stores = []
 
     async def open_one():
         home = tmp_path / f"home{len(stores)}"
         home.mkdir()
-        stores.append(Store(home))
+        stores.append(Store(home, store_url()))
         await migrate(stores[-1])
         return stores[-1]
 

@@ -1,18 +1,31 @@
 """The one way to Temporal, for clients and workers. The SDK is slow to load, so import this late."""
 
+import asyncio
 import pkgutil
+import time
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any
 
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.converter import DataConverter, DefaultFailureConverterWithEncodedAttributes, PayloadCodec
 from temporalio.envconfig import ClientConfig
+from temporalio.service import RPCError
 
+from loopwright.adapters.stack.cluster import Cluster
 from loopwright.adapters.stack.launcher import Stack
 from loopwright.adapters.stack.server import NAMESPACE
+from loopwright.adapters.store.pulses import PULSE
 from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.hosts import SILENT_AFTER
 from loopwright.settings import Settings
+
+_REMEDY = "Check the TEMPORAL_* variables"
+_PATIENCE = timedelta(seconds=15)
 
 
 async def connect(settings: Settings, stack: Stack, address: str, **more: Any) -> Client:
@@ -21,10 +34,45 @@ async def connect(settings: Settings, stack: Stack, address: str, **more: Any) -
         where: dict[str, Any] = {"target_host": address, "namespace": NAMESPACE}
         if not stack.is_embedded:
             where |= ClientConfig.load_client_connect_config()
-        return await Client.connect(**where, data_converter=data_converter(settings), **more)
+        client = await Client.connect(**where, data_converter=data_converter(settings), **more)
     except (RuntimeError, OSError, ValueError) as error:
-        remedy = "Try `loopwright doctor`" if stack.is_embedded else "Check the TEMPORAL_* variables"
+        remedy = "Try `loopwright doctor`" if stack.is_embedded else _REMEDY
         raise LoopwrightError(f"Cannot reach Temporal at {address}: {error}. {remedy}.") from None
+    if isinstance(stack, Cluster):
+        await _require_the_stores_cluster(client, stack)
+    return client
+
+
+async def _require_the_stores_cluster(client: Client, cluster: Cluster) -> None:
+    """On another cluster or namespace a run would never start, and a live one would seem to be lost."""
+    began, queues = time.time(), cluster.hosts(since=time.time() - SILENT_AFTER)
+    if not queues:
+        await _is_polled(client, "loopwright")  # which fails if there is no such namespace
+        return
+    while time.time() < began + 2 * PULSE:  # a worker is in the store a moment before it polls
+        for queue in queues:
+            if await _is_polled(client, queue):
+                return
+        await asyncio.sleep(0.25)
+    if set(queues) & set(cluster.hosts(since=began)):
+        raise LoopwrightError(f"This store's workers are not at {_where(client)}. {_REMEDY}.")
+
+
+async def _is_polled(client: Client, queue: str) -> bool:
+    request = DescribeTaskQueueRequest(
+        namespace=client.namespace,
+        task_queue=TaskQueue(name=queue),
+        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
+    )
+    try:
+        found = await client.workflow_service.describe_task_queue(request, retry=True, timeout=_PATIENCE)
+    except RPCError as error:
+        raise LoopwrightError(f"Temporal at {_where(client)} said: {error} {_REMEDY}.") from None
+    return bool(found.pollers)
+
+
+def _where(client: Client) -> str:
+    return f"{client.service_client.config.target_host} (namespace {client.namespace})"
 
 
 def data_converter(settings: Settings) -> DataConverter:

@@ -1,9 +1,11 @@
 """Starting and finding runs."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+from loopwright.adapters.git.remotes import Remote
 from loopwright.adapters.scripts.library import find_script, root_of
 from loopwright.client import digests, landing, reports
 from loopwright.client.cleanup import Cleanup, clean_up
@@ -15,6 +17,7 @@ from loopwright.client.session import Session, make_request
 from loopwright.client.tokens import Tokens
 from loopwright.domain.base import as_seconds
 from loopwright.domain.digests import Digest
+from loopwright.domain.locations import is_url
 from loopwright.domain.reports.trends import Trend
 from loopwright.domain.requests import (
     AgentRequest,
@@ -135,7 +138,9 @@ class Client:
         **options: Any,
     ) -> RunHandle:
         """Run a script, by path or name, with `args`; or have one written for a `task`."""
-        source = None if script is None else find_script(script, root_of(Path(repo)))
+        remote = Remote.at(self._session.settings.home, str(repo)) if is_url(str(repo)) else None
+        root = await asyncio.to_thread(remote.refresh) if remote else root_of(Path(repo))
+        source = None if script is None else find_script(script, root)
         goal = task or (script and f"Run {Path(script).name}")
         request = make_request(ScriptRequest, goal=goal, script=source, task=task, repo=str(repo), **options)
         return RunHandle(self._session, *await self._session.start(id, request))

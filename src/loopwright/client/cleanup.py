@@ -6,6 +6,7 @@ from pathlib import Path
 
 from loopwright.adapters.git.disk import delete
 from loopwright.adapters.git.worktrees import Worktrees
+from loopwright.adapters.host import Host
 from loopwright.adapters.sandbox.runner import Sandbox
 from loopwright.adapters.stack.tools import find_bwrap
 from loopwright.adapters.store.sweeping import sweep
@@ -69,8 +70,13 @@ async def _reclaim(session: Session, worktrees: Worktrees, name: str, dry_run: b
     if not (status := await session.status(key)).ended:
         raise LoopwrightError(f"{status.id} is {status.status}.")
     spec = await session.store.spec(key)
+    if spec.site.url:
+        spec = await asyncio.to_thread(Host(session.settings).localise, spec)
+    # The run's branch holds newer work than a worktree that it left behind when it moved.
+    placed = await session.store.read(lambda tx: tx.hosts.placement(key))
+    left = placed and placed.epoch and not worktrees.has_arrived(key, placed.epoch)
     workspace = Workspace(key=name, run=key, queue="", commit=status.commit or spec.start)
-    holds_work = purpose == "make" and spec.publishes and worktrees.exists(workspace)
+    holds_work = purpose == "make" and spec.publishes and not left and worktrees.exists(workspace)
     if dry_run:
         return f"{status.id} has ended" + (
             "; its work would be put on its branch first." if holds_work else "."

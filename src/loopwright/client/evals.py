@@ -19,6 +19,7 @@ from loopwright.domain.evals.junit import as_junit
 from loopwright.domain.evals.results import Evaluation, Shift, shift
 from loopwright.domain.evals.suites import Case, held_out, named_suite
 from loopwright.domain.formats.decoding import decode
+from loopwright.domain.locations import refuse_url
 from loopwright.domain.memory.entries import USER_PREFIX, Place
 from loopwright.domain.requests import MAX_TEXT, EvaluateRequest
 from loopwright.domain.runs import Spec
@@ -85,6 +86,7 @@ class Evals:
             raise LoopwrightError("Give --suite or --skill, and not both.")
         key = await self._session.newest(run_id)
         spec = await self._session.store.spec(key)
+        refuse_url(spec.site.origin)
         case, remarks = case_from(await self._work(key, spec), expected, tests)
         case = parse(Case, **case.model_dump() | {"id": " ".join((id or case.id).split()), "split": split})
         path = Path(suite).absolute() if suite else Path(spec.site.repo, USUAL_SUITE)

@@ -12,7 +12,7 @@ from loopwright.adapters.memory.library import Library, place_for
 from loopwright.adapters.memory.reading import FileFault, Shelf, naming
 from loopwright.client.session import Session
 from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.locations import is_url
+from loopwright.domain.locations import is_url, refuse_url
 from loopwright.domain.memory.entries import SKILLS, STATE, USER_PREFIX, Entry, Memory, Proof, Skill
 from loopwright.domain.memory.history import Change, State, Stats, Story, find_story, section_named, stats_of
 from loopwright.domain.memory.lint import Problem, lint_memory
@@ -131,7 +131,7 @@ class ProjectMemory:
     async def new_skill(self, name: str, description: str = "", user: bool = False) -> Skill:
         """Always on disk, where it can be edited, even if memory is kept on a branch."""
         _refuse_secrets(name, description)
-        root = self.place.user_home if user else self.place.repo
+        root = self.place.user_home if user else refuse_url(self.place.origin)
         path, text = f"{SKILLS}/{skill_slug(name)}/SKILL.md", new_skill(name, description)
         file = USER_PREFIX + path if user else path
         async with locked(root):

@@ -13,6 +13,7 @@ from loopwright.adapters.git.checkout import find_root
 from loopwright.client.session import POLL, Session
 from loopwright.domain.base import parse
 from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.locations import refuse_url
 from loopwright.domain.routines.definitions import FOLDER, Applied, Routine
 from loopwright.domain.routines.firings import Firing, Overview, firing_id, overview
 from loopwright.domain.routines.triggers import Trigger
@@ -43,7 +44,7 @@ class Routines:
         repo: str | Path = ".",
     ) -> Overview:
         """Write a routine's file from `values`, and apply it. The caller wrote them, and so grants them."""
-        root = await asyncio.to_thread(find_root, Path(repo).absolute())
+        root = await asyncio.to_thread(find_root, Path(refuse_url(str(repo))).absolute())
         path = routine_files.path_of(root, name)
         if path.exists():
             raise LoopwrightError(f"{path} exists. Edit it, then run `loopwright routine apply {name}`.")
@@ -54,7 +55,7 @@ class Routines:
 
     async def apply(self, *names: str, repo: str | Path = ".", grant: bool = False) -> list[Overview]:
         """Put these files into effect, or all the repository's. One that is wrong stops them all."""
-        root = await asyncio.to_thread(find_root, Path(repo).absolute())
+        root = await asyncio.to_thread(find_root, Path(refuse_url(str(repo))).absolute())
         if not (chosen := names or routine_files.names_in(root)):
             raise LoopwrightError(f"{root / FOLDER} holds no routine. Try `loopwright routine add`.")
         pinned = [

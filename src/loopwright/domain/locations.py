@@ -13,3 +13,10 @@ def is_url(repo: str) -> bool:
             "A URL is stored with its run, so it may hold no token. Use a credential helper or SSH."
         )
     return bool(_URL.match(repo))
+
+
+def refuse_url(repo: str) -> str:
+    """For what reads or writes a working copy."""
+    if is_url(repo):
+        raise LoopwrightError(f"This needs a checkout, and {repo} is a URL. Clone it, and work there.")
+    return repo

@@ -6,11 +6,13 @@ from pathlib import Path
 from loopwright.adapters.git.command import Git, GitError, readable
 from loopwright.adapters.git.staging import is_never_added
 from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.locations import refuse_url
 from loopwright.domain.memory.entries import is_memory
 from loopwright.domain.sandbox import Checkout
 
 
 def inspect_checkout(path: str) -> Checkout:
+    refuse_url(path)
     root = find_root(Path(os.path.expanduser(path)).absolute())  # noqa: PTH111 - Path's raises on ~nobody-known
     git = Git.as_user(root)
     head = git.attempt("rev-parse", "--verify", "HEAD^{commit}")

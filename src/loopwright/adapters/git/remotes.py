@@ -119,6 +119,7 @@ class Remote:
     def _explained(self, error: GitError) -> LoopwrightError:
         """An outage is waited out, but not before the first clone, when the URL may be misspelt."""
         passes = self.clone.exists() and any(sign in error.detail for sign in _PASSES)
+        passes = passes and "exists; cannot create" not in error.detail  # a branch is in the way
         said = f"git cannot use {self.url}: {one_line(error.detail, 400)} Check the URL and your access."
         return Unavailable(said) if passes else LoopwrightError(said)
 

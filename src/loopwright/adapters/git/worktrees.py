@@ -105,7 +105,7 @@ class Worktrees:
 
     async def arrive(self, run: str, epoch: int, stop: Callable[[str], Awaitable[None]]) -> None:
         """Drop what an earlier stay of the run left here: the run has gone on elsewhere since."""
-        mark = self._home / "arrivals" / f"{run}-{epoch}"
+        mark = self._arrival(run, epoch)
         if not mark.exists():
             for folder in (self._home / "worktrees").glob(f"{run}-*"):
                 await stop(folder.name)
@@ -113,12 +113,18 @@ class Worktrees:
             mark.parent.mkdir(exist_ok=True)
             mark.touch()
 
+    def has_arrived(self, run: str, epoch: int) -> bool:
+        return self._arrival(run, epoch).exists()
+
     def with_memory(self, workspace: Workspace) -> str | None:
         """The tree of the last commit, with the changes to memory that were left out of it."""
         return self._worktree(workspace).state().whole
 
     def exists(self, workspace: Workspace) -> bool:
         return self._worktree(workspace).exists()
+
+    def _arrival(self, run: str, epoch: int) -> Path:
+        return self._home / "arrivals" / f"{run}-{epoch}"
 
     async def _read(self, site: Site, workspace: Workspace, path: str) -> bytes:
         launch, view = await self._enter(site, workspace)

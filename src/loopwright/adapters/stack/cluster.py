@@ -33,8 +33,11 @@ class Cluster(Stack):
     absence = "No worker is running; `loopwright worker` starts one."
 
     def find(self) -> StackInfo | None:
-        hosts = self._store.peek(lambda tx: tx.hosts.all()) or []
-        return self.up() if any(time.time() - host.seen < SILENT_AFTER for host in hosts) else None
+        return self.up() if self.hosts(since=time.time() - SILENT_AFTER) else None
+
+    def hosts(self, since: float) -> list[str]:
+        """The task queues of those that have been seen since then."""
+        return [host.queue for host in self._store.peek(lambda tx: tx.hosts.all()) or [] if host.seen > since]
 
     def up(self, progress: Progress | None = None, restart: bool = False) -> StackInfo:
         return self._info

@@ -147,6 +147,9 @@ def _stack(settings: Settings) -> str:
     if not stack.is_embedded:
         if not (cluster := stack.find()):
             raise LoopwrightError(stack.absence)
+        from loopwright.adapters.connecting import connect
+
+        asyncio.run(connect(settings, stack, cluster.address))
         return f"a worker serves {cluster.task_queue} at {cluster.address}"
     server, worker = stack.server.alive(), stack.worker.alive()
     if server is None and worker is None:

@@ -14,6 +14,7 @@ from collections.abc import Collection, Mapping, Sequence
 import platformdirs
 
 from loopwright.adapters.credentials import KEY_VARIABLE, endpoint_variable, has_credentials, require_extra
+from loopwright.adapters.stack.cluster import stack_for
 from loopwright.adapters.stack.launcher import Stack, path_variables
 from loopwright.domain.base import Model
 from loopwright.domain.errors import LoopwrightError
@@ -70,6 +71,11 @@ class Service:
         self.path = platformdirs.user_config_path() / "systemd" / "user" / self.name
 
     def install(self) -> None:
+        if not stack_for(self._settings).is_embedded:
+            raise LoopwrightError(
+                "The service keeps the embedded stack up, and this shell names a cluster. "
+                "Give `loopwright worker` a unit of your own."
+            )
         self._check_access(dict(re.findall(r"^(\w+)=(.*)$", _systemctl("show-environment"), re.MULTILINE)))
         # PATH, so that the worker finds git and the key command where this shell does.
         variables = path_variables(self._settings) | {"PATH": os.environ.get("PATH", os.defpath)}

@@ -35,6 +35,8 @@ def postgres(url: str) -> Backend:
         address = make_url(url).set(drivername="postgresql+psycopg")
     except (ArgumentError, ValueError):
         raise LoopwrightError("`database_url` is not a URL. Write postgresql://user@host/database.") from None
+    if "@" in (address.host or ""):  # errors name the host, which would be the password's end
+        raise LoopwrightError("`database_url` has a second @. In a password, write it as %40.")
     # No prepared statements, which a connection pooler may not carry.
     engine = create_engine(address, connect_args={"connect_timeout": 10, "prepare_threshold": None})
     event.listen(engine, "before_cursor_execute", _without_nuls, retval=True)

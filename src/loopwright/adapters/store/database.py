@@ -31,6 +31,7 @@ from loopwright.domain.runs import Spec
 
 T = TypeVar("T")
 _SPECS_KEPT = 256
+_NOT_ALLOWED = ("42501", "25006")  # PostgreSQL's codes for a missing privilege, and a read-only server
 
 
 class Tx:
@@ -134,6 +135,7 @@ class Store:
                 db.exec_driver_sql(begin)
                 return work(Tx(db, self.host))
         except DBAPIError as error:
-            if not (isinstance(error, OperationalError) or error.connection_invalidated):
+            refused = error.statement is None or getattr(error.orig, "sqlstate", "") in _NOT_ALLOWED
+            if not (refused or isinstance(error, OperationalError) or error.connection_invalidated):
                 raise
             raise Unavailable(f"The store cannot be used ({error.orig}). Try `loopwright doctor`.") from error

@@ -1,0 +1,65 @@
+"""The other commands, on a cluster and with a URL. The model is scripted."""
+
+from harness import CHECK, FIX, commit, git, reaches, until
+from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
+from test_fleet import fleet, start  # noqa: F401
+
+from loopwright import Client
+from loopwright.testing import bash
+
+# ruff: noqa: F811
+
+
+async def test_commands_work_with_a_url_or_say_why_not(world, fleet):
+    commit(world.repo, {".loopwright/workflows/own.py": "return 'theirs'\n"})
+    git(world.repo, "push", fleet.url, "main")
+    await start(fleet, "a")
+    client = Client()
+    done = await (await client.goal("Make the answer 42", repo=fleet.url, checks=[CHECK])).result()
+
+    landed = world.json("land", done.id)
+    assert (
+        landed["status"] == "verified" and git(fleet.remote, "show", f"{landed['branch']}:answer.txt") == "42"
+    )
+    assert "theirs" in (await (await client.run("own", repo=fleet.url)).result()).answer
+    for words in (["routine", "apply"], ["skill", "new", "x"], ["run", "--list"], ["init"]):
+        assert "needs a checkout" in world.cli(*words, "--repo", fleet.url).stderr
+    assert "needs a checkout" in world.cli("eval", "add", done.id).stderr
+    assert "names a cluster" in world.cli("service", "install").stderr
+    assert world.cli("report", "--since", "1d", "--output", fleet.folder / "trend.html").returncode == 0
+    assert done.id in (await client.gc(older_than=0.01)).transcripts
+
+
+async def test_a_wrong_namespace_or_cluster_is_refused(world, fleet):
+    await start(fleet, "a")
+    assert "namespace nope" in world.cli("worker", env={"TEMPORAL_NAMESPACE": "nope"}).stderr
+
+    other = RegisterNamespaceRequest(
+        namespace="other", workflow_execution_retention_period={"seconds": 86400}
+    )
+    await (await world.temporal()).workflow_service.register_namespace(other)
+    refused = world.cli("goal", "Go", "--check", CHECK, env={"TEMPORAL_NAMESPACE": "other"})
+    assert "namespace nope" in world.cli("doctor", "--json", env={"TEMPORAL_NAMESPACE": "nope"}).stdout
+    assert "workers are not at" in refused.stderr
+
+
+async def test_gc_on_a_lost_host_leaves_the_newer_result_alone(world, fleet):
+    def maker(request):
+        if not request.turn:
+            return bash("echo stale > answer.txt; sleep 2")
+        return FIX if "is gone" in request.last else "Done."
+
+    world.script(maker=maker)
+    await start(fleet, "a", "b")
+    run = await Client().goal("Make the answer 42", repo=fleet.url, checks=[CHECK], max_iterations=2)
+    await until(
+        lambda: any(f.read_text() == "stale\n" for f in fleet.folder.glob("?/worktrees/*/*/answer.txt"))
+    )
+    (lost,) = fleet.busy()
+    fleet.workers[lost].kill()
+    status = await reaches(run, "verified")
+
+    swept = world.cli("gc", env={"LOOPWRIGHT_HOME": str(fleet.folder / lost)})
+
+    assert swept.returncode == 0 and fleet.busy() == []
+    assert git(fleet.remote, "rev-parse", status.branch) == status.commit == (await run.status()).commit
