@@ -9,7 +9,7 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends bubblewrap ca-certificates git openssh-client \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --create-home --uid 1000 loopwright \
-    && install -d -o loopwright -g loopwright -m 700 /var/lib/loopwright /var/lib/loopwright/logs
+    && install -d -o loopwright -g loopwright -m 700 /var/lib/loopwright
 COPY --from=build /opt/loopwright /opt/loopwright
 # A link, because agents' commands get whatever is on PATH, and should not get our libraries.
 RUN ln -s /opt/loopwright/bin/loopwright /usr/local/bin/loopwright

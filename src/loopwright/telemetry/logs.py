@@ -28,6 +28,8 @@ _HEAD = ("time", "level", "logger", "message", "exception")
 def start_logging(path: Path, secrets: Iterable[str] = (), most_bytes: int = LOG_BYTES) -> None:
     """Log to the file, and to stderr unless that is the file."""
     hidden = [*secrets, *_secrets_in(os.environ)]
+    for folder in (path.parent.parent, path.parent):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     file = _Rotating(path, most_bytes)
     file.setFormatter(_Lines(hidden, as_text=False))
     handlers: list[logging.Handler] = [file]

@@ -42,13 +42,18 @@ class ServerRecord(Record):
 
 
 def start_server(slot: Slot[ServerRecord], temporal: Path) -> ServerRecord:
-    slot.stop()  # one that an interrupted command left half set up
     try:
-        server = _spawn(slot, temporal)
+        return _start(slot, temporal)
     except LoopwrightError as error:
-        if "address already in use" not in str(error):
+        # A port was taken between a look and the bind. The server also panics, rarely, as it starts.
+        if not any(sign in str(error) for sign in ("address already in use", "panic: ")):
             raise
-        server = _spawn(slot, temporal)  # a port was taken between our look and the server's bind
+        return _start(slot, temporal)
+
+
+def _start(slot: Slot[ServerRecord], temporal: Path) -> ServerRecord:
+    slot.stop()  # one that an interrupted command left half set up
+    server = _spawn(slot, temporal)
     _keep_histories(slot, temporal, server)
     slot.mark_ready()
     return server

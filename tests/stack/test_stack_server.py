@@ -1,0 +1,18 @@
+import shlex
+
+from loopwright.adapters.stack.server import ServerRecord, start_server
+from loopwright.adapters.stack.slot import Slot
+
+
+def test_a_server_that_panics_as_it_starts_is_started_again(tmp_path, temporal_cli):
+    for folder in ("stack", "logs"):
+        (tmp_path / folder).mkdir()
+    program = tmp_path / "temporal"
+    once = "[ -e panicked ] || { : > panicked; echo 'panic: runtime error'; exit 2; }"
+    program.write_text(f'#!/bin/sh\ncd "$HOME"; {once}\nexec {shlex.quote(str(temporal_cli))} "$@"\n')
+    program.chmod(0o755)
+    slot = Slot(tmp_path, "server", ServerRecord)
+    try:
+        assert start_server(slot, program) == slot.ready() and (tmp_path / "panicked").exists()
+    finally:
+        slot.stop()
