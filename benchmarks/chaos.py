@@ -36,7 +36,8 @@ class Goals:
         await self._collect()
         while len(self.live) < wanted:
             name = f"{len(self.outcomes) + len(self.live)}-{next(self._plans)}"
-            options = {"checks": [CHECK], "max_iterations": ITERATIONS}
+            # Escalating would start a new conversation, in which the script would lose its place.
+            options = {"checks": [CHECK], "max_iterations": ITERATIONS, "escalate_after": ITERATIONS}
             self.live.append(await self._world.start(f"Follow {name}.", id=name, **options))
 
     async def finish(self) -> None:
