@@ -48,6 +48,7 @@ async def start(fleet, *names):
     await fleet.ready()
 
 
+@pytest.mark.timeout(400)
 async def test_a_fan_out_spreads_and_outlives_a_worker_and_its_disk(world, fleet):
     go_on = threading.Event()
 
@@ -81,6 +82,7 @@ async def test_a_fan_out_spreads_and_outlives_a_worker_and_its_disk(world, fleet
     assert all(world.cli(*words).returncode == 0 for words in (["digest"], ["report", run.id], ["list"]))
 
 
+@pytest.mark.timeout(400)  # each poll that the frozen worker had open swallows a task for five seconds
 async def test_a_host_that_comes_back_cannot_overwrite_newer_work(world, fleet):
     def maker(request):
         if not request.turn:
