@@ -8,7 +8,7 @@ def test_a_server_that_panics_as_it_starts_is_started_again(tmp_path, temporal_c
     for folder in ("stack", "logs"):
         (tmp_path / folder).mkdir()
     program = tmp_path / "temporal"
-    once = "[ -e panicked ] || { : > panicked; echo 'panic: runtime error'; exit 2; }"
+    once = "[ -e panicked ] || { : > panicked; echo 'a long stack trace'; exit 2; }"
     program.write_text(f'#!/bin/sh\ncd "$HOME"; {once}\nexec {shlex.quote(str(temporal_cli))} "$@"\n')
     program.chmod(0o755)
     slot = Slot(tmp_path, "server", ServerRecord)

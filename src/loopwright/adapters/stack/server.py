@@ -1,6 +1,7 @@
 """Start Temporal's development server: on loopback, persistent and tuned."""
 
 import contextlib
+import secrets
 import socket
 import subprocess
 from collections.abc import Sequence
@@ -14,6 +15,8 @@ from loopwright.domain.runs import SEARCH_ATTRIBUTES
 HOST = "127.0.0.1"
 NAMESPACE = "default"
 RETENTION_DAYS = 90
+_RESTARTS = 3
+_UNCONTESTED = range(20_000, 32_000)  # below the ports that the system gives to outgoing connections
 LISTENERS = ("port", "ui-port", "http-port", "metrics-port")
 
 # Together these take a turn of an agent from about 190 ms to about 35 ms, with every commit synced.
@@ -42,13 +45,14 @@ class ServerRecord(Record):
 
 
 def start_server(slot: Slot[ServerRecord], temporal: Path) -> ServerRecord:
-    try:
-        return _start(slot, temporal)
-    except LoopwrightError as error:
-        # A port was taken between a look and the bind. The server also panics, rarely, as it starts.
-        if not any(sign in str(error) for sign in ("address already in use", "panic: ")):
-            raise
-        return _start(slot, temporal)
+    """If a port is taken between a look and the server's bind, it stops, often with no word of why."""
+    for _ in range(_RESTARTS):
+        try:
+            return _start(slot, temporal)
+        except LoopwrightError as error:
+            if "stopped while starting" not in str(error):
+                raise
+    return _start(slot, temporal)
 
 
 def _start(slot: Slot[ServerRecord], temporal: Path) -> ServerRecord:
@@ -61,7 +65,7 @@ def _start(slot: Slot[ServerRecord], temporal: Path) -> ServerRecord:
 
 def _spawn(slot: Slot[ServerRecord], temporal: Path) -> ServerRecord:
     last = slot.last()
-    wanted = [last.ports.get(name, 0) if last else 0 for name in LISTENERS]
+    wanted = [last.ports.get(name, 0) if last else secrets.choice(_UNCONTESTED) for name in LISTENERS]
     ports = dict(zip(LISTENERS, _free_ports(wanted), strict=True))
     command = [
         *(str(temporal), "server", "start-dev", f"--ip={HOST}"),
