@@ -25,6 +25,7 @@ from loopwright.settings import Settings
 
 REPOSITORY = "octo/widgets"
 TOKEN = "dummy-for-the-fake-hub"
+_BY_THE_TOKEN = {"user": {"login": "publisher", "type": "User"}, "author_association": "NONE"}
 
 
 class Loopback:
@@ -149,7 +150,7 @@ class FakeGitHub(Loopback):
         return dict(line.split() for line in lines)
 
     def add_issue(self, title="An issue", body=None):
-        return self._add(self.issues, "issues", title=title, body=body)
+        return self._add(self.issues, "issues", title=title, body=body, **_BY_THE_TOKEN)
 
     def add_job(self, run, name, conclusion, log=None):
         job = {"id": sum(map(len, self.jobs.values())) + 1, "name": name, "conclusion": conclusion}
@@ -164,6 +165,8 @@ class FakeGitHub(Loopback):
             return self.faults.pop(0)
         if headers.get("authorization") not in (f"token {TOKEN}", f"Bearer {TOKEN}"):
             return _error(401, "Bad credentials")
+        if path == "/user":
+            return 200, _BY_THE_TOKEN["user"], {}
         fields = json.loads(data) if method != "GET" else dict(parse_qsl(query))
         for verb, pattern, schema, handler in _ROUTES:
             if verb == method and (match := re.fullmatch(f"/repos/{REPOSITORY}{pattern}", path)):
@@ -227,7 +230,7 @@ class FakeGitHub(Loopback):
             "issue_url": f"{self.url}/repos/{issue}",
             "html_url": f"https://github.example/{issue}#{count}",
         }
-        self.comments.append({"id": count, **links, **fields})
+        self.comments.append({"id": count, **links, **fields, **_BY_THE_TOKEN})
         return 201, self.comments[-1], {}
 
     def _update_comment(self, fields, comment):

@@ -59,6 +59,27 @@ async def test_a_pull_request_is_updated_unless_a_person_rewrote_it(fake, github
     assert pull["body"] == "Mine"
 
 
+async def test_a_repository_without_drafts_gets_a_plain_pull_request(fake, github, repo):
+    push_head(repo, fake)
+    fake.faults = [(422, {"message": "Draft pull requests are not supported in this repository."}, {})]
+    await github.put_pull_request(REPOSITORY, "result", "main", DRAFT, None)
+    assert [(pull["title"], pull.get("draft")) for pull in fake.pulls] == [("Draft: Title", None)]
+
+
+@pytest.mark.parametrize(
+    ("association", "kind", "posts"), [("CONTRIBUTOR", "User", 2), ("MEMBER", "User", 1), ("NONE", "Bot", 1)]
+)
+async def test_a_strangers_marker_does_not_stand_for_our_post(fake, github, association, kind, posts):
+    await github.put_issue(REPOSITORY, DRAFT)
+    await github.put_comment(REPOSITORY, 1, DRAFT)
+    for post in (*fake.issues, *fake.comments):
+        post.update(user={"login": "eve", "type": kind}, author_association=association)
+
+    await github.put_issue(REPOSITORY, DRAFT)
+    await github.put_comment(REPOSITORY, 1, DRAFT)
+    assert len(fake.issues) == len(fake.comments) == posts
+
+
 async def test_an_issue_and_a_comment_are_found_again_on_a_later_page(fake, github):
     fake.page_size, issue = 2, await github.put_issue(REPOSITORY, DRAFT)
     for number in range(5):

@@ -91,7 +91,7 @@ async def test_g2_its_own_work_is_ignored_and_a_cap_backs_that_up(add):
         for delivery, why in [
             (push("refs/heads/loopwright/fix"), "own work"),
             (comment(body="Done. <!-- loopwright: x -->"), "own work"),
-            (comment(author_association="NONE"), "write access"),
+            (comment(author_association="NONE"), "member or collaborator"),
         ]:
             answer = await deliver(http, delivery)
             assert answer.status_code == 200 and why in answer.json()["skipped"][name]

@@ -10,6 +10,8 @@ from loopwright.domain.base import Model, Strict
 from loopwright.domain.errors import LoopwrightError
 
 GITHUB_API = "https://api.github.com"
+INSIDERS = ("OWNER", "MEMBER", "COLLABORATOR")
+"""Values of `author_association`. They do not tell who may write from who may only read."""
 TRIES = 5
 LONGEST_WAIT = 3700.0
 """GitHub's rate limits start afresh each hour."""

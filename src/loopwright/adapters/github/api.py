@@ -14,17 +14,18 @@ from loopwright.domain.base import parse
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.memory.secrets import mask
 from loopwright.domain.posts import Draft
-from loopwright.domain.publishing import Busy, Publication
+from loopwright.domain.publishing import INSIDERS, Busy, Publication
 from loopwright.domain.text import one_line, plural, printable
 
 if TYPE_CHECKING:
     import githubkit
 
 LONGEST_LOGS = 90_000
-MOST_JOBS = 10
 
+_MOST_JOBS = 10
 _MOST_PAGES = 100
 _LOG_SECONDS = 120
+_NO_DRAFTS = "draft pull requests are not supported"  # no field of a repository says so beforehand
 _TIMESTAMP = re.compile(r"^\ufeff?\d{4}-\d\d-\d\dT[\d:.]+Z ?", re.MULTILINE)
 _HINTS = {
     401: "Give the worker a valid GITHUB_TOKEN, with `loopwright up --restart`.",
@@ -52,22 +53,27 @@ class GitHub:
         path = f"/repos/{repository}/pulls"
         if found is None:
             base = base or (await self._send("GET", f"/repos/{repository}"))["default_branch"]
-            fields = {"title": draft.title, "body": draft.body, "head": branch, "base": base, "draft": True}
-            found = await self._send("POST", path, fields)
+            fields = {"title": draft.title, "body": draft.body, "head": branch, "base": base}
+            try:
+                found = await self._send("POST", path, fields | {"draft": True})
+            except LoopwrightError as error:
+                if _NO_DRAFTS not in str(error).lower():
+                    raise
+                found = await self._send("POST", path, fields | {"title": f"Draft: {draft.title}"})
         elif draft.is_posted_as(found["body"]) and found["body"] != draft.body:
             await self._send("PATCH", f"{path}/{found['number']}", {"body": draft.body})
         return str(found["html_url"])
 
     async def put_issue(self, repository: str, draft: Draft) -> str:
         path = f"/repos/{repository}/issues"
-        issues = (each for each in await self._list(path, state="open") if "pull_request" not in each)
-        found = next((each for each in issues if draft.is_posted_as(each.get("body"))), None)
+        issues = [each for each in await self._list(path, state="open") if "pull_request" not in each]
+        found = await self._posted(draft, issues)
         found = found or await self._send("POST", path, {"title": draft.title, "body": draft.body})
         return str(found["html_url"])
 
     async def put_comment(self, repository: str, number: int, draft: Draft) -> str:
         path = f"/repos/{repository}/issues/{number}/comments"
-        found = next((each for each in await self._list(path) if draft.is_posted_as(each.get("body"))), None)
+        found = await self._posted(draft, await self._list(path))
         if found is None:
             found = await self._send("POST", path, {"body": draft.body})
         elif found["body"] != draft.body:
@@ -81,7 +87,7 @@ class GitHub:
         parse(Publication, repository=repository)
         jobs = await self._list(f"/repos/{repository}/actions/runs/{int(workflow_run)}/jobs", "jobs")
         failed = [job for job in jobs if job["conclusion"] in ("failure", "timed_out")]
-        shown, parts = failed[:MOST_JOBS], []
+        shown, parts = failed[:_MOST_JOBS], []
         for job in shown:
             try:
                 log = await self._tail(repository, job["id"], LONGEST_LOGS // len(shown) - 200)
@@ -93,6 +99,24 @@ class GitHub:
         if len(failed) > len(shown):
             parts.append(f"Left out: {plural(len(failed) - len(shown), 'failed job')}.")
         return mask("\n\n".join(parts), [github_token()])[:LONGEST_LOGS]
+
+    async def _posted(self, draft: Draft, posts: list[dict[str, Any]]) -> dict[str, Any] | None:
+        """Anyone can copy a marker, so it counts only from an insider, an installed app or this token."""
+        for post in (each for each in posts if draft.is_posted_as(each.get("body"))):
+            author = post.get("user") or {}
+            if post.get("author_association") in INSIDERS or author.get("type") == "Bot":
+                return post
+            if author and author.get("login") == await self._login():
+                return post
+        return None
+
+    async def _login(self) -> str | None:
+        try:
+            return str((await self._send("GET", "/user"))["login"])
+        except Busy:
+            raise
+        except LoopwrightError:  # an app's token has no user
+            return None
 
     async def _tail(self, repository: str, job: int, size: int) -> str:
         path, tail = f"/repos/{repository}/actions/jobs/{job}/logs", b""

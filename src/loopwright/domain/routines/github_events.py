@@ -7,14 +7,14 @@ from pydantic import ValidationError
 
 from loopwright.domain.base import Model, explain
 from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.posts import MARKER
+from loopwright.domain.publishing import INSIDERS
 from loopwright.domain.routines import github_payloads as payloads
 from loopwright.domain.routines.triggers import LONGEST_TEXT, Trigger
 from loopwright.domain.text import clip
 
-OWN_BRANCHES = "loopwright/"
-OWN_MARKER = "<!-- loopwright"
+_OWN_BRANCHES = "loopwright/"
 _FAILED = ("failure", "timed_out", "startup_failure")
-_INSIDERS = ("OWNER", "MEMBER", "COLLABORATOR")
 _OURS = "It is loopwright's own work."
 
 
@@ -26,7 +26,7 @@ class Event(Model):
     author: str = ""
     merged: bool = False
     outsider: bool = False
-    """An issue or a comment from someone without write access."""
+    """An issue or a comment from someone who is no owner, member or collaborator."""
     ignored: str | None = None
     """Why it may fire no routine at all."""
     trigger: Trigger = Trigger(source="github")
@@ -79,7 +79,7 @@ def _issue(payload: payloads.IssuePayload) -> Event:
     return Event(
         labels=_labels(payload, issue),
         author=issue.author,
-        outsider=not (vouched or issue.author_association in _INSIDERS),
+        outsider=not (vouched or issue.author_association in INSIDERS),
         ignored=_ours(text=issue.body),
         trigger=_trigger(
             [f"Issue #{issue.number} {payload.action}: {issue.title}", issue.html_url, issue.body],
@@ -94,7 +94,7 @@ def _comment(payload: payloads.CommentPayload) -> Event:
     return Event(
         labels=_labels(payload, issue),
         author=comment.author,
-        outsider=comment.author_association not in _INSIDERS,
+        outsider=comment.author_association not in INSIDERS,
         ignored=_ours(text=comment.body),
         trigger=_trigger(
             [heading, comment.html_url, comment.body, issue.body and f"#{issue.number} says:\n{issue.body}"],
@@ -172,7 +172,7 @@ def _labels(payload: payloads.Payload, issue: payloads.Issue) -> list[str]:
 
 
 def _ours(branch: str | None = None, text: str | None = None) -> str | None:
-    return _OURS if (branch or "").startswith(OWN_BRANCHES) or OWN_MARKER in (text or "") else None
+    return _OURS if (branch or "").startswith(_OWN_BRANCHES) or MARKER in (text or "") else None
 
 
 def _trigger(paragraphs: list[str | None], **about: Any) -> Trigger:

@@ -25,7 +25,7 @@ def objection(wanted: GitHubTrigger, event: Event) -> str | None:
     if unmet := [name for name, holds in met.items() if not holds]:
         return f"It does not match `{unmet[0]}`."
     if event.outsider and not wanted.anyone:
-        return "Its author has no write access, and the routine does not set `anyone`."
+        return "Its author is no owner, member or collaborator, and the routine does not set `anyone`."
     return None
 
 

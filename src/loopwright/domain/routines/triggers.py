@@ -25,7 +25,7 @@ class GitHubTrigger(Strict):
     authors: list[str] = []
     merged: bool | None = None
     anyone: bool = False
-    """Let people without write access fire it by an issue or a comment."""
+    """Let anyone's issue or comment fire it, not only an owner's, member's or collaborator's."""
 
 
 class Trigger(Model):
