@@ -12,6 +12,7 @@ from temporalio.client import ScheduleBackfill, ScheduleOverlapPolicy
 from test_notices import webhook  # noqa: F401
 
 from loopwright import Client, LoopwrightError
+from loopwright.adapters.schedules import Schedules
 from loopwright.domain.routines.triggers import Trigger
 from loopwright.testing import answer, bash, by_turn, call, verdict
 
@@ -132,6 +133,12 @@ async def test_a_routine_that_keeps_failing_pauses_itself(world, routine, webhoo
     assert (await (await routine.schedule()).describe()).schedule.state.paused
     assert "paused" in (await routine.fire()).reason
     assert (await routine.api.resume(routine.name)).next
+
+    others = Schedules((await routine.api._session.temporal.connection())[0], "another-stores-queue")
+    with pytest.raises(LoopwrightError, match="another task queue"):
+        await others.put((await routine.api.show(routine.name)).applied)
+    await others.remove(routine.name)
+    assert await (await routine.schedule()).describe()
 
 
 async def test_a_run_that_waits_does_not_block_the_next(routine):

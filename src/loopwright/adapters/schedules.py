@@ -9,7 +9,7 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from loopwright.domain.errors import Unavailable
+from loopwright.domain.errors import LoopwrightError, Unavailable
 from loopwright.domain.markup import workflow_summary
 from loopwright.domain.routines.definitions import Applied
 from loopwright.domain.routines.firings import Fire
@@ -27,7 +27,7 @@ class Schedules:
         """Make the schedule match the routine."""
         if not (timing := applied.timing):
             return await self.remove(applied.name)
-        name = schedule_id(applied.name)
+        name = _schedule_id(applied.name)
         schedule = temporal.Schedule(
             action=temporal.ScheduleActionStartWorkflow(
                 "Routine",
@@ -45,19 +45,28 @@ class Schedules:
             ),
             state=temporal.ScheduleState(paused=applied.paused, note=applied.why_paused),
         )
+
+        def replace(found: temporal.ScheduleUpdateInput) -> temporal.ScheduleUpdate:
+            if not self._is_ours(found.description):
+                raise LoopwrightError(
+                    f"Temporal's schedule {name} belongs to another task queue. Name the routine otherwise, "
+                    f"or run `temporal schedule delete --schedule-id {name}` if nobody needs that one."
+                )
+            return temporal.ScheduleUpdate(schedule)
+
         with _explained():
             try:
                 await self._client.create_schedule(name, schedule, rpc_timeout=_PATIENCE)
             except temporal.ScheduleAlreadyRunningError:
-                await self._client.get_schedule_handle(name).update(
-                    lambda _: temporal.ScheduleUpdate(schedule), rpc_timeout=_PATIENCE
-                )
+                await self._client.get_schedule_handle(name).update(replace, rpc_timeout=_PATIENCE)
         return None
 
     async def remove(self, name: str) -> None:
+        handle = self._client.get_schedule_handle(_schedule_id(name))
         with _explained():
             try:
-                await self._client.get_schedule_handle(schedule_id(name)).delete(rpc_timeout=_PATIENCE)
+                if self._is_ours(await handle.describe(rpc_timeout=_PATIENCE)):
+                    await handle.delete(rpc_timeout=_PATIENCE)
             except RPCError as error:
                 if error.status != RPCStatusCode.NOT_FOUND:
                     raise
@@ -75,8 +84,13 @@ class Schedules:
                 rpc_timeout=_PATIENCE,
             )
 
+    def _is_ours(self, found: temporal.ScheduleDescription) -> bool:
+        """A schedule's id is unique in its namespace, which other stores may share."""
+        action = found.schedule.action
+        return isinstance(action, temporal.ScheduleActionStartWorkflow) and action.task_queue == self._queue
 
-def schedule_id(name: str) -> str:
+
+def _schedule_id(name: str) -> str:
     return f"routine-{name}"
 
 

@@ -161,8 +161,8 @@ class Routines:
 
     async def _install(self, applied: Applied) -> Overview:
         stack = await self._session.temporal.up()
+        await (await self._schedules()).put(applied)  # first, since it can refuse
         await self._store.write(lambda tx: tx.routines.put(applied))
-        await (await self._schedules()).put(applied)
         shown = await self.show(applied.name)
         if not stack.has_key:
             shown.warnings.append("The worker has no API key. Set ANTHROPIC_API_KEY, and `loopwright up`.")
