@@ -1,5 +1,6 @@
 """The command that runs a script."""
 
+from collections.abc import Awaitable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -59,15 +60,12 @@ def run(
 
     Example: `loopwright run tournament --arg task="Name the new module"`
     """
-    from loopwright.adapters.git.checkout import inspect_checkout
-    from loopwright.adapters.scripts.library import place_for
     from loopwright.cli.follow import follow
     from loopwright.client import Client
-    from loopwright.domain.locations import refuse_url
     from loopwright.domain.scripts import read_arguments
 
     if listing:
-        _list(Path(refuse_url(repo)), as_json)
+        _list(repo, as_json)
         return
     if bool(script) == bool(task):
         raise LoopwrightError(
@@ -75,34 +73,40 @@ def run(
         )
     if save and (detach or not task):
         raise LoopwrightError("--save keeps the script that --task writes, and cannot be used with --detach.")
-    place = place_for(save, Path(inspect_checkout(str(repo)).root)) if save else None
-    args = read_arguments(pairs or [])
+    place = _place(save, repo) if save else None
+    ask = bool(task) and not (yes or as_json or detach) and is_interactive()
+    starting = Client(progress=note).run(
+        script,
+        task=task,
+        args=read_arguments(pairs or []),
+        approved=yes,
+        repo=repo,
+        checks=checks,
+        id=run_id,
+        base=base,
+        include_uncommitted=include_uncommitted,
+        agents_at_once=parallel,
+        max_agents=max_agents,
+        budget=budget,
+        timeout=timeout,
+        connectors=connectors,
+        label=label,
+    )
+    follow(_reviewed(starting, ask, place) if ask or place else starting, as_json, detach)
 
-    async def start() -> "RunHandle":
-        started = await Client(progress=note).run(
-            script,
-            task=task,
-            args=args,
-            approved=yes,
-            repo=repo,
-            checks=checks,
-            id=run_id,
-            base=base,
-            include_uncommitted=include_uncommitted,
-            agents_at_once=parallel,
-            max_agents=max_agents,
-            budget=budget,
-            timeout=timeout,
-            connectors=connectors,
-            label=label,
-        )
-        ask = bool(task) and not (yes or as_json or detach) and is_interactive()
-        if ask or place:
-            note(f"Run {started.id} is writing the script.")
-            await _review(started, ask, place)
-        return started
 
-    follow(start(), as_json, detach)
+def _place(name: str, repo: str) -> Path:
+    from loopwright.adapters.git.checkout import inspect_checkout
+    from loopwright.adapters.scripts.library import place_for
+
+    return place_for(name, Path(inspect_checkout(repo).root))
+
+
+async def _reviewed(starting: "Awaitable[RunHandle]", ask: bool, place: Path | None) -> "RunHandle":
+    started = await starting
+    note(f"Run {started.id} is writing the script.")
+    await _review(started, ask, place)
+    return started
 
 
 async def _review(run: "RunHandle", ask: bool, place: Path | None) -> None:
@@ -125,11 +129,13 @@ async def _review(run: "RunHandle", ask: bool, place: Path | None) -> None:
         note(f"Saved as {place}")
 
 
-def _list(repo: Path, as_json: bool) -> None:
+def _list(repo: str, as_json: bool) -> None:
     from loopwright.adapters.scripts.library import named_scripts, root_of
+    from loopwright.domain.locations import refuse_url
     from loopwright.domain.scripts import about
 
-    described = {name: about(source) for name, source in named_scripts(root_of(repo)).items()}
+    root = root_of(Path(refuse_url(repo)))
+    described = {name: about(source) for name, source in named_scripts(root).items()}
     if as_json:
         emit({"scripts": described})
         return
