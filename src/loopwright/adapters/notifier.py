@@ -16,23 +16,22 @@ class Notifier:
         """Returns what went wrong. Targets are named by number, since their URLs hold secrets."""
         problems = []
         for number, url in enumerate(await asyncio.to_thread(self._targets), 1):
-            for attempt in range(_TRIES):
-                await asyncio.sleep(backoff * attempt)
-                if not (problem := await asyncio.to_thread(_deliver, url, title, body)):
-                    break
-            else:
+            if problem := await asyncio.to_thread(_deliver, url, title, body, backoff):
                 problems.append(f"Could not notify target {number} of `notify`: {problem}.")
         return problems
 
 
-def _deliver(url: str, title: str, body: str) -> str | None:
+def _deliver(url: str, title: str, body: str, backoff: float) -> str | None:
+    """apprise does the retrying, since only it knows which parts of a long text have arrived."""
     import apprise  # slow to load, and most runs notify nobody
 
     sender = apprise.Apprise()
     if not sender.add(url):
         return "it is not a URL that apprise knows"
-    if "overflow=" not in url:  # by default apprise sends a long text whole, for the service to cut or refuse
-        for service in sender:
+    for service in sender:
+        # It passes on no Retry-After, so a user whose target is often limited sets `wait` in the URL.
+        service.retry, service.wait = service.retry or _TRIES - 1, service.wait or 2 * backoff
+        if "overflow=" not in url:  # by default a long text goes whole, for the service to cut or refuse
             service.overflow_mode = apprise.OverflowMode.SPLIT
     sent = sender.notify(title=_inert(title), body=_inert(body), body_format=apprise.NotifyFormat.TEXT)
     return None if sent else "it did not accept the message"
