@@ -1,8 +1,11 @@
 """Two hosts publish one run's branch on a bare remote."""
 
+import socket
+
 import pytest
 from harness import commit, git, make_repo
 
+from loopwright.adapters.git.landing import open_tip, remove_branch
 from loopwright.adapters.git.remotes import Remote
 from loopwright.domain.errors import LoopwrightError, Moved, Unavailable
 
@@ -41,3 +44,27 @@ def test_a_branch_in_the_way_is_not_waited_out(tmp_path):
     with pytest.raises(LoopwrightError) as caught:
         remote.publish(repo / ".git", git(repo, "rev-parse", "HEAD"), "name", "run", lambda: None)
     assert not isinstance(caught.value, Unavailable)
+
+
+def test_a_result_is_found_and_removed_whatever_the_users_git_settings(tmp_path, monkeypatch):
+    repo = make_repo(tmp_path / "repo")
+    git(tmp_path, "clone", "--bare", repo, "remote.git")
+    work = commit(repo, {"answer.txt": "new"})
+    (tmp_path / "config").write_text("[clone]\ndefaultRemoteName = up\n[push]\ngpgSign = true\n")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "config"))
+    remote = Remote.at(tmp_path, (tmp_path / "remote.git").as_uri())
+    branch = remote.publish(repo / ".git", work, "name", "run", lambda: None)
+
+    assert open_tip(str(remote.refresh()), branch) == work
+    remove_branch(str(remote.clone), branch, work)
+    assert not git(tmp_path / "remote.git", "branch", "--list", branch)
+
+
+def test_a_server_that_refuses_connections_is_waited_out(tmp_path, monkeypatch):
+    monkeypatch.delenv("http_proxy", raising=False)
+    repo = make_repo(tmp_path / "repo")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        remote = Remote(f"http://127.0.0.1:{closed.getsockname()[1]}/repo.git", repo)
+        with pytest.raises(Unavailable):
+            remote.share(repo / ".git", git(repo, "rev-parse", "HEAD"))

@@ -1,10 +1,12 @@
 """The morning after: results that wait to be merged, landed or discarded."""
 
 import asyncio
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 from loopwright.adapters.git.landing import check_removable, open_tip, remove_branch
+from loopwright.adapters.git.remotes import Remote
 from loopwright.client.memory import ProjectMemory
 from loopwright.client.session import Session, make_request
 from loopwright.domain.errors import LoopwrightError
@@ -21,15 +23,27 @@ _LONGEST_REASON = 1000
 
 async def unmerged(session: Session, limit: int) -> list[RunStatus]:
     store, found, seen = session.store, list[RunStatus](), set()
+    checkout = functools.cache(functools.partial(_checkout, session))
     for key, repo, branch in (
         await store.read(lambda tx: tx.records.results()) if await store.exists() else []
     ):
         if len(found) < limit and (repo, branch) not in seen:  # a name may be used again, by a newer run
             seen.add((repo, branch))
-            tip = None if is_url(repo) else await asyncio.to_thread(open_tip, repo, branch, _LINES)
-            if tip:
+            folder = await asyncio.to_thread(checkout, repo)
+            if folder and await asyncio.to_thread(open_tip, folder, branch, _LINES):
                 found.append(await session.status(key))
     return found
+
+
+def _checkout(session: Session, repo: str) -> str | None:
+    """A remote that is out of reach is shown as it was last seen, if it ever was."""
+    if not is_url(repo):
+        return repo
+    remote = Remote.at(session.settings.home, repo)
+    try:
+        return str(remote.refresh())
+    except LoopwrightError:
+        return str(remote.clone) if remote.clone.exists() else None
 
 
 async def landing(session: Session, ids: Sequence[str], onto: str, **options: Any) -> VerifyRequest:
@@ -56,11 +70,11 @@ async def discard(session: Session, key: str, reason: str) -> RunStatus:
         raise LoopwrightError(f"{run.id} was discarded already.")
     if not (run.branch and run.commit):
         raise LoopwrightError(f"{run.id} has no branch. `loopwright list --unmerged` shows those that do.")
-    if is_url(run.repo):
-        raise LoopwrightError(f"Its branch is on the remote. Remove it: git push {run.repo} :{run.branch}")
-    await asyncio.to_thread(check_removable, run.repo, run.branch, run.commit)
+    remote = Remote.at(session.settings.home, run.repo) if is_url(run.repo) else None
+    folder = str(await asyncio.to_thread(remote.refresh)) if remote else run.repo
+    await asyncio.to_thread(check_removable, folder, run.branch, run.commit)
     lesson = f'The result of "{one_line(mask(run.goal))}" was discarded: {reason}'
     await ProjectMemory(session, run.repo).add(lesson, section="lessons")
-    await asyncio.to_thread(remove_branch, run.repo, run.branch, run.commit)
+    await asyncio.to_thread(remove_branch, folder, run.branch, run.commit)
     await session.store.write(lambda tx: tx.records.amend(key, discarded=reason, branch=None))
     return await session.status(key)

@@ -24,6 +24,7 @@ _CONFIG = (
     *("core.hooksPath=/dev/null", "core.fsmonitor=false", "core.splitIndex=false", "core.quotePath=false"),
     *("core.safecrlf=false", "gc.auto=0", "maintenance.auto=false", "fetch.writeCommitGraph=false"),
     *("protocol.file.allow=always", "protocol.version=2", "core.filesRefLockTimeout=3000"),
+    *("push.gpgSign=false", "push.followTags=false", "push.recurseSubmodules=no"),
 )
 _FINDS_USER_CONFIG = (
     *("HOME", "XDG_CONFIG_HOME", "SUDO_UID"),
@@ -40,7 +41,7 @@ class GitError(LoopwrightError):
 def git_program() -> Path:
     found = shutil.which("git")
     if found is None:
-        raise LoopwrightError("git is not on PATH. Install git 2.31 or later, then try again.")
+        raise LoopwrightError("git is not on PATH. Install git 2.38 or later, then try again.")
     return Path(found).absolute()
 
 

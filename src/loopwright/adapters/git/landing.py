@@ -7,6 +7,7 @@ from pathlib import Path
 from loopwright.adapters.git.branches import is_checked_out
 from loopwright.adapters.git.command import Git, GitError
 from loopwright.adapters.git.merging import merge
+from loopwright.adapters.git.remotes import Remote
 from loopwright.domain.errors import LoopwrightError
 
 _MOST_FILES = 200
@@ -61,7 +62,10 @@ def check_removable(repo: str, branch: str, commit: str) -> bool:
 
 
 def remove_branch(repo: str, branch: str, commit: str) -> None:
+    """If `repo` is one of our clones, from its remote too."""
     if check_removable(repo, branch, commit):
+        if (remote := Remote.behind(repo)) and not remote.swap(f"refs/heads/{branch}", "", commit):
+            raise LoopwrightError(f"{branch} has just changed on {remote.url}. Look at it, then try again.")
         Git.as_user(Path(repo))("update-ref", "--no-deref", "-d", f"refs/heads/{branch}", commit)
 
 

@@ -18,10 +18,15 @@ from loopwright.domain.text import digest, one_line
 _KEPT, _CLAIMS = "refs/loopwright/kept", "refs/loopwright/branches"
 _REACHES_A_REMOTE = (
     *("SSH_AUTH_SOCK", "GIT_SSH_COMMAND", "SSL_CERT_FILE", "GIT_SSL_CAINFO", "DBUS_SESSION_BUS_ADDRESS"),
+    *("GIT_SSH", "GIT_SSH_VARIANT", "GIT_SSL_CAPATH", "SSL_CERT_DIR"),
     *("HTTPS_PROXY", "https_proxy", "http_proxy", "NO_PROXY", "no_proxy"),
 )
 _GIVES_UP = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "60"}
-_PASSES = ("Could not resolve", "Connection", "timed out", "early EOF", "error: 5", "cannot lock ref")
+_PASSES = (
+    *("Could not resolve", "Connection", "Failed to connect", "Network is unreachable", "No route to host"),
+    *("timed out", "Operation too slow", "Empty reply", "early EOF", "error: 5", "error: 429"),
+    "cannot lock ref",
+)
 
 
 def online(folder: Path) -> Git:
@@ -54,7 +59,8 @@ class Remote:
             if not self.clone.exists():
                 draft = Path(f"{self.clone}.draft")
                 delete(draft)
-                self._ask(online(draft.parent), "clone", "--quiet", "--no-checkout", "--", self.url, draft)
+                options = ("--quiet", "--no-checkout", "--origin=origin")
+                self._ask(online(draft.parent), "clone", *options, "--", self.url, draft)
                 Path(f"{self.clone}.url").write_text(self.url)
                 draft.rename(self.clone)
             git = online(self.clone)
@@ -76,7 +82,10 @@ class Remote:
         self._ask(_in(mirror), "fetch", "--quiet", "--no-tags", "--", self.url, f"{_KEPT}/{commit}:{ref}")
 
     def swap(self, ref: str, commit: str, old: str) -> bool:
-        """From the clone. False, with nothing changed, if the remote's ref is no longer at `old`."""
+        """From the clone. False, with nothing changed, if the remote's ref is no longer at `old`.
+
+        An empty `commit` deletes the ref.
+        """
         return self._swap(online(self.clone), {ref: old}, commit)
 
     def publish(self, mirror: Path, commit: str, name: str, run: str, fence: Callable[[], None]) -> str:
