@@ -68,3 +68,16 @@ def test_a_server_that_refuses_connections_is_waited_out(tmp_path, monkeypatch):
         remote = Remote(f"http://127.0.0.1:{closed.getsockname()[1]}/repo.git", repo)
         with pytest.raises(Unavailable):
             remote.share(repo / ".git", git(repo, "rev-parse", "HEAD"))
+
+
+def test_a_refusal_that_reads_like_a_race_is_not_tried_for_ever(tmp_path):
+    repo = make_repo(tmp_path / "repo")
+    git(tmp_path, "clone", "--bare", repo, "remote.git")
+    hook = tmp_path / "remote.git/hooks/pre-receive"
+    hook.parent.mkdir(exist_ok=True)
+    hook.write_text("#!/bin/sh\necho 'A review already exists'; exit 1\n")
+    hook.chmod(0o755)
+    remote = Remote.at(tmp_path, (tmp_path / "remote.git").as_uri())
+
+    with pytest.raises(LoopwrightError, match="keeps refusing"):
+        remote.publish(repo / ".git", git(repo, "rev-parse", "HEAD"), "name", "run", lambda: None)

@@ -29,7 +29,7 @@ class Cleanup(Model):
     transcripts: list[str] = []
     """The runs whose transcripts go."""
     environments: list[str] = []
-    """Results of `setup` and of installs, which are built again when needed."""
+    """Results of `setup` and of installs, and copies of /etc, which are built again when needed."""
     store_bytes: int = 0
 
 
@@ -60,7 +60,16 @@ def _drop_unused(home: Path, before: float, dry_run: bool) -> list[str]:
     for record in () if dry_run else unused:
         record.unlink()  # first, so that a half-deleted layer is never taken for a whole one
         delete(record.parent)
-    return [str(record.parent) for record in unused]
+    return [str(record.parent) for record in unused] + _drop_old_etc(home / "etc", before, dry_run)
+
+
+def _drop_old_etc(store: Path, before: float, dry_run: bool) -> list[str]:
+    """Each change to /etc leaves a copy behind. The newest is the one in use."""
+    copies = sorted((copy.stat().st_mtime, copy) for copy in store.glob("*"))
+    old = [copy for made, copy in copies[:-1] if made < before]
+    for copy in () if dry_run else old:
+        delete(copy.rename(copy.with_suffix(".old")))  # so that half a copy is never mounted
+    return [str(copy) for copy in old]
 
 
 async def _reclaim(session: Session, worktrees: Worktrees, name: str, dry_run: bool) -> str:

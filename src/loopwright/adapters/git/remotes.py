@@ -21,6 +21,7 @@ _REACHES_A_REMOTE = (
     *("GIT_SSH", "GIT_SSH_VARIANT", "GIT_SSL_CAPATH", "SSL_CERT_DIR"),
     *("HTTPS_PROXY", "https_proxy", "http_proxy", "NO_PROXY", "no_proxy"),
 )
+_MOST_RACES = 20
 _GIVES_UP = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "60"}
 _PASSES = (
     *("Could not resolve", "Connection", "Failed to connect", "Network is unreachable", "No route to host"),
@@ -91,7 +92,7 @@ class Remote:
     def publish(self, mirror: Path, commit: str, name: str, run: str, fence: Callable[[], None]) -> str:
         """The run's claim on its branch is a ref beside it, so that any host can go on with it."""
         git = _in(mirror)
-        while True:
+        for _ in range(_MOST_RACES):
             listed = self._ask(
                 git, "ls-remote", "--", self.url, f"refs/heads/loopwright/{name}*", f"{_CLAIMS}/{run}/*"
             )
@@ -108,6 +109,7 @@ class Remote:
             fence()
             if self._swap(git, refs, commit):
                 return branch
+        raise LoopwrightError(f"{self.url} keeps refusing {branch}. Check its hooks and branch rules.")
 
     def _swap(self, git: Git, expected: dict[str, str], commit: str) -> bool:
         leases = (f"--force-with-lease={ref}:{old}" for ref, old in expected.items())
