@@ -100,6 +100,8 @@ class Tools:
         match tools.parse_call(block["name"], block["input"], ROLES[call.role].tools):
             case tools.Edit(command="view") as edit:
                 return await self._view(spec, call.workspace, edit)
+            case tools.Edit() if not spec.may_edit(call.role, call.persona):
+                raise LoopwrightError("Your agent file lets you view files, but not edit them.")
             case tools.Bash() | tools.Edit() if interrupted:
                 return _Outcome(render("interrupted"), failed=True)
             case tools.Bash(command=command):

@@ -22,7 +22,6 @@ class Discretion(Interceptor):
 
 class _Inbound(WorkflowInboundInterceptor):
     def init(self, outbound: WorkflowOutboundInterceptor) -> None:
-
         super().init(_Outbound(outbound))
 
 

@@ -132,6 +132,7 @@ class ToolCall(Terse):
     workspace: Workspace
     conversation: str
     role: RoleName
+    persona: str = ""
     position: int
     index: int
     depth: int = 0
@@ -237,6 +238,7 @@ class AgentTask(Model):
             workspace=self.workspace,
             conversation=self.conversation.key,
             role=self.conversation.role,
+            persona=self.conversation.persona,
             position=reply.position,
             index=index,
             depth=self.conversation.depth,

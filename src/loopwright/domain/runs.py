@@ -190,6 +190,11 @@ class Spec(Model):
         """The user's additions to a role, the most particular last."""
         return [self.agents[name] for name in dict.fromkeys((role, persona)) if name in self.agents]
 
+    def may_edit(self, role: str, persona: str) -> bool:
+        """The most particular file that limits its tools decides."""
+        limiting = [file for file in self.agent_files(role, persona) if file.tools is not None]
+        return not (limiting and limiting[-1].read_only)
+
     def opened(self, run: Run, trees: dict[str, str]) -> Opened:
         request = self.request
         by_stage = sorted(self.criteria, key=lambda criterion: -criterion.stage)

@@ -1,0 +1,28 @@
+from types import SimpleNamespace
+
+import pytest
+
+from loopwright.activities.tools import Tools
+from loopwright.domain.agents import ToolCall
+from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.formats.agent_files import read_agent_file
+from loopwright.domain.runs import Spec
+from loopwright.domain.tools import EDITOR
+
+
+def spec_with(**tools):
+    agents = {name: read_agent_file(f"---\ntools: {listed}\n---\nHi", name) for name, listed in tools.items()}
+    return Spec.model_construct(agents=agents)
+
+
+def test_the_most_particular_file_that_limits_tools_says_who_may_edit():
+    spec = spec_with(maker="Read", fixer="Read, Edit", plain="all")
+    assert [spec.may_edit("maker", persona) for persona in ("", "fixer", "plain")] == [False, True, False]
+    assert spec.may_edit("assistant", "plain")
+
+
+async def test_an_agent_that_may_only_read_is_refused_an_edit():
+    call = ToolCall.model_construct(role="maker", persona="reader")
+    block = {"name": EDITOR, "input": {"command": "create", "path": "a.txt", "file_text": "a"}}
+    with pytest.raises(LoopwrightError, match="not edit them"):
+        await Tools._carry_out(SimpleNamespace(), spec_with(reader="Read"), call, block, interrupted=False)
