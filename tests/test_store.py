@@ -1,4 +1,5 @@
 import time
+from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
@@ -29,6 +30,18 @@ async def store(tmp_path, store_url):
 
 async def test_the_migrations_build_the_schema(store):
     assert await store.read(lambda tx: compare_metadata(MigrationContext.configure(tx.db), metadata)) == []
+
+
+async def test_a_store_from_a_newer_version_is_refused_and_left_as_it_is(tmp_path, store_url):
+    url, revision = store_url(), "SELECT version_num FROM alembic_version"
+    with closing(Store(tmp_path, url)) as newer, closing(Store(tmp_path, url)) as ours:
+        await migrate(newer)
+        await newer.write(lambda tx: tx.db.exec_driver_sql("UPDATE alembic_version SET version_num = '9000'"))
+        for use in (migrate, Store.exists, Store.beat, lambda store: store.spec("run")):
+            with pytest.raises(LoopwrightError, match=r"A newer loopwright wrote this store.*Upgrade"):
+                await use(ours)
+        assert await newer.read(lambda tx: tx.db.exec_driver_sql(revision).scalar()) == "9000"
+        assert await newer.read(lambda tx: tx.hosts.all()) == []
 
 
 async def test_a_charge_is_settled_once_and_a_lost_one_at_its_estimate(store):

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from sqlalchemy import Connection, inspect
+from sqlalchemy import Connection, inspect, text
 from sqlalchemy.exc import DBAPIError, OperationalError
 
 from loopwright.adapters.store.backends import postgres, sqlite
@@ -24,9 +24,10 @@ from loopwright.adapters.store.pulses import PULSE, Pulses
 from loopwright.adapters.store.records import Records
 from loopwright.adapters.store.results import Results
 from loopwright.adapters.store.routines import RoutineRows
+from loopwright.adapters.store.schema import REVISION
 from loopwright.adapters.store.tokens import TokenRows
 from loopwright.adapters.store.transcripts import Transcripts
-from loopwright.domain.errors import Unavailable
+from loopwright.domain.errors import LoopwrightError, Unavailable
 from loopwright.domain.runs import Spec
 
 T = TypeVar("T")
@@ -63,7 +64,7 @@ class Store:
         self._thread = ThreadPoolExecutor(1, "store")
         self.localise: Callable[[Spec], Spec] = lambda spec: spec
         """Blocks. Points a run of a URL at this host's clone."""
-        self._ready = False
+        self._revision: str | None = None
         self.host = ""
         """The task queue of the worker that writes through it."""
         self.labels: list[str] = []
@@ -96,15 +97,13 @@ class Store:
 
     async def exists(self) -> bool:
         """Whether a worker has made the store yet."""
-        return self._ready or bool(await asyncio.to_thread(self.peek, lambda _: True))
+        return bool(self._revision or await asyncio.to_thread(self.peek, lambda _: True))
 
     def peek(self, work: Callable[[Tx], T]) -> T | None:
         """A read that blocks. None if there is no store yet."""
-        if not self._ready and self._backend.may_exist():
-            self._ready = self._transact(
-                self._backend.begin_reading, lambda tx: inspect(tx.db).has_table("runs")
-            )
-        return self._transact(self._backend.begin_reading, work) if self._ready else None
+        if not (self._revision or self._backend.may_exist()):
+            return None
+        return self._transact(self._backend.begin_reading, lambda tx: work(tx) if self._revision else None)
 
     async def pulse(self) -> None:
         """Run by a worker for its whole life."""
@@ -133,9 +132,23 @@ class Store:
         try:
             with self.engine.begin() as db:
                 db.exec_driver_sql(begin)
+                self._revision = self._revision or _revision(db)
                 return work(Tx(db, self.host))
         except DBAPIError as error:
             refused = error.statement is None or getattr(error.orig, "sqlstate", "") in _NOT_ALLOWED
             if not (refused or isinstance(error, OperationalError) or error.connection_invalidated):
                 raise
             raise Unavailable(f"The store cannot be used ({error.orig}). Try `loopwright doctor`.") from error
+
+
+def _revision(db: Connection) -> str | None:
+    """None until a worker has made the tables."""
+    if not inspect(db).has_table("alembic_version"):
+        return None
+    found: str = db.execute(text("SELECT version_num FROM alembic_version")).scalar_one()
+    if found > REVISION:
+        raise LoopwrightError(
+            f"A newer loopwright wrote this store: its format is {found}, and this version reads up to "
+            f"{REVISION}. Nothing was changed. Upgrade loopwright, or restore a backup of the older store."
+        )
+    return found

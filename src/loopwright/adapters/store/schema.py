@@ -1,4 +1,4 @@
-"""The tables. A change here needs a migration; a test compares the two.
+"""The tables. A change here needs a new migration and a new `REVISION`; tests compare the three.
 
 Statements that every turn runs are built once, atop their modules: building costs more than running.
 """
@@ -17,6 +17,8 @@ from sqlalchemy import (
     Text,
     UniqueConstraint,
 )
+
+REVISION = "0001"
 
 metadata = MetaData()
 _Serial = BigInteger().with_variant(Integer(), "sqlite")  # SQLite counts up only in INTEGER keys
