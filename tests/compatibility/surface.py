@@ -1,0 +1,160 @@
+"""The public surface as lines of text. Each line is one promise, so an addition never alters another."""
+
+import ast
+import inspect
+import json
+import typing
+from importlib.resources import files
+
+from pydantic import BaseModel, TypeAdapter
+from temporalio import workflow
+from typer.main import get_command
+
+import loopwright
+import loopwright.testing
+from loopwright.cli import app
+from loopwright.domain.base import Terse
+from loopwright.domain.control import Decision, Extension
+from loopwright.domain.evals.results import Rule, Shift
+from loopwright.domain.evals.suites import Case
+from loopwright.domain.requests import RunInput
+from loopwright.domain.routines.definitions import KINDS, Routine
+from loopwright.gateway.app import make_app
+from loopwright.settings import Settings
+from loopwright.workers.wiring import WORKFLOWS
+
+
+def surface():
+    parts = {
+        "cli": command_line(get_command(app), "loopwright"),
+        "python": (line for module in (loopwright, loopwright.testing) for line in exports(module)),
+        "temporal": workflows(),
+        "http": routes(),
+        "script": script_functions(),
+        "file": (line for model in (Settings, Routine, Case) for line in fields(model, model.__name__)),
+        "history": defaults_left_out(),
+        # Rows are found by these names. The kept stores hold rows of the other kinds.
+        "store": (line for model in (Rule, Shift) for line in fields(model, model.__name__)),
+    }
+    return {f"{part} {line}" for part, lines in parts.items() for line in lines}
+
+
+def command_line(command, path):
+    arguments = [each for each in command.params if each.param_type_name == "argument"]
+    options = [each for each in command.params if each.param_type_name == "option"]
+    needed = [each.opts[0] for each in options if each.required]
+    yield f"{path} requires {sum(each.required for each in arguments)} arguments {' '.join(needed)}".strip()
+    for position, each in enumerate(arguments, 1):
+        yield f"{path} <{position}>{'...' if each.nargs < 0 else ''}"
+    for each in options:
+        takes = "" if each.is_flag else " <value>..." if each.multiple else " <value>"
+        yield from (f"{path} {flag}{takes}" for flag in (*each.opts, *each.secondary_opts))
+    for name, child in getattr(command, "commands", {}).items():
+        yield from command_line(child, f"{path} {name}")
+
+
+def exports(module):
+    for name in module.__all__:
+        thing, path = getattr(module, name), f"{module.__name__}.{name}"
+        yield path
+        if inspect.isfunction(thing):
+            yield from signature(thing, path)
+        elif inspect.isclass(thing):
+            yield from members(thing, path)
+
+
+def members(kind, path):
+    if issubclass(kind, BaseModel):
+        yield from fields(kind, path, "serialization")
+    elif "__init__" in vars(kind) and kind is not loopwright.RunHandle:  # which only a client makes
+        yield from signature(kind, path)
+    for name, member in vars(kind).items():
+        if inspect.isfunction(member) and not name.startswith("_"):
+            yield from signature(member, f"{path}.{name}")
+        elif isinstance(member, property) and not name.startswith("_"):
+            yield f"{path}.{name}"
+
+
+def signature(function, path):
+    parameters = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
+    needed = [each.name for each in parameters if each.default is each.empty and "VAR" not in each.kind.name]
+    yield f"{path}({', '.join(needed)}){' awaited' if inspect.iscoroutinefunction(function) else ''}"
+    for position, each in enumerate(parameters, 1):
+        if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD):
+            yield f"{path} takes {each.name} at {position}"
+        else:
+            stars = {each.VAR_POSITIONAL: "*", each.VAR_KEYWORD: "**"}.get(each.kind)
+            yield f"{path} takes {stars or each.name}"
+
+
+def workflows():
+    shared = set(fields(RunInput, ""))
+    yield from (f"every input{line}" for line in shared)
+    for kind in KINDS.values():
+        name = kind.__name__.removesuffix("Request")
+        yield from (f"{name} input{line}" for line in set(fields(kind, "")) - shared)
+    for each in map(workflow._Definition.must_from_class, WORKFLOWS):
+        yield f"{each.name} is a workflow type"
+        yield from (f"{each.name} signal {name}" for name in each.signals)
+        yield from (f"{each.name} query {name}" for name in each.queries)
+    yield from fields(Extension, "extend data")
+    yield from fields(Decision, "approve or reject data")
+
+
+def routes():
+    described = make_app(Settings()).openapi()
+    for path, methods in described["paths"].items():
+        for method, operation in methods.items():
+            route = f"{method.upper()} {path}"
+            yield from (f"{route} {each['in']} {each['name']}" for each in operation.get("parameters", []))
+            for name, body in {"body": operation.get("requestBody", {}), **operation["responses"]}.items():
+                yield from [f"{route} {name}"] if body else []
+                schema = body.get("content", {}).get("application/json", {}).get("schema", {})
+                if name != "422" and not schema.get("$ref", "").endswith("/RunStatus"):
+                    yield from shape(schema, f"{route} {name}", described["components"]["schemas"], True)
+
+
+def script_functions():
+    prelude = ast.parse(files("loopwright").joinpath("scripts/_prelude.py").read_text())
+    for node in prelude.body:
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and not node.name.startswith("_"):
+            yield from signature(eval(f"lambda {ast.unparse(node.args)}: None"), node.name)
+
+
+def defaults_left_out(kind=Terse):
+    """Histories omit these values, so a running workflow would read a changed one as its own."""
+    for model in kind.__subclasses__():
+        yield from defaults_left_out(model)
+        for name, field in model.model_fields.items():
+            if not field.is_required():
+                value = TypeAdapter(typing.Any).dump_json(field.default).decode()
+                yield f"{model.__name__}.{name} = {value}"
+
+
+def fields(model, path, mode="validation"):
+    schema = model.model_json_schema(mode=mode)
+    return shape(schema, path, schema.get("$defs", {}), mode == "validation")
+
+
+def shape(schema, path, named, is_input):
+    """By path and not by class, since nobody's program knows the names of the classes inside."""
+    if name := schema.get("$ref", "").rpartition("/")[2]:
+        inner = {other: each for other, each in named.items() if other != name}
+        yield from shape(named.get(name, {}), path, inner, is_input)
+    for choice in schema.get("anyOf", []) + schema.get("oneOf", []):
+        yield from shape(choice, path, named, is_input)
+    if values := schema.get("enum", [schema["const"]] if "const" in schema else []):
+        yield from (f"{path}: {json.dumps(value)}" for value in values)
+    elif "properties" in schema:
+        yield from [f"{path} requires [{', '.join(schema.get('required', []))}]"] if is_input else []
+        for name, each in schema["properties"].items():
+            yield from list(shape(each, f"{path}.{name}", named, is_input)) or [f"{path}.{name}"]
+    elif schema.get("items"):
+        yield from shape(schema["items"], f"{path}[]", named, is_input)
+    elif patterns := schema.get("patternProperties"):
+        yield from (line for each in patterns.values() for line in shape(each, f"{path}.*", named, is_input))
+    elif isinstance(values := schema.get("additionalProperties"), dict) and values:
+        yield from shape(schema.get("propertyNames", {}), f"{path}.<key>", named, is_input)
+        yield from shape(values, f"{path}.*", named, is_input)
+    elif schema.get("type", "null") != "null":
+        yield f"{path}: {schema['type']}"
