@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 RequestId = Annotated[
     str | None, typer.Argument(metavar="[REQUEST]", help="Needed only when several are pending.")
 ]
-Note = Annotated[str, Option("--reason", "--note", metavar="TEXT", help="Why; it goes on the record.")]
+Reason = Annotated[str, Option(metavar="TEXT", help="Why; it goes on the record.")]
 
 
 def pause(run_id: RunId, as_json: JsonFlag = False) -> None:
@@ -71,20 +71,20 @@ def extend(
     _confirm(status, as_json)
 
 
-def approve(run_id: RunId, request: RequestId = None, note: Note = "", as_json: JsonFlag = False) -> None:
+def approve(run_id: RunId, request: RequestId = None, reason: Reason = "", as_json: JsonFlag = False) -> None:
     """Grant what a waiting run asks for.
 
     Example: `loopwright approve iso-weeks`
     """
-    _confirm(with_run(run_id, lambda run: run.approve(request, note)), as_json)
+    _confirm(with_run(run_id, lambda run: run.approve(request, reason=reason)), as_json)
 
 
-def reject(run_id: RunId, request: RequestId = None, note: Note = "", as_json: JsonFlag = False) -> None:
+def reject(run_id: RunId, request: RequestId = None, reason: Reason = "", as_json: JsonFlag = False) -> None:
     """Refuse what a waiting run asks for.
 
     Example: `loopwright reject iso-weeks --reason "Keep that test"`
     """
-    _confirm(with_run(run_id, lambda run: run.reject(request, note)), as_json)
+    _confirm(with_run(run_id, lambda run: run.reject(request, reason=reason)), as_json)
 
 
 def cancel(run_id: RunId, as_json: JsonFlag = False) -> None:

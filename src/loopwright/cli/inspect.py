@@ -72,9 +72,9 @@ def list_(
     import asyncio
 
     from loopwright.cli.views import show_list
-    from loopwright.client import Client
+    from loopwright.client.home import Home
 
-    runs = asyncio.run(Client().unmerged(limit) if unmerged else Client().runs(limit))
+    runs = asyncio.run(Home().unmerged(limit) if unmerged else Home().runs(limit))
     if as_json:
         emit({"runs": [run.in_brief() for run in runs]})
     elif runs:
@@ -96,7 +96,7 @@ def diff(
     """
     from loopwright.cli.views import show_diff
 
-    raw = with_run(run_id, lambda run: run.patch(memory))
+    raw = with_run(run_id, lambda run: run.patch(memory=memory))
     patch = raw.decode(errors="replace") if memory else with_run(run_id, lambda run: run.diff())
     if as_json:
         emit({"id": run_id, "diff": patch})
@@ -117,14 +117,18 @@ def logs(
 
     Example: `loopwright logs iso-weeks --follow`
     """
-    from loopwright.cli.views import show_entry
+    import asyncio
 
-    async def read(run: "RunHandle") -> None:
+    from loopwright.cli.views import show_entry
+    from loopwright.client.home import Home
+
+    async def read() -> None:
+        entries = Home().transcript(run_id, follow)
         if as_json:
-            emit({"id": run.id, "messages": [vars(entry) async for entry in run._transcript(follow)]})
+            emit({"id": run_id, "messages": [vars(entry) async for entry in entries]})
             return
         speaker = ""
-        async for entry in run._transcript(follow):
+        async for entry in entries:
             if entry.conversation != speaker:
                 speaker = entry.conversation
                 out(f"\n── {speaker.partition('/')[2]} ──", "bold")
@@ -132,4 +136,4 @@ def logs(
         if not speaker:
             note("There is no transcript: no agent has begun, or `gc` has reclaimed it.")
 
-    with_run(run_id, read)
+    asyncio.run(read())

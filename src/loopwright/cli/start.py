@@ -66,6 +66,7 @@ def fanout(
         str | None, Option(metavar="GLOB", help="A piece for each file; `{}` in a check is it.")
     ] = None,
     plan_only: Annotated[bool, Option("--plan-only", help="Print the plan, and stop.")] = False,
+    parallel: flags.Parallel = None,
     base: flags.Base = None,
     include_uncommitted: flags.Uncommitted = False,
     model: flags.ModelId = None,
@@ -81,6 +82,7 @@ def fanout(
     no_learn: flags.NoLearn = False,
     label: flags.Label = None,
     run_id: flags.NewId = None,
+    pr: flags.PullRequest = False,
     detach: flags.Detach = False,
     as_json: JsonFlag = False,
 ) -> None:
@@ -89,6 +91,7 @@ def fanout(
     Example: `loopwright fanout "Add type hints" --each "src/*.py" --check "mypy {}"`
     """
     options = client_options(locals())
+    options["agents_at_once"] = options.pop("parallel")
     from loopwright.cli.follow import attend, exit_code, follow, report
     from loopwright.client import Client
 
@@ -176,6 +179,7 @@ def verify(
         "protect": protect,
         "visual": visual,
         "label": label,
+        "budget": budget,
     }
     rules |= {"allow_failing": allow_failing, "allow_test_changes": allow_test_changes}
     if bool(ended) == bool(ref) or (ended and any(rules.values())):
@@ -184,8 +188,8 @@ def verify(
     async def start() -> RunHandle:
         client = Client(progress=note)
         if ref:
-            return await client.verify(ref, repo=repo, id=run_id, budget=budget, timeout=timeout, **rules)
-        return await (await client.get(ended or "")).recheck(run_id)
+            return await client.verify(ref, repo=repo, id=run_id, timeout=timeout, **rules)
+        return await (await client.get(ended or "")).recheck(id=run_id, timeout=timeout)
 
     follow(start(), as_json, detach)
 

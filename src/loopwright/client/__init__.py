@@ -1,4 +1,4 @@
-"""The Python API. The command line drives runs through this and nothing else."""
+"""The Python API. The command line and the gateway drive runs through this package and nothing else."""
 
 from loopwright.client.api import Client
 from loopwright.client.handle import RunHandle

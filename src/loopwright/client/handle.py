@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from loopwright.adapters.browser.files import screenshot_files
-from loopwright.client import reports
 from loopwright.client.landing import discard
 from loopwright.client.session import POLL, Session, make_request
 from loopwright.domain.base import parse
@@ -14,12 +13,10 @@ from loopwright.domain.control import Extension, SignalName, check_steering, pic
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.options import Limits
 from loopwright.domain.receipts import Receipt
-from loopwright.domain.reports.runs import Report
 from loopwright.domain.requests import GoalRequest, RunInput, VerifyRequest
 from loopwright.domain.sandbox import SiteOptions
 from loopwright.domain.status import RunStatus
 from loopwright.domain.text import clip
-from loopwright.domain.transcripts import Entry
 
 _PROBE = 2.0
 _DIFF_SHOWN = 20_000
@@ -68,7 +65,7 @@ class RunHandle:
         status = await self.status()
         return await self._diff(status, status.commit)
 
-    async def patch(self, memory: bool = False) -> bytes:
+    async def patch(self, *, memory: bool = False) -> bytes:
         """The same for `git apply`. `memory` gives the edits to memory files, which are on no branch."""
         if memory:
             return (await self._session.store.read(lambda tx: tx.proposals.patch(self._key))).encode()
@@ -102,11 +99,11 @@ class RunHandle:
         )
         return await self._signal("extend", more)
 
-    async def approve(self, request: str | None = None, note: str = "") -> RunStatus:
-        return await self._decide("approve", request, note)
+    async def approve(self, request: str | None = None, *, reason: str = "") -> RunStatus:
+        return await self._decide("approve", request, reason)
 
-    async def reject(self, request: str | None = None, note: str = "") -> RunStatus:
-        return await self._decide("reject", request, note)
+    async def reject(self, request: str | None = None, *, reason: str = "") -> RunStatus:
+        return await self._decide("reject", request, reason)
 
     async def cancel(self) -> RunStatus:
         """Stop the run and wait until its work is on the branch."""
@@ -114,7 +111,7 @@ class RunHandle:
             await self._session.temporal.cancel(self.id)
         return await self.result()
 
-    async def continue_(self, id: str | None = None, **options: Any) -> "RunHandle":
+    async def continue_(self, *, id: str | None = None, **options: Any) -> "RunHandle":
         """Start a new run from this one's branch, gaps and steering. `options` are its settings."""
         if fixed := sorted(options.keys() & {"goal", "checks", "rubric", "rubric_text", "base", "repo"}):
             raise LoopwrightError(
@@ -122,9 +119,9 @@ class RunHandle:
             )
         return await self._start_again(GoalRequest, id, continues=self.id, **options)
 
-    async def recheck(self, id: str | None = None) -> "RunHandle":
+    async def recheck(self, *, id: str | None = None, timeout: float | str | None = None) -> "RunHandle":
         """Run this result's checks and guard again, with no model and no key."""
-        return await self._start_again(VerifyRequest, id, rerun=self.id, publish={})
+        return await self._start_again(VerifyRequest, id, rerun=self.id, timeout=timeout, publish={})
 
     async def discard(self, reason: str) -> RunStatus:
         """Remove the result's branch, and add the reason to memory as a lesson."""
@@ -133,10 +130,6 @@ class RunHandle:
     async def receipt(self) -> Receipt:
         """The status, with each command's whole output and how it fared at the base."""
         return await self._session.store.read(lambda tx: tx.records.receipt(self._key))
-
-    async def report(self) -> Report:
-        """The receipt, with the diff, the timeline, transcripts and what memory gained."""
-        return await reports.report(self._session, self._key)
 
     async def screenshots(self) -> dict[str, bytes]:
         """Those of the last verification, by file name."""
@@ -170,9 +163,9 @@ class RunHandle:
             else ""
         )
 
-    async def _decide(self, signal: SignalName, request: str | None, note: str) -> RunStatus:
+    async def _decide(self, signal: SignalName, request: str | None, reason: str) -> RunStatus:
         pending = pick_request((await self._live()).requests, request)
-        return await self._signal(signal, {"request": pending.id, "note": note[:1000]})
+        return await self._signal(signal, {"request": pending.id, "reason": reason[:1000]})
 
     async def _signal(self, name: SignalName, *payload: Any) -> RunStatus:
         if (await self._session.store.spec(self._key)).depth:
@@ -193,16 +186,3 @@ class RunHandle:
                 f"{self.id} has ended as {status.status}. `loopwright continue` goes on from it."
             )
         return status
-
-    async def _transcript(self, follow: bool) -> AsyncIterator[Entry]:
-        position, last_round = 0, not follow
-        while (entries := await self._entries(position)) or not last_round:
-            for entry in entries:
-                position = entry.position
-                yield entry
-            if not entries:
-                await asyncio.sleep(POLL * 3)
-                last_round = (await self.status()).ended
-
-    async def _entries(self, after: int) -> list[Entry]:
-        return await self._session.store.read(lambda tx: tx.transcripts.since(self._key, after))

@@ -1,0 +1,76 @@
+"""What the command line and the gateway need beyond the Python API. Not public."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any, Literal
+
+from loopwright.client import digests, landing, reports
+from loopwright.client.api import Client
+from loopwright.client.cleanup import Cleanup, clean_up
+from loopwright.client.evals import Evals
+from loopwright.client.handle import RunHandle
+from loopwright.client.memory import ProjectMemory
+from loopwright.client.routines import Routines
+from loopwright.client.session import POLL
+from loopwright.client.tokens import Tokens
+from loopwright.domain.base import as_seconds
+from loopwright.domain.digests import Digest
+from loopwright.domain.reports.runs import Report
+from loopwright.domain.reports.trends import Trend
+from loopwright.domain.requests import DistillRequest
+from loopwright.domain.status import RunStatus
+from loopwright.domain.transcripts import Entry
+
+
+class Home(Client):
+    def evals(self) -> Evals:
+        return Evals(self._session)
+
+    def memory(self, repo: str | Path = ".") -> ProjectMemory:
+        return ProjectMemory(self._session, repo)
+
+    def routines(self) -> Routines:
+        return Routines(self._session)
+
+    def tokens(self) -> Tokens:
+        return Tokens(self._session.store)
+
+    async def tend_memory(
+        self, job: Literal["recheck", "dream"], *, repo: str | Path = ".", **options: Any
+    ) -> RunHandle:
+        goal = f"{job.title()} memory"
+        return await self._start(DistillRequest, None, goal=goal, job=job, repo=repo, **options)
+
+    async def unmerged(self, limit: int = 20) -> list[RunStatus]:
+        """Ended runs whose branch is still there, and is neither merged nor squashed. Newest first."""
+        return await landing.unmerged(self._session, limit)
+
+    async def digest(self, since: float | str = "24h", *, send: bool = False) -> Digest:
+        """Of the runs that ended in this span, and all that are live."""
+        return await digests.digest(self._session, as_seconds(since), send)
+
+    async def trend(self, since: float | str = "30d", *, repo: str | Path | None = None) -> Trend:
+        return await reports.trend(self._session, as_seconds(since), repo)
+
+    async def report(self, run_id: str) -> Report:
+        return await reports.report(self._session, await self._session.newest(run_id))
+
+    async def transcript(self, run_id: str, follow: bool) -> AsyncIterator[Entry]:
+        """What the run's agents heard and said; with `follow`, until it ends."""
+        store, key = self._session.store, await self._session.newest(run_id)
+
+        async def after(position: int) -> list[Entry]:
+            return await store.read(lambda tx: tx.transcripts.since(key, position))
+
+        position, last_round = 0, not follow
+        while (entries := await after(position)) or not last_round:
+            for entry in entries:
+                position = entry.position
+                yield entry
+            if not entries:
+                await asyncio.sleep(POLL * 3)
+                last_round = (await self._session.status(key)).ended
+
+    async def gc(self, *, older_than: float | str = "30d", dry_run: bool = False) -> Cleanup:
+        return await clean_up(self._session, as_seconds(older_than), dry_run)
