@@ -112,6 +112,7 @@ async def test_one_key_is_one_run_and_the_rate_is_capped(world, routine):
     await routine.add(QUICK, max_per_hour=1)
     trigger = Trigger(source="api", key="k", text="TRIGGER-TEXT")
     (run_id,) = set(await asyncio.gather(*(routine.api.fire(routine.name, trigger) for _ in range(5))))
+    assert (await (await Client(world.home).get(run_id)).status()).id == run_id
     assert (await routine.api.outcome(routine.name, run_id)).status == "completed"
     assert await routine.api.fire(routine.name, trigger) == run_id and len(await routine.history()) == 1
     assert not any(b"TRIGGER-TEXT" in history_bytes(h) for h in await world.histories(f"routine/{run_id}"))

@@ -78,6 +78,9 @@ class Session:
             key = await self.find(run_id)
             if key and not (await self.status(key)).ended:
                 return key
+            if not key and await self._is_being_fired(run_id):
+                await asyncio.sleep(POLL)
+                continue
             if not await self.temporal.is_open(run_id) or (key and await self._is_open(run_id, key)):
                 break
             await asyncio.sleep(POLL)
@@ -103,6 +106,10 @@ class Session:
         """Bring back what has died under a waiting client, unless the user stopped it."""
         if not self.stack.find():
             await asyncio.to_thread(self.stack.revive, self.progress)
+
+    async def _is_being_fired(self, run_id: str) -> bool:
+        """A firing fetches its branch before it starts its run."""
+        return bool(await self.temporal.is_open(f"routine/{run_id}"))
 
     async def _is_open(self, run_id: str, key: str) -> bool | None:
         execution = await self.store.read(lambda tx: tx.records.execution(key))
