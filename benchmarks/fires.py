@@ -15,7 +15,7 @@ from tests.webhooks import gateway
 
 from benchmarks import rig
 from benchmarks.rig import Figure
-from loopwright import Client
+from loopwright.client.home import Home
 
 NAME = "alert"
 CALLERS = 8
@@ -75,7 +75,7 @@ async def benchmark(world: World, arguments: argparse.Namespace) -> list[Figure]
     random.Random(arguments.seed).shuffle(keys)
     os.environ["LOOPWRIGHT_FIRES_PER_HOUR"] = str(len(keys))
     world.script(maker=FIXER)
-    routines = Client().routines()
+    routines = Home().routines()
     routine = {
         "run": {"goal": "Look into the alert", "checks": ["true"]},
         "overlap": True,
@@ -83,7 +83,7 @@ async def benchmark(world: World, arguments: argparse.Namespace) -> list[Figure]
         "digest": False,
     }
     await routines.add(NAME, routine, repo=make_repo(world.home.parent / "repo"))
-    token, tally = await Client().tokens().issue(NAME), Tally(collections.deque(keys))
+    token, tally = await Home().tokens().issue(NAME), Tally(collections.deque(keys))
 
     await serve_and_fire(tally, token, kill_after=len(keys) // 2)
     rig.progress(f"Killed the gateway after {len(tally.acknowledged)} answers")

@@ -7,7 +7,7 @@ import typing
 from importlib.resources import files
 
 from pydantic import BaseModel, TypeAdapter
-from temporalio import workflow
+from temporalio import activity, workflow
 from typer.main import get_command
 
 import loopwright
@@ -21,10 +21,10 @@ from loopwright.domain.requests import RunInput
 from loopwright.domain.routines.definitions import KINDS, Routine
 from loopwright.gateway.app import make_app
 from loopwright.settings import Settings
-from loopwright.workers.wiring import WORKFLOWS
+from loopwright.workers.wiring import WORKFLOWS, Wiring
 
 
-def surface():
+def surface(home):
     parts = {
         "cli": command_line(get_command(app), "loopwright"),
         "python": (line for module in (loopwright, loopwright.testing) for line in exports(module)),
@@ -32,7 +32,7 @@ def surface():
         "http": routes(),
         "script": script_functions(),
         "file": (line for model in (Settings, Routine, Case) for line in fields(model, model.__name__)),
-        "history": defaults_left_out(),
+        "history": (*activities(home), *defaults_left_out()),
         # Rows are found by these names. The kept stores hold rows of the other kinds.
         "store": (line for model in (Rule, Shift) for line in fields(model, model.__name__)),
     }
@@ -119,6 +119,12 @@ def script_functions():
     for node in prelude.body:
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and not node.name.startswith("_"):
             yield from signature(eval(f"lambda {ast.unparse(node.args)}: None"), node.name)
+
+
+def activities(home):
+    """Named after their methods, so a rename would strand the runs that have scheduled them."""
+    for each in Wiring(None, Settings(home=home)).activities("queue"):
+        yield f"activity {activity._Definition.must_from_callable(each).name}"
 
 
 def defaults_left_out(kind=Terse):

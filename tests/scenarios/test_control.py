@@ -155,7 +155,7 @@ async def test_steering_answers_a_question_and_a_rejection_outlives_its_run(worl
     await reaches(run, "waiting")
     await run.steer("I meant this")
     await reaches(run, lambda status: status.requests and status.iterations == 2)
-    await run.reject(note="Too clever")
+    await run.reject(reason="Too clever")
     await run.result()
 
     again = await reaches(await run.continue_(), "waiting")

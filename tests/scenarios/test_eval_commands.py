@@ -11,12 +11,13 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from test_notices import webhook  # noqa: F401
 
-from loopwright import Client, LoopwrightError, RunStatus
+from loopwright import LoopwrightError, RunStatus
 from loopwright.adapters.host import Host
 from loopwright.adapters.memory.library import Library
 from loopwright.adapters.memory.reading import Shelf
 from loopwright.adapters.store.database import Store
 from loopwright.cli.eval_views import evaluation_lines, sparkline
+from loopwright.client.home import Home
 from loopwright.domain.digests import as_text, digest_of
 from loopwright.domain.evals.cases_from_runs import BY_THE_GOAL, Work, appended, case_from, naming_suite
 from loopwright.domain.evals.junit import as_junit
@@ -202,14 +203,14 @@ def test_the_benchmark_sees_none_of_the_users_skills(world, tmp_path, monkeypatc
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / SKILL_FILE).parent.mkdir(parents=True)
     (tmp_path / SKILL_FILE).write_text(SKILL)
-    request = Client().evals().benchmark_request(1).model_copy(update={"repo": str(world.repo)})
+    request = Home().evals().benchmark_request(1).model_copy(update={"repo": str(world.repo)})
     assert Shelf(Host(load_settings()).prepare(request).place).texts() == {}
 
 
 async def test_a_candidate_is_shown_and_approved_only_by_its_id(world):
     commit(world.repo, {SKILL_FILE: naming_suite(SKILL, "evals.jsonl")})
     entry = Entry(file=SKILL_FILE, section="failure_modes", text="Amounts are in cents.")
-    edit, memory = Edit(op="add", file=SKILL_FILE, entry=entry, proposed=True), Client().memory(world.repo)
+    edit, memory = Edit(op="add", file=SKILL_FILE, entry=entry, proposed=True), Home().memory(world.repo)
     (change,) = await Library(Store(world.home)).apply(memory.place, [edit], "some-run", "key")
 
     waiting = world.cli("memory", "pending")
@@ -231,6 +232,6 @@ async def test_the_nightly_routine_tells_what_moved(world, webhook, monkeypatch)
             assert fired["status"] == "completed", fired["reason"]
         sent = await until(lambda: [m for m in webhook.received if m["title"] == "Routine compound"][1:])
     finally:
-        await Client().routines().remove("compound")
+        await Home().routines().remove("compound")
     assert "Newly failing: old\n  Newly passing: new" in sent[0]["message"]
     assert "The case old of the suite mine.jsonl fails" in (world.repo / "STATE.md").read_text()

@@ -10,6 +10,7 @@ import pytest
 from harness import FIX, commit, git, reaches, until
 
 from loopwright import Client, LoopwrightError
+from loopwright.client.home import Home
 from loopwright.testing import Fault, answer, bash, by_turn, call, verdict
 
 SKILL = ".claude/skills/sums/SKILL.md"
@@ -169,7 +170,7 @@ async def test_a_sequence_learns_in_a_scratch_copy(world):
     assert (history.curve, history.coverage) == ([0, 0], None)
     assert sum("It was graded as wrong" in request.system for request in world.requests("maker")) == 1
     assert not any("0.5" in request.last for request in world.requests("distiller"))
-    assert git(world.repo, "status", "--porcelain") == "" and not await Client().memory(world.repo).log()
+    assert git(world.repo, "status", "--porcelain") == "" and not await Home().memory(world.repo).log()
 
 
 async def test_a_helpful_edit_is_promoted_by_cases_that_the_improver_never_saw(world):
@@ -183,7 +184,7 @@ async def test_a_helpful_edit_is_promoted_by_cases_that_the_improver_never_saw(w
     assert HELPFUL in (world.repo / SKILL).read_text() and "nothing more to study" in status.reason
     (asked,) = world.requests("improver")
     assert re.findall(r"item \d", asked.text) == ["item 0"] and "0.5" not in asked.text
-    assert (await Client().memory(world.repo).log())[0].gain == tried.gain
+    assert (await Home().memory(world.repo).log())[0].gain == tried.gain
 
 
 async def test_a_distilled_edit_waits_for_the_gate_and_a_harmful_one_is_dropped_for_good(world):
@@ -193,7 +194,7 @@ async def test_a_distilled_edit_waits_for_the_gate_and_a_harmful_one_is_dropped_
         for skill in ("sums", "untested")
     ]
     learning = {"distiller": answer({"proposals": edits}), "confirmer": verdict}
-    memory, before = Client().memory(world.repo), (world.repo / SKILL).read_text()
+    memory, before = Home().memory(world.repo), (world.repo / SKILL).read_text()
 
     async def changes():
         return [change for change in reversed(await memory.log()) if change.file != "STATE.md"]
@@ -251,7 +252,7 @@ async def test_a_verifiers_prompt_is_tuned_alike_but_needs_approval(world):
 
     assert [(tried.decision, tried.state) for tried in status.evaluation.edits] == [("promoted", "pending")]
     assert HELPFUL not in (world.repo / file).read_text()
-    await Client().memory(world.repo).approve()
+    await Home().memory(world.repo).approve()
     assert HELPFUL in (world.repo / file).read_text()
 
 

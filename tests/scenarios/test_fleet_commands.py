@@ -5,6 +5,7 @@ from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
 from test_fleet import fleet, start  # noqa: F401
 
 from loopwright import Client
+from loopwright.client.home import Home
 from loopwright.testing import bash
 
 # ruff: noqa: F811
@@ -27,7 +28,7 @@ async def test_commands_work_with_a_url_or_say_why_not(world, fleet):
     assert "needs a checkout" in world.cli("eval", "add", done.id).stderr
     assert "names a cluster" in world.cli("service", "install").stderr
     assert world.cli("report", "--since", "1d", "--output", fleet.folder / "trend.html").returncode == 0
-    assert done.id in (await client.gc(older_than=0.01)).transcripts
+    assert done.id in (await Home().gc(older_than=0.01)).transcripts
 
 
 async def test_a_wrong_namespace_or_cluster_is_refused(world, fleet):

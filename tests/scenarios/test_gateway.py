@@ -11,7 +11,8 @@ import pytest
 from harness import CHECK, files_holding, until
 from webhooks import NAME, comment, gateway, push
 
-from loopwright import Client, LoopwrightError
+from loopwright import LoopwrightError
+from loopwright.client.home import Home
 from loopwright.gateway import api, github
 from loopwright.gateway.app import make_app
 from loopwright.gateway.signatures import sign
@@ -24,13 +25,13 @@ OPEN = {"/health", "/openapi.json", "/docs", "/docs/oauth2-redirect", "/static-o
 @pytest.fixture
 async def add(world):
     """Adds a routine that is already satisfied, and gives its name and its token as a header."""
-    routines = Client().routines()
+    routines = Home().routines()
 
     async def add(name=None, check="true", **fields):
         name = name or f"gate-{secrets.token_hex(3)}"
         run = {"goal": "Make the answer 42", "checks": [check]}
         await routines.add(name, {"run": run, "digest": False} | fields, repo=world.repo)
-        return name, bearer(await Client().tokens().issue(name))
+        return name, bearer(await Home().tokens().issue(name))
 
     yield add
     for each in await routines.applied():
@@ -40,11 +41,11 @@ async def add(world):
 
 
 async def all_ended(name):
-    return all(firing.state in ("ended", "skipped") for firing, _ in await Client().routines().history(name))
+    return all(firing.state in ("ended", "skipped") for firing, _ in await Home().routines().history(name))
 
 
 async def firings(name):
-    return sorted(firing.id for firing, _ in await Client().routines().history(name))
+    return sorted(firing.id for firing, _ in await Home().routines().history(name))
 
 
 def bearer(token):
@@ -109,7 +110,7 @@ async def test_g2_its_own_work_is_ignored_and_a_cap_backs_that_up(add):
 
 async def test_every_route_but_health_and_the_description_needs_its_credential(world, add):
     name, rotated = await add(github=on("issue_comment"))
-    token = await Client().tokens().issue(name)
+    token = await Home().tokens().issue(name)
     other, others = await add()
     app = make_app(load_settings())
     paths = app.openapi()["paths"]
@@ -132,10 +133,10 @@ async def test_every_route_but_health_and_the_description_needs_its_credential(w
             assert (await http.get(path)).status_code == 200
         assert "https://" not in (await http.get("/docs")).text
 
-        await Client().routines().remove(other)
+        await Home().routines().remove(other)
         with pytest.raises(LoopwrightError, match="routine list"):
-            await Client().tokens().issue(other)
-        await Client().routines().apply(other, repo=world.repo)
+            await Home().tokens().issue(other)
+        await Home().routines().apply(other, repo=world.repo)
         assert (await http.post(f"/routines/{other}/fire", headers=others)).status_code == 401
     async with in_process(webhook_secret=None) as http:
         assert (await deliver(http, comment(), secret="")).status_code == 401
@@ -166,10 +167,10 @@ async def test_firing_by_token(add):
         assert (first.status_code, first.headers["Location"]) == (202, first.json()["url"])
         theirs = await http.get(f"/routines/{other}/runs/{first.json()['id']}", headers=others)
         assert theirs.status_code == 404
-    ((firing, _),) = await Client().routines().history(name)
+    ((firing, _),) = await Home().routines().history(name)
     assert (firing.id, firing.trigger.text) == (first.json()["id"], "Disk é full")
 
-    await Client().routines().pause(name)
+    await Home().routines().pause(name)
     async with in_process() as restarted:
         assert (await restarted.post(path, headers=keyed)).json() == first.json()
         assert (await restarted.post(path, headers=token)).status_code == 409

@@ -11,6 +11,7 @@ from temporalio import workflow
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from loopwright import Client, LoopwrightError
+from loopwright.client.home import Home
 from loopwright.testing import bash, by_turn
 
 
@@ -34,7 +35,7 @@ async def result(world, command, check):
 
 
 async def unmerged(world):
-    return {run.id for run in await Client().unmerged(1000) if run.repo == str(world.repo)}
+    return {run.id for run in await Home().unmerged(1000) if run.repo == str(world.repo)}
 
 
 async def test_results_land_together_on_todays_tip_and_a_squash_is_noticed(world):
@@ -78,7 +79,7 @@ async def test_a_discarded_result_goes_and_memory_learns_why(world):
     git(world.repo, "checkout", "-q", "main")
     assert world.json("discard", status.id, "--reason", "We never add files")["discarded"]
 
-    (lesson,) = (await Client().memory(world.repo).read()).entries
+    (lesson,) = (await Home().memory(world.repo).read()).entries
     assert (lesson.section, lesson.ours) == ("lessons", False) and "We never add files" in lesson.text
     assert git(world.repo, "branch", "--list", "loopwright/*") == "" and await unmerged(world) == set()
     with pytest.raises(LoopwrightError, match="was discarded"):
@@ -115,4 +116,4 @@ async def test_the_digest_is_sent_once_and_a_failed_delivery_is_shown(world):
     assert f"Verified (1)\n- {status.id}" in message["text"] and "never started" in message["text"]
     assert "<!channel>" not in message["text"] and slack.failures == 0
     assert done.returncode == 1 and f"{status.id}: Could not notify" in done.stdout
-    assert status.id not in (await Client().digest(0.001)).model_dump_json()
+    assert status.id not in (await Home().digest(0.001)).model_dump_json()

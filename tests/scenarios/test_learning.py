@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from harness import CHECK, FIX, FIXER, commit, git, reaches, until
 
-from loopwright import Client
+from loopwright.client.home import Home
 from loopwright.domain.memory.state_file import read_entries
 from loopwright.domain.tools import EDITOR
 from loopwright.testing import Fault, answer, bash, by_turn, call, steps, verdict
@@ -274,7 +274,7 @@ async def test_runs_a_slow_dream_and_a_person_all_write_at_once(learner):
         return proposing({"kind": "lesson", "text": f"Lesson {request.text.split(' is the goal')[0][-2:]}."})
 
     world.script(distiller=distiller)
-    dream = await Client().tend_memory("dream", repo=world.repo)
+    dream = await Home().tend_memory("dream", repo=world.repo)
     await until(lambda: any("periodic review" in request.text for request in world.model.requests))
     runs = [await world.start(f"n{number} is the goal", dream_every=99) for number in range(8)]
     with state.open("a") as file:

@@ -7,6 +7,7 @@ import pytest
 from harness import CHECK, FIX, FIXER, commit, git, reaches
 
 from loopwright import Client, LoopwrightError
+from loopwright.client.home import Home
 from loopwright.testing import Fault, answer, bash, by_turn, steps, verdict
 
 STAGED = """\
@@ -182,7 +183,6 @@ def test_a_drafted_rubric_reads_back(world, tmp_path):
 
 
 async def test_gc_saves_dirty_work_keeps_running_work_and_forgets_only_transcripts(own_world):
-    world, client = own_world, Client()
     done = await world.start()
     await done.result()
     world.script(maker=by_turn(bash("echo half > work"), bash("sleep 600")))
@@ -195,8 +195,8 @@ async def test_gc_saves_dirty_work_keeps_running_work_and_forgets_only_transcrip
     before = world.worktrees()
     assert "Would remove 1 worktree" in world.cli("gc", "--dry-run", "--older-than", "0.01").stdout
     assert world.worktrees() == before and world.json("logs", done.id)["messages"]
-    assert (await client.gc()).transcripts == []
-    report = await client.gc(older_than=0.01)
+    assert (await Home().gc()).transcripts == []
+    report = await Home().gc(older_than=0.01)
 
     assert [(each.removed, each.reason) for each in report.worktrees] == [(False, f"{live.id} is running.")]
     assert world.show(await dead.status(), "work") == "half"

@@ -101,7 +101,17 @@ async def live_in(world):
         ["init"],
         ["skill", "new", "answers", "--description", "Use when an answer is wrong."],
         ["memory", "add", "Keep the answer on one line."],
-        ["routine", "add", "nightly", "--template", "morning-triage", "--github", "octo/widgets", "--check", CHECK],
+        [
+            "routine",
+            "add",
+            "nightly",
+            "--template",
+            "morning-triage",
+            "--github",
+            "octo/widgets",
+            "--check",
+            CHECK,
+        ],
         ["routine", "token", "nightly"],
     ):
         done = world.cli(*command)

@@ -12,8 +12,8 @@ from pictures import encoded
 from PIL import Image
 from playwright.async_api import async_playwright
 
-from loopwright import Client
 from loopwright.adapters.browser.driver import _FLAGS
+from loopwright.client.home import Home
 from loopwright.domain.reports.markdown import run_markdown
 from loopwright.domain.reports.pages import run_page, trend_page
 from loopwright.testing import answer, bash, by_turn, call, refusal, steps, verdict
@@ -140,7 +140,7 @@ async def test_a_report_claims_neither_older_evidence_nor_a_namesakes_memory(wor
         confirmer=verdict,
     )
     run = await world.start(learn=True)
-    status, report = await run.result(), await run.report()
+    status, report = await run.result(), await Home().report(run.id)
     assert status.status == "blocked" and report.criteria[0].met and report.learned
     for text in (run_page(report), run_markdown(report), world.cli("status", run.id).stdout):
         assert f"not at the result, {status.commit[:12]}" in text
@@ -148,7 +148,7 @@ async def test_a_report_claims_neither_older_evidence_nor_a_namesakes_memory(wor
     world.script(maker=FIXER)
     again = {"goal": "Again", "repo": str(world.repo), "checks": [CHECK]}
     await (await world.temporal()).execute_workflow("Goal", again, id=run.id, task_queue="loopwright")
-    report = await (await Client().get(run.id)).report()
+    report = await Home().report(run.id)
     assert (report.status, report.learned) == ("verified", []) and "not at the" not in run_page(report)
 
 
@@ -164,7 +164,7 @@ async def test_every_kind_of_run_has_a_page(world, browse, tmp_path):
         assistant=by_turn(HOSTILE),
         experimenter=steps(*(answer({"analysis": "So.", "experiments": each}) for each in ([idea], []))),
     )
-    client, here = Client(), {"repo": world.repo}
+    client, here = Home(), {"repo": world.repo}
     plan = json.dumps({"pieces": [{"id": "mend", "goal": "Mend it"}]})
     metric = {"metric": "cat answer.txt", "direction": "maximize", "experiments": 1}
     drawn = {"draw": "cp art logo.png", "image": "logo.png"}
@@ -189,7 +189,7 @@ async def test_every_kind_of_run_has_a_page(world, browse, tmp_path):
     runs = await asyncio.gather(*(starting for starting, _, _ in kinds.values()))
     for run, (kind, (_, part, words)) in zip(runs, kinds.items(), strict=True):
         assert (await run.result()).kind == kind
-        page = await browse(kind, run_page(await run.report()))
+        page = await browse(kind, run_page(await Home().report(run.id)))
         assert words in " ".join((await page.locator(part).first.text_content()).split())
         assert await page.evaluate("[...document.images].every(image => image.naturalWidth == 900)")
         assert kind != "verify" or await page.locator(".mark").all_text_contents() == ["–base", "✓result"]
@@ -198,7 +198,7 @@ async def test_every_kind_of_run_has_a_page(world, browse, tmp_path):
 async def test_a_live_run_a_huge_one_one_after_gc_and_ten_thousand_of_them(world, browse, tmp_path):
     run = await world.start(require_approval=True)
     await reaches(run, "waiting")
-    page = await browse("live", run_page(await run.report()))
+    page = await browse("live", run_page(await Home().report(run.id)))
     assert "loopwright approve" in await page.locator(".next").inner_text()
     await run.approve()
     await run.result()
@@ -220,7 +220,7 @@ async def test_a_live_run_a_huge_one_one_after_gc_and_ten_thousand_of_them(world
         )
         db.execute("update runs set status = 'error' where status in ('running', 'paused', 'waiting')")
     client = Client(home)
-    html = run_page(await (await client.get(run.id)).report())
+    html = run_page(await Home().report(run.id))
     said = await (await browse("huge", html)).locator("main").text_content()
     assert len(html) < 1_500_000
     for words in ("#20000", "messages are left out", "agent-500", "Left out: 960 runs", "962 conversations"):
@@ -232,6 +232,6 @@ async def test_a_live_run_a_huge_one_one_after_gc_and_ten_thousand_of_them(world
     assert "The verified rate rose" in await page.locator("header").inner_text()
 
     await client.gc(older_than=0.001)
-    page = await browse("swept", run_page(await (await client.get(run.id)).report()))
+    page = await browse("swept", run_page(await Home().report(run.id)))
     assert "reclaimed" in await page.locator("#transcripts").inner_text()
     assert "the answer is 41" in await page.locator("#criteria").inner_text()

@@ -13,6 +13,7 @@ from test_notices import webhook  # noqa: F401
 
 from loopwright import Client, LoopwrightError
 from loopwright.adapters.schedules import Schedules
+from loopwright.client.home import Home
 from loopwright.domain.routines.triggers import Trigger
 from loopwright.testing import answer, bash, by_turn, call, verdict
 
@@ -24,7 +25,7 @@ class Nightly:
     """One routine, under a name of its own."""
 
     def __init__(self, world):
-        self.world, self.name, self.api = world, f"r{secrets.token_hex(3)}", Client().routines()
+        self.world, self.name, self.api = world, f"r{secrets.token_hex(3)}", Home().routines()
 
     async def add(self, run=None, template=None, **values):
         if run == QUICK:

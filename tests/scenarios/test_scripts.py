@@ -49,7 +49,7 @@ await verify(work, goal="The answer is 42")
     run = await start(world, source, checks=[CHECK])
     waiting = await reaches(run, "waiting")
     assert waiting.requests[0].question == "Take it?"
-    await run.approve(note="Gladly")
+    await run.approve(reason="Gladly")
     status = await run.result()
     assert (status.status, status.output["status"]) == ("verified", "verified"), status.reason
     assert world.show(status, "answer.txt") == "42"

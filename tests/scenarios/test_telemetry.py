@@ -15,7 +15,7 @@ from harness import CHECK, FIX, FIXER, World, make_repo, until
 from opentelemetry.sdk.trace import TracerProvider
 from webhooks import gateway
 
-from loopwright import Client
+from loopwright.client.home import Home
 from loopwright.telemetry.config import CONTENT_VARIABLE
 from loopwright.testing import Fault, StandIn, bash, by_turn, call, say, steps
 
@@ -181,11 +181,11 @@ async def test_a_retried_activity_attaches_to_its_job_and_makes_no_second_span(t
 
 
 async def test_a_firing_joins_the_trace_of_its_request_or_else_starts_one(traced, collector):
-    routines = Client().routines()
+    routines = Home().routines()
     await routines.add(
         "traced", {"run": {"goal": "Look", "checks": ["true"]}, "digest": False}, repo=traced.repo
     )
-    bearer = {"Authorization": f"Bearer {await Client().tokens().issue('traced')}"}
+    bearer = {"Authorization": f"Bearer {await Home().tokens().issue('traced')}"}
     trace, route, fired = "1" * 32, "POST /routines/{name}/fire", []
 
     def firings():

@@ -15,6 +15,7 @@ from temporalio.api.sdk.v1 import WorkflowMetadata
 from temporalio.client import WorkflowHistory
 
 from loopwright import Client
+from loopwright.client.home import Home
 from loopwright.domain.routines.triggers import Trigger
 from loopwright.domain.runs import ROUTINE
 from loopwright.testing import bash, steps
@@ -120,7 +121,7 @@ async def test_a_piece_and_its_agent_say_what_they_are_doing(world):
 
 
 async def test_a_routines_run_is_found_by_its_name(world):
-    routines = Client().routines()
+    routines = Home().routines()
     await routines.add("labelled", {"run": {"goal": "42", "checks": [CHECK]}}, repo=world.repo)
     run_id = await routines.fire("labelled", Trigger(source="api"))
     await routines.outcome("labelled", run_id)

@@ -45,7 +45,7 @@ async def test_a_rejected_install_is_not_made(world):
     world.script(maker=by_turn(ASK, bash("test -e added || echo 42 > answer.txt"), "Done."))
     run = await world.start(install="touch added")
     await reaches(run, "waiting")
-    await run.reject(note="Too heavy")
+    await run.reject(reason="Too heavy")
     assert (await run.result()).status == "verified"
     assert "rejected the request. Too heavy" in world.requests("maker")[1].last
 

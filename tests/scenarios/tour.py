@@ -6,6 +6,7 @@ import re
 from harness import FIX, commit, git, reaches
 
 from loopwright import Client
+from loopwright.client.home import Home
 from loopwright.domain.routines.triggers import Trigger
 from loopwright.testing import Fault, Reply, answer, bash, by_turn, call, refusal, steps, verdict
 
@@ -114,7 +115,7 @@ async def scripted(world):
 
 
 async def fired(world):
-    routines = Client().routines()
+    routines = Home().routines()
     await routines.add("replayed", {"run": {"goal": "42", "checks": ["sh check.sh"]}}, repo=world.repo)
     for _ in range(2):  # the second verifies the first's fix again
         run_id = await routines.fire("replayed", Trigger(source="api"))

@@ -203,9 +203,9 @@ def benchmark(
     import secrets
 
     from loopwright.cli.follow import attend, exit_code, report
-    from loopwright.client import Client
+    from loopwright.client.home import Home
 
-    evals, seed = Client(progress=note).evals(), secrets.randbelow(10**6) if seed is None else seed
+    evals, seed = Home(progress=note).evals(), secrets.randbelow(10**6) if seed is None else seed
     options = {"arms": _names(arms), "budget": budget, "model": model}
     request = evals.benchmark_request(seed, **options)
     note(f"Seed {seed}: 30 questions under {', '.join(request.arms)}. It spends at most {dollars(budget)}.")
@@ -271,6 +271,6 @@ def _write_junit(run_id: str, path: Path) -> None:
 def _with(work: "Callable[[Evals], Coroutine[Any, Any, T]]") -> T:
     import asyncio
 
-    from loopwright.client import Client
+    from loopwright.client.home import Home
 
-    return asyncio.run(work(Client(progress=note).evals()))
+    return asyncio.run(work(Home(progress=note).evals()))

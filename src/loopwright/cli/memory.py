@@ -34,10 +34,10 @@ app = typer.Typer(no_args_is_help=True, help="See and correct what runs have lea
 def with_memory(repo: str, action: Callable[["ProjectMemory"], Awaitable[T]]) -> T:
     import asyncio
 
-    from loopwright.client import Client
+    from loopwright.client.home import Home
 
     async def act() -> T:
-        return await action(Client().memory(repo))
+        return await action(Home().memory(repo))
 
     return asyncio.run(act())
 

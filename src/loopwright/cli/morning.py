@@ -21,10 +21,10 @@ def digest(
     """
     import asyncio
 
-    from loopwright.client import Client
+    from loopwright.client.home import Home
     from loopwright.domain.digests import as_text
 
-    found = asyncio.run(Client().digest(since, send=send))
+    found = asyncio.run(Home().digest(since, send=send))
     emit(found) if as_json else out(as_text(found))
     for problem in found.problems:
         note(problem, "red")

@@ -9,7 +9,6 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from loopwright.cli.inspect import with_run
 from loopwright.cli.output import JsonFlag, emit, out
 from loopwright.domain.errors import LoopwrightError
 
@@ -58,21 +57,24 @@ def report(
 
 
 def _of_run(run_id: str, markdown: bool) -> tuple[dict[str, Any], str]:
+    import asyncio
+
+    from loopwright.client.home import Home
     from loopwright.domain.reports.markdown import run_markdown
     from loopwright.domain.reports.pages import run_page
 
-    found = with_run(run_id, lambda run: run.report())
+    found = asyncio.run(Home().report(run_id))
     return found.model_dump(mode="json"), run_markdown(found) if markdown else run_page(found, Path.home())
 
 
 def _of_span(since: str, repo: Path | None, markdown: bool) -> tuple[dict[str, Any], str]:
     import asyncio
 
-    from loopwright.client import Client
+    from loopwright.client.home import Home
     from loopwright.domain.reports.markdown import trend_markdown
     from loopwright.domain.reports.pages import trend_page
 
-    found = asyncio.run(Client().trend(since, repo=repo))
+    found = asyncio.run(Home().trend(since, repo=repo))
     return found.model_dump(mode="json"), trend_markdown(found) if markdown else trend_page(found)
 
 

@@ -240,9 +240,9 @@ def templates(as_json: JsonFlag = False) -> None:
 
 
 def _with(work: "Callable[[Routines], Coroutine[Any, Any, T]]") -> T:
-    from loopwright.client import Client
+    from loopwright.client.home import Home
 
-    return asyncio.run(work(Client(progress=note).routines()))
+    return asyncio.run(work(Home(progress=note).routines()))
 
 
 def _as_json(shown: "Overview") -> dict[str, Any]:

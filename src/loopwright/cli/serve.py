@@ -50,9 +50,9 @@ def token(
     """
     import asyncio
 
-    from loopwright.client import Client
+    from loopwright.client.home import Home
 
-    made = asyncio.run(Client().tokens().issue(name))
+    made = asyncio.run(Home().tokens().issue(name))
     if as_json:
         emit({"routine": name, "token": made})
         return

@@ -233,9 +233,9 @@ def recheck(repo: flags.Repo = ".", label: flags.Label = None, as_json: JsonFlag
     Example: `loopwright memory recheck`
     """
     from loopwright.cli.follow import follow
-    from loopwright.client import Client
+    from loopwright.client.home import Home
 
-    follow(Client(progress=note).tend_memory("recheck", repo=repo, label=label), as_json)
+    follow(Home(progress=note).tend_memory("recheck", repo=repo, label=label), as_json)
 
 
 def dream(
@@ -246,9 +246,9 @@ def dream(
     Example: `loopwright memory dream --budget 2`
     """
     from loopwright.cli.follow import follow
-    from loopwright.client import Client
+    from loopwright.client.home import Home
 
-    follow(Client(progress=note).tend_memory("dream", repo=repo, label=label, budget=budget), as_json)
+    follow(Home(progress=note).tend_memory("dream", repo=repo, label=label, budget=budget), as_json)
 
 
 def client_options(values: dict[str, Any]) -> dict[str, Any]:

@@ -20,10 +20,10 @@ def gc(
     """
     import asyncio
 
-    from loopwright.client import Client
+    from loopwright.client.home import Home
     from loopwright.domain.text import plural
 
-    report = asyncio.run(Client().gc(older_than=older_than, dry_run=dry_run))
+    report = asyncio.run(Home().gc(older_than=older_than, dry_run=dry_run))
     if as_json:
         emit(report)
         return

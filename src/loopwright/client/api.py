@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from loopwright.adapters.git.remotes import Remote
 from loopwright.adapters.scripts.library import find_script, root_of
@@ -75,12 +75,12 @@ class Client:
         goal: str,
         *,
         metric: str,
-        direction: Literal["minimize", "maximize"],
+        direction: str,
         repo: str | Path = ".",
         id: str | None = None,
         **options: Any,
     ) -> RunHandle:
-        """Run experiments on the number that the command `metric` prints."""
+        """Run experiments to `minimize` or `maximize` the number that the command `metric` prints."""
         search = {"goal": goal, "metric": metric, "direction": direction}
         return await self._start(OptimizeRequest, id, repo=repo, **search, **options)
 

@@ -59,7 +59,7 @@ class Extension(Strict):
 
 class Decision(Strict):
     request: str | None = None
-    note: str = ""
+    reason: str = ""
 
 
 class Supervision(Model):
@@ -204,9 +204,9 @@ class Supervision(Model):
 
     def _decide(self, decision: Decision, approved: bool) -> None:
         request = pick_request(self.requests, decision.request)
-        self._wake(self.waits[request.id], "approved" if approved else "rejected", decision.note)
+        self._wake(self.waits[request.id], "approved" if approved else "rejected", decision.reason)
         done = "Approved" if approved else "Rejected"
-        self.note("control", f"{done} request {request.id}. {decision.note}")
+        self.note("control", f"{done} request {request.id}. {decision.reason}")
 
     def _retry(self, *kinds: str) -> None:
         for wait in list(self.waits.values()):

@@ -9,7 +9,8 @@ from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from loopwright.client import Client, LoopwrightError
+from loopwright.client import LoopwrightError
+from loopwright.client.home import Home
 from loopwright.gateway import api, github
 from loopwright.gateway.firing import Gate
 from loopwright.gateway.observing import join_trace, log_refusal
@@ -31,7 +32,7 @@ def make_app(settings: Settings) -> FastAPI:
         },
         dependencies=[Depends(join_trace)],
     )
-    app.state.gate = Gate(Client(settings.home), settings.webhook_secret, settings.fires_per_hour)
+    app.state.gate = Gate(Home(settings.home), settings.webhook_secret, settings.fires_per_hour)
     app.get("/health")(health)
     app.include_router(api.router)
     app.include_router(github.router)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request
 
-from loopwright.client import Client
+from loopwright.client.home import Home
 from loopwright.domain.routines.firings import firing_id
 from loopwright.domain.routines.triggers import Trigger
 from loopwright.gateway.bodies import Started
@@ -17,8 +17,8 @@ logger = logging.getLogger(__name__)
 
 
 class Gate:
-    def __init__(self, client: Client, webhook_secret: str | None, fires_per_hour: int) -> None:
-        self.routines, self.tokens = client.routines(), client.tokens()
+    def __init__(self, home: Home, webhook_secret: str | None, fires_per_hour: int) -> None:
+        self.routines, self.tokens = home.routines(), home.tokens()
         self.webhook_secret = webhook_secret
         self._cap = RateCap(fires_per_hour)
 
