@@ -183,6 +183,7 @@ def test_a_drafted_rubric_reads_back(world, tmp_path):
 
 
 async def test_gc_saves_dirty_work_keeps_running_work_and_forgets_only_transcripts(own_world):
+    world = own_world
     done = await world.start()
     await done.result()
     world.script(maker=by_turn(bash("echo half > work"), bash("sleep 600")))
