@@ -12,10 +12,10 @@ from loopwright.activities.upkeep import Scribe, today
 from loopwright.adapters.git.history import dependency_change, first_parents, good_commit
 from loopwright.adapters.reports.messages import read_ci
 from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.memory.secrets import mask
 from loopwright.domain.requests import MAX_TEXT, MOST_CHECKS, GoalRequest, TriageRequest
 from loopwright.domain.runs import Spec
 from loopwright.domain.sandbox import Workspace
+from loopwright.domain.secrets import mask
 from loopwright.domain.text import clip, plural, slug
 from loopwright.domain.tickets import Ticket
 from loopwright.domain.triage import digest, verdicts

@@ -11,9 +11,9 @@ from loopwright.activities.support import durable
 from loopwright.domain.memory import upkeep
 from loopwright.domain.memory.entries import Edit
 from loopwright.domain.memory.proposals import Distilled, ProofRuns, Proposal
-from loopwright.domain.memory.secrets import mask
 from loopwright.domain.memory.steps import DistillTask, Examination, Gathered
 from loopwright.domain.sandbox import Site
+from loopwright.domain.secrets import mask
 from loopwright.domain.status import Event
 
 if TYPE_CHECKING:

@@ -3,10 +3,10 @@ from datetime import date, datetime
 from loopwright.domain.memory.entries import Edit, Entry, Memory, Proof
 from loopwright.domain.memory.lint import STATE_SOFT_LIMIT
 from loopwright.domain.memory.proposals import Examined, Origin, ProofRun, Proposal, decide
-from loopwright.domain.memory.secrets import holds_secret
 from loopwright.domain.memory.state_file import apply_edit, read_entries
 from loopwright.domain.memory.trust import Suspicion
 from loopwright.domain.memory.upkeep import dream_is_due, expired, tidied
+from loopwright.domain.secrets import holds_secret
 
 OLD, NEW = date(2030, 1, 1), date(2030, 6, 1)
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loopwright.adapters.memory.merging import merge
-from loopwright.domain.memory.secrets import holds_secret, mask
+from loopwright.domain.secrets import holds_secret, mask
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.projects import detect_stacks, starter_settings
-from loopwright.domain.secrets import dotenv_secrets, mask
+from loopwright.domain.secrets import dotenv_secrets, mask_values
 from loopwright.domain.tools import parse_call
 from loopwright.settings import load_settings
 
@@ -37,7 +37,7 @@ def test_the_projects_own_manager_gets_quoted_names():
 
 @given(st.text("ab.*\\é\n", min_size=4), st.text("xyz"), st.text("xyz"))
 def test_a_value_is_masked_wherever_it_stands(value, before, after):
-    masked = mask(f"{before}{value}{after}".encode(), {"N": value, "PART": value[:-1]})
+    masked = mask_values(f"{before}{value}{after}".encode(), {"N": value, "PART": value[:-1]})
     assert masked.decode() == f"{before}[masked N]{after}"
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from loopwright.domain.connectors import McpServer, McpTool, granted_tools
 from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.memory.secrets import mask
+from loopwright.domain.secrets import mask
 from loopwright.domain.text import clip, one_line
 
 _LISTING_SECONDS = 60.0

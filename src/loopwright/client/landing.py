@@ -12,8 +12,8 @@ from loopwright.client.session import Session, make_request
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.landing import check_landable
 from loopwright.domain.locations import is_url
-from loopwright.domain.memory.secrets import mask
 from loopwright.domain.requests import VerifyRequest
+from loopwright.domain.secrets import mask
 from loopwright.domain.status import RunStatus
 from loopwright.domain.text import one_line
 

@@ -16,8 +16,8 @@ from loopwright.domain.locations import is_url, refuse_url
 from loopwright.domain.memory.entries import SKILLS, STATE, USER_PREFIX, Entry, Memory, Proof, Skill
 from loopwright.domain.memory.history import Change, State, Stats, Story, find_story, section_named, stats_of
 from loopwright.domain.memory.lint import Problem, lint_memory
-from loopwright.domain.memory.secrets import holds_secret
 from loopwright.domain.memory.skills import new_skill, read_skill, skill_slug
+from loopwright.domain.secrets import holds_secret
 from loopwright.domain.text import printable
 from loopwright.settings import load_settings
 

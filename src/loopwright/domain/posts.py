@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from loopwright.domain.base import Model
-from loopwright.domain.memory.secrets import mask
 from loopwright.domain.receipts import Receipt, as_block, for_github
+from loopwright.domain.secrets import mask
 from loopwright.domain.status import Ending
 from loopwright.domain.text import clip, digest, one_line
 from loopwright.domain.triage.digest import subject

@@ -1,11 +1,13 @@
-"""Keeping the values that commands are given out of what they print and commit."""
+"""Keeping secrets out of what is printed, committed, posted and remembered."""
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 SHORTEST = 4
 """Masking a shorter value, such as 1, would garble everything and hide nothing."""
+
+_MASK = "[masked]"
 
 _ASSIGNMENT = re.compile(
     r"""^[ \t]*(?:export[ \t]+)?(\w+)[ \t]*=[ \t]*(?:"([^"]*)"|'([^']*)'|(.*?)(?:[ \t]+#.*)?[ \t\r]*$)""",
@@ -14,13 +16,59 @@ _ASSIGNMENT = re.compile(
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH", re.IGNORECASE)
 _PLAIN_VALUE = re.compile(r"[A-Za-z]{0,12}|[\d.]*")
 
+_TOKENS = (
+    r"sk-(?=[\w-]{0,80}\d)[\w-]{20,}",
+    r"[sr]k_(?:live|test)_\w{16,}",
+    r"gh[pousr]_\w{30,}",
+    r"github_pat_\w{22,}",
+    r"glpat-[\w-]{20,}",
+    r"xox[abeprs]-[\w-]{10,}",
+    r"hooks\.slack\.com/services/[\w/]{20,}",
+    r"(?:AKIA|ASIA)[A-Z0-9]{16}",
+    r"AIza[\w-]{35}",
+    r"(?:npm|hf)_[A-Za-z0-9]{30,}",
+    r"pypi-AgE[\w-]{30,}",
+    r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*",
+)
+_KEY_LINE = r"[A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,10}-----"
+_NAME = r"(?:password|passwd|passphrase|secret|token|(?:api|access|secret|private)[_-]?key)"
+_CERTAIN = (
+    re.compile(rf"(?<![A-Za-z0-9])(?P<secret>{'|'.join(_TOKENS)})"),
+    re.compile(rf"(?P<secret>-----BEGIN {_KEY_LINE}.*?(?:-----END {_KEY_LINE}|\Z))", re.DOTALL),
+    re.compile(
+        r"(?i:\bpass(?:word|phrase) is |--password[ =])[`'\"]?(?P<secret>(?=[^\s`'\"]*\d)[^\s`'\",;]{6,})"
+    ),
+    re.compile(r"\bmysql\w* [^\n]{0,200}?-p(?P<secret>(?<= -p)[^\s;]{4,})"),
+    re.compile(r"\b(?:Bearer|Authorization: Basic) (?P<secret>(?=[\w.~+/-]{0,80}[\d=])[\w.~+/=-]{16,})"),
+)
+_IN_URL = re.compile(r"://[^\s:/@]*:(?P<secret>[^\s/@]+)@")
+_ASSIGNED = re.compile(
+    rf"""{_NAME}["']?(?P<sign>[ \t]*[=:][ \t]*)(?P<quote>["']?)(?P<secret>[^\s"'`,;]{{4,}})""", re.IGNORECASE
+)
+_PLACEHOLDER = re.compile(r"[$<{%\[(*…=].*|x+|\.+|none|null|true|false|password|pass|secret", re.IGNORECASE)
+_CODE_OR_PROSE = re.compile(r"[A-Za-z_./-]+[.:)]*|[\w.]+[(\[].*|[\d.]{1,5}")
 
-def mask(data: bytes, secrets: Mapping[str, str]) -> bytes:
+
+def mask_values(data: bytes, secrets: Mapping[str, str]) -> bytes:
+    """Only these values, each by its name. For code and output, which a wrong guess would damage."""
     names = {os.fsencode(value): name for name, value in secrets.items() if len(value) >= SHORTEST}
     if not names:
         return data
     longest_first = b"|".join(map(re.escape, sorted(names, key=len, reverse=True)))
     return re.sub(longest_first, lambda match: f"[masked {names[match[0]]}]".encode(), data)
+
+
+def mask(text: str, values: Iterable[str] = ()) -> str:
+    """These values, and whatever looks like a secret. For text that leaves the run."""
+    if known := sorted((value for value in values if len(value) >= SHORTEST), key=len, reverse=True):
+        text = re.sub("|".join(map(re.escape, known)), _MASK, text)
+    for pattern in (*_CERTAIN, _IN_URL, _ASSIGNED):
+        text = pattern.sub(_hide, text)
+    return text
+
+
+def holds_secret(text: str, values: Iterable[str] = ()) -> bool:
+    return mask(text, values) != text
 
 
 def is_dotenv(name: str) -> bool:
@@ -35,3 +83,17 @@ def dotenv_secrets(text: str) -> dict[str, str]:
         for name, value in values.items()
         if _SECRET_NAME.search(name) or not _PLAIN_VALUE.fullmatch(value)
     }
+
+
+def _hide(match: re.Match[str]) -> str:
+    if _PLACEHOLDER.fullmatch(match["secret"]) or (match.re is _ASSIGNED and _is_talk(match)):
+        return match[0]
+    start, end = match.span("secret")
+    return match.string[match.start() : start] + _MASK + match.string[end : match.end()]
+
+
+def _is_talk(match: re.Match[str]) -> bool:
+    """`token: expired` is prose and `token=self.token` is code, but `PASSWORD=swordfish` is neither."""
+    if match["quote"] or (match["sign"] == "=" and match["secret"].isalpha()):
+        return False
+    return bool(_CODE_OR_PROSE.fullmatch(match["secret"]))

@@ -7,8 +7,8 @@ from typing import Any
 
 from loopwright.domain.agents import Conversation, ToolCall
 from loopwright.domain.completions import Completion, Fault, ModelCall
-from loopwright.domain.memory.secrets import mask
 from loopwright.domain.models import Usage, to_dollars
+from loopwright.domain.secrets import mask
 from loopwright.domain.text import clip, printable
 from loopwright.domain.transcripts import Block, leaves, text_of
 from loopwright.telemetry import spans

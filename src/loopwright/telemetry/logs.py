@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from loopwright.domain.memory.secrets import mask
+from loopwright.domain.secrets import mask
 from loopwright.domain.text import printable
 from loopwright.telemetry.context import current
 

@@ -19,7 +19,8 @@ from loopwright.adapters.sandbox.process import Launch, supervise
 from loopwright.adapters.sandbox.scripts import prelude
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.sandbox import Site, Workspace
-from loopwright.domain.secrets import SHORTEST, mask
+from loopwright.domain.secrets import SHORTEST
+from loopwright.domain.secrets import mask_values as mask
 from loopwright.domain.text import clip, one_line
 from loopwright.domain.visual.scenes import Scene
 

@@ -24,7 +24,7 @@ from loopwright.adapters.sandbox.loans import Loan
 from loopwright.adapters.sandbox.runner import OBJECTS
 from loopwright.domain.base import Model
 from loopwright.domain.sandbox import Site
-from loopwright.domain.secrets import mask
+from loopwright.domain.secrets import mask_values as mask
 
 
 class State(Model):

@@ -24,7 +24,7 @@ from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.installs import InstallRequest
 from loopwright.domain.projects import missing_file_hint
 from loopwright.domain.sandbox import CommandResult, Installed, Site, Workspace
-from loopwright.domain.secrets import mask
+from loopwright.domain.secrets import mask_values as mask
 
 # They arrive on standard input, since an argument cannot be over 128 KB.
 _READ = 'IFS= read -r -d "" _prelude; IFS= read -r -d "" _command; exec </dev/null'

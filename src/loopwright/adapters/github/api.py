@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 from loopwright.adapters.github.access import github_token
 from loopwright.domain.base import parse
 from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.memory.secrets import mask
 from loopwright.domain.posts import Draft
 from loopwright.domain.publishing import INSIDERS, Busy, Publication
+from loopwright.domain.secrets import mask
 from loopwright.domain.text import one_line, plural, printable
 
 if TYPE_CHECKING:

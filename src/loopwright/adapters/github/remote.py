@@ -10,9 +10,9 @@ from loopwright.adapters.git.command import Git, git_program, readable
 from loopwright.adapters.github.access import github_token
 from loopwright.adapters.sandbox.grants import network_variables
 from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.memory.secrets import mask
 from loopwright.domain.publishing import Busy, Publication, repository_in, token_url
 from loopwright.domain.requests import RunInput
+from loopwright.domain.secrets import mask
 from loopwright.domain.text import one_line
 
 _PUSH_SECONDS = 300

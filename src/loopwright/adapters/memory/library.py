@@ -16,8 +16,8 @@ from loopwright.domain.evals.gate import Decision
 from loopwright.domain.memory.entries import STATE, USER_PREFIX, Edit, Entry, Memory, Place
 from loopwright.domain.memory.history import Change, State, undoing
 from loopwright.domain.memory.search import Document
-from loopwright.domain.memory.secrets import holds_secret, mask
 from loopwright.domain.options import Options
+from loopwright.domain.secrets import holds_secret, mask
 from loopwright.domain.text import digest, printable
 
 _Author = Literal["run", "gate", "approved", "person"]

@@ -14,7 +14,7 @@ from importlib import resources
 
 from loopwright.adapters.reports.formats import read_jest, read_junit
 from loopwright.domain.guard.results import Case
-from loopwright.domain.secrets import mask
+from loopwright.domain.secrets import mask_values as mask
 
 _LARGEST = 256 * 2**20
 _ANNOUNCEMENT = re.compile(

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from loopwright.domain.experiments.noise import figure
-from loopwright.domain.memory.secrets import mask
 from loopwright.domain.receipts import for_github
 from loopwright.domain.reports.figures import percent, words
 from loopwright.domain.reports.markup import bullets, cell, span, table
 from loopwright.domain.reports.runs import Report
 from loopwright.domain.reports.trends import HEADINGS, Trend, row_of, span_of
+from loopwright.domain.secrets import mask
 from loopwright.domain.text import dollars, plural, printable
 
 
