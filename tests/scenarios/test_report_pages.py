@@ -219,8 +219,8 @@ async def test_a_live_run_a_huge_one_one_after_gc_and_ten_thousand_of_them(world
             db, "runs", f"key = '{key}'", 10_000, **past, status="iif(n % 100 < n / 200, 'stalled', status)"
         )
         db.execute("update runs set status = 'error' where status in ('running', 'paused', 'waiting')")
-    client = Client(home)
-    html = run_page(await Home().report(run.id))
+    client = Home(home)
+    html = run_page(await client.report(run.id))
     said = await (await browse("huge", html)).locator("main").text_content()
     assert len(html) < 1_500_000
     for words in ("#20000", "messages are left out", "agent-500", "Left out: 960 runs", "962 conversations"):
@@ -232,6 +232,6 @@ async def test_a_live_run_a_huge_one_one_after_gc_and_ten_thousand_of_them(world
     assert "The verified rate rose" in await page.locator("header").inner_text()
 
     await client.gc(older_than=0.001)
-    page = await browse("swept", run_page(await Home().report(run.id)))
+    page = await browse("swept", run_page(await client.report(run.id)))
     assert "reclaimed" in await page.locator("#transcripts").inner_text()
     assert "the answer is 41" in await page.locator("#criteria").inner_text()
