@@ -1,5 +1,6 @@
 """Two hosts publish one run's branch on a bare remote."""
 
+import os
 import socket
 
 import pytest
@@ -8,6 +9,11 @@ from harness import commit, git, make_repo
 from loopwright.adapters.git.landing import open_tip, remove_branch
 from loopwright.adapters.git.remotes import Remote
 from loopwright.domain.errors import LoopwrightError, Moved, Unavailable
+from loopwright.adapters.git.mirror import Mirrors
+from loopwright.client.cleanup import clean_up
+from loopwright.client.session import Session
+from loopwright.settings import load_settings
+from loopwright.adapters.store.migrate import migrate
 
 
 @pytest.mark.parametrize("moves", ["before the fence", "after the fence"])
@@ -81,3 +87,24 @@ def test_a_refusal_that_reads_like_a_race_is_not_tried_for_ever(tmp_path):
 
     with pytest.raises(LoopwrightError, match="keeps refusing"):
         remote.publish(repo / ".git", git(repo, "rev-parse", "HEAD"), "name", "run", lambda: None)
+
+
+async def test_gc_prunes_only_this_homes_old_refs_and_a_branchs_commit_can_still_be_had(tmp_path):
+    repo, home = make_repo(tmp_path / "repo"), tmp_path / "home"
+    old, new = commit(repo, {"answer.txt": "old"}), commit(repo, {"answer.txt": "new"})
+    git(tmp_path, "clone", "--bare", repo, "remote.git")
+    url, mirrors = (tmp_path / "remote.git").as_uri(), Mirrors(home)
+    clone = str(Remote.at(home, url).refresh())
+    for each in (old, new):
+        await mirrors.fetch(clone, each)
+    os.utime(mirrors.path(clone) / "refs/kept" / old, (0, 0))
+    await mirrors.publish(clone, new, "name", "anothers")
+    session = Session(load_settings(home=home), print)
+    await migrate(session.store)
+
+    assert [(await clean_up(session, 3600, dry)).remote_refs for dry in (True, False, False)] == [1, 1, 0]
+    assert set(Remote.at(home, url).shared().values()) == {new, "anothers"}
+    assert await Mirrors(tmp_path / "other").read(url, old, "answer.txt") == b"old"
+
+    (tmp_path / "remote.git").rename(tmp_path / "gone")
+    assert "cannot use" in (await clean_up(session, 3600, False)).warnings[0]

@@ -10,11 +10,11 @@ DryRun = Annotated[bool, Option("--dry-run", help="Say what would be done, and d
 
 
 def gc(
-    older_than: Annotated[str, Option(metavar="30d", help="Keep transcripts newer than this.")] = "30d",
+    older_than: Annotated[str, Option(metavar="30d", help="Keep what is newer than this.")] = "30d",
     dry_run: DryRun = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Reclaim left-over worktrees and old transcripts. Branches, results and receipts stay.
+    """Reclaim left-over worktrees, old transcripts and refs. Branches, results and receipts stay.
 
     Example: `loopwright gc --older-than 7d --dry-run`
     """
@@ -35,6 +35,10 @@ def gc(
         )
     for folder in report.environments:
         out(f"{gone} {folder}: it is built again when needed.")
+    if report.remote_refs:
+        out(f"{gone} {plural(report.remote_refs, 'ref')} from under refs/loopwright/ on remotes.")
+    for warning in report.warnings:
+        out(warning, "yellow")
     count = plural(sum(each.removed for each in report.worktrees), "worktree")
     size = f"{report.store_bytes / 1e6:.1f} MB"
     out(f"{gone} {count}, and the transcripts of {plural(len(report.transcripts), 'run')} ({size}).")

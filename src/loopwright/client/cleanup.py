@@ -5,10 +5,12 @@ import time
 from pathlib import Path
 
 from loopwright.adapters.git.disk import delete
+from loopwright.adapters.git.remotes import Remote
 from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.host import Host
 from loopwright.adapters.sandbox.runner import Sandbox
 from loopwright.adapters.stack.tools import find_bwrap
+from loopwright.adapters.store.database import Tx
 from loopwright.adapters.store.sweeping import sweep
 from loopwright.client.session import Session
 from loopwright.domain.base import Model
@@ -30,14 +32,17 @@ class Cleanup(Model):
     """The runs whose transcripts go."""
     environments: list[str] = []
     """Results of `setup` and of installs, and copies of /etc, which are built again when needed."""
+    remote_refs: int = 0
+    """How many refs go from under refs/loopwright/ on remotes."""
     store_bytes: int = 0
+    warnings: list[str] = []
 
 
 async def clean_up(session: Session, older_than: float, dry_run: bool) -> Cleanup:
     report = Cleanup(dry_run=dry_run)
     if not await session.store.exists():
         return report
-    settings = session.settings
+    settings, before = session.settings, time.time() - older_than
     worktrees = Worktrees(settings.home, session.mirrors, Sandbox(lambda: find_bwrap(settings)))
     for folder in sorted((settings.home / "worktrees").glob("*")):
         try:
@@ -46,12 +51,32 @@ async def clean_up(session: Session, older_than: float, dry_run: bool) -> Cleanu
             reason, removed = str(error), False
         report.worktrees.append(Leftover(worktree=str(folder), removed=removed, reason=reason))
     if not await session.store.read(lambda tx: tx.records.any_live()):
-        report.environments = await asyncio.to_thread(
-            _drop_unused, settings.home, time.time() - older_than, dry_run
-        )
-    swept = await session.store.write(lambda tx: sweep(tx.db, time.time() - older_than, dry_run))
+        report.environments = await asyncio.to_thread(_drop_unused, settings.home, before, dry_run)
+        for remote in Remote.known_to(settings.home):
+            try:
+                report.remote_refs += await _prune(session, remote, before, dry_run)
+            except LoopwrightError as error:
+                report.warnings.append(str(error))
+    swept = await session.store.write(lambda tx: sweep(tx.db, before, dry_run))
     report.transcripts, report.store_bytes = swept.runs, swept.size
     return report
+
+
+async def _prune(session: Session, remote: Remote, before: float, dry_run: bool) -> int:
+    """Only this host's commits and this store's runs: another fleet may use the same remote."""
+    shared = await asyncio.to_thread(remote.shared)
+    commits = await asyncio.to_thread(session.mirrors.kept_before, str(remote.clone), before)
+
+    def is_old_run(tx: Tx, key: str) -> bool:
+        ended = tx.records.status(key).ended_at if tx.records.exists(key) else None
+        return ended is not None and ended.timestamp() < before
+
+    old = await session.store.read(
+        lambda tx: [ref for ref, owner in shared.items() if owner in commits or is_old_run(tx, owner)]
+    )
+    if not dry_run:
+        await asyncio.to_thread(remote.drop, old)
+    return len(old)
 
 
 def _drop_unused(home: Path, before: float, dry_run: bool) -> list[str]:

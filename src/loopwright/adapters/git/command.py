@@ -1,6 +1,7 @@
 """Runs git through GitPython, unaffected by the caller's GIT_* variables, hooks and identity."""
 
 import os
+import re
 import shutil
 import tempfile
 from dataclasses import dataclass, field, replace
@@ -9,6 +10,8 @@ from pathlib import Path
 from loopwright.domain.errors import LoopwrightError
 
 NAME, EMAIL = "loopwright", "loopwright@localhost"
+_LEAST_VERSION = (2, 38)  # for `merge-tree --write-tree`
+_INSTALL = "Install git {}.{} or later, then try again.".format(*_LEAST_VERSION)
 
 _ENVIRONMENT = {
     "LC_ALL": "C",
@@ -19,6 +22,7 @@ _ENVIRONMENT = {
     "GIT_OPTIONAL_LOCKS": "0",
     "GIT_NO_REPLACE_OBJECTS": "1",
     "GIT_TERMINAL_PROMPT": "0",
+    "GIT_DEFAULT_REF_FORMAT": "files",  # we clear our own stale locks, and read refs' ages
 }
 _CONFIG = (
     *("core.hooksPath=/dev/null", "core.fsmonitor=false", "core.splitIndex=false", "core.quotePath=false"),
@@ -33,16 +37,24 @@ _FINDS_USER_CONFIG = (
 
 
 class GitError(LoopwrightError):
-    def __init__(self, command: str, folder: Path, detail: str) -> None:
-        super().__init__(f"git {command} failed in {folder}: {detail}")
-        self.detail = detail
+    def __init__(self, command: str, folder: Path, detail: str, status: int, output: bytes) -> None:
+        super().__init__(f"git {command} failed in {folder}: {detail or f'exit status {status}'}")
+        self.detail, self.status, self.output = detail, status, output
 
 
 def git_program() -> Path:
     found = shutil.which("git")
     if found is None:
-        raise LoopwrightError("git is not on PATH. Install git 2.38 or later, then try again.")
+        raise LoopwrightError(f"git is not on PATH. {_INSTALL}")
     return Path(found).absolute()
+
+
+def check_version() -> str:
+    """What git says that it is. Raises if that is too old."""
+    said = Git(Path("/"))("version")
+    if tuple(map(int, re.findall(r"\d+", said)[:2])) < _LEAST_VERSION:
+        raise LoopwrightError(f"{said} cannot merge results. {_INSTALL}")
+    return said
 
 
 @dataclass(frozen=True)
@@ -68,14 +80,17 @@ class Git:
 
     def raw(self, *arguments: str | Path, stdin: bytes = b"") -> bytes:
         program = git_program()
-        import git  # late: it is slow to load, and fails to where git is missing
-
+        try:
+            import git  # late: it is slow to load, and runs git as it does
+        except ImportError:
+            raise LoopwrightError(f"{program} does not work. {_INSTALL}") from None
         # GitPython would quietly run in the current folder instead.
         if not os.access(self.folder, os.X_OK):
             raise LoopwrightError(f"{self.folder} is missing or unreadable. Put it back, then try again.")
         variables = {"PATH": os.pathsep.join(os.get_exec_path()), **_ENVIRONMENT, **self.environment}
+        # GitPython only adds variables, so `env` drops the rest. Values stay off the line, which `ps` shows.
         line = [
-            *("env", "-i", *(f"{name}={value}" for name, value in variables.items())),
+            *("env", *(f"-u{name}" for name in list(os.environ) if name and name not in variables)),
             *(*self.wrapper, str(program)),
             *(part for setting in _CONFIG for part in ("-c", setting)),
             *map(str, arguments),
@@ -85,6 +100,7 @@ class Git:
             source.seek(0)
             status, output, errors = git.Git(self.folder).execute(
                 line,
+                env=variables,
                 istream=source,
                 with_extended_output=True,
                 with_exceptions=False,
@@ -92,7 +108,8 @@ class Git:
                 strip_newline_in_stdout=False,
             )
         if status:
-            raise GitError(str(arguments[0]), self.folder, readable(os.fsencode(errors)).strip())
+            detail = readable(os.fsencode(errors)).strip()
+            raise GitError(str(arguments[0]), self.folder, detail, status, bytes(output))
         return bytes(output)
 
     def __call__(self, *arguments: str | Path, stdin: bytes = b"") -> str:

@@ -1,29 +1,39 @@
 """Merging two commits in the mirror, with no worktree and none of the repository's own drivers."""
 
-import re
+import itertools
 from pathlib import Path
 
-from loopwright.adapters.git.command import Git, GitError, readable
+from loopwright.adapters.git.command import Git, GitError, check_version, readable
 from loopwright.domain.errors import LoopwrightError
-
-# A conflict exits with 1, and still gives the tree.
-_ALLOW_CONFLICTS = ("sh", "-c", '"$@"; [ $? -le 1 ]', "sh")
 
 
 def merge(mirror: Path, into: str, commit: str, message: str) -> tuple[str, list[str]]:
-    """The merge commit, and the files that it holds with conflict markers. Blocks."""
+    """The merge commit, and the paths that conflict. It holds such files with their markers. Blocks."""
     git = Git.private(mirror)
-    shared = git("merge-base", into, commit)
+    if not (shared := git.attempt("merge-base", into, commit)):
+        raise LoopwrightError(
+            f"{into[:12]} and {commit[:12]} have no history in common, so they cannot be merged. "
+            "If the clone is shallow, run `git fetch --unshallow`."
+        )
     if shared in (into, commit):
         return (commit if shared == into else into), []
     try:
-        tolerant = Git(git.folder, git.environment, _ALLOW_CONFLICTS)
-        tree, *conflicts = tolerant.entries(
-            "merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", into, commit
-        )
+        output, conflicts = git.raw("merge-tree", "--write-tree", "--name-only", "-z", into, commit), []
     except GitError as error:
-        if re.search("usage:|unknown rev", error.detail):
-            raise LoopwrightError("Merging needs git 2.38 or later. Upgrade git, and start again.") from None
-        raise
-    merged = git("commit-tree", tree.decode(), "-p", into, "-p", commit, stdin=message.encode())
-    return merged, [readable(name) for name in conflicts if name]
+        if error.status != 1 or not error.output:  # a conflict exits with 1, and still gives the tree
+            check_version()
+            raise
+        output, conflicts = error.output, _conflicts(error.output)
+    tree = output.partition(b"\0")[0].decode()
+    return git("commit-tree", tree, "-p", into, "-p", commit, stdin=message.encode()), conflicts
+
+
+def _conflicts(output: bytes) -> list[str]:
+    """Git lists no file for some conflicts between renamed folders. Then its messages have the paths."""
+    fields = iter(readable(output).split("\0")[1:])
+    if files := list(itertools.takewhile(bool, fields)):
+        return files
+    for count in itertools.takewhile(str.isdigit, fields):
+        *paths, kind, _message = itertools.islice(fields, int(count) + 2)
+        files += paths if kind.startswith("CONFLICT") else []
+    return list(dict.fromkeys(files)) or ["."]

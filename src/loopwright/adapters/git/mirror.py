@@ -48,7 +48,7 @@ class Mirrors:
         return await asyncio.to_thread(self._publish, repo, commit, name, run)
 
     async def merge(self, repo: str, into: str, commit: str, message: str) -> tuple[str, list[str]]:
-        """The merge commit, and the files that it holds with conflict markers."""
+        """The merge commit, and the paths that conflict."""
         await asyncio.to_thread(self.have, repo, into, commit)
         merged, conflicts = await asyncio.to_thread(merge, self.path(repo), into, commit, message)
         await asyncio.to_thread(self.keep, repo, merged)
@@ -134,6 +134,10 @@ class Mirrors:
             mirror("update-ref", _kept(commit), commit)
         if remote := Remote.behind(repo):
             remote.share(self.path(repo), commit)
+
+    def kept_before(self, repo: str, when: float) -> set[str]:
+        """The commits that were first kept before then. Blocks."""
+        return {ref.name for ref in self.path(repo).glob(_kept("*")) if ref.stat().st_mtime < when}
 
     def have(self, repo: str, *commits: str) -> None:
         """Bring in from the remote those that another host made. Blocks."""

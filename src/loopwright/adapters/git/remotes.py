@@ -5,6 +5,7 @@ Every call blocks.
 
 import itertools
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -19,21 +20,35 @@ _KEPT, _CLAIMS = "refs/loopwright/kept", "refs/loopwright/branches"
 _REACHES_A_REMOTE = (
     *("SSH_AUTH_SOCK", "GIT_SSH_COMMAND", "SSL_CERT_FILE", "GIT_SSL_CAINFO", "DBUS_SESSION_BUS_ADDRESS"),
     *("GIT_SSH", "GIT_SSH_VARIANT", "GIT_SSL_CAPATH", "SSL_CERT_DIR"),
-    *("HTTPS_PROXY", "https_proxy", "http_proxy", "NO_PROXY", "no_proxy"),
+    *("HTTPS_PROXY", "https_proxy", "http_proxy", "ALL_PROXY", "all_proxy", "NO_PROXY", "no_proxy"),
 )
+_REFS_PER_PUSH = 500
 _MOST_RACES = 20
-_GIVES_UP = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "60"}
+_HTTP_GIVES_UP = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "60"}
+_SSH_GIVES_UP = "-o BatchMode=yes -o ConnectTimeout=60 -o ServerAliveInterval=20"
 _PASSES = (
     *("Could not resolve", "Connection", "Failed to connect", "Network is unreachable", "No route to host"),
     *("timed out", "Operation too slow", "Empty reply", "early EOF", "error: 5", "error: 429"),
-    "cannot lock ref",
+    *("unable to look up", "not responding", "RPC failed; curl", "cannot lock ref"),
 )
 
 
 def online(folder: Path) -> Git:
-    """With the user's ways of signing in."""
+    """With the user's ways of signing in, but with no prompt, and no long wait for a silent server."""
+    user = Git.as_user(folder)
     passed = {name: os.environ[name] for name in _REACHES_A_REMOTE if name in os.environ}
-    return Git(folder, Git.as_user(folder).environment | passed | _GIVES_UP)
+    ssh = passed.get("GIT_SSH_COMMAND") or user.attempt("config", "core.sshCommand")
+    ssh = ssh or ("" if "GIT_SSH" in passed else "ssh")
+    # Another program may not take these. The user's own options come first, and so win.
+    if re.match(r"(\S*/)?ssh( |$)", ssh):
+        passed["GIT_SSH_COMMAND"] = f"{ssh} {_SSH_GIVES_UP}"
+    return Git(folder, user.environment | passed | _HTTP_GIVES_UP)
+
+
+def out_of_reach(remote: str, error: GitError) -> str:
+    if "couldn't find remote ref HEAD" in error.detail:
+        return f"{remote} has no default branch. Push one, and make it the remote's HEAD."
+    return f"git cannot use {remote}: {one_line(error.detail, 400)} Check the URL and your access."
 
 
 class Remote:
@@ -49,6 +64,11 @@ class Remote:
         """If `repo` is one of our clones."""
         note = Path(f"{repo}.url")
         return cls(note.read_text(), Path(repo)) if note.parent.name == "clones" and note.exists() else None
+
+    @classmethod
+    def known_to(cls, home: Path) -> list["Remote"]:
+        notes = sorted(home.resolve().glob("clones/*.url"))
+        return [cls(note.read_text(), note.with_suffix("")) for note in notes if note.with_suffix("").exists()]
 
     def cloned(self) -> Path:
         return self.clone if self.clone.exists() else self.refresh()
@@ -80,7 +100,18 @@ class Remote:
         self._ask(_in(mirror), "push", "--quiet", "--", self.url, f"{commit}:{_KEPT}/{commit}")
 
     def bring(self, mirror: Path, commit: str, ref: str) -> None:
-        self._ask(_in(mirror), "fetch", "--quiet", "--no-tags", "--", self.url, f"{_KEPT}/{commit}:{ref}")
+        """By its id, since its own ref may have been pruned while a branch still holds it."""
+        self._ask(_in(mirror), "fetch", "--quiet", "--no-tags", "--", self.url, f"{commit}:{ref}")
+
+    def shared(self) -> dict[str, str]:
+        """Our refs on the remote, each with the commit that it keeps or the run whose claim it is."""
+        listed = self._ask(online(self.clone), "ls-remote", "--", self.url, f"{_KEPT}/*", f"{_CLAIMS}/*")
+        return dict(re.findall(rf"\t((?:{_KEPT}|{_CLAIMS})/(\w+)(?:/\d+)?)$", listed, re.MULTILINE))
+
+    def drop(self, refs: list[str]) -> None:
+        for start in range(0, len(refs), _REFS_PER_PUSH):
+            some = refs[start : start + _REFS_PER_PUSH]
+            self._ask(online(self.clone), "push", "--quiet", "--delete", "--", self.url, *some)
 
     def swap(self, ref: str, commit: str, old: str) -> bool:
         """From the clone. False, with nothing changed, if the remote's ref is no longer at `old`.
@@ -131,8 +162,7 @@ class Remote:
         """An outage is waited out, but not before the first clone, when the URL may be misspelt."""
         passes = self.clone.exists() and any(sign in error.detail for sign in _PASSES)
         passes = passes and "exists; cannot create" not in error.detail  # a branch is in the way
-        said = f"git cannot use {self.url}: {one_line(error.detail, 400)} Check the URL and your access."
-        return Unavailable(said) if passes else LoopwrightError(said)
+        return (Unavailable if passes else LoopwrightError)(out_of_reach(self.url, error))
 
 
 def _in(mirror: Path) -> Git:

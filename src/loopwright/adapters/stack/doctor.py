@@ -4,7 +4,6 @@ import asyncio
 import os
 import platform
 import shutil
-import subprocess
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -12,6 +11,7 @@ from pathlib import Path
 from loopwright.adapters.browser.finding import find_browser, libraries
 from loopwright.adapters.credentials import KEY_VARIABLE, has_credentials, require_extra
 from loopwright.adapters.git.checkout import inspect_checkout
+from loopwright.adapters.git.command import check_version
 from loopwright.adapters.sandbox import landlock
 from loopwright.adapters.sandbox.toolchain import capture_toolchain
 from loopwright.adapters.stack.cluster import stack_for
@@ -40,7 +40,7 @@ class Diagnosis(Model):
 
 def diagnose(progress: Progress, repo: str | None = None, checks: list[str] | None = None) -> Diagnosis:
     """Fetches missing tools, since that is the only way to learn that they work. Starts nothing."""
-    findings = [_finding("python", platform.python_version), _finding("git", _git)]
+    findings = [_finding("python", platform.python_version), _finding("git", check_version)]
     try:
         settings = load_settings()
     except LoopwrightError as error:
@@ -81,13 +81,6 @@ def _finding(name: str, check: Callable[[], object]) -> Finding:
         return Finding(name=name, ok=False, detail=str(error))
     except OSError as error:
         return Finding(name=name, ok=False, detail=f"{error}. Check that path's permissions.")
-
-
-def _git() -> str:
-    try:
-        return subprocess.run(["git", "--version"], capture_output=True, text=True, check=True).stdout.strip()
-    except (OSError, subprocess.CalledProcessError):
-        raise LoopwrightError("No working git is on PATH. Install it with your package manager.") from None
 
 
 def _home(settings: Settings) -> str:

@@ -7,7 +7,7 @@ from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.sandbox.runner import Sandbox
 from loopwright.adapters.sandbox.toolchain import capture_toolchain
-from loopwright.adapters.stack.launcher import Stack
+from loopwright.adapters.stack.cluster import stack_for
 from loopwright.adapters.stack.tools import Progress, find_bwrap
 from loopwright.domain.checks import CheckResult, why_unrunnable
 from loopwright.domain.errors import LoopwrightError
@@ -21,9 +21,8 @@ async def rehearse(settings: Settings, checkout: Checkout, say: Progress) -> Asy
     site = site_for(checkout.root, settings, capture_toolchain()).at(checkout.head)
     settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     mirrors, key = Mirrors(settings.home), f"doctor-{secrets.token_hex(4)}"
-    worktrees = Worktrees(
-        settings.home, mirrors, Sandbox(lambda: find_bwrap(settings), Stack(settings).ports)
-    )
+    sandbox = Sandbox(lambda: find_bwrap(settings), lambda: stack_for(settings).ports())
+    worktrees = Worktrees(settings.home, mirrors, sandbox)
     workspace = Workspace(key=key, run=key, queue="", commit=checkout.head)
     try:
         await mirrors.fetch(site.repo, checkout.head)

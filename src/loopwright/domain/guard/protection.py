@@ -24,4 +24,6 @@ def as_pattern(given: str, repo: str) -> str:
 
 def protected(patterns: list[str], paths: list[str]) -> list[str]:
     """Patterns are as in .gitignore."""
-    return list(GitIgnoreSpec.from_lines(patterns).match_files(paths))
+    spec = GitIgnoreSpec.from_lines(patterns)
+    # Unlike git's wildcards, the library's stop at a newline in a folder's name.
+    return [path for path in paths if spec.match_file(path.replace("\n", " "))]
