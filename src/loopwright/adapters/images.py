@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from loopwright.adapters.store.database import Tx
 
-MOST_PIXELS = 80_000_000
+_MOST_PIXELS = 80_000_000
 _SIGNATURES = {
     "png": rb"\x89PNG\r\n\x1a\n",
     "jpeg": rb"\xff\xd8\xff",
@@ -91,7 +91,7 @@ def _decode(data: bytes, kind: str) -> Image:
 
     try:
         image: Image.Image = Image.open(io.BytesIO(data), formats=[kind.upper()])
-        if image.width * image.height > MOST_PIXELS:
+        if image.width * image.height > _MOST_PIXELS:
             raise Image.DecompressionBombError
         image.load()
         ImageOps.exif_transpose(image, in_place=True)
@@ -101,7 +101,7 @@ def _decode(data: bytes, kind: str) -> Image:
         opaque = Image.new("RGB", image.size, _GROUND)
         opaque.paste(clear or image, mask=clear)
     except Image.DecompressionBombError:
-        raise LoopwrightError(f"The image has over {MOST_PIXELS:,} pixels. Make a smaller one.") from None
+        raise LoopwrightError(f"The image has over {_MOST_PIXELS:,} pixels. Make a smaller one.") from None
     except Exception:  # the decoders meet a damaged file with errors of many kinds
         raise LoopwrightError(f"The {kind.upper()} image is damaged or cut short. Make it again.") from None
     return opaque

@@ -8,7 +8,7 @@ from loopwright.domain.transcripts import Block, text_block
 
 MAX_SIDE = 2000
 """The API's limit once a request holds over 20 images. It covers those sent earlier, so all keep to it."""
-MAX_PIXELS = 3_500_000
+_MAX_PIXELS = 3_500_000
 """A little under the size at which the API shrinks an image itself."""
 MAX_TILES = 10
 OVERLAP = 100
@@ -63,7 +63,7 @@ def tiles(width: int, height: int) -> list[tuple[Box, tuple[int, int]]]:
     spans = [(0, length)]
     if length > _LONGEST_UNCUT * breadth:
         scale = min(1, MAX_SIDE / breadth)
-        longest = int(min(MAX_SIDE, MAX_PIXELS / (breadth * scale)) / scale)
+        longest = int(min(MAX_SIDE, _MAX_PIXELS / (breadth * scale)) / scale)
         spans = _spans(length, longest)
     boxes = [Box(0, a, width, b) if height >= width else Box(a, 0, b, height) for a, b in spans]
     return [(box, _fitted(*box.size)) for box in boxes]
@@ -80,7 +80,7 @@ def _spans(length: int, longest: int) -> list[tuple[int, int]]:
 
 
 def _fitted(width: int, height: int) -> tuple[int, int]:
-    scale = min(1, MAX_SIDE / max(width, height), math.sqrt(MAX_PIXELS / (width * height)))
+    scale = min(1, MAX_SIDE / max(width, height), math.sqrt(_MAX_PIXELS / (width * height)))
     return max(1, int(width * scale)), max(1, int(height * scale))
 
 

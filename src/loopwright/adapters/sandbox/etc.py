@@ -10,11 +10,11 @@ from pathlib import Path
 from loopwright.adapters.sandbox.bubblewrap import Mount
 from loopwright.domain.text import digest
 
-ETC = Path("/etc")
+_ETC = Path("/etc")
 
 
 def is_in_etc(mount: Mount) -> bool:
-    return mount.target.parts[:2] == ETC.parts
+    return mount.target.parts[:2] == _ETC.parts
 
 
 def as_one(mounts: list[Mount], store: Path) -> list[Mount]:
@@ -28,7 +28,7 @@ def as_one(mounts: list[Mount], store: Path) -> list[Mount]:
             _copy(parts, copy)
     except OSError:
         return mounts
-    return [Mount(copy, ETC), *(mount for mount in mounts if not is_in_etc(mount))]
+    return [Mount(copy, _ETC), *(mount for mount in mounts if not is_in_etc(mount))]
 
 
 def _stamps(source: Path) -> Iterator[object]:
@@ -48,7 +48,7 @@ def _copy(parts: list[Mount], copy: Path) -> None:
     with tempfile.TemporaryDirectory(dir=copy.parent) as scratch:
         draft = Path(scratch, "etc")
         for mount in parts:
-            path = draft / mount.target.relative_to(ETC)
+            path = draft / mount.target.relative_to(_ETC)
             path.parent.mkdir(parents=True, exist_ok=True)
             if mount.source.is_dir():
                 shutil.copytree(mount.source, path, symlinks=True)

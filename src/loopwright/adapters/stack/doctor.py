@@ -23,7 +23,7 @@ from loopwright.domain.errors import LoopwrightError
 from loopwright.settings import Settings, load_settings
 from loopwright.telemetry.config import read_export
 
-LEAST_FREE_BYTES = 500_000_000
+_LEAST_FREE_BYTES = 500_000_000
 
 
 class Finding(Model):
@@ -90,7 +90,7 @@ def _home(settings: Settings) -> str:
         raise LoopwrightError(f"{existing} is not a folder you can write to. Set LOOPWRIGHT_HOME to one.")
     free = shutil.disk_usage(existing).free
     summary = f"{home}, {free / 1e9:.1f} GB free"
-    if free < LEAST_FREE_BYTES:
+    if free < _LEAST_FREE_BYTES:
         raise LoopwrightError(f"{summary}. Free some space, or set LOOPWRIGHT_HOME to another disk.")
     return summary
 

@@ -7,8 +7,8 @@ from loopwright.adapters.stack.launcher import Stack
 from loopwright.domain.errors import LoopwrightError
 from loopwright.settings import load_settings
 
-LOOK_SECONDS = 1
-RETRY_SECONDS = 10
+_LOOK_SECONDS = 1
+_RETRY_SECONDS = 10
 
 _say = partial(print, flush=True)
 
@@ -22,8 +22,8 @@ def main() -> None:
         except LoopwrightError as error:
             # Exiting would make systemd stop whichever of the two still works.
             _say(error)
-            time.sleep(RETRY_SECONDS)
-        time.sleep(LOOK_SECONDS)
+            time.sleep(_RETRY_SECONDS)
+        time.sleep(_LOOK_SECONDS)
 
 
 if __name__ == "__main__":

@@ -14,10 +14,10 @@ from loopwright.domain.runs import SEARCH_ATTRIBUTES
 
 HOST = "127.0.0.1"
 NAMESPACE = "default"
-RETENTION_DAYS = 90
+_RETENTION_DAYS = 90
 _RESTARTS = 3
 _UNCONTESTED = range(20_000, 32_000)  # below the ports that the system gives to outgoing connections
-LISTENERS = ("port", "ui-port", "http-port", "metrics-port")
+_LISTENERS = ("port", "ui-port", "http-port", "metrics-port")
 
 # Together these take a turn of an agent from about 190 ms to about 35 ms, with every commit synced.
 TUNING = (
@@ -65,8 +65,8 @@ def _start(slot: Slot[ServerRecord], temporal: Path) -> ServerRecord:
 
 def _spawn(slot: Slot[ServerRecord], temporal: Path) -> ServerRecord:
     last = slot.last()
-    wanted = [last.ports.get(name, 0) if last else secrets.choice(_UNCONTESTED) for name in LISTENERS]
-    ports = dict(zip(LISTENERS, _free_ports(wanted), strict=True))
+    wanted = [last.ports.get(name, 0) if last else secrets.choice(_UNCONTESTED) for name in _LISTENERS]
+    ports = dict(zip(_LISTENERS, _free_ports(wanted), strict=True))
     command = [
         *(str(temporal), "server", "start-dev", f"--ip={HOST}"),
         # Relative to the home, because the server pastes this name into a URL unescaped.
@@ -85,7 +85,7 @@ def _keep_histories(slot: Slot[ServerRecord], temporal: Path, server: ServerReco
     """Raise the retention from one day. Success also shows that the server answers."""
     command = [
         *(str(temporal), "operator", "namespace", "update", f"--address={server.address}"),
-        *(f"--namespace={NAMESPACE}", f"--retention={RETENTION_DAYS * 24}h"),
+        *(f"--namespace={NAMESPACE}", f"--retention={_RETENTION_DAYS * 24}h"),
         f"--command-timeout={START_SECONDS}s",
     ]
     with slot.log.open("ab") as log:

@@ -24,8 +24,8 @@ from loopwright.domain.errors import LoopwrightError
 from loopwright.telemetry.logs import LOG_BYTES, readable
 
 START_SECONDS = 120
-STOP_SECONDS = 10
-TAIL_LINES = 20
+_STOP_SECONDS = 10
+_TAIL_LINES = 20
 
 
 class Record(Model):
@@ -70,7 +70,7 @@ class Slot(Generic[R]):
         """Take the empty slot. It stays taken while the returned descriptor, or a copy, is open."""
         self._ready.unlink(missing_ok=True)
         lock = os.open(self._lock, os.O_RDWR | os.O_CREAT, 0o600)
-        if not _wait_for(lambda: _try_lock(lock, fcntl.LOCK_EX), STOP_SECONDS):
+        if not _wait_for(lambda: _try_lock(lock, fcntl.LOCK_EX), _STOP_SECONDS):
             os.close(lock)
             raise LoopwrightError(
                 f"An unknown process holds {self._lock}. Find it with `lsof` on that file, and stop it."
@@ -117,8 +117,8 @@ class Slot(Generic[R]):
     def failure(self, what: str) -> LoopwrightError:
         logged = self.log.read_bytes() if self.log.exists() else b""
         start = self._log_start if self._log_start <= len(logged) else 0  # it may have rotated since
-        text = "\n".join(map(readable, logged[start:].decode(errors="replace").splitlines()[-TAIL_LINES:]))
-        tail = "".join(f"  {line}\n" for line in text.splitlines()[-TAIL_LINES:])
+        text = "\n".join(map(readable, logged[start:].decode(errors="replace").splitlines()[-_TAIL_LINES:]))
+        tail = "".join(f"  {line}\n" for line in text.splitlines()[-_TAIL_LINES:])
         return LoopwrightError(
             f"The {self.name} {what}. The end of {self.log}:\n{tail}"
             "Put that right, then run `loopwright up`. `loopwright doctor` checks the usual causes."
@@ -129,7 +129,7 @@ class Slot(Generic[R]):
             if record := self.alive():
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(record.pid, stop_signal)
-                _wait_for(lambda: not self._is_held(), STOP_SECONDS)
+                _wait_for(lambda: not self._is_held(), _STOP_SECONDS)
 
     def _is_held(self) -> bool:
         try:

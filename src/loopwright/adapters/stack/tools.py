@@ -15,10 +15,10 @@ from loopwright.settings import Settings
 
 Progress = Callable[[str], None]
 
-OLDEST_SERVER = (1, 31)
-FETCH_SECONDS = 1800
+_OLDEST_SERVER = (1, 31)
+_FETCH_SECONDS = 1800
 
-SANDBOX_REMEDIES = """\
+_SANDBOX_REMEDIES = """\
 Commands that a model writes need a sandbox. Take the remedy that fits:
   macOS: it has no bubblewrap. Run loopwright in a Linux virtual machine.
   A container: allow user namespaces. For Docker, start it with
@@ -54,7 +54,7 @@ def find_bwrap(settings: Settings, progress: Progress | None = None) -> Path:
             raise LoopwrightError("bubblewrap runs only on Linux.")
         return _find(BUBBLEWRAP, probe, settings, progress)
     except LoopwrightError as error:
-        remedies = SANDBOX_REMEDIES.format(config=settings.home / "config.toml")
+        remedies = _SANDBOX_REMEDIES.format(config=settings.home / "config.toml")
         raise LoopwrightError(f"No sandbox works here. {error}\n{remedies}") from None
 
 
@@ -69,8 +69,8 @@ def _probe_temporal(path: Path) -> str | None:
     version = re.search(rb"Server (\d+)\.(\d+)", answer.stdout)
     if version is None:
         return "`--version` names no Temporal server"
-    if (int(version[1]), int(version[2])) < OLDEST_SERVER:
-        return "its server is older than {}.{}".format(*OLDEST_SERVER)
+    if (int(version[1]), int(version[2])) < _OLDEST_SERVER:
+        return "its server is older than {}.{}".format(*_OLDEST_SERVER)
     return None
 
 
@@ -123,7 +123,7 @@ def _fetch(tool: Tool, prefix: Path) -> None:
             [sys.executable, "-P", "-m", "loopwright.adapters.stack.fetch", spec, str(scratch), str(prefix)],
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=FETCH_SECONDS,
+            timeout=_FETCH_SECONDS,
         )
         if fetched.returncode != 0:
             cause = fetched.stderr.decode(errors="replace").strip()

@@ -11,7 +11,7 @@ from loopwright.domain.text import digest, one_line, slug
 
 VISION = "vision"
 """The verifier of the visual criteria that name no other."""
-MOST_VIEWPORTS = 6
+_MOST_VIEWPORTS = 6
 _SIDES = range(100, 4001)
 
 
@@ -35,7 +35,7 @@ class Scene(Strict):
 
     serve: Phrase | None = None
     path: Annotated[Phrase, AfterValidator(lambda path: "/" + path.removeprefix("/"))] = "/"
-    viewports: Annotated[list[Viewport], Field(min_length=1, max_length=MOST_VIEWPORTS)] = ["1280x800"]
+    viewports: Annotated[list[Viewport], Field(min_length=1, max_length=_MOST_VIEWPORTS)] = ["1280x800"]
     ready: Phrase | None = None
     """A CSS selector that is visible once the page is ready."""
     port: Annotated[int, Field(ge=1024, le=65535)] | None = None
