@@ -7,13 +7,13 @@ import pytest
 from harness import commit, git, make_repo
 
 from loopwright.adapters.git.landing import open_tip, remove_branch
-from loopwright.adapters.git.remotes import Remote
-from loopwright.domain.errors import LoopwrightError, Moved, Unavailable
 from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.git.remotes import Remote
+from loopwright.adapters.store.migrate import migrate
 from loopwright.client.cleanup import clean_up
 from loopwright.client.session import Session
+from loopwright.domain.errors import LoopwrightError, Moved, Unavailable
 from loopwright.settings import load_settings
-from loopwright.adapters.store.migrate import migrate
 
 
 @pytest.mark.parametrize("moves", ["before the fence", "after the fence"])

@@ -68,7 +68,9 @@ class Remote:
     @classmethod
     def known_to(cls, home: Path) -> list["Remote"]:
         notes = sorted(home.resolve().glob("clones/*.url"))
-        return [cls(note.read_text(), note.with_suffix("")) for note in notes if note.with_suffix("").exists()]
+        return [
+            cls(note.read_text(), note.with_suffix("")) for note in notes if note.with_suffix("").exists()
+        ]
 
     def cloned(self) -> Path:
         return self.clone if self.clone.exists() else self.refresh()
