@@ -6,6 +6,7 @@ import asyncio
 from typing import TYPE_CHECKING
 
 from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.evals.suites import is_suite_file
 from loopwright.domain.memory.proposals import Proposal
 from loopwright.domain.memory.search import Document, rank
 from loopwright.domain.memory.tools import MemoryCall, ReadSkill, Remember, SearchMemory
@@ -29,9 +30,10 @@ class Consulting:
             case SearchMemory(query=query):
                 return await self._search(spec, run, query)
             case ReadSkill(name=name, file=file):
-                if (file or "").lower().endswith(".jsonl"):
+                place = spec.reads or spec.place
+                if file and is_suite_file(await self._library.skill_file(place, name), file):
                     raise LoopwrightError("A Skill's suite is kept from agents.")
-                text = await self._library.skill_file(spec.reads or spec.place, name, file)
+                text = await self._library.skill_file(place, name, file)
                 await self._used(spec, run, [f"skill:{name}"])
                 return text
             case Remember():

@@ -9,6 +9,7 @@ from loopwright.activities.effects import Effects, Recorder
 from loopwright.activities.support import durable
 from loopwright.activities.upkeep import Scribe, today
 from loopwright.domain.base import Ref
+from loopwright.domain.evals.history import transcript
 from loopwright.domain.memory.proposals import (
     MOST_PROPOSALS,
     Distilled,
@@ -33,7 +34,7 @@ from loopwright.domain.memory.steps import (
 from loopwright.domain.memory.trust import Suspicion
 from loopwright.domain.status import Ending
 from loopwright.domain.text import clip
-from loopwright.domain.transcripts import Entry, readable, what_was_read
+from loopwright.domain.transcripts import Entry, what_was_read
 from loopwright.domain.verdicts import findings_in
 from loopwright.prompts import render
 
@@ -170,14 +171,10 @@ def _examined(tx: Tx, examination: Examination) -> list[Examined]:
 
 def _record(tx: Tx, key: str, ending: Ending | None, room: int) -> str:
     status = tx.records.status(key).model_copy(update=ending.model_dump() if ending else {})
-    lines = (
-        clip(readable(block), 1200) for entry in tx.transcripts.ends(key, 200) for block in entry.content
-    )
-    activity = clip("\n".join(filter(None, lines)), room)
     return render(
         "record",
         run=status,
         goal=clip(status.goal, 2000),
         proposed=clip(tx.proposals.shown(key), 8000),
-        activity=activity,
+        activity=transcript(tx.transcripts.ends(key, 200), room),
     )

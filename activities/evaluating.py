@@ -9,7 +9,7 @@ from loopwright.activities.support import durable
 from loopwright.domain.evals.copies import came_from, shown_in
 from loopwright.domain.evals.history import History, transcript
 from loopwright.domain.evals.outline import Heading, Outline, Suite, headline
-from loopwright.domain.evals.results import TrialResult
+from loopwright.domain.evals.results import TrialResult, shown_arm
 from loopwright.domain.evals.steps import Opening, mark_of
 from loopwright.domain.evals.suites import held_out
 from loopwright.domain.requests import EvaluateRequest
@@ -48,7 +48,7 @@ class Evaluating:
                 **suite.model_dump(include={"name", "path"}),
                 cases=[Heading(id=c.id, tags=c.tags, held_out=c.id in unseen) for c in suite.cases],
                 arms=list(arms),
-                shown_arm="memory" if "memory" in request.arms else request.arms[-1],
+                shown_arm=shown_arm(request.arms),
                 sequential=request.sequential,
                 suite=tx.blobs.put(suite),
                 memory=tx.blobs.put(memory),

@@ -68,11 +68,12 @@ class Experimenting:
             metric = Metric(
                 command=request.metric,
                 protected=spec.metric_files,
+                baseline=search.baseline,
+                best_experiment=search.best,
                 deterministic=search.exact,
                 confirmation=search.confirmation,
                 analysis=earlier.analysis if earlier else "",
                 **request.model_dump(include={"direction", "target"}),
-                **search.model_dump(include={"baseline", "best"}),
             )
             tx.results.put(run, metric)
             return tx.blobs.put(render("findings", **_log(tx, run)))
@@ -85,10 +86,9 @@ class Experimenting:
         better = max if _request(await self._store.spec(run)).direction == "maximize" else min
 
         def enter(tx: Tx) -> None:
-            row = tx.results.get(run, Experiment, str(step.number)) or Experiment(**dict(step))
-            row = row.model_copy(
-                update=dict(step) | {"reason": entered.reason, "run": entered.maker or row.run}
-            )
+            earlier_row = tx.results.get(run, Experiment, str(step.number))
+            row = Experiment(**dict(earlier_row or {}) | step.model_dump(exclude={"line"}))
+            row.reason, row.run = entered.reason, entered.maker or row.run
             row.measurements = entered.measurements
             for each in tx.blobs.load(entered.evidence, Verification).criteria if entered.evidence else []:
                 if each.check and each.met is False and (printed := each.check.excerpt.strip()):
@@ -99,7 +99,7 @@ class Experimenting:
             if step.result != "running" and (baseline := tx.results.one(run, Metric).baseline):
                 earlier = [e for e in tx.results.all(run, Experiment) if e.number < step.number]
                 kept = [e.value for e in (*earlier, row) if e.result == "kept" and e.value is not None]
-                row.best = better([baseline.mean, *kept])
+                row.best_value = better([baseline.mean, *kept])
             tx.results.put(run, row, str(step.number))
 
         await self._store.write(enter)

@@ -82,7 +82,7 @@ class Trying:
         request = VerifyRequest(
             goal=case.goal if case.rubric else NO_GOAL,
             repo=(await self._store.spec(run)).site.repo,
-            checks=case.check,
+            checks=case.checks,
             rubric_text=case.rubric,
         )
 

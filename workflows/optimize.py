@@ -89,7 +89,9 @@ class Optimize(Root):
         else:
             for each in ready:
                 await self._weigh(*each)
-        winners = sorted((step for step in steps if step.result == "kept"), key=lambda s: -(s.gain or 0))
+        winners = sorted(
+            (step for step in steps if step.result == "kept"), key=lambda s: -(s.relative_gain or 0)
+        )
         for place, winner in enumerate(winners):
             await (self._combine(winner) if place else self._crown(winner))
         search.idle_rounds = 0 if any(step.commit for step in steps) else search.idle_rounds + 1
@@ -159,7 +161,7 @@ class Optimize(Root):
             audit = await judge_commit(self._task(f"{name}-verify", step.number), checked)
             if audit.outcome != "passed":
                 result, reason = "disqualified" if audit.outcome == "gaps" else "failed", audit.reason
-                step.value = step.gain = None
+                step.value = step.relative_gain = None
         await self._settle(step, result, reason, duel.new if step.value is not None else [])
 
     async def _combine(self, winner: Step) -> None:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.evals.answers import matches
-from loopwright.domain.evals.suites import Case, as_line, held_out, named_suite, read_suite
+from loopwright.domain.evals.suites import Case, as_line, held_out, is_suite_file, named_suite, read_suite
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60)
 
@@ -47,7 +47,7 @@ def test_layouts(layout):
 def test_spellings():
     assert read(expected=False).expected == "false"
     assert read(expected={"b": [1], "a": "é"}).expected == '{"a": "é", "b": [1]}'
-    assert read(expected=None, Check="make").check == ["make"]
+    assert read(expected=None, Check="make").checks == ["make"]
     assert read(goal="", input="Sum").goal == "Sum"
     assert read(files=["./data\\a.csv"]).copies == ["data/a.csv"]
     assert read(files={".gitignore": ""}).files == {".gitignore": ""}
@@ -66,7 +66,7 @@ BAD = [
     (line(id=True), "`id` should be a valid string"),
     (line(id="\x1b[2J"), "plain line"),
     (line(check=[" "]), "blank"),
-    (line(check=3), "`check` should be a valid list"),
+    (line(check=3), "`checks` should be a valid list"),
     (line(expcted="4"), "Did you mean `expected`"),
     (line(gaol="4"), "Did you mean `goal`"),
     (line(expected_output="4"), "Did you mean `expected`"),
@@ -219,3 +219,10 @@ def test_an_answer_matches_itself_but_not_in_a_list(text, number):
     assert matches(text, text)
     assert matches(str(number), f"{number:,}.00")
     assert not matches(str(number), f"{number}, {number + 1}")
+
+
+@pytest.mark.parametrize(
+    ("file", "is_suite"), [("cases.json", True), ("./old.JSONL/", True), ("schema.json", False)]
+)
+def test_a_skills_suite_is_told_from_its_other_files(file, is_suite):
+    assert is_suite_file("## Eval suite\n`cases.json`\n", file) == is_suite

@@ -107,6 +107,10 @@ def test_any_number_that_python_prints_last_is_read(before, number):
     assert read(f"{before}\nresult: {number!r}\n").value == number
 
 
+def test_a_typeset_minus_is_not_lost():
+    assert read("reward: −0.5").value == -0.5
+
+
 def test_a_number_in_another_form_is_foreign():
     once, often = usual_shape([read("size 9 bytes")]), usual_shape([read("loss 2\nloss 1")])
     assert not is_foreign(read("3 files\nsize 1 byte"), once) and not is_foreign(read("loss 3\n" * 9), often)
@@ -130,6 +134,7 @@ def test_a_change_of_unit_is_no_gain(pattern):
         ("python bench.py", ["bench.py", "corpus.txt", "data/"]),
         ("N=3 ./tools/time.sh app.js", ["app.js", "tools/time.sh"]),
         ("uv run python -m tools.score", ["tools/score.py"]),
+        ("IN=corpus.txt; APP=app.js; cat $IN | node $APP", ["corpus.txt"]),
         ("make size", ["Makefile"]),
         ("gzip -c app.js | wc -c", []),
     ],

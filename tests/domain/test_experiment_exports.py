@@ -9,7 +9,9 @@ from loopwright.domain.experiments.exports import as_csv, chart_of
 from loopwright.domain.experiments.log import Experiment, Metric
 from loopwright.domain.experiments.noise import Spread
 
-METRIC = Metric(command="bench", direction="minimize", baseline=Spread.of([99, 100, 101]), target=50, best=3)
+METRIC = Metric(
+    command="bench", direction="minimize", baseline=Spread.of([99, 100, 101]), target=50, best_experiment=3
+)
 
 
 def experiment(number, result="kept", value=None, kind="scalar", **more):
@@ -17,9 +19,9 @@ def experiment(number, result="kept", value=None, kind="scalar", **more):
 
 
 LOG = [
-    experiment(1, "worse", 120, gain=-0.2, hypothesis="Go up"),
+    experiment(1, "worse", 120, relative_gain=-0.2, hypothesis="Go up"),
     experiment(2, "failed", reason="It crashed."),
-    experiment(3, "kept", 60, "structural", gain=0.4),
+    experiment(3, "kept", 60, "structural", relative_gain=0.4),
     experiment(4, "running"),
 ]
 

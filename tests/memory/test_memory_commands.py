@@ -61,8 +61,8 @@ def learn(repo, tmp_path):
 def test_reading_makes_no_home(cli, tmp_path):
     entries = cli("memory", "show", "--json")["entries"]
     assert [(entry["section"], entry["verified"]) for entry in entries[:2]] == [
-        ("Verified facts", True),
-        ("General rules", False),
+        ("facts", True),
+        ("rules", False),
     ]
     assert "Use [bold]care[/bold]." in cli("memory", "show")
     assert cli("memory", "log", "--json") == cli("memory", "pending", "--json") == {"changes": []}
@@ -82,7 +82,16 @@ def test_lint_exits_1_and_names_the_line(cli, repo):
 def test_add_writes_a_persons_entry_and_revert_takes_it_back(cli, repo):
     cli("memory", "add", "The port is 80.", "--evidence", "cat port", "--shows", "80")
     entry = cli("memory", "why", "port is", "--json")["entry"]
-    assert (entry["verified"], entry["ours"], entry["proof"]) == (True, False, FACT.proof.model_dump())
+    assert [entry[name] for name in ("verified", "author", "evidence", "shows")] == [
+        True,
+        "person",
+        "cat port",
+        "80",
+    ]
+    (change,) = cli("memory", "log", "--json")["changes"]
+    assert change["after"] == entry and entry in cli("memory", "show", "--json")["entries"]
+    assert cli("memory", "stats", "--json")["sections"][entry["section"]] == 2
+    assert change["run"] is None and not {"raw", "heading", "ours", "tried_on"} & {*entry, *change}
     cli("memory", "revert", entry["id"])
     assert (repo / "STATE.md").read_text() == STATE
     assert "Reverted: add" in cli("memory", "log")
@@ -93,6 +102,10 @@ def test_add_writes_a_persons_entry_and_revert_takes_it_back(cli, repo):
     [
         (["memory", "add", "A guess.", "--section", "Verified facts"], "needs evidence"),
         (["memory", "add", "A rule.", "--section", "nope"], "not a section"),
+        (
+            ["memory", "add", "It fails.", "--section", "failures", "--evidence", "x", "--shows", "y"],
+            "--shows",
+        ),
         (["memory", "add", " "], "empty"),
         (["memory", "add", "Use PASSWORD=hunter22"], "secret"),
         (["memory", "why", "Use"], "2 entries hold"),
@@ -145,6 +158,7 @@ def test_skills_are_started_listed_shown_and_linted(cli, repo):
     assert "exists already" in cli("skill", "new", "flaky-tests", code=2)
     (skill,) = cli("skill", "list", "--json")["skills"]
     assert (skill["name"], skill["description"], skill["path"]) == ("flaky-tests", "When: tests flake", path)
+    assert skill.items() < cli("skill", "show", "flaky-tests", "--json").items()
     assert "## Anti-patterns" in cli("skill", "show", "flaky-tests")
     assert cli("skill", "lint", "--json") == {"problems": []}
     Path(path).write_text("")

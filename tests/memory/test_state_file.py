@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from loopwright.domain.memory.entries import Edit, Entry, Proof
-from loopwright.domain.memory.layout import TITLES
-from loopwright.domain.memory.state_file import apply_edit, headings, read_entries
+from loopwright.domain.memory.layout import TITLES, read_parts
+from loopwright.domain.memory.state_file import apply_edit, read_entries
 
 BY_HAND = """\
 # Notes · shop
@@ -89,7 +89,7 @@ def test_a_subheading_stays_in_its_section_and_a_fence_hides_headings():
 
 def test_an_empty_file_starts_with_the_five_sections():
     applied = add("", run="r1")
-    assert headings(applied.text)[1:] == list(TITLES.values())[:5]
+    assert [part.heading for part in read_parts(applied.text, "STATE.md")[2:]] == list(TITLES.values())[:5]
     assert "- The limit is 5.\n  Verified via `cat limit`, which shows `5`.\n" in applied.text
     assert read_entries(applied.text) == [applied.after]
     assert applied.after.ours and applied.after.verified

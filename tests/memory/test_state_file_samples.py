@@ -7,8 +7,9 @@ import pytest
 
 from loopwright.domain.formats.decoding import decode
 from loopwright.domain.memory.entries import Edit, Entry
+from loopwright.domain.memory.layout import read_parts
 from loopwright.domain.memory.skills import read_skill
-from loopwright.domain.memory.state_file import apply_edit, headings, read_entries
+from loopwright.domain.memory.state_file import apply_edit, read_entries
 
 SAMPLES = Path(__file__).resolve().parents[3] / "shared" / "samples"
 
@@ -27,7 +28,7 @@ def samples(folder):
 
 @pytest.mark.parametrize(("text", "expected"), samples("state/"))
 def test_state_files(text, expected):
-    assert headings(text) == expected["headings"]
+    assert [part.heading for part in read_parts(text, "STATE.md")[1:]] == expected["headings"]
 
 
 @pytest.mark.parametrize(("text", "expected"), samples("skills/"))

@@ -21,7 +21,14 @@ from loopwright.client.home import Home
 from loopwright.domain.digests import as_text, digest_of
 from loopwright.domain.evals.cases_from_runs import BY_THE_GOAL, Work, appended, case_from, naming_suite
 from loopwright.domain.evals.junit import as_junit
-from loopwright.domain.evals.results import CaseResult, Evaluation, TrialResult, case_results, summarise_arm
+from loopwright.domain.evals.results import (
+    CaseResult,
+    Evaluation,
+    TrialResult,
+    case_results,
+    compare,
+    summarise_arm,
+)
 from loopwright.domain.evals.suites import Case, named_suite, read_suite
 from loopwright.domain.memory.entries import Edit, Entry
 from loopwright.domain.memory.history import Change
@@ -70,6 +77,12 @@ def test_errors_and_unpaid_cases_stand_apart_from_failures():
     assert [suite.get(count) for count in ("tests", "failures", "errors")] == ["5", "1", "3"]
     assert suite.find(".//failure").text == "It said <b>"
     assert [error.get("type") for error in suite.iter("error")] == ["error", "out_of_budget", "error"]
+
+
+def test_an_evaluation_that_graded_nothing_is_not_found_as_good_as_the_last():
+    good = [CaseResult(id="a", outcome="passed", pass_rate=1)]
+    with pytest.raises(LoopwrightError, match="No case was graded in both"):
+        compare("monday", good, "tuesday", [CaseResult(id="a", outcome="error")])
 
 
 def test_a_long_curve_fits_a_line():
@@ -166,7 +179,7 @@ async def test_a_run_becomes_a_case_that_is_run_exported_and_compared(world, tmp
 
     added = world.json("eval", "add", run.id, "--skill", "units", "--id", "mend")
     (case,) = read_suite((world.repo / SKILL_FILE).with_name("evals.jsonl").read_text(), "")
-    assert (case.commit, case.check, case.rubric, case.tags) == (base, [CHECK], None, [f"run:{run.id}"])
+    assert (case.commit, case.checks, case.rubric, case.tags) == (base, [CHECK], None, [f"run:{run.id}"])
     assert CHECK in case.goal and added["case"]["id"] == "mend"
     assert "already" in world.json("eval", "add", run.id, "--skill", "units")["error"]
 

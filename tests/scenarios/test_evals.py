@@ -166,7 +166,7 @@ async def test_a_sequence_learns_in_a_scratch_copy(world):
     status = await evaluate(world, suite(world, *questions(2)), arms=["history", "memory"], sequential=True)
 
     history, memory = status.evaluation.arms
-    assert (memory.curve, memory.first, memory.last, memory.coverage) == ([0, 1], 0, 1, 1)
+    assert (memory.curve, memory.first_third, memory.last_third, memory.coverage) == ([0, 1], 0, 1, 1)
     assert (history.curve, history.coverage) == ([0, 0], None)
     assert sum("It was graded as wrong" in request.system for request in world.requests("maker")) == 1
     assert not any("0.5" in request.last for request in world.requests("distiller"))

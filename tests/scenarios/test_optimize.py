@@ -49,7 +49,7 @@ async def test_a_line_that_gets_worse_and_then_best_is_kept(world):
     status = await optimize(world, *ideas, experiments=4, learn=True, roles=distiller, history_events=150)
 
     assert results(status) == [("kept", 90), ("worse", 110), ("kept", 71), ("worse", 79)]
-    assert [each.best for each in status.experiments] == [90, 90, 71, 71]
+    assert [each.best_value for each in status.experiments] == [90, 90, 71, 71]
     assert (status.status, world.show(status, "a"), world.show(status, "b")) == ("verified", "1", "70")
     assert "from 100 to 71" in status.reason and status.metric.deterministic and not world.worktrees()
     assert "Open line: 2" in world.requests("experimenter")[2].last and status.answer == "Less is smaller."

@@ -30,7 +30,7 @@ def test_the_example_is_optimized_shown_and_exported(world, tmp_path):
     command = shlex.split((EXAMPLE / "README.md").read_text().splitlines()[3])[1:]
 
     done = world.cli(
-        *command, "--experiments", 2, "--parallel", 2, "--pattern", r"(\d+) bytes", "--id", "zip"
+        *command, "--experiments", 2, "--parallel", 2, "--metric-pattern", r"(\d+) bytes", "--id", "zip"
     )
     assert done.returncode == 0 and done.stdout.startswith("verified: zip (2 experiments"), done.stdout
     for said in (

@@ -109,7 +109,7 @@ def _fill(case: Case, folder: Path, root: Path) -> list[str]:
         path = _beside(case.rubric, folder if (folder / case.rubric).exists() else root)
         case.rubric = read_text(path, MAX_TEXT)
         hidden = [str(path.relative_to(root))] if path.is_relative_to(root) else []
-    parse(GoalRequest, goal=case.goal, repo=str(root), checks=case.check, rubric_text=case.rubric)
+    parse(GoalRequest, goal=case.goal, repo=str(root), checks=case.checks, rubric_text=case.rubric)
     return hidden
 
 

@@ -32,3 +32,11 @@ def read_as_written(path: Path, limit: int) -> str:
         return decode(data).text
     except LoopwrightError as error:
         raise LoopwrightError(f"{path}: {error}") from None
+
+
+def write_text(path: Path, text: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise LoopwrightError(f"{path} cannot be written: {error.strerror}. Choose another path.") from None

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
-from loopwright.domain.evals.results import Arm, CaseResult, Comparison, Evaluation, Shift
+from loopwright.domain.evals.results import Arm, CaseResult, Comparison, Evaluation, Shift, shown_arm
 from loopwright.domain.status import RunStatus
 from loopwright.domain.text import dollars, one_line, plural
 
@@ -30,7 +30,7 @@ def evaluation_lines(run: RunStatus, found: Evaluation) -> Iterator[Line]:
         _cases(run, found) if found.arms else (),
         _arms(found.arms) if run.ended else (),
         _curves(found.arms) if found.sequential else (),
-        [(gain_sentence(comparison), "") for comparison in found.gains],
+        [(comparison.sentence, "") for comparison in found.gains],
         shift_lines(found.shift) if found.shift else (),
         _edits(found),
         _rules(found),
@@ -41,7 +41,7 @@ def evaluation_lines(run: RunStatus, found: Evaluation) -> Iterator[Line]:
 
 
 def gain_sentence(comparison: Comparison) -> str:
-    return f"{comparison.arm.title()} against {comparison.against}. {comparison.gain.sentence}"
+    return comparison.sentence
 
 
 def shift_lines(moved: Shift) -> Iterator[Line]:
@@ -67,7 +67,7 @@ def sparkline(curve: Sequence[float | None]) -> str:
 
 def _cases(run: RunStatus, found: Evaluation) -> Iterator[Line]:
     names = [arm.name for arm in found.arms]
-    shown = "memory" if "memory" in names else names[-1]
+    shown = shown_arm(names)
     trials = {(t.case, t.outcome): t for t in found.trials if t.arm == shown}
 
     def group(case: CaseResult) -> str:
@@ -106,7 +106,10 @@ def _arms(arms: list[Arm]) -> Iterator[Line]:
 
 def _curves(arms: list[Arm]) -> Iterator[Line]:
     third = max(len(arms[0].curve) // 3, 1)
-    rows = [(a.name, _share(a.first), _share(a.last), _share(a.coverage), sparkline(a.curve)) for a in arms]
+    rows = [
+        (a.name, _share(a.first_third), _share(a.last_third), _share(a.coverage), sparkline(a.curve))
+        for a in arms
+    ]
     yield from _table(("Arm", f"First {third}", f"Last {third}", "Coverage", "Learning curve"), rows)
     yield "Coverage is the share of lessons that were checked by running their evidence.", "dim"
     yield "Cases in sequence are not independent, so an interval is only a guide.", "dim"

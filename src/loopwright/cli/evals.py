@@ -178,7 +178,7 @@ def add(
         return emit(vars(added) | {"suite": str(added.suite)})
     case = added.case
     out(f"Added {case.id} to {added.suite}, {'held out' if added.held_out else 'for training'}.", "bold")
-    graders = [("Expected", case.expected), *(("Check", check) for check in case.check)]
+    graders = [("Expected", case.expected), *(("Check", check) for check in case.checks)]
     for label, value in [("Commit", case.commit), *graders, ("Rubric", case.rubric)]:
         if value:
             out(f"{label:<9}{one_line(value)}")
@@ -259,12 +259,9 @@ def _check_writable(path: Path) -> None:
 
 
 def _write_junit(run_id: str, path: Path) -> None:
-    report = _with(lambda evals: evals.junit(run_id))
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(report)
-    except OSError as error:
-        raise LoopwrightError(f"{path} cannot be written: {error.strerror}. Name another file.") from None
+    from loopwright.adapters.textfiles import write_text
+
+    write_text(path, _with(lambda evals: evals.junit(run_id)).decode())
     note(f"Wrote {path}")
 
 

@@ -4,12 +4,11 @@ import math
 import textwrap
 from collections.abc import Iterator
 
+from loopwright.cli.eval_views import Line
 from loopwright.domain.experiments.exports import best_so_far
 from loopwright.domain.experiments.log import Experiment, Metric
 from loopwright.domain.experiments.noise import figure
 from loopwright.domain.text import one_line, plural
-
-Line = tuple[str, str]
 
 _HEADINGS = ("#", "Kind", "On", "Value", "Change", "Result")
 _STYLES = {"kept": "green", "failed": "red", "disqualified": "red", "running": "cyan"}
@@ -22,7 +21,7 @@ def experiment_lines(metric: Metric, experiments: list[Experiment], width: int) 
     if spread := metric.baseline:
         span = f"{figure(spread.low)} to {figure(spread.high)}" if spread.deviation else "all equal"
         yield f"{'Baseline':<11}{spread} ({plural(spread.count, 'measurement')}, {span})", ""
-    if metric.best:
+    if metric.best_experiment:
         yield _best(metric, experiments)
     for part in (_table(metric, experiments, width), _chart(metric, experiments, width)):
         if lines := list(part):
@@ -31,13 +30,14 @@ def experiment_lines(metric: Metric, experiments: list[Experiment], width: int) 
 
 
 def _best(metric: Metric, experiments: list[Experiment]) -> Line:
+    which = f"(experiment {metric.best_experiment})"
     if not (found := metric.confirmation):
         value = figure(best_so_far(metric, experiments)[-1])
-        return f"{'Best':<11}{value} (experiment {metric.best}), not confirmed", "yellow"
+        return f"{'Best':<11}{value} {which}, not confirmed", "yellow"
     verdict = "confirmed" if found.confirmed else "not confirmed"
     afresh = f"{verdict} afresh against {found.before} ({plural(found.after.count, 'measurement')} of each)"
     style = "green" if found.confirmed else "yellow"
-    return f"{'Best':<11}{found.after} (experiment {metric.best}), {afresh}", style
+    return f"{'Best':<11}{found.after} {which}, {afresh}", style
 
 
 def _table(metric: Metric, experiments: list[Experiment], width: int) -> Iterator[Line]:
@@ -65,7 +65,8 @@ def _table(metric: Metric, experiments: list[Experiment], width: int) -> Iterato
 def _cells(metric: Metric, each: Experiment) -> tuple[str, ...]:
     """The change is the metric's own, so it is negative where a minimized one improves."""
     sign = 1 if metric.direction == "maximize" else -1
-    change = "" if each.gain is None else f"{sign * each.gain:+.1%}" if each.gain else "0%"
+    gain = each.relative_gain
+    change = "" if gain is None else f"{sign * gain:+.1%}" if gain else "0%"
     value = "" if each.value is None else figure(each.value)
     return (
         str(each.number),

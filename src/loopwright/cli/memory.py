@@ -1,20 +1,17 @@
 """Commands for a repository's memory."""
 
-import shlex
 from collections.abc import Awaitable, Callable
-from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
 from loopwright.cli.flags import Limit, Repo
 from loopwright.cli.output import JsonFlag, emit, note, out
 from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.text import one_line, plural
+from loopwright.domain.text import plural
 
 if TYPE_CHECKING:
     from loopwright.client.memory import ProjectMemory
-    from loopwright.domain.memory.entries import Entry
     from loopwright.domain.memory.history import Change
     from loopwright.domain.memory.lint import Problem
 
@@ -26,7 +23,6 @@ ChangeIds = Annotated[
     list[str] | None, typer.Argument(metavar="[ID]...", help="Changes, as `memory pending` shows them.")
 ]
 AllFlag = Annotated[bool, typer.Option("--all", help="Every pending change, but no candidate.")]
-_MOST_CONSULTED = 20
 
 app = typer.Typer(no_args_is_help=True, help="See and correct what runs have learned.")
 
@@ -52,12 +48,6 @@ def report_problems(problems: list["Problem"], as_json: bool) -> None:
     raise typer.Exit(1 if problems else 0)
 
 
-def how_to_gate(file: str) -> str:
-    path = PurePosixPath(file)
-    name = shlex.quote(path.parent.name if path.name == "SKILL.md" else path.stem)
-    return f"`loopwright skill improve {name} --rounds 0` tries its candidates on held-out cases."
-
-
 def warn(warnings: list[str]) -> None:
     for warning in warnings:
         note(f"Warning: {warning}", "yellow")
@@ -69,18 +59,15 @@ def show(repo: Repo = ".", as_json: JsonFlag = False) -> None:
 
     Example: `loopwright memory show`
     """
+    from loopwright.cli.memory_views import show_entries
+    from loopwright.domain.memory.as_json import entry_json
+
     memory = with_memory(repo, lambda memory: memory.read())
     warn(memory.warnings)
     if as_json:
-        emit({"entries": [_as_json(entry) for entry in memory.entries], "warnings": memory.warnings})
-        return
-    if not memory.entries:
-        note('Memory is empty. Runs fill it, and so does: loopwright memory add "…"')
-    shown = ""
-    for entry in memory.entries:
-        if _section(entry) != shown:
-            out(("\n" if shown else "") + (shown := _section(entry)), "bold")
-        _show_entry(entry)
+        emit({"entries": [entry_json(entry) for entry in memory.entries], "warnings": memory.warnings})
+    else:
+        show_entries(memory.entries)
 
 
 @app.command()
@@ -93,11 +80,7 @@ def lint(repo: Repo = ".", as_json: JsonFlag = False) -> None:
 
 
 @app.command()
-def log(
-    limit: Limit = 50,
-    repo: Repo = ".",
-    as_json: JsonFlag = False,
-) -> None:
+def log(limit: Limit = 50, repo: Repo = ".", as_json: JsonFlag = False) -> None:
     """List the changes to memory, newest first.
 
     Example: `loopwright memory log --limit 10`
@@ -111,21 +94,15 @@ def why(wanted: Wanted, repo: Repo = ".", as_json: JsonFlag = False) -> None:
 
     Example: `loopwright memory why "in cents"`
     """
+    from loopwright.cli.memory_views import show_story
+    from loopwright.domain.memory.as_json import change_json, entry_json
+
     story = with_memory(repo, lambda memory: memory.why(wanted))
     if as_json:
-        emit({"entry": story.entry and _as_json(story.entry), "changes": story.changes})
-        return
-    if entry := story.entry:
-        author = (
-            f"run {entry.run}" if entry.ours and entry.run else "loopwright" if entry.ours else "a person"
-        )
-        out(f"{entry.file}:{entry.line}, {_section(entry)}, by {author}", "bold")
-        _show_entry(entry)
+        changes = [change_json(change) for change in story.changes]
+        emit({"entry": story.entry and entry_json(story.entry), "changes": changes})
     else:
-        out("It is not in memory now.", "bold")
-    for change in story.changes:
-        out()
-        _show_in_full(change)
+        show_story(story)
 
 
 @app.command()
@@ -166,29 +143,14 @@ def add(
 
 @app.command()
 def stats(repo: Repo = ".", as_json: JsonFlag = False) -> None:
-    """Show how much is verified, how many entries each stage holds, and how often each is consulted.
+    """Show how much is verified, how many entries each section holds, and how often each is consulted.
 
     Example: `loopwright memory stats`
     """
+    from loopwright.cli.memory_views import show_stats
+
     found = with_memory(repo, lambda memory: memory.stats())
-    if as_json:
-        emit(found)
-        return
-    share = f" ({found.coverage:.0%})" if found.coverage is not None else ""
-    out(f"{found.verified} of {plural(found.facts, 'fact')} verified{share}.", "bold")
-    counts = found.stages | {
-        "Hypotheses": found.hypotheses,
-        "Skills": found.skills,
-        "Pending changes": found.pending,
-    }
-    for name, count in counts.items():
-        out(f"{count:>7,}  {name}")
-    if found.consulted:
-        out("\n  Given   Used  Entry", "bold")
-    for entry in found.consulted[:_MOST_CONSULTED]:
-        out(f"{entry.given:>7,}{entry.used:>7,}  {entry.id}  {one_line(entry.text, 60)}")
-    if len(found.consulted) > _MOST_CONSULTED:
-        out(f"… and {len(found.consulted) - _MOST_CONSULTED:,} more, which --json lists.")
+    emit(found) if as_json else show_stats(found)
 
 
 @app.command()
@@ -197,17 +159,13 @@ def pending(repo: Repo = ".", as_json: JsonFlag = False) -> None:
 
     Example: `loopwright memory pending`
     """
-    candidates = with_memory(repo, lambda memory: memory.candidates())
-    changes = with_memory(repo, lambda memory: memory.pending()) + candidates
-    if as_json or not changes:
-        _report(changes, as_json)
-        return
-    for change in changes:
-        _show_in_full(change)
-        out()
-    note("Answer with `loopwright memory approve ID` or `loopwright memory reject ID`.")
-    for file in dict.fromkeys(change.file for change in candidates):
-        note(f"{how_to_gate(file)} --all leaves them alone.")
+    from loopwright.cli.memory_views import show_waiting
+
+    async def waiting(memory: "ProjectMemory") -> list["Change"]:
+        return await memory.pending() + await memory.candidates()
+
+    changes = with_memory(repo, waiting)
+    show_waiting(changes) if changes and not as_json else _report(changes, as_json)
 
 
 @app.command()
@@ -240,61 +198,14 @@ def _chosen(ids: list[str] | None, every: bool) -> list[str] | None:
     return ids or None
 
 
-def _section(entry: "Entry") -> str:
-    from loopwright.domain.memory.history import SECTION_NAMES
-
-    return entry.heading if entry.section == "other" and entry.heading else SECTION_NAMES[entry.section]
-
-
-def _as_json(entry: "Entry") -> dict[str, Any]:
-    return entry.model_dump(mode="json", exclude={"raw", "heading"}) | {"section": _section(entry)}
-
-
-def _show_entry(entry: "Entry") -> None:
-    doubt = (
-        "hypothesis"
-        if entry.hypothesis
-        else "no evidence"
-        if entry.section == "facts" and not entry.verified
-        else ""
-    )
-    out(f"  {entry.id}  {' '.join(entry.text.split())}{f' [{doubt}]' if doubt else ''}")
-    details = {
-        "evidence": entry.proof and entry.proof.command,
-        "shows": entry.proof and entry.proof.shows,
-        "repro": entry.repro,
-        "cites": ", ".join(entry.cites),
-        "only on": entry.only_on,
-    }
-    for name, detail in details.items():
-        if detail:
-            out(f"  {' ' * len(entry.id)}  {name}: {detail}", "cyan")
-
-
 def _report(changes: list["Change"], as_json: bool, if_none: str = "No change is pending.") -> None:
+    from loopwright.cli.memory_views import headline
+    from loopwright.domain.memory.as_json import change_json
+
     if as_json:
-        emit({"changes": changes})
+        emit({"changes": [change_json(change) for change in changes]})
     elif not changes:
         note(if_none)
     else:
         for change in changes:
-            out(_headline(change))
-
-
-def _headline(change: "Change") -> str:
-    return f"{change.id}  {change.at.astimezone():%Y-%m-%d %H:%M}  {change.run or 'you'}  {change.summary}"
-
-
-def _show_in_full(change: "Change") -> None:
-    out(_headline(change), "bold")
-    for sign, style, entry in (("-", "red", change.before), ("+", "green", change.after)):
-        for line in (entry.raw or entry.text).splitlines() if entry else ():
-            out(f"  {sign} {line}", style)
-    if change.reason:
-        out(f"  Reason: {change.reason}")
-    if change.evaluation and change.evaluation not in change.summary:
-        out(f"  Evaluation: {change.evaluation}")
-    if change.output:
-        out("  The evidence printed:")
-        for line in change.output.splitlines():
-            out(f"    {line}", "dim")
+            out(headline(change))

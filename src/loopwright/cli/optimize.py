@@ -19,10 +19,10 @@ Command = Annotated[str, Option(metavar="CMD", help="Its last number counts.", r
 Minimize = Annotated[bool, Option("--minimize", help="Lower is better.", rich_help_panel=_METRIC)]
 Maximize = Annotated[bool, Option("--maximize", help="Higher is better.", rich_help_panel=_METRIC)]
 JsonField = Annotated[
-    str | None, Option("--field", metavar="A.B", help="Read this JSON field.", rich_help_panel=_METRIC)
+    str | None, Option(metavar="A.B", help="Read this JSON field.", rich_help_panel=_METRIC)
 ]
 Pattern = Annotated[
-    str | None, Option("--pattern", metavar="REGEX", help="Read its first group.", rich_help_panel=_METRIC)
+    str | None, Option(metavar="REGEX", help="Read its first group.", rich_help_panel=_METRIC)
 ]
 MetricTimeout = Annotated[
     str | None, Option(metavar="10m", help="For one measurement; by default 12h.", rich_help_panel=_METRIC)
@@ -148,12 +148,10 @@ def experiments(
 
 
 def _write(path: Path, text: str) -> None:
+    from loopwright.adapters.textfiles import write_text
+
     if str(path) == "-":
         sys.stdout.write(text)
         return
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise LoopwrightError(f"{path} cannot be written: {error.strerror}. Choose another path.") from None
+    write_text(path, text)
     note(f"Wrote {path}")

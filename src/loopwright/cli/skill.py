@@ -1,22 +1,19 @@
 """Commands for Skills."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from loopwright.cli.flags import LocalRepo, Repo
-from loopwright.cli.memory import how_to_gate, report_problems, warn, with_memory
+from loopwright.cli.memory import report_problems, warn, with_memory
 from loopwright.cli.output import JsonFlag, emit, note, out
 from loopwright.domain.text import one_line
 
 if TYPE_CHECKING:
     from loopwright.client.memory import ProjectMemory
-    from loopwright.domain.memory.entries import Skill
-    from loopwright.domain.memory.history import Change
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The Skill's name.")]
 UserFlag = Annotated[bool, typer.Option("--user", help="Your own Skills, in ~/.claude/skills.")]
-_LISTED = {"name", "description", "path", "file", "files"}
 
 app = typer.Typer(no_args_is_help=True, help="See, write and improve Skills: the project's, and your own.")
 
@@ -27,29 +24,25 @@ def list_(repo: Repo = ".", as_json: JsonFlag = False) -> None:
 
     Example: `loopwright skill list`
     """
-    memory = with_memory(repo, lambda memory: memory.read())
-    changes = with_memory(repo, lambda memory: memory.log())
-    warn(memory.warnings)
-    if as_json:
-        emit(
-            {
-                "skills": [_as_json(skill, changes) for skill in memory.skills],
-                "warnings": memory.warnings,
-            }
-        )
-        return
-    if not memory.skills:
-        note("No Skills yet. Start one with: loopwright skill new NAME")
-    for skill in memory.skills:
-        out(f"{skill.name}  ({skill.file})", "bold")
-        out(f"  {one_line(skill.description, 200)}")
-        counts = [
-            f"{len(edits)} {kind.replace('_', ' ')}"
-            for kind, edits in _edits(skill, changes).items()
-            if edits
-        ]
-        edits = f" Edits: {', '.join(counts)}." if counts else ""
-        out(f"  Suite: {_suite(skill) or 'none'}.{edits}", "dim")
+    from loopwright.domain.memory.as_json import skill_json
+
+    async def list_skills(memory: "ProjectMemory") -> None:
+        found, changes = await memory.read(), await memory.log()
+        skills = [skill_json(skill, changes) for skill in found.skills]
+        warn(found.warnings)
+        if as_json:
+            emit({"skills": skills, "warnings": found.warnings})
+            return
+        if not skills:
+            note("No Skills yet. Start one with: loopwright skill new NAME")
+        for skill in skills:
+            counts = [f"{count} {kind.replace('_', ' ')}" for kind, count in skill["edits"].items() if count]
+            edits = f" Edits: {', '.join(counts)}." if counts else ""
+            out(f"{skill['name']}  ({skill['file']})", "bold")
+            out(f"  {one_line(skill['description'], 200)}")
+            out(f"  Suite: {skill['suite'] or 'none'}.{edits}", "dim")
+
+    with_memory(repo, list_skills)
 
 
 @app.command()
@@ -63,19 +56,21 @@ def show(
 
     Example: `loopwright skill show migrations`
     """
+    from loopwright.cli.memory_views import how_to_gate
+    from loopwright.domain.memory.as_json import change_json, edits_of, skill_json
 
     async def read(memory: "ProjectMemory") -> None:
-        text = await memory.skill_file(name, file)
-        skill, changes = await memory.skill(name), await memory.log()
+        text, skill = await memory.skill_file(name, file), await memory.skill(name)
+        edits = edits_of(skill, await memory.log())
         if as_json:
-            emit(_as_json(skill, changes) | {"text": text})
+            emit(skill_json(skill, edits) | {"text": text, "changes": [change_json(edit) for edit in edits]})
             return
         out(text.rstrip())
-        edits = {} if file else _edits(skill, changes)
-        for change in (change for each in edits.values() for change in each):
-            note(f"{change.id}  {change.summary}", "dim")
-        if edits.get("candidate"):
-            note(how_to_gate(skill.file))
+        if not file:
+            for edit in edits:
+                note(f"{edit.id}  {edit.summary}", "dim")
+            if any(edit.state == "candidate" for edit in edits):
+                note(how_to_gate(skill.file))
 
     with_memory(repo, read)
 
@@ -94,10 +89,11 @@ def new(
 
     Example: `loopwright skill new migrations --description "Use when changing the schema"`
     """
+    from loopwright.domain.memory.as_json import skill_json
 
     async def start(memory: "ProjectMemory") -> None:
         skill = await memory.new_skill(name, description, user)
-        emit(skill.model_dump(include=_LISTED)) if as_json else out(f"Wrote {skill.path}")
+        emit(skill_json(skill, [])) if as_json else out(f"Wrote {skill.path}")
         if memory.place.on == "branch" and not user:
             note("Memory is kept on a branch here, so runs see this Skill once you commit it.")
 
@@ -118,24 +114,3 @@ def lint(
     Example: `loopwright skill lint migrations`
     """
     report_problems(with_memory(repo, lambda memory: memory.lint_skills(name, user)), as_json)
-
-
-def _suite(skill: "Skill") -> str | None:
-    from loopwright.domain.evals.suites import named_suite
-
-    return named_suite(skill.body)
-
-
-def _edits(skill: "Skill", changes: "list[Change]") -> "dict[str, list[Change]]":
-    """Those that models proposed, by what the gate made of them."""
-    own = [change for change in changes if change.file == skill.file]
-    kept = [change for change in own if change.state == "applied" and change.evaluation]
-    return {
-        "evaluated": [change for change in kept if change.gain],
-        "not_evaluated": [change for change in kept if not change.gain],
-        **{state: [c for c in own if c.state == state] for state in ("pending", "candidate", "dropped")},
-    }
-
-
-def _as_json(skill: "Skill", changes: "list[Change]") -> dict[str, Any]:
-    return skill.model_dump(include=_LISTED) | {"suite": _suite(skill), "edits": _edits(skill, changes)}

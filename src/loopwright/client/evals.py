@@ -16,7 +16,7 @@ from loopwright.domain.base import parse
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.evals.cases_from_runs import Work, appended, case_from, check_replayable, naming_suite
 from loopwright.domain.evals.junit import as_junit
-from loopwright.domain.evals.results import Evaluation, Shift, shift
+from loopwright.domain.evals.results import Evaluation, Shift, compare
 from loopwright.domain.evals.suites import Case, held_out, named_suite
 from loopwright.domain.formats.decoding import decode
 from loopwright.domain.locations import refuse_url
@@ -66,9 +66,7 @@ class Evals:
 
     async def compare(self, before: str, after: str) -> Compared:
         (first, was), (second, now) = await self.ended(before), await self.ended(after)
-        if {case.id for case in first.cases}.isdisjoint(case.id for case in second.cases):
-            raise LoopwrightError(f"{before} and {after} share no case. Compare two runs of one suite.")
-        return Compared(shift(first.id, first.cases, second.id, second.cases), was, now)
+        return Compared(compare(first.id, first.cases, second.id, second.cases), was, now)
 
     async def add(
         self,

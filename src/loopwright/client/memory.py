@@ -14,7 +14,15 @@ from loopwright.client.session import Session
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.locations import is_url, refuse_url
 from loopwright.domain.memory.entries import SKILLS, STATE, USER_PREFIX, Entry, Memory, Proof, Skill
-from loopwright.domain.memory.history import Change, State, Stats, Story, find_story, section_named, stats_of
+from loopwright.domain.memory.history import (
+    Change,
+    State,
+    Stats,
+    Story,
+    find_story,
+    section_to_add_to,
+    stats_of,
+)
 from loopwright.domain.memory.lint import Problem, lint_memory
 from loopwright.domain.memory.skills import new_skill, read_skill, skill_slug
 from loopwright.domain.secrets import holds_secret
@@ -83,11 +91,13 @@ class ProjectMemory:
     ) -> Change:
         """A person's entry: a fact if it has evidence, otherwise a rule. The evidence is not run."""
         evidence = printable(evidence or "").strip()
-        kind = section_named(section) if section else "facts" if evidence else "rules"
+        kind = section_to_add_to(section) if section else "facts" if evidence else "rules"
         if not text.strip():
             raise LoopwrightError("The entry is empty. Say what should be remembered.")
         if not evidence and (kind == "facts" or shows):
             raise LoopwrightError("A fact needs evidence. Give a command that shows it, with --evidence.")
+        if shows and kind == "failures":
+            raise LoopwrightError("A failure's command only reproduces it. Leave out --shows.")
         entry = Entry(section=kind, text=printable(text).strip(), date=datetime.now().astimezone().date())
         if evidence and kind == "failures":
             entry.repro = evidence
@@ -131,7 +141,8 @@ class ProjectMemory:
     async def new_skill(self, name: str, description: str = "", user: bool = False) -> Skill:
         """Always on disk, where it can be edited, even if memory is kept on a branch."""
         _refuse_secrets(name, description)
-        root = self.place.user_home if user else refuse_url(self.place.origin)
+        repo = refuse_url(self.place.origin)
+        root = self.place.user_home if user else repo
         path, text = f"{SKILLS}/{skill_slug(name)}/SKILL.md", new_skill(name, description)
         file = USER_PREFIX + path if user else path
         async with locked(root):

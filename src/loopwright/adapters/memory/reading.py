@@ -26,10 +26,10 @@ from loopwright.domain.memory.search import Document, passages
 from loopwright.domain.memory.skills import read_skill
 from loopwright.domain.memory.state_file import read_entries
 
-MOST_SKILL_FILES = 200
+_MOST_SKILL_FILES = 200
 """Of the files beside a SKILL.md, how many are listed."""
-MOST_KNOWLEDGE_BYTES = 32_000_000
-KNOWLEDGE_SUFFIXES = (".md", ".markdown", ".mdx", ".txt", ".rst", ".adoc", ".org")
+_MOST_KNOWLEDGE_BYTES = 32_000_000
+_KNOWLEDGE_SUFFIXES = (".md", ".markdown", ".mdx", ".txt", ".rst", ".adoc", ".org")
 _MOST_NAMED = 30
 
 
@@ -125,7 +125,7 @@ class Shelf:
             found += passages(skill.file, skill.body)
         with contextlib.suppress(LoopwrightError):
             found += passages(ARCHIVE, self.text(ARCHIVE) or "")
-        room = MOST_KNOWLEDGE_BYTES
+        room = _MOST_KNOWLEDGE_BYTES
         for source, (disk, path) in self._knowledge().items():
             with contextlib.suppress(LoopwrightError):
                 data = disk.read(path) or b""
@@ -143,7 +143,7 @@ class Shelf:
         for source, at in self._knowledge().items():
             inside = source.removeprefix(f"{KNOWLEDGE}/").replace("..", "_").lstrip("/")
             sources[f"{KNOWLEDGE}/{inside}"] = at
-        found, room = {}, MOST_KNOWLEDGE_BYTES
+        found, room = {}, _MOST_KNOWLEDGE_BYTES
         for file, (folder, path) in sources.items():
             with contextlib.suppress(LoopwrightError):  # not text
                 if (data := folder.read(path)) is not None and len(data) <= room:
@@ -191,7 +191,7 @@ class Shelf:
         with naming(file):
             beside = [name for name in folder.files(path.removesuffix("/SKILL.md")) if name != "SKILL.md"]
         root = self._place.user_home if file.startswith(USER_PREFIX) else self._place.repo
-        return read_skill(text, file, str(Path(root, path)), beside[:MOST_SKILL_FILES])
+        return read_skill(text, file, str(Path(root, path)), beside[:_MOST_SKILL_FILES])
 
     def _knowledge(self) -> dict[str, tuple[Disk, str]]:
         """By source. These are the user's to write, so they come from the checkout wherever memory is."""
@@ -203,6 +203,6 @@ class Shelf:
             with contextlib.suppress(LoopwrightError):
                 paths = (f"{folder}/{name}" for name in disk.files(folder))
                 found |= {
-                    os.path.normpath(p): (disk, p) for p in paths if p.lower().endswith(KNOWLEDGE_SUFFIXES)
+                    os.path.normpath(p): (disk, p) for p in paths if p.lower().endswith(_KNOWLEDGE_SUFFIXES)
                 }
         return {source: at for source, at in found.items() if source not in (STATE, ARCHIVE)}

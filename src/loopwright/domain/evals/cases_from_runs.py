@@ -77,7 +77,7 @@ def case_from(work: Work, expected: str | None, tests: bool | None) -> tuple[Cas
         id=run.id,
         goal=goal,
         expected=expected,
-        check=work.checks,
+        checks=work.checks,
         rubric=rubric,
         commit=run.base,
         hidden_files=hidden,

@@ -27,7 +27,7 @@ class MemoryCopy(Model):
     def without_suite(self, cases: list[Case]) -> "MemoryCopy":
         """Without copies of the suite, whole or by the line."""
         answered = [
-            (case.goal, secret) for case in cases for secret in (case.expected, *case.check) if secret
+            (case.goal, secret) for case in cases for secret in (case.expected, *case.checks) if secret
         ]
 
         def gives_away(line: str) -> bool:

@@ -16,7 +16,7 @@ def grade_answer(case: Case, made: Ending, answer: str | None) -> tuple[Grade, s
         return "error", made.reason
     if case.expected is not None and not matches(case.expected, answer or ""):
         return "failed", f"It answered: {one_line(answer, 300)}" if answer else f"No answer. {made.reason}"
-    return None if case.check or case.rubric else ("passed", "The answer is right.")
+    return None if case.checks or case.rubric else ("passed", "The answer is right.")
 
 
 def grade_work(judged: Ending, evidence: Verification | None) -> tuple[Grade, str]:

@@ -18,7 +18,7 @@ from loopwright.domain.text import plural
 
 MOST_TRIALS = 3000
 """Of one evaluation, whose history has an entry for each."""
-MOST_IN_SEQUENCE = 1000
+_MOST_IN_SEQUENCE = 1000
 MOST_LESSONS = 200
 """Of one night. A lesson takes three times a trial's room in the history."""
 
@@ -69,7 +69,7 @@ def version_of(memory: Ref) -> str:
 
 
 def check_size(trials: int, sequential: bool = False) -> None:
-    most, what = (MOST_IN_SEQUENCE, "sequential evaluation") if sequential else (MOST_TRIALS, "evaluation")
+    most, what = (_MOST_IN_SEQUENCE, "sequential evaluation") if sequential else (MOST_TRIALS, "evaluation")
     if trials > most:
         raise LoopwrightError(
             f"That is {trials:,} trials, and one {what} takes at most {most:,}. "
@@ -105,7 +105,7 @@ def headline(cases: list[CaseResult], found: Evaluation) -> str:
         apart = [(errors - unpaid, "had an error"), (unpaid, "ran out of budget")]
         rest = "".join(f", {count:,} {what}" for count, what in apart if count)
         said.append(f"{passed} of {plural(len(cases), 'case')} passed{rest}.")
-    said += [f"{c.arm.title()} against {c.against}. {c.gain.sentence}" for c in found.gains]
+    said += [comparison.sentence for comparison in found.gains]
     if moved := found.shift:
         counts = f"{len(moved.newly_passing)} newly pass and {len(moved.newly_failing)} newly fail"
         said.append(f"Since {moved.before}, {counts}.")

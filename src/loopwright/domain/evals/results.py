@@ -1,10 +1,11 @@
 """What an evaluation found, from single trials up to the comparison of arms."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from loopwright.domain.base import Model
+from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.evals.gain import Gain, paired_gain
 from loopwright.domain.evals.gate import Decision, decide, reason
 from loopwright.domain.statistics import mean
@@ -55,9 +56,9 @@ class Arm(Model):
     turns_per_case: float
     curve: list[float | None]
     """Each case's pass rate, in the suite's order."""
-    first: float | None
-    """The pass rate of the first third of the cases."""
-    last: float | None
+    first_third: float | None
+    """The pass rate of those cases."""
+    last_third: float | None
     coverage: float | None
     """Of the trials that taught something, the share whose lesson was checked."""
 
@@ -66,6 +67,10 @@ class Comparison(Model):
     arm: str
     against: str
     gain: Gain
+
+    @property
+    def sentence(self) -> str:
+        return f"{self.arm.title()} against {self.against}. {self.gain.sentence}"
 
 
 class Tried(Model):
@@ -153,8 +158,8 @@ def summarise_arm(ids: list[str], trials: list[TrialResult], arm: str) -> Arm:
         cost_per_case=_average(trial.cost_usd for trial in graded) or 0,
         turns_per_case=_average(trial.turns for trial in graded) or 0,
         curve=curve,
-        first=_average(curve[:third]),
-        last=_average(curve[-third:]),
+        first_third=_average(curve[:third]),
+        last_third=_average(curve[-third:]),
         coverage=_average(trial.lesson == "checked" for trial in own if trial.lesson not in (None, "none")),
     )
 
@@ -185,6 +190,11 @@ def put_to_gate(
     return gain, decision, reason(gain, margin, least_cases)
 
 
+def shown_arm(arms: Sequence[str]) -> str:
+    """The one whose results are an evaluation's `cases`."""
+    return "memory" if "memory" in arms else arms[-1]
+
+
 def shift(before_id: str, before: list[CaseResult], after_id: str, after: list[CaseResult]) -> Shift:
     was, now = ({case.id: case.outcome for case in cases} for cases in (before, after))
     moves = {case: (was.get(case, "error"), now.get(case, "error")) for case in now | was}
@@ -197,6 +207,18 @@ def shift(before_id: str, before: list[CaseResult], after_id: str, after: list[C
         not_compared=[case for case, move in moves.items() if "error" in move],
         gain=paired_gain(*rates),
     )
+
+
+def compare(before_id: str, before: list[CaseResult], after_id: str, after: list[CaseResult]) -> Shift:
+    """With nothing to compare, nothing newly fails, which must not be taken for a pass."""
+    if {case.id for case in before}.isdisjoint(case.id for case in after):
+        raise LoopwrightError(f"{before_id} and {after_id} share no case. Compare two runs of one suite.")
+    moved = shift(before_id, before, after_id, after)
+    if not moved.gain.cases:
+        raise LoopwrightError(
+            f"No case was graded in both {before_id} and {after_id}. `loopwright status` shows their errors."
+        )
+    return moved
 
 
 def _average(values: Iterable[float | None]) -> float | None:

@@ -4,6 +4,8 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
+from pathlib import PurePosixPath
+from posixpath import normpath
 from typing import Annotated, Any, Literal
 from urllib.parse import unquote
 
@@ -15,11 +17,11 @@ from loopwright.domain.formats.decoding import unix_lines
 from loopwright.domain.formats.outline import outline
 from loopwright.domain.text import digest, one_line, printable
 
-MOST_CASES = 2000
+_MOST_CASES = 2000
 MOST_BYTES = 20_000_000
 
 _EXAMPLE = '{"id": "sum", "goal": "What is 2 + 2?", "expected": "4"}'
-_ALIASES = {"prompt": "goal", "input": "goal"}
+_ALIASES = {"prompt": "goal", "input": "goal", "check": "checks"}
 _SPLITS = dict.fromkeys(["train", "dev"], "train") | dict.fromkeys(
     ["held_out", "heldout", "holdout", "hold_out", "test", "val", "validation"], "held_out"
 )
@@ -62,7 +64,7 @@ class Case(Model):
     id: str
     goal: str
     expected: str | None = None
-    check: list[Annotated[str, AfterValidator(_command)]] = []
+    checks: list[Annotated[str, AfterValidator(_command)]] = []
     rubric: str | None = None
     """The rubric itself, or the path of one."""
     commit: Annotated[str, AfterValidator(_revision)] | None = None
@@ -96,8 +98,8 @@ def read_suite(text: str, name: str) -> list[Case]:
     cases: list[Case] = []
     lines: dict[str, int] = {}
     for line, value in _values(text, name):
-        if len(cases) == MOST_CASES:
-            raise _fault(name, line, f"A suite holds at most {MOST_CASES:,} cases. Split it here.")
+        if len(cases) == _MOST_CASES:
+            raise _fault(name, line, f"A suite holds at most {_MOST_CASES:,} cases. Split it here.")
         try:
             case = _case(value)
         except LoopwrightError as error:
@@ -135,6 +137,12 @@ def named_suite(skill_body: str) -> str | None:
             words = [code or bare.rstrip(".:") for code, bare in _WORD.findall(text)]
             paths += [word for word in words if re.search(r"\w\.jsonl?$", word, re.I) and "://" not in word]
     return min(paths, key=lambda path: path.lower().endswith(".json"), default=None)
+
+
+def is_suite_file(skill_body: str, file: str) -> bool:
+    """For a file beside a SKILL.md."""
+    name, named = PurePosixPath(normpath(file)).name.lower(), named_suite(skill_body) or ""
+    return name.endswith(".jsonl") or name == PurePosixPath(named).name.lower() != ""
 
 
 def is_suite_heading(text: str) -> bool:
@@ -208,8 +216,8 @@ def _case(value: object) -> Case:
         raise LoopwrightError(explain(error, Case) + advice) from None
     except (ValueError, RecursionError):
         raise LoopwrightError("The case holds NaN, Infinity or half a Unicode pair. Replace it.") from None
-    if case.expected is None and not case.check and case.rubric is None:
-        raise LoopwrightError("The case has no way to be graded. Add `expected`, `check` or `rubric`.")
+    if case.expected is None and not case.checks and case.rubric is None:
+        raise LoopwrightError("The case has no way to be graded. Add `expected`, `checks` or `rubric`.")
     if case.id != one_line(case.id, 200):
         raise LoopwrightError("The `id` is not a short, plain line of text. Use one like `refunds-1`.")
     paths = {*case.files, *case.hidden_files}
@@ -253,7 +261,7 @@ def _in_one_spelling(given: dict[str, Any]) -> dict[str, Any]:
         fields["id"] = " ".join(str(fields["id"]).split())
     if not isinstance(expected := fields.get("expected", ""), str):
         fields["expected"] = json.dumps(expected, sort_keys=True, ensure_ascii=False, allow_nan=False)
-    for key in ("check", "tags", "files", "copies"):
+    for key in ("checks", "tags", "files", "copies"):
         if isinstance(fields.get(key), str):
             fields[key] = [fields[key]]
     if isinstance(fields.get("files"), list) and isinstance(copies := fields.get("copies", []), list):

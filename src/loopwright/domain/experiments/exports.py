@@ -9,7 +9,7 @@ from loopwright.domain.experiments.noise import figure
 from loopwright.domain.text import printable
 
 _COLUMNS = (
-    *("number", "kind", "builds_on", "result", "value", "gain", "best"),
+    *("number", "kind", "builds_on", "result", "value", "relative_gain", "best_value"),
     *("hypothesis", "reason", "measurements", "commit", "run"),
 )
 _SHAPES: dict[Kind, Shape] = {"scalar": "circle", "structural": "square", "combined": "diamond"}

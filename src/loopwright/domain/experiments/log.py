@@ -25,28 +25,31 @@ class Ideas(Strict):
     experiments: list[Idea]
 
 
-class Step(Model):
-    """An experiment without its words: what the workflow keeps of it."""
-
+class _Standing(Model):
     number: int
     kind: Kind
     builds_on: int
     """0 is the base commit."""
-    line: int = 0
-    """The experiment at which it left the best result's path, while it is not kept."""
     result: Result = "running"
     commit: str | None = None
     value: float | None = None
-    gain: float | None = None
+    relative_gain: float | None = None
     """Over the best at the time, as a share of it."""
 
 
-class Experiment(Step):
+class Step(_Standing):
+    """An experiment without its words: what the workflow keeps of it."""
+
+    line: int = 0
+    """The experiment at which it left the best result's path, while it is not kept."""
+
+
+class Experiment(_Standing):
     hypothesis: str = ""
     reason: str = ""
     measurements: list[float] = []
-    best: float | None = None
-    """The best value so far, once it had been judged."""
+    best_value: float | None = None
+    """The best so far, once it had been judged."""
     run: str = ""
     """The id of its maker's run, for `logs` and `diff`."""
 
@@ -79,8 +82,8 @@ class Metric(Model):
     protected: list[str] = []
     baseline: Spread | None = None
     deterministic: bool = False
-    best: int = 0
-    """The best experiment's number."""
+    best_experiment: int = 0
+    """0 is the base commit."""
     confirmation: Confirmation | None = None
     analysis: str = ""
 

@@ -8,7 +8,7 @@ from loopwright.domain.statistics import mean, standard_error, t_cdf, t_quantile
 
 Side = Literal["old", "new"]
 
-ALIKE_IF_EXACT = 3
+_ALIKE_IF_EXACT = 3
 """How many equal measurements of the baseline show that a metric is deterministic."""
 CHANCE = 0.025
 """Of taking noise for a gain, in one comparison."""
@@ -112,7 +112,7 @@ class Duel(Model):
 
 
 def baseline_is_known(values: list[float], times: int) -> bool:
-    return len(values) >= (ALIKE_IF_EXACT if len(set(values)) == 1 else max(times, ALIKE_IF_EXACT))
+    return len(values) >= (_ALIKE_IF_EXACT if len(set(values)) == 1 else max(times, _ALIKE_IF_EXACT))
 
 
 def _centre(values: list[float]) -> float:

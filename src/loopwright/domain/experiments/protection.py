@@ -30,14 +30,17 @@ def metric_files(command: str, tracked: Collection[str], read: Callable[[str], s
             path if path in tracked else f"{path}/" for path in paths if path in tracked or path in folders
         ]
 
-    scripts, given = [], []
+    scripts: list[str] = []
+    given: list[str] = []
     for part in re.split(r"[|;&\n()]+", command):
         words = _PATH.findall(re.sub(r"(?<![\w-])\w+=\S*", "", part))
         modules = (f"{name.replace('.', '/')}.py" for name in re.findall(r"-m\s+([\w.]+)", part))
         files = named(" ".join([*modules, part]))
         programs = [posixpath.basename(word) for word in words]
         scripts += [_MANIFESTS[name] for name in programs[:1] if _MANIFESTS.get(name) in tracked]
-        if files and (named(words[0]) or any(map(_RUNS_A_SCRIPT.fullmatch, programs))):
+        if not words:  # it only sets variables
+            given += filter(_DATA.search, files)
+        elif files and (named(words[0]) or any(map(_RUNS_A_SCRIPT.fullmatch, programs))):
             scripts.append(files[0])
             given += [path for path in files if not path.endswith("/") or _DATA.search(path)]
     scripts = [path for path in scripts if not path.endswith("/")]

@@ -68,7 +68,7 @@ class Reading(Model):
 
 
 def read_metric(ran: CommandResult, field: str | None, pattern: str | None) -> Reading:
-    output = printable(ran.output.replace("\r", "\n"))[-_LOOKED_AT:]
+    output = printable(ran.output.replace("\r", "\n").replace("−", "-"))[-_LOOKED_AT:]
     tail = f" It printed: {one_line(output.strip()[-300:], 300)}" if output.strip() else ""
     if ran.timed_out or ran.exit_code:
         how = "timed out" if ran.timed_out else f"ended with exit status {ran.exit_code}"

@@ -7,8 +7,8 @@ from loopwright.domain.experiments.readings import Shape
 from loopwright.domain.status import Ending
 from loopwright.domain.text import plural
 
-SMALL_GAIN = 0.05
-SCALARS_IN_A_ROW = 3
+_SMALL_GAIN = 0.05
+_SCALARS_IN_A_ROW = 3
 _FINAL_EXTRA = 1
 
 
@@ -46,9 +46,9 @@ class Search(Model):
 
     @property
     def must_be_structural(self) -> bool:
-        recent = [step for step in self.steps if step.kind != "combined"][-SCALARS_IN_A_ROW:]
+        recent = [step for step in self.steps if step.kind != "combined"][-_SCALARS_IN_A_ROW:]
         small = [s for s in recent if s.kind == "scalar" and not (s.result == "kept" and _is_large(s))]
-        return len(small) == SCALARS_IN_A_ROW
+        return len(small) == _SCALARS_IN_A_ROW
 
     @property
     def open_lines(self) -> dict[int, int]:
@@ -96,7 +96,7 @@ class Search(Model):
     def weigh(self, step: Step, duel: Duel) -> Result:
         self.exact = self.exact and duel.is_exact
         gain = duel.gain
-        step.value, step.gain = duel.after, gain / (abs(duel.before) or abs(gain) or 1)
+        step.value, step.relative_gain = duel.after, gain / (abs(duel.before) or abs(gain) or 1)
         return "kept" if duel.won else "worse" if duel.lost else "within_noise"
 
     def final(self) -> Duel:
@@ -138,4 +138,4 @@ class Search(Model):
 
 
 def _is_large(step: Step) -> bool:
-    return (step.gain or 0) >= SMALL_GAIN
+    return (step.relative_gain or 0) >= _SMALL_GAIN

@@ -17,7 +17,7 @@ from loopwright.domain.formats.scenes import SCENE, sets_a_scene, take_scene, wi
 from loopwright.domain.formats.weaknesses import weaknesses
 from loopwright.domain.text import digest, one_line, slug
 
-MOST_CRITERIA = 200
+_MOST_CRITERIA = 200
 MOST_BYTES = 256_000
 
 _STAGED_LINE = re.compile(r"[*_]*staged[*_]*\s*:[*_\s]*(yes|true|on|no|false|off)[*_.]*", re.I)
@@ -152,9 +152,9 @@ def _wanted(entries: list[Entry]) -> tuple[list[Entry], list[str]]:
 
 def _refuse_too_many(entries: list[Entry]) -> None:
     lines = [entry.block.line for entry in entries for _ in range(len(entry.commands) or 1)]
-    if len(lines) > MOST_CRITERIA:
+    if len(lines) > _MOST_CRITERIA:
         raise LoopwrightError(
-            f"Line {lines[MOST_CRITERIA]}: there are more than {MOST_CRITERIA} criteria. Split the work up."
+            f"Line {lines[_MOST_CRITERIA]}: there are more than {_MOST_CRITERIA} criteria. Split the work up."
         )
 
 

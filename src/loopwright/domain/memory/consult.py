@@ -13,13 +13,13 @@ from loopwright.domain.memory.search import scores, terms
 
 # In characters. STATE.md gets whatever the Skills leave of the whole.
 BRIEFING_CAP = 48_000
-SKILL_LIST_CAP = 8_000
-LOADED_CAP = 16_000
-ENTRY_CAP = 2_000
+_SKILL_LIST_CAP = 8_000
+_LOADED_CAP = 16_000
+_ENTRY_CAP = 2_000
 """Of one entry, when not all of them fit."""
-DESCRIPTION_CAP = 300
+_DESCRIPTION_CAP = 300
 """Of one description, when not all of them fit."""
-MOST_LOADED = 3
+_MOST_LOADED = 3
 
 _CUT = " […]"
 _SKILL_CUT = "\n\n[Cut short. Load this Skill to read it all.]\n\n"
@@ -52,13 +52,13 @@ def consult(memory: Memory, goal: str, skill: str = "") -> Briefing:
     relevant += [each for each in _relevant(ranked, goal) if each.name != skill]
     loaded = _loaded(relevant)
     fields = split_front_matter(memory.state).fields
-    front = _clip("".join(f"{key}: {value}\n" for key, value in fields.items()), ENTRY_CAP)
+    front = _clip("".join(f"{key}: {value}\n" for key, value in fields.items()), _ENTRY_CAP)
     room = BRIEFING_CAP - _size([*listed, *loaded.items()]) - len(front) - 1
     entries = memory.entries
     state = _under_headings(entries, [_shown(entry) for entry in entries])
     if len(state) > room:
         entries = _chosen(entries, goal, room)
-        state = _under_headings(entries, [_shown(entry, ENTRY_CAP) for entry in entries])
+        state = _under_headings(entries, [_shown(entry, _ENTRY_CAP) for entry in entries])
     in_skills = [e.id for skill in relevant for e in skill.entries if _is_in(e, loaded[skill.name])]
     return Briefing(
         state=f"{front}\n{state}".strip(),
@@ -95,7 +95,7 @@ def _chosen(entries: list[Entry], goal: str, room: int) -> list[Entry]:
             if n in chosen:
                 continue
             title = _title(entries[n])
-            cost = len(_shown(entries[n], ENTRY_CAP)) + 1 + (0 if title in titles else len(title) + 5)
+            cost = len(_shown(entries[n], _ENTRY_CAP)) + 1 + (0 if title in titles else len(title) + 5)
             if cost > allowed:
                 break
             chosen.add(n)
@@ -115,7 +115,7 @@ def _places_from_end(entries: list[Entry]) -> list[int]:
 
 
 def _title(entry: Entry) -> str:
-    heading = _clip(entry.heading, DESCRIPTION_CAP)
+    heading = _clip(entry.heading, _DESCRIPTION_CAP)
     if entry.section == "other" or section_named(heading):
         return heading or "Notes"
     return f"{TITLES[entry.section]}: {heading}".removesuffix(": ")
@@ -153,8 +153,8 @@ def _learned(skill: Skill) -> str:
 
 def _listed(skills: list[Skill]) -> list[tuple[str, str]]:
     listed = [(skill.name, " ".join(skill.description.split())) for skill in skills]
-    if _size(listed) > SKILL_LIST_CAP:
-        left, clipped = SKILL_LIST_CAP, [(name, _clip(text, DESCRIPTION_CAP)) for name, text in listed]
+    if _size(listed) > _SKILL_LIST_CAP:
+        left, clipped = _SKILL_LIST_CAP, [(name, _clip(text, _DESCRIPTION_CAP)) for name, text in listed]
         listed = []
         for pair in clipped:
             if _size([pair]) <= left:
@@ -174,9 +174,9 @@ def _relevant(ranked: list[tuple[Skill, float]], goal: str) -> list[Skill]:
         about = wanted & {*name, *terms(skill.description)}
         named = bool(name) and 2 * len(wanted & name) >= len(name)
         fits = named or len(about) >= 2 or len(about | (wanted & set(terms(_learned(skill))))) >= 3
-        if fits and len(skill.name) <= DESCRIPTION_CAP:
+        if fits and len(skill.name) <= _DESCRIPTION_CAP:
             fitting.setdefault(skill.name, (skill, score))
-        if len(fitting) == MOST_LOADED:
+        if len(fitting) == _MOST_LOADED:
             break
     best = max((score for _, score in fitting.values()), default=0)
     return [skill for skill, score in fitting.values() if score >= best / 2]
@@ -184,7 +184,7 @@ def _relevant(ranked: list[tuple[Skill, float]], goal: str) -> list[Skill]:
 
 def _loaded(skills: list[Skill]) -> dict[str, str]:
     """The shortest go first, and leave what they do not need to the others."""
-    bodies, left = {}, LOADED_CAP
+    bodies, left = {}, _LOADED_CAP
     for n, skill in enumerate(sorted(skills, key=lambda skill: len(skill.body))):
         bodies[skill.name] = _body(skill, left // (len(skills) - n) - len(skill.name))
         left -= len(skill.name) + len(bodies[skill.name])
@@ -199,7 +199,7 @@ def _body(skill: Skill, cap: int) -> str:
     tail = ""
     for entry in reversed(skill.entries):
         kept.insert(0, entry)
-        longer = _under_headings(kept, [_shown(entry, ENTRY_CAP) for entry in kept])
+        longer = _under_headings(kept, [_shown(entry, _ENTRY_CAP) for entry in kept])
         if len(longer) > cap // 2:
             break
         tail = longer

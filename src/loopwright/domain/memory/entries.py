@@ -62,6 +62,11 @@ class Entry(Model):
     raw: str = ""
     """Its lines as they stand in the file."""
 
+    @property
+    def by_a_person(self) -> bool:
+        """One that is in no file yet is a run's if it names one."""
+        return not self.ours if self.raw else not self.run
+
 
 class Edit(Model):
     """One itemised change. `target` is an id, so it applies to the file as it is by then, or not at all."""

@@ -52,7 +52,8 @@ _DATE = re.compile(r"(?<!\d)(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?!\d)")
 _WORD = re.compile(r"(?<!\w)-\d+|\d+(?:\.\d+)+|\w+|!(?=[=\w])|[<>=+%$#&|~^≤≥≠]")
 
 
-def digest(length: int, *parts: str) -> str:
+def short_hash(length: int, *parts: str) -> str:
+    """Part of the file format: another hash would turn every entry of ours into a person's."""
     return hashlib.sha256("\0".join(parts).encode("utf-8", "replace")).hexdigest()[:length]
 
 
@@ -107,7 +108,7 @@ def read_entry(lines: list[str], file: str, section: Section, **place: Any) -> E
         else:
             said.append(line)
     text = "\n".join(said)
-    entry_id = unquote(marker[1]) if marker else "p" + digest(7, file, section, *lines)
+    entry_id = unquote(marker[1]) if marker else "p" + short_hash(7, file, section, *lines)
     ours = marker is not None and marker[2] == _checksum(entry_id, section, lines)
     if not ours:
         fields = _in_own_words(text) | fields
@@ -119,7 +120,7 @@ def read_entry(lines: list[str], file: str, section: Section, **place: Any) -> E
 
 def _checksum(entry_id: str, section: Section, lines: list[str]) -> str:
     """The section counts, so an entry that a person has moved is theirs."""
-    return digest(6, entry_id, section, *lines)
+    return short_hash(6, entry_id, section, *lines)
 
 
 def _read_detail(line: str) -> dict[str, Any]:

@@ -70,13 +70,13 @@ class Consulted(Model):
 
 
 class Stats(Model):
-    facts: int
     verified: int
+    """How many facts say how they were checked."""
     coverage: float | None
-    """The share of facts that say how they were checked."""
+    """Their share of all facts."""
     hypotheses: int
-    stages: dict[str, int]
-    """How many entries each section holds."""
+    sections: dict[Section, int]
+    """How many entries each holds."""
     skills: int
     pending: int
     consulted: list[Consulted]
@@ -91,11 +91,10 @@ def stats_of(memory: Memory, given: dict[str, int], used: dict[str, int], pendin
         Consulted(id=e.id, text=e.text, given=given.get(e.id, 0), used=used.get(e.id, 0)) for e in entries
     ]
     return Stats(
-        facts=sections["facts"],
         verified=verified,
         coverage=verified / sections["facts"] if sections["facts"] else None,
         hypotheses=sum(entry.hypothesis for entry in entries),
-        stages={name: sections[section] for section, name in SECTION_NAMES.items()},
+        sections={section: sections[section] for section in SECTION_NAMES},
         skills=len(memory.skills),
         pending=pending,
         consulted=sorted(consulted, key=lambda each: (-each.used, -each.given)),
@@ -126,7 +125,7 @@ def undoing(change: Change) -> list[Edit]:
     return removal + ([Edit(op="add", file=change.file, entry=before)] if before else [])
 
 
-def section_named(name: str) -> Section:
+def section_to_add_to(name: str) -> Section:
     """As in `fact`, `rules` or "Open failures"."""
     for section in _ADDED_TO:
         title = SECTION_NAMES[section].lower()

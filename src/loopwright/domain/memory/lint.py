@@ -17,7 +17,7 @@ from loopwright.domain.memory.skills import DESCRIPTION_LIMIT, NAME_LIMIT, read_
 
 STATE_SOFT_LIMIT = 50_000
 """Bytes, in UTF-8."""
-SKILL_SOFT_LIMIT = 50_000
+_SKILL_SOFT_LIMIT = 50_000
 
 _FIELDS = ("name", "description", "license", "allowed-tools", "metadata", "compatibility")
 _LENGTHS = {"description": DESCRIPTION_LIMIT, "compatibility": 500}
@@ -61,7 +61,7 @@ def lint_skill(text: str, file: str) -> list[Problem]:
         return [Problem(file, int(line), message[0].upper() + message[1:])]
     faults = _front_matter_faults(unix_lines(text), PurePosixPath(file).parent.name)
     problems = [Problem(file, line, message) for line, message in faults] + _repeats(skill.entries)
-    return sorted(problems + _oversized(text, file, SKILL_SOFT_LIMIT, "Move detail to files beside it."))
+    return sorted(problems + _oversized(text, file, _SKILL_SOFT_LIMIT, "Move detail to files beside it."))
 
 
 def _repeats(entries: list[Entry]) -> list[Problem]:

@@ -6,10 +6,10 @@ from itertools import count
 from typing import NamedTuple
 
 from loopwright.domain.memory.entries import STATE, TITLES, Edit, Entry
-from loopwright.domain.memory.entry_text import claim, digest, write_entry
+from loopwright.domain.memory.entry_text import claim, short_hash, write_entry
 from loopwright.domain.memory.layout import Part, Span, read_parts, split_lines
 
-NEW_STATE = """\
+_NEW_STATE = """\
 # Project memory
 
 <!-- Add to this file or correct it freely. An entry that you edit becomes yours. -->
@@ -38,14 +38,10 @@ def read_entries(text: str, file: str = STATE) -> list[Entry]:
     return [span.entry for part in read_parts(text, file) for span in part.spans]
 
 
-def headings(text: str) -> list[str]:
-    return [part.heading for part in read_parts(text, STATE)[1:]]
-
-
 def apply_edit(text: str, edit: Edit, as_person: bool = False) -> Applied:
     """Whether a person's entry may be changed is for the caller to decide."""
     fresh = edit.file == STATE and not text.strip("\ufeff \t\r\n")
-    page = _Page(NEW_STATE if fresh else text, edit.file, as_person)
+    page = _Page(_NEW_STATE if fresh else text, edit.file, as_person)
     entry = edit.entry if edit.op != "retire" else None
     target = page.find(edit.target)
     if edit.op != "add" and not target:
@@ -141,7 +137,7 @@ class _Page:
 
     def with_id(self, entry: Entry) -> Entry:
         """Derived, not random, so that an edit gives the same text each time it is tried."""
-        ids = (digest(8, self.file, entry.text, str(attempt)) for attempt in count())
+        ids = (short_hash(8, self.file, entry.text, str(attempt)) for attempt in count())
         return entry.model_copy(update={"id": entry.id or next(new for new in ids if not self.find(new))})
 
     def lines_of(self, entry: Entry) -> list[str]:
