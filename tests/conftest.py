@@ -24,6 +24,11 @@ TOOL_CACHE = Path(__file__).resolve().parent.parent / ".tool_cache"
 SCRUBBED = ("ANTHROPIC_", "CLAUDE_", "LOOPWRIGHT_", "XDG_", "GIT_", "OTEL_", "TEMPORAL_", "GITHUB_", "GH_")
 KEPT = ("GIT_SSL_CAINFO", "GIT_SSL_CAPATH")
 
+SLOW_FOLDERS = {"scenarios": 0, "stack": 1, "sandbox": 2}
+# A file's tests that use one of these fixtures run in one process, in turn. A fleet's tests mostly wait,
+# and would leave the cores idle if they ran side by side. The others are dear, and made once for a file.
+KEPT_TOGETHER = {"fleet", "_traced", "_github", "built"}
+
 # A variable of its own, so that no test spends with a key that merely happens to be set.
 LIVE_KEY = os.environ.get("LOOPWRIGHT_TEST_KEY")
 
@@ -125,6 +130,15 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+
+
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
+def pytest_collection_modifyitems(items):
+    """The slow tests go first, so that the quick ones keep every core busy to the end."""
+    for item in items:
+        if KEPT_TOGETHER.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+    items.sort(key=lambda item: SLOW_FOLDERS.get(item.path.parent.name, len(SLOW_FOLDERS)))
 
 
 def pytest_addoption(parser):

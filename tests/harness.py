@@ -1,10 +1,15 @@
 """A real stack and a scripted model, for tests that go through the whole product."""
 
 import asyncio
+import atexit
+import functools
 import json
 import os
+import shlex
+import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -13,6 +18,7 @@ from temporalio.client import Client as TemporalClient
 
 from loopwright import Client
 from loopwright.adapters.stack.launcher import Stack
+from loopwright.adapters.stack.tools import find_temporal
 from loopwright.settings import Settings
 from loopwright.testing import bash, by_turn, roles
 
@@ -92,6 +98,21 @@ def run_cold(arguments, folder, environ):
     )
 
 
+@functools.cache
+def _thrifty_temporal():
+    """The real server, on less processor time. It does not sync, which only a power cut would show."""
+    real = shlex.quote(str(find_temporal(Settings(cache=os.environ["LOOPWRIGHT_CACHE"]))))
+    folder = tempfile.mkdtemp(prefix="loopwright-temporal-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    wrapper = Path(folder, "temporal")
+    wrapper.write_text(
+        '#!/bin/sh\n[ "$1" != server ] || set -- "$@" --sqlite-pragma=synchronous=off\n'
+        f'GOGC=400 GOMAXPROCS=1 exec {real} "$@"\n'
+    )
+    wrapper.chmod(0o755)
+    return wrapper
+
+
 class World:
     """One home with its stack, and the stand-in that its worker calls."""
 
@@ -107,7 +128,8 @@ class World:
             "LOOPWRIGHT_BACKOFF": "0.02",
             "PATH": f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin",
         }
-        settings = Settings(home=self.home, cache=os.environ["LOOPWRIGHT_CACHE"], sandbox=sandbox)
+        cache = os.environ["LOOPWRIGHT_CACHE"]
+        settings = Settings(home=self.home, cache=cache, sandbox=sandbox, temporal_path=_thrifty_temporal())
         self.stack = Stack(settings, os.environ | self.environ)
         self.repo, self.earlier_worktrees, self.launch = None, set(), run_cold
 
