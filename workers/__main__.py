@@ -20,6 +20,7 @@ def main() -> None:
     from loopwright.workers.process import run_worker
 
     gc.freeze()
+    gc.set_threshold(20_000)
     gc.enable()
 
     try:
