@@ -10,7 +10,7 @@ from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.images import Picture, picture_blocks
 from loopwright.domain.memory.consult import Briefing
 from loopwright.domain.requests import AgentRequest
-from loopwright.domain.roles import READING, ROLES
+from loopwright.domain.roles import ROLES
 from loopwright.domain.runs import Spec
 from loopwright.domain.text import clip
 from loopwright.domain.transcripts import Block, Preamble, recent_activity, text_block
@@ -33,8 +33,7 @@ class Conversations:
         spec, conversation = await self._store.spec(message.run.key), message.conversation
         role = ROLES[conversation.role]
         files = spec.agent_files(conversation.role, conversation.persona)
-        allowed = [(*file.tools, *READING) for file in files if file.tools is not None]
-        tools = tuple(name for name in role.tools if not allowed or name in allowed[-1])
+        tools = spec.tools(conversation.role, conversation.persona)
         if conversation.depth + spec.depth >= spec.options.max_depth:
             tools = tuple(name for name in tools if name != "delegate")
         if not spec.scenes:

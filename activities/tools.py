@@ -97,7 +97,7 @@ class Tools:
         if outside:
             text, failed = await self._connectors.call(outside, block["input"], spec.options.command_timeout)
             return _Outcome(render("outside", text=text), failed=failed)
-        match tools.parse_call(block["name"], block["input"], ROLES[call.role].tools):
+        match tools.parse_call(block["name"], block["input"], spec.tools(call.role, call.persona)):
             case tools.Edit(command="view") as edit:
                 return await self._view(spec, call.workspace, edit)
             case tools.Edit() if not spec.may_edit(call.role, call.persona):

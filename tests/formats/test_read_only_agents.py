@@ -26,3 +26,10 @@ async def test_an_agent_that_may_only_read_is_refused_an_edit():
     block = {"name": EDITOR, "input": {"command": "create", "path": "a.txt", "file_text": "a"}}
     with pytest.raises(LoopwrightError, match="not edit them"):
         await Tools._carry_out(SimpleNamespace(), spec_with(reader="Read"), call, block, interrupted=False)
+
+
+async def test_a_tool_that_an_agent_file_withholds_is_not_run():
+    call = ToolCall.model_construct(role="maker", persona="reader")
+    block = {"name": "bash", "input": {"command": "touch a"}}
+    with pytest.raises(LoopwrightError, match=r"no tool 'bash'.*submit, report_blocked"):
+        await Tools._carry_out(SimpleNamespace(), spec_with(reader="Read"), call, block, interrupted=False)

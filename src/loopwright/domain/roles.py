@@ -34,9 +34,10 @@ class Role:
     """If not, it waits for no outage, account or daily cap: a finished run would be kept waiting."""
 
 
-READING = ("read_output", "search_memory", "read_skill")
-"""Tools that no agent file takes away."""
-_LOOK = ("bash", EDITOR, *READING)
+_READING = ("read_output", "search_memory", "read_skill")
+ALWAYS = (*_READING, "remember", "submit", "report_blocked")
+"""Tools that no agent file takes away from a role: it has no name by which to grant them."""
+_LOOK = ("bash", EDITOR, *_READING)
 _MAKE = (*_LOOK, "screenshot", "request_install", "delegate", "remember", "submit", "report_blocked")
 
 ROLES: dict[RoleName, Role] = {

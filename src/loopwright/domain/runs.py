@@ -13,7 +13,7 @@ from loopwright.domain.options import Limits, Options, RoleName, Tier
 from loopwright.domain.plans import Plan
 from loopwright.domain.publishing import Publication
 from loopwright.domain.requests import AgentRequest, AnyRequest, GoalRequest, VerifyRequest
-from loopwright.domain.roles import ROLES
+from loopwright.domain.roles import ALWAYS, ROLES
 from loopwright.domain.routing import Lineup
 from loopwright.domain.sandbox import Site, Workspace
 from loopwright.domain.status import Event, EventKind, Glance, RunStatus
@@ -190,10 +190,16 @@ class Spec(Model):
         """The user's additions to a role, the most particular last."""
         return [self.agents[name] for name in dict.fromkeys((role, persona)) if name in self.agents]
 
+    def tools(self, role: RoleName, persona: str) -> tuple[str, ...]:
+        file = self._limiting_file(role, persona)
+        return tuple(name for name in ROLES[role].tools if not file or name in (*(file.tools or ()), *ALWAYS))
+
     def may_edit(self, role: str, persona: str) -> bool:
+        return not ((file := self._limiting_file(role, persona)) and file.read_only)
+
+    def _limiting_file(self, role: str, persona: str) -> AgentFile | None:
         """The most particular file that limits its tools decides."""
-        limiting = [file for file in self.agent_files(role, persona) if file.tools is not None]
-        return not (limiting and limiting[-1].read_only)
+        return next((file for file in self.agent_files(role, persona)[::-1] if file.tools is not None), None)
 
     def opened(self, run: Run, trees: dict[str, str]) -> Opened:
         request = self.request
