@@ -22,7 +22,7 @@ from loopwright.workers.observing import start_telemetry, start_worker_log, stop
 from loopwright.workers.wiring import RUNNER, TUNING, WORKFLOWS, Wiring
 
 _DRAIN_POLL = 0.5
-GRACE_SECONDS = 5
+_GRACE_SECONDS = 5
 
 logger = logging.getLogger(__name__)
 
@@ -86,7 +86,7 @@ def _stop(stopping: asyncio.Event) -> None:
     logger.info("Stopping")
     stopping.set()
     # A clean shutdown waits for the server, which may be gone. Leaving without one loses nothing.
-    deadline = threading.Timer(GRACE_SECONDS, _leave)
+    deadline = threading.Timer(_GRACE_SECONDS, _leave)
     deadline.daemon = True
     deadline.start()
 

@@ -14,9 +14,9 @@ from loopwright.domain.sandbox import Workspace
 from loopwright.domain.status import Ending
 from loopwright.domain.text import digest
 
-MAX_REPEATS = 5
-MAX_DISCARDS = 3
-DELEGATE_TURNS = 30
+_MAX_REPEATS = 5
+_MAX_DISCARDS = 3
+_DELEGATE_TURNS = 30
 
 Stop = Literal["done", "blocked", "turn_limit", "looping", "garbled", "out_of_budget", "refused", "error"]
 
@@ -246,7 +246,7 @@ class AgentTask(Model):
 
     def goes_on_after(self, results: list[ToolResult]) -> bool:
         """Whether the next thing is surely a turn, should the one result still to come be plain too."""
-        within_limits = self.turns < self.max_turns and self.repeats < MAX_REPEATS - 1
+        within_limits = self.turns < self.max_turns and self.repeats < _MAX_REPEATS - 1
         return within_limits and not self.conversation.full and all(result.is_plain for result in results)
 
     def delegate(self, delegation: Delegation) -> "AgentTask":
@@ -260,7 +260,7 @@ class AgentTask(Model):
             ),
             workspace=self.workspace,
             opening=Prompt(template="delegated", texts={"task": delegation.task}),
-            max_turns=min(self.max_turns, DELEGATE_TURNS),
+            max_turns=min(self.max_turns, _DELEGATE_TURNS),
         )
 
     def end(self, stop: Stop, reason: str = "", output: Ref | None = None) -> AgentResult:
@@ -290,7 +290,7 @@ class AgentTask(Model):
                 self.discards += 1
                 if reply.kind == "cut" and reply.max_tokens:
                     self.least_tokens = reply.max_tokens * 2
-                return self.end("garbled", reply.reason) if self.discards >= MAX_DISCARDS else None
+                return self.end("garbled", reply.reason) if self.discards >= _MAX_DISCARDS else None
             case "overflow":
                 if self.handed_over_at == self.turns:
                     return self.end("error", reply.reason)
@@ -322,8 +322,8 @@ class AgentTask(Model):
         fingerprint = digest(*(result.fingerprint for result in results))
         self.repeats = self.repeats + 1 if fingerprint == self.last_results else 1
         self.last_results = fingerprint
-        if self.repeats >= MAX_REPEATS:
-            return self.end("looping", f"it made the same call {MAX_REPEATS} times with the same result")
+        if self.repeats >= _MAX_REPEATS:
+            return self.end("looping", f"it made the same call {_MAX_REPEATS} times with the same result")
         return None
 
     def _start_afresh(self, summary: Ref | None) -> None:

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from loopwright.domain.errors import LoopwrightError
 
-SIGNALS = ("traces", "metrics")
+_SIGNALS = ("traces", "metrics")
 CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _GRPC_PACKAGE = "opentelemetry-exporter-otlp-proto-grpc"
 
@@ -23,7 +23,7 @@ def read_export(environ: Mapping[str, str]) -> Export | None:
     """None when nothing is to be exported."""
     if _word(environ, "OTEL_SDK_DISABLED") == "true":
         return None
-    protocols = {signal: _protocol(environ, signal) for signal in SIGNALS if _is_on(environ, signal)}
+    protocols = {signal: _protocol(environ, signal) for signal in _SIGNALS if _is_on(environ, signal)}
     content = _word(environ, CONTENT_VARIABLE) in ("true", "span_only", "span_and_event")
     return Export(protocols, content) if protocols else None
 

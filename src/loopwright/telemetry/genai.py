@@ -14,7 +14,7 @@ from loopwright.domain.transcripts import Block, leaves, text_of
 from loopwright.telemetry import spans
 from loopwright.telemetry.spans import Span
 
-PROVIDERS = {"bedrock": "aws.bedrock", "vertex": "gcp.vertex_ai", "foundry": "azure.ai.inference"}
+_PROVIDERS = {"bedrock": "aws.bedrock", "vertex": "gcp.vertex_ai", "foundry": "azure.ai.inference"}
 _LONGEST_TEXT = 8000
 
 
@@ -23,7 +23,7 @@ def agent(conversation: Conversation, operation: str) -> dict[str, str]:
     provider = spans.sink.provider if spans.sink else ""
     return {
         "gen_ai.operation.name": operation,
-        "gen_ai.provider.name": PROVIDERS.get(provider, provider),
+        "gen_ai.provider.name": _PROVIDERS.get(provider, provider),
         "gen_ai.request.model": conversation.model,
         "gen_ai.agent.name": conversation.role,
     }

@@ -81,10 +81,6 @@ class _Outbound(worker.WorkflowOutboundInterceptor):
         input.headers = {**input.headers, HEADER: _header(self.span.place)}
         return super().start_activity(input)
 
-    def start_local_activity(self, input: worker.StartLocalActivityInput) -> workflow.ActivityHandle[Any]:
-        input.headers = {**input.headers, HEADER: _header(self.span.place)}
-        return super().start_local_activity(input)
-
     async def start_child_workflow(
         self, input: worker.StartChildWorkflowInput
     ) -> workflow.ChildWorkflowHandle[Any, Any]:

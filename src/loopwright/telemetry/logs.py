@@ -17,7 +17,7 @@ from loopwright.domain.text import printable
 from loopwright.telemetry.context import current
 
 LOG_BYTES = 10_000_000
-LOGS_KEPT = 3
+_LOGS_KEPT = 3
 
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL|HEADERS")
 _SHORTEST_SECRET = 8  # or TOKENIZERS_PARALLELISM=false would hide every "false"
@@ -104,7 +104,7 @@ class _Rotating(RotatingFileHandler):
     """A background process also has the file as its stdout and stderr, and they follow it to the new one."""
 
     def __init__(self, path: Path, most_bytes: int) -> None:
-        super().__init__(path, maxBytes=most_bytes, backupCount=LOGS_KEPT, encoding="utf-8")
+        super().__init__(path, maxBytes=most_bytes, backupCount=_LOGS_KEPT, encoding="utf-8")
         self.is_stderr = os.path.samestat(path.stat(), os.fstat(2))
 
     def doRollover(self) -> None:
