@@ -9,6 +9,7 @@ from loopwright.activities.pinning import Pinning
 from loopwright.activities.placing import place
 from loopwright.activities.support import durable
 from loopwright.domain.models import to_dollars
+from loopwright.domain.payloads import as_result
 from loopwright.domain.runs import KIND, Opened, Recorded, Run, Snapshot, run_key
 from loopwright.domain.status import Glance, RunStatus
 from loopwright.domain.steps import OpenRun
@@ -93,7 +94,7 @@ class Runs:
         def save(tx: Tx) -> RunStatus:
             tx.records.save(snapshot)
             # A parent reads the rest from the store, so that its history holds no answers.
-            return tx.records.status(snapshot.run).in_brief() if snapshot.control else snapshot.status
+            return as_result(tx.records.status(snapshot.run)) if snapshot.control else snapshot.status
 
         status = await self._store.write(save)
         why = f": {status.reason}" if status.status == "error" else ""  # other reasons quote the work

@@ -12,7 +12,6 @@ from loopwright.activities.workspaces import Workspaces
 from loopwright.domain.agents import AgentResult, AgentTask, Prompt, Reply, ToolResult
 from loopwright.domain.control import Hold
 from loopwright.domain.details import agent_details
-from loopwright.domain.markup import step_summary
 from loopwright.domain.requests import AgentRequest
 from loopwright.domain.status import Ending, RunStatus
 from loopwright.domain.steps import Answered, SaveWork
@@ -103,8 +102,8 @@ class Agent(Root):
             _show(task, f"waiting. {reply.hold.reason or 'The run is paused.'}")
             await self.hold(task.run, reply.hold)
         elif reply.seconds:
-            why = step_summary(reply.reason or "wait for its turn")
-            _show(task, why)
+            why = "wait to try the API again" if reply.reason else "wait for its turn"
+            _show(task, reply.reason or why)  # not in the summary: the API's words can quote a request
             await workflow.sleep(reply.seconds, summary=why)
 
     async def _use_tools(self, task: AgentTask, reply: Reply) -> list[ToolResult]:

@@ -22,6 +22,8 @@ R = TypeVar("R")
 
 _MOVES = "hosts"
 _FIRST_LOOK, _LAST_LOOK = 10.0, 600.0
+# Temporal terminates a workflow at 51,200 events or 50 MiB. The rest is room for ending in order.
+_MOST_EVENTS, _MOST_BYTES = 48_000, 48_000_000
 _RETRY = RetryPolicy(initial_interval=timedelta(seconds=0.25), maximum_interval=timedelta(seconds=2))
 
 
@@ -134,6 +136,11 @@ async def together(works: Iterable[Coroutine[Any, Any, R]]) -> list[R]:
 def history_is_long(run: Run) -> bool:
     info = workflow.info()
     return info.get_current_history_length() > run.history_events or info.is_continue_as_new_suggested()
+
+
+def history_is_full() -> bool:
+    info = workflow.info()
+    return info.get_current_history_length() > _MOST_EVENTS or info.get_current_history_size() > _MOST_BYTES
 
 
 def cause_of(error: BaseException) -> str:

@@ -14,7 +14,9 @@ from loopwright.activities.notices import Notices
 from loopwright.activities.runs import Runs
 from loopwright.domain.control import Hold, SignalName, Supervision, Wait
 from loopwright.domain.details import run_details
+from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.markup import literal
+from loopwright.domain.payloads import check_size
 from loopwright.domain.requests import AnyRequest
 from loopwright.domain.runs import STATUS, Run, RunState
 from loopwright.domain.status import Ending, EventKind, Glance, RunStatus
@@ -22,7 +24,7 @@ from loopwright.domain.steps import Notice, OpenRun
 from loopwright.domain.tickets import ChildInput
 from loopwright.domain.verdicts import Verdict
 from loopwright.domain.verifying import ACCEPT, refusal
-from loopwright.workflows.calls import call, cause_of
+from loopwright.workflows.calls import call, cause_of, history_is_full
 from loopwright.workflows.member import Member
 from loopwright.workflows.publishing import post_results
 
@@ -105,9 +107,10 @@ class Root(Member):
         info, now = workflow.info(), workflow.now()
         opening = OpenRun(id=info.workflow_id, execution=info.first_execution_run_id, request=request)
         try:
+            check_size(request)
             queue = request.parent.queue if isinstance(request, ChildInput) else None
             opened = await call(Runs.open_run, opening, "pin the settings and the base commit", queue)
-        except FailureError as error:
+        except (FailureError, LoopwrightError) as error:
             workflow.set_current_details(f"**error** · {literal(cause_of(error), 700)}")
             return RunStatus(id=info.workflow_id, status="error", reason=cause_of(error), ended_at=now)
         self.state = RunState(
@@ -124,16 +127,17 @@ class Root(Member):
 
     async def supervise(self, work: Coroutine[Any, Any, Ending | None]) -> Ending | None:
         """Attend to signals and the clock until the work ends. None: it is time to continue as new."""
-        if self.state.opened.run.is_root:
-            await self.publish()  # agents need the control row
+        if self.state.opened.run.is_root and (ending := await self._failure_to_record()):
+            work.close()  # agents need the control row
+            return ending
         task = asyncio.create_task(self._and_notices(work))
         while not (ending := self._interruption()):
             if task.done() and (task.exception() or task.result() or not self._has_news()):
                 error = task.exception()
                 return Ending(status="error", reason=cause_of(error)) if error else task.result()
             await self._until_news(task)
-            if self._has_news() or not task.done():
-                await self.publish()
+            if (self._has_news() or not task.done()) and (ending := await self._failure_to_record()):
+                break
         task.cancel()
         outcome = (await asyncio.gather(task, return_exceptions=True))[0]
         return outcome if isinstance(outcome, Ending) else ending
@@ -207,14 +211,25 @@ class Root(Member):
     def _interruption(self) -> Ending | None:
         if workflow.cancellation_reason() is not None:
             return Ending(status="cancelled", reason="A person cancelled the run.")
+        if history_is_full():
+            reason = "Its history is almost as long as Temporal allows. Split the work over several runs."
+            return Ending(status="error", reason=reason)
         return self.state.supervision.overdue()
+
+    async def _failure_to_record(self) -> Ending | None:
+        """An ending and not an exception, so that the work is still stopped and put on its branch."""
+        try:
+            await self.publish()
+        except FailureError as error:
+            return Ending(status="error", reason=f"Its record could not be written: {cause_of(error)}")
+        return None
 
     async def _until_news(self, task: asyncio.Task[Any]) -> None:
         left = (self.state.supervision.next_alarm() - workflow.now()).total_seconds()
         why = "time limit" if self.state.supervision.status == "running" else "wait for a person"
         with contextlib.suppress(TimeoutError):
             await workflow.wait_condition(
-                lambda: self._has_news() or task.done(),
+                lambda: self._has_news() or task.done() or history_is_full(),
                 timeout=max(left, 0.001),
                 timeout_summary=why,
             )

@@ -14,6 +14,7 @@ from loopwright.adapters.stack.launcher import Stack, StackInfo
 from loopwright.adapters.stack.tools import Progress
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.markup import workflow_summary
+from loopwright.domain.payloads import check_size
 from loopwright.domain.runs import TASK_TIMEOUT
 from loopwright.domain.status import RunStatus
 from loopwright.settings import Settings
@@ -34,6 +35,7 @@ class Temporal:
 
     async def start(self, kind: str, run_id: str, request: BaseModel, summary: str) -> str:
         """Returns Temporal's id for this execution."""
+        check_size(request)
         stack = await self.up()
         with _explained(run_id):
             handle = await (await self._connect(stack)).start_workflow(
@@ -106,4 +108,5 @@ def _explained(run_id: str) -> Iterator[None]:
     except WorkflowAlreadyStartedError:
         raise LoopwrightError(f"The id {run_id!r} is in use. Choose another, or leave it out.") from None
     except TemporalError as error:
-        raise LoopwrightError(f"Temporal said of {run_id!r}: {error}. Try `loopwright status`.") from None
+        said = str(error).rstrip(".")
+        raise LoopwrightError(f"Temporal said of {run_id!r}: {said}. Try `loopwright status`.") from None

@@ -1,0 +1,31 @@
+"""What fits in one of Temporal's payloads. A task that sends a larger one is retried for ever."""
+
+from pydantic import BaseModel
+
+from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.status import RunStatus
+from loopwright.domain.text import clip
+
+_MOST_BYTES = 1_500_000  # of 2 MiB, which leaves room for a codec that writes base64
+
+
+def check_size(request: BaseModel) -> None:
+    if not _fits(request):
+        raise LoopwrightError(
+            f"The request is too large for Temporal: over {_MOST_BYTES / 1e6} MB. "
+            "Put long texts and checks in files of the repository."
+        )
+
+
+def as_result(status: RunStatus) -> RunStatus:
+    """What a root workflow returns. The store has the whole."""
+    if _fits(brief := status.in_brief()):
+        return brief
+    brief.goal, brief.answer = clip(brief.goal, 10_000), brief.answer and clip(brief.answer, 100_000)
+    if not _fits(brief):
+        brief.script, brief.output, brief.criteria, brief.cases = None, None, [], []
+    return brief
+
+
+def _fits(value: BaseModel) -> bool:
+    return len(value.model_dump_json().encode()) <= _MOST_BYTES
