@@ -206,7 +206,8 @@ def test_the_sdk_is_not_imported():
 
 
 def test_the_documented_example_runs():
-    page = (Path(__file__).parents[2] / "docs" / "stand-in.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "temporal.md").read_text()
+    section = page.split("## Testing with the stand-in")[1]
     names = {}
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    exec(re.search(r"```python\n(.*?)```", section, re.DOTALL)[1], names)
     assert len(names["server"].requests) == 1
