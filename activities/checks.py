@@ -32,8 +32,8 @@ from loopwright.domain.guard.protection import protected
 from loopwright.domain.guard.results import Case, Executed, TestCounts
 from loopwright.domain.guard.review import Review
 from loopwright.domain.guard.tampering import Seen, Views
-from loopwright.domain.runs import Spec
 from loopwright.domain.sandbox import CommandResult, Workspace
+from loopwright.domain.specs import Spec
 from loopwright.domain.status import Event
 from loopwright.domain.tally import after_checks
 from loopwright.domain.text import clip

@@ -10,7 +10,7 @@ from loopwright.domain.evals.suites import is_suite_file
 from loopwright.domain.memory.proposals import Proposal
 from loopwright.domain.memory.search import Document, rank
 from loopwright.domain.memory.tools import MemoryCall, ReadSkill, Remember, SearchMemory
-from loopwright.domain.runs import Spec
+from loopwright.domain.specs import Spec
 from loopwright.domain.text import clip
 
 if TYPE_CHECKING:

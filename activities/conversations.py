@@ -11,7 +11,7 @@ from loopwright.domain.images import Picture, picture_blocks
 from loopwright.domain.memory.consult import Briefing
 from loopwright.domain.requests import AgentRequest
 from loopwright.domain.roles import ROLES
-from loopwright.domain.runs import Spec
+from loopwright.domain.specs import Spec
 from loopwright.domain.text import clip
 from loopwright.domain.transcripts import Block, Preamble, recent_activity, text_block
 from loopwright.domain.verdicts import Verification, VisualJudgement

@@ -15,8 +15,8 @@ from loopwright.domain.experiments.search import Search, Terms
 from loopwright.domain.experiments.steps import Asking, Entered, Proposed
 from loopwright.domain.requests import MAX_TEXT, AgentRequest, OptimizeRequest
 from loopwright.domain.routing import AUTO
-from loopwright.domain.runs import Spec
 from loopwright.domain.sandbox import Workspace
+from loopwright.domain.specs import Spec
 from loopwright.domain.text import clip, one_line
 from loopwright.domain.verdicts import Verification
 from loopwright.prompts import render

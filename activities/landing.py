@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from loopwright.adapters.git.landing import is_merged
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.landing import check_landable, conflict, take_rules
-from loopwright.domain.runs import Spec
+from loopwright.domain.specs import Spec
 from loopwright.domain.status import RunStatus
 from loopwright.domain.text import one_line
 

@@ -23,7 +23,7 @@ from loopwright.domain.connectors import SEARCHES_A_CALL, WEB_SEARCH_TOOL
 from loopwright.domain.control import Hold
 from loopwright.domain.models import Usage
 from loopwright.domain.roles import ROLES
-from loopwright.domain.runs import Spec
+from loopwright.domain.specs import Spec
 from loopwright.domain.status import Event
 from loopwright.domain.text import one_line
 from loopwright.domain.transcripts import Entry, Preamble, as_messages, sendable, text_block, text_of

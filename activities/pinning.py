@@ -19,7 +19,7 @@ from loopwright.domain.locations import is_url
 from loopwright.domain.memory.consult import consult
 from loopwright.domain.memory.entries import Memory
 from loopwright.domain.requests import AnyRequest, GoalRequest, VerifyRequest
-from loopwright.domain.runs import Legacy, Seat, Spec
+from loopwright.domain.specs import Legacy, Seat, Spec
 from loopwright.domain.status import RunStatus
 from loopwright.domain.text import clip, digest, plural
 from loopwright.domain.tickets import ChildInput

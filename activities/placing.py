@@ -10,7 +10,8 @@ from loopwright.activities.support import durable
 from loopwright.domain.base import format_duration
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.hosts import Berth, fit, successor
-from loopwright.domain.runs import Run, Spec
+from loopwright.domain.runs import Run
+from loopwright.domain.specs import Spec
 from loopwright.domain.status import Event
 
 if TYPE_CHECKING:

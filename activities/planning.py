@@ -10,7 +10,7 @@ from loopwright.domain.base import Ref
 from loopwright.domain.fanning import Confirming, Conflict, Judging, Planned, ReadPlan, Whole
 from loopwright.domain.plans import Plan, Step, all_checks
 from loopwright.domain.requests import MOST_CHECKS, AgentRequest, GoalRequest, VerifyRequest
-from loopwright.domain.runs import Spec
+from loopwright.domain.specs import Spec
 from loopwright.prompts import render
 
 if TYPE_CHECKING:

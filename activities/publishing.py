@@ -15,8 +15,8 @@ from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.posts import Draft, Publish
 from loopwright.domain.publishing import Busy, Post, Publication, Published, next_wait
 from loopwright.domain.receipts import Receipt
-from loopwright.domain.runs import Spec
 from loopwright.domain.sandbox import Site
+from loopwright.domain.specs import Spec
 
 if TYPE_CHECKING:
     from loopwright.adapters.git.mirror import Mirrors

@@ -16,8 +16,8 @@ from loopwright.adapters.memory.folders import locked
 from loopwright.adapters.memory.looks import keep_screenshot
 from loopwright.domain.checks import Checked, SceneCall
 from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.runs import Spec
 from loopwright.domain.sandbox import Workspace
+from loopwright.domain.specs import Spec
 from loopwright.domain.status import Event
 from loopwright.domain.visual.scenes import Scene, Shot, Sight
 from loopwright.domain.visual.standards import pointer

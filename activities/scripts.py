@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from loopwright.activities.support import durable
 from loopwright.domain.requests import AgentRequest, ScriptRequest
-from loopwright.domain.runs import Spec
 from loopwright.domain.sandbox import CommandResult
 from loopwright.domain.scripts import (
     AnyCall,
@@ -26,6 +25,7 @@ from loopwright.domain.scripts import (
 )
 from loopwright.domain.scripts_steps import Advance, Advanced, Cursor, Done, Draft, Order, Writing
 from loopwright.domain.scripts_written import Written
+from loopwright.domain.specs import Spec
 from loopwright.domain.status import Event, EventKind
 from loopwright.domain.text import clip, one_line, plural
 from loopwright.prompts import render

@@ -13,7 +13,7 @@ from loopwright.domain.evals.copies import MemoryCopy, is_copy_of
 from loopwright.domain.evals.outline import Outline, Suite
 from loopwright.domain.evals.suites import Case
 from loopwright.domain.memory.entries import Place, is_memory
-from loopwright.domain.runs import Seat
+from loopwright.domain.specs import Seat
 
 if TYPE_CHECKING:
     from loopwright.adapters.git.mirror import Mirrors

@@ -11,7 +11,7 @@ from loopwright.adapters.images import Prepared, keep, prepare
 from loopwright.adapters.memory.looks import accepted_screenshots, design_tokens
 from loopwright.domain.base import Ref
 from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.runs import Spec
+from loopwright.domain.specs import Spec
 
 if TYPE_CHECKING:
     from loopwright.adapters.git.mirror import Mirrors

@@ -21,8 +21,8 @@ from loopwright.domain.images import picture_blocks
 from loopwright.domain.installs import InstallRequest
 from loopwright.domain.memory.tools import ReadSkill, Remember, SearchMemory
 from loopwright.domain.roles import ROLES
-from loopwright.domain.runs import Spec
 from loopwright.domain.sandbox import Site, Workspace
+from loopwright.domain.specs import Spec
 from loopwright.domain.text import clip, digest, one_line
 from loopwright.domain.transcripts import Block, text_block, tool_calls
 from loopwright.domain.visual.scenes import Scene

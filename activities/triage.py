@@ -13,9 +13,9 @@ from loopwright.adapters.git.history import dependency_change, first_parents, go
 from loopwright.adapters.reports.messages import read_ci
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.requests import MAX_TEXT, MOST_CHECKS, GoalRequest, TriageRequest
-from loopwright.domain.runs import Spec
 from loopwright.domain.sandbox import Workspace
 from loopwright.domain.secrets import mask
+from loopwright.domain.specs import Spec
 from loopwright.domain.text import clip, plural, slug
 from loopwright.domain.tickets import Ticket
 from loopwright.domain.triage import digest, verdicts
@@ -39,8 +39,8 @@ from loopwright.prompts import render
 if TYPE_CHECKING:
     from loopwright.adapters.git.mirror import Mirrors
     from loopwright.adapters.memory.library import Library
+    from loopwright.adapters.reruns import Reruns
     from loopwright.adapters.store.database import Store, Tx
-    from loopwright.adapters.trials import Trials
 
 
 class Triaging:
@@ -49,12 +49,12 @@ class Triaging:
         store: Store,
         effects: Effects,
         mirrors: Mirrors,
-        trials: Trials,
+        reruns: Reruns,
         library: Library,
         scribe: Scribe,
     ) -> None:
         self._store, self._effects, self._mirrors = store, effects, mirrors
-        self._trials, self._library, self._scribe = trials, library, scribe
+        self._reruns, self._library, self._scribe = reruns, library, scribe
 
     @durable
     async def survey_failures(self, workspace: Workspace) -> Surveyed:
@@ -170,7 +170,7 @@ class Triaging:
 
     async def _once(self, spec: Spec, workspace: Workspace, name: str, command: str) -> Observed:
         async def job(_interrupted: bool) -> Recorder[Observed]:
-            observed = await self._trials.observe(spec, workspace, command)
+            observed = await self._reruns.observe(spec, workspace, command)
             return lambda _: observed
 
         return await self._effects.once(f"{workspace.key}/{name}", workspace.key, Observed, job)

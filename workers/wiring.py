@@ -55,6 +55,7 @@ from loopwright.adapters.host import Host
 from loopwright.adapters.memory.copies import Copies
 from loopwright.adapters.memory.library import Library
 from loopwright.adapters.notifier import Notifier
+from loopwright.adapters.reruns import Reruns
 from loopwright.adapters.sandbox.grants import secrets_of
 from loopwright.adapters.sandbox.runner import Sandbox
 from loopwright.adapters.schedules import Schedules
@@ -64,7 +65,6 @@ from loopwright.adapters.stack.cluster import stack_for
 from loopwright.adapters.stack.tools import find_bwrap
 from loopwright.adapters.store.database import Store
 from loopwright.adapters.store.migrate import migrate
-from loopwright.adapters.trials import Trials
 from loopwright.settings import Settings, load_settings
 from loopwright.workers.fencing import Fencing
 from loopwright.workflows.agent import Agent
@@ -154,7 +154,7 @@ class Wiring:
             Lessons(store, mirrors, library, scribe, seating),
             Improving(store, library, scribe, seating),
             Experimenting(store, effects, worktrees),
-            Triaging(store, effects, mirrors, Trials(worktrees), library, scribe),
+            Triaging(store, effects, mirrors, Reruns(worktrees), library, scribe),
         ]
         methods = (
             getattr(holder, name) for holder in holders for name in vars(type(holder)) if name[0] != "_"

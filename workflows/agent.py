@@ -9,7 +9,8 @@ from loopwright.activities.answers import Answers
 from loopwright.activities.models import Models
 from loopwright.activities.tools import Tools
 from loopwright.activities.workspaces import Workspaces
-from loopwright.domain.agents import AgentResult, AgentTask, Prompt, Reply, ToolResult
+from loopwright.domain.agent_tasks import AgentTask
+from loopwright.domain.agents import AgentResult, Prompt, Reply, ToolResult
 from loopwright.domain.control import Hold
 from loopwright.domain.details import agent_details
 from loopwright.domain.requests import AgentRequest

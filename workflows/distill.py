@@ -9,7 +9,8 @@ from temporalio.exceptions import FailureError
 from loopwright.activities.distilling import Distilling
 from loopwright.activities.screenshots import Screenshots
 from loopwright.activities.upkeep import Upkeep
-from loopwright.domain.agents import AgentResult, AgentTask, Prompt
+from loopwright.domain.agent_tasks import AgentTask
+from loopwright.domain.agents import AgentResult, Prompt
 from loopwright.domain.base import Ref
 from loopwright.domain.details import part_details
 from loopwright.domain.memory.proposals import MOST_PROPOSALS
@@ -58,7 +59,7 @@ async def learn(root: Root, ending: Ending) -> None:
     )
     root.note("step", "distill")
     try:
-        await root.publish()
+        await root.record()
         await call(Upkeep.note_session, task, "note the run in memory", opened.run.queue)
         if opened.scenes and ending.succeeded:
             await call(Screenshots.accept_screenshots, opened.run.key, "keep screenshots", opened.run.queue)

@@ -19,8 +19,6 @@ from loopwright.workflows.distill import learn
 from loopwright.workflows.root import Root
 from loopwright.workflows.tree import Tree
 
-_MOST_LINKS = 2000  # each is a merge, which takes six events of this workflow's history
-
 
 @workflow.defn(failure_exception_types=[ValidationError, TypeError])
 class FanOut(Root):
@@ -37,9 +35,6 @@ class FanOut(Root):
         plan = await self._plan(request)
         if isinstance(plan, Ending):
             return plan
-        if (links := sum(len(step.after) for step in plan.steps)) > _MOST_LINKS:
-            reason = f"The plan's `after` lists hold {links:,} names, and may hold {_MOST_LINKS:,}."
-            return Ending(status="error", reason=f"{reason} Leave out those that follow from the others.")
         if request.plan_only:
             self.state.submission = plan.plan
             return Ending(

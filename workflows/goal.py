@@ -8,7 +8,8 @@ from temporalio.exceptions import ActivityError
 
 from loopwright.activities.evidence import Evidence
 from loopwright.activities.workspaces import Workspaces
-from loopwright.domain.agents import AgentResult, AgentTask
+from loopwright.domain.agent_tasks import AgentTask
+from loopwright.domain.agents import AgentResult
 from loopwright.domain.control import Hold
 from loopwright.domain.goals import Carried, Progress, failed_ending, maker_ending, passed_ending
 from loopwright.domain.requests import GoalRequest

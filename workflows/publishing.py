@@ -27,7 +27,7 @@ async def post_results(root: Root, ending: Ending) -> None:
             break
         request = Publish(run=run.key, ending=ending, attempt=attempt)
         try:
-            await root.publish()  # the receipt is read from the record
+            await root.record()  # the receipt is read from the record
             published = await call(Publishing.publish_results, request, "post to GitHub", run.queue)
         except FailureError as error:
             published = Published(problems=[f"Could not publish. {cause_of(error)}"])
@@ -35,7 +35,7 @@ async def post_results(root: Root, ending: Ending) -> None:
         if not (wait := published.retry_after):
             break
         root.note("step", f"publish again in {format_duration(wait)}: {published.problems[-1]}")
-        await root.publish()
+        await root.record()
         with contextlib.suppress(TimeoutError):
             await workflow.wait_condition(_is_cancelled, timeout=wait, timeout_summary="wait to post again")
     status.pull_request = next((post.url for post in status.published if post.kind == "pull_request"), None)

@@ -219,7 +219,7 @@ class Root(Member):
     async def _failure_to_record(self) -> Ending | None:
         """An ending and not an exception, so that the work is still stopped and put on its branch."""
         try:
-            await self.publish()
+            await self.record()
         except FailureError as error:
             return Ending(status="error", reason=f"Its record could not be written: {cause_of(error)}")
         return None
@@ -234,7 +234,7 @@ class Root(Member):
                 timeout_summary=why,
             )
 
-    async def publish(self) -> None:
+    async def record(self) -> None:
         """Write the state first and wake members after, so that they read the new control row."""
         supervision, run = self.state.supervision, self.state.opened.run
         supervision.advance(workflow.now())

@@ -70,7 +70,7 @@ async def _remember(root: Root, ending: Ending) -> None:
     run = root.state.opened.run
     if root.state.opened.learn and root.state.submission:
         try:
-            await root.publish()
+            await root.record()
             await call(Triaging.remember_failures, run.key, "note the failures in memory", run.queue)
         except FailureError as error:
             root.note("warning", f"Could not write to memory: {cause_of(error)}")

@@ -5,7 +5,8 @@ from temporalio import workflow
 
 from loopwright.activities.evidence import Evidence
 from loopwright.activities.workspaces import Workspaces
-from loopwright.domain.agents import AgentResult, AgentTask, Prompt
+from loopwright.domain.agent_tasks import AgentTask
+from loopwright.domain.agents import AgentResult, Prompt
 from loopwright.domain.control import Hold
 from loopwright.domain.details import part_details
 from loopwright.domain.requests import VerifyRequest

@@ -39,7 +39,7 @@ def test_failures_are_paid_for_and_only_ended_goals_with_work_count():
     ignored = [goal(1, "running"), goal(1, "already_satisfied"), goal(1, kind="verify")]
     found = trend([goal(1), goal(2, iterations=0, kind="fanout"), goal(3, "stalled", 9, 4.0), *ignored])
     assert (found.runs, found.cost_usd, found.whole.goals, found.whole.verified) == (6, 9, 3, 2)
-    assert (found.whole.iterations_per_verified, found.whole.cost_per_verified) == (2, 3)
+    assert (found.whole.iterations_per_verified, found.whole.cost_per_verified_usd) == (2, 3)
     assert found.finding.startswith("Too few")
     assert all(series.hollow or not series.points for chart in charts_of(found) for series in chart.series)
 

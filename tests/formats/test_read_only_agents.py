@@ -6,7 +6,7 @@ from loopwright.activities.tools import Tools
 from loopwright.domain.agents import ToolCall
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.formats.agent_files import read_agent_file
-from loopwright.domain.runs import Spec
+from loopwright.domain.specs import Spec
 from loopwright.domain.tools import EDITOR
 
 

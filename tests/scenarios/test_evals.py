@@ -152,7 +152,7 @@ async def test_memory_is_compared_with_none_and_with_history(world):
         ("memory", "history", 1),
         ("history", "none", 0),
     ]
-    assert "Too few cases to tell" in status.reason and found.arms[0].cost_per_case > 0
+    assert "Too few cases to tell" in status.reason and found.arms[0].cost_per_case_usd > 0
 
 
 async def test_a_sequence_learns_in_a_scratch_copy(world):

@@ -119,7 +119,7 @@ async def test_a_goal_is_told_by_iteration_and_hostile_text_stays_text(world, br
 
     trend = world.json("report", "--since", "1h", "--repo", world.repo)["whole"]
     assert (trend["goals"], trend["iterations_per_verified"], trend["coverage"]) == (1, 4, 1)
-    assert trend["cost_per_verified"] == pytest.approx(run.cost_usd)
+    assert trend["cost_per_verified_usd"] == pytest.approx(run.cost_usd)
     for arguments, advice in [
         ((), "Give either"),
         (("\udcff",), "There is no run"),

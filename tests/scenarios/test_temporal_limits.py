@@ -95,5 +95,5 @@ async def test_a_request_too_large_to_pass_on_is_refused(world):
 
 async def test_a_plan_that_needs_too_many_merges_is_refused(world):
     pieces = [{"id": f"p{n}", "goal": "a", "after": [f"p{m}" for m in range(n)]} for n in range(70)]
-    run = await Client().fanout("All", repo=world.repo, plan_text=json.dumps({"pieces": pieces}))
-    assert "2,415" in (await asyncio.wait_for(run.result(), 30)).reason and not world.model.requests
+    with pytest.raises(LoopwrightError, match="hold 2,415 names"):
+        await Client().fanout("All", repo=world.repo, plan_text=json.dumps({"pieces": pieces}))

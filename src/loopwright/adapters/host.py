@@ -44,8 +44,8 @@ from loopwright.domain.requests import (
     VerifyRequest,
     left_out_warning,
 )
-from loopwright.domain.runs import Spec
 from loopwright.domain.sandbox import Checkout, SiteOptions, site_for
+from loopwright.domain.specs import Spec
 from loopwright.domain.text import one_line
 from loopwright.settings import Settings, load_settings
 

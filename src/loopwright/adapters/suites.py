@@ -16,7 +16,7 @@ from loopwright.domain.formats.frontmatter import split_front_matter
 from loopwright.domain.formats.rubrics import read_rubric
 from loopwright.domain.memory.entries import AGENTS, USER_PREFIX, Place
 from loopwright.domain.requests import MAX_TEXT, EvaluateRequest, GoalRequest
-from loopwright.domain.runs import Spec
+from loopwright.domain.specs import Spec
 
 _JUDGES = re.compile(r"verif|review|judg|grader|grading|rubric|audit|critic", re.I)
 _A_FILE = re.compile(r"\S+\.(?:md|markdown|txt)")

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
-from loopwright.domain.evals.results import Arm, CaseResult, Comparison, Evaluation, Shift, shown_arm
+from loopwright.domain.evals.results import Arm, CaseResult, Evaluation, Shift, shown_arm
 from loopwright.domain.status import RunStatus
 from loopwright.domain.text import dollars, one_line, plural
 
@@ -38,10 +38,6 @@ def evaluation_lines(run: RunStatus, found: Evaluation) -> Iterator[Line]:
     for part in parts:
         if lines := list(part):
             yield from [*lines, ("", "")]
-
-
-def gain_sentence(comparison: Comparison) -> str:
-    return comparison.sentence
 
 
 def shift_lines(moved: Shift) -> Iterator[Line]:
@@ -97,7 +93,7 @@ def _arms(arms: list[Arm]) -> Iterator[Line]:
     rows = [
         (
             *(arm.name, arm.passed, arm.failed, arm.errors, arm.out_of_budget),
-            *(_share(arm.pass_rate), dollars(arm.cost_per_case), f"{arm.turns_per_case:.1f}"),
+            *(_share(arm.pass_rate), dollars(arm.cost_per_case_usd), f"{arm.turns_per_case:.1f}"),
         )
         for arm in arms
     ]

@@ -48,7 +48,9 @@ def report(
     if not (output or as_json or markdown) and sys.stdout.isatty():
         output = Path(tempfile.mkdtemp(prefix="loopwright-report-"), "report.html")
     if output and not prints:
-        _write(output, text)
+        from loopwright.adapters.textfiles import write_text
+
+        write_text(output, f"{text}\n")
         emit(data | {"file": str(output.absolute())}) if as_json else out(str(output.absolute()))
     elif as_json:
         emit(data)
@@ -76,11 +78,3 @@ def _of_span(since: str, repo: Path | None, markdown: bool) -> tuple[dict[str, A
 
     found = asyncio.run(Home().trend(since, repo=repo))
     return found.model_dump(mode="json"), trend_markdown(found) if markdown else trend_page(found)
-
-
-def _write(path: Path, text: str) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(f"{text}\n", encoding="utf-8")
-    except OSError as error:
-        raise LoopwrightError(f"{path} cannot be written: {error.strerror}. Choose another path.") from None

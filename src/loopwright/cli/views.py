@@ -10,7 +10,7 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from loopwright.cli.eval_views import evaluation_lines, gain_sentence
+from loopwright.cli.eval_views import evaluation_lines
 from loopwright.cli.experiment_views import experiment_lines
 from loopwright.cli.output import console, out
 from loopwright.domain.base import format_duration
@@ -193,7 +193,7 @@ def _unrepeated(run: RunStatus) -> str:
     """An evaluation's reason without its gains, which are shown below the arms."""
     reason = run.reason
     for comparison in run.evaluation.gains if run.evaluation else ():
-        reason = reason.replace(f" {gain_sentence(comparison)}", "")
+        reason = reason.replace(f" {comparison.sentence}", "")
     return reason
 
 

@@ -22,7 +22,7 @@ from loopwright.domain.formats.decoding import decode
 from loopwright.domain.locations import refuse_url
 from loopwright.domain.memory.entries import USER_PREFIX, Place
 from loopwright.domain.requests import MAX_TEXT, EvaluateRequest
-from loopwright.domain.runs import Spec
+from loopwright.domain.specs import Spec
 from loopwright.domain.status import RunStatus
 from loopwright.domain.verdicts import Verification
 

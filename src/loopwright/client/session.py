@@ -24,7 +24,9 @@ from loopwright.settings import Settings
 Q = TypeVar("Q", bound=RunInput)
 
 POLL = 0.1
-_VANISHED = Ending(status="error", reason="Its workflow failed, was terminated in Temporal, or was lost with its data.")
+_VANISHED = Ending(
+    status="error", reason="Its workflow failed, was terminated in Temporal, or was lost with its data."
+)
 
 
 def make_request(kind: type[Q], **options: Any) -> Q:

@@ -2,7 +2,7 @@
 
 import shlex
 
-from loopwright.domain.agents import AgentTask
+from loopwright.domain.agent_tasks import AgentTask
 from loopwright.domain.markup import code, literal
 from loopwright.domain.runs import Run, RunState
 from loopwright.domain.status import Glance, RunStatus

@@ -2,7 +2,7 @@
 
 from loopwright.domain.criteria import Criterion
 from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.runs import Spec
+from loopwright.domain.specs import Spec
 from loopwright.domain.status import RunStatus
 from loopwright.domain.text import one_line
 

@@ -13,6 +13,7 @@ from loopwright.domain.options import Tier
 from loopwright.domain.text import one_line, slug
 
 MOST_PIECES = 200
+_MOST_LINKS = 2000  # each is a merge, which takes six events of the fan-out's history
 _FILE = re.compile(r"\{(?:file)?\}")
 
 
@@ -39,6 +40,11 @@ class Plan(Strict):
             raise LoopwrightError("Two pieces have the same id. Give each its own.")
         if unknown := [name for piece in self.pieces for name in piece.after if name not in by_id]:
             raise LoopwrightError(f"`after` names {unknown[0]!r}, which is not a piece.")
+        if (links := sum(len(piece.after) for piece in self.pieces)) > _MOST_LINKS:
+            raise LoopwrightError(
+                f"The plan's `after` lists hold {links:,} names, and may hold {_MOST_LINKS:,}. "
+                "Leave out those that follow from the others."
+            )
         try:
             graphlib.TopologicalSorter({piece.id: piece.after for piece in self.pieces}).prepare()
         except graphlib.CycleError as error:

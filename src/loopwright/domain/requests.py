@@ -256,10 +256,11 @@ AnyRequest = Annotated[
 
 
 def check_id(run_id: str) -> str:
-    if not (0 < len(run_id) <= 200 and run_id.isprintable() and run_id == run_id.strip().lstrip("-")):
-        raise LoopwrightError(
-            "An id is 1 to 200 printable characters, and starts with neither a space nor a dash."
-        )
+    # Temporal counts bytes, and the ids of children add to this one.
+    if not (
+        run_id.isprintable() and 0 < len(run_id.encode()) <= 200 and run_id == run_id.strip().lstrip("-")
+    ):
+        raise LoopwrightError("An id is 1 to 200 bytes of printable text, with no space or dash first.")
     return run_id
 
 

@@ -13,8 +13,8 @@ from loopwright.domain.control import Wake
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.options import Count, Tier
 from loopwright.domain.requests import MOST_CHECKS, AgentRequest, GoalRequest, RunInput, Text, VerifyRequest
-from loopwright.domain.runs import Spec
 from loopwright.domain.sandbox import CommandResult
+from loopwright.domain.specs import Spec
 from loopwright.domain.status import Ending, Failure, RunStatus, Success
 from loopwright.domain.text import clip, one_line
 from loopwright.domain.tickets import Outcome

@@ -17,7 +17,8 @@ from temporalio.api.common.v1 import Payload
 from temporalio.converter import PayloadConverter
 from temporalio.exceptions import FailureError
 
-from loopwright.domain.agents import AgentResult, AgentTask
+from loopwright.domain.agent_tasks import AgentTask
+from loopwright.domain.agents import AgentResult
 from loopwright.domain.requests import RunInput
 from loopwright.domain.routines.firings import Fire, Outcome
 from loopwright.domain.status import RunStatus

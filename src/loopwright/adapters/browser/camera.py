@@ -19,8 +19,7 @@ from loopwright.adapters.sandbox.process import Launch, supervise
 from loopwright.adapters.sandbox.scripts import prelude
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.sandbox import Site, Workspace
-from loopwright.domain.secrets import SHORTEST
-from loopwright.domain.secrets import mask_values as mask
+from loopwright.domain.secrets import SHORTEST, mask_values
 from loopwright.domain.text import clip, one_line
 from loopwright.domain.visual.scenes import Scene
 
@@ -95,13 +94,13 @@ def _mask_addresses(data: bytes, hidden: dict[str, str]) -> bytes:
     """A failed request and a server's log show a value as the page encoded it."""
     values = {name: os.fsencode(value) for name, value in hidden.items() if len(value) >= SHORTEST}
     for encode, kept in _ENCODINGS:
-        data = mask(data, {name: encode(value, kept) for name, value in values.items()})
+        data = mask_values(data, {name: encode(value, kept) for name, value in values.items()})
     return data
 
 
 def _read(output: bytes, key: str, hidden: dict[str, str]) -> Taken:
     def text(data: bytes) -> str:
-        return as_text(_mask_addresses(mask(data, hidden), hidden))
+        return as_text(_mask_addresses(mask_values(data, hidden), hidden))
 
     for line in output.split(b"\n"):
         signature, _, body = line.partition(b" ")

@@ -24,7 +24,7 @@ from loopwright.adapters.sandbox.loans import Loan
 from loopwright.adapters.sandbox.runner import OBJECTS
 from loopwright.domain.base import Model
 from loopwright.domain.sandbox import Site
-from loopwright.domain.secrets import mask_values as mask
+from loopwright.domain.secrets import mask_values
 
 
 class State(Model):
@@ -157,16 +157,16 @@ class Worktree:
         file = self.tree / os.fsdecode(name)
         if file.is_symlink() or not (file.is_file() and _is_plain(file.parent)):
             words = name + (bytes(file.readlink()) if file.is_symlink() else b"")
-            return mask(words, secrets) == words
+            return mask_values(words, secrets) == words
         file.chmod(file.stat().st_mode | 0o400)
         data = file.read_bytes()
-        if mask(name + data, secrets) == name + data:
+        if mask_values(name + data, secrets) == name + data:
             return True
         before = git.attempt("cat-file", "blob", f"{head}:{os.fsdecode(name)}")
         gained = {key: value for key, value in secrets.items() if value not in (before or "")}
         file.chmod(file.stat().st_mode | 0o200)
-        file.write_bytes(mask(data, gained))
-        return before is not None or mask(name, secrets) == name
+        file.write_bytes(mask_values(data, gained))
+        return before is not None or mask_values(name, secrets) == name
 
     def _exclude(self, loans: list[Loan]) -> None:
         exclude = self.tree / ".git/info/exclude"

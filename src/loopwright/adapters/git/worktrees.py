@@ -24,7 +24,7 @@ from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.installs import InstallRequest
 from loopwright.domain.projects import missing_file_hint
 from loopwright.domain.sandbox import CommandResult, Installed, Site, Workspace
-from loopwright.domain.secrets import mask_values as mask
+from loopwright.domain.secrets import mask_values
 
 # They arrive on standard input, since an argument cannot be over 128 KB.
 _READ = 'IFS= read -r -d "" _prelude; IFS= read -r -d "" _command; exec </dev/null'
@@ -56,7 +56,9 @@ class Worktrees:
     async def look_at(self, site: Site, workspace: Workspace, path: str) -> bytes | Prepared:
         """Secrets are masked, but not in an image. Raises IsADirectoryError for a folder."""
         data = await self._read(site, workspace, path)
-        return await asyncio.to_thread(prepare, data) if is_image(data) else mask(data, secrets_of(site))
+        return (
+            await asyncio.to_thread(prepare, data) if is_image(data) else mask_values(data, secrets_of(site))
+        )
 
     async def write(self, site: Site, workspace: Workspace, path: str, data: bytes) -> None:
         launch, view = await self._enter(site, workspace)
@@ -223,7 +225,7 @@ class Worktrees:
 
 async def _shell(site: Site, launch: Launch, command: str, timeout: float) -> CommandResult:
     done = await supervise(launch, _SHELL, f"{prelude(site)}\0{command}".encode(errors="replace"), timeout)
-    output = as_text(mask(done.output, secrets_of(site)))
+    output = as_text(mask_values(done.output, secrets_of(site)))
     return CommandResult(
         exit_code=done.exit_code, output=output, seconds=done.seconds, timed_out=done.timed_out
     )

@@ -14,7 +14,7 @@ from importlib import resources
 
 from loopwright.adapters.reports.formats import read_jest, read_junit
 from loopwright.domain.guard.results import Case
-from loopwright.domain.secrets import mask_values as mask
+from loopwright.domain.secrets import mask_values
 
 _LARGEST = 256 * 2**20
 _ANNOUNCEMENT = re.compile(
@@ -60,7 +60,9 @@ class Wrapped:
             for name, data in files.items()
         ]
         reports = [cases for cases in read if cases is not None]
-        cases = [Case(mask(name.encode(), hidden).decode(), how) for each in reports for name, how in each]
+        cases = [
+            Case(mask_values(name.encode(), hidden).decode(), how) for each in reports for name, how in each
+        ]
         return _ANNOUNCEMENT.sub("", own + late), cases if reports else None
 
     def reports(self, output: str) -> dict[str, bytes]:

@@ -28,7 +28,7 @@ from loopwright.adapters.store.schema import REVISION
 from loopwright.adapters.store.tokens import TokenRows
 from loopwright.adapters.store.transcripts import Transcripts
 from loopwright.domain.errors import LoopwrightError, Unavailable
-from loopwright.domain.runs import Spec
+from loopwright.domain.specs import Spec
 
 T = TypeVar("T")
 _SPECS_KEPT = 256

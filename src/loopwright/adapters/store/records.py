@@ -18,8 +18,9 @@ from loopwright.domain.experiments.log import Experiment, Metric
 from loopwright.domain.models import to_dollars
 from loopwright.domain.receipts import Receipt
 from loopwright.domain.reports.rounds import Judged, Round, labelled
-from loopwright.domain.runs import Legacy, Run, Snapshot, Spec
+from loopwright.domain.runs import Run, Snapshot
 from loopwright.domain.scripts import Product
+from loopwright.domain.specs import Legacy, Spec
 from loopwright.domain.status import LIVE, Child, Ending, Event, RunStatus, next_step
 from loopwright.domain.text import one_line
 from loopwright.domain.triage.findings import Digest

@@ -9,7 +9,7 @@ from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.evals.copies import FROM_RUN
 from loopwright.domain.evals.suites import Case, as_line, is_suite_heading, read_suite
 from loopwright.domain.guard.files import is_test, words_of
-from loopwright.domain.runs import Spec
+from loopwright.domain.specs import Spec
 from loopwright.domain.status import RunStatus
 from loopwright.domain.text import one_line
 

@@ -52,7 +52,7 @@ class Arm(Model):
     out_of_budget: int
     """Counted apart from `errors`."""
     pass_rate: float | None
-    cost_per_case: float
+    cost_per_case_usd: float
     turns_per_case: float
     curve: list[float | None]
     """Each case's pass rate, in the suite's order."""
@@ -155,7 +155,7 @@ def summarise_arm(ids: list[str], trials: list[TrialResult], arm: str) -> Arm:
         errors=sum(case.outcome == "error" and not case.out_of_budget for case in cases),
         out_of_budget=sum(case.out_of_budget for case in cases),
         pass_rate=_average(curve),
-        cost_per_case=_average(trial.cost_usd for trial in graded) or 0,
+        cost_per_case_usd=_average(trial.cost_usd for trial in graded) or 0,
         turns_per_case=_average(trial.turns for trial in graded) or 0,
         curve=curve,
         first_third=_average(curve[:third]),

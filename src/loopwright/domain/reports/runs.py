@@ -2,13 +2,15 @@
 
 from collections import Counter
 from datetime import datetime
+from typing import Any
 
-from pydantic import Field
+from pydantic import Field, field_serializer
 
 from loopwright.domain.base import Model
 from loopwright.domain.charts import Chart, Point, Series, Tone
 from loopwright.domain.evals.results import Evaluation
 from loopwright.domain.experiments.exports import chart_of
+from loopwright.domain.memory.as_json import change_json
 from loopwright.domain.memory.history import Change
 from loopwright.domain.receipts import Receipt
 from loopwright.domain.reports.agents import Timeline
@@ -43,6 +45,10 @@ class Report(Receipt):
     learned: list[Change] = []
     entries_given: int = 0
     entries_used: int = 0
+
+    @field_serializer("learned")
+    def _as_memory_log_does(self, changes: list[Change]) -> list[dict[str, Any]]:
+        return [change_json(change) for change in changes]
 
     @property
     def seconds(self) -> float:

@@ -43,7 +43,7 @@ class Period(Model):
     iterated: int
     """The verified goals that count iterations of their own, as a fan-out does not."""
     iterations_per_verified: float | None
-    cost_per_verified: float | None
+    cost_per_verified_usd: float | None
     """The goals that failed are paid for too."""
     facts: int
     """In memory at its end."""
@@ -108,7 +108,7 @@ HEADINGS = ("Up to", "Goals", "Verified", "Iterations", "Cost", "Facts", "Covera
 
 
 def row_of(period: Period) -> tuple[str, ...]:
-    iterations, cost = period.iterations_per_verified, period.cost_per_verified
+    iterations, cost = period.iterations_per_verified, period.cost_per_verified_usd
     return (
         period_name(period),
         f"{period.goals:,}",
@@ -140,7 +140,10 @@ def charts_of(trend: Trend) -> list[Chart]:
         chart("Verified rate", "% of goals", "goal", lambda p: (p.verified_rate, p.goals)),
         chart("Iterations per verified goal", "mean", met, lambda p: (p.iterations_per_verified, p.iterated)),
         chart(
-            "Cost per verified goal", "$, failures included", met, lambda p: (p.cost_per_verified, p.verified)
+            "Cost per verified goal",
+            "$, failures included",
+            met,
+            lambda p: (p.cost_per_verified_usd, p.verified),
         ),
         chart("Verification coverage", "% of facts in memory", "fact", lambda p: (p.coverage, p.facts)),
     )
@@ -158,7 +161,9 @@ def _period(ends: tuple[float, float], goals: list[Past], facts: tuple[int, int]
         verified_rate=len(verified) / len(goals) if goals else None,
         iterated=len(iterations),
         iterations_per_verified=mean(iterations) if iterations else None,
-        cost_per_verified=math.fsum(goal.cost_usd for goal in goals) / len(verified) if verified else None,
+        cost_per_verified_usd=math.fsum(goal.cost_usd for goal in goals) / len(verified)
+        if verified
+        else None,
         facts=facts[0],
         checked_facts=facts[1],
         coverage=facts[1] / facts[0] if facts[0] else None,

@@ -11,15 +11,15 @@ from loopwright.domain.base import format_duration
 from loopwright.domain.checks import CheckResult, why_unrunnable
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.guard.results import Executed, says_none_ran
-from loopwright.domain.runs import Spec
 from loopwright.domain.sandbox import CommandResult, Workspace
 from loopwright.domain.secrets import mask
+from loopwright.domain.specs import Spec
 from loopwright.domain.triage.commands import with_pytest_options
 from loopwright.domain.triage.logs import read_log
 from loopwright.domain.triage.survey import QUICK_SECONDS, WHOLE, Observed
 
 
-class Trials:
+class Reruns:
     def __init__(self, worktrees: Worktrees) -> None:
         self._worktrees = worktrees
 
