@@ -112,7 +112,7 @@ class Wiring:
         client, settings, host, store = self._client, self._settings, self._host, self.store
         effects, claude, mirrors = self._effects, self._claude, Mirrors(settings.home, store.fence)
         sandbox = Sandbox(lambda: find_bwrap(settings), stack_for(settings).ports)
-        worktrees = self._worktrees = Worktrees(settings.home, mirrors, sandbox)
+        worktrees = self._worktrees = Worktrees(settings.home, mirrors, sandbox, store)
         library, camera = Library(store), Camera(worktrees)
         connectors = Connectors(lambda: load_settings(home=settings.home).mcp)
         scribe = Scribe(

@@ -15,8 +15,8 @@ class Project:
 
     def __init__(self, root, mode, bwrap):
         self.path, self.home, self.bwrap = root / "mon dépôt: a,b", root / "lw home: é", bwrap
-        self.mirrors = Mirrors(self.home)
-        self.worktrees = Worktrees(self.home, self.mirrors, Sandbox(lambda: bwrap))
+        self.store = None
+        self.settle_in(self.home)
         self.site = Site(repo=str(self.path), sandbox=mode)
         self.workspace = None
         self.path.mkdir()
@@ -33,9 +33,11 @@ class Project:
     def plainly(self):
         """Under names that PATH can hold."""
         self.move_to(self.path.rename(self.path.with_name("mon dépôt")))
-        self.home = self.home.with_name("lw home é")
-        self.mirrors = Mirrors(self.home)
-        self.worktrees = Worktrees(self.home, self.mirrors, Sandbox(lambda: self.bwrap))
+        self.settle_in(self.home.with_name("lw home é"))
+
+    def settle_in(self, home):
+        self.home, self.mirrors = home, Mirrors(home)
+        self.worktrees = Worktrees(home, self.mirrors, Sandbox(lambda: self.bwrap), self.store)
 
     def configure(self, **settings):
         self.site = Site(**self.site.model_dump() | settings)

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from wheels import OFFLINE_PIP, add_wheel
 
+from loopwright.adapters.store.database import Store
+from loopwright.adapters.store.migrate import migrate
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.installs import InstallRequest
 from loopwright.domain.sandbox import Toolchain
@@ -15,6 +17,10 @@ STAMP = "mkdir deps ~/.tool; echo $RANDOM$RANDOM | tee deps/stamp ~/.tool/stamp 
 
 
 async def install(project, *packages):
+    if not project.store:
+        project.store = Store(project.path.parent)
+        await migrate(project.store)
+        project.settle_in(project.home)
     return await project.worktrees.install(
         *await project.handle(), InstallRequest(packages=packages, reason="r")
     )
@@ -79,6 +85,10 @@ async def test_installs_add_up_and_stay_within_their_run(either):
     await either.afresh(work)
     assert await either.sh("cat node_modules/one") == "one\n"
     assert either.fingerprint() == before
+
+    either.settle_in(either.home.with_name("another host"))
+    await either.afresh(run=run)
+    assert await either.sh("cat node_modules/*") == "old\none\ntwo>=2\n"
 
 
 async def test_an_install_keeps_a_manifest_that_the_maker_has_edited(boxed):

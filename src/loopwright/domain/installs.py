@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field
 
 from loopwright.domain.base import Model, Words
 from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.text import one_line
+from loopwright.domain.text import digest, one_line
 
 Manager = Literal["pip", "uv", "npm", "pnpm", "cargo"]
 
@@ -82,6 +82,17 @@ class InstallRequest(Model):
 
     def _usual(self, files: Collection[str]) -> Manager:
         return next((manager for mark, manager in _MARKS.items() if mark in files), "pip")
+
+
+class Installs(Model):
+    """Those that a run was granted, in order, and the key of the layer that has them all."""
+
+    commands: list[str] = []
+    key: str = ""
+
+    def plus(self, command: str, run: str) -> "Installs":
+        commands = list(dict.fromkeys([*self.commands, command]))
+        return Installs(commands=commands, key=f"install-{digest(run, commands)}")
 
 
 def setup_script(setup: str) -> str:

@@ -1,14 +1,17 @@
 """The results of `setup` and of installs: worktrees of the base commit that others borrow from.
 
-environments/<key>/           a worktree, and layer.json, which is written last
-environments/runs/<run>.json  the installs that were granted to a run
+Each is environments/<key>/: a worktree, and layer.json, which is written last. The store says which
+installs a run was granted, so that any host can build them.
 """
+
+from __future__ import annotations
 
 import asyncio
 import os
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from filelock import AsyncFileLock
 
@@ -19,9 +22,12 @@ from loopwright.adapters.sandbox.loans import Loan
 from loopwright.adapters.sandbox.scripts import script
 from loopwright.domain.base import Model, format_duration
 from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.installs import decides_setup, setup_script
+from loopwright.domain.installs import Installs, decides_setup, setup_script
 from loopwright.domain.sandbox import CommandResult, Site
 from loopwright.domain.text import clip, digest
+
+if TYPE_CHECKING:
+    from loopwright.adapters.store.database import Store, Tx
 
 
 class Layer(Model):
@@ -32,17 +38,13 @@ class Layer(Model):
     output: str = ""
 
 
-class _Installs(Model):
-    commands: list[str] = []
-    key: str = ""
-
-
 Build = Callable[[Site, Worktree, list[Loan] | None, str], Awaitable[tuple[CommandResult, Layer]]]
 """Runs a command with network in a new worktree that owns copies of these loans and the checkout's."""
 
 
 class Layers:
-    def __init__(self, home: Path, mirrors: Mirrors, build: Build) -> None:
+    def __init__(self, home: Path, mirrors: Mirrors, build: Build, store: Store | None) -> None:
+        self._store = store
         self._root, self._mirrors, self._build = home / "environments", mirrors, build
         self._setups: dict[str, Layer | str] = {}  # by run: its layer, or why there is none
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -50,16 +52,16 @@ class Layers:
     async def current(self, site: Site, run: str) -> Layer:
         """What the run's worktrees borrow now. It is built if need be."""
         run = site.installs_of or run
-        installs = self._installs(site, run)
+        installs = await self._installs(site, run)
         return await (self._installed(site, run, installs) if installs.commands else self._setup(site, run))
 
     async def add(self, site: Site, run: str, command: str) -> Layer:
         """A failed install leaves the run as it was. Adding one twice changes nothing."""
         run = site.installs_of or run
-        commands = list(dict.fromkeys([*self._installs(site, run).commands, command]))
-        installs = _Installs(commands=commands, key=f"install-{digest(run, commands)}")
-        layer = await self._installed(site, run, installs)
-        self._record(run, installs)
+        assert self._store, "installs need a store"
+        layer = await self._installed(site, run, (await self._installs(site, run)).plus(command, run))
+        # Read anew, since another child of the run may have added one meanwhile.
+        await self._store.write(lambda tx: tx.results.put(run, _granted(tx, run).plus(command, run)))
         return layer
 
     def tree(self, layer: Layer) -> Path:
@@ -85,7 +87,7 @@ class Layers:
             raise
         return layer
 
-    async def _installed(self, site: Site, run: str, installs: _Installs) -> Layer:
+    async def _installed(self, site: Site, run: str, installs: Installs) -> Layer:
         under = await self._setup(site, run)
         command = " &&\n".join(installs.commands)
         return await self._layer(site, installs.key, under.loans, command, "The install")
@@ -108,18 +110,18 @@ class Layers:
         os.utime(record)  # so that its age says when it was last used
         return Layer.model_validate_json(record.read_bytes())
 
-    def _installs(self, site: Site, run: str) -> _Installs:
-        for name in filter(None, (run, site.inherits)):
-            if (path := self._root / "runs" / f"{name}.json").exists():
-                installs = _Installs.model_validate_json(path.read_bytes())
-                if name != run:
-                    self._record(run, installs)
-                return installs
-        return _Installs()
+    async def _installs(self, site: Site, run: str) -> Installs:
+        if not self._store:
+            return Installs()
+        own, inherited = await self._store.read(lambda tx: (_granted(tx, run), _granted(tx, site.inherits)))
+        if own.commands or not inherited.commands:
+            return own
+        await self._store.write(lambda tx: tx.results.put(run, tx.results.get(run, Installs) or inherited))
+        return inherited
 
-    def _record(self, run: str, installs: _Installs) -> None:
-        (self._root / "runs").mkdir(exist_ok=True)
-        write_whole(self._root / "runs" / f"{run}.json", installs.model_dump_json())
+
+def _granted(tx: Tx, run: str) -> Installs:
+    return (tx.results.get(run, Installs) if run else None) or Installs()
 
 
 def _failure(what: str, result: CommandResult, site: Site) -> str:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from loopwright.adapters.git.command import git_program
 from loopwright.adapters.git.disk import delete
@@ -26,6 +27,9 @@ from loopwright.domain.projects import missing_file_hint
 from loopwright.domain.sandbox import CommandResult, Installed, Site, Workspace
 from loopwright.domain.secrets import mask_values
 
+if TYPE_CHECKING:
+    from loopwright.adapters.store.database import Store
+
 # They arrive on standard input, since an argument cannot be over 128 KB.
 _READ = 'IFS= read -r -d "" _prelude; IFS= read -r -d "" _command; exec </dev/null'
 _SHELL = ["bash", "--norc", "-c", f'{_READ}; eval "$_prelude"; eval "$_command"']
@@ -34,11 +38,12 @@ _SHELL = ["bash", "--norc", "-c", f'{_READ}; eval "$_prelude"; eval "$_command"'
 class Worktrees:
     """Each worktree is cut from its handle's commit on first use."""
 
-    def __init__(self, home: Path, mirrors: Mirrors, sandbox: Sandbox) -> None:
+    def __init__(self, home: Path, mirrors: Mirrors, sandbox: Sandbox, store: "Store | None" = None) -> None:
+        """Without a `store`, there are no installs."""
         self._home = home.resolve()
         self._mirrors = mirrors
         self._sandbox = sandbox
-        self._layers = Layers(self._home, mirrors, self._build)
+        self._layers = Layers(self._home, mirrors, self._build, store)
 
     async def run(self, site: Site, workspace: Workspace, command: str, timeout: float) -> CommandResult:
         if "\0" in command:
