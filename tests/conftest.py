@@ -139,7 +139,3 @@ def pytest_collection_modifyitems(items):
         if KEPT_TOGETHER.intersection(item.fixturenames):
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
     items.sort(key=lambda item: SLOW_FOLDERS.get(item.path.parent.name, len(SLOW_FOLDERS)))
-
-
-def pytest_addoption(parser):
-    parser.addoption("--record", action="store_true", help="Write the workflow histories anew.")

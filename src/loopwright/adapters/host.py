@@ -213,8 +213,7 @@ def _protect_metric(spec: Spec, request: OptimizeRequest) -> None:
     )
     freed = [as_pattern(each, root) for each in request.editable]
     spec.metric_files = [path for path in own if not protected(freed, [path])]
-    # Later patterns win, so what the user protected outright stays protected.
-    spec.protected[:0] = [*(f"/{glob.escape(path)}" for path in spec.metric_files), *(f"!{p}" for p in freed)]
+    spec.protected += [f"/{glob.escape(path)}" for path in spec.metric_files]
     if spec.metric_files:
         names = one_line(", ".join(spec.metric_files), 300)
         spec.warnings.append(f"Protected as the metric's own: {names}. --editable frees a file.")

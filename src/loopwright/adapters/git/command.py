@@ -75,7 +75,7 @@ class Git:
         """For a git directory of ours, with no configuration from the user or the system."""
         return cls(git_dir, {"GIT_DIR": str(git_dir), "GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"})
 
-    def using(self, **variables: Path) -> "Git":
+    def using(self, **variables: str | Path) -> "Git":
         return replace(self, environment=self.environment | {k: str(v) for k, v in variables.items()})
 
     def raw(self, *arguments: str | Path, stdin: bytes = b"") -> bytes:

@@ -1,23 +1,19 @@
 """The repository's remote: which one it is, and pushing a result to it."""
 
 import base64
-import os
 import re
-import subprocess
 from pathlib import Path
 
-from loopwright.adapters.git.command import Git, git_program, readable
+from loopwright.adapters.git.command import Git, GitError
+from loopwright.adapters.git.remotes import online
 from loopwright.adapters.github.access import github_token
-from loopwright.adapters.sandbox.grants import network_variables
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.publishing import Busy, Publication, repository_in, token_url
 from loopwright.domain.requests import RunInput
 from loopwright.domain.secrets import mask
 from loopwright.domain.text import one_line
 
-_PUSH_SECONDS = 300
 _URL = re.compile(r"https?://[^\s']+")
-_FOR_PUSHING = ("PATH", "SSH_AUTH_SOCK", "GIT_SSH_COMMAND", "GIT_SSH", "HTTPS_PROXY", "https_proxy")
 _FINAL = (
     "rejected]",
     "denied",
@@ -58,32 +54,18 @@ def push(repo: str, mirror: Path, commit: str, branch: str, api: str) -> None:
     """From the mirror, so that no hook of the repository runs. Never by force. Blocks."""
     user, token = Git.as_user(Path(repo)), github_token()
     url = user("remote", "get-url", "--push", "--", _remote(user))
-    config = {"core.hooksPath": os.devnull}
+    config: dict[str, str] = {}
     login = base64.b64encode(f"x-access-token:{token}".encode()).decode()
     if ours := token_url(url, api):
         url = ours
         config |= {f"http.{url}.extraHeader": f"Authorization: Basic {login}", "credential.helper": ""}
-    # Not through `Git`, whose variables stand on a command line.
-    variables = {name: os.environ[name] for name in _FOR_PUSHING if name in os.environ} | network_variables()
-    variables |= user.environment | {"GIT_DIR": str(mirror), "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
-    variables["GIT_CONFIG_COUNT"] = str(len(config))
-    for number, (name, value) in enumerate(config.items()):
+    variables = {"GIT_DIR": str(mirror), "GIT_CONFIG_COUNT": str(len(config))}
+    for number, (name, value) in enumerate(config.items()):  # not as arguments, which `ps` shows
         variables |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": value}
-    options = ("--quiet", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")
     try:
-        done = subprocess.run(
-            [git_program(), "push", *options, "--", url, f"{commit}:refs/heads/{branch}"],
-            cwd=repo,
-            env=variables,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_PUSH_SECONDS,
-            start_new_session=True,
-        )
-    except subprocess.TimeoutExpired:
-        raise Busy("The push took too long.") from None
-    if done.returncode:
-        raise _failure(mask(_URL.sub("the remote", readable(done.stderr)), [token, login]))
+        online(Path(repo)).using(**variables)("push", "--quiet", "--", url, f"{commit}:refs/heads/{branch}")
+    except GitError as error:
+        raise _failure(mask(_URL.sub("the remote", error.detail), [token, login])) from None
 
 
 def _failure(said: str) -> LoopwrightError:
