@@ -3,58 +3,149 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import replace
 from pathlib import Path
 
-from temporalio.client import ClientConfig
+from temporalio.client import Client
 from temporalio.contrib.pydantic import PydanticPayloadConverter
-from temporalio.converter import DefaultPayloadConverter
+from temporalio.converter import DataConverter, DefaultFailureConverter, DefaultPayloadConverter
 from temporalio.plugin import SimplePlugin
-from temporalio.worker import Worker, WorkerConfig
+from temporalio.worker import (
+    Interceptor,
+    Worker,
+    WorkerConfig,
+    WorkflowInboundInterceptor,
+    WorkflowInterceptorClassInput,
+    WorkflowOutboundInterceptor,
+    WorkflowRunner,
+)
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
+from loopwright.adapters.connecting import data_converter, require_namespace
 from loopwright.adapters.stack.cluster import Cluster
+from loopwright.adapters.store.migrate import migrate
+from loopwright.domain.errors import LoopwrightError
 from loopwright.settings import load_settings
-from loopwright.workers.wiring import WORKFLOWS, Wiring
+from loopwright.workers.discretion import Discretion
+from loopwright.workers.wiring import RUNNER, TUNING, WORKFLOWS, Wiring
 
 
 class LoopwrightPlugin(SimplePlugin):
-    """Give it to `Client.connect`. The client's worker then runs loopwright's workflows on its own queue."""
+    """Give it to `Client.connect`. The client's first worker then runs loopwright's workflows too."""
 
     def __init__(self, home: str | Path | None = None) -> None:
-        super().__init__("loopwright")
         self._settings = load_settings(home=home) if home else load_settings()
-        self._wirings: dict[str, Wiring] = {}
-
-    def configure_client(self, config: ClientConfig) -> ClientConfig:
-        """Your own codec, and any converter that you have chosen, stay."""
-        if config["data_converter"].payload_converter_class is DefaultPayloadConverter:
-            pydantic = replace(config["data_converter"], payload_converter_class=PydanticPayloadConverter)
-            config["data_converter"] = pydantic
-        return config
+        self._discretion = [_OwnDiscretion()] if self._settings.payload_codec else []
+        self._queue: str | None = None
+        self._wiring: Wiring | None = None  # from when a worker is built until it runs
+        self._is_hosting = False
+        super().__init__(
+            "loopwright",
+            data_converter=self._converter,
+            workflows=WORKFLOWS,
+            workflow_runner=_passing_through,
+            interceptors=self._discretion,
+        )
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
-        if self._wirings:  # one is enough, and it starts a worker of its own for worktrees
+        """A home has one host at a time: the first worker built, and the next once that has stopped."""
+        client, queue = config["client"], config["task_queue"]
+        if self._is_hosting or self._queue not in (None, queue):
             return config
-        wiring = self._wirings[config["task_queue"]] = Wiring(config["client"], self._settings)
-        config["workflows"] = [*config.get("workflows", []), *WORKFLOWS]
-        config["activities"] = [*config.get("activities", []), *wiring.activities(config["task_queue"])]
-        if isinstance(runner := config.get("workflow_runner"), SandboxedWorkflowRunner):
-            restrictions = runner.restrictions.with_passthrough_modules("loopwright")
-            config["workflow_runner"] = replace(runner, restrictions=restrictions)
-        return config
+        if client.data_converter.payload_converter_class is DefaultPayloadConverter:
+            raise LoopwrightError("LoopwrightPlugin was given to a worker. Give it to `Client.connect`.")
+        self._queue, self._wiring = queue, Wiring(_without_plugins(client), self._settings)
+        config["activities"] = [*config.get("activities", []), *self._wiring.activities(queue)]
+        return super().configure_worker(config)
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
-        if not (wiring := self._wirings.get(worker.task_queue)):
+        if not (wiring := self._wiring) or worker.task_queue != self._queue:
             return await next(worker)
+        self._wiring, self._is_hosting = None, True
         async with contextlib.AsyncExitStack() as exits:
+            exits.callback(self._vacate)
             try:
-                address = worker.client.service_client.config.target_host
-                exits.callback(os.close, Cluster(self._settings).hold_home(address))
-                await exits.enter_async_context(wiring.hosting())
+                await exits.enter_async_context(self._hosting(_without_plugins(worker.client), wiring))
             except Exception:
                 # A worker that never ran would wait for its own shutdown for ever.
-                await asyncio.gather(worker.shutdown(), next(worker))
+                await asyncio.gather(worker.shutdown(), next(worker), return_exceptions=True)
                 raise
             return await next(worker)
+
+    def _vacate(self) -> None:
+        self._queue, self._is_hosting = None, False
+
+    @contextlib.asynccontextmanager
+    async def _hosting(self, client: Client, wiring: Wiring) -> AsyncIterator[None]:
+        """Serve what `loopwright worker` does: the host's queue, and the store's, where clients start runs."""
+        await self._require_the_codec(client)
+        await require_namespace(client)
+        cluster = Cluster(self._settings)
+        async with contextlib.AsyncExitStack() as exits:
+            exits.callback(os.close, cluster.hold_home(client.service_client.config.target_host))
+            await migrate(wiring.store)
+            queue = cluster.task_queue(await wiring.store.read(lambda tx: tx.hosts.store_id()))
+            activities = wiring.activities(queue)
+            await exits.enter_async_context(wiring.hosting())
+            async with Worker(
+                client,
+                task_queue=queue,
+                workflows=WORKFLOWS,
+                workflow_runner=RUNNER,
+                activities=activities,
+                interceptors=self._discretion,
+                **TUNING,
+            ):
+                yield
+
+    def _converter(self, yours: DataConverter | None) -> DataConverter:
+        """Only Temporal's defaults are replaced. No codec is added: it would encode your own payloads too."""
+        converter = yours or DataConverter.default
+        if converter.payload_converter_class is DefaultPayloadConverter:
+            converter = replace(converter, payload_converter_class=PydanticPayloadConverter)
+        if converter.failure_converter_class is DefaultFailureConverter:
+            failures = data_converter(self._settings).failure_converter_class
+            converter = replace(converter, failure_converter_class=failures)
+        return converter
+
+    async def _require_the_codec(self, client: Client) -> None:
+        """Or this worker would stall on each run that a client or another worker has encoded."""
+        if not (name := self._settings.payload_codec):
+            return
+        with contextlib.suppress(Exception):  # the user's own code
+            if await client.data_converter.decode(await data_converter(self._settings).encode([name])) == [name]:
+                return
+        raise LoopwrightError(
+            f"Your Temporal client cannot decode what `payload_codec` {name!r} encodes. "
+            "Give it that codec: `Client.connect(..., data_converter=DataConverter(payload_codec=...))`."
+        )
+
+
+class _OwnDiscretion(Interceptor):
+    """Your workflows keep their summaries."""
+
+    def workflow_interceptor_class(
+        self, input: WorkflowInterceptorClassInput
+    ) -> type[WorkflowInboundInterceptor]:
+        discreet = Discretion().workflow_interceptor_class(input)
+
+        class Inbound(WorkflowInboundInterceptor):
+            def init(self, outbound: WorkflowOutboundInterceptor) -> None:
+                is_ours = any(outbound.info().workflow_type == each.__name__ for each in WORKFLOWS)
+                (discreet(self.next) if is_ours else self.next).init(outbound)
+
+        return Inbound
+
+
+def _passing_through(runner: WorkflowRunner | None) -> WorkflowRunner:
+    if isinstance(runner, SandboxedWorkflowRunner):
+        return replace(runner, restrictions=runner.restrictions.with_passthrough_modules("loopwright"))
+    return runner or RUNNER
+
+
+def _without_plugins(client: Client) -> Client:
+    """For loopwright's own workers. What the plugins did to the client stays."""
+    config = client.config(active_config=True)
+    config["plugins"] = []
+    return Client(**config)

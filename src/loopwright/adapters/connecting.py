@@ -27,27 +27,54 @@ from loopwright.settings import Settings
 _REMEDY = "Check the TEMPORAL_* variables"
 _PATIENCE = timedelta(seconds=15)
 
+# The SDK's native core reports a failed connection as a dump of Rust values. The first that matches counts.
+_CAUSES = {
+    "ConnectionRefused": "nothing listens there",
+    "dns error": "its name cannot be resolved",
+    "NotValidForName": "its certificate is for another name (TEMPORAL_TLS_SERVER_NAME)",
+    "UnknownIssuer": "its certificate is from an unknown authority (TEMPORAL_TLS_SERVER_CA_CERT_PATH)",
+    "KeyMismatch": "the client's key is not its certificate's (TEMPORAL_TLS_CLIENT_KEY_PATH)",
+    "InvalidContentType": "it does not speak TLS, which an API key turns on (TEMPORAL_TLS)",
+    "code: Unauthenticated": "it wants a valid API key (TEMPORAL_API_KEY)",
+}
+_HUNG_UP = ("transport error", "AlertReceived", "connection closed", "operation was canceled")
+
 
 async def connect(settings: Settings, stack: Stack, address: str, **more: Any) -> Client:
     """A cluster's namespace, TLS and API key come from Temporal's own variables and profiles."""
+    where: dict[str, Any] = {"target_host": address, "namespace": NAMESPACE}
     try:
-        where: dict[str, Any] = {"target_host": address, "namespace": NAMESPACE}
         if not stack.is_embedded:
             where |= ClientConfig.load_client_connect_config()
         client = await Client.connect(**where, data_converter=data_converter(settings), **more)
     except (RuntimeError, OSError, ValueError) as error:
         remedy = "Try `loopwright doctor`" if stack.is_embedded else _REMEDY
-        raise LoopwrightError(f"Cannot reach Temporal at {address}: {error}. {remedy}.") from None
+        cause = _cause(str(error), has_tls=bool(where.get("tls") or where.get("api_key")))
+        raise LoopwrightError(f"Cannot reach Temporal at {address}: {cause}. {remedy}.") from None
     if isinstance(stack, Cluster):
         await _require_the_stores_cluster(client, stack)
     return client
+
+
+def _cause(error: str, has_tls: bool) -> str:
+    if known := next((cause for mark, cause in _CAUSES.items() if mark in error), None):
+        return known
+    if not any(mark in error for mark in _HUNG_UP):
+        return error
+    if has_tls:
+        return "it hung up, as when a client certificate is missing or refused (TEMPORAL_TLS_CLIENT_CERT_PATH)"
+    return "it hung up, as when it wants TLS (TEMPORAL_TLS) or is not Temporal"
+
+
+async def require_namespace(client: Client) -> None:
+    await _is_polled(client, "loopwright")  # which fails if there is no such namespace
 
 
 async def _require_the_stores_cluster(client: Client, cluster: Cluster) -> None:
     """On another cluster or namespace a run would never start, and a live one would seem to be lost."""
     began, queues = time.time(), cluster.hosts(since=time.time() - SILENT_AFTER)
     if not queues:
-        await _is_polled(client, "loopwright")  # which fails if there is no such namespace
+        await require_namespace(client)
         return
     while time.time() < began + 2 * PULSE:  # a worker is in the store a moment before it polls
         for queue in queues:
