@@ -78,7 +78,7 @@ class LoopwrightPlugin(SimplePlugin):
 
     @contextlib.asynccontextmanager
     async def _hosting(self, client: Client, wiring: Wiring) -> AsyncIterator[None]:
-        """Serve what `loopwright worker` does: the host's queue, and the store's, where clients start runs."""
+        """Serve the host's queue, and the store's, on which clients and routines start runs."""
         await self._require_the_codec(client)
         await require_namespace(client)
         cluster = Cluster(self._settings)
@@ -114,7 +114,9 @@ class LoopwrightPlugin(SimplePlugin):
         if not (name := self._settings.payload_codec):
             return
         with contextlib.suppress(Exception):  # the user's own code
-            if await client.data_converter.decode(await data_converter(self._settings).encode([name])) == [name]:
+            if await client.data_converter.decode(await data_converter(self._settings).encode([name])) == [
+                name
+            ]:
                 return
         raise LoopwrightError(
             f"Your Temporal client cannot decode what `payload_codec` {name!r} encodes. "

@@ -10,11 +10,15 @@ import threading
 import pytest
 from fleet import Fleet
 from harness import CHECK, FIX, FIXER, git, history_bytes, reaches, until
+from scrambling import Scrambler
 from temporalio import workflow
 from temporalio.client import Client as TemporalClient
+from temporalio.converter import DataConverter
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from loopwright import Client, LoopwrightError, LoopwrightPlugin
+from loopwright.adapters.stack.cluster import Cluster
+from loopwright.settings import load_settings
 from loopwright.testing import answer, bash, by_turn, verdict
 
 FACT = {"kind": "fact", "text": "check.sh wants the number 42.", "command": "cat check.sh", "shows": "= 42"}
@@ -150,22 +154,50 @@ class Release:
     @workflow.run
     async def run(self, repo: str) -> str:
         goal = {"goal": "Make the answer 42", "repo": repo, "checks": [CHECK]}
-        return (
-            await workflow.execute_child_workflow("Goal", goal, id=f"{workflow.info().workflow_id}-goal")
-        )["status"]
+        run_id = f"{workflow.info().workflow_id}-goal"
+        status = await workflow.execute_child_workflow("Goal", goal, id=run_id, static_summary="their words")
+        return status["status"]
 
 
-async def test_the_plugin_adds_goals_to_a_users_own_worker(world, fleet):
+async def test_the_plugin_adds_goals_to_a_users_own_worker(world, fleet, monkeypatch):
+    monkeypatch.setenv("LOOPWRIGHT_PAYLOAD_CODEC", "scrambling:Scrambler")
     world.script(maker=FIXER)
-    temporal = await TemporalClient.connect(world.stack.find().address, plugins=[LoopwrightPlugin()])
+    converter = DataConverter(payload_codec=Scrambler())
+    temporal = await TemporalClient.connect(
+        world.stack.find().address, data_converter=converter, plugins=[LoopwrightPlugin()]
+    )
     plain = UnsandboxedWorkflowRunner()  # this module imports pytest
 
+    async with Worker(temporal, task_queue="earlier"):
+        await until(Cluster(load_settings()).find)
+        asked = await Client().verify(repo=world.repo, base="HEAD", checks=["true"])
+        assert (await asked.result()).status == "verified"
     async with Worker(temporal, task_queue="theirs", workflows=[Release], workflow_runner=plain):
         ending = await temporal.execute_workflow(
             Release.run, str(world.repo), id="release", task_queue="theirs"
         )
 
     assert ending == (await reaches(await Client().get("release-goal"), "verified")).status
+    assert "their words" in await summaries(temporal, "release")
+    assert "open run" in await summaries(temporal, "release-goal")
+
+
+async def summaries(temporal, workflow_id):
+    events = (await temporal.get_workflow_handle(workflow_id).fetch_history()).events
+    return await temporal.data_converter.decode(
+        [event.user_metadata.summary for event in events if event.user_metadata.HasField("summary")]
+    )
+
+
+async def test_the_plugin_refuses_a_client_that_it_cannot_work_with(world, monkeypatch):
+    address = world.stack.find().address
+    with pytest.raises(LoopwrightError, match="was given to a worker"):
+        Worker(await TemporalClient.connect(address), task_queue="refused", plugins=[LoopwrightPlugin()])
+
+    monkeypatch.setenv("LOOPWRIGHT_PAYLOAD_CODEC", "scrambling:Scrambler")
+    temporal = await TemporalClient.connect(address, plugins=[LoopwrightPlugin()])
+    with pytest.raises(LoopwrightError, match="cannot decode what `payload_codec`"):
+        await Worker(temporal, task_queue="refused").run()
 
 
 async def test_the_plugin_refuses_a_home_that_has_a_worker(world):

@@ -62,7 +62,9 @@ def _cause(error: str, has_tls: bool) -> str:
     if not any(mark in error for mark in _HUNG_UP):
         return error
     if has_tls:
-        return "it hung up, as when a client certificate is missing or refused (TEMPORAL_TLS_CLIENT_CERT_PATH)"
+        return (
+            "it hung up, as when a client certificate is missing or refused (TEMPORAL_TLS_CLIENT_CERT_PATH)"
+        )
     return "it hung up, as when it wants TLS (TEMPORAL_TLS) or is not Temporal"
 
 
