@@ -123,6 +123,9 @@ class Triaging:
 
     @durable
     async def conclude_triage(self, request: Conclude) -> Concluded:
+        fired = (await self._store.spec(request.run.key)).request.fired
+        open_fixes = fired.open_fixes if fired else []
+
         def conclude(tx: Tx) -> Concluded:
             findings, notes = [], tx.blobs.load(request.left_out, LeftOut).notes
             if request.missing:
@@ -131,7 +134,7 @@ class Triaging:
                 finding = tx.blobs.load(each.finding, Finding)
                 findings.append(digest.after_fix(finding, each.fix) if each.fix else finding)
             ref = tx.blobs.put(digest.digest_of(findings, notes))
-            return Concluded(digest=ref, ending=digest.triage_ending(findings, notes))
+            return Concluded(digest=ref, ending=digest.triage_ending(findings, notes, open_fixes))
 
         return await self._store.write(conclude)
 

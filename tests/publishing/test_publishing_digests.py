@@ -26,7 +26,7 @@ def test_a_digest_sorts_the_records():
         RunStatus(id="asks", status="waiting"),
         RunStatus(id="script", status="completed"),
     ]
-    changes = [change("good", "Known"), change("bad", "Doubtful", "pending"), change("older", "Stale")]
+    changes = [*[change("good", "Known")] * 2, change("bad", "Doubtful", "pending"), change("older", "Stale")]
     digest = digest_of(runs, lambda _: [*changes, change("good", "Diary", section="session")])
 
     groups = (digest.verified, digest.failed, digest.waiting, digest.completed)

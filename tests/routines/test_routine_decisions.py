@@ -10,6 +10,7 @@ from loopwright.domain.routines.launches import on_open_fixes, request_for, work
 from loopwright.domain.routines.triggers import Trigger
 from loopwright.domain.sandbox import SiteOptions, Toolchain
 from loopwright.domain.status import Ending, RunStatus
+from loopwright.domain.triage.digest import triage_ending
 
 NOW = datetime(2027, 1, 8, 12, tzinfo=UTC)
 TIP, HEAD = "a" * 40, "b" * 40
@@ -157,3 +158,17 @@ def test_a_recheck_publishes_nothing():
     assert (launch.recheck.base, launch.recheck.ref, launch.recheck.publish) == (TIP, HEAD, None)
     assert launch.request.base == HEAD and launch.request.publish.pull_request
     assert on_open_fixes(request, TIP, [], ["loopwright/fix"]).recheck is None
+
+
+def test_a_triage_on_open_fixes_does_not_call_the_branch_green():
+    request = request_for(applied(run={"kind": "triage"}), Trigger(source="schedule"), TIP, {})
+    launch = on_open_fixes(request, HEAD, ["loopwright/fix"], [])
+    assert (launch.recheck, launch.request.base) == (None, HEAD)
+    assert (
+        "loopwright/fix, which you have yet" in triage_ending([], [], launch.request.fired.open_fixes).reason
+    )
+
+
+def test_a_key_added_at_the_end_of_the_file_is_sent_to_the_top():
+    with pytest.raises(LoopwrightError, match="`overlap` belongs at the top"):
+        Routine(run={"goal": "Mend it", "overlap": True}).split()

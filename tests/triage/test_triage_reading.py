@@ -52,6 +52,7 @@ UNITTEST_LOG = (
         ("--- FAIL: TestA (0.00s)\n    a_test.go:4: got 1\nFAIL\n", "go", {"TestA": "a_test.go:4: got 1"}),
         ("---- m::a stdout ----\nthread panicked\n\nfailures:\n", "cargo", {"m::a": "thread panicked"}),
         ("  ● sums › adds\n\n    Error: no\nTest Suites: 1 failed", "node", {"sums › adds": "Error: no"}),
+        ("not ok 1 - a\nError: no\nnot ok 2 - b # TODO\nError: later", "node", {"a": "Error: no"}),
         ("ERROR could not fetch\n3 passed", "", {}),
     ],
 )
@@ -166,6 +167,7 @@ def test_a_name_stays_one_word_through_the_shell(text):
         ("pyproject.toml", '-version = "1.0"\n+version = "1.1"\n-line-length = 80\n+line-length = 99', []),
         ("package.json", '-  "@s/a": "^1.0.0",\n+  "@s/a": "^2.0.0",', ["@s/a"]),
         ("uv.lock", ' name = "a"\n-version = "1"\n+version = "2"', ["a"]),
+        ("clock/pyproject.toml", ' name = "a"\n-version = "1"\n+version = "2"', []),
         ("go.mod", "-\texample.com/a v1.0.0\n+\texample.com/a v1.1.0", ["example.com/a"]),
         (".nvmrc", "-20\n+22", [".nvmrc"]),
     ],

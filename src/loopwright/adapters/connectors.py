@@ -53,8 +53,9 @@ class Connectors:
         granted_tools([f"{tool.server}:{tool.tool}"], self._servers())  # the user may have taken it back
         async with self._connected(tool.server, seconds) as (client, secrets):
             result = await client.call_tool(tool.tool, arguments)
-        parts = [getattr(part, "text", None) or f"[{part.type}, not shown]" for part in result.content]
-        text = "\n".join(parts) or json.dumps(result.structured_content)
+        parts = [getattr(part, "text", f"[{part.type}, not shown]") for part in result.content]
+        data = result.structured_content
+        text = "\n".join(parts) or ("[no content]" if data is None else json.dumps(data))
         return mask(clip(text, _LONGEST_RESULT), secrets), bool(result.is_error)
 
     @contextlib.asynccontextmanager

@@ -68,6 +68,15 @@ def read_routine(path: Path) -> Routine:
         raise LoopwrightError(f"In {path}: {error}") from None
 
 
+def has_changed(applied: Applied) -> bool:
+    """A file that is gone has not: it may be on another branch, or another machine."""
+    path = path_of(Path(applied.repo), applied.name)
+    try:
+        return path.is_file() and read_routine(path).model_dump() != applied.routine.model_dump()
+    except (LoopwrightError, OSError):
+        return True
+
+
 def write_routine(path: Path, values: dict[str, Any]) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

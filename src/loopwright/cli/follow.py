@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import shlex
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import NoReturn
 
 import typer
@@ -48,25 +48,37 @@ def attend(opening: Awaitable[RunHandle], as_json: bool, detach: bool = False) -
 
 async def watch(run: RunHandle, stay: bool) -> RunStatus:
     """`stay` keeps watching while the run waits for a person; a script could only hang there."""
-    errors, shown, reason, link = console(stderr=True), 0, "", ""
-    live = Live(console=errors, transient=True, redirect_stdout=False) if errors.is_terminal else None
-    note(f"Run {run.id}", "bold")
-    with live or contextlib.nullcontext():
+    with progress(run.id) as show:
         async for status in run.watch():
-            if status.ui and status.ui != link:
-                note(f"Temporal UI: {(link := status.ui)}", "dim")
-            for event in status.events:
-                if event.position > shown:
-                    shown = event.position
-                    note(*event_line(event))
-            if live:
-                live.update(live_view(status))
-            elif status.status == "running" and status.reason and status.reason != reason:
-                note(reason := status.reason)
+            show(status)
             if status.status == "waiting" and not stay:
                 break
-    note("")
     return status
+
+
+@contextlib.contextmanager
+def progress(run_id: str) -> Iterator[Callable[[RunStatus], None]]:
+    """Gives a function that shows, on stderr, what is new in a status."""
+    errors, shown, reason, link = console(stderr=True), 0, "", ""
+    live = Live(console=errors, transient=True, redirect_stdout=False) if errors.is_terminal else None
+
+    def show(status: RunStatus) -> None:
+        nonlocal shown, reason, link
+        if status.ui and status.ui != link:
+            note(f"Temporal UI: {(link := status.ui)}", "dim")
+        for event in status.events:
+            if event.position > shown:
+                shown = event.position
+                note(*event_line(event))
+        if live:
+            live.update(live_view(status))
+        elif status.status == "running" and status.reason and status.reason != reason:
+            note(reason := status.reason)
+
+    note(f"Run {run_id}", "bold")
+    with live or contextlib.nullcontext():
+        yield show
+    note("")
 
 
 def report(status: RunStatus, as_json: bool) -> None:

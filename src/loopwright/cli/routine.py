@@ -82,6 +82,8 @@ def add(
     if github and not (template or pr):
         raise LoopwrightError("--github names the repository for a --template or for --pr. Give one of them.")
     kind = kind or (script and "script") or (suite and "evaluate")
+    if goal is None and not (kind or template):
+        raise LoopwrightError("Say what it is to do, with --goal or --template.")
     run = {"kind": kind, "goal": goal, "checks": checks, "script": script, "suite": suite}
     run |= {"connectors": connectors, "label": label}
     limits = {"max_iterations": max_iterations, "budget": budget, "timeout": timeout}
@@ -131,6 +133,8 @@ def list_(as_json: JsonFlag = False) -> None:
         note("No routine is applied. Start one with: loopwright routine add NAME --cron WHEN --goal TEXT")
     for each in found:
         out(f"{each.name}  {each.applied.routine.kind}  {_state(each)}  {each.applied.repo}")
+        for warning in each.warnings:
+            note(f"  {warning}", "yellow")
     return None
 
 
@@ -156,14 +160,16 @@ def run(
 
     Example: `loopwright routine run nightly`
     """
-    from loopwright.cli.follow import INTERRUPTED, exit_code, report
+    from loopwright.cli.follow import INTERRUPTED, exit_code, progress, report
     from loopwright.domain.base import parse
     from loopwright.domain.routines.triggers import Trigger
 
     async def fire(routines: "Routines") -> Any:
         run_id = await routines.fire(name, parse(Trigger, source="manual", text=text))
-        note(f"Run {run_id}", "bold")
-        return await (routines.firing if detach else routines.outcome)(name, run_id)
+        if detach:
+            return await routines.firing(name, run_id)
+        with progress(run_id) as show:  # until its run has opened, a firing has no goal and no limits
+            return await routines.outcome(name, run_id, lambda status: show(status) if status.goal else None)
 
     try:
         status = _with(fire)
@@ -208,19 +214,23 @@ def history(name: Name, limit: Limit = 20, as_json: JsonFlag = False) -> None:
 
     Example: `loopwright routine history nightly --limit 5`
     """
+    firings = _with(lambda it: it.history(name, limit))
     rows: list[dict[str, Any]] = [
         status.model_dump(mode="json", include={"id", "status", "reason", "branch", "cost_usd"})
-        | {"at": firing.at.astimezone().isoformat(timespec="seconds"), "source": firing.trigger.source}
+        | firing.model_dump(mode="json", include={"at"})
+        | {"source": firing.trigger.source}
         | ({"status": "skipped"} if firing.state == "skipped" else {})
-        for firing, status in _with(lambda it: it.history(name, limit))
+        for firing, status in firings
     ]
     if as_json:
         return emit({"firings": rows})
     if not rows:
         note(f"{name} has not fired yet.")
-    for row in rows:
-        out("  ".join([row["at"], row["id"], row["source"], row["status"], dollars(row["cost_usd"])]), "bold")
-        out(f"  {one_line(row['reason'], 400)}")
+    for (firing, _), row in zip(firings, rows, strict=True):
+        at = f"{firing.at.astimezone():{_WHEN}}"
+        out("  ".join([at, row["id"], row["source"], row["status"], dollars(row["cost_usd"])]), "bold")
+        if row["reason"]:
+            out(f"  {one_line(row['reason'], 400)}")
     return None
 
 
@@ -249,9 +259,10 @@ def _as_json(shown: "Overview") -> dict[str, Any]:
     applied = shown.applied
     return (
         applied.routine.model_dump(mode="json")
-        | applied.model_dump(mode="json", exclude={"routine", "options", "toolchain", "files"})
+        | applied.model_dump(mode="json", exclude={"routine", "options", "toolchain", "files", "failures"})
         | shown.model_dump(mode="json", exclude={"applied"})
         | {"limits": applied.options.limits, "checks": applied.options.checks}
+        | {"failures_in_a_row": applied.failures}
     )
 
 
@@ -265,6 +276,7 @@ def _state(shown: "Overview") -> str:
 
 def _show(shown: "Overview", as_json: bool) -> None:
     from loopwright.domain.base import format_duration
+    from loopwright.domain.routines.definitions import FOLDER
 
     if as_json:
         return emit(_as_json(shown))
@@ -273,6 +285,7 @@ def _show(shown: "Overview", as_json: bool) -> None:
     lines = {
         "Runs": [f"{routine.kind}: {one_line(str(routine.run.get('goal', routine.description)), 300)}"],
         "From": [f"{applied.branch} in {applied.repo}"],
+        "File": [f"{FOLDER}/{shown.name}.toml"],
         "Suite": [str(routine.run["suite"])] if "suite" in routine.run else [],
         "Checks": options.checks,
         "Limits": [

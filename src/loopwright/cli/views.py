@@ -63,7 +63,9 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
         count = plural(
             sum(bool(each.run) for each in run.evaluation.trials) if run.evaluation else 0, "trial"
         )
-    spent = f"{count}, {format_duration(took.total_seconds())}"
+    spent = format_duration(took.total_seconds())
+    if run.iterations or run.kind in ("goal", "optimize", "evaluate"):
+        spent = f"{count}, {spent}"
     out(f"{run.status}: {run.id} ({spent})", f"bold {colour(run)}")
     if reason := _unrepeated(run):
         out(reason)
@@ -81,11 +83,12 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
     for line, style in () if (run.evaluation or run.metric) and run.ended else _tree(run, 30):
         out(line, style)
     for concern in run.guard.concerns:
-        out(f"! {one_line(concern.text, 400)}", "yellow")
+        if concern.text not in run.reason:
+            out(f"! {one_line(concern.text, 400)}", "yellow")
     for remark in run.guard.notes:
         out(f"· {one_line(remark, 400)}", "dim")
     if run.answer:
-        out(f"\n{run.answer.strip()}")
+        out(f"\n{run.answer.strip()}" if run.criteria or run.children else run.answer.strip())
     for patch in dict.fromkeys(request.diff for request in run.requests if request.diff):
         out()
         show_diff(patch)
@@ -180,7 +183,7 @@ def _tree(run: RunStatus, room: int) -> Iterator[tuple[str, str]]:
         )
         for child in shown:
             mark, style = _MARKS[None if child.status in LIVE else child.status in SUCCESS]
-            about = one_line(child.activity if child.status in LIVE and child.activity else child.goal, 60)
+            about = _opening(child.activity if child.status in LIVE and child.activity else child.goal, 60)
             yield (
                 f"  {mark} {one_line(child.id, 200)}  {child.status}  {dollars(child.cost_usd)}  {about}",
                 style,
@@ -202,7 +205,12 @@ def _unit(run: RunStatus) -> str:
 
 
 def _about(run: RunStatus) -> str:
-    return one_line(run.reason if run.status == "waiting" else run.goal)
+    return _opening(run.reason if run.status == "waiting" else run.goal, 100)
+
+
+def _opening(text: str, width: int) -> str:
+    """The first paragraph, which would otherwise run on into the second."""
+    return one_line(text.strip().partition("\n\n")[0], width)
 
 
 def _show_criterion(criterion: CriterionResult) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import secrets
+from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -56,11 +57,13 @@ class Routines:
     async def apply(self, *names: str, repo: str | Path = ".", grant: bool = False) -> list[Overview]:
         """Put these files into effect, or all the repository's. One that is wrong stops them all."""
         root = await asyncio.to_thread(find_root, Path(refuse_url(str(repo))).absolute())
-        if not (chosen := names or routine_files.names_in(root)):
+        if not (there := routine_files.names_in(root)):
             raise LoopwrightError(f"{root / FOLDER} holds no routine. Try `loopwright routine add`.")
+        if unknown := [name for name in names if name not in there]:
+            raise LoopwrightError(f"{root / FOLDER} has no {unknown[0]!r:.60}. It has: {', '.join(there)}.")
         pinned = [
             await self._pin(root, name, routine_files.read_routine(routine_files.path_of(root, name)), grant)
-            for name in chosen
+            for name in names or there
         ]
         return [await self._install(applied) for applied in pinned]
 
@@ -70,7 +73,12 @@ class Routines:
     async def show(self, name: str) -> Overview:
         applied = await self._get(name)
         last_due = await self._store.read(lambda tx: tx.routines.last_due(name))
-        return overview(applied, last_due, datetime.now(UTC))
+        shown = overview(applied, last_due, datetime.now(UTC))
+        if await asyncio.to_thread(routine_files.has_changed, applied):
+            shown.warnings.append(
+                f"Its file has changed, to no effect until `loopwright routine apply {name}`."
+            )
+        return shown
 
     async def pause(self, name: str) -> Overview:
         return await self._change(name, paused=True)
@@ -108,13 +116,17 @@ class Routines:
         found = await self._store.read(lambda tx: tx.routines.firing(run_id))
         return await self._status(found) if found and found.routine == name else None
 
-    async def outcome(self, name: str, run_id: str) -> RunStatus:
+    async def outcome(
+        self, name: str, run_id: str, show: Callable[[RunStatus], None] = lambda _: None
+    ) -> RunStatus:
         """Wait until the firing has ended, or needs a person."""
         while (status := await self.firing(name, run_id)) and status.status == "running":
+            show(status)
             await self._session.keep_alive()
             await asyncio.sleep(2 * POLL)
         if not status:
             raise LoopwrightError(f"{name} has not fired {run_id!r}.")
+        show(status)
         return status
 
     async def history(self, name: str, limit: int = 20) -> list[tuple[Firing, RunStatus]]:

@@ -79,6 +79,7 @@ def digest_of(runs: list[RunStatus], changes_in: Callable[[str], list[Change]]) 
         theirs = change.run in ids or change.run.startswith(parts) or change.id in gated
         if theirs and all(entry.section != "session" for entry in change.entries):
             by_state.get(change.state, []).append(change.summary)
+    digest.learned = list(dict.fromkeys(digest.learned))  # a routine amends the same entries each time
     return digest
 
 

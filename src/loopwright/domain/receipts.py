@@ -32,7 +32,7 @@ def as_markdown(receipt: Receipt, longest_output: int = 20_000, next_step: str =
     facts += [f"Discarded: {span(receipt.discarded)}"] if receipt.discarded else []
     lines = [
         f"# {receipt.status}: {span(receipt.id)}",
-        fence(f"{receipt.goal}\n\n{receipt.reason}"),
+        fence("\n\n".join(filter(None, (receipt.goal, receipt.reason, receipt.answer)))),
         "\n".join(f"- {fact}" for fact in facts),
     ]
     if receipt.baseline:
@@ -52,8 +52,8 @@ def as_markdown(receipt: Receipt, longest_output: int = 20_000, next_step: str =
 
 def for_github(receipt: Receipt, preface: str = "", next_step: str = "", more: Sequence[str] = ()) -> str:
     """Outputs shrink until it fits: cutting the Markdown itself could leave a fence open."""
-    said = "\n\n".join(filter(None, (receipt.reason, preface, clip(receipt.answer or "", 15_000))))
-    brief = receipt.model_copy(update={"goal": clip(receipt.goal, 5000), "reason": said})
+    said, answer = "\n\n".join(filter(None, (receipt.reason, preface))), clip(receipt.answer or "", 15_000)
+    brief = receipt.model_copy(update={"goal": clip(receipt.goal, 5000), "reason": said, "answer": answer})
     no_room = ["The other sections do not fit here."] if more else []
     for longest_output, rest in ((4000, more), (1000, more), (200, more), (200, no_room)):
         text = "\n\n".join(filter(None, (as_markdown(brief, longest_output, next_step), *rest)))

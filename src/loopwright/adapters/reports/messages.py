@@ -33,7 +33,8 @@ def read_ci(request: TriageRequest, root: Path) -> Reported | None:
 
 def check_inputs(request: TriageRequest, root: Path, base: str, checks: list[str]) -> None:
     if not (checks or request.log or request.junit):
-        raise LoopwrightError("There is nothing to triage. Give --check (or, to `triage`, --log or --junit).")
+        others = "or set `checks`" if request.fired else "--log or --junit"
+        raise LoopwrightError(f"There is nothing to triage. Give --check, {others}.")
     if request.last_good:
         good_commit(str(root), request.last_good, base)
     if request.log and not _text(root / request.log).strip():

@@ -61,6 +61,8 @@ class Routine(Strict):
         if fixed := sorted(self.run.keys() & _SET_BY_THE_FIRING):
             raise LoopwrightError(f"`{fixed[0]}` has no place under [run]. Remove it.")
         own = KINDS[self.kind].model_fields.keys() - Options.model_fields.keys()
+        if astray := sorted((self.run.keys() - own) & Routine.model_fields.keys()):
+            raise LoopwrightError(f"`{astray[0]}` belongs at the top of the file. Move it above [run].")
         fields = {name: value for name, value in self.run.items() if name in own}
         return fields, {name: value for name, value in self.run.items() if name not in own}
 

@@ -90,19 +90,21 @@ def on_open_fixes(request: Any, merged: str, branches: list[str], stale: list[st
         return Launch(request=request, note=" ".join(notes))
     request.fired.has_logs = False  # what failed in CI and passes with a fix would be taken for a flake
     fixes = ", ".join(branches)
-    launch = Launch(
+    fired = request.fired.model_copy(update={"open_fixes": branches})
+    if request.kind == "triage":  # which runs the checks first, and leaves alone what passes
+        return Launch(
+            request=request.model_copy(update={"base": merged, "fired": fired}), note=" ".join(notes)
+        )
+    shared = request.model_dump(include={"goal", "repo", "base", "rubric", "rubric_text", "toolchain"})
+    checks = [check for check in request.checks if not is_for_each(check)]
+    return Launch(
         request=request.model_copy(update={"base": merged}),
         note=" ".join([f"It started from what is still open on {fixes}.", *notes]),
+        recheck=VerifyRequest(
+            **shared, ref=merged, fired=fired, settings=request.settings | {"checks": checks}
+        ),
         recheck_note=f"What is still open on {fixes} was verified again, on today's tip.",
     )
-    if request.kind != "triage":  # which runs the checks first, and leaves alone what passes
-        shared = {"goal", "repo", "base", "rubric", "rubric_text", "toolchain", "fired"}
-        checks = [check for check in request.checks if not is_for_each(check)]
-        launch.recheck = VerifyRequest(
-            **request.model_dump(include=shared), ref=merged, settings=request.settings | {"checks": checks}
-        )
-        launch.recheck.fired = request.fired.model_copy(update={"open_fixes": branches})
-    return launch
 
 
 def _publication(applied: Applied, trigger: Trigger) -> dict[str, Any] | None:

@@ -52,16 +52,18 @@ def digest_of(findings: list[Finding], left_out: list[str]) -> Digest:
     return Digest(text="\n\n".join(parts) or "No failures.", failures=findings)
 
 
-def triage_ending(findings: list[Finding], left_out: list[str]) -> Ending:
+def triage_ending(findings: list[Finding], left_out: list[str], open_fixes: list[str]) -> Ending:
+    """`open_fixes` were merged in first, so the branch itself may still be red."""
+    given = f" That is with {', '.join(open_fixes)}, which you have yet to merge." if open_fixes else ""
     if not findings:
-        return Ending(status="already_satisfied", reason="Nothing fails.")
+        return Ending(status="already_satisfied", reason=f"Nothing fails.{given}")
     kinds, actions = Counter(each.kind for each in findings), Counter(each.action for each in findings)
     found = ", ".join(f"{count} {kind}" for kind, count in kinds.items())
     done = ", ".join(f"{count} {action.replace('_', ' ')}" for action, count in actions.items())
     more = " Some were left out." if left_out else ""
     return Ending(
         status="unverified" if actions["not_fixed"] else "completed",
-        reason=f"Triaged {plural(len(findings), 'failure')} ({found}): {done}.{more}",
+        reason=f"Triaged {plural(len(findings), 'failure')} ({found}): {done}.{more}{given}",
     )
 
 

@@ -21,9 +21,13 @@ _UNITTEST = re.compile(r"(?:FAIL|ERROR): (\w+) \(([\w.]+)\)")
 _OPENINGS = {
     "go": re.compile(r"--- FAIL: (\S+) \("),
     "cargo": re.compile(r"---- (\S+) stdout ----"),
-    "node": re.compile(r" *(?:● (?!Console|Test suite failed)|not ok \d+ - | FAIL  (?=\S+ > ))(.+)"),
+    "node": re.compile(
+        r" *(?:● (?!Console|Test suite failed)|not ok \d+ - (?!.* # TODO\b)| FAIL  (?=\S+ > ))(.+)"
+    ),
 }
-_CLOSING = re.compile(r"=+ .* =+$|Ran \d+ tests? in |failures:$|FAIL\b|Test Suites: |ok \d+ - |--- PASS")
+_CLOSING = re.compile(
+    r"=+ .* =+$|Ran \d+ tests? in |failures:$|FAIL\b|Test Suites: |(?:not )?ok \d+ - |--- PASS"
+)
 
 
 class Reported(Model):

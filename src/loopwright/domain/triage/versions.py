@@ -26,7 +26,9 @@ def is_dependency_file(path: str) -> bool:
 def goes_back_with(path: str, packages: list[str]) -> bool:
     """A lock file, though no version be read from it, or the repository's own copy of a package."""
     parts = {_plain(part).partition(".")[0] for part in path.split("/")}
-    return (is_dependency_file(path) and "lock" in path) or bool(parts & {*_VENDORED, *map(_plain, packages)})
+    return (is_dependency_file(path) and _is_lock_file(path)) or bool(
+        parts & {*_VENDORED, *map(_plain, packages)}
+    )
 
 
 def moved_packages(path: str, diff: str) -> list[str]:
@@ -36,7 +38,7 @@ def moved_packages(path: str, diff: str) -> list[str]:
     sides: dict[str, set[tuple[str, str]]] = {"-": set(), "+": set()}
     locked = ""
     for line in (line[:2000] for line in diff.split("\n")):
-        if "lock" in path and (found := _LOCKED_NAME.search(line)):
+        if _is_lock_file(path) and (found := _LOCKED_NAME.search(line)):
             locked = found[1] or found[2]
         if line[:1] in sides and not line.startswith(("---", "+++")):
             # Outside a lock file, `version` is the project's own.
@@ -50,6 +52,10 @@ def named_in(message: str, packages: list[str]) -> list[str]:
     homes = re.findall(r"(?:site-packages|node_modules)/(\S+)", message)
     words = set(re.findall(r"\w+", _plain(" ".join([*said(message), *homes])))) - _RUNNERS
     return [name for name in packages if _plain(name.rpartition("/")[2]) in words]
+
+
+def _is_lock_file(path: str) -> bool:
+    return "lock" in posixpath.basename(path)
 
 
 def _plain(name: str) -> str:
