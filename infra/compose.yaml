@@ -1,4 +1,4 @@
-# A fleet on one machine; see docs/fleet.md. This file has been validated, but never run.
+# A fleet on one machine; see docs/operations.md. This file has been validated, but never run.
 name: loopwright
 
 x-setup: &setup
