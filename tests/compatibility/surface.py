@@ -17,6 +17,7 @@ from loopwright.domain.base import Terse
 from loopwright.domain.control import Decision, Extension
 from loopwright.domain.evals.results import Rule, Shift
 from loopwright.domain.evals.suites import Case
+from loopwright.domain.installs import Installs
 from loopwright.domain.requests import RunInput
 from loopwright.domain.routines.definitions import KINDS, Routine
 from loopwright.gateway.app import make_app
@@ -34,7 +35,7 @@ def surface(home):
         "file": (line for model in (Settings, Routine, Case) for line in fields(model, model.__name__)),
         "history": (*activities(home), *defaults_left_out()),
         # Rows are found by these names. The kept stores hold rows of the other kinds.
-        "store": (line for model in (Rule, Shift) for line in fields(model, model.__name__)),
+        "store": (line for model in (Installs, Rule, Shift) for line in fields(model, model.__name__)),
     }
     return {f"{part} {line}" for part, lines in parts.items() for line in lines}
 
@@ -69,9 +70,11 @@ def members(kind, path):
     elif "__init__" in vars(kind) and kind is not loopwright.RunHandle:  # which only a client makes
         yield from signature(kind, path)
     for name, member in vars(kind).items():
-        if inspect.isfunction(member) and not name.startswith("_"):
+        if name.startswith("_") or hasattr(kind.__base__, name):  # an override is its base's promise
+            continue
+        if inspect.isfunction(member):
             yield from signature(member, f"{path}.{name}")
-        elif isinstance(member, property) and not name.startswith("_"):
+        elif isinstance(member, property):
             yield f"{path}.{name}"
 
 

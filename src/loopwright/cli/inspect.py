@@ -73,10 +73,11 @@ def list_(
 
     from loopwright.cli.views import show_list
     from loopwright.client.home import Home
+    from loopwright.domain.payloads import in_brief
 
     runs = asyncio.run(Home().unmerged(limit) if unmerged else Home().runs(limit))
     if as_json:
-        emit({"runs": [run.in_brief() for run in runs]})
+        emit({"runs": [in_brief(run) for run in runs]})
     elif runs:
         show_list(runs)
     elif unmerged:

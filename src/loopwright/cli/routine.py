@@ -49,7 +49,9 @@ def add(
     kind: Annotated[
         str | None,
         Option(
-            "--kind", metavar="KIND", help="goal, fanout, triage, verify, script, agent, distill or evaluate."
+            "--kind",
+            metavar="KIND",
+            help="goal, fanout, script, optimize, triage, verify, agent, distill, evaluate.",
         ),
     ] = None,
     script: Annotated[str | None, Option(metavar="NAME", help="The script to run.")] = None,

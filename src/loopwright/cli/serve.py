@@ -36,7 +36,7 @@ def serve(
         if as_json:
             emit({"url": url})
         else:
-            out(f"Listening on {url}. The API is described at {url}/docs")
+            out(f"Listening on {url}\nThe API is described at {url}/docs")
         with contextlib.suppress(KeyboardInterrupt):
             run_gateway(settings, listener)
 

@@ -19,6 +19,7 @@ from loopwright.domain.status import RunStatus
 from loopwright.domain.text import clip
 
 _PROBE = 2.0
+_OBEYS_WITHIN = 120.0
 _DIFF_SHOWN = 20_000
 _READ_AGAIN = {*Limits.model_fields, *SiteOptions.model_fields}
 _ASKED_AGAIN = set(RunInput.model_fields) - {"settings", "toolchain", "base", "include_uncommitted"}
@@ -172,6 +173,15 @@ class RunHandle:
             raise LoopwrightError(f"{self.id} is part of a larger run. Tell that one; it reaches every part.")
         seen = max((event.position for event in (await self._live()).events), default=0)
         await self._session.temporal.signal(self.id, name, *payload)
+        try:
+            return await asyncio.wait_for(self._obeyed(seen), _OBEYS_WITHIN)
+        except TimeoutError:
+            raise LoopwrightError(
+                f"Temporal holds the signal, but {self.id} has not acted on it yet. "
+                "Do not send it again: see `loopwright doctor`, and the worker's log."
+            ) from None
+
+    async def _obeyed(self, seen: int) -> RunStatus:
         async for status in self.watch():
             for event in (event for event in status.events if event.position > seen):
                 if event.kind == "ignored":

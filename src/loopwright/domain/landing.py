@@ -18,7 +18,9 @@ def check_landable(run: RunStatus, repo: str) -> None:
         problem = "has no branch"
     else:
         return
-    raise LoopwrightError(f"{run.id} {problem}. `loopwright list --unmerged` shows what there is to land.")
+    raise LoopwrightError(
+        f"{run.id} {problem}. `loopwright list --unmerged` shows results; verified ones can land."
+    )
 
 
 def joint_criteria(own: list[Criterion], results: list[tuple[str, list[Criterion]]]) -> list[Criterion]:

@@ -3,6 +3,7 @@
 from pydantic import BaseModel
 
 from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.guard.report import GuardReport
 from loopwright.domain.status import RunStatus
 from loopwright.domain.text import clip
 
@@ -19,12 +20,41 @@ def check_size(request: BaseModel) -> None:
 
 def as_result(status: RunStatus) -> RunStatus:
     """What a root workflow returns. The store has the whole."""
-    if _fits(brief := status.in_brief()):
+    if _fits(brief := in_brief(status)):
         return brief
     brief.goal, brief.answer = clip(brief.goal, 10_000), brief.answer and clip(brief.answer, 100_000)
     if not _fits(brief):
         brief.script, brief.output, brief.criteria, brief.cases = None, None, [], []
     return brief
+
+
+def in_brief(run: RunStatus) -> RunStatus:
+    """Small enough for a history: without the checks' output, and with long evidence clipped."""
+    criteria = [
+        criterion.model_copy(
+            update={
+                "evidence": clip(criterion.evidence, 500),
+                "check": None,
+                "sight": None,
+                "differences": [],
+            }
+        )
+        for criterion in run.criteria
+    ]
+    children = [child.model_copy(update={"goal": "", "activity": ""}) for child in run.children[:200]]
+    guard = GuardReport(concerns=run.guard.concerns[:50], notes=run.guard.notes[:50])
+    return run.model_copy(
+        update={
+            "criteria": criteria,
+            "guard": guard,
+            "events": [],
+            "failures": [],
+            "experiments": [],
+            "cases": [case.model_copy(update={"reason": "", "tags": []}) for case in run.cases],
+            "evaluation": run.evaluation and run.evaluation.model_copy(update={"trials": []}),
+            "children": children,
+        }
+    )
 
 
 def _fits(value: BaseModel) -> bool:

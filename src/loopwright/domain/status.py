@@ -1,6 +1,7 @@
 """A run as users see it: from the CLI, the client, the `status` query and the workflow's result."""
 
 import shlex
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal, get_args
 
@@ -15,7 +16,7 @@ from loopwright.domain.memory.entries import KNOWLEDGE, SKILLS, STATE
 from loopwright.domain.models import Usage
 from loopwright.domain.options import Limits
 from loopwright.domain.publishing import Post
-from loopwright.domain.text import clip, dollars, one_line
+from loopwright.domain.text import dollars, one_line
 from loopwright.domain.triage.findings import Finding
 from loopwright.domain.verdicts import CriterionResult
 
@@ -162,34 +163,6 @@ class RunStatus(Model):
             return ""
         return f"The criteria were last judged at {judged[:12]}, not at the result, {self.commit[:12]}."
 
-    def in_brief(self) -> "RunStatus":
-        """Small enough for a history: without the checks' output, and with long evidence clipped."""
-        criteria = [
-            criterion.model_copy(
-                update={
-                    "evidence": clip(criterion.evidence, 500),
-                    "check": None,
-                    "sight": None,
-                    "differences": [],
-                }
-            )
-            for criterion in self.criteria
-        ]
-        children = [child.model_copy(update={"goal": "", "activity": ""}) for child in self.children[:200]]
-        guard = GuardReport(concerns=self.guard.concerns[:50], notes=self.guard.notes[:50])
-        return self.model_copy(
-            update={
-                "criteria": criteria,
-                "guard": guard,
-                "events": [],
-                "failures": [],
-                "experiments": [],
-                "cases": [case.model_copy(update={"reason": "", "tags": []}) for case in self.cases],
-                "evaluation": self.evaluation and self.evaluation.model_copy(update={"trials": []}),
-                "children": children,
-            }
-        )
-
 
 class Glance(Model):
     """What a run's details show from the store. A history holds it once for each verification."""
@@ -214,7 +187,8 @@ class Glance(Model):
         )
 
 
-def next_step(run: RunStatus) -> str:
+def next_step(run: RunStatus, still_open: Sequence[str] = ()) -> str:
+    """`still_open` are the branches of earlier runs that this one stands on."""
     name = shlex.quote(run.id)
     if run.requests:
         return f"loopwright diff {name}, then loopwright approve {name} or loopwright reject {name}"
@@ -222,6 +196,10 @@ def next_step(run: RunStatus) -> str:
         return f"loopwright wait {name}"
     if not run.ended:
         return f"loopwright resume {name}"
+    if fixes := [*still_open, *(each.branch for each in run.failures if each.branch)]:
+        return f"Review and merge {', '.join(dict.fromkeys(fixes))}"
+    if run.kind == "goal" and run.status == "error" and not (run.iterations or run.branch):
+        return "Mend what the reason names, then start the goal again."
     if run.kind == "optimize" and not run.succeeded and run.iterations:
         return f"loopwright experiments {name}"
     if (run.kind not in ("goal", "fanout") and not run.branch) or (

@@ -120,8 +120,8 @@ def by_turn(first: Item, /, *rest: Item) -> Script:
 
 
 def roles(**scripts: Item) -> Script:
-    """One script for each role. Unless it is given, the verifier passes everything."""
-    known: dict[str, Item] = {"verifier": verdict, **scripts}
+    """One script for each role. By default the verifier passes everything and nothing is distilled."""
+    known: dict[str, Item] = {"verifier": verdict, "distiller": answer({"proposals": []}), **scripts}
 
     def script(request: Request) -> Reply | Fault:
         if request.role not in known:

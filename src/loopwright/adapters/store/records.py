@@ -217,7 +217,7 @@ class Records:
         if status.status == "running":
             status.reason, status.activity = self._throttle(row.root), row.activity
         fixes = spec.request.fired.open_fixes if spec.request.fired and status.succeeded else []
-        status.next_step = f"Merge what is still open: {', '.join(fixes)}" if fixes else next_step(status)
+        status.next_step = next_step(status, fixes)
         return status
 
     def receipt(self, key: str) -> Receipt:
