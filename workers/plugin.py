@@ -24,11 +24,10 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from loopwright.adapters.connecting import data_converter, require_namespace
 from loopwright.adapters.stack.cluster import Cluster
-from loopwright.adapters.store.migrate import migrate
 from loopwright.domain.errors import LoopwrightError
 from loopwright.settings import load_settings
 from loopwright.workers.discretion import Discretion
-from loopwright.workers.wiring import RUNNER, TUNING, WORKFLOWS, Wiring
+from loopwright.workers.wiring import RUNNER, WORKFLOWS, Wiring
 
 
 class LoopwrightPlugin(SimplePlugin):
@@ -55,7 +54,10 @@ class LoopwrightPlugin(SimplePlugin):
             return config
         if client.data_converter.payload_converter_class is DefaultPayloadConverter:
             raise LoopwrightError("LoopwrightPlugin was given to a worker. Give it to `Client.connect`.")
-        self._queue, self._wiring = queue, Wiring(_without_plugins(client), self._settings)
+        # Commands with network are kept from the cluster's port, which only the client may know.
+        address = client.service_client.config.target_host
+        cluster = Cluster(self._settings, {**os.environ, "TEMPORAL_ADDRESS": address})
+        self._queue, self._wiring = queue, Wiring(_without_plugins(client), self._settings, cluster)
         config["activities"] = [*config.get("activities", []), *self._wiring.activities(queue)]
         return super().configure_worker(config)
 
@@ -81,23 +83,12 @@ class LoopwrightPlugin(SimplePlugin):
         """Serve the host's queue, and the store's, on which clients and routines start runs."""
         await self._require_the_codec(client)
         await require_namespace(client)
-        cluster = Cluster(self._settings)
-        async with contextlib.AsyncExitStack() as exits:
-            exits.callback(os.close, cluster.hold_home(client.service_client.config.target_host))
-            await migrate(wiring.store)
-            queue = cluster.task_queue(await wiring.store.read(lambda tx: tx.hosts.store_id()))
-            activities = wiring.activities(queue)
-            await exits.enter_async_context(wiring.hosting())
-            async with Worker(
-                client,
-                task_queue=queue,
-                workflows=WORKFLOWS,
-                workflow_runner=RUNNER,
-                activities=activities,
-                interceptors=self._discretion,
-                **TUNING,
-            ):
+        lock = Cluster(self._settings).hold_home(client.service_client.config.target_host)
+        try:
+            async with wiring.serving(of_workflows=self._discretion):
                 yield
+        finally:
+            os.close(lock)
 
     def _converter(self, yours: DataConverter | None) -> DataConverter:
         """Only Temporal's defaults are replaced. No codec is added: it would encode your own payloads too."""

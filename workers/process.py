@@ -9,17 +9,16 @@ import threading
 import time
 
 from temporalio.runtime import Runtime
-from temporalio.worker import Interceptor, Worker
+from temporalio.worker import Interceptor
 
 from loopwright.adapters.connecting import connect
 from loopwright.adapters.stack.cluster import stack_for
 from loopwright.adapters.store.database import Store
-from loopwright.adapters.store.migrate import migrate
 from loopwright.domain.errors import Unavailable
 from loopwright.settings import Settings
 from loopwright.workers.discretion import Discretion
 from loopwright.workers.observing import start_telemetry, start_worker_log, stop_telemetry
-from loopwright.workers.wiring import RUNNER, TUNING, WORKFLOWS, Wiring
+from loopwright.workers.wiring import Wiring
 
 _DRAIN_POLL = 0.5
 _GRACE_SECONDS = 5
@@ -50,19 +49,8 @@ async def _serve(settings: Settings, address: str, runtime: Runtime, interceptor
         asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
 
     client = await connect(settings, stack, address, runtime=runtime)
-    wiring = Wiring(client, settings)
-    await migrate(wiring.store)
-    queue = stack.task_queue(await wiring.store.read(lambda tx: tx.hosts.store_id()))
-    shared = Worker(
-        client,
-        task_queue=queue,
-        workflows=WORKFLOWS,
-        workflow_runner=RUNNER,
-        activities=wiring.activities(queue),
-        interceptors=[*interceptors, *([Discretion()] if settings.payload_codec else [])],
-        **TUNING,
-    )
-    async with wiring.hosting(interceptors), shared:
+    wiring = Wiring(client, settings, stack)
+    async with wiring.serving(interceptors, [Discretion()] if settings.payload_codec else []) as queue:
         stack.worker.mark_ready()
         logger.info("Worker %d is serving the task queue %s at %s", os.getpid(), queue, address)
         await draining.wait()

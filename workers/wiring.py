@@ -62,6 +62,7 @@ from loopwright.adapters.schedules import Schedules
 from loopwright.adapters.scripts.engine import Engine
 from loopwright.adapters.search_attributes import SearchAttributes
 from loopwright.adapters.stack.cluster import stack_for
+from loopwright.adapters.stack.launcher import Stack
 from loopwright.adapters.stack.tools import find_bwrap
 from loopwright.adapters.store.database import Store
 from loopwright.adapters.store.migrate import migrate
@@ -84,7 +85,7 @@ WORKFLOWS = [Agent, Distill, Evaluate, FanOut, Goal, Optimize, Routine, Script, 
 # Importing our models anew for each workflow would cost a tenth of a second.
 RUNNER = SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules("loopwright"))
 
-TUNING: dict[str, Any] = {
+_TUNING: dict[str, Any] = {
     # The default is a hash of every loaded module, which takes half a second.
     "build_id": version("loopwright"),
     # Activities mostly wait, and a short one must never queue behind them.
@@ -99,7 +100,8 @@ TUNING: dict[str, Any] = {
 class Wiring:
     """One host's adapters, and their life."""
 
-    def __init__(self, client: Client, settings: Settings) -> None:
+    def __init__(self, client: Client, settings: Settings, stack: Stack | None = None) -> None:
+        self._stack = stack or stack_for(settings)
         self._client, self._settings, self._host = client, settings, Host(settings)
         settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.store = Store(settings.home, settings.database_url)
@@ -111,7 +113,7 @@ class Wiring:
         """All of them are served on the shared queue and on the host's. The workflow chooses."""
         client, settings, host, store = self._client, self._settings, self._host, self.store
         effects, claude, mirrors = self._effects, self._claude, Mirrors(settings.home, store.fence)
-        sandbox = Sandbox(lambda: find_bwrap(settings), stack_for(settings).ports)
+        sandbox = Sandbox(lambda: find_bwrap(settings), self._stack.ports)
         worktrees = self._worktrees = Worktrees(settings.home, mirrors, sandbox, store)
         library, camera = Library(store), Camera(worktrees)
         connectors = Connectors(lambda: load_settings(home=settings.home).mcp)
@@ -159,23 +161,33 @@ class Wiring:
         methods = (
             getattr(holder, name) for holder in holders for name in vars(type(holder)) if name[0] != "_"
         )
-        self._activities = [method for method in methods if is_durable(method)]
-        return self._activities
+        return [method for method in methods if is_durable(method)]
 
     @contextlib.asynccontextmanager
-    async def hosting(self, interceptors: Sequence[Interceptor] = ()) -> AsyncIterator[None]:
-        """Serve this host's own queue, with the activities that were built."""
+    async def serving(
+        self, interceptors: Sequence[Interceptor] = (), of_workflows: Sequence[Interceptor] = ()
+    ) -> AsyncIterator[str]:
+        """Serve the store's queue, whose name this yields, and this host's own."""
         store, queue = self.store, self._host.queue
         await migrate(store)
+        shared = self._stack.task_queue(await store.read(lambda tx: tx.hosts.store_id()))
+        common = {"client": self._client, "activities": self.activities(shared), **_TUNING}
         await store.write(lambda tx: tx.ledger.abandon())  # a host has one worker, so their owner is dead
         await store.beat()
         pulse = asyncio.create_task(store.pulse())
         fenced = [*interceptors, Fencing(store, queue, self._effects, self._worktrees)]
         try:
-            async with Worker(
-                self._client, task_queue=queue, activities=self._activities, interceptors=fenced, **TUNING
+            async with (
+                Worker(task_queue=queue, interceptors=fenced, **common),
+                Worker(
+                    task_queue=shared,
+                    workflows=WORKFLOWS,
+                    workflow_runner=RUNNER,
+                    interceptors=[*interceptors, *of_workflows],
+                    **common,
+                ),
             ):
-                yield
+                yield shared
         finally:
             pulse.cancel()
             await self._effects.stop()

@@ -8,15 +8,16 @@ if TYPE_CHECKING:
 
 __all__ = ["Client", "LoopwrightError", "LoopwrightPlugin", "RunHandle", "RunStatus"]
 
+if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
 
-def __getattr__(name: str) -> Any:
-    """Loaded on first use, so that `loopwright --help` does not pay for them."""
-    if name == "LoopwrightPlugin":
-        from loopwright.workers import plugin
+    def __getattr__(name: str) -> Any:
+        """Loaded on first use, so that `loopwright --help` does not pay for them."""
+        if name == "LoopwrightPlugin":
+            from loopwright.workers import plugin
 
-        return plugin.LoopwrightPlugin
-    if name in __all__:
-        from loopwright import client
+            return plugin.LoopwrightPlugin
+        if name in __all__:
+            from loopwright import client
 
-        return getattr(client, name)
-    raise AttributeError(f"module 'loopwright' has no attribute {name!r}")
+            return getattr(client, name)
+        raise AttributeError(f"module 'loopwright' has no attribute {name!r}")

@@ -86,7 +86,12 @@ class Temporal:
     async def result(self, run_id: str) -> RunStatus:
         with _explained(run_id):
             client = await self._connect(await self.up())
-            return RunStatus.model_validate(await client.get_workflow_handle(run_id).result())
+            try:
+                return RunStatus.model_validate(await client.get_workflow_handle(run_id).result())
+            except KeyError:  # the SDK's word for an encoding that it does not know
+                raise LoopwrightError(
+                    f"The result of {run_id!r} is encoded. Set `payload_codec` as its workers do."
+                ) from None
 
     async def _connect(self, stack: StackInfo) -> Client:
         if stack.address not in self._connections:

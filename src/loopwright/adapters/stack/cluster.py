@@ -40,6 +40,10 @@ class Cluster(Stack):
         return [host.queue for host in self._store.peek(lambda tx: tx.hosts.all()) or [] if host.seen > since]
 
     def up(self, progress: Progress | None = None, restart: bool = False) -> StackInfo:
+        if restart:
+            raise LoopwrightError(
+                "With a cluster, stop each worker and start it again with `loopwright worker`."
+            )
         return self._info
 
     def revive(self, progress: Progress | None = None) -> StackInfo | None:
