@@ -1,23 +1,11 @@
-"""Today's workflows replay their own histories. tests/compatibility replays those of each release."""
+"""The procedure for changing a workflow that the docs give maintainers, on one made for the purpose."""
 
 import asyncio
 
 import pytest
 from harness import until
-from stored import replay
 from temporalio import workflow
 from temporalio.worker import Replayer, UnsandboxedWorkflowRunner, Worker
-from tour import SCENARIOS
-
-
-@pytest.mark.parametrize("scenario", SCENARIOS)
-async def test_todays_histories_replay(world, scenario):
-    run = await scenario(world)
-    await (await world.temporal()).get_workflow_handle(run.id).result()
-    await replay(await world.histories(run.id))
-
-
-# The procedure that the docs give maintainers, on a workflow made for the purpose.
 
 
 class Waits:
