@@ -7,9 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loopwright.domain.experiments.noise import baseline_is_known
-from loopwright.domain.experiments.protection import metric_files
+from loopwright.domain.experiments.protection import metric_files, patterns_for
 from loopwright.domain.experiments.readings import is_foreign, read_metric, usual_shape
 from loopwright.domain.experiments.search import Search, Terms
+from loopwright.domain.guard.protection import protected
 from loopwright.domain.sandbox import CommandResult
 from loopwright.domain.status import Ending
 
@@ -151,3 +152,9 @@ def test_a_line_is_dropped_after_its_steps():
     for earlier in (None, 1, 2, 3):
         search.begin("structural", earlier).result = "worse"
     assert [step.builds_on for step in search.steps] == [0, 1, 2, 0] and search.open_lines == {4: 2}
+
+
+def test_an_editable_file_is_freed_from_the_metrics_folder_and_from_nothing_else():
+    patterns = patterns_for(["bench/"], but=["bench/kernel.py", "CLAUDE.md"])
+    changed = ["bench/kernel.py", "bench/cases.csv", "bench/new.csv", "CLAUDE.md"]
+    assert protected(["CLAUDE.md", *patterns], changed) == changed[1:]

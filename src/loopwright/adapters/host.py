@@ -24,7 +24,7 @@ from loopwright.domain.base import LONGEST, parse
 from loopwright.domain.criteria import Criterion, by_flags, criteria_for, for_experiments
 from loopwright.domain.errors import LoopwrightError
 from loopwright.domain.evals.outline import MOST_TRIALS, Suite
-from loopwright.domain.experiments.protection import metric_files
+from loopwright.domain.experiments.protection import metric_files, patterns_for
 from loopwright.domain.formats.agent_files import AgentFile, read_agent_file
 from loopwright.domain.formats.rubrics import Rubric, criteria_in_goal, read_rubric
 from loopwright.domain.guard.protection import ALWAYS_PROTECTED, as_pattern, protected
@@ -213,7 +213,9 @@ def _protect_metric(spec: Spec, request: OptimizeRequest) -> None:
     )
     freed = [as_pattern(each, root) for each in request.editable]
     spec.metric_files = [path for path in own if not protected(freed, [path])]
-    spec.protected += [f"/{glob.escape(path)}" for path in spec.metric_files]
+    editable = protected(freed, sorted(tracked))
+    outright = set(protected(spec.protected, editable))  # a file's exception would beat a folder's pattern
+    spec.protected += patterns_for(spec.metric_files, but=[path for path in editable if path not in outright])
     if spec.metric_files:
         names = one_line(", ".join(spec.metric_files), 300)
         spec.warnings.append(f"Protected as the metric's own: {names}. --editable frees a file.")

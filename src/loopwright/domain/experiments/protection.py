@@ -1,5 +1,6 @@
 """Which files of a repository are the metric's own."""
 
+import glob
 import posixpath
 import re
 from collections.abc import Callable, Collection
@@ -46,3 +47,10 @@ def metric_files(command: str, tracked: Collection[str], read: Callable[[str], s
     scripts = [path for path in scripts if not path.endswith("/")]
     data = (path for script in scripts for path in named(read(script), posixpath.dirname(script)))
     return sorted({*scripts, *given, *filter(_DATA.search, data)})
+
+
+def patterns_for(paths: list[str], but: list[str]) -> list[str]:
+    """Only files inside these folders are excepted, so that nothing else is freed when results land."""
+    folders = tuple(path for path in paths if path.endswith("/"))
+    excepted = (f"!/{glob.escape(file)}" for file in but if file.startswith(folders))
+    return [*(f"/{glob.escape(path)}" for path in paths), *excepted]
