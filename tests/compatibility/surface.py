@@ -12,17 +12,23 @@ from typer.main import get_command
 
 import loopwright
 import loopwright.testing
+from loopwright.adapters.stack.doctor import Diagnosis
+from loopwright.adapters.stack.launcher import StackInfo
 from loopwright.cli import app
+from loopwright.client.cleanup import Cleanup
 from loopwright.domain.base import Terse
 from loopwright.domain.control import Decision, Extension
 from loopwright.domain.evals.results import Rule, Shift
 from loopwright.domain.evals.suites import Case
+from loopwright.domain.formats.rubrics import Rubric
 from loopwright.domain.installs import Installs
 from loopwright.domain.requests import RunInput
 from loopwright.domain.routines.definitions import KINDS, Routine
 from loopwright.gateway.app import make_app
 from loopwright.settings import Settings
 from loopwright.workers.wiring import WORKFLOWS, Wiring
+
+PRINTED = {"gc": Cleanup, "doctor": Diagnosis, "up": StackInfo, "rubric check": Rubric}
 
 
 def surface(home):
@@ -31,6 +37,8 @@ def surface(home):
         "python": (line for module in (loopwright, loopwright.testing) for line in exports(module)),
         "temporal": workflows(),
         "http": routes(),
+        # What reads a store is compared in test_releases.py.
+        "json": (line for name, model in PRINTED.items() for line in fields(model, name, "serialization")),
         "script": script_functions(),
         "file": (line for model in (Settings, Routine, Case) for line in fields(model, model.__name__)),
         "history": (*activities(home), *defaults_left_out()),
