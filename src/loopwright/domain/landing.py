@@ -44,7 +44,7 @@ def joint_criteria(own: list[Criterion], results: list[tuple[str, list[Criterion
 def take_rules(spec: Spec, results: list[Spec]) -> None:
     spec.criteria, spec.stages = joint_criteria(spec.criteria, [(r.goal, r.criteria) for r in results]), []
     for result in results:
-        spec.protected[:0] = result.protected  # later patterns win, so one result frees nothing for another
+        spec.protected[:0] = result.protected  # first, since later patterns win
         spec.agents = result.agents | spec.agents
         spec.lineup.models = result.lineup.models | spec.lineup.models
         spec.options.allow_failing += result.options.allow_failing
