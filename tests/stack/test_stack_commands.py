@@ -6,6 +6,8 @@ import sys
 import time
 from pathlib import Path
 
+from stored import query
+
 from loopwright.adapters.stack.launcher import Stack
 
 COMMAND = [sys.executable, "-c", "from loopwright.cli import main; main()"]
@@ -71,6 +73,12 @@ def test_doctor_reports_a_bad_settings_file(settings):
     settings.home.mkdir()
     (settings.home / "config.toml").write_text("budgett = 1")
     assert "budgett" in faults(loopwright("doctor", "--json"))["settings"]
+
+
+def test_doctor_reports_a_store_from_a_newer_version(settings):
+    settings.home.mkdir()
+    query(settings.home / "store.db", "CREATE TABLE alembic_version AS SELECT '9000' AS version_num")
+    assert "A newer loopwright" in faults(loopwright("doctor", "--json"))["store"]
 
 
 def test_infra_run_refuses_an_old_python(script):

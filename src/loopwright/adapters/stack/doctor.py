@@ -5,6 +5,7 @@ import os
 import platform
 import shutil
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from loopwright.adapters.stack.cluster import stack_for
 from loopwright.adapters.stack.identity import Identity, review
 from loopwright.adapters.stack.rehearsal import rehearse
 from loopwright.adapters.stack.tools import Progress, find_bwrap, find_temporal
+from loopwright.adapters.store.database import Store
 from loopwright.domain.base import Model
 from loopwright.domain.errors import LoopwrightError
 from loopwright.settings import Settings, load_settings
@@ -49,6 +51,7 @@ def diagnose(progress: Progress, repo: str | None = None, checks: list[str] | No
         findings += [
             Finding(name="settings", ok=True, detail="valid"),
             _finding("home", partial(_home, settings)),
+            _finding("store", partial(_store, settings)),
             _finding("temporal", partial(find_temporal, settings, progress)),
             _finding("sandbox", partial(_sandbox, settings, progress)),
             _finding("browser", partial(_browser, settings)),
@@ -93,6 +96,11 @@ def _home(settings: Settings) -> str:
     if free < _LEAST_FREE_BYTES:
         raise LoopwrightError(f"{summary}. Free some space, or set LOOPWRIGHT_HOME to another disk.")
     return summary
+
+
+def _store(settings: Settings) -> str:
+    with closing(Store(settings.home, settings.database_url)) as store:
+        return store.peek(lambda _: "readable") or "none yet; the first worker makes it"
 
 
 def _sandbox(settings: Settings, progress: Progress | None) -> str:
