@@ -23,6 +23,7 @@ from loopwright.cli import app
 from loopwright.workers.wiring import RUNNER, WORKFLOWS
 
 RELEASES = Path(__file__).parent / "compatibility/releases"
+HISTORIES = sorted(RELEASES.glob("*/histories/*.json.gz"))
 ROOT = "/recorded"
 """Stands for the folder that held the home and the repositories."""
 

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 from sqlalchemy import MetaData, insert, select
-from stored import RELEASES, histories_in, load, query, reading, replay, unpack
+from stored import HISTORIES, RELEASES, histories_in, load, query, reading, replay, unpack
 from temporalio import activity
 from temporalio.contrib.pydantic import pydantic_data_converter
 
@@ -16,7 +16,6 @@ from loopwright.settings import Settings, load_settings
 from loopwright.workers.wiring import WORKFLOWS, Wiring
 
 EVERY_RELEASE = sorted(RELEASES.iterdir())
-HISTORIES = sorted(RELEASES.glob("*/histories/*.json.gz"))
 # Sentences that are made as they are read, and may be reworded.
 NOT_STORED = {"next_step", "details", "finding", "summary", "problem"}
 

@@ -1,18 +1,16 @@
 """What Temporal's UI is given: summaries, current details and search attributes."""
 
-import gzip
 import json
 import re
 import subprocess
-from pathlib import Path
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
 from harness import CHECK, FIX, history_bytes, reaches, until
+from stored import HISTORIES, histories_in
 from temporalio.api.enums.v1 import EventType
 from temporalio.api.sdk.v1 import WorkflowMetadata
-from temporalio.client import WorkflowHistory
 
 from loopwright import Client
 from loopwright.client.home import Home
@@ -20,7 +18,6 @@ from loopwright.domain.routines.triggers import Trigger
 from loopwright.domain.runs import ROUTINE
 from loopwright.testing import bash, steps
 
-RECORDED = sorted((Path(__file__).parent.parent / "histories").glob("*.json.gz"))
 SUMMARISED = {
     EventType.EVENT_TYPE_WORKFLOW_EXECUTION_STARTED,
     EventType.EVENT_TYPE_START_CHILD_WORKFLOW_EXECUTION_INITIATED,
@@ -55,12 +52,13 @@ def rendered(world, markdown):
         return re.search(r"<main.*?>(.*)</main>", page.read().decode(), re.DOTALL)[1]
 
 
-@pytest.mark.parametrize("path", RECORDED, ids=lambda path: path.name)
+@pytest.mark.parametrize("path", HISTORIES, ids=lambda path: path.name)
 def test_everything_in_a_stored_history_has_a_summary_that_fits_and_no_local_path(path):
-    histories = [WorkflowHistory.from_json(*each) for each in json.loads(gzip.decompress(path.read_bytes()))]
+    histories = histories_in(path)
     events = [event for history in histories for event in history.events if event.event_type in SUMMARISED]
     assert events
-    assert not any(re.search(rb"/(tmp|home|Users)/", history_bytes(history)) for history in histories)
+    local = rb"(?<!/recorded)/(tmp|root|Users|home(?!/user\b))/"  # but for the recording's stand-ins
+    assert not any(re.search(local, history_bytes(history)) for history in histories)
     for event in events:
         if not event.workflow_execution_started_event_attributes.continued_execution_run_id:  # the SDK cannot
             summary = event.user_metadata.summary
