@@ -68,7 +68,7 @@ def reading(root, *command):
 
 
 def query(store, statement):
-    with contextlib.closing(sqlite3.connect(store)) as db:
+    with contextlib.closing(sqlite3.connect(store, isolation_level=None)) as db:
         return db.execute(statement).fetchall()
 
 

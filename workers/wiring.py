@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from datetime import timedelta
 from importlib.metadata import version
 from typing import Any
@@ -174,10 +174,10 @@ class Wiring:
         common = {"client": self._client, "activities": self.activities(shared), **_TUNING}
         await store.write(lambda tx: tx.ledger.abandon())  # a host has one worker, so their owner is dead
         await store.beat()
-        pulse = asyncio.create_task(store.pulse())
         fenced = [*interceptors, Fencing(store, queue, self._effects, self._worktrees)]
         try:
             async with (
+                _only_while(store.pulse()),
                 Worker(task_queue=queue, interceptors=fenced, **common),
                 Worker(
                     task_queue=shared,
@@ -189,8 +189,19 @@ class Wiring:
             ):
                 yield shared
         finally:
-            pulse.cancel()
             await self._effects.stop()
             await self._engine.close()
             await self._claude.close()
             store.close()
+
+
+@contextlib.asynccontextmanager
+async def _only_while(vital: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    """If it fails, the block is stopped and fails with its error."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            task = group.create_task(vital)
+            yield
+            task.cancel()
+    except BaseExceptionGroup as failures:
+        raise failures.exceptions[0] from failures.exceptions[0].__cause__

@@ -81,6 +81,21 @@ def test_doctor_reports_a_store_from_a_newer_version(settings):
     assert "A newer loopwright" in faults(loopwright("doctor", "--json"))["store"]
 
 
+def test_a_store_from_a_newer_version_stops_the_worker_and_starts_nothing(settings):
+    stack = Stack(settings)
+    stack.up()
+    query(settings.home / "store.db", "UPDATE alembic_version SET version_num = '9000'")
+    while stack.worker.alive():
+        time.sleep(0.05)
+    assert "A newer loopwright" in str(stack.worker.failure("stopped"))
+
+    stack.down()
+    for command in ("up", "worker"):
+        refused = loopwright(command)
+        assert refused.returncode == 2 and "A newer loopwright" in refused.stderr
+        assert not stack.server.alive()
+
+
 def test_infra_run_refuses_an_old_python(script):
     environ = os.environ | {"PYTHON": str(script("python3.9", "exit 1"))}
     result = subprocess.run([INFRA_RUN, "--help"], env=environ, capture_output=True, text=True)

@@ -5,7 +5,6 @@ import os
 import platform
 import shutil
 from collections.abc import Callable
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from loopwright.adapters.stack.cluster import stack_for
 from loopwright.adapters.stack.identity import Identity, review
 from loopwright.adapters.stack.rehearsal import rehearse
 from loopwright.adapters.stack.tools import Progress, find_bwrap, find_temporal
-from loopwright.adapters.store.database import Store
+from loopwright.adapters.store.database import check_store
 from loopwright.domain.base import Model
 from loopwright.domain.errors import LoopwrightError
 from loopwright.settings import Settings, load_settings
@@ -99,8 +98,8 @@ def _home(settings: Settings) -> str:
 
 
 def _store(settings: Settings) -> str:
-    with closing(Store(settings.home, settings.database_url)) as store:
-        return store.peek(lambda _: "readable") or "none yet; the first worker makes it"
+    exists = check_store(settings.home, settings.database_url)
+    return "readable" if exists else "none yet; the first worker makes it"
 
 
 def _sandbox(settings: Settings, progress: Progress | None) -> str:

@@ -151,6 +151,9 @@ class Stack:
         raise (self.worker if self.server.alive() else self.server).failure("stopped while starting")
 
     def _ensure_server(self, say: Progress) -> ServerRecord:
+        from loopwright.adapters.store.database import check_store  # SQLAlchemy is slow to load
+
+        check_store(self._home, None)  # first: an older version must not stop a newer one's worker
         self._stopped.unlink(missing_ok=True)
         if server := self.server.ready():
             return server

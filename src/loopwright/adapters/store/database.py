@@ -106,7 +106,7 @@ class Store:
         return self._transact(self._backend.begin_reading, lambda tx: work(tx) if self._revision else None)
 
     async def pulse(self) -> None:
-        """Run by a worker for its whole life."""
+        """Run by a worker for its whole life. Raises once a newer version has migrated the store."""
         while True:
             with contextlib.suppress(Unavailable):
                 await self.beat()
@@ -114,6 +114,7 @@ class Store:
 
     async def beat(self) -> None:
         def beat(tx: Tx) -> None:
+            _revision(tx.db)
             tx.pulses.beat()
             tx.hosts.beat(self.host, self.labels, self.draining)
 
@@ -139,6 +140,12 @@ class Store:
             if not (refused or isinstance(error, OperationalError) or error.connection_invalidated):
                 raise
             raise Unavailable(f"The store cannot be used ({error.orig}). Try `loopwright doctor`.") from error
+
+
+def check_store(home: Path, url: str | None) -> bool:
+    """Whether there is one yet. Raises if this version cannot use it."""
+    with contextlib.closing(Store(home, url)) as store:
+        return bool(store.peek(lambda _: True))
 
 
 def _revision(db: Connection) -> str | None:
