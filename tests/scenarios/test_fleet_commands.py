@@ -27,6 +27,8 @@ async def test_commands_work_with_a_url_or_say_why_not(world, fleet):
         assert "needs a checkout" in world.cli(*words, "--repo", fleet.url).stderr
     assert "needs a checkout" in world.cli("eval", "add", done.id).stderr
     assert "names a cluster" in world.cli("service", "install").stderr
+    assert "stop each worker" in world.cli("up", "--restart").stderr
+    assert "no stack to stop" in world.cli("down").stderr
     assert world.cli("report", "--since", "1d", "--output", fleet.folder / "trend.html").returncode == 0
     assert done.id in (await Home().gc(older_than=0.01)).transcripts
 

@@ -44,6 +44,17 @@ async def test_a_verified_goal_gets_a_draft_pull_request_and_nobody_sees_the_tok
     assert not any(secret.encode() in data for data in seen for secret in (TOKEN, f"{github.url}/"))
 
 
+def test_a_fan_out_gets_one_pull_request_for_all_its_pieces(world, github, tmp_path):
+    plan = tmp_path / "plan.json"
+    plan.write_text('{"pieces": [{"id": "answer", "goal": "Make the answer 42"}]}')
+    world.script(maker=by_turn(FIX, "Done."))
+    status = world.json("fanout", "Do it all", "--plan", plan, "--check", CHECK, "--pr")
+
+    (pull,) = github.pulls
+    assert status["pull_request"] == pull["html_url"]
+    assert github.branches()[pull["head"]["ref"]] == status["commit"]
+
+
 async def test_a_crash_after_posting_duplicates_nothing(world, github):
     worker, killed = world.stack.find().worker_pid, []
 
