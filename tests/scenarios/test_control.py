@@ -45,6 +45,16 @@ async def test_a_pause_outlasts_a_restart(own_world, gate):
     assert (await run.result()).status == "verified"
 
 
+async def test_a_signal_that_is_not_obeyed_in_time_is_said_to_stand(world, monkeypatch):
+    world.script(maker=bash("sleep 600"))
+    run = await world.start()
+    monkeypatch.setattr("loopwright.client.handle._OBEYS_WITHIN", 0)
+    with pytest.raises(LoopwrightError, match="Do not send it again"):
+        await run.pause()
+    await reaches(run, "paused")
+    await run.cancel()
+
+
 async def test_paused_time_does_not_count_against_the_deadline(world):
     world.script(maker=bash("sleep 600"))
     run = await world.start(timeout=8, max_wait=9)

@@ -17,7 +17,9 @@ from temporalio.converter import DataConverter
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from loopwright import Client, LoopwrightError, LoopwrightPlugin
+from loopwright.adapters.sandbox import landlock
 from loopwright.adapters.stack.cluster import Cluster
+from loopwright.adapters.temporal import Temporal
 from loopwright.settings import load_settings
 from loopwright.testing import answer, bash, by_turn, verdict
 
@@ -148,6 +150,11 @@ async def test_a_codec_keeps_content_from_the_server(world, fleet, monkeypatch):
     assert status.status == "verified" and b"scrambled" in seen
     assert not any(word.encode() in seen for word in ("answer 42", "answer-42", "check.sh", "echo", "répo"))
 
+    monkeypatch.delenv("LOOPWRIGHT_PAYLOAD_CODEC")
+    settings = load_settings()
+    with pytest.raises(LoopwrightError, match="is encoded"):
+        await Temporal(settings, Cluster(settings), print).result(status.id)
+
 
 @workflow.defn
 class Release:
@@ -180,6 +187,21 @@ async def test_the_plugin_adds_goals_to_a_users_own_worker(world, fleet, monkeyp
     assert ending == (await reaches(await Client().get("release-goal"), "verified")).status
     assert "their words" in await summaries(temporal, "release")
     assert "open run" in await summaries(temporal, "release-goal")
+
+
+@pytest.mark.skipif(not landlock.supported(), reason="needs Landlock")
+async def test_the_plugin_keeps_commands_from_its_clients_cluster(world, fleet, monkeypatch):
+    address = world.stack.find().address
+    temporal = await TemporalClient.connect(address, plugins=[LoopwrightPlugin()])
+    with monkeypatch.context() as patch:
+        patch.delenv("TEMPORAL_ADDRESS")
+        worker = Worker(temporal, task_queue="fenced")
+
+    async with worker:
+        await until(Cluster(load_settings()).find)
+        checks = [f"bash -c ': </dev/tcp/{address.replace(':', '/')}' 2>&1 | grep 'Permission denied'"]
+        run = await Client().verify(repo=world.repo, base="HEAD", checks=checks, network=True)
+        assert (await run.result()).status == "verified"
 
 
 async def summaries(temporal, workflow_id):

@@ -71,6 +71,7 @@ async def test_one_failure_of_each_class_is_triaged_rightly(world):
     assert git(world.repo, "diff", "--name-only", head, dependency["branch"]) == "requirements.txt"
     assert len(git(world.repo, "branch", "--list", "loopwright/*").splitlines()) == 2
     assert bug["branch"] in status.answer and "PAYMENTS_TOKEN" in status.answer
+    assert bug["branch"] in status.next_step and dependency["branch"] in status.next_step
 
     assert "Decide by what you can run" in world.requests("maker")[0].system
     skill, state = (world.repo / SKILL).read_text(), (world.repo / "STATE.md").read_text()
