@@ -11,6 +11,7 @@ import pytest
 from fleet import Fleet
 from harness import CHECK, FIX, FIXER, git, history_bytes, reaches, until
 from scrambling import Scrambler
+from stored import query
 from temporalio import workflow
 from temporalio.client import Client as TemporalClient
 from temporalio.converter import DataConverter
@@ -190,18 +191,28 @@ async def test_the_plugin_adds_goals_to_a_users_own_worker(world, fleet, monkeyp
 
 
 @pytest.mark.skipif(not landlock.supported(), reason="needs Landlock")
-async def test_the_plugin_keeps_commands_from_its_clients_cluster(world, fleet, monkeypatch):
+async def test_the_plugin_keeps_commands_from_its_clients_cluster(world, tmp_path):
     address = world.stack.find().address
-    temporal = await TemporalClient.connect(address, plugins=[LoopwrightPlugin()])
-    with monkeypatch.context() as patch:
-        patch.delenv("TEMPORAL_ADDRESS")
-        worker = Worker(temporal, task_queue="fenced")
+    temporal = await TemporalClient.connect(address, plugins=[LoopwrightPlugin(tmp_path / "theirs")])
+    check = f"bash -c ': </dev/tcp/{address.replace(':', '/')}' 2>&1 | grep 'Permission denied'"
+    request = {"repo": str(world.repo), "base": "HEAD", "checks": [check], "settings": {"network": True}}
 
-    async with worker:
-        await until(Cluster(load_settings()).find)
-        checks = [f"bash -c ': </dev/tcp/{address.replace(':', '/')}' 2>&1 | grep 'Permission denied'"]
-        run = await Client().verify(repo=world.repo, base="HEAD", checks=checks, network=True)
-        assert (await run.result()).status == "verified"
+    async with Worker(temporal, task_queue="fenced"):
+        status = await temporal.execute_workflow("Verify", request, id="fenced", task_queue="fenced")
+    assert status["status"] == "verified", status["reason"]
+
+
+async def test_the_plugins_worker_stops_when_a_newer_version_migrates_the_store(world, tmp_path):
+    home = tmp_path / "theirs"
+    temporal = await TemporalClient.connect(world.stack.find().address, plugins=[LoopwrightPlugin(home)])
+    worker = Worker(temporal, task_queue="outdated")
+    running = asyncio.create_task(worker.run())
+    await until(lambda: worker.is_running)
+
+    query(home / "store.db", "UPDATE alembic_version SET version_num = '9000'")
+    with pytest.raises(LoopwrightError, match="A newer loopwright"):
+        await asyncio.wait_for(running, 60)
+    assert worker.is_shutdown
 
 
 async def summaries(temporal, workflow_id):
@@ -226,4 +237,4 @@ async def test_the_plugin_refuses_a_home_that_has_a_worker(world):
     temporal = await TemporalClient.connect(world.stack.find().address, plugins=[LoopwrightPlugin()])
     with pytest.raises(LoopwrightError, match="This home has a worker"):
         async with Worker(temporal, task_queue="refused"):
-            await asyncio.Future()
+            await asyncio.wait_for(asyncio.Future(), 20)
