@@ -73,7 +73,13 @@ class LoopwrightPlugin(SimplePlugin):
                 # A worker that never ran would wait for its own shutdown for ever.
                 await asyncio.gather(worker.shutdown(), next(worker), return_exceptions=True)
                 raise
-            return await next(worker)
+            running = asyncio.ensure_future(next(worker))
+            try:
+                # A worker that is cancelled while it shuts down never says that it has.
+                return await asyncio.shield(running)
+            except asyncio.CancelledError:
+                await asyncio.gather(worker.shutdown(), running, return_exceptions=True)
+                raise
 
     def _vacate(self) -> None:
         self._queue, self._is_hosting = None, False

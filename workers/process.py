@@ -53,10 +53,14 @@ async def _serve(settings: Settings, address: str, runtime: Runtime, interceptor
     async with wiring.serving(interceptors, [Discretion()] if settings.payload_codec else []) as queue:
         stack.worker.mark_ready()
         logger.info("Worker %d is serving the task queue %s at %s", os.getpid(), queue, address)
-        await draining.wait()
-        if not stopping.is_set():
-            await _drain(wiring.store, settings.drain_timeout, stopping)
-            _stop(stopping)
+        try:
+            await draining.wait()
+            if not stopping.is_set():
+                await _drain(wiring.store, settings.drain_timeout, stopping)
+                _stop(stopping)
+        except BaseException:
+            _stop(stopping, status=1)
+            raise
 
 
 async def _drain(store: Store, seconds: float, stopping: asyncio.Event) -> None:
@@ -70,15 +74,15 @@ async def _drain(store: Store, seconds: float, stopping: asyncio.Event) -> None:
             await asyncio.sleep(_DRAIN_POLL)
 
 
-def _stop(stopping: asyncio.Event) -> None:
+def _stop(stopping: asyncio.Event, status: int = 0) -> None:
     logger.info("Stopping")
     stopping.set()
     # A clean shutdown waits for the server, which may be gone. Leaving without one loses nothing.
-    deadline = threading.Timer(_GRACE_SECONDS, _leave)
+    deadline = threading.Timer(_GRACE_SECONDS, _leave, [status])
     deadline.daemon = True
     deadline.start()
 
 
-def _leave() -> None:
+def _leave(status: int) -> None:
     stop_telemetry()
-    os._exit(0)
+    os._exit(status)

@@ -6,13 +6,14 @@ import re
 import signal
 import sys
 import threading
+from datetime import timedelta
 
 import pytest
 from fleet import Fleet
 from harness import CHECK, FIX, FIXER, git, history_bytes, reaches, until
 from scrambling import Scrambler
 from stored import query
-from temporalio import workflow
+from temporalio import activity, workflow
 from temporalio.client import Client as TemporalClient
 from temporalio.converter import DataConverter
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
@@ -24,6 +25,7 @@ from loopwright.adapters.temporal import Temporal
 from loopwright.settings import load_settings
 from loopwright.testing import answer, bash, by_turn, verdict
 
+MINUTE = timedelta(minutes=1)
 FACT = {"kind": "fact", "text": "check.sh wants the number 42.", "command": "cat check.sh", "shows": "= 42"}
 
 
@@ -202,17 +204,35 @@ async def test_the_plugin_keeps_commands_from_its_clients_cluster(world, tmp_pat
     assert status["status"] == "verified", status["reason"]
 
 
-async def test_the_plugins_worker_stops_when_a_newer_version_migrates_the_store(world, tmp_path):
-    home = tmp_path / "theirs"
+@workflow.defn
+class Linger:
+    @workflow.run
+    async def run(self) -> None:
+        await workflow.execute_activity("linger", start_to_close_timeout=MINUTE)
+
+
+@pytest.mark.parametrize("is_leaving", [False, True])
+async def test_the_plugins_worker_stops_on_a_newer_store(world, tmp_path, caplog, is_leaving):
+    home, queue, began = tmp_path / "theirs", f"outdated-{is_leaving}", asyncio.Event()
+
+    @activity.defn
+    async def linger():
+        began.set()
+        await until(lambda: "A newer loopwright" in caplog.text)
+
     temporal = await TemporalClient.connect(world.stack.find().address, plugins=[LoopwrightPlugin(home)])
-    worker = Worker(temporal, task_queue="outdated")
+    theirs = {"workflows": [Linger], "activities": [linger], "workflow_runner": UnsandboxedWorkflowRunner()}
+    worker = Worker(temporal, task_queue=queue, graceful_shutdown_timeout=MINUTE, **theirs)
     running = asyncio.create_task(worker.run())
-    await until(lambda: worker.is_running)
+    await temporal.start_workflow(Linger.run, id=queue, task_queue=queue, execution_timeout=MINUTE)
+    await until(began.is_set)
+    leaving = [asyncio.create_task(worker.shutdown())] if is_leaving else []
 
     query(home / "store.db", "UPDATE alembic_version SET version_num = '9000'")
     with pytest.raises(LoopwrightError, match="A newer loopwright"):
         await asyncio.wait_for(running, 60)
     assert worker.is_shutdown
+    await asyncio.gather(*leaving)
 
 
 async def summaries(temporal, workflow_id):

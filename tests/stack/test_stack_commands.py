@@ -6,6 +6,7 @@ import sys
 import time
 from pathlib import Path
 
+from harness import until
 from stored import query
 
 from loopwright.adapters.stack.launcher import Stack
@@ -81,12 +82,15 @@ def test_doctor_reports_a_store_from_a_newer_version(settings):
     assert "A newer loopwright" in faults(loopwright("doctor", "--json"))["store"]
 
 
-def test_a_store_from_a_newer_version_stops_the_worker_and_starts_nothing(settings):
+async def test_a_store_from_a_newer_version_stops_the_worker_and_starts_nothing(settings):
     stack = Stack(settings)
-    stack.up()
-    query(settings.home / "store.db", "UPDATE alembic_version SET version_num = '9000'")
-    while stack.worker.alive():
-        time.sleep(0.05)
+    server = stack.up().server_pid
+    os.kill(server, signal.SIGSTOP)  # so that the worker cannot stop cleanly
+    try:
+        query(settings.home / "store.db", "UPDATE alembic_version SET version_num = '9000'")
+        await until(lambda: not stack.worker.alive(), seconds=30)
+    finally:
+        os.kill(server, signal.SIGKILL)
     assert "A newer loopwright" in str(stack.worker.failure("stopped"))
 
     stack.down()
@@ -94,6 +98,13 @@ def test_a_store_from_a_newer_version_stops_the_worker_and_starts_nothing(settin
         refused = loopwright(command)
         assert refused.returncode == 2 and "A newer loopwright" in refused.stderr
         assert not stack.server.alive()
+
+
+def test_a_damaged_store_is_named(settings):
+    settings.home.mkdir(exist_ok=True)
+    query(settings.home / "store.db", "CREATE TABLE alembic_version (version_num)")
+    refused = loopwright("up")
+    assert refused.returncode == 2 and "The store is damaged" in refused.stderr
 
 
 def test_infra_run_refuses_an_old_python(script):

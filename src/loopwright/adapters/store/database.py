@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from sqlalchemy import Connection, inspect, text
-from sqlalchemy.exc import DBAPIError, OperationalError
+from sqlalchemy.exc import DBAPIError, OperationalError, SQLAlchemyError
 
 from loopwright.adapters.store.backends import postgres, sqlite
 from loopwright.adapters.store.blobs import Blobs
@@ -31,6 +32,8 @@ from loopwright.domain.errors import LoopwrightError, Unavailable
 from loopwright.domain.specs import Spec
 
 T = TypeVar("T")
+
+logger = logging.getLogger(__name__)
 _SPECS_KEPT = 256
 _NOT_ALLOWED = ("42501", "25006")  # PostgreSQL's codes for a missing privilege, and a read-only server
 
@@ -108,8 +111,13 @@ class Store:
     async def pulse(self) -> None:
         """Run by a worker for its whole life. Raises once a newer version has migrated the store."""
         while True:
-            with contextlib.suppress(Unavailable):
+            try:
                 await self.beat()
+            except (Unavailable, SQLAlchemyError):
+                pass  # the next beat may get through
+            except LoopwrightError as error:
+                logger.error("%s", error)  # now, since the worker may not stop cleanly
+                raise
             await asyncio.sleep(PULSE)
 
     async def beat(self) -> None:
@@ -145,7 +153,11 @@ class Store:
 def check_store(home: Path, url: str | None) -> bool:
     """Whether there is one yet. Raises if this version cannot use it."""
     with contextlib.closing(Store(home, url)) as store:
-        return bool(store.peek(lambda _: True))
+        try:
+            return bool(store.peek(lambda _: True))
+        except SQLAlchemyError as error:
+            cause = getattr(error, "orig", error)
+            raise LoopwrightError(f"The store is damaged ({cause}). Restore a backup.") from None
 
 
 def _revision(db: Connection) -> str | None:
@@ -156,6 +168,6 @@ def _revision(db: Connection) -> str | None:
     if found > REVISION:
         raise LoopwrightError(
             f"A newer loopwright wrote this store: its format is {found}, and this version reads up to "
-            f"{REVISION}. Nothing was changed. Upgrade loopwright, or restore a backup of the older store."
+            f"{REVISION}. Upgrade loopwright, or restore a backup of the older store."
         )
     return found
