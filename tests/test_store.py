@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from sqlalchemy.exc import SQLAlchemyError
 from temporalio.exceptions import ApplicationError
 
 from loopwright.adapters.store.database import Store
@@ -13,7 +14,7 @@ from loopwright.adapters.store.migrate import migrate
 from loopwright.adapters.store.schema import metadata
 from loopwright.adapters.store.sweeping import sweep
 from loopwright.domain.budget import Account, Payer
-from loopwright.domain.errors import LoopwrightError, Moved
+from loopwright.domain.errors import LoopwrightError, Moved, Unavailable
 from loopwright.domain.models import Usage
 from loopwright.domain.routines.firings import Firing
 from loopwright.domain.routines.triggers import Trigger
@@ -42,6 +43,18 @@ async def test_a_store_from_a_newer_version_is_refused_and_left_as_it_is(tmp_pat
                 await use(ours)
         assert await newer.read(lambda tx: tx.db.exec_driver_sql(revision).scalar()) == "9000"
         assert await newer.read(lambda tx: tx.hosts.all()) == []
+
+
+async def test_a_pulse_outlives_every_fault_but_a_newer_store(tmp_path, monkeypatch):
+    faults = [Unavailable("busy"), SQLAlchemyError("no connection is free"), LoopwrightError("newer")]
+
+    async def beat(_):
+        raise faults.pop(0)
+
+    monkeypatch.setattr(Store, "beat", beat)
+    monkeypatch.setattr("loopwright.adapters.store.database.PULSE", 0)
+    with closing(Store(tmp_path, None)) as store, pytest.raises(LoopwrightError, match="newer"):
+        await store.pulse()
 
 
 async def test_a_charge_is_settled_once_and_a_lost_one_at_its_estimate(store):
