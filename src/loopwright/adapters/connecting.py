@@ -14,7 +14,7 @@ from temporalio.client import Client
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.converter import DataConverter, DefaultFailureConverterWithEncodedAttributes, PayloadCodec
 from temporalio.envconfig import ClientConfig
-from temporalio.service import RPCError
+from temporalio.service import GrpcCompression, RPCError
 
 from loopwright.adapters.stack.cluster import Cluster
 from loopwright.adapters.stack.launcher import Stack
@@ -44,7 +44,9 @@ async def connect(settings: Settings, stack: Stack, address: str, **more: Any) -
     """A cluster's namespace, TLS and API key come from Temporal's own variables and profiles."""
     where: dict[str, Any] = {"target_host": address, "namespace": NAMESPACE}
     try:
-        if not stack.is_embedded:
+        if stack.is_embedded:
+            where["grpc_compression"] = GrpcCompression.NONE  # on loopback it only costs processor time
+        else:
             where |= ClientConfig.load_client_connect_config()
         client = await Client.connect(**where, data_converter=data_converter(settings), **more)
     except (RuntimeError, OSError, ValueError) as error:

@@ -19,6 +19,7 @@ from loopwright.domain.status import RunStatus
 from loopwright.domain.text import clip
 
 _PROBE = 2.0
+_SLOWEST_POLL = 0.5
 _OBEYS_WITHIN = 120.0
 _DIFF_SHOWN = 20_000
 _READ_AGAIN = {*Limits.model_fields, *SiteOptions.model_fields}
@@ -43,16 +44,18 @@ class RunHandle:
             await self._session.temporal.up()
             status = await self.status()
         yield status
-        probed, reading = time.monotonic(), 0.0
+        probed, reading, pause = time.monotonic(), 0.0, POLL
         while not status.ended:
-            await asyncio.sleep(max(POLL, 4 * reading))  # a large tree takes a while to read
+            await asyncio.sleep(max(pause, 4 * reading))  # a large tree takes a while to read
             if probe := time.monotonic() - probed > _PROBE:
                 await self._session.keep_alive()
                 probed = time.monotonic()
             began = time.monotonic()
             previous, status = status, await self._status(probe)
             reading = 0 if probe else time.monotonic() - began
+            pause = min(1.25 * pause, _SLOWEST_POLL)  # a client may watch a quiet run all night
             if status != previous:
+                pause = POLL
                 yield status
 
     async def result(self) -> RunStatus:

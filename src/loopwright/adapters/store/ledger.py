@@ -19,6 +19,17 @@ _ADD = (
     .values(spent=accounts.c.spent + bindparam("more"), reserved=accounts.c.reserved + bindparam("held"))
     .returning(accounts.c.name)
 )
+_COSTS = (
+    select(charges.c.role, charges.c.model)
+    .add_columns(*(func.sum(charges.c[name]).label(name) for name in Usage.model_fields))
+    .add_columns(func.count().label("calls"), func.sum(charges.c.cost).label("cost"))
+    .add_columns(func.sum(case((charges.c.state == "estimated", charges.c.cost), else_=0)).label("guessed"))
+    .where(charges.c.root == bindparam("root"))
+    .where(or_(charges.c.run == bindparam("run"), charges.c.root == bindparam("run")))
+    .where(charges.c.state != "open", charges.c.output + charges.c.cost > 0)
+    .group_by(charges.c.role, charges.c.model)
+    .order_by(func.min(charges.c.id))
+)
 
 
 class Ledger:
@@ -45,17 +56,6 @@ class Ledger:
         self._close(effect, {"state": "estimated"} | ({"owner": host} if host else {}))
 
     def costs(self, root: str, run: str) -> list[Cost]:
-        tokens = [func.sum(charges.c[name]).label(name) for name in Usage.model_fields]
-        guessed = func.sum(case((charges.c.state == "estimated", charges.c.cost), else_=0))
-        rows = self._db.execute(
-            select(charges.c.role, charges.c.model, *tokens)
-            .add_columns(func.count().label("calls"), func.sum(charges.c.cost).label("cost"))
-            .add_columns(guessed.label("guessed"))
-            .where(charges.c.root == root, or_(charges.c.run == run, charges.c.root == run))
-            .where(charges.c.state != "open", charges.c.output + charges.c.cost > 0)
-            .group_by(charges.c.role, charges.c.model)
-            .order_by(func.min(charges.c.id))
-        )
         return [
             Cost(
                 role=row.role,
@@ -65,7 +65,7 @@ class Ledger:
                 cost_usd=to_dollars(int(row.cost)),
                 estimated_usd=to_dollars(int(row.guessed)),
             )
-            for row in rows
+            for row in self._db.execute(_COSTS, {"root": root, "run": run})
         ]
 
     def _close(self, effect: str | None, values: dict[str, Any]) -> None:

@@ -26,10 +26,27 @@ from loopwright.domain.text import one_line
 from loopwright.domain.triage.findings import Digest
 from loopwright.domain.verdicts import CriterionResult, Verification
 
-_UPDATE = update(runs).where(runs.c.key == bindparam("which"))
 _RECENT_EVENTS = 200
 _REFUSALS_COUNT_FOR = 30 * 86400
 _THROTTLE_LINGERS = 2  # seconds, so that the reason does not flicker between two tries
+
+# Building a statement costs more than running it, and these run at every turn or poll.
+_UPDATE = update(runs).where(runs.c.key == bindparam("which"))
+_ROW = select(runs).where(runs.c.key == bindparam("key"))
+_NEWEST = select(runs.c.key).where(runs.c.id == bindparam("id")).order_by(runs.c.started.desc()).limit(1)
+_EVENTS = (
+    select(events)
+    .where(events.c.run == bindparam("key"))
+    .order_by(events.c.position.desc())
+    .limit(_RECENT_EVENTS)
+)
+_CHILDREN = (
+    select(runs.c.id, runs.c.phase, runs.c.status, runs.c.goal, runs.c.activity)
+    .add_columns((func.coalesce(accounts.c.spent, 0) / 1e9).label("cost_usd"))
+    .outerjoin(accounts, accounts.c.name == runs.c.key)
+    .where(runs.c.root == bindparam("key"), runs.c.key != bindparam("key"))
+    .order_by(runs.c.started)
+)
 
 
 class Records:
@@ -125,8 +142,7 @@ class Records:
 
     def find(self, run_id: str) -> str | None:
         """The key of the newest run with this id."""
-        newest = select(runs.c.key).where(runs.c.id == run_id).order_by(runs.c.started.desc()).limit(1)
-        key: str | None = self._db.scalar(newest)
+        key: str | None = self._db.scalar(_NEWEST, {"id": run_id})
         return key
 
     def is_discarded(self, key: str) -> bool:
@@ -248,16 +264,7 @@ class Records:
             status.cases, status.evaluation = report(outline, *parts, found.get(key, Shift))
 
     def _children(self, key: str) -> list[Child]:
-        spent = func.coalesce(accounts.c.spent, 0) / 1e9
-        columns = select(
-            runs.c.id, runs.c.phase, runs.c.status, runs.c.goal, runs.c.activity, spent.label("cost_usd")
-        )
-        under = columns.outerjoin(accounts, accounts.c.name == runs.c.key).where(
-            runs.c.root == key, runs.c.key != key
-        )
-        return [
-            Child.model_validate(row._asdict()) for row in self._db.execute(under.order_by(runs.c.started))
-        ]
+        return [Child.model_validate(row._asdict()) for row in self._db.execute(_CHILDREN, {"key": key})]
 
     def _throttle(self, root: str) -> str:
         control = self._controls.get(root)
@@ -266,9 +273,8 @@ class Records:
         return f"{control.throttled_by} Trying again in {format_duration(max(left, 1))}."
 
     def _events(self, key: str) -> list[Event]:
-        newest = select(events).where(events.c.run == key).order_by(events.c.position.desc())
-        rows = self._db.execute(newest.limit(_RECENT_EVENTS)).all()
+        rows = self._db.execute(_EVENTS, {"key": key}).all()
         return [Event.model_validate(row._asdict()) for row in reversed(rows)]
 
     def _row(self, key: str) -> Any:
-        return self._db.execute(select(runs).where(runs.c.key == key)).one()
+        return self._db.execute(_ROW, {"key": key}).one()
