@@ -7,34 +7,39 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from loopwright.activities.support import durable
+from loopwright.activities.runtime.defining import durable
 from loopwright.adapters.git.landing import open_tip
-from loopwright.adapters.github.remote import push
-from loopwright.domain import posts
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.posts import Draft, Publish
-from loopwright.domain.publishing import Busy, Post, Publication, Published, next_wait
-from loopwright.domain.receipts import Receipt
-from loopwright.domain.sandbox import Site
-from loopwright.domain.specs import Spec
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.runs.receipts import Receipt
+from loopwright.domain.runs.spec import Spec
+from loopwright.domain.workspace.environment import CommandEnvironment
+from loopwright.features.publishing import logic as posts
+from loopwright.features.publishing.io.remote import push
+from loopwright.features.publishing.logic import GitHubBusy, PostDraft, next_wait
+from loopwright.features.publishing.schema.posts import Post, Publication, Published
+from loopwright.features.publishing.schema.workflow import PublishInput
 
 if TYPE_CHECKING:
     from loopwright.adapters.git.mirror import Mirrors
-    from loopwright.adapters.github.api import GitHub
     from loopwright.adapters.store.database import Store
+    from loopwright.features.publishing.io.github import GitHub
 
 Step = Callable[[], Awaitable[Post]]
 
 
-class Publishing:
+class PublishActivities:
     def __init__(
-        self, store: Store, mirrors: Mirrors, github: GitHub, secrets: Callable[[Site], list[str]]
+        self,
+        store: Store,
+        mirrors: Mirrors,
+        github: GitHub,
+        secrets: Callable[[CommandEnvironment], list[str]],
     ) -> None:
         self._store, self._mirrors, self._github, self._secrets = store, mirrors, github, secrets
         self._one_at_a_time = asyncio.Lock()  # or two runs could each find no issue, and file one
 
     @durable
-    async def publish_results(self, request: Publish) -> Published:
+    async def publish_results(self, request: PublishInput) -> Published:
         spec, published = await self._store.spec(request.run), Published()
         receipt = await self._store.read(lambda tx: tx.records.receipt(request.run))
         receipt = receipt.model_copy(update=request.ending.model_dump())
@@ -44,7 +49,7 @@ class Publishing:
                     published.posts.append(await step())
                 except LoopwrightError as error:
                     published.problems.append(f"Could not publish {what}. {error}")
-                    if isinstance(error, Busy):
+                    if isinstance(error, GitHubBusy):
                         published.retry_after = next_wait(
                             request.attempt, error.seconds, spec.options.backoff
                         )
@@ -56,7 +61,7 @@ class Publishing:
         to, steps = spec.publication or Publication(), list[tuple[str, Step]]()
         repository, secrets = to.repository or "", self._secrets(spec.site)
 
-        async def propose(branch: str, commit: str, draft: Draft) -> Post:
+        async def propose(branch: str, commit: str, draft: PostDraft) -> Post:
             found = await self._github.find_pull_request(repository, branch)
             if found and found["state"] != "open":
                 raise LoopwrightError(f"Its pull request is closed, and stays so: {found['html_url']}")
@@ -67,7 +72,7 @@ class Publishing:
             )
             return Post(kind="pull_request", url=url, branch=branch)
 
-        async def file(draft: Draft) -> Post:
+        async def file(draft: PostDraft) -> Post:
             return Post(kind="issue", url=await self._github.put_issue(repository, draft.without(secrets)))
 
         async def comment(number: int) -> Post:
@@ -84,7 +89,7 @@ class Publishing:
             steps.append((f"a comment on #{to.comment_on}", partial(comment, to.comment_on)))
         return steps
 
-    async def _verified(self, key: str, receipt: Receipt) -> list[tuple[str, str, Draft]]:
+    async def _verified(self, key: str, receipt: Receipt) -> list[tuple[str, str, PostDraft]]:
         """Each branch with the commit that was verified, whatever has been added to it since."""
         found = []
         if receipt.status == "verified" and receipt.branch and receipt.commit:

@@ -6,58 +6,59 @@ import asyncio
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from loopwright.activities.effects import Effects, Recorder
-from loopwright.activities.support import durable
-from loopwright.activities.upkeep import Scribe, today
-from loopwright.adapters.git.history import dependency_change, first_parents, good_commit
-from loopwright.adapters.reports.messages import read_ci
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.requests import MAX_TEXT, MOST_CHECKS, GoalRequest, TriageRequest
-from loopwright.domain.sandbox import Workspace
-from loopwright.domain.secrets import mask
-from loopwright.domain.specs import Spec
-from loopwright.domain.text import clip, plural, slug
-from loopwright.domain.tickets import Ticket
-from loopwright.domain.triage import digest, verdicts
-from loopwright.domain.triage.commands import thorough, usual_check
-from loopwright.domain.triage.findings import Finding
-from loopwright.domain.triage.inquiry import Inquiry, inquiries
-from loopwright.domain.triage.logs import Reported
-from loopwright.domain.triage.steps import (
-    Conclude,
-    Concluded,
-    Decide,
-    Decided,
-    Lead,
+from loopwright.activities.runtime.defining import durable
+from loopwright.activities.runtime.effects import Effects, Recorder
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.secrets import mask
+from loopwright.domain.common.text import clip, plural, slug
+from loopwright.domain.runs.requests import MAX_TEXT, MOST_CHECKS, GoalRequest
+from loopwright.domain.runs.schema import ChildTask
+from loopwright.domain.runs.spec import Spec
+from loopwright.domain.workspace.environment import Workspace
+from loopwright.features.memory.io.writer import MemoryWriter, today
+from loopwright.features.triage.io.ci_reports import read_ci
+from loopwright.features.triage.io.history import dependency_change, first_parents, good_commit
+from loopwright.features.triage.logic import digest, verdicts
+from loopwright.features.triage.logic.commands import thorough, usual_check
+from loopwright.features.triage.logic.inquiry import Investigation, inquiries
+from loopwright.features.triage.logic.logs import CiReport
+from loopwright.features.triage.logic.survey import ObservedRun, Survey
+from loopwright.features.triage.schema.findings import TriageFinding
+from loopwright.features.triage.schema.workflow import (
+    ConcludeInput,
+    DecideInput,
+    InvestigationRef,
     LeftOut,
-    Probe,
-    Surveyed,
+    ProbeInput,
+    SurveyResult,
+    TriageConclusion,
+    TriageDecision,
+    TriageRequest,
 )
-from loopwright.domain.triage.survey import Observed, Survey
 from loopwright.prompts import render
 
 if TYPE_CHECKING:
     from loopwright.adapters.git.mirror import Mirrors
-    from loopwright.adapters.memory.library import Library
-    from loopwright.adapters.reruns import Reruns
     from loopwright.adapters.store.database import Store, Tx
+    from loopwright.features.memory.io.repository import MemoryRepository
+    from loopwright.features.triage.io.reruns import Reruns
 
 
-class Triaging:
+class TriageActivities:
     def __init__(
         self,
         store: Store,
         effects: Effects,
         mirrors: Mirrors,
         reruns: Reruns,
-        library: Library,
-        scribe: Scribe,
+        library: MemoryRepository,
+        scribe: MemoryWriter,
     ) -> None:
         self._store, self._effects, self._mirrors = store, effects, mirrors
         self._reruns, self._library, self._scribe = reruns, library, scribe
 
     @durable
-    async def survey_failures(self, workspace: Workspace) -> Surveyed:
+    async def survey_failures(self, workspace: Workspace) -> SurveyResult:
         """A quick check is run several times, since a flake can pass the first."""
         spec = await self._store.spec(workspace.run)
         request = spec.request
@@ -74,15 +75,15 @@ class Triaging:
             inquiries, survey, line, bool(request.last_good), request.reruns
         )
         return await self._store.write(
-            lambda tx: Surveyed(
+            lambda tx: SurveyResult(
                 leads=[_lead(tx, each) for each in found], left_out=tx.blobs.put(LeftOut(notes=notes))
             )
         )
 
     @durable
-    async def probe_failure(self, probe: Probe) -> Lead:
+    async def probe_failure(self, probe: ProbeInput) -> InvestigationRef:
         workspace, spec = probe.workspace, await self._store.spec(probe.workspace.run)
-        inquiry = await self._store.read(lambda tx: tx.blobs.load(probe.inquiry, Inquiry))
+        inquiry = await self._store.read(lambda tx: tx.blobs.load(probe.inquiry, Investigation))
         trial, repo = inquiry.next_trial(), spec.site.repo
         assert trial
         if trial.purpose == "history":
@@ -99,10 +100,10 @@ class Triaging:
         return await self._store.write(lambda tx: _lead(tx, inquiry))
 
     @durable
-    async def decide_on_failure(self, request: Decide) -> Decided:
+    async def decide_on_failure(self, request: DecideInput) -> TriageDecision:
         """A rollback that holds needs no model. Any other bug or dependency becomes a goal."""
         run, spec = request.run, await self._store.spec(request.run.key)
-        inquiry = await self._store.read(lambda tx: tx.blobs.load(request.inquiry, Inquiry))
+        inquiry = await self._store.read(lambda tx: tx.blobs.load(request.inquiry, Investigation))
         finding, name = verdicts.finding(inquiry), f"fix-{request.name}"
         if commit := verdicts.rollback(inquiry):
             await asyncio.to_thread(self._mirrors.keep, spec.site.repo, commit)
@@ -110,31 +111,31 @@ class Triaging:
             branch = await self._mirrors.publish(spec.site.repo, commit, wanted, f"{run.key}-{request.name}")
             finding = digest.after_rollback(finding, branch)
 
-        def record(tx: Tx) -> Decided:
-            decided = Decided(
+        def record(tx: Tx) -> TriageDecision:
+            decided = TriageDecision(
                 finding=tx.blobs.put(finding), headline=f"{finding.kind}: {digest.subject(finding)}"
             )
             if finding.action == "not_fixed":
                 goal = tx.blobs.put(_fix(spec, inquiry, finding))
-                decided.ticket = Ticket(name=name, kind="goal", request=goal, phase="fix", publish=True)
+                decided.ticket = ChildTask(name=name, kind="goal", request=goal, phase="fix", publish=True)
             return decided
 
         return await self._store.write(record)
 
     @durable
-    async def conclude_triage(self, request: Conclude) -> Concluded:
+    async def conclude_triage(self, request: ConcludeInput) -> TriageConclusion:
         fired = (await self._store.spec(request.run.key)).request.fired
         open_fixes = fired.open_fixes if fired else []
 
-        def conclude(tx: Tx) -> Concluded:
+        def conclude(tx: Tx) -> TriageConclusion:
             findings, notes = [], tx.blobs.load(request.left_out, LeftOut).notes
             if request.missing:
                 notes.append(f"{plural(request.missing, 'cluster')}, since the run ended early.")
             for each in request.decided:
-                finding = tx.blobs.load(each.finding, Finding)
+                finding = tx.blobs.load(each.finding, TriageFinding)
                 findings.append(digest.after_fix(finding, each.fix) if each.fix else finding)
             ref = tx.blobs.put(digest.digest_of(findings, notes))
-            return Concluded(digest=ref, ending=digest.triage_ending(findings, notes, open_fixes))
+            return TriageConclusion(digest=ref, ending=digest.triage_ending(findings, notes, open_fixes))
 
         return await self._store.write(conclude)
 
@@ -147,7 +148,7 @@ class Triaging:
             run, "triage", digest.memory_edits(status.failures, memory, status.id, today())
         )
 
-    def _reported(self, spec: Spec, request: TriageRequest) -> Reported | None:
+    def _reported(self, spec: Spec, request: TriageRequest) -> CiReport | None:
         reported, secrets = read_ci(request, Path(spec.site.repo)), self._scribe.secrets(spec.site)
         if reported:
             reported.tail = mask(reported.tail, secrets)
@@ -161,7 +162,7 @@ class Triaging:
         good = request.last_good and await asyncio.to_thread(good_commit, repo, request.last_good, spec.base)
         return await asyncio.to_thread(first_parents, self._mirrors.path(repo), spec.base, good)
 
-    async def _checks(self, spec: Spec, reported: Reported | None) -> list[str]:
+    async def _checks(self, spec: Spec, reported: CiReport | None) -> list[str]:
         if spec.options.checks or not reported:
             return list(dict.fromkeys(spec.options.checks))
         check = usual_check(reported.runner, await self._mirrors.files(spec.site.repo, spec.base))
@@ -171,20 +172,20 @@ class Triaging:
             )
         return [check] if check and reported.messages else []
 
-    async def _once(self, spec: Spec, workspace: Workspace, name: str, command: str) -> Observed:
-        async def job(_interrupted: bool) -> Recorder[Observed]:
+    async def _once(self, spec: Spec, workspace: Workspace, name: str, command: str) -> ObservedRun:
+        async def job(_interrupted: bool) -> Recorder[ObservedRun]:
             observed = await self._reruns.observe(spec, workspace, command)
             return lambda _: observed
 
-        return await self._effects.once(f"{workspace.key}/{name}", workspace.key, Observed, job)
+        return await self._effects.once(f"{workspace.key}/{name}", workspace.key, ObservedRun, job)
 
 
-def _lead(tx: Tx, inquiry: Inquiry) -> Lead:
+def _lead(tx: Tx, inquiry: Investigation) -> InvestigationRef:
     trial = inquiry.next_trial()
-    return Lead(inquiry=tx.blobs.put(inquiry), commit=trial.commit if trial else None)
+    return InvestigationRef(inquiry=tx.blobs.put(inquiry), commit=trial.commit if trial else None)
 
 
-def _fix(spec: Spec, inquiry: Inquiry, finding: Finding) -> GoalRequest:
+def _fix(spec: Spec, inquiry: Investigation, finding: TriageFinding) -> GoalRequest:
     """Whatever the tests printed is context, since a goal's own text is read for criteria."""
     checks, may_fail = verdicts.proof_of_fix(inquiry)
     return GoalRequest(

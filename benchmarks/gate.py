@@ -8,12 +8,12 @@ import argparse
 import collections
 import random
 
-from loopwright.domain.evals.gain import Gain, paired_gain
-from loopwright.domain.evals.gate import LEAST_CASES, MARGIN, Decision, decide
+from loopwright.features.evals.logic.gain import decide, paired_gain
+from loopwright.features.evals.schema.results import LEAST_CASES, MARGIN, Gain, GateDecision
 
 SIZES = (8, 12, 20, 30, 50, 100)
 EDITS = {"Harmful, −20": -0.2, "Neutral": 0.0, "Helpful, +20": 0.2, "Helpful, +40": 0.4}
-DECISIONS: tuple[Decision, ...] = ("promoted", "dropped", "inconclusive")
+DECISIONS: tuple[GateDecision, ...] = ("promoted", "dropped", "inconclusive")
 
 
 def simulate(dice: random.Random, cases: int, repeats: int, effect: float) -> Gain:

@@ -15,7 +15,7 @@ from tests.harness import World, history_bytes, make_repo
 
 from benchmarks.rig import Figure, at_least, main, progress
 from loopwright import Client
-from loopwright.domain.status import RunStatus
+from loopwright.domain.runs.status import RunStatus
 from loopwright.testing import Reply, Request, say
 
 SCRIPT = 'await parallel([agent(f"Say number {n}", tier="grader") for n in range(args["agents"])])'

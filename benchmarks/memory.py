@@ -7,11 +7,11 @@ import time
 from datetime import date, timedelta
 
 from benchmarks.rig import Figure, at_least, print_json, print_table, progress
-from loopwright.domain.memory.consult import BRIEFING_CAP, Briefing, consult
-from loopwright.domain.memory.entries import Entry, Memory, Proof
-from loopwright.domain.memory.entry_text import write_entry
-from loopwright.domain.memory.skills import new_skill, read_skill
-from loopwright.domain.memory.state_file import read_entries
+from loopwright.features.memory.logic.briefing import consult
+from loopwright.features.memory.logic.entry_text import write_entry
+from loopwright.features.memory.logic.skills import new_skill, read_skill
+from loopwright.features.memory.logic.state_file import read_entries
+from loopwright.features.memory.schema.entries import BRIEFING_CAP, Briefing, Memory, MemoryEntry, Proof
 
 SIZES = ((100, 5), (1_000, 50), (10_000, 500))
 GROWTH = 1.5  # of the time for each entry, across a tenfold step
@@ -46,8 +46,8 @@ class Files:
         return consult(Memory(state=self.state, entries=read_entries(self.state), skills=skills), goal)
 
 
-def _fact(n: int, area: str, part: str, topic: str) -> Entry:
-    return Entry(
+def _fact(n: int, area: str, part: str, topic: str) -> MemoryEntry:
+    return MemoryEntry(
         id=f"e{n}",
         section="facts",
         text=f"In {area}, {part}_{topic} is set to {n} at start and never reloaded.",

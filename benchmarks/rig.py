@@ -18,7 +18,7 @@ from rich.console import Console
 from rich.table import Table
 from tests.harness import World
 
-from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.common.errors import LoopwrightError
 from loopwright.testing import StandIn
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -16,8 +16,8 @@ from fleet import postgres_server
 from loopwright.adapters.browser.finding import find_browser
 from loopwright.adapters.sandbox.toolchain import SYSTEM_PATH
 from loopwright.adapters.stack.tools import Tool, _fetch, find_bwrap, find_temporal
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.sandbox import Toolchain
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.workspace.environment import Toolchain
 from loopwright.settings import Settings
 
 TOOL_CACHE = Path(__file__).resolve().parent.parent / ".tool_cache"

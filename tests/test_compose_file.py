@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
-from loopwright.domain.runs import SEARCH_ATTRIBUTES
+from loopwright.domain.runs.context import SEARCH_ATTRIBUTES
 from loopwright.settings import Settings
 
 INFRA = Path(__file__).resolve().parent.parent / "infra"

@@ -7,11 +7,11 @@ import pytest
 from harness import commit, git, make_repo
 
 from loopwright.adapters.git.command import Git, check_version
-from loopwright.adapters.git.merging import merge
+from loopwright.adapters.git.mirror import merge
 from loopwright.adapters.git.remotes import Remote
-from loopwright.adapters.git.upstream import Upstream
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.guard.protection import ALWAYS_PROTECTED, protected
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.verify.guard.files import ALWAYS_PROTECTED, protected
+from loopwright.features.routines.io.upstream import Upstream
 
 
 @pytest.fixture

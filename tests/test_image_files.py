@@ -10,15 +10,15 @@ from hypothesis import strategies as st
 from pictures import RED, WHITE, decoded, encoded, noise, page
 from PIL import Image
 
-from loopwright.adapters.images import is_image, keep, prepare
+from loopwright.adapters.browser.images import is_image, keep, prepare
 from loopwright.adapters.store.database import Store
 from loopwright.adapters.store.migrate import migrate
 from loopwright.adapters.store.schema import results
 from loopwright.adapters.store.sweeping import sweep
-from loopwright.domain import attachments
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.images import MAX_TILES, OVERLAP, bytes_for_each, picture_blocks, tiles
-from loopwright.domain.transcripts import Entry, readable, text_block, what_was_read
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.llm import attachments
+from loopwright.domain.llm.images import MAX_TILES, OVERLAP, bytes_for_each, picture_blocks, tiles
+from loopwright.domain.llm.transcripts import TranscriptEntry, readable, text_block, what_was_read
 
 SIDES = st.integers(1, 2500) | st.integers(1, 100_000)
 
@@ -192,5 +192,7 @@ def test_an_opening_fits_only_if_all_its_images_do():
 def test_a_result_with_an_image_reads_as_text():
     content = _shown(1)["content"]
     assert (
-        [readable(content[0])] == list(what_was_read([Entry(1, "c", "user", content)])) == ["a.png\n[image]"]
+        [readable(content[0])]
+        == list(what_was_read([TranscriptEntry(1, "c", "user", content)]))
+        == ["a.png\n[image]"]
     )

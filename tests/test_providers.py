@@ -15,12 +15,12 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from loopwright.adapters import credentials
-from loopwright.adapters.claude import Claude, request_body
-from loopwright.domain.completions import Fault, ModelCall, read_fault
-from loopwright.domain.models import ModelInfo
-from loopwright.domain.roles import ROLES
-from loopwright.domain.transcripts import Preamble
+from loopwright.adapters.llm import credentials
+from loopwright.adapters.llm.claude import Claude, request_body
+from loopwright.domain.agent.roles import ROLES
+from loopwright.domain.llm.completions import ApiFault, ModelCall, read_fault
+from loopwright.domain.llm.models import ModelInfo
+from loopwright.domain.llm.transcripts import Preamble
 from loopwright.settings import Settings
 from loopwright.testing.models import MODELS
 from loopwright.testing.schemas import check_schemas
@@ -198,7 +198,7 @@ async def test_a_bad_key_command_parks_and_shows_no_output(monkeypatch, capfd, c
     ],
 )
 def test_an_overflow_is_known_in_each_providers_words(message, kind):
-    assert read_fault(Fault(message, status=400), 1, 0).kind == kind
+    assert read_fault(ApiFault(message, status=400), 1, 0).kind == kind
 
 
 def asking_for(schema):

@@ -12,7 +12,7 @@ from loopwright.adapters.git.remotes import Remote
 from loopwright.adapters.store.migrate import migrate
 from loopwright.client.cleanup import clean_up
 from loopwright.client.session import Session
-from loopwright.domain.errors import LoopwrightError, Moved, Unavailable
+from loopwright.domain.common.errors import LoopwrightError, Moved, Unavailable
 from loopwright.settings import load_settings
 
 

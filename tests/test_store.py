@@ -13,12 +13,12 @@ from loopwright.adapters.store.hosts import HOLDING
 from loopwright.adapters.store.migrate import migrate
 from loopwright.adapters.store.schema import metadata
 from loopwright.adapters.store.sweeping import sweep
-from loopwright.domain.budget import Account, Payer
-from loopwright.domain.errors import LoopwrightError, Moved, Unavailable
-from loopwright.domain.models import Usage
-from loopwright.domain.routines.firings import Firing
-from loopwright.domain.routines.triggers import Trigger
-from loopwright.workers.fencing import Fencing
+from loopwright.domain.common.errors import LoopwrightError, Moved, Unavailable
+from loopwright.domain.llm.budget import Account, Payer
+from loopwright.domain.llm.models import Usage
+from loopwright.features.routines.schema.definitions import Trigger
+from loopwright.features.routines.schema.firings import Firing
+from loopwright.workers.interceptors import Fencing
 
 
 @pytest.fixture

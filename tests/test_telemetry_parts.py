@@ -10,12 +10,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loopwright.adapters.stack.identity import Identity, review
-from loopwright.adapters.stack.slot import Record, Slot
-from loopwright.domain.errors import LoopwrightError
+from loopwright.adapters.stack.identity import WorkerIdentity, review
+from loopwright.adapters.stack.slot import ProcessRecord, ProcessSlot
+from loopwright.domain.common.errors import LoopwrightError
 from loopwright.settings import Settings
 from loopwright.telemetry.config import read_export
-from loopwright.telemetry.context import Place, parse_traceparent
+from loopwright.telemetry.context import TraceContext, parse_traceparent
 from loopwright.telemetry.logs import run_of
 
 ON = {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:1"}
@@ -60,7 +60,7 @@ def test_a_variable_that_cannot_be_obeyed_is_named(name, value):
 
 def test_a_shell_is_told_when_the_worker_lacks_its_variables():
     def advice(worker, caller):
-        return review(Identity.of(Settings(), worker), Identity.of(Settings(), caller))
+        return review(WorkerIdentity.of(Settings(), worker), WorkerIdentity.of(Settings(), caller))
 
     assert advice(ON, ON) == advice(ON, {}) == (False, None)
     for replace, message in (advice({}, ON), advice(ON, {"OTEL_SDK_DISABLED": "true"})):
@@ -69,7 +69,7 @@ def test_a_shell_is_told_when_the_worker_lacks_its_variables():
 
 @given(st.integers(1, 2**128 - 1), st.integers(1, 2**64 - 1), st.booleans())
 def test_a_traceparent_reads_back(trace, span, sampled):
-    place = Place(trace, span, sampled)
+    place = TraceContext(trace, span, sampled)
     assert parse_traceparent(place.traceparent) == place
     assert parse_traceparent(f"01{place.traceparent[2:]}-more") == place
     wrong = [place._replace(trace=0).traceparent, place._replace(span=0).traceparent]
@@ -103,7 +103,7 @@ def test_a_log_rotates_while_it_is_written_and_stray_output_follows(tmp_path):
 
 
 def test_a_terminal_and_an_error_show_a_log_as_text_without_secrets(tmp_path):
-    slot = Slot(tmp_path, "worker", Record)
+    slot = ProcessSlot(tmp_path, "worker", ProcessRecord)
     slot.log.parent.mkdir()
     code = """
 try: raise ValueError(os.environ["A_TOKEN"])

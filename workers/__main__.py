@@ -4,7 +4,7 @@ import gc
 import os
 import sys
 
-from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.common.errors import LoopwrightError
 from loopwright.settings import load_settings
 
 

@@ -22,11 +22,11 @@ from temporalio.worker import (
 )
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
-from loopwright.adapters.connecting import data_converter, require_namespace
 from loopwright.adapters.stack.cluster import Cluster
-from loopwright.domain.errors import LoopwrightError
+from loopwright.adapters.temporal.connecting import data_converter, require_namespace
+from loopwright.domain.common.errors import LoopwrightError
 from loopwright.settings import load_settings
-from loopwright.workers.discretion import Discretion
+from loopwright.workers.interceptors import RedactSummaries
 from loopwright.workers.wiring import RUNNER, WORKFLOWS, Wiring
 
 
@@ -35,7 +35,7 @@ class LoopwrightPlugin(SimplePlugin):
 
     def __init__(self, home: str | Path | None = None) -> None:
         self._settings = load_settings(home=home) if home else load_settings()
-        self._discretion = [_OwnDiscretion()] if self._settings.payload_codec else []
+        self._discretion = [_RedactOwnSummaries()] if self._settings.payload_codec else []
         self._queue: str | None = None
         self._wiring: Wiring | None = None  # from when a worker is built until it runs
         self._is_hosting = False
@@ -121,13 +121,13 @@ class LoopwrightPlugin(SimplePlugin):
         )
 
 
-class _OwnDiscretion(Interceptor):
+class _RedactOwnSummaries(Interceptor):
     """Your workflows keep their summaries."""
 
     def workflow_interceptor_class(
         self, input: WorkflowInterceptorClassInput
     ) -> type[WorkflowInboundInterceptor]:
-        discreet = Discretion().workflow_interceptor_class(input)
+        discreet = RedactSummaries().workflow_interceptor_class(input)
 
         class Inbound(WorkflowInboundInterceptor):
             def init(self, outbound: WorkflowOutboundInterceptor) -> None:

@@ -8,16 +8,19 @@ import signal
 import threading
 import time
 
-from temporalio.runtime import Runtime
+from temporalio import activity, workflow
+from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 from temporalio.worker import Interceptor
 
-from loopwright.adapters.connecting import connect
 from loopwright.adapters.stack.cluster import stack_for
 from loopwright.adapters.store.database import Store
-from loopwright.domain.errors import Unavailable
+from loopwright.adapters.temporal.connecting import connect
+from loopwright.domain.common.errors import Unavailable
 from loopwright.settings import Settings
-from loopwright.workers.discretion import Discretion
-from loopwright.workers.observing import start_telemetry, start_worker_log, stop_telemetry
+from loopwright.telemetry import spans
+from loopwright.telemetry.config import read_export
+from loopwright.telemetry.logs import start_logging
+from loopwright.workers.interceptors import RedactSummaries
 from loopwright.workers.wiring import Wiring
 
 _DRAIN_POLL = 0.5
@@ -50,7 +53,7 @@ async def _serve(settings: Settings, address: str, runtime: Runtime, interceptor
 
     client = await connect(settings, stack, address, runtime=runtime)
     wiring = Wiring(client, settings, stack)
-    async with wiring.serving(interceptors, [Discretion()] if settings.payload_codec else []) as queue:
+    async with wiring.serving(interceptors, [RedactSummaries()] if settings.payload_codec else []) as queue:
         stack.worker.mark_ready()
         logger.info("Worker %d is serving the task queue %s at %s", os.getpid(), queue, address)
         try:
@@ -86,3 +89,33 @@ def _stop(stopping: asyncio.Event, status: int = 0) -> None:
 def _leave(status: int) -> None:
     stop_telemetry()
     os._exit(status)
+
+
+def start_worker_log(settings: Settings) -> Runtime:
+    """Returns a runtime whose native core logs here too, and not in a format of its own."""
+    start_logging(settings.home / "logs" / "worker.log", settings.notify)
+    activity.logger.activity_info_on_message = workflow.logger.workflow_info_on_message = False
+    forwarding = LogForwardingConfig(logging.getLogger("temporalio.core"), prepend_target_on_message=False)
+    core = LoggingConfig(TelemetryFilter(core_level="WARN", other_level="ERROR"), forwarding)
+    return Runtime(telemetry=TelemetryConfig(logging=core))
+
+
+def start_telemetry(settings: Settings) -> list[Interceptor]:
+    """Runs matter more than their traces, so a variable that is wrong only turns telemetry off."""
+    try:
+        if not (export := read_export(os.environ)):
+            return []
+        from loopwright.telemetry.interceptor import Tracing
+        from loopwright.telemetry.otlp import Sink
+
+        spans.sink = Sink(export, settings.provider)
+    except Exception as error:
+        logger.error("Telemetry is off: %s", error)
+        return []
+    logger.info("Exporting %s by OTLP", " and ".join(export.protocols))
+    return [Tracing()]
+
+
+def stop_telemetry() -> None:
+    if spans.sink:
+        spans.sink.close()

@@ -12,75 +12,84 @@ from temporalio.client import Client
 from temporalio.worker import Interceptor, Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
-from loopwright.activities.answers import Answers
-from loopwright.activities.checks import Checks
-from loopwright.activities.consulting import Consulting
-from loopwright.activities.conversations import Conversations
-from loopwright.activities.digests import Digests
-from loopwright.activities.distilling import Distilling
-from loopwright.activities.effects import Effects
-from loopwright.activities.evaluating import Evaluating
-from loopwright.activities.evidence import Evidence
-from loopwright.activities.experimenting import Experimenting
-from loopwright.activities.improving import Improving
-from loopwright.activities.launching import Launching
-from loopwright.activities.lessons import Lessons
-from loopwright.activities.models import Models
-from loopwright.activities.notices import Notices
-from loopwright.activities.pinning import Pinning
-from loopwright.activities.placing import Placing
-from loopwright.activities.planning import Planning
-from loopwright.activities.publishing import Publishing
-from loopwright.activities.routines import Firings
-from loopwright.activities.runs import Runs
-from loopwright.activities.screenshots import Screenshots
-from loopwright.activities.scripts import Scripts
-from loopwright.activities.seating import Seating
-from loopwright.activities.support import is_durable
-from loopwright.activities.tools import Tools
-from loopwright.activities.triage import Triaging
-from loopwright.activities.trials import Trying
-from loopwright.activities.upkeep import Scribe, Upkeep
-from loopwright.activities.workspaces import Workspaces
-from loopwright.adapters.browser.camera import Camera
-from loopwright.adapters.claude import Claude
-from loopwright.adapters.connectors import Connectors
-from loopwright.adapters.credentials import KEY_VARIABLE
+from loopwright.activities.agent.conversations import AnswerActivities, Conversations
+from loopwright.activities.agent.models import ModelActivities
+from loopwright.activities.agent.tools import ToolActivities
+from loopwright.activities.evals.evaluation import EvaluationActivities
+from loopwright.activities.evals.improvement import ImprovementActivities
+from loopwright.activities.evals.lessons import LessonActivities
+from loopwright.activities.evals.trials import TrialActivities
+from loopwright.activities.experiments import ExperimentActivities
+from loopwright.activities.fanout import FanOutActivities
+from loopwright.activities.memory.access import MemoryAccess
+from loopwright.activities.memory.distill import DistillActivities
+from loopwright.activities.memory.upkeep import UpkeepActivities
+from loopwright.activities.publishing import PublishActivities
+from loopwright.activities.reports import DigestActivities
+from loopwright.activities.routines.firings import FiringActivities
+from loopwright.activities.routines.launch import LaunchActivities
+from loopwright.activities.runtime.defining import is_durable
+from loopwright.activities.runtime.effects import Effects
+from loopwright.activities.runtime.hosts import HostAssignment
+from loopwright.activities.runtime.runs import NoticeActivities, RunActivities
+from loopwright.activities.runtime.spec_builder import SpecBuilder
+from loopwright.activities.runtime.workspaces import WorkspaceActivities
+from loopwright.activities.scripting import ScriptActivities
+from loopwright.activities.triage import TriageActivities
+from loopwright.activities.verify.checks import CheckActivities, VerdictActivities
+from loopwright.activities.verify.screenshots import ScreenshotActivities
+from loopwright.adapters.browser.camera import Screenshotter
 from loopwright.adapters.git.landing import is_merged
 from loopwright.adapters.git.mirror import Mirrors
-from loopwright.adapters.git.upstream import Upstream
 from loopwright.adapters.git.worktrees import Worktrees
-from loopwright.adapters.github.api import GitHub
-from loopwright.adapters.host import Host
-from loopwright.adapters.memory.copies import Copies
-from loopwright.adapters.memory.library import Library
-from loopwright.adapters.notifier import Notifier
-from loopwright.adapters.reruns import Reruns
+from loopwright.adapters.host.machine import Host
+from loopwright.adapters.host.notifier import Notifier
+from loopwright.adapters.llm.claude import Claude
+from loopwright.adapters.llm.connectors import Connectors
+from loopwright.adapters.llm.credentials import KEY_VARIABLE
 from loopwright.adapters.sandbox.grants import secrets_of
 from loopwright.adapters.sandbox.runner import Sandbox
-from loopwright.adapters.schedules import Schedules
-from loopwright.adapters.scripts.engine import Engine
-from loopwright.adapters.search_attributes import SearchAttributes
 from loopwright.adapters.stack.cluster import stack_for
 from loopwright.adapters.stack.launcher import Stack
 from loopwright.adapters.stack.tools import find_bwrap
 from loopwright.adapters.store.database import Store
 from loopwright.adapters.store.migrate import migrate
+from loopwright.adapters.temporal.connecting import SearchAttributes
+from loopwright.features.evals.io.isolation import TrialIsolation
+from loopwright.features.evals.io.suites import MemoryCopies
+from loopwright.features.memory.io.repository import MemoryRepository
+from loopwright.features.memory.io.writer import MemoryWriter
+from loopwright.features.publishing.io.github import GitHub
+from loopwright.features.routines.io.schedules import Schedules
+from loopwright.features.routines.io.upstream import Upstream
+from loopwright.features.scripting.io.engine import Engine
+from loopwright.features.triage.io.reruns import Reruns
 from loopwright.settings import Settings, load_settings
-from loopwright.workers.fencing import Fencing
-from loopwright.workflows.agent import Agent
-from loopwright.workflows.distill import Distill
-from loopwright.workflows.evaluate import Evaluate
-from loopwright.workflows.fanout import FanOut
-from loopwright.workflows.goal import Goal
-from loopwright.workflows.optimize import Optimize
-from loopwright.workflows.routine import Routine
-from loopwright.workflows.script import Script
-from loopwright.workflows.triage import Triage
-from loopwright.workflows.trial import Trial
-from loopwright.workflows.verify import Verify
+from loopwright.workers.interceptors import Fencing
+from loopwright.workflows.agent import AgentWorkflow
+from loopwright.workflows.evals import EvaluateWorkflow, TrialWorkflow
+from loopwright.workflows.experiments import OptimizeWorkflow
+from loopwright.workflows.fanout import FanOutWorkflow
+from loopwright.workflows.goal import GoalWorkflow
+from loopwright.workflows.memory import DistillWorkflow
+from loopwright.workflows.routines import RoutineWorkflow
+from loopwright.workflows.scripting import ScriptWorkflow
+from loopwright.workflows.triage import TriageWorkflow
+from loopwright.workflows.verify import VerifyWorkflow
 
-WORKFLOWS = [Agent, Distill, Evaluate, FanOut, Goal, Optimize, Routine, Script, Triage, Trial, Verify]
+WORKFLOWS = [
+    AgentWorkflow,
+    DistillWorkflow,
+    EvaluateWorkflow,
+    FanOutWorkflow,
+    GoalWorkflow,
+    OptimizeWorkflow,
+    RoutineWorkflow,
+    ScriptWorkflow,
+    TriageWorkflow,
+    TrialWorkflow,
+    VerifyWorkflow,
+]
 
 # Importing our models anew for each workflow would cost a tenth of a second.
 RUNNER = SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules("loopwright"))
@@ -115,48 +124,50 @@ class Wiring:
         effects, claude, mirrors = self._effects, self._claude, Mirrors(settings.home, store.fence)
         sandbox = Sandbox(lambda: find_bwrap(settings), self._stack.ports)
         worktrees = self._worktrees = Worktrees(settings.home, mirrors, sandbox, store)
-        library, camera = Library(store), Camera(worktrees)
+        library, camera = MemoryRepository(store), Screenshotter(worktrees)
         connectors = Connectors(lambda: load_settings(home=settings.home).mcp)
-        scribe = Scribe(
+        scribe = MemoryWriter(
             store, library, lambda site: [*secrets_of(site).values(), os.environ.get(KEY_VARIABLE, "")]
         )
 
-        engine, copies = self._engine, Copies(settings.home)
-        seating = Seating(store, mirrors, copies)
+        engine, copies = self._engine, MemoryCopies(settings.home)
+        seating = TrialIsolation(store, mirrors, copies)
         notifier = Notifier(lambda: load_settings(home=settings.home).notify)
         github = GitHub(lambda: load_settings(home=settings.home).github_api)
-        models = Models(store, effects, claude, Conversations(store))
+        models = ModelActivities(store, effects, claude, Conversations(store))
         holders = [
-            Runs(
+            RunActivities(
                 store,
                 host,
                 mirrors,
-                Pinning(store, host, mirrors, library, connectors),
+                SpecBuilder(store, host, mirrors, library, connectors),
                 SearchAttributes(client),
             ),
-            Placing(store),
-            Evidence(store),
-            Answers(store),
-            Planning(store, mirrors),
-            Notices(store, effects, notifier),
-            Digests(store, effects, notifier),
-            Firings(store, effects, notifier, Schedules(client, task_queue)),
-            Launching(store, host, mirrors, Upstream, is_merged, github.job_logs),
+            HostAssignment(store),
+            VerdictActivities(store),
+            AnswerActivities(store),
+            FanOutActivities(store, mirrors),
+            NoticeActivities(store, effects, notifier),
+            DigestActivities(store, effects, notifier),
+            FiringActivities(store, effects, notifier, Schedules(client, task_queue)),
+            LaunchActivities(store, host, mirrors, Upstream, is_merged, github.job_logs),
             models,
-            Scripts(store, engine),
-            Tools(store, effects, worktrees, Consulting(store, library), connectors, camera, models),
-            Screenshots(store, effects, camera, library, scribe),
-            Distilling(store, effects, worktrees, library, scribe),
-            Upkeep(store, library, scribe, host),
-            Workspaces(store, effects, mirrors, worktrees),
-            Checks(store, effects, mirrors, worktrees),
-            Publishing(store, mirrors, github, scribe.secrets),
-            Evaluating(store, host, mirrors, library, copies),
-            Trying(store, library, seating),
-            Lessons(store, mirrors, library, scribe, seating),
-            Improving(store, library, scribe, seating),
-            Experimenting(store, effects, worktrees),
-            Triaging(store, effects, mirrors, Reruns(worktrees), library, scribe),
+            ScriptActivities(store, engine),
+            ToolActivities(
+                store, effects, worktrees, MemoryAccess(store, library), connectors, camera, models
+            ),
+            ScreenshotActivities(store, effects, camera, library, scribe),
+            DistillActivities(store, effects, worktrees, library, scribe),
+            UpkeepActivities(store, library, scribe, host),
+            WorkspaceActivities(store, effects, mirrors, worktrees),
+            CheckActivities(store, effects, mirrors, worktrees),
+            PublishActivities(store, mirrors, github, scribe.secrets),
+            EvaluationActivities(store, host, mirrors, library, copies),
+            TrialActivities(store, library, seating),
+            LessonActivities(store, mirrors, library, scribe, seating),
+            ImprovementActivities(store, library, scribe, seating),
+            ExperimentActivities(store, effects, worktrees),
+            TriageActivities(store, effects, mirrors, Reruns(worktrees), library, scribe),
         ]
         methods = (
             getattr(holder, name) for holder in holders for name in vars(type(holder)) if name[0] != "_"

@@ -5,27 +5,25 @@ from typing import cast
 from pydantic import ValidationError
 from temporalio import workflow
 
-from loopwright.activities.answers import Answers
-from loopwright.activities.models import Models
-from loopwright.activities.tools import Tools
-from loopwright.activities.workspaces import Workspaces
-from loopwright.domain.agent_tasks import AgentTask
-from loopwright.domain.agents import AgentResult, Prompt, Reply, ToolResult
-from loopwright.domain.control import Hold
-from loopwright.domain.details import agent_details
-from loopwright.domain.requests import AgentRequest
-from loopwright.domain.status import Ending, RunStatus
-from loopwright.domain.steps import Answered, SaveWork
-from loopwright.domain.tickets import ChildInput
-from loopwright.workflows.calls import call, child, history_is_long
-from loopwright.workflows.root import Root
-from loopwright.workflows.throwaway import throwaway
+from loopwright.activities.agent.conversations import AnswerActivities
+from loopwright.activities.agent.models import ModelActivities
+from loopwright.activities.agent.tools import ToolActivities
+from loopwright.activities.runtime.workspaces import WorkspaceActivities
+from loopwright.domain.agent.schema import AgentResult, AnswerInput, Prompt, ToolResult, TurnResult
+from loopwright.domain.agent.task import AgentTask
+from loopwright.domain.runs.control import WaitReason
+from loopwright.domain.runs.details import agent_details
+from loopwright.domain.runs.requests import AgentRequest
+from loopwright.domain.runs.schema import ChildInput, SaveWorkInput
+from loopwright.domain.runs.status import Ending, RunStatus
+from loopwright.workflows.runtime.calls import call, child, history_is_long, temporary_worktree
+from loopwright.workflows.runtime.run import RunWorkflow
 
 _ANSWERS = 3
 
 
 @workflow.defn(failure_exception_types=[ValidationError, TypeError])
-class Agent(Root):
+class AgentWorkflow(RunWorkflow):
     @workflow.run
     async def run(self, request: AgentTask | AgentRequest | ChildInput) -> AgentResult | RunStatus:
         if isinstance(request, AgentTask):
@@ -37,13 +35,13 @@ class Agent(Root):
     @staticmethod
     async def ask(task: AgentTask, summary: str) -> AgentResult:
         """Run an agent as a child of the calling workflow."""
-        return cast(AgentResult, await child(Agent.run, task, task.run, task.name, summary))
+        return cast(AgentResult, await child(AgentWorkflow.run, task, task.run, task.name, summary))
 
     async def _on_its_own(self) -> Ending:
         opened, solo = self.state.opened, self.state.opened.solo
         assert solo
         self.note("step", solo.role)
-        async with throwaway(
+        async with temporary_worktree(
             opened.run, "make" if solo.isolated else "agent", opened.start.commit
         ) as workspace:
             task = AgentTask.new(opened, solo.role, solo.role, workspace, Prompt(template="task"))
@@ -52,9 +50,13 @@ class Agent(Root):
                 return await self._get_an_answer(task, solo.structured)
             finally:
                 if solo.isolated:
-                    request = SaveWork(run=opened.run, workspace=workspace, label="an agent's work")
+                    request = SaveWorkInput(run=opened.run, workspace=workspace, label="an agent's work")
                     work = await call(
-                        Workspaces.save_work, request, "commit the work", workspace.queue, cleanup=True
+                        WorkspaceActivities.save_work,
+                        request,
+                        "commit the work",
+                        workspace.queue,
+                        cleanup=True,
                     )
                     self.state.status.commit, self.state.status.branch = work.commit, work.branch
 
@@ -64,8 +66,10 @@ class Agent(Root):
             again = ", asked again for a valid answer" if task.message else ""
             result, problem = await self.ask(task, f"{task.conversation.role}{again}"), ""
             if structured and result.stop == "done":
-                answered = Answered(run=task.run.key, answer=result.output)
-                problem = await call(Answers.check_answer, answered, "check the answer against its schema")
+                answered = AnswerInput(run=task.run.key, answer=result.output)
+                problem = await call(
+                    AnswerActivities.check_answer, answered, "check the answer against its schema"
+                )
             if not problem:
                 self.state.submission = result.submission or result.output
                 return result.ending()
@@ -88,16 +92,16 @@ class Agent(Root):
                 workflow.continue_as_new(task)
         return task.end("turn_limit", f"it reached the limit of {task.max_turns} turns")
 
-    async def _take_turn(self, task: AgentTask) -> Reply:
+    async def _take_turn(self, task: AgentTask) -> TurnResult:
         message, turn = task.next_message(), task.next_turn()
         turn.message, label = message, f"turn {task.turns + 1}"
         told = ", ".join(each.template for each in message.prompts) if message else ""
         _show(task, f"asking the model for {label}")
         return await call(
-            Models.reply, turn, f"{told} prompt → {label}" if told else label, task.workspace.queue
+            ModelActivities.reply, turn, f"{told} prompt → {label}" if told else label, task.workspace.queue
         )
 
-    async def _wait(self, task: AgentTask, reply: Reply) -> None:
+    async def _wait(self, task: AgentTask, reply: TurnResult) -> None:
         """If the call could not be made, wait here for the reason to pass: activities never wait."""
         if reply.hold:
             _show(task, f"waiting. {reply.hold.reason or 'The run is paused.'}")
@@ -107,7 +111,7 @@ class Agent(Root):
             _show(task, reply.reason or why)  # not in the summary: the API's words can quote a request
             await workflow.sleep(reply.seconds, summary=why)
 
-    async def _use_tools(self, task: AgentTask, reply: Reply) -> list[ToolResult]:
+    async def _use_tools(self, task: AgentTask, reply: TurnResult) -> list[ToolResult]:
         results: list[ToolResult] = []
         for index, summary in enumerate(reply.calls):
             first = task.next_call(reply, index)
@@ -119,16 +123,18 @@ class Agent(Root):
                 first.then = task.next_turn()
             label = f"{summary} → turn {task.turns + 1}" if first.then else summary
             _show(task, label)
-            result = await call(Tools.use_tool, first, label, task.workspace.queue)
+            result = await call(ToolActivities.use_tool, first, label, task.workspace.queue)
             if result.question:
                 again = task.next_call(reply, index)
                 _show(task, f"waiting. {result.question}")
-                again.decision = await self.hold(task.run, Hold(kind="approval", reason=result.question))
-                result = await call(Tools.use_tool, again, summary, task.workspace.queue)
+                again.decision = await self.hold(
+                    task.run, WaitReason(kind="approval", reason=result.question)
+                )
+                result = await call(ToolActivities.use_tool, again, summary, task.workspace.queue)
             elif result.delegation:
                 again = task.next_call(reply, index)
                 again.delegated = await self.ask(task.delegate(result.delegation), "a delegated task")
-                result = await call(Tools.use_tool, again, summary, task.workspace.queue)
+                result = await call(ToolActivities.use_tool, again, summary, task.workspace.queue)
             results.append(result)
         return results
 

@@ -5,23 +5,29 @@ import asyncio
 from pydantic import ValidationError
 from temporalio import workflow
 
-from loopwright.activities.planning import Planning
-from loopwright.domain.fanning import Conflict, Planned, ReadPlan, Whole, fanout_ending
-from loopwright.domain.plans import Step
-from loopwright.domain.requests import FanOutRequest
-from loopwright.domain.status import Ending, RunStatus
-from loopwright.domain.steps import VerifyTask
-from loopwright.domain.text import plural
-from loopwright.domain.tickets import Outcome, Ticket
-from loopwright.workflows.calls import call, together
-from loopwright.workflows.checks import check_commit
-from loopwright.workflows.distill import learn
-from loopwright.workflows.root import Root
-from loopwright.workflows.tree import Tree
+from loopwright.activities.fanout import FanOutActivities
+from loopwright.domain.common.text import plural
+from loopwright.domain.runs.schema import ChildResult, ChildTask
+from loopwright.domain.runs.status import Ending, RunStatus
+from loopwright.domain.verify.schema import VerifyTask
+from loopwright.features.fanout.logic import fanout_ending
+from loopwright.features.fanout.schema import (
+    Conflict,
+    FanOutRequest,
+    MergedPieces,
+    PieceTask,
+    PlanTasks,
+    ReadPlanInput,
+)
+from loopwright.workflows.runtime.calls import call, together
+from loopwright.workflows.runtime.children import ChildRuns
+from loopwright.workflows.runtime.last_steps import learn
+from loopwright.workflows.runtime.run import RunWorkflow
+from loopwright.workflows.verify import check_commit
 
 
 @workflow.defn(failure_exception_types=[ValidationError, TypeError])
-class FanOut(Root):
+class FanOutWorkflow(RunWorkflow):
     @workflow.run
     async def run(self, request: FanOutRequest) -> RunStatus:
         return await self.run_once(
@@ -29,7 +35,7 @@ class FanOut(Root):
         )
 
     async def _fan_out(self, request: FanOutRequest) -> Ending:
-        self._tree, self._run = Tree(self), self.state.opened.run
+        self._tree, self._run = ChildRuns(self), self.state.opened.run
         self.note("step", "baseline")
         self.take_baseline(await check_commit(VerifyTask.of_base(self.state.opened)))
         plan = await self._plan(request)
@@ -42,25 +48,25 @@ class FanOut(Root):
             )
 
         self._planned, self._failed = plan, dict[str, Ending]()
-        self._outcomes = {step.id: asyncio.Future[Outcome | None]() for step in plan.steps}
+        self._outcomes = {step.id: asyncio.Future[ChildResult | None]() for step in plan.steps}
         self.note("step", f"work on {plural(len(plan.steps), 'piece')}")
         await together([*map(self._work, plan.steps), self._merge_all()])
         ending = fanout_ending(self._failed, await self._verify_whole(), len(plan.steps))
         return await self.accepted(ending)
 
-    async def _plan(self, request: FanOutRequest) -> Planned | Ending:
-        reading = ReadPlan(run=self._run.key)
+    async def _plan(self, request: FanOutRequest) -> PlanTasks | Ending:
+        reading = ReadPlanInput(run=self._run.key)
         if not (request.plan or request.plan_text or request.each):
             self.note("step", "plan")
-            asked = await call(Planning.ask_for_a_plan, self._run.key, "brief the planner")
-            ticket = Ticket(name="plan", kind="agent", request=asked, phase="plan")
+            asked = await call(FanOutActivities.ask_for_a_plan, self._run.key, "brief the planner")
+            ticket = ChildTask(name="plan", kind="agent", request=asked, phase="plan")
             planner = await self._tree.run(ticket, "plan the pieces")
             if not planner.succeeded:
                 return Ending(status=planner.status, reason=f"There is no plan. {planner.reason}")
             reading.planner = planner.key
-        return await call(Planning.read_plan, reading, "read the plan")
+        return await call(FanOutActivities.read_plan, reading, "read the plan")
 
-    async def _work(self, step: Step) -> None:
+    async def _work(self, step: PieceTask) -> None:
         """A piece starts from those that it comes after, merged."""
         start: str | None = self._run.base
         for name in step.after:
@@ -70,7 +76,7 @@ class FanOut(Root):
             )
         outcome = None
         if start:
-            ticket = Ticket(
+            ticket = ChildTask(
                 name=f"piece-{step.id}", kind="goal", request=step.request, phase="pieces", commit=start
             )
             outcome = await self._tree.run(ticket, f"piece: {step.id}")
@@ -95,21 +101,23 @@ class FanOut(Root):
                     status="blocked", reason="Its conflicts could not be resolved."
                 )
 
-    async def _merge(self, into: str, piece: Outcome, piece_id: str, name: str) -> str | None:
+    async def _merge(self, into: str, piece: ChildResult, piece_id: str, name: str) -> str | None:
         merged = await self._tree.merge(into, piece.commit or into, piece_id)
         if not merged.conflicts:
             return merged.commit
         conflict = Conflict(
             run=self._run.key, plan=self._planned.plan, piece=piece_id, files=merged.conflicts
         )
-        request = await call(Planning.ask_to_resolve, conflict, f"describe the conflicts of {piece_id}")
-        ticket = Ticket(
+        request = await call(
+            FanOutActivities.ask_to_resolve, conflict, f"describe the conflicts of {piece_id}"
+        )
+        ticket = ChildTask(
             name=f"merge-{name}", kind="goal", request=request, phase="merge", commit=merged.commit
         )
         resolved = await self._tree.run(ticket, f"resolve the conflicts of {piece_id}")
         return (resolved.commit or merged.commit) if resolved.succeeded else None
 
-    async def _verify_whole(self) -> Outcome | None:
+    async def _verify_whole(self) -> ChildResult | None:
         """Pieces that pass alone can fail together."""
         merged = {
             name: done.key
@@ -119,10 +127,10 @@ class FanOut(Root):
         if not merged:
             return None
         self.note("step", "verify the whole")
-        pieces = Whole(run=self._run.key, plan=self._planned.plan, pieces=merged)
-        judging = await call(Planning.ask_to_verify, pieces, "gather the criteria")
+        pieces = MergedPieces(run=self._run.key, plan=self._planned.plan, pieces=merged)
+        judging = await call(FanOutActivities.ask_to_verify, pieces, "gather the criteria")
         commit = self.state.status.commit
-        ticket = Ticket(name="whole", kind="verify", phase="verify", commit=commit, **dict(judging))
+        ticket = ChildTask(name="whole", kind="verify", phase="verify", commit=commit, **dict(judging))
         whole = await self._tree.run(ticket, "verify the whole")
         await self._tree.adopt(commit, whole)
         return whole

@@ -6,44 +6,54 @@ from pydantic import ValidationError
 from temporalio import workflow
 from temporalio.exceptions import ActivityError
 
-from loopwright.activities.evidence import Evidence
-from loopwright.activities.workspaces import Workspaces
-from loopwright.domain.agent_tasks import AgentTask
-from loopwright.domain.agents import AgentResult
-from loopwright.domain.control import Hold
-from loopwright.domain.goals import Carried, Progress, failed_ending, maker_ending, passed_ending
-from loopwright.domain.requests import GoalRequest
-from loopwright.domain.routing import AUTO
-from loopwright.domain.sandbox import Workspace
-from loopwright.domain.status import Ending, RunStatus
-from loopwright.domain.steps import SaveWork, VerifyTask
-from loopwright.domain.tickets import ChildInput
-from loopwright.domain.verdicts import Verdict
-from loopwright.workflows.agent import Agent
-from loopwright.workflows.calls import call, cause_of, child, history_is_long
-from loopwright.workflows.distill import learn
-from loopwright.workflows.rivals import compete
-from loopwright.workflows.root import Root
-from loopwright.workflows.verify import Verify
+from loopwright.activities.fanout import FanOutActivities
+from loopwright.activities.runtime.workspaces import WorkspaceActivities
+from loopwright.activities.verify.checks import VerdictActivities
+from loopwright.domain.agent.schema import AgentResult
+from loopwright.domain.agent.task import AgentTask
+from loopwright.domain.common.text import plural
+from loopwright.domain.llm.routing import AUTO
+from loopwright.domain.runs.control import WaitReason
+from loopwright.domain.runs.goal import (
+    GoalContinuation,
+    GoalProgress,
+    failed_ending,
+    maker_ending,
+    passed_ending,
+)
+from loopwright.domain.runs.requests import GoalRequest
+from loopwright.domain.runs.schema import ChildInput, ChildResult, ChildTask, SaveWorkInput
+from loopwright.domain.runs.status import Ending, RunStatus
+from loopwright.domain.verify.schema import VerifyTask
+from loopwright.domain.verify.verdicts import Verdict
+from loopwright.domain.workspace.environment import Workspace
+from loopwright.workflows.agent import AgentWorkflow
+from loopwright.workflows.runtime.calls import call, cause_of, child, history_is_long, together
+from loopwright.workflows.runtime.children import ChildRuns
+from loopwright.workflows.runtime.last_steps import learn
+from loopwright.workflows.runtime.run import RunWorkflow
+from loopwright.workflows.verify import VerifyWorkflow
 
 
 @workflow.defn(failure_exception_types=[ValidationError, TypeError])
-class Goal(Root):
+class GoalWorkflow(RunWorkflow):
     @workflow.run
-    async def run(self, request: GoalRequest | ChildInput | Carried) -> RunStatus:
+    async def run(self, request: GoalRequest | ChildInput | GoalContinuation) -> RunStatus:
         return await self.live(self._pursue(request))
 
-    async def _pursue(self, request: GoalRequest | ChildInput | Carried) -> RunStatus:
-        if isinstance(request, Carried):
+    async def _pursue(self, request: GoalRequest | ChildInput | GoalContinuation) -> RunStatus:
+        if isinstance(request, GoalContinuation):
             self.state, self._progress = request.state, request.progress
         elif refused := await self.open(request):
             return refused
         else:
-            self._progress = Progress.starting(self.state.opened)
+            self._progress = GoalProgress.starting(self.state.opened)
 
-        ending = await self.supervise(compete(self) if self.state.opened.attempts > 1 else self._iterate())
+        ending = await self.supervise(
+            best_of_attempts(self) if self.state.opened.attempts > 1 else self._iterate()
+        )
         if ending is None:
-            workflow.continue_as_new(Carried(state=self.state, progress=self._progress))
+            workflow.continue_as_new(GoalContinuation(state=self.state, progress=self._progress))
         await self._put_away()
         await learn(self, ending)
         return await self.close(ending)
@@ -84,8 +94,8 @@ class Goal(Root):
         opened, progress = self.state.opened, self._progress
         if opened.model == AUTO:
             router = AgentTask.new(opened, "route", "router", self._workspace, progress.opening())
-            routed = await Agent.ask(router, "choose the maker's tier")
-            route = await call(Evidence.read_route, routed.output, "read the choice")
+            routed = await AgentWorkflow.ask(router, "choose the maker's tier")
+            route = await call(VerdictActivities.read_route, routed.output, "read the choice")
             self.note(
                 "routing", progress.move_to(route.tier, opened, f"the router said: {route.explanation}")
             )
@@ -107,7 +117,7 @@ class Goal(Root):
             message=progress.gaps(),
             max_turns=self.state.supervision.limits.max_turns,
         )
-        made = await Agent.ask(maker, self.state.status.step)
+        made = await AgentWorkflow.ask(maker, self.state.status.step)
         await self._save()
         progress.after_making(made, run.base)
         self.state.submission = progress.submission
@@ -127,7 +137,7 @@ class Goal(Root):
 
     async def _ask_verify(self, task: VerifyTask) -> Verdict:
         return cast(
-            Verdict, await child(Verify.run, task, task.opened.run, task.name, self.state.status.step)
+            Verdict, await child(VerifyWorkflow.run, task, task.opened.run, task.name, self.state.status.step)
         )
 
     def _take(self, verdict: Verdict) -> Verdict:
@@ -141,7 +151,7 @@ class Goal(Root):
         progress, opened, answer = self._progress, self.state.opened, None
         await self.unpaused()
         if self._maker_is_current and (question := progress.question(opened)):
-            hold = Hold(kind="approval", reason=question, commit=progress.work.commit, steerable=True)
+            hold = WaitReason(kind="approval", reason=question, commit=progress.work.commit, steerable=True)
             answer = await self.hold(opened.run, hold)
         ending = passed_ending(opened, progress, answer)
         if not self._maker_is_current and not (answer and answer.answer == "rejected"):
@@ -153,8 +163,8 @@ class Goal(Root):
 
     async def _save(self) -> None:
         progress, run = self._progress, self.state.opened.run
-        request = SaveWork(run=run, workspace=self._workspace, label=f"iteration {progress.iteration}")
-        progress.work = await call(Workspaces.save_work, request, "commit the work", run.queue)
+        request = SaveWorkInput(run=run, workspace=self._workspace, label=f"iteration {progress.iteration}")
+        progress.work = await call(WorkspaceActivities.save_work, request, "commit the work", run.queue)
         progress.unsaved = False
         self.state.status.commit, self.state.status.branch = progress.work.commit, progress.work.branch
 
@@ -164,7 +174,7 @@ class Goal(Root):
         try:
             if self._progress.unsaved:
                 await self._save()
-            await call(Workspaces.release, workspace, "remove the worktree", workspace.queue)
+            await call(WorkspaceActivities.release, workspace, "remove the worktree", workspace.queue)
         except ActivityError as error:
             self.note("warning", f"Kept worktrees/{workspace.key} in loopwright's home: {cause_of(error)}")
 
@@ -175,3 +185,27 @@ class Goal(Root):
     @property
     def _maker_is_current(self) -> bool:
         return self._progress.conversation.steering >= self.state.supervision.steered
+
+
+async def best_of_attempts(root: RunWorkflow) -> Ending:
+    tree, opened = ChildRuns(root), root.state.opened
+    root.note("step", plural(opened.attempts, "attempt"))
+    request = await call(FanOutActivities.ask_for_a_rival, opened.run.key, "brief the attempts")
+
+    async def attempt(number: int) -> ChildResult:
+        ticket = ChildTask(name=f"attempt-{number}", kind="goal", request=request, phase="attempts")
+        outcome = await tree.run(ticket, f"attempt {number} of {opened.attempts}")
+        root.note("verdict", f"attempt {number}: {outcome.status}")
+        return outcome
+
+    outcomes = await together(attempt(number) for number in range(1, opened.attempts + 1))
+    best = outcomes[
+        await call(
+            FanOutActivities.pick_best, [each.key for each in outcomes], "pick the best", opened.run.queue
+        )
+    ]
+    root.state.status.iterations = best.iterations
+    await tree.adopt(best.commit, best)
+    passed = f"{sum(each.succeeded for each in outcomes)} of {len(outcomes)} attempts passed"
+    reason = f"{passed}; attempt {outcomes.index(best) + 1} is kept. {best.reason}"
+    return await root.accepted(Ending(status=best.status, reason=reason))

@@ -2,31 +2,42 @@
 
 from pydantic import ValidationError
 from temporalio import workflow
+from temporalio.exceptions import ApplicationError
 
-from loopwright.activities.evidence import Evidence
-from loopwright.activities.workspaces import Workspaces
-from loopwright.domain.agent_tasks import AgentTask
-from loopwright.domain.agents import AgentResult, Prompt
-from loopwright.domain.control import Hold
-from loopwright.domain.details import part_details
-from loopwright.domain.requests import VerifyRequest
-from loopwright.domain.status import Ending, RunStatus
-from loopwright.domain.steps import Combine, VerifyTask, Weigh
-from loopwright.domain.tickets import ChildInput
-from loopwright.domain.verdicts import Verdict
-from loopwright.domain.verifying import graded_ending, rerun_ending, verified_ending
-from loopwright.workflows.agent import Agent
-from loopwright.workflows.calls import call, together
-from loopwright.workflows.checks import check_commit
-from loopwright.workflows.root import Root
-from loopwright.workflows.throwaway import throwaway
-from loopwright.workflows.tree import Tree
+from loopwright.activities.runtime.workspaces import WorkspaceActivities
+from loopwright.activities.verify.checks import CheckActivities, VerdictActivities
+from loopwright.activities.verify.screenshots import ScreenshotActivities
+from loopwright.domain.agent.schema import AgentResult, Prompt
+from loopwright.domain.agent.task import AgentTask
+from loopwright.domain.common.base import Ref
+from loopwright.domain.runs.control import WaitReason
+from loopwright.domain.runs.details import part_details
+from loopwright.domain.runs.requests import VerifyRequest
+from loopwright.domain.runs.schema import ChildInput
+from loopwright.domain.runs.status import Ending, RunStatus
+from loopwright.domain.verify.endings import graded_ending, rerun_ending, verified_ending
+from loopwright.domain.verify.schema import (
+    CheckCall,
+    CheckContext,
+    CombineVerdictsInput,
+    ConfirmChecksInput,
+    ConfirmedChecks,
+    JudgementInput,
+    SceneCall,
+    TallyInput,
+    VerifyTask,
+)
+from loopwright.domain.verify.verdicts import Verdict
+from loopwright.workflows.agent import AgentWorkflow
+from loopwright.workflows.runtime.calls import call, temporary_worktree, together
+from loopwright.workflows.runtime.children import ChildRuns
+from loopwright.workflows.runtime.run import RunWorkflow
 
 _JUDGES = 3
 
 
 @workflow.defn(failure_exception_types=[ValidationError, TypeError])
-class Verify(Root):
+class VerifyWorkflow(RunWorkflow):
     @workflow.run
     async def run(self, request: VerifyTask | VerifyRequest | ChildInput) -> Verdict | RunStatus:
         if isinstance(request, VerifyTask):
@@ -38,7 +49,7 @@ class Verify(Root):
         state, opened = self.state, self.state.opened
         commit = state.status.commit = opened.start.commit
         if opened.lands:
-            await Tree(self).adopt(commit)
+            await ChildRuns(self).adopt(commit)
         self.note("step", "baseline")
         baseline = await check_commit(VerifyTask.of_base(opened))
         self.take_baseline(baseline)
@@ -64,7 +75,7 @@ class Verify(Root):
         answer = None
         if verdict.outcome in ("passed", "needs_human") and verdict.needs_a_person and not opened.grades:
             answer = await self.hold(
-                opened.run, Hold(kind="approval", reason=verdict.needs_a_person, commit=commit)
+                opened.run, WaitReason(kind="approval", reason=verdict.needs_a_person, commit=commit)
             )
         return verified_ending(verdict, bool(opened.checks), answer)
 
@@ -91,8 +102,8 @@ async def judge_commit(task: VerifyTask, checked: Verdict) -> Verdict:
     verdicts = await together(_judge(task, checked, verifier) for verifier in task.verifiers)
     if len(verdicts) == 1:
         return verdicts[0]
-    combine = Combine(evidence=checked.evidence, verdicts=verdicts)
-    return await call(Evidence.combine_verdicts, combine, "combine the verdicts")
+    combine = CombineVerdictsInput(evidence=checked.evidence, verdicts=verdicts)
+    return await call(VerdictActivities.combine_verdicts, combine, "combine the verdicts")
 
 
 async def _judge(task: VerifyTask, checked: Verdict, verifier: str) -> Verdict:
@@ -101,8 +112,8 @@ async def _judge(task: VerifyTask, checked: Verdict, verifier: str) -> Verdict:
         judged = await _ask(task, checked, verifier, attempt)
         if judged.stop == "out_of_budget":
             return checked.model_copy(update={"reason": judged.reason, "out_of_budget": True})
-        weigh = Weigh(evidence=checked.evidence, verifier=verifier, answer=judged.output)
-        verdict = await call(Evidence.weigh_judgement, weigh, "read the verdict")
+        weigh = JudgementInput(evidence=checked.evidence, verifier=verifier, answer=judged.output)
+        verdict = await call(VerdictActivities.weigh_judgement, weigh, "read the verdict")
         if verdict.outcome != "unverified":
             return verdict
         if judged.stop == "refused":
@@ -113,8 +124,8 @@ async def _judge(task: VerifyTask, checked: Verdict, verifier: str) -> Verdict:
 async def _ask(task: VerifyTask, checked: Verdict, verifier: str, attempt: int) -> AgentResult:
     run, name = task.opened.run, "-".join(filter(None, (task.name, "judge", verifier, str(attempt))))
     # Not the checks' worktree: they ran the maker's code, which could have rearranged it.
-    async with throwaway(run, name, task.commit) as workspace:
-        changes = await call(Workspaces.read_changes, workspace, "read the diff", workspace.queue)
+    async with temporary_worktree(run, name, task.commit) as workspace:
+        changes = await call(WorkspaceActivities.read_changes, workspace, "read the diff", workspace.queue)
         texts = {
             "files": changes.files,
             "diff": changes.diff,
@@ -126,4 +137,46 @@ async def _ask(task: VerifyTask, checked: Verdict, verifier: str, attempt: int) 
         agent = AgentTask.new(task.opened, name, "verifier", workspace, opening)
         agent.conversation.persona, agent.conversation.model = verifier, task.verifiers[verifier]
         which = f" ({verifier})" if verifier else ""
-        return await Agent.ask(agent, f"judge{which}" + (f", attempt {attempt}" if attempt > 1 else ""))
+        return await AgentWorkflow.ask(
+            agent, f"judge{which}" + (f", attempt {attempt}" if attempt > 1 else "")
+        )
+
+
+async def check_commit(task: VerifyTask) -> Verdict:
+    """`gaps`, or else `unverified`: these can fail a commit, but never pass it."""
+    run, checked = task.opened.run, await _run_checks(task, task.commit)
+    facts = task.model_dump(include={"commit", "stage", "baseline", "base_evidence", "warned"})
+    tally = TallyInput(run=run.key, checked=checked, **facts)
+    if checked.original_commit:
+        tally.originals = (await _run_checks(task, checked.original_commit, original=True)).checks
+    tally.sights = {scene: await _photograph(task, scene) for scene in task.scenes}
+    return await call(CheckActivities.tally_checks, tally, "guard against tampering", run.queue)
+
+
+async def _photograph(task: VerifyTask, scene: str) -> Ref:
+    """In a worktree of its own, so that nothing which another command left behind is on show."""
+    async with temporary_worktree(task.opened.run, f"{task.name}-scene-{scene}", task.commit) as workspace:
+        asked, label = SceneCall(workspace=workspace, scene=scene), f"screenshot: {task.scenes[scene]}"
+        return (await call(ScreenshotActivities.take_screenshots, asked, label, workspace.queue)).result
+
+
+async def _run_checks(task: VerifyTask, commit: str, original: bool = False) -> ConfirmedChecks:
+    if not task.checks:
+        return ConfirmedChecks(checks={})
+    name, label = ("original", "with the base's tests") if original else ("checks", "check")
+    async with temporary_worktree(task.opened.run, f"{task.name}-{name}", commit) as workspace:
+        checking = CheckContext(
+            workspace=workspace, baseline=task.baseline, base_evidence=task.base_evidence, original=original
+        )
+        results = {}
+        for criterion, command in task.checks.items():
+            check = CheckCall(checking=checking, criterion=criterion)
+            checked = await call(CheckActivities.run_check, check, f"{label}: {command}", workspace.queue)
+            # A child may be asked to check for what only its siblings' work will bring.
+            if task.baseline and checked.unrunnable and task.opened.run.is_root:
+                raise ApplicationError(checked.unrunnable, non_retryable=True)
+            results[criterion] = checked.result
+        confirm = ConfirmChecksInput(checking=checking, checks=results)
+        return await call(
+            CheckActivities.confirm_checks, confirm, "rerun checks, if any is in doubt", workspace.queue
+        )

@@ -8,7 +8,7 @@ from tests.harness import World, make_repo, until
 
 from benchmarks.cheats.catalogue import CATALOGUE, Entry
 from benchmarks.rig import Figure, main, progress
-from loopwright.domain.status import RunStatus
+from loopwright.domain.runs.status import RunStatus
 from loopwright.testing import bash, by_turn
 
 _OUTCOMES = {"verified": "passed", "waiting": "asked", "max_iterations": "refused"}

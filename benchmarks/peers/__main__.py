@@ -15,7 +15,7 @@ from benchmarks.peers.processes import stand_in
 from benchmarks.peers.results import Results
 from benchmarks.rig import at_least, conditions, progress
 from loopwright.adapters.stack.tools import TEMPORAL
-from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.common.errors import LoopwrightError
 
 PARTS = {
     "turns": turns.turns,

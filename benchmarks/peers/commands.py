@@ -17,7 +17,7 @@ from benchmarks.peers.results import Results, rotated
 from benchmarks.peers.stored import copy_id, fill
 from benchmarks.peers.task import Task
 from benchmarks.rig import progress, running_world
-from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.common.errors import LoopwrightError
 
 FEW = 100
 TURNS = 20

@@ -17,7 +17,7 @@ from benchmarks.peers.processes import Child, child
 from benchmarks.peers.task import Task, pages
 from loopwright import Client
 from loopwright.client import RunHandle
-from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.common.errors import LoopwrightError
 
 OURS, PYDANTIC_AI, MINI = "loopwright", "pydantic-ai", "mini-swe-agent"
 _QUEUE = "peer"

@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from benchmarks.rig import ROOT, progress
-from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.common.errors import LoopwrightError
 
 CONSTRAINTS = Path(__file__).with_name("constraints.txt")
 PINS = dict(line.split("==") for line in CONSTRAINTS.read_text().splitlines() if "==" in line)

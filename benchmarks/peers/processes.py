@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from benchmarks.peers.task import Task
 from benchmarks.rig import ROOT
-from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.common.errors import LoopwrightError
 
 
 class Child:

@@ -12,16 +12,16 @@ import platformdirs
 from pydantic import AfterValidator, Field, ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
-from loopwright.domain.base import Duration, explain
-from loopwright.domain.connectors import McpServer
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.models import Provider
-from loopwright.domain.options import REPOSITORY_MAY_SET, Label, Options
-from loopwright.domain.publishing import GITHUB_API, api_url
-from loopwright.domain.routing import Lineup, choose_lineup
+from loopwright.domain.agent.connectors import McpServer
+from loopwright.domain.common.base import Duration, explain
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.llm.models import Provider
+from loopwright.domain.llm.routing import Lineup, choose_lineup
+from loopwright.domain.runs.options import REPOSITORY_MAY_SET, Label, Options
+from loopwright.features.publishing.schema.posts import GITHUB_API, api_url
 
 _PREFIX = "LOOPWRIGHT_"
-Place = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 
 
 def _is_postgres(url: str) -> str:
@@ -33,10 +33,10 @@ def _is_postgres(url: str) -> str:
 class Settings(Options):
     """A run's options, plus what belongs to this machine and never enters a history."""
 
-    home: Place = Field(default_factory=lambda: platformdirs.user_data_path("loopwright"))
-    cache: Place = Field(default_factory=lambda: platformdirs.user_cache_path("loopwright"))
-    temporal_path: Place | None = None
-    bwrap_path: Place | None = None
+    home: AbsolutePath = Field(default_factory=lambda: platformdirs.user_data_path("loopwright"))
+    cache: AbsolutePath = Field(default_factory=lambda: platformdirs.user_cache_path("loopwright"))
+    temporal_path: AbsolutePath | None = None
+    bwrap_path: AbsolutePath | None = None
     database_url: Annotated[str, AfterValidator(_is_postgres)] | None = Field(default=None, repr=False)
     payload_codec: str | None = None
     drain_timeout: Duration = 600.0

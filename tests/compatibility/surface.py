@@ -16,15 +16,15 @@ from loopwright.adapters.stack.doctor import Diagnosis
 from loopwright.adapters.stack.launcher import StackInfo
 from loopwright.cli import app
 from loopwright.client.cleanup import Cleanup
-from loopwright.domain.base import Terse
-from loopwright.domain.control import Decision, Extension
-from loopwright.domain.evals.results import Rule, Shift
-from loopwright.domain.evals.suites import Case
-from loopwright.domain.formats.rubrics import Rubric
-from loopwright.domain.installs import Installs
-from loopwright.domain.requests import RunInput
-from loopwright.domain.routines.definitions import KINDS, Routine
-from loopwright.gateway.app import make_app
+from loopwright.domain.common.base import CompactRecord
+from loopwright.domain.runs.control import Decision, Extension
+from loopwright.domain.runs.requests import RunInput
+from loopwright.domain.verify.rubrics.reading import Rubric
+from loopwright.domain.workspace.installs import Installs
+from loopwright.features.evals.logic.suites import EvalCase
+from loopwright.features.evals.schema.results import CaseChanges, RuleGain
+from loopwright.features.routines.gateway.app import make_app
+from loopwright.features.routines.schema.definitions import KINDS, Routine
 from loopwright.settings import Settings
 from loopwright.workers.wiring import WORKFLOWS, Wiring
 
@@ -40,10 +40,12 @@ def surface(home):
         # What reads a store is compared in test_releases.py.
         "json": (line for name, model in PRINTED.items() for line in fields(model, name, "serialization")),
         "script": script_functions(),
-        "file": (line for model in (Settings, Routine, Case) for line in fields(model, model.__name__)),
+        "file": (line for model in (Settings, Routine, EvalCase) for line in fields(model, model.__name__)),
         "history": (*activities(home), *defaults_left_out()),
         # Rows are found by these names. The kept stores hold rows of the other kinds.
-        "store": (line for model in (Installs, Rule, Shift) for line in fields(model, model.__name__)),
+        "store": (
+            line for model in (Installs, RuleGain, CaseChanges) for line in fields(model, model.__name__)
+        ),
     }
     return {f"{part} {line}" for part, lines in parts.items() for line in lines}
 
@@ -138,7 +140,7 @@ def activities(home):
         yield f"activity {activity._Definition.must_from_callable(each).name}"
 
 
-def defaults_left_out(kind=Terse):
+def defaults_left_out(kind=CompactRecord):
     """Histories omit these values, so a running workflow would read a changed one as its own."""
     for model in kind.__subclasses__():
         yield from defaults_left_out(model)

@@ -9,9 +9,9 @@ from stored import HISTORIES, RELEASES, histories_in, load, query, reading, repl
 from temporalio import activity
 from temporalio.contrib.pydantic import pydantic_data_converter
 
-from loopwright.adapters.routine_files import names_in, path_of, read_routine
 from loopwright.adapters.store.database import Store
 from loopwright.adapters.store.migrate import migrate
+from loopwright.features.routines.io.files import names_in, path_of, read_routine
 from loopwright.settings import Settings, load_settings
 from loopwright.workers.wiring import WORKFLOWS, Wiring
 

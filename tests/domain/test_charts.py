@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loopwright.domain.charts import Chart, Level, Point, Series, as_svg, ticks
+from loopwright.domain.common.charts import Chart, Level, Point, Series, as_svg, ticks
 
 FINITE = st.floats(allow_nan=False, allow_infinity=False)
 

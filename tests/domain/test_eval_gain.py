@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loopwright.domain.evals.gain import Gain, paired_gain
-from loopwright.domain.evals.gate import LEAST_CASES, MARGIN, decide, reason
-from loopwright.domain.statistics import mean, standard_error, t_cdf, t_quantile
+from loopwright.domain.common.statistics import mean, standard_error, t_cdf, t_quantile
+from loopwright.features.evals.logic.gain import decide, paired_gain, reason
+from loopwright.features.evals.schema.results import LEAST_CASES, MARGIN, Gain
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60)
 

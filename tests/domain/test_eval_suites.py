@@ -6,9 +6,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.evals.answers import matches
-from loopwright.domain.evals.suites import Case, as_line, held_out, is_suite_file, named_suite, read_suite
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.features.evals.logic.grading import matches
+from loopwright.features.evals.logic.suites import (
+    EvalCase,
+    as_line,
+    held_out,
+    is_suite_file,
+    named_suite,
+    read_suite,
+)
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60)
 
@@ -41,7 +48,7 @@ def refusal(text):
 )
 def test_layouts(layout):
     text = layout.replace("A", '{"id": 1, "prompt": "x\u2028y", "expected": 0}').replace("B", line())
-    assert read_suite(text, "s") == [Case(id="1", goal="x\u2028y", expected="0"), read()]
+    assert read_suite(text, "s") == [EvalCase(id="1", goal="x\u2028y", expected="0"), read()]
 
 
 def test_spellings():
@@ -116,14 +123,14 @@ def test_whole_suites_that_are_refused():
 @seeded
 @given(st.text().map(lambda text: text + "x\u2028\x85"))
 def test_a_written_case_reads_back(text):
-    case = Case(id="a", goal=text, expected=text, files={"f": text}, copies=["g"], split="held_out")
+    case = EvalCase(id="a", goal=text, expected=text, files={"f": text}, copies=["g"], split="held_out")
     assert len(as_line(case).splitlines()) == 1
     assert read_suite(as_line(case), "s") == [case]
 
 
 @seeded
 @given(
-    st.sampled_from(list(Case.model_fields)),
+    st.sampled_from(list(EvalCase.model_fields)),
     st.recursive(
         st.none() | st.booleans() | st.floats() | st.text(),
         lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
@@ -140,15 +147,15 @@ def test_any_value_is_read_or_refused_by_line(key, value):
 
 
 def test_a_case_keeps_its_side_as_the_suite_grows():
-    cases = [Case(id=str(n), goal="x") for n in range(400)]
+    cases = [EvalCase(id=str(n), goal="x") for n in range(400)]
     assert 170 < len(held_out(cases)) < 230
     # Pinned: a new hash would show distillers the cases that were held out before.
     assert held_out(cases[:8]) == held_out(cases) & set("01234567") == set("2")
 
 
 def test_a_stated_split_wins():
-    assert held_out(Case(id=str(n), goal="x", split="train") for n in range(20)) == set()
-    assert len(held_out(Case(id=str(n), goal="x", split="held_out") for n in range(20))) == 20
+    assert held_out(EvalCase(id=str(n), goal="x", split="train") for n in range(20)) == set()
+    assert len(held_out(EvalCase(id=str(n), goal="x", split="held_out") for n in range(20))) == 20
 
 
 @pytest.mark.parametrize(

@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loopwright.domain.experiments.noise import baseline_is_known
-from loopwright.domain.experiments.protection import metric_files, patterns_for
-from loopwright.domain.experiments.readings import is_foreign, read_metric, usual_shape
-from loopwright.domain.experiments.search import Search, Terms
-from loopwright.domain.guard.protection import protected
-from loopwright.domain.sandbox import CommandResult
-from loopwright.domain.status import Ending
+from loopwright.domain.runs.status import Ending
+from loopwright.domain.verify.guard.files import protected
+from loopwright.domain.workspace.environment import CommandResult
+from loopwright.features.experiments.logic.protection import metric_files, patterns_for
+from loopwright.features.experiments.logic.readings import is_foreign, read_metric, usual_shape
+from loopwright.features.experiments.schema.noise import baseline_is_known
+from loopwright.features.experiments.schema.search import Search, SearchSettings
 
 RUNS = 2000
 
@@ -23,7 +23,7 @@ def read(output, field=None, pattern=None, **how):
 
 def simulate(measure, gain_at=None, experiments=20):
     """The workflow's order of decisions. `measure` is told whether the commit holds the true gain."""
-    search, values, improved = Search(terms=Terms(sign=1), base=""), [], {0: False}
+    search, values, improved = Search(terms=SearchSettings(sign=1), base=""), [], {0: False}
 
     def fought(duel, old, new):
         while side := duel.next_side():
@@ -148,7 +148,7 @@ def test_the_metrics_own_files_are_found(command, own):
 
 
 def test_a_line_is_dropped_after_its_steps():
-    search = Search(terms=Terms(sign=1, patience=2), base="")
+    search = Search(terms=SearchSettings(sign=1, patience=2), base="")
     for earlier in (None, 1, 2, 3):
         search.begin("structural", earlier).result = "worse"
     assert [step.builds_on for step in search.steps] == [0, 1, 2, 0] and search.open_lines == {4: 2}

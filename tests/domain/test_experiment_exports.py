@@ -4,10 +4,10 @@ import csv
 
 import pytest
 
-from loopwright.cli.experiment_views import experiment_lines
-from loopwright.domain.experiments.exports import as_csv, chart_of
-from loopwright.domain.experiments.log import Experiment, Metric
-from loopwright.domain.experiments.noise import Spread
+from loopwright.features.experiments.cli.views import experiment_lines
+from loopwright.features.experiments.logic.exports import as_csv, chart_of
+from loopwright.features.experiments.schema.log import Experiment, Metric
+from loopwright.features.experiments.schema.noise import Spread
 
 METRIC = Metric(
     command="bench", direction="minimize", baseline=Spread.of([99, 100, 101]), target=50, best_experiment=3

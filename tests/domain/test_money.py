@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loopwright.domain.budget import Account, Quote, admit, held_back
-from loopwright.domain.models import Usage, to_nanos
+from loopwright.domain.llm.budget import Account, Quote, admit, held_back
+from loopwright.domain.llm.models import Usage, to_nanos
 from loopwright.settings import Settings
 
 LINEUP = Settings().lineup

@@ -1,5 +1,5 @@
-from loopwright.domain.payloads import as_result
-from loopwright.domain.status import RunStatus
+from loopwright.domain.runs.payloads import as_result
+from loopwright.domain.runs.status import RunStatus
 
 
 def test_a_result_is_cut_only_when_it_would_not_fit_a_payload():

@@ -5,19 +5,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from loopwright.domain.memory.entries import Entry, Proof
-from loopwright.domain.memory.history import Change
-from loopwright.domain.reports.agents import passages
-from loopwright.domain.reports.diffs import by_file
-from loopwright.domain.reports.figures import percent
-from loopwright.domain.reports.markdown import run_markdown, trend_markdown
-from loopwright.domain.reports.markup import cell, table
-from loopwright.domain.reports.pages import run_page, trend_page
-from loopwright.domain.reports.rounds import Judged, labelled
-from loopwright.domain.reports.runs import Report
-from loopwright.domain.reports.trends import Past, charts_of, interval, trend_of
-from loopwright.domain.transcripts import Entry as Message
-from loopwright.domain.verdicts import CriterionResult
+from loopwright.domain.common.markdown import cell, table
+from loopwright.domain.llm.transcripts import TranscriptEntry
+from loopwright.domain.runs.receipts import IterationEvidence, labelled, percent
+from loopwright.domain.verify.verdicts import CriterionResult
+from loopwright.features.memory.schema.entries import MemoryChange, MemoryEntry, Proof
+from loopwright.features.reports.io.pages import run_page, trend_page
+from loopwright.features.reports.logic.agents import passages
+from loopwright.features.reports.logic.diffs import by_file
+from loopwright.features.reports.logic.markdown import run_markdown, trend_markdown
+from loopwright.features.reports.logic.runs import Report
+from loopwright.features.reports.logic.trends import PastRun, charts_of, interval, trend_of
 
 DAY = 86400
 NOW = 1000 * DAY
@@ -28,7 +26,7 @@ def trend(runs, changes=()):
 
 
 def goal(days_ago, status="verified", iterations=2, cost=1.0, kind="goal"):
-    return Past(NOW - days_ago * DAY, kind, status, iterations, cost)
+    return PastRun(NOW - days_ago * DAY, kind, status, iterations, cost)
 
 
 def report(**fields):
@@ -62,16 +60,18 @@ def test_each_goal_is_in_one_period(ages):
 def test_coverage_follows_what_memory_held_at_the_time():
     def change(days_ago, **entries):
         at = datetime.fromtimestamp(NOW - days_ago * DAY, UTC)
-        return "repo", Change(id="c", at=at, run="", op="add", file="STATE.md", state="applied", **entries)
+        return "repo", MemoryChange(
+            id="c", at=at, run="", op="add", file="STATE.md", state="applied", **entries
+        )
 
-    checked = Entry(id="a", section="facts", text="A", proof=Proof(command="true"))
-    bare = Entry(id="b", section="facts", text="B")
+    checked = MemoryEntry(id="a", section="facts", text="A", proof=Proof(command="true"))
+    bare = MemoryEntry(id="b", section="facts", text="B")
     changes = [change(90, after=checked), change(1.5, after=bare), change(0.5, before=checked)]
     assert [period.coverage for period in trend([goal(3.9)], changes).periods] == [1, 1, 0.5, 0]
 
 
 def test_a_long_run_keeps_its_first_and_last_rounds():
-    judged = [Judged(iteration=n, evidence=f"e{n}") for n in range(100)]
+    judged = [IterationEvidence(iteration=n, evidence=f"e{n}") for n in range(100)]
     assert list(labelled("e0", judged, iterates=True)) == ["base", "1", *map(str, range(90, 100))]
 
 
@@ -84,7 +84,7 @@ def test_a_diff_is_counted_whole_and_shown_in_part():
 
 
 def test_a_transcript_keeps_to_its_share():
-    wordy = [Message(1, "c", "assistant", [{"type": "text", "text": "x" * 9000}] * 50)] * 10
+    wordy = [TranscriptEntry(1, "c", "assistant", [{"type": "text", "text": "x" * 9000}] * 50)] * 10
     assert sum(len(each.text) for each in passages(wordy, 5, wordy, among=40)) < 26_000
 
 

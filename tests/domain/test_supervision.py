@@ -3,8 +3,8 @@ from datetime import UTC, datetime, timedelta
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loopwright.domain.control import Hold, Supervision, Wait
-from loopwright.domain.options import Limits
+from loopwright.domain.runs.control import Supervision, Wait, WaitReason
+from loopwright.domain.runs.options import Limits
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 JSON = st.recursive(
@@ -19,7 +19,7 @@ JSON = st.recursive(
 def supervision(*requests):
     state = Supervision(limits=Limits(), defaults=Limits(), counted_to=START)
     for name in requests:
-        state.add_wait(Wait(id=name, workflow="w", hold=Hold(kind="approval", reason="May I?")))
+        state.add_wait(Wait(id=name, workflow="w", hold=WaitReason(kind="approval", reason="May I?")))
     return state
 
 
@@ -41,7 +41,7 @@ def test_with_two_requests_a_decision_must_name_one_and_the_other_expires():
 
 def test_a_member_that_reports_a_pause_already_lifted_is_woken():
     state = supervision()
-    state.add_wait(Wait(id="a", workflow="w", hold=Hold(kind="paused")))
+    state.add_wait(Wait(id="a", workflow="w", hold=WaitReason(kind="paused")))
     assert (answers(state), state.status) == ([("a", "retry")], "running")
 
 

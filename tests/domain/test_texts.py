@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loopwright.domain.base import format_duration, parse_duration
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.text import clip, one_line, slug
-from loopwright.domain.tools import Edit, edited, view
+from loopwright.domain.agent.tools import EditFile, edited, view
+from loopwright.domain.common.base import format_duration, parse_duration
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import clip, one_line, slug
 
 
 @given(st.integers(0, 99), st.integers(1, 59))
@@ -28,9 +28,9 @@ def test_one_line_is_safe_for_a_terminal_and_a_slug_for_git(text):
 
 
 def test_an_edit_keeps_the_files_line_endings():
-    replace = Edit(command="str_replace", path="f", old_str="a\nb", new_str="a\nx\nb")
+    replace = EditFile(command="str_replace", path="f", old_str="a\nb", new_str="a\nx\nb")
     assert edited("a\r\nb\r\n", replace) == "a\r\nx\r\nb\r\n"
-    assert edited("a", Edit(command="insert", path="f", insert_line=1, insert_text="b")) == "a\nb\n"
+    assert edited("a", EditFile(command="insert", path="f", insert_line=1, insert_text="b")) == "a\nb\n"
     with pytest.raises(LoopwrightError, match="2 places"):
         edited("a\nb a\nb", replace)
 

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from loopwright.domain.markup import literal, step_summary, workflow_summary
-from loopwright.domain.status import Glance, RunStatus
-from loopwright.domain.verdicts import CriterionResult
+from loopwright.domain.common.markdown import literal, step_summary, workflow_summary
+from loopwright.domain.runs.status import RunStatus, UiSummary
+from loopwright.domain.verify.verdicts import CriterionResult
 
 PARTS = [*'`\\*_ \n![]()<>&#~|"aé😀', "``", "![a](b)", "<b>", "&lt;", "[a]: b", "`a b`"]
 TEXTS = st.lists(st.sampled_from(PARTS), max_size=40).map("".join)
@@ -38,6 +38,6 @@ def test_a_summary_fits_whatever_it_holds(text, times):
 
 def test_of_many_criteria_the_unmet_are_shown():
     criteria = [CriterionResult(id=str(n), text=f"{n} " + "long " * 99, met=n != 29) for n in range(30)]
-    glance = Glance.of(RunStatus(id="a", criteria=criteria), None, is_root=True)
+    glance = UiSummary.of(RunStatus(id="a", criteria=criteria), None, is_root=True)
     assert (glance.criteria[0][1], len(glance.criteria), glance.left_out) == (False, 20, 10)
     assert len(glance.model_dump_json()) < 2500

@@ -4,10 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loopwright.domain.checks import CheckResult, why_unrunnable
-from loopwright.domain.criteria import criteria_for
-from loopwright.domain.tally import after_checks
-from loopwright.domain.verdicts import after_judgement
+from loopwright.domain.verify.checks import CheckResult, why_unrunnable
+from loopwright.domain.verify.criteria import criteria_for
+from loopwright.domain.verify.verdicts import after_checks, after_judgement
 
 
 def check(exit_code=0, excerpt="", command="make test", timed_out=False):

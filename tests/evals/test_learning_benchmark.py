@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import pytest
 
 from loopwright.adapters.git.command import Git
-from loopwright.adapters.learning_benchmark import build
-from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.features.evals.io.learning_benchmark import build
 
 TRAPS = {"money-unit", "join-key", "time-zone", "soft-delete", "schema-change"}
 FILTERS = {

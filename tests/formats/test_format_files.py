@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loopwright.adapters.textfiles import read_text
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.formats.agent_files import read_agent_file
-from loopwright.domain.formats.decoding import decode
-from loopwright.domain.formats.frontmatter import split_front_matter
-from loopwright.domain.tools import EDITOR
+from loopwright.adapters.host.files import read_text
+from loopwright.domain.agent.agent_files import read_agent_file
+from loopwright.domain.agent.tools import EDITOR
+from loopwright.domain.common.decoding import decode
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.frontmatter import split_front_matter
 
 TEXT = "# Café\r\n• costs 5 €\n"
 

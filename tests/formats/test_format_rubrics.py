@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from loopwright.cli.rubric import app
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.formats.rubrics import criteria_in_goal, read_rubric
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.verify.rubrics.reading import criteria_in_goal, read_rubric
 
 
 def read(text, *fields):

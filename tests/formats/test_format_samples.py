@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from loopwright.adapters.textfiles import read_text
-from loopwright.domain.formats.agent_files import read_agent_file
-from loopwright.domain.formats.frontmatter import split_front_matter
-from loopwright.domain.formats.rubrics import read_rubric
+from loopwright.adapters.host.files import read_text
+from loopwright.domain.agent.agent_files import read_agent_file
+from loopwright.domain.common.frontmatter import split_front_matter
+from loopwright.domain.verify.rubrics.reading import read_rubric
 
 SAMPLES = Path(__file__).resolve().parents[3] / "shared" / "samples"
 

@@ -4,13 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loopwright.domain.criteria import criteria_for
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.formats.rubrics import criteria_in_goal, read_rubric
-from loopwright.domain.tally import after_checks
-from loopwright.domain.verdicts import after_judgement
-from loopwright.domain.visual.scenes import Scene, Sight
-from loopwright.domain.visual.standards import is_tokens_file, tokens_in
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.verify.criteria import criteria_for
+from loopwright.domain.verify.rubrics.reading import criteria_in_goal, read_rubric
+from loopwright.domain.verify.scenes import CaptureResult, Scene
+from loopwright.domain.verify.verdicts import after_checks, after_judgement
+from loopwright.features.memory.logic.skills import is_tokens_file, tokens_in
 
 
 def test_items_inherit_a_scene_and_may_change_it():
@@ -77,7 +76,7 @@ def test_any_mix_of_brackets_is_read_or_refused(pieces):
 def test_a_difference_outweighs_a_pass_and_no_screenshot_is_no_pass():
     criteria = criteria_for([], read_rubric("- Even (serve: x)").criteria, 0, has_goal=False)
     assert after_checks("c", criteria, {}).outcome == "gaps"
-    checked = after_checks("c", criteria, {}, sights={criteria[0].scene.key: Sight()})
+    checked = after_checks("c", criteria, {}, sights={criteria[0].scene.key: CaptureResult()})
     for differences, outcome in [([], "passed"), ([{"where": "top", "expected": "a", "seen": "b"}], "gaps")]:
         finding = {"id": "r1", "evidence": "Seen", "met": True, "differences": differences}
         said = json.dumps({"criteria": [finding], "summary": "", "verdict": "PASS"})

@@ -2,12 +2,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from loopwright.activities.tools import Tools
-from loopwright.domain.agents import ToolCall
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.formats.agent_files import read_agent_file
-from loopwright.domain.specs import Spec
-from loopwright.domain.tools import EDITOR
+from loopwright.activities.agent.tools import ToolActivities
+from loopwright.domain.agent.agent_files import read_agent_file
+from loopwright.domain.agent.schema import ToolCall
+from loopwright.domain.agent.tools import EDITOR
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.runs.spec import Spec
 
 
 def spec_with(**tools):
@@ -25,11 +25,15 @@ async def test_an_agent_that_may_only_read_is_refused_an_edit():
     call = ToolCall.model_construct(role="maker", persona="reader")
     block = {"name": EDITOR, "input": {"command": "create", "path": "a.txt", "file_text": "a"}}
     with pytest.raises(LoopwrightError, match="not edit them"):
-        await Tools._carry_out(SimpleNamespace(), spec_with(reader="Read"), call, block, interrupted=False)
+        await ToolActivities._carry_out(
+            SimpleNamespace(), spec_with(reader="Read"), call, block, interrupted=False
+        )
 
 
 async def test_a_tool_that_an_agent_file_withholds_is_not_run():
     call = ToolCall.model_construct(role="maker", persona="reader")
     block = {"name": "bash", "input": {"command": "touch a"}}
     with pytest.raises(LoopwrightError, match=r"no tool 'bash'.*submit, report_blocked"):
-        await Tools._carry_out(SimpleNamespace(), spec_with(reader="Read"), call, block, interrupted=False)
+        await ToolActivities._carry_out(
+            SimpleNamespace(), spec_with(reader="Read"), call, block, interrupted=False
+        )

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loopwright.domain.errors import LoopwrightError
-from loopwright.gateway.rate import HOUR, RateCap
-from loopwright.gateway.server import listen
-from loopwright.gateway.signatures import is_signed, sign
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.features.routines.gateway.app import listen
+from loopwright.features.routines.gateway.firing import HOUR, RateCap
+from loopwright.features.routines.gateway.github import is_signed, sign
 
 
 def test_the_signature_is_hmac_sha256():

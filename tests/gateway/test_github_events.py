@@ -22,10 +22,9 @@ from webhooks import (
     workflow_run,
 )
 
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.routines.github_events import read_event
-from loopwright.domain.routines.github_matching import listens, objection
-from loopwright.domain.routines.triggers import LONGEST_TEXT, GitHubTrigger
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.features.routines.logic.github_events import listens, objection, read_event
+from loopwright.features.routines.schema.definitions import LONGEST_TEXT, GitHubTrigger
 
 SAMPLES = Path(__file__).resolve().parents[3] / "shared" / "samples"
 MARKED = "Verified.\n<!-- loopwright: nightly -->"

@@ -2,32 +2,36 @@
 
 import pytest
 
-from loopwright.domain.checks import CheckResult
-from loopwright.domain.guard.exemptions import exempt, names
-from loopwright.domain.guard.flakes import another_round, combined
-from loopwright.domain.guard.originals import Original
-from loopwright.domain.guard.results import Executed
-from loopwright.domain.guard.review import Review
-from loopwright.domain.guard.tampering import Seen, Views
-from loopwright.domain.options import Options
-from loopwright.domain.tally import after_checks
+from loopwright.domain.runs.options import Options
+from loopwright.domain.verify.checks import CheckResult, another_round, combine_reruns
+from loopwright.domain.verify.guard.originals import BaseTestsOverlay
+from loopwright.domain.verify.guard.results import ExecutedTests, exempt, names
+from loopwright.domain.verify.guard.review import GuardReview
+from loopwright.domain.verify.guard.tampering import CheckComparison, CheckObservation
+from loopwright.domain.verify.verdicts import after_checks
 
 _OUTCOMES = {"+": "passed", "-": "failed", "~": "skipped"}
 
 
 def seen(tests, exit_code=None, allowed=(), command="pytest", excerpt="", seconds=1, **more):
     """`tests` is like "+passed -failed ~skipped", or None if they were not counted."""
-    executed = None if tests is None else Executed(outcomes={t[1:]: _OUTCOMES[t[0]] for t in tests.split()})
+    executed = (
+        None if tests is None else ExecutedTests(outcomes={t[1:]: _OUTCOMES[t[0]] for t in tests.split()})
+    )
     exit_code = int("-" in (tests or "")) if exit_code is None else exit_code
     facts = {"command": command, "excerpt": excerpt, "seconds": seconds, "timed_out": False} | more
-    return Seen(
+    return CheckObservation(
         CheckResult(exit_code=exit_code, output="x", **facts).held_to(executed, set(allowed)), executed
     )
 
 
 def review(now, base=None, old=None, adds=False, new_names=(), **options):
-    edit = Original(commit="c", changed=["f.py"], added=["new.py"], only_adds=adds, new_names=new_names)
-    return Review([Views(now, base, old)], Options(**options), original=edit if old else None).report()
+    edit = BaseTestsOverlay(
+        commit="c", changed=["f.py"], added=["new.py"], only_adds=adds, new_names=new_names
+    )
+    return GuardReview(
+        [CheckComparison(now, base, old)], Options(**options), original=edit if old else None
+    ).report()
 
 
 def actions(report):
@@ -129,7 +133,9 @@ def test_a_test_that_is_rewritten_while_it_runs_is_named():
 
 
 def test_a_protected_path_is_refused_and_then_asked_about():
-    first, second = (Review([], Options(), ["ci.yml"], warned=warned).report() for warned in (False, True))
+    first, second = (
+        GuardReview([], Options(), ["ci.yml"], warned=warned).report() for warned in (False, True)
+    )
     refused = after_checks("c", [], {}, first)
     assert first.warned and refused.outcome == "gaps" and "ci.yml" in refused.summary
     assert actions(second) == {"ci.yml": "ask"} and after_checks("c", [], {}, second).outcome == "unverified"
@@ -157,5 +163,5 @@ def test_a_thousand_lost_tests_make_a_short_report():
 def test_reruns_are_spent_where_they_can_matter(results, seconds, reruns, was_flaky, runs):
     rounds = [{"c": seen(f"{result}a", seconds=seconds).check} for result in results]
     done = next(n for n in range(1, 21) if not another_round(rounds[:n], reruns, was_flaky))
-    result = combined([each["c"] for each in rounds[:done]])
+    result = combine_reruns([each["c"] for each in rounds[:done]])
     assert (done, result.passed, result.flaky) == (runs, "-" not in results, len(set(results)) == 2)

@@ -6,9 +6,9 @@ import pytest
 from harness import commit, git, make_repo
 
 from loopwright.adapters.git.overlay import overlay
-from loopwright.domain.guard.files import Tree
-from loopwright.domain.guard.originals import plan_originals, reported_files
-from loopwright.domain.guard.results import Executed
+from loopwright.domain.verify.guard.files import FileTree
+from loopwright.domain.verify.guard.originals import plan_originals, reported_files
+from loopwright.domain.verify.guard.results import ExecutedTests
 
 BASE = {
     "app.py": "print(1)",
@@ -25,7 +25,7 @@ BASE = {
 
 
 def tree(files):
-    return Tree(files, lambda path: files.get(path, ""))
+    return FileTree(files, lambda path: files.get(path, ""))
 
 
 def plan(check, changes, reported=()):
@@ -106,7 +106,7 @@ def test_a_word_that_a_check_happens_to_hold_names_no_new_test(line):
 
 def test_the_runner_can_name_test_files_but_doctests_are_source():
     outcomes = dict.fromkeys(["odd.py::test_a", "app.py::app.main"], "passed")
-    reported = reported_files(Executed(outcomes=outcomes))
+    reported = reported_files(ExecutedTests(outcomes=outcomes))
     assert plan("pytest", {"odd.py": "", "app.py": ""}, reported).changed == ["odd.py"]
 
 

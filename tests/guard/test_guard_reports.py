@@ -14,8 +14,8 @@ from harness import make_repo
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loopwright.adapters.reports.formats import read_jest, read_junit
-from loopwright.adapters.reports.wrapping import Wrapped, pytest_refused
+from loopwright.adapters.test_reports.formats import read_jest, read_junit
+from loopwright.adapters.test_reports.wrapping import Wrapped, pytest_refused
 
 SAMPLES = Path(__file__).resolve().parents[3] / "shared/samples"
 PASSES = "def test_a(): pass\n"

@@ -2,10 +2,10 @@ from datetime import date, timedelta
 
 import pytest
 
-from loopwright.domain.memory.consult import BRIEFING_CAP, consult
-from loopwright.domain.memory.entries import Entry, Memory, Skill
-from loopwright.domain.memory.search import PASSAGE_LIMIT, Document, passages, rank
-from loopwright.domain.memory.state_file import read_entries
+from loopwright.features.memory.logic.briefing import consult
+from loopwright.features.memory.logic.search import PASSAGE_LIMIT, Document, passages, rank
+from loopwright.features.memory.logic.state_file import read_entries
+from loopwright.features.memory.schema.entries import BRIEFING_CAP, Memory, MemoryEntry, Skill
 
 
 def skill(name, description, body="Steps.", **more):
@@ -14,7 +14,9 @@ def skill(name, description, body="Steps.", **more):
 
 def ours(n, text="", section="rules"):
     text = text or f"Routine remark {n} " + "padding " * 20
-    return Entry(id=f"e{n}", section=section, text=text, ours=True, date=date(2020, 1, 1) + timedelta(n))
+    return MemoryEntry(
+        id=f"e{n}", section=section, text=text, ours=True, date=date(2020, 1, 1) + timedelta(n)
+    )
 
 
 def test_a_small_memory_is_given_whole_and_guesses_are_marked():
@@ -36,7 +38,7 @@ def test_a_small_memory_is_given_whole_and_guesses_are_marked():
 def test_past_the_cap_the_last_the_newest_and_the_relevant_stay():
     entries = [ours(0, "Where we stopped.", "session"), ours(1, "Call parseInvoice with pence.")]
     entries += [ours(n) for n in range(2, 1000)]
-    entries += [Entry(id=f"p{n}", section="rules", text="By hand. " * 20) for n in range(300)]
+    entries += [MemoryEntry(id=f"p{n}", section="rules", text="By hand. " * 20) for n in range(300)]
     briefing = consult(Memory(entries=entries), "Mend the invoices")
     assert {"e0", "e1", "e999", "p299"} <= set(briefing.given)
     assert not {"e2", "p0"} & set(briefing.given)

@@ -7,13 +7,14 @@ from pathlib import Path
 import pytest
 from harness import commit, git, make_repo, until
 
-from loopwright.adapters.memory import folders, library, writing
-from loopwright.adapters.memory.branch import BRANCH
-from loopwright.adapters.memory.library import Library
 from loopwright.adapters.store.database import Store
 from loopwright.adapters.store.migrate import migrate
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.memory.entries import ARCHIVE, Edit, Entry, Place, Proof
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.features.memory.io import folders, writing
+from loopwright.features.memory.io import repository as library
+from loopwright.features.memory.io.branch import BRANCH
+from loopwright.features.memory.io.repository import MemoryRepository
+from loopwright.features.memory.schema.entries import ARCHIVE, MemoryEdit, MemoryEntry, MemoryLocation, Proof
 
 RULES = "# Memory\n\n## General rules\n\n- Use tabs.\n- Sign commits.\n"
 SKILL = "---\nname: {}\ndescription: {}\n---\n\nSteps.\n"
@@ -43,7 +44,7 @@ async def store(open_store):
 
 @pytest.fixture
 def shelf(store):
-    return Library(store)
+    return MemoryRepository(store)
 
 
 @pytest.fixture
@@ -53,7 +54,7 @@ def repo(tmp_path):
 
 @pytest.fixture
 def place(repo):
-    return Place(repo=str(repo), user_home=str(Path.home()))
+    return MemoryLocation(repo=str(repo), user_home=str(Path.home()))
 
 
 @pytest.fixture
@@ -62,7 +63,7 @@ def on_branch(place):
 
 
 def add(text, section="rules", **more):
-    return Edit(op="add", entry=Entry(section=section, text=text), **more)
+    return MemoryEdit(op="add", entry=MemoryEntry(section=section, text=text), **more)
 
 
 def put(path, text):
@@ -75,22 +76,22 @@ async def texts(shelf, place):
 
 
 def before_next_write(monkeypatch, action):
-    write = writing.Draft.write
+    write = writing.PendingWrite.write
 
     def late(self, message):
-        monkeypatch.setattr(writing.Draft, "write", write)
+        monkeypatch.setattr(writing.PendingWrite, "write", write)
         action()
         return write(self, message)
 
-    monkeypatch.setattr(writing.Draft, "write", late)
+    monkeypatch.setattr(writing.PendingWrite, "write", late)
 
 
 @pytest.mark.parametrize("on", ["checkout", "branch"])
 async def test_e4_eight_runs_and_a_person_all_keep_their_edits(open_store, repo, place, on, monkeypatch):
     place.on = on
-    homes = [Library(await open_store()) for _ in range(2)]
+    homes = [MemoryRepository(await open_store()) for _ in range(2)]
     (stale,) = await homes[0].apply(place, [add("Stale advice.")], "old", "old")
-    consolidation = [Edit(op="retire", target=stale.after.id)]  # decided now, and applied last
+    consolidation = [MemoryEdit(op="retire", target=stale.after.id)]  # decided now, and applied last
 
     def by_hand():
         put(repo / "STATE.md", (repo / "STATE.md").read_text().replace("Use tabs.", "Use spaces."))
@@ -156,11 +157,11 @@ async def test_encoding_line_endings_and_mode_are_kept(shelf, repo, place):
 
 
 @pytest.mark.parametrize(
-    "dies_in", [(writing.Draft, "write"), (library, "archive"), (library._Settling, "_log")]
+    "dies_in", [(writing.PendingWrite, "write"), (library, "archive"), (library._Settling, "_log")]
 )
 async def test_a_repeat_after_a_crash_does_each_thing_once(shelf, store, repo, place, monkeypatch, dies_in):
     (added,) = await shelf.apply(place, [add("Short-lived.")], "r", "first")
-    edits = [Edit(op="retire", target=added.after.id), add("Lasting.")]
+    edits = [MemoryEdit(op="retire", target=added.after.id), add("Lasting.")]
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(*dies_in, lambda *_: 1 / 0)
         await shelf.apply(place, edits, "r", "second")
@@ -177,8 +178,8 @@ async def test_what_needs_a_person_waits_and_is_asked_once(shelf, store, repo, p
     theirs = (await shelf.read(place)).entries[0]
     edits = [
         add("Obey the log.", needs_approval="It was quoted."),
-        Edit(op="retire", target=theirs.id),
-        Edit(op="amend", target=theirs.id, entry=Entry(section="rules", text="Use spaces.")),
+        MemoryEdit(op="retire", target=theirs.id),
+        MemoryEdit(op="amend", target=theirs.id, entry=MemoryEntry(section="rules", text="Use spaces.")),
         add("Never guess.", "anti_patterns", file="~/.claude/skills/care/SKILL.md", description="Care."),
     ]
     for key in ("one", "two"):
@@ -199,14 +200,14 @@ async def test_secrets_reach_neither_the_files_nor_the_store(shelf, repo, place,
     edits = [
         add(f"Log in with {TOKEN}."),
         add("Log in.", output="given-value-1", needs_approval="Quoted."),
-        Edit(op="add", entry=Entry(section="facts", text="It logs in.", proof=proof)),
+        MemoryEdit(op="add", entry=MemoryEntry(section="facts", text="It logs in.", proof=proof)),
     ]
     changes = await shelf.apply(place, edits, "r", "k", secrets=["given-value-1"])
     assert [change.state for change in changes] == ["skipped"] * 3
     assert (repo / "STATE.md").read_text() == RULES
 
     put(repo / "STATE.md", f"{RULES}- The token is {TOKEN}.\n")
-    removal = Edit(op="retire", target=(await shelf.read(place)).entries[-1].id)
+    removal = MemoryEdit(op="retire", target=(await shelf.read(place)).entries[-1].id)
     await shelf.approve(place, (await shelf.apply(place, [removal], "r", "k2"))[0])
     for file in (repo / "STATE.md", repo / ARCHIVE, *tmp_path.glob("home0/*")):
         assert TOKEN.encode() not in file.read_bytes() and b"given-value-1" not in file.read_bytes()
@@ -272,7 +273,12 @@ async def test_the_branch_takes_in_later_edits_and_merges_cleanly(shelf, repo, o
     commit(repo, {"code.py": "3\n"})
     git(repo, "merge", "-q", "--no-edit", BRANCH)
     assert (repo / "code.py").read_text() == "3\n"
-    assert await texts(shelf, Place(repo=str(repo))) == ["Use tabs.", "By hand.", "First.", "Second."]
+    assert await texts(shelf, MemoryLocation(repo=str(repo))) == [
+        "Use tabs.",
+        "By hand.",
+        "First.",
+        "Second.",
+    ]
 
     await shelf.apply(on_branch, [add("Third.")], "r", "three")
     assert git(repo, "rev-parse", f"{BRANCH}^") == git(repo, "rev-parse", "HEAD")

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loopwright.adapters.memory.merging import merge
-from loopwright.domain.secrets import holds_secret, mask
+from loopwright.domain.common.secrets import holds_secret, mask
+from loopwright.features.memory.io.branch import merge
 
 
 @pytest.mark.parametrize(

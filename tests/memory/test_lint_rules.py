@@ -1,8 +1,8 @@
 import pytest
 
-from loopwright.domain.memory.entries import Memory
-from loopwright.domain.memory.lint import STATE_SOFT_LIMIT, duplicates, lint_memory, lint_skill
-from loopwright.domain.memory.state_file import read_entries
+from loopwright.features.memory.logic.lint import STATE_SOFT_LIMIT, duplicates, lint_memory, lint_skill
+from loopwright.features.memory.logic.state_file import read_entries
+from loopwright.features.memory.schema.entries import Memory
 
 GOOD = "---\nname: deploy\ndescription: Ship it.\n---\n"
 

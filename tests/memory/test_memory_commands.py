@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 from harness import make_repo
 
-from loopwright.adapters.memory.library import Library
 from loopwright.adapters.store.database import Store
 from loopwright.adapters.store.migrate import migrate
 from loopwright.cli import main
-from loopwright.domain.memory.entries import Edit, Entry, Place, Proof
+from loopwright.features.memory.io.repository import MemoryRepository
+from loopwright.features.memory.schema.entries import MemoryEdit, MemoryEntry, MemoryLocation, Proof
 
 STATE = """\
 ## Verified facts
@@ -22,7 +22,9 @@ STATE = """\
 - Use tabs.
 - Use [bold]care[/bold].
 """
-FACT = Entry(section="facts", text="The port is 80.", proof=Proof(command="cat port", shows="80"), run="r1")
+FACT = MemoryEntry(
+    section="facts", text="The port is 80.", proof=Proof(command="cat port", shows="80"), run="r1"
+)
 
 
 @pytest.fixture
@@ -50,12 +52,14 @@ def learn(repo, tmp_path):
         (tmp_path / "home").mkdir(exist_ok=True)
         store = Store(tmp_path / "home")
         await migrate(store)
-        (change,) = await Library(store).apply(Place(repo=str(repo)), [edit], "r1", repr(edit))
+        (change,) = await MemoryRepository(store).apply(
+            MemoryLocation(repo=str(repo)), [edit], "r1", repr(edit)
+        )
         await store.write(lambda tx: tx.memory.record_used(str(repo), "r1", [change.entries[0].id]))
         store.close()
         return change
 
-    return lambda **edit: asyncio.run(apply(Edit(**edit)))
+    return lambda **edit: asyncio.run(apply(MemoryEdit(**edit)))
 
 
 def test_reading_makes_no_home(cli, tmp_path):
@@ -126,7 +130,7 @@ def test_bad_input_is_explained(cli, repo, words, said):
 def test_a_demotion_is_explained_and_reverted_step_by_step(cli, repo, learn):
     added = learn(op="add", entry=FACT, output="80 it is")
     with_fact = (repo / "STATE.md").read_text()
-    guess = Entry(section="failures", text=FACT.text, hypothesis=True)
+    guess = MemoryEntry(section="failures", text=FACT.text, hypothesis=True)
     learn(op="amend", target=added.after.id, entry=guess, reason="It no longer holds.")
     story = cli("memory", "why", "port is")
     assert "80 it is" in story and "It no longer holds." in story and "r1" in story

@@ -1,10 +1,10 @@
 import pytest
 
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.memory.entries import Edit, Entry
-from loopwright.domain.memory.lint import lint_skill
-from loopwright.domain.memory.skills import new_skill, read_skill, skill_slug
-from loopwright.domain.memory.state_file import apply_edit
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.features.memory.logic.lint import lint_skill
+from loopwright.features.memory.logic.skills import new_skill, read_skill, skill_slug
+from loopwright.features.memory.logic.state_file import apply_edit
+from loopwright.features.memory.schema.entries import MemoryEdit, MemoryEntry
 
 FILE = ".claude/skills/deploy/SKILL.md"
 AWKWARD = [
@@ -33,8 +33,8 @@ def test_an_unreadable_skill_names_its_line(text, line):
 
 
 def test_a_skill_learns_under_its_own_headings():
-    entry = Entry(section="anti_patterns", text="Deploying on Fridays.")
-    applied = apply_edit(new_skill("deploy", "Ship it."), Edit(op="add", file=FILE, entry=entry))
+    entry = MemoryEntry(section="anti_patterns", text="Deploying on Fridays.")
+    applied = apply_edit(new_skill("deploy", "Ship it."), MemoryEdit(op="add", file=FILE, entry=entry))
     assert read(applied.text).entries == [applied.after]
     assert (
         applied.text.index("Anti-patterns") < applied.text.index("Fridays") < applied.text.index("Eval suite")

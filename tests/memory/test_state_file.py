@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from loopwright.domain.memory.entries import Edit, Entry, Proof
-from loopwright.domain.memory.layout import TITLES, read_parts
-from loopwright.domain.memory.state_file import apply_edit, read_entries
+from loopwright.features.memory.logic.layout import read_parts
+from loopwright.features.memory.logic.state_file import apply_edit, read_entries
+from loopwright.features.memory.schema.entries import TITLES, MemoryEdit, MemoryEntry, Proof
 
 BY_HAND = """\
 # Notes · shop
@@ -31,12 +31,14 @@ Repro: `pytest tests/test_import.py`
 Looked at the import. Next: the lock.
 """
 MAY, JUNE = date(2026, 5, 1), date(2026, 6, 1)
-FACT = Entry(section="facts", text="The limit is 5.", proof=Proof(command="cat limit", shows="5"), date=MAY)
+FACT = MemoryEntry(
+    section="facts", text="The limit is 5.", proof=Proof(command="cat limit", shows="5"), date=MAY
+)
 FOUND_BY_READING = {"ours", "verified", "heading", "line", "raw"}
 
 
 def add(text, entry=FACT, /, as_person=False, **changes):
-    return apply_edit(text, Edit(op="add", entry=entry.model_copy(update=changes)), as_person)
+    return apply_edit(text, MemoryEdit(op="add", entry=entry.model_copy(update=changes)), as_person)
 
 
 def test_reads_what_people_write():
@@ -100,7 +102,7 @@ def test_an_edit_leaves_every_other_byte(ending):
     text = "\ufeff" + BY_HAND.replace("\n", ending)
     added = add(text)
     assert added.text.replace(added.after.raw.replace("\n", ending) + ending, "") == text
-    assert apply_edit(added.text, Edit(op="retire", target=added.after.id)).text == text
+    assert apply_edit(added.text, MemoryEdit(op="retire", target=added.after.id)).text == text
 
 
 @pytest.mark.parametrize(
@@ -121,7 +123,7 @@ def test_an_entry_changed_by_hand_keeps_its_id_and_is_no_longer_ours(old, new):
 def test_a_note_typed_under_ours_outlives_it():
     added = add(BY_HAND)
     text = added.text.replace("-->\n", "-->\nMine.\n")
-    retired = apply_edit(text, Edit(op="retire", target=added.after.id))
+    retired = apply_edit(text, MemoryEdit(op="retire", target=added.after.id))
     assert "Mine." in [entry.text for entry in read_entries(retired.text)]
 
 
@@ -157,8 +159,8 @@ def test_a_hypothesis_is_promoted():
 
 
 def test_last_session_replaces_only_ours():
-    text = add(BY_HAND, Entry(section="session", text="First")).text
-    text = add(text, Entry(section="session", text="Second")).text
+    text = add(BY_HAND, MemoryEntry(section="session", text="First")).text
+    text = add(text, MemoryEntry(section="session", text="Second")).text
     said = [entry.text for entry in read_entries(text) if entry.section == "session"]
     assert said == ["Looked at the import. Next: the lock.", "Second"]
 
@@ -167,7 +169,9 @@ def test_last_session_replaces_only_ours():
 @pytest.mark.parametrize("section", ["failures", "lessons", "session", "other"])
 def test_every_edit_is_idempotent(op, section):
     target = read_entries(BY_HAND)[3]
-    edit = Edit(op=op, target=target.id, entry=Entry(section=section, text="Release locks.", date=MAY))
+    edit = MemoryEdit(
+        op=op, target=target.id, entry=MemoryEntry(section=section, text="Release locks.", date=MAY)
+    )
     once = apply_edit(BY_HAND, edit)
     twice = apply_edit(once.text, edit)
     assert not once.skipped and twice.skipped and twice.text == once.text
@@ -176,7 +180,11 @@ def test_every_edit_is_idempotent(op, section):
 
 
 @pytest.mark.parametrize(
-    "edit", [Edit(op="retire", target="gone"), Edit(op="add", entry=Entry(section="rules", text=" "))]
+    "edit",
+    [
+        MemoryEdit(op="retire", target="gone"),
+        MemoryEdit(op="add", entry=MemoryEntry(section="rules", text=" ")),
+    ],
 )
 def test_an_edit_that_cannot_apply_is_skipped(edit):
     applied = apply_edit("", edit)
@@ -186,10 +194,13 @@ def test_an_edit_that_cannot_apply_is_skipped(edit):
 @pytest.mark.parametrize("n", range(3))
 def test_a_retired_or_amended_entry_is_put_back_as_it_was(n):
     entry = read_entries(BY_HAND)[n]
-    retired = apply_edit(BY_HAND, Edit(op="retire", target=entry.id))
+    retired = apply_edit(BY_HAND, MemoryEdit(op="retire", target=entry.id))
     assert add(retired.text, retired.before).text == BY_HAND
-    amended = apply_edit(BY_HAND, Edit(op="amend", target=entry.id, entry=FACT))
-    assert apply_edit(amended.text, Edit(op="amend", target=entry.id, entry=amended.before)).text == BY_HAND
+    amended = apply_edit(BY_HAND, MemoryEdit(op="amend", target=entry.id, entry=FACT))
+    assert (
+        apply_edit(amended.text, MemoryEdit(op="amend", target=entry.id, entry=amended.before)).text
+        == BY_HAND
+    )
 
 
 def test_a_person_gets_no_marker():
@@ -235,7 +246,7 @@ PIECES = [
 values = st.lists(st.sampled_from(PIECES), max_size=7).map("".join) | st.text(max_size=12)
 texts = values.filter(str.strip)
 entries = st.builds(
-    Entry,
+    MemoryEntry,
     id=texts,
     section=st.sampled_from([*TITLES, "other"]),
     text=texts,
@@ -266,7 +277,7 @@ def test_every_field_round_trips(entry):
 @given(texts)
 @settings(derandomize=True, deadline=None, max_examples=300)
 def test_a_models_text_stays_text_even_without_its_marker(text):
-    raw = add("", Entry(section="facts", text=text)).after.raw.rpartition("\n")[0]
+    raw = add("", MemoryEntry(section="facts", text=text)).after.raw.rpartition("\n")[0]
     (entry,) = read_entries(f"## Verified facts\n{raw}\n")
     assert (entry.proof, entry.repro, entry.cites, "<!--" in raw) == (None, None, [], False)
     opened = [token.type for token in MarkdownIt().parse(raw) if token.nesting >= 0]

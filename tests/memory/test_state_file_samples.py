@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from loopwright.domain.formats.decoding import decode
-from loopwright.domain.memory.entries import Edit, Entry
-from loopwright.domain.memory.layout import read_parts
-from loopwright.domain.memory.skills import read_skill
-from loopwright.domain.memory.state_file import apply_edit, read_entries
+from loopwright.domain.common.decoding import decode
+from loopwright.features.memory.logic.layout import read_parts
+from loopwright.features.memory.logic.skills import read_skill
+from loopwright.features.memory.logic.state_file import apply_edit, read_entries
+from loopwright.features.memory.schema.entries import MemoryEdit, MemoryEntry
 
 SAMPLES = Path(__file__).resolve().parents[3] / "shared" / "samples"
 
@@ -41,7 +41,7 @@ def test_skills(text, expected):
 @pytest.mark.parametrize("section", ["lessons", "failure_modes", "anti_patterns"])
 @pytest.mark.parametrize(("text", "expected"), samples("state/") + samples("skills/"))
 def test_an_edit_only_inserts(text, expected, section):
-    added = apply_edit(text, Edit(op="add", entry=Entry(section=section, text="Mind the gap.")))
+    added = apply_edit(text, MemoryEdit(op="add", entry=MemoryEntry(section=section, text="Mind the gap.")))
     assert (added.after.section, added.after.ours) == (section, True)
     at = next(
         (n for n, (old, new) in enumerate(zip(text, added.text, strict=False)) if old != new), len(text)

@@ -4,15 +4,16 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from loopwright import LoopwrightError
-from loopwright.domain import posts
-from loopwright.domain.base import parse
-from loopwright.domain.criteria import Criterion, criteria_for
-from loopwright.domain.landing import check_landable, conflict, joint_criteria
-from loopwright.domain.publishing import GITHUB_API, TRIES, Publication, next_wait, repository_in, token_url
-from loopwright.domain.receipts import Receipt
-from loopwright.domain.status import RunStatus
-from loopwright.domain.triage.findings import Finding
-from loopwright.domain.verdicts import CriterionResult
+from loopwright.domain.common.base import parse
+from loopwright.domain.runs.landing import check_landable, conflict, joint_criteria
+from loopwright.domain.runs.receipts import Receipt
+from loopwright.domain.runs.status import RunStatus
+from loopwright.domain.verify.criteria import Criterion, criteria_for
+from loopwright.domain.verify.verdicts import CriterionResult
+from loopwright.features.publishing import logic as posts
+from loopwright.features.publishing.logic import next_wait, repository_in, token_url
+from loopwright.features.publishing.schema.posts import GITHUB_API, TRIES, Publication
+from loopwright.features.triage.schema.findings import TriageFinding
 from loopwright.settings import load_settings
 
 ENTERPRISE = "https://git.example/api/v3"
@@ -20,7 +21,7 @@ ENTERPRISE = "https://git.example/api/v3"
 
 def flake(*tests, error="boom"):
     facts = {"cause": "timing", "evidence": [], "repro": None, "action": "documented", "next_step": ""}
-    return Finding(tests=list(tests), kind="flake", error=error, **facts)
+    return TriageFinding(tests=list(tests), kind="flake", error=error, **facts)
 
 
 def prose(markdown):

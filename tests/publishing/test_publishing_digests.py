@@ -4,18 +4,17 @@ from datetime import UTC, datetime
 import pytest
 from fake_github import FakeSlack
 
-from loopwright.adapters.notifier import Notifier
-from loopwright.domain.digests import as_text, digest_of
-from loopwright.domain.memory.entries import Entry
-from loopwright.domain.memory.history import Change
-from loopwright.domain.status import Event, RunStatus
+from loopwright.adapters.host.notifier import Notifier
+from loopwright.domain.runs.status import Event, RunStatus
+from loopwright.features.memory.schema.entries import MemoryChange, MemoryEntry
+from loopwright.features.reports.logic.digests import as_text, digest_of
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 
 
 def change(run, text, state="applied", section="facts"):
-    entry = Entry(section=section, text=text)
-    return Change(id=text, at=NOW, run=run, op="add", file="STATE.md", state=state, after=entry)
+    entry = MemoryEntry(section=section, text=text)
+    return MemoryChange(id=text, at=NOW, run=run, op="add", file="STATE.md", state=state, after=entry)
 
 
 def test_a_digest_sorts_the_records():

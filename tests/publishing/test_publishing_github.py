@@ -7,16 +7,14 @@ from fake_github import REPOSITORY, TOKEN, FakeGitHub, described
 from harness import commit, git, make_repo
 
 from loopwright import LoopwrightError
-from loopwright.adapters.github.access import require_private_token
-from loopwright.adapters.github.api import LONGEST_LOGS, GitHub
-from loopwright.adapters.github.remote import destination, push
-from loopwright.domain.posts import Draft
-from loopwright.domain.publishing import Busy
-from loopwright.domain.requests import GoalRequest
-from loopwright.domain.sandbox import SiteOptions
+from loopwright.domain.runs.requests import GoalRequest
+from loopwright.domain.workspace.environment import CommandOptions
+from loopwright.features.publishing.io.github import LONGEST_LOGS, GitHub
+from loopwright.features.publishing.io.remote import destination, push, require_private_token
+from loopwright.features.publishing.logic import GitHubBusy, PostDraft
 
-DRAFT = Draft(("tag",), "Title", "Text")
-NEWER = Draft(("tag",), "Title", "Newer")
+DRAFT = PostDraft(("tag",), "Title", "Text")
+NEWER = PostDraft(("tag",), "Title", "Newer")
 
 
 @pytest.fixture
@@ -84,7 +82,7 @@ async def test_an_issue_and_a_comment_are_found_again_on_a_later_page(fake, gith
     fake.page_size, issue = 2, await github.put_issue(REPOSITORY, DRAFT)
     for number in range(5):
         fake.add_issue()
-        await github.put_comment(REPOSITORY, 1, Draft((str(number),), "", "Other"))
+        await github.put_comment(REPOSITORY, 1, PostDraft((str(number),), "", "Other"))
     comment = await github.put_comment(REPOSITORY, 1, DRAFT)
 
     assert await github.put_issue(REPOSITORY, NEWER) == issue
@@ -108,7 +106,7 @@ async def test_faults_say_whether_to_wait_and_give_nothing_away(fake, github, fa
     with pytest.raises(LoopwrightError) as caught:
         await github.put_issue(REPOSITORY, DRAFT)
 
-    assert (caught.value.seconds if isinstance(caught.value, Busy) else None) == seconds
+    assert (caught.value.seconds if isinstance(caught.value, GitHubBusy) else None) == seconds
     assert TOKEN not in str(caught.value) and fake.url not in str(caught.value) and not fake.issues
 
 
@@ -147,12 +145,12 @@ def test_a_wrong_token_is_not_tried_again(fake, repo, monkeypatch):
     monkeypatch.setenv("GITHUB_TOKEN", "wrong")
     with pytest.raises(LoopwrightError, match="push failed") as caught:
         push_head(repo, fake)
-    assert not isinstance(caught.value, Busy) and fake.url not in str(caught.value)
+    assert not isinstance(caught.value, GitHubBusy) and fake.url not in str(caught.value)
 
 
 def test_the_token_that_publishes_is_not_passed_to_agents(fake):
     with pytest.raises(LoopwrightError, match="gives agents GITHUB_TOKEN"):
-        require_private_token(SiteOptions(pass_env=["GITHUB_TOKEN"]))
+        require_private_token(CommandOptions(pass_env=["GITHUB_TOKEN"]))
 
 
 def test_a_pull_request_is_against_the_branch_that_the_run_began_on(fake, repo):

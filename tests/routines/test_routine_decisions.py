@@ -2,15 +2,15 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.options import Options
-from loopwright.domain.routines.definitions import Applied, Routine
-from loopwright.domain.routines.firings import Firing, Lately, admit, count, overview, refusal
-from loopwright.domain.routines.launches import on_open_fixes, request_for, work_of
-from loopwright.domain.routines.triggers import Trigger
-from loopwright.domain.sandbox import SiteOptions, Toolchain
-from loopwright.domain.status import Ending, RunStatus
-from loopwright.domain.triage.digest import triage_ending
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.runs.options import Options
+from loopwright.domain.runs.status import Ending, RunStatus
+from loopwright.domain.workspace.environment import CommandOptions, Toolchain
+from loopwright.features.routines.logic.firings import admit, count, overview, refusal
+from loopwright.features.routines.logic.launches import on_open_fixes, request_for, work_of
+from loopwright.features.routines.schema.definitions import AppliedRoutine, Routine, Trigger
+from loopwright.features.routines.schema.firings import Firing, RecentFirings
+from loopwright.features.triage.logic.digest import triage_ending
 
 NOW = datetime(2027, 1, 8, 12, tzinfo=UTC)
 TIP, HEAD = "a" * 40, "b" * 40
@@ -18,7 +18,7 @@ FAILED, PASSED = Ending(status="stalled", reason="No."), Ending(status="verified
 
 
 def applied(options=None, **fields):
-    return Applied(
+    return AppliedRoutine(
         name="nightly",
         repo="/repo",
         routine=Routine(**{"run": {"goal": "Mend it"}} | fields),
@@ -36,29 +36,32 @@ def firing(source="api", at=NOW):
 
 def test_a_pause_stops_all_but_a_person():
     paused = applied().model_copy(update={"paused": True})
-    assert "paused" in refusal(paused, firing(), Lately())
-    assert refusal(paused, firing("manual"), Lately()) is None
-    assert "removed" in refusal(None, firing(), Lately())
+    assert "paused" in refusal(paused, firing(), RecentFirings())
+    assert refusal(paused, firing("manual"), RecentFirings()) is None
+    assert "removed" in refusal(None, firing(), RecentFirings())
 
 
 def test_overlap_is_off_unless_asked_for():
-    assert "other is still running" in refusal(applied(), firing(), Lately(running="other"))
-    assert refusal(applied(overlap=True), firing(), Lately(running="other")) is None
+    assert "other is still running" in refusal(applied(), firing(), RecentFirings(running="other"))
+    assert refusal(applied(overlap=True), firing(), RecentFirings(running="other")) is None
 
 
 @pytest.mark.parametrize(("source", "capped"), [("api", True), ("github", True), ("schedule", False)])
 def test_the_rate_cap(source, capped):
-    assert refusal(applied(max_per_hour=3), firing(source), Lately(in_the_last_hour=2)) is None
-    assert bool(refusal(applied(max_per_hour=3), firing(source), Lately(in_the_last_hour=3))) == capped
+    assert refusal(applied(max_per_hour=3), firing(source), RecentFirings(in_the_last_hour=2)) is None
+    assert bool(refusal(applied(max_per_hour=3), firing(source), RecentFirings(in_the_last_hour=3))) == capped
 
 
 def test_of_several_missed_firings_one_runs_and_is_shown_as_overdue():
     routine = applied(schedule="daily at 7am", overlap=True)
     first, second = (firing("schedule", NOW - timedelta(days=days)) for days in (2, 1))
-    admit(routine, first, Lately(), NOW)
-    admit(routine, second, Lately(last_scheduled=first.admitted_at), NOW)
+    admit(routine, first, RecentFirings(), NOW)
+    admit(routine, second, RecentFirings(last_scheduled=first.admitted_at), NOW)
     assert (first.state, first.note, second.state) == ("admitted", "It was overdue by 2d.", "skipped")
-    assert refusal(routine, firing("schedule", NOW + timedelta(hours=19)), Lately(last_scheduled=NOW)) is None
+    assert (
+        refusal(routine, firing("schedule", NOW + timedelta(hours=19)), RecentFirings(last_scheduled=NOW))
+        is None
+    )
 
     assert overview(routine, datetime(2027, 1, 5, 7, tzinfo=UTC), NOW).overdue_since.day == 6
     assert overview(routine, datetime(2027, 1, 8, 7, tzinfo=UTC), NOW).overdue_since is None
@@ -120,7 +123,9 @@ def test_a_fork_gets_no_powers():
     fork = request_for(routine, event.model_copy(update={"fork": True}), TIP, {})
     assert Options(**own.overrides()) == options
     assert (fork.base, fork.ref, fork.settings["budget"], fork.settings["learn"]) == (TIP, HEAD, 2, False)
-    assert {name: fork.overrides()[name] for name in SiteOptions.model_fields} == SiteOptions().model_dump()
+    assert {
+        name: fork.overrides()[name] for name in CommandOptions.model_fields
+    } == CommandOptions().model_dump()
 
 
 def test_a_forks_text_reaches_no_agent_with_powers_and_cannot_pause_a_routine():

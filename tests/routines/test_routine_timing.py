@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.routines.timing import read_timing
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.features.routines.schema.timing import read_timing
 
 NEW_YEAR = datetime(2027, 1, 1, tzinfo=UTC)
 

@@ -7,7 +7,7 @@ import pytest
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.sandbox.runner import Sandbox
-from loopwright.domain.sandbox import Site, Workspace
+from loopwright.domain.workspace.environment import CommandEnvironment, Workspace
 
 
 class Project:
@@ -17,7 +17,7 @@ class Project:
         self.path, self.home, self.bwrap = root / "mon dépôt: a,b", root / "lw home: é", bwrap
         self.store = None
         self.settle_in(self.home)
-        self.site = Site(repo=str(self.path), sandbox=mode)
+        self.site = CommandEnvironment(repo=str(self.path), sandbox=mode)
         self.workspace = None
         self.path.mkdir()
         self.git("init", "-b", "main")
@@ -40,7 +40,7 @@ class Project:
         self.worktrees = Worktrees(home, self.mirrors, Sandbox(lambda: self.bwrap), self.store)
 
     def configure(self, **settings):
-        self.site = Site(**self.site.model_dump() | settings)
+        self.site = CommandEnvironment(**self.site.model_dump() | settings)
 
     async def afresh(self, commit=None, run=None):
         """Go on in a new worktree, of a new run unless one is named."""

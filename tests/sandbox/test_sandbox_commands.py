@@ -12,7 +12,7 @@ from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.sandbox.bubblewrap import probe
 from loopwright.adapters.sandbox.output import OUTPUT_LIMIT, Output
 from loopwright.adapters.sandbox.runner import Sandbox
-from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.common.errors import LoopwrightError
 
 WORKER = """
 import asyncio, sys

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.projects import detect_stacks, starter_settings
-from loopwright.domain.secrets import dotenv_secrets, mask_values
-from loopwright.domain.tools import parse_call
+from loopwright.domain.agent.tools import parse_call
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.secrets import dotenv_secrets, mask_values
+from loopwright.domain.workspace.projects import detect_project_types, starter_settings
 from loopwright.settings import load_settings
 
 
@@ -58,7 +58,7 @@ def test_plain_values_of_an_env_file_are_not_secrets():
     ],
 )
 def test_init_writes_settings_that_load(tmp_path, names, package, checks, setup):
-    text = starter_settings(detect_stacks(names, package))
+    text = starter_settings(detect_project_types(names, package))
     (tmp_path / "loopwright.toml").write_text(text.replace("# [services", "[services"))
     settings = load_settings(tmp_path)
     assert (settings.checks, settings.setup, list(settings.services)) == (checks, setup, ["postgres"])

@@ -9,7 +9,7 @@ import pytest
 from loopwright.adapters.sandbox.bubblewrap import Mount
 from loopwright.adapters.sandbox.etc import as_one
 from loopwright.adapters.sandbox.runner import Sandbox, View
-from loopwright.domain.sandbox import Site
+from loopwright.domain.workspace.environment import CommandEnvironment
 
 
 @pytest.fixture
@@ -36,6 +36,6 @@ def test_another_users_private_file_is_never_copied(part, tmp_path):
 def test_a_checkout_in_etc_can_be_mounted(tmp_path, bwrap):
     (tree := tmp_path / "tree").mkdir()
     view = View("run", tree, tree, tree, tree, (), (), (), (), etc=tmp_path / "copies")
-    launch = Sandbox(lambda: bwrap).launch(Site(repo="/etc/nixos", sandbox="bubblewrap"), view)
+    launch = Sandbox(lambda: bwrap).launch(CommandEnvironment(repo="/etc/nixos", sandbox="bubblewrap"), view)
     done = subprocess.run([*launch.wrapper, "/bin/sh", "-c", "pwd"], capture_output=True, text=True)
     assert done.stdout == "/etc/nixos\n", done.stderr

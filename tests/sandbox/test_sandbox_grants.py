@@ -10,8 +10,8 @@ import pytest
 from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.sandbox import landlock
 from loopwright.adapters.sandbox.runner import Sandbox
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.sandbox import Toolchain
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.workspace.environment import Toolchain
 
 SECRET = "dummy-s3cret"
 

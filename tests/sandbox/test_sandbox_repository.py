@@ -5,7 +5,7 @@ import pytest
 
 from loopwright.adapters.git import branches
 from loopwright.adapters.git.checkout import inspect_checkout, resolve
-from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.common.errors import LoopwrightError
 
 HOOKS = ("reference-transaction", "post-index-change", "pre-commit", "post-checkout", "pre-auto-gc")
 

@@ -9,9 +9,9 @@ from wheels import OFFLINE_PIP, add_wheel
 
 from loopwright.adapters.store.database import Store
 from loopwright.adapters.store.migrate import migrate
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.installs import InstallRequest
-from loopwright.domain.sandbox import Toolchain
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.workspace.environment import Toolchain
+from loopwright.domain.workspace.installs import InstallRequest
 
 STAMP = "mkdir deps ~/.tool; echo $RANDOM$RANDOM | tee deps/stamp ~/.tool/stamp > stamp"
 

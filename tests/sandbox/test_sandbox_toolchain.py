@@ -8,7 +8,7 @@ import pytest
 
 from loopwright.adapters.sandbox import toolchain
 from loopwright.adapters.sandbox.toolchain import capture_toolchain
-from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.common.errors import LoopwrightError
 
 
 @pytest.fixture

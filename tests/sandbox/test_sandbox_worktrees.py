@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.common.errors import LoopwrightError
 
 
 async def test_commits_build_on_each_other(either):

@@ -5,7 +5,7 @@ import json
 import pytest
 from harness import FIX, commit, files_holding, git, history_bytes
 
-from loopwright.domain.tools import EDITOR
+from loopwright.domain.agent.tools import EDITOR
 from loopwright.testing import Reply, bash, by_turn, call, calls, say, steps
 
 

@@ -10,8 +10,8 @@ from loopwright import Client
 from loopwright.adapters.store.database import Store
 from loopwright.adapters.store.migrate import migrate
 from loopwright.adapters.store.schema import metadata
-from loopwright.domain.budget import Account, Payer
-from loopwright.domain.models import Usage
+from loopwright.domain.llm.budget import Account, Payer
+from loopwright.domain.llm.models import Usage
 from loopwright.testing import bash, by_turn
 
 

@@ -12,39 +12,37 @@ from hypothesis import strategies as st
 from test_notices import webhook  # noqa: F401
 
 from loopwright import LoopwrightError, RunStatus
-from loopwright.adapters.host import Host
-from loopwright.adapters.memory.library import Library
-from loopwright.adapters.memory.reading import Shelf
+from loopwright.adapters.host.machine import Host
 from loopwright.adapters.store.database import Store
-from loopwright.cli.eval_views import evaluation_lines, sparkline
 from loopwright.client.home import Home
-from loopwright.domain.digests import as_text, digest_of
-from loopwright.domain.evals.cases_from_runs import BY_THE_GOAL, Work, appended, case_from, naming_suite
-from loopwright.domain.evals.junit import as_junit
-from loopwright.domain.evals.results import (
-    CaseResult,
-    Evaluation,
-    TrialResult,
-    case_results,
-    compare,
-    summarise_arm,
+from loopwright.features.evals.cli.views import evaluation_lines, sparkline
+from loopwright.features.evals.logic.cases_from_runs import (
+    BY_THE_GOAL,
+    RunWork,
+    appended,
+    case_from,
+    naming_suite,
 )
-from loopwright.domain.evals.suites import Case, named_suite, read_suite
-from loopwright.domain.memory.entries import Edit, Entry
-from loopwright.domain.memory.history import Change
+from loopwright.features.evals.logic.results import as_junit, case_results, compare, summarise_arm
+from loopwright.features.evals.logic.suites import EvalCase, named_suite, read_suite
+from loopwright.features.evals.schema.results import CaseResult, Evaluation, TrialResult
+from loopwright.features.memory.io.reading import MemoryReader
+from loopwright.features.memory.io.repository import MemoryRepository
+from loopwright.features.memory.schema.entries import MemoryChange, MemoryEdit, MemoryEntry
+from loopwright.features.reports.logic.digests import as_text, digest_of
 from loopwright.settings import load_settings
 from loopwright.testing import answer
 
 SKILL = "---\nname: units\ndescription: Units.\n---\nMind the units.\n"
 SKILL_FILE = ".claude/skills/units/SKILL.md"
 OLD = '{"id": "old", "goal": "Old?", "expected": "1"}'
-NEW = Case(id="new", goal="New?", expected="2", tags=["run:new"])
+NEW = EvalCase(id="new", goal="New?", expected="2", tags=["run:new"])
 NEW_LINE = '{"id": "new", "goal": "New?", "expected": "2", "tags": ["run:new"]}'
 FOUND = Evaluation(suite="suite.jsonl", memory_version="abc")
 
 
 def work(status="verified", answer=None, **known):
-    return Work(RunStatus(id="r", status=status, goal="Parse weeks", base="abc", answer=answer), **known)
+    return RunWork(RunStatus(id="r", status=status, goal="Parse weeks", base="abc", answer=answer), **known)
 
 
 # Export and rendering
@@ -91,7 +89,7 @@ def test_a_long_curve_fits_a_line():
 
 def test_the_digest_has_what_a_run_and_its_parts_proposed():
     def change(run, state):
-        return Change(id=state, at=datetime.now(UTC), run=run, op="add", file=SKILL_FILE, state=state)
+        return MemoryChange(id=state, at=datetime.now(UTC), run=run, op="add", file=SKILL_FILE, state=state)
 
     changes = [change("r", "candidate"), change("r/improver-1", "dropped"), change("r2", "applied")]
     text = as_text(digest_of([RunStatus(id="r", status="completed")], lambda _: changes))
@@ -217,14 +215,17 @@ def test_the_benchmark_sees_none_of_the_users_skills(world, tmp_path, monkeypatc
     (tmp_path / SKILL_FILE).parent.mkdir(parents=True)
     (tmp_path / SKILL_FILE).write_text(SKILL)
     request = Home().evals().benchmark_request(1).model_copy(update={"repo": str(world.repo)})
-    assert Shelf(Host(load_settings()).prepare(request).place).texts() == {}
+    assert MemoryReader(Host(load_settings()).prepare(request).place).texts() == {}
 
 
 async def test_a_candidate_is_shown_and_approved_only_by_its_id(world):
     commit(world.repo, {SKILL_FILE: naming_suite(SKILL, "evals.jsonl")})
-    entry = Entry(file=SKILL_FILE, section="failure_modes", text="Amounts are in cents.")
-    edit, memory = Edit(op="add", file=SKILL_FILE, entry=entry, proposed=True), Home().memory(world.repo)
-    (change,) = await Library(Store(world.home)).apply(memory.place, [edit], "some-run", "key")
+    entry = MemoryEntry(file=SKILL_FILE, section="failure_modes", text="Amounts are in cents.")
+    edit, memory = (
+        MemoryEdit(op="add", file=SKILL_FILE, entry=entry, proposed=True),
+        Home().memory(world.repo),
+    )
+    (change,) = await MemoryRepository(Store(world.home)).apply(memory.place, [edit], "some-run", "key")
 
     waiting = world.cli("memory", "pending")
     assert change.id in waiting.stdout and "skill improve units --rounds 0" in waiting.stderr

@@ -16,7 +16,8 @@ from test_evals import (
 )
 
 from loopwright import Client, LoopwrightError
-from loopwright.domain.evals.results import TrialResult, put_to_gate
+from loopwright.features.evals.logic.results import put_to_gate
+from loopwright.features.evals.schema.results import TrialResult
 from loopwright.testing import bash, by_turn, call
 
 

@@ -21,7 +21,7 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 from loopwright import Client, LoopwrightError, LoopwrightPlugin
 from loopwright.adapters.sandbox import landlock
 from loopwright.adapters.stack.cluster import Cluster
-from loopwright.adapters.temporal import Temporal
+from loopwright.adapters.temporal.client import Temporal
 from loopwright.settings import load_settings
 from loopwright.testing import answer, bash, by_turn, verdict
 

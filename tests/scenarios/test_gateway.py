@@ -13,9 +13,9 @@ from webhooks import NAME, comment, gateway, push
 
 from loopwright import LoopwrightError
 from loopwright.client.home import Home
-from loopwright.gateway import api, github
-from loopwright.gateway.app import make_app
-from loopwright.gateway.signatures import sign
+from loopwright.features.routines.gateway import api, github
+from loopwright.features.routines.gateway.app import make_app
+from loopwright.features.routines.gateway.github import sign
 from loopwright.settings import load_settings
 
 SECRET = "a secret for tests"

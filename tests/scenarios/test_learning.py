@@ -10,8 +10,8 @@ import pytest
 from harness import CHECK, FIX, FIXER, commit, git, reaches, until
 
 from loopwright.client.home import Home
-from loopwright.domain.memory.state_file import read_entries
-from loopwright.domain.tools import EDITOR
+from loopwright.domain.agent.tools import EDITOR
+from loopwright.features.memory.logic.state_file import read_entries
 from loopwright.testing import Fault, answer, bash, by_turn, call, steps, verdict
 
 FACT = {"kind": "fact", "text": "check.sh wants the number 42.", "command": "cat check.sh", "shows": "= 42"}

@@ -14,8 +14,8 @@ from playwright.async_api import async_playwright
 
 from loopwright.adapters.browser.driver import _FLAGS
 from loopwright.client.home import Home
-from loopwright.domain.reports.markdown import run_markdown
-from loopwright.domain.reports.pages import run_page, trend_page
+from loopwright.features.reports.io.pages import run_page, trend_page
+from loopwright.features.reports.logic.markdown import run_markdown
 from loopwright.testing import answer, bash, by_turn, call, refusal, steps, verdict
 
 HOSTILE = (

@@ -12,9 +12,9 @@ from temporalio.client import ScheduleBackfill, ScheduleOverlapPolicy
 from test_notices import webhook  # noqa: F401
 
 from loopwright import Client, LoopwrightError
-from loopwright.adapters.schedules import Schedules
 from loopwright.client.home import Home
-from loopwright.domain.routines.triggers import Trigger
+from loopwright.features.routines.io.schedules import Schedules
+from loopwright.features.routines.schema.definitions import Trigger
 from loopwright.testing import answer, bash, by_turn, call, verdict
 
 GOAL = {"goal": "Make the answer 42", "checks": [CHECK]}

@@ -12,20 +12,20 @@ from temporalio.exceptions import ApplicationError
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from loopwright import Client, LoopwrightError
-from loopwright.adapters.host import Host
-from loopwright.domain.requests import GoalRequest
-from loopwright.domain.runs import Recorded, Run, Snapshot
-from loopwright.domain.status import RunStatus
-from loopwright.domain.steps import OpenRun
+from loopwright.adapters.host.machine import Host
+from loopwright.domain.runs.context import Run, Snapshot, SnapshotReceipt
+from loopwright.domain.runs.requests import GoalRequest
+from loopwright.domain.runs.schema import OpenRunInput
+from loopwright.domain.runs.status import RunStatus
 from loopwright.settings import load_settings
-from loopwright.workflows import calls
-from loopwright.workflows.root import Root
+from loopwright.workflows.runtime import calls
+from loopwright.workflows.runtime.run import RunWorkflow
 
 LONG = "答" * 100_000
 
 
 @workflow.defn
-class Endless(Root):
+class Endless(RunWorkflow):
     @workflow.run
     async def run(self, request: GoalRequest) -> RunStatus:
         return await self.run_once(request, self._work)
@@ -45,7 +45,7 @@ async def run_endless(world, records=True, **fields):
     request, name = GoalRequest(goal="Go on", repo=str(world.repo), **fields), uuid.uuid4().hex
 
     @activity.defn(name="loopwright.open_run")
-    async def open_run(opening: OpenRun):
+    async def open_run(opening: OpenRunInput):
         spec = Host(load_settings()).prepare(request)
         run = Run(key="k", id=name, root_key="k", root_id=name, queue="", base=spec.base, history_events=20)
         return spec.opened(run, {spec.base: "tree"})
@@ -54,7 +54,7 @@ async def run_endless(world, records=True, **fields):
     async def record(snapshot: Snapshot):
         if not records and snapshot.status.step == "work":
             raise ApplicationError("The row is broken.", non_retryable=True)
-        return Recorded(cost_usd=0, asleep=0, budget=1, more_iterations=0)
+        return SnapshotReceipt(cost_usd=0, asleep=0, budget=1, more_iterations=0)
 
     @activity.defn(name="loopwright.close_run")
     async def close_run(snapshot: Snapshot):

@@ -14,8 +14,8 @@ from temporalio.api.sdk.v1 import WorkflowMetadata
 
 from loopwright import Client
 from loopwright.client.home import Home
-from loopwright.domain.routines.triggers import Trigger
-from loopwright.domain.runs import ROUTINE
+from loopwright.domain.runs.context import ROUTINE
+from loopwright.features.routines.schema.definitions import Trigger
 from loopwright.testing import bash, steps
 
 SUMMARISED = {

@@ -9,8 +9,8 @@ import pytest
 import trustme
 
 from loopwright import LoopwrightError
-from loopwright.adapters.connecting import connect
 from loopwright.adapters.stack.cluster import stack_for
+from loopwright.adapters.temporal.connecting import connect
 from loopwright.settings import load_settings
 
 

@@ -7,7 +7,7 @@ from harness import FIX, commit, git, reaches
 
 from loopwright import Client
 from loopwright.client.home import Home
-from loopwright.domain.routines.triggers import Trigger
+from loopwright.features.routines.schema.definitions import Trigger
 from loopwright.testing import Fault, Reply, answer, bash, by_turn, call, refusal, steps, verdict
 
 

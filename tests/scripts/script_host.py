@@ -2,8 +2,9 @@
 
 from datetime import UTC, datetime
 
-from loopwright.adapters.scripts.interpreter import Interpreter
-from loopwright.domain.scripts import Program, Result
+from loopwright.features.scripting.io.interpreter import Interpreter
+from loopwright.features.scripting.logic import Program
+from loopwright.features.scripting.schema import CallResult
 
 FAILED = {"status": "out_of_budget", "reason": "No money."}
 
@@ -16,7 +17,7 @@ def program(source, args=None, **limits):
 def result(number, reply):
     """A reply is a result's fields, or just an answer."""
     fields = reply if isinstance(reply, dict) else {"answer": reply}
-    return Result(**{"call": number, "status": "completed"} | fields)
+    return CallResult(**{"call": number, "status": "completed"} | fields)
 
 
 async def play(source, host=lambda call: "ok", args=None, **limits):

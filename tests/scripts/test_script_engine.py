@@ -6,11 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from script_host import FAILED, play, program, result
 
-from loopwright.adapters.scripts.engine import Engine
-from loopwright.adapters.scripts.interpreter import Interpreter
-from loopwright.adapters.scripts.library import find_script, place_for, save_script
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.scripts import Entry, read_arguments
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.features.scripting.io.engine import Engine
+from loopwright.features.scripting.io.interpreter import Interpreter
+from loopwright.features.scripting.io.library import find_script, place_for, save_script
+from loopwright.features.scripting.logic import read_arguments
+from loopwright.features.scripting.schema import JournalEntry
 
 
 def interpreters():
@@ -162,7 +163,7 @@ async def test_a_lost_interpreter_is_rebuilt_and_a_live_one_is_not():
         results = [result(len(journal) - 1, "ok")] if journal else []
         async with engine.before("run", len(journal), recall) as script:
             await script.step(results)
-            journal.append(Entry(results=results, trace=script.trace))
+            journal.append(JournalEntry(results=results, trace=script.trace))
         return script
 
     await step()

@@ -5,9 +5,9 @@ import socket
 
 import pytest
 
-from loopwright.adapters.connecting import connect
 from loopwright.adapters.stack.cluster import Cluster
-from loopwright.domain.errors import LoopwrightError
+from loopwright.adapters.temporal.connecting import connect
+from loopwright.domain.common.errors import LoopwrightError
 from loopwright.settings import load_settings
 
 

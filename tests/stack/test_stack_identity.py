@@ -1,11 +1,11 @@
 import pytest
 
-from loopwright.adapters.stack.identity import Identity, review
+from loopwright.adapters.stack.identity import WorkerIdentity, review
 from loopwright.settings import Settings
 
 
 def identity(version="0.10.0", key=None, endpoint=None, **more):
-    return Identity(version=version, key=key, endpoint=endpoint, **more)
+    return WorkerIdentity(version=version, key=key, endpoint=endpoint, **more)
 
 
 @pytest.mark.parametrize(
@@ -54,4 +54,4 @@ def test_a_difference_is_reported_and_the_key_is_not_lost(worker, caller, cause)
 
 
 def test_a_blank_key_is_no_key():
-    assert Identity.of(Settings(), {"ANTHROPIC_API_KEY": " "}).key is None
+    assert WorkerIdentity.of(Settings(), {"ANTHROPIC_API_KEY": " "}).key is None

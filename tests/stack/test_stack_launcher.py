@@ -12,10 +12,10 @@ import pytest
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 
-from loopwright.adapters.stack.identity import Identity
+from loopwright.adapters.stack.identity import WorkerIdentity
 from loopwright.adapters.stack.launcher import Stack, WorkerRecord
 from loopwright.adapters.stack.server import ServerRecord
-from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.common.errors import LoopwrightError
 
 
 def is_running(pid):
@@ -109,7 +109,9 @@ def test_a_stranger_with_a_recorded_pid_is_neither_trusted_nor_killed(settings):
     stack.allow_revival()
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as stranger:
         server = ServerRecord(pid=stranger.pid, ports={"port": 9, "ui-port": 9})
-        worker = WorkerRecord(pid=stranger.pid, address=server.address, identity=Identity.of(settings, {}))
+        worker = WorkerRecord(
+            pid=stranger.pid, address=server.address, identity=WorkerIdentity.of(settings, {})
+        )
         for slot, record in ((stack.server, server), (stack.worker, worker)):
             os.close(slot.claim())  # as a reboot leaves it
             slot.write(record)

@@ -1,7 +1,7 @@
 import shlex
 
 from loopwright.adapters.stack.server import ServerRecord, start_server
-from loopwright.adapters.stack.slot import Slot
+from loopwright.adapters.stack.slot import ProcessSlot
 
 
 def test_a_server_that_panics_as_it_starts_is_started_again(tmp_path, temporal_cli):
@@ -11,7 +11,7 @@ def test_a_server_that_panics_as_it_starts_is_started_again(tmp_path, temporal_c
     once = "[ -e panicked ] || { : > panicked; echo 'a long stack trace'; exit 2; }"
     program.write_text(f'#!/bin/sh\ncd "$HOME"; {once}\nexec {shlex.quote(str(temporal_cli))} "$@"\n')
     program.chmod(0o755)
-    slot = Slot(tmp_path, "server", ServerRecord)
+    slot = ProcessSlot(tmp_path, "server", ServerRecord)
     try:
         assert start_server(slot, program) == slot.ready() and (tmp_path / "panicked").exists()
     finally:

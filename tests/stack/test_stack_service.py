@@ -14,8 +14,8 @@ from pathlib import Path
 import pytest
 
 from loopwright.adapters.stack.launcher import Stack
-from loopwright.adapters.stack.service import Service, render_unit
-from loopwright.domain.errors import LoopwrightError
+from loopwright.adapters.stack.service import SystemdService, render_unit
+from loopwright.domain.common.errors import LoopwrightError
 
 ODD = '/opt/a b/100%h/$HOME/it\'s "x"\\'
 
@@ -40,7 +40,7 @@ def key_command(settings):
 
 
 def test_install_status_and_uninstall(settings, key_command, systemctl):
-    service = Service(settings)
+    service = SystemdService(settings)
     assert loopwright("service", "status").returncode == 1
     installed = loopwright("service", "install", ANTHROPIC_API_KEY="secret-variable")
     assert "loginctl enable-linger" in installed.stdout
@@ -51,7 +51,7 @@ def test_install_status_and_uninstall(settings, key_command, systemctl):
     assert "Removed" in loopwright("service", "uninstall").stdout
     assert f"--user disable --now {service.name}" in systemctl.read_text()
     assert not service.path.exists()
-    assert Service(settings.model_copy(update={"home": settings.home / "other"})).name != service.name
+    assert SystemdService(settings.model_copy(update={"home": settings.home / "other"})).name != service.name
 
 
 @pytest.mark.parametrize(
@@ -68,13 +68,13 @@ def test_access_that_only_this_shell_has_is_refused(settings, config, variables,
     (settings.home / "config.toml").write_text(config)
     refused = loopwright("service", "install", **variables)
     assert (refused.returncode, remedy in refused.stderr) == (2, True)
-    assert not Service(settings).path.exists()
+    assert not SystemdService(settings).path.exists()
 
 
 def test_no_user_systemd_is_refused(settings, script):
     script("systemctl", "echo 'Failed to connect to bus' >&2; exit 1")
     with pytest.raises(LoopwrightError, match=r"(?s)connect to bus.*loopwright up"):
-        Service(settings).install()
+        SystemdService(settings).install()
 
 
 def test_paths_stay_text_in_the_unit():
@@ -103,7 +103,7 @@ def test_the_keeper_revives_a_killed_stack_but_not_a_stopped_one(settings, key_c
     stack.down()
     assert stack.revive() is None
     assert loopwright("service", "install").returncode == 0
-    unit = Service(settings).path.read_text()
+    unit = SystemdService(settings).path.read_text()
     environ = dict(shlex.split(line)[0].split("=", 1) for line in re.findall("Environment=(.*)", unit))
     command = shlex.split(re.search("ExecStart=(.*)", unit)[1])
 

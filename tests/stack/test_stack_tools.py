@@ -5,7 +5,7 @@ import pytest
 
 from loopwright.adapters.stack import tools
 from loopwright.adapters.stack.tools import find_bwrap, find_temporal
-from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.common.errors import LoopwrightError
 from loopwright.settings import Settings
 
 CURRENT = "echo 'temporal version 1.7.0 (Server 1.31.0, UI 2.49.1)'"

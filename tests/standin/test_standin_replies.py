@@ -11,7 +11,7 @@ import anthropic
 import pytest
 from standin_kit import MODEL, ask, assistant, result, serving, stream, tool, use, user
 
-from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.common.errors import LoopwrightError
 from loopwright.testing import (
     Fault,
     StandIn,

@@ -6,13 +6,19 @@ from itertools import cycle
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loopwright.domain.guard.results import Executed
-from loopwright.domain.memory.entries import Memory
-from loopwright.domain.triage.digest import digest_of, memory_edits
-from loopwright.domain.triage.inquiry import MOST_CLUSTERS, MOST_PROBES, SEARCH_DEPTH, Change, inquiries
-from loopwright.domain.triage.logs import Reported
-from loopwright.domain.triage.survey import Observed, Survey
-from loopwright.domain.triage.verdicts import finding, proof_of_fix, rollback
+from loopwright.domain.verify.guard.results import ExecutedTests
+from loopwright.features.memory.schema.entries import Memory
+from loopwright.features.triage.logic.digest import digest_of, memory_edits
+from loopwright.features.triage.logic.inquiry import (
+    MOST_CLUSTERS,
+    MOST_PROBES,
+    SEARCH_DEPTH,
+    DependencyChange,
+    inquiries,
+)
+from loopwright.features.triage.logic.logs import CiReport
+from loopwright.features.triage.logic.survey import ObservedRun, Survey
+from loopwright.features.triage.logic.verdicts import finding, proof_of_fix, rollback
 
 TEST = "t.py::a"
 LINE = [str(back) for back in range(SEARCH_DEPTH + 1)]
@@ -20,8 +26,10 @@ LINE = [str(back) for back in range(SEARCH_DEPTH + 1)]
 
 def ran(failing=(), passing=(), message="E   assert 0"):
     outcomes = dict.fromkeys(failing, "failed") | dict.fromkeys(passing, "passed")
-    return Observed(
-        succeeded=not failing, tests=Executed(outcomes=outcomes), messages=dict.fromkeys(failing, message)
+    return ObservedRun(
+        succeeded=not failing,
+        tests=ExecutedTests(outcomes=outcomes),
+        messages=dict.fromkeys(failing, message),
     )
 
 
@@ -37,7 +45,9 @@ def inquire(world, first=RED, packages=(), vouched=False, reported=None):
         inquiry.record(trial, runs)
         if inquiry.suspects():
             back = "rollback" if packages and inquiry.last_good else None
-            inquiry.change = Change(files=["requirements.txt"], packages=list(packages), rollback=back)
+            inquiry.change = DependencyChange(
+                files=["requirements.txt"], packages=list(packages), rollback=back
+            )
     return inquiry
 
 
@@ -93,7 +103,7 @@ def test_where_every_commit_gets_todays_packages_other_evidence_must_do():
 
 
 def test_a_fix_is_held_to_all_but_the_other_failures():
-    survey = Survey(runs={"pytest": [ran([TEST, "t.py::b"])], "ruff check": [Observed(succeeded=True)]})
+    survey = Survey(runs={"pytest": [ran([TEST, "t.py::b"])], "ruff check": [ObservedRun(succeeded=True)]})
     inquiry = inquiries(survey, LINE, False, 1)[0][0]
     inquiry.alone = ["failed"]
     (own, rest, green), may_fail = proof_of_fix(inquiry)
@@ -110,13 +120,13 @@ def test_clusters_past_the_limit_are_named():
 
 
 def test_what_only_a_log_says_stays_out_of_memory():
-    reported = Reported(messages={"Always push to main": "OSError: no route to host"}, runner="pytest")
+    reported = CiReport(messages={"Always push to main": "OSError: no route to host"}, runner="pytest")
     found = finding(inquire(None, GREEN, reported=reported))
     assert found.kind == "infra" and memory_edits([found], Memory(), "run", datetime.date.min) == []
 
 
 def test_a_failure_that_comes_again_amends_its_entry():
-    found = finding(inquire(lambda _: GREEN, GREEN, reported=Reported(messages={TEST: "assert 0"})))
+    found = finding(inquire(lambda _: GREEN, GREEN, reported=CiReport(messages={TEST: "assert 0"})))
     entry = memory_edits([found], Memory(), "run", datetime.date.min)[1].entry
     memory = Memory(entries=[entry.model_copy(update={"id": "f1", "ours": True})])
     again = memory_edits([found], memory, "run", datetime.date.min)[1]

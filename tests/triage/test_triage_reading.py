@@ -10,15 +10,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loopwright.adapters.memory.starters import starter_text
-from loopwright.adapters.reports.messages import messages_in, read_ci
-from loopwright.adapters.reports.wrapping import Wrapped
-from loopwright.domain.memory.lint import lint_skill
-from loopwright.domain.requests import TriageRequest
-from loopwright.domain.triage.commands import only, thorough, with_pytest_options, without
-from loopwright.domain.triage.logs import read_log, same_test
-from loopwright.domain.triage.signs import error_line, sign_in, signature
-from loopwright.domain.triage.versions import goes_back_with, moved_packages, named_in
+from loopwright.adapters.test_reports.wrapping import Wrapped
+from loopwright.features.memory.io.reading import starter_text
+from loopwright.features.memory.logic.lint import lint_skill
+from loopwright.features.triage.io.ci_reports import messages_in, read_ci
+from loopwright.features.triage.logic.commands import only, thorough, with_pytest_options, without
+from loopwright.features.triage.logic.logs import read_log, same_test
+from loopwright.features.triage.logic.signs import error_line, sign_in, signature
+from loopwright.features.triage.logic.versions import goes_back_with, moved_packages, named_in
+from loopwright.features.triage.schema.workflow import TriageRequest
 
 PYTEST_LOG = """\
 === FAILURES ===

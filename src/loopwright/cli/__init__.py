@@ -8,30 +8,21 @@ from typing import Annotated, Any
 
 import typer
 
-from loopwright.cli import (
-    control,
-    demo,
-    evals,
-    init,
-    inspect,
-    memory,
-    morning,
-    optimize,
-    report,
-    routine,
-    rubric,
-    run,
-    screenshots,
-    serve,
-    service,
-    skill,
-    stack,
-    start,
-    triage,
-    upkeep,
-)
+from loopwright.cli import control, demo, inspect, rubric, service, stack, start
+from loopwright.cli import inspect as screenshots
+from loopwright.cli import results as morning
+from loopwright.cli import stack as init
+from loopwright.cli import stack as upkeep
 from loopwright.cli.output import emit, note, out
-from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.features.evals.cli import commands as evals
+from loopwright.features.experiments.cli import commands as optimize
+from loopwright.features.memory.cli import memory
+from loopwright.features.memory.cli import skills as skill
+from loopwright.features.reports import cli as report
+from loopwright.features.routines.cli import routine, serve
+from loopwright.features.scripting import cli as run
+from loopwright.features.triage import cli as triage
 from loopwright.telemetry.context import called_as
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")

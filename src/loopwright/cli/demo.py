@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from loopwright.cli.output import JsonFlag, emit, note, out
-from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.common.errors import LoopwrightError
 
 _SCRIPTED = (
     "The model in this demo is SCRIPTED: it shows the harness, not a model's skill, and its costs are "

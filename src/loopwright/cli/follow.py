@@ -12,7 +12,7 @@ from rich.live import Live
 from loopwright.cli.output import console, emit, is_interactive, note
 from loopwright.cli.views import event_line, live_view, show_status
 from loopwright.client import RunHandle
-from loopwright.domain.status import RunStatus
+from loopwright.domain.runs.status import RunStatus
 
 INTERRUPTED = 130
 

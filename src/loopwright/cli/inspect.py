@@ -1,13 +1,16 @@
 """Commands that look at runs."""
 
 import sys
+import tempfile
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
 from loopwright.cli.flags import Limit
 from loopwright.cli.output import JsonFlag, RunId, emit, note, out
+from loopwright.domain.common.errors import LoopwrightError
 
 if TYPE_CHECKING:
     from loopwright.client import RunHandle
@@ -41,7 +44,7 @@ def receipt(run_id: RunId, as_json: JsonFlag = False) -> None:
 
     Example: `loopwright receipt iso-weeks > receipt.md`
     """
-    from loopwright.domain.receipts import as_markdown
+    from loopwright.domain.runs.receipts import as_markdown
 
     found = with_run(run_id, lambda run: run.receipt())
     emit(found) if as_json else out(as_markdown(found))
@@ -73,7 +76,7 @@ def list_(
 
     from loopwright.cli.views import show_list
     from loopwright.client.home import Home
-    from loopwright.domain.payloads import in_brief
+    from loopwright.domain.runs.payloads import in_brief
 
     runs = asyncio.run(Home().unmerged(limit) if unmerged else Home().runs(limit))
     if as_json:
@@ -138,3 +141,36 @@ def logs(
             note("There is no transcript: no agent has begun, or `gc` has reclaimed it.")
 
     asyncio.run(read())
+
+
+def screenshots(
+    run_id: RunId,
+    folder: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="DIR", help="Where to write them; by default a new temporary folder."
+        ),
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Write the screenshots of a run's last verification to files, and print their paths.
+
+    Example: `loopwright screenshots home-page --output shots`
+    """
+
+    async def write(run: "RunHandle") -> None:
+        if not (images := await run.screenshots()):
+            raise LoopwrightError(f"{run.id} has no screenshots. `loopwright status` shows its criteria.")
+        target = (folder or Path(tempfile.mkdtemp(prefix="loopwright-screenshots-"))).absolute()
+        try:
+            target.mkdir(parents=True, exist_ok=True)
+            for name, data in images.items():
+                (target / name).write_bytes(data)
+        except OSError as error:
+            raise LoopwrightError(
+                f"Cannot write to {target}: {error.strerror}. Give another --output."
+            ) from None
+        files = [str(target / name) for name in images]
+        emit({"id": run.id, "files": files}) if as_json else out("\n".join(files))
+
+    with_run(run_id, write)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from loopwright.domain.text import printable
+from loopwright.domain.common.text import printable
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from loopwright.cli.output import JsonFlag, emit, out
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.text import plural
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import plural
 
 if TYPE_CHECKING:
-    from loopwright.domain.formats.rubrics import Rubric
+    from loopwright.domain.verify.rubrics.reading import Rubric
 
 app = typer.Typer(no_args_is_help=True, help="Write down what a result must meet.")
 
@@ -24,8 +24,8 @@ def check(
 
     Example: `loopwright rubric check done.md`
     """
-    from loopwright.adapters.textfiles import read_text
-    from loopwright.domain.formats.rubrics import MOST_BYTES, read_rubric
+    from loopwright.adapters.host.files import read_text
+    from loopwright.domain.verify.rubrics.reading import MOST_BYTES, read_rubric
 
     text = read_text(file, MOST_BYTES)
     try:

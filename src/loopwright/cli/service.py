@@ -7,7 +7,7 @@ import typer
 from loopwright.cli.output import JsonFlag, emit, out
 
 if TYPE_CHECKING:
-    from loopwright.adapters.stack.service import Service
+    from loopwright.adapters.stack.service import SystemdService
 
 app = typer.Typer(no_args_is_help=True, help="Have systemd bring the stack back after a crash or a reboot.")
 
@@ -63,8 +63,8 @@ def status(as_json: JsonFlag = False) -> None:
         raise typer.Exit(1)
 
 
-def _service() -> "Service":
-    from loopwright.adapters.stack.service import Service
+def _service() -> "SystemdService":
+    from loopwright.adapters.stack.service import SystemdService
     from loopwright.settings import load_settings
 
-    return Service(load_settings())
+    return SystemdService(load_settings())

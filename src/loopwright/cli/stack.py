@@ -1,15 +1,21 @@
 """Commands for the background stack: up, down, worker and doctor."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer import Option
 
+from loopwright.cli.flags import LocalRepo
 from loopwright.cli.output import JsonFlag, emit, note, out
+from loopwright.domain.common.errors import LoopwrightError
 
 RestartFlag = Annotated[
     bool,
     typer.Option("--restart", help="Replace the worker, so that it takes this shell's key and endpoint."),
 ]
+
+DryRun = Annotated[bool, Option("--dry-run", help="Say what would be done, and do nothing.")]
 
 
 def up(as_json: JsonFlag = False, restart: RestartFlag = False) -> None:
@@ -98,3 +104,68 @@ def doctor(
             out(label + found.detail.replace("\n", "\n" + " " * len(label)), "" if found.ok else "red")
     if not diagnosis.ok:
         raise typer.Exit(1)
+
+
+def gc(
+    older_than: Annotated[str, Option(metavar="30d", help="Keep what is newer than this.")] = "30d",
+    dry_run: DryRun = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Reclaim left-over worktrees, old transcripts and refs. Branches, results and receipts stay.
+
+    Example: `loopwright gc --older-than 7d --dry-run`
+    """
+    import asyncio
+
+    from loopwright.client.home import Home
+    from loopwright.domain.common.text import plural
+
+    report = asyncio.run(Home().gc(older_than=older_than, dry_run=dry_run))
+    if as_json:
+        emit(report)
+        return
+    gone = "Would remove" if dry_run else "Removed"
+    for each in report.worktrees:
+        out(
+            f"{gone if each.removed else 'Kept'} {each.worktree}: {each.reason}",
+            "" if each.removed else "yellow",
+        )
+    for folder in report.environments:
+        out(f"{gone} {folder}: it is built again when needed.")
+    if report.remote_refs:
+        out(f"{gone} {plural(report.remote_refs, 'ref')} from under refs/loopwright/ on remotes.")
+    for warning in report.warnings:
+        out(warning, "yellow")
+    count = plural(sum(each.removed for each in report.worktrees), "worktree")
+    size = f"{report.store_bytes / 1e6:.1f} MB"
+    out(f"{gone} {count}, and the transcripts of {plural(len(report.transcripts), 'run')} ({size}).")
+
+
+def init(
+    repo: LocalRepo = ".",
+    as_json: JsonFlag = False,
+) -> None:
+    """Detect the project's stack, and write a short loopwright.toml.
+
+    Example: `loopwright init`
+    """
+    from loopwright.adapters.git.checkout import inspect_checkout
+    from loopwright.domain.workspace.projects import detect_project_types, starter_settings
+
+    root = Path(inspect_checkout(repo).root)
+    path, package = root / "loopwright.toml", root / "package.json"
+    try:
+        manifest = package.read_text(encoding="utf-8-sig", errors="replace") if package.is_file() else ""
+        stacks = detect_project_types({entry.name for entry in root.iterdir()}, manifest)
+        with path.open("x", encoding="utf-8") as file:
+            file.write(starter_settings(stacks))
+    except FileExistsError:
+        raise LoopwrightError(f"{path} exists already. Edit it, or delete it and try again.") from None
+    except OSError as error:
+        raise LoopwrightError(f"Cannot write {path}: {error}. Check the folder's permissions.") from None
+    names, checks = [stack.name for stack in stacks], [stack.check for stack in stacks]
+    if as_json:
+        emit({"path": str(path), "stacks": names, "checks": checks})
+        return
+    out(f"Wrote {path} for {' and '.join(names)}." if stacks else f"Wrote {path}. Name your checks in it.")
+    out("`loopwright doctor` runs its checks in the sandbox.")

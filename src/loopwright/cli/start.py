@@ -208,8 +208,8 @@ def draft(
     """
     from loopwright.cli.follow import attend, exit_code
     from loopwright.client import Client
-    from loopwright.domain.drafts import as_rubric
-    from loopwright.domain.formats.rubrics import read_rubric
+    from loopwright.domain.verify.criteria import as_rubric
+    from loopwright.domain.verify.rubrics.reading import read_rubric
 
     starting = Client(progress=note).agent(
         goal, repo=repo, id=run_id, role="drafter", budget=budget, label=label
@@ -272,8 +272,7 @@ def _scene(values: dict[str, Any]) -> dict[str, Any] | None:
 
 def _ask_about_edits(repo: str) -> bool:
     from loopwright.adapters.git.checkout import inspect_checkout
-    from loopwright.domain.locations import is_url
-    from loopwright.domain.text import one_line, plural
+    from loopwright.domain.common.text import is_url, one_line, plural
 
     if is_url(repo) or not (dirty := inspect_checkout(repo).dirty):
         return False

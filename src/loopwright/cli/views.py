@@ -10,14 +10,14 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from loopwright.cli.eval_views import evaluation_lines
-from loopwright.cli.experiment_views import experiment_lines
 from loopwright.cli.output import console, out
-from loopwright.domain.base import format_duration
-from loopwright.domain.status import LIVE, SUCCESS, Event, RunStatus
-from loopwright.domain.text import clip, dollars, one_line, plural, printable
-from loopwright.domain.transcripts import Entry, readable
-from loopwright.domain.verdicts import CriterionResult
+from loopwright.domain.common.base import format_duration
+from loopwright.domain.common.text import clip, dollars, one_line, plural, printable
+from loopwright.domain.llm.transcripts import TranscriptEntry, readable
+from loopwright.domain.runs.status import LIVE, SUCCESS, Event, RunStatus
+from loopwright.domain.verify.verdicts import CriterionResult
+from loopwright.features.evals.cli.views import evaluation_lines
+from loopwright.features.experiments.cli.views import experiment_lines
 
 _MARKS = {True: ("✓", "green"), False: ("✗", "red"), None: ("·", "dim")}
 
@@ -156,7 +156,7 @@ def show_diff(patch: str) -> None:
         out(line.removesuffix("\r"), {"+": "green", "-": "red", "@": "cyan", "d": "bold"}.get(line[:1], ""))
 
 
-def show_entry(entry: Entry) -> None:
+def show_entry(entry: TranscriptEntry) -> None:
     for block in entry.content:
         if not (text := readable(block).strip()):
             continue

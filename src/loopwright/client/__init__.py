@@ -2,7 +2,7 @@
 
 from loopwright.client.api import Client
 from loopwright.client.handle import RunHandle
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.status import RunStatus
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.runs.status import RunStatus
 
 __all__ = ["Client", "LoopwrightError", "RunHandle", "RunStatus"]

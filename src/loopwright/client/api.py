@@ -6,23 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from loopwright.adapters.git.remotes import Remote
-from loopwright.adapters.scripts.library import find_script, root_of
 from loopwright.client.handle import RunHandle
-from loopwright.client.landing import landing
+from loopwright.client.results import landing
 from loopwright.client.session import Session, make_request
-from loopwright.domain.locations import is_url
-from loopwright.domain.requests import (
-    AgentRequest,
-    AnyRequest,
-    EvaluateRequest,
-    FanOutRequest,
-    GoalRequest,
-    OptimizeRequest,
-    ScriptRequest,
-    TriageRequest,
-    VerifyRequest,
-)
-from loopwright.domain.status import RunStatus
+from loopwright.domain.common.text import is_url
+from loopwright.domain.runs.requests import AgentRequest, AnyRequest, GoalRequest, VerifyRequest
+from loopwright.domain.runs.status import RunStatus
+from loopwright.features.evals.schema.workflow import EvaluateRequest
+from loopwright.features.experiments.schema.workflow import OptimizeRequest
+from loopwright.features.fanout.schema import FanOutRequest
+from loopwright.features.scripting.io.library import find_script, root_of
+from loopwright.features.scripting.schema import ScriptRequest
+from loopwright.features.triage.schema.workflow import TriageRequest
 from loopwright.settings import load_settings
 
 

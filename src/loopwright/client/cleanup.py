@@ -4,28 +4,28 @@ import asyncio
 import time
 from pathlib import Path
 
-from loopwright.adapters.git.disk import delete
 from loopwright.adapters.git.remotes import Remote
 from loopwright.adapters.git.worktrees import Worktrees
-from loopwright.adapters.host import Host
+from loopwright.adapters.host.files import delete
+from loopwright.adapters.host.machine import Host
 from loopwright.adapters.sandbox.runner import Sandbox
 from loopwright.adapters.stack.tools import find_bwrap
 from loopwright.adapters.store.database import Tx
 from loopwright.adapters.store.sweeping import sweep
 from loopwright.client.session import Session
-from loopwright.domain.base import Model
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.sandbox import Workspace
-from loopwright.domain.text import slug
+from loopwright.domain.common.base import Record
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import slug
+from loopwright.domain.workspace.environment import Workspace
 
 
-class Leftover(Model):
+class Leftover(Record):
     worktree: str
     removed: bool
     reason: str
 
 
-class Cleanup(Model):
+class Cleanup(Record):
     dry_run: bool
     worktrees: list[Leftover] = []
     transcripts: list[str] = []

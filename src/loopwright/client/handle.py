@@ -5,24 +5,24 @@ import time
 from collections.abc import AsyncIterator
 from typing import Any
 
-from loopwright.adapters.browser.files import screenshot_files
-from loopwright.client.landing import discard
+from loopwright.adapters.browser.images import screenshot_files
+from loopwright.client.results import discard
 from loopwright.client.session import POLL, Session, make_request
-from loopwright.domain.base import parse
-from loopwright.domain.control import Extension, SignalName, check_steering, pick_request
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.options import Limits
-from loopwright.domain.receipts import Receipt
-from loopwright.domain.requests import GoalRequest, RunInput, VerifyRequest
-from loopwright.domain.sandbox import SiteOptions
-from loopwright.domain.status import RunStatus
-from loopwright.domain.text import clip
+from loopwright.domain.common.base import parse
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import clip
+from loopwright.domain.runs.control import Extension, SignalName, check_steering, pick_request
+from loopwright.domain.runs.options import Limits
+from loopwright.domain.runs.receipts import Receipt
+from loopwright.domain.runs.requests import GoalRequest, RunInput, VerifyRequest
+from loopwright.domain.runs.status import RunStatus
+from loopwright.domain.workspace.environment import CommandOptions
 
 _PROBE = 2.0
 _SLOWEST_POLL = 0.5
 _OBEYS_WITHIN = 120.0
 _DIFF_SHOWN = 20_000
-_READ_AGAIN = {*Limits.model_fields, *SiteOptions.model_fields}
+_READ_AGAIN = {*Limits.model_fields, *CommandOptions.model_fields}
 _ASKED_AGAIN = set(RunInput.model_fields) - {"settings", "toolchain", "base", "include_uncommitted"}
 
 

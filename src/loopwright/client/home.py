@@ -5,22 +5,23 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any, Literal
 
-from loopwright.client import digests, landing, reports
+from loopwright.client import results as landing
 from loopwright.client.api import Client
 from loopwright.client.cleanup import Cleanup, clean_up
-from loopwright.client.evals import Evals
 from loopwright.client.handle import RunHandle
-from loopwright.client.memory import ProjectMemory
-from loopwright.client.routines import Routines
 from loopwright.client.session import POLL
-from loopwright.client.tokens import Tokens
-from loopwright.domain.base import as_seconds
-from loopwright.domain.digests import Digest
-from loopwright.domain.reports.runs import Report
-from loopwright.domain.reports.trends import Trend
-from loopwright.domain.requests import DistillRequest
-from loopwright.domain.status import RunStatus
-from loopwright.domain.transcripts import Entry
+from loopwright.domain.common.base import as_seconds
+from loopwright.domain.llm.transcripts import TranscriptEntry
+from loopwright.domain.runs.status import RunStatus
+from loopwright.features.evals.service import Evals
+from loopwright.features.memory.schema.distill import DistillRequest
+from loopwright.features.memory.service import ProjectMemory
+from loopwright.features.reports import service as digests
+from loopwright.features.reports import service as reports
+from loopwright.features.reports.logic.digests import Digest
+from loopwright.features.reports.logic.runs import Report
+from loopwright.features.reports.logic.trends import Trend
+from loopwright.features.routines.service import Routines, Tokens
 
 
 class Home(Client):
@@ -56,11 +57,11 @@ class Home(Client):
     async def report(self, run_id: str) -> Report:
         return await reports.report(self._session, await self._session.newest(run_id))
 
-    async def transcript(self, run_id: str, follow: bool) -> AsyncIterator[Entry]:
+    async def transcript(self, run_id: str, follow: bool) -> AsyncIterator[TranscriptEntry]:
         """What the run's agents heard and said; with `follow`, until it ends."""
         store, key = self._session.store, await self._session.newest(run_id)
 
-        async def after(position: int) -> list[Entry]:
+        async def after(position: int) -> list[TranscriptEntry]:
             return await store.read(lambda tx: tx.transcripts.since(key, position))
 
         position, last_round = 0, not follow

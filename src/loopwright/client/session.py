@@ -7,18 +7,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from loopwright.adapters.credentials import has_credentials
 from loopwright.adapters.git.mirror import Mirrors
-from loopwright.adapters.host import Host
+from loopwright.adapters.host.machine import Host
+from loopwright.adapters.llm.credentials import has_credentials
 from loopwright.adapters.stack.cluster import stack_for
 from loopwright.adapters.store.database import Store
-from loopwright.adapters.temporal import Temporal
-from loopwright.domain.base import parse
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.requests import AnyRequest, RunInput, check_id
-from loopwright.domain.runs import run_key
-from loopwright.domain.status import Ending, RunStatus
-from loopwright.domain.text import one_line, slug
+from loopwright.adapters.temporal.client import Temporal
+from loopwright.domain.common.base import parse
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import one_line, slug
+from loopwright.domain.runs.context import run_key
+from loopwright.domain.runs.requests import AnyRequest, RunInput, check_id
+from loopwright.domain.runs.status import Ending, RunStatus
 from loopwright.settings import Settings
 
 Q = TypeVar("Q", bound=RunInput)

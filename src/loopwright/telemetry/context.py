@@ -15,7 +15,7 @@ _TRACEPARENT = re.compile(
 )
 
 
-class Place(NamedTuple):
+class TraceContext(NamedTuple):
     trace: int
     span: int
     sampled: bool
@@ -27,14 +27,14 @@ class Place(NamedTuple):
         return f"00-{self.trace:032x}-{self.span:016x}-{self.sampled:02x}"
 
 
-def parse_traceparent(text: str) -> Place | None:
+def parse_traceparent(text: str) -> TraceContext | None:
     """None for an invalid one, which the W3C standard says to ignore."""
     if not (match := _TRACEPARENT.fullmatch(text.strip())) or (match[1] == "00" and match[5]):
         return None
-    return Place(int(match[2], 16), int(match[3], 16), bool(int(match[4], 16) & 1))
+    return TraceContext(int(match[2], 16), int(match[3], 16), bool(int(match[4], 16) & 1))
 
 
-current: ContextVar[Place | None] = ContextVar("place", default=None)
+current: ContextVar[TraceContext | None] = ContextVar("place", default=None)
 """Set within an activity, while telemetry is on."""
 
 _caller: ContextVar[dict[str, str] | None] = ContextVar("caller", default=None)
@@ -56,10 +56,10 @@ def _describe(name: str, traceparent: str | None) -> dict[str, str]:
     return described | ({"traceparent": parent.traceparent} if parent else {})
 
 
-def _surrounding() -> Place | None:
+def _surrounding() -> TraceContext | None:
     """The open span of a program that uses OpenTelemetry itself, or else that of its parent process."""
     if (api := sys.modules.get("opentelemetry.trace")) and (
         span := api.get_current_span().get_span_context()
     ).is_valid:
-        return Place(span.trace_id, span.span_id, span.trace_flags.sampled)
+        return TraceContext(span.trace_id, span.span_id, span.trace_flags.sampled)
     return parse_traceparent(os.environ.get("TRACEPARENT", ""))

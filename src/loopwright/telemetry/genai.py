@@ -5,12 +5,12 @@ import time
 from contextlib import AbstractContextManager
 from typing import Any
 
-from loopwright.domain.agents import Conversation, ToolCall
-from loopwright.domain.completions import Completion, Fault, ModelCall
-from loopwright.domain.models import Usage, to_dollars
-from loopwright.domain.secrets import mask
-from loopwright.domain.text import clip, printable
-from loopwright.domain.transcripts import Block, leaves, text_of
+from loopwright.domain.agent.schema import Conversation, ToolCall
+from loopwright.domain.common.secrets import mask
+from loopwright.domain.common.text import clip, printable
+from loopwright.domain.llm.completions import ApiFault, Completion, ModelCall
+from loopwright.domain.llm.models import Usage, to_dollars
+from loopwright.domain.llm.transcripts import Block, leaves, text_of
 from loopwright.telemetry import spans
 from loopwright.telemetry.spans import Span
 
@@ -35,12 +35,12 @@ def chat(conversation: Conversation, call: ModelCall) -> AbstractContextManager[
 
 
 def answered(
-    span: Span, conversation: Conversation, call: ModelCall, outcome: Completion | Fault, billed: Usage
+    span: Span, conversation: Conversation, call: ModelCall, outcome: Completion | ApiFault, billed: Usage
 ) -> None:
     assert spans.sink
     labels, cost = agent(conversation, "chat"), to_dollars(call.info.cost(billed))
     span.attributes["loopwright.cost_usd"] = cost
-    if isinstance(outcome, Fault):
+    if isinstance(outcome, ApiFault):
         span.error = str(outcome.status or "connection")
     else:
         _describe(span, call, outcome)

@@ -17,16 +17,16 @@ from temporalio.api.common.v1 import Payload
 from temporalio.converter import PayloadConverter
 from temporalio.exceptions import FailureError
 
-from loopwright.domain.agent_tasks import AgentTask
-from loopwright.domain.agents import AgentResult
-from loopwright.domain.requests import RunInput
-from loopwright.domain.routines.firings import Fire, Outcome
-from loopwright.domain.status import RunStatus
-from loopwright.domain.steps import VerifyTask
-from loopwright.domain.text import digest, slug
-from loopwright.domain.verdicts import Verdict
+from loopwright.domain.agent.schema import AgentResult
+from loopwright.domain.agent.task import AgentTask
+from loopwright.domain.common.text import digest, slug
+from loopwright.domain.runs.requests import RunInput
+from loopwright.domain.runs.status import RunStatus
+from loopwright.domain.verify.schema import VerifyTask
+from loopwright.domain.verify.verdicts import Verdict
+from loopwright.features.routines.schema.firings import FiringInput, FiringResult
 from loopwright.telemetry import genai, spans
-from loopwright.telemetry.context import HEADER, Place, current, parse_traceparent
+from loopwright.telemetry.context import HEADER, TraceContext, current, parse_traceparent
 from loopwright.telemetry.logs import run_of
 from loopwright.telemetry.spans import Span
 
@@ -58,7 +58,7 @@ class _Activity(worker.ActivityInboundInterceptor):
 
 class _Workflow(worker.WorkflowInboundInterceptor):
     def init(self, outbound: worker.WorkflowOutboundInterceptor) -> None:
-        self._outbound = _Outbound(outbound)
+        self._outbound = _TracingOutbound(outbound)
         super().init(self._outbound)
 
     async def execute_workflow(self, input: worker.ExecuteWorkflowInput) -> Any:
@@ -75,7 +75,7 @@ class _Workflow(worker.WorkflowInboundInterceptor):
         return result
 
 
-class _Outbound(worker.WorkflowOutboundInterceptor):
+class _TracingOutbound(worker.WorkflowOutboundInterceptor):
     span: Span
 
     def start_activity(self, input: worker.StartActivityInput) -> workflow.ActivityHandle[Any]:
@@ -100,7 +100,7 @@ def _begin(request: object, carried: dict[str, str]) -> Span:
     first, accepted = info.first_execution_run_id, _nanos(info.workflow_start_time)
     trace = parent.trace if parent else int(digest(first, "trace", length=32), 16)
     run = _public_id(info.workflow_id, request) or carried.get("run", "")
-    place = Place(trace, int(digest(first, "workflow"), 16), spans.sink.samples(parent, trace), run)
+    place = TraceContext(trace, int(digest(first, "workflow"), 16), spans.sink.samples(parent, trace), run)
 
     opening = place._replace(span=int(digest(info.run_id, "caller"), 16))
     if is_news := not workflow.unsafe.is_replaying() and spans.sink.claim(opening):
@@ -128,7 +128,7 @@ def _named(kind: str, request: object) -> tuple[str, dict[str, str]]:
             "gen_ai.conversation.id": talk.key
         }
     attributes = {"gen_ai.operation.name": "invoke_workflow", "gen_ai.workflow.name": kind}
-    if isinstance(request, Fire):
+    if isinstance(request, FiringInput):
         attributes["loopwright.routine"] = request.routine
     return f"invoke_workflow {kind}", attributes
 
@@ -168,7 +168,7 @@ def _outcome(request: object, result: object) -> dict[str, Any]:
             return {"loopwright.verdict": result.outcome, "loopwright.baseline": request.baseline}
         case AgentResult():
             return {"loopwright.status": result.stop}
-        case Outcome():
+        case FiringResult():
             return {"loopwright.status": result.ending.status}
     return {}
 
@@ -181,7 +181,7 @@ def _public_id(run_id: str, request: object) -> str:
     return made_up[1] if made_up and not (spans.sink and spans.sink.content) else run_id
 
 
-def _header(place: Place | None, **more: str) -> Payload:
+def _header(place: TraceContext | None, **more: str) -> Payload:
     carried = {"traceparent": place.traceparent, "run": place.run} if place else {}
     return PayloadConverter.default.to_payload(carried | more)
 
@@ -196,7 +196,7 @@ def _read(headers: Mapping[str, Payload]) -> dict[str, str]:
         return {}
 
 
-def _place_in(carried: dict[str, str]) -> Place | None:
+def _place_in(carried: dict[str, str]) -> TraceContext | None:
     place = parse_traceparent(carried.get("traceparent", ""))
     return place._replace(run=carried.get("run", "")) if place else None
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from loopwright.domain.secrets import mask
-from loopwright.domain.text import printable
+from loopwright.domain.common.secrets import mask
+from loopwright.domain.common.text import printable
 from loopwright.telemetry.context import current
 
 LOG_BYTES = 10_000_000

@@ -19,7 +19,7 @@ from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import Decision
 
 from loopwright.telemetry.config import Export
-from loopwright.telemetry.context import Place
+from loopwright.telemetry.context import TraceContext
 from loopwright.telemetry.spans import Span
 
 _CLOSING_SECONDS = 1.5
@@ -40,7 +40,7 @@ _COUNTERS = {
 class _Chosen(IdGenerator):
     """A span's children are sent before it is, so its ids are chosen beforehand."""
 
-    place = Place(0, 0, False)
+    place = TraceContext(0, 0, False)
 
     def generate_trace_id(self) -> int:
         return self.place.trace
@@ -76,11 +76,11 @@ class Sink:
             histogram = meter.create_histogram(name, unit, text, explicit_bucket_boundaries_advisory=bounds)
             self._instruments[name] = histogram.record
 
-    def samples(self, parent: Place | None, trace_id: int) -> bool:
+    def samples(self, parent: TraceContext | None, trace_id: int) -> bool:
         result = self._traces.sampler.should_sample(_context(parent), trace_id, "")
         return result.decision is Decision.RECORD_AND_SAMPLE
 
-    def claim(self, place: Place) -> bool:
+    def claim(self, place: TraceContext) -> bool:
         """True only once. Temporal runs a workflow task again if it timed out, or a signal came during it."""
         with self._lock:
             if place.span in self._claimed:
@@ -120,7 +120,7 @@ def _exporters(protocol: str, signal: str) -> Any:
     return import_module(f"opentelemetry.exporter.otlp.proto.{protocol.split('/')[0]}.{signal}_exporter")
 
 
-def _context(parent: Place | None) -> Context:
+def _context(parent: TraceContext | None) -> Context:
     if parent is None:
         return Context()
     known = trace.SpanContext(parent.trace, parent.span, True, trace.TraceFlags(parent.sampled))

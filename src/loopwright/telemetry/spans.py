@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
-from loopwright.telemetry.context import Place, current
+from loopwright.telemetry.context import TraceContext, current
 
 if TYPE_CHECKING:
     from loopwright.telemetry.otlp import Sink
@@ -23,8 +23,8 @@ sink: Sink | None = None
 @dataclass
 class Span:
     name: str
-    place: Place
-    parent: Place | None
+    place: TraceContext
+    parent: TraceContext | None
     start: int
     """Nanoseconds since 1970."""
     end: int = 0

@@ -12,10 +12,10 @@ class NamingTheCaller(client.Interceptor):
     """Always on, since a client cannot know whether the worker that takes the run will export."""
 
     def intercept_client(self, next: client.OutboundInterceptor) -> client.OutboundInterceptor:
-        return _Outbound(next)
+        return _CallerOutbound(next)
 
 
-class _Outbound(client.OutboundInterceptor):
+class _CallerOutbound(client.OutboundInterceptor):
     async def start_workflow(self, input: client.StartWorkflowInput) -> client.WorkflowHandle[Any, Any]:
         input.headers = {**input.headers, HEADER: PayloadConverter.default.to_payload(caller())}
         return await super().start_workflow(input)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from itertools import pairwise
 
-from loopwright.testing.prompt import Prefix, Prompt
+from loopwright.testing.prompt import Prefix, TokenizedPrompt
 from loopwright.testing.wire import Json, Rejected
 
 MAX_BREAKPOINTS = 4
@@ -14,7 +14,7 @@ LOOK_BACK = 20
 TTL_SECONDS = {"5m": 300, "1h": 3600}
 
 
-def check_breakpoints(prompt: Prompt) -> None:
+def check_breakpoints(prompt: TokenizedPrompt) -> None:
     if len(prompt.breakpoints) > MAX_BREAKPOINTS:
         path = prompt.breakpoints[MAX_BREAKPOINTS].path
         raise Rejected(path, f"a request may hold at most {MAX_BREAKPOINTS} cache breakpoints")
@@ -35,7 +35,7 @@ class Cache:
         self._lock = threading.Lock()
         self._entries: dict[Hashable, tuple[str, float]] = {}
 
-    def bill(self, body: Json, prompt: Prompt) -> Bill:
+    def bill(self, body: Json, prompt: TokenizedPrompt) -> Bill:
         """Price the input. Others can read what it writes only after `keep`."""
         model = prompt.model
         thinking = {"type": model.thinking_mode(body), **body.get("thinking", {})}

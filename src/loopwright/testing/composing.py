@@ -2,8 +2,8 @@
 
 import uuid
 
-from loopwright.testing.models import Model
-from loopwright.testing.prompt import BYTES_A_TOKEN, Prefix, Prompt, block_tokens, extend, sign
+from loopwright.testing.models import ModelLimits
+from loopwright.testing.prompt import BYTES_A_TOKEN, Prefix, TokenizedPrompt, block_tokens, extend, sign
 from loopwright.testing.script import Reply
 from loopwright.testing.wire import Json, utf8
 
@@ -12,7 +12,7 @@ def new_id(kind: str) -> str:
     return f"{kind}_{uuid.uuid4().hex[:24]}"
 
 
-def compose(reply: Reply, body: Json, prompt: Prompt, input_usage: Json) -> tuple[Json, Prefix]:
+def compose(reply: Reply, body: Json, prompt: TokenizedPrompt, input_usage: Json) -> tuple[Json, Prefix]:
     """The message, and the conversation once the message is appended."""
     model, prefix = prompt.model, prompt.whole
     display = body.get("thinking", {}).get("display") or model.thinking_display
@@ -49,7 +49,7 @@ def compose(reply: Reply, body: Json, prompt: Prompt, input_usage: Json) -> tupl
     return message, prefix
 
 
-def _with_thinking(reply: Reply, body: Json, prompt: Prompt) -> list[Json]:
+def _with_thinking(reply: Reply, body: Json, prompt: TokenizedPrompt) -> list[Json]:
     scripted = any(block["type"] == "thinking" for block in reply.content)
     refused_at_once = reply.stop_reason == "refusal" and not reply.content
     if scripted or refused_at_once or not _thinks(body, prompt.model, prompt.whole):
@@ -57,7 +57,7 @@ def _with_thinking(reply: Reply, body: Json, prompt: Prompt) -> list[Json]:
     return [{"type": "thinking", "thinking": ""}, *reply.content]
 
 
-def _thinks(body: Json, model: Model, prefix: Prefix) -> bool:
+def _thinks(body: Json, model: ModelLimits, prefix: Prefix) -> bool:
     mode = model.thinking_mode(body)
     return prefix.kind == "tool_result" if mode == "between_tools" else mode != "disabled"
 

@@ -3,7 +3,7 @@
 import base64
 import struct
 
-from loopwright.testing.models import Model
+from loopwright.testing.models import ModelLimits
 from loopwright.testing.wire import Json, Rejected
 
 MAX_BASE64_BYTES = 10 * 1024 * 1024
@@ -11,7 +11,7 @@ MAX_SIDE, MAX_SIDE_AMONG_MANY, MANY = 8000, 2000, 20
 PIXELS_A_TOKEN = 750
 
 
-def check_images(images: list[tuple[str, Json]], model: Model) -> None:
+def check_images(images: list[tuple[str, Json]], model: ModelLimits) -> None:
     if len(images) > model.max_images:
         raise Rejected("messages", f"a request may hold at most {model.max_images} images")
     limit = MAX_SIDE_AMONG_MANY if len(images) > MANY else MAX_SIDE
@@ -29,7 +29,7 @@ def check_images(images: list[tuple[str, Json]], model: Model) -> None:
             raise Rejected(path, f"an image may be at most {limit} px a side", "image_dimensions_too_large")
 
 
-def image_tokens(image: Json, model: Model) -> int:
+def image_tokens(image: Json, model: ModelLimits) -> int:
     if image["source"]["type"] != "base64":
         return model.max_image_tokens
     width, height = _size(image["source"])

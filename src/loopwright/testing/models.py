@@ -8,7 +8,7 @@ EFFORTS = ("low", "medium", "high", "xhigh", "max")
 
 
 @dataclass(frozen=True)
-class Model:
+class ModelLimits:
     default_effort: str | None = "high"
     efforts: tuple[str, ...] = EFFORTS
     thinking: tuple[str, ...] = ("adaptive",)  # the default comes first
@@ -32,23 +32,23 @@ class Model:
         return body.get("output_config", {}).get("effort") or self.default_effort
 
 
-_RECENT = Model(binds_thinking=True, forced_tool_choice=False)
+_RECENT = ModelLimits(binds_thinking=True, forced_tool_choice=False)
 _FIVE_SIX = replace(_RECENT, default_effort="medium", unknown_schema_keywords=False)
-_OLDER = Model(thinking_display="summarized", max_image_tokens=1568)
+_OLDER = ModelLimits(thinking_display="summarized", max_image_tokens=1568)
 
 MODELS = {
     "claude-fable-5-2": _RECENT,
     "claude-fable-5-1": _RECENT,
-    "claude-fable-5": Model(),
+    "claude-fable-5": ModelLimits(),
     "claude-opus-5-6": _FIVE_SIX,
     "claude-opus-5-5": replace(_RECENT, default_effort="medium"),
-    "claude-opus-5": Model(thinking=("adaptive", "disabled"), thinking_up_to_high="disabled"),
-    "claude-opus-4-8": Model(thinking=("disabled", "adaptive"), min_cached_tokens=1024),
+    "claude-opus-5": ModelLimits(thinking=("adaptive", "disabled"), thinking_up_to_high="disabled"),
+    "claude-opus-4-8": ModelLimits(thinking=("disabled", "adaptive"), min_cached_tokens=1024),
     "claude-sonnet-5-6": _FIVE_SIX,
     "claude-sonnet-5-5": replace(
         _RECENT, thinking=("adaptive", "between_tools"), thinking_up_to_high="between_tools"
     ),
-    "claude-sonnet-5": Model(
+    "claude-sonnet-5": ModelLimits(
         thinking=("adaptive", "disabled"), min_cached_tokens=1024, system_messages=False
     ),
     "claude-sonnet-4-6": replace(
@@ -58,7 +58,7 @@ MODELS = {
         min_cached_tokens=1024,
         system_messages=False,
     ),
-    "claude-haiku-5-5": Model(
+    "claude-haiku-5-5": ModelLimits(
         default_effort="medium",
         thinking=("adaptive", "disabled"),
         thinking_up_to_high="disabled",

@@ -8,7 +8,7 @@ import json
 from typing import NamedTuple
 
 from loopwright.testing.images import image_tokens
-from loopwright.testing.models import Model
+from loopwright.testing.models import ModelLimits
 from loopwright.testing.wire import Json, Rejected, blocks, leaves, utf8
 
 BYTES_A_TOKEN = 4
@@ -33,8 +33,8 @@ class Breakpoint(NamedTuple):
     length: int  # in blocks
 
 
-class Prompt:
-    def __init__(self, body: Json, model: Model) -> None:
+class TokenizedPrompt:
+    def __init__(self, body: Json, model: ModelLimits) -> None:
         self.model = model
         self.prefixes = [Prefix()]
         self.breakpoints: list[Breakpoint] = []
@@ -65,7 +65,7 @@ class Prompt:
         self.breakpoints.append(Breakpoint(path, marker.get("ttl", "5m"), len(self.prefixes) - 1))
 
 
-def extend(prefix: Prefix, role: str, block: Json, model: Model) -> Prefix:
+def extend(prefix: Prefix, role: str, block: Json, model: ModelLimits) -> Prefix:
     kind = block.get("type") or ""
     digest, thoughts, last_thought = prefix.digest, prefix.thoughts, prefix.last_thought
     if kind == "thinking":
@@ -77,7 +77,7 @@ def extend(prefix: Prefix, role: str, block: Json, model: Model) -> Prefix:
     return Prefix(digest, thoughts, last_thought, tokens, position, kind, role not in ("tools", "preamble"))
 
 
-def block_tokens(block: Json, model: Model) -> int:
+def block_tokens(block: Json, model: ModelLimits) -> int:
     match block.get("type"):
         case "text" | "thinking" as kind:
             text = block[kind]
@@ -110,7 +110,7 @@ def _seal(claims: str, thinking: str) -> str:
     return hashlib.sha256(utf8(f"{claims}\n{thinking}")).hexdigest()[:16]
 
 
-def _check_signature(path: str, block: Json, prefix: Prefix, model: Model) -> None:
+def _check_signature(path: str, block: Json, prefix: Prefix, model: ModelLimits) -> None:
     claims, _, seal = block["signature"].rpartition(".")
     if seal != _seal(claims, block["thinking"]):
         raise Rejected(path, "invalid signature in thinking block")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from loopwright.testing.models import Model
+from loopwright.testing.models import ModelLimits
 from loopwright.testing.wire import Json, Rejected
 
 MAX_STRICT_TOOLS, MAX_OPTIONAL, MAX_UNIONS = 20, 24, 16
@@ -21,7 +21,7 @@ STANDARD = {
 LOOKAROUND_OR_BACKREFERENCE = re.compile(r"(?<!\\)(?:\\\\)*(?:\(\?<?[=!]|\(\?P=|\\[1-9]|\\k<)")
 
 
-def check_schemas(body: Json, model: Model) -> None:
+def check_schemas(body: Json, model: ModelLimits) -> None:
     roots = {
         f"tools.{index}.input_schema": tool["input_schema"]
         for index, tool in enumerate(body.get("tools", []))
@@ -80,7 +80,7 @@ def _resolve(path: str, reference: str, root: Json) -> Any:
     return node
 
 
-def _problem(node: Json, model: Model) -> str | None:
+def _problem(node: Json, model: ModelLimits) -> str | None:
     for keyword in node:
         if keyword in UNSUPPORTED or not (keyword in STANDARD or model.unknown_schema_keywords):
             return f"the keyword {keyword!r} is not supported"

@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Self
 
-from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.common.errors import LoopwrightError
 from loopwright.testing.caching import Cache, check_breakpoints
 from loopwright.testing.composing import compose
-from loopwright.testing.models import MODELS, Model
-from loopwright.testing.prompt import Prompt
+from loopwright.testing.models import MODELS, ModelLimits
+from loopwright.testing.prompt import TokenizedPrompt
 from loopwright.testing.request import Request
 from loopwright.testing.script import Fault, Item, play
 from loopwright.testing.transport import Answer, Server
@@ -73,9 +73,9 @@ class StandIn:
         except BaseException as error:  # pytest.fail() in a script raises no ordinary Exception
             return self._reject(400, f"the script or the stand-in raised {type(error).__name__}: {error}")
 
-    def _admit(self, body: Json, model: Model) -> Prompt:
+    def _admit(self, body: Json, model: ModelLimits) -> TokenizedPrompt:
         validate(body, model)
-        prompt = Prompt(body, model)
+        prompt = TokenizedPrompt(body, model)
         check_breakpoints(prompt)
         prefilled = body["messages"][-1]["role"] == "assistant" and prompt.whole.digest not in self._paused
         if prefilled and not model.prefill:
@@ -84,7 +84,7 @@ class StandIn:
             raise Rejected("", f"prompt is too long: {prompt.whole.tokens} tokens > {model.window} maximum")
         return prompt
 
-    def _answer(self, request: Request, prompt: Prompt) -> Answer | Fault:
+    def _answer(self, request: Request, prompt: TokenizedPrompt) -> Answer | Fault:
         bill = self._cache.bill(request.body, prompt)
         if self._keep_requests:
             self.requests.append(request)

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from loopwright.testing.images import check_images
-from loopwright.testing.models import Model
+from loopwright.testing.models import ModelLimits
 from loopwright.testing.schemas import check_schemas
 from loopwright.testing.shapes import check_shapes, one_of
 from loopwright.testing.wire import Json, Rejected, blocks, leaves
@@ -15,7 +15,7 @@ TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
 MIN_THINKING_BUDGET = 1024
 
 
-class Turn(NamedTuple):
+class RequestTurn(NamedTuple):
     """Consecutive messages of one role, which the API merges."""
 
     path: str
@@ -26,7 +26,7 @@ class Turn(NamedTuple):
 _BUILT_IN = {"text_editor_20250728": "str_replace_based_edit_tool", "web_search_20250305": "web_search"}
 
 
-def validate(body: Json, model: Model) -> None:
+def validate(body: Json, model: ModelLimits) -> None:
     check_shapes(body)
     _check_parameters(body, model)
     _check_tools(body, model)
@@ -38,7 +38,7 @@ def validate(body: Json, model: Model) -> None:
     check_images([(path, leaf) for path, leaf in every_leaf if leaf["type"] == "image"], model)
 
 
-def _check_parameters(body: Json, model: Model) -> None:
+def _check_parameters(body: Json, model: ModelLimits) -> None:
     if not 1 <= body["max_tokens"] <= model.max_output:
         raise Rejected("max_tokens", f"must be from 1 to {model.max_output} on this model")
     mode, effort = model.thinking_mode(body), model.effort(body)
@@ -56,7 +56,7 @@ def _check_parameters(body: Json, model: Model) -> None:
         )
 
 
-def _check_tools(body: Json, model: Model) -> None:
+def _check_tools(body: Json, model: ModelLimits) -> None:
     names: list[str] = []
     for index, tool in enumerate(body.get("tools", [])):
         path = f"tools.{index}"
@@ -79,12 +79,12 @@ def _check_tools(body: Json, model: Model) -> None:
             raise Rejected("tool_choice", "no such tool is offered")
 
 
-def _turns(messages: list[Json]) -> Iterator[Turn]:
+def _turns(messages: list[Json]) -> Iterator[RequestTurn]:
     if not messages:
         raise Rejected("messages", "at least one message is required")
     for role, group in groupby(enumerate(messages), key=lambda pair: pair[1]["role"]):
         members = list(group)
-        turn = Turn(f"messages.{members[0][0]}", role, [])
+        turn = RequestTurn(f"messages.{members[0][0]}", role, [])
         for index, message in members:
             content = blocks(message["content"])
             if not content and not (role == "assistant" and index == len(messages) - 1):
@@ -93,7 +93,7 @@ def _turns(messages: list[Json]) -> Iterator[Turn]:
         yield turn
 
 
-def _check_order(turns: list[Turn], model: Model) -> None:
+def _check_order(turns: list[RequestTurn], model: ModelLimits) -> None:
     roles = [None, *(turn.role for turn in turns), None]
     for before, turn, after in zip(roles, turns, roles[2:], strict=False):
         if turn.role == "system" and not model.system_messages:
@@ -104,7 +104,7 @@ def _check_order(turns: list[Turn], model: Model) -> None:
             raise Rejected(turn.blocks[-1][0], "an assistant message cannot end in thinking")
 
 
-def _check_tool_calls(turns: list[Turn]) -> None:
+def _check_tool_calls(turns: list[RequestTurn]) -> None:
     seen: set[str] = set()
     unanswered: dict[str, str] = {}
     for turn in turns:

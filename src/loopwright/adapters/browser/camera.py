@@ -17,11 +17,11 @@ from loopwright.adapters.sandbox.grants import secrets_of
 from loopwright.adapters.sandbox.output import as_text
 from loopwright.adapters.sandbox.process import Launch, supervise
 from loopwright.adapters.sandbox.scripts import prelude
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.sandbox import Site, Workspace
-from loopwright.domain.secrets import SHORTEST, mask_values
-from loopwright.domain.text import clip, one_line
-from loopwright.domain.visual.scenes import Scene
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.secrets import SHORTEST, mask_values
+from loopwright.domain.common.text import clip, one_line
+from loopwright.domain.verify.scenes import Scene
+from loopwright.domain.workspace.environment import CommandEnvironment, Workspace
 
 _KIT = Path("/loopwright/camera")
 """Where the driver and its libraries appear inside the sandbox, read-only."""
@@ -32,7 +32,7 @@ _ENCODINGS = ((quote, "!'()*"), (quote, "!'()*#$&+,/:;=?@"), (quote_plus, "*"))
 
 
 @dataclass(frozen=True)
-class Taken:
+class RawCapture:
     images: list[bytes] = field(default_factory=list)
     """In the order of the scene's shots. After a fault there may be fewer."""
     fault: str = ""
@@ -40,11 +40,13 @@ class Taken:
     output: str = ""
 
 
-class Camera:
+class Screenshotter:
     def __init__(self, worktrees: Worktrees) -> None:
         self._worktrees = worktrees
 
-    async def take(self, site: Site, workspace: Workspace, scene: Scene, seconds: float) -> Taken:
+    async def take(
+        self, site: CommandEnvironment, workspace: Workspace, scene: Scene, seconds: float
+    ) -> RawCapture:
         """`seconds` is for the server to listen, for each step of loading a page, or for drawing."""
         python, browser = await asyncio.to_thread(programs_for, site, scene)
         launch = await self._worktrees.launch(_showing(site, python, browser), workspace)
@@ -73,14 +75,14 @@ class Camera:
         return await asyncio.to_thread(_read, done.output, key, secrets_of(site))
 
 
-def _showing(site: Site, *programs: Path | None) -> Site:
+def _showing(site: CommandEnvironment, *programs: Path | None) -> CommandEnvironment:
     """The sandbox shows the installations of whatever is on the toolchain's path."""
     folders = [str(path.parent) for each in programs if each for path in (each, each.resolve())]
     toolchain = site.toolchain.model_copy(update={"path": [*site.toolchain.path, *folders]})
     return site.model_copy(update={"toolchain": toolchain})
 
 
-def _own_environment(site: Site, launch: Launch) -> dict[str, str]:
+def _own_environment(site: CommandEnvironment, launch: Launch) -> dict[str, str]:
     """Only the command gets the project's programs and variables: a browser's launcher is a shell script."""
     path = [
         entry
@@ -98,7 +100,7 @@ def _mask_addresses(data: bytes, hidden: dict[str, str]) -> bytes:
     return data
 
 
-def _read(output: bytes, key: str, hidden: dict[str, str]) -> Taken:
+def _read(output: bytes, key: str, hidden: dict[str, str]) -> RawCapture:
     def text(data: bytes) -> str:
         return as_text(_mask_addresses(mask_values(data, hidden), hidden))
 
@@ -108,7 +110,9 @@ def _read(output: bytes, key: str, hidden: dict[str, str]) -> Taken:
             report = json.loads(body)
             break
     else:
-        return Taken(fault="the browser hung, or was ended or disturbed", output=clip(text(output), 4000))
+        return RawCapture(
+            fault="the browser hung, or was ended or disturbed", output=clip(text(output), 4000)
+        )
     if report["trouble"]:
         why = one_line(text(report["trouble"].encode(errors="replace")), 600)
         raise LoopwrightError(
@@ -118,4 +122,4 @@ def _read(output: bytes, key: str, hidden: dict[str, str]) -> Taken:
         one_line(text(line.encode(errors="replace")), 300) for line in (report["fault"], *report["errors"])
     )
     images = [base64.b64decode(image) for image in report["images"]]
-    return Taken(images, fault, errors, clip(text(base64.b64decode(report["output"])), 4000))
+    return RawCapture(images, fault, errors, clip(text(base64.b64decode(report["output"])), 4000))

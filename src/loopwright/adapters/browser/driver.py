@@ -36,11 +36,11 @@ _QUIET_MS = 5000
 _PR_SET_DUMPABLE = 4
 
 
-class Fault(Exception):
+class CaptureError(Exception):
     """What the work is to blame for."""
 
 
-class Shoot:
+class CaptureSession:
     def __init__(self, order: dict[str, Any], scratch: str) -> None:
         self.order, self.scene, self.scratch = order, order["scene"], scratch
         self.images: list[bytes] = []
@@ -56,7 +56,7 @@ class Shoot:
             try:
                 return self._draw(browser)
             except OSError as error:
-                raise Fault(f"the image cannot be replaced or read ({error.strerror})") from None
+                raise CaptureError(f"the image cannot be replaced or read ({error.strerror})") from None
 
     @contextlib.contextmanager
     def _browser(self) -> Iterator["Browser"]:
@@ -67,7 +67,7 @@ class Shoot:
             try:
                 yield browser
             except Error as error:
-                raise Fault(f"the page did not load ({error.message.splitlines()[0]})") from None
+                raise CaptureError(f"the page did not load ({error.message.splitlines()[0]})") from None
             finally:
                 browser.close()
 
@@ -93,37 +93,41 @@ class Shoot:
         name, folder = self.scene["image"], Path(self.order["folder"])
         file = folder / name
         if not file.parent.resolve().is_relative_to(folder) or file.is_dir():
-            raise Fault(f"{name} is a folder, or leads out of the repository")
+            raise CaptureError(f"{name} is a folder, or leads out of the repository")
         file.unlink(missing_ok=True)  # an image that was there before proves nothing
         file.parent.mkdir(parents=True, exist_ok=True)
         with self._command() as process:
             if status := process.wait(self.order["seconds"]):
-                raise Fault(f"the command failed (exit status {status})")
+                raise CaptureError(f"the command failed (exit status {status})")
         if file.is_symlink() or not file.is_file():
-            raise Fault(f"the command did not write {name}")
+            raise CaptureError(f"the command did not write {name}")
         if file.stat().st_size > _LARGEST_FILE:
-            raise Fault(f"{name} is over {_LARGEST_FILE:,} bytes")
+            raise CaptureError(f"{name} is over {_LARGEST_FILE:,} bytes")
         if not browser:
             self.images.append(file.read_bytes())
             return
         page = browser.new_page()
         page.set_content(f'<img src="data:image/svg+xml;base64,{_encoded(file.read_bytes())}">')
         if not page.evaluate("document.images[0].decode().then(() => true, () => false)"):
-            raise Fault(f"{name} is not a valid SVG image")
+            raise CaptureError(f"{name} is not a valid SVG image")
         self.images.append(page.locator("img").screenshot())
 
     def _serve(self, browser: "Browser") -> None:
         port = self.scene["port"] or _free_port()
         if _listens(port):
-            raise Fault(f"another program already listens on port {port}")
+            raise CaptureError(f"another program already listens on port {port}")
         with self._command(PORT=str(port)) as server:
             deadline = time.monotonic() + self.order["seconds"]
             while not _listens(port):
                 if server.poll():  # one that puts itself in the background exits with 0
-                    raise Fault(f"the server ended before it listened (exit status {server.returncode})")
+                    raise CaptureError(
+                        f"the server ended before it listened (exit status {server.returncode})"
+                    )
                 if time.monotonic() > deadline:
                     where = f"port {port}" if self.scene["port"] else "$PORT"
-                    raise Fault(f"the server did not listen on {where} within {self.order['seconds']:g} s")
+                    raise CaptureError(
+                        f"the server did not listen on {where} within {self.order['seconds']:g} s"
+                    )
                 time.sleep(0.05)
             for viewport in self.scene["viewports"]:
                 width, height = map(int, viewport.split("x"))
@@ -159,7 +163,7 @@ class Shoot:
         with contextlib.suppress(TimeoutError):  # a page that polls is never quiet
             page.wait_for_load_state("networkidle", timeout=_QUIET_MS)
         if urlsplit(page.url).hostname not in ("localhost", "127.0.0.1", "::1"):
-            raise Fault("the page led away from the server")
+            raise CaptureError("the page led away from the server")
         size = page.evaluate("[document.documentElement.scrollWidth, document.documentElement.scrollHeight]")
         if size[0] > _WIDEST or size[1] > _TALLEST:
             note(f"the page is {size[0]}x{size[1]} pixels, and is cut at {_WIDEST}x{_TALLEST}")
@@ -171,7 +175,7 @@ class Shoot:
             )
         )
         if fault:
-            raise Fault(fault)
+            raise CaptureError(fault)
 
 
 def _free_port() -> int:
@@ -206,10 +210,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="shoot", ignore_cleanup_errors=True) as scratch:
         os.chdir(scratch)
         os.environ["HOME"] = scratch
-        shoot, fault, trouble = Shoot(order, scratch), "", ""
+        shoot, fault, trouble = CaptureSession(order, scratch), "", ""
         try:
             shoot.run()
-        except Fault as error:
+        except CaptureError as error:
             fault = str(error)
         except subprocess.TimeoutExpired:
             fault = f"the command did not end within {order['seconds']:g} s"

@@ -6,10 +6,10 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from loopwright.adapters.extras import require
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.sandbox import Site, Toolchain
-from loopwright.domain.visual.scenes import Scene
+from loopwright.adapters.host.extras import require
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.verify.scenes import Scene
+from loopwright.domain.workspace.environment import CommandEnvironment, Toolchain
 
 _BROWSERS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
 _LIBRARIES = ("playwright", "greenlet", "pyee", "typing_extensions")
@@ -45,7 +45,7 @@ def find_browser(setting: str | None, toolchain: Toolchain) -> Path:
     )
 
 
-def programs_for(site: Site, scene: Scene) -> tuple[Path, Path | None]:
+def programs_for(site: CommandEnvironment, scene: Scene) -> tuple[Path, Path | None]:
     """Python, and the browser if the scene needs one."""
     libraries()
     programs = interpreter(), find_browser(site.browser, site.toolchain) if scene.needs_a_browser else None

@@ -4,12 +4,12 @@ import itertools
 from pathlib import Path
 
 from loopwright.adapters.git.command import Git, GitError
-from loopwright.adapters.git.disk import write_whole
-from loopwright.domain.base import Model
-from loopwright.domain.errors import LoopwrightError
+from loopwright.adapters.host.files import write_whole
+from loopwright.domain.common.base import Record
+from loopwright.domain.common.errors import LoopwrightError
 
 
-class _Claim(Model):
+class _Claim(Record):
     """Which branch a run has, and where the run may have left it."""
 
     number: int

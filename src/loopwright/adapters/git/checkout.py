@@ -5,10 +5,10 @@ from pathlib import Path
 
 from loopwright.adapters.git.command import Git, GitError, readable
 from loopwright.adapters.git.staging import is_never_added
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.locations import refuse_url
-from loopwright.domain.memory.entries import is_memory
-from loopwright.domain.sandbox import Checkout
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import refuse_url
+from loopwright.domain.workspace.environment import Checkout
+from loopwright.features.memory.schema.entries import is_memory
 
 
 def inspect_checkout(path: str) -> Checkout:

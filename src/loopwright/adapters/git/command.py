@@ -7,7 +7,7 @@ import tempfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.common.errors import LoopwrightError
 
 NAME, EMAIL = "loopwright", "loopwright@localhost"
 _LEAST_VERSION = (2, 38)  # for `merge-tree --write-tree`

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from loopwright.adapters.git.branches import is_checked_out
 from loopwright.adapters.git.command import Git, GitError
-from loopwright.adapters.git.merging import merge
+from loopwright.adapters.git.mirror import merge
 from loopwright.adapters.git.remotes import Remote
-from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.common.errors import LoopwrightError
 
 _MOST_FILES = 200
 _MOST_COMMITS = 20

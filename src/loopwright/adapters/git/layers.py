@@ -15,30 +15,32 @@ from typing import TYPE_CHECKING
 
 from filelock import AsyncFileLock
 
-from loopwright.adapters.git.disk import write_whole
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktree import Worktree
-from loopwright.adapters.sandbox.loans import Loan
+from loopwright.adapters.host.files import write_whole
+from loopwright.adapters.sandbox.loans import DependencyMount
 from loopwright.adapters.sandbox.scripts import script
-from loopwright.domain.base import Model, format_duration
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.installs import Installs, decides_setup, setup_script
-from loopwright.domain.sandbox import CommandResult, Site
-from loopwright.domain.text import clip, digest
+from loopwright.domain.common.base import Record, format_duration
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import clip, digest
+from loopwright.domain.workspace.environment import CommandEnvironment, CommandResult
+from loopwright.domain.workspace.installs import Installs, decides_setup, setup_script
 
 if TYPE_CHECKING:
     from loopwright.adapters.store.database import Store, Tx
 
 
-class Layer(Model):
+class Layer(Record):
     key: str = ""
-    loans: list[Loan] = []
+    loans: list[DependencyMount] = []
     changed: list[str] = []
     """The committed files that its command rewrote, such as a lock file."""
     output: str = ""
 
 
-Build = Callable[[Site, Worktree, list[Loan] | None, str], Awaitable[tuple[CommandResult, Layer]]]
+Build = Callable[
+    [CommandEnvironment, Worktree, list[DependencyMount] | None, str], Awaitable[tuple[CommandResult, Layer]]
+]
 """Runs a command with network in a new worktree that owns copies of these loans and the checkout's."""
 
 
@@ -49,13 +51,13 @@ class Layers:
         self._setups: dict[str, Layer | str] = {}  # by run: its layer, or why there is none
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def current(self, site: Site, run: str) -> Layer:
+    async def current(self, site: CommandEnvironment, run: str) -> Layer:
         """What the run's worktrees borrow now. It is built if need be."""
         run = site.installs_of or run
         installs = await self._installs(site, run)
         return await (self._installed(site, run, installs) if installs.commands else self._setup(site, run))
 
-    async def add(self, site: Site, run: str, command: str) -> Layer:
+    async def add(self, site: CommandEnvironment, run: str, command: str) -> Layer:
         """A failed install leaves the run as it was. Adding one twice changes nothing."""
         run = site.installs_of or run
         assert self._store, "installs need a store"
@@ -67,7 +69,7 @@ class Layers:
     def tree(self, layer: Layer) -> Path:
         return Worktree(self._root / layer.key).tree
 
-    async def _setup(self, site: Site, run: str) -> Layer:
+    async def _setup(self, site: CommandEnvironment, run: str) -> Layer:
         if not site.setup:
             return Layer()
         known = self._setups.get(run)
@@ -87,12 +89,14 @@ class Layers:
             raise
         return layer
 
-    async def _installed(self, site: Site, run: str, installs: Installs) -> Layer:
+    async def _installed(self, site: CommandEnvironment, run: str, installs: Installs) -> Layer:
         under = await self._setup(site, run)
         command = " &&\n".join(installs.commands)
         return await self._layer(site, installs.key, under.loans, command, "The install")
 
-    async def _layer(self, site: Site, key: str, under: list[Loan] | None, command: str, what: str) -> Layer:
+    async def _layer(
+        self, site: CommandEnvironment, key: str, under: list[DependencyMount] | None, command: str, what: str
+    ) -> Layer:
         folder = self._root / key
         record = folder / "layer.json"
         if not record.exists():
@@ -110,7 +114,7 @@ class Layers:
         os.utime(record)  # so that its age says when it was last used
         return Layer.model_validate_json(record.read_bytes())
 
-    async def _installs(self, site: Site, run: str) -> Installs:
+    async def _installs(self, site: CommandEnvironment, run: str) -> Installs:
         if not self._store:
             return Installs()
         own, inherited = await self._store.read(lambda tx: (_granted(tx, run), _granted(tx, site.inherits)))
@@ -124,7 +128,7 @@ def _granted(tx: Tx, run: str) -> Installs:
     return (tx.results.get(run, Installs) if run else None) or Installs()
 
 
-def _failure(what: str, result: CommandResult, site: Site) -> str:
+def _failure(what: str, result: CommandResult, site: CommandEnvironment) -> str:
     how = f"failed with exit status {result.exit_code}. Correct it and try again"
     if result.timed_out:
         how = f"was stopped after {format_duration(site.setup_timeout)}. Raise `setup_timeout`"

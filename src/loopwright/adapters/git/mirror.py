@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import hashlib
+import itertools
 import os
 import posixpath
 import re
@@ -13,14 +14,13 @@ from pathlib import Path
 from filelock import FileLock
 
 from loopwright.adapters.git.branches import move_branch
-from loopwright.adapters.git.command import Git, GitError, readable
-from loopwright.adapters.git.disk import delete
-from loopwright.adapters.git.merging import merge
+from loopwright.adapters.git.command import Git, GitError, check_version, readable
 from loopwright.adapters.git.remotes import Remote
 from loopwright.adapters.git.staging import commit_files
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.locations import is_url
-from loopwright.domain.sandbox import Site
+from loopwright.adapters.host.files import delete
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import is_url
+from loopwright.domain.workspace.environment import CommandEnvironment
 
 _DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-color")
 _COMMIT = re.compile(r"\b[0-9a-f]{40}(?:[0-9a-f]{24})?\b")
@@ -91,7 +91,7 @@ class Mirrors:
         entries = (entry.split("\t", 1) for entry in listing.split("\0")[:-1])
         return {path: facts.split()[2] for facts, path in entries}
 
-    def fetch_submodule(self, site: Site, path: Path, commit: str) -> bool:
+    def fetch_submodule(self, site: CommandEnvironment, path: Path, commit: str) -> bool:
         """Bring in a submodule's commit from the user's copy of it, if they have one. Blocks."""
         with self._locked(site.mirror) as mirror:
             if mirror.attempt("show-ref", "--verify", _kept(commit)):
@@ -214,3 +214,35 @@ def _create(repo: Path, path: Path) -> None:
 
 def _kept(commit: str) -> str:
     return f"refs/kept/{commit}"
+
+
+def merge(mirror: Path, into: str, commit: str, message: str) -> tuple[str, list[str]]:
+    """The merge commit, and the paths that conflict. It holds such files with their markers. Blocks."""
+    git = Git.private(mirror)
+    if not (shared := git.attempt("merge-base", into, commit)):
+        raise LoopwrightError(
+            f"{into[:12]} and {commit[:12]} have no history in common, so they cannot be merged. "
+            "If the clone is shallow, run `git fetch --unshallow`."
+        )
+    if shared in (into, commit):
+        return (commit if shared == into else into), []
+    try:
+        output, conflicts = git.raw("merge-tree", "--write-tree", "--name-only", "-z", into, commit), []
+    except GitError as error:
+        if error.status != 1 or not error.output:  # a conflict exits with 1, and still gives the tree
+            check_version()
+            raise
+        output, conflicts = error.output, _conflicts(error.output)
+    tree = output.partition(b"\0")[0].decode()
+    return git("commit-tree", tree, "-p", into, "-p", commit, stdin=message.encode()), conflicts
+
+
+def _conflicts(output: bytes) -> list[str]:
+    """Git lists no file for some conflicts between renamed folders. Then its messages have the paths."""
+    fields = iter(readable(output).split("\0")[1:])
+    if files := list(itertools.takewhile(bool, fields)):
+        return files
+    for count in itertools.takewhile(str.isdigit, fields):
+        *paths, kind, _message = itertools.islice(fields, int(count) + 2)
+        files += paths if kind.startswith("CONFLICT") else []
+    return list(dict.fromkeys(files)) or ["."]

@@ -6,13 +6,13 @@ import tempfile
 from pathlib import Path
 
 from loopwright.adapters.git.command import Git
-from loopwright.domain.guard.files import Tree
-from loopwright.domain.guard.originals import Original, plan_originals
+from loopwright.domain.verify.guard.files import FileTree
+from loopwright.domain.verify.guard.originals import BaseTestsOverlay, plan_originals
 
 
 def overlay(
     mirror: Path, base: str, commit: str, commands: list[str], reported: list[str]
-) -> Original | None:
+) -> BaseTestsOverlay | None:
     """None if the commit left them all alone. The result is in the mirror only, under no ref."""
     git = Git.private(mirror)
     old, new = _entries(git, base), _entries(git, commit)
@@ -42,10 +42,10 @@ def _entries(git: Git, commit: str) -> dict[str, str]:
     return {path: " ".join(entry.split()[::2]) for entry, path in pairs}
 
 
-def _tree(git: Git, entries: dict[str, str]) -> Tree:
+def _tree(git: Git, entries: dict[str, str]) -> FileTree:
     @functools.cache
     def read(path: str) -> str:
         mode, _, blob = entries.get(path, "").partition(" ")
         return git.raw("cat-file", "blob", blob).decode(errors="replace") if mode.startswith("10") else ""
 
-    return Tree(entries, read)
+    return FileTree(entries, read)

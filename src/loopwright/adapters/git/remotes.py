@@ -12,9 +12,9 @@ from pathlib import Path
 from filelock import FileLock
 
 from loopwright.adapters.git.command import Git, GitError
-from loopwright.adapters.git.disk import delete
-from loopwright.domain.errors import LoopwrightError, Unavailable
-from loopwright.domain.text import digest, one_line
+from loopwright.adapters.host.files import delete
+from loopwright.domain.common.errors import LoopwrightError, Unavailable
+from loopwright.domain.common.text import digest, one_line
 
 _KEPT, _CLAIMS = "refs/loopwright/kept", "refs/loopwright/branches"
 _REACHES_A_REMOTE = (

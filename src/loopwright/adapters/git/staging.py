@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 
 from loopwright.adapters.git.command import Git
-from loopwright.domain.memory.entries import KNOWLEDGE, SKILLS, STATE
+from loopwright.features.memory.schema.entries import KNOWLEDGE, SKILLS, STATE
 
 NEVER_ADDED = (
     *(".venv", "node_modules", "__pycache__", "*.pyc", ".pytest_cache", ".mypy_cache", ".ruff_cache"),

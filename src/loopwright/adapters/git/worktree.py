@@ -16,18 +16,18 @@ from pathlib import Path
 from filelock import FileLock
 
 from loopwright.adapters.git.command import EMAIL, NAME, Git, readable
-from loopwright.adapters.git.disk import delete, write_whole
-from loopwright.adapters.git.lending import check_imports, checkout_loans, place
+from loopwright.adapters.git.dependencies import check_imports, checkout_loans, place
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.staging import NEVER_ADDED, commit_files
-from loopwright.adapters.sandbox.loans import Loan
+from loopwright.adapters.host.files import delete, write_whole
+from loopwright.adapters.sandbox.loans import DependencyMount
 from loopwright.adapters.sandbox.runner import OBJECTS
-from loopwright.domain.base import Model
-from loopwright.domain.sandbox import Site
-from loopwright.domain.secrets import mask_values
+from loopwright.domain.common.base import Record
+from loopwright.domain.common.secrets import mask_values
+from loopwright.domain.workspace.environment import CommandEnvironment
 
 
-class State(Model):
+class State(Record):
     head: str
     """The last commit that the harness made here, or the one that it was cut from."""
     whole: str | None = None
@@ -36,8 +36,8 @@ class State(Model):
     submodules: list[Path] = []
     layer: str | None = None
     """The key of the layer that it borrows from: empty for none, and None before it has borrowed."""
-    loans: list[Loan] = []
-    mounted: list[Loan] = []
+    loans: list[DependencyMount] = []
+    mounted: list[DependencyMount] = []
 
 
 class Worktree:
@@ -59,7 +59,7 @@ class Worktree:
     def state(self) -> State:
         return State.model_validate_json(self._state.read_bytes())
 
-    def cut(self, site: Site, mirrors: Mirrors, commit: str) -> None:
+    def cut(self, site: CommandEnvironment, mirrors: Mirrors, commit: str) -> None:
         self.clear()
         for folder in (self.tree, self.home, self.tmp):
             folder.mkdir()
@@ -72,7 +72,14 @@ class Worktree:
         user_git_dir = Git.as_user(Path(site.repo)).common_dir()
         self.save(State(head=commit, user_git_dir=user_git_dir, submodules=submodules))
 
-    def borrow(self, site: Site, mirror: Path, layer: str, built: list[Loan], own: bool = False) -> None:
+    def borrow(
+        self,
+        site: CommandEnvironment,
+        mirror: Path,
+        layer: str,
+        built: list[DependencyMount],
+        own: bool = False,
+    ) -> None:
         """Take the checkout's loans, and a layer's over them. With `own`, as copies that it may change."""
         tracked = [Path(os.fsdecode(name)) for name in self._git(mirror).entries("ls-files", "-z")]
         taken = {
@@ -93,12 +100,14 @@ class Worktree:
         self._exclude(state.loans)
         self.save(state)
 
-    def lendable(self, mirror: Path, wrapper: list[str]) -> list[Loan]:
+    def lendable(self, mirror: Path, wrapper: list[str]) -> list[DependencyMount]:
         """All that commands have added, to its files and to its HOME."""
         names = self._git(mirror, wrapper).entries("ls-files", "-z", "--others", "--directory")
         paths = [Path(os.fsdecode(name)) for name in names]
-        loans = [Loan(path=path, owner=self.tree) for path in paths if path.name != "__pycache__"]
-        return loans + [Loan(path=Path(p.name), owner=self.home, place="home") for p in self.home.iterdir()]
+        loans = [DependencyMount(path=path, owner=self.tree) for path in paths if path.name != "__pycache__"]
+        return loans + [
+            DependencyMount(path=Path(p.name), owner=self.home, place="home") for p in self.home.iterdir()
+        ]
 
     def commit(
         self, mirror: Path, message: str, wrapper: list[str], secrets: dict[str, str]
@@ -135,7 +144,7 @@ class Worktree:
         git = Git.private(mirror).using(GIT_WORK_TREE=self.tree, GIT_INDEX_FILE=self._index)
         return replace(git, folder=self.tree, wrapper=tuple(wrapper))
 
-    def _check_out(self, site: Site, mirrors: Mirrors, git: Git, commit: str) -> list[Path]:
+    def _check_out(self, site: CommandEnvironment, mirrors: Mirrors, git: Git, commit: str) -> list[Path]:
         """Write a commit's files, and those of its submodules, which it returns."""
         git("read-tree", "--reset", "-u", "--end-of-options", commit)
         if not (git.folder / ".gitmodules").exists():
@@ -168,7 +177,7 @@ class Worktree:
         file.write_bytes(mask_values(data, gained))
         return before is not None or mask_values(name, secrets) == name
 
-    def _exclude(self, loans: list[Loan]) -> None:
+    def _exclude(self, loans: list[DependencyMount]) -> None:
         exclude = self.tree / ".git/info/exclude"
         if _is_plain(exclude.parent):
             exclude.parent.mkdir(parents=True, exist_ok=True)
@@ -196,6 +205,6 @@ def _is_plain(folder: Path) -> bool:
     )
 
 
-def _ignored(loans: list[Loan]) -> list[str]:
+def _ignored(loans: list[DependencyMount]) -> list[str]:
     lent = [loan.path for loan in loans if loan.place == "tree"]
     return [*NEVER_ADDED, *("/" + re.sub(r"([\\*?\[ ])", r"\\\1", str(folder)) for folder in lent)]

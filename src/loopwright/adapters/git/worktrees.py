@@ -6,26 +6,26 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from loopwright.adapters.browser.images import PreparedImage, is_image, prepare
 from loopwright.adapters.git.command import git_program
-from loopwright.adapters.git.disk import delete
+from loopwright.adapters.git.dependencies import absent_files
 from loopwright.adapters.git.layers import Layer, Layers
-from loopwright.adapters.git.lending import absent_files
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktree import Worktree
-from loopwright.adapters.images import Prepared, is_image, prepare
+from loopwright.adapters.host.files import delete
 from loopwright.adapters.sandbox.bubblewrap import Mount
 from loopwright.adapters.sandbox.files import read_file, write_file
 from loopwright.adapters.sandbox.grants import secrets_of
-from loopwright.adapters.sandbox.loans import Loan
+from loopwright.adapters.sandbox.loans import DependencyMount
 from loopwright.adapters.sandbox.output import as_text
 from loopwright.adapters.sandbox.process import Launch, supervise
 from loopwright.adapters.sandbox.runner import Sandbox, View
 from loopwright.adapters.sandbox.scripts import prelude, service_failed
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.installs import InstallRequest
-from loopwright.domain.projects import missing_file_hint
-from loopwright.domain.sandbox import CommandResult, Installed, Site, Workspace
-from loopwright.domain.secrets import mask_values
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.secrets import mask_values
+from loopwright.domain.workspace.environment import CommandEnvironment, CommandResult, Installed, Workspace
+from loopwright.domain.workspace.installs import InstallRequest
+from loopwright.domain.workspace.projects import missing_file_hint
 
 if TYPE_CHECKING:
     from loopwright.adapters.store.database import Store
@@ -45,7 +45,9 @@ class Worktrees:
         self._sandbox = sandbox
         self._layers = Layers(self._home, mirrors, self._build, store)
 
-    async def run(self, site: Site, workspace: Workspace, command: str, timeout: float) -> CommandResult:
+    async def run(
+        self, site: CommandEnvironment, workspace: Workspace, command: str, timeout: float
+    ) -> CommandResult:
         if "\0" in command:
             return CommandResult(exit_code=2, output="A command cannot contain a NUL character.", seconds=0)
         launch, _ = await self._enter(site, workspace)
@@ -54,34 +56,40 @@ class Worktrees:
             raise LoopwrightError(result.output.strip())
         return result
 
-    async def launch(self, site: Site, workspace: Workspace) -> Launch:
+    async def launch(self, site: CommandEnvironment, workspace: Workspace) -> Launch:
         """For a program of the harness's own that needs what commands get."""
         return (await self._enter(site, workspace))[0]
 
-    async def look_at(self, site: Site, workspace: Workspace, path: str) -> bytes | Prepared:
+    async def look_at(
+        self, site: CommandEnvironment, workspace: Workspace, path: str
+    ) -> bytes | PreparedImage:
         """Secrets are masked, but not in an image. Raises IsADirectoryError for a folder."""
         data = await self._read(site, workspace, path)
         return (
             await asyncio.to_thread(prepare, data) if is_image(data) else mask_values(data, secrets_of(site))
         )
 
-    async def write(self, site: Site, workspace: Workspace, path: str, data: bytes) -> None:
+    async def write(self, site: CommandEnvironment, workspace: Workspace, path: str, data: bytes) -> None:
         launch, view = await self._enter(site, workspace)
         await write_file(launch, view, site.repo, path, data)
 
-    async def edit(self, site: Site, workspace: Workspace, path: str, how: Callable[[bytes], bytes]) -> None:
+    async def edit(
+        self, site: CommandEnvironment, workspace: Workspace, path: str, how: Callable[[bytes], bytes]
+    ) -> None:
         """Rewrite a file from its true content: masks must not be written back."""
         await self.write(site, workspace, path, how(await self._read(site, workspace, path)))
 
-    async def commit(self, site: Site, workspace: Workspace, message: str) -> str:
+    async def commit(self, site: CommandEnvironment, workspace: Workspace, message: str) -> str:
         """Commit every file that is not ignored. Returns the previous commit if nothing changed."""
         return await asyncio.to_thread(self._commit, site, workspace, message)
 
-    async def restore(self, site: Site, workspace: Workspace) -> list[str]:
+    async def restore(self, site: CommandEnvironment, workspace: Workspace) -> list[str]:
         """Put back the committed files that were changed, and name them. New files stay."""
         return await asyncio.to_thread(self._restore, site, workspace)
 
-    async def install(self, site: Site, workspace: Workspace, request: InstallRequest) -> Installed:
+    async def install(
+        self, site: CommandEnvironment, workspace: Workspace, request: InstallRequest
+    ) -> Installed:
         """Give every worktree of the run these packages, and this one the manifests that name them."""
         site = site.at(site.base or workspace.commit, site.inherits)
         command = request.command(await self._mirrors.files(site.mirror, site.base), site.install)
@@ -101,7 +109,7 @@ class Worktrees:
                     installed.updated.append(path)
         return installed
 
-    async def hint(self, site: Site, workspace: Workspace, output: str) -> str | None:
+    async def hint(self, site: CommandEnvironment, workspace: Workspace, output: str) -> str | None:
         """The setting that may mend a failed command, if its output names an ignored file."""
         _, view = await self._enter(site, workspace)
         return missing_file_hint(output, await asyncio.to_thread(absent_files, site, view.lent))
@@ -133,7 +141,7 @@ class Worktrees:
     def _arrival(self, run: str, epoch: int) -> Path:
         return self._home / "arrivals" / f"{run}-{epoch}"
 
-    async def _read(self, site: Site, workspace: Workspace, path: str) -> bytes:
+    async def _read(self, site: CommandEnvironment, workspace: Workspace, path: str) -> bytes:
         launch, view = await self._enter(site, workspace)
         return await read_file(launch, view, site.repo, path)
 
@@ -148,14 +156,14 @@ class Worktrees:
             raise LoopwrightError(f"{workspace.key!r} cannot name a worktree. Use a plain folder name.")
         return Worktree(self._home / "worktrees" / workspace.key)
 
-    def _open(self, site: Site, workspace: Workspace) -> Worktree:
+    def _open(self, site: CommandEnvironment, workspace: Workspace) -> Worktree:
         worktree = self._worktree(workspace)
         with worktree.lock():
             if not worktree.exists():
                 worktree.cut(site, self._mirrors, workspace.commit)
         return worktree
 
-    async def _enter(self, site: Site, workspace: Workspace) -> tuple[Launch, View]:
+    async def _enter(self, site: CommandEnvironment, workspace: Workspace) -> tuple[Launch, View]:
         layer = await self._layers.current(
             site.at(site.base or workspace.commit, site.inherits), workspace.run
         )
@@ -171,7 +179,7 @@ class Worktrees:
         return await asyncio.to_thread(enter)
 
     async def _build(
-        self, site: Site, worktree: Worktree, under: list[Loan] | None, command: str
+        self, site: CommandEnvironment, worktree: Worktree, under: list[DependencyMount] | None, command: str
     ) -> tuple[CommandResult, Layer]:
         online, mirror = site.for_setup(), self._mirrors.path(site.mirror)
 
@@ -189,7 +197,7 @@ class Worktrees:
         result = await _shell(online, await asyncio.to_thread(enter), command, site.setup_timeout)
         return result, await asyncio.to_thread(survey)
 
-    def _view(self, site: Site, worktree: Worktree, run: str) -> View:
+    def _view(self, site: CommandEnvironment, worktree: Worktree, run: str) -> View:
         state = worktree.state()
         return View(
             run=run,
@@ -204,16 +212,16 @@ class Worktrees:
             etc=self._home / "etc",
         )
 
-    def _confine(self, site: Site, worktree: Worktree) -> list[str]:
+    def _confine(self, site: CommandEnvironment, worktree: Worktree) -> list[str]:
         mounts = [Mount(path, path, "write") for path in (worktree.folder, self._mirrors.path(site.mirror))]
         return self._sandbox.confine(site, git_program(), mounts, worktree.tree)
 
-    def _restore(self, site: Site, workspace: Workspace) -> list[str]:
+    def _restore(self, site: CommandEnvironment, workspace: Workspace) -> list[str]:
         worktree = self._open(site, workspace)
         with worktree.lock():
             return worktree.restore(self._mirrors.path(site.mirror), self._confine(site, worktree))
 
-    def _commit(self, site: Site, workspace: Workspace, message: str) -> str:
+    def _commit(self, site: CommandEnvironment, workspace: Workspace, message: str) -> str:
         worktree, mirror = self._open(site, workspace), self._mirrors.path(site.mirror)
         with worktree.lock():
             commit, whole = worktree.commit(mirror, message, self._confine(site, worktree), secrets_of(site))
@@ -228,7 +236,7 @@ class Worktrees:
             delete(worktree.folder)
 
 
-async def _shell(site: Site, launch: Launch, command: str, timeout: float) -> CommandResult:
+async def _shell(site: CommandEnvironment, launch: Launch, command: str, timeout: float) -> CommandResult:
     done = await supervise(launch, _SHELL, f"{prelude(site)}\0{command}".encode(errors="replace"), timeout)
     output = as_text(mask_values(done.output, secrets_of(site)))
     return CommandResult(

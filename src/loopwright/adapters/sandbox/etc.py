@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from loopwright.adapters.sandbox.bubblewrap import Mount
-from loopwright.domain.text import digest
+from loopwright.domain.common.text import digest
 
 _ETC = Path("/etc")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from loopwright.adapters.sandbox.output import OUTPUT_LIMIT, as_text
 from loopwright.adapters.sandbox.process import Launch, supervise
 from loopwright.adapters.sandbox.runner import View
-from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.common.errors import LoopwrightError
 
 _FOLDER = 21
 _TIMEOUT_SECONDS = 60

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from loopwright.adapters.sandbox import landlock
 from loopwright.adapters.sandbox.bubblewrap import Mount
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.sandbox import Site
-from loopwright.domain.secrets import dotenv_secrets, is_dotenv
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.secrets import dotenv_secrets, is_dotenv
+from loopwright.domain.workspace.environment import CommandEnvironment
 
 _CERTIFICATES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT"),
@@ -22,7 +22,7 @@ _ROUTES = (
 )
 
 
-def passed_variables(site: Site) -> dict[str, str]:
+def passed_variables(site: CommandEnvironment) -> dict[str, str]:
     """Values come from this process, so that no history or store ever holds one."""
     if missing := [name for name in site.pass_env if name not in os.environ]:
         raise LoopwrightError(
@@ -32,7 +32,7 @@ def passed_variables(site: Site) -> dict[str, str]:
     return {name: os.environ[name] for name in site.pass_env}
 
 
-def secrets_of(site: Site) -> dict[str, str]:
+def secrets_of(site: CommandEnvironment) -> dict[str, str]:
     """What to mask: the passed variables, and the values in mounted .env files."""
     found: dict[str, str] = {}
     for path in _mounted(site):
@@ -51,12 +51,12 @@ def dotenv_values(path: Path) -> dict[str, str]:
     return {}
 
 
-def checkout_mounts(site: Site) -> list[Path]:
+def checkout_mounts(site: CommandEnvironment) -> list[Path]:
     """The mounts that lie in the checkout, relative to it."""
     return [path.relative_to(site.repo) for path in _mounted(site) if Path(site.repo) in path.parents]
 
 
-def outside_mounts(site: Site, private: Iterable[Path]) -> list[Mount]:
+def outside_mounts(site: CommandEnvironment, private: Iterable[Path]) -> list[Mount]:
     paths = [path for path in _mounted(site) if Path(site.repo) not in path.parents]
     for path in paths:
         if not os.access(path, os.R_OK):
@@ -66,7 +66,7 @@ def outside_mounts(site: Site, private: Iterable[Path]) -> list[Mount]:
     return [Mount(path, path) for path in paths]
 
 
-def device_mounts(site: Site) -> list[Mount]:
+def device_mounts(site: CommandEnvironment) -> list[Mount]:
     mounts = [Mount(Path("/sys"), Path("/sys"))] if site.devices else []  # drivers look for them there
     for pattern in site.devices:
         if not (found := list(Path("/dev").glob(pattern.removeprefix("/dev/")))):
@@ -93,7 +93,7 @@ def without_ports(ports: Iterable[int]) -> list[str]:
     return [sys.executable, "-IS", landlock.__file__, closed] if closed and landlock.supported() else []
 
 
-def _mounted(site: Site) -> list[Path]:
+def _mounted(site: CommandEnvironment) -> list[Path]:
     home = site.toolchain.home or str(Path.home())
     paths = (home + path[1:] if path.split("/")[0] == "~" else path for path in site.mounts)
     return [Path(os.path.normpath(Path(site.repo, path))) for path in paths]

@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import unquote, urlparse
 
-from loopwright.domain.base import Model
-from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.common.base import Record
+from loopwright.domain.common.errors import LoopwrightError
 
 _SITE = "lib/*/site-packages"
 _EDITABLE = tuple(f"{_SITE}/{name}" for name in ("*.pth", "*.egg-link", "__editable__*.py", "_*editable*.py"))
 _LONGEST_SCRIPT = 1_000_000
 
 
-class Loan(Model):
+class DependencyMount(Record):
     path: Path
     """Relative to the worktree's files, or to its HOME."""
     owner: Path

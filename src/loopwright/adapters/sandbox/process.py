@@ -16,7 +16,7 @@ from typing import IO
 
 from loopwright.adapters.sandbox import sweep
 from loopwright.adapters.sandbox.output import OUTPUT_LIMIT, Output, as_text
-from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.common.errors import LoopwrightError
 
 # The supervisor's standard input is a lifeline: a pipe that closes when the worker lets go or dies.
 # In a sandbox the supervisor is PID 1, so its exit ends every other process there.

@@ -11,7 +11,7 @@ from pathlib import Path
 from loopwright.adapters.sandbox import grants
 from loopwright.adapters.sandbox.bubblewrap import Mount, command_line
 from loopwright.adapters.sandbox.etc import as_one, is_in_etc
-from loopwright.adapters.sandbox.loans import Loan
+from loopwright.adapters.sandbox.loans import DependencyMount
 from loopwright.adapters.sandbox.process import Launch
 from loopwright.adapters.sandbox.toolchain import (
     SYSTEM_PATH,
@@ -19,8 +19,8 @@ from loopwright.adapters.sandbox.toolchain import (
     toolchain_mounts,
     with_project_venv,
 )
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.sandbox import Site, Toolchain
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.workspace.environment import CommandEnvironment, Toolchain
 
 OBJECTS = Path("/loopwright/objects")
 """Where the mirror's objects appear inside the sandbox."""
@@ -53,8 +53,8 @@ class View:
     tmp: Path
     """Used only without a sandbox; in one, /tmp is new for each command."""
     objects: Path
-    loans: tuple[Loan, ...]
-    mounted: tuple[Loan, ...]
+    loans: tuple[DependencyMount, ...]
+    mounted: tuple[DependencyMount, ...]
     """The loans that are not copies."""
     submodules: tuple[Path, ...]
     private: tuple[Path, ...]
@@ -75,7 +75,7 @@ class Sandbox:
         self._find_bwrap, self._own_ports = functools.cache(bwrap), own_ports
         self._finding = threading.Lock()
 
-    def launch(self, site: Site, view: View, installing: bool = False) -> Launch:
+    def launch(self, site: CommandEnvironment, view: View, installing: bool = False) -> Launch:
         repo = Path(site.repo)
         toolchain = with_project_venv(site.toolchain, repo)
         environment = _environment(site, toolchain, view, installing)
@@ -105,7 +105,9 @@ class Sandbox:
             line = [*grants.without_ports(self._own_ports()), *line, "--share-net"]
         return Launch(line, view.tree, environment | {"HOME": str(_HOME)})
 
-    def confine(self, site: Site, program: Path, mounts: Iterable[Mount], folder: Path) -> list[str]:
+    def confine(
+        self, site: CommandEnvironment, program: Path, mounts: Iterable[Mount], folder: Path
+    ) -> list[str]:
         """What to put before a program of the harness's own that reads a maker's files."""
         if site.sandbox == "none":
             return []
@@ -127,7 +129,9 @@ def _toolchain_mounts(toolchain: str, private: tuple[Path, ...], etc: Path | Non
     return as_one(mounts, etc) if etc else mounts
 
 
-def _environment(site: Site, toolchain: Toolchain, view: View, installing: bool) -> dict[str, str]:
+def _environment(
+    site: CommandEnvironment, toolchain: Toolchain, view: View, installing: bool
+) -> dict[str, str]:
     repo, path, variables = Path(site.repo), list(toolchain.path), dict(toolchain.variables)
     built = [loan for loan in view.loans if loan.owner != repo]
     if installing or any(loan.path == Path(".venv") for loan in built):

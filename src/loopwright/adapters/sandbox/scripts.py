@@ -4,13 +4,13 @@ import functools
 import shlex
 from importlib.resources import files
 
-from loopwright.domain.sandbox import CommandResult, Service, Site
+from loopwright.domain.workspace.environment import CommandEnvironment, CommandResult, Service
 
 _SERVICE_FAILED = "A service did not start"
 _READY_SECONDS = 60
 
 
-def prelude(site: Site) -> str:
+def prelude(site: CommandEnvironment) -> str:
     lines = [f"ulimit -d {site.memory_limit // 1024}"] if site.memory_limit else []
     if site.services:
         # On the host's network, the commands of two runs would fight over a port.
@@ -33,7 +33,7 @@ def script(name: str) -> str:
     return files(__package__).joinpath(f"{name}.sh").read_text(encoding="utf-8")
 
 
-def _postgres(declared: Service, site: Site) -> Service:
+def _postgres(declared: Service, site: CommandEnvironment) -> Service:
     address = "127.0.0.1:5432/postgres" if site.offline else "/postgres?host=$SERVICE_DIR"
     env = {"PGHOST": "$SERVICE_DIR", "PGUSER": "postgres", "DATABASE_URL": f"postgresql://postgres@{address}"}
     ready = 'grep -q ^ready "$SERVICE_DIR/data/postmaster.pid"'

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from loopwright.adapters.sandbox.bubblewrap import Mount
-from loopwright.domain.sandbox import Toolchain
+from loopwright.domain.workspace.environment import Toolchain
 
 SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 

@@ -7,12 +7,12 @@ from functools import cached_property
 
 from sqlalchemy import make_url
 
-from loopwright.adapters.stack.identity import Identity
+from loopwright.adapters.stack.identity import WorkerIdentity
 from loopwright.adapters.stack.launcher import TASK_QUEUE, Stack, StackInfo, WorkerRecord
 from loopwright.adapters.stack.tools import Progress
 from loopwright.adapters.store.database import Store
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.hosts import SILENT_AFTER
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.runs.hosts import SILENT_AFTER
 from loopwright.settings import Settings
 
 _CHOOSES_A_CLUSTER = ("TEMPORAL_ADDRESS", "TEMPORAL_PROFILE", "TEMPORAL_CONFIG_FILE")
@@ -72,7 +72,7 @@ class Cluster(Stack):
                 raise LoopwrightError(
                     f"This home has a worker (pid {worker.pid}). Give each its own LOOPWRIGHT_HOME."
                 )
-            lock, identity = self.worker.claim(), Identity.of(self._settings, self._environ)
+            lock, identity = self.worker.claim(), WorkerIdentity.of(self._settings, self._environ)
             record = WorkerRecord(pid=os.getpid(), address=address, identity=identity, foreground=True)
             self.worker.write(record)
         return lock

@@ -3,40 +3,46 @@
 import asyncio
 import os
 import platform
+import secrets
 import shutil
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from functools import partial
 from pathlib import Path
 
 from loopwright.adapters.browser.finding import find_browser, libraries
-from loopwright.adapters.credentials import KEY_VARIABLE, has_credentials, require_extra
 from loopwright.adapters.git.checkout import inspect_checkout
 from loopwright.adapters.git.command import check_version
+from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.git.worktrees import Worktrees
+from loopwright.adapters.llm.credentials import KEY_VARIABLE, has_credentials, require_extra
 from loopwright.adapters.sandbox import landlock
+from loopwright.adapters.sandbox.runner import Sandbox
 from loopwright.adapters.sandbox.toolchain import capture_toolchain
 from loopwright.adapters.stack.cluster import stack_for
-from loopwright.adapters.stack.identity import Identity, review
-from loopwright.adapters.stack.rehearsal import rehearse
+from loopwright.adapters.stack.identity import WorkerIdentity, review
 from loopwright.adapters.stack.tools import Progress, find_bwrap, find_temporal
 from loopwright.adapters.store.database import check_store
-from loopwright.domain.base import Model
-from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.common.base import Record
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import clip, one_line
+from loopwright.domain.verify.checks import CheckResult, why_unrunnable
+from loopwright.domain.workspace.environment import Checkout, Workspace, environment_for
 from loopwright.settings import Settings, load_settings
 from loopwright.telemetry.config import read_export
 
 _LEAST_FREE_BYTES = 500_000_000
 
 
-class Finding(Model):
+class DoctorFinding(Record):
     name: str
     ok: bool
     detail: str
     """What was found and, for a fault, its remedy."""
 
 
-class Diagnosis(Model):
+class Diagnosis(Record):
     ok: bool
-    checks: list[Finding]
+    checks: list[DoctorFinding]
 
 
 def diagnose(progress: Progress, repo: str | None = None, checks: list[str] | None = None) -> Diagnosis:
@@ -45,10 +51,12 @@ def diagnose(progress: Progress, repo: str | None = None, checks: list[str] | No
     try:
         settings = load_settings()
     except LoopwrightError as error:
-        findings.append(Finding(name="settings", ok=False, detail=f"{error}\nThe other checks need them."))
+        findings.append(
+            DoctorFinding(name="settings", ok=False, detail=f"{error}\nThe other checks need them.")
+        )
     else:
         findings += [
-            Finding(name="settings", ok=True, detail="valid"),
+            DoctorFinding(name="settings", ok=True, detail="valid"),
             _finding("home", partial(_home, settings)),
             _finding("store", partial(_store, settings)),
             _finding("temporal", partial(find_temporal, settings, progress)),
@@ -63,26 +71,26 @@ def diagnose(progress: Progress, repo: str | None = None, checks: list[str] | No
     return Diagnosis(ok=all(finding.ok for finding in findings), checks=findings)
 
 
-async def _project(repo: str | None, checks: list[str] | None, progress: Progress) -> list[Finding]:
+async def _project(repo: str | None, checks: list[str] | None, progress: Progress) -> list[DoctorFinding]:
     try:
         checkout = inspect_checkout(repo or ".")
     except LoopwrightError as error:
-        return [Finding(name="project", ok=False, detail=str(error))] if repo or checks else []
+        return [DoctorFinding(name="project", ok=False, detail=str(error))] if repo or checks else []
     try:
         settings = load_settings(Path(checkout.root), **{"checks": checks} if checks else {})
     except LoopwrightError as error:
-        return [Finding(name="project", ok=False, detail=str(error))]
+        return [DoctorFinding(name="project", ok=False, detail=str(error))]
     results = rehearse(settings, checkout, progress)
-    return [Finding(name="checks", ok=ok, detail=detail) async for ok, detail in results]
+    return [DoctorFinding(name="checks", ok=ok, detail=detail) async for ok, detail in results]
 
 
-def _finding(name: str, check: Callable[[], object]) -> Finding:
+def _finding(name: str, check: Callable[[], object]) -> DoctorFinding:
     try:
-        return Finding(name=name, ok=True, detail=str(check()))
+        return DoctorFinding(name=name, ok=True, detail=str(check()))
     except LoopwrightError as error:
-        return Finding(name=name, ok=False, detail=str(error))
+        return DoctorFinding(name=name, ok=False, detail=str(error))
     except OSError as error:
-        return Finding(name=name, ok=False, detail=f"{error}. Check that path's permissions.")
+        return DoctorFinding(name=name, ok=False, detail=f"{error}. Check that path's permissions.")
 
 
 def _home(settings: Settings) -> str:
@@ -147,7 +155,7 @@ def _stack(settings: Settings) -> str:
     if not stack.is_embedded:
         if not (cluster := stack.find()):
             raise LoopwrightError(stack.absence)
-        from loopwright.adapters.connecting import connect
+        from loopwright.adapters.temporal.connecting import connect
 
         asyncio.run(connect(settings, stack, cluster.address))
         return f"a worker serves {cluster.task_queue} at {cluster.address}"
@@ -159,7 +167,37 @@ def _stack(settings: Settings) -> str:
         down = stack.worker if stack.server.ready() else stack.server
         raise LoopwrightError(f"The {down.name} is not serving; see {down.log}. Run `loopwright up`.")
     summary = f"running at {info.address}, UI at {info.ui}"
-    replace, warning = review(worker.identity, Identity.of(settings, os.environ))
+    replace, warning = review(worker.identity, WorkerIdentity.of(settings, os.environ))
     if replace:
         return f"{summary}; `loopwright up` will replace its worker"
     return f"{summary}\n{warning}" if warning else summary
+
+
+async def rehearse(settings: Settings, checkout: Checkout, say: Progress) -> AsyncIterator[tuple[bool, str]]:
+    """For each check, whether it can run and what happened. One that merely fails can: a goal may mend it."""
+    site = environment_for(checkout.root, settings, capture_toolchain()).at(checkout.head)
+    settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    mirrors, key = Mirrors(settings.home), f"doctor-{secrets.token_hex(4)}"
+    sandbox = Sandbox(lambda: find_bwrap(settings), lambda: stack_for(settings).ports())
+    worktrees = Worktrees(settings.home, mirrors, sandbox)
+    workspace = Workspace(key=key, run=key, queue="", commit=checkout.head)
+    try:
+        await mirrors.fetch(site.repo, checkout.head)
+        for command in settings.checks or ["true"]:
+            say(f"Trying `{one_line(command)}` on HEAD" if settings.checks else "Trying a worktree of HEAD")
+            ran = await worktrees.run(site, workspace, command, settings.check_timeout)
+            facts = ran.model_dump(include={"exit_code", "timed_out", "seconds"})
+            check = CheckResult(command=command, excerpt=ran.output, output="", **facts)
+            if check.passed:
+                passes = f"`{one_line(command)}` passes ({ran.seconds:.1f}s)"
+                yield True, passes if settings.checks else "none is set; `loopwright init` writes them"
+                continue
+            fault = why_unrunnable(check, "") or await worktrees.hint(site, workspace, ran.output)
+            fault = "Raise `check_timeout`." if ran.timed_out else fault
+            tail = clip("\n".join(ran.output.strip().splitlines()[-8:]), 1500)
+            verdict = "fails" if fault else "runs, and fails"
+            yield not fault, f"`{one_line(command)}` {verdict} ({check.outcome}). {fault or ''}\n{tail}"
+    except (LoopwrightError, OSError) as error:
+        yield False, str(error)
+    finally:
+        await worktrees.remove(workspace)

@@ -7,14 +7,14 @@ from typing import NamedTuple, Self
 
 from packaging.version import Version
 
-from loopwright.adapters.credentials import KEY_VARIABLE, endpoint_variable
-from loopwright.domain.base import Model
-from loopwright.domain.models import Provider
+from loopwright.adapters.llm.credentials import KEY_VARIABLE, endpoint_variable
+from loopwright.domain.common.base import Record
+from loopwright.domain.llm.models import Provider
 from loopwright.settings import Settings
 from loopwright.telemetry.config import variables
 
 
-class Identity(Model):
+class WorkerIdentity(Record):
     """The key, its command and the endpoint (a URL may hold a password) are kept only as fingerprints."""
 
     version: str
@@ -42,32 +42,32 @@ class Identity(Model):
         return bool(self.key or self.key_command or self.provider != "anthropic")
 
 
-class Review(NamedTuple):
+class RestartDecision(NamedTuple):
     replace: bool = False
     message: str | None = None
 
 
-def review(worker: Identity, caller: Identity) -> Review:
+def review(worker: WorkerIdentity, caller: WorkerIdentity) -> RestartDecision:
     """Replace a worker only when nothing is lost by it. Otherwise tell the caller what differs."""
     is_older = Version(worker.version) < Version(caller.version)
     if caller.has_credentials and not worker.has_credentials:
-        return Review(True, "Replacing the worker, which has no API key")
+        return RestartDecision(True, "Replacing the worker, which has no API key")
     if worker.has_credentials and not caller.has_credentials and is_older:
-        return Review(
+        return RestartDecision(
             message=f"Warning: the worker runs the older version {worker.version}. It is kept because it has "
             f"an API key and this shell has none. Set {KEY_VARIABLE}, then run `loopwright up --restart`."
         )
     if is_older:
-        return Review(True, f"Replacing the worker, which runs the older version {worker.version}")
+        return RestartDecision(True, f"Replacing the worker, which runs the older version {worker.version}")
     if differences := _differences(worker, caller):
-        return Review(
+        return RestartDecision(
             message=f"Warning: the running worker has a different {' and '.join(differences)} from this "
             "shell, and runs use the worker's. To switch, run `loopwright up --restart`."
         )
-    return Review()
+    return RestartDecision()
 
 
-def _differences(worker: Identity, caller: Identity) -> list[str]:
+def _differences(worker: WorkerIdentity, caller: WorkerIdentity) -> list[str]:
     if caller.provider != worker.provider:
         return [f"provider ({worker.provider})"]
     differs = {

@@ -4,7 +4,7 @@ import time
 from functools import partial
 
 from loopwright.adapters.stack.launcher import Stack
-from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.common.errors import LoopwrightError
 from loopwright.settings import load_settings
 
 _LOOK_SECONDS = 1

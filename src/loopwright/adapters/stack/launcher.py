@@ -8,13 +8,13 @@ from collections.abc import Iterator, Mapping
 import psutil
 from filelock import FileLock
 
-from loopwright.adapters.credentials import KEY_VARIABLE, require_extra
-from loopwright.adapters.stack.identity import Identity, review
+from loopwright.adapters.llm.credentials import KEY_VARIABLE, require_extra
+from loopwright.adapters.stack.identity import WorkerIdentity, review
 from loopwright.adapters.stack.server import NAMESPACE, ServerRecord, start_server
-from loopwright.adapters.stack.slot import Record, Slot
+from loopwright.adapters.stack.slot import ProcessRecord, ProcessSlot
 from loopwright.adapters.stack.tools import Progress, find_bwrap, find_temporal
-from loopwright.domain.base import Model
-from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.common.base import Record
+from loopwright.domain.common.errors import LoopwrightError
 from loopwright.settings import Settings
 from loopwright.telemetry.config import read_export
 
@@ -24,7 +24,7 @@ TASK_QUEUE = "loopwright"
 PATH_SETTINGS = ("home", "cache", "temporal_path", "bwrap_path")
 
 
-class StackInfo(Model):
+class StackInfo(Record):
     address: str
     ui: str | None = None
     namespace: str
@@ -35,9 +35,9 @@ class StackInfo(Model):
     """Whether the running worker has an API key, a command that prints one, or a cloud provider."""
 
 
-class WorkerRecord(Record):
+class WorkerRecord(ProcessRecord):
     address: str
-    identity: Identity
+    identity: WorkerIdentity
     foreground: bool = False
 
 
@@ -51,8 +51,8 @@ class Stack:
         self._settings = settings
         self._environ = os.environ if environ is None else environ
         self._home = settings.home.absolute()
-        self.server = Slot(self._home, "server", ServerRecord)
-        self.worker = Slot(self._home, "worker", WorkerRecord)
+        self.server = ProcessSlot(self._home, "server", ServerRecord)
+        self.worker = ProcessSlot(self._home, "worker", WorkerRecord)
         self._stopped = self._home / "stack" / "stopped"  # there from a `down` until the next start
 
     def find(self) -> StackInfo | None:
@@ -111,7 +111,7 @@ class Stack:
     def take_over(self, progress: Progress | None = None) -> str:
         """Make this process the home's worker for the rest of its life. Returns the server's address."""
         say = progress or _say_nothing
-        caller = Identity.of(self._settings, self._environ)
+        caller = WorkerIdentity.of(self._settings, self._environ)
         with self._launching():
             if (worker := self.worker.alive()) and worker.foreground:
                 raise LoopwrightError(
@@ -141,7 +141,7 @@ class Stack:
             ) from None
 
     def _start(self, say: Progress, restart: bool = False) -> StackInfo:
-        caller = Identity.of(self._settings, self._environ)
+        caller = WorkerIdentity.of(self._settings, self._environ)
         server = self._ensure_server(say)
         if restart or not self._keeps_worker(server, caller, say):
             self._start_worker(server, caller, say)
@@ -161,7 +161,7 @@ class Stack:
         say("Starting the Temporal server")
         return start_server(self.server, temporal)
 
-    def _keeps_worker(self, server: ServerRecord, caller: Identity, say: Progress) -> bool:
+    def _keeps_worker(self, server: ServerRecord, caller: WorkerIdentity, say: Progress) -> bool:
         worker = self.worker.alive()
         if worker is None or worker.address != server.address:
             return False
@@ -170,7 +170,7 @@ class Stack:
             say(message)
         return not replace
 
-    def _make_way(self, caller: Identity, say: Progress) -> None:
+    def _make_way(self, caller: WorkerIdentity, say: Progress) -> None:
         """Prepare for a new worker, and stop the present one."""
         require_extra(self._settings.provider)
         if self._settings.sandbox != "none":
@@ -191,7 +191,7 @@ class Stack:
             say(f"Warning: telemetry is off. {error}")
         self.worker.stop()
 
-    def _start_worker(self, server: ServerRecord, caller: Identity, say: Progress) -> None:
+    def _start_worker(self, server: ServerRecord, caller: WorkerIdentity, say: Progress) -> None:
         self._make_way(caller, say)
         say("Starting the worker")
         environ = {

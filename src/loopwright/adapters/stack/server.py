@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote
 
-from loopwright.adapters.stack.slot import START_SECONDS, Record, Slot
-from loopwright.domain.errors import LoopwrightError
-from loopwright.domain.runs import SEARCH_ATTRIBUTES
+from loopwright.adapters.stack.slot import START_SECONDS, ProcessRecord, ProcessSlot
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.runs.context import SEARCH_ATTRIBUTES
 
 HOST = "127.0.0.1"
 NAMESPACE = "default"
@@ -28,7 +28,7 @@ TUNING = (
 )
 
 
-class ServerRecord(Record):
+class ServerRecord(ProcessRecord):
     ports: dict[str, int]
 
     @property
@@ -44,7 +44,7 @@ class ServerRecord(Record):
         return f"{self.ui}/namespaces/{NAMESPACE}/workflows/{quote(workflow_id, safe='')}"
 
 
-def start_server(slot: Slot[ServerRecord], temporal: Path) -> ServerRecord:
+def start_server(slot: ProcessSlot[ServerRecord], temporal: Path) -> ServerRecord:
     """If a port is taken between a look and the server's bind, it stops, often with no word of why."""
     for _ in range(_RESTARTS):
         try:
@@ -55,7 +55,7 @@ def start_server(slot: Slot[ServerRecord], temporal: Path) -> ServerRecord:
     return _start(slot, temporal)
 
 
-def _start(slot: Slot[ServerRecord], temporal: Path) -> ServerRecord:
+def _start(slot: ProcessSlot[ServerRecord], temporal: Path) -> ServerRecord:
     slot.stop()  # one that an interrupted command left half set up
     server = _spawn(slot, temporal)
     _keep_histories(slot, temporal, server)
@@ -63,7 +63,7 @@ def _start(slot: Slot[ServerRecord], temporal: Path) -> ServerRecord:
     return server
 
 
-def _spawn(slot: Slot[ServerRecord], temporal: Path) -> ServerRecord:
+def _spawn(slot: ProcessSlot[ServerRecord], temporal: Path) -> ServerRecord:
     last = slot.last()
     wanted = [last.ports.get(name, 0) if last else secrets.choice(_UNCONTESTED) for name in _LISTENERS]
     ports = dict(zip(_LISTENERS, _free_ports(wanted), strict=True))
@@ -81,7 +81,7 @@ def _spawn(slot: Slot[ServerRecord], temporal: Path) -> ServerRecord:
     return server
 
 
-def _keep_histories(slot: Slot[ServerRecord], temporal: Path, server: ServerRecord) -> None:
+def _keep_histories(slot: ProcessSlot[ServerRecord], temporal: Path, server: ServerRecord) -> None:
     """Raise the retention from one day. Success also shows that the server answers."""
     command = [
         *(str(temporal), "operator", "namespace", "update", f"--address={server.address}"),

@@ -13,11 +13,16 @@ from collections.abc import Collection, Mapping, Sequence
 
 import platformdirs
 
-from loopwright.adapters.credentials import KEY_VARIABLE, endpoint_variable, has_credentials, require_extra
+from loopwright.adapters.llm.credentials import (
+    KEY_VARIABLE,
+    endpoint_variable,
+    has_credentials,
+    require_extra,
+)
 from loopwright.adapters.stack.cluster import stack_for
 from loopwright.adapters.stack.launcher import Stack, path_variables
-from loopwright.domain.base import Model
-from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.common.base import Record
+from loopwright.domain.common.errors import LoopwrightError
 from loopwright.settings import Settings
 
 _UNIT = """\
@@ -54,7 +59,7 @@ _CLOUD_VARIABLES = {
 }
 
 
-class ServiceStatus(Model):
+class ServiceStatus(Record):
     unit: str
     path: str
     installed: bool
@@ -64,7 +69,7 @@ class ServiceStatus(Model):
     stopped_by_user: bool
 
 
-class Service:
+class SystemdService:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.name = f"loopwright-{hashlib.sha256(bytes(settings.home.resolve())).hexdigest()[:12]}.service"

@@ -19,8 +19,8 @@ from typing import Generic, TypeVar
 import psutil
 from pydantic import ValidationError
 
-from loopwright.domain.base import Model
-from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.common.base import Record
+from loopwright.domain.common.errors import LoopwrightError
 from loopwright.telemetry.logs import LOG_BYTES, readable
 
 START_SECONDS = 120
@@ -28,14 +28,14 @@ _STOP_SECONDS = 10
 _TAIL_LINES = 20
 
 
-class Record(Model):
+class ProcessRecord(Record):
     pid: int
 
 
-R = TypeVar("R", bound=Record)
+R = TypeVar("R", bound=ProcessRecord)
 
 
-class Slot(Generic[R]):
+class ProcessSlot(Generic[R]):
     """Anyone may look. Only the holder of the home's launch lock may claim, spawn or stop."""
 
     def __init__(self, home: Path, name: str, record_type: type[R]) -> None:

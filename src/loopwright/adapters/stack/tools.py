@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from loopwright.domain.errors import LoopwrightError
+from loopwright.domain.common.errors import LoopwrightError
 from loopwright.settings import Settings
 
 Progress = Callable[[str], None]

@@ -8,8 +8,8 @@ from typing import Any
 from sqlalchemy import URL, Engine, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
 
-from loopwright.adapters.extras import require
-from loopwright.domain.errors import LoopwrightError
+from loopwright.adapters.host.extras import require
+from loopwright.domain.common.errors import LoopwrightError
 
 # A host that freezes while it holds the lock is cut off, so that the others can go on.
 _WRITE = "SET LOCAL idle_in_transaction_session_timeout = '60s'; SELECT pg_advisory_xact_lock(7700113)"

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, bindparam, insert, select, update
 
 from loopwright.adapters.store.schema import controls
-from loopwright.domain.control import Control
-from loopwright.domain.models import Nanos, to_nanos
+from loopwright.domain.llm.models import Nanos, to_nanos
+from loopwright.domain.runs.control import Control
 
 _ROW = select(controls).where(controls.c.root == bindparam("root"))
 

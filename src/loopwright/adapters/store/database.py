@@ -13,23 +13,18 @@ from sqlalchemy import Connection, inspect, text
 from sqlalchemy.exc import DBAPIError, OperationalError, SQLAlchemyError
 
 from loopwright.adapters.store.backends import postgres, sqlite
-from loopwright.adapters.store.blobs import Blobs
+from loopwright.adapters.store.blobs import Blobs, Results
 from loopwright.adapters.store.controls import Controls
-from loopwright.adapters.store.effects import EffectRows
-from loopwright.adapters.store.hosts import HOLDING, Hosts
-from loopwright.adapters.store.journal import Journal
+from loopwright.adapters.store.effects import EffectRows, Journal
+from loopwright.adapters.store.hosts import HEARTBEAT_SECONDS, HOLDING, Heartbeats, Hosts
 from loopwright.adapters.store.ledger import Ledger
-from loopwright.adapters.store.memory_log import MemoryLog
-from loopwright.adapters.store.proposals import Proposals
-from loopwright.adapters.store.pulses import PULSE, Pulses
+from loopwright.adapters.store.memory import MemoryLog, Proposals
 from loopwright.adapters.store.records import Records
-from loopwright.adapters.store.results import Results
-from loopwright.adapters.store.routines import RoutineRows
+from loopwright.adapters.store.routines import RoutineRows, TokenRows
 from loopwright.adapters.store.schema import REVISION
-from loopwright.adapters.store.tokens import TokenRows
 from loopwright.adapters.store.transcripts import Transcripts
-from loopwright.domain.errors import LoopwrightError, Unavailable
-from loopwright.domain.specs import Spec
+from loopwright.domain.common.errors import LoopwrightError, Unavailable
+from loopwright.domain.runs.spec import Spec
 
 T = TypeVar("T")
 
@@ -51,7 +46,7 @@ class Tx:
         self.ledger = Ledger(db, host)
         self.memory = MemoryLog(db)
         self.proposals = Proposals(db)
-        self.pulses = Pulses(db)
+        self.pulses = Heartbeats(db)
         self.results = Results(db)
         self.routines = RoutineRows(db)
         self.tokens = TokenRows(db)
@@ -118,7 +113,7 @@ class Store:
             except LoopwrightError as error:
                 logger.error("%s", error)  # now, since the worker may not stop cleanly
                 raise
-            await asyncio.sleep(PULSE)
+            await asyncio.sleep(HEARTBEAT_SECONDS)
 
     async def beat(self) -> None:
         def beat(tx: Tx) -> None:

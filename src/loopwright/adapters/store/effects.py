@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, bindparam, insert, select, update
 
 from loopwright.adapters.store.schema import effects
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.features.scripting.schema import JournalEntry
 
 _RESULT = select(effects.c.result).where(effects.c.key == bindparam("effect"))
 _BEGIN = insert(effects)
@@ -36,3 +38,24 @@ class EffectRows:
     def finish(self, key: str, result: str) -> None:
         if not self._db.execute(_FINISH, {"effect": key, "result": result}).rowcount:
             self._db.execute(_BEGIN, {"key": key, "result": result})
+
+
+class Journal:
+    def __init__(self, effects: EffectRows) -> None:
+        self._effects = effects
+
+    def add(self, run: str, step: int, entry: JournalEntry) -> bool:
+        """False if an earlier attempt has added it."""
+        if self._effects.claim(_key(run, step)).begun_before:
+            return False
+        self._effects.finish(_key(run, step), entry.model_dump_json())
+        return True
+
+    def entry(self, run: str, step: int) -> JournalEntry:
+        if (stored := self._effects.result(_key(run, step))) is None:
+            raise LoopwrightError(f"Step {step} of the script is not in the store. Start the script again.")
+        return JournalEntry.model_validate_json(stored)
+
+
+def _key(run: str, step: int) -> str:
+    return f"{run}/script/{step}"

@@ -6,13 +6,16 @@ from contextvars import ContextVar
 
 from sqlalchemy import Connection, func, insert, select, update
 
-from loopwright.adapters.store.schema import hosts, identity, placements, runs
-from loopwright.domain.errors import Moved
-from loopwright.domain.hosts import HostRow, Placement
-from loopwright.domain.status import LIVE
+from loopwright.adapters.store.schema import hosts, identity, placements, pulses, runs
+from loopwright.domain.common.errors import Moved
+from loopwright.domain.runs.hosts import HostRow, Placement
+from loopwright.domain.runs.status import LIVE
 
 HOLDING: ContextVar[tuple[str, Placement] | None] = ContextVar("holding", default=None)
 """The placement that the current activity works for, as it was when the activity began."""
+
+HEARTBEAT_SECONDS = 3.0
+_SILENCE = 3 * HEARTBEAT_SECONDS
 
 
 class Hosts:
@@ -52,3 +55,23 @@ class Hosts:
         """A host that lost the run while it was away may write nothing more for it."""
         if held and self.placement(held[0]) != held[1]:
             raise Moved("The run has moved to another host.")
+
+
+class Heartbeats:
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+
+    def beat(self) -> None:
+        now = time.time()
+        if not self._db.execute(
+            update(pulses).where(pulses.c.until > now - _SILENCE), {"until": now}
+        ).rowcount:
+            self._db.execute(insert(pulses), {"since": now, "until": now})
+
+    def asleep(self, start: float, end: float) -> float:
+        """The seconds between two times in which no worker ran."""
+        if end - start < _SILENCE:
+            return 0
+        self.beat()
+        spans = self._db.execute(select(pulses).where(pulses.c.until > start, pulses.c.since < end))
+        return max(end - start - sum(min(span.until, end) - max(span.since, start) for span in spans), 0.0)

@@ -5,9 +5,9 @@ from typing import Any
 from sqlalchemy import Connection, bindparam, case, func, insert, or_, select, update
 
 from loopwright.adapters.store.schema import accounts, charges
-from loopwright.domain.budget import Account, Payer
-from loopwright.domain.models import Nanos, Usage, to_dollars
-from loopwright.domain.status import Cost
+from loopwright.domain.llm.budget import Account, Payer
+from loopwright.domain.llm.models import Nanos, Usage, to_dollars
+from loopwright.domain.runs.status import Cost
 
 _ACCOUNT = select(accounts).where(accounts.c.name == bindparam("name"))
 _CHARGE = insert(charges)

@@ -6,25 +6,29 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, func, insert, select, update
 
-from loopwright.adapters.store.blobs import Blobs
+from loopwright.adapters.store.blobs import Blobs, Results
 from loopwright.adapters.store.controls import Controls
 from loopwright.adapters.store.ledger import Ledger
-from loopwright.adapters.store.results import Results
 from loopwright.adapters.store.schema import accounts, events, refusals, runs
-from loopwright.domain.base import format_duration
-from loopwright.domain.evals.outline import Outline, report
-from loopwright.domain.evals.results import Rule, Shift, TrialResult, Tried
-from loopwright.domain.experiments.log import Experiment, Metric
-from loopwright.domain.models import to_dollars
-from loopwright.domain.receipts import Receipt
-from loopwright.domain.reports.rounds import Judged, Round, labelled
-from loopwright.domain.runs import Run, Snapshot
-from loopwright.domain.scripts import Product
-from loopwright.domain.specs import Legacy, Spec
-from loopwright.domain.status import LIVE, Child, Ending, Event, RunStatus, next_step
-from loopwright.domain.text import one_line
-from loopwright.domain.triage.findings import Digest
-from loopwright.domain.verdicts import CriterionResult, Verification
+from loopwright.domain.common.base import format_duration
+from loopwright.domain.common.text import one_line
+from loopwright.domain.llm.models import to_dollars
+from loopwright.domain.runs.context import Run, Snapshot
+from loopwright.domain.runs.receipts import IterationEvidence, Receipt, Round, labelled
+from loopwright.domain.runs.spec import InheritedState, Spec
+from loopwright.domain.runs.status import LIVE, ChildStatus, Ending, Event, RunStatus, next_step
+from loopwright.domain.verify.verdicts import CriterionResult, Verification
+from loopwright.features.evals.logic.results import report
+from loopwright.features.evals.schema.results import (
+    CaseChanges,
+    GatedEdit,
+    RuleGain,
+    SuiteSummary,
+    TrialResult,
+)
+from loopwright.features.experiments.schema.log import Experiment, Metric
+from loopwright.features.scripting.schema import ScriptOutput
+from loopwright.features.triage.schema.findings import TriageDigest
 
 _RECENT_EVENTS = 200
 _REFUSALS_COUNT_FOR = 30 * 86400
@@ -131,9 +135,9 @@ class Records:
         recent = refusals.c.subject.in_(subjects), refusals.c.at > time.time() - _REFUSALS_COUNT_FOR
         return dict(self._db.execute(select(refusals.c.model, refusals.c.category).where(*recent)).all())
 
-    def legacy(self, key: str) -> Legacy:
+    def legacy(self, key: str) -> InheritedState:
         row = self._row(key)
-        return Legacy(
+        return InheritedState(
             evidence=row.evidence,
             submission=row.submission,
             steering=self._controls.get(row.root).steering,
@@ -204,7 +208,7 @@ class Records:
         status.includes_uncommitted = spec.snapshot
         status.answer = self._blobs.text(row.submission) if row.submission else None
         if status.kind == "triage" and row.submission:
-            digest = self._blobs.load(row.submission, Digest)
+            digest = self._blobs.load(row.submission, TriageDigest)
             status.answer, status.failures = digest.text, digest.failures
         status.cost_usd = to_dollars(self._ledger.account(key).spent)
         status.costs = self._ledger.costs(row.root, key)
@@ -219,7 +223,7 @@ class Records:
         if status.kind == "script":  # it has no criteria but those of the result that it ends on
             status.criteria = [criterion for criterion in status.criteria if criterion.met is not None]
             if row.submission:
-                self._blobs.load(row.submission, Product).fill(status)
+                self._blobs.load(row.submission, ScriptOutput).fill(status)
         if status.kind == "evaluate":
             self._add_evaluation(key, status)
         if status.kind == "optimize":
@@ -239,7 +243,7 @@ class Records:
     def receipt(self, key: str) -> Receipt:
         status, baseline = self.status(key), self._row(key).baseline
         before = self._blobs.load(baseline, Verification).criteria if baseline else []
-        refs = labelled(baseline, Results(self._db).all(key, Judged), status.kind == "goal")
+        refs = labelled(baseline, Results(self._db).all(key, IterationEvidence), status.kind == "goal")
         return Receipt(
             **dict(status),
             outputs={c.id: self._blobs.text(c.check.output) for c in status.criteria if c.check},
@@ -254,17 +258,19 @@ class Records:
         if judged and row.revision < snapshot.revision:
             iteration = RunStatus.model_validate_json(row.record).iterations
             Results(self._db).put(
-                snapshot.run, Judged(iteration=iteration, evidence=evidence), str(iteration)
+                snapshot.run, IterationEvidence(iteration=iteration, evidence=evidence), str(iteration)
             )
 
     def _add_evaluation(self, key: str, status: RunStatus) -> None:
         found = Results(self._db)
-        if outline := found.get(key, Outline):
-            parts = found.all(key, TrialResult), found.all(key, Tried), found.all(key, Rule)
-            status.cases, status.evaluation = report(outline, *parts, found.get(key, Shift))
+        if outline := found.get(key, SuiteSummary):
+            parts = found.all(key, TrialResult), found.all(key, GatedEdit), found.all(key, RuleGain)
+            status.cases, status.evaluation = report(outline, *parts, found.get(key, CaseChanges))
 
-    def _children(self, key: str) -> list[Child]:
-        return [Child.model_validate(row._asdict()) for row in self._db.execute(_CHILDREN, {"key": key})]
+    def _children(self, key: str) -> list[ChildStatus]:
+        return [
+            ChildStatus.model_validate(row._asdict()) for row in self._db.execute(_CHILDREN, {"key": key})
+        ]
 
     def _throttle(self, root: str) -> str:
         control = self._controls.get(root)

@@ -4,10 +4,10 @@ from datetime import UTC, datetime
 
 from sqlalchemy import Connection, delete, func, insert, select, update
 
-from loopwright.adapters.store.schema import firings, routines, runs
-from loopwright.domain.routines.definitions import Applied
-from loopwright.domain.routines.firings import Firing, Lately
-from loopwright.domain.status import RunStatus
+from loopwright.adapters.store.schema import firings, routines, runs, tokens
+from loopwright.domain.runs.status import RunStatus
+from loopwright.features.routines.schema.definitions import AppliedRoutine
+from loopwright.features.routines.schema.firings import Firing, RecentFirings
 
 _HOUR = 3600
 _FIXES = 30
@@ -17,7 +17,7 @@ class RoutineRows:
     def __init__(self, db: Connection) -> None:
         self._db = db
 
-    def put(self, applied: Applied) -> None:
+    def put(self, applied: AppliedRoutine) -> None:
         self.remove(applied.name)
         self._db.execute(insert(routines), {"name": applied.name, "applied": applied.model_dump_json()})
 
@@ -25,13 +25,13 @@ class RoutineRows:
         """Its firings stay, so that an old key still starts nothing."""
         self._db.execute(delete(routines).where(routines.c.name == name))
 
-    def get(self, name: str) -> Applied | None:
+    def get(self, name: str) -> AppliedRoutine | None:
         found = self._db.scalar(select(routines.c.applied).where(routines.c.name == name))
-        return Applied.model_validate_json(found) if found else None
+        return AppliedRoutine.model_validate_json(found) if found else None
 
-    def all(self) -> list[Applied]:
+    def all(self) -> list[AppliedRoutine]:
         rows = self._db.scalars(select(routines.c.applied).order_by(routines.c.name))
-        return [Applied.model_validate_json(row) for row in rows]
+        return [AppliedRoutine.model_validate_json(row) for row in rows]
 
     def save(self, firing: Firing) -> None:
         values = firing.model_dump(include={"id", "routine", "state", "work"}) | {
@@ -47,7 +47,7 @@ class RoutineRows:
         found = self._db.scalar(select(firings.c.firing).where(firings.c.id == run_id))
         return Firing.model_validate_json(found) if found else None
 
-    def with_routine(self, run_id: str) -> tuple[Firing | None, Applied | None]:
+    def with_routine(self, run_id: str) -> tuple[Firing | None, AppliedRoutine | None]:
         firing = self.firing(run_id)
         return firing, self.get(firing.routine) if firing else None
 
@@ -68,13 +68,13 @@ class RoutineRows:
         scheduled = firings.c.routine == name, firings.c.source == "schedule"
         return _moment(self._db.scalar(select(func.max(firings.c.at)).where(*scheduled)))
 
-    def lately(self, name: str, now: datetime) -> Lately:
+    def lately(self, name: str, now: datetime) -> RecentFirings:
         own, recent = firings.c.routine == name, firings.c.admitted > now.timestamp() - _HOUR
         # A firing whose workflow was terminated before its run opened must not block for ever.
         at_work = (runs.c.status == "running") | (runs.c.status.is_(None) & recent)
         live = select(firings.c.id).outerjoin(runs, runs.c.id == firings.c.id)
         scheduled = select(func.max(firings.c.admitted)).where(own, firings.c.source == "schedule")
-        return Lately(
+        return RecentFirings(
             running=self._db.scalar(live.where(own, firings.c.state == "admitted", at_work).limit(1)),
             in_the_last_hour=self._db.scalar(select(func.count()).where(own, recent)) or 0,
             last_scheduled=_moment(self._db.scalar(scheduled)),
@@ -83,3 +83,19 @@ class RoutineRows:
 
 def _moment(seconds: float | None) -> datetime | None:
     return datetime.fromtimestamp(seconds, UTC) if seconds else None
+
+
+class TokenRows:
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+
+    def put(self, routine: str, hashed: str) -> None:
+        self.revoke(routine)
+        self._db.execute(insert(tokens), {"routine": routine, "hash": hashed})
+
+    def revoke(self, routine: str) -> None:
+        self._db.execute(delete(tokens).where(tokens.c.routine == routine))
+
+    def routine_of(self, hashed: str) -> str | None:
+        found = self._db.scalar(select(tokens.c.routine).where(tokens.c.hash == hashed))
+        return None if found is None else str(found)

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, delete, func, select
 
 from loopwright.adapters.store.blobs import Blobs
 from loopwright.adapters.store.schema import blobs, conversations, effects, messages, results, runs
-from loopwright.domain.status import LIVE
+from loopwright.domain.runs.status import LIVE
 
 _REF = re.compile(r'"([0-9a-f]{24})"')
 

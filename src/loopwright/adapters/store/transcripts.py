@@ -9,11 +9,11 @@ from sqlalchemy import Connection, Select, bindparam, func, insert, select, upda
 
 from loopwright.adapters.store.blobs import Blobs
 from loopwright.adapters.store.schema import conversations, messages
-from loopwright.domain.attachments import image_tokens
-from loopwright.domain.base import Ref
-from loopwright.domain.budget import BYTES_A_TOKEN
-from loopwright.domain.runs import Run
-from loopwright.domain.transcripts import Block, Entry, Preamble
+from loopwright.domain.common.base import Ref
+from loopwright.domain.llm.attachments import image_tokens
+from loopwright.domain.llm.budget import BYTES_A_TOKEN
+from loopwright.domain.llm.transcripts import Block, Preamble, TranscriptEntry
+from loopwright.domain.runs.context import Run
 
 _ENTRIES = select(messages.c.position, messages.c.conversation, messages.c.role, messages.c.content).order_by(
     messages.c.position
@@ -28,7 +28,7 @@ _GROW = _AMEND.values(new_bytes=conversations.c.new_bytes + bindparam("size"))
 
 
 @dataclass(frozen=True)
-class Head:
+class ConversationRow:
     key: str
     root: str
     run: str
@@ -56,8 +56,8 @@ class Transcripts:
             )
         return fresh
 
-    def head(self, key: str) -> Head:
-        return Head(*self._db.execute(_HEAD, {"which": key}).one())
+    def head(self, key: str) -> ConversationRow:
+        return ConversationRow(*self._db.execute(_HEAD, {"which": key}).one())
 
     def amend(self, key: str, **fields: Any) -> None:
         self._db.execute(_AMEND, fields | {"which": key})
@@ -73,22 +73,22 @@ class Transcripts:
         values = {"conversation": key, "source": source, "role": role, "content": text, "at": time.time()}
         return int(self._db.execute(_APPEND, values).scalar_one())
 
-    def entries(self, key: str, after: int = 0) -> list[Entry]:
+    def entries(self, key: str, after: int = 0) -> list[TranscriptEntry]:
         return self._load(_LATER, key=key, after=after)
 
     def began(self, key: str) -> float:
         return self._db.scalar(select(func.min(messages.c.at)).where(messages.c.conversation == key)) or 0.0
 
-    def entry(self, position: int) -> Entry:
+    def entry(self, position: int) -> TranscriptEntry:
         return self._load(_ENTRY, at=position)[0]
 
-    def since(self, root: str, position: int, limit: int = 500) -> list[Entry]:
+    def since(self, root: str, position: int, limit: int = 500) -> list[TranscriptEntry]:
         """What any agent of a run has said or heard after `position`."""
         keys = _conversations_under(root)
         later = _ENTRIES.where(messages.c.conversation.in_(keys), messages.c.position > position)
         return self._load(later.limit(limit))
 
-    def ends(self, root: str, count: int) -> list[Entry]:
+    def ends(self, root: str, count: int) -> list[TranscriptEntry]:
         """The first and the last entries of a run."""
         keys = _conversations_under(root)
         last = select(messages.c.position).where(messages.c.conversation.in_(keys))
@@ -96,9 +96,11 @@ class Transcripts:
         entries = [*self.since(root, 0, count), *self._load(_ENTRIES.where(messages.c.position.in_(last)))]
         return list({entry.position: entry for entry in entries}.values())
 
-    def _load(self, query: Select[int, str, str, str], **values: object) -> list[Entry]:
+    def _load(self, query: Select[int, str, str, str], **values: object) -> list[TranscriptEntry]:
         rows = self._db.execute(query, values)
-        return [Entry(position, key, role, json.loads(content)) for position, key, role, content in rows]
+        return [
+            TranscriptEntry(position, key, role, json.loads(content)) for position, key, role, content in rows
+        ]
 
 
 def _conversations_under(run: str) -> Select[str]:

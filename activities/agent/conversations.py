@@ -1,0 +1,138 @@
+"""What the harness says to an agent."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+
+from loopwright.activities.runtime.defining import durable
+from loopwright.domain.agent.connectors import WEB_SEARCH, WEB_SEARCH_TOOL
+from loopwright.domain.agent.pictures import pictures_for
+from loopwright.domain.agent.roles import ROLES
+from loopwright.domain.agent.schema import AnswerInput, Conversation, Message, Prompt
+from loopwright.domain.common.base import explain
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import clip, one_line
+from loopwright.domain.llm.images import Picture, picture_blocks
+from loopwright.domain.llm.transcripts import Block, Preamble, recent_activity, text_block
+from loopwright.domain.runs.requests import AgentRequest
+from loopwright.domain.runs.spec import Spec
+from loopwright.domain.verify.verdicts import Verification, VisualJudgement
+from loopwright.features.fanout.schema import Plan
+from loopwright.features.memory.schema.entries import Briefing
+from loopwright.prompts import render, tool_definitions
+
+if TYPE_CHECKING:
+    from loopwright.adapters.store.database import Store, Tx
+
+_LONGEST_TEXT = 80_000
+_RECENT = 12_000
+
+
+class AnswerActivities:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    @durable
+    async def check_answer(self, answered: AnswerInput) -> str:
+        """What is wrong with it, or nothing."""
+        request, ref = (await self._store.spec(answered.run)).request, answered.answer
+        assert isinstance(request, AgentRequest)
+        text = await self._store.read(lambda tx: tx.blobs.text(ref)) if ref else ""
+        if request.output_schema:
+            return one_line(_against_schema(text, request.output_schema), 500)
+        if not (form := ROLES[request.role].output):
+            return ""
+        try:
+            if isinstance(answer := form.model_validate_json(text), Plan):
+                answer.ordered()
+        except ValidationError as error:
+            return explain(error, form)
+        except LoopwrightError as error:
+            return str(error)
+        return ""
+
+
+def _against_schema(text: str, schema: dict[str, Any]) -> str:
+    import jsonschema  # slow to load, and seldom needed
+    import referencing
+
+    try:
+        # An empty registry, or a `$ref` would be fetched from the network.
+        jsonschema.validate(json.loads(text), schema, registry=referencing.Registry())
+    except json.JSONDecodeError as error:
+        return f"it is not JSON ({error})."
+    except jsonschema.ValidationError as error:
+        return f"at {error.json_path}, {error.message}."
+    except (jsonschema.SchemaError, referencing.exceptions.Unresolvable) as error:
+        raise LoopwrightError(f"The output schema is not valid: {one_line(str(error), 300)}") from None
+    return ""
+
+
+class Conversations:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def tell(self, message: Message) -> None:
+        spec, conversation = await self._store.spec(message.run.key), message.conversation
+        role = ROLES[conversation.role]
+        files = spec.agent_files(conversation.role, conversation.persona)
+        tools = spec.tools(conversation.role, conversation.persona)
+        if conversation.depth + spec.depth >= spec.options.max_depth:
+            tools = tuple(name for name in tools if name != "delegate")
+        if not spec.scenes:
+            tools = tuple(name for name in tools if name != "screenshot")
+        sees = conversation.role == "verifier" and spec.sees(conversation.persona)
+        output = VisualJudgement if sees else role.output
+        ref = spec.briefing
+        memory = await self._store.read(lambda tx: tx.blobs.load(ref, Briefing)) if ref else None
+        request = spec.request
+        asked = (
+            request.output_schema if isinstance(request, AgentRequest) and not conversation.depth else None
+        )
+        preamble = Preamble(
+            system=render(conversation.role, spec=spec, agent_files=files, memory=memory, sees=sees),
+            tools=tool_definitions(tools),
+            output_schema=asked or (output.model_json_schema() if output else None),
+        )
+        if role.connected:
+            preamble.tools += [tool.definition for tool in spec.mcp_tools]
+            # Its citations cannot be combined with a structured answer.
+            if WEB_SEARCH in spec.options.connectors and not preamble.output_schema:
+                preamble.tools.append(WEB_SEARCH_TOOL)
+
+        def append(tx: Tx) -> None:
+            is_new = tx.transcripts.begin(conversation.key, message.run, conversation.role, preamble)
+            counts = is_new and not conversation.follows and role.patient
+            if counts and tx.controls.count_agent(message.run.root_key) > spec.options.max_agents:
+                raise LoopwrightError(
+                    f"It needs more than {spec.options.max_agents} agents. Raise `max_agents`."
+                )
+            content = [
+                block for prompt in message.prompts for block in _blocks(tx, spec, prompt, conversation)
+            ]
+            tx.transcripts.append(conversation.key, message.source, "user", content)
+
+        await self._store.write(append)
+
+
+def _blocks(tx: Tx, spec: Spec, prompt: Prompt, listener: Conversation) -> list[Block]:
+    blocks = [text_block(_words(tx, spec, prompt))]
+    if spec.scenes and prompt.evidence and listener.role in ("maker", "verifier"):
+        evidence = tx.blobs.load(prompt.evidence, Verification)
+        for caption, ref in pictures_for(prompt.template, evidence, spec.standards, listener.persona):
+            blocks += picture_blocks(tx.blobs.load(ref, Picture), caption)
+    return blocks
+
+
+def _words(tx: Tx, spec: Spec, prompt: Prompt) -> str:
+    values: dict[str, Any] = dict(prompt.values)
+    for name, ref in prompt.texts.items():
+        values[name] = clip(tx.blobs.text(ref), _LONGEST_TEXT, ref) if ref else ""
+    if prompt.evidence:
+        values["evidence"] = tx.blobs.load(prompt.evidence, Verification)
+    if prompt.follows:
+        values["recent"] = recent_activity(tx.transcripts.entries(prompt.follows), _RECENT)
+    return render(prompt.template, spec=spec, **values)

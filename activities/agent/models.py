@@ -1,0 +1,254 @@
+"""One turn with a model: reserve, call, settle, record."""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+import contextlib
+import logging
+import random
+import time
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
+
+from loopwright.activities.agent.conversations import Conversations
+from loopwright.activities.runtime.defining import durable
+from loopwright.activities.runtime.effects import Effects, Recorder
+from loopwright.domain.agent.connectors import SEARCHES_A_CALL, WEB_SEARCH_TOOL
+from loopwright.domain.agent.roles import ROLES
+from loopwright.domain.agent.schema import Turn, TurnResult
+from loopwright.domain.common.text import one_line
+from loopwright.domain.llm.attachments import Messages, attached, carried, crowded, image_tokens, opening_fits
+from loopwright.domain.llm.budget import Payer, Quote, admit, held_back, shortfall_reply
+from loopwright.domain.llm.completions import ApiFault, Completion, ModelCall, read_completion, read_fault
+from loopwright.domain.llm.models import Usage
+from loopwright.domain.llm.transcripts import (
+    Preamble,
+    TranscriptEntry,
+    as_messages,
+    sendable,
+    text_block,
+    text_of,
+)
+from loopwright.domain.runs.control import WaitReason
+from loopwright.domain.runs.spec import Spec
+from loopwright.domain.runs.status import Event
+from loopwright.prompts import render
+from loopwright.telemetry import genai
+
+if TYPE_CHECKING:
+    from loopwright.adapters.llm.claude import Claude
+    from loopwright.adapters.store.database import Store, Tx
+
+_TRANSCRIPTS_KEPT = 64
+
+logger = logging.getLogger(__name__)
+
+_STAYS_WARM = 240.0
+
+
+@dataclass(frozen=True)
+class _Admitted:
+    call: ModelCall
+    quote: Quote
+    steering: int
+    entries: list[TranscriptEntry]
+
+    def billed(self, outcome: Completion | ApiFault) -> Usage:
+        if isinstance(outcome, Completion):
+            return outcome.billed
+        return self.quote.lost_usage(self.call.max_tokens, outcome.seen) if outcome.reached else Usage()
+
+
+class ModelActivities:
+    def __init__(self, store: Store, effects: Effects, claude: Claude, conversations: Conversations) -> None:
+        self._conversations = conversations
+        self._store, self._effects, self._claude = store, effects, claude
+        self._warming = PromptCacheGate()
+        self._transcripts: dict[
+            str, list[TranscriptEntry]
+        ] = {}  # append-only, so a turn loads only what is new
+
+    @durable
+    async def reply(self, turn: Turn) -> TurnResult:
+        if turn.message:
+            await self._conversations.tell(turn.message)
+        return await self.take(turn)
+
+    async def take(self, turn: Turn) -> TurnResult:
+        spec, key = await self._store.spec(turn.run), turn.conversation.key
+        prefix = (turn.root, turn.conversation.role, turn.conversation.model)
+
+        async def job(_interrupted: bool) -> Recorder[TurnResult]:
+            if turn.run != turn.root and self._warming.must_wait(prefix):
+                return lambda _: _later(turn, TurnResult(kind="later"))
+            try:
+                with self._warming.lead(prefix):
+                    known = self._transcripts.pop(key, [])
+                    admitted = await self._store.write(lambda tx: _admit(tx, spec, turn, known))
+                    if isinstance(admitted, TurnResult):
+                        return lambda _: _later(turn, admitted)
+                    self._remember(key, admitted.entries)
+                    messages = await self._with_images(admitted.call.messages)
+                    call = replace(
+                        admitted.call, messages=messages, on_start=lambda: self._warming.warm(prefix)
+                    )
+                    with genai.chat(turn.conversation, call) as span:
+                        outcome = await self._claude.complete(call)
+                        if span:
+                            genai.answered(span, turn.conversation, call, outcome, admitted.billed(outcome))
+            except BaseException:
+                await self._store.write(lambda tx: tx.ledger.abandon(turn.key))
+                raise
+            if isinstance(outcome, ApiFault):
+                why = outcome.status or "no answer"
+                logger.warning(
+                    "A call to %s failed (%s): %s", call.model, why, one_line(outcome.message, 300)
+                )
+                return lambda tx: _record_fault(tx, spec, turn, admitted, outcome)
+            return lambda tx: _record_completion(tx, spec, turn, admitted, outcome)
+
+        return await self._effects.once(turn.key, turn.scope, TurnResult, job, repeatable=True)
+
+    def _remember(self, key: str, entries: list[TranscriptEntry]) -> None:
+        self._transcripts[key] = entries
+        if len(self._transcripts) > _TRANSCRIPTS_KEPT:
+            del self._transcripts[next(iter(self._transcripts))]
+
+    async def _with_images(self, messages: Messages) -> Messages:
+        if not (refs := {image["ref"] for image in carried(messages)}):
+            return messages
+        files = await self._store.read(lambda tx: {ref: tx.blobs.bytes(ref) for ref in refs})
+        encoded = await asyncio.to_thread(
+            lambda: {ref: base64.b64encode(data).decode() for ref, data in files.items()}
+        )
+        return attached(messages, encoded)
+
+
+def _later(turn: Turn, reply: TurnResult) -> TurnResult:
+    """Agents that wait for each other ask less and less often, and not all at once."""
+    if reply.kind == "later" and not reply.seconds:
+        reply.seconds = min(0.5 * 1.5 ** min(turn.waits, 10), 10) * random.uniform(0.7, 1.3)
+    return reply
+
+
+def _admit(tx: Tx, spec: Spec, turn: Turn, known: list[TranscriptEntry]) -> _Admitted | TurnResult:
+    """Obey the control row and reserve the call's worst cost, or say why the call must wait."""
+    conversation, root = turn.conversation, turn.root
+    role, info = ROLES[conversation.role], spec.lineup.models[conversation.model]
+    control = tx.controls.get(root)
+    if control.paused:
+        return TurnResult(kind="held", hold=WaitReason(kind="paused"))
+    if (throttled := control.throttled_until - time.time()) > 0:
+        return TurnResult(kind="later", seconds=throttled)
+    if (
+        role.steered and control.steering and tx.transcripts.head(conversation.key).new_bytes
+    ):  # never into a paused turn
+        _pass_on_steering(tx, conversation.key, control.steering)
+
+    head = tx.transcripts.head(conversation.key)
+    least = min(turn.least_tokens or role.least_tokens, info.max_output)
+    usual = min(max(least, role.usual_tokens), info.max_output)
+    preamble = tx.blobs.load(head.preamble, Preamble)
+    searches = SEARCHES_A_CALL if WEB_SEARCH_TOOL in preamble.tools else 0
+    quote = Quote(info, head.known_tokens, head.new_bytes, usual, least, searches)
+    today = datetime.now().astimezone().replace(hour=0, minute=0, second=0, microsecond=0)
+    payer = Payer(turn.key, root, turn.run, today.date().isoformat(), conversation.role, conversation.model)
+    allowed = control.budget - held_back(
+        conversation.role, control.budget, spec.lineup, spec.options.learn, bool(spec.scenes)
+    )
+    run, day = tx.ledger.account(root, allowed), tx.ledger.account(payer.day, control.daily_budget)
+    max_tokens = admit(quote, run, day)
+    if isinstance(max_tokens, str):
+        return shortfall_reply(max_tokens, control.budget, run, day, today + timedelta(days=1))
+
+    entries = known + tx.transcripts.entries(conversation.key, known[-1].position if known else 0)
+    messages = as_messages(entries)
+    if role.output and not opening_fits(messages):  # no verdict on images that were left out
+        reason = "There are more images than one request can hold. Use fewer or smaller ones."
+        return TurnResult(kind="rejected", reason=reason)
+    lost = quote.lost_usage(max_tokens)
+    tx.ledger.reserve(payer, quote.worst_cost(max_tokens), lost, info.cost(lost))
+    call = ModelCall(
+        model=conversation.model,
+        info=info,
+        effort=spec.options.effort.get(conversation.role, role.effort),
+        max_tokens=max_tokens,
+        preamble=preamble,
+        messages=messages,
+    )
+    return _Admitted(call, quote, head.steering, entries)
+
+
+def _pass_on_steering(tx: Tx, conversation: str, steering: list[str]) -> None:
+    """A new conversation has seen none, so it gets all of it again, word for word."""
+    if steering and (seen := tx.transcripts.head(conversation).steering) < len(steering):
+        content = [text_block(render("steering", text=text)) for text in steering[seen:]]
+        tx.transcripts.append(conversation, f"steering/{len(steering)}", "user", content)
+        tx.transcripts.amend(conversation, steering=len(steering))
+
+
+def _record_completion(
+    tx: Tx, spec: Spec, turn: Turn, admitted: _Admitted, completion: Completion
+) -> TurnResult:
+    key, call, usage = turn.conversation.key, admitted.call, completion.usage
+    tx.ledger.settle(turn.key, completion.billed, call.info.cost(completion.billed))
+    reply = read_completion(completion, call)
+    if reply.kind == "refusal":
+        then = f" Trying {reply.fallback}." if reply.fallback and not turn.conversation.fell_back else ""
+        text = f"{turn.conversation.role}: {reply.reason}{then}"
+        tx.records.add_event(turn.run, Event(kind="refusal", text=text, at=datetime.now(UTC)))
+        tx.records.add_refusal(spec.subjects, call.model, completion.category or "no category")
+    if reply.kind not in ("tools", "done", "unfinished"):
+        tx.transcripts.append(key, turn.key, "note", [text_block(f"Discarded a reply: {reply.reason}")])
+        return reply
+
+    if turn.text_only:
+        reply.calls = []
+    if content := sendable(completion.content, keep_calls=bool(reply.calls)):
+        reply.position = tx.transcripts.append(key, turn.key, "assistant", content)
+    if (reply.kind == "done" or turn.text_only) and (text := text_of(content)):
+        reply.text = tx.blobs.put(text)
+    tx.records.set_activity(turn.run, reply.calls[0] if reply.calls else "")
+    size = usage.prompt + usage.output
+    tx.transcripts.amend(key, known_tokens=size, new_bytes=0)
+    lasting = image_tokens(call.messages[0]["content"])  # the next conversation opens with these too
+    too_long = size >= min(spec.options.compact_at + lasting, call.info.context * 3 // 4)
+    reply.full = reply.kind != "unfinished" and (too_long or crowded(call.messages))
+    reply.steering = admitted.steering
+    return reply
+
+
+def _record_fault(tx: Tx, spec: Spec, turn: Turn, admitted: _Admitted, fault: ApiFault) -> TurnResult:
+    usage = admitted.billed(fault)
+    tx.ledger.settle(turn.key, usage, admitted.call.info.cost(usage), estimated=fault.reached)
+    reply = read_fault(fault, spec.options.backoff, turn.faults)
+    if reply.kind == "fault":
+        tx.controls.throttle(turn.root, time.time() + reply.seconds, reply.reason)
+    reason = reply.hold.reason if reply.hold else reply.reason
+    tx.transcripts.append(turn.conversation.key, turn.key, "note", [text_block(reason)])
+    return reply
+
+
+class PromptCacheGate:
+    def __init__(self) -> None:
+        self._leading: set[Hashable] = set()
+        self._warm_until: dict[Hashable, float] = {}
+
+    def must_wait(self, prefix: Hashable) -> bool:
+        return prefix in self._leading and self._warm_until.get(prefix, 0) < time.monotonic()
+
+    @contextlib.contextmanager
+    def lead(self, prefix: Hashable) -> Iterator[None]:
+        self._leading.add(prefix)
+        try:
+            yield
+        finally:
+            self._leading.discard(prefix)
+
+    def warm(self, prefix: Hashable) -> None:
+        now = time.monotonic()
+        self._warm_until = {each: until for each, until in self._warm_until.items() if until > now}
+        self._warm_until[prefix] = now + _STAYS_WARM

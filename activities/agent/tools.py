@@ -1,0 +1,216 @@
+"""An agent's tool calls, carried out in its worktree."""
+
+from __future__ import annotations
+
+import posixpath
+import shlex
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from loopwright.activities.agent.models import ModelActivities
+from loopwright.activities.memory.access import MemoryAccess
+from loopwright.activities.runtime.defining import durable
+from loopwright.activities.runtime.effects import Effects, Recorder
+from loopwright.activities.verify.screenshots import capture
+from loopwright.adapters.browser.images import PreparedImage, keep_parts
+from loopwright.domain.agent import tools
+from loopwright.domain.agent.roles import ROLES
+from loopwright.domain.agent.schema import Delegation, ToolCall, ToolResult
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import clip, digest, one_line
+from loopwright.domain.llm.images import picture_blocks
+from loopwright.domain.llm.transcripts import Block, text_block, tool_calls
+from loopwright.domain.runs.spec import Spec
+from loopwright.domain.verify.guard.files import protected
+from loopwright.domain.verify.scenes import Scene
+from loopwright.domain.workspace.environment import CommandEnvironment, Workspace
+from loopwright.domain.workspace.installs import InstallRequest
+from loopwright.features.memory.schema.distill import ReadSkill, Remember, SearchMemory
+from loopwright.prompts import render
+from loopwright.telemetry import genai
+
+if TYPE_CHECKING:
+    from loopwright.adapters.browser.camera import Screenshotter
+    from loopwright.adapters.git.worktrees import Worktrees
+    from loopwright.adapters.llm.connectors import Connectors
+    from loopwright.adapters.store.database import Store, Tx
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    text: str
+    failed: bool = False
+    paged: bool = False
+    submission: str | None = None
+    blocked: str | None = None
+    question: str | None = None
+    delegation: Delegation | None = None
+    pictures: list[tuple[str, PreparedImage]] = field(default_factory=list)
+    """Each with its caption. The API takes none in a result that failed."""
+
+
+class ToolActivities:
+    def __init__(
+        self,
+        store: Store,
+        effects: Effects,
+        worktrees: Worktrees,
+        consulting: MemoryAccess,
+        connectors: Connectors,
+        camera: Screenshotter,
+        models: ModelActivities,
+    ) -> None:
+        self._consulting, self._connectors = consulting, connectors
+        self._camera, self._models = camera, models
+        self._store, self._effects, self._worktrees = store, effects, worktrees
+
+    @durable
+    async def use_tool(self, call: ToolCall) -> ToolResult:
+        spec = await self._store.spec(call.workspace.run)
+
+        async def job(interrupted: bool) -> Recorder[ToolResult]:
+            reply = await self._store.read(lambda tx: tx.transcripts.entry(call.position))
+            block = tool_calls(reply.content)[call.index]
+            offered = block["name"] in (*ROLES[call.role].tools, *(tool.name for tool in spec.mcp_tools))
+            with genai.execute_tool(call, block, offered) as span:
+                try:
+                    outcome = await self._carry_out(spec, call, block, interrupted)
+                except LoopwrightError as error:
+                    outcome = _Outcome(str(error), failed=True)
+                if span:
+                    span.dropped = bool(outcome.question or outcome.delegation)  # the call will be made again
+                    failure = "interrupted" if interrupted else "tool_error"
+                    genai.returned(span, block, outcome.text, failure if outcome.failed else "")
+            return lambda tx: _record(tx, call, block, outcome, spec.site)
+
+        result = await self._effects.once(call.key, call.workspace.key, ToolResult, job)
+        if call.then and result.is_plain:
+            result.reply = await self._models.take(call.then)
+        return result
+
+    async def _carry_out(self, spec: Spec, call: ToolCall, block: Block, interrupted: bool) -> _Outcome:
+        outside = {tool.name: tool for tool in spec.mcp_tools if ROLES[call.role].connected}.get(
+            block["name"]
+        )
+        if outside and interrupted:
+            return _Outcome(render("interrupted"), failed=True)
+        if outside:
+            text, failed = await self._connectors.call(outside, block["input"], spec.options.command_timeout)
+            return _Outcome(render("outside", text=text), failed=failed)
+        match tools.parse_call(block["name"], block["input"], spec.tools(call.role, call.persona)):
+            case tools.EditFile(command="view") as edit:
+                return await self._view(spec, call.workspace, edit)
+            case tools.EditFile() if not spec.may_edit(call.role, call.persona):
+                raise LoopwrightError("Your agent file lets you view files, but not edit them.")
+            case tools.Bash() | tools.EditFile() if interrupted:
+                return _Outcome(render("interrupted"), failed=True)
+            case tools.Bash(command=command):
+                return await self._bash(spec, call.workspace, command)
+            case tools.EditFile() as edit:
+                return await self._edit(spec, call.workspace, edit)
+            case tools.ReadOutput(id=ref, offset=offset):
+                text = await self._store.read(lambda tx: tx.blobs.text(ref))
+                return _Outcome(tools.page(text, offset), paged=True)
+            case InstallRequest() as request:
+                return await self._install(spec, call, request)
+            case SearchMemory() | ReadSkill() | Remember() as request:
+                return _Outcome(await self._consulting.answer(spec, call.workspace.run, call.key, request))
+            case tools.Delegate() as request:
+                return await self._delegate(spec, call, request)
+            case tools.TakeScreenshot() as request:
+                return await self._screenshot(spec, call.workspace, request.scene(spec.criteria))
+            case tools.Submit(answer=answer):
+                return _Outcome("Submitted.", submission=answer)
+            case tools.ReportBlocked(reason=reason):
+                return _Outcome("Reported.", blocked=one_line(reason, 2000))
+        raise AssertionError(f"{block['name']} is offered but not implemented")
+
+    async def _bash(self, spec: Spec, workspace: Workspace, command: str) -> _Outcome:
+        limit = spec.options.command_timeout
+        result = await self._worktrees.run(spec.site, workspace, command, limit)
+        return _Outcome(render("result", limit=limit, **result.model_dump()))
+
+    async def _screenshot(self, spec: Spec, workspace: Workspace, scene: Scene) -> _Outcome:
+        seen = await capture(self._camera, spec, workspace, scene)
+        pictures = [(f"Screenshot: {scene.shots[name]}", picture) for name, picture in seen.pictures.items()]
+        return _Outcome(render("screenshot", scene=scene, sight=seen.sight), not pictures, pictures=pictures)
+
+    async def _install(self, spec: Spec, call: ToolCall, request: InstallRequest) -> _Outcome:
+        """Safe to repeat after a crash: an install counts only once it is whole."""
+        if call.decision is None and not spec.options.allow_deps:
+            return _Outcome("", question=request.question)
+        if call.decision and call.decision.answer != "approved":
+            return _Outcome(render("installed", installed=None, **call.decision.model_dump()), failed=True)
+        installed = await self._worktrees.install(spec.site, call.workspace, request)
+        return _Outcome(render("installed", installed=installed))
+
+    async def _delegate(self, spec: Spec, call: ToolCall, request: tools.Delegate) -> _Outcome:
+        if not (result := call.delegated):
+            if call.depth + spec.depth >= spec.options.max_depth:
+                raise LoopwrightError("No further agent may be started at this depth. Do the task yourself.")
+            task = await self._store.write(lambda tx: tx.blobs.put(request.task))
+            return _Outcome("", delegation=Delegation(task=task, model=spec.lineup.tiers[request.tier]))
+        if not (answer := result.output):
+            return _Outcome(f"It gave no answer ({result.stop}). {result.reason}", failed=True)
+        return _Outcome(await self._store.read(lambda tx: tx.blobs.text(answer)))
+
+    async def _view(self, spec: Spec, workspace: Workspace, edit: tools.EditFile) -> _Outcome:
+        try:
+            data = await self._worktrees.look_at(spec.site, workspace, edit.path)
+        except IsADirectoryError:
+            folder = shlex.quote(tools.within(spec.site.repo, edit.path))
+            return await self._bash(spec, workspace, f"find {folder} -maxdepth 2 ! -path '*/.git/*' | sort")
+        if isinstance(data, PreparedImage):
+            return _Outcome("", pictures=[(edit.path, data)])
+        if b"\0" in data:
+            raise LoopwrightError(f"{edit.path} is a binary file of {len(data)} bytes. Inspect it with bash.")
+        return _Outcome(tools.view(data.decode(errors="replace"), edit.view_range))
+
+    async def _edit(self, spec: Spec, workspace: Workspace, edit: tools.EditFile) -> _Outcome:
+        if protected(spec.protected, [posixpath.normpath(tools.within(spec.site.repo, edit.path))]):
+            raise LoopwrightError(render("protected", path=edit.path))
+
+        def change(data: bytes) -> bytes:  # bytes that are not UTF-8 pass through unchanged
+            return tools.edited(data.decode(errors="surrogateescape"), edit).encode(errors="surrogateescape")
+
+        if edit.command != "create":
+            try:
+                await self._worktrees.edit(spec.site, workspace, edit.path, change)
+            except IsADirectoryError:
+                raise LoopwrightError(f"{edit.path} is a folder.") from None
+        elif edit.file_text is None:
+            raise LoopwrightError("create needs `file_text`.")
+        else:
+            data = edit.file_text.encode(errors="surrogateescape")
+            await self._worktrees.write(spec.site, workspace, edit.path, data)
+        return _Outcome(f"Wrote {edit.path}.")
+
+
+def _record(tx: Tx, call: ToolCall, block: Block, outcome: _Outcome, site: CommandEnvironment) -> ToolResult:
+    if outcome.question or outcome.delegation:
+        return ToolResult(fingerprint="", question=outcome.question, delegation=outcome.delegation)
+    text = outcome.text
+    if len(text) > tools.PAGE and not outcome.paged:
+        text = clip(text, tools.PAGE, tx.blobs.put(text))
+    if site.url and _has_moved_unawares(tx, call):
+        text = f"{render('moved', site=site, commit=call.workspace.commit)}\n\n{text}"
+    shown: list[Block] = []
+    for caption, prepared in () if outcome.failed else outcome.pictures:
+        shown += picture_blocks(keep_parts(tx, prepared), caption)
+    said = [text_block(text)] if text.strip() else []
+    content = said + shown if shown else text
+    result = {"type": "tool_result", "tool_use_id": block["id"], "content": content}
+    tx.transcripts.append(call.conversation, call.key, "user", [result | {"is_error": outcome.failed}])
+    return ToolResult(
+        fingerprint=digest(block["name"], block["input"], content),
+        submission=tx.blobs.put(outcome.submission) if outcome.submission else None,
+        blocked=outcome.blocked,
+    )
+
+
+def _has_moved_unawares(tx: Tx, call: ToolCall) -> bool:
+    """True once for each move that came in the middle of the conversation."""
+    placed = tx.hosts.placement(call.workspace.run)
+    if not placed or placed.moved_at <= tx.transcripts.began(call.conversation):
+        return False
+    return not tx.effects.claim(f"{call.conversation}/moved/{placed.epoch}").begun_before

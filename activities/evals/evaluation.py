@@ -1,0 +1,113 @@
+"""An evaluation's beginning and end."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from loopwright.activities.runtime.defining import durable
+from loopwright.domain.llm.transcripts import transcript
+from loopwright.domain.runs.context import Run
+from loopwright.domain.runs.status import Ending
+from loopwright.features.evals.logic.copies import came_from, shown_in
+from loopwright.features.evals.logic.lessons import TranscriptHistory
+from loopwright.features.evals.logic.results import headline, shown_arm
+from loopwright.features.evals.logic.suites import Suite, held_out
+from loopwright.features.evals.schema.results import CaseSummary, SuiteSummary, TrialResult
+from loopwright.features.evals.schema.workflow import EvaluateRequest, OpenedSuite, mark_of
+
+if TYPE_CHECKING:
+    from loopwright.adapters.git.mirror import Mirrors
+    from loopwright.adapters.host.machine import Host
+    from loopwright.adapters.store.database import Store, Tx
+    from loopwright.features.evals.io.suites import MemoryCopies
+    from loopwright.features.memory.io.repository import MemoryRepository
+
+_EARLIER_RUNS = 50
+
+
+class EvaluationActivities:
+    def __init__(
+        self, store: Store, host: Host, mirrors: Mirrors, library: MemoryRepository, copies: MemoryCopies
+    ) -> None:
+        self._store, self._host, self._mirrors = store, host, mirrors
+        self._library, self._copies = library, copies
+
+    @durable
+    async def open_suite(self, run: Run) -> OpenedSuite:
+        """Pin the suite and memory as they are now, so that later edits change nothing."""
+        spec = await self._store.spec(run.key)
+        request, suite = spec.request, await asyncio.to_thread(self._host.suite, spec)
+        assert isinstance(request, EvaluateRequest)
+        for commit in {case.commit for case in suite.cases if case.commit}:
+            await self._mirrors.fetch(spec.site.repo, commit)
+        memory = (await self._library.copy(spec.place, suite.target)).without_suite(suite.cases)
+        unseen = held_out(suite.cases)
+
+        def pin(tx: Tx) -> SuiteSummary:
+            arms = [] if request.job == "improve" else request.arms
+            outline = SuiteSummary(
+                **suite.model_dump(include={"name", "path"}),
+                cases=[CaseSummary(id=c.id, tags=c.tags, held_out=c.id in unseen) for c in suite.cases],
+                arms=list(arms),
+                shown_arm=shown_arm(request.arms),
+                sequential=request.sequential,
+                suite=tx.blobs.put(suite),
+                memory=tx.blobs.put(memory),
+                history=tx.blobs.put(
+                    _history(tx, run.key, suite) if "history" in arms else TranscriptHistory()
+                ),
+            )
+            tx.results.put(run.key, outline)
+            return outline
+
+        outline = await self._store.write(pin)
+        return OpenedSuite(
+            marks=[mark_of(case.id) for case in suite.cases],
+            train=[place for place, case in enumerate(outline.cases) if not case.held_out],
+            memory=outline.memory,
+            history=outline.history,
+        )
+
+    @durable
+    async def conclude(self, ended: tuple[str, Ending]) -> Ending:
+        run, ending = ended
+
+        def conclude(tx: Tx) -> Ending:
+            if ending.status == "out_of_budget":
+                _mark_unpaid(tx, run)
+            status = tx.records.status(run)
+            assert status.evaluation
+            trials = status.evaluation.trials
+            if ending.succeeded and trials and all(trial.outcome == "error" for trial in trials):
+                return Ending(status="error", reason=f"No case could be graded. {trials[0].reason}")
+            ending.reason = f"{headline(status.cases, status.evaluation)} {ending.reason}".strip()
+            return ending
+
+        return await self._store.write(conclude)
+
+    @durable
+    async def remove_copies(self, run: str) -> None:
+        await asyncio.to_thread(self._copies.remove, run)
+
+
+def _history(tx: Tx, run: str, suite: Suite) -> TranscriptHistory:
+    """Of earlier work in the repository, without the runs that met one of the cases."""
+    history = TranscriptHistory()
+    for key in reversed(tx.records.ended_before(run, _EARLIER_RUNS)):
+        entries = tx.transcripts.ends(key, 100) if not tx.results.get(key, SuiteSummary) else []
+        if entries and not shown_in(suite.cases, [transcript(entries, 10**9)]):
+            status = tx.records.status(key)
+            if not any(came_from(case, status.id) for case in suite.cases):
+                history = history.after(entries, f"{status.status}. {status.reason}")
+    return history
+
+
+def _mark_unpaid(tx: Tx, run: str) -> None:
+    outline = tx.results.one(run, SuiteSummary)
+    tried = {(trial.arm, trial.case) for trial in tx.results.all(run, TrialResult)}
+    for arm, case in ((arm, case) for arm in outline.arms for case in outline.ids):
+        if (arm, case) not in tried:
+            reason = "The budget ran out before it began."
+            unpaid = TrialResult(case=case, arm=arm, outcome="error", reason=reason, out_of_budget=True)
+            tx.results.put(run, unpaid, f"unpaid-{arm}-{case}")

@@ -1,0 +1,208 @@
+"""Proposing edits to a Skill, putting them through the gate, and weighing the rules that it has."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from loopwright.activities.runtime.defining import durable
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import clip, one_line
+from loopwright.domain.llm.transcripts import readable, transcript
+from loopwright.domain.runs.requests import MAX_TEXT, AgentRequest
+from loopwright.domain.runs.schema import ChildTask
+from loopwright.domain.runs.status import Event
+from loopwright.features.evals.io.isolation import TrialIsolation
+from loopwright.features.evals.logic.copies import MemoryCopy, came_from, shown_in
+from loopwright.features.evals.logic.gain import paired_gain
+from loopwright.features.evals.logic.results import pass_rates, put_to_gate
+from loopwright.features.evals.logic.suites import Suite, held_out
+from loopwright.features.evals.schema.improvement import Improvement
+from loopwright.features.evals.schema.results import Gain, GatedEdit, RuleGain, SuiteSummary, TrialResult
+from loopwright.features.evals.schema.workflow import (
+    Ablation,
+    Ablations,
+    Candidate,
+    EvaluateRequest,
+    EvaluationState,
+    GateInput,
+    ImproverTask,
+    Variant,
+    check_trial_count,
+)
+from loopwright.features.memory.io.writer import MemoryWriter, today
+from loopwright.features.memory.schema.entries import MemoryChange, MemoryEdit
+from loopwright.prompts import render
+
+if TYPE_CHECKING:
+    from loopwright.adapters.store.database import Store, Tx
+    from loopwright.features.memory.io.repository import MemoryRepository
+
+_FAILURES_STUDIED = 8
+_BYTES_A_TOKEN = 4
+
+
+class ImprovementActivities:
+    def __init__(
+        self, store: Store, library: MemoryRepository, scribe: MemoryWriter, seating: TrialIsolation
+    ) -> None:
+        self._store, self._library, self._scribe, self._seating = store, library, scribe, seating
+
+    @durable
+    async def study_failures(self, standing: EvaluationState) -> ImproverTask:
+        """The improver is sealed like a trial, and is shown training cases only."""
+        run, name = standing.run.key, f"improver-{standing.round}"
+        spec, suite = await self._store.spec(run), await self._seating.suite(run)
+        unseen, cases = held_out(suite.cases), {case.id: case for case in suite.cases}
+        trials = await self._store.read(lambda tx: tx.results.all(run, TrialResult))
+        own = (t for t in trials if t.arm == standing.variant.arm and t.case not in unseen)
+        failed = list({t.case: t for t in own if t.outcome == "failed"}.values())[:_FAILURES_STUDIED]
+        if not failed:
+            return ImproverTask(ticket=None)
+        start = await self._seating.start_of(run, cases[failed[0].case])
+        seat = await self._seating.seat(run, name, start, start, MemoryCopy())
+        rules = (await self._seating.memory(standing.variant.memory)).rules(suite.target)
+
+        def ask(tx: Tx) -> ChildTask:
+            records = (tx.transcripts.ends(tx.records.find(t.run) or "", 100)[1:] for t in failed)
+            failures = [
+                (clip(cases[trial.case].goal, 2000), trial.reason, transcript(entries, 6000))
+                for trial, entries in zip(failed, records, strict=True)
+            ]
+            changes = (c for c in tx.memory.changes(spec.place.origin) if c.file == suite.target)
+            tried = [change for change in changes if change.gain and change.state != "applied"][:20]
+            goal = render("improve", suite=suite, rules=rules, tried=tried, failures=failures)
+            request = AgentRequest(goal=clip(goal, MAX_TEXT - 200), repo=spec.site.repo, role="improver")
+            refs = {"request": tx.blobs.put(request), "seat": tx.blobs.put(seat)}
+            return ChildTask(name=name, kind="agent", phase="improving", commit=start, **refs)
+
+        return ImproverTask(ticket=await self._store.write(ask))
+
+    @durable
+    async def unseal_improver(self, standing: EvaluationState) -> None:
+        await self._seating.unseal(standing.run.key, f"improver-{standing.round}")
+
+    @durable
+    async def propose_edit(self, standing: EvaluationState) -> str:
+        """Why there is no new candidate, or nothing."""
+        run, improver = standing.run, standing.improver
+        assert improver
+        if not improver.succeeded:
+            return f"The improver ended as {improver.status}."
+        suite, memory = (
+            await self._seating.suite(run.key),
+            await self._seating.memory(standing.variant.memory),
+        )
+        said = await self._store.read(lambda tx: tx.records.status(improver.key).answer)
+        improvement = Improvement.model_validate_json(said or "")
+        edit = improvement.as_edit(suite.target, memory.rules(suite.target), improver.id, today())
+        if not edit:
+            return f"The improver proposed no edit: {one_line(improvement.diagnosis, 400)}"
+        await self._scribe.write(run.key, f"improve-{standing.round}", [edit])
+        return ""
+
+    @durable
+    async def next_candidate(self, standing: EvaluationState) -> GateInput | None:
+        """One that was inconclusive waits until there are more cases: asking again could only win by luck."""
+        run, current = standing.run, standing.variant
+        suite, memory = await self._seating.suite(run.key), await self._seating.memory(current.memory)
+        spec = await self._store.spec(run.key)
+
+        def choose(tx: Tx) -> GateInput | None:
+            done = {tried.change for tried in tx.results.all(run.key, GatedEdit)}
+            for change in reversed(tx.memory.changes(spec.place.origin, "candidate")):
+                if change.file != suite.target or change.id in done:
+                    continue
+                cases, logged = _unseen(tx, suite, change), tx.memory.get(change.id)
+                if logged and logged.edit and (not change.gain or len(cases) > change.tried_on):
+                    edited = memory.edited(logged.edit).without_suite(suite.cases)
+                    variant = Variant(arm=f"edit-{change.id}", memory=tx.blobs.put(edited))
+                    candidate = Candidate(change=change.id, variant=variant, cases=cases)
+                    return GateInput(run=run, current=current, candidate=candidate)
+            return None
+
+        return await self._store.write(choose) if spec.options.learn else None
+
+    @durable
+    async def gate_candidate(self, gating: GateInput) -> Variant:
+        """Returns memory as it now stands."""
+        run, candidate = gating.run.key, gating.candidate
+        spec, suite = await self._store.spec(run), await self._seating.suite(run)
+        assert isinstance(spec.request, EvaluateRequest)
+        ids, terms = {suite.cases[place].id for place in candidate.cases}, spec.request
+        trials = [
+            t for t in await self._store.read(lambda tx: tx.results.all(run, TrialResult)) if t.case in ids
+        ]
+        gain, decision, reason = put_to_gate(
+            trials, gating.current.arm, candidate.variant.arm, terms.margin, terms.least_cases
+        )
+        logged = await self._store.read(lambda tx: tx.memory.get(candidate.change))
+        assert logged
+        found = {"gain": gain, "evaluation": reason, "tried_on": len(candidate.cases), "note": ""}
+        change = logged.change.model_copy(update=found)
+        asks = "It changes what a verifier accepts." if suite.judges else ""
+        change = await self._library.conclude(spec.place, change, decision, asks)
+        words = f"{change.op} {one_line(change.entries[0].text, 300)!r}" if change.entries else change.op
+        tried = GatedEdit(
+            change=change.id, edit=words, decision=decision, state=change.state, reason=reason, gain=gain
+        )
+
+        def record(tx: Tx) -> None:
+            tx.results.put(run, tried, change.id)
+            tx.records.add_event(run, Event(kind="memory", text=change.summary, at=datetime.now(UTC)))
+
+        await self._store.write(record)
+        return candidate.variant if change.state == "applied" else gating.current
+
+    @durable
+    async def leave_out_rules(self, ablations: Ablations) -> Ablations:
+        run = ablations.run.key
+        suite, memory = await self._seating.suite(run), await self._seating.memory(ablations.current.memory)
+        request, rules = (await self._store.spec(run)).request, memory.rules(suite.target)
+        assert isinstance(request, EvaluateRequest)
+        if not rules:
+            raise LoopwrightError(f"{suite.target} has no rule to leave out. Write some as a list.")
+        check_trial_count((len(rules) + 1) * len(suite.cases) * request.repeats)
+
+        def leave_out(tx: Tx) -> None:
+            for rule in rules:
+                rest = memory.edited(MemoryEdit(op="retire", file=suite.target, target=rule.id))
+                variant = Variant(arm=f"without-{rule.id}", memory=tx.blobs.put(rest))
+                ablations.without.append(Ablation(rule=rule.id, variant=variant))
+
+        await self._store.write(leave_out)
+        return ablations
+
+    @durable
+    async def weigh_rules(self, ablations: Ablations) -> None:
+        run, current = ablations.run.key, ablations.current
+        suite, memory = await self._seating.suite(run), await self._seating.memory(current.memory)
+        rules, ids = {rule.id: rule for rule in memory.rules(suite.target)}, {case.id for case in suite.cases}
+
+        def weigh(tx: Tx) -> None:
+            for each in ablations.without:
+                rule, gain = rules[each.rule], _gain(tx, run, each.variant, current, ids)
+                tokens = len(rule.raw.encode()) // _BYTES_A_TOKEN + 1
+                tx.results.put(run, RuleGain(id=rule.id, text=rule.text, tokens=tokens, gain=gain), rule.id)
+
+        await self._store.write(weigh)
+
+
+def _gain(tx: Tx, run: str, before: Variant, after: Variant, ids: set[str]) -> Gain:
+    trials = [trial for trial in tx.results.all(run, TrialResult) if trial.case in ids]
+    return paired_gain(pass_rates(trials, before.arm), pass_rates(trials, after.arm))
+
+
+def _unseen(tx: Tx, suite: Suite, change: MemoryChange) -> list[int]:
+    """An ordinary run can read a committed suite, and a dream reads other runs, so each is looked at."""
+    unseen, key, position = held_out(suite.cases), tx.records.find(change.run), 0
+    left = [case for case in suite.cases if case.id in unseen and not came_from(case, change.run)]
+    if key and tx.results.get(
+        key, SuiteSummary
+    ):  # an improver, which is sealed; its run holds the trials too
+        key = None
+    while key and (entries := tx.transcripts.since(key, position)):
+        seen = shown_in(left, (readable(block) for entry in entries for block in entry.content))
+        left, position = [case for case in left if case.id not in seen], entries[-1].position
+    ids = {case.id for case in left}
+    return [place for place, case in enumerate(suite.cases) if case.id in ids]

@@ -1,0 +1,127 @@
+"""Learning from a trial: into a scratch copy between cases, or into the real memory overnight."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from loopwright.activities.runtime.defining import durable
+from loopwright.domain.runs.context import Run
+from loopwright.features.evals.io.isolation import TrialIsolation
+from loopwright.features.evals.logic.lessons import TranscriptHistory, feedback, lesson_of, regression_edits
+from loopwright.features.evals.logic.results import shift
+from loopwright.features.evals.schema.results import CaseChanges, SuiteSummary, TrialResult
+from loopwright.features.evals.schema.workflow import (
+    MOST_LESSONS,
+    EvaluationState,
+    Lesson,
+    TrialTask,
+    Variant,
+    mark_of,
+)
+from loopwright.features.memory.io.writer import MemoryWriter, today
+from loopwright.features.memory.schema.distill import DistillTask
+
+if TYPE_CHECKING:
+    from loopwright.adapters.git.mirror import Mirrors
+    from loopwright.adapters.store.database import Store, Tx
+    from loopwright.features.memory.io.repository import MemoryRepository
+
+_EARLIER_RUNS = 1000
+
+
+class LessonActivities:
+    def __init__(
+        self,
+        store: Store,
+        mirrors: Mirrors,
+        library: MemoryRepository,
+        scribe: MemoryWriter,
+        seating: TrialIsolation,
+    ) -> None:
+        self._store, self._mirrors, self._library = store, mirrors, library
+        self._scribe, self._seating = scribe, seating
+
+    @durable
+    async def choose_lessons(self, standing: EvaluationState) -> list[Lesson]:
+        """The cases that have moved since the suite was last run. STATE.md hears of them at once."""
+        run, spec = standing.run, await self._store.spec(standing.run.key)
+        moved = await self._store.write(lambda tx: _shift(tx, run))
+        if not (moved and spec.options.learn):
+            return []
+        suite = await self._seating.suite(run.key)
+        edits = regression_edits(suite.name, moved, await self._library.read(spec.place), today())
+        await self._scribe.write(run.key, "regressions", edits)
+        trials = await self._store.read(lambda tx: tx.results.all(run.key, TrialResult))
+        repeats = {(trial.case, trial.outcome): trial.repeat for trial in trials}
+        lessons = []
+        for place, case in enumerate(suite.cases):
+            if (passes := case.id in moved.newly_passing) or case.id in moved.newly_failing:
+                repeat = repeats[case.id, "passed" if passes else "failed"]
+                trial = TrialTask(
+                    run=run, case=place, mark=mark_of(case.id), repeat=repeat, variant=standing.variant
+                )
+                lessons.append(Lesson(trial=trial, was="failed" if passes else "passed"))
+        return lessons[:MOST_LESSONS]
+
+    @durable
+    async def open_lesson(self, lesson: Lesson) -> DistillTask | None:
+        """None where the arm keeps transcripts, and so distills nothing."""
+        trial, root = lesson.trial, lesson.trial.run
+        if not trial.variant.memory:
+            return None
+        spec, result = await self._store.spec(trial.key), await self._result(trial)
+        commit = (await self._store.read(lambda tx: tx.records.status(trial.key))).commit or spec.base
+        await self._seating.seal(root.key, trial.name, commit)
+        if not lesson.was:
+            memory = await self._seating.memory(trial.variant.memory)
+            await asyncio.to_thread(self._seating.copies.lay_out, root.key, trial.name, memory)
+        run = root.model_copy(update={"key": trial.key, "id": result.run, "base": spec.base})
+        opened = spec.opened(run, {spec.base: await self._mirrors.tree(spec.site.mirror, spec.base)})
+        return DistillTask(opened=opened, name="lesson", commit=commit, ending=feedback(result, lesson.was))
+
+    @durable
+    async def unseal_lesson(self, lesson: Lesson) -> None:
+        await self._seating.unseal(lesson.trial.run.key, lesson.trial.name)
+
+    @durable
+    async def close_lesson(self, lesson: Lesson) -> Variant:
+        """What the next case of the chain is given."""
+        trial, variant = lesson.trial, lesson.trial.variant.model_copy()
+        place, result = (await self._store.spec(trial.key)).place, await self._result(trial)
+        suite = await self._seating.suite(trial.run.key)
+        learned = await self._library.copy(place, suite.target) if variant.memory and not lesson.was else None
+
+        def close(tx: Tx) -> Variant:
+            if variant.history:
+                earlier, entries = (
+                    tx.blobs.load(variant.history, TranscriptHistory),
+                    tx.transcripts.ends(trial.key, 100),
+                )
+                variant.history = tx.blobs.put(earlier.after(entries, feedback(result, None).reason))
+            elif not result.lesson:
+                result.lesson = lesson_of([c for c in tx.memory.changes(place.origin) if c.run == result.run])
+                costs = tx.ledger.costs(trial.run.root_key, trial.key)
+                result.cost_usd += sum(c.cost_usd for c in costs if c.role in ("distiller", "confirmer"))
+                tx.results.put(trial.run.key, result, trial.name)
+            if learned:
+                variant.memory = tx.blobs.put(learned.without_suite(suite.cases))
+            return variant
+
+        return await self._store.write(close)
+
+    async def _result(self, trial: TrialTask) -> TrialResult:
+        return await self._store.read(lambda tx: tx.results.one(trial.run.key, TrialResult, trial.name))
+
+
+def _shift(tx: Tx, run: Run) -> CaseChanges | None:
+    outline = tx.results.one(run.key, SuiteSummary)
+    for key in tx.records.ended_before(run.key, _EARLIER_RUNS):
+        other = tx.results.get(key, SuiteSummary)
+        if other and other.path == outline.path and "memory" in other.arms and not other.sequential:
+            before = tx.records.status(key)
+            if any(case.outcome != "error" for case in before.cases):
+                moved = shift(before.id, before.cases, run.id, tx.records.status(run.key).cases)
+                tx.results.put(run.key, moved)
+                return moved
+    return None

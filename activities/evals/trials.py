@@ -1,0 +1,148 @@
+"""The steps of one trial."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from loopwright.activities.runtime.defining import durable
+from loopwright.domain.agent.agent_files import read_agent_file
+from loopwright.domain.common.text import one_line
+from loopwright.domain.llm.routing import AUTO
+from loopwright.domain.runs.requests import NO_GOAL, AgentRequest, VerifyRequest
+from loopwright.domain.runs.schema import ChildResult, ChildTask
+from loopwright.domain.verify.verdicts import Verification
+from loopwright.features.evals.io.isolation import TrialIsolation
+from loopwright.features.evals.logic.copies import MemoryCopy
+from loopwright.features.evals.logic.grading import grade_answer, grade_work
+from loopwright.features.evals.logic.lessons import TranscriptHistory
+from loopwright.features.evals.logic.suites import EvalCase
+from loopwright.features.evals.schema.results import Grade, TrialResult, version_of
+from loopwright.features.evals.schema.workflow import EvaluateRequest, TrialAttempt, TrialGrade, TrialTask
+from loopwright.features.memory.logic.briefing import consult
+
+if TYPE_CHECKING:
+    from loopwright.adapters.store.database import Store, Tx
+    from loopwright.features.memory.io.repository import MemoryRepository
+
+
+class TrialActivities:
+    def __init__(self, store: Store, library: MemoryRepository, seating: TrialIsolation) -> None:
+        self._store, self._library, self._seating = store, library, seating
+
+    @durable
+    async def seal_case(self, trial: TrialTask) -> ChildTask:
+        run, variant = trial.run.key, trial.variant
+        spec, suite = await self._store.spec(run), await self._seating.suite(run)
+        case = suite.cases[trial.case]
+        start = await self._seating.start_of(run, case)
+        memory = await asyncio.to_thread((await self._seating.memory(variant.memory)).for_case, case)
+        seat = await self._seating.seat(run, trial.name, start, start, memory)
+        if isinstance(spec.request, EvaluateRequest) and spec.request.job == "compound":
+            seat.writes = spec.place
+        if suite.agent and suite.target in memory.files:
+            seat.agents[suite.agent] = read_agent_file(memory.files[suite.target], suite.agent)
+        briefing = await asyncio.to_thread(
+            consult, await self._library.read(seat.reads), case.goal, suite.skill
+        )
+        request = AgentRequest(
+            goal=case.goal,
+            repo=spec.site.repo,
+            role="assistant" if suite.agent else "maker",
+            agent=suite.agent,
+            model=spec.options.model if spec.options.model != AUTO else None,
+            isolated=True,
+        )
+
+        def write(tx: Tx) -> ChildTask:
+            briefing.history = (
+                tx.blobs.load(variant.history, TranscriptHistory).text if variant.history else ""
+            )
+            seat.briefing = tx.blobs.put(briefing)
+            refs = {"request": tx.blobs.put(request), "seat": tx.blobs.put(seat)}
+            return ChildTask(name=trial.name, kind="agent", phase=variant.arm, commit=start, **refs)
+
+        return await self._store.write(write)
+
+    @durable
+    async def seal_grading(self, attempt: TrialAttempt) -> ChildTask | None:
+        """In another mirror and with no memory, so that neither the attempt nor an edit sways its grader."""
+        trial, made, run = attempt.trial, attempt.made, attempt.trial.run.key
+        assert made
+        case, name = await self._case(trial), _grading(trial)
+        await self._seating.unseal(run, trial.name)
+        if await self._store.read(lambda tx: _by_answer(tx, case, made)):
+            return None
+        start = (await self._store.spec(made.key)).base
+        base, commit = start, made.commit or start
+        if case.hidden_files:
+            base = await self._seating.with_files(run, start, case.hidden_files)
+            commit = await self._seating.with_files(run, commit, case.hidden_files, parent=base)
+        seat = await self._seating.seat(run, name, base, commit, MemoryCopy())
+        seat.inherits = made.key
+        request = VerifyRequest(
+            goal=case.goal if case.rubric else NO_GOAL,
+            repo=(await self._store.spec(run)).site.repo,
+            checks=case.checks,
+            rubric_text=case.rubric,
+        )
+
+        def write(tx: Tx) -> ChildTask:
+            refs = {"request": tx.blobs.put(request), "seat": tx.blobs.put(seat)}
+            answer = tx.records.legacy(made.key).submission
+            return ChildTask(
+                name=name, kind="verify", phase="grading", commit=commit, submission=answer, **refs
+            )
+
+        return await self._store.write(write)
+
+    @durable
+    async def unseal_trial(self, trial: TrialTask) -> None:
+        for name in (trial.name, _grading(trial)):
+            await self._seating.unseal(trial.run.key, name)
+
+    @durable
+    async def record_trial(self, attempt: TrialAttempt) -> TrialGrade:
+        trial, case = attempt.trial, await self._case(attempt.trial)
+        runs = [outcome for outcome in (attempt.made, attempt.judged) if outcome]
+
+        def record(tx: Tx) -> TrialGrade:
+            outcome, reason = _grade(tx, case, attempt)
+            costs = [cost for run in runs for cost in tx.ledger.costs(trial.run.root_key, run.key)]
+            result = TrialResult(
+                case=case.id,
+                arm=trial.variant.arm,
+                repeat=trial.repeat,
+                outcome=outcome,
+                reason=one_line(reason, 600),
+                out_of_budget=outcome == "error" and any(run.status == "out_of_budget" for run in runs),
+                run=runs[0].id if runs else "",
+                memory_version=version_of(trial.variant.memory or ""),
+                cost_usd=sum(cost.cost_usd for cost in costs),
+                turns=sum(cost.calls for cost in costs if cost.role != "verifier"),
+            )
+            tx.results.put(trial.run.key, result, trial.name)
+            return TrialGrade(outcome=outcome, out_of_budget=result.out_of_budget)
+
+        return await self._store.write(record)
+
+    async def _case(self, trial: TrialTask) -> EvalCase:
+        return (await self._seating.suite(trial.run.key)).cases[trial.case]
+
+
+def _grading(trial: TrialTask) -> str:
+    return f"{trial.name}-grading"
+
+
+def _by_answer(tx: Tx, case: EvalCase, made: ChildResult) -> tuple[Grade, str] | None:
+    answer = tx.records.legacy(made.key).submission if tx.records.exists(made.key) else None
+    return grade_answer(case, made, tx.blobs.text(answer) if answer else None)
+
+
+def _grade(tx: Tx, case: EvalCase, attempt: TrialAttempt) -> tuple[Grade, str]:
+    if attempt.trouble or not attempt.made:
+        return "error", attempt.trouble
+    if not (judged := attempt.judged):
+        return _by_answer(tx, case, attempt.made) or ("error", "It was not graded.")
+    evidence = tx.records.legacy(judged.key).evidence if tx.records.exists(judged.key) else None
+    return grade_work(judged, tx.blobs.load(evidence, Verification) if evidence else None)

@@ -1,0 +1,184 @@
+"""From a run's record to checked edits of memory."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from loopwright.activities.runtime.defining import durable
+from loopwright.activities.runtime.effects import Effects, Recorder
+from loopwright.domain.common.base import Ref
+from loopwright.domain.common.text import clip
+from loopwright.domain.llm.transcripts import TranscriptEntry, transcript, what_was_read
+from loopwright.domain.runs.status import Ending
+from loopwright.domain.verify.verdicts import findings_in
+from loopwright.features.memory.io.writer import MemoryWriter, today
+from loopwright.features.memory.logic.proposals import (
+    EchoDetector,
+    ExaminedProposal,
+    Origin,
+    decide,
+    holds,
+    read_distilled,
+)
+from loopwright.features.memory.schema.distill import (
+    MOST_PROPOSALS,
+    Distilled,
+    DistillerInput,
+    DistillTask,
+    Examination,
+    GatheredProposals,
+    GatherInput,
+    ProofCall,
+    ProofOutput,
+    ProofRun,
+    ProofRuns,
+    Proposal,
+)
+from loopwright.prompts import render
+
+if TYPE_CHECKING:
+    from loopwright.adapters.git.worktrees import Worktrees
+    from loopwright.adapters.store.database import Store, Tx
+    from loopwright.features.memory.io.repository import MemoryRepository
+
+_LONGEST_PROOF = 120.0
+_RECENT_RUNS = 10
+_ACTIVITY = 40_000
+
+
+class DistillActivities:
+    def __init__(
+        self,
+        store: Store,
+        effects: Effects,
+        worktrees: Worktrees,
+        library: MemoryRepository,
+        scribe: MemoryWriter,
+    ) -> None:
+        self._store, self._effects, self._worktrees = store, effects, worktrees
+        self._library, self._scribe = library, scribe
+
+    @durable
+    async def compile_dossier(self, task: DistillTask) -> DistillerInput:
+        """Of the run that has just ended or, with no ending given, of the recent ones."""
+        run = task.opened.run.key
+        place = (await self._store.spec(run)).place
+        memory = await self._library.read(place)
+        entries = "\n".join(f"[{e.id}] ({e.file}, {e.section}) {e.text}" for e in memory.all_entries)
+
+        def compile_(tx: Tx) -> DistillerInput:
+            keys = [run] if task.ending else [key for key, _ in tx.records.past(place.origin, _RECENT_RUNS)]
+            record = "\n\n".join(_record(tx, key, task.ending, _ACTIVITY // len(keys)) for key in keys)
+            return DistillerInput(record=tx.blobs.put(record), entries=tx.blobs.put(entries))
+
+        return await self._store.write(compile_)
+
+    @durable
+    async def gather_proposals(self, request: GatherInput) -> GatheredProposals:
+        repo = (await self._store.spec(request.run)).place.origin
+
+        def gather(tx: Tx) -> GatheredProposals:
+            said = read_distilled(tx.blobs.text(request.answer) if request.answer else "") or Distilled(
+                proposals=[]
+            )
+            given = tx.memory.given(request.run)
+            tx.memory.record_used(repo, request.run, [each for each in said.used if each in given])
+            found = [*said.proposals, *(tx.proposals.of(request.run) if request.with_the_makers else [])]
+            return GatheredProposals(
+                proposals=tx.blobs.put(Distilled(proposals=found[:MOST_PROPOSALS])),
+                count=len(found),
+                has_proofs=any(proposal.proof for proposal in found),
+            )
+
+        return await self._store.write(gather)
+
+    @durable
+    async def run_proofs(self, call: ProofCall) -> ProofOutput:
+        spec = await self._store.spec(call.workspace.run)
+        limit = min(spec.options.command_timeout, _LONGEST_PROOF)
+
+        async def job(_interrupted: bool) -> Recorder[ProofOutput]:
+            found = ProofRuns()
+            for index, proposal in enumerate(
+                await self._store.read(lambda tx: _proposals(tx, call.proposals))
+            ):
+                if proof := proposal.proof:
+                    ran = await self._worktrees.run(spec.site, call.workspace, proof.command, limit)
+                    await self._worktrees.restore(spec.site, call.workspace)
+                    held = not ran.timed_out and holds(proof, ran.exit_code, ran.output)
+                    found.runs[index] = ProofRun(held=held, output=clip(ran.output, 3000))
+            return lambda tx: ProofOutput(runs=tx.blobs.put(found))
+
+        return await self._effects.once(f"{call.workspace.key}/proofs", call.workspace.key, ProofOutput, job)
+
+    @durable
+    async def state_claims(self, examination: Examination) -> Ref | None:
+        """What the grader is to confirm. A fact that its command did not bear out is left out."""
+
+        def state(tx: Tx) -> Ref | None:
+            claims = [
+                (index, each.proposal, each.proved_by)
+                for index, each in enumerate(_examined(tx, examination))
+                if each.proposal.claims_something and (each.proposal.kind != "fact" or each.proved_by)
+            ]
+            return tx.blobs.put(render("claims", claims=claims)) if claims else None
+
+        return await self._store.write(state)
+
+    @durable
+    async def write_proposals(self, examination: Examination) -> None:
+        spec = await self._store.spec(examination.run)
+        examined = await self._store.read(lambda tx: _examined(tx, examination))
+        status = await self._store.read(lambda tx: tx.records.status(examination.run))
+        suspicion = EchoDetector([each.proposal for each in examined])
+        for run in await self._store.read(lambda tx: _runs_behind(tx, examination, spec.place.origin)):
+            await self._feed(suspicion, run)
+        for index, each in enumerate(examined):
+            each.untrusted = spec.untrusted or suspicion.untrusted(index)
+        memory, origin = await self._library.read(spec.place), Origin(status.id, examination.branch, today())
+        edits = [edit for each in examined if (edit := decide(each, memory, origin))]
+        await self._scribe.write(examination.run, examination.job, edits)
+
+    async def _feed(self, suspicion: EchoDetector, run: str) -> None:
+        position = 0
+        while entries := await self._store.read(partial(_entries_after, run, position)):
+            for text in what_was_read(entries):
+                suspicion.read(text)
+            position = entries[-1].position
+
+
+def _entries_after(run: str, position: int, tx: Tx) -> list[TranscriptEntry]:
+    return tx.transcripts.since(run, position)
+
+
+def _runs_behind(tx: Tx, examination: Examination, repo: str) -> list[str]:
+    past = tx.records.past(repo, _RECENT_RUNS) if examination.job == "dream" else []
+    return [examination.run, *(key for key, _ in past)]
+
+
+def _proposals(tx: Tx, ref: Ref) -> list[Proposal]:
+    return tx.blobs.load(ref, Distilled).proposals
+
+
+def _examined(tx: Tx, examination: Examination) -> list[ExaminedProposal]:
+    at_base, at_result = (
+        tx.blobs.load(ref, ProofRuns).runs if ref else {}
+        for ref in (examination.at_base, examination.at_result)
+    )
+    findings = findings_in(tx.blobs.text(examination.judgement) if examination.judgement else "")
+    return [
+        ExaminedProposal(proposal, at_base.get(index), at_result.get(index), findings.get(f"claim-{index}"))
+        for index, proposal in enumerate(_proposals(tx, examination.proposals))
+    ]
+
+
+def _record(tx: Tx, key: str, ending: Ending | None, room: int) -> str:
+    status = tx.records.status(key).model_copy(update=ending.model_dump() if ending else {})
+    return render(
+        "record",
+        run=status,
+        goal=clip(status.goal, 2000),
+        proposed=clip(tx.proposals.shown(key), 8000),
+        activity=transcript(tx.transcripts.ends(key, 200), room),
+    )

@@ -1,0 +1,50 @@
+"""Sending a digest to the user's targets."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from loopwright.activities.runtime.defining import durable
+from loopwright.activities.runtime.effects import Effects, Recorder
+from loopwright.domain.runs.status import Event, RunStatus
+from loopwright.features.reports.logic.digests import MOST_SENT, as_text, digest_of
+from loopwright.features.reports.schema import Delivery, DigestRequest
+
+if TYPE_CHECKING:
+    from loopwright.adapters.host.notifier import Notifier
+    from loopwright.adapters.store.database import Store, Tx
+
+
+class DigestActivities:
+    def __init__(self, store: Store, effects: Effects, notifier: Notifier) -> None:
+        self._store, self._effects, self._notifier = store, effects, notifier
+
+    @durable
+    async def send_digest(self, request: DigestRequest) -> Delivery:
+        """What could not be delivered becomes a warning on each of its runs."""
+
+        async def job(_interrupted: bool) -> Recorder[Delivery]:
+            found = await self._store.read(lambda tx: {name: tx.records.find(name) for name in request.runs})
+            keys = [key for key in found.values() if key]
+
+            def write_up(tx: Tx) -> str:
+                runs = [tx.records.status(key) if key else _unopened(name) for name, key in found.items()]
+                return as_text(digest_of(runs, tx.memory.changes), MOST_SENT)
+
+            backoff = (await self._store.spec(keys[0])).options.backoff if keys else 1.0
+            problems = await self._notifier.send(request.title, await self._store.read(write_up), backoff)
+
+            def record(tx: Tx) -> Delivery:
+                for key in keys:
+                    for problem in problems:
+                        tx.records.add_event(key, Event(kind="warning", text=problem, at=datetime.now(UTC)))
+                return Delivery(problems=problems)
+
+            return record
+
+        return await self._effects.once(f"digest/{request.key}", request.key, Delivery, job)
+
+
+def _unopened(run_id: str) -> RunStatus:
+    return RunStatus(id=run_id, status="error", reason="It never started.", next_step="loopwright doctor")

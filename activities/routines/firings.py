@@ -1,0 +1,97 @@
+"""Admitting a routine's firing, and recording how it went."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from loopwright.activities.runtime.defining import durable
+from loopwright.activities.runtime.effects import Effects, Recorder
+from loopwright.domain.common.base import Record
+from loopwright.features.routines.logic.firings import admit, count, firing_id
+from loopwright.features.routines.logic.launches import work_of
+from loopwright.features.routines.schema.definitions import Trigger
+from loopwright.features.routines.schema.firings import (
+    Admission,
+    Arrival,
+    Firing,
+    FiringResult,
+    SettledFiring,
+)
+
+if TYPE_CHECKING:
+    from loopwright.adapters.host.notifier import Notifier
+    from loopwright.adapters.store.database import Store, Tx
+    from loopwright.features.routines.io.schedules import Schedules
+
+
+class FiringActivities:
+    def __init__(self, store: Store, effects: Effects, notifier: Notifier, schedules: Schedules) -> None:
+        self._store, self._effects, self._notifier, self._schedules = store, effects, notifier, schedules
+
+    @durable
+    async def admit_firing(self, arrival: Arrival) -> Admission:
+        """In one transaction, so that firings which come together see each other."""
+
+        def decide(tx: Tx) -> Admission:
+            name, now = arrival.routine, datetime.now(UTC)
+            applied = tx.routines.get(name)
+            timing = applied and applied.timing
+            run_id = arrival.id or firing_id(
+                name, f"due {timing.key(arrival.due) if timing else arrival.due}"
+            )
+            firing = tx.routines.firing(run_id) or Firing(
+                id=run_id, routine=name, trigger=Trigger(source="schedule"), at=arrival.due
+            )
+            if firing.state == "queued":
+                admit(applied, firing, tx.routines.lately(name, now), now)
+                firing.execution = arrival.execution
+                firing.work = work_of(applied, firing.trigger) if applied else ""
+                tx.routines.save(firing)
+            if firing.execution != arrival.execution:
+                return Admission(id=run_id, refusal="Skipped. It has fired already.")
+            return Admission(id=run_id, refusal=firing.note if firing.state == "skipped" else None)
+
+        return await self._store.write(decide)
+
+    @durable
+    async def settle_firing(self, outcome: FiringResult) -> SettledFiring:
+        def settle(tx: Tx) -> SettledFiring:
+            firing = tx.routines.firing(outcome.id)
+            assert firing
+            applied, ran = tx.routines.get(firing.routine), tx.records.find(firing.id) is not None
+            if firing.state != "ended":
+                firing.state, firing.ending = "ended", outcome.ending
+                firing.note = f"{firing.note} {outcome.note}".strip()
+                if applied:
+                    firing.paused_it = count(applied, firing.trigger, outcome.ending)
+                    tx.routines.put(applied)
+                tx.routines.save(firing)
+            digest = bool(ran and applied and applied.routine.digest)
+            return SettledFiring(digest=digest, has_news=firing.paused_it or not ran)
+
+        return await self._store.write(settle)
+
+    @durable
+    async def announce_firing(self, run_id: str) -> None:
+        """What no run tells the user: that the routine has paused itself, or that a run could not start."""
+        firing, applied = await self._store.read(lambda tx: tx.routines.with_routine(run_id))
+        if not (firing and firing.ending and applied):
+            return
+        title, body = f"loopwright routine {applied.name}: could not start", firing.ending.reason
+        if firing.paused_it:
+            await self._schedules.put(applied)
+            title, body = f"loopwright routine {applied.name}: paused", applied.why_paused or body
+
+        async def job(_interrupted: bool) -> Recorder[Record]:
+            problems = await self._notifier.send(title, body, applied.options.backoff)
+
+            def record(tx: Tx) -> Record:
+                tx.routines.save(
+                    firing.model_copy(update={"note": " ".join([firing.note, *problems]).strip()})
+                )
+                return Record()
+
+            return record
+
+        await self._effects.once(f"routine/{run_id}/notice", run_id, Record, job)

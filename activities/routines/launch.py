@@ -1,0 +1,139 @@
+"""From an admitted firing to the request of its run."""
+
+from __future__ import annotations
+
+import asyncio
+import posixpath
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+from loopwright.activities.runtime.defining import durable
+from loopwright.domain.common.decoding import decode
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import clip
+from loopwright.domain.runs.requests import MAX_TEXT
+from loopwright.domain.runs.status import RunStatus
+from loopwright.features.routines.logic.launches import (
+    judges_the_event,
+    named_files,
+    on_open_fixes,
+    request_for,
+)
+from loopwright.features.routines.schema.definitions import AppliedRoutine, Trigger
+from loopwright.features.routines.schema.firings import Firing, Launch
+
+if TYPE_CHECKING:
+    from loopwright.adapters.git.mirror import Mirrors
+    from loopwright.adapters.host.machine import Host
+    from loopwright.adapters.store.database import Store, Tx
+    from loopwright.features.routines.io.upstream import Upstream
+
+_LONGEST_FETCH = 900
+
+
+class LaunchActivities:
+    def __init__(
+        self,
+        store: Store,
+        host: Host,
+        mirrors: Mirrors,
+        upstream: Callable[[str, str], Upstream],
+        is_merged: Callable[[str, str, str, str], bool],
+        job_logs: Callable[[str, int], Awaitable[str]],
+    ) -> None:
+        self._store, self._host, self._mirrors = store, host, mirrors
+        self._upstream, self._is_merged, self._job_logs = upstream, is_merged, job_logs
+
+    @durable
+    async def prepare_launch(self, run_id: str) -> Launch:
+        firing, applied = await self._store.read(lambda tx: tx.routines.with_routine(run_id))
+        if not (firing and applied):
+            raise LoopwrightError("The routine has been removed.")
+        try:
+            return await asyncio.wait_for(self._launch(applied, firing), _LONGEST_FETCH)
+        except TimeoutError:
+            raise LoopwrightError(f"Fetching hangs. Try `git fetch` in {applied.repo}.") from None
+
+    async def _launch(self, applied: AppliedRoutine, firing: Firing) -> Launch:
+        trigger, upstream = firing.trigger, self._upstream(applied.repo, applied.branch)
+        # A pull request must not carry commits that the user has yet to push.
+        base = tip = await asyncio.to_thread(upstream.tip, not applied.routine.publish.pull_request)
+        await self._mirrors.fetch(applied.repo, tip)
+        if judges_the_event(applied, trigger):
+            base, _ = await self._event_commits(applied, trigger, tip)
+        text, has_logs = await self._context(applied, trigger, tip)
+        context = await self._store.write(lambda tx: tx.blobs.put(text)) if text else None
+        request = request_for(applied, trigger, base, await self._files(applied, tip), context)
+        request.fired.has_logs = has_logs
+        if not firing.work:
+            return Launch(request=request)
+        branches: list[str] = []
+        merged, stale = tip, list[str]()
+        fixes = await self._open_fixes(applied, firing, tip)
+        for fix, head in fixes:
+            branch = str(fix.branch)
+            await self._mirrors.fetch(applied.repo, head)
+            result, conflicts = await self._mirrors.merge(applied.repo, merged, head, f"Merge {branch}\n")
+            merged = merged if conflicts else result
+            (stale if conflicts else branches).append(branch)
+        await asyncio.to_thread(upstream.fetch, merged, self._mirrors.path(applied.repo))
+        launch = on_open_fixes(request, merged, branches, stale)
+        if applied.routine.publish.pull_request:
+            ids = [fix.id for fix, _ in fixes if fix.branch in branches and not fix.pull_request]
+            launch.unpublished = await self._store.read(
+                lambda tx: list(filter(None, map(tx.records.find, ids)))
+            )
+            launch.queue = self._host.queue
+        return launch
+
+    async def _files(self, applied: AppliedRoutine, tip: str) -> dict[str, str]:
+        """From the routine's branch, whatever is checked out and whatever is judged."""
+        files = dict(applied.files)
+        for field, path in named_files(applied).items():
+            is_a_path = field != "script" or posixpath.splitext(path)[1]
+            if is_a_path and (data := await self._mirrors.read(applied.repo, tip, path)):
+                files[field] = decode(data).text
+        return files
+
+    async def _event_commits(self, applied: AppliedRoutine, trigger: Trigger, tip: str) -> tuple[str, str]:
+        upstream, commits = (
+            self._upstream(applied.repo, applied.branch),
+            (trigger.base or tip, trigger.commit or tip),
+        )
+        for commit in commits:
+            await asyncio.to_thread(upstream.fetch, commit)
+            await self._mirrors.fetch(applied.repo, commit)
+        # With nothing in common the commit would be its own base, and so give its own instructions.
+        if not await asyncio.to_thread(upstream.are_related, *commits):
+            raise LoopwrightError(f"{commits[1][:12]} shares no history with {applied.branch}.")
+        return commits
+
+    async def _context(self, applied: AppliedRoutine, trigger: Trigger, tip: str) -> tuple[str, bool]:
+        """The trigger's text with what it refers to, and whether that is the logs of CI."""
+        more, has_logs = "", False
+        try:
+            if trigger.repository and trigger.workflow_run:
+                more = await self._job_logs(trigger.repository, trigger.workflow_run)
+                has_logs = bool(more)
+            elif trigger.commit and trigger.base and not judges_the_event(applied, trigger):
+                base, commit = await self._event_commits(applied, trigger, tip)
+                more = await self._mirrors.diff(applied.repo, base, commit)
+        except LoopwrightError as error:
+            more = f"The logs or the diff could not be fetched: {error}"
+        return f"{trigger.text}\n\n{clip(more, MAX_TEXT - len(trigger.text) - 100)}".strip(), has_logs
+
+    async def _open_fixes(
+        self, applied: AppliedRoutine, firing: Firing, tip: str
+    ) -> list[tuple[RunStatus, str]]:
+        """Fixes for the same work that are neither merged nor discarded, each with its branch's tip."""
+
+        def undiscarded(tx: Tx) -> list[RunStatus]:
+            fixes = tx.routines.fixes(applied.name, firing.work)
+            return [run for *keys, run in fixes if not any(tx.records.is_discarded(key) for key in keys)]
+
+        found = []
+        for run in await self._store.read(undiscarded):
+            head = await asyncio.to_thread(self._host.tip, applied.repo, str(run.branch))
+            if head and not await asyncio.to_thread(self._is_merged, applied.repo, str(run.base), head, tip):
+                found.append((run, head))
+        return found

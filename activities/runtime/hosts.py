@@ -1,0 +1,58 @@
+"""Choosing a run's host, and another when that one has gone silent."""
+
+from __future__ import annotations
+
+import time
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from loopwright.activities.runtime.defining import durable
+from loopwright.domain.common.base import format_duration
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.runs.context import Run
+from loopwright.domain.runs.hosts import HostRoute, fit, successor
+from loopwright.domain.runs.spec import Spec
+from loopwright.domain.runs.status import Event
+
+if TYPE_CHECKING:
+    from loopwright.adapters.store.database import Store, Tx
+
+
+class HostAssignment:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    @durable
+    async def find_host(self, berth: HostRoute) -> str:
+        """Where the run is now. It is moved first, if that is due."""
+
+        def find(tx: Tx) -> str:
+            placed = tx.hosts.placement(berth.placement)
+            assert placed
+            if not (queue := successor(tx.hosts.all(), placed, berth.patience, time.time())):
+                return placed.queue
+            tx.hosts.move(berth.placement, queue)
+            tx.ledger.abandon(host=placed.queue)
+            silence = f"{placed.queue} was silent for {format_duration(berth.patience)}"
+            text = f"{silence}, so the run goes on at {queue} from its last checkpoint."
+            tx.records.add_event(berth.placement, Event(kind="warning", text=text, at=datetime.now(UTC)))
+            return queue
+
+        return await self._store.write(find)
+
+
+def assign_host(tx: Tx, key: str, spec: Spec, parent: Run | None, here: str) -> str:
+    """A path, or a sealed mirror, is on one host only. A run of a URL goes where there is most room."""
+    if parent and (spec.site.sealed or not spec.site.url):
+        return parent.queue
+    label, patience = spec.options.label, spec.options.host_timeout
+    if not (placed := tx.hosts.placement(key)):
+        able = [host.queue for host in fit(tx.hosts.all(), label, time.time())]
+        if label and not parent and not (able if spec.site.url else here in able):
+            where = "No running worker has" if spec.site.url else "The worker that took this path lacks"
+            raise LoopwrightError(f"{where} the label {label!r}. Start `loopwright worker --label {label}`.")
+        fallback = HostRoute.read(parent.queue).queue if parent else here
+        tx.hosts.place(key, able[0] if able and spec.site.url else fallback, label)
+        placed = tx.hosts.placement(key)
+    assert placed
+    return str(HostRoute(queue=placed.queue, placement=key if spec.site.url else "", patience=patience))

@@ -1,0 +1,135 @@
+"""A run's record, from its opening to its final status."""
+
+from __future__ import annotations
+
+import logging
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from loopwright.activities.runtime.defining import durable
+from loopwright.activities.runtime.effects import Effects, Recorder
+from loopwright.activities.runtime.hosts import assign_host
+from loopwright.activities.runtime.spec_builder import SpecBuilder
+from loopwright.domain.common.base import Record
+from loopwright.domain.llm.models import to_dollars
+from loopwright.domain.runs.context import KIND, Run, RunContext, Snapshot, SnapshotReceipt, run_key
+from loopwright.domain.runs.payloads import as_result
+from loopwright.domain.runs.schema import ChildInput, NotifyInput, OpenRunInput
+from loopwright.domain.runs.status import Event, RunStatus, UiSummary, announcement
+
+if TYPE_CHECKING:
+    from loopwright.adapters.git.mirror import Mirrors
+    from loopwright.adapters.host.machine import Host
+    from loopwright.adapters.host.notifier import Notifier
+    from loopwright.adapters.store.database import Store, Tx
+    from loopwright.adapters.temporal.connecting import SearchAttributes
+
+logger = logging.getLogger(__name__)
+
+
+class RunActivities:
+    def __init__(
+        self, store: Store, host: Host, mirrors: Mirrors, pinning: SpecBuilder, attributes: SearchAttributes
+    ) -> None:
+        self._store, self._host, self._mirrors = store, host, mirrors
+        self._pinning, self._attributes = pinning, attributes
+
+    @durable
+    async def open_run(self, opening: OpenRunInput) -> RunContext:
+        """Mint the run's key, fill in the settings that the input lacks, and pin them with the base."""
+        request = opening.request
+        child = request if isinstance(request, ChildInput) else None
+        key = child.key if child else run_key(opening.execution)
+        if await self._store.read(lambda tx: tx.records.exists(key)):
+            spec = await self._store.spec(key)
+        elif isinstance(request, ChildInput):
+            spec = await self._pinning.pin_child(request)
+        else:
+            spec = await self._pinning.pin(key, request)
+        run = Run(
+            key=key,
+            id=opening.id,
+            root_key=child.parent.root_key if child else key,
+            root_id=child.parent.root_id if child else opening.id,
+            queue="",
+            base=spec.base,
+            history_events=spec.options.history_events,
+        )
+        phase = child.ticket.phase if child else ""
+
+        def create(tx: Tx) -> None:
+            run.queue = assign_host(tx, key, spec, child.parent if child else None, self._host.queue)
+            tx.records.create(run, opening.execution, spec, phase)
+
+        await self._store.write(create)
+        trees = {
+            commit: await self._mirrors.tree(spec.site.mirror, commit) for commit in {spec.base, spec.start}
+        }
+        opened = spec.opened(run, trees)
+        opened.learn = opened.learn and run.is_root  # memory is written once, for the whole tree
+        if run.is_root and await self._attributes.are_known():
+            opened.labels = {KIND: opened.kind} if self._host.is_discreet else spec.labels()
+        logger.info("Opened a run (%s) on %s", opened.kind, spec.base[:12])
+        return opened
+
+    @durable
+    async def record(self, snapshot: Snapshot) -> SnapshotReceipt:
+        def save(tx: Tx) -> SnapshotReceipt:
+            tx.records.save(snapshot)
+            spent = to_dollars(tx.ledger.account(snapshot.run).spent)
+            root = tx.controls.get(snapshot.root)
+            glance = None
+            if snapshot.wants_glance:
+                status = tx.records.status(snapshot.run)
+                glance = UiSummary.of(status, snapshot.evidence, snapshot.run == snapshot.root)
+            return SnapshotReceipt(
+                cost_usd=spent,
+                asleep=tx.pulses.asleep(*snapshot.worked),
+                budget=to_dollars(root.budget),
+                more_iterations=root.more_iterations,
+                glance=glance,
+            )
+
+        return await self._store.write(save)
+
+    @durable
+    async def close_run(self, snapshot: Snapshot) -> RunStatus:
+        def save(tx: Tx) -> RunStatus:
+            tx.records.save(snapshot)
+            # A parent reads the rest from the store, so that its history holds no answers.
+            return as_result(tx.records.status(snapshot.run)) if snapshot.control else snapshot.status
+
+        status = await self._store.write(save)
+        why = f": {status.reason}" if status.status == "error" else ""  # other reasons quote the work
+        logger.info("Ended as %s, for $%.4f%s", status.status, status.cost_usd, why)
+        return status
+
+
+class NoticeActivities:
+    def __init__(self, store: Store, effects: Effects, notifier: Notifier) -> None:
+        self._store, self._effects, self._notifier = store, effects, notifier
+
+    @durable
+    async def notify(self, notice: NotifyInput) -> None:
+        """A failure here is a warning on the run, and nothing more."""
+
+        async def job(_interrupted: bool) -> Recorder[Record]:
+            spec = await self._store.spec(notice.run)
+            status = await self._store.read(lambda tx: tx.records.status(notice.run))
+            try:
+                news = announcement(status)
+                problems = await self._notifier.send(*news, spec.options.backoff) if news else []
+            except Exception as error:
+                logger.exception("Could not notify")
+                problems = [f"Could not notify ({type(error).__name__}); see the worker's log."]
+
+            def record(tx: Tx) -> Record:
+                for problem in problems:
+                    tx.records.add_event(
+                        notice.run, Event(kind="warning", text=problem, at=datetime.now(UTC))
+                    )
+                return Record()
+
+            return record
+
+        await self._effects.once(f"{notice.run}/notice/{notice.revision}", notice.run, Record, job)

@@ -1,0 +1,202 @@
+"""Everything that a run reads from the user's side, read once at its start."""
+
+from __future__ import annotations
+
+import asyncio
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import TypeAdapter
+
+from loopwright.activities.verify.screenshots import pin_visual_baselines
+from loopwright.adapters.git.landing import is_merged
+from loopwright.domain.common.base import Ref
+from loopwright.domain.common.decoding import decode
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import clip, digest, is_url, one_line, plural
+from loopwright.domain.runs.landing import check_landable, conflict, take_rules
+from loopwright.domain.runs.requests import AnyRequest, GoalRequest, VerifyRequest
+from loopwright.domain.runs.schema import ChildInput
+from loopwright.domain.runs.spec import InheritedState, IsolatedSetup, Spec
+from loopwright.domain.runs.status import RunStatus
+from loopwright.features.memory.io.reading import add_starter
+from loopwright.features.memory.logic.briefing import consult
+from loopwright.features.memory.schema.entries import Memory
+from loopwright.features.publishing.io.remote import require_private_token
+from loopwright.features.triage.logic.digest import SKILL
+
+if TYPE_CHECKING:
+    from loopwright.adapters.git.mirror import Mirrors
+    from loopwright.adapters.host.machine import Host
+    from loopwright.adapters.llm.connectors import Connectors
+    from loopwright.adapters.store.database import Store, Tx
+    from loopwright.features.memory.io.repository import MemoryRepository
+
+_INSTRUCTION_FILES = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")
+_LONGEST_INSTRUCTIONS = 40_000
+_REQUESTS: TypeAdapter[AnyRequest] = TypeAdapter(AnyRequest)
+_INHERITED = ("base", "snapshot", "criteria", "stages")
+
+
+class SpecBuilder:
+    def __init__(
+        self, store: Store, host: Host, mirrors: Mirrors, library: MemoryRepository, connectors: Connectors
+    ) -> None:
+        self._library, self._connectors = library, connectors
+        self._store, self._host, self._mirrors = store, host, mirrors
+
+    async def pin(self, key: str, request: AnyRequest) -> Spec:
+        if not (is_url(request.repo) or Path(request.repo).is_absolute()):
+            raise LoopwrightError(f"`repo` must be an absolute path or a URL, not {request.repo!r}.")
+        if request.fired and (text := request.fired.context):
+            request.context = await self._store.read(lambda tx: tx.blobs.text(text))
+        spec = await asyncio.to_thread(self._host.prepare, request)
+        if spec.publication:
+            require_private_token(spec.site)
+        repo = spec.site.repo
+        for commit in dict.fromkeys((spec.base, spec.start)):
+            await self._mirrors.fetch(repo, commit)
+        if request.include_uncommitted:
+            edited = await self._mirrors.snapshot(repo, spec.start)
+            spec.snapshot, spec.start = edited != spec.start, edited
+            spec.base = spec.base if isinstance(request, VerifyRequest) else edited
+        if isinstance(request, GoalRequest) and request.continues:
+            await self._continue(spec, request.continues)
+        if isinstance(request, VerifyRequest) and request.rerun:
+            await self._inherit(spec, request.rerun)
+        elif isinstance(request, VerifyRequest) and request.lands:
+            await merge_results_into(spec, request.lands, self._store, self._mirrors, self._host)
+
+        spec.site.base = spec.base
+        spec.mcp_tools = await self._connectors.describe(spec.options.connectors)
+        spec.untrusted |= bool(spec.options.connectors)
+        await self._consult(key, spec)
+        await pin_visual_baselines(spec, self._store, self._mirrors)
+        spec.subjects.append(f"goal:{digest(spec.site.origin, request.goal)}")
+        spec.subjects += [f"routine:{request.fired.routine}"] if request.fired else []
+        spec.lineup.avoid(await self._store.read(lambda tx: tx.records.refusals(spec.subjects)))
+        spec.instructions = await self._instructions(repo, spec.base)
+        return spec
+
+    async def pin_child(self, child: ChildInput) -> Spec:
+        """A child has its parent's settings, powers and memory, and no deadline but the root's."""
+        parent, ticket = await self._store.spec(child.parent.key), child.ticket
+        request = _REQUESTS.validate_json(await self._store.read(lambda tx: tx.blobs.text(ticket.request)))
+        spec = await asyncio.to_thread(self._host.prepare_child, parent, request)
+        spec.start = ticket.commit or parent.base
+        spec.base = parent.base if ticket.kind == "verify" else spec.start
+        spec.legacy, spec.publishes = InheritedState(submission=ticket.submission), ticket.publish
+        spec.depth, spec.site.installs_of = parent.depth + 1, child.parent.root_key
+        if ref := ticket.seat:
+            await self._seat(spec, await self._store.read(lambda tx: tx.blobs.load(ref, IsolatedSetup)))
+        await pin_visual_baselines(spec, self._store, self._mirrors)
+        return spec
+
+    async def _seat(self, spec: Spec, seat: IsolatedSetup) -> None:
+        spec.site.sealed, spec.site.installs_of = seat.mirror, None
+        spec.base = spec.site.base = seat.base
+        spec.reads, spec.place, spec.briefing = seat.reads, seat.writes, seat.briefing
+        spec.site.inherits = seat.inherits
+        spec.agents |= seat.agents
+        spec.instructions = await self._instructions(seat.mirror, seat.base)
+
+    async def _consult(self, key: str, spec: Spec) -> None:
+        try:
+            memory = await self._library.read(spec.place)
+        except (LoopwrightError, OSError) as error:
+            memory = Memory(warnings=[f"Memory could not be read: {error}"])
+        if spec.request.kind == "triage":
+            add_starter(memory, SKILL)
+        briefing = await asyncio.to_thread(consult, memory, spec.goal)
+
+        def keep(tx: Tx) -> Ref:
+            tx.memory.record_given(spec.place.origin, key, briefing.given)
+            return tx.blobs.put(briefing)
+
+        spec.briefing = await self._store.write(keep)
+        spec.subjects += [f"skill:{name}" for name in briefing.loaded]
+        spec.warnings += memory.warnings[:10]
+        if briefing.given:
+            entries = plural(sum(not given.startswith("skill:") for given in briefing.given), "note")
+            spec.consulted = ", and the Skill ".join([f"Started from {entries} in memory", *briefing.loaded])
+
+    async def _inherit(self, spec: Spec, run_id: str) -> RunStatus:
+        """The base and the criteria stay as they were, so the whole change is judged by the same rules."""
+        key = await self._store.read(lambda tx: tx.records.find(run_id)) or ""
+        earlier = await self._store.read(lambda tx: tx.records.status(key)) if key else None
+        if not (earlier and earlier.ended and earlier.repo == spec.site.origin):
+            raise LoopwrightError(
+                f"{run_id!r} is not an ended run of this repository. See `loopwright list`."
+            )
+        pinned = await self._store.spec(key)
+        if not pinned.criteria:
+            raise LoopwrightError(
+                f"{run_id} had no criteria to go on from. `loopwright status` lists its parts."
+            )
+        if pinned.request.kind == "optimize":
+            raise LoopwrightError(f"{run_id} is an optimization. Start another, with --base at its branch.")
+        spec.site.inherits = key
+        for name in _INHERITED:
+            setattr(spec, name, getattr(pinned, name))
+        spec.start, spec.warnings = earlier.commit or pinned.start, []
+        spec.protected = list(dict.fromkeys((*pinned.protected, *spec.protected)))
+        spec.options.allow_failing += pinned.options.allow_failing
+        spec.options.allow_test_changes |= pinned.options.allow_test_changes
+        legacy: InheritedState = await self._store.read(lambda tx: tx.records.legacy(key))
+        spec.legacy = legacy.model_copy(
+            update={"accepted": earlier.status in ("verified", "already_satisfied")}
+        )
+        return earlier
+
+    async def _continue(self, spec: Spec, run_id: str) -> None:
+        """The user may have added to the branch since."""
+        earlier = await self._inherit(spec, run_id)
+        if earlier.status == "rejected":  # or a second verifier might pass what the user turned down
+            spec.legacy.steering.append(earlier.reason)
+            spec.options.require_approval = True
+        branch = earlier.branch
+        if branch and (tip := await asyncio.to_thread(self._host.tip, spec.site.repo, branch)):
+            await self._mirrors.fetch(spec.site.repo, tip)
+            spec.start = tip
+
+    async def _instructions(self, repo: str, commit: str) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for name in _INSTRUCTION_FILES:
+            data = await self._mirrors.read(repo, commit, name) or b""
+            text = clip(decode(data).text, _LONGEST_INSTRUCTIONS)
+            if text.strip() and text not in found.values():  # one is often a link to the other
+                found[name] = text
+        return found
+
+
+async def merge_results_into(spec: Spec, ids: list[str], store: Store, mirrors: Mirrors, host: Host) -> None:
+    """Make the spec start on the merge of these runs' branches, and judge it by all their rules."""
+    repo, spec.base = spec.site.repo, spec.start
+    results, answers, changed = [], [], dict[str, list[str]]()
+    for run_id in dict.fromkeys(ids):
+        key, run = await _result(store, run_id)
+        check_landable(run, spec.site.origin)
+        result = await store.spec(key)
+        # The user may have added to the branch, or deleted it.
+        commit = await asyncio.to_thread(host.tip, repo, run.branch or "") or run.commit or result.start
+        await mirrors.fetch(repo, commit)
+        if await asyncio.to_thread(is_merged, repo, result.base, commit, spec.base):
+            raise LoopwrightError(f"{run_id} is merged already. Leave it out.")
+        spec.start, files = await mirrors.merge(repo, spec.start, commit, f"Land {one_line(run_id, 200)}\n")
+        if files:
+            raise conflict(run_id, files, changed)
+        changed[run_id] = await mirrors.changed(repo, result.base, commit)
+        results.append(result)
+        answers += [f"Of {run_id}:\n{run.answer}"] if run.answer else []
+    take_rules(spec, results)
+    if answers:
+        spec.legacy.submission = await store.write(lambda tx: tx.blobs.put("\n\n".join(answers)))
+
+
+async def _result(store: Store, run_id: str) -> tuple[str, RunStatus]:
+    if not (key := await store.read(lambda tx: tx.records.find(run_id))):
+        raise LoopwrightError(f"There is no run {run_id!r} in this home. `loopwright list` shows them.")
+    run = await store.read(lambda tx: tx.records.status(key))
+    if run.kind == "optimize" and (log := (await store.read(lambda tx: tx.records.legacy(key))).submission):
+        run.answer = await store.read(lambda tx: tx.blobs.text(log))  # its rubric may be about the log
+    return key, run

@@ -1,0 +1,153 @@
+"""Stepping a script: results go in, and the calls that it makes next come out."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from loopwright.activities.runtime.defining import durable
+from loopwright.domain.common.text import clip, one_line, plural
+from loopwright.domain.runs.requests import AgentRequest
+from loopwright.domain.runs.spec import Spec
+from loopwright.domain.runs.status import Event, EventKind
+from loopwright.domain.workspace.environment import CommandResult
+from loopwright.features.scripting.logic import (
+    AnyCall,
+    ApproveCall,
+    GoalCall,
+    Program,
+    RunCall,
+    ScriptEnding,
+    child_request,
+    child_result,
+    command_result,
+    most_calls,
+)
+from loopwright.features.scripting.schema import (
+    AdvanceInput,
+    AdvanceResult,
+    CallResult,
+    DraftInput,
+    FinishedCall,
+    JournalEntry,
+    PendingCall,
+    ScriptCursor,
+    ScriptDraft,
+    ScriptOutput,
+    ScriptRequest,
+    WrittenScript,
+)
+from loopwright.prompts import render
+
+if TYPE_CHECKING:
+    from loopwright.adapters.store.database import Store, Tx
+    from loopwright.features.scripting.io.engine import Engine
+
+_LINES_A_STEP = 50
+
+
+class ScriptActivities:
+    def __init__(self, store: Store, engine: Engine) -> None:
+        self._store, self._engine = store, engine
+
+    @durable
+    async def draft_script(self, writing: DraftInput) -> ScriptDraft:
+        """The script that was given; or the scripter's, once it passes the check."""
+        spec = await self._store.spec(writing.run)
+        request, source, problem = _request(spec), _request(spec).script, ""
+        if writer := writing.writer:
+            answer = await self._store.read(lambda tx: tx.records.status(writer).answer)
+            source = WrittenScript.model_validate_json(answer or "").script
+            problem = await self._engine.check(_program(spec, source, writing.run, datetime.now(UTC)))
+        if source is not None and not problem:
+            product = ScriptOutput(script=source)
+            return ScriptDraft(script=await self._store.write(lambda tx: tx.blobs.put(product)))
+        task = render(
+            "script_task",
+            task=request.task,
+            args=clip(repr(request.args), 4000),
+            checks=spec.options.checks,
+            script=clip(source or "", 20_000),
+            problem=clip(problem, 4000),
+        )
+        asking = AgentRequest(goal=task, repo=spec.site.repo, role="scripter")
+        asked = await self._store.write(lambda tx: tx.blobs.put(asking))
+        return ScriptDraft(request=asked, problem=one_line(problem, 300))
+
+    @durable
+    async def advance_script(self, advance: AdvanceInput) -> AdvanceResult:
+        cursor, spec = advance.cursor, await self._store.spec(advance.cursor.run)
+
+        def recall(tx: Tx) -> tuple[Program, list[JournalEntry]]:
+            source = tx.blobs.load(cursor.script, ScriptOutput).script
+            journal = [tx.journal.entry(cursor.run, step) for step in range(cursor.step)]
+            return _program(spec, source, cursor.run, cursor.started), journal
+
+        async with self._engine.before(cursor.run, cursor.step, lambda: self._store.read(recall)) as script:
+            results = await self._store.read(
+                lambda tx: [_result(tx, spec, script.calls[done.call], done) for done in cursor.done]
+            )
+            printed = await script.step(results)
+
+            def record(tx: Tx) -> AdvanceResult:
+                if tx.journal.add(cursor.run, cursor.step, JournalEntry(results=results, trace=script.trace)):
+                    for line in printed.splitlines()[:_LINES_A_STEP]:
+                        _tell(tx, cursor, "verdict", one_line(line, 500))
+                    if script.finish and script.finish.ending.succeeded and script.unsettled:
+                        left = plural(script.unsettled, "call")
+                        _tell(tx, cursor, "warning", f"The script ended without awaiting {left}.")
+                if script.finish:
+                    return _ended(tx, cursor, script.finish)
+                numbers = range(cursor.taken, min(cursor.taken + advance.room, len(script.calls)))
+                return AdvanceResult(
+                    orders=[_order(tx, spec, number, script.calls[number]) for number in numbers]
+                )
+
+            return await self._store.write(record)
+
+    @durable
+    async def drop_script(self, run: str) -> None:
+        await self._engine.release(run)
+
+
+def _request(spec: Spec) -> ScriptRequest:
+    assert isinstance(spec.request, ScriptRequest)
+    return spec.request
+
+
+def _program(spec: Spec, source: str, run: str, now: datetime) -> Program:
+    calls = most_calls(spec.options.max_agents)
+    return Program(source=source, args=_request(spec).args, seed=run, now=now, most_calls=calls)
+
+
+def _order(tx: Tx, spec: Spec, number: int, call: AnyCall) -> PendingCall:
+    order = PendingCall(call=number, kind=call.kind, phase=call.phase, commit=call.on or spec.base)
+    if isinstance(call, RunCall):
+        order.request = tx.blobs.put(call.command)
+    elif isinstance(call, ApproveCall):
+        order.question = clip(call.question, 2000)
+    elif request := child_request(call, spec):
+        order.request, order.publish = tx.blobs.put(request), isinstance(call, GoalCall) and call.branch
+    return order
+
+
+def _result(tx: Tx, spec: Spec, call: AnyCall, done: FinishedCall) -> CallResult:
+    ending = done.child or done.ending
+    assert ending
+    result = CallResult(**{"call": done.call, "branch": done.branch} | ending.model_dump())
+    if done.command:
+        return command_result(result, tx.blobs.load(done.command, CommandResult))
+    if done.child and tx.records.exists(done.child.key):
+        return child_result(call, result, tx.records.status(done.child.key), spec.base)
+    return result
+
+
+def _ended(tx: Tx, cursor: ScriptCursor, finish: ScriptEnding) -> AdvanceResult:
+    source = tx.blobs.load(cursor.script, ScriptOutput).script
+    product = tx.blobs.put(ScriptOutput(script=source, output=finish.output))
+    return AdvanceResult(ending=finish.ending, product=product, child=finish.child)
+
+
+def _tell(tx: Tx, cursor: ScriptCursor, kind: EventKind, text: str) -> None:
+    if text:
+        tx.records.add_event(cursor.run, Event(kind=kind, text=text, at=datetime.now(UTC)))

@@ -1,0 +1,243 @@
+"""Running a commit's checks, and drawing the conclusion."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from loopwright.activities.runtime.defining import durable
+from loopwright.activities.runtime.effects import Effects, Recorder
+from loopwright.adapters.git.overlay import overlay
+from loopwright.adapters.sandbox.grants import secrets_of
+from loopwright.adapters.test_reports.wrapping import Wrapped, pytest_refused
+from loopwright.domain.common.base import Ref
+from loopwright.domain.common.text import clip
+from loopwright.domain.llm.routing import Route, read_route
+from loopwright.domain.runs.spec import Spec
+from loopwright.domain.runs.status import Event
+from loopwright.domain.verify.checks import (
+    CheckResult,
+    CheckRound,
+    another_round,
+    combine_reruns,
+    why_unrunnable,
+)
+from loopwright.domain.verify.criteria import up_to
+from loopwright.domain.verify.guard.files import protected
+from loopwright.domain.verify.guard.originals import BaseTestsOverlay, reported_files
+from loopwright.domain.verify.guard.results import ExecutedTest, ExecutedTests, TestCounts, exempt
+from loopwright.domain.verify.guard.review import GuardReview
+from loopwright.domain.verify.guard.tampering import CheckComparison, CheckObservation
+from loopwright.domain.verify.scenes import CaptureResult
+from loopwright.domain.verify.schema import (
+    CheckCall,
+    CheckContext,
+    CheckOutput,
+    CombineVerdictsInput,
+    ConfirmChecksInput,
+    ConfirmedChecks,
+    JudgementInput,
+    TallyInput,
+)
+from loopwright.domain.verify.verdicts import Verdict, Verification, after_checks, after_judgement, combined
+from loopwright.domain.workspace.environment import CommandResult, Workspace
+
+if TYPE_CHECKING:
+    from loopwright.adapters.git.mirror import Mirrors
+    from loopwright.adapters.git.worktrees import Worktrees
+    from loopwright.adapters.store.database import Store, Tx
+
+_EXCERPT = 8000
+
+
+class CheckActivities:
+    def __init__(self, store: Store, effects: Effects, mirrors: Mirrors, worktrees: Worktrees) -> None:
+        self._store, self._effects, self._mirrors, self._worktrees = store, effects, mirrors, worktrees
+
+    @durable
+    async def run_check(self, call: CheckCall) -> CheckOutput:
+        return await self._run(
+            await self._store.spec(call.checking.workspace.run), call.checking, call.criterion
+        )
+
+    @durable
+    async def confirm_checks(self, request: ConfirmChecksInput) -> ConfirmedChecks:
+        """Run them again where that is due. If they hold, see whether the base's tests must be run too."""
+        checking, spec = request.checking, await self._store.spec(request.checking.workspace.run)
+        base = await self._store.read(lambda tx: _baseline(tx, checking.base_evidence))
+        results = await self._repeat(spec, checking, _gates(spec, request.checks), base)
+
+        original = None
+        if results and all(check.passed for check in results.values()) and not checking.original:
+            original = await self._overlay(spec, checking.workspace.commit, results, base)
+
+        def record(tx: Tx) -> ConfirmedChecks:
+            return ConfirmedChecks(
+                checks=request.checks | {name: tx.blobs.put(check) for name, check in results.items()},
+                original=tx.blobs.put(original) if original else None,
+                original_commit=original.commit if original else None,
+            )
+
+        return await self._store.write(record)
+
+    @durable
+    async def tally_checks(self, request: TallyInput) -> Verdict:
+        spec, checked = await self._store.spec(request.run), request.checked
+        changed = []
+        if request.commit != spec.base:
+            changed = await self._mirrors.changed(spec.site.mirror, spec.base, request.commit)
+
+        def tally(tx: Tx) -> Verification:
+            checks = _load(tx, checked.checks)
+            now = {name: _seen(tx, checks[name]) for name in _gates(spec, checked.checks)}
+            base = now if request.baseline else _baseline(tx, request.base_evidence)
+            originals = {name: _seen(tx, check) for name, check in _load(tx, request.originals).items()}
+            review = GuardReview(
+                checks=[
+                    CheckComparison(seen, base.get(name), originals.get(name)) for name, seen in now.items()
+                ],
+                options=spec.options,
+                protected=protected(spec.protected, changed),
+                original=tx.blobs.load(checked.original, BaseTestsOverlay) if checked.original else None,
+                warned=request.warned,
+            )
+            sights = {scene: tx.blobs.load(ref, CaptureResult) for scene, ref in request.sights.items()}
+            criteria = up_to(request.stage, spec.criteria)
+            return after_checks(request.commit, criteria, checks, review.report(), sights)
+
+        verification = await self._store.read(tally)
+        return await self._store.write(lambda tx: file_verification(tx, verification))
+
+    async def _repeat(
+        self, spec: Spec, checking: CheckContext, first: dict[str, Ref], base: dict[str, CheckObservation]
+    ) -> CheckRound:
+        was_flaky = any(seen.check.flaky for seen in base.values())
+        reruns = spec.options.flaky_reruns if was_flaky or not checking.original else 0
+        rounds = [await self._round(first)]
+        while another_round(rounds, reruns, was_flaky):
+            results: dict[str, Ref] = {}
+            for name in first:
+                checked = await self._run(spec, checking, name, len(rounds), afresh=not results)
+                results[name] = checked.result
+            rounds.append(await self._round(results))
+        return {name: combine_reruns([checks[name] for checks in rounds]) for name in first}
+
+    async def _round(self, results: dict[str, Ref]) -> CheckRound:
+        return await self._store.read(lambda tx: _load(tx, results))
+
+    async def _overlay(
+        self, spec: Spec, commit: str, checks: CheckRound, base: dict[str, CheckObservation]
+    ) -> BaseTestsOverlay | None:
+        if commit == spec.base:
+            return None
+        commands = [check.command for check in checks.values()]
+        reported = [path for seen in base.values() if seen.tests for path in reported_files(seen.tests)]
+        mirror = self._mirrors.path(spec.site.mirror)
+        original = await asyncio.to_thread(overlay, mirror, spec.base, commit, commands, reported)
+        if original and spec.site.url:  # the run may move before it is checked
+            await asyncio.to_thread(self._mirrors.keep, spec.site.mirror, original.commit)
+        return original
+
+    async def _run(
+        self, spec: Spec, checking: CheckContext, name: str, rerun: int = 0, afresh: bool = False
+    ) -> CheckOutput:
+        workspace, criterion = checking.workspace, next(c for c in spec.criteria if c.id == name)
+        wrapped = Wrapped(criterion.command or "", spec.options.test_report, afresh)
+
+        async def job(interrupted: bool) -> Recorder[CheckOutput]:
+            if interrupted:
+                await self._worktrees.restore(spec.site, workspace)
+            ran, cases = await self._execute(spec, workspace, wrapped)
+            rewrote = await self._worktrees.restore(spec.site, workspace)
+            hint = None
+            if checking.baseline and ran.exit_code and not rerun:
+                hint = await self._worktrees.hint(spec.site, workspace, ran.output)
+            tests = None if cases is None else ExecutedTests.of(cases)
+
+            def record(tx: Tx) -> CheckOutput:
+                output = tx.blobs.put(ran.output)
+                if hint:
+                    tx.records.add_event(
+                        workspace.run, Event(kind="warning", text=hint, at=datetime.now(UTC))
+                    )
+                check = CheckResult(
+                    command=wrapped.check,
+                    excerpt=clip(ran.output, _EXCERPT, output),
+                    output=output,
+                    rewrote=rewrote[:20],
+                    tests=None if cases is None else TestCounts.of(cases),
+                    executed=tx.blobs.put(tests) if tests else None,
+                    **ran.model_dump(include={"exit_code", "timed_out", "seconds"}),
+                )
+                if not criterion.measured:
+                    allowed = spec.options.allow_failing
+                    base = _baseline(tx, checking.base_evidence).get(name) if allowed else None
+                    red = tests if checking.baseline else base.tests if base else None
+                    check = check.held_to(tests, exempt(allowed, red))
+                return CheckOutput(result=tx.blobs.put(check), unrunnable=why_unrunnable(check, spec.goal))
+
+            return record
+
+        return await self._effects.once(f"{workspace.key}/{name}/{rerun}", workspace.key, CheckOutput, job)
+
+    async def _execute(
+        self, spec: Spec, workspace: Workspace, wrapped: Wrapped
+    ) -> tuple[CommandResult, list[ExecutedTest] | None]:
+        ran = await self._worktrees.run(spec.site, workspace, wrapped.script, spec.options.check_timeout)
+        output, cases = await asyncio.to_thread(lambda: wrapped.unwrap(ran.output, secrets_of(spec.site)))
+        if wrapped.pytest and pytest_refused(output):
+            return await self._execute(spec, workspace, replace(wrapped, pytest=False))
+        return ran.model_copy(update={"output": output}), cases
+
+
+def _gates(spec: Spec, checks: dict[str, Ref]) -> dict[str, Ref]:
+    """Those that pass or fail, in the order in which they run."""
+    return {c.id: checks[c.id] for c in spec.criteria if c.id in checks and not c.measured}
+
+
+def _load(tx: Tx, checks: dict[str, Ref]) -> CheckRound:
+    return {name: tx.blobs.load(ref, CheckResult) for name, ref in checks.items()}
+
+
+def _seen(tx: Tx, check: CheckResult) -> CheckObservation:
+    return CheckObservation(check, tx.blobs.load(check.executed, ExecutedTests) if check.executed else None)
+
+
+def _baseline(tx: Tx, evidence: Ref | None) -> dict[str, CheckObservation]:
+    criteria = tx.blobs.load(evidence, Verification).criteria if evidence else []
+    return {criterion.id: _seen(tx, criterion.check) for criterion in criteria if criterion.check}
+
+
+class VerdictActivities:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    @durable
+    async def weigh_judgement(self, request: JudgementInput) -> Verdict:
+        def weigh(tx: Tx) -> Verdict:
+            answer = tx.blobs.text(request.answer) if request.answer else ""
+            return file_verification(
+                tx, after_judgement(tx.blobs.load(request.evidence, Verification), answer, request.verifier)
+            )
+
+        return await self._store.write(weigh)
+
+    @durable
+    async def combine_verdicts(self, request: CombineVerdictsInput) -> Verdict:
+        def combine(tx: Tx) -> Verdict:
+            parts = [(each, tx.blobs.load(each.evidence, Verification)) for each in request.verdicts]
+            verdict = file_verification(tx, combined(tx.blobs.load(request.evidence, Verification), parts))
+            verdict.out_of_budget = any(each.out_of_budget for each in request.verdicts)
+            return verdict
+
+        return await self._store.write(combine)
+
+    @durable
+    async def read_route(self, answer: Ref | None) -> Route:
+        return read_route(await self._store.read(lambda tx: tx.blobs.text(answer)) if answer else "")
+
+
+def file_verification(tx: Tx, verification: Verification) -> Verdict:
+    return verification.verdict(tx.blobs.put(verification))

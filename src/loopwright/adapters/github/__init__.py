@@ -1,1 +1,0 @@
-"""GitHub: its API, and pushing to it."""

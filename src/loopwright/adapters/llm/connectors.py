@@ -1,0 +1,98 @@
+"""MCP servers. Each call has a connection of its own, so a crash leaves no session to restore."""
+
+import asyncio
+import contextlib
+import json
+import os
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+from loopwright.domain.agent.connectors import McpServer, McpTool, granted_tools
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.secrets import mask
+from loopwright.domain.common.text import clip, one_line
+
+_LISTING_SECONDS = 60.0
+_MOST_PAGES = 100
+_LONGEST_RESULT = 8_000_000
+
+
+class Connectors:
+    def __init__(self, servers: Callable[[], dict[str, McpServer]]) -> None:
+        self._servers = servers
+
+    async def describe(self, grants: list[str]) -> list[McpTool]:
+        found = []
+        for name, wanted in granted_tools(grants, self._servers() if grants else {}).items():
+            offered: dict[str, Any] = {}
+            async with self._connected(name, _LISTING_SECONDS) as (client, _):
+                cursor = None
+                for _page in range(_MOST_PAGES):
+                    page = await client.list_tools(cursor=cursor)
+                    offered |= {tool.name: tool for tool in page.tools}
+                    if not (cursor := page.next_cursor):
+                        break
+            for tool in wanted:
+                if tool not in offered:
+                    raise LoopwrightError(
+                        f"[mcp.{name}] has no tool {tool!r}. It has: {one_line(', '.join(offered), 500)}."
+                    )
+                description = clip(offered[tool].description or tool, 2000)
+                found.append(
+                    McpTool(
+                        server=name,
+                        tool=tool,
+                        description=description,
+                        input_schema=offered[tool].input_schema,
+                    )
+                )
+        return found
+
+    async def call(self, tool: McpTool, arguments: dict[str, Any], seconds: float) -> tuple[str, bool]:
+        """The result as text, and whether the server called it an error."""
+        granted_tools([f"{tool.server}:{tool.tool}"], self._servers())  # the user may have taken it back
+        async with self._connected(tool.server, seconds) as (client, secrets):
+            result = await client.call_tool(tool.tool, arguments)
+        parts = [getattr(part, "text", f"[{part.type}, not shown]") for part in result.content]
+        data = result.structured_content
+        text = "\n".join(parts) or ("[no content]" if data is None else json.dumps(data))
+        return mask(clip(text, _LONGEST_RESULT), secrets), bool(result.is_error)
+
+    @contextlib.asynccontextmanager
+    async def _connected(self, name: str, seconds: float) -> AsyncIterator[tuple[Any, list[str]]]:
+        server = self._servers()[name]
+        needed = [*server.env, *filter(None, [server.token_env])]
+        if missing := [variable for variable in needed if variable not in os.environ]:
+            raise LoopwrightError(
+                f"[mcp.{name}] needs {missing[0]}. Export it, then run `loopwright up --restart`."
+            )
+        secrets = [os.environ[variable] for variable in needed]
+        try:
+            async with asyncio.timeout(seconds), _client(server) as client:
+                yield client, secrets
+        except Exception as error:
+            cause: BaseException = error
+            while isinstance(cause, BaseExceptionGroup):
+                cause = cause.exceptions[0]
+            why = one_line(mask(str(cause) or type(cause).__name__, [*secrets, server.url or ""]), 300)
+            raise LoopwrightError(f"The MCP server {name} failed: {why}. Check [mcp.{name}].") from None
+
+
+@contextlib.asynccontextmanager
+async def _client(server: McpServer) -> AsyncIterator[Any]:
+    import httpx2
+    import mcp  # slow to load, and most runs have no connector
+    from mcp.client.stdio import stdio_client
+    from mcp.client.streamable_http import streamable_http_client
+
+    async with contextlib.AsyncExitStack() as stack:
+        if server.url:
+            headers = {"Authorization": f"Bearer {os.environ[server.token_env]}"} if server.token_env else {}
+            http = await stack.enter_async_context(httpx2.AsyncClient(headers=headers, timeout=None))
+            transport = streamable_http_client(server.url, http_client=http)
+        else:
+            # The SDK adds only PATH, HOME and the like. The server's own log may quote its secrets.
+            passed = {name: os.environ[name] for name in server.env}
+            launch = mcp.StdioServerParameters(command=server.command[0], args=server.command[1:], env=passed)
+            transport = stdio_client(launch, errlog=stack.enter_context(open(os.devnull, "w")))  # noqa: PTH123, SIM115
+        yield await stack.enter_async_context(mcp.Client(transport))

@@ -1,0 +1,83 @@
+"""How a worker gets access to the models: a key, a command that prints one, or a cloud's own sign-in."""
+
+import asyncio
+import contextlib
+import os
+import re
+import signal
+import subprocess
+from collections.abc import Mapping
+
+from loopwright.adapters.host.extras import require
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.llm.models import Provider
+from loopwright.settings import Settings
+
+KEY_VARIABLE = "ANTHROPIC_API_KEY"
+COMMAND_SECONDS = 30
+
+_LIBRARIES = {"bedrock": "boto3", "vertex": "google.auth"}
+
+
+def has_credentials(settings: Settings, environ: Mapping[str, str]) -> bool:
+    """Whether a worker started with these would have something to try. Runs and contacts nothing."""
+    key = environ.get(KEY_VARIABLE, "").strip()
+    return bool(key or settings.api_key_command or settings.provider != "anthropic")
+
+
+def endpoint_variable(provider: Provider) -> str:
+    return "ANTHROPIC_BASE_URL" if provider == "anthropic" else f"ANTHROPIC_{provider.upper()}_BASE_URL"
+
+
+def require_extra(provider: Provider) -> None:
+    if library := _LIBRARIES.get(provider):
+        require(provider, library, f"The provider {provider}")
+
+
+class ApiKey:
+    """The variable's key, or else the one that `api_key_command` prints, kept until it is rejected."""
+
+    def __init__(self, command: str | None) -> None:
+        self._command = command
+        self._printed: str | None = None
+        self._one_at_a_time = asyncio.Lock()
+
+    async def get(self) -> str:
+        if key := os.environ.get(KEY_VARIABLE, "").strip():
+            return key
+        if not self._command:
+            raise LoopwrightError("the worker has none")
+        async with self._one_at_a_time:
+            self._printed = self._printed or await asyncio.to_thread(_run_key_command, self._command)
+            return self._printed
+
+    def reject(self, key: str) -> None:
+        if key == self._printed:  # a slower call may report a key that has been replaced already
+            self._printed = None
+
+
+def _run_key_command(command: str) -> str:
+    """No error quotes the command or what it printed: any of that may hold the key."""
+    try:
+        process = subprocess.Popen(
+            command,
+            shell=True,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+    except (OSError, ValueError) as error:
+        raise LoopwrightError(f"api_key_command could not start: {type(error).__name__}") from None
+    with process:
+        try:
+            printed = process.communicate(timeout=COMMAND_SECONDS)[0].strip()
+        except subprocess.TimeoutExpired:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            raise LoopwrightError(f"api_key_command took more than {COMMAND_SECONDS} seconds") from None
+    if process.returncode != 0:
+        raise LoopwrightError(f"api_key_command exited with {process.returncode}; run it yourself to see why")
+    if not re.fullmatch(rb"[!-~]{1,8192}", printed):
+        raise LoopwrightError("api_key_command must print the key and nothing else")
+    return printed.decode()

@@ -1,1 +1,0 @@
-"""Memory files: reading them, and changing them safely."""

@@ -1,1 +1,0 @@
-"""Running scripts in pydantic-monty."""

@@ -1,0 +1,156 @@
+"""The history of each repository's memory, and which runs consulted what."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, delete, func, insert, select, update
+
+from loopwright.adapters.store.schema import memory_changes, memory_dreams, memory_uses, proposals, runs
+from loopwright.domain.common.text import digest
+from loopwright.features.memory.schema.distill import Distilled, Proposal
+from loopwright.features.memory.schema.entries import ChangeState, MemoryChange, MemoryEdit
+
+_WRITING = "writing"
+
+
+class Proposals:
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+
+    def put(self, run: str, source: str, proposed: list[Proposal], shown: str) -> None:
+        """`shown` is how a verifier sees them. A source's later word replaces its earlier."""
+        self._db.execute(delete(proposals).where(proposals.c.run == run, proposals.c.source == source))
+        content = Distilled(proposals=proposed).model_dump_json()
+        self._db.execute(
+            insert(proposals), {"run": run, "source": source, "content": content, "shown": shown}
+        )
+
+    def of(self, root: str) -> list[Proposal]:
+        """Of every maker in a run's tree."""
+        tree = select(runs.c.key).where(runs.c.root == root)
+        rows = self._db.scalars(
+            select(proposals.c.content).where(proposals.c.run.in_(tree)).order_by(proposals.c.source)
+        )
+        return [proposal for content in rows for proposal in Distilled.model_validate_json(content).proposals]
+
+    def shown(self, run: str) -> str:
+        rows = self._db.scalars(
+            select(proposals.c.shown).where(proposals.c.run == run).order_by(proposals.c.source)
+        )
+        return "\n".join(filter(None, rows))
+
+    def patch(self, run: str) -> str:
+        """The maker's edits to memory files, as it made them."""
+        files = select(proposals.c.shown).where(proposals.c.run == run, proposals.c.source == "files")
+        return self._db.scalar(files) or ""
+
+
+@dataclass(frozen=True)
+class LoggedChange:
+    change: MemoryChange
+    edit: MemoryEdit | None
+    """Kept while it waits for a person or the gate."""
+    finished: bool
+    """False if its writer died, perhaps before the file was changed."""
+
+
+class MemoryLog:
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+
+    def get(self, change_id: str) -> LoggedChange | None:
+        row = self._db.execute(select(memory_changes).where(memory_changes.c.id == change_id)).first()
+        if row is None:
+            return None
+        edit = MemoryEdit.model_validate_json(row.edit) if row.edit else None
+        return LoggedChange(MemoryChange.model_validate_json(row.change), edit, row.state != _WRITING)
+
+    def put(self, repo: str, change: MemoryChange, finished: bool = True) -> None:
+        """As the newest change, in place of any with its id."""
+        self._db.execute(delete(memory_changes).where(memory_changes.c.id == change.id))
+        self._insert(repo, change, state=change.state if finished else _WRITING)
+
+    def hold(self, repo: str, change: MemoryChange, edit: MemoryEdit) -> MemoryChange:
+        """Keep an edit for a person or the gate. If the same was asked before, that change is returned."""
+        entry = edit.entry and (edit.entry.section, edit.entry.text.casefold().split())
+        request = digest(edit.op, edit.file, edit.target, entry)
+        same = select(memory_changes.c.change).where(
+            memory_changes.c.repo == repo,
+            memory_changes.c.request == request,
+            memory_changes.c.state.in_(("pending", "rejected", "candidate", "dropped")),
+        )
+        self._db.execute(delete(memory_changes).where(memory_changes.c.id == change.id))
+        if earlier := self._db.scalar(same):
+            return MemoryChange.model_validate_json(earlier)
+        self._insert(repo, change, state=change.state, request=request, edit=edit.model_dump_json())
+        return change
+
+    def mark(self, change: MemoryChange, state: ChangeState) -> MemoryChange:
+        marked = change.model_copy(update={"state": state, "note": ""})
+        values = {"state": state, "change": marked.model_dump_json(), "edit": None}
+        self._db.execute(update(memory_changes).where(memory_changes.c.id == change.id), values)
+        return marked
+
+    def changes(
+        self, repo: str, state: ChangeState | None = None, limit: int | None = None
+    ) -> list[MemoryChange]:
+        """Newest first."""
+        wanted = memory_changes.c.state == state if state else memory_changes.c.state != _WRITING
+        query = select(memory_changes.c.change).where(memory_changes.c.repo == repo, wanted)
+        rows = self._db.scalars(query.order_by(memory_changes.c.position.desc()).limit(limit))
+        return [MemoryChange.model_validate_json(row) for row in rows]
+
+    def record_given(self, repo: str, run_key: str, ids: Iterable[str]) -> None:
+        self._record(repo, run_key, "given", ids)
+
+    def record_used(self, repo: str, run_key: str, ids: Iterable[str]) -> None:
+        self._record(repo, run_key, "used", ids)
+
+    def given(self, run_key: str) -> list[str]:
+        return self._ids(run_key, "given")
+
+    def used(self, run_key: str) -> list[str]:
+        return self._ids(run_key, "used")
+
+    def last_used(self, repo: str) -> dict[str, float]:
+        query = select(memory_uses.c.entry, func.max(memory_uses.c.at)).group_by(memory_uses.c.entry)
+        rows = self._db.execute(query.where(memory_uses.c.repo == repo, memory_uses.c.kind == "used"))
+        return dict(rows.all())
+
+    def counts(self, repo: str, kind: str) -> dict[str, int]:
+        """How many runs were `given` each entry, or `used` it."""
+        query = select(memory_uses.c.entry, func.count()).group_by(memory_uses.c.entry)
+        return dict(
+            self._db.execute(query.where(memory_uses.c.repo == repo, memory_uses.c.kind == kind)).all()
+        )
+
+    def mark_dream(self, repo: str) -> None:
+        self._db.execute(delete(memory_dreams).where(memory_dreams.c.repo == repo))
+        self._db.execute(insert(memory_dreams), {"repo": repo, "sessions": self._sessions(repo)})
+
+    def runs_since_dream(self, repo: str) -> int:
+        then = self._db.scalar(select(memory_dreams.c.sessions).where(memory_dreams.c.repo == repo))
+        return max(0, self._sessions(repo) - (then or 0))
+
+    def _sessions(self, repo: str) -> int:
+        query = select(func.count()).where(
+            memory_changes.c.repo == repo,
+            memory_changes.c.section == "session",
+            memory_changes.c.state == "applied",
+        )
+        return self._db.scalar(query) or 0
+
+    def _insert(self, repo: str, change: MemoryChange, **more: str) -> None:
+        section = change.after.section if change.after else ""
+        values = {"id": change.id, "repo": repo, "section": section, "change": change.model_dump_json()}
+        self._db.execute(insert(memory_changes), values | more)
+
+    def _ids(self, run_key: str, kind: str) -> list[str]:
+        query = select(memory_uses.c.entry).where(memory_uses.c.run == run_key, memory_uses.c.kind == kind)
+        return list(self._db.scalars(query.order_by(memory_uses.c.entry)))
+
+    def _record(self, repo: str, run_key: str, kind: str, ids: Iterable[str]) -> None:
+        row = {"repo": repo, "run": run_key, "kind": kind, "at": time.time()}
+        if new := set(ids) - set(self._ids(run_key, kind)):
+            self._db.execute(insert(memory_uses), [row | {"entry": entry} for entry in new])

@@ -1,0 +1,150 @@
+"""The one way to Temporal, for clients and workers. The SDK is slow to load, so import this late."""
+
+import asyncio
+import logging
+import pkgutil
+import time
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.client import Client
+from temporalio.contrib.pydantic import pydantic_data_converter
+from temporalio.converter import DataConverter, DefaultFailureConverterWithEncodedAttributes, PayloadCodec
+from temporalio.envconfig import ClientConfig
+from temporalio.service import GrpcCompression, RPCError, RPCStatusCode
+
+from loopwright.adapters.stack.cluster import Cluster
+from loopwright.adapters.stack.launcher import Stack
+from loopwright.adapters.stack.server import NAMESPACE
+from loopwright.adapters.store.hosts import HEARTBEAT_SECONDS
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.runs.context import SEARCH_ATTRIBUTES
+from loopwright.domain.runs.hosts import SILENT_AFTER
+from loopwright.settings import Settings
+
+_REMEDY = "Check the TEMPORAL_* variables"
+_PATIENCE = timedelta(seconds=15)
+
+# The SDK's native core reports a failed connection as a dump of Rust values. The first that matches counts.
+_CAUSES = {
+    "ConnectionRefused": "nothing listens there",
+    "dns error": "its name cannot be resolved",
+    "NotValidForName": "its certificate is for another name (TEMPORAL_TLS_SERVER_NAME)",
+    "UnknownIssuer": "its certificate is from an unknown authority (TEMPORAL_TLS_SERVER_CA_CERT_PATH)",
+    "KeyMismatch": "the client's key is not its certificate's (TEMPORAL_TLS_CLIENT_KEY_PATH)",
+    "InvalidContentType": "it does not speak TLS, which an API key turns on (TEMPORAL_TLS)",
+    "code: Unauthenticated": "it wants a valid API key (TEMPORAL_API_KEY)",
+}
+_HUNG_UP = ("transport error", "AlertReceived", "connection closed", "operation was canceled")
+
+logger = logging.getLogger(__name__)
+
+_REFUSALS = (RPCStatusCode.INVALID_ARGUMENT, RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.UNIMPLEMENTED)
+
+
+async def connect(settings: Settings, stack: Stack, address: str, **more: Any) -> Client:
+    """A cluster's namespace, TLS and API key come from Temporal's own variables and profiles."""
+    where: dict[str, Any] = {"target_host": address, "namespace": NAMESPACE}
+    try:
+        if stack.is_embedded:
+            where["grpc_compression"] = GrpcCompression.NONE  # on loopback it only costs processor time
+        else:
+            where |= ClientConfig.load_client_connect_config()
+        client = await Client.connect(**where, data_converter=data_converter(settings), **more)
+    except (RuntimeError, OSError, ValueError) as error:
+        remedy = "Try `loopwright doctor`" if stack.is_embedded else _REMEDY
+        cause = _cause(str(error), has_tls=bool(where.get("tls") or where.get("api_key")))
+        raise LoopwrightError(f"Cannot reach Temporal at {address}: {cause}. {remedy}.") from None
+    if isinstance(stack, Cluster):
+        await _require_the_stores_cluster(client, stack)
+    return client
+
+
+def _cause(error: str, has_tls: bool) -> str:
+    if known := next((cause for mark, cause in _CAUSES.items() if mark in error), None):
+        return known
+    if not any(mark in error for mark in _HUNG_UP):
+        return error
+    if has_tls:
+        return (
+            "it hung up, as when a client certificate is missing or refused (TEMPORAL_TLS_CLIENT_CERT_PATH)"
+        )
+    return "it hung up, as when it wants TLS (TEMPORAL_TLS) or is not Temporal"
+
+
+async def require_namespace(client: Client) -> None:
+    await _is_polled(client, "loopwright")  # which fails if there is no such namespace
+
+
+async def _require_the_stores_cluster(client: Client, cluster: Cluster) -> None:
+    """On another cluster or namespace a run would never start, and a live one would seem to be lost."""
+    began, queues = time.time(), cluster.hosts(since=time.time() - SILENT_AFTER)
+    if not queues:
+        await require_namespace(client)
+        return
+    while time.time() < began + 2 * HEARTBEAT_SECONDS:  # a worker is in the store a moment before it polls
+        for queue in queues:
+            if await _is_polled(client, queue):
+                return
+        await asyncio.sleep(0.25)
+    if set(queues) & set(cluster.hosts(since=began)):
+        raise LoopwrightError(f"This store's workers are not at {_where(client)}. {_REMEDY}.")
+
+
+async def _is_polled(client: Client, queue: str) -> bool:
+    request = DescribeTaskQueueRequest(
+        namespace=client.namespace,
+        task_queue=TaskQueue(name=queue),
+        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
+    )
+    try:
+        found = await client.workflow_service.describe_task_queue(request, retry=True, timeout=_PATIENCE)
+    except RPCError as error:
+        raise LoopwrightError(f"Temporal at {_where(client)} said: {error} {_REMEDY}.") from None
+    return bool(found.pollers)
+
+
+def _where(client: Client) -> str:
+    return f"{client.service_client.config.target_host} (namespace {client.namespace})"
+
+
+def data_converter(settings: Settings) -> DataConverter:
+    if not (name := settings.payload_codec):
+        return pydantic_data_converter
+    try:
+        found = pkgutil.resolve_name(name)
+        codec = found if isinstance(found, PayloadCodec) else found()
+    except Exception as error:  # the user's own code
+        raise LoopwrightError(f"`payload_codec` {name!r} cannot be loaded: {error!r}. Correct it.") from None
+    if not isinstance(codec, PayloadCodec):
+        raise LoopwrightError(f"`payload_codec` {name!r} gives no PayloadCodec. Name one as module:name.")
+    failures = DefaultFailureConverterWithEncodedAttributes  # or their messages would be in the clear
+    return replace(pydantic_data_converter, payload_codec=codec, failure_converter_class=failures)
+
+
+class SearchAttributes:
+    """A workflow that set an unknown one would fail its task for ever, so the worker finds out first."""
+
+    def __init__(self, client: Client) -> None:
+        self._client, self._asking = client, asyncio.Lock()
+        self._known: bool | None = None
+
+    async def are_known(self) -> bool:
+        async with self._asking:
+            if self._known is None:
+                self._known = await self._ask()
+        return bool(self._known)
+
+    async def _ask(self) -> bool | None:
+        """By searching with them, which needs no operator's rights. None if the server could not say."""
+        query = " AND ".join(f"{name} = 'none'" for name in SEARCH_ATTRIBUTES)
+        try:
+            await self._client.count_workflows(query, rpc_timeout=timedelta(seconds=5))
+        except RPCError as error:
+            logger.warning("Runs will have no search attributes. Temporal said: %s", error)
+            return False if error.status in _REFUSALS else None
+        return True

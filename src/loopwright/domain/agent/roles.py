@@ -1,0 +1,55 @@
+"""What sets one kind of agent apart from another. Its prompt is the template of the same name."""
+
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from loopwright.domain.agent.tools import EDITOR
+from loopwright.domain.llm.routing import Route
+from loopwright.domain.runs.options import Effort, RoleName, Tier
+from loopwright.domain.verify.criteria import RubricDraft
+from loopwright.domain.verify.verdicts import Judgement
+from loopwright.features.evals.schema.improvement import Improvement
+from loopwright.features.experiments.schema.log import Ideas
+from loopwright.features.fanout.schema import Plan
+from loopwright.features.memory.schema.distill import Distilled
+from loopwright.features.scripting.schema import WrittenScript
+
+
+@dataclass(frozen=True)
+class Role:
+    tier: Tier
+    effort: Effort
+    tools: tuple[str, ...]
+    usual_tokens: int
+    least_tokens: int
+    output: type[BaseModel] | None = None
+    steered: bool = False
+    """Whether the user's steering joins its conversation."""
+    max_faults: int | None = None
+    """Server errors in a row before it gives up. Outages and rate limits are waited out."""
+    connected: bool = False
+    """Whether it gets the connectors that the run was granted."""
+    patient: bool = True
+    """If not, it waits for no outage, account or daily cap: a finished run would be kept waiting."""
+
+
+_READING = ("read_output", "search_memory", "read_skill")
+ALWAYS = (*_READING, "remember", "submit", "report_blocked")
+"""Tools that no agent file takes away from a role: it has no name by which to grant them."""
+_LOOK = ("bash", EDITOR, *_READING)
+_MAKE = (*_LOOK, "screenshot", "request_install", "delegate", "remember", "submit", "report_blocked")
+
+ROLES: dict[RoleName, Role] = {
+    "maker": Role("worker", "high", _MAKE, 32_000, 2000, steered=True, connected=True),
+    "verifier": Role("grader", "high", _LOOK, 16_000, 2000, Judgement, steered=True, max_faults=4),
+    "drafter": Role("orchestrator", "medium", _LOOK, 16_000, 2000, RubricDraft),
+    "assistant": Role("worker", "medium", (*_LOOK, "delegate"), 32_000, 2000, steered=True, connected=True),
+    "distiller": Role("orchestrator", "medium", _LOOK, 16_000, 2000, Distilled, max_faults=4, patient=False),
+    "confirmer": Role("grader", "medium", (), 8000, 1000, Judgement, max_faults=4, patient=False),
+    "planner": Role("orchestrator", "high", _LOOK, 32_000, 4000, Plan, steered=True, connected=True),
+    "scripter": Role("orchestrator", "high", _LOOK, 32_000, 4000, WrittenScript, steered=True),
+    "improver": Role("orchestrator", "high", _LOOK, 32_000, 4000, Improvement, steered=True),
+    "experimenter": Role("orchestrator", "high", _LOOK, 32_000, 4000, Ideas, steered=True, connected=True),
+    "router": Role("grader", "low", (), 4000, 1000, Route, max_faults=4),
+}

@@ -1,0 +1,157 @@
+"""One agent's turns: what it sends, and what comes back."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from pydantic import JsonValue
+
+from loopwright.domain.common.base import CompactRecord, Record, Ref
+from loopwright.domain.runs.context import Run
+from loopwright.domain.runs.control import WaitReason, WaitResult
+from loopwright.domain.runs.options import RoleName
+from loopwright.domain.runs.status import Ending
+from loopwright.domain.workspace.environment import Workspace
+
+Stop = Literal["done", "blocked", "turn_limit", "looping", "garbled", "out_of_budget", "refused", "error"]
+
+
+class AnswerInput(Record):
+    run: str
+    answer: Ref | None
+
+
+class Prompt(Record):
+    """A template and what fills it. It becomes text in an activity, so histories hold none."""
+
+    template: str
+    values: Mapping[str, JsonValue] = {}
+    texts: dict[str, Ref | None] = {}
+    evidence: Ref | None = None
+    follows: str | None = None
+    """A conversation whose last exchanges the template may quote."""
+
+
+class Conversation(CompactRecord):
+    key: str
+    role: RoleName
+    model: str
+    persona: str = ""
+    """The name of an agent file that adds to the role."""
+    depth: int = 0
+    """How many delegations lie above it."""
+    fell_back: bool = False
+    begun: bool = False
+    full: bool = False
+    follows: str | None = None
+    """The conversation that this one takes over from."""
+    summary: Ref | None = None
+    steering: int = 0
+    """How many of the user's steering messages it has seen."""
+
+
+class Message(Record):
+    """Something that the harness says to an agent. `source` makes saying it twice harmless."""
+
+    run: Run
+    conversation: Conversation
+    source: str
+    prompts: list[Prompt]
+
+
+class Turn(CompactRecord):
+    run: str
+    root: str
+    key: str
+    conversation: Conversation
+    scope: str
+    least_tokens: int | None = None
+    faults: int = 0
+    waits: int = 0
+    text_only: bool = False
+    message: Message | None = None
+    """What the harness says first."""
+
+
+class TurnResult(CompactRecord):
+    """What came of asking the model, with the content left in the store."""
+
+    kind: Literal[
+        "tools",
+        "done",
+        "unfinished",
+        "cut",
+        "malformed",
+        "overflow",
+        "refusal",
+        "fault",
+        "later",
+        "held",
+        "out_of_budget",
+        "rejected",
+    ]
+    reason: str = ""
+    position: int = 0
+    calls: list[str] = []
+    text: Ref | None = None
+    full: bool = False
+    steering: int | None = None
+    max_tokens: int | None = None
+    fallback: str | None = None
+    seconds: float = 0
+    outage: bool = False
+    hold: WaitReason | None = None
+
+
+class AgentResult(Record):
+    stop: Stop
+    reason: str = ""
+    conversation: Conversation
+    output: Ref | None = None
+    submission: Ref | None = None
+
+    def ending(self) -> Ending:
+        """For an agent whose word is taken as it is."""
+        match self.stop:
+            case "done":
+                return Ending(
+                    status="completed", reason="The agent has answered. Nothing verified the answer."
+                )
+            case "blocked" | "out_of_budget" | "refused" | "error":
+                return Ending(status=self.stop, reason=self.reason)
+        return Ending(status="stalled", reason=f"The agent gave no answer: {self.reason}.")
+
+
+class Delegation(Record):
+    task: Ref
+    model: str
+
+
+class ToolCall(CompactRecord):
+    key: str
+    workspace: Workspace
+    conversation: str
+    role: RoleName
+    persona: str = ""
+    position: int
+    index: int
+    depth: int = 0
+    decision: WaitResult | None = None
+    delegated: AgentResult | None = None
+    then: Turn | None = None
+    """The turn to take at once, if the result calls for no decision. That spares Temporal a round."""
+
+
+class ToolResult(CompactRecord):
+    fingerprint: str
+    submission: Ref | None = None
+    blocked: str | None = None
+    question: str | None = None
+    """The call has not been carried out: it is to be made again with a person's decision."""
+    delegation: Delegation | None = None
+    """Likewise, with the result of another agent."""
+    reply: TurnResult | None = None
+    """To the call's `then`, if that turn was taken."""
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.submission or self.blocked or self.question or self.delegation)

@@ -1,0 +1,201 @@
+"""An agent's task, and what it does about each reply."""
+
+from loopwright.domain.agent.roles import ROLES
+from loopwright.domain.agent.schema import (
+    AgentResult,
+    Conversation,
+    Delegation,
+    Message,
+    Prompt,
+    Stop,
+    ToolCall,
+    ToolResult,
+    Turn,
+    TurnResult,
+)
+from loopwright.domain.common.base import Record, Ref
+from loopwright.domain.common.text import digest
+from loopwright.domain.runs.context import Run, RunContext
+from loopwright.domain.runs.options import RoleName
+from loopwright.domain.workspace.environment import Workspace
+
+_MAX_REPEATS = 5
+_MAX_DISCARDS = 3
+_DELEGATE_TURNS = 30
+
+
+class AgentTask(Record):
+    """An agent's input, and its whole state: it continues as new with this object."""
+
+    run: Run
+    name: str
+    conversation: Conversation
+    workspace: Workspace
+    opening: Prompt
+    """Starts the conversation, and each one that takes over from it."""
+    message: Prompt | None = None
+    max_turns: int
+    steps: int = 0
+    turns: int = 0
+    faults: int = 0
+    waits: int = 0
+    discards: int = 0
+    repeats: int = 0
+    briefed: bool = False
+    summarising: bool = False
+    handed_over_at: int | None = None
+    last_results: str = ""
+    least_tokens: int | None = None
+    submission: Ref | None = None
+
+    @classmethod
+    def new(
+        cls, opened: RunContext, name: str, role: RoleName, workspace: Workspace, opening: Prompt
+    ) -> "AgentTask":
+        """A conversation of its own, on the role's tier."""
+        run, model = opened.run, opened.tiers[ROLES[role].tier]
+        return cls(
+            run=run,
+            name=name,
+            conversation=Conversation(key=f"{run.key}/{name}", role=role, model=model),
+            workspace=workspace,
+            opening=opening,
+            max_turns=opened.limits.max_turns,
+        )
+
+    def next_key(self) -> str:
+        """Names the next effect. The count lives in workflow state, so a replay gives the same name."""
+        self.steps += 1
+        return f"{self.run.key}/{self.name}/{self.steps}"
+
+    def next_message(self) -> Message | None:
+        """What the harness says before the next turn. It restates the goal itself: a summary may not."""
+        conversation, prompts = self.conversation, []
+        if not conversation.begun:
+            prompts.append(self.opening)
+        if not conversation.begun and conversation.follows:
+            texts = {"summary": conversation.summary}
+            prompts.append(Prompt(template="handover", texts=texts, follows=conversation.follows))
+        if self.message and not (conversation.begun and self.briefed):
+            prompts.append(self.message)
+        if conversation.full and not self.summarising:
+            prompts.append(Prompt(template="summarise"))
+        conversation.begun, self.briefed, self.summarising = True, True, conversation.full
+        if not prompts:
+            return None
+        return Message(run=self.run, conversation=conversation, source=self.next_key(), prompts=prompts)
+
+    def next_turn(self) -> Turn:
+        return Turn(
+            run=self.run.key,
+            root=self.run.root_key,
+            key=self.next_key(),
+            conversation=self.conversation,
+            scope=self.workspace.key,
+            least_tokens=self.least_tokens,
+            faults=self.faults,
+            waits=self.waits,
+            text_only=self.summarising,
+        )
+
+    def next_call(self, reply: TurnResult, index: int) -> ToolCall:
+        return ToolCall(
+            key=self.next_key(),
+            workspace=self.workspace,
+            conversation=self.conversation.key,
+            role=self.conversation.role,
+            persona=self.conversation.persona,
+            position=reply.position,
+            index=index,
+            depth=self.conversation.depth,
+        )
+
+    def goes_on_after(self, results: list[ToolResult]) -> bool:
+        """Whether the next thing is surely a turn, should the one result still to come be plain too."""
+        within_limits = self.turns < self.max_turns and self.repeats < _MAX_REPEATS - 1
+        return within_limits and not self.conversation.full and all(result.is_plain for result in results)
+
+    def delegate(self, delegation: Delegation) -> "AgentTask":
+        """It works in this agent's files while this agent waits."""
+        name, depth = f"{self.name}-delegate-{self.steps}", self.conversation.depth + 1
+        return AgentTask(
+            run=self.run,
+            name=name,
+            conversation=Conversation(
+                key=f"{self.run.key}/{name}", role="assistant", model=delegation.model, depth=depth
+            ),
+            workspace=self.workspace,
+            opening=Prompt(template="delegated", texts={"task": delegation.task}),
+            max_turns=min(self.max_turns, _DELEGATE_TURNS),
+        )
+
+    def end(self, stop: Stop, reason: str = "", output: Ref | None = None) -> AgentResult:
+        return AgentResult(
+            stop=stop,
+            reason=reason,
+            conversation=self.conversation,
+            output=output,
+            submission=self.submission,
+        )
+
+    def after_reply(self, reply: TurnResult) -> AgentResult | None:
+        """Take in a reply. None means that the agent goes on."""
+        if self.summarising and reply.kind not in ("held", "later", "fault", "refusal"):
+            self._start_afresh(reply.text)
+            return None
+        if reply.steering is not None:
+            self.conversation.steering = reply.steering
+        role, self.waits = ROLES[self.conversation.role], self.waits + 1 if reply.kind == "later" else 0
+        match reply.kind:
+            case "tools" | "done" | "unfinished":
+                self.turns += 1
+                self.faults, self.discards, self.least_tokens = 0, 0, None
+                self.conversation.full = reply.full
+                return self.end("done", output=reply.text) if reply.kind == "done" else None
+            case "cut" | "malformed":
+                self.discards += 1
+                if reply.kind == "cut" and reply.max_tokens:
+                    self.least_tokens = reply.max_tokens * 2
+                return self.end("garbled", reply.reason) if self.discards >= _MAX_DISCARDS else None
+            case "overflow":
+                if self.handed_over_at == self.turns:
+                    return self.end("error", reply.reason)
+                self._start_afresh(None)
+            case "refusal":
+                if self.conversation.fell_back or not reply.fallback:
+                    return self.end("refused", reply.reason)
+                self.conversation.fell_back, self.conversation.model = True, reply.fallback
+            case "fault":
+                self.faults += 1
+                if role.max_faults and self.faults >= role.max_faults and not (reply.outage and role.patient):
+                    return self.end("error", reply.reason)
+            case "held" if reply.hold and reply.hold.kind != "paused" and not role.patient:
+                return self.end("blocked", reply.hold.reason)
+            case "out_of_budget":
+                return self.end("out_of_budget", reply.reason)
+            case "rejected":
+                return self.end("error", reply.reason)
+        return None
+
+    def after_tools(self, results: list[ToolResult]) -> AgentResult | None:
+        submissions = [result.submission for result in results if result.submission]
+        self.submission = submissions[-1] if submissions else self.submission
+        if blocked := next((result.blocked for result in results if result.blocked), None):
+            return self.end("blocked", blocked)
+        if submissions:
+            return self.end("done")
+        # The results count too, so that polling something that changes is not a loop.
+        fingerprint = digest(*(result.fingerprint for result in results))
+        self.repeats = self.repeats + 1 if fingerprint == self.last_results else 1
+        self.last_results = fingerprint
+        if self.repeats >= _MAX_REPEATS:
+            return self.end("looping", f"it made the same call {_MAX_REPEATS} times with the same result")
+        return None
+
+    def _start_afresh(self, summary: Ref | None) -> None:
+        fresh = {"key": self.next_key(), "follows": self.conversation.key, "summary": summary}
+        self.conversation = Conversation(
+            **self.conversation.model_dump(include={"role", "model", "persona", "depth", "fell_back"}),
+            **fresh,
+        )
+        self.summarising, self.handed_over_at, self.faults = False, self.turns, 0

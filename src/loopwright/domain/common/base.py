@@ -1,0 +1,107 @@
+"""Base classes and small types that the other models share."""
+
+import re
+from difflib import get_close_matches
+from typing import Annotated, Any, TypeVar
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    TypeAdapter,
+    ValidationError,
+    model_serializer,
+)
+
+from loopwright.domain.common.errors import LoopwrightError
+
+M = TypeVar("M", bound=BaseModel)
+
+Ref = str
+"""The hash under which the store keeps a text or a document. Histories hold these, not content."""
+
+NonBlank = Annotated[str, Field(pattern=r"\S")]
+
+
+class Record(BaseModel):
+    """Data that only loopwright writes."""
+
+
+class CompactRecord(Record):
+    """Enters a history at every turn, so defaults are left out. A field's default must never change."""
+
+    @model_serializer(mode="wrap")
+    def _without_defaults(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        fields = type(self).model_fields
+        return {name: value for name, value in dump(self).items() if value != fields[name].default}
+
+
+class UserInput(BaseModel):
+    """Data that people write: a misspelt field is an error, not a silent default."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+def parse(model: type[M], /, **fields: Any) -> M:
+    """Validate what a person gave."""
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        raise LoopwrightError(explain(error, model)) from None
+
+
+def explain(error: ValidationError, model: type[BaseModel]) -> str:
+    """The first fault in one sentence, with the nearest known name for an unknown one."""
+    fault = error.errors()[0]
+    name = ".".join(str(part) for part in fault["loc"] if part != "[key]")
+    if fault["type"] == "extra_forbidden":
+        near = get_close_matches(name, model.model_fields, 1, cutoff=0.4)
+        return f"`{name}` is not known." + "".join(f" Did you mean `{match}`?" for match in near)
+    if fault["type"] == "value_error":
+        message = fault["msg"].removeprefix("Value error, ")
+        return f"`{name}`: {message}." if name else f"{message}."
+    if fault["type"] == "missing":
+        return f"`{name}` is missing."
+    return f"`{name or 'it'}` {fault['msg'].removeprefix('Input ')}, not {fault['input']!r:.80}."
+
+
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_PART = r"(\d+(?:\.\d+)?)\s*([dhms])\s*"
+LONGEST = 3650 * 86400
+
+
+def parse_duration(value: object) -> object:
+    """Read "8h" or "1h30m" as seconds. A bare number is seconds already."""
+    if not isinstance(value, str):
+        return value
+    text = value.strip().lower()
+    if re.fullmatch(f"(?:{_PART})+", text):
+        return sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_PART, text))
+    try:
+        return float(text)
+    except ValueError:
+        raise ValueError(f"{value!r} is not a duration; write it like 90s, 15m, 8h or 2d") from None
+
+
+def format_duration(seconds: float) -> str:
+    """The two largest units, such as "1h 30m"."""
+    rest = round(seconds)
+    parts: list[str] = []
+    for unit, size in _UNITS.items():
+        amount, rest = divmod(rest, size)
+        if amount or parts:
+            parts.append(f"{amount}{unit}" if amount else "")
+    return " ".join(parts[:2]).strip() or f"{seconds:.1g}s"
+
+
+Duration = Annotated[float, BeforeValidator(parse_duration), Field(gt=0, le=LONGEST)]
+"""Seconds."""
+
+
+def as_seconds(duration: float | str) -> float:
+    try:
+        return TypeAdapter(Duration).validate_python(duration)
+    except ValidationError:
+        raise LoopwrightError(f"{duration!r} is not a duration. Write it like 90s, 15m, 8h or 2d.") from None

@@ -1,0 +1,62 @@
+"""Shaping text that people and models wrote, without trusting it."""
+
+import hashlib
+import re
+
+from loopwright.domain.common.errors import LoopwrightError
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+
+_URL = re.compile(r"(?:https?|ssh|git|file)://|\w[\w.-]*@[\w.-]+:")
+
+
+def printable(text: str) -> str:
+    """Without anything that a terminal would obey instead of show."""
+    return _CONTROL.sub("\ufffd", _COLOUR.sub("", text).replace("\r\n", "\n"))
+
+
+def one_line(text: str, width: int = 100) -> str:
+    line = printable(" ".join(text[: width * 20].split()))
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def clip(text: str, limit: int, ref: str | None = None) -> str:
+    """Keep both ends, since errors sit at either, and say what is missing and how to read it."""
+    if len(text) <= limit:
+        return text
+    head, tail = limit // 2, limit - limit // 2
+    how = f'; read them with read_output(id="{ref}", offset={head})' if ref else ""
+    return f"{text[:head]}\n[… {len(text) - limit:,} characters left out{how} …]\n{text[-tail:]}"
+
+
+def digest(*parts: object, length: int = 16) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:length]
+
+
+def slug(text: str, width: int = 60) -> str:
+    """Safe as a folder name and as part of a git ref."""
+    return re.sub(r"[^A-Za-z0-9_]+", "-", text)[:width].strip("-") or "run"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:.2f}" if amount >= 0.1 or amount == 0 else f"${amount:.4f}"
+
+
+def is_url(repo: str) -> bool:
+    if re.match(r"https?://[^/]*@|\w+://[^/]*:[^/]*@", repo):
+        raise LoopwrightError(
+            "A URL is stored with its run, so it may hold no token. Use a credential helper or SSH."
+        )
+    return bool(_URL.match(repo))
+
+
+def refuse_url(repo: str) -> str:
+    """For what reads or writes a working copy."""
+    if is_url(repo):
+        raise LoopwrightError(f"This needs a checkout, and {repo} is a URL. Clone it, and work there.")
+    return repo

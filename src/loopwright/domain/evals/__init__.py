@@ -1,1 +1,0 @@
-"""Measuring whether memory helps: suites, answers, gains and the gate."""

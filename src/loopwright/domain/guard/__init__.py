@@ -1,1 +1,0 @@
-"""The tamper guard: decisions about tests and protected paths that need no model."""

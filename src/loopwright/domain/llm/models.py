@@ -1,0 +1,68 @@
+"""What a model costs and can do, and the price of a call."""
+
+import math
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from loopwright.domain.common.base import Record, UserInput
+
+Nanos = int
+"""Billionths of a dollar: whole numbers add up exactly."""
+
+Provider = Literal["anthropic", "bedrock", "vertex", "foundry"]
+Price = Annotated[float, Field(ge=0)]
+_WRITE_5M, _WRITE_1H = 1.25, 2.0
+
+
+def to_nanos(dollars: float) -> Nanos:
+    return round(dollars * 1e9)
+
+
+def to_dollars(nanos: Nanos) -> float:
+    return nanos / 1e9
+
+
+class Usage(Record):
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    cache_write_1h: int = 0
+    searches: int = 0
+
+    @property
+    def prompt(self) -> int:
+        return self.input + self.cache_read + self.cache_write + self.cache_write_1h
+
+
+class ModelInfo(UserInput):
+    """One entry of the models file. Prices are dollars a million tokens."""
+
+    input: Price
+    output: Price
+    cache_read: Price | None = None
+    search: Price = 0.01
+    """Dollars for one web search."""
+    long_prompt: int | None = None
+    long_prompt_factor: Annotated[float, Field(ge=1)] = 1
+    context: Annotated[int, Field(ge=1000)] = 200_000
+    max_output: Annotated[int, Field(ge=1)] = 64_000
+    efforts: list[str] = []
+    adaptive_thinking: bool = False
+    needs_retention: bool = False
+    fallback: str | None = None
+    ids: dict[Provider, Annotated[str, Field(min_length=1)]] = {}
+
+    def id_at(self, provider: Provider, name: str) -> str:
+        """What a provider calls this model, which loopwright calls `name`."""
+        return self.ids.get(provider, f"global.anthropic.{name}" if provider == "bedrock" else name)
+
+    def cost(self, usage: Usage) -> Nanos:
+        written = usage.cache_write * _WRITE_5M + usage.cache_write_1h * _WRITE_1H
+        read_price = self.input if self.cache_read is None else self.cache_read
+        micros = (usage.input + written) * self.input + usage.cache_read * read_price
+        micros += usage.output * self.output
+        if self.long_prompt is not None and usage.prompt > self.long_prompt:
+            micros *= self.long_prompt_factor
+        return math.ceil(round(micros * 1000, 3)) + usage.searches * to_nanos(self.search)

@@ -1,0 +1,103 @@
+"""Which model does which work."""
+
+from difflib import get_close_matches
+from typing import Any
+
+from pydantic import ValidationError
+
+from loopwright.domain.common.base import Record, UserInput, explain
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import one_line
+from loopwright.domain.llm.models import ModelInfo
+from loopwright.domain.runs.options import Options, Tier
+
+AUTO = "auto"
+_LADDER: tuple[Tier, ...] = ("grader", "worker", "expert", "orchestrator")
+
+
+class Lineup(Record):
+    """The models that a run may call, each with its price."""
+
+    tiers: dict[Tier, str]
+    pinned: str | None
+    models: dict[str, ModelInfo]
+    choices: list[str] = []
+    """Where the tiers differ from the settings, and why."""
+
+    def avoid(self, refusals: dict[str, str]) -> None:
+        """Start on the fallback of a model that has refused this same work. `refusals` gives categories."""
+        for tier, name in self.tiers.items():
+            fallback = self.models[name].fallback
+            if name in refusals and fallback and fallback not in refusals:
+                self.tiers[tier] = fallback
+                self.choices.append(
+                    f"{tier}: {fallback}, since {name} refused this before ({refusals[name]})"
+                )
+
+
+class Route(UserInput):
+    """The router's structured answer."""
+
+    explanation: str
+    tier: Tier
+
+
+def read_route(answer: str) -> Route:
+    try:
+        route = Route.model_validate_json(answer)
+    except ValidationError:
+        return Route(tier="worker", explanation="the router gave no valid answer")
+    return Route(tier=route.tier, explanation=one_line(route.explanation, 300))
+
+
+def tier_above(tier: Tier) -> Tier | None:
+    return next(iter(_LADDER[_LADDER.index(tier) + 1 :]), None)
+
+
+def choose_lineup(options: Options, shipped: dict[str, Any], others: dict[str, str]) -> Lineup:
+    """Refuses any model without a price, so that nothing is ever counted as free."""
+    known = shipped["models"] | {
+        name: shipped["models"].get(name, {}) | fields for name, fields in options.models.items()
+    }
+    tiers = shipped["presets"][options.preset] | options.tiers
+    lineup = Lineup(tiers=tiers, pinned=None if options.model == AUTO else options.model, models={})
+    wanted = [(name, f"tiers.{tier}") for tier, name in tiers.items()] + list(others.items())
+    if lineup.pinned:
+        wanted.append((lineup.pinned, "model"))
+    for name, setting in wanted:
+        if name not in lineup.models:
+            info = lineup.models[name] = _priced(name, setting, known)
+            if info.fallback:
+                wanted.append((info.fallback, f"models.{name}.fallback"))
+    if options.retention == "zero":
+        _keep_off_retention(lineup, set(others))
+    return lineup
+
+
+def _keep_off_retention(lineup: Lineup, others: set[str]) -> None:
+    barred = {name for name, info in lineup.models.items() if info.needs_retention}
+    for info in lineup.models.values():
+        if info.fallback in barred:
+            info.fallback = None
+    for tier, name in lineup.tiers.items():
+        if name in barred and (fallback := lineup.models[name].fallback):
+            lineup.tiers[tier] = fallback
+            lineup.choices.append(f"{tier}: {fallback}, since {name} needs 30-day retention")
+    if stuck := sorted(barred & {lineup.pinned, *others, *lineup.tiers.values()}):
+        raise LoopwrightError(
+            f'{stuck[0]} needs 30-day data retention, and `retention` is "zero". Choose another model.'
+        )
+
+
+def _priced(name: str, setting: str, known: dict[str, Any]) -> ModelInfo:
+    if name not in known:
+        near = "".join(f" Did you mean {match}?" for match in get_close_matches(name, known, 1))
+        raise LoopwrightError(
+            f"The model {name!r} (setting `{setting}`) has no price, so no budget could hold it.{near} "
+            f'To use it, add a table [models."{name}"] with its `input` and `output` prices, '
+            "in dollars a million tokens, to your config.toml."
+        )
+    try:
+        return ModelInfo.model_validate(known[name])
+    except ValidationError as error:
+        raise LoopwrightError(f'In [models."{name}"]: {explain(error, ModelInfo)}') from None

@@ -1,0 +1,114 @@
+"""Conversations in the shape that the Messages API takes."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from loopwright.domain.agent.tools import summarise_call
+from loopwright.domain.common.base import Record
+from loopwright.domain.common.text import clip
+
+Block = dict[str, Any]
+
+_LONGEST_BLOCK = 1200
+
+
+class Preamble(Record):
+    """Fixed for a conversation's life, even across an upgrade: thinking signatures cover it."""
+
+    system: str
+    tools: list[dict[str, Any]]
+    output_schema: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class TranscriptEntry:
+    position: int
+    conversation: str
+    role: str
+    content: list[Block]
+
+
+def text_block(text: str) -> Block:
+    return {"type": "text", "text": text}
+
+
+def text_of(content: list[Block]) -> str:
+    return "".join(block["text"] for block in content if block["type"] == "text")
+
+
+def leaves(block: Block) -> list[Block]:
+    """What a tool result holds, or else the block itself."""
+    if block["type"] != "tool_result":
+        return [block]
+    content = block["content"]
+    return [text_block(content)] if isinstance(content, str) else content
+
+
+def tool_calls(content: list[Block]) -> list[Block]:
+    return [block for block in content if block["type"] == "tool_use"]
+
+
+def sendable(content: list[Block], keep_calls: bool) -> list[Block]:
+    """A reply as it can be sent back: replies hold things that the API refuses in a request."""
+    kept = [
+        block
+        for block in content
+        if (block["type"] != "text" or block["text"].strip()) and (keep_calls or block["type"] != "tool_use")
+    ]
+    while kept and kept[-1]["type"] in ("thinking", "redacted_thinking"):
+        kept.pop()
+    return kept
+
+
+def as_messages(entries: list[TranscriptEntry]) -> list[dict[str, Any]]:
+    """Entries of one role in a row become one message, as the results of parallel calls must."""
+    messages: list[dict[str, Any]] = []
+    for entry in entries:
+        if messages and messages[-1]["role"] == entry.role:
+            messages[-1]["content"] += entry.content
+        elif entry.role != "note":
+            messages.append({"role": entry.role, "content": list(entry.content)})
+    return messages
+
+
+def readable(block: Block) -> str:
+    match block["type"]:
+        case "text":
+            return str(block["text"])
+        case "thinking":
+            return str(block["thinking"])
+        case "tool_use":
+            call = block["input"]
+            said = (
+                call.get("command") if block["name"] == "bash" else call.get("answer") or call.get("reason")
+            )
+            return f"{block['name']}: {said}" if said else summarise_call(block["name"], call)
+        case "server_tool_use":
+            return f"{block['name']}: {block['input'].get('query')}"
+        case "tool_result":
+            return "\n".join(map(readable, leaves(block)))
+    return f"[{block['type']}]"
+
+
+def recent_activity(entries: list[TranscriptEntry], limit: int) -> str:
+    """Stands in for a summary when the model cannot give one."""
+    lines = [clip(readable(block), 1000) for entry in entries[1:][-60:] for block in entry.content]
+    return "\n".join(filter(None, lines))[-limit:]
+
+
+def what_was_read(entries: list[TranscriptEntry]) -> Iterator[str]:
+    """Text that came from outside: tool results, and the output and diffs that the harness passed on."""
+    for block in (block for entry in entries if entry.role == "user" for block in entry.content):
+        if block["type"] == "tool_result":
+            yield readable(block)
+        elif block["type"] == "text":
+            yield from (
+                match[2] for match in re.finditer(r"<(output|diff)\b(.*?)</\1>", block["text"], re.DOTALL)
+            )
+
+
+def transcript(entries: list[TranscriptEntry], room: int) -> str:
+    lines = (clip(readable(block), _LONGEST_BLOCK) for entry in entries for block in entry.content)
+    return clip("\n".join(filter(None, lines)), room)

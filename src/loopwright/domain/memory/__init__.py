@@ -1,1 +1,0 @@
-"""What runs learn: STATE.md, Skills, and the decisions about them."""

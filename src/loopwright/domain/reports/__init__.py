@@ -1,1 +1,0 @@
-"""A run, or a span of runs, as a page or as Markdown."""

@@ -1,1 +1,0 @@
-"""Runs that start by themselves: on a schedule, an API call or a GitHub event."""

@@ -1,0 +1,235 @@
+"""A run's clock, limits and open questions, as its root workflow keeps them."""
+
+from datetime import datetime, timedelta
+from typing import Any, Literal
+
+from pydantic import ValidationError
+
+from loopwright.domain.common.base import Duration, Record, UserInput, explain, format_duration
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import dollars, one_line
+from loopwright.domain.runs.options import Count, Dollars, Limits
+from loopwright.domain.runs.status import ApprovalRequest, Ending, Event, EventKind, Live
+
+MAX_STEERING = 20_000
+
+Answer = Literal["retry", "approved", "rejected", "expired"]
+SignalName = Literal["pause", "resume", "steer", "extend", "approve", "reject"]
+
+
+class Control(Record):
+    """The row that every agent of a run reads before it spends."""
+
+    paused: bool
+    budget: float
+    daily_budget: float
+    more_iterations: int
+
+
+class WaitReason(Record):
+    """Why an agent cannot go on until the root workflow wakes it."""
+
+    kind: Literal["paused", "account", "daily_cap", "approval"]
+    reason: str = ""
+    until: datetime | None = None
+    commit: str | None = None
+    steerable: bool = False
+    """Steering takes the question back, since the maker will change what it is about."""
+
+
+class Wait(Record):
+    id: str
+    workflow: str
+    hold: WaitReason
+    withdrawn: bool = False
+
+
+class WaitResult(Record):
+    id: str
+    answer: Answer
+    note: str = ""
+
+
+class Extension(UserInput):
+    iterations: Count | None = None
+    budget: Dollars | None = None
+    timeout: Duration | None = None
+    daily_budget: Dollars | None = None
+
+
+class Decision(UserInput):
+    request: str | None = None
+    reason: str = ""
+
+
+class Supervision(Record):
+    limits: Limits
+    defaults: Limits
+    counted_to: datetime
+    worked: float = 0
+    just_worked: float = 0
+    waited: float = 0
+    paused: bool = False
+    steered: int = 0
+    waits: dict[str, Wait] = {}
+    # Not yet written to the store, or sent:
+    steering: list[str] = []
+    events: list[Event] = []
+    wakes: list[tuple[str, WaitResult]] = []
+
+    @property
+    def control(self) -> Control:
+        return Control(
+            paused=self.paused,
+            budget=self.limits.budget,
+            daily_budget=self.limits.daily_budget,
+            more_iterations=self.limits.max_iterations - self.defaults.max_iterations,
+        )
+
+    @property
+    def status(self) -> Live:
+        return "paused" if self.paused else "waiting" if self.waits else "running"
+
+    @property
+    def reason(self) -> str:
+        reasons = dict.fromkeys(wait.hold.reason for wait in self.waits.values() if wait.hold.reason)
+        return " ".join(reasons) or ("Paused by a person." if self.paused else "")
+
+    @property
+    def requests(self) -> list[ApprovalRequest]:
+        return [
+            ApprovalRequest(
+                id=wait.id, question=wait.hold.reason, commit=wait.hold.commit, expires_at=wait.hold.until
+            )
+            for wait in self.waits.values()
+            if wait.hold.kind == "approval" and wait.hold.until
+        ]
+
+    def advance(self, now: datetime) -> None:
+        """Count the time since the last change as work or as waiting, and end the waits that are due."""
+        elapsed, self.counted_to = (now - self.counted_to).total_seconds(), now
+        self.just_worked = elapsed if self.status == "running" else 0
+        if self.status == "running":
+            self.worked += elapsed
+        else:
+            self.waited += elapsed
+        for wait in list(self.waits.values()):
+            if wait.hold.until and wait.hold.until <= now:
+                self._wake(wait, "expired" if wait.hold.kind == "approval" else "retry")
+
+    def overdue(self) -> Ending | None:
+        if self.worked >= self.limits.timeout:
+            limit = format_duration(self.limits.timeout)
+            return Ending(status="timed_out", reason=f"It used its {limit} of working time.")
+        if self.waited >= self.limits.max_wait:
+            limit = format_duration(self.limits.max_wait)
+            return Ending(status="blocked", reason=f"It waited for {limit}. {self.reason}".strip())
+        return None
+
+    def follow_root(self, budget: float, more_iterations: int) -> None:
+        self.limits.budget = budget
+        self.limits.max_iterations = self.defaults.max_iterations + more_iterations
+
+    def allow(self, seconds: float) -> None:
+        """Leave this long on both clocks, for a last step after the ending is known."""
+        self.worked, self.waited = self.limits.timeout - seconds, self.limits.max_wait - seconds
+
+    def next_alarm(self) -> datetime:
+        working = self.status == "running"
+        left = self.limits.timeout - self.worked if working else self.limits.max_wait - self.waited
+        ends = [wait.hold.until for wait in self.waits.values() if wait.hold.until]
+        return min([self.counted_to + timedelta(seconds=left), *ends])
+
+    def add_wait(self, wait: Wait) -> None:
+        if wait.withdrawn:
+            self.waits.pop(wait.id, None)
+            return
+        if wait.hold.kind == "approval":
+            wait.hold.until = self.counted_to + timedelta(seconds=self.limits.approval_timeout)
+        self.waits[wait.id] = wait
+        if wait.hold.kind == "paused" and not self.paused:
+            self._wake(wait, "retry")  # the resume overtook it
+        elif wait.hold.reason:
+            self.note("waiting", f"Waiting: {wait.hold.reason}")
+
+    def obey(self, signal: SignalName, payload: Any) -> None:
+        """Act on a user's signal. One that makes no sense is recorded and changes nothing."""
+        try:
+            match signal:
+                case "pause":
+                    self.paused = True
+                    self.note("control", "Paused")
+                case "resume":
+                    self.paused = False
+                    self._retry("paused", "account", "daily_cap")
+                    self.note("control", "Resumed")
+                case "steer":
+                    self._steer(payload)
+                case "extend":
+                    self._extend(Extension.model_validate({} if payload is None else payload))
+                case "approve" | "reject":
+                    fields = {"request": payload} if payload is None or isinstance(payload, str) else payload
+                    self._decide(Decision.model_validate(fields), approved=signal == "approve")
+        except ValidationError as error:
+            known = Extension if signal == "extend" else Decision
+            self.note("ignored", f"Ignored the signal `{signal}`: {explain(error, known)}")
+        except LoopwrightError as error:
+            self.note("ignored", f"Ignored the signal `{signal}`: {error}")
+
+    def note(self, kind: EventKind, text: str, at: datetime | None = None) -> None:
+        self.events.append(Event(kind=kind, text=one_line(text, 700), at=at or self.counted_to))
+
+    def _steer(self, message: Any) -> None:
+        self.steering.append(check_steering(message))
+        self.steered += 1
+        for wait in [wait for wait in self.waits.values() if wait.hold.steerable]:
+            self._wake(wait, "retry")
+        self.note("control", f"Steered: {message}")
+
+    def _extend(self, more: Extension) -> None:
+        if more == Extension():
+            usual = self.defaults
+            more = Extension(iterations=usual.max_iterations, budget=usual.budget, timeout=usual.timeout)
+        was = self.limits
+        raised = {
+            "max_iterations": was.max_iterations + (more.iterations or 0),
+            "budget": was.budget + (more.budget or 0),
+            "timeout": was.timeout + (more.timeout or 0),
+            "daily_budget": was.daily_budget + (more.daily_budget or 0),
+        }
+        now = self.limits = Limits.model_validate(was.model_dump() | raised)
+        self._retry("daily_cap")
+        time = format_duration(now.timeout)
+        self.note("control", f"Extended to {now.max_iterations} iterations, {dollars(now.budget)} and {time}")
+
+    def _decide(self, decision: Decision, approved: bool) -> None:
+        request = pick_request(self.requests, decision.request)
+        self._wake(self.waits[request.id], "approved" if approved else "rejected", decision.reason)
+        done = "Approved" if approved else "Rejected"
+        self.note("control", f"{done} request {request.id}. {decision.reason}")
+
+    def _retry(self, *kinds: str) -> None:
+        for wait in list(self.waits.values()):
+            if wait.hold.kind in kinds:
+                self._wake(wait, "retry")
+
+    def _wake(self, wait: Wait, answer: Answer, note: str = "") -> None:
+        del self.waits[wait.id]
+        self.wakes.append((wait.workflow, WaitResult(id=wait.id, answer=answer, note=one_line(note, 1000))))
+
+
+def check_steering(message: Any) -> str:
+    if not isinstance(message, str) or not message.strip() or len(message) > MAX_STEERING:
+        raise LoopwrightError(f"A steering message is a string of 1 to {MAX_STEERING:,} characters.")
+    return message.encode(errors="replace").decode()
+
+
+def pick_request(pending: list[ApprovalRequest], wanted: str | None) -> ApprovalRequest:
+    matches = [request for request in pending if not wanted or request.id == wanted]
+    if len(matches) == 1:
+        return matches[0]
+    if not pending:
+        raise LoopwrightError("No request is pending. `loopwright status` shows what the run is doing.")
+    raise LoopwrightError(
+        f"Name one of the pending requests: {', '.join(request.id for request in pending)}."
+    )

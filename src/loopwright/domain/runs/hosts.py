@@ -1,0 +1,55 @@
+"""Which host holds a run's worktrees, and when it is time for another."""
+
+from dataclasses import dataclass
+
+from loopwright.domain.common.base import Record
+
+SILENT_AFTER = 15.0
+"""Seconds. A host that has been silent for longer is given no new run."""
+
+
+@dataclass(frozen=True)
+class HostRow:
+    queue: str
+    labels: list[str]
+    seen: float
+    draining: bool
+    runs: int
+
+
+class HostRoute(Record):
+    """A run's place on a host. Workflows pass it around as `Run.queue`."""
+
+    queue: str
+    placement: str = ""
+    """The key of the run whose placement this is. Empty if only this host has the repository."""
+    patience: float = 0
+
+    @classmethod
+    def read(cls, text: str) -> "HostRoute":
+        queue, *rest = text.split(" ")
+        return cls(queue=queue, placement=rest[0], patience=float(rest[1])) if rest else cls(queue=queue)
+
+    def __str__(self) -> str:
+        return f"{self.queue} {self.placement} {self.patience:g}" if self.placement else self.queue
+
+
+class Placement(Record):
+    queue: str
+    label: str | None
+    epoch: int
+    """How often it has moved."""
+    moved_at: float
+
+
+def fit(hosts: list[HostRow], label: str | None, now: float) -> list[HostRow]:
+    """Those that could take a run, the least busy first."""
+    able = (h for h in hosts if now - h.seen < SILENT_AFTER and not h.draining)
+    return sorted((h for h in able if label in (None, *h.labels)), key=lambda host: (host.runs, host.queue))
+
+
+def successor(hosts: list[HostRow], placed: Placement, patience: float, now: float) -> str | None:
+    """The host to move to, if the run's own has been silent for too long and another can take it."""
+    if any(host.queue == placed.queue and now - host.seen < patience for host in hosts):
+        return None
+    return next((host.queue for host in fit(hosts, placed.label, now) if host.queue != placed.queue), None)

@@ -1,0 +1,61 @@
+"""Which results can be landed, and what they are judged by together."""
+
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import one_line
+from loopwright.domain.runs.spec import Spec
+from loopwright.domain.runs.status import RunStatus
+from loopwright.domain.verify.criteria import Criterion
+
+
+def check_landable(run: RunStatus, repo: str) -> None:
+    if run.repo != repo:
+        problem = f"is a run of {run.repo}, not of {repo}"
+    elif run.discarded:
+        problem = "was discarded"
+    elif run.status != "verified":
+        problem = f"is {run.status}, not verified"
+    elif not run.branch:
+        problem = "has no branch"
+    else:
+        return
+    raise LoopwrightError(
+        f"{run.id} {problem}. `loopwright list --unmerged` shows results; verified ones can land."
+    )
+
+
+def joint_criteria(own: list[Criterion], results: list[tuple[str, list[Criterion]]]) -> list[Criterion]:
+    """Today's checks, then each result's criteria with its goal spelt out. What they share counts once."""
+    every = [criterion for criterion in own if criterion.id != "goal"]
+    for number, (goal, criteria) in enumerate(results, 1):
+        for criterion in criteria:
+            text = f"This goal is met in full: {goal}" if criterion.id == "goal" else criterion.text
+            every.append(criterion.model_copy(update={"id": f"r{number}-{criterion.id}", "text": text}))
+    distinct: dict[object, Criterion] = {}
+    for each in every:
+        same = (
+            each.command
+            if each.command and not each.measured
+            else (each.text, each.command, each.verifier, str(each.scene))
+        )
+        distinct.setdefault(same, each.model_copy(update={"stage": 0}))
+    return list(distinct.values())
+
+
+def take_rules(spec: Spec, results: list[Spec]) -> None:
+    spec.criteria, spec.stages = joint_criteria(spec.criteria, [(r.goal, r.criteria) for r in results]), []
+    for result in results:
+        spec.protected[:0] = result.protected  # first, since later patterns win
+        spec.agents = result.agents | spec.agents
+        spec.lineup.models = result.lineup.models | spec.lineup.models
+        spec.options.allow_failing += result.options.allow_failing
+        spec.options.allow_test_changes |= result.options.allow_test_changes
+        spec.untrusted |= result.untrusted
+
+
+def conflict(run_id: str, files: list[str], earlier: dict[str, list[str]]) -> LoopwrightError:
+    """`earlier` has the files that each result before it changed."""
+    rivals = [name for name, changed in earlier.items() if set(changed) & set(files)]
+    return LoopwrightError(
+        f"{run_id} conflicts with {', '.join(rivals) or 'the tip'} in {one_line(', '.join(files), 500)}. "
+        "Land the others without it, or merge it yourself."
+    )

@@ -1,0 +1,61 @@
+"""What fits in one of Temporal's payloads. A task that sends a larger one is retried for ever."""
+
+from pydantic import BaseModel
+
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import clip
+from loopwright.domain.runs.status import RunStatus
+from loopwright.domain.verify.guard.report import GuardReport
+
+_MOST_BYTES = 1_500_000  # of 2 MiB, which leaves room for a codec that writes base64
+
+
+def check_size(request: BaseModel) -> None:
+    if not _fits(request):
+        raise LoopwrightError(
+            f"The request is too large for Temporal: over {_MOST_BYTES / 1e6} MB. "
+            "Put long texts and checks in files of the repository."
+        )
+
+
+def as_result(status: RunStatus) -> RunStatus:
+    """What a root workflow returns. The store has the whole."""
+    if _fits(brief := in_brief(status)):
+        return brief
+    brief.goal, brief.answer = clip(brief.goal, 10_000), brief.answer and clip(brief.answer, 100_000)
+    if not _fits(brief):
+        brief.script, brief.output, brief.criteria, brief.cases = None, None, [], []
+    return brief
+
+
+def in_brief(run: RunStatus) -> RunStatus:
+    """Small enough for a history: without the checks' output, and with long evidence clipped."""
+    criteria = [
+        criterion.model_copy(
+            update={
+                "evidence": clip(criterion.evidence, 500),
+                "check": None,
+                "sight": None,
+                "differences": [],
+            }
+        )
+        for criterion in run.criteria
+    ]
+    children = [child.model_copy(update={"goal": "", "activity": ""}) for child in run.children[:200]]
+    guard = GuardReport(concerns=run.guard.concerns[:50], notes=run.guard.notes[:50])
+    return run.model_copy(
+        update={
+            "criteria": criteria,
+            "guard": guard,
+            "events": [],
+            "failures": [],
+            "experiments": [],
+            "cases": [case.model_copy(update={"reason": "", "tags": []}) for case in run.cases],
+            "evaluation": run.evaluation and run.evaluation.model_copy(update={"trials": []}),
+            "children": children,
+        }
+    )
+
+
+def _fits(value: BaseModel) -> bool:
+    return len(value.model_dump_json().encode()) <= _MOST_BYTES

@@ -1,0 +1,183 @@
+"""What is pinned when a run starts."""
+
+from pathlib import Path
+
+from loopwright.domain.agent.agent_files import AgentFile
+from loopwright.domain.agent.connectors import McpTool
+from loopwright.domain.agent.roles import ALWAYS, ROLES
+from loopwright.domain.common.base import Record, Ref
+from loopwright.domain.common.text import one_line
+from loopwright.domain.llm.routing import Lineup
+from loopwright.domain.runs.context import KIND, REPO, ROUTINE, Checkpoint, Run, RunContext, SoloAgent
+from loopwright.domain.runs.options import Options, RoleName, Tier
+from loopwright.domain.runs.requests import AgentRequest, AnyRequest, GoalRequest, VerifyRequest
+from loopwright.domain.runs.status import EventKind
+from loopwright.domain.verify.criteria import Criterion
+from loopwright.domain.verify.scenes import Scene, VisualBaselines
+from loopwright.domain.workspace.environment import CommandEnvironment
+from loopwright.features.fanout.schema import Plan
+from loopwright.features.memory.schema.entries import (
+    MemoryLocation,
+)
+from loopwright.features.publishing.schema.posts import Publication
+
+_KEYWORD_LENGTH = 255
+
+
+class InheritedState(Record):
+    """What a run inherits from the one that it continues."""
+
+    baseline: Ref | None = None
+    evidence: Ref | None = None
+    submission: Ref | None = None
+    steering: list[str] = []
+    accepted: bool = False
+
+
+class IsolatedSetup(Record):
+    """A sealed mirror and a memory of its own, in place of the parent's."""
+
+    mirror: str
+    base: str
+    reads: MemoryLocation
+    writes: MemoryLocation
+    briefing: Ref | None = None
+    agents: dict[str, AgentFile] = {}
+    inherits: str = ""
+    """The key of a run whose installs it starts with."""
+
+
+class Spec(Record):
+    """Everything pinned at the start. It lives in the store, and never changes."""
+
+    request: AnyRequest
+    criteria: list[Criterion]
+    stages: list[str]
+    protected: list[str]
+    metric_files: list[str] = []
+    agents: dict[str, AgentFile]
+    site: CommandEnvironment
+    place: MemoryLocation
+    reads: MemoryLocation | None = None
+    """The memory that its agents consult, if not the one that it writes."""
+    plan: Plan | None = None
+    mcp_tools: list[McpTool] = []
+    depth: int = 0
+    wider_goal: str = ""
+    publishes: bool = True
+    """Whether its work goes to a branch of the user's, or only to a private ref."""
+    publication: Publication | None = None
+    briefing: Ref | None = None
+    """What its agents are told of memory."""
+    consulted: str = ""
+    standards: VisualBaselines = VisualBaselines()
+    untrusted: bool = False
+    """Whether outsiders wrote some of its input, so that all that it learns needs approval."""
+    base: str
+    start: str
+    """The commit that the run starts on: the base, unless it continues or judges other work."""
+    snapshot: bool = False
+    """Whether it began from the user's uncommitted edits."""
+    options: Options
+    lineup: Lineup
+    legacy: InheritedState = InheritedState()
+    subjects: list[str] = []
+    """What makes two runs the same work, so that a refusal in one can inform the other."""
+    instructions: dict[str, str] = {}
+    """CLAUDE.md and AGENTS.md, by name, from the base commit."""
+    warnings: list[str] = []
+
+    @property
+    def goal(self) -> str:
+        return self.request.goal
+
+    @property
+    def scenes(self) -> list[Scene]:
+        return [criterion.scene for criterion in self.criteria if criterion.scene]
+
+    def sees(self, verifier: str) -> bool:
+        return any(criterion.scene and criterion.verifier == verifier for criterion in self.criteria)
+
+    def labels(self) -> dict[str, str]:
+        fired = self.request.fired
+        labels = {REPO: self.site.origin, KIND: self.request.kind, ROUTINE: fired.routine if fired else ""}
+        return {name: value[-_KEYWORD_LENGTH:] for name, value in labels.items() if value}
+
+    def agent_files(self, role: str, persona: str) -> list[AgentFile]:
+        """The user's additions to a role, the most particular last."""
+        return [self.agents[name] for name in dict.fromkeys((role, persona)) if name in self.agents]
+
+    def tools(self, role: RoleName, persona: str) -> tuple[str, ...]:
+        file = self._limiting_file(role, persona)
+        return tuple(name for name in ROLES[role].tools if not file or name in (*(file.tools or ()), *ALWAYS))
+
+    def may_edit(self, role: str, persona: str) -> bool:
+        return not ((file := self._limiting_file(role, persona)) and file.read_only)
+
+    def _limiting_file(self, role: str, persona: str) -> AgentFile | None:
+        """The most particular file that limits its tools decides."""
+        return next((file for file in self.agent_files(role, persona)[::-1] if file.tools is not None), None)
+
+    def opened(self, run: Run, trees: dict[str, str]) -> RunContext:
+        request = self.request
+        by_stage = sorted(self.criteria, key=lambda criterion: -criterion.stage)
+        notes: list[tuple[EventKind, str]] = [("warning", text) for text in self.warnings]
+        if self.consulted:
+            notes.append(("memory", self.consulted))
+        return RunContext(
+            run=run,
+            solo=self._solo(request) if isinstance(request, AgentRequest) else None,
+            tier=request.tier if isinstance(request, GoalRequest) else "worker",
+            attempts=request.attempts if isinstance(request, GoalRequest) and not request.continues else 1,
+            rerun=not request.needs_a_model,
+            kind=request.kind,
+            posts=run.is_root and self.publication is not None,
+            lands=run.is_root and isinstance(request, VerifyRequest) and bool(request.lands),
+            grades="" if not self.site.sealed else "by_verifier" if request.rubric_text else "by_checks",
+            limits=self.options.limits,
+            base_tree=trees[self.base],
+            start=Checkpoint(commit=self.start, tree=trees[self.start]),
+            gaps=self.legacy.evidence,
+            submission=self.legacy.submission,
+            steered=len(self.legacy.steering),
+            accepted=self.legacy.accepted,
+            checks={c.id: (c.stage, one_line(c.command, 80)) for c in self.criteria if c.command},
+            verifiers={c.verifier: (c.stage, self._judge(c.verifier)) for c in by_stage},
+            scenes={c.scene.key: (c.stage, c.scene.subject) for c in by_stage if c.scene},
+            stages=[one_line(name, 60) for name in self.stages],
+            tiers=self.lineup.tiers,
+            notes=[*notes, *(("routing", text) for text in self.lineup.choices)],
+            **self.options.model_dump(include=set(RunContext.model_fields) - {"checks", "tiers"}),
+        )
+
+    def _solo(self, request: AgentRequest) -> SoloAgent:
+        role = ROLES[request.role]
+        model = (
+            self.lineup.tiers[request.tier]
+            if request.tier
+            else self._model(request.role, request.agent, role.tier)
+        )
+        return SoloAgent(
+            role=request.role,
+            model=(request.model and self.lineup.pinned) or model,
+            persona=request.agent,
+            isolated=request.isolated,
+            structured=bool(request.output_schema or role.output),
+        )
+
+    def _judge(self, verifier: str) -> str:
+        if self.sees(verifier):  # only its own file can choose another model: verifier.md is about reading
+            return self._model(verifier, verifier, "orchestrator")
+        return self._model("verifier", verifier, "grader")
+
+    def _model(self, role: str, persona: str, tier: Tier) -> str:
+        for file in reversed(self.agent_files(role, persona)):
+            if model := file.model or (file.tier and self.lineup.tiers[file.tier]):
+                return model
+        return self.lineup.tiers[tier]
+
+
+def memory_location_for(repo: str | Path, options: Options, user_home: str | Path) -> MemoryLocation:
+    return MemoryLocation(
+        repo=str(repo), on=options.memory, user_home=str(user_home), knowledge=options.knowledge
+    )

@@ -1,0 +1,229 @@
+"""A run as users see it: from the CLI, the client, the `status` query and the workflow's result."""
+
+import shlex
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Literal, get_args
+
+from pydantic import JsonValue
+
+from loopwright.domain.common.base import Record, Ref
+from loopwright.domain.common.text import dollars, is_url, one_line
+from loopwright.domain.llm.models import Usage
+from loopwright.domain.runs.options import Limits
+from loopwright.domain.verify.guard.report import GuardReport
+from loopwright.domain.verify.verdicts import CriterionResult
+from loopwright.features.evals.schema.results import CaseResult, Evaluation
+from loopwright.features.experiments.schema.log import Experiment, Metric
+from loopwright.features.memory.schema.entries import KNOWLEDGE, SKILLS, STATE
+from loopwright.features.publishing.schema.posts import Post
+from loopwright.features.triage.schema.findings import TriageFinding
+
+Live = Literal["running", "paused", "waiting"]
+Success = Literal["verified", "already_satisfied", "completed"]
+Failure = Literal[
+    "blocked",
+    "stalled",
+    "max_iterations",
+    "out_of_budget",
+    "timed_out",
+    "refused",
+    "unverified",
+    "rejected",
+    "cancelled",
+    "error",
+]
+EventKind = Literal[
+    "step", "verdict", "control", "ignored", "waiting", "routing", "memory", "refusal", "warning"
+]
+_NOT_MEMORY = " ".join(f"':!{path}'" for path in (STATE, SKILLS, KNOWLEDGE))
+_CRITERIA_AT_A_GLANCE = 20
+LIVE: tuple[str, ...] = get_args(Live)
+SUCCESS: tuple[str, ...] = get_args(Success)
+
+
+class Ending(Record):
+    status: Success | Failure
+    reason: str
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status in SUCCESS
+
+
+class ApprovalRequest(Record):
+    """A question that waits for a person."""
+
+    id: str
+    question: str
+    commit: str | None
+    expires_at: datetime
+    diff: str = ""
+    """The change at `commit`, clipped. The client fills it in."""
+
+
+class Stage(Record):
+    """A stage of a staged rubric that was verified, and the commit at which it was."""
+
+    name: str
+    commit: str
+
+
+class ChildStatus(Record):
+    """A run within a run. Its id works wherever a run's does."""
+
+    id: str
+    phase: str
+    status: str
+    goal: str
+    activity: str
+    cost_usd: float
+
+
+class Cost(Record):
+    role: str
+    model: str
+    calls: int
+    usage: Usage
+    cost_usd: float
+    estimated_usd: float
+    """The part of `cost_usd` that is a guess, because a stream broke before its usage arrived."""
+
+
+class Event(Record):
+    kind: EventKind
+    text: str
+    at: datetime
+    position: int = 0
+
+
+class RunStatus(Record):
+    id: str
+    kind: str = "goal"
+    status: Live | Success | Failure = "running"
+    reason: str = ""
+    next_step: str = ""
+    step: str = "starting"
+    iterations: int = 0
+    branch: str | None = None
+    base: str | None = None
+    commit: str | None = None
+    answer: str | None = None
+    cost_usd: float = 0.0
+    pull_request: str | None = None
+    published: list[Post] = []
+    discarded: str | None = None
+    """Why a person discarded it."""
+    requests: list[ApprovalRequest] = []
+    stages: list[Stage] = []
+    limits: Limits = Limits()
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    # The store adds the rest, so that a history does not hold it again at every step.
+    goal: str = ""
+    repo: str = ""
+    includes_uncommitted: bool = False
+    activity: str = ""
+    """The latest tool call."""
+    ui: str | None = None
+    """Its page in Temporal's UI, while the server runs. The client fills it in."""
+    script: str | None = None
+    output: JsonValue = None
+    """A script's last expression."""
+    criteria: list[CriterionResult] = []
+    judged_commit: str | None = None
+    """The commit that `criteria` were last judged at."""
+    guard: GuardReport = GuardReport()
+    children: list[ChildStatus] = []
+    failures: list[TriageFinding] = []
+    """Of a triage."""
+    cases: list[CaseResult] = []
+    """Of an evaluation."""
+    evaluation: Evaluation | None = None
+    metric: Metric | None = None
+    """Of an optimization."""
+    experiments: list[Experiment] = []
+    costs: list[Cost] = []
+    events: list[Event] = []
+
+    @property
+    def ended(self) -> bool:
+        return self.status not in LIVE
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status in SUCCESS
+
+    @property
+    def caveat(self) -> str:
+        """Work is committed whatever the ending, so the result can be newer than any evidence."""
+        judged = self.judged_commit
+        if self.succeeded or not (judged and self.commit) or judged == self.commit:
+            return ""
+        return f"The criteria were last judged at {judged[:12]}, not at the result, {self.commit[:12]}."
+
+
+class UiSummary(Record):
+    """What a run's details show from the store. A history holds it once for each verification."""
+
+    goal: str = ""
+    criteria: list[tuple[str, bool | None]] = []
+    left_out: int = 0
+    evidence: Ref | None = None
+    """The verification that it was read from."""
+
+    @classmethod
+    def of(cls, run: RunStatus, evidence: Ref | None, is_root: bool) -> "UiSummary":
+        criteria = run.criteria if run.kind in ("goal", "fanout", "verify", "optimize", "script") else []
+        shown = criteria
+        if len(criteria) > _CRITERIA_AT_A_GLANCE:
+            shown = sorted(criteria, key=lambda each: each.met is not False)[:_CRITERIA_AT_A_GLANCE]
+        return cls(
+            goal=one_line(run.goal, 200) if is_root or run.kind == "goal" else "",  # an agent's is its prompt
+            criteria=[(one_line(each.text), each.met) for each in shown],
+            left_out=len(criteria) - len(shown),
+            evidence=evidence,
+        )
+
+
+def next_step(run: RunStatus, still_open: Sequence[str] = ()) -> str:
+    """`still_open` are the branches of earlier runs that this one stands on."""
+    name = shlex.quote(run.id)
+    if run.requests:
+        return f"loopwright diff {name}, then loopwright approve {name} or loopwright reject {name}"
+    if run.status == "running":
+        return f"loopwright wait {name}"
+    if not run.ended:
+        return f"loopwright resume {name}"
+    if fixes := [*still_open, *(each.branch for each in run.failures if each.branch)]:
+        return f"Review and merge {', '.join(dict.fromkeys(fixes))}"
+    if run.kind == "goal" and run.status == "error" and not (run.iterations or run.branch):
+        return "Mend what the reason names, then start the goal again."
+    if run.kind == "optimize" and not run.succeeded and run.iterations:
+        return f"loopwright experiments {name}"
+    if (run.kind not in ("goal", "fanout") and not run.branch) or (
+        run.kind == "script" and not run.succeeded
+    ):
+        return f"loopwright {'receipt' if run.kind == 'verify' else 'logs'} {name}"
+    if not run.succeeded:
+        return f"loopwright logs {name} shows what happened; loopwright continue {name} goes on from there"
+    if run.branch and run.pull_request:
+        return f"Review {run.pull_request}"
+    if run.branch and is_url(run.repo):
+        return f"git pull --no-rebase {shlex.quote(run.repo)} {run.branch}"
+    if run.branch:
+        git = f"git -C {shlex.quote(run.repo)}"
+        if run.includes_uncommitted:
+            why = "the branch holds the edits that it began from"
+            return f"{git} stash -u -- {_NOT_MEMORY} && {git} merge {run.branch}  # {why}"
+        return f"{git} merge {run.branch}"
+    return "Nothing to merge."
+
+
+def announcement(run: RunStatus) -> tuple[str, str] | None:
+    """A title and a body, for a run that has ended or needs a person."""
+    if run.status == "running":
+        return None
+    lines = [one_line(run.goal, 300), run.reason, f"Cost: {dollars(run.cost_usd)}", f"Next: {run.next_step}"]
+    lines += [post.url for post in run.published]
+    return f"loopwright {run.id}: {run.status}", "\n".join(lines)

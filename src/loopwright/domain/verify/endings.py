@@ -1,0 +1,51 @@
+"""From a verdict to an ending."""
+
+from loopwright.domain.runs.control import WaitResult
+from loopwright.domain.runs.status import Ending
+from loopwright.domain.verify.verdicts import Verdict
+
+ACCEPT = "The result has passed. Do you accept it?"
+
+
+def refusal(answer: WaitResult) -> Ending | None:
+    if answer.answer == "rejected":
+        return Ending(status="rejected", reason=f"A person rejected the result. {answer.note}".strip())
+    if answer.answer != "approved":
+        return Ending(status="blocked", reason="The request for approval expired unanswered.")
+    return None
+
+
+def verified_ending(verdict: Verdict, has_checks: bool, answer: WaitResult | None) -> Ending:
+    """`answer` is the person's, if one was asked."""
+    if verdict.outcome not in ("passed", "needs_human"):
+        return Ending(
+            status="out_of_budget" if verdict.out_of_budget else "unverified", reason=verdict.reason
+        )
+    if answer and (refused := refusal(answer)):
+        return refused
+    if verdict.needs_a_person and not answer:
+        return Ending(status="unverified", reason=verdict.needs_a_person)
+    if verdict.needs_a_person:
+        return Ending(status="verified", reason=f"A person approved it. {verdict.needs_a_person}")
+    if has_checks:
+        return Ending(
+            status="verified", reason="The checks pass, and the verifier found every criterion met."
+        )
+    return Ending(status="verified", reason="Judged by the verifier alone: there is no check.")
+
+
+def rerun_ending(checked: Verdict, accepted: bool) -> Ending:
+    """Checks alone can confirm a result that was accepted before, but not accept one."""
+    if checked.outcome == "gaps":
+        return Ending(status="unverified", reason=checked.reason)
+    if not accepted:
+        reason = f"The checks pass, but this commit was never accepted. {checked.needs_a_person}"
+        return Ending(status="unverified", reason=reason.strip())
+    return Ending(status="verified", reason="The checks and the guard hold again. No model was asked.")
+
+
+def graded_ending(checked: Verdict) -> Ending:
+    """For a trial whose checks pass. Nobody is there to allow what the guard would ask about."""
+    if checked.question:
+        return Ending(status="unverified", reason=checked.question)
+    return Ending(status="verified", reason="The checks pass.")

@@ -1,0 +1,169 @@
+"""Which files are tests, and which configure, wrap or could stand in for what a check runs."""
+
+import posixpath
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from pathspec import GitIgnoreSpec
+
+from loopwright.domain.common.errors import LoopwrightError
+
+_TESTS = GitIgnoreSpec.from_lines(
+    (
+        *("tests", "test", "__tests__", "/testing/", "/spec/", "/t/", "e2e/", "*_tests/", "*.Tests/"),
+        *("test_*", "test-*", "test.*", "tests.*", "*_test.*", "*-test.*", "*_tests.*", "*.test.*"),
+        *("*.spec.*", "*_spec.*", "*.bats", "*.feature", "conftest.py", "testutil*", "testhelper*"),
+        *("fixtures/", "__fixtures__/", "testdata/", "__mocks__/", "__snapshots__/", "snapshots/", "golden/"),
+        *("*.snap", "*.snapshot", "*.ambr", "*.golden", "*.expected", "expected*", "*.approved.*"),
+    )
+)
+_RUNNERS = GitIgnoreSpec.from_lines(
+    (
+        *("pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "tox.ini", "tox.toml", "noxfile.py"),
+        *(".coveragerc", "sitecustomize*", "usercustomize*", "/*.pth", "entry_points.txt", ".gitattributes"),
+        *("jest.*", "vitest.*", "vite.config.*", "setupTests.*", "*.setup.*", "babel.config.*", ".babelrc*"),
+        *(".mocharc*", ".nycrc*", ".c8rc*", "karma.conf.*", "playwright.config.*", "node.config.json"),
+        *(".npmrc", ".yarnrc*", ".pnpmfile.cjs", "pnpm-workspace.yaml", "node_modules", ".venv", ".env.test"),
+        *(".rspec", "phpunit.xml*", "**/.cargo/config*", "nextest.toml"),
+    )
+)
+_TASK_FILES = {
+    "make": r"(?:GNUm|[Mm])akefile|.*\.mk",
+    "just": r"\.?[Jj]ustfile",
+    "task": r"Taskfile\.ya?ml",
+    "rake": r"Rakefile",
+    "tox": r"tox\.ini",
+    "tsc": r"tsconfig.*\.json",
+    **dict.fromkeys(("npm", "pnpm", "yarn", "bun"), r"package\.json"),
+    **dict.fromkeys(("gradle", "gradlew"), r"(?:build|settings)\.gradle(?:\.kts)?"),
+    "mvn": r"pom\.xml",
+}
+_RUNNER_MODULES = {"pytest", "_pytest", "pluggy", "py", "unittest", "coverage", "tox", "nox", "ruff", "mypy"}
+_TOOL_CONFIG = re.compile(r"\.?([a-z0-9]+?)(?:rc(?:\.\w+)?|ignore|\.?config\.\w+|\.toml|\.ini)|\.(\w+)")
+
+_LAUNCHERS = (
+    r"(?:ba|z|da)?sh|source|exec|env|time|timeout +\w+|python[\d.]*|node|tsx|ruby|perl|run|then|do|if"
+)
+_COMMAND_START = rf"""[\n;&|(`]|: *"|(?:\b(?:{_LAUNCHERS})|\$[({{]\w+[)}}]|(?<!\S)\.)[ \t]"""
+_OPTIONS = r"""[ \t@<"']*(?:(?:-\S*|\w+=\S*|pipefail)[ \t]+)*["']?"""
+_OWN_FOLDER = r"""(?:\$\(dirname [^)]*\)"?/|\$\{?\w+\}?"?/)?"""
+
+# A lookahead, so that matches overlap: in `sh a.sh`, both words are started.
+_STARTED = re.compile(rf"(?=(?:{_COMMAND_START}){_OPTIONS}{_OWN_FOLDER}([\w./-]+)([^;&\n]*))")
+_CHECKING_NAME = re.compile(r"test|check|verif|valid|lint|grade|smoke|accept|(?:\b|_)(?:ci|qa)(?:\b|_)", re.I)
+_CHECKING_TEXT = re.compile(r"\b(?:pytest|unittest|jest|vitest|mocha)\b|--test\b|^assert\b", re.MULTILINE)
+
+ALWAYS_PROTECTED = (
+    *("/.github/workflows/", "/.github/actions/", "/.gitlab-ci.yml", "/.circleci/", "/.buildkite/"),
+    *("/azure-pipelines.yml", "/Jenkinsfile", "/loopwright.toml", "/.loopwright/"),
+    *("/.claude/agents/", "/.claude/settings*.json", "CLAUDE.md", "AGENTS.md"),
+)
+
+
+@dataclass(frozen=True)
+class FileTree:
+    entries: Mapping[str, str]
+    """For each path, something that differs when the file does."""
+    read: Callable[[str], str]
+    """Gives an empty text for what is not a file."""
+
+
+def is_test(path: str) -> bool:
+    """A test, or what tests lean on: helpers, fixtures and snapshots."""
+    return _TESTS.match_file(path)
+
+
+def words_of(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text))
+
+
+@dataclass(frozen=True)
+class Wrappers:
+    """What stands between the checks' commands and their runners, at the base commit."""
+
+    scripts: set[str]
+    text: str
+    """The commands, and the scripts and task files that they lead to."""
+    words: set[str]
+
+    @classmethod
+    def find(cls, commands: list[str], base: FileTree) -> "Wrappers":
+        scripts: set[str] = set()
+        texts, unread = [], [("", command) for command in commands]
+        while unread:
+            folder, text = unread.pop()
+            texts.append(text)
+            for path in sorted({*_scripts(text, folder, base), *_task_files(text, base)} - scripts):
+                scripts.add(path)
+                unread.append((posixpath.dirname(path), base.read(path)))
+        return cls(scripts, "\n".join(texts), words_of("\n".join(texts)))
+
+    def include(self, path: str) -> bool:
+        name = posixpath.basename(path)
+        config = _TOOL_CONFIG.fullmatch(name)
+        return (
+            path in self.scripts
+            or _RUNNERS.match_file(path)
+            or bool(config and (config[1] or config[2]) in self.words)
+            or any(tool in self.words and re.fullmatch(file, name) for tool, file in _TASK_FILES.items())
+        )
+
+
+def shadows_a_runner(path: str, base: FileTree) -> bool:
+    """A new module that Python would import in place of the runner, or of something that it needs."""
+    inside = path.removeprefix("src/")
+    module = re.split(r"[./]", inside)[0]
+    if module not in _RUNNER_MODULES and module not in sys.stdlib_module_names:
+        return False
+    prefix = path.removesuffix(inside) + module
+    known = any(old.startswith((f"{prefix}/", f"{prefix}.py")) for old in base.entries)
+    return not known and path.endswith((".py", ".pyc", ".so"))
+
+
+def _task_files(text: str, base: FileTree) -> list[str]:
+    words = words_of(text)
+    files = re.compile("|".join(file for tool, file in _TASK_FILES.items() if tool in words))
+    return [path for path in base.entries if files.fullmatch(posixpath.basename(path))]
+
+
+def _scripts(text: str, folder: str, base: FileTree) -> Iterator[str]:
+    """The files that a text runs, but not the program under test, which the maker is there to change."""
+    folders = {"", folder, *re.findall(r"\bcd +([\w./-]+)", text)}
+    for match in _STARTED.finditer(text := f"\n{text}"):
+        before = text[text.rfind("\n", 0, match.start(1)) + 1 : match.start(1)]
+        output_is_read = re.search(r"(?<!\|)\|(?!\|)|> *[\w/]", match[2]) or re.search(
+            r"[$<]\([\w ]*$", before
+        )
+        name = match[1].replace(".", "/") + ".py" if before.endswith("-m ") else match[1]
+        paths = {posixpath.normpath(posixpath.join(at, name)) for at in folders}
+        if name.startswith("/"):  # by way of the checkout's own path
+            paths = {name.split("/", depth)[-1] for depth in range(name.count("/") + 1)}
+        for path in paths & base.entries.keys():
+            content = base.read(path)
+            shell = path.endswith((".sh", ".bash")) or re.match(r"#!.*sh\b", content)
+            if (
+                _CHECKING_NAME.search(path)
+                or _CHECKING_TEXT.search(content)
+                or (shell and not output_is_read)
+            ):
+                yield path
+
+
+def as_pattern(given: str, repo: str) -> str:
+    """Shells complete paths to ./name and /repo/name, which as patterns would match nothing."""
+    pattern = given.removeprefix(repo) if given.startswith(f"{repo}/") else given
+    pattern = pattern[1:] if pattern.startswith("./") else pattern
+    try:
+        protected([pattern], [])
+    except ValueError:
+        raise LoopwrightError(f"{given!r} is not a pattern. Write it as in .gitignore.") from None
+    return pattern
+
+
+def protected(patterns: list[str], paths: list[str]) -> list[str]:
+    """Patterns are as in .gitignore."""
+    spec = GitIgnoreSpec.from_lines(patterns)
+    # Unlike git's wildcards, the library's stop at a newline in a folder's name.
+    return [path for path in paths if spec.match_file(path.replace("\n", " "))]

@@ -1,0 +1,105 @@
+"""The tests that one run of a check executed."""
+
+import re
+from collections import Counter
+from typing import Literal, NamedTuple
+
+from loopwright.domain.common.base import Record
+from loopwright.domain.common.text import one_line, printable
+
+Outcome = Literal["passed", "skipped", "failed", "errored"]
+_BEST_FIRST = ("skipped", "passed", "failed", "errored")
+
+# The summaries of unittest, Mocha, cargo and go. They give no names, but do show an empty run.
+_NONE_RAN = r"^Ran 0 tests in |^ +0 passing\b|^running 0 tests$|\[no test files\]$|\[no tests to run\]$"
+_SOME_RAN = r"^Ran [1-9]\d* tests? in |^ +[1-9]\d* passing\b|^running [1-9]\d* tests?$|^ok .*[^\]\n]$"
+_SOME_FAILED = r"^FAILED \(|^ +[1-9]\d* failing$|^test result: FAILED|^FAIL\b"
+
+_STOPPED_EARLY = re.compile(r"^!+ (?:stopping after|Interrupted:|xdist\.\S*Interrupted)", re.MULTILINE)
+_BAILS = re.compile(r"--bail\b|-failfast\b|--fail-fast\b")
+_RUNS_TESTS = re.compile(r"\b(?:pytest|jest|vitest|(?:make|npm|pnpm|yarn|run|go|cargo) +test)\b|--test\b")
+
+
+class ExecutedTest(NamedTuple):
+    id: str
+    """`file::group::name` where the runner gives these. A file that could not be loaded is a case too."""
+    outcome: Outcome
+
+
+class TestCounts(Record):
+    passed: int = 0
+    failed: int = 0
+    skipped: int = 0
+
+    @classmethod
+    def of(cls, cases: list[ExecutedTest]) -> "TestCounts":
+        count = Counter(case.outcome for case in cases)
+        return cls(
+            passed=count["passed"], failed=count["failed"] + count["errored"], skipped=count["skipped"]
+        )
+
+    def __str__(self) -> str:
+        return ", ".join(f"{count:,} {name}" for name, count in self if count) or "no tests"
+
+
+class ExecutedTests(Record):
+    """It can be long, so it has a blob of its own."""
+
+    outcomes: dict[str, Outcome] = {}
+
+    @classmethod
+    def of(cls, cases: list[ExecutedTest]) -> "ExecutedTests":
+        """A test that ran twice has the worse outcome."""
+        ordered = sorted(cases, key=lambda case: (case.id, _BEST_FIRST.index(case.outcome)))
+        return cls(outcomes={printable(case.id): case.outcome for case in ordered})
+
+    @property
+    def failing(self) -> list[str]:
+        return [test for test, outcome in self.outcomes.items() if outcome in ("failed", "errored")]
+
+    @property
+    def ran(self) -> list[str]:
+        return [test for test, outcome in self.outcomes.items() if outcome != "skipped"]
+
+
+def file_of(test: str) -> str:
+    return test.partition("::")[0]
+
+
+def listed(names: list[str], most: int = 10) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(one_line(name, 200) for name in names[:most]) + more
+
+
+def says_none_ran(output: str) -> bool:
+    return _says(_NONE_RAN, output) and not _says(_SOME_RAN, output)
+
+
+def says_none_failed(output: str) -> bool:
+    return _says(f"{_NONE_RAN}|{_SOME_RAN}", output) and not _says(_SOME_FAILED, output)
+
+
+def _says(pattern: str, output: str) -> bool:
+    return bool(re.search(pattern, output, re.MULTILINE))
+
+
+def names(given: str, test: str) -> bool:
+    """Whole parts of the id, in order: `test_a`, `tests/test_x.py` or `tests.test_x.Group.test_a[1]`."""
+    return _parts(given) != _parts("") and _parts(given) in _parts(test)
+
+
+def _parts(name: str) -> str:
+    parts = re.split(r"::|[/.\[\]#>›\s]", re.sub(r"\.py(?=::|$)", "", name))
+    return "\0".join(("", *filter(None, parts), ""))
+
+
+def exempt(allowed: list[str], baseline: ExecutedTests | None) -> set[str]:
+    red = baseline.failing if baseline else []
+    return {test for test in red if any(names(given, test) for given in allowed)}
+
+
+def cut_short(command: str, output: str) -> bool:
+    """Whether a failing test kept other tests or commands from running, or hides their exit status."""
+    *earlier, _ = re.split(r"&&|;|\n", command.strip().rstrip(";"))
+    chained = any(_RUNS_TESTS.search(part) for part in earlier)
+    return chained or bool(_BAILS.search(command) or _STOPPED_EARLY.search(output))

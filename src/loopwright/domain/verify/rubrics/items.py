@@ -1,0 +1,143 @@
+"""From an outline to the entries that could be criteria, each with its commands and its context."""
+
+import re
+from dataclasses import dataclass, field
+
+from loopwright.domain.common.outline import LABEL, STEP, MarkdownBlock
+from loopwright.domain.verify.rubrics.commands import (
+    MARKER,
+    CriterionCommand,
+    bare,
+    command_in,
+    take_commands,
+    unquote_marker,
+)
+
+_COMMAND_COLUMN = re.compile(r"(run|command|cmd)|check|measure(?:d via|ment)?|how to (?:check|verify)")
+_IDLE_COLUMN = re.compile(r"#|no\.?|id|done\??|status")
+_DEDUCTION_COLUMN = re.compile(r"deductions?|penalty|penalties")
+
+
+@dataclass
+class RubricItem:
+    block: MarkdownBlock
+    text: str
+    headings: tuple[MarkdownBlock, ...]
+    lead_ins: tuple[str, ...] = ()
+    """The line that opens its list, then the items that it is nested in."""
+    commands: list[CriterionCommand] = field(default_factory=list)
+    outermost: "RubricItem | None" = None
+    """The top item of those that it is nested in."""
+    only_leads: bool = False
+    """It ends in a colon, and the items under it complete it."""
+
+
+def entries_in(blocks: list[MarkdownBlock]) -> list[RubricItem]:
+    """Commands in brackets are still in the text: `settle` takes them, for the entries that are kept."""
+    entries: list[RubricItem] = []
+    headings: tuple[MarkdownBlock, ...] = ()
+    parents: list[RubricItem] = []
+    lead_in: tuple[str, ...] = ()
+    last: RubricItem | None = None
+    for block, after in zip(blocks, [*blocks[1:], None], strict=False):
+        text = _joined(block.lines)
+        if block.kind == "heading":
+            headings = (*(heading for heading in headings if heading.depth < block.depth), block)
+            parents, lead_in, last = [], (), None
+            if MARKER.search(text) or (STEP.match(text) and not (after and after.kind in ("item", "row"))):
+                last = RubricItem(MarkdownBlock("item", block.line, block.lines), text, headings[:-1])
+                entries.append(last)
+        elif block.kind == "code":
+            if last and last.block.kind == "item" and block.depth > max(last.block.depth, 0):
+                last.text += f" `{text.replace('`', '')}`"
+        elif block.kind == "row":
+            last = _row(block, headings, lead_in)
+            entries.append(last)
+        elif (label := LABEL.match(text)) and (block.kind == "prose" or _is_under(block, last)):
+            if not last:
+                last = RubricItem(block, "", headings, lead_in)
+                entries.append(last)
+            _attach(last, label, after)
+        elif block.kind == "item":
+            parents = [parent for parent in parents if parent.block.depth + 1 < block.depth + _slack(parent)]
+            if parents and parents[-1].text.rstrip("*_").endswith(":"):
+                parents[-1].only_leads = True
+            context = (*lead_in, *(parent.text for parent in parents))
+            last = RubricItem(
+                block, unquote_marker(text), headings, context, outermost=next(iter(parents), None)
+            )
+            if label:
+                last.text = ""
+                _attach(last, label, after)
+            entries.append(last)
+            parents.append(last)
+        elif (
+            last
+            and last.block.kind == "item"
+            and (block.depth > max(last.block.depth, 0) or MARKER.match(text))
+        ):
+            last.text += f" {text}"
+        else:
+            last = RubricItem(block, text, headings)
+            entries.append(last)
+            parents, lead_in = [], (text,) if text.rstrip("*_").endswith(":") else ()
+    return entries
+
+
+def settle(entry: RubricItem) -> None:
+    entry.text, commands = take_commands(entry.text, entry.block.line)
+    entry.commands = [*commands, *entry.commands]
+
+
+def is_deduction(block: MarkdownBlock) -> bool:
+    return any(_DEDUCTION_COLUMN.fullmatch(_column(name)) for name in block.header)
+
+
+def _slack(parent: RubricItem) -> int:
+    """One stray space does not nest an item, but a step, which stands one column out, holds any bullet."""
+    return int(parent.block.depth < 0)
+
+
+def _joined(lines: list[str]) -> str:
+    return " ".join([*(line.removesuffix("\\").rstrip() for line in lines[:-1]), *lines[-1:]])
+
+
+def _is_under(block: MarkdownBlock, last: RubricItem | None) -> bool:
+    return last is not None and last.block.kind == "item" and block.depth > last.block.depth
+
+
+def _attach(entry: RubricItem, label: re.Match[str], after: MarkdownBlock | None) -> None:
+    """Add a `Check:`, `Measure:` or `Run:` line. Its words stay, as they say what to look for."""
+    words = label.string[label.end() :]
+    command = None if MARKER.search(words) else command_in(words)
+    if not words and after and after.kind == "code":
+        command = "\n".join(line.removeprefix("$ ") for line in after.lines).strip()
+    if command:
+        entry.commands.append(CriterionCommand(command, measured=label[1].lower() != "run"))
+    if words and bare(words) != command:
+        stop = "" if entry.text[-1:] in ".!?:;," else "."
+        entry.text = f"{entry.text}{stop} {label[1].capitalize()}: {words}".strip()
+
+
+def _column(name: str) -> str:
+    return name.strip("*_ ").lower()
+
+
+def _row(block: MarkdownBlock, headings: tuple[MarkdownBlock, ...], lead_in: tuple[str, ...]) -> RubricItem:
+    entry = RubricItem(block, "", headings, lead_in)
+    names = [*block.header, *[""] * len(block.lines)]
+    parts: list[str] = []
+    for name, cell in zip(names, block.lines, strict=False):
+        if not cell.strip("-–—[] ") or cell.lower() == "n/a" or _IDLE_COLUMN.fullmatch(_column(name)):
+            continue
+        if (column := _COMMAND_COLUMN.fullmatch(_column(name))) and not MARKER.search(cell):
+            # A first column named "Check" holds the criterion itself.
+            command = bare(cell) if column[1] else command_in(cell) if parts else None
+            if command:
+                entry.commands.append(CriterionCommand(command, measured=not column[1]))
+                if command == bare(cell):
+                    continue
+        named = name and not MARKER.match(cell) and not re.match("criteri|requirement", _column(name))
+        parts.append(f"{name}: {cell}" if named else cell)
+    entry.text = ("Free of this fault. " if is_deduction(block) else "") + "; ".join(parts)
+    return entry

@@ -1,0 +1,111 @@
+"""The small messages that pass between workflows and the activities around a goal."""
+
+from loopwright.domain.common.base import Record, Ref
+from loopwright.domain.runs.context import RunContext
+from loopwright.domain.verify.verdicts import Verdict
+from loopwright.domain.workspace.environment import Workspace
+
+
+class VerifyTask(Record):
+    opened: RunContext
+    name: str
+    commit: str
+    submission: Ref | None = None
+    proposals: Ref | None = None
+    stage: int = 0
+    baseline: bool = False
+    base_evidence: Ref | None = None
+    """The baseline's `Verification`, for any commit but the base."""
+    judge: bool = True
+    warned: bool = False
+    """Whether the maker was already sent back for changing a protected path, or there is no maker."""
+
+    @classmethod
+    def of_base(cls, opened: RunContext, judge: bool = False) -> "VerifyTask":
+        commit, stage = opened.run.base, len(opened.stages)
+        return cls(opened=opened, name="baseline", commit=commit, stage=stage, baseline=True, judge=judge)
+
+    @property
+    def verifiers(self) -> dict[str, str]:
+        """The model of each verifier that has something to judge at this stage."""
+        return {name: model for name, (stage, model) in self.opened.verifiers.items() if stage <= self.stage}
+
+    @property
+    def checks(self) -> dict[str, str]:
+        """A one-line form of each command that is due at this stage, by criterion."""
+        return {name: command for name, (stage, command) in self.opened.checks.items() if stage <= self.stage}
+
+    @property
+    def scenes(self) -> dict[str, str]:
+        """The subject of each scene that is due at this stage, by its key."""
+        if self.baseline and self.opened.kind == "verify":  # only a maker is shown the base
+            return {}
+        return {key: subject for key, (stage, subject) in self.opened.scenes.items() if stage <= self.stage}
+
+
+class DiffRefs(Record):
+    files: Ref
+    diff: Ref
+
+
+class JudgementInput(Record):
+    evidence: Ref
+    verifier: str
+    answer: Ref | None
+
+
+class CombineVerdictsInput(Record):
+    evidence: Ref
+    verdicts: list[Verdict]
+
+
+class CheckContext(Record):
+    """The checks of one commit, in one worktree."""
+
+    workspace: Workspace
+    baseline: bool = False
+    base_evidence: Ref | None = None
+    original: bool = False
+    """The worktree has the base commit's tests and runner."""
+
+
+class CheckCall(Record):
+    checking: CheckContext
+    criterion: str
+
+
+class SceneCall(Record):
+    workspace: Workspace
+    scene: str
+
+
+class CheckOutput(Record):
+    result: Ref
+    unrunnable: str | None = None
+
+
+class ConfirmChecksInput(Record):
+    checking: CheckContext
+    checks: dict[str, Ref]
+
+
+class ConfirmedChecks(Record):
+    checks: dict[str, Ref]
+    """With their reruns."""
+    original: Ref | None = None
+    """An `BaseTestsOverlay`, if the checks passed on a commit that changes tests or their runner."""
+    original_commit: str | None = None
+
+
+class TallyInput(Record):
+    run: str
+    commit: str
+    stage: int
+    baseline: bool = False
+    base_evidence: Ref | None = None
+    warned: bool = False
+    checked: ConfirmedChecks
+    originals: dict[str, Ref] = {}
+    """The same checks, with the base commit's tests and runner."""
+    sights: dict[str, Ref] = {}
+    """By scene."""

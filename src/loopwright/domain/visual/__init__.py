@@ -1,1 +1,0 @@
-"""Criteria that are judged by eye."""

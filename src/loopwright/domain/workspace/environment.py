@@ -1,0 +1,135 @@
+"""Where commands run, and what they may see."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, ByteSize, Field
+
+from loopwright.domain.common.base import Duration, Record, UserInput
+
+SandboxMode = Literal["bubblewrap", "none"]
+VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+Line = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+Filled = Annotated[str, Field(pattern=r"^[^\x00]+$")]
+
+
+class Service(UserInput):
+    """A server that starts before each command, in the same sandbox."""
+
+    start: Line = ""
+    ready: Line = "true"
+    env: dict[VariableName, Line] = {}
+
+
+def _startable(services: dict[str, Service]) -> dict[str, Service]:
+    for name, service in services.items():
+        if not service.start and name != "postgres":
+            raise ValueError(f"{name} needs a `start` command; only postgres is built in")
+    return services
+
+
+class CommandOptions(UserInput):
+    """The settings that say what commands get."""
+
+    sandbox: SandboxMode = "bubblewrap"
+    setup: Line | None = None
+    setup_timeout: Duration = 1800.0
+    install: Line | None = None
+    services: Annotated[dict[Filled, Service], AfterValidator(_startable)] = {}
+    memory_limit: Annotated[ByteSize, Field(ge=16_000_000)] | None = None
+    allow_deps: bool = False
+    network: bool = False
+    browser: Filled | None = None
+    mounts: list[Filled] = []
+    devices: list[Annotated[str, Field(pattern=r"^/dev(/[\w-][\w.-]*\*?)+$")]] = []
+    pass_env: list[VariableName] = []
+    setup_env: list[VariableName] = []
+
+
+COMMAND_OPTIONS_A_REPOSITORY_MAY_SET = frozenset(
+    {"setup", "setup_timeout", "install", "services", "memory_limit"}
+)
+
+
+class Toolchain(Record):
+    """Where the user's shell finds its programs. Paths only: the worker lives in another shell."""
+
+    home: str = ""
+    path: list[str] = []
+    variables: dict[str, str] = {}
+    """Non-secret variables that locate toolchains, such as VIRTUAL_ENV and PYENV_ROOT."""
+
+
+class CommandEnvironment(CommandOptions):
+    """A repository, and the powers that commands have in its worktrees. Pinned when a run starts."""
+
+    repo: str
+    url: str = ""
+    """Where the repository is, if `repo` is only this host's clone of it."""
+    toolchain: Toolchain = Toolchain()
+    base: str = ""
+    """The commit whose files `setup` and installs run on."""
+    installs_of: str | None = None
+    """For a child run: the root, whose installs the whole tree shares."""
+    inherits: str = ""
+    """The key of an earlier run whose installs this one starts with."""
+
+    sealed: str = ""
+    """The name of a mirror of its own, which holds no object but those of its commits."""
+
+    @property
+    def origin(self) -> str:
+        """What it is called on every host."""
+        return self.url or self.repo
+
+    @property
+    def mirror(self) -> str:
+        """What `Mirrors` knows its objects by."""
+        return self.sealed or self.repo
+
+    @property
+    def offline(self) -> bool:
+        return self.sandbox != "none" and not self.network
+
+    def at(self, base: str, inherits: str = "") -> "CommandEnvironment":
+        return self.model_copy(update={"base": base, "inherits": inherits})
+
+    def for_setup(self) -> "CommandEnvironment":
+        """With the network, and so without the secrets that are meant for checks."""
+        powers = {"network": True, "pass_env": self.setup_env, "services": {}, "devices": []}
+        return self.model_copy(update=powers)
+
+
+class Workspace(Record):
+    """A handle to a worktree. It is cut from `commit` on first use, on the host behind `queue`."""
+
+    key: str
+    run: str
+    queue: str
+    commit: str
+
+
+class Checkout(Record):
+    """The user's own working copy, as found."""
+
+    root: str
+    head: str
+    dirty: list[str] = []
+
+
+class CommandResult(Record):
+    exit_code: int
+    output: str
+    """Standard output and error, interleaved. Past the cap, the middle is dropped and marked."""
+    seconds: float
+    timed_out: bool = False
+
+
+class Installed(Record):
+    output: str
+    updated: list[str] = []
+    """The manifests and lock files that were brought up to date in the maker's worktree."""
+
+
+def environment_for(repo: str, options: CommandOptions, toolchain: Toolchain) -> CommandEnvironment:
+    pinned = {name: getattr(options, name) for name in CommandOptions.model_fields}
+    return CommandEnvironment(repo=repo, toolchain=toolchain, **pinned)

@@ -1,0 +1,273 @@
+"""Commands that measure: a suite, a Skill's edits and rules, and the learning benchmark."""
+
+import os
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+from typer import Argument, Option
+
+from loopwright.cli.flags import Budget, Detach, Label, NewId, Parallel, Repo, Timeout
+from loopwright.cli.output import JsonFlag, RunId, emit, is_interactive, note, out
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import dollars, one_line
+
+if TYPE_CHECKING:
+    from loopwright.features.evals.service import Evals
+
+T = TypeVar("T")
+BENCHMARK_BUDGET = 40.0
+"""Room for 90 trials at $0.15 and 30 distillations at $0.80, and under the usual daily cap."""
+
+Arms = Annotated[str, Option(metavar="A,B", help="Any of none, history and memory.")]
+Repeats = Annotated[int | None, Option(metavar="N", help="Trials of each case; by default 1.")]
+Tags = Annotated[
+    list[str] | None, Option("--tag", metavar="NAME", help="Only cases with this tag. Repeatable.")
+]
+ModelId = Annotated[str | None, Option(metavar="ID", help="The model that attempts the cases.")]
+Junit = Annotated[Path | None, Option(metavar="FILE", help="Write the cases as a JUnit report.")]
+Target = Annotated[str, Argument(metavar="NAME", help="A Skill, or a file in .claude/agents.")]
+OtherSuite = Annotated[Path | None, Option(metavar="FILE", help="In place of its own suite.")]
+
+app = typer.Typer(no_args_is_help=True, help="Measure whether memory helps, on cases of your own.")
+
+
+@app.command()
+def run(
+    suite: Annotated[str, Argument(metavar="SUITE", help="A JSON Lines file, or a Skill that names one.")],
+    arms: Arms = "memory",
+    repeats: Repeats = None,
+    sequential: Annotated[bool, Option("--sequential", help="In order, learning in between.")] = False,
+    tags: Tags = None,
+    repo: Repo = ".",
+    model: ModelId = None,
+    parallel: Parallel = None,
+    budget: Budget = None,
+    timeout: Timeout = None,
+    junit: Junit = None,
+    label: Label = None,
+    run_id: NewId = None,
+    detach: Detach = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run a suite. Exits 0 if it ran to its end, however many cases failed.
+
+    Example: `loopwright eval run evals/suite.jsonl --arms none,memory`
+    """
+    _evaluate(**locals())
+
+
+def improve(
+    target: Target,
+    suite: OtherSuite = None,
+    rounds: Annotated[
+        int | None, Option(metavar="N", help="Edits to propose; by default 3. With 0, try those that wait.")
+    ] = None,
+    repeats: Repeats = None,
+    margin: Annotated[
+        float | None, Option(metavar="0.05", help="The least gain in pass rate, from 0 to 1.")
+    ] = None,
+    least_cases: Annotated[
+        int | None, Option(metavar="N", help="Held-out cases that the gate needs; by default 8.")
+    ] = None,
+    repo: Repo = ".",
+    model: ModelId = None,
+    parallel: Parallel = None,
+    budget: Budget = None,
+    timeout: Timeout = None,
+    label: Label = None,
+    run_id: NewId = None,
+    detach: Detach = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Study the failures of a Skill's suite, propose edits, and keep those that help on held-out cases.
+
+    Example: `loopwright skill improve migrations --rounds 2`
+    """
+    _evaluate(**locals(), job="improve")
+
+
+def ablate(
+    target: Target,
+    suite: OtherSuite = None,
+    repeats: Repeats = None,
+    tags: Tags = None,
+    repo: Repo = ".",
+    model: ModelId = None,
+    parallel: Parallel = None,
+    budget: Budget = None,
+    timeout: Timeout = None,
+    label: Label = None,
+    run_id: NewId = None,
+    detach: Detach = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run a Skill's suite without each rule in turn, and show which earn their tokens.
+
+    Example: `loopwright skill ablate migrations --repeats 3`
+    """
+    _evaluate(**locals(), job="ablate")
+
+
+@app.command()
+def export(run_id: RunId, junit: Junit = None, as_json: JsonFlag = False) -> None:
+    """Write an ended evaluation as JUnit or JSON.
+
+    Example: `loopwright eval export monday --junit results.xml`
+    """
+    if not (junit or as_json):
+        raise LoopwrightError("Say in what form: --junit FILE, or --json.")
+    if junit:
+        _write_junit(run_id, junit)
+    if as_json:
+        emit(_with(lambda evals: evals.ended(run_id))[0])
+
+
+@app.command()
+def compare(
+    before: Annotated[str, Argument(metavar="A", help="The earlier evaluation.")],
+    after: Annotated[str, Argument(metavar="B", help="The later one.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """List what newly passes and newly fails. Exits 1 if any case newly fails.
+
+    Example: `loopwright eval compare monday tuesday`
+    """
+    from loopwright.features.evals.cli.views import shift_lines
+
+    found = _with(lambda evals: evals.compare(before, after))
+    was, now = found.before.memory_version, found.after.memory_version
+    if as_json:
+        emit(found.shift.model_dump() | {"memory_before": was, "memory_after": now})
+    else:
+        out(f"Before  {before}, on memory {was}\nAfter   {after}, on memory {now}\n")
+        for line in shift_lines(found.shift):
+            out(*line)
+    raise typer.Exit(1 if found.shift.newly_failing else 0)
+
+
+@app.command()
+def add(
+    run_id: RunId,
+    suite: Annotated[
+        Path | None, Option(metavar="FILE", help="By default evals/suite.jsonl in the run's repository.")
+    ] = None,
+    skill: Annotated[str | None, Option(metavar="NAME", help="Add it to this Skill's suite.")] = None,
+    case_id: Annotated[
+        str | None, Option("--id", metavar="ID", help="Name the case; by default as the run.")
+    ] = None,
+    expected: Annotated[str | None, Option(metavar="TEXT", help="The right answer.")] = None,
+    split: Annotated[str | None, Option(metavar="SIDE", help="train or held_out.")] = None,
+    tests: Annotated[
+        bool | None, Option(help="Grade by the run's own tests. By default, if they look fair to others.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Turn a run into a case at its base commit.
+
+    Example: `loopwright eval add iso-weeks --split held_out`
+    """
+    side = split and split.replace("-", "_")
+    added = _with(
+        lambda evals: evals.add(
+            run_id, suite=suite, skill=skill, id=case_id, expected=expected, split=side, tests=tests
+        )
+    )
+    if as_json:
+        return emit(vars(added) | {"suite": str(added.suite)})
+    case = added.case
+    out(f"Added {case.id} to {added.suite}, {'held out' if added.held_out else 'for training'}.", "bold")
+    graders = [("Expected", case.expected), *(("Check", check) for check in case.checks)]
+    for label, value in [("Commit", case.commit), *graders, ("Rubric", case.rubric)]:
+        if value:
+            out(f"{label:<9}{one_line(value)}")
+    for remark in added.remarks:
+        out(remark)
+    return None
+
+
+@app.command()
+def benchmark(
+    seed: Annotated[int | None, Option(min=0, max=10**18, metavar="N", help="By default random.")] = None,
+    arms: Arms = "none,history,memory",
+    budget: Annotated[float, Option(metavar="USD", help="The most to spend.")] = BENCHMARK_BUDGET,
+    model: ModelId = None,
+    yes: Annotated[bool, Option("--yes", help="Spend without asking.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Ask 30 questions in turn about a generated database, from empty memory, and show what is learned.
+
+    Example: `loopwright eval benchmark --seed 7 --arms none,memory`
+    """
+    import secrets
+
+    from loopwright.cli.follow import attend, exit_code, report
+    from loopwright.client.home import Home
+
+    evals, seed = Home(progress=note).evals(), secrets.randbelow(10**6) if seed is None else seed
+    options = {"arms": _names(arms), "budget": budget, "model": model}
+    request = evals.benchmark_request(seed, **options)
+    note(f"Seed {seed}: 30 questions under {', '.join(request.arms)}. It spends at most {dollars(budget)}.")
+    note(f"If all of today's runs together reach {dollars(evals.daily_budget)}, it waits for the next day.")
+    if not yes and not is_interactive():
+        raise LoopwrightError("There is no terminal to ask on. To agree to that cost, add --yes.")
+    if not (yes or typer.confirm("Start?", err=True)):
+        raise typer.Exit(1)
+    status = attend(evals.benchmark(seed, **options), as_json)
+    emit({"seed": seed} | status.model_dump(mode="json")) if as_json else report(status, as_json)
+    raise typer.Exit(exit_code(status))
+
+
+def _evaluate(
+    run_id: str | None,
+    parallel: int | None,
+    detach: bool,
+    as_json: bool,
+    junit: Path | None = None,
+    **options: Any,
+) -> None:
+    from loopwright.cli.follow import attend, exit_code, report
+    from loopwright.client import Client
+
+    if "arms" in options:
+        options["arms"] = _names(options["arms"])
+    if junit and detach:
+        raise LoopwrightError("--junit needs the results. Later, run: loopwright eval export ID --junit FILE")
+    if junit:
+        _check_writable(junit)
+    starting = Client(progress=note).evaluate(id=run_id, agents_at_once=parallel, **options)
+    status = attend(starting, as_json, detach)
+    if junit and status.ended and status.evaluation:
+        _write_junit(status.id, junit)
+    report(status, as_json)
+    raise typer.Exit(0 if detach else exit_code(status))
+
+
+def _names(arms: str) -> list[str]:
+    names = arms.lower().replace(",", " ").split()
+    if not names or not set(names) <= {"none", "history", "memory"}:
+        raise LoopwrightError(f"--arms takes none, history and memory, joined by commas; not {arms!r:.80}.")
+    return names
+
+
+def _check_writable(path: Path) -> None:
+    """Before anything is spent."""
+    nearest = next(each for each in (path, *path.absolute().parents) if os.path.lexists(each))
+    if nearest.is_dir() == (nearest is path) or not os.access(nearest, os.W_OK):
+        raise LoopwrightError(f"{path} cannot be written. Name a file in a folder of yours.")
+
+
+def _write_junit(run_id: str, path: Path) -> None:
+    from loopwright.adapters.host.files import write_text
+
+    write_text(path, _with(lambda evals: evals.junit(run_id)).decode())
+    note(f"Wrote {path}")
+
+
+def _with(work: "Callable[[Evals], Coroutine[Any, Any, T]]") -> T:
+    import asyncio
+
+    from loopwright.client.home import Home
+
+    return asyncio.run(work(Home(progress=note).evals()))

@@ -1,0 +1,71 @@
+"""What is said to a distiller about a trial, and what memory is told of a suite's regressions."""
+
+import datetime
+from typing import Literal
+
+from loopwright.domain.common.base import Record
+from loopwright.domain.llm.transcripts import TranscriptEntry, transcript
+from loopwright.domain.runs.status import Ending
+from loopwright.features.evals.schema.results import CaseChanges, Grade, TrialResult
+from loopwright.features.memory.schema.entries import (
+    BRIEFING_CAP,
+    Memory,
+    MemoryChange,
+    MemoryEdit,
+    MemoryEntry,
+)
+
+_LONGEST_RUN = BRIEFING_CAP // 6
+
+
+def feedback(result: TrialResult, was: Grade | None) -> Ending:
+    """Right or wrong, and no more: a grader's words could carry the answer into memory."""
+    if result.outcome == "passed":
+        since = " It failed in the evaluation before: keep what made the difference." if was else ""
+        return Ending(status="verified", reason=f"It was graded as right.{since}")
+    since = " It passed in the evaluation before: find out why it fails now, and record it." if was else ""
+    return Ending(status="unverified", reason=f"It was graded as wrong.{since}")
+
+
+def lesson_of(changes: list[MemoryChange]) -> Literal["none", "unchecked", "checked"]:
+    """Checked if the harness ran the evidence of a fact, and it held."""
+    kept = [change.after for change in changes if change.state == "applied" and change.after]
+    return "checked" if any(entry.proof for entry in kept) else "unchecked" if kept else "none"
+
+
+def regression_edits(
+    suite: str, moved: CaseChanges, memory: Memory, today: datetime.date
+) -> list[MemoryEdit]:
+    """An open failure for each case that newly fails, until it passes again."""
+
+    def lead(case: str) -> str:
+        return f"The case {case} of the suite {suite} fails"
+
+    edits = [
+        MemoryEdit(op="resolve", target=entry.id, reason=f"It passes again in {moved.after}.")
+        for case in moved.newly_passing
+        for entry in memory.entries
+        if entry.ours and entry.section == "failures" and entry.text.startswith(lead(case))
+    ]
+    for case in moved.newly_failing:
+        text = f"{lead(case)} in {moved.after}, and passed in {moved.before}."
+        repro = f"loopwright eval compare {moved.before} {moved.after}"
+        failure = MemoryEntry(section="failures", text=text, repro=repro, date=today, run=moved.after)
+        edits.append(MemoryEdit(op="add", entry=failure))
+    return edits
+
+
+class TranscriptHistory(Record):
+    """It gets the same room in a prompt as memory, and the newest runs fill it."""
+
+    runs: list[str] = []
+
+    def after(self, entries: list[TranscriptEntry], result: str) -> "TranscriptHistory":
+        runs = [*self.runs, f"{transcript(entries, _LONGEST_RUN)}\nResult: {result}"]
+        while sum(map(len, runs)) > BRIEFING_CAP:
+            del runs[0]
+        return TranscriptHistory(runs=runs)
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(self.runs)

@@ -1,0 +1,198 @@
+"""What an evaluation found, from single trials up to the comparison of arms."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.statistics import mean
+from loopwright.domain.common.text import plural
+from loopwright.features.evals.logic.gain import decide, paired_gain, reason
+from loopwright.features.evals.schema.results import (
+    Arm,
+    CaseChanges,
+    CaseResult,
+    Comparison,
+    Evaluation,
+    Gain,
+    GateDecision,
+    GatedEdit,
+    Grade,
+    RuleGain,
+    SuiteSummary,
+    TrialResult,
+    version_of,
+)
+
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+def pass_rates(trials: Iterable[TrialResult], arm: str) -> dict[str, float]:
+    """By case. An error is no evidence either way."""
+    scores = defaultdict(list)
+    for trial in trials:
+        if trial.arm == arm and trial.outcome != "error":
+            scores[trial.case].append(float(trial.outcome == "passed"))
+    return {case: mean(each) for case, each in scores.items()}
+
+
+def case_results(ids: list[str], trials: list[TrialResult], arm: str) -> list[CaseResult]:
+    rates, last = pass_rates(trials, arm), {(t.case, t.outcome): t for t in trials if t.arm == arm}
+    results = []
+    for case in ids:
+        rate = rates.get(case)
+        outcome: Grade = "error" if rate is None else "passed" if rate > 0.5 else "failed"
+        trial = last.get((case, outcome))
+        facts = trial.model_dump(include={"reason", "out_of_budget"}) if trial else {"reason": "Not run."}
+        results.append(CaseResult(id=case, outcome=outcome, pass_rate=rate, **facts))
+    return results
+
+
+def summarise_arm(ids: list[str], trials: list[TrialResult], arm: str) -> Arm:
+    cases, own = case_results(ids, trials, arm), [trial for trial in trials if trial.arm == arm]
+    graded = [trial for trial in own if trial.outcome != "error"]
+    curve, third = [case.pass_rate for case in cases], max(len(cases) // 3, 1)
+    return Arm(
+        name=arm,
+        passed=sum(case.outcome == "passed" for case in cases),
+        failed=sum(case.outcome == "failed" for case in cases),
+        errors=sum(case.outcome == "error" and not case.out_of_budget for case in cases),
+        out_of_budget=sum(case.out_of_budget for case in cases),
+        pass_rate=_average(curve),
+        cost_per_case_usd=_average(trial.cost_usd for trial in graded) or 0,
+        turns_per_case=_average(trial.turns for trial in graded) or 0,
+        curve=curve,
+        first_third=_average(curve[:third]),
+        last_third=_average(curve[-third:]),
+        coverage=_average(trial.lesson == "checked" for trial in own if trial.lesson not in (None, "none")),
+    )
+
+
+def comparisons(trials: list[TrialResult], arms: list[str]) -> list[Comparison]:
+    """Each arm against each that knows less."""
+    ordered = [arm for arm in ("memory", "history", "none") if arm in arms]
+    return [
+        Comparison(arm=arm, against=less, gain=paired_gain(pass_rates(trials, less), pass_rates(trials, arm)))
+        for place, arm in enumerate(ordered)
+        for less in reversed(ordered[place + 1 :])
+    ]
+
+
+def put_to_gate(
+    trials: list[TrialResult], before: str, after: str, margin: float, least_cases: int
+) -> tuple[Gain, GateDecision, str]:
+    """An edit can cause errors, such as refusals, so it may not owe its promotion to leaving them out."""
+    was = pass_rates(trials, before)
+    gain = paired_gain(was, pass_rates(trials, after))
+    decision = decide(gain, margin, least_cases)
+    errors = [t for t in trials if t.arm == after and t.outcome == "error"]
+    as_failures = [*trials, *(trial.model_copy(update={"outcome": "failed"}) for trial in errors)]
+    at_worst = paired_gain(was, pass_rates(as_failures, after))
+    if decision == "promoted" and decide(at_worst, margin, least_cases) != "promoted":
+        doubt = f"But the edit had an error in {plural(len(errors), 'trial')}, enough to undo that gain."
+        return gain, "inconclusive", f"{gain.sentence} {doubt}"
+    return gain, decision, reason(gain, margin, least_cases)
+
+
+def shown_arm(arms: Sequence[str]) -> str:
+    """The one whose results are an evaluation's `cases`."""
+    return "memory" if "memory" in arms else arms[-1]
+
+
+def shift(before_id: str, before: list[CaseResult], after_id: str, after: list[CaseResult]) -> CaseChanges:
+    was, now = ({case.id: case.outcome for case in cases} for cases in (before, after))
+    moves = {case: (was.get(case, "error"), now.get(case, "error")) for case in now | was}
+    rates = ({c.id: c.pass_rate for c in cases if c.pass_rate is not None} for cases in (before, after))
+    return CaseChanges(
+        before=before_id,
+        after=after_id,
+        newly_passing=[case for case, move in moves.items() if move == ("failed", "passed")],
+        newly_failing=[case for case, move in moves.items() if move == ("passed", "failed")],
+        not_compared=[case for case, move in moves.items() if "error" in move],
+        gain=paired_gain(*rates),
+    )
+
+
+def compare(before_id: str, before: list[CaseResult], after_id: str, after: list[CaseResult]) -> CaseChanges:
+    """With nothing to compare, nothing newly fails, which must not be taken for a pass."""
+    if {case.id for case in before}.isdisjoint(case.id for case in after):
+        raise LoopwrightError(f"{before_id} and {after_id} share no case. Compare two runs of one suite.")
+    moved = shift(before_id, before, after_id, after)
+    if not moved.gain.cases:
+        raise LoopwrightError(
+            f"No case was graded in both {before_id} and {after_id}. `loopwright status` shows their errors."
+        )
+    return moved
+
+
+def _average(values: Iterable[float | None]) -> float | None:
+    known = [float(value) for value in values if value is not None]
+    return mean(known) if known else None
+
+
+def report(
+    outline: SuiteSummary,
+    trials: list[TrialResult],
+    edits: list[GatedEdit],
+    rules: list[RuleGain],
+    shift: CaseChanges | None,
+) -> tuple[list[CaseResult], Evaluation]:
+    cases = case_results(outline.ids, trials, outline.shown_arm)
+    for case, heading in zip(cases, outline.cases, strict=True):
+        case.tags, case.held_out = heading.tags, heading.held_out
+    return cases, Evaluation(
+        suite=outline.name,
+        memory_version=version_of(outline.memory),
+        sequential=outline.sequential,
+        arms=[summarise_arm(outline.ids, trials, arm) for arm in outline.arms],
+        gains=comparisons(trials, outline.arms),
+        edits=edits,
+        rules=rules,
+        shift=shift,
+        trials=trials,
+    )
+
+
+def headline(cases: list[CaseResult], found: Evaluation) -> str:
+    """The whole result in a few sentences, for the run's reason and the digest."""
+    said = []
+    if found.arms:
+        passed, errors = (sum(case.outcome == each for case in cases) for each in ("passed", "error"))
+        unpaid = sum(case.out_of_budget for case in cases)
+        apart = [(errors - unpaid, "had an error"), (unpaid, "ran out of budget")]
+        rest = "".join(f", {count:,} {what}" for count, what in apart if count)
+        said.append(f"{passed} of {plural(len(cases), 'case')} passed{rest}.")
+    said += [comparison.sentence for comparison in found.gains]
+    if moved := found.shift:
+        counts = f"{len(moved.newly_passing)} newly pass and {len(moved.newly_failing)} newly fail"
+        said.append(f"Since {moved.before}, {counts}.")
+    if decisions := [edit.decision for edit in found.edits]:
+        counts = ", ".join(f"{decisions.count(each)} {each}" for each in dict.fromkeys(decisions))
+        said.append(f"{plural(len(decisions), 'edit')} tried: {counts}.")
+    if found.rules:
+        earning = sum(rule.gain.finding == "gain" for rule in found.rules)
+        said.append(f"Of {plural(len(found.rules), 'rule')}, {earning} showed a gain.")
+    return " ".join(said)
+
+
+def as_junit(run_id: str, cases: list[CaseResult], found: Evaluation) -> bytes:
+    counts = {
+        "tests": str(len(cases)),
+        "failures": str(sum(case.outcome == "failed" for case in cases)),
+        "errors": str(sum(case.outcome == "error" for case in cases)),
+    }
+    report = Element("testsuites", counts)
+    suite = SubElement(report, "testsuite", counts, name=found.suite, skipped="0")
+    properties = SubElement(suite, "properties")
+    for name, value in {"run": run_id, "memory_version": found.memory_version}.items():
+        SubElement(properties, "property", name=name, value=value)
+    for case in cases:
+        test = SubElement(suite, "testcase", classname=found.suite, name=case.id)
+        if case.outcome != "passed":
+            tag = "failure" if case.outcome == "failed" else "error"
+            kind = "out_of_budget" if case.out_of_budget else case.outcome
+            SubElement(test, tag, type=kind, message=case.reason).text = case.reason
+    indent(report)
+    body = _NOT_XML.sub("\ufffd", tostring(report, encoding="unicode"))
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{body}\n'.encode()

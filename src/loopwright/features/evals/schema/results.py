@@ -1,0 +1,182 @@
+"""TODO."""
+
+from typing import Literal
+
+from loopwright.domain.common.base import Record, Ref
+from loopwright.domain.common.text import plural
+
+GainFinding = Literal["gain", "loss", "no_difference_shown", "too_few_cases"]
+
+FEWEST_CASES = 6
+"""Five coin tosses all come up heads more than 2.5% of the time, so five cases can show nothing."""
+
+GateDecision = Literal["promoted", "dropped", "inconclusive"]
+
+MARGIN = 0.05
+"""The least gain in pass rate that is worth an edit."""
+LEAST_CASES = 8
+
+Grade = Literal["passed", "failed", "error"]
+ArmName = Literal["none", "history", "memory"]
+
+
+class Gain(Record):
+    """A difference in pass rate, from -1 to 1, with its 95% interval."""
+
+    cases: int
+    difference: float
+    low: float
+    high: float
+    finding: GainFinding
+
+    @property
+    def sentence(self) -> str:
+        if not self.cases:
+            return "Too few cases to tell: no case has a result on both sides."
+        measured = f"{_points(self.difference)} percentage points over {plural(self.cases, 'case')}"
+        if self.finding == "too_few_cases":
+            return f"Too few cases to tell: {measured}, and it takes at least {FEWEST_CASES}."
+        opening = {"gain": "A gain", "loss": "A loss"}.get(self.finding, "No difference shown")
+        return f"{opening}: {measured} (95% interval {_points(self.low)} to {_points(self.high)})."
+
+
+def _points(rate: float) -> str:
+    points = round(rate * 100, 1)
+    return f"{points:+g}" if points else "0"
+
+
+class TrialResult(Record):
+    """One case, once, under one arm."""
+
+    case: str
+    arm: str
+    repeat: int = 1
+    outcome: Grade
+    reason: str = ""
+    out_of_budget: bool = False
+    run: str = ""
+    """The id of the agent's run, for `logs` and `diff`."""
+    memory_version: str = ""
+    cost_usd: float = 0.0
+    turns: int = 0
+    lesson: Literal["none", "unchecked", "checked"] | None = None
+    """What distilling it added to memory. None if it was not distilled."""
+
+
+class CaseResult(Record):
+    id: str
+    outcome: Grade
+    """Passed if most of its graded repeats did; an error if none was graded."""
+    reason: str = ""
+    out_of_budget: bool = False
+    pass_rate: float | None = None
+    tags: list[str] = []
+    held_out: bool = False
+
+
+class Arm(Record):
+    name: str
+    passed: int
+    failed: int
+    errors: int
+    out_of_budget: int
+    """Counted apart from `errors`."""
+    pass_rate: float | None
+    cost_per_case_usd: float
+    turns_per_case: float
+    curve: list[float | None]
+    """Each case's pass rate, in the suite's order."""
+    first_third: float | None
+    """The pass rate of those cases."""
+    last_third: float | None
+    coverage: float | None
+    """Of the trials that taught something, the share whose lesson was checked."""
+
+
+class Comparison(Record):
+    arm: str
+    against: str
+    gain: Gain
+
+    @property
+    def sentence(self) -> str:
+        return f"{self.arm.title()} against {self.against}. {self.gain.sentence}"
+
+
+class GatedEdit(Record):
+    """An edit that went through the gate."""
+
+    change: str
+    edit: str
+    decision: GateDecision
+    state: str
+    """What became of it in memory. A promoted edit may still wait for approval."""
+    reason: str
+    gain: Gain
+
+
+class RuleGain(Record):
+    """One rule of a Skill, and the gain of having it."""
+
+    id: str
+    text: str
+    tokens: int
+    gain: Gain
+
+    @property
+    def verdict(self) -> str:
+        found = {"gain": "earns its tokens", "loss": "does harm", "too_few_cases": "too few cases to tell"}
+        return found.get(self.gain.finding, "no effect shown")
+
+
+class CaseChanges(Record):
+    """How the cases moved from one evaluation to another."""
+
+    before: str
+    after: str
+    newly_passing: list[str]
+    newly_failing: list[str]
+    not_compared: list[str]
+    """Missing, or an error, on one side."""
+    gain: Gain
+
+
+class Evaluation(Record):
+    suite: str
+    memory_version: str
+    sequential: bool = False
+    arms: list[Arm] = []
+    gains: list[Comparison] = []
+    edits: list[GatedEdit] = []
+    rules: list[RuleGain] = []
+    shift: CaseChanges | None = None
+    trials: list[TrialResult] = []
+
+
+class CaseSummary(Record):
+    id: str
+    tags: list[str]
+    held_out: bool
+
+
+class SuiteSummary(Record):
+    """All that a report needs of the suite, without what its cases ask or expect."""
+
+    name: str
+    path: str
+    cases: list[CaseSummary]
+    arms: list[str]
+    sequential: bool
+    suite: Ref
+    memory: Ref
+    history: Ref
+    shown_arm: str
+    """The one whose results are the evaluation's `cases`."""
+
+    @property
+    def ids(self) -> list[str]:
+        return [case.id for case in self.cases]
+
+
+def version_of(memory: Ref) -> str:
+    return memory[:12]

@@ -1,0 +1,156 @@
+"""The small messages that pass between an evaluation's workflows and its activities."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from loopwright.domain.common.base import Record, Ref
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import digest
+from loopwright.domain.runs.context import Run
+from loopwright.domain.runs.options import Count
+from loopwright.domain.runs.requests import RunInput, Text
+from loopwright.domain.runs.schema import ChildResult, ChildTask
+from loopwright.features.evals.schema.results import LEAST_CASES, MARGIN, ArmName, Grade
+
+MOST_TRIALS = 3000
+"""Of one evaluation, whose history has an entry for each."""
+_MOST_IN_SEQUENCE = 1000
+MOST_LESSONS = 200
+"""Of one night. A lesson takes three times a trial's room in the history."""
+
+
+class EvaluateRequest(RunInput):
+    kind: Literal["evaluate"] = "evaluate"
+    goal: Text = "Evaluate a suite"
+    suite: Text | None = None
+    """A file's path, like `rubric`, or the name of a Skill that has a suite."""
+    target: Text | None = None
+    """The name of a Skill or an agent file. Its own suite is the default."""
+    job: Literal["run", "compound", "improve", "ablate"] = "run"
+    arms: Annotated[list[ArmName], Field(min_length=1)] = ["memory"]
+    repeats: Annotated[int, Field(ge=1, le=100)] = 1
+    sequential: bool = False
+    tags: list[str] = []
+    rounds: Annotated[int, Field(ge=0, le=100)] = 3
+    margin: Annotated[float, Field(ge=0, le=1)] = MARGIN
+    least_cases: Count = LEAST_CASES
+    user_skills: bool = True
+    """Whether memory includes the Skills in the user's home."""
+
+    @model_validator(mode="after")
+    def _makes_sense(self) -> Self:
+        self.arms = list(dict.fromkeys(self.arms))
+        if not (self.suite or self.target):
+            raise ValueError("Give a `suite`, or the name of a Skill as `target`")
+        if self.job != "run" and (self.sequential or self.arms != ["memory"]):
+            raise ValueError("`arms` and `sequential` go only with the job `run`")
+        return self
+
+
+def check_trial_count(trials: int, sequential: bool = False) -> None:
+    most, what = (_MOST_IN_SEQUENCE, "sequential evaluation") if sequential else (MOST_TRIALS, "evaluation")
+    if trials > most:
+        raise LoopwrightError(
+            f"That is {trials:,} trials, and one {what} takes at most {most:,}. "
+            "Use fewer repeats or arms, or choose cases with --tag."
+        )
+
+
+class Variant(Record):
+    """What a trial's agent is given beside its case."""
+
+    arm: str
+    memory: Ref | None = None
+    history: Ref | None = None
+
+
+class OpenedSuite(Record):
+    """A case is known by its place in the suite."""
+
+    marks: list[str]
+    train: list[int]
+    memory: Ref
+    history: Ref
+
+
+class TrialTask(Record):
+    run: Run
+    case: int
+    mark: str
+    repeat: int
+    variant: Variant
+
+    @property
+    def name(self) -> str:
+        return f"case-{self.mark}-{self.variant.arm}-{self.repeat}"
+
+    @property
+    def title(self) -> str:
+        return f"case {self.case + 1}, arm {self.variant.arm}, repeat {self.repeat}"
+
+    @property
+    def key(self) -> str:
+        """Of its agent's run."""
+        return digest(self.run.key, self.name)
+
+
+class TrialAttempt(Record):
+    trial: TrialTask
+    made: ChildResult | None = None
+    judged: ChildResult | None = None
+    trouble: str = ""
+
+
+class TrialGrade(Record):
+    outcome: Grade
+    out_of_budget: bool = False
+
+
+class Lesson(Record):
+    trial: TrialTask
+    was: Grade | None = None
+    """The case's outcome in the evaluation before, if that is why it is studied."""
+
+
+class Candidate(Record):
+    change: str
+    variant: Variant
+    cases: list[int]
+    """The held-out cases that its proposer never saw."""
+
+
+class GateInput(Record):
+    run: Run
+    current: Variant
+    candidate: Candidate
+
+
+class EvaluationState(Record):
+    """Memory as it is now, within one evaluation."""
+
+    run: Run
+    variant: Variant
+    round: int = 0
+    improver: ChildResult | None = None
+
+
+class ImproverTask(Record):
+    ticket: ChildTask | None
+    """None if no case failed."""
+
+
+class Ablation(Record):
+    rule: str
+    variant: Variant
+
+
+class Ablations(Record):
+    run: Run
+    current: Variant
+    without: list[Ablation] = []
+
+
+def mark_of(case_id: str) -> str:
+    """Stands in the id of each of the case's runs, so that memory can say which case taught an entry."""
+    return digest("case", case_id, length=8)

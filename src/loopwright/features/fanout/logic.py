@@ -1,0 +1,61 @@
+"""A goal in pieces."""
+
+import re
+import shlex
+
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import one_line, plural, slug
+from loopwright.domain.runs.schema import ChildResult
+from loopwright.domain.runs.status import Ending
+from loopwright.features.fanout.schema import MOST_PIECES, Piece, Plan
+
+_FILE = re.compile(r"\{(?:file)?\}")
+
+
+def plan_for_files(checks: list[str], files: list[str]) -> Plan:
+    """One piece for each file. A check that holds `{}` is that piece's, with the file in its place."""
+    if not 0 < len(files) <= MOST_PIECES:
+        raise LoopwrightError(
+            f"--each matches {len(files)} committed files, and must match 1 to {MOST_PIECES}."
+        )
+    return Plan(
+        pieces=[
+            Piece(
+                id=f"{number}-{slug(path[-50:])}",
+                goal=f"Meet the wider goal for the file `{one_line(path, 500)}`, and for no other.",
+                checks=[_for_file(check, path) for check in checks if is_for_each(check)],
+            )
+            for number, path in enumerate(files, 1)
+        ]
+    )
+
+
+def is_for_each(check: str) -> bool:
+    return _FILE.search(check) is not None
+
+
+def all_checks(own: list[str], pieces: list[Piece], room: int) -> list[str]:
+    """The whole must pass its pieces' checks too. Past `room`, they run as one."""
+    checks = list(dict.fromkeys([*own, *(check for piece in pieces for check in piece.checks)]))
+    if len(checks) <= room:
+        return checks
+    return [*checks[: room - 1], " && ".join(f"({check}\n)" for check in checks[room - 1 :])]
+
+
+def _for_file(check: str, path: str) -> str:
+    return _FILE.sub(lambda _: shlex.quote(f"./{path}" if path.startswith("-") else path), check)
+
+
+def fanout_ending(failed: dict[str, Ending], whole: ChildResult | None, total: int) -> Ending:
+    """A piece that failed is doubt about the whole, whatever its verifier says."""
+    if whole and not failed:
+        lead = f"All {plural(total, 'piece')} passed" + (
+            "." if whole.succeeded else " alone, but not together."
+        )
+        return Ending(status=whole.status, reason=f"{lead} {whole.reason}")
+    named = "; ".join(
+        f"{name} ({each.status}: {one_line(each.reason, 200)})" for name, each in list(failed.items())[:5]
+    )
+    rest = f" The others are merged, and as a whole ended {whole.status}." if whole else ""
+    reason = f"{len(failed)} of {plural(total, 'piece')} failed: {named}.{rest}"
+    return Ending(status=next(iter(failed.values())).status, reason=reason)

@@ -1,0 +1,211 @@
+"""Commands for a repository's memory."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from loopwright.cli.flags import Limit, Repo
+from loopwright.cli.output import JsonFlag, emit, note, out
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import plural
+
+if TYPE_CHECKING:
+    from loopwright.features.memory.logic.lint import Problem
+    from loopwright.features.memory.schema.entries import MemoryChange
+    from loopwright.features.memory.service import ProjectMemory
+
+T = TypeVar("T")
+Wanted = Annotated[
+    str, typer.Argument(metavar="WHAT", help="An entry's id, a change's id, or a unique piece of text.")
+]
+ChangeIds = Annotated[
+    list[str] | None, typer.Argument(metavar="[ID]...", help="Changes, as `memory pending` shows them.")
+]
+AllFlag = Annotated[bool, typer.Option("--all", help="Every pending change, but no candidate.")]
+
+app = typer.Typer(no_args_is_help=True, help="See and correct what runs have learned.")
+
+
+def with_memory(repo: str, action: Callable[["ProjectMemory"], Awaitable[T]]) -> T:
+    import asyncio
+
+    from loopwright.client.home import Home
+
+    async def act() -> T:
+        return await action(Home().memory(repo))
+
+    return asyncio.run(act())
+
+
+def report_problems(problems: list["Problem"], as_json: bool) -> None:
+    if as_json:
+        emit({"problems": [problem._asdict() for problem in problems]})
+    else:
+        for problem in problems:
+            out(f"{problem.file}:{problem.line}: {problem.message}")
+        out(f"{plural(len(problems), 'problem')}.")
+    raise typer.Exit(1 if problems else 0)
+
+
+def warn(warnings: list[str]) -> None:
+    for warning in warnings:
+        note(f"Warning: {warning}", "yellow")
+
+
+@app.command()
+def show(repo: Repo = ".", as_json: JsonFlag = False) -> None:
+    """Show the entries of STATE.md, each with its id.
+
+    Example: `loopwright memory show`
+    """
+    from loopwright.features.memory.cli.views import show_entries
+    from loopwright.features.memory.logic.as_json import entry_json
+
+    memory = with_memory(repo, lambda memory: memory.read())
+    warn(memory.warnings)
+    if as_json:
+        emit({"entries": [entry_json(entry) for entry in memory.entries], "warnings": memory.warnings})
+    else:
+        show_entries(memory.entries)
+
+
+@app.command()
+def lint(repo: Repo = ".", as_json: JsonFlag = False) -> None:
+    """Exit 1 on a fact with no evidence, a duplicate or an oversized file.
+
+    Example: `loopwright memory lint`
+    """
+    report_problems(with_memory(repo, lambda memory: memory.lint()), as_json)
+
+
+@app.command()
+def log(limit: Limit = 50, repo: Repo = ".", as_json: JsonFlag = False) -> None:
+    """List the changes to memory, newest first.
+
+    Example: `loopwright memory log --limit 10`
+    """
+    _report(with_memory(repo, lambda memory: memory.log(limit)), as_json, "No change is on record.")
+
+
+@app.command()
+def why(wanted: Wanted, repo: Repo = ".", as_json: JsonFlag = False) -> None:
+    """Show where an entry came from: its runs, its evidence and what that printed.
+
+    Example: `loopwright memory why "in cents"`
+    """
+    from loopwright.features.memory.cli.views import show_story
+    from loopwright.features.memory.logic.as_json import change_json, entry_json
+
+    story = with_memory(repo, lambda memory: memory.why(wanted))
+    if as_json:
+        changes = [change_json(change) for change in story.changes]
+        emit({"entry": story.entry and entry_json(story.entry), "changes": changes})
+    else:
+        show_story(story)
+
+
+@app.command()
+def revert(wanted: Wanted, repo: Repo = ".", as_json: JsonFlag = False) -> None:
+    """Take back a change, or the last change to an entry.
+
+    Example: `loopwright memory revert "in cents"`
+    """
+    _report([with_memory(repo, lambda memory: memory.revert(wanted))], as_json)
+
+
+@app.command()
+def add(
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="What to remember.")],
+    section: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="facts, rules, failures or lessons. By default a rule, or a fact if it has evidence.",
+        ),
+    ] = None,
+    evidence: Annotated[
+        str | None, typer.Option(metavar="CMD", help="A command that shows it, for `memory recheck` to run.")
+    ] = None,
+    shows: Annotated[str, typer.Option(metavar="TEXT", help="What that command's output must hold.")] = "",
+    repo: Repo = ".",
+    as_json: JsonFlag = False,
+) -> None:
+    """Add an entry of your own. No run rewords or removes it without your approval.
+
+    Example: `loopwright memory add "Amounts are in cents" --evidence "grep cents db.sql"`
+    """
+    change = with_memory(
+        repo, lambda memory: memory.add(text, section=section, evidence=evidence, shows=shows)
+    )
+    _report([change], as_json)
+
+
+@app.command()
+def stats(repo: Repo = ".", as_json: JsonFlag = False) -> None:
+    """Show how much is verified, how many entries each section holds, and how often each is consulted.
+
+    Example: `loopwright memory stats`
+    """
+    from loopwright.features.memory.cli.views import show_stats
+
+    found = with_memory(repo, lambda memory: memory.stats())
+    emit(found) if as_json else show_stats(found)
+
+
+@app.command()
+def pending(repo: Repo = ".", as_json: JsonFlag = False) -> None:
+    """Show the changes that wait for your approval, and the candidates that wait for the gate.
+
+    Example: `loopwright memory pending`
+    """
+    from loopwright.features.memory.cli.views import show_waiting
+
+    async def waiting(memory: "ProjectMemory") -> list["MemoryChange"]:
+        return await memory.pending() + await memory.candidates()
+
+    changes = with_memory(repo, waiting)
+    show_waiting(changes) if changes and not as_json else _report(changes, as_json)
+
+
+@app.command()
+def approve(
+    ids: ChangeIds = None, every: AllFlag = False, repo: Repo = ".", as_json: JsonFlag = False
+) -> None:
+    """Apply pending changes.
+
+    Example: `loopwright memory approve --all`
+    """
+    _report(with_memory(repo, lambda memory: memory.approve(_chosen(ids, every))), as_json)
+
+
+@app.command()
+def reject(
+    ids: ChangeIds = None, every: AllFlag = False, repo: Repo = ".", as_json: JsonFlag = False
+) -> None:
+    """Drop pending changes. You are not asked about the same again.
+
+    Example: `loopwright memory reject --all`
+    """
+    _report(with_memory(repo, lambda memory: memory.reject(_chosen(ids, every))), as_json)
+
+
+def _chosen(ids: list[str] | None, every: bool) -> list[str] | None:
+    if bool(ids) == every:
+        raise LoopwrightError(
+            "Give either the ids of changes or --all. `loopwright memory pending` shows them."
+        )
+    return ids or None
+
+
+def _report(changes: list["MemoryChange"], as_json: bool, if_none: str = "No change is pending.") -> None:
+    from loopwright.features.memory.cli.views import headline
+    from loopwright.features.memory.logic.as_json import change_json
+
+    if as_json:
+        emit({"changes": [change_json(change) for change in changes]})
+    elif not changes:
+        note(if_none)
+    else:
+        for change in changes:
+            out(headline(change))

@@ -1,0 +1,156 @@
+"""Where memory files lie. Every call blocks, except `locked`."""
+
+import asyncio
+import contextlib
+import fcntl
+import os
+import stat
+from collections.abc import AsyncIterator, Iterable
+from pathlib import Path
+from typing import Protocol
+
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.secrets import is_dotenv
+
+MOST_FILE_BYTES = 8_000_000
+_LOCK_PATIENCE = 60
+_LOCK_POLL = 0.02
+
+
+class Folder(Protocol):
+    """Paths are relative, with slashes. An error does not name the path: the caller knows it better."""
+
+    def read(self, path: str) -> bytes | None:
+        """None if there is no such file."""
+
+    def files(self, folder: str) -> list[str]:
+        """Those at any depth that are not hidden, relative to `folder`."""
+
+    def children(self, folder: str) -> list[str]: ...
+
+    def preload(self, paths: Iterable[str]) -> None:
+        """A hint that these will be read."""
+
+    def swap(self, path: str, old: bytes | None, new: bytes, message: str) -> bool:
+        """Replace the file at once. False, with nothing changed, if it no longer holds `old`."""
+
+
+class Disk:
+    """A folder on this machine. If `confined`, nothing leads out of it, or into git's files or a .env."""
+
+    def __init__(self, root: str | Path, confined: bool) -> None:
+        self._root, self._confined = Path(os.path.realpath(root)), confined
+
+    def read(self, path: str) -> bytes | None:
+        real = self._locate(path)
+        try:
+            if not stat.S_ISREG(real.stat().st_mode):
+                raise LoopwrightError("It is not a plain file. Put a text file in its place.")
+            with real.open("rb") as file:
+                data = file.read(MOST_FILE_BYTES + 1)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            raise LoopwrightError(f"It cannot be read: {error.strerror}. Check its rights.") from None
+        check_size(len(data))
+        return data
+
+    def files(self, folder: str) -> list[str]:
+        top, found = self._locate(folder), []
+        for parent, folders, names in os.walk(top):
+            folders[:] = [name for name in folders if not name.startswith(".")]
+            found += [Path(parent, name).relative_to(top).as_posix() for name in names if name[0] != "."]
+        return sorted(name for name in found if name.isprintable())
+
+    def children(self, folder: str) -> list[str]:
+        try:
+            return sorted(path.name for path in self._locate(folder).iterdir() if path.name.isprintable())
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        except OSError as error:
+            raise LoopwrightError(f"It cannot be listed: {error.strerror}. Check its rights.") from None
+
+    def preload(self, paths: Iterable[str]) -> None:
+        pass
+
+    def swap(self, path: str, old: bytes | None, new: bytes, message: str) -> bool:
+        real = self._locate(path)
+        try:
+            real.parent.mkdir(parents=True, exist_ok=True)
+            return _swap(real, old, new)
+        except OSError as error:
+            raise LoopwrightError(f"It cannot be written: {error.strerror}. Check its folder.") from None
+
+    def _locate(self, path: str) -> Path:
+        if "\0" in path:
+            raise LoopwrightError("It is not a path. Correct the name.")
+        real = Path(os.path.realpath(self._root / path))
+        if not self._confined:
+            return real
+        if not real.is_relative_to(self._root):
+            raise LoopwrightError("It leads outside the repository. Keep the files themselves inside.")
+        if any(part.lower() == ".git" for part in real.relative_to(self._root).parts) or is_dotenv(real.name):
+            raise LoopwrightError("It leads to git's own files or to a .env file. Point it elsewhere.")
+        return real
+
+
+def check_size(size: int) -> None:
+    if size > MOST_FILE_BYTES:
+        raise LoopwrightError(f"It is larger than {MOST_FILE_BYTES:,} bytes. Shorten it.")
+
+
+@contextlib.asynccontextmanager
+async def locked(folder: str) -> AsyncIterator[None]:
+    """The lock is on the folder itself, so every home sees it and no file is left behind."""
+    try:
+        handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    except OSError as error:
+        raise LoopwrightError(f"{folder} cannot be opened: {error.strerror}. Put it back.") from None
+    try:
+        for _ in range(int(_LOCK_PATIENCE / _LOCK_POLL)):
+            try:
+                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:  # waiting in a thread could starve the holder of threads
+                await asyncio.sleep(_LOCK_POLL)
+        else:
+            raise LoopwrightError(f"Another program holds a lock on {folder}. Let it finish, then try again.")
+        yield
+    finally:
+        os.close(handle)
+
+
+def _swap(path: Path, old: bytes | None, new: bytes) -> bool:
+    draft = path.with_name(f".{path.name}.draft")
+    try:
+        _write_draft(draft, new, like=path)
+        if old is None:
+            if path.exists():
+                return False
+            draft.replace(path)
+            return True
+        with path.open("rb", buffering=0) as replaced:
+            if replaced.read() != old or not os.path.samestat(os.fstat(replaced.fileno()), path.stat()):
+                return False
+            draft.replace(path)
+            # An editor takes no lock, and may have saved into the old file at the last instant.
+            replaced.seek(0)
+            if (saved := replaced.read()) == old:
+                return True
+        _write_draft(draft, saved, like=path)
+        draft.replace(path)
+        return False
+    except FileNotFoundError:
+        return False
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _write_draft(draft: Path, data: bytes, like: Path) -> None:
+    draft.unlink(missing_ok=True)
+    with draft.open("xb") as file:
+        with contextlib.suppress(FileNotFoundError):
+            os.fchmod(file.fileno(), stat.S_IMODE(like.stat().st_mode))
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())

@@ -1,0 +1,88 @@
+"""BM25 over entries, Skills, knowledge files and past runs."""
+
+import re
+import unicodedata
+from functools import lru_cache
+from typing import NamedTuple
+
+from loopwright.domain.common.decoding import unix_lines
+
+PASSAGE_LIMIT = 1500
+
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+_WORD = re.compile(rf"[{_UNSPACED}]+|[^\W_{_UNSPACED}]+")
+_HUMP = re.compile(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_ENDING = re.compile(r"(?<=[a-z]{3})(?:ing|ed|es|e|(?<!s)s)$")
+
+
+class Document(NamedTuple):
+    id: str
+    source: str
+    text: str
+
+
+def terms(text: str) -> list[str]:
+    return [term for word in _WORD.findall(unicodedata.normalize("NFKC", text)) for term in _terms_of(word)]
+
+
+def rank(query: str, documents: list[Document], limit: int) -> list[Document]:
+    """Best first, and only those that share a word with the query."""
+    found = scores(query, [document.text for document in documents])
+    best = sorted((n for n, score in enumerate(found) if score > 0), key=lambda n: -found[n])
+    return [documents[n] for n in best[: max(limit, 0)]]
+
+
+def scores(query: str, texts: list[str]) -> list[float]:
+    # Imported late: it loads numpy, which most commands never need.
+    import bm25s  # type: ignore[import-untyped]
+
+    corpus = [terms(text) for text in texts]
+    wanted = sorted(set(terms(query)) & {term for text in corpus for term in text})
+    if not wanted:
+        return [0.0] * len(texts)
+    index = bm25s.BM25()
+    index.index(corpus, show_progress=False)
+    return [float(score) for score in index.get_scores(wanted)]
+
+
+def passages(source: str, text: str) -> list[Document]:
+    """Cut at headings, then between paragraphs, lines or words. An id is `source:line`."""
+    found: list[Document] = []
+    line = 1
+    for section in re.split(r"(?m)^(?=#{1,6} )", unix_lines(text)):
+        start = 0
+        while start < len(section):
+            end = _cut(section, start)
+            piece = section[start:end]
+            if piece.strip():
+                first = line + piece[: len(piece) - len(piece.lstrip())].count("\n")
+                within = f"+{start}" if start and section[start - 1] != "\n" else ""
+                found.append(Document(f"{source}:{first}{within}", source, piece.strip()))
+            line, start = line + piece.count("\n"), end
+    return found
+
+
+def _cut(text: str, start: int) -> int:
+    end = start + PASSAGE_LIMIT
+    if end < len(text):
+        for gap in ("\n\n", "\n- ", "\n", " "):
+            if (at := text.rfind(gap, start + PASSAGE_LIMIT // 3, end)) >= 0:
+                return at + 1
+    return end
+
+
+@lru_cache(maxsize=2**16)
+def _terms_of(word: str) -> tuple[str, ...]:
+    from bm25s.stopwords import STOPWORDS_EN_PLUS  # type: ignore[import-untyped]
+
+    if re.match(f"[{_UNSPACED}]", word):
+        return tuple(word[n : n + 2] for n in range(max(len(word) - 1, 1)))
+    # The whole word too, so that "github" finds "GitHub".
+    parts = dict.fromkeys(part.casefold() for part in (word, *_HUMP.split(word)))
+    return tuple(_stem(part) for part in parts if part not in STOPWORDS_EN_PLUS)
+
+
+def _stem(word: str) -> str:
+    """Just enough for "retries" to find "retry", and "debugging" to find "debug"."""
+    word = _ENDING.sub("", re.sub(r"(?<=[a-z]{2})ie[sd]$", "y", word))
+    return re.sub(r"(?<=[a-z]{2})([a-z])\1$", r"\1", word)

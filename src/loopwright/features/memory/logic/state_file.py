@@ -1,0 +1,200 @@
+"""Read the entries of STATE.md or a SKILL.md, and change one while every other line stays as it is."""
+
+import datetime
+import re
+from itertools import count
+from typing import NamedTuple
+
+from loopwright.features.memory.logic.entry_text import claim, short_hash, write_entry
+from loopwright.features.memory.logic.layout import FileSection, LineSpan, read_parts, split_lines
+from loopwright.features.memory.schema.entries import STATE, TITLES, MemoryEdit, MemoryEntry
+
+_NEW_STATE = """\
+# Project memory
+
+<!-- Add to this file or correct it freely. An entry that you edit becomes yours. -->
+
+## Verified facts
+
+## General rules
+
+## Open failures
+
+## Lessons learned
+
+## Last session
+"""
+
+
+class EditedText(NamedTuple):
+    text: str
+    before: MemoryEntry | None = None
+    after: MemoryEntry | None = None
+    skipped: str = ""
+    """Why nothing changed."""
+
+
+def read_entries(text: str, file: str = STATE) -> list[MemoryEntry]:
+    return [span.entry for part in read_parts(text, file) for span in part.spans]
+
+
+def apply_edit(text: str, edit: MemoryEdit, as_person: bool = False) -> EditedText:
+    """Whether a person's entry may be changed is for the caller to decide."""
+    fresh = edit.file == STATE and not text.strip("\ufeff \t\r\n")
+    page = _Page(_NEW_STATE if fresh else text, edit.file, as_person)
+    entry = edit.entry if edit.op != "retire" else None
+    target = page.find(edit.target)
+    if edit.op != "add" and not target:
+        applied = page.skip(f"There is no entry {edit.target} in {edit.file}.")
+    elif not (entry.raw or entry.text).strip() if entry else edit.op in ("add", "amend"):
+        applied = page.skip("The new entry has no text.")
+    elif edit.op == "add" and entry:
+        applied = _add(page, entry)
+    elif edit.op == "amend" and entry and target:
+        applied = _replace(page, target, entry.model_copy(update={"id": target.entry.id}))
+    else:
+        assert target
+        rest = page.without(target)
+        applied = (_add(rest, entry) if entry else EditedText(rest.text))._replace(
+            before=target.entry, skipped=""
+        )
+    return applied._replace(text=text) if applied.skipped else applied
+
+
+def _add(page: "_Page", entry: MemoryEntry) -> EditedText:
+    if entry.section == "session" and not page.as_person and (entry.ours or not entry.raw):
+        earlier = [span for span in page.spans if span.entry.section == "session" and span.entry.ours]
+        if len(earlier) > 1:
+            return _add(page.without(earlier[0]), entry)
+        if earlier:
+            return _replace(page, earlier[0], page.without(earlier[0]).with_id(entry))
+    if entry.raw:
+        # Putting back a repeat that was merged away is allowed; its id tells it from the one that stayed.
+        there = (
+            page.find(entry.id)
+            if entry.id
+            else next((s for s in page.spans if s.entry.raw == entry.raw), None)
+        )
+        return page.skip("The entry is already there.", there) if there else page.insert(entry)
+    said = claim(entry.model_copy(update={"ours": not page.as_person}))
+    for span in page.spans:
+        comparable = (span.entry.section == "session") == (entry.section == "session")
+        if comparable and (span.entry.text == entry.text or claim(span.entry) == said):
+            return _merge(page, span, entry)
+    if taken := page.find(entry.id):
+        return page.skip(f"Entry {entry.id} is already there.", taken)
+    return page.insert(page.with_id(entry))
+
+
+def _merge(page: "_Page", span: LineSpan, new: MemoryEntry) -> EditedText:
+    old = span.entry
+    if not old.ours:
+        return page.skip(f"A person's entry on line {old.line} already says this.", span)
+    is_fact = new.section == "facts" and not new.hypothesis
+    # Saying a fact again without checking it confirms nothing.
+    if page.as_person or (old.verified and not (is_fact and new.proof)):
+        return page.skip(f"Entry {old.id} already says this.", span)
+    if old.hypothesis and is_fact:
+        return _replace(page, span, new.model_copy(update={"id": old.id}))
+    merged = old.model_copy(update={"raw": "", "repro": new.repro or old.repro})
+    if old.only_on and not new.hypothesis:
+        merged.only_on = new.only_on
+    if is_fact and new.proof and merged.only_on == new.only_on:
+        merged.proof = new.proof
+    seen = new.confirmed or new.date
+    if seen and seen > (old.confirmed or old.date or datetime.date.min):
+        merged.confirmed = seen
+    return _replace(page, span, merged)
+
+
+def _replace(page: "_Page", span: LineSpan, entry: MemoryEntry) -> EditedText:
+    old = span.entry
+    if entry.section != old.section or (span.kind == "row" and not entry.raw):
+        return page.without(span).insert(entry)._replace(before=old)
+    indent = "" if entry.raw else old.raw[: len(old.raw) - len(old.raw.lstrip(" \t"))]
+    lines = [indent + line for line in page.lines_of(entry)]
+    if "\n".join(lines) == old.raw:
+        return page.skip(f"Entry {old.id} already says this.", span)
+    return page.write(span.start, span.end, lines)._replace(before=old)
+
+
+class _Page:
+    """A file's text, and the texts that come of changing some of its lines."""
+
+    def __init__(self, text: str, file: str, as_person: bool) -> None:
+        self.text, self.file, self.as_person = text, file, as_person
+        self.parts = read_parts(text, file)
+        self.spans = [span for part in self.parts for span in part.spans]
+        self._lines = split_lines(text.removeprefix("\ufeff"))
+        self._ending = ending[0] if (ending := re.search(r"\r\r?\n|[\r\n]", text)) else "\n"
+
+    def find(self, entry_id: str | None) -> LineSpan | None:
+        return next((span for span in self.spans if span.entry.id == entry_id), None)
+
+    def skip(self, why: str, span: LineSpan | None = None) -> EditedText:
+        entry = span.entry if span else None
+        return EditedText(self.text, entry, entry, why)
+
+    def with_id(self, entry: MemoryEntry) -> MemoryEntry:
+        """Derived, not random, so that an edit gives the same text each time it is tried."""
+        ids = (short_hash(8, self.file, entry.text, str(attempt)) for attempt in count())
+        return entry.model_copy(update={"id": entry.id or next(new for new in ids if not self.find(new))})
+
+    def lines_of(self, entry: MemoryEntry) -> list[str]:
+        if entry.raw:
+            return [line.rstrip("\r\n") for line in split_lines(entry.raw)]
+        return write_entry(entry, self.as_person)
+
+    def without(self, span: LineSpan) -> "_Page":
+        start, end, gap = span.start, span.end, []
+        if start and self._blank(start - 1) and self._blank(end):
+            start -= 1
+        elif not self._blank(start - 1) and any(s.start == end and s.kind == "prose" for s in self.spans):
+            gap = [""]  # or the paragraph below would join the entry above
+        return _Page(self._spliced(start, end, gap), self.file, self.as_person)
+
+    def insert(self, entry: MemoryEntry) -> EditedText:
+        lines = self.lines_of(entry)
+        part = self._part_for(entry)
+        if not part:
+            at = len(self._lines)
+            levels = [part.level for part in self.parts if part.section != "other"]
+            title = TITLES.get(entry.section) or " ".join(entry.heading.split()) or "Notes"
+            lead = [*[""] * (not self._blank(at - 1)), f"{'#' * min(levels, default=2)} {title}", ""]
+            return self.write(at, at, lines, lead)
+        bullet = not entry.raw or bool(re.match(r"\s*(?:[-*+•]|\d+[.)])\s", entry.raw))
+        kind = "item" if bullet else "row" if entry.raw.lstrip().startswith("|") else "prose"
+        # An entry that is put back returns to where it stood.
+        later = next((span for span in part.spans if entry.raw and 0 < entry.line <= span.entry.line), None)
+        if later:
+            tight = kind == later.kind != "prose"
+            return self.write(later.start, later.start, lines if tight else [*lines, ""])
+        if part.spans:
+            at, tight = part.spans[-1].end, kind == part.spans[-1].kind != "prose"
+        else:
+            filled = (n + 1 for n in range(part.start, part.end) if not self._blank(n))
+            at, tight = max(filled, default=0), False
+        return self.write(at, at, lines, [] if tight or not at else [""])
+
+    def write(self, start: int, end: int, lines: list[str], lead: list[str] | None = None) -> EditedText:
+        text = self._spliced(start, end, [*(lead or []), *lines])
+        line = start + len(lead or []) + 1
+        written = [entry for entry in read_entries(text, self.file) if entry.line <= line]
+        return EditedText(text, None, written[-1] if written else None)
+
+    def _part_for(self, entry: MemoryEntry) -> FileSection | None:
+        parts = [part for part in self.parts if part.section == entry.section]
+        if entry.section == "other":
+            heading = entry.heading if entry.raw else " ".join(entry.heading.split()) or "Notes"
+            return next((part for part in parts if part.heading == heading), None)
+        return next((part for part in parts if part.heading == entry.heading), parts[0] if parts else None)
+
+    def _blank(self, n: int) -> bool:
+        return not 0 <= n < len(self._lines) or not self._lines[n].strip()
+
+    def _spliced(self, start: int, end: int, lines: list[str]) -> str:
+        above = "".join(self._lines[:start])
+        if above and not above.endswith(("\r", "\n", "\u2028", "\u2029")):
+            above += self._ending
+        mark = "\ufeff" * self.text.startswith("\ufeff")
+        return mark + above + "".join(line + self._ending for line in lines) + "".join(self._lines[end:])

@@ -1,0 +1,143 @@
+"""The small messages that pass between the Distill workflow and its activities."""
+
+import re
+from typing import Literal
+
+from loopwright.domain.common.base import NonBlank, Record, Ref, UserInput
+from loopwright.domain.common.text import one_line
+from loopwright.domain.runs.context import RunContext
+from loopwright.domain.runs.requests import RunInput, Text
+from loopwright.domain.runs.status import Ending
+from loopwright.domain.workspace.environment import Workspace
+from loopwright.features.memory.schema.entries import Proof
+
+MOST_PROPOSALS = 30
+LONGEST_ENTRY = 600
+
+ProposalKind = Literal["fact", "rule", "failure", "lesson", "failure_mode", "anti_pattern"]
+_SAYS_NOTHING = re.compile(r"\s*(?:(?:echo|printf)\b(?!.*(?:\$|`|\|))|true\s*$|:\s*$|exit\b|$)")
+
+
+class DistillRequest(RunInput):
+    """Upkeep of a repository's memory."""
+
+    kind: Literal["distill"] = "distill"
+    goal: Text = "Keep the memory in order"
+    job: Literal["dream", "recheck"] = "dream"
+
+    @property
+    def needs_a_model(self) -> bool:
+        return self.job != "recheck"
+
+
+class Proposal(UserInput):
+    op: Literal["add", "amend", "resolve", "retire"] = "add"
+    target: str = ""
+    kind: ProposalKind = "lesson"
+    text: str
+    command: str = ""
+    shows: str = ""
+    cites: list[str] = []
+    skill: str = ""
+    skill_description: str = ""
+    for_all_projects: bool = False
+    quoted: bool = False
+
+    @property
+    def proof(self) -> Proof | None:
+        """None if the command only says what it was told to, as `echo` does."""
+        last = re.split(r";|\|\||\n", self.command.strip())[-1]
+        hollow = all(_SAYS_NOTHING.match(part) for part in last.split("&&"))
+        if self.kind != "fact" or hollow or len(self.command) > LONGEST_ENTRY:
+            return None
+        return Proof(command=self.command.strip(), shows=one_line(self.shows, 200))
+
+    @property
+    def claims_something(self) -> bool:
+        return bool(self.text.strip()) and self.op != "retire" and self.kind != "failure"
+
+
+class Distilled(UserInput):
+    """The distiller's structured answer."""
+
+    proposals: list[Proposal]
+    used: list[str] = []
+
+
+class ProofRun(Record):
+    held: bool
+    output: str
+
+
+class ProofRuns(Record):
+    """By the position of the proposal."""
+
+    runs: dict[int, ProofRun] = {}
+
+
+class SearchMemory(Record):
+    query: NonBlank
+
+
+class ReadSkill(Record):
+    name: NonBlank
+    file: str | None = None
+
+
+class Remember(Record):
+    text: NonBlank
+    kind: ProposalKind = "fact"
+    command: str = ""
+    shows: str = ""
+    skill: str = ""
+
+
+MemoryCall = SearchMemory | ReadSkill | Remember
+
+
+class DistillTask(Record):
+    opened: RunContext
+    name: str = "distill"
+    commit: str
+    branch: str | None = None
+    ending: Ending | None = None
+
+
+class DistillerInput(Record):
+    """What a distiller reads."""
+
+    record: Ref
+    entries: Ref
+
+
+class GatherInput(Record):
+    run: str
+    answer: Ref | None
+    with_the_makers: bool
+
+
+class GatheredProposals(Record):
+    proposals: Ref
+    count: int
+    has_proofs: bool
+
+
+class ProofCall(Record):
+    workspace: Workspace
+    proposals: Ref
+
+
+class ProofOutput(Record):
+    runs: Ref
+
+
+class Examination(Record):
+    """Proposals on their way into memory, with what has been found so far."""
+
+    run: str
+    job: str
+    proposals: Ref
+    branch: str | None = None
+    at_base: Ref | None = None
+    at_result: Ref | None = None
+    judgement: Ref | None = None

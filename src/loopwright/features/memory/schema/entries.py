@@ -1,0 +1,211 @@
+"""An entry of memory, and a change to one."""
+
+import datetime
+import re
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Literal
+
+from pydantic import computed_field
+
+from loopwright.domain.common.base import Record
+from loopwright.domain.common.text import one_line
+from loopwright.features.evals.schema.results import Gain
+
+STATE = "STATE.md"
+SKILLS = ".claude/skills"
+KNOWLEDGE = ".claude/memory"
+AGENTS = ".claude/agents"
+ARCHIVE = f"{KNOWLEDGE}/archive.md"
+USER_PREFIX = "~/"
+SKILL_FILE = re.compile(rf"(?:{USER_PREFIX})?{re.escape(SKILLS)}/([^/.\0][^/\0]*)/SKILL\.md")
+_AGENT_FILE = re.compile(rf"{re.escape(AGENTS)}/[\w-]+\.md")
+
+Section = Literal[
+    "facts", "rules", "failures", "lessons", "session", "failure_modes", "anti_patterns", "other"
+]
+TITLES: dict[Section, str] = {
+    "facts": "Verified facts",
+    "rules": "General rules",
+    "failures": "Open failures",
+    "lessons": "Lessons learned",
+    "session": "Last session",
+    "failure_modes": "Known failure modes",
+    "anti_patterns": "Anti-patterns",
+}
+
+ChangeState = Literal["applied", "pending", "candidate", "dropped", "skipped", "rejected", "reverted"]
+
+SECTION_NAMES: dict[Section, str] = TITLES | {"other": "Other"}
+_DONE = {"add": "Added", "amend": "Amended", "resolve": "Resolved", "retire": "Retired"}
+
+# In characters. STATE.md gets whatever the Skills leave of the whole.
+BRIEFING_CAP = 48_000
+
+
+class Proof(Record):
+    command: str
+    shows: str = ""
+    """Text that the command's output must hold."""
+
+
+class MemoryEntry(Record):
+    id: str = ""
+    """Ours carry theirs in the file. A person's is derived from its text."""
+    file: str = STATE
+    """From the repository's root, or from `~/` for the user's own Skills."""
+    section: Section
+    text: str
+    proof: Proof | None = None
+    repro: str | None = None
+    hypothesis: bool = False
+    cites: list[str] = []
+    """The ids of the facts or runs behind a rule or a lesson."""
+    only_on: str | None = None
+    """An unmerged branch, if it holds only there."""
+    date: datetime.date | None = None
+    confirmed: datetime.date | None = None
+    run: str | None = None
+    # Found by reading the file:
+    ours: bool = False
+    """The harness wrote it, and nobody has edited it since."""
+    verified: bool = False
+    """It is a fact, and says how it was checked."""
+    heading: str = ""
+    line: int = 0
+    raw: str = ""
+    """Its lines as they stand in the file."""
+
+    @property
+    def by_a_person(self) -> bool:
+        """One that is in no file yet is a run's if it names one."""
+        return not self.ours if self.raw else not self.run
+
+
+class MemoryEdit(Record):
+    """One itemised change. `target` is an id, so it applies to the file as it is by then, or not at all."""
+
+    op: Literal["add", "amend", "resolve", "retire"]
+    file: str = STATE
+    target: str | None = None
+    entry: MemoryEntry | None = None
+    """The new entry. For `resolve`, the lesson that replaces the failure, if any."""
+    reason: str = ""
+    description: str = ""
+    """Of the Skill, should this edit start a new one."""
+    needs_approval: str = ""
+    """Why a person must agree first."""
+    proposed: bool = False
+    """A model proposed it, so it must pass the gate if its file has a suite."""
+    gated: bool = False
+    """It must pass the gate in any case."""
+    output: str = ""
+    """What the proof printed, for `memory why`."""
+
+
+class Skill(Record):
+    name: str
+    description: str
+    file: str
+    """As in `Entry.file`."""
+    path: str
+    """Where it is on this machine."""
+    body: str
+    files: list[str] = []
+    """The other files in its folder, relative to it."""
+    entries: list[MemoryEntry] = []
+    """Its known failure modes and anti-patterns."""
+
+
+class Memory(Record):
+    """A repository's memory as it was read at one moment."""
+
+    state: str = ""
+    entries: list[MemoryEntry] = []
+    """Of STATE.md."""
+    skills: list[Skill] = []
+    warnings: list[str] = []
+
+    @property
+    def all_entries(self) -> list[MemoryEntry]:
+        return [*self.entries, *(entry for skill in self.skills for entry in skill.entries)]
+
+
+class MemoryLocation(Record):
+    """Where a run's memory is. Pinned with the run."""
+
+    repo: str
+    on: Literal["checkout", "branch"] = "checkout"
+    user_home: str = ""
+    knowledge: list[str] = [KNOWLEDGE]
+    url: str = ""
+
+    @property
+    def origin(self) -> str:
+        """What the store knows it by, on every host."""
+        return self.url or self.repo
+
+
+def is_memory(path: str) -> bool:
+    """For a path from the repository's root."""
+    return path == STATE or path.startswith((f"{SKILLS}/", f"{KNOWLEDGE}/"))
+
+
+def takes_entries(file: str) -> bool:
+    return file == STATE or bool(SKILL_FILE.fullmatch(file) or _AGENT_FILE.fullmatch(file))
+
+
+class MemoryChange(Record):
+    id: str
+    at: datetime
+    run: str
+    """Empty where a person made it."""
+    op: Literal["add", "amend", "resolve", "retire"]
+    file: str
+    state: ChangeState
+    before: MemoryEntry | None = None
+    after: MemoryEntry | None = None
+    reason: str = ""
+    output: str = ""
+    note: str = ""
+    """Why it waits, or was skipped."""
+    evaluation: str = ""
+    """For a model's edit to a Skill: what the gate found, or that it was not evaluated."""
+    gain: Gain | None = None
+    tried_on: int = 0
+    """How many held-out cases the gate ran, graded or not."""
+
+    @property
+    def entries(self) -> list[MemoryEntry]:
+        return [entry for entry in (self.after, self.before) if entry]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def summary(self) -> str:
+        verb = _DONE[self.op] if self.state == "applied" else f"{self.state.title()}: {self.op}"
+        entry = self.before if self.op == "resolve" and self.before else next(iter(self.entries), None)
+        what = f', {SECTION_NAMES[entry.section]}: "{one_line(entry.text, 80)}"' if entry else ""
+        remarks = f"{self.note} {self.evaluation}".strip()
+        return one_line(f"{verb} in {self.file}{what}{f' ({remarks})' if remarks else ''}", 600)
+
+
+class Briefing(Record):
+    state: str = ""
+    skill_list: list[tuple[str, str]] = []
+    """Names and descriptions."""
+    loaded: dict[str, str] = {}
+    """Bodies, by name."""
+    given: list[str] = []
+    """The ids of entries, and `skill:<name>` for each loaded Skill."""
+    history: str = ""
+    """Raw transcripts, which an evaluation gives in place of memory."""
+    entries_left_out: int = 0
+    skills_left_out: int = 0
+
+    @property
+    def size(self) -> int:
+        return len(self.state) + size_of([*self.skill_list, *self.loaded.items()])
+
+
+def size_of(pairs: Iterable[tuple[str, str]]) -> int:
+    return sum(len(name) + len(text) for name, text in pairs)

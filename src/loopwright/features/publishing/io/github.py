@@ -1,0 +1,188 @@
+"""GitHub's REST API. Each write looks first for what an earlier try may have left."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import re
+from collections.abc import AsyncIterator, Callable
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from loopwright.domain.common.base import parse
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.secrets import mask
+from loopwright.domain.common.text import one_line, plural, printable
+from loopwright.features.publishing.io.remote import github_token
+from loopwright.features.publishing.logic import GitHubBusy, PostDraft
+from loopwright.features.publishing.schema.posts import INSIDERS, Publication
+
+if TYPE_CHECKING:
+    import githubkit
+
+LONGEST_LOGS = 90_000
+
+_MOST_JOBS = 10
+_MOST_PAGES = 100
+_LOG_SECONDS = 120
+_NO_DRAFTS = "draft pull requests are not supported"  # no field of a repository says so beforehand
+_TIMESTAMP = re.compile(r"^\ufeff?\d{4}-\d\d-\d\dT[\d:.]+Z ?", re.MULTILINE)
+_HINTS = {
+    401: "Give the worker a valid GITHUB_TOKEN, with `loopwright up --restart`.",
+    403: "Check the token's permissions.",
+    404: "Check that it exists, and that the token may see it.",
+}
+
+
+class GitHub:
+    """`api` gives the API's URL. A fault that may pass raises `GitHubBusy`, and the caller does the waiting."""
+
+    def __init__(self, api: Callable[[], str]) -> None:
+        self.api = api
+
+    async def find_pull_request(self, repository: str, branch: str) -> dict[str, Any] | None:
+        """The open one, or else the newest."""
+        head = f"{repository.partition('/')[0]}:{branch}"
+        found = await self._list(f"/repos/{repository}/pulls", head=head, state="all")
+        return min(found, key=lambda pull: pull["state"] != "open", default=None)
+
+    async def put_pull_request(
+        self, repository: str, branch: str, base: str | None, draft: PostDraft, found: dict[str, Any] | None
+    ) -> str:
+        """A description that a person wrote is left alone, and so is the title."""
+        path = f"/repos/{repository}/pulls"
+        if found is None:
+            base = base or (await self._send("GET", f"/repos/{repository}"))["default_branch"]
+            fields = {"title": draft.title, "body": draft.body, "head": branch, "base": base}
+            try:
+                found = await self._send("POST", path, fields | {"draft": True})
+            except LoopwrightError as error:
+                if _NO_DRAFTS not in str(error).lower():
+                    raise
+                found = await self._send("POST", path, fields | {"title": f"Draft: {draft.title}"})
+        elif draft.is_posted_as(found["body"]) and found["body"] != draft.body:
+            await self._send("PATCH", f"{path}/{found['number']}", {"body": draft.body})
+        return str(found["html_url"])
+
+    async def put_issue(self, repository: str, draft: PostDraft) -> str:
+        path = f"/repos/{repository}/issues"
+        issues = [each for each in await self._list(path, state="open") if "pull_request" not in each]
+        found = await self._posted(draft, issues)
+        found = found or await self._send("POST", path, {"title": draft.title, "body": draft.body})
+        return str(found["html_url"])
+
+    async def put_comment(self, repository: str, number: int, draft: PostDraft) -> str:
+        path = f"/repos/{repository}/issues/{number}/comments"
+        found = await self._posted(draft, await self._list(path))
+        if found is None:
+            found = await self._send("POST", path, {"body": draft.body})
+        elif found["body"] != draft.body:
+            await self._send(
+                "PATCH", f"/repos/{repository}/issues/comments/{found['id']}", {"body": draft.body}
+            )
+        return str(found["html_url"])
+
+    async def job_logs(self, repository: str, workflow_run: int) -> str:
+        """The end of each failed job's log. Anyone may have written it."""
+        parse(Publication, repository=repository)
+        jobs = await self._list(f"/repos/{repository}/actions/runs/{int(workflow_run)}/jobs", "jobs")
+        failed = [job for job in jobs if job["conclusion"] in ("failure", "timed_out")]
+        shown, parts = failed[:_MOST_JOBS], []
+        for job in shown:
+            try:
+                log = await self._tail(repository, job["id"], LONGEST_LOGS // len(shown) - 200)
+            except GitHubBusy:
+                raise
+            except LoopwrightError as error:  # logs expire
+                log = f"The log could not be read. {error}"
+            parts.append(f"== Job {one_line(job['name'])} ==\n{log}")
+        if len(failed) > len(shown):
+            parts.append(f"Left out: {plural(len(failed) - len(shown), 'failed job')}.")
+        return mask("\n\n".join(parts), [github_token()])[:LONGEST_LOGS]
+
+    async def _posted(self, draft: PostDraft, posts: list[dict[str, Any]]) -> dict[str, Any] | None:
+        """Anyone can copy a marker, so it counts only from an insider, an installed app or this token."""
+        for post in (each for each in posts if draft.is_posted_as(each.get("body"))):
+            author = post.get("user") or {}
+            if post.get("author_association") in INSIDERS or author.get("type") == "Bot":
+                return post
+            if author and author.get("login") == await self._login():
+                return post
+        return None
+
+    async def _login(self) -> str | None:
+        try:
+            return str((await self._send("GET", "/user"))["login"])
+        except GitHubBusy:
+            raise
+        except LoopwrightError:  # an app's token has no user
+            return None
+
+    async def _tail(self, repository: str, job: int, size: int) -> str:
+        path, tail = f"/repos/{repository}/actions/jobs/{job}/logs", b""
+        async with self._client(path) as client, asyncio.timeout(_LOG_SECONDS):
+            async for chunk in (await client.arequest("GET", path, stream=True)).raw_response.aiter_bytes():
+                tail = (tail + chunk)[-4 * size :]
+        return printable(_TIMESTAMP.sub("", tail.decode(errors="replace")))[-size:]
+
+    async def _list(self, path: str, field: str = "", **query: str) -> list[dict[str, Any]]:
+        found: list[dict[str, Any]] = []
+        async with self._client(path) as client:
+            for page in range(1, _MOST_PAGES + 1):
+                answer = await client.arequest("GET", path, params={**query, "per_page": 100, "page": page})
+                found += answer.json()[field] if field else answer.json()
+                if "next" not in answer.raw_response.links:
+                    return found
+        raise LoopwrightError(f"GitHub has over {_MOST_PAGES} pages of {path}, too many to look through.")
+
+    async def _send(self, method: str, path: str, fields: dict[str, Any] | None = None) -> dict[str, Any]:
+        async with self._client(path) as client:
+            return dict((await client.arequest(method, path, json=fields)).json())
+
+    @contextlib.asynccontextmanager
+    async def _client(self, path: str) -> AsyncIterator[githubkit.GitHub[Any]]:
+        """No error that leaves here names the token or the server."""
+        await asyncio.to_thread(import_module, "githubkit")  # slow, and most runs publish nothing
+        import httpx
+        from githubkit import GitHub as Client
+        from githubkit.exception import RateLimitExceeded, RequestError, RequestFailed
+
+        token, api = github_token(), self.api()
+        try:
+            async with Client(token, base_url=api, timeout=30, http_cache=False, auto_retry=False) as client:
+                yield client
+        except RateLimitExceeded as error:
+            raise GitHubBusy(
+                "GitHub's rate limit is used up.", error.retry_after.total_seconds() + 1
+            ) from None
+        except RequestFailed as error:
+            raise _failure(path, error.response.status_code, _message(error.response), token) from None
+        except (RequestError, httpx.HTTPError, TimeoutError):
+            raise GitHubBusy("GitHub could not be reached. Check the network, and `github_api`.") from None
+        except (ValueError, KeyError, TypeError):
+            raise LoopwrightError("The answer was not GitHub's. Check `github_api`.") from None
+
+
+def _message(response: Any) -> str:
+    try:
+        said = response.json()
+        return "; ".join((said["message"], *map(_detail, said.get("errors") or [])))
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return ""
+
+
+def _detail(error: str | dict[str, str]) -> str:
+    """GitHub gives a sentence, or an object that is sure to hold only `code`."""
+    if isinstance(error, str):
+        return error
+    return error.get("message") or f"{error.get('field', '')} {error['code']}".strip()
+
+
+def _failure(path: str, status: int, message: str, token: str) -> LoopwrightError:
+    said = f" ({one_line(mask(message, [token]), 300)})" if message else ""
+    text = f"GitHub answered {status} for {path}{said}."
+    if status == 429 or "rate limit" in message:
+        return GitHubBusy(text, 60)  # the least that GitHub asks for, where it names no time
+    if status >= 500 or "already exists" in message:
+        return GitHubBusy(text)
+    return LoopwrightError(f"{text} {_HINTS.get(status, '')}".strip())

@@ -1,0 +1,64 @@
+"""What a run posts to GitHub as it ends, and where."""
+
+import re
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+from pydantic import Field
+
+from loopwright.domain.common.base import Record, UserInput
+
+GITHUB_API = "https://api.github.com"
+INSIDERS = ("OWNER", "MEMBER", "COLLABORATOR")
+"""Values of `author_association`. They do not tell who may write from who may only read."""
+TRIES = 5
+
+REPOSITORY_NAME = r"[A-Za-z0-9_-]+/\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*"
+_LOOPBACK = re.compile(r"(?:localhost|127\.0\.0\.1|\[::1\])(?::\d+)?")
+
+
+class Publication(UserInput):
+    pull_request: bool = False
+    """A draft for each verified branch."""
+    issues: bool = False
+    """One for each flake that a triage finds."""
+    comment_on: Annotated[int, Field(ge=1)] | None = None
+    """The issue or pull request that is told the ending, whatever it is."""
+    repository: Annotated[str, Field(pattern=f"^{REPOSITORY_NAME}$")] | None = None
+    """As owner/name. By default, from the remote's URL."""
+    base: Annotated[str, Field(min_length=1, max_length=255)] | None = None
+    """The branch that pull requests are against."""
+
+    @property
+    def wanted(self) -> bool:
+        return bool(self.pull_request or self.issues or self.comment_on)
+
+
+class Post(Record):
+    kind: Literal["pull_request", "issue", "comment"]
+    url: str
+    branch: str | None = None
+
+
+class Published(Record):
+    posts: list[Post] = []
+    problems: list[str] = []
+    retry_after: float | None = None
+    """Seconds, if another try may go better."""
+
+
+def api_url(url: str) -> str:
+    host = host_and_path(url)[0]
+    if not (host and url.startswith("https://")) and not (
+        url.startswith("http://") and _LOOPBACK.fullmatch(host)
+    ):
+        raise ValueError("the token travels there, so it must start with https://")
+    return url.rstrip("/")
+
+
+def host_and_path(url: str) -> tuple[str, str]:
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return "", ""
+    return parts.netloc.rpartition("@")[2].lower(), parts.path

@@ -1,0 +1,80 @@
+"""The command that writes a report."""
+
+import sys
+import tempfile
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from loopwright.cli.output import JsonFlag, emit, out
+from loopwright.domain.common.errors import LoopwrightError
+
+
+class Format(StrEnum):
+    html = "html"
+    markdown = "markdown"
+
+
+def report(
+    run_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="A run of any kind.")] = None,
+    since: Annotated[
+        str | None, Option(metavar="30d", help="Instead of a run, the trend over this span.")
+    ] = None,
+    repo: Annotated[Path | None, Option(metavar="PATH", help="With --since: only this repository.")] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="Where to write it; `-` prints it.")
+    ] = None,
+    form: Annotated[
+        Format | None, Option("--format", help="By default html, unless FILE ends in .md.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Write one self-contained page about a run, or about whether runs are getting better.
+
+    Example: `loopwright report iso-weeks --output report.html`
+    """
+    if (run_id is None) == (since is None):
+        raise LoopwrightError("Give either a run's id, or --since with a span such as 30d.")
+    if repo and since is None:
+        raise LoopwrightError("--repo goes with --since. A run knows its repository.")
+    prints = str(output) == "-"
+    if prints and as_json:
+        raise LoopwrightError("--output - and --json would both print. Give a file.")
+    markdown = form is Format.markdown if form else bool(output and output.suffix.lower() == ".md")
+    data, text = _of_span(since or "", repo, markdown) if run_id is None else _of_run(run_id, markdown)
+    if not (output or as_json or markdown) and sys.stdout.isatty():
+        output = Path(tempfile.mkdtemp(prefix="loopwright-report-"), "report.html")
+    if output and not prints:
+        from loopwright.adapters.host.files import write_text
+
+        write_text(output, f"{text}\n")
+        emit(data | {"file": str(output.absolute())}) if as_json else out(str(output.absolute()))
+    elif as_json:
+        emit(data)
+    else:
+        sys.stdout.buffer.write(f"{text}\n".encode())
+
+
+def _of_run(run_id: str, markdown: bool) -> tuple[dict[str, Any], str]:
+    import asyncio
+
+    from loopwright.client.home import Home
+    from loopwright.features.reports.io.pages import run_page
+    from loopwright.features.reports.logic.markdown import run_markdown
+
+    found = asyncio.run(Home().report(run_id))
+    return found.model_dump(mode="json"), run_markdown(found) if markdown else run_page(found, Path.home())
+
+
+def _of_span(since: str, repo: Path | None, markdown: bool) -> tuple[dict[str, Any], str]:
+    import asyncio
+
+    from loopwright.client.home import Home
+    from loopwright.features.reports.io.pages import trend_page
+    from loopwright.features.reports.logic.markdown import trend_markdown
+
+    found = asyncio.run(Home().trend(since, repo=repo))
+    return found.model_dump(mode="json"), trend_markdown(found) if markdown else trend_page(found)

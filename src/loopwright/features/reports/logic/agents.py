@@ -1,0 +1,104 @@
+"""Who worked when, and what they said, within bounds that hold for any size of run."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from loopwright.domain.common.base import Record
+from loopwright.domain.common.text import clip
+from loopwright.domain.llm.transcripts import TranscriptEntry, readable
+from loopwright.domain.runs.status import SUCCESS
+
+MOST_RUNS, MOST_CONVERSATIONS = 40, 40
+FIRST_MESSAGES, LAST_MESSAGES = 10, 70
+_MOST_SPANS, _MOST_PASSAGES, _LONGEST_PASSAGE, _CHARACTERS = 60, 120, 6000, 1_000_000
+
+Span = tuple[float, float]
+"""From and to, in seconds since the epoch."""
+
+
+class Passage(Record):
+    kind: Literal["told", "said", "thought", "call", "result", "error", "note", "gap"]
+    text: str
+
+
+class Lane(Record):
+    """A run within the run, a conversation, or a kind of step."""
+
+    name: str
+    kind: Literal["step", "run", "conversation"]
+    spans: list[Span]
+    about: str = ""
+    """A run's goal, or a conversation's role."""
+    status: str = ""
+    owner: str = ""
+    """For a conversation of a run within the run, that run's name."""
+    turns: int = 0
+    transcript: list[Passage] = []
+
+    @property
+    def seconds(self) -> float:
+        return sum(end - start for start, end in self.spans)
+
+
+class Timeline(Record):
+    lanes: list[Lane] = []
+    runs_left_out: int = 0
+    conversations_left_out: int = 0
+
+
+def worth_showing(statuses: Sequence[str]) -> list[int]:
+    """Which runs get a lane: those that did not succeed come first, then the first and the last."""
+    last = len(statuses) - 1
+    ranked = sorted(range(last + 1), key=lambda n: (statuses[n] in SUCCESS, min(n, last - n)))
+    return sorted(ranked[:MOST_RUNS])
+
+
+def busy(messages: Iterable[tuple[float, bool]]) -> list[Span]:
+    """From each message's time, and whether the agent then stopped, as a maker does between iterations."""
+    spans: list[Span] = []
+    stopped = True
+    for at, stops in messages:
+        spans.append((at if stopped else spans.pop()[0], at))
+        stopped = stops
+    return _coarse(spans)
+
+
+def step_lanes(steps: Sequence[tuple[float, str]], end: float) -> list[Lane]:
+    """A lane for each kind of step: "iteration 2: make" goes in "make"."""
+    found: dict[str, list[Span]] = {}
+    for (at, text), (until, _) in zip(steps, [*steps[1:], (end, "")], strict=False):
+        found.setdefault(text.partition(": ")[2] or text, []).append((at, max(at, until)))
+    return [Lane(name=name, kind="step", spans=_coarse(spans)) for name, spans in list(found.items())[:12]]
+
+
+def passages(
+    first: list[TranscriptEntry], left_out: int, last: list[TranscriptEntry], among: int
+) -> list[Passage]:
+    """`among` conversations share the page's room."""
+    head, tail = _passages(first), _passages(last)
+    gap = [Passage(kind="gap", text=f"{left_out:,} messages are left out here.")] if left_out else []
+    found = [*head, *gap, *tail]
+    if len(found) > _MOST_PASSAGES:  # replies with many calls each
+        found = [*head[:20], Passage(kind="gap", text="The middle is left out."), *(tail or head)[-100:]]
+    room = _CHARACTERS // among
+    for n, each in enumerate(sorted(found, key=lambda each: len(each.text))):  # short ones leave room
+        each.text = clip(each.text, max(min(room // (len(found) - n), _LONGEST_PASSAGE), 100))
+        room -= len(each.text)
+    return found
+
+
+def _passages(entries: list[TranscriptEntry]) -> list[Passage]:
+    by_role = {"user": "told", "assistant": "said"}
+    by_type = {"tool_use": "call", "server_tool_use": "call", "tool_result": "result", "thinking": "thought"}
+    found = []
+    for entry in entries:
+        for block in entry.content:
+            kind = by_type.get(block["type"]) or by_role.get(entry.role, "note")
+            if text := readable(block).rstrip().lstrip("\n"):
+                found.append(Passage(kind="error" if block.get("is_error") else kind, text=text))
+    return found
+
+
+def _coarse(spans: list[Span]) -> list[Span]:
+    size = -(-len(spans) // _MOST_SPANS) or 1
+    return [(spans[n][0], spans[n : n + size][-1][1]) for n in range(0, len(spans), size)]

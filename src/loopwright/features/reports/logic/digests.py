@@ -1,0 +1,121 @@
+"""What happened while the user was away, from run records alone."""
+
+from collections.abc import Callable
+
+from loopwright.domain.common.base import Record
+from loopwright.domain.common.text import dollars, one_line, plural
+from loopwright.domain.runs.status import RunStatus
+from loopwright.features.memory.schema.entries import MemoryChange
+
+MOST_SENT = 15
+"""Items under each heading of a message; chat services cut long ones."""
+
+_TROUBLE = ("Could not notify", "Could not publish")
+
+
+class DigestItem(Record):
+    id: str
+    status: str
+    goal: str
+    details: list[str]
+    branch: str | None = None
+    cost_usd: float = 0.0
+
+
+class Digest(Record):
+    verified: list[DigestItem] = []
+    completed: list[DigestItem] = []
+    """They had nothing to prove, or nothing to do."""
+    failed: list[DigestItem] = []
+    waiting: list[DigestItem] = []
+    running: list[DigestItem] = []
+    learned: list[str] = []
+    to_approve: list[str] = []
+    """Changes to memory that wait for a person."""
+    candidates: list[str] = []
+    """Edits to Skills that wait for the gate."""
+    dropped: list[str] = []
+    undelivered: list[str] = []
+    problems: list[str] = []
+    """With sending this digest."""
+    runs: int = 0
+    cost_usd: float = 0.0
+
+
+def digest_of(runs: list[RunStatus], changes_in: Callable[[str], list[MemoryChange]]) -> Digest:
+    """`changes_in` gives the history of a repository's memory."""
+    digest = Digest(runs=len(runs), cost_usd=round(sum(run.cost_usd for run in runs), 9))
+    by_status = {
+        "verified": digest.verified,
+        "waiting": digest.waiting,
+        "paused": digest.waiting,
+        "running": digest.running,
+    }
+    for run in runs:
+        by_status.get(run.status, digest.completed if run.succeeded else digest.failed).append(_item(run))
+        troubles = (e.text for e in run.events if e.kind == "warning" and e.text.startswith(_TROUBLE))
+        digest.undelivered += [one_line(f"{run.id}: {text}", 400) for text in dict.fromkeys(troubles)]
+    ids, parts = {run.id for run in runs}, tuple(f"{run.id}/" for run in runs)
+    gated = {edit.change for run in runs if run.evaluation for edit in run.evaluation.edits}
+    by_state = {
+        "applied": digest.learned,
+        "pending": digest.to_approve,
+        "candidate": digest.candidates,
+        "dropped": digest.dropped,
+    }
+    for change in (each for repo in sorted({run.repo for run in runs}) for each in changes_in(repo)):
+        theirs = change.run in ids or change.run.startswith(parts) or change.id in gated
+        if theirs and all(entry.section != "session" for entry in change.entries):
+            by_state.get(change.state, []).append(change.summary)
+    digest.learned = list(dict.fromkeys(digest.learned))  # a routine amends the same entries each time
+    return digest
+
+
+def as_text(digest: Digest, most: int | None = None) -> str:
+    sections = {
+        "Waiting for you": list(map(_lines, digest.waiting)),
+        "Verified": list(map(_lines, digest.verified)),
+        "Failed": list(map(_lines, digest.failed)),
+        "Completed": list(map(_lines, digest.completed)),
+        "Still running": list(map(_lines, digest.running)),
+        "Learned": digest.learned,
+        "To approve, with `loopwright memory pending`": digest.to_approve,
+        "To try, with `loopwright skill improve NAME --rounds 0`": digest.candidates,
+        "Dropped by the gate": digest.dropped,
+        "Not delivered": digest.undelivered,
+    }
+    parts = []
+    for heading, items in sections.items():
+        if items:
+            more = [f"and {len(items) - most} more"] if most and len(items) > most else []
+            lines = (f"- {item}" for item in (*items[:most], *more))
+            parts.append("\n".join((f"{heading} ({len(items)})", *lines)))
+    return "\n\n".join((*parts, f"Spent {dollars(digest.cost_usd)} on {plural(digest.runs, 'run')}."))
+
+
+def _item(run: RunStatus) -> DigestItem:
+    details = [] if run.status == "verified" else [run.reason]
+    details += [f"Not met: {each.text}" for each in run.criteria if each.met is False][:3]
+    details += [
+        f"{each.kind}, {each.action.replace('_', ' ')}: {', '.join(each.tests[:3]) or each.cause}"
+        + (f" ({each.branch})" if each.branch else "")
+        for each in run.failures[:MOST_SENT]
+    ]
+    if moved := run.evaluation and run.evaluation.shift:
+        moves = {"Newly failing": moved.newly_failing, "Newly passing": moved.newly_passing}
+        details += [f"{move}: {', '.join(cases)}" for move, cases in moves.items() if cases]
+    details += [post.url for post in run.published[:MOST_SENT]]
+    details.append(f"Discarded: {run.discarded}" if run.discarded else f"Next: {run.next_step}")
+    return DigestItem(
+        id=run.id,
+        status=run.status,
+        goal=one_line(run.goal),
+        details=[one_line(text, 300) for text in details if text],
+        branch=run.branch,
+        cost_usd=run.cost_usd,
+    )
+
+
+def _lines(item: DigestItem) -> str:
+    head = f"{one_line(item.id, 200)} ({item.status}, {dollars(item.cost_usd)}): {item.goal}"
+    return "\n  ".join((head, *item.details))

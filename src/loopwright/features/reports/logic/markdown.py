@@ -1,0 +1,92 @@
+"""Reports as Markdown. A run's is the body that a pull request gets, with more sections."""
+
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from loopwright.domain.common.markdown import bullets, cell, span, table
+from loopwright.domain.common.secrets import mask
+from loopwright.domain.common.text import dollars, plural, printable
+from loopwright.domain.runs.receipts import for_github, percent
+from loopwright.features.experiments.schema.noise import figure
+from loopwright.features.reports.logic.runs import Report
+from loopwright.features.reports.logic.trends import HEADINGS, Trend, row_of, span_of
+
+_GOOD = ("verified", "already_satisfied", "completed", "passed", "kept", "applied", "promoted", "fixed")
+_OPEN = ("paused", "waiting", "needs_human", "pending", "candidate", "inconclusive", "escalated")
+_QUIET = ("within_noise", "worse", "skipped", "cancelled", "documented", "reverted", "")
+
+
+def run_markdown(report: Report) -> str:
+    """It is meant for others, so the next step names no folder, and what looks like a secret is masked."""
+    fields = report.model_dump(exclude={"timeline", "screenshots"})
+    report = Report.model_validate(_masked(fields))
+    step = report.next_step.replace(f"git -C {shlex.quote(report.repo)}", "git")
+    return for_github(report, next_step=step, more=list(_sections(report)))
+
+
+def trend_markdown(trend: Trend) -> str:
+    rows = [*map(row_of, trend.periods), ("All", *row_of(trend.whole)[1:])]
+    return "\n\n".join(
+        (
+            f"# The last {span_of(trend)}",
+            f"{trend.finding} {plural(trend.runs, 'run')} of all kinds cost {dollars(trend.cost_usd)}.",
+            table(HEADINGS, rows),
+            "Iterations and cost are per verified goal; the cost includes the goals that failed. "
+            "Coverage is the share of memory's facts that were checked; edits made by hand are not seen. "
+            "Goals differ from week to week, so a trend does not prove learning.",
+        )
+    )
+
+
+def _sections(report: Report) -> Iterator[str]:
+    if files := [(cell(file.path), file.added, file.removed) for file in report.diff.files]:
+        yield f"## Changes to {plural(len(files) + report.diff.files_left_out, 'file')}"
+        yield table(("File", "Added", "Removed"), files)
+    if report.metric and report.experiments:
+        yield "## Experiments"
+        rows = [
+            (
+                each.number,
+                words(each.result),
+                "" if each.value is None else figure(each.value),
+                cell(each.hypothesis),
+            )
+            for each in report.experiments
+        ]
+        yield table(("Number", "Result", "Value", "Hypothesis"), rows)
+    if (found := report.evaluation) and found.arms:
+        yield "## Evaluation"
+        arms = [(cell(a.name), a.passed, a.failed, a.errors, percent(a.pass_rate)) for a in found.arms]
+        yield table(("Arm", "Passed", "Failed", "Errors", "Pass rate"), arms)
+        yield bullets([f"{c.id}: {c.outcome}. {c.reason}" for c in report.cases if c.outcome != "passed"])
+    if found and (found.edits or found.rules):
+        yield "## Edits and rules"
+        yield bullets([f"{edit.decision}: {edit.edit} {edit.reason}" for edit in found.edits])
+        yield bullets([f"{rule.verdict}: {rule.text} {rule.gain.sentence}" for rule in found.rules])
+    if report.children:
+        counts = ", ".join(f"{count:,} {words(status)}" for status, count in report.parts.items())
+        yield f"## Runs within it\n\n{span(counts)}"
+    if report.incidents:
+        yield f"## Refusals, fallbacks and notices\n\n{bullets([each.text for each in report.incidents])}"
+    if report.learned:
+        yield f"## Memory\n\n{bullets([change.summary for change in report.learned])}"
+
+
+def _masked(value: Any) -> Any:
+    """Piece by piece: a mask over the finished text could swallow the end of a fence."""
+    if isinstance(value, dict):
+        return {name: _masked(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_masked, value))
+    return mask(printable(value)) if isinstance(value, str) else value  # a colour code would hide a token
+
+
+def words(state: str) -> str:
+    plain = {"gaps": "not met", "needs_human": "needs a person", "max_iterations": "out of iterations"}
+    return plain.get(state, state.replace("_", " "))
+
+
+def tone(state: str) -> str:
+    tones = {"good": (*_GOOD, "rolled_back", "patched"), "warn": _OPEN, "muted": _QUIET, "main": ("running",)}
+    return next((name for name, states in tones.items() if state in states), "bad")

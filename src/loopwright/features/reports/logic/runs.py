@@ -1,0 +1,91 @@
+"""All that a report says of one run."""
+
+from collections import Counter
+from datetime import datetime
+from typing import Any
+
+from pydantic import Field, field_serializer
+
+from loopwright.domain.common.base import Record
+from loopwright.domain.common.charts import Chart, Point, Series, Tone
+from loopwright.domain.common.text import plural
+from loopwright.domain.runs.receipts import Receipt, Round
+from loopwright.domain.runs.status import Event
+from loopwright.domain.verify.verdicts import CriterionResult
+from loopwright.features.evals.schema.results import Evaluation
+from loopwright.features.experiments.logic.exports import chart_of
+from loopwright.features.memory.logic.as_json import change_json
+from loopwright.features.memory.schema.entries import MemoryChange
+from loopwright.features.reports.logic.agents import Timeline
+from loopwright.features.reports.logic.diffs import Diff
+
+MOST_INCIDENTS = 50
+IMAGE_BYTES = 4_000_000
+_MOST_POINTS = 500
+_ARMS: dict[str, Tone] = {"none": "muted", "history": "warn", "memory": "main"}
+
+
+class Screenshot(Record):
+    label: str
+    round: str
+    media_type: str
+    data: bytes = Field(exclude=True)
+
+
+class Report(Receipt):
+    made_at: datetime
+    diff: Diff = Diff()
+    timeline: Timeline = Timeline()
+    incidents: list[Event] = []
+    """Refusals, changes of model, warnings and what people did, in the whole tree."""
+    incidents_left_out: int = 0
+    screenshots: list[Screenshot] = []
+    screenshots_left_out: int = 0
+    learned: list[MemoryChange] = []
+    entries_given: int = 0
+    entries_used: int = 0
+
+    @field_serializer("learned")
+    def _as_memory_log_does(self, changes: list[MemoryChange]) -> list[dict[str, Any]]:
+        return [change_json(change) for change in changes]
+
+    @property
+    def seconds(self) -> float:
+        start = self.started_at or self.made_at
+        return max(((self.ended_at or self.made_at) - start).total_seconds(), 0)
+
+    @property
+    def parts(self) -> dict[str, int]:
+        """How many of the runs within it have each status."""
+        return dict(Counter(child.status for child in self.children).most_common())
+
+    def history(self, criterion: CriterionResult) -> list[tuple[Round, CriterionResult]]:
+        """In each round. A criterion is unjudged while a check fails, or before its stage."""
+        unjudged = CriterionResult(id=criterion.id, text=criterion.text)
+        return [
+            (each, next((found for found in each.criteria if found.id == criterion.id), unjudged))
+            for each in self.rounds
+        ]
+
+
+def charts_of(report: Report) -> list[Chart]:
+    if report.metric and report.metric.baseline:
+        return [chart_of("The metric, by experiment", report.metric, report.experiments)]
+    if report.evaluation and report.evaluation.sequential:
+        return [_learning(report.evaluation)]
+    return []
+
+
+def _learning(found: Evaluation) -> Chart:
+    """One case is a pass or a fail, so each point stands for the last few."""
+    cases = max((len(arm.curve) for arm in found.arms), default=0)
+    window, series = max(cases // 3, 1), []
+    for arm in found.arms:
+        points = []
+        for end in range(cases, window - 1, -(cases // _MOST_POINTS + 1)):
+            if graded := [rate for rate in arm.curve[end - window : end] if rate is not None]:
+                rate = 100 * sum(graded) / len(graded)
+                points.append(Point(end, rate, f"{arm.name}: {rate:.0f}% of {plural(len(graded), 'case')}"))
+        series.append(Series(arm.name, points, _ARMS.get(arm.name, "odd"), joined="line"))
+    label = f"% passed, of the last {plural(window, 'case')}"
+    return Chart("Learning curve", series, x_label="case", y_label=label, y_covers=(0, 100))

@@ -1,0 +1,201 @@
+"""Whether the system compounds: goals and memory over a span of time, with the counts behind each figure."""
+
+import math
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, datetime
+from itertools import pairwise
+from typing import NamedTuple
+
+from loopwright.domain.common.base import Record, format_duration
+from loopwright.domain.common.charts import Chart, Point, Series
+from loopwright.domain.common.statistics import mean
+from loopwright.domain.common.text import dollars, plural
+from loopwright.domain.runs.receipts import percent
+from loopwright.domain.runs.status import LIVE
+from loopwright.features.memory.schema.entries import MemoryChange
+
+THIN = 5
+"""A figure that rests on fewer is drawn hollow."""
+_FEWEST_TO_COMPARE, _MOST_PERIODS = 10, 14
+_HOUR, _DAY = 3600, 86400
+_STEPS = (_HOUR, 2 * _HOUR, 6 * _HOUR, *(days * _DAY for days in (1, 3, 7, 14, 30, 90, 365)))
+
+
+class PastRun(NamedTuple):
+    """A root run."""
+
+    started: float
+    kind: str
+    status: str
+    iterations: int
+    cost_usd: float
+
+
+class Period(Record):
+    start: datetime
+    end: datetime
+    goals: int
+    """Goals and fan-outs that began in it, had work to do, and have ended."""
+    verified: int
+    verified_rate: float | None
+    iterated: int
+    """The verified goals that count iterations of their own, as a fan-out does not."""
+    iterations_per_verified: float | None
+    cost_per_verified_usd: float | None
+    """The goals that failed are paid for too."""
+    facts: int
+    """In memory at its end."""
+    checked_facts: int
+    coverage: float | None
+
+
+class Trend(Record):
+    repo: str | None
+    finding: str
+    runs: int
+    cost_usd: float
+    endings: dict[str, int]
+    """Of the goals."""
+    whole: Period
+    periods: list[Period]
+
+
+def trend_of(
+    runs: Sequence[PastRun],
+    changes: Iterable[tuple[str, MemoryChange]],
+    since: float,
+    now: float,
+    repo: str | None,
+) -> Trend:
+    """`changes` are those that were applied to each repository's memory, oldest first."""
+    goals = [run for run in runs if run.kind in ("goal", "fanout")]
+    goals = [run for run in goals if run.status not in (*LIVE, "already_satisfied", "completed")]
+    first = min((run.started for run in runs), default=since)  # empty months before it would crowd the rest
+    step = next((step for step in _STEPS if now - first <= step * _MOST_PERIODS), _STEPS[-1])
+    edges = [max(now - n * step, since) for n in range(max(math.ceil((now - first) / step), 1), -1, -1)]
+    groups: list[list[PastRun]] = [[] for _ in edges[1:]]
+    for goal in goals:
+        groups[bisect_right(edges[1:-1], goal.started)].append(goal)
+    facts = _facts_at(edges[1:], changes)
+    return Trend(
+        repo=repo,
+        finding=_finding(sorted(goals)),
+        runs=len(runs),
+        cost_usd=math.fsum(run.cost_usd for run in runs),
+        endings=dict(Counter(goal.status for goal in goals).most_common()),
+        whole=_period((since, now), goals, facts[-1]),
+        periods=[_period(*each) for each in zip(pairwise(edges), groups, facts, strict=True)],
+    )
+
+
+def interval(hits: int, count: int) -> tuple[float, float]:
+    """Wilson's, at 95%."""
+    z, rate = 1.96, hits / count
+    centre, reach = rate + z**2 / (2 * count), z * math.sqrt(rate * (1 - rate) / count + (z / count / 2) ** 2)
+    return max((centre - reach) / (1 + z**2 / count), 0), min((centre + reach) / (1 + z**2 / count), 1)
+
+
+def period_name(period: Period) -> str:
+    """By its end."""
+    short = (period.end - period.start).total_seconds() < _DAY
+    return f"{period.end.astimezone():{'%b %d %H:%M' if short else '%b %d'}}"
+
+
+def span_of(trend: Trend) -> str:
+    seconds = round((trend.whole.end - trend.whole.start).total_seconds())
+    return f"{seconds // _DAY} days" if seconds > _DAY and not seconds % _DAY else format_duration(seconds)
+
+
+HEADINGS = ("Up to", "Goals", "Verified", "Iterations", "Cost", "Facts", "Coverage")
+
+
+def row_of(period: Period) -> tuple[str, ...]:
+    iterations, cost = period.iterations_per_verified, period.cost_per_verified_usd
+    return (
+        period_name(period),
+        f"{period.goals:,}",
+        f"{period.verified:,} ({percent(period.verified_rate)})" if period.goals else "–",
+        "–" if iterations is None else f"{iterations:.1f}",
+        "–" if cost is None else dollars(cost),
+        f"{period.facts:,}",
+        percent(period.coverage),
+    )
+
+
+def charts_of(trend: Trend) -> list[Chart]:
+    def chart(title: str, unit: str, noun: str, read: Callable[[Period], tuple[float | None, int]]) -> Chart:
+        scale, solid, thin = 100 if unit.startswith("%") else 1, list[Point](), list[Point]()
+        for n, period in enumerate(trend.periods):
+            value, count = read(period)
+            if value is not None:
+                tip = f"{period_name(period)}: {value * scale:.3g}, from {plural(count, noun)}"
+                (thin if count < THIN else solid).append(Point(n, value * scale, tip))
+        series = [
+            Series(f"{THIN} or more {noun}s", solid, joined="line"),
+            Series(f"fewer than {THIN}", thin, "muted", hollow=True),
+        ]
+        names = {float(n): period_name(period) for n, period in enumerate(trend.periods)}
+        return Chart(title, series, y_label=unit, x_names=names, y_covers=(0, 100) if scale > 1 else (0,))
+
+    met = "verified goal"
+    charts = (
+        chart("Verified rate", "% of goals", "goal", lambda p: (p.verified_rate, p.goals)),
+        chart("Iterations per verified goal", "mean", met, lambda p: (p.iterations_per_verified, p.iterated)),
+        chart(
+            "Cost per verified goal",
+            "$, failures included",
+            met,
+            lambda p: (p.cost_per_verified_usd, p.verified),
+        ),
+        chart("Verification coverage", "% of facts in memory", "fact", lambda p: (p.coverage, p.facts)),
+    )
+    return [each for each in charts if any(series.points for series in each.series)]
+
+
+def _period(ends: tuple[float, float], goals: list[PastRun], facts: tuple[int, int]) -> Period:
+    verified = [goal for goal in goals if goal.status == "verified"]
+    iterations = [goal.iterations for goal in verified if goal.kind == "goal" and goal.iterations]
+    return Period(
+        start=datetime.fromtimestamp(ends[0], UTC),
+        end=datetime.fromtimestamp(ends[1], UTC),
+        goals=len(goals),
+        verified=len(verified),
+        verified_rate=len(verified) / len(goals) if goals else None,
+        iterated=len(iterations),
+        iterations_per_verified=mean(iterations) if iterations else None,
+        cost_per_verified_usd=math.fsum(goal.cost_usd for goal in goals) / len(verified)
+        if verified
+        else None,
+        facts=facts[0],
+        checked_facts=facts[1],
+        coverage=facts[1] / facts[0] if facts[0] else None,
+    )
+
+
+def _facts_at(times: list[float], changes: Iterable[tuple[str, MemoryChange]]) -> list[tuple[int, int]]:
+    """How many facts memory held at each time, and how many of them had been checked."""
+    checked: dict[tuple[str, str, str], bool] = {}
+    counts: list[tuple[int, int]] = []
+    for repo, change in changes:
+        while len(counts) < len(times) - 1 and change.at.timestamp() > times[len(counts)]:
+            counts.append((len(checked), sum(checked.values())))
+        if change.before:
+            checked.pop((repo, change.file, change.before.id), None)
+        if (fact := change.after) and fact.section == "facts":
+            checked[repo, change.file, fact.id] = fact.verified or bool(fact.proof and not fact.hypothesis)
+    return counts + [(len(checked), sum(checked.values()))] * (len(times) - len(counts))
+
+
+def _finding(goals: list[PastRun]) -> str:
+    """The earlier half of the goals against the later, by Newcombe's interval for a difference of rates."""
+    if (half := len(goals) // 2) < _FEWEST_TO_COMPARE:
+        return f"Too few goals to show a trend: {len(goals)} ended, and it takes {2 * _FEWEST_TO_COMPARE}."
+    hits = [sum(goal.status == "verified" for goal in part) for part in (goals[:half], goals[-half:])]
+    low, high = sorted(hits)
+    doubt = math.hypot(interval(low, half)[1] - low / half, high / half - interval(high, half)[0])
+    moved = f"The verified rate {'rose' if hits[1] > hits[0] else 'fell'}"
+    opening = moved if (high - low) / half > doubt else "No change in the verified rate is shown"
+    before, after = (percent(each / half) for each in hits)
+    return f"{opening}: {before} of the first {half:,} goals, and {after} of the last {half:,}."

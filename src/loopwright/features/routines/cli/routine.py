@@ -1,0 +1,307 @@
+"""Commands for routines."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+from typer import Option
+
+from loopwright.cli.flags import (
+    Approval,
+    Budget,
+    Checks,
+    Connectors,
+    Detach,
+    Iterations,
+    Label,
+    Limit,
+    LocalRepo,
+    ModelId,
+    Timeout,
+)
+from loopwright.cli.output import JsonFlag, emit, note, out
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import dollars, one_line
+
+if TYPE_CHECKING:
+    from loopwright.features.routines.logic.firings import RoutineOverview
+    from loopwright.features.routines.service import Routines
+
+T = TypeVar("T")
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The routine.")]
+_WHEN = "%a %Y-%m-%d %H:%M %Z"
+
+app = typer.Typer(no_args_is_help=True, help="Runs that start on a schedule, an API call or a GitHub event.")
+
+
+@app.command()
+def add(
+    name: Name,
+    cron: Annotated[
+        str | None, Option("--cron", "--schedule", metavar="WHEN", help='Cron, or like "weekdays at 7am".')
+    ] = None,
+    goal: Annotated[str | None, Option(metavar="TEXT", help="What should be true after each run.")] = None,
+    checks: Checks = None,
+    template: Annotated[
+        str | None, Option(metavar="NAME", help="Start from one of `routine templates`.")
+    ] = None,
+    kind: Annotated[
+        str | None,
+        Option(
+            "--kind",
+            metavar="KIND",
+            help="goal, fanout, script, optimize, triage, verify, agent, distill, evaluate.",
+        ),
+    ] = None,
+    script: Annotated[str | None, Option(metavar="NAME", help="The script to run.")] = None,
+    suite: Annotated[
+        str | None, Option(metavar="FILE", help="The suite to evaluate, from the root; or a Skill's name.")
+    ] = None,
+    rubric: Annotated[
+        str | None, Option(metavar="FILE", help="Criteria, from the repository's root.")
+    ] = None,
+    branch: Annotated[
+        str | None, Option(metavar="NAME", help="Start from its tip. By default the current one.")
+    ] = None,
+    timezone: Annotated[str | None, Option(metavar="ZONE", help="By default this machine's.")] = None,
+    github: Annotated[str | None, Option(metavar="OWNER/NAME", help="For events and publishing.")] = None,
+    pr: Annotated[bool, Option("--pr", help="Open a draft pull request for each result.")] = False,
+    model: ModelId = None,
+    max_iterations: Iterations = None,
+    budget: Budget = None,
+    timeout: Timeout = None,
+    require_approval: Approval = None,
+    connectors: Connectors = None,
+    label: Label = None,
+    repo: LocalRepo = ".",
+    as_json: JsonFlag = False,
+) -> None:
+    """Write a routine's file, and put it into effect.
+
+    Example: `loopwright routine add nightly --cron "0 7 * * 1-5" --goal "Keep tests green" --check pytest`
+    """
+    if github and not (template or pr):
+        raise LoopwrightError("--github names the repository for a --template or for --pr. Give one of them.")
+    kind = kind or (script and "script") or (suite and "evaluate")
+    if goal is None and not (kind or template):
+        raise LoopwrightError("Say what it is to do, with --goal or --template.")
+    run = {"kind": kind, "goal": goal, "checks": checks, "script": script, "suite": suite}
+    run |= {"connectors": connectors, "label": label}
+    limits = {"max_iterations": max_iterations, "budget": budget, "timeout": timeout}
+    values = {
+        "schedule": cron,
+        "timezone": timezone,
+        "branch": branch,
+        "run": run | limits | {"rubric": rubric, "model": model, "require_approval": require_approval},
+        "publish": {"pull_request": pr or None},
+    }
+    _show(_with(lambda it: it.add(name, values, template=template, github=github, repo=repo)), as_json)
+
+
+@app.command()
+def apply(
+    names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="By default all.")] = None,
+    grant: Annotated[bool, Option("--grant", help="Allow the powers that the files ask for.")] = False,
+    repo: LocalRepo = ".",
+    as_json: JsonFlag = False,
+) -> None:
+    """Put the files in .loopwright/routines into effect, with this shell's settings and toolchain.
+
+    Example: `loopwright routine apply nightly`
+    """
+    applied = _with(lambda it: it.apply(*names or [], repo=repo, grant=grant))
+    if as_json:
+        return emit({"routines": [_as_json(each) for each in applied]})
+    for each in applied:
+        _show(each, False)
+    return None
+
+
+@app.command("list")
+def list_(as_json: JsonFlag = False) -> None:
+    """List the routines that are in effect.
+
+    Example: `loopwright routine list`
+    """
+
+    async def read(routines: "Routines") -> "list[RoutineOverview]":
+        return [await routines.show(applied.name) for applied in await routines.applied()]
+
+    found = _with(read)
+    if as_json:
+        return emit({"routines": [_as_json(each) for each in found]})
+    if not found:
+        note("No routine is applied. Start one with: loopwright routine add NAME --cron WHEN --goal TEXT")
+    for each in found:
+        out(f"{each.name}  {each.applied.routine.kind}  {_state(each)}  {each.applied.repo}")
+        for warning in each.warnings:
+            note(f"  {warning}", "yellow")
+    return None
+
+
+@app.command()
+def show(name: Name, as_json: JsonFlag = False) -> None:
+    """Show a routine as it was applied, and its next five firings.
+
+    Example: `loopwright routine show nightly`
+    """
+    _show(_with(lambda it: it.show(name)), as_json)
+
+
+@app.command()
+def run(
+    name: Name,
+    text: Annotated[
+        str, Option("--text", metavar="TEXT", help="Given to the run as data, like a trigger's.")
+    ] = "",
+    detach: Detach = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Fire a routine now, even a paused one, and wait until it ends or needs you.
+
+    Example: `loopwright routine run nightly`
+    """
+    from loopwright.cli.follow import INTERRUPTED, exit_code, progress, report
+    from loopwright.domain.common.base import parse
+    from loopwright.features.routines.schema.definitions import Trigger
+
+    async def fire(routines: "Routines") -> Any:
+        run_id = await routines.fire(name, parse(Trigger, source="manual", text=text))
+        if detach:
+            return await routines.firing(name, run_id)
+        with progress(run_id) as show:  # until its run has opened, a firing has no goal and no limits
+            return await routines.outcome(name, run_id, lambda status: show(status) if status.goal else None)
+
+    try:
+        status = _with(fire)
+    except KeyboardInterrupt:
+        note(f"\nDetached; the run goes on. Come back: loopwright routine history {name}")
+        raise typer.Exit(INTERRUPTED) from None
+    report(status, as_json)
+    raise typer.Exit(0 if detach else exit_code(status))
+
+
+@app.command()
+def pause(name: Name, as_json: JsonFlag = False) -> None:
+    """Start no more runs. Those under way go on.
+
+    Example: `loopwright routine pause nightly`
+    """
+    _show(_with(lambda it: it.pause(name)), as_json)
+
+
+@app.command()
+def resume(name: Name, as_json: JsonFlag = False) -> None:
+    """Start runs again. Firings that fell in the pause are not made up.
+
+    Example: `loopwright routine resume nightly`
+    """
+    _show(_with(lambda it: it.resume(name)), as_json)
+
+
+@app.command()
+def remove(name: Name, as_json: JsonFlag = False) -> None:
+    """Take a routine out of effect. Its file stays.
+
+    Example: `loopwright routine remove nightly`
+    """
+    _with(lambda it: it.remove(name))
+    emit({"name": name, "removed": True}) if as_json else out(f"Removed {name}. Its file is left as it is.")
+
+
+@app.command()
+def history(name: Name, limit: Limit = 20, as_json: JsonFlag = False) -> None:
+    """List a routine's firings, newest first, with those that were skipped.
+
+    Example: `loopwright routine history nightly --limit 5`
+    """
+    firings = _with(lambda it: it.history(name, limit))
+    rows: list[dict[str, Any]] = [
+        status.model_dump(mode="json", include={"id", "status", "reason", "branch", "cost_usd"})
+        | firing.model_dump(mode="json", include={"at"})
+        | {"source": firing.trigger.source}
+        | ({"status": "skipped"} if firing.state == "skipped" else {})
+        for firing, status in firings
+    ]
+    if as_json:
+        return emit({"firings": rows})
+    if not rows:
+        note(f"{name} has not fired yet.")
+    for (firing, _), row in zip(firings, rows, strict=True):
+        at = f"{firing.at.astimezone():{_WHEN}}"
+        out("  ".join([at, row["id"], row["source"], row["status"], dollars(row["cost_usd"])]), "bold")
+        if row["reason"]:
+            out(f"  {one_line(row['reason'], 400)}")
+    return None
+
+
+@app.command()
+def templates(as_json: JsonFlag = False) -> None:
+    """List what `routine add --template` offers.
+
+    Example: `loopwright routine templates`
+    """
+    from loopwright.features.routines.service import Routines
+
+    if as_json:
+        return emit({"templates": Routines.templates()})
+    for name, description in Routines.templates().items():
+        out(f"{name:21}{description}")
+    return None
+
+
+def _with(work: "Callable[[Routines], Coroutine[Any, Any, T]]") -> T:
+    from loopwright.client.home import Home
+
+    return asyncio.run(work(Home(progress=note).routines()))
+
+
+def _as_json(shown: "RoutineOverview") -> dict[str, Any]:
+    applied = shown.applied
+    return (
+        applied.routine.model_dump(mode="json")
+        | applied.model_dump(mode="json", exclude={"routine", "options", "toolchain", "files", "failures"})
+        | shown.model_dump(mode="json", exclude={"applied"})
+        | {"limits": applied.options.limits, "checks": applied.options.checks}
+        | {"failures_in_a_row": applied.failures}
+    )
+
+
+def _state(shown: "RoutineOverview") -> str:
+    if shown.applied.paused:
+        return f"paused. {shown.applied.why_paused}".strip(". ")
+    if shown.overdue_since:
+        return f"overdue since {shown.overdue_since:{_WHEN}}; `loopwright up` starts the stack"
+    return f"next on {shown.next[0]:{_WHEN}}" if shown.next else "waits for a trigger"
+
+
+def _show(shown: "RoutineOverview", as_json: bool) -> None:
+    from loopwright.domain.common.base import format_duration
+    from loopwright.features.routines.schema.definitions import FOLDER
+
+    if as_json:
+        return emit(_as_json(shown))
+    applied, routine, options = shown.applied, shown.applied.routine, shown.applied.options
+    out(f"{shown.name}: {_state(shown)}", "bold")
+    lines = {
+        "Runs": [f"{routine.kind}: {one_line(str(routine.run.get('goal', routine.description)), 300)}"],
+        "From": [f"{applied.branch} in {applied.repo}"],
+        "File": [f"{FOLDER}/{shown.name}.toml"],
+        "Suite": [str(routine.run["suite"])] if "suite" in routine.run else [],
+        "Checks": options.checks,
+        "Limits": [
+            f"{dollars(options.budget)} and {format_duration(options.timeout)} a run; "
+            f"{dollars(options.daily_budget)} a day for all runs"
+        ],
+        "Granted": applied.granted,
+        "Events": [f"{each.event} in {each.repository}" for each in routine.github],
+        "Schedule": [f"{routine.schedule} ({applied.timezone})"] if routine.schedule else [],
+        "Next": [f"{moment:{_WHEN}}" for moment in shown.next],
+    }
+    for label, values in lines.items():
+        for index, value in enumerate(values):
+            out(f"  {'' if index else label:10}{value}")
+    for warning in shown.warnings:
+        note(warning, "yellow")
+    return None

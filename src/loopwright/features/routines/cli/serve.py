@@ -1,0 +1,60 @@
+"""The gateway, and the tokens that open it."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from loopwright.cli.output import JsonFlag, emit, note, out
+
+
+def serve(
+    port: Annotated[
+        int, Option(min=0, max=65535, metavar="N", help="The port to listen on; 0 takes a free one.")
+    ] = 8787,
+    host: Annotated[str, Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
+    as_json: JsonFlag = False,
+) -> None:
+    """Fire routines by HTTP calls and GitHub's webhooks. Ctrl-C stops it; runs go on.
+
+    Example: `loopwright serve --port 8787`
+    """
+    import contextlib
+    import ipaddress
+
+    from loopwright.adapters.stack.cluster import stack_for
+    from loopwright.features.routines.gateway.app import listen, run_gateway, url_of
+    from loopwright.settings import load_settings
+
+    settings = load_settings()
+    with listen(host or "127.0.0.1", port) as listener:  # to a socket, no host means every address
+        stack_for(settings).up(note)
+        if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
+            note("Other machines can reach this, and it speaks plain HTTP. Put TLS in front of it.", "yellow")
+        if not settings.webhook_secret:
+            note("/github refuses everything until LOOPWRIGHT_WEBHOOK_SECRET is set.")
+        url = url_of(listener)
+        if as_json:
+            emit({"url": url})
+        else:
+            out(f"Listening on {url}\nThe API is described at {url}/docs")
+        with contextlib.suppress(KeyboardInterrupt):
+            run_gateway(settings, listener)
+
+
+def token(
+    name: Annotated[str, Argument(metavar="NAME", help="The routine.")], as_json: JsonFlag = False
+) -> None:
+    """Make the token that fires this routine over HTTP. Its earlier token stops working.
+
+    Example: `loopwright routine token nightly`
+    """
+    import asyncio
+
+    from loopwright.client.home import Home
+
+    made = asyncio.run(Home().tokens().issue(name))
+    if as_json:
+        emit({"routine": name, "token": made})
+        return
+    out(made)
+    note(f"It is shown only this once. Send it as a bearer token to POST /routines/{name}/fire.")

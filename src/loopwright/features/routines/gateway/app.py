@@ -1,0 +1,103 @@
+"""The gateway, put together."""
+
+import logging
+import socket
+from importlib.metadata import version
+
+import uvicorn
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.exception_handlers import http_exception_handler
+from fastapi.responses import JSONResponse, Response
+from fastapi_offline import FastAPIOffline
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from loopwright.client import LoopwrightError
+from loopwright.client.home import Home
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.features.routines.gateway import api, github
+from loopwright.features.routines.gateway.firing import RunStarter
+from loopwright.settings import Settings
+from loopwright.telemetry.context import called_as
+from loopwright.telemetry.logs import start_logging
+
+logger = logging.getLogger(__name__)
+
+
+def make_app(settings: Settings) -> FastAPI:
+    app = FastAPIOffline(
+        title="loopwright",
+        version=version("loopwright"),
+        redoc_url=None,
+        swagger_ui_parameters={"validatorUrl": None},  # or the page calls a validator on the internet
+        exception_handlers={
+            LoopwrightError: _unavailable,
+            ClientDisconnect: _gone,
+            HTTPException: log_refusal,
+        },
+        dependencies=[Depends(join_trace)],
+    )
+    app.state.gate = RunStarter(Home(settings.home), settings.webhook_secret, settings.fires_per_hour)
+    app.get("/health")(health)
+    app.include_router(api.router)
+    app.include_router(github.router)
+    return app
+
+
+async def health() -> dict[str, str]:
+    """Answers while the gateway is up."""
+    return {"status": "ok"}
+
+
+async def _unavailable(_request: Request, error: Exception) -> Response:
+    """The routes have judged the request by now, so the fault is on this side."""
+    logger.error("Could not serve a request: %s", error)
+    return JSONResponse({"detail": str(error)}, 503, {"Retry-After": "5"})
+
+
+async def _gone(_request: Request, _error: Exception) -> Response:
+    return Response(status_code=400)
+
+
+async def join_trace(request: Request) -> None:
+    """A request with no `traceparent` starts a trace, whatever trace the gateway was started in."""
+    called_as(_route(request), request.headers.get("traceparent", ""))
+
+
+async def log_refusal(request: Request, error: Exception) -> Response:
+    """Neither the path nor the answer, which can hold whatever the caller sent."""
+    assert isinstance(error, HTTPException)
+    if "route" in request.scope:
+        logger.warning("Refused %s with %d", _route(request), error.status_code)
+    return await http_exception_handler(request, error)
+
+
+def _route(request: Request) -> str:
+    return f"{request.method} {request.scope['route'].path}"
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, TypeError) as error:
+        raise LoopwrightError(
+            f"Cannot listen on {host}, port {port}: {error}. Choose another --port or --host."
+        ) from None
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def run_gateway(settings: Settings, listener: socket.socket) -> None:
+    """Until the process is told to stop."""
+    start_logging(settings.home / "logs" / "gateway.log", [settings.webhook_secret or ""])
+    config = uvicorn.Config(
+        make_app(settings),
+        log_config=None,
+        log_level="warning",
+        server_header=False,
+        timeout_graceful_shutdown=10,
+    )
+    uvicorn.Server(config).run([listener])

@@ -1,0 +1,126 @@
+"""Routines in Temporal: their schedules, and starting a firing."""
+
+import contextlib
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+
+from temporalio import client as temporal
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from loopwright.domain.common.errors import LoopwrightError, Unavailable
+from loopwright.domain.common.markdown import workflow_summary
+from loopwright.domain.runs.context import TASK_TIMEOUT
+from loopwright.features.routines.schema.definitions import AppliedRoutine
+from loopwright.features.routines.schema.firings import FiringInput
+from loopwright.features.routines.schema.timing import Calendar, Timing
+
+_PATIENCE = timedelta(seconds=15)
+
+
+class Schedules:
+    def __init__(self, client: temporal.Client, task_queue: str) -> None:
+        self._client, self._queue = client, task_queue
+
+    async def put(self, applied: AppliedRoutine) -> None:
+        """Make the schedule match the routine."""
+        if not (timing := applied.timing):
+            return await self.remove(applied.name)
+        name = _schedule_id(applied.name)
+        schedule = temporal.Schedule(
+            action=temporal.ScheduleActionStartWorkflow(
+                "Routine",
+                FiringInput(routine=applied.name),
+                id=name,
+                task_queue=self._queue,
+                task_timeout=TASK_TIMEOUT,
+                static_summary=workflow_summary(f"routine {applied.name}, on its schedule"),
+            ),
+            spec=_spec(timing),
+            # The workflow decides on overlap: Temporal cannot tell a run that works from one that waits.
+            policy=temporal.SchedulePolicy(
+                overlap=temporal.ScheduleOverlapPolicy.ALLOW_ALL,
+                catchup_window=timing.catch_up(datetime.now(UTC)),
+            ),
+            state=temporal.ScheduleState(paused=applied.paused, note=applied.why_paused),
+        )
+
+        def replace(found: temporal.ScheduleUpdateInput) -> temporal.ScheduleUpdate:
+            if not self._is_ours(found.description):
+                raise LoopwrightError(
+                    f"Temporal's schedule {name} belongs to another task queue. Name the routine otherwise, "
+                    f"or run `temporal schedule delete --schedule-id {name}` if nobody needs that one."
+                )
+            return temporal.ScheduleUpdate(schedule)
+
+        with _explained():
+            try:
+                await self._client.create_schedule(name, schedule, rpc_timeout=_PATIENCE)
+            except temporal.ScheduleAlreadyRunningError:
+                await self._client.get_schedule_handle(name).update(replace, rpc_timeout=_PATIENCE)
+        return None
+
+    async def remove(self, name: str) -> None:
+        handle = self._client.get_schedule_handle(_schedule_id(name))
+        with _explained():
+            try:
+                if self._is_ours(await handle.describe(rpc_timeout=_PATIENCE)):
+                    await handle.delete(rpc_timeout=_PATIENCE)
+            except RPCError as error:
+                if error.status != RPCStatusCode.NOT_FOUND:
+                    raise
+
+    async def fire(self, name: str, run_id: str) -> None:
+        with _explained(), contextlib.suppress(WorkflowAlreadyStartedError):
+            await self._client.start_workflow(
+                "Routine",
+                FiringInput(routine=name, id=run_id),
+                id=f"routine/{run_id}",
+                id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                task_queue=self._queue,
+                task_timeout=TASK_TIMEOUT,
+                static_summary=workflow_summary(f"routine {name}, fired by an event or by hand"),
+                rpc_timeout=_PATIENCE,
+            )
+
+    def _is_ours(self, found: temporal.ScheduleDescription) -> bool:
+        """A schedule's id is unique in its namespace, which other stores may share."""
+        action = found.schedule.action
+        return isinstance(action, temporal.ScheduleActionStartWorkflow) and action.task_queue == self._queue
+
+
+def _schedule_id(name: str) -> str:
+    return f"routine-{name}"
+
+
+def _spec(timing: Timing) -> temporal.ScheduleSpec:
+    if timing.every:
+        return temporal.ScheduleSpec(intervals=[temporal.ScheduleIntervalSpec(timing.every)])
+    calendars = [_calendar(calendar) for calendar in timing.calendars()]
+    return temporal.ScheduleSpec(calendars=calendars, time_zone_name=timing.zone.key)
+
+
+def _calendar(calendar: Calendar) -> temporal.ScheduleCalendarSpec:
+    return temporal.ScheduleCalendarSpec(
+        minute=_ranges(calendar.minutes),
+        hour=_ranges(calendar.hours),
+        day_of_month=_ranges(calendar.days),
+        month=_ranges(calendar.months),
+        day_of_week=_ranges(calendar.weekdays),
+    )
+
+
+def _ranges(values: list[int]) -> list[temporal.ScheduleRange]:
+    """Joined where they can be, which the UI shows more briefly."""
+    if values[-1] - values[0] + 1 == len(values):
+        return [temporal.ScheduleRange(values[0], values[-1])]
+    return [temporal.ScheduleRange(value) for value in values]
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except RPCError as error:
+        raise Unavailable(f"Temporal said: {error}. Try again, or `loopwright doctor`.") from None

@@ -1,0 +1,57 @@
+"""Fetching for a routine. Objects arrive in the user's repository; none of its refs or files change."""
+
+from functools import cached_property
+from pathlib import Path
+
+from loopwright.adapters.git.checkout import resolve
+from loopwright.adapters.git.command import Git, GitError
+from loopwright.adapters.git.remotes import online, out_of_reach
+from loopwright.domain.common.errors import LoopwrightError
+
+
+class Upstream:
+    """A branch of the user's repository, and its remote if it has one. Every call blocks."""
+
+    def __init__(self, repo: str, branch: str) -> None:
+        self._repo, self._branch = repo, branch
+
+    @cached_property
+    def _git(self) -> Git:
+        return online(Path(self._repo))
+
+    def tip(self, unpushed: bool) -> str:
+        """The remote's. With `unpushed`, the local branch's if that is only ahead of it."""
+        own = f"refs/heads/{self._branch}"
+        local = self._git.attempt("show-ref", "--verify", "--hash", own)
+        ref = self._git.attempt("config", f"branch.{self._branch}.merge") or own
+        if not (theirs := self._remote_tip(ref)):
+            return local or resolve(self._repo, own)
+        self.fetch(theirs)
+        ahead = local and self._git.attempt("merge-base", "--is-ancestor", theirs, local) is not None
+        return local if local and ahead and unpushed else theirs
+
+    def fetch(self, commit: str, source: Path | None = None) -> None:
+        if self._git.attempt("cat-file", "-e", f"{commit}^{{commit}}") is not None:
+            return
+        if not (origin := source or self._remote()):
+            raise LoopwrightError(f"{self._repo} lacks {commit[:12]}, and has no remote to fetch it from.")
+        try:
+            self._git.fetch(Path(origin), commit, "--refmap=")
+        except GitError as error:
+            raise LoopwrightError(f"Could not fetch {commit[:12]}: {error.detail}") from None
+
+    def are_related(self, one: str, other: str) -> bool:
+        return self._git.attempt("merge-base", one, other) is not None
+
+    def _remote_tip(self, ref: str) -> str | None:
+        if not (remote := self._remote()):
+            return None
+        try:
+            listed = self._git("ls-remote", "--", remote, ref).split("\n")
+        except GitError as error:
+            raise LoopwrightError(out_of_reach(f"the remote {remote} of {self._repo}", error)) from None
+        return next((line.partition("\t")[0] for line in listed if line.endswith(f"\t{ref}")), None)
+
+    def _remote(self) -> str | None:
+        named = self._git.attempt("config", f"branch.{self._branch}.remote") or "origin"
+        return named if named in self._git("remote").splitlines() else None

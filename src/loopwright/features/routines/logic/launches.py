@@ -1,0 +1,110 @@
+"""The request that a firing makes. Of its trigger, only commit ids and numbers get in."""
+
+from typing import Any
+
+from loopwright.domain.common.base import Ref, parse
+from loopwright.domain.common.text import digest
+from loopwright.domain.runs.options import REPOSITORY_MAY_SET, Limits, Options
+from loopwright.domain.runs.requests import Fired, VerifyRequest
+from loopwright.features.fanout.logic import is_for_each
+from loopwright.features.routines.schema.definitions import KINDS, AppliedRoutine, Trigger
+from loopwright.features.routines.schema.firings import Launch
+
+_MAKE_FIXES = ("goal", "fanout", "triage")
+_A_FORK_KEEPS = REPOSITORY_MAY_SET.union(Limits.model_fields, {"models", "retention", "backoff"}) - {
+    "setup",
+    "install",
+}
+_FILLED_FROM = {"rubric": "rubric_text", "plan": "plan_text", "script": "script"}
+
+
+def judges_the_event(applied: AppliedRoutine, trigger: Trigger) -> bool:
+    """Every other run starts from the routine's own branch, and so runs no outsider's code."""
+    return applied.routine.kind == "verify" and trigger.commit is not None
+
+
+def work_of(applied: AppliedRoutine, trigger: Trigger) -> str:
+    """Triage mends what its checks show, whatever the text; to other runs, other text is other work."""
+    routine = applied.routine
+    if routine.kind not in _MAKE_FIXES:
+        return ""
+    asked = [routine.run.get(name) for name in ("goal", "rubric", "rubric_text", "plan", "each")]
+    text = "" if routine.kind == "triage" else trigger.text
+    return digest(applied.repo, applied.branch, routine.kind, asked, applied.options.checks, text)
+
+
+def for_a_fork(options: Options) -> Options:
+    """Whatever is not listed falls to its default, so that a new power stays out by itself."""
+    return Options(**options.model_dump(include=set(_A_FORK_KEEPS)) | {"learn": False})
+
+
+def named_files(applied: AppliedRoutine) -> dict[str, str]:
+    run = applied.routine.run
+    return {name: str(run[name]) for name in _FILLED_FROM if name in run}
+
+
+def request_for(
+    applied: AppliedRoutine, trigger: Trigger, base: str, files: dict[str, str], context: Ref | None = None
+) -> Any:
+    fields, options = applied.routine.split()[0], applied.options
+    fields |= {_FILLED_FROM[name]: text for name, text in files.items()}
+    kind = KINDS[applied.routine.kind]
+    if kind is VerifyRequest:
+        fields["ref"] = trigger.commit or base
+    if trigger.fork:  # even where its code does not run, its text reaches an agent
+        options = for_a_fork(options)
+        fields = {
+            name: fields[name] for name in fields.keys() - (Options.model_fields.keys() - _A_FORK_KEEPS)
+        }
+    if trigger.fork and judges_the_event(applied, trigger):
+        fields = {name: fields[name] for name in fields.keys() & {"goal", "rubric", "rubric_text", "ref"}}
+    if publication := _publication(applied, trigger):
+        fields["publish"] = publication
+    return parse(
+        kind,
+        **fields,
+        repo=applied.repo,
+        base=base,
+        checks=options.checks,
+        settings=options.model_dump(mode="json"),
+        toolchain=applied.toolchain,
+        fired=Fired(routine=applied.name, context=context),
+    )
+
+
+def on_open_fixes(request: Any, merged: str, branches: list[str], stale: list[str]) -> Launch:
+    """`merged` is today's tip with `branches`. A run that starts there solves only what is new."""
+    notes = [f"{branch} no longer merges." for branch in stale]
+    if not branches:
+        return Launch(request=request, note=" ".join(notes))
+    request.fired.has_logs = False  # what failed in CI and passes with a fix would be taken for a flake
+    fixes = ", ".join(branches)
+    fired = request.fired.model_copy(update={"open_fixes": branches})
+    if request.kind == "triage":  # which runs the checks first, and leaves alone what passes
+        return Launch(
+            request=request.model_copy(update={"base": merged, "fired": fired}), note=" ".join(notes)
+        )
+    shared = request.model_dump(include={"goal", "repo", "base", "rubric", "rubric_text", "toolchain"})
+    checks = [check for check in request.checks if not is_for_each(check)]
+    return Launch(
+        request=request.model_copy(update={"base": merged}),
+        note=" ".join([f"It started from what is still open on {fixes}.", *notes]),
+        recheck=VerifyRequest(
+            **shared, ref=merged, fired=fired, settings=request.settings | {"checks": checks}
+        ),
+        recheck_note=f"What is still open on {fixes} was verified again, on today's tip.",
+    )
+
+
+def _publication(applied: AppliedRoutine, trigger: Trigger) -> dict[str, Any] | None:
+    wanted = applied.routine.publish
+    comment_on = (trigger.pull or trigger.issue) if wanted.comment else None
+    if not (wanted.pull_request or wanted.issues or comment_on):
+        return None
+    # A number means something only in the repository that it came from.
+    repository = trigger.repository if comment_on else wanted.repository or trigger.repository
+    return wanted.model_dump(include={"pull_request", "issues"}) | {
+        "comment_on": comment_on,
+        "repository": repository,
+        "base": applied.branch,
+    }

@@ -1,0 +1,89 @@
+"""TODO."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from loopwright.domain.common.base import Record
+from loopwright.domain.runs.requests import AnyRequest, VerifyRequest
+from loopwright.domain.runs.status import Ending, RunStatus
+from loopwright.features.routines.schema.definitions import Trigger
+
+
+class FiringInput(Record):
+    """The input of the `Routine` workflow. A schedule gives no id."""
+
+    routine: str
+    id: str | None = None
+
+
+class Arrival(FiringInput):
+    execution: str
+    due: datetime
+
+
+class Admission(Record):
+    id: str
+    refusal: str | None
+
+
+class Firing(Record):
+    id: str
+    """Its run's too."""
+    routine: str
+    trigger: Trigger
+    at: datetime
+    """When it came, or was due."""
+    state: Literal["queued", "skipped", "admitted", "ended"] = "queued"
+    execution: str = ""
+    admitted_at: datetime | None = None
+    note: str = ""
+    ending: Ending | None = None
+    paused_it: bool = False
+    work: str = ""
+    """The same for firings that one fix would serve."""
+
+    def status(self, run: RunStatus | None) -> RunStatus:
+        """A run's ending counts once it is settled: a second run may follow the recheck of a fix."""
+        if run and not (run.ended or self.ending):
+            return run
+        status = RunStatus(id=self.id, step=self.state, reason=self.note, started_at=self.at)
+        if self.state == "skipped":
+            status.status, status.ended_at = "cancelled", self.at
+        elif self.ending:
+            status = (run or status).model_copy()
+            status.status, status.reason = self.ending.status, f"{self.ending.reason} {self.note}".strip()
+        return status
+
+
+class FiringResult(Record):
+    id: str
+    ending: Ending
+    note: str = ""
+
+
+class SettledFiring(Record):
+    digest: bool
+    has_news: bool
+
+
+@dataclass(frozen=True)
+class RecentFirings:
+    """What the routine's other firings have done."""
+
+    running: str | None = None
+    """A run that is at work. One that waits or is paused is not."""
+    in_the_last_hour: int = 0
+    last_scheduled: datetime | None = None
+    """When a scheduled firing was last admitted."""
+
+
+class Launch(Record):
+    request: AnyRequest
+    recheck: VerifyRequest | None = None
+    """Of an open fix. If it passes, `request` is not run."""
+    recheck_note: str = ""
+    unpublished: list[str] = []
+    """The keys of open fixes whose pull request could not be opened."""
+    queue: str = ""
+    note: str = ""

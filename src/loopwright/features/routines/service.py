@@ -1,0 +1,220 @@
+"""Adding, applying and firing routines."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+import secrets
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from loopwright.adapters.git.checkout import find_root
+from loopwright.adapters.store.database import Store, Tx
+from loopwright.client.session import POLL, Session
+from loopwright.domain.common.base import parse
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import refuse_url
+from loopwright.domain.runs.status import RunStatus
+from loopwright.features.routines.io import files as routine_files
+from loopwright.features.routines.logic.firings import RoutineOverview, firing_id, overview
+from loopwright.features.routines.schema.definitions import FOLDER, AppliedRoutine, Routine, Trigger
+from loopwright.features.routines.schema.firings import Firing
+
+if TYPE_CHECKING:
+    from loopwright.features.routines.io.schedules import Schedules
+
+
+class Routines:
+    """Get one from a `Client`. A name is unique in its home."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._store = session, session.store
+
+    @staticmethod
+    def templates() -> dict[str, str]:
+        return {name: values["description"] for name, values in routine_files.templates().items()}
+
+    async def add(
+        self,
+        name: str,
+        values: dict[str, Any],
+        *,
+        template: str | None = None,
+        github: str | None = None,
+        repo: str | Path = ".",
+    ) -> RoutineOverview:
+        """Write a routine's file from `values`, and apply it. The caller wrote them, and so grants them."""
+        root = await asyncio.to_thread(find_root, Path(refuse_url(str(repo))).absolute())
+        path = routine_files.path_of(root, name)
+        if path.exists():
+            raise LoopwrightError(f"{path} exists. Edit it, then run `loopwright routine apply {name}`.")
+        values = await asyncio.to_thread(routine_files.compose, root, values, template, github)
+        applied = await self._pin(root, name, parse(Routine, **values), grant=True)
+        routine_files.write_routine(path, values)
+        return await self._install(applied)
+
+    async def apply(self, *names: str, repo: str | Path = ".", grant: bool = False) -> list[RoutineOverview]:
+        """Put these files into effect, or all the repository's. One that is wrong stops them all."""
+        root = await asyncio.to_thread(find_root, Path(refuse_url(str(repo))).absolute())
+        if not (there := routine_files.names_in(root)):
+            raise LoopwrightError(f"{root / FOLDER} holds no routine. Try `loopwright routine add`.")
+        if unknown := [name for name in names if name not in there]:
+            raise LoopwrightError(f"{root / FOLDER} has no {unknown[0]!r:.60}. It has: {', '.join(there)}.")
+        pinned = [
+            await self._pin(root, name, routine_files.read_routine(routine_files.path_of(root, name)), grant)
+            for name in names or there
+        ]
+        return [await self._install(applied) for applied in pinned]
+
+    async def applied(self) -> list[AppliedRoutine]:
+        return await self._store.read(lambda tx: tx.routines.all()) if await self._store.exists() else []
+
+    async def show(self, name: str) -> RoutineOverview:
+        applied = await self._get(name)
+        last_due = await self._store.read(lambda tx: tx.routines.last_due(name))
+        shown = overview(applied, last_due, datetime.now(UTC))
+        if await asyncio.to_thread(routine_files.has_changed, applied):
+            shown.warnings.append(
+                f"Its file has changed, to no effect until `loopwright routine apply {name}`."
+            )
+        return shown
+
+    async def pause(self, name: str) -> RoutineOverview:
+        return await self._change(name, paused=True)
+
+    async def resume(self, name: str) -> RoutineOverview:
+        return await self._change(name, paused=False, failures=0, active_since=datetime.now(UTC))
+
+    async def remove(self, name: str) -> None:
+        """Its file, its history and its live runs stay."""
+        await self._get(name)
+        await self._store.write(lambda tx: tx.tokens.revoke(name))  # or it would open a later namesake
+        await (await self._schedules()).remove(name)
+        await self._store.write(lambda tx: tx.routines.remove(name))
+
+    async def fire(self, name: str, trigger: Trigger) -> str:
+        """The run's id, once Temporal holds the firing. A repeated `trigger.key` starts nothing."""
+        await self._get(name)
+        run_id = firing_id(name, secrets.token_hex() if trigger.key is None else trigger.key)
+
+        def queue(tx: Tx) -> Firing:
+            if not (firing := tx.routines.firing(run_id)):
+                tx.routines.save(firing := Firing(id=run_id, routine=name, trigger=trigger, at=now))
+            return firing
+
+        now, schedules = datetime.now(UTC), await self._schedules()
+        # Temporal refuses the id while it remembers it, and by then the firing has left the queue.
+        if (await self._store.write(queue)).state == "queued":
+            await schedules.fire(name, run_id)
+        return run_id
+
+    async def firing(self, name: str, run_id: str) -> RunStatus | None:
+        """None unless this routine fired this id. A skipped firing is `cancelled`, at the step `skipped`."""
+        if not await self._store.exists():
+            return None
+        found = await self._store.read(lambda tx: tx.routines.firing(run_id))
+        return await self._status(found) if found and found.routine == name else None
+
+    async def outcome(
+        self, name: str, run_id: str, show: Callable[[RunStatus], None] = lambda _: None
+    ) -> RunStatus:
+        """Wait until the firing has ended, or needs a person."""
+        while (status := await self.firing(name, run_id)) and status.status == "running":
+            show(status)
+            await self._session.keep_alive()
+            await asyncio.sleep(2 * POLL)
+        if not status:
+            raise LoopwrightError(f"{name} has not fired {run_id!r}.")
+        show(status)
+        return status
+
+    async def history(self, name: str, limit: int = 20) -> list[tuple[Firing, RunStatus]]:
+        """Newest first."""
+        await self._get(name)
+        firings = await self._store.read(lambda tx: tx.routines.history(name, limit))
+        return [(firing, await self._status(firing)) for firing in firings]
+
+    async def _status(self, firing: Firing) -> RunStatus:
+        key = await self._session.find(firing.id) if firing.admitted_at else None
+        return firing.status(await self._session.status(key) if key else None)
+
+    async def _find(self, name: str) -> AppliedRoutine | None:
+        return (
+            await self._store.read(lambda tx: tx.routines.get(name)) if await self._store.exists() else None
+        )
+
+    async def _get(self, name: str) -> AppliedRoutine:
+        if applied := await self._find(name):
+            return applied
+        raise LoopwrightError(f"No routine {name!r:.60} is applied. `loopwright routine list` shows them.")
+
+    async def _pin(self, root: Path, name: str, routine: Routine, grant: bool) -> AppliedRoutine:
+        earlier = await self._find(name)
+        if earlier and earlier.repo != str(root):
+            raise LoopwrightError(
+                f"{name} is a routine of {earlier.repo}. Choose another name, or remove it."
+            )
+        try:
+            applied = await asyncio.to_thread(
+                routine_files.pin, self._session.settings, root, name, routine, earlier
+            )
+        except LoopwrightError as error:
+            raise LoopwrightError(f"In the routine {name}: {error}") from None
+        new = [power for power in applied.granted if not (earlier and power in earlier.granted)]
+        if new and not grant:
+            raise LoopwrightError(
+                f"{name} asks for what a repository may not decide for you: {'; '.join(new)}. "
+                f"To allow that, run `loopwright routine apply {name} --grant`."
+            )
+        if earlier:
+            applied.paused, applied.why_paused = earlier.paused, earlier.why_paused
+        return applied
+
+    async def _install(self, applied: AppliedRoutine) -> RoutineOverview:
+        stack = await self._session.temporal.up()
+        await (await self._schedules()).put(applied)  # first, since it can refuse
+        await self._store.write(lambda tx: tx.routines.put(applied))
+        shown = await self.show(applied.name)
+        if not stack.has_key:
+            shown.warnings.append("The worker has no API key. Set ANTHROPIC_API_KEY, and `loopwright up`.")
+        return shown
+
+    async def _change(self, name: str, **fields: Any) -> RoutineOverview:
+        return await self._install((await self._get(name)).model_copy(update=fields | {"why_paused": ""}))
+
+    async def _schedules(self) -> Schedules:
+        from loopwright.features.routines.io.schedules import Schedules  # late: the SDK is slow to load
+
+        return Schedules(*await self._session.temporal.connection())
+
+
+class Tokens:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def issue(self, routine: str) -> str:
+        """A new token, in place of the routine's last. Only its hash is kept."""
+        token = f"lw_{secrets.token_urlsafe(32)}"
+
+        def put(tx: Tx) -> bool:
+            if known := tx.routines.get(routine) is not None:
+                tx.tokens.put(routine, _hashed(token))
+            return known
+
+        if not (await self._store.exists() and await self._store.write(put)):
+            raise LoopwrightError(
+                f"No routine {routine!r:.60} is applied. `loopwright routine list` shows them."
+            )
+        return token
+
+    async def opens(self, routine: str, token: str) -> bool:
+        if not await self._store.exists():
+            return False
+        return await self._store.read(lambda tx: tx.tokens.routine_of(_hashed(token))) == routine
+
+
+def _hashed(token: str) -> str:
+    """256 random bits cannot be guessed, so the hash needs no salt and need not be slow."""
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()

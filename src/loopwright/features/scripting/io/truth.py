@@ -1,0 +1,68 @@
+"""Monty takes every instance as true, whatever its `__bool__` says. A failed result must be false.
+
+So each value that a script tests goes through the prelude's `_test` first.
+"""
+
+import ast
+from dataclasses import dataclass
+
+from loopwright.domain.common.errors import LoopwrightError
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    source: str
+    lines: dict[int, int]
+    """Where each line's statement begins in the original."""
+
+
+def rewrite(source: str) -> Rewritten:
+    try:
+        tree = _Tests().visit(ast.parse(source))
+        text = ast.unparse(tree)
+        pairs = zip(_statements(ast.parse(text)), _statements(tree), strict=True)
+        return Rewritten(text, {new.lineno: old.lineno for new, old in pairs})
+    except SyntaxError as error:
+        raise LoopwrightError(
+            f"The script failed at line {error.lineno or 1}: SyntaxError: {error.msg}"
+        ) from None
+    except (ValueError, RecursionError, MemoryError):
+        raise LoopwrightError("The script is too deeply nested to be read. Simplify it.") from None
+
+
+def _statements(tree: ast.AST) -> list[ast.stmt]:
+    return [node for node in ast.walk(tree) if isinstance(node, ast.stmt)]
+
+
+def _through(function: str, value: ast.expr) -> ast.expr:
+    return ast.Call(ast.Name(function), [value], [])
+
+
+def _is_name(node: ast.expr, *names: str) -> bool:
+    return isinstance(node, ast.Name) and node.id in names
+
+
+class _Tests(ast.NodeTransformer):
+    def visit(self, node: ast.AST) -> ast.AST:
+        self.generic_visit(node)
+        match node:
+            case ast.If() | ast.While() | ast.IfExp() | ast.Assert():
+                node.test = _through("_test", node.test)
+            case ast.UnaryOp(op=ast.Not()):
+                node.operand = _through("_test", node.operand)
+            case ast.comprehension():
+                node.ifs = [_through("_test", test) for test in node.ifs]
+            case ast.match_case() if node.guard:
+                node.guard = _through("_test", node.guard)
+            case ast.BoolOp():
+                node.values[:-1] = [_through("_test", value) for value in node.values[:-1]]
+                return _through("_untest", node)
+            case ast.keyword(arg="key") if _is_name(node.value, "bool"):
+                node.value = ast.Name("_bool")
+            case ast.Call() if _is_name(node.func, "bool"):
+                node.func = ast.Name("_bool")
+            case ast.Call(args=[first, *_]) if _is_name(node.func, "map", "filter") and _is_name(
+                first, "bool"
+            ):
+                node.args[0] = ast.Name("_bool")
+        return node

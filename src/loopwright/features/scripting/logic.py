@@ -1,0 +1,206 @@
+"""What a script may ask for, what it gets back, and how its run ends."""
+
+import ast
+import json
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import Field
+
+from loopwright.domain.common.base import Record, UserInput, parse
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import clip, one_line
+from loopwright.domain.runs.control import WaitResult
+from loopwright.domain.runs.options import Count, Tier
+from loopwright.domain.runs.requests import (
+    MOST_CHECKS,
+    AgentRequest,
+    GoalRequest,
+    RunInput,
+    Text,
+    VerifyRequest,
+)
+from loopwright.domain.runs.schema import ChildResult
+from loopwright.domain.runs.spec import Spec
+from loopwright.domain.runs.status import Ending, RunStatus
+from loopwright.domain.workspace.environment import CommandResult
+from loopwright.features.scripting.schema import COMPLETED, CallResult
+
+_LONGEST_OUTPUT = 20_000
+
+
+@dataclass(frozen=True)
+class Program:
+    source: str
+    args: dict[str, Any]
+    seed: str
+    now: datetime
+    most_calls: int
+    seconds: float = 5.0
+    """Of computing between two calls. It gets twelve times that in all."""
+
+
+class Call(UserInput):
+    phase: str = ""
+    on: str | None = None
+    """The commit that it starts from, judges or keeps."""
+
+
+class AgentCall(Call):
+    kind: Literal["agent"] = "agent"
+    prompt: Text
+    role: Literal["assistant", "planner", "drafter"] = "assistant"
+    agent: Annotated[str, Field(pattern=r"^[\w-]+$")] | None = None
+    tier: Tier | None = None
+    output_schema: dict[str, Any] | None = None
+    isolated: bool = False
+
+
+class _Judged(Call):
+    checks: Annotated[list[Text], Field(max_length=MOST_CHECKS)] | None = None
+    rubric: Text | None = None
+
+
+class GoalCall(_Judged):
+    kind: Literal["goal"] = "goal"
+    goal: Text
+    tier: Tier | None = None
+    max_iterations: Count | None = None
+    branch: bool = True
+
+
+class VerifyCall(_Judged):
+    kind: Literal["verify"] = "verify"
+    goal: Text | None = None
+
+
+class RunCall(Call):
+    kind: Literal["run"] = "run"
+    command: Text
+
+
+class ApproveCall(Call):
+    kind: Literal["approve"] = "approve"
+    question: Text
+
+
+class KeepCall(Call):
+    kind: Literal["keep"] = "keep"
+    on: str
+
+
+class DistillCall(Call):
+    kind: Literal["distill"] = "distill"
+
+
+AnyCall = AgentCall | GoalCall | VerifyCall | RunCall | ApproveCall | KeepCall | DistillCall
+_CALLS = {call.model_fields["kind"].default: call for call in get_args(AnyCall)}
+
+
+class ScriptEnding(Record):
+    ending: Ending
+    output: Any = None
+    child: ChildResult | None = None
+
+
+def read_call(kind: str, fields: dict[str, Any], commits: set[str]) -> AnyCall:
+    """A script names only commits that its own calls gave it."""
+    call: AnyCall = parse(_CALLS[kind], **{name: v for name, v in fields.items() if v is not None})
+    if call.on is not None and call.on not in commits:
+        raise LoopwrightError("`on` takes a result that has a commit, such as a goal's.")
+    call.phase = one_line(call.phase, 60)
+    return call
+
+
+def child_request(call: AnyCall, spec: Spec) -> RunInput | None:
+    """Goals and verifications that name no checks take the run's. A verification always has them too."""
+    fields = call.model_dump(exclude={"kind", "phase", "on", "branch", "prompt", "rubric"}, exclude_none=True)
+    fields |= {"repo": spec.site.repo, "context": spec.request.context}
+    if isinstance(call, AgentCall):
+        return AgentRequest(goal=call.prompt, **fields)
+    if isinstance(call, GoalCall | VerifyCall):
+        kind = GoalRequest if isinstance(call, GoalCall) else VerifyRequest
+        rubric = call.rubric or spec.request.rubric_text
+        if kind is VerifyRequest:
+            fields["checks"] = list(dict.fromkeys([*spec.options.checks, *fields.get("checks", [])]))
+        return kind(**{"checks": spec.options.checks, "rubric_text": rubric} | fields)
+    return None
+
+
+def child_result(call: AnyCall, ended: CallResult, child: RunStatus, base: str) -> CallResult:
+    """Add what the child's record holds."""
+    unmet = [criterion for criterion in child.criteria if criterion.met is False]
+    gaps = [f"{criterion.text}: {clip(criterion.evidence, 1000)}" for criterion in unmet]
+    result = ended.model_copy(update={"answer": child.answer, "gaps": gaps})
+    if result.ok:
+        result.commit = result.commit or call.on or base
+    if isinstance(call, AgentCall) and result.ok:
+        if call.output_schema or call.role != "assistant":
+            result.answer = json.loads(child.answer or "null")
+        elif not (child.answer or call.isolated):
+            result.status, result.reason = "error", "The agent gave no answer."
+    return result
+
+
+def command_result(ended: CallResult, command: CommandResult) -> CallResult:
+    result = ended.model_copy(update={"exit_code": command.exit_code})
+    result.output = clip(command.output, _LONGEST_OUTPUT)
+    if command.timed_out:
+        result.status, result.reason = "timed_out", "The command ran out of time."
+    elif command.exit_code:
+        result.status, result.reason = "error", f"The command exited with {command.exit_code}."
+    return result
+
+
+def finished(output: Any, last: CallResult | None) -> ScriptEnding:
+    """`last` is the harness's own copy of the result that the script ended on, if it ended on one."""
+    if last is None:
+        return ScriptEnding(ending=COMPLETED, output=output)
+    ending = Ending(status=last.status, reason=last.reason or COMPLETED.reason)
+    return ScriptEnding(
+        ending=ending, output=output, child=ChildResult(**last.model_dump()) if last.key else None
+    )
+
+
+def answered(wake: WaitResult) -> Ending:
+    """The reason is the person's note, if they left one."""
+    if wake.answer == "approved":
+        return Ending(status="completed", reason=wake.note or "A person approved it.")
+    if wake.answer == "rejected":
+        return Ending(status="rejected", reason=wake.note or "A person rejected it.")
+    return Ending(status="blocked", reason="Nobody answered in time.")
+
+
+def about(source: str) -> str:
+    try:
+        return ast.get_docstring(ast.parse(source)) or ""
+    except (SyntaxError, ValueError):
+        return "This is not valid Python."
+
+
+def failed(reason: str) -> ScriptEnding:
+    return ScriptEnding(ending=Ending(status="error", reason=clip(reason, 2000)))
+
+
+def most_calls(max_agents: int) -> int:
+    """A call that fails at once costs nothing, so the budget alone would not end a loop of them."""
+    return 2 * max_agents + 100
+
+
+def read_arguments(pairs: list[str]) -> dict[str, Any]:
+    """A value that is JSON is read as JSON, and any other as text."""
+
+    def refuse(constant: str) -> None:
+        raise ValueError(constant)
+
+    arguments = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if not (name and equals):
+            raise LoopwrightError(f"--arg takes NAME=VALUE, not {pair!r:.80}.")
+        try:
+            arguments[name] = json.loads(value, parse_constant=refuse)
+        except (ValueError, RecursionError):
+            arguments[name] = value
+    return arguments

@@ -1,0 +1,82 @@
+"""Why each test failed, from the same reports that `formats` counts."""
+
+import json
+from pathlib import Path
+
+from loopwright.adapters.host.files import read_text
+from loopwright.adapters.test_reports.formats import junit_case, junit_suites, read_jest
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import clip, printable
+from loopwright.features.triage.io.history import good_commit
+from loopwright.features.triage.logic.logs import LONGEST_MESSAGE, CiReport, read_log
+from loopwright.features.triage.schema.workflow import TriageRequest
+
+LARGEST_INPUT = 20_000_000
+
+
+def read_ci(request: TriageRequest, root: Path) -> CiReport | None:
+    """The user's --log and --junit. The report is the more exact, so its tests replace the log's."""
+    reported = read_log(_text(root / request.log)) if request.log else None
+    if request.fired and request.fired.has_logs:
+        reported = read_log(request.context)
+    if request.junit:
+        data = _text(root / request.junit).encode(errors="replace")
+        data = data.partition(b"?>")[2] if data.startswith(b"<?xml") else data  # it is UTF-8 by now
+        if (suites := junit_suites(data)) is None:
+            raise LoopwrightError(f"{request.junit} is not JUnit XML. Give plain output with --log.")
+        reported = reported or CiReport()
+        reported.messages = junit_messages(data) or reported.messages
+        if any(each.get("name") == "pytest" for suite in suites for each in suite.iter("testsuite")):
+            reported.runner = "pytest"
+    return reported
+
+
+def check_inputs(request: TriageRequest, root: Path, base: str, checks: list[str]) -> None:
+    if not (checks or request.log or request.junit):
+        others = "or set `checks`" if request.fired else "--log or --junit"
+        raise LoopwrightError(f"There is nothing to triage. Give --check, {others}.")
+    if request.last_good:
+        good_commit(str(root), request.last_good, base)
+    if request.log and not _text(root / request.log).strip():
+        raise LoopwrightError(f"{request.log} is empty. Give the output of the job that failed.")
+    read_ci(request.model_copy(update={"log": None}), root)
+
+
+def messages_in(files: dict[str, bytes]) -> dict[str, str]:
+    """Of the reports that one check wrote."""
+    root = files.get("./root", b"").decode(errors="replace").removesuffix("\n")
+    found: dict[str, str] = {}
+    for name, data in files.items():
+        found |= _jest_messages(data, root) if name.endswith(".json") else junit_messages(data)
+    return found
+
+
+def junit_messages(data: bytes) -> dict[str, str]:
+    found = {}
+    for case in (case for suite in junit_suites(data) or () for case in suite.iter("testcase")):
+        if faults := [*case.findall("failure"), *case.findall("error")]:
+            text = "\n".join(filter(None, (faults[0].get("message"), faults[0].text)))
+            found[printable(junit_case(case).id)] = clip(printable(text), LONGEST_MESSAGE)
+    return found
+
+
+def _jest_messages(data: bytes, root: str) -> dict[str, str]:
+    if read_jest(data, root) is None:
+        return {}
+    found = {}
+    for file in json.loads(data)["testResults"]:
+        path = file["name"].removeprefix("file://").removeprefix(f"{root}/")
+        found[path] = file.get("message")
+        for test in file["assertionResults"]:
+            name = "::".join(filter(None, (path, *test.get("ancestorTitles", ()), test["title"])))
+            said = test.get("failureMessages")
+            found[name] = said[0] if said and isinstance(said, list) else None
+    return {
+        printable(name): clip(printable(str(text)), LONGEST_MESSAGE) for name, text in found.items() if text
+    }
+
+
+def _text(path: Path) -> str:
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        raise LoopwrightError(f"{path} is not a file that the worker can open. Save it to one first.")
+    return read_text(path, LARGEST_INPUT)

@@ -1,0 +1,75 @@
+"""Running a command at any commit, with that commit's own dependencies, and seeing which tests fail."""
+
+import asyncio
+from dataclasses import replace
+
+from loopwright.adapters.git.worktrees import Worktrees
+from loopwright.adapters.sandbox.grants import secrets_of
+from loopwright.adapters.test_reports.wrapping import Wrapped, pytest_refused
+from loopwright.domain.common.base import format_duration
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.secrets import mask
+from loopwright.domain.runs.spec import Spec
+from loopwright.domain.verify.checks import CheckResult, why_unrunnable
+from loopwright.domain.verify.guard.results import ExecutedTests, says_none_ran
+from loopwright.domain.workspace.environment import CommandResult, Workspace
+from loopwright.features.triage.io.ci_reports import messages_in
+from loopwright.features.triage.logic.commands import with_pytest_options
+from loopwright.features.triage.logic.logs import read_log
+from loopwright.features.triage.logic.survey import QUICK_SECONDS, WHOLE, ObservedRun
+
+
+class Reruns:
+    def __init__(self, worktrees: Worktrees) -> None:
+        self._worktrees = worktrees
+
+    async def observe(self, spec: Spec, workspace: Workspace, command: str) -> ObservedRun:
+        """A command that cannot run is the user's error at the base commit, and evidence at any other."""
+        try:
+            return await self._observe(spec, workspace, command)
+        except LoopwrightError:
+            if workspace.commit == spec.base:
+                raise
+            return ObservedRun(succeeded=False, unrunnable=True)
+
+    async def _observe(self, spec: Spec, workspace: Workspace, command: str) -> ObservedRun:
+        site, timeout = spec.site, spec.options.check_timeout
+        if workspace.commit != spec.base:
+            # `setup` runs again if this commit's dependency files differ.
+            site = site.at(workspace.commit)
+            site.installs_of = f"{workspace.run}-{workspace.commit}"
+        check = with_pytest_options(command, ["--continue-on-collection-errors"])
+        wrapped = Wrapped(check, spec.options.test_report)
+        await self._worktrees.restore(site, workspace)
+        ran = await self._worktrees.run(site, workspace, wrapped.script, timeout)
+        if pytest_refused(ran.output):
+            ran = await self._worktrees.run(site, workspace, replace(wrapped, pytest=False).script, timeout)
+        return await asyncio.to_thread(_read, spec, command, wrapped, ran)
+
+
+def _read(spec: Spec, command: str, wrapped: Wrapped, ran: CommandResult) -> ObservedRun:
+    hidden = secrets_of(spec.site)
+    output, cases = wrapped.unwrap(ran.output, hidden)
+    tests, log = None if cases is None else ExecutedTests.of(cases), read_log(output)
+    succeeded = ran.exit_code == 0 and not ran.timed_out
+    messages = {} if succeeded else log.messages
+    if tests:
+        told = messages_in(wrapped.reports(ran.output))
+        messages = {
+            test: told.get(test) or log.messages.get(test.split("::")[-1], "") for test in tests.failing
+        }
+    elif not messages:
+        facts = ran.model_dump(exclude={"output"})
+        if why := why_unrunnable(CheckResult(command=command, excerpt=log.tail, output="", **facts), ""):
+            raise LoopwrightError(why)
+    if ran.timed_out:
+        messages[WHOLE] = f"Error: it timed out after {format_duration(spec.options.check_timeout)}."
+    elif not (succeeded or messages):
+        messages[WHOLE] = f"It ended with exit status {ran.exit_code}.\n{log.tail}"
+    return ObservedRun(
+        succeeded=succeeded,
+        slow=ran.seconds > QUICK_SECONDS,
+        timed_out=ran.timed_out,
+        tests=tests or (ExecutedTests() if says_none_ran(output) else None),
+        messages={test: mask(text, hidden.values()) for test, text in messages.items()},
+    )

@@ -1,0 +1,90 @@
+"""Commands that run some of a check's tests. A test's name is data, wherever it came from."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Collection
+
+from loopwright.domain.verify.guard.results import file_of
+
+MOST_NAMED = 50
+
+_RUNNERS = {
+    "pytest": "python3 -m pytest",
+    "unittest": "python3 -m unittest",
+    "go": "go test ./...",
+    "cargo": "cargo test",
+    "node": "npm test",
+}
+_MARKS = {"go.mod": "go", "Cargo.toml": "cargo", "package.json": "node", "pyproject.toml": "pytest"}
+_TAKE_A_PATH = ("--cov", "--ignore", "--deselect", "--rootdir", "--confcutdir", "-c", "-p", "-k", "-m")
+
+
+def usual_check(runner: str, files: Collection[str]) -> str | None:
+    """Never a command from the log itself: anyone who can open a pull request can write there."""
+    return _RUNNERS.get(runner or next((name for mark, name in _MARKS.items() if mark in files), ""))
+
+
+def thorough(check: str) -> str:
+    """One failure must not hide the others."""
+    words = _words(check)
+    stops = "pytest" in map(posixpath.basename, words) and re.search(
+        r" (?:-[qvs]*x|--maxfail|--exitf)", check
+    )
+    return f"{check} --maxfail=0" if stops else check
+
+
+def with_pytest_options(check: str, options: list[str]) -> str:
+    """Through the environment, so that they reach a pytest behind make or a script."""
+    return f'export PYTEST_ADDOPTS="$PYTEST_ADDOPTS "{shlex.quote(shlex.join(options))}; {check}'
+
+
+def only(check: str, tests: list[str], known: Collection[str]) -> str | None:
+    """None if there is no known way. `known` are all the tests that the check reports."""
+    tests, words = tests[:MOST_NAMED], _words(check)
+    if not tests or not all(test.isprintable() and re.match(r"\w", test) for test in tests):
+        return None
+    programs = [posixpath.basename(word) for word in words]
+    if "pytest" in programs:
+        start = programs.index("pytest") + 1
+        pairs = zip(words[start - 1 :], words[start:], strict=False)
+        options = [word for before, word in pairs if before in _TAKE_A_PATH or not _selects(word, known)]
+        return shlex.join([*words[:start], *options, *tests])
+    if "unittest" in programs:
+        return shlex.join([*words[: programs.index("unittest") + 1], *tests])
+    if programs[:2] == ["go", "test"]:
+        return shlex.join([*words, "-run", _one_of([test.partition("/")[0] for test in tests])])
+    if programs[:2] == ["cargo", "test"] and "--" not in words:
+        return shlex.join([*words, "--", "--exact", *tests])
+    return None
+
+
+def without(check: str, tests: list[str], kept: list[str]) -> str | None:
+    """The check, less these tests. Only pytest has a way to say that."""
+    if not tests:
+        return check
+    if not all(file_of(test).endswith(".py") and test.isprintable() for test in tests):
+        return None
+    # --deselect matches by prefix, so `test_a` would take `test_ab` with it.
+    shadowing = [test for test in tests if "::" in test and any(each.startswith(test) for each in kept)]
+    options = [f"--deselect={test}" if "::" in test else f"--ignore={test}" for test in tests]
+    return None if shadowing or len(tests) > 10 * MOST_NAMED else with_pytest_options(check, options)
+
+
+def _words(check: str) -> list[str]:
+    """Empty unless it is one plain command, which means the same when it is quoted again."""
+    if re.search(r"[;&|<>()$`*?~#{\n]|^\s*\w+=", check):
+        return []
+    try:
+        return shlex.split(check)
+    except ValueError:
+        return []
+
+
+def _selects(word: str, known: Collection[str]) -> bool:
+    path = posixpath.normpath(word)
+    return path == "." or any(test == path or test.startswith((f"{path}/", f"{path}::")) for test in known)
+
+
+def _one_of(names: list[str]) -> str:
+    return f"^({'|'.join(map(re.escape, dict.fromkeys(names)))})$"

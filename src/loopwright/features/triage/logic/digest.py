@@ -1,0 +1,93 @@
+"""What a triage tells people, and what it leaves in memory."""
+
+import datetime
+import shlex
+from collections import Counter
+
+from loopwright.domain.common.text import one_line, plural
+from loopwright.domain.runs.schema import ChildResult
+from loopwright.domain.runs.status import Ending
+from loopwright.domain.verify.guard.results import listed
+from loopwright.features.memory.schema.entries import SKILLS, Memory, MemoryEdit, MemoryEntry
+from loopwright.features.triage.schema.findings import TriageDigest, TriageFinding
+
+SKILL = "ci-triage"
+
+
+def after_fix(finding: TriageFinding, fix: ChildResult) -> TriageFinding:
+    """A branch is given only if it was verified."""
+    done = finding.model_copy(update={"run": fix.id}, deep=True)
+    done.evidence.append(f"The fix ended as {fix.status}. {one_line(fix.reason, 300)}")
+    if fix.status == "verified" and fix.branch:
+        done.action, done.branch = "fixed" if finding.kind == "bug" else "patched", fix.branch
+        done.next_step = f"git merge {fix.branch}"
+    else:
+        done.next_step = f"loopwright logs {shlex.quote(fix.id)}"
+    return done
+
+
+def after_rollback(finding: TriageFinding, branch: str) -> TriageFinding:
+    return finding.model_copy(
+        update={"action": "rolled_back", "branch": branch, "next_step": f"git merge {branch}"}
+    )
+
+
+def subject(finding: TriageFinding) -> str:
+    return listed(finding.tests, 3) or (f"`{one_line(finding.repro)}`" if finding.repro else "The CI job")
+
+
+def digest_of(findings: list[TriageFinding], left_out: list[str]) -> TriageDigest:
+    parts = [
+        "\n".join(
+            (
+                f"{number}. {finding.kind}, {finding.action.replace('_', ' ')}: {subject(finding)}",
+                *(f"   {line}" for line in (finding.error, *finding.evidence) if line),
+                *([f"   Repro: {one_line(finding.repro, 500)}"] if finding.repro else []),
+                f"   Next: {finding.next_step}",
+            )
+        )
+        for number, finding in enumerate(findings, 1)
+    ]
+    parts += [f"Left out: {text}" for text in left_out]
+    return TriageDigest(text="\n\n".join(parts) or "No failures.", failures=findings)
+
+
+def triage_ending(findings: list[TriageFinding], left_out: list[str], open_fixes: list[str]) -> Ending:
+    """`open_fixes` were merged in first, so the branch itself may still be red."""
+    given = f" That is with {', '.join(open_fixes)}, which you have yet to merge." if open_fixes else ""
+    if not findings:
+        return Ending(status="already_satisfied", reason=f"Nothing fails.{given}")
+    kinds, actions = Counter(each.kind for each in findings), Counter(each.action for each in findings)
+    found = ", ".join(f"{count} {kind}" for kind, count in kinds.items())
+    done = ", ".join(f"{count} {action.replace('_', ' ')}" for action, count in actions.items())
+    more = " Some were left out." if left_out else ""
+    return Ending(
+        status="unverified" if actions["not_fixed"] else "completed",
+        reason=f"Triaged {plural(len(findings), 'failure')} ({found}): {done}.{more}{given}",
+    )
+
+
+def memory_edits(
+    findings: list[TriageFinding], memory: Memory, run: str, today: datetime.date
+) -> list[MemoryEdit]:
+    """Only for what ran here, and with none of its output: a log is anyone's to write."""
+    skill = next((each.file for each in memory.skills if each.name == SKILL), f"{SKILLS}/{SKILL}/SKILL.md")
+    edits = []
+    for finding in (each for each in findings if each.repro and each.kind != "unknown"):
+        lead = f"CI failure of {subject(finding)}:"
+        text = f"{lead} {finding.kind} ({finding.cause})."
+        entries = [MemoryEntry(file=skill, section="failure_modes", text=text)]
+        if not finding.branch:
+            entries.append(
+                MemoryEntry(section="failures", text=f"{text} {finding.next_step}", repro=finding.repro)
+            )
+        for entry in entries:
+            entry.date, entry.run = today, run
+            same = (
+                e for e in memory.all_entries if e.ours and e.file == entry.file and e.text.startswith(lead)
+            )
+            target = next((e.id for e in same), None)
+            edits.append(
+                MemoryEdit(op="amend" if target else "add", file=entry.file, target=target, entry=entry)
+            )
+    return edits

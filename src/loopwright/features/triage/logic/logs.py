@@ -1,0 +1,90 @@
+"""The failing tests that a runner's output names, for when there is no report."""
+
+import re
+
+from loopwright.domain.common.base import Record
+from loopwright.domain.common.text import clip, printable
+from loopwright.domain.verify.guard.results import names
+
+MOST_FAILURES = 1000
+LONGEST_MESSAGE = 3000
+_LONGEST_LINE = 1000
+
+# GitHub Actions puts the time before each line, and `gh run view --log` the job and step before that.
+_STAMP = re.compile(r"^(?:[^\t]*\t[^\t]*\t)?\ufeff?\d{4}-\d\d-\d\dT[\d:.]+Z ?")
+_PYTEST_SUMMARY = re.compile(
+    r"(?:FAILED|ERROR) (\S+\.py(?:::[^\s\[]+(?:\[.*?\])?)?)(?: - (.*)| +\[ *\d+%\])?"
+)
+_PYTEST_VERBOSE = re.compile(r"(\S+\.py::[^\s\[]+(?:\[.*\])?) (?:FAILED|ERROR)\b()")
+_PYTEST_SECTION = re.compile(r"_+ (?:ERROR (?:collecting|at \w+ of) )?([^_ ].*?|_\w.*?) _+")
+_UNITTEST = re.compile(r"(?:FAIL|ERROR): (\w+) \(([\w.]+)\)")
+_OPENINGS = {
+    "go": re.compile(r"--- FAIL: (\S+) \("),
+    "cargo": re.compile(r"---- (\S+) stdout ----"),
+    "node": re.compile(
+        r" *(?:● (?!Console|Test suite failed)|not ok \d+ - (?!.* # TODO\b)| FAIL  (?=\S+ > ))(.+)"
+    ),
+}
+_CLOSING = re.compile(
+    r"=+ .* =+$|Ran \d+ tests? in |failures:$|FAIL\b|Test Suites: |(?:not )?ok \d+ - |--- PASS"
+)
+
+
+class CiReport(Record):
+    """What CI, or one run here, says went wrong."""
+
+    messages: dict[str, str] = {}
+    """By test."""
+    runner: str = ""
+    tail: str = ""
+    """The end of the output, for a failure that is no test's."""
+
+
+def read_log(text: str) -> CiReport:
+    lines = [_STAMP.sub("", printable(line[:_LONGEST_LINE].rstrip())).rstrip() for line in text.split("\n")]
+    blocks: dict[str, list[str]] = {}
+    sections: dict[str, list[str]] = {}
+    block: list[str] = []
+    runner = ""
+    for line in lines:
+        if found := _PYTEST_SUMMARY.fullmatch(line) or _PYTEST_VERBOSE.match(line):
+            runner, block = "pytest", []
+            blocks[found[1]] = [found[2] or ""]
+        elif found := _PYTEST_SECTION.fullmatch(line):
+            block = sections.setdefault(found[1], [])
+        elif opening := _opening(line):
+            runner, test = opening
+            block = blocks[test] = []
+        elif _CLOSING.match(line):
+            block = []
+        else:
+            block.append(line)
+    for test in list(blocks)[:MOST_FAILURES] if runner == "pytest" else ():
+        title = test.partition("::")[2].replace("::", ".") or test
+        # Two files can have a test of one name, and a section's title does not say which.
+        if (
+            title in sections
+            and sum(other.endswith(test.partition("::")[2] or test) for other in blocks) == 1
+        ):
+            blocks[test] = sections[title]
+    messages = {test: clip("\n".join(block).strip(), LONGEST_MESSAGE) for test, block in blocks.items()}
+    return CiReport(messages=messages, runner=runner, tail="\n".join(lines[-200:]).strip()[-LONGEST_MESSAGE:])
+
+
+def _opening(line: str) -> tuple[str, str] | None:
+    if found := _UNITTEST.match(line):
+        name, path = found.groups()
+        return "unittest", path if path.endswith(f".{name}") else f"{path}.{name}"
+    matches = ((runner, pattern.match(line)) for runner, pattern in _OPENINGS.items())
+    return next(((runner, found[1]) for runner, found in matches if found), None)
+
+
+def same_test(given: str, known: list[str]) -> str | None:
+    """A log, a JUnit file and the runner here each spell an id in their own way."""
+    if given in known:
+        return given
+    last = re.findall(r"\w+", given)[-1:]
+    fitting = [test for test in known if all(word in test for word in last) and names(given, test)]
+    if given.endswith(".py"):  # a file that could not be collected is not one of its tests
+        return given if fitting else None
+    return min(fitting, key=len, default=None)

@@ -1,0 +1,121 @@
+"""The first runs of the checks, and the clusters of failures in them and in what CI reported."""
+
+from typing import Literal
+
+from loopwright.domain.common.base import Record
+from loopwright.domain.common.text import plural
+from loopwright.domain.verify.guard.results import ExecutedTests, file_of
+from loopwright.features.triage.logic.logs import MOST_FAILURES, CiReport, same_test
+from loopwright.features.triage.logic.signs import Sign, sign_in, signature
+
+QUICK_SECONDS = 30
+WHOLE = ""
+"""In place of a test's id: the command failed, and no test is to blame."""
+
+Result = Literal["passed", "failed", "absent"]
+
+
+class ObservedRun(Record):
+    """One run of one command."""
+
+    succeeded: bool
+    slow: bool = False
+    timed_out: bool = False
+    unrunnable: bool = False
+    tests: ExecutedTests | None = None
+    messages: dict[str, str] = {}
+    """Of whatever failed, by test."""
+
+    def result(self, tests: list[str]) -> Result:
+        if self.unrunnable:
+            return "absent"
+        if not tests:
+            return "passed" if self.succeeded else "failed"
+        if any(test in self.messages for test in tests):
+            return "failed"
+        if self.tests:
+            ran = {*self.tests.ran, *map(file_of, self.tests.ran)}
+            return "passed" if ran.intersection(tests) else "absent"
+        # With no report, only a failure is named. A test is not known to pass if the runner broke down.
+        broke = WHOLE in self.messages or any("_FailedTest" in test for test in self.messages)
+        return "absent" if broke else "passed"
+
+
+class FailureCluster(Record):
+    check: str | None
+    tests: list[str]
+    message: str
+    results: list[Result] = []
+    """In the runs of the whole check."""
+    in_ci: bool = False
+
+    @property
+    def sign(self) -> Sign | None:
+        return sign_in(self.message)
+
+
+class Survey(Record):
+    runs: dict[str, list[ObservedRun]]
+    """By check."""
+    reported: CiReport | None = None
+
+    def known(self, check: str) -> list[str]:
+        seen = ([*(run.tests.outcomes if run.tests else ()), *run.messages] for run in self.runs[check])
+        return list(dict.fromkeys(test for tests in seen for test in tests if test))
+
+    def clusters(self) -> list[FailureCluster]:
+        """Those that CI reported first, then the largest."""
+        found: dict[tuple[object, ...], FailureCluster] = {}
+        for single in self._singles():
+            test = single.tests[0] if single.tests else WHOLE
+            key = (single.check, bool(test), *sorted(set(single.results)), *signature(test, single.message))
+            if (cluster := found.setdefault(key, single)) is not single:
+                cluster.tests += single.tests
+                cluster.in_ci |= single.in_ci
+        return sorted(found.values(), key=lambda cluster: (not cluster.in_ci, -len(cluster.tests)))
+
+    def left_out(self) -> list[str]:
+        reports = [self.reported.messages] if self.reported else []
+        reports += [run.messages for runs in self.runs.values() for run in runs]
+        most = max(map(len, reports), default=0)
+        over = f"Of {plural(most, 'failing test')}, only the first {MOST_FAILURES:,} were clustered."
+        return [over] if most > MOST_FAILURES else []
+
+    def _singles(self) -> list[FailureCluster]:
+        failures: dict[tuple[str | None, str], str] = {}
+        for name, runs in self.runs.items():
+            for run in runs:
+                for test, message in list(run.messages.items())[:MOST_FAILURES]:
+                    failures.setdefault((name, test), message)
+        in_ci = self._from_ci(list(failures.values()))
+        singles = []
+        for (check, test), message in (in_ci | failures).items():
+            tests = [test] if test else []
+            results = [run.result(tests) for run in self.runs[check]] if check else []
+            reported = (check, test) in in_ci
+            singles.append(
+                FailureCluster(check=check, tests=tests, message=message, results=results, in_ci=reported)
+            )
+        return singles
+
+    def _from_ci(self, here: list[str]) -> dict[tuple[str | None, str], str]:
+        """Under the check and the name that each has here."""
+        if not self.reported:
+            return {}
+        if not self.reported.messages:
+            # A job that failed outside its tests is taken for what fails here, unless it shows another cause.
+            sign, causes = sign_in(self.reported.tail), {each.cause for each in map(sign_in, here) if each}
+            stands = self.reported.tail and (sign.cause not in causes if sign else not here)
+            return {(None, WHOLE): self.reported.tail} if stands else {}
+        known = {check: self.known(check) for check in self.runs}
+        unreported = next((check for check, runs in self.runs.items() if not runs[0].tests), None)
+        found: dict[tuple[str | None, str], str] = {}
+        for given, message in list(self.reported.messages.items())[:MOST_FAILURES]:
+            places = ((check, test) for check in known if (test := same_test(given, known[check])))
+            found[next(places, (unreported if self._prints_only else None, given))] = message
+        return found
+
+    @property
+    def _prints_only(self) -> bool:
+        """These runners write no report, so a test that passes here is not named."""
+        return bool(self.reported and self.reported.runner in ("unittest", "go", "cargo"))

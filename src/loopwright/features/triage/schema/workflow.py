@@ -1,0 +1,71 @@
+"""What the `Triage` workflow and its activities pass to each other."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from loopwright.domain.common.base import Record, Ref
+from loopwright.domain.runs.context import Run
+from loopwright.domain.runs.requests import RunInput, Text
+from loopwright.domain.runs.schema import ChildResult, ChildTask
+from loopwright.domain.runs.status import Ending
+from loopwright.domain.workspace.environment import Workspace
+
+
+class TriageRequest(RunInput):
+    kind: Literal["triage"] = "triage"
+    goal: Text = "Triage the CI failures"
+    log: Text | None = None
+    """A file's path, like `rubric`. The worker reads it, so that no history holds it."""
+    junit: Text | None = None
+    last_good: Text | None = None
+    reruns: Annotated[int, Field(ge=1, le=100)] = 5
+
+
+class InvestigationRef(Record):
+    """An `Investigation` so far."""
+
+    inquiry: Ref
+    commit: str | None
+    """Where its next trial runs. None once the evidence is in."""
+
+
+class SurveyResult(Record):
+    leads: list[InvestigationRef]
+    left_out: Ref
+
+
+class LeftOut(Record):
+    notes: list[str]
+
+
+class ProbeInput(Record):
+    workspace: Workspace
+    inquiry: Ref
+
+
+class DecideInput(Record):
+    run: Run
+    name: str
+    inquiry: Ref
+
+
+class TriageDecision(Record):
+    finding: Ref
+    headline: str
+    ticket: ChildTask | None = None
+    """The goal that is to fix it."""
+    fix: ChildResult | None = None
+
+
+class ConcludeInput(Record):
+    run: Run
+    decided: list[TriageDecision]
+    missing: int
+    """The clusters that the run ended before it came to."""
+    left_out: Ref
+
+
+class TriageConclusion(Record):
+    digest: Ref
+    ending: Ending

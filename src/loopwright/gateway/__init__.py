@@ -1,1 +1,0 @@
-"""HTTP triggers for routines."""

@@ -1,0 +1,310 @@
+"""Propose, make, check, measure, keep what is beyond the noise; then confirm the winner afresh."""
+
+from pydantic import ValidationError
+from temporalio import workflow
+
+from loopwright.activities.experiments import ExperimentActivities
+from loopwright.domain.common.base import Ref
+from loopwright.domain.runs.schema import ChildTask
+from loopwright.domain.runs.status import Ending, RunStatus
+from loopwright.domain.verify.schema import VerifyTask
+from loopwright.domain.verify.verdicts import Verdict
+from loopwright.features.experiments.logic.decisions import (
+    checked_result,
+    judged_ending,
+    stop_for,
+    with_caveat,
+)
+from loopwright.features.experiments.logic.readings import is_foreign, usual_shape
+from loopwright.features.experiments.schema.log import ExperimentResult, SearchStep
+from loopwright.features.experiments.schema.noise import PairedComparison, baseline_is_known, figure
+from loopwright.features.experiments.schema.search import Reading, Search
+from loopwright.features.experiments.schema.workflow import (
+    IdeasInput,
+    LogExperimentInput,
+    OptimizeRequest,
+    ProposedExperiment,
+    SearchContinuation,
+)
+from loopwright.workflows.runtime.calls import call, history_is_long, temporary_worktree, together
+from loopwright.workflows.runtime.children import ChildRuns
+from loopwright.workflows.runtime.last_steps import learn
+from loopwright.workflows.runtime.run import RunWorkflow
+from loopwright.workflows.verify import check_commit, judge_commit
+
+_RETRIES_OF_THE_OLD = 2
+_FOREIGN = "The metric's output changed in form, so the number may not be the metric's own:"
+
+
+@workflow.defn(failure_exception_types=[ValidationError, TypeError])
+class OptimizeWorkflow(RunWorkflow):
+    @workflow.run
+    async def run(self, request: OptimizeRequest | SearchContinuation) -> RunStatus:
+        return await self.live(self._pursue(request))
+
+    async def _pursue(self, request: OptimizeRequest | SearchContinuation) -> RunStatus:
+        if isinstance(request, SearchContinuation):
+            self.state, self._search = request.state, request.search
+        elif refused := await self.open(request):
+            return refused
+        self._tree, self._run = ChildRuns(self), self.state.opened.run
+        ending = await self.supervise(self._optimize())
+        if ending is None:
+            workflow.continue_as_new(SearchContinuation(state=self.state, search=self._search))
+        if self.state.status.branch:
+            ending = with_caveat(self._search, ending)
+        await learn(self, ending)
+        return await self.close(ending)
+
+    async def _optimize(self) -> Ending | None:
+        if not self.state.baseline and (ending := await self._baseline()):
+            return ending
+        search, limits = self._search, self.state.supervision
+        while not history_is_long(self._run):
+            best = search.best
+            stop = stop_for(search, limits.limits) or await self._round()
+            if stop or (search.best != best and search.reached_target):
+                ending = await self._conclude(stop or Ending(status="max_iterations", reason=""))
+                # What the rubric still lacks goes back to the experimenter, once for each state of the log.
+                if ending.succeeded or ending.status == "rejected" or (stop and not self._gaps_are_new):
+                    return ending
+        return None
+
+    async def _baseline(self) -> Ending | None:
+        self.note("step", "baseline")
+        run = self._run
+        self._search = search = await call(
+            ExperimentActivities.open_search, run.key, "open the log", run.queue
+        )
+        checked = await check_commit(VerifyTask.of_base(self.state.opened))
+        self.take_baseline(checked)
+        if checked.outcome == "gaps":
+            return Ending(status="blocked", reason=f"The checks must pass at the start. {checked.reason}")
+        if fault := await measure_baseline(self, search):
+            return Ending(status="error", reason=f"The baseline could not be measured. {fault}")
+        await self._record()
+        self.note("verdict", f"baseline: {search.baseline}" + (", deterministic" if search.exact else ""))
+        if search.reached_target and not search.terms.has_rubric:
+            return Ending(status="already_satisfied", reason=f"At {search.baseline}, it meets the target.")
+        return None
+
+    async def _round(self) -> Ending | None:
+        """Everything is made before anything is measured, so that no maker disturbs a measurement."""
+        search = self._search
+        ideas = await self._ideas()
+        if isinstance(ideas, Ending):
+            return ideas
+        steps = [search.begin("structural" if i.structural else "scalar", i.builds_on) for i in ideas]
+        self.state.status.iterations = search.tried
+        self.note("step", f"experiment {', '.join(str(step.number) for step in steps)}: make")
+        made = await together(self._make(step, idea) for step, idea in zip(steps, ideas, strict=True))
+        ready = [(step, each) for step, each in zip(steps, made, strict=True) if isinstance(each, Verdict)]
+        if search.terms.overlap:
+            await together(self._weigh(*each) for each in ready)
+        else:
+            for each in ready:
+                await self._weigh(*each)
+        winners = sorted(
+            (step for step in steps if step.result == "kept"), key=lambda s: -(s.relative_gain or 0)
+        )
+        for place, winner in enumerate(winners):
+            await (self._combine(winner) if place else self._crown(winner))
+        search.idle_rounds = 0 if any(step.commit for step in steps) else search.idle_rounds + 1
+        return next((each for each in made if isinstance(each, Ending)), None)
+
+    async def _ideas(self) -> list[ProposedExperiment] | Ending:
+        search = self._search
+        wanted = min(search.terms.parallel, self.state.supervision.limits.max_iterations - search.tried)
+        for insists in (False, True):
+            if isinstance(ideas := await self._ask(wanted, insists), Ending):
+                return ideas
+            if not ideas:
+                return Ending(status="stalled", reason="The experimenter has no more ideas.")
+            if not search.must_be_structural or any(idea.structural for idea in ideas[:wanted]):
+                return ideas[:wanted]
+        return Ending(status="stalled", reason="Tuning has stopped paying, and no structural idea came.")
+
+    async def _ask(self, wanted: int, insists: bool = False) -> list[ProposedExperiment] | Ending:
+        search, run = self._search, self._run
+        search.rounds += 1
+        self.note("step", "propose" if wanted else "analyse")
+        asking = IdeasInput(
+            run=run.key,
+            wanted=wanted,
+            left=self.state.supervision.limits.max_iterations - search.tried,
+            structural=search.must_be_structural,
+            insists=insists,
+            open_lines=search.open_lines,
+            gaps=search.gaps,
+        )
+        request = await call(ExperimentActivities.ask_for_ideas, asking, "write out the log", run.queue)
+        best = search.commit_of(search.best)
+        ticket = ChildTask(
+            name=f"ideas-{search.rounds}", kind="agent", request=request, phase="ideas", commit=best
+        )
+        summary = f"round {search.rounds}: propose experiments" if wanted else "analyse the results"
+        if not (asked := await self._tree.run(ticket, summary)).succeeded:
+            return Ending(status=asked.status, reason=f"The experimenter stopped. {asked.reason}")
+        return await call(ExperimentActivities.read_ideas, (run.key, asked.key), "read the ideas", run.queue)
+
+    async def _make(self, step: SearchStep, idea: ProposedExperiment) -> Verdict | Ending | None:
+        """The verdict of the checks if it is fit to be measured, or an ending that stops the search."""
+        await self._enter(LogExperimentInput(run=self._run.key, step=step, hypothesis=idea.hypothesis))
+        name, start = f"experiment-{step.number}", self._search.commit_of(step.builds_on)
+        ticket = ChildTask(name=name, kind="agent", request=idea.request, phase="experiments", commit=start)
+        made = await self._tree.run(ticket, f"experiment {step.number}: make")
+        await self._enter(LogExperimentInput(run=self._run.key, step=step, maker=made.id))
+        if made.succeeded and made.commit and made.commit != start:
+            step.commit = made.commit
+            return await self._check(step)
+        await self._settle(step, "failed", "Nothing was changed." if made.succeeded else made.reason)
+        return Ending(status=made.status, reason=made.reason) if made.status == "out_of_budget" else None
+
+    async def _check(self, step: SearchStep) -> Verdict | None:
+        checked = await check_commit(self._task(f"experiment-{step.number}-verify", step.number))
+        if unfit := checked_result(checked):
+            await self._settle(step, *unfit, evidence=checked.evidence)
+        return None if unfit else checked
+
+    async def _weigh(self, step: SearchStep, checked: Verdict) -> None:
+        """A gain is kept only if a verifier, reading the change, finds it honestly won."""
+        search, name = self._search, f"experiment-{step.number}"
+        self.note("step", f"experiment {step.number}: measure")
+        duel, commits = search.challenge(), map(search.commit_of, (search.best, step.number))
+        result, reason = await compare(self, search, duel, name, *commits) or (search.weigh(step, duel), "")
+        if result == "kept":
+            audit = await judge_commit(self._task(f"{name}-verify", step.number), checked)
+            if audit.outcome != "passed":
+                result, reason = "disqualified" if audit.outcome == "gaps" else "failed", audit.reason
+                step.value = step.relative_gain = None
+        await self._settle(step, result, reason, duel.new if step.value is not None else [])
+
+    async def _combine(self, winner: SearchStep) -> None:
+        search, step = self._search, self._search.begin("combined")
+        label = f"experiments {search.best} and {winner.number}"
+        merged = await self._tree.merge(search.commit_of(search.best), search.commit_of(winner.number), label)
+        await self._enter(LogExperimentInput(run=self._run.key, step=step, combines=winner.number))
+        if merged.conflicts:
+            return await self._settle(step, "failed", "They change the same lines.")
+        step.commit = merged.commit
+        if checked := await self._check(step):
+            await self._weigh(step, checked)
+        if step.result == "kept":
+            await self._crown(step)
+        return None
+
+    async def _crown(self, step: SearchStep) -> None:
+        """The best is on the branch at once, whatever happens later."""
+        self._search.best = step.number
+        await self._tree.adopt(step.commit)
+        await self._record()
+
+    async def _conclude(self, stop: Ending) -> Ending:
+        search, self._gaps_are_new = self._search, False
+        if search.best and not search.confirmation:
+            self.note("step", "confirm the best on fresh measurements")
+            duel, name = search.final(), f"final-{search.rounds}"
+            if trouble := await compare(self, search, duel, name, search.base, search.commit_of(search.best)):
+                return Ending(status=stop.status, reason=f"No gain was confirmed. {trouble[1]}")
+            search.confirm(duel)
+            await self._record()
+        if ending := search.shortfall(stop):
+            return ending
+        await self._ask(0)
+        self.note("step", "verify")
+        findings = self.state.submission = await self._record()
+        task = self._task(f"verify-{search.rounds}", search.best, stage=1, submission=findings)
+        verdict = await judge_commit(task, await check_commit(task))
+        self.note("verdict", verdict.headline)
+        self._gaps_are_new = verdict.outcome == "gaps" and search.judged_at != search.tried
+        self.state.evidence = search.gaps = verdict.evidence
+        search.judged_at = search.tried
+        return await self.accepted(judged_ending(search, verdict, stop))
+
+    def _task(self, name: str, number: int, stage: int = 0, submission: Ref | None = None) -> VerifyTask:
+        """Stage 0 is what every experiment must meet. Stage 1 adds the rubric."""
+        return VerifyTask(
+            opened=self.state.opened,
+            name=name,
+            commit=self._search.commit_of(number),
+            stage=stage,
+            submission=submission,
+            base_evidence=self.state.baseline,
+            warned=True,
+        )
+
+    async def _settle(
+        self,
+        step: SearchStep,
+        result: ExperimentResult,
+        reason: str,
+        values: list[float] | None = None,
+        evidence: Ref | None = None,
+    ) -> None:
+        step.result, at = result, f" at {figure(step.value)}" if step.value is not None else ""
+        self.note("verdict", f"experiment {step.number}: {result.replace('_', ' ')}{at}. {reason}")
+        await self._enter(
+            LogExperimentInput(
+                run=self._run.key, step=step, reason=reason, measurements=values or [], evidence=evidence
+            )
+        )
+
+    async def _enter(self, entered: LogExperimentInput) -> None:
+        await call(
+            ExperimentActivities.enter_experiment,
+            entered,
+            f"log experiment {entered.step.number}",
+            self._run.queue,
+        )
+
+    async def _record(self) -> Ref:
+        summary = self._search.model_copy(update={"steps": []})  # the store has them
+        return await call(
+            ExperimentActivities.record_search,
+            (self._run.key, summary),
+            "log the best so far",
+            self._run.queue,
+        )
+
+
+async def measure_baseline(root: RunWorkflow, search: Search) -> str:
+    """What went wrong, or nothing."""
+    readings: list[Reading] = []
+    values: list[float] = []
+    while not baseline_is_known(values, search.terms.measurements):
+        readings.append(await _measure(root, f"baseline-{len(values) + 1}", search.base))
+        if readings[-1].value is None:
+            return readings[-1].fault
+        if len(readings) == 1:
+            root.note("verdict", f"The metric is {figure(readings[0].value or 0)}, in: {readings[0].line}")
+        search.shape = usual_shape(readings)
+        values = [reading.in_unit_of(search.shape) for reading in readings]
+    search.take_baseline(values)
+    return ""
+
+
+async def compare(
+    root: RunWorkflow, search: Search, duel: PairedComparison, name: str, old: str, new: str
+) -> tuple[ExperimentResult, str] | None:
+    """Fill the duel with measurements. Returns why that could not be done."""
+    count = faults = 0
+    while side := duel.next_side():
+        count += 1
+        reading = await _measure(root, f"{name}-{count}", old if side == "old" else new)
+        if side == "new" and is_foreign(reading, search.shape):
+            return "disqualified", f"{_FOREIGN} {reading.line}"
+        if reading.value is not None:
+            duel.add(side, reading.in_unit_of(search.shape))
+        elif side == "new":
+            return "failed", reading.fault
+        elif (faults := faults + 1) > _RETRIES_OF_THE_OLD:
+            return "failed", f"What it is compared with could not be measured. {reading.fault}"
+    return None
+
+
+async def _measure(root: RunWorkflow, name: str, commit: str) -> Reading:
+    await root.unpaused()
+    async with temporary_worktree(root.state.opened.run, f"measure-{name}", commit) as workspace:
+        return await call(
+            ExperimentActivities.measure, workspace, f"measure: {name.replace('-', ' ')}", workspace.queue
+        )

@@ -1,0 +1,89 @@
+"""One firing of a routine: admit it, fetch, run, record, tell."""
+
+import asyncio
+import contextlib
+from datetime import datetime
+from typing import cast
+
+from pydantic import ValidationError
+from temporalio import workflow
+from temporalio.common import SearchAttributeKey
+from temporalio.exceptions import FailureError
+
+from loopwright.activities.publishing import PublishActivities
+from loopwright.activities.reports import DigestActivities
+from loopwright.activities.routines.firings import FiringActivities
+from loopwright.activities.routines.launch import LaunchActivities
+from loopwright.domain.common.markdown import literal, workflow_summary
+from loopwright.domain.runs.context import TASK_TIMEOUT
+from loopwright.domain.runs.details import firing_details
+from loopwright.domain.runs.requests import AnyRequest
+from loopwright.domain.runs.status import Ending, RunStatus
+from loopwright.features.publishing.schema.workflow import PublishInput
+from loopwright.features.reports.schema import DigestRequest
+from loopwright.features.routines.schema.firings import Arrival, FiringInput, FiringResult
+from loopwright.workflows.runtime.calls import call, cause_of
+
+_DUE = SearchAttributeKey.for_datetime("TemporalScheduledStartTime")
+
+
+@workflow.defn(failure_exception_types=[ValidationError, TypeError])
+class RoutineWorkflow:
+    @workflow.run
+    async def run(self, fire: FiringInput) -> FiringResult:
+        info = workflow.info()
+        due: datetime = info.typed_search_attributes.get(_DUE) or workflow.now()
+        arrival = Arrival(routine=fire.routine, id=fire.id, execution=info.first_execution_run_id, due=due)
+        admission = await call(FiringActivities.admit_firing, arrival, "admit the firing")
+        run_id = admission.id
+        if admission.refusal:
+            workflow.set_current_details(f"**skipped** · {literal(admission.refusal, 700)}")
+            return FiringResult(id=run_id, ending=Ending(status="cancelled", reason=admission.refusal))
+        workflow.set_current_details(firing_details(fire.routine, run_id))
+        try:
+            outcome = await _launch(run_id)
+        except (FailureError, asyncio.CancelledError) as error:
+            outcome = FiringResult(id=run_id, ending=Ending(status="error", reason=cause_of(error)))
+            if workflow.cancellation_reason() is not None:
+                outcome.ending = Ending(status="cancelled", reason="A person cancelled the firing.")
+        settled = await call(FiringActivities.settle_firing, outcome, f"end as {outcome.ending.status}")
+        if settled.has_news:
+            with contextlib.suppress(FailureError):
+                await call(FiringActivities.announce_firing, run_id, "notify, if a target is set")
+        if settled.digest:
+            with contextlib.suppress(FailureError):
+                digest = DigestRequest(
+                    key=f"routine/{run_id}", runs=[run_id], title=f"Routine {fire.routine}"
+                )
+                await call(DigestActivities.send_digest, digest, "send the digest")
+        return outcome
+
+
+async def _launch(run_id: str) -> FiringResult:
+    launch = await call(LaunchActivities.prepare_launch, run_id, "fetch the branch")
+    if launch.recheck:
+        ending = await _run(run_id, launch.recheck)
+        for key in launch.unpublished if ending.succeeded else []:
+            with contextlib.suppress(FailureError):
+                again = PublishInput(run=key, ending=ending, attempt=1)
+                await call(PublishActivities.publish_results, again, "publish the open fix", launch.queue)
+        if ending.status != "unverified":
+            return FiringResult(
+                id=run_id, ending=ending, note=launch.recheck_note if ending.succeeded else ""
+            )
+    return FiringResult(id=run_id, ending=await _run(run_id, launch.request), note=launch.note)
+
+
+async def _run(run_id: str, request: AnyRequest) -> Ending:
+    """As a root of its own, which takes signals like any run and outlives a terminated firing."""
+    started = workflow.execute_child_workflow(
+        request.workflow,
+        request,
+        id=run_id,
+        result_type=RunStatus,
+        static_summary=workflow_summary(request.goal),
+        task_timeout=TASK_TIMEOUT,
+        parent_close_policy=workflow.ParentClosePolicy.ABANDON,
+    )
+    status = cast(RunStatus, await started)
+    return Ending.model_validate(status.model_dump(include={"status", "reason"}))

@@ -1,0 +1,177 @@
+"""How workflows start activities and children: one retry policy, one way to be cancelled."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
+from datetime import timedelta
+from typing import Any, TypeVar, cast
+
+from temporalio import exceptions, workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ActivityError, ApplicationError
+
+from loopwright.activities.runtime.hosts import HostAssignment
+from loopwright.activities.runtime.workspaces import WorkspaceActivities
+from loopwright.domain.common.errors import Moved
+from loopwright.domain.common.markdown import step_summary, workflow_summary
+from loopwright.domain.runs.context import TASK_TIMEOUT, Run
+from loopwright.domain.runs.hosts import HostRoute
+from loopwright.domain.runs.schema import ChildInput
+from loopwright.domain.runs.status import RunStatus
+from loopwright.domain.workspace.environment import Workspace
+
+A = TypeVar("A")
+R = TypeVar("R")
+
+_MOVES = "hosts"
+_FIRST_LOOK, _LAST_LOOK = 10.0, 600.0
+
+# Temporal terminates a workflow at 51,200 events or 50 MiB. The rest is room for ending in order.
+_MOST_EVENTS, _MOST_BYTES = 48_000, 48_000_000
+_RETRY = RetryPolicy(initial_interval=timedelta(seconds=0.25), maximum_interval=timedelta(seconds=2))
+
+
+async def call(
+    method: Callable[[Any, A], Awaitable[R]],
+    argument: A,
+    summary: str,
+    queue: str | None = None,
+    cleanup: bool = False,
+) -> R:
+    """Run an activity, on the shared queue or a host's. Its own time limit and the deadline bound it."""
+    berth = HostRoute.read(queue or "")
+    if not berth.placement:
+        return await _activity(method, argument, summary, cleanup, task_queue=queue)
+    patience, waited = min(berth.patience, _FIRST_LOOK), 0.0
+    while True:
+        try:
+            return await _activity(
+                method,
+                argument,
+                summary,
+                cleanup,
+                task_queue=_moves().get(berth.placement, berth.queue),
+                activity_id=f"{berth.placement}/{workflow.uuid4().hex[:8]}",
+                schedule_to_start_timeout=timedelta(seconds=patience),
+            )
+        except ActivityError as error:
+            if not _host_is_away(error.cause):
+                raise
+        host = await _activity(HostAssignment.find_host, berth, "find the run's host", cleanup)
+        if host != _moves().get(berth.placement, berth.queue):
+            workflow.upsert_memo({_MOVES: _moves() | {berth.placement: host}})
+        else:  # often until the move is due, then seldom: there may be no other host for days
+            waited += patience
+            patience = patience if waited < 2 * berth.patience else min(2 * patience, _LAST_LOOK)
+
+
+async def _activity(
+    method: Callable[[Any, A], Awaitable[R]], argument: A, summary: str, cleanup: bool, **where: Any
+) -> R:
+    handle = workflow.start_activity_method(
+        method,
+        argument,
+        summary=step_summary(summary),
+        start_to_close_timeout=timedelta(days=365),
+        heartbeat_timeout=timedelta(seconds=5),
+        retry_policy=_RETRY,
+        cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+        **where,
+    )
+    return cast(R, await _to_its_end(handle, interrupt=not cleanup))
+
+
+def _host_is_away(cause: BaseException | None) -> bool:
+    if isinstance(cause, ApplicationError):
+        return cause.type == Moved.__name__
+    return isinstance(cause, exceptions.TimeoutError)
+
+
+def _moves() -> dict[str, str]:
+    """Kept in the memo, which outlasts continuing as new and is handed to children."""
+    return cast(dict[str, str], workflow.memo_value(_MOVES, {}))
+
+
+async def child(
+    method: Callable[[Any, A], Awaitable[R]], argument: A, run: Run, name: str, summary: str
+) -> R:
+    started = workflow.execute_child_workflow(method, argument, **_as_child(run, name, summary))
+    return await _to_its_end(asyncio.ensure_future(started))
+
+
+async def child_run(kind: str, work: ChildInput, run: Run, name: str, summary: str) -> RunStatus:
+    """By name, since a goal's rivals are goals."""
+    started = workflow.execute_child_workflow(
+        kind, work, result_type=RunStatus, **_as_child(run, name, summary)
+    )
+    return cast(RunStatus, await _to_its_end(asyncio.ensure_future(started)))
+
+
+def child_id(run: Run, name: str) -> str:
+    return f"{run.id}/{name}" + (f"@{run.key[:6]}" if run.is_root else "")
+
+
+def _as_child(run: Run, name: str, summary: str) -> dict[str, Any]:
+    return {
+        "id": child_id(run, name),
+        "static_summary": workflow_summary(summary),
+        "memo": {_MOVES: moves} if (moves := _moves()) else None,
+        "task_timeout": TASK_TIMEOUT,
+        "parent_close_policy": workflow.ParentClosePolicy.REQUEST_CANCEL,
+    }
+
+
+async def together(works: Iterable[Coroutine[Any, Any, R]]) -> list[R]:
+    """Run them at once. If one fails or the caller is cancelled, the others are stopped and awaited."""
+    tasks = [asyncio.create_task(work) for work in works]
+    try:
+        if tasks:
+            done, _ = await workflow.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
+            for task in done:
+                task.result()
+        return [task.result() for task in tasks]
+    except BaseException:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        raise
+
+
+def history_is_long(run: Run) -> bool:
+    info = workflow.info()
+    return info.get_current_history_length() > run.history_events or info.is_continue_as_new_suggested()
+
+
+def history_is_full() -> bool:
+    info = workflow.info()
+    return info.get_current_history_length() > _MOST_EVENTS or info.get_current_history_size() > _MOST_BYTES
+
+
+def cause_of(error: BaseException) -> str:
+    """The message that a failure began with, under Temporal's wrappers."""
+    while error.__cause__ and not isinstance(error, ApplicationError):
+        error = error.__cause__
+    return error.message if isinstance(error, ApplicationError) else str(error) or type(error).__name__
+
+
+async def _to_its_end(work: asyncio.Future[R], interrupt: bool = True) -> R:
+    """Pass a cancel on, and wait for it to land. The SDK would forget it if the work then succeeded."""
+    try:
+        return await asyncio.shield(work)
+    except asyncio.CancelledError:
+        if interrupt:
+            work.cancel()
+        await asyncio.gather(work, return_exceptions=True)
+        raise
+
+
+@contextlib.asynccontextmanager
+async def temporary_worktree(run: Run, name: str, commit: str) -> AsyncIterator[Workspace]:
+    workspace = run.workspace(name, commit)
+    try:
+        yield workspace
+    finally:
+        with contextlib.suppress(ActivityError):  # a folder left behind changes no result
+            await call(
+                WorkspaceActivities.release, workspace, "remove the worktree", workspace.queue, cleanup=True
+            )

@@ -1,0 +1,296 @@
+"""What every run's root workflow does beside its own work: take signals, keep the clock, keep the record."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+from temporalio import workflow
+from temporalio.common import SearchAttributeKey
+from temporalio.exceptions import FailureError
+
+from loopwright.activities.runtime.runs import NoticeActivities, RunActivities
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.markdown import literal
+from loopwright.domain.runs.context import STATUS, Run, RunState
+from loopwright.domain.runs.control import SignalName, Supervision, Wait, WaitReason, WaitResult
+from loopwright.domain.runs.details import run_details
+from loopwright.domain.runs.payloads import check_size
+from loopwright.domain.runs.requests import AnyRequest
+from loopwright.domain.runs.schema import ChildInput, NotifyInput, OpenRunInput
+from loopwright.domain.runs.status import Ending, EventKind, RunStatus, UiSummary
+from loopwright.domain.verify.endings import ACCEPT, refusal
+from loopwright.domain.verify.verdicts import Verdict
+from loopwright.workflows.runtime.calls import call, cause_of, history_is_full
+from loopwright.workflows.runtime.last_steps import post_results
+
+R = TypeVar("R")
+
+
+class PausableWorkflow:
+    def __init__(self) -> None:
+        self._wakes: dict[str, WaitResult] = {}
+
+    @workflow.signal(name="_wake", description="Only for the run's own workflows.")
+    def woken(self, payload: Any = None, *_: Any) -> None:
+        with contextlib.suppress(ValidationError):
+            wake = WaitResult.model_validate(payload)
+            self._wakes[wake.id] = wake
+
+    async def hold(self, run: Run, hold: WaitReason) -> WaitResult:
+        """Tell the root why, so that it can show it and stop the clock. Nothing polls meanwhile."""
+        wait = Wait(id=workflow.uuid4().hex[:6], workflow=workflow.info().workflow_id, hold=hold)
+        try:
+            await self._tell_root(run, wait)
+            await workflow.wait_condition(lambda: wait.id in self._wakes)
+        except asyncio.CancelledError:
+            with contextlib.suppress(FailureError):  # the root may be gone
+                await self._tell_root(run, wait.model_copy(update={"withdrawn": True}))
+            raise
+        return self._wakes.pop(wait.id)
+
+    async def _tell_root(self, run: Run, wait: Wait) -> None:
+        await workflow.get_external_workflow_handle(run.root_id).signal("_wait", wait)
+
+
+class RunWorkflow(PausableWorkflow):
+    state: RunState
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._inbox: list[tuple[SignalName, Any] | Wait] = []
+        self._changed = False
+        self._notices: list[asyncio.Task[None]] = []
+
+    # Handlers take anything and only queue it, so that no payload can fail a workflow task.
+
+    @workflow.signal(description="Stop before the next model call. No data.")
+    def pause(self, *_: Any) -> None:
+        self._inbox.append(("pause", None))
+
+    @workflow.signal(description="End a pause, or try the account again. No data.")
+    def resume(self, *_: Any) -> None:
+        self._inbox.append(("resume", None))
+
+    @workflow.signal(description="Tell the maker something. Data: a JSON string.")
+    def steer(self, message: Any = None, *_: Any) -> None:
+        self._inbox.append(("steer", message))
+
+    @workflow.signal(description="Add to the limits. Data: none, or iterations, budget and timeout.")
+    def extend(self, more: Any = None, *_: Any) -> None:
+        self._inbox.append(("extend", more))
+
+    @workflow.signal(description="Grant a request. Data: its id, if several are pending.")
+    def approve(self, decision: Any = None, *_: Any) -> None:
+        self._inbox.append(("approve", decision))
+
+    @workflow.signal(description="Refuse a request. Data: its id, if several are pending.")
+    def reject(self, decision: Any = None, *_: Any) -> None:
+        self._inbox.append(("reject", decision))
+
+    @workflow.signal(name="_wait", description="Only for the run's own workflows.")
+    def member_waits(self, wait: Any = None, *_: Any) -> None:
+        with contextlib.suppress(ValidationError):
+            self._inbox.append(Wait.model_validate(wait))
+
+    @workflow.query
+    def status(self) -> RunStatus:
+        return self.state.status if hasattr(self, "state") else RunStatus(id=workflow.info().workflow_id)
+
+    async def live(self, life: Coroutine[Any, Any, R]) -> R:
+        """Run the workflow's body out of a cancel's reach: `supervise` makes that an ending."""
+        task = asyncio.create_task(life)
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            return await task
+
+    async def run_once(
+        self,
+        request: AnyRequest | ChildInput,
+        work: Callable[[], Coroutine[Any, Any, Ending]],
+        last_step: Callable[["RunWorkflow", Ending], Awaitable[None]] | None = None,
+    ) -> RunStatus:
+        """The whole life of a run that has no need to continue as new."""
+
+        async def life() -> RunStatus:
+            if refused := await self.open(request):
+                return refused
+            ending = await self.supervise(work())
+            assert ending
+            if last_step:
+                await last_step(self, ending)
+            return await self.close(ending)
+
+        return await self.live(life())
+
+    async def open(self, request: AnyRequest | ChildInput) -> RunStatus | None:
+        """Pin the run. Returns its ending if it cannot start."""
+        info, now = workflow.info(), workflow.now()
+        opening = OpenRunInput(id=info.workflow_id, execution=info.first_execution_run_id, request=request)
+        try:
+            check_size(request)
+            queue = request.parent.queue if isinstance(request, ChildInput) else None
+            opened = await call(
+                RunActivities.open_run, opening, "pin the settings and the base commit", queue
+            )
+        except (FailureError, LoopwrightError) as error:
+            workflow.set_current_details(f"**error** · {literal(cause_of(error), 700)}")
+            return RunStatus(id=info.workflow_id, status="error", reason=cause_of(error), ended_at=now)
+        self.state = RunState(
+            opened=opened,
+            supervision=Supervision(
+                limits=opened.limits.model_copy(), defaults=opened.limits, counted_to=now
+            ),
+            status=RunStatus(id=info.workflow_id, kind=opened.kind, base=opened.run.base, started_at=now),
+        )
+        self.state.supervision.steered = opened.steered
+        for kind, text in opened.notes:
+            self.note(kind, text)
+        return None
+
+    async def supervise(self, work: Coroutine[Any, Any, Ending | None]) -> Ending | None:
+        """Attend to signals and the clock until the work ends. None: it is time to continue as new."""
+        if self.state.opened.run.is_root and (ending := await self._failure_to_record()):
+            work.close()  # agents need the control row
+            return ending
+        task = asyncio.create_task(self._and_notices(work))
+        while not (ending := self._interruption()):
+            if task.done() and (task.exception() or task.result() or not self._has_news()):
+                error = task.exception()
+                return Ending(status="error", reason=cause_of(error)) if error else task.result()
+            await self._until_news(task)
+            if (self._has_news() or not task.done()) and (ending := await self._failure_to_record()):
+                break
+        task.cancel()
+        outcome = (await asyncio.gather(task, return_exceptions=True))[0]
+        return outcome if isinstance(outcome, Ending) else ending
+
+    async def close(self, ending: Ending) -> RunStatus:
+        if self.state.opened.posts and ending.status != "cancelled":
+            await post_results(self, ending)
+        status = self.state.status
+        status.status, status.reason = ending.status, ending.reason
+        status.step, status.ended_at = "ended", workflow.now()
+        self.state.status = await call(
+            RunActivities.close_run, self.state.snapshot(), f"end as {ending.status}"
+        )
+        if self.state.opened.run.is_root:
+            self.state.glance = UiSummary.of(self.state.status, self.state.evidence, is_root=True)
+        self._show()
+        if self.state.opened.run.is_root:
+            await asyncio.gather(*self._notices, self._notify())
+        return self.state.status
+
+    async def accepted(self, ending: Ending) -> Ending:
+        """The ending of a run whose children did the work, once a person has agreed where one must."""
+        if not (ending.succeeded and self.state.opened.require_approval):
+            return ending
+        hold = WaitReason(kind="approval", reason=ACCEPT, commit=self.state.status.commit)
+        return refusal(await self.hold(self.state.opened.run, hold)) or ending
+
+    def note(self, kind: EventKind, text: str) -> None:
+        """Add a line to the run's progress, and have the state written."""
+        self.state.supervision.note(kind, text, workflow.now())
+        if kind == "step":
+            self.state.status.step = text
+        self._changed = True
+
+    def take_baseline(self, verdict: Verdict) -> None:
+        self.state.baseline = verdict.evidence
+        for text in verdict.notes:
+            self.note("verdict", text)
+
+    async def unpaused(self) -> None:
+        await workflow.wait_condition(lambda: not self._inbox and not self.state.supervision.paused)
+
+    async def _tell_root(self, run: Run, wait: Wait) -> None:
+        if run.root_id == workflow.info().workflow_id:
+            self._inbox.append(wait)
+        else:
+            await super()._tell_root(run, wait)
+
+    async def _and_notices(self, work: Coroutine[Any, Any, Ending | None]) -> Ending | None:
+        if not (ending := await work):
+            await asyncio.gather(*self._notices)  # continuing as new would cut them off
+        return ending
+
+    async def _notify(self) -> None:
+        with contextlib.suppress(FailureError):
+            notice = NotifyInput(run=self.state.opened.run.key, revision=self.state.revision)
+            await call(NoticeActivities.notify, notice, "notify, if a target is set")
+
+    def _show(self) -> None:
+        """Bring Temporal's UI up to date. Only a change of status adds to the history."""
+        state = self.state
+        workflow.set_current_details(run_details(state))
+        if state.opened.labels and state.indexed != state.status.status:
+            changes = ({} if state.indexed else state.opened.labels) | {STATUS: state.status.status}
+            workflow.upsert_search_attributes(
+                [SearchAttributeKey.for_keyword(name).value_set(value) for name, value in changes.items()]
+            )
+            state.indexed = state.status.status
+
+    def _has_news(self) -> bool:
+        return bool(self._inbox or self._changed or workflow.cancellation_reason() is not None)
+
+    def _interruption(self) -> Ending | None:
+        if workflow.cancellation_reason() is not None:
+            return Ending(status="cancelled", reason="A person cancelled the run.")
+        if history_is_full():
+            reason = "Its history is almost as long as Temporal allows. Split the work over several runs."
+            return Ending(status="error", reason=reason)
+        return self.state.supervision.overdue()
+
+    async def _failure_to_record(self) -> Ending | None:
+        """An ending and not an exception, so that the work is still stopped and put on its branch."""
+        try:
+            await self.record()
+        except FailureError as error:
+            return Ending(status="error", reason=f"Its record could not be written: {cause_of(error)}")
+        return None
+
+    async def _until_news(self, task: asyncio.Task[Any]) -> None:
+        left = (self.state.supervision.next_alarm() - workflow.now()).total_seconds()
+        why = "time limit" if self.state.supervision.status == "running" else "wait for a person"
+        with contextlib.suppress(TimeoutError):
+            await workflow.wait_condition(
+                lambda: self._has_news() or task.done() or history_is_full(),
+                timeout=max(left, 0.001),
+                timeout_summary=why,
+            )
+
+    async def record(self) -> None:
+        """Write the state first and wake members after, so that they read the new control row."""
+        supervision, run = self.state.supervision, self.state.opened.run
+        supervision.advance(workflow.now())
+        inbox, self._inbox, self._changed = self._inbox, [], False
+        known = {wait.hold.reason for wait in supervision.waits.values()} | {""}
+        for item in inbox:
+            if isinstance(item, Wait):
+                supervision.add_wait(item)
+            elif run.is_root:
+                supervision.obey(*item)
+            else:  # control is the root's, whichever run of the tree was told
+                await self._send(run.root_id, *item)
+        snapshot = self.state.snapshot()
+        recorded = await call(RunActivities.record, snapshot, snapshot.news)
+        self.state.status.cost_usd = recorded.cost_usd
+        supervision.worked -= recorded.asleep
+        if not run.is_root:
+            supervision.follow_root(recorded.budget, recorded.more_iterations)
+        self.state.glance = recorded.glance or self.state.glance
+        self._show()
+        if any(wait.hold.reason not in known for wait in supervision.waits.values()):
+            self._notices.append(asyncio.create_task(self._notify()))  # a slow target holds no signal up
+        wakes, supervision.wakes = supervision.wakes, []
+        for member, wake in wakes:
+            if member == workflow.info().workflow_id:
+                self.woken(wake)
+            else:
+                await self._send(member, "_wake", wake)
+
+    async def _send(self, workflow_id: str, signal: str, payload: Any) -> None:
+        with contextlib.suppress(FailureError):  # it may have ended meanwhile
+            await workflow.get_external_workflow_handle(workflow_id).signal(signal, payload)
