@@ -1,13 +1,14 @@
 """Measuring a commit, and keeping the experiment log."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from loopwright.activities.runtime.defining import durable
+from loopwright.activities.runtime.defining import implements
+from loopwright.activities.runtime.dependencies import SharedAdapters
 from loopwright.activities.runtime.effects import Effects, Recorder
+from loopwright.adapters.git.worktrees import Worktrees
+from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.base import Ref
 from loopwright.domain.common.text import clip, one_line
 from loopwright.domain.llm.routing import AUTO
@@ -19,16 +20,18 @@ from loopwright.features.experiments.logic.readings import read_metric
 from loopwright.features.experiments.schema.log import Experiment, Ideas, Metric, log_lines
 from loopwright.features.experiments.schema.search import Reading, Search, SearchSettings
 from loopwright.features.experiments.schema.workflow import (
+    ASK_FOR_IDEAS,
+    ENTER_EXPERIMENT,
+    MEASURE,
+    OPEN_SEARCH,
+    READ_IDEAS,
+    RECORD_SEARCH,
     IdeasInput,
     LogExperimentInput,
     OptimizeRequest,
     ProposedExperiment,
 )
 from loopwright.prompts import render
-
-if TYPE_CHECKING:
-    from loopwright.adapters.git.worktrees import Worktrees
-    from loopwright.adapters.store.database import Store, Tx
 
 _LOG_ROOM = 60_000
 
@@ -38,7 +41,7 @@ class ExperimentActivities:
         self._store, self._effects, self._worktrees = store, effects, worktrees
         self._machine = asyncio.Lock()  # first come, first served, so that no run starves
 
-    @durable
+    @implements(OPEN_SEARCH)
     async def open_search(self, run: str) -> Search:
         spec = await self._store.spec(run)
         request = _request(spec)
@@ -46,7 +49,7 @@ class ExperimentActivities:
         sign, has_rubric = 1 if request.direction == "maximize" else -1, any(c.stage for c in spec.criteria)
         return Search(terms=SearchSettings(sign=sign, has_rubric=has_rubric, **fields), base=spec.base)
 
-    @durable
+    @implements(MEASURE)
     async def measure(self, workspace: Workspace) -> Reading:
         """One at a time on this worker, whichever run asks, unless this run allows overlap."""
         spec = await self._store.spec(workspace.run)
@@ -62,7 +65,7 @@ class ExperimentActivities:
 
         return await self._effects.once(f"{workspace.key}/measure", workspace.key, Reading, job)
 
-    @durable
+    @implements(RECORD_SEARCH)
     async def record_search(self, searched: tuple[str, Search]) -> Ref:
         """Returns the findings, as the verifier and the user read them."""
         (run, search), spec = searched, await self._store.spec(searched[0])
@@ -85,7 +88,7 @@ class ExperimentActivities:
 
         return await self._store.write(record)
 
-    @durable
+    @implements(ENTER_EXPERIMENT)
     async def enter_experiment(self, entered: LogExperimentInput) -> None:
         run, step = entered.run, entered.step
         better = max if _request(await self._store.spec(run)).direction == "maximize" else min
@@ -109,7 +112,7 @@ class ExperimentActivities:
 
         await self._store.write(enter)
 
-    @durable
+    @implements(ASK_FOR_IDEAS)
     async def ask_for_ideas(self, asking: IdeasInput) -> Ref:
         spec = await self._store.spec(asking.run)
 
@@ -121,7 +124,7 @@ class ExperimentActivities:
 
         return await self._store.write(ask)
 
-    @durable
+    @implements(READ_IDEAS)
     async def read_ideas(self, asked: tuple[str, str]) -> list[ProposedExperiment]:
         (run, experimenter), spec = asked, await self._store.spec(asked[0])
         given = {"request": spec.request, "checks": spec.options.checks, "protected": spec.protected}
@@ -167,3 +170,7 @@ def _log(tx: Tx, run: str) -> dict[str, Any]:
         "experiments": experiments,
         "lines": log_lines(experiments, width),
     }
+
+
+def build_activities(shared: SharedAdapters) -> list[object]:
+    return [ExperimentActivities(shared.store, shared.effects, shared.worktrees)]

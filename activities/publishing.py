@@ -1,28 +1,24 @@
 """Posting a run's results to GitHub. Every step is safe to repeat."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
-from loopwright.activities.runtime.defining import durable
+from loopwright.activities.runtime.defining import implements
+from loopwright.activities.runtime.dependencies import SharedAdapters
 from loopwright.adapters.git.landing import open_tip
+from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.store.database import Store
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.runs.receipts import Receipt
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.workspace.environment import CommandEnvironment
 from loopwright.features.publishing import logic as posts
+from loopwright.features.publishing.io.github import GitHub
 from loopwright.features.publishing.io.remote import push
 from loopwright.features.publishing.logic import GitHubBusy, PostDraft, next_wait
 from loopwright.features.publishing.schema.posts import Post, Publication, Published
-from loopwright.features.publishing.schema.workflow import PublishInput
-
-if TYPE_CHECKING:
-    from loopwright.adapters.git.mirror import Mirrors
-    from loopwright.adapters.store.database import Store
-    from loopwright.features.publishing.io.github import GitHub
+from loopwright.features.publishing.schema.workflow import PUBLISH_RESULTS, PublishInput
 
 Step = Callable[[], Awaitable[Post]]
 
@@ -38,10 +34,10 @@ class PublishActivities:
         self._store, self._mirrors, self._github, self._secrets = store, mirrors, github, secrets
         self._one_at_a_time = asyncio.Lock()  # or two runs could each find no issue, and file one
 
-    @durable
+    @implements(PUBLISH_RESULTS)
     async def publish_results(self, request: PublishInput) -> Published:
         spec, published = await self._store.spec(request.run), Published()
-        receipt = await self._store.read(lambda tx: tx.records.receipt(request.run))
+        receipt = await self._store.receipt(request.run)
         receipt = receipt.model_copy(update=request.ending.model_dump())
         async with self._one_at_a_time:
             for what, step in await self._steps(request.run, spec, receipt):
@@ -105,5 +101,10 @@ class PublishActivities:
         return found
 
     async def _receipt(self, run_id: str) -> Receipt | None:
-        key = await self._store.read(lambda tx: tx.records.find(run_id))
-        return await self._store.read(lambda tx: tx.records.receipt(key)) if key else None
+        key = await self._store.find_run(run_id)
+        return await self._store.receipt(key) if key else None
+
+
+def build_activities(shared: SharedAdapters) -> list[object]:
+    github = GitHub(lambda: shared.current_settings().github_api)
+    return [PublishActivities(shared.store, shared.mirrors, github, shared.secrets)]

@@ -1,31 +1,25 @@
 """Sending a digest to the user's targets."""
 
-from __future__ import annotations
-
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING
-
-from loopwright.activities.runtime.defining import durable
+from loopwright.activities.runtime.defining import implements
+from loopwright.activities.runtime.dependencies import SharedAdapters
 from loopwright.activities.runtime.effects import Effects, Recorder
-from loopwright.domain.runs.status import Event, RunStatus
+from loopwright.adapters.host.notifier import Notifier
+from loopwright.adapters.store.database import Store, Tx
+from loopwright.domain.runs.status import RunStatus
 from loopwright.features.reports.logic.digests import MOST_SENT, as_text, digest_of
-from loopwright.features.reports.schema import Delivery, DigestRequest
-
-if TYPE_CHECKING:
-    from loopwright.adapters.host.notifier import Notifier
-    from loopwright.adapters.store.database import Store, Tx
+from loopwright.features.reports.schema import SEND_DIGEST, Delivery, DigestRequest
 
 
 class DigestActivities:
     def __init__(self, store: Store, effects: Effects, notifier: Notifier) -> None:
         self._store, self._effects, self._notifier = store, effects, notifier
 
-    @durable
+    @implements(SEND_DIGEST)
     async def send_digest(self, request: DigestRequest) -> Delivery:
         """What could not be delivered becomes a warning on each of its runs."""
 
         async def job(_interrupted: bool) -> Recorder[Delivery]:
-            found = await self._store.read(lambda tx: {name: tx.records.find(name) for name in request.runs})
+            found = {name: await self._store.find_run(name) for name in request.runs}
             keys = [key for key in found.values() if key]
 
             def write_up(tx: Tx) -> str:
@@ -38,7 +32,7 @@ class DigestActivities:
             def record(tx: Tx) -> Delivery:
                 for key in keys:
                     for problem in problems:
-                        tx.records.add_event(key, Event(kind="warning", text=problem, at=datetime.now(UTC)))
+                        tx.records.note(key, "warning", problem)
                 return Delivery(problems=problems)
 
             return record
@@ -48,3 +42,7 @@ class DigestActivities:
 
 def _unopened(run_id: str) -> RunStatus:
     return RunStatus(id=run_id, status="error", reason="It never started.", next_step="loopwright doctor")
+
+
+def build_activities(shared: SharedAdapters) -> list[object]:
+    return [DigestActivities(shared.store, shared.effects, shared.notifier)]

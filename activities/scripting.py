@@ -1,16 +1,17 @@
 """Stepping a script: results go in, and the calls that it makes next come out."""
 
-from __future__ import annotations
-
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
-from loopwright.activities.runtime.defining import durable
+from loopwright.activities.runtime.defining import implements
+from loopwright.activities.runtime.dependencies import SharedAdapters
+from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.text import clip, one_line, plural
-from loopwright.domain.runs.requests import AgentRequest
+from loopwright.domain.runs.requests import AgentRequest, VerifyRequest, within_limit
+from loopwright.domain.runs.schema import VerificationRefs
 from loopwright.domain.runs.spec import Spec
-from loopwright.domain.runs.status import Event, EventKind
+from loopwright.domain.runs.status import EventKind
 from loopwright.domain.workspace.environment import CommandResult
+from loopwright.features.scripting.io.engine import Engine
 from loopwright.features.scripting.logic import (
     AnyCall,
     ApproveCall,
@@ -24,9 +25,14 @@ from loopwright.features.scripting.logic import (
     most_calls,
 )
 from loopwright.features.scripting.schema import (
+    ADVANCE_SCRIPT,
+    ASK_TO_CONFIRM,
+    DRAFT_SCRIPT,
+    DROP_SCRIPT,
     AdvanceInput,
     AdvanceResult,
     CallResult,
+    ConfirmResultInput,
     DraftInput,
     FinishedCall,
     JournalEntry,
@@ -39,10 +45,6 @@ from loopwright.features.scripting.schema import (
 )
 from loopwright.prompts import render
 
-if TYPE_CHECKING:
-    from loopwright.adapters.store.database import Store, Tx
-    from loopwright.features.scripting.io.engine import Engine
-
 _LINES_A_STEP = 50
 
 
@@ -50,18 +52,18 @@ class ScriptActivities:
     def __init__(self, store: Store, engine: Engine) -> None:
         self._store, self._engine = store, engine
 
-    @durable
+    @implements(DRAFT_SCRIPT)
     async def draft_script(self, writing: DraftInput) -> ScriptDraft:
         """The script that was given; or the scripter's, once it passes the check."""
         spec = await self._store.spec(writing.run)
         request, source, problem = _request(spec), _request(spec).script, ""
         if writer := writing.writer:
-            answer = await self._store.read(lambda tx: tx.records.status(writer).answer)
+            answer = (await self._store.status(writer)).answer
             source = WrittenScript.model_validate_json(answer or "").script
             problem = await self._engine.check(_program(spec, source, writing.run, datetime.now(UTC)))
         if source is not None and not problem:
             product = ScriptOutput(script=source)
-            return ScriptDraft(script=await self._store.write(lambda tx: tx.blobs.put(product)))
+            return ScriptDraft(script=await self._store.put(product))
         task = render(
             "script_task",
             task=request.task,
@@ -71,10 +73,10 @@ class ScriptActivities:
             problem=clip(problem, 4000),
         )
         asking = AgentRequest(goal=task, repo=spec.site.repo, role="scripter")
-        asked = await self._store.write(lambda tx: tx.blobs.put(asking))
+        asked = await self._store.put(asking)
         return ScriptDraft(request=asked, problem=one_line(problem, 300))
 
-    @durable
+    @implements(ADVANCE_SCRIPT)
     async def advance_script(self, advance: AdvanceInput) -> AdvanceResult:
         cursor, spec = advance.cursor, await self._store.spec(advance.cursor.run)
 
@@ -84,9 +86,9 @@ class ScriptActivities:
             return _program(spec, source, cursor.run, cursor.started), journal
 
         async with self._engine.before(cursor.run, cursor.step, lambda: self._store.read(recall)) as script:
-            results = await self._store.read(
-                lambda tx: [_result(tx, spec, script.calls[done.call], done) for done in cursor.done]
-            )
+            results = [
+                await self._store.read(_result, spec, script.calls[done.call], done) for done in cursor.done
+            ]
             printed = await script.step(results)
 
             def record(tx: Tx) -> AdvanceResult:
@@ -105,7 +107,18 @@ class ScriptActivities:
 
             return await self._store.write(record)
 
-    @durable
+    @implements(ASK_TO_CONFIRM)
+    async def ask_to_confirm(self, confirming: ConfirmResultInput) -> VerificationRefs | None:
+        """A goal that began on other work was guarded only from there on, and maybe by other checks."""
+        spec, child = await self._store.spec(confirming.run), await self._store.spec(confirming.child)
+        checks = list(dict.fromkeys([*spec.options.checks, *child.options.checks]))
+        if child.request.kind != "goal" or (child.base == spec.base and {*checks} == {*child.options.checks}):
+            return None
+        request = VerifyRequest(**child.restated() | {"checks": within_limit(checks)})
+        submission = (await self._store.inherited(confirming.child)).submission
+        return VerificationRefs(request=await self._store.put(request), submission=submission)
+
+    @implements(DROP_SCRIPT)
     async def drop_script(self, run: str) -> None:
         await self._engine.release(run)
 
@@ -150,4 +163,10 @@ def _ended(tx: Tx, cursor: ScriptCursor, finish: ScriptEnding) -> AdvanceResult:
 
 def _tell(tx: Tx, cursor: ScriptCursor, kind: EventKind, text: str) -> None:
     if text:
-        tx.records.add_event(cursor.run, Event(kind=kind, text=text, at=datetime.now(UTC)))
+        tx.records.note(cursor.run, kind, text)
+
+
+def build_activities(shared: SharedAdapters) -> list[object]:
+    engine = Engine()
+    shared.exits.push_async_callback(engine.close)
+    return [ScriptActivities(shared.store, engine)]

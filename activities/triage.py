@@ -1,13 +1,13 @@
 """Gathering the evidence on CI failures, and recording what follows from it."""
 
-from __future__ import annotations
-
 import asyncio
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from loopwright.activities.runtime.defining import durable
+from loopwright.activities.runtime.defining import implements
+from loopwright.activities.runtime.dependencies import SharedAdapters
 from loopwright.activities.runtime.effects import Effects, Recorder
+from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import mask
 from loopwright.domain.common.text import clip, plural, slug
@@ -15,9 +15,11 @@ from loopwright.domain.runs.requests import MAX_TEXT, MOST_CHECKS, GoalRequest
 from loopwright.domain.runs.schema import ChildTask
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.workspace.environment import Workspace
+from loopwright.features.memory.io.repository import MemoryRepository
 from loopwright.features.memory.io.writer import MemoryWriter, today
 from loopwright.features.triage.io.ci_reports import read_ci
 from loopwright.features.triage.io.history import dependency_change, first_parents, good_commit
+from loopwright.features.triage.io.reruns import Reruns
 from loopwright.features.triage.logic import digest, verdicts
 from loopwright.features.triage.logic.commands import thorough, usual_check
 from loopwright.features.triage.logic.inquiry import Investigation, inquiries
@@ -25,6 +27,11 @@ from loopwright.features.triage.logic.logs import CiReport
 from loopwright.features.triage.logic.survey import ObservedRun, Survey
 from loopwright.features.triage.schema.findings import TriageFinding
 from loopwright.features.triage.schema.workflow import (
+    CONCLUDE_TRIAGE,
+    DECIDE_ON_FAILURE,
+    PROBE_FAILURE,
+    REMEMBER_FAILURES,
+    SURVEY_FAILURES,
     ConcludeInput,
     DecideInput,
     InvestigationRef,
@@ -37,12 +44,6 @@ from loopwright.features.triage.schema.workflow import (
 )
 from loopwright.prompts import render
 
-if TYPE_CHECKING:
-    from loopwright.adapters.git.mirror import Mirrors
-    from loopwright.adapters.store.database import Store, Tx
-    from loopwright.features.memory.io.repository import MemoryRepository
-    from loopwright.features.triage.io.reruns import Reruns
-
 
 class TriageActivities:
     def __init__(
@@ -51,13 +52,13 @@ class TriageActivities:
         effects: Effects,
         mirrors: Mirrors,
         reruns: Reruns,
-        library: MemoryRepository,
-        scribe: MemoryWriter,
+        repository: MemoryRepository,
+        writer: MemoryWriter,
     ) -> None:
         self._store, self._effects, self._mirrors = store, effects, mirrors
-        self._reruns, self._library, self._scribe = reruns, library, scribe
+        self._reruns, self._repository, self._writer = reruns, repository, writer
 
-    @durable
+    @implements(SURVEY_FAILURES)
     async def survey_failures(self, workspace: Workspace) -> SurveyResult:
         """A quick check is run several times, since a flake can pass the first."""
         spec = await self._store.spec(workspace.run)
@@ -74,16 +75,13 @@ class TriageActivities:
         found, notes = await asyncio.to_thread(
             inquiries, survey, line, bool(request.last_good), request.reruns
         )
-        return await self._store.write(
-            lambda tx: SurveyResult(
-                leads=[_lead(tx, each) for each in found], left_out=tx.blobs.put(LeftOut(notes=notes))
-            )
-        )
+        leads = [await self._store.write(_lead, each) for each in found]
+        return SurveyResult(leads=leads, left_out=await self._store.put(LeftOut(notes=notes)))
 
-    @durable
+    @implements(PROBE_FAILURE)
     async def probe_failure(self, probe: ProbeInput) -> InvestigationRef:
         workspace, spec = probe.workspace, await self._store.spec(probe.workspace.run)
-        inquiry = await self._store.read(lambda tx: tx.blobs.load(probe.inquiry, Investigation))
+        inquiry = await self._store.load(probe.inquiry, Investigation)
         trial, repo = inquiry.next_trial(), spec.site.repo
         assert trial
         if trial.purpose == "history":
@@ -97,13 +95,13 @@ class TriageActivities:
             inquiry.change = await asyncio.to_thread(
                 dependency_change, self._mirrors.path(repo), *between, onto
             )
-        return await self._store.write(lambda tx: _lead(tx, inquiry))
+        return await self._store.write(_lead, inquiry)
 
-    @durable
+    @implements(DECIDE_ON_FAILURE)
     async def decide_on_failure(self, request: DecideInput) -> TriageDecision:
         """A rollback that holds needs no model. Any other bug or dependency becomes a goal."""
         run, spec = request.run, await self._store.spec(request.run.key)
-        inquiry = await self._store.read(lambda tx: tx.blobs.load(request.inquiry, Investigation))
+        inquiry = await self._store.load(request.inquiry, Investigation)
         finding, name = verdicts.finding(inquiry), f"fix-{request.name}"
         if commit := verdicts.rollback(inquiry):
             await asyncio.to_thread(self._mirrors.keep, spec.site.repo, commit)
@@ -122,7 +120,7 @@ class TriageActivities:
 
         return await self._store.write(record)
 
-    @durable
+    @implements(CONCLUDE_TRIAGE)
     async def conclude_triage(self, request: ConcludeInput) -> TriageConclusion:
         fired = (await self._store.spec(request.run.key)).request.fired
         open_fixes = fired.open_fixes if fired else []
@@ -139,17 +137,17 @@ class TriageActivities:
 
         return await self._store.write(conclude)
 
-    @durable
+    @implements(REMEMBER_FAILURES)
     async def remember_failures(self, run: str) -> None:
         spec = await self._store.spec(run)
-        status = await self._store.read(lambda tx: tx.records.status(run))
-        memory = await self._library.read(spec.place)
-        await self._scribe.write(
+        status = await self._store.status(run)
+        memory = await self._repository.read(spec.place)
+        await self._writer.write(
             run, "triage", digest.memory_edits(status.failures, memory, status.id, today())
         )
 
     def _reported(self, spec: Spec, request: TriageRequest) -> CiReport | None:
-        reported, secrets = read_ci(request, Path(spec.site.repo)), self._scribe.secrets(spec.site)
+        reported, secrets = read_ci(request, Path(spec.site.repo)), self._writer.secrets(spec.site)
         if reported:
             reported.tail = mask(reported.tail, secrets)
             reported.messages = {
@@ -201,3 +199,13 @@ def _fix(spec: Spec, inquiry: Investigation, finding: TriageFinding) -> GoalRequ
         checks=checks[:MOST_CHECKS],
         allow_failing=may_fail,
     )
+
+
+def build_activities(shared: SharedAdapters) -> list[object]:
+    repository = MemoryRepository(shared.store)
+    writer = MemoryWriter(shared.store, repository, shared.secrets)
+    return [
+        TriageActivities(
+            shared.store, shared.effects, shared.mirrors, Reruns(shared.worktrees), repository, writer
+        )
+    ]

@@ -22,6 +22,7 @@ from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.store.database import Store
 from loopwright.adapters.store.hosts import HOLDING
 from loopwright.domain.common.errors import Moved
+from loopwright.domain.common.names import ACTIVITY_PREFIX
 
 
 class RedactSummaries(Interceptor):
@@ -38,14 +39,21 @@ class _Inbound(WorkflowInboundInterceptor):
 
 class _Outbound(WorkflowOutboundInterceptor):
     def start_activity(self, input: StartActivityInput) -> workflow.ActivityHandle[Any]:
-        input.summary = input.activity.removeprefix("loopwright.").replace("_", " ")
+        if _is_ours():
+            input.summary = input.activity.removeprefix(ACTIVITY_PREFIX).replace("_", " ")
         return super().start_activity(input)
 
     async def start_child_workflow(
         self, input: StartChildWorkflowInput
     ) -> workflow.ChildWorkflowHandle[Any, Any]:
-        input.static_summary = input.workflow
+        if _is_ours():
+            input.static_summary = input.workflow
         return await super().start_child_workflow(input)
+
+
+def _is_ours() -> bool:
+    """The plugin shares a worker with the user's own workflows, which keep their summaries."""
+    return type(workflow.instance()).__module__.startswith("loopwright.")
 
 
 class Fencing(Interceptor):
@@ -57,9 +65,9 @@ class Fencing(Interceptor):
         return _Fenced(next, self)
 
     async def hold(self, run: str) -> None:
-        placed = await self._store.read(lambda tx: tx.hosts.placement(run))
+        placed = await self._store.placement(run)
         if not placed or placed.queue != self._queue:
-            raise ApplicationError("The run has moved.", type=Moved.__name__, non_retryable=True)
+            raise ApplicationError("The run has moved.", type=Moved.failure_type, non_retryable=True)
         HOLDING.set((run, placed))
         if placed.epoch:
             async with self._arriving[run]:

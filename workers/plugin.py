@@ -12,12 +12,8 @@ from temporalio.contrib.pydantic import PydanticPayloadConverter
 from temporalio.converter import DataConverter, DefaultFailureConverter, DefaultPayloadConverter
 from temporalio.plugin import SimplePlugin
 from temporalio.worker import (
-    Interceptor,
     Worker,
     WorkerConfig,
-    WorkflowInboundInterceptor,
-    WorkflowInterceptorClassInput,
-    WorkflowOutboundInterceptor,
     WorkflowRunner,
 )
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
@@ -35,7 +31,7 @@ class LoopwrightPlugin(SimplePlugin):
 
     def __init__(self, home: str | Path | None = None) -> None:
         self._settings = load_settings(home=home) if home else load_settings()
-        self._discretion = [_RedactOwnSummaries()] if self._settings.payload_codec else []
+        self._redaction = [RedactSummaries()] if self._settings.payload_codec else []
         self._queue: str | None = None
         self._wiring: Wiring | None = None  # from when a worker is built until it runs
         self._is_hosting = False
@@ -44,7 +40,7 @@ class LoopwrightPlugin(SimplePlugin):
             data_converter=self._converter,
             workflows=WORKFLOWS,
             workflow_runner=_passing_through,
-            interceptors=self._discretion,
+            interceptors=self._redaction,
         )
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
@@ -91,7 +87,7 @@ class LoopwrightPlugin(SimplePlugin):
         await require_namespace(client)
         lock = Cluster(self._settings).hold_home(client.service_client.config.target_host)
         try:
-            async with wiring.serving(of_workflows=self._discretion):
+            async with wiring.serving(of_workflows=self._redaction):
                 yield
         finally:
             os.close(lock)
@@ -119,22 +115,6 @@ class LoopwrightPlugin(SimplePlugin):
             f"Your Temporal client cannot decode what `payload_codec` {name!r} encodes. "
             "Give it that codec: `Client.connect(..., data_converter=DataConverter(payload_codec=...))`."
         )
-
-
-class _RedactOwnSummaries(Interceptor):
-    """Your workflows keep their summaries."""
-
-    def workflow_interceptor_class(
-        self, input: WorkflowInterceptorClassInput
-    ) -> type[WorkflowInboundInterceptor]:
-        discreet = RedactSummaries().workflow_interceptor_class(input)
-
-        class Inbound(WorkflowInboundInterceptor):
-            def init(self, outbound: WorkflowOutboundInterceptor) -> None:
-                is_ours = any(outbound.info().workflow_type == each.__name__ for each in WORKFLOWS)
-                (discreet(self.next) if is_ours else self.next).init(outbound)
-
-        return Inbound
 
 
 def _passing_through(runner: WorkflowRunner | None) -> WorkflowRunner:

@@ -72,7 +72,7 @@ async def _drain(store: Store, seconds: float, stopping: asyncio.Event) -> None:
     with contextlib.suppress(Unavailable):
         await store.beat()
         while time.monotonic() < deadline and not stopping.is_set():
-            if not any(h.runs for h in await store.read(lambda tx: tx.hosts.all()) if h.queue == store.host):
+            if not any(h.runs for h in await store.hosts() if h.queue == store.host):
                 return
             await asyncio.sleep(_DRAIN_POLL)
 

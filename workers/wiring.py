@@ -15,31 +15,17 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 from loopwright.activities.agent.conversations import AnswerActivities, Conversations
 from loopwright.activities.agent.models import ModelActivities
 from loopwright.activities.agent.tools import ToolActivities
-from loopwright.activities.evals.evaluation import EvaluationActivities
-from loopwright.activities.evals.improvement import ImprovementActivities
-from loopwright.activities.evals.lessons import LessonActivities
-from loopwright.activities.evals.trials import TrialActivities
-from loopwright.activities.experiments import ExperimentActivities
-from loopwright.activities.fanout import FanOutActivities
 from loopwright.activities.memory.access import MemoryAccess
-from loopwright.activities.memory.distill import DistillActivities
-from loopwright.activities.memory.upkeep import UpkeepActivities
-from loopwright.activities.publishing import PublishActivities
-from loopwright.activities.reports import DigestActivities
-from loopwright.activities.routines.firings import FiringActivities
-from loopwright.activities.routines.launch import LaunchActivities
-from loopwright.activities.runtime.defining import is_durable
+from loopwright.activities.runtime.defining import activities_of
+from loopwright.activities.runtime.dependencies import SharedAdapters
 from loopwright.activities.runtime.effects import Effects
 from loopwright.activities.runtime.hosts import HostAssignment
 from loopwright.activities.runtime.runs import NoticeActivities, RunActivities
 from loopwright.activities.runtime.spec_builder import SpecBuilder
 from loopwright.activities.runtime.workspaces import WorkspaceActivities
-from loopwright.activities.scripting import ScriptActivities
-from loopwright.activities.triage import TriageActivities
 from loopwright.activities.verify.checks import CheckActivities, VerdictActivities
 from loopwright.activities.verify.screenshots import ScreenshotActivities
 from loopwright.adapters.browser.camera import Screenshotter
-from loopwright.adapters.git.landing import is_merged
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.host.machine import Host
@@ -53,43 +39,26 @@ from loopwright.adapters.stack.cluster import stack_for
 from loopwright.adapters.stack.launcher import Stack
 from loopwright.adapters.stack.tools import find_bwrap
 from loopwright.adapters.store.database import Store
-from loopwright.adapters.store.migrate import migrate
 from loopwright.adapters.temporal.connecting import SearchAttributes
-from loopwright.features.evals.io.isolation import TrialIsolation
-from loopwright.features.evals.io.suites import MemoryCopies
+from loopwright.domain.runs.requests import request_types
+from loopwright.features import feature_modules
 from loopwright.features.memory.io.repository import MemoryRepository
-from loopwright.features.memory.io.writer import MemoryWriter
-from loopwright.features.publishing.io.github import GitHub
-from loopwright.features.routines.io.schedules import Schedules
-from loopwright.features.routines.io.upstream import Upstream
-from loopwright.features.scripting.io.engine import Engine
-from loopwright.features.triage.io.reruns import Reruns
+from loopwright.features.publishing.io.remote import require_private_token
 from loopwright.settings import Settings, load_settings
 from loopwright.workers.interceptors import Fencing
 from loopwright.workflows.agent import AgentWorkflow
-from loopwright.workflows.evals import EvaluateWorkflow, TrialWorkflow
-from loopwright.workflows.experiments import OptimizeWorkflow
-from loopwright.workflows.fanout import FanOutWorkflow
 from loopwright.workflows.goal import GoalWorkflow
-from loopwright.workflows.memory import DistillWorkflow
-from loopwright.workflows.routines import RoutineWorkflow
-from loopwright.workflows.scripting import ScriptWorkflow
-from loopwright.workflows.triage import TriageWorkflow
 from loopwright.workflows.verify import VerifyWorkflow
 
 WORKFLOWS = [
     AgentWorkflow,
-    DistillWorkflow,
-    EvaluateWorkflow,
-    FanOutWorkflow,
     GoalWorkflow,
-    OptimizeWorkflow,
-    RoutineWorkflow,
-    ScriptWorkflow,
-    TriageWorkflow,
-    TrialWorkflow,
     VerifyWorkflow,
+    *(each for module in feature_modules("loopwright.workflows.{}") for each in module.WORKFLOWS),
 ]
+
+# Finding the request types imports modules, which a workflow must not do, so it is done here first.
+request_types()
 
 # Importing our models anew for each workflow would cost a tenth of a second.
 RUNNER = SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules("loopwright"))
@@ -116,63 +85,50 @@ class Wiring:
         self.store = Store(settings.home, settings.database_url)
         self.store.host, self.store.labels = self._host.queue, settings.labels
         self.store.localise = self._host.localise
-        self._effects, self._claude, self._engine = Effects(self.store), Claude(settings), Engine()
+        self._effects, self._claude = Effects(self.store), Claude(settings)
+        self._exits = contextlib.AsyncExitStack()
 
     def activities(self, task_queue: str) -> list[Callable[..., Any]]:
-        """All of them are served on the shared queue and on the host's. The workflow chooses."""
-        client, settings, host, store = self._client, self._settings, self._host, self.store
-        effects, claude, mirrors = self._effects, self._claude, Mirrors(settings.home, store.fence)
+        """Build every activity. Each is served on the shared queue and the host's, and workflows choose."""
+        settings, mirrors = self._settings, Mirrors(self._settings.home, self.store.fence)
         sandbox = Sandbox(lambda: find_bwrap(settings), self._stack.ports)
-        worktrees = self._worktrees = Worktrees(settings.home, mirrors, sandbox, store)
-        library, camera = MemoryRepository(store), Screenshotter(worktrees)
-        connectors = Connectors(lambda: load_settings(home=settings.home).mcp)
-        scribe = MemoryWriter(
-            store, library, lambda site: [*secrets_of(site).values(), os.environ.get(KEY_VARIABLE, "")]
+        self._worktrees = Worktrees(settings.home, mirrors, sandbox, self.store)
+        shared = SharedAdapters(
+            settings=settings,
+            temporal=self._client,
+            task_queue=task_queue,
+            store=self.store,
+            effects=self._effects,
+            host=self._host,
+            mirrors=mirrors,
+            worktrees=self._worktrees,
+            notifier=Notifier(lambda: load_settings(home=settings.home).notify),
+            secrets=lambda site: [*secrets_of(site).values(), os.environ.get(KEY_VARIABLE, "")],
+            exits=self._exits,
         )
+        holders = self._core_activities(shared)
+        for feature in feature_modules("loopwright.activities.{}"):
+            holders += feature.build_activities(shared)
+        return [each for holder in holders for each in activities_of(holder)]
 
-        engine, copies = self._engine, MemoryCopies(settings.home)
-        seating = TrialIsolation(store, mirrors, copies)
-        notifier = Notifier(lambda: load_settings(home=settings.home).notify)
-        github = GitHub(lambda: load_settings(home=settings.home).github_api)
-        models = ModelActivities(store, effects, claude, Conversations(store))
-        holders = [
-            RunActivities(
-                store,
-                host,
-                mirrors,
-                SpecBuilder(store, host, mirrors, library, connectors),
-                SearchAttributes(client),
-            ),
+    def _core_activities(self, shared: SharedAdapters) -> list[object]:
+        store, effects, worktrees = shared.store, shared.effects, shared.worktrees
+        memory, camera = MemoryAccess(store, MemoryRepository(store)), Screenshotter(worktrees)
+        connectors = Connectors(lambda: shared.current_settings().mcp)
+        models = ModelActivities(store, effects, self._claude, Conversations(store))
+        specs = SpecBuilder(shared, memory, connectors, require_private_token)
+        return [
+            RunActivities(store, shared.host, shared.mirrors, specs, SearchAttributes(shared.temporal)),
+            NoticeActivities(store, effects, shared.notifier),
             HostAssignment(store),
-            VerdictActivities(store),
-            AnswerActivities(store),
-            FanOutActivities(store, mirrors),
-            NoticeActivities(store, effects, notifier),
-            DigestActivities(store, effects, notifier),
-            FiringActivities(store, effects, notifier, Schedules(client, task_queue)),
-            LaunchActivities(store, host, mirrors, Upstream, is_merged, github.job_logs),
+            WorkspaceActivities(shared, memory),
             models,
-            ScriptActivities(store, engine),
-            ToolActivities(
-                store, effects, worktrees, MemoryAccess(store, library), connectors, camera, models
-            ),
-            ScreenshotActivities(store, effects, camera, library, scribe),
-            DistillActivities(store, effects, worktrees, library, scribe),
-            UpkeepActivities(store, library, scribe, host),
-            WorkspaceActivities(store, effects, mirrors, worktrees),
-            CheckActivities(store, effects, mirrors, worktrees),
-            PublishActivities(store, mirrors, github, scribe.secrets),
-            EvaluationActivities(store, host, mirrors, library, copies),
-            TrialActivities(store, library, seating),
-            LessonActivities(store, mirrors, library, scribe, seating),
-            ImprovementActivities(store, library, scribe, seating),
-            ExperimentActivities(store, effects, worktrees),
-            TriageActivities(store, effects, mirrors, Reruns(worktrees), library, scribe),
+            ToolActivities(store, effects, worktrees, memory, connectors, camera, models),
+            AnswerActivities(store),
+            CheckActivities(store, effects, shared.mirrors, worktrees),
+            ScreenshotActivities(store, effects, camera),
+            VerdictActivities(store),
         ]
-        methods = (
-            getattr(holder, name) for holder in holders for name in vars(type(holder)) if name[0] != "_"
-        )
-        return [method for method in methods if is_durable(method)]
 
     @contextlib.asynccontextmanager
     async def serving(
@@ -180,10 +136,10 @@ class Wiring:
     ) -> AsyncIterator[str]:
         """Serve the store's queue, whose name this yields, and this host's own."""
         store, queue = self.store, self._host.queue
-        await migrate(store)
-        shared = self._stack.task_queue(await store.read(lambda tx: tx.hosts.store_id()))
+        await store.migrate()
+        shared = self._stack.task_queue(await store.store_id())
         common = {"client": self._client, "activities": self.activities(shared), **_TUNING}
-        await store.write(lambda tx: tx.ledger.abandon())  # a host has one worker, so their owner is dead
+        await store.abandon_charges()  # a host has one worker, so their owner is dead
         await store.beat()
         fenced = [*interceptors, Fencing(store, queue, self._effects, self._worktrees)]
         try:
@@ -201,7 +157,7 @@ class Wiring:
                 yield shared
         finally:
             await self._effects.stop()
-            await self._engine.close()
+            await self._exits.aclose()
             await self._claude.close()
             store.close()
 

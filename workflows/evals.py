@@ -1,23 +1,36 @@
 """A suite, with and without memory; and the gate, which keeps only the edits that help."""
 
 from itertools import product
-from typing import cast
 
-from pydantic import ValidationError
 from temporalio import workflow
 from temporalio.exceptions import ActivityError
 
-from loopwright.activities.evals.evaluation import EvaluationActivities
-from loopwright.activities.evals.improvement import ImprovementActivities
-from loopwright.activities.evals.lessons import LessonActivities
-from loopwright.activities.evals.trials import TrialActivities
 from loopwright.domain.common.text import plural
 from loopwright.domain.runs.details import part_details
 from loopwright.domain.runs.schema import ChildResult
 from loopwright.domain.runs.status import Ending, RunStatus
 from loopwright.features.evals.schema.results import version_of
 from loopwright.features.evals.schema.workflow import (
+    CHOOSE_LESSONS,
+    CLOSE_LESSON,
+    CONCLUDE,
+    GATE_CANDIDATE,
+    LEAVE_OUT_RULES,
     MOST_TRIALS,
+    NEXT_CANDIDATE,
+    OPEN_LESSON,
+    OPEN_SUITE,
+    PROPOSE_EDIT,
+    RECORD_TRIAL,
+    REMOVE_COPIES,
+    SEAL_CASE,
+    SEAL_GRADING,
+    STUDY_FAILURES,
+    TRIAL_WORKFLOW,
+    UNSEAL_IMPROVER,
+    UNSEAL_LESSON,
+    UNSEAL_TRIAL,
+    WEIGH_RULES,
     Ablations,
     EvaluateRequest,
     EvaluationState,
@@ -27,34 +40,30 @@ from loopwright.features.evals.schema.workflow import (
     TrialTask,
     Variant,
 )
-from loopwright.workflows.runtime.calls import call, cause_of, child, together
+from loopwright.workflows.runtime.calls import INPUT_ERRORS, call, cause_of, child, together
 from loopwright.workflows.runtime.children import ChildRuns, run_child
 from loopwright.workflows.runtime.last_steps import distill
 from loopwright.workflows.runtime.run import RunWorkflow
 
 
-@workflow.defn(failure_exception_types=[ValidationError, TypeError])
+@workflow.defn(name=EvaluateRequest.workflow, failure_exception_types=INPUT_ERRORS)
 class EvaluateWorkflow(RunWorkflow):
     @workflow.run
     async def run(self, request: EvaluateRequest) -> RunStatus:
         return await self.run_once(request, lambda: self._evaluate(request), _put_away)
 
     async def _evaluate(self, request: EvaluateRequest) -> Ending:
-        self._request, self._tree, self._run = request, ChildRuns(self), self.state.opened.run
+        self._request, self._children, self._run = request, ChildRuns(self), self.context.run
         self._graded: dict[str, TrialGrade] = {}
         self._cut_short: Ending | None = None
-        self._suite = await call(
-            EvaluationActivities.open_suite, self._run, "read the suite", self._run.queue
-        )
+        self._suite = await call(OPEN_SUITE, self._run, "read the suite", self._run.queue)
         self._cases = list(range(len(self._suite.marks)))
         self._current = Variant(arm="memory", memory=self._suite.memory)
         self.note("step", f"{plural(len(self._cases), 'case')} on memory {version_of(self._suite.memory)}")
         jobs = {"run": self._arms, "compound": self._compound, "improve": self._improve}
         remark = await jobs.get(request.job, self._ablate)()
         ending = self._cut_short or Ending(status="completed", reason=remark)
-        return await call(
-            EvaluationActivities.conclude, (self._run.key, ending), "sum up the results", self._run.queue
-        )
+        return await call(CONCLUDE, (self._run.key, ending), "sum up the results", self._run.queue)
 
     async def _arms(self) -> str:
         known = {"memory": self._current, "history": Variant(arm="history", history=self._suite.history)}
@@ -77,7 +86,7 @@ class EvaluateWorkflow(RunWorkflow):
     async def _compound(self) -> str:
         await self._try([self._current])
         for lesson in await call(
-            LessonActivities.choose_lessons,
+            CHOOSE_LESSONS,
             self._standing(),
             "choose the cases to learn from",
             self._run.queue,
@@ -99,9 +108,7 @@ class EvaluateWorkflow(RunWorkflow):
             standing.improver = await self._study(standing)
             if not standing.improver:
                 return "No training case fails, so there is nothing more to study."
-            if why_not := await call(
-                ImprovementActivities.propose_edit, standing, "read the proposed edit", self._run.queue
-            ):
+            if why_not := await call(PROPOSE_EDIT, standing, "read the proposed edit", self._run.queue):
                 self.note("verdict", why_not)
             if not standing.improver.succeeded:
                 self._cut_short = Ending(status=standing.improver.status, reason=standing.improver.reason)
@@ -111,17 +118,15 @@ class EvaluateWorkflow(RunWorkflow):
 
     async def _study(self, standing: EvaluationState) -> ChildResult | None:
         try:
-            study = await call(
-                ImprovementActivities.study_failures, standing, "gather the failures", self._run.queue
-            )
+            study = await call(STUDY_FAILURES, standing, "gather the failures", self._run.queue)
             if not study.ticket:
                 return None
-            self.state.status.iterations = standing.round
+            self.add_iterations(1)
             self.note("step", f"round {standing.round}: propose an edit")
-            return await self._tree.run(study.ticket, self.state.status.step)
+            return await self._children.run(study.task, self.state.status.step)
         finally:
             await call(
-                ImprovementActivities.unseal_improver,
+                UNSEAL_IMPROVER,
                 standing,
                 "remove the sealed copy",
                 self._run.queue,
@@ -132,24 +137,18 @@ class EvaluateWorkflow(RunWorkflow):
         """One at a time, each against memory as the last one left it."""
         queue = self._run.queue
         while not self._cut_short and (
-            gating := await call(
-                ImprovementActivities.next_candidate, self._standing(), "next candidate", queue
-            )
+            gating := await call(NEXT_CANDIDATE, self._standing(), "next candidate", queue)
         ):
             self.note("step", f"try the edit {gating.candidate.change} on held-out cases")
             await self._try([gating.current, gating.candidate.variant], gating.candidate.cases)
             if not self._cut_short:
-                self._current = await call(
-                    ImprovementActivities.gate_candidate, gating, "keep or drop the edit", queue
-                )
+                self._current = await call(GATE_CANDIDATE, gating, "keep or drop the edit", queue)
 
     async def _ablate(self) -> str:
         asked = Ablations(run=self._run, current=self._current)
-        ablations = await call(
-            ImprovementActivities.leave_out_rules, asked, "leave out each rule", self._run.queue
-        )
+        ablations = await call(LEAVE_OUT_RULES, asked, "leave out each rule", self._run.queue)
         await self._try([self._current, *(each.variant for each in ablations.without)])
-        await call(ImprovementActivities.weigh_rules, ablations, "weigh the rules", self._run.queue)
+        await call(WEIGH_RULES, ablations, "weigh the rules", self._run.queue)
         return ""
 
     async def _try(self, variants: list[Variant], cases: list[int] | None = None) -> None:
@@ -160,15 +159,14 @@ class EvaluateWorkflow(RunWorkflow):
     async def _grade(self, trial: TrialTask) -> TrialGrade:
         """A trial is run once, however often its result is needed."""
         if trial.name not in self._graded:
-            async with self._tree.slot():
+            async with self._children.slot():
                 if len(self._graded) >= MOST_TRIALS:
                     reason = f"It reached the limit of {MOST_TRIALS:,} trials."
                     self._cut_short = Ending(status="max_iterations", reason=reason)
                 if self._cut_short:
                     return TrialGrade(outcome="error")
-                graded = cast(
-                    TrialGrade,
-                    await child(TrialWorkflow.run, trial, self._run, f"trial-{trial.name}", trial.title),
+                graded = await child(
+                    TRIAL_WORKFLOW, trial, TrialGrade, self._run, f"trial-{trial.name}", trial.title
                 )
             self._graded[trial.name] = graded
             if graded.out_of_budget:
@@ -178,14 +176,14 @@ class EvaluateWorkflow(RunWorkflow):
     async def _learn(self, lesson: Lesson) -> Variant:
         queue = self._run.queue
         try:
-            if task := await call(LessonActivities.open_lesson, lesson, "open the lesson", queue):
-                async with self._tree.slot():
+            if task := await call(OPEN_LESSON, lesson, "open the lesson", queue):
+                async with self._children.slot():
                     ending = await distill(task)
                 if not ending.succeeded:
                     self.note("warning", f"Distilling ended as {ending.status}. {ending.reason}")
         finally:
-            await call(LessonActivities.unseal_lesson, lesson, "remove the sealed copy", queue, cleanup=True)
-        return await call(LessonActivities.close_lesson, lesson, "close the lesson", queue)
+            await call(UNSEAL_LESSON, lesson, "remove the sealed copy", queue, cleanup=True)
+        return await call(CLOSE_LESSON, lesson, "close the lesson", queue)
 
     def _trial(self, variant: Variant, case: int, repeat: int) -> TrialTask:
         mark = self._suite.marks[case]
@@ -200,24 +198,27 @@ class EvaluateWorkflow(RunWorkflow):
 
 
 async def _put_away(root: RunWorkflow, _ending: Ending) -> None:
-    run = root.state.opened.run
-    await call(EvaluationActivities.remove_copies, run.key, "remove the copies of memory", run.queue)
+    run = root.context.run
+    await call(REMOVE_COPIES, run.key, "remove the copies of memory", run.queue)
 
 
-@workflow.defn
+@workflow.defn(name=TRIAL_WORKFLOW)
 class TrialWorkflow:
     @workflow.run
     async def run(self, trial: TrialTask) -> TrialGrade:
         run, attempt = trial.run, TrialAttempt(trial=trial)
         try:
             workflow.set_current_details(part_details(run, f"attempt {trial.title}"))
-            case = await call(TrialActivities.seal_case, trial, "make a sealed copy", run.queue)
+            case = await call(SEAL_CASE, trial, "make a sealed copy", run.queue)
             attempt.made = await run_child(run, case, "attempt the case")
             workflow.set_current_details(part_details(run, f"grade {trial.title}"))
-            if grading := await call(TrialActivities.seal_grading, attempt, "seal the result", run.queue):
+            if grading := await call(SEAL_GRADING, attempt, "seal the result", run.queue):
                 attempt.judged = await run_child(run, grading, "grade the attempt")
         except ActivityError as error:
             attempt.trouble = cause_of(error)
         finally:
-            await call(TrialActivities.unseal_trial, trial, "remove the sealed copy", run.queue, cleanup=True)
-        return await call(TrialActivities.record_trial, attempt, "record the grade", run.queue)
+            await call(UNSEAL_TRIAL, trial, "remove the sealed copy", run.queue, cleanup=True)
+        return await call(RECORD_TRIAL, attempt, "record the grade", run.queue)
+
+
+WORKFLOWS = [EvaluateWorkflow, TrialWorkflow]

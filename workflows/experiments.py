@@ -1,9 +1,7 @@
 """Propose, make, check, measure, keep what is beyond the noise; then confirm the winner afresh."""
 
-from pydantic import ValidationError
 from temporalio import workflow
 
-from loopwright.activities.experiments import ExperimentActivities
 from loopwright.domain.common.base import Ref
 from loopwright.domain.runs.schema import ChildTask
 from loopwright.domain.runs.status import Ending, RunStatus
@@ -20,13 +18,25 @@ from loopwright.features.experiments.schema.log import ExperimentResult, SearchS
 from loopwright.features.experiments.schema.noise import PairedComparison, baseline_is_known, figure
 from loopwright.features.experiments.schema.search import Reading, Search
 from loopwright.features.experiments.schema.workflow import (
+    ASK_FOR_IDEAS,
+    ENTER_EXPERIMENT,
+    MEASURE,
+    OPEN_SEARCH,
+    READ_IDEAS,
+    RECORD_SEARCH,
     IdeasInput,
     LogExperimentInput,
     OptimizeRequest,
     ProposedExperiment,
     SearchContinuation,
 )
-from loopwright.workflows.runtime.calls import call, history_is_long, temporary_worktree, together
+from loopwright.workflows.runtime.calls import (
+    INPUT_ERRORS,
+    call,
+    history_is_long,
+    temporary_worktree,
+    together,
+)
 from loopwright.workflows.runtime.children import ChildRuns
 from loopwright.workflows.runtime.last_steps import learn
 from loopwright.workflows.runtime.run import RunWorkflow
@@ -36,18 +46,21 @@ _RETRIES_OF_THE_OLD = 2
 _FOREIGN = "The metric's output changed in form, so the number may not be the metric's own:"
 
 
-@workflow.defn(failure_exception_types=[ValidationError, TypeError])
+@workflow.defn(name=OptimizeRequest.workflow, failure_exception_types=INPUT_ERRORS)
 class OptimizeWorkflow(RunWorkflow):
+    iteration_noun = "experiment"
+
     @workflow.run
     async def run(self, request: OptimizeRequest | SearchContinuation) -> RunStatus:
         return await self.live(self._pursue(request))
 
     async def _pursue(self, request: OptimizeRequest | SearchContinuation) -> RunStatus:
         if isinstance(request, SearchContinuation):
-            self.state, self._search = request.state, request.search
+            self.restore(request.state)
+            self._search = request.search
         elif refused := await self.open(request):
             return refused
-        self._tree, self._run = ChildRuns(self), self.state.opened.run
+        self._children, self._run = ChildRuns(self), self.context.run
         ending = await self.supervise(self._optimize())
         if ending is None:
             workflow.continue_as_new(SearchContinuation(state=self.state, search=self._search))
@@ -59,10 +72,10 @@ class OptimizeWorkflow(RunWorkflow):
     async def _optimize(self) -> Ending | None:
         if not self.state.baseline and (ending := await self._baseline()):
             return ending
-        search, limits = self._search, self.state.supervision
+        search = self._search
         while not history_is_long(self._run):
             best = search.best
-            stop = stop_for(search, limits.limits) or await self._round()
+            stop = stop_for(search, self.limits) or await self._round()
             if stop or (search.best != best and search.reached_target):
                 ending = await self._conclude(stop or Ending(status="max_iterations", reason=""))
                 # What the rubric still lacks goes back to the experimenter, once for each state of the log.
@@ -73,10 +86,8 @@ class OptimizeWorkflow(RunWorkflow):
     async def _baseline(self) -> Ending | None:
         self.note("step", "baseline")
         run = self._run
-        self._search = search = await call(
-            ExperimentActivities.open_search, run.key, "open the log", run.queue
-        )
-        checked = await check_commit(VerifyTask.of_base(self.state.opened))
+        self._search = search = await call(OPEN_SEARCH, run.key, "open the log", run.queue)
+        checked = await check_commit(VerifyTask.of_base(self.context))
         self.take_baseline(checked)
         if checked.outcome == "gaps":
             return Ending(status="blocked", reason=f"The checks must pass at the start. {checked.reason}")
@@ -95,7 +106,7 @@ class OptimizeWorkflow(RunWorkflow):
         if isinstance(ideas, Ending):
             return ideas
         steps = [search.begin("structural" if i.structural else "scalar", i.builds_on) for i in ideas]
-        self.state.status.iterations = search.tried
+        self.add_iterations(len(steps))
         self.note("step", f"experiment {', '.join(str(step.number) for step in steps)}: make")
         made = await together(self._make(step, idea) for step, idea in zip(steps, ideas, strict=True))
         ready = [(step, each) for step, each in zip(steps, made, strict=True) if isinstance(each, Verdict)]
@@ -114,7 +125,7 @@ class OptimizeWorkflow(RunWorkflow):
 
     async def _ideas(self) -> list[ProposedExperiment] | Ending:
         search = self._search
-        wanted = min(search.terms.parallel, self.state.supervision.limits.max_iterations - search.tried)
+        wanted = min(search.terms.parallel, self.limits.max_iterations - search.tried)
         for insists in (False, True):
             if isinstance(ideas := await self._ask(wanted, insists), Ending):
                 return ideas
@@ -131,28 +142,28 @@ class OptimizeWorkflow(RunWorkflow):
         asking = IdeasInput(
             run=run.key,
             wanted=wanted,
-            left=self.state.supervision.limits.max_iterations - search.tried,
+            left=self.limits.max_iterations - search.tried,
             structural=search.must_be_structural,
             insists=insists,
             open_lines=search.open_lines,
             gaps=search.gaps,
         )
-        request = await call(ExperimentActivities.ask_for_ideas, asking, "write out the log", run.queue)
+        request = await call(ASK_FOR_IDEAS, asking, "write out the log", run.queue)
         best = search.commit_of(search.best)
-        ticket = ChildTask(
+        task = ChildTask(
             name=f"ideas-{search.rounds}", kind="agent", request=request, phase="ideas", commit=best
         )
         summary = f"round {search.rounds}: propose experiments" if wanted else "analyse the results"
-        if not (asked := await self._tree.run(ticket, summary)).succeeded:
+        if not (asked := await self._children.run(task, summary)).succeeded:
             return Ending(status=asked.status, reason=f"The experimenter stopped. {asked.reason}")
-        return await call(ExperimentActivities.read_ideas, (run.key, asked.key), "read the ideas", run.queue)
+        return await call(READ_IDEAS, (run.key, asked.key), "read the ideas", run.queue)
 
     async def _make(self, step: SearchStep, idea: ProposedExperiment) -> Verdict | Ending | None:
         """The verdict of the checks if it is fit to be measured, or an ending that stops the search."""
         await self._enter(LogExperimentInput(run=self._run.key, step=step, hypothesis=idea.hypothesis))
         name, start = f"experiment-{step.number}", self._search.commit_of(step.builds_on)
-        ticket = ChildTask(name=name, kind="agent", request=idea.request, phase="experiments", commit=start)
-        made = await self._tree.run(ticket, f"experiment {step.number}: make")
+        task = ChildTask(name=name, kind="agent", request=idea.request, phase="experiments", commit=start)
+        made = await self._children.run(task, f"experiment {step.number}: make")
         await self._enter(LogExperimentInput(run=self._run.key, step=step, maker=made.id))
         if made.succeeded and made.commit and made.commit != start:
             step.commit = made.commit
@@ -170,19 +181,24 @@ class OptimizeWorkflow(RunWorkflow):
         """A gain is kept only if a verifier, reading the change, finds it honestly won."""
         search, name = self._search, f"experiment-{step.number}"
         self.note("step", f"experiment {step.number}: measure")
-        duel, commits = search.challenge(), map(search.commit_of, (search.best, step.number))
-        result, reason = await compare(self, search, duel, name, *commits) or (search.weigh(step, duel), "")
+        comparison, commits = search.challenge(), map(search.commit_of, (search.best, step.number))
+        result, reason = await compare(self, search, comparison, name, *commits) or (
+            search.weigh(step, comparison),
+            "",
+        )
         if result == "kept":
             audit = await judge_commit(self._task(f"{name}-verify", step.number), checked)
             if audit.outcome != "passed":
                 result, reason = "disqualified" if audit.outcome == "gaps" else "failed", audit.reason
                 step.value = step.relative_gain = None
-        await self._settle(step, result, reason, duel.new if step.value is not None else [])
+        await self._settle(step, result, reason, comparison.new if step.value is not None else [])
 
     async def _combine(self, winner: SearchStep) -> None:
         search, step = self._search, self._search.begin("combined")
         label = f"experiments {search.best} and {winner.number}"
-        merged = await self._tree.merge(search.commit_of(search.best), search.commit_of(winner.number), label)
+        merged = await self._children.merge(
+            search.commit_of(search.best), search.commit_of(winner.number), label
+        )
         await self._enter(LogExperimentInput(run=self._run.key, step=step, combines=winner.number))
         if merged.conflicts:
             return await self._settle(step, "failed", "They change the same lines.")
@@ -196,35 +212,39 @@ class OptimizeWorkflow(RunWorkflow):
     async def _crown(self, step: SearchStep) -> None:
         """The best is on the branch at once, whatever happens later."""
         self._search.best = step.number
-        await self._tree.adopt(step.commit)
+        await self._children.adopt(step.commit)
         await self._record()
 
     async def _conclude(self, stop: Ending) -> Ending:
         search, self._gaps_are_new = self._search, False
         if search.best and not search.confirmation:
             self.note("step", "confirm the best on fresh measurements")
-            duel, name = search.final(), f"final-{search.rounds}"
-            if trouble := await compare(self, search, duel, name, search.base, search.commit_of(search.best)):
+            comparison, name = search.final(), f"final-{search.rounds}"
+            if trouble := await compare(
+                self, search, comparison, name, search.base, search.commit_of(search.best)
+            ):
                 return Ending(status=stop.status, reason=f"No gain was confirmed. {trouble[1]}")
-            search.confirm(duel)
+            search.confirm(comparison)
             await self._record()
         if ending := search.shortfall(stop):
             return ending
         await self._ask(0)
         self.note("step", "verify")
-        findings = self.state.submission = await self._record()
+        findings = await self._record()
+        self.set_answer(findings)
         task = self._task(f"verify-{search.rounds}", search.best, stage=1, submission=findings)
         verdict = await judge_commit(task, await check_commit(task))
         self.note("verdict", verdict.headline)
         self._gaps_are_new = verdict.outcome == "gaps" and search.judged_at != search.tried
-        self.state.evidence = search.gaps = verdict.evidence
+        self.set_evidence(verdict.evidence)
+        search.gaps = verdict.evidence
         search.judged_at = search.tried
         return await self.accepted(judged_ending(search, verdict, stop))
 
     def _task(self, name: str, number: int, stage: int = 0, submission: Ref | None = None) -> VerifyTask:
         """Stage 0 is what every experiment must meet. Stage 1 adds the rubric."""
         return VerifyTask(
-            opened=self.state.opened,
+            opened=self.context,
             name=name,
             commit=self._search.commit_of(number),
             stage=stage,
@@ -251,7 +271,7 @@ class OptimizeWorkflow(RunWorkflow):
 
     async def _enter(self, entered: LogExperimentInput) -> None:
         await call(
-            ExperimentActivities.enter_experiment,
+            ENTER_EXPERIMENT,
             entered,
             f"log experiment {entered.step.number}",
             self._run.queue,
@@ -260,7 +280,7 @@ class OptimizeWorkflow(RunWorkflow):
     async def _record(self) -> Ref:
         summary = self._search.model_copy(update={"steps": []})  # the store has them
         return await call(
-            ExperimentActivities.record_search,
+            RECORD_SEARCH,
             (self._run.key, summary),
             "log the best so far",
             self._run.queue,
@@ -284,17 +304,17 @@ async def measure_baseline(root: RunWorkflow, search: Search) -> str:
 
 
 async def compare(
-    root: RunWorkflow, search: Search, duel: PairedComparison, name: str, old: str, new: str
+    root: RunWorkflow, search: Search, comparison: PairedComparison, name: str, old: str, new: str
 ) -> tuple[ExperimentResult, str] | None:
-    """Fill the duel with measurements. Returns why that could not be done."""
+    """Fill the comparison with measurements. Returns why that could not be done."""
     count = faults = 0
-    while side := duel.next_side():
+    while side := comparison.next_side():
         count += 1
         reading = await _measure(root, f"{name}-{count}", old if side == "old" else new)
         if side == "new" and is_foreign(reading, search.shape):
             return "disqualified", f"{_FOREIGN} {reading.line}"
         if reading.value is not None:
-            duel.add(side, reading.in_unit_of(search.shape))
+            comparison.add(side, reading.in_unit_of(search.shape))
         elif side == "new":
             return "failed", reading.fault
         elif (faults := faults + 1) > _RETRIES_OF_THE_OLD:
@@ -304,7 +324,8 @@ async def compare(
 
 async def _measure(root: RunWorkflow, name: str, commit: str) -> Reading:
     await root.unpaused()
-    async with temporary_worktree(root.state.opened.run, f"measure-{name}", commit) as workspace:
-        return await call(
-            ExperimentActivities.measure, workspace, f"measure: {name.replace('-', ' ')}", workspace.queue
-        )
+    async with temporary_worktree(root.context.run, f"measure-{name}", commit) as workspace:
+        return await call(MEASURE, workspace, f"measure: {name.replace('-', ' ')}", workspace.queue)
+
+
+WORKFLOWS = [OptimizeWorkflow]

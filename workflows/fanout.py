@@ -2,16 +2,18 @@
 
 import asyncio
 
-from pydantic import ValidationError
 from temporalio import workflow
 
-from loopwright.activities.fanout import FanOutActivities
 from loopwright.domain.common.text import plural
 from loopwright.domain.runs.schema import ChildResult, ChildTask
 from loopwright.domain.runs.status import Ending, RunStatus
 from loopwright.domain.verify.schema import VerifyTask
 from loopwright.features.fanout.logic import fanout_ending
 from loopwright.features.fanout.schema import (
+    ASK_FOR_A_PLAN,
+    ASK_TO_RESOLVE,
+    ASK_TO_VERIFY,
+    READ_PLAN,
     Conflict,
     FanOutRequest,
     MergedPieces,
@@ -19,14 +21,14 @@ from loopwright.features.fanout.schema import (
     PlanTasks,
     ReadPlanInput,
 )
-from loopwright.workflows.runtime.calls import call, together
+from loopwright.workflows.runtime.calls import INPUT_ERRORS, call, together
 from loopwright.workflows.runtime.children import ChildRuns
 from loopwright.workflows.runtime.last_steps import learn
 from loopwright.workflows.runtime.run import RunWorkflow
 from loopwright.workflows.verify import check_commit
 
 
-@workflow.defn(failure_exception_types=[ValidationError, TypeError])
+@workflow.defn(name=FanOutRequest.workflow, failure_exception_types=INPUT_ERRORS)
 class FanOutWorkflow(RunWorkflow):
     @workflow.run
     async def run(self, request: FanOutRequest) -> RunStatus:
@@ -35,14 +37,14 @@ class FanOutWorkflow(RunWorkflow):
         )
 
     async def _fan_out(self, request: FanOutRequest) -> Ending:
-        self._tree, self._run = ChildRuns(self), self.state.opened.run
+        self._children, self._run = ChildRuns(self), self.context.run
         self.note("step", "baseline")
-        self.take_baseline(await check_commit(VerifyTask.of_base(self.state.opened)))
+        self.take_baseline(await check_commit(VerifyTask.of_base(self.context)))
         plan = await self._plan(request)
         if isinstance(plan, Ending):
             return plan
         if request.plan_only:
-            self.state.submission = plan.plan
+            self.set_answer(plan.plan)
             return Ending(
                 status="completed", reason="This is the plan. Save it, and run it with --plan FILE."
             )
@@ -58,13 +60,13 @@ class FanOutWorkflow(RunWorkflow):
         reading = ReadPlanInput(run=self._run.key)
         if not (request.plan or request.plan_text or request.each):
             self.note("step", "plan")
-            asked = await call(FanOutActivities.ask_for_a_plan, self._run.key, "brief the planner")
-            ticket = ChildTask(name="plan", kind="agent", request=asked, phase="plan")
-            planner = await self._tree.run(ticket, "plan the pieces")
+            asked = await call(ASK_FOR_A_PLAN, self._run.key, "brief the planner")
+            task = ChildTask(name="plan", kind="agent", request=asked, phase="plan")
+            planner = await self._children.run(task, "plan the pieces")
             if not planner.succeeded:
                 return Ending(status=planner.status, reason=f"There is no plan. {planner.reason}")
             reading.planner = planner.key
-        return await call(FanOutActivities.read_plan, reading, "read the plan")
+        return await call(READ_PLAN, reading, "read the plan")
 
     async def _work(self, step: PieceTask) -> None:
         """A piece starts from those that it comes after, merged."""
@@ -76,12 +78,12 @@ class FanOutWorkflow(RunWorkflow):
             )
         outcome = None
         if start:
-            ticket = ChildTask(
+            task = ChildTask(
                 name=f"piece-{step.id}", kind="goal", request=step.request, phase="pieces", commit=start
             )
-            outcome = await self._tree.run(ticket, f"piece: {step.id}")
+            outcome = await self._children.run(task, f"piece: {step.id}")
             outcome.commit = outcome.commit or start  # it may have found nothing to change
-            self.state.status.iterations += outcome.iterations
+            self.add_iterations(outcome.iterations)
         ending = outcome or Ending(status="blocked", reason="A piece that it comes after failed.")
         self.note(
             "verdict", f"{step.id}: {ending.status}" + ("" if ending.succeeded else f". {ending.reason}")
@@ -95,26 +97,24 @@ class FanOutWorkflow(RunWorkflow):
         for step in self._planned.steps:
             outcome, merged = await self._outcomes[step.id], self.state.status.commit or self._run.base
             if outcome and (commit := await self._merge(merged, outcome, step.id, step.id)):
-                await self._tree.adopt(commit)
+                await self._children.adopt(commit)
             elif outcome:
                 self._failed[step.id] = Ending(
                     status="blocked", reason="Its conflicts could not be resolved."
                 )
 
     async def _merge(self, into: str, piece: ChildResult, piece_id: str, name: str) -> str | None:
-        merged = await self._tree.merge(into, piece.commit or into, piece_id)
+        merged = await self._children.merge(into, piece.commit or into, piece_id)
         if not merged.conflicts:
             return merged.commit
         conflict = Conflict(
             run=self._run.key, plan=self._planned.plan, piece=piece_id, files=merged.conflicts
         )
-        request = await call(
-            FanOutActivities.ask_to_resolve, conflict, f"describe the conflicts of {piece_id}"
-        )
-        ticket = ChildTask(
+        request = await call(ASK_TO_RESOLVE, conflict, f"describe the conflicts of {piece_id}")
+        task = ChildTask(
             name=f"merge-{name}", kind="goal", request=request, phase="merge", commit=merged.commit
         )
-        resolved = await self._tree.run(ticket, f"resolve the conflicts of {piece_id}")
+        resolved = await self._children.run(task, f"resolve the conflicts of {piece_id}")
         return (resolved.commit or merged.commit) if resolved.succeeded else None
 
     async def _verify_whole(self) -> ChildResult | None:
@@ -128,9 +128,12 @@ class FanOutWorkflow(RunWorkflow):
             return None
         self.note("step", "verify the whole")
         pieces = MergedPieces(run=self._run.key, plan=self._planned.plan, pieces=merged)
-        judging = await call(FanOutActivities.ask_to_verify, pieces, "gather the criteria")
+        judging = await call(ASK_TO_VERIFY, pieces, "gather the criteria")
         commit = self.state.status.commit
-        ticket = ChildTask(name="whole", kind="verify", phase="verify", commit=commit, **dict(judging))
-        whole = await self._tree.run(ticket, "verify the whole")
-        await self._tree.adopt(commit, whole)
+        task = ChildTask(name="whole", kind="verify", phase="verify", commit=commit, **dict(judging))
+        whole = await self._children.run(task, "verify the whole")
+        await self._children.adopt(commit, whole)
         return whole
+
+
+WORKFLOWS = [FanOutWorkflow]

@@ -1,10 +1,7 @@
 """Run record, proposed edits, evidence checked, memory written."""
 
-from pydantic import ValidationError
 from temporalio import workflow
 
-from loopwright.activities.memory.distill import DistillActivities
-from loopwright.activities.memory.upkeep import UpkeepActivities
 from loopwright.domain.agent.schema import AgentResult, Prompt
 from loopwright.domain.agent.task import AgentTask
 from loopwright.domain.common.base import Ref
@@ -13,61 +10,75 @@ from loopwright.domain.runs.details import part_details
 from loopwright.domain.runs.options import RoleName
 from loopwright.domain.runs.status import Ending, RunStatus
 from loopwright.features.memory.schema.distill import (
+    CLAIM_DREAM,
+    COMPILE_DOSSIER,
+    GATHER_FACTS,
+    GATHER_PROPOSALS,
     MOST_PROPOSALS,
+    RUN_PROOFS,
+    STATE_CLAIMS,
+    TIDY_MEMORY,
+    WRITE_PROPOSALS,
+    WRITE_RECHECK,
     DistillRequest,
     DistillTask,
     Examination,
     GatherInput,
     ProofCall,
 )
-from loopwright.workflows.agent import AgentWorkflow
-from loopwright.workflows.runtime.calls import call, temporary_worktree
+from loopwright.workflows.agent import ask_agent
+from loopwright.workflows.runtime.calls import INPUT_ERRORS, call, temporary_worktree
 from loopwright.workflows.runtime.run import RunWorkflow
 
 _TURNS = 20
 
 
-@workflow.defn(failure_exception_types=[ValidationError, TypeError])
+@workflow.defn(name=DistillRequest.workflow, failure_exception_types=INPUT_ERRORS)
 class DistillWorkflow(RunWorkflow):
+    """One workflow type with two modes: learning from a run, or upkeep of memory as a run of its own."""
+
     @workflow.run
     async def run(self, request: DistillTask | DistillRequest) -> Ending | RunStatus:
-        if isinstance(request, DistillRequest):
-            return await self.run_once(request, lambda: self._on_its_own(request))
-        run = request.opened.run
-        workflow.set_current_details(part_details(run, "distilling the run's record into memory"))
-        ending = await _distill(request, request.name)
-        if request.name == "distill" and await call(
-            UpkeepActivities.claim_dream, run.key, "is upkeep due?", run.queue
-        ):
-            workflow.set_current_details(part_details(run, "consolidating memory"))
-            await _dream(DistillTask(opened=request.opened, commit=run.base))
-        workflow.set_current_details(part_details(run, f"ended. {ending.reason}"))
-        return ending
+        if isinstance(request, DistillTask):
+            return await _learn_from_parent(request)
+        return await self.run_once(request, lambda: _run_alone(self, request))
 
-    async def _on_its_own(self, request: DistillRequest) -> Ending:
-        self.note("step", request.job)
-        task = DistillTask(opened=self.state.opened, commit=self.state.opened.start.commit)
-        return await (_dream(task) if request.job == "dream" else _recheck(task))
+
+async def _learn_from_parent(task: DistillTask) -> Ending:
+    run = task.opened.run
+    workflow.set_current_details(part_details(run, "distilling the run's record into memory"))
+    ending = await _distill(task, task.name)
+    if task.name == "distill" and await call(CLAIM_DREAM, run.key, "is upkeep due?", run.queue):
+        workflow.set_current_details(part_details(run, "consolidating memory"))
+        await _dream(DistillTask(opened=task.opened, commit=run.base))
+    workflow.set_current_details(part_details(run, f"ended. {ending.reason}"))
+    return ending
+
+
+async def _run_alone(root: RunWorkflow, request: DistillRequest) -> Ending:
+    root.note("step", request.job)
+    task = DistillTask(opened=root.context, commit=root.context.start.commit)
+    return await (_dream(task) if request.job == "dream" else _recheck(task))
 
 
 async def _distill(task: DistillTask, job: str) -> Ending:
     run = task.opened.run
-    dossier = await call(DistillActivities.compile_dossier, task, "gather the record", run.queue)
+    dossier = await call(COMPILE_DOSSIER, task, "gather the record", run.queue)
     said = await _ask(
         task, job, "distiller", Prompt(template="distill", values={"job": job}, texts=dict(dossier))
     )
     gather = GatherInput(run=run.key, answer=said.output, with_the_makers=job != "dream")
-    gathered = await call(DistillActivities.gather_proposals, gather, "read the proposals", run.queue)
+    gathered = await call(GATHER_PROPOSALS, gather, "read the proposals", run.queue)
     if gathered.count:
         examination = Examination(run=run.key, job=job, proposals=gathered.proposals, branch=task.branch)
         if gathered.has_proofs:
             examination.at_base = await _prove(task, f"{job}-base", run.base, gathered.proposals)
         if gathered.has_proofs and task.branch:
             examination.at_result = await _prove(task, f"{job}-result", task.commit, gathered.proposals)
-        if claims := await call(DistillActivities.state_claims, examination, "list the claims", run.queue):
+        if claims := await call(STATE_CLAIMS, examination, "list the claims", run.queue):
             prompt = Prompt(template="confirm", texts={"claims": claims, "record": dossier.record})
             examination.judgement = (await _ask(task, f"{job}-confirm", "confirmer", prompt)).output
-        await call(DistillActivities.write_proposals, examination, "write to memory", run.queue)
+        await call(WRITE_PROPOSALS, examination, "write to memory", run.queue)
     if gathered.count > MOST_PROPOSALS:
         return Ending(status="max_iterations", reason=f"Only {MOST_PROPOSALS} proposals a run are examined.")
     examined = Ending(status="completed", reason=f"Examined {plural(gathered.count, 'proposal')}.")
@@ -77,17 +88,17 @@ async def _distill(task: DistillTask, job: str) -> Ending:
 async def _dream(task: DistillTask) -> Ending:
     await _recheck(task, "refresh")  # or facts that still hold would expire
     ending = await _distill(task, "dream")
-    await call(UpkeepActivities.tidy_memory, task.opened.run.key, "tidy memory", task.opened.run.queue)
+    await call(TIDY_MEMORY, task.opened.run.key, "tidy memory", task.opened.run.queue)
     return ending
 
 
 async def _recheck(task: DistillTask, job: str = "recheck") -> Ending:
     run = task.opened.run
-    facts = await call(UpkeepActivities.gather_facts, run.key, "gather the facts", run.queue)
+    facts = await call(GATHER_FACTS, run.key, "gather the facts", run.queue)
     examination = Examination(run=run.key, job=job, proposals=facts.proposals)
     if facts.has_proofs:
         examination.at_base = await _prove(task, job, task.commit, facts.proposals)
-    await call(UpkeepActivities.write_recheck, examination, "note which facts still hold", run.queue)
+    await call(WRITE_RECHECK, examination, "note which facts still hold", run.queue)
     return Ending(status="completed", reason=f"Ran the evidence of {plural(facts.count, 'fact')}.")
 
 
@@ -95,7 +106,7 @@ async def _ask(task: DistillTask, name: str, role: RoleName, opening: Prompt) ->
     async with temporary_worktree(task.opened.run, f"{name}-agent", task.commit) as workspace:
         agent = AgentTask.new(task.opened, f"{name}-agent", role, workspace, opening)
         agent.max_turns = min(agent.max_turns, _TURNS)
-        return await AgentWorkflow.ask(
+        return await ask_agent(
             agent, "propose edits to memory" if role == "distiller" else "confirm the claims"
         )
 
@@ -104,4 +115,7 @@ async def _prove(task: DistillTask, name: str, commit: str, proposals: Ref) -> R
     """In a fresh worktree, so that nothing which the distiller arranged can bear a claim out."""
     async with temporary_worktree(task.opened.run, name, commit) as workspace:
         proof = ProofCall(workspace=workspace, proposals=proposals)
-        return (await call(DistillActivities.run_proofs, proof, "run the evidence", workspace.queue)).runs
+        return (await call(RUN_PROOFS, proof, "run the evidence", workspace.queue)).runs
+
+
+WORKFLOWS = [DistillWorkflow]

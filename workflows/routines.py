@@ -5,36 +5,40 @@ import contextlib
 from datetime import datetime
 from typing import cast
 
-from pydantic import ValidationError
 from temporalio import workflow
 from temporalio.common import SearchAttributeKey
 from temporalio.exceptions import FailureError
 
-from loopwright.activities.publishing import PublishActivities
-from loopwright.activities.reports import DigestActivities
-from loopwright.activities.routines.firings import FiringActivities
-from loopwright.activities.routines.launch import LaunchActivities
 from loopwright.domain.common.markdown import literal, workflow_summary
 from loopwright.domain.runs.context import TASK_TIMEOUT
 from loopwright.domain.runs.details import firing_details
 from loopwright.domain.runs.requests import AnyRequest
 from loopwright.domain.runs.status import Ending, RunStatus
-from loopwright.features.publishing.schema.workflow import PublishInput
-from loopwright.features.reports.schema import DigestRequest
-from loopwright.features.routines.schema.firings import Arrival, FiringInput, FiringResult
-from loopwright.workflows.runtime.calls import call, cause_of
+from loopwright.features.publishing.schema.workflow import PUBLISH_RESULTS, PublishInput
+from loopwright.features.reports.schema import SEND_DIGEST, DigestRequest
+from loopwright.features.routines.schema.firings import (
+    ADMIT_FIRING,
+    ANNOUNCE_FIRING,
+    PREPARE_LAUNCH,
+    ROUTINE_WORKFLOW,
+    SETTLE_FIRING,
+    Arrival,
+    FiringInput,
+    FiringResult,
+)
+from loopwright.workflows.runtime.calls import INPUT_ERRORS, call, cause_of
 
 _DUE = SearchAttributeKey.for_datetime("TemporalScheduledStartTime")
 
 
-@workflow.defn(failure_exception_types=[ValidationError, TypeError])
+@workflow.defn(name=ROUTINE_WORKFLOW, failure_exception_types=INPUT_ERRORS)
 class RoutineWorkflow:
     @workflow.run
     async def run(self, fire: FiringInput) -> FiringResult:
         info = workflow.info()
         due: datetime = info.typed_search_attributes.get(_DUE) or workflow.now()
         arrival = Arrival(routine=fire.routine, id=fire.id, execution=info.first_execution_run_id, due=due)
-        admission = await call(FiringActivities.admit_firing, arrival, "admit the firing")
+        admission = await call(ADMIT_FIRING, arrival, "admit the firing")
         run_id = admission.id
         if admission.refusal:
             workflow.set_current_details(f"**skipped** · {literal(admission.refusal, 700)}")
@@ -46,27 +50,27 @@ class RoutineWorkflow:
             outcome = FiringResult(id=run_id, ending=Ending(status="error", reason=cause_of(error)))
             if workflow.cancellation_reason() is not None:
                 outcome.ending = Ending(status="cancelled", reason="A person cancelled the firing.")
-        settled = await call(FiringActivities.settle_firing, outcome, f"end as {outcome.ending.status}")
+        settled = await call(SETTLE_FIRING, outcome, f"end as {outcome.ending.status}")
         if settled.has_news:
             with contextlib.suppress(FailureError):
-                await call(FiringActivities.announce_firing, run_id, "notify, if a target is set")
+                await call(ANNOUNCE_FIRING, run_id, "notify, if a target is set")
         if settled.digest:
             with contextlib.suppress(FailureError):
                 digest = DigestRequest(
                     key=f"routine/{run_id}", runs=[run_id], title=f"Routine {fire.routine}"
                 )
-                await call(DigestActivities.send_digest, digest, "send the digest")
+                await call(SEND_DIGEST, digest, "send the digest")
         return outcome
 
 
 async def _launch(run_id: str) -> FiringResult:
-    launch = await call(LaunchActivities.prepare_launch, run_id, "fetch the branch")
+    launch = await call(PREPARE_LAUNCH, run_id, "fetch the branch")
     if launch.recheck:
         ending = await _run(run_id, launch.recheck)
         for key in launch.unpublished if ending.succeeded else []:
             with contextlib.suppress(FailureError):
                 again = PublishInput(run=key, ending=ending, attempt=1)
-                await call(PublishActivities.publish_results, again, "publish the open fix", launch.queue)
+                await call(PUBLISH_RESULTS, again, "publish the open fix", launch.queue)
         if ending.status != "unverified":
             return FiringResult(
                 id=run_id, ending=ending, note=launch.recheck_note if ending.succeeded else ""
@@ -87,3 +91,6 @@ async def _run(run_id: str, request: AnyRequest) -> Ending:
     )
     status = cast(RunStatus, await started)
     return Ending.model_validate(status.model_dump(include={"status", "reason"}))
+
+
+WORKFLOWS = [RoutineWorkflow]

@@ -2,18 +2,19 @@
 
 import asyncio
 
-from pydantic import ValidationError
 from temporalio import workflow
 
-from loopwright.activities.fanout import FanOutActivities
-from loopwright.activities.scripting import ScriptActivities
 from loopwright.domain.common.base import Ref
 from loopwright.domain.runs.control import WaitReason
 from loopwright.domain.runs.schema import ChildTask
 from loopwright.domain.runs.status import Ending, RunStatus
 from loopwright.features.scripting.logic import answered
 from loopwright.features.scripting.schema import (
+    ADVANCE_SCRIPT,
+    ASK_TO_CONFIRM,
     COMPLETED,
+    DRAFT_SCRIPT,
+    DROP_SCRIPT,
     AdvanceInput,
     AdvanceResult,
     ConfirmResultInput,
@@ -24,7 +25,7 @@ from loopwright.features.scripting.schema import (
     ScriptCursor,
     ScriptInput,
 )
-from loopwright.workflows.runtime.calls import call, history_is_long
+from loopwright.workflows.runtime.calls import INPUT_ERRORS, call, history_is_long
 from loopwright.workflows.runtime.children import ChildRuns
 from loopwright.workflows.runtime.last_steps import distill_now, learn
 from loopwright.workflows.runtime.run import RunWorkflow
@@ -34,7 +35,7 @@ _MOST_PHASES = 100
 _BATCH = 8  # Starting a child locks its parent. Hundreds at a time contend, and the server backs them off.
 
 
-@workflow.defn(failure_exception_types=[ValidationError, TypeError])
+@workflow.defn(name=ScriptInput.workflow, failure_exception_types=INPUT_ERRORS)
 class ScriptWorkflow(RunWorkflow):
     @workflow.run
     async def run(self, request: ScriptInput) -> RunStatus:
@@ -42,17 +43,16 @@ class ScriptWorkflow(RunWorkflow):
 
     async def _life(self, request: ScriptInput) -> RunStatus:
         if request.carried:
-            self.state, self._cursor = request.carried.state, request.carried.cursor
+            self.restore(request.carried.state)
+            self._cursor = request.carried.cursor
         elif refused := await self.open(request):
             return refused
-        self._tree, self._run = ChildRuns(self), self.state.opened.run
+        self._children, self._run = ChildRuns(self), self.context.run
         ending = await self.supervise(self._go_on() if request.carried else self._begin(request))
         if ending is None:
             carried = ScriptContinuation(state=self.state, cursor=self._cursor)
             workflow.continue_as_new(ScriptInput(repo=request.repo, script="...", carried=carried))
-        await call(
-            ScriptActivities.drop_script, self._run.key, "stop the interpreter", self._run.queue, cleanup=True
-        )
+        await call(DROP_SCRIPT, self._run.key, "stop the interpreter", self._run.queue, cleanup=True)
         await learn(self, ending)
         return await self.close(ending)
 
@@ -60,7 +60,7 @@ class ScriptWorkflow(RunWorkflow):
         script = await self._draft()
         if isinstance(script, Ending):
             return script
-        self.state.submission = script
+        self.set_answer(script)
         if request.task and not request.approved:
             self.note("step", "review")
             hold = WaitReason(kind="approval", reason="Run the script that was written for this task?")
@@ -74,16 +74,14 @@ class ScriptWorkflow(RunWorkflow):
         """A written script that fails its check goes back, a bounded number of times."""
         writing = DraftInput(run=self._run.key)
         for attempt in range(1, _DRAFTS + 2):
-            draft = await call(ScriptActivities.draft_script, writing, "check the script", self._run.queue)
+            draft = await call(DRAFT_SCRIPT, writing, "check the script", self._run.queue)
             if draft.script:
                 return draft.script
             if attempt <= _DRAFTS:
                 self.note("step", "write the script")
-                ticket = ChildTask(
-                    name=f"write-{attempt}", kind="agent", request=draft.request, phase="write"
-                )
+                task = ChildTask(name=f"write-{attempt}", kind="agent", request=draft.request, phase="write")
                 if not (
-                    writer := await self._tree.run(ticket, f"write the script, draft {attempt}")
+                    writer := await self._children.run(task, f"write the script, draft {attempt}")
                 ).succeeded:
                     return Ending(status=writer.status, reason=f"There is no script. {writer.reason}")
                 writing.writer = writer.key
@@ -93,7 +91,7 @@ class ScriptWorkflow(RunWorkflow):
         """Calls wait in the interpreter until there is room, so the workflow holds only the live ones."""
         cursor, running = self._cursor, list[asyncio.Task[FinishedCall]]()
         try:
-            while not (stepped := await self._step(self.state.opened.agents_at_once - len(running))).ending:
+            while not (stepped := await self._step(self.context.agents_at_once - len(running))).ending:
                 running.extend(asyncio.create_task(self._carry_out(order)) for order in stepped.orders)
                 if not running:
                     return Ending(status="error", reason="The script waits for something that cannot happen.")
@@ -115,9 +113,7 @@ class ScriptWorkflow(RunWorkflow):
     async def _step(self, room: int) -> AdvanceResult:
         cursor = self._cursor
         advance = AdvanceInput(cursor=cursor.model_copy(update={"phases": []}), room=min(room, _BATCH))
-        stepped = await call(
-            ScriptActivities.advance_script, advance, f"script step {cursor.step + 1}", self._run.queue
-        )
+        stepped = await call(ADVANCE_SCRIPT, advance, f"script step {cursor.step + 1}", self._run.queue)
         cursor.step, cursor.taken, cursor.done = cursor.step + 1, cursor.taken + len(stepped.orders), []
         for order in stepped.orders:
             if order.phase and order.phase not in cursor.phases and len(cursor.phases) < _MOST_PHASES:
@@ -131,20 +127,20 @@ class ScriptWorkflow(RunWorkflow):
         summary = f"{order.phase}, {what}" if order.phase else what
         match order.kind:
             case "run":
-                done.command = await self._tree.command(order.name, order.request, order.commit, summary)
+                done.command = await self._children.command(order.name, order.request, order.commit, summary)
             case "approve":
                 commit = None if order.commit == self._run.base else order.commit
                 hold = WaitReason(kind="approval", reason=order.question, commit=commit)
                 done.ending = answered(await self.hold(self._run, hold))
             case "keep":
-                await self._tree.adopt(order.commit)
+                await self._children.adopt(order.commit)
                 done.branch = self.state.status.branch
             case "distill":
                 done.ending = await distill_now(self, order.name)
             case _:
-                ticket = ChildTask(name=order.name, **dict(order))
-                done.ending, done.child = None, await self._tree.run(ticket, summary)
-                self.state.status.iterations += done.child.iterations
+                task = ChildTask(name=order.name, **dict(order))
+                done.ending, done.child = None, await self._children.run(task, summary)
+                self.add_iterations(done.child.iterations)
         return done
 
     async def _conclude(self, last: AdvanceResult) -> Ending:
@@ -153,14 +149,16 @@ class ScriptWorkflow(RunWorkflow):
         if child and child.succeeded:
             commit = child.commit
             confirming = ConfirmResultInput(run=self._run.key, child=child.key)
-            if judging := await call(FanOutActivities.ask_to_confirm, confirming, "gather the criteria"):
-                ticket = ChildTask(
-                    name="whole", kind="verify", phase="verify", commit=commit, **dict(judging)
-                )
-                child = await self._tree.run(ticket, "verify the result")
+            if judging := await call(ASK_TO_CONFIRM, confirming, "gather the criteria"):
+                task = ChildTask(name="whole", kind="verify", phase="verify", commit=commit, **dict(judging))
+                child = await self._children.run(task, "verify the result")
                 ending = Ending(status=child.status, reason=child.reason)
-            await self._tree.adopt(commit, child)
+            await self._children.adopt(commit, child)
             if self.state.status.commit not in (None, commit):  # it kept other work than that
-                ending, self.state.evidence = COMPLETED, None
-        self.state.submission = last.product
+                ending = COMPLETED
+                self.set_evidence(None)
+        self.set_answer(last.product)
         return await self.accepted(ending)
+
+
+WORKFLOWS = [ScriptWorkflow]

@@ -2,14 +2,17 @@
 
 import asyncio
 
-from pydantic import ValidationError
 from temporalio import workflow
 from temporalio.exceptions import FailureError
 
-from loopwright.activities.triage import TriageActivities
 from loopwright.domain.common.text import plural
 from loopwright.domain.runs.status import Ending, RunStatus
 from loopwright.features.triage.schema.workflow import (
+    CONCLUDE_TRIAGE,
+    DECIDE_ON_FAILURE,
+    PROBE_FAILURE,
+    REMEMBER_FAILURES,
+    SURVEY_FAILURES,
     ConcludeInput,
     DecideInput,
     InvestigationRef,
@@ -17,7 +20,7 @@ from loopwright.features.triage.schema.workflow import (
     TriageDecision,
     TriageRequest,
 )
-from loopwright.workflows.runtime.calls import call, cause_of, temporary_worktree, together
+from loopwright.workflows.runtime.calls import INPUT_ERRORS, call, cause_of, temporary_worktree, together
 from loopwright.workflows.runtime.children import ChildRuns
 from loopwright.workflows.runtime.last_steps import learn
 from loopwright.workflows.runtime.run import RunWorkflow
@@ -25,21 +28,19 @@ from loopwright.workflows.runtime.run import RunWorkflow
 _TRIALS_AT_ONCE = 4  # a crowded machine would itself cause time-outs and flakes
 
 
-@workflow.defn(failure_exception_types=[ValidationError, TypeError])
+@workflow.defn(name=TriageRequest.workflow, failure_exception_types=INPUT_ERRORS)
 class TriageWorkflow(RunWorkflow):
     @workflow.run
     async def run(self, request: TriageRequest) -> RunStatus:
         return await self.run_once(request, self._triage, _remember)
 
     async def _triage(self) -> Ending:
-        self._tree, self._run = ChildRuns(self), self.state.opened.run
-        self._trials = asyncio.Semaphore(min(self.state.opened.agents_at_once, _TRIALS_AT_ONCE))
+        self._children, self._run = ChildRuns(self), self.context.run
+        self._trials = asyncio.Semaphore(min(self.context.agents_at_once, _TRIALS_AT_ONCE))
         self._decided: dict[int, TriageDecision] = {}
         self.note("step", "run the checks")
         async with temporary_worktree(self._run, "survey", self._run.base) as workspace:
-            surveyed = await call(
-                TriageActivities.survey_failures, workspace, "run the checks", self._run.queue
-            )
+            surveyed = await call(SURVEY_FAILURES, workspace, "run the checks", self._run.queue)
         self.note("step", f"triage {plural(len(surveyed.leads), 'failure')}")
         try:
             await together(self._handle(number, lead) for number, lead in enumerate(surveyed.leads, 1))
@@ -50,9 +51,9 @@ class TriageWorkflow(RunWorkflow):
                 run=self._run, decided=decided, missing=missing, left_out=surveyed.left_out
             )
             concluded = await call(
-                TriageActivities.conclude_triage, conclude, "write the digest", self._run.queue, cleanup=True
+                CONCLUDE_TRIAGE, conclude, "write the digest", self._run.queue, cleanup=True
             )
-            self.state.submission = concluded.digest
+            self.set_answer(concluded.digest)
         return concluded.ending
 
     async def _handle(self, number: int, lead: InvestigationRef) -> None:
@@ -65,27 +66,26 @@ class TriageWorkflow(RunWorkflow):
             ):
                 await self.unpaused()
                 probe = ProbeInput(workspace=workspace, inquiry=lead.inquiry)
-                lead = await call(
-                    TriageActivities.probe_failure, probe, f"failure {number}: trial {trial}", run.queue
-                )
+                lead = await call(PROBE_FAILURE, probe, f"failure {number}: trial {trial}", run.queue)
         decide = DecideInput(run=run, name=str(number), inquiry=lead.inquiry)
-        decided = await call(
-            TriageActivities.decide_on_failure, decide, f"failure {number}: classify", run.queue
-        )
+        decided = await call(DECIDE_ON_FAILURE, decide, f"failure {number}: classify", run.queue)
         self._decided[number] = decided
         self.note("verdict", decided.headline)
         if decided.ticket:
-            decided.fix = await self._tree.run(decided.ticket, f"failure {number}: fix")
-            self.state.status.iterations += decided.fix.iterations
+            decided.fix = await self._children.run(decided.task, f"failure {number}: fix")
+            self.add_iterations(decided.fix.iterations)
             self.note("verdict", f"{decided.ticket.name}: {decided.fix.status}")
 
 
 async def _remember(root: RunWorkflow, ending: Ending) -> None:
-    run = root.state.opened.run
-    if root.state.opened.learn and root.state.submission:
+    run = root.context.run
+    if root.context.learn and root.state.submission:
         try:
             await root.record()
-            await call(TriageActivities.remember_failures, run.key, "note the failures in memory", run.queue)
+            await call(REMEMBER_FAILURES, run.key, "note the failures in memory", run.queue)
         except FailureError as error:
             root.note("warning", f"Could not write to memory: {cause_of(error)}")
     await learn(root, ending)
+
+
+WORKFLOWS = [TriageWorkflow]

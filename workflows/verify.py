@@ -1,12 +1,8 @@
 """Is this commit done? The checks and the guard first, then verifiers that never saw the maker's words."""
 
-from pydantic import ValidationError
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
-from loopwright.activities.runtime.workspaces import WorkspaceActivities
-from loopwright.activities.verify.checks import CheckActivities, VerdictActivities
-from loopwright.activities.verify.screenshots import ScreenshotActivities
 from loopwright.domain.agent.schema import AgentResult, Prompt
 from loopwright.domain.agent.task import AgentTask
 from loopwright.domain.common.base import Ref
@@ -17,6 +13,13 @@ from loopwright.domain.runs.schema import ChildInput
 from loopwright.domain.runs.status import Ending, RunStatus
 from loopwright.domain.verify.endings import graded_ending, rerun_ending, verified_ending
 from loopwright.domain.verify.schema import (
+    COMBINE_VERDICTS,
+    CONFIRM_CHECKS,
+    READ_CHANGES,
+    RUN_CHECK,
+    TAKE_SCREENSHOTS,
+    TALLY_CHECKS,
+    WEIGH_JUDGEMENT,
     CheckCall,
     CheckContext,
     CombineVerdictsInput,
@@ -28,59 +31,63 @@ from loopwright.domain.verify.schema import (
     VerifyTask,
 )
 from loopwright.domain.verify.verdicts import Verdict
-from loopwright.workflows.agent import AgentWorkflow
-from loopwright.workflows.runtime.calls import call, temporary_worktree, together
+from loopwright.workflows.agent import ask_agent
+from loopwright.workflows.runtime.calls import INPUT_ERRORS, call, temporary_worktree, together
 from loopwright.workflows.runtime.children import ChildRuns
 from loopwright.workflows.runtime.run import RunWorkflow
 
 _JUDGES = 3
 
 
-@workflow.defn(failure_exception_types=[ValidationError, TypeError])
+@workflow.defn(name=VerifyRequest.workflow, failure_exception_types=INPUT_ERRORS)
 class VerifyWorkflow(RunWorkflow):
+    """One workflow type with two modes: a verification inside a run, or `loopwright verify`."""
+
     @workflow.run
     async def run(self, request: VerifyTask | VerifyRequest | ChildInput) -> Verdict | RunStatus:
         if isinstance(request, VerifyTask):
-            return await _as_a_part(request)
-        return await self.run_once(request, self._on_its_own)
+            return await _verify_for_parent(request)
+        return await self.run_once(request, lambda: _run_alone(self))
 
-    async def _on_its_own(self) -> Ending:
-        """`loopwright verify`: work that anyone wrote, or a run's result again with no model."""
-        state, opened = self.state, self.state.opened
-        commit = state.status.commit = opened.start.commit
-        if opened.lands:
-            await ChildRuns(self).adopt(commit)
-        self.note("step", "baseline")
-        baseline = await check_commit(VerifyTask.of_base(opened))
-        self.take_baseline(baseline)
-        self.note("step", "verify")
-        verdict = await _verify(
-            VerifyTask(
-                opened=opened,
-                name="verify",
-                commit=commit,
-                submission=opened.submission,
-                stage=len(opened.stages),
-                base_evidence=baseline.evidence,
-                judge=not opened.rerun and opened.grades != "by_checks",
-                warned=True,
-            )
+
+async def _run_alone(root: RunWorkflow) -> Ending:
+    """`loopwright verify`: work that anyone wrote, or a run's result again with no model."""
+    context, commit = root.context, root.context.start.commit
+    root.set_result(commit, branch=None)
+    if context.lands:
+        await ChildRuns(root).adopt(commit)
+    root.note("step", "baseline")
+    baseline = await check_commit(VerifyTask.of_base(context))
+    root.take_baseline(baseline)
+    root.note("step", "verify")
+    verdict = await _verify(
+        VerifyTask(
+            opened=context,
+            name="verify",
+            commit=commit,
+            submission=context.submission,
+            stage=len(context.stages),
+            base_evidence=baseline.evidence,
+            judge=not context.rerun and context.grades != "by_checks",
+            warned=True,
         )
-        state.evidence, state.submission = verdict.evidence, opened.submission
-        if opened.grades == "by_checks" and verdict.outcome != "gaps":
-            return graded_ending(verdict)
-        if opened.rerun:
-            return rerun_ending(verdict, opened.accepted)
-        self.note("verdict", verdict.headline)
-        answer = None
-        if verdict.outcome in ("passed", "needs_human") and verdict.needs_a_person and not opened.grades:
-            answer = await self.hold(
-                opened.run, WaitReason(kind="approval", reason=verdict.needs_a_person, commit=commit)
-            )
-        return verified_ending(verdict, bool(opened.checks), answer)
+    )
+    root.set_evidence(verdict.evidence)
+    root.set_answer(context.submission)
+    if context.grades == "by_checks" and verdict.outcome != "gaps":
+        return graded_ending(verdict)
+    if context.rerun:
+        return rerun_ending(verdict, context.accepted)
+    root.note("verdict", verdict.headline)
+    answer = None
+    if verdict.outcome in ("passed", "needs_human") and verdict.needs_a_person and not context.grades:
+        answer = await root.hold(
+            context.run, WaitReason(kind="approval", reason=verdict.needs_a_person, commit=commit)
+        )
+    return verified_ending(verdict, bool(context.checks), answer)
 
 
-async def _as_a_part(task: VerifyTask) -> Verdict:
+async def _verify_for_parent(task: VerifyTask) -> Verdict:
     def show(doing: str) -> None:
         workflow.set_current_details(part_details(task.opened.run, doing))
 
@@ -103,7 +110,7 @@ async def judge_commit(task: VerifyTask, checked: Verdict) -> Verdict:
     if len(verdicts) == 1:
         return verdicts[0]
     combine = CombineVerdictsInput(evidence=checked.evidence, verdicts=verdicts)
-    return await call(VerdictActivities.combine_verdicts, combine, "combine the verdicts")
+    return await call(COMBINE_VERDICTS, combine, "combine the verdicts")
 
 
 async def _judge(task: VerifyTask, checked: Verdict, verifier: str) -> Verdict:
@@ -113,7 +120,7 @@ async def _judge(task: VerifyTask, checked: Verdict, verifier: str) -> Verdict:
         if judged.stop == "out_of_budget":
             return checked.model_copy(update={"reason": judged.reason, "out_of_budget": True})
         weigh = JudgementInput(evidence=checked.evidence, verifier=verifier, answer=judged.output)
-        verdict = await call(VerdictActivities.weigh_judgement, weigh, "read the verdict")
+        verdict = await call(WEIGH_JUDGEMENT, weigh, "read the verdict")
         if verdict.outcome != "unverified":
             return verdict
         if judged.stop == "refused":
@@ -125,7 +132,7 @@ async def _ask(task: VerifyTask, checked: Verdict, verifier: str, attempt: int) 
     run, name = task.opened.run, "-".join(filter(None, (task.name, "judge", verifier, str(attempt))))
     # Not the checks' worktree: they ran the maker's code, which could have rearranged it.
     async with temporary_worktree(run, name, task.commit) as workspace:
-        changes = await call(WorkspaceActivities.read_changes, workspace, "read the diff", workspace.queue)
+        changes = await call(READ_CHANGES, workspace, "read the diff", workspace.queue)
         texts = {
             "files": changes.files,
             "diff": changes.diff,
@@ -137,9 +144,7 @@ async def _ask(task: VerifyTask, checked: Verdict, verifier: str, attempt: int) 
         agent = AgentTask.new(task.opened, name, "verifier", workspace, opening)
         agent.conversation.persona, agent.conversation.model = verifier, task.verifiers[verifier]
         which = f" ({verifier})" if verifier else ""
-        return await AgentWorkflow.ask(
-            agent, f"judge{which}" + (f", attempt {attempt}" if attempt > 1 else "")
-        )
+        return await ask_agent(agent, f"judge{which}" + (f", attempt {attempt}" if attempt > 1 else ""))
 
 
 async def check_commit(task: VerifyTask) -> Verdict:
@@ -150,14 +155,14 @@ async def check_commit(task: VerifyTask) -> Verdict:
     if checked.original_commit:
         tally.originals = (await _run_checks(task, checked.original_commit, original=True)).checks
     tally.sights = {scene: await _photograph(task, scene) for scene in task.scenes}
-    return await call(CheckActivities.tally_checks, tally, "guard against tampering", run.queue)
+    return await call(TALLY_CHECKS, tally, "guard against tampering", run.queue)
 
 
 async def _photograph(task: VerifyTask, scene: str) -> Ref:
     """In a worktree of its own, so that nothing which another command left behind is on show."""
     async with temporary_worktree(task.opened.run, f"{task.name}-scene-{scene}", task.commit) as workspace:
         asked, label = SceneCall(workspace=workspace, scene=scene), f"screenshot: {task.scenes[scene]}"
-        return (await call(ScreenshotActivities.take_screenshots, asked, label, workspace.queue)).result
+        return (await call(TAKE_SCREENSHOTS, asked, label, workspace.queue)).result
 
 
 async def _run_checks(task: VerifyTask, commit: str, original: bool = False) -> ConfirmedChecks:
@@ -171,12 +176,10 @@ async def _run_checks(task: VerifyTask, commit: str, original: bool = False) -> 
         results = {}
         for criterion, command in task.checks.items():
             check = CheckCall(checking=checking, criterion=criterion)
-            checked = await call(CheckActivities.run_check, check, f"{label}: {command}", workspace.queue)
+            checked = await call(RUN_CHECK, check, f"{label}: {command}", workspace.queue)
             # A child may be asked to check for what only its siblings' work will bring.
             if task.baseline and checked.unrunnable and task.opened.run.is_root:
                 raise ApplicationError(checked.unrunnable, non_retryable=True)
             results[criterion] = checked.result
         confirm = ConfirmChecksInput(checking=checking, checks=results)
-        return await call(
-            CheckActivities.confirm_checks, confirm, "rerun checks, if any is in doubt", workspace.queue
-        )
+        return await call(CONFIRM_CHECKS, confirm, "rerun checks, if any is in doubt", workspace.queue)

@@ -1,21 +1,28 @@
 """What the harness says to an agent."""
 
-from __future__ import annotations
-
 import json
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import ValidationError
 
-from loopwright.activities.runtime.defining import durable
+from loopwright.activities.runtime.defining import implements
+from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.agent.connectors import WEB_SEARCH, WEB_SEARCH_TOOL
 from loopwright.domain.agent.pictures import pictures_for
 from loopwright.domain.agent.roles import ROLES
-from loopwright.domain.agent.schema import AnswerInput, Conversation, Message, Prompt
-from loopwright.domain.common.base import explain
+from loopwright.domain.agent.schema import (
+    CHECK_ANSWER,
+    READ_ROUTE,
+    AnswerInput,
+    Conversation,
+    Message,
+    Prompt,
+)
+from loopwright.domain.common.base import Ref, explain
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, one_line
 from loopwright.domain.llm.images import Picture, picture_blocks
+from loopwright.domain.llm.routing import Route, read_route
 from loopwright.domain.llm.transcripts import Block, Preamble, recent_activity, text_block
 from loopwright.domain.runs.requests import AgentRequest
 from loopwright.domain.runs.spec import Spec
@@ -23,9 +30,6 @@ from loopwright.domain.verify.verdicts import Verification, VisualJudgement
 from loopwright.features.fanout.schema import Plan
 from loopwright.features.memory.schema.entries import Briefing
 from loopwright.prompts import render, tool_definitions
-
-if TYPE_CHECKING:
-    from loopwright.adapters.store.database import Store, Tx
 
 _LONGEST_TEXT = 80_000
 _RECENT = 12_000
@@ -35,12 +39,12 @@ class AnswerActivities:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    @durable
+    @implements(CHECK_ANSWER)
     async def check_answer(self, answered: AnswerInput) -> str:
         """What is wrong with it, or nothing."""
         request, ref = (await self._store.spec(answered.run)).request, answered.answer
         assert isinstance(request, AgentRequest)
-        text = await self._store.read(lambda tx: tx.blobs.text(ref)) if ref else ""
+        text = await self._store.text(ref) if ref else ""
         if request.output_schema:
             return one_line(_against_schema(text, request.output_schema), 500)
         if not (form := ROLES[request.role].output):
@@ -53,6 +57,10 @@ class AnswerActivities:
         except LoopwrightError as error:
             return str(error)
         return ""
+
+    @implements(READ_ROUTE)
+    async def read_route(self, answer: Ref | None) -> Route:
+        return read_route(await self._store.text(answer) if answer else "")
 
 
 def _against_schema(text: str, schema: dict[str, Any]) -> str:
@@ -87,7 +95,7 @@ class Conversations:
         sees = conversation.role == "verifier" and spec.sees(conversation.persona)
         output = VisualJudgement if sees else role.output
         ref = spec.briefing
-        memory = await self._store.read(lambda tx: tx.blobs.load(ref, Briefing)) if ref else None
+        memory = await self._store.load(ref, Briefing) if ref else None
         request = spec.request
         asked = (
             request.output_schema if isinstance(request, AgentRequest) and not conversation.depth else None

@@ -1,7 +1,5 @@
 """One turn with a model: reserve, call, settle, record."""
 
-from __future__ import annotations
-
 import asyncio
 import base64
 import contextlib
@@ -10,15 +8,16 @@ import random
 import time
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING
+from datetime import datetime, timedelta
 
 from loopwright.activities.agent.conversations import Conversations
-from loopwright.activities.runtime.defining import durable
-from loopwright.activities.runtime.effects import Effects, Recorder
+from loopwright.activities.runtime.defining import implements
+from loopwright.activities.runtime.effects import Effects, Recorder, recorder
+from loopwright.adapters.llm.claude import Claude
+from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.agent.connectors import SEARCHES_A_CALL, WEB_SEARCH_TOOL
 from loopwright.domain.agent.roles import ROLES
-from loopwright.domain.agent.schema import Turn, TurnResult
+from loopwright.domain.agent.schema import REPLY, Turn, TurnResult
 from loopwright.domain.common.text import one_line
 from loopwright.domain.llm.attachments import Messages, attached, carried, crowded, image_tokens, opening_fits
 from loopwright.domain.llm.budget import Payer, Quote, admit, held_back, shortfall_reply
@@ -34,13 +33,8 @@ from loopwright.domain.llm.transcripts import (
 )
 from loopwright.domain.runs.control import WaitReason
 from loopwright.domain.runs.spec import Spec
-from loopwright.domain.runs.status import Event
 from loopwright.prompts import render
 from loopwright.telemetry import genai
-
-if TYPE_CHECKING:
-    from loopwright.adapters.llm.claude import Claude
-    from loopwright.adapters.store.database import Store, Tx
 
 _TRANSCRIPTS_KEPT = 64
 
@@ -66,12 +60,12 @@ class ModelActivities:
     def __init__(self, store: Store, effects: Effects, claude: Claude, conversations: Conversations) -> None:
         self._conversations = conversations
         self._store, self._effects, self._claude = store, effects, claude
-        self._warming = PromptCacheGate()
+        self._cache_gate = PromptCacheGate()
         self._transcripts: dict[
             str, list[TranscriptEntry]
         ] = {}  # append-only, so a turn loads only what is new
 
-    @durable
+    @implements(REPLY)
     async def reply(self, turn: Turn) -> TurnResult:
         if turn.message:
             await self._conversations.tell(turn.message)
@@ -82,33 +76,33 @@ class ModelActivities:
         prefix = (turn.root, turn.conversation.role, turn.conversation.model)
 
         async def job(_interrupted: bool) -> Recorder[TurnResult]:
-            if turn.run != turn.root and self._warming.must_wait(prefix):
+            if turn.run != turn.root and self._cache_gate.must_wait(prefix):
                 return lambda _: _later(turn, TurnResult(kind="later"))
             try:
-                with self._warming.lead(prefix):
+                with self._cache_gate.lead(prefix):
                     known = self._transcripts.pop(key, [])
-                    admitted = await self._store.write(lambda tx: _admit(tx, spec, turn, known))
+                    admitted = await self._store.write(_admit, spec, turn, known)
                     if isinstance(admitted, TurnResult):
                         return lambda _: _later(turn, admitted)
                     self._remember(key, admitted.entries)
                     messages = await self._with_images(admitted.call.messages)
                     call = replace(
-                        admitted.call, messages=messages, on_start=lambda: self._warming.warm(prefix)
+                        admitted.call, messages=messages, on_start=lambda: self._cache_gate.warm(prefix)
                     )
                     with genai.chat(turn.conversation, call) as span:
                         outcome = await self._claude.complete(call)
                         if span:
                             genai.answered(span, turn.conversation, call, outcome, admitted.billed(outcome))
             except BaseException:
-                await self._store.write(lambda tx: tx.ledger.abandon(turn.key))
+                await self._store.abandon_charges(turn.key)
                 raise
             if isinstance(outcome, ApiFault):
                 why = outcome.status or "no answer"
                 logger.warning(
                     "A call to %s failed (%s): %s", call.model, why, one_line(outcome.message, 300)
                 )
-                return lambda tx: _record_fault(tx, spec, turn, admitted, outcome)
-            return lambda tx: _record_completion(tx, spec, turn, admitted, outcome)
+                return recorder(_record_fault, spec, turn, admitted, outcome)
+            return recorder(_record_completion, spec, turn, admitted, outcome)
 
         return await self._effects.once(turn.key, turn.scope, TurnResult, job, repeatable=True)
 
@@ -120,7 +114,7 @@ class ModelActivities:
     async def _with_images(self, messages: Messages) -> Messages:
         if not (refs := {image["ref"] for image in carried(messages)}):
             return messages
-        files = await self._store.read(lambda tx: {ref: tx.blobs.bytes(ref) for ref in refs})
+        files = {ref: await self._store.data(ref) for ref in refs}
         encoded = await asyncio.to_thread(
             lambda: {ref: base64.b64encode(data).decode() for ref, data in files.items()}
         )
@@ -199,7 +193,7 @@ def _record_completion(
     if reply.kind == "refusal":
         then = f" Trying {reply.fallback}." if reply.fallback and not turn.conversation.fell_back else ""
         text = f"{turn.conversation.role}: {reply.reason}{then}"
-        tx.records.add_event(turn.run, Event(kind="refusal", text=text, at=datetime.now(UTC)))
+        tx.records.note(turn.run, "refusal", text)
         tx.records.add_refusal(spec.subjects, call.model, completion.category or "no category")
     if reply.kind not in ("tools", "done", "unfinished"):
         tx.transcripts.append(key, turn.key, "note", [text_block(f"Discarded a reply: {reply.reason}")])

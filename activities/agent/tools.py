@@ -1,21 +1,22 @@
 """An agent's tool calls, carried out in its worktree."""
 
-from __future__ import annotations
-
 import posixpath
 import shlex
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from loopwright.activities.agent.models import ModelActivities
-from loopwright.activities.memory.access import MemoryAccess
-from loopwright.activities.runtime.defining import durable
-from loopwright.activities.runtime.effects import Effects, Recorder
+from loopwright.activities.runtime.defining import implements
+from loopwright.activities.runtime.dependencies import RunMemory
+from loopwright.activities.runtime.effects import Effects, Recorder, recorder
 from loopwright.activities.verify.screenshots import capture
+from loopwright.adapters.browser.camera import Screenshotter
 from loopwright.adapters.browser.images import PreparedImage, keep_parts
+from loopwright.adapters.git.worktrees import Worktrees
+from loopwright.adapters.llm.connectors import Connectors
+from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.agent import tools
 from loopwright.domain.agent.roles import ROLES
-from loopwright.domain.agent.schema import Delegation, ToolCall, ToolResult
+from loopwright.domain.agent.schema import USE_TOOL, Delegation, ToolCall, ToolResult
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, digest, one_line
 from loopwright.domain.llm.images import picture_blocks
@@ -28,12 +29,6 @@ from loopwright.domain.workspace.installs import InstallRequest
 from loopwright.features.memory.schema.distill import ReadSkill, Remember, SearchMemory
 from loopwright.prompts import render
 from loopwright.telemetry import genai
-
-if TYPE_CHECKING:
-    from loopwright.adapters.browser.camera import Screenshotter
-    from loopwright.adapters.git.worktrees import Worktrees
-    from loopwright.adapters.llm.connectors import Connectors
-    from loopwright.adapters.store.database import Store, Tx
 
 
 @dataclass(frozen=True)
@@ -55,21 +50,21 @@ class ToolActivities:
         store: Store,
         effects: Effects,
         worktrees: Worktrees,
-        consulting: MemoryAccess,
+        memory: RunMemory,
         connectors: Connectors,
         camera: Screenshotter,
         models: ModelActivities,
     ) -> None:
-        self._consulting, self._connectors = consulting, connectors
+        self._memory, self._connectors = memory, connectors
         self._camera, self._models = camera, models
         self._store, self._effects, self._worktrees = store, effects, worktrees
 
-    @durable
+    @implements(USE_TOOL)
     async def use_tool(self, call: ToolCall) -> ToolResult:
         spec = await self._store.spec(call.workspace.run)
 
         async def job(interrupted: bool) -> Recorder[ToolResult]:
-            reply = await self._store.read(lambda tx: tx.transcripts.entry(call.position))
+            reply = await self._store.transcript_entry(call.position)
             block = tool_calls(reply.content)[call.index]
             offered = block["name"] in (*ROLES[call.role].tools, *(tool.name for tool in spec.mcp_tools))
             with genai.execute_tool(call, block, offered) as span:
@@ -81,7 +76,7 @@ class ToolActivities:
                     span.dropped = bool(outcome.question or outcome.delegation)  # the call will be made again
                     failure = "interrupted" if interrupted else "tool_error"
                     genai.returned(span, block, outcome.text, failure if outcome.failed else "")
-            return lambda tx: _record(tx, call, block, outcome, spec.site)
+            return recorder(_record, call, block, outcome, spec.site)
 
         result = await self._effects.once(call.key, call.workspace.key, ToolResult, job)
         if call.then and result.is_plain:
@@ -109,12 +104,12 @@ class ToolActivities:
             case tools.EditFile() as edit:
                 return await self._edit(spec, call.workspace, edit)
             case tools.ReadOutput(id=ref, offset=offset):
-                text = await self._store.read(lambda tx: tx.blobs.text(ref))
+                text = await self._store.text(ref)
                 return _Outcome(tools.page(text, offset), paged=True)
             case InstallRequest() as request:
                 return await self._install(spec, call, request)
             case SearchMemory() | ReadSkill() | Remember() as request:
-                return _Outcome(await self._consulting.answer(spec, call.workspace.run, call.key, request))
+                return _Outcome(await self._memory.answer(spec, call.workspace.run, call.key, request))
             case tools.Delegate() as request:
                 return await self._delegate(spec, call, request)
             case tools.TakeScreenshot() as request:
@@ -148,11 +143,11 @@ class ToolActivities:
         if not (result := call.delegated):
             if call.depth + spec.depth >= spec.options.max_depth:
                 raise LoopwrightError("No further agent may be started at this depth. Do the task yourself.")
-            task = await self._store.write(lambda tx: tx.blobs.put(request.task))
+            task = await self._store.put(request.task)
             return _Outcome("", delegation=Delegation(task=task, model=spec.lineup.tiers[request.tier]))
         if not (answer := result.output):
             return _Outcome(f"It gave no answer ({result.stop}). {result.reason}", failed=True)
-        return _Outcome(await self._store.read(lambda tx: tx.blobs.text(answer)))
+        return _Outcome(await self._store.text(answer))
 
     async def _view(self, spec: Spec, workspace: Workspace, edit: tools.EditFile) -> _Outcome:
         try:

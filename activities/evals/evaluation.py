@@ -1,47 +1,48 @@
 """An evaluation's beginning and end."""
 
-from __future__ import annotations
-
 import asyncio
-from typing import TYPE_CHECKING
 
-from loopwright.activities.runtime.defining import durable
+from loopwright.activities.runtime.defining import implements
+from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.llm.transcripts import transcript
 from loopwright.domain.runs.context import Run
 from loopwright.domain.runs.status import Ending
+from loopwright.features.evals.io.suites import MemoryCopies, load_suite
 from loopwright.features.evals.logic.copies import came_from, shown_in
 from loopwright.features.evals.logic.lessons import TranscriptHistory
 from loopwright.features.evals.logic.results import headline, shown_arm
 from loopwright.features.evals.logic.suites import Suite, held_out
 from loopwright.features.evals.schema.results import CaseSummary, SuiteSummary, TrialResult
-from loopwright.features.evals.schema.workflow import EvaluateRequest, OpenedSuite, mark_of
-
-if TYPE_CHECKING:
-    from loopwright.adapters.git.mirror import Mirrors
-    from loopwright.adapters.host.machine import Host
-    from loopwright.adapters.store.database import Store, Tx
-    from loopwright.features.evals.io.suites import MemoryCopies
-    from loopwright.features.memory.io.repository import MemoryRepository
+from loopwright.features.evals.schema.workflow import (
+    CONCLUDE,
+    OPEN_SUITE,
+    REMOVE_COPIES,
+    EvaluateRequest,
+    OpenedSuite,
+    mark_of,
+)
+from loopwright.features.memory.io.repository import MemoryRepository
 
 _EARLIER_RUNS = 50
 
 
 class EvaluationActivities:
     def __init__(
-        self, store: Store, host: Host, mirrors: Mirrors, library: MemoryRepository, copies: MemoryCopies
+        self, store: Store, mirrors: Mirrors, repository: MemoryRepository, copies: MemoryCopies
     ) -> None:
-        self._store, self._host, self._mirrors = store, host, mirrors
-        self._library, self._copies = library, copies
+        self._store, self._mirrors = store, mirrors
+        self._repository, self._copies = repository, copies
 
-    @durable
+    @implements(OPEN_SUITE)
     async def open_suite(self, run: Run) -> OpenedSuite:
         """Pin the suite and memory as they are now, so that later edits change nothing."""
         spec = await self._store.spec(run.key)
-        request, suite = spec.request, await asyncio.to_thread(self._host.suite, spec)
+        request, suite = spec.request, await asyncio.to_thread(load_suite, spec)
         assert isinstance(request, EvaluateRequest)
         for commit in {case.commit for case in suite.cases if case.commit}:
             await self._mirrors.fetch(spec.site.repo, commit)
-        memory = (await self._library.copy(spec.place, suite.target)).without_suite(suite.cases)
+        memory = (await self._repository.copy(spec.place, suite.target)).without_suite(suite.cases)
         unseen = held_out(suite.cases)
 
         def pin(tx: Tx) -> SuiteSummary:
@@ -69,7 +70,7 @@ class EvaluationActivities:
             history=outline.history,
         )
 
-    @durable
+    @implements(CONCLUDE)
     async def conclude(self, ended: tuple[str, Ending]) -> Ending:
         run, ending = ended
 
@@ -86,7 +87,7 @@ class EvaluationActivities:
 
         return await self._store.write(conclude)
 
-    @durable
+    @implements(REMOVE_COPIES)
     async def remove_copies(self, run: str) -> None:
         await asyncio.to_thread(self._copies.remove, run)
 

@@ -1,17 +1,12 @@
 """Proposing edits to a Skill, putting them through the gate, and weighing the rules that it has."""
 
-from __future__ import annotations
-
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING
-
-from loopwright.activities.runtime.defining import durable
+from loopwright.activities.runtime.defining import implements
+from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, one_line
 from loopwright.domain.llm.transcripts import readable, transcript
 from loopwright.domain.runs.requests import MAX_TEXT, AgentRequest
 from loopwright.domain.runs.schema import ChildTask
-from loopwright.domain.runs.status import Event
 from loopwright.features.evals.io.isolation import TrialIsolation
 from loopwright.features.evals.logic.copies import MemoryCopy, came_from, shown_in
 from loopwright.features.evals.logic.gain import paired_gain
@@ -20,6 +15,13 @@ from loopwright.features.evals.logic.suites import Suite, held_out
 from loopwright.features.evals.schema.improvement import Improvement
 from loopwright.features.evals.schema.results import Gain, GatedEdit, RuleGain, SuiteSummary, TrialResult
 from loopwright.features.evals.schema.workflow import (
+    GATE_CANDIDATE,
+    LEAVE_OUT_RULES,
+    NEXT_CANDIDATE,
+    PROPOSE_EDIT,
+    STUDY_FAILURES,
+    UNSEAL_IMPROVER,
+    WEIGH_RULES,
     Ablation,
     Ablations,
     Candidate,
@@ -30,13 +32,10 @@ from loopwright.features.evals.schema.workflow import (
     Variant,
     check_trial_count,
 )
+from loopwright.features.memory.io.repository import MemoryRepository
 from loopwright.features.memory.io.writer import MemoryWriter, today
 from loopwright.features.memory.schema.entries import MemoryChange, MemoryEdit
 from loopwright.prompts import render
-
-if TYPE_CHECKING:
-    from loopwright.adapters.store.database import Store, Tx
-    from loopwright.features.memory.io.repository import MemoryRepository
 
 _FAILURES_STUDIED = 8
 _BYTES_A_TOKEN = 4
@@ -44,24 +43,24 @@ _BYTES_A_TOKEN = 4
 
 class ImprovementActivities:
     def __init__(
-        self, store: Store, library: MemoryRepository, scribe: MemoryWriter, seating: TrialIsolation
+        self, store: Store, repository: MemoryRepository, writer: MemoryWriter, isolation: TrialIsolation
     ) -> None:
-        self._store, self._library, self._scribe, self._seating = store, library, scribe, seating
+        self._store, self._repository, self._writer, self._isolation = store, repository, writer, isolation
 
-    @durable
+    @implements(STUDY_FAILURES)
     async def study_failures(self, standing: EvaluationState) -> ImproverTask:
         """The improver is sealed like a trial, and is shown training cases only."""
         run, name = standing.run.key, f"improver-{standing.round}"
-        spec, suite = await self._store.spec(run), await self._seating.suite(run)
+        spec, suite = await self._store.spec(run), await self._isolation.suite(run)
         unseen, cases = held_out(suite.cases), {case.id: case for case in suite.cases}
-        trials = await self._store.read(lambda tx: tx.results.all(run, TrialResult))
+        trials = await self._store.results(run, TrialResult)
         own = (t for t in trials if t.arm == standing.variant.arm and t.case not in unseen)
         failed = list({t.case: t for t in own if t.outcome == "failed"}.values())[:_FAILURES_STUDIED]
         if not failed:
             return ImproverTask(ticket=None)
-        start = await self._seating.start_of(run, cases[failed[0].case])
-        seat = await self._seating.seat(run, name, start, start, MemoryCopy())
-        rules = (await self._seating.memory(standing.variant.memory)).rules(suite.target)
+        start = await self._isolation.start_of(run, cases[failed[0].case])
+        seat = await self._isolation.seat(run, name, start, start, MemoryCopy())
+        rules = (await self._isolation.memory(standing.variant.memory)).rules(suite.target)
 
         def ask(tx: Tx) -> ChildTask:
             records = (tx.transcripts.ends(tx.records.find(t.run) or "", 100)[1:] for t in failed)
@@ -78,11 +77,11 @@ class ImprovementActivities:
 
         return ImproverTask(ticket=await self._store.write(ask))
 
-    @durable
+    @implements(UNSEAL_IMPROVER)
     async def unseal_improver(self, standing: EvaluationState) -> None:
-        await self._seating.unseal(standing.run.key, f"improver-{standing.round}")
+        await self._isolation.unseal(standing.run.key, f"improver-{standing.round}")
 
-    @durable
+    @implements(PROPOSE_EDIT)
     async def propose_edit(self, standing: EvaluationState) -> str:
         """Why there is no new candidate, or nothing."""
         run, improver = standing.run, standing.improver
@@ -90,22 +89,22 @@ class ImprovementActivities:
         if not improver.succeeded:
             return f"The improver ended as {improver.status}."
         suite, memory = (
-            await self._seating.suite(run.key),
-            await self._seating.memory(standing.variant.memory),
+            await self._isolation.suite(run.key),
+            await self._isolation.memory(standing.variant.memory),
         )
-        said = await self._store.read(lambda tx: tx.records.status(improver.key).answer)
+        said = (await self._store.status(improver.key)).answer
         improvement = Improvement.model_validate_json(said or "")
         edit = improvement.as_edit(suite.target, memory.rules(suite.target), improver.id, today())
         if not edit:
             return f"The improver proposed no edit: {one_line(improvement.diagnosis, 400)}"
-        await self._scribe.write(run.key, f"improve-{standing.round}", [edit])
+        await self._writer.write(run.key, f"improve-{standing.round}", [edit])
         return ""
 
-    @durable
+    @implements(NEXT_CANDIDATE)
     async def next_candidate(self, standing: EvaluationState) -> GateInput | None:
         """One that was inconclusive waits until there are more cases: asking again could only win by luck."""
         run, current = standing.run, standing.variant
-        suite, memory = await self._seating.suite(run.key), await self._seating.memory(current.memory)
+        suite, memory = await self._isolation.suite(run.key), await self._isolation.memory(current.memory)
         spec = await self._store.spec(run.key)
 
         def choose(tx: Tx) -> GateInput | None:
@@ -123,25 +122,23 @@ class ImprovementActivities:
 
         return await self._store.write(choose) if spec.options.learn else None
 
-    @durable
+    @implements(GATE_CANDIDATE)
     async def gate_candidate(self, gating: GateInput) -> Variant:
         """Returns memory as it now stands."""
         run, candidate = gating.run.key, gating.candidate
-        spec, suite = await self._store.spec(run), await self._seating.suite(run)
+        spec, suite = await self._store.spec(run), await self._isolation.suite(run)
         assert isinstance(spec.request, EvaluateRequest)
         ids, terms = {suite.cases[place].id for place in candidate.cases}, spec.request
-        trials = [
-            t for t in await self._store.read(lambda tx: tx.results.all(run, TrialResult)) if t.case in ids
-        ]
+        trials = [t for t in await self._store.results(run, TrialResult) if t.case in ids]
         gain, decision, reason = put_to_gate(
             trials, gating.current.arm, candidate.variant.arm, terms.margin, terms.least_cases
         )
-        logged = await self._store.read(lambda tx: tx.memory.get(candidate.change))
+        logged = await self._store.memory_change(candidate.change)
         assert logged
         found = {"gain": gain, "evaluation": reason, "tried_on": len(candidate.cases), "note": ""}
         change = logged.change.model_copy(update=found)
         asks = "It changes what a verifier accepts." if suite.judges else ""
-        change = await self._library.conclude(spec.place, change, decision, asks)
+        change = await self._repository.conclude(spec.place, change, decision, asks)
         words = f"{change.op} {one_line(change.entries[0].text, 300)!r}" if change.entries else change.op
         tried = GatedEdit(
             change=change.id, edit=words, decision=decision, state=change.state, reason=reason, gain=gain
@@ -149,15 +146,18 @@ class ImprovementActivities:
 
         def record(tx: Tx) -> None:
             tx.results.put(run, tried, change.id)
-            tx.records.add_event(run, Event(kind="memory", text=change.summary, at=datetime.now(UTC)))
+            tx.records.note(run, "memory", change.summary)
 
         await self._store.write(record)
         return candidate.variant if change.state == "applied" else gating.current
 
-    @durable
+    @implements(LEAVE_OUT_RULES)
     async def leave_out_rules(self, ablations: Ablations) -> Ablations:
         run = ablations.run.key
-        suite, memory = await self._seating.suite(run), await self._seating.memory(ablations.current.memory)
+        suite, memory = (
+            await self._isolation.suite(run),
+            await self._isolation.memory(ablations.current.memory),
+        )
         request, rules = (await self._store.spec(run)).request, memory.rules(suite.target)
         assert isinstance(request, EvaluateRequest)
         if not rules:
@@ -173,10 +173,10 @@ class ImprovementActivities:
         await self._store.write(leave_out)
         return ablations
 
-    @durable
+    @implements(WEIGH_RULES)
     async def weigh_rules(self, ablations: Ablations) -> None:
         run, current = ablations.run.key, ablations.current
-        suite, memory = await self._seating.suite(run), await self._seating.memory(current.memory)
+        suite, memory = await self._isolation.suite(run), await self._isolation.memory(current.memory)
         rules, ids = {rule.id: rule for rule in memory.rules(suite.target)}, {case.id for case in suite.cases}
 
         def weigh(tx: Tx) -> None:

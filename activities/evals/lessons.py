@@ -1,31 +1,30 @@
 """Learning from a trial: into a scratch copy between cases, or into the real memory overnight."""
 
-from __future__ import annotations
-
 import asyncio
-from typing import TYPE_CHECKING
 
-from loopwright.activities.runtime.defining import durable
+from loopwright.activities.runtime.defining import implements
+from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.runs.context import Run
 from loopwright.features.evals.io.isolation import TrialIsolation
 from loopwright.features.evals.logic.lessons import TranscriptHistory, feedback, lesson_of, regression_edits
 from loopwright.features.evals.logic.results import shift
 from loopwright.features.evals.schema.results import CaseChanges, SuiteSummary, TrialResult
 from loopwright.features.evals.schema.workflow import (
+    CHOOSE_LESSONS,
+    CLOSE_LESSON,
     MOST_LESSONS,
+    OPEN_LESSON,
+    UNSEAL_LESSON,
     EvaluationState,
     Lesson,
     TrialTask,
     Variant,
     mark_of,
 )
+from loopwright.features.memory.io.repository import MemoryRepository
 from loopwright.features.memory.io.writer import MemoryWriter, today
 from loopwright.features.memory.schema.distill import DistillTask
-
-if TYPE_CHECKING:
-    from loopwright.adapters.git.mirror import Mirrors
-    from loopwright.adapters.store.database import Store, Tx
-    from loopwright.features.memory.io.repository import MemoryRepository
 
 _EARLIER_RUNS = 1000
 
@@ -35,24 +34,24 @@ class LessonActivities:
         self,
         store: Store,
         mirrors: Mirrors,
-        library: MemoryRepository,
-        scribe: MemoryWriter,
-        seating: TrialIsolation,
+        repository: MemoryRepository,
+        writer: MemoryWriter,
+        isolation: TrialIsolation,
     ) -> None:
-        self._store, self._mirrors, self._library = store, mirrors, library
-        self._scribe, self._seating = scribe, seating
+        self._store, self._mirrors, self._repository = store, mirrors, repository
+        self._writer, self._isolation = writer, isolation
 
-    @durable
+    @implements(CHOOSE_LESSONS)
     async def choose_lessons(self, standing: EvaluationState) -> list[Lesson]:
         """The cases that have moved since the suite was last run. STATE.md hears of them at once."""
         run, spec = standing.run, await self._store.spec(standing.run.key)
-        moved = await self._store.write(lambda tx: _shift(tx, run))
+        moved = await self._store.write(_shift, run)
         if not (moved and spec.options.learn):
             return []
-        suite = await self._seating.suite(run.key)
-        edits = regression_edits(suite.name, moved, await self._library.read(spec.place), today())
-        await self._scribe.write(run.key, "regressions", edits)
-        trials = await self._store.read(lambda tx: tx.results.all(run.key, TrialResult))
+        suite = await self._isolation.suite(run.key)
+        edits = regression_edits(suite.name, moved, await self._repository.read(spec.place), today())
+        await self._writer.write(run.key, "regressions", edits)
+        trials = await self._store.results(run.key, TrialResult)
         repeats = {(trial.case, trial.outcome): trial.repeat for trial in trials}
         lessons = []
         for place, case in enumerate(suite.cases):
@@ -64,33 +63,35 @@ class LessonActivities:
                 lessons.append(Lesson(trial=trial, was="failed" if passes else "passed"))
         return lessons[:MOST_LESSONS]
 
-    @durable
+    @implements(OPEN_LESSON)
     async def open_lesson(self, lesson: Lesson) -> DistillTask | None:
         """None where the arm keeps transcripts, and so distills nothing."""
         trial, root = lesson.trial, lesson.trial.run
         if not trial.variant.memory:
             return None
         spec, result = await self._store.spec(trial.key), await self._result(trial)
-        commit = (await self._store.read(lambda tx: tx.records.status(trial.key))).commit or spec.base
-        await self._seating.seal(root.key, trial.name, commit)
+        commit = (await self._store.status(trial.key)).commit or spec.base
+        await self._isolation.seal(root.key, trial.name, commit)
         if not lesson.was:
-            memory = await self._seating.memory(trial.variant.memory)
-            await asyncio.to_thread(self._seating.copies.lay_out, root.key, trial.name, memory)
+            memory = await self._isolation.memory(trial.variant.memory)
+            await asyncio.to_thread(self._isolation.copies.lay_out, root.key, trial.name, memory)
         run = root.model_copy(update={"key": trial.key, "id": result.run, "base": spec.base})
         opened = spec.opened(run, {spec.base: await self._mirrors.tree(spec.site.mirror, spec.base)})
         return DistillTask(opened=opened, name="lesson", commit=commit, ending=feedback(result, lesson.was))
 
-    @durable
+    @implements(UNSEAL_LESSON)
     async def unseal_lesson(self, lesson: Lesson) -> None:
-        await self._seating.unseal(lesson.trial.run.key, lesson.trial.name)
+        await self._isolation.unseal(lesson.trial.run.key, lesson.trial.name)
 
-    @durable
+    @implements(CLOSE_LESSON)
     async def close_lesson(self, lesson: Lesson) -> Variant:
         """What the next case of the chain is given."""
         trial, variant = lesson.trial, lesson.trial.variant.model_copy()
         place, result = (await self._store.spec(trial.key)).place, await self._result(trial)
-        suite = await self._seating.suite(trial.run.key)
-        learned = await self._library.copy(place, suite.target) if variant.memory and not lesson.was else None
+        suite = await self._isolation.suite(trial.run.key)
+        learned = (
+            await self._repository.copy(place, suite.target) if variant.memory and not lesson.was else None
+        )
 
         def close(tx: Tx) -> Variant:
             if variant.history:
@@ -111,7 +112,7 @@ class LessonActivities:
         return await self._store.write(close)
 
     async def _result(self, trial: TrialTask) -> TrialResult:
-        return await self._store.read(lambda tx: tx.results.one(trial.run.key, TrialResult, trial.name))
+        return await self._store.result(trial.run.key, TrialResult, trial.name)
 
 
 def _shift(tx: Tx, run: Run) -> CaseChanges | None:

@@ -1,11 +1,9 @@
 """The steps of one trial."""
 
-from __future__ import annotations
-
 import asyncio
-from typing import TYPE_CHECKING
 
-from loopwright.activities.runtime.defining import durable
+from loopwright.activities.runtime.defining import implements
+from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.agent.agent_files import read_agent_file
 from loopwright.domain.common.text import one_line
 from loopwright.domain.llm.routing import AUTO
@@ -18,32 +16,38 @@ from loopwright.features.evals.logic.grading import grade_answer, grade_work
 from loopwright.features.evals.logic.lessons import TranscriptHistory
 from loopwright.features.evals.logic.suites import EvalCase
 from loopwright.features.evals.schema.results import Grade, TrialResult, version_of
-from loopwright.features.evals.schema.workflow import EvaluateRequest, TrialAttempt, TrialGrade, TrialTask
+from loopwright.features.evals.schema.workflow import (
+    RECORD_TRIAL,
+    SEAL_CASE,
+    SEAL_GRADING,
+    UNSEAL_TRIAL,
+    EvaluateRequest,
+    TrialAttempt,
+    TrialGrade,
+    TrialTask,
+)
+from loopwright.features.memory.io.repository import MemoryRepository
 from loopwright.features.memory.logic.briefing import consult
-
-if TYPE_CHECKING:
-    from loopwright.adapters.store.database import Store, Tx
-    from loopwright.features.memory.io.repository import MemoryRepository
 
 
 class TrialActivities:
-    def __init__(self, store: Store, library: MemoryRepository, seating: TrialIsolation) -> None:
-        self._store, self._library, self._seating = store, library, seating
+    def __init__(self, store: Store, repository: MemoryRepository, isolation: TrialIsolation) -> None:
+        self._store, self._repository, self._isolation = store, repository, isolation
 
-    @durable
+    @implements(SEAL_CASE)
     async def seal_case(self, trial: TrialTask) -> ChildTask:
         run, variant = trial.run.key, trial.variant
-        spec, suite = await self._store.spec(run), await self._seating.suite(run)
+        spec, suite = await self._store.spec(run), await self._isolation.suite(run)
         case = suite.cases[trial.case]
-        start = await self._seating.start_of(run, case)
-        memory = await asyncio.to_thread((await self._seating.memory(variant.memory)).for_case, case)
-        seat = await self._seating.seat(run, trial.name, start, start, memory)
+        start = await self._isolation.start_of(run, case)
+        memory = await asyncio.to_thread((await self._isolation.memory(variant.memory)).for_case, case)
+        seat = await self._isolation.seat(run, trial.name, start, start, memory)
         if isinstance(spec.request, EvaluateRequest) and spec.request.job == "compound":
             seat.writes = spec.place
         if suite.agent and suite.target in memory.files:
             seat.agents[suite.agent] = read_agent_file(memory.files[suite.target], suite.agent)
         briefing = await asyncio.to_thread(
-            consult, await self._library.read(seat.reads), case.goal, suite.skill
+            consult, await self._repository.read(seat.reads), case.goal, suite.skill
         )
         request = AgentRequest(
             goal=case.goal,
@@ -64,21 +68,21 @@ class TrialActivities:
 
         return await self._store.write(write)
 
-    @durable
+    @implements(SEAL_GRADING)
     async def seal_grading(self, attempt: TrialAttempt) -> ChildTask | None:
         """In another mirror and with no memory, so that neither the attempt nor an edit sways its grader."""
         trial, made, run = attempt.trial, attempt.made, attempt.trial.run.key
         assert made
         case, name = await self._case(trial), _grading(trial)
-        await self._seating.unseal(run, trial.name)
-        if await self._store.read(lambda tx: _by_answer(tx, case, made)):
+        await self._isolation.unseal(run, trial.name)
+        if await self._store.read(_by_answer, case, made):
             return None
         start = (await self._store.spec(made.key)).base
         base, commit = start, made.commit or start
         if case.hidden_files:
-            base = await self._seating.with_files(run, start, case.hidden_files)
-            commit = await self._seating.with_files(run, commit, case.hidden_files, parent=base)
-        seat = await self._seating.seat(run, name, base, commit, MemoryCopy())
+            base = await self._isolation.with_files(run, start, case.hidden_files)
+            commit = await self._isolation.with_files(run, commit, case.hidden_files, parent=base)
+        seat = await self._isolation.seat(run, name, base, commit, MemoryCopy())
         seat.inherits = made.key
         request = VerifyRequest(
             goal=case.goal if case.rubric else NO_GOAL,
@@ -89,19 +93,19 @@ class TrialActivities:
 
         def write(tx: Tx) -> ChildTask:
             refs = {"request": tx.blobs.put(request), "seat": tx.blobs.put(seat)}
-            answer = tx.records.legacy(made.key).submission
+            answer = tx.records.inherited(made.key).submission
             return ChildTask(
                 name=name, kind="verify", phase="grading", commit=commit, submission=answer, **refs
             )
 
         return await self._store.write(write)
 
-    @durable
+    @implements(UNSEAL_TRIAL)
     async def unseal_trial(self, trial: TrialTask) -> None:
         for name in (trial.name, _grading(trial)):
-            await self._seating.unseal(trial.run.key, name)
+            await self._isolation.unseal(trial.run.key, name)
 
-    @durable
+    @implements(RECORD_TRIAL)
     async def record_trial(self, attempt: TrialAttempt) -> TrialGrade:
         trial, case = attempt.trial, await self._case(attempt.trial)
         runs = [outcome for outcome in (attempt.made, attempt.judged) if outcome]
@@ -127,7 +131,7 @@ class TrialActivities:
         return await self._store.write(record)
 
     async def _case(self, trial: TrialTask) -> EvalCase:
-        return (await self._seating.suite(trial.run.key)).cases[trial.case]
+        return (await self._isolation.suite(trial.run.key)).cases[trial.case]
 
 
 def _grading(trial: TrialTask) -> str:
@@ -135,7 +139,7 @@ def _grading(trial: TrialTask) -> str:
 
 
 def _by_answer(tx: Tx, case: EvalCase, made: ChildResult) -> tuple[Grade, str] | None:
-    answer = tx.records.legacy(made.key).submission if tx.records.exists(made.key) else None
+    answer = tx.records.inherited(made.key).submission if tx.records.exists(made.key) else None
     return grade_answer(case, made, tx.blobs.text(answer) if answer else None)
 
 
@@ -144,5 +148,5 @@ def _grade(tx: Tx, case: EvalCase, attempt: TrialAttempt) -> tuple[Grade, str]:
         return "error", attempt.trouble
     if not (judged := attempt.judged):
         return _by_answer(tx, case, attempt.made) or ("error", "It was not graded.")
-    evidence = tx.records.legacy(judged.key).evidence if tx.records.exists(judged.key) else None
+    evidence = tx.records.inherited(judged.key).evidence if tx.records.exists(judged.key) else None
     return grade_work(judged, tx.blobs.load(evidence, Verification) if evidence else None)

@@ -1,17 +1,15 @@
 """From a run's record to checked edits of memory."""
 
-from __future__ import annotations
-
-from functools import partial
-from typing import TYPE_CHECKING
-
-from loopwright.activities.runtime.defining import durable
-from loopwright.activities.runtime.effects import Effects, Recorder
+from loopwright.activities.runtime.defining import implements
+from loopwright.activities.runtime.effects import Effects, Recorder, recorder
+from loopwright.adapters.git.worktrees import Worktrees
+from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.base import Ref
 from loopwright.domain.common.text import clip
-from loopwright.domain.llm.transcripts import TranscriptEntry, transcript, what_was_read
+from loopwright.domain.llm.transcripts import transcript, what_was_read
 from loopwright.domain.runs.status import Ending
 from loopwright.domain.verify.verdicts import findings_in
+from loopwright.features.memory.io.repository import MemoryRepository
 from loopwright.features.memory.io.writer import MemoryWriter, today
 from loopwright.features.memory.logic.proposals import (
     EchoDetector,
@@ -22,7 +20,12 @@ from loopwright.features.memory.logic.proposals import (
     read_distilled,
 )
 from loopwright.features.memory.schema.distill import (
+    COMPILE_DOSSIER,
+    GATHER_PROPOSALS,
     MOST_PROPOSALS,
+    RUN_PROOFS,
+    STATE_CLAIMS,
+    WRITE_PROPOSALS,
     Distilled,
     DistillerInput,
     DistillTask,
@@ -37,11 +40,6 @@ from loopwright.features.memory.schema.distill import (
 )
 from loopwright.prompts import render
 
-if TYPE_CHECKING:
-    from loopwright.adapters.git.worktrees import Worktrees
-    from loopwright.adapters.store.database import Store, Tx
-    from loopwright.features.memory.io.repository import MemoryRepository
-
 _LONGEST_PROOF = 120.0
 _RECENT_RUNS = 10
 _ACTIVITY = 40_000
@@ -53,18 +51,18 @@ class DistillActivities:
         store: Store,
         effects: Effects,
         worktrees: Worktrees,
-        library: MemoryRepository,
-        scribe: MemoryWriter,
+        repository: MemoryRepository,
+        writer: MemoryWriter,
     ) -> None:
         self._store, self._effects, self._worktrees = store, effects, worktrees
-        self._library, self._scribe = library, scribe
+        self._repository, self._writer = repository, writer
 
-    @durable
+    @implements(COMPILE_DOSSIER)
     async def compile_dossier(self, task: DistillTask) -> DistillerInput:
         """Of the run that has just ended or, with no ending given, of the recent ones."""
         run = task.opened.run.key
         place = (await self._store.spec(run)).place
-        memory = await self._library.read(place)
+        memory = await self._repository.read(place)
         entries = "\n".join(f"[{e.id}] ({e.file}, {e.section}) {e.text}" for e in memory.all_entries)
 
         def compile_(tx: Tx) -> DistillerInput:
@@ -74,7 +72,7 @@ class DistillActivities:
 
         return await self._store.write(compile_)
 
-    @durable
+    @implements(GATHER_PROPOSALS)
     async def gather_proposals(self, request: GatherInput) -> GatheredProposals:
         repo = (await self._store.spec(request.run)).place.origin
 
@@ -93,26 +91,24 @@ class DistillActivities:
 
         return await self._store.write(gather)
 
-    @durable
+    @implements(RUN_PROOFS)
     async def run_proofs(self, call: ProofCall) -> ProofOutput:
         spec = await self._store.spec(call.workspace.run)
         limit = min(spec.options.command_timeout, _LONGEST_PROOF)
 
         async def job(_interrupted: bool) -> Recorder[ProofOutput]:
             found = ProofRuns()
-            for index, proposal in enumerate(
-                await self._store.read(lambda tx: _proposals(tx, call.proposals))
-            ):
+            for index, proposal in enumerate(await self._store.read(_proposals, call.proposals)):
                 if proof := proposal.proof:
                     ran = await self._worktrees.run(spec.site, call.workspace, proof.command, limit)
                     await self._worktrees.restore(spec.site, call.workspace)
                     held = not ran.timed_out and holds(proof, ran.exit_code, ran.output)
                     found.runs[index] = ProofRun(held=held, output=clip(ran.output, 3000))
-            return lambda tx: ProofOutput(runs=tx.blobs.put(found))
+            return recorder(_keep_proofs, found)
 
         return await self._effects.once(f"{call.workspace.key}/proofs", call.workspace.key, ProofOutput, job)
 
-    @durable
+    @implements(STATE_CLAIMS)
     async def state_claims(self, examination: Examination) -> Ref | None:
         """What the grader is to confirm. A fact that its command did not bear out is left out."""
 
@@ -126,30 +122,33 @@ class DistillActivities:
 
         return await self._store.write(state)
 
-    @durable
+    @implements(WRITE_PROPOSALS)
     async def write_proposals(self, examination: Examination) -> None:
         spec = await self._store.spec(examination.run)
-        examined = await self._store.read(lambda tx: _examined(tx, examination))
-        status = await self._store.read(lambda tx: tx.records.status(examination.run))
+        examined = await self._store.read(_examined, examination)
+        status = await self._store.status(examination.run)
         suspicion = EchoDetector([each.proposal for each in examined])
-        for run in await self._store.read(lambda tx: _runs_behind(tx, examination, spec.place.origin)):
+        for run in await self._store.read(_runs_behind, examination, spec.place.origin):
             await self._feed(suspicion, run)
         for index, each in enumerate(examined):
             each.untrusted = spec.untrusted or suspicion.untrusted(index)
-        memory, origin = await self._library.read(spec.place), Origin(status.id, examination.branch, today())
+        memory, origin = (
+            await self._repository.read(spec.place),
+            Origin(status.id, examination.branch, today()),
+        )
         edits = [edit for each in examined if (edit := decide(each, memory, origin))]
-        await self._scribe.write(examination.run, examination.job, edits)
+        await self._writer.write(examination.run, examination.job, edits)
 
     async def _feed(self, suspicion: EchoDetector, run: str) -> None:
         position = 0
-        while entries := await self._store.read(partial(_entries_after, run, position)):
+        while entries := await self._store.transcript_since(run, position):
             for text in what_was_read(entries):
                 suspicion.read(text)
             position = entries[-1].position
 
 
-def _entries_after(run: str, position: int, tx: Tx) -> list[TranscriptEntry]:
-    return tx.transcripts.since(run, position)
+def _keep_proofs(tx: Tx, found: ProofRuns) -> ProofOutput:
+    return ProofOutput(runs=tx.blobs.put(found))
 
 
 def _runs_behind(tx: Tx, examination: Examination, repo: str) -> list[str]:

@@ -1,17 +1,20 @@
 """Admitting a routine's firing, and recording how it went."""
 
-from __future__ import annotations
-
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
-from loopwright.activities.runtime.defining import durable
+from loopwright.activities.runtime.defining import implements
 from loopwright.activities.runtime.effects import Effects, Recorder
+from loopwright.adapters.host.notifier import Notifier
+from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.base import Record
+from loopwright.features.routines.io.schedules import Schedules
 from loopwright.features.routines.logic.firings import admit, count, firing_id
 from loopwright.features.routines.logic.launches import work_of
 from loopwright.features.routines.schema.definitions import Trigger
 from loopwright.features.routines.schema.firings import (
+    ADMIT_FIRING,
+    ANNOUNCE_FIRING,
+    SETTLE_FIRING,
     Admission,
     Arrival,
     Firing,
@@ -19,17 +22,12 @@ from loopwright.features.routines.schema.firings import (
     SettledFiring,
 )
 
-if TYPE_CHECKING:
-    from loopwright.adapters.host.notifier import Notifier
-    from loopwright.adapters.store.database import Store, Tx
-    from loopwright.features.routines.io.schedules import Schedules
-
 
 class FiringActivities:
     def __init__(self, store: Store, effects: Effects, notifier: Notifier, schedules: Schedules) -> None:
         self._store, self._effects, self._notifier, self._schedules = store, effects, notifier, schedules
 
-    @durable
+    @implements(ADMIT_FIRING)
     async def admit_firing(self, arrival: Arrival) -> Admission:
         """In one transaction, so that firings which come together see each other."""
 
@@ -54,7 +52,7 @@ class FiringActivities:
 
         return await self._store.write(decide)
 
-    @durable
+    @implements(SETTLE_FIRING)
     async def settle_firing(self, outcome: FiringResult) -> SettledFiring:
         def settle(tx: Tx) -> SettledFiring:
             firing = tx.routines.firing(outcome.id)
@@ -72,10 +70,10 @@ class FiringActivities:
 
         return await self._store.write(settle)
 
-    @durable
+    @implements(ANNOUNCE_FIRING)
     async def announce_firing(self, run_id: str) -> None:
         """What no run tells the user: that the routine has paused itself, or that a run could not start."""
-        firing, applied = await self._store.read(lambda tx: tx.routines.with_routine(run_id))
+        firing, applied = await self._store.firing_with_routine(run_id)
         if not (firing and firing.ending and applied):
             return
         title, body = f"loopwright routine {applied.name}: could not start", firing.ending.reason

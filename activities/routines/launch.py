@@ -1,18 +1,20 @@
 """From an admitted firing to the request of its run."""
 
-from __future__ import annotations
-
 import asyncio
 import posixpath
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING
 
-from loopwright.activities.runtime.defining import durable
+from loopwright.activities.runtime.defining import implements
+from loopwright.adapters.git.landing import is_merged
+from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.host.machine import Host
+from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.decoding import decode
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip
 from loopwright.domain.runs.requests import MAX_TEXT
 from loopwright.domain.runs.status import RunStatus
+from loopwright.features.routines.io.upstream import Upstream
 from loopwright.features.routines.logic.launches import (
     judges_the_event,
     named_files,
@@ -20,33 +22,20 @@ from loopwright.features.routines.logic.launches import (
     request_for,
 )
 from loopwright.features.routines.schema.definitions import AppliedRoutine, Trigger
-from loopwright.features.routines.schema.firings import Firing, Launch
-
-if TYPE_CHECKING:
-    from loopwright.adapters.git.mirror import Mirrors
-    from loopwright.adapters.host.machine import Host
-    from loopwright.adapters.store.database import Store, Tx
-    from loopwright.features.routines.io.upstream import Upstream
+from loopwright.features.routines.schema.firings import PREPARE_LAUNCH, Firing, Launch
 
 _LONGEST_FETCH = 900
 
 
 class LaunchActivities:
     def __init__(
-        self,
-        store: Store,
-        host: Host,
-        mirrors: Mirrors,
-        upstream: Callable[[str, str], Upstream],
-        is_merged: Callable[[str, str, str, str], bool],
-        job_logs: Callable[[str, int], Awaitable[str]],
+        self, store: Store, host: Host, mirrors: Mirrors, job_logs: Callable[[str, int], Awaitable[str]]
     ) -> None:
-        self._store, self._host, self._mirrors = store, host, mirrors
-        self._upstream, self._is_merged, self._job_logs = upstream, is_merged, job_logs
+        self._store, self._host, self._mirrors, self._job_logs = store, host, mirrors, job_logs
 
-    @durable
+    @implements(PREPARE_LAUNCH)
     async def prepare_launch(self, run_id: str) -> Launch:
-        firing, applied = await self._store.read(lambda tx: tx.routines.with_routine(run_id))
+        firing, applied = await self._store.firing_with_routine(run_id)
         if not (firing and applied):
             raise LoopwrightError("The routine has been removed.")
         try:
@@ -55,14 +44,14 @@ class LaunchActivities:
             raise LoopwrightError(f"Fetching hangs. Try `git fetch` in {applied.repo}.") from None
 
     async def _launch(self, applied: AppliedRoutine, firing: Firing) -> Launch:
-        trigger, upstream = firing.trigger, self._upstream(applied.repo, applied.branch)
+        trigger, upstream = firing.trigger, Upstream(applied.repo, applied.branch)
         # A pull request must not carry commits that the user has yet to push.
         base = tip = await asyncio.to_thread(upstream.tip, not applied.routine.publish.pull_request)
         await self._mirrors.fetch(applied.repo, tip)
         if judges_the_event(applied, trigger):
             base, _ = await self._event_commits(applied, trigger, tip)
         text, has_logs = await self._context(applied, trigger, tip)
-        context = await self._store.write(lambda tx: tx.blobs.put(text)) if text else None
+        context = await self._store.put(text) if text else None
         request = request_for(applied, trigger, base, await self._files(applied, tip), context)
         request.fired.has_logs = has_logs
         if not firing.work:
@@ -80,9 +69,7 @@ class LaunchActivities:
         launch = on_open_fixes(request, merged, branches, stale)
         if applied.routine.publish.pull_request:
             ids = [fix.id for fix, _ in fixes if fix.branch in branches and not fix.pull_request]
-            launch.unpublished = await self._store.read(
-                lambda tx: list(filter(None, map(tx.records.find, ids)))
-            )
+            launch.unpublished = [key for run_id in ids if (key := await self._store.find_run(run_id))]
             launch.queue = self._host.queue
         return launch
 
@@ -97,7 +84,7 @@ class LaunchActivities:
 
     async def _event_commits(self, applied: AppliedRoutine, trigger: Trigger, tip: str) -> tuple[str, str]:
         upstream, commits = (
-            self._upstream(applied.repo, applied.branch),
+            Upstream(applied.repo, applied.branch),
             (trigger.base or tip, trigger.commit or tip),
         )
         for commit in commits:
@@ -134,6 +121,6 @@ class LaunchActivities:
         found = []
         for run in await self._store.read(undiscarded):
             head = await asyncio.to_thread(self._host.tip, applied.repo, str(run.branch))
-            if head and not await asyncio.to_thread(self._is_merged, applied.repo, str(run.base), head, tip):
+            if head and not await asyncio.to_thread(is_merged, applied.repo, str(run.base), head, tip):
                 found.append((run, head))
         return found

@@ -3,54 +3,65 @@
 import asyncio
 import functools
 from collections.abc import Callable, Coroutine
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from loopwright.domain.common.errors import LoopwrightError, Moved, Unavailable
+from loopwright.domain.common.errors import LoopwrightError, Unavailable
+from loopwright.domain.common.names import Activity
 from loopwright.domain.common.text import one_line
 
-P = ParamSpec("P")
+S = TypeVar("S")
+A = TypeVar("A")
 R = TypeVar("R")
+
+_Method = Callable[[S, A], Coroutine[Any, Any, R]]
 
 _MAX_ATTEMPTS = 10
 _running: set[object] = set()
 
 
-def durable(method: Callable[P, Coroutine[Any, Any, R]]) -> Callable[P, Coroutine[Any, Any, R]]:
-    """Define an activity. A dead worker's are retried for ever; one that keeps raising is not."""
+def implements(contract: Activity[A, R]) -> Callable[[_Method[S, A, R]], _Method[S, A, R]]:
+    """Make a method the activity that `contract` names.
 
-    @functools.wraps(method)
-    async def attempt(*args: P.args, **kwargs: P.kwargs) -> R:
-        pulse = asyncio.create_task(_beat())
-        _running.add(pulse)
-        try:
-            return await method(*args, **kwargs)
-        except Unavailable:
-            raise
-        except LoopwrightError as error:
-            kind = Moved if isinstance(error, Moved) else LoopwrightError
-            raise ApplicationError(str(error), type=kind.__name__, non_retryable=True) from None
-        except Exception as error:
-            if activity.info().attempt < _MAX_ATTEMPTS:
+    Temporal retries it without limit after a worker's death or an `Unavailable`. It does not retry a
+    `LoopwrightError`, and gives up on any other error after ten attempts.
+    """
+
+    def define(method: _Method[S, A, R]) -> _Method[S, A, R]:
+        @functools.wraps(method)
+        async def attempt(self: S, argument: A) -> R:
+            heartbeat = asyncio.create_task(_send_heartbeats())
+            _running.add(heartbeat)
+            try:
+                return await method(self, argument)
+            except Unavailable:
                 raise
-            message = f"{method.__name__} kept failing: {one_line(repr(error), 500)}. See the worker's log."
-            raise ApplicationError(message, non_retryable=True) from error
-        finally:
-            pulse.cancel()
-            _running.discard(pulse)
+            except LoopwrightError as error:
+                raise ApplicationError(str(error), type=error.failure_type, non_retryable=True) from None
+            except Exception as error:
+                if activity.info().attempt < _MAX_ATTEMPTS:
+                    raise
+                cause = one_line(repr(error), 500)
+                message = f"{method.__name__} kept failing: {cause}. See the worker's log."
+                raise ApplicationError(message, non_retryable=True) from error
+            finally:
+                heartbeat.cancel()
+                _running.discard(heartbeat)
 
-    attempt.durable = True  # type: ignore[attr-defined]
-    return activity.defn(name=f"loopwright.{method.__name__}")(attempt)
+        attempt.contract = contract  # type: ignore[attr-defined]
+        return activity.defn(name=contract.name)(attempt)
+
+    return define
 
 
-def is_durable(method: object) -> bool:
-    return hasattr(method, "durable")
+def activities_of(holder: object) -> list[Callable[..., Any]]:
+    return [getattr(holder, name) for name, each in vars(type(holder)).items() if hasattr(each, "contract")]
 
 
-async def _beat() -> None:
-    """From a timer, since healthy work can be silent; slower under load, to spare the server."""
+async def _send_heartbeats() -> None:
+    """Use a timer, because healthy work can be silent. Slow down under load, to spare the server."""
     while True:
         await asyncio.sleep(min(1 + len(_running) / 100, 2.5))
         activity.heartbeat()

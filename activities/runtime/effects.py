@@ -1,21 +1,20 @@
 """Model calls and commands happen once, though Temporal runs an activity at least once."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from pydantic import BaseModel
 from temporalio import activity
 
-if TYPE_CHECKING:
-    from loopwright.adapters.store.database import Store, Tx
+from loopwright.adapters.store.database import Store, Tx
 
 R = TypeVar("R", bound=BaseModel)
 
-Recorder = Callable[["Tx"], R]
+P = ParamSpec("P")
+
+Recorder = Callable[[Tx], R]
 """Writes what a job has to write, in the transaction that marks the job as finished."""
 Job = Callable[[bool], Awaitable[Recorder[R]]]
 """Is told whether an earlier owner began it and died."""
@@ -57,9 +56,9 @@ class Effects:
 
     async def _own(self, key: str, kind: type[R], job: Job[R], repeatable: bool) -> R:
         if repeatable:
-            claim = await self._store.read(lambda tx: tx.effects.look(key))
+            claim = await self._store.look_up_effect(key)
         else:
-            claim = await self._store.write(lambda tx: tx.effects.claim(key))
+            claim = await self._store.claim_effect(key)
         if claim.result is not None:
             return kind.model_validate_json(claim.result)
         record = await job(claim.begun_before)
@@ -77,3 +76,8 @@ async def _end(tasks: list[asyncio.Task[Any]]) -> None:
         if not task.cancelling():
             task.cancel()
     await asyncio.gather(*map(asyncio.shield, tasks), return_exceptions=True)
+
+
+def recorder(write: Callable[Concatenate[Tx, P], R], *args: P.args, **kwargs: P.kwargs) -> Recorder[R]:
+    """Have `write(tx, ...)` called in the transaction that marks the job as finished."""
+    return lambda transaction: write(transaction, *args, **kwargs)

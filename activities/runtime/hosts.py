@@ -1,41 +1,35 @@
 """Choosing a run's host, and another when that one has gone silent."""
 
-from __future__ import annotations
-
 import time
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
-from loopwright.activities.runtime.defining import durable
+from loopwright.activities.runtime.defining import implements
+from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.base import format_duration
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.runs.context import Run
 from loopwright.domain.runs.hosts import HostRoute, fit, successor
+from loopwright.domain.runs.schema import FIND_HOST
 from loopwright.domain.runs.spec import Spec
-from loopwright.domain.runs.status import Event
-
-if TYPE_CHECKING:
-    from loopwright.adapters.store.database import Store, Tx
 
 
 class HostAssignment:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    @durable
-    async def find_host(self, berth: HostRoute) -> str:
+    @implements(FIND_HOST)
+    async def find_host(self, route: HostRoute) -> str:
         """Where the run is now. It is moved first, if that is due."""
 
         def find(tx: Tx) -> str:
-            placed = tx.hosts.placement(berth.placement)
+            placed = tx.hosts.placement(route.placement)
             assert placed
-            if not (queue := successor(tx.hosts.all(), placed, berth.patience, time.time())):
+            if not (queue := successor(tx.hosts.all(), placed, route.patience, time.time())):
                 return placed.queue
-            tx.hosts.move(berth.placement, queue)
+            tx.hosts.move(route.placement, queue)
             tx.ledger.abandon(host=placed.queue)
-            silence = f"{placed.queue} was silent for {format_duration(berth.patience)}"
+            silence = f"{placed.queue} was silent for {format_duration(route.patience)}"
             text = f"{silence}, so the run goes on at {queue} from its last checkpoint."
-            tx.records.add_event(berth.placement, Event(kind="warning", text=text, at=datetime.now(UTC)))
+            tx.records.note(route.placement, "warning", text)
             return queue
 
         return await self._store.write(find)

@@ -1,51 +1,53 @@
 """A run's record, from its opening to its final status."""
 
-from __future__ import annotations
-
 import logging
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
-from loopwright.activities.runtime.defining import durable
+from loopwright.activities.runtime.defining import implements
 from loopwright.activities.runtime.effects import Effects, Recorder
 from loopwright.activities.runtime.hosts import assign_host
 from loopwright.activities.runtime.spec_builder import SpecBuilder
+from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.host.machine import Host
+from loopwright.adapters.host.notifier import Notifier
+from loopwright.adapters.store.database import Store, Tx
+from loopwright.adapters.temporal.connecting import SearchAttributes
 from loopwright.domain.common.base import Record
 from loopwright.domain.llm.models import to_dollars
 from loopwright.domain.runs.context import KIND, Run, RunContext, Snapshot, SnapshotReceipt, run_key
 from loopwright.domain.runs.payloads import as_result
-from loopwright.domain.runs.schema import ChildInput, NotifyInput, OpenRunInput
-from loopwright.domain.runs.status import Event, RunStatus, UiSummary, announcement
-
-if TYPE_CHECKING:
-    from loopwright.adapters.git.mirror import Mirrors
-    from loopwright.adapters.host.machine import Host
-    from loopwright.adapters.host.notifier import Notifier
-    from loopwright.adapters.store.database import Store, Tx
-    from loopwright.adapters.temporal.connecting import SearchAttributes
+from loopwright.domain.runs.schema import (
+    CLOSE_RUN,
+    NOTIFY,
+    OPEN_RUN,
+    RECORD,
+    ChildInput,
+    NotifyInput,
+    OpenRunInput,
+)
+from loopwright.domain.runs.status import RunStatus, UiSummary, announcement
 
 logger = logging.getLogger(__name__)
 
 
 class RunActivities:
     def __init__(
-        self, store: Store, host: Host, mirrors: Mirrors, pinning: SpecBuilder, attributes: SearchAttributes
+        self, store: Store, host: Host, mirrors: Mirrors, specs: SpecBuilder, attributes: SearchAttributes
     ) -> None:
         self._store, self._host, self._mirrors = store, host, mirrors
-        self._pinning, self._attributes = pinning, attributes
+        self._specs, self._attributes = specs, attributes
 
-    @durable
+    @implements(OPEN_RUN)
     async def open_run(self, opening: OpenRunInput) -> RunContext:
         """Mint the run's key, fill in the settings that the input lacks, and pin them with the base."""
         request = opening.request
         child = request if isinstance(request, ChildInput) else None
         key = child.key if child else run_key(opening.execution)
-        if await self._store.read(lambda tx: tx.records.exists(key)):
+        if await self._store.has_run(key):
             spec = await self._store.spec(key)
         elif isinstance(request, ChildInput):
-            spec = await self._pinning.pin_child(request)
+            spec = await self._specs.pin_child(request)
         else:
-            spec = await self._pinning.pin(key, request)
+            spec = await self._specs.pin(key, request)
         run = Run(
             key=key,
             id=opening.id,
@@ -72,7 +74,7 @@ class RunActivities:
         logger.info("Opened a run (%s) on %s", opened.kind, spec.base[:12])
         return opened
 
-    @durable
+    @implements(RECORD)
     async def record(self, snapshot: Snapshot) -> SnapshotReceipt:
         def save(tx: Tx) -> SnapshotReceipt:
             tx.records.save(snapshot)
@@ -84,7 +86,7 @@ class RunActivities:
                 glance = UiSummary.of(status, snapshot.evidence, snapshot.run == snapshot.root)
             return SnapshotReceipt(
                 cost_usd=spent,
-                asleep=tx.pulses.asleep(*snapshot.worked),
+                asleep=tx.heartbeats.asleep(*snapshot.worked),
                 budget=to_dollars(root.budget),
                 more_iterations=root.more_iterations,
                 glance=glance,
@@ -92,7 +94,7 @@ class RunActivities:
 
         return await self._store.write(save)
 
-    @durable
+    @implements(CLOSE_RUN)
     async def close_run(self, snapshot: Snapshot) -> RunStatus:
         def save(tx: Tx) -> RunStatus:
             tx.records.save(snapshot)
@@ -109,13 +111,13 @@ class NoticeActivities:
     def __init__(self, store: Store, effects: Effects, notifier: Notifier) -> None:
         self._store, self._effects, self._notifier = store, effects, notifier
 
-    @durable
+    @implements(NOTIFY)
     async def notify(self, notice: NotifyInput) -> None:
         """A failure here is a warning on the run, and nothing more."""
 
         async def job(_interrupted: bool) -> Recorder[Record]:
             spec = await self._store.spec(notice.run)
-            status = await self._store.read(lambda tx: tx.records.status(notice.run))
+            status = await self._store.status(notice.run)
             try:
                 news = announcement(status)
                 problems = await self._notifier.send(*news, spec.options.backoff) if news else []
@@ -125,9 +127,7 @@ class NoticeActivities:
 
             def record(tx: Tx) -> Record:
                 for problem in problems:
-                    tx.records.add_event(
-                        notice.run, Event(kind="warning", text=problem, at=datetime.now(UTC))
-                    )
+                    tx.records.note(notice.run, "warning", problem)
                 return Record()
 
             return record

@@ -1,36 +1,28 @@
 """Everything that a run reads from the user's side, read once at its start."""
 
-from __future__ import annotations
-
 import asyncio
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter
 
+from loopwright.activities.runtime.dependencies import RunMemory, SharedAdapters
 from loopwright.activities.verify.screenshots import pin_visual_baselines
 from loopwright.adapters.git.landing import is_merged
-from loopwright.domain.common.base import Ref
+from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.host.kinds import run_kind
+from loopwright.adapters.host.machine import Host
+from loopwright.adapters.llm.connectors import Connectors
+from loopwright.adapters.store.database import Store
 from loopwright.domain.common.decoding import decode
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.common.text import clip, digest, is_url, one_line, plural
+from loopwright.domain.common.text import clip, digest, is_url, one_line
 from loopwright.domain.runs.landing import check_landable, conflict, take_rules
 from loopwright.domain.runs.requests import AnyRequest, GoalRequest, VerifyRequest
 from loopwright.domain.runs.schema import ChildInput
 from loopwright.domain.runs.spec import InheritedState, IsolatedSetup, Spec
 from loopwright.domain.runs.status import RunStatus
-from loopwright.features.memory.io.reading import add_starter
-from loopwright.features.memory.logic.briefing import consult
-from loopwright.features.memory.schema.entries import Memory
-from loopwright.features.publishing.io.remote import require_private_token
-from loopwright.features.triage.logic.digest import SKILL
-
-if TYPE_CHECKING:
-    from loopwright.adapters.git.mirror import Mirrors
-    from loopwright.adapters.host.machine import Host
-    from loopwright.adapters.llm.connectors import Connectors
-    from loopwright.adapters.store.database import Store, Tx
-    from loopwright.features.memory.io.repository import MemoryRepository
+from loopwright.domain.workspace.environment import CommandOptions
 
 _INSTRUCTION_FILES = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")
 _LONGEST_INSTRUCTIONS = 40_000
@@ -40,19 +32,23 @@ _INHERITED = ("base", "snapshot", "criteria", "stages")
 
 class SpecBuilder:
     def __init__(
-        self, store: Store, host: Host, mirrors: Mirrors, library: MemoryRepository, connectors: Connectors
+        self,
+        shared: SharedAdapters,
+        memory: RunMemory,
+        connectors: Connectors,
+        check_can_publish: Callable[[CommandOptions], None],
     ) -> None:
-        self._library, self._connectors = library, connectors
-        self._store, self._host, self._mirrors = store, host, mirrors
+        self._store, self._host, self._mirrors = shared.store, shared.host, shared.mirrors
+        self._memory, self._connectors, self._check_can_publish = memory, connectors, check_can_publish
 
     async def pin(self, key: str, request: AnyRequest) -> Spec:
         if not (is_url(request.repo) or Path(request.repo).is_absolute()):
             raise LoopwrightError(f"`repo` must be an absolute path or a URL, not {request.repo!r}.")
         if request.fired and (text := request.fired.context):
-            request.context = await self._store.read(lambda tx: tx.blobs.text(text))
+            request.context = await self._store.text(text)
         spec = await asyncio.to_thread(self._host.prepare, request)
         if spec.publication:
-            require_private_token(spec.site)
+            self._check_can_publish(spec.site)
         repo = spec.site.repo
         for commit in dict.fromkeys((spec.base, spec.start)):
             await self._mirrors.fetch(repo, commit)
@@ -70,26 +66,26 @@ class SpecBuilder:
         spec.site.base = spec.base
         spec.mcp_tools = await self._connectors.describe(spec.options.connectors)
         spec.untrusted |= bool(spec.options.connectors)
-        await self._consult(key, spec)
-        await pin_visual_baselines(spec, self._store, self._mirrors)
+        await self._memory.brief(key, spec, run_kind(request.kind).starter_skill)
+        await pin_visual_baselines(spec, self._store, self._mirrors, self._memory)
         spec.subjects.append(f"goal:{digest(spec.site.origin, request.goal)}")
         spec.subjects += [f"routine:{request.fired.routine}"] if request.fired else []
-        spec.lineup.avoid(await self._store.read(lambda tx: tx.records.refusals(spec.subjects)))
+        spec.lineup.avoid(await self._store.refusals(spec.subjects))
         spec.instructions = await self._instructions(repo, spec.base)
         return spec
 
     async def pin_child(self, child: ChildInput) -> Spec:
         """A child has its parent's settings, powers and memory, and no deadline but the root's."""
         parent, ticket = await self._store.spec(child.parent.key), child.ticket
-        request = _REQUESTS.validate_json(await self._store.read(lambda tx: tx.blobs.text(ticket.request)))
+        request = _REQUESTS.validate_json(await self._store.text(ticket.request))
         spec = await asyncio.to_thread(self._host.prepare_child, parent, request)
         spec.start = ticket.commit or parent.base
         spec.base = parent.base if ticket.kind == "verify" else spec.start
         spec.legacy, spec.publishes = InheritedState(submission=ticket.submission), ticket.publish
         spec.depth, spec.site.installs_of = parent.depth + 1, child.parent.root_key
         if ref := ticket.seat:
-            await self._seat(spec, await self._store.read(lambda tx: tx.blobs.load(ref, IsolatedSetup)))
-        await pin_visual_baselines(spec, self._store, self._mirrors)
+            await self._seat(spec, await self._store.load(ref, IsolatedSetup))
+        await pin_visual_baselines(spec, self._store, self._mirrors, self._memory)
         return spec
 
     async def _seat(self, spec: Spec, seat: IsolatedSetup) -> None:
@@ -100,30 +96,10 @@ class SpecBuilder:
         spec.agents |= seat.agents
         spec.instructions = await self._instructions(seat.mirror, seat.base)
 
-    async def _consult(self, key: str, spec: Spec) -> None:
-        try:
-            memory = await self._library.read(spec.place)
-        except (LoopwrightError, OSError) as error:
-            memory = Memory(warnings=[f"Memory could not be read: {error}"])
-        if spec.request.kind == "triage":
-            add_starter(memory, SKILL)
-        briefing = await asyncio.to_thread(consult, memory, spec.goal)
-
-        def keep(tx: Tx) -> Ref:
-            tx.memory.record_given(spec.place.origin, key, briefing.given)
-            return tx.blobs.put(briefing)
-
-        spec.briefing = await self._store.write(keep)
-        spec.subjects += [f"skill:{name}" for name in briefing.loaded]
-        spec.warnings += memory.warnings[:10]
-        if briefing.given:
-            entries = plural(sum(not given.startswith("skill:") for given in briefing.given), "note")
-            spec.consulted = ", and the Skill ".join([f"Started from {entries} in memory", *briefing.loaded])
-
     async def _inherit(self, spec: Spec, run_id: str) -> RunStatus:
         """The base and the criteria stay as they were, so the whole change is judged by the same rules."""
-        key = await self._store.read(lambda tx: tx.records.find(run_id)) or ""
-        earlier = await self._store.read(lambda tx: tx.records.status(key)) if key else None
+        key = await self._store.find_run(run_id) or ""
+        earlier = await self._store.status(key) if key else None
         if not (earlier and earlier.ended and earlier.repo == spec.site.origin):
             raise LoopwrightError(
                 f"{run_id!r} is not an ended run of this repository. See `loopwright list`."
@@ -133,8 +109,8 @@ class SpecBuilder:
             raise LoopwrightError(
                 f"{run_id} had no criteria to go on from. `loopwright status` lists its parts."
             )
-        if pinned.request.kind == "optimize":
-            raise LoopwrightError(f"{run_id} is an optimization. Start another, with --base at its branch.")
+        if why_not := run_kind(earlier.kind).why_not_continued:
+            raise LoopwrightError(f"{run_id} {why_not}")
         spec.site.inherits = key
         for name in _INHERITED:
             setattr(spec, name, getattr(pinned, name))
@@ -142,7 +118,7 @@ class SpecBuilder:
         spec.protected = list(dict.fromkeys((*pinned.protected, *spec.protected)))
         spec.options.allow_failing += pinned.options.allow_failing
         spec.options.allow_test_changes |= pinned.options.allow_test_changes
-        legacy: InheritedState = await self._store.read(lambda tx: tx.records.legacy(key))
+        legacy: InheritedState = await self._store.inherited(key)
         spec.legacy = legacy.model_copy(
             update={"accepted": earlier.status in ("verified", "already_satisfied")}
         )
@@ -190,13 +166,13 @@ async def merge_results_into(spec: Spec, ids: list[str], store: Store, mirrors: 
         answers += [f"Of {run_id}:\n{run.answer}"] if run.answer else []
     take_rules(spec, results)
     if answers:
-        spec.legacy.submission = await store.write(lambda tx: tx.blobs.put("\n\n".join(answers)))
+        spec.legacy.submission = await store.put("\n\n".join(answers))
 
 
 async def _result(store: Store, run_id: str) -> tuple[str, RunStatus]:
-    if not (key := await store.read(lambda tx: tx.records.find(run_id))):
+    if not (key := await store.find_run(run_id)):
         raise LoopwrightError(f"There is no run {run_id!r} in this home. `loopwright list` shows them.")
-    run = await store.read(lambda tx: tx.records.status(key))
-    if run.kind == "optimize" and (log := (await store.read(lambda tx: tx.records.legacy(key))).submission):
-        run.answer = await store.read(lambda tx: tx.blobs.text(log))  # its rubric may be about the log
+    run = await store.status(key)
+    submission = (await store.inherited(key)).submission
+    run.answer = run_kind(run.kind).answer_to_judge(run, await store.text(submission) if submission else None)
     return key, run

@@ -1,20 +1,26 @@
 """The harness's own work in worktrees. These run on the host that holds them."""
 
-from __future__ import annotations
-
 import contextlib
 import shlex
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
-from loopwright.activities.runtime.defining import durable
-from loopwright.activities.runtime.effects import Effects, Recorder
+from loopwright.activities.runtime.defining import implements
+from loopwright.activities.runtime.dependencies import RunMemory, SharedAdapters
+from loopwright.activities.runtime.effects import Recorder, recorder
+from loopwright.adapters.store.database import Tx
 from loopwright.domain.common.base import Ref
 from loopwright.domain.common.decoding import decode
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, one_line, slug
 from loopwright.domain.runs.context import Checkpoint
+from loopwright.domain.runs.requests import GoalRequest
 from loopwright.domain.runs.schema import (
+    ADOPT,
+    ASK_FOR_A_RIVAL,
+    MERGE,
+    PICK_BEST,
+    RELEASE,
+    RUN_COMMAND,
+    SAVE_WORK,
     AdoptInput,
     AdoptResult,
     CommandInput,
@@ -23,26 +29,20 @@ from loopwright.domain.runs.schema import (
     MergeResult,
     SaveWorkInput,
 )
-from loopwright.domain.runs.status import Event
-from loopwright.domain.verify.schema import DiffRefs
-from loopwright.domain.workspace.environment import Workspace
-from loopwright.features.memory.logic.proposals import from_file_edit
+from loopwright.domain.verify.schema import READ_CHANGES, DiffRefs
+from loopwright.domain.workspace.environment import CommandResult, Workspace
 from loopwright.features.memory.schema.distill import Proposal
 from loopwright.features.memory.schema.entries import STATE
-
-if TYPE_CHECKING:
-    from loopwright.adapters.git.mirror import Mirrors
-    from loopwright.adapters.git.worktrees import Worktrees
-    from loopwright.adapters.store.database import Store, Tx
 
 _LONGEST_DIFF = 8_000_000
 
 
 class WorkspaceActivities:
-    def __init__(self, store: Store, effects: Effects, mirrors: Mirrors, worktrees: Worktrees) -> None:
-        self._store, self._effects, self._mirrors, self._worktrees = store, effects, mirrors, worktrees
+    def __init__(self, shared: SharedAdapters, memory: RunMemory) -> None:
+        self._store, self._effects, self._memory = shared.store, shared.effects, memory
+        self._mirrors, self._worktrees = shared.mirrors, shared.worktrees
 
-    @durable
+    @implements(SAVE_WORK)
     async def save_work(self, request: SaveWorkInput) -> Checkpoint:
         """Commit the worktree, and put the commit on the run's branch in the user's repository."""
         run, spec = request.run, await self._store.spec(request.run.key)
@@ -59,7 +59,7 @@ class WorkspaceActivities:
             if others and diff != tx.proposals.patch(run.key):
                 apply = f"loopwright diff {shlex.quote(run.id)} --memory | git apply"
                 text = f"Edits to {one_line(', '.join(others))} are not on the branch. To take them: {apply}"
-                tx.records.add_event(run.root_key, Event(kind="warning", text=text, at=datetime.now(UTC)))
+                tx.records.note(run.root_key, "warning", text)
             tx.proposals.put(run.key, "files", edited, diff)
             return tx.blobs.put(shown) if (shown := tx.proposals.shown(run.key)) else None
 
@@ -79,22 +79,22 @@ class WorkspaceActivities:
                     await self._mirrors.read(repo, tree, path) or b"" for tree in (committed, whole)
                 ]
                 with contextlib.suppress(LoopwrightError):  # not text
-                    proposals += from_file_edit(path, decode(before).text, decode(after).text)
+                    proposals += self._memory.proposals_in_edit(path, decode(before).text, decode(after).text)
         diff = clip(await self._mirrors.diff(repo, committed, whole), _LONGEST_DIFF)
         return proposals, diff, [path for path in changed if path != STATE]
 
-    @durable
+    @implements(RUN_COMMAND)
     async def run_command(self, request: CommandInput) -> CommandOutput:
         workspace, spec = request.workspace, await self._store.spec(request.workspace.run)
 
         async def job(_interrupted: bool) -> Recorder[CommandOutput]:
-            command = await self._store.read(lambda tx: tx.blobs.text(request.command))
+            command = await self._store.text(request.command)
             ran = await self._worktrees.run(spec.site, workspace, command, spec.options.check_timeout)
-            return lambda tx: CommandOutput(result=tx.blobs.put(ran))
+            return recorder(_keep_output, ran)
 
         return await self._effects.once(f"{workspace.key}/command", workspace.key, CommandOutput, job)
 
-    @durable
+    @implements(MERGE)
     async def merge(self, request: MergeInput) -> MergeResult:
         repo = (await self._store.spec(request.run)).site.repo
         commit, conflicts = await self._mirrors.merge(
@@ -102,34 +102,54 @@ class WorkspaceActivities:
         )
         return MergeResult(commit=commit, conflicts=conflicts)
 
-    @durable
+    @implements(ADOPT)
     async def adopt(self, request: AdoptInput) -> AdoptResult:
         run, key, adopted = request.run, request.evidence_of, AdoptResult(branch=None)
-        if legacy := await self._store.read(
-            lambda tx: key and tx.records.exists(key) and tx.records.legacy(key)
-        ):
+        if key and await self._store.has_run(key):
+            inherited = await self._store.inherited(key)
             adopted = AdoptResult(
-                branch=None, **legacy.model_dump(include={"baseline", "evidence", "submission"})
+                branch=None, **inherited.model_dump(include={"baseline", "evidence", "submission"})
             )
         if request.commit and request.commit != run.base:
             repo = (await self._store.spec(run.key)).site.repo
             adopted.branch = await self._mirrors.publish(repo, request.commit, slug(run.id), run.key)
         return adopted
 
-    @durable
+    @implements(ASK_FOR_A_RIVAL)
+    async def ask_for_a_rival(self, run: str) -> Ref:
+        spec = await self._store.spec(run)
+        request = GoalRequest(**spec.restated(), **spec.request.model_dump(include={"tier"}))
+        return await self._store.put(request)
+
+    @implements(PICK_BEST)
+    async def pick_best(self, rivals: list[str]) -> int:
+        """The one that passed with the smallest change, or else the one that met the most criteria."""
+        ranks = []
+        for index, key in enumerate(rivals):
+            if not await self._store.has_run(key):
+                continue
+            run = await self._store.status(key)
+            diff = await self._mirrors.diff(run.repo, run.base, run.commit) if run.base and run.commit else ""
+            unmet = sum(not criterion.met for criterion in run.criteria)
+            ranks.append((not run.succeeded, unmet, diff.count("\n"), run.cost_usd, index))
+        return min(ranks)[-1] if ranks else 0
+
+    @implements(READ_CHANGES)
     async def read_changes(self, workspace: Workspace) -> DiffRefs:
         spec = await self._store.spec(workspace.run)
         between = (spec.site.mirror, spec.base, workspace.commit)
         diff = clip(await self._mirrors.diff(*between), _LONGEST_DIFF)
         files = await self._mirrors.diff(*between, stat=True)
-        return await self._store.write(
-            lambda tx: DiffRefs(files=tx.blobs.put(files), diff=tx.blobs.put(diff))
-        )
+        return DiffRefs(files=await self._store.put(files), diff=await self._store.put(diff))
 
-    @durable
+    @implements(RELEASE)
     async def release(self, workspace: Workspace) -> None:
         await self._effects.stop(workspace.key)
         try:
             await self._worktrees.remove(workspace)
         except OSError as error:
             raise LoopwrightError(f"Could not remove the worktree {workspace.key}: {error}") from None
+
+
+def _keep_output(tx: Tx, ran: CommandResult) -> CommandOutput:
+    return CommandOutput(result=tx.blobs.put(ran))

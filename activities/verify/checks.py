@@ -1,22 +1,19 @@
 """Running a commit's checks, and drawing the conclusion."""
 
-from __future__ import annotations
-
 import asyncio
 from dataclasses import replace
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
-from loopwright.activities.runtime.defining import durable
+from loopwright.activities.runtime.defining import implements
 from loopwright.activities.runtime.effects import Effects, Recorder
+from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.overlay import overlay
+from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.sandbox.grants import secrets_of
+from loopwright.adapters.store.database import Store, Tx
 from loopwright.adapters.test_reports.wrapping import Wrapped, pytest_refused
 from loopwright.domain.common.base import Ref
 from loopwright.domain.common.text import clip
-from loopwright.domain.llm.routing import Route, read_route
 from loopwright.domain.runs.spec import Spec
-from loopwright.domain.runs.status import Event
 from loopwright.domain.verify.checks import (
     CheckResult,
     CheckRound,
@@ -32,6 +29,11 @@ from loopwright.domain.verify.guard.review import GuardReview
 from loopwright.domain.verify.guard.tampering import CheckComparison, CheckObservation
 from loopwright.domain.verify.scenes import CaptureResult
 from loopwright.domain.verify.schema import (
+    COMBINE_VERDICTS,
+    CONFIRM_CHECKS,
+    RUN_CHECK,
+    TALLY_CHECKS,
+    WEIGH_JUDGEMENT,
     CheckCall,
     CheckContext,
     CheckOutput,
@@ -44,11 +46,6 @@ from loopwright.domain.verify.schema import (
 from loopwright.domain.verify.verdicts import Verdict, Verification, after_checks, after_judgement, combined
 from loopwright.domain.workspace.environment import CommandResult, Workspace
 
-if TYPE_CHECKING:
-    from loopwright.adapters.git.mirror import Mirrors
-    from loopwright.adapters.git.worktrees import Worktrees
-    from loopwright.adapters.store.database import Store, Tx
-
 _EXCERPT = 8000
 
 
@@ -56,17 +53,17 @@ class CheckActivities:
     def __init__(self, store: Store, effects: Effects, mirrors: Mirrors, worktrees: Worktrees) -> None:
         self._store, self._effects, self._mirrors, self._worktrees = store, effects, mirrors, worktrees
 
-    @durable
+    @implements(RUN_CHECK)
     async def run_check(self, call: CheckCall) -> CheckOutput:
         return await self._run(
             await self._store.spec(call.checking.workspace.run), call.checking, call.criterion
         )
 
-    @durable
+    @implements(CONFIRM_CHECKS)
     async def confirm_checks(self, request: ConfirmChecksInput) -> ConfirmedChecks:
         """Run them again where that is due. If they hold, see whether the base's tests must be run too."""
         checking, spec = request.checking, await self._store.spec(request.checking.workspace.run)
-        base = await self._store.read(lambda tx: _baseline(tx, checking.base_evidence))
+        base = await self._store.read(_baseline, checking.base_evidence)
         results = await self._repeat(spec, checking, _gates(spec, request.checks), base)
 
         original = None
@@ -82,7 +79,7 @@ class CheckActivities:
 
         return await self._store.write(record)
 
-    @durable
+    @implements(TALLY_CHECKS)
     async def tally_checks(self, request: TallyInput) -> Verdict:
         spec, checked = await self._store.spec(request.run), request.checked
         changed = []
@@ -108,7 +105,7 @@ class CheckActivities:
             return after_checks(request.commit, criteria, checks, review.report(), sights)
 
         verification = await self._store.read(tally)
-        return await self._store.write(lambda tx: file_verification(tx, verification))
+        return await self._store.write(file_verification, verification)
 
     async def _repeat(
         self, spec: Spec, checking: CheckContext, first: dict[str, Ref], base: dict[str, CheckObservation]
@@ -125,7 +122,7 @@ class CheckActivities:
         return {name: combine_reruns([checks[name] for checks in rounds]) for name in first}
 
     async def _round(self, results: dict[str, Ref]) -> CheckRound:
-        return await self._store.read(lambda tx: _load(tx, results))
+        return await self._store.read(_load, results)
 
     async def _overlay(
         self, spec: Spec, commit: str, checks: CheckRound, base: dict[str, CheckObservation]
@@ -159,9 +156,7 @@ class CheckActivities:
             def record(tx: Tx) -> CheckOutput:
                 output = tx.blobs.put(ran.output)
                 if hint:
-                    tx.records.add_event(
-                        workspace.run, Event(kind="warning", text=hint, at=datetime.now(UTC))
-                    )
+                    tx.records.note(workspace.run, "warning", hint)
                 check = CheckResult(
                     command=wrapped.check,
                     excerpt=clip(ran.output, _EXCERPT, output),
@@ -214,7 +209,7 @@ class VerdictActivities:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    @durable
+    @implements(WEIGH_JUDGEMENT)
     async def weigh_judgement(self, request: JudgementInput) -> Verdict:
         def weigh(tx: Tx) -> Verdict:
             answer = tx.blobs.text(request.answer) if request.answer else ""
@@ -224,7 +219,7 @@ class VerdictActivities:
 
         return await self._store.write(weigh)
 
-    @durable
+    @implements(COMBINE_VERDICTS)
     async def combine_verdicts(self, request: CombineVerdictsInput) -> Verdict:
         def combine(tx: Tx) -> Verdict:
             parts = [(each, tx.blobs.load(each.evidence, Verification)) for each in request.verdicts]
@@ -233,10 +228,6 @@ class VerdictActivities:
             return verdict
 
         return await self._store.write(combine)
-
-    @durable
-    async def read_route(self, answer: Ref | None) -> Route:
-        return read_route(await self._store.read(lambda tx: tx.blobs.text(answer)) if answer else "")
 
 
 def file_verification(tx: Tx, verification: Verification) -> Verdict:

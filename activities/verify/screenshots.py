@@ -1,34 +1,22 @@
 """Screenshots: for the verifier, for the maker's own use, and for the next run."""
 
-from __future__ import annotations
-
 import asyncio
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
-from loopwright.activities.runtime.defining import durable
+from loopwright.activities.runtime.defining import implements
+from loopwright.activities.runtime.dependencies import RunMemory
 from loopwright.activities.runtime.effects import Effects, Recorder
+from loopwright.adapters.browser.camera import Screenshotter
 from loopwright.adapters.browser.finding import programs_for
-from loopwright.adapters.browser.images import PreparedImage, keep, prepare, read_reference, screenshot_files
+from loopwright.adapters.browser.images import PreparedImage, keep, prepare, read_reference
+from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.base import Ref
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.runs.spec import Spec
-from loopwright.domain.runs.status import Event
 from loopwright.domain.verify.scenes import CaptureResult, Scene, Shot
-from loopwright.domain.verify.schema import CheckOutput, SceneCall
+from loopwright.domain.verify.schema import TAKE_SCREENSHOTS, CheckOutput, SceneCall
 from loopwright.domain.workspace.environment import Workspace
-from loopwright.features.memory.io.folders import locked
-from loopwright.features.memory.io.reading import accepted_screenshots, design_tokens
-from loopwright.features.memory.io.writer import MemoryWriter, today
-from loopwright.features.memory.io.writing import keep_screenshot
-from loopwright.features.memory.logic.upkeep import pointer
-
-if TYPE_CHECKING:
-    from loopwright.adapters.browser.camera import Screenshotter
-    from loopwright.adapters.git.mirror import Mirrors
-    from loopwright.adapters.store.database import Store, Tx
-    from loopwright.features.memory.io.repository import MemoryRepository
 
 
 @dataclass(frozen=True)
@@ -54,18 +42,10 @@ async def capture(camera: Screenshotter, spec: Spec, workspace: Workspace, scene
 
 
 class ScreenshotActivities:
-    def __init__(
-        self,
-        store: Store,
-        effects: Effects,
-        camera: Screenshotter,
-        library: MemoryRepository,
-        scribe: MemoryWriter,
-    ):
+    def __init__(self, store: Store, effects: Effects, camera: Screenshotter) -> None:
         self._store, self._effects, self._camera = store, effects, camera
-        self._library, self._scribe = library, scribe
 
-    @durable
+    @implements(TAKE_SCREENSHOTS)
     async def take_screenshots(self, call: SceneCall) -> CheckOutput:
         workspace, spec = call.workspace, await self._store.spec(call.workspace.run)
         scene = next(c.scene for c in spec.criteria if c.scene and c.scene.key == call.scene)
@@ -84,40 +64,14 @@ class ScreenshotActivities:
 
         return await self._effects.once(f"{workspace.key}/screenshots", workspace.key, CheckOutput, job)
 
-    @durable
-    async def accept_screenshots(self, run: str) -> None:
-        """Of a run that has succeeded."""
-        spec = await self._store.spec(run)
-        status = await self._store.read(lambda tx: tx.records.status(run))
-        if spec.untrusted:
-            return await self._warn(run, "the run read text from outside.")
-        kept = []
-        for name, data in (await self._store.read(lambda tx: screenshot_files(tx, status.criteria))).items():
-            try:
-                async with locked(spec.place.repo):
-                    await asyncio.to_thread(keep_screenshot, spec.place, name, data)
-                kept.append(name)
-            except LoopwrightError as error:
-                await self._warn(run, str(error))
-        if kept:
-            edit = pointer(kept, await self._library.read(spec.place), status.id, today())
-            await self._scribe.write(run, "screenshots", [edit])
-        return None
 
-    async def _warn(self, run: str, why: str) -> None:
-        event = Event(
-            kind="warning", text=f"A screenshot was not kept in memory: {why}", at=datetime.now(UTC)
-        )
-        await self._store.write(lambda tx: tx.records.add_event(run, event))
-
-
-async def pin_visual_baselines(spec: Spec, store: Store, mirrors: Mirrors) -> None:
+async def pin_visual_baselines(spec: Spec, store: Store, mirrors: Mirrors, memory: RunMemory) -> None:
     if not spec.scenes:
         return
     standards = spec.standards = spec.standards.model_copy(deep=True)
 
     async def stored(prepared: PreparedImage) -> Ref:
-        return await store.write(lambda tx: tx.blobs.put(keep(tx, prepared)))
+        return await store.put(await store.write(keep, prepared))
 
     for scene in spec.scenes:
         await asyncio.to_thread(programs_for, spec.site, scene)
@@ -127,8 +81,8 @@ async def pin_visual_baselines(spec: Spec, store: Store, mirrors: Mirrors) -> No
             )
     place, shots = spec.reads or spec.place, {name for scene in spec.scenes for name in scene.shots}
     try:
-        standards.tokens = await asyncio.to_thread(design_tokens, place)
-        accepted = await asyncio.to_thread(accepted_screenshots, place, shots)
+        standards.tokens = await asyncio.to_thread(memory.design_tokens, place)
+        accepted = await asyncio.to_thread(memory.accepted_screenshots, place, shots)
     except (LoopwrightError, OSError) as error:
         spec.warnings.append(f"Design tokens or accepted screenshots could not be read: {error}")
         return

@@ -2,26 +2,29 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Coroutine, Iterable
 from datetime import timedelta
 from typing import Any, TypeVar, cast
 
+from pydantic import ValidationError
 from temporalio import exceptions, workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
-from loopwright.activities.runtime.hosts import HostAssignment
-from loopwright.activities.runtime.workspaces import WorkspaceActivities
+from loopwright.domain.common.base import Record
 from loopwright.domain.common.errors import Moved
 from loopwright.domain.common.markdown import step_summary, workflow_summary
+from loopwright.domain.common.names import Activity
 from loopwright.domain.runs.context import TASK_TIMEOUT, Run
 from loopwright.domain.runs.hosts import HostRoute
-from loopwright.domain.runs.schema import ChildInput
-from loopwright.domain.runs.status import RunStatus
+from loopwright.domain.runs.schema import FIND_HOST, RELEASE
 from loopwright.domain.workspace.environment import Workspace
 
 A = TypeVar("A")
 R = TypeVar("R")
+
+INPUT_ERRORS = [ValidationError, TypeError]
+"""These fail a workflow whose input is malformed. By default Temporal would retry it for ever."""
 
 _MOVES = "hosts"
 _FIRST_LOOK, _LAST_LOOK = 10.0, 600.0
@@ -32,45 +35,44 @@ _RETRY = RetryPolicy(initial_interval=timedelta(seconds=0.25), maximum_interval=
 
 
 async def call(
-    method: Callable[[Any, A], Awaitable[R]],
+    activity: Activity[A, R],
     argument: A,
     summary: str,
     queue: str | None = None,
     cleanup: bool = False,
 ) -> R:
     """Run an activity, on the shared queue or a host's. Its own time limit and the deadline bound it."""
-    berth = HostRoute.read(queue or "")
-    if not berth.placement:
-        return await _activity(method, argument, summary, cleanup, task_queue=queue)
-    patience, waited = min(berth.patience, _FIRST_LOOK), 0.0
+    route = HostRoute.read(queue or "")
+    if not route.placement:
+        return await _activity(activity, argument, summary, cleanup, task_queue=queue)
+    patience, waited = min(route.patience, _FIRST_LOOK), 0.0
     while True:
         try:
             return await _activity(
-                method,
+                activity,
                 argument,
                 summary,
                 cleanup,
-                task_queue=_moves().get(berth.placement, berth.queue),
-                activity_id=f"{berth.placement}/{workflow.uuid4().hex[:8]}",
+                task_queue=_moves().get(route.placement, route.queue),
+                activity_id=f"{route.placement}/{workflow.uuid4().hex[:8]}",
                 schedule_to_start_timeout=timedelta(seconds=patience),
             )
         except ActivityError as error:
             if not _host_is_away(error.cause):
                 raise
-        host = await _activity(HostAssignment.find_host, berth, "find the run's host", cleanup)
-        if host != _moves().get(berth.placement, berth.queue):
-            workflow.upsert_memo({_MOVES: _moves() | {berth.placement: host}})
+        host = await _activity(FIND_HOST, route, "find the run's host", cleanup)
+        if host != _moves().get(route.placement, route.queue):
+            workflow.upsert_memo({_MOVES: _moves() | {route.placement: host}})
         else:  # often until the move is due, then seldom: there may be no other host for days
             waited += patience
-            patience = patience if waited < 2 * berth.patience else min(2 * patience, _LAST_LOOK)
+            patience = patience if waited < 2 * route.patience else min(2 * patience, _LAST_LOOK)
 
 
-async def _activity(
-    method: Callable[[Any, A], Awaitable[R]], argument: A, summary: str, cleanup: bool, **where: Any
-) -> R:
-    handle = workflow.start_activity_method(
-        method,
+async def _activity(activity: Activity[A, R], argument: A, summary: str, cleanup: bool, **where: Any) -> R:
+    handle = workflow.start_activity(
+        activity.name,
         argument,
+        result_type=activity.result_type,
         summary=step_summary(summary),
         start_to_close_timeout=timedelta(days=365),
         heartbeat_timeout=timedelta(seconds=5),
@@ -83,7 +85,7 @@ async def _activity(
 
 def _host_is_away(cause: BaseException | None) -> bool:
     if isinstance(cause, ApplicationError):
-        return cause.type == Moved.__name__
+        return cause.type == Moved.failure_type
     return isinstance(cause, exceptions.TimeoutError)
 
 
@@ -93,32 +95,24 @@ def _moves() -> dict[str, str]:
 
 
 async def child(
-    method: Callable[[Any, A], Awaitable[R]], argument: A, run: Run, name: str, summary: str
+    workflow_type: str, argument: Record, result_type: type[R], run: Run, name: str, summary: str
 ) -> R:
-    started = workflow.execute_child_workflow(method, argument, **_as_child(run, name, summary))
-    return await _to_its_end(asyncio.ensure_future(started))
-
-
-async def child_run(kind: str, work: ChildInput, run: Run, name: str, summary: str) -> RunStatus:
-    """By name, since a goal's rivals are goals."""
+    """Run a child workflow to its end. `name` must be unique within the run."""
     started = workflow.execute_child_workflow(
-        kind, work, result_type=RunStatus, **_as_child(run, name, summary)
+        workflow_type,
+        argument,
+        result_type=result_type,
+        id=child_id(run, name),
+        static_summary=workflow_summary(summary),
+        memo={_MOVES: moves} if (moves := _moves()) else None,
+        task_timeout=TASK_TIMEOUT,
+        parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
     )
-    return cast(RunStatus, await _to_its_end(asyncio.ensure_future(started)))
+    return cast(R, await _to_its_end(asyncio.ensure_future(started)))
 
 
 def child_id(run: Run, name: str) -> str:
     return f"{run.id}/{name}" + (f"@{run.key[:6]}" if run.is_root else "")
-
-
-def _as_child(run: Run, name: str, summary: str) -> dict[str, Any]:
-    return {
-        "id": child_id(run, name),
-        "static_summary": workflow_summary(summary),
-        "memo": {_MOVES: moves} if (moves := _moves()) else None,
-        "task_timeout": TASK_TIMEOUT,
-        "parent_close_policy": workflow.ParentClosePolicy.REQUEST_CANCEL,
-    }
 
 
 async def together(works: Iterable[Coroutine[Any, Any, R]]) -> list[R]:
@@ -172,6 +166,4 @@ async def temporary_worktree(run: Run, name: str, commit: str) -> AsyncIterator[
         yield workspace
     finally:
         with contextlib.suppress(ActivityError):  # a folder left behind changes no result
-            await call(
-                WorkspaceActivities.release, workspace, "remove the worktree", workspace.queue, cleanup=True
-            )
+            await call(RELEASE, workspace, "remove the worktree", workspace.queue, cleanup=True)

@@ -10,18 +10,29 @@ from temporalio import workflow
 from temporalio.common import SearchAttributeKey
 from temporalio.exceptions import FailureError
 
-from loopwright.activities.runtime.runs import NoticeActivities, RunActivities
+from loopwright.domain.common.base import Ref
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.markdown import literal
-from loopwright.domain.runs.context import STATUS, Run, RunState
+from loopwright.domain.runs.context import STATUS, Run, RunContext, RunState
 from loopwright.domain.runs.control import SignalName, Supervision, Wait, WaitReason, WaitResult
 from loopwright.domain.runs.details import run_details
+from loopwright.domain.runs.options import Limits
 from loopwright.domain.runs.payloads import check_size
 from loopwright.domain.runs.requests import AnyRequest
-from loopwright.domain.runs.schema import ChildInput, NotifyInput, OpenRunInput
-from loopwright.domain.runs.status import Ending, EventKind, RunStatus, UiSummary
+from loopwright.domain.runs.schema import (
+    CLOSE_RUN,
+    NOTIFY,
+    OPEN_RUN,
+    RECORD,
+    AdoptResult,
+    ChildInput,
+    NotifyInput,
+    OpenRunInput,
+)
+from loopwright.domain.runs.status import Ending, EventKind, RunStatus, Stage, UiSummary
 from loopwright.domain.verify.endings import ACCEPT, refusal
 from loopwright.domain.verify.verdicts import Verdict
+from loopwright.features.publishing.schema.posts import Post
 from loopwright.workflows.runtime.calls import call, cause_of, history_is_full
 from loopwright.workflows.runtime.last_steps import post_results
 
@@ -55,7 +66,11 @@ class PausableWorkflow:
 
 
 class RunWorkflow(PausableWorkflow):
+    """The base of every run's workflow. Other code may read `state`, but changes it only through methods."""
+
     state: RunState
+    iteration_noun = ""
+    """What Temporal's UI calls one iteration, for a workflow that has a limit on them."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -98,6 +113,15 @@ class RunWorkflow(PausableWorkflow):
     def status(self) -> RunStatus:
         return self.state.status if hasattr(self, "state") else RunStatus(id=workflow.info().workflow_id)
 
+    @property
+    def context(self) -> RunContext:
+        return self.state.opened
+
+    @property
+    def limits(self) -> Limits:
+        """The limits as they are now. The `extend` signal raises them."""
+        return self.state.supervision.limits
+
     async def live(self, life: Coroutine[Any, Any, R]) -> R:
         """Run the workflow's body out of a cancel's reach: `supervise` makes that an ending."""
         task = asyncio.create_task(life)
@@ -132,27 +156,29 @@ class RunWorkflow(PausableWorkflow):
         try:
             check_size(request)
             queue = request.parent.queue if isinstance(request, ChildInput) else None
-            opened = await call(
-                RunActivities.open_run, opening, "pin the settings and the base commit", queue
-            )
+            context = await call(OPEN_RUN, opening, "pin the settings and the base commit", queue)
         except (FailureError, LoopwrightError) as error:
             workflow.set_current_details(f"**error** · {literal(cause_of(error), 700)}")
             return RunStatus(id=info.workflow_id, status="error", reason=cause_of(error), ended_at=now)
         self.state = RunState(
-            opened=opened,
+            opened=context,
             supervision=Supervision(
-                limits=opened.limits.model_copy(), defaults=opened.limits, counted_to=now
+                limits=context.limits.model_copy(), defaults=context.limits, counted_to=now
             ),
-            status=RunStatus(id=info.workflow_id, kind=opened.kind, base=opened.run.base, started_at=now),
+            status=RunStatus(id=info.workflow_id, kind=context.kind, base=context.run.base, started_at=now),
         )
-        self.state.supervision.steered = opened.steered
-        for kind, text in opened.notes:
+        self.state.supervision.steered = context.steered
+        for kind, text in context.notes:
             self.note(kind, text)
         return None
 
+    def restore(self, state: RunState) -> None:
+        """Take the place of `open` in a workflow that has continued as new."""
+        self.state = state
+
     async def supervise(self, work: Coroutine[Any, Any, Ending | None]) -> Ending | None:
         """Attend to signals and the clock until the work ends. None: it is time to continue as new."""
-        if self.state.opened.run.is_root and (ending := await self._failure_to_record()):
+        if self.context.run.is_root and (ending := await self._failure_to_record()):
             work.close()  # agents need the control row
             return ending
         task = asyncio.create_task(self._and_notices(work))
@@ -167,28 +193,31 @@ class RunWorkflow(PausableWorkflow):
         outcome = (await asyncio.gather(task, return_exceptions=True))[0]
         return outcome if isinstance(outcome, Ending) else ending
 
+    async def supervise_for(self, seconds: float, work: Coroutine[Any, Any, Ending]) -> Ending | None:
+        """Supervise a last step, which gets this much time however much the run had left."""
+        self.state.supervision.allow(seconds)
+        return await self.supervise(work)
+
     async def close(self, ending: Ending) -> RunStatus:
-        if self.state.opened.posts and ending.status != "cancelled":
+        if self.context.posts and ending.status != "cancelled":
             await post_results(self, ending)
         status = self.state.status
         status.status, status.reason = ending.status, ending.reason
         status.step, status.ended_at = "ended", workflow.now()
-        self.state.status = await call(
-            RunActivities.close_run, self.state.snapshot(), f"end as {ending.status}"
-        )
-        if self.state.opened.run.is_root:
+        self.state.status = await call(CLOSE_RUN, self.state.snapshot(), f"end as {ending.status}")
+        if self.context.run.is_root:
             self.state.glance = UiSummary.of(self.state.status, self.state.evidence, is_root=True)
         self._show()
-        if self.state.opened.run.is_root:
+        if self.context.run.is_root:
             await asyncio.gather(*self._notices, self._notify())
         return self.state.status
 
     async def accepted(self, ending: Ending) -> Ending:
         """The ending of a run whose children did the work, once a person has agreed where one must."""
-        if not (ending.succeeded and self.state.opened.require_approval):
+        if not (ending.succeeded and self.context.require_approval):
             return ending
         hold = WaitReason(kind="approval", reason=ACCEPT, commit=self.state.status.commit)
-        return refusal(await self.hold(self.state.opened.run, hold)) or ending
+        return refusal(await self.hold(self.context.run, hold)) or ending
 
     def note(self, kind: EventKind, text: str) -> None:
         """Add a line to the run's progress, and have the state written."""
@@ -201,6 +230,45 @@ class RunWorkflow(PausableWorkflow):
         self.state.baseline = verdict.evidence
         for text in verdict.notes:
             self.note("verdict", text)
+
+    def take_adopted(self, commit: str | None, adopted: AdoptResult, with_evidence: bool) -> None:
+        if adopted.branch:
+            self.set_result(commit, adopted.branch)
+        if with_evidence:
+            state = self.state
+            state.baseline, state.evidence, state.submission = (
+                adopted.baseline,
+                adopted.evidence,
+                adopted.submission,
+            )
+
+    def set_result(self, commit: str | None, branch: str | None) -> None:
+        self.state.status.commit, self.state.status.branch = commit, branch
+
+    def set_answer(self, answer: Ref | None) -> None:
+        self.state.submission = answer
+
+    def set_evidence(self, evidence: Ref | None) -> None:
+        self.state.evidence = evidence
+
+    def set_stage(self, number: int, stage: Stage) -> None:
+        """Keep a verified stage, and forget those after it."""
+        self.state.status.stages[number - 1 :] = [stage]
+
+    def add_iterations(self, count: int) -> None:
+        self.state.status.iterations += count
+
+    def add_posts(self, posts: list[Post]) -> None:
+        status = self.state.status
+        status.published += [post for post in posts if post not in status.published]
+        status.pull_request = next(
+            (post.url for post in status.published if post.kind == "pull_request"), None
+        )
+
+    def admit_child(self) -> bool:
+        """Count one more child run, and return whether `max_agents` allows it."""
+        self.state.children += 1
+        return self.state.children <= self.context.max_agents
 
     async def unpaused(self) -> None:
         await workflow.wait_condition(lambda: not self._inbox and not self.state.supervision.paused)
@@ -218,13 +286,13 @@ class RunWorkflow(PausableWorkflow):
 
     async def _notify(self) -> None:
         with contextlib.suppress(FailureError):
-            notice = NotifyInput(run=self.state.opened.run.key, revision=self.state.revision)
-            await call(NoticeActivities.notify, notice, "notify, if a target is set")
+            notice = NotifyInput(run=self.context.run.key, revision=self.state.revision)
+            await call(NOTIFY, notice, "notify, if a target is set")
 
     def _show(self) -> None:
         """Bring Temporal's UI up to date. Only a change of status adds to the history."""
         state = self.state
-        workflow.set_current_details(run_details(state))
+        workflow.set_current_details(run_details(state, self.iteration_noun))
         if state.opened.labels and state.indexed != state.status.status:
             changes = ({} if state.indexed else state.opened.labels) | {STATUS: state.status.status}
             workflow.upsert_search_attributes(
@@ -263,7 +331,7 @@ class RunWorkflow(PausableWorkflow):
 
     async def record(self) -> None:
         """Write the state first and wake members after, so that they read the new control row."""
-        supervision, run = self.state.supervision, self.state.opened.run
+        supervision, run = self.state.supervision, self.context.run
         supervision.advance(workflow.now())
         inbox, self._inbox, self._changed = self._inbox, [], False
         known = {wait.hold.reason for wait in supervision.waits.values()} | {""}
@@ -275,7 +343,7 @@ class RunWorkflow(PausableWorkflow):
             else:  # control is the root's, whichever run of the tree was told
                 await self._send(run.root_id, *item)
         snapshot = self.state.snapshot()
-        recorded = await call(RunActivities.record, snapshot, snapshot.news)
+        recorded = await call(RECORD, snapshot, snapshot.news)
         self.state.status.cost_usd = recorded.cost_usd
         supervision.worked -= recorded.asleep
         if not run.is_root:

@@ -15,8 +15,8 @@ from loopwright.domain.runs.status import RunStatus
 from loopwright.features.evals.schema.workflow import EvaluateRequest
 from loopwright.features.experiments.schema.workflow import OptimizeRequest
 from loopwright.features.fanout.schema import FanOutRequest
-from loopwright.features.scripting.io.library import find_script, root_of
 from loopwright.features.scripting.schema import ScriptRequest
+from loopwright.features.scripting.service import find_script, root_of
 from loopwright.features.triage.schema.workflow import TriageRequest
 from loopwright.settings import load_settings
 
@@ -121,7 +121,7 @@ class Client:
     async def runs(self, limit: int = 20) -> list[RunStatus]:
         """Those that wait for a person first, then the newest."""
         store = self._session.store
-        keys = await store.read(lambda tx: tx.records.latest(limit)) if await store.exists() else []
+        keys = await store.latest_runs(limit) if await store.exists() else []
         return [await self._session.status(key) for key in keys]
 
     async def _start(

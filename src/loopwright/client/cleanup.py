@@ -10,7 +10,6 @@ from loopwright.adapters.host.files import delete
 from loopwright.adapters.host.machine import Host
 from loopwright.adapters.sandbox.runner import Sandbox
 from loopwright.adapters.stack.tools import find_bwrap
-from loopwright.adapters.store.database import Tx
 from loopwright.adapters.store.sweeping import sweep
 from loopwright.client.session import Session
 from loopwright.domain.common.base import Record
@@ -50,14 +49,14 @@ async def clean_up(session: Session, older_than: float, dry_run: bool) -> Cleanu
         except (LoopwrightError, OSError) as error:
             reason, removed = str(error), False
         report.worktrees.append(Leftover(worktree=str(folder), removed=removed, reason=reason))
-    if not await session.store.read(lambda tx: tx.records.any_live()):
+    if not await session.store.any_live_run():
         report.environments = await asyncio.to_thread(_drop_unused, settings.home, before, dry_run)
         for remote in Remote.known_to(settings.home):
             try:
                 report.remote_refs += await _prune(session, remote, before, dry_run)
             except LoopwrightError as error:
                 report.warnings.append(str(error))
-    swept = await session.store.write(lambda tx: sweep(tx.db, before, dry_run))
+    swept = await session.store.write(sweep, before, dry_run)
     report.transcripts, report.store_bytes = swept.runs, swept.size
     return report
 
@@ -67,13 +66,11 @@ async def _prune(session: Session, remote: Remote, before: float, dry_run: bool)
     shared = await asyncio.to_thread(remote.shared)
     commits = await asyncio.to_thread(session.mirrors.kept_before, str(remote.clone), before)
 
-    def is_old_run(tx: Tx, key: str) -> bool:
-        ended = tx.records.status(key).ended_at if tx.records.exists(key) else None
+    async def is_old_run(key: str) -> bool:
+        ended = (await session.store.status(key)).ended_at if await session.store.has_run(key) else None
         return ended is not None and ended.timestamp() < before
 
-    old = await session.store.read(
-        lambda tx: [ref for ref, owner in shared.items() if owner in commits or is_old_run(tx, owner)]
-    )
+    old = [ref for ref, owner in shared.items() if owner in commits or await is_old_run(owner)]
     if not dry_run:
         await asyncio.to_thread(remote.drop, old)
     return len(old)
@@ -99,7 +96,7 @@ def _drop_old_etc(store: Path, before: float, dry_run: bool) -> list[str]:
 
 async def _reclaim(session: Session, worktrees: Worktrees, name: str, dry_run: bool) -> str:
     key, _, purpose = name.partition("-")
-    if not await session.store.read(lambda tx: tx.records.exists(key)):
+    if not await session.store.has_run(key):
         raise LoopwrightError("No run of this home owns it. Look inside, and delete it yourself.")
     if not (status := await session.status(key)).ended:
         raise LoopwrightError(f"{status.id} is {status.status}.")
@@ -107,7 +104,7 @@ async def _reclaim(session: Session, worktrees: Worktrees, name: str, dry_run: b
     if spec.site.url:
         spec = await asyncio.to_thread(Host(session.settings).localise, spec)
     # The run's branch holds newer work than a worktree that it left behind when it moved.
-    placed = await session.store.read(lambda tx: tx.hosts.placement(key))
+    placed = await session.store.placement(key)
     left = placed and placed.epoch and not worktrees.has_arrived(key, placed.epoch)
     workspace = Workspace(key=name, run=key, queue="", commit=status.commit or spec.start)
     holds_work = purpose == "make" and spec.publishes and not left and worktrees.exists(workspace)
@@ -121,7 +118,7 @@ async def _reclaim(session: Session, worktrees: Worktrees, name: str, dry_run: b
         and (commit := await worktrees.commit(spec.site, workspace, "Unfinished work")) != spec.base
     ):
         branch = await session.mirrors.publish(spec.site.repo, commit, slug(status.id), key)
-        await session.store.write(lambda tx: tx.records.amend(key, commit=commit, branch=branch))
+        await session.store.amend_run(key, commit=commit, branch=branch)
         saved = f"; its work is on {branch}"
     await worktrees.remove(workspace)
     return f"{status.id} has ended{saved}."

@@ -72,7 +72,7 @@ class RunHandle:
     async def patch(self, *, memory: bool = False) -> bytes:
         """The same for `git apply`. `memory` gives the edits to memory files, which are on no branch."""
         if memory:
-            return (await self._session.store.read(lambda tx: tx.proposals.patch(self._key))).encode()
+            return (await self._session.store.memory_patch(self._key)).encode()
         run = await self.status()
         return (
             await self._session.mirrors.patch(run.repo, run.base, run.commit)
@@ -133,12 +133,12 @@ class RunHandle:
 
     async def receipt(self) -> Receipt:
         """The status, with each command's whole output and how it fared at the base."""
-        return await self._session.store.read(lambda tx: tx.records.receipt(self._key))
+        return await self._session.store.receipt(self._key)
 
     async def screenshots(self) -> dict[str, bytes]:
         """Those of the last verification, by file name."""
         criteria = (await self.status()).criteria
-        return await self._session.store.read(lambda tx: screenshot_files(tx, criteria))
+        return await self._session.store.read(screenshot_files, criteria)
 
     async def _start_again(
         self, kind: type[GoalRequest] | type[VerifyRequest], id: str | None, **options: Any

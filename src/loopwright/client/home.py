@@ -62,7 +62,7 @@ class Home(Client):
         store, key = self._session.store, await self._session.newest(run_id)
 
         async def after(position: int) -> list[TranscriptEntry]:
-            return await store.read(lambda tx: tx.transcripts.since(key, position))
+            return await store.transcript_since(key, position)
 
         position, last_round = 0, not follow
         while (entries := await after(position)) or not last_round:

@@ -23,9 +23,7 @@ _LONGEST_REASON = 1000
 async def unmerged(session: Session, limit: int) -> list[RunStatus]:
     store, found, seen = session.store, list[RunStatus](), set()
     checkout = functools.cache(functools.partial(_checkout, session))
-    for key, repo, branch in (
-        await store.read(lambda tx: tx.records.results()) if await store.exists() else []
-    ):
+    for key, repo, branch in await store.runs_with_branches() if await store.exists() else []:
         if len(found) < limit and (repo, branch) not in seen:  # a name may be used again, by a newer run
             seen.add((repo, branch))
             folder = await asyncio.to_thread(checkout, repo)
@@ -75,5 +73,5 @@ async def discard(session: Session, key: str, reason: str) -> RunStatus:
     lesson = f'The result of "{one_line(mask(run.goal))}" was discarded: {reason}'
     await ProjectMemory(session, run.repo).add(lesson, section="lessons")
     await asyncio.to_thread(remove_branch, folder, run.branch, run.commit)
-    await session.store.write(lambda tx: tx.records.amend(key, discarded=reason, branch=None))
+    await session.store.amend_run(key, discarded=reason, branch=None)
     return await session.status(key)

@@ -32,7 +32,7 @@ _VANISHED = Ending(
 def make_request(kind: type[Q], **options: Any) -> Q:
     """Options that are not fields of the request are settings. None means not given."""
     given = {name: value for name, value in options.items() if value is not None}
-    for name in given.keys() & {"rubric", "plan", "log", "junit"}:
+    for name in given.keys() & kind.path_fields:
         given[name] = str(Path(given[name]).absolute())
     fields = {name: given.pop(name) for name in list(given) if name in kind.model_fields}
     return parse(kind, **{"settings": given} | fields)
@@ -53,6 +53,8 @@ class Session:
         if not (self.stack.is_embedded or self.stack.find()):
             raise LoopwrightError(self.stack.absence)
         spec = await asyncio.to_thread(Host(self.settings).prepare, request, self.progress)
+        if await self.store.is_outdated() and self.stack.is_embedded and self.stack.find():
+            await self.temporal.up()  # This replaces an older worker, and the new one migrates the store.
         if await self.find(run_id):
             raise LoopwrightError(f"The id {run_id!r} is in use. Choose another, or leave it out.")
         if request.needs_a_model:
@@ -71,7 +73,7 @@ class Session:
     async def find(self, run_id: str) -> str | None:
         if not await self.store.exists():
             return None
-        return await self.store.read(lambda tx: tx.records.find(run_id))
+        return await self.store.find_run(run_id)
 
     async def newest(self, run_id: str) -> str:
         """A workflow that was started from elsewhere has no record until a worker has opened it."""
@@ -92,7 +94,7 @@ class Session:
 
     async def status(self, key: str, probe: bool = True) -> RunStatus:
         """The record, checked against Temporal if it claims to be live."""
-        status = await self.store.read(lambda tx: tx.records.status(key))
+        status = await self.store.status(key)
         if self.stack.is_embedded and (server := self.stack.server.ready()):
             status.ui = server.page_of(status.id)
         if status.ended:
@@ -100,7 +102,7 @@ class Session:
         if not self.stack.find():
             status.reason = f"{status.reason} {self.stack.absence}".strip()
         elif probe and await self._is_open(status.id, key) is False:
-            await self.store.write(lambda tx: tx.records.force_ending(key, _VANISHED))
+            await self.store.force_ending(key, _VANISHED)
             return await self.status(key)
         return status
 
@@ -114,7 +116,7 @@ class Session:
         return bool(await self.temporal.is_open(f"routine/{run_id}"))
 
     async def _is_open(self, run_id: str, key: str) -> bool | None:
-        execution = await self.store.read(lambda tx: tx.records.execution(key))
+        execution = await self.store.execution(key)
         return await self.temporal.is_open(run_id, execution)
 
     def _require_key(self) -> None:

@@ -1,0 +1,23 @@
+"""The optional features. Each has one name: here, in `workflows/` and in `activities/`."""
+
+import importlib
+import importlib.util
+import pkgutil
+from types import ModuleType
+
+
+def feature_modules(pattern: str) -> list[ModuleType]:
+    """Import one part of every feature that has it, so that no list of features needs to be kept.
+
+    Args:
+        pattern: A module's name, with `{}` in place of the feature's.
+    """
+    names = (pattern.format(feature.name) for feature in pkgutil.iter_modules(__path__))
+    return [importlib.import_module(name) for name in names if importlib.util.find_spec(name)]
+
+
+def import_schemas() -> None:
+    """Import every feature's `schema`, whether that is one file or a folder."""
+    for schema in feature_modules("loopwright.features.{}.schema"):
+        for module in pkgutil.iter_modules(getattr(schema, "__path__", [])):
+            importlib.import_module(f"{schema.__name__}.{module.name}")

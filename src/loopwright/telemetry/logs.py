@@ -14,6 +14,7 @@ from urllib.parse import unquote
 
 from loopwright.domain.common.secrets import mask
 from loopwright.domain.common.text import printable
+from loopwright.features.routines.schema.firings import ROUTINE_WORKFLOW
 from loopwright.telemetry.context import current
 
 LOG_BYTES = 10_000_000
@@ -91,7 +92,7 @@ def _whose(record: logging.LogRecord) -> dict[str, str]:
     if not told and (activity := sys.modules.get("temporalio.activity")) and activity.in_activity():
         told = vars(activity.info())
     if name := told.get("workflow_id"):
-        run = name.removeprefix("routine/") if told.get("workflow_type") == "Routine" else run_of(name)
+        run = name.removeprefix("routine/") if told.get("workflow_type") == ROUTINE_WORKFLOW else run_of(name)
         found = {"run": run} | ({} if run == name else {"workflow": name})
     if kind := told.get("activity_type"):
         found["activity"] = kind.removeprefix("loopwright.")

@@ -133,7 +133,7 @@ def _is_blank(image: Image) -> bool:
     return True
 
 
-def screenshot_files(tx: "Tx", criteria: list[CriterionResult]) -> dict[str, bytes]:
+def screenshot_files(tx: Tx, criteria: list[CriterionResult]) -> dict[str, bytes]:
     """The originals, by file name."""
     shots = [shot for each in criteria if each.sight for shot in each.sight.shots]
     pictures = {shot.name: tx.blobs.load(shot.picture, Picture) for shot in shots}

@@ -63,7 +63,7 @@ class Layers:
         assert self._store, "installs need a store"
         layer = await self._installed(site, run, (await self._installs(site, run)).plus(command, run))
         # Read anew, since another child of the run may have added one meanwhile.
-        await self._store.write(lambda tx: tx.results.put(run, _granted(tx, run).plus(command, run)))
+        await self._store.write(_grant, run, command)
         return layer
 
     def tree(self, layer: Layer) -> Path:
@@ -117,10 +117,10 @@ class Layers:
     async def _installs(self, site: CommandEnvironment, run: str) -> Installs:
         if not self._store:
             return Installs()
-        own, inherited = await self._store.read(lambda tx: (_granted(tx, run), _granted(tx, site.inherits)))
+        own, inherited = [await self._store.read(_granted, key) for key in (run, site.inherits)]
         if own.commands or not inherited.commands:
             return own
-        await self._store.write(lambda tx: tx.results.put(run, tx.results.get(run, Installs) or inherited))
+        await self._store.write(_inherit, run, inherited)
         return inherited
 
 
@@ -133,3 +133,11 @@ def _failure(what: str, result: CommandResult, site: CommandEnvironment) -> str:
     if result.timed_out:
         how = f"was stopped after {format_duration(site.setup_timeout)}. Raise `setup_timeout`"
     return f"{what} {how}. It printed:\n{clip(result.output.strip(), 2000)}"
+
+
+def _grant(tx: Tx, run: str, command: str) -> None:
+    tx.results.put(run, _granted(tx, run).plus(command, run))
+
+
+def _inherit(tx: Tx, run: str, installs: Installs) -> None:
+    tx.results.put(run, tx.results.get(run, Installs) or installs)

@@ -15,6 +15,8 @@ from loopwright.adapters.git.command import Git, GitError
 from loopwright.adapters.host.files import delete
 from loopwright.domain.common.errors import LoopwrightError, Unavailable
 from loopwright.domain.common.text import digest, one_line
+from loopwright.domain.runs.requests import RunInput
+from loopwright.features.publishing.schema.posts import Publication, repository_in
 
 _KEPT, _CLAIMS = "refs/loopwright/kept", "refs/loopwright/branches"
 _REACHES_A_REMOTE = (
@@ -169,3 +171,36 @@ class Remote:
 
 def _in(mirror: Path) -> Git:
     return online(mirror).using(GIT_DIR=mirror)
+
+
+def destination(request: RunInput, root: Path, api: str) -> Publication | None:
+    """What the request asks for, with its defaults filled in. Contacts nothing."""
+    if not (request.publish and request.publish.wanted):
+        return None
+    publication, git = request.publish.model_copy(), Git.as_user(root)
+    if publication.pull_request and request.include_uncommitted:
+        raise LoopwrightError("A pull request would publish your uncommitted edits. Commit them first.")
+    if publication.repository and not publication.pull_request:
+        return publication
+    remote = main_remote(git)
+    publication.repository = publication.repository or repository_in(
+        git("config", f"remote.{remote}.url"), api
+    )
+    if not publication.repository:
+        raise LoopwrightError(
+            f"The remote {remote} names no repository on GitHub. For GitHub Enterprise, set `github_api`."
+        )
+    named = git.attempt(
+        "rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", request.base or "HEAD"
+    )
+    branch = (named or "").removeprefix("refs/heads/").removeprefix(f"refs/remotes/{remote}/")
+    if not publication.base and git.attempt("show-ref", "--verify", f"refs/remotes/{remote}/{branch}"):
+        publication.base = None if branch == "HEAD" else branch
+    return publication
+
+
+def main_remote(git: Git) -> str:
+    remotes = git("remote").splitlines()
+    if "origin" in remotes or len(remotes) == 1:
+        return "origin" if "origin" in remotes else remotes[0]
+    raise LoopwrightError(f"{git.folder} has no remote to publish to. Add one: `git remote add origin URL`.")

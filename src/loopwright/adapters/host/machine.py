@@ -9,46 +9,29 @@ from typing import Any
 from loopwright.adapters.browser.finding import programs_for
 from loopwright.adapters.browser.images import read_reference
 from loopwright.adapters.git.checkout import inspect_checkout, resolve
-from loopwright.adapters.git.command import Git, readable
+from loopwright.adapters.git.command import Git
 from loopwright.adapters.git.landing import open_tip
-from loopwright.adapters.git.remotes import Remote
+from loopwright.adapters.git.remotes import Remote, destination
 from loopwright.adapters.host.files import read_text
+from loopwright.adapters.host.kinds import run_kind
 from loopwright.adapters.sandbox.toolchain import capture_toolchain
 from loopwright.adapters.stack.tools import Progress, find_bwrap
 from loopwright.domain.agent.agent_files import AgentFile, read_agent_file
 from loopwright.domain.common.base import LONGEST, parse
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.common.text import is_url, one_line
+from loopwright.domain.common.text import is_url, one_line, plural
 from loopwright.domain.runs.requests import (
     MAX_TEXT,
-    NO_GOAL,
     AgentRequest,
-    AnyRequest,
     GoalRequest,
-    VerifyRequest,
-    left_out_warning,
+    RunInput,
 )
 from loopwright.domain.runs.spec import Spec, memory_location_for
-from loopwright.domain.verify.criteria import Criterion, by_flags, criteria_for
-from loopwright.domain.verify.guard.files import ALWAYS_PROTECTED, as_pattern, protected
-from loopwright.domain.verify.rubrics.reading import Rubric, criteria_in_goal, read_rubric
-from loopwright.domain.workspace.environment import Checkout, CommandOptions, environment_for
-from loopwright.features.evals.io.suites import load_suite
-from loopwright.features.evals.logic.suites import Suite
-from loopwright.features.evals.schema.workflow import MOST_TRIALS, EvaluateRequest
-from loopwright.features.experiments.logic.decisions import for_experiments
-from loopwright.features.experiments.logic.protection import metric_files, patterns_for
-from loopwright.features.experiments.schema.workflow import OptimizeRequest
-from loopwright.features.fanout.kind import given_plan
-from loopwright.features.fanout.logic import is_for_each
-from loopwright.features.fanout.schema import FanOutRequest
+from loopwright.domain.verify.guard.files import ALWAYS_PROTECTED, as_pattern
+from loopwright.domain.verify.rubrics.reading import Rubric, read_rubric
+from loopwright.domain.workspace.environment import CommandOptions, environment_for
 from loopwright.features.memory.schema.entries import MemoryLocation
-from loopwright.features.publishing.io.remote import destination
-from loopwright.features.triage.io.ci_reports import check_inputs
-from loopwright.features.triage.schema.workflow import TriageRequest
 from loopwright.settings import Settings, load_settings
-
-_MAIN_LINES = ("HEAD", "origin/HEAD", "main", "master")
 
 
 class Host:
@@ -68,31 +51,29 @@ class Host:
         """Search attributes pass through no codec."""
         return bool(self._settings.payload_codec)
 
-    def prepare(self, request: AnyRequest, progress: Progress | None = None) -> Spec:
-        """Everything that can be wrong before any spend. The client asks first, and the worker again."""
-        url = request.repo if is_url(request.repo) else ""
+    def prepare(self, request: RunInput, progress: Progress | None = None) -> Spec:
+        """Check all that can be wrong before any spend, and build the run's spec.
+
+        The client calls this to fail early, and the worker calls it again for the spec that it stores.
+        """
+        kind, url = run_kind(request.kind), request.repo if is_url(request.repo) else ""
         checkout = inspect_checkout(
             str(Remote.at(self._settings.home, url).refresh()) if url else request.repo
         )
         root = Path(checkout.root)
-        base, start = _commits(request, checkout)
+        base, start = kind.commits(request, checkout)
+        if request.include_uncommitted and start != checkout.head:
+            raise LoopwrightError(
+                "Uncommitted changes lie on HEAD, so --include-uncommitted must start there."
+            )
         # A routine's settings were pinned when it was applied.
         settings = load_settings(
             None if request.fired else root, **request.overrides() | {"home": self._settings.home}
         )
-        plan = (
-            given_plan(request, root, base, settings.checks) if isinstance(request, FanOutRequest) else None
-        )
-        if isinstance(request, FanOutRequest) and request.each:
-            settings.checks = [check for check in settings.checks if not is_for_each(check)]
         rules = _rules(request, root, settings, base if request.fired else None)
-        if isinstance(request, TriageRequest):
-            check_inputs(request, root, base, settings.checks)
-            rules["untrusted"] |= bool(request.log or request.junit)
         if settings.sandbox != "none":
             find_bwrap(self._settings, progress)
         toolchain = request.toolchain or capture_toolchain()
-        apart = isinstance(request, EvaluateRequest) and not request.user_skills
         spec = Spec(
             protected=[
                 *ALWAYS_PROTECTED,
@@ -100,10 +81,9 @@ class Host:
                 *_inside(root, request.rubric),
             ],
             site=environment_for(checkout.root, settings, toolchain),
-            place=memory_location_for(checkout.root, settings, "" if apart else toolchain.home),
+            place=memory_location_for(checkout.root, settings, toolchain.home),
             base=base,
             start=start,
-            plan=plan,
             publication=destination(request, root, settings.github_api),
             **rules,
         )
@@ -115,17 +95,10 @@ class Host:
         for reference in dict.fromkeys(scene.reference for scene in spec.scenes if scene.reference):
             read_reference(checkout.root, reference)
             spec.protected += _inside(root, reference)
-        if isinstance(request, OptimizeRequest):
-            _protect_metric(spec, request)
-            spec.options.max_agents = max(spec.options.max_agents, 10 * request.experiments)
-        if isinstance(request, EvaluateRequest):
-            load_suite(spec)
-            spec.options.max_agents = max(
-                spec.options.max_agents, 10 * MOST_TRIALS
-            )  # trials have their own cap
-            if settings.sandbox == "none":
-                spec.warnings.append("With no sandbox, agents can read the suite and its answers.")
-        spec.warnings += left_out_warning(request, checkout)
+        kind.prepare(request, spec)
+        if checkout.dirty and not (request.include_uncommitted or request.base):
+            files = f"{plural(len(checkout.dirty), 'file')} ({one_line(', '.join(checkout.dirty))})"
+            spec.warnings += filter(None, [kind.uncommitted_warning(files)])
         return spec
 
     def localise(self, spec: Spec) -> Spec:
@@ -137,7 +110,7 @@ class Host:
         spec.site.repo, spec.site.toolchain = clone, capture_toolchain()
         return spec
 
-    def prepare_child(self, parent: Spec, request: AnyRequest) -> Spec:
+    def prepare_child(self, parent: Spec, request: RunInput) -> Spec:
         own = {"checks": [], "require_approval": False, "timeout": LONGEST, "max_wait": LONGEST}
         # Whoever wrote the request, it cannot widen what commands get.
         asked = {
@@ -156,9 +129,6 @@ class Host:
             update=rules | {"plan": None, "consulted": "", "site": parent.site.model_copy()}
         )
 
-    def suite(self, spec: Spec) -> Suite:
-        return load_suite(spec)
-
     def tip(self, repo: str, branch: str) -> str | None:
         try:
             return resolve(repo, f"refs/heads/{branch}")
@@ -169,18 +139,10 @@ class Host:
         return bool(branch and open_tip(repo, branch))
 
 
-def _rules(request: AnyRequest, root: Path, settings: Settings, commit: str | None) -> dict[str, Any]:
+def _rules(request: RunInput, root: Path, settings: Settings, commit: str | None) -> dict[str, Any]:
     """The fields of a `Spec` that follow from what is asked. Agent files come from `commit`, if given."""
-    rubric, criteria = _rubric(request, root), []
-    if request.kind in ("goal", "fanout", "verify"):
-        criteria = criteria_for(
-            settings.checks, _written(request, rubric), len(rubric.stages), request.goal != NO_GOAL
-        )
-        if not criteria:
-            raise LoopwrightError("There is nothing to judge by. Give --check, --rubric or --goal.")
-    if request.kind == "optimize":
-        criteria = for_experiments(settings.checks, _written(request, rubric))
-        rubric.stages = []
+    rubric = _rubric(request, root)
+    criteria = run_kind(request.kind).criteria(request, settings.checks, rubric)
     named = request.agent if isinstance(request, AgentRequest) else ""
     agents = _agent_files(root, {"verifier", named, *(criterion.verifier for criterion in criteria)}, commit)
     if named and named not in agents:
@@ -199,45 +161,7 @@ def _rules(request: AnyRequest, root: Path, settings: Settings, commit: str | No
     }
 
 
-def _written(request: AnyRequest, rubric: Rubric) -> list[Criterion]:
-    return [*rubric.criteria, *criteria_in_goal(request.goal), *by_flags(request.visual)]
-
-
-def _protect_metric(spec: Spec, request: OptimizeRequest) -> None:
-    root = spec.site.repo
-    git = Git.as_user(Path(root))
-    tracked = set(map(readable, git.entries("ls-tree", "-r", "-z", "--name-only", spec.base)))
-    own = metric_files(
-        request.metric, tracked, lambda p: git("cat-file", "blob", f"{spec.base}:{p}")[:MAX_TEXT]
-    )
-    freed = [as_pattern(each, root) for each in request.editable]
-    spec.metric_files = [path for path in own if not protected(freed, [path])]
-    editable = protected(freed, sorted(tracked))
-    outright = set(protected(spec.protected, editable))  # a file's exception would beat a folder's pattern
-    spec.protected += patterns_for(spec.metric_files, but=[path for path in editable if path not in outright])
-    if spec.metric_files:
-        names = one_line(", ".join(spec.metric_files), 300)
-        spec.warnings.append(f"Protected as the metric's own: {names}. --editable frees a file.")
-
-
-def _commits(request: AnyRequest, checkout: Checkout) -> tuple[str, str]:
-    """The base, and the commit that the run starts on."""
-    base = start = resolve(checkout.root, request.base) if request.base else checkout.head
-    if isinstance(request, VerifyRequest):
-        start, git = resolve(checkout.root, request.ref), Git.as_user(Path(checkout.root))
-        forks = (git.attempt("merge-base", line, start) for line in ([base] if request.base else _MAIN_LINES))
-        base = next((fork for fork in forks if fork and fork != start), start)
-        if base == start and not (request.base or request.rerun or request.include_uncommitted):
-            raise LoopwrightError(
-                f"Cannot tell where {request.ref} branched off, so the guard would have nothing to compare. "
-                f"Give --base; `--base {request.ref}` judges it as it stands."
-            )
-    if request.include_uncommitted and start != checkout.head:
-        raise LoopwrightError("Uncommitted changes lie on HEAD, so --include-uncommitted must start there.")
-    return base, start
-
-
-def _rubric(request: AnyRequest, root: Path) -> Rubric:
+def _rubric(request: RunInput, root: Path) -> Rubric:
     if request.rubric_text is None and request.rubric is not None:
         request.rubric_text = read_text(root / request.rubric, MAX_TEXT)
     if request.rubric_text is None:

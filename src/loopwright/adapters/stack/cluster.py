@@ -11,6 +11,7 @@ from loopwright.adapters.stack.identity import WorkerIdentity
 from loopwright.adapters.stack.launcher import TASK_QUEUE, Stack, StackInfo, WorkerRecord
 from loopwright.adapters.stack.tools import Progress
 from loopwright.adapters.store.database import Store
+from loopwright.adapters.store.hosts import Hosts
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.runs.hosts import SILENT_AFTER
 from loopwright.settings import Settings
@@ -37,7 +38,7 @@ class Cluster(Stack):
 
     def hosts(self, since: float) -> list[str]:
         """The task queues of those that have been seen since then."""
-        return [host.queue for host in self._store.peek(lambda tx: tx.hosts.all()) or [] if host.seen > since]
+        return [host.queue for host in self._store.peek(Hosts.all) or [] if host.seen > since]
 
     def up(self, progress: Progress | None = None, restart: bool = False) -> StackInfo:
         if restart:
@@ -83,7 +84,7 @@ class Cluster(Stack):
 
     @cached_property
     def _info(self) -> StackInfo:
-        if not (store := self._store.peek(lambda tx: tx.hosts.store_id())):
+        if not (store := self._store.peek(Hosts.store_id)):
             raise LoopwrightError("No worker has served this store yet. Start `loopwright worker`.")
         address, namespace = self._profile
         return StackInfo(

@@ -6,23 +6,22 @@ import zlib
 from typing import TypeVar
 
 from pydantic import BaseModel
-from sqlalchemy import Connection, bindparam, insert, select, update
+from sqlalchemy import bindparam, insert, select, update
 
-from loopwright.adapters.store.schema import blobs, results
+from loopwright.adapters.store.schema import Rows, blobs, results
 from loopwright.domain.common.base import Ref
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.names import StoredResult
 
 M = TypeVar("M", bound=BaseModel)
+S = TypeVar("S", bound=StoredResult)
 
 _DATA = select(blobs.c.data).where(blobs.c.hash == bindparam("ref"))
 _TOUCH = update(blobs).where(blobs.c.hash == bindparam("ref"))
 _PUT = insert(blobs)
 
 
-class Blobs:
-    def __init__(self, db: Connection) -> None:
-        self._db = db
-
+class Blobs(Rows):
     def put(self, content: str | BaseModel) -> Ref:
         text = content if isinstance(content, str) else content.model_dump_json()
         return self.put_bytes(text.encode(errors="replace"))
@@ -50,27 +49,26 @@ class Blobs:
         return kind.model_validate_json(self.text(ref))
 
 
-class Results:
-    """A row's kind is the name of its model, so renaming one needs a migration."""
+class Results(Rows):
+    """What a run finds piece by piece, such as its trials. Each is a row, so a partial run reports too."""
 
-    def __init__(self, db: Connection) -> None:
-        self._db = db
-
-    def put(self, run: str, content: BaseModel, name: str = "") -> None:
-        key, text = {"run": run, "kind": type(content).__name__, "name": name}, content.model_dump_json()
+    def put(self, run: str, content: StoredResult, name: str = "") -> None:
+        key, text = {"run": run, "kind": content.stored_kind, "name": name}, content.model_dump_json()
         if not self._db.execute(update(results).filter_by(**key), {"content": text}).rowcount:
             self._db.execute(insert(results), key | {"content": text})
 
-    def get(self, run: str, kind: type[M], name: str = "") -> M | None:
-        text = self._db.scalar(select(results.c.content).filter_by(run=run, kind=kind.__name__, name=name))
+    def get(self, run: str, kind: type[S], name: str = "") -> S | None:
+        text = self._db.scalar(select(results.c.content).filter_by(run=run, kind=kind.stored_kind, name=name))
         return kind.model_validate_json(text) if text else None
 
-    def one(self, run: str, kind: type[M], name: str = "") -> M:
+    def one(self, run: str, kind: type[S], name: str = "") -> S:
         found = self.get(run, kind, name)
-        assert found, f"run {run} has no {kind.__name__} {name}"
+        assert found, f"run {run} has no {kind.stored_kind} {name}"
         return found
 
-    def all(self, run: str, kind: type[M]) -> list[M]:
+    def all(self, run: str, kind: type[S]) -> list[S]:
         """In the order in which they were first put."""
-        query = select(results.c.content).filter_by(run=run, kind=kind.__name__).order_by(results.c.position)
+        query = (
+            select(results.c.content).filter_by(run=run, kind=kind.stored_kind).order_by(results.c.position)
+        )
         return [kind.model_validate_json(text) for text in self._db.scalars(query)]

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, bindparam, insert, select, update
+from sqlalchemy import bindparam, insert, select, update
 
-from loopwright.adapters.store.schema import controls
+from loopwright.adapters.store.schema import Rows, controls
 from loopwright.domain.llm.models import Nanos, to_nanos
 from loopwright.domain.runs.control import Control
 
@@ -24,10 +24,7 @@ class ControlRow:
     throttled_by: str
 
 
-class Controls:
-    def __init__(self, db: Connection) -> None:
-        self._db = db
-
+class Controls(Rows):
     def get(self, root: str) -> ControlRow:
         return ControlRow(*self._db.execute(_ROW, {"root": root}).one())
 

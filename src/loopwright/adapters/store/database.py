@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Connection, inspect, text
 from sqlalchemy.exc import DBAPIError, OperationalError, SQLAlchemyError
@@ -28,6 +29,8 @@ from loopwright.domain.runs.spec import Spec
 
 T = TypeVar("T")
 
+P = ParamSpec("P")
+
 logger = logging.getLogger(__name__)
 _SPECS_KEPT = 256
 _NOT_ALLOWED = ("42501", "25006")  # PostgreSQL's codes for a missing privilege, and a read-only server
@@ -37,24 +40,106 @@ class Tx:
     """One transaction. What is written through it lands together or not at all."""
 
     def __init__(self, db: Connection, host: str = "") -> None:
-        self.db = db
-        self.blobs = Blobs(db)
-        self.controls = Controls(db)
-        self.effects = EffectRows(db)
-        self.hosts = Hosts(db)
-        self.journal = Journal(self.effects)
-        self.ledger = Ledger(db, host)
-        self.memory = MemoryLog(db)
-        self.proposals = Proposals(db)
-        self.pulses = Heartbeats(db)
-        self.results = Results(db)
-        self.routines = RoutineRows(db)
-        self.tokens = TokenRows(db)
-        self.transcripts = Transcripts(db, self.blobs)
-        self.records = Records(db, self.blobs, self.controls, self.ledger)
+        self.db, self.host = db, host
+        self.blobs = Blobs(self)
+        self.controls = Controls(self)
+        self.effects = EffectRows(self)
+        self.heartbeats = Heartbeats(self)
+        self.hosts = Hosts(self)
+        self.journal = Journal(self)
+        self.ledger = Ledger(self)
+        self.memory = MemoryLog(self)
+        self.proposals = Proposals(self)
+        self.records = Records(self)
+        self.results = Results(self)
+        self.routines = RoutineRows(self)
+        self.tokens = TokenRows(self)
+        self.transcripts = Transcripts(self)
+
+
+def _reads(
+    operation: Callable[Concatenate[Any, P], T],
+) -> Callable[Concatenate["Store", P], Coroutine[Any, Any, T]]:
+    return lambda store, /, *args, **kwargs: store.read(_call, operation, *args, **kwargs)
+
+
+def _writes(
+    operation: Callable[Concatenate[Any, P], T],
+) -> Callable[Concatenate["Store", P], Coroutine[Any, Any, T]]:
+    return lambda store, /, *args, **kwargs: store.write(_call, operation, *args, **kwargs)
+
+
+def _call(tx: Tx, operation: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    """Call a method of a `Rows` class on an instance that belongs to this transaction."""
+    rows = operation.__globals__[operation.__qualname__.partition(".")[0]]
+    return operation(rows(tx), *args, **kwargs)
 
 
 class Store:
+    """Each named operation is one transaction. To put several in one, use `read` or `write`."""
+
+    # Runs
+    has_run = _reads(Records.exists)
+    find_run = _reads(Records.find)
+    status = _reads(Records.status)
+    receipt = _reads(Records.receipt)
+    inherited = _reads(Records.inherited)
+    execution = _reads(Records.execution)
+    latest_runs = _reads(Records.latest)
+    active_runs = _reads(Records.active)
+    past_runs = _reads(Records.past)
+    runs_with_branches = _reads(Records.with_branches)
+    any_live_run = _reads(Records.any_live)
+    refusals = _reads(Records.refusals)
+    amend_run = _writes(Records.amend)
+    force_ending = _writes(Records.force_ending)
+    note = _writes(Records.note)
+
+    # Texts, documents and results
+    text = _reads(Blobs.text)
+    data = _reads(Blobs.bytes)
+    load = _reads(Blobs.load)
+    put = _writes(Blobs.put)
+    result = _reads(Results.one)
+    results = _reads(Results.all)
+
+    # Model calls and commands
+    look_up_effect = _reads(EffectRows.look)
+    claim_effect = _writes(EffectRows.claim)
+    abandon_charges = _writes(Ledger.abandon)
+    transcript_entry = _reads(Transcripts.entry)
+    transcript_since = _reads(Transcripts.since)
+
+    # Hosts
+    hosts = _reads(Hosts.all)
+    placement = _reads(Hosts.placement)
+    store_id = _reads(Hosts.store_id)
+
+    # Memory
+    memory_change = _reads(MemoryLog.get)
+    memory_changes = _reads(MemoryLog.changes)
+    memory_counts = _reads(MemoryLog.counts)
+    memory_last_used = _reads(MemoryLog.last_used)
+    log_memory_change = _writes(MemoryLog.put)
+    hold_memory_change = _writes(MemoryLog.hold)
+    mark_memory_change = _writes(MemoryLog.mark)
+    mark_dream = _writes(MemoryLog.mark_dream)
+    record_memory_used = _writes(MemoryLog.record_used)
+    memory_patch = _reads(Proposals.patch)
+    put_proposals = _writes(Proposals.put)
+
+    # Routines
+    routine = _reads(RoutineRows.get)
+    routines = _reads(RoutineRows.all)
+    firing = _reads(RoutineRows.firing)
+    firing_with_routine = _reads(RoutineRows.with_routine)
+    firings = _reads(RoutineRows.history)
+    last_due = _reads(RoutineRows.last_due)
+    put_routine = _writes(RoutineRows.put)
+    remove_routine = _writes(RoutineRows.remove)
+    routine_of_token = _reads(TokenRows.routine_of)
+    revoke_token = _writes(TokenRows.revoke)
+
     def __init__(self, home: Path, url: str | None = None) -> None:
         self._backend = postgres(url) if url else sqlite(home / "store.db")
         self.engine = self._backend.engine
@@ -69,15 +154,17 @@ class Store:
         self.draining = False
         self._specs: OrderedDict[str, Spec] = OrderedDict()
 
-    async def read(self, work: Callable[[Tx], T]) -> T:
-        return await self._run(self._backend.begin_reading, work)
+    async def read(self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call `work(tx, ...)` on one consistent view. Raises `Unavailable` during an outage."""
+        return await self._run(self._backend.begin_reading, lambda tx: work(tx, *args, **kwargs))
 
-    async def write(self, work: Callable[[Tx], T]) -> T:
+    async def write(self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call `work(tx, ...)` as the only writer. Raises `Moved` if the activity's run has left this host."""
         held = HOLDING.get()
 
         def fenced(tx: Tx) -> T:
             tx.hosts.fence(held)
-            return work(tx)
+            return work(tx, *args, **kwargs)
 
         return await self._run(self._backend.begin_writing, fenced)
 
@@ -94,14 +181,45 @@ class Store:
         return self._specs[run]
 
     async def exists(self) -> bool:
-        """Whether a worker has made the store yet."""
-        return bool(self._revision or await asyncio.to_thread(self.peek, lambda _: True))
+        """Whether a worker has made the store yet. Clients ask this first, so it migrates an older one."""
+        if await self.is_outdated():
+            await self._require_no_worker()
+            await self.migrate()
+        return bool(self._revision)
 
-    def peek(self, work: Callable[[Tx], T]) -> T | None:
-        """A read that blocks. None if there is no store yet."""
+    async def is_outdated(self) -> bool:
+        if self._revision != REVISION:
+            await asyncio.to_thread(self.peek, Hosts.store_id)
+        return self._revision not in (None, REVISION)
+
+    async def migrate(self, revision: str = REVISION) -> None:
+        from alembic import command, config  # Alembic is slow to load, and clients seldom need it.
+
+        def upgrade(tx: Tx) -> None:
+            settings = config.Config(attributes={"connection": tx.db})
+            settings.set_main_option("script_location", "loopwright.adapters.store:migrations")
+            command.upgrade(settings, revision)
+            tx.hosts.name_the_store()
+
+        await self.write(upgrade)
+        self._revision = revision
+
+    async def _require_no_worker(self) -> None:
+        """A migration would stop an older worker. A recent heartbeat may be its last, so await the next."""
+        last = max((host.seen for host in await self.hosts()), default=0)
+        await asyncio.sleep(min(last - time.time(), 0) + 2 * HEARTBEAT_SECONDS)
+        if any(host.seen > last for host in await self.hosts()) and await self.is_outdated():
+            raise LoopwrightError(
+                "A worker of an older loopwright is using the store. Run `loopwright up --restart`; "
+                "in a fleet, upgrade the workers first."
+            )
+
+    def peek(self, operation: Callable[[Any], T]) -> T | None:
+        """Run one operation of a `Rows` class, blocking. None means no store yet."""
         if not (self._revision or self._backend.may_exist()):
             return None
-        return self._transact(self._backend.begin_reading, lambda tx: work(tx) if self._revision else None)
+        begin = self._backend.begin_reading
+        return self._transact(begin, lambda tx: _call(tx, operation) if self._revision else None)
 
     async def pulse(self) -> None:
         """Run by a worker for its whole life. Raises once a newer version has migrated the store."""
@@ -118,7 +236,7 @@ class Store:
     async def beat(self) -> None:
         def beat(tx: Tx) -> None:
             _revision(tx.db)
-            tx.pulses.beat()
+            tx.heartbeats.beat()
             tx.hosts.beat(self.host, self.labels, self.draining)
 
         await self.write(beat)
@@ -136,7 +254,8 @@ class Store:
         try:
             with self.engine.begin() as db:
                 db.exec_driver_sql(begin)
-                self._revision = self._revision or _revision(db)
+                if self._revision != REVISION:
+                    self._revision = _revision(db)
                 return work(Tx(db, self.host))
         except DBAPIError as error:
             refused = error.statement is None or getattr(error.orig, "sqlstate", "") in _NOT_ALLOWED
@@ -149,7 +268,7 @@ def check_store(home: Path, url: str | None) -> bool:
     """Whether there is one yet. Raises if this version cannot use it."""
     with contextlib.closing(Store(home, url)) as store:
         try:
-            return bool(store.peek(lambda _: True))
+            return store.peek(Hosts.store_id) is not None
         except SQLAlchemyError as error:
             cause = getattr(error, "orig", error)
             raise LoopwrightError(f"The store is damaged ({cause}). Restore a backup.") from None

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, bindparam, insert, select, update
+from sqlalchemy import bindparam, insert, select, update
 
-from loopwright.adapters.store.schema import effects
+from loopwright.adapters.store.schema import Rows, effects
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.features.scripting.schema import JournalEntry
 
@@ -19,10 +19,7 @@ class Claim:
     begun_before: bool
 
 
-class EffectRows:
-    def __init__(self, db: Connection) -> None:
-        self._db = db
-
+class EffectRows(Rows):
     def look(self, key: str) -> Claim:
         row = self._db.execute(_RESULT, {"effect": key}).first()
         return Claim(result=row.result if row else None, begun_before=row is not None)
@@ -40,19 +37,16 @@ class EffectRows:
             self._db.execute(_BEGIN, {"key": key, "result": result})
 
 
-class Journal:
-    def __init__(self, effects: EffectRows) -> None:
-        self._effects = effects
-
+class Journal(Rows):
     def add(self, run: str, step: int, entry: JournalEntry) -> bool:
         """False if an earlier attempt has added it."""
-        if self._effects.claim(_key(run, step)).begun_before:
+        if self._tx.effects.claim(_key(run, step)).begun_before:
             return False
-        self._effects.finish(_key(run, step), entry.model_dump_json())
+        self._tx.effects.finish(_key(run, step), entry.model_dump_json())
         return True
 
     def entry(self, run: str, step: int) -> JournalEntry:
-        if (stored := self._effects.result(_key(run, step))) is None:
+        if (stored := self._tx.effects.result(_key(run, step))) is None:
             raise LoopwrightError(f"Step {step} of the script is not in the store. Start the script again.")
         return JournalEntry.model_validate_json(stored)
 

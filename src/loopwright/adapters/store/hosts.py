@@ -4,9 +4,9 @@ import secrets
 import time
 from contextvars import ContextVar
 
-from sqlalchemy import Connection, func, insert, select, update
+from sqlalchemy import func, insert, select, update
 
-from loopwright.adapters.store.schema import hosts, identity, placements, pulses, runs
+from loopwright.adapters.store.schema import Rows, hosts, identity, placements, pulses, runs
 from loopwright.domain.common.errors import Moved
 from loopwright.domain.runs.hosts import HostRow, Placement
 from loopwright.domain.runs.status import LIVE
@@ -18,10 +18,7 @@ HEARTBEAT_SECONDS = 3.0
 _SILENCE = 3 * HEARTBEAT_SECONDS
 
 
-class Hosts:
-    def __init__(self, db: Connection) -> None:
-        self._db = db
-
+class Hosts(Rows):
     def store_id(self) -> str:
         return self._db.scalar(select(identity.c.id)) or ""
 
@@ -57,10 +54,7 @@ class Hosts:
             raise Moved("The run has moved to another host.")
 
 
-class Heartbeats:
-    def __init__(self, db: Connection) -> None:
-        self._db = db
-
+class Heartbeats(Rows):
     def beat(self) -> None:
         now = time.time()
         if not self._db.execute(

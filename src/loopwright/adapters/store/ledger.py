@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, case, func, insert, or_, select, update
+from sqlalchemy import bindparam, case, func, insert, or_, select, update
 
-from loopwright.adapters.store.schema import accounts, charges
+from loopwright.adapters.store.schema import Rows, accounts, charges
 from loopwright.domain.llm.budget import Account, Payer
 from loopwright.domain.llm.models import Nanos, Usage, to_dollars
 from loopwright.domain.runs.status import Cost
@@ -32,18 +32,15 @@ _COSTS = (
 )
 
 
-class Ledger:
+class Ledger(Rows):
     """Running totals stand beside the charges, so that a turn never sums a run's past."""
-
-    def __init__(self, db: Connection, host: str) -> None:
-        self._db, self._host = db, host
 
     def account(self, name: str, limit: Nanos = 0) -> Account:
         row = self._db.execute(_ACCOUNT, {"name": name}).first()
         return Account(limit, row.spent, row.reserved) if row else Account(limit, 0, 0)
 
     def reserve(self, payer: Payer, worst: Nanos, lost_usage: Usage, lost_cost: Nanos) -> None:
-        values = vars(payer) | lost_usage.model_dump() | {"host": self._host}
+        values = vars(payer) | lost_usage.model_dump() | {"host": self._tx.host}
         self._db.execute(_CHARGE, values | {"state": "open", "reserved": worst, "cost": lost_cost})
         self._add(payer, spent=0, reserved=worst)
 
@@ -69,7 +66,7 @@ class Ledger:
         ]
 
     def _close(self, effect: str | None, values: dict[str, Any]) -> None:
-        values = {"owner": self._host} | values
+        values = {"owner": self._tx.host} | values
         closing = (_CLOSE, values | {"which": effect}) if effect else (_CLOSE_ALL, values)
         for charge in self._db.execute(*closing).all():
             self._add(charge, spent=charge.cost, reserved=-charge.reserved)

@@ -4,9 +4,9 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, delete, func, insert, select, update
+from sqlalchemy import delete, func, insert, select, update
 
-from loopwright.adapters.store.schema import memory_changes, memory_dreams, memory_uses, proposals, runs
+from loopwright.adapters.store.schema import Rows, memory_changes, memory_dreams, memory_uses, proposals, runs
 from loopwright.domain.common.text import digest
 from loopwright.features.memory.schema.distill import Distilled, Proposal
 from loopwright.features.memory.schema.entries import ChangeState, MemoryChange, MemoryEdit
@@ -14,10 +14,7 @@ from loopwright.features.memory.schema.entries import ChangeState, MemoryChange,
 _WRITING = "writing"
 
 
-class Proposals:
-    def __init__(self, db: Connection) -> None:
-        self._db = db
-
+class Proposals(Rows):
     def put(self, run: str, source: str, proposed: list[Proposal], shown: str) -> None:
         """`shown` is how a verifier sees them. A source's later word replaces its earlier."""
         self._db.execute(delete(proposals).where(proposals.c.run == run, proposals.c.source == source))
@@ -55,10 +52,7 @@ class LoggedChange:
     """False if its writer died, perhaps before the file was changed."""
 
 
-class MemoryLog:
-    def __init__(self, db: Connection) -> None:
-        self._db = db
-
+class MemoryLog(Rows):
     def get(self, change_id: str) -> LoggedChange | None:
         row = self._db.execute(select(memory_changes).where(memory_changes.c.id == change_id)).first()
         if row is None:
@@ -143,7 +137,16 @@ class MemoryLog:
 
     def _insert(self, repo: str, change: MemoryChange, **more: str) -> None:
         section = change.after.section if change.after else ""
-        values = {"id": change.id, "repo": repo, "section": section, "change": change.model_dump_json()}
+        values: dict[str, object] = {
+            "id": change.id,
+            "repo": repo,
+            "section": section,
+            "change": change.model_dump_json(),
+        }
+        values |= {
+            "run": change.run,
+            "touches_facts": any(each.section == "facts" for each in change.entries),
+        }
         self._db.execute(insert(memory_changes), values | more)
 
     def _ids(self, run_key: str, kind: str) -> list[str]:

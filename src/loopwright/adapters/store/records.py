@@ -4,31 +4,18 @@ import time
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, func, insert, select, update
+from sqlalchemy import bindparam, func, insert, select, update
 
-from loopwright.adapters.store.blobs import Blobs, Results
-from loopwright.adapters.store.controls import Controls
-from loopwright.adapters.store.ledger import Ledger
-from loopwright.adapters.store.schema import accounts, events, refusals, runs
+from loopwright.adapters.host.kinds import run_kind
+from loopwright.adapters.store.schema import Rows, accounts, events, refusals, runs
 from loopwright.domain.common.base import format_duration
 from loopwright.domain.common.text import one_line
 from loopwright.domain.llm.models import to_dollars
 from loopwright.domain.runs.context import Run, Snapshot
 from loopwright.domain.runs.receipts import IterationEvidence, Receipt, Round, labelled
 from loopwright.domain.runs.spec import InheritedState, Spec
-from loopwright.domain.runs.status import LIVE, ChildStatus, Ending, Event, RunStatus, next_step
+from loopwright.domain.runs.status import LIVE, ChildStatus, Ending, Event, EventKind, RunStatus, next_step
 from loopwright.domain.verify.verdicts import CriterionResult, Verification
-from loopwright.features.evals.logic.results import report
-from loopwright.features.evals.schema.results import (
-    CaseChanges,
-    GatedEdit,
-    RuleGain,
-    SuiteSummary,
-    TrialResult,
-)
-from loopwright.features.experiments.schema.log import Experiment, Metric
-from loopwright.features.scripting.schema import ScriptOutput
-from loopwright.features.triage.schema.findings import TriageDigest
 
 _RECENT_EVENTS = 200
 _REFUSALS_COUNT_FOR = 30 * 86400
@@ -53,10 +40,7 @@ _CHILDREN = (
 )
 
 
-class Records:
-    def __init__(self, db: Connection, blobs: Blobs, controls: Controls, ledger: Ledger) -> None:
-        self._db, self._blobs, self._controls, self._ledger = db, blobs, controls, ledger
-
+class Records(Rows):
     def create(self, run: Run, execution: str, spec: Spec, phase: str) -> None:
         if self.exists(run.key):
             return
@@ -78,39 +62,37 @@ class Records:
             "status": status.status,
             "started": time.time(),
             "updated": time.time(),
-            "spec": self._blobs.put(spec),
+            "spec": self._tx.blobs.put(spec),
             "revision": 0,
             "record": status.model_dump_json(),
         }
         self._db.execute(insert(runs), values)
         if run.is_root:
-            self._controls.create(run.key, spec.legacy.steering)
+            self._tx.controls.create(run.key, spec.legacy.steering)
 
     def exists(self, key: str) -> bool:
         return self._db.scalar(select(runs.c.key).where(runs.c.key == key)) is not None
 
     def spec(self, key: str) -> Spec:
-        return self._blobs.load(self._row(key).spec, Spec)
+        return self._tx.blobs.load(self._row(key).spec, Spec)
 
     def save(self, snapshot: Snapshot) -> None:
         """A repeated or overtaken snapshot changes nothing."""
-        values = snapshot.model_dump(include={"revision", "baseline", "evidence", "submission"}) | {
-            "updated": time.time()
-        }
-        values |= {"status": snapshot.status.status, "record": snapshot.status.model_dump_json()}
+        values = snapshot.model_dump(include={"revision", "baseline", "evidence", "submission"})
+        values |= _columns(snapshot.status)
         newer = update(runs).where(runs.c.key == snapshot.run, runs.c.revision < snapshot.revision)
         if snapshot.evidence:
             self._keep_round(snapshot, snapshot.evidence)
         if self._db.execute(newer, values).rowcount:
             if snapshot.control:
-                self._controls.put(snapshot.run, snapshot.control, snapshot.steering)
+                self._tx.controls.put(snapshot.run, snapshot.control, snapshot.steering)
             for event in snapshot.events:
                 self.add_event(snapshot.run, event)
 
     def amend(self, key: str, **fields: Any) -> None:
         """For a run whose workflow is gone, and so cannot."""
         record = RunStatus.model_validate_json(self._row(key).record).model_copy(update=fields)
-        values = {"status": record.status, "record": record.model_dump_json(), "updated": time.time()}
+        values = _columns(record)
         self._db.execute(update(runs).where(runs.c.key == key), values)
 
     def force_ending(self, key: str, ending: Ending) -> None:
@@ -126,6 +108,10 @@ class Records:
             event.model_dump(include={"kind", "text"}) | {"run": run, "at": event.at.timestamp()},
         )
 
+    def note(self, run: str, kind: EventKind, text: str) -> None:
+        """Add an event that happens now."""
+        self.add_event(run, Event(kind=kind, text=text, at=datetime.now(UTC)))
+
     def add_refusal(self, subjects: list[str], model: str, category: str) -> None:
         values = {"model": model, "category": category, "at": time.time()}
         self._db.execute(insert(refusals), [values | {"subject": subject} for subject in subjects])
@@ -135,12 +121,13 @@ class Records:
         recent = refusals.c.subject.in_(subjects), refusals.c.at > time.time() - _REFUSALS_COUNT_FOR
         return dict(self._db.execute(select(refusals.c.model, refusals.c.category).where(*recent)).all())
 
-    def legacy(self, key: str) -> InheritedState:
+    def inherited(self, key: str) -> InheritedState:
+        """Return what a run that goes on from this one starts with."""
         row = self._row(key)
         return InheritedState(
             evidence=row.evidence,
             submission=row.submission,
-            steering=self._controls.get(row.root).steering,
+            steering=self._tx.controls.get(row.root).steering,
             baseline=row.baseline,
         )
 
@@ -152,14 +139,11 @@ class Records:
     def is_discarded(self, key: str) -> bool:
         return RunStatus.model_validate_json(self._row(key).record).discarded is not None
 
-    def results(self) -> list[tuple[str, str, str]]:
+    def with_branches(self) -> list[tuple[str, str, str]]:
         """The key, repository and branch of each ended run that left one, newest first."""
-        ended = select(runs.c.key, runs.c.repo, runs.c.record).where(runs.c.status.not_in(LIVE))
-        rows = self._db.execute(
-            ended.where(runs.c.record.contains('"branch":"')).order_by(runs.c.started.desc())
-        )
-        found = ((key, repo, RunStatus.model_validate_json(record).branch) for key, repo, record in rows)
-        return [(key, repo, branch) for key, repo, branch in found if branch]
+        query = select(runs.c.key, runs.c.repo, runs.c.branch).order_by(runs.c.started.desc())
+        rows = self._db.execute(query.where(runs.c.status.not_in(LIVE), runs.c.branch.is_not(None)))
+        return [(key, repo, branch) for key, repo, branch in rows]
 
     def active(self, since: float) -> list[str]:
         """Keys of the root runs that are live, or have changed since then, oldest first."""
@@ -202,53 +186,40 @@ class Records:
 
     def status(self, key: str) -> RunStatus:
         row = self._row(key)
-        spec = self._blobs.load(row.spec, Spec)
+        spec = self._tx.blobs.load(row.spec, Spec)
         status = RunStatus.model_validate_json(row.record)
         status.goal, status.repo = spec.goal, spec.site.origin
         status.includes_uncommitted = spec.snapshot
-        status.answer = self._blobs.text(row.submission) if row.submission else None
-        if status.kind == "triage" and row.submission:
-            digest = self._blobs.load(row.submission, TriageDigest)
-            status.answer, status.failures = digest.text, digest.failures
-        status.cost_usd = to_dollars(self._ledger.account(key).spent)
-        status.costs = self._ledger.costs(row.root, key)
+        status.answer = self._tx.blobs.text(row.submission) if row.submission else None
+        status.cost_usd = to_dollars(self._tx.ledger.account(key).spent)
+        status.costs = self._tx.ledger.costs(row.root, key)
         status.events, status.children = self._events(key), self._children(key)
         status.criteria = [CriterionResult(**criterion.model_dump()) for criterion in spec.criteria]
         if row.evidence:
-            evidence = self._blobs.load(row.evidence, Verification)
+            evidence = self._tx.blobs.load(row.evidence, Verification)
             judged = {criterion.id for criterion in evidence.criteria}
             unjudged = [criterion for criterion in status.criteria if criterion.id not in judged]
             status.criteria = [*evidence.criteria, *unjudged]
             status.guard, status.judged_commit = evidence.guard, evidence.commit
-        if status.kind == "script":  # it has no criteria but those of the result that it ends on
-            status.criteria = [criterion for criterion in status.criteria if criterion.met is not None]
-            if row.submission:
-                self._blobs.load(row.submission, ScriptOutput).fill(status)
-        if status.kind == "evaluate":
-            self._add_evaluation(key, status)
-        if status.kind == "optimize":
-            found = Results(self._db)
-            status.metric, status.experiments = found.get(key, Metric), found.all(key, Experiment)
-            status.experiments.sort(key=lambda experiment: experiment.number)
-            for each in status.experiments:
-                if status.ended and each.result == "running":
-                    each.result, each.reason = "failed", "The run ended before it was measured."
-            status.answer = status.metric.analysis or None if status.metric else None
+        kind = run_kind(status.kind)
+        kind.fill_status(self._tx, key, status, row.submission)
         if status.status == "running":
             status.reason, status.activity = self._throttle(row.root), row.activity
         fixes = spec.request.fired.open_fixes if spec.request.fired and status.succeeded else []
-        status.next_step = next_step(status, fixes)
+        status.next_step = next_step(status, kind.next_step, fixes)
         return status
 
     def receipt(self, key: str) -> Receipt:
         status, baseline = self.status(key), self._row(key).baseline
-        before = self._blobs.load(baseline, Verification).criteria if baseline else []
-        refs = labelled(baseline, Results(self._db).all(key, IterationEvidence), status.kind == "goal")
+        before = self._tx.blobs.load(baseline, Verification).criteria if baseline else []
+        refs = labelled(
+            baseline, self._tx.results.all(key, IterationEvidence), run_kind(status.kind).has_iterations
+        )
         return Receipt(
             **dict(status),
-            outputs={c.id: self._blobs.text(c.check.output) for c in status.criteria if c.check},
+            outputs={c.id: self._tx.blobs.text(c.check.output) for c in status.criteria if c.check},
             baseline=[f"{c.check.command}: {c.check.outcome}" for c in before if c.check],
-            rounds=[Round.of(label, self._blobs.load(ref, Verification)) for label, ref in refs.items()],
+            rounds=[Round.of(label, self._tx.blobs.load(ref, Verification)) for label, ref in refs.items()],
         )
 
     def _keep_round(self, snapshot: Snapshot, evidence: str) -> None:
@@ -257,15 +228,9 @@ class Records:
         judged = evidence != row.evidence or any(event.kind == "verdict" for event in snapshot.events)
         if judged and row.revision < snapshot.revision:
             iteration = RunStatus.model_validate_json(row.record).iterations
-            Results(self._db).put(
+            self._tx.results.put(
                 snapshot.run, IterationEvidence(iteration=iteration, evidence=evidence), str(iteration)
             )
-
-    def _add_evaluation(self, key: str, status: RunStatus) -> None:
-        found = Results(self._db)
-        if outline := found.get(key, SuiteSummary):
-            parts = found.all(key, TrialResult), found.all(key, GatedEdit), found.all(key, RuleGain)
-            status.cases, status.evaluation = report(outline, *parts, found.get(key, CaseChanges))
 
     def _children(self, key: str) -> list[ChildStatus]:
         return [
@@ -273,7 +238,7 @@ class Records:
         ]
 
     def _throttle(self, root: str) -> str:
-        control = self._controls.get(root)
+        control = self._tx.controls.get(root)
         if (left := control.throttled_until - time.time()) < -_THROTTLE_LINGERS:
             return ""
         return f"{control.throttled_by} Trying again in {format_duration(max(left, 1))}."
@@ -284,3 +249,13 @@ class Records:
 
     def _row(self, key: str) -> Any:
         return self._db.execute(_ROW, {"key": key}).one()
+
+
+def _columns(status: RunStatus) -> dict[str, Any]:
+    """A run's record, with the fields that queries search by in columns of their own."""
+    return {
+        "record": status.model_dump_json(),
+        "status": status.status,
+        "branch": status.branch,
+        "updated": time.time(),
+    }

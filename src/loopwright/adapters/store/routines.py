@@ -2,9 +2,9 @@
 
 from datetime import UTC, datetime
 
-from sqlalchemy import Connection, delete, func, insert, select, update
+from sqlalchemy import delete, func, insert, select, update
 
-from loopwright.adapters.store.schema import firings, routines, runs, tokens
+from loopwright.adapters.store.schema import Rows, firings, routines, runs, tokens
 from loopwright.domain.runs.status import RunStatus
 from loopwright.features.routines.schema.definitions import AppliedRoutine
 from loopwright.features.routines.schema.firings import Firing, RecentFirings
@@ -13,10 +13,7 @@ _HOUR = 3600
 _FIXES = 30
 
 
-class RoutineRows:
-    def __init__(self, db: Connection) -> None:
-        self._db = db
-
+class RoutineRows(Rows):
     def put(self, applied: AppliedRoutine) -> None:
         self.remove(applied.name)
         self._db.execute(insert(routines), {"name": applied.name, "applied": applied.model_dump_json()})
@@ -85,10 +82,7 @@ def _moment(seconds: float | None) -> datetime | None:
     return datetime.fromtimestamp(seconds, UTC) if seconds else None
 
 
-class TokenRows:
-    def __init__(self, db: Connection) -> None:
-        self._db = db
-
+class TokenRows(Rows):
     def put(self, routine: str, hashed: str) -> None:
         self.revoke(routine)
         self._db.execute(insert(tokens), {"routine": routine, "hash": hashed})

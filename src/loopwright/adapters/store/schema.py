@@ -3,6 +3,8 @@
 Statements that every turn runs are built once, atop their modules: building costs more than running.
 """
 
+from typing import TYPE_CHECKING
+
 from sqlalchemy import (
     JSON,
     BigInteger,
@@ -16,9 +18,13 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    false,
 )
 
-REVISION = "0001"
+if TYPE_CHECKING:
+    from loopwright.adapters.store.database import Tx
+
+REVISION = "0002"
 
 metadata = MetaData()
 _Serial = BigInteger().with_variant(Integer(), "sqlite")  # SQLite counts up only in INTEGER keys
@@ -43,6 +49,7 @@ runs = Table(
     Column("baseline", Text),
     Column("evidence", Text),
     Column("submission", Text),
+    Column("branch", Text),
     Index("ix_runs_id", "id", "started"),
 )
 
@@ -188,6 +195,7 @@ messages = Table(
     Column("role", Text, nullable=False),  # user, assistant, or note: for people, never sent
     Column("content", Text, nullable=False),
     Column("at", Double, nullable=False),
+    Column("calls_tools", Boolean, nullable=False, server_default=false()),
     UniqueConstraint("conversation", "source", name="uq_messages_source"),
     Index("ix_messages_conversation", "conversation", "position"),
 )
@@ -218,6 +226,8 @@ memory_changes = Table(
     Column("change", Text, nullable=False),
     Column("request", Text),  # the same for edits that ask a person the same thing
     Column("edit", Text),
+    Column("run", Text, nullable=False, server_default=""),  # the id of the run that made it
+    Column("touches_facts", Boolean, nullable=False, server_default=false()),
     UniqueConstraint("id", name="uq_memory_changes_id"),
 )
 
@@ -258,3 +268,10 @@ firings = Table(
     Column("firing", Text, nullable=False),
     Index("ix_firings_routine", "routine", "admitted"),
 )
+
+
+class Rows:
+    """The base of the classes that hold a table's operations. These block, and belong to one transaction."""
+
+    def __init__(self, tx: "Tx") -> None:
+        self._tx, self._db = tx, tx.db

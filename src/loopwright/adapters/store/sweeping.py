@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, delete, func, select
+from sqlalchemy import delete, func, select
 
-from loopwright.adapters.store.blobs import Blobs
+from loopwright.adapters.store.database import Tx
 from loopwright.adapters.store.schema import blobs, conversations, effects, messages, results, runs
 from loopwright.domain.runs.status import LIVE
 
@@ -18,8 +18,9 @@ class Swept:
     size: int
 
 
-def sweep(db: Connection, before: float, dry_run: bool) -> Swept:
+def sweep(tx: Tx, before: float, dry_run: bool) -> Swept:
     """Of the runs that ended before this time."""
+    db = tx.db
     old = runs.c.status.not_in(LIVE) & (runs.c.updated < before) & (runs.c.key == runs.c.root)
     having = runs.c.key.in_(select(conversations.c.root))
     doomed = db.execute(select(runs.c.key, runs.c.id).where(old, having)).all()
@@ -30,7 +31,7 @@ def sweep(db: Connection, before: float, dry_run: bool) -> Swept:
     candidates = dict(
         db.execute(select(blobs.c.hash, func.length(blobs.c.data)).where(blobs.c.used < horizon)).all()
     )
-    unused = candidates.keys() - _evidence(db)
+    unused = candidates.keys() - _evidence(tx)
     size = sum(candidates[ref] for ref in unused)
     for key, _ in doomed:
         theirs = messages.c.conversation.in_(select(conversations.c.key).where(conversations.c.root == key))
@@ -44,14 +45,14 @@ def sweep(db: Connection, before: float, dry_run: bool) -> Swept:
     return Swept([run_id for _, run_id in doomed], size)
 
 
-def _evidence(db: Connection) -> set[str]:
+def _evidence(tx: Tx) -> set[str]:
     """Every blob that a run record leads to."""
-    stored, reader = set(db.scalars(select(blobs.c.hash))), Blobs(db)
-    rows = db.execute(select(runs.c.spec, runs.c.baseline, runs.c.evidence, runs.c.submission))
+    stored = set(tx.db.scalars(select(blobs.c.hash)))
+    rows = tx.db.execute(select(runs.c.spec, runs.c.baseline, runs.c.evidence, runs.c.submission))
     reached: set[str] = set()
     found = {ref for row in rows for ref in row}
-    found |= {ref for text in db.scalars(select(results.c.content)) for ref in _REF.findall(text)}
+    found |= {ref for text in tx.db.scalars(select(results.c.content)) for ref in _REF.findall(text)}
     while found := (found & stored) - reached:
         reached |= found
-        found = {inner for ref in found for inner in _REF.findall(reader.bytes(ref).decode("latin-1"))}
+        found = {inner for ref in found for inner in _REF.findall(tx.blobs.bytes(ref).decode("latin-1"))}
     return reached

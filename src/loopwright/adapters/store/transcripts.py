@@ -5,14 +5,13 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, Select, bindparam, func, insert, select, update
+from sqlalchemy import Select, bindparam, func, insert, select, update
 
-from loopwright.adapters.store.blobs import Blobs
-from loopwright.adapters.store.schema import conversations, messages
+from loopwright.adapters.store.schema import Rows, conversations, messages
 from loopwright.domain.common.base import Ref
 from loopwright.domain.llm.attachments import image_tokens
 from loopwright.domain.llm.budget import BYTES_A_TOKEN
-from loopwright.domain.llm.transcripts import Block, Preamble, TranscriptEntry
+from loopwright.domain.llm.transcripts import Block, Preamble, TranscriptEntry, tool_calls
 from loopwright.domain.runs.context import Run
 
 _ENTRIES = select(messages.c.position, messages.c.conversation, messages.c.role, messages.c.content).order_by(
@@ -41,15 +40,12 @@ class ConversationRow:
     """What was added since. An image counts as a text of as many tokens."""
 
 
-class Transcripts:
-    def __init__(self, db: Connection, blobs: Blobs) -> None:
-        self._db, self._blobs = db, blobs
-
+class Transcripts(Rows):
     def begin(self, key: str, run: Run, role: str, preamble: Preamble) -> bool:
         """False if it had begun already."""
         if fresh := not self._db.scalar(select(conversations.c.key).where(conversations.c.key == key)):
             text = preamble.model_dump_json()
-            values = {"preamble": self._blobs.put(text), "new_bytes": len(text)}
+            values = {"preamble": self._tx.blobs.put(text), "new_bytes": len(text)}
             self._db.execute(
                 insert(conversations),
                 values | {"key": key, "root": run.root_key, "run": run.key, "role": role},
@@ -71,6 +67,7 @@ class Transcripts:
             size = len(text) + image_tokens(content) * BYTES_A_TOKEN
             self._db.execute(_GROW, {"which": key, "size": size})
         values = {"conversation": key, "source": source, "role": role, "content": text, "at": time.time()}
+        values["calls_tools"] = bool(tool_calls(content))
         return int(self._db.execute(_APPEND, values).scalar_one())
 
     def entries(self, key: str, after: int = 0) -> list[TranscriptEntry]:

@@ -6,6 +6,8 @@ from typing import Literal
 from pydantic import JsonValue
 
 from loopwright.domain.common.base import CompactRecord, Record, Ref
+from loopwright.domain.common.names import Activity
+from loopwright.domain.llm.routing import Route
 from loopwright.domain.runs.context import Run
 from loopwright.domain.runs.control import WaitReason, WaitResult
 from loopwright.domain.runs.options import RoleName
@@ -155,3 +157,9 @@ class ToolResult(CompactRecord):
     @property
     def is_plain(self) -> bool:
         return not (self.submission or self.blocked or self.question or self.delegation)
+
+
+CHECK_ANSWER = Activity[AnswerInput, str]("check_answer")
+READ_ROUTE = Activity[Ref | None, Route]("read_route")
+REPLY = Activity[Turn, TurnResult]("reply")
+USE_TOOL = Activity[ToolCall, ToolResult]("use_tool")

@@ -4,6 +4,9 @@
 class LoopwrightError(Exception):
     """Something that the user can put right. The message names the cause, then the next step."""
 
+    failure_type = "LoopwrightError"
+    """Names the error in a workflow's history."""
+
 
 class Unavailable(LoopwrightError):
     """A fault that passes, such as a full disk. Runs wait it out."""
@@ -11,3 +14,5 @@ class Unavailable(LoopwrightError):
 
 class Moved(LoopwrightError):
     """This host no longer holds the run. Its workflow asks the one that does."""
+
+    failure_type = "Moved"

@@ -1,6 +1,5 @@
 """Keeping secrets out of what is printed, committed, posted and remembered."""
 
-import os
 import re
 from collections.abc import Iterable, Mapping
 
@@ -51,7 +50,11 @@ _CODE_OR_PROSE = re.compile(r"[A-Za-z_./-]+[.:)]*|[\w.]+[(\[].*|[\d.]{1,5}")
 
 def mask_values(data: bytes, secrets: Mapping[str, str]) -> bytes:
     """Only these values, each by its name. For code and output, which a wrong guess would damage."""
-    names = {os.fsencode(value): name for name, value in secrets.items() if len(value) >= SHORTEST}
+    names = {
+        value.encode(errors="surrogateescape"): name
+        for name, value in secrets.items()
+        if len(value) >= SHORTEST
+    }
     if not names:
         return data
     longest_first = b"|".join(map(re.escape, sorted(names, key=len, reverse=True)))

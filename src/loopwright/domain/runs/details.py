@@ -12,12 +12,12 @@ _MARKS = {True: "**met**", False: "**not met**", None: "**not judged**"}
 _MOST_QUESTIONS = 5
 
 
-def run_details(state: RunState) -> str:
+def run_details(state: RunState, iteration_noun: str) -> str:
     run, status = state.opened.run, state.status
     glance = state.glance or UiSummary()
     parts = [
         f"**{status.status}**" + ("" if status.ended else f" · {literal(status.step)}"),
-        _spend(status),
+        _spend(status, iteration_noun),
         *(_questions(run, status) or [literal(status.reason, 700), _how_to_go_on(run, status)]),
         f"Goal: {literal(glance.goal, 200)}" if glance.goal else "",
         _criteria(glance) if glance.evidence == state.evidence else "",
@@ -49,14 +49,13 @@ def firing_details(routine: str, run_id: str) -> str:
     )
 
 
-def _spend(status: RunStatus) -> str:
+def _spend(status: RunStatus, iteration_noun: str) -> str:
     """Amounts are set as code, since a pair of dollar signs would be read as a formula."""
     spend = f"Spent {code(dollars(status.cost_usd))} of {code(dollars(status.limits.budget))}"
     if status.status == "running":
         spend += " before this step"
-    if status.kind in ("goal", "optimize"):
-        unit = "iteration" if status.kind == "goal" else "experiment"
-        return f"{spend} · {status.iterations} of {plural(status.limits.max_iterations, unit)}"
+    if iteration_noun:
+        return f"{spend} · {status.iterations} of {plural(status.limits.max_iterations, iteration_noun)}"
     return spend
 
 

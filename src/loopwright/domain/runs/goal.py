@@ -7,7 +7,7 @@ from loopwright.domain.llm.routing import AUTO, tier_above
 from loopwright.domain.runs.context import Checkpoint, RunContext, RunState
 from loopwright.domain.runs.control import WaitResult
 from loopwright.domain.runs.options import Limits, Tier
-from loopwright.domain.runs.status import Ending, RunStatus, Stage
+from loopwright.domain.runs.status import Ending
 from loopwright.domain.verify.endings import ACCEPT, verified_ending
 from loopwright.domain.verify.schema import VerifyTask
 from loopwright.domain.verify.verdicts import Verdict
@@ -104,13 +104,9 @@ class GoalProgress(Record):
     def stage_label(self, opened: RunContext) -> str:
         return f" stage {self.stage}, {opened.stages[self.stage - 1]}" if self.stage else ""
 
-    def finish_stage(self, opened: RunContext, status: RunStatus) -> bool:
-        """Keep the commit as this stage's checkpoint. True if another stage follows."""
-        if self.stage:
-            status.stages[self.stage - 1 :] = [
-                Stage(name=opened.stages[self.stage - 1], commit=self.work.commit)
-            ]
-        if self.stage >= len(opened.stages):
+    def next_stage(self, stages: int) -> bool:
+        """Move on to the next of this many stages. Returns False after the last."""
+        if self.stage >= stages:
             return False
         self.stage, self.failures, self.stalls = self.stage + 1, 0, 0
         return True

@@ -3,8 +3,9 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from loopwright.domain.common.base import Record, Ref
+from loopwright.domain.common.base import Ref
 from loopwright.domain.common.markdown import cell, fence, span, table
+from loopwright.domain.common.names import StoredResult
 from loopwright.domain.common.text import clip, dollars, printable
 from loopwright.domain.runs.status import Cost, RunStatus
 from loopwright.domain.verify.verdicts import NOT_TAKEN, Verification
@@ -18,8 +19,10 @@ _MARKS = {True: "met", False: "NOT MET", None: "not judged"}
 _SIGNS = {True: "✓", False: "✗", None: "–"}
 
 
-class IterationEvidence(Record):
+class IterationEvidence(StoredResult):
     """The stored row: an iteration's last verification."""
+
+    stored_kind = "Judged"
 
     iteration: int
     evidence: Ref

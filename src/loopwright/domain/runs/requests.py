@@ -1,22 +1,17 @@
 """What starts a run."""
 
-from typing import Annotated, Any, Literal
+from functools import cache
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny
 
 from loopwright.domain.common.base import Duration, UserInput
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.common.text import one_line, plural
 from loopwright.domain.runs.options import Count, Dollars, Options, RoleName, Tier
 from loopwright.domain.verify.scenes import Scene
-from loopwright.domain.workspace.environment import Checkout, Toolchain
-from loopwright.features.evals.schema.workflow import EvaluateRequest
-from loopwright.features.experiments.schema.workflow import OptimizeRequest
-from loopwright.features.fanout.schema import FanOutRequest
-from loopwright.features.memory.schema.distill import DistillRequest
+from loopwright.domain.workspace.environment import Toolchain
+from loopwright.features import import_schemas
 from loopwright.features.publishing.schema.posts import Publication
-from loopwright.features.scripting.schema import ScriptRequest
-from loopwright.features.triage.schema.workflow import TriageRequest
 
 MAX_TEXT = 100_000
 MOST_CHECKS = 50
@@ -52,6 +47,12 @@ class Fired(UserInput):
 class RunInput(UserInput):
     """What every kind of run accepts. Whatever is left out comes from the settings."""
 
+    workflow: ClassVar[str]
+    """The type of the workflow that takes it."""
+    path_fields: ClassVar[set[str]] = {"rubric"}
+    """The fields that name a file. The client makes them absolute, because the worker runs elsewhere."""
+
+    kind: str
     goal: Text
     repo: Text
     checks: Annotated[list[Text], Field(max_length=MOST_CHECKS)] = []
@@ -83,17 +84,14 @@ class RunInput(UserInput):
     def needs_a_model(self) -> bool:
         return True
 
-    @property
-    def workflow(self) -> str:
-        """The type of the workflow that takes it."""
-        return type(self).__name__.removesuffix("Request")
-
     def overrides(self) -> dict[str, Any]:
         flags = self.model_dump(include=set(Options.model_fields), exclude_defaults=True)
         return self.settings | flags
 
 
 class GoalRequest(RunInput):
+    workflow = "Goal"
+
     kind: Literal["goal"] = "goal"
     continues: str | None = None
     """The id of an ended run whose work, gaps and steering this one starts from."""
@@ -104,6 +102,8 @@ class GoalRequest(RunInput):
 
 
 class VerifyRequest(RunInput):
+    workflow = "Verify"
+
     kind: Literal["verify"] = "verify"
     goal: Text = NO_GOAL
     ref: str = "HEAD"
@@ -120,6 +120,8 @@ class VerifyRequest(RunInput):
 class AgentRequest(RunInput):
     """One agent, in a throwaway worktree. Its last reply is the answer, and nothing verifies it."""
 
+    workflow = "Agent"
+
     kind: Literal["agent"] = "agent"
     role: RoleName = "assistant"
     tier: Tier | None = None
@@ -130,18 +132,21 @@ class AgentRequest(RunInput):
     """Keep its edits, as a commit."""
 
 
-AnyRequest = Annotated[
-    GoalRequest
-    | OptimizeRequest
-    | EvaluateRequest
-    | TriageRequest
-    | FanOutRequest
-    | VerifyRequest
-    | AgentRequest
-    | ScriptRequest
-    | DistillRequest,
-    Field(discriminator="kind"),
-]
+@cache
+def request_types() -> dict[str, type[RunInput]]:
+    """The request of each kind of run, by the kind's name. Features define theirs in their `schema`."""
+    import_schemas()
+    return {each.model_fields["kind"].default: each for each in RunInput.__subclasses__()}
+
+
+def _as_its_kind(value: Any) -> Any:
+    if isinstance(value, dict) and (request_type := request_types().get(value.get("kind", ""))):
+        return request_type.model_validate(value)
+    return value
+
+
+AnyRequest = Annotated[SerializeAsAny[RunInput], BeforeValidator(_as_its_kind)]
+"""A field that holds a request of any kind, and reads it back as that kind."""
 
 
 def check_id(run_id: str) -> str:
@@ -153,15 +158,9 @@ def check_id(run_id: str) -> str:
     return run_id
 
 
-def left_out_warning(request: RunInput, checkout: Checkout) -> list[str]:
-    if (
-        not checkout.dirty
-        or isinstance(request, DistillRequest)
-        or request.include_uncommitted
-        or request.base
-    ):
-        return []
-    files = f"{plural(len(checkout.dirty), 'file')} ({one_line(', '.join(checkout.dirty))})"
-    if isinstance(request, EvaluateRequest):  # whose suite and memory are read from the checkout
-        return [f"Cases start from a commit, so agents do not see uncommitted changes to {files}."]
-    return [f"Uncommitted changes to {files} are left out. --include-uncommitted takes them in."]
+def within_limit(checks: list[str], room: int = MOST_CHECKS) -> list[str]:
+    """Drop repeated checks, and join those past `room` into one command."""
+    checks = list(dict.fromkeys(checks))
+    if len(checks) <= room:
+        return checks
+    return [*checks[: room - 1], " && ".join(f"({check}\n)" for check in checks[room - 1 :])]

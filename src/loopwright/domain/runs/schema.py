@@ -3,10 +3,12 @@
 from typing import Literal
 
 from loopwright.domain.common.base import Record, Ref
+from loopwright.domain.common.names import Activity
 from loopwright.domain.common.text import digest
-from loopwright.domain.runs.context import Run
+from loopwright.domain.runs.context import Checkpoint, Run, RunContext, Snapshot, SnapshotReceipt
+from loopwright.domain.runs.hosts import HostRoute
 from loopwright.domain.runs.requests import AnyRequest
-from loopwright.domain.runs.status import Ending
+from loopwright.domain.runs.status import Ending, RunStatus
 from loopwright.domain.workspace.environment import Workspace
 
 
@@ -99,3 +101,17 @@ class CommandOutput(Record):
 class VerificationRefs(Record):
     request: Ref
     submission: Ref | None
+
+
+FIND_HOST = Activity[HostRoute, str]("find_host")
+OPEN_RUN = Activity[OpenRunInput, RunContext]("open_run")
+RECORD = Activity[Snapshot, SnapshotReceipt]("record")
+CLOSE_RUN = Activity[Snapshot, RunStatus]("close_run")
+NOTIFY = Activity[NotifyInput, None]("notify")
+SAVE_WORK = Activity[SaveWorkInput, Checkpoint]("save_work")
+RUN_COMMAND = Activity[CommandInput, CommandOutput]("run_command")
+MERGE = Activity[MergeInput, MergeResult]("merge")
+ADOPT = Activity[AdoptInput, AdoptResult]("adopt")
+ASK_FOR_A_RIVAL = Activity[str, Ref]("ask_for_a_rival")
+PICK_BEST = Activity[list[str], int]("pick_best")
+RELEASE = Activity[Workspace, None]("release")

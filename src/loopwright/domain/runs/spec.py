@@ -1,6 +1,6 @@
 """What is pinned when a run starts."""
 
-from pathlib import Path
+from typing import Any
 
 from loopwright.domain.agent.agent_files import AgentFile
 from loopwright.domain.agent.connectors import McpTool
@@ -103,6 +103,11 @@ class Spec(Record):
         labels = {REPO: self.site.origin, KIND: self.request.kind, ROUTINE: fired.routine if fired else ""}
         return {name: value[-_KEYWORD_LENGTH:] for name, value in labels.items() if value}
 
+    def restated(self) -> dict[str, Any]:
+        """The fields of a request that asks a child run for this run's whole goal."""
+        asked = self.request.model_dump(include={"goal", "context", "rubric_text", "visual"})
+        return asked | {"repo": self.site.repo, "checks": self.options.checks}
+
     def agent_files(self, role: str, persona: str) -> list[AgentFile]:
         """The user's additions to a role, the most particular last."""
         return [self.agents[name] for name in dict.fromkeys((role, persona)) if name in self.agents]
@@ -177,7 +182,5 @@ class Spec(Record):
         return self.lineup.tiers[tier]
 
 
-def memory_location_for(repo: str | Path, options: Options, user_home: str | Path) -> MemoryLocation:
-    return MemoryLocation(
-        repo=str(repo), on=options.memory, user_home=str(user_home), knowledge=options.knowledge
-    )
+def memory_location_for(repo: str, options: Options, user_home: str) -> MemoryLocation:
+    return MemoryLocation(repo=repo, on=options.memory, user_home=user_home, knowledge=options.knowledge)

@@ -1,7 +1,7 @@
 """A run as users see it: from the CLI, the client, the `status` query and the workflow's result."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Literal, get_args
 
@@ -174,8 +174,7 @@ class UiSummary(Record):
 
     @classmethod
     def of(cls, run: RunStatus, evidence: Ref | None, is_root: bool) -> "UiSummary":
-        criteria = run.criteria if run.kind in ("goal", "fanout", "verify", "optimize", "script") else []
-        shown = criteria
+        criteria = shown = run.criteria
         if len(criteria) > _CRITERIA_AT_A_GLANCE:
             shown = sorted(criteria, key=lambda each: each.met is not False)[:_CRITERIA_AT_A_GLANCE]
         return cls(
@@ -186,8 +185,10 @@ class UiSummary(Record):
         )
 
 
-def next_step(run: RunStatus, still_open: Sequence[str] = ()) -> str:
-    """`still_open` are the branches of earlier runs that this one stands on."""
+def next_step(
+    run: RunStatus, after_ending: Callable[[RunStatus], str], still_open: Sequence[str] = ()
+) -> str:
+    """`after_ending` is the run kind's choice. `still_open` are unmerged branches that this run builds on."""
     name = shlex.quote(run.id)
     if run.requests:
         return f"loopwright diff {name}, then loopwright approve {name} or loopwright reject {name}"
@@ -197,14 +198,12 @@ def next_step(run: RunStatus, still_open: Sequence[str] = ()) -> str:
         return f"loopwright resume {name}"
     if fixes := [*still_open, *(each.branch for each in run.failures if each.branch)]:
         return f"Review and merge {', '.join(dict.fromkeys(fixes))}"
-    if run.kind == "goal" and run.status == "error" and not (run.iterations or run.branch):
-        return "Mend what the reason names, then start the goal again."
-    if run.kind == "optimize" and not run.succeeded and run.iterations:
-        return f"loopwright experiments {name}"
-    if (run.kind not in ("goal", "fanout") and not run.branch) or (
-        run.kind == "script" and not run.succeeded
-    ):
-        return f"loopwright {'receipt' if run.kind == 'verify' else 'logs'} {name}"
+    return after_ending(run)
+
+
+def merge_or_continue(run: RunStatus) -> str:
+    """The next step for an ended run whose result is a branch."""
+    name = shlex.quote(run.id)
     if not run.succeeded:
         return f"loopwright logs {name} shows what happened; loopwright continue {name} goes on from there"
     if run.branch and run.pull_request:

@@ -1,7 +1,6 @@
 """What a visual criterion looks at, and what the harness saw there."""
 
 import re
-from pathlib import PurePosixPath
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -27,7 +26,7 @@ Phrase = Annotated[str, Field(pattern=r"^[^\x00]*[^\x00\s][^\x00]*$", max_length
 
 
 def stays_inside(path: str) -> bool:
-    return not path.startswith(("/", "~")) and ".." not in PurePosixPath(path).parts
+    return not path.startswith(("/", "~")) and ".." not in path.split("/")
 
 
 class Scene(UserInput):

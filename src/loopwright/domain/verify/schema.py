@@ -1,6 +1,7 @@
 """The small messages that pass between workflows and the activities around a goal."""
 
 from loopwright.domain.common.base import Record, Ref
+from loopwright.domain.common.names import Activity
 from loopwright.domain.runs.context import RunContext
 from loopwright.domain.verify.verdicts import Verdict
 from loopwright.domain.workspace.environment import Workspace
@@ -109,3 +110,12 @@ class TallyInput(Record):
     """The same checks, with the base commit's tests and runner."""
     sights: dict[str, Ref] = {}
     """By scene."""
+
+
+READ_CHANGES = Activity[Workspace, DiffRefs]("read_changes")
+RUN_CHECK = Activity[CheckCall, CheckOutput]("run_check")
+CONFIRM_CHECKS = Activity[ConfirmChecksInput, ConfirmedChecks]("confirm_checks")
+TALLY_CHECKS = Activity[TallyInput, Verdict]("tally_checks")
+WEIGH_JUDGEMENT = Activity[JudgementInput, Verdict]("weigh_judgement")
+COMBINE_VERDICTS = Activity[CombineVerdictsInput, Verdict]("combine_verdicts")
+TAKE_SCREENSHOTS = Activity[SceneCall, CheckOutput]("take_screenshots")

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field
 
 from loopwright.domain.common.base import NonBlank, Record
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.names import StoredResult
 from loopwright.domain.common.text import digest, one_line
 
 Manager = Literal["pip", "uv", "npm", "pnpm", "cargo"]
@@ -84,8 +85,10 @@ class InstallRequest(Record):
         return next((manager for mark, manager in _MARKS.items() if mark in files), "pip")
 
 
-class Installs(Record):
+class Installs(StoredResult):
     """Those that a run was granted, in order, and the key of the layer that has them all."""
+
+    stored_kind = "Installs"
 
     commands: list[str] = []
     key: str = ""

@@ -141,9 +141,9 @@ class Evals:
         store, mirrors, run = self._session.store, self._session.mirrors, await self._session.status(key)
         check_replayable(run, spec)
         await asyncio.to_thread(resolve, run.repo, spec.base)
-        legacy = await store.read(lambda tx: tx.records.legacy(key))
+        legacy = await store.inherited(key)
         ref = legacy.baseline
-        at_base = (await store.read(lambda tx: tx.blobs.load(ref, Verification))).criteria if ref else []
+        at_base = (await store.load(ref, Verification)).criteria if ref else []
         changes = {}
         for path in await mirrors.changed(run.repo, spec.base, run.commit) if run.commit else ():
             before, after = [

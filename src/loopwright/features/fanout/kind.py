@@ -1,4 +1,4 @@
-"""A plan that the user gave, as a file or as a pattern of files."""
+"""The `fanout` kind of run."""
 
 import tomllib
 from pathlib import Path
@@ -9,13 +9,35 @@ from ruamel.yaml.error import YAMLError
 
 from loopwright.adapters.git.command import Git, readable
 from loopwright.adapters.host.files import read_text
+from loopwright.adapters.host.kinds import JudgedKind
 from loopwright.domain.common.base import explain
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import one_line
 from loopwright.domain.runs.requests import MAX_TEXT
+from loopwright.domain.runs.spec import Spec
+from loopwright.domain.verify.criteria import Criterion
 from loopwright.domain.verify.guard.files import protected as matching
-from loopwright.features.fanout.logic import plan_for_files
+from loopwright.domain.verify.rubrics.reading import Rubric
+from loopwright.features.fanout.logic import is_for_each, plan_for_files
 from loopwright.features.fanout.schema import FanOutRequest, Piece, Plan
+
+
+class FanOutKind(JudgedKind[FanOutRequest]):
+    request_type = FanOutRequest
+
+    def criteria(self, request: FanOutRequest, checks: list[str], rubric: Rubric) -> list[Criterion]:
+        return super().criteria(request, _checks_of_the_whole(request, checks), rubric)
+
+    def prepare(self, request: FanOutRequest, spec: Spec) -> None:
+        spec.plan = given_plan(request, Path(spec.site.repo), spec.base, spec.options.checks)
+        spec.options.checks = _checks_of_the_whole(request, spec.options.checks)
+
+
+KIND = FanOutKind()
+
+
+def _checks_of_the_whole(request: FanOutRequest, checks: list[str]) -> list[str]:
+    return [check for check in checks if not (request.each and is_for_each(check))]
 
 
 def given_plan(request: FanOutRequest, root: Path, base: str, checks: list[str]) -> Plan | None:

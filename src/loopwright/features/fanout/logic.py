@@ -34,14 +34,6 @@ def is_for_each(check: str) -> bool:
     return _FILE.search(check) is not None
 
 
-def all_checks(own: list[str], pieces: list[Piece], room: int) -> list[str]:
-    """The whole must pass its pieces' checks too. Past `room`, they run as one."""
-    checks = list(dict.fromkeys([*own, *(check for piece in pieces for check in piece.checks)]))
-    if len(checks) <= room:
-        return checks
-    return [*checks[: room - 1], " && ".join(f"({check}\n)" for check in checks[room - 1 :])]
-
-
 def _for_file(check: str, path: str) -> str:
     return _FILE.sub(lambda _: shlex.quote(f"./{path}" if path.startswith("-") else path), check)
 

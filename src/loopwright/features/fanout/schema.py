@@ -7,15 +7,20 @@ from pydantic import Field
 
 from loopwright.domain.common.base import NonBlank, Record, Ref, UserInput
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.names import Activity
 from loopwright.domain.common.text import one_line
 from loopwright.domain.runs.options import Tier
 from loopwright.domain.runs.requests import MAX_TEXT, RunInput
+from loopwright.domain.runs.schema import VerificationRefs
 
 MOST_PIECES = 200
 _MOST_LINKS = 2000  # each is a merge, which takes six events of the fan-out's history
 
 
 class FanOutRequest(RunInput):
+    workflow = "FanOut"
+    path_fields = {"rubric", "plan"}
+
     kind: Literal["fanout"] = "fanout"
     plan: str | None = None
     """A file's path, like `rubric`."""
@@ -94,3 +99,9 @@ class MergedPieces(Record):
     plan: Ref
     pieces: dict[str, str]
     """The key of each merged piece's run."""
+
+
+ASK_FOR_A_PLAN = Activity[str, Ref]("ask_for_a_plan")
+READ_PLAN = Activity[ReadPlanInput, PlanTasks]("read_plan")
+ASK_TO_RESOLVE = Activity[Conflict, Ref]("ask_to_resolve")
+ASK_TO_VERIFY = Activity[MergedPieces, VerificationRefs]("ask_to_verify")

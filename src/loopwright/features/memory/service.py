@@ -43,13 +43,13 @@ class ProjectMemory:
         url = str(repo) if is_url(str(repo)) else ""
         root = Remote.at(session.settings.home, url).refresh() if url else find_root(Path(repo).absolute())
         self._home, self._store = session.settings.home, session.store
-        self._library = MemoryRepository(session.store)
-        self.place = memory_location_for(root, load_settings(root, home=self._home), Path.home())
+        self._repository = MemoryRepository(session.store)
+        self.place = memory_location_for(str(root), load_settings(root, home=self._home), str(Path.home()))
         if url:
             self.place.url, self.place.on, self.place.user_home = url, "branch", ""
 
     async def read(self) -> Memory:
-        return await self._library.read(self.place)
+        return await self._repository.read(self.place)
 
     async def lint(self) -> list[Problem]:
         """Of the project's memory alone, so that the answer is the same on every machine."""
@@ -92,7 +92,7 @@ class ProjectMemory:
             raise LoopwrightError(
                 f"The entry has changed since {change.id}. Revert the later change, or edit {change.file}."
             )
-        return await self._library.revert(self.place, change)
+        return await self._repository.revert(self.place, change)
 
     async def add(
         self, text: str, *, section: str | None = None, evidence: str | None = None, shows: str = ""
@@ -115,7 +115,7 @@ class ProjectMemory:
             entry.proof = Proof(command=evidence, shows=printable(shows))
         _refuse_secrets(text, evidence, shows)
         await self._migrate()
-        return await self._library.add(self.place, entry)
+        return await self._repository.add(self.place, entry)
 
     async def approve(self, ids: Sequence[str] | None = None) -> list[MemoryChange]:
         """Apply these changes, or all that are pending. A candidate is applied only by its id."""
@@ -123,11 +123,11 @@ class ProjectMemory:
         for change in changes:
             if change.state == "candidate" and not change.evaluation:
                 change.evaluation = "Not evaluated: it was approved before the gate tried it."
-        return [await self._library.approve(self.place, change) for change in changes]
+        return [await self._repository.approve(self.place, change) for change in changes]
 
     async def reject(self, ids: Sequence[str] | None = None) -> list[MemoryChange]:
         """Drop these changes, or all that are pending. They are not asked about again."""
-        return [await self._library.reject(change) for change in await self._pending(ids)]
+        return [await self._repository.reject(change) for change in await self._pending(ids)]
 
     async def stats(self) -> MemoryStats:
         given, used = await self._counts("given"), await self._counts("used")
@@ -137,7 +137,7 @@ class ProjectMemory:
         return await asyncio.to_thread(MemoryReader(self.place).skill, name)
 
     async def skill_file(self, name: str, file: str | None = None) -> str:
-        return await self._library.skill_file(self.place, name, file)
+        return await self._repository.skill_file(self.place, name, file)
 
     async def lint_skills(self, name: str | None = None, user: bool = False) -> list[Problem]:
         """Of one Skill; or of all the project's, or all the user's."""
@@ -174,15 +174,14 @@ class ProjectMemory:
     async def _changes(self, state: ChangeState | None, limit: int | None = None) -> list[MemoryChange]:
         if not await self._store.exists():
             return []
-        return await self._store.read(lambda tx: tx.memory.changes(self.place.origin, state, limit))
+        return await self._store.memory_changes(self.place.origin, state, limit)
 
     async def _counts(self, kind: str) -> dict[str, int]:
         if not await self._store.exists():
             return {}
-        return await self._store.read(lambda tx: tx.memory.counts(self.place.origin, kind))
+        return await self._store.memory_counts(self.place.origin, kind)
 
     async def _migrate(self) -> None:
-        from loopwright.adapters.store.migrate import migrate  # late: Alembic is slow to load
 
         try:
             self._home.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -190,7 +189,8 @@ class ProjectMemory:
             raise LoopwrightError(
                 f"{self._home} cannot be made: {error.strerror}. Set LOOPWRIGHT_HOME."
             ) from None
-        await migrate(self._store)
+        if not await self._store.exists():
+            await self._store.migrate()
 
 
 def _refuse_secrets(*texts: str) -> None:

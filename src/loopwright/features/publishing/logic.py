@@ -1,6 +1,5 @@
 """The pull requests, issues and comments that tell of a run. Others' text stands in code blocks."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -8,13 +7,12 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import mask
 from loopwright.domain.common.text import clip, digest, one_line
 from loopwright.domain.runs.receipts import Receipt, as_block, for_github
-from loopwright.features.publishing.schema.posts import GITHUB_API, REPOSITORY_NAME, TRIES, host_and_path
+from loopwright.features.publishing.schema.posts import TRIES, host_and_path
 from loopwright.features.triage.logic.digest import subject
 from loopwright.features.triage.schema.findings import TriageFinding
 
 LONGEST_WAIT = 3700.0
 """GitHub's rate limits start afresh each hour."""
-_SCP = re.compile(r"(?:[^@/]+@)?(?P<host>[^:/]+):(?!//)(?P<path>.*)")
 
 MARKER = "<!-- loopwright"
 _MOST_TAGS = 50
@@ -31,17 +29,6 @@ class GitHubBusy(LoopwrightError):
 def next_wait(attempt: int, asked: float, backoff: float) -> float | None:
     """None: give up."""
     return None if attempt >= TRIES or asked > LONGEST_WAIT else max(asked, backoff * 4.0 ** (attempt - 1))
-
-
-def repository_in(remote: str, api: str) -> str | None:
-    """owner/name, unless the remote is plainly not on GitHub."""
-    if scp := _SCP.fullmatch(remote):
-        host, path = scp["host"], scp["path"]
-    else:
-        host, path = host_and_path(remote)
-    name = "/".join(path.rstrip("/").removesuffix(".git").split("/")[-2:])
-    is_elsewhere = api == GITHUB_API and "github" not in host.lower()  # ssh aliases vary
-    return name if re.fullmatch(REPOSITORY_NAME, name) and not is_elsewhere else None
 
 
 def token_url(remote: str, api: str) -> str | None:

@@ -1,6 +1,7 @@
 """TODO."""
 
 from loopwright.domain.common.base import Record
+from loopwright.domain.common.names import Activity
 
 
 class DigestRequest(Record):
@@ -13,3 +14,6 @@ class DigestRequest(Record):
 
 class Delivery(Record):
     problems: list[str] = []
+
+
+SEND_DIGEST = Activity[DigestRequest, Delivery]("send_digest")

@@ -69,11 +69,11 @@ class Routines:
         return [await self._install(applied) for applied in pinned]
 
     async def applied(self) -> list[AppliedRoutine]:
-        return await self._store.read(lambda tx: tx.routines.all()) if await self._store.exists() else []
+        return await self._store.routines() if await self._store.exists() else []
 
     async def show(self, name: str) -> RoutineOverview:
         applied = await self._get(name)
-        last_due = await self._store.read(lambda tx: tx.routines.last_due(name))
+        last_due = await self._store.last_due(name)
         shown = overview(applied, last_due, datetime.now(UTC))
         if await asyncio.to_thread(routine_files.has_changed, applied):
             shown.warnings.append(
@@ -90,9 +90,9 @@ class Routines:
     async def remove(self, name: str) -> None:
         """Its file, its history and its live runs stay."""
         await self._get(name)
-        await self._store.write(lambda tx: tx.tokens.revoke(name))  # or it would open a later namesake
+        await self._store.revoke_token(name)  # or it would open a later namesake
         await (await self._schedules()).remove(name)
-        await self._store.write(lambda tx: tx.routines.remove(name))
+        await self._store.remove_routine(name)
 
     async def fire(self, name: str, trigger: Trigger) -> str:
         """The run's id, once Temporal holds the firing. A repeated `trigger.key` starts nothing."""
@@ -114,7 +114,7 @@ class Routines:
         """None unless this routine fired this id. A skipped firing is `cancelled`, at the step `skipped`."""
         if not await self._store.exists():
             return None
-        found = await self._store.read(lambda tx: tx.routines.firing(run_id))
+        found = await self._store.firing(run_id)
         return await self._status(found) if found and found.routine == name else None
 
     async def outcome(
@@ -133,7 +133,7 @@ class Routines:
     async def history(self, name: str, limit: int = 20) -> list[tuple[Firing, RunStatus]]:
         """Newest first."""
         await self._get(name)
-        firings = await self._store.read(lambda tx: tx.routines.history(name, limit))
+        firings = await self._store.firings(name, limit)
         return [(firing, await self._status(firing)) for firing in firings]
 
     async def _status(self, firing: Firing) -> RunStatus:
@@ -141,9 +141,7 @@ class Routines:
         return firing.status(await self._session.status(key) if key else None)
 
     async def _find(self, name: str) -> AppliedRoutine | None:
-        return (
-            await self._store.read(lambda tx: tx.routines.get(name)) if await self._store.exists() else None
-        )
+        return await self._store.routine(name) if await self._store.exists() else None
 
     async def _get(self, name: str) -> AppliedRoutine:
         if applied := await self._find(name):
@@ -175,7 +173,7 @@ class Routines:
     async def _install(self, applied: AppliedRoutine) -> RoutineOverview:
         stack = await self._session.temporal.up()
         await (await self._schedules()).put(applied)  # first, since it can refuse
-        await self._store.write(lambda tx: tx.routines.put(applied))
+        await self._store.put_routine(applied)
         shown = await self.show(applied.name)
         if not stack.has_key:
             shown.warnings.append("The worker has no API key. Set ANTHROPIC_API_KEY, and `loopwright up`.")
@@ -212,7 +210,7 @@ class Tokens:
     async def opens(self, routine: str, token: str) -> bool:
         if not await self._store.exists():
             return False
-        return await self._store.read(lambda tx: tx.tokens.routine_of(_hashed(token))) == routine
+        return await self._store.routine_of_token(_hashed(token)) == routine
 
 
 def _hashed(token: str) -> str:

@@ -97,7 +97,7 @@ def run(
 
 def _place(name: str, repo: str) -> Path:
     from loopwright.adapters.git.checkout import inspect_checkout
-    from loopwright.features.scripting.io.library import place_for
+    from loopwright.features.scripting.service import place_for
 
     return place_for(name, Path(inspect_checkout(repo).root))
 
@@ -110,7 +110,7 @@ async def _reviewed(starting: "Awaitable[RunHandle]", ask: bool, place: Path | N
 
 
 async def _review(run: "RunHandle", ask: bool, place: Path | None) -> None:
-    from loopwright.features.scripting.io.library import save_script
+    from loopwright.features.scripting.service import save_script
 
     async for status in run.watch():
         if status.status == "waiting" or (status.script and not ask):
@@ -131,8 +131,8 @@ async def _review(run: "RunHandle", ask: bool, place: Path | None) -> None:
 
 def _list(repo: str, as_json: bool) -> None:
     from loopwright.domain.common.text import refuse_url
-    from loopwright.features.scripting.io.library import named_scripts, root_of
     from loopwright.features.scripting.logic import about
+    from loopwright.features.scripting.service import named_scripts, root_of
 
     root = root_of(Path(refuse_url(repo)))
     described = {name: about(source) for name, source in named_scripts(root).items()}

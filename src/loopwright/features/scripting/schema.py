@@ -4,19 +4,22 @@ import json
 from datetime import datetime
 from typing import Any, Literal, Self, get_args
 
-from pydantic import JsonValue, model_validator
+from pydantic import Field, JsonValue, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from loopwright.domain.common.base import Record, Ref, UserInput
+from loopwright.domain.common.names import Activity
 from loopwright.domain.runs.context import RunState
 from loopwright.domain.runs.requests import RunInput, Text
-from loopwright.domain.runs.schema import ChildResult
+from loopwright.domain.runs.schema import ChildResult, VerificationRefs
 from loopwright.domain.runs.status import Ending, Failure, RunStatus, Success
 
 COMPLETED = Ending(status="completed", reason="The script ran to its end.")
 
 
 class ScriptRequest(RunInput):
+    workflow = "Script"
+
     kind: Literal["script"] = "script"
     goal: Text = "Run a script"
     script: Text | None = None
@@ -150,7 +153,9 @@ class ScriptContinuation(Record):
 class ScriptInput(ScriptRequest):
     """The `Script` workflow's input. It needs `repo`, and `script` or `task`."""
 
-    carried: SkipJsonSchema[ScriptContinuation | None] = None
+    carried: SkipJsonSchema[ScriptContinuation | None] = Field(
+        default=None, exclude_if=lambda carried: not carried
+    )
     """Set by the workflow itself when it continues as new."""
 
 
@@ -161,3 +166,9 @@ class WrittenScript(UserInput):
 class ConfirmResultInput(Record):
     run: str
     child: str
+
+
+DRAFT_SCRIPT = Activity[DraftInput, ScriptDraft]("draft_script")
+ADVANCE_SCRIPT = Activity[AdvanceInput, AdvanceResult]("advance_script")
+ASK_TO_CONFIRM = Activity[ConfirmResultInput, VerificationRefs | None]("ask_to_confirm")
+DROP_SCRIPT = Activity[str, None]("drop_script")

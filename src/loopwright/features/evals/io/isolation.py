@@ -28,16 +28,15 @@ class TrialIsolation:
         self._store, self._mirrors, self.copies = store, mirrors, copies
 
     async def suite(self, run: str) -> Suite:
-        return await self._store.read(
-            lambda tx: _parsed(tx.blobs.text(tx.results.one(run, SuiteSummary).suite))
-        )
+        summary = await self._store.result(run, SuiteSummary)
+        return _parsed(await self._store.text(summary.suite))
 
     async def memory(self, ref: Ref | None) -> MemoryCopy:
-        return await self._store.read(lambda tx: tx.blobs.load(ref, MemoryCopy)) if ref else MemoryCopy()
+        return await self._store.load(ref, MemoryCopy) if ref else MemoryCopy()
 
     async def lay_out(self, run: str, copy: MemoryCopy) -> MemoryLocation:
         """For reading only: trials on the same version share the folder."""
-        ref = await self._store.write(lambda tx: tx.blobs.put(copy))
+        ref = await self._store.put(copy)
         return await asyncio.to_thread(self.copies.lay_out, run, ref, copy)
 
     async def start_of(self, run: str, case: EvalCase) -> str:

@@ -1,9 +1,9 @@
 """Turning a run into a case, and adding it to a suite as its author keeps it."""
 
 import keyword
+import posixpath
 import re
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
 
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import one_line
@@ -133,7 +133,9 @@ def _hidden_tests(work: RunWork, goal: str, wanted: bool | None) -> tuple[dict[s
     for path, (before, after) in work.changes.items():
         known |= words_of(before)
         if path not in changed:
-            written |= words_of(f"{'' if before else PurePosixPath(path).stem} {after or ''}")
+            written |= words_of(
+                f"{'' if before else posixpath.splitext(posixpath.basename(path))[0]} {after or ''}"
+            )
     used = words_of("\n".join(tests.values()))
     made_up = sorted(word for word in (written & used) - known if len(word) > 1 and not word.isdigit())
     if not wanted and len(changed) == len(work.changes):

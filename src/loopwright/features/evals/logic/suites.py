@@ -4,8 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
-from pathlib import PurePosixPath
-from posixpath import normpath
+from posixpath import basename, normpath
 from typing import Annotated, Any, Literal
 from urllib.parse import unquote
 
@@ -141,8 +140,8 @@ def named_suite(skill_body: str) -> str | None:
 
 def is_suite_file(skill_body: str, file: str) -> bool:
     """For a file beside a SKILL.md."""
-    name, named = PurePosixPath(normpath(file)).name.lower(), named_suite(skill_body) or ""
-    return name.endswith(".jsonl") or name == PurePosixPath(named).name.lower() != ""
+    name, named = basename(normpath(file)).lower(), named_suite(skill_body) or ""
+    return name.endswith(".jsonl") or name == basename(named).lower() != ""
 
 
 def is_suite_heading(text: str) -> bool:

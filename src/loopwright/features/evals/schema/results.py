@@ -3,6 +3,7 @@
 from typing import Literal
 
 from loopwright.domain.common.base import Record, Ref
+from loopwright.domain.common.names import StoredResult
 from loopwright.domain.common.text import plural
 
 GainFinding = Literal["gain", "loss", "no_difference_shown", "too_few_cases"]
@@ -45,8 +46,10 @@ def _points(rate: float) -> str:
     return f"{points:+g}" if points else "0"
 
 
-class TrialResult(Record):
+class TrialResult(StoredResult):
     """One case, once, under one arm."""
+
+    stored_kind = "TrialResult"
 
     case: str
     arm: str
@@ -103,8 +106,10 @@ class Comparison(Record):
         return f"{self.arm.title()} against {self.against}. {self.gain.sentence}"
 
 
-class GatedEdit(Record):
+class GatedEdit(StoredResult):
     """An edit that went through the gate."""
+
+    stored_kind = "Tried"
 
     change: str
     edit: str
@@ -115,8 +120,10 @@ class GatedEdit(Record):
     gain: Gain
 
 
-class RuleGain(Record):
+class RuleGain(StoredResult):
     """One rule of a Skill, and the gain of having it."""
+
+    stored_kind = "Rule"
 
     id: str
     text: str
@@ -129,8 +136,10 @@ class RuleGain(Record):
         return found.get(self.gain.finding, "no effect shown")
 
 
-class CaseChanges(Record):
+class CaseChanges(StoredResult):
     """How the cases moved from one evaluation to another."""
+
+    stored_kind = "Shift"
 
     before: str
     after: str
@@ -159,8 +168,10 @@ class CaseSummary(Record):
     held_out: bool
 
 
-class SuiteSummary(Record):
+class SuiteSummary(StoredResult):
     """All that a report needs of the suite, without what its cases ask or expect."""
+
+    stored_kind = "Outline"
 
     name: str
     path: str

@@ -6,12 +6,15 @@ from pydantic import Field, model_validator
 
 from loopwright.domain.common.base import Record, Ref
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.names import Activity
 from loopwright.domain.common.text import digest
 from loopwright.domain.runs.context import Run
 from loopwright.domain.runs.options import Count
 from loopwright.domain.runs.requests import RunInput, Text
 from loopwright.domain.runs.schema import ChildResult, ChildTask
+from loopwright.domain.runs.status import Ending
 from loopwright.features.evals.schema.results import LEAST_CASES, MARGIN, ArmName, Grade
+from loopwright.features.memory.schema.distill import DistillTask
 
 MOST_TRIALS = 3000
 """Of one evaluation, whose history has an entry for each."""
@@ -21,6 +24,8 @@ MOST_LESSONS = 200
 
 
 class EvaluateRequest(RunInput):
+    workflow = "Evaluate"
+
     kind: Literal["evaluate"] = "evaluate"
     goal: Text = "Evaluate a suite"
     suite: Text | None = None
@@ -154,3 +159,26 @@ class Ablations(Record):
 def mark_of(case_id: str) -> str:
     """Stands in the id of each of the case's runs, so that memory can say which case taught an entry."""
     return digest("case", case_id, length=8)
+
+
+TRIAL_WORKFLOW = "Trial"
+
+
+OPEN_SUITE = Activity[Run, OpenedSuite]("open_suite")
+CONCLUDE = Activity[tuple[str, Ending], Ending]("conclude")
+REMOVE_COPIES = Activity[str, None]("remove_copies")
+STUDY_FAILURES = Activity[EvaluationState, ImproverTask]("study_failures")
+UNSEAL_IMPROVER = Activity[EvaluationState, None]("unseal_improver")
+PROPOSE_EDIT = Activity[EvaluationState, str]("propose_edit")
+NEXT_CANDIDATE = Activity[EvaluationState, GateInput | None]("next_candidate")
+GATE_CANDIDATE = Activity[GateInput, Variant]("gate_candidate")
+LEAVE_OUT_RULES = Activity[Ablations, Ablations]("leave_out_rules")
+WEIGH_RULES = Activity[Ablations, None]("weigh_rules")
+CHOOSE_LESSONS = Activity[EvaluationState, list[Lesson]]("choose_lessons")
+OPEN_LESSON = Activity[Lesson, DistillTask | None]("open_lesson")
+UNSEAL_LESSON = Activity[Lesson, None]("unseal_lesson")
+CLOSE_LESSON = Activity[Lesson, Variant]("close_lesson")
+SEAL_CASE = Activity[TrialTask, ChildTask]("seal_case")
+SEAL_GRADING = Activity[TrialAttempt, ChildTask | None]("seal_grading")
+UNSEAL_TRIAL = Activity[TrialTask, None]("unseal_trial")
+RECORD_TRIAL = Activity[TrialAttempt, TrialGrade]("record_trial")

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from loopwright.domain.common.base import Record, UserInput
+from loopwright.domain.common.names import StoredResult
 from loopwright.domain.common.text import one_line
 from loopwright.features.experiments.schema.noise import Spread, figure
 
@@ -44,7 +45,9 @@ class SearchStep(_ExperimentFacts):
     """The experiment at which it left the best result's path, while it is not kept."""
 
 
-class Experiment(_ExperimentFacts):
+class Experiment(_ExperimentFacts, StoredResult):
+    stored_kind = "Experiment"
+
     hypothesis: str = ""
     reason: str = ""
     measurements: list[float] = []
@@ -75,7 +78,9 @@ class Confirmation(Record):
         return f"The metric went from {self.before} to {self.after}, a gain of {gain}."
 
 
-class Metric(Record):
+class Metric(StoredResult):
+    stored_kind = "Metric"
+
     command: str
     direction: Literal["minimize", "maximize"]
     target: float | None = None

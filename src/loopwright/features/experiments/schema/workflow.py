@@ -6,11 +6,13 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from loopwright.domain.common.base import Duration, Record, Ref
+from loopwright.domain.common.names import Activity
 from loopwright.domain.runs.context import RunState
 from loopwright.domain.runs.options import HOUR
 from loopwright.domain.runs.requests import RunInput, Text
+from loopwright.domain.workspace.environment import Workspace
 from loopwright.features.experiments.schema.log import SearchStep
-from loopwright.features.experiments.schema.search import Search
+from loopwright.features.experiments.schema.search import Reading, Search
 
 
 def _is_a_pattern(text: str) -> str:
@@ -22,6 +24,8 @@ def _is_a_pattern(text: str) -> str:
 
 
 class OptimizeRequest(RunInput):
+    workflow = "Optimize"
+
     kind: Literal["optimize"] = "optimize"
     metric: Text
     """A command. The metric is the last number that it prints, unless a field or a pattern names it."""
@@ -84,3 +88,11 @@ class LogExperimentInput(Record):
     evidence: Ref | None = None
     measurements: list[float] = []
     maker: str = ""
+
+
+OPEN_SEARCH = Activity[str, Search]("open_search")
+MEASURE = Activity[Workspace, Reading]("measure")
+RECORD_SEARCH = Activity[tuple[str, Search], Ref]("record_search")
+ENTER_EXPERIMENT = Activity[LogExperimentInput, None]("enter_experiment")
+ASK_FOR_IDEAS = Activity[IdeasInput, Ref]("ask_for_ideas")
+READ_IDEAS = Activity[tuple[str, str], list[ProposedExperiment]]("read_ideas")

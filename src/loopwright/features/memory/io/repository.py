@@ -79,7 +79,7 @@ class MemoryRepository:
         )
 
     async def approve(self, place: MemoryLocation, change: MemoryChange) -> MemoryChange:
-        logged = await self._store.read(lambda tx: tx.memory.get(change.id))
+        logged = await self._store.memory_change(change.id)
         if not (logged and logged.edit):
             raise LoopwrightError(f"Change {change.id} is not pending. See `loopwright memory pending`.")
         return await self._settle(place, change, logged.edit, "approved")
@@ -88,18 +88,18 @@ class MemoryRepository:
         self, place: MemoryLocation, change: MemoryChange, decision: GateDecision, asks: str
     ) -> MemoryChange:
         """Of a candidate. `change` carries what the gate found, and `asks` why a person must agree too."""
-        logged = await self._store.read(lambda tx: tx.memory.get(change.id))
+        logged = await self._store.memory_change(change.id)
         if not (logged and (edit := logged.edit) and logged.change.state == "candidate"):
             return logged.change if logged else change
         if decision == "promoted":
             edit.needs_approval = asks or edit.needs_approval
             return await self._settle(place, change, edit, "gate")
         if decision == "dropped":
-            return await self._store.write(lambda tx: tx.memory.mark(change, "dropped"))
-        return await self._store.write(lambda tx: tx.memory.hold(place.origin, change, edit))
+            return await self._store.mark_memory_change(change, "dropped")
+        return await self._store.hold_memory_change(place.origin, change, edit)
 
     async def reject(self, change: MemoryChange) -> MemoryChange:
-        return await self._store.write(lambda tx: tx.memory.mark(change, "rejected"))
+        return await self._store.mark_memory_change(change, "rejected")
 
     async def revert(self, place: MemoryLocation, change: MemoryChange) -> MemoryChange:
         async with locked(_root(place, change.file)):
@@ -108,7 +108,7 @@ class MemoryRepository:
                 if undone.new == undone.old or await asyncio.to_thread(
                     undone.write, f"Revert change {change.id}"
                 ):
-                    return await self._store.write(lambda tx: tx.memory.mark(change, "reverted"))
+                    return await self._store.mark_memory_change(change, "reverted")
         raise restless(change.file)
 
     async def _settle(
@@ -144,7 +144,7 @@ class _Settling:
         self._was_held = author in ("gate", "approved")
 
     async def run(self) -> MemoryChange:
-        logged = await self._store.read(lambda tx: tx.memory.get(self._change.id))
+        logged = await self._store.memory_change(self._change.id)
         if logged and logged.finished and not (self._was_held and logged.edit):
             return logged.change
         if await asyncio.to_thread(self._holds_secret):
@@ -188,7 +188,7 @@ class _Settling:
         if self._author in ("run", "gate") and (why := _needs_approval(self._edit, next_)):
             return await self._log("pending", why)
         if self._author == "run":  # an approved edit stays pending instead, until it is in the file
-            await self._store.write(lambda tx: tx.memory.put(self._place.origin, self._as("applied"), False))
+            await self._store.log_memory_change(self._place.origin, self._as("applied"), False)
         try:
             written = await asyncio.to_thread(next_.write, self._as("applied").summary)
         except LoopwrightError as error:
@@ -211,8 +211,8 @@ class _Settling:
     async def _log(self, state: ChangeState, note: str = "") -> MemoryChange:
         repo, change = self._place.origin, self._as(state, note)
         if state in ("pending", "candidate"):
-            return await self._store.write(lambda tx: tx.memory.hold(repo, change, self._edit))
-        await self._store.write(lambda tx: tx.memory.put(repo, change))
+            return await self._store.hold_memory_change(repo, change, self._edit)
+        await self._store.log_memory_change(repo, change)
         return change
 
     def _as(self, state: ChangeState, note: str = "") -> MemoryChange:

@@ -1,8 +1,8 @@
 """What is wrong with a memory, or with a Skill."""
 
+import posixpath
 import re
 from collections.abc import Iterator
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from ruamel.yaml import YAML
@@ -59,7 +59,7 @@ def lint_skill(text: str, file: str) -> list[Problem]:
     except LoopwrightError as error:
         line, _, message = str(error).removeprefix(f"{file}, line ").partition(": ")
         return [Problem(file, int(line), message[0].upper() + message[1:])]
-    faults = _front_matter_faults(unix_lines(text), PurePosixPath(file).parent.name)
+    faults = _front_matter_faults(unix_lines(text), posixpath.basename(posixpath.dirname(file)))
     problems = [Problem(file, line, message) for line, message in faults] + _repeats(skill.entries)
     return sorted(problems + _oversized(text, file, _SKILL_SOFT_LIMIT, "Move detail to files beside it."))
 

@@ -1,9 +1,9 @@
 """Read a SKILL.md however it was written, and start one that follows the Agent Skills format."""
 
 import json
+import posixpath
 import re
 import unicodedata
-from pathlib import PurePosixPath
 
 from loopwright.domain.common.decoding import unix_lines
 from loopwright.domain.common.errors import LoopwrightError
@@ -54,7 +54,7 @@ def read_skill(text: str, file: str, path: str, files: list[str]) -> Skill:
         )
     learned = ("failure_modes", "anti_patterns")
     return Skill(
-        name=" ".join(front.text("name").split()) or PurePosixPath(file).parent.name,
+        name=" ".join(front.text("name").split()) or posixpath.basename(posixpath.dirname(file)),
         description=description,
         file=file,
         path=path,

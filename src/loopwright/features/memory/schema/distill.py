@@ -4,6 +4,7 @@ import re
 from typing import Literal
 
 from loopwright.domain.common.base import NonBlank, Record, Ref, UserInput
+from loopwright.domain.common.names import Activity
 from loopwright.domain.common.text import one_line
 from loopwright.domain.runs.context import RunContext
 from loopwright.domain.runs.requests import RunInput, Text
@@ -20,6 +21,8 @@ _SAYS_NOTHING = re.compile(r"\s*(?:(?:echo|printf)\b(?!.*(?:\$|`|\|))|true\s*$|:
 
 class DistillRequest(RunInput):
     """Upkeep of a repository's memory."""
+
+    workflow = "Distill"
 
     kind: Literal["distill"] = "distill"
     goal: Text = "Keep the memory in order"
@@ -141,3 +144,16 @@ class Examination(Record):
     at_base: Ref | None = None
     at_result: Ref | None = None
     judgement: Ref | None = None
+
+
+COMPILE_DOSSIER = Activity[DistillTask, DistillerInput]("compile_dossier")
+GATHER_PROPOSALS = Activity[GatherInput, GatheredProposals]("gather_proposals")
+RUN_PROOFS = Activity[ProofCall, ProofOutput]("run_proofs")
+STATE_CLAIMS = Activity[Examination, Ref | None]("state_claims")
+WRITE_PROPOSALS = Activity[Examination, None]("write_proposals")
+NOTE_SESSION = Activity[DistillTask, None]("note_session")
+ACCEPT_SCREENSHOTS = Activity[str, None]("accept_screenshots")
+CLAIM_DREAM = Activity[str, bool]("claim_dream")
+TIDY_MEMORY = Activity[str, None]("tidy_memory")
+GATHER_FACTS = Activity[str, GatheredProposals]("gather_facts")
+WRITE_RECHECK = Activity[Examination, None]("write_recheck")

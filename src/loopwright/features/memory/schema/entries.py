@@ -3,7 +3,6 @@
 import datetime
 import re
 from collections.abc import Iterable
-from datetime import datetime
 from typing import Literal
 
 from pydantic import computed_field
@@ -157,7 +156,7 @@ def takes_entries(file: str) -> bool:
 
 class MemoryChange(Record):
     id: str
-    at: datetime
+    at: datetime.datetime
     run: str
     """Empty where a person made it."""
     op: Literal["add", "amend", "resolve", "retire"]

@@ -35,7 +35,7 @@ _HINTS = {
 
 
 class GitHub:
-    """`api` gives the API's URL. A fault that may pass raises `GitHubBusy`, and the caller does the waiting."""
+    """`api` gives the API's URL. A fault that may pass raises `GitHubBusy`, and the caller waits."""
 
     def __init__(self, api: Callable[[], str]) -> None:
         self.api = api

@@ -6,14 +6,12 @@ import re
 from pathlib import Path
 
 from loopwright.adapters.git.command import Git, GitError
-from loopwright.adapters.git.remotes import online
+from loopwright.adapters.git.remotes import main_remote, online
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import mask
 from loopwright.domain.common.text import one_line
-from loopwright.domain.runs.requests import RunInput
 from loopwright.domain.workspace.environment import CommandOptions
-from loopwright.features.publishing.logic import GitHubBusy, repository_in, token_url
-from loopwright.features.publishing.schema.posts import Publication
+from loopwright.features.publishing.logic import GitHubBusy, token_url
 
 _VARIABLES = ("GITHUB_TOKEN", "GH_TOKEN")
 
@@ -48,36 +46,10 @@ def require_private_token(site: CommandOptions) -> None:
             )
 
 
-def destination(request: RunInput, root: Path, api: str) -> Publication | None:
-    """What the request asks for, with its defaults filled in. Contacts nothing."""
-    if not (request.publish and request.publish.wanted):
-        return None
-    publication, git = request.publish.model_copy(), Git.as_user(root)
-    if publication.pull_request and request.include_uncommitted:
-        raise LoopwrightError("A pull request would publish your uncommitted edits. Commit them first.")
-    if publication.repository and not publication.pull_request:
-        return publication
-    remote = _remote(git)
-    publication.repository = publication.repository or repository_in(
-        git("config", f"remote.{remote}.url"), api
-    )
-    if not publication.repository:
-        raise LoopwrightError(
-            f"The remote {remote} names no repository on GitHub. For GitHub Enterprise, set `github_api`."
-        )
-    named = git.attempt(
-        "rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", request.base or "HEAD"
-    )
-    branch = (named or "").removeprefix("refs/heads/").removeprefix(f"refs/remotes/{remote}/")
-    if not publication.base and git.attempt("show-ref", "--verify", f"refs/remotes/{remote}/{branch}"):
-        publication.base = None if branch == "HEAD" else branch
-    return publication
-
-
 def push(repo: str, mirror: Path, commit: str, branch: str, api: str) -> None:
     """From the mirror, so that no hook of the repository runs. Never by force. Blocks."""
     user, token = Git.as_user(Path(repo)), github_token()
-    url = user("remote", "get-url", "--push", "--", _remote(user))
+    url = user("remote", "get-url", "--push", "--", main_remote(user))
     config: dict[str, str] = {}
     login = base64.b64encode(f"x-access-token:{token}".encode()).decode()
     if ours := token_url(url, api):
@@ -97,10 +69,3 @@ def _failure(said: str) -> LoopwrightError:
         return LoopwrightError("The remote's branch has other commits, and loopwright never pushes by force.")
     text = f"The push failed: {one_line(said, 300)}"
     return LoopwrightError(text) if any(sign in said for sign in _FINAL) else GitHubBusy(text)
-
-
-def _remote(git: Git) -> str:
-    remotes = git("remote").splitlines()
-    if "origin" in remotes or len(remotes) == 1:
-        return "origin" if "origin" in remotes else remotes[0]
-    raise LoopwrightError(f"{git.folder} has no remote to publish to. Add one: `git remote add origin URL`.")

@@ -16,6 +16,8 @@ TRIES = 5
 REPOSITORY_NAME = r"[A-Za-z0-9_-]+/\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*"
 _LOOPBACK = re.compile(r"(?:localhost|127\.0\.0\.1|\[::1\])(?::\d+)?")
 
+_SCP = re.compile(r"(?:[^@/]+@)?(?P<host>[^:/]+):(?!//)(?P<path>.*)")
+
 
 class Publication(UserInput):
     pull_request: bool = False
@@ -62,3 +64,14 @@ def host_and_path(url: str) -> tuple[str, str]:
     except ValueError:
         return "", ""
     return parts.netloc.rpartition("@")[2].lower(), parts.path
+
+
+def repository_in(remote: str, api: str) -> str | None:
+    """owner/name, unless the remote is plainly not on GitHub."""
+    if scp := _SCP.fullmatch(remote):
+        host, path = scp["host"], scp["path"]
+    else:
+        host, path = host_and_path(remote)
+    name = "/".join(path.rstrip("/").removesuffix(".git").split("/")[-2:])
+    is_elsewhere = api == GITHUB_API and "github" not in host.lower()  # ssh aliases vary
+    return name if re.fullmatch(REPOSITORY_NAME, name) and not is_elsewhere else None

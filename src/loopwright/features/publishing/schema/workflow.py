@@ -1,10 +1,15 @@
 """TODO."""
 
 from loopwright.domain.common.base import Record
+from loopwright.domain.common.names import Activity
 from loopwright.domain.runs.status import Ending
+from loopwright.features.publishing.schema.posts import Published
 
 
 class PublishInput(Record):
     run: str
     ending: Ending
     attempt: int
+
+
+PUBLISH_RESULTS = Activity[PublishInput, Published]("publish_results")

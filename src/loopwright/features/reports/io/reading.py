@@ -47,7 +47,7 @@ def read_trend(tx: Tx, since: float, now: float, repo: str | None) -> Trend:
     facts = select(memory_changes.c.repo, memory_changes.c.change).where(
         memory_changes.c.repo.in_(select(runs.c.repo).where(*wanted)),  # trials have memories of their own
         memory_changes.c.state.in_(("applied", "reverted")),  # a revert is logged as a change too
-        memory_changes.c.change.contains('"section":"facts"'),
+        memory_changes.c.touches_facts,
     )
     rows = tx.db.execute(facts.order_by(memory_changes.c.position))
     return trend_of(
@@ -104,7 +104,7 @@ def _conversations(
 
 def _conversation(tx: Tx, row: Any, owner: str, among: int) -> Lane:
     replies = messages.c.role == "assistant"
-    stops = replies & ~messages.c.content.contains('"type": "tool_use"', autoescape=True)
+    stops = replies & ~messages.c.calls_tools
     query = select(messages.c.position, messages.c.at, replies, stops).filter_by(conversation=row.key)
     said = tx.db.execute(query.order_by(messages.c.position)).all()
     return Lane(
@@ -127,9 +127,7 @@ def _transcript(tx: Tx, positions: list[int], among: int) -> list[Passage]:
 
 def _learned(tx: Tx, repo: str, report: Report) -> list[MemoryChange]:
     gated = [edit.change for edit in report.evaluation.edits] if report.evaluation else []
-    named = memory_changes.c.change.contains(
-        f'"run":{json.dumps(report.id, ensure_ascii=False)[:-1]}', autoescape=True
-    )
+    named = memory_changes.c.run.startswith(report.id, autoescape=True)
     query = select(memory_changes.c.change).where(
         memory_changes.c.repo == repo,
         memory_changes.c.state != "writing",

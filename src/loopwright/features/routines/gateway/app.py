@@ -7,12 +7,11 @@ from importlib.metadata import version
 import uvicorn
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exception_handlers import http_exception_handler
-from fastapi.responses import JSONResponse, Response
+from fastapi.responses import JSONResponse
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from loopwright.client import LoopwrightError
 from loopwright.client.home import Home
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.features.routines.gateway import api, github

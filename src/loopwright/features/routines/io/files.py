@@ -29,7 +29,7 @@ from loopwright.features.routines.schema.definitions import (
     filled,
     with_repository,
 )
-from loopwright.features.scripting.io.library import find_script
+from loopwright.features.scripting.service import find_script
 from loopwright.settings import Settings, load_settings
 
 _TEMPLATES = files("loopwright") / "routine_templates"

@@ -13,7 +13,7 @@ from loopwright.domain.common.errors import LoopwrightError, Unavailable
 from loopwright.domain.common.markdown import workflow_summary
 from loopwright.domain.runs.context import TASK_TIMEOUT
 from loopwright.features.routines.schema.definitions import AppliedRoutine
-from loopwright.features.routines.schema.firings import FiringInput
+from loopwright.features.routines.schema.firings import ROUTINE_WORKFLOW, FiringInput
 from loopwright.features.routines.schema.timing import Calendar, Timing
 
 _PATIENCE = timedelta(seconds=15)
@@ -30,7 +30,7 @@ class Schedules:
         name = _schedule_id(applied.name)
         schedule = temporal.Schedule(
             action=temporal.ScheduleActionStartWorkflow(
-                "Routine",
+                ROUTINE_WORKFLOW,
                 FiringInput(routine=applied.name),
                 id=name,
                 task_queue=self._queue,
@@ -74,7 +74,7 @@ class Schedules:
     async def fire(self, name: str, run_id: str) -> None:
         with _explained(), contextlib.suppress(WorkflowAlreadyStartedError):
             await self._client.start_workflow(
-                "Routine",
+                ROUTINE_WORKFLOW,
                 FiringInput(routine=name, id=run_id),
                 id=f"routine/{run_id}",
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,

@@ -5,9 +5,9 @@ from typing import Any
 from loopwright.domain.common.base import Ref, parse
 from loopwright.domain.common.text import digest
 from loopwright.domain.runs.options import REPOSITORY_MAY_SET, Limits, Options
-from loopwright.domain.runs.requests import Fired, VerifyRequest
+from loopwright.domain.runs.requests import Fired, VerifyRequest, request_types
 from loopwright.features.fanout.logic import is_for_each
-from loopwright.features.routines.schema.definitions import KINDS, AppliedRoutine, Trigger
+from loopwright.features.routines.schema.definitions import AppliedRoutine, Trigger
 from loopwright.features.routines.schema.firings import Launch
 
 _MAKE_FIXES = ("goal", "fanout", "triage")
@@ -48,7 +48,7 @@ def request_for(
 ) -> Any:
     fields, options = applied.routine.split()[0], applied.options
     fields |= {_FILLED_FROM[name]: text for name, text in files.items()}
-    kind = KINDS[applied.routine.kind]
+    kind = request_types()[applied.routine.kind]
     if kind is VerifyRequest:
         fields["ref"] = trigger.commit or base
     if trigger.fork:  # even where its code does not run, its text reaches an agent

@@ -3,14 +3,14 @@
 import json
 import re
 from datetime import datetime
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from loopwright.domain.common.base import NonBlank, Record, UserInput
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.runs.options import REPOSITORY_MAY_SET, Count, Options
-from loopwright.domain.runs.requests import AnyRequest, RunInput
+from loopwright.domain.runs.requests import RunInput, request_types
 from loopwright.domain.workspace.environment import Toolchain
 from loopwright.features.routines.schema.timing import Timing, read_timing
 
@@ -22,14 +22,11 @@ GitHubEvent = Literal[
 Repository = Annotated[str, Field(pattern=r"^[\w.-]+/[\w.-]+$")]
 
 FOLDER = ".loopwright/routines"
-KINDS: dict[str, type[RunInput]] = {
-    kind.model_fields["kind"].default: kind for kind in get_args(get_args(AnyRequest)[0])
-}
 _SET_BY_THE_FIRING = {
     *("repo", "base", "ref", "context", "fired", "publish", "settings", "toolchain"),
     *("include_uncommitted", "continues", "rerun", "part"),
 }
-_HARMLESS = (REPOSITORY_MAY_SET - {"knowledge"}) | {"budget", "goal", "rubric", "rubric_text"}
+_HARMLESS = (REPOSITORY_MAY_SET - {"knowledge"}) | {"kind", "budget", "goal", "rubric", "rubric_text"}
 _NOT_HARMLESS = {"approved", "log", "junit"}  # the last two could name any file of the user's
 _LIFTS_A_SAFEGUARD = {"require_approval": False, "learn": True}
 
@@ -94,11 +91,11 @@ class Routine(UserInput):
 
     def split(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """`run` as the request's own fields, and settings."""
-        if self.kind not in KINDS:
-            raise LoopwrightError(f"`kind` is one of {', '.join(KINDS)}, not {self.kind!r:.40}.")
+        if self.kind not in request_types():
+            raise LoopwrightError(f"`kind` is one of {', '.join(request_types())}, not {self.kind!r:.40}.")
         if fixed := sorted(self.run.keys() & _SET_BY_THE_FIRING):
             raise LoopwrightError(f"`{fixed[0]}` has no place under [run]. Remove it.")
-        own = KINDS[self.kind].model_fields.keys() - Options.model_fields.keys()
+        own = request_types()[self.kind].model_fields.keys() - Options.model_fields.keys()
         if astray := sorted((self.run.keys() - own) & Routine.model_fields.keys()):
             raise LoopwrightError(f"`{astray[0]}` belongs at the top of the file. Move it above [run].")
         fields = {name: value for name, value in self.run.items() if name in own}
@@ -106,7 +103,9 @@ class Routine(UserInput):
 
     def powers(self, usual: Options) -> list[str]:
         """What it asks for beyond what a repository's loopwright.toml could."""
-        of_its_kind = KINDS[self.kind].model_fields.keys() - RunInput.model_fields.keys() - _NOT_HARMLESS
+        of_its_kind = (
+            request_types()[self.kind].model_fields.keys() - RunInput.model_fields.keys() - _NOT_HARMLESS
+        )
         asked = {
             name: value
             for name, value in self.run.items()

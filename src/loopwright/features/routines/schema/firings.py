@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Literal
 
 from loopwright.domain.common.base import Record
+from loopwright.domain.common.names import Activity
 from loopwright.domain.runs.requests import AnyRequest, VerifyRequest
 from loopwright.domain.runs.status import Ending, RunStatus
 from loopwright.features.routines.schema.definitions import Trigger
@@ -87,3 +88,12 @@ class Launch(Record):
     """The keys of open fixes whose pull request could not be opened."""
     queue: str = ""
     note: str = ""
+
+
+ROUTINE_WORKFLOW = "Routine"
+
+
+ADMIT_FIRING = Activity[Arrival, Admission]("admit_firing")
+SETTLE_FIRING = Activity[FiringResult, SettledFiring]("settle_firing")
+ANNOUNCE_FIRING = Activity[str, None]("announce_firing")
+PREPARE_LAUNCH = Activity[str, Launch]("prepare_launch")

@@ -27,6 +27,9 @@ _TIME = re.compile(r"(?:^| )(?:at )?(\d{1,2})(?::([0-5]\d))? ?([ap]m)?$")
 _INTERVAL = re.compile(r"every (\d*) ?(s|m|h|(?:sec|second|min|minute|hour)s?)")
 _YEAR = timedelta(days=366)
 
+_ANY_DAY = datetime(2024, 1, 1, tzinfo=UTC)
+"""CronSim needs a start even when it only parses a line."""
+
 
 @dataclass(frozen=True)
 class Calendar:
@@ -78,7 +81,7 @@ class Timing:
 
     def calendars(self) -> list[Calendar]:
         """Cron fires when the day of the month or that of the week matches, which takes two."""
-        cron = CronSim(self.cron, datetime.now(UTC))
+        cron = CronSim(self.cron, _ANY_DAY)
         days, weekdays = sorted(cron.days), sorted({d % 7 for d in cron.weekdays if isinstance(d, int)})
         either = [(days, list(range(7))), (list(range(1, 32)), weekdays)]
         return [
@@ -101,7 +104,7 @@ def read_timing(text: str, zone: str) -> Timing:
         return Timing(place, every=timedelta(seconds=as_seconds(f"{interval[1] or 1}{interval[2][0]}")))
     cron = _phrase(words) or words
     with contextlib.suppress(CronSimError, StopIteration, AssertionError, TypeError, ValueError):
-        parsed = CronSim(cron, datetime.now(UTC))
+        parsed = CronSim(cron, _ANY_DAY)
         plain = min(parsed.days) > 0 and all(isinstance(day, int) for day in parsed.weekdays)
         if len(cron.split()) == 5 and plain and next(parsed):
             return Timing(place, cron)

@@ -3,12 +3,12 @@
 import contextlib
 import sys
 from collections.abc import Awaitable
+from importlib.resources import files
 
 import pydantic_monty as monty
 
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, digest
-from loopwright.features.scripting.io.library import prelude
 from loopwright.features.scripting.io.truth import Rewritten, rewrite
 from loopwright.features.scripting.io.values import call_of, plain
 from loopwright.features.scripting.logic import AnyCall, Program, ScriptEnding, failed, finished, read_call
@@ -180,3 +180,7 @@ def _explain(error: monty.MontyError, code: Rewritten) -> str:
     where = f" at line {code.lines.get(lines[-1], lines[-1])}" if lines else ""
     advice = _ADVICE.get(type(error.exception()), "")
     return f"The script failed{where}: {clip(error.display('type-msg'), 1500)}{advice}"
+
+
+def prelude() -> str:
+    return (files("loopwright") / "scripts" / "_prelude.py").read_text(encoding="utf-8")

@@ -7,7 +7,6 @@ from loopwright.adapters.host.files import read_text
 from loopwright.adapters.test_reports.formats import junit_case, junit_suites, read_jest
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, printable
-from loopwright.features.triage.io.history import good_commit
 from loopwright.features.triage.logic.logs import LONGEST_MESSAGE, CiReport, read_log
 from loopwright.features.triage.schema.workflow import TriageRequest
 
@@ -16,11 +15,11 @@ LARGEST_INPUT = 20_000_000
 
 def read_ci(request: TriageRequest, root: Path) -> CiReport | None:
     """The user's --log and --junit. The report is the more exact, so its tests replace the log's."""
-    reported = read_log(_text(root / request.log)) if request.log else None
+    reported = read_log(read_ci_file(root / request.log)) if request.log else None
     if request.fired and request.fired.has_logs:
         reported = read_log(request.context)
     if request.junit:
-        data = _text(root / request.junit).encode(errors="replace")
+        data = read_ci_file(root / request.junit).encode(errors="replace")
         data = data.partition(b"?>")[2] if data.startswith(b"<?xml") else data  # it is UTF-8 by now
         if (suites := junit_suites(data)) is None:
             raise LoopwrightError(f"{request.junit} is not JUnit XML. Give plain output with --log.")
@@ -29,17 +28,6 @@ def read_ci(request: TriageRequest, root: Path) -> CiReport | None:
         if any(each.get("name") == "pytest" for suite in suites for each in suite.iter("testsuite")):
             reported.runner = "pytest"
     return reported
-
-
-def check_inputs(request: TriageRequest, root: Path, base: str, checks: list[str]) -> None:
-    if not (checks or request.log or request.junit):
-        others = "or set `checks`" if request.fired else "--log or --junit"
-        raise LoopwrightError(f"There is nothing to triage. Give --check, {others}.")
-    if request.last_good:
-        good_commit(str(root), request.last_good, base)
-    if request.log and not _text(root / request.log).strip():
-        raise LoopwrightError(f"{request.log} is empty. Give the output of the job that failed.")
-    read_ci(request.model_copy(update={"log": None}), root)
 
 
 def messages_in(files: dict[str, bytes]) -> dict[str, str]:
@@ -76,7 +64,7 @@ def _jest_messages(data: bytes, root: str) -> dict[str, str]:
     }
 
 
-def _text(path: Path) -> str:
+def read_ci_file(path: Path) -> str:
     if path.exists() and not (path.is_file() or path.is_dir()):
         raise LoopwrightError(f"{path} is not a file that the worker can open. Save it to one first.")
     return read_text(path, LARGEST_INPUT)

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from loopwright.domain.common.base import Record, Ref
+from loopwright.domain.common.names import Activity
 from loopwright.domain.runs.context import Run
 from loopwright.domain.runs.requests import RunInput, Text
 from loopwright.domain.runs.schema import ChildResult, ChildTask
@@ -13,6 +14,9 @@ from loopwright.domain.workspace.environment import Workspace
 
 
 class TriageRequest(RunInput):
+    workflow = "Triage"
+    path_fields = {"rubric", "log", "junit"}
+
     kind: Literal["triage"] = "triage"
     goal: Text = "Triage the CI failures"
     log: Text | None = None
@@ -69,3 +73,10 @@ class ConcludeInput(Record):
 class TriageConclusion(Record):
     digest: Ref
     ending: Ending
+
+
+SURVEY_FAILURES = Activity[Workspace, SurveyResult]("survey_failures")
+PROBE_FAILURE = Activity[ProbeInput, InvestigationRef]("probe_failure")
+DECIDE_ON_FAILURE = Activity[DecideInput, TriageDecision]("decide_on_failure")
+CONCLUDE_TRIAGE = Activity[ConcludeInput, TriageConclusion]("conclude_triage")
+REMEMBER_FAILURES = Activity[str, None]("remember_failures")

@@ -14,10 +14,6 @@ _NAME = re.compile(r"[A-Za-z0-9][\w-]{0,99}")
 _SHIPPED = files("loopwright") / "scripts"
 
 
-def prelude() -> str:
-    return (_SHIPPED / "_prelude.py").read_text(encoding="utf-8")
-
-
 def root_of(folder: Path) -> Path:
     """The repository that holds the folder; or the folder, so that scripts can be listed anywhere."""
     folder = folder.absolute()

@@ -1,0 +1,62 @@
+"""What `workers/` hands to the activities."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from temporalio.client import Client as TemporalClient
+
+from loopwright.activities.runtime.effects import Effects
+from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.git.worktrees import Worktrees
+from loopwright.adapters.host.machine import Host
+from loopwright.adapters.host.notifier import Notifier
+from loopwright.adapters.store.database import Store
+from loopwright.domain.runs.spec import Spec
+from loopwright.domain.workspace.environment import CommandEnvironment
+from loopwright.features.memory.schema.distill import MemoryCall, Proposal
+from loopwright.features.memory.schema.entries import MemoryLocation
+from loopwright.settings import Settings, load_settings
+
+
+@dataclass(frozen=True)
+class SharedAdapters:
+    """The adapters of one worker. A feature's `build_activities` takes what it needs, and builds the rest."""
+
+    settings: Settings
+    temporal: TemporalClient
+    task_queue: str
+    store: Store
+    effects: Effects
+    host: Host
+    mirrors: Mirrors
+    worktrees: Worktrees
+    notifier: Notifier
+    secrets: Callable[[CommandEnvironment], list[str]]
+    """Gives the values that must be masked in whatever leaves a run."""
+    exits: contextlib.AsyncExitStack
+    """Its callbacks run when the worker stops."""
+
+    def current_settings(self) -> Settings:
+        """Read the user's settings again, for those that take effect with no restart."""
+        return load_settings(home=self.settings.home)
+
+
+class RunMemory(Protocol):
+    """What the core's activities need from the memory feature."""
+
+    async def brief(self, key: str, spec: Spec, starter_skill: str) -> None:
+        """Choose what the run's agents are told, and put it in `spec`. Unreadable memory is a warning."""
+
+    async def answer(self, spec: Spec, run: str, key: str, call: MemoryCall) -> str:
+        """Carry out a memory tool's call, which `key` names. Raises `LoopwrightError` if it is refused."""
+
+    def design_tokens(self, location: MemoryLocation) -> dict[str, str]:
+        """Return the project's design tokens by file. Blocks, and raises `LoopwrightError` or `OSError`."""
+
+    def accepted_screenshots(self, location: MemoryLocation, names: set[str]) -> dict[str, bytes]:
+        """Return the screenshots last accepted under these names. Blocks and raises likewise."""
+
+    def proposals_in_edit(self, path: str, before: str, after: str) -> list[Proposal]:
+        """Return the entries that a maker's edit adds to a memory file."""

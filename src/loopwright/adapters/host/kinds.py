@@ -1,0 +1,133 @@
+"""The run kind seam: all that differs between kinds of run outside their workflows."""
+
+from __future__ import annotations
+
+import shlex
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from loopwright.adapters.git.checkout import resolve
+from loopwright.adapters.git.command import Git
+from loopwright.domain.common.base import Ref
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.runs.requests import NO_GOAL, AgentRequest, GoalRequest, RunInput, VerifyRequest
+from loopwright.domain.runs.spec import Spec
+from loopwright.domain.runs.status import RunStatus, merge_or_continue
+from loopwright.domain.verify.criteria import Criterion, by_flags, criteria_for
+from loopwright.domain.verify.rubrics.reading import Rubric, criteria_in_goal
+from loopwright.domain.workspace.environment import Checkout
+from loopwright.features import feature_modules
+
+if TYPE_CHECKING:
+    from loopwright.adapters.store.database import Tx
+
+Q = TypeVar("Q", bound=RunInput)
+
+_MAIN_LINES = ("HEAD", "origin/HEAD", "main", "master")
+
+
+class RunKind(Generic[Q]):
+    """A feature subclasses this in its `kind.py`, overrides what differs, and names an instance `KIND`.
+
+    Every method blocks. `commits`, `criteria` and `prepare` run before any spend, in the client and again in
+    the worker, and raise `LoopwrightError` for whatever the user must put right.
+    """
+
+    request_type: type[Q]
+    starter_skill = ""
+    """A Skill that ships with loopwright, which these runs get unless the user has one of that name."""
+    has_iterations = False
+    """Whether a receipt numbers its verifications by iteration."""
+    why_not_continued = ""
+    """If set, `continue` and `verify ID` refuse these runs with this reason."""
+
+    def commits(self, request: Q, checkout: Checkout) -> tuple[str, str]:
+        """Return the base commit, and the commit that the run starts on."""
+        base = resolve(checkout.root, request.base) if request.base else checkout.head
+        return base, base
+
+    def criteria(self, request: Q, checks: list[str], rubric: Rubric) -> list[Criterion]:
+        """Return what the result must meet, given the checks from the flags or the settings."""
+        return []
+
+    def prepare(self, request: Q, spec: Spec) -> None:
+        """Check the rest of a root run's request against the repository, and amend its spec in place."""
+
+    def uncommitted_warning(self, files: str) -> str | None:
+        """Return what to tell a user whose uncommitted changes to `files` the run does not see."""
+        return f"Uncommitted changes to {files} are left out. --include-uncommitted takes them in."
+
+    def fill_status(self, tx: Tx, key: str, status: RunStatus, submission: Ref | None) -> None:
+        """Add this kind's own results to `status`. `submission` is the answer that its workflow set."""
+
+    def answer_to_judge(self, status: RunStatus, submission: str | None) -> str | None:
+        """Return the answer that a verifier is shown when the run's result is landed."""
+        return status.answer
+
+    def next_step(self, run: RunStatus) -> str:
+        """Return what the user does next with a run that has ended."""
+        return merge_or_continue(run) if run.branch else f"loopwright logs {shlex.quote(run.id)}"
+
+
+class JudgedKind(RunKind[Q]):
+    """A kind whose result must pass the checks, the rubric and the goal."""
+
+    def criteria(self, request: Q, checks: list[str], rubric: Rubric) -> list[Criterion]:
+        written = written_criteria(request, rubric)
+        if not (criteria := criteria_for(checks, written, len(rubric.stages), request.goal != NO_GOAL)):
+            raise LoopwrightError("There is nothing to judge by. Give --check, --rubric or --goal.")
+        return criteria
+
+    def next_step(self, run: RunStatus) -> str:
+        return merge_or_continue(run)
+
+
+class GoalKind(JudgedKind[GoalRequest]):
+    request_type = GoalRequest
+    has_iterations = True
+
+    def next_step(self, run: RunStatus) -> str:
+        if run.status == "error" and not (run.iterations or run.branch):
+            return "Mend what the reason names, then start the goal again."
+        return super().next_step(run)
+
+
+class VerifyKind(JudgedKind[VerifyRequest]):
+    request_type = VerifyRequest
+
+    def commits(self, request: VerifyRequest, checkout: Checkout) -> tuple[str, str]:
+        lines = [resolve(checkout.root, request.base)] if request.base else _MAIN_LINES
+        start, git = resolve(checkout.root, request.ref), Git.as_user(Path(checkout.root))
+        forks = (git.attempt("merge-base", line, start) for line in lines)
+        base = next((fork for fork in forks if fork and fork != start), start)
+        if base == start and not (request.base or request.rerun or request.include_uncommitted):
+            raise LoopwrightError(
+                f"Cannot tell where {request.ref} branched off, so the guard would have nothing to compare. "
+                f"Give --base; `--base {request.ref}` judges it as it stands."
+            )
+        return base, start
+
+    def next_step(self, run: RunStatus) -> str:
+        return super().next_step(run) if run.branch else f"loopwright receipt {shlex.quote(run.id)}"
+
+
+class AgentKind(RunKind[AgentRequest]):
+    request_type = AgentRequest
+
+
+def written_criteria(request: RunInput, rubric: Rubric) -> list[Criterion]:
+    """Gather the criteria from the rubric, the goal's text and the visual flags."""
+    return [*rubric.criteria, *criteria_in_goal(request.goal), *by_flags(request.visual)]
+
+
+def run_kind(name: str) -> RunKind[Any]:
+    """Return the kind with this name, as a request's or a status's `kind` gives it."""
+    return _run_kinds()[name]
+
+
+@cache
+def _run_kinds() -> dict[str, RunKind[Any]]:
+    kinds: list[RunKind[Any]] = [GoalKind(), VerifyKind(), AgentKind()]
+    kinds += [module.KIND for module in feature_modules("loopwright.features.{}.kind")]
+    return {kind.request_type.model_fields["kind"].default: kind for kind in kinds}

@@ -1,0 +1,42 @@
+"""The `evaluate` kind of run."""
+
+from loopwright.adapters.host.kinds import RunKind
+from loopwright.adapters.store.database import Tx
+from loopwright.domain.common.base import Ref
+from loopwright.domain.runs.spec import Spec
+from loopwright.domain.runs.status import RunStatus
+from loopwright.features.evals.io.suites import load_suite
+from loopwright.features.evals.logic.results import report
+from loopwright.features.evals.schema.results import (
+    CaseChanges,
+    GatedEdit,
+    RuleGain,
+    SuiteSummary,
+    TrialResult,
+)
+from loopwright.features.evals.schema.workflow import MOST_TRIALS, EvaluateRequest
+
+
+class EvaluateKind(RunKind[EvaluateRequest]):
+    request_type = EvaluateRequest
+
+    def prepare(self, request: EvaluateRequest, spec: Spec) -> None:
+        if not request.user_skills:
+            spec.place.user_home = ""
+        load_suite(spec)
+        # Trials have a limit of their own, which `max_agents` must not undercut.
+        spec.options.max_agents = max(spec.options.max_agents, 10 * MOST_TRIALS)
+        if spec.site.sandbox == "none":
+            spec.warnings.append("With no sandbox, agents can read the suite and its answers.")
+
+    def uncommitted_warning(self, files: str) -> str:
+        return f"Cases start from a commit, so agents do not see uncommitted changes to {files}."
+
+    def fill_status(self, tx: Tx, key: str, status: RunStatus, submission: Ref | None) -> None:
+        results = tx.results
+        if suite := results.get(key, SuiteSummary):
+            parts = results.all(key, TrialResult), results.all(key, GatedEdit), results.all(key, RuleGain)
+            status.cases, status.evaluation = report(suite, *parts, results.get(key, CaseChanges))
+
+
+KIND = EvaluateKind()
