@@ -12,13 +12,13 @@ import re
 import subprocess
 import tempfile
 import threading
-from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import pytest
 from harness import git
+from jsonschema import Draft202012Validator
 
 from loopwright.adapters.stack.launcher import Stack
 from loopwright.settings import Settings
@@ -262,40 +262,42 @@ class FakeGitHub(Loopback):
         return int(fields.pop("Status", "200")[:3]), body, fields
 
 
+# These fields are those of GitHub's OpenAPI description, version 2026-03-10.
+PULL_REQUEST_FIELDS = {
+    *("url", "id", "node_id", "html_url", "diff_url", "patch_url", "issue_url", "commits_url", "number"),
+    *("review_comments_url", "review_comment_url", "comments_url", "statuses_url", "state", "locked"),
+    *("title", "user", "body", "labels", "milestone", "active_lock_reason", "created_at", "updated_at"),
+    *("closed_at", "merged_at", "assignees", "requested_reviewers", "requested_teams", "head", "base"),
+    *("_links", "author_association", "auto_merge", "stack", "draft"),
+}
+
+
+def _body(*required, **fields):
+    """The JSON Schema of a request. Fields that loopwright has no use for are left out, and so refused."""
+    return {"properties": fields, "required": list(required), "additionalProperties": False}
+
+
+_TEXT = {"type": "string", "maxLength": 65_536}
+_TITLE = {"type": "string", "maxLength": 256}
+_NEW_PULL = _body("head", "base", head=_TEXT, base=_TEXT, title=_TITLE, body=_TEXT, draft={"type": "boolean"})
+_COMMENT = _body("body", body=_TEXT)
 _ROUTES = [
     ("GET", "", None, FakeGitHub._repository),
     ("GET", "/pulls", None, FakeGitHub._list_pulls),
-    ("POST", "/pulls", "PullsPostBody", FakeGitHub._create_pull),
-    ("PATCH", r"/pulls/(\d+)", "PullsPullNumberPatchBody", FakeGitHub._update_pull),
+    ("POST", "/pulls", _NEW_PULL, FakeGitHub._create_pull),
+    ("PATCH", r"/pulls/(\d+)", _body(title=_TITLE, body=_TEXT), FakeGitHub._update_pull),
     ("GET", "/issues", None, FakeGitHub._list_issues),
-    ("POST", "/issues", "IssuesPostBody", FakeGitHub._create_issue),
+    ("POST", "/issues", _body("title", title=_TITLE, body=_TEXT), FakeGitHub._create_issue),
     ("GET", r"/issues/(\d+)/comments", None, FakeGitHub._list_comments),
-    ("POST", r"/issues/(\d+)/comments", "IssuesIssueNumberCommentsPostBody", FakeGitHub._create_comment),
-    ("PATCH", r"/issues/comments/(\d+)", "IssuesCommentsCommentIdPatchBody", FakeGitHub._update_comment),
+    ("POST", r"/issues/(\d+)/comments", _COMMENT, FakeGitHub._create_comment),
+    ("PATCH", r"/issues/comments/(\d+)", _COMMENT, FakeGitHub._update_comment),
     ("GET", r"/actions/runs/(\d+)/jobs", None, FakeGitHub._list_jobs),
     ("GET", r"/actions/jobs/(\d+)/logs", None, FakeGitHub._log),
 ]
 
 
-@cache
-def described(name):
-    """A model made from GitHub's OpenAPI description."""
-    from githubkit_schemas.latest import models
-
-    return getattr(models, name)
-
-
 def _invalid(schema, fields):
-    model = described(f"ReposOwnerRepo{schema}")
-    try:
-        model.model_validate(fields)
-    except ValueError as error:
-        return str(error)
-    if unknown := fields.keys() - model.model_fields.keys():
-        return f"{unknown} is not a field"
-    if len(fields.get("body", "")) > 65_536 or len(fields.get("title", "")) > 256:
-        return "It is too long"
-    return None
+    return "; ".join(error.message[-200:] for error in Draft202012Validator(schema).iter_errors(fields))
 
 
 def _in_state(items, query):

@@ -1,7 +1,6 @@
 """What git does at its edges, and what we make of it."""
 
 import os
-import shutil
 
 import pytest
 from harness import commit, git, make_repo
@@ -17,7 +16,6 @@ from loopwright.features.routines.io.upstream import Upstream
 @pytest.fixture
 def stub(tmp_path, monkeypatch):
     """Puts a shell script first on PATH."""
-    check_version()  # GitPython must meet the real git when it loads
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
 
     def write(name, text):
@@ -28,12 +26,18 @@ def stub(tmp_path, monkeypatch):
 
 
 def test_git_gets_only_its_own_variables_and_none_on_a_command_line(tmp_path, stub, monkeypatch):
-    stub("env", f'echo "$@" > line; exec {shutil.which("env")} "$@"')
-    stub("git", 'echo "$https_proxy,$GIT_DIR"')
+    stub("git", 'echo "$@" > line; echo "$https_proxy,$GIT_DIR"')
     monkeypatch.setenv("GIT_DIR", "elsewhere")
 
     assert Git(tmp_path, {"https_proxy": "hunter2"})("status") == "hunter2,"
     assert "hunter2" not in (tmp_path / "line").read_text()
+
+
+def test_a_git_that_cannot_start_is_not_taken_for_a_no(tmp_path, stub):
+    stub("git", "")
+    (tmp_path / "git").write_bytes(b"\0damaged")
+    with pytest.raises(LoopwrightError, match="git does not work"):
+        Git(tmp_path).attempt("status")
 
 
 def test_an_old_git_is_named(stub):

@@ -12,13 +12,13 @@ from PIL import Image
 
 from loopwright.adapters.browser.images import is_image, keep, prepare
 from loopwright.adapters.store.database import Store
-from loopwright.adapters.store.migrate import migrate
 from loopwright.adapters.store.schema import results
 from loopwright.adapters.store.sweeping import sweep
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.llm import attachments
 from loopwright.domain.llm.images import MAX_TILES, OVERLAP, bytes_for_each, picture_blocks, tiles
 from loopwright.domain.llm.transcripts import TranscriptEntry, readable, text_block, what_was_read
+from loopwright.features.evals.io.learning_benchmark.shop import migrate
 
 SIDES = st.integers(1, 2500) | st.integers(1, 100_000)
 

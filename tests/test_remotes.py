@@ -9,10 +9,10 @@ from harness import commit, git, make_repo
 from loopwright.adapters.git.landing import open_tip, remove_branch
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.remotes import Remote
-from loopwright.adapters.store.migrate import migrate
 from loopwright.client.cleanup import clean_up
 from loopwright.client.session import Session
 from loopwright.domain.common.errors import LoopwrightError, Moved, Unavailable
+from loopwright.features.evals.io.learning_benchmark.shop import migrate
 from loopwright.settings import load_settings
 
 

@@ -10,12 +10,12 @@ from temporalio.exceptions import ApplicationError
 
 from loopwright.adapters.store.database import Store
 from loopwright.adapters.store.hosts import HOLDING
-from loopwright.adapters.store.migrate import migrate
 from loopwright.adapters.store.schema import metadata
 from loopwright.adapters.store.sweeping import sweep
 from loopwright.domain.common.errors import LoopwrightError, Moved, Unavailable
 from loopwright.domain.llm.budget import Account, Payer
 from loopwright.domain.llm.models import Usage
+from loopwright.features.evals.io.learning_benchmark.shop import migrate
 from loopwright.features.routines.schema.definitions import Trigger
 from loopwright.features.routines.schema.firings import Firing
 from loopwright.workers.interceptors import Fencing

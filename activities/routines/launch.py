@@ -7,9 +7,9 @@ from collections.abc import Awaitable, Callable
 from loopwright.activities.runtime.defining import implements
 from loopwright.adapters.git.landing import is_merged
 from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.host.files import decode
 from loopwright.adapters.host.machine import Host
 from loopwright.adapters.store.database import Store, Tx
-from loopwright.domain.common.decoding import decode
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip
 from loopwright.domain.runs.requests import MAX_TEXT

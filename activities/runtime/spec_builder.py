@@ -10,11 +10,11 @@ from loopwright.activities.runtime.dependencies import RunMemory, SharedAdapters
 from loopwright.activities.verify.screenshots import pin_visual_baselines
 from loopwright.adapters.git.landing import is_merged
 from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.host.files import decode
 from loopwright.adapters.host.kinds import run_kind
 from loopwright.adapters.host.machine import Host
 from loopwright.adapters.llm.connectors import Connectors
 from loopwright.adapters.store.database import Store
-from loopwright.domain.common.decoding import decode
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, digest, is_url, one_line
 from loopwright.domain.runs.landing import check_landable, conflict, take_rules

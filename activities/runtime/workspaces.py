@@ -6,9 +6,9 @@ import shlex
 from loopwright.activities.runtime.defining import implements
 from loopwright.activities.runtime.dependencies import RunMemory, SharedAdapters
 from loopwright.activities.runtime.effects import Recorder, recorder
+from loopwright.adapters.host.files import decode
 from loopwright.adapters.store.database import Tx
 from loopwright.domain.common.base import Ref
-from loopwright.domain.common.decoding import decode
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, one_line, slug
 from loopwright.domain.runs.context import Checkpoint

@@ -1,5 +1,6 @@
 """Settings: flags, then LOOPWRIGHT_* variables, the repository's file, the user's file, defaults."""
 
+import json
 import os
 import tomllib
 from difflib import get_close_matches
@@ -90,7 +91,7 @@ def load_settings(repo: Path | None = None, **flags: Any) -> Settings:
 def _read_file(path: Path) -> dict[str, Any]:
     try:
         raw = path.read_bytes()
-        values = tomllib.loads(raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+        values = tomllib.loads(raw.decode(json.detect_encoding(raw)))  # TOML is Unicode, as JSON is.
     except FileNotFoundError:
         return {}
     except (OSError, ValueError) as error:

@@ -10,7 +10,7 @@ from temporalio import activity
 from temporalio.contrib.pydantic import pydantic_data_converter
 
 from loopwright.adapters.store.database import Store
-from loopwright.adapters.store.migrate import migrate
+from loopwright.features.evals.io.learning_benchmark.shop import migrate
 from loopwright.features.routines.io.files import names_in, path_of, read_routine
 from loopwright.settings import Settings, load_settings
 from loopwright.workers.wiring import WORKFLOWS, Wiring

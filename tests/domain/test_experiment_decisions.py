@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from loopwright.domain.runs.status import Ending
 from loopwright.domain.verify.guard.files import protected
 from loopwright.domain.workspace.environment import CommandResult
-from loopwright.features.experiments.logic.protection import metric_files, patterns_for
+from loopwright.features.experiments.kind import metric_files, patterns_for
 from loopwright.features.experiments.logic.readings import is_foreign, read_metric, usual_shape
 from loopwright.features.experiments.schema.noise import baseline_is_known
 from loopwright.features.experiments.schema.search import Search, SearchSettings

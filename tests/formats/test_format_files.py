@@ -7,10 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loopwright.adapters.host.files import read_text
+from loopwright.adapters.host.files import decode, read_text
 from loopwright.domain.agent.agent_files import read_agent_file
 from loopwright.domain.agent.tools import EDITOR
-from loopwright.domain.common.decoding import decode
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.frontmatter import split_front_matter
 
@@ -23,13 +22,30 @@ TEXT = "# Café\r\n• costs 5 €\n"
         *((b"", name) for name in ("utf-8", "utf-16-le", "utf-16-be", "cp1252")),
         (codecs.BOM_UTF8, "utf-8"),
         (codecs.BOM_UTF16_LE, "utf-16-le"),
-        (codecs.BOM_UTF16_BE, "utf-16-be"),
+        (codecs.BOM_UTF32_LE, "utf-32-le"),
     ],
 )
 def test_a_file_keeps_its_encoding(bom, encoding):
     decoded = decode(bom + TEXT.encode(encoding))
     assert decoded.text == TEXT
     assert decoded.encode(TEXT + "é") == bom + (TEXT + "é").encode(encoding)
+
+
+def test_marked_big_endian_utf16_stays_marked_utf16():
+    decoded = decode(codecs.BOM_UTF16_BE + TEXT.encode("utf-16-be"))
+    assert decoded.text == TEXT
+    assert decoded.encode(TEXT + "é").decode("utf-16") == TEXT + "é"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("text", ["", "é", "- £5\n", "- Größe\n", "It’s “done”", "\x1b[31mFAILED\x1b[0m\n"])
+def test_short_files_and_coloured_logs_are_read_rightly(text, encoding):
+    assert decode(text.encode(encoding)).text == text
+
+
+def test_the_whole_of_a_long_file_decides_its_encoding():
+    text = "plain\n" * 50_000 + "café\n"
+    assert decode(text.encode()).text == decode(text.encode("cp1252")).text == text
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
@@ -39,6 +55,7 @@ def test_unmarked_utf16_with_little_ascii(encoding):
 
 def test_text_that_the_encoding_cannot_hold_becomes_utf8():
     assert decode(b"caf\xe9").encode("café →") == "café →".encode()
+    assert decode(b"cafe").encode("café") == "café".encode()
 
 
 @settings(derandomize=True, deadline=None)
@@ -57,6 +74,7 @@ def test_bytes_are_refused_or_come_back_the_same(data):
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\1", "not text"),
         (gzip.compress(b"- a criterion", mtime=0), "not text"),
         (b"\0" * 64, "not text"),
+        (b"one NUL \0" + b" in a text" * 9, "not text"),
         (b"x" * 101, "larger than 100 bytes"),
     ],
 )

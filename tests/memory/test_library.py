@@ -8,8 +8,8 @@ import pytest
 from harness import commit, git, make_repo, until
 
 from loopwright.adapters.store.database import Store
-from loopwright.adapters.store.migrate import migrate
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.features.evals.io.learning_benchmark.shop import migrate
 from loopwright.features.memory.io import folders, writing
 from loopwright.features.memory.io import repository as library
 from loopwright.features.memory.io.branch import BRANCH

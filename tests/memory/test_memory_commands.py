@@ -9,8 +9,8 @@ import pytest
 from harness import make_repo
 
 from loopwright.adapters.store.database import Store
-from loopwright.adapters.store.migrate import migrate
 from loopwright.cli import main
+from loopwright.features.evals.io.learning_benchmark.shop import migrate
 from loopwright.features.memory.io.repository import MemoryRepository
 from loopwright.features.memory.schema.entries import MemoryEdit, MemoryEntry, MemoryLocation, Proof
 

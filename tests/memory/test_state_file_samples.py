@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from loopwright.domain.common.decoding import decode
+from loopwright.adapters.host.files import decode
 from loopwright.features.memory.logic.layout import read_parts
 from loopwright.features.memory.logic.skills import read_skill
 from loopwright.features.memory.logic.state_file import apply_edit, read_entries

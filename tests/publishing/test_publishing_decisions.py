@@ -11,8 +11,8 @@ from loopwright.domain.runs.status import RunStatus
 from loopwright.domain.verify.criteria import Criterion, criteria_for
 from loopwright.domain.verify.verdicts import CriterionResult
 from loopwright.features.publishing import logic as posts
-from loopwright.features.publishing.logic import next_wait, repository_in, token_url
-from loopwright.features.publishing.schema.posts import GITHUB_API, TRIES, Publication
+from loopwright.features.publishing.logic import next_wait, token_url
+from loopwright.features.publishing.schema.posts import GITHUB_API, TRIES, Publication, repository_in
 from loopwright.features.triage.schema.findings import TriageFinding
 from loopwright.settings import load_settings
 

@@ -1,16 +1,18 @@
 """The adapters, against a fake GitHub on loopback."""
 
 import subprocess
+import time
 
 import pytest
-from fake_github import REPOSITORY, TOKEN, FakeGitHub, described
+from fake_github import PULL_REQUEST_FIELDS, REPOSITORY, TOKEN, FakeGitHub
 from harness import commit, git, make_repo
 
 from loopwright import LoopwrightError
+from loopwright.adapters.git.remotes import destination
 from loopwright.domain.runs.requests import GoalRequest
 from loopwright.domain.workspace.environment import CommandOptions
 from loopwright.features.publishing.io.github import LONGEST_LOGS, GitHub
-from loopwright.features.publishing.io.remote import destination, push, require_private_token
+from loopwright.features.publishing.io.remote import push, require_private_token
 from loopwright.features.publishing.logic import GitHubBusy, PostDraft
 
 DRAFT = PostDraft(("tag",), "Title", "Text")
@@ -50,7 +52,7 @@ async def test_a_pull_request_is_updated_unless_a_person_rewrote_it(fake, github
     assert await propose(github, DRAFT) == await propose(github, NEWER)
     (pull,) = fake.pulls
     assert (pull["body"], pull["draft"], pull["base"]["ref"]) == (NEWER.body, True, "main")
-    assert pull.keys() <= described("PullRequestSimple").model_fields.keys()
+    assert pull.keys() <= PULL_REQUEST_FIELDS
 
     pull["body"] = "Mine"
     await propose(github, DRAFT)
@@ -95,6 +97,8 @@ async def test_an_issue_and_a_comment_are_found_again_on_a_later_page(fake, gith
     [
         ((403, {"message": "Slow down"}, {"Retry-After": 7}), 8),
         ((403, {"message": "Used up"}, {"X-RateLimit-Remaining": 0, "X-RateLimit-Reset": 1}), 1),
+        ((429, {"message": "Used up"}, {"X-RateLimit-Remaining": 0}), 61),
+        ((403, {"message": "Forbidden"}, {"X-RateLimit-Remaining": 9, "X-RateLimit-Reset": 1}), None),
         ((403, {"message": "You have exceeded a secondary rate limit"}, {}), 60),
         ((502, b"<html>", {}), 0),
         ((401, {"message": f"Bad credentials {TOKEN}"}, {}), None),
@@ -108,6 +112,13 @@ async def test_faults_say_whether_to_wait_and_give_nothing_away(fake, github, fa
 
     assert (caught.value.seconds if isinstance(caught.value, GitHubBusy) else None) == seconds
     assert TOKEN not in str(caught.value) and fake.url not in str(caught.value) and not fake.issues
+
+
+async def test_a_used_up_rate_limit_is_waited_out_until_its_reset(fake, github):
+    fake.faults = [(403, {}, {"X-RateLimit-Remaining": 0, "X-RateLimit-Reset": int(time.time()) + 900})]
+    with pytest.raises(GitHubBusy) as caught:
+        await github.put_issue(REPOSITORY, DRAFT)
+    assert 800 < caught.value.seconds <= 901
 
 
 async def test_the_logs_of_failed_jobs_are_fetched_and_bounded(fake, github):

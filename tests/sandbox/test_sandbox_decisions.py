@@ -4,9 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from loopwright.adapters.sandbox.grants import dotenv_values
 from loopwright.domain.agent.tools import parse_call
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.common.secrets import dotenv_secrets, mask_values
+from loopwright.domain.common.secrets import mask_values
 from loopwright.domain.workspace.projects import detect_project_types, starter_settings
 from loopwright.settings import load_settings
 
@@ -41,9 +42,28 @@ def test_a_value_is_masked_wherever_it_stands(value, before, after):
     assert masked.decode() == f"{before}[masked N]{after}"
 
 
-def test_plain_values_of_an_env_file_are_not_secrets():
+def test_plain_values_of_an_env_file_are_not_secrets(tmp_path):
     text = '# A=x-1\r\nMODE=test\r\nPASSWORD=word # note\r\nexport URL="pg://u:p@h"\nPORT=5432\n'
-    assert dotenv_secrets(text) == {"PASSWORD": "word", "URL": "pg://u:p@h"}
+    (tmp_path / ".env").write_bytes(text.encode())
+    assert dotenv_values(tmp_path / ".env") == {"PASSWORD": "word", "URL": "pg://u:p@h"}
+
+
+@pytest.mark.parametrize(
+    ("content", "secrets"),
+    [
+        (b"KEY=a${HOME}b", ["a${HOME}b"]),
+        (b"\xef\xbb\xbfKEY=first", ["first"]),
+        (b"KEY=caf\xe9", ["caf\udce9"]),
+        (b'KEY="two\nlines"', ["two\nlines"]),
+        (rb'KEY="two\nlines"', [r"two\nlines", "two\nlines"]),
+        (b'KEY="value";\nTOKEN=next', ["value", "next"]),
+        (b'KEY="unclosed\nTOKEN=next\n', ["unclosed", "next"]),
+        (b"DIR='C:\\tmp\\'\nKEY=between\nTOKEN='last'", ["C:\\tmp\\", "between", "last"]),
+    ],
+)
+def test_a_secret_of_an_env_file_is_found_in_each_form_that_a_command_prints(tmp_path, content, secrets):
+    (tmp_path / ".env").write_bytes(content)
+    assert set(secrets) <= set(dotenv_values(tmp_path / ".env").values())
 
 
 @pytest.mark.parametrize(

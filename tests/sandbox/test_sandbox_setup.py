@@ -8,10 +8,10 @@ import pytest
 from wheels import OFFLINE_PIP, add_wheel
 
 from loopwright.adapters.store.database import Store
-from loopwright.adapters.store.migrate import migrate
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.workspace.environment import Toolchain
 from loopwright.domain.workspace.installs import InstallRequest
+from loopwright.features.evals.io.learning_benchmark.shop import migrate
 
 STAMP = "mkdir deps ~/.tool; echo $RANDOM$RANDOM | tee deps/stamp ~/.tool/stamp > stamp"
 

@@ -8,10 +8,10 @@ from sqlalchemy import select
 
 from loopwright import Client
 from loopwright.adapters.store.database import Store
-from loopwright.adapters.store.migrate import migrate
 from loopwright.adapters.store.schema import metadata
 from loopwright.domain.llm.budget import Account, Payer
 from loopwright.domain.llm.models import Usage
+from loopwright.features.evals.io.learning_benchmark.shop import migrate
 from loopwright.testing import bash, by_turn
 
 

@@ -9,9 +9,9 @@ from script_host import FAILED, play, program, result
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.features.scripting.io.engine import Engine
 from loopwright.features.scripting.io.interpreter import Interpreter
-from loopwright.features.scripting.io.library import find_script, place_for, save_script
 from loopwright.features.scripting.logic import read_arguments
 from loopwright.features.scripting.schema import JournalEntry
+from loopwright.features.scripting.service import find_script, place_for, save_script
 
 
 def interpreters():

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from script_host import FAILED, play
 
-from loopwright.features.scripting.io.library import named_scripts
+from loopwright.features.scripting.service import named_scripts
 
 SHIPPED = named_scripts(Path(__file__).parent)
 

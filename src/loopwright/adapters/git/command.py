@@ -1,16 +1,19 @@
-"""Runs git through GitPython, unaffected by the caller's GIT_* variables, hooks and identity."""
+"""Runs git, unaffected by the caller's GIT_* variables, hooks and identity.
+
+It uses `subprocess` because git must start with a clean environment, and GitPython always passes ours on.
+"""
 
 import os
 import re
 import shutil
-import tempfile
+import subprocess
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from loopwright.domain.common.errors import LoopwrightError
 
 NAME, EMAIL = "loopwright", "loopwright@localhost"
-_LEAST_VERSION = (2, 38)  # for `merge-tree --write-tree`
+_LEAST_VERSION = (2, 38)  # This version added `merge-tree --write-tree`.
 _INSTALL = "Install git {}.{} or later, then try again.".format(*_LEAST_VERSION)
 
 _ENVIRONMENT = {
@@ -22,7 +25,7 @@ _ENVIRONMENT = {
     "GIT_OPTIONAL_LOCKS": "0",
     "GIT_NO_REPLACE_OBJECTS": "1",
     "GIT_TERMINAL_PROMPT": "0",
-    "GIT_DEFAULT_REF_FORMAT": "files",  # we clear our own stale locks, and read refs' ages
+    "GIT_DEFAULT_REF_FORMAT": "files",  # We clear stale lock files, and read the ages of refs' files.
 }
 _CONFIG = (
     *("core.hooksPath=/dev/null", "core.fsmonitor=false", "core.splitIndex=false", "core.quotePath=false"),
@@ -50,7 +53,7 @@ def git_program() -> Path:
 
 
 def check_version() -> str:
-    """What git says that it is. Raises if that is too old."""
+    """Return git's version line. Raises `LoopwrightError` if git is too old."""
     said = Git(Path("/"))("version")
     if tuple(map(int, re.findall(r"\d+", said)[:2])) < _LEAST_VERSION:
         raise LoopwrightError(f"{said} cannot merge results. {_INSTALL}")
@@ -59,7 +62,7 @@ def check_version() -> str:
 
 @dataclass(frozen=True)
 class Git:
-    """git in one folder. Every call blocks, and shares nothing with other threads."""
+    """Runs git in one folder. Every call blocks, and shares nothing with other threads."""
 
     folder: Path
     environment: dict[str, str] = field(default_factory=dict)
@@ -67,60 +70,45 @@ class Git:
 
     @classmethod
     def as_user(cls, folder: Path) -> "Git":
-        """With the user's configuration, which says what they ignore and which folders they trust."""
+        """Use the user's configuration, which says what they ignore and which folders they trust."""
         return cls(folder, {name: os.environ[name] for name in _FINDS_USER_CONFIG if name in os.environ})
 
     @classmethod
     def private(cls, git_dir: Path) -> "Git":
-        """For a git directory of ours, with no configuration from the user or the system."""
+        """Work in a git directory of ours, with no configuration from the user or the system."""
         return cls(git_dir, {"GIT_DIR": str(git_dir), "GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"})
 
     def using(self, **variables: str | Path) -> "Git":
         return replace(self, environment=self.environment | {k: str(v) for k, v in variables.items()})
 
     def raw(self, *arguments: str | Path, stdin: bytes = b"") -> bytes:
+        """The command's output. Raises `GitError` if it exits with a failure."""
         program = git_program()
-        try:
-            import git  # late: it is slow to load, and runs git as it does
-        except ImportError:
-            raise LoopwrightError(f"{program} does not work. {_INSTALL}") from None
-        # GitPython would quietly run in the current folder instead.
         if not os.access(self.folder, os.X_OK):
             raise LoopwrightError(f"{self.folder} is missing or unreadable. Put it back, then try again.")
+        settings = (part for setting in _CONFIG for part in ("-c", setting))
+        line = [*self.wrapper, str(program), *settings, *map(str, arguments)]
         variables = {"PATH": os.pathsep.join(os.get_exec_path()), **_ENVIRONMENT, **self.environment}
-        # GitPython only adds variables, so `env` drops the rest. Values stay off the line, which `ps` shows.
-        line = [
-            *("env", *(f"-u{name}" for name in list(os.environ) if name and name not in variables)),
-            *(*self.wrapper, str(program)),
-            *(part for setting in _CONFIG for part in ("-c", setting)),
-            *map(str, arguments),
-        ]
-        with tempfile.TemporaryFile() as source:
-            source.write(stdin)
-            source.seek(0)
-            status, output, errors = git.Git(self.folder).execute(
-                line,
-                env=variables,
-                istream=source,
-                with_extended_output=True,
-                with_exceptions=False,
-                stdout_as_string=False,
-                strip_newline_in_stdout=False,
-            )
-        if status:
-            detail = readable(os.fsencode(errors)).strip()
-            raise GitError(str(arguments[0]), self.folder, detail, status, bytes(output))
-        return bytes(output)
+        try:
+            done = subprocess.run(line, cwd=self.folder, env=variables, input=stdin, capture_output=True)
+        except OSError as error:
+            if error.filename != line[0]:
+                raise
+            raise LoopwrightError(f"{line[0]} does not work: {error.strerror}. Install it again.") from None
+        if done.returncode:
+            detail = readable(done.stderr).strip()
+            raise GitError(str(arguments[0]), self.folder, detail, done.returncode, done.stdout)
+        return done.stdout
 
     def __call__(self, *arguments: str | Path, stdin: bytes = b"") -> str:
         return os.fsdecode(self.raw(*arguments, stdin=stdin)).removesuffix("\n")
 
     def entries(self, *arguments: str | Path) -> list[bytes]:
-        """The output of a command given `-z`."""
+        """Split the output of a command that was given `-z`."""
         return self.raw(*arguments).split(b"\0")[:-1]
 
     def attempt(self, *arguments: str | Path) -> str | None:
-        """None where git answers no by failing."""
+        """Return the output, or None if the command fails, which is how git often says no."""
         try:
             return self(*arguments)
         except GitError:
@@ -135,5 +123,5 @@ class Git:
 
 
 def readable(data: bytes) -> str:
-    """File names and contents need not be UTF-8."""
+    """Decode git's output for display. File names and contents need not be UTF-8."""
     return data.decode(errors="replace")

@@ -1,21 +1,50 @@
-"""Text files that the user names."""
+"""Reading and writing the user's text files, in the encoding that their editor chose."""
 
+import contextlib
 import os
 import shutil
 import stat
+from dataclasses import dataclass
 from pathlib import Path
 
-from loopwright.domain.common.decoding import decode, unix_lines
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import unix_lines
+
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+
+
+@dataclass(frozen=True)
+class Decoded:
+    text: str
+    encoding: str
+
+    def encode(self, new_text: str) -> bytes:
+        """The file's next content: in its own encoding, or in UTF-8 if that cannot hold the new text."""
+        try:
+            return new_text.encode(self.encoding)
+        except UnicodeEncodeError:
+            return new_text.encode("utf-8", "replace")
+
+
+def decode(data: bytes) -> Decoded:
+    """Turn a file's bytes into text. Raises `LoopwrightError` if they are not text."""
+    import chardet  # It is slow to load, and most commands read no such file.
+
+    # The escape characters of a coloured log are hidden from chardet, which takes them for binary data.
+    found = chardet.detect(data.replace(b"\x1b", b" "), include_encodings=_ENCODINGS, max_bytes=len(data) + 1)
+    with contextlib.suppress(UnicodeDecodeError):
+        if (encoding := found["encoding"]) and "\0" not in (text := data.decode(encoding)):
+            return Decoded(text, encoding)
+    raise LoopwrightError("It is not text in UTF-8, UTF-16 or Windows-1252. Save it as plain text in UTF-8.")
 
 
 def read_text(path: Path, limit: int) -> str:
-    """Decoded, with Unix line endings."""
+    """The file's text, with Unix line endings."""
     return unix_lines(read_as_written(path, limit))
 
 
 def read_as_written(path: Path, limit: int) -> str:
-    """At most `limit` bytes are read, so `<(command)` works too."""
+    """The file's text. Its size is found by reading it, so that a pipe such as `<(command)` works too."""
     try:
         mode = path.stat().st_mode
         if stat.S_ISDIR(mode):

@@ -1,10 +1,14 @@
 """What the user's settings add to a command's reach: variables, mounts, devices and the network."""
 
 import contextlib
+import io
 import os
+import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
+
+from dotenv.parser import parse_stream
 
 from loopwright.adapters.sandbox import landlock
 from loopwright.adapters.sandbox.bubblewrap import Mount
@@ -20,6 +24,7 @@ _ROUTES = (
     *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy", "GOPROXY"),
     *("PIP_INDEX_URL", "UV_INDEX_URL", "UV_DEFAULT_INDEX", "NPM_CONFIG_REGISTRY", "npm_config_registry"),
 )
+_QUOTED = re.compile(r"""(\w+)\s*=\s*(["'])(.*?)(?:\2|\s+#[^"']*$|\s*$)""", re.DOTALL)
 
 
 def passed_variables(site: CommandEnvironment) -> dict[str, str]:
@@ -45,10 +50,25 @@ def secrets_of(site: CommandEnvironment) -> dict[str, str]:
 
 
 def dotenv_values(path: Path) -> dict[str, str]:
+    """The secrets in a .env file, by name. A file that cannot be read has none."""
+    text = ""
     with contextlib.suppress(OSError):
-        if path.is_file():
-            return dotenv_secrets(os.fsdecode(path.read_bytes()))
-    return {}
+        text = os.fsdecode(path.read_bytes()) if path.is_file() else ""
+    # A shell prints an escape such as \n as it is written, and a program prints what it means, so both
+    # forms are secrets. Hiding the backslashes from the parser gives the first.
+    written = {name: value.replace("\0", "\\") for name, value in _assignments(text.replace("\\", "\0"))}
+    meant = {f"{name} unescaped": value for name, value in _assignments(text) if value != written.get(name)}
+    return dotenv_secrets(written | meant)
+
+
+def _assignments(text: str) -> Iterable[tuple[str, str]]:
+    found = {}
+    for line in parse_stream(io.StringIO(text)):
+        if line.key and line.value is not None:
+            found[line.key] = line.value
+        elif line.error and (quoted := _QUOTED.search(line.original.string)):
+            found[quoted[1]] = quoted[3]  # python-dotenv rejects KEY="value"; but a shell accepts it.
+    return found.items()
 
 
 def checkout_mounts(site: CommandEnvironment) -> list[Path]:

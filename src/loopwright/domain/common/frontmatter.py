@@ -8,7 +8,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from loopwright.domain.common.decoding import unix_lines
+from loopwright.domain.common.text import unix_lines
 
 _KEY = re.compile(r"""["']?([A-Za-z_][\w-]*)["']?[ \t]*:(?!//)(.*)""")
 _RULE = re.compile(r"(?:-{3,}|\.{3}|—-?)\s*")

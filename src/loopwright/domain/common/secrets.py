@@ -8,10 +8,6 @@ SHORTEST = 4
 
 _MASK = "[masked]"
 
-_ASSIGNMENT = re.compile(
-    r"""^[ \t]*(?:export[ \t]+)?(\w+)[ \t]*=[ \t]*(?:"([^"]*)"|'([^']*)'|(.*?)(?:[ \t]+#.*)?[ \t\r]*$)""",
-    re.MULTILINE,
-)
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH", re.IGNORECASE)
 _PLAIN_VALUE = re.compile(r"[A-Za-z]{0,12}|[\d.]*")
 
@@ -78,9 +74,8 @@ def is_dotenv(name: str) -> bool:
     return name.startswith(".env") or name.endswith(".env")
 
 
-def dotenv_secrets(text: str) -> dict[str, str]:
-    """Its values, but for plain words and numbers under harmless names, such as HOST=localhost."""
-    values = {name: "".join(forms) for name, *forms in _ASSIGNMENT.findall(text)}
+def dotenv_secrets(values: Mapping[str, str]) -> dict[str, str]:
+    """A .env file's values, but for plain words and numbers under harmless names, such as HOST=localhost."""
     return {
         name: value
         for name, value in values.items()

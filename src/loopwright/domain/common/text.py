@@ -16,6 +16,11 @@ def printable(text: str) -> str:
     return _CONTROL.sub("\ufffd", _COLOUR.sub("", text).replace("\r\n", "\n"))
 
 
+def unix_lines(text: str) -> str:
+    """The text with Unix line endings, and with no byte order mark."""
+    return re.sub(r"\r\r?\n|[\r\u2028\u2029]", "\n", text.removeprefix("\ufeff"))
+
+
 def one_line(text: str, width: int = 100) -> str:
     line = printable(" ".join(text[: width * 20].split()))
     return line if len(line) <= width else line[: width - 1] + "…"

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from loopwright.adapters.git.checkout import resolve
+from loopwright.adapters.host.files import decode
 from loopwright.client.handle import RunHandle
 from loopwright.client.session import Session, make_request
 from loopwright.domain.common.base import parse
-from loopwright.domain.common.decoding import decode
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import refuse_url
 from loopwright.domain.runs.requests import MAX_TEXT

@@ -6,11 +6,10 @@ from itertools import pairwise
 from textwrap import dedent
 
 from loopwright.domain.common.base import Record
-from loopwright.domain.common.decoding import unix_lines
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.frontmatter import split_front_matter
 from loopwright.domain.common.outline import LABEL, MarkdownBlock, outline
-from loopwright.domain.common.text import digest, one_line, slug
+from loopwright.domain.common.text import digest, one_line, slug, unix_lines
 from loopwright.domain.verify.criteria import Criterion, as_asked
 from loopwright.domain.verify.rubrics.commands import (
     MARKER,

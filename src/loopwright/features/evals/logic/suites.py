@@ -11,10 +11,9 @@ from urllib.parse import unquote
 from pydantic import AfterValidator, ValidationError
 
 from loopwright.domain.common.base import Record, explain
-from loopwright.domain.common.decoding import unix_lines
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.outline import outline
-from loopwright.domain.common.text import digest, one_line, printable
+from loopwright.domain.common.text import digest, one_line, printable, unix_lines
 
 _MOST_CASES = 2000
 MOST_BYTES = 20_000_000

@@ -11,7 +11,7 @@ from loopwright.adapters.git.branches import is_checked_out
 from loopwright.adapters.git.checkout import resolve
 from loopwright.adapters.git.command import Git, GitError, readable
 from loopwright.adapters.git.remotes import Remote
-from loopwright.domain.common.decoding import decode
+from loopwright.adapters.host.files import decode
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.features.memory.io.folders import MOST_FILE_BYTES, check_size
 from loopwright.features.memory.schema.entries import STATE, is_memory

@@ -7,7 +7,7 @@ from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
 
-from loopwright.domain.common.decoding import decode
+from loopwright.adapters.host.files import decode
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip
 from loopwright.features.memory.io.branch import Branch

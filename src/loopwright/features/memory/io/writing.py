@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from loopwright.domain.common.decoding import decode
+from loopwright.adapters.host.files import decode
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import one_line
 from loopwright.features.evals.logic.suites import named_suite

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from loopwright.domain.common.decoding import unix_lines
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.frontmatter import split_front_matter
+from loopwright.domain.common.text import unix_lines
 from loopwright.features.memory.logic.entry_text import claim
 from loopwright.features.memory.logic.skills import DESCRIPTION_LIMIT, NAME_LIMIT, read_skill, skill_slug
 from loopwright.features.memory.schema.entries import STATE, Memory, MemoryEntry

@@ -5,7 +5,7 @@ import unicodedata
 from functools import lru_cache
 from typing import NamedTuple
 
-from loopwright.domain.common.decoding import unix_lines
+from loopwright.domain.common.text import unix_lines
 
 PASSAGE_LIMIT = 1500
 

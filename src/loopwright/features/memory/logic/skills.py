@@ -5,10 +5,10 @@ import posixpath
 import re
 import unicodedata
 
-from loopwright.domain.common.decoding import unix_lines
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.frontmatter import split_front_matter
 from loopwright.domain.common.outline import outline
+from loopwright.domain.common.text import unix_lines
 from loopwright.features.memory.logic.state_file import read_entries
 from loopwright.features.memory.schema.entries import Skill
 

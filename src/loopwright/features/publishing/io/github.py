@@ -1,13 +1,13 @@
-"""GitHub's REST API. Each write looks first for what an earlier try may have left."""
-
-from __future__ import annotations
+"""GitHub's REST API. Each write first looks for what an earlier try posted, so a retry is safe."""
 
 import asyncio
 import contextlib
 import re
+import time
 from collections.abc import AsyncIterator, Callable
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import httpx2
 
 from loopwright.domain.common.base import parse
 from loopwright.domain.common.errors import LoopwrightError
@@ -17,16 +17,14 @@ from loopwright.features.publishing.io.remote import github_token
 from loopwright.features.publishing.logic import GitHubBusy, PostDraft
 from loopwright.features.publishing.schema.posts import INSIDERS, Publication
 
-if TYPE_CHECKING:
-    import githubkit
-
 LONGEST_LOGS = 90_000
 
 _MOST_JOBS = 10
 _MOST_PAGES = 100
 _LOG_SECONDS = 120
-_NO_DRAFTS = "draft pull requests are not supported"  # no field of a repository says so beforehand
+_NO_DRAFTS = "draft pull requests are not supported"  # Only this error tells us so.
 _TIMESTAMP = re.compile(r"^\ufeff?\d{4}-\d\d-\d\dT[\d:.]+Z ?", re.MULTILINE)
+_HEADERS = {"Accept": "application/vnd.github+json", "User-Agent": "loopwright", "Cache-Control": "no-cache"}
 _HINTS = {
     401: "Give the worker a valid GITHUB_TOKEN, with `loopwright up --restart`.",
     403: "Check the token's permissions.",
@@ -41,7 +39,7 @@ class GitHub:
         self.api = api
 
     async def find_pull_request(self, repository: str, branch: str) -> dict[str, Any] | None:
-        """The open one, or else the newest."""
+        """Return the branch's open pull request, or else its newest."""
         head = f"{repository.partition('/')[0]}:{branch}"
         found = await self._list(f"/repos/{repository}/pulls", head=head, state="all")
         return min(found, key=lambda pull: pull["state"] != "open", default=None)
@@ -49,7 +47,7 @@ class GitHub:
     async def put_pull_request(
         self, repository: str, branch: str, base: str | None, draft: PostDraft, found: dict[str, Any] | None
     ) -> str:
-        """A description that a person wrote is left alone, and so is the title."""
+        """Open a pull request or update ours. Its title, and a description by a person, are left alone."""
         path = f"/repos/{repository}/pulls"
         if found is None:
             base = base or (await self._send("GET", f"/repos/{repository}"))["default_branch"]
@@ -83,7 +81,7 @@ class GitHub:
         return str(found["html_url"])
 
     async def job_logs(self, repository: str, workflow_run: int) -> str:
-        """The end of each failed job's log. Anyone may have written it."""
+        """Return the end of each failed job's log. The text is untrusted: anyone may have written it."""
         parse(Publication, repository=repository)
         jobs = await self._list(f"/repos/{repository}/actions/runs/{int(workflow_run)}/jobs", "jobs")
         failed = [job for job in jobs if job["conclusion"] in ("failure", "timed_out")]
@@ -93,7 +91,7 @@ class GitHub:
                 log = await self._tail(repository, job["id"], LONGEST_LOGS // len(shown) - 200)
             except GitHubBusy:
                 raise
-            except LoopwrightError as error:  # logs expire
+            except LoopwrightError as error:  # GitHub deletes old logs.
                 log = f"The log could not be read. {error}"
             parts.append(f"== Job {one_line(job['name'])} ==\n{log}")
         if len(failed) > len(shown):
@@ -115,13 +113,17 @@ class GitHub:
             return str((await self._send("GET", "/user"))["login"])
         except GitHubBusy:
             raise
-        except LoopwrightError:  # an app's token has no user
+        except LoopwrightError:  # An app's token has no user.
             return None
 
     async def _tail(self, repository: str, job: int, size: int) -> str:
         path, tail = f"/repos/{repository}/actions/jobs/{job}/logs", b""
-        async with self._client(path) as client, asyncio.timeout(_LOG_SECONDS):
-            async for chunk in (await client.arequest("GET", path, stream=True)).raw_response.aiter_bytes():
+        async with (
+            self._client(path) as client,
+            asyncio.timeout(_LOG_SECONDS),
+            client.stream("GET", path) as log,
+        ):
+            async for chunk in log.aiter_bytes():
                 tail = (tail + chunk)[-4 * size :]
         return printable(_TIMESTAMP.sub("", tail.decode(errors="replace")))[-size:]
 
@@ -129,41 +131,42 @@ class GitHub:
         found: list[dict[str, Any]] = []
         async with self._client(path) as client:
             for page in range(1, _MOST_PAGES + 1):
-                answer = await client.arequest("GET", path, params={**query, "per_page": 100, "page": page})
+                answer = await client.get(path, params={**query, "per_page": 100, "page": page})
                 found += answer.json()[field] if field else answer.json()
-                if "next" not in answer.raw_response.links:
+                if "next" not in answer.links:
                     return found
         raise LoopwrightError(f"GitHub has over {_MOST_PAGES} pages of {path}, too many to look through.")
 
     async def _send(self, method: str, path: str, fields: dict[str, Any] | None = None) -> dict[str, Any]:
         async with self._client(path) as client:
-            return dict((await client.arequest(method, path, json=fields)).json())
+            return dict((await client.request(method, path, json=fields)).json())
 
     @contextlib.asynccontextmanager
-    async def _client(self, path: str) -> AsyncIterator[githubkit.GitHub[Any]]:
-        """No error that leaves here names the token or the server."""
-        await asyncio.to_thread(import_module, "githubkit")  # slow, and most runs publish nothing
-        import httpx
-        from githubkit import GitHub as Client
-        from githubkit.exception import RateLimitExceeded, RequestError, RequestFailed
+    async def _client(self, path: str) -> AsyncIterator[httpx2.AsyncClient]:
+        """Yield a client that raises on an error status. No error names the token or the server."""
+        token = github_token()
 
-        token, api = github_token(), self.api()
+        async def check(response: httpx2.Response) -> None:
+            if response.is_error:
+                await response.aread()
+                raise _failure(path, response, token)
+
         try:
-            async with Client(token, base_url=api, timeout=30, http_cache=False, auto_retry=False) as client:
+            async with httpx2.AsyncClient(
+                base_url=self.api(),
+                headers=_HEADERS | {"Authorization": f"token {token}"},
+                timeout=30,
+                follow_redirects=True,  # A log is on another host, to which httpx2 does not send the token.
+                event_hooks={"response": [check]},
+            ) as client:
                 yield client
-        except RateLimitExceeded as error:
-            raise GitHubBusy(
-                "GitHub's rate limit is used up.", error.retry_after.total_seconds() + 1
-            ) from None
-        except RequestFailed as error:
-            raise _failure(path, error.response.status_code, _message(error.response), token) from None
-        except (RequestError, httpx.HTTPError, TimeoutError):
+        except (httpx2.HTTPError, TimeoutError):
             raise GitHubBusy("GitHub could not be reached. Check the network, and `github_api`.") from None
         except (ValueError, KeyError, TypeError):
             raise LoopwrightError("The answer was not GitHub's. Check `github_api`.") from None
 
 
-def _message(response: Any) -> str:
+def _message(response: httpx2.Response) -> str:
     try:
         said = response.json()
         return "; ".join((said["message"], *map(_detail, said.get("errors") or [])))
@@ -178,11 +181,23 @@ def _detail(error: str | dict[str, str]) -> str:
     return error.get("message") or f"{error.get('field', '')} {error['code']}".strip()
 
 
-def _failure(path: str, status: int, message: str, token: str) -> LoopwrightError:
+def _rate_limit_wait(headers: httpx2.Headers) -> float | None:
+    """The seconds that GitHub asks us to wait, or None if the headers tell of no rate limit."""
+    if "retry-after" in headers:
+        return int(headers["retry-after"])
+    if headers.get("x-ratelimit-remaining") != "0":
+        return None
+    return max(0, int(headers["x-ratelimit-reset"]) - time.time()) if "x-ratelimit-reset" in headers else 60
+
+
+def _failure(path: str, response: httpx2.Response, token: str) -> LoopwrightError:
+    status, message = response.status_code, _message(response)
+    if status in (403, 429) and (wait := _rate_limit_wait(response.headers)) is not None:
+        return GitHubBusy("GitHub's rate limit is used up.", wait + 1)
     said = f" ({one_line(mask(message, [token]), 300)})" if message else ""
     text = f"GitHub answered {status} for {path}{said}."
     if status == 429 or "rate limit" in message:
-        return GitHubBusy(text, 60)  # the least that GitHub asks for, where it names no time
+        return GitHubBusy(text, 60)  # GitHub asks for at least a minute when it names no time.
     if status >= 500 or "already exists" in message:
         return GitHubBusy(text)
     return LoopwrightError(f"{text} {_HINTS.get(status, '')}".strip())
