@@ -33,11 +33,10 @@ from loopwright.adapters.host.notifier import Notifier
 from loopwright.adapters.llm.claude import Claude
 from loopwright.adapters.llm.connectors import Connectors
 from loopwright.adapters.llm.credentials import KEY_VARIABLE
+from loopwright.adapters.sandbox.backends import sandboxes
 from loopwright.adapters.sandbox.grants import secrets_of
-from loopwright.adapters.sandbox.runner import Sandbox
 from loopwright.adapters.stack.cluster import stack_for
 from loopwright.adapters.stack.launcher import Stack
-from loopwright.adapters.stack.tools import find_bwrap
 from loopwright.adapters.store.database import Store
 from loopwright.adapters.temporal.connecting import SearchAttributes
 from loopwright.domain.runs.requests import request_types
@@ -91,8 +90,9 @@ class Wiring:
     def activities(self, task_queue: str) -> list[Callable[..., Any]]:
         """Build every activity. Each is served on the shared queue and the host's, and workflows choose."""
         settings, mirrors = self._settings, Mirrors(self._settings.home, self.store.fence)
-        sandbox = Sandbox(lambda: find_bwrap(settings), self._stack.ports)
-        self._worktrees = Worktrees(settings.home, mirrors, sandbox, self.store)
+        self._worktrees = Worktrees(
+            settings.home, mirrors, sandboxes(settings, self._stack.ports), self.store
+        )
         shared = SharedAdapters(
             settings=settings,
             temporal=self._client,

@@ -1,13 +1,15 @@
 import os
 import subprocess
 import uuid
+from typing import get_args
 
 import pytest
 
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktrees import Worktrees
-from loopwright.adapters.sandbox.runner import Sandbox
-from loopwright.domain.workspace.environment import CommandEnvironment, Workspace
+from loopwright.adapters.sandbox.backends import sandboxes
+from loopwright.domain.workspace.environment import CommandEnvironment, SandboxMode, Workspace
+from loopwright.settings import Settings
 
 
 class Project:
@@ -35,9 +37,10 @@ class Project:
         self.move_to(self.path.rename(self.path.with_name("mon dépôt")))
         self.settle_in(self.home.with_name("lw home é"))
 
-    def settle_in(self, home):
+    def settle_in(self, home, own_ports=tuple):
         self.home, self.mirrors = home, Mirrors(home)
-        self.worktrees = Worktrees(home, self.mirrors, Sandbox(lambda: self.bwrap), self.store)
+        self.sandboxes = sandboxes(Settings(bwrap_path=self.bwrap), own_ports)
+        self.worktrees = Worktrees(home, self.mirrors, self.sandboxes, self.store)
 
     def configure(self, **settings):
         self.site = CommandEnvironment(**self.site.model_dump() | settings)
@@ -99,7 +102,7 @@ class Project:
         return await self.mirrors.changed(self.repo, self.base, commit)
 
 
-@pytest.fixture(params=["bubblewrap", "none"])
+@pytest.fixture(params=get_args(SandboxMode))
 def either(request, tmp_path):
     """A project in each sandbox mode."""
     bwrap = request.getfixturevalue("bwrap") if request.param == "bubblewrap" else None

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from loopwright.adapters.sandbox.bubblewrap import Mount
-from loopwright.adapters.sandbox.etc import as_one
-from loopwright.adapters.sandbox.runner import Sandbox, View
+from loopwright.adapters.sandbox.backends import sandboxes
+from loopwright.adapters.sandbox.contract import Mount, WorktreeFolders
+from loopwright.adapters.sandbox.etc import with_etc_copy
 from loopwright.domain.workspace.environment import CommandEnvironment
+from loopwright.settings import Settings
 
 
 @pytest.fixture
@@ -20,9 +21,9 @@ def part(tmp_path):
 
 
 def test_a_change_gives_a_new_copy(part, tmp_path):
-    [before] = as_one([part], tmp_path / "copies")
+    [before] = with_etc_copy([part], tmp_path / "copies")
     (part.source / "more").write_text("two")
-    [after] = as_one([part], tmp_path / "copies")
+    [after] = with_etc_copy([part], tmp_path / "copies")
     assert (after.source / "php/more").read_text() == "two" and not (before.source / "php/more").exists()
 
 
@@ -30,12 +31,16 @@ def test_a_change_gives_a_new_copy(part, tmp_path):
 def test_another_users_private_file_is_never_copied(part, tmp_path):
     (part.source / "ini").chmod(0o600)
     os.chown(part.source / "ini", 33, 33)
-    assert as_one([part], tmp_path / "copies") == [part]
+    assert with_etc_copy([part], tmp_path / "copies") == [part]
 
 
 def test_a_checkout_in_etc_can_be_mounted(tmp_path, bwrap):
     (tree := tmp_path / "tree").mkdir()
-    view = View("run", tree, tree, tree, tree, (), (), (), (), etc=tmp_path / "copies")
-    launch = Sandbox(lambda: bwrap).launch(CommandEnvironment(repo="/etc/nixos", sandbox="bubblewrap"), view)
+    folders = WorktreeFolders(
+        "run", Path("/etc/nixos"), tree, tree, tree, tree, etc_copies=tmp_path / "copies"
+    )
+    launch = sandboxes(Settings(bwrap_path=bwrap))["bubblewrap"].prepare(
+        CommandEnvironment(repo="/etc/nixos"), folders
+    )
     done = subprocess.run([*launch.wrapper, "/bin/sh", "-c", "pwd"], capture_output=True, text=True)
     assert done.stdout == "/etc/nixos\n", done.stderr

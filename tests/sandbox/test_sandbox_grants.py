@@ -7,9 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.sandbox import landlock
-from loopwright.adapters.sandbox.runner import Sandbox
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.workspace.environment import Toolchain
 
@@ -53,7 +51,7 @@ async def test_a_variable_that_the_worker_lacks_is_named(boxed):
         await boxed.run("true")
 
 
-async def test_an_ignored_env_file_leads_to_the_setting_that_lends_it(either):
+async def test_an_ignored_env_file_leads_to_the_setting_that_mounts_it(either):
     either.put({".env": f"export API_KEY='{SECRET}'\nHOST=localhost\n"})
     for output in ((await either.run("cat .env")).output, "KeyError: 'API_KEY'"):
         assert 'mounts = [".env"]' in await either.worktrees.hint(*await either.handle(), output)
@@ -93,7 +91,7 @@ async def test_setup_has_the_network_but_not_the_checks_secrets(boxed, listen, m
 
 @pytest.mark.skipif(not landlock.supported(), reason="needs Landlock")
 async def test_the_network_leaves_out_the_stacks_own_ports(boxed, listen):
-    boxed.worktrees = Worktrees(boxed.home, boxed.mirrors, Sandbox(lambda: boxed.bwrap, lambda: listen[:1]))
+    boxed.settle_in(boxed.home, own_ports=lambda: listen[:1])
     boxed.configure(network=True)
     assert await boxed.sh(f"{reach(listen[0])}; {reach(listen[1])}") == "shut\nopen\n"
 

@@ -91,7 +91,7 @@ async def test_an_editable_install_outside_the_checkout_needs_the_sandbox(either
     (make_venv(tmp_path / "env") / "thing.pth").write_text(f"{either.repo}/src\n")
     shell(either, tmp_path / "env/bin")
     command = "echo 'print(1)' > src/thing.py; python -c 'import thing'"
-    if either.site.sandbox == "none":
+    if not either.site.capabilities.mounts:
         with pytest.raises(LoopwrightError, match="imports this project from your checkout"):
             await either.run(command)
     else:
@@ -107,7 +107,7 @@ async def test_a_workspace_link_leads_to_the_worktree(either):
     assert await either.sh("cat node_modules/{@us/a,b}/index.js") == "worktree" * 2
 
 
-async def test_a_venv_of_any_name_in_the_checkout_is_lent(either, shell):
+async def test_a_venv_of_any_name_in_the_checkout_is_provided(either, shell):
     either.plainly()
     make_venv(either.path / "envs/my [env]")
     shell(either, either.path / "envs/my [env]/bin")
@@ -115,7 +115,7 @@ async def test_a_venv_of_any_name_in_the_checkout_is_lent(either, shell):
     assert await either.commit() == either.base
 
 
-async def test_nested_node_modules_are_lent(either):
+async def test_nested_node_modules_are_provided(either):
     either.commit_as_user({"package.json": "{}", "packages/a/package.json": "{}"})
     either.put({"node_modules/dep": "1", "packages/a/node_modules/dep": "2"})
     assert await either.sh("cat node_modules/dep packages/a/node_modules/dep; git status -s") == "12"

@@ -91,8 +91,8 @@ def demo(
 
 def _move_home(home: Path, live: bool) -> None:
     """Keep the user's tools, and none of their runs. Scripted commands are ours, so need no sandbox."""
+    from loopwright.adapters.sandbox.backends import sandboxes
     from loopwright.adapters.stack.launcher import PATH_SETTINGS
-    from loopwright.adapters.stack.tools import find_bwrap
     from loopwright.settings import load_settings
 
     settings = load_settings()
@@ -102,10 +102,9 @@ def _move_home(home: Path, live: bool) -> None:
     if not live:
         for name in [name for name in os.environ if name.startswith(("LOOPWRIGHT_", "ANTHROPIC_"))]:
             del os.environ[name]
-        if settings.sandbox != "none":
-            try:
-                find_bwrap(settings, note)
-            except LoopwrightError:
-                note("No sandbox works here, so the demo's own commands run without one.", "yellow")
-                kept["sandbox"] = "none"
+        try:
+            sandboxes(settings)[settings.sandbox].probe(note)
+        except LoopwrightError:
+            note("No sandbox works here, so the demo's own commands run without one.", "yellow")
+            kept["sandbox"] = "none"
     os.environ.update({f"LOOPWRIGHT_{name.upper()}": str(value) for name, value in kept.items() if value})

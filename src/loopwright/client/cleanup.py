@@ -8,8 +8,7 @@ from loopwright.adapters.git.remotes import Remote
 from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.host.files import delete
 from loopwright.adapters.host.machine import Host
-from loopwright.adapters.sandbox.runner import Sandbox
-from loopwright.adapters.stack.tools import find_bwrap
+from loopwright.adapters.sandbox.backends import sandboxes
 from loopwright.adapters.store.sweeping import sweep
 from loopwright.client.session import Session
 from loopwright.domain.common.base import Record
@@ -42,7 +41,7 @@ async def clean_up(session: Session, older_than: float, dry_run: bool) -> Cleanu
     if not await session.store.exists():
         return report
     settings, before = session.settings, time.time() - older_than
-    worktrees = Worktrees(settings.home, session.mirrors, Sandbox(lambda: find_bwrap(settings)))
+    worktrees = Worktrees(settings.home, session.mirrors, sandboxes(settings))
     for folder in sorted((settings.home / "worktrees").glob("*")):
         try:
             reason, removed = await _reclaim(session, worktrees, folder.name, dry_run), True

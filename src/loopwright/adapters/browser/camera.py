@@ -6,17 +6,17 @@ import hmac
 import json
 import os
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import quote, quote_plus
 
 from loopwright.adapters.browser import driver
 from loopwright.adapters.browser.finding import libraries, programs_for
 from loopwright.adapters.git.worktrees import Worktrees
+from loopwright.adapters.sandbox.contract import LaunchConfig, Mount
 from loopwright.adapters.sandbox.grants import secrets_of
-from loopwright.adapters.sandbox.output import as_text
-from loopwright.adapters.sandbox.process import Launch, supervise
-from loopwright.adapters.sandbox.scripts import prelude
+from loopwright.adapters.sandbox.process import as_text
+from loopwright.adapters.sandbox.shell import prelude
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import SHORTEST, mask_values
 from loopwright.domain.common.text import clip, one_line
@@ -49,11 +49,11 @@ class Screenshotter:
     ) -> RawCapture:
         """`seconds` is for the server to listen, for each step of loading a page, or for drawing."""
         python, browser = await asyncio.to_thread(programs_for, site, scene)
-        launch = await self._worktrees.launch(_showing(site, python, browser), workspace)
         script, kit = Path(driver.__file__), libraries()
-        folders, wrapper = [str(path.parent) for path in kit], list(launch.wrapper)
-        if wrapper:
-            wrapper += [word for p in (script, *kit) for word in ("--ro-bind", str(p), str(_KIT / p.name))]
+        mounts = [Mount(path, _KIT / path.name) for path in (script, *kit)]
+        sandbox, launch = await self._worktrees.enter(_showing(site, python, browser), workspace, mounts)
+        folders = [str(path.parent) for path in kit]
+        if site.capabilities.mounts:
             script, folders = _KIT / script.name, [str(_KIT)]
         key = secrets.token_hex(16)
         order = {
@@ -65,8 +65,8 @@ class Screenshotter:
             "libraries": folders,
             "seconds": seconds,
         }
-        done = await supervise(
-            Launch(wrapper, launch.folder, _own_environment(site, launch)),
+        done = await sandbox.run(
+            replace(launch, environment=_own_environment(site, launch)),
             [str(python), "-I", "-S", "-B", str(script)],
             json.dumps(order).encode(),
             _BROWSER_SECONDS + seconds * (1 + 3 * len(scene.viewports)),
@@ -82,12 +82,12 @@ def _showing(site: CommandEnvironment, *programs: Path | None) -> CommandEnviron
     return site.model_copy(update={"toolchain": toolchain})
 
 
-def _own_environment(site: CommandEnvironment, launch: Launch) -> dict[str, str]:
+def _own_environment(site: CommandEnvironment, launch: LaunchConfig) -> dict[str, str]:
     """Only the command gets the project's programs and variables: a browser's launcher is a shell script."""
     path = [
         entry
         for entry in launch.environment["PATH"].split(os.pathsep)
-        if not (Path(entry).is_relative_to(site.repo) or Path(entry).is_relative_to(launch.folder))
+        if not (Path(entry).is_relative_to(site.repo) or Path(entry).is_relative_to(launch.folders.tree))
     ]
     return {"PATH": os.pathsep.join(path), "LANG": launch.environment["LANG"]}
 

@@ -37,18 +37,18 @@ def checkout_loans(site: CommandEnvironment, tracked: Collection[Path]) -> list[
 
 def place(loan: DependencyMount, root: Path, site: CommandEnvironment, own: bool) -> bool:
     """Make a loan ready under `root`. True if it is still to be mounted. With `own`, make a full copy."""
-    target, source, boxed = root / loan.path, loan.source, site.sandbox != "none"
+    target, source, can_mount = root / loan.path, loan.source, site.capabilities.mounts
     target.parent.mkdir(parents=True, exist_ok=True)
     delete(target)
     # The user's own links are followed. Those that `setup` left are not: they could lead anywhere.
     is_folder = source.is_dir() and (loan.owner == Path(site.repo) or not source.is_symlink())
-    if boxed and (loan.read_only or (is_folder and not own)):
+    if can_mount and (loan.read_only or (is_folder and not own)):
         return True
     if loan.read_only:
         target.symlink_to(source)
     elif is_folder:
         clone(source, target, share=not own)
-        if not boxed:
+        if not can_mount:
             repoint(target, loan.owner, root)
     elif source.is_symlink() or source.is_file():
         shutil.copy2(source, target, follow_symlinks=False)
@@ -64,7 +64,7 @@ def check_imports(site: CommandEnvironment, loans: list[DependencyMount], tracke
         projects = [root / folder for folder in folders for root in (repo, venv.owner)]
         refuse_stale_code(venv.source, projects, fixed=False)
     elif active:
-        fixed = site.sandbox == "none" and not active.is_relative_to(repo)
+        fixed = not site.capabilities.mounts and not active.is_relative_to(repo)
         refuse_stale_code(active, [repo / folder for folder in folders or [Path()]], fixed)
 
 

@@ -19,7 +19,7 @@ from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktree import Worktree
 from loopwright.adapters.host.files import write_whole
 from loopwright.adapters.sandbox.loans import DependencyMount
-from loopwright.adapters.sandbox.scripts import script
+from loopwright.adapters.sandbox.shell import script
 from loopwright.domain.common.base import Record, format_duration
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, digest

@@ -20,8 +20,8 @@ from loopwright.adapters.git.dependencies import check_imports, checkout_loans, 
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.staging import NEVER_ADDED, commit_files
 from loopwright.adapters.host.files import delete, write_whole
+from loopwright.adapters.sandbox.contract import OBJECTS
 from loopwright.adapters.sandbox.loans import DependencyMount
-from loopwright.adapters.sandbox.runner import OBJECTS
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.secrets import mask_values
 from loopwright.domain.workspace.environment import CommandEnvironment
@@ -67,7 +67,7 @@ class Worktree:
         mirror = mirrors.path(site.mirror)
         submodules = self._check_out(site, mirrors, self._git(mirror), commit)
         self._make_scratch_git(mirror, commit)
-        if site.sandbox != "none":
+        if site.capabilities.mounts:
             (self.tree / ".git/objects/info/alternates").write_text(f"{OBJECTS}\n")
         user_git_dir = Git.as_user(Path(site.repo)).common_dir()
         self.save(State(head=commit, user_git_dir=user_git_dir, submodules=submodules))

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,14 +13,11 @@ from loopwright.adapters.git.layers import Layer, Layers
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktree import Worktree
 from loopwright.adapters.host.files import delete
-from loopwright.adapters.sandbox.bubblewrap import Mount
-from loopwright.adapters.sandbox.files import read_file, write_file
+from loopwright.adapters.sandbox.contract import LaunchConfig, Mount, Sandbox, Sandboxes, WorktreeFolders
 from loopwright.adapters.sandbox.grants import secrets_of
 from loopwright.adapters.sandbox.loans import DependencyMount
-from loopwright.adapters.sandbox.output import as_text
-from loopwright.adapters.sandbox.process import Launch, supervise
-from loopwright.adapters.sandbox.runner import Sandbox, View
-from loopwright.adapters.sandbox.scripts import prelude, service_failed
+from loopwright.adapters.sandbox.process import as_text
+from loopwright.adapters.sandbox.shell import prelude, service_failed
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import mask_values
 from loopwright.domain.workspace.environment import CommandEnvironment, CommandResult, Installed, Workspace
@@ -30,7 +27,7 @@ from loopwright.domain.workspace.projects import missing_file_hint
 if TYPE_CHECKING:
     from loopwright.adapters.store.database import Store
 
-# They arrive on standard input, since an argument cannot be over 128 KB.
+# The prelude and the command arrive on standard input, since an argument cannot be over 128 KB.
 _READ = 'IFS= read -r -d "" _prelude; IFS= read -r -d "" _command; exec </dev/null'
 _SHELL = ["bash", "--norc", "-c", f'{_READ}; eval "$_prelude"; eval "$_command"']
 
@@ -38,11 +35,11 @@ _SHELL = ["bash", "--norc", "-c", f'{_READ}; eval "$_prelude"; eval "$_command"'
 class Worktrees:
     """Each worktree is cut from its handle's commit on first use."""
 
-    def __init__(self, home: Path, mirrors: Mirrors, sandbox: Sandbox, store: "Store | None" = None) -> None:
+    def __init__(
+        self, home: Path, mirrors: Mirrors, sandboxes: Sandboxes, store: "Store | None" = None
+    ) -> None:
         """Without a `store`, there are no installs."""
-        self._home = home.resolve()
-        self._mirrors = mirrors
-        self._sandbox = sandbox
+        self._home, self._mirrors, self._sandboxes = home.resolve(), mirrors, sandboxes
         self._layers = Layers(self._home, mirrors, self._build, store)
 
     async def run(
@@ -50,15 +47,26 @@ class Worktrees:
     ) -> CommandResult:
         if "\0" in command:
             return CommandResult(exit_code=2, output="A command cannot contain a NUL character.", seconds=0)
-        launch, _ = await self._enter(site, workspace)
-        result = await _shell(site, launch, command, timeout)
-        if service_failed(result) and workspace.commit == site.base:  # later, the work may be the cause
+        result = await _shell(site, *await self.enter(site, workspace), command, timeout)
+        if service_failed(result) and workspace.commit == site.base:  # Later, the work may be the cause.
             raise LoopwrightError(result.output.strip())
         return result
 
-    async def launch(self, site: CommandEnvironment, workspace: Workspace) -> Launch:
-        """For a program of the harness's own that needs what commands get."""
-        return (await self._enter(site, workspace))[0]
+    async def enter(
+        self, site: CommandEnvironment, workspace: Workspace, extra: Iterable[Mount] = ()
+    ) -> tuple[Sandbox, LaunchConfig]:
+        """Make the worktree and its dependencies ready, and return what starts programs in it."""
+        sandbox, based = self._sandboxes[site.sandbox], site.at(site.base or workspace.commit, site.inherits)
+        layer = await self._layers.current(based, workspace.run)
+
+        def configure() -> LaunchConfig:
+            worktree = self._open(site, workspace)
+            with worktree.lock():
+                if worktree.state().layer != layer.key:
+                    worktree.borrow(site, self._mirrors.path(site.mirror), layer.key, layer.loans)
+            return sandbox.prepare(site, self._folders(site, worktree, workspace.run), extra=extra)
+
+        return sandbox, await asyncio.to_thread(configure)
 
     async def look_at(
         self, site: CommandEnvironment, workspace: Workspace, path: str
@@ -70,8 +78,8 @@ class Worktrees:
         )
 
     async def write(self, site: CommandEnvironment, workspace: Workspace, path: str, data: bytes) -> None:
-        launch, view = await self._enter(site, workspace)
-        await write_file(launch, view, site.repo, path, data)
+        sandbox, launch = await self.enter(site, workspace)
+        await sandbox.write(launch, path, data)
 
     async def edit(
         self, site: CommandEnvironment, workspace: Workspace, path: str, how: Callable[[bytes], bytes]
@@ -111,8 +119,8 @@ class Worktrees:
 
     async def hint(self, site: CommandEnvironment, workspace: Workspace, output: str) -> str | None:
         """The setting that may mend a failed command, if its output names an ignored file."""
-        _, view = await self._enter(site, workspace)
-        return missing_file_hint(output, await asyncio.to_thread(absent_files, site, view.lent))
+        provided = (await self.enter(site, workspace))[1].folders.dependency_paths
+        return missing_file_hint(output, await asyncio.to_thread(absent_files, site, provided))
 
     async def remove(self, workspace: Workspace) -> None:
         """Delete the worktree. Its commits stay in the mirror; what was not committed is lost."""
@@ -142,8 +150,8 @@ class Worktrees:
         return self._home / "arrivals" / f"{run}-{epoch}"
 
     async def _read(self, site: CommandEnvironment, workspace: Workspace, path: str) -> bytes:
-        launch, view = await self._enter(site, workspace)
-        return await read_file(launch, view, site.repo, path)
+        sandbox, launch = await self.enter(site, workspace)
+        return await sandbox.read(launch, path)
 
     def _file_of(self, layer: Layer, path: str) -> bytes | None:
         file = self._layers.tree(layer) / path
@@ -163,58 +171,46 @@ class Worktrees:
                 worktree.cut(site, self._mirrors, workspace.commit)
         return worktree
 
-    async def _enter(self, site: CommandEnvironment, workspace: Workspace) -> tuple[Launch, View]:
-        layer = await self._layers.current(
-            site.at(site.base or workspace.commit, site.inherits), workspace.run
-        )
-
-        def enter() -> tuple[Launch, View]:
-            worktree = self._open(site, workspace)
-            with worktree.lock():
-                if worktree.state().layer != layer.key:
-                    worktree.borrow(site, self._mirrors.path(site.mirror), layer.key, layer.loans)
-            view = self._view(site, worktree, workspace.run)
-            return self._sandbox.launch(site, view), view
-
-        return await asyncio.to_thread(enter)
-
     async def _build(
         self, site: CommandEnvironment, worktree: Worktree, under: list[DependencyMount] | None, command: str
     ) -> tuple[CommandResult, Layer]:
         online, mirror = site.for_setup(), self._mirrors.path(site.mirror)
+        sandbox = self._sandboxes[site.sandbox]
 
-        def enter() -> Launch:
+        def configure() -> LaunchConfig:
             worktree.cut(online, self._mirrors, site.base)
             if under is not None:
                 worktree.borrow(online, mirror, "", under, own=True)
-            view = self._view(online, worktree, worktree.folder.name)
-            return self._sandbox.launch(online, view, installing=True)
+            folders = self._folders(online, worktree, worktree.folder.name)
+            return sandbox.prepare(online, folders, installing=True)
 
         def survey() -> Layer:
             wrapper = self._confine(site, worktree)
             return Layer(loans=worktree.lendable(mirror, wrapper), changed=worktree.changed(mirror, wrapper))
 
-        result = await _shell(online, await asyncio.to_thread(enter), command, site.setup_timeout)
+        launch = await asyncio.to_thread(configure)
+        result = await _shell(online, sandbox, launch, command, site.setup_timeout)
         return result, await asyncio.to_thread(survey)
 
-    def _view(self, site: CommandEnvironment, worktree: Worktree, run: str) -> View:
+    def _folders(self, site: CommandEnvironment, worktree: Worktree, run: str) -> WorktreeFolders:
         state = worktree.state()
-        return View(
+        return WorktreeFolders(
             run=run,
+            checkout=Path(site.repo),
             tree=worktree.tree,
             home=worktree.home,
             tmp=worktree.tmp,
             objects=self._mirrors.path(site.mirror) / "objects",
-            loans=tuple(state.loans),
+            dependencies=tuple(state.loans),
             mounted=tuple(state.mounted),
             submodules=tuple(state.submodules),
             private=(self._home, Path(site.repo), state.user_git_dir),
-            etc=self._home / "etc",
+            etc_copies=self._home / "etc",
         )
 
     def _confine(self, site: CommandEnvironment, worktree: Worktree) -> list[str]:
         mounts = [Mount(path, path, "write") for path in (worktree.folder, self._mirrors.path(site.mirror))]
-        return self._sandbox.confine(site, git_program(), mounts, worktree.tree)
+        return self._sandboxes[site.sandbox].confine(git_program(), mounts, worktree.tree)
 
     def _restore(self, site: CommandEnvironment, workspace: Workspace) -> list[str]:
         worktree = self._open(site, workspace)
@@ -236,8 +232,10 @@ class Worktrees:
             delete(worktree.folder)
 
 
-async def _shell(site: CommandEnvironment, launch: Launch, command: str, timeout: float) -> CommandResult:
-    done = await supervise(launch, _SHELL, f"{prelude(site)}\0{command}".encode(errors="replace"), timeout)
+async def _shell(
+    site: CommandEnvironment, sandbox: Sandbox, launch: LaunchConfig, command: str, timeout: float
+) -> CommandResult:
+    done = await sandbox.run(launch, _SHELL, f"{prelude(site)}\0{command}".encode(errors="replace"), timeout)
     output = as_text(mask_values(done.output, secrets_of(site)))
     return CommandResult(
         exit_code=done.exit_code, output=output, seconds=done.seconds, timed_out=done.timed_out

@@ -14,8 +14,9 @@ from loopwright.adapters.git.landing import open_tip
 from loopwright.adapters.git.remotes import Remote, destination
 from loopwright.adapters.host.files import read_text
 from loopwright.adapters.host.kinds import run_kind
+from loopwright.adapters.sandbox.backends import sandboxes
 from loopwright.adapters.sandbox.toolchain import capture_toolchain
-from loopwright.adapters.stack.tools import Progress, find_bwrap
+from loopwright.adapters.stack.tools import Progress
 from loopwright.domain.agent.agent_files import AgentFile, read_agent_file
 from loopwright.domain.common.base import LONGEST, parse
 from loopwright.domain.common.errors import LoopwrightError
@@ -71,8 +72,7 @@ class Host:
             None if request.fired else root, **request.overrides() | {"home": self._settings.home}
         )
         rules = _rules(request, root, settings, base if request.fired else None)
-        if settings.sandbox != "none":
-            find_bwrap(self._settings, progress)
+        sandboxes(self._settings)[settings.sandbox].probe(progress)
         toolchain = request.toolchain or capture_toolchain()
         spec = Spec(
             protected=[

@@ -3,9 +3,9 @@
 import functools
 import subprocess
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+
+from loopwright.adapters.sandbox.contract import Mount
 
 ISOLATION = (
     *("--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL"),
@@ -13,21 +13,8 @@ ISOLATION = (
 )
 
 
-@dataclass(frozen=True)
-class Mount:
-    source: Path
-    target: Path
-    access: Literal["read", "write", "throwaway", "hidden", "device"] = "read"
-    """A throwaway mount takes writes and forgets them. A hidden one is an empty folder."""
-
-
-def probe(bwrap: Path) -> str | None:
-    """None if this bubblewrap can make our sandbox on this machine, else why not."""
-    return _attempt(bwrap)
-
-
 def command_line(bwrap: Path, mounts: Iterable[Mount], folder: Path) -> list[str]:
-    """What to put before a program so that it starts in `folder` and sees only `mounts`."""
+    """Return what to put before a program so that it starts in `folder` and sees only `mounts`."""
     line = [str(bwrap), *ISOLATION, "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
     # Outer folders go first, or they would cover the mounts inside them.
     for mount in sorted(mounts, key=lambda mount: len(mount.target.parts)):
@@ -50,11 +37,12 @@ def _flags(bwrap: Path, mount: Mount) -> list[str]:
 
 @functools.lru_cache(maxsize=1024)
 def _can_overlay(bwrap: Path, source: str) -> bool:
-    """It depends on bubblewrap's version, the kernel and the source's file system."""
-    return _attempt(bwrap, "--overlay-src", source, "--tmp-overlay", "/tmp") is None
+    """Try an overlay, since support depends on bubblewrap's version, the kernel and the file system."""
+    return probe(bwrap, "--overlay-src", source, "--tmp-overlay", "/tmp") is None
 
 
-def _attempt(bwrap: Path, *flags: str) -> str | None:
+def probe(bwrap: Path, *flags: str) -> str | None:
+    """Return why this bubblewrap cannot make our sandbox here with `flags`, or None if it can."""
     mounts = ["--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
     try:
         done = subprocess.run(

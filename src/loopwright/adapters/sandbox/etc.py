@@ -1,4 +1,4 @@
-"""One copy of the parts of /etc that commands may see. Thirty mounts would double a sandbox's start."""
+"""Copies the parts of /etc that commands may see, since mounting each would double a sandbox's start time."""
 
 import os
 import shutil
@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from loopwright.adapters.sandbox.bubblewrap import Mount
+from loopwright.adapters.sandbox.contract import Mount
 from loopwright.domain.common.text import digest
 
 _ETC = Path("/etc")
@@ -17,8 +17,8 @@ def is_in_etc(mount: Mount) -> bool:
     return mount.target.parts[:2] == _ETC.parts
 
 
-def as_one(mounts: list[Mount], store: Path) -> list[Mount]:
-    """The same view. A copy is named after its files, so a change to one gives the next run a new copy."""
+def with_etc_copy(mounts: list[Mount], store: Path) -> list[Mount]:
+    """Replace the mounts in /etc by one copy. Its name is a digest, so a changed file gives a new copy."""
     parts = [mount for mount in mounts if is_in_etc(mount)]
     if any(mount.access != "read" for mount in parts):
         return mounts

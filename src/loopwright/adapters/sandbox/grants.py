@@ -11,7 +11,7 @@ from pathlib import Path
 from dotenv.parser import parse_stream
 
 from loopwright.adapters.sandbox import landlock
-from loopwright.adapters.sandbox.bubblewrap import Mount
+from loopwright.adapters.sandbox.contract import Mount
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import dotenv_secrets, is_dotenv
 from loopwright.domain.workspace.environment import CommandEnvironment
@@ -28,7 +28,7 @@ _QUOTED = re.compile(r"""(\w+)\s*=\s*(["'])(.*?)(?:\2|\s+#[^"']*$|\s*$)""", re.D
 
 
 def passed_variables(site: CommandEnvironment) -> dict[str, str]:
-    """Values come from this process, so that no history or store ever holds one."""
+    """Read the values from this process, so that no history or store ever holds one."""
     if missing := [name for name in site.pass_env if name not in os.environ]:
         raise LoopwrightError(
             f"The settings pass {missing[0]} to commands, but it is not set where loopwright's worker runs. "
@@ -72,7 +72,7 @@ def _assignments(text: str) -> Iterable[tuple[str, str]]:
 
 
 def checkout_mounts(site: CommandEnvironment) -> list[Path]:
-    """The mounts that lie in the checkout, relative to it."""
+    """Return the mounts that lie in the checkout, relative to it."""
     return [path.relative_to(site.repo) for path in _mounted(site) if Path(site.repo) in path.parents]
 
 
@@ -87,7 +87,7 @@ def outside_mounts(site: CommandEnvironment, private: Iterable[Path]) -> list[Mo
 
 
 def device_mounts(site: CommandEnvironment) -> list[Mount]:
-    mounts = [Mount(Path("/sys"), Path("/sys"))] if site.devices else []  # drivers look for them there
+    mounts = [Mount(Path("/sys"), Path("/sys"))] if site.devices else []  # Drivers find devices in /sys.
     for pattern in site.devices:
         if not (found := list(Path("/dev").glob(pattern.removeprefix("/dev/")))):
             raise LoopwrightError(f"The setting `devices` names {pattern}, which is not here. Correct it.")
@@ -96,7 +96,7 @@ def device_mounts(site: CommandEnvironment) -> list[Mount]:
 
 
 def network_variables() -> dict[str, str]:
-    """How this machine reaches registries. An address with a password in it must be passed by name."""
+    """Return the proxy and registry variables. One that holds a password must be named in `pass_env`."""
     found = {name: os.environ.get(name, "") for name in (*_CERTIFICATES, *_ROUTES)}
     return {name: value for name, value in found.items() if value and "@" not in value}
 
@@ -108,7 +108,7 @@ def network_mounts() -> list[Mount]:
 
 
 def without_ports(ports: Iterable[int]) -> list[str]:
-    """What to put before bubblewrap to keep a command with network from these ports."""
+    """Return what to put before bubblewrap to keep a command with network from these ports."""
     closed = ",".join(map(str, ports))
     return [sys.executable, "-IS", landlock.__file__, closed] if closed and landlock.supported() else []
 

@@ -1,4 +1,4 @@
-# The package managers that need more than one line. These run on a copy of the user's environment.
+# These functions drive the package managers that need more than one line, on a copy of the user's environment.
 root=$PWD
 
 pip_install() {
@@ -10,7 +10,7 @@ pip_install() {
     fi
 }
 
-# A Python that may be installed into, with pip if it can be had.
+# Make sure that `python` is one that we may install into, and give it pip if possible.
 own_python() {
     case $(command -v python) in
         "$root"/*) ;;

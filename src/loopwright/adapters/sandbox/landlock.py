@@ -20,7 +20,7 @@ def supported() -> bool:
 def _close(ports: set[int]) -> None:
     libc = ctypes.CDLL(None, use_errno=True)
     rules = libc.syscall(_CREATE, struct.pack("QQ", 0, _CONNECT_TCP), 16, 0)
-    for port in set(range(65536)) - ports:  # rules can only allow
+    for port in set(range(65536)) - ports:  # Landlock's rules can only allow, so allow every other port.
         libc.syscall(_ADD_RULE, rules, _PORT_RULE, struct.pack("QQ", _CONNECT_TCP, port), 0)
     if libc.prctl(_NO_NEW_PRIVILEGES, 1, 0, 0, 0) or libc.syscall(_RESTRICT, rules, 0):
         sys.exit(f"Landlock failed: {os.strerror(ctypes.get_errno())}")
@@ -28,5 +28,5 @@ def _close(ports: set[int]) -> None:
 
 if __name__ == "__main__":
     _close({int(port) for port in sys.argv[1].split(",")})
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and the program would inherit that
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # The program must not inherit Python's ignoring of it.
     os.execv(sys.argv[2], sys.argv[2:])

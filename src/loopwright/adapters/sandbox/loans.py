@@ -1,4 +1,4 @@
-"""What a worktree borrows because no commit holds it, such as `.venv` and `node_modules`."""
+"""Dependencies that no commit holds, such as `.venv`, and that are mounted or copied into a worktree."""
 
 import contextlib
 import json
@@ -20,9 +20,9 @@ _LONGEST_SCRIPT = 1_000_000
 
 class DependencyMount(Record):
     path: Path
-    """Relative to the worktree's files, or to its HOME."""
+    """The path is relative to the worktree's files or to its HOME, as `place` says."""
     owner: Path
-    """The folder that has it at the same relative path."""
+    """This folder holds the original, at the same relative path."""
     place: Literal["tree", "home"] = "tree"
     read_only: bool = False
 
@@ -32,7 +32,7 @@ class DependencyMount(Record):
 
 
 def clone(source: Path, target: Path, share: bool) -> None:
-    """Copy without following links. With `share`, by hard links where the disk allows."""
+    """Copy without following links. With `share`, make hard links where the disk allows."""
 
     def copy(old: str, new: str) -> None:
         with contextlib.suppress(OSError):
@@ -57,7 +57,7 @@ def repoint(folder: Path, old: Path, new: Path) -> None:
         moved = _mention(old).sub(lambda _: bytes(new), text)
         if moved != text and b"\0" not in text:
             mode = file.stat().st_mode
-            file.unlink()  # it may be a hard link to the user's own
+            file.unlink()  # The file may be a hard link to the user's, which must not change.
             file.write_bytes(_runnable(moved, new))
             file.chmod(mode)
 
@@ -94,7 +94,7 @@ def _mention(folder: Path) -> re.Pattern[bytes]:
 
 
 def _runnable(script: bytes, folder: Path) -> bytes:
-    """A #! line can hold neither a space nor a long path."""
+    """Start the script through sh, since a #! line can hold neither a space nor a long path."""
     line, _, rest = script.partition(b"\n")
     if not line.startswith(b"#!" + bytes(folder)):
         return script

@@ -9,16 +9,14 @@ import sys
 import tempfile
 import time
 import uuid
-from dataclasses import dataclass
 from io import FileIO
-from pathlib import Path
 from typing import IO
 
 from loopwright.adapters.sandbox import sweep
-from loopwright.adapters.sandbox.output import OUTPUT_LIMIT, Output, as_text
+from loopwright.adapters.sandbox.contract import OUTPUT_LIMIT, LaunchConfig, ProcessResult
 from loopwright.domain.common.errors import LoopwrightError
 
-# The supervisor's standard input is a lifeline: a pipe that closes when the worker lets go or dies.
+# The supervisor's standard input is a lifeline: a pipe that closes when the call ends or the worker dies.
 # In a sandbox the supervisor is PID 1, so its exit ends every other process there.
 # Job control gives the program its own process group, and keeps SIGINT from being ignored in it.
 _SUPERVISOR = """
@@ -36,28 +34,35 @@ _STARTED = b"\0"
 _GRACE_SECONDS = 2
 
 
-@dataclass(frozen=True)
-class Launch:
-    """How to start programs in one worktree."""
+class CappedOutput:
+    """Keeps the start and the end of a program's output, within a fixed size."""
 
-    wrapper: list[str]
-    """The bubblewrap command line. Empty without a sandbox."""
-    folder: Path
-    environment: dict[str, str]
+    def __init__(self, limit: int) -> None:
+        self._limit, self._dropped = limit, 0
+        self._head, self._tail = bytearray(), bytearray()
+
+    def add(self, chunk: bytes) -> None:
+        room = self._limit // 2 - len(self._head)
+        self._head += chunk[:room]
+        self._tail += chunk[room:]
+        excess = max(0, len(self._head) + len(self._tail) - self._limit)
+        del self._tail[:excess]
+        self._dropped += excess
+
+    def data(self) -> bytes:
+        mark = f"\n[... {self._dropped} bytes of output left out ...]\n" if self._dropped else ""
+        return b"".join((self._head, mark.encode(), self._tail))
 
 
-@dataclass(frozen=True)
-class Finished:
-    exit_code: int
-    output: bytes
-    seconds: float
-    timed_out: bool
+def as_text(data: bytes) -> str:
+    """Decode output into text that JSON and every database accept."""
+    return data.decode(errors="replace").replace("\0", "\ufffd")
 
 
 async def supervise(
-    launch: Launch, program: list[str], stdin: bytes, timeout: float, limit: int = OUTPUT_LIMIT
-) -> Finished:
-    output, marker, began = Output(limit), uuid.uuid4().hex, time.monotonic()
+    launch: LaunchConfig, program: list[str], stdin: bytes, timeout: float, limit: int = OUTPUT_LIMIT
+) -> ProcessResult:
+    output, marker, began = CappedOutput(limit), uuid.uuid4().hex, time.monotonic()
     loop = asyncio.get_running_loop()
     with contextlib.ExitStack() as stack:
         source = stack.enter_context(await asyncio.to_thread(_as_file, stdin))
@@ -83,11 +88,11 @@ async def supervise(
     warnings, started, data = output.data().partition(_STARTED)
     if not (started or timed_out):
         raise LoopwrightError(f"Commands cannot start: {as_text(warnings).strip()}. Run `loopwright doctor`.")
-    return Finished(status if status >= 0 else 128 - status, data, time.monotonic() - began, timed_out)
+    return ProcessResult(status if status >= 0 else 128 - status, data, time.monotonic() - began, timed_out)
 
 
 async def _start(
-    launch: Launch, program: list[str], marker: str, source: IO[bytes], lifeline: FileIO, output: FileIO
+    launch: LaunchConfig, program: list[str], marker: str, source: IO[bytes], lifeline: FileIO, output: FileIO
 ) -> asyncio.subprocess.Process:
     abandon = "kill -USR1 $$"
     if not launch.wrapper:
@@ -96,7 +101,7 @@ async def _start(
     try:
         return await asyncio.create_subprocess_exec(
             *(*launch.wrapper, *supervisor, *program),
-            cwd=launch.folder,
+            cwd=launch.folders.tree,
             env={**launch.environment, sweep.MARKER: marker},
             stdin=lifeline,
             stdout=output,
@@ -115,8 +120,8 @@ async def _exits(process: asyncio.subprocess.Process, seconds: float) -> bool:
     return process.returncode is not None
 
 
-def _collect(reader: FileIO, output: Output) -> None:
-    chunk = reader.read(1024 * 1024)  # as much as a pipe can hold
+def _collect(reader: FileIO, output: CappedOutput) -> None:
+    chunk = reader.read(1024 * 1024)  # A pipe holds no more than this.
     if chunk:
         output.add(chunk)
     elif chunk is not None:

@@ -3,7 +3,7 @@ start_service() {
     bash --norc -c "$2" >"$SERVICE_DIR/log" 2>&1 &
     local pid=$! deadline=$((SECONDS + $4))
     until bash --norc -c "$3" >"$SERVICE_DIR/ready" 2>&1; do
-        # One that puts itself in the background exits with 0.
+        # A service that puts itself in the background exits with 0.
         if { ! kill -0 $pid 2>/dev/null && ! wait $pid; } || [ $SECONDS -gt $deadline ]; then
             echo "A service did not start: $1. See \`services\` in the settings."
             tail -qn 20 "$SERVICE_DIR/log" "$SERVICE_DIR/ready"
@@ -11,5 +11,5 @@ start_service() {
         fi
         sleep 0.05
     done
-    disown -a  # or a `wait` in the command would never return
+    disown -a  # Otherwise a `wait` in the command would never return.
 }

@@ -1,4 +1,4 @@
-"""Ends all that an unsandboxed command started. Also run as a program, if the worker dies first."""
+"""Ends every process that an unsandboxed command started. If the worker dies, this runs as a program."""
 
 import contextlib
 import os
@@ -7,12 +7,12 @@ import sys
 import psutil
 
 MARKER = "LOOPWRIGHT_COMMAND"
-"""A variable that descendants inherit, which finds them after they leave the command's session."""
+"""Descendants inherit this variable, so they can be found after they leave the command's session."""
 
 
 def sweep(marker: str, session: int) -> None:
     killed: set[psutil.Process] = set()
-    while found := _members(marker, session) - killed:  # again, for any that forked meanwhile
+    while found := _members(marker, session) - killed:  # Repeat, since one may have forked meanwhile.
         for process in found:
             with contextlib.suppress(psutil.Error):
                 process.kill()

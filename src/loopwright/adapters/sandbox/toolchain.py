@@ -1,18 +1,19 @@
 """The user's programs: where their shell finds them, and what must be mounted for them to run."""
 
+import functools
 import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from loopwright.adapters.sandbox.bubblewrap import Mount
+from loopwright.adapters.sandbox.contract import Mount
 from loopwright.domain.workspace.environment import Toolchain
 
 SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 
 _SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32", "nix/store")
 _ETC_TO_START = ("alternatives", "ld.so.cache", "passwd")
-# Not all of /etc: it holds registry tokens, and root could read its keys and password hashes.
+# Only these parts of /etc are shown, since the rest can hold registry tokens, keys and password hashes.
 _ETC = (
     *("alternatives", "ld.so.*", "passwd", "group", "nsswitch.conf", "hosts", "protocols", "services"),
     *("localtime", "timezone", "os-release", "mime.types", "fonts", "terminfo", "ca-certificates"),
@@ -20,9 +21,9 @@ _ETC = (
     *("python3*", "perl", "java*", "maven/m2.conf", "maven/logging", "chromium*", "php", "R"),
 )
 
-# An installation is mounted whole if one of these shows that it holds only programs...
+# An installation is mounted whole if one of these shows that it holds only programs.
 _SELF_CONTAINED = ("pyvenv.cfg", "shims", "pkg/tool", "lib/jvm.cfg")
-# ...and otherwise in these parts, which leaves out the likes of .condarc and credentials.toml.
+# Otherwise only these parts are mounted, which leaves out files such as .condarc and credentials.toml.
 _PARTS = (
     *("bin", "sbin", "lib", "lib64", "libexec", "include", "share"),
     *("conda-meta", "ssl", "*-conda-linux-*", "Cellar", "opt"),
@@ -31,7 +32,7 @@ _PARTS = (
 _VARIABLES = (
     *("VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_VERSION", "NVM_DIR", "RUSTUP_TOOLCHAIN", "GOROOT", "JAVA_HOME"),
 )
-# Tools look for these under HOME, which commands do not share. Name: usual place, parts to mount.
+# Commands have another HOME, so each variable is set to the tool's usual folder, and its parts are mounted.
 _TOOL_HOMES = {
     "PYENV_ROOT": (".pyenv", ("versions",)),
     "PYTHONUSERBASE": (".local", ("lib/python*",)),
@@ -64,13 +65,13 @@ def with_project_venv(toolchain: Toolchain, repo: Path) -> Toolchain:
 
 
 def active_environment(toolchain: Toolchain, repo: Path) -> Path | None:
-    """The prefix of the first Python on PATH."""
+    """Return the prefix of the first Python on PATH."""
     folders = map(Path, with_project_venv(toolchain, repo).path)
     return next((folder.parent for folder in folders if _matches(folder, ("python", "python3"))), None)
 
 
 def project_environments(toolchain: Toolchain, repo: Path) -> list[Path]:
-    """The Python environments in use that live inside the checkout, relative to it."""
+    """Return the Python environments in use that live inside the checkout, relative to it."""
     prefixes = [Path(entry).parent for entry in with_project_venv(toolchain, repo).path]
     return [
         prefix.relative_to(repo)
@@ -80,12 +81,12 @@ def project_environments(toolchain: Toolchain, repo: Path) -> list[Path]:
 
 
 def toolchain_mounts(toolchain: Toolchain, private: Iterable[Path]) -> list[Mount]:
-    """Read-only mounts for the system and the toolchain. None of them shows anything under `private`."""
+    """Return read-only mounts for the system and the toolchain, which show nothing under `private`."""
     private = [_real(path) for path in private]
     home = _real(Path(toolchain.home or Path.home()))
     system = _matches(Path("/"), _SYSTEM)
     mounts = [Mount(path, path) for path in (*system, *_matches(Path("/etc"), _ETC))]
-    finder = _Finder(system, home)
+    finder = _InstallationFinder(system, home)
     for entry in (*toolchain.path, *SYSTEM_PATH):
         finder.add_programs(Path(entry))
     for name, (_, parts) in _TOOL_HOMES.items():
@@ -100,19 +101,20 @@ def toolchain_mounts(toolchain: Toolchain, private: Iterable[Path]) -> list[Moun
         if not (too_wide or off_limits or _under(path, (mount.target for mount in mounts))):
             mounts.append(Mount(real, path))
 
-    # A checkout in /usr/src, say, would come along with the system.
+    # Hide a private folder that lies in a system folder, such as a checkout in /usr/src.
     exposed = [path for path in (*private, home) if _under(path.parent, system) and os.access(path, os.F_OK)]
     return [Mount(path, path, "hidden") for path in exposed if not _under(path.parent, private)] + mounts
 
 
+@functools.cache
 def program_mounts(program: Path) -> list[Mount]:
-    """For a program of the harness's own. Each mount slows every start, and it needs little of /etc."""
+    """Return the mounts for one of our own programs. Most of /etc is left out, since mounts slow a start."""
     mounts = toolchain_mounts(Toolchain(path=[str(program.parent)]), ())
     unneeded = set(_matches(Path("/etc"), _ETC)) - set(_matches(Path("/etc"), _ETC_TO_START))
     return [mount for mount in mounts if mount.target not in unneeded]
 
 
-class _Finder:
+class _InstallationFinder:
     """Follows links and interpreter lines from programs to the installations behind them."""
 
     def __init__(self, system: list[Path], home: Path) -> None:
@@ -125,7 +127,7 @@ class _Finder:
     def add_programs(self, folder: Path) -> None:
         try:
             programs = list(os.scandir(folder))
-        except OSError:  # missing, or another user's
+        except OSError:  # The folder is missing, or belongs to another user.
             return
         self._add_folder(folder)
         # The distribution's thousands of programs need nothing more, unless they link to elsewhere.
@@ -135,9 +137,9 @@ class _Finder:
                 self._add_program(Path(program))
 
     def _leaves_system(self, link: str) -> bool:
-        """On strings, since every run asks it of hundreds of links."""
+        """This uses strings, which are faster than paths, since every run checks hundreds of links."""
         if "/" not in os.readlink(link):  # noqa: PTH115
-            return False  # it names a neighbour, which gets its own turn
+            return False  # The link names a file in the same folder, which is checked separately.
         return not os.path.realpath(link).startswith(self._system_prefixes)
 
     def _add_program(self, program: Path) -> None:
@@ -173,7 +175,7 @@ class _Finder:
 
 
 def _base_pythons(prefix: Path) -> Iterator[Path]:
-    """The interpreter that a virtual environment was made from, whether linked or copied."""
+    """Yield the interpreter that a virtual environment was made from, whether linked or copied."""
     yield prefix / "bin/python"
     if match := re.search(rb"^home *= *(/.*)$", _start_of(prefix / "pyvenv.cfg"), re.MULTILINE):
         yield from _matches(Path(os.fsdecode(match[1].strip())), ("python*",))
@@ -197,7 +199,7 @@ def _start_of(file: Path) -> bytes:
 def _matches(folder: Path, patterns: Iterable[str]) -> list[Path]:
     try:
         return [path for pattern in patterns for path in folder.glob(pattern) if os.access(path, os.F_OK)]
-    except OSError:  # PATH often names folders that this user cannot read
+    except OSError:  # PATH often names folders that this user cannot read.
         return []
 
 

@@ -15,12 +15,11 @@ from loopwright.adapters.git.command import check_version
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.llm.credentials import KEY_VARIABLE, has_credentials, require_extra
-from loopwright.adapters.sandbox import landlock
-from loopwright.adapters.sandbox.runner import Sandbox
+from loopwright.adapters.sandbox.backends import sandboxes
 from loopwright.adapters.sandbox.toolchain import capture_toolchain
 from loopwright.adapters.stack.cluster import stack_for
 from loopwright.adapters.stack.identity import WorkerIdentity, review
-from loopwright.adapters.stack.tools import Progress, find_bwrap, find_temporal
+from loopwright.adapters.stack.tools import Progress, find_temporal
 from loopwright.adapters.store.database import check_store
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.errors import LoopwrightError
@@ -111,10 +110,7 @@ def _store(settings: Settings) -> str:
 
 
 def _sandbox(settings: Settings, progress: Progress | None) -> str:
-    if settings.sandbox == "none":
-        return 'off (sandbox = "none"): the model\'s commands run as you'
-    caveat = "\nThis kernel cannot keep `setup` and installs from the Temporal server: that needs Landlock."
-    return f"{find_bwrap(settings, progress)}{'' if landlock.supported() else caveat}"
+    return sandboxes(settings)[settings.sandbox].probe(progress)
 
 
 def _browser(settings: Settings) -> str:
@@ -178,8 +174,7 @@ async def rehearse(settings: Settings, checkout: Checkout, say: Progress) -> Asy
     site = environment_for(checkout.root, settings, capture_toolchain()).at(checkout.head)
     settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     mirrors, key = Mirrors(settings.home), f"doctor-{secrets.token_hex(4)}"
-    sandbox = Sandbox(lambda: find_bwrap(settings), lambda: stack_for(settings).ports())
-    worktrees = Worktrees(settings.home, mirrors, sandbox)
+    worktrees = Worktrees(settings.home, mirrors, sandboxes(settings, lambda: stack_for(settings).ports()))
     workspace = Workspace(key=key, run=key, queue="", commit=checkout.head)
     try:
         await mirrors.fetch(site.repo, checkout.head)

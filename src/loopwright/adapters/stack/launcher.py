@@ -9,10 +9,11 @@ import psutil
 from filelock import FileLock
 
 from loopwright.adapters.llm.credentials import KEY_VARIABLE, require_extra
+from loopwright.adapters.sandbox.backends import sandboxes
 from loopwright.adapters.stack.identity import WorkerIdentity, review
 from loopwright.adapters.stack.server import NAMESPACE, ServerRecord, start_server
 from loopwright.adapters.stack.slot import ProcessRecord, ProcessSlot
-from loopwright.adapters.stack.tools import Progress, find_bwrap, find_temporal
+from loopwright.adapters.stack.tools import Progress, find_temporal
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.settings import Settings
@@ -173,11 +174,10 @@ class Stack:
     def _make_way(self, caller: WorkerIdentity, say: Progress) -> None:
         """Prepare for a new worker, and stop the present one."""
         require_extra(self._settings.provider)
-        if self._settings.sandbox != "none":
-            try:
-                find_bwrap(self._settings, say)
-            except LoopwrightError:
-                say("Warning: no sandbox works here. `loopwright doctor` gives the cause and the remedies.")
+        try:
+            sandboxes(self._settings)[self._settings.sandbox].probe(say)
+        except LoopwrightError:
+            say("Warning: no sandbox works here. `loopwright doctor` gives the cause and the remedies.")
         if (last := self.worker.last()) and last.identity.has_credentials and not caller.has_credentials:
             say(
                 "Warning: the last worker had an API key, and this shell has none to give the new one. "

@@ -15,6 +15,8 @@ folder=$(mktemp -d "${TMPDIR:-/tmp}/loopwright-reports.XXXXXX") || exit
 mkdir "$folder/out" "$folder/bin"
 pwd -P >"$folder/out/root"
 
+# Each block below makes a runner write its report into $folder/out: JUnit as *.xml, or Jest's JSON as *.json.
+
 # pytest takes one path, so a pipe gathers the reports of all its runs. It expands variables in the path,
 # and only a pytest that a test started has this one set: those reports go elsewhere.
 pipe="$folder/pytest-\$PYTEST_CURRENT_TEST"

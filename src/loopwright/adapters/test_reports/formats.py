@@ -11,6 +11,11 @@ _MARKS: dict[str, Outcome] = {"failure": "failed", "error": "errored", "skipped"
 _STATUSES: dict[str, Outcome] = {"passed": "passed", "failed": "failed"}
 
 
+def read_report(name: str, data: bytes, root: str) -> list[ExecutedTest] | None:
+    """Return the tests in a file from a check that ran in `root`, or None if the file is not a report."""
+    return read_jest(data, root) if name.endswith(".json") else read_junit(data)
+
+
 def read_junit(data: bytes) -> list[ExecutedTest] | None:
     """The totals on suites are often wrong, so cases are counted."""
     suites = junit_suites(data)

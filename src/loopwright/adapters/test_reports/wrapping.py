@@ -12,15 +12,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib import resources
 
-from loopwright.adapters.test_reports.formats import read_jest, read_junit
+from loopwright.adapters.test_reports.formats import read_report
 from loopwright.domain.common.secrets import mask_values
 from loopwright.domain.verify.guard.results import ExecutedTest
+from loopwright.domain.verify.runners import any_runner
 
 _LARGEST = 256 * 2**20
-_ANNOUNCEMENT = re.compile(
-    r"^(?:-* ?generated xml file:|Test results written to:|JSON report written to) .*loopwright-reports.*\n?",
-    re.MULTILINE,
-)
+_WRITTEN_TO = any_runner(lambda runner: runner.announcement).pattern
+_ANNOUNCEMENT = re.compile(rf"^(?:{_WRITTEN_TO}) .*loopwright-reports.*\n?", re.MULTILINE)
 _PYTEST_REFUSED = re.compile(r"(?:unrecognized arguments|not found):.* --junitxml=.*loopwright-reports")
 
 
@@ -55,10 +54,7 @@ class Wrapped:
         packed, _, late = rest.partition(self.marker)
         files = _unpack(packed)
         root = files.pop("./root", b"").decode(errors="replace").removesuffix("\n")
-        read = [
-            read_jest(data, root) if name.endswith(".json") else read_junit(data)
-            for name, data in files.items()
-        ]
+        read = (read_report(name, data, root) for name, data in files.items())
         reports = [cases for cases in read if cases is not None]
         cases = [
             ExecutedTest(mask_values(name.encode(), hidden).decode(), how)

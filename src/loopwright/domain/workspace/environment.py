@@ -1,6 +1,6 @@
 """Where commands run, and what they may see."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import AfterValidator, ByteSize, Field
 
@@ -10,6 +10,22 @@ SandboxMode = Literal["bubblewrap", "none"]
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 Line = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 Filled = Annotated[str, Field(pattern=r"^[^\x00]+$")]
+
+
+class SandboxCapabilities(NamedTuple):
+    """What a sandbox can do. Code asks for one of these, and never for the sandbox's name."""
+
+    hides_files: bool
+    """Commands cannot see the user's other files."""
+    blocks_network: bool
+    mounts: bool
+    """The worktree appears at the checkout's path, and dependencies are mounted instead of copied."""
+
+
+_CAPABILITIES: dict[SandboxMode, SandboxCapabilities] = {
+    "bubblewrap": SandboxCapabilities(hides_files=True, blocks_network=True, mounts=True),
+    "none": SandboxCapabilities(hides_files=False, blocks_network=False, mounts=False),
+}
 
 
 class Service(UserInput):
@@ -87,8 +103,12 @@ class CommandEnvironment(CommandOptions):
         return self.sealed or self.repo
 
     @property
+    def capabilities(self) -> SandboxCapabilities:
+        return _CAPABILITIES[self.sandbox]
+
+    @property
     def offline(self) -> bool:
-        return self.sandbox != "none" and not self.network
+        return self.capabilities.blocks_network and not self.network
 
     def at(self, base: str, inherits: str = "") -> "CommandEnvironment":
         return self.model_copy(update={"base": base, "inherits": inherits})

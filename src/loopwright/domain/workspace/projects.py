@@ -6,6 +6,8 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from loopwright.domain.verify.runners import RUNNERS
+
 _PYTHON = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "pytest.ini", "tox.ini")
 _REQUIREMENTS = ("requirements.txt", "requirements-dev.txt", "requirements-test.txt")
 _NODE = {
@@ -13,10 +15,6 @@ _NODE = {
     "yarn.lock": ("yarn", "yarn install --frozen-lockfile"),
     "package-lock.json": ("npm", "npm ci"),
     "package.json": ("npm", "npm install"),
-}
-_OTHERS = {
-    "Cargo.toml": ("Rust", "cargo test --offline", "cargo fetch"),
-    "go.mod": ("Go", "go test ./...", "go mod download"),
 }
 
 
@@ -39,7 +37,9 @@ def detect_project_types(names: Collection[str], package_json: str = "") -> list
         manager, setup = next(found for mark, found in _NODE.items() if mark in names)
         check = _node_check(manager, package_json, "pnpm-workspace.yaml" in names)
         stacks.append(ProjectType("Node", check, None if "node_modules" in names else setup))
-    stacks += [ProjectType(*found) for mark, found in _OTHERS.items() if mark in names]
+    stacks += [
+        ProjectType(*runner.starter) for runner in RUNNERS if runner.starter and runner.marker in names
+    ]
     return stacks
 
 

@@ -26,7 +26,7 @@ class EvaluateKind(RunKind[EvaluateRequest]):
         load_suite(spec)
         # Trials have a limit of their own, which `max_agents` must not undercut.
         spec.options.max_agents = max(spec.options.max_agents, 10 * MOST_TRIALS)
-        if spec.site.sandbox == "none":
+        if not spec.site.capabilities.hides_files:
             spec.warnings.append("With no sandbox, agents can read the suite and its answers.")
 
     def uncommitted_warning(self, files: str) -> str:

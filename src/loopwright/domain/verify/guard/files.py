@@ -9,24 +9,24 @@ from dataclasses import dataclass
 from pathspec import GitIgnoreSpec
 
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.verify.runners import any_runner, of_all_runners
 
 _TESTS = GitIgnoreSpec.from_lines(
     (
-        *("tests", "test", "__tests__", "/testing/", "/spec/", "/t/", "e2e/", "*_tests/", "*.Tests/"),
+        *("tests", "test", "__tests__", "/testing/", "/t/", "e2e/", "*_tests/", "*.Tests/"),
         *("test_*", "test-*", "test.*", "tests.*", "*_test.*", "*-test.*", "*_tests.*", "*.test.*"),
-        *("*.spec.*", "*_spec.*", "*.bats", "*.feature", "conftest.py", "testutil*", "testhelper*"),
+        *("*.spec.*", "*.bats", "*.feature", "testutil*", "testhelper*"),
         *("fixtures/", "__fixtures__/", "testdata/", "__mocks__/", "__snapshots__/", "snapshots/", "golden/"),
         *("*.snap", "*.snapshot", "*.ambr", "*.golden", "*.expected", "expected*", "*.approved.*"),
+        *of_all_runners(lambda runner: runner.test_files),
     )
 )
-_RUNNERS = GitIgnoreSpec.from_lines(
+_RUNNER_CONFIG = GitIgnoreSpec.from_lines(
     (
-        *("pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "tox.ini", "tox.toml", "noxfile.py"),
-        *(".coveragerc", "sitecustomize*", "usercustomize*", "/*.pth", "entry_points.txt", ".gitattributes"),
-        *("jest.*", "vitest.*", "vite.config.*", "setupTests.*", "*.setup.*", "babel.config.*", ".babelrc*"),
-        *(".mocharc*", ".nycrc*", ".c8rc*", "karma.conf.*", "playwright.config.*", "node.config.json"),
-        *(".npmrc", ".yarnrc*", ".pnpmfile.cjs", "pnpm-workspace.yaml", "node_modules", ".venv", ".env.test"),
-        *(".rspec", "phpunit.xml*", "**/.cargo/config*", "nextest.toml"),
+        *("tox.ini", "tox.toml", "noxfile.py", ".coveragerc", "sitecustomize*", "usercustomize*", "/*.pth"),
+        *("entry_points.txt", ".gitattributes", "*.setup.*", "babel.config.*", ".babelrc*", ".nycrc*"),
+        *(".c8rc*", ".npmrc", ".yarnrc*", ".pnpmfile.cjs", "pnpm-workspace.yaml", "node_modules", ".venv"),
+        *(".env.test", *of_all_runners(lambda runner: runner.config_files)),
     )
 )
 _TASK_FILES = {
@@ -40,7 +40,7 @@ _TASK_FILES = {
     **dict.fromkeys(("gradle", "gradlew"), r"(?:build|settings)\.gradle(?:\.kts)?"),
     "mvn": r"pom\.xml",
 }
-_RUNNER_MODULES = {"pytest", "_pytest", "pluggy", "py", "unittest", "coverage", "tox", "nox", "ruff", "mypy"}
+_RUNNER_MODULES = {"coverage", "tox", "nox", "ruff", "mypy", *of_all_runners(lambda runner: runner.modules)}
 _TOOL_CONFIG = re.compile(r"\.?([a-z0-9]+?)(?:rc(?:\.\w+)?|ignore|\.?config\.\w+|\.toml|\.ini)|\.(\w+)")
 
 _LAUNCHERS = (
@@ -53,7 +53,7 @@ _OWN_FOLDER = r"""(?:\$\(dirname [^)]*\)"?/|\$\{?\w+\}?"?/)?"""
 # A lookahead, so that matches overlap: in `sh a.sh`, both words are started.
 _STARTED = re.compile(rf"(?=(?:{_COMMAND_START}){_OPTIONS}{_OWN_FOLDER}([\w./-]+)([^;&\n]*))")
 _CHECKING_NAME = re.compile(r"test|check|verif|valid|lint|grade|smoke|accept|(?:\b|_)(?:ci|qa)(?:\b|_)", re.I)
-_CHECKING_TEXT = re.compile(r"\b(?:pytest|unittest|jest|vitest|mocha)\b|--test\b|^assert\b", re.MULTILINE)
+_CHECKING_TEXT = re.compile(rf"{any_runner(lambda runner: runner.in_script).pattern}|^assert\b", re.MULTILINE)
 
 ALWAYS_PROTECTED = (
     *("/.github/workflows/", "/.github/actions/", "/.gitlab-ci.yml", "/.circleci/", "/.buildkite/"),
@@ -105,7 +105,7 @@ class Wrappers:
         config = _TOOL_CONFIG.fullmatch(name)
         return (
             path in self.scripts
-            or _RUNNERS.match_file(path)
+            or _RUNNER_CONFIG.match_file(path)
             or bool(config and (config[1] or config[2]) in self.words)
             or any(tool in self.words and re.fullmatch(file, name) for tool, file in _TASK_FILES.items())
         )

@@ -6,19 +6,11 @@ import posixpath
 import tomllib
 from typing import Any
 
-_PACKAGE_KEYS = (
-    "scripts",
-    "config",
-    "workspaces",
-    "jest",
-    "mocha",
-    "ava",
-    "c8",
-    "nyc",
-    "babel",
-    "eslintConfig",
-)
-_RUNNERS = {"pytest", "coverage", "tox"}
+from loopwright.domain.verify.runners import of_all_runners
+
+_PACKAGE_KEYS = {"scripts", "config", "workspaces", "c8", "nyc", "babel", "eslintConfig"}
+_PACKAGE_KEYS.update(of_all_runners(lambda runner: runner.package_keys))
+_SECTIONS = {"coverage", "tox", *of_all_runners(lambda runner: runner.sections)}
 _INSTALLERS = {"uv", "poetry", "setuptools"}
 
 
@@ -28,7 +20,7 @@ def is_manifest(path: str) -> bool:
 
 def runner_part(path: str, text: str, words: set[str]) -> object:
     """The settings of the test runners, and of any tool that the checks name in `words`."""
-    tools = (_RUNNERS | words) - _INSTALLERS
+    tools = (_SECTIONS | words) - _INSTALLERS
     try:
         if path.endswith(".json"):
             return {key: value for key, value in _package(text).items() if key in _PACKAGE_KEYS}

@@ -6,18 +6,20 @@ from typing import Literal, NamedTuple
 
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.text import one_line, printable
+from loopwright.domain.verify.runners import any_runner
 
 Outcome = Literal["passed", "skipped", "failed", "errored"]
 _BEST_FIRST = ("skipped", "passed", "failed", "errored")
 
-# The summaries of unittest, Mocha, cargo and go. They give no names, but do show an empty run.
-_NONE_RAN = r"^Ran 0 tests in |^ +0 passing\b|^running 0 tests$|\[no test files\]$|\[no tests to run\]$"
-_SOME_RAN = r"^Ran [1-9]\d* tests? in |^ +[1-9]\d* passing\b|^running [1-9]\d* tests?$|^ok .*[^\]\n]$"
-_SOME_FAILED = r"^FAILED \(|^ +[1-9]\d* failing$|^test result: FAILED|^FAIL\b"
+# A runner's summary names no tests, but it does show an empty run.
+_NONE_RAN = any_runner(lambda runner: runner.none_ran)
+_SOME_RAN = any_runner(lambda runner: runner.some_ran)
+_SOME_FAILED = any_runner(lambda runner: runner.some_failed)
 
-_STOPPED_EARLY = re.compile(r"^!+ (?:stopping after|Interrupted:|xdist\.\S*Interrupted)", re.MULTILINE)
-_BAILS = re.compile(r"--bail\b|-failfast\b|--fail-fast\b")
-_RUNS_TESTS = re.compile(r"\b(?:pytest|jest|vitest|(?:make|npm|pnpm|yarn|run|go|cargo) +test)\b|--test\b")
+_STOPPED_EARLY = any_runner(lambda runner: runner.stopped_early)
+_BAILS = any_runner(lambda runner: runner.bail_flag)
+_STARTS_RUNNER = any_runner(lambda runner: runner.command)
+_TEST_TASK = re.compile(r"\b(?:make|npm|pnpm|yarn|run) +test\b")
 
 
 class ExecutedTest(NamedTuple):
@@ -72,15 +74,11 @@ def listed(names: list[str], most: int = 10) -> str:
 
 
 def says_none_ran(output: str) -> bool:
-    return _says(_NONE_RAN, output) and not _says(_SOME_RAN, output)
+    return bool(_NONE_RAN.search(output)) and not _SOME_RAN.search(output)
 
 
 def says_none_failed(output: str) -> bool:
-    return _says(f"{_NONE_RAN}|{_SOME_RAN}", output) and not _says(_SOME_FAILED, output)
-
-
-def _says(pattern: str, output: str) -> bool:
-    return bool(re.search(pattern, output, re.MULTILINE))
+    return bool(_NONE_RAN.search(output) or _SOME_RAN.search(output)) and not _SOME_FAILED.search(output)
 
 
 def names(given: str, test: str) -> bool:
@@ -101,5 +99,5 @@ def exempt(allowed: list[str], baseline: ExecutedTests | None) -> set[str]:
 def cut_short(command: str, output: str) -> bool:
     """Whether a failing test kept other tests or commands from running, or hides their exit status."""
     *earlier, _ = re.split(r"&&|;|\n", command.strip().rstrip(";"))
-    chained = any(_RUNS_TESTS.search(part) for part in earlier)
+    chained = any(_STARTS_RUNNER.search(part) or _TEST_TASK.search(part) for part in earlier)
     return chained or bool(_BAILS.search(command) or _STOPPED_EARLY.search(output))

@@ -6,23 +6,16 @@ import shlex
 from collections.abc import Collection
 
 from loopwright.domain.verify.guard.results import file_of
+from loopwright.domain.verify.runners import RUNNERS
 
 MOST_NAMED = 50
-
-_RUNNERS = {
-    "pytest": "python3 -m pytest",
-    "unittest": "python3 -m unittest",
-    "go": "go test ./...",
-    "cargo": "cargo test",
-    "node": "npm test",
-}
-_MARKS = {"go.mod": "go", "Cargo.toml": "cargo", "package.json": "node", "pyproject.toml": "pytest"}
-_TAKE_A_PATH = ("--cov", "--ignore", "--deselect", "--rootdir", "--confcutdir", "-c", "-p", "-k", "-m")
 
 
 def usual_check(runner: str, files: Collection[str]) -> str | None:
     """Never a command from the log itself: anyone who can open a pull request can write there."""
-    return _RUNNERS.get(runner or next((name for mark, name in _MARKS.items() if mark in files), ""))
+    # The last marker wins, since a Go or Rust project often has a package.json for its tools.
+    fitting = [each for each in RUNNERS if (each.name == runner if runner else each.marker in files)]
+    return (fitting[-1].usual_check or None) if fitting else None
 
 
 def thorough(check: str) -> str:
@@ -44,19 +37,8 @@ def only(check: str, tests: list[str], known: Collection[str]) -> str | None:
     tests, words = tests[:MOST_NAMED], _words(check)
     if not tests or not all(test.isprintable() and re.match(r"\w", test) for test in tests):
         return None
-    programs = [posixpath.basename(word) for word in words]
-    if "pytest" in programs:
-        start = programs.index("pytest") + 1
-        pairs = zip(words[start - 1 :], words[start:], strict=False)
-        options = [word for before, word in pairs if before in _TAKE_A_PATH or not _selects(word, known)]
-        return shlex.join([*words[:start], *options, *tests])
-    if "unittest" in programs:
-        return shlex.join([*words[: programs.index("unittest") + 1], *tests])
-    if programs[:2] == ["go", "test"]:
-        return shlex.join([*words, "-run", _one_of([test.partition("/")[0] for test in tests])])
-    if programs[:2] == ["cargo", "test"] and "--" not in words:
-        return shlex.join([*words, "--", "--exact", *tests])
-    return None
+    selections = (runner.select(words, tests, known) for runner in RUNNERS if runner.select)
+    return next(map(shlex.join, filter(None, selections)), None)
 
 
 def without(check: str, tests: list[str], kept: list[str]) -> str | None:
@@ -79,12 +61,3 @@ def _words(check: str) -> list[str]:
         return shlex.split(check)
     except ValueError:
         return []
-
-
-def _selects(word: str, known: Collection[str]) -> bool:
-    path = posixpath.normpath(word)
-    return path == "." or any(test == path or test.startswith((f"{path}/", f"{path}::")) for test in known)
-
-
-def _one_of(names: list[str]) -> str:
-    return f"^({'|'.join(map(re.escape, dict.fromkeys(names)))})$"

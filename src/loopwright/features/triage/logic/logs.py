@@ -5,6 +5,7 @@ import re
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.text import clip, printable
 from loopwright.domain.verify.guard.results import names
+from loopwright.domain.verify.runners import RUNNERS, any_runner
 
 MOST_FAILURES = 1000
 LONGEST_MESSAGE = 3000
@@ -17,17 +18,8 @@ _PYTEST_SUMMARY = re.compile(
 )
 _PYTEST_VERBOSE = re.compile(r"(\S+\.py::[^\s\[]+(?:\[.*\])?) (?:FAILED|ERROR)\b()")
 _PYTEST_SECTION = re.compile(r"_+ (?:ERROR (?:collecting|at \w+ of) )?([^_ ].*?|_\w.*?) _+")
-_UNITTEST = re.compile(r"(?:FAIL|ERROR): (\w+) \(([\w.]+)\)")
-_OPENINGS = {
-    "go": re.compile(r"--- FAIL: (\S+) \("),
-    "cargo": re.compile(r"---- (\S+) stdout ----"),
-    "node": re.compile(
-        r" *(?:● (?!Console|Test suite failed)|not ok \d+ - (?!.* # TODO\b)| FAIL  (?=\S+ > ))(.+)"
-    ),
-}
-_CLOSING = re.compile(
-    r"=+ .* =+$|Ran \d+ tests? in |failures:$|FAIL\b|Test Suites: |(?:not )?ok \d+ - |--- PASS"
-)
+_OPENINGS = {runner.name: re.compile(runner.failure_start) for runner in RUNNERS if runner.failure_start}
+_CLOSING = any_runner(lambda runner: runner.failure_end)
 
 
 class CiReport(Record):
@@ -72,11 +64,11 @@ def read_log(text: str) -> CiReport:
 
 
 def _opening(line: str) -> tuple[str, str] | None:
-    if found := _UNITTEST.match(line):
-        name, path = found.groups()
-        return "unittest", path if path.endswith(f".{name}") else f"{path}.{name}"
-    matches = ((runner, pattern.match(line)) for runner, pattern in _OPENINGS.items())
-    return next(((runner, found[1]) for runner, found in matches if found), None)
+    for runner, pattern in _OPENINGS.items():
+        if found := pattern.match(line):
+            name, *group = found.groups()
+            return runner, f"{group[0].removesuffix(f'.{name}')}.{name}" if group else name
+    return None
 
 
 def same_test(given: str, known: list[str]) -> str | None:

@@ -5,6 +5,7 @@ from typing import Literal
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.text import plural
 from loopwright.domain.verify.guard.results import ExecutedTests, file_of
+from loopwright.domain.verify.runners import RUNNERS
 from loopwright.features.triage.logic.logs import MOST_FAILURES, CiReport, same_test
 from loopwright.features.triage.logic.signs import Sign, sign_in, signature
 
@@ -117,5 +118,6 @@ class Survey(Record):
 
     @property
     def _prints_only(self) -> bool:
-        """These runners write no report, so a test that passes here is not named."""
-        return bool(self.reported and self.reported.runner in ("unittest", "go", "cargo"))
+        """Whether CI's runner writes no report, so that a test that passes here is not named."""
+        silent = [runner.name for runner in RUNNERS if not runner.writes_report]
+        return bool(self.reported and self.reported.runner in silent)

@@ -3,11 +3,12 @@
 import posixpath
 import re
 
+from loopwright.domain.verify.runners import of_all_runners
 from loopwright.domain.workspace.installs import decides_setup
 from loopwright.features.triage.logic.signs import said
 
 _VENDORED = {"vendor", "vendored", "_vendor", "third_party"}
-_RUNNERS = {"pytest", "python", "jest", "vitest", "node"}
+_RUNNERS = set(of_all_runners(lambda runner: runner.frames))
 _WHOLE_FILE = (".python-version", ".nvmrc", ".tool-versions", "rust-toolchain")
 _NAME = r"@?[A-Za-z][\w./-]{0,99}"
 _PINNED = re.compile(

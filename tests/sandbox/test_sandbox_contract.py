@@ -1,5 +1,9 @@
+"""The contract of `Sandbox`. A test that takes `either` runs against every implementation."""
+
 import asyncio
+import shutil
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -8,10 +12,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.sandbox.bubblewrap import probe
-from loopwright.adapters.sandbox.output import OUTPUT_LIMIT, Output
-from loopwright.adapters.sandbox.runner import Sandbox
+from loopwright.adapters.sandbox.contract import OUTPUT_LIMIT, Mount
+from loopwright.adapters.sandbox.process import CappedOutput
 from loopwright.domain.common.errors import LoopwrightError
 
 WORKER = """
@@ -19,10 +22,11 @@ import asyncio, sys
 from pathlib import Path
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktrees import Worktrees
-from loopwright.adapters.sandbox.runner import Sandbox
+from loopwright.adapters.sandbox.backends import sandboxes
+from loopwright.settings import Settings
 from loopwright.domain.sandbox import Site, Workspace
 home, bwrap, site, workspace, command = sys.argv[1:]
-worktrees = Worktrees(Path(home), Mirrors(Path(home)), Sandbox(lambda: Path(bwrap)))
+worktrees = Worktrees(Path(home), Mirrors(Path(home)), sandboxes(Settings(bwrap_path=bwrap)))
 handle = Site.model_validate_json(site), Workspace.model_validate_json(workspace)
 asyncio.run(worktrees.run(*handle, command, 99))
 """
@@ -76,7 +80,7 @@ async def test_endless_output_times_out(either):
 
 @given(st.lists(st.binary(max_size=12)), st.integers(1, 10))
 def test_output_is_whole_or_cut_in_the_middle(chunks, half):
-    output, whole = Output(2 * half), b"".join(chunks)
+    output, whole = CappedOutput(2 * half), b"".join(chunks)
     for chunk in chunks:
         output.add(chunk)
     mark = b"\n[... %d bytes of output left out ...]\n" % (len(whole) - 2 * half)
@@ -137,22 +141,52 @@ async def test_the_checkout_and_home_are_out_of_reach(boxed, monkeypatch):
     await boxed.sh("test ! -e /etc/shadow; test ! -w /usr; test ! -w /loopwright/objects")
 
 
-async def test_only_a_sandbox_cuts_off_the_hosts_servers(either):
+async def test_the_network_is_blocked_as_stated(either):
     with socket.create_server(("127.0.0.1", 0)) as server:
         result = await either.run(f": > /dev/tcp/127.0.0.1/{server.getsockname()[1]}")
-    assert (result.exit_code == 0) == (either.site.sandbox == "none")
+    assert (result.exit_code == 0) == (not either.site.capabilities.blocks_network)
 
 
-async def test_a_broken_sandbox_is_an_error_not_a_failed_command(project, tmp_path):
-    broken = tmp_path / "bwrap"
-    broken.write_text("#!/bin/sh\necho 'no user namespaces' >&2; exit 1")
-    broken.chmod(0o755)
-    assert probe(broken) == "no user namespaces"
+async def test_other_files_are_hidden_as_stated(either, tmp_path):
+    (tmp_path / "other").touch()
+    result = await either.run(f"cat {tmp_path}/other")
+    assert (result.exit_code != 0) == either.site.capabilities.hides_files
+
+
+async def test_mounts_are_made_as_stated(either):
+    extra = Mount(either.path / "a.txt", Path("/loopwright/extra"))
+    sandbox, launch = await either.worktrees.enter(*await either.handle(), [extra])
+    done = await sandbox.run(launch, ["sh", "-c", "pwd; cat - /loopwright/extra 2>&-"], b"input\n", 60)
+    mounted, unmounted = f"{either.repo}\ninput\none\n", f"{launch.folders.tree}\ninput\n"
+    assert done.output.decode() == (mounted if either.site.capabilities.mounts else unmounted)
+
+
+def test_a_confined_program_sees_other_files_as_stated(either, tmp_path):
+    (tmp_path / "other").write_text("other")
+    cat, sandbox = Path(shutil.which("cat")), either.sandboxes[either.site.sandbox]
+    wrapper = sandbox.confine(cat, [Mount(either.path, either.path)], either.path)
+    done = subprocess.run([*wrapper, cat, "a.txt", tmp_path / "other"], cwd=either.path, capture_output=True)
+    assert done.stdout == (b"one\n" if either.site.capabilities.hides_files else b"one\nother")
+
+
+def test_a_probe_describes_a_working_sandbox(either):
+    assert str(either.bwrap or "commands run as you") in either.sandboxes[either.site.sandbox].probe()
+
+
+async def test_a_broken_sandbox_is_an_error_not_a_failed_command(boxed, tmp_path):
+    boxed.bwrap = tmp_path / "bwrap"
+    boxed.bwrap.write_text("#!/bin/sh\n")
+    boxed.bwrap.chmod(0o755)
+    boxed.settle_in(boxed.home)
+    boxed.sandboxes["bubblewrap"].probe()
+    boxed.bwrap.write_text("#!/bin/sh\necho 'no user namespaces' >&2; exit 1")
+    assert probe(boxed.bwrap) == "no user namespaces"
     assert "No such file" in probe(tmp_path / "missing")
-    worktrees = Worktrees(project.home, project.mirrors, Sandbox(lambda: broken))
-    site = project.site.model_copy(update={"sandbox": "bubblewrap"})
-    with pytest.raises(LoopwrightError, match="no user namespaces"):
-        await worktrees.run(site, await project.new_workspace(), "true", 60)
+    with pytest.raises(LoopwrightError, match="cannot start: no user namespaces"):
+        await boxed.run("true")
+    boxed.settle_in(boxed.home)
+    with pytest.raises(LoopwrightError, match=r"(?s)no user namespaces.*Take the remedy"):
+        boxed.sandboxes["bubblewrap"].probe()
 
 
 async def test_files_round_trip(either):
@@ -177,4 +211,6 @@ async def test_file_errors_say_why(either, tmp_path):
     for path, why in (both | {".": "folder", "a.txt/x": "Cannot write"}).items():
         with pytest.raises(LoopwrightError, match=why):
             await either.write(path, b"x")
+    with pytest.raises(LoopwrightError, match="over 8 MB"):
+        await either.write("big", bytes(OUTPUT_LIMIT))
     assert (tmp_path / "secret").read_text() == "secret"

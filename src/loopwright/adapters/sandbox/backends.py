@@ -1,0 +1,195 @@
+"""The two implementations of `Sandbox`, and the table from which the `sandbox` setting chooses."""
+
+import asyncio
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from loopwright.adapters.sandbox import grants, landlock
+from loopwright.adapters.sandbox.bubblewrap import command_line
+from loopwright.adapters.sandbox.contract import (
+    OBJECTS,
+    OUTPUT_LIMIT,
+    LaunchConfig,
+    Mount,
+    Sandboxes,
+    WorktreeFolders,
+)
+from loopwright.adapters.sandbox.etc import is_in_etc, with_etc_copy
+from loopwright.adapters.sandbox.process import as_text, supervise
+from loopwright.adapters.sandbox.shell import command_variables
+from loopwright.adapters.sandbox.toolchain import program_mounts, toolchain_mounts, with_project_venv
+from loopwright.adapters.stack.tools import Progress, find_bwrap
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.workspace.environment import CommandEnvironment, Toolchain
+from loopwright.settings import Settings
+
+_HOME = Path("/loopwright/home")
+_NOBODY = ("--uid", "65534", "--gid", "65534")
+_NO_LANDLOCK = "\nThis kernel cannot keep `setup` and installs from the Temporal server: that needs Landlock."
+_FOLDER = 21
+_TIMEOUT_SECONDS = 60
+_REGULAR = f"""
+[ -d "$1" ] && exit {_FOLDER}
+[ -e "$1" ] && [ ! -f "$1" ] && {{ echo "it is not a regular file"; exit 1; }}
+"""
+_READ = f"""{_REGULAR}
+[ -e "$1" ] || {{ echo "it does not exist"; exit 1; }}
+exec head -c {OUTPUT_LIMIT} "$1"
+"""
+# Writing to a copy and renaming it keeps the file's mode and never leaves half a file.
+_WRITE = f"""{_REGULAR}
+set -e
+draft="${{1%/*}}/.loopwright-draft-$2"
+trap 'rm -f "$draft"' EXIT
+mkdir -p "${{1%/*}}"
+if [ -e "$1" ]; then cp -p "$1" "$draft"; fi
+cat > "$draft"
+mv -f "$draft" "$1"
+"""
+_TOO_LARGE = "it is over 8 MB. Use a shell command, such as head or sed, on the part that you need"
+
+
+def sandboxes(settings: Settings, own_ports: Callable[[], Iterable[int]] = tuple) -> Sandboxes:
+    """A command with network must not reach `own_ports`. Each run names its sandbox, so a worker has all."""
+    return {"bubblewrap": BubblewrapSandbox(settings, own_ports), "none": NoSandbox()}
+
+
+class _LocalSandbox:
+    """Reads and writes files by running commands, so that a symlink reaches no further than they do."""
+
+    run = staticmethod(supervise)
+
+    async def read(self, launch: LaunchConfig, path: str) -> bytes:
+        inside = await asyncio.to_thread(_locate, launch.folders, path)
+        done = await self.run(launch, ["sh", "-c", _READ, "read", f"./{inside}"], b"", _TIMEOUT_SECONDS)
+        if done.exit_code == _FOLDER:
+            raise IsADirectoryError(path)
+        if done.exit_code:
+            raise LoopwrightError(f"Cannot read {path}: {as_text(done.output[-500:]).strip()}.")
+        if len(done.output) >= OUTPUT_LIMIT:
+            raise LoopwrightError(f"Cannot read {path}: {_TOO_LARGE}.")
+        return done.output
+
+    async def write(self, launch: LaunchConfig, path: str, data: bytes) -> None:
+        inside = await asyncio.to_thread(_locate, launch.folders, path)
+        if len(data) >= OUTPUT_LIMIT:
+            why = _TOO_LARGE
+        elif any(map(inside.is_relative_to, launch.folders.dependency_paths)):
+            why = "installed dependencies and lent files cannot be changed"
+        elif any(map(inside.is_relative_to, launch.folders.submodules)):
+            why = "it is in a submodule, and would not be committed"
+        else:
+            program = ["sh", "-c", _WRITE, "write", f"./{inside}", os.urandom(4).hex()]
+            done = await self.run(launch, program, data, _TIMEOUT_SECONDS)
+            if not done.exit_code:
+                return
+            why = "it is a folder" if done.exit_code == _FOLDER else as_text(done.output).strip()
+        raise LoopwrightError(f"Cannot write {path}: {why}.")
+
+
+class NoSandbox(_LocalSandbox):
+    """Runs commands as the user, with only a clean environment and a HOME of their own."""
+
+    def probe(self, progress: Progress | None = None) -> str:
+        return 'off (sandbox = "none"): the model\'s commands run as you'
+
+    def prepare(
+        self,
+        site: CommandEnvironment,
+        folders: WorktreeFolders,
+        installing: bool = False,
+        extra: Iterable[Mount] = (),
+    ) -> LaunchConfig:
+        own = {"HOME": folders.home, "TMPDIR": folders.tmp, "GIT_CEILING_DIRECTORIES": folders.tree.parent}
+        variables = command_variables(site, folders, installing)
+        return LaunchConfig([], folders, variables | {name: str(value) for name, value in own.items()})
+
+    def confine(self, program: Path, mounts: Iterable[Mount], folder: Path) -> list[str]:
+        return []
+
+
+class BubblewrapSandbox(_LocalSandbox):
+    """Runs commands in Linux namespaces, where they see only what is mounted."""
+
+    def __init__(self, settings: Settings, own_ports: Callable[[], Iterable[int]]) -> None:
+        self._settings, self._own_ports, self._finding = settings, own_ports, threading.Lock()
+        self._found: Path | None = None
+
+    def probe(self, progress: Progress | None = None) -> str:
+        return f"{self._bwrap(progress)}{'' if landlock.supported() else _NO_LANDLOCK}"
+
+    def prepare(
+        self,
+        site: CommandEnvironment,
+        folders: WorktreeFolders,
+        installing: bool = False,
+        extra: Iterable[Mount] = (),
+    ) -> LaunchConfig:
+        variables = command_variables(site, folders, installing) | {"HOME": str(_HOME)}
+        mounts = [
+            *grants.outside_mounts(site, folders.private),
+            *grants.device_mounts(site),
+            *(grants.network_mounts() if site.network else ()),
+            # The worktree takes the checkout's path, so that an editable install imports the worktree's code.
+            Mount(folders.tree, folders.checkout, "write"),
+        ]
+        # The copy of /etc is read-only, so it cannot be used when something must be mounted inside /etc.
+        etc = None if any(map(is_in_etc, mounts)) else folders.etc_copies
+        toolchain = with_project_venv(site.toolchain, folders.checkout).model_dump_json()
+        mounts[:0] = _toolchain_mounts(toolchain, folders.private, etc, folders.run)
+        mounts += [Mount(folders.home, _HOME, "write"), Mount(folders.objects, OBJECTS)]
+        line = command_line(self._bwrap(), [*mounts, *_dependency_mounts(folders), *extra], folders.checkout)
+        if site.services and os.geteuid() == 0:
+            line += _NOBODY  # Some servers, such as PostgreSQL, refuse to run as root.
+        if site.network:
+            line = [*grants.without_ports(self._own_ports()), *line, "--share-net"]
+        return LaunchConfig(line, folders, variables)
+
+    def confine(self, program: Path, mounts: Iterable[Mount], folder: Path) -> list[str]:
+        line = command_line(self._bwrap(), [*program_mounts(program), *mounts], folder)
+        return [*line, "--cap-add", "CAP_DAC_READ_SEARCH"]  # Git must commit even an unreadable file.
+
+    def _bwrap(self, progress: Progress | None = None) -> Path:
+        with self._finding:
+            self._found = self._found or find_bwrap(self._settings, progress)
+            return self._found
+
+
+@functools.lru_cache(maxsize=256)
+def _toolchain_mounts(toolchain: str, private: tuple[Path, ...], etc: Path | None, run: str) -> list[Mount]:
+    """`run` is part of the cache key, so that a new run sees newly installed tools."""
+    mounts = toolchain_mounts(Toolchain.model_validate_json(toolchain), private)
+    return with_etc_copy(mounts, etc) if etc else mounts
+
+
+def _dependency_mounts(folders: WorktreeFolders) -> Iterator[Mount]:
+    for each in folders.mounted:
+        outside, inside = (folders.tree, folders.checkout) if each.place == "tree" else (folders.home, _HOME)
+        if each.source.exists() and _can_mount_on(outside / each.path, each.source.is_dir()):
+            yield Mount(each.source, inside / each.path, "read" if each.read_only else "throwaway")
+
+
+def _can_mount_on(path: Path, folder: bool) -> bool:
+    """Refuse a path with a symlink in it: bubblewrap would follow the link while it still sees the host."""
+    try:
+        if os.path.realpath(path) != str(path):
+            return False
+        return (path.is_dir() if folder else path.is_file()) if path.exists() else path.parent.is_dir()
+    except OSError:
+        return False
+
+
+def _locate(folders: WorktreeFolders, path: str) -> Path:
+    """Resolve `path`, and return it relative to the worktree."""
+    if not path or len(path) > 4096 or any(c == "\0" or "\ud800" <= c <= "\udfff" for c in path):
+        raise LoopwrightError(f"{path[:200]!r} is not a valid path. Give one relative to the repository.")
+    given = Path(path)
+    if given.is_relative_to(folders.checkout) and not given.is_relative_to(folders.tree):
+        given = given.relative_to(folders.checkout)
+    real = Path(os.path.realpath(folders.tree / given))
+    if not real.is_relative_to(folders.tree):
+        raise LoopwrightError(f"{path} leads outside the repository. Give a path inside it.")
+    return real.relative_to(folders.tree)

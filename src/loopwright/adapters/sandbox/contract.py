@@ -1,0 +1,112 @@
+"""What the rest of loopwright may ask of a sandbox. `backends` has the implementations."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol
+
+from loopwright.adapters.sandbox.loans import DependencyMount
+from loopwright.domain.workspace.environment import CommandEnvironment, SandboxMode
+
+OUTPUT_LIMIT = 8 * 1024 * 1024
+OBJECTS = Path("/loopwright/objects")
+"""Where a sandbox that has mounts shows the mirror's git objects."""
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: Path
+    target: Path
+    access: Literal["read", "write", "throwaway", "hidden", "device"] = "read"
+    """A throwaway mount accepts writes and forgets them. A hidden one is an empty folder."""
+
+
+@dataclass(frozen=True)
+class WorktreeFolders:
+    """The folders on the host that one worktree's commands use."""
+
+    run: str
+    checkout: Path
+    tree: Path
+    home: Path
+    tmp: Path
+    objects: Path
+    dependencies: tuple[DependencyMount, ...] = ()
+    mounted: tuple[DependencyMount, ...] = ()
+    """The dependencies that the sandbox must mount. The others have been copied."""
+    submodules: tuple[Path, ...] = ()
+    private: tuple[Path, ...] = ()
+    """No mount of a toolchain may show these folders."""
+    etc_copies: Path | None = None
+
+    @property
+    def dependency_paths(self) -> list[Path]:
+        return [each.path for each in self.dependencies if each.place == "tree"]
+
+
+@dataclass(frozen=True)
+class LaunchConfig:
+    """How to start programs in one worktree."""
+
+    wrapper: list[str]
+    """The command line that goes before a program, if any. It must give the program a PID namespace."""
+    folders: WorktreeFolders
+    environment: dict[str, str]
+
+
+@dataclass(frozen=True)
+class ProcessResult:
+    exit_code: int
+    output: bytes
+    seconds: float
+    timed_out: bool
+
+
+class Sandbox(Protocol):
+    """Runs untrusted programs in a worktree. `Site.capabilities` states how far it isolates them.
+
+    Every error below is a LoopwrightError unless it is named. The methods that are not async block.
+    """
+
+    def probe(self, progress: Callable[[str], None] | None = None) -> str:
+        """Describe the sandbox, or raise with the remedies if it cannot work. `progress` hears of fetches."""
+
+    def prepare(
+        self,
+        site: CommandEnvironment,
+        folders: WorktreeFolders,
+        installing: bool = False,
+        extra: Iterable[Mount] = (),
+    ) -> LaunchConfig:
+        """Work out the variables and mounts that `site` grants. Raise if a setting cannot be met.
+
+        `installing` sets package managers up to download. `extra` is ignored by a sandbox without mounts.
+        """
+
+    async def run(
+        self, launch: LaunchConfig, program: list[str], stdin: bytes, timeout: float, limit: int = ...
+    ) -> ProcessResult:
+        """Run `program` for at most `timeout` seconds, and keep the two ends of its output, up to `limit`.
+
+        A failure or a time-out is a result; only a sandbox that cannot start raises. No process that the
+        program starts outlives the call, its cancellation or the worker.
+        """
+
+    async def read(self, launch: LaunchConfig, path: str) -> bytes:
+        """Return a file's bytes. `path` is relative to the worktree, or absolute within the checkout.
+
+        Raise IsADirectoryError for a folder. Raise if the path leads outside the worktree, or if the file
+        is missing, is not a regular file, or reaches OUTPUT_LIMIT.
+        """
+
+    async def write(self, launch: LaunchConfig, path: str, data: bytes) -> None:
+        """Create or replace a file atomically, keeping its mode and making its folders.
+
+        Raise for a folder, a dependency, a submodule, and the paths and sizes that `read` refuses.
+        """
+
+    def confine(self, program: Path, mounts: Iterable[Mount], folder: Path) -> list[str]:
+        """Return the command line that starts our own `program`, such as git, in `folder` with `mounts`."""
+
+
+Sandboxes = Mapping[SandboxMode, Sandbox]

@@ -1,0 +1,169 @@
+"""The test runners that loopwright knows. To add one, add a row to RUNNERS.
+
+To have its tests counted, also make it write a report, in the `around.sh` script that wraps each check.
+"""
+
+import posixpath
+import re
+from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple
+
+
+class Runner(NamedTuple):
+    """Only the name is required. Each field from `command` on is a regular expression."""
+
+    name: str
+    writes_report: bool = False  # `around.sh` makes it write a report, which names its passing tests too.
+    marker: str = ""  # A project with this file at its root probably uses the runner.
+    usual_check: str = ""  # Triage runs this command when it is given no check.
+    starter: tuple[str, str, str] | None = None  # `loopwright init` offers this language, check and setup.
+    # Given a command's words, some tests and all tests, `select` returns the words that run only the former.
+    select: Callable[[list[str], list[str], Collection[str]], list[str] | None] | None = None
+    test_files: tuple[str, ...] = ()  # The guard treats what matches these gitignore patterns as tests.
+    config_files: tuple[str, ...] = ()  # The guard treats what matches these as the runner's settings.
+    sections: tuple[str, ...] = ()  # Its settings have these names in pyproject.toml and setup.cfg.
+    package_keys: tuple[str, ...] = ()  # Its settings have these keys in package.json.
+    modules: tuple[str, ...] = ()  # A new Python module of such a name would be imported in its place.
+    frames: tuple[str, ...] = ()  # These packages are in all its tracebacks, so triage does not blame them.
+    command: str = ""  # This matches the part of a check that starts the runner.
+    in_script: str = ""  # This matches a script that starts the runner, which the guard then protects.
+    bail_flag: str = ""  # This matches an option that stops the run at the first failure.
+    stopped_early: str = ""  # This matches the output of a run that stopped so.
+    none_ran: str = ""  # This and the next two match its summary, which is read when there is no report.
+    some_ran: str = ""
+    some_failed: str = ""
+    announcement: str = ""  # This starts the line that says where the report went, which is hidden.
+    failure_start: str = ""  # This starts a failure in a log. Group 1 is the test, and any group 2 its class.
+    failure_end: str = ""  # This starts the first line after a failure.
+
+
+def _select_pytest(words: list[str], tests: list[str], known: Collection[str]) -> list[str] | None:
+    def selects(word: str) -> bool:
+        path = posixpath.normpath(word)
+        return path == "." or any(
+            test == path or test.startswith((f"{path}/", f"{path}::")) for test in known
+        )
+
+    if not (start := _up_to("pytest", words)):
+        return None
+    take_a_path = ("--cov", "--ignore", "--deselect", "--rootdir", "--confcutdir", "-c", "-p", "-k", "-m")
+    pairs = zip(words[len(start) - 1 :], words[len(start) :], strict=False)
+    return [*start, *(word for before, word in pairs if before in take_a_path or not selects(word)), *tests]
+
+
+def _select_unittest(words: list[str], tests: list[str], known: Collection[str]) -> list[str] | None:
+    return [*start, *tests] if (start := _up_to("unittest", words)) else None
+
+
+def _select_cargo(words: list[str], tests: list[str], known: Collection[str]) -> list[str] | None:
+    fits = list(map(posixpath.basename, words[:2])) == ["cargo", "test"] and "--" not in words
+    return [*words, "--", "--exact", *tests] if fits else None
+
+
+def _select_go(words: list[str], tests: list[str], known: Collection[str]) -> list[str] | None:
+    names = "|".join(dict.fromkeys(re.escape(test.partition("/")[0]) for test in tests))
+    fits = list(map(posixpath.basename, words[:2])) == ["go", "test"]
+    return [*words, "-run", f"^({names})$"] if fits else None
+
+
+def _up_to(program: str, words: list[str]) -> list[str]:
+    return next((words[: at + 1] for at, word in enumerate(words) if posixpath.basename(word) == program), [])
+
+
+RUNNERS = (
+    Runner(
+        "pytest",
+        writes_report=True,
+        marker="pyproject.toml",
+        usual_check="python3 -m pytest",
+        select=_select_pytest,
+        test_files=("conftest.py",),
+        config_files=("pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml"),
+        sections=("pytest",),
+        modules=("pytest", "_pytest", "pluggy", "py"),
+        frames=("pytest", "python"),
+        command=r"\bpytest\b",
+        in_script=r"\bpytest\b",
+        stopped_early=r"^!+ (?:stopping after|Interrupted:|xdist\.\S*Interrupted)",
+        announcement=r"-* ?generated xml file:",
+        failure_end=r"=+ .* =+$",
+    ),
+    Runner(
+        "unittest",
+        usual_check="python3 -m unittest",
+        select=_select_unittest,
+        in_script=r"\bunittest\b",
+        none_ran=r"^Ran 0 tests in ",
+        some_ran=r"^Ran [1-9]\d* tests? in ",
+        some_failed=r"^FAILED \(",
+        failure_start=r"(?:FAIL|ERROR): (\w+) \(([\w.]+)\)",
+        failure_end=r"Ran \d+ tests? in ",
+    ),
+    Runner(
+        "node",  # Jest, Vitest and `node --test` share a row, since `npm test` can start any of them.
+        writes_report=True,
+        marker="package.json",
+        usual_check="npm test",
+        config_files=("jest.*", "vitest.*", "vite.config.*", "setupTests.*", "node.config.json"),
+        package_keys=("jest",),
+        frames=("jest", "vitest", "node"),
+        command=r"\b(?:jest|vitest)\b|--test\b",
+        in_script=r"\b(?:jest|vitest)\b|--test\b",
+        bail_flag=r"--bail\b",
+        announcement=r"Test results written to:|JSON report written to",
+        failure_start=r" *(?:● (?!Console|Test suite failed)|not ok \d+ - (?!.* # TODO\b)"
+        r"| FAIL  (?=\S+ > ))(.+)",
+        failure_end=r"Test Suites: |(?:not )?ok \d+ - ",
+    ),
+    Runner(
+        "mocha",
+        config_files=(".mocharc*",),
+        package_keys=("mocha",),
+        in_script=r"\bmocha\b",
+        none_ran=r"^ +0 passing\b",
+        some_ran=r"^ +[1-9]\d* passing\b",
+        some_failed=r"^ +[1-9]\d* failing$",
+    ),
+    Runner(
+        "cargo",
+        marker="Cargo.toml",
+        usual_check="cargo test",
+        starter=("Rust", "cargo test --offline", "cargo fetch"),
+        select=_select_cargo,
+        config_files=("**/.cargo/config*", "nextest.toml"),
+        command=r"\bcargo +test\b",
+        none_ran=r"^running 0 tests$",
+        some_ran=r"^running [1-9]\d* tests?$",
+        some_failed=r"^test result: FAILED",
+        failure_start=r"---- (\S+) stdout ----",
+        failure_end=r"failures:$",
+    ),
+    Runner(
+        "go",
+        marker="go.mod",
+        usual_check="go test ./...",
+        starter=("Go", "go test ./...", "go mod download"),
+        select=_select_go,
+        command=r"\bgo +test\b",
+        bail_flag=r"-failfast\b",
+        none_ran=r"\[no test files\]$|\[no tests to run\]$",
+        some_ran=r"^ok .*[^\]\n]$",
+        some_failed=r"^FAIL\b",
+        failure_start=r"--- FAIL: (\S+) \(",
+        failure_end=r"FAIL\b|--- PASS",
+    ),
+    Runner("rspec", test_files=("/spec/", "*_spec.*"), config_files=(".rspec",), bail_flag=r"--fail-fast\b"),
+    Runner("phpunit", config_files=("phpunit.xml*",)),
+    Runner("karma", config_files=("karma.conf.*",)),
+    Runner("playwright", config_files=("playwright.config.*",)),
+    Runner("ava", package_keys=("ava",)),
+)
+
+
+def any_runner(pattern: Callable[[Runner], str]) -> re.Pattern[str]:
+    """Compile an expression that matches wherever one runner's `pattern` does."""
+    return re.compile("|".join(filter(None, map(pattern, RUNNERS))), re.MULTILINE)
+
+
+def of_all_runners(names: Callable[[Runner], Iterable[str]]) -> list[str]:
+    return [name for runner in RUNNERS for name in names(runner)]
