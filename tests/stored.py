@@ -23,18 +23,26 @@ from loopwright.cli import app
 from loopwright.workers.wiring import RUNNER, WORKFLOWS
 
 RELEASES = Path(__file__).parent / "compatibility/releases"
+UNRELEASED = RELEASES / "unreleased"
+"""Holds the histories of the scenarios that were added since the last release."""
 HISTORIES = sorted(RELEASES.glob("*/histories/*.json.gz"))
+STORES = sorted(RELEASES.glob("*/store*.db.gz"))
 ROOT = "/recorded"
 """Stands for the folder that held the home and the repositories."""
 
 
-def unpack(release, root):
-    """Its home and its repository, under `root`. The other repositories that its runs name are gone."""
-    home, repo = root / "home", make_repo(root / "repo")
+def readings_of(store):
+    """The file that holds what the release's commands printed from this store."""
+    return store.with_name(store.name.replace("store", "readings").replace(".db", ".json"))
+
+
+def unpack(store, root):
+    """Put a home with this store, and its release's repository, under `root`. Other repositories are gone."""
+    release, home, repo = store.parent, root / "home", make_repo(root / "repo")
     shutil.copytree(release / "repo", repo, dirs_exist_ok=True)
     home.mkdir()
     shutil.copy(release / "config.toml", home)
-    (home / "store.db").write_bytes(gzip.decompress((release / "store.db.gz").read_bytes()))
+    (home / "store.db").write_bytes(gzip.decompress(store.read_bytes()))
     rewrite(home / "store.db", lambda data: data.replace(ROOT.encode(), bytes(root)))
 
 

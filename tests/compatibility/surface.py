@@ -20,9 +20,7 @@ from loopwright.domain.common.base import CompactRecord
 from loopwright.domain.runs.control import Decision, Extension
 from loopwright.domain.runs.requests import RunInput
 from loopwright.domain.verify.rubrics.reading import Rubric
-from loopwright.domain.workspace.installs import Installs
 from loopwright.features.evals.logic.suites import EvalCase
-from loopwright.features.evals.schema.results import CaseChanges, RuleGain
 from loopwright.features.routines.gateway.app import make_app
 from loopwright.features.routines.schema.definitions import KINDS, Routine
 from loopwright.settings import Settings
@@ -42,10 +40,6 @@ def surface(home):
         "script": script_functions(),
         "file": (line for model in (Settings, Routine, EvalCase) for line in fields(model, model.__name__)),
         "history": (*activities(home), *defaults_left_out()),
-        # Rows are found by these names. The kept stores hold rows of the other kinds.
-        "store": (
-            line for model in (Installs, RuleGain, CaseChanges) for line in fields(model, model.__name__)
-        ),
     }
     return {f"{part} {line}" for part, lines in parts.items() for line in lines}
 

@@ -1,12 +1,16 @@
 """Whatever a release stored opens whole in this version. The runs in it had a scripted model."""
 
+from loopwright.domain.runs.receipts import IterationEvidence
+from loopwright.domain.workspace.installs import Installs
+from loopwright.features.experiments.schema.log import Experiment, Metric
+import json
 import tomllib
 from contextlib import closing
 
 import pytest
 from sqlalchemy import MetaData, insert, select
-from stored import HISTORIES, RELEASES, histories_in, load, query, reading, replay, unpack
-from temporalio import activity
+from stored import HISTORIES, STORES, histories_in, load, query, reading, readings_of, replay, unpack
+from temporalio import activity, workflow
 from temporalio.contrib.pydantic import pydantic_data_converter
 
 from loopwright.adapters.store.database import Store
@@ -15,14 +19,31 @@ from loopwright.features.routines.io.files import names_in, path_of, read_routin
 from loopwright.settings import Settings, load_settings
 from loopwright.workers.wiring import WORKFLOWS, Wiring
 
-EVERY_RELEASE = sorted(RELEASES.iterdir())
+# The kind under which a row of `results` is stored, and the model that reads it.
+RESULT_KINDS = {
+    "Experiment": Experiment,
+    "Installs": Installs,
+    "Judged": IterationEvidence,
+    "Metric": Metric,
+    "Outline": SuiteSummary,
+    "Rule": RuleGain,
+    "Shift": CaseChanges,
+    "TrialResult": TrialResult,
+    "Tried": GatedEdit,
+}
 # Sentences that are made as they are read, and may be reworded.
 NOT_STORED = {"next_step", "details", "finding", "summary", "problem"}
 
 
-@pytest.fixture(params=EVERY_RELEASE, ids=lambda folder: folder.name)
-def release(request, tmp_path):
+@pytest.fixture(params=STORES, ids=lambda path: f"{path.parent.name}-{path.name}")
+def kept_store(request, tmp_path):
     unpack(request.param, tmp_path)
+    return request.param
+
+
+@pytest.fixture(params=sorted({path.parent for path in STORES}), ids=lambda folder: folder.name)
+def release(request, tmp_path):
+    unpack(request.param / "store.db.gz", tmp_path)
     return request.param
 
 
@@ -41,9 +62,29 @@ def lost(then, now, path=""):
         yield f"{path} was {then!r:.200}, and is {now!r:.200}"
 
 
-def test_commands_read_from_its_store_and_memory_what_they_read_then(release, tmp_path):
-    for command, then in load(release / "readings.json.gz"):
+def test_commands_read_from_its_store_and_memory_what_they_read_then(kept_store, tmp_path):
+    for command, then in load(readings_of(kept_store)):
         assert list(lost(then, reading(tmp_path, *command))) == [], command
+
+
+async def test_a_stored_result_of_every_kind_is_found_and_read_whole(tmp_path):
+    """Commands do not print every kind, so this reads the rows themselves."""
+
+    def read(tx):
+        return [tx.results.get(run, RESULT_KINDS[kind], name) for run, kind, name, _ in rows]
+
+    kinds = set()
+    for number, path in enumerate(STORES):
+        unpack(path, root := tmp_path / str(number))
+        rows = query(root / "home/store.db", "SELECT run, kind, name, content FROM results")
+        with closing(Store(root / "home")) as store:
+            await migrate(store)
+            results = await store.read(read)
+        for (_, kind, _, content), result in zip(rows, results, strict=True):
+            assert result, f"a row of the kind {kind} is not found"
+            assert list(lost(json.loads(content), result.model_dump(mode="json"), kind)) == []
+            kinds.add(kind)
+    assert kinds == RESULT_KINDS.keys()
 
 
 def test_its_settings_and_routines_open(release, tmp_path):
@@ -64,7 +105,7 @@ async def test_its_migrations_still_build_the_tables_that_it_had(release, tmp_pa
     assert query(tmp_path / "store.db", tables) == query(kept, tables)
 
 
-async def test_its_store_reads_the_same_from_postgresql(release, tmp_path, new_database):
+async def test_its_store_reads_the_same_from_postgresql(kept_store, tmp_path, new_database):
     def rows(tx):
         (tables := MetaData()).reflect(tx.db)
         names = tables.tables.keys() - {"alembic_version", "identity"}
@@ -93,20 +134,39 @@ async def test_a_history_replays(path):
     await replay(histories_in(path))
 
 
-async def test_an_activity_that_a_release_scheduled_can_still_be_run(tmp_path):
+@pytest.fixture
+def activities(tmp_path):
+    """The definitions that a worker registers, by name."""
+    registered = Wiring(None, Settings(home=tmp_path)).activities("queue")
+    return {each.name: each for each in map(activity._Definition.must_from_callable, registered)}
+
+
+@pytest.fixture(scope="module")
+def recorded_events():
+    return [event for path in HISTORIES for history in histories_in(path) for event in history.events]
+
+
+def attributes(events, field):
+    return [getattr(event, field) for event in events if event.HasField(field)]
+
+
+async def test_an_activity_that_a_release_scheduled_can_still_be_run(activities, recorded_events):
     """Replay reads an activity's result, and never its input."""
-    wiring = Wiring(None, Settings(home=tmp_path))
-    known = {each.name: each for each in map(activity._Definition.from_callable, wiring.activities("queue"))}
-    events = (event for path in HISTORIES for history in histories_in(path) for event in history.events)
-    scheduled = [event.activity_task_scheduled_event_attributes for event in events]
-    tasks = [(each.activity_type.name, each.input.payloads) for each in scheduled if each.activity_type.name]
-
-    assert tasks and {name for name, _ in tasks} <= known.keys()
-    for name, payloads in tasks:
-        await pydantic_data_converter.decode(payloads, known[name].arg_types)
+    tasks = attributes(recorded_events, "activity_task_scheduled_event_attributes")
+    assert tasks and {task.activity_type.name for task in tasks} <= activities.keys()
+    for task in tasks:
+        await pydantic_data_converter.decode(
+            task.input.payloads, activities[task.activity_type.name].arg_types
+        )
 
 
-def test_every_workflow_has_a_history():
-    first_events = [history.events[0] for path in HISTORIES for history in histories_in(path)]
-    types = {event.workflow_execution_started_event_attributes.workflow_type.name for event in first_events}
-    assert types == {definition.__name__ for definition in WORKFLOWS}
+def test_every_activity_has_a_history(activities, recorded_events):
+    tasks = attributes(recorded_events, "activity_task_scheduled_event_attributes")
+    missing = sorted(activities.keys() - {task.activity_type.name for task in tasks})
+    assert missing == [], "add a scenario to tour.py, and run `infra/test -m record -k new_scenarios`"
+
+
+def test_every_workflow_has_a_history(recorded_events):
+    starts = attributes(recorded_events, "workflow_execution_started_event_attributes")
+    types = {workflow._Definition.must_from_class(each).name for each in WORKFLOWS}
+    assert {start.workflow_type.name for start in starts} == types

@@ -1,4 +1,8 @@
-"""Keeps what this version writes, for every later one to open: `infra/test -m record -k release`."""
+"""Keeps what this version writes, for every later one to open.
+
+`infra/test -m record -k release` records a release. Between releases, `infra/test -m record -k new_scenarios`
+records the scenarios of tour.py that have no history yet.
+"""
 
 import asyncio
 import base64
@@ -14,9 +18,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
-from fake_github import FakeGitHub
 from harness import CHECK, FIXER, commit, make_repo, reaches
-from stored import RELEASES, ROOT, reading, rewrite, save, unpack
+from stored import HISTORIES, RELEASES, ROOT, UNRELEASED, reading, readings_of, rewrite, save, unpack
 from tour import SCENARIOS
 
 from loopwright.testing import answer, bash, by_turn, verdict
@@ -59,40 +62,58 @@ OF_THE_HOME = [
 async def test_record_this_release(own_world, tmp_path, tmp_path_factory, monkeypatch):
     world, release = own_world, RELEASES / version("loopwright")
     assert not release.exists(), "a release's files never change: raise the version first"
-    impersonal, histories = without_this_machine(tmp_path), {}
-
-    with FakeGitHub() as github, github.serving(world):
-
-        async def published(world):
-            github.host(world.repo)
-            return await world.start(publish={"pull_request": True})
-
-        for scenario in (*SCENARIOS, published):
-            world.repo = make_repo(tmp_path / scenario.__name__)
-            world.script(maker=FIXER)
-            run = await scenario(world)
-            await (await world.temporal()).get_workflow_handle(run.id).result()
-            histories[scenario.__name__] = await world.histories(run.id)
+    histories = await play(SCENARIOS, world, tmp_path)
     world.repo = make_repo(tmp_path / "repo")
     waiting = await live_in(world)
     histories["waiting"] = await world.histories(waiting.id)
     world.stack.down()
     monkeypatch.setattr(world, "home", world.home.rename(tmp_path / "stopped"))
 
-    for name, found in histories.items():
-        texts = [(each.workflow_id, impersonal_history(each, impersonal)) for each in found]
-        save(release / f"histories/{name}.json.gz", texts)
-    with closing(sqlite3.connect(world.home / "store.db")) as db:
-        db.execute("VACUUM INTO ?", [str(tmp_path / "store.db")])
-    rewrite(tmp_path / "store.db", impersonal)
-    (release / "store.db.gz").write_bytes(gzip.compress((tmp_path / "store.db").read_bytes(), mtime=0))
+    save_histories(histories, release, tmp_path)
+    save_store(world.home, store := release / "store.db.gz", tmp_path)
     (release / "config.toml").write_text(CONFIG)
     shutil.copytree(world.repo, release / "repo", ignore=shutil.ignore_patterns(".git"))
 
     for name in [name for name in world.environ if name.startswith("LOOPWRIGHT_")]:
         monkeypatch.delenv(name)
-    unpack(release, root := tmp_path_factory.mktemp("unpacked"))
-    save(release / "readings.json.gz", await asyncio.to_thread(readings, root))
+    unpack(store, root := tmp_path_factory.mktemp("unpacked"))
+    save(readings_of(store), await asyncio.to_thread(readings, root))
+    shutil.rmtree(UNRELEASED, ignore_errors=True)  # The release has a history of every scenario.
+
+
+@pytest.mark.record
+@pytest.mark.timeout(900)
+async def test_record_new_scenarios(own_world, tmp_path):
+    recorded = {path.name.removesuffix(".json.gz") for path in HISTORIES}
+    new = [scenario for scenario in SCENARIOS if scenario.__name__ not in recorded]
+    assert new, "every scenario has a history: add one to tour.py first"
+    save_histories(await play(new, own_world, tmp_path), UNRELEASED, tmp_path)
+
+
+async def play(scenarios, world, root):
+    """Run each scenario to its end in a new repository, and return the histories by its name."""
+    histories = {}
+    for scenario in scenarios:
+        world.repo = make_repo(root / scenario.__name__)
+        world.script(maker=FIXER)
+        run = await scenario(world)
+        await (await world.temporal()).get_workflow_handle(run.id).result()
+        histories[scenario.__name__] = await world.histories(run.id)
+    return histories
+
+
+def save_histories(histories, folder, root):
+    impersonal = without_this_machine(root)
+    for name, found in histories.items():
+        texts = [(each.workflow_id, impersonal_history(each, impersonal)) for each in found]
+        save(folder / f"histories/{name}.json.gz", texts)
+
+
+def save_store(home, path, root):
+    with closing(sqlite3.connect(home / "store.db")) as db:
+        db.execute("VACUUM INTO ?", [str(root / "store.db")])
+    rewrite(root / "store.db", without_this_machine(root))
+    path.write_bytes(gzip.compress((root / "store.db").read_bytes(), mtime=0))
 
 
 async def live_in(world):

@@ -1,9 +1,11 @@
-"""Scripted runs that between them go through every workflow. A release keeps what they leave behind."""
+"""Scripted runs that between them reach every workflow and activity. A release keeps what they leave."""
 
+import asyncio
 import json
 import re
 
-from harness import FIX, commit, git, reaches
+from fake_github import FakeGitHub
+from harness import CHECK, FIX, FIXER, commit, git, reaches
 
 from loopwright import Client
 from loopwright.client.home import Home
@@ -133,7 +135,82 @@ async def cloned(world):
     return await world.start(repo=world.repo.with_name("remote.git").as_uri())
 
 
+async def moved(world):
+    """The worker comes back under another host name, so the run has to move to it."""
+    git(world.repo, "clone", "-q", "--bare", ".", "../moved.git")
+    world.script(maker=steps(bash("sleep 600"), FIX, "Done."))
+    run = await world.start(repo=world.repo.with_name("moved.git").as_uri(), host_timeout=3)
+    await reaches(run, lambda status: status.activity)
+    await asyncio.to_thread(world.stack.worker.stop)
+    (world.home / "host").unlink()
+    await asyncio.to_thread(world.stack.up)
+    return run
+
+
+async def published(world):
+    with FakeGitHub() as github, github.serving(world):
+        github.host(world.repo)
+        run = await world.start(publish={"pull_request": True})
+        await (await world.temporal()).get_workflow_handle(run.id).result()
+    return run
+
+
+async def misfired(world):
+    """A routine pauses itself after one failure, and announces that."""
+    world.script(maker="No.")
+    routines, run = Home().routines(), {"goal": "42", "checks": [CHECK], "max_iterations": 1}
+    await routines.add("failing", {"run": run, "pause_after": 1}, repo=world.repo)
+    run_id = await routines.fire("failing", Trigger(source="api"))
+    return (await world.temporal()).get_workflow_handle(f"routine/{run_id}")
+
+
+async def planned(world):
+    world.script(planner=answer({"pieces": [{"id": "a", "goal": "Mend it"}]}), maker=FIXER)
+    return await Client().fanout("Make the answer 42", repo=world.repo, checks=[CHECK])
+
+
+async def confirmed(world):
+    """A script ends on a goal that lacked the run's checks, so the result is verified again."""
+    script = "await goal('Make the answer 42', checks=['grep 42 answer.txt'])"
+    return await Client().run(script, repo=world.repo, checks=[CHECK])
+
+
+async def compounded(world):
+    """A case that failed in one evaluation passes in the next, which learns from it."""
+    commit(world.repo, {"cases.jsonl": json.dumps({"goal": "Well?", "expected": "Yes"})})
+    for reply in ("No", "Yes"):
+        world.script(maker=reply)
+        run = await Client().evaluate(world.repo / "cases.jsonl", job="compound", learn=True, repo=world.repo)
+        await run.result()
+    return run
+
+
+async def ablated(world):
+    files = {
+        "cases.jsonl": json.dumps({"goal": "Well?", "expected": "Yes"}),
+        "SKILL.md": "Agree.\n## Rules\n- Always agree.\n## Eval suite\ncases.jsonl",
+    }
+    commit(world.repo, {f".claude/skills/agree/{name}": text for name, text in files.items()})
+    world.script(maker=lambda request: "Yes" if "Always agree" in request.text else "No")
+    return await Client().evaluate(target="agree", job="ablate", repo=world.repo)
+
+
+async def remembered(world):
+    """A triage writes the failures that it found to memory."""
+    return await Client().triage(repo=world.repo, checks=[CHECK], reruns=1, learn=True)
+
+
+async def installed(world):
+    request = call("request_install", packages=["shiny"], reason="It knows the answer")
+    world.script(maker=by_turn(request, FIX, "Done."))
+    run = await world.start(install="touch")
+    await reaches(run, "waiting")
+    await run.approve()
+    return run
+
+
 SCENARIOS = [
     *(fired, scripted, triaged, eventful, cancelled, judged, asked, learned, fanned_out, rivalled),
-    *(evaluated, sequenced, optimized, looked, landed, cloned),
+    *(evaluated, sequenced, optimized, looked, landed, cloned, published, misfired, planned, confirmed),
+    *(compounded, ablated, remembered, installed, moved),
 ]
