@@ -19,7 +19,7 @@ from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.worker import Replayer
 from typer.testing import CliRunner
 
-from loopwright.cli import app
+from loopwright.cli.app import app
 from loopwright.workers.wiring import RUNNER, WORKFLOWS
 
 RELEASES = Path(__file__).parent / "compatibility/releases"

@@ -9,7 +9,8 @@ import sys
 import pytest
 from typer.main import get_command
 
-from loopwright.cli import app, main
+from loopwright.cli import main
+from loopwright.cli.app import app
 
 
 def walk(command, path=()):

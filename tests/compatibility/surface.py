@@ -14,7 +14,7 @@ import loopwright
 import loopwright.testing
 from loopwright.adapters.stack.doctor import Diagnosis
 from loopwright.adapters.stack.launcher import StackInfo
-from loopwright.cli import app
+from loopwright.cli.app import app
 from loopwright.client.cleanup import Cleanup
 from loopwright.domain.common.base import CompactRecord
 from loopwright.domain.runs.control import Decision, Extension

@@ -1,8 +1,5 @@
 """Whatever a release stored opens whole in this version. The runs in it had a scripted model."""
 
-from loopwright.domain.runs.receipts import IterationEvidence
-from loopwright.domain.workspace.installs import Installs
-from loopwright.features.experiments.schema.log import Experiment, Metric
 import json
 import tomllib
 from contextlib import closing
@@ -14,7 +11,17 @@ from temporalio import activity, workflow
 from temporalio.contrib.pydantic import pydantic_data_converter
 
 from loopwright.adapters.store.database import Store
+from loopwright.domain.runs.receipts import IterationEvidence
+from loopwright.domain.workspace.installs import Installs
 from loopwright.features.evals.io.learning_benchmark.shop import migrate
+from loopwright.features.evals.schema.results import (
+    CaseChanges,
+    GatedEdit,
+    RuleGain,
+    SuiteSummary,
+    TrialResult,
+)
+from loopwright.features.experiments.schema.log import Experiment, Metric
 from loopwright.features.routines.io.files import names_in, path_of, read_routine
 from loopwright.settings import Settings, load_settings
 from loopwright.workers.wiring import WORKFLOWS, Wiring

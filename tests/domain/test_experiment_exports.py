@@ -4,8 +4,8 @@ import csv
 
 import pytest
 
-from loopwright.features.experiments.cli.views import experiment_lines
 from loopwright.features.experiments.logic.exports import as_csv, chart_of
+from loopwright.features.experiments.logic.terminal import experiment_lines
 from loopwright.features.experiments.schema.log import Experiment, Metric
 from loopwright.features.experiments.schema.noise import Spread
 

@@ -15,7 +15,6 @@ from loopwright import LoopwrightError, RunStatus
 from loopwright.adapters.host.machine import Host
 from loopwright.adapters.store.database import Store
 from loopwright.client.home import Home
-from loopwright.features.evals.cli.views import evaluation_lines, sparkline
 from loopwright.features.evals.logic.cases_from_runs import (
     BY_THE_GOAL,
     RunWork,
@@ -25,6 +24,7 @@ from loopwright.features.evals.logic.cases_from_runs import (
 )
 from loopwright.features.evals.logic.results import as_junit, case_results, compare, summarise_arm
 from loopwright.features.evals.logic.suites import EvalCase, named_suite, read_suite
+from loopwright.features.evals.logic.terminal import evaluation_lines, sparkline
 from loopwright.features.evals.schema.results import CaseResult, Evaluation, TrialResult
 from loopwright.features.memory.io.reading import MemoryReader
 from loopwright.features.memory.io.repository import MemoryRepository

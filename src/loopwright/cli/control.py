@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
+from loopwright.cli.flags import JsonFlag, RunId
 from loopwright.cli.inspect import with_run
-from loopwright.cli.output import JsonFlag, RunId, emit, out
+from loopwright.cli.output import emit, out
 
 if TYPE_CHECKING:
     from loopwright.client import RunStatus

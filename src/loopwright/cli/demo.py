@@ -11,7 +11,8 @@ from typing import Annotated, Any
 
 import typer
 
-from loopwright.cli.output import JsonFlag, emit, note, out
+from loopwright.cli.flags import JsonFlag
+from loopwright.cli.output import emit, note, out
 from loopwright.domain.common.errors import LoopwrightError
 
 _SCRIPTED = (

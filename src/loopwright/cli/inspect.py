@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from loopwright.cli.flags import Limit
-from loopwright.cli.output import JsonFlag, RunId, emit, note, out
+from loopwright.cli.flags import JsonFlag, Limit, RunId
+from loopwright.cli.output import emit, note, out
 from loopwright.domain.common.errors import LoopwrightError
 
 if TYPE_CHECKING:

@@ -3,17 +3,12 @@
 import json
 import sys
 from functools import cache
-from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
+from typing import TYPE_CHECKING, Any
 
 from loopwright.domain.common.text import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
-
-JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document; progress goes to stderr.")]
-RunId = Annotated[str, typer.Argument(metavar="ID", help="The run, as `loopwright list` shows it.")]
 
 
 @cache

@@ -1,18 +1,20 @@
 """Commands for rubrics."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from loopwright.cli.output import JsonFlag, emit, out
+from loopwright.cli.flags import JsonFlag, run_flags
+from loopwright.cli.output import emit, note, out
+from loopwright.cli.start import Starter
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import plural
 
 if TYPE_CHECKING:
     from loopwright.domain.verify.rubrics.reading import Rubric
 
-app = typer.Typer(no_args_is_help=True, help="Write down what a result must meet.")
+app = typer.Typer(name="rubric", no_args_is_help=True, help="Write down what a result must meet.")
 
 
 @app.command()
@@ -36,6 +38,35 @@ def check(
         emit(rubric)
     else:
         _show(rubric)
+
+
+@app.command()
+@run_flags("repo", "budget", "label", "id", "as_json")
+def draft(
+    goal: Annotated[str, typer.Argument(metavar="GOAL", help="The goal that the rubric is for.")],
+    **flags: Any,
+) -> None:
+    """Have a model propose a rubric from the repository. Read it before you use it.
+
+    Example: `loopwright rubric draft "Accept ISO weeks" > done.md`
+    """
+    from loopwright.cli.follow import attend, exit_code
+    from loopwright.domain.verify.criteria import as_rubric
+    from loopwright.domain.verify.rubrics.reading import read_rubric
+
+    starter = Starter(flags)
+    status = attend(starter.client.agent(goal, role="drafter", **starter.options), starter.as_json)
+    if not status.succeeded:
+        emit(status) if starter.as_json else note(f"{status.status}: {status.reason}", "red")
+        raise typer.Exit(exit_code(status))
+    text = as_rubric(status.answer or "")
+    rubric = read_rubric(text)
+    for warning in rubric.warnings:
+        note(f"Warning: {warning}", "yellow")
+    if starter.as_json:
+        emit({"rubric": text, **rubric.model_dump(), "cost_usd": status.cost_usd})
+    else:
+        out(text.rstrip())
 
 
 def _show(rubric: "Rubric") -> None:

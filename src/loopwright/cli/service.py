@@ -4,12 +4,15 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from loopwright.cli.output import JsonFlag, emit, out
+from loopwright.cli.flags import JsonFlag
+from loopwright.cli.output import emit, out
 
 if TYPE_CHECKING:
     from loopwright.adapters.stack.service import SystemdService
 
-app = typer.Typer(no_args_is_help=True, help="Have systemd bring the stack back after a crash or a reboot.")
+app = typer.Typer(
+    name="service", no_args_is_help=True, help="Have systemd bring the stack back after a crash or a reboot."
+)
 
 
 @app.command()

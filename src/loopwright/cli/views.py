@@ -10,14 +10,13 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
+from loopwright.adapters.host.kinds import run_kind
 from loopwright.cli.output import console, out
 from loopwright.domain.common.base import format_duration
 from loopwright.domain.common.text import clip, dollars, one_line, plural, printable
 from loopwright.domain.llm.transcripts import TranscriptEntry, readable
 from loopwright.domain.runs.status import LIVE, SUCCESS, Event, RunStatus
 from loopwright.domain.verify.verdicts import CriterionResult
-from loopwright.features.evals.cli.views import evaluation_lines
-from loopwright.features.experiments.cli.views import experiment_lines
 
 _MARKS = {True: ("✓", "green"), False: ("✗", "red"), None: ("·", "dim")}
 
@@ -38,9 +37,7 @@ def event_line(event: Event) -> tuple[str, str]:
 
 def live_view(run: RunStatus) -> RenderableType:
     spend = f"{dollars(run.cost_usd)} of {dollars(run.limits.budget)}"
-    count = f"{run.iterations} of {plural(run.limits.max_iterations, _unit(run))}"
-    if run.evaluation:
-        count = f"{plural(len(run.evaluation.trials), 'trial')} done"
+    count = run_kind(run.kind).view(run, console().width).progress
     doing = run.step if run.status == "running" else run.status
     lines: list[RenderableType] = [Text(), Spinner("dots", Text(f"{doing} · {count} · {spend}", colour(run)))]
     if run.status == "running" and run.activity:
@@ -58,29 +55,19 @@ def live_view(run: RunStatus) -> RenderableType:
 
 def show_status(run: RunStatus, program: str = "loopwright") -> None:
     took = (run.ended_at or datetime.now(UTC)) - (run.started_at or datetime.now(UTC))
-    count = plural(run.iterations, _unit(run))
-    if run.kind == "evaluate":
-        count = plural(
-            sum(bool(each.run) for each in run.evaluation.trials) if run.evaluation else 0, "trial"
-        )
-    spent = format_duration(took.total_seconds())
-    if run.iterations or run.kind in ("goal", "optimize", "evaluate"):
-        spent = f"{count}, {spent}"
+    view = run_kind(run.kind).view(run, console().width)
+    spent = ", ".join(filter(None, (view.work_done, format_duration(took.total_seconds()))))
     out(f"{run.status}: {run.id} ({spent})", f"bold {colour(run)}")
-    if reason := _unrepeated(run):
-        out(reason)
+    if view.reason:
+        out(view.reason)
     out()
-    for line, style in evaluation_lines(run, run.evaluation) if run.evaluation else ():
+    for line, style in view.lines:
         out(line, style)
-    if run.metric:
-        for line, style in experiment_lines(run.metric, run.experiments, console().width):
-            out(line, style)
-        out()
     for criterion in run.criteria:
         _show_criterion(criterion)
     if run.caveat:
         out(run.caveat, "yellow")
-    for line, style in () if (run.evaluation or run.metric) and run.ended else _tree(run, 30):
+    for line, style in _tree(run, 30) if view.shows_children else ():
         out(line, style)
     for concern in run.guard.concerns:
         if concern.text not in run.reason:
@@ -92,14 +79,13 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
     for patch in dict.fromkeys(request.diff for request in run.requests if request.diff):
         out()
         show_diff(patch)
-    if not (run.evaluation and run.ended):
-        out()
+    out()
     _row("Goal", one_line(run.goal))
     if not run.ended:
         _row("Step", f"{run.step} ({run.activity})" if run.activity else run.step)
     for request in run.requests:
         _row("Request", f"{request.id}, open until {request.expires_at.astimezone():%Y-%m-%d %H:%M}")
-    remembered = [] if run.evaluation and run.evaluation.edits else ["memory"]  # edits are shown above
+    remembered = ["memory"] if view.shows_memory_edits else []
     for event in run.events:
         if event.kind in ("warning", "ignored", "refusal", "routing", *remembered):
             _row(event.kind.title(), event.text)
@@ -128,17 +114,8 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
 def show_list(runs: list[RunStatus]) -> None:
     if not console().is_terminal:
         for run in runs:
-            print(
-                "\t".join(
-                    (
-                        one_line(run.id, 200),
-                        run.status,
-                        str(run.iterations),
-                        dollars(run.cost_usd),
-                        _about(run),
-                    )
-                )
-            )
+            cells = one_line(run.id, 200), run.status, run.iterations, dollars(run.cost_usd), _about(run)
+            print(*cells, sep="\t")
         return
     table = Table(box=None, pad_edge=False)
     for heading in ("Run", "Status", "Started", "Cost"):
@@ -190,18 +167,6 @@ def _tree(run: RunStatus, room: int) -> Iterator[tuple[str, str]]:
             )
         if len(children) > room:
             yield f"    and {len(children) - room} more", "dim"
-
-
-def _unrepeated(run: RunStatus) -> str:
-    """An evaluation's reason without its gains, which are shown below the arms."""
-    reason = run.reason
-    for comparison in run.evaluation.gains if run.evaluation else ():
-        reason = reason.replace(f" {comparison.sentence}", "")
-    return reason
-
-
-def _unit(run: RunStatus) -> str:
-    return "experiment" if run.kind == "optimize" else "iteration"
 
 
 def _about(run: RunStatus) -> str:

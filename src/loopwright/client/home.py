@@ -5,22 +5,19 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any, Literal
 
-from loopwright.client import results as landing
+from loopwright.client import results
 from loopwright.client.api import Client
 from loopwright.client.cleanup import Cleanup, clean_up
 from loopwright.client.handle import RunHandle
 from loopwright.client.session import POLL
 from loopwright.domain.common.base import as_seconds
 from loopwright.domain.llm.transcripts import TranscriptEntry
+from loopwright.domain.runs.requests import RunInput
 from loopwright.domain.runs.status import RunStatus
 from loopwright.features.evals.service import Evals
 from loopwright.features.memory.schema.distill import DistillRequest
 from loopwright.features.memory.service import ProjectMemory
-from loopwright.features.reports import service as digests
-from loopwright.features.reports import service as reports
-from loopwright.features.reports.logic.digests import Digest
-from loopwright.features.reports.logic.runs import Report
-from loopwright.features.reports.logic.trends import Trend
+from loopwright.features.reports.service import Reports
 from loopwright.features.routines.service import Routines, Tokens
 
 
@@ -31,41 +28,37 @@ class Home(Client):
     def memory(self, repo: str | Path = ".") -> ProjectMemory:
         return ProjectMemory(self._session, repo)
 
+    def reports(self) -> Reports:
+        return Reports(self._session)
+
     def routines(self) -> Routines:
         return Routines(self._session)
 
     def tokens(self) -> Tokens:
         return Tokens(self._session.store)
 
+    async def start(
+        self, request_type: type[RunInput], *, id: str | None = None, **options: Any
+    ) -> RunHandle:
+        """Start a run of any kind, for a command that has no method of its own in `Client`."""
+        return await self._start(request_type, id, **options)
+
     async def tend_memory(
         self, job: Literal["recheck", "dream"], *, repo: str | Path = ".", **options: Any
     ) -> RunHandle:
         goal = f"{job.title()} memory"
-        return await self._start(DistillRequest, None, goal=goal, job=job, repo=repo, **options)
+        return await self.start(DistillRequest, goal=goal, job=job, repo=repo, **options)
 
     async def unmerged(self, limit: int = 20) -> list[RunStatus]:
         """Ended runs whose branch is still there, and is neither merged nor squashed. Newest first."""
-        return await landing.unmerged(self._session, limit)
-
-    async def digest(self, since: float | str = "24h", *, send: bool = False) -> Digest:
-        """Of the runs that ended in this span, and all that are live."""
-        return await digests.digest(self._session, as_seconds(since), send)
-
-    async def trend(self, since: float | str = "30d", *, repo: str | Path | None = None) -> Trend:
-        return await reports.trend(self._session, as_seconds(since), repo)
-
-    async def report(self, run_id: str) -> Report:
-        return await reports.report(self._session, await self._session.newest(run_id))
+        return await results.unmerged(self._session, limit)
 
     async def transcript(self, run_id: str, follow: bool) -> AsyncIterator[TranscriptEntry]:
         """What the run's agents heard and said; with `follow`, until it ends."""
         store, key = self._session.store, await self._session.newest(run_id)
 
-        async def after(position: int) -> list[TranscriptEntry]:
-            return await store.transcript_since(key, position)
-
         position, last_round = 0, not follow
-        while (entries := await after(position)) or not last_round:
+        while (entries := await store.transcript_since(key, position)) or not last_round:
             for entry in entries:
                 position = entry.position
                 yield entry

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -11,6 +12,7 @@ from loopwright.adapters.git.checkout import resolve
 from loopwright.adapters.git.command import Git
 from loopwright.domain.common.base import Ref
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import StyledLine, plural
 from loopwright.domain.runs.requests import NO_GOAL, AgentRequest, GoalRequest, RunInput, VerifyRequest
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import RunStatus, merge_or_continue
@@ -25,6 +27,21 @@ if TYPE_CHECKING:
 Q = TypeVar("Q", bound=RunInput)
 
 _MAIN_LINES = ("HEAD", "origin/HEAD", "main", "master")
+
+
+@dataclass
+class StatusView:
+    """The parts of a run's status in a terminal that depend on its kind."""
+
+    progress: str
+    """How far a live run is, such as "2 of 10 iterations"."""
+    work_done: str
+    """What the heading counts, such as "2 iterations". It may be empty."""
+    reason: str
+    lines: list[StyledLine] = field(default_factory=list)
+    """The kind's own results, which come before the criteria."""
+    shows_children: bool = True
+    shows_memory_edits: bool = True
 
 
 class RunKind(Generic[Q]):
@@ -64,6 +81,15 @@ class RunKind(Generic[Q]):
     def answer_to_judge(self, status: RunStatus, submission: str | None) -> str | None:
         """Return the answer that a verifier is shown when the run's result is landed."""
         return status.answer
+
+    def view(self, run: RunStatus, width: int) -> StatusView:
+        """Return how the run looks in a terminal of `width` columns."""
+        counted = run.iterations or self.has_iterations
+        return StatusView(
+            progress=f"{run.iterations} of {plural(run.limits.max_iterations, 'iteration')}",
+            work_done=plural(run.iterations, "iteration") if counted else "",
+            reason=run.reason,
+        )
 
     def next_step(self, run: RunStatus) -> str:
         """Return what the user does next with a run that has ended."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
-from loopwright.domain.agent.tools import EDITOR
+from loopwright.domain.agent.tools import EDITOR, TOOLS
 from loopwright.domain.llm.routing import Route
 from loopwright.domain.runs.options import Effort, RoleName, Tier
 from loopwright.domain.verify.criteria import RubricDraft
@@ -38,10 +38,9 @@ _READING = ("read_output", "search_memory", "read_skill")
 ALWAYS = (*_READING, "remember", "submit", "report_blocked")
 """Tools that no agent file takes away from a role: it has no name by which to grant them."""
 _LOOK = ("bash", EDITOR, *_READING)
-_MAKE = (*_LOOK, "screenshot", "request_install", "delegate", "remember", "submit", "report_blocked")
 
 ROLES: dict[RoleName, Role] = {
-    "maker": Role("worker", "high", _MAKE, 32_000, 2000, steered=True, connected=True),
+    "maker": Role("worker", "high", tuple(TOOLS), 32_000, 2000, steered=True, connected=True),
     "verifier": Role("grader", "high", _LOOK, 16_000, 2000, Judgement, steered=True, max_faults=4),
     "drafter": Role("orchestrator", "medium", _LOOK, 16_000, 2000, RubricDraft),
     "assistant": Role("worker", "medium", (*_LOOK, "delegate"), 32_000, 2000, steered=True, connected=True),

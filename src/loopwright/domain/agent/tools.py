@@ -64,28 +64,29 @@ class ReportBlocked(Record):
     reason: NonBlank
 
 
-_INPUTS: dict[str, type[Record]] = {
+TOOLS: dict[str, type[Record]] = {
     "bash": Bash,
     EDITOR: EditFile,
     "read_output": ReadOutput,
-    "request_install": InstallRequest,
     "search_memory": SearchMemory,
     "read_skill": ReadSkill,
-    "remember": Remember,
-    "delegate": Delegate,
     "screenshot": TakeScreenshot,
+    "request_install": InstallRequest,
+    "delegate": Delegate,
+    "remember": Remember,
     "submit": Submit,
     "report_blocked": ReportBlocked,
 }
+"""Each tool's input, by the tool's name. The maker gets all of them, in this order."""
 
 
 def parse_call(name: str, arguments: object, offered: tuple[str, ...]) -> Record:
     if name not in offered:
         raise LoopwrightError(f"There is no tool {name!r}. The tools are: {', '.join(offered)}.")
     try:
-        return _INPUTS[name].model_validate(arguments)
+        return TOOLS[name].model_validate(arguments)
     except ValidationError as error:
-        raise LoopwrightError(f"Invalid input: {explain(error, _INPUTS[name])}") from None
+        raise LoopwrightError(f"Invalid input: {explain(error, TOOLS[name])}") from None
 
 
 def summarise_call(name: str, arguments: dict[str, Any]) -> str:

@@ -11,6 +11,10 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _URL = re.compile(r"(?:https?|ssh|git|file)://|\w[\w.-]*@[\w.-]+:")
 
 
+StyledLine = tuple[str, str]
+"""A line for the terminal: its text, and its style."""
+
+
 def printable(text: str) -> str:
     """Without anything that a terminal would obey instead of show."""
     return _CONTROL.sub("\ufffd", _COLOUR.sub("", text).replace("\r\n", "\n"))

@@ -1,12 +1,14 @@
 """The `evaluate` kind of run."""
 
-from loopwright.adapters.host.kinds import RunKind
+from loopwright.adapters.host.kinds import RunKind, StatusView
 from loopwright.adapters.store.database import Tx
 from loopwright.domain.common.base import Ref
+from loopwright.domain.common.text import plural
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import RunStatus
 from loopwright.features.evals.io.suites import load_suite
 from loopwright.features.evals.logic.results import report
+from loopwright.features.evals.logic.terminal import evaluation_lines
 from loopwright.features.evals.schema.results import (
     CaseChanges,
     GatedEdit,
@@ -37,6 +39,18 @@ class EvaluateKind(RunKind[EvaluateRequest]):
         if suite := results.get(key, SuiteSummary):
             parts = results.all(key, TrialResult), results.all(key, GatedEdit), results.all(key, RuleGain)
             status.cases, status.evaluation = report(suite, *parts, results.get(key, CaseChanges))
+
+    def view(self, run: RunStatus, width: int) -> StatusView:
+        trials = run.evaluation.trials if run.evaluation else []
+        started = plural(sum(bool(trial.run) for trial in trials), "trial")
+        view = StatusView(f"{plural(len(trials), 'trial')} done", started, run.reason)
+        if found := run.evaluation:
+            lines = list(evaluation_lines(run, found))
+            view.lines = lines[:-1] if run.ended else lines  # A blank line comes before a live run's trials.
+            view.shows_children, view.shows_memory_edits = not run.ended, not found.edits
+            for comparison in found.gains:  # The lines show the gains, so the reason need not.
+                view.reason = view.reason.replace(f" {comparison.sentence}", "")
+        return view
 
 
 KIND = EvaluateKind()

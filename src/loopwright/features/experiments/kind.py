@@ -8,10 +8,10 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from loopwright.adapters.git.command import Git, readable
-from loopwright.adapters.host.kinds import RunKind, written_criteria
+from loopwright.adapters.host.kinds import RunKind, StatusView, written_criteria
 from loopwright.adapters.store.database import Tx
 from loopwright.domain.common.base import Ref
-from loopwright.domain.common.text import one_line
+from loopwright.domain.common.text import one_line, plural
 from loopwright.domain.runs.requests import MAX_TEXT
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import RunStatus
@@ -19,6 +19,7 @@ from loopwright.domain.verify.criteria import Criterion
 from loopwright.domain.verify.guard.files import as_pattern, protected
 from loopwright.domain.verify.rubrics.reading import Rubric
 from loopwright.features.experiments.logic.decisions import for_experiments
+from loopwright.features.experiments.logic.terminal import experiment_lines
 from loopwright.features.experiments.schema.log import Experiment, Metric
 from loopwright.features.experiments.schema.workflow import OptimizeRequest
 
@@ -57,6 +58,15 @@ class OptimizeKind(RunKind[OptimizeRequest]):
     def answer_to_judge(self, status: RunStatus, submission: str | None) -> str | None:
         """Give the whole experiment log, because the run's rubric may be about it."""
         return submission or status.answer
+
+    def view(self, run: RunStatus, width: int) -> StatusView:
+        return StatusView(
+            progress=f"{run.iterations} of {plural(run.limits.max_iterations, 'experiment')}",
+            work_done=plural(run.iterations, "experiment"),
+            reason=run.reason,
+            lines=[*experiment_lines(run.metric, run.experiments, width), ("", "")] if run.metric else [],
+            shows_children=not (run.metric and run.ended),
+        )
 
     def next_step(self, run: RunStatus) -> str:
         if run.iterations and not run.succeeded:

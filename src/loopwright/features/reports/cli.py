@@ -1,4 +1,4 @@
-"""The command that writes a report."""
+"""`loopwright digest` and `loopwright report`."""
 
 import sys
 import tempfile
@@ -9,13 +9,35 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from loopwright.cli.output import JsonFlag, emit, out
+from loopwright.cli.flags import Commands, JsonFlag
+from loopwright.cli.output import emit, note, out
 from loopwright.domain.common.errors import LoopwrightError
 
 
 class Format(StrEnum):
     html = "html"
     markdown = "markdown"
+
+
+def digest(
+    since: Annotated[str, Option(metavar="24h", help="How far back to look.")] = "24h",
+    send: Annotated[bool, Option("--send", help="Send it to the targets in `notify` too.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show what was verified, what failed and why, what waits for you, what was learned, and the spend.
+
+    Example: `loopwright digest --since 12h`
+    """
+    import asyncio
+
+    from loopwright.client.home import Home
+    from loopwright.features.reports.logic.digests import as_text
+
+    found = asyncio.run(Home().reports().digest(since, send=send))
+    emit(found) if as_json else out(as_text(found))
+    for problem in found.problems:
+        note(problem, "red")
+    raise typer.Exit(1 if found.problems else 0)
 
 
 def report(
@@ -65,7 +87,7 @@ def _of_run(run_id: str, markdown: bool) -> tuple[dict[str, Any], str]:
     from loopwright.features.reports.io.pages import run_page
     from loopwright.features.reports.logic.markdown import run_markdown
 
-    found = asyncio.run(Home().report(run_id))
+    found = asyncio.run(Home().reports().of_run(run_id))
     return found.model_dump(mode="json"), run_markdown(found) if markdown else run_page(found, Path.home())
 
 
@@ -76,5 +98,8 @@ def _of_span(since: str, repo: Path | None, markdown: bool) -> tuple[dict[str, A
     from loopwright.features.reports.io.pages import trend_page
     from loopwright.features.reports.logic.markdown import trend_markdown
 
-    found = asyncio.run(Home().trend(since, repo=repo))
+    found = asyncio.run(Home().reports().trend(since, repo=repo))
     return found.model_dump(mode="json"), trend_markdown(found) if markdown else trend_page(found)
+
+
+COMMANDS: Commands = {"The morning after": [digest, report]}

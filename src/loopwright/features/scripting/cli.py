@@ -2,31 +2,25 @@
 
 from collections.abc import Awaitable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
 
 from loopwright.cli.flags import (
-    Base,
-    Budget,
-    Checks,
-    Connectors,
-    Detach,
-    Label,
-    NewId,
-    Parallel,
-    Repo,
-    Timeout,
-    Uncommitted,
+    OF_EVERY_RUN,
+    Commands,
+    run_flags,
 )
-from loopwright.cli.output import JsonFlag, emit, is_interactive, note, out
+from loopwright.cli.output import emit, is_interactive, note, out
+from loopwright.cli.start import Starter
 from loopwright.domain.common.errors import LoopwrightError
 
 if TYPE_CHECKING:
     from loopwright.client import RunHandle
 
 
+@run_flags(*OF_EVERY_RUN, "repo", "checks", "base", "include_uncommitted", "parallel", "connectors")
 def run(
     script: Annotated[
         str | None, typer.Argument(metavar="[SCRIPT]", help="A Python file, or a name from --list.")
@@ -40,30 +34,18 @@ def run(
         str | None, Option(metavar="NAME", help="Keep the written script, to run it by name.")
     ] = None,
     listing: Annotated[bool, Option("--list", help="Show the scripts that run by name.")] = False,
-    repo: Repo = ".",
-    checks: Checks = None,
-    base: Base = None,
-    include_uncommitted: Uncommitted = False,
-    parallel: Parallel = None,
     max_agents: Annotated[
         int | None, Option(metavar="N", help="The most agents in all.", rich_help_panel="Limits")
     ] = None,
-    budget: Budget = None,
-    timeout: Timeout = None,
-    connectors: Connectors = None,
-    label: Label = None,
-    run_id: NewId = None,
-    detach: Detach = False,
-    as_json: JsonFlag = False,
+    **flags: Any,
 ) -> None:
     """Run a Python script that directs many agents, or have one written for a task.
 
     Example: `loopwright run tournament --arg task="Name the new module"`
     """
-    from loopwright.cli.follow import follow
-    from loopwright.client import Client
     from loopwright.features.scripting.logic import read_arguments
 
+    repo, detach, as_json = flags["repo"], flags["detach"], flags["as_json"]
     if listing:
         _list(repo, as_json)
         return
@@ -75,24 +57,9 @@ def run(
         raise LoopwrightError("--save keeps the script that --task writes, and cannot be used with --detach.")
     place = _place(save, repo) if save else None
     ask = bool(task) and not (yes or as_json or detach) and is_interactive()
-    starting = Client(progress=note).run(
-        script,
-        task=task,
-        args=read_arguments(pairs or []),
-        approved=yes,
-        repo=repo,
-        checks=checks,
-        id=run_id,
-        base=base,
-        include_uncommitted=include_uncommitted,
-        agents_at_once=parallel,
-        max_agents=max_agents,
-        budget=budget,
-        timeout=timeout,
-        connectors=connectors,
-        label=label,
-    )
-    follow(_reviewed(starting, ask, place) if ask or place else starting, as_json, detach)
+    starter = Starter(flags | {"task": task, "approved": yes, "max_agents": max_agents})
+    starting = starter.client.run(script, args=read_arguments(pairs or []), **starter.options)
+    starter.follow(_reviewed(starting, ask, place) if ask or place else starting)
 
 
 def _place(name: str, repo: str) -> Path:
@@ -142,3 +109,6 @@ def _list(repo: str, as_json: bool) -> None:
     for name, text in described.items():
         out(name, "bold")
         out("".join(f"  {line}\n" for line in text.splitlines() if line))
+
+
+COMMANDS: Commands = {"Start a run": [run]}

@@ -1,12 +1,13 @@
 """Commands for a repository's memory."""
 
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from loopwright.cli.flags import Limit, Repo
-from loopwright.cli.output import JsonFlag, emit, note, out
+from loopwright.cli.flags import JsonFlag, Limit, Repo, run_flags
+from loopwright.cli.output import emit, note, out
+from loopwright.cli.start import Starter
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import plural
 
@@ -24,7 +25,7 @@ ChangeIds = Annotated[
 ]
 AllFlag = Annotated[bool, typer.Option("--all", help="Every pending change, but no candidate.")]
 
-app = typer.Typer(no_args_is_help=True, help="See and correct what runs have learned.")
+app = typer.Typer(name="memory", no_args_is_help=True, help="See and correct what runs have learned.")
 
 
 def with_memory(repo: str, action: Callable[["ProjectMemory"], Awaitable[T]]) -> T:
@@ -209,3 +210,25 @@ def _report(changes: list["MemoryChange"], as_json: bool, if_none: str = "No cha
     else:
         for change in changes:
             out(headline(change))
+
+
+@app.command()
+@run_flags("repo", "label", "as_json")
+def recheck(**flags: Any) -> None:
+    """Run each fact's evidence again at HEAD, demote what no longer holds, and archive what has expired.
+
+    Example: `loopwright memory recheck`
+    """
+    starter = Starter(flags)
+    starter.follow(starter.client.tend_memory("recheck", **starter.options))
+
+
+@app.command()
+@run_flags("repo", "budget", "label", "as_json")
+def dream(**flags: Any) -> None:
+    """Have a model review recent runs and the whole memory: merge, generalise, and archive the rest.
+
+    Example: `loopwright memory dream --budget 2`
+    """
+    starter = Starter(flags)
+    starter.follow(starter.client.tend_memory("dream", **starter.options))

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from loopwright.cli.flags import LocalRepo, Repo
-from loopwright.cli.output import JsonFlag, emit, note, out
+from loopwright.cli.flags import JsonFlag, LocalRepo, Repo
+from loopwright.cli.output import emit, note, out
 from loopwright.domain.common.text import one_line
 from loopwright.features.memory.cli.memory import report_problems, warn, with_memory
 
@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The Skill's name.")]
 UserFlag = Annotated[bool, typer.Option("--user", help="Your own Skills, in ~/.claude/skills.")]
 
-app = typer.Typer(no_args_is_help=True, help="See, write and improve Skills: the project's, and your own.")
+app = typer.Typer(
+    name="skill", no_args_is_help=True, help="See, write and improve Skills: the project's, and your own."
+)
 
 
 @app.command("list")

@@ -14,13 +14,14 @@ from loopwright.cli.flags import (
     Connectors,
     Detach,
     Iterations,
+    JsonFlag,
     Label,
     Limit,
     LocalRepo,
     ModelId,
     Timeout,
 )
-from loopwright.cli.output import JsonFlag, emit, note, out
+from loopwright.cli.output import emit, note, out
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import dollars, one_line
 
@@ -32,7 +33,9 @@ T = TypeVar("T")
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The routine.")]
 _WHEN = "%a %Y-%m-%d %H:%M %Z"
 
-app = typer.Typer(no_args_is_help=True, help="Runs that start on a schedule, an API call or a GitHub event.")
+app = typer.Typer(
+    name="routine", no_args_is_help=True, help="Runs that start on a schedule, an API call or a GitHub event."
+)
 
 
 @app.command()

@@ -4,7 +4,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from loopwright.cli.output import JsonFlag, emit, note, out
+from loopwright.cli.flags import JsonFlag
+from loopwright.cli.output import emit, note, out
 
 
 def serve(

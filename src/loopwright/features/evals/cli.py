@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 from typer import Argument, Option
 
-from loopwright.cli.flags import Budget, Detach, Label, NewId, Parallel, Repo, Timeout
-from loopwright.cli.output import JsonFlag, RunId, emit, is_interactive, note, out
+from loopwright.cli.flags import OF_EVERY_RUN, Commands, JsonFlag, RunId, run_flags
+from loopwright.cli.output import emit, is_interactive, note, out
+from loopwright.cli.start import Starter
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import dollars, one_line
+from loopwright.features.memory.cli import skills
 
 if TYPE_CHECKING:
     from loopwright.features.evals.service import Evals
@@ -30,26 +32,22 @@ Junit = Annotated[Path | None, Option(metavar="FILE", help="Write the cases as a
 Target = Annotated[str, Argument(metavar="NAME", help="A Skill, or a file in .claude/agents.")]
 OtherSuite = Annotated[Path | None, Option(metavar="FILE", help="In place of its own suite.")]
 
-app = typer.Typer(no_args_is_help=True, help="Measure whether memory helps, on cases of your own.")
+app = typer.Typer(
+    name="eval", no_args_is_help=True, help="Measure whether memory helps, on cases of your own."
+)
 
 
 @app.command()
+@run_flags(*OF_EVERY_RUN, "repo", "parallel")
 def run(
     suite: Annotated[str, Argument(metavar="SUITE", help="A JSON Lines file, or a Skill that names one.")],
     arms: Arms = "memory",
     repeats: Repeats = None,
     sequential: Annotated[bool, Option("--sequential", help="In order, learning in between.")] = False,
     tags: Tags = None,
-    repo: Repo = ".",
     model: ModelId = None,
-    parallel: Parallel = None,
-    budget: Budget = None,
-    timeout: Timeout = None,
     junit: Junit = None,
-    label: Label = None,
-    run_id: NewId = None,
-    detach: Detach = False,
-    as_json: JsonFlag = False,
+    **flags: Any,
 ) -> None:
     """Run a suite. Exits 0 if it ran to its end, however many cases failed.
 
@@ -58,6 +56,8 @@ def run(
     _evaluate(**locals())
 
 
+@skills.app.command()
+@run_flags(*OF_EVERY_RUN, "repo", "parallel")
 def improve(
     target: Target,
     suite: OtherSuite = None,
@@ -71,15 +71,8 @@ def improve(
     least_cases: Annotated[
         int | None, Option(metavar="N", help="Held-out cases that the gate needs; by default 8.")
     ] = None,
-    repo: Repo = ".",
     model: ModelId = None,
-    parallel: Parallel = None,
-    budget: Budget = None,
-    timeout: Timeout = None,
-    label: Label = None,
-    run_id: NewId = None,
-    detach: Detach = False,
-    as_json: JsonFlag = False,
+    **flags: Any,
 ) -> None:
     """Study the failures of a Skill's suite, propose edits, and keep those that help on held-out cases.
 
@@ -88,20 +81,15 @@ def improve(
     _evaluate(**locals(), job="improve")
 
 
+@skills.app.command()
+@run_flags(*OF_EVERY_RUN, "repo", "parallel")
 def ablate(
     target: Target,
     suite: OtherSuite = None,
     repeats: Repeats = None,
     tags: Tags = None,
-    repo: Repo = ".",
     model: ModelId = None,
-    parallel: Parallel = None,
-    budget: Budget = None,
-    timeout: Timeout = None,
-    label: Label = None,
-    run_id: NewId = None,
-    detach: Detach = False,
-    as_json: JsonFlag = False,
+    **flags: Any,
 ) -> None:
     """Run a Skill's suite without each rule in turn, and show which earn their tokens.
 
@@ -134,7 +122,7 @@ def compare(
 
     Example: `loopwright eval compare monday tuesday`
     """
-    from loopwright.features.evals.cli.views import shift_lines
+    from loopwright.features.evals.logic.terminal import shift_lines
 
     found = _with(lambda evals: evals.compare(before, after))
     was, now = found.before.memory_version, found.after.memory_version
@@ -219,24 +207,18 @@ def benchmark(
     raise typer.Exit(exit_code(status))
 
 
-def _evaluate(
-    run_id: str | None,
-    parallel: int | None,
-    detach: bool,
-    as_json: bool,
-    junit: Path | None = None,
-    **options: Any,
-) -> None:
+def _evaluate(flags: dict[str, Any], junit: Path | None = None, **options: Any) -> None:
     from loopwright.cli.follow import attend, exit_code, report
-    from loopwright.client import Client
 
+    starter = Starter(flags)
+    as_json, detach = starter.as_json, starter.detach
     if "arms" in options:
         options["arms"] = _names(options["arms"])
     if junit and detach:
         raise LoopwrightError("--junit needs the results. Later, run: loopwright eval export ID --junit FILE")
     if junit:
         _check_writable(junit)
-    starting = Client(progress=note).evaluate(id=run_id, agents_at_once=parallel, **options)
+    starting = starter.client.evaluate(**options, **starter.options)
     status = attend(starting, as_json, detach)
     if junit and status.ended and status.evaluation:
         _write_junit(status.id, junit)
@@ -271,3 +253,6 @@ def _with(work: "Callable[[Evals], Coroutine[Any, Any, T]]") -> T:
     from loopwright.client.home import Home
 
     return asyncio.run(work(Home(progress=note).evals()))
+
+
+COMMANDS: Commands = {"What runs have learned": [app]}

@@ -1,4 +1,4 @@
-"""Commands for the background stack: up, down, worker and doctor."""
+"""Commands that set up and look after this machine: init, doctor, up, down, worker and gc."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from loopwright.cli.flags import LocalRepo
-from loopwright.cli.output import JsonFlag, emit, note, out
+from loopwright.cli.flags import JsonFlag, LocalRepo
+from loopwright.cli.output import emit, note, out
 from loopwright.domain.common.errors import LoopwrightError
 
 RestartFlag = Annotated[

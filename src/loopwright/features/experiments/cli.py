@@ -3,14 +3,15 @@
 import shlex
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
 
-from loopwright.cli import flags, start
+from loopwright.cli.flags import OF_A_CHANGE, Commands, JsonFlag, RunId, run_flags
 from loopwright.cli.inspect import with_run
-from loopwright.cli.output import JsonFlag, RunId, console, emit, note, out
+from loopwright.cli.output import console, emit, note, out
+from loopwright.cli.start import Starter
 from loopwright.domain.common.errors import LoopwrightError
 
 _METRIC, _SEARCH = "The metric", "The search"
@@ -52,8 +53,9 @@ Protect = Annotated[
 ]
 
 
+@run_flags(*OF_A_CHANGE)
 def optimize(
-    text: Annotated[
+    goal: Annotated[
         str, typer.Argument(metavar="GOAL", help="What should get better, and what must not change.")
     ],
     metric: Command,
@@ -69,26 +71,8 @@ def optimize(
     experiments: Experiments = None,
     parallel: Parallel = None,
     patience: Patience = None,
-    repo: flags.Repo = ".",
-    checks: flags.Checks = None,
-    rubric: flags.RubricFile = None,
-    base: flags.Base = None,
-    include_uncommitted: flags.Uncommitted = False,
-    model: flags.ModelId = None,
-    budget: flags.Budget = None,
-    timeout: flags.Timeout = None,
-    require_approval: flags.Approval = None,
     protect: Protect = None,
-    allow_failing: flags.AllowFailing = None,
-    allow_test_changes: flags.AllowTestChanges = None,
-    allow_deps: flags.AllowDeps = None,
-    connectors: flags.Connectors = None,
-    no_learn: flags.NoLearn = False,
-    label: flags.Label = None,
-    run_id: flags.NewId = None,
-    pr: flags.PullRequest = False,
-    detach: flags.Detach = False,
-    as_json: JsonFlag = False,
+    **flags: Any,
 ) -> None:
     """Run experiments to make a number better, and keep only gains beyond the noise.
 
@@ -96,13 +80,11 @@ def optimize(
     """
     if minimize == maximize:
         raise LoopwrightError("Say which way is better: give one of --minimize and --maximize.")
-    options = start.client_options(locals())
-    del options["minimize"], options["maximize"]
-    from loopwright.cli.follow import follow
-    from loopwright.client import Client
-
-    direction = "minimize" if minimize else "maximize"
-    follow(Client(progress=note).optimize(text, direction=direction, id=run_id, **options), as_json, detach)
+    search = {
+        name: value for name, value in locals().items() if name not in ("flags", "minimize", "maximize")
+    }
+    starter, direction = Starter(flags, offer_edits=True), "minimize" if minimize else "maximize"
+    starter.follow(starter.client.optimize(direction=direction, **search, **starter.options))
 
 
 def experiments(
@@ -116,8 +98,8 @@ def experiments(
     Example: `loopwright experiments smaller --chart progress.svg`
     """
     from loopwright.domain.common.charts import as_svg
-    from loopwright.features.experiments.cli.views import experiment_lines
     from loopwright.features.experiments.logic.exports import as_csv, chart_of
+    from loopwright.features.experiments.logic.terminal import experiment_lines
 
     if as_json and str(csv) == "-":
         raise LoopwrightError("--json and `--csv -` would both print. Give --csv a file.")
@@ -155,3 +137,6 @@ def _write(path: Path, text: str) -> None:
         return
     write_text(path, text)
     note(f"Wrote {path}")
+
+
+COMMANDS: Commands = {"Start a run": [optimize], "Follow a run": [experiments]}

@@ -3,13 +3,10 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
-from loopwright.domain.common.text import dollars, one_line, plural
+from loopwright.domain.common.text import StyledLine, dollars, one_line, plural
 from loopwright.domain.runs.status import RunStatus
 from loopwright.features.evals.logic.results import shown_arm
 from loopwright.features.evals.schema.results import Arm, CaseChanges, CaseResult, Evaluation
-
-Line = tuple[str, str]
-"""A text and its style."""
 
 _MOST_CASES = 40
 _WIDEST_CURVE = 60
@@ -24,7 +21,7 @@ _GROUPS = {
 _DECISIONS = {"promoted": "green", "dropped": "red", "inconclusive": "yellow"}
 
 
-def evaluation_lines(run: RunStatus, found: Evaluation) -> Iterator[Line]:
+def evaluation_lines(run: RunStatus, found: Evaluation) -> Iterator[StyledLine]:
     """A part for each thing that it measured, with a blank line after each."""
     parts = [
         [(f"{one_line(found.suite)}, on memory {found.memory_version}", "bold")],
@@ -41,7 +38,7 @@ def evaluation_lines(run: RunStatus, found: Evaluation) -> Iterator[Line]:
             yield from [*lines, ("", "")]
 
 
-def shift_lines(moved: CaseChanges) -> Iterator[Line]:
+def shift_lines(moved: CaseChanges) -> Iterator[StyledLine]:
     yield f"Since {moved.before}. {moved.gain.sentence}", ""
     for heading, cases, style in (
         ("Newly failing", moved.newly_failing, "red"),
@@ -62,7 +59,7 @@ def sparkline(curve: Sequence[float | None]) -> str:
     return "".join(_BARS[round(sum(span) / len(span) * (len(_BARS) - 1))] if span else "·" for span in spans)
 
 
-def _cases(run: RunStatus, found: Evaluation) -> Iterator[Line]:
+def _cases(run: RunStatus, found: Evaluation) -> Iterator[StyledLine]:
     names = [arm.name for arm in found.arms]
     shown = shown_arm(names)
     trials = {(t.case, t.outcome): t for t in found.trials if t.arm == shown}
@@ -89,7 +86,7 @@ def _cases(run: RunStatus, found: Evaluation) -> Iterator[Line]:
             yield f"    See the first: loopwright logs {shlex.quote(trial.run)}", "dim"
 
 
-def _arms(arms: list[Arm]) -> Iterator[Line]:
+def _arms(arms: list[Arm]) -> Iterator[StyledLine]:
     headings = ("Arm", "Passed", "Failed", "Errors", "Out of budget", "Pass rate", "Cost/case", "Turns/case")
     rows = [
         (
@@ -101,7 +98,7 @@ def _arms(arms: list[Arm]) -> Iterator[Line]:
     return _table(headings, rows)
 
 
-def _curves(arms: list[Arm]) -> Iterator[Line]:
+def _curves(arms: list[Arm]) -> Iterator[StyledLine]:
     third = max(len(arms[0].curve) // 3, 1)
     rows = [
         (a.name, _share(a.first_third), _share(a.last_third), _share(a.coverage), sparkline(a.curve))
@@ -112,7 +109,7 @@ def _curves(arms: list[Arm]) -> Iterator[Line]:
     yield "Cases in sequence are not independent, so an interval is only a guide.", "dim"
 
 
-def _edits(found: Evaluation) -> Iterator[Line]:
+def _edits(found: Evaluation) -> Iterator[StyledLine]:
     for edit in found.edits:
         yield f"{edit.decision.title()}: {one_line(edit.edit, 400)}", _DECISIONS[edit.decision]
         yield f"  {edit.reason}", ""
@@ -122,7 +119,7 @@ def _edits(found: Evaluation) -> Iterator[Line]:
             yield f"  Change {edit.change}: {edit.state}", "dim"
 
 
-def _rules(found: Evaluation) -> Iterator[Line]:
+def _rules(found: Evaluation) -> Iterator[StyledLine]:
     for rule in found.rules:
         yield f"{rule.id}  {one_line(rule.text, 200)}", "bold"
         style = {"gain": "green", "loss": "red"}.get(rule.gain.finding, "")
@@ -130,7 +127,7 @@ def _rules(found: Evaluation) -> Iterator[Line]:
         yield f"  {rule.gain.sentence}", "dim"
 
 
-def _table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> Iterator[Line]:
+def _table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> Iterator[StyledLine]:
     cells = [list(map(str, row)) for row in (headings, *rows)] if rows else []
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for number, row in enumerate(cells):

@@ -4,8 +4,7 @@ import math
 import textwrap
 from collections.abc import Iterator
 
-from loopwright.domain.common.text import one_line, plural
-from loopwright.features.evals.cli.views import Line
+from loopwright.domain.common.text import StyledLine, one_line, plural
 from loopwright.features.experiments.logic.exports import best_so_far
 from loopwright.features.experiments.schema.log import Experiment, Metric
 from loopwright.features.experiments.schema.noise import figure
@@ -15,7 +14,7 @@ _STYLES = {"kept": "green", "failed": "red", "disqualified": "red", "running": "
 _HEIGHT, _LEAST_WORDS = 7, 30
 
 
-def experiment_lines(metric: Metric, experiments: list[Experiment], width: int) -> Iterator[Line]:
+def experiment_lines(metric: Metric, experiments: list[Experiment], width: int) -> Iterator[StyledLine]:
     target = "" if metric.target is None else f", to reach {figure(metric.target)}"
     yield f"{'Metric':<11}{metric.direction} `{one_line(metric.command, 200)}`{target}", ""
     if spread := metric.baseline:
@@ -29,7 +28,7 @@ def experiment_lines(metric: Metric, experiments: list[Experiment], width: int) 
             yield from lines
 
 
-def _best(metric: Metric, experiments: list[Experiment]) -> Line:
+def _best(metric: Metric, experiments: list[Experiment]) -> StyledLine:
     which = f"(experiment {metric.best_experiment})"
     if not (found := metric.confirmation):
         value = figure(best_so_far(metric, experiments)[-1])
@@ -40,7 +39,7 @@ def _best(metric: Metric, experiments: list[Experiment]) -> Line:
     return f"{'Best':<11}{found.after} {which}, {afresh}", style
 
 
-def _table(metric: Metric, experiments: list[Experiment], width: int) -> Iterator[Line]:
+def _table(metric: Metric, experiments: list[Experiment], width: int) -> Iterator[StyledLine]:
     if not experiments:
         return
     rows = [_HEADINGS, *(_cells(metric, each) for each in experiments)]
@@ -78,7 +77,7 @@ def _cells(metric: Metric, each: Experiment) -> tuple[str, ...]:
     )
 
 
-def _chart(metric: Metric, experiments: list[Experiment], width: int) -> Iterator[Line]:
+def _chart(metric: Metric, experiments: list[Experiment], width: int) -> Iterator[StyledLine]:
     best = best_so_far(metric, experiments)
     values = [*best, *(each.value for each in experiments if each.value is not None)]
     if len(set(values)) < 2:

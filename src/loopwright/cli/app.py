@@ -1,0 +1,70 @@
+"""The list of commands: the core's, and those that each feature's `cli` names in `COMMANDS`."""
+
+from typing import Annotated
+
+import typer
+
+from loopwright.cli import control, demo, inspect, machine, results, rubric, service, start
+from loopwright.cli.flags import Commands
+from loopwright.cli.output import out
+from loopwright.features import feature_modules
+from loopwright.telemetry.context import called_as
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
+
+_CORE: Commands = {
+    "Start a run": [start.goal, start.continue_, start.verify, demo.demo, rubric.app],
+    "Follow a run": [
+        *(inspect.status, inspect.wait, inspect.list_, inspect.logs),
+        *(inspect.diff, inspect.receipt, inspect.screenshots),
+    ],
+    "Control a run": [
+        *(control.pause, control.resume, control.steer, control.extend),
+        *(control.approve, control.reject, control.cancel),
+    ],
+    "The morning after": [results.land, results.discard],
+    "This machine": [
+        *(machine.init, machine.doctor, machine.up, machine.down),
+        *(machine.worker, machine.gc, service.app),
+    ],
+}
+
+
+def _register(commands: Commands) -> None:
+    for panel, listed in commands.items():
+        for command in listed:
+            if isinstance(command, typer.Typer):
+                app.add_typer(command, rich_help_panel=panel)
+            else:
+                app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
+
+
+_register(_CORE)
+for _feature in feature_modules("loopwright.features.{}.cli"):
+    _register(_feature.COMMANDS)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        out(f"loopwright {version('loopwright')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    context: typer.Context,
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Hand it a goal and a git repository; come back to a verified branch.
+
+    Example: `loopwright goal "Make the date parser accept ISO weeks" --check "pytest -q"`
+
+    New here? `loopwright demo` needs no API key, and `loopwright doctor` checks this machine.
+
+    Exit codes: 0 success, 1 failure, 2 bad input or setup, 3 the run waits for you.
+    """
+    called_as(f"loopwright {context.invoked_subcommand}")
