@@ -45,7 +45,7 @@ def prepare(extras: set[str]) -> None:
             )
         run(sys.executable, "-m", "venv", "--clear", VENV)
     project = f".[{','.join(sorted(extras))}]" if extras else "."
-    run(PYTHON, "-m", "pip", "install", "--quiet", "--constraint", CONSTRAINTS, "--editable", project)
+    run(ROOT / "infra" / "pip-install", PYTHON, "--constraint", CONSTRAINTS, "--editable", project)
     STAMP.write_text(" ".join([digest, *sorted(extras)]))
 
 

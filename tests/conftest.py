@@ -10,21 +10,26 @@ from pathlib import Path
 
 import hypothesis
 import pytest
+from activity_harness import Activities, NoServer
 from filelock import FileLock
 from fleet import postgres_server
+from harness import FIXER, environment, make_repo
+from worker_parts import real_activities
 
 from loopwright.adapters.browser.finding import find_browser
 from loopwright.adapters.sandbox.toolchain import SYSTEM_PATH
 from loopwright.adapters.stack.tools import Tool, _fetch, find_bwrap, find_temporal
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.workspace.environment import Toolchain
-from loopwright.settings import Settings
+from loopwright.settings import Settings, load_settings
+from loopwright.testing import StandIn
 
-TOOL_CACHE = Path(__file__).resolve().parent.parent / ".tool_cache"
+TESTS = Path(__file__).resolve().parent
+TOOL_CACHE = TESTS.parent / ".tool_cache"
 SCRUBBED = ("ANTHROPIC_", "CLAUDE_", "LOOPWRIGHT_", "XDG_", "GIT_", "OTEL_", "TEMPORAL_", "GITHUB_", "GH_")
 KEPT = ("GIT_SSL_CAINFO", "GIT_SSL_CAPATH")
 
-SLOW_FOLDERS = {"scenarios": 0, "stack": 1, "sandbox": 2}
+SLOW_FOLDERS = {"e2e": 0, "workflow": 1, "sandbox": 2}
 # A file's tests that use one of these fixtures run in one process, in turn. A fleet's tests mostly wait,
 # and would leave the cores idle if they ran side by side. The others are dear, and made once for a file.
 KEPT_TOGETHER = {"fleet", "_traced", "_github", "built"}
@@ -66,12 +71,22 @@ def temporal_cli():
     return find_temporal(Settings(cache=TOOL_CACHE))
 
 
+def _forbid_in_ci(missing):
+    if os.environ.get("CI") == "true":
+        pytest.fail(f"{missing}\nWith CI=true, no test may do without it.", pytrace=False)
+
+
+def _do_without(missing):
+    _forbid_in_ci(missing)
+    pytest.skip(missing)
+
+
 @pytest.fixture(scope="session")
 def bwrap():
     try:
         return find_bwrap(Settings(cache=TOOL_CACHE))
     except LoopwrightError as error:
-        pytest.skip(str(error).splitlines()[0])
+        _do_without(str(error).splitlines()[0])
 
 
 @pytest.fixture(scope="session")
@@ -79,14 +94,15 @@ def chromium():
     try:
         return find_browser(None, Toolchain(path=list(SYSTEM_PATH)))
     except LoopwrightError:
-        pytest.skip(f"Neither Chromium nor Chrome is in {', '.join(SYSTEM_PATH)}")
+        _do_without(f"Neither Chromium nor Chrome is in {', '.join(SYSTEM_PATH)}")
 
 
 @pytest.fixture(scope="session")
 def sandbox_mode():
     try:
         find_bwrap(Settings(cache=TOOL_CACHE))
-    except LoopwrightError:
+    except LoopwrightError as error:
+        _forbid_in_ci(str(error).splitlines()[0])
         return "none"
     return "bubblewrap"
 
@@ -117,6 +133,34 @@ def store_url(request):
 
 
 @pytest.fixture
+async def activities(tmp_path, sandbox_mode, monkeypatch):
+    """Real activities in a new home, a new repository whose check fails, and a maker that mends it."""
+    with StandIn("unscripted") as model:
+        home, repo = tmp_path / "home é", make_repo(tmp_path / "my répo")
+        for name, value in environment(home, model, sandbox_mode).items():
+            monkeypatch.setenv(name, value)
+        async with real_activities(NoServer(), load_settings()) as (by_name, store):
+            activities = Activities(by_name, store, home, repo, model)
+            activities.script(maker=FIXER)
+            yield activities
+    assert model.rejections == []
+
+
+@pytest.fixture
+def script(tmp_path):
+    """Writes a shell script into a folder of programs, and returns its path."""
+
+    def write(name, body):
+        path = tmp_path / "programs" / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(f"#!/bin/sh\n{body}\n")
+        path.chmod(0o755)
+        return path
+
+    return write
+
+
+@pytest.fixture
 def live_key():
     return LIVE_KEY or pytest.skip("LOOPWRIGHT_TEST_KEY is not set")
 
@@ -132,10 +176,16 @@ def pytest_collection():
         gc.enable()
 
 
-@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups, and -m the markers
 def pytest_collection_modifyitems(items):
     """The slow tests go first, so that the quick ones keep every core busy to the end."""
     for item in items:
         if KEPT_TOGETHER.intersection(item.fixturenames):
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
-    items.sort(key=lambda item: SLOW_FOLDERS.get(item.path.parent.name, len(SLOW_FOLDERS)))
+        if _folder(item) == "e2e":
+            item.add_marker(pytest.mark.e2e)
+    items.sort(key=lambda item: SLOW_FOLDERS.get(_folder(item), len(SLOW_FOLDERS)))
+
+
+def _folder(item):
+    return item.path.relative_to(TESTS).parts[0] if item.path.is_relative_to(TESTS) else ""

@@ -5,11 +5,11 @@ import os
 import secrets
 import shutil
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import psycopg
+from forking import Forked
 from harness import until
 
 from loopwright.adapters.stack.cluster import stack_for
@@ -48,8 +48,8 @@ class Fleet:
 
     def spawn(self, name, *arguments, **variables):
         environ = os.environ | self.environ | variables | {"LOOPWRIGHT_HOME": str(self.folder / name)}
-        command = [sys.executable, "-m", "loopwright", "worker", *arguments]
-        self.workers[name] = subprocess.Popen(command, env=environ, stdin=subprocess.DEVNULL)
+        outputs = [self.folder / f"{name}.out"] * 2
+        self.workers[name] = Forked("loopwright", ["worker", *arguments], self.folder, environ, outputs)
 
     async def ready(self):
         for name, worker in self.workers.items():

@@ -1,46 +1,105 @@
-"""Runs the command line in a fork of a process that has loaded its libraries, which saves a second a call."""
+"""Starts commands and workers as forks of a process that has loaded their libraries, which saves seconds."""
 
+import contextlib
+import gc
 import multiprocessing
 import os
+import runpy
+import signal
 import subprocess
 import sys
 import tempfile
+from multiprocessing.reduction import DupFd
 from pathlib import Path
+from unittest import mock
 
-# Not `loopwright.cli`, so that each command still has to import what it uses.
-_LOADED = [
-    "loopwright.client",
-    "temporalio.client",
-    "temporalio.contrib.pydantic",
-    "git",
-    "typer",
-    "rich.console",
-]
+from worker_parts import WORKER_LIBRARIES, WORKER_MODULE
+
+from loopwright.adapters.stack.slot import ProcessSlot
+
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload([*_LOADED, "pytest"])  # each fork imports our main module again
+# Not `loopwright.cli`, which reads the terminal's variables as it loads. Each fork imports pytest's main module.
+_FORKS.set_forkserver_preload([*WORKER_LIBRARIES, "loopwright.client", "typer", "rich.console", "pytest"])
+
+
+class Forked:
+    """`python -m module arguments`, with the part of `Popen`'s interface that tests use."""
+
+    def __init__(self, module, arguments, folder, environ, outputs=(), lock=None):
+        """`outputs` are files for stdout and stderr. The process gets `lock` as its last argument."""
+        launch = (module, arguments, folder, dict(environ), outputs, lock and _Descriptor(lock))
+        self._process = _FORKS.Process(target=_main, args=launch)
+        self._process.start()
+        self.pid = self._process.pid
+
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self):
+        self._process.join()
+        return self.poll()
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
 
 
 def run_forked(arguments, folder, environ):
     with tempfile.TemporaryDirectory() as scratch:
         outputs = [Path(scratch, name) for name in ("stdout", "stderr")]
-        process = _FORKS.Process(target=_main, args=(arguments, folder, environ, outputs))
-        process.start()
+        process = Forked("loopwright", arguments, folder, environ, outputs)
         try:
-            process.join()
+            status = process.wait()
         finally:
             process.kill()
-        return subprocess.CompletedProcess(arguments, process.exitcode, *map(Path.read_text, outputs))
+        return subprocess.CompletedProcess(arguments, status, *map(Path.read_text, outputs))
 
 
-def _main(arguments, folder, environ, outputs):
+def forked_workers():
+    """Within this block, a worker that a stack starts from this process is a fork."""
+    spawn_cold = ProcessSlot.spawn
+
+    def spawn(slot, command, environ):
+        *program, address, _ = command(0)
+        if program[-1] != WORKER_MODULE:
+            return spawn_cold(slot, command, environ)
+        lock = slot.claim()
+        try:
+            return Forked(WORKER_MODULE, [address], slot.home, environ, [slot.log] * 2, lock).pid
+        finally:
+            os.close(lock)
+
+    return mock.patch.object(ProcessSlot, "spawn", spawn)
+
+
+class _Descriptor:
+    """Arrives in the new process as a copy of the descriptor."""
+
+    def __init__(self, number):
+        self._number = number
+
+    def __reduce__(self):
+        return _received, (DupFd(self._number),)
+
+
+def _received(duplicate):
+    return duplicate.detach()
+
+
+def _main(module, arguments, folder, environ, outputs, lock):
+    gc.freeze()  # a collection would touch, and so copy, every page of the libraries
     for descriptor, path in enumerate((Path(os.devnull), *outputs)):
-        with path.open("wb" if descriptor else "rb") as stream:
+        with path.open("ab" if descriptor else "rb") as stream:
             os.dup2(stream.fileno(), descriptor)
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environ)
-    sys.argv = ["loopwright", *arguments]
-
-    from loopwright.cli import main
-
-    main()
+    sys.argv = [module, *arguments, *([str(lock)] if lock else [])]
+    runpy.run_module(module, run_name="__main__")

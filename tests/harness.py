@@ -99,7 +99,7 @@ def run_cold(arguments, folder, environ):
 
 
 @functools.cache
-def _thrifty_temporal():
+def thrifty_temporal():
     """The real server, on less processor time. It does not sync, which only a power cut would show."""
     real = shlex.quote(str(find_temporal(Settings(cache=os.environ["LOOPWRIGHT_CACHE"]))))
     folder = tempfile.mkdtemp(prefix="loopwright-temporal-")
@@ -113,23 +113,27 @@ def _thrifty_temporal():
     return wrapper
 
 
+def environment(home, model, sandbox):
+    """The shipped defaults, but for a daily budget that all tests can share, and a shorter backoff."""
+    return {
+        "ANTHROPIC_API_KEY": model.api_key,
+        "ANTHROPIC_BASE_URL": model.url,
+        "LOOPWRIGHT_HOME": str(home),
+        "LOOPWRIGHT_SANDBOX": sandbox,
+        "LOOPWRIGHT_DAILY_BUDGET": "100000",
+        "LOOPWRIGHT_BACKOFF": "0.02",
+        "PATH": f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin",
+    }
+
+
 class World:
     """One home with its stack, and the stand-in that its worker calls."""
 
     def __init__(self, home, model, sandbox):
         self.home, self.model = Path(home), model
-        self.environ = {
-            "ANTHROPIC_API_KEY": model.api_key,
-            "ANTHROPIC_BASE_URL": model.url,
-            "LOOPWRIGHT_HOME": str(home),
-            "LOOPWRIGHT_SANDBOX": sandbox,
-            "LOOPWRIGHT_DAILY_BUDGET": "100000",
-            "LOOPWRIGHT_LEARN": "false",
-            "LOOPWRIGHT_BACKOFF": "0.02",
-            "PATH": f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin",
-        }
+        self.environ = environment(home, model, sandbox)
         cache = os.environ["LOOPWRIGHT_CACHE"]
-        settings = Settings(home=self.home, cache=cache, sandbox=sandbox, temporal_path=_thrifty_temporal())
+        settings = Settings(home=self.home, cache=cache, sandbox=sandbox, temporal_path=thrifty_temporal())
         self.stack = Stack(settings, os.environ | self.environ)
         self.repo, self.earlier_worktrees, self.launch = None, set(), run_cold
 
@@ -168,19 +172,23 @@ class World:
         return await TemporalClient.connect(self.stack.find().address)
 
     async def histories(self, run_id):
-        """Of the run and every workflow under it, through each continue-as-new."""
-        temporal, found, queue = await self.temporal(), [], [(run_id, None)]
-        queue[0] = (run_id, (await temporal.get_workflow_handle(run_id).describe()).raw_info.first_run_id)
-        while queue:
-            name, execution = queue.pop(0)
-            found.append(await temporal.get_workflow_handle(name, run_id=execution).fetch_history())
-            for event in found[-1].events:
-                started = event.child_workflow_execution_started_event_attributes.workflow_execution
-                if started.workflow_id:
-                    queue.append((started.workflow_id, started.run_id))
-                if after := event.workflow_execution_continued_as_new_event_attributes.new_execution_run_id:
-                    queue.append((name, after))
-        return found
+        return await histories(await self.temporal(), run_id)
+
+
+async def histories(temporal, run_id):
+    """Of the run and every workflow under it, through each continue-as-new."""
+    first = (await temporal.get_workflow_handle(run_id).describe()).raw_info.first_run_id
+    found, queue = [], [(run_id, first)]
+    while queue:
+        name, execution = queue.pop(0)
+        found.append(await temporal.get_workflow_handle(name, run_id=execution).fetch_history())
+        for event in found[-1].events:
+            started = event.child_workflow_execution_started_event_attributes.workflow_execution
+            if started.workflow_id:
+                queue.append((started.workflow_id, started.run_id))
+            if after := event.workflow_execution_continued_as_new_event_attributes.new_execution_run_id:
+                queue.append((name, after))
+    return found
 
 
 def history_bytes(history):

@@ -1,0 +1,73 @@
+import asyncio
+import contextlib
+
+import pytest
+from forking import forked_workers, run_forked
+from harness import FIXER, World, make_repo, run_cold
+
+from loopwright import Client
+from loopwright.testing import StandIn
+
+
+@contextlib.contextmanager
+def _stack(home, sandbox):
+    with StandIn("unscripted") as model:
+        world = World(home, model, sandbox)
+        world.launch = run_forked
+        try:
+            world.stack.up()
+            yield world
+        finally:
+            world.stack.down()
+
+
+@contextlib.contextmanager
+def _one_test(world, tmp_path):
+    world.repo = make_repo(tmp_path / "my répo")
+    world.earlier_worktrees |= set(world.worktrees())
+    world.script(maker=FIXER)
+    world.model.requests.clear()
+    world.model.rejections.clear()
+    with pytest.MonkeyPatch.context() as patch, forked_workers():
+        for name, value in world.environ.items():
+            patch.setenv(name, value)
+        yield world
+        asyncio.run(_cancel_leftovers())
+    assert world.model.rejections == []
+
+
+async def _cancel_leftovers():
+    client = Client()
+    for status in await client.runs():
+        if not status.ended:
+            await (await client.get(status.id)).cancel()
+
+
+@pytest.fixture(scope="session")
+def _shared(tmp_path_factory, sandbox_mode):
+    with _stack(tmp_path_factory.mktemp("stack") / "home é", sandbox_mode) as world:
+        yield world
+
+
+@pytest.fixture
+def world(_shared, tmp_path):
+    """The shared stack, a new repository whose check fails, and a maker that mends it."""
+    with _one_test(_shared, tmp_path) as world:
+        yield world
+
+
+@pytest.fixture
+def as_shipped(world, monkeypatch):
+    """Each command starts a new interpreter, and not a fork of one that has loaded its libraries."""
+    monkeypatch.setattr(world, "launch", run_cold)
+
+
+@pytest.fixture
+def own_world(tmp_path, sandbox_mode):
+    """The same on a stack of its own, for tests that need an empty ledger or another configuration."""
+    with (
+        forked_workers(),
+        _stack(tmp_path / "home", sandbox_mode) as stack,
+        _one_test(stack, tmp_path) as world,
+    ):
+        yield world

@@ -1,0 +1,75 @@
+"""Rubrics, receipts, and verifying on its own."""
+
+import json
+
+from harness import CHECK, FIX, commit, git
+from in_process import json_here, run_here
+
+from loopwright.testing import answer, bash, by_turn, steps, verdict
+
+
+async def test_each_criterion_has_evidence_and_a_receipt_and_is_checked_again_with_no_model_or_key(world):
+    goal = "Make it 42.\n\nDone when:\n- it has a 2 (run: grep -q 2 answer.txt)"
+    rubric = world.repo / "done.md"
+    commit(
+        world.repo,
+        {"done.md": "- It is small (measured via: wc -c < answer.txt; exit 1)\n- The notes say why"},
+    )
+    world.script(
+        maker=by_turn(FIX, "Done.", bash("touch NOTES"), "Done."),
+        verifier=steps(lambda request: verdict(request, failing={"r2": "No notes"}), verdict),
+    )
+    run = await world.start(goal, rubric=rubric)
+    rubric.write_text("- Changed after the start (run: false)")
+    result = await run.result()
+
+    assert (result.status, result.iterations) == ("verified", 2)
+    assert [(c.id, c.met) for c in result.criteria] == [
+        (id, True) for id in ("check-1", "r1", "r2", "g1", "goal")
+    ]
+    assert result.criteria[1].check.excerpt == "3\n" and "No notes" in world.requests("maker")[2].last
+    assert "/done.md" in world.requests("maker")[0].text
+
+    receipt = run_here(world.repo, "receipt", result.id).stdout
+    for words in (
+        result.base,
+        result.commit,
+        "the answer is 42",
+        "exit status 1",
+        "claude-haiku-5-5",
+        "Cost",
+    ):
+        assert words in receipt
+
+    world.model.requests.clear()
+    done = run_here(world.repo, "verify", result.id, "--json", env={"ANTHROPIC_API_KEY": ""})
+    again = json.loads(done.stdout)
+    assert (done.returncode, again["commit"], again["cost_usd"]) == (0, result.commit, 0)
+    assert world.model.requests == []
+
+
+def test_anyones_branch_can_be_judged(world):
+    commit(world.repo, {"done.md": f"- The check passes (run: {CHECK})\n- Only the answer changed"})
+    for branch, text in (("right", "42\n"), ("wrong", "43\n")):
+        git(world.repo, "checkout", "-qb", branch, "main")
+        commit(world.repo, {"answer.txt": text})
+    git(world.repo, "checkout", "-q", "main")
+    commit(world.repo, {"unrelated": "x"})
+
+    assert run_here(world.repo, "verify", "--ref", "right", "--rubric", "done.md").returncode == 0
+    assert run_here(world.repo, "verify", "--ref", "wrong", "--rubric", "done.md").returncode == 1
+    (judged,) = world.model.requests
+    assert judged.criteria == ["r1", "r2"] and "+42" in judged.text and "unrelated" not in judged.text
+
+
+def test_a_drafted_rubric_reads_back(world, tmp_path):
+    criteria = [
+        {"group": "Works", "text": "The check passes", "command": "test $(cat answer.txt) = 42"},
+        {"group": "Docs", "text": "README.md names\nthe answer", "command": None},
+    ]
+    world.script(drafter=by_turn(bash("ls"), answer({"criteria": criteria})))
+    (tmp_path / "draft.md").write_text(run_here(world.repo, "rubric", "draft", "Make it 42").stdout)
+
+    read = json_here(world.repo, "rubric", "check", tmp_path / "draft.md")["criteria"]
+    assert [criterion["command"] for criterion in read] == ["test $(cat answer.txt) = 42", None]
+    assert "check.sh" in world.requests("drafter")[1].last

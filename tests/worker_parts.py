@@ -1,0 +1,53 @@
+"""The one place where tests know how a worker is put together."""
+
+import contextlib
+import functools
+import tempfile
+import typing
+
+from loopwright.features.evals.io.learning_benchmark.shop import migrate
+from loopwright.settings import Settings
+from loopwright.workers.process import run_worker
+from loopwright.workers.wiring import WORKFLOWS, Wiring
+
+ACTIVITY_PREFIX = "loopwright."
+WORKER_MODULE = "loopwright.workers"
+WORKER_LIBRARIES = [run_worker.__module__]
+
+
+def workflows():
+    return list(WORKFLOWS)
+
+
+@contextlib.asynccontextmanager
+async def real_activities(client, settings):
+    """Yields a worker's activities by name, and the store that they use."""
+    wiring = Wiring(client, settings)
+    await migrate(wiring.store)
+    await wiring.store.beat()
+    try:
+        yield _by_name(wiring), wiring.store
+    finally:
+        await wiring._effects.stop()
+        await wiring._engine.close()
+        await wiring._claude.close()
+        wiring.store.close()
+
+
+@functools.cache
+def argument_types():
+    """The type of each activity's one argument, by the activity's name."""
+    with tempfile.TemporaryDirectory() as home:
+        wiring = Wiring(None, Settings(home=home))
+        return {name: _argument_type(method) for name, method in _by_name(wiring).items()}
+
+
+def _argument_type(method):
+    return next(iter(typing.get_type_hints(method, include_extras=True).values()))
+
+
+def _by_name(wiring):
+    return {
+        getattr(method, "__temporal_activity_definition").name.removeprefix(ACTIVITY_PREFIX): method
+        for method in wiring.activities("tests")
+    }
