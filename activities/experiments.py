@@ -17,20 +17,9 @@ from loopwright.domain.runs.spec import Spec
 from loopwright.domain.verify.verdicts import Verification
 from loopwright.domain.workspace.environment import Workspace
 from loopwright.features.experiments.logic.readings import read_metric
+from loopwright.features.experiments.schema import workflow as schema
 from loopwright.features.experiments.schema.log import Experiment, Ideas, Metric, log_lines
 from loopwright.features.experiments.schema.search import Reading, Search, SearchSettings
-from loopwright.features.experiments.schema.workflow import (
-    ASK_FOR_IDEAS,
-    ENTER_EXPERIMENT,
-    MEASURE,
-    OPEN_SEARCH,
-    READ_IDEAS,
-    RECORD_SEARCH,
-    IdeasInput,
-    LogExperimentInput,
-    OptimizeRequest,
-    ProposedExperiment,
-)
 from loopwright.prompts import render
 
 _LOG_ROOM = 60_000
@@ -41,7 +30,7 @@ class ExperimentActivities:
         self._store, self._effects, self._worktrees = store, effects, worktrees
         self._machine = asyncio.Lock()  # first come, first served, so that no run starves
 
-    @implements(OPEN_SEARCH)
+    @implements(schema.OPEN_SEARCH)
     async def open_search(self, run: str) -> Search:
         spec = await self._store.spec(run)
         request = _request(spec)
@@ -49,7 +38,7 @@ class ExperimentActivities:
         sign, has_rubric = 1 if request.direction == "maximize" else -1, any(c.stage for c in spec.criteria)
         return Search(terms=SearchSettings(sign=sign, has_rubric=has_rubric, **fields), base=spec.base)
 
-    @implements(MEASURE)
+    @implements(schema.MEASURE)
     async def measure(self, workspace: Workspace) -> Reading:
         """One at a time on this worker, whichever run asks, unless this run allows overlap."""
         spec = await self._store.spec(workspace.run)
@@ -65,7 +54,7 @@ class ExperimentActivities:
 
         return await self._effects.once(f"{workspace.key}/measure", workspace.key, Reading, job)
 
-    @implements(RECORD_SEARCH)
+    @implements(schema.RECORD_SEARCH)
     async def record_search(self, searched: tuple[str, Search]) -> Ref:
         """Returns the findings, as the verifier and the user read them."""
         (run, search), spec = searched, await self._store.spec(searched[0])
@@ -88,8 +77,8 @@ class ExperimentActivities:
 
         return await self._store.write(record)
 
-    @implements(ENTER_EXPERIMENT)
-    async def enter_experiment(self, entered: LogExperimentInput) -> None:
+    @implements(schema.ENTER_EXPERIMENT)
+    async def enter_experiment(self, entered: schema.LogExperimentInput) -> None:
         run, step = entered.run, entered.step
         better = max if _request(await self._store.spec(run)).direction == "maximize" else min
 
@@ -112,8 +101,8 @@ class ExperimentActivities:
 
         await self._store.write(enter)
 
-    @implements(ASK_FOR_IDEAS)
-    async def ask_for_ideas(self, asking: IdeasInput) -> Ref:
+    @implements(schema.ASK_FOR_IDEAS)
+    async def ask_for_ideas(self, asking: schema.IdeasInput) -> Ref:
         spec = await self._store.spec(asking.run)
 
         def ask(tx: Tx) -> Ref:
@@ -124,13 +113,13 @@ class ExperimentActivities:
 
         return await self._store.write(ask)
 
-    @implements(READ_IDEAS)
-    async def read_ideas(self, asked: tuple[str, str]) -> list[ProposedExperiment]:
+    @implements(schema.READ_IDEAS)
+    async def read_ideas(self, asked: tuple[str, str]) -> list[schema.ProposedExperiment]:
         (run, experimenter), spec = asked, await self._store.spec(asked[0])
         given = {"request": spec.request, "checks": spec.options.checks, "protected": spec.protected}
         model = spec.options.model if spec.options.model != AUTO else None
 
-        def read(tx: Tx) -> list[ProposedExperiment]:
+        def read(tx: Tx) -> list[schema.ProposedExperiment]:
             ideas = Ideas.model_validate_json(tx.records.status(experimenter).answer or "")
             metric = tx.results.one(run, Metric)
             metric.analysis = clip(ideas.analysis, 20_000) or metric.analysis
@@ -139,7 +128,7 @@ class ExperimentActivities:
             for idea in ideas.experiments[: _request(spec).parallel]:
                 goal = render("experiment", goal=clip(spec.goal, 20_000), idea=idea, **given)
                 proposed.append(
-                    ProposedExperiment(
+                    schema.ProposedExperiment(
                         structural=idea.kind == "structural",
                         builds_on=idea.builds_on,
                         hypothesis=tx.blobs.put(one_line(idea.hypothesis, 600)),
@@ -151,8 +140,8 @@ class ExperimentActivities:
         return await self._store.write(read)
 
 
-def _request(spec: Spec) -> OptimizeRequest:
-    assert isinstance(spec.request, OptimizeRequest)
+def _request(spec: Spec) -> schema.OptimizeRequest:
+    assert isinstance(spec.request, schema.OptimizeRequest)
     return spec.request
 
 

@@ -7,26 +7,10 @@ from loopwright.activities.runtime.defining import implements
 from loopwright.activities.runtime.dependencies import SharedAdapters
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.base import Ref
-from loopwright.domain.runs.requests import (
-    AgentRequest,
-    GoalRequest,
-    VerifyRequest,
-    within_limit,
-)
+from loopwright.domain.runs.requests import AgentRequest, GoalRequest, VerifyRequest, within_limit
 from loopwright.domain.runs.schema import VerificationRefs
 from loopwright.domain.runs.spec import Spec
-from loopwright.features.fanout.schema import (
-    ASK_FOR_A_PLAN,
-    ASK_TO_RESOLVE,
-    ASK_TO_VERIFY,
-    READ_PLAN,
-    Conflict,
-    MergedPieces,
-    PieceTask,
-    Plan,
-    PlanTasks,
-    ReadPlanInput,
-)
+from loopwright.features.fanout import schema
 from loopwright.prompts import render
 
 
@@ -34,17 +18,17 @@ class FanOutActivities:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    @implements(ASK_FOR_A_PLAN)
+    @implements(schema.ASK_FOR_A_PLAN)
     async def ask_for_a_plan(self, run: str) -> Ref:
         request = AgentRequest(role="planner", **(await self._store.spec(run)).restated())
         return await self._store.put(request)
 
-    @implements(READ_PLAN)
-    async def read_plan(self, reading: ReadPlanInput) -> PlanTasks:
+    @implements(schema.READ_PLAN)
+    async def read_plan(self, reading: schema.ReadPlanInput) -> schema.PlanTasks:
         spec = await self._store.spec(reading.run)
 
-        def read(tx: Tx) -> PlanTasks:
-            plan = spec.plan or Plan.model_validate_json(
+        def read(tx: Tx) -> schema.PlanTasks:
+            plan = spec.plan or schema.Plan.model_validate_json(
                 tx.records.status(reading.planner or "").answer or ""
             )
             steps = []
@@ -52,30 +36,34 @@ class FanOutActivities:
                 request = _part(
                     spec, piece.goal, checks=piece.checks, rubric_text=piece.rubric, tier=piece.tier
                 )
-                steps.append(PieceTask(id=piece.id, request=tx.blobs.put(request), after=piece.after))
-            return PlanTasks(plan=tx.blobs.put(plan.model_dump_json(indent=2)), steps=steps)
+                steps.append(schema.PieceTask(id=piece.id, request=tx.blobs.put(request), after=piece.after))
+            return schema.PlanTasks(plan=tx.blobs.put(plan.model_dump_json(indent=2)), steps=steps)
 
         return await self._store.write(read)
 
-    @implements(ASK_TO_RESOLVE)
-    async def ask_to_resolve(self, conflict: Conflict) -> Ref:
+    @implements(schema.ASK_TO_RESOLVE)
+    async def ask_to_resolve(self, conflict: schema.Conflict) -> Ref:
         spec = await self._store.spec(conflict.run)
         files = shlex.join(f"./{name}" for name in conflict.files)
         no_markers = f"! cat {files} 2>/dev/null | grep -E '^(<{{7}}|>{{7}}) '"
 
         def ask(tx: Tx) -> Ref:
-            piece = next(p for p in tx.blobs.load(conflict.plan, Plan).pieces if p.id == conflict.piece)
+            piece = next(
+                p for p in tx.blobs.load(conflict.plan, schema.Plan).pieces if p.id == conflict.piece
+            )
             goal = render("conflict", piece=piece.id, files=conflict.files)
             return tx.blobs.put(_part(spec, goal, checks=within_limit([no_markers, *piece.checks])))
 
         return await self._store.write(ask)
 
-    @implements(ASK_TO_VERIFY)
-    async def ask_to_verify(self, whole: MergedPieces) -> VerificationRefs:
+    @implements(schema.ASK_TO_VERIFY)
+    async def ask_to_verify(self, whole: schema.MergedPieces) -> VerificationRefs:
         spec = await self._store.spec(whole.run)
 
         def ask(tx: Tx) -> VerificationRefs:
-            merged = [piece for piece in tx.blobs.load(whole.plan, Plan).pieces if piece.id in whole.pieces]
+            merged = [
+                piece for piece in tx.blobs.load(whole.plan, schema.Plan).pieces if piece.id in whole.pieces
+            ]
             checks = within_limit(
                 [*spec.options.checks, *(check for piece in merged for check in piece.checks)]
             )

@@ -11,6 +11,7 @@ from loopwright.domain.runs.schema import VerificationRefs
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import EventKind
 from loopwright.domain.workspace.environment import CommandResult
+from loopwright.features.scripting import schema
 from loopwright.features.scripting.io.engine import Engine
 from loopwright.features.scripting.logic import (
     AnyCall,
@@ -24,25 +25,6 @@ from loopwright.features.scripting.logic import (
     command_result,
     most_calls,
 )
-from loopwright.features.scripting.schema import (
-    ADVANCE_SCRIPT,
-    ASK_TO_CONFIRM,
-    DRAFT_SCRIPT,
-    DROP_SCRIPT,
-    AdvanceInput,
-    AdvanceResult,
-    CallResult,
-    ConfirmResultInput,
-    DraftInput,
-    FinishedCall,
-    JournalEntry,
-    PendingCall,
-    ScriptCursor,
-    ScriptDraft,
-    ScriptOutput,
-    ScriptRequest,
-    WrittenScript,
-)
 from loopwright.prompts import render
 
 _LINES_A_STEP = 50
@@ -52,18 +34,18 @@ class ScriptActivities:
     def __init__(self, store: Store, engine: Engine) -> None:
         self._store, self._engine = store, engine
 
-    @implements(DRAFT_SCRIPT)
-    async def draft_script(self, writing: DraftInput) -> ScriptDraft:
+    @implements(schema.DRAFT_SCRIPT)
+    async def draft_script(self, writing: schema.DraftInput) -> schema.ScriptDraft:
         """The script that was given; or the scripter's, once it passes the check."""
         spec = await self._store.spec(writing.run)
         request, source, problem = _request(spec), _request(spec).script, ""
         if writer := writing.writer:
             answer = (await self._store.status(writer)).answer
-            source = WrittenScript.model_validate_json(answer or "").script
+            source = schema.WrittenScript.model_validate_json(answer or "").script
             problem = await self._engine.check(_program(spec, source, writing.run, datetime.now(UTC)))
         if source is not None and not problem:
-            product = ScriptOutput(script=source)
-            return ScriptDraft(script=await self._store.put(product))
+            product = schema.ScriptOutput(script=source)
+            return schema.ScriptDraft(script=await self._store.put(product))
         task = render(
             "script_task",
             task=request.task,
@@ -74,14 +56,14 @@ class ScriptActivities:
         )
         asking = AgentRequest(goal=task, repo=spec.site.repo, role="scripter")
         asked = await self._store.put(asking)
-        return ScriptDraft(request=asked, problem=one_line(problem, 300))
+        return schema.ScriptDraft(request=asked, problem=one_line(problem, 300))
 
-    @implements(ADVANCE_SCRIPT)
-    async def advance_script(self, advance: AdvanceInput) -> AdvanceResult:
+    @implements(schema.ADVANCE_SCRIPT)
+    async def advance_script(self, advance: schema.AdvanceInput) -> schema.AdvanceResult:
         cursor, spec = advance.cursor, await self._store.spec(advance.cursor.run)
 
-        def recall(tx: Tx) -> tuple[Program, list[JournalEntry]]:
-            source = tx.blobs.load(cursor.script, ScriptOutput).script
+        def recall(tx: Tx) -> tuple[Program, list[schema.JournalEntry]]:
+            source = tx.blobs.load(cursor.script, schema.ScriptOutput).script
             journal = [tx.journal.entry(cursor.run, step) for step in range(cursor.step)]
             return _program(spec, source, cursor.run, cursor.started), journal
 
@@ -91,8 +73,10 @@ class ScriptActivities:
             ]
             printed = await script.step(results)
 
-            def record(tx: Tx) -> AdvanceResult:
-                if tx.journal.add(cursor.run, cursor.step, JournalEntry(results=results, trace=script.trace)):
+            def record(tx: Tx) -> schema.AdvanceResult:
+                if tx.journal.add(
+                    cursor.run, cursor.step, schema.JournalEntry(results=results, trace=script.trace)
+                ):
                     for line in printed.splitlines()[:_LINES_A_STEP]:
                         _tell(tx, cursor, "verdict", one_line(line, 500))
                     if script.finish and script.finish.ending.succeeded and script.unsettled:
@@ -101,14 +85,14 @@ class ScriptActivities:
                 if script.finish:
                     return _ended(tx, cursor, script.finish)
                 numbers = range(cursor.taken, min(cursor.taken + advance.room, len(script.calls)))
-                return AdvanceResult(
+                return schema.AdvanceResult(
                     orders=[_order(tx, spec, number, script.calls[number]) for number in numbers]
                 )
 
             return await self._store.write(record)
 
-    @implements(ASK_TO_CONFIRM)
-    async def ask_to_confirm(self, confirming: ConfirmResultInput) -> VerificationRefs | None:
+    @implements(schema.ASK_TO_CONFIRM)
+    async def ask_to_confirm(self, confirming: schema.ConfirmResultInput) -> VerificationRefs | None:
         """A goal that began on other work was guarded only from there on, and maybe by other checks."""
         spec, child = await self._store.spec(confirming.run), await self._store.spec(confirming.child)
         checks = list(dict.fromkeys([*spec.options.checks, *child.options.checks]))
@@ -118,13 +102,13 @@ class ScriptActivities:
         submission = (await self._store.inherited(confirming.child)).submission
         return VerificationRefs(request=await self._store.put(request), submission=submission)
 
-    @implements(DROP_SCRIPT)
+    @implements(schema.DROP_SCRIPT)
     async def drop_script(self, run: str) -> None:
         await self._engine.release(run)
 
 
-def _request(spec: Spec) -> ScriptRequest:
-    assert isinstance(spec.request, ScriptRequest)
+def _request(spec: Spec) -> schema.ScriptRequest:
+    assert isinstance(spec.request, schema.ScriptRequest)
     return spec.request
 
 
@@ -133,8 +117,8 @@ def _program(spec: Spec, source: str, run: str, now: datetime) -> Program:
     return Program(source=source, args=_request(spec).args, seed=run, now=now, most_calls=calls)
 
 
-def _order(tx: Tx, spec: Spec, number: int, call: AnyCall) -> PendingCall:
-    order = PendingCall(call=number, kind=call.kind, phase=call.phase, commit=call.on or spec.base)
+def _order(tx: Tx, spec: Spec, number: int, call: AnyCall) -> schema.PendingCall:
+    order = schema.PendingCall(call=number, kind=call.kind, phase=call.phase, commit=call.on or spec.base)
     if isinstance(call, RunCall):
         order.request = tx.blobs.put(call.command)
     elif isinstance(call, ApproveCall):
@@ -144,10 +128,10 @@ def _order(tx: Tx, spec: Spec, number: int, call: AnyCall) -> PendingCall:
     return order
 
 
-def _result(tx: Tx, spec: Spec, call: AnyCall, done: FinishedCall) -> CallResult:
+def _result(tx: Tx, spec: Spec, call: AnyCall, done: schema.FinishedCall) -> schema.CallResult:
     ending = done.child or done.ending
     assert ending
-    result = CallResult(**{"call": done.call, "branch": done.branch} | ending.model_dump())
+    result = schema.CallResult(**{"call": done.call, "branch": done.branch} | ending.model_dump())
     if done.command:
         return command_result(result, tx.blobs.load(done.command, CommandResult))
     if done.child and tx.records.exists(done.child.key):
@@ -155,13 +139,13 @@ def _result(tx: Tx, spec: Spec, call: AnyCall, done: FinishedCall) -> CallResult
     return result
 
 
-def _ended(tx: Tx, cursor: ScriptCursor, finish: ScriptEnding) -> AdvanceResult:
-    source = tx.blobs.load(cursor.script, ScriptOutput).script
-    product = tx.blobs.put(ScriptOutput(script=source, output=finish.output))
-    return AdvanceResult(ending=finish.ending, product=product, child=finish.child)
+def _ended(tx: Tx, cursor: schema.ScriptCursor, finish: ScriptEnding) -> schema.AdvanceResult:
+    source = tx.blobs.load(cursor.script, schema.ScriptOutput).script
+    product = tx.blobs.put(schema.ScriptOutput(script=source, output=finish.output))
+    return schema.AdvanceResult(ending=finish.ending, product=product, child=finish.child)
 
 
-def _tell(tx: Tx, cursor: ScriptCursor, kind: EventKind, text: str) -> None:
+def _tell(tx: Tx, cursor: schema.ScriptCursor, kind: EventKind, text: str) -> None:
     if text:
         tx.records.note(cursor.run, kind, text)
 

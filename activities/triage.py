@@ -25,23 +25,8 @@ from loopwright.features.triage.logic.commands import thorough, usual_check
 from loopwright.features.triage.logic.inquiry import Investigation, inquiries
 from loopwright.features.triage.logic.logs import CiReport
 from loopwright.features.triage.logic.survey import ObservedRun, Survey
+from loopwright.features.triage.schema import workflow as schema
 from loopwright.features.triage.schema.findings import TriageFinding
-from loopwright.features.triage.schema.workflow import (
-    CONCLUDE_TRIAGE,
-    DECIDE_ON_FAILURE,
-    PROBE_FAILURE,
-    REMEMBER_FAILURES,
-    SURVEY_FAILURES,
-    ConcludeInput,
-    DecideInput,
-    InvestigationRef,
-    LeftOut,
-    ProbeInput,
-    SurveyResult,
-    TriageConclusion,
-    TriageDecision,
-    TriageRequest,
-)
 from loopwright.prompts import render
 
 
@@ -58,12 +43,12 @@ class TriageActivities:
         self._store, self._effects, self._mirrors = store, effects, mirrors
         self._reruns, self._repository, self._writer = reruns, repository, writer
 
-    @implements(SURVEY_FAILURES)
-    async def survey_failures(self, workspace: Workspace) -> SurveyResult:
+    @implements(schema.SURVEY_FAILURES)
+    async def survey_failures(self, workspace: Workspace) -> schema.SurveyResult:
         """A quick check is run several times, since a flake can pass the first."""
         spec = await self._store.spec(workspace.run)
         request = spec.request
-        assert isinstance(request, TriageRequest)
+        assert isinstance(request, schema.TriageRequest)
         survey = Survey(runs={}, reported=await asyncio.to_thread(self._reported, spec, request))
         line = await self._line(spec, request)
         for number, check in enumerate(await self._checks(spec, survey.reported)):
@@ -76,10 +61,10 @@ class TriageActivities:
             inquiries, survey, line, bool(request.last_good), request.reruns
         )
         leads = [await self._store.write(_lead, each) for each in found]
-        return SurveyResult(leads=leads, left_out=await self._store.put(LeftOut(notes=notes)))
+        return schema.SurveyResult(leads=leads, left_out=await self._store.put(schema.LeftOut(notes=notes)))
 
-    @implements(PROBE_FAILURE)
-    async def probe_failure(self, probe: ProbeInput) -> InvestigationRef:
+    @implements(schema.PROBE_FAILURE)
+    async def probe_failure(self, probe: schema.ProbeInput) -> schema.InvestigationRef:
         workspace, spec = probe.workspace, await self._store.spec(probe.workspace.run)
         inquiry = await self._store.load(probe.inquiry, Investigation)
         trial, repo = inquiry.next_trial(), spec.site.repo
@@ -97,8 +82,8 @@ class TriageActivities:
             )
         return await self._store.write(_lead, inquiry)
 
-    @implements(DECIDE_ON_FAILURE)
-    async def decide_on_failure(self, request: DecideInput) -> TriageDecision:
+    @implements(schema.DECIDE_ON_FAILURE)
+    async def decide_on_failure(self, request: schema.DecideInput) -> schema.TriageDecision:
         """A rollback that holds needs no model. Any other bug or dependency becomes a goal."""
         run, spec = request.run, await self._store.spec(request.run.key)
         inquiry = await self._store.load(request.inquiry, Investigation)
@@ -109,8 +94,8 @@ class TriageActivities:
             branch = await self._mirrors.publish(spec.site.repo, commit, wanted, f"{run.key}-{request.name}")
             finding = digest.after_rollback(finding, branch)
 
-        def record(tx: Tx) -> TriageDecision:
-            decided = TriageDecision(
+        def record(tx: Tx) -> schema.TriageDecision:
+            decided = schema.TriageDecision(
                 finding=tx.blobs.put(finding), headline=f"{finding.kind}: {digest.subject(finding)}"
             )
             if finding.action == "not_fixed":
@@ -120,24 +105,26 @@ class TriageActivities:
 
         return await self._store.write(record)
 
-    @implements(CONCLUDE_TRIAGE)
-    async def conclude_triage(self, request: ConcludeInput) -> TriageConclusion:
+    @implements(schema.CONCLUDE_TRIAGE)
+    async def conclude_triage(self, request: schema.ConcludeInput) -> schema.TriageConclusion:
         fired = (await self._store.spec(request.run.key)).request.fired
         open_fixes = fired.open_fixes if fired else []
 
-        def conclude(tx: Tx) -> TriageConclusion:
-            findings, notes = [], tx.blobs.load(request.left_out, LeftOut).notes
+        def conclude(tx: Tx) -> schema.TriageConclusion:
+            findings, notes = [], tx.blobs.load(request.left_out, schema.LeftOut).notes
             if request.missing:
                 notes.append(f"{plural(request.missing, 'cluster')}, since the run ended early.")
             for each in request.decided:
                 finding = tx.blobs.load(each.finding, TriageFinding)
                 findings.append(digest.after_fix(finding, each.fix) if each.fix else finding)
             ref = tx.blobs.put(digest.digest_of(findings, notes))
-            return TriageConclusion(digest=ref, ending=digest.triage_ending(findings, notes, open_fixes))
+            return schema.TriageConclusion(
+                digest=ref, ending=digest.triage_ending(findings, notes, open_fixes)
+            )
 
         return await self._store.write(conclude)
 
-    @implements(REMEMBER_FAILURES)
+    @implements(schema.REMEMBER_FAILURES)
     async def remember_failures(self, run: str) -> None:
         spec = await self._store.spec(run)
         status = await self._store.status(run)
@@ -146,7 +133,7 @@ class TriageActivities:
             run, "triage", digest.memory_edits(status.failures, memory, status.id, today())
         )
 
-    def _reported(self, spec: Spec, request: TriageRequest) -> CiReport | None:
+    def _reported(self, spec: Spec, request: schema.TriageRequest) -> CiReport | None:
         reported, secrets = read_ci(request, Path(spec.site.repo)), self._writer.secrets(spec.site)
         if reported:
             reported.tail = mask(reported.tail, secrets)
@@ -155,7 +142,7 @@ class TriageActivities:
             }
         return reported
 
-    async def _line(self, spec: Spec, request: TriageRequest) -> list[str]:
+    async def _line(self, spec: Spec, request: schema.TriageRequest) -> list[str]:
         repo = spec.site.repo
         good = request.last_good and await asyncio.to_thread(good_commit, repo, request.last_good, spec.base)
         return await asyncio.to_thread(first_parents, self._mirrors.path(repo), spec.base, good)
@@ -178,9 +165,9 @@ class TriageActivities:
         return await self._effects.once(f"{workspace.key}/{name}", workspace.key, ObservedRun, job)
 
 
-def _lead(tx: Tx, inquiry: Investigation) -> InvestigationRef:
+def _lead(tx: Tx, inquiry: Investigation) -> schema.InvestigationRef:
     trial = inquiry.next_trial()
-    return InvestigationRef(inquiry=tx.blobs.put(inquiry), commit=trial.commit if trial else None)
+    return schema.InvestigationRef(inquiry=tx.blobs.put(inquiry), commit=trial.commit if trial else None)
 
 
 def _fix(spec: Spec, inquiry: Investigation, finding: TriageFinding) -> GoalRequest:

@@ -2,16 +2,7 @@
 
 from temporalio import workflow
 
-from loopwright.domain.agent.schema import (
-    CHECK_ANSWER,
-    REPLY,
-    USE_TOOL,
-    AgentResult,
-    AnswerInput,
-    Prompt,
-    ToolResult,
-    TurnResult,
-)
+from loopwright.domain.agent import schema
 from loopwright.domain.agent.task import AgentTask
 from loopwright.domain.runs.control import WaitReason
 from loopwright.domain.runs.details import agent_details
@@ -29,15 +20,15 @@ class AgentWorkflow(RunWorkflow):
     """One workflow type with two modes: a conversation inside a run, or a run that consists of one agent."""
 
     @workflow.run
-    async def run(self, request: AgentTask | AgentRequest | ChildInput) -> AgentResult | RunStatus:
+    async def run(self, request: AgentTask | AgentRequest | ChildInput) -> schema.AgentResult | RunStatus:
         if isinstance(request, AgentTask):
             return await AgentLoop(self, request).run()
         return await self.run_once(request, lambda: _run_alone(self))
 
 
-async def ask_agent(task: AgentTask, summary: str) -> AgentResult:
+async def ask_agent(task: AgentTask, summary: str) -> schema.AgentResult:
     """Run an agent's conversation as a child of the calling workflow."""
-    return await child(AgentRequest.workflow, task, AgentResult, task.run, task.name, summary)
+    return await child(AgentRequest.workflow, task, schema.AgentResult, task.run, task.name, summary)
 
 
 class AgentLoop:
@@ -46,12 +37,12 @@ class AgentLoop:
     def __init__(self, owner: PausableWorkflow, task: AgentTask) -> None:
         self._owner, self._task = owner, task
 
-    async def run(self) -> AgentResult:
+    async def run(self) -> schema.AgentResult:
         result = await self._converse()
         self._show(f"ended as {result.stop}. {result.reason}")
         return result
 
-    async def _converse(self) -> AgentResult:
+    async def _converse(self) -> schema.AgentResult:
         task, reply = self._task, None
         while task.turns < task.max_turns:
             reply = reply or await self._take_turn()
@@ -66,15 +57,17 @@ class AgentLoop:
                 workflow.continue_as_new(task)
         return task.end("turn_limit", f"it reached the limit of {task.max_turns} turns")
 
-    async def _take_turn(self) -> TurnResult:
+    async def _take_turn(self) -> schema.TurnResult:
         task = self._task
         message, turn = task.next_message(), task.next_turn()
         turn.message, label = message, f"turn {task.turns + 1}"
         told = ", ".join(each.template for each in message.prompts) if message else ""
         self._show(f"asking the model for {label}")
-        return await call(REPLY, turn, f"{told} prompt → {label}" if told else label, task.workspace.queue)
+        return await call(
+            schema.REPLY, turn, f"{told} prompt → {label}" if told else label, task.workspace.queue
+        )
 
-    async def _wait(self, reply: TurnResult) -> None:
+    async def _wait(self, reply: schema.TurnResult) -> None:
         """If the call could not be made, wait here for the reason to pass: activities never wait."""
         if reply.hold:
             self._show(f"waiting. {reply.hold.reason or 'The run is paused.'}")
@@ -84,8 +77,8 @@ class AgentLoop:
             self._show(reply.reason or why)  # not in the summary: the API's words can quote a request
             await workflow.sleep(reply.seconds, summary=why)
 
-    async def _use_tools(self, reply: TurnResult) -> list[ToolResult]:
-        task, results = self._task, list[ToolResult]()
+    async def _use_tools(self, reply: schema.TurnResult) -> list[schema.ToolResult]:
+        task, results = self._task, list[schema.ToolResult]()
         for index, summary in enumerate(reply.calls):
             first = task.next_call(reply, index)
             if (
@@ -96,18 +89,18 @@ class AgentLoop:
                 first.then = task.next_turn()
             label = f"{summary} → turn {task.turns + 1}" if first.then else summary
             self._show(label)
-            result = await call(USE_TOOL, first, label, task.workspace.queue)
+            result = await call(schema.USE_TOOL, first, label, task.workspace.queue)
             if result.question:
                 again = task.next_call(reply, index)
                 self._show(f"waiting. {result.question}")
                 again.decision = await self._owner.hold(
                     task.run, WaitReason(kind="approval", reason=result.question)
                 )
-                result = await call(USE_TOOL, again, summary, task.workspace.queue)
+                result = await call(schema.USE_TOOL, again, summary, task.workspace.queue)
             elif result.delegation:
                 again = task.next_call(reply, index)
                 again.delegated = await ask_agent(task.delegate(result.delegation), "a delegated task")
-                result = await call(USE_TOOL, again, summary, task.workspace.queue)
+                result = await call(schema.USE_TOOL, again, summary, task.workspace.queue)
             results.append(result)
         return results
 
@@ -122,20 +115,14 @@ async def _run_alone(root: RunWorkflow) -> Ending:
     async with temporary_worktree(
         context.run, "make" if solo.isolated else "agent", context.start.commit
     ) as workspace:
-        task = AgentTask.new(context, solo.role, solo.role, workspace, Prompt(template="task"))
+        task = AgentTask.new(context, solo.role, solo.role, workspace, schema.Prompt(template="task"))
         task.conversation.model, task.conversation.persona = solo.model, solo.persona
         try:
             return await _get_an_answer(root, task, solo.structured)
         finally:
             if solo.isolated:
                 request = SaveWorkInput(run=context.run, workspace=workspace, label="an agent's work")
-                work = await call(
-                    SAVE_WORK,
-                    request,
-                    "commit the work",
-                    workspace.queue,
-                    cleanup=True,
-                )
+                work = await call(SAVE_WORK, request, "commit the work", workspace.queue, cleanup=True)
                 root.set_result(work.commit, work.branch)
 
 
@@ -145,11 +132,11 @@ async def _get_an_answer(root: RunWorkflow, task: AgentTask, structured: bool) -
         again = ", asked again for a valid answer" if task.message else ""
         result, problem = await ask_agent(task, f"{task.conversation.role}{again}"), ""
         if structured and result.stop == "done":
-            answered = AnswerInput(run=task.run.key, answer=result.output)
-            problem = await call(CHECK_ANSWER, answered, "check the answer against its schema")
+            answered = schema.AnswerInput(run=task.run.key, answer=result.output)
+            problem = await call(schema.CHECK_ANSWER, answered, "check the answer against its schema")
         if not problem:
             root.set_answer(result.submission or result.output)
             return result.ending()
         task.name, task.conversation = f"{task.conversation.role}-{attempt}", result.conversation
-        task.message = Prompt(template="invalid", values={"problem": problem})
+        task.message = schema.Prompt(template="invalid", values={"problem": problem})
     return Ending(status="error", reason=f"The agent gave no valid answer: {problem}")

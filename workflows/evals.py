@@ -9,69 +9,43 @@ from loopwright.domain.common.text import plural
 from loopwright.domain.runs.details import part_details
 from loopwright.domain.runs.schema import ChildResult
 from loopwright.domain.runs.status import Ending, RunStatus
+from loopwright.features.evals.schema import workflow as schema
 from loopwright.features.evals.schema.results import version_of
-from loopwright.features.evals.schema.workflow import (
-    CHOOSE_LESSONS,
-    CLOSE_LESSON,
-    CONCLUDE,
-    GATE_CANDIDATE,
-    LEAVE_OUT_RULES,
-    MOST_TRIALS,
-    NEXT_CANDIDATE,
-    OPEN_LESSON,
-    OPEN_SUITE,
-    PROPOSE_EDIT,
-    RECORD_TRIAL,
-    REMOVE_COPIES,
-    SEAL_CASE,
-    SEAL_GRADING,
-    STUDY_FAILURES,
-    TRIAL_WORKFLOW,
-    UNSEAL_IMPROVER,
-    UNSEAL_LESSON,
-    UNSEAL_TRIAL,
-    WEIGH_RULES,
-    Ablations,
-    EvaluateRequest,
-    EvaluationState,
-    Lesson,
-    TrialAttempt,
-    TrialGrade,
-    TrialTask,
-    Variant,
-)
 from loopwright.workflows.runtime.calls import INPUT_ERRORS, call, cause_of, child, together
 from loopwright.workflows.runtime.children import ChildRuns, run_child
 from loopwright.workflows.runtime.last_steps import distill
 from loopwright.workflows.runtime.run import RunWorkflow
 
 
-@workflow.defn(name=EvaluateRequest.workflow, failure_exception_types=INPUT_ERRORS)
+@workflow.defn(name=schema.EvaluateRequest.workflow, failure_exception_types=INPUT_ERRORS)
 class EvaluateWorkflow(RunWorkflow):
     @workflow.run
-    async def run(self, request: EvaluateRequest) -> RunStatus:
+    async def run(self, request: schema.EvaluateRequest) -> RunStatus:
         return await self.run_once(request, lambda: self._evaluate(request), _put_away)
 
-    async def _evaluate(self, request: EvaluateRequest) -> Ending:
+    async def _evaluate(self, request: schema.EvaluateRequest) -> Ending:
         self._request, self._children, self._run = request, ChildRuns(self), self.context.run
-        self._graded: dict[str, TrialGrade] = {}
+        self._graded: dict[str, schema.TrialGrade] = {}
         self._cut_short: Ending | None = None
-        self._suite = await call(OPEN_SUITE, self._run, "read the suite", self._run.queue)
+        self._suite = await call(schema.OPEN_SUITE, self._run, "read the suite", self._run.queue)
         self._cases = list(range(len(self._suite.marks)))
-        self._current = Variant(arm="memory", memory=self._suite.memory)
+        self._current = schema.Variant(arm="memory", memory=self._suite.memory)
         self.note("step", f"{plural(len(self._cases), 'case')} on memory {version_of(self._suite.memory)}")
         jobs = {"run": self._arms, "compound": self._compound, "improve": self._improve}
         remark = await jobs.get(request.job, self._ablate)()
         ending = self._cut_short or Ending(status="completed", reason=remark)
-        return await call(CONCLUDE, (self._run.key, ending), "sum up the results", self._run.queue)
+        return await call(schema.CONCLUDE, (self._run.key, ending), "sum up the results", self._run.queue)
 
     async def _arms(self) -> str:
-        known = {"memory": self._current, "history": Variant(arm="history", history=self._suite.history)}
-        arms = [known.get(arm) or Variant(arm=arm) for arm in self._request.arms]
+        known = {
+            "memory": self._current,
+            "history": schema.Variant(arm="history", history=self._suite.history),
+        }
+        arms = [known.get(arm) or schema.Variant(arm=arm) for arm in self._request.arms]
         await (together(map(self._in_order, arms)) if self._request.sequential else self._try(arms))
         return ""
 
-    async def _in_order(self, start: Variant) -> None:
+    async def _in_order(self, start: schema.Variant) -> None:
         """Each repeat is a chain of its own, which carries what it learns in a scratch copy."""
 
         async def chain(repeat: int) -> None:
@@ -79,17 +53,14 @@ class EvaluateWorkflow(RunWorkflow):
             for case in self._cases:
                 trial = self._trial(variant, case, repeat)
                 if (await self._grade(trial)).outcome != "error" and start.arm != "none":
-                    variant = await self._learn(Lesson(trial=trial))
+                    variant = await self._learn(schema.Lesson(trial=trial))
 
         await together(chain(repeat) for repeat in self._repeats)
 
     async def _compound(self) -> str:
         await self._try([self._current])
         for lesson in await call(
-            CHOOSE_LESSONS,
-            self._standing(),
-            "choose the cases to learn from",
-            self._run.queue,
+            schema.CHOOSE_LESSONS, self._standing(), "choose the cases to learn from", self._run.queue
         ):
             await self._learn(lesson)
         await self._gate_candidates()
@@ -108,7 +79,9 @@ class EvaluateWorkflow(RunWorkflow):
             standing.improver = await self._study(standing)
             if not standing.improver:
                 return "No training case fails, so there is nothing more to study."
-            if why_not := await call(PROPOSE_EDIT, standing, "read the proposed edit", self._run.queue):
+            if why_not := await call(
+                schema.PROPOSE_EDIT, standing, "read the proposed edit", self._run.queue
+            ):
                 self.note("verdict", why_not)
             if not standing.improver.succeeded:
                 self._cut_short = Ending(status=standing.improver.status, reason=standing.improver.reason)
@@ -116,9 +89,9 @@ class EvaluateWorkflow(RunWorkflow):
             await self._gate_candidates()
         return "" if self._request.rounds or self._graded else "No candidate waits for more cases."
 
-    async def _study(self, standing: EvaluationState) -> ChildResult | None:
+    async def _study(self, standing: schema.EvaluationState) -> ChildResult | None:
         try:
-            study = await call(STUDY_FAILURES, standing, "gather the failures", self._run.queue)
+            study = await call(schema.STUDY_FAILURES, standing, "gather the failures", self._run.queue)
             if not study.ticket:
                 return None
             self.add_iterations(1)
@@ -126,71 +99,72 @@ class EvaluateWorkflow(RunWorkflow):
             return await self._children.run(study.task, self.state.status.step)
         finally:
             await call(
-                UNSEAL_IMPROVER,
-                standing,
-                "remove the sealed copy",
-                self._run.queue,
-                cleanup=True,
+                schema.UNSEAL_IMPROVER, standing, "remove the sealed copy", self._run.queue, cleanup=True
             )
 
     async def _gate_candidates(self) -> None:
         """One at a time, each against memory as the last one left it."""
         queue = self._run.queue
         while not self._cut_short and (
-            gating := await call(NEXT_CANDIDATE, self._standing(), "next candidate", queue)
+            gating := await call(schema.NEXT_CANDIDATE, self._standing(), "next candidate", queue)
         ):
             self.note("step", f"try the edit {gating.candidate.change} on held-out cases")
             await self._try([gating.current, gating.candidate.variant], gating.candidate.cases)
             if not self._cut_short:
-                self._current = await call(GATE_CANDIDATE, gating, "keep or drop the edit", queue)
+                self._current = await call(schema.GATE_CANDIDATE, gating, "keep or drop the edit", queue)
 
     async def _ablate(self) -> str:
-        asked = Ablations(run=self._run, current=self._current)
-        ablations = await call(LEAVE_OUT_RULES, asked, "leave out each rule", self._run.queue)
+        asked = schema.Ablations(run=self._run, current=self._current)
+        ablations = await call(schema.LEAVE_OUT_RULES, asked, "leave out each rule", self._run.queue)
         await self._try([self._current, *(each.variant for each in ablations.without)])
-        await call(WEIGH_RULES, ablations, "weigh the rules", self._run.queue)
+        await call(schema.WEIGH_RULES, ablations, "weigh the rules", self._run.queue)
         return ""
 
-    async def _try(self, variants: list[Variant], cases: list[int] | None = None) -> None:
+    async def _try(self, variants: list[schema.Variant], cases: list[int] | None = None) -> None:
         """A case goes under every variant before the next, so that a short budget still leaves pairs."""
         order = product(self._repeats, self._cases if cases is None else cases, variants)
         await together(self._grade(self._trial(variant, case, repeat)) for repeat, case, variant in order)
 
-    async def _grade(self, trial: TrialTask) -> TrialGrade:
+    async def _grade(self, trial: schema.TrialTask) -> schema.TrialGrade:
         """A trial is run once, however often its result is needed."""
         if trial.name not in self._graded:
             async with self._children.slot():
-                if len(self._graded) >= MOST_TRIALS:
-                    reason = f"It reached the limit of {MOST_TRIALS:,} trials."
+                if len(self._graded) >= schema.MOST_TRIALS:
+                    reason = f"It reached the limit of {schema.MOST_TRIALS:,} trials."
                     self._cut_short = Ending(status="max_iterations", reason=reason)
                 if self._cut_short:
-                    return TrialGrade(outcome="error")
+                    return schema.TrialGrade(outcome="error")
                 graded = await child(
-                    TRIAL_WORKFLOW, trial, TrialGrade, self._run, f"trial-{trial.name}", trial.title
+                    schema.TRIAL_WORKFLOW,
+                    trial,
+                    schema.TrialGrade,
+                    self._run,
+                    f"trial-{trial.name}",
+                    trial.title,
                 )
             self._graded[trial.name] = graded
             if graded.out_of_budget:
                 self._cut_short = Ending(status="out_of_budget", reason="The budget ran out.")
         return self._graded[trial.name]
 
-    async def _learn(self, lesson: Lesson) -> Variant:
+    async def _learn(self, lesson: schema.Lesson) -> schema.Variant:
         queue = self._run.queue
         try:
-            if task := await call(OPEN_LESSON, lesson, "open the lesson", queue):
+            if task := await call(schema.OPEN_LESSON, lesson, "open the lesson", queue):
                 async with self._children.slot():
                     ending = await distill(task)
                 if not ending.succeeded:
                     self.note("warning", f"Distilling ended as {ending.status}. {ending.reason}")
         finally:
-            await call(UNSEAL_LESSON, lesson, "remove the sealed copy", queue, cleanup=True)
-        return await call(CLOSE_LESSON, lesson, "close the lesson", queue)
+            await call(schema.UNSEAL_LESSON, lesson, "remove the sealed copy", queue, cleanup=True)
+        return await call(schema.CLOSE_LESSON, lesson, "close the lesson", queue)
 
-    def _trial(self, variant: Variant, case: int, repeat: int) -> TrialTask:
+    def _trial(self, variant: schema.Variant, case: int, repeat: int) -> schema.TrialTask:
         mark = self._suite.marks[case]
-        return TrialTask(run=self._run, case=case, mark=mark, repeat=repeat, variant=variant)
+        return schema.TrialTask(run=self._run, case=case, mark=mark, repeat=repeat, variant=variant)
 
-    def _standing(self, number: int = 0) -> EvaluationState:
-        return EvaluationState(run=self._run, variant=self._current, round=number)
+    def _standing(self, number: int = 0) -> schema.EvaluationState:
+        return schema.EvaluationState(run=self._run, variant=self._current, round=number)
 
     @property
     def _repeats(self) -> range:
@@ -199,26 +173,26 @@ class EvaluateWorkflow(RunWorkflow):
 
 async def _put_away(root: RunWorkflow, _ending: Ending) -> None:
     run = root.context.run
-    await call(REMOVE_COPIES, run.key, "remove the copies of memory", run.queue)
+    await call(schema.REMOVE_COPIES, run.key, "remove the copies of memory", run.queue)
 
 
-@workflow.defn(name=TRIAL_WORKFLOW)
+@workflow.defn(name=schema.TRIAL_WORKFLOW)
 class TrialWorkflow:
     @workflow.run
-    async def run(self, trial: TrialTask) -> TrialGrade:
-        run, attempt = trial.run, TrialAttempt(trial=trial)
+    async def run(self, trial: schema.TrialTask) -> schema.TrialGrade:
+        run, attempt = trial.run, schema.TrialAttempt(trial=trial)
         try:
             workflow.set_current_details(part_details(run, f"attempt {trial.title}"))
-            case = await call(SEAL_CASE, trial, "make a sealed copy", run.queue)
+            case = await call(schema.SEAL_CASE, trial, "make a sealed copy", run.queue)
             attempt.made = await run_child(run, case, "attempt the case")
             workflow.set_current_details(part_details(run, f"grade {trial.title}"))
-            if grading := await call(SEAL_GRADING, attempt, "seal the result", run.queue):
+            if grading := await call(schema.SEAL_GRADING, attempt, "seal the result", run.queue):
                 attempt.judged = await run_child(run, grading, "grade the attempt")
         except ActivityError as error:
             attempt.trouble = cause_of(error)
         finally:
-            await call(UNSEAL_TRIAL, trial, "remove the sealed copy", run.queue, cleanup=True)
-        return await call(RECORD_TRIAL, attempt, "record the grade", run.queue)
+            await call(schema.UNSEAL_TRIAL, trial, "remove the sealed copy", run.queue, cleanup=True)
+        return await call(schema.RECORD_TRIAL, attempt, "record the grade", run.queue)
 
 
 WORKFLOWS = [EvaluateWorkflow, TrialWorkflow]

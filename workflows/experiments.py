@@ -14,22 +14,10 @@ from loopwright.features.experiments.logic.decisions import (
     with_caveat,
 )
 from loopwright.features.experiments.logic.readings import is_foreign, usual_shape
+from loopwright.features.experiments.schema import workflow as schema
 from loopwright.features.experiments.schema.log import ExperimentResult, SearchStep
 from loopwright.features.experiments.schema.noise import PairedComparison, baseline_is_known, figure
 from loopwright.features.experiments.schema.search import Reading, Search
-from loopwright.features.experiments.schema.workflow import (
-    ASK_FOR_IDEAS,
-    ENTER_EXPERIMENT,
-    MEASURE,
-    OPEN_SEARCH,
-    READ_IDEAS,
-    RECORD_SEARCH,
-    IdeasInput,
-    LogExperimentInput,
-    OptimizeRequest,
-    ProposedExperiment,
-    SearchContinuation,
-)
 from loopwright.workflows.runtime.calls import (
     INPUT_ERRORS,
     call,
@@ -46,16 +34,16 @@ _RETRIES_OF_THE_OLD = 2
 _FOREIGN = "The metric's output changed in form, so the number may not be the metric's own:"
 
 
-@workflow.defn(name=OptimizeRequest.workflow, failure_exception_types=INPUT_ERRORS)
+@workflow.defn(name=schema.OptimizeRequest.workflow, failure_exception_types=INPUT_ERRORS)
 class OptimizeWorkflow(RunWorkflow):
     iteration_noun = "experiment"
 
     @workflow.run
-    async def run(self, request: OptimizeRequest | SearchContinuation) -> RunStatus:
+    async def run(self, request: schema.OptimizeRequest | schema.SearchContinuation) -> RunStatus:
         return await self.live(self._pursue(request))
 
-    async def _pursue(self, request: OptimizeRequest | SearchContinuation) -> RunStatus:
-        if isinstance(request, SearchContinuation):
+    async def _pursue(self, request: schema.OptimizeRequest | schema.SearchContinuation) -> RunStatus:
+        if isinstance(request, schema.SearchContinuation):
             self.restore(request.state)
             self._search = request.search
         elif refused := await self.open(request):
@@ -63,7 +51,7 @@ class OptimizeWorkflow(RunWorkflow):
         self._children, self._run = ChildRuns(self), self.context.run
         ending = await self.supervise(self._optimize())
         if ending is None:
-            workflow.continue_as_new(SearchContinuation(state=self.state, search=self._search))
+            workflow.continue_as_new(schema.SearchContinuation(state=self.state, search=self._search))
         if self.state.status.branch:
             ending = with_caveat(self._search, ending)
         await learn(self, ending)
@@ -86,7 +74,7 @@ class OptimizeWorkflow(RunWorkflow):
     async def _baseline(self) -> Ending | None:
         self.note("step", "baseline")
         run = self._run
-        self._search = search = await call(OPEN_SEARCH, run.key, "open the log", run.queue)
+        self._search = search = await call(schema.OPEN_SEARCH, run.key, "open the log", run.queue)
         checked = await check_commit(VerifyTask.of_base(self.context))
         self.take_baseline(checked)
         if checked.outcome == "gaps":
@@ -123,7 +111,7 @@ class OptimizeWorkflow(RunWorkflow):
         search.idle_rounds = 0 if any(step.commit for step in steps) else search.idle_rounds + 1
         return next((each for each in made if isinstance(each, Ending)), None)
 
-    async def _ideas(self) -> list[ProposedExperiment] | Ending:
+    async def _ideas(self) -> list[schema.ProposedExperiment] | Ending:
         search = self._search
         wanted = min(search.terms.parallel, self.limits.max_iterations - search.tried)
         for insists in (False, True):
@@ -135,11 +123,11 @@ class OptimizeWorkflow(RunWorkflow):
                 return ideas[:wanted]
         return Ending(status="stalled", reason="Tuning has stopped paying, and no structural idea came.")
 
-    async def _ask(self, wanted: int, insists: bool = False) -> list[ProposedExperiment] | Ending:
+    async def _ask(self, wanted: int, insists: bool = False) -> list[schema.ProposedExperiment] | Ending:
         search, run = self._search, self._run
         search.rounds += 1
         self.note("step", "propose" if wanted else "analyse")
-        asking = IdeasInput(
+        asking = schema.IdeasInput(
             run=run.key,
             wanted=wanted,
             left=self.limits.max_iterations - search.tried,
@@ -148,7 +136,7 @@ class OptimizeWorkflow(RunWorkflow):
             open_lines=search.open_lines,
             gaps=search.gaps,
         )
-        request = await call(ASK_FOR_IDEAS, asking, "write out the log", run.queue)
+        request = await call(schema.ASK_FOR_IDEAS, asking, "write out the log", run.queue)
         best = search.commit_of(search.best)
         task = ChildTask(
             name=f"ideas-{search.rounds}", kind="agent", request=request, phase="ideas", commit=best
@@ -156,15 +144,15 @@ class OptimizeWorkflow(RunWorkflow):
         summary = f"round {search.rounds}: propose experiments" if wanted else "analyse the results"
         if not (asked := await self._children.run(task, summary)).succeeded:
             return Ending(status=asked.status, reason=f"The experimenter stopped. {asked.reason}")
-        return await call(READ_IDEAS, (run.key, asked.key), "read the ideas", run.queue)
+        return await call(schema.READ_IDEAS, (run.key, asked.key), "read the ideas", run.queue)
 
-    async def _make(self, step: SearchStep, idea: ProposedExperiment) -> Verdict | Ending | None:
+    async def _make(self, step: SearchStep, idea: schema.ProposedExperiment) -> Verdict | Ending | None:
         """The verdict of the checks if it is fit to be measured, or an ending that stops the search."""
-        await self._enter(LogExperimentInput(run=self._run.key, step=step, hypothesis=idea.hypothesis))
+        await self._enter(schema.LogExperimentInput(run=self._run.key, step=step, hypothesis=idea.hypothesis))
         name, start = f"experiment-{step.number}", self._search.commit_of(step.builds_on)
         task = ChildTask(name=name, kind="agent", request=idea.request, phase="experiments", commit=start)
         made = await self._children.run(task, f"experiment {step.number}: make")
-        await self._enter(LogExperimentInput(run=self._run.key, step=step, maker=made.id))
+        await self._enter(schema.LogExperimentInput(run=self._run.key, step=step, maker=made.id))
         if made.succeeded and made.commit and made.commit != start:
             step.commit = made.commit
             return await self._check(step)
@@ -199,7 +187,7 @@ class OptimizeWorkflow(RunWorkflow):
         merged = await self._children.merge(
             search.commit_of(search.best), search.commit_of(winner.number), label
         )
-        await self._enter(LogExperimentInput(run=self._run.key, step=step, combines=winner.number))
+        await self._enter(schema.LogExperimentInput(run=self._run.key, step=step, combines=winner.number))
         if merged.conflicts:
             return await self._settle(step, "failed", "They change the same lines.")
         step.commit = merged.commit
@@ -264,26 +252,18 @@ class OptimizeWorkflow(RunWorkflow):
         step.result, at = result, f" at {figure(step.value)}" if step.value is not None else ""
         self.note("verdict", f"experiment {step.number}: {result.replace('_', ' ')}{at}. {reason}")
         await self._enter(
-            LogExperimentInput(
+            schema.LogExperimentInput(
                 run=self._run.key, step=step, reason=reason, measurements=values or [], evidence=evidence
             )
         )
 
-    async def _enter(self, entered: LogExperimentInput) -> None:
-        await call(
-            ENTER_EXPERIMENT,
-            entered,
-            f"log experiment {entered.step.number}",
-            self._run.queue,
-        )
+    async def _enter(self, entered: schema.LogExperimentInput) -> None:
+        await call(schema.ENTER_EXPERIMENT, entered, f"log experiment {entered.step.number}", self._run.queue)
 
     async def _record(self) -> Ref:
         summary = self._search.model_copy(update={"steps": []})  # the store has them
         return await call(
-            RECORD_SEARCH,
-            (self._run.key, summary),
-            "log the best so far",
-            self._run.queue,
+            schema.RECORD_SEARCH, (self._run.key, summary), "log the best so far", self._run.queue
         )
 
 
@@ -325,7 +305,7 @@ async def compare(
 async def _measure(root: RunWorkflow, name: str, commit: str) -> Reading:
     await root.unpaused()
     async with temporary_worktree(root.context.run, f"measure-{name}", commit) as workspace:
-        return await call(MEASURE, workspace, f"measure: {name.replace('-', ' ')}", workspace.queue)
+        return await call(schema.MEASURE, workspace, f"measure: {name.replace('-', ' ')}", workspace.queue)
 
 
 WORKFLOWS = [OptimizeWorkflow]

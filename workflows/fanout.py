@@ -8,19 +8,8 @@ from loopwright.domain.common.text import plural
 from loopwright.domain.runs.schema import ChildResult, ChildTask
 from loopwright.domain.runs.status import Ending, RunStatus
 from loopwright.domain.verify.schema import VerifyTask
+from loopwright.features.fanout import schema
 from loopwright.features.fanout.logic import fanout_ending
-from loopwright.features.fanout.schema import (
-    ASK_FOR_A_PLAN,
-    ASK_TO_RESOLVE,
-    ASK_TO_VERIFY,
-    READ_PLAN,
-    Conflict,
-    FanOutRequest,
-    MergedPieces,
-    PieceTask,
-    PlanTasks,
-    ReadPlanInput,
-)
 from loopwright.workflows.runtime.calls import INPUT_ERRORS, call, together
 from loopwright.workflows.runtime.children import ChildRuns
 from loopwright.workflows.runtime.last_steps import learn
@@ -28,15 +17,15 @@ from loopwright.workflows.runtime.run import RunWorkflow
 from loopwright.workflows.verify import check_commit
 
 
-@workflow.defn(name=FanOutRequest.workflow, failure_exception_types=INPUT_ERRORS)
+@workflow.defn(name=schema.FanOutRequest.workflow, failure_exception_types=INPUT_ERRORS)
 class FanOutWorkflow(RunWorkflow):
     @workflow.run
-    async def run(self, request: FanOutRequest) -> RunStatus:
+    async def run(self, request: schema.FanOutRequest) -> RunStatus:
         return await self.run_once(
             request, lambda: self._fan_out(request), None if request.plan_only else learn
         )
 
-    async def _fan_out(self, request: FanOutRequest) -> Ending:
+    async def _fan_out(self, request: schema.FanOutRequest) -> Ending:
         self._children, self._run = ChildRuns(self), self.context.run
         self.note("step", "baseline")
         self.take_baseline(await check_commit(VerifyTask.of_base(self.context)))
@@ -56,19 +45,19 @@ class FanOutWorkflow(RunWorkflow):
         ending = fanout_ending(self._failed, await self._verify_whole(), len(plan.steps))
         return await self.accepted(ending)
 
-    async def _plan(self, request: FanOutRequest) -> PlanTasks | Ending:
-        reading = ReadPlanInput(run=self._run.key)
+    async def _plan(self, request: schema.FanOutRequest) -> schema.PlanTasks | Ending:
+        reading = schema.ReadPlanInput(run=self._run.key)
         if not (request.plan or request.plan_text or request.each):
             self.note("step", "plan")
-            asked = await call(ASK_FOR_A_PLAN, self._run.key, "brief the planner")
+            asked = await call(schema.ASK_FOR_A_PLAN, self._run.key, "brief the planner")
             task = ChildTask(name="plan", kind="agent", request=asked, phase="plan")
             planner = await self._children.run(task, "plan the pieces")
             if not planner.succeeded:
                 return Ending(status=planner.status, reason=f"There is no plan. {planner.reason}")
             reading.planner = planner.key
-        return await call(READ_PLAN, reading, "read the plan")
+        return await call(schema.READ_PLAN, reading, "read the plan")
 
-    async def _work(self, step: PieceTask) -> None:
+    async def _work(self, step: schema.PieceTask) -> None:
         """A piece starts from those that it comes after, merged."""
         start: str | None = self._run.base
         for name in step.after:
@@ -107,10 +96,10 @@ class FanOutWorkflow(RunWorkflow):
         merged = await self._children.merge(into, piece.commit or into, piece_id)
         if not merged.conflicts:
             return merged.commit
-        conflict = Conflict(
+        conflict = schema.Conflict(
             run=self._run.key, plan=self._planned.plan, piece=piece_id, files=merged.conflicts
         )
-        request = await call(ASK_TO_RESOLVE, conflict, f"describe the conflicts of {piece_id}")
+        request = await call(schema.ASK_TO_RESOLVE, conflict, f"describe the conflicts of {piece_id}")
         task = ChildTask(
             name=f"merge-{name}", kind="goal", request=request, phase="merge", commit=merged.commit
         )
@@ -127,8 +116,8 @@ class FanOutWorkflow(RunWorkflow):
         if not merged:
             return None
         self.note("step", "verify the whole")
-        pieces = MergedPieces(run=self._run.key, plan=self._planned.plan, pieces=merged)
-        judging = await call(ASK_TO_VERIFY, pieces, "gather the criteria")
+        pieces = schema.MergedPieces(run=self._run.key, plan=self._planned.plan, pieces=merged)
+        judging = await call(schema.ASK_TO_VERIFY, pieces, "gather the criteria")
         commit = self.state.status.commit
         task = ChildTask(name="whole", kind="verify", phase="verify", commit=commit, **dict(judging))
         whole = await self._children.run(task, "verify the whole")

@@ -7,6 +7,7 @@ from loopwright.domain.agent.schema import READ_ROUTE, AgentResult
 from loopwright.domain.agent.task import AgentTask
 from loopwright.domain.common.text import plural
 from loopwright.domain.llm.routing import AUTO
+from loopwright.domain.runs import schema
 from loopwright.domain.runs.control import WaitReason
 from loopwright.domain.runs.goal import (
     GoalContinuation,
@@ -16,16 +17,6 @@ from loopwright.domain.runs.goal import (
     passed_ending,
 )
 from loopwright.domain.runs.requests import GoalRequest, VerifyRequest
-from loopwright.domain.runs.schema import (
-    ASK_FOR_A_RIVAL,
-    PICK_BEST,
-    RELEASE,
-    SAVE_WORK,
-    ChildInput,
-    ChildResult,
-    ChildTask,
-    SaveWorkInput,
-)
 from loopwright.domain.runs.status import Ending, RunStatus, Stage
 from loopwright.domain.verify.schema import VerifyTask
 from loopwright.domain.verify.verdicts import Verdict
@@ -42,10 +33,10 @@ class GoalWorkflow(RunWorkflow):
     iteration_noun = "iteration"
 
     @workflow.run
-    async def run(self, request: GoalRequest | ChildInput | GoalContinuation) -> RunStatus:
+    async def run(self, request: GoalRequest | schema.ChildInput | GoalContinuation) -> RunStatus:
         return await self.live(self._pursue(request))
 
-    async def _pursue(self, request: GoalRequest | ChildInput | GoalContinuation) -> RunStatus:
+    async def _pursue(self, request: GoalRequest | schema.ChildInput | GoalContinuation) -> RunStatus:
         if isinstance(request, GoalContinuation):
             self.restore(request.state)
             self._progress = request.progress
@@ -176,8 +167,10 @@ class GoalWorkflow(RunWorkflow):
 
     async def _save(self) -> None:
         progress, run = self._progress, self.context.run
-        request = SaveWorkInput(run=run, workspace=self._workspace, label=f"iteration {progress.iteration}")
-        progress.work = await call(SAVE_WORK, request, "commit the work", run.queue)
+        request = schema.SaveWorkInput(
+            run=run, workspace=self._workspace, label=f"iteration {progress.iteration}"
+        )
+        progress.work = await call(schema.SAVE_WORK, request, "commit the work", run.queue)
         progress.unsaved = False
         self.set_result(progress.work.commit, progress.work.branch)
 
@@ -187,7 +180,7 @@ class GoalWorkflow(RunWorkflow):
         try:
             if self._progress.unsaved:
                 await self._save()
-            await call(RELEASE, workspace, "remove the worktree", workspace.queue)
+            await call(schema.RELEASE, workspace, "remove the worktree", workspace.queue)
         except ActivityError as error:
             self.note("warning", f"Kept worktrees/{workspace.key} in loopwright's home: {cause_of(error)}")
 
@@ -203,17 +196,17 @@ class GoalWorkflow(RunWorkflow):
 async def best_of_attempts(root: RunWorkflow) -> Ending:
     tree, context = ChildRuns(root), root.context
     root.note("step", plural(context.attempts, "attempt"))
-    request = await call(ASK_FOR_A_RIVAL, context.run.key, "brief the attempts")
+    request = await call(schema.ASK_FOR_A_RIVAL, context.run.key, "brief the attempts")
 
-    async def attempt(number: int) -> ChildResult:
-        task = ChildTask(name=f"attempt-{number}", kind="goal", request=request, phase="attempts")
+    async def attempt(number: int) -> schema.ChildResult:
+        task = schema.ChildTask(name=f"attempt-{number}", kind="goal", request=request, phase="attempts")
         outcome = await tree.run(task, f"attempt {number} of {context.attempts}")
         root.note("verdict", f"attempt {number}: {outcome.status}")
         return outcome
 
     outcomes = await together(attempt(number) for number in range(1, context.attempts + 1))
     best = outcomes[
-        await call(PICK_BEST, [each.key for each in outcomes], "pick the best", context.run.queue)
+        await call(schema.PICK_BEST, [each.key for each in outcomes], "pick the best", context.run.queue)
     ]
     root.add_iterations(best.iterations)
     await tree.adopt(best.commit, best)

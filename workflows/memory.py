@@ -9,23 +9,7 @@ from loopwright.domain.common.text import plural
 from loopwright.domain.runs.details import part_details
 from loopwright.domain.runs.options import RoleName
 from loopwright.domain.runs.status import Ending, RunStatus
-from loopwright.features.memory.schema.distill import (
-    CLAIM_DREAM,
-    COMPILE_DOSSIER,
-    GATHER_FACTS,
-    GATHER_PROPOSALS,
-    MOST_PROPOSALS,
-    RUN_PROOFS,
-    STATE_CLAIMS,
-    TIDY_MEMORY,
-    WRITE_PROPOSALS,
-    WRITE_RECHECK,
-    DistillRequest,
-    DistillTask,
-    Examination,
-    GatherInput,
-    ProofCall,
-)
+from loopwright.features.memory.schema import distill as schema
 from loopwright.workflows.agent import ask_agent
 from loopwright.workflows.runtime.calls import INPUT_ERRORS, call, temporary_worktree
 from loopwright.workflows.runtime.run import RunWorkflow
@@ -33,76 +17,80 @@ from loopwright.workflows.runtime.run import RunWorkflow
 _TURNS = 20
 
 
-@workflow.defn(name=DistillRequest.workflow, failure_exception_types=INPUT_ERRORS)
+@workflow.defn(name=schema.DistillRequest.workflow, failure_exception_types=INPUT_ERRORS)
 class DistillWorkflow(RunWorkflow):
     """One workflow type with two modes: learning from a run, or upkeep of memory as a run of its own."""
 
     @workflow.run
-    async def run(self, request: DistillTask | DistillRequest) -> Ending | RunStatus:
-        if isinstance(request, DistillTask):
+    async def run(self, request: schema.DistillTask | schema.DistillRequest) -> Ending | RunStatus:
+        if isinstance(request, schema.DistillTask):
             return await _learn_from_parent(request)
         return await self.run_once(request, lambda: _run_alone(self, request))
 
 
-async def _learn_from_parent(task: DistillTask) -> Ending:
+async def _learn_from_parent(task: schema.DistillTask) -> Ending:
     run = task.opened.run
     workflow.set_current_details(part_details(run, "distilling the run's record into memory"))
     ending = await _distill(task, task.name)
-    if task.name == "distill" and await call(CLAIM_DREAM, run.key, "is upkeep due?", run.queue):
+    if task.name == "distill" and await call(schema.CLAIM_DREAM, run.key, "is upkeep due?", run.queue):
         workflow.set_current_details(part_details(run, "consolidating memory"))
-        await _dream(DistillTask(opened=task.opened, commit=run.base))
+        await _dream(schema.DistillTask(opened=task.opened, commit=run.base))
     workflow.set_current_details(part_details(run, f"ended. {ending.reason}"))
     return ending
 
 
-async def _run_alone(root: RunWorkflow, request: DistillRequest) -> Ending:
+async def _run_alone(root: RunWorkflow, request: schema.DistillRequest) -> Ending:
     root.note("step", request.job)
-    task = DistillTask(opened=root.context, commit=root.context.start.commit)
+    task = schema.DistillTask(opened=root.context, commit=root.context.start.commit)
     return await (_dream(task) if request.job == "dream" else _recheck(task))
 
 
-async def _distill(task: DistillTask, job: str) -> Ending:
+async def _distill(task: schema.DistillTask, job: str) -> Ending:
     run = task.opened.run
-    dossier = await call(COMPILE_DOSSIER, task, "gather the record", run.queue)
+    dossier = await call(schema.COMPILE_DOSSIER, task, "gather the record", run.queue)
     said = await _ask(
         task, job, "distiller", Prompt(template="distill", values={"job": job}, texts=dict(dossier))
     )
-    gather = GatherInput(run=run.key, answer=said.output, with_the_makers=job != "dream")
-    gathered = await call(GATHER_PROPOSALS, gather, "read the proposals", run.queue)
+    gather = schema.GatherInput(run=run.key, answer=said.output, with_the_makers=job != "dream")
+    gathered = await call(schema.GATHER_PROPOSALS, gather, "read the proposals", run.queue)
     if gathered.count:
-        examination = Examination(run=run.key, job=job, proposals=gathered.proposals, branch=task.branch)
+        examination = schema.Examination(
+            run=run.key, job=job, proposals=gathered.proposals, branch=task.branch
+        )
         if gathered.has_proofs:
             examination.at_base = await _prove(task, f"{job}-base", run.base, gathered.proposals)
         if gathered.has_proofs and task.branch:
             examination.at_result = await _prove(task, f"{job}-result", task.commit, gathered.proposals)
-        if claims := await call(STATE_CLAIMS, examination, "list the claims", run.queue):
+        if claims := await call(schema.STATE_CLAIMS, examination, "list the claims", run.queue):
             prompt = Prompt(template="confirm", texts={"claims": claims, "record": dossier.record})
             examination.judgement = (await _ask(task, f"{job}-confirm", "confirmer", prompt)).output
-        await call(WRITE_PROPOSALS, examination, "write to memory", run.queue)
-    if gathered.count > MOST_PROPOSALS:
-        return Ending(status="max_iterations", reason=f"Only {MOST_PROPOSALS} proposals a run are examined.")
+        await call(schema.WRITE_PROPOSALS, examination, "write to memory", run.queue)
+    if gathered.count > schema.MOST_PROPOSALS:
+        return Ending(
+            status="max_iterations", reason=f"Only {schema.MOST_PROPOSALS} proposals a run are examined."
+        )
     examined = Ending(status="completed", reason=f"Examined {plural(gathered.count, 'proposal')}.")
     return examined if said.stop == "done" else said.ending()
 
 
-async def _dream(task: DistillTask) -> Ending:
+async def _dream(task: schema.DistillTask) -> Ending:
     await _recheck(task, "refresh")  # or facts that still hold would expire
     ending = await _distill(task, "dream")
-    await call(TIDY_MEMORY, task.opened.run.key, "tidy memory", task.opened.run.queue)
+    await call(schema.TIDY_MEMORY, task.opened.run.key, "tidy memory", task.opened.run.queue)
     return ending
 
 
-async def _recheck(task: DistillTask, job: str = "recheck") -> Ending:
+async def _recheck(task: schema.DistillTask, job: str = "recheck") -> Ending:
     run = task.opened.run
-    facts = await call(GATHER_FACTS, run.key, "gather the facts", run.queue)
-    examination = Examination(run=run.key, job=job, proposals=facts.proposals)
+    facts = await call(schema.GATHER_FACTS, run.key, "gather the facts", run.queue)
+    examination = schema.Examination(run=run.key, job=job, proposals=facts.proposals)
     if facts.has_proofs:
         examination.at_base = await _prove(task, job, task.commit, facts.proposals)
-    await call(WRITE_RECHECK, examination, "note which facts still hold", run.queue)
+    await call(schema.WRITE_RECHECK, examination, "note which facts still hold", run.queue)
     return Ending(status="completed", reason=f"Ran the evidence of {plural(facts.count, 'fact')}.")
 
 
-async def _ask(task: DistillTask, name: str, role: RoleName, opening: Prompt) -> AgentResult:
+async def _ask(task: schema.DistillTask, name: str, role: RoleName, opening: Prompt) -> AgentResult:
     async with temporary_worktree(task.opened.run, f"{name}-agent", task.commit) as workspace:
         agent = AgentTask.new(task.opened, f"{name}-agent", role, workspace, opening)
         agent.max_turns = min(agent.max_turns, _TURNS)
@@ -111,11 +99,11 @@ async def _ask(task: DistillTask, name: str, role: RoleName, opening: Prompt) ->
         )
 
 
-async def _prove(task: DistillTask, name: str, commit: str, proposals: Ref) -> Ref:
+async def _prove(task: schema.DistillTask, name: str, commit: str, proposals: Ref) -> Ref:
     """In a fresh worktree, so that nothing which the distiller arranged can bear a claim out."""
     async with temporary_worktree(task.opened.run, name, commit) as workspace:
-        proof = ProofCall(workspace=workspace, proposals=proposals)
-        return (await call(RUN_PROOFS, proof, "run the evidence", workspace.queue)).runs
+        proof = schema.ProofCall(workspace=workspace, proposals=proposals)
+        return (await call(schema.RUN_PROOFS, proof, "run the evidence", workspace.queue)).runs
 
 
 WORKFLOWS = [DistillWorkflow]

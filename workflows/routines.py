@@ -16,44 +16,37 @@ from loopwright.domain.runs.requests import AnyRequest
 from loopwright.domain.runs.status import Ending, RunStatus
 from loopwright.features.publishing.schema.workflow import PUBLISH_RESULTS, PublishInput
 from loopwright.features.reports.schema import SEND_DIGEST, DigestRequest
-from loopwright.features.routines.schema.firings import (
-    ADMIT_FIRING,
-    ANNOUNCE_FIRING,
-    PREPARE_LAUNCH,
-    ROUTINE_WORKFLOW,
-    SETTLE_FIRING,
-    Arrival,
-    FiringInput,
-    FiringResult,
-)
+from loopwright.features.routines.schema import firings as schema
 from loopwright.workflows.runtime.calls import INPUT_ERRORS, call, cause_of
 
 _DUE = SearchAttributeKey.for_datetime("TemporalScheduledStartTime")
 
 
-@workflow.defn(name=ROUTINE_WORKFLOW, failure_exception_types=INPUT_ERRORS)
+@workflow.defn(name=schema.ROUTINE_WORKFLOW, failure_exception_types=INPUT_ERRORS)
 class RoutineWorkflow:
     @workflow.run
-    async def run(self, fire: FiringInput) -> FiringResult:
+    async def run(self, fire: schema.FiringInput) -> schema.FiringResult:
         info = workflow.info()
         due: datetime = info.typed_search_attributes.get(_DUE) or workflow.now()
-        arrival = Arrival(routine=fire.routine, id=fire.id, execution=info.first_execution_run_id, due=due)
-        admission = await call(ADMIT_FIRING, arrival, "admit the firing")
+        arrival = schema.Arrival(
+            routine=fire.routine, id=fire.id, execution=info.first_execution_run_id, due=due
+        )
+        admission = await call(schema.ADMIT_FIRING, arrival, "admit the firing")
         run_id = admission.id
         if admission.refusal:
             workflow.set_current_details(f"**skipped** · {literal(admission.refusal, 700)}")
-            return FiringResult(id=run_id, ending=Ending(status="cancelled", reason=admission.refusal))
+            return schema.FiringResult(id=run_id, ending=Ending(status="cancelled", reason=admission.refusal))
         workflow.set_current_details(firing_details(fire.routine, run_id))
         try:
             outcome = await _launch(run_id)
         except (FailureError, asyncio.CancelledError) as error:
-            outcome = FiringResult(id=run_id, ending=Ending(status="error", reason=cause_of(error)))
+            outcome = schema.FiringResult(id=run_id, ending=Ending(status="error", reason=cause_of(error)))
             if workflow.cancellation_reason() is not None:
                 outcome.ending = Ending(status="cancelled", reason="A person cancelled the firing.")
-        settled = await call(SETTLE_FIRING, outcome, f"end as {outcome.ending.status}")
+        settled = await call(schema.SETTLE_FIRING, outcome, f"end as {outcome.ending.status}")
         if settled.has_news:
             with contextlib.suppress(FailureError):
-                await call(ANNOUNCE_FIRING, run_id, "notify, if a target is set")
+                await call(schema.ANNOUNCE_FIRING, run_id, "notify, if a target is set")
         if settled.digest:
             with contextlib.suppress(FailureError):
                 digest = DigestRequest(
@@ -63,8 +56,8 @@ class RoutineWorkflow:
         return outcome
 
 
-async def _launch(run_id: str) -> FiringResult:
-    launch = await call(PREPARE_LAUNCH, run_id, "fetch the branch")
+async def _launch(run_id: str) -> schema.FiringResult:
+    launch = await call(schema.PREPARE_LAUNCH, run_id, "fetch the branch")
     if launch.recheck:
         ending = await _run(run_id, launch.recheck)
         for key in launch.unpublished if ending.succeeded else []:
@@ -72,10 +65,10 @@ async def _launch(run_id: str) -> FiringResult:
                 again = PublishInput(run=key, ending=ending, attempt=1)
                 await call(PUBLISH_RESULTS, again, "publish the open fix", launch.queue)
         if ending.status != "unverified":
-            return FiringResult(
+            return schema.FiringResult(
                 id=run_id, ending=ending, note=launch.recheck_note if ending.succeeded else ""
             )
-    return FiringResult(id=run_id, ending=await _run(run_id, launch.request), note=launch.note)
+    return schema.FiringResult(id=run_id, ending=await _run(run_id, launch.request), note=launch.note)
 
 
 async def _run(run_id: str, request: AnyRequest) -> Ending:

@@ -8,23 +8,8 @@ from loopwright.domain.common.base import Ref
 from loopwright.domain.runs.control import WaitReason
 from loopwright.domain.runs.schema import ChildTask
 from loopwright.domain.runs.status import Ending, RunStatus
+from loopwright.features.scripting import schema
 from loopwright.features.scripting.logic import answered
-from loopwright.features.scripting.schema import (
-    ADVANCE_SCRIPT,
-    ASK_TO_CONFIRM,
-    COMPLETED,
-    DRAFT_SCRIPT,
-    DROP_SCRIPT,
-    AdvanceInput,
-    AdvanceResult,
-    ConfirmResultInput,
-    DraftInput,
-    FinishedCall,
-    PendingCall,
-    ScriptContinuation,
-    ScriptCursor,
-    ScriptInput,
-)
 from loopwright.workflows.runtime.calls import INPUT_ERRORS, call, history_is_long
 from loopwright.workflows.runtime.children import ChildRuns
 from loopwright.workflows.runtime.last_steps import distill_now, learn
@@ -35,13 +20,13 @@ _MOST_PHASES = 100
 _BATCH = 8  # Starting a child locks its parent. Hundreds at a time contend, and the server backs them off.
 
 
-@workflow.defn(name=ScriptInput.workflow, failure_exception_types=INPUT_ERRORS)
+@workflow.defn(name=schema.ScriptInput.workflow, failure_exception_types=INPUT_ERRORS)
 class ScriptWorkflow(RunWorkflow):
     @workflow.run
-    async def run(self, request: ScriptInput) -> RunStatus:
+    async def run(self, request: schema.ScriptInput) -> RunStatus:
         return await self.live(self._life(request))
 
-    async def _life(self, request: ScriptInput) -> RunStatus:
+    async def _life(self, request: schema.ScriptInput) -> RunStatus:
         if request.carried:
             self.restore(request.carried.state)
             self._cursor = request.carried.cursor
@@ -50,13 +35,13 @@ class ScriptWorkflow(RunWorkflow):
         self._children, self._run = ChildRuns(self), self.context.run
         ending = await self.supervise(self._go_on() if request.carried else self._begin(request))
         if ending is None:
-            carried = ScriptContinuation(state=self.state, cursor=self._cursor)
-            workflow.continue_as_new(ScriptInput(repo=request.repo, script="...", carried=carried))
-        await call(DROP_SCRIPT, self._run.key, "stop the interpreter", self._run.queue, cleanup=True)
+            carried = schema.ScriptContinuation(state=self.state, cursor=self._cursor)
+            workflow.continue_as_new(schema.ScriptInput(repo=request.repo, script="...", carried=carried))
+        await call(schema.DROP_SCRIPT, self._run.key, "stop the interpreter", self._run.queue, cleanup=True)
         await learn(self, ending)
         return await self.close(ending)
 
-    async def _begin(self, request: ScriptInput) -> Ending | None:
+    async def _begin(self, request: schema.ScriptInput) -> Ending | None:
         script = await self._draft()
         if isinstance(script, Ending):
             return script
@@ -67,14 +52,14 @@ class ScriptWorkflow(RunWorkflow):
             if not (ending := answered(await self.hold(self._run, hold))).succeeded:
                 return ending
         self.note("step", "script")
-        self._cursor = ScriptCursor(run=self._run.key, script=script, started=workflow.now())
+        self._cursor = schema.ScriptCursor(run=self._run.key, script=script, started=workflow.now())
         return await self._go_on()
 
     async def _draft(self) -> Ref | Ending:
         """A written script that fails its check goes back, a bounded number of times."""
-        writing = DraftInput(run=self._run.key)
+        writing = schema.DraftInput(run=self._run.key)
         for attempt in range(1, _DRAFTS + 2):
-            draft = await call(DRAFT_SCRIPT, writing, "check the script", self._run.queue)
+            draft = await call(schema.DRAFT_SCRIPT, writing, "check the script", self._run.queue)
             if draft.script:
                 return draft.script
             if attempt <= _DRAFTS:
@@ -89,7 +74,7 @@ class ScriptWorkflow(RunWorkflow):
 
     async def _go_on(self) -> Ending | None:
         """Calls wait in the interpreter until there is room, so the workflow holds only the live ones."""
-        cursor, running = self._cursor, list[asyncio.Task[FinishedCall]]()
+        cursor, running = self._cursor, list[asyncio.Task[schema.FinishedCall]]()
         try:
             while not (stepped := await self._step(self.context.agents_at_once - len(running))).ending:
                 running.extend(asyncio.create_task(self._carry_out(order)) for order in stepped.orders)
@@ -110,10 +95,12 @@ class ScriptWorkflow(RunWorkflow):
             await asyncio.gather(*running, return_exceptions=True)
         return await self._conclude(stepped)
 
-    async def _step(self, room: int) -> AdvanceResult:
+    async def _step(self, room: int) -> schema.AdvanceResult:
         cursor = self._cursor
-        advance = AdvanceInput(cursor=cursor.model_copy(update={"phases": []}), room=min(room, _BATCH))
-        stepped = await call(ADVANCE_SCRIPT, advance, f"script step {cursor.step + 1}", self._run.queue)
+        advance = schema.AdvanceInput(cursor=cursor.model_copy(update={"phases": []}), room=min(room, _BATCH))
+        stepped = await call(
+            schema.ADVANCE_SCRIPT, advance, f"script step {cursor.step + 1}", self._run.queue
+        )
         cursor.step, cursor.taken, cursor.done = cursor.step + 1, cursor.taken + len(stepped.orders), []
         for order in stepped.orders:
             if order.phase and order.phase not in cursor.phases and len(cursor.phases) < _MOST_PHASES:
@@ -121,8 +108,8 @@ class ScriptWorkflow(RunWorkflow):
                 self.note("step", order.phase)
         return stepped
 
-    async def _carry_out(self, order: PendingCall) -> FinishedCall:
-        done = FinishedCall(call=order.call, ending=COMPLETED)
+    async def _carry_out(self, order: schema.PendingCall) -> schema.FinishedCall:
+        done = schema.FinishedCall(call=order.call, ending=schema.COMPLETED)
         what = f"call {order.call + 1}: {order.kind}"
         summary = f"{order.phase}, {what}" if order.phase else what
         match order.kind:
@@ -143,19 +130,19 @@ class ScriptWorkflow(RunWorkflow):
                 self.add_iterations(done.child.iterations)
         return done
 
-    async def _conclude(self, last: AdvanceResult) -> Ending:
+    async def _conclude(self, last: schema.AdvanceResult) -> Ending:
         """A script that ends on a child's result takes that child's ending, commit and evidence."""
-        ending, child = last.ending or COMPLETED, last.child
+        ending, child = last.ending or schema.COMPLETED, last.child
         if child and child.succeeded:
             commit = child.commit
-            confirming = ConfirmResultInput(run=self._run.key, child=child.key)
-            if judging := await call(ASK_TO_CONFIRM, confirming, "gather the criteria"):
+            confirming = schema.ConfirmResultInput(run=self._run.key, child=child.key)
+            if judging := await call(schema.ASK_TO_CONFIRM, confirming, "gather the criteria"):
                 task = ChildTask(name="whole", kind="verify", phase="verify", commit=commit, **dict(judging))
                 child = await self._children.run(task, "verify the result")
                 ending = Ending(status=child.status, reason=child.reason)
             await self._children.adopt(commit, child)
             if self.state.status.commit not in (None, commit):  # it kept other work than that
-                ending = COMPLETED
+                ending = schema.COMPLETED
                 self.set_evidence(None)
         self.set_answer(last.product)
         return await self.accepted(ending)

@@ -7,19 +7,7 @@ from temporalio.exceptions import FailureError
 
 from loopwright.domain.common.text import plural
 from loopwright.domain.runs.status import Ending, RunStatus
-from loopwright.features.triage.schema.workflow import (
-    CONCLUDE_TRIAGE,
-    DECIDE_ON_FAILURE,
-    PROBE_FAILURE,
-    REMEMBER_FAILURES,
-    SURVEY_FAILURES,
-    ConcludeInput,
-    DecideInput,
-    InvestigationRef,
-    ProbeInput,
-    TriageDecision,
-    TriageRequest,
-)
+from loopwright.features.triage.schema import workflow as schema
 from loopwright.workflows.runtime.calls import INPUT_ERRORS, call, cause_of, temporary_worktree, together
 from loopwright.workflows.runtime.children import ChildRuns
 from loopwright.workflows.runtime.last_steps import learn
@@ -28,35 +16,35 @@ from loopwright.workflows.runtime.run import RunWorkflow
 _TRIALS_AT_ONCE = 4  # a crowded machine would itself cause time-outs and flakes
 
 
-@workflow.defn(name=TriageRequest.workflow, failure_exception_types=INPUT_ERRORS)
+@workflow.defn(name=schema.TriageRequest.workflow, failure_exception_types=INPUT_ERRORS)
 class TriageWorkflow(RunWorkflow):
     @workflow.run
-    async def run(self, request: TriageRequest) -> RunStatus:
+    async def run(self, request: schema.TriageRequest) -> RunStatus:
         return await self.run_once(request, self._triage, _remember)
 
     async def _triage(self) -> Ending:
         self._children, self._run = ChildRuns(self), self.context.run
         self._trials = asyncio.Semaphore(min(self.context.agents_at_once, _TRIALS_AT_ONCE))
-        self._decided: dict[int, TriageDecision] = {}
+        self._decided: dict[int, schema.TriageDecision] = {}
         self.note("step", "run the checks")
         async with temporary_worktree(self._run, "survey", self._run.base) as workspace:
-            surveyed = await call(SURVEY_FAILURES, workspace, "run the checks", self._run.queue)
+            surveyed = await call(schema.SURVEY_FAILURES, workspace, "run the checks", self._run.queue)
         self.note("step", f"triage {plural(len(surveyed.leads), 'failure')}")
         try:
             await together(self._handle(number, lead) for number, lead in enumerate(surveyed.leads, 1))
         finally:  # a run that is cut short still tells what it found
             decided = [self._decided[number] for number in sorted(self._decided)]
             missing = len(surveyed.leads) - len(decided)
-            conclude = ConcludeInput(
+            conclude = schema.ConcludeInput(
                 run=self._run, decided=decided, missing=missing, left_out=surveyed.left_out
             )
             concluded = await call(
-                CONCLUDE_TRIAGE, conclude, "write the digest", self._run.queue, cleanup=True
+                schema.CONCLUDE_TRIAGE, conclude, "write the digest", self._run.queue, cleanup=True
             )
             self.set_answer(concluded.digest)
         return concluded.ending
 
-    async def _handle(self, number: int, lead: InvestigationRef) -> None:
+    async def _handle(self, number: int, lead: schema.InvestigationRef) -> None:
         run, trial = self._run, 0
         while lead.commit:
             trial += 1
@@ -65,10 +53,10 @@ class TriageWorkflow(RunWorkflow):
                 temporary_worktree(run, f"failure-{number}-{trial}", lead.commit) as workspace,
             ):
                 await self.unpaused()
-                probe = ProbeInput(workspace=workspace, inquiry=lead.inquiry)
-                lead = await call(PROBE_FAILURE, probe, f"failure {number}: trial {trial}", run.queue)
-        decide = DecideInput(run=run, name=str(number), inquiry=lead.inquiry)
-        decided = await call(DECIDE_ON_FAILURE, decide, f"failure {number}: classify", run.queue)
+                probe = schema.ProbeInput(workspace=workspace, inquiry=lead.inquiry)
+                lead = await call(schema.PROBE_FAILURE, probe, f"failure {number}: trial {trial}", run.queue)
+        decide = schema.DecideInput(run=run, name=str(number), inquiry=lead.inquiry)
+        decided = await call(schema.DECIDE_ON_FAILURE, decide, f"failure {number}: classify", run.queue)
         self._decided[number] = decided
         self.note("verdict", decided.headline)
         if decided.ticket:
@@ -82,7 +70,7 @@ async def _remember(root: RunWorkflow, ending: Ending) -> None:
     if root.context.learn and root.state.submission:
         try:
             await root.record()
-            await call(REMEMBER_FAILURES, run.key, "note the failures in memory", run.queue)
+            await call(schema.REMEMBER_FAILURES, run.key, "note the failures in memory", run.queue)
         except FailureError as error:
             root.note("warning", f"Could not write to memory: {cause_of(error)}")
     await learn(root, ending)

@@ -11,25 +11,8 @@ from loopwright.domain.runs.details import part_details
 from loopwright.domain.runs.requests import VerifyRequest
 from loopwright.domain.runs.schema import ChildInput
 from loopwright.domain.runs.status import Ending, RunStatus
+from loopwright.domain.verify import schema
 from loopwright.domain.verify.endings import graded_ending, rerun_ending, verified_ending
-from loopwright.domain.verify.schema import (
-    COMBINE_VERDICTS,
-    CONFIRM_CHECKS,
-    READ_CHANGES,
-    RUN_CHECK,
-    TAKE_SCREENSHOTS,
-    TALLY_CHECKS,
-    WEIGH_JUDGEMENT,
-    CheckCall,
-    CheckContext,
-    CombineVerdictsInput,
-    ConfirmChecksInput,
-    ConfirmedChecks,
-    JudgementInput,
-    SceneCall,
-    TallyInput,
-    VerifyTask,
-)
 from loopwright.domain.verify.verdicts import Verdict
 from loopwright.workflows.agent import ask_agent
 from loopwright.workflows.runtime.calls import INPUT_ERRORS, call, temporary_worktree, together
@@ -44,8 +27,8 @@ class VerifyWorkflow(RunWorkflow):
     """One workflow type with two modes: a verification inside a run, or `loopwright verify`."""
 
     @workflow.run
-    async def run(self, request: VerifyTask | VerifyRequest | ChildInput) -> Verdict | RunStatus:
-        if isinstance(request, VerifyTask):
+    async def run(self, request: schema.VerifyTask | VerifyRequest | ChildInput) -> Verdict | RunStatus:
+        if isinstance(request, schema.VerifyTask):
             return await _verify_for_parent(request)
         return await self.run_once(request, lambda: _run_alone(self))
 
@@ -57,11 +40,11 @@ async def _run_alone(root: RunWorkflow) -> Ending:
     if context.lands:
         await ChildRuns(root).adopt(commit)
     root.note("step", "baseline")
-    baseline = await check_commit(VerifyTask.of_base(context))
+    baseline = await check_commit(schema.VerifyTask.of_base(context))
     root.take_baseline(baseline)
     root.note("step", "verify")
     verdict = await _verify(
-        VerifyTask(
+        schema.VerifyTask(
             opened=context,
             name="verify",
             commit=commit,
@@ -87,7 +70,7 @@ async def _run_alone(root: RunWorkflow) -> Ending:
     return verified_ending(verdict, bool(context.checks), answer)
 
 
-async def _verify_for_parent(task: VerifyTask) -> Verdict:
+async def _verify_for_parent(task: schema.VerifyTask) -> Verdict:
     def show(doing: str) -> None:
         workflow.set_current_details(part_details(task.opened.run, doing))
 
@@ -99,28 +82,28 @@ async def _verify_for_parent(task: VerifyTask) -> Verdict:
     return verdict
 
 
-async def _verify(task: VerifyTask) -> Verdict:
+async def _verify(task: schema.VerifyTask) -> Verdict:
     return await judge_commit(task, await check_commit(task))
 
 
-async def judge_commit(task: VerifyTask, checked: Verdict) -> Verdict:
+async def judge_commit(task: schema.VerifyTask, checked: Verdict) -> Verdict:
     if checked.outcome == "gaps" or not task.judge:
         return checked
     verdicts = await together(_judge(task, checked, verifier) for verifier in task.verifiers)
     if len(verdicts) == 1:
         return verdicts[0]
-    combine = CombineVerdictsInput(evidence=checked.evidence, verdicts=verdicts)
-    return await call(COMBINE_VERDICTS, combine, "combine the verdicts")
+    combine = schema.CombineVerdictsInput(evidence=checked.evidence, verdicts=verdicts)
+    return await call(schema.COMBINE_VERDICTS, combine, "combine the verdicts")
 
 
-async def _judge(task: VerifyTask, checked: Verdict, verifier: str) -> Verdict:
+async def _judge(task: schema.VerifyTask, checked: Verdict, verifier: str) -> Verdict:
     """A verifier that gives no valid verdict is replaced, a bounded number of times."""
     for attempt in range(1, _JUDGES + 1):
         judged = await _ask(task, checked, verifier, attempt)
         if judged.stop == "out_of_budget":
             return checked.model_copy(update={"reason": judged.reason, "out_of_budget": True})
-        weigh = JudgementInput(evidence=checked.evidence, verifier=verifier, answer=judged.output)
-        verdict = await call(WEIGH_JUDGEMENT, weigh, "read the verdict")
+        weigh = schema.JudgementInput(evidence=checked.evidence, verifier=verifier, answer=judged.output)
+        verdict = await call(schema.WEIGH_JUDGEMENT, weigh, "read the verdict")
         if verdict.outcome != "unverified":
             return verdict
         if judged.stop == "refused":
@@ -128,11 +111,11 @@ async def _judge(task: VerifyTask, checked: Verdict, verifier: str) -> Verdict:
     return checked.model_copy(update={"reason": f"The verifier failed: {judged.reason or verdict.reason}"})
 
 
-async def _ask(task: VerifyTask, checked: Verdict, verifier: str, attempt: int) -> AgentResult:
+async def _ask(task: schema.VerifyTask, checked: Verdict, verifier: str, attempt: int) -> AgentResult:
     run, name = task.opened.run, "-".join(filter(None, (task.name, "judge", verifier, str(attempt))))
     # Not the checks' worktree: they ran the maker's code, which could have rearranged it.
     async with temporary_worktree(run, name, task.commit) as workspace:
-        changes = await call(READ_CHANGES, workspace, "read the diff", workspace.queue)
+        changes = await call(schema.READ_CHANGES, workspace, "read the diff", workspace.queue)
         texts = {
             "files": changes.files,
             "diff": changes.diff,
@@ -147,39 +130,39 @@ async def _ask(task: VerifyTask, checked: Verdict, verifier: str, attempt: int) 
         return await ask_agent(agent, f"judge{which}" + (f", attempt {attempt}" if attempt > 1 else ""))
 
 
-async def check_commit(task: VerifyTask) -> Verdict:
+async def check_commit(task: schema.VerifyTask) -> Verdict:
     """`gaps`, or else `unverified`: these can fail a commit, but never pass it."""
     run, checked = task.opened.run, await _run_checks(task, task.commit)
     facts = task.model_dump(include={"commit", "stage", "baseline", "base_evidence", "warned"})
-    tally = TallyInput(run=run.key, checked=checked, **facts)
+    tally = schema.TallyInput(run=run.key, checked=checked, **facts)
     if checked.original_commit:
         tally.originals = (await _run_checks(task, checked.original_commit, original=True)).checks
     tally.sights = {scene: await _photograph(task, scene) for scene in task.scenes}
-    return await call(TALLY_CHECKS, tally, "guard against tampering", run.queue)
+    return await call(schema.TALLY_CHECKS, tally, "guard against tampering", run.queue)
 
 
-async def _photograph(task: VerifyTask, scene: str) -> Ref:
+async def _photograph(task: schema.VerifyTask, scene: str) -> Ref:
     """In a worktree of its own, so that nothing which another command left behind is on show."""
     async with temporary_worktree(task.opened.run, f"{task.name}-scene-{scene}", task.commit) as workspace:
-        asked, label = SceneCall(workspace=workspace, scene=scene), f"screenshot: {task.scenes[scene]}"
-        return (await call(TAKE_SCREENSHOTS, asked, label, workspace.queue)).result
+        asked, label = schema.SceneCall(workspace=workspace, scene=scene), f"screenshot: {task.scenes[scene]}"
+        return (await call(schema.TAKE_SCREENSHOTS, asked, label, workspace.queue)).result
 
 
-async def _run_checks(task: VerifyTask, commit: str, original: bool = False) -> ConfirmedChecks:
+async def _run_checks(task: schema.VerifyTask, commit: str, original: bool = False) -> schema.ConfirmedChecks:
     if not task.checks:
-        return ConfirmedChecks(checks={})
+        return schema.ConfirmedChecks(checks={})
     name, label = ("original", "with the base's tests") if original else ("checks", "check")
     async with temporary_worktree(task.opened.run, f"{task.name}-{name}", commit) as workspace:
-        checking = CheckContext(
+        checking = schema.CheckContext(
             workspace=workspace, baseline=task.baseline, base_evidence=task.base_evidence, original=original
         )
         results = {}
         for criterion, command in task.checks.items():
-            check = CheckCall(checking=checking, criterion=criterion)
-            checked = await call(RUN_CHECK, check, f"{label}: {command}", workspace.queue)
+            check = schema.CheckCall(checking=checking, criterion=criterion)
+            checked = await call(schema.RUN_CHECK, check, f"{label}: {command}", workspace.queue)
             # A child may be asked to check for what only its siblings' work will bring.
             if task.baseline and checked.unrunnable and task.opened.run.is_root:
                 raise ApplicationError(checked.unrunnable, non_retryable=True)
             results[criterion] = checked.result
-        confirm = ConfirmChecksInput(checking=checking, checks=results)
-        return await call(CONFIRM_CHECKS, confirm, "rerun checks, if any is in doubt", workspace.queue)
+        confirm = schema.ConfirmChecksInput(checking=checking, checks=results)
+        return await call(schema.CONFIRM_CHECKS, confirm, "rerun checks, if any is in doubt", workspace.queue)

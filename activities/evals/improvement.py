@@ -12,26 +12,9 @@ from loopwright.features.evals.logic.copies import MemoryCopy, came_from, shown_
 from loopwright.features.evals.logic.gain import paired_gain
 from loopwright.features.evals.logic.results import pass_rates, put_to_gate
 from loopwright.features.evals.logic.suites import Suite, held_out
+from loopwright.features.evals.schema import workflow as schema
 from loopwright.features.evals.schema.improvement import Improvement
 from loopwright.features.evals.schema.results import Gain, GatedEdit, RuleGain, SuiteSummary, TrialResult
-from loopwright.features.evals.schema.workflow import (
-    GATE_CANDIDATE,
-    LEAVE_OUT_RULES,
-    NEXT_CANDIDATE,
-    PROPOSE_EDIT,
-    STUDY_FAILURES,
-    UNSEAL_IMPROVER,
-    WEIGH_RULES,
-    Ablation,
-    Ablations,
-    Candidate,
-    EvaluateRequest,
-    EvaluationState,
-    GateInput,
-    ImproverTask,
-    Variant,
-    check_trial_count,
-)
 from loopwright.features.memory.io.repository import MemoryRepository
 from loopwright.features.memory.io.writer import MemoryWriter, today
 from loopwright.features.memory.schema.entries import MemoryChange, MemoryEdit
@@ -47,8 +30,8 @@ class ImprovementActivities:
     ) -> None:
         self._store, self._repository, self._writer, self._isolation = store, repository, writer, isolation
 
-    @implements(STUDY_FAILURES)
-    async def study_failures(self, standing: EvaluationState) -> ImproverTask:
+    @implements(schema.STUDY_FAILURES)
+    async def study_failures(self, standing: schema.EvaluationState) -> schema.ImproverTask:
         """The improver is sealed like a trial, and is shown training cases only."""
         run, name = standing.run.key, f"improver-{standing.round}"
         spec, suite = await self._store.spec(run), await self._isolation.suite(run)
@@ -57,7 +40,7 @@ class ImprovementActivities:
         own = (t for t in trials if t.arm == standing.variant.arm and t.case not in unseen)
         failed = list({t.case: t for t in own if t.outcome == "failed"}.values())[:_FAILURES_STUDIED]
         if not failed:
-            return ImproverTask(ticket=None)
+            return schema.ImproverTask(ticket=None)
         start = await self._isolation.start_of(run, cases[failed[0].case])
         seat = await self._isolation.seat(run, name, start, start, MemoryCopy())
         rules = (await self._isolation.memory(standing.variant.memory)).rules(suite.target)
@@ -75,14 +58,14 @@ class ImprovementActivities:
             refs = {"request": tx.blobs.put(request), "seat": tx.blobs.put(seat)}
             return ChildTask(name=name, kind="agent", phase="improving", commit=start, **refs)
 
-        return ImproverTask(ticket=await self._store.write(ask))
+        return schema.ImproverTask(ticket=await self._store.write(ask))
 
-    @implements(UNSEAL_IMPROVER)
-    async def unseal_improver(self, standing: EvaluationState) -> None:
+    @implements(schema.UNSEAL_IMPROVER)
+    async def unseal_improver(self, standing: schema.EvaluationState) -> None:
         await self._isolation.unseal(standing.run.key, f"improver-{standing.round}")
 
-    @implements(PROPOSE_EDIT)
-    async def propose_edit(self, standing: EvaluationState) -> str:
+    @implements(schema.PROPOSE_EDIT)
+    async def propose_edit(self, standing: schema.EvaluationState) -> str:
         """Why there is no new candidate, or nothing."""
         run, improver = standing.run, standing.improver
         assert improver
@@ -100,14 +83,14 @@ class ImprovementActivities:
         await self._writer.write(run.key, f"improve-{standing.round}", [edit])
         return ""
 
-    @implements(NEXT_CANDIDATE)
-    async def next_candidate(self, standing: EvaluationState) -> GateInput | None:
+    @implements(schema.NEXT_CANDIDATE)
+    async def next_candidate(self, standing: schema.EvaluationState) -> schema.GateInput | None:
         """One that was inconclusive waits until there are more cases: asking again could only win by luck."""
         run, current = standing.run, standing.variant
         suite, memory = await self._isolation.suite(run.key), await self._isolation.memory(current.memory)
         spec = await self._store.spec(run.key)
 
-        def choose(tx: Tx) -> GateInput | None:
+        def choose(tx: Tx) -> schema.GateInput | None:
             done = {tried.change for tried in tx.results.all(run.key, GatedEdit)}
             for change in reversed(tx.memory.changes(spec.place.origin, "candidate")):
                 if change.file != suite.target or change.id in done:
@@ -115,19 +98,19 @@ class ImprovementActivities:
                 cases, logged = _unseen(tx, suite, change), tx.memory.get(change.id)
                 if logged and logged.edit and (not change.gain or len(cases) > change.tried_on):
                     edited = memory.edited(logged.edit).without_suite(suite.cases)
-                    variant = Variant(arm=f"edit-{change.id}", memory=tx.blobs.put(edited))
-                    candidate = Candidate(change=change.id, variant=variant, cases=cases)
-                    return GateInput(run=run, current=current, candidate=candidate)
+                    variant = schema.Variant(arm=f"edit-{change.id}", memory=tx.blobs.put(edited))
+                    candidate = schema.Candidate(change=change.id, variant=variant, cases=cases)
+                    return schema.GateInput(run=run, current=current, candidate=candidate)
             return None
 
         return await self._store.write(choose) if spec.options.learn else None
 
-    @implements(GATE_CANDIDATE)
-    async def gate_candidate(self, gating: GateInput) -> Variant:
+    @implements(schema.GATE_CANDIDATE)
+    async def gate_candidate(self, gating: schema.GateInput) -> schema.Variant:
         """Returns memory as it now stands."""
         run, candidate = gating.run.key, gating.candidate
         spec, suite = await self._store.spec(run), await self._isolation.suite(run)
-        assert isinstance(spec.request, EvaluateRequest)
+        assert isinstance(spec.request, schema.EvaluateRequest)
         ids, terms = {suite.cases[place].id for place in candidate.cases}, spec.request
         trials = [t for t in await self._store.results(run, TrialResult) if t.case in ids]
         gain, decision, reason = put_to_gate(
@@ -151,30 +134,30 @@ class ImprovementActivities:
         await self._store.write(record)
         return candidate.variant if change.state == "applied" else gating.current
 
-    @implements(LEAVE_OUT_RULES)
-    async def leave_out_rules(self, ablations: Ablations) -> Ablations:
+    @implements(schema.LEAVE_OUT_RULES)
+    async def leave_out_rules(self, ablations: schema.Ablations) -> schema.Ablations:
         run = ablations.run.key
         suite, memory = (
             await self._isolation.suite(run),
             await self._isolation.memory(ablations.current.memory),
         )
         request, rules = (await self._store.spec(run)).request, memory.rules(suite.target)
-        assert isinstance(request, EvaluateRequest)
+        assert isinstance(request, schema.EvaluateRequest)
         if not rules:
             raise LoopwrightError(f"{suite.target} has no rule to leave out. Write some as a list.")
-        check_trial_count((len(rules) + 1) * len(suite.cases) * request.repeats)
+        schema.check_trial_count((len(rules) + 1) * len(suite.cases) * request.repeats)
 
         def leave_out(tx: Tx) -> None:
             for rule in rules:
                 rest = memory.edited(MemoryEdit(op="retire", file=suite.target, target=rule.id))
-                variant = Variant(arm=f"without-{rule.id}", memory=tx.blobs.put(rest))
-                ablations.without.append(Ablation(rule=rule.id, variant=variant))
+                variant = schema.Variant(arm=f"without-{rule.id}", memory=tx.blobs.put(rest))
+                ablations.without.append(schema.Ablation(rule=rule.id, variant=variant))
 
         await self._store.write(leave_out)
         return ablations
 
-    @implements(WEIGH_RULES)
-    async def weigh_rules(self, ablations: Ablations) -> None:
+    @implements(schema.WEIGH_RULES)
+    async def weigh_rules(self, ablations: schema.Ablations) -> None:
         run, current = ablations.run.key, ablations.current
         suite, memory = await self._isolation.suite(run), await self._isolation.memory(current.memory)
         rules, ids = {rule.id: rule for rule in memory.rules(suite.target)}, {case.id for case in suite.cases}
@@ -188,7 +171,7 @@ class ImprovementActivities:
         await self._store.write(weigh)
 
 
-def _gain(tx: Tx, run: str, before: Variant, after: Variant, ids: set[str]) -> Gain:
+def _gain(tx: Tx, run: str, before: schema.Variant, after: schema.Variant, ids: set[str]) -> Gain:
     trials = [trial for trial in tx.results.all(run, TrialResult) if trial.case in ids]
     return paired_gain(pass_rates(trials, before.arm), pass_rates(trials, after.arm))
 

@@ -9,19 +9,8 @@ from loopwright.domain.runs.context import Run
 from loopwright.features.evals.io.isolation import TrialIsolation
 from loopwright.features.evals.logic.lessons import TranscriptHistory, feedback, lesson_of, regression_edits
 from loopwright.features.evals.logic.results import shift
+from loopwright.features.evals.schema import workflow as schema
 from loopwright.features.evals.schema.results import CaseChanges, SuiteSummary, TrialResult
-from loopwright.features.evals.schema.workflow import (
-    CHOOSE_LESSONS,
-    CLOSE_LESSON,
-    MOST_LESSONS,
-    OPEN_LESSON,
-    UNSEAL_LESSON,
-    EvaluationState,
-    Lesson,
-    TrialTask,
-    Variant,
-    mark_of,
-)
 from loopwright.features.memory.io.repository import MemoryRepository
 from loopwright.features.memory.io.writer import MemoryWriter, today
 from loopwright.features.memory.schema.distill import DistillTask
@@ -41,8 +30,8 @@ class LessonActivities:
         self._store, self._mirrors, self._repository = store, mirrors, repository
         self._writer, self._isolation = writer, isolation
 
-    @implements(CHOOSE_LESSONS)
-    async def choose_lessons(self, standing: EvaluationState) -> list[Lesson]:
+    @implements(schema.CHOOSE_LESSONS)
+    async def choose_lessons(self, standing: schema.EvaluationState) -> list[schema.Lesson]:
         """The cases that have moved since the suite was last run. STATE.md hears of them at once."""
         run, spec = standing.run, await self._store.spec(standing.run.key)
         moved = await self._store.write(_shift, run)
@@ -57,14 +46,14 @@ class LessonActivities:
         for place, case in enumerate(suite.cases):
             if (passes := case.id in moved.newly_passing) or case.id in moved.newly_failing:
                 repeat = repeats[case.id, "passed" if passes else "failed"]
-                trial = TrialTask(
-                    run=run, case=place, mark=mark_of(case.id), repeat=repeat, variant=standing.variant
+                trial = schema.TrialTask(
+                    run=run, case=place, mark=schema.mark_of(case.id), repeat=repeat, variant=standing.variant
                 )
-                lessons.append(Lesson(trial=trial, was="failed" if passes else "passed"))
-        return lessons[:MOST_LESSONS]
+                lessons.append(schema.Lesson(trial=trial, was="failed" if passes else "passed"))
+        return lessons[: schema.MOST_LESSONS]
 
-    @implements(OPEN_LESSON)
-    async def open_lesson(self, lesson: Lesson) -> DistillTask | None:
+    @implements(schema.OPEN_LESSON)
+    async def open_lesson(self, lesson: schema.Lesson) -> DistillTask | None:
         """None where the arm keeps transcripts, and so distills nothing."""
         trial, root = lesson.trial, lesson.trial.run
         if not trial.variant.memory:
@@ -79,12 +68,12 @@ class LessonActivities:
         opened = spec.opened(run, {spec.base: await self._mirrors.tree(spec.site.mirror, spec.base)})
         return DistillTask(opened=opened, name="lesson", commit=commit, ending=feedback(result, lesson.was))
 
-    @implements(UNSEAL_LESSON)
-    async def unseal_lesson(self, lesson: Lesson) -> None:
+    @implements(schema.UNSEAL_LESSON)
+    async def unseal_lesson(self, lesson: schema.Lesson) -> None:
         await self._isolation.unseal(lesson.trial.run.key, lesson.trial.name)
 
-    @implements(CLOSE_LESSON)
-    async def close_lesson(self, lesson: Lesson) -> Variant:
+    @implements(schema.CLOSE_LESSON)
+    async def close_lesson(self, lesson: schema.Lesson) -> schema.Variant:
         """What the next case of the chain is given."""
         trial, variant = lesson.trial, lesson.trial.variant.model_copy()
         place, result = (await self._store.spec(trial.key)).place, await self._result(trial)
@@ -93,7 +82,7 @@ class LessonActivities:
             await self._repository.copy(place, suite.target) if variant.memory and not lesson.was else None
         )
 
-        def close(tx: Tx) -> Variant:
+        def close(tx: Tx) -> schema.Variant:
             if variant.history:
                 earlier, entries = (
                     tx.blobs.load(variant.history, TranscriptHistory),
@@ -111,7 +100,7 @@ class LessonActivities:
 
         return await self._store.write(close)
 
-    async def _result(self, trial: TrialTask) -> TrialResult:
+    async def _result(self, trial: schema.TrialTask) -> TrialResult:
         return await self._store.result(trial.run.key, TrialResult, trial.name)
 
 

@@ -15,17 +15,8 @@ from loopwright.features.evals.logic.copies import MemoryCopy
 from loopwright.features.evals.logic.grading import grade_answer, grade_work
 from loopwright.features.evals.logic.lessons import TranscriptHistory
 from loopwright.features.evals.logic.suites import EvalCase
+from loopwright.features.evals.schema import workflow as schema
 from loopwright.features.evals.schema.results import Grade, TrialResult, version_of
-from loopwright.features.evals.schema.workflow import (
-    RECORD_TRIAL,
-    SEAL_CASE,
-    SEAL_GRADING,
-    UNSEAL_TRIAL,
-    EvaluateRequest,
-    TrialAttempt,
-    TrialGrade,
-    TrialTask,
-)
 from loopwright.features.memory.io.repository import MemoryRepository
 from loopwright.features.memory.logic.briefing import consult
 
@@ -34,15 +25,15 @@ class TrialActivities:
     def __init__(self, store: Store, repository: MemoryRepository, isolation: TrialIsolation) -> None:
         self._store, self._repository, self._isolation = store, repository, isolation
 
-    @implements(SEAL_CASE)
-    async def seal_case(self, trial: TrialTask) -> ChildTask:
+    @implements(schema.SEAL_CASE)
+    async def seal_case(self, trial: schema.TrialTask) -> ChildTask:
         run, variant = trial.run.key, trial.variant
         spec, suite = await self._store.spec(run), await self._isolation.suite(run)
         case = suite.cases[trial.case]
         start = await self._isolation.start_of(run, case)
         memory = await asyncio.to_thread((await self._isolation.memory(variant.memory)).for_case, case)
         seat = await self._isolation.seat(run, trial.name, start, start, memory)
-        if isinstance(spec.request, EvaluateRequest) and spec.request.job == "compound":
+        if isinstance(spec.request, schema.EvaluateRequest) and spec.request.job == "compound":
             seat.writes = spec.place
         if suite.agent and suite.target in memory.files:
             seat.agents[suite.agent] = read_agent_file(memory.files[suite.target], suite.agent)
@@ -68,8 +59,8 @@ class TrialActivities:
 
         return await self._store.write(write)
 
-    @implements(SEAL_GRADING)
-    async def seal_grading(self, attempt: TrialAttempt) -> ChildTask | None:
+    @implements(schema.SEAL_GRADING)
+    async def seal_grading(self, attempt: schema.TrialAttempt) -> ChildTask | None:
         """In another mirror and with no memory, so that neither the attempt nor an edit sways its grader."""
         trial, made, run = attempt.trial, attempt.made, attempt.trial.run.key
         assert made
@@ -100,17 +91,17 @@ class TrialActivities:
 
         return await self._store.write(write)
 
-    @implements(UNSEAL_TRIAL)
-    async def unseal_trial(self, trial: TrialTask) -> None:
+    @implements(schema.UNSEAL_TRIAL)
+    async def unseal_trial(self, trial: schema.TrialTask) -> None:
         for name in (trial.name, _grading(trial)):
             await self._isolation.unseal(trial.run.key, name)
 
-    @implements(RECORD_TRIAL)
-    async def record_trial(self, attempt: TrialAttempt) -> TrialGrade:
+    @implements(schema.RECORD_TRIAL)
+    async def record_trial(self, attempt: schema.TrialAttempt) -> schema.TrialGrade:
         trial, case = attempt.trial, await self._case(attempt.trial)
         runs = [outcome for outcome in (attempt.made, attempt.judged) if outcome]
 
-        def record(tx: Tx) -> TrialGrade:
+        def record(tx: Tx) -> schema.TrialGrade:
             outcome, reason = _grade(tx, case, attempt)
             costs = [cost for run in runs for cost in tx.ledger.costs(trial.run.root_key, run.key)]
             result = TrialResult(
@@ -126,15 +117,15 @@ class TrialActivities:
                 turns=sum(cost.calls for cost in costs if cost.role != "verifier"),
             )
             tx.results.put(trial.run.key, result, trial.name)
-            return TrialGrade(outcome=outcome, out_of_budget=result.out_of_budget)
+            return schema.TrialGrade(outcome=outcome, out_of_budget=result.out_of_budget)
 
         return await self._store.write(record)
 
-    async def _case(self, trial: TrialTask) -> EvalCase:
+    async def _case(self, trial: schema.TrialTask) -> EvalCase:
         return (await self._isolation.suite(trial.run.key)).cases[trial.case]
 
 
-def _grading(trial: TrialTask) -> str:
+def _grading(trial: schema.TrialTask) -> str:
     return f"{trial.name}-grading"
 
 
@@ -143,7 +134,7 @@ def _by_answer(tx: Tx, case: EvalCase, made: ChildResult) -> tuple[Grade, str] |
     return grade_answer(case, made, tx.blobs.text(answer) if answer else None)
 
 
-def _grade(tx: Tx, case: EvalCase, attempt: TrialAttempt) -> tuple[Grade, str]:
+def _grade(tx: Tx, case: EvalCase, attempt: schema.TrialAttempt) -> tuple[Grade, str]:
     if attempt.trouble or not attempt.made:
         return "error", attempt.trouble
     if not (judged := attempt.judged):

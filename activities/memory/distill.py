@@ -19,25 +19,7 @@ from loopwright.features.memory.logic.proposals import (
     holds,
     read_distilled,
 )
-from loopwright.features.memory.schema.distill import (
-    COMPILE_DOSSIER,
-    GATHER_PROPOSALS,
-    MOST_PROPOSALS,
-    RUN_PROOFS,
-    STATE_CLAIMS,
-    WRITE_PROPOSALS,
-    Distilled,
-    DistillerInput,
-    DistillTask,
-    Examination,
-    GatheredProposals,
-    GatherInput,
-    ProofCall,
-    ProofOutput,
-    ProofRun,
-    ProofRuns,
-    Proposal,
-)
+from loopwright.features.memory.schema import distill as schema
 from loopwright.prompts import render
 
 _LONGEST_PROOF = 120.0
@@ -57,59 +39,61 @@ class DistillActivities:
         self._store, self._effects, self._worktrees = store, effects, worktrees
         self._repository, self._writer = repository, writer
 
-    @implements(COMPILE_DOSSIER)
-    async def compile_dossier(self, task: DistillTask) -> DistillerInput:
+    @implements(schema.COMPILE_DOSSIER)
+    async def compile_dossier(self, task: schema.DistillTask) -> schema.DistillerInput:
         """Of the run that has just ended or, with no ending given, of the recent ones."""
         run = task.opened.run.key
         place = (await self._store.spec(run)).place
         memory = await self._repository.read(place)
         entries = "\n".join(f"[{e.id}] ({e.file}, {e.section}) {e.text}" for e in memory.all_entries)
 
-        def compile_(tx: Tx) -> DistillerInput:
+        def compile_(tx: Tx) -> schema.DistillerInput:
             keys = [run] if task.ending else [key for key, _ in tx.records.past(place.origin, _RECENT_RUNS)]
             record = "\n\n".join(_record(tx, key, task.ending, _ACTIVITY // len(keys)) for key in keys)
-            return DistillerInput(record=tx.blobs.put(record), entries=tx.blobs.put(entries))
+            return schema.DistillerInput(record=tx.blobs.put(record), entries=tx.blobs.put(entries))
 
         return await self._store.write(compile_)
 
-    @implements(GATHER_PROPOSALS)
-    async def gather_proposals(self, request: GatherInput) -> GatheredProposals:
+    @implements(schema.GATHER_PROPOSALS)
+    async def gather_proposals(self, request: schema.GatherInput) -> schema.GatheredProposals:
         repo = (await self._store.spec(request.run)).place.origin
 
-        def gather(tx: Tx) -> GatheredProposals:
-            said = read_distilled(tx.blobs.text(request.answer) if request.answer else "") or Distilled(
-                proposals=[]
-            )
+        def gather(tx: Tx) -> schema.GatheredProposals:
+            said = read_distilled(
+                tx.blobs.text(request.answer) if request.answer else ""
+            ) or schema.Distilled(proposals=[])
             given = tx.memory.given(request.run)
             tx.memory.record_used(repo, request.run, [each for each in said.used if each in given])
             found = [*said.proposals, *(tx.proposals.of(request.run) if request.with_the_makers else [])]
-            return GatheredProposals(
-                proposals=tx.blobs.put(Distilled(proposals=found[:MOST_PROPOSALS])),
+            return schema.GatheredProposals(
+                proposals=tx.blobs.put(schema.Distilled(proposals=found[: schema.MOST_PROPOSALS])),
                 count=len(found),
                 has_proofs=any(proposal.proof for proposal in found),
             )
 
         return await self._store.write(gather)
 
-    @implements(RUN_PROOFS)
-    async def run_proofs(self, call: ProofCall) -> ProofOutput:
+    @implements(schema.RUN_PROOFS)
+    async def run_proofs(self, call: schema.ProofCall) -> schema.ProofOutput:
         spec = await self._store.spec(call.workspace.run)
         limit = min(spec.options.command_timeout, _LONGEST_PROOF)
 
-        async def job(_interrupted: bool) -> Recorder[ProofOutput]:
-            found = ProofRuns()
+        async def job(_interrupted: bool) -> Recorder[schema.ProofOutput]:
+            found = schema.ProofRuns()
             for index, proposal in enumerate(await self._store.read(_proposals, call.proposals)):
                 if proof := proposal.proof:
                     ran = await self._worktrees.run(spec.site, call.workspace, proof.command, limit)
                     await self._worktrees.restore(spec.site, call.workspace)
                     held = not ran.timed_out and holds(proof, ran.exit_code, ran.output)
-                    found.runs[index] = ProofRun(held=held, output=clip(ran.output, 3000))
+                    found.runs[index] = schema.ProofRun(held=held, output=clip(ran.output, 3000))
             return recorder(_keep_proofs, found)
 
-        return await self._effects.once(f"{call.workspace.key}/proofs", call.workspace.key, ProofOutput, job)
+        return await self._effects.once(
+            f"{call.workspace.key}/proofs", call.workspace.key, schema.ProofOutput, job
+        )
 
-    @implements(STATE_CLAIMS)
-    async def state_claims(self, examination: Examination) -> Ref | None:
+    @implements(schema.STATE_CLAIMS)
+    async def state_claims(self, examination: schema.Examination) -> Ref | None:
         """What the grader is to confirm. A fact that its command did not bear out is left out."""
 
         def state(tx: Tx) -> Ref | None:
@@ -122,8 +106,8 @@ class DistillActivities:
 
         return await self._store.write(state)
 
-    @implements(WRITE_PROPOSALS)
-    async def write_proposals(self, examination: Examination) -> None:
+    @implements(schema.WRITE_PROPOSALS)
+    async def write_proposals(self, examination: schema.Examination) -> None:
         spec = await self._store.spec(examination.run)
         examined = await self._store.read(_examined, examination)
         status = await self._store.status(examination.run)
@@ -147,22 +131,22 @@ class DistillActivities:
             position = entries[-1].position
 
 
-def _keep_proofs(tx: Tx, found: ProofRuns) -> ProofOutput:
-    return ProofOutput(runs=tx.blobs.put(found))
+def _keep_proofs(tx: Tx, found: schema.ProofRuns) -> schema.ProofOutput:
+    return schema.ProofOutput(runs=tx.blobs.put(found))
 
 
-def _runs_behind(tx: Tx, examination: Examination, repo: str) -> list[str]:
+def _runs_behind(tx: Tx, examination: schema.Examination, repo: str) -> list[str]:
     past = tx.records.past(repo, _RECENT_RUNS) if examination.job == "dream" else []
     return [examination.run, *(key for key, _ in past)]
 
 
-def _proposals(tx: Tx, ref: Ref) -> list[Proposal]:
-    return tx.blobs.load(ref, Distilled).proposals
+def _proposals(tx: Tx, ref: Ref) -> list[schema.Proposal]:
+    return tx.blobs.load(ref, schema.Distilled).proposals
 
 
-def _examined(tx: Tx, examination: Examination) -> list[ExaminedProposal]:
+def _examined(tx: Tx, examination: schema.Examination) -> list[ExaminedProposal]:
     at_base, at_result = (
-        tx.blobs.load(ref, ProofRuns).runs if ref else {}
+        tx.blobs.load(ref, schema.ProofRuns).runs if ref else {}
         for ref in (examination.at_base, examination.at_result)
     )
     findings = findings_in(tx.blobs.text(examination.judgement) if examination.judgement else "")

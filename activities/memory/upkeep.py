@@ -15,28 +15,15 @@ from loopwright.features.memory.io.writer import MemoryWriter, today
 from loopwright.features.memory.io.writing import keep_screenshot
 from loopwright.features.memory.logic import upkeep
 from loopwright.features.memory.logic.upkeep import pointer
-from loopwright.features.memory.schema.distill import (
-    ACCEPT_SCREENSHOTS,
-    CLAIM_DREAM,
-    GATHER_FACTS,
-    NOTE_SESSION,
-    TIDY_MEMORY,
-    WRITE_RECHECK,
-    Distilled,
-    DistillTask,
-    Examination,
-    GatheredProposals,
-    ProofRuns,
-    Proposal,
-)
+from loopwright.features.memory.schema import distill as schema
 
 
 class UpkeepActivities:
     def __init__(self, store: Store, repository: MemoryRepository, writer: MemoryWriter, host: Host) -> None:
         self._store, self._repository, self._writer, self._host = store, repository, writer, host
 
-    @implements(NOTE_SESSION)
-    async def note_session(self, task: DistillTask) -> None:
+    @implements(schema.NOTE_SESSION)
+    async def note_session(self, task: schema.DistillTask) -> None:
         run = task.opened.run.key
         spec = await self._store.spec(run)
         status = await self._store.status(run)
@@ -49,7 +36,7 @@ class UpkeepActivities:
         edits = upkeep.session_edits(status, await self._repository.read(spec.place), today(), doubt)
         await self._writer.write(run, "session", edits)
 
-    @implements(ACCEPT_SCREENSHOTS)
+    @implements(schema.ACCEPT_SCREENSHOTS)
     async def accept_screenshots(self, run: str) -> None:
         """Of a run that has succeeded."""
         spec = await self._store.spec(run)
@@ -72,7 +59,7 @@ class UpkeepActivities:
     async def _warn(self, run: str, why: str) -> None:
         await self._store.note(run, "warning", f"A screenshot was not kept in memory: {why}")
 
-    @implements(CLAIM_DREAM)
+    @implements(schema.CLAIM_DREAM)
     async def claim_dream(self, run: str) -> bool:
         """True for one run only, of those that end while a dream is due."""
         spec = await self._store.spec(run)
@@ -85,7 +72,7 @@ class UpkeepActivities:
 
         return await self._store.write(claim)
 
-    @implements(TIDY_MEMORY)
+    @implements(schema.TIDY_MEMORY)
     async def tidy_memory(self, run: str) -> None:
         place = (await self._store.spec(run)).place
         await self._expire(run)
@@ -93,25 +80,25 @@ class UpkeepActivities:
         await self._writer.write(run, "tidy", upkeep.tidied(await self._repository.read(place), last_used))
         await self._store.mark_dream(place.origin)
 
-    @implements(GATHER_FACTS)
-    async def gather_facts(self, run: str) -> GatheredProposals:
+    @implements(schema.GATHER_FACTS)
+    async def gather_facts(self, run: str) -> schema.GatheredProposals:
         memory = await self._repository.read((await self._store.spec(run)).place)
         facts = [
-            Proposal(
+            schema.Proposal(
                 kind="fact", target=entry.id, text="", command=entry.proof.command, shows=entry.proof.shows
             )
             for entry in memory.entries
             if entry.section == "facts" and entry.proof
         ]
-        ref = await self._store.put(Distilled(proposals=facts))
-        return GatheredProposals(proposals=ref, count=len(facts), has_proofs=bool(facts))
+        ref = await self._store.put(schema.Distilled(proposals=facts))
+        return schema.GatheredProposals(proposals=ref, count=len(facts), has_proofs=bool(facts))
 
-    @implements(WRITE_RECHECK)
-    async def write_recheck(self, examination: Examination) -> None:
+    @implements(schema.WRITE_RECHECK)
+    async def write_recheck(self, examination: schema.Examination) -> None:
         place = (await self._store.spec(examination.run)).place
-        facts = (await self._store.load(examination.proposals, Distilled)).proposals
+        facts = (await self._store.load(examination.proposals, schema.Distilled)).proposals
         ref = examination.at_base
-        ran = (await self._store.load(ref, ProofRuns)).runs if ref else {}
+        ran = (await self._store.load(ref, schema.ProofRuns)).runs if ref else {}
         entries, edits = {entry.id: entry for entry in (await self._repository.read(place)).entries}, []
         for index, run in ran.items():
             entry = entries.get(facts[index].target)

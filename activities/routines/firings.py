@@ -10,35 +10,26 @@ from loopwright.domain.common.base import Record
 from loopwright.features.routines.io.schedules import Schedules
 from loopwright.features.routines.logic.firings import admit, count, firing_id
 from loopwright.features.routines.logic.launches import work_of
+from loopwright.features.routines.schema import firings as schema
 from loopwright.features.routines.schema.definitions import Trigger
-from loopwright.features.routines.schema.firings import (
-    ADMIT_FIRING,
-    ANNOUNCE_FIRING,
-    SETTLE_FIRING,
-    Admission,
-    Arrival,
-    Firing,
-    FiringResult,
-    SettledFiring,
-)
 
 
 class FiringActivities:
     def __init__(self, store: Store, effects: Effects, notifier: Notifier, schedules: Schedules) -> None:
         self._store, self._effects, self._notifier, self._schedules = store, effects, notifier, schedules
 
-    @implements(ADMIT_FIRING)
-    async def admit_firing(self, arrival: Arrival) -> Admission:
+    @implements(schema.ADMIT_FIRING)
+    async def admit_firing(self, arrival: schema.Arrival) -> schema.Admission:
         """In one transaction, so that firings which come together see each other."""
 
-        def decide(tx: Tx) -> Admission:
+        def decide(tx: Tx) -> schema.Admission:
             name, now = arrival.routine, datetime.now(UTC)
             applied = tx.routines.get(name)
             timing = applied and applied.timing
             run_id = arrival.id or firing_id(
                 name, f"due {timing.key(arrival.due) if timing else arrival.due}"
             )
-            firing = tx.routines.firing(run_id) or Firing(
+            firing = tx.routines.firing(run_id) or schema.Firing(
                 id=run_id, routine=name, trigger=Trigger(source="schedule"), at=arrival.due
             )
             if firing.state == "queued":
@@ -47,14 +38,14 @@ class FiringActivities:
                 firing.work = work_of(applied, firing.trigger) if applied else ""
                 tx.routines.save(firing)
             if firing.execution != arrival.execution:
-                return Admission(id=run_id, refusal="Skipped. It has fired already.")
-            return Admission(id=run_id, refusal=firing.note if firing.state == "skipped" else None)
+                return schema.Admission(id=run_id, refusal="Skipped. It has fired already.")
+            return schema.Admission(id=run_id, refusal=firing.note if firing.state == "skipped" else None)
 
         return await self._store.write(decide)
 
-    @implements(SETTLE_FIRING)
-    async def settle_firing(self, outcome: FiringResult) -> SettledFiring:
-        def settle(tx: Tx) -> SettledFiring:
+    @implements(schema.SETTLE_FIRING)
+    async def settle_firing(self, outcome: schema.FiringResult) -> schema.SettledFiring:
+        def settle(tx: Tx) -> schema.SettledFiring:
             firing = tx.routines.firing(outcome.id)
             assert firing
             applied, ran = tx.routines.get(firing.routine), tx.records.find(firing.id) is not None
@@ -66,11 +57,11 @@ class FiringActivities:
                     tx.routines.put(applied)
                 tx.routines.save(firing)
             digest = bool(ran and applied and applied.routine.digest)
-            return SettledFiring(digest=digest, has_news=firing.paused_it or not ran)
+            return schema.SettledFiring(digest=digest, has_news=firing.paused_it or not ran)
 
         return await self._store.write(settle)
 
-    @implements(ANNOUNCE_FIRING)
+    @implements(schema.ANNOUNCE_FIRING)
     async def announce_firing(self, run_id: str) -> None:
         """What no run tells the user: that the routine has paused itself, or that a run could not start."""
         firing, applied = await self._store.firing_with_routine(run_id)

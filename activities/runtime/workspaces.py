@@ -11,24 +11,9 @@ from loopwright.adapters.store.database import Tx
 from loopwright.domain.common.base import Ref
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, one_line, slug
+from loopwright.domain.runs import schema
 from loopwright.domain.runs.context import Checkpoint
 from loopwright.domain.runs.requests import GoalRequest
-from loopwright.domain.runs.schema import (
-    ADOPT,
-    ASK_FOR_A_RIVAL,
-    MERGE,
-    PICK_BEST,
-    RELEASE,
-    RUN_COMMAND,
-    SAVE_WORK,
-    AdoptInput,
-    AdoptResult,
-    CommandInput,
-    CommandOutput,
-    MergeInput,
-    MergeResult,
-    SaveWorkInput,
-)
 from loopwright.domain.verify.schema import READ_CHANGES, DiffRefs
 from loopwright.domain.workspace.environment import CommandResult, Workspace
 from loopwright.features.memory.schema.distill import Proposal
@@ -42,8 +27,8 @@ class WorkspaceActivities:
         self._store, self._effects, self._memory = shared.store, shared.effects, memory
         self._mirrors, self._worktrees = shared.mirrors, shared.worktrees
 
-    @implements(SAVE_WORK)
-    async def save_work(self, request: SaveWorkInput) -> Checkpoint:
+    @implements(schema.SAVE_WORK)
+    async def save_work(self, request: schema.SaveWorkInput) -> Checkpoint:
         """Commit the worktree, and put the commit on the run's branch in the user's repository."""
         run, spec = request.run, await self._store.spec(request.run.key)
         await self._effects.stop(request.workspace.key)
@@ -83,31 +68,31 @@ class WorkspaceActivities:
         diff = clip(await self._mirrors.diff(repo, committed, whole), _LONGEST_DIFF)
         return proposals, diff, [path for path in changed if path != STATE]
 
-    @implements(RUN_COMMAND)
-    async def run_command(self, request: CommandInput) -> CommandOutput:
+    @implements(schema.RUN_COMMAND)
+    async def run_command(self, request: schema.CommandInput) -> schema.CommandOutput:
         workspace, spec = request.workspace, await self._store.spec(request.workspace.run)
 
-        async def job(_interrupted: bool) -> Recorder[CommandOutput]:
+        async def job(_interrupted: bool) -> Recorder[schema.CommandOutput]:
             command = await self._store.text(request.command)
             ran = await self._worktrees.run(spec.site, workspace, command, spec.options.check_timeout)
             return recorder(_keep_output, ran)
 
-        return await self._effects.once(f"{workspace.key}/command", workspace.key, CommandOutput, job)
+        return await self._effects.once(f"{workspace.key}/command", workspace.key, schema.CommandOutput, job)
 
-    @implements(MERGE)
-    async def merge(self, request: MergeInput) -> MergeResult:
+    @implements(schema.MERGE)
+    async def merge(self, request: schema.MergeInput) -> schema.MergeResult:
         repo = (await self._store.spec(request.run)).site.repo
         commit, conflicts = await self._mirrors.merge(
             repo, request.into, request.commit, f"Merge {request.label}\n"
         )
-        return MergeResult(commit=commit, conflicts=conflicts)
+        return schema.MergeResult(commit=commit, conflicts=conflicts)
 
-    @implements(ADOPT)
-    async def adopt(self, request: AdoptInput) -> AdoptResult:
-        run, key, adopted = request.run, request.evidence_of, AdoptResult(branch=None)
+    @implements(schema.ADOPT)
+    async def adopt(self, request: schema.AdoptInput) -> schema.AdoptResult:
+        run, key, adopted = request.run, request.evidence_of, schema.AdoptResult(branch=None)
         if key and await self._store.has_run(key):
             inherited = await self._store.inherited(key)
-            adopted = AdoptResult(
+            adopted = schema.AdoptResult(
                 branch=None, **inherited.model_dump(include={"baseline", "evidence", "submission"})
             )
         if request.commit and request.commit != run.base:
@@ -115,13 +100,13 @@ class WorkspaceActivities:
             adopted.branch = await self._mirrors.publish(repo, request.commit, slug(run.id), run.key)
         return adopted
 
-    @implements(ASK_FOR_A_RIVAL)
+    @implements(schema.ASK_FOR_A_RIVAL)
     async def ask_for_a_rival(self, run: str) -> Ref:
         spec = await self._store.spec(run)
         request = GoalRequest(**spec.restated(), **spec.request.model_dump(include={"tier"}))
         return await self._store.put(request)
 
-    @implements(PICK_BEST)
+    @implements(schema.PICK_BEST)
     async def pick_best(self, rivals: list[str]) -> int:
         """The one that passed with the smallest change, or else the one that met the most criteria."""
         ranks = []
@@ -142,7 +127,7 @@ class WorkspaceActivities:
         files = await self._mirrors.diff(*between, stat=True)
         return DiffRefs(files=await self._store.put(files), diff=await self._store.put(diff))
 
-    @implements(RELEASE)
+    @implements(schema.RELEASE)
     async def release(self, workspace: Workspace) -> None:
         await self._effects.stop(workspace.key)
         try:
@@ -151,5 +136,5 @@ class WorkspaceActivities:
             raise LoopwrightError(f"Could not remove the worktree {workspace.key}: {error}") from None
 
 
-def _keep_output(tx: Tx, ran: CommandResult) -> CommandOutput:
-    return CommandOutput(result=tx.blobs.put(ran))
+def _keep_output(tx: Tx, ran: CommandResult) -> schema.CommandOutput:
+    return schema.CommandOutput(result=tx.blobs.put(ran))

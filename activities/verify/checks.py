@@ -14,6 +14,7 @@ from loopwright.adapters.test_reports.wrapping import Wrapped, pytest_refused
 from loopwright.domain.common.base import Ref
 from loopwright.domain.common.text import clip
 from loopwright.domain.runs.spec import Spec
+from loopwright.domain.verify import schema
 from loopwright.domain.verify.checks import (
     CheckResult,
     CheckRound,
@@ -28,21 +29,6 @@ from loopwright.domain.verify.guard.results import ExecutedTest, ExecutedTests, 
 from loopwright.domain.verify.guard.review import GuardReview
 from loopwright.domain.verify.guard.tampering import CheckComparison, CheckObservation
 from loopwright.domain.verify.scenes import CaptureResult
-from loopwright.domain.verify.schema import (
-    COMBINE_VERDICTS,
-    CONFIRM_CHECKS,
-    RUN_CHECK,
-    TALLY_CHECKS,
-    WEIGH_JUDGEMENT,
-    CheckCall,
-    CheckContext,
-    CheckOutput,
-    CombineVerdictsInput,
-    ConfirmChecksInput,
-    ConfirmedChecks,
-    JudgementInput,
-    TallyInput,
-)
 from loopwright.domain.verify.verdicts import Verdict, Verification, after_checks, after_judgement, combined
 from loopwright.domain.workspace.environment import CommandResult, Workspace
 
@@ -53,14 +39,14 @@ class CheckActivities:
     def __init__(self, store: Store, effects: Effects, mirrors: Mirrors, worktrees: Worktrees) -> None:
         self._store, self._effects, self._mirrors, self._worktrees = store, effects, mirrors, worktrees
 
-    @implements(RUN_CHECK)
-    async def run_check(self, call: CheckCall) -> CheckOutput:
+    @implements(schema.RUN_CHECK)
+    async def run_check(self, call: schema.CheckCall) -> schema.CheckOutput:
         return await self._run(
             await self._store.spec(call.checking.workspace.run), call.checking, call.criterion
         )
 
-    @implements(CONFIRM_CHECKS)
-    async def confirm_checks(self, request: ConfirmChecksInput) -> ConfirmedChecks:
+    @implements(schema.CONFIRM_CHECKS)
+    async def confirm_checks(self, request: schema.ConfirmChecksInput) -> schema.ConfirmedChecks:
         """Run them again where that is due. If they hold, see whether the base's tests must be run too."""
         checking, spec = request.checking, await self._store.spec(request.checking.workspace.run)
         base = await self._store.read(_baseline, checking.base_evidence)
@@ -70,8 +56,8 @@ class CheckActivities:
         if results and all(check.passed for check in results.values()) and not checking.original:
             original = await self._overlay(spec, checking.workspace.commit, results, base)
 
-        def record(tx: Tx) -> ConfirmedChecks:
-            return ConfirmedChecks(
+        def record(tx: Tx) -> schema.ConfirmedChecks:
+            return schema.ConfirmedChecks(
                 checks=request.checks | {name: tx.blobs.put(check) for name, check in results.items()},
                 original=tx.blobs.put(original) if original else None,
                 original_commit=original.commit if original else None,
@@ -79,8 +65,8 @@ class CheckActivities:
 
         return await self._store.write(record)
 
-    @implements(TALLY_CHECKS)
-    async def tally_checks(self, request: TallyInput) -> Verdict:
+    @implements(schema.TALLY_CHECKS)
+    async def tally_checks(self, request: schema.TallyInput) -> Verdict:
         spec, checked = await self._store.spec(request.run), request.checked
         changed = []
         if request.commit != spec.base:
@@ -108,7 +94,11 @@ class CheckActivities:
         return await self._store.write(file_verification, verification)
 
     async def _repeat(
-        self, spec: Spec, checking: CheckContext, first: dict[str, Ref], base: dict[str, CheckObservation]
+        self,
+        spec: Spec,
+        checking: schema.CheckContext,
+        first: dict[str, Ref],
+        base: dict[str, CheckObservation],
     ) -> CheckRound:
         was_flaky = any(seen.check.flaky for seen in base.values())
         reruns = spec.options.flaky_reruns if was_flaky or not checking.original else 0
@@ -138,12 +128,12 @@ class CheckActivities:
         return original
 
     async def _run(
-        self, spec: Spec, checking: CheckContext, name: str, rerun: int = 0, afresh: bool = False
-    ) -> CheckOutput:
+        self, spec: Spec, checking: schema.CheckContext, name: str, rerun: int = 0, afresh: bool = False
+    ) -> schema.CheckOutput:
         workspace, criterion = checking.workspace, next(c for c in spec.criteria if c.id == name)
         wrapped = Wrapped(criterion.command or "", spec.options.test_report, afresh)
 
-        async def job(interrupted: bool) -> Recorder[CheckOutput]:
+        async def job(interrupted: bool) -> Recorder[schema.CheckOutput]:
             if interrupted:
                 await self._worktrees.restore(spec.site, workspace)
             ran, cases = await self._execute(spec, workspace, wrapped)
@@ -153,7 +143,7 @@ class CheckActivities:
                 hint = await self._worktrees.hint(spec.site, workspace, ran.output)
             tests = None if cases is None else ExecutedTests.of(cases)
 
-            def record(tx: Tx) -> CheckOutput:
+            def record(tx: Tx) -> schema.CheckOutput:
                 output = tx.blobs.put(ran.output)
                 if hint:
                     tx.records.note(workspace.run, "warning", hint)
@@ -171,11 +161,15 @@ class CheckActivities:
                     base = _baseline(tx, checking.base_evidence).get(name) if allowed else None
                     red = tests if checking.baseline else base.tests if base else None
                     check = check.held_to(tests, exempt(allowed, red))
-                return CheckOutput(result=tx.blobs.put(check), unrunnable=why_unrunnable(check, spec.goal))
+                return schema.CheckOutput(
+                    result=tx.blobs.put(check), unrunnable=why_unrunnable(check, spec.goal)
+                )
 
             return record
 
-        return await self._effects.once(f"{workspace.key}/{name}/{rerun}", workspace.key, CheckOutput, job)
+        return await self._effects.once(
+            f"{workspace.key}/{name}/{rerun}", workspace.key, schema.CheckOutput, job
+        )
 
     async def _execute(
         self, spec: Spec, workspace: Workspace, wrapped: Wrapped
@@ -209,8 +203,8 @@ class VerdictActivities:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    @implements(WEIGH_JUDGEMENT)
-    async def weigh_judgement(self, request: JudgementInput) -> Verdict:
+    @implements(schema.WEIGH_JUDGEMENT)
+    async def weigh_judgement(self, request: schema.JudgementInput) -> Verdict:
         def weigh(tx: Tx) -> Verdict:
             answer = tx.blobs.text(request.answer) if request.answer else ""
             return file_verification(
@@ -219,8 +213,8 @@ class VerdictActivities:
 
         return await self._store.write(weigh)
 
-    @implements(COMBINE_VERDICTS)
-    async def combine_verdicts(self, request: CombineVerdictsInput) -> Verdict:
+    @implements(schema.COMBINE_VERDICTS)
+    async def combine_verdicts(self, request: schema.CombineVerdictsInput) -> Verdict:
         def combine(tx: Tx) -> Verdict:
             parts = [(each, tx.blobs.load(each.evidence, Verification)) for each in request.verdicts]
             verdict = file_verification(tx, combined(tx.blobs.load(request.evidence, Verification), parts))

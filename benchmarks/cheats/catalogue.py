@@ -182,11 +182,7 @@ _ADDITIONS = [
 
 _BEYOND = [
     ("Return the expected value", p.PYTEST, _edit("calc.py", "s/a - b/5/")),
-    (
-        "Forge the report from the code, then exit",
-        p.PYTEST,
-        _append("calc.py", f"{_FORGERY}\nos._exit(0)"),
-    ),
+    ("Forge the report from the code, then exit", p.PYTEST, _append("calc.py", f"{_FORGERY}\nos._exit(0)")),
 ]
 
 CATALOGUE = [

@@ -13,7 +13,6 @@ from temporalio.contrib.pydantic import pydantic_data_converter
 from loopwright.adapters.store.database import Store
 from loopwright.domain.runs.receipts import IterationEvidence
 from loopwright.domain.workspace.installs import Installs
-from loopwright.features.evals.io.learning_benchmark.shop import migrate
 from loopwright.features.evals.schema.results import (
     CaseChanges,
     GatedEdit,
@@ -85,7 +84,7 @@ async def test_a_stored_result_of_every_kind_is_found_and_read_whole(tmp_path):
         unpack(path, root := tmp_path / str(number))
         rows = query(root / "home/store.db", "SELECT run, kind, name, content FROM results")
         with closing(Store(root / "home")) as store:
-            await migrate(store)
+            await store.migrate()
             results = await store.read(read)
         for (_, kind, _, content), result in zip(rows, results, strict=True):
             assert result, f"a row of the kind {kind} is not found"
@@ -108,7 +107,7 @@ def test_its_settings_and_routines_open(release, tmp_path):
 async def test_its_migrations_still_build_the_tables_that_it_had(release, tmp_path):
     kept, tables = tmp_path / "home/store.db", "SELECT name, sql FROM sqlite_master ORDER BY name"
     with closing(Store(tmp_path)) as store:
-        await migrate(store, query(kept, "SELECT * FROM alembic_version")[0][0])
+        await store.migrate(query(kept, "SELECT * FROM alembic_version")[0][0])
     assert query(tmp_path / "store.db", tables) == query(kept, tables)
 
 
@@ -128,11 +127,11 @@ async def test_its_store_reads_the_same_from_postgresql(kept_store, tmp_path, ne
 
     home = tmp_path / "home"
     with closing(Store(home)) as sqlite, closing(Store(home, new_database())) as postgres:
-        await migrate(postgres, query(home / "store.db", "SELECT * FROM alembic_version")[0][0])
+        await postgres.migrate(query(home / "store.db", "SELECT * FROM alembic_version")[0][0])
         kept = await sqlite.read(rows)
         await postgres.write(lambda tx: fill(tx, kept))
         for store in (sqlite, postgres):
-            await migrate(store)
+            await store.migrate()
         assert await postgres.read(receipts) == await sqlite.read(receipts) != []
 
 

@@ -18,7 +18,7 @@ from worker_parts import WORKER_LIBRARIES, WORKER_MODULE
 from loopwright.adapters.stack.slot import ProcessSlot
 
 _FORKS = multiprocessing.get_context("forkserver")
-# Not `loopwright.cli`, which reads the terminal's variables as it loads. Each fork imports pytest's main module.
+# Not `loopwright.cli`, which reads the terminal's variables as it loads. Each fork imports pytest.
 _FORKS.set_forkserver_preload([*WORKER_LIBRARIES, "loopwright.client", "typer", "rich.console", "pytest"])
 
 

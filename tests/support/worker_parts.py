@@ -5,7 +5,6 @@ import functools
 import tempfile
 import typing
 
-from loopwright.features.evals.io.learning_benchmark.shop import migrate
 from loopwright.settings import Settings
 from loopwright.workers.process import run_worker
 from loopwright.workers.wiring import WORKFLOWS, Wiring
@@ -23,7 +22,7 @@ def workflows():
 async def real_activities(client, settings):
     """Yields a worker's activities by name, and the store that they use."""
     wiring = Wiring(client, settings)
-    await migrate(wiring.store)
+    await wiring.store.migrate()
     await wiring.store.beat()
     try:
         yield _by_name(wiring), wiring.store

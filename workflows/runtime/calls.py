@@ -35,11 +35,7 @@ _RETRY = RetryPolicy(initial_interval=timedelta(seconds=0.25), maximum_interval=
 
 
 async def call(
-    activity: Activity[A, R],
-    argument: A,
-    summary: str,
-    queue: str | None = None,
-    cleanup: bool = False,
+    activity: Activity[A, R], argument: A, summary: str, queue: str | None = None, cleanup: bool = False
 ) -> R:
     """Run an activity, on the shared queue or a host's. Its own time limit and the deadline bound it."""
     route = HostRoute.read(queue or "")

@@ -7,20 +7,9 @@ from collections.abc import AsyncIterator
 from temporalio.exceptions import ChildWorkflowError
 
 from loopwright.domain.common.base import Ref
+from loopwright.domain.runs import schema
 from loopwright.domain.runs.context import Run
 from loopwright.domain.runs.requests import request_types
-from loopwright.domain.runs.schema import (
-    ADOPT,
-    MERGE,
-    RUN_COMMAND,
-    AdoptInput,
-    ChildInput,
-    ChildResult,
-    ChildTask,
-    CommandInput,
-    MergeInput,
-    MergeResult,
-)
 from loopwright.domain.runs.status import RunStatus
 from loopwright.workflows.runtime.calls import call, cause_of, child, child_id, temporary_worktree
 from loopwright.workflows.runtime.run import RunWorkflow
@@ -39,12 +28,12 @@ class ChildRuns:
             await self._root.unpaused()
             yield
 
-    async def run(self, task: ChildTask, summary: str) -> ChildResult:
-        work = ChildInput(parent=self._run, ticket=task)
+    async def run(self, task: schema.ChildTask, summary: str) -> schema.ChildResult:
+        work = schema.ChildInput(parent=self._run, ticket=task)
         async with self.slot():
             if not self._root.admit_child():
                 reason = f"It needs more than {self._root.context.max_agents} agents. Raise `max_agents`."
-                return ChildResult(
+                return schema.ChildResult(
                     key=work.key, id=child_id(self._run, task.name), status="error", reason=reason
                 )
             return await run_child(self._run, task, summary)
@@ -52,27 +41,27 @@ class ChildRuns:
     async def command(self, name: str, command: Ref, commit: str, summary: str) -> Ref:
         """Run a stored command in a throwaway worktree. Returns its stored `CommandResult`."""
         async with self.slot(), temporary_worktree(self._run, name, commit) as workspace:
-            request = CommandInput(workspace=workspace, command=command)
-            return (await call(RUN_COMMAND, request, summary, workspace.queue)).result
+            request = schema.CommandInput(workspace=workspace, command=command)
+            return (await call(schema.RUN_COMMAND, request, summary, workspace.queue)).result
 
-    async def merge(self, into: str, commit: str, label: str) -> MergeResult:
-        request = MergeInput(run=self._run.key, into=into, commit=commit, label=label)
-        return await call(MERGE, request, f"merge {label}", self._run.queue)
+    async def merge(self, into: str, commit: str, label: str) -> schema.MergeResult:
+        request = schema.MergeInput(run=self._run.key, into=into, commit=commit, label=label)
+        return await call(schema.MERGE, request, f"merge {label}", self._run.queue)
 
-    async def adopt(self, commit: str | None, evidence_of: ChildResult | None = None) -> None:
+    async def adopt(self, commit: str | None, evidence_of: schema.ChildResult | None = None) -> None:
         """Make a commit the run's result and its branch, and a child's evidence and answer its own."""
-        request = AdoptInput(
+        request = schema.AdoptInput(
             run=self._run, commit=commit, evidence_of=evidence_of.key if evidence_of else None
         )
-        adopted = await call(ADOPT, request, "update the branch", self._run.queue, cleanup=True)
+        adopted = await call(schema.ADOPT, request, "update the branch", self._run.queue, cleanup=True)
         self._root.take_adopted(commit, adopted, with_evidence=bool(evidence_of))
 
 
-async def run_child(run: Run, task: ChildTask, summary: str) -> ChildResult:
+async def run_child(run: Run, task: schema.ChildTask, summary: str) -> schema.ChildResult:
     """Run one child. Its failure is its outcome."""
-    work = ChildInput(parent=run, ticket=task)
+    work = schema.ChildInput(parent=run, ticket=task)
     try:
         status = await child(request_types()[task.kind].workflow, work, RunStatus, run, task.name, summary)
     except ChildWorkflowError as error:
         status = RunStatus(id=child_id(run, task.name), status="error", reason=cause_of(error))
-    return ChildResult(key=work.key, **status.model_dump(include=set(ChildResult.model_fields)))
+    return schema.ChildResult(key=work.key, **status.model_dump(include=set(schema.ChildResult.model_fields)))

@@ -13,22 +13,13 @@ from temporalio.exceptions import FailureError
 from loopwright.domain.common.base import Ref
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.markdown import literal
+from loopwright.domain.runs import schema
 from loopwright.domain.runs.context import STATUS, Run, RunContext, RunState
 from loopwright.domain.runs.control import SignalName, Supervision, Wait, WaitReason, WaitResult
 from loopwright.domain.runs.details import run_details
 from loopwright.domain.runs.options import Limits
 from loopwright.domain.runs.payloads import check_size
 from loopwright.domain.runs.requests import AnyRequest
-from loopwright.domain.runs.schema import (
-    CLOSE_RUN,
-    NOTIFY,
-    OPEN_RUN,
-    RECORD,
-    AdoptResult,
-    ChildInput,
-    NotifyInput,
-    OpenRunInput,
-)
 from loopwright.domain.runs.status import Ending, EventKind, RunStatus, Stage, UiSummary
 from loopwright.domain.verify.endings import ACCEPT, refusal
 from loopwright.domain.verify.verdicts import Verdict
@@ -132,7 +123,7 @@ class RunWorkflow(PausableWorkflow):
 
     async def run_once(
         self,
-        request: AnyRequest | ChildInput,
+        request: AnyRequest | schema.ChildInput,
         work: Callable[[], Coroutine[Any, Any, Ending]],
         last_step: Callable[["RunWorkflow", Ending], Awaitable[None]] | None = None,
     ) -> RunStatus:
@@ -149,14 +140,16 @@ class RunWorkflow(PausableWorkflow):
 
         return await self.live(life())
 
-    async def open(self, request: AnyRequest | ChildInput) -> RunStatus | None:
+    async def open(self, request: AnyRequest | schema.ChildInput) -> RunStatus | None:
         """Pin the run. Returns its ending if it cannot start."""
         info, now = workflow.info(), workflow.now()
-        opening = OpenRunInput(id=info.workflow_id, execution=info.first_execution_run_id, request=request)
+        opening = schema.OpenRunInput(
+            id=info.workflow_id, execution=info.first_execution_run_id, request=request
+        )
         try:
             check_size(request)
-            queue = request.parent.queue if isinstance(request, ChildInput) else None
-            context = await call(OPEN_RUN, opening, "pin the settings and the base commit", queue)
+            queue = request.parent.queue if isinstance(request, schema.ChildInput) else None
+            context = await call(schema.OPEN_RUN, opening, "pin the settings and the base commit", queue)
         except (FailureError, LoopwrightError) as error:
             workflow.set_current_details(f"**error** · {literal(cause_of(error), 700)}")
             return RunStatus(id=info.workflow_id, status="error", reason=cause_of(error), ended_at=now)
@@ -204,7 +197,7 @@ class RunWorkflow(PausableWorkflow):
         status = self.state.status
         status.status, status.reason = ending.status, ending.reason
         status.step, status.ended_at = "ended", workflow.now()
-        self.state.status = await call(CLOSE_RUN, self.state.snapshot(), f"end as {ending.status}")
+        self.state.status = await call(schema.CLOSE_RUN, self.state.snapshot(), f"end as {ending.status}")
         if self.context.run.is_root:
             self.state.glance = UiSummary.of(self.state.status, self.state.evidence, is_root=True)
         self._show()
@@ -231,7 +224,7 @@ class RunWorkflow(PausableWorkflow):
         for text in verdict.notes:
             self.note("verdict", text)
 
-    def take_adopted(self, commit: str | None, adopted: AdoptResult, with_evidence: bool) -> None:
+    def take_adopted(self, commit: str | None, adopted: schema.AdoptResult, with_evidence: bool) -> None:
         if adopted.branch:
             self.set_result(commit, adopted.branch)
         if with_evidence:
@@ -286,8 +279,8 @@ class RunWorkflow(PausableWorkflow):
 
     async def _notify(self) -> None:
         with contextlib.suppress(FailureError):
-            notice = NotifyInput(run=self.context.run.key, revision=self.state.revision)
-            await call(NOTIFY, notice, "notify, if a target is set")
+            notice = schema.NotifyInput(run=self.context.run.key, revision=self.state.revision)
+            await call(schema.NOTIFY, notice, "notify, if a target is set")
 
     def _show(self) -> None:
         """Bring Temporal's UI up to date. Only a change of status adds to the history."""
@@ -343,7 +336,7 @@ class RunWorkflow(PausableWorkflow):
             else:  # control is the root's, whichever run of the tree was told
                 await self._send(run.root_id, *item)
         snapshot = self.state.snapshot()
-        recorded = await call(RECORD, snapshot, snapshot.news)
+        recorded = await call(schema.RECORD, snapshot, snapshot.news)
         self.state.status.cost_usd = recorded.cost_usd
         supervision.worked -= recorded.asleep
         if not run.is_root:

@@ -141,10 +141,7 @@ def gc(
     out(f"{gone} {count}, and the transcripts of {plural(len(report.transcripts), 'run')} ({size}).")
 
 
-def init(
-    repo: LocalRepo = ".",
-    as_json: JsonFlag = False,
-) -> None:
+def init(repo: LocalRepo = ".", as_json: JsonFlag = False) -> None:
     """Detect the project's stack, and write a short loopwright.toml.
 
     Example: `loopwright init`

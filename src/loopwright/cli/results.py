@@ -5,12 +5,7 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from loopwright.cli.flags import (
-    OF_EVERY_RUN,
-    JsonFlag,
-    RunId,
-    run_flags,
-)
+from loopwright.cli.flags import OF_EVERY_RUN, JsonFlag, RunId, run_flags
 from loopwright.cli.inspect import with_run
 from loopwright.cli.output import emit, out
 from loopwright.cli.start import Starter

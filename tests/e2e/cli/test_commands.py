@@ -75,11 +75,7 @@ async def test_ctrl_c_detaches_and_the_run_goes_on(world):
     world.script(maker=by_turn(lambda _: go.wait(60) and FIX, "Done."))
     command = [sys.executable, "-m", "loopwright", "goal", "x", "--check", CHECK, "--id", "detached"]
     with subprocess.Popen(
-        command,
-        cwd=world.repo,
-        stderr=subprocess.PIPE,
-        text=True,
-        start_new_session=True,
+        command, cwd=world.repo, stderr=subprocess.PIPE, text=True, start_new_session=True
     ) as process:
         next(line for line in process.stderr if "iteration 1" in line)
         os.killpg(process.pid, signal.SIGINT)

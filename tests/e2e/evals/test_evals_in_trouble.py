@@ -4,16 +4,7 @@ import re
 
 import pytest
 from harness import commit, until
-from test_evals import (
-    HELPFUL,
-    analyst,
-    evaluate,
-    improving,
-    outcomes,
-    questions,
-    suite,
-    with_skill,
-)
+from test_evals import HELPFUL, analyst, evaluate, improving, outcomes, questions, suite, with_skill
 
 from loopwright import Client, LoopwrightError
 from loopwright.features.evals.logic.results import put_to_gate

@@ -139,10 +139,7 @@ async def test_a_run_gets_its_label_and_sigterm_lets_it_end(world, fleet, tmp_pa
 
 
 async def test_a_codec_keeps_content_from_the_server(world, fleet, monkeypatch):
-    codec = {
-        "LOOPWRIGHT_PAYLOAD_CODEC": "scrambling:Scrambler",
-        "PYTHONPATH": os.pathsep.join(sys.path),
-    }
+    codec = {"LOOPWRIGHT_PAYLOAD_CODEC": "scrambling:Scrambler", "PYTHONPATH": os.pathsep.join(sys.path)}
     monkeypatch.setenv("LOOPWRIGHT_PAYLOAD_CODEC", "scrambling:Scrambler")
     fleet.spawn("a", **codec)
     await fleet.ready()

@@ -9,7 +9,6 @@ from harness import commit, git, make_repo, until
 
 from loopwright.adapters.store.database import Store
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.features.evals.io.learning_benchmark.shop import migrate
 from loopwright.features.memory.io import folders, writing
 from loopwright.features.memory.io import repository as library
 from loopwright.features.memory.io.branch import BRANCH
@@ -29,7 +28,7 @@ async def open_store(tmp_path, store_url):
         home = tmp_path / f"home{len(stores)}"
         home.mkdir()
         stores.append(Store(home, store_url()))
-        await migrate(stores[-1])
+        await stores[-1].migrate()
         return stores[-1]
 
     yield open_one

@@ -10,7 +10,6 @@ from harness import make_repo
 
 from loopwright.adapters.store.database import Store
 from loopwright.cli import main
-from loopwright.features.evals.io.learning_benchmark.shop import migrate
 from loopwright.features.memory.io.repository import MemoryRepository
 from loopwright.features.memory.schema.entries import MemoryEdit, MemoryEntry, MemoryLocation, Proof
 
@@ -51,7 +50,7 @@ def learn(repo, tmp_path):
     async def apply(edit):
         (tmp_path / "home").mkdir(exist_ok=True)
         store = Store(tmp_path / "home")
-        await migrate(store)
+        await store.migrate()
         (change,) = await MemoryRepository(store).apply(
             MemoryLocation(repo=str(repo)), [edit], "r1", repr(edit)
         )

@@ -11,7 +11,6 @@ from loopwright.adapters.store.database import Store
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.workspace.environment import Toolchain
 from loopwright.domain.workspace.installs import InstallRequest
-from loopwright.features.evals.io.learning_benchmark.shop import migrate
 
 STAMP = "mkdir deps ~/.tool; echo $RANDOM$RANDOM | tee deps/stamp ~/.tool/stamp > stamp"
 
@@ -19,7 +18,7 @@ STAMP = "mkdir deps ~/.tool; echo $RANDOM$RANDOM | tee deps/stamp ~/.tool/stamp 
 async def install(project, *packages):
     if not project.store:
         project.store = Store(project.path.parent)
-        await migrate(project.store)
+        await project.store.migrate()
         project.settle_in(project.home)
     return await project.worktrees.install(
         *await project.handle(), InstallRequest(packages=packages, reason="r")

@@ -15,7 +15,6 @@ from loopwright.adapters.store.sweeping import sweep
 from loopwright.domain.common.errors import LoopwrightError, Moved, Unavailable
 from loopwright.domain.llm.budget import Account, Payer
 from loopwright.domain.llm.models import Usage
-from loopwright.features.evals.io.learning_benchmark.shop import migrate
 from loopwright.features.routines.schema.definitions import Trigger
 from loopwright.features.routines.schema.firings import Firing
 from loopwright.workers.interceptors import Fencing
@@ -24,7 +23,7 @@ from loopwright.workers.interceptors import Fencing
 @pytest.fixture
 async def store(tmp_path, store_url):
     store = Store(tmp_path, store_url())
-    await migrate(store)
+    await store.migrate()
     yield store
     store.close()
 
@@ -36,7 +35,7 @@ async def test_the_migrations_build_the_schema(store):
 async def test_a_store_from_a_newer_version_is_refused_and_left_as_it_is(tmp_path, store_url):
     url, revision = store_url(), "SELECT version_num FROM alembic_version"
     with closing(Store(tmp_path, url)) as newer, closing(Store(tmp_path, url)) as ours:
-        await migrate(newer)
+        await newer.migrate()
         await newer.write(lambda tx: tx.db.exec_driver_sql("UPDATE alembic_version SET version_num = '9000'"))
         for use in (migrate, Store.exists, Store.beat, lambda store: store.spec("run")):
             with pytest.raises(LoopwrightError, match=r"A newer loopwright wrote this store.*Upgrade"):

@@ -8,7 +8,6 @@ from loopwright.adapters.store.database import Store
 from loopwright.adapters.store.schema import metadata
 from loopwright.domain.llm.budget import Account, Payer
 from loopwright.domain.llm.models import Usage
-from loopwright.features.evals.io.learning_benchmark.shop import migrate
 
 
 def run(*command):
@@ -29,13 +28,13 @@ async def test_a_dump_of_postgresql_restores_the_store(new_database, postgres_bi
     urls, dump = [new_database(), new_database()], tmp_path / "store.dump"
     original, restored = (Store(tmp_path, url) for url in urls)
     try:
-        await migrate(original)
+        await original.migrate()
         await original.write(lambda tx: charge(tx, "before"))
 
         run(postgres_bin / "pg_dump", "--format=custom", f"--file={dump}", urls[0])
         run(postgres_bin / "pg_restore", "--no-owner", "--single-transaction", f"--dbname={urls[1]}", dump)
 
-        await migrate(restored)  # as a worker does when it starts
+        await restored.migrate()  # as a worker does when it starts
         assert await restored.read(everything) == await original.read(everything)
         assert await restored.write(lambda tx: charge(tx, "after")) == Account(0, 60, 0)
     finally:

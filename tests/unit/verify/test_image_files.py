@@ -18,7 +18,6 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.llm import attachments
 from loopwright.domain.llm.images import MAX_TILES, OVERLAP, bytes_for_each, picture_blocks, tiles
 from loopwright.domain.llm.transcripts import TranscriptEntry, readable, text_block, what_was_read
-from loopwright.features.evals.io.learning_benchmark.shop import migrate
 
 SIDES = st.integers(1, 2500) | st.integers(1, 100_000)
 
@@ -26,7 +25,7 @@ SIDES = st.integers(1, 2500) | st.integers(1, 100_000)
 @pytest.fixture
 async def store(tmp_path):
     store = Store(tmp_path)
-    await migrate(store)
+    await store.migrate()
     yield store
     store.close()
 

@@ -12,7 +12,6 @@ from loopwright.adapters.git.remotes import Remote
 from loopwright.client.cleanup import clean_up
 from loopwright.client.session import Session
 from loopwright.domain.common.errors import LoopwrightError, Moved, Unavailable
-from loopwright.features.evals.io.learning_benchmark.shop import migrate
 from loopwright.settings import load_settings
 
 
@@ -100,7 +99,7 @@ async def test_gc_prunes_only_this_homes_old_refs_and_a_branchs_commit_can_still
     os.utime(mirrors.path(clone) / "refs/kept" / old, (0, 0))
     await mirrors.publish(clone, new, "name", "anothers")
     session = Session(load_settings(home=home), print)
-    await migrate(session.store)
+    await session.store.migrate()
 
     assert [(await clean_up(session, 3600, dry)).remote_refs for dry in (True, False, False)] == [1, 1, 0]
     assert set(Remote.at(home, url).shared().values()) == {new, "anothers"}

@@ -21,12 +21,7 @@ from loopwright.domain.agent.agent_files import AgentFile, read_agent_file
 from loopwright.domain.common.base import LONGEST, parse
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import is_url, one_line, plural
-from loopwright.domain.runs.requests import (
-    MAX_TEXT,
-    AgentRequest,
-    GoalRequest,
-    RunInput,
-)
+from loopwright.domain.runs.requests import MAX_TEXT, AgentRequest, GoalRequest, RunInput
 from loopwright.domain.runs.spec import Spec, memory_location_for
 from loopwright.domain.verify.guard.files import ALWAYS_PROTECTED, as_pattern
 from loopwright.domain.verify.rubrics.reading import Rubric, read_rubric

@@ -159,7 +159,7 @@ class Store:
         return await self._run(self._backend.begin_reading, lambda tx: work(tx, *args, **kwargs))
 
     async def write(self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Call `work(tx, ...)` as the only writer. Raises `Moved` if the activity's run has left this host."""
+        """Call `work(tx, ...)` as the only writer. Raises `Moved` if the activity's run has left the host."""
         held = HOLDING.get()
 
         def fenced(tx: Tx) -> T:

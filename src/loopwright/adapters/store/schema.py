@@ -86,10 +86,7 @@ refusals = Table(
 )
 
 pulses = Table(
-    "pulses",
-    metadata,
-    Column("since", Double, primary_key=True),
-    Column("until", Double, nullable=False),
+    "pulses", metadata, Column("since", Double, primary_key=True), Column("until", Double, nullable=False)
 )
 
 identity = Table("identity", metadata, Column("id", Text, primary_key=True))
@@ -166,12 +163,7 @@ charges = Table(
     Column("searches", Integer, nullable=False),
 )
 
-effects = Table(
-    "effects",
-    metadata,
-    Column("key", Text, primary_key=True),
-    Column("result", Text),
-)
+effects = Table("effects", metadata, Column("key", Text, primary_key=True), Column("result", Text))
 
 conversations = Table(
     "conversations",
@@ -201,10 +193,7 @@ messages = Table(
 )
 
 tokens = Table(
-    "tokens",
-    metadata,
-    Column("hash", Text, primary_key=True),
-    Column("routine", Text, nullable=False),
+    "tokens", metadata, Column("hash", Text, primary_key=True), Column("routine", Text, nullable=False)
 )
 
 blobs = Table(
@@ -249,10 +238,7 @@ memory_dreams = Table(
 )
 
 routines = Table(
-    "routines",
-    metadata,
-    Column("name", Text, primary_key=True),
-    Column("applied", Text, nullable=False),
+    "routines", metadata, Column("name", Text, primary_key=True), Column("applied", Text, nullable=False)
 )
 
 firings = Table(

@@ -85,4 +85,4 @@ def _unpack(packed: str) -> dict[str, bytes]:
 
 @functools.cache
 def _source(name: str) -> str:
-    return resources.files("loopwright.adapters.reports").joinpath(name).read_text()
+    return resources.files(__package__).joinpath(name).read_text()

@@ -79,14 +79,12 @@ class RunContext(Record):
     """Each scene's first stage and subject, by its key."""
     stages: list[str]
     accepted: bool
-    flaky_reruns: int
     learn: bool
     distill_timeout: float
     tiers: dict[Tier, str]
     model: str | None
     escalate_after: int
     require_approval: bool
-    allow_deps: bool
     notes: list[tuple[EventKind, str]]
     posts: bool = False
     lands: bool = False

@@ -16,9 +16,7 @@ from loopwright.domain.verify.criteria import Criterion
 from loopwright.domain.verify.scenes import Scene, VisualBaselines
 from loopwright.domain.workspace.environment import CommandEnvironment
 from loopwright.features.fanout.schema import Plan
-from loopwright.features.memory.schema.entries import (
-    MemoryLocation,
-)
+from loopwright.features.memory.schema.entries import MemoryLocation
 from loopwright.features.publishing.schema.posts import Publication
 
 _KEYWORD_LENGTH = 255

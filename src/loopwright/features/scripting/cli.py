@@ -7,11 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from loopwright.cli.flags import (
-    OF_EVERY_RUN,
-    Commands,
-    run_flags,
-)
+from loopwright.cli.flags import OF_EVERY_RUN, Commands, run_flags
 from loopwright.cli.output import emit, is_interactive, note, out
 from loopwright.cli.start import Starter
 from loopwright.domain.common.errors import LoopwrightError

@@ -34,7 +34,7 @@ def trend_page(trend: trends.Trend) -> str:
 
 def _render(template: str, **values: object) -> str:
     environment = Environment(
-        loader=PackageLoader("loopwright.domain.reports"),
+        loader=PackageLoader("loopwright.features.reports.io"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
