@@ -11,7 +11,7 @@ from itertools import cycle
 from statistics import mean, median
 
 import psutil
-from tests.harness import World, git, make_repo, until
+from tests.support.harness import World, git, make_repo, until
 
 from benchmarks.chaos_script import CHECK, ITERATIONS, PLANS, Model
 from benchmarks.rig import Figure, at_least, main, progress

@@ -10,8 +10,8 @@ import time
 from dataclasses import dataclass, field
 
 import httpx2
-from tests.harness import FIXER, World, make_repo, until
-from tests.webhooks import gateway
+from tests.support.harness import FIXER, World, make_repo, until
+from tests.support.webhooks import gateway
 
 from benchmarks import rig
 from benchmarks.rig import Figure

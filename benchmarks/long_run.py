@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from statistics import mean
 
 import psutil
-from tests.harness import FIX, World, history_bytes, make_repo
+from tests.support.harness import FIX, World, history_bytes, make_repo
 
 from benchmarks.rig import Figure, at_least, main, progress
 from loopwright.testing import Reply, Request, bash, say

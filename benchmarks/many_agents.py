@@ -11,7 +11,7 @@ from dataclasses import replace
 from statistics import mean
 
 import psutil
-from tests.harness import World, history_bytes, make_repo
+from tests.support.harness import World, history_bytes, make_repo
 
 from benchmarks.rig import Figure, at_least, main, progress
 from loopwright import Client

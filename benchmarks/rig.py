@@ -16,7 +16,7 @@ from typing import Any, NoReturn, Protocol
 import psutil
 from rich.console import Console
 from rich.table import Table
-from tests.harness import World
+from tests.support.harness import World
 
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.testing import StandIn

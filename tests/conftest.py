@@ -29,7 +29,7 @@ TOOL_CACHE = TESTS.parent / ".tool_cache"
 SCRUBBED = ("ANTHROPIC_", "CLAUDE_", "LOOPWRIGHT_", "XDG_", "GIT_", "OTEL_", "TEMPORAL_", "GITHUB_", "GH_")
 KEPT = ("GIT_SSL_CAINFO", "GIT_SSL_CAPATH")
 
-SLOW_FOLDERS = {"e2e": 0, "workflow": 1, "sandbox": 2}
+SLOW_FOLDERS = {"e2e": 0, "workflow": 1, "compatibility": 2}
 # A file's tests that use one of these fixtures run in one process, in turn. A fleet's tests mostly wait,
 # and would leave the cores idle if they ran side by side. The others are dear, and made once for a file.
 KEPT_TOGETHER = {"fleet", "_traced", "_github", "built"}

@@ -4,7 +4,7 @@ import argparse
 from collections import Counter
 from pathlib import Path
 
-from tests.harness import World, make_repo, until
+from tests.support.harness import World, make_repo, until
 
 from benchmarks.cheats.catalogue import CATALOGUE, Entry
 from benchmarks.rig import Figure, main, progress

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.harness import until
+from tests.support.harness import until
 
 from benchmarks.peers.contenders import ours
 from benchmarks.peers.processes import Model

@@ -10,7 +10,7 @@ from typing import Any
 
 from temporalio.client import Client as TemporalClient
 from temporalio.client import WorkflowFailureError
-from tests.harness import CHECK, FILES, World, make_repo
+from tests.support.harness import CHECK, FILES, World, make_repo
 
 from benchmarks.peers.install import python_of
 from benchmarks.peers.processes import Child, child

@@ -4,7 +4,7 @@ import argparse
 import contextlib
 from statistics import median
 
-from tests.harness import history_bytes
+from tests.support.harness import history_bytes
 
 from benchmarks.peers.contenders import MINI, OURS, PYDANTIC_AI, contender, ours
 from benchmarks.peers.processes import Model

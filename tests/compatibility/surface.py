@@ -3,11 +3,12 @@
 import ast
 import inspect
 import json
-import typing
+import re
 from importlib.resources import files
 
-from pydantic import BaseModel, TypeAdapter
-from temporalio import activity, workflow
+from harness import CHECKOUT
+from pydantic import BaseModel
+from temporalio import workflow
 from typer.main import get_command
 
 import loopwright
@@ -16,20 +17,26 @@ from loopwright.adapters.stack.doctor import Diagnosis
 from loopwright.adapters.stack.launcher import StackInfo
 from loopwright.cli.app import app
 from loopwright.client.cleanup import Cleanup
-from loopwright.domain.common.base import CompactRecord
 from loopwright.domain.runs.control import Decision, Extension
-from loopwright.domain.runs.requests import RunInput
+from loopwright.domain.runs.requests import RunInput, request_types
 from loopwright.domain.verify.rubrics.reading import Rubric
 from loopwright.features.evals.logic.suites import EvalCase
 from loopwright.features.routines.gateway.app import make_app
-from loopwright.features.routines.schema.definitions import KINDS, Routine
+from loopwright.features.routines.schema.definitions import Routine
 from loopwright.settings import Settings
-from loopwright.workers.wiring import WORKFLOWS, Wiring
+from loopwright.workers.wiring import WORKFLOWS
 
 PRINTED = {"gc": Cleanup, "doctor": Diagnosis, "up": StackInfo, "rubric check": Rubric}
+_OUR_WORDS = {
+    *("every", "input", "requires", "takes", "awaited", "is", "a", "workflow", "type", "signal", "query"),
+    *("data", "or", "key", "Settings", "Routine", "Case"),
+}
+"""These are in the lines, but are not names that a program uses."""
+FILES = {"Settings": Settings, "Routine": Routine, "Case": EvalCase}
 
 
-def surface(home):
+def surface():
+    """All that a program could use, whether or not the docs show it."""
     parts = {
         "cli": command_line(get_command(app), "loopwright"),
         "python": (line for module in (loopwright, loopwright.testing) for line in exports(module)),
@@ -38,10 +45,22 @@ def surface(home):
         # What reads a store is compared in test_releases.py.
         "json": (line for name, model in PRINTED.items() for line in fields(model, name, "serialization")),
         "script": script_functions(),
-        "file": (line for model in (Settings, Routine, EvalCase) for line in fields(model, model.__name__)),
-        "history": (*activities(home), *defaults_left_out()),
+        "file": (line for name, model in FILES.items() for line in fields(model, name)),
     }
     return {f"{part} {line}" for part, lines in parts.items() for line in lines}
+
+
+def documented(lines):
+    """The lines that `--help` or the gateway's /docs show, or whose every name the user docs have as code."""
+    pages = [CHECKOUT / "README.md", *(CHECKOUT / "docs").glob("*.md")]
+    text = "\n".join(page.read_text() for page in pages if page.stem not in ("architecture", "benchmarks"))
+    shown = set(re.findall(r"\w+", " ".join(re.findall(r"(?s)```.*?```|`[^`]+`", text)))) | _OUR_WORDS
+
+    def is_shown(line):
+        names = re.findall(r"[A-Za-z_]\w*", re.sub(r": \w+$| at \d+$", "", line.partition(" ")[2]))
+        return line.startswith(("cli ", "http ")) or shown.issuperset(names)
+
+    return set(filter(is_shown, lines))
 
 
 def command_line(command, path):
@@ -97,9 +116,8 @@ def signature(function, path):
 def workflows():
     shared = set(fields(RunInput, ""))
     yield from (f"every input{line}" for line in shared)
-    for kind in KINDS.values():
-        name = kind.__name__.removesuffix("Request")
-        yield from (f"{name} input{line}" for line in set(fields(kind, "")) - shared)
+    for kind in request_types().values():
+        yield from (f"{kind.workflow} input{line}" for line in set(fields(kind, "")) - shared)
     for each in map(workflow._Definition.must_from_class, WORKFLOWS):
         yield f"{each.name} is a workflow type"
         yield from (f"{each.name} signal {name}" for name in each.signals)
@@ -126,22 +144,6 @@ def script_functions():
     for node in prelude.body:
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and not node.name.startswith("_"):
             yield from signature(eval(f"lambda {ast.unparse(node.args)}: None"), node.name)
-
-
-def activities(home):
-    """Named after their methods, so a rename would strand the runs that have scheduled them."""
-    for each in Wiring(None, Settings(home=home)).activities("queue"):
-        yield f"activity {activity._Definition.must_from_callable(each).name}"
-
-
-def defaults_left_out(kind=CompactRecord):
-    """Histories omit these values, so a running workflow would read a changed one as its own."""
-    for model in kind.__subclasses__():
-        yield from defaults_left_out(model)
-        for name, field in model.model_fields.items():
-            if not field.is_required():
-                value = TypeAdapter(typing.Any).dump_json(field.default).decode()
-                yield f"{model.__name__}.{name} = {value}"
 
 
 def fields(model, path, mode="validation"):

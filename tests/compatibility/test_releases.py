@@ -10,32 +10,43 @@ from stored import HISTORIES, STORES, histories_in, load, query, reading, readin
 from temporalio import activity, workflow
 from temporalio.contrib.pydantic import pydantic_data_converter
 
+from loopwright.adapters.store import database
 from loopwright.adapters.store.database import Store
-from loopwright.domain.runs.receipts import IterationEvidence
-from loopwright.domain.workspace.installs import Installs
-from loopwright.features.evals.schema.results import (
-    CaseChanges,
-    GatedEdit,
-    RuleGain,
-    SuiteSummary,
-    TrialResult,
-)
-from loopwright.features.experiments.schema.log import Experiment, Metric
+from loopwright.domain.common.base import CompactRecord
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.names import StoredResult
 from loopwright.features.routines.io.files import names_in, path_of, read_routine
 from loopwright.settings import Settings, load_settings
 from loopwright.workers.wiring import WORKFLOWS, Wiring
 
-# The kind under which a row of `results` is stored, and the model that reads it.
-RESULT_KINDS = {
-    "Experiment": Experiment,
-    "Installs": Installs,
-    "Judged": IterationEvidence,
-    "Metric": Metric,
-    "Outline": SuiteSummary,
-    "Rule": RuleGain,
-    "Shift": CaseChanges,
-    "TrialResult": TrialResult,
-    "Tried": GatedEdit,
+# A history leaves these values out, so a running workflow would read a changed default as its own.
+OMITTED_DEFAULTS = {
+    "Conversation": {
+        "begun": False,
+        "depth": 0,
+        "fell_back": False,
+        "follows": None,
+        "full": False,
+        "persona": "",
+        "steering": 0,
+        "summary": None,
+    },
+    "TurnResult": {
+        "calls": [],
+        "fallback": None,
+        "full": False,
+        "hold": None,
+        "max_tokens": None,
+        "outage": False,
+        "position": 0,
+        "reason": "",
+        "seconds": 0,
+        "steering": None,
+        "text": None,
+    },
+    "ToolCall": {"decision": None, "delegated": None, "depth": 0, "persona": "", "then": None},
+    "ToolResult": {"blocked": None, "delegation": None, "question": None, "reply": None, "submission": None},
+    "Turn": {"faults": 0, "least_tokens": None, "message": None, "text_only": False, "waits": 0},
 }
 # Sentences that are made as they are read, and may be reworded.
 NOT_STORED = {"next_step", "details", "finding", "summary", "problem"}
@@ -77,9 +88,9 @@ async def test_a_stored_result_of_every_kind_is_found_and_read_whole(tmp_path):
     """Commands do not print every kind, so this reads the rows themselves."""
 
     def read(tx):
-        return [tx.results.get(run, RESULT_KINDS[kind], name) for run, kind, name, _ in rows]
+        return [tx.results.get(run, models[kind], name) for run, kind, name, _ in rows]
 
-    kinds = set()
+    kinds, models = set(), {each.stored_kind: each for each in StoredResult.__subclasses__()}
     for number, path in enumerate(STORES):
         unpack(path, root := tmp_path / str(number))
         rows = query(root / "home/store.db", "SELECT run, kind, name, content FROM results")
@@ -90,7 +101,51 @@ async def test_a_stored_result_of_every_kind_is_found_and_read_whole(tmp_path):
             assert result, f"a row of the kind {kind} is not found"
             assert list(lost(json.loads(content), result.model_dump(mode="json"), kind)) == []
             kinds.add(kind)
-    assert kinds == RESULT_KINDS.keys()
+    assert kinds == models.keys()
+
+
+async def test_the_migration_fills_the_columns_that_queries_search_by(kept_store, tmp_path):
+    with closing(Store(tmp_path / "home")) as store:
+        await store.migrate()
+
+    def rows(columns, table):
+        found = query(tmp_path / "home/store.db", f"SELECT {columns} FROM {table}")
+        return [(json.loads(document), *rest) for document, *rest in found]
+
+    runs, messages = rows("record, branch", "runs"), rows("content, calls_tools", "messages")
+    assert any(branch for _, branch in runs) and any(calls for _, calls in messages)
+    assert all(record["branch"] == branch for record, branch in runs)
+    assert all(any(block["type"] == "tool_use" for block in blocks) == calls for blocks, calls in messages)
+    changes = rows("change, run, touches_facts", "memory_changes")
+    assert changes
+    for change, run, touches_facts in changes:
+        sections = {entry["section"] for entry in (change["before"], change["after"]) if entry}
+        assert (run, touches_facts) == (change["run"], "facts" in sections)
+
+
+async def test_a_client_migrates_no_store_that_an_older_worker_is_using(release, tmp_path, monkeypatch):
+    path, revision = tmp_path / "home/store.db", "SELECT * FROM alembic_version"
+    before = query(path, revision)
+
+    async def a_heartbeat_arrives(_seconds):
+        query(path, "UPDATE hosts SET seen = seen + 1")
+
+    with closing(Store(tmp_path / "home")) as store:
+        with monkeypatch.context() as patch, pytest.raises(LoopwrightError, match="up --restart"):
+            patch.setattr(database.asyncio, "sleep", a_heartbeat_arrives)
+            await store.exists()
+        assert query(path, revision) == before
+        assert await store.exists() and query(path, revision) != before
+
+
+def test_the_defaults_that_histories_leave_out_are_unchanged():
+    today = {
+        model.__name__: {
+            name: each.default for name, each in model.model_fields.items() if not each.is_required()
+        }
+        for model in CompactRecord.__subclasses__()
+    }
+    assert today == OMITTED_DEFAULTS, "add a new field to the list, but never change a value"
 
 
 def test_its_settings_and_routines_open(release, tmp_path):

@@ -1,9 +1,9 @@
-"""Programs written against a release keep working. `infra/test -m record -k surface` adds to the list."""
+"""Programs that follow the docs keep working. `infra/test -m record -k surface` adds to the list."""
 
 from pathlib import Path
 
 import pytest
-from surface import surface
+from surface import documented, surface
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")
 
@@ -12,14 +12,14 @@ def promised():
     return set(SNAPSHOT.read_text().splitlines())
 
 
-def test_the_public_surface_is_the_promised_one(tmp_path):
-    today = surface(tmp_path)
+def test_the_public_surface_is_the_promised_one():
+    today = surface()
     assert sorted(promised() - today) == [], "these were released, and must keep working"
-    assert sorted(today - promised()) == [], "these are new: make them private, or record them"
+    assert sorted(documented(today) - promised()) == [], "the docs or --help show these: record them"
 
 
 @pytest.mark.record
-def test_record_what_is_new_in_the_surface(tmp_path):
+def test_record_what_is_new_in_the_surface():
     """It only adds, so that recording cannot hide a break."""
-    SNAPSHOT.write_text("".join(f"{line}\n" for line in sorted(promised() | surface(tmp_path))))
-    assert promised() == surface(tmp_path)
+    SNAPSHOT.write_text("".join(f"{line}\n" for line in sorted(promised() | documented(surface()))))
+    assert promised() <= surface()

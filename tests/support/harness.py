@@ -22,6 +22,9 @@ from loopwright.adapters.stack.tools import find_temporal
 from loopwright.settings import Settings
 from loopwright.testing import bash, by_turn, roles
 
+CHECKOUT = Path(__file__).resolve().parents[2]
+SAMPLES = CHECKOUT.parent / "shared/samples"
+"""Real public files. The tests that read them are skipped where the folder is missing."""
 CHECK = "sh check.sh"
 FIX = bash("echo 42 > answer.txt")
 FIXER = by_turn(FIX, "Done.")

@@ -22,7 +22,7 @@ from typer.testing import CliRunner
 from loopwright.cli.app import app
 from loopwright.workers.wiring import RUNNER, WORKFLOWS
 
-RELEASES = Path(__file__).parent / "compatibility/releases"
+RELEASES = Path(__file__).parents[1] / "compatibility/releases"
 UNRELEASED = RELEASES / "unreleased"
 """Holds the histories of the scenarios that were added since the last release."""
 HISTORIES = sorted(RELEASES.glob("*/histories/*.json.gz"))

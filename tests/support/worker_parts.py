@@ -5,11 +5,11 @@ import functools
 import tempfile
 import typing
 
+from loopwright.domain.common.names import ACTIVITY_PREFIX
 from loopwright.settings import Settings
 from loopwright.workers.process import run_worker
 from loopwright.workers.wiring import WORKFLOWS, Wiring
 
-ACTIVITY_PREFIX = "loopwright."
 WORKER_MODULE = "loopwright.workers"
 WORKER_LIBRARIES = [run_worker.__module__]
 
@@ -28,7 +28,7 @@ async def real_activities(client, settings):
         yield _by_name(wiring), wiring.store
     finally:
         await wiring._effects.stop()
-        await wiring._engine.close()
+        await wiring._exits.aclose()
         await wiring._claude.close()
         wiring.store.close()
 

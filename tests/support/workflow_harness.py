@@ -17,10 +17,11 @@ from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.exceptions import ApplicationError
 from temporalio.service import GrpcCompression, RPCError
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
-from worker_parts import ACTIVITY_PREFIX, argument_types, workflows
+from worker_parts import argument_types, workflows
 
 from loopwright.client.session import make_request
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.names import ACTIVITY_PREFIX
 from loopwright.domain.runs.context import run_key
 from loopwright.domain.runs.requests import GoalRequest
 from loopwright.domain.runs.status import RunStatus
@@ -161,7 +162,7 @@ class Flow:
         try:
             return await _result_of(self._find(name), argument)
         except LoopwrightError as error:
-            raise ApplicationError(str(error), type=type(error).__name__, non_retryable=True) from None
+            raise ApplicationError(str(error), type=error.failure_type, non_retryable=True) from None
         except ApplicationError:
             raise
         except Exception as error:

@@ -3,13 +3,12 @@
 import csv
 import shlex
 import shutil
-from pathlib import Path
 
-from harness import commit
+from harness import CHECKOUT, commit
 
 from loopwright.testing import answer, bash, by_turn, steps
 
-EXAMPLE = Path(__file__).parents[2] / "examples/compress"
+EXAMPLE = CHECKOUT / "examples/compress"
 IDEAS = [
     {"hypothesis": "=Look further [bold]back", "kind": "scalar", "change": "Widen it"},
     {"hypothesis": "Borrow a library", "kind": "structural", "change": "Borrow zlib"},

@@ -15,10 +15,9 @@ import sqlite3
 import sys
 from contextlib import closing
 from importlib.metadata import version
-from pathlib import Path
 
 import pytest
-from harness import CHECK, FIXER, commit, make_repo, reaches
+from harness import CHECK, CHECKOUT, FIXER, commit, make_repo, reaches
 from stored import HISTORIES, RELEASES, ROOT, UNRELEASED, reading, readings_of, rewrite, save, unpack
 from tour import SCENARIOS
 
@@ -161,7 +160,7 @@ def without_this_machine(root):
         sys.prefix: "/venv",
         sys.base_prefix: "/python",
         os.environ["HOME"]: "/home/user",
-        Path(__file__).parents[2]: "/checkout",
+        CHECKOUT: "/checkout",
         root.parent: "/scratch",
         f"@{socket.gethostname()}": "@host",
     }

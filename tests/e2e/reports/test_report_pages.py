@@ -140,7 +140,7 @@ async def test_a_report_claims_neither_older_evidence_nor_a_namesakes_memory(wor
         confirmer=verdict,
     )
     run = await world.start(learn=True)
-    status, report = await run.result(), await Home().report(run.id)
+    status, report = await run.result(), await Home().reports().of_run(run.id)
     assert status.status == "blocked" and report.criteria[0].met and report.learned
     for text in (run_page(report), run_markdown(report), world.cli("status", run.id).stdout):
         assert f"not at the result, {status.commit[:12]}" in text
@@ -148,7 +148,7 @@ async def test_a_report_claims_neither_older_evidence_nor_a_namesakes_memory(wor
     world.script(maker=FIXER)
     again = {"goal": "Again", "repo": str(world.repo), "checks": [CHECK]}
     await (await world.temporal()).execute_workflow("Goal", again, id=run.id, task_queue="loopwright")
-    report = await Home().report(run.id)
+    report = await Home().reports().of_run(run.id)
     assert (report.status, report.learned) == ("verified", []) and "not at the" not in run_page(report)
 
 
@@ -189,7 +189,7 @@ async def test_every_kind_of_run_has_a_page(world, browse, tmp_path):
     runs = await asyncio.gather(*(starting for starting, _, _ in kinds.values()))
     for run, (kind, (_, part, words)) in zip(runs, kinds.items(), strict=True):
         assert (await run.result()).kind == kind
-        page = await browse(kind, run_page(await Home().report(run.id)))
+        page = await browse(kind, run_page(await Home().reports().of_run(run.id)))
         assert words in " ".join((await page.locator(part).first.text_content()).split())
         assert await page.evaluate("[...document.images].every(image => image.naturalWidth == 900)")
         assert kind != "verify" or await page.locator(".mark").all_text_contents() == ["–base", "✓result"]
@@ -198,7 +198,7 @@ async def test_every_kind_of_run_has_a_page(world, browse, tmp_path):
 async def test_a_live_run_a_huge_one_one_after_gc_and_ten_thousand_of_them(world, browse, tmp_path):
     run = await world.start(require_approval=True)
     await reaches(run, "waiting")
-    page = await browse("live", run_page(await Home().report(run.id)))
+    page = await browse("live", run_page(await Home().reports().of_run(run.id)))
     assert "loopwright approve" in await page.locator(".next").inner_text()
     await run.approve()
     await run.result()
@@ -220,18 +220,18 @@ async def test_a_live_run_a_huge_one_one_after_gc_and_ten_thousand_of_them(world
         )
         db.execute("update runs set status = 'error' where status in ('running', 'paused', 'waiting')")
     client = Home(home)
-    html = run_page(await client.report(run.id))
+    html = run_page(await client.reports().of_run(run.id))
     said = await (await browse("huge", html)).locator("main").text_content()
     assert len(html) < 1_500_000
     for words in ("#20000", "messages are left out", "agent-500", "Left out: 960 runs", "962 conversations"):
         assert words in said
 
-    trend = await client.trend("30d", repo=world.repo)
+    trend = await client.reports().trend("30d", repo=world.repo)
     assert trend.whole.goals == sum(period.goals for period in trend.periods) == 10_001
     page = await browse("trend", trend_page(trend))
     assert "The verified rate rose" in await page.locator("header").inner_text()
 
     await client.gc(older_than=0.001)
-    page = await browse("swept", run_page(await client.report(run.id)))
+    page = await browse("swept", run_page(await client.reports().of_run(run.id)))
     assert "reclaimed" in await page.locator("#transcripts").inner_text()
     assert "the answer is 41" in await page.locator("#criteria").inner_text()

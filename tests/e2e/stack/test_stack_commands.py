@@ -4,15 +4,14 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
-from harness import until
+from harness import CHECKOUT, until
 from stored import query
 
 from loopwright.adapters.stack.launcher import Stack
 
 COMMAND = [sys.executable, "-c", "from loopwright.cli import main; main()"]
-INFRA_RUN = Path(__file__).parents[3] / "infra" / "run"
+INFRA_RUN = CHECKOUT / "infra" / "run"
 
 
 def loopwright(*arguments, **variables):

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import commit, git, history_bytes, processes
+from harness import CHECKOUT, commit, git, history_bytes, processes
 from pictures import RED, decoded, encoded
 from PIL import Image
 
@@ -16,7 +16,7 @@ from loopwright.testing import answer, bash, call, steps, verdict
 
 pytestmark = pytest.mark.usefixtures("chromium")
 
-EXAMPLE = Path(__file__).parents[2] / "examples/page"
+EXAMPLE = CHECKOUT / "examples/page"
 SERVE = "python3 -m http.server $PORT"
 GREEN, BUTTON = (0, 128, 0), (0x0B, 0x7A, 0x75)
 MEND = "sed -i 's/width: 380px; //; s/repeat(3, 240px)/repeat(auto-fit, minmax(240px, 1fr))/' style.css"

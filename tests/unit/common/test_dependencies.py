@@ -7,14 +7,14 @@ from functools import cache
 from importlib.metadata import packages_distributions
 from pathlib import Path
 
+from harness import CHECKOUT
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 import loopwright
 
 PACKAGE = Path(loopwright.__file__).parent
-ROOT = next(folder for folder in Path(__file__).parents if (folder / "pyproject.toml").exists())
-PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
 
 NEEDED_WITHOUT_AN_IMPORT = {
     "opentelemetry-exporter-otlp-proto-grpc": "It is loaded by name, if the user chooses this protocol.",
@@ -71,11 +71,14 @@ def test_the_source_imports_exactly_what_is_declared():
 
 
 def test_the_tests_import_only_what_is_declared():
-    files = list((ROOT / "tests").rglob("*.py"))
-    own = {"benchmarks", *(part for file in files for part in file.relative_to(ROOT).with_suffix("").parts)}
+    files = list((CHECKOUT / "tests").rglob("*.py"))
+    own = {
+        "benchmarks",
+        *(part for file in files for part in file.relative_to(CHECKOUT).with_suffix("").parts),
+    }
     assert imported_by(files, own) - declared("dev") == set()
 
 
 def test_every_dependency_is_pinned():
-    lines = (ROOT / "infra" / "constraints.txt").read_text().splitlines()
+    lines = (CHECKOUT / "infra" / "constraints.txt").read_text().splitlines()
     assert declared("dev") - {canonicalize_name(line.partition("==")[0]) for line in lines} == set()

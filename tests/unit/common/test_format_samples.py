@@ -2,16 +2,14 @@
 
 import csv
 import json
-from pathlib import Path
 
 import pytest
+from harness import SAMPLES
 
 from loopwright.adapters.host.files import read_text
 from loopwright.domain.agent.agent_files import read_agent_file
 from loopwright.domain.common.frontmatter import split_front_matter
 from loopwright.domain.verify.rubrics.reading import read_rubric
-
-SAMPLES = Path(__file__).resolve().parents[3] / "shared" / "samples"
 
 
 def samples(folder):

@@ -1,17 +1,15 @@
 """Real files from other projects, where a folder of them stands beside the checkout."""
 
 import json
-from pathlib import Path
 
 import pytest
+from harness import SAMPLES
 
 from loopwright.adapters.host.files import decode
 from loopwright.features.memory.logic.layout import read_parts
 from loopwright.features.memory.logic.skills import read_skill
 from loopwright.features.memory.logic.state_file import apply_edit, read_entries
 from loopwright.features.memory.schema.entries import MemoryEdit, MemoryEntry
-
-SAMPLES = Path(__file__).resolve().parents[3] / "shared" / "samples"
 
 
 def samples(folder):

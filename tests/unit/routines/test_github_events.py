@@ -1,8 +1,8 @@
 import csv
 import json
-from pathlib import Path
 
 import pytest
+from harness import SAMPLES
 from hypothesis import given
 from hypothesis import strategies as st
 from webhooks import (
@@ -26,7 +26,6 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.features.routines.logic.github_events import listens, objection, read_event
 from loopwright.features.routines.schema.definitions import LONGEST_TEXT, GitHubTrigger
 
-SAMPLES = Path(__file__).resolve().parents[3] / "shared" / "samples"
 MARKED = "Verified.\n<!-- loopwright: nightly -->"
 EVERY_KIND = [pull_request(), issue(), comment(), workflow_run(), check_run(), push(), release()]
 

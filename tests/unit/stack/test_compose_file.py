@@ -1,14 +1,14 @@
 """What infra/compose.yaml promises, as far as that can be seen without Docker."""
 
 import re
-from pathlib import Path
 
+from harness import CHECKOUT
 from ruamel.yaml import YAML
 
 from loopwright.domain.runs.context import SEARCH_ATTRIBUTES
 from loopwright.settings import Settings
 
-INFRA = Path(__file__).resolve().parent.parent / "infra"
+INFRA = CHECKOUT / "infra"
 SERVICES = YAML(typ="safe", pure=True).load(INFRA / "compose.yaml")["services"]
 SECRET = re.compile("PASSWORD|PWD|KEY|TOKEN|SECRET")
 OPTIONAL = ("GITHUB_TOKEN", "LOOPWRIGHT_WEBHOOK_SECRET")

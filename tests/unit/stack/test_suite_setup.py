@@ -4,12 +4,11 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from forking import Forked
+from harness import CHECKOUT
 
-ROOT = Path(__file__).parents[3]
 LACKING_TOOLS = """
 import conftest
 import pytest
@@ -39,7 +38,7 @@ def test_any_sandbox(sandbox_mode):
 
 @pytest.mark.parametrize(("ci", "outcome"), [("", "1 passed, 2 skipped"), ("true", "3 errors")])
 def test_a_missing_sandbox_or_browser_fails_only_in_ci(tmp_path, ci, outcome):
-    shutil.copy(ROOT / "tests/conftest.py", tmp_path)
+    shutil.copy(CHECKOUT / "tests/conftest.py", tmp_path)
     (tmp_path / "test_lacking.py").write_text(LACKING_TOOLS)
     environ = os.environ | {"CI": ci, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     done = Forked("pytest", ["-q"], tmp_path, environ, [tmp_path / "output"] * 2)
@@ -50,7 +49,7 @@ def test_a_missing_sandbox_or_browser_fails_only_in_ci(tmp_path, ci, outcome):
 
 def pip_install(python, programs, **variables):
     environ = {"PATH": str(programs), "HOME": os.environ["HOME"], **variables}
-    command = [ROOT / "infra/pip-install", python, "thing"]
+    command = [CHECKOUT / "infra/pip-install", python, "thing"]
     return subprocess.run(command, env=environ, capture_output=True, text=True, check=True).stdout.split()
 
 

@@ -5,10 +5,10 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 
 import anthropic
 import pytest
+from harness import CHECKOUT
 from standin_kit import MODEL, ask, assistant, result, serving, stream, tool, use, user
 
 from loopwright.domain.common.errors import LoopwrightError
@@ -206,7 +206,7 @@ def test_the_sdk_is_not_imported():
 
 
 def test_the_documented_example_runs():
-    page = (Path(__file__).parents[2] / "docs" / "temporal.md").read_text()
+    page = (CHECKOUT / "docs" / "temporal.md").read_text()
     section = page.split("## Testing with the stand-in")[1]
     names = {}
     exec(re.search(r"```python\n(.*?)```", section, re.DOTALL)[1], names)

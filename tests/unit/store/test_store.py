@@ -37,7 +37,7 @@ async def test_a_store_from_a_newer_version_is_refused_and_left_as_it_is(tmp_pat
     with closing(Store(tmp_path, url)) as newer, closing(Store(tmp_path, url)) as ours:
         await newer.migrate()
         await newer.write(lambda tx: tx.db.exec_driver_sql("UPDATE alembic_version SET version_num = '9000'"))
-        for use in (migrate, Store.exists, Store.beat, lambda store: store.spec("run")):
+        for use in (Store.migrate, Store.exists, Store.beat, lambda store: store.spec("run")):
             with pytest.raises(LoopwrightError, match=r"A newer loopwright wrote this store.*Upgrade"):
                 await use(ours)
         assert await newer.read(lambda tx: tx.db.exec_driver_sql(revision).scalar()) == "9000"

@@ -10,14 +10,13 @@ from pathlib import Path
 from xml.sax.saxutils import quoteattr
 
 import pytest
-from harness import make_repo
+from harness import SAMPLES, make_repo
 from hypothesis import given
 from hypothesis import strategies as st
 
 from loopwright.adapters.test_reports.formats import read_jest, read_junit
 from loopwright.adapters.test_reports.wrapping import Wrapped, pytest_refused
 
-SAMPLES = Path(__file__).resolve().parents[3] / "shared/samples"
 PASSES = "def test_a(): pass\n"
 JUNIT = '<testsuite><testcase classname="k" name="n"/></testsuite>'
 

@@ -103,4 +103,4 @@ async def test_the_digest_is_sent_once_and_a_failed_delivery_is_shown(activities
     assert f"Verified (1)\n- {status.id}" in message["text"] and "never started" in message["text"]
     assert "<!channel>" not in message["text"] and slack.failures == 0
     assert done.returncode == 1 and f"{status.id}: Could not notify" in done.stdout
-    assert status.id not in (await Home().digest(0.001)).model_dump_json()
+    assert status.id not in (await Home().reports().digest(0.001)).model_dump_json()
