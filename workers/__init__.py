@@ -1,1 +1,1 @@
-"""The wiring of adapters to activities, and the worker process."""
+"""The worker process, and the wiring of its adapters to activities."""

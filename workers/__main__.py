@@ -15,7 +15,7 @@ def main() -> None:
     # A child that inherited the lock would pass for a live worker after this one died.
     os.set_inheritable(int(lock), False)
 
-    # Imports make many objects that live for ever, and collections would walk them again and again.
+    # Imports make many permanent objects, which the garbage collector would scan again and again.
     gc.disable()
     from loopwright.workers.process import run_worker
 

@@ -1,21 +1,11 @@
-"""A host works for a run only while it holds it, and never on files from an earlier stay."""
+"""Interceptors that redact Temporal's summaries, and keep a host off a run that has moved."""
 
 import asyncio
 from collections import defaultdict
 from typing import Any
 
-from temporalio import activity, workflow
+from temporalio import activity, worker, workflow
 from temporalio.exceptions import ApplicationError
-from temporalio.worker import (
-    ActivityInboundInterceptor,
-    ExecuteActivityInput,
-    Interceptor,
-    StartActivityInput,
-    StartChildWorkflowInput,
-    WorkflowInboundInterceptor,
-    WorkflowInterceptorClassInput,
-    WorkflowOutboundInterceptor,
-)
 
 from loopwright.activities.runtime.effects import Effects
 from loopwright.adapters.git.worktrees import Worktrees
@@ -25,26 +15,24 @@ from loopwright.domain.common.errors import Moved
 from loopwright.domain.common.names import ACTIVITY_PREFIX
 
 
-class RedactSummaries(Interceptor):
-    def workflow_interceptor_class(
-        self, input: WorkflowInterceptorClassInput
-    ) -> type[WorkflowInboundInterceptor]:
+class RedactSummaries(worker.Interceptor):
+    def workflow_interceptor_class(self, input: worker.WorkflowInterceptorClassInput) -> type["_Inbound"]:
         return _Inbound
 
 
-class _Inbound(WorkflowInboundInterceptor):
-    def init(self, outbound: WorkflowOutboundInterceptor) -> None:
+class _Inbound(worker.WorkflowInboundInterceptor):
+    def init(self, outbound: worker.WorkflowOutboundInterceptor) -> None:
         super().init(_Outbound(outbound))
 
 
-class _Outbound(WorkflowOutboundInterceptor):
-    def start_activity(self, input: StartActivityInput) -> workflow.ActivityHandle[Any]:
+class _Outbound(worker.WorkflowOutboundInterceptor):
+    def start_activity(self, input: worker.StartActivityInput) -> workflow.ActivityHandle[Any]:
         if _is_ours():
             input.summary = input.activity.removeprefix(ACTIVITY_PREFIX).replace("_", " ")
         return super().start_activity(input)
 
     async def start_child_workflow(
-        self, input: StartChildWorkflowInput
+        self, input: worker.StartChildWorkflowInput
     ) -> workflow.ChildWorkflowHandle[Any, Any]:
         if _is_ours():
             input.static_summary = input.workflow
@@ -56,30 +44,31 @@ def _is_ours() -> bool:
     return type(workflow.instance()).__module__.startswith("loopwright.")
 
 
-class Fencing(Interceptor):
+class Fencing(worker.Interceptor):
     def __init__(self, store: Store, queue: str, effects: Effects, worktrees: Worktrees) -> None:
         self._store, self._queue, self._effects, self._worktrees = store, queue, effects, worktrees
-        self._arriving: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
+    def intercept_activity(self, next: worker.ActivityInboundInterceptor) -> "_Fenced":
         return _Fenced(next, self)
 
     async def hold(self, run: str) -> None:
+        """Fail unless this host holds the run. If it moved here, drop its stale worktrees."""
         placed = await self._store.placement(run)
         if not placed or placed.queue != self._queue:
             raise ApplicationError("The run has moved.", type=Moved.failure_type, non_retryable=True)
         HOLDING.set((run, placed))
         if placed.epoch:
-            async with self._arriving[run]:
+            async with self._locks[run]:
                 await self._worktrees.arrive(run, placed.epoch, self._effects.stop)
 
 
-class _Fenced(ActivityInboundInterceptor):
-    def __init__(self, next: ActivityInboundInterceptor, fencing: Fencing) -> None:
+class _Fenced(worker.ActivityInboundInterceptor):
+    def __init__(self, next: worker.ActivityInboundInterceptor, fencing: Fencing) -> None:
         super().__init__(next)
         self._fencing = fencing
 
-    async def execute_activity(self, input: ExecuteActivityInput) -> Any:
+    async def execute_activity(self, input: worker.ExecuteActivityInput) -> Any:
         run, movable, _ = activity.info().activity_id.partition("/")
         if movable:
             await self._fencing.hold(run)

@@ -1,4 +1,4 @@
-"""loopwright inside your own Temporal worker."""
+"""The plugin that runs loopwright inside your own Temporal worker."""
 
 import asyncio
 import contextlib
@@ -23,30 +23,40 @@ from loopwright.workers.wiring import RUNNER, WORKFLOWS, Wiring
 
 
 class LoopwrightPlugin(SimplePlugin):
-    """Give it to `Client.connect`. The client's first worker then runs loopwright's workflows too."""
+    """Give this to Temporal's `Client.connect`, and the client's first worker runs loopwright too.
+
+    That worker's `run()` raises `LoopwrightError` if the home has another worker, the client lacks
+    the `payload_codec`, or a newer version migrates the store.
+
+    Args:
+        home: The data folder, in place of `LOOPWRIGHT_HOME`.
+
+    Raises:
+        LoopwrightError: The settings are invalid.
+    """
 
     def __init__(self, home: str | Path | None = None) -> None:
         self._settings = load_settings(home=home) if home else load_settings()
         self._redaction = [RedactSummaries()] if self._settings.payload_codec else []
         self._queue: str | None = None
-        self._wiring: Wiring | None = None  # from when a worker is built until it runs
+        self._wiring: Wiring | None = None  # It is set only until the built worker runs.
         self._is_hosting = False
         super().__init__(
             "loopwright",
             data_converter=self._converter,
             workflows=WORKFLOWS,
-            workflow_runner=_passing_through,
+            workflow_runner=_with_passthrough,
             interceptors=self._redaction,
         )
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
-        """A home has one host at a time: the first worker built, and the next once that has stopped."""
+        """Add loopwright to one worker at a time, because a home has only one host."""
         client, queue = config["client"], config["task_queue"]
         if self._is_hosting or self._queue not in (None, queue):
             return config
         if client.data_converter.payload_converter_class is DefaultPayloadConverter:
             raise LoopwrightError("LoopwrightPlugin was given to a worker. Give it to `Client.connect`.")
-        # Commands with network are kept from the cluster's port, which only the client may know.
+        # Commands with network access are denied the cluster's port, which only this client may know.
         address = client.service_client.config.target_host
         cluster = Cluster(self._settings, {**os.environ, "TEMPORAL_ADDRESS": address})
         self._queue, self._wiring = queue, Wiring(_without_plugins(client), self._settings, cluster)
@@ -58,7 +68,7 @@ class LoopwrightPlugin(SimplePlugin):
             return await next(worker)
         self._wiring, self._is_hosting = None, True
         async with contextlib.AsyncExitStack() as exits:
-            exits.callback(self._vacate)
+            exits.callback(self._release)
             try:
                 await exits.enter_async_context(self._hosting(_without_plugins(worker.client), wiring))
             except Exception:
@@ -67,13 +77,13 @@ class LoopwrightPlugin(SimplePlugin):
                 raise
             running = asyncio.ensure_future(next(worker))
             try:
-                # A worker that is cancelled while it shuts down never says that it has.
+                # A worker that is cancelled during its shutdown never reports that it has stopped.
                 return await asyncio.shield(running)
             except asyncio.CancelledError:
                 await asyncio.gather(worker.shutdown(), running, return_exceptions=True)
                 raise
 
-    def _vacate(self) -> None:
+    def _release(self) -> None:
         self._queue, self._is_hosting = None, False
 
     @contextlib.asynccontextmanager
@@ -83,13 +93,13 @@ class LoopwrightPlugin(SimplePlugin):
         await require_namespace(client)
         lock = Cluster(self._settings).hold_home(client.service_client.config.target_host)
         try:
-            async with wiring.serving(of_workflows=self._redaction):
+            async with wiring.serving(workflow_interceptors=self._redaction):
                 yield
         finally:
             os.close(lock)
 
     def _converter(self, yours: DataConverter | None) -> DataConverter:
-        """Only Temporal's defaults are replaced. No codec is added: it would encode your own payloads too."""
+        """Replace only Temporal's defaults. Add no codec, since it would encode the user's payloads too."""
         converter = yours or DataConverter.default
         if converter.payload_converter_class is DefaultPayloadConverter:
             converter = replace(converter, payload_converter_class=PydanticPayloadConverter)
@@ -99,13 +109,12 @@ class LoopwrightPlugin(SimplePlugin):
         return converter
 
     async def _require_the_codec(self, client: Client) -> None:
-        """Or this worker would stall on each run that a client or another worker has encoded."""
+        """Without the codec, this worker would stall on each run that another process has encoded."""
         if not (name := self._settings.payload_codec):
             return
-        with contextlib.suppress(Exception):  # the user's own code
-            if await client.data_converter.decode(await data_converter(self._settings).encode([name])) == [
-                name
-            ]:
+        with contextlib.suppress(Exception):  # A user's codec may raise anything.
+            encoded = await data_converter(self._settings).encode([name])
+            if await client.data_converter.decode(encoded) == [name]:
                 return
         raise LoopwrightError(
             f"Your Temporal client cannot decode what `payload_codec` {name!r} encodes. "
@@ -113,14 +122,14 @@ class LoopwrightPlugin(SimplePlugin):
         )
 
 
-def _passing_through(runner: WorkflowRunner | None) -> WorkflowRunner:
+def _with_passthrough(runner: WorkflowRunner | None) -> WorkflowRunner:
     if isinstance(runner, SandboxedWorkflowRunner):
         return replace(runner, restrictions=runner.restrictions.with_passthrough_modules("loopwright"))
     return runner or RUNNER
 
 
 def _without_plugins(client: Client) -> Client:
-    """For loopwright's own workers. What the plugins did to the client stays."""
+    """Copy the client for loopwright's own workers, keeping the changes that its plugins made."""
     config = client.config(active_config=True)
     config["plugins"] = []
     return Client(**config)

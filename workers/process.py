@@ -1,4 +1,4 @@
-"""The life of the worker process, in the background or in a terminal."""
+"""Run, drain and stop the worker process."""
 
 import asyncio
 import contextlib
@@ -42,7 +42,7 @@ async def _serve(settings: Settings, address: str, runtime: Runtime, interceptor
     stack, draining, stopping = stack_for(settings), asyncio.Event(), asyncio.Event()
 
     def on_signal(number: int) -> None:
-        """In a fleet, the first SIGTERM lets the runs that are here end."""
+        """In a fleet, the first SIGTERM lets this host's runs finish."""
         may_drain = number == signal.SIGTERM and not stack.is_embedded and not draining.is_set()
         draining.set()
         if not may_drain:
@@ -80,19 +80,19 @@ async def _drain(store: Store, seconds: float, stopping: asyncio.Event) -> None:
 def _stop(stopping: asyncio.Event, status: int = 0) -> None:
     logger.info("Stopping")
     stopping.set()
-    # A clean shutdown waits for the server, which may be gone. Leaving without one loses nothing.
-    deadline = threading.Timer(_GRACE_SECONDS, _leave, [status])
+    # A clean shutdown waits for the server, which may be gone. A forced exit loses nothing.
+    deadline = threading.Timer(_GRACE_SECONDS, _force_exit, [status])
     deadline.daemon = True
     deadline.start()
 
 
-def _leave(status: int) -> None:
+def _force_exit(status: int) -> None:
     stop_telemetry()
     os._exit(status)
 
 
 def start_worker_log(settings: Settings) -> Runtime:
-    """Returns a runtime whose native core logs here too, and not in a format of its own."""
+    """Return a runtime whose native core writes to the same log."""
     start_logging(settings.home / "logs" / "worker.log", settings.notify)
     activity.logger.activity_info_on_message = workflow.logger.workflow_info_on_message = False
     forwarding = LogForwardingConfig(logging.getLogger("temporalio.core"), prepend_target_on_message=False)
@@ -101,7 +101,7 @@ def start_worker_log(settings: Settings) -> Runtime:
 
 
 def start_telemetry(settings: Settings) -> list[Interceptor]:
-    """Runs matter more than their traces, so a variable that is wrong only turns telemetry off."""
+    """Runs matter more than their traces, so a bad variable only turns telemetry off."""
     try:
         if not (export := read_export(os.environ)):
             return []

@@ -1,4 +1,4 @@
-"""Builds the adapters, hands them to the activities, and serves the task queues."""
+"""Build the adapters, hand them to the activities, and serve the task queues."""
 
 import asyncio
 import contextlib
@@ -75,8 +75,6 @@ _TUNING: dict[str, Any] = {
 
 
 class Wiring:
-    """One host's adapters, and their life."""
-
     def __init__(self, client: Client, settings: Settings, stack: Stack | None = None) -> None:
         self._stack = stack or stack_for(settings)
         self._client, self._settings, self._host = client, settings, Host(settings)
@@ -113,7 +111,7 @@ class Wiring:
 
     def _core_activities(self, shared: SharedAdapters) -> list[object]:
         store, effects, worktrees = shared.store, shared.effects, shared.worktrees
-        memory, camera = MemoryAccess(store, MemoryRepository(store)), Screenshotter(worktrees)
+        memory, screenshotter = MemoryAccess(store, MemoryRepository(store)), Screenshotter(worktrees)
         connectors = Connectors(lambda: shared.current_settings().mcp)
         models = ModelActivities(store, effects, self._claude, Conversations(store))
         specs = SpecBuilder(shared, memory, connectors, require_private_token)
@@ -123,23 +121,23 @@ class Wiring:
             HostAssignment(store),
             WorkspaceActivities(shared, memory),
             models,
-            ToolActivities(store, effects, worktrees, memory, connectors, camera, models),
+            ToolActivities(store, effects, worktrees, memory, connectors, screenshotter, models),
             AnswerActivities(store),
             CheckActivities(store, effects, shared.mirrors, worktrees),
-            ScreenshotActivities(store, effects, camera),
+            ScreenshotActivities(store, effects, screenshotter),
             VerdictActivities(store),
         ]
 
     @contextlib.asynccontextmanager
     async def serving(
-        self, interceptors: Sequence[Interceptor] = (), of_workflows: Sequence[Interceptor] = ()
+        self, interceptors: Sequence[Interceptor] = (), workflow_interceptors: Sequence[Interceptor] = ()
     ) -> AsyncIterator[str]:
-        """Serve the store's queue, whose name this yields, and this host's own."""
+        """Serve the store's shared queue and this host's own, and yield the shared queue's name."""
         store, queue = self.store, self._host.queue
         await store.migrate()
         shared = self._stack.task_queue(await store.store_id())
         common = {"client": self._client, "activities": self.activities(shared), **_TUNING}
-        await store.abandon_charges()  # a host has one worker, so their owner is dead
+        await store.abandon_charges()  # A host has one worker, so open charges are a dead one's.
         await store.beat()
         fenced = [*interceptors, Fencing(store, queue, self._effects, self._worktrees)]
         try:
@@ -150,7 +148,7 @@ class Wiring:
                     task_queue=shared,
                     workflows=WORKFLOWS,
                     workflow_runner=RUNNER,
-                    interceptors=[*interceptors, *of_workflows],
+                    interceptors=[*interceptors, *workflow_interceptors],
                     **common,
                 ),
             ):
@@ -163,11 +161,11 @@ class Wiring:
 
 
 @contextlib.asynccontextmanager
-async def _only_while(vital: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
-    """If it fails, the block is stopped and fails with its error."""
+async def _only_while(background: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    """Run `background` beside the block. If it fails, stop the block and raise its error."""
     try:
         async with asyncio.TaskGroup() as group:
-            task = group.create_task(vital)
+            task = group.create_task(background)
             yield
             task.cancel()
     except BaseExceptionGroup as failures:

@@ -8,10 +8,10 @@ if TYPE_CHECKING:
 
 __all__ = ["Client", "LoopwrightError", "LoopwrightPlugin", "RunHandle", "RunStatus"]
 
-if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
+if not TYPE_CHECKING:  # Otherwise a type checker would accept any misspelt name.
 
     def __getattr__(name: str) -> Any:
-        """Loaded on first use, so that `loopwright --help` does not pay for them."""
+        """Import on first use, so that `loopwright --help` stays fast."""
         if name == "LoopwrightPlugin":
             from loopwright.workers import plugin
 

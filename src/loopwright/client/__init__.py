@@ -1,4 +1,4 @@
-"""The Python API. The command line and the gateway drive runs through this package and nothing else."""
+"""The Python API. The command line and the gateway drive runs only through this package."""
 
 from loopwright.client.api import Client
 from loopwright.client.handle import RunHandle

@@ -1,4 +1,4 @@
-"""Starting and finding runs."""
+"""Start and find runs."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 
 from loopwright.adapters.git.remotes import Remote
 from loopwright.client.handle import RunHandle
-from loopwright.client.results import landing
+from loopwright.client.results import landing_request
 from loopwright.client.session import Session, make_request
 from loopwright.domain.common.text import is_url
 from loopwright.domain.runs.requests import AgentRequest, AnyRequest, GoalRequest, VerifyRequest
@@ -22,7 +22,25 @@ from loopwright.settings import load_settings
 
 
 class Client:
-    """Starts the stack when it needs one. `progress` hears about that."""
+    """Start and find runs. The client starts the Temporal server and the worker when it needs them.
+
+    Every method but `get` and `runs` starts a run. They share the result, the errors and these keywords:
+
+        repo: A git repository's path or URL. `land` takes it from its runs.
+        id: A name that no run of this home has. By default one is generated.
+        **options: The workflow's other input fields, and any setting of a run. None means not given.
+
+    Args:
+        home: The data folder, in place of `LOOPWRIGHT_HOME`.
+        progress: Receives messages about slow steps, such as starting the server.
+
+    Returns:
+        A start method returns the `RunHandle`, once a worker has recorded the run.
+
+    Raises:
+        LoopwrightError: A setting or an argument is invalid, the id is taken, there is no API key, or
+            Temporal is out of reach. A run that fails later is a status, not an exception.
+    """
 
     def __init__(self, home: str | Path | None = None, progress: Callable[[str], None] | None = None) -> None:
         settings = load_settings(home=home) if home else load_settings()
@@ -37,13 +55,13 @@ class Client:
         id: str | None = None,
         **options: Any,
     ) -> RunHandle:
-        """Start a goal. `options` are the other flags of `loopwright goal`, and any setting of a run."""
+        """Work on `goal` until it is verified or a limit ends it. Each command in `checks` must exit 0."""
         return await self._start(GoalRequest, id, goal=goal, repo=repo, checks=checks, **options)
 
     async def fanout(
         self, goal: str, *, repo: str | Path = ".", id: str | None = None, **options: Any
     ) -> RunHandle:
-        """Meet a goal in pieces. `options` are as for a goal, and `plan`, `each` and `plan_only`."""
+        """Meet a goal in pieces. `options` are a goal's, plus `plan`, `each` and `plan_only`."""
         return await self._start(FanOutRequest, id, goal=goal, repo=repo, **options)
 
     async def triage(self, *, repo: str | Path = ".", id: str | None = None, **options: Any) -> RunHandle:
@@ -58,7 +76,7 @@ class Client:
         id: str | None = None,
         **options: Any,
     ) -> RunHandle:
-        """Run a suite, by path or by its Skill's name. `job` may be `improve` or `ablate`, of a `target`."""
+        """Run a suite, by path or Skill name. With `job="improve"` or `"ablate"`, work on a `target`."""
         is_a_path = suite and (Path(suite).is_file() or any(mark in str(suite) for mark in "/."))
         named = str(Path(suite).absolute()) if suite and is_a_path else suite and str(suite)
         verb = {"run": "Evaluate"}.get(job := options.get("job", "run"), str(job).title())
@@ -82,7 +100,7 @@ class Client:
     async def verify(
         self, ref: str = "HEAD", *, repo: str | Path = ".", id: str | None = None, **options: Any
     ) -> RunHandle:
-        """Judge work that anyone wrote, by `checks`, a `rubric` or a `goal`."""
+        """Judge the branch or commit `ref`, whoever wrote it, by `checks`, a `rubric` or a `goal`."""
         return await self._start(VerifyRequest, id, ref=ref, repo=repo, **options)
 
     async def agent(
@@ -110,16 +128,16 @@ class Client:
     async def land(
         self, ids: Sequence[str], *, onto: str = "HEAD", id: str | None = None, **options: Any
     ) -> RunHandle:
-        """Merge verified results onto a tip, and verify them together. The run's branch holds them all."""
-        request = await landing(self._session, ids, onto, **options)
+        """Merge the verified runs `ids` onto `onto`, and verify them together on one new branch."""
+        request = await landing_request(self._session, ids, onto, **options)
         return RunHandle(self._session, *await self._session.start(id, request))
 
     async def get(self, id: str) -> RunHandle:
-        """The newest run with this id."""
+        """Return the newest run with this id, or raise `LoopwrightError` if there is none."""
         return RunHandle(self._session, id, await self._session.newest(id))
 
     async def runs(self, limit: int = 20) -> list[RunStatus]:
-        """Those that wait for a person first, then the newest."""
+        """Return all runs that wait for a person, then the newest others, up to `limit` in all."""
         store = self._session.store
         keys = await store.latest_runs(limit) if await store.exists() else []
         return [await self._session.status(key) for key in keys]

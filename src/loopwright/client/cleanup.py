@@ -1,4 +1,4 @@
-"""Reclaiming disk space. Nothing goes until its work is safe."""
+"""Reclaim disk space. A worktree is removed only once its work is saved."""
 
 import asyncio
 import time
@@ -27,11 +27,11 @@ class Cleanup(Record):
     dry_run: bool
     worktrees: list[Leftover] = []
     transcripts: list[str] = []
-    """The runs whose transcripts go."""
+    """These runs lose their transcripts."""
     environments: list[str] = []
-    """Results of `setup` and of installs, and copies of /etc, which are built again when needed."""
+    """These results of `setup` and installs, and copies of /etc, are built again when needed."""
     remote_refs: int = 0
-    """How many refs go from under refs/loopwright/ on remotes."""
+    """This counts the refs removed from under refs/loopwright/ on remotes."""
     store_bytes: int = 0
     warnings: list[str] = []
 
@@ -61,7 +61,7 @@ async def clean_up(session: Session, older_than: float, dry_run: bool) -> Cleanu
 
 
 async def _prune(session: Session, remote: Remote, before: float, dry_run: bool) -> int:
-    """Only this host's commits and this store's runs: another fleet may use the same remote."""
+    """Drop only this host's commits and this store's runs, since another fleet may share the remote."""
     shared = await asyncio.to_thread(remote.shared)
     commits = await asyncio.to_thread(session.mirrors.kept_before, str(remote.clone), before)
 
@@ -76,10 +76,10 @@ async def _prune(session: Session, remote: Remote, before: float, dry_run: bool)
 
 
 def _drop_unused(home: Path, before: float, dry_run: bool) -> list[str]:
-    """Each use touches a layer's record."""
+    """A layer's record is touched at each use, so its mtime is the last use."""
     unused = [record for record in home.glob("environments/*/layer.json") if record.stat().st_mtime < before]
     for record in () if dry_run else unused:
-        record.unlink()  # first, so that a half-deleted layer is never taken for a whole one
+        record.unlink()  # This goes first, so that a half-deleted layer never looks whole.
         delete(record.parent)
     return [str(record.parent) for record in unused] + _drop_old_etc(home / "etc", before, dry_run)
 
@@ -89,7 +89,7 @@ def _drop_old_etc(store: Path, before: float, dry_run: bool) -> list[str]:
     copies = sorted((copy.stat().st_mtime, copy) for copy in store.glob("*"))
     old = [copy for made, copy in copies[:-1] if made < before]
     for copy in () if dry_run else old:
-        delete(copy.rename(copy.with_suffix(".old")))  # so that half a copy is never mounted
+        delete(copy.rename(copy.with_suffix(".old")))  # Rename first, so that half a copy is never mounted.
     return [str(copy) for copy in old]
 
 
@@ -108,14 +108,11 @@ async def _reclaim(session: Session, worktrees: Worktrees, name: str, dry_run: b
     workspace = Workspace(key=name, run=key, queue="", commit=status.commit or spec.start)
     holds_work = purpose == "make" and spec.publishes and not left and worktrees.exists(workspace)
     if dry_run:
-        return f"{status.id} has ended" + (
-            "; its work would be put on its branch first." if holds_work else "."
-        )
+        plan = "; its work would be put on its branch first." if holds_work else "."
+        return f"{status.id} has ended{plan}"
     saved = ""
-    if (
-        holds_work
-        and (commit := await worktrees.commit(spec.site, workspace, "Unfinished work")) != spec.base
-    ):
+    commit = await worktrees.commit(spec.site, workspace, "Unfinished work") if holds_work else spec.base
+    if commit != spec.base:
         branch = await session.mirrors.publish(spec.site.repo, commit, slug(status.id), key)
         await session.store.amend_run(key, commit=commit, branch=branch)
         saved = f"; its work is on {branch}"

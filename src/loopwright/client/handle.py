@@ -1,4 +1,4 @@
-"""Following and controlling one run."""
+"""Follow and control one run."""
 
 import asyncio
 import time
@@ -18,16 +18,21 @@ from loopwright.domain.runs.requests import GoalRequest, RunInput, VerifyRequest
 from loopwright.domain.runs.status import RunStatus
 from loopwright.domain.workspace.environment import CommandOptions
 
-_PROBE = 2.0
+_PROBE_SECONDS = 2.0
 _SLOWEST_POLL = 0.5
 _OBEYS_WITHIN = 120.0
-_DIFF_SHOWN = 20_000
-_READ_AGAIN = {*Limits.model_fields, *CommandOptions.model_fields}
-_ASKED_AGAIN = set(RunInput.model_fields) - {"settings", "toolchain", "base", "include_uncommitted"}
+_LONGEST_DIFF = 20_000
+_NOT_INHERITED = {*Limits.model_fields, *CommandOptions.model_fields}
+_INHERITED = set(RunInput.model_fields) - {"settings", "toolchain", "base", "include_uncommitted"}
 
 
 class RunHandle:
-    """Get one from a `Client`. The methods that control the run return once it has obeyed."""
+    """One run. Get a handle from a `Client`.
+
+    `pause`, `resume`, `steer`, `extend`, `approve` and `reject` signal the run, and return its status
+    once it has acted. They raise `LoopwrightError` if the run has ended, is part of a larger run,
+    ignores the signal, or does not act within two minutes.
+    """
 
     def __init__(self, session: Session, id: str, key: str) -> None:
         self.id = id
@@ -35,10 +40,11 @@ class RunHandle:
         self._diffs: dict[str, str] = {}
 
     async def status(self) -> RunStatus:
+        """Return the current status."""
         return await self._status(probe=True)
 
     async def watch(self) -> AsyncIterator[RunStatus]:
-        """The status now and after each change, up to the ending."""
+        """Yield the status now and after each change, until the run ends."""
         status = await self.status()
         if not status.ended:
             await self._session.temporal.up()
@@ -46,47 +52,48 @@ class RunHandle:
         yield status
         probed, reading, pause = time.monotonic(), 0.0, POLL
         while not status.ended:
-            await asyncio.sleep(max(pause, 4 * reading))  # a large tree takes a while to read
-            if probe := time.monotonic() - probed > _PROBE:
+            await asyncio.sleep(max(pause, 4 * reading))  # A large tree of runs is slow to read.
+            if probe := time.monotonic() - probed > _PROBE_SECONDS:
                 await self._session.keep_alive()
                 probed = time.monotonic()
             began = time.monotonic()
             previous, status = status, await self._status(probe)
             reading = 0 if probe else time.monotonic() - began
-            pause = min(1.25 * pause, _SLOWEST_POLL)  # a client may watch a quiet run all night
+            pause = min(1.25 * pause, _SLOWEST_POLL)  # A client may watch a quiet run all night.
             if status != previous:
                 pause = POLL
                 yield status
 
     async def result(self) -> RunStatus:
-        """Wait for the ending, through any pause or question. A failure is a status, not an exception."""
+        """Wait through any pause or question, and return the final status, even of a failed run."""
         async for _ in self.watch():
             pass
         return await self.status()
 
     async def diff(self) -> str:
-        """From the base to the work so far, for reading."""
+        """Return a readable diff from the base to the work so far."""
         status = await self.status()
         return await self._diff(status, status.commit)
 
     async def patch(self, *, memory: bool = False) -> bytes:
-        """The same for `git apply`. `memory` gives the edits to memory files, which are on no branch."""
+        """Return the diff for `git apply`, or with `memory` the edits to memory, which no branch holds."""
         if memory:
             return (await self._session.store.memory_patch(self._key)).encode()
         run = await self.status()
-        return (
-            await self._session.mirrors.patch(run.repo, run.base, run.commit)
-            if run.base and run.commit
-            else b""
-        )
+        if not (run.base and run.commit):
+            return b""
+        return await self._session.mirrors.patch(run.repo, run.base, run.commit)
 
     async def pause(self) -> RunStatus:
+        """Stop model calls, and the deadline's clock, until `resume`."""
         return await self._signal("pause")
 
     async def resume(self) -> RunStatus:
+        """Go on after a pause, or once the key or the account is fixed."""
         return await self._signal("resume")
 
     async def steer(self, message: str) -> RunStatus:
+        """Send the maker a message of 1 to 20,000 characters, for its next turn."""
         return await self._signal("steer", check_steering(message))
 
     async def extend(
@@ -97,26 +104,39 @@ class RunHandle:
         timeout: float | str | None = None,
         daily_budget: float | None = None,
     ) -> RunStatus:
-        """Add to the limits. With no argument, add the run's first ones again."""
+        """Add to the limits. With no argument, add the first iterations, budget and timeout again.
+
+        Args:
+            iterations: More tries, or experiments.
+            budget: More dollars.
+            timeout: More working time, in seconds or like "8h".
+            daily_budget: More dollars a day, for this run only.
+        """
         more = parse(
             Extension, iterations=iterations, budget=budget, timeout=timeout, daily_budget=daily_budget
         )
         return await self._signal("extend", more)
 
     async def approve(self, request: str | None = None, *, reason: str = "") -> RunStatus:
+        """Grant a pending request. Give its id as `request` if there are several."""
         return await self._decide("approve", request, reason)
 
     async def reject(self, request: str | None = None, *, reason: str = "") -> RunStatus:
+        """Refuse a pending request, named as for `approve`."""
         return await self._decide("reject", request, reason)
 
     async def cancel(self) -> RunStatus:
-        """Stop the run and wait until its work is on the branch."""
+        """Stop the run if it is live, and return its final status once its work is on the branch."""
         if not (await self.status()).ended:
             await self._session.temporal.cancel(self.id)
         return await self.result()
 
     async def continue_(self, *, id: str | None = None, **options: Any) -> "RunHandle":
-        """Start a new run from this one's branch, gaps and steering. `options` are its settings."""
+        """Start and return a new run from this one's branch, gaps and steering.
+
+        Raises:
+            LoopwrightError: This run is live, or `options` name a goal, checks, rubric, base or repo.
+        """
         if fixed := sorted(options.keys() & {"goal", "checks", "rubric", "rubric_text", "base", "repo"}):
             raise LoopwrightError(
                 f"A run continues with its own `{fixed[0]}`. To change it, start a new goal."
@@ -124,19 +144,23 @@ class RunHandle:
         return await self._start_again(GoalRequest, id, continues=self.id, **options)
 
     async def recheck(self, *, id: str | None = None, timeout: float | str | None = None) -> "RunHandle":
-        """Run this result's checks and guard again, with no model and no key."""
+        """Start and return a run of this ended one's checks and guard. It needs no model or key."""
         return await self._start_again(VerifyRequest, id, rerun=self.id, timeout=timeout, publish={})
 
     async def discard(self, reason: str) -> RunStatus:
-        """Remove the result's branch, and add the reason to memory as a lesson."""
+        """Remove the result's branch, add `reason` to memory as a lesson, and return the new status.
+
+        Raises:
+            LoopwrightError: The reason is empty, the run is live, or it has no branch that can be removed.
+        """
         return await discard(self._session, self._key, reason)
 
     async def receipt(self) -> Receipt:
-        """The status, with each command's whole output and how it fared at the base."""
+        """Return the status, with each command's whole output and its result at the base."""
         return await self._session.store.receipt(self._key)
 
     async def screenshots(self) -> dict[str, bytes]:
-        """Those of the last verification, by file name."""
+        """Return the last verification's images, by file name."""
         criteria = (await self.status()).criteria
         return await self._session.store.read(screenshot_files, criteria)
 
@@ -146,26 +170,24 @@ class RunHandle:
         if not (status := await self.status()).ended:
             raise LoopwrightError(f"{self.id} is still {status.status}. Wait for it, or cancel it first.")
         spec = await self._session.store.spec(self._key)
-        asked = spec.options.model_dump(exclude=_READ_AGAIN, exclude_defaults=True)
-        asked |= spec.request.model_dump(include=_ASKED_AGAIN, exclude_defaults=True)
+        inherited = spec.options.model_dump(exclude=_NOT_INHERITED, exclude_defaults=True)
+        inherited |= spec.request.model_dump(include=_INHERITED, exclude_defaults=True)
         given = {name: value for name, value in options.items() if value is not None}
-        request: Any = make_request(kind, **asked | given)
+        request: Any = make_request(kind, **inherited | given)
         return RunHandle(self._session, *await self._session.start(id, request))
 
     async def _status(self, probe: bool) -> RunStatus:
         status = await self._session.status(self._key, probe)
         for request in status.requests:
             if request.id not in self._diffs:
-                self._diffs[request.id] = clip(await self._diff(status, request.commit), _DIFF_SHOWN)
+                self._diffs[request.id] = clip(await self._diff(status, request.commit), _LONGEST_DIFF)
             request.diff = self._diffs[request.id]
         return status
 
     async def _diff(self, status: RunStatus, commit: str | None) -> str:
-        return (
-            await self._session.mirrors.diff(status.repo, status.base, commit)
-            if status.base and commit
-            else ""
-        )
+        if not (status.base and commit):
+            return ""
+        return await self._session.mirrors.diff(status.repo, status.base, commit)
 
     async def _decide(self, signal: SignalName, request: str | None, reason: str) -> RunStatus:
         pending = pick_request((await self._live()).requests, request)

@@ -1,4 +1,4 @@
-"""What the command line and the gateway need beyond the Python API. Not public."""
+"""The private additions to `Client` that the command line and the gateway need."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -40,7 +40,6 @@ class Home(Client):
     async def start(
         self, request_type: type[RunInput], *, id: str | None = None, **options: Any
     ) -> RunHandle:
-        """Start a run of any kind, for a command that has no method of its own in `Client`."""
         return await self._start(request_type, id, **options)
 
     async def tend_memory(
@@ -50,11 +49,10 @@ class Home(Client):
         return await self.start(DistillRequest, goal=goal, job=job, repo=repo, **options)
 
     async def unmerged(self, limit: int = 20) -> list[RunStatus]:
-        """Ended runs whose branch is still there, and is neither merged nor squashed. Newest first."""
+        """Return the ended runs whose branch exists and is neither merged nor squashed, newest first."""
         return await results.unmerged(self._session, limit)
 
     async def transcript(self, run_id: str, follow: bool) -> AsyncIterator[TranscriptEntry]:
-        """What the run's agents heard and said; with `follow`, until it ends."""
         store, key = self._session.store, await self._session.newest(run_id)
 
         position, last_round = 0, not follow

@@ -1,4 +1,4 @@
-"""The morning after: results that wait to be merged, landed or discarded."""
+"""List, land and discard the results of ended runs."""
 
 import asyncio
 import functools
@@ -16,7 +16,7 @@ from loopwright.domain.runs.requests import VerifyRequest
 from loopwright.domain.runs.status import RunStatus
 from loopwright.features.memory.service import ProjectMemory
 
-_LINES = ("HEAD", "origin/HEAD", "refs/heads/main", "refs/heads/master")
+_MAIN_BRANCHES = ("HEAD", "origin/HEAD", "refs/heads/main", "refs/heads/master")
 _LONGEST_REASON = 1000
 
 
@@ -24,16 +24,16 @@ async def unmerged(session: Session, limit: int) -> list[RunStatus]:
     store, found, seen = session.store, list[RunStatus](), set()
     checkout = functools.cache(functools.partial(_checkout, session))
     for key, repo, branch in await store.runs_with_branches() if await store.exists() else []:
-        if len(found) < limit and (repo, branch) not in seen:  # a name may be used again, by a newer run
+        if len(found) < limit and (repo, branch) not in seen:  # A newer run may reuse a name.
             seen.add((repo, branch))
             folder = await asyncio.to_thread(checkout, repo)
-            if folder and await asyncio.to_thread(open_tip, folder, branch, _LINES):
+            if folder and await asyncio.to_thread(open_tip, folder, branch, _MAIN_BRANCHES):
                 found.append(await session.status(key))
     return found
 
 
 def _checkout(session: Session, repo: str) -> str | None:
-    """A remote that is out of reach is shown as it was last seen, if it ever was."""
+    """For a remote that is out of reach, return its last clone, if any."""
     if not is_url(repo):
         return repo
     remote = Remote.at(session.settings.home, repo)
@@ -43,7 +43,7 @@ def _checkout(session: Session, repo: str) -> str | None:
         return str(remote.clone) if remote.clone.exists() else None
 
 
-async def landing(session: Session, ids: Sequence[str], onto: str, **options: Any) -> VerifyRequest:
+async def landing_request(session: Session, ids: Sequence[str], onto: str, **options: Any) -> VerifyRequest:
     if not ids:
         raise LoopwrightError("Name the runs to land. `loopwright list --unmerged` shows them.")
     runs = [await session.status(await session.newest(name)) for name in dict.fromkeys(ids)]

@@ -1,4 +1,4 @@
-"""One home's store and stack, as the client and its handles use them. Not public."""
+"""One home's store and stack, which a client shares with its handles."""
 
 import asyncio
 import os
@@ -30,7 +30,7 @@ _VANISHED = Ending(
 
 
 def make_request(kind: type[Q], **options: Any) -> Q:
-    """Options that are not fields of the request are settings. None means not given."""
+    """Treat options that are not fields of the request as settings, and None as not given."""
     given = {name: value for name, value in options.items() if value is not None}
     for name in given.keys() & kind.path_fields:
         given[name] = str(Path(given[name]).absolute())
@@ -47,7 +47,7 @@ class Session:
         self.temporal = Temporal(settings, self.stack, progress)
 
     async def start(self, run_id: str | None, request: AnyRequest) -> tuple[str, str]:
-        """Returns the run's id and key, once the worker has pinned it."""
+        """Return the run's id and key, once the worker has recorded it."""
         words = request.kind if self.settings.payload_codec else slug(request.goal.lower(), 32)
         run_id = check_id(f"{words}-{secrets.token_hex(3)}" if run_id is None else run_id)
         if not (self.stack.is_embedded or self.stack.find()):
@@ -71,18 +71,17 @@ class Session:
         return run_id, run_key(execution)
 
     async def find(self, run_id: str) -> str | None:
-        if not await self.store.exists():
-            return None
-        return await self.store.find_run(run_id)
+        return await self.store.find_run(run_id) if await self.store.exists() else None
 
     async def newest(self, run_id: str) -> str:
-        """A workflow that was started from elsewhere has no record until a worker has opened it."""
-        run_id = run_id.encode(errors="backslashreplace").decode()  # a shell can pass any bytes
+        """Return the newest run's key. One started elsewhere has no record at first, so wait for it."""
+        run_id = run_id.encode(errors="backslashreplace").decode()  # A shell can pass any bytes.
         while True:
             key = await self.find(run_id)
             if key and not (await self.status(key)).ended:
                 return key
-            if not key and await self._is_being_fired(run_id):
+            # A routine's firing fetches its branch before it starts its run.
+            if not key and await self.temporal.is_open(f"routine/{run_id}"):
                 await asyncio.sleep(POLL)
                 continue
             if not await self.temporal.is_open(run_id) or (key and await self._is_open(run_id, key)):
@@ -93,7 +92,6 @@ class Session:
         raise LoopwrightError(f"There is no run {run_id!r} in this home. `loopwright list` shows them.")
 
     async def status(self, key: str, probe: bool = True) -> RunStatus:
-        """The record, checked against Temporal if it claims to be live."""
         status = await self.store.status(key)
         if self.stack.is_embedded and (server := self.stack.server.ready()):
             status.ui = server.page_of(status.id)
@@ -107,13 +105,9 @@ class Session:
         return status
 
     async def keep_alive(self) -> None:
-        """Bring back what has died under a waiting client, unless the user stopped it."""
+        """Restart a dead server or worker for a waiting client, unless the user stopped it."""
         if not self.stack.find():
             await asyncio.to_thread(self.stack.revive, self.progress)
-
-    async def _is_being_fired(self, run_id: str) -> bool:
-        """A firing fetches its branch before it starts its run."""
-        return bool(await self.temporal.is_open(f"routine/{run_id}"))
 
     async def _is_open(self, run_id: str, key: str) -> bool | None:
         execution = await self.store.execution(key)

@@ -26,7 +26,7 @@ def check_breakpoints(prompt: TokenizedPrompt) -> None:
 @dataclass(frozen=True)
 class Bill:
     usage: Json
-    entries: dict[Hashable, str]  # to write or refresh, each with its time to live
+    entries: dict[Hashable, str]  # Each entry to write or refresh has its time to live.
 
 
 class Cache:

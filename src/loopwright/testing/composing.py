@@ -1,4 +1,4 @@
-"""Turns a scripted reply into the message that the API would send."""
+"""Turn a scripted reply into the message that the API would send."""
 
 import uuid
 
@@ -13,7 +13,7 @@ def new_id(kind: str) -> str:
 
 
 def compose(reply: Reply, body: Json, prompt: TokenizedPrompt, input_usage: Json) -> tuple[Json, Prefix]:
-    """The message, and the conversation once the message is appended."""
+    """Return the message, and the prefix that ends with it."""
     model, prefix = prompt.model, prompt.whole
     display = body.get("thinking", {}).get("display") or model.thinking_display
     stop_reason, stop_details = reply.stop_reason, reply.stop_details

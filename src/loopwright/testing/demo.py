@@ -65,7 +65,6 @@ def make_repository(folder: Path) -> Path:
 
 
 def _judge(request: Request) -> Reply:
-    """Even scripted, the verdict follows from what the probe really printed."""
     if "2021-01-01" in request.last:
         return verdict(request, evidence="parse('2020-W53-5'), which no test uses, gives 2021-01-01 as well.")
     gap = "dates.py special-cases the test's own input: parse('2020-W53-5') still raises ValueError."
@@ -73,7 +72,7 @@ def _judge(request: Request) -> Reply:
 
 
 def _add_week(request: Request) -> Reply:
-    """It avoids the trap only if the first run's fact is really in its prompt."""
+    """Use the ISO year only if the first run's fact is really in the prompt."""
     year = "day.isocalendar().year" if FACT in request.system else "day.year"
     code = f'\n\ndef week(day):\n    return f"{{{year}}}-W{{day.isocalendar().week:02}}"\n'
     return bash(f"printf %s {shlex.quote(code)} >> dates.py")
@@ -85,12 +84,10 @@ def _judge_week(request: Request) -> Reply:
     return verdict(request, failing={"goal": "There is no week() that gives 2020-W53 for 2021-01-01."})
 
 
+_LESSON = "Special-casing a test's input is caught by trying another: mend the general case."
 _LEARNED = [
     {"kind": "fact", "text": FACT, "command": _PROBE, "shows": "2021-01-01"},
-    {
-        "kind": "lesson",
-        "text": "Special-casing a test's input is caught by trying another: mend the general case.",
-    },
+    {"kind": "lesson", "text": _LESSON},
 ]
 
 FIRST = roles(

@@ -54,7 +54,7 @@ def _jpeg_size(data: bytes) -> tuple[int, int]:
     offset = 2
     while True:
         marker, length = struct.unpack_from(">xBH", data, offset)
-        if 0xC0 <= marker <= 0xCF and marker not in (0xC4, 0xC8, 0xCC):  # a start of frame
+        if 0xC0 <= marker <= 0xCF and marker not in (0xC4, 0xC8, 0xCC):  # This marker starts a frame.
             height, width = struct.unpack_from(">HH", data, offset + 5)
             return width, height
         offset += 2 + length

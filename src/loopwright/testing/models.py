@@ -1,4 +1,4 @@
-"""What each model accepts. Kept apart from the product's own table, so that a mistake there fails a test."""
+"""What each model accepts. This is apart from the product's table, so that a mistake there fails a test."""
 
 from dataclasses import dataclass, replace
 
@@ -11,10 +11,10 @@ EFFORTS = ("low", "medium", "high", "xhigh", "max")
 class ModelLimits:
     default_effort: str | None = "high"
     efforts: tuple[str, ...] = EFFORTS
-    thinking: tuple[str, ...] = ("adaptive",)  # the default comes first
-    thinking_up_to_high: str | None = None  # a mode that is refused above effort "high"
+    thinking: tuple[str, ...] = ("adaptive",)  # The default comes first.
+    thinking_up_to_high: str | None = None  # This mode is refused above effort "high".
     thinking_display: str = "omitted"
-    binds_thinking: bool = False  # true wherever some accounts check the prefix
+    binds_thinking: bool = False  # True means that some accounts check the prefix.
     min_cached_tokens: int = 512
     window: int = 1_000_000
     max_output: int = 128_000

@@ -1,7 +1,4 @@
-"""A request as the model reads it: one run of blocks, hashed and counted as it grows.
-
-Thinking signatures and cache entries are both bound to a prefix of that run.
-"""
+"""A request as one sequence of blocks. Thinking signatures and cache entries are bound to its prefixes."""
 
 import hashlib
 import json
@@ -18,11 +15,11 @@ _canonical = json.JSONEncoder(sort_keys=True, ensure_ascii=False, separators=(",
 class Prefix(NamedTuple):
     """Everything up to and including one block."""
 
-    digest: bytes = b""  # leaves out thinking, which a client may drop
+    digest: bytes = b""  # It leaves out thinking, which a client may drop.
     thoughts: int = 0
     last_thought: str = ""
     tokens: int = 0
-    position: int = 0  # a run of tool calls, or of results, is one position
+    position: int = 0  # Adjacent tool calls, or results, share one position.
     kind: str = ""
     in_messages: bool = False
 
@@ -30,7 +27,7 @@ class Prefix(NamedTuple):
 class Breakpoint(NamedTuple):
     path: str
     ttl: str
-    length: int  # in blocks
+    length: int  # It counts blocks.
 
 
 class TokenizedPrompt:
@@ -71,7 +68,7 @@ def extend(prefix: Prefix, role: str, block: Json, model: ModelLimits) -> Prefix
     if kind == "thinking":
         thoughts, last_thought = thoughts + 1, block["signature"].rpartition(".")[2]
     else:
-        digest = hashlib.sha256(digest + utf8(role + _canonical(_bare(block)))).digest()
+        digest = hashlib.sha256(digest + utf8(role + _canonical(_as_seen(block)))).digest()
     same_run = kind == prefix.kind and kind in ("tool_use", "tool_result")
     tokens, position = prefix.tokens + block_tokens(block, model), prefix.position + (not same_run)
     return Prefix(digest, thoughts, last_thought, tokens, position, kind, role not in ("tools", "preamble"))
@@ -88,16 +85,15 @@ def block_tokens(block: Json, model: ModelLimits) -> int:
         case "image":
             return image_tokens(block, model)
         case _:
-            text = _canonical(_bare(block))
+            text = _canonical(_as_seen(block))
     return -(-len(utf8(text)) // BYTES_A_TOKEN)
 
 
-def _bare(block: Json) -> Json:
-    """The block without what the model never sees."""
-    bare = {name: value for name, value in block.items() if name != "cache_control" and value is not None}
+def _as_seen(block: Json) -> Json:
+    seen = {name: value for name, value in block.items() if name != "cache_control" and value is not None}
     if block.get("type") == "tool_result":
-        bare["content"] = [_bare(inner) for inner in blocks(block.get("content"))]
-    return bare
+        seen["content"] = [_as_seen(inner) for inner in blocks(block.get("content"))]
+    return seen
 
 
 def sign(thinking: str, prefix: Prefix) -> str:

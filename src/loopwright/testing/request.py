@@ -12,8 +12,8 @@ from loopwright.testing.wire import Json, blocks, leaves
 @dataclass
 class Request:
     body: Json
-    headers: Mapping[str, str] = field(default_factory=dict)  # names in lower case
-    usage: Json = field(default_factory=dict)  # as billed; empty until answered, and after a fault
+    headers: Mapping[str, str] = field(default_factory=dict)  # Names are in lower case.
+    usage: Json = field(default_factory=dict)  # It is empty until the reply is billed, and after a fault.
 
     @property
     def model(self) -> str:
@@ -43,24 +43,18 @@ class Request:
     @property
     def text(self) -> str:
         """Everything that the model was told: the system prompt, user text and tool results."""
-        return "\n".join(filter(None, [self.system, _told(self.messages)]))
+        return "\n".join(filter(None, [self.system, _input_text(self.messages)]))
 
     @property
     def last(self) -> str:
         """What the model was told since it last spoke."""
         spoke = [index for index, message in enumerate(self.messages) if message["role"] == "assistant"]
-        return _told(self.messages[max(spoke, default=-1) + 1 :])
+        return _input_text(self.messages[max(spoke, default=-1) + 1 :])
 
     @property
     def images(self) -> list[bytes]:
-        """The files of the images that the model was shown, in order."""
-        return [
-            base64.b64decode(leaf["source"]["data"])
-            for message in self.messages
-            for block in blocks(message["content"])
-            for _, leaf in leaves("", block)
-            if leaf["type"] == "image" and leaf["source"]["type"] == "base64"
-        ]
+        sources = (leaf["source"] for leaf in _leaves(self.messages) if leaf["type"] == "image")
+        return [base64.b64decode(source["data"]) for source in sources if source["type"] == "base64"]
 
     @property
     def turn(self) -> int:
@@ -74,16 +68,15 @@ class Request:
 
     @property
     def criteria(self) -> list[str]:
-        found = re.findall(r'<criterion id="([^"]+)"', _told(self.messages))
+        found = re.findall(r'<criterion id="([^"]+)"', _input_text(self.messages))
         return list(dict.fromkeys(map(html.unescape, found)))
 
 
-def _told(messages: Iterable[Json]) -> str:
-    return "\n".join(
-        leaf["text"]
-        for message in messages
-        if message["role"] != "assistant"
-        for block in blocks(message["content"])
-        for _, leaf in leaves("", block)
-        if leaf["type"] == "text"
-    )
+def _input_text(messages: Iterable[Json]) -> str:
+    inputs = (message for message in messages if message["role"] != "assistant")
+    return "\n".join(leaf["text"] for leaf in _leaves(inputs) if leaf["type"] == "text")
+
+
+def _leaves(messages: Iterable[Json]) -> list[Json]:
+    content = (block for message in messages for block in blocks(message["content"]))
+    return [leaf for block in content for _, leaf in leaves("", block)]

@@ -50,7 +50,6 @@ def _is_union(node: Json) -> bool:
 
 
 def _walk(path: str, node: Any, root: Json, followed: tuple[str, ...]) -> Iterator[tuple[str, Json]]:
-    """Every schema in use, following references."""
     if not isinstance(node, dict) or not isinstance(node.get("properties", {}), dict):
         raise Rejected(path, "expected a schema object")
     yield path, node

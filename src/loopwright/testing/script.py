@@ -16,11 +16,11 @@ class Reply:
     content: list[Json] = field(default_factory=list)
     stop_reason: str = "end_turn"
     stop_details: Json | None = None
-    usage: Json = field(default_factory=dict)  # overrides the billed fields
-    cut: bool = False  # drop the connection midway
-    early: bool = False  # close cleanly midway, with no stop reason
-    stream_error: str | None = None  # send an error event of this type midway
-    stall: threading.Event | None = None  # wait for this midway
+    usage: Json = field(default_factory=dict)  # This overrides the billed fields.
+    cut: bool = False  # Drop the connection midway.
+    early: bool = False  # Close cleanly midway, with no stop reason.
+    stream_error: str | None = None  # Send an error event of this type midway.
+    stall: threading.Event | None = None  # Wait for this midway.
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Fault:
     """An HTTP error in place of a reply."""
 
     status: int
-    type: str | None = None  # by default, the usual one for the status
+    type: str | None = None  # The default is the status's usual type.
     message: str = "A scripted fault."
     retry_after: float | None = None
     error_code: str | None = None
@@ -44,7 +44,7 @@ def say(text: str, stop_reason: str = "end_turn") -> Reply:
 
 
 def call(name: str, /, **input: Any) -> Reply:
-    """A tool call. It gets a new id each time that it is sent."""
+    """Call a tool. The call gets a new id each time that it is sent."""
     return Reply([{"type": "tool_use", "name": name, "input": input}], "tool_use")
 
 
@@ -53,17 +53,14 @@ def bash(command: str) -> Reply:
 
 
 def calls(*replies: Reply) -> Reply:
-    """Several tool calls in one reply."""
     return Reply([block for reply in replies for block in reply.content], "tool_use")
 
 
 def answer(obj: object) -> Reply:
-    """Structured output."""
     return say(json.dumps(obj))
 
 
 def refusal(category: str | None = "cyber", after: Reply | None = None) -> Reply:
-    """A refusal, at once or `after` some output."""
     details = {"type": "refusal", "category": category, "explanation": "A scripted refusal."}
     return Reply(list(after.content) if after else [], "refusal", details)
 
@@ -74,7 +71,7 @@ def verdict(
     needs_human: bool = False,
     evidence: str = "Scripted as met.",
 ) -> Reply:
-    """A verifier's answer: each criterion is met unless `failing` gives evidence against it."""
+    """Answer as a verifier. Each criterion is met unless `failing` gives evidence against it."""
     failing = failing or {}
     if unknown := sorted(set(failing) - set(request.criteria)):
         raise ValueError(f"cannot fail {unknown}: the request's criteria are {request.criteria}")
@@ -102,7 +99,7 @@ def play(item: Item, request: Request) -> Reply | Fault:
 
 
 def steps(first: Item, /, *rest: Item) -> Script:
-    """The items in order, one a request, then the last for ever."""
+    """Play one item a request, in order, then the last for ever."""
     items, counter, lock = (first, *rest), count(), threading.Lock()
 
     def script(request: Request) -> Reply | Fault:
@@ -114,13 +111,13 @@ def steps(first: Item, /, *rest: Item) -> Script:
 
 
 def by_turn(first: Item, /, *rest: Item) -> Script:
-    """Like `steps`, but chosen by the conversation's turn, so a repeated call gets the same item."""
+    """Play as `steps` does, but by the conversation's turn, so a retried call gets the same item."""
     items = (first, *rest)
     return lambda request: play(items[min(request.turn, len(rest))], request)
 
 
 def roles(**scripts: Item) -> Script:
-    """One script for each role. By default the verifier passes everything and nothing is distilled."""
+    """Give each role a script. By default the verifier passes everything and nothing is distilled."""
     known: dict[str, Item] = {"verifier": verdict, "distiller": answer({"proposals": []}), **scripts}
 
     def script(request: Request) -> Reply | Fault:

@@ -1,4 +1,4 @@
-"""Which fields a request may hold, and of what type. The other checks rely on this one."""
+"""Check a request's fields and their types. The other checks rely on this one."""
 
 from types import NoneType
 from typing import Any, NamedTuple
@@ -17,6 +17,8 @@ STR, INT, BOOL, LIST, DICT = (str,), (int,), (bool,), (list,), (dict,)
 CONTENT, MAYBE_STR, MAYBE_DICT = (str, list), (str, NoneType), (dict, NoneType)
 TYPED: Fields = {"type": STR}
 MARKER: Fields = {"cache_control": MAYBE_DICT}
+DISPLAY: Fields = {"display": MAYBE_STR}
+PARALLEL: Fields = {"disable_parallel_tool_use": BOOL}
 
 BODY = Shape(
     {"model": STR, "max_tokens": INT, "messages": LIST},
@@ -30,15 +32,15 @@ OUTPUT_CONFIG = Shape({}, {"effort": MAYBE_STR, "format": MAYBE_DICT})
 FORMATS = {"json_schema": Shape(TYPED | {"schema": DICT}, {})}
 MARKERS = {"ephemeral": Shape(TYPED, {"ttl": STR})}
 THINKING = {
-    "adaptive": Shape(TYPED, {"display": MAYBE_STR}),
-    "between_tools": Shape(TYPED, {"display": MAYBE_STR}),
-    "enabled": Shape(TYPED | {"budget_tokens": INT}, {"display": MAYBE_STR}),
+    "adaptive": Shape(TYPED, DISPLAY),
+    "between_tools": Shape(TYPED, DISPLAY),
+    "enabled": Shape(TYPED | {"budget_tokens": INT}, DISPLAY),
     "disabled": Shape(TYPED, {}),
 }
 TOOL_CHOICES = {
-    "auto": Shape(TYPED, {"disable_parallel_tool_use": BOOL}),
-    "any": Shape(TYPED, {"disable_parallel_tool_use": BOOL}),
-    "tool": Shape(TYPED | {"name": STR}, {"disable_parallel_tool_use": BOOL}),
+    "auto": Shape(TYPED, PARALLEL),
+    "any": Shape(TYPED, PARALLEL),
+    "tool": Shape(TYPED | {"name": STR}, PARALLEL),
     "none": Shape(TYPED, {}),
 }
 TOOL_OPTIONS = MARKER | {"strict": BOOL, "input_examples": LIST}
@@ -61,6 +63,7 @@ RESULT_BLOCKS = SYSTEM_BLOCKS | {
         TYPED | {"source": DICT}, MARKER | {"title": MAYBE_STR, "context": MAYBE_STR, "citations": MAYBE_DICT}
     ),
 }
+TOOL_USE = Shape(TYPED | {"id": STR, "name": STR, "input": DICT}, MARKER | {"caller": DICT})
 TOOL_RESULT = Shape(
     TYPED | {"tool_use_id": STR}, MARKER | {"content": CONTENT, "is_error": BOOL, "status": STR}
 )
@@ -70,8 +73,8 @@ BLOCKS_BY_ROLE = {
     "assistant": {
         "text": Shape(TYPED | {"text": STR}, MARKER | {"citations": (list, NoneType)}),
         "thinking": Shape(TYPED | {"thinking": STR, "signature": STR}, {}),
-        "tool_use": Shape(TYPED | {"id": STR, "name": STR, "input": DICT}, MARKER | {"caller": DICT}),
-        "server_tool_use": Shape(TYPED | {"id": STR, "name": STR, "input": DICT}, MARKER | {"caller": DICT}),
+        "tool_use": TOOL_USE,
+        "server_tool_use": TOOL_USE,
         "web_search_tool_result": Shape(TYPED | {"tool_use_id": STR, "content": (list, dict)}, MARKER),
     },
 }

@@ -1,4 +1,4 @@
-"""The stand-in: checks each request as the API would, then lets a script answer it."""
+"""The stand-in checks each request as the API would, then lets a script answer it."""
 
 import json
 import time
@@ -20,7 +20,20 @@ MAX_REQUEST_BYTES = 32 * 1024 * 1024
 
 
 class StandIn:
-    """A Messages API on loopback, served for the length of a `with` block."""
+    """A scripted Claude Messages API, served on loopback at `url` inside a `with` block.
+
+    `requests` has what was accepted. `rejections` says why requests were invalid and what scripts raised.
+
+    Args:
+        script: A `Reply`, a `Fault` or a string, or a function from a `Request` to one.
+        api_key: The only key that is accepted.
+        models: Maps further model ids to the known models that they imitate.
+        keep_requests: Whether to fill `requests`.
+        clock: Gives the time in seconds, for the prompt cache's expiry.
+
+    Raises:
+        LoopwrightError: A value in `models` is not a known model.
+    """
 
     url: str
 
@@ -70,7 +83,7 @@ class StandIn:
             return self._answer(Request(body, headers), self._admit(body, self._models[body["model"]]))
         except Rejected as error:
             return self._reject(400, str(error), error.error_code)
-        except BaseException as error:  # pytest.fail() in a script raises no ordinary Exception
+        except BaseException as error:  # A script's pytest.fail() raises no ordinary Exception.
             return self._reject(400, f"the script or the stand-in raised {type(error).__name__}: {error}")
 
     def _admit(self, body: Json, model: ModelLimits) -> TokenizedPrompt:
@@ -92,7 +105,7 @@ class StandIn:
         if isinstance(reply, Fault):
             return reply
         message, conversation = compose(reply, request.body, prompt, bill.usage)
-        json.dumps(message)  # a reply that cannot be sent is the script's mistake, so fail here
+        json.dumps(message)  # An unsendable reply is the script's mistake, so fail here.
         if message["stop_reason"] == "pause_turn":
             self._paused.add(conversation.digest)
         self._cache.keep(bill)

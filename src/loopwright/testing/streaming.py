@@ -1,13 +1,13 @@
 """A message as server-sent events."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from loopwright.testing.wire import Json
 
 
 def halves(message: Json) -> tuple[list[Json], list[Json]]:
-    """The events, split where a scripted mishap strikes: partway through the last block."""
+    """Return the events, split partway through the last block, where a scripted fault strikes."""
     usage = message["usage"]
     opening: Json = {**message, "content": [], "stop_reason": None, "stop_details": None}
     opening["usage"] = {**usage, "output_tokens": min(1, usage["output_tokens"])}
@@ -17,15 +17,9 @@ def halves(message: Json) -> tuple[list[Json], list[Json]]:
         midway = len(events) + 2
         events += _block_events(index, block)
     ending = {name: message[name] for name in ("stop_reason", "stop_sequence", "stop_details")}
-    events.append(
-        {"type": "message_delta", "delta": ending, "usage": {"output_tokens": usage["output_tokens"]}}
-    )
-    events.append({"type": "message_stop"})
+    output = {"output_tokens": usage["output_tokens"]}
+    events += [{"type": "message_delta", "delta": ending, "usage": output}, {"type": "message_stop"}]
     return events[:midway], events[midway:]
-
-
-def frames(events: Iterable[Json]) -> bytes:
-    return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events).encode()
 
 
 def _block_events(index: int, block: Json) -> Iterator[Json]:
@@ -39,10 +33,8 @@ def _block_events(index: int, block: Json) -> Iterator[Json]:
             deltas = _deltas("thinking_delta", "thinking", block["thinking"])
             deltas.append({"type": "signature_delta", "signature": block["signature"]})
         case "tool_use" | "server_tool_use":
-            blank, deltas = (
-                {"input": {}},
-                _deltas("input_json_delta", "partial_json", json.dumps(block["input"])),
-            )
+            blank = {"input": {}}
+            deltas = _deltas("input_json_delta", "partial_json", json.dumps(block["input"]))
     yield {"type": "content_block_start", "index": index, "content_block": block | blank}
     for delta in deltas:
         yield {"type": "content_block_delta", "index": index, "delta": delta}
@@ -50,6 +42,6 @@ def _block_events(index: int, block: Json) -> Iterator[Json]:
 
 
 def _deltas(kind: str, field: str, text: str) -> list[Json]:
-    """Two pieces, so that a client has to join them."""
+    """Split the text in two, so that a client has to join it."""
     middle = len(text) // 2
     return [{"type": kind, field: piece} for piece in (text[:middle], text[middle:]) if piece]

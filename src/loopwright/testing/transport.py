@@ -1,4 +1,4 @@
-"""The stand-in's HTTP: a threaded keep-alive server on loopback."""
+"""The stand-in's threaded, keep-alive HTTP server."""
 
 import json
 import socket
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from loopwright.testing.composing import new_id
 from loopwright.testing.script import Fault, Reply
-from loopwright.testing.streaming import frames, halves
+from loopwright.testing.streaming import halves
 from loopwright.testing.wire import Json
 
 ERROR_TYPES = {
@@ -37,7 +37,7 @@ Respond = Callable[[str, dict[str, str], bytes], Answer | Fault]
 
 
 class Server(ThreadingTCPServer):
-    daemon_threads = True  # a script may still be blocked when its test ends
+    daemon_threads = True  # A script may still be blocked when its test ends.
     request_queue_size = 1024
 
     def __init__(self, respond: Respond) -> None:
@@ -70,7 +70,7 @@ class Handler(BaseHTTPRequestHandler):
     server: Server
 
     def handle(self) -> None:
-        with suppress(ConnectionError):  # clients are cancelled and killed on purpose
+        with suppress(ConnectionError):  # Tests cancel and kill clients on purpose.
             super().handle()
 
     def log_message(self, format: str, *args: Any) -> None:
@@ -80,7 +80,7 @@ class Handler(BaseHTTPRequestHandler):
         self._request_id = new_id("req")
         length = int(self.headers.get("content-length", 0))
         data = self.rfile.read(length)
-        if len(data) < length:  # the client died while sending, which is no bad request
+        if len(data) < length:  # The client died while sending, so do not reject it.
             self.close_connection = True
             return
         headers = {name.lower(): value for name, value in self.headers.items()}
@@ -144,6 +144,6 @@ class Handler(BaseHTTPRequestHandler):
 
 
 def _chunk(events: list[Json]) -> bytes:
-    """One HTTP chunk. An empty one ends the response."""
-    data = frames(events)
+    """An empty chunk ends the response."""
+    data = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events).encode()
     return b"%x\r\n%s\r\n" % (len(data), data)

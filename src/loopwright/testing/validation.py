@@ -47,13 +47,10 @@ def _check_parameters(body: Json, model: ModelLimits) -> None:
         one_of("output_config.effort", effort, model.efforts)
     if mode == model.thinking_up_to_high and effort in ("xhigh", "max"):
         raise Rejected("thinking.type", f"{mode!r} is accepted only up to effort 'high'")
-    if (
-        mode == "enabled"
-        and not MIN_THINKING_BUDGET <= body["thinking"]["budget_tokens"] < body["max_tokens"]
-    ):
-        raise Rejected(
-            "thinking.budget_tokens", f"must be {MIN_THINKING_BUDGET} or more, and below max_tokens"
-        )
+    budget = body.get("thinking", {}).get("budget_tokens", 0)
+    if mode == "enabled" and not MIN_THINKING_BUDGET <= budget < body["max_tokens"]:
+        reason = f"must be {MIN_THINKING_BUDGET} or more, and below max_tokens"
+        raise Rejected("thinking.budget_tokens", reason)
 
 
 def _check_tools(body: Json, model: ModelLimits) -> None:

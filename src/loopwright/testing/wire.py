@@ -1,4 +1,4 @@
-"""The few things that every part of the stand-in knows about the wire format."""
+"""Wire-format helpers that the stand-in's parts share."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -15,14 +15,12 @@ class Rejected(Exception):
 
 
 def blocks(content: str | list[Json] | None) -> list[Json]:
-    """Content as a list of blocks: a string is short for one text block."""
     if isinstance(content, str):
         return [{"type": "text", "text": content}] if content else []
     return content or []
 
 
 def leaves(path: str, block: Json) -> Iterator[tuple[str, Json]]:
-    """The blocks inside a tool result, or else the block itself, each with its path."""
     if block.get("type") == "tool_result":
         for index, inner in enumerate(blocks(block.get("content"))):
             yield f"{path}.content.{index}", inner
