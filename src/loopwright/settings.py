@@ -1,4 +1,4 @@
-"""Settings: flags, then LOOPWRIGHT_* variables, the repository's file, the user's file, defaults."""
+"""Load settings. Flags win, then LOOPWRIGHT_* variables, the repository's file and the user's file."""
 
 import json
 import os
@@ -48,7 +48,7 @@ class Settings(Options):
     api_key_command: str | None = Field(default=None, repr=False)
     mcp: dict[str, McpServer] = {}
     github_api: Annotated[str, AfterValidator(api_url)] = Field(default=GITHUB_API, repr=False)
-    notify: list[str] = Field(default=[], repr=False)  # apprise URLs, which hold secrets
+    notify: list[str] = Field(default=[], repr=False)  # These apprise URLs hold secrets.
 
     @property
     def options(self) -> Options:
@@ -59,7 +59,7 @@ class Settings(Options):
         return self.lineup_with({})
 
     def lineup_with(self, others: dict[str, str]) -> Lineup:
-        """`others` are further models, each with the place that names it."""
+        """`others` maps further models to the place that names each."""
         return choose_lineup(self, _shipped_models(), others)
 
 
@@ -74,14 +74,13 @@ def load_settings(repo: Path | None = None, **flags: Any) -> Settings:
             f"{repo}/loopwright.toml sets `{forbidden[0]}`, which a repository may not decide for you. "
             f"Move it to {home / 'config.toml'}, or set {_PREFIX}{forbidden[0].upper()}."
         )
-    if outside := [
-        path for path in project.get("knowledge", []) if path.startswith(("/", "~")) or ".." in path
-    ]:
+    knowledge = project.get("knowledge", [])
+    if outside := [path for path in knowledge if path.startswith(("/", "~")) or ".." in path]:
         raise LoopwrightError(f"{repo}/loopwright.toml may name only folders of its own, not {outside[0]}.")
     if user.get("learn") is False:
         project.pop("learn", None)
     if user.get("require_approval"):
-        project.pop("require_approval", None)  # a repository may add this safeguard, not remove it
+        project.pop("require_approval", None)  # A repository may add this safeguard, not remove it.
     sources = (user, project, environment, flags)
     protect = list(dict.fromkeys(glob for source in sources for glob in source.get("protect", [])))
     merged = _merge(_merge(user, project), environment) | flags
@@ -100,7 +99,7 @@ def _read_file(path: Path) -> dict[str, Any]:
 
 
 class _Variables(Settings, BaseSettings):  # type: ignore[misc]
-    """Lets pydantic-settings parse lists and tables out of variables."""
+    """This lets pydantic-settings parse lists and tables from variables."""
 
 
 def _read_environment() -> dict[str, Any]:

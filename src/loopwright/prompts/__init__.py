@@ -1,4 +1,4 @@
-"""Every word that the harness says to a model."""
+"""The prompts and tool definitions that are sent to models."""
 
 import re
 import tomllib

@@ -1,4 +1,4 @@
-"""What the standard `OTEL_*` variables ask for. Reading them loads nothing of OpenTelemetry."""
+"""Read the standard `OTEL_*` variables, without importing OpenTelemetry."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,16 +15,15 @@ _GRPC_PACKAGE = "opentelemetry-exporter-otlp-proto-grpc"
 @dataclass(frozen=True)
 class Export:
     protocols: dict[str, str]
-    """By signal, for those that are on."""
+    """Its keys are the signals that are on."""
     content: bool
 
 
 def read_export(environ: Mapping[str, str]) -> Export | None:
-    """None when nothing is to be exported."""
-    if _word(environ, "OTEL_SDK_DISABLED") == "true":
+    if _value(environ, "OTEL_SDK_DISABLED") == "true":
         return None
     protocols = {signal: _protocol(environ, signal) for signal in _SIGNALS if _is_on(environ, signal)}
-    content = _word(environ, CONTENT_VARIABLE) in ("true", "span_only", "span_and_event")
+    content = _value(environ, CONTENT_VARIABLE) in ("true", "span_only", "span_and_event")
     return Export(protocols, content) if protocols else None
 
 
@@ -34,14 +33,14 @@ def variables(environ: Mapping[str, str]) -> dict[str, str]:
 
 def _is_on(environ: Mapping[str, str], signal: str) -> bool:
     name = f"OTEL_{signal.upper()}_EXPORTER"
-    exporters = {each.strip() for each in _word(environ, name).split(",")} - {""}
+    exporters = {each.strip() for each in _value(environ, name).split(",")} - {""}
     if exporters and not exporters & {"otlp", "none"}:
         raise LoopwrightError(f"{name} names an exporter that loopwright lacks. Set it to otlp or none.")
-    return "otlp" in exporters if exporters else bool(_word(environ, _name(environ, signal, "ENDPOINT")))
+    return "otlp" in exporters if exporters else bool(_value(environ, _variable(environ, signal, "ENDPOINT")))
 
 
 def _protocol(environ: Mapping[str, str], signal: str) -> str:
-    protocol = _word(environ, name := _name(environ, signal, "PROTOCOL")) or "http/protobuf"
+    protocol = _value(environ, name := _variable(environ, signal, "PROTOCOL")) or "http/protobuf"
     if protocol == "grpc":
         try:
             version(_GRPC_PACKAGE)
@@ -51,7 +50,7 @@ def _protocol(environ: Mapping[str, str], signal: str) -> str:
             ) from None
     elif protocol != "http/protobuf":
         raise LoopwrightError(f"{name} names a protocol that loopwright lacks. Use http/protobuf or grpc.")
-    elif (url := _word(environ, name := _name(environ, signal, "ENDPOINT"))) and not _is_url(url):
+    elif (url := _value(environ, name := _variable(environ, signal, "ENDPOINT"))) and not _is_url(url):
         raise LoopwrightError(f"{name} is not a URL. Write it like http://localhost:4318.")
     return protocol
 
@@ -64,11 +63,10 @@ def _is_url(text: str) -> bool:
         return False
 
 
-def _name(environ: Mapping[str, str], signal: str, option: str) -> str:
-    """The variable that decides: the signal's own, if it is set."""
+def _variable(environ: Mapping[str, str], signal: str, option: str) -> str:
     own = f"OTEL_EXPORTER_OTLP_{signal.upper()}_{option}"
-    return own if _word(environ, own) else f"OTEL_EXPORTER_OTLP_{option}"
+    return own if _value(environ, own) else f"OTEL_EXPORTER_OTLP_{option}"
 
 
-def _word(environ: Mapping[str, str], name: str) -> str:
+def _value(environ: Mapping[str, str], name: str) -> str:
     return environ.get(name, "").strip().lower()

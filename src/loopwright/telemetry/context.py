@@ -1,4 +1,4 @@
-"""Where work stands in a trace, and who asked for it."""
+"""The current position in a trace, and the caller that started the work."""
 
 import os
 import re
@@ -20,7 +20,7 @@ class TraceContext(NamedTuple):
     span: int
     sampled: bool
     run: str = ""
-    """The run's id, as far as it may be exported."""
+    """This is the part of the run's id that may be exported."""
 
     @property
     def traceparent(self) -> str:
@@ -28,38 +28,36 @@ class TraceContext(NamedTuple):
 
 
 def parse_traceparent(text: str) -> TraceContext | None:
-    """None for an invalid one, which the W3C standard says to ignore."""
+    """Return None for an invalid one, which the W3C standard says to ignore."""
     if not (match := _TRACEPARENT.fullmatch(text.strip())) or (match[1] == "00" and match[5]):
         return None
     return TraceContext(int(match[2], 16), int(match[3], 16), bool(int(match[4], 16) & 1))
 
 
 current: ContextVar[TraceContext | None] = ContextVar("place", default=None)
-"""Set within an activity, while telemetry is on."""
+"""This is set within an activity, while telemetry is on."""
 
 _caller: ContextVar[dict[str, str] | None] = ContextVar("caller", default=None)
 
 
 def called_as(name: str, traceparent: str | None = None) -> None:
-    """Name the command or request that runs are started for. With no `traceparent`, the process's own."""
+    """Name the command or request that starts runs. `traceparent` defaults to the process's own."""
     _caller.set(_describe(name, traceparent))
 
 
 def caller() -> dict[str, str]:
-    """What a worker needs to export the caller's span for it. So no caller ever waits for a collector."""
+    """Describe the caller's span. A worker exports it, so no caller waits for a collector."""
     return _caller.get() or _describe("loopwright.Client", None)
 
 
 def _describe(name: str, traceparent: str | None) -> dict[str, str]:
-    parent = _surrounding() if traceparent is None else parse_traceparent(traceparent)
+    parent = _ambient_context() if traceparent is None else parse_traceparent(traceparent)
     described = {"caller": name, "since": str(time.time_ns())}
     return described | ({"traceparent": parent.traceparent} if parent else {})
 
 
-def _surrounding() -> TraceContext | None:
-    """The open span of a program that uses OpenTelemetry itself, or else that of its parent process."""
-    if (api := sys.modules.get("opentelemetry.trace")) and (
-        span := api.get_current_span().get_span_context()
-    ).is_valid:
+def _ambient_context() -> TraceContext | None:
+    api = sys.modules.get("opentelemetry.trace")
+    if api and (span := api.get_current_span().get_span_context()).is_valid:
         return TraceContext(span.trace_id, span.span_id, span.trace_flags.sampled)
     return parse_traceparent(os.environ.get("TRACEPARENT", ""))

@@ -1,4 +1,4 @@
-"""Model calls and tool calls, in the words of OpenTelemetry's GenAI conventions."""
+"""Describe model calls and tool calls by OpenTelemetry's GenAI conventions."""
 
 import json
 import time
@@ -19,7 +19,7 @@ _LONGEST_TEXT = 8000
 
 
 def agent(conversation: Conversation, operation: str) -> dict[str, str]:
-    """Few values each, so that metrics can carry them too."""
+    """These attributes have few values, so metrics can carry them too."""
     provider = spans.sink.provider if spans.sink else ""
     return {
         "gen_ai.operation.name": operation,
@@ -56,7 +56,7 @@ def answered(
 
 
 def execute_tool(call: ToolCall, block: Block, offered: bool) -> AbstractContextManager[Span | None]:
-    name = block["name"] if offered else "unknown"  # a model can write anything there
+    name = block["name"] if offered else "unknown"  # A model can write any name.
     attributes = {
         "gen_ai.operation.name": "execute_tool",
         "gen_ai.tool.name": name,
@@ -79,14 +79,14 @@ def _describe(span: Span, call: ModelCall, completion: Completion) -> None:
     usage = completion.usage
     span.attributes |= {
         "gen_ai.response.finish_reasons": [completion.stop_reason],
-        "gen_ai.usage.input_tokens": usage.prompt,  # unlike the API, the conventions count the cache in
+        "gen_ai.usage.input_tokens": usage.prompt,  # Unlike the API's count, this includes the cache.
         "gen_ai.usage.output_tokens": usage.output,
         "gen_ai.usage.cache_read.input_tokens": usage.cache_read,
         "gen_ai.usage.cache_creation.input_tokens": usage.cache_write + usage.cache_write_1h,
     }
     if not (spans.sink and spans.sink.content):
         return
-    # Only what is new: every span repeating its conversation would grow as the square of the turns.
+    # Send only new messages, or the total would grow as the square of the turns.
     reply = _message("assistant", completion.content) | {"finish_reason": completion.stop_reason}
     span.attributes["gen_ai.input.messages"] = json.dumps([_message(**call.messages[-1])])
     span.attributes["gen_ai.output.messages"] = json.dumps([reply])
@@ -106,27 +106,20 @@ def _part(block: Block) -> dict[str, Any]:
         case "thinking":
             return {"type": "reasoning", "content": block["thinking"]}
         case "tool_use":
-            return {
-                "type": "tool_call",
-                "id": block["id"],
-                "name": block["name"],
-                "arguments": block["input"],
-            }
+            arguments = block["input"]
+            return {"type": "tool_call", "id": block["id"], "name": block["name"], "arguments": arguments}
         case "tool_result":
-            return {
-                "type": "tool_call_response",
-                "id": block["tool_use_id"],
-                "response": text_of(leaves(block)),
-            }
+            response = text_of(leaves(block))
+            return {"type": "tool_call_response", "id": block["tool_use_id"], "response": response}
     return {"type": block["type"]}
 
 
 def _shown(value: Any) -> Any:
-    """Each text in it clipped, without what looks like a secret, and fit for protobuf's strict UTF-8."""
+    """Clip each string, mask its secrets, and make it the valid UTF-8 that protobuf requires."""
     if isinstance(value, dict):
         return {name: _shown(each) for name, each in value.items()}
     if isinstance(value, list):
         return [_shown(each) for each in value]
-    if isinstance(value, str):  # masked before the last cut, which could leave half of a secret
+    if isinstance(value, str):  # Mask before the last cut, which could leave half of a secret.
         return clip(mask(printable(clip(value, 4 * _LONGEST_TEXT))), _LONGEST_TEXT)
     return value

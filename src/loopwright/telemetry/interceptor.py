@@ -49,7 +49,7 @@ class _Activity(worker.ActivityInboundInterceptor):
         name = info.activity_type.removeprefix("loopwright.")
         waited = (info.started_time - info.current_attempt_scheduled_time).total_seconds()
         spans.sink.measure("loopwright.queue.delay", max(waited, 0), {"loopwright.task": name})
-        current.set(_place_in(_read(input.headers)))  # an attempt has a task, and so a context, of its own
+        current.set(_context_in(_read_header(input.headers)))  # Each attempt has its own task.
         if name in _NO_SPAN:
             return await super().execute_activity(input)
         with spans.timed(name, {"temporal.activity.attempt": info.attempt}):
@@ -64,10 +64,10 @@ class _Workflow(worker.WorkflowInboundInterceptor):
     async def execute_workflow(self, input: worker.ExecuteWorkflowInput) -> Any:
         request = input.args[0] if input.args else None
         with workflow.unsafe.sandbox_unrestricted():
-            span = self._outbound.span = _begin(request, _read(input.headers))
+            span = self._outbound.span = _begin(request, _read_header(input.headers))
         try:
             result = await super().execute_workflow(input)
-        except (FailureError, asyncio.CancelledError) as error:  # any other only fails this task
+        except (FailureError, asyncio.CancelledError) as error:  # Any other error fails only this task.
             span.error = spans.error_type(error)
             _end(span, request, None)
             raise
@@ -79,54 +79,50 @@ class _TracingOutbound(worker.WorkflowOutboundInterceptor):
     span: Span
 
     def start_activity(self, input: worker.StartActivityInput) -> workflow.ActivityHandle[Any]:
-        input.headers = {**input.headers, HEADER: _header(self.span.place)}
+        input.headers = {**input.headers, HEADER: _header(self.span.context)}
         return super().start_activity(input)
 
     async def start_child_workflow(
         self, input: worker.StartChildWorkflowInput
     ) -> workflow.ChildWorkflowHandle[Any, Any]:
-        input.headers = {**input.headers, HEADER: _header(self.span.place)}
+        input.headers = {**input.headers, HEADER: _header(self.span.context)}
         return await super().start_child_workflow(input)
 
     def continue_as_new(self, input: worker.ContinueAsNewInput) -> NoReturn:
-        header = _header(self.span.parent, run=self.span.place.run, began=str(self.span.start))
+        header = _header(self.span.parent, run=self.span.context.run, began=str(self.span.start))
         input.headers = {**input.headers, HEADER: header}
         super().continue_as_new(input)
 
 
-def _begin(request: object, carried: dict[str, str]) -> Span:
+def _begin(request: object, header: dict[str, str]) -> Span:
     assert spans.sink
-    info, parent = workflow.info(), _place_in(carried)
+    info, parent = workflow.info(), _context_in(header)
     first, accepted = info.first_execution_run_id, _nanos(info.workflow_start_time)
     trace = parent.trace if parent else int(digest(first, "trace", length=32), 16)
-    run = _public_id(info.workflow_id, request) or carried.get("run", "")
-    place = TraceContext(trace, int(digest(first, "workflow"), 16), spans.sink.samples(parent, trace), run)
+    run = _public_id(info.workflow_id, request) or header.get("run", "")
+    context = TraceContext(trace, int(digest(first, "workflow"), 16), spans.sink.samples(parent, trace), run)
 
-    opening = place._replace(span=int(digest(info.run_id, "caller"), 16))
-    if is_news := not workflow.unsafe.is_replaying() and spans.sink.claim(opening):
+    caller = context._replace(span=int(digest(info.run_id, "caller"), 16))
+    if is_new := not workflow.unsafe.is_replaying() and spans.sink.claim(caller):
         waited = (info.start_time - info.workflow_start_time).total_seconds()
         spans.sink.measure("loopwright.queue.delay", max(waited, 0), {"loopwright.task": info.workflow_type})
-    if name := carried.get("caller"):
-        if is_news:
-            since = _time_in(carried, "since") or accepted
-            spans.sink.send(Span(name, opening, parent, since, accepted, kind=_kind_of(name)))
-        parent = opening
+    if name := header.get("caller"):
+        if is_new:
+            since = _time_in(header, "since") or accepted
+            kind: spans.Kind = "SERVER" if name.startswith("POST ") else "INTERNAL"
+            spans.sink.send(Span(name, caller, parent, since, accepted, kind=kind))
+        parent = caller
 
     name, attributes = _named(info.workflow_type, request)
-    began = _time_in(carried, "began") or accepted
-    return Span(name, place, parent, began, attributes=attributes | {"temporal.run_id": first})
-
-
-def _kind_of(caller: str) -> spans.Kind:
-    return "SERVER" if caller.startswith("POST ") else "INTERNAL"
+    began = _time_in(header, "began") or accepted
+    return Span(name, context, parent, began, attributes=attributes | {"temporal.run_id": first})
 
 
 def _named(kind: str, request: object) -> tuple[str, dict[str, str]]:
     if isinstance(request, AgentTask):
-        talk = request.conversation
-        return f"invoke_agent {talk.role}", genai.agent(talk, "invoke_agent") | {
-            "gen_ai.conversation.id": talk.key
-        }
+        conversation = request.conversation
+        attributes = genai.agent(conversation, "invoke_agent") | {"gen_ai.conversation.id": conversation.key}
+        return f"invoke_agent {conversation.role}", attributes
     attributes = {"gen_ai.operation.name": "invoke_workflow", "gen_ai.workflow.name": kind}
     if isinstance(request, FiringInput):
         attributes["loopwright.routine"] = request.routine
@@ -135,10 +131,10 @@ def _named(kind: str, request: object) -> tuple[str, dict[str, str]]:
 
 def _end(span: Span, request: object, result: object) -> None:
     assert spans.sink
-    if workflow.unsafe.is_replaying():  # which is also so while a worker evicts the workflow
+    if workflow.unsafe.is_replaying():  # This is also true while a worker evicts the workflow.
         return
     with workflow.unsafe.sandbox_unrestricted():
-        if not spans.sink.claim(span.place):
+        if not spans.sink.claim(span.context):
             return
         outcome = _outcome(request, result)
         span.attributes |= outcome
@@ -147,7 +143,7 @@ def _end(span: Span, request: object, result: object) -> None:
             span.error = "error"
         if isinstance(result, RunStatus):
             span.attributes["loopwright.iterations"] = result.iterations
-            if outcome["loopwright.run.root"]:  # the ledger is kept for the whole tree
+            if outcome["loopwright.run.root"]:  # Cost is recorded for the whole tree.
                 span.attributes["loopwright.cost_usd"] = result.cost_usd
             spans.sink.measure("loopwright.runs", 1, outcome)
         elif isinstance(result, Verdict):
@@ -156,7 +152,7 @@ def _end(span: Span, request: object, result: object) -> None:
 
 
 def _outcome(request: object, result: object) -> dict[str, Any]:
-    """Few values each, so that metrics can carry them too."""
+    """These attributes have few values, so metrics can carry them too."""
     match result:
         case RunStatus():
             return {
@@ -174,35 +170,34 @@ def _outcome(request: object, result: object) -> dict[str, Any]:
 
 
 def _public_id(run_id: str, request: object) -> str:
-    """An id that nobody chose begins with the goal's words, which are content."""
+    """A generated id begins with the goal's words, which are exported only if content is."""
     if not isinstance(request, RunInput):
         return ""
     made_up = re.fullmatch(rf"{re.escape(slug(request.goal.lower(), 32))}-([0-9a-f]{{6}})", run_id)
     return made_up[1] if made_up and not (spans.sink and spans.sink.content) else run_id
 
 
-def _header(place: TraceContext | None, **more: str) -> Payload:
-    carried = {"traceparent": place.traceparent, "run": place.run} if place else {}
-    return PayloadConverter.default.to_payload(carried | more)
+def _header(context: TraceContext | None, **more: str) -> Payload:
+    header = {"traceparent": context.traceparent, "run": context.run} if context else {}
+    return PayloadConverter.default.to_payload(header | more)
 
 
-def _read(headers: Mapping[str, Payload]) -> dict[str, str]:
+def _read_header(headers: Mapping[str, Payload]) -> dict[str, str]:
     """Anyone can start a workflow, with any header."""
     try:
-        return {
-            name: text for name, text in json.loads(headers[HEADER].data).items() if isinstance(text, str)
-        }
+        fields = json.loads(headers[HEADER].data)
+        return {name: text for name, text in fields.items() if isinstance(text, str)}
     except (KeyError, ValueError, AttributeError):
         return {}
 
 
-def _place_in(carried: dict[str, str]) -> TraceContext | None:
-    place = parse_traceparent(carried.get("traceparent", ""))
-    return place._replace(run=carried.get("run", "")) if place else None
+def _context_in(header: dict[str, str]) -> TraceContext | None:
+    context = parse_traceparent(header.get("traceparent", ""))
+    return context._replace(run=header.get("run", "")) if context else None
 
 
-def _time_in(carried: dict[str, str], name: str) -> int | None:
-    return int(carried[name]) if re.fullmatch("[0-9]{1,19}", carried.get(name, "")) else None
+def _time_in(header: dict[str, str], name: str) -> int | None:
+    return int(header[name]) if re.fullmatch("[0-9]{1,19}", header.get(name, "")) else None
 
 
 def _nanos(moment: datetime) -> int:

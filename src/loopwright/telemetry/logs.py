@@ -21,41 +21,40 @@ LOG_BYTES = 10_000_000
 _LOGS_KEPT = 3
 
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|CREDENTIAL|HEADERS")
-_SHORTEST_SECRET = 8  # or TOKENIZERS_PARALLELISM=false would hide every "false"
+_SHORTEST_SECRET = 8  # Otherwise TOKENIZERS_PARALLELISM=false would hide every "false".
 _CHILD = re.compile(r"/[^/]*@[0-9a-f]{6}(/.*)?$")
 _HEAD = ("time", "level", "logger", "message", "exception")
 
 
 def start_logging(path: Path, secrets: Iterable[str] = (), most_bytes: int = LOG_BYTES) -> None:
-    """Log to the file, and to stderr unless that is the file."""
     hidden = [*secrets, *_secrets_in(os.environ)]
     for folder in (path.parent.parent, path.parent):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     file = _Rotating(path, most_bytes)
-    file.setFormatter(_Lines(hidden, as_text=False))
+    file.setFormatter(_Formatter(hidden, as_text=False))
     handlers: list[logging.Handler] = [file]
     if not file.is_stderr:
         handlers.append(logging.StreamHandler())
-        handlers[-1].setFormatter(_Lines(hidden, as_text=sys.stderr.isatty()))
+        handlers[-1].setFormatter(_Formatter(hidden, as_text=sys.stderr.isatty()))
     for handler in handlers:
-        handler.addFilter(_Calm())
+        handler.addFilter(_Throttle())
     logging.basicConfig(level=logging.WARNING, handlers=handlers, force=True)
     logging.getLogger("loopwright").setLevel(logging.INFO)
     logging.captureWarnings(True)
 
 
 def about(run: str, **fields: object) -> dict[str, Any]:
-    """The `extra` of a log call."""
+    """Return the `extra` of a log call."""
     return {"fields": {"run": run, **fields}}
 
 
 def run_of(workflow_id: str) -> str:
-    """The id of the root run, which begins the id of every workflow under it."""
+    """Return the root run's id, which begins the id of every workflow under it."""
     return _CHILD.sub("", workflow_id)
 
 
 def readable(line: str) -> str:
-    """A line of a log as text. What a dying process printed is text already."""
+    """Turn a JSON log line into text. Other lines, such as a crash's, are text already."""
     try:
         entry = json.loads(line)
         text = f"{entry['time']} {entry['level']:<7} {entry['message']}"
@@ -65,7 +64,7 @@ def readable(line: str) -> str:
     return printable(f"{text} {fields}\n{entry.get('exception', '')}".rstrip())
 
 
-class _Lines(logging.Formatter):
+class _Formatter(logging.Formatter):
     def __init__(self, secrets: list[str], as_text: bool) -> None:
         super().__init__()
         self._secrets, self._as_text = secrets, as_text
@@ -76,7 +75,7 @@ class _Lines(logging.Formatter):
             "level": record.levelname.lower(),
             "logger": record.name,
             "message": mask(printable(record.getMessage()), self._secrets),
-            **_whose(record),
+            **_origin(record),
             **getattr(record, "fields", {}),
         }
         if record.exc_info:
@@ -85,19 +84,19 @@ class _Lines(logging.Formatter):
         return readable(line) if self._as_text else line
 
 
-def _whose(record: logging.LogRecord) -> dict[str, str]:
-    """Looked up only when a line is written, so that it costs a turn nothing."""
+def _origin(record: logging.LogRecord) -> dict[str, str]:
+    """Look up the run only when a line is written, so that turns pay nothing."""
     found = {}
-    told = getattr(record, "temporal_workflow", None) or getattr(record, "temporal_activity", None) or {}
-    if not told and (activity := sys.modules.get("temporalio.activity")) and activity.in_activity():
-        told = vars(activity.info())
-    if name := told.get("workflow_id"):
-        run = name.removeprefix("routine/") if told.get("workflow_type") == ROUTINE_WORKFLOW else run_of(name)
+    info = getattr(record, "temporal_workflow", None) or getattr(record, "temporal_activity", None) or {}
+    if not info and (activity := sys.modules.get("temporalio.activity")) and activity.in_activity():
+        info = vars(activity.info())
+    if name := info.get("workflow_id"):
+        run = name.removeprefix("routine/") if info.get("workflow_type") == ROUTINE_WORKFLOW else run_of(name)
         found = {"run": run} | ({} if run == name else {"workflow": name})
-    if kind := told.get("activity_type"):
+    if kind := info.get("activity_type"):
         found["activity"] = kind.removeprefix("loopwright.")
-    if place := current.get():
-        found["trace_id"] = f"{place.trace:032x}"
+    if context := current.get():
+        found["trace_id"] = f"{context.trace:032x}"
     return found
 
 
@@ -115,8 +114,8 @@ class _Rotating(RotatingFileHandler):
                 os.dup2(self.stream.fileno(), descriptor)
 
 
-class _Calm(logging.Filter):
-    """While a collector is down its exporters complain every second. One line a minute says as much."""
+class _Throttle(logging.Filter):
+    """Allow exporters one line a minute. They complain every second while a collector is down."""
 
     _quiet_until = 0.0
 

@@ -37,16 +37,16 @@ _COUNTERS = {
 }
 
 
-class _Chosen(IdGenerator):
+class _PresetIds(IdGenerator):
     """A span's children are sent before it is, so its ids are chosen beforehand."""
 
-    place = TraceContext(0, 0, False)
+    context = TraceContext(0, 0, False)
 
     def generate_trace_id(self) -> int:
-        return self.place.trace
+        return self.context.trace
 
     def generate_span_id(self) -> int:
-        return self.place.span
+        return self.context.span
 
 
 class Sink:
@@ -54,9 +54,9 @@ class Sink:
 
     def __init__(self, export: Export, provider: str) -> None:
         self.content, self.provider = export.content, provider
-        self._ids, self._lock, self._claimed = _Chosen(), threading.Lock(), deque[int](maxlen=1000)
+        self._ids, self._lock, self._claimed = _PresetIds(), threading.Lock(), deque[int](maxlen=1000)
         ours = {"service.name": "loopwright", "service.version": version("loopwright")}
-        resource = Resource.create(ours).merge(OTELResourceDetector().detect())  # the user's word wins
+        resource = Resource.create(ours).merge(OTELResourceDetector().detect())  # The user's values win.
 
         self._traces = TracerProvider(resource=resource, id_generator=self._ids, shutdown_on_exit=False)
         if protocol := export.protocols.get("traces"):
@@ -71,7 +71,7 @@ class Sink:
             readers.append(PeriodicExportingMetricReader(_exporters(protocol, "metric").OTLPMetricExporter()))
         self._metrics = MeterProvider(readers, resource, shutdown_on_exit=False)
         meter = self._metrics.get_meter("loopwright", ours["service.version"])
-        self._instruments = {name: meter.create_counter(name, *said).add for name, said in _COUNTERS.items()}
+        self._instruments = {name: meter.create_counter(name, *args).add for name, args in _COUNTERS.items()}
         for name, (unit, text, bounds) in _HISTOGRAMS.items():
             histogram = meter.create_histogram(name, unit, text, explicit_bucket_boundaries_advisory=bounds)
             self._instruments[name] = histogram.record
@@ -80,19 +80,19 @@ class Sink:
         result = self._traces.sampler.should_sample(_context(parent), trace_id, "")
         return result.decision is Decision.RECORD_AND_SAMPLE
 
-    def claim(self, place: TraceContext) -> bool:
-        """True only once. Temporal runs a workflow task again if it timed out, or a signal came during it."""
+    def claim(self, context: TraceContext) -> bool:
+        """Return True only once, since Temporal reruns a workflow task after a timeout or a signal."""
         with self._lock:
-            if place.span in self._claimed:
+            if context.span in self._claimed:
                 return False
-            self._claimed.append(place.span)
+            self._claimed.append(context.span)
             return True
 
     def send(self, span: Span) -> None:
-        more = {"loopwright.run.id": span.place.run, "error.type": span.error}
+        more = {"loopwright.run.id": span.context.run, "error.type": span.error}
         attributes = span.attributes | {name: value for name, value in more.items() if value}
         with self._lock:
-            self._ids.place = span.place
+            self._ids.context = span.context
             made = self._tracer.start_span(
                 span.name, _context(span.parent), trace.SpanKind[span.kind], attributes, start_time=span.start
             )
@@ -106,10 +106,8 @@ class Sink:
     def close(self) -> None:
         """Send what is left, but give up on a collector that does not answer."""
         deadline = time.monotonic() + _CLOSING_SECONDS
-        threads = [
-            threading.Thread(target=end, daemon=True)
-            for end in (self._traces.shutdown, self._metrics.shutdown)
-        ]
+        providers = (self._traces, self._metrics)
+        threads = [threading.Thread(target=each.shutdown, daemon=True) for each in providers]
         for thread in threads:
             thread.start()
         for thread in threads:

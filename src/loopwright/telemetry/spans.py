@@ -1,6 +1,4 @@
-"""Timing a piece of work. While telemetry is off, `sink` is None and callers skip all of this."""
-
-from __future__ import annotations
+"""Time a piece of work. While telemetry is off, `sink` is None and no span is made."""
 
 import asyncio
 import contextlib
@@ -17,32 +15,30 @@ if TYPE_CHECKING:
 
 Kind = Literal["INTERNAL", "CLIENT", "SERVER"]
 
-sink: Sink | None = None
+sink: "Sink | None" = None
 
 
 @dataclass
 class Span:
     name: str
-    place: TraceContext
+    context: TraceContext
     parent: TraceContext | None
-    start: int
-    """Nanoseconds since 1970."""
+    start: int  # Times are nanoseconds since 1970.
     end: int = 0
     attributes: dict[str, Any] = field(default_factory=dict)
     kind: Kind = "INTERNAL"
     error: str = ""
-    """A class of error and never its message, which may quote a prompt or a command."""
+    """This is the error's class, never its message, which may quote a prompt or a command."""
     dropped: bool = False
 
 
 @contextlib.contextmanager
 def timed(name: str, attributes: dict[str, Any], kind: Kind = "INTERNAL") -> Iterator[Span | None]:
-    """A span under the activity's place, or None if it has none."""
     if not (sink and (parent := current.get())):
         yield None
         return
-    place = parent._replace(span=secrets.randbits(64) or 1)
-    span = Span(name, place, parent, time.time_ns(), attributes=attributes, kind=kind)
+    context = parent._replace(span=secrets.randbits(64) or 1)
+    span = Span(name, context, parent, time.time_ns(), attributes=attributes, kind=kind)
     try:
         yield span
     except BaseException as error:

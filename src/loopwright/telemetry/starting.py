@@ -1,4 +1,4 @@
-"""The client's part in a trace: a header on each workflow that it starts."""
+"""The client adds a trace header to each workflow that it starts."""
 
 from typing import Any
 
@@ -8,8 +8,8 @@ from temporalio.converter import PayloadConverter
 from loopwright.telemetry.context import HEADER, caller
 
 
-class NamingTheCaller(client.Interceptor):
-    """Always on, since a client cannot know whether the worker that takes the run will export."""
+class CallerHeader(client.Interceptor):
+    """This is always on, since a client cannot know whether the run's worker exports."""
 
     def intercept_client(self, next: client.OutboundInterceptor) -> client.OutboundInterceptor:
         return _CallerOutbound(next)

@@ -7,8 +7,7 @@ from functools import cached_property
 
 from sqlalchemy import make_url
 
-from loopwright.adapters.stack.identity import WorkerIdentity
-from loopwright.adapters.stack.launcher import TASK_QUEUE, Stack, StackInfo, WorkerRecord
+from loopwright.adapters.stack.launcher import TASK_QUEUE, Stack, StackInfo
 from loopwright.adapters.stack.tools import Progress
 from loopwright.adapters.store.database import Store
 from loopwright.adapters.store.hosts import Hosts
@@ -28,7 +27,7 @@ def stack_for(settings: Settings, environ: Mapping[str, str] | None = None) -> S
 
 
 class Cluster(Stack):
-    """Nothing is started for it. The store says whether a worker is there."""
+    """loopwright starts nothing on a cluster. The store says whether a worker is there."""
 
     is_embedded = False
     absence = "No worker is running; `loopwright worker` starts one."
@@ -37,7 +36,6 @@ class Cluster(Stack):
         return self.up() if self.hosts(since=time.time() - SILENT_AFTER) else None
 
     def hosts(self, since: float) -> list[str]:
-        """The task queues of those that have been seen since then."""
         return [host.queue for host in self._store.peek(Hosts.all) or [] if host.seen > since]
 
     def up(self, progress: Progress | None = None, restart: bool = False) -> StackInfo:
@@ -55,11 +53,10 @@ class Cluster(Stack):
 
     def ports(self) -> list[int]:
         database = make_url(self._settings.database_url).port or 5432 if self._settings.database_url else None
-        cluster = self._profile[0].rpartition(":")[2]
-        # Closing 443 would close every registry too.
-        return [
-            port for port in (int(cluster) if cluster.isdigit() else None, database) if port and port != 443
-        ]
+        suffix = self._profile[0].rpartition(":")[2]
+        cluster = int(suffix) if suffix.isdigit() else None
+        # Blocking 443 would block every registry too.
+        return [port for port in (cluster, database) if port and port != 443]
 
     def take_over(self, progress: Progress | None = None) -> str:
         address = self._profile[0]
@@ -67,19 +64,16 @@ class Cluster(Stack):
         return address
 
     def hold_home(self, address: str) -> int:
-        """Returns the descriptor that holds it."""
+        """Claim the home's worker slot, and return the descriptor of its lock."""
         with self._launching():
             if worker := self.worker.alive():
                 raise LoopwrightError(
                     f"This home has a worker (pid {worker.pid}). Give each its own LOOPWRIGHT_HOME."
                 )
-            lock, identity = self.worker.claim(), WorkerIdentity.of(self._settings, self._environ)
-            record = WorkerRecord(pid=os.getpid(), address=address, identity=identity, foreground=True)
-            self.worker.write(record)
-        return lock
+            return self._claim_worker(address)
 
     def task_queue(self, store: str) -> str:
-        """Named after the store, so that workers of another one never take its tasks."""
+        """Name the queue after the store, so that another store's workers never take its tasks."""
         return f"{TASK_QUEUE}-{store}"
 
     @cached_property

@@ -6,7 +6,6 @@ import platform
 import secrets
 import shutil
 from collections.abc import AsyncIterator, Callable
-from functools import partial
 from pathlib import Path
 
 from loopwright.adapters.browser.finding import find_browser, libraries
@@ -36,7 +35,6 @@ class DoctorFinding(Record):
     name: str
     ok: bool
     detail: str
-    """What was found and, for a fault, its remedy."""
 
 
 class Diagnosis(Record):
@@ -45,25 +43,23 @@ class Diagnosis(Record):
 
 
 def diagnose(progress: Progress, repo: str | None = None, checks: list[str] | None = None) -> Diagnosis:
-    """Fetches missing tools, since that is the only way to learn that they work. Starts nothing."""
+    """Missing tools are fetched, since only that shows that they work. Nothing is started."""
     findings = [_finding("python", platform.python_version), _finding("git", check_version)]
     try:
         settings = load_settings()
     except LoopwrightError as error:
-        findings.append(
-            DoctorFinding(name="settings", ok=False, detail=f"{error}\nThe other checks need them.")
-        )
+        findings.append(_fault("settings", f"{error}\nThe other checks need them."))
     else:
         findings += [
             DoctorFinding(name="settings", ok=True, detail="valid"),
-            _finding("home", partial(_home, settings)),
-            _finding("store", partial(_store, settings)),
-            _finding("temporal", partial(find_temporal, settings, progress)),
-            _finding("sandbox", partial(_sandbox, settings, progress)),
-            _finding("browser", partial(_browser, settings)),
-            _finding("key", partial(_key, settings)),
+            _finding("home", lambda: _home(settings)),
+            _finding("store", lambda: _store(settings)),
+            _finding("temporal", lambda: find_temporal(settings, progress)),
+            _finding("sandbox", lambda: sandboxes(settings)[settings.sandbox].probe(progress)),
+            _finding("browser", lambda: _browser(settings)),
+            _finding("key", lambda: _key(settings)),
             _finding("telemetry", _telemetry),
-            _finding("stack", partial(_stack, settings)),
+            _finding("stack", lambda: _stack(settings)),
         ]
         if all(finding.ok for finding in findings if finding.name in ("git", "home", "sandbox")):
             findings += asyncio.run(_project(repo, checks, progress))
@@ -74,12 +70,12 @@ async def _project(repo: str | None, checks: list[str] | None, progress: Progres
     try:
         checkout = inspect_checkout(repo or ".")
     except LoopwrightError as error:
-        return [DoctorFinding(name="project", ok=False, detail=str(error))] if repo or checks else []
+        return [_fault("project", error)] if repo or checks else []
     try:
         settings = load_settings(Path(checkout.root), **{"checks": checks} if checks else {})
     except LoopwrightError as error:
-        return [DoctorFinding(name="project", ok=False, detail=str(error))]
-    results = rehearse(settings, checkout, progress)
+        return [_fault("project", error)]
+    results = _dry_run(settings, checkout, progress)
     return [DoctorFinding(name="checks", ok=ok, detail=detail) async for ok, detail in results]
 
 
@@ -87,9 +83,13 @@ def _finding(name: str, check: Callable[[], object]) -> DoctorFinding:
     try:
         return DoctorFinding(name=name, ok=True, detail=str(check()))
     except LoopwrightError as error:
-        return DoctorFinding(name=name, ok=False, detail=str(error))
+        return _fault(name, error)
     except OSError as error:
-        return DoctorFinding(name=name, ok=False, detail=f"{error}. Check that path's permissions.")
+        return _fault(name, f"{error}. Check that path's permissions.")
+
+
+def _fault(name: str, detail: object) -> DoctorFinding:
+    return DoctorFinding(name=name, ok=False, detail=str(detail))
 
 
 def _home(settings: Settings) -> str:
@@ -107,10 +107,6 @@ def _home(settings: Settings) -> str:
 def _store(settings: Settings) -> str:
     exists = check_store(settings.home, settings.database_url)
     return "readable" if exists else "none yet; the first worker makes it"
-
-
-def _sandbox(settings: Settings, progress: Progress | None) -> str:
-    return sandboxes(settings)[settings.sandbox].probe(progress)
 
 
 def _browser(settings: Settings) -> str:
@@ -169,8 +165,8 @@ def _stack(settings: Settings) -> str:
     return f"{summary}\n{warning}" if warning else summary
 
 
-async def rehearse(settings: Settings, checkout: Checkout, say: Progress) -> AsyncIterator[tuple[bool, str]]:
-    """For each check, whether it can run and what happened. One that merely fails can: a goal may mend it."""
+async def _dry_run(settings: Settings, checkout: Checkout, say: Progress) -> AsyncIterator[tuple[bool, str]]:
+    """Yield whether each check can run, and what happened. A failing one can, since a goal may fix it."""
     site = environment_for(checkout.root, settings, capture_toolchain()).at(checkout.head)
     settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     mirrors, key = Mirrors(settings.home), f"doctor-{secrets.token_hex(4)}"

@@ -31,7 +31,7 @@ async def install(spec: str, scratch: Path, prefix: Path) -> None:
 if __name__ == "__main__":
     try:
         asyncio.run(install(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3])))
-    except Exception as error:  # rattler's errors share no base class
+    except Exception as error:  # Rattler's errors share no base class.
         print(error, file=sys.stderr, flush=True)
         os._exit(1)
     # Skip the interpreter's shutdown, which rattler's threads crash about once in 40 runs.

@@ -23,7 +23,7 @@ class WorkerIdentity(Record):
     key_command: str | None = None
     provider: Provider = "anthropic"
     telemetry: str | None = None
-    """A fingerprint of the `OTEL_*` variables, whose headers may hold a key."""
+    """The `OTEL_*` variables are fingerprinted too, since their headers may hold a key."""
 
     @classmethod
     def of(cls, settings: Settings, environ: Mapping[str, str]) -> Self:

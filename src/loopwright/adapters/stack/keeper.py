@@ -1,4 +1,4 @@
-"""What the systemd unit runs: brings back the server or the worker whenever one is gone."""
+"""The systemd unit runs this to restart the server or the worker whenever one is gone."""
 
 import time
 from functools import partial
@@ -7,7 +7,7 @@ from loopwright.adapters.stack.launcher import Stack
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.settings import load_settings
 
-_LOOK_SECONDS = 1
+_POLL_SECONDS = 1
 _RETRY_SECONDS = 10
 
 _say = partial(print, flush=True)
@@ -16,14 +16,14 @@ _say = partial(print, flush=True)
 def main() -> None:
     while True:
         try:
-            stack = Stack(load_settings())  # read anew, so that a corrected setting is enough
+            stack = Stack(load_settings())  # Reloading picks up a corrected setting.
             if stack.find() is None:
                 stack.revive(_say)
         except LoopwrightError as error:
             # Exiting would make systemd stop whichever of the two still works.
             _say(error)
             time.sleep(_RETRY_SECONDS)
-        time.sleep(_LOOK_SECONDS)
+        time.sleep(_POLL_SECONDS)
 
 
 if __name__ == "__main__":

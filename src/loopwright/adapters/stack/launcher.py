@@ -33,7 +33,7 @@ class StackInfo(Record):
     server_pid: int | None = None
     worker_pid: int | None = None
     has_key: bool
-    """Whether the running worker has an API key, a command that prints one, or a cloud provider."""
+    """This is also true with a key command or a cloud provider."""
 
 
 class WorkerRecord(ProcessRecord):
@@ -54,10 +54,10 @@ class Stack:
         self._home = settings.home.absolute()
         self.server = ProcessSlot(self._home, "server", ServerRecord)
         self.worker = ProcessSlot(self._home, "worker", WorkerRecord)
-        self._stopped = self._home / "stack" / "stopped"  # there from a `down` until the next start
+        self._stopped = self._home / "stack" / "stopped"  # It exists from a `down` to the next start.
 
     def find(self) -> StackInfo | None:
-        """The stack, if both processes are serving. Starts nothing."""
+        """Return the stack if both processes are serving."""
         server, worker = self.server.ready(), self.worker.ready()
         if server is None or worker is None or worker.address != server.address:
             return None
@@ -75,7 +75,7 @@ class Stack:
         return TASK_QUEUE
 
     def ports(self) -> list[int]:
-        """Every port that the server listens on, its internal ones too."""
+        """Return every port that the server listens on, even internal ones."""
         if server := self.server.alive():
             with contextlib.suppress(psutil.Error):
                 sockets = psutil.Process(server.pid).net_connections("tcp")
@@ -88,7 +88,6 @@ class Stack:
             return self._start(progress or _say_nothing, restart)
 
     def revive(self, progress: Progress | None = None) -> StackInfo | None:
-        """Like `up`, except that a stack which the user stopped with `down` stays stopped."""
         with self._launching():
             return None if self.stopped_by_user else self._start(progress or _say_nothing)
 
@@ -97,7 +96,6 @@ class Stack:
         return self._stopped.exists()
 
     def allow_revival(self) -> None:
-        """Forget the last `down`, and start nothing."""
         with self._launching():
             self._stopped.unlink(missing_ok=True)
 
@@ -110,7 +108,7 @@ class Stack:
                 self.server.stop()
 
     def take_over(self, progress: Progress | None = None) -> str:
-        """Make this process the home's worker for the rest of its life. Returns the server's address."""
+        """Make this process the home's worker for life, and return the server's address."""
         say = progress or _say_nothing
         caller = WorkerIdentity.of(self._settings, self._environ)
         with self._launching():
@@ -119,12 +117,14 @@ class Stack:
                     f"`loopwright worker` is already running for this home (pid {worker.pid}). Stop it first."
                 )
             server = self._ensure_server(say)
-            self._make_way(caller, say)
-            self.worker.claim()
-            self.worker.write(
-                WorkerRecord(pid=os.getpid(), address=server.address, identity=caller, foreground=True)
-            )
+            self._retire_worker(caller, say)
+            self._claim_worker(server.address)
             return server.address
+
+    def _claim_worker(self, address: str) -> int:
+        lock, identity = self.worker.claim(), WorkerIdentity.of(self._settings, self._environ)
+        self.worker.write(WorkerRecord(pid=os.getpid(), address=address, identity=identity, foreground=True))
+        return lock
 
     @contextlib.contextmanager
     def _launching(self) -> Iterator[None]:
@@ -152,9 +152,9 @@ class Stack:
         raise (self.worker if self.server.alive() else self.server).failure("stopped while starting")
 
     def _ensure_server(self, say: Progress) -> ServerRecord:
-        from loopwright.adapters.store.database import check_store  # SQLAlchemy is slow to load
+        from loopwright.adapters.store.database import check_store  # SQLAlchemy is slow to load.
 
-        check_store(self._home, None)  # first: an older version must not stop a newer one's worker
+        check_store(self._home, None)  # Check first: an older version must not stop a newer one's worker.
         self._stopped.unlink(missing_ok=True)
         if server := self.server.ready():
             return server
@@ -171,8 +171,7 @@ class Stack:
             say(message)
         return not replace
 
-    def _make_way(self, caller: WorkerIdentity, say: Progress) -> None:
-        """Prepare for a new worker, and stop the present one."""
+    def _retire_worker(self, caller: WorkerIdentity, say: Progress) -> None:
         require_extra(self._settings.provider)
         try:
             sandboxes(self._settings)[self._settings.sandbox].probe(say)
@@ -192,12 +191,12 @@ class Stack:
         self.worker.stop()
 
     def _start_worker(self, server: ServerRecord, caller: WorkerIdentity, say: Progress) -> None:
-        self._make_way(caller, say)
+        self._retire_worker(caller, say)
         say("Starting the worker")
         environ = {
             **self._environ,
             **path_variables(self._settings),
-            # The two that its record vouches for.
+            # The worker's record states these two, so they must match.
             "LOOPWRIGHT_PROVIDER": self._settings.provider,
             "LOOPWRIGHT_API_KEY_COMMAND": self._settings.api_key_command or "",
         }

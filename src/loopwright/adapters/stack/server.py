@@ -1,4 +1,4 @@
-"""Start Temporal's development server: on loopback, persistent and tuned."""
+"""Start Temporal's development server on loopback, with a persistent database."""
 
 import contextlib
 import secrets
@@ -16,7 +16,7 @@ HOST = "127.0.0.1"
 NAMESPACE = "default"
 _RETENTION_DAYS = 90
 _RESTARTS = 3
-_UNCONTESTED = range(20_000, 32_000)  # below the ports that the system gives to outgoing connections
+_PORT_RANGE = range(20_000, 32_000)  # Outgoing connections get higher ports.
 _LISTENERS = ("port", "ui-port", "http-port", "metrics-port")
 
 # Together these take a turn of an agent from about 190 ms to about 35 ms, with every commit synced.
@@ -40,12 +40,12 @@ class ServerRecord(ProcessRecord):
         return f"http://{HOST}:{self.ports['ui-port']}"
 
     def page_of(self, workflow_id: str) -> str:
-        """The UI leads on from here to the newest execution, so the link outlasts continuing as new."""
+        """The UI redirects from here to the newest execution, so the link outlasts continuing as new."""
         return f"{self.ui}/namespaces/{NAMESPACE}/workflows/{quote(workflow_id, safe='')}"
 
 
 def start_server(slot: ProcessSlot[ServerRecord], temporal: Path) -> ServerRecord:
-    """If a port is taken between a look and the server's bind, it stops, often with no word of why."""
+    """Retry, because the server stops, often silently, if a free port is taken before it binds."""
     for _ in range(_RESTARTS):
         try:
             return _start(slot, temporal)
@@ -56,20 +56,20 @@ def start_server(slot: ProcessSlot[ServerRecord], temporal: Path) -> ServerRecor
 
 
 def _start(slot: ProcessSlot[ServerRecord], temporal: Path) -> ServerRecord:
-    slot.stop()  # one that an interrupted command left half set up
+    slot.stop()  # An interrupted command may have left one half set up.
     server = _spawn(slot, temporal)
-    _keep_histories(slot, temporal, server)
+    _set_retention(slot, temporal, server)
     slot.mark_ready()
     return server
 
 
 def _spawn(slot: ProcessSlot[ServerRecord], temporal: Path) -> ServerRecord:
     last = slot.last()
-    wanted = [last.ports.get(name, 0) if last else secrets.choice(_UNCONTESTED) for name in _LISTENERS]
+    wanted = [last.ports.get(name, 0) if last else secrets.choice(_PORT_RANGE) for name in _LISTENERS]
     ports = dict(zip(_LISTENERS, _free_ports(wanted), strict=True))
     command = [
         *(str(temporal), "server", "start-dev", f"--ip={HOST}"),
-        # Relative to the home, because the server pastes this name into a URL unescaped.
+        # The name is relative to the home, because the server pastes it into a URL unescaped.
         "--db-filename=temporal.db",
         *(f"--{name}={port}" for name, port in ports.items()),
         *(f"--search-attribute={name}=Keyword" for name in SEARCH_ATTRIBUTES),
@@ -81,7 +81,7 @@ def _spawn(slot: ProcessSlot[ServerRecord], temporal: Path) -> ServerRecord:
     return server
 
 
-def _keep_histories(slot: ProcessSlot[ServerRecord], temporal: Path, server: ServerRecord) -> None:
+def _set_retention(slot: ProcessSlot[ServerRecord], temporal: Path, server: ServerRecord) -> None:
     """Raise the retention from one day. Success also shows that the server answers."""
     command = [
         *(str(temporal), "operator", "namespace", "update", f"--address={server.address}"),
@@ -105,12 +105,12 @@ def _environment(home: Path) -> dict[str, str]:
 
 
 def _free_ports(wanted: Sequence[int]) -> list[int]:
-    """Each wanted port if it is free, or else another. The ports all differ."""
+    """Return each wanted port if it is free, or else another. The ports all differ."""
     with contextlib.ExitStack() as held:
         ports = []
         for port in wanted:
             listener = held.enter_context(socket.socket())
-            # As the server does: connections that linger after a kill do not make a port busy.
+            # The server sets this too, so connections that linger after a kill leave a port free.
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             try:
                 listener.bind((HOST, port))

@@ -13,12 +13,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import platformdirs
 
-from loopwright.adapters.llm.credentials import (
-    KEY_VARIABLE,
-    endpoint_variable,
-    has_credentials,
-    require_extra,
-)
+from loopwright.adapters.llm import credentials
 from loopwright.adapters.stack.cluster import stack_for
 from loopwright.adapters.stack.launcher import Stack, path_variables
 from loopwright.domain.common.base import Record
@@ -43,7 +38,7 @@ OOMPolicy=continue
 WantedBy=default.target
 """
 
-# What the worker would miss if only this shell had it. Any may be secret, so the unit copies none.
+# The worker needs these. Any may be secret, so the unit copies none from the shell.
 _WORKER_SETTINGS = ("LOOPWRIGHT_PROVIDER", "LOOPWRIGHT_API_KEY_COMMAND", "LOOPWRIGHT_NOTIFY")
 _CLOUD_VARIABLES = {
     "bedrock": (
@@ -64,7 +59,7 @@ class ServiceStatus(Record):
     path: str
     installed: bool
     state: str
-    """systemd's word for the keeper, such as `active` or `failed`."""
+    """This is systemd's `ActiveState` for the keeper."""
     serving: bool
     stopped_by_user: bool
 
@@ -82,7 +77,7 @@ class SystemdService:
                 "Give `loopwright worker` a unit of your own."
             )
         self._check_access(dict(re.findall(r"^(\w+)=(.*)$", _systemctl("show-environment"), re.MULTILINE)))
-        # PATH, so that the worker finds git and the key command where this shell does.
+        # PATH lets the worker find git and the key command where this shell does.
         variables = path_variables(self._settings) | {"PATH": os.environ.get("PATH", os.defpath)}
         keeper = [sys.executable, "-P", "-m", "loopwright.adapters.stack.keeper"]
         try:
@@ -96,7 +91,7 @@ class SystemdService:
         _systemctl("restart", self.name)
 
     def uninstall(self) -> bool:
-        """Whether there was a unit. The processes that it started stop with it."""
+        """Remove the unit, which stops its processes, and return whether there was one."""
         if not self.path.exists():
             return False
         _systemctl("disable", "--now", self.name)
@@ -119,19 +114,19 @@ class SystemdService:
     def _check_access(self, inherited: Mapping[str, str]) -> None:
         """`inherited` is what systemd gives its services, which is not this shell's environment."""
         provider, config = self._settings.provider, self._settings.home / "config.toml"
-        require_extra(provider)
+        credentials.require_extra(provider)
         if names := _only_in_this_shell(_WORKER_SETTINGS, inherited):
             raise LoopwrightError(
                 f"The service would not see this shell's {names}. "
                 f"Move each to {config}, unset it here, and install again."
             )
-        if not has_credentials(self._settings, inherited):
+        if not credentials.has_credentials(self._settings, inherited):
             raise LoopwrightError(
-                f"The service would have no API key: it does not see this shell's {KEY_VARIABLE}, and its "
-                f"unit never holds one. In {config}, set api_key_command to a command that prints the key, "
-                "and install again."
+                "The service would have no API key: it does not see this shell's "
+                f"{credentials.KEY_VARIABLE}, and its unit never holds one. "
+                f"In {config}, set api_key_command to a command that prints the key, and install again."
             )
-        needed = (endpoint_variable(provider), *_CLOUD_VARIABLES.get(provider, ()))
+        needed = (credentials.endpoint_variable(provider), *_CLOUD_VARIABLES.get(provider, ()))
         if names := _only_in_this_shell(needed, inherited):
             raise LoopwrightError(
                 f"The service would not see this shell's {names}. Set each in "

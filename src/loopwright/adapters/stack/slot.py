@@ -1,8 +1,8 @@
-"""A place for exactly one process in a home.
+"""A slot holds at most one process of a home, such as its server.
 
-The process holds a file lock for its life, and the kernel drops it at death. So life is read from
-the lock and never from a pid, which may belong to a zombie or, after a reboot, to a stranger.
-The lock is handed to a child process, which `filelock` cannot do; hence plain `flock`.
+The process holds a file lock until it dies. Liveness is read from the lock, because a pid may
+belong to a zombie or, after a reboot, to another process. The lock is a plain `flock`, because
+`filelock` cannot hand one to a child.
 """
 
 import contextlib
@@ -36,7 +36,7 @@ R = TypeVar("R", bound=ProcessRecord)
 
 
 class ProcessSlot(Generic[R]):
-    """Anyone may look. Only the holder of the home's launch lock may claim, spawn or stop."""
+    """Anyone may read a slot. Only the holder of the home's launch lock may claim, spawn or stop."""
 
     def __init__(self, home: Path, name: str, record_type: type[R]) -> None:
         self.home = home
@@ -49,7 +49,7 @@ class ProcessSlot(Generic[R]):
         self._log_start = 0
 
     def last(self) -> R | None:
-        """The latest process to have held the slot, dead or alive."""
+        """Return the slot's latest process, dead or alive."""
         try:
             return self._record_type.model_validate_json(self._record.read_bytes())
         except (OSError, ValidationError):
@@ -116,7 +116,7 @@ class ProcessSlot(Generic[R]):
 
     def failure(self, what: str) -> LoopwrightError:
         logged = self.log.read_bytes() if self.log.exists() else b""
-        start = self._log_start if self._log_start <= len(logged) else 0  # it may have rotated since
+        start = self._log_start if self._log_start <= len(logged) else 0  # The log may have rotated.
         text = "\n".join(map(readable, logged[start:].decode(errors="replace").splitlines()[-_TAIL_LINES:]))
         tail = "".join(f"  {line}\n" for line in text.splitlines()[-_TAIL_LINES:])
         return LoopwrightError(
@@ -134,7 +134,7 @@ class ProcessSlot(Generic[R]):
     def _is_held(self) -> bool:
         try:
             with self._lock.open("rb") as lock:
-                # Shared, so that two onlookers do not take each other for the process.
+                # The lock is shared, so that two readers do not mistake each other for the process.
                 return not _try_lock(lock.fileno(), fcntl.LOCK_SH)
         except FileNotFoundError:
             return False

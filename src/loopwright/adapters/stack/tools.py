@@ -59,7 +59,7 @@ def find_bwrap(settings: Settings, progress: Progress | None = None) -> Path:
 
 
 def _probe_temporal(path: Path) -> str | None:
-    """Why this is not a usable Temporal CLI, or None. Some builds know only their server's version."""
+    """Return why this Temporal CLI is unusable, or None. Some builds know only their server's version."""
     try:
         answer = subprocess.run(
             [path, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=60, env={}

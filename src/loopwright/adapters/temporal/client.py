@@ -1,7 +1,5 @@
 """The client's side of Temporal. The SDK loads on first use: reading a finished run does not need it."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 from collections.abc import Iterator
@@ -22,7 +20,7 @@ from loopwright.settings import Settings
 if TYPE_CHECKING:
     from temporalio.client import Client
 
-_PATIENCE = timedelta(seconds=15)
+_RPC_TIMEOUT = timedelta(seconds=15)
 
 
 class Temporal:
@@ -34,7 +32,7 @@ class Temporal:
         return await asyncio.to_thread(self._stack.up, self._progress)
 
     async def start(self, kind: str, run_id: str, request: BaseModel, summary: str) -> str:
-        """Returns Temporal's id for this execution."""
+        """Return Temporal's id for the execution."""
         check_size(request)
         stack = await self.up()
         with _explained(run_id):
@@ -45,30 +43,27 @@ class Temporal:
                 task_queue=stack.task_queue,
                 task_timeout=TASK_TIMEOUT,
                 static_summary=kind if self._settings.payload_codec else workflow_summary(summary),
-                rpc_timeout=_PATIENCE,
+                rpc_timeout=_RPC_TIMEOUT,
             )
         return str(handle.result_run_id)
 
-    async def connection(self) -> tuple[Client, str]:
-        """With the task queue. A stack that runs is taken as it is."""
+    async def connection(self) -> tuple["Client", str]:
+        """Return a client and the task queue, without replacing a running worker."""
         stack = self._stack.find() or await self.up()
         return await self._connect(stack), stack.task_queue
 
     async def signal(self, run_id: str, name: str, *payload: Any) -> None:
         with _explained(run_id):
             handle = (await self._connect(await self.up())).get_workflow_handle(run_id)
-            await handle.signal(name, args=payload, rpc_timeout=_PATIENCE)
+            await handle.signal(name, args=payload, rpc_timeout=_RPC_TIMEOUT)
 
     async def cancel(self, run_id: str) -> None:
         with _explained(run_id):
-            await (
-                (await self._connect(await self.up()))
-                .get_workflow_handle(run_id)
-                .cancel(rpc_timeout=_PATIENCE)
-            )
+            handle = (await self._connect(await self.up())).get_workflow_handle(run_id)
+            await handle.cancel(rpc_timeout=_RPC_TIMEOUT)
 
     async def is_open(self, run_id: str, execution: str | None = None) -> bool | None:
-        """None if the server cannot say. Starts nothing."""
+        """Return None if the server cannot say."""
         if not (stack := self._stack.find()):
             return None
         from temporalio.service import RPCError, RPCStatusCode
@@ -88,18 +83,18 @@ class Temporal:
             client = await self._connect(await self.up())
             try:
                 return RunStatus.model_validate(await client.get_workflow_handle(run_id).result())
-            except KeyError:  # the SDK's word for an encoding that it does not know
+            except KeyError:  # The SDK raises this for an unknown encoding.
                 raise LoopwrightError(
                     f"The result of {run_id!r} is encoded. Set `payload_codec` as its workers do."
                 ) from None
 
-    async def _connect(self, stack: StackInfo) -> Client:
+    async def _connect(self, stack: StackInfo) -> "Client":
         if stack.address not in self._connections:
             from loopwright.adapters.temporal.connecting import connect
-            from loopwright.telemetry.starting import NamingTheCaller
+            from loopwright.telemetry.starting import CallerHeader
 
             self._connections[stack.address] = await connect(
-                self._settings, self._stack, stack.address, interceptors=[NamingTheCaller()]
+                self._settings, self._stack, stack.address, interceptors=[CallerHeader()]
             )
         return self._connections[stack.address]
 
@@ -113,5 +108,5 @@ def _explained(run_id: str) -> Iterator[None]:
     except WorkflowAlreadyStartedError:
         raise LoopwrightError(f"The id {run_id!r} is in use. Choose another, or leave it out.") from None
     except TemporalError as error:
-        said = str(error).rstrip(".")
-        raise LoopwrightError(f"Temporal said of {run_id!r}: {said}. Try `loopwright status`.") from None
+        cause = str(error).rstrip(".")
+        raise LoopwrightError(f"Temporal said of {run_id!r}: {cause}. Try `loopwright status`.") from None

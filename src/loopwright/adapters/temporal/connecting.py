@@ -1,4 +1,4 @@
-"""The one way to Temporal, for clients and workers. The SDK is slow to load, so import this late."""
+"""Connect a client or a worker to Temporal. The SDK is slow to load, so import this late."""
 
 import asyncio
 import logging
@@ -27,9 +27,9 @@ from loopwright.domain.runs.hosts import SILENT_AFTER
 from loopwright.settings import Settings
 
 _REMEDY = "Check the TEMPORAL_* variables"
-_PATIENCE = timedelta(seconds=15)
+_RPC_TIMEOUT = timedelta(seconds=15)
 
-# The SDK's native core reports a failed connection as a dump of Rust values. The first that matches counts.
+# The SDK's native core reports a failed connection as a dump of Rust values. The first match wins.
 _CAUSES = {
     "ConnectionRefused": "nothing listens there",
     "dns error": "its name cannot be resolved",
@@ -40,10 +40,9 @@ _CAUSES = {
     "code: Unauthenticated": "it wants a valid API key (TEMPORAL_API_KEY)",
 }
 _HUNG_UP = ("transport error", "AlertReceived", "connection closed", "operation was canceled")
+_REFUSALS = (RPCStatusCode.INVALID_ARGUMENT, RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.UNIMPLEMENTED)
 
 logger = logging.getLogger(__name__)
-
-_REFUSALS = (RPCStatusCode.INVALID_ARGUMENT, RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.UNIMPLEMENTED)
 
 
 async def connect(settings: Settings, stack: Stack, address: str, **more: Any) -> Client:
@@ -51,7 +50,7 @@ async def connect(settings: Settings, stack: Stack, address: str, **more: Any) -
     where: dict[str, Any] = {"target_host": address, "namespace": NAMESPACE}
     try:
         if stack.is_embedded:
-            where["grpc_compression"] = GrpcCompression.NONE  # on loopback it only costs processor time
+            where["grpc_compression"] = GrpcCompression.NONE  # On loopback it only costs CPU time.
         else:
             where |= ClientConfig.load_client_connect_config()
         client = await Client.connect(**where, data_converter=data_converter(settings), **more)
@@ -77,7 +76,7 @@ def _cause(error: str, has_tls: bool) -> str:
 
 
 async def require_namespace(client: Client) -> None:
-    await _is_polled(client, "loopwright")  # which fails if there is no such namespace
+    await _is_polled(client, "loopwright")  # This fails if there is no such namespace.
 
 
 async def _require_the_stores_cluster(client: Client, cluster: Cluster) -> None:
@@ -86,7 +85,7 @@ async def _require_the_stores_cluster(client: Client, cluster: Cluster) -> None:
     if not queues:
         await require_namespace(client)
         return
-    while time.time() < began + 2 * HEARTBEAT_SECONDS:  # a worker is in the store a moment before it polls
+    while time.time() < began + 2 * HEARTBEAT_SECONDS:  # A worker registers just before it polls.
         for queue in queues:
             if await _is_polled(client, queue):
                 return
@@ -102,7 +101,7 @@ async def _is_polled(client: Client, queue: str) -> bool:
         task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
     )
     try:
-        found = await client.workflow_service.describe_task_queue(request, retry=True, timeout=_PATIENCE)
+        found = await client.workflow_service.describe_task_queue(request, retry=True, timeout=_RPC_TIMEOUT)
     except RPCError as error:
         raise LoopwrightError(f"Temporal at {_where(client)} said: {error} {_REMEDY}.") from None
     return bool(found.pollers)
@@ -118,29 +117,29 @@ def data_converter(settings: Settings) -> DataConverter:
     try:
         found = pkgutil.resolve_name(name)
         codec = found if isinstance(found, PayloadCodec) else found()
-    except Exception as error:  # the user's own code
+    except Exception as error:  # A user's codec may raise anything.
         raise LoopwrightError(f"`payload_codec` {name!r} cannot be loaded: {error!r}. Correct it.") from None
     if not isinstance(codec, PayloadCodec):
         raise LoopwrightError(f"`payload_codec` {name!r} gives no PayloadCodec. Name one as module:name.")
-    failures = DefaultFailureConverterWithEncodedAttributes  # or their messages would be in the clear
+    failures = DefaultFailureConverterWithEncodedAttributes  # The default leaves messages unencoded.
     return replace(pydantic_data_converter, payload_codec=codec, failure_converter_class=failures)
 
 
 class SearchAttributes:
-    """A workflow that set an unknown one would fail its task for ever, so the worker finds out first."""
+    """Setting an unknown attribute would fail a workflow's task for ever, so the worker checks first."""
 
     def __init__(self, client: Client) -> None:
-        self._client, self._asking = client, asyncio.Lock()
+        self._client, self._lock = client, asyncio.Lock()
         self._known: bool | None = None
 
     async def are_known(self) -> bool:
-        async with self._asking:
+        async with self._lock:
             if self._known is None:
                 self._known = await self._ask()
         return bool(self._known)
 
     async def _ask(self) -> bool | None:
-        """By searching with them, which needs no operator's rights. None if the server could not say."""
+        """Search with them, which needs no operator's rights. Return None if the server cannot say."""
         query = " AND ".join(f"{name} = 'none'" for name in SEARCH_ATTRIBUTES)
         try:
             await self._client.count_workflows(query, rpc_timeout=timedelta(seconds=5))
