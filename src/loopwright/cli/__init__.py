@@ -14,7 +14,7 @@ from loopwright.domain.common.errors import LoopwrightError
 def main() -> None:
     from loopwright.cli.app import app  # The features' commands import this package, so they load after it.
 
-    # Imports make many lasting objects, and walking them took a quarter of a short command.
+    # Imports make many lasting objects, and scanning them costs a quarter of a short command.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     try:
@@ -24,10 +24,10 @@ def main() -> None:
         _emit_error(str(error))
         sys.exit(2)
     except SystemExit as ending:
-        if isinstance(misuse := ending.__context__, typer.TyperException):  # Typer has shown it on stderr
+        if isinstance(misuse := ending.__context__, typer.TyperException):  # Typer has shown it on stderr.
             _emit_error(misuse.format_message())
         raise
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+    except BrokenPipeError:  # The reader, such as `head`, has closed the pipe.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 

@@ -2,8 +2,7 @@
 
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-from typer import Option
+from typer import Argument, Option
 
 from loopwright.cli.flags import JsonFlag, RunId
 from loopwright.cli.inspect import with_run
@@ -12,9 +11,7 @@ from loopwright.cli.output import emit, out
 if TYPE_CHECKING:
     from loopwright.client import RunStatus
 
-RequestId = Annotated[
-    str | None, typer.Argument(metavar="[REQUEST]", help="Needed only when several are pending.")
-]
+RequestId = Annotated[str | None, Argument(metavar="[REQUEST]", help="Needed only when several are pending.")]
 Reason = Annotated[str, Option(metavar="TEXT", help="Why; it goes on the record.")]
 
 
@@ -36,7 +33,7 @@ def resume(run_id: RunId, as_json: JsonFlag = False) -> None:
 
 def steer(
     run_id: RunId,
-    message: Annotated[str, typer.Argument(metavar="TEXT", help="What to tell it.")],
+    message: Annotated[str, Argument(metavar="TEXT", help="What to tell it.")],
     as_json: JsonFlag = False,
 ) -> None:
     """Send the maker a message, which it gets on its next turn.

@@ -1,4 +1,4 @@
-"""The whole stack on a small repository, with no key needed."""
+"""The demo runs the whole stack on a small repository, with no key."""
 
 import contextlib
 import os
@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
+from typer import Exit, Option
 
 from loopwright.cli.flags import JsonFlag
 from loopwright.cli.output import emit, note, out
@@ -22,10 +22,8 @@ _SCRIPTED = (
 
 
 def demo(
-    live: Annotated[
-        bool, typer.Option("--live", help="Use the real model, with your key; at most $2.")
-    ] = False,
-    keep: Annotated[bool, typer.Option("--keep", help="Leave the Temporal UI up afterwards.")] = False,
+    live: Annotated[bool, Option("--live", help="Use the real model, with your key; at most $2.")] = False,
+    keep: Annotated[bool, Option("--keep", help="Leave the Temporal UI up afterwards.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Watch a run catch a false "done" on a small repository. Needs no API key.
@@ -45,7 +43,7 @@ def demo(
     if live and not os.environ.get("ANTHROPIC_API_KEY"):
         raise LoopwrightError("--live needs ANTHROPIC_API_KEY. Set it, or leave --live out.")
     folder = Path(tempfile.mkdtemp(prefix="loopwright-demo-"))
-    _move_home(folder / "home", live)
+    _use_home(folder / "home", live)
     stack = Stack(load_settings())
 
     async def play() -> list[RunStatus]:
@@ -87,10 +85,10 @@ def demo(
         out(f"  {prefix} logs demo")
         if running:
             out(f"  {running.ui} is the Temporal UI, until you run: {prefix} down")
-    raise typer.Exit(max(map(exit_code, (status, *later))))
+    raise Exit(max(map(exit_code, (status, *later))))
 
 
-def _move_home(home: Path, live: bool) -> None:
+def _use_home(home: Path, live: bool) -> None:
     """Keep the user's tools, and none of their runs. Scripted commands are ours, so need no sandbox."""
     from loopwright.adapters.sandbox.backends import sandboxes
     from loopwright.adapters.stack.launcher import PATH_SETTINGS

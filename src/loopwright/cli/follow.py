@@ -1,4 +1,4 @@
-"""Waiting for a run in the foreground."""
+"""Follow a run in the foreground."""
 
 import asyncio
 import contextlib
@@ -17,20 +17,19 @@ from loopwright.domain.runs.status import RunStatus
 INTERRUPTED = 130
 
 
-def follow(opening: Awaitable[RunHandle], as_json: bool, detach: bool = False) -> NoReturn:
-    """Show the run's progress, then its result, and exit by how it ended."""
-    status = attend(opening, as_json, detach)
+def follow(starting: Awaitable[RunHandle], as_json: bool, detach: bool = False) -> NoReturn:
+    status = attend(starting, as_json, detach)
     report(status, as_json)
     raise typer.Exit(0 if detach else exit_code(status))
 
 
-def attend(opening: Awaitable[RunHandle], as_json: bool, detach: bool = False) -> RunStatus:
-    """Ctrl-C only detaches."""
+def attend(starting: Awaitable[RunHandle], as_json: bool, detach: bool = False) -> RunStatus:
+    """Show the run's progress, and return its last status. Ctrl-C only detaches."""
     run_id = None
 
     async def start_and_watch() -> RunStatus:
         nonlocal run_id
-        run = await opening
+        run = await starting
         run_id = run.id
         return await (run.status() if detach else watch(run, stay=is_interactive() and not as_json))
 
@@ -47,7 +46,7 @@ def attend(opening: Awaitable[RunHandle], as_json: bool, detach: bool = False) -
 
 
 async def watch(run: RunHandle, stay: bool) -> RunStatus:
-    """`stay` keeps watching while the run waits for a person; a script could only hang there."""
+    """With `stay`, keep watching while the run waits for a person. A script would hang there."""
     with progress(run.id) as show:
         async for status in run.watch():
             show(status)
@@ -58,7 +57,7 @@ async def watch(run: RunHandle, stay: bool) -> RunStatus:
 
 @contextlib.contextmanager
 def progress(run_id: str) -> Iterator[Callable[[RunStatus], None]]:
-    """Gives a function that shows, on stderr, what is new in a status."""
+    """Yield a function that shows, on stderr, what is new in a status."""
     errors, shown, reason, link = console(stderr=True), 0, "", ""
     live = Live(console=errors, transient=True, redirect_stdout=False) if errors.is_terminal else None
 

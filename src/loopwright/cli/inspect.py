@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
-import typer
+from typer import Option
 
 from loopwright.cli.flags import JsonFlag, Limit, RunId
 from loopwright.cli.output import emit, note, out
@@ -63,9 +63,7 @@ def wait(run_id: RunId, as_json: JsonFlag = False) -> None:
 
 def list_(
     limit: Limit = 20,
-    unmerged: Annotated[
-        bool, typer.Option("--unmerged", help="Only results that you have not merged.")
-    ] = False,
+    unmerged: Annotated[bool, Option("--unmerged", help="Only results that you have not merged.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """List runs: those that wait for you first, then the newest.
@@ -91,7 +89,7 @@ def list_(
 
 def diff(
     run_id: RunId,
-    memory: Annotated[bool, typer.Option("--memory", help="Its edits to memory files instead.")] = False,
+    memory: Annotated[bool, Option("--memory", help="Its edits to memory files instead.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Show what a run has changed. Piped, it is a patch.
@@ -114,7 +112,7 @@ def diff(
 
 def logs(
     run_id: RunId,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing until the run ends.")] = False,
+    follow: Annotated[bool, Option("--follow", "-f", help="Keep printing until the run ends.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Read what the run's agents were told, said and did.
@@ -147,7 +145,7 @@ def screenshots(
     run_id: RunId,
     folder: Annotated[
         Path | None,
-        typer.Option(
+        Option(
             "--output", "-o", metavar="DIR", help="Where to write them; by default a new temporary folder."
         ),
     ] = None,

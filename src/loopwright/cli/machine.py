@@ -1,24 +1,21 @@
-"""Commands that set up and look after this machine: init, doctor, up, down, worker and gc."""
+"""Commands that set up and look after this machine."""
 
 from pathlib import Path
 from typing import Annotated
 
-import typer
-from typer import Option
+from typer import Exit, Option
 
 from loopwright.cli.flags import JsonFlag, LocalRepo
 from loopwright.cli.output import emit, note, out
 from loopwright.domain.common.errors import LoopwrightError
 
-RestartFlag = Annotated[
-    bool,
-    typer.Option("--restart", help="Replace the worker, so that it takes this shell's key and endpoint."),
-]
 
-DryRun = Annotated[bool, Option("--dry-run", help="Say what would be done, and do nothing.")]
-
-
-def up(as_json: JsonFlag = False, restart: RestartFlag = False) -> None:
+def up(
+    as_json: JsonFlag = False,
+    restart: Annotated[
+        bool, Option("--restart", help="Replace the worker, so that it takes this shell's key and endpoint.")
+    ] = False,
+) -> None:
     """Start the Temporal server and the worker in the background, and resume unfinished runs.
 
     Example: `loopwright up --restart`
@@ -53,17 +50,15 @@ def down(as_json: JsonFlag = False) -> None:
     stack.down()
     if as_json:
         emit({"stopped": bool(was_running)})
-        return
-    out(
-        "Stopped. Unfinished runs go on at the next `loopwright up`."
-        if was_running
-        else "Nothing is running."
-    )
+    elif was_running:
+        out("Stopped. Unfinished runs go on at the next `loopwright up`.")
+    else:
+        out("Nothing is running.")
 
 
 def worker(
     labels: Annotated[
-        list[str] | None, typer.Option("--label", metavar="NAME", help="What runs can ask for, such as gpu.")
+        list[str] | None, Option("--label", metavar="NAME", help="What runs can ask for, such as gpu.")
     ] = None,
 ) -> None:
     """Run a worker in this terminal: one of a fleet, or in place of the background one. Ctrl-C stops it.
@@ -81,11 +76,9 @@ def worker(
 
 
 def doctor(
-    repo: Annotated[
-        str | None, typer.Option(metavar="PATH", help="The git repository, on this machine.")
-    ] = None,
+    repo: Annotated[str | None, Option(metavar="PATH", help="The git repository, on this machine.")] = None,
     check: Annotated[
-        list[str] | None, typer.Option(metavar="CMD", help="Try this, not the settings' checks.")
+        list[str] | None, Option(metavar="CMD", help="Try this, not the settings' checks.")
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -103,12 +96,12 @@ def doctor(
             label = f"{'ok' if found.ok else 'FAIL':<6}{found.name:<10}"
             out(label + found.detail.replace("\n", "\n" + " " * len(label)), "" if found.ok else "red")
     if not diagnosis.ok:
-        raise typer.Exit(1)
+        raise Exit(1)
 
 
 def gc(
     older_than: Annotated[str, Option(metavar="30d", help="Keep what is newer than this.")] = "30d",
-    dry_run: DryRun = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Say what would be done, and do nothing.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Reclaim left-over worktrees, old transcripts and refs. Branches, results and receipts stay.
@@ -126,10 +119,8 @@ def gc(
         return
     gone = "Would remove" if dry_run else "Removed"
     for each in report.worktrees:
-        out(
-            f"{gone if each.removed else 'Kept'} {each.worktree}: {each.reason}",
-            "" if each.removed else "yellow",
-        )
+        verb, style = (gone, "") if each.removed else ("Kept", "yellow")
+        out(f"{verb} {each.worktree}: {each.reason}", style)
     for folder in report.environments:
         out(f"{gone} {folder}: it is built again when needed.")
     if report.remote_refs:

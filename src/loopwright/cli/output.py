@@ -1,4 +1,4 @@
-"""The terminal. Whatever goes through here is shown as text, never obeyed as markup or escapes."""
+"""Write to the terminal. Markup and escape codes are shown as text, never obeyed."""
 
 import json
 import sys

@@ -2,8 +2,7 @@
 
 from typing import Annotated, Any
 
-import typer
-from typer import Option
+from typer import Argument, Option
 
 from loopwright.cli.flags import OF_EVERY_RUN, JsonFlag, RunId, run_flags
 from loopwright.cli.inspect import with_run
@@ -13,7 +12,7 @@ from loopwright.cli.start import Starter
 
 @run_flags(*OF_EVERY_RUN, "checks", "pr")
 def land(
-    ids: Annotated[list[str], typer.Argument(metavar="ID...", help="Verified runs, in the order to merge.")],
+    ids: Annotated[list[str], Argument(metavar="ID...", help="Verified runs, in the order to merge.")],
     onto: Annotated[str, Option(metavar="REF", help="The tip to put them on.")] = "HEAD",
     **flags: Any,
 ) -> None:

@@ -1,4 +1,4 @@
-"""Commands for the systemd user unit: install, uninstall and status."""
+"""Commands for the systemd user unit."""
 
 from typing import TYPE_CHECKING
 

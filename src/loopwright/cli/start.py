@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class Starter:
-    """Turns a command's `run_flags` into the client's `options`, and follows the run that it starts."""
+    """Turn a command's `run_flags` into the client's `options`, and follow the run."""
 
     def __init__(self, flags: dict[str, Any], offer_edits: bool = False) -> None:
         """With `offer_edits`, a user at a terminal is asked whether to start from uncommitted edits."""

@@ -19,6 +19,7 @@ from loopwright.domain.runs.status import LIVE, SUCCESS, Event, RunStatus
 from loopwright.domain.verify.verdicts import CriterionResult
 
 _MARKS = {True: ("✓", "green"), False: ("✗", "red"), None: ("·", "dim")}
+_EVENT_STYLES = {"warning": "yellow", "refusal": "yellow", "waiting": "yellow", "step": "bold"}
 
 
 def colour(run: RunStatus) -> str:
@@ -29,9 +30,7 @@ def colour(run: RunStatus) -> str:
 
 def event_line(event: Event) -> tuple[str, str]:
     indent = "" if event.kind in ("step", "control", "waiting", "warning") else "  "
-    style = {"warning": "yellow", "refusal": "yellow", "waiting": "yellow", "step": "bold"}.get(
-        event.kind, ""
-    )
+    style = _EVENT_STYLES.get(event.kind, "")
     return f"{event.at.astimezone():%H:%M:%S} {indent}{event.text}", style
 
 
@@ -94,9 +93,8 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
     _row("Cost", f"{dollars(run.cost_usd)} of {dollars(run.limits.budget)}")
     for cost in run.costs:
         guess = f", {dollars(cost.estimated_usd)} of it estimated" if cost.estimated_usd else ""
-        _row(
-            "", f"{cost.role} on {cost.model}: {plural(cost.calls, 'call')}, {dollars(cost.cost_usd)}{guess}"
-        )
+        calls = plural(cost.calls, "call")
+        _row("", f"{cost.role} on {cost.model}: {calls}, {dollars(cost.cost_usd)}{guess}")
     if run.branch:
         _row("Branch", run.branch)
         _row("Review", f"{program} diff {shlex.quote(run.id)}")
@@ -148,33 +146,27 @@ def show_entry(entry: TranscriptEntry) -> None:
 
 
 def _tree(run: RunStatus, room: int) -> Iterator[tuple[str, str]]:
-    """Each phase with its counts, and in it the children that most need looking at."""
     for phase in dict.fromkeys(child.phase for child in run.children):
         children = [child for child in run.children if child.phase == phase]
-        counts = ", ".join(
-            f"{n} {status}" for status, n in Counter(child.status for child in children).items()
-        )
-        yield f"{one_line(phase) or 'agents'}: {counts}", "bold"
-        shown = (
-            children if len(children) <= room else sorted(children, key=lambda c: c.status in SUCCESS)[:room]
-        )
-        for child in shown:
+        counts = Counter(child.status for child in children)
+        summary = ", ".join(f"{n} {status}" for status, n in counts.items())
+        yield f"{one_line(phase) or 'agents'}: {summary}", "bold"
+        if len(children) > room:
+            children.sort(key=lambda child: child.status in SUCCESS)
+        for child in children[:room]:
             mark, style = _MARKS[None if child.status in LIVE else child.status in SUCCESS]
-            about = _opening(child.activity if child.status in LIVE and child.activity else child.goal, 60)
-            yield (
-                f"  {mark} {one_line(child.id, 200)}  {child.status}  {dollars(child.cost_usd)}  {about}",
-                style,
-            )
+            about = child.activity if child.status in LIVE and child.activity else child.goal
+            name, cost = one_line(child.id, 200), dollars(child.cost_usd)
+            yield f"  {mark} {name}  {child.status}  {cost}  {_first_paragraph(about, 60)}", style
         if len(children) > room:
             yield f"    and {len(children) - room} more", "dim"
 
 
 def _about(run: RunStatus) -> str:
-    return _opening(run.reason if run.status == "waiting" else run.goal, 100)
+    return _first_paragraph(run.reason if run.status == "waiting" else run.goal, 100)
 
 
-def _opening(text: str, width: int) -> str:
-    """The first paragraph, which would otherwise run on into the second."""
+def _first_paragraph(text: str, width: int) -> str:
     return one_line(text.strip().partition("\n\n")[0], width)
 
 
