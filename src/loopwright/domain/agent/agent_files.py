@@ -18,9 +18,9 @@ class AgentFile(Record):
     model: str | None = None
     tier: Tier | None = None
     tools: tuple[str, ...] | None = None
-    """In loopwright's names, without those it has no match for. None if the file sets no limit."""
+    """The granted tools that loopwright has, by its own names. None if the file sets no limit."""
     read_only: bool = False
-    """The file grants no tool that edits files."""
+    """Whether the file grants no tool that edits files."""
     prompt: str = ""
 
 
@@ -45,7 +45,7 @@ def read_agent_file(text: str, default_name: str) -> AgentFile:
 
 
 def _names(front: FrontMatter, *keys: str) -> set[str] | None:
-    """Tool names in lower case, without patterns such as the one in `Bash(git diff:*)`."""
+    """Read tool names in lower case, without patterns such as the one in `Bash(git diff:*)`."""
     for key in keys:
         if front.fields.get(key, "") != "":
             return set(re.findall(r"[\w*-]+", re.sub(r"\([^()]*\)", " ", front.text(key).lower())))

@@ -31,7 +31,7 @@ class McpServer(UserInput):
 
 
 class McpTool(Record):
-    """As its server described it when the run started."""
+    """A tool as its server described it when the run started."""
 
     server: str
     tool: str
@@ -45,18 +45,14 @@ class McpTool(Record):
     @property
     def definition(self) -> dict[str, Any]:
         # The API takes only a plain object at a schema's root; the server still checks the rest.
-        schema = {
-            key: value for key, value in self.input_schema.items() if key not in ("oneOf", "allOf", "anyOf")
-        }
-        return {
-            "name": self.name,
-            "description": self.description,
-            "input_schema": schema | {"type": "object"},
-        }
+        refused = ("oneOf", "allOf", "anyOf")
+        schema = {key: value for key, value in self.input_schema.items() if key not in refused}
+        schema["type"] = "object"
+        return {"name": self.name, "description": self.description, "input_schema": schema}
 
 
 def granted_tools(grants: list[str], servers: Mapping[str, McpServer]) -> dict[str, list[str]]:
-    """A grant is a server, for all of its allowed tools, or `server:tool` for one of them."""
+    """Return the tools by server. A grant names a server, for all its allowed tools, or `server:tool`."""
     granted: dict[str, list[str]] = {}
     for grant in (grant for grant in grants if grant != WEB_SEARCH):
         name, _, tool = grant.partition(":")
@@ -67,7 +63,6 @@ def granted_tools(grants: list[str], servers: Mapping[str, McpServer]) -> dict[s
             )
         if tool and tool not in servers[name].tools:
             raise LoopwrightError(f"{tool!r} is not among the `tools` of [mcp.{name}]. Add it there first.")
-        granted[name] = list(
-            dict.fromkeys([*granted.get(name, []), *([tool] if tool else servers[name].tools)])
-        )
+        tools = [tool] if tool else servers[name].tools
+        granted[name] = list(dict.fromkeys([*granted.get(name, []), *tools]))
     return granted

@@ -1,4 +1,4 @@
-"""What sets one kind of agent apart from another. Its prompt is the template of the same name."""
+"""The roles that an agent can have. A role's prompt is the template of the same name."""
 
 from dataclasses import dataclass
 
@@ -31,12 +31,12 @@ class Role:
     connected: bool = False
     """Whether it gets the connectors that the run was granted."""
     patient: bool = True
-    """If not, it waits for no outage, account or daily cap: a finished run would be kept waiting."""
+    """Whether it waits out outages, account problems and the daily cap. That would delay a finished run."""
 
 
 _READING = ("read_output", "search_memory", "read_skill")
 ALWAYS = (*_READING, "remember", "submit", "report_blocked")
-"""Tools that no agent file takes away from a role: it has no name by which to grant them."""
+"""No agent file can remove these tools from a role, because it has no names to grant them by."""
 _LOOK = ("bash", EDITOR, *_READING)
 
 ROLES: dict[RoleName, Role] = {

@@ -1,4 +1,4 @@
-"""One agent's turns: what it sends, and what comes back."""
+"""The activities of an agent's turn, and their payloads."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -23,7 +23,7 @@ class AnswerInput(Record):
 
 
 class Prompt(Record):
-    """A template and what fills it. It becomes text in an activity, so histories hold none."""
+    """A template and its values. An activity renders it, so that histories hold no prompt text."""
 
     template: str
     values: Mapping[str, JsonValue] = {}
@@ -52,7 +52,7 @@ class Conversation(CompactRecord):
 
 
 class Message(Record):
-    """Something that the harness says to an agent. `source` makes saying it twice harmless."""
+    """Prompts to add to a conversation. `source` keeps a retry from adding them twice."""
 
     run: Run
     conversation: Conversation
@@ -71,11 +71,11 @@ class Turn(CompactRecord):
     waits: int = 0
     text_only: bool = False
     message: Message | None = None
-    """What the harness says first."""
+    """The message to add before the model is asked."""
 
 
 class TurnResult(CompactRecord):
-    """What came of asking the model, with the content left in the store."""
+    """The outcome of a model call. The content stays in the store."""
 
     kind: Literal[
         "tools",
@@ -112,12 +112,11 @@ class AgentResult(Record):
     submission: Ref | None = None
 
     def ending(self) -> Ending:
-        """For an agent whose word is taken as it is."""
+        """Return the ending of a run whose agent's answer is not verified."""
         match self.stop:
             case "done":
-                return Ending(
-                    status="completed", reason="The agent has answered. Nothing verified the answer."
-                )
+                reason = "The agent has answered. Nothing verified the answer."
+                return Ending(status="completed", reason=reason)
             case "blocked" | "out_of_budget" | "refused" | "error":
                 return Ending(status=self.stop, reason=self.reason)
         return Ending(status="stalled", reason=f"The agent gave no answer: {self.reason}.")
@@ -140,7 +139,7 @@ class ToolCall(CompactRecord):
     decision: WaitResult | None = None
     delegated: AgentResult | None = None
     then: Turn | None = None
-    """The turn to take at once, if the result calls for no decision. That spares Temporal a round."""
+    """The turn to take at once if the result needs no decision. That saves one activity."""
 
 
 class ToolResult(CompactRecord):
@@ -148,11 +147,11 @@ class ToolResult(CompactRecord):
     submission: Ref | None = None
     blocked: str | None = None
     question: str | None = None
-    """The call has not been carried out: it is to be made again with a person's decision."""
+    """A question for a person. The call has not run, and is repeated with the decision."""
     delegation: Delegation | None = None
-    """Likewise, with the result of another agent."""
+    """A task for another agent. The call is repeated with that agent's result."""
     reply: TurnResult | None = None
-    """To the call's `then`, if that turn was taken."""
+    """The reply to the call's `then`, if that turn was taken."""
 
     @property
     def is_plain(self) -> bool:

@@ -32,7 +32,7 @@ class AgentTask(Record):
     conversation: Conversation
     workspace: Workspace
     opening: Prompt
-    """Starts the conversation, and each one that takes over from it."""
+    """The first prompt of the conversation, and of each one that takes over from it."""
     message: Prompt | None = None
     max_turns: int
     steps: int = 0
@@ -50,26 +50,26 @@ class AgentTask(Record):
 
     @classmethod
     def new(
-        cls, opened: RunContext, name: str, role: RoleName, workspace: Workspace, opening: Prompt
+        cls, context: RunContext, name: str, role: RoleName, workspace: Workspace, opening: Prompt
     ) -> "AgentTask":
-        """A conversation of its own, on the role's tier."""
-        run, model = opened.run, opened.tiers[ROLES[role].tier]
+        """Make a task with a new conversation, on the role's tier."""
+        run, model = context.run, context.tiers[ROLES[role].tier]
         return cls(
             run=run,
             name=name,
             conversation=Conversation(key=f"{run.key}/{name}", role=role, model=model),
             workspace=workspace,
             opening=opening,
-            max_turns=opened.limits.max_turns,
+            max_turns=context.limits.max_turns,
         )
 
     def next_key(self) -> str:
-        """Names the next effect. The count lives in workflow state, so a replay gives the same name."""
+        """Name the next effect. The count is workflow state, so a replay gives the same name."""
         self.steps += 1
         return f"{self.run.key}/{self.name}/{self.steps}"
 
     def next_message(self) -> Message | None:
-        """What the harness says before the next turn. It restates the goal itself: a summary may not."""
+        """Return any prompts due before the next turn. A handover repeats the goal, as a summary may not."""
         conversation, prompts = self.conversation, []
         if not conversation.begun:
             prompts.append(self.opening)
@@ -111,19 +111,18 @@ class AgentTask(Record):
         )
 
     def goes_on_after(self, results: list[ToolResult]) -> bool:
-        """Whether the next thing is surely a turn, should the one result still to come be plain too."""
+        """Return whether a turn is sure to follow, provided that the last result is plain too."""
         within_limits = self.turns < self.max_turns and self.repeats < _MAX_REPEATS - 1
         return within_limits and not self.conversation.full and all(result.is_plain for result in results)
 
     def delegate(self, delegation: Delegation) -> "AgentTask":
-        """It works in this agent's files while this agent waits."""
+        """Make the task of a delegate, which works in this agent's files while this agent waits."""
         name, depth = f"{self.name}-delegate-{self.steps}", self.conversation.depth + 1
+        key, model = f"{self.run.key}/{name}", delegation.model
         return AgentTask(
             run=self.run,
             name=name,
-            conversation=Conversation(
-                key=f"{self.run.key}/{name}", role="assistant", model=delegation.model, depth=depth
-            ),
+            conversation=Conversation(key=key, role="assistant", model=model, depth=depth),
             workspace=self.workspace,
             opening=Prompt(template="delegated", texts={"task": delegation.task}),
             max_turns=min(self.max_turns, _DELEGATE_TURNS),
@@ -139,7 +138,7 @@ class AgentTask(Record):
         )
 
     def after_reply(self, reply: TurnResult) -> AgentResult | None:
-        """Take in a reply. None means that the agent goes on."""
+        """Update the state from a reply. Return None if the agent goes on."""
         if self.summarising and reply.kind not in ("held", "later", "fault", "refusal"):
             self._start_afresh(reply.text)
             return None
@@ -193,9 +192,7 @@ class AgentTask(Record):
         return None
 
     def _start_afresh(self, summary: Ref | None) -> None:
-        fresh = {"key": self.next_key(), "follows": self.conversation.key, "summary": summary}
-        self.conversation = Conversation(
-            **self.conversation.model_dump(include={"role", "model", "persona", "depth", "fell_back"}),
-            **fresh,
-        )
+        old = self.conversation
+        kept = old.model_dump(include={"role", "model", "persona", "depth", "fell_back"})
+        self.conversation = Conversation(key=self.next_key(), follows=old.key, summary=summary, **kept)
         self.summarising, self.handed_over_at, self.faults = False, self.turns, 0

@@ -90,7 +90,7 @@ def parse_call(name: str, arguments: object, offered: tuple[str, ...]) -> Record
 
 
 def summarise_call(name: str, arguments: dict[str, Any]) -> str:
-    """One line for people, such as "bash: pytest -q"."""
+    """Describe a call in one line, such as "bash: pytest -q"."""
     if name == EDITOR:
         return one_line(f"{arguments.get('command')}: {arguments.get('path')}", 80)
     return one_line(f"bash: {arguments.get('command')}" if name == "bash" else name, 80)
@@ -108,7 +108,7 @@ def view(text: str, view_range: tuple[int, int] | None) -> str:
 
 
 def edited(text: str, edit: EditFile) -> str:
-    """The text after a `str_replace` or an `insert`, in the line endings that it had."""
+    """Apply a `str_replace` or an `insert`, and keep the text's line endings."""
     newline = "\r\n" if text.count("\r\n") * 2 > text.count("\n") else "\n"
 
     def native(part: str) -> str:
@@ -135,7 +135,7 @@ def edited(text: str, edit: EditFile) -> str:
 
 
 def within(repo: str, path: str) -> str:
-    """A path as a command at the repository's root would name it."""
+    """Return the path as a command at the repository's root would name it."""
     return "./" + posixpath.relpath(path, repo) if path.startswith("/") else f"./{path}"
 
 

@@ -9,8 +9,8 @@ from loopwright.domain.llm.transcripts import Block, leaves, text_block
 
 Messages = list[dict[str, Any]]
 
-# The tightest of any model or provider, since a conversation may change its model: 100 images, and
-# Bedrock's 20 MB a request, of which these bytes take 16 MB as base64.
+# A conversation may change its model, so these are the tightest limits of any provider.
+# The bytes take 16 MB as base64, and Bedrock allows 20 MB a request.
 MOST_IMAGES, MOST_BYTES = 100, 12_000_000
 _CROWDED = 0.6
 LEFT_OUT = "[An image is left out: this conversation holds too many. Look at it again later.]"
@@ -25,7 +25,7 @@ def image_tokens(content: list[Block]) -> int:
 
 
 def carried(messages: Messages) -> list[Block]:
-    """The earliest images that fit. No later message changes the choice, so caches and signatures hold."""
+    """Return the earliest images that fit. Later messages keep that choice, so caches and signatures hold."""
     images = images_in(messages)[:MOST_IMAGES]
     totals = accumulate(image["bytes"] for image in images)
     return [image for image, total in zip(images, totals, strict=True) if total <= MOST_BYTES]
@@ -36,14 +36,14 @@ def opening_fits(messages: Messages) -> bool:
 
 
 def crowded(messages: Messages) -> bool:
-    """Whether to compact. That cannot shed the opening's images, which the next conversation gets too."""
+    """Return whether compacting is due. It cannot drop the opening's images, which are sent again."""
     images = images_in(messages)
     share = max(len(images) / MOST_IMAGES, sum(image["bytes"] for image in images) / MOST_BYTES)
     return share >= _CROWDED and bool(images_in(messages[1:]))
 
 
 def attached(messages: Messages, base64: Mapping[Ref, str]) -> Messages:
-    """As the API takes them. `base64` holds the files of the images that are `carried`."""
+    """Put the images' data into the messages. `base64` holds the files of those that are `carried`."""
     remaining = iter(carried(messages))
 
     def attach(_stored: Block) -> Block:
@@ -60,7 +60,7 @@ def _images(content: Iterable[Block]) -> list[Block]:
 
 
 def _with_images(holder: dict[str, Any], change: Callable[[Block], Block]) -> dict[str, Any]:
-    """A copy of a message or a block, with each image in it changed."""
+    """Copy a message or a block, and apply `change` to each image in it."""
     if holder.get("type") == "image":
         return change(holder)
     if holder.get("type") in (None, "tool_result") and isinstance(holder["content"], list):

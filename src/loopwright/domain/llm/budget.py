@@ -13,9 +13,9 @@ from loopwright.domain.runs.options import RoleName
 
 Shortfall = Literal["busy", "out_of_budget", "daily_cap"]
 
-BYTES_A_TOKEN = 3  # errs high: prose takes about four
+BYTES_A_TOKEN = 3  # Prose takes about four, so estimates err high.
 _TOKENS_A_SEARCH = 15_000
-_UNSEEN_OUTPUT = 1000  # thinking is billed but not streamed
+_UNSEEN_OUTPUT = 1000  # Thinking is billed but not streamed.
 _A_LAST_STEP = Usage(cache_write=100_000, output=32_000)
 
 
@@ -57,7 +57,7 @@ class Quote:
         return self.model.cost(Usage(cache_write=prompt, output=max_tokens, searches=self.searches))
 
     def lost_usage(self, max_tokens: int, seen: Usage | None = None) -> Usage:
-        """A guess at what a call was billed when its stream never ended."""
+        """Estimate what a call was billed when its stream never ended."""
         usage = seen or Usage(cache_read=self.known_tokens, cache_write=self.new_tokens)
         return usage.model_copy(update={"output": min(max_tokens, usage.output + _UNSEEN_OUTPUT)})
 
@@ -70,10 +70,10 @@ class Quote:
 
 
 def admit(quote: Quote, run: Account, day: Account) -> int | Shortfall:
-    """The `max_tokens` to send, or why the call cannot be made now."""
+    """Return the `max_tokens` to send, or why the call cannot be made now."""
     in_run, in_day = quote.tokens_within(run), quote.tokens_within(day)
     if (in_run < quote.usual and run.reserved) or (in_day < quote.usual and day.reserved):
-        return "busy"  # calls in flight usually cost far less than they reserved
+        return "busy"  # Calls in flight usually cost far less than they reserved.
     if in_run < quote.least:
         return "out_of_budget"
     if in_day < quote.least:
@@ -96,10 +96,9 @@ def shortfall_reply(
 
 
 def held_back(role: RoleName, budget: Nanos, lineup: Lineup, learns: bool, sees: bool = False) -> Nanos:
-    """What a role may not spend, so that the last work can still be verified, and learned from."""
+    """Return what a role may not spend, so that the last work can still be verified and distilled."""
     judge = lineup.tiers["orchestrator" if sees else "grader"]
     verifying = min(budget // 10, lineup.models[judge].cost(_A_LAST_STEP))
-    distilling = (
-        min(budget // 10, lineup.models[lineup.tiers["orchestrator"]].cost(_A_LAST_STEP)) if learns else 0
-    )
+    distiller = lineup.tiers["orchestrator"]
+    distilling = min(budget // 10, lineup.models[distiller].cost(_A_LAST_STEP)) if learns else 0
     return {"verifier": distilling, "distiller": 0, "confirmer": 0}.get(role, verifying + distilling)

@@ -1,4 +1,4 @@
-"""What a model call can give, and what each outcome means for the agent."""
+"""The outcomes of a model call, and what each means for the agent."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,9 +14,9 @@ from loopwright.domain.runs.control import WaitReason
 _BILLED_BEFORE_OUTPUT = ("bio", "frontier_llm", "reasoning_extraction")
 _SPEND_CAPS = ("enforced_spend_limit_reached", "contract_spend_limit_reached")
 _NO_MONEY = ("You have reached your specified", "Your credit balance is too low")
-_TOO_LONG = ("prompt is too long", "input is too long", "exceed context limit")  # it varies by provider
+_TOO_LONG = ("prompt is too long", "input is too long", "exceed context limit")  # Providers differ.
 _OUTAGES = (408, 409, 429, 502, 503, 504, 529)
-_LONGEST_BACKOFF = 64  # times the first
+_MOST_BACKOFF_FACTOR = 64
 
 
 @dataclass(frozen=True)
@@ -39,10 +39,8 @@ class Completion:
 
     @property
     def billed(self) -> Usage:
-        free = (
-            self.stop_reason == "refusal" and not self.content and self.category not in _BILLED_BEFORE_OUTPUT
-        )
-        return Usage() if free else self.usage
+        refused = self.stop_reason == "refusal" and not self.content
+        return Usage() if refused and self.category not in _BILLED_BEFORE_OUTPUT else self.usage
 
 
 @dataclass(frozen=True)
@@ -78,23 +76,23 @@ def read_completion(completion: Completion, call: ModelCall) -> TurnResult:
 
 
 def read_fault(fault: ApiFault, backoff: float, earlier_faults: int) -> TurnResult:
-    status, said = fault.status, one_line(fault.message, 300).rstrip(".")
+    status, text = fault.status, one_line(fault.message, 300).rstrip(".")
     if status == 401:
         remedy = "Put the key or sign-in right, run `loopwright up --restart`, then resume the run."
-        return _held(f"The credentials were not accepted ({said}). {remedy}")
-    if status == 402 or fault.error_code in _SPEND_CAPS or said.startswith(_NO_MONEY):
-        return _held(f"The account cannot spend more ({said}). Raise its limit, then resume the run.")
-    if status == 413 or (status == 400 and any(sign in said.lower() for sign in _TOO_LONG)):
-        return TurnResult(kind="overflow", reason=f"The request is too large for the model ({said}).")
+        return _held(f"The credentials were not accepted ({text}). {remedy}")
+    if status == 402 or fault.error_code in _SPEND_CAPS or text.startswith(_NO_MONEY):
+        return _held(f"The account cannot spend more ({text}). Raise its limit, then resume the run.")
+    if status == 413 or (status == 400 and any(sign in text.lower() for sign in _TOO_LONG)):
+        return TurnResult(kind="overflow", reason=f"The request is too large for the model ({text}).")
 
-    passing = status is None or status in _OUTAGES or status >= 500
-    if not (passing if fault.should_retry is None else fault.should_retry):
-        return TurnResult(kind="rejected", reason=f"The API rejected the request ({status}: {said}).")
+    transient = status is None or status in _OUTAGES or status >= 500
+    if not (transient if fault.should_retry is None else fault.should_retry):
+        return TurnResult(kind="rejected", reason=f"The API rejected the request ({status}: {text}).")
     what = {None: "The connection to the API failed", 429: "Rate limited", 529: "The API is overloaded"}
     return TurnResult(
         kind="fault",
-        reason=f"{what.get(status, f'The API answered {status}')} ({said}).",
-        seconds=fault.retry_after or backoff * min(2**earlier_faults, _LONGEST_BACKOFF),
+        reason=f"{what.get(status, f'The API answered {status}')} ({text}).",
+        seconds=fault.retry_after or backoff * min(2**earlier_faults, _MOST_BACKOFF_FACTOR),
         outage=status in _OUTAGES or (status is None and not fault.reached),
     )
 

@@ -12,13 +12,13 @@ _MAX_PIXELS = 3_500_000
 """A little under the size at which the API shrinks an image itself."""
 MAX_TILES = 10
 OVERLAP = 100
-_LONGEST_UNCUT = 2  # times its breadth
+_MOST_ASPECT_RATIO = 2
 _PART_BYTES, _PICTURE_BYTES = 1_500_000, 4_000_000
 _PIXELS_A_TOKEN, _PATCH = 750, 28
 
 
 class Box(NamedTuple):
-    """In pixels of the original. The right and bottom edges lie just outside it."""
+    """A region in pixels of the original. The right and bottom edges lie just outside it."""
 
     left: int
     top: int
@@ -48,7 +48,7 @@ class Rendition(Record):
     height: int
     parts: list[ImagePart]
     blank: bool
-    """One colour, or nearly."""
+    """Whether it is all one colour, or nearly."""
 
 
 class Picture(Rendition):
@@ -58,10 +58,10 @@ class Picture(Rendition):
 
 
 def tiles(width: int, height: int) -> list[tuple[Box, tuple[int, int]]]:
-    """The regions to send, each with the size to send it at. Only a long image is cut, across its length."""
+    """Return the regions to send, each with its scaled size. Only a long image is cut."""
     breadth, length = sorted((width, height))
     spans = [(0, length)]
-    if length > _LONGEST_UNCUT * breadth:
+    if length > _MOST_ASPECT_RATIO * breadth:
         scale = min(1, MAX_SIDE / breadth)
         longest = int(min(MAX_SIDE, _MAX_PIXELS / (breadth * scale)) / scale)
         spans = _spans(length, longest)
@@ -70,7 +70,7 @@ def tiles(width: int, height: int) -> list[tuple[Box, tuple[int, int]]]:
 
 
 def _spans(length: int, longest: int) -> list[tuple[int, int]]:
-    """Equal and overlapping. They exceed `longest` only when there would be too many."""
+    """Split a length into equal, overlapping spans. They exceed `longest` only at `MAX_TILES`."""
     if length <= longest:
         return [(0, length)]
     count = min(MAX_TILES, math.ceil((length - OVERLAP) / (longest - OVERLAP)))
@@ -85,7 +85,7 @@ def _fitted(width: int, height: int) -> tuple[int, int]:
 
 
 def bytes_for_each(parts: int) -> int:
-    """How large a part's file may be, so that several pictures fit in one request."""
+    """Return how large a part's file may be, so that several pictures fit in one request."""
     return min(_PART_BYTES, _PICTURE_BYTES // parts)
 
 
@@ -108,7 +108,7 @@ def picture_blocks(picture: Rendition, caption: str) -> list[Block]:
 
 
 def _image_block(part: ImagePart) -> Block:
-    """It carries what limits and budgets need to know, so that they never open the file."""
+    """Include the size and the tokens, so that limits and budgets need not open the file."""
     by_area = math.ceil(part.width * part.height / _PIXELS_A_TOKEN)
     by_patches = math.ceil(part.width / _PATCH) * math.ceil(part.height / _PATCH)
     stored = part.model_dump(include={"ref", "media_type", "bytes"})

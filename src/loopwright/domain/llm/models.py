@@ -8,7 +8,7 @@ from pydantic import Field
 from loopwright.domain.common.base import Record, UserInput
 
 Nanos = int
-"""Billionths of a dollar: whole numbers add up exactly."""
+"""Billionths of a dollar, because whole numbers add up exactly."""
 
 Provider = Literal["anthropic", "bedrock", "vertex", "foundry"]
 Price = Annotated[float, Field(ge=0)]
@@ -55,7 +55,7 @@ class ModelInfo(UserInput):
     ids: dict[Provider, Annotated[str, Field(min_length=1)]] = {}
 
     def id_at(self, provider: Provider, name: str) -> str:
-        """What a provider calls this model, which loopwright calls `name`."""
+        """Return the provider's id for the model that loopwright calls `name`."""
         return self.ids.get(provider, f"global.anthropic.{name}" if provider == "bedrock" else name)
 
     def cost(self, usage: Usage) -> Nanos:

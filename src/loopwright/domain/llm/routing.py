@@ -25,14 +25,13 @@ class Lineup(Record):
     """Where the tiers differ from the settings, and why."""
 
     def avoid(self, refusals: dict[str, str]) -> None:
-        """Start on the fallback of a model that has refused this same work. `refusals` gives categories."""
+        """Use the fallback of each model that has refused this work. `refusals` gives the categories."""
         for tier, name in self.tiers.items():
             fallback = self.models[name].fallback
             if name in refusals and fallback and fallback not in refusals:
                 self.tiers[tier] = fallback
-                self.choices.append(
-                    f"{tier}: {fallback}, since {name} refused this before ({refusals[name]})"
-                )
+                why = f"{name} refused this before ({refusals[name]})"
+                self.choices.append(f"{tier}: {fallback}, since {why}")
 
 
 class Route(UserInput):
@@ -55,7 +54,7 @@ def tier_above(tier: Tier) -> Tier | None:
 
 
 def choose_lineup(options: Options, shipped: dict[str, Any], others: dict[str, str]) -> Lineup:
-    """Refuses any model without a price, so that nothing is ever counted as free."""
+    """Choose a run's models. One without a price is refused, so that no call counts as free."""
     known = shipped["models"] | {
         name: shipped["models"].get(name, {}) | fields for name, fields in options.models.items()
     }

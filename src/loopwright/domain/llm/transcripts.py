@@ -15,7 +15,7 @@ _LONGEST_BLOCK = 1200
 
 
 class Preamble(Record):
-    """Fixed for a conversation's life, even across an upgrade: thinking signatures cover it."""
+    """What precedes the messages. Thinking signatures cover it, so not even an upgrade may change it."""
 
     system: str
     tools: list[dict[str, Any]]
@@ -39,7 +39,7 @@ def text_of(content: list[Block]) -> str:
 
 
 def leaves(block: Block) -> list[Block]:
-    """What a tool result holds, or else the block itself."""
+    """Return what a tool result holds, or else the block itself."""
     if block["type"] != "tool_result":
         return [block]
     content = block["content"]
@@ -51,7 +51,7 @@ def tool_calls(content: list[Block]) -> list[Block]:
 
 
 def sendable(content: list[Block], keep_calls: bool) -> list[Block]:
-    """A reply as it can be sent back: replies hold things that the API refuses in a request."""
+    """Drop the parts of a reply that the API refuses in a request."""
     kept = [
         block
         for block in content
@@ -63,7 +63,7 @@ def sendable(content: list[Block], keep_calls: bool) -> list[Block]:
 
 
 def as_messages(entries: list[TranscriptEntry]) -> list[dict[str, Any]]:
-    """Entries of one role in a row become one message, as the results of parallel calls must."""
+    """Join consecutive entries of one role into a message, as the results of parallel calls require."""
     messages: list[dict[str, Any]] = []
     for entry in entries:
         if messages and messages[-1]["role"] == entry.role:
@@ -80,11 +80,9 @@ def readable(block: Block) -> str:
         case "thinking":
             return str(block["thinking"])
         case "tool_use":
-            call = block["input"]
-            said = (
-                call.get("command") if block["name"] == "bash" else call.get("answer") or call.get("reason")
-            )
-            return f"{block['name']}: {said}" if said else summarise_call(block["name"], call)
+            name, call = block["name"], block["input"]
+            text = call.get("command") if name == "bash" else call.get("answer") or call.get("reason")
+            return f"{name}: {text}" if text else summarise_call(name, call)
         case "server_tool_use":
             return f"{block['name']}: {block['input'].get('query')}"
         case "tool_result":
@@ -93,20 +91,19 @@ def readable(block: Block) -> str:
 
 
 def recent_activity(entries: list[TranscriptEntry], limit: int) -> str:
-    """Stands in for a summary when the model cannot give one."""
+    """Return the last exchanges, which stand in for a summary when the model cannot give one."""
     lines = [clip(readable(block), 1000) for entry in entries[1:][-60:] for block in entry.content]
     return "\n".join(filter(None, lines))[-limit:]
 
 
 def what_was_read(entries: list[TranscriptEntry]) -> Iterator[str]:
-    """Text that came from outside: tool results, and the output and diffs that the harness passed on."""
+    """Yield the text from outside: tool results, and the output and diffs that prompts quote."""
     for block in (block for entry in entries if entry.role == "user" for block in entry.content):
         if block["type"] == "tool_result":
             yield readable(block)
         elif block["type"] == "text":
-            yield from (
-                match[2] for match in re.finditer(r"<(output|diff)\b(.*?)</\1>", block["text"], re.DOTALL)
-            )
+            for match in re.finditer(r"<(output|diff)\b(.*?)</\1>", block["text"], re.DOTALL):
+                yield match[2]
 
 
 def transcript(entries: list[TranscriptEntry], room: int) -> str:

@@ -1,4 +1,4 @@
-"""A run as its workflow knows it, and what that writes to the record."""
+"""A run's state as its workflow holds it, and the snapshots that the workflow writes to the store."""
 
 from datetime import timedelta
 from typing import Literal
@@ -11,7 +11,7 @@ from loopwright.domain.runs.status import Event, EventKind, RunStatus, UiSummary
 from loopwright.domain.workspace.environment import Workspace
 
 TASK_TIMEOUT = timedelta(seconds=5)
-"""For workflow tasks. With the heartbeat's, it bounds how long a dead worker holds a run up."""
+"""The limit on a workflow task. With the heartbeat's, it bounds how long a dead worker delays a run."""
 
 SEARCH_ATTRIBUTES = ("LoopwrightRepo", "LoopwrightKind", "LoopwrightRoutine", "LoopwrightStatus")
 REPO, KIND, ROUTINE, STATUS = SEARCH_ATTRIBUTES
@@ -41,11 +41,11 @@ class Checkpoint(Record):
     tree: str
     branch: str | None = None
     proposals: Ref | None = None
-    """What the maker would like remembered, as the verifier is shown it."""
+    """The maker's proposals for memory, as the verifier sees them."""
 
 
 class SoloAgent(Record):
-    """What a run of one agent asks of it."""
+    """The agent of a run that consists of one agent."""
 
     role: RoleName
     model: str
@@ -55,7 +55,7 @@ class SoloAgent(Record):
 
 
 class RunContext(Record):
-    """A new run, with the few pinned values that workflows decide by."""
+    """A new run, with the few values of its `Spec` that workflows need."""
 
     run: Run
     kind: str
@@ -89,13 +89,13 @@ class RunContext(Record):
     posts: bool = False
     lands: bool = False
     grades: Literal["", "by_checks", "by_verifier"] = ""
-    """For a verification that grades a trial, and so asks no person."""
+    """How a verification grades a trial. One that does so asks no person."""
     labels: dict[str, str] = {}
     """The search attributes that never change. Empty for a child, and if the server does not know them."""
 
 
 class RunState(Record):
-    """What a run's workflow knows of itself. It survives continuing as new."""
+    """The state of a run's workflow. It survives continuing as new."""
 
     opened: RunContext
     supervision: Supervision
@@ -107,10 +107,10 @@ class RunState(Record):
     children: int = 0
     glance: UiSummary | None = None
     indexed: str = ""
-    """The status that its search attributes give."""
+    """The status that was last written to the search attributes."""
 
     def snapshot(self) -> "Snapshot":
-        """The state as it is now, taking with it the events and steering that are not yet stored."""
+        """Take a snapshot, and move the unstored events and steering into it."""
         live, status = self.supervision, self.status
         if not status.ended:
             status.status, status.reason = live.status, live.reason
@@ -153,9 +153,9 @@ class Snapshot(Record):
 
     @property
     def news(self) -> str:
-        """What the timeline says of it. A step has a row of its own there, so anything else comes first."""
-        told = [event.text for event in self.events if event.kind != "step"]
-        return told[-1] if told else self.status.step
+        """The summary for Temporal's timeline. Other events come before steps, which have their own rows."""
+        texts = [event.text for event in self.events if event.kind != "step"]
+        return texts[-1] if texts else self.status.step
 
 
 class SnapshotReceipt(Record):
@@ -164,10 +164,10 @@ class SnapshotReceipt(Record):
     """The seconds of the snapshot's work in which no worker ran."""
     budget: float
     more_iterations: int
-    """What the tree's root has been extended by."""
+    """The iterations that `extend` has added to the root run."""
     glance: UiSummary | None = None
 
 
 def run_key(first_execution: str) -> str:
-    """Workflow ids are reused, Temporal's run ids never; and a retry mints the same key."""
+    """Derive a key from Temporal's run id. Unlike a workflow id it is never reused, and a retry keeps it."""
     return digest(first_execution)

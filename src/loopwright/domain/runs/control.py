@@ -34,7 +34,7 @@ class WaitReason(Record):
     until: datetime | None = None
     commit: str | None = None
     steerable: bool = False
-    """Steering takes the question back, since the maker will change what it is about."""
+    """Whether steering withdraws the question, because the maker will change the work."""
 
 
 class Wait(Record):
@@ -72,7 +72,7 @@ class Supervision(Record):
     paused: bool = False
     steered: int = 0
     waits: dict[str, Wait] = {}
-    # Not yet written to the store, or sent:
+    # These are not yet stored or sent.
     steering: list[str] = []
     events: list[Event] = []
     wakes: list[tuple[str, WaitResult]] = []
@@ -131,7 +131,7 @@ class Supervision(Record):
         self.limits.max_iterations = self.defaults.max_iterations + more_iterations
 
     def allow(self, seconds: float) -> None:
-        """Leave this long on both clocks, for a last step after the ending is known."""
+        """Leave this much time on both clocks, for a last step after the ending is known."""
         self.worked, self.waited = self.limits.timeout - seconds, self.limits.max_wait - seconds
 
     def next_alarm(self) -> datetime:
@@ -148,12 +148,12 @@ class Supervision(Record):
             wait.hold.until = self.counted_to + timedelta(seconds=self.limits.approval_timeout)
         self.waits[wait.id] = wait
         if wait.hold.kind == "paused" and not self.paused:
-            self._wake(wait, "retry")  # the resume overtook it
+            self._wake(wait, "retry")  # The resume arrived first.
         elif wait.hold.reason:
             self.note("waiting", f"Waiting: {wait.hold.reason}")
 
     def obey(self, signal: SignalName, payload: Any) -> None:
-        """Act on a user's signal. One that makes no sense is recorded and changes nothing."""
+        """Act on a user's signal. An invalid one is recorded and changes nothing."""
         try:
             match signal:
                 case "pause":
@@ -182,8 +182,9 @@ class Supervision(Record):
     def _steer(self, message: Any) -> None:
         self.steering.append(check_steering(message))
         self.steered += 1
-        for wait in [wait for wait in self.waits.values() if wait.hold.steerable]:
-            self._wake(wait, "retry")
+        for wait in list(self.waits.values()):
+            if wait.hold.steerable:
+                self._wake(wait, "retry")
         self.note("control", f"Steered: {message}")
 
     def _extend(self, more: Extension) -> None:
@@ -230,6 +231,5 @@ def pick_request(pending: list[ApprovalRequest], wanted: str | None) -> Approval
         return matches[0]
     if not pending:
         raise LoopwrightError("No request is pending. `loopwright status` shows what the run is doing.")
-    raise LoopwrightError(
-        f"Name one of the pending requests: {', '.join(request.id for request in pending)}."
-    )
+    ids = ", ".join(request.id for request in pending)
+    raise LoopwrightError(f"Name one of the pending requests: {ids}.")

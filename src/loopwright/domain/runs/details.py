@@ -14,13 +14,13 @@ _MOST_QUESTIONS = 5
 
 def run_details(state: RunState, iteration_noun: str) -> str:
     run, status = state.opened.run, state.status
-    glance = state.glance or UiSummary()
+    summary = state.glance or UiSummary()
     parts = [
         f"**{status.status}**" + ("" if status.ended else f" · {literal(status.step)}"),
         _spend(status, iteration_noun),
         *(_questions(run, status) or [literal(status.reason, 700), _how_to_go_on(run, status)]),
-        f"Goal: {literal(glance.goal, 200)}" if glance.goal else "",
-        _criteria(glance) if glance.evidence == state.evidence else "",
+        f"Goal: {literal(summary.goal, 200)}" if summary.goal else "",
+        _criteria(summary) if summary.evidence == state.evidence else "",
         f"Branch: {code(status.branch)}" if status.branch else "",
         "" if run.is_root else _part_of(run),
     ]
@@ -30,12 +30,10 @@ def run_details(state: RunState, iteration_noun: str) -> str:
 def agent_details(task: AgentTask, doing: str) -> str:
     who = task.conversation
     role, turns = f"{who.role} {who.persona}".strip(), f"{task.turns} of {plural(task.max_turns, 'turn')}"
-    return "\n\n".join(
-        (
-            f"**{literal(role)}** on {code(who.model)} · {turns} taken",
-            f"Now: {literal(doing, 700)}",
-            f"{_part_of(task.run)} The transcript: {_command('logs', task.run.id)}",
-        )
+    return (
+        f"**{literal(role)}** on {code(who.model)} · {turns} taken\n\n"
+        f"Now: {literal(doing, 700)}\n\n"
+        f"{_part_of(task.run)} The transcript: {_command('logs', task.run.id)}"
     )
 
 
@@ -50,7 +48,7 @@ def firing_details(routine: str, run_id: str) -> str:
 
 
 def _spend(status: RunStatus, iteration_noun: str) -> str:
-    """Amounts are set as code, since a pair of dollar signs would be read as a formula."""
+    """Show amounts as code, because the UI reads a pair of dollar signs as a formula."""
     spend = f"Spent {code(dollars(status.cost_usd))} of {code(dollars(status.limits.budget))}"
     if status.status == "running":
         spend += " before this step"
@@ -81,9 +79,9 @@ def _how_to_go_on(run: Run, status: RunStatus) -> str:
     return ""
 
 
-def _criteria(glance: UiSummary) -> str:
-    lines = [f"- {_MARKS[met]}: {literal(text)}" for text, met in glance.criteria]
-    return "\n".join([*lines, f"- and {glance.left_out} more"] if glance.left_out else lines)
+def _criteria(summary: UiSummary) -> str:
+    lines = [f"- {_MARKS[met]}: {literal(text)}" for text, met in summary.criteria]
+    return "\n".join([*lines, f"- and {summary.left_out} more"] if summary.left_out else lines)
 
 
 def _part_of(run: Run) -> str:

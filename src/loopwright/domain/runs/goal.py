@@ -35,43 +35,38 @@ class GoalProgress(Record):
     """Recent results that did not pass. They are not judged again, which could only win by luck."""
 
     @classmethod
-    def starting(cls, opened: RunContext) -> "GoalProgress":
-        pinned = opened.model not in (None, AUTO)
-        model = opened.model if pinned and opened.model else opened.tiers[opened.tier]
+    def starting(cls, context: RunContext) -> "GoalProgress":
+        pinned = context.model not in (None, AUTO)
+        model = context.model if pinned and context.model else context.tiers[context.tier]
         return cls(
-            conversation=Conversation(key=f"{opened.run.key}/make", role="maker", model=model),
-            tier=None if pinned else opened.tier,
-            work=opened.start,
-            stage=min(len(opened.stages), 1),
-            submission=opened.submission,
-            last_gaps=opened.gaps,
+            conversation=Conversation(key=f"{context.run.key}/make", role="maker", model=model),
+            tier=None if pinned else context.tier,
+            work=context.start,
+            stage=min(len(context.stages), 1),
+            submission=context.submission,
+            last_gaps=context.gaps,
         )
 
-    def move_to(self, tier: Tier, opened: RunContext, why: str) -> str:
-        """Give the work to another tier, in a new conversation. Returns the choice, for the record."""
-        old, model = self.conversation, opened.tiers[tier]
+    def move_to(self, tier: Tier, context: RunContext, why: str) -> str:
+        """Move the work to another tier, in a new conversation, and describe the choice."""
+        old, model = self.conversation, context.tiers[tier]
         self.tier, self.failures = tier, 0
         if model != old.model:
-            key, follows = f"{opened.run.key}/make-{tier}", old.key if old.begun else None
+            key, follows = f"{context.run.key}/make-{tier}", old.key if old.begun else None
             self.conversation = Conversation(key=key, role="maker", model=model, follows=follows)
         return f"maker: {model} ({tier} tier), since {why}"
 
-    def escalate(self, opened: RunContext) -> str | None:
+    def escalate(self, context: RunContext) -> str | None:
         failed = self.verdict and self.verdict.outcome == "gaps"
-        if (
-            self.tier
-            and failed
-            and self.failures >= opened.escalate_after
-            and (tier := tier_above(self.tier))
-        ):
-            return self.move_to(tier, opened, f"{plural(self.failures, 'iteration')} failed on {self.tier}")
+        due = failed and self.failures >= context.escalate_after
+        if due and self.tier and (tier := tier_above(self.tier)):
+            return self.move_to(tier, context, f"{plural(self.failures, 'iteration')} failed on {self.tier}")
         return None
 
     @property
     def fingerprint(self) -> str:
-        return digest(
-            self.work.tree, self.work.proposals, self.submission, self.conversation.steering, self.stage
-        )
+        work = self.work
+        return digest(work.tree, work.proposals, self.submission, self.conversation.steering, self.stage)
 
     def opening(self) -> Prompt:
         return Prompt(template="goal", evidence=self.baseline.evidence if self.baseline else None)
@@ -86,12 +81,12 @@ class GoalProgress(Record):
         self.conversation, self.cut_short = made.conversation, made.reason
         self.submission = made.submission or self.submission
         untouched = self.work.commit == base and not (self.submission or self.work.proposals)
-        self.failures += 1  # until a stage or the goal passes
+        self.failures += 1  # It counts as a failure until it passes.
         self.stalls = self.stalls + 1 if untouched or self.known_failure() else 0
 
-    def to_verify(self, opened: RunContext) -> VerifyTask:
+    def to_verify(self, context: RunContext) -> VerifyTask:
         return VerifyTask(
-            opened=opened,
+            opened=context,
             name=f"verify-{self.iteration}" + (f"-stage-{self.stage}" if self.stage else ""),
             commit=self.work.commit,
             submission=self.submission,
@@ -101,11 +96,11 @@ class GoalProgress(Record):
             warned=self.warned,
         )
 
-    def stage_label(self, opened: RunContext) -> str:
-        return f" stage {self.stage}, {opened.stages[self.stage - 1]}" if self.stage else ""
+    def stage_label(self, context: RunContext) -> str:
+        return f" stage {self.stage}, {context.stages[self.stage - 1]}" if self.stage else ""
 
     def next_stage(self, stages: int) -> bool:
-        """Move on to the next of this many stages. Returns False after the last."""
+        """Move on to the next stage, or return False after the last."""
         if self.stage >= stages:
             return False
         self.stage, self.failures, self.stalls = self.stage + 1, 0, 0
@@ -114,11 +109,11 @@ class GoalProgress(Record):
     def known_failure(self) -> Verdict | None:
         return self.failed.get(self.fingerprint)
 
-    def question(self, opened: RunContext) -> str | None:
-        """What a person must answer before the result is accepted, if anything."""
+    def question(self, context: RunContext) -> str | None:
+        """Return what a person must answer before the result is accepted."""
         if self.verdict and self.verdict.needs_a_person:
             return self.verdict.needs_a_person
-        if opened.require_approval and self.iteration and self.stage == len(opened.stages):
+        if context.require_approval and self.iteration and self.stage == len(context.stages):
             return ACCEPT
         return None
 
@@ -143,14 +138,12 @@ class GoalProgress(Record):
 
 
 class GoalContinuation(Record):
-    """What a goal continues as new with."""
-
     state: RunState
     progress: GoalProgress
 
 
 def maker_ending(made: AgentResult) -> Ending | None:
-    """The stops of a maker that end its goal, whatever it has made so far."""
+    """Return an ending if the maker's stop ends the goal, whatever it has made."""
     match made.stop:
         case "blocked":
             return Ending(status="blocked", reason=f"The maker is blocked: {made.reason}")
@@ -160,7 +153,7 @@ def maker_ending(made: AgentResult) -> Ending | None:
 
 
 def failed_ending(made: AgentResult, verdict: Verdict, extended: bool) -> Ending | None:
-    """For work that was not accepted: the ending, if another iteration cannot help."""
+    """Return the ending for work that was not accepted, if another iteration cannot help."""
     if extended and (verdict.out_of_budget or verdict.outcome != "unverified"):
         return None
     if made.stop == "out_of_budget":
@@ -172,14 +165,11 @@ def failed_ending(made: AgentResult, verdict: Verdict, extended: bool) -> Ending
     return None
 
 
-def passed_ending(opened: RunContext, progress: GoalProgress, answer: WaitResult | None) -> Ending:
-    """For work that passed, or that was left to a person."""
+def passed_ending(context: RunContext, progress: GoalProgress, answer: WaitResult | None) -> Ending:
+    """Return the ending for work that passed, or that was left to a person."""
     assert progress.verdict
-    ending = verified_ending(progress.verdict, bool(opened.checks), answer)
-    if (
-        ending.succeeded
-        and progress.work.tree == opened.base_tree
-        and not (progress.submission or progress.work.proposals)
-    ):
+    ending = verified_ending(progress.verdict, bool(context.checks), answer)
+    unchanged = progress.work.tree == context.base_tree
+    if ending.succeeded and unchanged and not (progress.submission or progress.work.proposals):
         return Ending(status="already_satisfied", reason=f"Nothing needed changing. {ending.reason}")
     return ending

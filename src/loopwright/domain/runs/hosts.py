@@ -1,11 +1,11 @@
-"""Which host holds a run's worktrees, and when it is time for another."""
+"""Which host holds a run's worktrees, and when the run moves to another."""
 
 from dataclasses import dataclass
 
 from loopwright.domain.common.base import Record
 
 SILENT_AFTER = 15.0
-"""Seconds. A host that has been silent for longer is given no new run."""
+"""A host that has been silent for more seconds than this gets no new run."""
 
 
 @dataclass(frozen=True)
@@ -18,12 +18,13 @@ class HostRow:
 
 
 class HostRoute(Record):
-    """A run's place on a host. Workflows pass it around as `Run.queue`."""
+    """The route to a run's host. Workflows pass it around as text, in `Run.queue`."""
 
     queue: str
     placement: str = ""
     """The key of the run whose placement this is. Empty if only this host has the repository."""
     patience: float = 0
+    """The seconds of silence after which the run moves to another host."""
 
     @classmethod
     def read(cls, text: str) -> "HostRoute":
@@ -43,13 +44,13 @@ class Placement(Record):
 
 
 def fit(hosts: list[HostRow], label: str | None, now: float) -> list[HostRow]:
-    """Those that could take a run, the least busy first."""
+    """Return the hosts that could take a run, the least busy first."""
     able = (h for h in hosts if now - h.seen < SILENT_AFTER and not h.draining)
     return sorted((h for h in able if label in (None, *h.labels)), key=lambda host: (host.runs, host.queue))
 
 
-def successor(hosts: list[HostRow], placed: Placement, patience: float, now: float) -> str | None:
-    """The host to move to, if the run's own has been silent for too long and another can take it."""
-    if any(host.queue == placed.queue and now - host.seen < patience for host in hosts):
+def successor(hosts: list[HostRow], placed: Placement, timeout: float, now: float) -> str | None:
+    """Return another host for the run, if its own has been silent for too long."""
+    if any(host.queue == placed.queue and now - host.seen < timeout for host in hosts):
         return None
     return next((host.queue for host in fit(hosts, placed.label, now) if host.queue != placed.queue), None)

@@ -1,4 +1,4 @@
-"""Which results can be landed, and what they are judged by together."""
+"""Which results can be landed together, and the rules that their merge is judged by."""
 
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import one_line
@@ -24,7 +24,7 @@ def check_landable(run: RunStatus, repo: str) -> None:
 
 
 def joint_criteria(own: list[Criterion], results: list[tuple[str, list[Criterion]]]) -> list[Criterion]:
-    """Today's checks, then each result's criteria with its goal spelt out. What they share counts once."""
+    """Join the current checks with each result's criteria and goal, without duplicates."""
     every = [criterion for criterion in own if criterion.id != "goal"]
     for number, (goal, criteria) in enumerate(results, 1):
         for criterion in criteria:
@@ -32,11 +32,8 @@ def joint_criteria(own: list[Criterion], results: list[tuple[str, list[Criterion
             every.append(criterion.model_copy(update={"id": f"r{number}-{criterion.id}", "text": text}))
     distinct: dict[object, Criterion] = {}
     for each in every:
-        same = (
-            each.command
-            if each.command and not each.measured
-            else (each.text, each.command, each.verifier, str(each.scene))
-        )
+        by_command = each.command and not each.measured
+        same = each.command if by_command else (each.text, each.command, each.verifier, str(each.scene))
         distinct.setdefault(same, each.model_copy(update={"stage": 0}))
     return list(distinct.values())
 
@@ -44,7 +41,7 @@ def joint_criteria(own: list[Criterion], results: list[tuple[str, list[Criterion
 def take_rules(spec: Spec, results: list[Spec]) -> None:
     spec.criteria, spec.stages = joint_criteria(spec.criteria, [(r.goal, r.criteria) for r in results]), []
     for result in results:
-        spec.protected[:0] = result.protected  # first, since later patterns win
+        spec.protected[:0] = result.protected  # These go first, because later patterns win.
         spec.agents = result.agents | spec.agents
         spec.lineup.models = result.lineup.models | spec.lineup.models
         spec.options.allow_failing += result.options.allow_failing
@@ -53,7 +50,7 @@ def take_rules(spec: Spec, results: list[Spec]) -> None:
 
 
 def conflict(run_id: str, files: list[str], earlier: dict[str, list[str]]) -> LoopwrightError:
-    """`earlier` has the files that each result before it changed."""
+    """Describe a merge conflict. `earlier` gives the files that each earlier result changed."""
     rivals = [name for name, changed in earlier.items() if set(changed) & set(files)]
     return LoopwrightError(
         f"{run_id} conflicts with {', '.join(rivals) or 'the tip'} in {one_line(', '.join(files), 500)}. "

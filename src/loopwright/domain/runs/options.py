@@ -91,4 +91,4 @@ REPOSITORY_MAY_SET = COMMAND_OPTIONS_A_REPOSITORY_MAY_SET.union(
         *("model", "preset", "tiers", "effort", "escalate_after", "compact_at", "require_approval"),
     }
 )
-"""A repository cannot widen its own powers, so a new setting is the user's alone until listed here."""
+"""A repository must not widen its own powers, so it can set only the settings listed here."""

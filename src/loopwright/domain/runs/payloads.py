@@ -1,4 +1,4 @@
-"""What fits in one of Temporal's payloads. A task that sends a larger one is retried for ever."""
+"""Keeps values within Temporal's payload limit. A task that exceeds it is retried for ever."""
 
 from pydantic import BaseModel
 
@@ -7,7 +7,7 @@ from loopwright.domain.common.text import clip
 from loopwright.domain.runs.status import RunStatus
 from loopwright.domain.verify.guard.report import GuardReport
 
-_MOST_BYTES = 1_500_000  # of 2 MiB, which leaves room for a codec that writes base64
+_MOST_BYTES = 1_500_000  # The limit is 2 MiB, and a codec may write base64.
 
 
 def check_size(request: BaseModel) -> None:
@@ -19,7 +19,7 @@ def check_size(request: BaseModel) -> None:
 
 
 def as_result(status: RunStatus) -> RunStatus:
-    """What a root workflow returns. The store has the whole."""
+    """Shrink a status until a root workflow can return it. The store keeps all of it."""
     if _fits(brief := in_brief(status)):
         return brief
     brief.goal, brief.answer = clip(brief.goal, 10_000), brief.answer and clip(brief.answer, 100_000)
@@ -29,18 +29,9 @@ def as_result(status: RunStatus) -> RunStatus:
 
 
 def in_brief(run: RunStatus) -> RunStatus:
-    """Small enough for a history: without the checks' output, and with long evidence clipped."""
-    criteria = [
-        criterion.model_copy(
-            update={
-                "evidence": clip(criterion.evidence, 500),
-                "check": None,
-                "sight": None,
-                "differences": [],
-            }
-        )
-        for criterion in run.criteria
-    ]
+    """Make a status small enough for a history: drop the checks' output, and clip long evidence."""
+    dropped: dict[str, object] = {"check": None, "sight": None, "differences": []}
+    criteria = [c.model_copy(update=dropped | {"evidence": clip(c.evidence, 500)}) for c in run.criteria]
     children = [child.model_copy(update={"goal": "", "activity": ""}) for child in run.children[:200]]
     guard = GuardReport(concerns=run.guard.concerns[:50], notes=run.guard.notes[:50])
     return run.model_copy(

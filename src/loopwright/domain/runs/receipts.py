@@ -20,7 +20,7 @@ _SIGNS = {True: "✓", False: "✗", None: "–"}
 
 
 class IterationEvidence(StoredResult):
-    """The stored row: an iteration's last verification."""
+    """The stored row for an iteration's last verification."""
 
     stored_kind = "Judged"
 
@@ -34,7 +34,7 @@ class Round(Verification):
 
     @classmethod
     def of(cls, label: str, found: Verification) -> "Round":
-        """A base that nobody looked at has not failed."""
+        """Label a verification. A screenshot that was not taken at the base is no failure."""
         for criterion in found.criteria:
             if label == "base" and criterion.evidence == NOT_TAKEN:
                 criterion.met, criterion.evidence = None, ""
@@ -46,7 +46,7 @@ class Round(Verification):
 
 
 def labelled(baseline: Ref | None, judged: list[IterationEvidence], iterates: bool) -> dict[str, Ref]:
-    """Of a long run, only the first few and the last."""
+    """Return each round's evidence by label. A long run keeps only its first and last rounds."""
     refs = {"base": baseline} if baseline else {}
     for each in judged:
         if each.iteration or each.evidence != baseline:
@@ -64,7 +64,7 @@ class Receipt(RunStatus):
 
 
 def as_markdown(receipt: Receipt, longest_output: int = 20_000, next_step: str = "") -> str:
-    """Whatever a model or a command wrote stands in code spans and fences, so it stays text."""
+    """Render a receipt. Text from a model or a command is set as code, so it cannot add markup."""
     facts = [f"Next: {span(next_step)}"] if next_step else []
     facts += [f"Base: {receipt.base}", f"Result: {receipt.commit or 'no change'}"]
     facts += [receipt.caveat] if receipt.caveat else []
@@ -90,9 +90,9 @@ def as_markdown(receipt: Receipt, longest_output: int = 20_000, next_step: str =
 
 
 def for_github(receipt: Receipt, preface: str = "", next_step: str = "", more: Sequence[str] = ()) -> str:
-    """Outputs shrink until it fits: cutting the Markdown itself could leave a fence open."""
-    said, answer = "\n\n".join(filter(None, (receipt.reason, preface))), clip(receipt.answer or "", 15_000)
-    brief = receipt.model_copy(update={"goal": clip(receipt.goal, 5000), "reason": said, "answer": answer})
+    """Shrink the outputs until the body fits, because cutting the Markdown could leave a fence open."""
+    reason, answer = "\n\n".join(filter(None, (receipt.reason, preface))), clip(receipt.answer or "", 15_000)
+    brief = receipt.model_copy(update={"goal": clip(receipt.goal, 5000), "reason": reason, "answer": answer})
     no_room = ["The other sections do not fit here."] if more else []
     for longest_output, rest in ((4000, more), (1000, more), (200, more), (200, no_room)):
         text = "\n\n".join(filter(None, (as_markdown(brief, longest_output, next_step), *rest)))
@@ -102,7 +102,7 @@ def for_github(receipt: Receipt, preface: str = "", next_step: str = "", more: S
 
 
 def as_block(text: str) -> str:
-    """At most five characters for each one, where every line is short."""
+    """Indent the text as code. That can make it five times as long, so clip it first."""
     return textwrap.indent(printable(clip(text, LONGEST_BODY // 5)), "    ")
 
 
@@ -121,13 +121,13 @@ def _criteria(receipt: Receipt, longest_output: int) -> Iterator[str]:
 
 
 def percent(share: float | None) -> str:
-    """Only all is 100%, and only none is 0%."""
+    """Format a share, and never round it to 0% or 100%."""
     if share is None:
         return "–"
     return f"{min(max(share, 0.01), 0.99) if 0 < share < 1 else share:.0%}"
 
 
 def cache_hit_rate(costs: Sequence[Cost]) -> float | None:
-    """The share of input tokens that were read from the cache."""
+    """Return the share of input tokens that were read from the cache."""
     prompt = sum(cost.usage.prompt for cost in costs)
     return sum(cost.usage.cache_read for cost in costs) / prompt if prompt else None

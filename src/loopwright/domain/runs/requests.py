@@ -1,4 +1,4 @@
-"""What starts a run."""
+"""The requests that start a run."""
 
 from functools import cache
 from typing import Annotated, Any, ClassVar, Literal
@@ -25,7 +25,7 @@ def _has_words(text: str) -> str:
         raise ValueError(f"it is over {MAX_TEXT:,} characters; put the detail in a file of the repository")
     if "\0" in text:
         raise ValueError("it holds a NUL character; pass plain text")
-    text.encode()  # bytes that were not UTF-8 raise here, and not in the middle of the run
+    text.encode()  # Invalid UTF-8 raises here, and not in the middle of the run.
     return text
 
 
@@ -37,7 +37,7 @@ class Fired(UserInput):
 
     routine: str
     context: str | None = None
-    """Where the store keeps the run's `context`, which a history then need not hold."""
+    """The ref of the run's `context`, which keeps that text out of the history."""
     has_logs: bool = False
     """Whether that holds the logs of failed CI jobs."""
     open_fixes: list[str] = []
@@ -98,7 +98,7 @@ class GoalRequest(RunInput):
     attempts: Annotated[int, Field(ge=1, le=32)] = 1
     tier: Tier = "worker"
     part: bool = False
-    """For a child: it is one part of its parent's goal, which its agents are shown."""
+    """Whether this child is one part of its parent's goal, which its agents are shown."""
 
 
 class VerifyRequest(RunInput):
@@ -129,12 +129,12 @@ class AgentRequest(RunInput):
     """The name of a file in .claude/agents."""
     output_schema: dict[str, Any] | None = None
     isolated: bool = False
-    """Keep its edits, as a commit."""
+    """Whether its edits are kept, as a commit."""
 
 
 @cache
 def request_types() -> dict[str, type[RunInput]]:
-    """The request of each kind of run, by the kind's name. Features define theirs in their `schema`."""
+    """Return each run kind's request type. Features define theirs in their `schema`."""
     import_schemas()
     return {each.model_fields["kind"].default: each for each in RunInput.__subclasses__()}
 
@@ -151,9 +151,8 @@ AnyRequest = Annotated[SerializeAsAny[RunInput], BeforeValidator(_as_its_kind)]
 
 def check_id(run_id: str) -> str:
     # Temporal counts bytes, and the ids of children add to this one.
-    if not (
-        run_id.isprintable() and 0 < len(run_id.encode()) <= 200 and run_id == run_id.strip().lstrip("-")
-    ):
+    fits = run_id.isprintable() and 0 < len(run_id.encode()) <= 200
+    if not fits or run_id != run_id.strip().lstrip("-"):
         raise LoopwrightError("An id is 1 to 200 bytes of printable text, with no space or dash first.")
     return run_id
 

@@ -1,4 +1,4 @@
-"""How one run hands work to another. The request itself stays in the store."""
+"""The activities that every run shares, their payloads, and those of child runs."""
 
 from typing import Literal
 
@@ -22,7 +22,7 @@ class ChildTask(Record):
     """Where it starts, or what it judges. The parent's base by default."""
     submission: Ref | None = None
     seat: Ref | None = None
-    """A `IsolatedSetup`, for a child that must not see what its parent does."""
+    """An `IsolatedSetup`, for a child that must not see what its parent sees."""
     publish: bool = False
     """Whether it gets a branch in the user's repository, or only a private ref."""
 

@@ -1,4 +1,4 @@
-"""What is pinned when a run starts."""
+"""The `Spec`, which holds everything that is fixed when a run starts."""
 
 from typing import Any
 
@@ -33,7 +33,7 @@ class InheritedState(Record):
 
 
 class IsolatedSetup(Record):
-    """A sealed mirror and a memory of its own, in place of the parent's."""
+    """A sealed mirror and a separate memory, which a child uses in place of its parent's."""
 
     mirror: str
     base: str
@@ -46,7 +46,7 @@ class IsolatedSetup(Record):
 
 
 class Spec(Record):
-    """Everything pinned at the start. It lives in the store, and never changes."""
+    """A run's fixed inputs. They live in the store, and never change."""
 
     request: AnyRequest
     criteria: list[Criterion]
@@ -102,12 +102,12 @@ class Spec(Record):
         return {name: value[-_KEYWORD_LENGTH:] for name, value in labels.items() if value}
 
     def restated(self) -> dict[str, Any]:
-        """The fields of a request that asks a child run for this run's whole goal."""
+        """Return the fields of a request that asks a child run for this run's whole goal."""
         asked = self.request.model_dump(include={"goal", "context", "rubric_text", "visual"})
         return asked | {"repo": self.site.repo, "checks": self.options.checks}
 
     def agent_files(self, role: str, persona: str) -> list[AgentFile]:
-        """The user's additions to a role, the most particular last."""
+        """Return the user's agent files for a role, the most specific last."""
         return [self.agents[name] for name in dict.fromkeys((role, persona)) if name in self.agents]
 
     def tools(self, role: RoleName, persona: str) -> tuple[str, ...]:
@@ -118,7 +118,7 @@ class Spec(Record):
         return not ((file := self._limiting_file(role, persona)) and file.read_only)
 
     def _limiting_file(self, role: str, persona: str) -> AgentFile | None:
-        """The most particular file that limits its tools decides."""
+        """Return the most specific agent file that limits the tools."""
         return next((file for file in self.agent_files(role, persona)[::-1] if file.tools is not None), None)
 
     def opened(self, run: Run, trees: dict[str, str]) -> RunContext:
@@ -169,7 +169,7 @@ class Spec(Record):
         )
 
     def _judge(self, verifier: str) -> str:
-        if self.sees(verifier):  # only its own file can choose another model: verifier.md is about reading
+        if self.sees(verifier):  # verifier.md is about reading, so it does not choose this model.
             return self._model(verifier, verifier, "orchestrator")
         return self._model("verifier", verifier, "grader")
 

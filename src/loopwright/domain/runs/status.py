@@ -37,7 +37,7 @@ EventKind = Literal[
     "step", "verdict", "control", "ignored", "waiting", "routing", "memory", "refusal", "warning"
 ]
 _NOT_MEMORY = " ".join(f"':!{path}'" for path in (STATE, SKILLS, KNOWLEDGE))
-_CRITERIA_AT_A_GLANCE = 20
+_MOST_CRITERIA = 20
 LIVE: tuple[str, ...] = get_args(Live)
 SUCCESS: tuple[str, ...] = get_args(Success)
 
@@ -136,12 +136,11 @@ class RunStatus(Record):
     guard: GuardReport = GuardReport()
     children: list[ChildStatus] = []
     failures: list[TriageFinding] = []
-    """Of a triage."""
+    """A triage's findings."""
     cases: list[CaseResult] = []
-    """Of an evaluation."""
+    """An evaluation's results."""
     evaluation: Evaluation | None = None
     metric: Metric | None = None
-    """Of an optimization."""
     experiments: list[Experiment] = []
     costs: list[Cost] = []
     events: list[Event] = []
@@ -156,7 +155,7 @@ class RunStatus(Record):
 
     @property
     def caveat(self) -> str:
-        """Work is committed whatever the ending, so the result can be newer than any evidence."""
+        """A warning if the result is newer than its evidence, since work is committed at any ending."""
         judged = self.judged_commit
         if self.succeeded or not (judged and self.commit) or judged == self.commit:
             return ""
@@ -164,7 +163,7 @@ class RunStatus(Record):
 
 
 class UiSummary(Record):
-    """What a run's details show from the store. A history holds it once for each verification."""
+    """The stored facts that Temporal's UI shows. A history holds them once for each verification."""
 
     goal: str = ""
     criteria: list[tuple[str, bool | None]] = []
@@ -175,10 +174,11 @@ class UiSummary(Record):
     @classmethod
     def of(cls, run: RunStatus, evidence: Ref | None, is_root: bool) -> "UiSummary":
         criteria = shown = run.criteria
-        if len(criteria) > _CRITERIA_AT_A_GLANCE:
-            shown = sorted(criteria, key=lambda each: each.met is not False)[:_CRITERIA_AT_A_GLANCE]
+        if len(criteria) > _MOST_CRITERIA:
+            shown = sorted(criteria, key=lambda each: each.met is not False)[:_MOST_CRITERIA]
+        has_goal = is_root or run.kind == "goal"  # A child agent's goal is only its prompt.
         return cls(
-            goal=one_line(run.goal, 200) if is_root or run.kind == "goal" else "",  # an agent's is its prompt
+            goal=one_line(run.goal, 200) if has_goal else "",
             criteria=[(one_line(each.text), each.met) for each in shown],
             left_out=len(criteria) - len(shown),
             evidence=evidence,
@@ -188,7 +188,7 @@ class UiSummary(Record):
 def next_step(
     run: RunStatus, after_ending: Callable[[RunStatus], str], still_open: Sequence[str] = ()
 ) -> str:
-    """`after_ending` is the run kind's choice. `still_open` are unmerged branches that this run builds on."""
+    """Suggest what the user does next. `still_open` are unmerged branches that the run builds on."""
     name = shlex.quote(run.id)
     if run.requests:
         return f"loopwright diff {name}, then loopwright approve {name} or loopwright reject {name}"
@@ -202,7 +202,7 @@ def next_step(
 
 
 def merge_or_continue(run: RunStatus) -> str:
-    """The next step for an ended run whose result is a branch."""
+    """Suggest the next step for an ended run whose result is a branch."""
     name = shlex.quote(run.id)
     if not run.succeeded:
         return f"loopwright logs {name} shows what happened; loopwright continue {name} goes on from there"
@@ -220,7 +220,7 @@ def merge_or_continue(run: RunStatus) -> str:
 
 
 def announcement(run: RunStatus) -> tuple[str, str] | None:
-    """A title and a body, for a run that has ended or needs a person."""
+    """Return a notice's title and body, if the run has ended or needs a person."""
     if run.status == "running":
         return None
     lines = [one_line(run.goal, 300), run.reason, f"Cost: {dollars(run.cost_usd)}", f"Next: {run.next_step}"]
