@@ -1,4 +1,4 @@
-"""One conversation: ask the model, run its tools, repeat. Every role is this workflow."""
+"""The Agent workflow, which runs one conversation in any role."""
 
 from temporalio import workflow
 
@@ -61,31 +61,27 @@ class AgentLoop:
         task = self._task
         message, turn = task.next_message(), task.next_turn()
         turn.message, label = message, f"turn {task.turns + 1}"
-        told = ", ".join(each.template for each in message.prompts) if message else ""
+        prompts = ", ".join(each.template for each in message.prompts) if message else ""
         self._show(f"asking the model for {label}")
-        return await call(
-            schema.REPLY, turn, f"{told} prompt → {label}" if told else label, task.workspace.queue
-        )
+        summary = f"{prompts} prompt → {label}" if prompts else label
+        return await call(schema.REPLY, turn, summary, task.workspace.queue)
 
     async def _wait(self, reply: schema.TurnResult) -> None:
-        """If the call could not be made, wait here for the reason to pass: activities never wait."""
+        """Wait here if the call could not be made, because activities never wait."""
         if reply.hold:
             self._show(f"waiting. {reply.hold.reason or 'The run is paused.'}")
             await self._owner.hold(self._task.run, reply.hold)
         elif reply.seconds:
             why = "wait to try the API again" if reply.reason else "wait for its turn"
-            self._show(reply.reason or why)  # not in the summary: the API's words can quote a request
+            self._show(reply.reason or why)  # The reason can quote a request, so no summary holds it.
             await workflow.sleep(reply.seconds, summary=why)
 
     async def _use_tools(self, reply: schema.TurnResult) -> list[schema.ToolResult]:
         task, results = self._task, list[schema.ToolResult]()
         for index, summary in enumerate(reply.calls):
             first = task.next_call(reply, index)
-            if (
-                index == len(reply.calls) - 1
-                and task.goes_on_after(results)
-                and not history_is_long(task.run)
-            ):
+            is_last = index == len(reply.calls) - 1
+            if is_last and task.goes_on_after(results) and not history_is_long(task.run):
                 first.then = task.next_turn()
             label = f"{summary} → turn {task.turns + 1}" if first.then else summary
             self._show(label)
@@ -93,9 +89,8 @@ class AgentLoop:
             if result.question:
                 again = task.next_call(reply, index)
                 self._show(f"waiting. {result.question}")
-                again.decision = await self._owner.hold(
-                    task.run, WaitReason(kind="approval", reason=result.question)
-                )
+                approval = WaitReason(kind="approval", reason=result.question)
+                again.decision = await self._owner.hold(task.run, approval)
                 result = await call(schema.USE_TOOL, again, summary, task.workspace.queue)
             elif result.delegation:
                 again = task.next_call(reply, index)
@@ -112,9 +107,8 @@ async def _run_alone(root: RunWorkflow) -> Ending:
     context, solo = root.context, root.context.solo
     assert solo
     root.note("step", solo.role)
-    async with temporary_worktree(
-        context.run, "make" if solo.isolated else "agent", context.start.commit
-    ) as workspace:
+    name = "make" if solo.isolated else "agent"
+    async with temporary_worktree(context.run, name, context.start.commit) as workspace:
         task = AgentTask.new(context, solo.role, solo.role, workspace, schema.Prompt(template="task"))
         task.conversation.model, task.conversation.persona = solo.model, solo.persona
         try:
@@ -127,7 +121,7 @@ async def _run_alone(root: RunWorkflow) -> Ending:
 
 
 async def _get_an_answer(root: RunWorkflow, task: AgentTask, structured: bool) -> Ending:
-    """An answer that does not fit its schema goes back, a bounded number of times."""
+    """Ask the agent, and ask again a few times if its answer does not fit the schema."""
     for attempt in range(2, _ANSWERS + 2):
         again = ", asked again for a valid answer" if task.message else ""
         result, problem = await ask_agent(task, f"{task.conversation.role}{again}"), ""

@@ -1,4 +1,4 @@
-"""A suite, with and without memory; and the gate, which keeps only the edits that help."""
+"""The Evaluate workflow, which runs a suite with and without memory, and keeps the edits that help."""
 
 from itertools import product
 
@@ -21,7 +21,7 @@ from loopwright.workflows.runtime.run import RunWorkflow
 class EvaluateWorkflow(RunWorkflow):
     @workflow.run
     async def run(self, request: schema.EvaluateRequest) -> RunStatus:
-        return await self.run_once(request, lambda: self._evaluate(request), _put_away)
+        return await self.run_once(request, lambda: self._evaluate(request), _clean_up)
 
     async def _evaluate(self, request: schema.EvaluateRequest) -> Ending:
         self._request, self._children, self._run = request, ChildRuns(self), self.context.run
@@ -37,16 +37,14 @@ class EvaluateWorkflow(RunWorkflow):
         return await call(schema.CONCLUDE, (self._run.key, ending), "sum up the results", self._run.queue)
 
     async def _arms(self) -> str:
-        known = {
-            "memory": self._current,
-            "history": schema.Variant(arm="history", history=self._suite.history),
-        }
+        history = schema.Variant(arm="history", history=self._suite.history)
+        known = {"memory": self._current, "history": history}
         arms = [known.get(arm) or schema.Variant(arm=arm) for arm in self._request.arms]
         await (together(map(self._in_order, arms)) if self._request.sequential else self._try(arms))
         return ""
 
     async def _in_order(self, start: schema.Variant) -> None:
-        """Each repeat is a chain of its own, which carries what it learns in a scratch copy."""
+        """Run the cases in order. Each repeat carries what it learns in its own scratch copy of memory."""
 
         async def chain(repeat: int) -> None:
             variant = start
@@ -59,9 +57,8 @@ class EvaluateWorkflow(RunWorkflow):
 
     async def _compound(self) -> str:
         await self._try([self._current])
-        for lesson in await call(
-            schema.CHOOSE_LESSONS, self._standing(), "choose the cases to learn from", self._run.queue
-        ):
+        state, queue = self._eval_state(), self._run.queue
+        for lesson in await call(schema.CHOOSE_LESSONS, state, "choose the cases to learn from", queue):
             await self._learn(lesson)
         await self._gate_candidates()
         return ""
@@ -75,38 +72,34 @@ class EvaluateWorkflow(RunWorkflow):
             await self._try([self._current], self._suite.train)
             if self._cut_short:
                 break
-            standing = self._standing(number)
-            standing.improver = await self._study(standing)
-            if not standing.improver:
+            state = self._eval_state(number)
+            state.improver = await self._study(state)
+            if not state.improver:
                 return "No training case fails, so there is nothing more to study."
-            if why_not := await call(
-                schema.PROPOSE_EDIT, standing, "read the proposed edit", self._run.queue
-            ):
+            if why_not := await call(schema.PROPOSE_EDIT, state, "read the proposed edit", self._run.queue):
                 self.note("verdict", why_not)
-            if not standing.improver.succeeded:
-                self._cut_short = Ending(status=standing.improver.status, reason=standing.improver.reason)
+            if not state.improver.succeeded:
+                self._cut_short = Ending(status=state.improver.status, reason=state.improver.reason)
                 break
             await self._gate_candidates()
         return "" if self._request.rounds or self._graded else "No candidate waits for more cases."
 
-    async def _study(self, standing: schema.EvaluationState) -> ChildResult | None:
+    async def _study(self, state: schema.EvaluationState) -> ChildResult | None:
         try:
-            study = await call(schema.STUDY_FAILURES, standing, "gather the failures", self._run.queue)
+            study = await call(schema.STUDY_FAILURES, state, "gather the failures", self._run.queue)
             if not study.ticket:
                 return None
             self.add_iterations(1)
-            self.note("step", f"round {standing.round}: propose an edit")
+            self.note("step", f"round {state.round}: propose an edit")
             return await self._children.run(study.task, self.state.status.step)
         finally:
-            await call(
-                schema.UNSEAL_IMPROVER, standing, "remove the sealed copy", self._run.queue, cleanup=True
-            )
+            await call(schema.UNSEAL_IMPROVER, state, "remove the sealed copy", self._run.queue, cleanup=True)
 
     async def _gate_candidates(self) -> None:
-        """One at a time, each against memory as the last one left it."""
+        """Test the candidate edits one at a time, each against memory as the last one left it."""
         queue = self._run.queue
         while not self._cut_short and (
-            gating := await call(schema.NEXT_CANDIDATE, self._standing(), "next candidate", queue)
+            gating := await call(schema.NEXT_CANDIDATE, self._eval_state(), "next candidate", queue)
         ):
             self.note("step", f"try the edit {gating.candidate.change} on held-out cases")
             await self._try([gating.current, gating.candidate.variant], gating.candidate.cases)
@@ -121,12 +114,12 @@ class EvaluateWorkflow(RunWorkflow):
         return ""
 
     async def _try(self, variants: list[schema.Variant], cases: list[int] | None = None) -> None:
-        """A case goes under every variant before the next, so that a short budget still leaves pairs."""
+        """Run a case under every variant before the next case, so that a short budget still leaves pairs."""
         order = product(self._repeats, self._cases if cases is None else cases, variants)
         await together(self._grade(self._trial(variant, case, repeat)) for repeat, case, variant in order)
 
     async def _grade(self, trial: schema.TrialTask) -> schema.TrialGrade:
-        """A trial is run once, however often its result is needed."""
+        """Run a trial once, however often its result is needed."""
         if trial.name not in self._graded:
             async with self._children.slot():
                 if len(self._graded) >= schema.MOST_TRIALS:
@@ -134,14 +127,8 @@ class EvaluateWorkflow(RunWorkflow):
                     self._cut_short = Ending(status="max_iterations", reason=reason)
                 if self._cut_short:
                     return schema.TrialGrade(outcome="error")
-                graded = await child(
-                    schema.TRIAL_WORKFLOW,
-                    trial,
-                    schema.TrialGrade,
-                    self._run,
-                    f"trial-{trial.name}",
-                    trial.title,
-                )
+                name, run = f"trial-{trial.name}", self._run
+                graded = await child(schema.TRIAL_WORKFLOW, trial, schema.TrialGrade, run, name, trial.title)
             self._graded[trial.name] = graded
             if graded.out_of_budget:
                 self._cut_short = Ending(status="out_of_budget", reason="The budget ran out.")
@@ -163,7 +150,7 @@ class EvaluateWorkflow(RunWorkflow):
         mark = self._suite.marks[case]
         return schema.TrialTask(run=self._run, case=case, mark=mark, repeat=repeat, variant=variant)
 
-    def _standing(self, number: int = 0) -> schema.EvaluationState:
+    def _eval_state(self, number: int = 0) -> schema.EvaluationState:
         return schema.EvaluationState(run=self._run, variant=self._current, round=number)
 
     @property
@@ -171,7 +158,7 @@ class EvaluateWorkflow(RunWorkflow):
         return range(1, self._request.repeats + 1)
 
 
-async def _put_away(root: RunWorkflow, _ending: Ending) -> None:
+async def _clean_up(root: RunWorkflow, _ending: Ending) -> None:
     run = root.context.run
     await call(schema.REMOVE_COPIES, run.key, "remove the copies of memory", run.queue)
 

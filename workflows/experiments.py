@@ -1,4 +1,4 @@
-"""Propose, make, check, measure, keep what is beyond the noise; then confirm the winner afresh."""
+"""The Optimize workflow. It runs experiments, keeps gains beyond the noise, and confirms the best."""
 
 from temporalio import workflow
 
@@ -7,12 +7,7 @@ from loopwright.domain.runs.schema import ChildTask
 from loopwright.domain.runs.status import Ending, RunStatus
 from loopwright.domain.verify.schema import VerifyTask
 from loopwright.domain.verify.verdicts import Verdict
-from loopwright.features.experiments.logic.decisions import (
-    checked_result,
-    judged_ending,
-    stop_for,
-    with_caveat,
-)
+from loopwright.features.experiments.logic import decisions
 from loopwright.features.experiments.logic.readings import is_foreign, usual_shape
 from loopwright.features.experiments.schema import workflow as schema
 from loopwright.features.experiments.schema.log import ExperimentResult, SearchStep
@@ -30,7 +25,7 @@ from loopwright.workflows.runtime.last_steps import learn
 from loopwright.workflows.runtime.run import RunWorkflow
 from loopwright.workflows.verify import check_commit, judge_commit
 
-_RETRIES_OF_THE_OLD = 2
+_OLD_SIDE_RETRIES = 2
 _FOREIGN = "The metric's output changed in form, so the number may not be the metric's own:"
 
 
@@ -40,9 +35,9 @@ class OptimizeWorkflow(RunWorkflow):
 
     @workflow.run
     async def run(self, request: schema.OptimizeRequest | schema.SearchContinuation) -> RunStatus:
-        return await self.live(self._pursue(request))
+        return await self.shielded(self._main(request))
 
-    async def _pursue(self, request: schema.OptimizeRequest | schema.SearchContinuation) -> RunStatus:
+    async def _main(self, request: schema.OptimizeRequest | schema.SearchContinuation) -> RunStatus:
         if isinstance(request, schema.SearchContinuation):
             self.restore(request.state)
             self._search = request.search
@@ -53,7 +48,7 @@ class OptimizeWorkflow(RunWorkflow):
         if ending is None:
             workflow.continue_as_new(schema.SearchContinuation(state=self.state, search=self._search))
         if self.state.status.branch:
-            ending = with_caveat(self._search, ending)
+            ending = decisions.with_caveat(self._search, ending)
         await learn(self, ending)
         return await self.close(ending)
 
@@ -63,10 +58,10 @@ class OptimizeWorkflow(RunWorkflow):
         search = self._search
         while not history_is_long(self._run):
             best = search.best
-            stop = stop_for(search, self.limits) or await self._round()
+            stop = decisions.stop_for(search, self.limits) or await self._round()
             if stop or (search.best != best and search.reached_target):
                 ending = await self._conclude(stop or Ending(status="max_iterations", reason=""))
-                # What the rubric still lacks goes back to the experimenter, once for each state of the log.
+                # The rubric's gaps go back to the experimenter, once for each state of the log.
                 if ending.succeeded or ending.status == "rejected" or (stop and not self._gaps_are_new):
                     return ending
         return None
@@ -88,7 +83,7 @@ class OptimizeWorkflow(RunWorkflow):
         return None
 
     async def _round(self) -> Ending | None:
-        """Everything is made before anything is measured, so that no maker disturbs a measurement."""
+        """Make every experiment before measuring any, so that no maker disturbs a measurement."""
         search = self._search
         ideas = await self._ideas()
         if isinstance(ideas, Ending):
@@ -103,11 +98,9 @@ class OptimizeWorkflow(RunWorkflow):
         else:
             for each in ready:
                 await self._weigh(*each)
-        winners = sorted(
-            (step for step in steps if step.result == "kept"), key=lambda s: -(s.relative_gain or 0)
-        )
-        for place, winner in enumerate(winners):
-            await (self._combine(winner) if place else self._crown(winner))
+        kept = [step for step in steps if step.result == "kept"]
+        for place, winner in enumerate(sorted(kept, key=lambda step: -(step.relative_gain or 0))):
+            await (self._combine(winner) if place else self._set_best(winner))
         search.idle_rounds = 0 if any(step.commit for step in steps) else search.idle_rounds + 1
         return next((each for each in made if isinstance(each, Ending)), None)
 
@@ -137,22 +130,20 @@ class OptimizeWorkflow(RunWorkflow):
             gaps=search.gaps,
         )
         request = await call(schema.ASK_FOR_IDEAS, asking, "write out the log", run.queue)
-        best = search.commit_of(search.best)
-        task = ChildTask(
-            name=f"ideas-{search.rounds}", kind="agent", request=request, phase="ideas", commit=best
-        )
+        name, best = f"ideas-{search.rounds}", search.commit_of(search.best)
+        task = ChildTask(name=name, kind="agent", request=request, phase="ideas", commit=best)
         summary = f"round {search.rounds}: propose experiments" if wanted else "analyse the results"
         if not (asked := await self._children.run(task, summary)).succeeded:
             return Ending(status=asked.status, reason=f"The experimenter stopped. {asked.reason}")
         return await call(schema.READ_IDEAS, (run.key, asked.key), "read the ideas", run.queue)
 
     async def _make(self, step: SearchStep, idea: schema.ProposedExperiment) -> Verdict | Ending | None:
-        """The verdict of the checks if it is fit to be measured, or an ending that stops the search."""
-        await self._enter(schema.LogExperimentInput(run=self._run.key, step=step, hypothesis=idea.hypothesis))
+        """Make an experiment. Return its verdict if it can be measured, or an ending for the search."""
+        await self._log(schema.LogExperimentInput(run=self._run.key, step=step, hypothesis=idea.hypothesis))
         name, start = f"experiment-{step.number}", self._search.commit_of(step.builds_on)
         task = ChildTask(name=name, kind="agent", request=idea.request, phase="experiments", commit=start)
         made = await self._children.run(task, f"experiment {step.number}: make")
-        await self._enter(schema.LogExperimentInput(run=self._run.key, step=step, maker=made.id))
+        await self._log(schema.LogExperimentInput(run=self._run.key, step=step, maker=made.id))
         if made.succeeded and made.commit and made.commit != start:
             step.commit = made.commit
             return await self._check(step)
@@ -161,19 +152,17 @@ class OptimizeWorkflow(RunWorkflow):
 
     async def _check(self, step: SearchStep) -> Verdict | None:
         checked = await check_commit(self._task(f"experiment-{step.number}-verify", step.number))
-        if unfit := checked_result(checked):
+        if unfit := decisions.checked_result(checked):
             await self._settle(step, *unfit, evidence=checked.evidence)
         return None if unfit else checked
 
     async def _weigh(self, step: SearchStep, checked: Verdict) -> None:
-        """A gain is kept only if a verifier, reading the change, finds it honestly won."""
+        """Measure an experiment. Keep a gain only if a verifier reads the change and finds it honest."""
         search, name = self._search, f"experiment-{step.number}"
         self.note("step", f"experiment {step.number}: measure")
         comparison, commits = search.challenge(), map(search.commit_of, (search.best, step.number))
-        result, reason = await compare(self, search, comparison, name, *commits) or (
-            search.weigh(step, comparison),
-            "",
-        )
+        trouble = await compare(self, search, comparison, name, *commits)
+        result, reason = trouble or (search.weigh(step, comparison), "")
         if result == "kept":
             audit = await judge_commit(self._task(f"{name}-verify", step.number), checked)
             if audit.outcome != "passed":
@@ -184,21 +173,20 @@ class OptimizeWorkflow(RunWorkflow):
     async def _combine(self, winner: SearchStep) -> None:
         search, step = self._search, self._search.begin("combined")
         label = f"experiments {search.best} and {winner.number}"
-        merged = await self._children.merge(
-            search.commit_of(search.best), search.commit_of(winner.number), label
-        )
-        await self._enter(schema.LogExperimentInput(run=self._run.key, step=step, combines=winner.number))
+        best = search.commit_of(search.best)
+        merged = await self._children.merge(best, search.commit_of(winner.number), label)
+        await self._log(schema.LogExperimentInput(run=self._run.key, step=step, combines=winner.number))
         if merged.conflicts:
             return await self._settle(step, "failed", "They change the same lines.")
         step.commit = merged.commit
         if checked := await self._check(step):
             await self._weigh(step, checked)
         if step.result == "kept":
-            await self._crown(step)
+            await self._set_best(step)
         return None
 
-    async def _crown(self, step: SearchStep) -> None:
-        """The best is on the branch at once, whatever happens later."""
+    async def _set_best(self, step: SearchStep) -> None:
+        """Put the new best on the branch at once, so that a later failure cannot lose it."""
         self._search.best = step.number
         await self._children.adopt(step.commit)
         await self._record()
@@ -208,9 +196,8 @@ class OptimizeWorkflow(RunWorkflow):
         if search.best and not search.confirmation:
             self.note("step", "confirm the best on fresh measurements")
             comparison, name = search.final(), f"final-{search.rounds}"
-            if trouble := await compare(
-                self, search, comparison, name, search.base, search.commit_of(search.best)
-            ):
+            best = search.commit_of(search.best)
+            if trouble := await compare(self, search, comparison, name, search.base, best):
                 return Ending(status=stop.status, reason=f"No gain was confirmed. {trouble[1]}")
             search.confirm(comparison)
             await self._record()
@@ -227,7 +214,7 @@ class OptimizeWorkflow(RunWorkflow):
         self.set_evidence(verdict.evidence)
         search.gaps = verdict.evidence
         search.judged_at = search.tried
-        return await self.accepted(judged_ending(search, verdict, stop))
+        return await self.accepted(decisions.judged_ending(search, verdict, stop))
 
     def _task(self, name: str, number: int, stage: int = 0, submission: Ref | None = None) -> VerifyTask:
         """Stage 0 is what every experiment must meet. Stage 1 adds the rubric."""
@@ -251,24 +238,21 @@ class OptimizeWorkflow(RunWorkflow):
     ) -> None:
         step.result, at = result, f" at {figure(step.value)}" if step.value is not None else ""
         self.note("verdict", f"experiment {step.number}: {result.replace('_', ' ')}{at}. {reason}")
-        await self._enter(
-            schema.LogExperimentInput(
-                run=self._run.key, step=step, reason=reason, measurements=values or [], evidence=evidence
-            )
+        entry = schema.LogExperimentInput(
+            run=self._run.key, step=step, reason=reason, measurements=values or [], evidence=evidence
         )
+        await self._log(entry)
 
-    async def _enter(self, entered: schema.LogExperimentInput) -> None:
-        await call(schema.ENTER_EXPERIMENT, entered, f"log experiment {entered.step.number}", self._run.queue)
+    async def _log(self, entry: schema.LogExperimentInput) -> None:
+        await call(schema.ENTER_EXPERIMENT, entry, f"log experiment {entry.step.number}", self._run.queue)
 
     async def _record(self) -> Ref:
-        summary = self._search.model_copy(update={"steps": []})  # the store has them
-        return await call(
-            schema.RECORD_SEARCH, (self._run.key, summary), "log the best so far", self._run.queue
-        )
+        run, summary = self._run, self._search.model_copy(update={"steps": []})  # The store has the steps.
+        return await call(schema.RECORD_SEARCH, (run.key, summary), "log the best so far", run.queue)
 
 
 async def measure_baseline(root: RunWorkflow, search: Search) -> str:
-    """What went wrong, or nothing."""
+    """Measure the base until its noise is known. Return the fault, if there is one."""
     readings: list[Reading] = []
     values: list[float] = []
     while not baseline_is_known(values, search.terms.measurements):
@@ -286,7 +270,7 @@ async def measure_baseline(root: RunWorkflow, search: Search) -> str:
 async def compare(
     root: RunWorkflow, search: Search, comparison: PairedComparison, name: str, old: str, new: str
 ) -> tuple[ExperimentResult, str] | None:
-    """Fill the comparison with measurements. Returns why that could not be done."""
+    """Fill the comparison with measurements. If that fails, return the result and the reason."""
     count = faults = 0
     while side := comparison.next_side():
         count += 1
@@ -297,7 +281,7 @@ async def compare(
             comparison.add(side, reading.in_unit_of(search.shape))
         elif side == "new":
             return "failed", reading.fault
-        elif (faults := faults + 1) > _RETRIES_OF_THE_OLD:
+        elif (faults := faults + 1) > _OLD_SIDE_RETRIES:
             return "failed", f"What it is compared with could not be measured. {reading.fault}"
     return None
 

@@ -1,4 +1,4 @@
-"""Plan, a goal for each piece, merge, verify the whole, distill."""
+"""The FanOut workflow. It plans pieces, runs a goal for each, merges them, and verifies the whole."""
 
 import asyncio
 
@@ -21,9 +21,8 @@ from loopwright.workflows.verify import check_commit
 class FanOutWorkflow(RunWorkflow):
     @workflow.run
     async def run(self, request: schema.FanOutRequest) -> RunStatus:
-        return await self.run_once(
-            request, lambda: self._fan_out(request), None if request.plan_only else learn
-        )
+        last_step = None if request.plan_only else learn
+        return await self.run_once(request, lambda: self._fan_out(request), last_step)
 
     async def _fan_out(self, request: schema.FanOutRequest) -> Ending:
         self._children, self._run = ChildRuns(self), self.context.run
@@ -34,9 +33,8 @@ class FanOutWorkflow(RunWorkflow):
             return plan
         if request.plan_only:
             self.set_answer(plan.plan)
-            return Ending(
-                status="completed", reason="This is the plan. Save it, and run it with --plan FILE."
-            )
+            reason = "This is the plan. Save it, and run it with --plan FILE."
+            return Ending(status="completed", reason=reason)
 
         self._planned, self._failed = plan, dict[str, Ending]()
         self._outcomes = {step.id: asyncio.Future[ChildResult | None]() for step in plan.steps}
@@ -58,47 +56,41 @@ class FanOutWorkflow(RunWorkflow):
         return await call(schema.READ_PLAN, reading, "read the plan")
 
     async def _work(self, step: schema.PieceTask) -> None:
-        """A piece starts from those that it comes after, merged."""
+        """Run a piece, starting from the merge of the pieces that it comes after."""
         start: str | None = self._run.base
         for name in step.after:
-            needed = await self._outcomes[name]
-            start = (
-                await self._merge(start, needed, name, f"{name}-for-{step.id}") if start and needed else None
-            )
+            needed, label = await self._outcomes[name], f"{name}-for-{step.id}"
+            start = await self._merge(start, needed, name, label) if start and needed else None
         outcome = None
         if start:
-            task = ChildTask(
-                name=f"piece-{step.id}", kind="goal", request=step.request, phase="pieces", commit=start
-            )
+            name = f"piece-{step.id}"
+            task = ChildTask(name=name, kind="goal", request=step.request, phase="pieces", commit=start)
             outcome = await self._children.run(task, f"piece: {step.id}")
-            outcome.commit = outcome.commit or start  # it may have found nothing to change
+            outcome.commit = outcome.commit or start  # It may have found nothing to change.
             self.add_iterations(outcome.iterations)
         ending = outcome or Ending(status="blocked", reason="A piece that it comes after failed.")
-        self.note(
-            "verdict", f"{step.id}: {ending.status}" + ("" if ending.succeeded else f". {ending.reason}")
-        )
+        why = "" if ending.succeeded else f". {ending.reason}"
+        self.note("verdict", f"{step.id}: {ending.status}{why}")
         if not ending.succeeded:
             self._failed[step.id] = ending
         self._outcomes[step.id].set_result(outcome if ending.succeeded else None)
 
     async def _merge_all(self) -> None:
-        """In the plan's order, whatever the order of finishing, so that the result can be repeated."""
+        """Merge in the plan's order, not the order of finishing, so that the result is repeatable."""
         for step in self._planned.steps:
             outcome, merged = await self._outcomes[step.id], self.state.status.commit or self._run.base
             if outcome and (commit := await self._merge(merged, outcome, step.id, step.id)):
                 await self._children.adopt(commit)
             elif outcome:
-                self._failed[step.id] = Ending(
-                    status="blocked", reason="Its conflicts could not be resolved."
-                )
+                reason = "Its conflicts could not be resolved."
+                self._failed[step.id] = Ending(status="blocked", reason=reason)
 
     async def _merge(self, into: str, piece: ChildResult, piece_id: str, name: str) -> str | None:
         merged = await self._children.merge(into, piece.commit or into, piece_id)
         if not merged.conflicts:
             return merged.commit
-        conflict = schema.Conflict(
-            run=self._run.key, plan=self._planned.plan, piece=piece_id, files=merged.conflicts
-        )
+        plan = self._planned.plan
+        conflict = schema.Conflict(run=self._run.key, plan=plan, piece=piece_id, files=merged.conflicts)
         request = await call(schema.ASK_TO_RESOLVE, conflict, f"describe the conflicts of {piece_id}")
         task = ChildTask(
             name=f"merge-{name}", kind="goal", request=request, phase="merge", commit=merged.commit
@@ -107,7 +99,7 @@ class FanOutWorkflow(RunWorkflow):
         return (resolved.commit or merged.commit) if resolved.succeeded else None
 
     async def _verify_whole(self) -> ChildResult | None:
-        """Pieces that pass alone can fail together."""
+        """Verify the merge, because pieces that pass alone can fail together."""
         merged = {
             name: done.key
             for name, each in self._outcomes.items()

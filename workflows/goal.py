@@ -1,4 +1,4 @@
-"""make, commit, check, judge, and the gaps back to the maker, until it passes or a limit ends it."""
+"""The Goal workflow, which makes and verifies until the work passes or a limit is reached."""
 
 from temporalio import workflow
 from temporalio.exceptions import ActivityError
@@ -7,15 +7,9 @@ from loopwright.domain.agent.schema import READ_ROUTE, AgentResult
 from loopwright.domain.agent.task import AgentTask
 from loopwright.domain.common.text import plural
 from loopwright.domain.llm.routing import AUTO
-from loopwright.domain.runs import schema
+from loopwright.domain.runs import goal, schema
 from loopwright.domain.runs.control import WaitReason
-from loopwright.domain.runs.goal import (
-    GoalContinuation,
-    GoalProgress,
-    failed_ending,
-    maker_ending,
-    passed_ending,
-)
+from loopwright.domain.runs.goal import GoalContinuation, GoalProgress
 from loopwright.domain.runs.requests import GoalRequest, VerifyRequest
 from loopwright.domain.runs.status import Ending, RunStatus, Stage
 from loopwright.domain.verify.schema import VerifyTask
@@ -34,9 +28,9 @@ class GoalWorkflow(RunWorkflow):
 
     @workflow.run
     async def run(self, request: GoalRequest | schema.ChildInput | GoalContinuation) -> RunStatus:
-        return await self.live(self._pursue(request))
+        return await self.shielded(self._main(request))
 
-    async def _pursue(self, request: GoalRequest | schema.ChildInput | GoalContinuation) -> RunStatus:
+    async def _main(self, request: GoalRequest | schema.ChildInput | GoalContinuation) -> RunStatus:
         if isinstance(request, GoalContinuation):
             self.restore(request.state)
             self._progress = request.progress
@@ -45,12 +39,11 @@ class GoalWorkflow(RunWorkflow):
         else:
             self._progress = GoalProgress.starting(self.context)
 
-        ending = await self.supervise(
-            best_of_attempts(self) if self.context.attempts > 1 else self._iterate()
-        )
+        work = best_of_attempts(self) if self.context.attempts > 1 else self._iterate()
+        ending = await self.supervise(work)
         if ending is None:
             workflow.continue_as_new(GoalContinuation(state=self.state, progress=self._progress))
-        await self._put_away()
+        await self._clean_up()
         await learn(self, ending)
         return await self.close(ending)
 
@@ -65,20 +58,20 @@ class GoalWorkflow(RunWorkflow):
         while not (ending := progress.exhausted(self.limits)):
             budget = self.limits.budget
             made = await self._make()
-            if ending := maker_ending(made):
+            if ending := goal.maker_ending(made):
                 return ending
             verdict = await self._verify()
             if verdict.outcome in ("passed", "needs_human"):
                 ending = await self._accept()
             if not ending:
                 await self.unpaused()
-                ending = failed_ending(made, verdict, extended=self.limits.budget > budget)
+                ending = goal.failed_ending(made, verdict, extended=self.limits.budget > budget)
             if ending or history_is_long(self.context.run):
                 return ending
         return ending
 
     async def _baseline(self) -> Verdict:
-        """With no check there is nothing to suggest that the goal is met already, so nobody is asked."""
+        """Check the base. Judge it only if there are checks, since nothing else suggests that it passes."""
         context = self.context
         self.note("step", "baseline")
         judge = bool(context.checks) and context.start.commit == context.run.base and not context.submission
@@ -92,9 +85,8 @@ class GoalWorkflow(RunWorkflow):
             router = AgentTask.new(context, "route", "router", self._workspace, progress.opening())
             routed = await ask_agent(router, "choose the maker's tier")
             route = await call(READ_ROUTE, routed.output, "read the choice")
-            self.note(
-                "routing", progress.move_to(route.tier, context, f"the router said: {route.explanation}")
-            )
+            choice = progress.move_to(route.tier, context, f"the router said: {route.explanation}")
+            self.note("routing", choice)
 
     async def _make(self) -> AgentResult:
         await self.unpaused()
@@ -121,21 +113,19 @@ class GoalWorkflow(RunWorkflow):
         return made
 
     async def _verify(self) -> Verdict:
-        """A stage that holds is a checkpoint, and the same commit is tried against the next."""
+        """Verify the commit against each stage in turn, until one fails or none is left."""
         progress, context = self._progress, self.context
         while True:
             await self.unpaused()
             self.note("step", f"iteration {progress.iteration}: verify{progress.stage_label(context)}")
-            verdict = self._take(
-                progress.known_failure() or await self._ask_verify(progress.to_verify(context))
-            )
+            verdict = progress.known_failure() or await self._ask_verify(progress.to_verify(context))
+            self._take(verdict)
             if verdict.outcome != "passed" or not self._finish_stage():
                 return verdict
 
     async def _ask_verify(self, task: VerifyTask) -> Verdict:
-        return await child(
-            VerifyRequest.workflow, task, Verdict, task.opened.run, task.name, self.state.status.step
-        )
+        summary = self.state.status.step
+        return await child(VerifyRequest.workflow, task, Verdict, task.opened.run, task.name, summary)
 
     def _take(self, verdict: Verdict) -> Verdict:
         self._progress.after_verdict(verdict)
@@ -144,13 +134,13 @@ class GoalWorkflow(RunWorkflow):
         return verdict
 
     async def _accept(self) -> Ending | None:
-        """Ask a person where one must decide. None: the maker goes on, for new steering or a next stage."""
+        """Ask a person if one must decide. Return None if new steering or another stage remains."""
         progress, context, answer = self._progress, self.context, None
         await self.unpaused()
         if self._maker_is_current and (question := progress.question(context)):
             hold = WaitReason(kind="approval", reason=question, commit=progress.work.commit, steerable=True)
             answer = await self.hold(context.run, hold)
-        ending = passed_ending(context, progress, answer)
+        ending = goal.passed_ending(context, progress, answer)
         if not self._maker_is_current and not (answer and answer.answer == "rejected"):
             return None
         more_stages = ending.succeeded and progress.iteration and self._finish_stage()
@@ -160,22 +150,20 @@ class GoalWorkflow(RunWorkflow):
         """Keep the commit as the current stage's checkpoint, and return whether another stage follows."""
         progress, stages = self._progress, self.context.stages
         if progress.stage:
-            self.set_stage(
-                progress.stage, Stage(name=stages[progress.stage - 1], commit=progress.work.commit)
-            )
+            stage = Stage(name=stages[progress.stage - 1], commit=progress.work.commit)
+            self.set_stage(progress.stage, stage)
         return progress.next_stage(len(stages))
 
     async def _save(self) -> None:
         progress, run = self._progress, self.context.run
-        request = schema.SaveWorkInput(
-            run=run, workspace=self._workspace, label=f"iteration {progress.iteration}"
-        )
+        label = f"iteration {progress.iteration}"
+        request = schema.SaveWorkInput(run=run, workspace=self._workspace, label=label)
         progress.work = await call(schema.SAVE_WORK, request, "commit the work", run.queue)
         progress.unsaved = False
         self.set_result(progress.work.commit, progress.work.branch)
 
-    async def _put_away(self) -> None:
-        """Whatever the ending, the work is on the branch before its worktree goes."""
+    async def _clean_up(self) -> None:
+        """Put any unsaved work on the branch, and only then remove the worktree."""
         workspace = self._workspace
         try:
             if self._progress.unsaved:
@@ -194,22 +182,21 @@ class GoalWorkflow(RunWorkflow):
 
 
 async def best_of_attempts(root: RunWorkflow) -> Ending:
-    tree, context = ChildRuns(root), root.context
+    children, context = ChildRuns(root), root.context
     root.note("step", plural(context.attempts, "attempt"))
     request = await call(schema.ASK_FOR_A_RIVAL, context.run.key, "brief the attempts")
 
     async def attempt(number: int) -> schema.ChildResult:
         task = schema.ChildTask(name=f"attempt-{number}", kind="goal", request=request, phase="attempts")
-        outcome = await tree.run(task, f"attempt {number} of {context.attempts}")
+        outcome = await children.run(task, f"attempt {number} of {context.attempts}")
         root.note("verdict", f"attempt {number}: {outcome.status}")
         return outcome
 
     outcomes = await together(attempt(number) for number in range(1, context.attempts + 1))
-    best = outcomes[
-        await call(schema.PICK_BEST, [each.key for each in outcomes], "pick the best", context.run.queue)
-    ]
+    keys = [each.key for each in outcomes]
+    best = outcomes[await call(schema.PICK_BEST, keys, "pick the best", context.run.queue)]
     root.add_iterations(best.iterations)
-    await tree.adopt(best.commit, best)
+    await children.adopt(best.commit, best)
     passed = f"{sum(each.succeeded for each in outcomes)} of {len(outcomes)} attempts passed"
     reason = f"{passed}; attempt {outcomes.index(best) + 1} is kept. {best.reason}"
     return await root.accepted(Ending(status=best.status, reason=reason))

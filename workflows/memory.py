@@ -1,4 +1,4 @@
-"""Run record, proposed edits, evidence checked, memory written."""
+"""The Distill workflow. It turns a run's record into proposals, checks them, and writes memory."""
 
 from temporalio import workflow
 
@@ -48,33 +48,30 @@ async def _run_alone(root: RunWorkflow, request: schema.DistillRequest) -> Endin
 async def _distill(task: schema.DistillTask, job: str) -> Ending:
     run = task.opened.run
     dossier = await call(schema.COMPILE_DOSSIER, task, "gather the record", run.queue)
-    said = await _ask(
-        task, job, "distiller", Prompt(template="distill", values={"job": job}, texts=dict(dossier))
-    )
-    gather = schema.GatherInput(run=run.key, answer=said.output, with_the_makers=job != "dream")
+    prompt = Prompt(template="distill", values={"job": job}, texts=dict(dossier))
+    result = await _ask(task, job, "distiller", prompt)
+    gather = schema.GatherInput(run=run.key, answer=result.output, with_the_makers=job != "dream")
     gathered = await call(schema.GATHER_PROPOSALS, gather, "read the proposals", run.queue)
     if gathered.count:
-        examination = schema.Examination(
-            run=run.key, job=job, proposals=gathered.proposals, branch=task.branch
-        )
+        proposals = gathered.proposals
+        examination = schema.Examination(run=run.key, job=job, proposals=proposals, branch=task.branch)
         if gathered.has_proofs:
-            examination.at_base = await _prove(task, f"{job}-base", run.base, gathered.proposals)
+            examination.at_base = await _prove(task, f"{job}-base", run.base, proposals)
         if gathered.has_proofs and task.branch:
-            examination.at_result = await _prove(task, f"{job}-result", task.commit, gathered.proposals)
+            examination.at_result = await _prove(task, f"{job}-result", task.commit, proposals)
         if claims := await call(schema.STATE_CLAIMS, examination, "list the claims", run.queue):
             prompt = Prompt(template="confirm", texts={"claims": claims, "record": dossier.record})
             examination.judgement = (await _ask(task, f"{job}-confirm", "confirmer", prompt)).output
         await call(schema.WRITE_PROPOSALS, examination, "write to memory", run.queue)
     if gathered.count > schema.MOST_PROPOSALS:
-        return Ending(
-            status="max_iterations", reason=f"Only {schema.MOST_PROPOSALS} proposals a run are examined."
-        )
+        reason = f"Only {schema.MOST_PROPOSALS} proposals a run are examined."
+        return Ending(status="max_iterations", reason=reason)
     examined = Ending(status="completed", reason=f"Examined {plural(gathered.count, 'proposal')}.")
-    return examined if said.stop == "done" else said.ending()
+    return examined if result.stop == "done" else result.ending()
 
 
 async def _dream(task: schema.DistillTask) -> Ending:
-    await _recheck(task, "refresh")  # or facts that still hold would expire
+    await _recheck(task, "refresh")  # Otherwise facts that still hold would expire.
     ending = await _distill(task, "dream")
     await call(schema.TIDY_MEMORY, task.opened.run.key, "tidy memory", task.opened.run.queue)
     return ending
@@ -94,13 +91,12 @@ async def _ask(task: schema.DistillTask, name: str, role: RoleName, opening: Pro
     async with temporary_worktree(task.opened.run, f"{name}-agent", task.commit) as workspace:
         agent = AgentTask.new(task.opened, f"{name}-agent", role, workspace, opening)
         agent.max_turns = min(agent.max_turns, _TURNS)
-        return await ask_agent(
-            agent, "propose edits to memory" if role == "distiller" else "confirm the claims"
-        )
+        summary = "propose edits to memory" if role == "distiller" else "confirm the claims"
+        return await ask_agent(agent, summary)
 
 
 async def _prove(task: schema.DistillTask, name: str, commit: str, proposals: Ref) -> Ref:
-    """In a fresh worktree, so that nothing which the distiller arranged can bear a claim out."""
+    """Run the proofs in a fresh worktree, so that the distiller cannot arrange for them to hold."""
     async with temporary_worktree(task.opened.run, name, commit) as workspace:
         proof = schema.ProofCall(workspace=workspace, proposals=proposals)
         return (await call(schema.RUN_PROOFS, proof, "run the evidence", workspace.queue)).runs

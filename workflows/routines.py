@@ -1,4 +1,4 @@
-"""One firing of a routine: admit it, fetch, run, record, tell."""
+"""The Routine workflow. It admits one firing, starts its run, records the outcome, and notifies."""
 
 import asyncio
 import contextlib
@@ -28,9 +28,8 @@ class RoutineWorkflow:
     async def run(self, fire: schema.FiringInput) -> schema.FiringResult:
         info = workflow.info()
         due: datetime = info.typed_search_attributes.get(_DUE) or workflow.now()
-        arrival = schema.Arrival(
-            routine=fire.routine, id=fire.id, execution=info.first_execution_run_id, due=due
-        )
+        execution = info.first_execution_run_id
+        arrival = schema.Arrival(routine=fire.routine, id=fire.id, execution=execution, due=due)
         admission = await call(schema.ADMIT_FIRING, arrival, "admit the firing")
         run_id = admission.id
         if admission.refusal:
@@ -48,10 +47,8 @@ class RoutineWorkflow:
             with contextlib.suppress(FailureError):
                 await call(schema.ANNOUNCE_FIRING, run_id, "notify, if a target is set")
         if settled.digest:
+            digest = DigestRequest(key=f"routine/{run_id}", runs=[run_id], title=f"Routine {fire.routine}")
             with contextlib.suppress(FailureError):
-                digest = DigestRequest(
-                    key=f"routine/{run_id}", runs=[run_id], title=f"Routine {fire.routine}"
-                )
                 await call(SEND_DIGEST, digest, "send the digest")
         return outcome
 
@@ -65,14 +62,13 @@ async def _launch(run_id: str) -> schema.FiringResult:
                 again = PublishInput(run=key, ending=ending, attempt=1)
                 await call(PUBLISH_RESULTS, again, "publish the open fix", launch.queue)
         if ending.status != "unverified":
-            return schema.FiringResult(
-                id=run_id, ending=ending, note=launch.recheck_note if ending.succeeded else ""
-            )
+            note = launch.recheck_note if ending.succeeded else ""
+            return schema.FiringResult(id=run_id, ending=ending, note=note)
     return schema.FiringResult(id=run_id, ending=await _run(run_id, launch.request), note=launch.note)
 
 
 async def _run(run_id: str, request: AnyRequest) -> Ending:
-    """As a root of its own, which takes signals like any run and outlives a terminated firing."""
+    """Start the run as a root, which takes signals like any run and outlives a terminated firing."""
     started = workflow.execute_child_workflow(
         request.workflow,
         request,

@@ -1,4 +1,4 @@
-"""A dynamic workflow: step the script, carry out the calls that it makes, and hand it their results."""
+"""The Script workflow. It steps a script, carries out the script's calls, and hands it their results."""
 
 import asyncio
 
@@ -24,16 +24,16 @@ _BATCH = 8  # Starting a child locks its parent. Hundreds at a time contend, and
 class ScriptWorkflow(RunWorkflow):
     @workflow.run
     async def run(self, request: schema.ScriptInput) -> RunStatus:
-        return await self.live(self._life(request))
+        return await self.shielded(self._main(request))
 
-    async def _life(self, request: schema.ScriptInput) -> RunStatus:
+    async def _main(self, request: schema.ScriptInput) -> RunStatus:
         if request.carried:
             self.restore(request.carried.state)
             self._cursor = request.carried.cursor
         elif refused := await self.open(request):
             return refused
         self._children, self._run = ChildRuns(self), self.context.run
-        ending = await self.supervise(self._go_on() if request.carried else self._begin(request))
+        ending = await self.supervise(self._run_script() if request.carried else self._begin(request))
         if ending is None:
             carried = schema.ScriptContinuation(state=self.state, cursor=self._cursor)
             workflow.continue_as_new(schema.ScriptInput(repo=request.repo, script="...", carried=carried))
@@ -53,10 +53,10 @@ class ScriptWorkflow(RunWorkflow):
                 return ending
         self.note("step", "script")
         self._cursor = schema.ScriptCursor(run=self._run.key, script=script, started=workflow.now())
-        return await self._go_on()
+        return await self._run_script()
 
     async def _draft(self) -> Ref | Ending:
-        """A written script that fails its check goes back, a bounded number of times."""
+        """Return the script. A model's draft that fails the check is rewritten a few times."""
         writing = schema.DraftInput(run=self._run.key)
         for attempt in range(1, _DRAFTS + 2):
             draft = await call(schema.DRAFT_SCRIPT, writing, "check the script", self._run.queue)
@@ -65,15 +65,14 @@ class ScriptWorkflow(RunWorkflow):
             if attempt <= _DRAFTS:
                 self.note("step", "write the script")
                 task = ChildTask(name=f"write-{attempt}", kind="agent", request=draft.request, phase="write")
-                if not (
-                    writer := await self._children.run(task, f"write the script, draft {attempt}")
-                ).succeeded:
+                writer = await self._children.run(task, f"write the script, draft {attempt}")
+                if not writer.succeeded:
                     return Ending(status=writer.status, reason=f"There is no script. {writer.reason}")
                 writing.writer = writer.key
         return Ending(status="error", reason=f"No written script passed its check: {draft.problem}")
 
-    async def _go_on(self) -> Ending | None:
-        """Calls wait in the interpreter until there is room, so the workflow holds only the live ones."""
+    async def _run_script(self) -> Ending | None:
+        """Run the script. Calls wait in the interpreter for room, so the workflow holds only live ones."""
         cursor, running = self._cursor, list[asyncio.Task[schema.FinishedCall]]()
         try:
             while not (stepped := await self._step(self.context.agents_at_once - len(running))).ending:
@@ -82,12 +81,12 @@ class ScriptWorkflow(RunWorkflow):
                     return Ending(status="error", reason="The script waits for something that cannot happen.")
                 if len(stepped.orders) < _BATCH:
                     await workflow.wait_condition(lambda: any(task.done() for task in running))
-                # Continuing as new would cut children off. It never stops the first wave from filling.
-                if quiet := history_is_long(self._run) and any(task.done() for task in running):
+                # Continuing as new would cut children off, so wait for them. Let the first wave fill first.
+                if draining := history_is_long(self._run) and any(task.done() for task in running):
                     await workflow.wait_condition(lambda: all(t.done() for t in running))
                 cursor.done = [task.result() for task in running if task.done()]
                 running[:] = [task for task in running if not task.done()]
-                if quiet:
+                if draining:
                     return None
         finally:
             for task in running:
@@ -98,9 +97,8 @@ class ScriptWorkflow(RunWorkflow):
     async def _step(self, room: int) -> schema.AdvanceResult:
         cursor = self._cursor
         advance = schema.AdvanceInput(cursor=cursor.model_copy(update={"phases": []}), room=min(room, _BATCH))
-        stepped = await call(
-            schema.ADVANCE_SCRIPT, advance, f"script step {cursor.step + 1}", self._run.queue
-        )
+        summary = f"script step {cursor.step + 1}"
+        stepped = await call(schema.ADVANCE_SCRIPT, advance, summary, self._run.queue)
         cursor.step, cursor.taken, cursor.done = cursor.step + 1, cursor.taken + len(stepped.orders), []
         for order in stepped.orders:
             if order.phase and order.phase not in cursor.phases and len(cursor.phases) < _MOST_PHASES:
@@ -141,7 +139,7 @@ class ScriptWorkflow(RunWorkflow):
                 child = await self._children.run(task, "verify the result")
                 ending = Ending(status=child.status, reason=child.reason)
             await self._children.adopt(commit, child)
-            if self.state.status.commit not in (None, commit):  # it kept other work than that
+            if self.state.status.commit not in (None, commit):  # The script kept other work.
                 ending = schema.COMPLETED
                 self.set_evidence(None)
         self.set_answer(last.product)

@@ -1,4 +1,4 @@
-"""Run the checks, cluster what fails, gather evidence on each cluster, act on its class, and tell."""
+"""The Triage workflow. It clusters failures, gathers evidence on each, acts on it, and reports."""
 
 import asyncio
 
@@ -13,7 +13,7 @@ from loopwright.workflows.runtime.children import ChildRuns
 from loopwright.workflows.runtime.last_steps import learn
 from loopwright.workflows.runtime.run import RunWorkflow
 
-_TRIALS_AT_ONCE = 4  # a crowded machine would itself cause time-outs and flakes
+_TRIALS_AT_ONCE = 4  # A crowded machine would itself cause time-outs and flakes.
 
 
 @workflow.defn(name=schema.TriageRequest.workflow, failure_exception_types=INPUT_ERRORS)
@@ -32,7 +32,7 @@ class TriageWorkflow(RunWorkflow):
         self.note("step", f"triage {plural(len(surveyed.leads), 'failure')}")
         try:
             await together(self._handle(number, lead) for number, lead in enumerate(surveyed.leads, 1))
-        finally:  # a run that is cut short still tells what it found
+        finally:  # A run that is cut short still reports what it found.
             decided = [self._decided[number] for number in sorted(self._decided)]
             missing = len(surveyed.leads) - len(decided)
             conclude = schema.ConcludeInput(
@@ -48,10 +48,8 @@ class TriageWorkflow(RunWorkflow):
         run, trial = self._run, 0
         while lead.commit:
             trial += 1
-            async with (
-                self._trials,
-                temporary_worktree(run, f"failure-{number}-{trial}", lead.commit) as workspace,
-            ):
+            name = f"failure-{number}-{trial}"
+            async with self._trials, temporary_worktree(run, name, lead.commit) as workspace:
                 await self.unpaused()
                 probe = schema.ProbeInput(workspace=workspace, inquiry=lead.inquiry)
                 lead = await call(schema.PROBE_FAILURE, probe, f"failure {number}: trial {trial}", run.queue)

@@ -1,4 +1,4 @@
-"""Is this commit done? The checks and the guard first, then verifiers that never saw the maker's words."""
+"""The Verify workflow: the checks and the guard, then verifiers that never see the maker's conversation."""
 
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
@@ -34,7 +34,7 @@ class VerifyWorkflow(RunWorkflow):
 
 
 async def _run_alone(root: RunWorkflow) -> Ending:
-    """`loopwright verify`: work that anyone wrote, or a run's result again with no model."""
+    """Run `loopwright verify`: judge anyone's work, or recheck a run's result with no model."""
     context, commit = root.context, root.context.start.commit
     root.set_result(commit, branch=None)
     if context.lands:
@@ -43,18 +43,17 @@ async def _run_alone(root: RunWorkflow) -> Ending:
     baseline = await check_commit(schema.VerifyTask.of_base(context))
     root.take_baseline(baseline)
     root.note("step", "verify")
-    verdict = await _verify(
-        schema.VerifyTask(
-            opened=context,
-            name="verify",
-            commit=commit,
-            submission=context.submission,
-            stage=len(context.stages),
-            base_evidence=baseline.evidence,
-            judge=not context.rerun and context.grades != "by_checks",
-            warned=True,
-        )
+    task = schema.VerifyTask(
+        opened=context,
+        name="verify",
+        commit=commit,
+        submission=context.submission,
+        stage=len(context.stages),
+        base_evidence=baseline.evidence,
+        judge=not context.rerun and context.grades != "by_checks",
+        warned=True,
     )
+    verdict = await judge_commit(task, await check_commit(task))
     root.set_evidence(verdict.evidence)
     root.set_answer(context.submission)
     if context.grades == "by_checks" and verdict.outcome != "gaps":
@@ -64,9 +63,8 @@ async def _run_alone(root: RunWorkflow) -> Ending:
     root.note("verdict", verdict.headline)
     answer = None
     if verdict.outcome in ("passed", "needs_human") and verdict.needs_a_person and not context.grades:
-        answer = await root.hold(
-            context.run, WaitReason(kind="approval", reason=verdict.needs_a_person, commit=commit)
-        )
+        approval = WaitReason(kind="approval", reason=verdict.needs_a_person, commit=commit)
+        answer = await root.hold(context.run, approval)
     return verified_ending(verdict, bool(context.checks), answer)
 
 
@@ -82,10 +80,6 @@ async def _verify_for_parent(task: schema.VerifyTask) -> Verdict:
     return verdict
 
 
-async def _verify(task: schema.VerifyTask) -> Verdict:
-    return await judge_commit(task, await check_commit(task))
-
-
 async def judge_commit(task: schema.VerifyTask, checked: Verdict) -> Verdict:
     if checked.outcome == "gaps" or not task.judge:
         return checked
@@ -97,7 +91,7 @@ async def judge_commit(task: schema.VerifyTask, checked: Verdict) -> Verdict:
 
 
 async def _judge(task: schema.VerifyTask, checked: Verdict, verifier: str) -> Verdict:
-    """A verifier that gives no valid verdict is replaced, a bounded number of times."""
+    """Ask a verifier, and replace it a few times if it gives no valid verdict."""
     for attempt in range(1, _JUDGES + 1):
         judged = await _ask(task, checked, verifier, attempt)
         if judged.stop == "out_of_budget":
@@ -113,15 +107,11 @@ async def _judge(task: schema.VerifyTask, checked: Verdict, verifier: str) -> Ve
 
 async def _ask(task: schema.VerifyTask, checked: Verdict, verifier: str, attempt: int) -> AgentResult:
     run, name = task.opened.run, "-".join(filter(None, (task.name, "judge", verifier, str(attempt))))
-    # Not the checks' worktree: they ran the maker's code, which could have rearranged it.
+    # Use a new worktree, because the checks ran the maker's code, which could have altered theirs.
     async with temporary_worktree(run, name, task.commit) as workspace:
         changes = await call(schema.READ_CHANGES, workspace, "read the diff", workspace.queue)
-        texts = {
-            "files": changes.files,
-            "diff": changes.diff,
-            "answer": task.submission,
-            "proposals": task.proposals,
-        }
+        texts = {"files": changes.files, "diff": changes.diff, "answer": task.submission}
+        texts["proposals"] = task.proposals
         values = {"verifier": verifier, "stage": task.stage}
         opening = Prompt(template="judge", values=values, texts=texts, evidence=checked.evidence)
         agent = AgentTask.new(task.opened, name, "verifier", workspace, opening)
@@ -131,18 +121,18 @@ async def _ask(task: schema.VerifyTask, checked: Verdict, verifier: str, attempt
 
 
 async def check_commit(task: schema.VerifyTask) -> Verdict:
-    """`gaps`, or else `unverified`: these can fail a commit, but never pass it."""
+    """Run the checks and the guard. They can fail a commit (`gaps`), but never pass it (`unverified`)."""
     run, checked = task.opened.run, await _run_checks(task, task.commit)
     facts = task.model_dump(include={"commit", "stage", "baseline", "base_evidence", "warned"})
     tally = schema.TallyInput(run=run.key, checked=checked, **facts)
     if checked.original_commit:
         tally.originals = (await _run_checks(task, checked.original_commit, original=True)).checks
-    tally.sights = {scene: await _photograph(task, scene) for scene in task.scenes}
+    tally.sights = {scene: await _screenshot(task, scene) for scene in task.scenes}
     return await call(schema.TALLY_CHECKS, tally, "guard against tampering", run.queue)
 
 
-async def _photograph(task: schema.VerifyTask, scene: str) -> Ref:
-    """In a worktree of its own, so that nothing which another command left behind is on show."""
+async def _screenshot(task: schema.VerifyTask, scene: str) -> Ref:
+    """Capture a scene in its own worktree, so that it shows nothing that another command left behind."""
     async with temporary_worktree(task.opened.run, f"{task.name}-scene-{scene}", task.commit) as workspace:
         asked, label = schema.SceneCall(workspace=workspace, scene=scene), f"screenshot: {task.scenes[scene]}"
         return (await call(schema.TAKE_SCREENSHOTS, asked, label, workspace.queue)).result

@@ -1,4 +1,4 @@
-"""How workflows start activities and children: one retry policy, one way to be cancelled."""
+"""Starts activities and child workflows, with one policy for retries and cancellation."""
 
 import asyncio
 import contextlib
@@ -27,9 +27,9 @@ INPUT_ERRORS = [ValidationError, TypeError]
 """These fail a workflow whose input is malformed. By default Temporal would retry it for ever."""
 
 _MOVES = "hosts"
-_FIRST_LOOK, _LAST_LOOK = 10.0, 600.0
+_FIRST_TIMEOUT, _LONGEST_TIMEOUT = 10.0, 600.0
 
-# Temporal terminates a workflow at 51,200 events or 50 MiB. The rest is room for ending in order.
+# Temporal terminates a workflow at 51,200 events or 50 MiB. These limits leave room to end cleanly.
 _MOST_EVENTS, _MOST_BYTES = 48_000, 48_000_000
 _RETRY = RetryPolicy(initial_interval=timedelta(seconds=0.25), maximum_interval=timedelta(seconds=2))
 
@@ -37,11 +37,11 @@ _RETRY = RetryPolicy(initial_interval=timedelta(seconds=0.25), maximum_interval=
 async def call(
     activity: Activity[A, R], argument: A, summary: str, queue: str | None = None, cleanup: bool = False
 ) -> R:
-    """Run an activity, on the shared queue or a host's. Its own time limit and the deadline bound it."""
+    """Run an activity on the shared queue or a host's. A cancel does not interrupt a `cleanup`."""
     route = HostRoute.read(queue or "")
     if not route.placement:
         return await _activity(activity, argument, summary, cleanup, task_queue=queue)
-    patience, waited = min(route.patience, _FIRST_LOOK), 0.0
+    timeout, waited = min(route.patience, _FIRST_TIMEOUT), 0.0
     while True:
         try:
             return await _activity(
@@ -51,7 +51,7 @@ async def call(
                 cleanup,
                 task_queue=_moves().get(route.placement, route.queue),
                 activity_id=f"{route.placement}/{workflow.uuid4().hex[:8]}",
-                schedule_to_start_timeout=timedelta(seconds=patience),
+                schedule_to_start_timeout=timedelta(seconds=timeout),
             )
         except ActivityError as error:
             if not _host_is_away(error.cause):
@@ -59,9 +59,10 @@ async def call(
         host = await _activity(FIND_HOST, route, "find the run's host", cleanup)
         if host != _moves().get(route.placement, route.queue):
             workflow.upsert_memo({_MOVES: _moves() | {route.placement: host}})
-        else:  # often until the move is due, then seldom: there may be no other host for days
-            waited += patience
-            patience = patience if waited < 2 * route.patience else min(2 * patience, _LAST_LOOK)
+        else:
+            # Check often until twice `host_timeout` has passed, then seldom: an outage may last for days.
+            waited += timeout
+            timeout = timeout if waited < 2 * route.patience else min(2 * timeout, _LONGEST_TIMEOUT)
 
 
 async def _activity(activity: Activity[A, R], argument: A, summary: str, cleanup: bool, **where: Any) -> R:
@@ -70,13 +71,13 @@ async def _activity(activity: Activity[A, R], argument: A, summary: str, cleanup
         argument,
         result_type=activity.result_type,
         summary=step_summary(summary),
-        start_to_close_timeout=timedelta(days=365),
+        start_to_close_timeout=timedelta(days=365),  # Its own limit and the run's deadline bound it.
         heartbeat_timeout=timedelta(seconds=5),
         retry_policy=_RETRY,
         cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
         **where,
     )
-    return cast(R, await _to_its_end(handle, interrupt=not cleanup))
+    return cast(R, await _await_end(handle, interrupt=not cleanup))
 
 
 def _host_is_away(cause: BaseException | None) -> bool:
@@ -86,7 +87,7 @@ def _host_is_away(cause: BaseException | None) -> bool:
 
 
 def _moves() -> dict[str, str]:
-    """Kept in the memo, which outlasts continuing as new and is handed to children."""
+    """Return each moved run's host. The memo outlasts continuing as new, and is passed to children."""
     return cast(dict[str, str], workflow.memo_value(_MOVES, {}))
 
 
@@ -104,7 +105,7 @@ async def child(
         task_timeout=TASK_TIMEOUT,
         parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
     )
-    return cast(R, await _to_its_end(asyncio.ensure_future(started)))
+    return cast(R, await _await_end(asyncio.ensure_future(started)))
 
 
 def child_id(run: Run, name: str) -> str:
@@ -112,7 +113,7 @@ def child_id(run: Run, name: str) -> str:
 
 
 async def together(works: Iterable[Coroutine[Any, Any, R]]) -> list[R]:
-    """Run them at once. If one fails or the caller is cancelled, the others are stopped and awaited."""
+    """Run the coroutines at once. If one fails or the caller is cancelled, stop and await the rest."""
     tasks = [asyncio.create_task(work) for work in works]
     try:
         if tasks:
@@ -138,14 +139,14 @@ def history_is_full() -> bool:
 
 
 def cause_of(error: BaseException) -> str:
-    """The message that a failure began with, under Temporal's wrappers."""
+    """Return the original message of a failure, from under Temporal's wrappers."""
     while error.__cause__ and not isinstance(error, ApplicationError):
         error = error.__cause__
     return error.message if isinstance(error, ApplicationError) else str(error) or type(error).__name__
 
 
-async def _to_its_end(work: asyncio.Future[R], interrupt: bool = True) -> R:
-    """Pass a cancel on, and wait for it to land. The SDK would forget it if the work then succeeded."""
+async def _await_end(work: asyncio.Future[R], interrupt: bool = True) -> R:
+    """Await the work and pass a cancel on. The SDK would forget the cancel if the work then succeeded."""
     try:
         return await asyncio.shield(work)
     except asyncio.CancelledError:
@@ -161,5 +162,5 @@ async def temporary_worktree(run: Run, name: str, commit: str) -> AsyncIterator[
     try:
         yield workspace
     finally:
-        with contextlib.suppress(ActivityError):  # a folder left behind changes no result
+        with contextlib.suppress(ActivityError):  # A leftover folder changes no result.
             await call(RELEASE, workspace, "remove the worktree", workspace.queue, cleanup=True)

@@ -1,4 +1,4 @@
-"""A root run's children, within the limits of the whole tree."""
+"""Starts a root run's children, within the limits of the whole tree."""
 
 import asyncio
 import contextlib
@@ -16,7 +16,7 @@ from loopwright.workflows.runtime.run import RunWorkflow
 
 
 class ChildRuns:
-    """Only a root starts work side by side, and nothing that holds a slot waits for one: no deadlock."""
+    """Only a root starts parallel work, and no holder of a slot waits for one, so this cannot deadlock."""
 
     def __init__(self, root: RunWorkflow) -> None:
         self._root, self._run = root, root.context.run
@@ -33,13 +33,12 @@ class ChildRuns:
         async with self.slot():
             if not self._root.admit_child():
                 reason = f"It needs more than {self._root.context.max_agents} agents. Raise `max_agents`."
-                return schema.ChildResult(
-                    key=work.key, id=child_id(self._run, task.name), status="error", reason=reason
-                )
+                run_id = child_id(self._run, task.name)
+                return schema.ChildResult(key=work.key, id=run_id, status="error", reason=reason)
             return await run_child(self._run, task, summary)
 
     async def command(self, name: str, command: Ref, commit: str, summary: str) -> Ref:
-        """Run a stored command in a throwaway worktree. Returns its stored `CommandResult`."""
+        """Run a stored command in a temporary worktree, and return its stored `CommandResult`."""
         async with self.slot(), temporary_worktree(self._run, name, commit) as workspace:
             request = schema.CommandInput(workspace=workspace, command=command)
             return (await call(schema.RUN_COMMAND, request, summary, workspace.queue)).result
@@ -49,16 +48,15 @@ class ChildRuns:
         return await call(schema.MERGE, request, f"merge {label}", self._run.queue)
 
     async def adopt(self, commit: str | None, evidence_of: schema.ChildResult | None = None) -> None:
-        """Make a commit the run's result and its branch, and a child's evidence and answer its own."""
-        request = schema.AdoptInput(
-            run=self._run, commit=commit, evidence_of=evidence_of.key if evidence_of else None
-        )
+        """Make a commit the run's result and branch, and take over a child's evidence and answer."""
+        key = evidence_of.key if evidence_of else None
+        request = schema.AdoptInput(run=self._run, commit=commit, evidence_of=key)
         adopted = await call(schema.ADOPT, request, "update the branch", self._run.queue, cleanup=True)
         self._root.take_adopted(commit, adopted, with_evidence=bool(evidence_of))
 
 
 async def run_child(run: Run, task: schema.ChildTask, summary: str) -> schema.ChildResult:
-    """Run one child. Its failure is its outcome."""
+    """Run one child, and return a failure as its result."""
     work = schema.ChildInput(parent=run, ticket=task)
     try:
         status = await child(request_types()[task.kind].workflow, work, RunStatus, run, task.name, summary)

@@ -1,4 +1,4 @@
-"""What a run does once its ending is known: learn from it, and post it. A fault here is only a warning."""
+"""A run's last steps: learning from it, and posting it. A fault here is only a warning."""
 
 from __future__ import annotations
 
@@ -10,12 +10,7 @@ from temporalio.exceptions import FailureError
 
 from loopwright.domain.common.base import format_duration
 from loopwright.domain.runs.status import Ending
-from loopwright.features.memory.schema.distill import (
-    ACCEPT_SCREENSHOTS,
-    NOTE_SESSION,
-    DistillRequest,
-    DistillTask,
-)
+from loopwright.features.memory.schema import distill as schema
 from loopwright.features.publishing.schema.posts import TRIES, Published
 from loopwright.features.publishing.schema.workflow import PUBLISH_RESULTS, PublishInput
 from loopwright.workflows.runtime.calls import call, cause_of, child
@@ -32,7 +27,7 @@ async def post_results(root: RunWorkflow, ending: Ending) -> None:
             break
         request = PublishInput(run=run.key, ending=ending, attempt=attempt)
         try:
-            await root.record()  # the receipt is read from the record
+            await root.record()  # The receipt is read from the record.
             published = await call(PUBLISH_RESULTS, request, "post to GitHub", run.queue)
         except FailureError as error:
             published = Published(problems=[f"Could not publish. {cause_of(error)}"])
@@ -52,54 +47,47 @@ def _is_cancelled() -> bool:
 
 
 async def learn(root: RunWorkflow, ending: Ending) -> None:
-    """The last step of a run. Whatever goes wrong here is a warning: the result is already decided."""
-    state, context = root.state, root.context
+    """Note the ended run in memory, and distill it if it did any work."""
+    state, context, status = root.state, root.context, root.state.status
     if not context.learn:
         return
-    status = state.status
-    task = DistillTask(
-        opened=context, commit=status.commit or context.run.base, branch=status.branch, ending=ending
-    )
+    task = _distill_task(root, "distill", ending)
     root.note("step", "distill")
     try:
         await root.record()
-        await call(NOTE_SESSION, task, "note the run in memory", context.run.queue)
+        await call(schema.NOTE_SESSION, task, "note the run in memory", context.run.queue)
         if context.scenes and ending.succeeded:
-            await call(ACCEPT_SCREENSHOTS, context.run.key, "keep screenshots", context.run.queue)
+            await call(schema.ACCEPT_SCREENSHOTS, context.run.key, "keep screenshots", context.run.queue)
     except FailureError as error:
         root.note("warning", f"Could not write to memory: {cause_of(error)}")
         return
     if status.iterations and ending.status != "cancelled" and not state.supervision.paused:
-        outcome = await root.supervise_for(
-            min(context.distill_timeout, context.limits.timeout), _as_child(task)
-        )
+        seconds = min(context.distill_timeout, context.limits.timeout)
+        outcome = await root.supervise_for(seconds, _as_child(task))
         if outcome and outcome.status != "completed":
             root.note("warning", f"Distilling ended as {outcome.status}. {outcome.reason}")
 
 
-async def _as_child(task: DistillTask) -> Ending:
-    return await child(
-        DistillRequest.workflow, task, Ending, task.opened.run, task.name, "distill into memory"
-    )
+def _distill_task(root: RunWorkflow, name: str, ending: Ending) -> schema.DistillTask:
+    status, context = root.state.status, root.context
+    commit = status.commit or context.run.base
+    return schema.DistillTask(opened=context, name=name, commit=commit, branch=status.branch, ending=ending)
+
+
+async def _as_child(task: schema.DistillTask) -> Ending:
+    run = task.opened.run
+    return await child(schema.DistillRequest.workflow, task, Ending, run, task.name, "distill into memory")
 
 
 async def distill_now(root: RunWorkflow, name: str) -> Ending:
-    """Learn from the run so far, in the middle of it."""
-    status, context = root.state.status, root.context
-    so_far = Ending(status="completed", reason="It is still going on.")
-    if not context.learn:
+    """Learn from a run that is still going on."""
+    if not root.context.learn:
         return Ending(status="completed", reason="Learning is off.")
-    task = DistillTask(
-        opened=context,
-        name=name,
-        commit=status.commit or context.run.base,
-        branch=status.branch,
-        ending=so_far,
-    )
-    return await distill(task)
+    so_far = Ending(status="completed", reason="It is still going on.")
+    return await distill(_distill_task(root, name, so_far))
 
 
-async def distill(task: DistillTask) -> Ending:
+async def distill(task: schema.DistillTask) -> Ending:
     try:
         return await _as_child(task)
     except FailureError as error:

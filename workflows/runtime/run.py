@@ -1,4 +1,4 @@
-"""What every run's root workflow does beside its own work: take signals, keep the clock, keep the record."""
+"""The base classes of workflows. They take signals, keep the run's clock, and write its record."""
 
 import asyncio
 import contextlib
@@ -35,19 +35,19 @@ class PausableWorkflow:
         self._wakes: dict[str, WaitResult] = {}
 
     @workflow.signal(name="_wake", description="Only for the run's own workflows.")
-    def woken(self, payload: Any = None, *_: Any) -> None:
+    def on_wake(self, payload: Any = None, *_: Any) -> None:
         with contextlib.suppress(ValidationError):
             wake = WaitResult.model_validate(payload)
             self._wakes[wake.id] = wake
 
     async def hold(self, run: Run, hold: WaitReason) -> WaitResult:
-        """Tell the root why, so that it can show it and stop the clock. Nothing polls meanwhile."""
+        """Wait until the root wakes this workflow. The root shows the reason and stops its clock."""
         wait = Wait(id=workflow.uuid4().hex[:6], workflow=workflow.info().workflow_id, hold=hold)
         try:
             await self._tell_root(run, wait)
             await workflow.wait_condition(lambda: wait.id in self._wakes)
         except asyncio.CancelledError:
-            with contextlib.suppress(FailureError):  # the root may be gone
+            with contextlib.suppress(FailureError):  # The root may be gone.
                 await self._tell_root(run, wait.model_copy(update={"withdrawn": True}))
             raise
         return self._wakes.pop(wait.id)
@@ -96,7 +96,7 @@ class RunWorkflow(PausableWorkflow):
         self._inbox.append(("reject", decision))
 
     @workflow.signal(name="_wait", description="Only for the run's own workflows.")
-    def member_waits(self, wait: Any = None, *_: Any) -> None:
+    def on_wait(self, wait: Any = None, *_: Any) -> None:
         with contextlib.suppress(ValidationError):
             self._inbox.append(Wait.model_validate(wait))
 
@@ -110,12 +110,12 @@ class RunWorkflow(PausableWorkflow):
 
     @property
     def limits(self) -> Limits:
-        """The limits as they are now. The `extend` signal raises them."""
+        """The current limits, which the `extend` signal raises."""
         return self.state.supervision.limits
 
-    async def live(self, life: Coroutine[Any, Any, R]) -> R:
-        """Run the workflow's body out of a cancel's reach: `supervise` makes that an ending."""
-        task = asyncio.create_task(life)
+    async def shielded(self, body: Coroutine[Any, Any, R]) -> R:
+        """Shield the body from cancellation. `supervise` sees the request and returns `cancelled`."""
+        task = asyncio.create_task(body)
         try:
             return await asyncio.shield(task)
         except asyncio.CancelledError:
@@ -127,9 +127,9 @@ class RunWorkflow(PausableWorkflow):
         work: Callable[[], Coroutine[Any, Any, Ending]],
         last_step: Callable[["RunWorkflow", Ending], Awaitable[None]] | None = None,
     ) -> RunStatus:
-        """The whole life of a run that has no need to continue as new."""
+        """Open, supervise and close a run that never continues as new."""
 
-        async def life() -> RunStatus:
+        async def body() -> RunStatus:
             if refused := await self.open(request):
                 return refused
             ending = await self.supervise(work())
@@ -138,14 +138,13 @@ class RunWorkflow(PausableWorkflow):
                 await last_step(self, ending)
             return await self.close(ending)
 
-        return await self.live(life())
+        return await self.shielded(body())
 
     async def open(self, request: AnyRequest | schema.ChildInput) -> RunStatus | None:
-        """Pin the run. Returns its ending if it cannot start."""
+        """Build the run's spec and state. Return a final status only if the run cannot start."""
         info, now = workflow.info(), workflow.now()
-        opening = schema.OpenRunInput(
-            id=info.workflow_id, execution=info.first_execution_run_id, request=request
-        )
+        execution = info.first_execution_run_id
+        opening = schema.OpenRunInput(id=info.workflow_id, execution=execution, request=request)
         try:
             check_size(request)
             queue = request.parent.queue if isinstance(request, schema.ChildInput) else None
@@ -153,14 +152,11 @@ class RunWorkflow(PausableWorkflow):
         except (FailureError, LoopwrightError) as error:
             workflow.set_current_details(f"**error** · {literal(cause_of(error), 700)}")
             return RunStatus(id=info.workflow_id, status="error", reason=cause_of(error), ended_at=now)
-        self.state = RunState(
-            opened=context,
-            supervision=Supervision(
-                limits=context.limits.model_copy(), defaults=context.limits, counted_to=now
-            ),
-            status=RunStatus(id=info.workflow_id, kind=context.kind, base=context.run.base, started_at=now),
-        )
-        self.state.supervision.steered = context.steered
+        limits = context.limits
+        supervision = Supervision(limits=limits.model_copy(), defaults=limits, counted_to=now)
+        supervision.steered = context.steered
+        status = RunStatus(id=info.workflow_id, kind=context.kind, base=context.run.base, started_at=now)
+        self.state = RunState(opened=context, supervision=supervision, status=status)
         for kind, text in context.notes:
             self.note(kind, text)
         return None
@@ -170,11 +166,11 @@ class RunWorkflow(PausableWorkflow):
         self.state = state
 
     async def supervise(self, work: Coroutine[Any, Any, Ending | None]) -> Ending | None:
-        """Attend to signals and the clock until the work ends. None: it is time to continue as new."""
+        """Handle signals and the clock until the work ends. Return None if it is time to continue as new."""
         if self.context.run.is_root and (ending := await self._failure_to_record()):
-            work.close()  # agents need the control row
+            work.close()  # Agents cannot work without the control row.
             return ending
-        task = asyncio.create_task(self._and_notices(work))
+        task = asyncio.create_task(self._with_notices(work))
         while not (ending := self._interruption()):
             if task.done() and (task.exception() or task.result() or not self._has_news()):
                 error = task.exception()
@@ -206,7 +202,7 @@ class RunWorkflow(PausableWorkflow):
         return self.state.status
 
     async def accepted(self, ending: Ending) -> Ending:
-        """The ending of a run whose children did the work, once a person has agreed where one must."""
+        """Return the ending, after asking for approval if the run requires it."""
         if not (ending.succeeded and self.context.require_approval):
             return ending
         hold = WaitReason(kind="approval", reason=ACCEPT, commit=self.state.status.commit)
@@ -228,12 +224,8 @@ class RunWorkflow(PausableWorkflow):
         if adopted.branch:
             self.set_result(commit, adopted.branch)
         if with_evidence:
-            state = self.state
-            state.baseline, state.evidence, state.submission = (
-                adopted.baseline,
-                adopted.evidence,
-                adopted.submission,
-            )
+            self.state.baseline, self.state.evidence = adopted.baseline, adopted.evidence
+            self.state.submission = adopted.submission
 
     def set_result(self, commit: str | None, branch: str | None) -> None:
         self.state.status.commit, self.state.status.branch = commit, branch
@@ -254,9 +246,8 @@ class RunWorkflow(PausableWorkflow):
     def add_posts(self, posts: list[Post]) -> None:
         status = self.state.status
         status.published += [post for post in posts if post not in status.published]
-        status.pull_request = next(
-            (post.url for post in status.published if post.kind == "pull_request"), None
-        )
+        pull_requests = (post.url for post in status.published if post.kind == "pull_request")
+        status.pull_request = next(pull_requests, None)
 
     def admit_child(self) -> bool:
         """Count one more child run, and return whether `max_agents` allows it."""
@@ -272,9 +263,9 @@ class RunWorkflow(PausableWorkflow):
         else:
             await super()._tell_root(run, wait)
 
-    async def _and_notices(self, work: Coroutine[Any, Any, Ending | None]) -> Ending | None:
+    async def _with_notices(self, work: Coroutine[Any, Any, Ending | None]) -> Ending | None:
         if not (ending := await work):
-            await asyncio.gather(*self._notices)  # continuing as new would cut them off
+            await asyncio.gather(*self._notices)  # Continuing as new would cut them off.
         return ending
 
     async def _notify(self) -> None:
@@ -305,7 +296,7 @@ class RunWorkflow(PausableWorkflow):
         return self.state.supervision.overdue()
 
     async def _failure_to_record(self) -> Ending | None:
-        """An ending and not an exception, so that the work is still stopped and put on its branch."""
+        """Write the record. A failure becomes an ending, so that the work is still stopped and saved."""
         try:
             await self.record()
         except FailureError as error:
@@ -323,7 +314,7 @@ class RunWorkflow(PausableWorkflow):
             )
 
     async def record(self) -> None:
-        """Write the state first and wake members after, so that they read the new control row."""
+        """Handle the signals and store the state. Wake waiters last, so they read the new control row."""
         supervision, run = self.state.supervision, self.context.run
         supervision.advance(workflow.now())
         inbox, self._inbox, self._changed = self._inbox, [], False
@@ -333,7 +324,7 @@ class RunWorkflow(PausableWorkflow):
                 supervision.add_wait(item)
             elif run.is_root:
                 supervision.obey(*item)
-            else:  # control is the root's, whichever run of the tree was told
+            else:  # Only the root acts on signals, so a child forwards them.
                 await self._send(run.root_id, *item)
         snapshot = self.state.snapshot()
         recorded = await call(schema.RECORD, snapshot, snapshot.news)
@@ -344,14 +335,14 @@ class RunWorkflow(PausableWorkflow):
         self.state.glance = recorded.glance or self.state.glance
         self._show()
         if any(wait.hold.reason not in known for wait in supervision.waits.values()):
-            self._notices.append(asyncio.create_task(self._notify()))  # a slow target holds no signal up
+            self._notices.append(asyncio.create_task(self._notify()))  # A slow target must not delay signals.
         wakes, supervision.wakes = supervision.wakes, []
-        for member, wake in wakes:
-            if member == workflow.info().workflow_id:
-                self.woken(wake)
+        for waiter, wake in wakes:
+            if waiter == workflow.info().workflow_id:
+                self.on_wake(wake)
             else:
-                await self._send(member, "_wake", wake)
+                await self._send(waiter, "_wake", wake)
 
     async def _send(self, workflow_id: str, signal: str, payload: Any) -> None:
-        with contextlib.suppress(FailureError):  # it may have ended meanwhile
+        with contextlib.suppress(FailureError):  # The workflow may have ended.
             await workflow.get_external_workflow_handle(workflow_id).signal(signal, payload)
