@@ -1,4 +1,4 @@
-"""Measuring a commit, and keeping the experiment log."""
+"""Measures commits, and keeps the experiment log."""
 
 import asyncio
 import contextlib
@@ -28,7 +28,7 @@ _LOG_ROOM = 60_000
 class ExperimentActivities:
     def __init__(self, store: Store, effects: Effects, worktrees: Worktrees) -> None:
         self._store, self._effects, self._worktrees = store, effects, worktrees
-        self._machine = asyncio.Lock()  # first come, first served, so that no run starves
+        self._machine = asyncio.Lock()  # The lock is fair, so no run starves.
 
     @implements(schema.OPEN_SEARCH)
     async def open_search(self, run: str) -> Search:
@@ -40,7 +40,7 @@ class ExperimentActivities:
 
     @implements(schema.MEASURE)
     async def measure(self, workspace: Workspace) -> Reading:
-        """One at a time on this worker, whichever run asks, unless this run allows overlap."""
+        """Measure a commit. The worker measures one at a time, unless the run allows overlap."""
         spec = await self._store.spec(workspace.run)
         request = _request(spec)
 
@@ -56,7 +56,7 @@ class ExperimentActivities:
 
     @implements(schema.RECORD_SEARCH)
     async def record_search(self, searched: tuple[str, Search]) -> Ref:
-        """Returns the findings, as the verifier and the user read them."""
+        """Store the state of the search, and return its findings for the verifier and the user."""
         (run, search), spec = searched, await self._store.spec(searched[0])
         request = _request(spec)
 
@@ -107,8 +107,8 @@ class ExperimentActivities:
 
         def ask(tx: Tx) -> Ref:
             judged = tx.blobs.load(asking.gaps, Verification).criteria if asking.gaps else []
-            unmet, told = [c for c in judged if c.met is False], dict(spec) | _log(tx, asking.run)
-            goal = render("propose", goal=clip(spec.goal, 20_000), asking=asking, unmet=unmet, **told)
+            unmet, values = [c for c in judged if c.met is False], dict(spec) | _log(tx, asking.run)
+            goal = render("propose", goal=clip(spec.goal, 20_000), asking=asking, unmet=unmet, **values)
             return tx.blobs.put(_agent(spec, goal, role="experimenter"))
 
         return await self._store.write(ask)
@@ -127,14 +127,13 @@ class ExperimentActivities:
             proposed = []
             for idea in ideas.experiments[: _request(spec).parallel]:
                 goal = render("experiment", goal=clip(spec.goal, 20_000), idea=idea, **given)
-                proposed.append(
-                    schema.ProposedExperiment(
-                        structural=idea.kind == "structural",
-                        builds_on=idea.builds_on,
-                        hypothesis=tx.blobs.put(one_line(idea.hypothesis, 600)),
-                        request=tx.blobs.put(_agent(spec, goal, role="maker", isolated=True, model=model)),
-                    )
+                experiment = schema.ProposedExperiment(
+                    structural=idea.kind == "structural",
+                    builds_on=idea.builds_on,
+                    hypothesis=tx.blobs.put(one_line(idea.hypothesis, 600)),
+                    request=tx.blobs.put(_agent(spec, goal, role="maker", isolated=True, model=model)),
                 )
+                proposed.append(experiment)
             return proposed
 
         return await self._store.write(read)
@@ -151,14 +150,11 @@ def _agent(spec: Spec, goal: str, **fields: Any) -> AgentRequest:
 
 
 def _log(tx: Tx, run: str) -> dict[str, Any]:
-    """A long log gives each experiment fewer words, and leaves none out."""
+    """Return the log's template values. A long log shortens each experiment, and leaves none out."""
     experiments = tx.results.all(run, Experiment)
     width = max(min(300, _LOG_ROOM // (2 * len(experiments) + 1) - 25), 20)
-    return {
-        "metric": tx.results.one(run, Metric),
-        "experiments": experiments,
-        "lines": log_lines(experiments, width),
-    }
+    lines = log_lines(experiments, width)
+    return {"metric": tx.results.one(run, Metric), "experiments": experiments, "lines": lines}
 
 
 def build_activities(shared: SharedAdapters) -> list[object]:

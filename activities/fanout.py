@@ -1,4 +1,4 @@
-"""Writing the requests for a run's children."""
+"""Writes the requests for a fan-out's children."""
 
 import shlex
 from typing import Any
@@ -48,9 +48,8 @@ class FanOutActivities:
         no_markers = f"! cat {files} 2>/dev/null | grep -E '^(<{{7}}|>{{7}}) '"
 
         def ask(tx: Tx) -> Ref:
-            piece = next(
-                p for p in tx.blobs.load(conflict.plan, schema.Plan).pieces if p.id == conflict.piece
-            )
+            plan = tx.blobs.load(conflict.plan, schema.Plan)
+            piece = next(piece for piece in plan.pieces if piece.id == conflict.piece)
             goal = render("conflict", piece=piece.id, files=conflict.files)
             return tx.blobs.put(_part(spec, goal, checks=within_limit([no_markers, *piece.checks])))
 
@@ -61,32 +60,20 @@ class FanOutActivities:
         spec = await self._store.spec(whole.run)
 
         def ask(tx: Tx) -> VerificationRefs:
-            merged = [
-                piece for piece in tx.blobs.load(whole.plan, schema.Plan).pieces if piece.id in whole.pieces
-            ]
-            checks = within_limit(
-                [*spec.options.checks, *(check for piece in merged for check in piece.checks)]
-            )
+            merged = [p for p in tx.blobs.load(whole.plan, schema.Plan).pieces if p.id in whole.pieces]
+            checks = within_limit([*spec.options.checks, *(check for p in merged for check in p.checks)])
             answers = {name: tx.records.status(key).answer for name, key in whole.pieces.items()}
             answer = "\n\n".join(f"## {name}\n\n{text}" for name, text in answers.items() if text)
-            request = VerifyRequest(**spec.restated() | {"checks": checks})
-            return VerificationRefs(
-                request=tx.blobs.put(request), submission=tx.blobs.put(answer) if answer else None
-            )
+            request = tx.blobs.put(VerifyRequest(**spec.restated() | {"checks": checks}))
+            return VerificationRefs(request=request, submission=tx.blobs.put(answer) if answer else None)
 
         return await self._store.write(ask)
 
 
 def _part(spec: Spec, goal: str, **fields: Any) -> GoalRequest:
-    """Edited tests are asked about once, when the whole is verified against the true base."""
-    return GoalRequest(
-        goal=goal,
-        repo=spec.site.repo,
-        context=spec.request.context,
-        part=True,
-        allow_test_changes=True,
-        **fields,
-    )
+    """Make a piece's goal. It may edit tests, because the verification of the whole asks about that."""
+    repo, context = spec.site.repo, spec.request.context
+    return GoalRequest(goal=goal, repo=repo, context=context, part=True, allow_test_changes=True, **fields)
 
 
 def build_activities(shared: SharedAdapters) -> list[object]:

@@ -1,4 +1,4 @@
-"""Posting a run's results to GitHub. Every step is safe to repeat."""
+"""Posts a run's results to GitHub. Every step is safe to repeat."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -7,12 +7,9 @@ from functools import partial
 from loopwright.activities.runtime.defining import implements
 from loopwright.activities.runtime.dependencies import SharedAdapters
 from loopwright.adapters.git.landing import open_tip
-from loopwright.adapters.git.mirror import Mirrors
-from loopwright.adapters.store.database import Store
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.runs.receipts import Receipt
 from loopwright.domain.runs.spec import Spec
-from loopwright.domain.workspace.environment import CommandEnvironment
 from loopwright.features.publishing import logic as posts
 from loopwright.features.publishing.io.github import GitHub
 from loopwright.features.publishing.io.remote import push
@@ -24,15 +21,10 @@ Step = Callable[[], Awaitable[Post]]
 
 
 class PublishActivities:
-    def __init__(
-        self,
-        store: Store,
-        mirrors: Mirrors,
-        github: GitHub,
-        secrets: Callable[[CommandEnvironment], list[str]],
-    ) -> None:
-        self._store, self._mirrors, self._github, self._secrets = store, mirrors, github, secrets
-        self._one_at_a_time = asyncio.Lock()  # or two runs could each find no issue, and file one
+    def __init__(self, shared: SharedAdapters) -> None:
+        self._store, self._mirrors, self._secrets = shared.store, shared.mirrors, shared.secrets
+        self._github = GitHub(lambda: shared.current_settings().github_api)
+        self._one_at_a_time = asyncio.Lock()  # Otherwise two runs could both file the same issue.
 
     @implements(PUBLISH_RESULTS)
     async def publish_results(self, request: PublishInput) -> Published:
@@ -46,9 +38,8 @@ class PublishActivities:
                 except LoopwrightError as error:
                     published.problems.append(f"Could not publish {what}. {error}")
                     if isinstance(error, GitHubBusy):
-                        published.retry_after = next_wait(
-                            request.attempt, error.seconds, spec.options.backoff
-                        )
+                        backoff = spec.options.backoff
+                        published.retry_after = next_wait(request.attempt, error.seconds, backoff)
                         if published.retry_after or error.seconds:
                             break
         return published
@@ -63,9 +54,8 @@ class PublishActivities:
                 raise LoopwrightError(f"Its pull request is closed, and stays so: {found['html_url']}")
             mirror = self._mirrors.path(spec.site.repo)
             await asyncio.to_thread(push, spec.site.repo, mirror, commit, branch, self._github.api())
-            url = await self._github.put_pull_request(
-                repository, branch, to.base, draft.without(secrets), found
-            )
+            draft = draft.without(secrets)
+            url = await self._github.put_pull_request(repository, branch, to.base, draft, found)
             return Post(kind="pull_request", url=url, branch=branch)
 
         async def file(draft: PostDraft) -> Post:
@@ -86,7 +76,7 @@ class PublishActivities:
         return steps
 
     async def _verified(self, key: str, receipt: Receipt) -> list[tuple[str, str, PostDraft]]:
-        """Each branch with the commit that was verified, whatever has been added to it since."""
+        """Return each branch with its verified commit, whatever has been added to the branch since."""
         found = []
         if receipt.status == "verified" and receipt.branch and receipt.commit:
             found.append((receipt.branch, receipt.commit, posts.pull_request(receipt)))
@@ -106,5 +96,4 @@ class PublishActivities:
 
 
 def build_activities(shared: SharedAdapters) -> list[object]:
-    github = GitHub(lambda: shared.current_settings().github_api)
-    return [PublishActivities(shared.store, shared.mirrors, github, shared.secrets)]
+    return [PublishActivities(shared)]

@@ -1,4 +1,4 @@
-"""Sending a digest to the user's targets."""
+"""Sends a digest to the user's targets."""
 
 from loopwright.activities.runtime.defining import implements
 from loopwright.activities.runtime.dependencies import SharedAdapters
@@ -16,7 +16,7 @@ class DigestActivities:
 
     @implements(SEND_DIGEST)
     async def send_digest(self, request: DigestRequest) -> Delivery:
-        """What could not be delivered becomes a warning on each of its runs."""
+        """Send a digest. A failed delivery becomes a warning on each of its runs."""
 
         async def job(_interrupted: bool) -> Recorder[Delivery]:
             found = {name: await self._store.find_run(name) for name in request.runs}

@@ -1,4 +1,4 @@
-"""Stepping a script: results go in, and the calls that it makes next come out."""
+"""Steps a script: gives it results, and returns the calls that it makes next."""
 
 from datetime import UTC, datetime
 
@@ -11,20 +11,9 @@ from loopwright.domain.runs.schema import VerificationRefs
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import EventKind
 from loopwright.domain.workspace.environment import CommandResult
-from loopwright.features.scripting import schema
+from loopwright.features.scripting import logic, schema
 from loopwright.features.scripting.io.engine import Engine
-from loopwright.features.scripting.logic import (
-    AnyCall,
-    ApproveCall,
-    GoalCall,
-    Program,
-    RunCall,
-    ScriptEnding,
-    child_request,
-    child_result,
-    command_result,
-    most_calls,
-)
+from loopwright.features.scripting.logic import AnyCall, ApproveCall, GoalCall, Program, RunCall
 from loopwright.prompts import render
 
 _LINES_A_STEP = 50
@@ -36,7 +25,7 @@ class ScriptActivities:
 
     @implements(schema.DRAFT_SCRIPT)
     async def draft_script(self, writing: schema.DraftInput) -> schema.ScriptDraft:
-        """The script that was given; or the scripter's, once it passes the check."""
+        """Return the given script, or the scripter's if it passes the check, or else a request for one."""
         spec = await self._store.spec(writing.run)
         request, source, problem = _request(spec), _request(spec).script, ""
         if writer := writing.writer:
@@ -44,8 +33,7 @@ class ScriptActivities:
             source = schema.WrittenScript.model_validate_json(answer or "").script
             problem = await self._engine.check(_program(spec, source, writing.run, datetime.now(UTC)))
         if source is not None and not problem:
-            product = schema.ScriptOutput(script=source)
-            return schema.ScriptDraft(script=await self._store.put(product))
+            return schema.ScriptDraft(script=await self._store.put(schema.ScriptOutput(script=source)))
         task = render(
             "script_task",
             task=request.task,
@@ -54,8 +42,7 @@ class ScriptActivities:
             script=clip(source or "", 20_000),
             problem=clip(problem, 4000),
         )
-        asking = AgentRequest(goal=task, repo=spec.site.repo, role="scripter")
-        asked = await self._store.put(asking)
+        asked = await self._store.put(AgentRequest(goal=task, repo=spec.site.repo, role="scripter"))
         return schema.ScriptDraft(request=asked, problem=one_line(problem, 300))
 
     @implements(schema.ADVANCE_SCRIPT)
@@ -74,26 +61,24 @@ class ScriptActivities:
             printed = await script.step(results)
 
             def record(tx: Tx) -> schema.AdvanceResult:
-                if tx.journal.add(
-                    cursor.run, cursor.step, schema.JournalEntry(results=results, trace=script.trace)
-                ):
+                entry = schema.JournalEntry(results=results, trace=script.trace)
+                if tx.journal.add(cursor.run, cursor.step, entry):
                     for line in printed.splitlines()[:_LINES_A_STEP]:
-                        _tell(tx, cursor, "verdict", one_line(line, 500))
+                        _note(tx, cursor, "verdict", one_line(line, 500))
                     if script.finish and script.finish.ending.succeeded and script.unsettled:
                         left = plural(script.unsettled, "call")
-                        _tell(tx, cursor, "warning", f"The script ended without awaiting {left}.")
+                        _note(tx, cursor, "warning", f"The script ended without awaiting {left}.")
                 if script.finish:
                     return _ended(tx, cursor, script.finish)
                 numbers = range(cursor.taken, min(cursor.taken + advance.room, len(script.calls)))
-                return schema.AdvanceResult(
-                    orders=[_order(tx, spec, number, script.calls[number]) for number in numbers]
-                )
+                orders = [_order(tx, spec, number, script.calls[number]) for number in numbers]
+                return schema.AdvanceResult(orders=orders)
 
             return await self._store.write(record)
 
     @implements(schema.ASK_TO_CONFIRM)
     async def ask_to_confirm(self, confirming: schema.ConfirmResultInput) -> VerificationRefs | None:
-        """A goal that began on other work was guarded only from there on, and maybe by other checks."""
+        """Ask to verify a child's goal again, if it began on other work or lacked some of the checks."""
         spec, child = await self._store.spec(confirming.run), await self._store.spec(confirming.child)
         checks = list(dict.fromkeys([*spec.options.checks, *child.options.checks]))
         if child.request.kind != "goal" or (child.base == spec.base and {*checks} == {*child.options.checks}):
@@ -113,7 +98,7 @@ def _request(spec: Spec) -> schema.ScriptRequest:
 
 
 def _program(spec: Spec, source: str, run: str, now: datetime) -> Program:
-    calls = most_calls(spec.options.max_agents)
+    calls = logic.most_calls(spec.options.max_agents)
     return Program(source=source, args=_request(spec).args, seed=run, now=now, most_calls=calls)
 
 
@@ -123,7 +108,7 @@ def _order(tx: Tx, spec: Spec, number: int, call: AnyCall) -> schema.PendingCall
         order.request = tx.blobs.put(call.command)
     elif isinstance(call, ApproveCall):
         order.question = clip(call.question, 2000)
-    elif request := child_request(call, spec):
+    elif request := logic.child_request(call, spec):
         order.request, order.publish = tx.blobs.put(request), isinstance(call, GoalCall) and call.branch
     return order
 
@@ -133,19 +118,19 @@ def _result(tx: Tx, spec: Spec, call: AnyCall, done: schema.FinishedCall) -> sch
     assert ending
     result = schema.CallResult(**{"call": done.call, "branch": done.branch} | ending.model_dump())
     if done.command:
-        return command_result(result, tx.blobs.load(done.command, CommandResult))
+        return logic.command_result(result, tx.blobs.load(done.command, CommandResult))
     if done.child and tx.records.exists(done.child.key):
-        return child_result(call, result, tx.records.status(done.child.key), spec.base)
+        return logic.child_result(call, result, tx.records.status(done.child.key), spec.base)
     return result
 
 
-def _ended(tx: Tx, cursor: schema.ScriptCursor, finish: ScriptEnding) -> schema.AdvanceResult:
+def _ended(tx: Tx, cursor: schema.ScriptCursor, finish: logic.ScriptEnding) -> schema.AdvanceResult:
     source = tx.blobs.load(cursor.script, schema.ScriptOutput).script
     product = tx.blobs.put(schema.ScriptOutput(script=source, output=finish.output))
     return schema.AdvanceResult(ending=finish.ending, product=product, child=finish.child)
 
 
-def _tell(tx: Tx, cursor: schema.ScriptCursor, kind: EventKind, text: str) -> None:
+def _note(tx: Tx, cursor: schema.ScriptCursor, kind: EventKind, text: str) -> None:
     if text:
         tx.records.note(cursor.run, kind, text)
 

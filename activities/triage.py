@@ -1,13 +1,12 @@
-"""Gathering the evidence on CI failures, and recording what follows from it."""
+"""Gathers the evidence on CI failures, and records what follows from it."""
 
 import asyncio
 from pathlib import Path
 
 from loopwright.activities.runtime.defining import implements
 from loopwright.activities.runtime.dependencies import SharedAdapters
-from loopwright.activities.runtime.effects import Effects, Recorder
-from loopwright.adapters.git.mirror import Mirrors
-from loopwright.adapters.store.database import Store, Tx
+from loopwright.activities.runtime.effects import Recorder
+from loopwright.adapters.store.database import Tx
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import mask
 from loopwright.domain.common.text import clip, plural, slug
@@ -31,26 +30,19 @@ from loopwright.prompts import render
 
 
 class TriageActivities:
-    def __init__(
-        self,
-        store: Store,
-        effects: Effects,
-        mirrors: Mirrors,
-        reruns: Reruns,
-        repository: MemoryRepository,
-        writer: MemoryWriter,
-    ) -> None:
-        self._store, self._effects, self._mirrors = store, effects, mirrors
-        self._reruns, self._repository, self._writer = reruns, repository, writer
+    def __init__(self, shared: SharedAdapters) -> None:
+        self._store, self._effects, self._mirrors = shared.store, shared.effects, shared.mirrors
+        self._reruns, self._repository = Reruns(shared.worktrees), MemoryRepository(shared.store)
+        self._writer = MemoryWriter(shared.store, self._repository, shared.secrets)
 
     @implements(schema.SURVEY_FAILURES)
     async def survey_failures(self, workspace: Workspace) -> schema.SurveyResult:
-        """A quick check is run several times, since a flake can pass the first."""
+        """Run the checks and cluster the failures. A quick check is repeated, since a flake can pass once."""
         spec = await self._store.spec(workspace.run)
         request = spec.request
         assert isinstance(request, schema.TriageRequest)
         survey = Survey(runs={}, reported=await asyncio.to_thread(self._reported, spec, request))
-        line = await self._line(spec, request)
+        line = await self._first_parents(spec, request)
         for number, check in enumerate(await self._checks(spec, survey.reported)):
             runs = survey.runs[check] = []
             while not runs or (
@@ -76,15 +68,13 @@ class TriageActivities:
             runs.append(await self._once(spec, workspace, str(len(runs)), trial.commands[0]))
         inquiry.record(trial, runs)
         if between := inquiry.suspects():
-            onto = spec.base if inquiry.last_good else None
-            inquiry.change = await asyncio.to_thread(
-                dependency_change, self._mirrors.path(repo), *between, onto
-            )
+            onto, mirror = spec.base if inquiry.last_good else None, self._mirrors.path(repo)
+            inquiry.change = await asyncio.to_thread(dependency_change, mirror, *between, onto)
         return await self._store.write(_lead, inquiry)
 
     @implements(schema.DECIDE_ON_FAILURE)
     async def decide_on_failure(self, request: schema.DecideInput) -> schema.TriageDecision:
-        """A rollback that holds needs no model. Any other bug or dependency becomes a goal."""
+        """Classify a failure. A bug or dependency gets a goal, unless a rollback fixes it with no model."""
         run, spec = request.run, await self._store.spec(request.run.key)
         inquiry = await self._store.load(request.inquiry, Investigation)
         finding, name = verdicts.finding(inquiry), f"fix-{request.name}"
@@ -95,9 +85,8 @@ class TriageActivities:
             finding = digest.after_rollback(finding, branch)
 
         def record(tx: Tx) -> schema.TriageDecision:
-            decided = schema.TriageDecision(
-                finding=tx.blobs.put(finding), headline=f"{finding.kind}: {digest.subject(finding)}"
-            )
+            headline = f"{finding.kind}: {digest.subject(finding)}"
+            decided = schema.TriageDecision(finding=tx.blobs.put(finding), headline=headline)
             if finding.action == "not_fixed":
                 goal = tx.blobs.put(_fix(spec, inquiry, finding))
                 decided.ticket = ChildTask(name=name, kind="goal", request=goal, phase="fix", publish=True)
@@ -118,9 +107,8 @@ class TriageActivities:
                 finding = tx.blobs.load(each.finding, TriageFinding)
                 findings.append(digest.after_fix(finding, each.fix) if each.fix else finding)
             ref = tx.blobs.put(digest.digest_of(findings, notes))
-            return schema.TriageConclusion(
-                digest=ref, ending=digest.triage_ending(findings, notes, open_fixes)
-            )
+            ending = digest.triage_ending(findings, notes, open_fixes)
+            return schema.TriageConclusion(digest=ref, ending=ending)
 
         return await self._store.write(conclude)
 
@@ -129,9 +117,8 @@ class TriageActivities:
         spec = await self._store.spec(run)
         status = await self._store.status(run)
         memory = await self._repository.read(spec.place)
-        await self._writer.write(
-            run, "triage", digest.memory_edits(status.failures, memory, status.id, today())
-        )
+        edits = digest.memory_edits(status.failures, memory, status.id, today())
+        await self._writer.write(run, "triage", edits)
 
     def _reported(self, spec: Spec, request: schema.TriageRequest) -> CiReport | None:
         reported, secrets = read_ci(request, Path(spec.site.repo)), self._writer.secrets(spec.site)
@@ -142,7 +129,7 @@ class TriageActivities:
             }
         return reported
 
-    async def _line(self, spec: Spec, request: schema.TriageRequest) -> list[str]:
+    async def _first_parents(self, spec: Spec, request: schema.TriageRequest) -> list[str]:
         repo = spec.site.repo
         good = request.last_good and await asyncio.to_thread(good_commit, repo, request.last_good, spec.base)
         return await asyncio.to_thread(first_parents, self._mirrors.path(repo), spec.base, good)
@@ -171,17 +158,13 @@ def _lead(tx: Tx, inquiry: Investigation) -> schema.InvestigationRef:
 
 
 def _fix(spec: Spec, inquiry: Investigation, finding: TriageFinding) -> GoalRequest:
-    """Whatever the tests printed is context, since a goal's own text is read for criteria."""
+    """Make the goal of a fix. Test output goes in the context, because a goal is read for criteria."""
     checks, may_fail = verdicts.proof_of_fix(inquiry)
+    name = slug(finding.tests[0].rpartition("::")[2]) if finding.tests else ""
+    evidence = render("triage_evidence", finding=finding, message=inquiry.cluster.message)
     return GoalRequest(
-        goal=render(
-            "triage_fix",
-            kind=finding.kind,
-            name=slug(finding.tests[0].rpartition("::")[2]) if finding.tests else "",
-        ),
-        context=clip(
-            render("triage_evidence", finding=finding, message=inquiry.cluster.message), MAX_TEXT // 2
-        ),
+        goal=render("triage_fix", kind=finding.kind, name=name),
+        context=clip(evidence, MAX_TEXT // 2),
         repo=spec.site.repo,
         checks=checks[:MOST_CHECKS],
         allow_failing=may_fail,
@@ -189,10 +172,4 @@ def _fix(spec: Spec, inquiry: Investigation, finding: TriageFinding) -> GoalRequ
 
 
 def build_activities(shared: SharedAdapters) -> list[object]:
-    repository = MemoryRepository(shared.store)
-    writer = MemoryWriter(shared.store, repository, shared.secrets)
-    return [
-        TriageActivities(
-            shared.store, shared.effects, shared.mirrors, Reruns(shared.worktrees), repository, writer
-        )
-    ]
+    return [TriageActivities(shared)]

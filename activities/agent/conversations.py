@@ -1,4 +1,4 @@
-"""What the harness says to an agent."""
+"""Adds prompts to an agent's conversation, and checks its structured answers."""
 
 import json
 from typing import Any
@@ -7,17 +7,11 @@ from pydantic import ValidationError
 
 from loopwright.activities.runtime.defining import implements
 from loopwright.adapters.store.database import Store, Tx
+from loopwright.domain.agent import schema
 from loopwright.domain.agent.connectors import WEB_SEARCH, WEB_SEARCH_TOOL
 from loopwright.domain.agent.pictures import pictures_for
 from loopwright.domain.agent.roles import ROLES
-from loopwright.domain.agent.schema import (
-    CHECK_ANSWER,
-    READ_ROUTE,
-    AnswerInput,
-    Conversation,
-    Message,
-    Prompt,
-)
+from loopwright.domain.agent.schema import Conversation, Message, Prompt
 from loopwright.domain.common.base import Ref, explain
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, one_line
@@ -39,9 +33,9 @@ class AnswerActivities:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    @implements(CHECK_ANSWER)
-    async def check_answer(self, answered: AnswerInput) -> str:
-        """What is wrong with it, or nothing."""
+    @implements(schema.CHECK_ANSWER)
+    async def check_answer(self, answered: schema.AnswerInput) -> str:
+        """Return what is wrong with the answer, or an empty string."""
         request, ref = (await self._store.spec(answered.run)).request, answered.answer
         assert isinstance(request, AgentRequest)
         text = await self._store.text(ref) if ref else ""
@@ -58,18 +52,18 @@ class AnswerActivities:
             return str(error)
         return ""
 
-    @implements(READ_ROUTE)
+    @implements(schema.READ_ROUTE)
     async def read_route(self, answer: Ref | None) -> Route:
         return read_route(await self._store.text(answer) if answer else "")
 
 
-def _against_schema(text: str, schema: dict[str, Any]) -> str:
-    import jsonschema  # slow to load, and seldom needed
+def _against_schema(text: str, expected: dict[str, Any]) -> str:
+    import jsonschema  # It is slow to load, and seldom needed.
     import referencing
 
     try:
-        # An empty registry, or a `$ref` would be fetched from the network.
-        jsonschema.validate(json.loads(text), schema, registry=referencing.Registry())
+        # The empty registry keeps a `$ref` from being fetched from the network.
+        jsonschema.validate(json.loads(text), expected, registry=referencing.Registry())
     except json.JSONDecodeError as error:
         return f"it is not JSON ({error})."
     except jsonschema.ValidationError as error:
@@ -94,12 +88,9 @@ class Conversations:
             tools = tuple(name for name in tools if name != "screenshot")
         sees = conversation.role == "verifier" and spec.sees(conversation.persona)
         output = VisualJudgement if sees else role.output
-        ref = spec.briefing
-        memory = await self._store.load(ref, Briefing) if ref else None
-        request = spec.request
-        asked = (
-            request.output_schema if isinstance(request, AgentRequest) and not conversation.depth else None
-        )
+        memory = await self._store.load(spec.briefing, Briefing) if spec.briefing else None
+        request, depth = spec.request, conversation.depth
+        asked = request.output_schema if isinstance(request, AgentRequest) and not depth else None
         preamble = Preamble(
             system=render(conversation.role, spec=spec, agent_files=files, memory=memory, sees=sees),
             tools=tool_definitions(tools),
@@ -107,27 +98,23 @@ class Conversations:
         )
         if role.connected:
             preamble.tools += [tool.definition for tool in spec.mcp_tools]
-            # Its citations cannot be combined with a structured answer.
+            # A search's citations cannot be combined with a structured answer.
             if WEB_SEARCH in spec.options.connectors and not preamble.output_schema:
                 preamble.tools.append(WEB_SEARCH_TOOL)
 
         def append(tx: Tx) -> None:
             is_new = tx.transcripts.begin(conversation.key, message.run, conversation.role, preamble)
-            counts = is_new and not conversation.follows and role.patient
-            if counts and tx.controls.count_agent(message.run.root_key) > spec.options.max_agents:
-                raise LoopwrightError(
-                    f"It needs more than {spec.options.max_agents} agents. Raise `max_agents`."
-                )
-            content = [
-                block for prompt in message.prompts for block in _blocks(tx, spec, prompt, conversation)
-            ]
+            counts, most = is_new and not conversation.follows and role.patient, spec.options.max_agents
+            if counts and tx.controls.count_agent(message.run.root_key) > most:
+                raise LoopwrightError(f"It needs more than {most} agents. Raise `max_agents`.")
+            content = [block for each in message.prompts for block in _blocks(tx, spec, each, conversation)]
             tx.transcripts.append(conversation.key, message.source, "user", content)
 
         await self._store.write(append)
 
 
 def _blocks(tx: Tx, spec: Spec, prompt: Prompt, listener: Conversation) -> list[Block]:
-    blocks = [text_block(_words(tx, spec, prompt))]
+    blocks = [text_block(_render(tx, spec, prompt))]
     if spec.scenes and prompt.evidence and listener.role in ("maker", "verifier"):
         evidence = tx.blobs.load(prompt.evidence, Verification)
         for caption, ref in pictures_for(prompt.template, evidence, spec.standards, listener.persona):
@@ -135,7 +122,7 @@ def _blocks(tx: Tx, spec: Spec, prompt: Prompt, listener: Conversation) -> list[
     return blocks
 
 
-def _words(tx: Tx, spec: Spec, prompt: Prompt) -> str:
+def _render(tx: Tx, spec: Spec, prompt: Prompt) -> str:
     values: dict[str, Any] = dict(prompt.values)
     for name, ref in prompt.texts.items():
         values[name] = clip(tx.blobs.text(ref), _LONGEST_TEXT, ref) if ref else ""

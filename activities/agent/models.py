@@ -1,4 +1,4 @@
-"""One turn with a model: reserve, call, settle, record."""
+"""Takes one turn with a model: reserves its cost, calls it, and records the charge and the reply."""
 
 import asyncio
 import base64
@@ -19,28 +19,21 @@ from loopwright.domain.agent.connectors import SEARCHES_A_CALL, WEB_SEARCH_TOOL
 from loopwright.domain.agent.roles import ROLES
 from loopwright.domain.agent.schema import REPLY, Turn, TurnResult
 from loopwright.domain.common.text import one_line
+from loopwright.domain.llm import transcripts
 from loopwright.domain.llm.attachments import Messages, attached, carried, crowded, image_tokens, opening_fits
 from loopwright.domain.llm.budget import Payer, Quote, admit, held_back, shortfall_reply
 from loopwright.domain.llm.completions import ApiFault, Completion, ModelCall, read_completion, read_fault
 from loopwright.domain.llm.models import Usage
-from loopwright.domain.llm.transcripts import (
-    Preamble,
-    TranscriptEntry,
-    as_messages,
-    sendable,
-    text_block,
-    text_of,
-)
+from loopwright.domain.llm.transcripts import Preamble, TranscriptEntry, as_messages, text_block
 from loopwright.domain.runs.control import WaitReason
 from loopwright.domain.runs.spec import Spec
 from loopwright.prompts import render
 from loopwright.telemetry import genai
 
 _TRANSCRIPTS_KEPT = 64
+_CACHE_SECONDS = 240.0
 
 logger = logging.getLogger(__name__)
-
-_STAYS_WARM = 240.0
 
 
 @dataclass(frozen=True)
@@ -61,9 +54,8 @@ class ModelActivities:
         self._conversations = conversations
         self._store, self._effects, self._claude = store, effects, claude
         self._cache_gate = PromptCacheGate()
-        self._transcripts: dict[
-            str, list[TranscriptEntry]
-        ] = {}  # append-only, so a turn loads only what is new
+        # Transcripts only grow, so a turn loads only the new entries.
+        self._transcripts: dict[str, list[TranscriptEntry]] = {}
 
     @implements(REPLY)
     async def reply(self, turn: Turn) -> TurnResult:
@@ -97,10 +89,8 @@ class ModelActivities:
                 await self._store.abandon_charges(turn.key)
                 raise
             if isinstance(outcome, ApiFault):
-                why = outcome.status or "no answer"
-                logger.warning(
-                    "A call to %s failed (%s): %s", call.model, why, one_line(outcome.message, 300)
-                )
+                why, text = outcome.status or "no answer", one_line(outcome.message, 300)
+                logger.warning("A call to %s failed (%s): %s", call.model, why, text)
                 return recorder(_record_fault, spec, turn, admitted, outcome)
             return recorder(_record_completion, spec, turn, admitted, outcome)
 
@@ -122,7 +112,7 @@ class ModelActivities:
 
 
 def _later(turn: Turn, reply: TurnResult) -> TurnResult:
-    """Agents that wait for each other ask less and less often, and not all at once."""
+    """Back off with jitter, so that waiting agents do not all ask again at once."""
     if reply.kind == "later" and not reply.seconds:
         reply.seconds = min(0.5 * 1.5 ** min(turn.waits, 10), 10) * random.uniform(0.7, 1.3)
     return reply
@@ -137,9 +127,8 @@ def _admit(tx: Tx, spec: Spec, turn: Turn, known: list[TranscriptEntry]) -> _Adm
         return TurnResult(kind="held", hold=WaitReason(kind="paused"))
     if (throttled := control.throttled_until - time.time()) > 0:
         return TurnResult(kind="later", seconds=throttled)
-    if (
-        role.steered and control.steering and tx.transcripts.head(conversation.key).new_bytes
-    ):  # never into a paused turn
+    # A paused turn has no new input, and steering must not break into it.
+    if role.steered and control.steering and tx.transcripts.head(conversation.key).new_bytes:
         _pass_on_steering(tx, conversation.key, control.steering)
 
     head = tx.transcripts.head(conversation.key)
@@ -150,35 +139,28 @@ def _admit(tx: Tx, spec: Spec, turn: Turn, known: list[TranscriptEntry]) -> _Adm
     quote = Quote(info, head.known_tokens, head.new_bytes, usual, least, searches)
     today = datetime.now().astimezone().replace(hour=0, minute=0, second=0, microsecond=0)
     payer = Payer(turn.key, root, turn.run, today.date().isoformat(), conversation.role, conversation.model)
-    allowed = control.budget - held_back(
-        conversation.role, control.budget, spec.lineup, spec.options.learn, bool(spec.scenes)
-    )
-    run, day = tx.ledger.account(root, allowed), tx.ledger.account(payer.day, control.daily_budget)
+    held = held_back(conversation.role, control.budget, spec.lineup, spec.options.learn, bool(spec.scenes))
+    run = tx.ledger.account(root, control.budget - held)
+    day = tx.ledger.account(payer.day, control.daily_budget)
     max_tokens = admit(quote, run, day)
     if isinstance(max_tokens, str):
         return shortfall_reply(max_tokens, control.budget, run, day, today + timedelta(days=1))
 
     entries = known + tx.transcripts.entries(conversation.key, known[-1].position if known else 0)
     messages = as_messages(entries)
-    if role.output and not opening_fits(messages):  # no verdict on images that were left out
+    if role.output and not opening_fits(messages):  # A verdict must not rest on missing images.
         reason = "There are more images than one request can hold. Use fewer or smaller ones."
         return TurnResult(kind="rejected", reason=reason)
     lost = quote.lost_usage(max_tokens)
     tx.ledger.reserve(payer, quote.worst_cost(max_tokens), lost, info.cost(lost))
-    call = ModelCall(
-        model=conversation.model,
-        info=info,
-        effort=spec.options.effort.get(conversation.role, role.effort),
-        max_tokens=max_tokens,
-        preamble=preamble,
-        messages=messages,
-    )
+    effort = spec.options.effort.get(conversation.role, role.effort)
+    call = ModelCall(conversation.model, info, effort, max_tokens, preamble, messages)
     return _Admitted(call, quote, head.steering, entries)
 
 
 def _pass_on_steering(tx: Tx, conversation: str, steering: list[str]) -> None:
-    """A new conversation has seen none, so it gets all of it again, word for word."""
-    if steering and (seen := tx.transcripts.head(conversation).steering) < len(steering):
+    """Add the steering that the conversation has not seen. A new conversation gets all of it."""
+    if (seen := tx.transcripts.head(conversation).steering) < len(steering):
         content = [text_block(render("steering", text=text)) for text in steering[seen:]]
         tx.transcripts.append(conversation, f"steering/{len(steering)}", "user", content)
         tx.transcripts.amend(conversation, steering=len(steering))
@@ -201,14 +183,14 @@ def _record_completion(
 
     if turn.text_only:
         reply.calls = []
-    if content := sendable(completion.content, keep_calls=bool(reply.calls)):
+    if content := transcripts.sendable(completion.content, keep_calls=bool(reply.calls)):
         reply.position = tx.transcripts.append(key, turn.key, "assistant", content)
-    if (reply.kind == "done" or turn.text_only) and (text := text_of(content)):
+    if (reply.kind == "done" or turn.text_only) and (text := transcripts.text_of(content)):
         reply.text = tx.blobs.put(text)
     tx.records.set_activity(turn.run, reply.calls[0] if reply.calls else "")
     size = usage.prompt + usage.output
     tx.transcripts.amend(key, known_tokens=size, new_bytes=0)
-    lasting = image_tokens(call.messages[0]["content"])  # the next conversation opens with these too
+    lasting = image_tokens(call.messages[0]["content"])  # The next conversation opens with these too.
     too_long = size >= min(spec.options.compact_at + lasting, call.info.context * 3 // 4)
     reply.full = reply.kind != "unfinished" and (too_long or crowded(call.messages))
     reply.steering = admitted.steering
@@ -227,6 +209,8 @@ def _record_fault(tx: Tx, spec: Spec, turn: Turn, admitted: _Admitted, fault: Ap
 
 
 class PromptCacheGate:
+    """Holds back siblings that share a prefix, since it is cached only once a response has begun."""
+
     def __init__(self) -> None:
         self._leading: set[Hashable] = set()
         self._warm_until: dict[Hashable, float] = {}
@@ -245,4 +229,4 @@ class PromptCacheGate:
     def warm(self, prefix: Hashable) -> None:
         now = time.monotonic()
         self._warm_until = {each: until for each, until in self._warm_until.items() if until > now}
-        self._warm_until[prefix] = now + _STAYS_WARM
+        self._warm_until[prefix] = now + _CACHE_SECONDS

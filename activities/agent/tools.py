@@ -41,7 +41,7 @@ class _Outcome:
     question: str | None = None
     delegation: Delegation | None = None
     pictures: list[tuple[str, PreparedImage]] = field(default_factory=list)
-    """Each with its caption. The API takes none in a result that failed."""
+    """The pictures and their captions. The API takes none in a failed result."""
 
 
 class ToolActivities:
@@ -52,11 +52,10 @@ class ToolActivities:
         worktrees: Worktrees,
         memory: RunMemory,
         connectors: Connectors,
-        camera: Screenshotter,
+        browser: Screenshotter,
         models: ModelActivities,
     ) -> None:
-        self._memory, self._connectors = memory, connectors
-        self._camera, self._models = camera, models
+        self._memory, self._connectors, self._browser, self._models = memory, connectors, browser, models
         self._store, self._effects, self._worktrees = store, effects, worktrees
 
     @implements(USE_TOOL)
@@ -73,7 +72,7 @@ class ToolActivities:
                 except LoopwrightError as error:
                     outcome = _Outcome(str(error), failed=True)
                 if span:
-                    span.dropped = bool(outcome.question or outcome.delegation)  # the call will be made again
+                    span.dropped = bool(outcome.question or outcome.delegation)  # The call will be repeated.
                     failure = "interrupted" if interrupted else "tool_error"
                     genai.returned(span, block, outcome.text, failure if outcome.failed else "")
             return recorder(_record, call, block, outcome, spec.site)
@@ -84,9 +83,8 @@ class ToolActivities:
         return result
 
     async def _carry_out(self, spec: Spec, call: ToolCall, block: Block, interrupted: bool) -> _Outcome:
-        outside = {tool.name: tool for tool in spec.mcp_tools if ROLES[call.role].connected}.get(
-            block["name"]
-        )
+        mcp_tools = {tool.name: tool for tool in spec.mcp_tools if ROLES[call.role].connected}
+        outside = mcp_tools.get(block["name"])
         if outside and interrupted:
             return _Outcome(render("interrupted"), failed=True)
         if outside:
@@ -104,8 +102,7 @@ class ToolActivities:
             case tools.EditFile() as edit:
                 return await self._edit(spec, call.workspace, edit)
             case tools.ReadOutput(id=ref, offset=offset):
-                text = await self._store.text(ref)
-                return _Outcome(tools.page(text, offset), paged=True)
+                return _Outcome(tools.page(await self._store.text(ref), offset), paged=True)
             case InstallRequest() as request:
                 return await self._install(spec, call, request)
             case SearchMemory() | ReadSkill() | Remember() as request:
@@ -126,12 +123,12 @@ class ToolActivities:
         return _Outcome(render("result", limit=limit, **result.model_dump()))
 
     async def _screenshot(self, spec: Spec, workspace: Workspace, scene: Scene) -> _Outcome:
-        seen = await capture(self._camera, spec, workspace, scene)
+        seen = await capture(self._browser, spec, workspace, scene)
         pictures = [(f"Screenshot: {scene.shots[name]}", picture) for name, picture in seen.pictures.items()]
         return _Outcome(render("screenshot", scene=scene, sight=seen.sight), not pictures, pictures=pictures)
 
     async def _install(self, spec: Spec, call: ToolCall, request: InstallRequest) -> _Outcome:
-        """Safe to repeat after a crash: an install counts only once it is whole."""
+        """Install a package. This is safe to repeat, because only a complete install counts."""
         if call.decision is None and not spec.options.allow_deps:
             return _Outcome("", question=request.question)
         if call.decision and call.decision.answer != "approved":
@@ -165,7 +162,7 @@ class ToolActivities:
         if protected(spec.protected, [posixpath.normpath(tools.within(spec.site.repo, edit.path))]):
             raise LoopwrightError(render("protected", path=edit.path))
 
-        def change(data: bytes) -> bytes:  # bytes that are not UTF-8 pass through unchanged
+        def change(data: bytes) -> bytes:  # Bytes that are not UTF-8 pass through unchanged.
             return tools.edited(data.decode(errors="surrogateescape"), edit).encode(errors="surrogateescape")
 
         if edit.command != "create":
@@ -187,13 +184,13 @@ def _record(tx: Tx, call: ToolCall, block: Block, outcome: _Outcome, site: Comma
     text = outcome.text
     if len(text) > tools.PAGE and not outcome.paged:
         text = clip(text, tools.PAGE, tx.blobs.put(text))
-    if site.url and _has_moved_unawares(tx, call):
+    if site.url and _is_new_host(tx, call):
         text = f"{render('moved', site=site, commit=call.workspace.commit)}\n\n{text}"
     shown: list[Block] = []
     for caption, prepared in () if outcome.failed else outcome.pictures:
         shown += picture_blocks(keep_parts(tx, prepared), caption)
-    said = [text_block(text)] if text.strip() else []
-    content = said + shown if shown else text
+    words = [text_block(text)] if text.strip() else []
+    content = words + shown if shown else text
     result = {"type": "tool_result", "tool_use_id": block["id"], "content": content}
     tx.transcripts.append(call.conversation, call.key, "user", [result | {"is_error": outcome.failed}])
     return ToolResult(
@@ -203,8 +200,8 @@ def _record(tx: Tx, call: ToolCall, block: Block, outcome: _Outcome, site: Comma
     )
 
 
-def _has_moved_unawares(tx: Tx, call: ToolCall) -> bool:
-    """True once for each move that came in the middle of the conversation."""
+def _is_new_host(tx: Tx, call: ToolCall) -> bool:
+    """Return True once for each change of host in the middle of the conversation."""
     placed = tx.hosts.placement(call.workspace.run)
     if not placed or placed.moved_at <= tx.transcripts.began(call.conversation):
         return False

@@ -14,10 +14,8 @@ from loopwright.features.memory.io.writer import MemoryWriter
 def build_activities(shared: SharedAdapters) -> list[object]:
     store, mirrors = shared.store, shared.mirrors
     repository, copies = MemoryRepository(store), MemoryCopies(shared.settings.home)
-    writer, isolation = (
-        MemoryWriter(store, repository, shared.secrets),
-        TrialIsolation(store, mirrors, copies),
-    )
+    writer = MemoryWriter(store, repository, shared.secrets)
+    isolation = TrialIsolation(store, mirrors, copies)
     return [
         EvaluationActivities(store, mirrors, repository, copies),
         TrialActivities(store, repository, isolation),

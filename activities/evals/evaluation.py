@@ -1,4 +1,4 @@
-"""An evaluation's beginning and end."""
+"""Opens and concludes an evaluation."""
 
 import asyncio
 
@@ -13,15 +13,8 @@ from loopwright.features.evals.logic.copies import came_from, shown_in
 from loopwright.features.evals.logic.lessons import TranscriptHistory
 from loopwright.features.evals.logic.results import headline, shown_arm
 from loopwright.features.evals.logic.suites import Suite, held_out
+from loopwright.features.evals.schema import workflow as schema
 from loopwright.features.evals.schema.results import CaseSummary, SuiteSummary, TrialResult
-from loopwright.features.evals.schema.workflow import (
-    CONCLUDE,
-    OPEN_SUITE,
-    REMOVE_COPIES,
-    EvaluateRequest,
-    OpenedSuite,
-    mark_of,
-)
 from loopwright.features.memory.io.repository import MemoryRepository
 
 _EARLIER_RUNS = 50
@@ -34,12 +27,12 @@ class EvaluationActivities:
         self._store, self._mirrors = store, mirrors
         self._repository, self._copies = repository, copies
 
-    @implements(OPEN_SUITE)
-    async def open_suite(self, run: Run) -> OpenedSuite:
+    @implements(schema.OPEN_SUITE)
+    async def open_suite(self, run: Run) -> schema.OpenedSuite:
         """Pin the suite and memory as they are now, so that later edits change nothing."""
         spec = await self._store.spec(run.key)
         request, suite = spec.request, await asyncio.to_thread(load_suite, spec)
-        assert isinstance(request, EvaluateRequest)
+        assert isinstance(request, schema.EvaluateRequest)
         for commit in {case.commit for case in suite.cases if case.commit}:
             await self._mirrors.fetch(spec.site.repo, commit)
         memory = (await self._repository.copy(spec.place, suite.target)).without_suite(suite.cases)
@@ -47,6 +40,7 @@ class EvaluationActivities:
 
         def pin(tx: Tx) -> SuiteSummary:
             arms = [] if request.job == "improve" else request.arms
+            history = _history(tx, run.key, suite) if "history" in arms else TranscriptHistory()
             outline = SuiteSummary(
                 **suite.model_dump(include={"name", "path"}),
                 cases=[CaseSummary(id=c.id, tags=c.tags, held_out=c.id in unseen) for c in suite.cases],
@@ -55,22 +49,20 @@ class EvaluationActivities:
                 sequential=request.sequential,
                 suite=tx.blobs.put(suite),
                 memory=tx.blobs.put(memory),
-                history=tx.blobs.put(
-                    _history(tx, run.key, suite) if "history" in arms else TranscriptHistory()
-                ),
+                history=tx.blobs.put(history),
             )
             tx.results.put(run.key, outline)
             return outline
 
         outline = await self._store.write(pin)
-        return OpenedSuite(
-            marks=[mark_of(case.id) for case in suite.cases],
+        return schema.OpenedSuite(
+            marks=[schema.mark_of(case.id) for case in suite.cases],
             train=[place for place, case in enumerate(outline.cases) if not case.held_out],
             memory=outline.memory,
             history=outline.history,
         )
 
-    @implements(CONCLUDE)
+    @implements(schema.CONCLUDE)
     async def conclude(self, ended: tuple[str, Ending]) -> Ending:
         run, ending = ended
 
@@ -87,13 +79,13 @@ class EvaluationActivities:
 
         return await self._store.write(conclude)
 
-    @implements(REMOVE_COPIES)
+    @implements(schema.REMOVE_COPIES)
     async def remove_copies(self, run: str) -> None:
         await asyncio.to_thread(self._copies.remove, run)
 
 
 def _history(tx: Tx, run: str, suite: Suite) -> TranscriptHistory:
-    """Of earlier work in the repository, without the runs that met one of the cases."""
+    """Gather the transcripts of earlier runs in the repository, except those that saw one of the cases."""
     history = TranscriptHistory()
     for key in reversed(tx.records.ended_before(run, _EARLIER_RUNS)):
         entries = tx.transcripts.ends(key, 100) if not tx.results.get(key, SuiteSummary) else []

@@ -1,4 +1,4 @@
-"""Proposing edits to a Skill, putting them through the gate, and weighing the rules that it has."""
+"""Proposes edits to a Skill, tests them on held-out cases, and measures what each rule adds."""
 
 from loopwright.activities.runtime.defining import implements
 from loopwright.adapters.store.database import Store, Tx
@@ -14,7 +14,7 @@ from loopwright.features.evals.logic.results import pass_rates, put_to_gate
 from loopwright.features.evals.logic.suites import Suite, held_out
 from loopwright.features.evals.schema import workflow as schema
 from loopwright.features.evals.schema.improvement import Improvement
-from loopwright.features.evals.schema.results import Gain, GatedEdit, RuleGain, SuiteSummary, TrialResult
+from loopwright.features.evals.schema.results import GatedEdit, RuleGain, SuiteSummary, TrialResult
 from loopwright.features.memory.io.repository import MemoryRepository
 from loopwright.features.memory.io.writer import MemoryWriter, today
 from loopwright.features.memory.schema.entries import MemoryChange, MemoryEdit
@@ -31,19 +31,19 @@ class ImprovementActivities:
         self._store, self._repository, self._writer, self._isolation = store, repository, writer, isolation
 
     @implements(schema.STUDY_FAILURES)
-    async def study_failures(self, standing: schema.EvaluationState) -> schema.ImproverTask:
-        """The improver is sealed like a trial, and is shown training cases only."""
-        run, name = standing.run.key, f"improver-{standing.round}"
+    async def study_failures(self, state: schema.EvaluationState) -> schema.ImproverTask:
+        """Make the improver's task. It is isolated like a trial, and sees only training cases."""
+        run, name = state.run.key, f"improver-{state.round}"
         spec, suite = await self._store.spec(run), await self._isolation.suite(run)
         unseen, cases = held_out(suite.cases), {case.id: case for case in suite.cases}
         trials = await self._store.results(run, TrialResult)
-        own = (t for t in trials if t.arm == standing.variant.arm and t.case not in unseen)
+        own = (t for t in trials if t.arm == state.variant.arm and t.case not in unseen)
         failed = list({t.case: t for t in own if t.outcome == "failed"}.values())[:_FAILURES_STUDIED]
         if not failed:
             return schema.ImproverTask(ticket=None)
         start = await self._isolation.start_of(run, cases[failed[0].case])
-        seat = await self._isolation.seat(run, name, start, start, MemoryCopy())
-        rules = (await self._isolation.memory(standing.variant.memory)).rules(suite.target)
+        setup = await self._isolation.seat(run, name, start, start, MemoryCopy())
+        rules = (await self._isolation.memory(state.variant.memory)).rules(suite.target)
 
         def ask(tx: Tx) -> ChildTask:
             records = (tx.transcripts.ends(tx.records.find(t.run) or "", 100)[1:] for t in failed)
@@ -55,38 +55,35 @@ class ImprovementActivities:
             tried = [change for change in changes if change.gain and change.state != "applied"][:20]
             goal = render("improve", suite=suite, rules=rules, tried=tried, failures=failures)
             request = AgentRequest(goal=clip(goal, MAX_TEXT - 200), repo=spec.site.repo, role="improver")
-            refs = {"request": tx.blobs.put(request), "seat": tx.blobs.put(seat)}
+            refs = {"request": tx.blobs.put(request), "seat": tx.blobs.put(setup)}
             return ChildTask(name=name, kind="agent", phase="improving", commit=start, **refs)
 
         return schema.ImproverTask(ticket=await self._store.write(ask))
 
     @implements(schema.UNSEAL_IMPROVER)
-    async def unseal_improver(self, standing: schema.EvaluationState) -> None:
-        await self._isolation.unseal(standing.run.key, f"improver-{standing.round}")
+    async def unseal_improver(self, state: schema.EvaluationState) -> None:
+        await self._isolation.unseal(state.run.key, f"improver-{state.round}")
 
     @implements(schema.PROPOSE_EDIT)
-    async def propose_edit(self, standing: schema.EvaluationState) -> str:
-        """Why there is no new candidate, or nothing."""
-        run, improver = standing.run, standing.improver
+    async def propose_edit(self, state: schema.EvaluationState) -> str:
+        """Write the improver's edit as a candidate. If there is none, return why."""
+        run, improver = state.run, state.improver
         assert improver
         if not improver.succeeded:
             return f"The improver ended as {improver.status}."
-        suite, memory = (
-            await self._isolation.suite(run.key),
-            await self._isolation.memory(standing.variant.memory),
-        )
-        said = (await self._store.status(improver.key)).answer
-        improvement = Improvement.model_validate_json(said or "")
+        suite = await self._isolation.suite(run.key)
+        memory = await self._isolation.memory(state.variant.memory)
+        improvement = Improvement.model_validate_json((await self._store.status(improver.key)).answer or "")
         edit = improvement.as_edit(suite.target, memory.rules(suite.target), improver.id, today())
         if not edit:
             return f"The improver proposed no edit: {one_line(improvement.diagnosis, 400)}"
-        await self._writer.write(run.key, f"improve-{standing.round}", [edit])
+        await self._writer.write(run.key, f"improve-{state.round}", [edit])
         return ""
 
     @implements(schema.NEXT_CANDIDATE)
-    async def next_candidate(self, standing: schema.EvaluationState) -> schema.GateInput | None:
-        """One that was inconclusive waits until there are more cases: asking again could only win by luck."""
-        run, current = standing.run, standing.variant
+    async def next_candidate(self, state: schema.EvaluationState) -> schema.GateInput | None:
+        """Pick an edit to test. An inconclusive one waits for more cases, as a retry could pass by luck."""
+        run, current = state.run, state.variant
         suite, memory = await self._isolation.suite(run.key), await self._isolation.memory(current.memory)
         spec = await self._store.spec(run.key)
 
@@ -107,7 +104,7 @@ class ImprovementActivities:
 
     @implements(schema.GATE_CANDIDATE)
     async def gate_candidate(self, gating: schema.GateInput) -> schema.Variant:
-        """Returns memory as it now stands."""
+        """Keep or drop the edit, and return the memory that results."""
         run, candidate = gating.run.key, gating.candidate
         spec, suite = await self._store.spec(run), await self._isolation.suite(run)
         assert isinstance(spec.request, schema.EvaluateRequest)
@@ -137,10 +134,8 @@ class ImprovementActivities:
     @implements(schema.LEAVE_OUT_RULES)
     async def leave_out_rules(self, ablations: schema.Ablations) -> schema.Ablations:
         run = ablations.run.key
-        suite, memory = (
-            await self._isolation.suite(run),
-            await self._isolation.memory(ablations.current.memory),
-        )
+        suite = await self._isolation.suite(run)
+        memory = await self._isolation.memory(ablations.current.memory)
         request, rules = (await self._store.spec(run)).request, memory.rules(suite.target)
         assert isinstance(request, schema.EvaluateRequest)
         if not rules:
@@ -163,27 +158,25 @@ class ImprovementActivities:
         rules, ids = {rule.id: rule for rule in memory.rules(suite.target)}, {case.id for case in suite.cases}
 
         def weigh(tx: Tx) -> None:
+            trials = [trial for trial in tx.results.all(run, TrialResult) if trial.case in ids]
             for each in ablations.without:
-                rule, gain = rules[each.rule], _gain(tx, run, each.variant, current, ids)
+                rule = rules[each.rule]
+                gain = paired_gain(pass_rates(trials, each.variant.arm), pass_rates(trials, current.arm))
                 tokens = len(rule.raw.encode()) // _BYTES_A_TOKEN + 1
                 tx.results.put(run, RuleGain(id=rule.id, text=rule.text, tokens=tokens, gain=gain), rule.id)
 
         await self._store.write(weigh)
 
 
-def _gain(tx: Tx, run: str, before: schema.Variant, after: schema.Variant, ids: set[str]) -> Gain:
-    trials = [trial for trial in tx.results.all(run, TrialResult) if trial.case in ids]
-    return paired_gain(pass_rates(trials, before.arm), pass_rates(trials, after.arm))
-
-
 def _unseen(tx: Tx, suite: Suite, change: MemoryChange) -> list[int]:
-    """An ordinary run can read a committed suite, and a dream reads other runs, so each is looked at."""
+    """Return the held-out cases that the change's author never saw.
+
+    An ordinary run can read a committed suite, and a dream reads other runs, so transcripts are searched.
+    """
     unseen, key, position = held_out(suite.cases), tx.records.find(change.run), 0
     left = [case for case in suite.cases if case.id in unseen and not came_from(case, change.run)]
-    if key and tx.results.get(
-        key, SuiteSummary
-    ):  # an improver, which is sealed; its run holds the trials too
-        key = None
+    if key and tx.results.get(key, SuiteSummary):
+        key = None  # The author is an isolated improver, and its run holds the trials too.
     while key and (entries := tx.transcripts.since(key, position)):
         seen = shown_in(left, (readable(block) for entry in entries for block in entry.content))
         left, position = [case for case in left if case.id not in seen], entries[-1].position

@@ -1,4 +1,4 @@
-"""Learning from a trial: into a scratch copy between cases, or into the real memory overnight."""
+"""Learns from a trial: into a scratch copy between cases, or into the real memory."""
 
 import asyncio
 
@@ -31,9 +31,9 @@ class LessonActivities:
         self._writer, self._isolation = writer, isolation
 
     @implements(schema.CHOOSE_LESSONS)
-    async def choose_lessons(self, standing: schema.EvaluationState) -> list[schema.Lesson]:
-        """The cases that have moved since the suite was last run. STATE.md hears of them at once."""
-        run, spec = standing.run, await self._store.spec(standing.run.key)
+    async def choose_lessons(self, state: schema.EvaluationState) -> list[schema.Lesson]:
+        """Return the cases whose outcome changed since the suite last ran, and note them in STATE.md."""
+        run, spec = state.run, await self._store.spec(state.run.key)
         moved = await self._store.write(_shift, run)
         if not (moved and spec.options.learn):
             return []
@@ -47,14 +47,14 @@ class LessonActivities:
             if (passes := case.id in moved.newly_passing) or case.id in moved.newly_failing:
                 repeat = repeats[case.id, "passed" if passes else "failed"]
                 trial = schema.TrialTask(
-                    run=run, case=place, mark=schema.mark_of(case.id), repeat=repeat, variant=standing.variant
+                    run=run, case=place, mark=schema.mark_of(case.id), repeat=repeat, variant=state.variant
                 )
                 lessons.append(schema.Lesson(trial=trial, was="failed" if passes else "passed"))
         return lessons[: schema.MOST_LESSONS]
 
     @implements(schema.OPEN_LESSON)
     async def open_lesson(self, lesson: schema.Lesson) -> DistillTask | None:
-        """None where the arm keeps transcripts, and so distills nothing."""
+        """Prepare to distill a trial. Return None if its arm keeps transcripts instead."""
         trial, root = lesson.trial, lesson.trial.run
         if not trial.variant.memory:
             return None
@@ -74,20 +74,17 @@ class LessonActivities:
 
     @implements(schema.CLOSE_LESSON)
     async def close_lesson(self, lesson: schema.Lesson) -> schema.Variant:
-        """What the next case of the chain is given."""
+        """Record the lesson, and return the variant that the next case gets."""
         trial, variant = lesson.trial, lesson.trial.variant.model_copy()
         place, result = (await self._store.spec(trial.key)).place, await self._result(trial)
         suite = await self._isolation.suite(trial.run.key)
-        learned = (
-            await self._repository.copy(place, suite.target) if variant.memory and not lesson.was else None
-        )
+        in_scratch = variant.memory and not lesson.was
+        learned = await self._repository.copy(place, suite.target) if in_scratch else None
 
         def close(tx: Tx) -> schema.Variant:
             if variant.history:
-                earlier, entries = (
-                    tx.blobs.load(variant.history, TranscriptHistory),
-                    tx.transcripts.ends(trial.key, 100),
-                )
+                earlier = tx.blobs.load(variant.history, TranscriptHistory)
+                entries = tx.transcripts.ends(trial.key, 100)
                 variant.history = tx.blobs.put(earlier.after(entries, feedback(result, None).reason))
             elif not result.lesson:
                 result.lesson = lesson_of([c for c in tx.memory.changes(place.origin) if c.run == result.run])

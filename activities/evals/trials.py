@@ -32,14 +32,13 @@ class TrialActivities:
         case = suite.cases[trial.case]
         start = await self._isolation.start_of(run, case)
         memory = await asyncio.to_thread((await self._isolation.memory(variant.memory)).for_case, case)
-        seat = await self._isolation.seat(run, trial.name, start, start, memory)
+        setup = await self._isolation.seat(run, trial.name, start, start, memory)
         if isinstance(spec.request, schema.EvaluateRequest) and spec.request.job == "compound":
-            seat.writes = spec.place
+            setup.writes = spec.place
         if suite.agent and suite.target in memory.files:
-            seat.agents[suite.agent] = read_agent_file(memory.files[suite.target], suite.agent)
-        briefing = await asyncio.to_thread(
-            consult, await self._repository.read(seat.reads), case.goal, suite.skill
-        )
+            setup.agents[suite.agent] = read_agent_file(memory.files[suite.target], suite.agent)
+        readable = await self._repository.read(setup.reads)
+        briefing = await asyncio.to_thread(consult, readable, case.goal, suite.skill)
         request = AgentRequest(
             goal=case.goal,
             repo=spec.site.repo,
@@ -50,18 +49,17 @@ class TrialActivities:
         )
 
         def write(tx: Tx) -> ChildTask:
-            briefing.history = (
-                tx.blobs.load(variant.history, TranscriptHistory).text if variant.history else ""
-            )
-            seat.briefing = tx.blobs.put(briefing)
-            refs = {"request": tx.blobs.put(request), "seat": tx.blobs.put(seat)}
+            history = variant.history
+            briefing.history = tx.blobs.load(history, TranscriptHistory).text if history else ""
+            setup.briefing = tx.blobs.put(briefing)
+            refs = {"request": tx.blobs.put(request), "seat": tx.blobs.put(setup)}
             return ChildTask(name=trial.name, kind="agent", phase=variant.arm, commit=start, **refs)
 
         return await self._store.write(write)
 
     @implements(schema.SEAL_GRADING)
     async def seal_grading(self, attempt: schema.TrialAttempt) -> ChildTask | None:
-        """In another mirror and with no memory, so that neither the attempt nor an edit sways its grader."""
+        """Isolate the grader in another mirror with no memory, so that no attempt or edit sways it."""
         trial, made, run = attempt.trial, attempt.made, attempt.trial.run.key
         assert made
         case, name = await self._case(trial), _grading(trial)
@@ -73,8 +71,8 @@ class TrialActivities:
         if case.hidden_files:
             base = await self._isolation.with_files(run, start, case.hidden_files)
             commit = await self._isolation.with_files(run, commit, case.hidden_files, parent=base)
-        seat = await self._isolation.seat(run, name, base, commit, MemoryCopy())
-        seat.inherits = made.key
+        setup = await self._isolation.seat(run, name, base, commit, MemoryCopy())
+        setup.inherits = made.key
         request = VerifyRequest(
             goal=case.goal if case.rubric else NO_GOAL,
             repo=(await self._store.spec(run)).site.repo,
@@ -83,7 +81,7 @@ class TrialActivities:
         )
 
         def write(tx: Tx) -> ChildTask:
-            refs = {"request": tx.blobs.put(request), "seat": tx.blobs.put(seat)}
+            refs = {"request": tx.blobs.put(request), "seat": tx.blobs.put(setup)}
             answer = tx.records.inherited(made.key).submission
             return ChildTask(
                 name=name, kind="verify", phase="grading", commit=commit, submission=answer, **refs

@@ -1,7 +1,7 @@
-"""From a run's record to checked edits of memory."""
+"""Turns a run's record into checked edits of memory."""
 
 from loopwright.activities.runtime.defining import implements
-from loopwright.activities.runtime.effects import Effects, Recorder, recorder
+from loopwright.activities.runtime.effects import Effects, Recorder
 from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.base import Ref
@@ -11,14 +11,8 @@ from loopwright.domain.runs.status import Ending
 from loopwright.domain.verify.verdicts import findings_in
 from loopwright.features.memory.io.repository import MemoryRepository
 from loopwright.features.memory.io.writer import MemoryWriter, today
-from loopwright.features.memory.logic.proposals import (
-    EchoDetector,
-    ExaminedProposal,
-    Origin,
-    decide,
-    holds,
-    read_distilled,
-)
+from loopwright.features.memory.logic import proposals as logic
+from loopwright.features.memory.logic.proposals import EchoDetector, ExaminedProposal, Origin
 from loopwright.features.memory.schema import distill as schema
 from loopwright.prompts import render
 
@@ -41,7 +35,7 @@ class DistillActivities:
 
     @implements(schema.COMPILE_DOSSIER)
     async def compile_dossier(self, task: schema.DistillTask) -> schema.DistillerInput:
-        """Of the run that has just ended or, with no ending given, of the recent ones."""
+        """Gather the record of the run that has ended or, if no ending is given, of the recent runs."""
         run = task.opened.run.key
         place = (await self._store.spec(run)).place
         memory = await self._repository.read(place)
@@ -59,12 +53,11 @@ class DistillActivities:
         repo = (await self._store.spec(request.run)).place.origin
 
         def gather(tx: Tx) -> schema.GatheredProposals:
-            said = read_distilled(
-                tx.blobs.text(request.answer) if request.answer else ""
-            ) or schema.Distilled(proposals=[])
+            answer = tx.blobs.text(request.answer) if request.answer else ""
+            output = logic.read_distilled(answer) or schema.Distilled(proposals=[])
             given = tx.memory.given(request.run)
-            tx.memory.record_used(repo, request.run, [each for each in said.used if each in given])
-            found = [*said.proposals, *(tx.proposals.of(request.run) if request.with_the_makers else [])]
+            tx.memory.record_used(repo, request.run, [each for each in output.used if each in given])
+            found = [*output.proposals, *(tx.proposals.of(request.run) if request.with_the_makers else [])]
             return schema.GatheredProposals(
                 proposals=tx.blobs.put(schema.Distilled(proposals=found[: schema.MOST_PROPOSALS])),
                 count=len(found),
@@ -84,17 +77,16 @@ class DistillActivities:
                 if proof := proposal.proof:
                     ran = await self._worktrees.run(spec.site, call.workspace, proof.command, limit)
                     await self._worktrees.restore(spec.site, call.workspace)
-                    held = not ran.timed_out and holds(proof, ran.exit_code, ran.output)
+                    held = not ran.timed_out and logic.holds(proof, ran.exit_code, ran.output)
                     found.runs[index] = schema.ProofRun(held=held, output=clip(ran.output, 3000))
-            return recorder(_keep_proofs, found)
+            return lambda tx: schema.ProofOutput(runs=tx.blobs.put(found))
 
-        return await self._effects.once(
-            f"{call.workspace.key}/proofs", call.workspace.key, schema.ProofOutput, job
-        )
+        scope = call.workspace.key
+        return await self._effects.once(f"{scope}/proofs", scope, schema.ProofOutput, job)
 
     @implements(schema.STATE_CLAIMS)
     async def state_claims(self, examination: schema.Examination) -> Ref | None:
-        """What the grader is to confirm. A fact that its command did not bear out is left out."""
+        """List the claims for the confirmer. A fact whose command did not prove it is left out."""
 
         def state(tx: Tx) -> Ref | None:
             claims = [
@@ -111,28 +103,22 @@ class DistillActivities:
         spec = await self._store.spec(examination.run)
         examined = await self._store.read(_examined, examination)
         status = await self._store.status(examination.run)
-        suspicion = EchoDetector([each.proposal for each in examined])
+        echoes = EchoDetector([each.proposal for each in examined])
         for run in await self._store.read(_runs_behind, examination, spec.place.origin):
-            await self._feed(suspicion, run)
+            await self._feed(echoes, run)
         for index, each in enumerate(examined):
-            each.untrusted = spec.untrusted or suspicion.untrusted(index)
-        memory, origin = (
-            await self._repository.read(spec.place),
-            Origin(status.id, examination.branch, today()),
-        )
-        edits = [edit for each in examined if (edit := decide(each, memory, origin))]
+            each.untrusted = spec.untrusted or echoes.untrusted(index)
+        memory = await self._repository.read(spec.place)
+        origin = Origin(status.id, examination.branch, today())
+        edits = [edit for each in examined if (edit := logic.decide(each, memory, origin))]
         await self._writer.write(examination.run, examination.job, edits)
 
-    async def _feed(self, suspicion: EchoDetector, run: str) -> None:
+    async def _feed(self, echoes: EchoDetector, run: str) -> None:
         position = 0
         while entries := await self._store.transcript_since(run, position):
             for text in what_was_read(entries):
-                suspicion.read(text)
+                echoes.read(text)
             position = entries[-1].position
-
-
-def _keep_proofs(tx: Tx, found: schema.ProofRuns) -> schema.ProofOutput:
-    return schema.ProofOutput(runs=tx.blobs.put(found))
 
 
 def _runs_behind(tx: Tx, examination: schema.Examination, repo: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Writing memory, and keeping it true and small, with no model."""
+"""Writes, rechecks and tidies memory, with no model."""
 
 import asyncio
 from datetime import timedelta
@@ -14,7 +14,6 @@ from loopwright.features.memory.io.repository import MemoryRepository
 from loopwright.features.memory.io.writer import MemoryWriter, today
 from loopwright.features.memory.io.writing import keep_screenshot
 from loopwright.features.memory.logic import upkeep
-from loopwright.features.memory.logic.upkeep import pointer
 from loopwright.features.memory.schema import distill as schema
 
 
@@ -38,7 +37,7 @@ class UpkeepActivities:
 
     @implements(schema.ACCEPT_SCREENSHOTS)
     async def accept_screenshots(self, run: str) -> None:
-        """Of a run that has succeeded."""
+        """Keep the screenshots of a successful run in memory."""
         spec = await self._store.spec(run)
         status = await self._store.status(run)
         if spec.untrusted:
@@ -52,7 +51,7 @@ class UpkeepActivities:
             except LoopwrightError as error:
                 await self._warn(run, str(error))
         if kept:
-            edit = pointer(kept, await self._repository.read(spec.place), status.id, today())
+            edit = upkeep.pointer(kept, await self._repository.read(spec.place), status.id, today())
             await self._writer.write(run, "screenshots", [edit])
         return None
 
@@ -61,7 +60,7 @@ class UpkeepActivities:
 
     @implements(schema.CLAIM_DREAM)
     async def claim_dream(self, run: str) -> bool:
-        """True for one run only, of those that end while a dream is due."""
+        """Return True for only one of the runs that end while consolidation (a dream) is due."""
         spec = await self._store.spec(run)
         memory, repo = await self._repository.read(spec.place), spec.place.origin
 
@@ -114,6 +113,5 @@ class UpkeepActivities:
         spec = await self._store.spec(run)
         last_used = await self._store.memory_last_used(spec.place.origin)
         before = today() - timedelta(seconds=spec.options.memory_expiry)
-        await self._writer.write(
-            run, "expiry", upkeep.expired(await self._repository.read(spec.place), last_used, before)
-        )
+        memory = await self._repository.read(spec.place)
+        await self._writer.write(run, "expiry", upkeep.expired(memory, last_used, before))

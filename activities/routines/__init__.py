@@ -8,10 +8,8 @@ from loopwright.features.routines.io.schedules import Schedules
 
 
 def build_activities(shared: SharedAdapters) -> list[object]:
-    github, schedules = (
-        GitHub(lambda: shared.current_settings().github_api),
-        Schedules(shared.temporal, shared.task_queue),
-    )
+    github = GitHub(lambda: shared.current_settings().github_api)
+    schedules = Schedules(shared.temporal, shared.task_queue)
     return [
         FiringActivities(shared.store, shared.effects, shared.notifier, schedules),
         LaunchActivities(shared.store, shared.host, shared.mirrors, github.job_logs),

@@ -1,4 +1,4 @@
-"""Admitting a routine's firing, and recording how it went."""
+"""Admits a routine's firing, and records how it went."""
 
 from datetime import UTC, datetime
 
@@ -20,7 +20,7 @@ class FiringActivities:
 
     @implements(schema.ADMIT_FIRING)
     async def admit_firing(self, arrival: schema.Arrival) -> schema.Admission:
-        """In one transaction, so that firings which come together see each other."""
+        """Decide in one transaction, so that simultaneous firings see each other."""
 
         def decide(tx: Tx) -> schema.Admission:
             name, now = arrival.routine, datetime.now(UTC)
@@ -63,7 +63,7 @@ class FiringActivities:
 
     @implements(schema.ANNOUNCE_FIRING)
     async def announce_firing(self, run_id: str) -> None:
-        """What no run tells the user: that the routine has paused itself, or that a run could not start."""
+        """Tell the user what no run can: that the routine has paused itself, or a run could not start."""
         firing, applied = await self._store.firing_with_routine(run_id)
         if not (firing and firing.ending and applied):
             return
@@ -76,9 +76,8 @@ class FiringActivities:
             problems = await self._notifier.send(title, body, applied.options.backoff)
 
             def record(tx: Tx) -> Record:
-                tx.routines.save(
-                    firing.model_copy(update={"note": " ".join([firing.note, *problems]).strip()})
-                )
+                note = " ".join([firing.note, *problems]).strip()
+                tx.routines.save(firing.model_copy(update={"note": note}))
                 return Record()
 
             return record

@@ -1,4 +1,4 @@
-"""From an admitted firing to the request of its run."""
+"""Builds the request of an admitted firing's run."""
 
 import asyncio
 import posixpath
@@ -15,12 +15,7 @@ from loopwright.domain.common.text import clip
 from loopwright.domain.runs.requests import MAX_TEXT
 from loopwright.domain.runs.status import RunStatus
 from loopwright.features.routines.io.upstream import Upstream
-from loopwright.features.routines.logic.launches import (
-    judges_the_event,
-    named_files,
-    on_open_fixes,
-    request_for,
-)
+from loopwright.features.routines.logic import launches
 from loopwright.features.routines.schema.definitions import AppliedRoutine, Trigger
 from loopwright.features.routines.schema.firings import PREPARE_LAUNCH, Firing, Launch
 
@@ -48,11 +43,11 @@ class LaunchActivities:
         # A pull request must not carry commits that the user has yet to push.
         base = tip = await asyncio.to_thread(upstream.tip, not applied.routine.publish.pull_request)
         await self._mirrors.fetch(applied.repo, tip)
-        if judges_the_event(applied, trigger):
+        if launches.judges_the_event(applied, trigger):
             base, _ = await self._event_commits(applied, trigger, tip)
         text, has_logs = await self._context(applied, trigger, tip)
         context = await self._store.put(text) if text else None
-        request = request_for(applied, trigger, base, await self._files(applied, tip), context)
+        request = launches.request_for(applied, trigger, base, await self._files(applied, tip), context)
         request.fired.has_logs = has_logs
         if not firing.work:
             return Launch(request=request)
@@ -66,7 +61,7 @@ class LaunchActivities:
             merged = merged if conflicts else result
             (stale if conflicts else branches).append(branch)
         await asyncio.to_thread(upstream.fetch, merged, self._mirrors.path(applied.repo))
-        launch = on_open_fixes(request, merged, branches, stale)
+        launch = launches.on_open_fixes(request, merged, branches, stale)
         if applied.routine.publish.pull_request:
             ids = [fix.id for fix, _ in fixes if fix.branch in branches and not fix.pull_request]
             launch.unpublished = [key for run_id in ids if (key := await self._store.find_run(run_id))]
@@ -74,19 +69,17 @@ class LaunchActivities:
         return launch
 
     async def _files(self, applied: AppliedRoutine, tip: str) -> dict[str, str]:
-        """From the routine's branch, whatever is checked out and whatever is judged."""
+        """Read the routine's files from its branch, whatever is checked out or judged."""
         files = dict(applied.files)
-        for field, path in named_files(applied).items():
+        for field, path in launches.named_files(applied).items():
             is_a_path = field != "script" or posixpath.splitext(path)[1]
             if is_a_path and (data := await self._mirrors.read(applied.repo, tip, path)):
                 files[field] = decode(data).text
         return files
 
     async def _event_commits(self, applied: AppliedRoutine, trigger: Trigger, tip: str) -> tuple[str, str]:
-        upstream, commits = (
-            Upstream(applied.repo, applied.branch),
-            (trigger.base or tip, trigger.commit or tip),
-        )
+        upstream = Upstream(applied.repo, applied.branch)
+        commits = trigger.base or tip, trigger.commit or tip
         for commit in commits:
             await asyncio.to_thread(upstream.fetch, commit)
             await self._mirrors.fetch(applied.repo, commit)
@@ -96,13 +89,13 @@ class LaunchActivities:
         return commits
 
     async def _context(self, applied: AppliedRoutine, trigger: Trigger, tip: str) -> tuple[str, bool]:
-        """The trigger's text with what it refers to, and whether that is the logs of CI."""
+        """Return the trigger's text with its logs or diff, and whether it has CI logs."""
         more, has_logs = "", False
         try:
             if trigger.repository and trigger.workflow_run:
                 more = await self._job_logs(trigger.repository, trigger.workflow_run)
                 has_logs = bool(more)
-            elif trigger.commit and trigger.base and not judges_the_event(applied, trigger):
+            elif trigger.commit and trigger.base and not launches.judges_the_event(applied, trigger):
                 base, commit = await self._event_commits(applied, trigger, tip)
                 more = await self._mirrors.diff(applied.repo, base, commit)
         except LoopwrightError as error:
@@ -112,7 +105,7 @@ class LaunchActivities:
     async def _open_fixes(
         self, applied: AppliedRoutine, firing: Firing, tip: str
     ) -> list[tuple[RunStatus, str]]:
-        """Fixes for the same work that are neither merged nor discarded, each with its branch's tip."""
+        """Return the fixes for the same work that are neither merged nor discarded, each with its tip."""
 
         def undiscarded(tx: Tx) -> list[RunStatus]:
             fixes = tx.routines.fixes(applied.name, firing.work)

@@ -47,16 +47,28 @@ class RunMemory(Protocol):
     """What the core's activities need from the memory feature."""
 
     async def brief(self, key: str, spec: Spec, starter_skill: str) -> None:
-        """Choose what the run's agents are told, and put it in `spec`. Unreadable memory is a warning."""
+        """Choose what the agents of the run `key` are told, and set `spec.briefing` to it.
+
+        `starter_skill` names a shipped Skill to add, if any. Unreadable memory is a warning in `spec`.
+        """
 
     async def answer(self, spec: Spec, run: str, key: str, call: MemoryCall) -> str:
-        """Carry out a memory tool's call, which `key` names. Raises `LoopwrightError` if it is refused."""
+        """Carry out a memory tool's `call` for the run `run`, and return the text for the agent.
+
+        `key` names the call, so a repeat is harmless. Raise `LoopwrightError` if the call is refused.
+        """
 
     def design_tokens(self, location: MemoryLocation) -> dict[str, str]:
-        """Return the project's design tokens by file. Blocks, and raises `LoopwrightError` or `OSError`."""
+        """Return the design tokens at `location`, by file. This blocks.
+
+        Raise `LoopwrightError` or `OSError` if they cannot be read.
+        """
 
     def accepted_screenshots(self, location: MemoryLocation, names: set[str]) -> dict[str, bytes]:
-        """Return the screenshots last accepted under these names. Blocks and raises likewise."""
+        """Return the screenshots last accepted at `location` under `names`, by name. This blocks.
+
+        Raise `LoopwrightError` or `OSError` if they cannot be read.
+        """
 
     def proposals_in_edit(self, path: str, before: str, after: str) -> list[Proposal]:
-        """Return the entries that a maker's edit adds to a memory file."""
+        """Return the entries that a maker added by editing the file `path` from `before` to `after`."""

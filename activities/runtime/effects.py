@@ -1,4 +1,4 @@
-"""Model calls and commands happen once, though Temporal runs an activity at least once."""
+"""Makes model calls and commands happen once, though Temporal runs an activity at least once."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -11,13 +11,12 @@ from temporalio import activity
 from loopwright.adapters.store.database import Store, Tx
 
 R = TypeVar("R", bound=BaseModel)
-
 P = ParamSpec("P")
 
 Recorder = Callable[[Tx], R]
-"""Writes what a job has to write, in the transaction that marks the job as finished."""
+"""Writes a job's result, in the transaction that marks the job as finished."""
 Job = Callable[[bool], Awaitable[Recorder[R]]]
-"""Is told whether an earlier owner began it and died."""
+"""Does the work. Its argument says whether an earlier worker began it and died."""
 
 
 @dataclass(frozen=True)
@@ -27,14 +26,17 @@ class _Live:
 
 
 class Effects:
-    """Jobs belong to the worker, not to an attempt: a closed lid retries every healthy activity."""
+    """Runs each job as a task of the worker, which outlives the activity attempt.
+
+    When a laptop sleeps, Temporal retries every healthy activity, and the retry joins the running job.
+    """
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._live: dict[str, _Live] = {}
 
     async def once(self, key: str, scope: str, kind: type[R], job: Job[R], repeatable: bool = False) -> R:
-        """The stored result, or that of the live job, or else of a new one.
+        """Return the stored result, or that of the running job, or else that of a new one.
 
         A `repeatable` job need not know that it was begun before, which saves a write to disk.
         """
@@ -51,14 +53,11 @@ class Effects:
             raise
 
     async def stop(self, scope: str | None = None) -> None:
-        """End a workspace's jobs, or all. A cancel that falls between two attempts never reaches them."""
+        """End a workspace's jobs, or all. A cancel that falls between two attempts does not reach them."""
         await _end([live.task for live in self._live.values() if scope in (None, live.scope)])
 
     async def _own(self, key: str, kind: type[R], job: Job[R], repeatable: bool) -> R:
-        if repeatable:
-            claim = await self._store.look_up_effect(key)
-        else:
-            claim = await self._store.claim_effect(key)
+        claim = await (self._store.look_up_effect(key) if repeatable else self._store.claim_effect(key))
         if claim.result is not None:
             return kind.model_validate_json(claim.result)
         record = await job(claim.begun_before)
@@ -79,5 +78,5 @@ async def _end(tasks: list[asyncio.Task[Any]]) -> None:
 
 
 def recorder(write: Callable[Concatenate[Tx, P], R], *args: P.args, **kwargs: P.kwargs) -> Recorder[R]:
-    """Have `write(tx, ...)` called in the transaction that marks the job as finished."""
+    """Bind all of `write`'s arguments but the transaction."""
     return lambda transaction: write(transaction, *args, **kwargs)

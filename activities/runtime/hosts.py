@@ -1,4 +1,4 @@
-"""Choosing a run's host, and another when that one has gone silent."""
+"""Chooses a run's host, and another when that one has gone silent."""
 
 import time
 
@@ -18,7 +18,7 @@ class HostAssignment:
 
     @implements(FIND_HOST)
     async def find_host(self, route: HostRoute) -> str:
-        """Where the run is now. It is moved first, if that is due."""
+        """Return the queue of the run's host, after moving the run if that is due."""
 
         def find(tx: Tx) -> str:
             placed = tx.hosts.placement(route.placement)
@@ -36,10 +36,10 @@ class HostAssignment:
 
 
 def assign_host(tx: Tx, key: str, spec: Spec, parent: Run | None, here: str) -> str:
-    """A path, or a sealed mirror, is on one host only. A run of a URL goes where there is most room."""
+    """Place a run of a URL on the least busy host. A path or a sealed mirror is on one host only."""
     if parent and (spec.site.sealed or not spec.site.url):
         return parent.queue
-    label, patience = spec.options.label, spec.options.host_timeout
+    label, timeout = spec.options.label, spec.options.host_timeout
     if not (placed := tx.hosts.placement(key)):
         able = [host.queue for host in fit(tx.hosts.all(), label, time.time())]
         if label and not parent and not (able if spec.site.url else here in able):
@@ -49,4 +49,4 @@ def assign_host(tx: Tx, key: str, spec: Spec, parent: Run | None, here: str) -> 
         tx.hosts.place(key, able[0] if able and spec.site.url else fallback, label)
         placed = tx.hosts.placement(key)
     assert placed
-    return str(HostRoute(queue=placed.queue, placement=key if spec.site.url else "", patience=patience))
+    return str(HostRoute(queue=placed.queue, placement=key if spec.site.url else "", patience=timeout))

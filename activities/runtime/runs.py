@@ -1,4 +1,4 @@
-"""A run's record, from its opening to its final status."""
+"""Opens, records and closes a run, and sends its notices."""
 
 import logging
 
@@ -13,17 +13,9 @@ from loopwright.adapters.store.database import Store, Tx
 from loopwright.adapters.temporal.connecting import SearchAttributes
 from loopwright.domain.common.base import Record
 from loopwright.domain.llm.models import to_dollars
+from loopwright.domain.runs import schema
 from loopwright.domain.runs.context import KIND, Run, RunContext, Snapshot, SnapshotReceipt, run_key
 from loopwright.domain.runs.payloads import as_result
-from loopwright.domain.runs.schema import (
-    CLOSE_RUN,
-    NOTIFY,
-    OPEN_RUN,
-    RECORD,
-    ChildInput,
-    NotifyInput,
-    OpenRunInput,
-)
 from loopwright.domain.runs.status import RunStatus, UiSummary, announcement
 
 logger = logging.getLogger(__name__)
@@ -36,15 +28,15 @@ class RunActivities:
         self._store, self._host, self._mirrors = store, host, mirrors
         self._specs, self._attributes = specs, attributes
 
-    @implements(OPEN_RUN)
-    async def open_run(self, opening: OpenRunInput) -> RunContext:
-        """Mint the run's key, fill in the settings that the input lacks, and pin them with the base."""
+    @implements(schema.OPEN_RUN)
+    async def open_run(self, opening: schema.OpenRunInput) -> RunContext:
+        """Derive the run's key, build and store its spec, and assign its host."""
         request = opening.request
-        child = request if isinstance(request, ChildInput) else None
+        child = request if isinstance(request, schema.ChildInput) else None
         key = child.key if child else run_key(opening.execution)
         if await self._store.has_run(key):
             spec = await self._store.spec(key)
-        elif isinstance(request, ChildInput):
+        elif isinstance(request, schema.ChildInput):
             spec = await self._specs.pin_child(request)
         else:
             spec = await self._specs.pin(key, request)
@@ -64,37 +56,36 @@ class RunActivities:
             tx.records.create(run, opening.execution, spec, phase)
 
         await self._store.write(create)
-        trees = {
-            commit: await self._mirrors.tree(spec.site.mirror, commit) for commit in {spec.base, spec.start}
-        }
-        opened = spec.opened(run, trees)
-        opened.learn = opened.learn and run.is_root  # memory is written once, for the whole tree
+        commits = {spec.base, spec.start}
+        trees = {commit: await self._mirrors.tree(spec.site.mirror, commit) for commit in commits}
+        context = spec.opened(run, trees)
+        context.learn = context.learn and run.is_root  # Memory is written once for the whole tree.
         if run.is_root and await self._attributes.are_known():
-            opened.labels = {KIND: opened.kind} if self._host.is_discreet else spec.labels()
-        logger.info("Opened a run (%s) on %s", opened.kind, spec.base[:12])
-        return opened
+            context.labels = {KIND: context.kind} if self._host.is_discreet else spec.labels()
+        logger.info("Opened a run (%s) on %s", context.kind, spec.base[:12])
+        return context
 
-    @implements(RECORD)
+    @implements(schema.RECORD)
     async def record(self, snapshot: Snapshot) -> SnapshotReceipt:
         def save(tx: Tx) -> SnapshotReceipt:
             tx.records.save(snapshot)
             spent = to_dollars(tx.ledger.account(snapshot.run).spent)
             root = tx.controls.get(snapshot.root)
-            glance = None
+            summary = None
             if snapshot.wants_glance:
                 status = tx.records.status(snapshot.run)
-                glance = UiSummary.of(status, snapshot.evidence, snapshot.run == snapshot.root)
+                summary = UiSummary.of(status, snapshot.evidence, snapshot.run == snapshot.root)
             return SnapshotReceipt(
                 cost_usd=spent,
                 asleep=tx.heartbeats.asleep(*snapshot.worked),
                 budget=to_dollars(root.budget),
                 more_iterations=root.more_iterations,
-                glance=glance,
+                glance=summary,
             )
 
         return await self._store.write(save)
 
-    @implements(CLOSE_RUN)
+    @implements(schema.CLOSE_RUN)
     async def close_run(self, snapshot: Snapshot) -> RunStatus:
         def save(tx: Tx) -> RunStatus:
             tx.records.save(snapshot)
@@ -102,7 +93,7 @@ class RunActivities:
             return as_result(tx.records.status(snapshot.run)) if snapshot.control else snapshot.status
 
         status = await self._store.write(save)
-        why = f": {status.reason}" if status.status == "error" else ""  # other reasons quote the work
+        why = f": {status.reason}" if status.status == "error" else ""  # Other reasons quote the work.
         logger.info("Ended as %s, for $%.4f%s", status.status, status.cost_usd, why)
         return status
 
@@ -111,9 +102,9 @@ class NoticeActivities:
     def __init__(self, store: Store, effects: Effects, notifier: Notifier) -> None:
         self._store, self._effects, self._notifier = store, effects, notifier
 
-    @implements(NOTIFY)
-    async def notify(self, notice: NotifyInput) -> None:
-        """A failure here is a warning on the run, and nothing more."""
+    @implements(schema.NOTIFY)
+    async def notify(self, notice: schema.NotifyInput) -> None:
+        """Send a notice. A failure is only a warning on the run."""
 
         async def job(_interrupted: bool) -> Recorder[Record]:
             spec = await self._store.spec(notice.run)

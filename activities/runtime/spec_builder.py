@@ -1,4 +1,4 @@
-"""Everything that a run reads from the user's side, read once at its start."""
+"""Builds a run's `Spec` from the user's settings, repository and memory."""
 
 import asyncio
 from collections.abc import Callable
@@ -75,35 +75,34 @@ class SpecBuilder:
         return spec
 
     async def pin_child(self, child: ChildInput) -> Spec:
-        """A child has its parent's settings, powers and memory, and no deadline but the root's."""
-        parent, ticket = await self._store.spec(child.parent.key), child.ticket
-        request = _REQUESTS.validate_json(await self._store.text(ticket.request))
+        """Build a child's spec from its parent's settings, powers and memory. The root's deadline holds."""
+        parent, task = await self._store.spec(child.parent.key), child.ticket
+        request = _REQUESTS.validate_json(await self._store.text(task.request))
         spec = await asyncio.to_thread(self._host.prepare_child, parent, request)
-        spec.start = ticket.commit or parent.base
-        spec.base = parent.base if ticket.kind == "verify" else spec.start
-        spec.legacy, spec.publishes = InheritedState(submission=ticket.submission), ticket.publish
+        spec.start = task.commit or parent.base
+        spec.base = parent.base if task.kind == "verify" else spec.start
+        spec.legacy, spec.publishes = InheritedState(submission=task.submission), task.publish
         spec.depth, spec.site.installs_of = parent.depth + 1, child.parent.root_key
-        if ref := ticket.seat:
-            await self._seat(spec, await self._store.load(ref, IsolatedSetup))
+        if task.seat:
+            await self._isolate(spec, await self._store.load(task.seat, IsolatedSetup))
         await pin_visual_baselines(spec, self._store, self._mirrors, self._memory)
         return spec
 
-    async def _seat(self, spec: Spec, seat: IsolatedSetup) -> None:
-        spec.site.sealed, spec.site.installs_of = seat.mirror, None
-        spec.base = spec.site.base = seat.base
-        spec.reads, spec.place, spec.briefing = seat.reads, seat.writes, seat.briefing
-        spec.site.inherits = seat.inherits
-        spec.agents |= seat.agents
-        spec.instructions = await self._instructions(seat.mirror, seat.base)
+    async def _isolate(self, spec: Spec, setup: IsolatedSetup) -> None:
+        spec.site.sealed, spec.site.installs_of = setup.mirror, None
+        spec.base = spec.site.base = setup.base
+        spec.reads, spec.place, spec.briefing = setup.reads, setup.writes, setup.briefing
+        spec.site.inherits = setup.inherits
+        spec.agents |= setup.agents
+        spec.instructions = await self._instructions(setup.mirror, setup.base)
 
     async def _inherit(self, spec: Spec, run_id: str) -> RunStatus:
-        """The base and the criteria stay as they were, so the whole change is judged by the same rules."""
+        """Keep an earlier run's base and criteria, so that the whole change is judged by the same rules."""
         key = await self._store.find_run(run_id) or ""
         earlier = await self._store.status(key) if key else None
         if not (earlier and earlier.ended and earlier.repo == spec.site.origin):
-            raise LoopwrightError(
-                f"{run_id!r} is not an ended run of this repository. See `loopwright list`."
-            )
+            problem = "is not an ended run of this repository. See `loopwright list`."
+            raise LoopwrightError(f"{run_id!r} {problem}")
         pinned = await self._store.spec(key)
         if not pinned.criteria:
             raise LoopwrightError(
@@ -118,16 +117,14 @@ class SpecBuilder:
         spec.protected = list(dict.fromkeys((*pinned.protected, *spec.protected)))
         spec.options.allow_failing += pinned.options.allow_failing
         spec.options.allow_test_changes |= pinned.options.allow_test_changes
-        legacy: InheritedState = await self._store.inherited(key)
-        spec.legacy = legacy.model_copy(
-            update={"accepted": earlier.status in ("verified", "already_satisfied")}
-        )
+        spec.legacy = await self._store.inherited(key)
+        spec.legacy.accepted = earlier.status in ("verified", "already_satisfied")
         return earlier
 
     async def _continue(self, spec: Spec, run_id: str) -> None:
-        """The user may have added to the branch since."""
+        """Start from the tip of an earlier run's branch, which the user may have added to."""
         earlier = await self._inherit(spec, run_id)
-        if earlier.status == "rejected":  # or a second verifier might pass what the user turned down
+        if earlier.status == "rejected":  # A second verifier might pass what the user turned down.
             spec.legacy.steering.append(earlier.reason)
             spec.options.require_approval = True
         branch = earlier.branch
@@ -140,7 +137,7 @@ class SpecBuilder:
         for name in _INSTRUCTION_FILES:
             data = await self._mirrors.read(repo, commit, name) or b""
             text = clip(decode(data).text, _LONGEST_INSTRUCTIONS)
-            if text.strip() and text not in found.values():  # one is often a link to the other
+            if text.strip() and text not in found.values():  # One is often a link to another.
                 found[name] = text
         return found
 

@@ -1,11 +1,11 @@
-"""The harness's own work in worktrees. These run on the host that holds them."""
+"""Commits, merges and other work in worktrees. These activities run on the host that holds them."""
 
 import contextlib
 import shlex
 
 from loopwright.activities.runtime.defining import implements
 from loopwright.activities.runtime.dependencies import RunMemory, SharedAdapters
-from loopwright.activities.runtime.effects import Recorder, recorder
+from loopwright.activities.runtime.effects import Recorder
 from loopwright.adapters.host.files import decode
 from loopwright.adapters.store.database import Tx
 from loopwright.domain.common.base import Ref
@@ -15,7 +15,7 @@ from loopwright.domain.runs import schema
 from loopwright.domain.runs.context import Checkpoint
 from loopwright.domain.runs.requests import GoalRequest
 from loopwright.domain.verify.schema import READ_CHANGES, DiffRefs
-from loopwright.domain.workspace.environment import CommandResult, Workspace
+from loopwright.domain.workspace.environment import Workspace
 from loopwright.features.memory.schema.distill import Proposal
 from loopwright.features.memory.schema.entries import STATE
 
@@ -54,16 +54,15 @@ class WorkspaceActivities:
     async def _memory_edits(
         self, repo: str, committed: str, whole: str
     ) -> tuple[list[Proposal], str, list[str]]:
-        """The entries that were added, the whole diff, and the files that hold more than entries."""
+        """Return the added entries, the whole diff, and the files that hold more than entries."""
         if committed == whole:
             return [], "", []
         proposals, changed = [], await self._mirrors.changed(repo, committed, whole)
         for path in changed:
             if path == STATE or path.endswith("/SKILL.md"):
-                before, after = [
-                    await self._mirrors.read(repo, tree, path) or b"" for tree in (committed, whole)
-                ]
-                with contextlib.suppress(LoopwrightError):  # not text
+                before = await self._mirrors.read(repo, committed, path) or b""
+                after = await self._mirrors.read(repo, whole, path) or b""
+                with contextlib.suppress(LoopwrightError):  # The file is not text.
                     proposals += self._memory.proposals_in_edit(path, decode(before).text, decode(after).text)
         diff = clip(await self._mirrors.diff(repo, committed, whole), _LONGEST_DIFF)
         return proposals, diff, [path for path in changed if path != STATE]
@@ -75,16 +74,14 @@ class WorkspaceActivities:
         async def job(_interrupted: bool) -> Recorder[schema.CommandOutput]:
             command = await self._store.text(request.command)
             ran = await self._worktrees.run(spec.site, workspace, command, spec.options.check_timeout)
-            return recorder(_keep_output, ran)
+            return lambda tx: schema.CommandOutput(result=tx.blobs.put(ran))
 
         return await self._effects.once(f"{workspace.key}/command", workspace.key, schema.CommandOutput, job)
 
     @implements(schema.MERGE)
     async def merge(self, request: schema.MergeInput) -> schema.MergeResult:
-        repo = (await self._store.spec(request.run)).site.repo
-        commit, conflicts = await self._mirrors.merge(
-            repo, request.into, request.commit, f"Merge {request.label}\n"
-        )
+        repo, message = (await self._store.spec(request.run)).site.repo, f"Merge {request.label}\n"
+        commit, conflicts = await self._mirrors.merge(repo, request.into, request.commit, message)
         return schema.MergeResult(commit=commit, conflicts=conflicts)
 
     @implements(schema.ADOPT)
@@ -92,9 +89,8 @@ class WorkspaceActivities:
         run, key, adopted = request.run, request.evidence_of, schema.AdoptResult(branch=None)
         if key and await self._store.has_run(key):
             inherited = await self._store.inherited(key)
-            adopted = schema.AdoptResult(
-                branch=None, **inherited.model_dump(include={"baseline", "evidence", "submission"})
-            )
+            adopted.baseline, adopted.evidence = inherited.baseline, inherited.evidence
+            adopted.submission = inherited.submission
         if request.commit and request.commit != run.base:
             repo = (await self._store.spec(run.key)).site.repo
             adopted.branch = await self._mirrors.publish(repo, request.commit, slug(run.id), run.key)
@@ -108,7 +104,7 @@ class WorkspaceActivities:
 
     @implements(schema.PICK_BEST)
     async def pick_best(self, rivals: list[str]) -> int:
-        """The one that passed with the smallest change, or else the one that met the most criteria."""
+        """Return the index of the attempt that passed with the smallest change, or met the most criteria."""
         ranks = []
         for index, key in enumerate(rivals):
             if not await self._store.has_run(key):
@@ -134,7 +130,3 @@ class WorkspaceActivities:
             await self._worktrees.remove(workspace)
         except OSError as error:
             raise LoopwrightError(f"Could not remove the worktree {workspace.key}: {error}") from None
-
-
-def _keep_output(tx: Tx, ran: CommandResult) -> schema.CommandOutput:
-    return schema.CommandOutput(result=tx.blobs.put(ran))

@@ -1,4 +1,4 @@
-"""Running a commit's checks, and drawing the conclusion."""
+"""Runs a commit's checks, and turns their results and the verifiers' answers into verdicts."""
 
 import asyncio
 from dataclasses import replace
@@ -33,6 +33,7 @@ from loopwright.domain.verify.verdicts import Verdict, Verification, after_check
 from loopwright.domain.workspace.environment import CommandResult, Workspace
 
 _EXCERPT = 8000
+_Observations = dict[str, CheckObservation]
 
 
 class CheckActivities:
@@ -41,13 +42,12 @@ class CheckActivities:
 
     @implements(schema.RUN_CHECK)
     async def run_check(self, call: schema.CheckCall) -> schema.CheckOutput:
-        return await self._run(
-            await self._store.spec(call.checking.workspace.run), call.checking, call.criterion
-        )
+        spec = await self._store.spec(call.checking.workspace.run)
+        return await self._run(spec, call.checking, call.criterion)
 
     @implements(schema.CONFIRM_CHECKS)
     async def confirm_checks(self, request: schema.ConfirmChecksInput) -> schema.ConfirmedChecks:
-        """Run them again where that is due. If they hold, see whether the base's tests must be run too."""
+        """Rerun the checks that are in doubt. If all pass, see whether the base's tests must run too."""
         checking, spec = request.checking, await self._store.spec(request.checking.workspace.run)
         base = await self._store.read(_baseline, checking.base_evidence)
         results = await self._repeat(spec, checking, _gates(spec, request.checks), base)
@@ -74,13 +74,12 @@ class CheckActivities:
 
         def tally(tx: Tx) -> Verification:
             checks = _load(tx, checked.checks)
-            now = {name: _seen(tx, checks[name]) for name in _gates(spec, checked.checks)}
+            now = {name: _observed(tx, checks[name]) for name in _gates(spec, checked.checks)}
             base = now if request.baseline else _baseline(tx, request.base_evidence)
-            originals = {name: _seen(tx, check) for name, check in _load(tx, request.originals).items()}
+            originals = {name: _observed(tx, check) for name, check in _load(tx, request.originals).items()}
+            compared = [CheckComparison(o, base.get(name), originals.get(name)) for name, o in now.items()]
             review = GuardReview(
-                checks=[
-                    CheckComparison(seen, base.get(name), originals.get(name)) for name, seen in now.items()
-                ],
+                checks=compared,
                 options=spec.options,
                 protected=protected(spec.protected, changed),
                 original=tx.blobs.load(checked.original, BaseTestsOverlay) if checked.original else None,
@@ -91,31 +90,24 @@ class CheckActivities:
             return after_checks(request.commit, criteria, checks, review.report(), sights)
 
         verification = await self._store.read(tally)
-        return await self._store.write(file_verification, verification)
+        return await self._store.write(_store_verdict, verification)
 
     async def _repeat(
-        self,
-        spec: Spec,
-        checking: schema.CheckContext,
-        first: dict[str, Ref],
-        base: dict[str, CheckObservation],
+        self, spec: Spec, checking: schema.CheckContext, first: dict[str, Ref], base: _Observations
     ) -> CheckRound:
         was_flaky = any(seen.check.flaky for seen in base.values())
         reruns = spec.options.flaky_reruns if was_flaky or not checking.original else 0
-        rounds = [await self._round(first)]
+        rounds = [await self._store.read(_load, first)]
         while another_round(rounds, reruns, was_flaky):
             results: dict[str, Ref] = {}
             for name in first:
                 checked = await self._run(spec, checking, name, len(rounds), afresh=not results)
                 results[name] = checked.result
-            rounds.append(await self._round(results))
+            rounds.append(await self._store.read(_load, results))
         return {name: combine_reruns([checks[name] for checks in rounds]) for name in first}
 
-    async def _round(self, results: dict[str, Ref]) -> CheckRound:
-        return await self._store.read(_load, results)
-
     async def _overlay(
-        self, spec: Spec, commit: str, checks: CheckRound, base: dict[str, CheckObservation]
+        self, spec: Spec, commit: str, checks: CheckRound, base: _Observations
     ) -> BaseTestsOverlay | None:
         if commit == spec.base:
             return None
@@ -123,7 +115,7 @@ class CheckActivities:
         reported = [path for seen in base.values() if seen.tests for path in reported_files(seen.tests)]
         mirror = self._mirrors.path(spec.site.mirror)
         original = await asyncio.to_thread(overlay, mirror, spec.base, commit, commands, reported)
-        if original and spec.site.url:  # the run may move before it is checked
+        if original and spec.site.url:  # The run may change hosts before this is checked.
             await asyncio.to_thread(self._mirrors.keep, spec.site.mirror, original.commit)
         return original
 
@@ -161,15 +153,13 @@ class CheckActivities:
                     base = _baseline(tx, checking.base_evidence).get(name) if allowed else None
                     red = tests if checking.baseline else base.tests if base else None
                     check = check.held_to(tests, exempt(allowed, red))
-                return schema.CheckOutput(
-                    result=tx.blobs.put(check), unrunnable=why_unrunnable(check, spec.goal)
-                )
+                ref = tx.blobs.put(check)
+                return schema.CheckOutput(result=ref, unrunnable=why_unrunnable(check, spec.goal))
 
             return record
 
-        return await self._effects.once(
-            f"{workspace.key}/{name}/{rerun}", workspace.key, schema.CheckOutput, job
-        )
+        key = f"{workspace.key}/{name}/{rerun}"
+        return await self._effects.once(key, workspace.key, schema.CheckOutput, job)
 
     async def _execute(
         self, spec: Spec, workspace: Workspace, wrapped: Wrapped
@@ -182,7 +172,7 @@ class CheckActivities:
 
 
 def _gates(spec: Spec, checks: dict[str, Ref]) -> dict[str, Ref]:
-    """Those that pass or fail, in the order in which they run."""
+    """Return the checks that pass or fail, in the order in which they run."""
     return {c.id: checks[c.id] for c in spec.criteria if c.id in checks and not c.measured}
 
 
@@ -190,13 +180,13 @@ def _load(tx: Tx, checks: dict[str, Ref]) -> CheckRound:
     return {name: tx.blobs.load(ref, CheckResult) for name, ref in checks.items()}
 
 
-def _seen(tx: Tx, check: CheckResult) -> CheckObservation:
+def _observed(tx: Tx, check: CheckResult) -> CheckObservation:
     return CheckObservation(check, tx.blobs.load(check.executed, ExecutedTests) if check.executed else None)
 
 
-def _baseline(tx: Tx, evidence: Ref | None) -> dict[str, CheckObservation]:
+def _baseline(tx: Tx, evidence: Ref | None) -> _Observations:
     criteria = tx.blobs.load(evidence, Verification).criteria if evidence else []
-    return {criterion.id: _seen(tx, criterion.check) for criterion in criteria if criterion.check}
+    return {criterion.id: _observed(tx, criterion.check) for criterion in criteria if criterion.check}
 
 
 class VerdictActivities:
@@ -207,9 +197,8 @@ class VerdictActivities:
     async def weigh_judgement(self, request: schema.JudgementInput) -> Verdict:
         def weigh(tx: Tx) -> Verdict:
             answer = tx.blobs.text(request.answer) if request.answer else ""
-            return file_verification(
-                tx, after_judgement(tx.blobs.load(request.evidence, Verification), answer, request.verifier)
-            )
+            checked = tx.blobs.load(request.evidence, Verification)
+            return _store_verdict(tx, after_judgement(checked, answer, request.verifier))
 
         return await self._store.write(weigh)
 
@@ -217,12 +206,12 @@ class VerdictActivities:
     async def combine_verdicts(self, request: schema.CombineVerdictsInput) -> Verdict:
         def combine(tx: Tx) -> Verdict:
             parts = [(each, tx.blobs.load(each.evidence, Verification)) for each in request.verdicts]
-            verdict = file_verification(tx, combined(tx.blobs.load(request.evidence, Verification), parts))
+            verdict = _store_verdict(tx, combined(tx.blobs.load(request.evidence, Verification), parts))
             verdict.out_of_budget = any(each.out_of_budget for each in request.verdicts)
             return verdict
 
         return await self._store.write(combine)
 
 
-def file_verification(tx: Tx, verification: Verification) -> Verdict:
+def _store_verdict(tx: Tx, verification: Verification) -> Verdict:
     return verification.verdict(tx.blobs.put(verification))

@@ -1,4 +1,4 @@
-"""Screenshots: for the verifier, for the maker's own use, and for the next run."""
+"""Takes screenshots, and stores the images that they are compared with."""
 
 import asyncio
 from dataclasses import dataclass
@@ -22,13 +22,13 @@ from loopwright.domain.workspace.environment import Workspace
 @dataclass(frozen=True)
 class Capture:
     sight: CaptureResult
-    """Without its shots, which are not stored yet."""
+    """The result without its shots, which are not stored yet."""
     pictures: dict[str, PreparedImage]
 
 
-async def capture(camera: Screenshotter, spec: Spec, workspace: Workspace, scene: Scene) -> Capture:
+async def capture(browser: Screenshotter, spec: Spec, workspace: Workspace, scene: Scene) -> Capture:
     seconds = spec.options.page_timeout if scene.serve else spec.options.check_timeout
-    taken = await camera.take(spec.site, workspace, scene, seconds)
+    taken = await browser.take(spec.site, workspace, scene, seconds)
     faults, pictures = [taken.fault], {}
     for (name, label), image in zip(scene.shots.items(), taken.images, strict=False):
         try:
@@ -42,8 +42,8 @@ async def capture(camera: Screenshotter, spec: Spec, workspace: Workspace, scene
 
 
 class ScreenshotActivities:
-    def __init__(self, store: Store, effects: Effects, camera: Screenshotter) -> None:
-        self._store, self._effects, self._camera = store, effects, camera
+    def __init__(self, store: Store, effects: Effects, browser: Screenshotter) -> None:
+        self._store, self._effects, self._browser = store, effects, browser
 
     @implements(TAKE_SCREENSHOTS)
     async def take_screenshots(self, call: SceneCall) -> CheckOutput:
@@ -51,7 +51,7 @@ class ScreenshotActivities:
         scene = next(c.scene for c in spec.criteria if c.scene and c.scene.key == call.scene)
 
         async def job(interrupted: bool) -> Recorder[CheckOutput]:
-            seen = await capture(self._camera, spec, workspace, scene)
+            seen = await capture(self._browser, spec, workspace, scene)
 
             def record(tx: Tx) -> CheckOutput:
                 seen.sight.shots = [
@@ -68,33 +68,32 @@ class ScreenshotActivities:
 async def pin_visual_baselines(spec: Spec, store: Store, mirrors: Mirrors, memory: RunMemory) -> None:
     if not spec.scenes:
         return
-    standards = spec.standards = spec.standards.model_copy(deep=True)
+    baselines = spec.standards = spec.standards.model_copy(deep=True)
 
     async def stored(prepared: PreparedImage) -> Ref:
         return await store.put(await store.write(keep, prepared))
 
     for scene in spec.scenes:
         await asyncio.to_thread(programs_for, spec.site, scene)
-        if scene.reference and scene.reference not in standards.references:
-            standards.references[scene.reference] = await stored(
-                await _reference(spec, scene.reference, mirrors)
-            )
+        if scene.reference and scene.reference not in baselines.references:
+            reference = await _reference(spec, scene.reference, mirrors)
+            baselines.references[scene.reference] = await stored(reference)
     place, shots = spec.reads or spec.place, {name for scene in spec.scenes for name in scene.shots}
     try:
-        standards.tokens = await asyncio.to_thread(memory.design_tokens, place)
+        baselines.tokens = await asyncio.to_thread(memory.design_tokens, place)
         accepted = await asyncio.to_thread(memory.accepted_screenshots, place, shots)
     except (LoopwrightError, OSError) as error:
         spec.warnings.append(f"Design tokens or accepted screenshots could not be read: {error}")
         return
     for name, data in accepted.items():
         try:
-            standards.accepted[name] = await stored(await asyncio.to_thread(prepare, data))
+            baselines.accepted[name] = await stored(await asyncio.to_thread(prepare, data))
         except LoopwrightError as error:
             spec.warnings.append(f"The accepted screenshot {name} is left out. {error}")
 
 
 async def _reference(spec: Spec, path: str, mirrors: Mirrors) -> PreparedImage:
-    """A model may have written a child's rubric, so that can name only what is committed."""
+    """Read a reference image. A child can name only a committed one, as a model may write its rubric."""
     if not spec.depth:
         return await asyncio.to_thread(read_reference, spec.site.repo, path)
     if (data := await mirrors.read(spec.site.mirror, spec.base, path)) is None:
