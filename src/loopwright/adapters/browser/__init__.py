@@ -1,1 +1,1 @@
-"""Taking screenshots inside the sandbox."""
+"""Takes screenshots inside the sandbox."""

@@ -1,4 +1,4 @@
-"""Runs the driver in a worktree's sandbox, and believes only what it has signed."""
+"""Runs the driver in a worktree's sandbox, and accepts only a report that it has signed."""
 
 import asyncio
 import base64
@@ -23,18 +23,17 @@ from loopwright.domain.common.text import clip, one_line
 from loopwright.domain.verify.scenes import Scene
 from loopwright.domain.workspace.environment import CommandEnvironment, Workspace
 
-_KIT = Path("/loopwright/camera")
-"""Where the driver and its libraries appear inside the sandbox, read-only."""
+_DRIVER_HOME = Path("/loopwright/camera")
 _REPORT_BYTES = 200_000_000
 _BROWSER_SECONDS = 120
 _ENCODINGS = ((quote, "!'()*"), (quote, "!'()*#$&+,/:;=?@"), (quote_plus, "*"))
-"""As by encodeURIComponent, encodeURI and a form: each with the signs that it keeps."""
+"""These encode as encodeURIComponent, encodeURI and a form do."""
 
 
 @dataclass(frozen=True)
 class RawCapture:
     images: list[bytes] = field(default_factory=list)
-    """In the order of the scene's shots. After a fault there may be fewer."""
+    """They follow the order of the scene's shots. After a fault there may be fewer."""
     fault: str = ""
     errors: list[str] = field(default_factory=list)
     output: str = ""
@@ -47,16 +46,17 @@ class Screenshotter:
     async def take(
         self, site: CommandEnvironment, workspace: Workspace, scene: Scene, seconds: float
     ) -> RawCapture:
-        """`seconds` is for the server to listen, for each step of loading a page, or for drawing."""
+        """Capture a scene. The server's start, each step of a page load, or drawing may take `seconds`."""
         python, browser = await asyncio.to_thread(programs_for, site, scene)
-        script, kit = Path(driver.__file__), libraries()
-        mounts = [Mount(path, _KIT / path.name) for path in (script, *kit)]
-        sandbox, launch = await self._worktrees.enter(_showing(site, python, browser), workspace, mounts)
-        folders = [str(path.parent) for path in kit]
+        script, imports = Path(driver.__file__), libraries()
+        mounts = [Mount(path, _DRIVER_HOME / path.name) for path in (script, *imports)]
+        extended = _with_programs(site, python, browser)
+        sandbox, launch = await self._worktrees.enter(extended, workspace, mounts)
+        folders = [str(path.parent) for path in imports]
         if site.capabilities.mounts:
-            script, folders = _KIT / script.name, [str(_KIT)]
+            script, folders = _DRIVER_HOME / script.name, [str(_DRIVER_HOME)]
         key = secrets.token_hex(16)
-        order = {
+        job = {
             "key": key,
             "scene": scene.model_dump(),
             "script": prelude(site) + scene.command,
@@ -66,34 +66,31 @@ class Screenshotter:
             "seconds": seconds,
         }
         done = await sandbox.run(
-            replace(launch, environment=_own_environment(site, launch)),
+            replace(launch, environment=_driver_variables(site, launch)),
             [str(python), "-I", "-S", "-B", str(script)],
-            json.dumps(order).encode(),
+            json.dumps(job).encode(),
             _BROWSER_SECONDS + seconds * (1 + 3 * len(scene.viewports)),
             _REPORT_BYTES,
         )
         return await asyncio.to_thread(_read, done.output, key, secrets_of(site))
 
 
-def _showing(site: CommandEnvironment, *programs: Path | None) -> CommandEnvironment:
-    """The sandbox shows the installations of whatever is on the toolchain's path."""
+def _with_programs(site: CommandEnvironment, *programs: Path | None) -> CommandEnvironment:
+    """Put the programs on the toolchain's path, so that the sandbox mounts their installations."""
     folders = [str(path.parent) for each in programs if each for path in (each, each.resolve())]
     toolchain = site.toolchain.model_copy(update={"path": [*site.toolchain.path, *folders]})
     return site.model_copy(update={"toolchain": toolchain})
 
 
-def _own_environment(site: CommandEnvironment, launch: LaunchConfig) -> dict[str, str]:
-    """Only the command gets the project's programs and variables: a browser's launcher is a shell script."""
-    path = [
-        entry
-        for entry in launch.environment["PATH"].split(os.pathsep)
-        if not (Path(entry).is_relative_to(site.repo) or Path(entry).is_relative_to(launch.folders.tree))
-    ]
+def _driver_variables(site: CommandEnvironment, launch: LaunchConfig) -> dict[str, str]:
+    """Keep the project's programs and variables from the browser, whose launcher is a shell script."""
+    entries, project = launch.environment["PATH"].split(os.pathsep), (site.repo, launch.folders.tree)
+    path = [entry for entry in entries if not any(map(Path(entry).is_relative_to, project))]
     return {"PATH": os.pathsep.join(path), "LANG": launch.environment["LANG"]}
 
 
-def _mask_addresses(data: bytes, hidden: dict[str, str]) -> bytes:
-    """A failed request and a server's log show a value as the page encoded it."""
+def _mask_encoded(data: bytes, hidden: dict[str, str]) -> bytes:
+    """Mask URL-encoded secrets, as a failed request or a server's log shows them."""
     values = {name: os.fsencode(value) for name, value in hidden.items() if len(value) >= SHORTEST}
     for encode, kept in _ENCODINGS:
         data = mask_values(data, {name: encode(value, kept) for name, value in values.items()})
@@ -102,7 +99,7 @@ def _mask_addresses(data: bytes, hidden: dict[str, str]) -> bytes:
 
 def _read(output: bytes, key: str, hidden: dict[str, str]) -> RawCapture:
     def text(data: bytes) -> str:
-        return as_text(_mask_addresses(mask_values(data, hidden), hidden))
+        return as_text(_mask_encoded(mask_values(data, hidden), hidden))
 
     for line in output.split(b"\n"):
         signature, _, body = line.partition(b" ")
@@ -110,16 +107,14 @@ def _read(output: bytes, key: str, hidden: dict[str, str]) -> RawCapture:
             report = json.loads(body)
             break
     else:
-        return RawCapture(
-            fault="the browser hung, or was ended or disturbed", output=clip(text(output), 4000)
-        )
+        fault = "the browser hung, or was ended or disturbed"
+        return RawCapture(fault=fault, output=clip(text(output), 4000))
     if report["trouble"]:
         why = one_line(text(report["trouble"].encode(errors="replace")), 600)
         raise LoopwrightError(
             f"No screenshot could be taken: {why} Check the browser, or set `browser` to another."
         )
-    fault, *errors = (
-        one_line(text(line.encode(errors="replace")), 300) for line in (report["fault"], *report["errors"])
-    )
+    lines = (report["fault"], *report["errors"])
+    fault, *errors = (one_line(text(line.encode(errors="replace")), 300) for line in lines)
     images = [base64.b64decode(image) for image in report["images"]]
     return RawCapture(images, fault, errors, clip(text(base64.b64decode(report["output"])), 4000))

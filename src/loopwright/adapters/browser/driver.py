@@ -1,6 +1,6 @@
-"""Runs inside the sandbox, on its own: starts a command, and photographs what it serves or draws.
+"""A program for the sandbox. It starts a command, and takes screenshots of what that serves or draws.
 
-The order arrives on standard input. The report leaves on standard output, signed with the order's key,
+The job arrives on standard input. The report leaves on standard output, signed with the job's key,
 since the command runs beside this process and can write to the same pipe.
 """
 
@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 if TYPE_CHECKING:
-    from playwright.sync_api import Browser, Page
+    from playwright.sync_api import Browser, FloatRect, Page
 
 _FLAGS = (
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
@@ -37,12 +37,12 @@ _PR_SET_DUMPABLE = 4
 
 
 class CaptureError(Exception):
-    """What the work is to blame for."""
+    """The code under test is at fault, and not the browser."""
 
 
 class CaptureSession:
-    def __init__(self, order: dict[str, Any], scratch: str) -> None:
-        self.order, self.scene, self.scratch = order, order["scene"], scratch
+    def __init__(self, job: dict[str, Any], scratch: str) -> None:
+        self.job, self.scene, self.scratch = job, job["scene"], scratch
         self.images: list[bytes] = []
         self.errors: list[str] = []
         self.log = Path(scratch, "log")
@@ -50,7 +50,7 @@ class CaptureSession:
 
     def run(self) -> None:
         # The browser comes first, so that all of it is loaded before any of the repository's code runs.
-        with self._browser() if self.order["browser"] else contextlib.nullcontext() as browser:
+        with self._browser() if self.job["browser"] else contextlib.nullcontext() as browser:
             if browser and self.scene["serve"]:
                 return self._serve(browser)
             try:
@@ -63,7 +63,7 @@ class CaptureSession:
         from playwright.sync_api import Error, sync_playwright
 
         with sync_playwright() as playwright:
-            browser = playwright.chromium.launch(executable_path=self.order["browser"], args=_FLAGS)
+            browser = playwright.chromium.launch(executable_path=self.job["browser"], args=_FLAGS)
             try:
                 yield browser
             except Error as error:
@@ -75,9 +75,9 @@ class CaptureSession:
     def _command(self, **variables: str) -> Iterator["subprocess.Popen[bytes]"]:
         with self.log.open("ab") as log:
             process = subprocess.Popen(
-                ["bash", "--norc", "-c", self.order["script"]],
-                cwd=self.order["folder"],
-                env=self.order["environment"] | variables,
+                ["bash", "--norc", "-c", self.job["script"]],
+                cwd=self.job["folder"],
+                env=self.job["environment"] | variables,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -90,14 +90,14 @@ class CaptureSession:
                 os.killpg(process.pid, signal.SIGKILL)
 
     def _draw(self, browser: "Browser | None") -> None:
-        name, folder = self.scene["image"], Path(self.order["folder"])
+        name, folder = self.scene["image"], Path(self.job["folder"])
         file = folder / name
         if not file.parent.resolve().is_relative_to(folder) or file.is_dir():
             raise CaptureError(f"{name} is a folder, or leads out of the repository")
-        file.unlink(missing_ok=True)  # an image that was there before proves nothing
+        file.unlink(missing_ok=True)  # An older image proves nothing.
         file.parent.mkdir(parents=True, exist_ok=True)
         with self._command() as process:
-            if status := process.wait(self.order["seconds"]):
+            if status := process.wait(self.job["seconds"]):
                 raise CaptureError(f"the command failed (exit status {status})")
         if file.is_symlink() or not file.is_file():
             raise CaptureError(f"the command did not write {name}")
@@ -113,21 +113,17 @@ class CaptureSession:
         self.images.append(page.locator("img").screenshot())
 
     def _serve(self, browser: "Browser") -> None:
-        port = self.scene["port"] or _free_port()
+        port, seconds = self.scene["port"] or _free_port(), self.job["seconds"]
         if _listens(port):
             raise CaptureError(f"another program already listens on port {port}")
         with self._command(PORT=str(port)) as server:
-            deadline = time.monotonic() + self.order["seconds"]
+            deadline = time.monotonic() + seconds
             while not _listens(port):
-                if server.poll():  # one that puts itself in the background exits with 0
-                    raise CaptureError(
-                        f"the server ended before it listened (exit status {server.returncode})"
-                    )
+                if status := server.poll():  # A server that puts itself in the background exits with 0.
+                    raise CaptureError(f"the server ended before it listened (exit status {status})")
                 if time.monotonic() > deadline:
                     where = f"port {port}" if self.scene["port"] else "$PORT"
-                    raise CaptureError(
-                        f"the server did not listen on {where} within {self.order['seconds']:g} s"
-                    )
+                    raise CaptureError(f"the server did not listen on {where} within {seconds:g} s")
                 time.sleep(0.05)
             for viewport in self.scene["viewports"]:
                 width, height = map(int, viewport.split("x"))
@@ -140,40 +136,36 @@ class CaptureSession:
 
         def note(text: str, url: str = "") -> None:
             line = f"{text} {url}".replace(origin, "").strip()
-            unasked = url == f"{origin}/favicon.ico"  # the browser's own request
+            unasked = url == f"{origin}/favicon.ico"  # The browser asks for this by itself.
             if not unasked and line not in self.errors and len(self.errors) < _MOST_ERRORS:
                 self.errors.append(line[:10_000])
 
         def console(kind: str, text: str) -> None:
-            if kind == "error" and not text.startswith("Failed to load resource"):  # noted as a request
+            # The request handlers below already note a failed load.
+            if kind == "error" and not text.startswith("Failed to load resource"):
                 note(f"console error: {text}")
 
         page.on("console", lambda message: console(message.type, message.text))
         page.on("pageerror", lambda error: note(f"uncaught {error.name}: {error.message}"))
         page.on("requestfailed", lambda request: note(f"request failed ({request.failure}):", request.url))
         page.on("response", lambda got: note(f"HTTP {got.status}:", got.url) if got.status >= 400 else None)
-        page.set_default_timeout(self.order["seconds"] * 1000)
+        page.set_default_timeout(self.job["seconds"] * 1000)
         response = page.goto(origin + self.scene["path"])
         fault = f"the server answered HTTP {response.status}" if response and response.status >= 400 else ""
         if (ready := self.scene["ready"]) and not fault:
             try:
                 page.wait_for_selector(ready)
             except TimeoutError:
-                fault = f"`{ready}` did not appear within {self.order['seconds']:g} s"
-        with contextlib.suppress(TimeoutError):  # a page that polls is never quiet
+                fault = f"`{ready}` did not appear within {self.job['seconds']:g} s"
+        with contextlib.suppress(TimeoutError):  # A page that polls is never idle.
             page.wait_for_load_state("networkidle", timeout=_QUIET_MS)
         if urlsplit(page.url).hostname not in ("localhost", "127.0.0.1", "::1"):
             raise CaptureError("the page led away from the server")
         size = page.evaluate("[document.documentElement.scrollWidth, document.documentElement.scrollHeight]")
         if size[0] > _WIDEST or size[1] > _TALLEST:
             note(f"the page is {size[0]}x{size[1]} pixels, and is cut at {_WIDEST}x{_TALLEST}")
-        self.images.append(
-            page.screenshot(
-                full_page=True,
-                clip={"x": 0, "y": 0, "width": _WIDEST, "height": _TALLEST},
-                animations="disabled",
-            )
-        )
+        clip: FloatRect = {"x": 0, "y": 0, "width": _WIDEST, "height": _TALLEST}
+        self.images.append(page.screenshot(full_page=True, clip=clip, animations="disabled"))
         if fault:
             raise CaptureError(fault)
 
@@ -201,27 +193,27 @@ def _tail(file: Path) -> bytes:
 
 
 def main() -> None:
-    order = json.load(sys.stdin)
-    os.ftruncate(0, 0)  # other processes could read the key from that file
+    job = json.load(sys.stdin)
+    os.ftruncate(0, 0)  # Other processes could read the key from that file.
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)  # or from this one's memory
-    sys.path += order["libraries"]
-    order["folder"], order["environment"] = str(Path.cwd()), dict(os.environ) | order["environment"]
+        ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)  # They could also read it from memory.
+    sys.path += job["libraries"]
+    job["folder"], job["environment"] = str(Path.cwd()), dict(os.environ) | job["environment"]
     with tempfile.TemporaryDirectory(prefix="shoot", ignore_cleanup_errors=True) as scratch:
         os.chdir(scratch)
         os.environ["HOME"] = scratch
-        shoot, fault, trouble = CaptureSession(order, scratch), "", ""
+        session, fault, trouble = CaptureSession(job, scratch), "", ""
         try:
-            shoot.run()
+            session.run()
         except CaptureError as error:
             fault = str(error)
         except subprocess.TimeoutExpired:
-            fault = f"the command did not end within {order['seconds']:g} s"
+            fault = f"the command did not end within {job['seconds']:g} s"
         except Exception as error:
             trouble = str(error) or type(error).__name__
-        found = {"images": list(map(_encoded, shoot.images)), "output": _encoded(_tail(shoot.log))}
-    report = json.dumps(found | {"errors": shoot.errors, "fault": fault, "trouble": trouble})
-    print(f"\n{hmac.new(order['key'].encode(), report.encode(), 'sha256').hexdigest()} {report}")
+        found = {"images": list(map(_encoded, session.images)), "output": _encoded(_tail(session.log))}
+    report = json.dumps(found | {"errors": session.errors, "fault": fault, "trouble": trouble})
+    print(f"\n{hmac.new(job['key'].encode(), report.encode(), 'sha256').hexdigest()} {report}")
 
 
 if __name__ == "__main__":

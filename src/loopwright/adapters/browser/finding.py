@@ -1,4 +1,4 @@
-"""What taking a screenshot needs from this machine."""
+"""Finds the programs and libraries that a screenshot needs."""
 
 import os
 import shutil
@@ -15,13 +15,7 @@ _BROWSERS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-sta
 _LIBRARIES = ("playwright", "greenlet", "pyee", "typing_extensions")
 
 
-def interpreter() -> Path:
-    """Not the virtual environment's, which may lie in the checkout, where a commit could replace it."""
-    return Path(getattr(sys, "_base_executable", sys.executable)).resolve()
-
-
 def libraries() -> list[Path]:
-    """The folders and files that the driver imports."""
     for library in ("playwright", "PIL"):
         require("vision", library, "A visual criterion")
     origins = [Path(spec.origin) for spec in map(find_spec, _LIBRARIES) if spec and spec.origin]
@@ -46,9 +40,11 @@ def find_browser(setting: str | None, toolchain: Toolchain) -> Path:
 
 
 def programs_for(site: CommandEnvironment, scene: Scene) -> tuple[Path, Path | None]:
-    """Python, and the browser if the scene needs one."""
+    """Return Python, and the browser if the scene needs one."""
     libraries()
-    programs = interpreter(), find_browser(site.browser, site.toolchain) if scene.needs_a_browser else None
+    # The virtual environment's Python may lie in the checkout, where a commit could replace it.
+    python = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
+    programs = python, find_browser(site.browser, site.toolchain) if scene.needs_a_browser else None
     for program in filter(None, programs):
         if program.is_relative_to(site.repo) or program.resolve().is_relative_to(site.repo):
             raise LoopwrightError(

@@ -1,4 +1,4 @@
-"""Decoding, cutting and storing images. Pillow is an extra, and is loaded on first use."""
+"""Decodes, tiles and stores images. Pillow is an extra, and is loaded on first use."""
 
 from __future__ import annotations
 
@@ -25,9 +25,8 @@ _SIGNATURES = {
     "gif": rb"GIF8[79]a",
     "webp": rb"RIFF.{4}WEBP",
 }
-_GROUND = (160, 160, 160)  # both black and white show on it
+_BACKGROUND = (160, 160, 160)  # Both black and white show on it.
 _SAME_SHADE, _STRAY_PIXELS = 4, 16
-
 _LARGEST = 50_000_000
 
 
@@ -51,7 +50,7 @@ def is_image(data: bytes) -> bool:
 
 
 def prepare(data: bytes) -> PreparedImage:
-    """Blocks. The parts are encoded anew, so they hold pixels and none of the file's metadata."""
+    """Cut an image into parts that hold its pixels and none of its metadata. This blocks."""
     if not (kind := _format(data)):
         raise LoopwrightError("The file is not a PNG, JPEG, GIF or WebP image. Convert it to one of those.")
     require("vision", "PIL", "Looking at images")
@@ -69,7 +68,7 @@ def keep(tx: Tx, prepared: PreparedImage) -> Picture:
 
 
 def keep_parts(tx: Tx, prepared: PreparedImage) -> Rendition:
-    """Without the original, whose metadata may hold a secret."""
+    """Store the parts but not the original, whose metadata may hold a secret."""
     parts = [
         ImagePart(
             ref=tx.blobs.put_bytes(part.data),
@@ -90,7 +89,7 @@ def _format(data: bytes) -> str | None:
 
 
 def _decode(data: bytes, kind: str) -> Image:
-    """The first frame, upright and opaque."""
+    """Return the first frame, upright and opaque."""
     from PIL import Image, ImageOps
 
     try:
@@ -99,20 +98,20 @@ def _decode(data: bytes, kind: str) -> Image:
             raise Image.DecompressionBombError
         image.load()
         ImageOps.exif_transpose(image, in_place=True)
-        if image.mode == "I;16":  # converting would clip it to white
+        if image.mode == "I;16":  # Converting would clip it to white.
             image = image.point(lambda shade: shade / 257)
         clear = image.convert("RGBA") if image.has_transparency_data else None
-        opaque = Image.new("RGB", image.size, _GROUND)
+        opaque = Image.new("RGB", image.size, _BACKGROUND)
         opaque.paste(clear or image, mask=clear)
     except Image.DecompressionBombError:
         raise LoopwrightError(f"The image has over {_MOST_PIXELS:,} pixels. Make a smaller one.") from None
-    except Exception:  # the decoders meet a damaged file with errors of many kinds
+    except Exception:  # The decoders raise errors of many kinds for a damaged file.
         raise LoopwrightError(f"The {kind.upper()} image is damaged or cut short. Make it again.") from None
     return opaque
 
 
 def _encode(image: Image, limit: int) -> Encoded:
-    """Lossless if that fits, as it does for most screenshots."""
+    """Encode as PNG if that fits, as it does for most screenshots."""
     for kind, options in (("png", {}), ("jpeg", {"quality": 90}), ("jpeg", {"quality": 60})):
         file = io.BytesIO()
         image.save(file, kind, **options)
@@ -122,7 +121,7 @@ def _encode(image: Image, limit: int) -> Encoded:
 
 
 def _is_blank(image: Image) -> bool:
-    """Counts pixels, not a share of them: one word on a very long page is content."""
+    """Count stray pixels, not their share, since one word on a very long page is content."""
     area = image.width * image.height
     for band in image.split():
         counts = band.histogram()
@@ -134,7 +133,6 @@ def _is_blank(image: Image) -> bool:
 
 
 def screenshot_files(tx: Tx, criteria: list[CriterionResult]) -> dict[str, bytes]:
-    """The originals, by file name."""
     shots = [shot for each in criteria if each.sight for shot in each.sight.shots]
     pictures = {shot.name: tx.blobs.load(shot.picture, Picture) for shot in shots}
     return {
@@ -144,7 +142,7 @@ def screenshot_files(tx: Tx, criteria: list[CriterionResult]) -> dict[str, bytes
 
 
 def read_reference(repo: str, path: str) -> PreparedImage:
-    """Only a request can give an absolute path. One from a rubric may not lead out of the repository."""
+    """Read an image. A relative path must stay in the repository; only a request gives an absolute one."""
     file = Path(repo, path)
     try:
         if not (Path(path).is_absolute() or file.resolve().is_relative_to(repo)):

@@ -4,13 +4,13 @@ import itertools
 from pathlib import Path
 
 from loopwright.adapters.git.command import Git, GitError
-from loopwright.adapters.host.files import write_whole
+from loopwright.adapters.host.files import write_atomically
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.errors import LoopwrightError
 
 
 class _Claim(Record):
-    """Which branch a run has, and where the run may have left it."""
+    """The number of a run's branch, and the commits at which the run may have left it."""
 
     number: int
     commits: list[str]
@@ -22,9 +22,9 @@ def move_branch(git: Git, name: str, commit: str, record: Path) -> str:
         raise LoopwrightError(f"{name!r} cannot be part of a branch name. Use letters, digits and dashes.")
     # Git cannot keep branches under loopwright/ beside one that is called just that.
     stem = f"loopwright-{name}" if "refs/heads/loopwright" in _tips(git) else f"loopwright/{name}"
-    claim = (
-        _Claim.model_validate_json(record.read_text()) if record.exists() else _Claim(number=1, commits=[])
-    )
+    claim = _Claim(number=1, commits=[])
+    if record.exists():
+        claim = _Claim.model_validate_json(record.read_text())
     for number in itertools.count(claim.number):
         branch = stem if number == 1 else f"{stem}-{number}"
         ours = claim.commits if number == claim.number else []
@@ -34,7 +34,7 @@ def move_branch(git: Git, name: str, commit: str, record: Path) -> str:
 
 
 def _swap(git: Git, ref: str, commit: str, claim: _Claim, record: Path) -> bool:
-    """False if the branch is someone else's."""
+    """Move the branch, or return False if it is someone else's."""
     tips = _tips(git)
     tip = tips.get(ref, "")
     if tip and tip not in claim.commits:
@@ -44,15 +44,13 @@ def _swap(git: Git, ref: str, commit: str, claim: _Claim, record: Path) -> bool:
             return False
         lock = git.common_dir() / f"{ref}.lock"
         if tip != (locked := _text(lock)) and locked in claim.commits:
-            lock.unlink(missing_ok=True)  # ours, from a git that was killed half-way
-        # Recorded first, so that after a crash the branch is recognised in either position.
+            lock.unlink(missing_ok=True)  # A git of ours was killed, and left it.
+        # Save first, so that after a crash the branch is recognised at either commit.
         _save(record, claim.number, [tip, commit] if tip else [commit])
         try:
             git("update-ref", "--no-deref", "-m", "loopwright: result", ref, commit, tip)
         except GitError as error:
-            if "File exists" in error.detail and lock.exists():
-                return False
-            if _tips(git).get(ref, "") != tip:
+            if ("File exists" in error.detail and lock.exists()) or _tips(git).get(ref, "") != tip:
                 return False
             raise
     _save(record, claim.number, [commit])
@@ -83,4 +81,4 @@ def _text(file: Path) -> str:
 
 def _save(record: Path, number: int, commits: list[str]) -> None:
     record.parent.mkdir(exist_ok=True)
-    write_whole(record, _Claim(number=number, commits=commits).model_dump_json())
+    write_atomically(record, _Claim(number=number, commits=commits).model_dump_json())

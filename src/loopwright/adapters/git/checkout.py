@@ -1,4 +1,4 @@
-"""Looks at the user's own working copy, without locking or writing anything there."""
+"""Inspects the user's checkout, without locking or writing anything there."""
 
 import os
 from pathlib import Path
@@ -25,9 +25,8 @@ def inspect_checkout(path: str) -> Checkout:
 
 
 def resolve(repo: str, ref: str) -> str:
-    """The id of the commit that `ref` names."""
     git, verify = Git.as_user(Path(repo)), ("rev-parse", "--verify", "--end-of-options")
-    # In two steps, since a suffix would become part of a search such as ":/fix".
+    # This takes two steps, since a suffix would become part of a search such as ":/fix".
     found = None if "\0" in ref or ref.startswith("^") else git.attempt(*verify, ref)
     commit = found and git.attempt(*verify, f"{found}^{{commit}}")
     if not commit:

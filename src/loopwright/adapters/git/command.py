@@ -46,18 +46,17 @@ class GitError(LoopwrightError):
 
 
 def git_program() -> Path:
-    found = shutil.which("git")
-    if found is None:
+    if not (found := shutil.which("git")):
         raise LoopwrightError(f"git is not on PATH. {_INSTALL}")
     return Path(found).absolute()
 
 
 def check_version() -> str:
-    """Return git's version line. Raises `LoopwrightError` if git is too old."""
-    said = Git(Path("/"))("version")
-    if tuple(map(int, re.findall(r"\d+", said)[:2])) < _LEAST_VERSION:
-        raise LoopwrightError(f"{said} cannot merge results. {_INSTALL}")
-    return said
+    """Return git's version line. Raise `LoopwrightError` if git is too old."""
+    line = Git(Path("/"))("version")
+    if tuple(map(int, re.findall(r"\d+", line)[:2])) < _LEAST_VERSION:
+        raise LoopwrightError(f"{line} cannot merge results. {_INSTALL}")
+    return line
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ class Git:
         return replace(self, environment=self.environment | {k: str(v) for k, v in variables.items()})
 
     def raw(self, *arguments: str | Path, stdin: bytes = b"") -> bytes:
-        """The command's output. Raises `GitError` if it exits with a failure."""
+        """Return the command's output. Raise `GitError` if it fails."""
         program = git_program()
         if not os.access(self.folder, os.X_OK):
             raise LoopwrightError(f"{self.folder} is missing or unreadable. Put it back, then try again.")

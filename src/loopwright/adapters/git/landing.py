@@ -1,4 +1,4 @@
-"""What became of a result in the user's repository, and taking its branch away. Every call blocks."""
+"""Tells whether the user merged a result, and removes its branch. Every call blocks."""
 
 import os
 import tempfile
@@ -15,41 +15,38 @@ _MOST_COMMITS = 20
 
 
 def is_merged(repo: str, base: str, commit: str, tip: str = "HEAD") -> bool:
-    """Whether `tip` took in the change from `base` to `commit`: merged, rebased or squashed."""
+    """Tell whether `tip` has the change from `base` to `commit`: merged, rebased or squashed."""
     git = Git.as_user(Path(repo))
     try:
-        base, commit, tip = (
-            git("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
-            for ref in (base, commit, tip)
-        )
+        verify = ("rev-parse", "--verify", "--end-of-options")
+        base, commit, tip = (git(*verify, f"{ref}^{{commit}}") for ref in (base, commit, tip))
         if git.attempt("merge-base", "--is-ancestor", commit, tip) is not None:
             return True
         files = git.entries("diff-tree", "-r", "--name-only", "-z", base, commit)[:_MOST_FILES]
         paths = (f":(literal){os.fsdecode(file)}" for file in files)
         since = git("rev-list", "--first-parent", "--reverse", f"{base}..{tip}", "--", *paths).split()
-        # Earlier commits too, since the same lines may have been edited again after a squash.
+        # Try earlier commits too, since the same lines may have been edited again after a squash.
         return _any_holds(git, base, commit, [*since[-1:], *since[:-1][:_MOST_COMMITS]])
-    except GitError:  # a commit is gone
+    except GitError:  # A commit is gone.
         return False
 
 
 def open_tip(repo: str, branch: str, lines: tuple[str, ...] = ("HEAD",)) -> str | None:
-    """The branch's commit, if it is still there and none of these lines has taken it in."""
+    """Return the branch's commit, unless the branch is gone or one of `lines` has merged it."""
     git, ref = Git.as_user(Path(repo)), f"refs/heads/{branch}"
     if not (Path(repo).is_dir() and (commit := git.attempt("show-ref", "--verify", "--hash", ref))):
         return None
-    if git.attempt("symbolic-ref", "HEAD") == ref:  # looking at a result does not merge it
+    if git.attempt("symbolic-ref", "HEAD") == ref:  # Checking a result out does not merge it.
         lines = tuple(line for line in lines if line != "HEAD")
-    for tip in filter(
-        None, {git.attempt("rev-parse", "--verify", "--end-of-options", line) for line in lines}
-    ):
+    tips = {git.attempt("rev-parse", "--verify", "--end-of-options", line) for line in lines}
+    for tip in filter(None, tips):
         if (base := git.attempt("merge-base", tip, commit)) and is_merged(repo, base, commit, tip):
             return None
     return commit
 
 
 def check_removable(repo: str, branch: str, commit: str) -> bool:
-    """False if the branch is gone already."""
+    """Return whether the branch exists. Raise if it is checked out, or has moved from `commit`."""
     git, ref = Git.as_user(Path(repo)), f"refs/heads/{branch}"
     tip = git.attempt("show-ref", "--verify", "--hash", ref)
     if tip and is_checked_out(git, ref):
@@ -62,7 +59,7 @@ def check_removable(repo: str, branch: str, commit: str) -> bool:
 
 
 def remove_branch(repo: str, branch: str, commit: str) -> None:
-    """If `repo` is one of our clones, from its remote too."""
+    """Delete the branch. If `repo` is one of our clones, delete it from the remote too."""
     if check_removable(repo, branch, commit):
         if (remote := Remote.behind(repo)) and not remote.swap(f"refs/heads/{branch}", "", commit):
             raise LoopwrightError(f"{branch} has just changed on {remote.url}. Look at it, then try again.")
@@ -70,7 +67,7 @@ def remove_branch(repo: str, branch: str, commit: str) -> None:
 
 
 def _any_holds(user: Git, base: str, commit: str, candidates: list[str]) -> bool:
-    """Whether merging the change into one of them would change nothing. Writes only to a scratch folder."""
+    """Tell whether merging the change into a candidate changes nothing. Write only to a scratch folder."""
     if not candidates:
         return False
     with tempfile.TemporaryDirectory(prefix="loopwright-") as folder:

@@ -1,6 +1,6 @@
-"""The results of `setup` and of installs: worktrees of the base commit that others borrow from.
+"""Layers: worktrees of the base commit where `setup` or installs ran, which give others their dependencies.
 
-Each is environments/<key>/: a worktree, and layer.json, which is written last. The store says which
+Each lies in environments/<key>/, where layer.json is written last. The store says which
 installs a run was granted, so that any host can build them.
 """
 
@@ -17,8 +17,8 @@ from filelock import AsyncFileLock
 
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktree import Worktree
-from loopwright.adapters.host.files import write_whole
-from loopwright.adapters.sandbox.loans import DependencyMount
+from loopwright.adapters.host.files import write_atomically
+from loopwright.adapters.sandbox.dependencies import DependencyMount
 from loopwright.adapters.sandbox.shell import script
 from loopwright.domain.common.base import Record, format_duration
 from loopwright.domain.common.errors import LoopwrightError
@@ -34,25 +34,25 @@ class Layer(Record):
     key: str = ""
     loans: list[DependencyMount] = []
     changed: list[str] = []
-    """The committed files that its command rewrote, such as a lock file."""
+    """The layer's command rewrote these committed files, such as a lock file."""
     output: str = ""
 
 
 Build = Callable[
     [CommandEnvironment, Worktree, list[DependencyMount] | None, str], Awaitable[tuple[CommandResult, Layer]]
 ]
-"""Runs a command with network in a new worktree that owns copies of these loans and the checkout's."""
+"""Runs a command with network in a new worktree that has copies of these dependencies and the checkout's."""
 
 
 class Layers:
     def __init__(self, home: Path, mirrors: Mirrors, build: Build, store: Store | None) -> None:
         self._store = store
         self._root, self._mirrors, self._build = home / "environments", mirrors, build
-        self._setups: dict[str, Layer | str] = {}  # by run: its layer, or why there is none
-        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._setups: dict[str, Layer | str] = {}  # Each run has a layer, or the error from building it.
+        self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def current(self, site: CommandEnvironment, run: str) -> Layer:
-        """What the run's worktrees borrow now. It is built if need be."""
+        """Return the layer that the run's worktrees use, building it if need be."""
         run = site.installs_of or run
         installs = await self._installs(site, run)
         return await (self._installed(site, run, installs) if installs.commands else self._setup(site, run))
@@ -62,7 +62,7 @@ class Layers:
         run = site.installs_of or run
         assert self._store, "installs need a store"
         layer = await self._installed(site, run, (await self._installs(site, run)).plus(command, run))
-        # Read anew, since another child of the run may have added one meanwhile.
+        # `_grant` reads the installs again, since another child of the run may have added one.
         await self._store.write(_grant, run, command)
         return layer
 
@@ -80,10 +80,9 @@ class Layers:
         files = await self._mirrors.files(site.mirror, site.base)
         inputs = {path: blob for path, blob in files.items() if decides_setup(path, site.setup)}
         key = f"setup-{digest(site.repo, site.setup, site.sandbox, site.toolchain, inputs)}"
+        command = setup_script(site.setup)
         try:
-            layer = self._setups[run] = await self._layer(
-                site, key, None, setup_script(site.setup), "The `setup` command"
-            )
+            layer = self._setups[run] = await self._layer(site, key, None, command, "The `setup` command")
         except LoopwrightError as error:
             self._setups[run] = str(error)
             raise
@@ -101,17 +100,16 @@ class Layers:
         record = folder / "layer.json"
         if not record.exists():
             folder.mkdir(parents=True, exist_ok=True)
-            async with self._turns[key], AsyncFileLock(self._root / f"{key}.lock"):
+            async with self._locks[key], AsyncFileLock(self._root / f"{key}.lock"):
                 if not record.exists():
-                    result, layer = await self._build(
-                        site, Worktree(folder), under, script("install") + command
-                    )
+                    worktree = Worktree(folder)
+                    result, layer = await self._build(site, worktree, under, script("install") + command)
                     if result.exit_code or result.timed_out:
-                        await asyncio.to_thread(Worktree(folder).clear)
+                        await asyncio.to_thread(worktree.clear)
                         raise LoopwrightError(_failure(what, result, site))
                     layer.key, layer.output = key, clip(result.output, 4000)
-                    write_whole(record, layer.model_dump_json())
-        os.utime(record)  # so that its age says when it was last used
+                    write_atomically(record, layer.model_dump_json())
+        os.utime(record)  # Its age says when the layer was last used.
         return Layer.model_validate_json(record.read_bytes())
 
     async def _installs(self, site: CommandEnvironment, run: str) -> Installs:

@@ -1,4 +1,4 @@
-"""A private bare mirror of each repository, holding only the commits that runs need."""
+"""A private bare mirror of each repository, with only the commits that runs need. Sync calls block."""
 
 import asyncio
 import contextlib
@@ -27,20 +27,19 @@ _COMMIT = re.compile(r"\b[0-9a-f]{40}(?:[0-9a-f]{24})?\b")
 
 
 class Mirrors:
-    """`repo` is the root of the user's checkout or, where only objects are read, a `Site.mirror`."""
+    """`repo` is the root of a checkout or, where only objects are read, a `CommandEnvironment.mirror`."""
 
     def __init__(self, home: Path, fence: Callable[[], None] = lambda: None) -> None:
         """`fence` raises if this host may no longer publish the run's work."""
         self._home, self._root, self._fence = home, home.resolve() / "mirrors", fence
 
     async def fetch(self, repo: str, commit: str) -> None:
-        """Bring a commit of the user's repository into the mirror."""
         await asyncio.to_thread(self._fetch, repo, commit)
         if Remote.behind(repo):
             await asyncio.to_thread(self.keep, repo, commit)
 
     async def snapshot(self, repo: str, head: str) -> str:
-        """The user's uncommitted edits as a commit on `head`, made in the mirror only."""
+        """Commit the user's uncommitted edits on `head`, in the mirror only."""
         return await asyncio.to_thread(self._snapshot, repo, head)
 
     async def publish(self, repo: str, commit: str, name: str, run: str) -> str:
@@ -48,51 +47,49 @@ class Mirrors:
         return await asyncio.to_thread(self._publish, repo, commit, name, run)
 
     async def merge(self, repo: str, into: str, commit: str, message: str) -> tuple[str, list[str]]:
-        """The merge commit, and the paths that conflict."""
         await asyncio.to_thread(self.have, repo, into, commit)
         merged, conflicts = await asyncio.to_thread(merge, self.path(repo), into, commit, message)
         await asyncio.to_thread(self.keep, repo, merged)
         return merged, conflicts
 
     async def read(self, repo: str, commit: str, path: str) -> bytes | None:
-        """A file's content, through any links that stay in the tree. None if there is no such file."""
+        """Return a file's content, or None if it is missing. Follow links that stay in the tree."""
         path = posixpath.normpath(path)
         if path.split("/")[0] in ("", ".", "..") or "\n" in path:
             return None
         request = os.fsencode(f"{commit}:{path}\n")
-        answer = await self._ask(
-            repo, "cat-file", "--batch=%(objecttype)", "--follow-symlinks", stdin=request, needs=commit
-        )
+        options = ("--batch=%(objecttype)", "--follow-symlinks")
+        answer = await self._query(repo, "cat-file", *options, stdin=request, needs=commit)
         kind, _, content = answer.partition(b"\n")
         return content[:-1] if kind == b"blob" else None
 
     async def diff(self, repo: str, base: str, commit: str, stat: bool = False) -> str:
         """A bare repository reads no .gitattributes, so a commit cannot mark its own text as binary."""
         form = "--stat=200,160" if stat else "--patch"
-        patch = await self._ask(repo, *_DIFF, form, "--end-of-options", base, commit, "--")
+        patch = await self._query(repo, *_DIFF, form, "--end-of-options", base, commit, "--")
         return readable(patch).replace("\0", "\ufffd")
 
     async def patch(self, repo: str, base: str, commit: str) -> bytes:
-        """The diff as `git apply` needs it: binary files too, and every byte as it is."""
-        return await self._ask(repo, *_DIFF, "--binary", "--end-of-options", base, commit, "--")
+        """Return the diff for `git apply`, with binary files and with every byte unchanged."""
+        return await self._query(repo, *_DIFF, "--binary", "--end-of-options", base, commit, "--")
 
     async def changed(self, repo: str, base: str, commit: str) -> list[str]:
-        """The paths that differ. A renamed file is listed under both names."""
+        """List the paths that differ. A renamed file is listed under both names."""
         options = ("--name-only", "--no-renames", "-z", "--end-of-options")
-        return readable(await self._ask(repo, *_DIFF, *options, base, commit, "--")).split("\0")[:-1]
+        return readable(await self._query(repo, *_DIFF, *options, base, commit, "--")).split("\0")[:-1]
 
     async def tree(self, repo: str, commit: str) -> str:
-        answer = await self._ask(repo, "rev-parse", "--verify", "--end-of-options", f"{commit}^{{tree}}")
+        answer = await self._query(repo, "rev-parse", "--verify", "--end-of-options", f"{commit}^{{tree}}")
         return answer.decode().strip()
 
     async def files(self, repo: str, commit: str) -> dict[str, str]:
-        """Every path in the commit, with the id of its content."""
-        listing = readable(await self._ask(repo, "ls-tree", "-r", "-z", "--end-of-options", commit))
+        """Map every path in the commit to the id of its content."""
+        listing = readable(await self._query(repo, "ls-tree", "-r", "-z", "--end-of-options", commit))
         entries = (entry.split("\t", 1) for entry in listing.split("\0")[:-1])
         return {path: facts.split()[2] for facts, path in entries}
 
     def fetch_submodule(self, site: CommandEnvironment, path: Path, commit: str) -> bool:
-        """Bring in a submodule's commit from the user's copy of it, if they have one. Blocks."""
+        """Fetch a submodule's commit from the user's copy of it, if they have one."""
         with self._locked(site.mirror) as mirror:
             if mirror.attempt("show-ref", "--verify", _kept(commit)):
                 return True
@@ -109,14 +106,14 @@ class Mirrors:
         return True
 
     def seal(self, repo: str, name: str, commit: str) -> None:
-        """Start a mirror, known as `name`, that holds only what `commit` leads to. Blocks."""
+        """Start a mirror, known as `name`, that holds only what `commit` leads to."""
         with self._locked(repo) as mirror:
-            mirror("update-ref", _kept(commit), commit)  # not `keep`: hidden tests must stay off a remote
+            mirror("update-ref", _kept(commit), commit)  # `keep` would push hidden tests to a remote.
         with self._locked(name, like=repo) as sealed:
             sealed.fetch(self.path(repo), f"{_kept(commit)}:{_kept(commit)}")
 
     def unseal(self, repo: str, name: str) -> None:
-        """Take a sealed mirror's commits into the repository's, and remove it. Blocks."""
+        """Move a sealed mirror's commits into the repository's mirror, and remove it."""
         sealed = self.path(name)
         if sealed.exists():
             with self._locked(repo) as mirror:
@@ -129,31 +126,30 @@ class Mirrors:
         return self._root / f"{hashlib.sha256(os.fsencode(repo)).hexdigest()[:16]}.git"
 
     def keep(self, repo: str, commit: str) -> None:
-        """Hold a commit that is already in the mirror under a private ref, on any remote too. Blocks."""
+        """Give a commit of the mirror a private ref, on any remote too."""
         with self._locked(repo) as mirror:
             mirror("update-ref", _kept(commit), commit)
         if remote := Remote.behind(repo):
             remote.share(self.path(repo), commit)
 
     def kept_before(self, repo: str, when: float) -> set[str]:
-        """The commits that were first kept before then. Blocks."""
         return {ref.name for ref in self.path(repo).glob(_kept("*")) if ref.stat().st_mtime < when}
 
     def have(self, repo: str, *commits: str) -> None:
-        """Bring in from the remote those that another host made. Blocks."""
+        """Fetch from the remote those of `commits` that another host made."""
         if remote := Remote.behind(repo):
             with self._locked(repo) as mirror:
                 for commit in commits:
                     if mirror.attempt("cat-file", "-e", commit) is None:
                         remote.bring(mirror.folder, commit, _kept(commit))
 
-    async def _ask(self, repo: str, *arguments: str, stdin: bytes = b"", needs: str = "") -> bytes:
-        def ask() -> bytes:
+    async def _query(self, repo: str, *arguments: str, stdin: bytes = b"", needs: str = "") -> bytes:
+        def query() -> bytes:
             local = str(Remote.at(self._home, repo).cloned()) if is_url(repo) else repo
             self.have(local, *_COMMIT.findall(" ".join([needs, *arguments])))
             return Git.private(self.path(local)).raw(*arguments, stdin=stdin)
 
-        return await asyncio.to_thread(ask)
+        return await asyncio.to_thread(query)
 
     def _fetch(self, repo: str, commit: str) -> None:
         if Remote.behind(repo) and Git.as_user(Path(repo)).attempt("cat-file", "-e", commit) is None:
@@ -192,7 +188,7 @@ class Mirrors:
 
     @contextlib.contextmanager
     def _locked(self, repo: str, like: str | None = None) -> Iterator[Git]:
-        """The mirror, made if need be, with nobody else writing its refs."""
+        """Lock the mirror against other writers of its refs, and create it if need be."""
         path = self.path(repo)
         self._root.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):
@@ -217,7 +213,7 @@ def _kept(commit: str) -> str:
 
 
 def merge(mirror: Path, into: str, commit: str, message: str) -> tuple[str, list[str]]:
-    """The merge commit, and the paths that conflict. It holds such files with their markers. Blocks."""
+    """Return the merge commit, and the paths that conflict. Those files keep their conflict markers."""
     git = Git.private(mirror)
     if not (shared := git.attempt("merge-base", into, commit)):
         raise LoopwrightError(
@@ -229,7 +225,7 @@ def merge(mirror: Path, into: str, commit: str, message: str) -> tuple[str, list
     try:
         output, conflicts = git.raw("merge-tree", "--write-tree", "--name-only", "-z", into, commit), []
     except GitError as error:
-        if error.status != 1 or not error.output:  # a conflict exits with 1, and still gives the tree
+        if error.status != 1 or not error.output:  # A conflict exits with 1, and still gives the tree.
             check_version()
             raise
         output, conflicts = error.output, _conflicts(error.output)

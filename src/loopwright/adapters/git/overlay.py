@@ -1,4 +1,4 @@
-"""A commit of the new code with the base commit's tests and runner configuration. Everything here blocks."""
+"""Commits the new code with the base commit's tests and runner configuration. Every call blocks."""
 
 import functools
 import os
@@ -13,7 +13,7 @@ from loopwright.domain.verify.guard.originals import BaseTestsOverlay, plan_orig
 def overlay(
     mirror: Path, base: str, commit: str, commands: list[str], reported: list[str]
 ) -> BaseTestsOverlay | None:
-    """None if the commit left them all alone. The result is in the mirror only, under no ref."""
+    """Make the commit in the mirror, under no ref. Return None if `commit` changed no test or runner."""
     git = Git.private(mirror)
     old, new = _entries(git, base), _entries(git, commit)
     plan = plan_originals(_tree(git, old), _tree(git, new), commands, reported)
@@ -30,13 +30,11 @@ def overlay(
         git = git.using(GIT_INDEX_FILE=Path(folder) / "index")
         git("read-tree", "--end-of-options", commit)
         git("update-index", "-z", "--index-info", stdin=b"".join(lines))
-        return plan.made(
-            git("commit-tree", git("write-tree"), "-p", commit, "-m", "Put the base's tests back")
-        )
+        restored = git("commit-tree", git("write-tree"), "-p", commit, "-m", "Put the base's tests back")
+    return plan.made(restored)
 
 
 def _entries(git: Git, commit: str) -> dict[str, str]:
-    """Each path's mode and hash."""
     rows = git.entries("ls-tree", "-r", "-z", "--end-of-options", commit)
     pairs = (os.fsdecode(row).split("\t", 1) for row in rows)
     return {path: " ".join(entry.split()[::2]) for entry, path in pairs}

@@ -1,7 +1,4 @@
-"""Repositories that are given as URLs. Each host has its own clone, and the remote carries what they share.
-
-Every call blocks.
-"""
+"""Repositories given as URLs. Each host has a clone, and shares work through the remote. Calls block."""
 
 import itertools
 import os
@@ -19,16 +16,16 @@ from loopwright.domain.runs.requests import RunInput
 from loopwright.features.publishing.schema.posts import Publication, repository_in
 
 _KEPT, _CLAIMS = "refs/loopwright/kept", "refs/loopwright/branches"
-_REACHES_A_REMOTE = (
+_NETWORK_VARIABLES = (
     *("SSH_AUTH_SOCK", "GIT_SSH_COMMAND", "SSL_CERT_FILE", "GIT_SSL_CAINFO", "DBUS_SESSION_BUS_ADDRESS"),
     *("GIT_SSH", "GIT_SSH_VARIANT", "GIT_SSL_CAPATH", "SSL_CERT_DIR"),
     *("HTTPS_PROXY", "https_proxy", "http_proxy", "ALL_PROXY", "all_proxy", "NO_PROXY", "no_proxy"),
 )
 _REFS_PER_PUSH = 500
 _MOST_RACES = 20
-_HTTP_GIVES_UP = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "60"}
-_SSH_GIVES_UP = "-o BatchMode=yes -o ConnectTimeout=60 -o ServerAliveInterval=20"
-_PASSES = (
+_HTTP_TIMEOUTS = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "60"}
+_SSH_TIMEOUTS = "-o BatchMode=yes -o ConnectTimeout=60 -o ServerAliveInterval=20"
+_TRANSIENT = (
     *("Could not resolve", "Connection", "Failed to connect", "Network is unreachable", "No route to host"),
     *("timed out", "Operation too slow", "Empty reply", "early EOF", "error: 5", "error: 429"),
     *("unable to look up", "not responding", "RPC failed; curl", "cannot lock ref"),
@@ -36,15 +33,15 @@ _PASSES = (
 
 
 def online(folder: Path) -> Git:
-    """With the user's ways of signing in, but with no prompt, and no long wait for a silent server."""
+    """Return a git that signs in as the user does, but never prompts or waits long for a silent server."""
     user = Git.as_user(folder)
-    passed = {name: os.environ[name] for name in _REACHES_A_REMOTE if name in os.environ}
+    passed = {name: os.environ[name] for name in _NETWORK_VARIABLES if name in os.environ}
     ssh = passed.get("GIT_SSH_COMMAND") or user.attempt("config", "core.sshCommand")
     ssh = ssh or ("" if "GIT_SSH" in passed else "ssh")
-    # Another program may not take these. The user's own options come first, and so win.
+    # Only ssh is known to take these options. The user's own come first, and so win.
     if re.match(r"(\S*/)?ssh( |$)", ssh):
-        passed["GIT_SSH_COMMAND"] = f"{ssh} {_SSH_GIVES_UP}"
-    return Git(folder, user.environment | passed | _HTTP_GIVES_UP)
+        passed["GIT_SSH_COMMAND"] = f"{ssh} {_SSH_TIMEOUTS}"
+    return Git(folder, user.environment | passed | _HTTP_TIMEOUTS)
 
 
 def out_of_reach(remote: str, error: GitError) -> str:
@@ -63,16 +60,14 @@ class Remote:
 
     @classmethod
     def behind(cls, repo: str) -> "Remote | None":
-        """If `repo` is one of our clones."""
+        """Return the remote if `repo` is one of our clones."""
         note = Path(f"{repo}.url")
         return cls(note.read_text(), Path(repo)) if note.parent.name == "clones" and note.exists() else None
 
     @classmethod
     def known_to(cls, home: Path) -> list["Remote"]:
-        notes = sorted(home.resolve().glob("clones/*.url"))
-        return [
-            cls(note.read_text(), note.with_suffix("")) for note in notes if note.with_suffix("").exists()
-        ]
+        clones = {note: note.with_suffix("") for note in sorted(home.resolve().glob("clones/*.url"))}
+        return [cls(note.read_text(), clone) for note, clone in clones.items() if clone.exists()]
 
     def cloned(self) -> Path:
         return self.clone if self.clone.exists() else self.refresh()
@@ -85,62 +80,53 @@ class Remote:
                 draft = Path(f"{self.clone}.draft")
                 delete(draft)
                 options = ("--quiet", "--no-checkout", "--origin=origin")
-                self._ask(online(draft.parent), "clone", *options, "--", self.url, draft)
+                self._run(online(draft.parent), "clone", *options, "--", self.url, draft)
                 Path(f"{self.clone}.url").write_text(self.url)
                 draft.rename(self.clone)
             git = online(self.clone)
             for stale in (self.clone / ".git").glob("**/*.lock"):
                 stale.unlink()
-            refspecs = (
-                "+refs/heads/*:refs/heads/*",
-                "+refs/tags/*:refs/tags/*",
-                "+HEAD:refs/loopwright/head",
-            )
-            self._ask(git, "fetch", "--quiet", "--prune", "--update-head-ok", "origin", *refspecs)
-            git("checkout", "--quiet", "--force", "--detach", "refs/loopwright/head")
+            head = "refs/loopwright/head"
+            refspecs = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", f"+HEAD:{head}")
+            self._run(git, "fetch", "--quiet", "--prune", "--update-head-ok", "origin", *refspecs)
+            git("checkout", "--quiet", "--force", "--detach", head)
         return self.clone
 
     def share(self, mirror: Path, commit: str) -> None:
-        self._ask(_in(mirror), "push", "--quiet", "--", self.url, f"{commit}:{_KEPT}/{commit}")
+        self._run(_online_mirror(mirror), "push", "--quiet", "--", self.url, f"{commit}:{_KEPT}/{commit}")
 
     def bring(self, mirror: Path, commit: str, ref: str) -> None:
-        """By its id, since its own ref may have been pruned while a branch still holds it."""
-        self._ask(_in(mirror), "fetch", "--quiet", "--no-tags", "--", self.url, f"{commit}:{ref}")
+        """Fetch by id, since the commit's own ref may have been pruned while a branch still holds it."""
+        self._run(_online_mirror(mirror), "fetch", "--quiet", "--no-tags", "--", self.url, f"{commit}:{ref}")
 
     def shared(self) -> dict[str, str]:
-        """Our refs on the remote, each with the commit that it keeps or the run whose claim it is."""
-        listed = self._ask(online(self.clone), "ls-remote", "--", self.url, f"{_KEPT}/*", f"{_CLAIMS}/*")
+        """Map each of our refs on the remote to the commit that it keeps, or the run whose claim it is."""
+        listed = self._run(online(self.clone), "ls-remote", "--", self.url, f"{_KEPT}/*", f"{_CLAIMS}/*")
         return dict(re.findall(rf"\t((?:{_KEPT}|{_CLAIMS})/(\w+)(?:/\d+)?)$", listed, re.MULTILINE))
 
     def drop(self, refs: list[str]) -> None:
         for start in range(0, len(refs), _REFS_PER_PUSH):
             some = refs[start : start + _REFS_PER_PUSH]
-            self._ask(online(self.clone), "push", "--quiet", "--delete", "--", self.url, *some)
+            self._run(online(self.clone), "push", "--quiet", "--delete", "--", self.url, *some)
 
     def swap(self, ref: str, commit: str, old: str) -> bool:
-        """From the clone. False, with nothing changed, if the remote's ref is no longer at `old`.
-
-        An empty `commit` deletes the ref.
-        """
+        """Move the remote's ref if it is still at `old`, or return False. An empty `commit` deletes it."""
         return self._swap(online(self.clone), {ref: old}, commit)
 
     def publish(self, mirror: Path, commit: str, name: str, run: str, fence: Callable[[], None]) -> str:
-        """The run's claim on its branch is a ref beside it, so that any host can go on with it."""
-        git = _in(mirror)
+        """Push the run's branch, beside a ref that claims it, so that any host can continue it."""
+        git, patterns = _online_mirror(mirror), (f"refs/heads/loopwright/{name}*", f"{_CLAIMS}/{run}/*")
         for _ in range(_MOST_RACES):
-            listed = self._ask(
-                git, "ls-remote", "--", self.url, f"refs/heads/loopwright/{name}*", f"{_CLAIMS}/{run}/*"
-            )
+            listed = self._run(git, "ls-remote", "--", self.url, *patterns)
             tips = {ref: tip for tip, ref in map(str.split, listed.splitlines())}
             for number in itertools.count(1):
                 branch = f"loopwright/{name}" + (f"-{number}" if number > 1 else "")
-                refs = {
-                    ref: tips.get(ref, "") for ref in (f"refs/heads/{branch}", f"{_CLAIMS}/{run}/{number}")
-                }
+                claim = f"{_CLAIMS}/{run}/{number}"
+                refs = {ref: tips.get(ref, "") for ref in (f"refs/heads/{branch}", claim)}
                 tip, claimed = refs.values()
                 if tip in ("", claimed):
                     break
-            # After looking and before pushing: if the run moves later, the lease fails.
+            # Check between listing and pushing. If the run moves later, the lease fails.
             fence()
             if self._swap(git, refs, commit):
                 return branch
@@ -156,25 +142,25 @@ class Remote:
             raise self._explained(error) from None
         return True
 
-    def _ask(self, git: Git, *arguments: str | Path) -> str:
+    def _run(self, git: Git, *arguments: str | Path) -> str:
         try:
             return git(*arguments)
         except GitError as error:
             raise self._explained(error) from None
 
     def _explained(self, error: GitError) -> LoopwrightError:
-        """An outage is waited out, but not before the first clone, when the URL may be misspelt."""
-        passes = self.clone.exists() and any(sign in error.detail for sign in _PASSES)
-        passes = passes and "exists; cannot create" not in error.detail  # a branch is in the way
-        return (Unavailable if passes else LoopwrightError)(out_of_reach(self.url, error))
+        """Runs wait out an outage, but not before the first clone, when the URL may be misspelt."""
+        transient = self.clone.exists() and any(sign in error.detail for sign in _TRANSIENT)
+        transient = transient and "exists; cannot create" not in error.detail  # A branch is in the way.
+        return (Unavailable if transient else LoopwrightError)(out_of_reach(self.url, error))
 
 
-def _in(mirror: Path) -> Git:
+def _online_mirror(mirror: Path) -> Git:
     return online(mirror).using(GIT_DIR=mirror)
 
 
 def destination(request: RunInput, root: Path, api: str) -> Publication | None:
-    """What the request asks for, with its defaults filled in. Contacts nothing."""
+    """Return where the request wants its result published, with defaults filled in. Contact nothing."""
     if not (request.publish and request.publish.wanted):
         return None
     publication, git = request.publish.model_copy(), Git.as_user(root)
@@ -183,16 +169,14 @@ def destination(request: RunInput, root: Path, api: str) -> Publication | None:
     if publication.repository and not publication.pull_request:
         return publication
     remote = main_remote(git)
-    publication.repository = publication.repository or repository_in(
-        git("config", f"remote.{remote}.url"), api
-    )
+    if not publication.repository:
+        publication.repository = repository_in(git("config", f"remote.{remote}.url"), api)
     if not publication.repository:
         raise LoopwrightError(
             f"The remote {remote} names no repository on GitHub. For GitHub Enterprise, set `github_api`."
         )
-    named = git.attempt(
-        "rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", request.base or "HEAD"
-    )
+    base = request.base or "HEAD"
+    named = git.attempt("rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", base)
     branch = (named or "").removeprefix("refs/heads/").removeprefix(f"refs/remotes/{remote}/")
     if not publication.base and git.attempt("show-ref", "--verify", f"refs/remotes/{remote}/{branch}"):
         publication.base = None if branch == "HEAD" else branch

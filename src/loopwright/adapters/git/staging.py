@@ -33,22 +33,18 @@ def commit_files(
     move_submodules: bool = False,
     admit: Admit = lambda _: True,
 ) -> tuple[str, str]:
-    """A commit of the files in git's folder on top of `parent`, or `parent` if they are the same.
+    """Commit the files in git's folder on `parent`, leaving out changes to memory.
 
-    Changes to memory are left out of it. The tree that is returned beside it has them.
+    Return the commit (`parent` if nothing changed), and the tree that has the changes to memory too.
     """
     git("read-tree", "--reset", "--end-of-options", parent)
     _stage_tracked(git, move_submodules, admit)
     _stage_untracked(git, ignore, admit)
     tree = whole = git("write-tree")
-    memory = git.entries(
-        "diff-tree", "-r", "-z", "--no-renames", parent, whole, "--", STATE, SKILLS, KNOWLEDGE
-    )
-    if memory:
-        as_before = [
-            b"%s %s\t%s" % (*row[1:].split()[:3:2], name)
-            for row, name in zip(memory[::2], memory[1::2], strict=True)
-        ]
+    memory_paths = (STATE, SKILLS, KNOWLEDGE)
+    if memory := git.entries("diff-tree", "-r", "-z", "--no-renames", parent, whole, "--", *memory_paths):
+        changes = zip(memory[::2], memory[1::2], strict=True)
+        as_before = [b"%s %s\t%s" % (*row[1:].split()[:3:2], name) for row, name in changes]
         _update_index(git, sorted(as_before), source="--index-info")
         tree = git("write-tree")
     if tree == git("rev-parse", f"{parent}^{{tree}}"):

@@ -16,12 +16,12 @@ from pathlib import Path
 from filelock import FileLock
 
 from loopwright.adapters.git.command import EMAIL, NAME, Git, readable
-from loopwright.adapters.git.dependencies import check_imports, checkout_loans, place
+from loopwright.adapters.git.dependencies import check_imports, checkout_dependencies, place
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.staging import NEVER_ADDED, commit_files
-from loopwright.adapters.host.files import delete, write_whole
+from loopwright.adapters.host.files import delete, write_atomically
 from loopwright.adapters.sandbox.contract import OBJECTS
-from loopwright.adapters.sandbox.loans import DependencyMount
+from loopwright.adapters.sandbox.dependencies import DependencyMount
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.secrets import mask_values
 from loopwright.domain.workspace.environment import CommandEnvironment
@@ -29,14 +29,15 @@ from loopwright.domain.workspace.environment import CommandEnvironment
 
 class State(Record):
     head: str
-    """The last commit that the harness made here, or the one that it was cut from."""
+    """This is the harness's last commit here, or else the one that the worktree was made from."""
     whole: str | None = None
-    """The tree at that commit, with the changes to memory that the commit leaves out."""
+    """This is the tree of `head`, plus the changes to memory that commits leave out."""
     user_git_dir: Path
     submodules: list[Path] = []
     layer: str | None = None
-    """The key of the layer that it borrows from: empty for none, and None before it has borrowed."""
+    """The key of the layer in use is empty for none, and None until dependencies have been added."""
     loans: list[DependencyMount] = []
+    """These are all of its dependencies, whether copied or `mounted`."""
     mounted: list[DependencyMount] = []
 
 
@@ -59,7 +60,7 @@ class Worktree:
     def state(self) -> State:
         return State.model_validate_json(self._state.read_bytes())
 
-    def cut(self, site: CommandEnvironment, mirrors: Mirrors, commit: str) -> None:
+    def create(self, site: CommandEnvironment, mirrors: Mirrors, commit: str) -> None:
         self.clear()
         for folder in (self.tree, self.home, self.tmp):
             folder.mkdir()
@@ -72,42 +73,33 @@ class Worktree:
         user_git_dir = Git.as_user(Path(site.repo)).common_dir()
         self.save(State(head=commit, user_git_dir=user_git_dir, submodules=submodules))
 
-    def borrow(
-        self,
-        site: CommandEnvironment,
-        mirror: Path,
-        layer: str,
-        built: list[DependencyMount],
-        own: bool = False,
+    def add_dependencies(
+        self, site: CommandEnvironment, mirror: Path, key: str, built: list[DependencyMount], own: bool
     ) -> None:
-        """Take the checkout's loans, and a layer's over them. With `own`, as copies that it may change."""
+        """Add the checkout's dependencies, then those that layer `key` built. `own` makes writable copies."""
         tracked = [Path(os.fsdecode(name)) for name in self._git(mirror).entries("ls-files", "-z")]
-        taken = {
-            *tracked,
-            *(parent for path in {each.parent for each in tracked} for parent in (path, *path.parents)),
-        }
-        users = checkout_loans(site, tracked)
-        lent = [loan for loan in users if loan.read_only and not own]
-        offered = (*(loan for loan in users if not loan.read_only), *built, *lent)
+        folders = {path.parent for path in tracked}
+        taken = {*tracked, *folders, *(parent for folder in folders for parent in folder.parents)}
+        users = checkout_dependencies(site, tracked)
+        read_only = [mount for mount in users if mount.read_only and not own]
+        offered = (*(mount for mount in users if not mount.read_only), *built, *read_only)
         state = self.state()
-        state.layer, state.loans, state.mounted = layer, [], []
-        for loan in {(loan.place, loan.path): loan for loan in offered}.values():
-            root = self.tree if loan.place == "tree" else self.home
-            if not (root == self.tree and loan.path in taken) and _is_plain((root / loan.path).parent):
-                state.loans.append(loan)
-                state.mounted += [loan] if place(loan, root, site, own) else []
+        state.layer, state.loans, state.mounted = key, [], []
+        for mount in {(mount.place, mount.path): mount for mount in offered}.values():
+            root = self.tree if mount.place == "tree" else self.home
+            if not (root == self.tree and mount.path in taken) and _is_plain((root / mount.path).parent):
+                state.loans.append(mount)
+                state.mounted += [mount] if place(mount, root, site, own) else []
         check_imports(site, state.loans, tracked)
         self._exclude(state.loans)
         self.save(state)
 
-    def lendable(self, mirror: Path, wrapper: list[str]) -> list[DependencyMount]:
-        """All that commands have added, to its files and to its HOME."""
+    def added_files(self, mirror: Path, wrapper: list[str]) -> list[DependencyMount]:
         names = self._git(mirror, wrapper).entries("ls-files", "-z", "--others", "--directory")
         paths = [Path(os.fsdecode(name)) for name in names]
-        loans = [DependencyMount(path=path, owner=self.tree) for path in paths if path.name != "__pycache__"]
-        return loans + [
-            DependencyMount(path=Path(p.name), owner=self.home, place="home") for p in self.home.iterdir()
-        ]
+        added = [DependencyMount(path=path, owner=self.tree) for path in paths if path.name != "__pycache__"]
+        in_home = [Path(path.name) for path in self.home.iterdir()]
+        return added + [DependencyMount(path=path, owner=self.home, place="home") for path in in_home]
 
     def commit(
         self, mirror: Path, message: str, wrapper: list[str], secrets: dict[str, str]
@@ -132,7 +124,7 @@ class Worktree:
         return changed
 
     def save(self, state: State) -> None:
-        write_whole(self._state, state.model_dump_json())
+        write_atomically(self._state, state.model_dump_json())
 
     def clear(self) -> None:
         self._state.unlink(missing_ok=True)
@@ -145,14 +137,12 @@ class Worktree:
         return replace(git, folder=self.tree, wrapper=tuple(wrapper))
 
     def _check_out(self, site: CommandEnvironment, mirrors: Mirrors, git: Git, commit: str) -> list[Path]:
-        """Write a commit's files, and those of its submodules, which it returns."""
+        """Write the files of a commit and of its submodules. Return the submodules' paths."""
         git("read-tree", "--reset", "-u", "--end-of-options", commit)
         if not (git.folder / ".gitmodules").exists():
             return []
         entries = (os.fsdecode(entry).split("\t", 1) for entry in git.entries("ls-files", "-z", "--stage"))
-        pinned = {
-            git.folder / path: facts.split()[1] for facts, path in entries if facts.startswith("160000")
-        }
+        pinned = {git.folder / path: info.split()[1] for info, path in entries if info.startswith("160000")}
         for folder, inner in pinned.items():
             if mirrors.fetch_submodule(site, folder.relative_to(self.tree), inner):
                 index = self.folder / "submodule-index"
@@ -162,7 +152,7 @@ class Worktree:
         return [folder.relative_to(self.tree) for folder in pinned]
 
     def _scrub(self, git: Git, head: str, name: bytes, secrets: dict[str, str]) -> bool:
-        """Mask the secrets that a file has gained. False if it cannot be committed without one."""
+        """Mask the secrets that a file has gained. Return False if it cannot be committed without one."""
         file = self.tree / os.fsdecode(name)
         if file.is_symlink() or not (file.is_file() and _is_plain(file.parent)):
             words = name + (bytes(file.readlink()) if file.is_symlink() else b"")
@@ -177,12 +167,12 @@ class Worktree:
         file.write_bytes(mask_values(data, gained))
         return before is not None or mask_values(name, secrets) == name
 
-    def _exclude(self, loans: list[DependencyMount]) -> None:
+    def _exclude(self, mounts: list[DependencyMount]) -> None:
         exclude = self.tree / ".git/info/exclude"
         if _is_plain(exclude.parent):
             exclude.parent.mkdir(parents=True, exist_ok=True)
             delete(exclude)
-            exclude.write_bytes(os.fsencode("\n".join(_ignored(loans)) + "\n"))
+            exclude.write_bytes(os.fsencode("\n".join(_ignored(mounts)) + "\n"))
 
     def _make_scratch_git(self, mirror: Path, commit: str) -> None:
         scratch = self.tree / ".git"
@@ -199,12 +189,12 @@ class Worktree:
 
 
 def _is_plain(folder: Path) -> bool:
-    """False if there is a link or a file on the way to it."""
+    """Return False if there is a link or a file on the way to the folder."""
     return os.path.realpath(folder) == str(folder) and all(
         each.is_dir() or not each.exists() for each in (folder, *folder.parents)
     )
 
 
-def _ignored(loans: list[DependencyMount]) -> list[str]:
-    lent = [loan.path for loan in loans if loan.place == "tree"]
-    return [*NEVER_ADDED, *("/" + re.sub(r"([\\*?\[ ])", r"\\\1", str(folder)) for folder in lent)]
+def _ignored(mounts: list[DependencyMount]) -> list[str]:
+    paths = [str(mount.path) for mount in mounts if mount.place == "tree"]
+    return [*NEVER_ADDED, *("/" + re.sub(r"([\\*?\[ ])", r"\\\1", path) for path in paths)]

@@ -14,8 +14,8 @@ from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktree import Worktree
 from loopwright.adapters.host.files import delete
 from loopwright.adapters.sandbox.contract import LaunchConfig, Mount, Sandbox, Sandboxes, WorktreeFolders
+from loopwright.adapters.sandbox.dependencies import DependencyMount
 from loopwright.adapters.sandbox.grants import secrets_of
-from loopwright.adapters.sandbox.loans import DependencyMount
 from loopwright.adapters.sandbox.process import as_text
 from loopwright.adapters.sandbox.shell import prelude, service_failed
 from loopwright.domain.common.errors import LoopwrightError
@@ -33,7 +33,7 @@ _SHELL = ["bash", "--norc", "-c", f'{_READ}; eval "$_prelude"; eval "$_command"'
 
 
 class Worktrees:
-    """Each worktree is cut from its handle's commit on first use."""
+    """Each worktree is created from its handle's commit on first use."""
 
     def __init__(
         self, home: Path, mirrors: Mirrors, sandboxes: Sandboxes, store: "Store | None" = None
@@ -63,7 +63,8 @@ class Worktrees:
             worktree = self._open(site, workspace)
             with worktree.lock():
                 if worktree.state().layer != layer.key:
-                    worktree.borrow(site, self._mirrors.path(site.mirror), layer.key, layer.loans)
+                    mirror = self._mirrors.path(site.mirror)
+                    worktree.add_dependencies(site, mirror, layer.key, layer.loans, own=False)
             return sandbox.prepare(site, self._folders(site, worktree, workspace.run), extra=extra)
 
         return sandbox, await asyncio.to_thread(configure)
@@ -71,11 +72,11 @@ class Worktrees:
     async def look_at(
         self, site: CommandEnvironment, workspace: Workspace, path: str
     ) -> bytes | PreparedImage:
-        """Secrets are masked, but not in an image. Raises IsADirectoryError for a folder."""
+        """Read a file, masking secrets unless it is an image. Raise IsADirectoryError for a folder."""
         data = await self._read(site, workspace, path)
-        return (
-            await asyncio.to_thread(prepare, data) if is_image(data) else mask_values(data, secrets_of(site))
-        )
+        if is_image(data):
+            return await asyncio.to_thread(prepare, data)
+        return mask_values(data, secrets_of(site))
 
     async def write(self, site: CommandEnvironment, workspace: Workspace, path: str, data: bytes) -> None:
         sandbox, launch = await self.enter(site, workspace)
@@ -88,7 +89,7 @@ class Worktrees:
         await self.write(site, workspace, path, how(await self._read(site, workspace, path)))
 
     async def commit(self, site: CommandEnvironment, workspace: Workspace, message: str) -> str:
-        """Commit every file that is not ignored. Returns the previous commit if nothing changed."""
+        """Commit every file that is not ignored. Return the previous commit if nothing changed."""
         return await asyncio.to_thread(self._commit, site, workspace, message)
 
     async def restore(self, site: CommandEnvironment, workspace: Workspace) -> list[str]:
@@ -105,12 +106,8 @@ class Worktrees:
         layer = await self._layers.add(site, workspace.run, command)
         installed = Installed(output=layer.output)
         for path in layer.changed:
-            new = self._file_of(layer, path)
-            untouched = [
-                new,
-                self._file_of(before, path),
-                await self._mirrors.read(site.mirror, site.base, path),
-            ]
+            new, old = self._file_of(layer, path), self._file_of(before, path)
+            untouched = [new, old, await self._mirrors.read(site.mirror, site.base, path)]
             with contextlib.suppress(LoopwrightError, IsADirectoryError):
                 if new is not None and await self._read(site, workspace, path) in untouched:
                     await self.write(site, workspace, path, new)
@@ -118,7 +115,7 @@ class Worktrees:
         return installed
 
     async def hint(self, site: CommandEnvironment, workspace: Workspace, output: str) -> str | None:
-        """The setting that may mend a failed command, if its output names an ignored file."""
+        """Suggest a setting that may fix a failed command, if its output names an ignored file."""
         provided = (await self.enter(site, workspace))[1].folders.dependency_paths
         return missing_file_hint(output, await asyncio.to_thread(absent_files, site, provided))
 
@@ -127,7 +124,7 @@ class Worktrees:
         await asyncio.to_thread(self._remove, workspace)
 
     async def arrive(self, run: str, epoch: int, stop: Callable[[str], Awaitable[None]]) -> None:
-        """Drop what an earlier stay of the run left here: the run has gone on elsewhere since."""
+        """Delete the worktrees that the run left here before it moved to another host."""
         mark = self._arrival(run, epoch)
         if not mark.exists():
             for folder in (self._home / "worktrees").glob(f"{run}-*"):
@@ -140,7 +137,7 @@ class Worktrees:
         return self._arrival(run, epoch).exists()
 
     def with_memory(self, workspace: Workspace) -> str | None:
-        """The tree of the last commit, with the changes to memory that were left out of it."""
+        """Return the last commit's tree, with the changes to memory that it left out."""
         return self._worktree(workspace).state().whole
 
     def exists(self, workspace: Workspace) -> bool:
@@ -155,9 +152,8 @@ class Worktrees:
 
     def _file_of(self, layer: Layer, path: str) -> bytes | None:
         file = self._layers.tree(layer) / path
-        return (
-            file.read_bytes() if path in layer.changed and file.resolve() == file and file.is_file() else None
-        )
+        is_plain = path in layer.changed and file.resolve() == file and file.is_file()
+        return file.read_bytes() if is_plain else None
 
     def _worktree(self, workspace: Workspace) -> Worktree:
         if workspace.key in ("", ".", "..") or "/" in workspace.key:
@@ -168,7 +164,7 @@ class Worktrees:
         worktree = self._worktree(workspace)
         with worktree.lock():
             if not worktree.exists():
-                worktree.cut(site, self._mirrors, workspace.commit)
+                worktree.create(site, self._mirrors, workspace.commit)
         return worktree
 
     async def _build(
@@ -178,15 +174,16 @@ class Worktrees:
         sandbox = self._sandboxes[site.sandbox]
 
         def configure() -> LaunchConfig:
-            worktree.cut(online, self._mirrors, site.base)
+            worktree.create(online, self._mirrors, site.base)
             if under is not None:
-                worktree.borrow(online, mirror, "", under, own=True)
+                worktree.add_dependencies(online, mirror, "", under, own=True)
             folders = self._folders(online, worktree, worktree.folder.name)
             return sandbox.prepare(online, folders, installing=True)
 
         def survey() -> Layer:
             wrapper = self._confine(site, worktree)
-            return Layer(loans=worktree.lendable(mirror, wrapper), changed=worktree.changed(mirror, wrapper))
+            added = worktree.added_files(mirror, wrapper)
+            return Layer(loans=added, changed=worktree.changed(mirror, wrapper))
 
         launch = await asyncio.to_thread(configure)
         result = await _shell(online, sandbox, launch, command, site.setup_timeout)

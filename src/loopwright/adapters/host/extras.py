@@ -16,7 +16,7 @@ PACKAGES = {
 
 
 def require(extra: str, module: str, needed_by: str) -> None:
-    """The install line names the extra's own packages, so it works however loopwright was installed."""
+    """Raise if `module` is missing. The advice names packages, so it works for any kind of install."""
     try:
         import_module(module)
     except ImportError:

@@ -1,4 +1,4 @@
-"""Reading and writing the user's text files, in the encoding that their editor chose."""
+"""Reads, writes and deletes files. The user's text keeps the encoding that their editor chose."""
 
 import contextlib
 import os
@@ -19,7 +19,7 @@ class Decoded:
     encoding: str
 
     def encode(self, new_text: str) -> bytes:
-        """The file's next content: in its own encoding, or in UTF-8 if that cannot hold the new text."""
+        """Encode as the file was, or in UTF-8 if its encoding cannot hold the new text."""
         try:
             return new_text.encode(self.encoding)
         except UnicodeEncodeError:
@@ -27,7 +27,7 @@ class Decoded:
 
 
 def decode(data: bytes) -> Decoded:
-    """Turn a file's bytes into text. Raises `LoopwrightError` if they are not text."""
+    """Raise `LoopwrightError` if the bytes are not text."""
     import chardet  # It is slow to load, and most commands read no such file.
 
     # The escape characters of a coloured log are hidden from chardet, which takes them for binary data.
@@ -39,24 +39,21 @@ def decode(data: bytes) -> Decoded:
 
 
 def read_text(path: Path, limit: int) -> str:
-    """The file's text, with Unix line endings."""
     return unix_lines(read_as_written(path, limit))
 
 
 def read_as_written(path: Path, limit: int) -> str:
-    """The file's text. Its size is found by reading it, so that a pipe such as `<(command)` works too."""
+    """Read a text file. Its size is found by reading it, so that a pipe such as `<(command)` works too."""
     try:
-        mode = path.stat().st_mode
-        if stat.S_ISDIR(mode):
+        if stat.S_ISDIR(path.stat().st_mode):
             raise LoopwrightError(f"{path} is a folder. Name a file inside it.")
         with path.open("rb") as file:
             data = file.read(limit + 1)
     except FileNotFoundError:
         raise LoopwrightError(f"{path} does not exist. Check the path.") from None
     except OSError as error:
-        raise LoopwrightError(
-            f"{path} cannot be read: {error.strerror}. Check the path and its rights."
-        ) from None
+        message = f"{path} cannot be read: {error.strerror}. Check the path and its rights."
+        raise LoopwrightError(message) from None
     if len(data) > limit:
         raise LoopwrightError(f"{path} is larger than {limit:,} bytes. Shorten it, or check the path.")
     try:
@@ -73,8 +70,8 @@ def write_text(path: Path, text: str) -> None:
         raise LoopwrightError(f"{path} cannot be written: {error.strerror}. Choose another path.") from None
 
 
-def write_whole(path: Path, text: str) -> None:
-    """The caller holds a lock on the folder."""
+def write_atomically(path: Path, text: str) -> None:
+    """Replace the file atomically. The caller must hold a lock on the folder."""
     draft = path.with_name(f"{path.name}.draft")
     draft.write_text(text)
     draft.replace(path)

@@ -16,7 +16,7 @@ from loopwright.domain.common.text import StyledLine, plural
 from loopwright.domain.runs.requests import NO_GOAL, AgentRequest, GoalRequest, RunInput, VerifyRequest
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import RunStatus, merge_or_continue
-from loopwright.domain.verify.criteria import Criterion, by_flags, criteria_for
+from loopwright.domain.verify.criteria import Criterion, criteria_for, default_visual_text
 from loopwright.domain.verify.rubrics.reading import Rubric, criteria_in_goal
 from loopwright.domain.workspace.environment import Checkout
 from loopwright.features import feature_modules
@@ -34,12 +34,12 @@ class StatusView:
     """The parts of a run's status in a terminal that depend on its kind."""
 
     progress: str
-    """How far a live run is, such as "2 of 10 iterations"."""
+    """This says how far a live run is, such as "2 of 10 iterations"."""
     work_done: str
-    """What the heading counts, such as "2 iterations". It may be empty."""
+    """The heading shows this count, such as "2 iterations". It may be empty."""
     reason: str
     lines: list[StyledLine] = field(default_factory=list)
-    """The kind's own results, which come before the criteria."""
+    """The kind's own results come before the criteria."""
     shows_children: bool = True
     shows_memory_edits: bool = True
 
@@ -53,33 +53,33 @@ class RunKind(Generic[Q]):
 
     request_type: type[Q]
     starter_skill = ""
-    """A Skill that ships with loopwright, which these runs get unless the user has one of that name."""
+    """These runs get this built-in Skill, unless the user has one of that name."""
     has_iterations = False
-    """Whether a receipt numbers its verifications by iteration."""
+    """If true, a receipt numbers its verifications by iteration."""
     why_not_continued = ""
     """If set, `continue` and `verify ID` refuse these runs with this reason."""
 
     def commits(self, request: Q, checkout: Checkout) -> tuple[str, str]:
-        """Return the base commit, and the commit that the run starts on."""
+        """Return the ids of the base commit and of the commit that the run starts on, both in `checkout`."""
         base = resolve(checkout.root, request.base) if request.base else checkout.head
         return base, base
 
     def criteria(self, request: Q, checks: list[str], rubric: Rubric) -> list[Criterion]:
-        """Return what the result must meet, given the checks from the flags or the settings."""
+        """Return what the result must meet. `checks` are the commands from the flags or the settings."""
         return []
 
     def prepare(self, request: Q, spec: Spec) -> None:
-        """Check the rest of a root run's request against the repository, and amend its spec in place."""
+        """Check the rest of a root run's request, and amend the otherwise finished `spec` in place."""
 
     def uncommitted_warning(self, files: str) -> str | None:
-        """Return what to tell a user whose uncommitted changes to `files` the run does not see."""
+        """Return the warning that the run omits uncommitted `files` (a count and names), or None for none."""
         return f"Uncommitted changes to {files} are left out. --include-uncommitted takes them in."
 
     def fill_status(self, tx: Tx, key: str, status: RunStatus, submission: Ref | None) -> None:
-        """Add this kind's own results to `status`. `submission` is the answer that its workflow set."""
+        """Add this kind's results for run `key` to `status`. `submission` refers to its answer, if any."""
 
     def answer_to_judge(self, status: RunStatus, submission: str | None) -> str | None:
-        """Return the answer that a verifier is shown when the run's result is landed."""
+        """Return the answer that a verifier sees when the result is landed, given the stored `submission`."""
         return status.answer
 
     def view(self, run: RunStatus, width: int) -> StatusView:
@@ -92,7 +92,7 @@ class RunKind(Generic[Q]):
         )
 
     def next_step(self, run: RunStatus) -> str:
-        """Return what the user does next with a run that has ended."""
+        """Return the command or advice that the user is shown once the run has ended."""
         return merge_or_continue(run) if run.branch else f"loopwright logs {shlex.quote(run.id)}"
 
 
@@ -143,12 +143,14 @@ class AgentKind(RunKind[AgentRequest]):
 
 
 def written_criteria(request: RunInput, rubric: Rubric) -> list[Criterion]:
-    """Gather the criteria from the rubric, the goal's text and the visual flags."""
-    return [*rubric.criteria, *criteria_in_goal(request.goal), *by_flags(request.visual)]
+    criteria = [*rubric.criteria, *criteria_in_goal(request.goal)]
+    if scene := request.visual:
+        criteria.append(Criterion(id="looks", text=default_visual_text(scene), scene=scene))
+    return criteria
 
 
 def run_kind(name: str) -> RunKind[Any]:
-    """Return the kind with this name, as a request's or a status's `kind` gives it."""
+    """Return the kind that a request's or a status's `kind` names. Raise KeyError for an unknown one."""
     return _run_kinds()[name]
 
 

@@ -1,4 +1,4 @@
-"""This machine, as a place to start runs on."""
+"""Checks a request against this machine, and builds the run's spec."""
 
 import glob
 import secrets
@@ -36,7 +36,7 @@ class Host:
 
     @cached_property
     def queue(self) -> str:
-        """The task queue of this home's worktrees. It is kept in a file, since host names change."""
+        """Return the task queue of this home's worktrees. It is kept in a file, since host names change."""
         path = self._settings.home / "host"
         if not path.exists() or not path.read_text():
             path.write_text(secrets.token_hex(4))
@@ -44,7 +44,7 @@ class Host:
 
     @property
     def is_discreet(self) -> bool:
-        """Search attributes pass through no codec."""
+        """Tell whether to keep content out of search attributes, which no codec encrypts."""
         return bool(self._settings.payload_codec)
 
     def prepare(self, request: RunInput, progress: Progress | None = None) -> Spec:
@@ -53,34 +53,29 @@ class Host:
         The client calls this to fail early, and the worker calls it again for the spec that it stores.
         """
         kind, url = run_kind(request.kind), request.repo if is_url(request.repo) else ""
-        checkout = inspect_checkout(
-            str(Remote.at(self._settings.home, url).refresh()) if url else request.repo
-        )
+        folder = str(Remote.at(self._settings.home, url).refresh()) if url else request.repo
+        checkout = inspect_checkout(folder)
         root = Path(checkout.root)
         base, start = kind.commits(request, checkout)
         if request.include_uncommitted and start != checkout.head:
             raise LoopwrightError(
                 "Uncommitted changes lie on HEAD, so --include-uncommitted must start there."
             )
+        overrides = request.overrides() | {"home": self._settings.home}
         # A routine's settings were pinned when it was applied.
-        settings = load_settings(
-            None if request.fired else root, **request.overrides() | {"home": self._settings.home}
-        )
-        rules = _rules(request, root, settings, base if request.fired else None)
+        settings = load_settings(None if request.fired else root, **overrides)
+        fields = _spec_fields(request, root, settings, base if request.fired else None)
         sandboxes(self._settings)[settings.sandbox].probe(progress)
         toolchain = request.toolchain or capture_toolchain()
+        protect = [as_pattern(each, checkout.root) for each in settings.protect]
         spec = Spec(
-            protected=[
-                *ALWAYS_PROTECTED,
-                *(as_pattern(each, checkout.root) for each in settings.protect),
-                *_inside(root, request.rubric),
-            ],
+            protected=[*ALWAYS_PROTECTED, *protect, *_inside(root, request.rubric)],
             site=environment_for(checkout.root, settings, toolchain),
             place=memory_location_for(checkout.root, settings, toolchain.home),
             base=base,
             start=start,
             publication=destination(request, root, settings.github_api),
-            **rules,
+            **fields,
         )
         if url:
             spec.site.url = url
@@ -97,10 +92,10 @@ class Host:
         return spec
 
     def localise(self, spec: Spec) -> Spec:
-        """A run of a URL has this host's clone and toolchain, and its memory on a branch of the remote."""
+        """Give a run of a URL this host's clone and toolchain, and put its memory on a remote branch."""
         url = spec.site.url
         clone = str(Remote.at(self._settings.home, url).cloned())
-        if spec.place.repo == spec.site.repo or spec.place.url:  # and not a trial's copy
+        if spec.place.repo == spec.site.repo or spec.place.url:  # A trial keeps its own copy.
             spec.place = MemoryLocation(repo=clone, on="branch", knowledge=spec.place.knowledge, url=url)
         spec.site.repo, spec.site.toolchain = clone, capture_toolchain()
         return spec
@@ -108,21 +103,17 @@ class Host:
     def prepare_child(self, parent: Spec, request: RunInput) -> Spec:
         own = {"checks": [], "require_approval": False, "timeout": LONGEST, "max_wait": LONGEST}
         # Whoever wrote the request, it cannot widen what commands get.
-        asked = {
-            name: value
-            for name, value in request.overrides().items()
-            if name not in (*CommandOptions.model_fields, "connectors")
-        }
+        fixed = (*CommandOptions.model_fields, "connectors")
+        asked = {name: value for name, value in request.overrides().items() if name not in fixed}
         settings = parse(Settings, **parent.options.model_dump() | own | asked)
         commit = parent.base if parent.request.fired else None
-        rules = _rules(request, Path(parent.site.repo), settings, commit)
-        rules["lineup"].tiers, rules["lineup"].choices = parent.lineup.tiers, []
-        rules["untrusted"] |= parent.untrusted
-        rules["protected"] = [*parent.protected, *request.protect]
-        rules["wider_goal"] = parent.goal if isinstance(request, GoalRequest) and request.part else ""
-        return parent.model_copy(
-            update=rules | {"plan": None, "consulted": "", "site": parent.site.model_copy()}
-        )
+        fields = _spec_fields(request, Path(parent.site.repo), settings, commit)
+        fields["lineup"].tiers, fields["lineup"].choices = parent.lineup.tiers, []
+        fields["untrusted"] |= parent.untrusted
+        fields["protected"] = [*parent.protected, *request.protect]
+        fields["wider_goal"] = parent.goal if isinstance(request, GoalRequest) and request.part else ""
+        fields |= {"plan": None, "consulted": "", "site": parent.site.model_copy()}
+        return parent.model_copy(update=fields)
 
     def tip(self, repo: str, branch: str) -> str | None:
         try:
@@ -134,23 +125,22 @@ class Host:
         return bool(branch and open_tip(repo, branch))
 
 
-def _rules(request: RunInput, root: Path, settings: Settings, commit: str | None) -> dict[str, Any]:
-    """The fields of a `Spec` that follow from what is asked. Agent files come from `commit`, if given."""
+def _spec_fields(request: RunInput, root: Path, settings: Settings, commit: str | None) -> dict[str, Any]:
+    """Return the `Spec` fields that follow from the request. Agent files come from `commit`, if given."""
     rubric = _rubric(request, root)
     criteria = run_kind(request.kind).criteria(request, settings.checks, rubric)
     named = request.agent if isinstance(request, AgentRequest) else ""
     agents = _agent_files(root, {"verifier", named, *(criterion.verifier for criterion in criteria)}, commit)
     if named and named not in agents:
         raise LoopwrightError(f"There is no agent file .claude/agents/{named}.md in the repository.")
+    models = {agent.model: f"{name}.md" for name, agent in agents.items() if agent.model}
     return {
         "request": request,
         "criteria": criteria,
         "stages": rubric.stages,
         "agents": agents,
         "options": settings.options,
-        "lineup": settings.lineup_with(
-            {agent.model: f"{name}.md" for name, agent in agents.items() if agent.model}
-        ),
+        "lineup": settings.lineup_with(models),
         "untrusted": bool(request.context),
         "warnings": rubric.warnings[:10],
     }
@@ -168,7 +158,7 @@ def _rubric(request: RunInput, root: Path) -> Rubric:
 
 
 def _inside(root: Path, path: str | None) -> list[str]:
-    """The pattern for one file, if the repository holds it."""
+    """Return the pattern that matches one file, if the repository holds it."""
     file = (root / path).resolve() if path else None
     return [f"/{glob.escape(str(file.relative_to(root)))}"] if file and file.is_relative_to(root) else []
 
@@ -179,8 +169,5 @@ def _agent_files(root: Path, names: set[str], commit: str | None) -> dict[str, A
         texts = {n: git.attempt("cat-file", "blob", f"{commit}:.claude/agents/{n}.md") for n in sorted(names)}
         return {name: read_agent_file(text[:MAX_TEXT], name) for name, text in texts.items() if name and text}
     paths = {name: root / ".claude/agents" / f"{name}.md" for name in sorted(names) if name}
-    return {
-        name: read_agent_file(read_text(path, MAX_TEXT), name)
-        for name, path in paths.items()
-        if path.exists() and path.resolve().is_relative_to(root)
-    }
+    found = (name for name, path in paths.items() if path.exists() and path.resolve().is_relative_to(root))
+    return {name: read_agent_file(read_text(paths[name], MAX_TEXT), name) for name in found}

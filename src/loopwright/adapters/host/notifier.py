@@ -1,11 +1,11 @@
-"""Telling the user, wherever apprise can: Slack, e-mail, a webhook."""
+"""Notifies the user through apprise: by Slack, e-mail, a webhook and so on."""
 
 import asyncio
 import re
 from collections.abc import Callable
 
 _TRIES = 3
-_PING = re.compile(r"[@<]")
+_MENTION = re.compile(r"[@<]")
 
 
 class Notifier:
@@ -13,7 +13,7 @@ class Notifier:
         self._targets = targets
 
     async def send(self, title: str, body: str, backoff: float) -> list[str]:
-        """Returns what went wrong. Targets are named by number, since their URLs hold secrets."""
+        """Return what went wrong. Targets are named by number, since their URLs hold secrets."""
         problems = []
         for number, url in enumerate(await asyncio.to_thread(self._targets), 1):
             if problem := await asyncio.to_thread(_deliver, url, title, body, backoff):
@@ -23,20 +23,20 @@ class Notifier:
 
 def _deliver(url: str, title: str, body: str, backoff: float) -> str | None:
     """apprise does the retrying, since only it knows which parts of a long text have arrived."""
-    import apprise  # slow to load, and most runs notify nobody
+    import apprise  # It is slow to load, and most runs notify nobody.
 
     sender = apprise.Apprise()
     if not sender.add(url):
         return "it is not a URL that apprise knows"
     for service in sender:
-        # It passes on no Retry-After, so a user whose target is often limited sets `wait` in the URL.
+        # apprise ignores Retry-After, so a user who is often rate-limited sets `wait` in the URL.
         service.retry, service.wait = service.retry or _TRIES - 1, service.wait or 2 * backoff
-        if "overflow=" not in url:  # by default a long text goes whole, for the service to cut or refuse
+        if "overflow=" not in url:  # By default, the service would cut or refuse a long text.
             service.overflow_mode = apprise.OverflowMode.SPLIT
-    sent = sender.notify(title=_inert(title), body=_inert(body), body_format=apprise.NotifyFormat.TEXT)
+    sent = sender.notify(title=_defuse(title), body=_defuse(body), body_format=apprise.NotifyFormat.TEXT)
     return None if sent else "it did not accept the message"
 
 
-def _inert(text: str) -> str:
+def _defuse(text: str) -> str:
     """A zero-width space breaks up @channel and <!here>, which a model or a repository may have written."""
-    return _PING.sub("\\g<0>\u200b", text)
+    return _MENTION.sub("\\g<0>\u200b", text)

@@ -7,16 +7,9 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from loopwright.adapters.sandbox import grants, landlock
+from loopwright.adapters.sandbox import contract, grants, landlock
 from loopwright.adapters.sandbox.bubblewrap import command_line
-from loopwright.adapters.sandbox.contract import (
-    OBJECTS,
-    OUTPUT_LIMIT,
-    LaunchConfig,
-    Mount,
-    Sandboxes,
-    WorktreeFolders,
-)
+from loopwright.adapters.sandbox.contract import OUTPUT_LIMIT, LaunchConfig, Mount, WorktreeFolders
 from loopwright.adapters.sandbox.etc import is_in_etc, with_etc_copy
 from loopwright.adapters.sandbox.process import as_text, supervise
 from loopwright.adapters.sandbox.shell import command_variables
@@ -29,10 +22,10 @@ from loopwright.settings import Settings
 _HOME = Path("/loopwright/home")
 _NOBODY = ("--uid", "65534", "--gid", "65534")
 _NO_LANDLOCK = "\nThis kernel cannot keep `setup` and installs from the Temporal server: that needs Landlock."
-_FOLDER = 21
+_IS_FOLDER = 21
 _TIMEOUT_SECONDS = 60
 _REGULAR = f"""
-[ -d "$1" ] && exit {_FOLDER}
+[ -d "$1" ] && exit {_IS_FOLDER}
 [ -e "$1" ] && [ ! -f "$1" ] && {{ echo "it is not a regular file"; exit 1; }}
 """
 _READ = f"""{_REGULAR}
@@ -52,8 +45,8 @@ mv -f "$draft" "$1"
 _TOO_LARGE = "it is over 8 MB. Use a shell command, such as head or sed, on the part that you need"
 
 
-def sandboxes(settings: Settings, own_ports: Callable[[], Iterable[int]] = tuple) -> Sandboxes:
-    """A command with network must not reach `own_ports`. Each run names its sandbox, so a worker has all."""
+def sandboxes(settings: Settings, own_ports: Callable[[], Iterable[int]] = tuple) -> contract.Sandboxes:
+    """Return every sandbox, since each run names its own. Commands must not reach `own_ports`."""
     return {"bubblewrap": BubblewrapSandbox(settings, own_ports), "none": NoSandbox()}
 
 
@@ -63,9 +56,9 @@ class _LocalSandbox:
     run = staticmethod(supervise)
 
     async def read(self, launch: LaunchConfig, path: str) -> bytes:
-        inside = await asyncio.to_thread(_locate, launch.folders, path)
+        inside = await asyncio.to_thread(_relative_path, launch.folders, path)
         done = await self.run(launch, ["sh", "-c", _READ, "read", f"./{inside}"], b"", _TIMEOUT_SECONDS)
-        if done.exit_code == _FOLDER:
+        if done.exit_code == _IS_FOLDER:
             raise IsADirectoryError(path)
         if done.exit_code:
             raise LoopwrightError(f"Cannot read {path}: {as_text(done.output[-500:]).strip()}.")
@@ -74,7 +67,7 @@ class _LocalSandbox:
         return done.output
 
     async def write(self, launch: LaunchConfig, path: str, data: bytes) -> None:
-        inside = await asyncio.to_thread(_locate, launch.folders, path)
+        inside = await asyncio.to_thread(_relative_path, launch.folders, path)
         if len(data) >= OUTPUT_LIMIT:
             why = _TOO_LARGE
         elif any(map(inside.is_relative_to, launch.folders.dependency_paths)):
@@ -86,7 +79,7 @@ class _LocalSandbox:
             done = await self.run(launch, program, data, _TIMEOUT_SECONDS)
             if not done.exit_code:
                 return
-            why = "it is a folder" if done.exit_code == _FOLDER else as_text(done.output).strip()
+            why = "it is a folder" if done.exit_code == _IS_FOLDER else as_text(done.output).strip()
         raise LoopwrightError(f"Cannot write {path}: {why}.")
 
 
@@ -115,7 +108,7 @@ class BubblewrapSandbox(_LocalSandbox):
     """Runs commands in Linux namespaces, where they see only what is mounted."""
 
     def __init__(self, settings: Settings, own_ports: Callable[[], Iterable[int]]) -> None:
-        self._settings, self._own_ports, self._finding = settings, own_ports, threading.Lock()
+        self._settings, self._own_ports, self._lock = settings, own_ports, threading.Lock()
         self._found: Path | None = None
 
     def probe(self, progress: Progress | None = None) -> str:
@@ -140,7 +133,7 @@ class BubblewrapSandbox(_LocalSandbox):
         etc = None if any(map(is_in_etc, mounts)) else folders.etc_copies
         toolchain = with_project_venv(site.toolchain, folders.checkout).model_dump_json()
         mounts[:0] = _toolchain_mounts(toolchain, folders.private, etc, folders.run)
-        mounts += [Mount(folders.home, _HOME, "write"), Mount(folders.objects, OBJECTS)]
+        mounts += [Mount(folders.home, _HOME, "write"), Mount(folders.objects, contract.OBJECTS)]
         line = command_line(self._bwrap(), [*mounts, *_dependency_mounts(folders), *extra], folders.checkout)
         if site.services and os.geteuid() == 0:
             line += _NOBODY  # Some servers, such as PostgreSQL, refuse to run as root.
@@ -153,7 +146,7 @@ class BubblewrapSandbox(_LocalSandbox):
         return [*line, "--cap-add", "CAP_DAC_READ_SEARCH"]  # Git must commit even an unreadable file.
 
     def _bwrap(self, progress: Progress | None = None) -> Path:
-        with self._finding:
+        with self._lock:
             self._found = self._found or find_bwrap(self._settings, progress)
             return self._found
 
@@ -182,8 +175,7 @@ def _can_mount_on(path: Path, folder: bool) -> bool:
         return False
 
 
-def _locate(folders: WorktreeFolders, path: str) -> Path:
-    """Resolve `path`, and return it relative to the worktree."""
+def _relative_path(folders: WorktreeFolders, path: str) -> Path:
     if not path or len(path) > 4096 or any(c == "\0" or "\ud800" <= c <= "\udfff" for c in path):
         raise LoopwrightError(f"{path[:200]!r} is not a valid path. Give one relative to the repository.")
     given = Path(path)

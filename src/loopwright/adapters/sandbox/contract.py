@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
-from loopwright.adapters.sandbox.loans import DependencyMount
+from loopwright.adapters.sandbox.dependencies import DependencyMount
 from loopwright.domain.workspace.environment import CommandEnvironment, SandboxMode
 
 OUTPUT_LIMIT = 8 * 1024 * 1024
 OBJECTS = Path("/loopwright/objects")
-"""Where a sandbox that has mounts shows the mirror's git objects."""
+"""A sandbox that has mounts shows the mirror's git objects here."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class WorktreeFolders:
     objects: Path
     dependencies: tuple[DependencyMount, ...] = ()
     mounted: tuple[DependencyMount, ...] = ()
-    """The dependencies that the sandbox must mount. The others have been copied."""
+    """The sandbox must mount these dependencies. The others have been copied."""
     submodules: tuple[Path, ...] = ()
     private: tuple[Path, ...] = ()
     """No mount of a toolchain may show these folders."""
@@ -49,7 +49,7 @@ class LaunchConfig:
     """How to start programs in one worktree."""
 
     wrapper: list[str]
-    """The command line that goes before a program, if any. It must give the program a PID namespace."""
+    """This command line, if any, goes before a program. It must give the program a PID namespace."""
     folders: WorktreeFolders
     environment: dict[str, str]
 
@@ -63,13 +63,13 @@ class ProcessResult:
 
 
 class Sandbox(Protocol):
-    """Runs untrusted programs in a worktree. `Site.capabilities` states how far it isolates them.
+    """Runs untrusted programs in a worktree. `CommandEnvironment.capabilities` says how it isolates them.
 
     Every error below is a LoopwrightError unless it is named. The methods that are not async block.
     """
 
     def probe(self, progress: Callable[[str], None] | None = None) -> str:
-        """Describe the sandbox, or raise with the remedies if it cannot work. `progress` hears of fetches."""
+        """Describe the sandbox, or raise with remedies if it cannot work. Report downloads to `progress`."""
 
     def prepare(
         self,
@@ -78,16 +78,17 @@ class Sandbox(Protocol):
         installing: bool = False,
         extra: Iterable[Mount] = (),
     ) -> LaunchConfig:
-        """Work out the variables and mounts that `site` grants. Raise if a setting cannot be met.
+        """Return the `launch` for the methods below, with what `site` grants. Raise if a setting is unmet.
 
-        `installing` sets package managers up to download. `extra` is ignored by a sandbox without mounts.
+        `installing` sets package managers up to download. `extra` adds mounts, if the sandbox has mounts.
         """
 
     async def run(
         self, launch: LaunchConfig, program: list[str], stdin: bytes, timeout: float, limit: int = ...
     ) -> ProcessResult:
-        """Run `program` for at most `timeout` seconds, and keep the two ends of its output, up to `limit`.
+        """Run `program` in the worktree with `stdin`, for at most `timeout` seconds.
 
+        The result interleaves standard output and error, and drops their middle beyond `limit` bytes.
         A failure or a time-out is a result; only a sandbox that cannot start raises. No process that the
         program starts outlives the call, its cancellation or the worker.
         """
@@ -106,7 +107,7 @@ class Sandbox(Protocol):
         """
 
     def confine(self, program: Path, mounts: Iterable[Mount], folder: Path) -> list[str]:
-        """Return the command line that starts our own `program`, such as git, in `folder` with `mounts`."""
+        """Return what to put before our own `program`, such as git, to run it in `folder` with `mounts`."""
 
 
 Sandboxes = Mapping[SandboxMode, Sandbox]

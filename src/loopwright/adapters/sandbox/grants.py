@@ -38,7 +38,7 @@ def passed_variables(site: CommandEnvironment) -> dict[str, str]:
 
 
 def secrets_of(site: CommandEnvironment) -> dict[str, str]:
-    """What to mask: the passed variables, and the values in mounted .env files."""
+    """Return what to mask: the passed variables, and the values in mounted .env files."""
     found: dict[str, str] = {}
     for path in _mounted(site):
         if is_dotenv(path.name):
@@ -50,7 +50,7 @@ def secrets_of(site: CommandEnvironment) -> dict[str, str]:
 
 
 def dotenv_values(path: Path) -> dict[str, str]:
-    """The secrets in a .env file, by name. A file that cannot be read has none."""
+    """Return the secrets in a .env file, by name. A file that cannot be read has none."""
     text = ""
     with contextlib.suppress(OSError):
         text = os.fsdecode(path.read_bytes()) if path.is_file() else ""

@@ -24,9 +24,9 @@ def _members(marker: str, session: int) -> set[psutil.Process]:
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
-            if process not in members and (
-                os.getsid(pid) == session or process.environ().get(MARKER) == marker
-            ):
+            if process in members:
+                continue
+            if os.getsid(pid) == session or process.environ().get(MARKER) == marker:
                 members |= {process, *process.children(recursive=True)}
     return members - {psutil.Process()}
 

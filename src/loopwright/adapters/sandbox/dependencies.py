@@ -63,7 +63,7 @@ def repoint(folder: Path, old: Path, new: Path) -> None:
 
 
 def refuse_stale_code(environment: Path, projects: Iterable[Path], fixed: bool) -> None:
-    """Stop if Python would import the project from elsewhere than the worktree.
+    """Raise if Python would import the project from elsewhere than the worktree.
 
     `fixed` says that the environment's editable installs cannot be made to lead there.
     """
