@@ -20,7 +20,7 @@ _MID_STREAM_STATUS = {
     "overloaded_error": 529,
     "rate_limit_error": 429,
     "invalid_request_error": 400,
-    # Bedrock's names for the same three.
+    # These are Bedrock's names for the same three.
     "serviceUnavailableException": 529,
     "throttlingException": 429,
     "validationException": 400,
@@ -41,17 +41,14 @@ class Claude:
         self._credentials: dict[str, str] = {}
 
     async def complete(self, call: ModelCall) -> Completion | ApiFault:
-        """One attempt that may be billed. The agent decides about another."""
+        """Make one attempt that may be billed. The agent decides whether to retry."""
         try:
             body = request_body(call) | {"model": call.info.id_at(self._provider, call.model)}
         except LoopwrightError as error:
             return ApiFault(str(error), status=400)
+        send = self._with_key if self._provider == "anthropic" else self._in_cloud
         try:
-            return await (
-                self._with_key(body, call.on_start)
-                if self._provider == "anthropic"
-                else self._in_cloud(body, call.on_start)
-            )
+            return await send(body, call.on_start)
         except LoopwrightError as error:
             return ApiFault(str(error), status=401)
 
@@ -59,11 +56,8 @@ class Claude:
         """A rejected key costs nothing, so a fresh one from the key command is tried at once."""
         key = await self._key.get()
         outcome = await self._try_key(key, body, on_start)
-        if (
-            isinstance(outcome, ApiFault)
-            and outcome.status == 401
-            and (fresh := await self._key.get()) != key
-        ):
+        rejected = isinstance(outcome, ApiFault) and outcome.status == 401
+        if rejected and (fresh := await self._key.get()) != key:
             return await self._try_key(fresh, body, on_start)
         return outcome
 
@@ -75,13 +69,13 @@ class Claude:
             return outcome
         if outcome.status == 401:
             self._key.reject(key)
-        return replace(outcome, message=outcome.message.replace(key, "[the key]"))  # a gateway may quote it
+        return replace(outcome, message=outcome.message.replace(key, "[the key]"))  # A gateway may quote it.
 
     async def _in_cloud(self, body: dict[str, Any], on_start: Callable[[], None]) -> Completion | ApiFault:
         require_extra(self._provider)
         try:
             outcome = await self._send(body, on_start)
-        except Exception as error:  # the clouds' sign-in errors share no base class
+        except Exception as error:  # The clouds' sign-in errors share no base class.
             return ApiFault(f"cannot sign in to {self._provider}: {error}", status=401)
         # The clouds answer 403 to expired credentials and to a missing permission alike.
         if isinstance(outcome, ApiFault) and outcome.status in (401, 403):
@@ -105,7 +99,7 @@ class Claude:
         except (anthropic.APIConnectionError, httpx2.HTTPError) as error:
             reached = stream is not None or isinstance(error.__cause__, httpx2.ReadTimeout)
             return ApiFault(str(error) or type(error).__name__, reached=reached, seen=_usage_so_far(stream))
-        except Exception:  # the decoders meet an empty or garbled stream with errors of many kinds
+        except Exception:  # The decoders raise errors of many kinds for an empty or garbled stream.
             if stream is None:
                 raise
             return ApiFault("the stream was unreadable", reached=True, seen=_usage_so_far(stream))
@@ -124,7 +118,7 @@ class Claude:
 
 
 def request_body(call: ModelCall) -> dict[str, Any]:
-    """Two cache breakpoints: the preamble, which runs share, and the end of the conversation."""
+    """Set two cache breakpoints: after the preamble, which runs share, and after the conversation."""
     *earlier, last = call.messages
     marked = [*last["content"][:-1], last["content"][-1] | _CACHE]
     output: dict[str, Any] = {}

@@ -34,23 +34,15 @@ class Connectors:
                         break
             for tool in wanted:
                 if tool not in offered:
-                    raise LoopwrightError(
-                        f"[mcp.{name}] has no tool {tool!r}. It has: {one_line(', '.join(offered), 500)}."
-                    )
-                description = clip(offered[tool].description or tool, 2000)
-                found.append(
-                    McpTool(
-                        server=name,
-                        tool=tool,
-                        description=description,
-                        input_schema=offered[tool].input_schema,
-                    )
-                )
+                    known = one_line(", ".join(offered), 500)
+                    raise LoopwrightError(f"[mcp.{name}] has no tool {tool!r}. It has: {known}.")
+                text, schema = clip(offered[tool].description or tool, 2000), offered[tool].input_schema
+                found.append(McpTool(server=name, tool=tool, description=text, input_schema=schema))
         return found
 
     async def call(self, tool: McpTool, arguments: dict[str, Any], seconds: float) -> tuple[str, bool]:
-        """The result as text, and whether the server called it an error."""
-        granted_tools([f"{tool.server}:{tool.tool}"], self._servers())  # the user may have taken it back
+        """Return the result as text, and whether the server called it an error."""
+        granted_tools([f"{tool.server}:{tool.tool}"], self._servers())  # The user may have revoked it.
         async with self._connected(tool.server, seconds) as (client, secrets):
             result = await client.call_tool(tool.tool, arguments)
         parts = [getattr(part, "text", f"[{part.type}, not shown]") for part in result.content]
@@ -81,7 +73,7 @@ class Connectors:
 @contextlib.asynccontextmanager
 async def _client(server: McpServer) -> AsyncIterator[Any]:
     import httpx2
-    import mcp  # slow to load, and most runs have no connector
+    import mcp  # It is slow to load, and most runs have no connector.
     from mcp.client.stdio import stdio_client
     from mcp.client.streamable_http import streamable_http_client
 

@@ -20,7 +20,7 @@ _LIBRARIES = {"bedrock": "boto3", "vertex": "google.auth"}
 
 
 def has_credentials(settings: Settings, environ: Mapping[str, str]) -> bool:
-    """Whether a worker started with these would have something to try. Runs and contacts nothing."""
+    """Tell whether a worker started with these has credentials to try. Run and contact nothing."""
     key = environ.get(KEY_VARIABLE, "").strip()
     return bool(key or settings.api_key_command or settings.provider != "anthropic")
 
@@ -40,19 +40,19 @@ class ApiKey:
     def __init__(self, command: str | None) -> None:
         self._command = command
         self._printed: str | None = None
-        self._one_at_a_time = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def get(self) -> str:
         if key := os.environ.get(KEY_VARIABLE, "").strip():
             return key
         if not self._command:
             raise LoopwrightError("the worker has none")
-        async with self._one_at_a_time:
+        async with self._lock:
             self._printed = self._printed or await asyncio.to_thread(_run_key_command, self._command)
             return self._printed
 
     def reject(self, key: str) -> None:
-        if key == self._printed:  # a slower call may report a key that has been replaced already
+        if key == self._printed:  # A slower call may report a key that has been replaced already.
             self._printed = None
 
 

@@ -35,22 +35,22 @@ def postgres(url: str) -> Backend:
         address = make_url(url).set(drivername="postgresql+psycopg")
     except (ArgumentError, ValueError):
         raise LoopwrightError("`database_url` is not a URL. Write postgresql://user@host/database.") from None
-    if "@" in (address.host or ""):  # errors name the host, which would be the password's end
+    if "@" in (address.host or ""):  # Errors name the host, which would hold the password's end.
         raise LoopwrightError("`database_url` has a second @. In a password, write it as %40.")
-    # No prepared statements, which a connection pooler may not carry.
+    # Prepared statements are off, since a connection pooler may not support them.
     engine = create_engine(address, connect_args={"connect_timeout": 10, "prepare_threshold": None})
     event.listen(engine, "before_cursor_execute", _without_nuls, retval=True)
     return Backend(engine, "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", _WRITE, lambda: True)
 
 
 def _tune_sqlite(connection: Any, _record: object) -> None:
-    connection.isolation_level = None  # we say BEGIN ourselves, so that writers lock before they read
+    connection.isolation_level = None  # We send BEGIN ourselves, so that writers lock before they read.
     for pragma in ("busy_timeout=30000", "journal_mode=WAL", "synchronous=FULL"):
         connection.execute(f"PRAGMA {pragma}")
 
 
 def _without_nuls(_db: object, _cursor: object, statement: str, values: Any, *_: object) -> tuple[str, Any]:
-    """PostgreSQL's text cannot hold one."""
+    """Replace NUL characters, which PostgreSQL's text cannot hold."""
 
     def clean(row: Any) -> Any:
         if not isinstance(row, dict):

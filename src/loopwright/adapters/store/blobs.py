@@ -1,4 +1,4 @@
-"""Large texts, documents and images, stored once by hash."""
+"""Large texts, documents and images, stored once by hash; and the results of runs."""
 
 import hashlib
 import time
@@ -50,7 +50,7 @@ class Blobs(Rows):
 
 
 class Results(Rows):
-    """What a run finds piece by piece, such as its trials. Each is a row, so a partial run reports too."""
+    """Keeps each of a run's results, such as a trial, in its own row, so that a partial run can report."""
 
     def put(self, run: str, content: StoredResult, name: str = "") -> None:
         key, text = {"run": run, "kind": content.stored_kind, "name": name}, content.model_dump_json()
@@ -67,8 +67,7 @@ class Results(Rows):
         return found
 
     def all(self, run: str, kind: type[S]) -> list[S]:
-        """In the order in which they were first put."""
-        query = (
-            select(results.c.content).filter_by(run=run, kind=kind.stored_kind).order_by(results.c.position)
-        )
-        return [kind.model_validate_json(text) for text in self._db.scalars(query)]
+        """Return the results in the order in which they were first put."""
+        query = select(results.c.content).filter_by(run=run, kind=kind.stored_kind)
+        texts = self._db.scalars(query.order_by(results.c.position))
+        return [kind.model_validate_json(text) for text in texts]

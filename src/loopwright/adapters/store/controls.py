@@ -30,8 +30,8 @@ class Controls(Rows):
 
     def create(self, root: str, steering: list[str]) -> None:
         """Nothing can be spent until the root workflow has put its limits here."""
-        nothing = {"paused": False, "budget": 0, "daily_budget": 0, "steering": steering}
-        self._db.execute(insert(controls), nothing | {"root": root})
+        values = {"root": root, "paused": False, "budget": 0, "daily_budget": 0, "steering": steering}
+        self._db.execute(insert(controls), values)
 
     def put(self, root: str, control: Control, more_steering: list[str]) -> None:
         values = {

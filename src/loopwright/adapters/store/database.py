@@ -1,4 +1,4 @@
-"""Connections and transactions."""
+"""The store: its connections, its transactions and its named operations."""
 
 import asyncio
 import contextlib
@@ -28,12 +28,12 @@ from loopwright.domain.common.errors import LoopwrightError, Unavailable
 from loopwright.domain.runs.spec import Spec
 
 T = TypeVar("T")
-
 P = ParamSpec("P")
+_StoreMethod = Callable[Concatenate["Store", P], Coroutine[Any, Any, T]]
 
 logger = logging.getLogger(__name__)
 _SPECS_KEPT = 256
-_NOT_ALLOWED = ("42501", "25006")  # PostgreSQL's codes for a missing privilege, and a read-only server
+_NOT_ALLOWED = ("42501", "25006")  # PostgreSQL gives these for a missing privilege and a read-only server.
 
 
 class Tx:
@@ -57,15 +57,11 @@ class Tx:
         self.transcripts = Transcripts(self)
 
 
-def _reads(
-    operation: Callable[Concatenate[Any, P], T],
-) -> Callable[Concatenate["Store", P], Coroutine[Any, Any, T]]:
+def _reads(operation: Callable[Concatenate[Any, P], T]) -> "_StoreMethod[P, T]":
     return lambda store, /, *args, **kwargs: store.read(_call, operation, *args, **kwargs)
 
 
-def _writes(
-    operation: Callable[Concatenate[Any, P], T],
-) -> Callable[Concatenate["Store", P], Coroutine[Any, Any, T]]:
+def _writes(operation: Callable[Concatenate[Any, P], T]) -> "_StoreMethod[P, T]":
     return lambda store, /, *args, **kwargs: store.write(_call, operation, *args, **kwargs)
 
 
@@ -146,20 +142,20 @@ class Store:
         # Either database takes one writer at a time, and a queue is faster than waiting for its lock.
         self._thread = ThreadPoolExecutor(1, "store")
         self.localise: Callable[[Spec], Spec] = lambda spec: spec
-        """Blocks. Points a run of a URL at this host's clone."""
+        """This points a run of a URL at this host's clone. It blocks."""
         self._revision: str | None = None
         self.host = ""
-        """The task queue of the worker that writes through it."""
+        """This is the task queue of the worker that writes through this store."""
         self.labels: list[str] = []
         self.draining = False
         self._specs: OrderedDict[str, Spec] = OrderedDict()
 
     async def read(self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Call `work(tx, ...)` on one consistent view. Raises `Unavailable` during an outage."""
+        """Call `work(tx, ...)` on one consistent view. Raise `Unavailable` during an outage."""
         return await self._run(self._backend.begin_reading, lambda tx: work(tx, *args, **kwargs))
 
     async def write(self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Call `work(tx, ...)` as the only writer. Raises `Moved` if the activity's run has left the host."""
+        """Call `work(tx, ...)` as the only writer. Raise `Moved` if the activity's run has left the host."""
         held = HOLDING.get()
 
         def fenced(tx: Tx) -> T:
@@ -169,7 +165,7 @@ class Store:
         return await self._run(self._backend.begin_writing, fenced)
 
     def fence(self) -> None:
-        """Raises `Moved` if the current activity's run is no longer this host's. Blocks."""
+        """Raise `Moved` if the current activity's run has left this host. This blocks."""
         self._transact(self._backend.begin_reading, lambda tx: tx.hosts.fence(HOLDING.get()))
 
     async def spec(self, run: str) -> Spec:
@@ -181,7 +177,7 @@ class Store:
         return self._specs[run]
 
     async def exists(self) -> bool:
-        """Whether a worker has made the store yet. Clients ask this first, so it migrates an older one."""
+        """Tell whether a worker has made the store. Clients ask this first, so it migrates an older one."""
         if await self.is_outdated():
             await self._require_no_worker()
             await self.migrate()
@@ -199,7 +195,7 @@ class Store:
             settings = config.Config(attributes={"connection": tx.db})
             settings.set_main_option("script_location", "loopwright.adapters.store:migrations")
             command.upgrade(settings, revision)
-            tx.hosts.name_the_store()
+            tx.hosts.ensure_store_id()
 
         await self.write(upgrade)
         self._revision = revision
@@ -222,14 +218,14 @@ class Store:
         return self._transact(begin, lambda tx: _call(tx, operation) if self._revision else None)
 
     async def pulse(self) -> None:
-        """Run by a worker for its whole life. Raises once a newer version has migrated the store."""
+        """Record heartbeats for a worker's whole life. Raise once a newer version has migrated the store."""
         while True:
             try:
                 await self.beat()
             except (Unavailable, SQLAlchemyError):
-                pass  # the next beat may get through
+                pass  # The next heartbeat may get through.
             except LoopwrightError as error:
-                logger.error("%s", error)  # now, since the worker may not stop cleanly
+                logger.error("%s", error)  # Log it here, since the worker may not stop cleanly.
                 raise
             await asyncio.sleep(HEARTBEAT_SECONDS)
 
@@ -246,7 +242,7 @@ class Store:
         self.engine.dispose()
 
     async def _run(self, begin: str, work: Callable[[Tx], T]) -> T:
-        # Shielded: a cancelled caller must not lose the record of something already paid for.
+        # Shield the work, so that a cancelled caller cannot lose the record of something already paid for.
         loop = asyncio.get_running_loop()
         return await asyncio.shield(loop.run_in_executor(self._thread, self._transact, begin, work))
 
@@ -265,7 +261,7 @@ class Store:
 
 
 def check_store(home: Path, url: str | None) -> bool:
-    """Whether there is one yet. Raises if this version cannot use it."""
+    """Tell whether a store exists. Raise if this version cannot use it."""
     with contextlib.closing(Store(home, url)) as store:
         try:
             return store.peek(Hosts.store_id) is not None
@@ -275,7 +271,7 @@ def check_store(home: Path, url: str | None) -> bool:
 
 
 def _revision(db: Connection) -> str | None:
-    """None until a worker has made the tables."""
+    """Return the store's format, or None if it has no tables yet. Raise if it is too new."""
     if not inspect(db).has_table("alembic_version"):
         return None
     found: str = db.execute(text("SELECT version_num FROM alembic_version")).scalar_one()

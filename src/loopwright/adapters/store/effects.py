@@ -1,4 +1,4 @@
-"""Which model calls and commands were begun, and what they gave."""
+"""Records which model calls, commands and script steps were begun, and their results."""
 
 from dataclasses import dataclass
 
@@ -39,7 +39,7 @@ class EffectRows(Rows):
 
 class Journal(Rows):
     def add(self, run: str, step: int, entry: JournalEntry) -> bool:
-        """False if an earlier attempt has added it."""
+        """Return False if an earlier attempt has added the entry."""
         if self._tx.effects.claim(_key(run, step)).begun_before:
             return False
         self._tx.effects.finish(_key(run, step), entry.model_dump_json())

@@ -12,7 +12,7 @@ from loopwright.domain.runs.hosts import HostRow, Placement
 from loopwright.domain.runs.status import LIVE
 
 HOLDING: ContextVar[tuple[str, Placement] | None] = ContextVar("holding", default=None)
-"""The placement that the current activity works for, as it was when the activity began."""
+"""This holds the current activity's run, and the run's placement when the activity began."""
 
 HEARTBEAT_SECONDS = 3.0
 _SILENCE = 3 * HEARTBEAT_SECONDS
@@ -22,7 +22,7 @@ class Hosts(Rows):
     def store_id(self) -> str:
         return self._db.scalar(select(identity.c.id)) or ""
 
-    def name_the_store(self) -> None:
+    def ensure_store_id(self) -> None:
         if not self.store_id():
             self._db.execute(insert(identity), {"id": secrets.token_hex(4)})
 
@@ -49,7 +49,7 @@ class Hosts(Rows):
         self._db.execute(update(placements).where(placements.c.run == run).values(values))
 
     def fence(self, held: tuple[str, Placement] | None) -> None:
-        """A host that lost the run while it was away may write nothing more for it."""
+        """Raise if the run has moved, since a host that lost it may write nothing more for it."""
         if held and self.placement(held[0]) != held[1]:
             raise Moved("The run has moved to another host.")
 
@@ -57,13 +57,12 @@ class Hosts(Rows):
 class Heartbeats(Rows):
     def beat(self) -> None:
         now = time.time()
-        if not self._db.execute(
-            update(pulses).where(pulses.c.until > now - _SILENCE), {"until": now}
-        ).rowcount:
+        extend = update(pulses).where(pulses.c.until > now - _SILENCE)
+        if not self._db.execute(extend, {"until": now}).rowcount:
             self._db.execute(insert(pulses), {"since": now, "until": now})
 
     def asleep(self, start: float, end: float) -> float:
-        """The seconds between two times in which no worker ran."""
+        """Return the seconds between two times in which no worker ran."""
         if end - start < _SILENCE:
             return 0
         self.beat()

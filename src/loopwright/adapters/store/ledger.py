@@ -1,4 +1,4 @@
-"""Money: reserved before each model call, settled after it."""
+"""Reserves money before each model call, and settles the charge after it."""
 
 from typing import Any
 
@@ -33,7 +33,7 @@ _COSTS = (
 
 
 class Ledger(Rows):
-    """Running totals stand beside the charges, so that a turn never sums a run's past."""
+    """Keeps running totals beside the charges, so that a turn never sums a run's past."""
 
     def account(self, name: str, limit: Nanos = 0) -> Account:
         row = self._db.execute(_ACCOUNT, {"name": name}).first()
@@ -49,7 +49,7 @@ class Ledger(Rows):
         self._close(effect, usage.model_dump() | {"state": state, "cost": cost})
 
     def abandon(self, effect: str | None = None, host: str | None = None) -> None:
-        """Charge calls whose owner died at their estimate: one of them, or all that a host has open."""
+        """Charge the estimate for calls whose worker died: one of them, or all that a host has open."""
         self._close(effect, {"state": "estimated"} | ({"owner": host} if host else {}))
 
     def costs(self, root: str, run: str) -> list[Cost]:

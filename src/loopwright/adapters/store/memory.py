@@ -16,29 +16,23 @@ _WRITING = "writing"
 
 class Proposals(Rows):
     def put(self, run: str, source: str, proposed: list[Proposal], shown: str) -> None:
-        """`shown` is how a verifier sees them. A source's later word replaces its earlier."""
+        """Replace the source's earlier proposals. `shown` is how a verifier sees them."""
         self._db.execute(delete(proposals).where(proposals.c.run == run, proposals.c.source == source))
-        content = Distilled(proposals=proposed).model_dump_json()
-        self._db.execute(
-            insert(proposals), {"run": run, "source": source, "content": content, "shown": shown}
-        )
+        values = {"content": Distilled(proposals=proposed).model_dump_json(), "shown": shown}
+        self._db.execute(insert(proposals), values | {"run": run, "source": source})
 
     def of(self, root: str) -> list[Proposal]:
-        """Of every maker in a run's tree."""
         tree = select(runs.c.key).where(runs.c.root == root)
-        rows = self._db.scalars(
-            select(proposals.c.content).where(proposals.c.run.in_(tree)).order_by(proposals.c.source)
-        )
+        query = select(proposals.c.content).where(proposals.c.run.in_(tree))
+        rows = self._db.scalars(query.order_by(proposals.c.source))
         return [proposal for content in rows for proposal in Distilled.model_validate_json(content).proposals]
 
     def shown(self, run: str) -> str:
-        rows = self._db.scalars(
-            select(proposals.c.shown).where(proposals.c.run == run).order_by(proposals.c.source)
-        )
-        return "\n".join(filter(None, rows))
+        query = select(proposals.c.shown).where(proposals.c.run == run).order_by(proposals.c.source)
+        return "\n".join(filter(None, self._db.scalars(query)))
 
     def patch(self, run: str) -> str:
-        """The maker's edits to memory files, as it made them."""
+        """Return the maker's edits to memory files, as it made them."""
         files = select(proposals.c.shown).where(proposals.c.run == run, proposals.c.source == "files")
         return self._db.scalar(files) or ""
 
@@ -47,9 +41,9 @@ class Proposals(Rows):
 class LoggedChange:
     change: MemoryChange
     edit: MemoryEdit | None
-    """Kept while it waits for a person or the gate."""
+    """The edit is kept while it waits for a person or the gate."""
     finished: bool
-    """False if its writer died, perhaps before the file was changed."""
+    """This is False if the writer died, perhaps before the file was changed."""
 
 
 class MemoryLog(Rows):
@@ -61,7 +55,7 @@ class MemoryLog(Rows):
         return LoggedChange(MemoryChange.model_validate_json(row.change), edit, row.state != _WRITING)
 
     def put(self, repo: str, change: MemoryChange, finished: bool = True) -> None:
-        """As the newest change, in place of any with its id."""
+        """Log the change as the newest, in place of any with its id."""
         self._db.execute(delete(memory_changes).where(memory_changes.c.id == change.id))
         self._insert(repo, change, state=change.state if finished else _WRITING)
 
@@ -89,7 +83,6 @@ class MemoryLog(Rows):
     def changes(
         self, repo: str, state: ChangeState | None = None, limit: int | None = None
     ) -> list[MemoryChange]:
-        """Newest first."""
         wanted = memory_changes.c.state == state if state else memory_changes.c.state != _WRITING
         query = select(memory_changes.c.change).where(memory_changes.c.repo == repo, wanted)
         rows = self._db.scalars(query.order_by(memory_changes.c.position.desc()).limit(limit))
@@ -113,11 +106,10 @@ class MemoryLog(Rows):
         return dict(rows.all())
 
     def counts(self, repo: str, kind: str) -> dict[str, int]:
-        """How many runs were `given` each entry, or `used` it."""
+        """Count the runs that were `given` each entry, or `used` it."""
         query = select(memory_uses.c.entry, func.count()).group_by(memory_uses.c.entry)
-        return dict(
-            self._db.execute(query.where(memory_uses.c.repo == repo, memory_uses.c.kind == kind)).all()
-        )
+        rows = self._db.execute(query.where(memory_uses.c.repo == repo, memory_uses.c.kind == kind))
+        return dict(rows.all())
 
     def mark_dream(self, repo: str) -> None:
         self._db.execute(delete(memory_dreams).where(memory_dreams.c.repo == repo))
@@ -128,22 +120,16 @@ class MemoryLog(Rows):
         return max(0, self._sessions(repo) - (then or 0))
 
     def _sessions(self, repo: str) -> int:
-        query = select(func.count()).where(
-            memory_changes.c.repo == repo,
-            memory_changes.c.section == "session",
-            memory_changes.c.state == "applied",
-        )
+        query = select(func.count()).select_from(memory_changes)
+        query = query.filter_by(repo=repo, section="session", state="applied")
         return self._db.scalar(query) or 0
 
     def _insert(self, repo: str, change: MemoryChange, **more: str) -> None:
-        section = change.after.section if change.after else ""
         values: dict[str, object] = {
             "id": change.id,
             "repo": repo,
-            "section": section,
+            "section": change.after.section if change.after else "",
             "change": change.model_dump_json(),
-        }
-        values |= {
             "run": change.run,
             "touches_facts": any(each.section == "facts" for each in change.entries),
         }

@@ -19,18 +19,13 @@ from loopwright.domain.verify.verdicts import CriterionResult, Verification
 
 _RECENT_EVENTS = 200
 _REFUSALS_COUNT_FOR = 30 * 86400
-_THROTTLE_LINGERS = 2  # seconds, so that the reason does not flicker between two tries
+_THROTTLE_GRACE = 2  # The reason stays this many seconds, so that it does not flicker between tries.
 
-# Building a statement costs more than running it, and these run at every turn or poll.
 _UPDATE = update(runs).where(runs.c.key == bindparam("which"))
 _ROW = select(runs).where(runs.c.key == bindparam("key"))
 _NEWEST = select(runs.c.key).where(runs.c.id == bindparam("id")).order_by(runs.c.started.desc()).limit(1)
-_EVENTS = (
-    select(events)
-    .where(events.c.run == bindparam("key"))
-    .order_by(events.c.position.desc())
-    .limit(_RECENT_EVENTS)
-)
+_ALL_EVENTS = select(events).where(events.c.run == bindparam("key"))
+_EVENTS = _ALL_EVENTS.order_by(events.c.position.desc()).limit(_RECENT_EVENTS)
 _CHILDREN = (
     select(runs.c.id, runs.c.phase, runs.c.status, runs.c.goal, runs.c.activity)
     .add_columns((func.coalesce(accounts.c.spent, 0) / 1e9).label("cost_usd"))
@@ -90,10 +85,9 @@ class Records(Rows):
                 self.add_event(snapshot.run, event)
 
     def amend(self, key: str, **fields: Any) -> None:
-        """For a run whose workflow is gone, and so cannot."""
+        """Change the record of a run whose workflow is gone."""
         record = RunStatus.model_validate_json(self._row(key).record).model_copy(update=fields)
-        values = _columns(record)
-        self._db.execute(update(runs).where(runs.c.key == key), values)
+        self._db.execute(update(runs).where(runs.c.key == key), _columns(record))
 
     def force_ending(self, key: str, ending: Ending) -> None:
         if self._row(key).status in LIVE:
@@ -103,13 +97,10 @@ class Records(Rows):
         self._db.execute(_UPDATE, {"which": key, "activity": activity})
 
     def add_event(self, run: str, event: Event) -> None:
-        self._db.execute(
-            insert(events),
-            event.model_dump(include={"kind", "text"}) | {"run": run, "at": event.at.timestamp()},
-        )
+        values = {"run": run, "kind": event.kind, "text": event.text, "at": event.at.timestamp()}
+        self._db.execute(insert(events), values)
 
     def note(self, run: str, kind: EventKind, text: str) -> None:
-        """Add an event that happens now."""
         self.add_event(run, Event(kind=kind, text=text, at=datetime.now(UTC)))
 
     def add_refusal(self, subjects: list[str], model: str, category: str) -> None:
@@ -117,7 +108,7 @@ class Records(Rows):
         self._db.execute(insert(refusals), [values | {"subject": subject} for subject in subjects])
 
     def refusals(self, subjects: list[str]) -> dict[str, str]:
-        """The models that have lately refused work on these subjects, with the category."""
+        """Map each model that has lately refused work on these subjects to the refusal's category."""
         recent = refusals.c.subject.in_(subjects), refusals.c.at > time.time() - _REFUSALS_COUNT_FOR
         return dict(self._db.execute(select(refusals.c.model, refusals.c.category).where(*recent)).all())
 
@@ -132,7 +123,6 @@ class Records(Rows):
         )
 
     def find(self, run_id: str) -> str | None:
-        """The key of the newest run with this id."""
         key: str | None = self._db.scalar(_NEWEST, {"id": run_id})
         return key
 
@@ -140,13 +130,13 @@ class Records(Rows):
         return RunStatus.model_validate_json(self._row(key).record).discarded is not None
 
     def with_branches(self) -> list[tuple[str, str, str]]:
-        """The key, repository and branch of each ended run that left one, newest first."""
+        """List the key, repository and branch of each ended run that left one, newest first."""
         query = select(runs.c.key, runs.c.repo, runs.c.branch).order_by(runs.c.started.desc())
         rows = self._db.execute(query.where(runs.c.status.not_in(LIVE), runs.c.branch.is_not(None)))
         return [(key, repo, branch) for key, repo, branch in rows]
 
     def active(self, since: float) -> list[str]:
-        """Keys of the root runs that are live, or have changed since then, oldest first."""
+        """List the keys of root runs that are live, or have changed since then, oldest first."""
         recent = runs.c.status.in_(LIVE) | (runs.c.updated >= since)
         roots = select(runs.c.key).where(runs.c.key == runs.c.root, recent)
         return list(self._db.scalars(roots.order_by(runs.c.started)))
@@ -158,31 +148,28 @@ class Records(Rows):
         return str(self._row(key).execution)
 
     def latest(self, limit: int) -> list[str]:
-        """Keys of root runs: all that wait for a person, then the newest of the others."""
+        """List the keys of all root runs that wait for a person, then of the newest others."""
         roots = select(runs.c.key).where(runs.c.key == runs.c.root).order_by(runs.c.started.desc())
         waiting = list(self._db.scalars(roots.where(runs.c.status == "waiting")))
         others = roots.where(runs.c.status != "waiting").limit(max(limit - len(waiting), 0))
         return [*waiting, *self._db.scalars(others)]
 
     def ended_before(self, key: str, limit: int) -> list[str]:
-        """Keys of the same repository's root runs, newest first."""
+        """List the keys of the repository's earlier root runs that have ended, newest first."""
         row = self._row(key)
         ended = select(runs.c.key).where(runs.c.repo == row.repo, runs.c.status.not_in(LIVE))
         earlier = ended.where(runs.c.key == runs.c.root, runs.c.started < row.started)
         return list(self._db.scalars(earlier.order_by(runs.c.started.desc()).limit(limit)))
 
     def past(self, repo: str, limit: int) -> list[tuple[str, str]]:
-        """The key and a line about each of a repository's ended runs, newest first."""
-        ended = select(runs.c.key, runs.c.goal, runs.c.record).where(
-            runs.c.repo == repo, runs.c.status.not_in(LIVE)
-        )
-        rows = self._db.execute(
-            ended.where(runs.c.key == runs.c.root).order_by(runs.c.started.desc()).limit(limit)
-        )
-        found = [(key, goal, RunStatus.model_validate_json(record)) for key, goal, record in rows]
-        return [
-            (key, f"Run {run.id}: {goal}\nIt ended as {run.status}. {run.reason}") for key, goal, run in found
-        ]
+        """List the key and a summary of each of a repository's ended runs, newest first."""
+        roots = select(runs.c.key, runs.c.goal, runs.c.record).where(runs.c.key == runs.c.root)
+        ended = roots.where(runs.c.repo == repo, runs.c.status.not_in(LIVE))
+        found = []
+        for key, goal, record in self._db.execute(ended.order_by(runs.c.started.desc()).limit(limit)):
+            run = RunStatus.model_validate_json(record)
+            found.append((key, f"Run {run.id}: {goal}\nIt ended as {run.status}. {run.reason}"))
+        return found
 
     def status(self, key: str) -> RunStatus:
         row = self._row(key)
@@ -212,9 +199,8 @@ class Records(Rows):
     def receipt(self, key: str) -> Receipt:
         status, baseline = self.status(key), self._row(key).baseline
         before = self._tx.blobs.load(baseline, Verification).criteria if baseline else []
-        refs = labelled(
-            baseline, self._tx.results.all(key, IterationEvidence), run_kind(status.kind).has_iterations
-        )
+        iterations = self._tx.results.all(key, IterationEvidence)
+        refs = labelled(baseline, iterations, run_kind(status.kind).has_iterations)
         return Receipt(
             **dict(status),
             outputs={c.id: self._tx.blobs.text(c.check.output) for c in status.criteria if c.check},
@@ -228,18 +214,16 @@ class Records(Rows):
         judged = evidence != row.evidence or any(event.kind == "verdict" for event in snapshot.events)
         if judged and row.revision < snapshot.revision:
             iteration = RunStatus.model_validate_json(row.record).iterations
-            self._tx.results.put(
-                snapshot.run, IterationEvidence(iteration=iteration, evidence=evidence), str(iteration)
-            )
+            result = IterationEvidence(iteration=iteration, evidence=evidence)
+            self._tx.results.put(snapshot.run, result, str(iteration))
 
     def _children(self, key: str) -> list[ChildStatus]:
-        return [
-            ChildStatus.model_validate(row._asdict()) for row in self._db.execute(_CHILDREN, {"key": key})
-        ]
+        rows = self._db.execute(_CHILDREN, {"key": key})
+        return [ChildStatus.model_validate(row._asdict()) for row in rows]
 
     def _throttle(self, root: str) -> str:
         control = self._tx.controls.get(root)
-        if (left := control.throttled_until - time.time()) < -_THROTTLE_LINGERS:
+        if (left := control.throttled_until - time.time()) < -_THROTTLE_GRACE:
             return ""
         return f"{control.throttled_by} Trying again in {format_duration(max(left, 1))}."
 
@@ -252,10 +236,5 @@ class Records(Rows):
 
 
 def _columns(status: RunStatus) -> dict[str, Any]:
-    """A run's record, with the fields that queries search by in columns of their own."""
-    return {
-        "record": status.model_dump_json(),
-        "status": status.status,
-        "branch": status.branch,
-        "updated": time.time(),
-    }
+    record = status.model_dump_json()
+    return {"record": record, "status": status.status, "branch": status.branch, "updated": time.time()}

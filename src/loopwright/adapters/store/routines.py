@@ -1,4 +1,4 @@
-"""Applied routines, and their firings."""
+"""Applied routines, their firings and their tokens."""
 
 from datetime import UTC, datetime
 
@@ -19,7 +19,7 @@ class RoutineRows(Rows):
         self._db.execute(insert(routines), {"name": applied.name, "applied": applied.model_dump_json()})
 
     def remove(self, name: str) -> None:
-        """Its firings stay, so that an old key still starts nothing."""
+        """The routine's firings stay, so that an old key still starts nothing."""
         self._db.execute(delete(routines).where(routines.c.name == name))
 
     def get(self, name: str) -> AppliedRoutine | None:
@@ -53,7 +53,7 @@ class RoutineRows(Rows):
         return [Firing.model_validate_json(row) for row in self._db.scalars(newest.limit(limit))]
 
     def fixes(self, name: str, work: str) -> list[tuple[str, str, RunStatus]]:
-        """The verified runs that left a branch for this work, newest first, with their keys and roots'."""
+        """List the key, root and record of each verified run with a branch for this work, newest first."""
         same = select(firings.c.id).where(firings.c.routine == name, firings.c.work == work)
         roots = select(runs.c.key).where(runs.c.id.in_(same)).correlate(None)
         trees = select(runs.c.key, runs.c.root, runs.c.record).where(runs.c.root.in_(roots))
@@ -63,22 +63,22 @@ class RoutineRows(Rows):
 
     def last_due(self, name: str) -> datetime | None:
         scheduled = firings.c.routine == name, firings.c.source == "schedule"
-        return _moment(self._db.scalar(select(func.max(firings.c.at)).where(*scheduled)))
+        return _as_datetime(self._db.scalar(select(func.max(firings.c.at)).where(*scheduled)))
 
     def lately(self, name: str, now: datetime) -> RecentFirings:
         own, recent = firings.c.routine == name, firings.c.admitted > now.timestamp() - _HOUR
         # A firing whose workflow was terminated before its run opened must not block for ever.
-        at_work = (runs.c.status == "running") | (runs.c.status.is_(None) & recent)
+        running = (runs.c.status == "running") | (runs.c.status.is_(None) & recent)
         live = select(firings.c.id).outerjoin(runs, runs.c.id == firings.c.id)
         scheduled = select(func.max(firings.c.admitted)).where(own, firings.c.source == "schedule")
         return RecentFirings(
-            running=self._db.scalar(live.where(own, firings.c.state == "admitted", at_work).limit(1)),
+            running=self._db.scalar(live.where(own, firings.c.state == "admitted", running).limit(1)),
             in_the_last_hour=self._db.scalar(select(func.count()).where(own, recent)) or 0,
-            last_scheduled=_moment(self._db.scalar(scheduled)),
+            last_scheduled=_as_datetime(self._db.scalar(scheduled)),
         )
 
 
-def _moment(seconds: float | None) -> datetime | None:
+def _as_datetime(seconds: float | None) -> datetime | None:
     return datetime.fromtimestamp(seconds, UTC) if seconds else None
 
 

@@ -5,21 +5,8 @@ Statements that every turn runs are built once, atop their modules: building cos
 
 from typing import TYPE_CHECKING
 
-from sqlalchemy import (
-    JSON,
-    BigInteger,
-    Boolean,
-    Column,
-    Double,
-    Index,
-    Integer,
-    LargeBinary,
-    MetaData,
-    Table,
-    Text,
-    UniqueConstraint,
-    false,
-)
+from sqlalchemy import Column, Index, MetaData, Table, UniqueConstraint, false
+from sqlalchemy.types import JSON, BigInteger, Boolean, Double, Integer, LargeBinary, Text
 
 if TYPE_CHECKING:
     from loopwright.adapters.store.database import Tx
@@ -27,7 +14,7 @@ if TYPE_CHECKING:
 REVISION = "0002"
 
 metadata = MetaData()
-_Serial = BigInteger().with_variant(Integer(), "sqlite")  # SQLite counts up only in INTEGER keys
+_Serial = BigInteger().with_variant(Integer(), "sqlite")  # SQLite autoincrements only INTEGER keys.
 
 runs = Table(
     "runs",
@@ -38,7 +25,7 @@ runs = Table(
     Column("phase", Text, nullable=False),
     Column("execution", Text, nullable=False),
     Column("repo", Text, nullable=False),
-    Column("goal", Text, nullable=False),  # its first line or so
+    Column("goal", Text, nullable=False),  # This is shortened to one line.
     Column("status", Text, nullable=False, index=True),
     Column("started", Double, nullable=False, index=True),
     Column("updated", Double, nullable=False),
@@ -136,7 +123,7 @@ controls = Table(
 accounts = Table(
     "accounts",
     metadata,
-    Column("name", Text, primary_key=True),  # a run's key, or a date
+    Column("name", Text, primary_key=True),  # This is a run's key, or a date.
     Column("spent", BigInteger, nullable=False, default=0),
     Column("reserved", BigInteger, nullable=False, default=0),
 )
@@ -152,9 +139,9 @@ charges = Table(
     Column("host", Text, nullable=False),
     Column("role", Text, nullable=False),
     Column("model", Text, nullable=False),
-    Column("state", Text, nullable=False, index=True),  # open, settled or estimated
+    Column("state", Text, nullable=False, index=True),  # This is open, settled or estimated.
     Column("reserved", BigInteger, nullable=False),
-    Column("cost", BigInteger, nullable=False),  # while open: the estimate, should the call be lost
+    Column("cost", BigInteger, nullable=False),  # While open, this is the estimate for a lost call.
     Column("input", BigInteger, nullable=False),
     Column("output", BigInteger, nullable=False),
     Column("cache_read", BigInteger, nullable=False),
@@ -184,7 +171,7 @@ messages = Table(
     Column("position", _Serial, primary_key=True),
     Column("conversation", Text, nullable=False),
     Column("source", Text, nullable=False),
-    Column("role", Text, nullable=False),  # user, assistant, or note: for people, never sent
+    Column("role", Text, nullable=False),  # This is user, assistant or note. Notes are never sent.
     Column("content", Text, nullable=False),
     Column("at", Double, nullable=False),
     Column("calls_tools", Boolean, nullable=False, server_default=false()),
@@ -210,12 +197,12 @@ memory_changes = Table(
     Column("position", _Serial, primary_key=True),
     Column("id", Text, nullable=False),
     Column("repo", Text, nullable=False, index=True),
-    Column("state", Text, nullable=False),  # the change's, or writing
+    Column("state", Text, nullable=False),  # This is the change's state, or "writing".
     Column("section", Text, nullable=False),
     Column("change", Text, nullable=False),
-    Column("request", Text),  # the same for edits that ask a person the same thing
+    Column("request", Text),  # Edits that ask a person the same thing share this.
     Column("edit", Text),
-    Column("run", Text, nullable=False, server_default=""),  # the id of the run that made it
+    Column("run", Text, nullable=False, server_default=""),  # The run with this id made the change.
     Column("touches_facts", Boolean, nullable=False, server_default=false()),
     UniqueConstraint("id", name="uq_memory_changes_id"),
 )
@@ -224,7 +211,7 @@ memory_uses = Table(
     "memory_uses",
     metadata,
     Column("run", Text, primary_key=True),
-    Column("kind", Text, primary_key=True),  # given or used
+    Column("kind", Text, primary_key=True),  # It is "given" or "used".
     Column("entry", Text, primary_key=True),
     Column("repo", Text, nullable=False, index=True),
     Column("at", Double, nullable=False),
@@ -234,7 +221,7 @@ memory_dreams = Table(
     "memory_dreams",
     metadata,
     Column("repo", Text, primary_key=True),
-    Column("sessions", Integer, nullable=False),  # how many had been logged by the last dream
+    Column("sessions", Integer, nullable=False),  # This many had been logged by the last dream.
 )
 
 routines = Table(

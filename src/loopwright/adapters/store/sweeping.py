@@ -1,4 +1,4 @@
-"""Forgetting old transcripts. Run records and their evidence stay."""
+"""Deletes old transcripts. Run records and their evidence stay."""
 
 import re
 from dataclasses import dataclass
@@ -19,21 +19,18 @@ class Swept:
 
 
 def sweep(tx: Tx, before: float, dry_run: bool) -> Swept:
-    """Of the runs that ended before this time."""
+    """Delete the transcripts and unused blobs of the runs that ended before this time."""
     db = tx.db
     old = runs.c.status.not_in(LIVE) & (runs.c.updated < before) & (runs.c.key == runs.c.root)
     having = runs.c.key.in_(select(conversations.c.root))
-    doomed = db.execute(select(runs.c.key, runs.c.id).where(old, having)).all()
+    expired = db.execute(select(runs.c.key, runs.c.id).where(old, having)).all()
     # A run's workflow and transcript may name any blob that was stored or reused since it started.
-    horizon = min(
-        before, db.scalar(select(func.min(runs.c.started)).where(~old, runs.c.key == runs.c.root)) or before
-    )
-    candidates = dict(
-        db.execute(select(blobs.c.hash, func.length(blobs.c.data)).where(blobs.c.used < horizon)).all()
-    )
-    unused = candidates.keys() - _evidence(tx)
+    oldest_kept = db.scalar(select(func.min(runs.c.started)).where(~old, runs.c.key == runs.c.root))
+    sizes = select(blobs.c.hash, func.length(blobs.c.data))
+    candidates = dict(db.execute(sizes.where(blobs.c.used < min(before, oldest_kept or before))).all())
+    unused = candidates.keys() - _referenced_blobs(tx)
     size = sum(candidates[ref] for ref in unused)
-    for key, _ in doomed:
+    for key, _ in expired:
         theirs = messages.c.conversation.in_(select(conversations.c.key).where(conversations.c.root == key))
         size += db.scalar(select(func.sum(func.length(messages.c.content))).where(theirs)) or 0
         if not dry_run:
@@ -42,11 +39,10 @@ def sweep(tx: Tx, before: float, dry_run: bool) -> Swept:
             db.execute(delete(effects).where(effects.c.key.startswith(key)))
     for ref in () if dry_run else unused:
         db.execute(delete(blobs).where(blobs.c.hash == ref))
-    return Swept([run_id for _, run_id in doomed], size)
+    return Swept([run_id for _, run_id in expired], size)
 
 
-def _evidence(tx: Tx) -> set[str]:
-    """Every blob that a run record leads to."""
+def _referenced_blobs(tx: Tx) -> set[str]:
     stored = set(tx.db.scalars(select(blobs.c.hash)))
     rows = tx.db.execute(select(runs.c.spec, runs.c.baseline, runs.c.evidence, runs.c.submission))
     reached: set[str] = set()

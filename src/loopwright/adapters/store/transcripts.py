@@ -14,9 +14,8 @@ from loopwright.domain.llm.budget import BYTES_A_TOKEN
 from loopwright.domain.llm.transcripts import Block, Preamble, TranscriptEntry, tool_calls
 from loopwright.domain.runs.context import Run
 
-_ENTRIES = select(messages.c.position, messages.c.conversation, messages.c.role, messages.c.content).order_by(
-    messages.c.position
-)
+_COLUMNS = select(messages.c.position, messages.c.conversation, messages.c.role, messages.c.content)
+_ENTRIES = _COLUMNS.order_by(messages.c.position)
 _ENTRY = _ENTRIES.where(messages.c.position == bindparam("at"))
 _LATER = _ENTRIES.where(messages.c.conversation == bindparam("key"), messages.c.position > bindparam("after"))
 _SAME = select(messages.c.position).filter_by(conversation=bindparam("key"), source=bindparam("source"))
@@ -35,21 +34,19 @@ class ConversationRow:
     preamble: Ref
     steering: int
     known_tokens: int
-    """The conversation's size at the last reply, as the API counted it."""
+    """The API counted this many tokens at the last reply."""
     new_bytes: int
-    """What was added since. An image counts as a text of as many tokens."""
+    """This much was added since. An image counts as a text of as many tokens."""
 
 
 class Transcripts(Rows):
     def begin(self, key: str, run: Run, role: str, preamble: Preamble) -> bool:
-        """False if it had begun already."""
+        """Return False if the conversation had begun already."""
         if fresh := not self._db.scalar(select(conversations.c.key).where(conversations.c.key == key)):
             text = preamble.model_dump_json()
             values = {"preamble": self._tx.blobs.put(text), "new_bytes": len(text)}
-            self._db.execute(
-                insert(conversations),
-                values | {"key": key, "root": run.root_key, "run": run.key, "role": role},
-            )
+            values |= {"key": key, "root": run.root_key, "run": run.key, "role": role}
+            self._db.execute(insert(conversations), values)
         return fresh
 
     def head(self, key: str) -> ConversationRow:
@@ -59,7 +56,7 @@ class Transcripts(Rows):
         self._db.execute(_AMEND, fields | {"which": key})
 
     def append(self, key: str, source: str, role: str, content: list[Block]) -> int:
-        """Returns the entry's position. A source that was appended before is not appended again."""
+        """Return the entry's position. A source that was appended before is not appended again."""
         if (position := self._db.scalar(_SAME, {"key": key, "source": source})) is not None:
             return int(position)
         text = json.dumps(content)
@@ -80,13 +77,12 @@ class Transcripts(Rows):
         return self._load(_ENTRY, at=position)[0]
 
     def since(self, root: str, position: int, limit: int = 500) -> list[TranscriptEntry]:
-        """What any agent of a run has said or heard after `position`."""
         keys = _conversations_under(root)
         later = _ENTRIES.where(messages.c.conversation.in_(keys), messages.c.position > position)
         return self._load(later.limit(limit))
 
     def ends(self, root: str, count: int) -> list[TranscriptEntry]:
-        """The first and the last entries of a run."""
+        """Return the first and the last `count` entries of a run."""
         keys = _conversations_under(root)
         last = select(messages.c.position).where(messages.c.conversation.in_(keys))
         last = last.order_by(messages.c.position.desc()).limit(count)
@@ -95,9 +91,7 @@ class Transcripts(Rows):
 
     def _load(self, query: Select[int, str, str, str], **values: object) -> list[TranscriptEntry]:
         rows = self._db.execute(query, values)
-        return [
-            TranscriptEntry(position, key, role, json.loads(content)) for position, key, role, content in rows
-        ]
+        return [TranscriptEntry(position, key, role, json.loads(text)) for position, key, role, text in rows]
 
 
 def _conversations_under(run: str) -> Select[str]:

@@ -56,7 +56,7 @@ exec 8>&-
 wait "$gatherer"
 [ -n "$pattern" ] && each_report take
 printf %s "$marker"
-tar -czf - -C "$folder/out" . 2>/dev/null | base64 | fold -w 3 # too short a line to be taken for a secret
+tar -czf - -C "$folder/out" . 2>/dev/null | base64 | fold -w 3 # Such short lines are never masked.
 printf %s "$marker"
 rm -rf "$folder"
 exit "$status"

@@ -1,4 +1,4 @@
-"""JUnit XML, and the JSON that Jest and Vitest write. The code under test could have written either."""
+"""Reads JUnit XML, and the JSON of Jest and Vitest. The code under test could have written either."""
 
 import re
 from xml.etree import ElementTree
@@ -23,7 +23,7 @@ def read_junit(data: bytes) -> list[ExecutedTest] | None:
 
 
 def junit_suites(data: bytes) -> list[ElementTree.Element] | None:
-    """Of one document, or of several in a row."""
+    """Return the suites of one document, or of several in a row."""
     try:
         roots = [ElementTree.fromstring(data)]
     except (ElementTree.ParseError, LookupError, ValueError):
@@ -39,7 +39,7 @@ def junit_case(element: ElementTree.Element) -> ExecutedTest:
     outcome = next((outcome for tag, outcome in _MARKS.items() if element.find(tag) is not None), None)
     group, name, file = (element.get(key, "") for key in ("classname", "name", "file"))
     parts = [group, name]
-    # pytest's own ids, which people can paste. A file that could not be collected has no class.
+    # Rebuild pytest's ids, which people can paste. A file that could not be collected has no class.
     module = file.removesuffix(".py").replace("/", ".")
     if file and f"{group}.".startswith(f"{module}."):
         parts = [file, *group[len(module) :].split("."), name]

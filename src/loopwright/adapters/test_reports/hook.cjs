@@ -1,9 +1,9 @@
-// Loaded into every Node process of a check. In Jest and Vitest, it asks for a JSON report.
+// Every Node process of a check loads this. In Jest and Vitest, it asks for a JSON report.
 const folder = process.env.LOOPWRIGHT_REPORTS;
 const program = /\/(?:\.bin\/|bin\/)?(jest|vitest)(?:\.m?js)?$/.exec(process.argv[1] || "");
 
 if (folder && program && process.argv[1].includes("/node_modules/") && !process.env.PYTEST_CURRENT_TEST) {
-  delete process.env.LOOPWRIGHT_REPORTS; // runners that the tests start are not the check's
+  delete process.env.LOOPWRIGHT_REPORTS; // Runners that the tests start must not report.
   const has = (pattern) => process.argv.some((argument) => pattern.test(argument));
   const file = `${folder}/out/${process.pid}.json`;
   const flags =

@@ -22,6 +22,6 @@ if [ -n "$testing" ] && [ -n "${LOOPWRIGHT_REPORTS:-}" ] && [ -z "${PYTEST_CURRE
     [ -z "$destination" ] && set -- --test-reporter-destination=stdout "$@"
     [ -z "$reporter" ] && set -- --test-reporter=spec "$@"
     set -- "--test-reporter=$folder/reporter.cjs" "--test-reporter-destination=$folder/out/$$.json" "$@"
-    unset LOOPWRIGHT_REPORTS # runners that the tests start are not the check's
+    unset LOOPWRIGHT_REPORTS # Runners that the tests start must not report.
 fi
 exec "${LOOPWRIGHT_NODE:-$(PATH=${PATH#*"$folder/bin:"} command -v node)}" "$@"

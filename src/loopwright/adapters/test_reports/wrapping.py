@@ -1,4 +1,4 @@
-"""A check inside `around.sh`. Its reports come back with its output, so they cost no second command."""
+"""Runs a check inside `around.sh`, whose output carries the test reports and so saves a second command."""
 
 import base64
 import functools
@@ -27,7 +27,7 @@ _PYTEST_REFUSED = re.compile(r"(?:unrecognized arguments|not found):.* --junitxm
 class Wrapped:
     check: str
     pattern: str | None = None
-    """Where other runners write JUnit XML."""
+    """Other runners write their JUnit XML to the paths that match this."""
     afresh: bool = False
     """First remove the files that earlier checks left in the worktree."""
     pytest: bool = True
@@ -40,7 +40,7 @@ class Wrapped:
             "marker": self.marker,
             "pattern": self.pattern or "",
             "afresh": "1" if self.afresh else "",
-            "pytest_options": "-o junit_family=xunit1" if self.pytest else "",  # this family names files
+            "pytest_options": "-o junit_family=xunit1" if self.pytest else "",  # xunit1 names files.
             "node_shim": _source("node.sh"),
             "node_hook": _source("hook.cjs"),
             "node_reporter": _source("reporter.cjs"),
@@ -49,22 +49,19 @@ class Wrapped:
         return "\n".join((*assignments, _source("around.sh")))
 
     def unwrap(self, output: str, hidden: Mapping[str, str]) -> tuple[str, list[ExecutedTest] | None]:
-        """The check's own output, and its tests, with `hidden` masked. None if no runner reported."""
+        """Return the check's own output, and its tests (None without a report) with `hidden` masked."""
         own, _, rest = output.partition(self.marker)
         packed, _, late = rest.partition(self.marker)
         files = _unpack(packed)
         root = files.pop("./root", b"").decode(errors="replace").removesuffix("\n")
         read = (read_report(name, data, root) for name, data in files.items())
         reports = [cases for cases in read if cases is not None]
-        cases = [
-            ExecutedTest(mask_values(name.encode(), hidden).decode(), how)
-            for each in reports
-            for name, how in each
-        ]
+        found = (case for cases in reports for case in cases)
+        cases = [ExecutedTest(mask_values(name.encode(), hidden).decode(), how) for name, how in found]
         return _ANNOUNCEMENT.sub("", own + late), cases if reports else None
 
     def reports(self, output: str) -> dict[str, bytes]:
-        """As the runners wrote them, with nothing masked."""
+        """Return the reports as the runners wrote them, with nothing masked."""
         return _unpack(output.partition(self.marker)[2].partition(self.marker)[0])
 
 
