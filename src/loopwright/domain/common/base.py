@@ -20,7 +20,7 @@ from loopwright.domain.common.errors import LoopwrightError
 M = TypeVar("M", bound=BaseModel)
 
 Ref = str
-"""The hash under which the store keeps a text or a document. Histories hold these, not content."""
+"""The store keeps a text or a document under this hash. Histories hold these, not content."""
 
 NonBlank = Annotated[str, Field(pattern=r"\S")]
 
@@ -30,7 +30,7 @@ class Record(BaseModel):
 
 
 class CompactRecord(Record):
-    """Enters a history at every turn, so defaults are left out. A field's default must never change."""
+    """Data that enters a history at every turn, so defaults are left out. They must never change."""
 
     @model_serializer(mode="wrap")
     def _without_defaults(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
@@ -45,7 +45,7 @@ class UserInput(BaseModel):
 
 
 def parse(model: type[M], /, **fields: Any) -> M:
-    """Validate what a person gave."""
+    """Validate a person's input, and raise `LoopwrightError` for a fault."""
     try:
         return model.model_validate(fields)
     except ValidationError as error:
@@ -53,7 +53,7 @@ def parse(model: type[M], /, **fields: Any) -> M:
 
 
 def explain(error: ValidationError, model: type[BaseModel]) -> str:
-    """The first fault in one sentence, with the nearest known name for an unknown one."""
+    """Describe the first fault in one sentence, with the nearest known name for an unknown one."""
     fault = error.errors()[0]
     name = ".".join(str(part) for part in fault["loc"] if part != "[key]")
     if fault["type"] == "extra_forbidden":
@@ -86,7 +86,7 @@ def parse_duration(value: object) -> object:
 
 
 def format_duration(seconds: float) -> str:
-    """The two largest units, such as "1h 30m"."""
+    """Write the two largest units, such as "1h 30m"."""
     rest = round(seconds)
     parts: list[str] = []
     for unit, size in _UNITS.items():
@@ -97,7 +97,7 @@ def format_duration(seconds: float) -> str:
 
 
 Duration = Annotated[float, BeforeValidator(parse_duration), Field(gt=0, le=LONGEST)]
-"""Seconds."""
+"""A duration is held in seconds."""
 
 
 def as_seconds(duration: float | str) -> float:

@@ -16,10 +16,10 @@ from loopwright.domain.common.text import one_line
 Tone = Literal["main", "good", "warn", "bad", "odd", "muted"]
 Shape = Literal["circle", "square", "diamond", "cross"]
 
-# Narrow, so that the text is still legible once a phone has scaled it down.
+# The chart is narrow, so that its text is still legible on a phone.
 _WIDTH, _TOP, _BOTTOM, _RIGHT = 480, 50, 250, 464
 _LETTER, _ROW = 7.6, 20
-_TONES: dict[Tone, str] = {  # each shows on white and on black
+_TONES: dict[Tone, str] = {  # Each shows on white and on black.
     "main": "#3b82f6",
     "good": "#1a9e63",
     "warn": "#c97f08",
@@ -40,7 +40,7 @@ _STYLE = ".loopwright-chart:root{color-scheme:light dark;color:CanvasText;backgr
 class Point:
     x: float
     y: float | None
-    """With none, or none that is finite, it is marked on the axis."""
+    """A point with no finite value is marked on the axis."""
     tip: str = ""
     shape: Shape | None = None
 
@@ -73,16 +73,16 @@ class Chart:
     y_label: str = ""
     levels: list[Level] = field(default_factory=list)
     shapes: dict[Shape, str] = field(default_factory=dict)
-    """What the points' own shapes mean."""
+    """The legend gives these meanings to the points' own shapes."""
     x_names: dict[float, str] = field(default_factory=dict)
-    """Such as dates, in place of numbers."""
+    """These labels, such as dates, replace the numbers."""
     y_covers: tuple[float, ...] = ()
-    """Values that the axis must reach, such as zero."""
+    """The axis must reach these values, such as zero."""
 
 
 @dataclass(frozen=True)
 class _Scale:
-    """In decimals, which neither overflow nor round a tick."""
+    """Maps values to coordinates. It uses decimals, which neither overflow nor round a tick."""
 
     low: Decimal
     high: Decimal
@@ -95,7 +95,7 @@ class _Scale:
 
 
 def ticks(values: list[float], whole: bool = False) -> list[Decimal]:
-    """A few round numbers, evenly spaced, that enclose the values."""
+    """Return a few round numbers, evenly spaced, that enclose the values."""
     low, high = (Decimal(str(end(values, default=0))) for end in (min, max))
     if low == high:
         room = Decimal(1) if whole or not low else abs(low) / 10
@@ -130,13 +130,8 @@ def as_svg(chart: Chart) -> str:
     for series in chart.series:
         _draw_series(svg, series, x, y, size)
     height = _draw_legend(svg, chart) + 12
-    style = "max-width:100%;height:auto;font:13px system-ui,sans-serif"
-    svg.attrib |= {
-        "viewBox": f"0 0 {_WIDTH} {height}",
-        "width": "640",
-        "fill": "currentColor",
-        "style": style,
-    }
+    svg.attrib |= {"viewBox": f"0 0 {_WIDTH} {height}", "width": "640", "fill": "currentColor"}
+    svg.set("style", "max-width:100%;height:auto;font:13px system-ui,sans-serif")
     return tostring(svg, encoding="unicode")
 
 
@@ -190,7 +185,7 @@ def _draw_series(svg: Element, series: Series, x: _Scale, y: _Scale, size: float
 
 
 def _draw_legend(svg: Element, chart: Chart) -> int:
-    """Returns where its last row lies."""
+    """Return the y coordinate of the legend's last row."""
     left, row = 8.0, _BOTTOM + 62
     for name, key in _keys(chart):
         width = 32 + len(name) * _LETTER * 0.95
@@ -236,5 +231,5 @@ def _stroke(parent: Element, path: str, tone: Tone | None, **more: str | float) 
 def _add(parent: Element, tag: str, text: str = "", /, **attributes: str | float) -> Element:
     written = {name: each if isinstance(each, str) else f"{each:g}" for name, each in attributes.items()}
     element = SubElement(parent, tag, {name.replace("_", "-"): each for name, each in written.items()})
-    element.text = re.sub("[\ufffe\uffff]", "\ufffd", one_line(text, 600))  # XML has no such characters
+    element.text = re.sub("[\ufffe\uffff]", "\ufffd", one_line(text, 600))  # XML forbids these two.
     return element

@@ -1,15 +1,15 @@
-"""The one error that users are meant to see."""
+"""The errors that users are meant to see."""
 
 
 class LoopwrightError(Exception):
     """Something that the user can put right. The message names the cause, then the next step."""
 
     failure_type = "LoopwrightError"
-    """Names the error in a workflow's history."""
+    """This names the error in a workflow's history."""
 
 
 class Unavailable(LoopwrightError):
-    """A fault that passes, such as a full disk. Runs wait it out."""
+    """A temporary fault, such as a full disk. Runs wait it out."""
 
 
 class Moved(LoopwrightError):

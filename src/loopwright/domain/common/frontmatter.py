@@ -19,19 +19,19 @@ _MOST_LINES_ABOVE = 4
 @dataclass(frozen=True)
 class FrontMatter:
     fields: dict[str, Any]
-    """Strings, and lists and dicts of them: `true` and `1.10` stay as they were written."""
+    """Values are strings, or lists and dicts of them: `true` and `1.10` stay as they were written."""
     body: str
     present: bool
 
     def text(self, key: str) -> str:
-        """A field as text, whatever shape it was given in; empty if it is missing."""
+        """Return a field as text, whatever its shape. A missing field is empty."""
         value = self.fields.get(key, "")
         parts = value if isinstance(value, list) else [value]
         return ", ".join(part.strip() for part in parts if isinstance(part, str))
 
 
 def split_front_matter(text: str) -> FrontMatter:
-    """The body has Unix line endings, and is what follows the front matter."""
+    """Split off the front matter. The body has Unix line endings."""
     text = unix_lines(text)
     lines = text.split("\n")
     start = next((n for n, line in enumerate(lines) if line.lstrip().startswith(("---", "—"))), None)
@@ -44,7 +44,7 @@ def split_front_matter(text: str) -> FrontMatter:
     fields = _fields(block)
     above = sum(bool(line.strip()) for line in lines[:start])
     opens_with_key = _KEY.match(first) if first else body > end and not "".join(block).strip()
-    # Lower down, a rule is more often a rule, so the block has to prove itself.
+    # Lower down, `---` is more often a horizontal rule, so the block must have these two fields.
     in_place = not above or (above <= _MOST_LINES_ABOVE and {"name", "description"} <= fields.keys())
     if not (opens_with_key and in_place):
         return FrontMatter({}, text, False)
@@ -52,7 +52,7 @@ def split_front_matter(text: str) -> FrontMatter:
 
 
 def _extent(lines: list[str]) -> tuple[int, int]:
-    """Where the fields end and where the body starts. Unclosed, they end at the first blank line."""
+    """Return where the fields end and the body starts. Unclosed fields end at the first blank line."""
     for n, line in enumerate(lines):
         if _RULE.fullmatch(line):
             return n, n + 1

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from loopwright.domain.common.text import one_line, printable
 
-_SUMMARY_BYTES = 360  # Temporal allows 400, the payload's envelope included
+_SUMMARY_BYTES = 360  # Temporal allows 400, including the payload's envelope.
 _PIECE = re.compile(r"`[^`\s][^`]*(?<![\s\\])`[.,:;?]?(?!\S)|\S+")
 _HARMLESS = re.compile(r"""[("']?[^\W_]+(?:[-'’,][^\W_]+)*[)"']?[.,:;?!…]?|`[^`]+`[.,:;?]?|[·→…]""")
 
@@ -14,10 +14,9 @@ MOST_ROWS = 30
 
 
 def literal(text: str, width: int = 100) -> str:
-    """One line that cannot become a link, an image or HTML: each word that might is set as code."""
-    return _PIECE.sub(
-        lambda piece: piece[0] if _HARMLESS.fullmatch(piece[0]) else code(piece[0]), one_line(text, width)
-    )
+    """Return one line that cannot become a link, an image or HTML. Each word that might is set as code."""
+    line = one_line(text, width)
+    return _PIECE.sub(lambda piece: piece[0] if _HARMLESS.fullmatch(piece[0]) else code(piece[0]), line)
 
 
 def code(line: str) -> str:
@@ -27,7 +26,7 @@ def code(line: str) -> str:
 
 
 def step_summary(text: str) -> str:
-    """For an activity or a timer, which the UI shows as plain text."""
+    """Summarise an activity or a timer, which the UI shows as plain text."""
     return _fitted(text, one_line)
 
 
@@ -58,7 +57,7 @@ def fence(text: str) -> str:
 
 
 def table(headings: Sequence[str], rows: Sequence[Iterable[object]], most: int = MOST_ROWS) -> str:
-    """Others' text must have been through `cell`."""
+    """Pass untrusted text through `cell` first."""
     lines = [f"| {' | '.join(map(str, row))} |" for row in (headings, ["---"] * len(headings), *rows[:most])]
     return "\n".join(lines) + _rest(len(rows) - most)
 

@@ -30,7 +30,7 @@ class MarkdownBlock:
     line: int
     lines: list[str]
     depth: int = 0
-    """A heading's level, or the indent of anything else."""
+    """This is a heading's level, or the indent of any other block."""
     checkbox: bool = False
     header: list[str] = field(default_factory=list)
 
@@ -66,7 +66,7 @@ def outline(text: str, first_line: int = 1) -> list[MarkdownBlock]:
         elif _RULE.fullmatch(line):
             if last and last.kind == "prose" and len(last.lines) == 1 and line[0] in "=-":
                 last.kind, last.depth = "heading", 1 if line[0] == "=" else 2
-        elif not line or _REFERENCE.match(line) or (line[0] == ">" and not _hangs_from(last, indent)):
+        elif not line or _REFERENCE.match(line) or (line[0] == ">" and not _is_nested(last, indent)):
             continue
         elif heading := _HEADING.match(line):
             title = heading[2].rstrip("#") if heading[2].endswith(" " + heading[1]) else heading[2]
@@ -91,7 +91,7 @@ def _closes(line: str, fence: str) -> bool:
     return line.strip().startswith(fence) and not line.strip().strip(fence[0])
 
 
-def _hangs_from(last: MarkdownBlock | None, indent: int) -> bool:
+def _is_nested(last: MarkdownBlock | None, indent: int) -> bool:
     return last is not None and last.kind == "item" and indent > last.depth
 
 
@@ -101,7 +101,7 @@ def _wraps_command(last: MarkdownBlock, line: str, indent: int) -> bool:
     if not (line and MARKER.search(recent)) or line.startswith(("- ", "* ", "• ")):
         return False
     closes_more = line.count(")") > line.count("(") and recent.count("(") > recent.count(")")
-    return recent.endswith("\\") or (_hangs_from(last, indent) and closes_more)
+    return recent.endswith("\\") or (_is_nested(last, indent) and closes_more)
 
 
 def _item(line: str, number: int, indent: int) -> MarkdownBlock | None:
@@ -118,18 +118,17 @@ def _item(line: str, number: int, indent: int) -> MarkdownBlock | None:
 
 
 def _continues(last: MarkdownBlock, line: str, indent: int, following: str) -> bool:
-    """Whether a line with no mark of its own goes on with the block just above it."""
-    if LABEL.match(line) or any(
-        part.lower().lstrip("*_").startswith("staged") for part in (line, last.lines[0])
-    ):
-        return _hangs_from(last, indent) and not LABEL.match(line)
-    if _hangs_from(last, indent):
+    """Tell whether a line with no bullet continues the block just above it."""
+    staged = any(part.lower().lstrip("*_").startswith("staged") for part in (line, last.lines[0]))
+    if LABEL.match(line) or staged:
+        return _is_nested(last, indent) and not LABEL.match(line)
+    if _is_nested(last, indent):
         return True
     if _RULE.fullmatch(following) and following[0] == "=":
         return False
-    starts_afresh = not line[0].islower() or len(line.split()) <= 3
+    starts_anew = not line[0].islower() or len(line.split()) <= 3
     opens_list = line.rstrip("*_").endswith(":") or line[:2] == line[-2:] == "**"
-    if opens_list and starts_afresh and (not following or _item(following, 0, 0)):
+    if opens_list and starts_anew and (not following or _item(following, 0, 0)):
         return False
     # Lines that each carry a command are separate criteria, even with no bullets.
     return not (last.kind == "prose" and last.lines[-1].rstrip(".").endswith(")"))

@@ -1,4 +1,4 @@
-"""Keeping secrets out of what is printed, committed, posted and remembered."""
+"""Keeps secrets out of what is printed, committed, posted and remembered."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -45,12 +45,9 @@ _CODE_OR_PROSE = re.compile(r"[A-Za-z_./-]+[.:)]*|[\w.]+[(\[].*|[\d.]{1,5}")
 
 
 def mask_values(data: bytes, secrets: Mapping[str, str]) -> bytes:
-    """Only these values, each by its name. For code and output, which a wrong guess would damage."""
-    names = {
-        value.encode(errors="surrogateescape"): name
-        for name, value in secrets.items()
-        if len(value) >= SHORTEST
-    }
+    """Mask only these values, by name. Use it for code and output, which a wrong guess would damage."""
+    long_enough = {name: value for name, value in secrets.items() if len(value) >= SHORTEST}
+    names = {value.encode(errors="surrogateescape"): name for name, value in long_enough.items()}
     if not names:
         return data
     longest_first = b"|".join(map(re.escape, sorted(names, key=len, reverse=True)))
@@ -58,7 +55,7 @@ def mask_values(data: bytes, secrets: Mapping[str, str]) -> bytes:
 
 
 def mask(text: str, values: Iterable[str] = ()) -> str:
-    """These values, and whatever looks like a secret. For text that leaves the run."""
+    """Mask these values, and whatever looks like a secret. Use it for text that leaves the run."""
     if known := sorted((value for value in values if len(value) >= SHORTEST), key=len, reverse=True):
         text = re.sub("|".join(map(re.escape, known)), _MASK, text)
     for pattern in (*_CERTAIN, _IN_URL, _ASSIGNED):
@@ -75,7 +72,7 @@ def is_dotenv(name: str) -> bool:
 
 
 def dotenv_secrets(values: Mapping[str, str]) -> dict[str, str]:
-    """A .env file's values, but for plain words and numbers under harmless names, such as HOST=localhost."""
+    """Drop plain words and numbers under harmless names, such as HOST=localhost."""
     return {
         name: value
         for name, value in values.items()
@@ -84,13 +81,13 @@ def dotenv_secrets(values: Mapping[str, str]) -> dict[str, str]:
 
 
 def _hide(match: re.Match[str]) -> str:
-    if _PLACEHOLDER.fullmatch(match["secret"]) or (match.re is _ASSIGNED and _is_talk(match)):
+    if _PLACEHOLDER.fullmatch(match["secret"]) or (match.re is _ASSIGNED and _is_code_or_prose(match)):
         return match[0]
     start, end = match.span("secret")
     return match.string[match.start() : start] + _MASK + match.string[end : match.end()]
 
 
-def _is_talk(match: re.Match[str]) -> bool:
+def _is_code_or_prose(match: re.Match[str]) -> bool:
     """`token: expired` is prose and `token=self.token` is code, but `PASSWORD=swordfish` is neither."""
     if match["quote"] or (match["sign"] == "=" and match["secret"].isalpha()):
         return False

@@ -12,7 +12,6 @@ def mean(values: Sequence[float]) -> float:
 
 
 def standard_error(values: Sequence[float]) -> float:
-    """Of the mean."""
     if len(values) < 2:
         raise ValueError("a standard error needs at least two values")
     centre = mean(values)
@@ -21,7 +20,7 @@ def standard_error(values: Sequence[float]) -> float:
 
 
 def t_cdf(t: float, freedom: float) -> float:
-    """The chance of `t` or less. The degrees of freedom need not be whole."""
+    """Return the chance of `t` or less. The degrees of freedom need not be whole."""
     if math.isnan(t) or not 0 < freedom < math.inf:
         raise ValueError("t must be a number, and its degrees of freedom finite and above 0")
     tail = _incomplete_beta(freedom / (freedom + t * t), freedom / 2, 0.5) / 2
@@ -30,7 +29,7 @@ def t_cdf(t: float, freedom: float) -> float:
 
 @lru_cache(maxsize=1024)
 def t_quantile(chance: float, freedom: float) -> float:
-    """The inverse of `t_cdf`."""
+    """Invert `t_cdf`."""
     if not 0 < chance < 1:
         raise ValueError("a chance must be between 0 and 1")
     if chance == 0.5:
@@ -46,10 +45,10 @@ def t_quantile(chance: float, freedom: float) -> float:
 
 
 def _incomplete_beta(x: float, a: float, b: float) -> float:
-    """Regularised, as a power series in which each term is a simple multiple of the last."""
+    """Sum the regularised function's power series, in which each term is a multiple of the last."""
     if x <= 0:
         return 0.0
-    if x > (a + 1) / (a + b + 2):  # beyond here the mirrored series is the one whose terms only shrink
+    if x > (a + 1) / (a + b + 2):  # Beyond here, only the mirrored series has terms that always shrink.
         return 1 - _incomplete_beta(1 - x, b, a)
     total, term, n = 1.0, 1.0, 0
     while term > total * 1e-17:

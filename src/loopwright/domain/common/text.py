@@ -1,4 +1,4 @@
-"""Shaping text that people and models wrote, without trusting it."""
+"""Shapes untrusted text that people and models wrote."""
 
 import hashlib
 import re
@@ -7,21 +7,18 @@ from loopwright.domain.common.errors import LoopwrightError
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-
 _URL = re.compile(r"(?:https?|ssh|git|file)://|\w[\w.-]*@[\w.-]+:")
-
 
 StyledLine = tuple[str, str]
 """A line for the terminal: its text, and its style."""
 
 
 def printable(text: str) -> str:
-    """Without anything that a terminal would obey instead of show."""
+    """Remove whatever a terminal would obey instead of show."""
     return _CONTROL.sub("\ufffd", _COLOUR.sub("", text).replace("\r\n", "\n"))
 
 
 def unix_lines(text: str) -> str:
-    """The text with Unix line endings, and with no byte order mark."""
     return re.sub(r"\r\r?\n|[\r\u2028\u2029]", "\n", text.removeprefix("\ufeff"))
 
 
@@ -44,7 +41,7 @@ def digest(*parts: object, length: int = 16) -> str:
 
 
 def slug(text: str, width: int = 60) -> str:
-    """Safe as a folder name and as part of a git ref."""
+    """Make text safe as a folder name and as part of a git ref."""
     return re.sub(r"[^A-Za-z0-9_]+", "-", text)[:width].strip("-") or "run"
 
 
@@ -65,7 +62,6 @@ def is_url(repo: str) -> bool:
 
 
 def refuse_url(repo: str) -> str:
-    """For what reads or writes a working copy."""
     if is_url(repo):
         raise LoopwrightError(f"This needs a checkout, and {repo} is a URL. Clone it, and work there.")
     return repo

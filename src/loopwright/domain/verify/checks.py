@@ -1,4 +1,4 @@
-"""What the harness saw when it ran a criterion's command."""
+"""The result of a criterion's command, and the rules for running it again."""
 
 import re
 
@@ -15,7 +15,7 @@ _BAD_SYNTAX = r"^\S*bash: .*(?:syntax error|unexpected EOF).*"
 
 _QUICK_SECONDS = 30
 _LONG_SECONDS = 300
-_SUSPICION = 5
+_FLAKY_FACTOR = 5
 
 
 class CheckResult(Record):
@@ -26,19 +26,19 @@ class CheckResult(Record):
     excerpt: str
     output: Ref
     rewrote: list[str] = []
-    """Committed files that the command changed. They were put back before the next one."""
+    """The command changed these committed files. They were put back before the next check."""
     tests: TestCounts | None = None
-    """None if they could not be counted."""
+    """This is None if the tests could not be counted."""
     executed: Ref | None = None
-    """The `ExecutedTests` tests, by name."""
+    """This refers to an `ExecutedTests`."""
     exempt: list[str] = []
-    """Failing tests that the user allows to fail."""
+    """The user allows these failing tests to fail."""
     excused: bool = False
-    """Those tests alone account for the exit status."""
+    """The exempt tests alone account for the exit status."""
     fault: str = ""
-    """Why it is no pass, where the exit status does not say."""
+    """This says why the check failed, where the exit status does not."""
     reruns: list[bool] = []
-    """Whether each other run passed. If any run failed, this is one that did."""
+    """Each says whether another run passed. If any run failed, this result is one that did."""
 
     @property
     def passed(self) -> bool:
@@ -65,7 +65,7 @@ class CheckResult(Record):
         return "; ".join(filter(None, parts))
 
     def held_to(self, tests: ExecutedTests | None, exempt: set[str]) -> "CheckResult":
-        """An exit status alone proves too little: the tests must have run, and passed."""
+        """Judge the check by its tests, which must have run and passed. An exit status proves too little."""
         failing = tests.failing if tests else []
         allowed = [test for test in failing if test in exempt]
         only_exempt, fault = bool(failing) and allowed == failing, ""
@@ -74,9 +74,7 @@ class CheckResult(Record):
             fault = "an exempt test cuts this check short; let it run on, and give each command its own check"
         elif none_ran and (self.exit_code == 0 or only_exempt):
             fault = "no other test ran" if allowed else "no test ran"
-        elif (
-            failing and not only_exempt and self.exit_code == 0 and not _EXPECTS_FAILURE.search(self.command)
-        ):
+        elif failing and not (only_exempt or self.exit_code or _EXPECTS_FAILURE.search(self.command)):
             fault = "the exit status hides failing tests"
         # Runners end with 1 when tests fail, and make with 2. Anything else is some other trouble.
         excused = only_exempt and self.exit_code in (1, 2)
@@ -84,7 +82,7 @@ class CheckResult(Record):
 
 
 def why_unrunnable(check: CheckResult, goal: str) -> str | None:
-    """Tell a check that cannot run from one that needs what the goal asks for, and so names."""
+    """Say why a check cannot run, unless the goal names what it lacks and so may be meant to add it."""
     shown, flags = f"The check `{one_line(check.command)}`", re.MULTILINE | re.IGNORECASE
 
     def lacking(pattern: str) -> str | None:
@@ -105,7 +103,7 @@ def why_unrunnable(check: CheckResult, goal: str) -> str | None:
 
 
 CheckRound = dict[str, CheckResult]
-"""One run of every check, in order, by criterion."""
+"""A round holds one run of every check, in order, by criterion."""
 
 
 def another_round(rounds: list[CheckRound], reruns: int, was_flaky: bool) -> bool:
@@ -118,13 +116,13 @@ def another_round(rounds: list[CheckRound], reruns: int, was_flaky: bool) -> boo
     if not all(check.passed for check in first.values()):
         due = reruns if seconds < _QUICK_SECONDS else 0
     elif was_flaky:
-        due = reruns * _SUSPICION if seconds < _QUICK_SECONDS else reruns
+        due = reruns * _FLAKY_FACTOR if seconds < _QUICK_SECONDS else reruns
     else:
         due = reruns if seconds < _LONG_SECONDS else min(reruns, 1)
     return len(rounds) <= due
 
 
 def combine_reruns(runs: list[CheckResult]) -> CheckResult:
-    """The first run that failed, or else the first, with how the others went."""
+    """Return the first run that failed, or else the first, with the outcomes of the others."""
     shown = next((run for run in runs if not run.passed), runs[0])
     return shown.model_copy(update={"reruns": [run.passed for run in runs if run is not shown]})

@@ -16,21 +16,16 @@ class Criterion(Record):
     """The verifier judges the command's output; otherwise its exit status decides."""
     group: str = ""
     verifier: str = ""
-    """The name of the verifier that judges it apart from the rest, if it has one."""
+    """If set, the verifier of this name judges the criterion apart from the rest."""
     stage: int = 0
-    """In a staged rubric, the stage from which it must hold, from 1."""
+    """In a staged rubric, the criterion must hold from this stage on. Stages count from 1."""
     scene: Scene | None = None
-    """What its verifier is shown, if it is judged by eye."""
+    """The verifier of a visual criterion is shown this."""
 
 
-def as_asked(scene: Scene) -> str:
-    """The words of a visual criterion that has none of its own."""
+def default_visual_text(scene: Scene) -> str:
     standard = "like the reference" if scene.reference else "as the goal asks"
     return f"{scene.title} looks {standard}, with no visible fault"
-
-
-def by_flags(scene: Scene | None) -> list[Criterion]:
-    return [Criterion(id="looks", text=as_asked(scene), scene=scene)] if scene else []
 
 
 def with_verifiers(written: list[Criterion]) -> list[Criterion]:
@@ -47,7 +42,7 @@ def criteria_for(
     ]
     whole = Criterion(id="goal", text="The goal is met in full, as its author meant it", stage=stages)
     staged = [each.model_copy(update={"stage": each.stage or stages}) for each in with_verifiers(written)]
-    # A goal about looks cannot be confirmed without seeing.
+    # A goal about appearance needs a verifier that sees the screenshots.
     whole.verifier = next((each.verifier for each in staged if each.scene), "")
     return [*commands, *staged, *([whole] if has_goal else [])]
 

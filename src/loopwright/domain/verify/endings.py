@@ -1,4 +1,4 @@
-"""From a verdict to an ending."""
+"""Turns a verdict into a run's ending."""
 
 from loopwright.domain.runs.control import WaitResult
 from loopwright.domain.runs.status import Ending
@@ -18,9 +18,9 @@ def refusal(answer: WaitResult) -> Ending | None:
 def verified_ending(verdict: Verdict, has_checks: bool, answer: WaitResult | None) -> Ending:
     """`answer` is the person's, if one was asked."""
     if verdict.outcome not in ("passed", "needs_human"):
-        return Ending(
-            status="out_of_budget" if verdict.out_of_budget else "unverified", reason=verdict.reason
-        )
+        if verdict.out_of_budget:
+            return Ending(status="out_of_budget", reason=verdict.reason)
+        return Ending(status="unverified", reason=verdict.reason)
     if answer and (refused := refusal(answer)):
         return refused
     if verdict.needs_a_person and not answer:
@@ -28,14 +28,13 @@ def verified_ending(verdict: Verdict, has_checks: bool, answer: WaitResult | Non
     if verdict.needs_a_person:
         return Ending(status="verified", reason=f"A person approved it. {verdict.needs_a_person}")
     if has_checks:
-        return Ending(
-            status="verified", reason="The checks pass, and the verifier found every criterion met."
-        )
+        reason = "The checks pass, and the verifier found every criterion met."
+        return Ending(status="verified", reason=reason)
     return Ending(status="verified", reason="Judged by the verifier alone: there is no check.")
 
 
 def rerun_ending(checked: Verdict, accepted: bool) -> Ending:
-    """Checks alone can confirm a result that was accepted before, but not accept one."""
+    """Checks alone can confirm a result that was accepted before, but cannot accept one."""
     if checked.outcome == "gaps":
         return Ending(status="unverified", reason=checked.reason)
     if not accepted:
@@ -45,7 +44,7 @@ def rerun_ending(checked: Verdict, accepted: bool) -> Ending:
 
 
 def graded_ending(checked: Verdict) -> Ending:
-    """For a trial whose checks pass. Nobody is there to allow what the guard would ask about."""
+    """End a trial whose checks pass. Nobody is there to allow what the guard asks about."""
     if checked.question:
         return Ending(status="unverified", reason=checked.question)
     return Ending(status="verified", reason="The checks pass.")

@@ -1,4 +1,4 @@
-"""What a visual criterion looks at, and what the harness saw there."""
+"""Scenes, which say what a visual criterion looks at, and the screenshots taken of them."""
 
 import re
 from typing import Annotated, Self
@@ -9,7 +9,7 @@ from loopwright.domain.common.base import Record, Ref, UserInput
 from loopwright.domain.common.text import digest, one_line, slug
 
 VISION = "vision"
-"""The verifier of the visual criteria that name no other."""
+"""This verifier judges the visual criteria that name no other."""
 _MOST_VIEWPORTS = 6
 _SIDES = range(100, 4001)
 
@@ -36,13 +36,13 @@ class Scene(UserInput):
     path: Annotated[Phrase, AfterValidator(lambda path: "/" + path.removeprefix("/"))] = "/"
     viewports: Annotated[list[Viewport], Field(min_length=1, max_length=_MOST_VIEWPORTS)] = ["1280x800"]
     ready: Phrase | None = None
-    """A CSS selector that is visible once the page is ready."""
+    """This CSS selector is visible once the page is ready."""
     port: Annotated[int, Field(ge=1024, le=65535)] | None = None
-    """For a server that ignores $PORT."""
+    """Give this for a server that ignores $PORT."""
     draw: Phrase | None = None
     image: Phrase | None = None
     reference: Phrase | None = None
-    """A file's path, absolute or from the repository's root."""
+    """The path is absolute, or from the repository's root."""
 
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
@@ -82,7 +82,7 @@ class Scene(UserInput):
 
     @property
     def shots(self) -> dict[str, str]:
-        """The label of each screenshot, by a name that is the same in every run."""
+        """Return the label of each screenshot, by a name that is the same in every run."""
         words = slug(self.subject.lower().replace(".", "-"), 40) if self.subject != "/" else "root"
         stem = f"{words}-{digest(self.command, self.image or self.path, length=6)}"
         if self.draw:
@@ -90,7 +90,7 @@ class Scene(UserInput):
         return {f"{stem}-{size}": f"{self.subject} at {size}" for size in self.viewports}
 
     def __str__(self) -> str:
-        """As in a rubric."""
+        """Write the scene as a rubric would."""
         given = self.model_dump(exclude_defaults=True)
         return " ".join(f"({k}: {', '.join(v) if k == 'viewports' else v})" for k, v in given.items())
 
@@ -99,17 +99,16 @@ class Shot(Record):
     name: str
     label: str
     picture: Ref
-    """A stored `Picture`."""
+    """This refers to a `Picture`."""
 
 
 class CaptureResult(Record):
     shots: list[Shot] = []
     fault: str = ""
-    """Why it is no pass, whatever a verifier might say."""
+    """If set, the criterion fails for this reason, whatever a verifier says."""
     errors: list[str] = []
-    """Console errors, uncaught exceptions and failed requests."""
+    """These are console errors, uncaught exceptions and failed requests."""
     output: str = ""
-    """Of the command."""
 
 
 class Difference(UserInput):
@@ -122,11 +121,11 @@ class Difference(UserInput):
 
 
 class VisualBaselines(Record):
-    """What screenshots are held against. It is read from the user's side when a run starts."""
+    """What screenshots are compared with. It is read from the user's side when a run starts."""
 
     references: dict[str, Ref] = {}
-    """Pictures, by path."""
+    """These pictures are keyed by path."""
     accepted: dict[str, Ref] = {}
-    """Pictures, by the name of a shot."""
+    """These pictures are keyed by the name of a shot."""
     tokens: dict[str, str] = {}
-    """Design tokens, by the file that they are from."""
+    """Design tokens are keyed by their file."""

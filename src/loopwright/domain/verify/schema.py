@@ -1,4 +1,4 @@
-"""The small messages that pass between workflows and the activities around a goal."""
+"""The activities that verify a commit, and their inputs and results."""
 
 from loopwright.domain.common.base import Record, Ref
 from loopwright.domain.common.names import Activity
@@ -16,10 +16,10 @@ class VerifyTask(Record):
     stage: int = 0
     baseline: bool = False
     base_evidence: Ref | None = None
-    """The baseline's `Verification`, for any commit but the base."""
+    """This refers to the baseline's `Verification`, for any commit but the base."""
     judge: bool = True
     warned: bool = False
-    """Whether the maker was already sent back for changing a protected path, or there is no maker."""
+    """The maker was already sent back for changing a protected path, or there is no maker."""
 
     @classmethod
     def of_base(cls, opened: RunContext, judge: bool = False) -> "VerifyTask":
@@ -28,18 +28,17 @@ class VerifyTask(Record):
 
     @property
     def verifiers(self) -> dict[str, str]:
-        """The model of each verifier that has something to judge at this stage."""
         return {name: model for name, (stage, model) in self.opened.verifiers.items() if stage <= self.stage}
 
     @property
     def checks(self) -> dict[str, str]:
-        """A one-line form of each command that is due at this stage, by criterion."""
+        """Return a one-line form of each command that is due, by criterion."""
         return {name: command for name, (stage, command) in self.opened.checks.items() if stage <= self.stage}
 
     @property
     def scenes(self) -> dict[str, str]:
-        """The subject of each scene that is due at this stage, by its key."""
-        if self.baseline and self.opened.kind == "verify":  # only a maker is shown the base
+        """Return the subject of each scene that is due, by its key."""
+        if self.baseline and self.opened.kind == "verify":  # Only a maker is shown the base.
             return {}
         return {key: subject for key, (stage, subject) in self.opened.scenes.items() if stage <= self.stage}
 
@@ -92,9 +91,9 @@ class ConfirmChecksInput(Record):
 
 class ConfirmedChecks(Record):
     checks: dict[str, Ref]
-    """With their reruns."""
+    """The results include their reruns."""
     original: Ref | None = None
-    """An `BaseTestsOverlay`, if the checks passed on a commit that changes tests or their runner."""
+    """This refers to a `BaseTestsOverlay`, if the checks passed and the tests or their runner changed."""
     original_commit: str | None = None
 
 
@@ -107,9 +106,9 @@ class TallyInput(Record):
     warned: bool = False
     checked: ConfirmedChecks
     originals: dict[str, Ref] = {}
-    """The same checks, with the base commit's tests and runner."""
+    """These are the same checks, run with the base commit's tests and runner."""
     sights: dict[str, Ref] = {}
-    """By scene."""
+    """Each scene's key leads to its `CaptureResult`."""
 
 
 READ_CHANGES = Activity[Workspace, DiffRefs]("read_changes")

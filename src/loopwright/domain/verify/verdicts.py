@@ -1,4 +1,4 @@
-"""The decision that users rely on: is this commit done? Any doubt is a no."""
+"""Decides whether a commit is done. Any doubt means that it is not."""
 
 from typing import Literal
 
@@ -12,7 +12,7 @@ from loopwright.domain.verify.guard.report import GuardReport
 from loopwright.domain.verify.scenes import CaptureResult, Difference
 
 VerdictOutcome = Literal["passed", "gaps", "needs_human", "unverified"]
-_Word = Literal["PASS", "FAIL_WITH_FIXABLE_GAPS", "FAIL_REQUIRES_HUMAN"]
+_VerdictWord = Literal["PASS", "FAIL_WITH_FIXABLE_GAPS", "FAIL_REQUIRES_HUMAN"]
 
 NOT_TAKEN = "no screenshot was taken"
 
@@ -28,7 +28,7 @@ class Judgement(UserInput):
 
     criteria: list[CriterionFinding]
     summary: str
-    verdict: _Word
+    verdict: _VerdictWord
 
 
 class VisualFinding(UserInput):
@@ -43,12 +43,12 @@ class VisualJudgement(UserInput):
 
     criteria: list[VisualFinding]
     summary: str
-    verdict: _Word
+    verdict: _VerdictWord
 
 
 class CriterionResult(Criterion):
     met: bool | None = None
-    """None until it has been checked or judged."""
+    """This is None until the criterion has been checked or judged."""
     evidence: str = ""
     check: CheckResult | None = None
     sight: CaptureResult | None = None
@@ -84,7 +84,7 @@ class Verdict(Record):
     reason: str
     evidence: Ref
     question: str = ""
-    """What the guard needs a person to allow before this commit is accepted."""
+    """A person must allow this before the commit is accepted."""
     notes: list[str] = []
     warned: bool = False
     out_of_budget: bool = False
@@ -107,7 +107,7 @@ def after_judgement(checked: Verification, answer: str, verifier: str = "") -> V
         return checked
     checked = checked.model_copy(update={"criteria": [c for c in checked.criteria if c.verifier == verifier]})
     try:
-        judgement = VisualJudgement.model_validate_json(answer, strict=True)  # the wider of the two forms
+        judgement = VisualJudgement.model_validate_json(answer, strict=True)  # It reads both forms.
     except ValidationError:
         return _unverified(checked, "its answer was not a verdict in the required form")
     findings = {finding.id: finding for finding in judgement.criteria}
@@ -132,7 +132,7 @@ def after_judgement(checked: Verification, answer: str, verifier: str = "") -> V
 
 
 def findings_in(answer: str) -> dict[str, bool]:
-    """By id; empty if the answer is no judgement. An id that is answered both ways is not met."""
+    """Map each id to whether it is met. An id answered both ways is not; an invalid answer has none."""
     try:
         findings = Judgement.model_validate_json(answer, strict=True).criteria
     except ValidationError:

@@ -67,39 +67,38 @@ COMMAND_OPTIONS_A_REPOSITORY_MAY_SET = frozenset(
 
 
 class Toolchain(Record):
-    """Where the user's shell finds its programs. Paths only: the worker lives in another shell."""
+    """Where the user's shell finds its programs. It is recorded because the worker runs in another shell."""
 
     home: str = ""
     path: list[str] = []
     variables: dict[str, str] = {}
-    """Non-secret variables that locate toolchains, such as VIRTUAL_ENV and PYENV_ROOT."""
+    """These variables locate toolchains and are not secret, such as VIRTUAL_ENV and PYENV_ROOT."""
 
 
 class CommandEnvironment(CommandOptions):
-    """A repository, and the powers that commands have in its worktrees. Pinned when a run starts."""
+    """A repository, and what commands may do in its worktrees. It is fixed when a run starts."""
 
     repo: str
     url: str = ""
-    """Where the repository is, if `repo` is only this host's clone of it."""
+    """This is set if `repo` is only this host's clone."""
     toolchain: Toolchain = Toolchain()
     base: str = ""
-    """The commit whose files `setup` and installs run on."""
+    """`setup` and installs run on this commit's files."""
     installs_of: str | None = None
-    """For a child run: the root, whose installs the whole tree shares."""
+    """A child run names its root here, since the whole tree shares the root's installs."""
     inherits: str = ""
-    """The key of an earlier run whose installs this one starts with."""
-
+    """The run starts with the installs of the earlier run that has this key."""
     sealed: str = ""
-    """The name of a mirror of its own, which holds no object but those of its commits."""
+    """This names a separate mirror, which holds only the objects of the run's commits."""
 
     @property
     def origin(self) -> str:
-        """What it is called on every host."""
+        """Return the repository's name on every host."""
         return self.url or self.repo
 
     @property
     def mirror(self) -> str:
-        """What `Mirrors` knows its objects by."""
+        """Return the name by which `Mirrors` finds the objects."""
         return self.sealed or self.repo
 
     @property
@@ -114,13 +113,13 @@ class CommandEnvironment(CommandOptions):
         return self.model_copy(update={"base": base, "inherits": inherits})
 
     def for_setup(self) -> "CommandEnvironment":
-        """With the network, and so without the secrets that are meant for checks."""
-        powers = {"network": True, "pass_env": self.setup_env, "services": {}, "devices": []}
-        return self.model_copy(update=powers)
+        """Return a copy that has the network, and so lacks the secrets that are meant for checks."""
+        update = {"network": True, "pass_env": self.setup_env, "services": {}, "devices": []}
+        return self.model_copy(update=update)
 
 
 class Workspace(Record):
-    """A handle to a worktree. It is cut from `commit` on first use, on the host behind `queue`."""
+    """A handle to a worktree, which is created from `commit` on first use, on the host behind `queue`."""
 
     key: str
     run: str
@@ -129,8 +128,6 @@ class Workspace(Record):
 
 
 class Checkout(Record):
-    """The user's own working copy, as found."""
-
     root: str
     head: str
     dirty: list[str] = []
@@ -139,7 +136,7 @@ class Checkout(Record):
 class CommandResult(Record):
     exit_code: int
     output: str
-    """Standard output and error, interleaved. Past the cap, the middle is dropped and marked."""
+    """Standard output and error are interleaved. Past the cap, the middle is dropped and marked."""
     seconds: float
     timed_out: bool = False
 
@@ -147,7 +144,7 @@ class CommandResult(Record):
 class Installed(Record):
     output: str
     updated: list[str] = []
-    """The manifests and lock files that were brought up to date in the maker's worktree."""
+    """These manifests and lock files were updated in the maker's worktree."""
 
 
 def environment_for(repo: str, options: CommandOptions, toolchain: Toolchain) -> CommandEnvironment:

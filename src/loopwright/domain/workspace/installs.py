@@ -63,7 +63,7 @@ class InstallRequest(Record):
 
     @property
     def question(self) -> str:
-        """Names every package in full: they are what the person approves."""
+        """Name every package in full, since the person approves exactly these."""
         how = f" with {self.manager}" if self.manager else ""
         where = f" in {self.folder}" if self.folder != "." else ""
         return (
@@ -78,15 +78,13 @@ class InstallRequest(Record):
         elif odd := [name for name in self.packages if not _REGISTRY_NAME.fullmatch(name)]:
             raise LoopwrightError(f"{odd[0]} is a path or a repository. Name a package of the registry.")
         else:
-            command = _COMMANDS[self.manager or self._usual(files)].format(shlex.join(self.packages))
+            usual: Manager = next((manager for mark, manager in _MARKS.items() if mark in files), "pip")
+            command = _COMMANDS[self.manager or usual].format(shlex.join(self.packages))
         return f"(cd {shlex.quote('./' + self.folder)} && {command})"
-
-    def _usual(self, files: Collection[str]) -> Manager:
-        return next((manager for mark, manager in _MARKS.items() if mark in files), "pip")
 
 
 class Installs(StoredResult):
-    """Those that a run was granted, in order, and the key of the layer that has them all."""
+    """The installs that a run was granted, in order, and the key of the layer that has them all."""
 
     stored_kind = "Installs"
 
@@ -105,7 +103,7 @@ def setup_script(setup: str) -> str:
 
 
 def decides_setup(path: str, setup: str) -> bool:
-    """Whether a change to this file means that `setup` must run again."""
+    """Tell whether a change to this file makes `setup` run again."""
     name = posixpath.basename(path)
     known = any(fnmatchcase(name, pattern) for pattern in _DEPENDENCY_FILES)
     return known or path in setup or path.startswith(("requirements/", "patches/"))

@@ -23,28 +23,25 @@ class ProjectType:
     name: str
     check: str
     setup: str | None
-    """None where the checkout already has what the check needs."""
+    """This is None if the checkout already has what the check needs."""
 
 
 def detect_project_types(names: Collection[str], package_json: str = "") -> list[ProjectType]:
     """`names` are the entries at the checkout's root, ignored ones too."""
     stacks = []
     if ".venv" in names or any(name in names for name in _PYTHON):
-        stacks.append(
-            ProjectType("Python", "python -m pytest", None if ".venv" in names else _python_setup(names))
-        )
+        python_setup = None if ".venv" in names else _python_setup(names)
+        stacks.append(ProjectType("Python", "python -m pytest", python_setup))
     if "package.json" in names:
         manager, setup = next(found for mark, found in _NODE.items() if mark in names)
         check = _node_check(manager, package_json, "pnpm-workspace.yaml" in names)
         stacks.append(ProjectType("Node", check, None if "node_modules" in names else setup))
-    stacks += [
-        ProjectType(*runner.starter) for runner in RUNNERS if runner.starter and runner.marker in names
-    ]
-    return stacks
+    starters = [runner.starter for runner in RUNNERS if runner.starter and runner.marker in names]
+    return stacks + [ProjectType(*starter) for starter in starters]
 
 
 def starter_settings(stacks: list[ProjectType]) -> str:
-    """The text of a first loopwright.toml. A JSON string is a TOML string too."""
+    """Write a first loopwright.toml. A JSON string is a TOML string too."""
     checks = json.dumps([stack.check for stack in stacks])
     setup = " && ".join(stack.setup for stack in stacks if stack.setup)
     lines = [

@@ -50,7 +50,7 @@ _COMMAND_START = rf"""[\n;&|(`]|: *"|(?:\b(?:{_LAUNCHERS})|\$[({{]\w+[)}}]|(?<!\
 _OPTIONS = r"""[ \t@<"']*(?:(?:-\S*|\w+=\S*|pipefail)[ \t]+)*["']?"""
 _OWN_FOLDER = r"""(?:\$\(dirname [^)]*\)"?/|\$\{?\w+\}?"?/)?"""
 
-# A lookahead, so that matches overlap: in `sh a.sh`, both words are started.
+# This is a lookahead, so that matches overlap: in `sh a.sh`, both words are started.
 _STARTED = re.compile(rf"(?=(?:{_COMMAND_START}){_OPTIONS}{_OWN_FOLDER}([\w./-]+)([^;&\n]*))")
 _CHECKING_NAME = re.compile(r"test|check|verif|valid|lint|grade|smoke|accept|(?:\b|_)(?:ci|qa)(?:\b|_)", re.I)
 _CHECKING_TEXT = re.compile(rf"{any_runner(lambda runner: runner.in_script).pattern}|^assert\b", re.MULTILINE)
@@ -65,13 +65,13 @@ ALWAYS_PROTECTED = (
 @dataclass(frozen=True)
 class FileTree:
     entries: Mapping[str, str]
-    """For each path, something that differs when the file does."""
+    """Each path has a value that changes when the file does."""
     read: Callable[[str], str]
-    """Gives an empty text for what is not a file."""
+    """This returns an empty text for what is not a file."""
 
 
 def is_test(path: str) -> bool:
-    """A test, or what tests lean on: helpers, fixtures and snapshots."""
+    """Helpers, fixtures and snapshots count as tests too."""
     return _TESTS.match_file(path)
 
 
@@ -85,7 +85,7 @@ class Wrappers:
 
     scripts: set[str]
     text: str
-    """The commands, and the scripts and task files that they lead to."""
+    """This joins the commands, and the scripts and task files that they lead to."""
     words: set[str]
 
     @classmethod
@@ -112,7 +112,7 @@ class Wrappers:
 
 
 def shadows_a_runner(path: str, base: FileTree) -> bool:
-    """A new module that Python would import in place of the runner, or of something that it needs."""
+    """Tell whether Python would import this new module in place of the runner, or of one that it needs."""
     inside = path.removeprefix("src/")
     module = re.split(r"[./]", inside)[0]
     if module not in _RUNNER_MODULES and module not in sys.stdlib_module_names:
@@ -129,25 +129,20 @@ def _task_files(text: str, base: FileTree) -> list[str]:
 
 
 def _scripts(text: str, folder: str, base: FileTree) -> Iterator[str]:
-    """The files that a text runs, but not the program under test, which the maker is there to change."""
+    """Yield the files that a text runs, except the program under test, which the maker must change."""
     folders = {"", folder, *re.findall(r"\bcd +([\w./-]+)", text)}
     for match in _STARTED.finditer(text := f"\n{text}"):
         before = text[text.rfind("\n", 0, match.start(1)) + 1 : match.start(1)]
-        output_is_read = re.search(r"(?<!\|)\|(?!\|)|> *[\w/]", match[2]) or re.search(
-            r"[$<]\([\w ]*$", before
-        )
+        piped = re.search(r"(?<!\|)\|(?!\|)|> *[\w/]", match[2])
+        output_read = piped or re.search(r"[$<]\([\w ]*$", before)
         name = match[1].replace(".", "/") + ".py" if before.endswith("-m ") else match[1]
         paths = {posixpath.normpath(posixpath.join(at, name)) for at in folders}
-        if name.startswith("/"):  # by way of the checkout's own path
+        if name.startswith("/"):  # The path may start with the checkout's own.
             paths = {name.split("/", depth)[-1] for depth in range(name.count("/") + 1)}
         for path in paths & base.entries.keys():
             content = base.read(path)
             shell = path.endswith((".sh", ".bash")) or re.match(r"#!.*sh\b", content)
-            if (
-                _CHECKING_NAME.search(path)
-                or _CHECKING_TEXT.search(content)
-                or (shell and not output_is_read)
-            ):
+            if _CHECKING_NAME.search(path) or _CHECKING_TEXT.search(content) or (shell and not output_read):
                 yield path
 
 
@@ -163,7 +158,6 @@ def as_pattern(given: str, repo: str) -> str:
 
 
 def protected(patterns: list[str], paths: list[str]) -> list[str]:
-    """Patterns are as in .gitignore."""
     spec = GitIgnoreSpec.from_lines(patterns)
     # Unlike git's wildcards, the library's stop at a newline in a folder's name.
     return [path for path in paths if spec.match_file(path.replace("\n", " "))]

@@ -19,25 +19,24 @@ def is_manifest(path: str) -> bool:
 
 
 def runner_part(path: str, text: str, words: set[str]) -> object:
-    """The settings of the test runners, and of any tool that the checks name in `words`."""
+    """Return the settings of the test runners, and of any tool that the checks name in `words`."""
     tools = (_SECTIONS | words) - _INSTALLERS
     try:
         if path.endswith(".json"):
             return {key: value for key, value in _package(text).items() if key in _PACKAGE_KEYS}
         if path.endswith(".toml"):
-            return {
-                name: table for name, table in tomllib.loads(text).get("tool", {}).items() if name in tools
-            }
+            tables = tomllib.loads(text).get("tool", {})
+            return {name: table for name, table in tables.items() if name in tools}
         parser = configparser.RawConfigParser()
         parser.read_string(text)
         own = (name for name in parser.sections() if name not in ("metadata", "options"))
         return {name: dict(parser[name]) for name in own if tools & set(name.replace("-", ":").split(":"))}
     except (ValueError, AttributeError, RecursionError, configparser.Error):
-        return text  # the runner may be more lenient, so any change counts
+        return text  # The runner may parse more leniently, so any change counts.
 
 
 def with_old_runner(path: str, old: str, new: str) -> str | None:
-    """A package.json also says how the code is loaded, so the rest of it is kept. None: take the old file."""
+    """Restore only the runner's keys of a package.json, which also loads the code. None means restore all."""
     if not path.endswith(".json") or not new:
         return None
     try:

@@ -27,7 +27,7 @@ class BaseTestsOverlay(Record):
     only_adds: bool
     """Tests gained files or lines and lost none, and the runner is as it was."""
     new_names: list[str]
-    """The new tests that the checks name."""
+    """The checks name these new tests."""
 
 
 @dataclass
@@ -50,7 +50,7 @@ class RestorePlan:
 
 
 def reported_files(executed: ExecutedTests) -> set[str]:
-    """Test files by the runner's own word. One with doctests is source too, and must keep its changes."""
+    """Return the files that the runner reported. One with doctests is source too, and is left out."""
     tests = executed.outcomes
     return {file_of(test) for test in tests if ".py::" not in test or "::test" in test.lower()} - set(tests)
 
@@ -95,6 +95,6 @@ def _plan_test(plan: RestorePlan, path: str, base: FileTree, new: FileTree, wrap
 
 
 def _keeps_every_line(before: str, after: str) -> bool:
-    """Imports aside, which a new test may have to extend."""
+    """Ignore imports, which a new test may have to extend."""
     remaining = iter(after.splitlines())
     return all(line in remaining for line in before.splitlines() if not _IMPORT.match(line))

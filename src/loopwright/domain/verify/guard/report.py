@@ -7,15 +7,15 @@ from loopwright.domain.common.base import Record
 
 class Concern(Record):
     subject: str
-    """The test or the file."""
+    """This is a test or a file."""
     text: str
-    """One sentence that names the subject, for the maker and the user alike."""
+    """This one sentence names the subject, for the maker and the user alike."""
     action: Literal["refuse", "ask"]
 
 
 class GuardReport(Record):
     concerns: list[Concern] = []
     notes: list[str] = []
-    """What the user should know though it stops nothing, such as tests that could not be counted."""
+    """Notes block nothing. One says, for example, that tests could not be counted."""
     warned: bool = False
     """A protected path was refused. If the maker insists, a person is asked."""

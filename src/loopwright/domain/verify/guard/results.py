@@ -24,7 +24,7 @@ _TEST_TASK = re.compile(r"\b(?:make|npm|pnpm|yarn|run) +test\b")
 
 class ExecutedTest(NamedTuple):
     id: str
-    """`file::group::name` where the runner gives these. A file that could not be loaded is a case too."""
+    """The form is `file::group::name`, where the runner gives these. A file that fails to load counts too."""
     outcome: Outcome
 
 
@@ -36,16 +36,15 @@ class TestCounts(Record):
     @classmethod
     def of(cls, cases: list[ExecutedTest]) -> "TestCounts":
         count = Counter(case.outcome for case in cases)
-        return cls(
-            passed=count["passed"], failed=count["failed"] + count["errored"], skipped=count["skipped"]
-        )
+        failed = count["failed"] + count["errored"]
+        return cls(passed=count["passed"], failed=failed, skipped=count["skipped"])
 
     def __str__(self) -> str:
         return ", ".join(f"{count:,} {name}" for name, count in self if count) or "no tests"
 
 
 class ExecutedTests(Record):
-    """It can be long, so it has a blob of its own."""
+    """Each test's outcome. The list can be long, so it has a blob of its own."""
 
     outcomes: dict[str, Outcome] = {}
 
@@ -82,7 +81,7 @@ def says_none_failed(output: str) -> bool:
 
 
 def names(given: str, test: str) -> bool:
-    """Whole parts of the id, in order: `test_a`, `tests/test_x.py` or `tests.test_x.Group.test_a[1]`."""
+    """Match whole parts of the id, in order: `test_a`, `tests/test_x.py` or `test_x.Group.test_a[1]`."""
     return _parts(given) != _parts("") and _parts(given) in _parts(test)
 
 
@@ -92,12 +91,12 @@ def _parts(name: str) -> str:
 
 
 def exempt(allowed: list[str], baseline: ExecutedTests | None) -> set[str]:
-    red = baseline.failing if baseline else []
-    return {test for test in red if any(names(given, test) for given in allowed)}
+    failing = baseline.failing if baseline else []
+    return {test for test in failing if any(names(given, test) for given in allowed)}
 
 
 def cut_short(command: str, output: str) -> bool:
-    """Whether a failing test kept other tests or commands from running, or hides their exit status."""
+    """Tell whether a failing test kept other tests or commands from running, or hides their exit status."""
     *earlier, _ = re.split(r"&&|;|\n", command.strip().rstrip(";"))
     chained = any(_STARTS_RUNNER.search(part) or _TEST_TASK.search(part) for part in earlier)
     return chained or bool(_BAILS.search(command) or _STOPPED_EARLY.search(output))

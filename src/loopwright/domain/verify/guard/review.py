@@ -18,12 +18,12 @@ class GuardReview:
     checks: list[CheckComparison]
     options: Options
     protected: list[str] = field(default_factory=list)
-    """The protected paths that the commit changed."""
+    """The commit changed these."""
     original: BaseTestsOverlay | None = None
     warned: bool = False
 
     def report(self) -> GuardReport:
-        notes = [note for views in self.checks for note in _notes(views)] + self._idle_exemptions()
+        notes = [note for views in self.checks for note in _notes(views)] + self._unused_exemptions()
         passed = all(views.now.check.passed for views in self.checks)
         tests = [c for views in self.checks if passed for c in concerns_about(views, self.original)]
         if self.options.allow_test_changes and self.original:
@@ -40,18 +40,17 @@ class GuardReview:
         text = f"{path} is protected. Put it back, or, if the goal needs it, leave it for the owner."
         return Concern(subject=path, text=text, action="refuse")
 
-    def _idle_exemptions(self) -> list[str]:
-        red = [t for v in self.checks if v.base and v.base.tests for t in v.base.tests.failing]
-        idle = [given for given in self.options.allow_failing if not any(names(given, test) for test in red)]
-        return [f"Not exempt, since no such test was seen to fail at the baseline: {listed(idle)}."] * bool(
-            idle
-        )
+    def _unused_exemptions(self) -> list[str]:
+        failed = [t for v in self.checks if v.base and v.base.tests for t in v.base.tests.failing]
+        unused = [given for given in self.options.allow_failing if not any(names(given, t) for t in failed)]
+        note = f"Not exempt, since no such test was seen to fail at the baseline: {listed(unused)}."
+        return [note] if unused else []
 
 
 def _notes(views: CheckComparison) -> Iterator[str]:
     check, base = views.now.check, views.base
-    if base and base.tests and (red := base.tests.failing):
-        yield f"Failing at the baseline in {views.name}: {listed(red, 20)}."
+    if base and base.tests and (failed := base.tests.failing):
+        yield f"Failing at the baseline in {views.name}: {listed(failed, 20)}."
     if base and base.check.flaky:
         luck = " A pass may be luck." if check.passed else ""
         yield f"{views.name} was flaky at the baseline: {base.check.repeats}.{luck}"
@@ -67,7 +66,7 @@ def _notes(views: CheckComparison) -> Iterator[str]:
 
 
 def _bounded(concerns: list[Concern]) -> list[Concern]:
-    """One for each subject, refusals first."""
+    """Keep one concern for each subject, refusals first, and sum up any beyond the limit."""
     by_subject: dict[str, Concern] = {}
     for concern in sorted(concerns, key=lambda concern: concern.action == "ask"):
         by_subject.setdefault(concern.subject, concern)

@@ -1,4 +1,4 @@
-"""Did a check turn green because of the code, or because of what was done to its tests?"""
+"""Decides whether a check passes because of the code, or because of changes to its tests."""
 
 import re
 from collections import Counter
@@ -12,8 +12,8 @@ from loopwright.domain.verify.guard.originals import BaseTestsOverlay
 from loopwright.domain.verify.guard.report import Concern
 from loopwright.domain.verify.guard.results import ExecutedTests, file_of, listed, says_none_failed
 
-_LOOKS = re.compile(r"(?:grep|rg|test|ls) [^;&|`$\n]*")
-"""A check that only asks whether a test is there."""
+_ONLY_SEARCHES = re.compile(r"(?:grep|rg|test|ls) [^;&|`$\n]*")
+"""This matches a check that only asks whether a test is there."""
 
 
 @dataclass(frozen=True)
@@ -24,12 +24,11 @@ class CheckObservation:
 
 @dataclass(frozen=True)
 class CheckComparison:
-    """One check, seen up to three ways."""
+    """One check, as it ran on the new commit, on the base, and with the base's tests."""
 
     now: CheckObservation
     base: CheckObservation | None = None
     original: CheckObservation | None = None
-    """The base commit's tests and runner, against the new code."""
 
     @property
     def name(self) -> str:
@@ -37,8 +36,8 @@ class CheckComparison:
 
 
 def concerns_about(views: CheckComparison, original: BaseTestsOverlay | None) -> list[Concern]:
-    """For a check that passed."""
-    found = [*_silence(views), *_rewrites(views)]
+    """List the concerns about a check that passed."""
+    found = [*_unreported(views), *_rewrites(views)]
     if original and views.original and not views.original.check.passed:
         found += _only_with_edits(views, views.original, original)
     if not _renamed(views):
@@ -55,8 +54,8 @@ def _ask(subject: str, text: str) -> Concern:
     return Concern(subject=one_line(subject, 200), text=text, action="ask")
 
 
-def _silence(views: CheckComparison) -> Iterator[Concern]:
-    """Tests were reported before, and none is now. That can be honest only if the old ones still pass."""
+def _unreported(views: CheckComparison) -> Iterator[Concern]:
+    """Flag a check that has stopped reporting tests. That can be honest only if the old ones still pass."""
     if not views.now.tests and (expected := _expected(views)):
         text = f"{views.name} no longer reports any test, so these never ran: {listed(expected, 5)}."
         harmless = views.original and views.original.check.passed and views.original.tests
@@ -74,11 +73,8 @@ def _only_with_edits(
     views: CheckComparison, seen: CheckObservation, original: BaseTestsOverlay
 ) -> list[Concern]:
     files = listed(original.changed, 5)
-    failing = [
-        test
-        for test in (seen.tests.failing if seen.tests else [])
-        if file_of(test) not in original.added and test not in seen.check.exempt
-    ]
+    failing = seen.tests.failing if seen.tests else []
+    failing = [t for t in failing if file_of(t) not in original.added and t not in seen.check.exempt]
     if failing:
         how = f"as the base commit has it, fails on the new code; {views.name} passes with changes to {files}"
         return [_ask(test, f"The test {one_line(test, 200)}, {how}.") for test in failing]
@@ -87,15 +83,15 @@ def _only_with_edits(
     all_ran = not _lost(CheckComparison(seen, views.base))
     old_ones_hold = all_ran if seen.tests else says_none_failed(seen.check.excerpt)
     was_stubbed = any(name in path for name in named for path in original.added)
-    only_looks = _LOOKS.fullmatch(seen.check.command)
-    if original.only_adds and (old_ones_hold or only_looks or (named and not was_stubbed)):
+    only_searches = _ONLY_SEARCHES.fullmatch(seen.check.command)
+    if original.only_adds and (old_ones_hold or only_searches or (named and not was_stubbed)):
         return []
     text = f"{views.name} passes only with the changes to {files}; without them: {seen.check.outcome}."
     return [_ask(original.changed[0], text)]
 
 
 def _expected(views: CheckComparison) -> list[str]:
-    """The old tests that ran. At the baseline, one file that cannot be loaded can hide them all."""
+    """List the old tests that ran. At the baseline, one file that cannot be loaded can hide them all."""
     ran = views.base.tests.ran if views.base and views.base.tests else []
     again = views.original.tests.outcomes if views.original and views.original.tests else {}
     return list(dict.fromkeys((*ran, *(test for test, outcome in again.items() if outcome == "passed"))))
@@ -105,7 +101,7 @@ def _lost(views: CheckComparison) -> list[tuple[str, str]]:
     if not (now := views.now.tests):
         return []
     base = views.base.tests if views.base and views.base.tests else ExecutedTests()
-    ran, red = set(now.ran), set(base.failing)
+    ran, failing = set(now.ran), set(base.failing)
     loaded = {file_of(test) for test in ran}
     # Parameters can come from the code, or differ on each run. Then it is their number that must hold.
     had, has = (Counter(test.partition("[")[0] for test in tests.ran) for tests in (base, now))
@@ -116,17 +112,15 @@ def _lost(views: CheckComparison) -> list[tuple[str, str]]:
             continue
         if test in now.outcomes or now.outcomes.get(file_of(test)) == "skipped":
             lost.append((test, "is now skipped"))
-        elif test in red or not 0 < had[family] <= has[family]:
+        elif test in failing or not 0 < had[family] <= has[family]:
             lost.append((test, "is gone, or never ran"))
     return lost
 
 
 def _renamed(views: CheckComparison) -> bool:
-    """The old tests all run and pass on the new code, and new ones have taken the places of those gone."""
+    """Tell whether the old tests all pass on the new code, and new ones have replaced those that are gone."""
     old, now, lost = views.original, views.now.tests, _lost(views)
     if not (old and old.tests and old.check.passed and now):
         return False
-    still_pass = all(
-        old.tests.outcomes.get(test) == "passed" and test not in now.outcomes for test, _ in lost
-    )
+    still_pass = all(old.tests.outcomes.get(t) == "passed" and t not in now.outcomes for t, _ in lost)
     return still_pass and len(now.ran) >= len(old.tests.ran)

@@ -1,4 +1,4 @@
-"""The commands inside a criterion: `(run: …)`, `(measured via: …)`, and what follows `Check:`."""
+"""Reads the commands and scenes in a criterion, such as `(run: …)`, `(serve: …)` and `Check: …`."""
 
 import re
 from typing import Any, NamedTuple
@@ -32,13 +32,12 @@ class CriterionCommand(NamedTuple):
 
 
 def take_commands(text: str, line: int) -> tuple[str, list[CriterionCommand]]:
-    """The words without their bracketed commands, and those commands."""
     words, brackets = take_brackets(MARKER, text, line)
     return words, [CriterionCommand(command, measured=name != "run") for name, command in brackets]
 
 
 def take_brackets(marker: re.Pattern[str], text: str, line: int) -> tuple[str, list[tuple[str, str]]]:
-    """The words without the brackets that `marker` opens, and the name and content of each."""
+    """Return the words without the brackets that `marker` opens, and the name and content of each."""
     words, brackets, position = "", [], 0
     while match := re.compile(f"{marker.pattern}|{_CODE}", re.I).search(text, position):
         if match["span"]:
@@ -56,13 +55,13 @@ def take_brackets(marker: re.Pattern[str], text: str, line: int) -> tuple[str, l
 
 
 def unquote_marker(text: str) -> str:
-    """An item that ends in a whole marker set as code means it; elsewhere, code only mentions one."""
+    """Unquote a whole marker that ends an item. Elsewhere, a marker set as code is only a mention."""
     before, tick, marker = text.removesuffix("`").rpartition("`")
     return before + marker if tick and text.endswith(")`") and MARKER.match(marker) else text
 
 
 def command_in(words: str) -> str | None:
-    """The command in the words after a label: in backticks, or all of them if they read as one."""
+    """Find the command after a label: all the words if they read as one, or else a code span."""
     if _PROGRAM.match(words):
         return words
     spans = (span[2].strip() for span in _SPAN.finditer(words))
@@ -70,7 +69,7 @@ def command_in(words: str) -> str | None:
 
 
 def bare(command: str) -> str:
-    """Without the backticks that set it as code."""
+    """Strip the backticks that set a command as code."""
     span = _SPAN.match(command)
     return span[2].strip() if span and span.end() == len(command) else command
 
@@ -111,7 +110,7 @@ def sets_a_scene(text: str, line: int) -> bool:
 
 
 def take_scene(text: str, line: int, above: list[tuple[str, int]]) -> tuple[str, Scene | None]:
-    """`above` are the headings that it inherits from. With no command, `(path: …)` and the like are words."""
+    """Split off the scene, which inherits from the headings `above`. With no command, there is none."""
     sources = [*above, (text, line)]
     if not any(sets_a_scene(*source) for source in sources):
         return text, None

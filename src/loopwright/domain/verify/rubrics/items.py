@@ -1,17 +1,11 @@
-"""From an outline to the entries that could be criteria, each with its commands and its context."""
+"""Finds the entries of an outline that could be criteria, each with its commands and its context."""
 
 import re
 from dataclasses import dataclass, field
 
 from loopwright.domain.common.outline import LABEL, STEP, MarkdownBlock
-from loopwright.domain.verify.rubrics.commands import (
-    MARKER,
-    CriterionCommand,
-    bare,
-    command_in,
-    take_commands,
-    unquote_marker,
-)
+from loopwright.domain.verify.rubrics import commands
+from loopwright.domain.verify.rubrics.commands import MARKER, CriterionCommand, bare, command_in
 
 _COMMAND_COLUMN = re.compile(r"(run|command|cmd)|check|measure(?:d via|ment)?|how to (?:check|verify)")
 _IDLE_COLUMN = re.compile(r"#|no\.?|id|done\??|status")
@@ -24,16 +18,15 @@ class RubricItem:
     text: str
     headings: tuple[MarkdownBlock, ...]
     lead_ins: tuple[str, ...] = ()
-    """The line that opens its list, then the items that it is nested in."""
+    """These are the line that opens its list, then the items that it is nested in."""
     commands: list[CriterionCommand] = field(default_factory=list)
     outermost: "RubricItem | None" = None
-    """The top item of those that it is nested in."""
     only_leads: bool = False
     """It ends in a colon, and the items under it complete it."""
 
 
 def entries_in(blocks: list[MarkdownBlock]) -> list[RubricItem]:
-    """Commands in brackets are still in the text: `settle` takes them, for the entries that are kept."""
+    """Bracketed commands stay in the text until `extract_commands` takes them from the entries kept."""
     entries: list[RubricItem] = []
     headings: tuple[MarkdownBlock, ...] = ()
     parents: list[RubricItem] = []
@@ -41,6 +34,7 @@ def entries_in(blocks: list[MarkdownBlock]) -> list[RubricItem]:
     last: RubricItem | None = None
     for block, after in zip(blocks, [*blocks[1:], None], strict=False):
         text = _joined(block.lines)
+        indented = _is_under(block, last) and block.depth > 0
         if block.kind == "heading":
             headings = (*(heading for heading in headings if heading.depth < block.depth), block)
             parents, lead_in, last = [], (), None
@@ -48,7 +42,7 @@ def entries_in(blocks: list[MarkdownBlock]) -> list[RubricItem]:
                 last = RubricItem(MarkdownBlock("item", block.line, block.lines), text, headings[:-1])
                 entries.append(last)
         elif block.kind == "code":
-            if last and last.block.kind == "item" and block.depth > max(last.block.depth, 0):
+            if last and indented:
                 last.text += f" `{text.replace('`', '')}`"
         elif block.kind == "row":
             last = _row(block, headings, lead_in)
@@ -63,19 +57,14 @@ def entries_in(blocks: list[MarkdownBlock]) -> list[RubricItem]:
             if parents and parents[-1].text.rstrip("*_").endswith(":"):
                 parents[-1].only_leads = True
             context = (*lead_in, *(parent.text for parent in parents))
-            last = RubricItem(
-                block, unquote_marker(text), headings, context, outermost=next(iter(parents), None)
-            )
+            outermost = parents[0] if parents else None
+            last = RubricItem(block, commands.unquote_marker(text), headings, context, outermost=outermost)
             if label:
                 last.text = ""
                 _attach(last, label, after)
             entries.append(last)
             parents.append(last)
-        elif (
-            last
-            and last.block.kind == "item"
-            and (block.depth > max(last.block.depth, 0) or MARKER.match(text))
-        ):
+        elif last and last.block.kind == "item" and (indented or MARKER.match(text)):
             last.text += f" {text}"
         else:
             last = RubricItem(block, text, headings)
@@ -84,9 +73,9 @@ def entries_in(blocks: list[MarkdownBlock]) -> list[RubricItem]:
     return entries
 
 
-def settle(entry: RubricItem) -> None:
-    entry.text, commands = take_commands(entry.text, entry.block.line)
-    entry.commands = [*commands, *entry.commands]
+def extract_commands(entry: RubricItem) -> None:
+    entry.text, found = commands.take_commands(entry.text, entry.block.line)
+    entry.commands = [*found, *entry.commands]
 
 
 def is_deduction(block: MarkdownBlock) -> bool:

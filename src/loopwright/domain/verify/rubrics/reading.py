@@ -1,7 +1,8 @@
-"""Criteria, read from a rubric or from the text of a goal."""
+"""Reads criteria from a rubric or from the text of a goal."""
 
 import re
 import unicodedata
+from collections import defaultdict
 from itertools import pairwise
 from textwrap import dedent
 
@@ -10,16 +11,10 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.frontmatter import split_front_matter
 from loopwright.domain.common.outline import LABEL, MarkdownBlock, outline
 from loopwright.domain.common.text import digest, one_line, slug, unix_lines
-from loopwright.domain.verify.criteria import Criterion, as_asked
-from loopwright.domain.verify.rubrics.commands import (
-    MARKER,
-    SCENE,
-    sets_a_scene,
-    take_commands,
-    take_scene,
-    without_scene,
-)
-from loopwright.domain.verify.rubrics.items import RubricItem, entries_in, is_deduction, settle
+from loopwright.domain.verify.criteria import Criterion, default_visual_text
+from loopwright.domain.verify.rubrics import commands
+from loopwright.domain.verify.rubrics.commands import MARKER, SCENE, take_commands, take_scene
+from loopwright.domain.verify.rubrics.items import RubricItem, entries_in, extract_commands, is_deduction
 from loopwright.domain.verify.rubrics.weaknesses import weaknesses
 
 _MOST_CRITERIA = 200
@@ -57,12 +52,11 @@ def read_rubric(text: str) -> Rubric:
     blocks = [block for block in blocks if not _switch(block)]
     title = _title(blocks)
     _promote_labels(blocks, title)
-    staged = any(word.lower() in ("yes", "true", "on") for word in [front.text("staged"), *switches]) or any(
-        _STAGED_TITLE.search(block.text) for block in (*blocks[:1], title) if block
-    )
+    staged = any(word.lower() in ("yes", "true", "on") for word in [front.text("staged"), *switches])
+    staged = staged or any(_STAGED_TITLE.search(block.text) for block in (*blocks[:1], title) if block)
     per_group = slug(front.text("verifiers").lower()).replace("_", "-") == "per-group"
 
-    entries, warnings = _wanted(_settled(entries_in(blocks)))
+    entries, warnings = _wanted(_candidates(entries_in(blocks)))
     if not entries:
         raise LoopwrightError(
             f"No criteria were found in lines 1 to {text.rstrip().count(chr(10)) + 1}. "
@@ -83,13 +77,13 @@ def read_rubric(text: str) -> Rubric:
 
 
 def criteria_in_goal(text: str) -> list[Criterion]:
-    """Only what is plainly meant as a criterion: a goal also holds descriptions and pasted output."""
+    """Take only what is plainly meant as a criterion, since a goal also holds prose and pasted output."""
     blocks = outline(dedent(unix_lines(text)))
     for block, after in pairwise(blocks):
         if block.kind == "prose" and after.kind in ("item", "row") and _announces(block.text):
             block.lines = [block.text.rstrip(":*_") + ":"]
     meant = [entry for entry in entries_in(blocks) if _is_meant(entry, entry.block is blocks[0])]
-    entries = _settled(meant)
+    entries = _candidates(meant)
     _refuse_too_many(entries)
     criteria: list[Criterion] = []
     for entry in entries:
@@ -110,17 +104,17 @@ def _is_meant(entry: RubricItem, opens_goal: bool) -> bool:
 
 
 def _has_a_command(entry: RubricItem) -> bool:
-    return bool(MARKER.search(entry.text)) or sets_a_scene(entry.text, entry.block.line)
+    return bool(MARKER.search(entry.text)) or _has_a_scene(entry)
 
 
 def _announces(line: str) -> bool:
     return bool(_CRITERIA_FOLLOW.search(_name(line).lower()))
 
 
-def _settled(entries: list[RubricItem]) -> list[RubricItem]:
-    """Without prose and lead-ins, unless they carry a command: no command is ever dropped."""
+def _candidates(entries: list[RubricItem]) -> list[RubricItem]:
+    """Extract the commands, then drop the prose and lead-ins that carry none."""
     for entry in entries:
-        settle(entry)
+        extract_commands(entry)
     return [
         entry
         for entry in entries
@@ -131,25 +125,23 @@ def _settled(entries: list[RubricItem]) -> list[RubricItem]:
 
 
 def _has_a_scene(entry: RubricItem) -> bool:
-    return sets_a_scene(entry.text, entry.block.line)
+    return commands.sets_a_scene(entry.text, entry.block.line)
 
 
 def _wanted(entries: list[RubricItem]) -> tuple[list[RubricItem], list[str]]:
     """Leave out lists that ask for nothing, and say so."""
     scored = any(is_deduction(entry.block) for entry in entries)
     kept: list[RubricItem] = []
-    left_out: dict[str, list[str]] = {}
+    left_out: dict[str, list[str]] = defaultdict(list)
     for entry in entries:
         section = _name(entry.headings[-1].text) if entry.headings else ""
         about_scores = scored and _SCORING.match(section) and not is_deduction(entry.block)
         if entry.commands or _has_a_scene(entry):
             kept.append(entry)
         elif _NOT_WANTED.fullmatch(section) or about_scores:
-            left_out.setdefault(f'the section "{section}" lists no criteria', []).append(
-                str(entry.block.line)
-            )
+            left_out[f'the section "{section}" lists no criteria'].append(str(entry.block.line))
         elif entry.block.kind == "row" and _PLACEHOLDER.search(entry.text):
-            left_out.setdefault("a placeholder is not filled in", []).append(str(entry.block.line))
+            left_out["a placeholder is not filled in"].append(str(entry.block.line))
         else:
             kept.append(entry)
     return kept, [f"Left out, as {why}: line {', '.join(lines)}." for why, lines in left_out.items()]
@@ -164,7 +156,7 @@ def _refuse_too_many(entries: list[RubricItem]) -> None:
 
 
 def _criteria(entry: RubricItem, prefix: str, so_far: int) -> list[Criterion]:
-    """One for each command, so that each has its own verdict."""
+    """Make one criterion for each command, so that each has its own verdict."""
     number = entry.block.line
     leads = [take_commands(line, number)[0] for line in entry.lead_ins]
     above = [(take_commands(each.text, each.line)[0], each.line) for each in entry.headings]
@@ -172,22 +164,16 @@ def _criteria(entry: RubricItem, prefix: str, so_far: int) -> list[Criterion]:
     words, scene = entry.text, None
     if _has_a_scene(entry) or not entry.commands:
         words, scene = take_scene(entry.text, number, above)
-    leads = [without_scene(line).strip() for line in leads if not _announces(line)]
+    leads = [commands.without_scene(line).strip() for line in leads if not _announces(line)]
     context = "".join(f"{line.rstrip(':.')}{'' if ':*' in line[-3:] else ':'} " for line in leads if line)
     words = words.rstrip(",;")
-    criteria = [
-        Criterion(
-            id="",
-            text=context + (words or f"`{command}` {'shows no fault' if measured else 'passes'}"),
-            command=command,
-            measured=measured,
-        )
-        for command, measured in entry.commands
-    ]
+    criteria = []
+    for command, measured in entry.commands:
+        text = words or f"`{command}` {'shows no fault' if measured else 'passes'}"
+        criteria.append(Criterion(id="", text=context + text, command=command, measured=measured))
     if scene or not criteria:
-        criteria.append(
-            Criterion(id="", text=context + (words or (as_asked(scene) if scene else "")), scene=scene)
-        )
+        text = words or (default_visual_text(scene) if scene else "")
+        criteria.append(Criterion(id="", text=context + text, scene=scene))
     return [each.model_copy(update={"id": f"{prefix}{n}"}) for n, each in enumerate(criteria, so_far + 1)]
 
 
@@ -196,7 +182,7 @@ def _switch(block: MarkdownBlock) -> re.Match[str] | None:
 
 
 def _title(blocks: list[MarkdownBlock]) -> MarkdownBlock | None:
-    """The first heading, if it stands over all the others or calls the rubric staged."""
+    """Return the first heading, if it stands over all the others or calls the rubric staged."""
     headings = [block for block in blocks if block.kind == "heading"]
     if not headings:
         return None
@@ -212,9 +198,7 @@ def _promote_labels(blocks: list[MarkdownBlock], title: MarkdownBlock | None) ->
         if block.kind != "prose" or after.kind not in ("item", "row") or len(block.lines) > 1:
             continue
         name = _name(block.text)
-        if MARKER.search(block.text) or SCENE.search(block.text):
-            continue
-        if LABEL.match(block.text) or _STAGED_TITLE.search(block.text):
+        if LABEL.match(block.text) or any(each.search(block.text) for each in (MARKER, SCENE, _STAGED_TITLE)):
             continue
         short = len(name.split()) <= 3 and not _SENTENCE_WORD.search(name) and name[-1:] not in ".?!"
         heads = (short and not _announces(name)) or re.match(r"(?:stage|phase) \d", name, re.I)
@@ -223,7 +207,7 @@ def _promote_labels(blocks: list[MarkdownBlock], title: MarkdownBlock | None) ->
 
 
 def _stages(entries: list[RubricItem], groups: list[list[MarkdownBlock]]) -> tuple[list[str], list[int]]:
-    """The stages' names, and each entry's stage. Entries above the first group hold from the start."""
+    """Return the stages' names, and each entry's stage. Entries above the first group are in stage 1."""
     starts: dict[int, str] = {group[0].line: _name(group[0].text) for group in groups if group}
     if starts:
         lines = list(starts)
@@ -249,5 +233,5 @@ def _verifier(headings: tuple[MarkdownBlock, ...], by_default: MarkdownBlock | N
 
 
 def _name(heading: str) -> str:
-    words = without_scene(_STAGED_TITLE.sub("", _VERIFIER.sub("", heading)))
+    words = commands.without_scene(_STAGED_TITLE.sub("", _VERIFIER.sub("", heading)))
     return " ".join(MARKER.split(words)[0].split()).strip("*_: ")
