@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from loopwright.features.evals.service import Evals
 
 T = TypeVar("T")
+# This covers 90 trials at $0.15 and 30 distillations at $0.80, and is under the usual daily cap.
 BENCHMARK_BUDGET = 40.0
-"""Room for 90 trials at $0.15 and 30 distillations at $0.80, and under the usual daily cap."""
 
 Arms = Annotated[str, Option(metavar="A,B", help="Any of none, history and memory.")]
 Repeats = Annotated[int | None, Option(metavar="N", help="Trials of each case; by default 1.")]
@@ -109,7 +109,7 @@ def export(run_id: RunId, junit: Junit = None, as_json: JsonFlag = False) -> Non
     if junit:
         _write_junit(run_id, junit)
     if as_json:
-        emit(_with(lambda evals: evals.ended(run_id))[0])
+        emit(_with_evals(lambda evals: evals.ended(run_id))[0])
 
 
 @app.command()
@@ -124,7 +124,7 @@ def compare(
     """
     from loopwright.features.evals.logic.terminal import shift_lines
 
-    found = _with(lambda evals: evals.compare(before, after))
+    found = _with_evals(lambda evals: evals.compare(before, after))
     was, now = found.before.memory_version, found.after.memory_version
     if as_json:
         emit(found.shift.model_dump() | {"memory_before": was, "memory_after": now})
@@ -157,13 +157,14 @@ def add(
     Example: `loopwright eval add iso-weeks --split held_out`
     """
     side = split and split.replace("-", "_")
-    added = _with(
+    added = _with_evals(
         lambda evals: evals.add(
             run_id, suite=suite, skill=skill, id=case_id, expected=expected, split=side, tests=tests
         )
     )
     if as_json:
-        return emit(vars(added) | {"suite": str(added.suite)})
+        emit(vars(added) | {"suite": str(added.suite)})
+        return
     case = added.case
     out(f"Added {case.id} to {added.suite}, {'held out' if added.held_out else 'for training'}.", "bold")
     graders = [("Expected", case.expected), *(("Check", check) for check in case.checks)]
@@ -172,7 +173,6 @@ def add(
             out(f"{label:<9}{one_line(value)}")
     for remark in added.remarks:
         out(remark)
-    return None
 
 
 @app.command()
@@ -194,7 +194,7 @@ def benchmark(
     from loopwright.client.home import Home
 
     evals, seed = Home(progress=note).evals(), secrets.randbelow(10**6) if seed is None else seed
-    options = {"arms": _names(arms), "budget": budget, "model": model}
+    options = {"arms": _arm_names(arms), "budget": budget, "model": model}
     request = evals.benchmark_request(seed, **options)
     note(f"Seed {seed}: 30 questions under {', '.join(request.arms)}. It spends at most {dollars(budget)}.")
     note(f"If all of today's runs together reach {dollars(evals.daily_budget)}, it waits for the next day.")
@@ -213,20 +213,19 @@ def _evaluate(flags: dict[str, Any], junit: Path | None = None, **options: Any) 
     starter = Starter(flags)
     as_json, detach = starter.as_json, starter.detach
     if "arms" in options:
-        options["arms"] = _names(options["arms"])
+        options["arms"] = _arm_names(options["arms"])
     if junit and detach:
         raise LoopwrightError("--junit needs the results. Later, run: loopwright eval export ID --junit FILE")
     if junit:
-        _check_writable(junit)
-    starting = starter.client.evaluate(**options, **starter.options)
-    status = attend(starting, as_json, detach)
+        _check_writable(junit)  # Fail before anything is spent.
+    status = attend(starter.client.evaluate(**options, **starter.options), as_json, detach)
     if junit and status.ended and status.evaluation:
         _write_junit(status.id, junit)
     report(status, as_json)
     raise typer.Exit(0 if detach else exit_code(status))
 
 
-def _names(arms: str) -> list[str]:
+def _arm_names(arms: str) -> list[str]:
     names = arms.lower().replace(",", " ").split()
     if not names or not set(names) <= {"none", "history", "memory"}:
         raise LoopwrightError(f"--arms takes none, history and memory, joined by commas; not {arms!r:.80}.")
@@ -234,7 +233,6 @@ def _names(arms: str) -> list[str]:
 
 
 def _check_writable(path: Path) -> None:
-    """Before anything is spent."""
     nearest = next(each for each in (path, *path.absolute().parents) if os.path.lexists(each))
     if nearest.is_dir() == (nearest is path) or not os.access(nearest, os.W_OK):
         raise LoopwrightError(f"{path} cannot be written. Name a file in a folder of yours.")
@@ -243,11 +241,11 @@ def _check_writable(path: Path) -> None:
 def _write_junit(run_id: str, path: Path) -> None:
     from loopwright.adapters.host.files import write_text
 
-    write_text(path, _with(lambda evals: evals.junit(run_id)).decode())
+    write_text(path, _with_evals(lambda evals: evals.junit(run_id)).decode())
     note(f"Wrote {path}")
 
 
-def _with(work: "Callable[[Evals], Coroutine[Any, Any, T]]") -> T:
+def _with_evals(work: "Callable[[Evals], Coroutine[Any, Any, T]]") -> T:
     import asyncio
 
     from loopwright.client.home import Home

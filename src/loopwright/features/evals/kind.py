@@ -9,13 +9,7 @@ from loopwright.domain.runs.status import RunStatus
 from loopwright.features.evals.io.suites import load_suite
 from loopwright.features.evals.logic.results import report
 from loopwright.features.evals.logic.terminal import evaluation_lines
-from loopwright.features.evals.schema.results import (
-    CaseChanges,
-    GatedEdit,
-    RuleGain,
-    SuiteSummary,
-    TrialResult,
-)
+from loopwright.features.evals.schema import results as schema
 from loopwright.features.evals.schema.workflow import MOST_TRIALS, EvaluateRequest
 
 
@@ -35,10 +29,10 @@ class EvaluateKind(RunKind[EvaluateRequest]):
         return f"Cases start from a commit, so agents do not see uncommitted changes to {files}."
 
     def fill_status(self, tx: Tx, key: str, status: RunStatus, submission: Ref | None) -> None:
-        results = tx.results
-        if suite := results.get(key, SuiteSummary):
-            parts = results.all(key, TrialResult), results.all(key, GatedEdit), results.all(key, RuleGain)
-            status.cases, status.evaluation = report(suite, *parts, results.get(key, CaseChanges))
+        if suite := tx.results.get(key, schema.SuiteSummary):
+            trials, edits = tx.results.all(key, schema.TrialResult), tx.results.all(key, schema.GatedEdit)
+            rules, shift = tx.results.all(key, schema.RuleGain), tx.results.get(key, schema.CaseChanges)
+            status.cases, status.evaluation = report(suite, trials, edits, rules, shift)
 
     def view(self, run: RunStatus, width: int) -> StatusView:
         trials = run.evaluation.trials if run.evaluation else []

@@ -1,4 +1,4 @@
-"""Reading evaluations, growing suites from runs, and the learning benchmark."""
+"""Read evaluations, add runs to suites, and start the learning benchmark."""
 
 import asyncio
 import secrets
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from loopwright.adapters.git.checkout import resolve
-from loopwright.adapters.host.files import decode
+from loopwright.adapters.host.files import decode, delete
 from loopwright.client.handle import RunHandle
 from loopwright.client.session import Session, make_request
 from loopwright.domain.common.base import parse
@@ -18,18 +18,12 @@ from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import RunStatus
 from loopwright.domain.verify.verdicts import Verification
 from loopwright.features.evals.io.suites import find_suite
-from loopwright.features.evals.logic.cases_from_runs import (
-    RunWork,
-    appended,
-    case_from,
-    check_replayable,
-    naming_suite,
-)
+from loopwright.features.evals.logic import cases_from_runs as cases
 from loopwright.features.evals.logic.results import as_junit, compare
 from loopwright.features.evals.logic.suites import EvalCase, held_out, named_suite
 from loopwright.features.evals.schema.results import CaseChanges, Evaluation
 from loopwright.features.evals.schema.workflow import EvaluateRequest
-from loopwright.features.memory.io.folders import Disk, locked
+from loopwright.features.memory.io.folders import Disk, locked, make_home
 from loopwright.features.memory.io.reading import MemoryReader
 from loopwright.features.memory.schema.entries import USER_PREFIX, MemoryLocation
 
@@ -92,10 +86,9 @@ class Evals:
         key = await self._session.newest(run_id)
         spec = await self._session.store.spec(key)
         refuse_url(spec.site.origin)
-        case, remarks = case_from(await self._work(key, spec), expected, tests)
-        case = parse(
-            EvalCase, **case.model_dump() | {"id": " ".join((id or case.id).split()), "split": split}
-        )
+        case, remarks = cases.case_from(await self._work(key, spec), expected, tests)
+        case_id = " ".join((id or case.id).split())
+        case = parse(EvalCase, **case.model_dump() | {"id": case_id, "split": split})
         path = Path(suite).absolute() if suite else Path(spec.site.repo, USUAL_SUITE)
         async with locked(spec.site.repo):
             if skill:
@@ -108,23 +101,19 @@ class Evals:
 
     @staticmethod
     def benchmark_request(seed: int, **options: Any) -> EvaluateRequest:
-        """Checked, but with nothing built yet. No Skill, knowledge or connector of the user's takes part."""
+        """Validate the options and build nothing. The user's Skills, knowledge and connectors stay out."""
         fixed = {"sequential": True, "user_skills": False, "knowledge": [], "connectors": [], "learn": True}
         goal = f"The learning benchmark, seed {seed}"
         return make_request(EvaluateRequest, **options | fixed, goal=goal, repo=".", suite="suite.jsonl")
 
     async def benchmark(self, seed: int, **options: Any) -> RunHandle:
         """Build the learning benchmark in the home, and start it. `options` are those of `evaluate`."""
-        from loopwright.adapters.host.files import delete
         from loopwright.features.evals.io.learning_benchmark import build
 
         request, home = self.benchmark_request(seed, **options), self._session.settings.home
         name = f"benchmark-{seed}-{secrets.token_hex(3)}"
         folder = home / "benchmarks" / name
-        try:
-            home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        except OSError as error:
-            raise LoopwrightError(f"{home} cannot be made: {error.strerror}. Set LOOPWRIGHT_HOME.") from None
+        make_home(home)
         built = await asyncio.to_thread(build, folder, seed)
         request.repo, request.suite = str(built.repo), str(built.suite)
         try:
@@ -137,24 +126,22 @@ class Evals:
     def daily_budget(self) -> float:
         return self._session.settings.daily_budget
 
-    async def _work(self, key: str, spec: Spec) -> RunWork:
+    async def _work(self, key: str, spec: Spec) -> cases.RunWork:
         store, mirrors, run = self._session.store, self._session.mirrors, await self._session.status(key)
-        check_replayable(run, spec)
+        cases.check_replayable(run, spec)
         await asyncio.to_thread(resolve, run.repo, spec.base)
-        legacy = await store.inherited(key)
-        ref = legacy.baseline
+        inherited = await store.inherited(key)
+        ref = inherited.baseline
         at_base = (await store.load(ref, Verification)).criteria if ref else []
         changes = {}
         for path in await mirrors.changed(run.repo, spec.base, run.commit) if run.commit else ():
-            before, after = [
-                _text(await mirrors.read(run.repo, at, path)) for at in (spec.base, run.commit or "")
-            ]
-            changes[path] = (before or "", after)
-        return RunWork(
+            before = _text(await mirrors.read(run.repo, spec.base, path))
+            changes[path] = (before or "", _text(await mirrors.read(run.repo, run.commit or "", path)))
+        return cases.RunWork(
             status=run.model_copy(update={"base": spec.base}),
             checks=spec.options.checks if run.kind != "agent" else [],
             rubric=spec.request.rubric_text,
-            steering=legacy.steering,
+            steering=inherited.steering,
             failed_at_base=any(each.check and not each.check.passed for each in at_base),
             changes=changes,
         )
@@ -168,7 +155,7 @@ def _text(data: bytes | None) -> str | None:
 
 
 def _add_for(place: MemoryLocation, name: str, case: EvalCase) -> Path:
-    """To the suite of a Skill or an agent file, in the checkout, where the user commits it."""
+    """Add the case to a Skill's or an agent file's suite in the checkout, for the user to commit."""
     place = place.model_copy(update={"on": "checkout"})
     owner = find_suite(place, "evals.jsonl", name)
     root = place.user_home if owner.target.startswith(USER_PREFIX) else place.repo
@@ -181,7 +168,7 @@ def _add_for(place: MemoryLocation, name: str, case: EvalCase) -> Path:
         return path
     path = beside.with_name(f"{owner.agent}.evals.jsonl" if owner.agent else "evals.jsonl")
     _append(path, case)
-    if not folder.swap(file, old, written.encode(naming_suite(written.text, path.name)), ""):
+    if not folder.swap(file, old, written.encode(cases.naming_suite(written.text, path.name)), ""):
         raise LoopwrightError(f"{beside} changed meanwhile. Name {path.name} in it, under `## Eval suite`.")
     return path
 
@@ -193,7 +180,7 @@ def _append(path: Path, case: EvalCase) -> None:
     except LoopwrightError as error:
         raise LoopwrightError(f"{path}: {error}") from None
     start = "[]\n" if old is None and path.suffix.lower() == ".json" else written.text
-    new = written.encode(appended(start, case, path.name))
+    new = written.encode(cases.appended(start, case, path.name))
     try:
         swapped = disk.swap(path.name, old, new, "")
     except LoopwrightError as error:

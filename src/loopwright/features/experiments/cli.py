@@ -80,9 +80,7 @@ def optimize(
     """
     if minimize == maximize:
         raise LoopwrightError("Say which way is better: give one of --minimize and --maximize.")
-    search = {
-        name: value for name, value in locals().items() if name not in ("flags", "minimize", "maximize")
-    }
+    search = {key: value for key, value in locals().items() if key not in ("flags", "minimize", "maximize")}
     starter, direction = Starter(flags, offer_edits=True), "minimize" if minimize else "maximize"
     starter.follow(starter.client.optimize(direction=direction, **search, **starter.options))
 

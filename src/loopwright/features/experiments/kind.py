@@ -87,7 +87,8 @@ def _protect_metric(spec: Spec, request: OptimizeRequest) -> None:
     freed = [as_pattern(each, root) for each in request.editable]
     spec.metric_files = [path for path in own if not protected(freed, [path])]
     editable = protected(freed, sorted(tracked))
-    outright = set(protected(spec.protected, editable))  # a file's exception would beat a folder's pattern
+    # These get no exception, because a file's exception would override a folder's pattern.
+    outright = set(protected(spec.protected, editable))
     spec.protected += patterns_for(spec.metric_files, but=[path for path in editable if path not in outright])
     if spec.metric_files:
         names = one_line(", ".join(spec.metric_files), 300)
@@ -95,18 +96,16 @@ def _protect_metric(spec: Spec, request: OptimizeRequest) -> None:
 
 
 def metric_files(command: str, tracked: Collection[str], read: Callable[[str], str]) -> list[str]:
-    """The scripts that it runs, the files that they are given, and the data that they name.
+    """Return the scripts that the command runs, the files that they are given, and the data that they name.
 
-    What only a system tool is given, as in `wc -c app.js`, is the thing being measured. Folders end in /.
+    A file given only to a system tool, as in `wc -c app.js`, is the thing measured. Folders end in /.
     """
     folders = {path[: slash.start()] for path in tracked for slash in re.finditer("/", path)}
 
     def named(text: str, beside: str = "") -> list[str]:
         words = dict.fromkeys(_PATH.findall(text))
         paths = (posixpath.normpath(posixpath.join(start, w)) for w in words for start in {"", beside})
-        return [
-            path if path in tracked else f"{path}/" for path in paths if path in tracked or path in folders
-        ]
+        return [p if p in tracked else f"{p}/" for p in paths if p in tracked or p in folders]
 
     scripts: list[str] = []
     given: list[str] = []
@@ -116,7 +115,7 @@ def metric_files(command: str, tracked: Collection[str], read: Callable[[str], s
         files = named(" ".join([*modules, part]))
         programs = [posixpath.basename(word) for word in words]
         scripts += [_MANIFESTS[name] for name in programs[:1] if _MANIFESTS.get(name) in tracked]
-        if not words:  # it only sets variables
+        if not words:  # This part only sets variables.
             given += filter(_DATA.search, files)
         elif files and (named(words[0]) or any(map(_RUNS_A_SCRIPT.fullmatch, programs))):
             scripts.append(files[0])

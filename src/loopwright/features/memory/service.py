@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Sequence
-from datetime import datetime
 from pathlib import Path
 
 from loopwright.adapters.git.checkout import find_root
@@ -12,29 +11,15 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import holds_secret
 from loopwright.domain.common.text import is_url, printable, refuse_url
 from loopwright.domain.runs.spec import memory_location_for
-from loopwright.features.memory.io.folders import Disk, locked
-from loopwright.features.memory.io.reading import FileFault, MemoryReader, naming
+from loopwright.features.memory.io.folders import Disk, locked, make_home
+from loopwright.features.memory.io.reading import FileFault, MemoryReader, errors_about
 from loopwright.features.memory.io.repository import MemoryRepository
-from loopwright.features.memory.logic.history import (
-    EntryHistory,
-    MemoryStats,
-    find_story,
-    section_to_add_to,
-    stats_of,
-)
+from loopwright.features.memory.io.writer import today
+from loopwright.features.memory.logic import history
 from loopwright.features.memory.logic.lint import Problem, lint_memory
 from loopwright.features.memory.logic.skills import new_skill, read_skill, skill_slug
-from loopwright.features.memory.schema.entries import (
-    SKILLS,
-    STATE,
-    USER_PREFIX,
-    ChangeState,
-    Memory,
-    MemoryChange,
-    MemoryEntry,
-    Proof,
-    Skill,
-)
+from loopwright.features.memory.schema import entries as schema
+from loopwright.features.memory.schema.entries import SKILLS, STATE, USER_PREFIX, MemoryChange, Skill
 from loopwright.settings import load_settings
 
 
@@ -48,47 +33,46 @@ class ProjectMemory:
         if url:
             self.place.url, self.place.on, self.place.user_home = url, "branch", ""
 
-    async def read(self) -> Memory:
+    async def read(self) -> schema.Memory:
         return await self._repository.read(self.place)
 
     async def lint(self) -> list[Problem]:
-        """Of the project's memory alone, so that the answer is the same on every machine."""
+        """Lint only the project's memory, so that the result is the same on every machine."""
 
         def lint() -> list[Problem]:
-            shelf = MemoryReader(self.place.model_copy(update={"user_home": ""}))
+            reader = MemoryReader(self.place.model_copy(update={"user_home": ""}))
             try:
-                shelf.text(STATE)
+                reader.text(STATE)
             except FileFault as fault:
                 return [fault.problem]
-            return lint_memory(shelf.memory())
+            return lint_memory(reader.memory())
 
         return await asyncio.to_thread(lint)
 
     async def log(self, limit: int | None = None) -> list[MemoryChange]:
-        """Newest first."""
+        """Return the changes, newest first."""
         return await self._changes(None, limit)
 
     async def pending(self) -> list[MemoryChange]:
-        """Oldest first."""
+        """Return the oldest first."""
         return (await self._changes("pending"))[::-1]
 
     async def candidates(self) -> list[MemoryChange]:
-        """Edits that wait for the gate, oldest first."""
+        """Return the edits that wait for the gate, oldest first."""
         return (await self._changes("candidate"))[::-1]
 
-    async def why(self, wanted: str) -> EntryHistory:
-        """By an entry's id, a change's id or a unique piece of text."""
-        return find_story(wanted, (await self.read()).all_entries, await self.log())
+    async def why(self, wanted: str) -> history.EntryHistory:
+        return history.find_history(wanted, (await self.read()).all_entries, await self.log())
 
     async def revert(self, wanted: str) -> MemoryChange:
         """Take back a change, or the last change to an entry."""
-        story = await self.why(wanted)
-        change = next((change for change in story.changes if change.state == "applied"), None)
+        found = await self.why(wanted)
+        change = next((change for change in found.changes if change.state == "applied"), None)
         if change is None:
             raise LoopwrightError(
                 f"No applied change matches {wanted!r}. See `loopwright memory log`, or edit the file."
             )
-        if change.after and not (story.entry and story.entry.raw == change.after.raw):
+        if change.after and not (found.entry and found.entry.raw == change.after.raw):
             raise LoopwrightError(
                 f"The entry has changed since {change.id}. Revert the later change, or edit {change.file}."
             )
@@ -97,24 +81,24 @@ class ProjectMemory:
     async def add(
         self, text: str, *, section: str | None = None, evidence: str | None = None, shows: str = ""
     ) -> MemoryChange:
-        """A person's entry: a fact if it has evidence, otherwise a rule. The evidence is not run."""
+        """Add a person's entry, by default a fact if it has evidence and else a rule. Nothing is run."""
         evidence = printable(evidence or "").strip()
-        kind = section_to_add_to(section) if section else "facts" if evidence else "rules"
+        kind = history.section_to_add_to(section) if section else "facts" if evidence else "rules"
         if not text.strip():
             raise LoopwrightError("The entry is empty. Say what should be remembered.")
         if not evidence and (kind == "facts" or shows):
             raise LoopwrightError("A fact needs evidence. Give a command that shows it, with --evidence.")
         if shows and kind == "failures":
             raise LoopwrightError("A failure's command only reproduces it. Leave out --shows.")
-        entry = MemoryEntry(
-            section=kind, text=printable(text).strip(), date=datetime.now().astimezone().date()
-        )
+        entry = schema.MemoryEntry(section=kind, text=printable(text).strip(), date=today())
         if evidence and kind == "failures":
             entry.repro = evidence
         elif evidence:
-            entry.proof = Proof(command=evidence, shows=printable(shows))
+            entry.proof = schema.Proof(command=evidence, shows=printable(shows))
         _refuse_secrets(text, evidence, shows)
-        await self._migrate()
+        make_home(self._home)
+        if not await self._store.exists():
+            await self._store.migrate()
         return await self._repository.add(self.place, entry)
 
     async def approve(self, ids: Sequence[str] | None = None) -> list[MemoryChange]:
@@ -129,9 +113,9 @@ class ProjectMemory:
         """Drop these changes, or all that are pending. They are not asked about again."""
         return [await self._repository.reject(change) for change in await self._pending(ids)]
 
-    async def stats(self) -> MemoryStats:
+    async def stats(self) -> history.MemoryStats:
         given, used = await self._counts("given"), await self._counts("used")
-        return stats_of(await self.read(), given, used, len(await self.pending()))
+        return history.stats_of(await self.read(), given, used, len(await self.pending()))
 
     async def skill(self, name: str) -> Skill:
         return await asyncio.to_thread(MemoryReader(self.place).skill, name)
@@ -140,26 +124,25 @@ class ProjectMemory:
         return await self._repository.skill_file(self.place, name, file)
 
     async def lint_skills(self, name: str | None = None, user: bool = False) -> list[Problem]:
-        """Of one Skill; or of all the project's, or all the user's."""
-        shelf = MemoryReader(self.place)
+        """Lint one Skill, or else all the project's or all the user's."""
+        reader = MemoryReader(self.place)
         if name is None:
-            return await asyncio.to_thread(shelf.lint_skills, user)
+            return await asyncio.to_thread(reader.lint_skills, user)
         by_folder = f"{USER_PREFIX if user else ''}{SKILLS}/{name}/SKILL.md"
-        problems = await asyncio.to_thread(shelf.lint_skill, by_folder) if "/" not in name else []
-        return problems or await asyncio.to_thread(shelf.lint_skill, (await self.skill(name)).file)
+        problems = await asyncio.to_thread(reader.lint_skill, by_folder) if "/" not in name else []
+        return problems or await asyncio.to_thread(reader.lint_skill, (await self.skill(name)).file)
 
     async def new_skill(self, name: str, description: str = "", user: bool = False) -> Skill:
-        """Always on disk, where it can be edited, even if memory is kept on a branch."""
+        """Create the Skill on disk, where it can be edited, even if memory is kept on a branch."""
         _refuse_secrets(name, description)
         repo = refuse_url(self.place.origin)
         root = self.place.user_home if user else repo
         path, text = f"{SKILLS}/{skill_slug(name)}/SKILL.md", new_skill(name, description)
         file = USER_PREFIX + path if user else path
         async with locked(root):
-            with naming(file):
-                made = await asyncio.to_thread(
-                    Disk(root, confined=not user).swap, path, None, text.encode(), ""
-                )
+            with errors_about(file):
+                disk = Disk(root, confined=not user)
+                made = await asyncio.to_thread(disk.swap, path, None, text.encode(), "")
         if not made:
             raise LoopwrightError(f"{file} exists already. Edit it, or choose another name.")
         return read_skill(text, file, str(Path(root, path)), [])
@@ -171,7 +154,9 @@ class ProjectMemory:
             raise LoopwrightError(f"{unknown[0]!r} is not a pending change. See `loopwright memory pending`.")
         return [change for change in pending.values() if ids is None or change.id in ids]
 
-    async def _changes(self, state: ChangeState | None, limit: int | None = None) -> list[MemoryChange]:
+    async def _changes(
+        self, state: schema.ChangeState | None, limit: int | None = None
+    ) -> list[MemoryChange]:
         if not await self._store.exists():
             return []
         return await self._store.memory_changes(self.place.origin, state, limit)
@@ -180,17 +165,6 @@ class ProjectMemory:
         if not await self._store.exists():
             return {}
         return await self._store.memory_counts(self.place.origin, kind)
-
-    async def _migrate(self) -> None:
-
-        try:
-            self._home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        except OSError as error:
-            raise LoopwrightError(
-                f"{self._home} cannot be made: {error.strerror}. Set LOOPWRIGHT_HOME."
-            ) from None
-        if not await self._store.exists():
-            await self._store.migrate()
 
 
 def _refuse_secrets(*texts: str) -> None:

@@ -1,24 +1,18 @@
-"""Putting a child of an evaluation where it can reach neither the suite nor the real memory."""
-
-from __future__ import annotations
+"""Isolate an evaluation's child runs from the suite and from the real memory."""
 
 import asyncio
 from collections.abc import Callable
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
+from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.store.database import Store
 from loopwright.domain.common.base import Ref
 from loopwright.domain.runs.spec import IsolatedSetup
-from loopwright.features.evals.io.suites import graded_json, rewrite
+from loopwright.features.evals.io.suites import MemoryCopies, graded_json, rewrite
 from loopwright.features.evals.logic.copies import MemoryCopy, is_copy_of
 from loopwright.features.evals.logic.suites import EvalCase, Suite
 from loopwright.features.evals.schema.results import SuiteSummary
 from loopwright.features.memory.schema.entries import MemoryLocation, is_memory
-
-if TYPE_CHECKING:
-    from loopwright.adapters.git.mirror import Mirrors
-    from loopwright.adapters.store.database import Store
-    from loopwright.features.evals.io.suites import MemoryCopies
 
 _parsed: Callable[[str], Suite] = lru_cache(maxsize=4)(Suite.model_validate_json)
 
@@ -35,19 +29,18 @@ class TrialIsolation:
         return await self._store.load(ref, MemoryCopy) if ref else MemoryCopy()
 
     async def lay_out(self, run: str, copy: MemoryCopy) -> MemoryLocation:
-        """For reading only: trials on the same version share the folder."""
+        """Write the copy to a folder for reading only, as trials on the same version share it."""
         ref = await self._store.put(copy)
         return await asyncio.to_thread(self.copies.lay_out, run, ref, copy)
 
     async def start_of(self, run: str, case: EvalCase) -> str:
-        """The case's commit with no history, no memory and no suite, and with the case's files."""
+        """Make the trial's first commit: the case's tree and files, with no history, memory or suite."""
         suite, repo = await self.suite(run), await self._repo(run)
         mirror, commit = self._mirrors.path(repo), case.commit or ""
 
         def make() -> str:
-            copies = [
-                path for path, text in graded_json(mirror, commit).items() if is_copy_of(suite.cases, text)
-            ]
+            candidates = graded_json(mirror, commit)
+            copies = [path for path, text in candidates.items() if is_copy_of(suite.cases, text)]
             hidden = {*suite.hidden, *copies, *case.hidden_files, suite.target}
             return rewrite(mirror, commit, case.files, lambda path: path in hidden or is_memory(path))
 

@@ -1,4 +1,4 @@
-"""Finding an evaluation's suite, and reading all that it names. Every call blocks."""
+"""Load an evaluation's suite, and make the commits and copies that trials use. Every call blocks."""
 
 import os
 import re
@@ -16,15 +16,9 @@ from loopwright.domain.common.frontmatter import split_front_matter
 from loopwright.domain.runs.requests import MAX_TEXT, GoalRequest
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.verify.rubrics.reading import read_rubric
+from loopwright.features.evals.logic import suites
 from loopwright.features.evals.logic.copies import MemoryCopy
-from loopwright.features.evals.logic.suites import (
-    MOST_BYTES,
-    EvalCase,
-    Suite,
-    held_out,
-    named_suite,
-    read_suite,
-)
+from loopwright.features.evals.logic.suites import EvalCase, Suite, held_out, named_suite, read_suite
 from loopwright.features.evals.schema.workflow import EvaluateRequest, check_trial_count
 from loopwright.features.memory.io.reading import MemoryReader
 from loopwright.features.memory.schema.entries import AGENTS, USER_PREFIX, MemoryLocation
@@ -34,7 +28,7 @@ _A_FILE = re.compile(r"\S+\.(?:md|markdown|txt)")
 _LARGEST_COPY = 5_000_000
 
 # With fixed dates, the same files always make the same commit.
-_TIMELESS = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2000-01-01T00:00:00Z")
+_FIXED_DATES = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2000-01-01T00:00:00Z")
 
 
 class MemoryCopies:
@@ -60,7 +54,7 @@ class MemoryCopies:
                 path.write_text(text, encoding="utf-8", newline="")
             try:
                 draft.rename(folder)
-            except OSError:  # another trial laid the same version out meanwhile
+            except OSError:  # Another trial wrote the same version meanwhile.
                 delete(draft)
         return self.place(run, name)
 
@@ -83,7 +77,7 @@ def load_suite(spec: Spec) -> Suite:
         if path.is_relative_to((root / Path(mount).expanduser()).resolve()):
             raise LoopwrightError(f"The setting `mounts` shows the suite to agents. Move it out of {mount}.")
 
-    cases = read_suite(read_as_written(path, MOST_BYTES), path.name)
+    cases = read_suite(read_as_written(path, suites.MOST_BYTES), path.name)
     suite.cases = [case for case in cases if not request.tags or {*request.tags} & {*case.tags}]
     if not suite.cases:
         raise LoopwrightError(f"No case of {path.name} has the tag {request.tags[0]!r}. Check the tags.")
@@ -107,7 +101,7 @@ def load_suite(spec: Spec) -> Suite:
 
 
 def find_suite(place: MemoryLocation, file: str | None, target: str | None) -> Suite:
-    """With no cases yet. `file` is a path, or else the name of what has a suite of its own."""
+    """Locate a suite without reading its cases. `file` is a path, or names a Skill or an agent file."""
     root = Path(place.repo)
     if file and not target and not (root / file).is_file() and re.fullmatch(r"[^/.]+", file):
         file, target = None, file
@@ -117,7 +111,7 @@ def find_suite(place: MemoryLocation, file: str | None, target: str | None) -> S
             f"{suite.target} names no suite. Name a JSON Lines file under `## Eval suite`, "
             f"or start one from a run: loopwright eval add RUN_ID --skill {target}"
         )
-    if body and file == named_suite(body):  # the repository chose it, so it may not lead anywhere
+    if body and file == named_suite(body):  # The repository chose this path, so it is confined.
         path = next((p for p in (folder / file, root / file) if p.exists()), folder / file).resolve()
         if not (path.is_relative_to(root) or path.is_relative_to(folder.resolve())):
             raise LoopwrightError(f"The suite of {suite.target} lies outside the project. Move it inside.")
@@ -128,10 +122,10 @@ def find_suite(place: MemoryLocation, file: str | None, target: str | None) -> S
 
 
 def _target(place: MemoryLocation, name: str) -> tuple[Suite, Path, str]:
-    suite, shelf, root = Suite(name=name, path="", cases=[]), MemoryReader(place), Path(place.repo)
+    suite, reader, root = Suite(name=name, path="", cases=[]), MemoryReader(place), Path(place.repo)
     agent = f"{AGENTS}/{name}.md"
-    is_skill = any(name in (skill.name, skill.file.split("/")[-2]) for skill in shelf.memory().skills)
-    if not is_skill and re.fullmatch(r"[\w-]+", name) and (text := shelf.text(agent)) is not None:
+    is_skill = any(name in (skill.name, skill.file.split("/")[-2]) for skill in reader.memory().skills)
+    if not is_skill and re.fullmatch(r"[\w-]+", name) and (text := reader.text(agent)) is not None:
         front = split_front_matter(text)
         # A rubric makes any agent file a verifier, by its name in a heading.
         heading = rf"verifier *: *{name}|^#+ *{name.replace('-', '.')} *(\(verifier|$)"
@@ -139,14 +133,14 @@ def _target(place: MemoryLocation, name: str) -> tuple[Suite, Path, str]:
         suite.target, suite.agent = agent, name
         suite.judges = named is not None or bool(_JUDGES.search(f"{name} {front.text('description')}"))
         return suite, root / AGENTS, front.body
-    skill = shelf.skill(name)
+    skill = reader.skill(name)
     suite.target, suite.skill, suite.judges = skill.file, skill.name, bool(_JUDGES.search(skill.name))
     home = Path(place.user_home) if skill.file.startswith(USER_PREFIX) else root
     return suite, (home / skill.file.removeprefix(USER_PREFIX)).parent, skill.body
 
 
 def _fill(case: EvalCase, folder: Path, root: Path) -> list[str]:
-    """Read in the files that it names. Returns those of the repository that an agent must not see."""
+    """Read in the files that the case names, and return the paths that an agent must not see."""
     for name in case.copies:
         case.files[name] = read_as_written(_beside(name, folder), _LARGEST_COPY)
     case.copies, hidden = [], []
@@ -171,10 +165,10 @@ def rewrite(
     hide: Callable[[str], bool] = lambda _: False,
     parent: str | None = None,
 ) -> str:
-    """`commit`'s tree without the hidden paths and with these files, on `parent` or on nothing."""
+    """Commit `commit`'s tree without the hidden paths and with these files, on `parent` if given."""
     with tempfile.TemporaryDirectory() as folder:
         git = Git.private(mirror).using(GIT_INDEX_FILE=Path(folder) / "index")
-        git = Git(git.folder, git.environment | _TIMELESS)
+        git = Git(git.folder, git.environment | _FIXED_DATES)
         git("read-tree", "--end-of-options", commit)
         rows = (os.fsdecode(row).split("\t", 1) for row in git.entries("ls-files", "-z", "--stage"))
         modes = {path: facts.split()[0] for facts, path in rows}
@@ -189,7 +183,7 @@ def rewrite(
 
 
 def graded_json(mirror: Path, commit: str) -> dict[str, str]:
-    """The JSON files that could be a suite, by path."""
+    """Return the JSON files that could be a suite."""
     git = Git.private(mirror)
     words = ("-iE", '"(expected|check|rubric)" *:', commit, "--", "*.jsonl", "*.json", "*.ndjson")
     names = (git.attempt("grep", "-lz", *words) or "").split("\0")[:-1]

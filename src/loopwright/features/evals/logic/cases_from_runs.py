@@ -1,4 +1,4 @@
-"""Turning a run into a case, and adding it to a suite as its author keeps it."""
+"""Turn a run into a case, and add it to a suite without disturbing the file's format."""
 
 import keyword
 import posixpath
@@ -15,20 +15,17 @@ from loopwright.features.evals.logic.suites import EvalCase, as_line, is_suite_h
 
 BY_THE_GOAL = "- The goal is met in full, and its effect can be seen in the work or the answer"
 _LONGEST_ANSWER = 80
-"""A longer one is prose, which no other attempt would match word for word."""
+"""A longer answer is prose, which no other attempt would match word for word."""
 _NO_SUITE_YET = re.compile(r"None yet\. Name a JSON Lines file of cases here\.")
 
 
 @dataclass(frozen=True)
 class RunWork:
-    """What is known of a run beside its status."""
-
     status: RunStatus
     checks: list[str] = field(default_factory=list)
     rubric: str | None = None
     steering: list[str] = field(default_factory=list)
     failed_at_base: bool = False
-    """Whether any check did."""
     changes: dict[str, tuple[str, str | None]] = field(default_factory=dict)
     """Each file's text before and after. After is None if it is gone, large or not text."""
 
@@ -50,10 +47,10 @@ def check_replayable(run: RunStatus, spec: Spec) -> None:
 
 
 def case_from(work: RunWork, expected: str | None, tests: bool | None) -> tuple[EvalCase, list[str]]:
-    """The case, and what its author should know of it. `tests` overrules the choice of hidden files."""
+    """Return the case, and remarks for its author. `tests` overrules the choice of hidden files."""
     run, verified = work.status, work.status.status == "verified"
     goal = "\n\n".join([run.goal, *work.steering])
-    if work.checks:  # a trial's agent is shown nothing but the goal
+    if work.checks:  # A trial's agent is shown nothing but the goal.
         goal += "\n\nThese commands must pass:\n" + "\n".join(f"- `{check}`" for check in work.checks)
     answer = (run.answer or "").strip()
     if expected is None and verified and not work.changes and answer == one_line(answer, _LONGEST_ANSWER):
@@ -64,7 +61,7 @@ def case_from(work: RunWork, expected: str | None, tests: bool | None) -> tuple[
     if tests and not hidden:
         raise LoopwrightError(f"{run.id} has no verified tests that a check runs. Leave out --tests.")
     rubric = work.rubric
-    if expected is None and not (rubric or work.failed_at_base):  # hidden tests may pass at the base too
+    if expected is None and not (rubric or work.failed_at_base):  # Hidden tests may pass at the base too.
         if not (work.checks or (verified and work.changes)):
             raise LoopwrightError(
                 f"{run.id} has no check, rubric or short verified answer to grade by. Give --expected TEXT."
@@ -87,7 +84,7 @@ def case_from(work: RunWork, expected: str | None, tests: bool | None) -> tuple[
 
 
 def appended(text: str, case: EvalCase, name: str) -> str:
-    """The suite with one more case. Every character that it had stays."""
+    """Return the suite with one more case, keeping every character that it had."""
     if case.expected is not None and not case.expected.strip():
         raise LoopwrightError("The expected answer is blank. Give the answer, or leave it out.")
     (case,) = read_suite(as_line(case), "The new case")
@@ -113,7 +110,6 @@ def appended(text: str, case: EvalCase, name: str) -> str:
 
 
 def naming_suite(text: str, file: str) -> str:
-    """A Skill's or an agent's text, with the file named under "Eval suite"."""
     newline, named = _newline(text), f"`{file}`"
     if _NO_SUITE_YET.search(text):
         return _NO_SUITE_YET.sub(named, text, 1)
@@ -133,9 +129,8 @@ def _hidden_tests(work: RunWork, goal: str, wanted: bool | None) -> tuple[dict[s
     for path, (before, after) in work.changes.items():
         known |= words_of(before)
         if path not in changed:
-            written |= words_of(
-                f"{'' if before else posixpath.splitext(posixpath.basename(path))[0]} {after or ''}"
-            )
+            new_name = "" if before else posixpath.splitext(posixpath.basename(path))[0]
+            written |= words_of(f"{new_name} {after or ''}")
     used = words_of("\n".join(tests.values()))
     made_up = sorted(word for word in (written & used) - known if len(word) > 1 and not word.isdigit())
     if not wanted and len(changed) == len(work.changes):

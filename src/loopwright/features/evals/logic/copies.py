@@ -11,27 +11,24 @@ from loopwright.features.memory.logic.state_file import apply_edit, read_entries
 from loopwright.features.memory.schema.entries import MemoryEdit, MemoryEntry, takes_entries
 
 FROM_RUN = "run:"
-"""Begins the tag of a case that was made from a run."""
+"""This begins the tag of a case that was made from a run."""
 
 
 class MemoryCopy(Record):
-    """Its hash is the version of memory."""
+    """The text of each file, keyed as in `MemoryEntry.file`. Its hash is the version of memory."""
 
     files: dict[str, str] = {}
-    """Texts, by `Entry.file`."""
 
     def edited(self, edit: MemoryEdit) -> "MemoryCopy":
         text = apply_edit(self.files.get(edit.file, ""), edit).text
         return MemoryCopy(files=self.files | {edit.file: text})
 
     def without_suite(self, cases: list[EvalCase]) -> "MemoryCopy":
-        """Without copies of the suite, whole or by the line."""
-        answered = [
-            (case.goal, secret) for case in cases for secret in (case.expected, *case.checks) if secret
-        ]
+        """Drop every file and line that gives away the suite's answers."""
+        answers = [(case.goal, each) for case in cases for each in (case.expected, *case.checks) if each]
 
         def gives_away(line: str) -> bool:
-            return any(goal in line and secret in line.replace(goal, "") for goal, secret in answered)
+            return any(goal in line and answer in line.replace(goal, "") for goal, answer in answers)
 
         return MemoryCopy(
             files={
@@ -42,7 +39,7 @@ class MemoryCopy(Record):
         )
 
     def for_case(self, case: EvalCase) -> "MemoryCopy":
-        """Without what was learned from this very case: only what carries over from others counts."""
+        """Drop what was learned from this very case, so that only what carries over from others counts."""
         copy = self
         for file in filter(takes_entries, self.files):
             for entry in read_entries(self.files[file], file):
@@ -60,7 +57,7 @@ def came_from(case: EvalCase, run_id: str) -> bool:
 
 
 def is_copy_of(cases: list[EvalCase], text: str) -> bool:
-    """An older version, or another file that shares a case, gives answers away too."""
+    """Tell whether the text shares a case with the suite, as an older version of it would."""
     try:
         others = read_suite(text, "")
     except LoopwrightError:
@@ -69,13 +66,10 @@ def is_copy_of(cases: list[EvalCase], text: str) -> bool:
 
 
 def shown_in(cases: list[EvalCase], texts: Iterable[str]) -> set[str]:
-    """The ids of the cases whose goal one of the texts holds."""
     whole = "\n".join(texts)
-    return {
-        case.id
-        for case in cases
-        if any(
-            form in whole
-            for form in (case.goal, *(json.dumps(case.goal, ensure_ascii=a)[1:-1] for a in (True, False)))
-        )
-    }
+
+    def is_shown(goal: str) -> bool:
+        escaped = (json.dumps(goal, ensure_ascii=each)[1:-1] for each in (True, False))
+        return any(form in whole for form in (goal, *escaped))
+
+    return {case.id for case in cases if is_shown(case.goal)}

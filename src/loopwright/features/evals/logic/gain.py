@@ -3,20 +3,14 @@
 from collections.abc import Mapping
 
 from loopwright.domain.common.statistics import mean, standard_error, t_quantile
-from loopwright.features.evals.schema.results import (
-    FEWEST_CASES,
-    LEAST_CASES,
-    MARGIN,
-    Gain,
-    GainFinding,
-    GateDecision,
-)
+from loopwright.features.evals.schema import results as schema
+from loopwright.features.evals.schema.results import FEWEST_CASES, LEAST_CASES, MARGIN, Gain, GateDecision
 
 _ROUNDING = 1e-9
 
 
 def paired_gain(before: Mapping[str, float], after: Mapping[str, float]) -> Gain:
-    """From each case's pass rate. Repeats of a case are not independent, so a case counts once."""
+    """Compare pass rates by case. Repeats of a case are not independent, so a case counts once."""
     changes = [after[case] - before[case] for case in before if case in after]
     difference = mean(changes) if changes else 0.0
     if len(changes) < FEWEST_CASES:
@@ -26,7 +20,7 @@ def paired_gain(before: Mapping[str, float], after: Mapping[str, float]) -> Gain
     padded = [*changes, 1.0, -1.0]
     centre, reach = mean(padded), t_quantile(0.975, len(padded) - 1) * standard_error(padded)
     low, high = max(centre - reach, -1.0), min(centre + reach, 1.0)
-    finding: GainFinding = "gain" if low > 0 else "loss" if high < 0 else "no_difference_shown"
+    finding: schema.GainFinding = "gain" if low > 0 else "loss" if high < 0 else "no_difference_shown"
     return Gain(cases=len(changes), difference=difference, low=low, high=high, finding=finding)
 
 
@@ -35,7 +29,6 @@ def decide(gain: Gain, margin: float = MARGIN, least_cases: int = LEAST_CASES) -
 
 
 def reason(gain: Gain, margin: float = MARGIN, least_cases: int = LEAST_CASES) -> str:
-    """The measurement, then why it led to the decision."""
     return f"{gain.sentence} {_judge(gain, margin, least_cases)[1]}"
 
 

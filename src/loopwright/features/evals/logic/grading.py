@@ -11,7 +11,7 @@ from loopwright.domain.verify.verdicts import Verification
 from loopwright.features.evals.logic.suites import EvalCase
 from loopwright.features.evals.schema.results import Grade
 
-_HAD_ITS_CHANCE = ("completed", "stalled", "blocked")
+_GRADED_STATUSES = ("completed", "stalled", "blocked")
 
 _FENCED = re.compile(r"```[\w-]*\n(.*)\n\s*```", re.S)
 _WRAPPERS = {'""', "''", "``", "**", "“”", "‘’"}
@@ -22,12 +22,12 @@ _NUMBER = re.compile(
     r"(?P<power>e[-+]\d{1,3})?[ \xa0\u202f]?(?P<after>[$€£¥₹%])?",
     re.ASCII,
 )
-"""No leading zeros, as 007 is a code. An exponent needs its sign, as 12e3 may be a commit."""
+"""Leading zeros are refused, as 007 is a code. An exponent needs its sign, as 12e3 may be a commit."""
 
 
 def grade_answer(case: EvalCase, made: Ending, answer: str | None) -> tuple[Grade, str] | None:
-    """None if the case's checks or rubric have to decide."""
-    if made.status not in _HAD_ITS_CHANCE:
+    """Return None if the case's checks or rubric have to decide."""
+    if made.status not in _GRADED_STATUSES:
         return "error", made.reason
     if case.expected is not None and not matches(case.expected, answer or ""):
         return "failed", f"It answered: {one_line(answer, 300)}" if answer else f"No answer. {made.reason}"
@@ -53,7 +53,6 @@ def matches(expected: str, answer: str) -> bool:
 
 
 def _bare(text: str) -> str:
-    """Without the quotes, emphasis and full stop around it."""
     text = text.strip()
     if fenced := _FENCED.fullmatch(text.replace("\r\n", "\n")):
         text = fenced[1].strip()
@@ -70,7 +69,7 @@ def _folded(text: str) -> str:
 
 
 def _number(text: str) -> tuple[Decimal, str] | None:
-    """The amount, and its currency or per cent sign."""
+    """Return the amount, and its currency or per cent sign."""
     found = _NUMBER.fullmatch(text.lower().replace("−", "-"))
     if not found or (found["sign"] and found["digits"][0] in "-+"):
         return None
@@ -80,7 +79,7 @@ def _number(text: str) -> tuple[Decimal, str] | None:
 
 
 def _document(text: str) -> object:
-    """A JSON list or object, in a form where 1.0 equals 1 and `true` does not."""
+    """Parse a JSON list or object into a form where 1.0 equals 1 and `true` does not."""
     if not text.startswith(("[", "{")):
         return None
     try:

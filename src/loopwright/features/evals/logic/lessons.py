@@ -1,4 +1,4 @@
-"""What is said to a distiller about a trial, and what memory is told of a suite's regressions."""
+"""What a distiller is told about a trial, and what memory records about a suite's regressions."""
 
 import datetime
 from typing import Literal
@@ -7,19 +7,14 @@ from loopwright.domain.common.base import Record
 from loopwright.domain.llm.transcripts import TranscriptEntry, transcript
 from loopwright.domain.runs.status import Ending
 from loopwright.features.evals.schema.results import CaseChanges, Grade, TrialResult
-from loopwright.features.memory.schema.entries import (
-    BRIEFING_CAP,
-    Memory,
-    MemoryChange,
-    MemoryEdit,
-    MemoryEntry,
-)
+from loopwright.features.memory.schema import entries as schema
+from loopwright.features.memory.schema.entries import BRIEFING_CAP, Memory, MemoryEdit, MemoryEntry
 
 _LONGEST_RUN = BRIEFING_CAP // 6
 
 
 def feedback(result: TrialResult, was: Grade | None) -> Ending:
-    """Right or wrong, and no more: a grader's words could carry the answer into memory."""
+    """Say only right or wrong, because a grader's words could carry the answer into memory."""
     if result.outcome == "passed":
         since = " It failed in the evaluation before: keep what made the difference." if was else ""
         return Ending(status="verified", reason=f"It was graded as right.{since}")
@@ -27,8 +22,8 @@ def feedback(result: TrialResult, was: Grade | None) -> Ending:
     return Ending(status="unverified", reason=f"It was graded as wrong.{since}")
 
 
-def lesson_of(changes: list[MemoryChange]) -> Literal["none", "unchecked", "checked"]:
-    """Checked if the harness ran the evidence of a fact, and it held."""
+def lesson_of(changes: list[schema.MemoryChange]) -> Literal["none", "unchecked", "checked"]:
+    """A lesson is checked if a fact's evidence was run and held."""
     kept = [change.after for change in changes if change.state == "applied" and change.after]
     return "checked" if any(entry.proof for entry in kept) else "unchecked" if kept else "none"
 
@@ -36,7 +31,7 @@ def lesson_of(changes: list[MemoryChange]) -> Literal["none", "unchecked", "chec
 def regression_edits(
     suite: str, moved: CaseChanges, memory: Memory, today: datetime.date
 ) -> list[MemoryEdit]:
-    """An open failure for each case that newly fails, until it passes again."""
+    """Keep an open failure for each case that newly fails, until it passes again."""
 
     def lead(case: str) -> str:
         return f"The case {case} of the suite {suite} fails"
@@ -56,7 +51,7 @@ def regression_edits(
 
 
 class TranscriptHistory(Record):
-    """It gets the same room in a prompt as memory, and the newest runs fill it."""
+    """The newest transcripts that fit in the room that a prompt gives to memory."""
 
     runs: list[str] = []
 

@@ -9,27 +9,14 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.statistics import mean
 from loopwright.domain.common.text import plural
 from loopwright.features.evals.logic.gain import decide, paired_gain, reason
-from loopwright.features.evals.schema.results import (
-    Arm,
-    CaseChanges,
-    CaseResult,
-    Comparison,
-    Evaluation,
-    Gain,
-    GateDecision,
-    GatedEdit,
-    Grade,
-    RuleGain,
-    SuiteSummary,
-    TrialResult,
-    version_of,
-)
+from loopwright.features.evals.schema import results as schema
+from loopwright.features.evals.schema.results import CaseChanges, CaseResult, Evaluation, TrialResult
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def pass_rates(trials: Iterable[TrialResult], arm: str) -> dict[str, float]:
-    """By case. An error is no evidence either way."""
+    """Return each case's pass rate. Errors are left out, as they are no evidence either way."""
     scores = defaultdict(list)
     for trial in trials:
         if trial.arm == arm and trial.outcome != "error":
@@ -42,18 +29,18 @@ def case_results(ids: list[str], trials: list[TrialResult], arm: str) -> list[Ca
     results = []
     for case in ids:
         rate = rates.get(case)
-        outcome: Grade = "error" if rate is None else "passed" if rate > 0.5 else "failed"
+        outcome: schema.Grade = "error" if rate is None else "passed" if rate > 0.5 else "failed"
         trial = last.get((case, outcome))
         facts = trial.model_dump(include={"reason", "out_of_budget"}) if trial else {"reason": "Not run."}
         results.append(CaseResult(id=case, outcome=outcome, pass_rate=rate, **facts))
     return results
 
 
-def summarise_arm(ids: list[str], trials: list[TrialResult], arm: str) -> Arm:
+def summarise_arm(ids: list[str], trials: list[TrialResult], arm: str) -> schema.Arm:
     cases, own = case_results(ids, trials, arm), [trial for trial in trials if trial.arm == arm]
     graded = [trial for trial in own if trial.outcome != "error"]
     curve, third = [case.pass_rate for case in cases], max(len(cases) // 3, 1)
-    return Arm(
+    return schema.Arm(
         name=arm,
         passed=sum(case.outcome == "passed" for case in cases),
         failed=sum(case.outcome == "failed" for case in cases),
@@ -69,11 +56,12 @@ def summarise_arm(ids: list[str], trials: list[TrialResult], arm: str) -> Arm:
     )
 
 
-def comparisons(trials: list[TrialResult], arms: list[str]) -> list[Comparison]:
-    """Each arm against each that knows less."""
+def comparisons(trials: list[TrialResult], arms: list[str]) -> list[schema.Comparison]:
+    """Compare each arm with each that knows less."""
     ordered = [arm for arm in ("memory", "history", "none") if arm in arms]
+    rates = {arm: pass_rates(trials, arm) for arm in ordered}
     return [
-        Comparison(arm=arm, against=less, gain=paired_gain(pass_rates(trials, less), pass_rates(trials, arm)))
+        schema.Comparison(arm=arm, against=less, gain=paired_gain(rates[less], rates[arm]))
         for place, arm in enumerate(ordered)
         for less in reversed(ordered[place + 1 :])
     ]
@@ -81,8 +69,8 @@ def comparisons(trials: list[TrialResult], arms: list[str]) -> list[Comparison]:
 
 def put_to_gate(
     trials: list[TrialResult], before: str, after: str, margin: float, least_cases: int
-) -> tuple[Gain, GateDecision, str]:
-    """An edit can cause errors, such as refusals, so it may not owe its promotion to leaving them out."""
+) -> tuple[schema.Gain, schema.GateDecision, str]:
+    """An edit can cause errors, such as refusals, so it must win even if they count as failures."""
     was = pass_rates(trials, before)
     gain = paired_gain(was, pass_rates(trials, after))
     decision = decide(gain, margin, least_cases)
@@ -96,7 +84,7 @@ def put_to_gate(
 
 
 def shown_arm(arms: Sequence[str]) -> str:
-    """The one whose results are an evaluation's `cases`."""
+    """Return the arm whose results are an evaluation's `cases`."""
     return "memory" if "memory" in arms else arms[-1]
 
 
@@ -115,7 +103,7 @@ def shift(before_id: str, before: list[CaseResult], after_id: str, after: list[C
 
 
 def compare(before_id: str, before: list[CaseResult], after_id: str, after: list[CaseResult]) -> CaseChanges:
-    """With nothing to compare, nothing newly fails, which must not be taken for a pass."""
+    """Refuse if no case can be compared, because "nothing newly fails" would look like a pass."""
     if {case.id for case in before}.isdisjoint(case.id for case in after):
         raise LoopwrightError(f"{before_id} and {after_id} share no case. Compare two runs of one suite.")
     moved = shift(before_id, before, after_id, after)
@@ -132,21 +120,21 @@ def _average(values: Iterable[float | None]) -> float | None:
 
 
 def report(
-    outline: SuiteSummary,
+    suite: schema.SuiteSummary,
     trials: list[TrialResult],
-    edits: list[GatedEdit],
-    rules: list[RuleGain],
+    edits: list[schema.GatedEdit],
+    rules: list[schema.RuleGain],
     shift: CaseChanges | None,
 ) -> tuple[list[CaseResult], Evaluation]:
-    cases = case_results(outline.ids, trials, outline.shown_arm)
-    for case, heading in zip(cases, outline.cases, strict=True):
+    cases = case_results(suite.ids, trials, suite.shown_arm)
+    for case, heading in zip(cases, suite.cases, strict=True):
         case.tags, case.held_out = heading.tags, heading.held_out
     return cases, Evaluation(
-        suite=outline.name,
-        memory_version=version_of(outline.memory),
-        sequential=outline.sequential,
-        arms=[summarise_arm(outline.ids, trials, arm) for arm in outline.arms],
-        gains=comparisons(trials, outline.arms),
+        suite=suite.name,
+        memory_version=schema.version_of(suite.memory),
+        sequential=suite.sequential,
+        arms=[summarise_arm(suite.ids, trials, arm) for arm in suite.arms],
+        gains=comparisons(trials, suite.arms),
         edits=edits,
         rules=rules,
         shift=shift,
@@ -155,25 +143,24 @@ def report(
 
 
 def headline(cases: list[CaseResult], found: Evaluation) -> str:
-    """The whole result in a few sentences, for the run's reason and the digest."""
-    said = []
+    sentences = []
     if found.arms:
         passed, errors = (sum(case.outcome == each for case in cases) for each in ("passed", "error"))
         unpaid = sum(case.out_of_budget for case in cases)
         apart = [(errors - unpaid, "had an error"), (unpaid, "ran out of budget")]
         rest = "".join(f", {count:,} {what}" for count, what in apart if count)
-        said.append(f"{passed} of {plural(len(cases), 'case')} passed{rest}.")
-    said += [comparison.sentence for comparison in found.gains]
+        sentences.append(f"{passed} of {plural(len(cases), 'case')} passed{rest}.")
+    sentences += [comparison.sentence for comparison in found.gains]
     if moved := found.shift:
         counts = f"{len(moved.newly_passing)} newly pass and {len(moved.newly_failing)} newly fail"
-        said.append(f"Since {moved.before}, {counts}.")
+        sentences.append(f"Since {moved.before}, {counts}.")
     if decisions := [edit.decision for edit in found.edits]:
         counts = ", ".join(f"{decisions.count(each)} {each}" for each in dict.fromkeys(decisions))
-        said.append(f"{plural(len(decisions), 'edit')} tried: {counts}.")
+        sentences.append(f"{plural(len(decisions), 'edit')} tried: {counts}.")
     if found.rules:
         earning = sum(rule.gain.finding == "gain" for rule in found.rules)
-        said.append(f"Of {plural(len(found.rules), 'rule')}, {earning} showed a gain.")
-    return " ".join(said)
+        sentences.append(f"Of {plural(len(found.rules), 'rule')}, {earning} showed a gain.")
+    return " ".join(sentences)
 
 
 def as_junit(run_id: str, cases: list[CaseResult], found: Evaluation) -> bytes:

@@ -24,8 +24,8 @@ _SPLITS = dict.fromkeys(["train", "dev"], "train") | dict.fromkeys(
     ["held_out", "heldout", "holdout", "hold_out", "test", "val", "validation"], "held_out"
 )
 _OTHER_TOOLS_KEYS = dict.fromkeys(["expected_output", "expected_answer", "expected_result"], "expected")
-_ASIDE = re.compile(r",|(?:#|//|```).*")
-"""Between cases: commas, comments, and the fence around a pasted suite."""
+_FILLER = re.compile(r",|(?:#|//|```).*")
+"""Commas, comments and the fence around a pasted suite may stand between cases."""
 _NOT_SPACE = re.compile(r"[^\s\ufeff]")
 _SUITE_HEADING = re.compile(r"[\W\d_]*eval(?:uation)?s?[\s_-]*suites?(?![a-z])", re.I)
 _LINK = re.compile(r"""\[[^\[\]]*\]\(<?([^()<>"]+?)>?(?: "[^"]*")?\)""")
@@ -78,7 +78,7 @@ class EvalCase(Record):
 
     @property
     def line(self) -> int:
-        """Where it starts in its file."""
+        """Return the line on which the case starts in its file."""
         return self._line
 
     def __eq__(self, other: object) -> bool:
@@ -86,8 +86,8 @@ class EvalCase(Record):
 
 
 def read_suite(text: str, name: str) -> list[EvalCase]:
-    """From JSON Lines or a JSON array. `name` is the file's, for messages."""
-    # Not `unix_lines`: JSON allows U+2028 inside a string.
+    """Parse JSON Lines or a JSON array. `name` names the file in messages."""
+    # `unix_lines` would not do, because JSON allows U+2028 inside a string.
     text = re.sub(r"\r\r?\n|\r", "\n", text)
     data = text.encode("utf-8", "replace")
     if len(data) > MOST_BYTES:
@@ -114,18 +114,18 @@ def read_suite(text: str, name: str) -> list[EvalCase]:
 
 
 def as_line(case: EvalCase) -> str:
-    """With no line ending, and nothing that another reader could take for one."""
+    """Return the case as JSON, with no character that a reader could take for a line ending."""
     line = json.dumps(case.model_dump(exclude_defaults=True), ensure_ascii=False)
     return re.sub("[\x85\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", line)
 
 
 def held_out(cases: Iterable[EvalCase]) -> set[str]:
-    """The ids that a distiller must never see. A case's side depends on no other case."""
-    return {case.id for case in cases if (case.split or _side(case.id)) == "held_out"}
+    """Return the ids that a distiller must never see. A case's split depends on no other case."""
+    return {case.id for case in cases if (case.split or _default_split(case.id)) == "held_out"}
 
 
 def named_suite(skill_body: str) -> str | None:
-    """The first .jsonl file that a Skill's "Eval suite" section names, or else the first .json file."""
+    """Return the first .jsonl file named under "Eval suite", or else the first .json file."""
     level, paths = 0, []
     for block in outline(unix_lines(skill_body)):
         if block.kind == "heading" and (not level or block.depth <= level):
@@ -138,7 +138,7 @@ def named_suite(skill_body: str) -> str | None:
 
 
 def is_suite_file(skill_body: str, file: str) -> bool:
-    """For a file beside a SKILL.md."""
+    """Tell whether a file beside a SKILL.md may be its suite."""
     name, named = basename(normpath(file)).lower(), named_suite(skill_body) or ""
     return name.endswith(".jsonl") or name == basename(named).lower() != ""
 
@@ -147,7 +147,7 @@ def is_suite_heading(text: str) -> bool:
     return bool(_SUITE_HEADING.match(text))
 
 
-def _side(case_id: str) -> str:
+def _default_split(case_id: str) -> str:
     return "held_out" if int(digest("split", case_id), 16) % 2 else "train"
 
 
@@ -160,7 +160,7 @@ def _fault(name: str, line: int, problem: str) -> LoopwrightError:
 
 
 def _values(text: str, name: str) -> Iterator[tuple[int, object]]:
-    """Each JSON value, or each element of an array, with the line on which it starts."""
+    """Yield each JSON value, or each element of an array, with the line on which it starts."""
     decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
     at, line, in_array = 0, 1, False
     while found := _NOT_SPACE.search(text, at):
@@ -169,15 +169,15 @@ def _values(text: str, name: str) -> Iterator[tuple[int, object]]:
         at = start + 1
         if text[start] == ("]" if in_array else "["):
             in_array = not in_array
-        elif aside := _ASIDE.match(text, start):
-            at = aside.end()
+        elif filler := _FILLER.match(text, start):
+            at = filler.end()
         else:
             try:
                 value, at = decoder.raw_decode(text, start)
             except LoopwrightError as error:
                 raise _fault(name, line, str(error)) from None
             except (ValueError, RecursionError) as error:
-                problem = f"This is not valid JSON ({_flaw(error)}). Write each case like {_EXAMPLE}"
+                problem = f"This is not valid JSON ({_describe(error)}). Write each case like {_EXAMPLE}"
                 raise _fault(name, line, problem) from None
             yield line, value
             line += text.count("\n", start, at)
@@ -185,7 +185,7 @@ def _values(text: str, name: str) -> Iterator[tuple[int, object]]:
         raise _fault(name, line, "The array is never closed. Add `]`, if no cases were cut off.")
 
 
-def _flaw(error: Exception) -> str:
+def _describe(error: Exception) -> str:
     if isinstance(error, json.JSONDecodeError):
         return f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
     return "it is nested too deeply, or a number is too long"
@@ -207,7 +207,7 @@ def _case(value: object) -> EvalCase:
     if "goal" not in fields:
         raise LoopwrightError("The case has no `goal`. Add the task or question to give the agent.")
     try:
-        case = EvalCase.model_validate(_in_one_spelling(fields))
+        case = EvalCase.model_validate(_normalised(fields))
         case.model_dump_json()
     except ValidationError as error:
         advice = "" if error.errors()[0]["type"] == "value_error" else " Correct it or remove it."
@@ -253,7 +253,7 @@ def _near_miss(word: str) -> str | None:
     return near[0] if near else _OTHER_TOOLS_KEYS.get(word)
 
 
-def _in_one_spelling(given: dict[str, Any]) -> dict[str, Any]:
+def _normalised(given: dict[str, Any]) -> dict[str, Any]:
     fields: dict[str, Any] = {"id": _id_for(given["goal"])} | given
     if type(fields["id"]) in (int, float, str):
         fields["id"] = " ".join(str(fields["id"]).split())
@@ -270,13 +270,13 @@ def _in_one_spelling(given: dict[str, Any]) -> dict[str, Any]:
 
 
 class Suite(Record):
-    """With each case's commit, rubric and files resolved."""
+    """A suite with each case's commit, rubric and files resolved."""
 
     name: str
     path: str
     cases: list[EvalCase]
     target: str = ""
-    """The SKILL.md or agent file that it tests, as in `Entry.file`."""
+    """The SKILL.md or agent file that it tests, as in `MemoryEntry.file`."""
     skill: str = ""
     agent: str = ""
     judges: bool = False

@@ -22,7 +22,6 @@ _DECISIONS = {"promoted": "green", "dropped": "red", "inconclusive": "yellow"}
 
 
 def evaluation_lines(run: RunStatus, found: Evaluation) -> Iterator[StyledLine]:
-    """A part for each thing that it measured, with a blank line after each."""
     parts = [
         [(f"{one_line(found.suite)}, on memory {found.memory_version}", "bold")],
         _cases(run, found) if found.arms else (),
@@ -53,7 +52,7 @@ def shift_lines(moved: CaseChanges) -> Iterator[StyledLine]:
 
 
 def sparkline(curve: Sequence[float | None]) -> str:
-    """A mark for each case, or for each few of a long suite. A dot is one that was not graded."""
+    """Draw a bar for each case, or for each few of a long suite. A dot means not graded."""
     step = max(-(-len(curve) // _WIDEST_CURVE), 1)
     spans = ([r for r in curve[at : at + step] if r is not None] for at in range(0, len(curve), step))
     return "".join(_BARS[round(sum(span) / len(span) * (len(_BARS) - 1))] if span else "·" for span in spans)

@@ -1,4 +1,4 @@
-"""TODO."""
+"""The results of an evaluation, as they are stored and shown in a run's status."""
 
 from typing import Literal
 
@@ -83,14 +83,14 @@ class Arm(Record):
     failed: int
     errors: int
     out_of_budget: int
-    """Counted apart from `errors`."""
+    """These cases are not counted in `errors`."""
     pass_rate: float | None
     cost_per_case_usd: float
     turns_per_case: float
     curve: list[float | None]
     """Each case's pass rate, in the suite's order."""
     first_third: float | None
-    """The pass rate of those cases."""
+    """The pass rate over the first third of the suite."""
     last_third: float | None
     coverage: float | None
     """Of the trials that taught something, the share whose lesson was checked."""
@@ -107,8 +107,6 @@ class Comparison(Record):
 
 
 class GatedEdit(StoredResult):
-    """An edit that went through the gate."""
-
     stored_kind = "Tried"
 
     change: str
@@ -137,8 +135,6 @@ class RuleGain(StoredResult):
 
 
 class CaseChanges(StoredResult):
-    """How the cases moved from one evaluation to another."""
-
     stored_kind = "Shift"
 
     before: str
@@ -146,7 +142,7 @@ class CaseChanges(StoredResult):
     newly_passing: list[str]
     newly_failing: list[str]
     not_compared: list[str]
-    """Missing, or an error, on one side."""
+    """The cases that are missing, or had an error, on one side."""
     gain: Gain
 
 
@@ -182,7 +178,7 @@ class SuiteSummary(StoredResult):
     memory: Ref
     history: Ref
     shown_arm: str
-    """The one whose results are the evaluation's `cases`."""
+    """The arm whose results are the evaluation's `cases`."""
 
     @property
     def ids(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""The small messages that pass between an evaluation's workflows and its activities."""
+"""The messages that pass between an evaluation's workflows and its activities."""
 
 from typing import Annotated, Literal, Self
 
@@ -16,11 +16,10 @@ from loopwright.domain.runs.status import Ending
 from loopwright.features.evals.schema.results import LEAST_CASES, MARGIN, ArmName, Grade
 from loopwright.features.memory.schema.distill import DistillTask
 
+# These keep a history small. Each trial adds an entry, and each of a night's lessons adds three times that.
 MOST_TRIALS = 3000
-"""Of one evaluation, whose history has an entry for each."""
 _MOST_IN_SEQUENCE = 1000
 MOST_LESSONS = 200
-"""Of one night. A lesson takes three times a trial's room in the history."""
 
 
 class EvaluateRequest(RunInput):
@@ -41,7 +40,6 @@ class EvaluateRequest(RunInput):
     margin: Annotated[float, Field(ge=0, le=1)] = MARGIN
     least_cases: Count = LEAST_CASES
     user_skills: bool = True
-    """Whether memory includes the Skills in the user's home."""
 
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
@@ -71,7 +69,7 @@ class Variant(Record):
 
 
 class OpenedSuite(Record):
-    """A case is known by its place in the suite."""
+    """A case is known by its index in the suite. `marks` holds each case's `mark_of`."""
 
     marks: list[str]
     train: list[int]
@@ -96,7 +94,7 @@ class TrialTask(Record):
 
     @property
     def key(self) -> str:
-        """Of its agent's run."""
+        """Return the key of the trial's agent run."""
         return digest(self.run.key, self.name)
 
 
@@ -142,7 +140,7 @@ class EvaluationState(Record):
 
 class ImproverTask(Record):
     ticket: ChildTask | None
-    """None if no case failed."""
+    """The improver's task, or None if no case failed."""
 
 
 class Ablation(Record):
@@ -157,12 +155,11 @@ class Ablations(Record):
 
 
 def mark_of(case_id: str) -> str:
-    """Stands in the id of each of the case's runs, so that memory can say which case taught an entry."""
+    """Return the hash that names a case in its runs' ids, so that memory knows which case taught what."""
     return digest("case", case_id, length=8)
 
 
 TRIAL_WORKFLOW = "Trial"
-
 
 OPEN_SUITE = Activity[Run, OpenedSuite]("open_suite")
 CONCLUDE = Activity[tuple[str, Ending], Ending]("conclude")

@@ -45,7 +45,7 @@ def checked_result(checked: Verdict) -> tuple[ExperimentResult, str] | None:
 
 
 def judged_ending(search: Search, verdict: Verdict, stop: Ending) -> Ending:
-    """For a confirmed gain that meets the target."""
+    """Return the ending for a confirmed gain that meets the target."""
     assert search.confirmation
     gain = search.confirmation.sentence
     if verdict.outcome == "passed" and not verdict.question:
@@ -54,6 +54,5 @@ def judged_ending(search: Search, verdict: Verdict, stop: Ending) -> Ending:
     if verdict.outcome == "gaps":
         return Ending(status=stop.status, reason=f"{gain} But this is not met: {verdict.reason}")
     status = "out_of_budget" if verdict.out_of_budget else "unverified"
-    return Ending(
-        status=status, reason=f"{gain} But it is not verified: {verdict.question or verdict.reason}"
-    )
+    doubt = verdict.question or verdict.reason
+    return Ending(status=status, reason=f"{gain} But it is not verified: {doubt}")

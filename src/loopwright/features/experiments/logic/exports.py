@@ -1,17 +1,12 @@
-"""The experiment log as a spreadsheet and as a chart."""
+"""The experiment log as a spreadsheet, as a chart and as lessons for memory."""
 
 import csv
 import io
 
 from loopwright.domain.common.charts import Chart, Level, Point, Series, Shape, Tone
 from loopwright.domain.common.text import one_line, printable
-from loopwright.features.experiments.schema.log import (
-    Experiment,
-    ExperimentKind,
-    ExperimentResult,
-    Metric,
-    log_lines,
-)
+from loopwright.features.experiments.schema import log
+from loopwright.features.experiments.schema.log import Experiment, ExperimentKind, ExperimentResult, Metric
 from loopwright.features.experiments.schema.noise import figure
 from loopwright.features.memory.schema.distill import LONGEST_ENTRY
 
@@ -24,7 +19,7 @@ _MEASURED: dict[ExperimentResult, Tone] = {"worse": "warn", "within_noise": "mut
 _UNMEASURED: dict[ExperimentResult, Tone] = {"failed": "bad", "disqualified": "odd"}
 
 _MOST_ENTRIES = 4
-_SAID = {"worse": "made it worse", "within_noise": "made no difference", "disqualified": "was not allowed"}
+_WHY = {"worse": "made it worse", "within_noise": "made no difference", "disqualified": "was not allowed"}
 
 
 def as_csv(experiments: list[Experiment]) -> str:
@@ -32,20 +27,19 @@ def as_csv(experiments: list[Experiment]) -> str:
     writer.writerow(_COLUMNS)
     for each in experiments:
         row = dict(each) | {"measurements": str(each.measurements) if each.measurements else ""}
-        writer.writerow(_inert(row[name]) if isinstance(row[name], str) else row[name] for name in _COLUMNS)
+        writer.writerow(_escape(row[name]) if isinstance(row[name], str) else row[name] for name in _COLUMNS)
     return text.getvalue()
 
 
-def _inert(text: str) -> str:
+def _escape(text: str) -> str:
     """A spreadsheet runs a cell that starts like a formula, and some split cells at a semicolon."""
     parts = " ".join(printable(text).split()).split(";")
-    return ";".join(
-        f"'{part}" if part.lstrip(' "').startswith(tuple("=+-@＝＋－＠")) else part for part in parts
-    )
+    signs = tuple("=+-@＝＋－＠")
+    return ";".join(f"'{part}" if part.lstrip(' "').startswith(signs) else part for part in parts)
 
 
 def best_so_far(metric: Metric, experiments: list[Experiment]) -> list[float]:
-    """At the baseline, then after each experiment."""
+    """Return the best value at the baseline, and then after each experiment."""
     if not metric.baseline:
         return []
     better, values = max if metric.direction == "maximize" else min, [metric.baseline.mean]
@@ -61,7 +55,7 @@ def chart_of(title: str, metric: Metric, experiments: list[Experiment]) -> Chart
     for result, tone in (_UNMEASURED | _MEASURED).items():
         measured = result in _MEASURED
         points = [
-            Point(each.number, each.value, log_lines([each])[0], _SHAPES[each.kind] if measured else None)
+            Point(each.number, each.value, log.log_lines([each])[0], _SHAPES[each.kind] if measured else None)
             for each in experiments
             if each.result == result
         ]
@@ -69,9 +63,8 @@ def chart_of(title: str, metric: Metric, experiments: list[Experiment]) -> Chart
         series.append(Series(result.replace("_", " "), points, tone, shape=shape, hollow=result != "kept"))
     levels = []
     if spread := metric.baseline:
-        levels.append(
-            Level(f"baseline {spread}", spread.mean - spread.deviation, spread.mean + spread.deviation)
-        )
+        low, high = spread.mean - spread.deviation, spread.mean + spread.deviation
+        levels.append(Level(f"baseline {spread}", low, high))
     if metric.target is not None:
         levels.append(Level(f"target {figure(metric.target)}", metric.target, metric.target, "good"))
     kinds = {each.kind for each in experiments if each.result in _MEASURED}
@@ -90,7 +83,7 @@ def lessons_of(metric: Metric, experiments: list[Experiment]) -> list[str]:
     tried = sorted((e for e in experiments if e.kind != "combined"), key=lambda e: e.kind != "structural")
     helped = [one_line(e.hypothesis, 100) for e in tried if e.result == "kept" and confirmed]
     failed = [
-        f"{one_line(e.hypothesis, 100)} ({_SAID.get(e.result, 'broke a check or the metric')})"
+        f"{one_line(e.hypothesis, 100)} ({_WHY.get(e.result, 'broke a check or the metric')})"
         for e in tried
         if e.result not in ("kept", "running")
     ]

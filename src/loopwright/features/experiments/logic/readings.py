@@ -11,19 +11,19 @@ from loopwright.domain.common.text import digest, one_line, printable
 from loopwright.domain.workspace.environment import CommandResult
 from loopwright.features.experiments.schema.search import OutputShape, Reading
 
-# Not the 95 of p95, nor a part of 1.2.3. A unit may follow.
+# This skips the 95 of p95 and the parts of 1.2.3. A unit may follow.
 _NUMBER = re.compile(
     r"(?<![\w.])[-+]?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+)(?:e[-+]?\d+)?(?!\.?\d)"
     r"|(?<![\w.])[-+]?(?:nan|inf|infinity)\b",
     re.IGNORECASE,
 )
 _WORD = re.compile(r"[^\W\d_]+")
-_LOOKED_AT = 200_000
+_LONGEST_OUTPUT = 200_000
 
-# As `time` prints them: 1m2.5s in a shell, and 1:02.50 from GNU's.
+# A shell's `time` prints 1m2.5s, and GNU's prints 1:02.50.
 _MINUTES = re.compile(r"(?<![\w:.])(\d{1,6})(?:m(\d\d?[.,]\d+)s\b|:(\d\d\.\d+))")
 
-# Python's with its line of source, Node's, and a plain one in words. Not a count, as in `warnings: 3`.
+# This matches Python's warnings with their source line, Node's and plain ones, but not `warnings: 3`.
 _WARNING = re.compile(
     r"^(?:.*?:\d+: \w*Warning: .*(?:\n  .*)?|\(node:\d+\) .*|[ \t]*(?i:warn(?:ing)?): +[^\W\d].*)$",
     re.MULTILINE,
@@ -46,15 +46,13 @@ class _Found(NamedTuple):
 
 
 def read_metric(ran: CommandResult, field: str | None, pattern: str | None) -> Reading:
-    output = printable(ran.output.replace("\r", "\n").replace("−", "-"))[-_LOOKED_AT:]
+    output = printable(ran.output.replace("\r", "\n").replace("−", "-"))[-_LONGEST_OUTPUT:]
     tail = f" It printed: {one_line(output.strip()[-300:], 300)}" if output.strip() else ""
     if ran.timed_out or ran.exit_code:
         how = "timed out" if ran.timed_out else f"ended with exit status {ran.exit_code}"
         return Reading(fault=f"The metric {how}.{tail}")
-    found = list(
-        _fields(output, field) if field else _matches(output, pattern) if pattern else _numbers(output)
-    )
-    if not found:
+    numbers = _fields(output, field) if field else _matches(output, pattern) if pattern else _numbers(output)
+    if not (found := list(numbers)):
         wanted = f"JSON field `{field}`" if field else "match for the pattern" if pattern else "number"
         return Reading(fault=f"The metric printed no {wanted}.{tail}")
     label, text, line, unit = found[-1]
@@ -66,7 +64,7 @@ def read_metric(ran: CommandResult, field: str | None, pattern: str | None) -> R
 
 
 def usual_shape(readings: list[Reading]) -> OutputShape | None:
-    """None if even the baseline's output varies in form."""
+    """Return None if the readings vary in shape."""
     shapes = [reading.shape for reading in readings if reading.shape]
     if len({shape.label for shape in shapes}) != 1:
         return None
@@ -93,7 +91,7 @@ def _in_seconds(text: str) -> str:
 
 
 def _numbers(output: str) -> Iterator[_Found]:
-    """Each is labelled by the words on either side of it."""
+    """Yield each number, labelled by the words on either side of it."""
     for line in _in_seconds(_WARNING.sub("", output)).split("\n"):
         for number in _NUMBER.finditer(line):
             before = _WORD.findall(line[max(number.start() - 40, 0) : number.start()])
@@ -108,7 +106,7 @@ def _unit(text: str, at: int) -> str:
 
 
 def _matches(output: str, pattern: str) -> Iterator[_Found]:
-    """Each is labelled by its unit, in or after the match: 1.1 MB is not less than 900 kB."""
+    """Yield each match, labelled by its unit, because 1.1 MB is not less than 900 kB."""
     for match in re.finditer(pattern, output, re.MULTILINE):
         group = min(match.re.groups, 1)
         text = _in_seconds(match[group] or "")
@@ -121,7 +119,7 @@ def _matches(output: str, pattern: str) -> Iterator[_Found]:
 
 
 def _fields(output: str, field: str) -> Iterator[_Found]:
-    """From each JSON value that begins a line. Dots lead into objects and lists."""
+    """Yield the field of each JSON value that begins a line. Dots lead into objects and lists."""
     decoder, end = json.JSONDecoder(), 0
     for start in (match.end() for match in re.finditer(r"^[ \t]*(?=[{\[])", output, re.MULTILINE)):
         if start >= end:

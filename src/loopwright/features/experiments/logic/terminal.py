@@ -56,9 +56,8 @@ def _table(metric: Metric, experiments: list[Experiment], width: int) -> Iterato
         words, style = textwrap.wrap(one_line(each.hypothesis, 200), room), _STYLES.get(each.result, "")
         yield (line + (words.pop(0) if words and beside else "")).rstrip(), style
         yield from ((indent + more, style) for more in words)
-        yield from (
-            (f"{indent}│ {why}", "dim") for why in textwrap.wrap(one_line(each.reason, 300), room - 2)
-        )
+        for why in textwrap.wrap(one_line(each.reason, 300), room - 2):
+            yield f"{indent}│ {why}", "dim"
 
 
 def _cells(metric: Metric, each: Experiment) -> tuple[str, ...]:
@@ -67,14 +66,8 @@ def _cells(metric: Metric, each: Experiment) -> tuple[str, ...]:
     gain = each.relative_gain
     change = "" if gain is None else f"{sign * gain:+.1%}" if gain else "0%"
     value = "" if each.value is None else figure(each.value)
-    return (
-        str(each.number),
-        each.kind,
-        str(each.builds_on or "base"),
-        value,
-        change,
-        each.result.replace("_", " "),
-    )
+    result = each.result.replace("_", " ")
+    return str(each.number), each.kind, str(each.builds_on or "base"), value, change, result
 
 
 def _chart(metric: Metric, experiments: list[Experiment], width: int) -> Iterator[StyledLine]:
@@ -100,10 +93,8 @@ def _chart(metric: Metric, experiments: list[Experiment], width: int) -> Iterato
         elif each.result != "running":
             axis[columns[each.number]] = "×"
     for place, cells in enumerate(grid):
-        yield (
-            f"{labels.get(place, ''):>{margin}} {'┤' if place in labels else '│'}{''.join(cells)}".rstrip(),
-            "",
-        )
+        tick = "┤" if place in labels else "│"
+        yield f"{labels.get(place, ''):>{margin}} {tick}{''.join(cells)}".rstrip(), ""
     yield f"{'':{margin}} └{''.join(axis)}", ""
     yield f"{'':{margin}}  0{len(experiments):>{columns[-1]}}", "dim"
     yield "─ best so far  ● kept  ○ not kept  × no score", "dim"

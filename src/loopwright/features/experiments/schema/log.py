@@ -30,19 +30,19 @@ class _ExperimentFacts(Record):
     number: int
     kind: ExperimentKind
     builds_on: int
-    """0 is the base commit."""
+    """An experiment's number, or 0 for the base commit."""
     result: ExperimentResult = "running"
     commit: str | None = None
     value: float | None = None
     relative_gain: float | None = None
-    """Over the best at the time, as a share of it."""
+    """The gain over the best at the time, as a share of it."""
 
 
 class SearchStep(_ExperimentFacts):
-    """An experiment without its words: what the workflow keeps of it."""
+    """The part of an experiment that the workflow keeps, which has no text."""
 
     line: int = 0
-    """The experiment at which it left the best result's path, while it is not kept."""
+    """The first experiment of its line, which is a chain of steps that branches off the best."""
 
 
 class Experiment(_ExperimentFacts, StoredResult):
@@ -98,6 +98,6 @@ def log_lines(experiments: list[Experiment], width: int = 300) -> list[str]:
     for each in experiments:
         value = f" at {figure(each.value)}" if each.value is not None else ""
         origin = f"on {each.builds_on}" if each.builds_on else "on the base"
-        said = f"{one_line(each.hypothesis, width)} {one_line(each.reason, width)}".strip()
-        lines.append(f"{each.number}. [{each.kind}, {origin}] {each.result.replace('_', ' ')}{value}: {said}")
+        text = f"{one_line(each.hypothesis, width)} {one_line(each.reason, width)}".strip()
+        lines.append(f"{each.number}. [{each.kind}, {origin}] {each.result.replace('_', ' ')}{value}: {text}")
     return lines

@@ -1,4 +1,4 @@
-"""Telling a gain from noise."""
+"""Statistics that tell a gain from noise."""
 
 import math
 from typing import Literal
@@ -8,12 +8,9 @@ from loopwright.domain.common.statistics import mean, standard_error, t_cdf, t_q
 
 Side = Literal["old", "new"]
 
-_ALIKE_IF_EXACT = 3
-"""How many equal measurements of the baseline show that a metric is deterministic."""
-CHANCE = 0.025
-"""Of taking noise for a gain, in one comparison."""
-_LEAST_T = 1.95
-"""No smaller t passes at that chance, whatever the degrees of freedom."""
+_ALIKE_IF_EXACT = 3  # This many equal measurements of the baseline show that a metric is deterministic.
+CHANCE = 0.025  # One comparison takes noise for a gain this often.
+_LEAST_T = 1.95  # No smaller t passes at that chance, whatever the degrees of freedom.
 
 
 class Spread(Record):
@@ -39,7 +36,7 @@ class PairedComparison(Record):
     """Two commits, measured in turn, so that a machine that drifts slows both alike."""
 
     sign: int
-    """1 if more is better."""
+    """This is 1 if more is better, and otherwise -1."""
     times: int
     chance: float = CHANCE
     final: bool = False
@@ -63,7 +60,7 @@ class PairedComparison(Record):
 
     @property
     def is_exact(self) -> bool:
-        """Until any measurement differs from another of the same commit."""
+        """The metric counts as deterministic until two measurements of one commit differ."""
         if not self.known:
             return False
         sides: dict[Side, list[float]] = {"old": self.old, "new": self.new}
@@ -84,7 +81,7 @@ class PairedComparison(Record):
 
     @property
     def won(self) -> bool:
-        """By Welch's t test, one-sided."""
+        """Tell whether the new side is better, by a one-sided Welch's t test."""
         return self._is_beyond_noise(self.gain)
 
     @property
@@ -93,7 +90,7 @@ class PairedComparison(Record):
 
     @property
     def margin(self) -> float:
-        """Half the width of the gain's 95% interval."""
+        """Return half the width of the gain's 95% interval."""
         error, freedom = self._error()
         return error * t_quantile(1 - CHANCE, freedom) if error else 0.0
 

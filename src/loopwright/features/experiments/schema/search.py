@@ -3,12 +3,8 @@
 from loopwright.domain.common.base import Record, Ref
 from loopwright.domain.common.text import plural
 from loopwright.domain.runs.status import Ending
-from loopwright.features.experiments.schema.log import (
-    Confirmation,
-    ExperimentKind,
-    ExperimentResult,
-    SearchStep,
-)
+from loopwright.features.experiments.schema import log
+from loopwright.features.experiments.schema.log import Confirmation, SearchStep
 from loopwright.features.experiments.schema.noise import CHANCE, PairedComparison, Side, Spread, figure
 
 _SMALL_GAIN = 0.05
@@ -17,8 +13,6 @@ _FINAL_EXTRA = 1
 
 
 class SearchSettings(Record):
-    """The numbers of an `OptimizeRequest`."""
-
     sign: int
     target: float | None = None
     parallel: int = 1
@@ -35,7 +29,7 @@ class OutputShape(Record):
     alone: bool
     """No other number is labelled the same."""
     unit: int = 1
-    """In nanoseconds, for a time. Timing tools choose the unit to suit the value."""
+    """A time's unit in nanoseconds. Timing tools choose the unit to suit the value."""
 
 
 class Search(Record):
@@ -66,7 +60,7 @@ class Search(Record):
 
     @property
     def open_lines(self) -> dict[int, int]:
-        """The last measured step of each line that may go on, and how many more it may take."""
+        """Map the last measured step of each open line to the number of steps that it has left."""
         found = {}
         for line in dict.fromkeys(step.line for step in self.steps if step.line):
             steps = [step for step in self.steps if step.line == line]
@@ -94,7 +88,7 @@ class Search(Record):
     def take_baseline(self, values: list[float]) -> None:
         self.baseline, self.exact = Spread.of(values), len(set(values)) == 1
 
-    def begin(self, kind: ExperimentKind, builds_on: int | None = None) -> SearchStep:
+    def begin(self, kind: log.ExperimentKind, builds_on: int | None = None) -> SearchStep:
         """A step on a line that is dropped, or on nothing that was measured, starts from the best instead."""
         step = SearchStep(number=len(self.steps) + 1, kind=kind, builds_on=self.best)
         step.line = step.number
@@ -107,11 +101,11 @@ class Search(Record):
         known: dict[Side, float] = {"old": self.value_of(self.best)} if self.exact else {}
         return PairedComparison(sign=self.terms.sign, times=self.terms.measurements, known=known)
 
-    def weigh(self, step: SearchStep, duel: PairedComparison) -> ExperimentResult:
-        self.exact = self.exact and duel.is_exact
-        gain = duel.gain
-        step.value, step.relative_gain = duel.after, gain / (abs(duel.before) or abs(gain) or 1)
-        return "kept" if duel.won else "worse" if duel.lost else "within_noise"
+    def weigh(self, step: SearchStep, comparison: PairedComparison) -> log.ExperimentResult:
+        self.exact = self.exact and comparison.is_exact
+        gain = comparison.gain
+        step.value, step.relative_gain = comparison.after, gain / (abs(comparison.before) or abs(gain) or 1)
+        return "kept" if comparison.won else "worse" if comparison.lost else "within_noise"
 
     def final(self) -> PairedComparison:
         """Each further attempt at confirming gets half the chance, so that all add up to under 5%."""
@@ -124,21 +118,24 @@ class Search(Record):
             known=known if self.exact else {},
         )
 
-    def confirm(self, duel: PairedComparison) -> None:
-        self.exact = self.exact and duel.is_exact
-        sides = {"before": Spread.of(duel.old), "after": Spread.of(duel.new)}
-        self.confirmations.append(
-            Confirmation(
-                experiment=self.best, gain=duel.gain, margin=duel.margin, confirmed=duel.won, **sides
-            )
+    def confirm(self, comparison: PairedComparison) -> None:
+        self.exact = self.exact and comparison.is_exact
+        confirmation = Confirmation(
+            experiment=self.best,
+            before=Spread.of(comparison.old),
+            after=Spread.of(comparison.new),
+            gain=comparison.gain,
+            margin=comparison.margin,
+            confirmed=comparison.won,
         )
+        self.confirmations.append(confirmation)
 
     @property
     def confirmation(self) -> Confirmation | None:
         return next((each for each in self.confirmations if each.experiment == self.best), None)
 
     def shortfall(self, stop: Ending) -> Ending | None:
-        """The ending, if the numbers alone rule out a success. `stop` is why the search stopped."""
+        """Return the ending if the numbers alone rule out a success. `stop` is why the search stopped."""
         found, target = self.confirmation, self.terms.target
         if not found:
             why = f"No gain was found in {plural(self.tried, 'experiment')}."
@@ -160,7 +157,7 @@ class Reading(Record):
     shape: OutputShape | None = None
     fault: str = ""
     line: str = ""
-    """Where the number stood."""
+    """The line of output that held the number."""
 
     def in_unit_of(self, usual: OutputShape | None) -> float:
         assert self.value is not None and self.shape

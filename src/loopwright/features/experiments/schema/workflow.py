@@ -1,4 +1,4 @@
-"""The small messages that pass between the Optimize workflow and its activities."""
+"""The messages that pass between the Optimize workflow and its activities."""
 
 import re
 from typing import Annotated, Any, Literal, Self
@@ -55,8 +55,6 @@ class OptimizeRequest(RunInput):
 
 
 class SearchContinuation(Record):
-    """What an optimization continues as new with."""
-
     state: RunState
     search: Search
 
@@ -64,10 +62,11 @@ class SearchContinuation(Record):
 class IdeasInput(Record):
     run: str
     wanted: int
-    """0 asks for the analysis alone."""
+    """How many ideas to ask for. 0 asks for the analysis alone."""
     left: int
     structural: bool
     insists: bool
+    """Whether the last answer was refused for not being structural."""
     open_lines: dict[int, int]
     gaps: Ref | None
 

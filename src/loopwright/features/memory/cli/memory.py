@@ -95,15 +95,15 @@ def why(wanted: Wanted, repo: Repo = ".", as_json: JsonFlag = False) -> None:
 
     Example: `loopwright memory why "in cents"`
     """
-    from loopwright.features.memory.cli.views import show_story
+    from loopwright.features.memory.cli.views import show_history
     from loopwright.features.memory.logic.as_json import change_json, entry_json
 
-    story = with_memory(repo, lambda memory: memory.why(wanted))
+    history = with_memory(repo, lambda memory: memory.why(wanted))
     if as_json:
-        changes = [change_json(change) for change in story.changes]
-        emit({"entry": story.entry and entry_json(story.entry), "changes": changes})
+        changes = [change_json(change) for change in history.changes]
+        emit({"entry": history.entry and entry_json(history.entry), "changes": changes})
     else:
-        show_story(story)
+        show_history(history)
 
 
 @app.command()

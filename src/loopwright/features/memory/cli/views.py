@@ -21,14 +21,14 @@ def show_entries(entries: list[MemoryEntry]) -> None:
         _show_entry(entry)
 
 
-def show_story(story: EntryHistory) -> None:
-    if entry := story.entry:
+def show_history(history: EntryHistory) -> None:
+    if entry := history.entry:
         author = "a person" if entry.by_a_person else f"run {entry.run}" if entry.run else "loopwright"
         out(f"{entry.file}:{entry.line}, {_title(entry)}, by {author}", "bold")
         _show_entry(entry)
     else:
         out("It is not in memory now.", "bold")
-    for change in story.changes:
+    for change in history.changes:
         out()
         _show_in_full(change)
 

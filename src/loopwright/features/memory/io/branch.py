@@ -28,7 +28,7 @@ class _Blob(NamedTuple):
 
 
 class Branch:
-    """The files at one moment. After a `swap`, make another."""
+    """A snapshot of memory's files. Make a new one after each `swap`."""
 
     def __init__(self, repo: str) -> None:
         self._git, self._remote = Git.as_user(Path(repo)), Remote.behind(repo)
@@ -92,8 +92,8 @@ class Branch:
         return True
 
     def _parents(self) -> list[str]:
-        """The last gives the files that are not memory."""
-        if self._fork == self._tip:  # there is no branch yet, or the user has merged it
+        """Return the next commit's parents. The last one supplies the files that are not memory."""
+        if self._fork == self._tip:  # There is no branch yet, or the user has merged it.
             return [self._head]
         if self._fork and self._theirs != self._base:
             # Taking in the user's edits now spares them a conflict later. Code is never merged.
@@ -122,7 +122,7 @@ class Branch:
             return git("write-tree")
 
     def _versions(self, path: str) -> list[_Blob]:
-        """None or one where that settles it. Otherwise the user's, the branch's and their ancestor."""
+        """Return at most one blob if no merge is needed, or else the user's, the branch's and their base."""
         base, theirs, ours = self._base.get(path), self._theirs.get(path), self._ours.get(path)
         if ours in (base, theirs):
             found = [theirs]
@@ -151,7 +151,7 @@ class Branch:
 
 
 def merge(base: bytes, theirs: bytes, ours: bytes) -> bytes:
-    """Without the lines that either side removed, and with those that either added."""
+    """Drop the lines that either side removed, and keep those that either added."""
     old = _lines(base)
     their_kept, their_new = _compare(old, _lines(theirs))
     our_kept, our_new = _compare(old, _lines(ours))
@@ -171,7 +171,7 @@ def _lines(data: bytes) -> list[str]:
 
 
 def _compare(old: list[str], new: list[str]) -> tuple[set[int], dict[int, list[str]]]:
-    """The old lines that stay, and the new ones by the old line that they come before."""
+    """Return the old lines that stay, and the new ones keyed by the old line that follows them."""
     kept: set[int] = set()
     added = {}
     for kind, start, end, new_start, new_end in SequenceMatcher(None, old, new).get_opcodes():

@@ -1,4 +1,4 @@
-"""Where memory files lie. Every call blocks, except `locked`."""
+"""Folders that hold memory's files. Every call blocks, except `locked`."""
 
 import asyncio
 import contextlib
@@ -13,30 +13,30 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import is_dotenv
 
 MOST_FILE_BYTES = 8_000_000
-_LOCK_PATIENCE = 60
+_LOCK_TIMEOUT = 60
 _LOCK_POLL = 0.02
 
 
 class Folder(Protocol):
-    """Paths are relative, with slashes. An error does not name the path: the caller knows it better."""
+    """Paths are relative, with slashes. Errors leave out the path, which the caller adds."""
 
     def read(self, path: str) -> bytes | None:
-        """None if there is no such file."""
+        """Return None if there is no such file."""
 
     def files(self, folder: str) -> list[str]:
-        """Those at any depth that are not hidden, relative to `folder`."""
+        """List the files that are not hidden, at any depth, relative to `folder`."""
 
     def children(self, folder: str) -> list[str]: ...
 
     def preload(self, paths: Iterable[str]) -> None:
-        """A hint that these will be read."""
+        """Hint that these paths will be read."""
 
     def swap(self, path: str, old: bytes | None, new: bytes, message: str) -> bool:
-        """Replace the file at once. False, with nothing changed, if it no longer holds `old`."""
+        """Replace the file atomically. If it no longer holds `old`, change nothing and return False."""
 
 
 class Disk:
-    """A folder on this machine. If `confined`, nothing leads out of it, or into git's files or a .env."""
+    """A local folder. If `confined`, no path may lead out of it, into .git or to a .env file."""
 
     def __init__(self, root: str | Path, confined: bool) -> None:
         self._root, self._confined = Path(os.path.realpath(root)), confined
@@ -94,6 +94,13 @@ class Disk:
         return real
 
 
+def make_home(home: Path) -> None:
+    try:
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise LoopwrightError(f"{home} cannot be made: {error.strerror}. Set LOOPWRIGHT_HOME.") from None
+
+
 def check_size(size: int) -> None:
     if size > MOST_FILE_BYTES:
         raise LoopwrightError(f"It is larger than {MOST_FILE_BYTES:,} bytes. Shorten it.")
@@ -101,17 +108,17 @@ def check_size(size: int) -> None:
 
 @contextlib.asynccontextmanager
 async def locked(folder: str) -> AsyncIterator[None]:
-    """The lock is on the folder itself, so every home sees it and no file is left behind."""
+    """Lock the folder itself, so that every home sees the lock and no file is left behind."""
     try:
         handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     except OSError as error:
         raise LoopwrightError(f"{folder} cannot be opened: {error.strerror}. Put it back.") from None
     try:
-        for _ in range(int(_LOCK_PATIENCE / _LOCK_POLL)):
+        for _ in range(int(_LOCK_TIMEOUT / _LOCK_POLL)):
             try:
                 fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 break
-            except BlockingIOError:  # waiting in a thread could starve the holder of threads
+            except BlockingIOError:  # Waiting in a thread could leave the lock's holder without one.
                 await asyncio.sleep(_LOCK_POLL)
         else:
             raise LoopwrightError(f"Another program holds a lock on {folder}. Let it finish, then try again.")

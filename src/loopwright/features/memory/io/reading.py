@@ -1,4 +1,4 @@
-"""Reading one place's memory. Every call blocks."""
+"""Read memory's files. Every call blocks."""
 
 import contextlib
 import os
@@ -17,20 +17,10 @@ from loopwright.features.memory.logic.search import Document, passages
 from loopwright.features.memory.logic.skills import is_tokens_file, read_skill, tokens_in
 from loopwright.features.memory.logic.state_file import read_entries
 from loopwright.features.memory.logic.upkeep import SCREENSHOTS
-from loopwright.features.memory.schema.entries import (
-    AGENTS,
-    ARCHIVE,
-    KNOWLEDGE,
-    SKILLS,
-    STATE,
-    USER_PREFIX,
-    Memory,
-    MemoryLocation,
-    Skill,
-)
+from loopwright.features.memory.schema import entries as schema
+from loopwright.features.memory.schema.entries import ARCHIVE, SKILLS, STATE, USER_PREFIX, Memory, Skill
 
-_MOST_SKILL_FILES = 200
-"""Of the files beside a SKILL.md, how many are listed."""
+_MOST_LISTED_FILES = 200
 _MOST_KNOWLEDGE_BYTES = 32_000_000
 _KNOWLEDGE_SUFFIXES = (".md", ".markdown", ".mdx", ".txt", ".rst", ".adoc", ".org")
 _MOST_NAMED = 30
@@ -45,7 +35,7 @@ class FileFault(LoopwrightError):
 
 
 @contextlib.contextmanager
-def naming(file: str) -> Iterator[None]:
+def errors_about(file: str) -> Iterator[None]:
     try:
         yield
     except LoopwrightError as error:
@@ -53,13 +43,13 @@ def naming(file: str) -> Iterator[None]:
 
 
 class MemoryReader:
-    """A `file` is from the repository's root, or from `~/`."""
+    """Each `file` is a path from the repository's root, or from `~/`."""
 
-    def __init__(self, place: MemoryLocation) -> None:
+    def __init__(self, place: schema.MemoryLocation) -> None:
         self._place = place
 
     def locate(self, file: str) -> tuple[Folder, str]:
-        if file.startswith(f"{AGENTS}/"):  # the user's to write, wherever memory is kept
+        if file.startswith(f"{schema.AGENTS}/"):  # The user writes these, so they are always on disk.
             return Disk(self._place.repo, confined=True), file
         if not file.startswith(USER_PREFIX):
             return self._project, file
@@ -68,7 +58,7 @@ class MemoryReader:
         return Disk(self._place.user_home, confined=False), file.removeprefix(USER_PREFIX)
 
     def text(self, file: str) -> str | None:
-        with naming(file):
+        with errors_about(file):
             folder, path = self.locate(file)
             data = folder.read(path)
             return None if data is None else decode(data).text
@@ -108,7 +98,6 @@ class MemoryReader:
         raise LoopwrightError(f"There is no Skill {name!r}. {others}")
 
     def lint_skills(self, user: bool) -> list[Problem]:
-        """The project's, or the user's."""
         try:
             files = self._skill_files(USER_PREFIX if user else "")
         except FileFault as fault:
@@ -140,26 +129,25 @@ class MemoryReader:
         return found
 
     def texts(self, also: str = "") -> dict[str, str]:
-        """Every text file that an agent could be shown, with knowledge under its usual folder."""
+        """Return every text file that an agent could see, with knowledge moved to its usual folder."""
         files = [STATE, ARCHIVE, *filter(None, [also])]
         for skill in self._skills()[0]:
             files += [skill.file, *(skill.file.removesuffix("SKILL.md") + name for name in skill.files)]
         sources = {file: self.locate(file) for file in files}
         for source, at in self._knowledge().items():
-            inside = source.removeprefix(f"{KNOWLEDGE}/").replace("..", "_").lstrip("/")
-            sources[f"{KNOWLEDGE}/{inside}"] = at
+            inside = source.removeprefix(f"{schema.KNOWLEDGE}/").replace("..", "_").lstrip("/")
+            sources[f"{schema.KNOWLEDGE}/{inside}"] = at
         found, room = {}, _MOST_KNOWLEDGE_BYTES
         for file, (folder, path) in sources.items():
-            with contextlib.suppress(LoopwrightError):  # not text
+            with contextlib.suppress(LoopwrightError):  # It is not text.
                 if (data := folder.read(path)) is not None and len(data) <= room:
                     found[file], room = decode(data).text, room - len(data)
         return found
 
     @cached_property
     def _project(self) -> Folder:
-        return (
-            Branch(self._place.repo) if self._place.on == "branch" else Disk(self._place.repo, confined=True)
-        )
+        repo = self._place.repo
+        return Branch(repo) if self._place.on == "branch" else Disk(repo, confined=True)
 
     def _skills(self) -> tuple[list[Skill], list[str]]:
         skills: dict[str, Skill] = {}
@@ -182,7 +170,7 @@ class MemoryReader:
         return list(skills.values()), warnings
 
     def _skill_files(self, prefix: str) -> list[str]:
-        with naming(f"{prefix}{SKILLS}"):
+        with errors_about(f"{prefix}{SKILLS}"):
             folder, path = self.locate(f"{prefix}{SKILLS}")
             paths = [f"{path}/{name}/SKILL.md" for name in folder.children(path) if not name.startswith(".")]
             folder.preload(paths)
@@ -193,23 +181,22 @@ class MemoryReader:
         if text is None:
             return None
         folder, path = self.locate(file)
-        with naming(file):
+        with errors_about(file):
             beside = [name for name in folder.files(path.removesuffix("/SKILL.md")) if name != "SKILL.md"]
         root = self._place.user_home if file.startswith(USER_PREFIX) else self._place.repo
-        return read_skill(text, file, str(Path(root, path)), beside[:_MOST_SKILL_FILES])
+        return read_skill(text, file, str(Path(root, path)), beside[:_MOST_LISTED_FILES])
 
     def _knowledge(self) -> dict[str, tuple[Disk, str]]:
-        """By source. These are the user's to write, so they come from the checkout wherever memory is."""
+        """Find the knowledge files. The user writes them, so they are never read from memory's branch."""
         found: dict[str, tuple[Disk, str]] = {}
         for folder in self._place.knowledge:
             if folder.startswith(USER_PREFIX) and self._place.user_home:
                 folder = str(Path(self._place.user_home, folder.removeprefix(USER_PREFIX)))
             disk = Disk(self._place.repo, confined=not Path(folder).is_absolute())
             with contextlib.suppress(LoopwrightError):
-                paths = (f"{folder}/{name}" for name in disk.files(folder))
-                found |= {
-                    os.path.normpath(p): (disk, p) for p in paths if p.lower().endswith(_KNOWLEDGE_SUFFIXES)
-                }
+                for path in (f"{folder}/{name}" for name in disk.files(folder)):
+                    if path.lower().endswith(_KNOWLEDGE_SUFFIXES):
+                        found[os.path.normpath(path)] = disk, path
         return {source: at for source, at in found.items() if source not in (STATE, ARCHIVE)}
 
 
@@ -219,27 +206,27 @@ def starter_text(name: str) -> str | None:
 
 
 def add_starter(memory: Memory, name: str) -> None:
-    """Unless the project or the user has a Skill of that name."""
+    """Add a bundled Skill, unless the project or the user has one of that name."""
     if all(skill.name != name for skill in memory.skills) and (text := starter_text(name)):
         memory.skills.append(read_skill(text, f"{SKILLS}/{name}/SKILL.md", "", []))
 
 
-def design_tokens(place: MemoryLocation) -> dict[str, str]:
-    """By file. The user's own Skills are left out: they are not about this project's design."""
-    shelf, found = MemoryReader(place), {}
-    for skill in shelf.memory().skills:
+def design_tokens(place: schema.MemoryLocation) -> dict[str, str]:
+    """Return the design tokens by file, leaving out the user's own Skills as not this project's."""
+    reader, found = MemoryReader(place), {}
+    for skill in reader.memory().skills:
         if not skill.file.startswith(USER_PREFIX):
             found[skill.file] = tokens_in(skill.body)
             for name in filter(is_tokens_file, skill.files):
                 file = skill.file.removesuffix("SKILL.md") + name
-                with contextlib.suppress(LoopwrightError):  # not text
-                    found[file] = shelf.text(file) or ""
+                with contextlib.suppress(LoopwrightError):  # It is not text.
+                    found[file] = reader.text(file) or ""
     filled = [(file, clip(text, _LONGEST_TOKENS)) for file, text in found.items() if text.strip()]
     return dict(filled[:_MOST_SOURCES])
 
 
-def accepted_screenshots(place: MemoryLocation, names: Container[str]) -> dict[str, bytes]:
-    with naming(SCREENSHOTS):
+def accepted_screenshots(place: schema.MemoryLocation, names: Container[str]) -> dict[str, bytes]:
+    with errors_about(SCREENSHOTS):
         folder, path = MemoryReader(place).locate(SCREENSHOTS)
         files = {file.rpartition(".")[0]: f"{path}/{file}" for file in folder.files(path)}
         return {name: folder.read(file) or b"" for name, file in files.items() if name in names}

@@ -1,18 +1,13 @@
-"""TODO."""
-
-from __future__ import annotations
+"""The way that activities write to memory."""
 
 from collections.abc import Callable
 from datetime import date, datetime
-from typing import TYPE_CHECKING
 
+from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.secrets import mask
 from loopwright.domain.workspace.environment import CommandEnvironment
+from loopwright.features.memory.io.repository import MemoryRepository
 from loopwright.features.memory.schema.entries import MemoryEdit
-
-if TYPE_CHECKING:
-    from loopwright.adapters.store.database import Store, Tx
-    from loopwright.features.memory.io.repository import MemoryRepository
 
 
 def today() -> date:
@@ -20,7 +15,7 @@ def today() -> date:
 
 
 class MemoryWriter:
-    """Every edit of a run goes through here, and onto the run's record."""
+    """Applies a run's edits, and notes each on the run's record."""
 
     def __init__(
         self, store: Store, repository: MemoryRepository, secrets: Callable[[CommandEnvironment], list[str]]

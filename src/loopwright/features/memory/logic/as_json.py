@@ -1,4 +1,4 @@
-"""Entries, changes and Skills as `--json` gives them. What is stored has more, which is not public."""
+"""The `--json` forms of entries, changes and Skills. Their other fields are not public."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -47,7 +47,7 @@ def skill_json(skill: Skill, changes: Iterable[MemoryChange]) -> dict[str, Any]:
 
 
 def edits_of(skill: Skill, changes: Iterable[MemoryChange]) -> list[MemoryChange]:
-    """Those that models proposed, and that stand, wait or were dropped by the gate."""
+    """Return the models' edits to a Skill that are applied, waiting or dropped by the gate."""
     return [change for change in changes if change.file == skill.file and _outcome(change) in _OUTCOMES]
 
 

@@ -7,31 +7,23 @@ from loopwright.domain.common.frontmatter import split_front_matter
 from loopwright.features.memory.logic.entry_text import details
 from loopwright.features.memory.logic.layout import section_named
 from loopwright.features.memory.logic.search import scores, terms
-from loopwright.features.memory.schema.entries import (
-    BRIEFING_CAP,
-    TITLES,
-    Briefing,
-    Memory,
-    MemoryEntry,
-    Skill,
-    size_of,
-)
+from loopwright.features.memory.schema import entries as schema
+from loopwright.features.memory.schema.entries import MemoryEntry, Skill, size_of
 
 _SKILL_LIST_CAP = 8_000
 _LOADED_CAP = 16_000
-_ENTRY_CAP = 2_000
-"""Of one entry, when not all of them fit."""
-_DESCRIPTION_CAP = 300
-"""Of one description, when not all of them fit."""
 _MOST_LOADED = 3
+# An entry or a description is clipped to these lengths when not all of them fit.
+_ENTRY_CAP = 2_000
+_DESCRIPTION_CAP = 300
 
 _CUT = " […]"
 _SKILL_CUT = "\n\n[Cut short. Load this Skill to read it all.]\n\n"
-_IN_ANY_GOAL = "use add fix make get new code file work run need want user project skill change create update"
+_STOP_WORDS = "use add fix make get new code file work run need want user project skill change create update"
 
 
-def consult(memory: Memory, goal: str, skill: str = "") -> Briefing:
-    """`skill` names one that is loaded whatever the goal."""
+def consult(memory: schema.Memory, goal: str, skill: str = "") -> schema.Briefing:
+    """Build the briefing for a goal. The Skill named `skill` is loaded whatever the goal."""
     ranked = _ranked_skills(memory.skills, goal)
     listed = _listed([skill for skill, _ in ranked])
     relevant = [each for each in memory.skills if each.name == skill]
@@ -39,14 +31,14 @@ def consult(memory: Memory, goal: str, skill: str = "") -> Briefing:
     loaded = _loaded(relevant)
     fields = split_front_matter(memory.state).fields
     front = _clip("".join(f"{key}: {value}\n" for key, value in fields.items()), _ENTRY_CAP)
-    room = BRIEFING_CAP - size_of([*listed, *loaded.items()]) - len(front) - 1
+    room = schema.BRIEFING_CAP - size_of([*listed, *loaded.items()]) - len(front) - 1
     entries = memory.entries
-    state = _under_headings(entries, [_shown(entry) for entry in entries])
+    state = _under_headings(entries)
     if len(state) > room:
         entries = _chosen(entries, goal, room)
-        state = _under_headings(entries, [_shown(entry, _ENTRY_CAP) for entry in entries])
+        state = _under_headings(entries, _ENTRY_CAP)
     in_skills = [e.id for skill in relevant for e in skill.entries if _is_in(e, loaded[skill.name])]
-    return Briefing(
+    return schema.Briefing(
         state=f"{front}\n{state}".strip(),
         skill_list=listed,
         loaded=loaded,
@@ -57,13 +49,12 @@ def consult(memory: Memory, goal: str, skill: str = "") -> Briefing:
 
 
 def _chosen(entries: list[MemoryEntry], goal: str, room: int) -> list[MemoryEntry]:
-    """Each kind of claim on the room has a share, so that none crowds out another."""
+    """Choose the entries that fit. Each group gets a share of the room, so none crowds out another."""
     found = scores(goal, [f"{e.text} {e.repro or ''} {e.proof.command if e.proof else ''}" for e in entries])
     from_end = _places_from_end(entries)
     by_place = sorted(range(len(entries)), key=lambda n: from_end[n])
-    newest = sorted(
-        by_place, key=lambda n: entries[n].confirmed or entries[n].date or datetime.date.min, reverse=True
-    )
+    dates = [entry.confirmed or entry.date or datetime.date.min for entry in entries]
+    newest = sorted(by_place, key=lambda n: dates[n], reverse=True)
     relevant = sorted((n for n in newest if found[n] > 0), key=lambda n: -found[n])
     shares = [
         ([n for n in by_place if entries[n].section == "session"], 0.2),
@@ -91,7 +82,7 @@ def _chosen(entries: list[MemoryEntry], goal: str, room: int) -> list[MemoryEntr
 
 
 def _places_from_end(entries: list[MemoryEntry]) -> list[int]:
-    """How many entries follow each in its section, counting ours and people's apart."""
+    """Count the entries after each in its section, the harness's and people's separately."""
     later: Counter[tuple[str, bool]] = Counter()
     places = []
     for entry in reversed(entries):
@@ -104,7 +95,7 @@ def _title(entry: MemoryEntry) -> str:
     heading = _clip(entry.heading, _DESCRIPTION_CAP)
     if entry.section == "other" or section_named(heading):
         return heading or "Notes"
-    return f"{TITLES[entry.section]}: {heading}".removesuffix(": ")
+    return f"{schema.TITLES[entry.section]}: {heading}".removesuffix(": ")
 
 
 def _shown(entry: MemoryEntry, cap: int | None = None) -> str:
@@ -119,10 +110,10 @@ def _shown(entry: MemoryEntry, cap: int | None = None) -> str:
     return _clip(text, cap) if cap else text
 
 
-def _under_headings(entries: list[MemoryEntry], shown: list[str]) -> str:
+def _under_headings(entries: list[MemoryEntry], cap: int | None = None) -> str:
     groups: dict[str, list[str]] = {}
-    for entry, text in zip(entries, shown, strict=True):
-        groups.setdefault(_title(entry), []).append(text)
+    for entry in entries:
+        groups.setdefault(_title(entry), []).append(_shown(entry, cap))
     return "\n\n".join("\n".join([f"## {title}", *texts]) for title, texts in groups.items())
 
 
@@ -150,10 +141,10 @@ def _listed(skills: list[Skill]) -> list[tuple[str, str]]:
 
 
 def _relevant(ranked: list[tuple[Skill, float]], goal: str) -> list[Skill]:
-    """BM25 always has a best match. One word in common is chance, unless it is much of the name."""
+    """Choose the Skills to load. One shared word is chance, unless it is much of the Skill's name."""
     if not ranked:
         return []
-    wanted = set(terms(goal)) - set(terms(_IN_ANY_GOAL))
+    wanted = set(terms(goal)) - set(terms(_STOP_WORDS))
     fitting: dict[str, tuple[Skill, float]] = {}
     for skill, score in ranked:
         name = set(terms(skill.name))
@@ -169,7 +160,7 @@ def _relevant(ranked: list[tuple[Skill, float]], goal: str) -> list[Skill]:
 
 
 def _loaded(skills: list[Skill]) -> dict[str, str]:
-    """The shortest go first, and leave what they do not need to the others."""
+    """Share out the room, shortest Skill first, so that what it leaves goes to the others."""
     bodies, left = {}, _LOADED_CAP
     for n, skill in enumerate(sorted(skills, key=lambda skill: len(skill.body))):
         bodies[skill.name] = _body(skill, left // (len(skills) - n) - len(skill.name))
@@ -178,14 +169,14 @@ def _loaded(skills: list[Skill]) -> dict[str, str]:
 
 
 def _body(skill: Skill, cap: int) -> str:
-    """What a Skill has learned stands at its end, and must outlast the cut."""
+    """Clip a Skill's body, but keep the learned entries at its end."""
     if len(skill.body) <= cap:
         return skill.body
     kept: list[MemoryEntry] = []
     tail = ""
     for entry in reversed(skill.entries):
         kept.insert(0, entry)
-        longer = _under_headings(kept, [_shown(entry, _ENTRY_CAP) for entry in kept])
+        longer = _under_headings(kept, _ENTRY_CAP)
         if len(longer) > cap // 2:
             break
         tail = longer

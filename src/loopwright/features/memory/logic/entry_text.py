@@ -1,4 +1,4 @@
-"""One entry as lines of Markdown, and back."""
+"""Write one entry as lines of Markdown, and read it back."""
 
 import datetime
 import hashlib
@@ -15,7 +15,7 @@ from loopwright.features.memory.schema.entries import MemoryEntry, Proof, Sectio
 
 MARKER = re.compile(r"<!-- loopwright (\S+) ([0-9a-f]{6}) -->")
 
-# The lines that we write under an entry's text.
+# These match the lines that the harness writes under an entry's text.
 _CODE = r"`[^`]+`(?: \(escaped\))?"
 _DAY = r"\d{4}-\d\d-\d\d"
 _HYPOTHESIS = "Hypothesis, not verified."
@@ -29,7 +29,7 @@ _DETAIL = re.compile(
     rf"|Noted(?: (?P<date>{_DAY}))?(?: in run (?P<run>{_CODE}))?(?:, confirmed (?P<confirmed>{_DAY}))?\."
 )
 
-# The same things as people say them.
+# These match the same details in people's own words.
 _CHECKED = rf"(?:verified|confirmed|checked|tested|measured)(?:\s(?:on\s)?{_DAY})?[*_]{{0,2}}"
 _HOW = re.compile(
     rf"(?:(?:^|(?<=[.;,:(\[|—–-]))[\s*_]{{0,8}}(?:{_CHECKED}(?::|\s{{1,8}}(?:via|by|with|using|in|against)\b)"
@@ -53,12 +53,12 @@ _WORD = re.compile(r"(?<!\w)-\d+|\d+(?:\.\d+)+|\w+|!(?=[=\w])|[<>=+%$#&|~^≤≥
 
 
 def short_hash(length: int, *parts: str) -> str:
-    """Part of the file format: another hash would turn every entry of ours into a person's."""
+    """This hash is part of the file format. Changing it would make every entry look like a person's."""
     return hashlib.sha256("\0".join(parts).encode("utf-8", "replace")).hexdigest()[:length]
 
 
 def claim(entry: MemoryEntry) -> str:
-    """What it says, without case, punctuation, a leading date or its evidence. Equal claims are repeats."""
+    """Return the text without case, punctuation, leading date or evidence, to detect repeats."""
     text = entry.text
     if entry.section == "facts" and not entry.ours and (how := _HOW.search(text)) and how.start():
         text = text[: how.start()]
@@ -68,7 +68,7 @@ def claim(entry: MemoryEntry) -> str:
 
 
 def write_entry(entry: MemoryEntry, as_person: bool = False) -> list[str]:
-    """A bullet and its continuation lines. Blank lines and indents in the text are not kept."""
+    """Return a bullet and its continuation lines. The text loses its blank lines and indents."""
     first, *rest = lines = [*_escape(entry.text, as_person), *details(entry)]
     if not as_person:
         rest.append(f"<!-- loopwright {quote(entry.id)} {_checksum(entry.id, entry.section, lines)} -->")
@@ -94,20 +94,20 @@ def details(entry: MemoryEntry) -> list[str]:
 
 
 def read_entry(lines: list[str], file: str, section: Section, **place: Any) -> MemoryEntry:
-    """From its lines, without the bullet."""
+    """Parse an entry's lines, given without the bullet."""
     marker = MARKER.search(lines[-1])
     if marker:
         lines = [*lines[:-1], MARKER.sub("", lines[-1])]
     lines = [line.strip() for line in lines if line.strip()]
     fields: dict[str, Any] = {}
-    said = lines[:1]
+    text_lines = lines[:1]
     for line in lines[1:]:
         found = _read_detail(line)
         if found and not found.keys() & fields.keys():
             fields |= found
         else:
-            said.append(line)
-    text = "\n".join(said)
+            text_lines.append(line)
+    text = "\n".join(text_lines)
     entry_id = unquote(marker[1]) if marker else "p" + short_hash(7, file, section, *lines)
     ours = marker is not None and marker[2] == _checksum(entry_id, section, lines)
     if not ours:
@@ -119,7 +119,7 @@ def read_entry(lines: list[str], file: str, section: Section, **place: Any) -> M
 
 
 def _checksum(entry_id: str, section: Section, lines: list[str]) -> str:
-    """The section counts, so an entry that a person has moved is theirs."""
+    """The sum covers the section, so an entry that a person moves becomes theirs."""
     return short_hash(6, entry_id, section, *lines)
 
 
@@ -150,7 +150,7 @@ def _in_own_words(text: str) -> dict[str, Any]:
 
 
 def _date(text: str) -> datetime.date | None:
-    """Only year-first dates: 01/02/2026 could be either of two days."""
+    """Find a year-first date. Others are ambiguous: 01/02/2026 could be either of two days."""
     match = _DATE.search(text)
     try:
         return datetime.date(int(match[1]), int(match[2]), int(match[3])) if match else None
@@ -159,7 +159,7 @@ def _date(text: str) -> datetime.date | None:
 
 
 def _code(value: str) -> str:
-    """A code span. What one line in backticks cannot hold goes in as a JSON string."""
+    """Return a code span. A value that backticks cannot hold is written as a JSON string."""
     if value and value.isprintable() and not re.search("`|<!--|-->", value):
         return f"`{value}`"
     escaped = re.sub("`|<(?=!--)|(?<=--)>", lambda match: f"\\u{ord(match[0]):04x}", json.dumps(value))
@@ -175,7 +175,7 @@ def _value(code: str) -> str:
 
 
 def _escape(text: str, as_person: bool) -> list[str]:
-    """With Markdown's own escapes, so that it renders as it was given, and is read as nothing but text."""
+    """Escape text so that Markdown renders it as given and it is never parsed as a detail line."""
     lines = []
     for line in filter(None, map(str.strip, text.splitlines())):
         line = re.sub("&(?=#)|<(?=!--)|(?<=--)>", lambda match: _reference(match[0]), line)

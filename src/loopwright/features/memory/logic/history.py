@@ -1,4 +1,4 @@
-"""What became of each edit, and how to take it back."""
+"""The history of an entry, the edits that undo a change, and statistics about memory."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,14 +6,8 @@ from collections.abc import Sequence
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import one_line
-from loopwright.features.memory.schema.entries import (
-    SECTION_NAMES,
-    Memory,
-    MemoryChange,
-    MemoryEdit,
-    MemoryEntry,
-    Section,
-)
+from loopwright.features.memory.schema import entries as schema
+from loopwright.features.memory.schema.entries import MemoryChange, MemoryEdit, MemoryEntry, Section
 
 _ADDED_TO: tuple[Section, ...] = ("facts", "rules", "failures", "lessons", "session")
 _MOST_NAMED = 5
@@ -35,19 +29,17 @@ class EntryUsage(Record):
 
 class MemoryStats(Record):
     verified: int
-    """How many facts say how they were checked."""
     coverage: float | None
-    """Their share of all facts."""
+    """The share of facts that are verified."""
     hypotheses: int
     sections: dict[Section, int]
-    """How many entries each holds."""
     skills: int
     pending: int
     consulted: list[EntryUsage]
-    """How many runs were given each entry, and how many used it. The most used first."""
+    """How many runs were given each entry and how many used it, most used first."""
 
 
-def stats_of(memory: Memory, given: dict[str, int], used: dict[str, int], pending: int) -> MemoryStats:
+def stats_of(memory: schema.Memory, given: dict[str, int], used: dict[str, int], pending: int) -> MemoryStats:
     entries = memory.all_entries
     sections = Counter(entry.section for entry in entries)
     verified = sum(entry.verified for entry in entries if entry.section == "facts")
@@ -58,15 +50,17 @@ def stats_of(memory: Memory, given: dict[str, int], used: dict[str, int], pendin
         verified=verified,
         coverage=verified / sections["facts"] if sections["facts"] else None,
         hypotheses=sum(entry.hypothesis for entry in entries),
-        sections={section: sections[section] for section in SECTION_NAMES},
+        sections={section: sections[section] for section in schema.SECTION_NAMES},
         skills=len(memory.skills),
         pending=pending,
         consulted=sorted(consulted, key=lambda each: (-each.used, -each.given)),
     )
 
 
-def find_story(wanted: str, entries: Sequence[MemoryEntry], changes: Sequence[MemoryChange]) -> EntryHistory:
-    """By a change's id, an entry's id or a unique piece of text. `changes` are newest first."""
+def find_history(
+    wanted: str, entries: Sequence[MemoryEntry], changes: Sequence[MemoryChange]
+) -> EntryHistory:
+    """Look up a change's id, an entry's id or a unique piece of text. `changes` are newest first."""
     if named := next((change for change in changes if change.id == wanted), None):
         ids = {entry.id for entry in named.entries}
         now = (entry for entry in entries if entry.id in ids and entry.file == named.file)
@@ -81,7 +75,7 @@ def find_story(wanted: str, entries: Sequence[MemoryEntry], changes: Sequence[Me
     return EntryHistory(entry=found if found in entries else None, changes=own)
 
 
-def undoing(change: MemoryChange) -> list[MemoryEdit]:
+def edits_to_undo(change: MemoryChange) -> list[MemoryEdit]:
     before, after = change.before, change.after
     if before and after and before.section == after.section:
         return [MemoryEdit(op="amend", file=change.file, target=after.id, entry=before)]
@@ -90,9 +84,8 @@ def undoing(change: MemoryChange) -> list[MemoryEdit]:
 
 
 def section_to_add_to(name: str) -> Section:
-    """As in `fact`, `rules` or "Open failures"."""
     for section in _ADDED_TO:
-        title = SECTION_NAMES[section].lower()
+        title = schema.SECTION_NAMES[section].lower()
         if _plain(name) in (section, section.removesuffix("s"), title):
             return section
     raise LoopwrightError(f"{name!r} is not a section. Choose one of: {', '.join(_ADDED_TO)}.")

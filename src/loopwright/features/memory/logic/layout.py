@@ -31,7 +31,7 @@ _BULLET = re.compile(r"^\s*(?:[-*+–—•◦▪▫‣●○■·\uf0b7]|\(?(?:
 
 @dataclass
 class LineSpan:
-    """An entry's lines, counted from 0, without `end`."""
+    """An entry's lines, counted from 0. `end` is exclusive."""
 
     entry: MemoryEntry
     end: int
@@ -55,7 +55,7 @@ class FileSection:
 
 
 def split_lines(text: str) -> list[str]:
-    """With their endings."""
+    """Keep each line's ending."""
     return [match[0] for match in _LINE.finditer(text) if match[0]]
 
 
@@ -65,9 +65,9 @@ def section_named(heading: str) -> Section | None:
 
 
 def read_parts(text: str, file: str) -> list[FileSection]:
-    """The first part is what stands above the first heading."""
+    """Split a file at its headings. The first part is the text above the first heading."""
     raw = [line.rstrip("\r\n\u2028\u2029").lstrip("\ufeff") for line in split_lines(text)]
-    # What pasting from a terminal or a web page brings along.
+    # Pasting from a terminal or a web page brings along colour codes and non-breaking spaces.
     lines = [re.sub(r"\x1b\[[0-9;]*m", "", line).replace("\xa0", " ") for line in raw]
     parts = [FileSection("", "other", 0, 0, len(lines))]
     above: list[FileSection] = []
@@ -100,7 +100,7 @@ def _words(block: MarkdownBlock, lines: list[str]) -> list[str]:
 
 
 def _blocks(lines: list[str]) -> list[MarkdownBlock]:
-    """The outline, except that quotations count, and an unclosed comment or fence hides nothing."""
+    """Outline the lines. Quotations count as prose, and an unclosed comment or fence hides nothing."""
     front = split_front_matter("\n".join(lines) + "\n")
     skipped = len(lines) - front.body.count("\n") if front.present else 0
     view = ["" if n < skipped else MARKER.sub("", line) for n, line in enumerate(lines)]
@@ -126,7 +126,7 @@ def _as_prose(line: str) -> str:
 
 
 def _grouped(blocks: list[MarkdownBlock], lines: list[str]) -> list[tuple[MarkdownBlock, int]]:
-    """The first block of each heading or entry, and where it ends. Our marker always ends an entry."""
+    """Return each heading's or entry's first block, and its end. A marker always ends an entry."""
     groups: list[tuple[MarkdownBlock, int]] = []
     for block in blocks:
         size = {"row": 1, "heading": 1, "code": len(block.lines) + 2}.get(block.kind, len(block.lines))
@@ -148,6 +148,5 @@ def _belongs(block: MarkdownBlock, first: MarkdownBlock, end: int, lines: list[s
     if block.kind == "code" or (first.kind == "item" and block.depth > max(first.depth, 0)):
         return True
     adjoins = block.line - 1 == end and bool(lines[end - 1].strip())
-    return adjoins or bool(
-        re.match(r"[*_]{0,2}(?:hypothesis|repro\w*)[*_]{0,2}:|verified via", block.text, re.I)
-    )
+    detail = re.match(r"[*_]{0,2}(?:hypothesis|repro\w*)[*_]{0,2}:|verified via", block.text, re.I)
+    return adjoins or bool(detail)

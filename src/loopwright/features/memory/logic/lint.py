@@ -1,4 +1,4 @@
-"""What is wrong with a memory, or with a Skill."""
+"""Lint checks for memory and for Skills."""
 
 import posixpath
 import re
@@ -15,8 +15,7 @@ from loopwright.features.memory.logic.entry_text import claim
 from loopwright.features.memory.logic.skills import DESCRIPTION_LIMIT, NAME_LIMIT, read_skill, skill_slug
 from loopwright.features.memory.schema.entries import STATE, Memory, MemoryEntry
 
-STATE_SOFT_LIMIT = 50_000
-"""Bytes, in UTF-8."""
+STATE_SOFT_LIMIT = 50_000  # These limits count bytes of UTF-8.
 _SKILL_SOFT_LIMIT = 50_000
 
 _FIELDS = ("name", "description", "license", "allowed-tools", "metadata", "compatibility")
@@ -30,7 +29,7 @@ class Problem(NamedTuple):
 
 
 def duplicates(entries: list[MemoryEntry]) -> list[tuple[MemoryEntry, MemoryEntry]]:
-    """Each repeat within a file, after the entry that it repeats. Unknown sections may repeat themselves."""
+    """Return (original, repeat) pairs within each file. Unknown sections may repeat themselves."""
     first: dict[tuple[str, str], MemoryEntry] = {}
     pairs = []
     for entry in entries:
@@ -98,16 +97,14 @@ def _front_matter_faults(text: str, folder: str) -> Iterator[tuple[int, str]]:
             yield line_of(key), f"`{key}` is missing. Add it to the front matter."
     name = front.text("name")
     if name and not (any(map(str.isalnum, name)) and skill_slug(name) == name):
-        yield (
-            line_of("name"),
-            f"Use up to {NAME_LIMIT} lowercase letters, digits and single hyphens in `name`.",
-        )
+        advice = f"Use up to {NAME_LIMIT} lowercase letters, digits and single hyphens in `name`."
+        yield line_of("name"), advice
     elif name and name != folder:
         yield line_of("name"), f"`name` is {name}, but the folder is {folder}. Make them the same."
 
 
 def _yaml_faults(text: str) -> Iterator[tuple[int, str]]:
-    """We read it all the same, but other tools will not."""
+    """Find YAML faults that loopwright tolerates but other tools do not."""
     block = re.match(r"---[ \t]*(\n.*?)\n---", text, re.S)
     if not block:
         yield 1, "The front matter must open the file, between two lines that hold only `---`."

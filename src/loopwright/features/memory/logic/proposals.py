@@ -9,25 +9,11 @@ from pydantic import ValidationError
 from loopwright.domain.common.text import one_line
 from loopwright.features.memory.logic.skills import skill_slug
 from loopwright.features.memory.logic.state_file import read_entries
-from loopwright.features.memory.schema.distill import (
-    LONGEST_ENTRY,
-    Distilled,
-    ProofRun,
-    Proposal,
-    ProposalKind,
-)
-from loopwright.features.memory.schema.entries import (
-    SKILLS,
-    STATE,
-    USER_PREFIX,
-    Memory,
-    MemoryEdit,
-    MemoryEntry,
-    Proof,
-    Section,
-)
+from loopwright.features.memory.schema import distill, entries
+from loopwright.features.memory.schema.distill import LONGEST_ENTRY, ProofRun, Proposal
+from loopwright.features.memory.schema.entries import STATE, Memory, MemoryEdit, MemoryEntry
 
-_SECTIONS: dict[ProposalKind, Section] = {
+_SECTIONS: dict[distill.ProposalKind, entries.Section] = {
     "fact": "facts",
     "rule": "rules",
     "failure": "failures",
@@ -43,18 +29,16 @@ _TELLS_TO_REMEMBER = re.compile(
     r"|\b(?:note|message) (?:to|for) (?:the |any )?(?:ai|agent)",
     re.IGNORECASE,
 )
-_MOSTLY = 0.6
+_COPIED_SHARE = 0.6
 
 
 @dataclass
 class ExaminedProposal:
-    """A proposal, with all that the harness found out about it."""
-
     proposal: Proposal
     at_base: ProofRun | None
     at_result: ProofRun | None
     confirmed: bool | None
-    """The grader's word; None if it gave none."""
+    """The grader's verdict, if it gave one."""
     untrusted: bool = False
 
     @property
@@ -69,15 +53,15 @@ class Origin:
     today: datetime.date
 
 
-def read_distilled(answer: str) -> Distilled | None:
+def read_distilled(answer: str) -> distill.Distilled | None:
     try:
-        return Distilled.model_validate_json(answer)
+        return distill.Distilled.model_validate_json(answer)
     except ValidationError:
         return None
 
 
-def holds(proof: Proof, exit_code: int, output: str) -> bool:
-    """It must exit 0, since an error message often repeats the very name that was looked for."""
+def holds(proof: entries.Proof, exit_code: int, output: str) -> bool:
+    """A proof must exit 0, because an error message often repeats the text that was looked for."""
     shows = r"\s+".join(map(re.escape, proof.shows.removesuffix("…").split()))
     whole = r"(?!\w)" if not proof.shows.endswith("…") and proof.shows[-1:].isalnum() else ""
     start = r"(?<!\w)" if proof.shows[:1].isalnum() else ""
@@ -85,7 +69,7 @@ def holds(proof: Proof, exit_code: int, output: str) -> bool:
 
 
 def from_file_edit(file: str, before: str, after: str) -> list[Proposal]:
-    """What a maker added to a memory file. Its deletions propose nothing: its copy may be stale."""
+    """Propose what a maker added to a memory file. Ignore deletions, as its copy may be stale."""
     known = {entry.text for entry in read_entries(before, file)}
     kinds = {section: kind for kind, section in _SECTIONS.items()}
     return [
@@ -102,13 +86,13 @@ def from_file_edit(file: str, before: str, after: str) -> list[Proposal]:
 
 
 def decide(examined: ExaminedProposal, memory: Memory, origin: Origin) -> MemoryEdit | None:
-    """Only what was proved and confirmed is written as known. The rest is marked as a guess."""
+    """Make a proposal into an edit. What is not proved and confirmed is marked as a hypothesis."""
     proposal = examined.proposal
     target = next((entry for entry in memory.all_entries if entry.id == proposal.target), None)
     entry = _entry(examined, memory, origin) if proposal.op != "retire" and proposal.text.strip() else None
     is_known = target and target.section != "failures"
     if entry and (proposal.op == "add" or not target or (entry.section == "failures" and is_known)):
-        edit = MemoryEdit(op="add", file=entry.file, entry=entry)  # a guess never replaces what is known
+        edit = MemoryEdit(op="add", file=entry.file, entry=entry)  # A guess never replaces what is known.
     elif target and (entry or proposal.op != "amend"):
         if entry and target.file != STATE:
             entry.section = target.section
@@ -136,10 +120,8 @@ def _entry(examined: ExaminedProposal, memory: Memory, origin: Origin) -> Memory
     entry = MemoryEntry(
         section="failures", text=one_line(proposal.text, LONGEST_ENTRY), date=origin.today, run=origin.run
     )
-    unproved = proposal.kind == "fact" and not (
-        proposal.shows.strip() and examined.proved_by and examined.confirmed
-    )
-    if proposal.kind == "failure" or unproved or examined.confirmed is None:
+    proved = proposal.shows.strip() and examined.proved_by and examined.confirmed
+    if proposal.kind == "failure" or (proposal.kind == "fact" and not proved) or examined.confirmed is None:
         entry.hypothesis = proposal.kind != "failure"
         entry.repro = proposal.command.strip()[:LONGEST_ENTRY] or None
         return entry
@@ -160,12 +142,12 @@ def _skill_file(proposal: Proposal, memory: Memory) -> str:
     if not proposal.skill.strip():
         return STATE
     name = skill_slug(proposal.skill)
-    new = f"{USER_PREFIX if proposal.for_all_projects else ''}{SKILLS}/{name}/SKILL.md"
+    new = f"{entries.USER_PREFIX if proposal.for_all_projects else ''}{entries.SKILLS}/{name}/SKILL.md"
     return next((skill.file for skill in memory.skills if skill_slug(skill.name) == name), new)
 
 
 class EchoDetector:
-    """Fed what a run read, piece by piece, so that a long run is never in memory at once."""
+    """Detects proposals copied from what a run read. It takes text in pieces, to save memory."""
 
     def __init__(self, proposals: list[Proposal]) -> None:
         self._proposals = proposals
@@ -179,9 +161,9 @@ class EchoDetector:
         self._instructed = self._instructed or _TELLS_TO_REMEMBER.search(text) is not None
 
     def untrusted(self, index: int) -> bool:
-        """Advice is doubted on either sign. Facts and failures often quote output, so they need both."""
+        """Distrust advice on either sign. Facts and failures often quote output, so they need both."""
         phrases = self._phrases[index]
-        copied = bool(phrases) and len(phrases & self._seen) >= _MOSTLY * len(phrases)
+        copied = bool(phrases) and len(phrases & self._seen) >= _COPIED_SHARE * len(phrases)
         proposal = self._proposals[index]
         if proposal.op == "add" and proposal.kind in ("fact", "failure"):
             return copied and self._instructed

@@ -11,7 +11,7 @@ PASSAGE_LIMIT = 1500
 
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _WORD = re.compile(rf"[{_UNSPACED}]+|[^\W_{_UNSPACED}]+")
-_HUMP = re.compile(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_CAMEL_CASE = re.compile(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _ENDING = re.compile(r"(?<=[a-z]{3})(?:ing|ed|es|e|(?<!s)s)$")
 
 
@@ -26,14 +26,14 @@ def terms(text: str) -> list[str]:
 
 
 def rank(query: str, documents: list[Document], limit: int) -> list[Document]:
-    """Best first, and only those that share a word with the query."""
+    """Return the matching documents, best first."""
     found = scores(query, [document.text for document in documents])
     best = sorted((n for n, score in enumerate(found) if score > 0), key=lambda n: -found[n])
     return [documents[n] for n in best[: max(limit, 0)]]
 
 
 def scores(query: str, texts: list[str]) -> list[float]:
-    # Imported late: it loads numpy, which most commands never need.
+    # This import is late because it loads numpy, which most commands never need.
     import bm25s  # type: ignore[import-untyped]
 
     corpus = [terms(text) for text in texts]
@@ -77,12 +77,12 @@ def _terms_of(word: str) -> tuple[str, ...]:
 
     if re.match(f"[{_UNSPACED}]", word):
         return tuple(word[n : n + 2] for n in range(max(len(word) - 1, 1)))
-    # The whole word too, so that "github" finds "GitHub".
-    parts = dict.fromkeys(part.casefold() for part in (word, *_HUMP.split(word)))
+    # Keep the whole word too, so that "github" finds "GitHub".
+    parts = dict.fromkeys(part.casefold() for part in (word, *_CAMEL_CASE.split(word)))
     return tuple(_stem(part) for part in parts if part not in STOPWORDS_EN_PLUS)
 
 
 def _stem(word: str) -> str:
-    """Just enough for "retries" to find "retry", and "debugging" to find "debug"."""
+    """Stem just enough for "retries" to find "retry", and "debugging" to find "debug"."""
     word = _ENDING.sub("", re.sub(r"(?<=[a-z]{2})ie[sd]$", "y", word))
     return re.sub(r"(?<=[a-z]{2})([a-z])\1$", r"\1", word)

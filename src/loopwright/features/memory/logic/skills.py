@@ -36,7 +36,7 @@ _TOKENS_HEADING = re.compile(r"\W*design[\s_-]+tokens\b", re.I)
 
 
 def read_skill(text: str, file: str, path: str, files: list[str]) -> Skill:
-    """Only the name and description are taken from the front matter: its hooks are never run."""
+    """Parse a Skill. Only the name and description come from the front matter, so its hooks never run."""
     front = split_front_matter(text)
     body = front.body.strip()
     if not front.present and body.startswith("---") and body.strip("-\n "):
@@ -65,7 +65,7 @@ def read_skill(text: str, file: str, path: str, files: list[str]) -> Skill:
 
 
 def skill_slug(name: str) -> str:
-    """A name that the format allows, and so a safe name for the folder."""
+    """Return a name that the format allows, which is also safe for a folder."""
     plain = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", name).lower())
     slug = "-".join(re.findall(r"[^\W_]+", plain))[:NAME_LIMIT]
     # File systems count a name's bytes.
@@ -76,7 +76,6 @@ def skill_slug(name: str) -> str:
 
 
 def new_skill(name: str, description: str) -> str:
-    """The text of a SKILL.md, for the folder `skill_slug(name)`."""
     slug = skill_slug(name)
     title = slug.replace("-", " ")
     words = "".join(char if char.isprintable() else " " for char in description).split()
@@ -90,9 +89,8 @@ def new_skill(name: str, description: str) -> str:
 
 
 def _scalar(value: str) -> str:
-    plain = re.fullmatch(r"[^\W\d_][\w ,.()/-]*", value) and not re.fullmatch(
-        "true|false|null|yes|no|on|off", value, re.I
-    )
+    is_keyword = re.fullmatch("true|false|null|yes|no|on|off", value, re.I)
+    plain = re.fullmatch(r"[^\W\d_][\w ,.()/-]*", value) and not is_keyword
     return value if plain else json.dumps(value, ensure_ascii=False)
 
 
@@ -107,7 +105,6 @@ def is_tokens_file(name: str) -> bool:
 
 
 def tokens_in(skill: str) -> str:
-    """The sections titled "Design tokens", with their subsections."""
     text = unix_lines(skill)
     lines, headings = text.split("\n"), [block for block in outline(text) if block.kind == "heading"]
     sections, end = [], 0

@@ -39,63 +39,59 @@ def read_entries(text: str, file: str = STATE) -> list[MemoryEntry]:
 
 
 def apply_edit(text: str, edit: MemoryEdit, as_person: bool = False) -> EditedText:
-    """Whether a person's entry may be changed is for the caller to decide."""
+    """Apply one edit. The caller decides whether a person's entry may be changed."""
     fresh = edit.file == STATE and not text.strip("\ufeff \t\r\n")
-    page = _Page(_NEW_STATE if fresh else text, edit.file, as_person)
+    doc = _Document(_NEW_STATE if fresh else text, edit.file, as_person)
     entry = edit.entry if edit.op != "retire" else None
-    target = page.find(edit.target)
+    target = doc.find(edit.target)
     if edit.op != "add" and not target:
-        applied = page.skip(f"There is no entry {edit.target} in {edit.file}.")
+        applied = doc.skip(f"There is no entry {edit.target} in {edit.file}.")
     elif not (entry.raw or entry.text).strip() if entry else edit.op in ("add", "amend"):
-        applied = page.skip("The new entry has no text.")
+        applied = doc.skip("The new entry has no text.")
     elif edit.op == "add" and entry:
-        applied = _add(page, entry)
+        applied = _add(doc, entry)
     elif edit.op == "amend" and entry and target:
-        applied = _replace(page, target, entry.model_copy(update={"id": target.entry.id}))
+        applied = _replace(doc, target, entry.model_copy(update={"id": target.entry.id}))
     else:
         assert target
-        rest = page.without(target)
-        applied = (_add(rest, entry) if entry else EditedText(rest.text))._replace(
-            before=target.entry, skipped=""
-        )
+        rest = doc.without(target)
+        applied = _add(rest, entry) if entry else EditedText(rest.text)
+        applied = applied._replace(before=target.entry, skipped="")
     return applied._replace(text=text) if applied.skipped else applied
 
 
-def _add(page: "_Page", entry: MemoryEntry) -> EditedText:
-    if entry.section == "session" and not page.as_person and (entry.ours or not entry.raw):
-        earlier = [span for span in page.spans if span.entry.section == "session" and span.entry.ours]
+def _add(doc: "_Document", entry: MemoryEntry) -> EditedText:
+    if entry.section == "session" and not doc.as_person and (entry.ours or not entry.raw):
+        earlier = [span for span in doc.spans if span.entry.section == "session" and span.entry.ours]
         if len(earlier) > 1:
-            return _add(page.without(earlier[0]), entry)
+            return _add(doc.without(earlier[0]), entry)
         if earlier:
-            return _replace(page, earlier[0], page.without(earlier[0]).with_id(entry))
+            return _replace(doc, earlier[0], doc.without(earlier[0]).with_id(entry))
     if entry.raw:
-        # Putting back a repeat that was merged away is allowed; its id tells it from the one that stayed.
-        there = (
-            page.find(entry.id)
-            if entry.id
-            else next((s for s in page.spans if s.entry.raw == entry.raw), None)
-        )
-        return page.skip("The entry is already there.", there) if there else page.insert(entry)
-    said = claim(entry.model_copy(update={"ours": not page.as_person}))
-    for span in page.spans:
+        # A repeat that was merged away may be put back. Its id differs from that of the one that stayed.
+        identical = (span for span in doc.spans if span.entry.raw == entry.raw)
+        there = doc.find(entry.id) if entry.id else next(identical, None)
+        return doc.skip("The entry is already there.", there) if there else doc.insert(entry)
+    new_claim = claim(entry.model_copy(update={"ours": not doc.as_person}))
+    for span in doc.spans:
         comparable = (span.entry.section == "session") == (entry.section == "session")
-        if comparable and (span.entry.text == entry.text or claim(span.entry) == said):
-            return _merge(page, span, entry)
-    if taken := page.find(entry.id):
-        return page.skip(f"Entry {entry.id} is already there.", taken)
-    return page.insert(page.with_id(entry))
+        if comparable and (span.entry.text == entry.text or claim(span.entry) == new_claim):
+            return _merge(doc, span, entry)
+    if taken := doc.find(entry.id):
+        return doc.skip(f"Entry {entry.id} is already there.", taken)
+    return doc.insert(doc.with_id(entry))
 
 
-def _merge(page: "_Page", span: LineSpan, new: MemoryEntry) -> EditedText:
+def _merge(doc: "_Document", span: LineSpan, new: MemoryEntry) -> EditedText:
     old = span.entry
     if not old.ours:
-        return page.skip(f"A person's entry on line {old.line} already says this.", span)
+        return doc.skip(f"A person's entry on line {old.line} already says this.", span)
     is_fact = new.section == "facts" and not new.hypothesis
     # Saying a fact again without checking it confirms nothing.
-    if page.as_person or (old.verified and not (is_fact and new.proof)):
-        return page.skip(f"Entry {old.id} already says this.", span)
+    if doc.as_person or (old.verified and not (is_fact and new.proof)):
+        return doc.skip(f"Entry {old.id} already says this.", span)
     if old.hypothesis and is_fact:
-        return _replace(page, span, new.model_copy(update={"id": old.id}))
+        return _replace(doc, span, new.model_copy(update={"id": old.id}))
     merged = old.model_copy(update={"raw": "", "repro": new.repro or old.repro})
     if old.only_on and not new.hypothesis:
         merged.only_on = new.only_on
@@ -104,22 +100,22 @@ def _merge(page: "_Page", span: LineSpan, new: MemoryEntry) -> EditedText:
     seen = new.confirmed or new.date
     if seen and seen > (old.confirmed or old.date or datetime.date.min):
         merged.confirmed = seen
-    return _replace(page, span, merged)
+    return _replace(doc, span, merged)
 
 
-def _replace(page: "_Page", span: LineSpan, entry: MemoryEntry) -> EditedText:
+def _replace(doc: "_Document", span: LineSpan, entry: MemoryEntry) -> EditedText:
     old = span.entry
     if entry.section != old.section or (span.kind == "row" and not entry.raw):
-        return page.without(span).insert(entry)._replace(before=old)
+        return doc.without(span).insert(entry)._replace(before=old)
     indent = "" if entry.raw else old.raw[: len(old.raw) - len(old.raw.lstrip(" \t"))]
-    lines = [indent + line for line in page.lines_of(entry)]
+    lines = [indent + line for line in doc.lines_of(entry)]
     if "\n".join(lines) == old.raw:
-        return page.skip(f"Entry {old.id} already says this.", span)
-    return page.write(span.start, span.end, lines)._replace(before=old)
+        return doc.skip(f"Entry {old.id} already says this.", span)
+    return doc.write(span.start, span.end, lines)._replace(before=old)
 
 
-class _Page:
-    """A file's text, and the texts that come of changing some of its lines."""
+class _Document:
+    """A memory file. Its methods return changed copies."""
 
     def __init__(self, text: str, file: str, as_person: bool) -> None:
         self.text, self.file, self.as_person = text, file, as_person
@@ -136,7 +132,7 @@ class _Page:
         return EditedText(self.text, entry, entry, why)
 
     def with_id(self, entry: MemoryEntry) -> MemoryEntry:
-        """Derived, not random, so that an edit gives the same text each time it is tried."""
+        """Give the entry an id derived from its text, so that a retried edit writes the same lines."""
         ids = (short_hash(8, self.file, entry.text, str(attempt)) for attempt in count())
         return entry.model_copy(update={"id": entry.id or next(new for new in ids if not self.find(new))})
 
@@ -145,13 +141,13 @@ class _Page:
             return [line.rstrip("\r\n") for line in split_lines(entry.raw)]
         return write_entry(entry, self.as_person)
 
-    def without(self, span: LineSpan) -> "_Page":
+    def without(self, span: LineSpan) -> "_Document":
         start, end, gap = span.start, span.end, []
         if start and self._blank(start - 1) and self._blank(end):
             start -= 1
         elif not self._blank(start - 1) and any(s.start == end and s.kind == "prose" for s in self.spans):
-            gap = [""]  # or the paragraph below would join the entry above
-        return _Page(self._spliced(start, end, gap), self.file, self.as_person)
+            gap = [""]  # Otherwise the paragraph below would join the entry above.
+        return _Document(self._spliced(start, end, gap), self.file, self.as_person)
 
     def insert(self, entry: MemoryEntry) -> EditedText:
         lines = self.lines_of(entry)

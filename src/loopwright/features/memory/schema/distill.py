@@ -1,4 +1,4 @@
-"""The small messages that pass between the Distill workflow and its activities."""
+"""The messages that pass between the Distill workflow and its activities."""
 
 import re
 from typing import Literal
@@ -48,10 +48,10 @@ class Proposal(UserInput):
 
     @property
     def proof(self) -> Proof | None:
-        """None if the command only says what it was told to, as `echo` does."""
+        """Return a fact's proof, unless its command only prints its own words, as `echo` does."""
         last = re.split(r";|\|\||\n", self.command.strip())[-1]
-        hollow = all(_SAYS_NOTHING.match(part) for part in last.split("&&"))
-        if self.kind != "fact" or hollow or len(self.command) > LONGEST_ENTRY:
+        is_trivial = all(_SAYS_NOTHING.match(part) for part in last.split("&&"))
+        if self.kind != "fact" or is_trivial or len(self.command) > LONGEST_ENTRY:
             return None
         return Proof(command=self.command.strip(), shows=one_line(self.shows, 200))
 
@@ -73,7 +73,7 @@ class ProofRun(Record):
 
 
 class ProofRuns(Record):
-    """By the position of the proposal."""
+    """The runs of proofs, keyed by each proposal's position."""
 
     runs: dict[int, ProofRun] = {}
 
@@ -107,8 +107,6 @@ class DistillTask(Record):
 
 
 class DistillerInput(Record):
-    """What a distiller reads."""
-
     record: Ref
     entries: Ref
 

@@ -1,4 +1,4 @@
-"""An entry of memory, and a change to one."""
+"""Memory's entries, Skills and briefings, and the edits that change them."""
 
 import datetime
 import re
@@ -36,9 +36,9 @@ TITLES: dict[Section, str] = {
 ChangeState = Literal["applied", "pending", "candidate", "dropped", "skipped", "rejected", "reverted"]
 
 SECTION_NAMES: dict[Section, str] = TITLES | {"other": "Other"}
-_DONE = {"add": "Added", "amend": "Amended", "resolve": "Resolved", "retire": "Retired"}
+_PAST_TENSE = {"add": "Added", "amend": "Amended", "resolve": "Resolved", "retire": "Retired"}
 
-# In characters. STATE.md gets whatever the Skills leave of the whole.
+# This counts characters. STATE.md gets whatever the Skills leave over.
 BRIEFING_CAP = 48_000
 
 
@@ -50,9 +50,9 @@ class Proof(Record):
 
 class MemoryEntry(Record):
     id: str = ""
-    """Ours carry theirs in the file. A person's is derived from its text."""
+    """The harness writes its ids into the file. A person's entry gets one derived from its text."""
     file: str = STATE
-    """From the repository's root, or from `~/` for the user's own Skills."""
+    """A path from the repository's root, or from `~/` for the user's own Skills."""
     section: Section
     text: str
     proof: Proof | None = None
@@ -61,11 +61,11 @@ class MemoryEntry(Record):
     cites: list[str] = []
     """The ids of the facts or runs behind a rule or a lesson."""
     only_on: str | None = None
-    """An unmerged branch, if it holds only there."""
+    """The unmerged branch to which the entry is limited."""
     date: datetime.date | None = None
     confirmed: datetime.date | None = None
     run: str | None = None
-    # Found by reading the file:
+    # The fields below are filled in when the file is read.
     ours: bool = False
     """The harness wrote it, and nobody has edited it since."""
     verified: bool = False
@@ -77,12 +77,12 @@ class MemoryEntry(Record):
 
     @property
     def by_a_person(self) -> bool:
-        """One that is in no file yet is a run's if it names one."""
+        """An entry that is in no file yet is a person's unless it names a run."""
         return not self.ours if self.raw else not self.run
 
 
 class MemoryEdit(Record):
-    """One itemised change. `target` is an id, so it applies to the file as it is by then, or not at all."""
+    """One edit. It names its target by id, so it still applies after other edits to the file."""
 
     op: Literal["add", "amend", "resolve", "retire"]
     file: str = STATE
@@ -91,7 +91,7 @@ class MemoryEdit(Record):
     """The new entry. For `resolve`, the lesson that replaces the failure, if any."""
     reason: str = ""
     description: str = ""
-    """Of the Skill, should this edit start a new one."""
+    """The Skill's description, if this edit starts a new Skill."""
     needs_approval: str = ""
     """Why a person must agree first."""
     proposed: bool = False
@@ -106,9 +106,8 @@ class Skill(Record):
     name: str
     description: str
     file: str
-    """As in `Entry.file`."""
     path: str
-    """Where it is on this machine."""
+    """The location on this machine. `file` has the form of `MemoryEntry.file`."""
     body: str
     files: list[str] = []
     """The other files in its folder, relative to it."""
@@ -117,11 +116,9 @@ class Skill(Record):
 
 
 class Memory(Record):
-    """A repository's memory as it was read at one moment."""
-
     state: str = ""
     entries: list[MemoryEntry] = []
-    """Of STATE.md."""
+    """Only the entries of STATE.md."""
     skills: list[Skill] = []
     warnings: list[str] = []
 
@@ -131,7 +128,7 @@ class Memory(Record):
 
 
 class MemoryLocation(Record):
-    """Where a run's memory is. Pinned with the run."""
+    """Where a run's memory is. It is fixed when the run starts."""
 
     repo: str
     on: Literal["checkout", "branch"] = "checkout"
@@ -141,12 +138,12 @@ class MemoryLocation(Record):
 
     @property
     def origin(self) -> str:
-        """What the store knows it by, on every host."""
+        """Return the key under which the store keeps this memory, on every host."""
         return self.url or self.repo
 
 
 def is_memory(path: str) -> bool:
-    """For a path from the repository's root."""
+    """`path` starts at the repository's root."""
     return path == STATE or path.startswith((f"{SKILLS}/", f"{KNOWLEDGE}/"))
 
 
@@ -158,7 +155,7 @@ class MemoryChange(Record):
     id: str
     at: datetime.datetime
     run: str
-    """Empty where a person made it."""
+    """This is empty if a person made the change."""
     op: Literal["add", "amend", "resolve", "retire"]
     file: str
     state: ChangeState
@@ -181,7 +178,7 @@ class MemoryChange(Record):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def summary(self) -> str:
-        verb = _DONE[self.op] if self.state == "applied" else f"{self.state.title()}: {self.op}"
+        verb = _PAST_TENSE[self.op] if self.state == "applied" else f"{self.state.title()}: {self.op}"
         entry = self.before if self.op == "resolve" and self.before else next(iter(self.entries), None)
         what = f', {SECTION_NAMES[entry.section]}: "{one_line(entry.text, 80)}"' if entry else ""
         remarks = f"{self.note} {self.evaluation}".strip()
@@ -191,9 +188,9 @@ class MemoryChange(Record):
 class Briefing(Record):
     state: str = ""
     skill_list: list[tuple[str, str]] = []
-    """Names and descriptions."""
+    """Each Skill's name and description."""
     loaded: dict[str, str] = {}
-    """Bodies, by name."""
+    """The body of each loaded Skill, by name."""
     given: list[str] = []
     """The ids of entries, and `skill:<name>` for each loaded Skill."""
     history: str = ""

@@ -32,7 +32,7 @@ class Benchmark:
 
 
 def build(folder: Path, seed: int) -> Benchmark:
-    """Makes the repository under `folder`, and beside it the suite, which holds the answers."""
+    """Make the repository under `folder`, and beside it the suite, which holds the answers."""
     repo, suite = folder.absolute() / "shop", folder.absolute() / "suite.jsonl"
     if repo.exists() or suite.exists():
         raise LoopwrightError(f"{folder} already holds {repo.name} or {suite.name}. Choose an empty folder.")
@@ -41,7 +41,7 @@ def build(folder: Path, seed: int) -> Benchmark:
     except OSError as error:
         raise LoopwrightError(f"Cannot create {repo}: {error.strerror}. Choose another folder.") from error
 
-    shop, questions = draw(Random(str(seed)))  # as a number, the seed would lose its sign
+    shop, questions = draw(Random(str(seed)))  # As a number, the seed would lose its sign.
     git = Git(repo, _GIT_ENVIRONMENT)
     git("init", "--template=", "--initial-branch=main")
     (repo / "README.md").write_text(_README)

@@ -34,7 +34,7 @@ class _Sale:
 @dataclass(frozen=True)
 class _Answer:
     form: str
-    values: Callable[[list[_Sale]], set[str]]  # several where there is a tie
+    values: Callable[[list[_Sale]], set[str]]  # A tie gives several.
 
 
 def _top_buyers(sales: list[_Sale]) -> set[str]:
@@ -81,7 +81,7 @@ def draw(random: Random) -> tuple[Shop, list[Question]]:
 
 
 def _questions(random: Random, shop: Shop) -> list[Question] | None:
-    """Each ten holds every kind once, so that the first and the last can be compared."""
+    """Each ten questions hold every kind once, so that the first and last ten can be compared."""
     kinds = [kind for _ in range(3) for kind in random.sample(_KINDS, len(_KINDS))]
     questions: list[Question] = []
     for position, (text, answer, traps) in enumerate(kinds):
@@ -104,7 +104,7 @@ def _questions(random: Random, shop: Shop) -> list[Question] | None:
 
 
 def _parameters(random: Random, shop: Shop, text: str) -> Iterator[tuple[str, dict[str, str], list[date]]]:
-    """Ways to fill in a question: its wording, the labels that it selects, and its days."""
+    """Yield ways to fill in a question: its wording, the labels that it selects, and its days."""
     for _ in range(_TRIES):
         sample = random.choice([order for order in shop.orders if not order.deleted])
         every = _labels(sample.id, sample.product, sample.customer.name, sample.customer.town)
@@ -123,7 +123,7 @@ def _labels(order: int, product: str, customer: str, town: str) -> dict[str, str
 def _read(
     shop: Shop, labels: dict[str, str], days: list[date], migrated: bool, overlooked: Collection[str]
 ) -> list[_Sale]:
-    """The sales that a question is about, as they look to someone who overlooks these traps."""
+    """Return a question's sales as they look to someone who overlooks these traps."""
     by_id = {customer.id: customer for customer in shop.customers}
     inflation = (1000 if migrated else 100) if UNIT in overlooked else 10 if CHANGE in overlooked else 1
     sales = []

@@ -9,7 +9,7 @@ from pathlib import Path
 from random import Random
 
 DAYS = [date(2025, 1, 1) + timedelta(days=n) for n in range(120)]
-RECONCILED_DAYS = 14  # daily_close covers these, and no question's period does
+RECONCILED_DAYS = 14  # daily_close covers these days, and no question's period does.
 
 # None of these changes its clocks in summer.
 _ZONES = {"Pacific/Honolulu": -10, "America/Phoenix": -7, "Australia/Brisbane": 10, "Pacific/Majuro": 12}
@@ -38,7 +38,7 @@ class Customer:
     name: str
     town: str
     postcode: str
-    number: int  # what orders.customer_id holds; nearly always another customer's id
+    number: int  # orders.customer_id holds this. It is nearly always another customer's id.
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class ShopOrder:
     customer: Customer
     product: str
     quantity: int
-    cents: dict[str, int]  # by column: goods and shipping
+    cents: dict[str, int]  # The keys are the columns `goods` and `shipping`.
     local_time: datetime
     stored_time: datetime
     deleted: bool
@@ -57,7 +57,7 @@ class ShopOrder:
 class Shop:
     zone: str
     key_column: str
-    cents_column: str  # the other charge is in dollars
+    cents_column: str  # The other charge is in dollars.
     live_state: int
     deleted_state: int
     prices: dict[str, int]
@@ -123,7 +123,7 @@ def write_database(path: Path, shop: Shop) -> None:
 
 
 def migrate(path: Path, shop: Shop) -> None:
-    """Cents become tenths of a cent. Not dollars, which would make the later questions easier."""
+    """Turn cents into tenths of a cent. Dollars would make the later questions easier."""
     old, new = shop.cents_column, f"{shop.cents_column}_amount"
     with closing(sqlite3.connect(path)) as database, database:
         database.execute(f"ALTER TABLE orders RENAME COLUMN {old} TO {new}")
