@@ -1,6 +1,4 @@
-"""Adding, applying and firing routines."""
-
-from __future__ import annotations
+"""Adds, applies and fires routines, and issues their tokens."""
 
 import asyncio
 import hashlib
@@ -17,7 +15,7 @@ from loopwright.domain.common.base import parse
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import refuse_url
 from loopwright.domain.runs.status import RunStatus
-from loopwright.features.routines.io import files as routine_files
+from loopwright.features.routines.io import files
 from loopwright.features.routines.logic.firings import RoutineOverview, firing_id, overview
 from loopwright.features.routines.schema.definitions import FOLDER, AppliedRoutine, Routine, Trigger
 from loopwright.features.routines.schema.firings import Firing
@@ -27,14 +25,14 @@ if TYPE_CHECKING:
 
 
 class Routines:
-    """Get one from a `Client`. A name is unique in its home."""
+    """Get this from a `Client`. A routine's name is unique within a loopwright home."""
 
     def __init__(self, session: Session) -> None:
         self._session, self._store = session, session.store
 
     @staticmethod
     def templates() -> dict[str, str]:
-        return {name: values["description"] for name, values in routine_files.templates().items()}
+        return {name: values["description"] for name, values in files.templates().items()}
 
     async def add(
         self,
@@ -45,26 +43,26 @@ class Routines:
         github: str | None = None,
         repo: str | Path = ".",
     ) -> RoutineOverview:
-        """Write a routine's file from `values`, and apply it. The caller wrote them, and so grants them."""
+        """Write and apply a routine's file. The caller gave `values`, so their powers are granted."""
         root = await asyncio.to_thread(find_root, Path(refuse_url(str(repo))).absolute())
-        path = routine_files.path_of(root, name)
+        path = files.path_of(root, name)
         if path.exists():
             raise LoopwrightError(f"{path} exists. Edit it, then run `loopwright routine apply {name}`.")
-        values = await asyncio.to_thread(routine_files.compose, root, values, template, github)
+        values = await asyncio.to_thread(files.compose, root, values, template, github)
         applied = await self._pin(root, name, parse(Routine, **values), grant=True)
-        routine_files.write_routine(path, values)
+        files.write_routine(path, values)
         return await self._install(applied)
 
     async def apply(self, *names: str, repo: str | Path = ".", grant: bool = False) -> list[RoutineOverview]:
-        """Put these files into effect, or all the repository's. One that is wrong stops them all."""
+        """Apply the named files, or else all. If one is invalid, none is applied."""
         root = await asyncio.to_thread(find_root, Path(refuse_url(str(repo))).absolute())
-        if not (there := routine_files.names_in(root)):
+        if not (found := files.names_in(root)):
             raise LoopwrightError(f"{root / FOLDER} holds no routine. Try `loopwright routine add`.")
-        if unknown := [name for name in names if name not in there]:
-            raise LoopwrightError(f"{root / FOLDER} has no {unknown[0]!r:.60}. It has: {', '.join(there)}.")
+        if unknown := [name for name in names if name not in found]:
+            raise LoopwrightError(f"{root / FOLDER} has no {unknown[0]!r:.60}. It has: {', '.join(found)}.")
         pinned = [
-            await self._pin(root, name, routine_files.read_routine(routine_files.path_of(root, name)), grant)
-            for name in names or there
+            await self._pin(root, name, files.read_routine(files.path_of(root, name)), grant)
+            for name in names or found
         ]
         return [await self._install(applied) for applied in pinned]
 
@@ -73,9 +71,8 @@ class Routines:
 
     async def show(self, name: str) -> RoutineOverview:
         applied = await self._get(name)
-        last_due = await self._store.last_due(name)
-        shown = overview(applied, last_due, datetime.now(UTC))
-        if await asyncio.to_thread(routine_files.has_changed, applied):
+        shown = overview(applied, await self._store.last_due(name), datetime.now(UTC))
+        if await asyncio.to_thread(files.has_changed, applied):
             shown.warnings.append(
                 f"Its file has changed, to no effect until `loopwright routine apply {name}`."
             )
@@ -88,14 +85,14 @@ class Routines:
         return await self._change(name, paused=False, failures=0, active_since=datetime.now(UTC))
 
     async def remove(self, name: str) -> None:
-        """Its file, its history and its live runs stay."""
+        """Remove the routine, but keep its file, history and live runs."""
         await self._get(name)
-        await self._store.revoke_token(name)  # or it would open a later namesake
+        await self._store.revoke_token(name)  # Otherwise it would open a later routine of this name.
         await (await self._schedules()).remove(name)
         await self._store.remove_routine(name)
 
     async def fire(self, name: str, trigger: Trigger) -> str:
-        """The run's id, once Temporal holds the firing. A repeated `trigger.key` starts nothing."""
+        """Return the run's id once Temporal holds the firing. A repeated `trigger.key` starts nothing."""
         await self._get(name)
         run_id = firing_id(name, secrets.token_hex() if trigger.key is None else trigger.key)
 
@@ -105,13 +102,13 @@ class Routines:
             return firing
 
         now, schedules = datetime.now(UTC), await self._schedules()
-        # Temporal refuses the id while it remembers it, and by then the firing has left the queue.
+        # Temporal refuses a repeated id. By the time it forgets the id, the firing is no longer queued.
         if (await self._store.write(queue)).state == "queued":
             await schedules.fire(name, run_id)
         return run_id
 
     async def firing(self, name: str, run_id: str) -> RunStatus | None:
-        """None unless this routine fired this id. A skipped firing is `cancelled`, at the step `skipped`."""
+        """Return None if it never fired this id. A skipped firing is `cancelled`, at the step `skipped`."""
         if not await self._store.exists():
             return None
         found = await self._store.firing(run_id)
@@ -131,7 +128,7 @@ class Routines:
         return status
 
     async def history(self, name: str, limit: int = 20) -> list[tuple[Firing, RunStatus]]:
-        """Newest first."""
+        """Return the firings, newest first."""
         await self._get(name)
         firings = await self._store.firings(name, limit)
         return [(firing, await self._status(firing)) for firing in firings]
@@ -155,9 +152,7 @@ class Routines:
                 f"{name} is a routine of {earlier.repo}. Choose another name, or remove it."
             )
         try:
-            applied = await asyncio.to_thread(
-                routine_files.pin, self._session.settings, root, name, routine, earlier
-            )
+            applied = await asyncio.to_thread(files.pin, self._session.settings, root, name, routine, earlier)
         except LoopwrightError as error:
             raise LoopwrightError(f"In the routine {name}: {error}") from None
         new = [power for power in applied.granted if not (earlier and power in earlier.granted)]
@@ -172,7 +167,7 @@ class Routines:
 
     async def _install(self, applied: AppliedRoutine) -> RoutineOverview:
         stack = await self._session.temporal.up()
-        await (await self._schedules()).put(applied)  # first, since it can refuse
+        await (await self._schedules()).put(applied)  # This can refuse, so it goes first.
         await self._store.put_routine(applied)
         shown = await self.show(applied.name)
         if not stack.has_key:
@@ -182,8 +177,8 @@ class Routines:
     async def _change(self, name: str, **fields: Any) -> RoutineOverview:
         return await self._install((await self._get(name)).model_copy(update=fields | {"why_paused": ""}))
 
-    async def _schedules(self) -> Schedules:
-        from loopwright.features.routines.io.schedules import Schedules  # late: the SDK is slow to load
+    async def _schedules(self) -> "Schedules":
+        from loopwright.features.routines.io.schedules import Schedules  # The SDK is slow to load.
 
         return Schedules(*await self._session.temporal.connection())
 
@@ -193,7 +188,7 @@ class Tokens:
         self._store = store
 
     async def issue(self, routine: str) -> str:
-        """A new token, in place of the routine's last. Only its hash is kept."""
+        """Replace the routine's token. Only its hash is stored."""
         token = f"lw_{secrets.token_urlsafe(32)}"
 
         def put(tx: Tx) -> bool:

@@ -3,5 +3,4 @@
 from loopwright.cli.flags import Commands
 from loopwright.features.routines.cli import routine, serve
 
-routine.app.command()(serve.token)
 COMMANDS: Commands = {"Start a run": [routine.app], "This machine": [serve.serve]}

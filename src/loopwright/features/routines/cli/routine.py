@@ -1,4 +1,4 @@
-"""Commands for routines."""
+"""`loopwright routine`."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
@@ -7,20 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 from typer import Option
 
-from loopwright.cli.flags import (
-    Approval,
-    Budget,
-    Checks,
-    Connectors,
-    Detach,
-    Iterations,
-    JsonFlag,
-    Label,
-    Limit,
-    LocalRepo,
-    ModelId,
-    Timeout,
-)
+from loopwright.cli import flags
 from loopwright.cli.output import emit, note, out
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import dollars, one_line
@@ -45,7 +32,7 @@ def add(
         str | None, Option("--cron", "--schedule", metavar="WHEN", help='Cron, or like "weekdays at 7am".')
     ] = None,
     goal: Annotated[str | None, Option(metavar="TEXT", help="What should be true after each run.")] = None,
-    checks: Checks = None,
+    checks: flags.Checks = None,
     template: Annotated[
         str | None, Option(metavar="NAME", help="Start from one of `routine templates`.")
     ] = None,
@@ -70,15 +57,15 @@ def add(
     timezone: Annotated[str | None, Option(metavar="ZONE", help="By default this machine's.")] = None,
     github: Annotated[str | None, Option(metavar="OWNER/NAME", help="For events and publishing.")] = None,
     pr: Annotated[bool, Option("--pr", help="Open a draft pull request for each result.")] = False,
-    model: ModelId = None,
-    max_iterations: Iterations = None,
-    budget: Budget = None,
-    timeout: Timeout = None,
-    require_approval: Approval = None,
-    connectors: Connectors = None,
-    label: Label = None,
-    repo: LocalRepo = ".",
-    as_json: JsonFlag = False,
+    model: flags.ModelId = None,
+    max_iterations: flags.Iterations = None,
+    budget: flags.Budget = None,
+    timeout: flags.Timeout = None,
+    require_approval: flags.Approval = None,
+    connectors: flags.Connectors = None,
+    label: flags.Label = None,
+    repo: flags.LocalRepo = ".",
+    as_json: flags.JsonFlag = False,
 ) -> None:
     """Write a routine's file, and put it into effect.
 
@@ -99,21 +86,21 @@ def add(
         "run": run | limits | {"rubric": rubric, "model": model, "require_approval": require_approval},
         "publish": {"pull_request": pr or None},
     }
-    _show(_with(lambda it: it.add(name, values, template=template, github=github, repo=repo)), as_json)
+    _show(_call(lambda it: it.add(name, values, template=template, github=github, repo=repo)), as_json)
 
 
 @app.command()
 def apply(
     names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="By default all.")] = None,
     grant: Annotated[bool, Option("--grant", help="Allow the powers that the files ask for.")] = False,
-    repo: LocalRepo = ".",
-    as_json: JsonFlag = False,
+    repo: flags.LocalRepo = ".",
+    as_json: flags.JsonFlag = False,
 ) -> None:
     """Put the files in .loopwright/routines into effect, with this shell's settings and toolchain.
 
     Example: `loopwright routine apply nightly`
     """
-    applied = _with(lambda it: it.apply(*names or [], repo=repo, grant=grant))
+    applied = _call(lambda it: it.apply(*names or [], repo=repo, grant=grant))
     if as_json:
         return emit({"routines": [_as_json(each) for each in applied]})
     for each in applied:
@@ -122,7 +109,7 @@ def apply(
 
 
 @app.command("list")
-def list_(as_json: JsonFlag = False) -> None:
+def list_(as_json: flags.JsonFlag = False) -> None:
     """List the routines that are in effect.
 
     Example: `loopwright routine list`
@@ -131,7 +118,7 @@ def list_(as_json: JsonFlag = False) -> None:
     async def read(routines: "Routines") -> "list[RoutineOverview]":
         return [await routines.show(applied.name) for applied in await routines.applied()]
 
-    found = _with(read)
+    found = _call(read)
     if as_json:
         return emit({"routines": [_as_json(each) for each in found]})
     if not found:
@@ -144,12 +131,12 @@ def list_(as_json: JsonFlag = False) -> None:
 
 
 @app.command()
-def show(name: Name, as_json: JsonFlag = False) -> None:
+def show(name: Name, as_json: flags.JsonFlag = False) -> None:
     """Show a routine as it was applied, and its next five firings.
 
     Example: `loopwright routine show nightly`
     """
-    _show(_with(lambda it: it.show(name)), as_json)
+    _show(_call(lambda it: it.show(name)), as_json)
 
 
 @app.command()
@@ -158,8 +145,8 @@ def run(
     text: Annotated[
         str, Option("--text", metavar="TEXT", help="Given to the run as data, like a trigger's.")
     ] = "",
-    detach: Detach = False,
-    as_json: JsonFlag = False,
+    detach: flags.Detach = False,
+    as_json: flags.JsonFlag = False,
 ) -> None:
     """Fire a routine now, even a paused one, and wait until it ends or needs you.
 
@@ -173,11 +160,11 @@ def run(
         run_id = await routines.fire(name, parse(Trigger, source="manual", text=text))
         if detach:
             return await routines.firing(name, run_id)
-        with progress(run_id) as show:  # until its run has opened, a firing has no goal and no limits
+        with progress(run_id) as show:  # A firing has no goal or limits until its run opens.
             return await routines.outcome(name, run_id, lambda status: show(status) if status.goal else None)
 
     try:
-        status = _with(fire)
+        status = _call(fire)
     except KeyboardInterrupt:
         note(f"\nDetached; the run goes on. Come back: loopwright routine history {name}")
         raise typer.Exit(INTERRUPTED) from None
@@ -186,40 +173,40 @@ def run(
 
 
 @app.command()
-def pause(name: Name, as_json: JsonFlag = False) -> None:
+def pause(name: Name, as_json: flags.JsonFlag = False) -> None:
     """Start no more runs. Those under way go on.
 
     Example: `loopwright routine pause nightly`
     """
-    _show(_with(lambda it: it.pause(name)), as_json)
+    _show(_call(lambda it: it.pause(name)), as_json)
 
 
 @app.command()
-def resume(name: Name, as_json: JsonFlag = False) -> None:
+def resume(name: Name, as_json: flags.JsonFlag = False) -> None:
     """Start runs again. Firings that fell in the pause are not made up.
 
     Example: `loopwright routine resume nightly`
     """
-    _show(_with(lambda it: it.resume(name)), as_json)
+    _show(_call(lambda it: it.resume(name)), as_json)
 
 
 @app.command()
-def remove(name: Name, as_json: JsonFlag = False) -> None:
+def remove(name: Name, as_json: flags.JsonFlag = False) -> None:
     """Take a routine out of effect. Its file stays.
 
     Example: `loopwright routine remove nightly`
     """
-    _with(lambda it: it.remove(name))
+    _call(lambda it: it.remove(name))
     emit({"name": name, "removed": True}) if as_json else out(f"Removed {name}. Its file is left as it is.")
 
 
 @app.command()
-def history(name: Name, limit: Limit = 20, as_json: JsonFlag = False) -> None:
+def history(name: Name, limit: flags.Limit = 20, as_json: flags.JsonFlag = False) -> None:
     """List a routine's firings, newest first, with those that were skipped.
 
     Example: `loopwright routine history nightly --limit 5`
     """
-    firings = _with(lambda it: it.history(name, limit))
+    firings = _call(lambda it: it.history(name, limit))
     rows: list[dict[str, Any]] = [
         status.model_dump(mode="json", include={"id", "status", "reason", "branch", "cost_usd"})
         | firing.model_dump(mode="json", include={"at"})
@@ -240,7 +227,7 @@ def history(name: Name, limit: Limit = 20, as_json: JsonFlag = False) -> None:
 
 
 @app.command()
-def templates(as_json: JsonFlag = False) -> None:
+def templates(as_json: flags.JsonFlag = False) -> None:
     """List what `routine add --template` offers.
 
     Example: `loopwright routine templates`
@@ -254,7 +241,23 @@ def templates(as_json: JsonFlag = False) -> None:
     return None
 
 
-def _with(work: "Callable[[Routines], Coroutine[Any, Any, T]]") -> T:
+@app.command()
+def token(name: Name, as_json: flags.JsonFlag = False) -> None:
+    """Make the token that fires this routine over HTTP. Its earlier token stops working.
+
+    Example: `loopwright routine token nightly`
+    """
+    from loopwright.client.home import Home
+
+    made = asyncio.run(Home().tokens().issue(name))
+    if as_json:
+        emit({"routine": name, "token": made})
+        return
+    out(made)
+    note(f"It is shown only this once. Send it as a bearer token to POST /routines/{name}/fire.")
+
+
+def _call(work: "Callable[[Routines], Coroutine[Any, Any, T]]") -> T:
     from loopwright.client.home import Home
 
     return asyncio.run(work(Home(progress=note).routines()))

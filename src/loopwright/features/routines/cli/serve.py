@@ -1,8 +1,8 @@
-"""The gateway, and the tokens that open it."""
+"""`loopwright serve`."""
 
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from loopwright.cli.flags import JsonFlag
 from loopwright.cli.output import emit, note, out
@@ -27,7 +27,7 @@ def serve(
     from loopwright.settings import load_settings
 
     settings = load_settings()
-    with listen(host or "127.0.0.1", port) as listener:  # to a socket, no host means every address
+    with listen(host or "127.0.0.1", port) as listener:  # An empty host would mean every address.
         stack_for(settings).up(note)
         if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
             note("Other machines can reach this, and it speaks plain HTTP. Put TLS in front of it.", "yellow")
@@ -40,22 +40,3 @@ def serve(
             out(f"Listening on {url}\nThe API is described at {url}/docs")
         with contextlib.suppress(KeyboardInterrupt):
             run_gateway(settings, listener)
-
-
-def token(
-    name: Annotated[str, Argument(metavar="NAME", help="The routine.")], as_json: JsonFlag = False
-) -> None:
-    """Make the token that fires this routine over HTTP. Its earlier token stops working.
-
-    Example: `loopwright routine token nightly`
-    """
-    import asyncio
-
-    from loopwright.client.home import Home
-
-    made = asyncio.run(Home().tokens().issue(name))
-    if as_json:
-        emit({"routine": name, "token": made})
-        return
-    out(made)
-    note(f"It is shown only this once. Send it as a bearer token to POST /routines/{name}/fire.")

@@ -1,31 +1,42 @@
-"""The routes that a routine's token opens."""
+"""The routes that need a routine's token."""
 
 import secrets
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header, HTTPException, Request, Response
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
-from loopwright.domain.common.base import explain
-from loopwright.features.routines.gateway.firing import (
-    FireBody,
-    ProgressBody,
-    RefusalBody,
-    StartedBody,
-    TheGate,
-)
-from loopwright.features.routines.schema.definitions import Trigger
+from loopwright.domain.common.base import Record, UserInput, explain
+from loopwright.features.routines.gateway.firing import RefusalBody, StartedBody, StarterDep
+from loopwright.features.routines.schema.definitions import LONGEST_TEXT, Trigger
 
 LARGEST_BODY = 2**20
 _bearer = HTTPBearer(auto_error=False, description="From `loopwright routine token NAME`.")
 
 
+class FireBody(UserInput):
+    text: Annotated[str, Field(max_length=LONGEST_TEXT, description="Given to agents as untrusted.")] = ""
+
+
+class ProgressBody(Record):
+    """A run's status, without the paths, commands and output that only its owner should see."""
+
+    id: str
+    status: str
+    reason: str
+    iterations: int
+    branch: str | None
+    commit: str | None
+    answer: str | None
+    cost_usd: float
+
+
 async def _require_token(
-    name: str, gate: TheGate, given: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
+    name: str, starter: StarterDep, given: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
 ) -> None:
     """An unknown routine gets the same answer, so that names cannot be found by asking."""
-    if not (given and await gate.tokens.opens(name, given.credentials)):
+    if not (given and await starter.tokens.opens(name, given.credentials)):
         raise HTTPException(
             401,
             "Send the bearer token of this routine. `loopwright routine token NAME` makes one.",
@@ -33,6 +44,7 @@ async def _require_token(
         )
 
 
+_FIRE_BODY = {"content": {"application/json": {"schema": FireBody.model_json_schema()}}}
 router = APIRouter(
     prefix="/routines/{name}",
     dependencies=[Depends(_require_token)],
@@ -40,36 +52,29 @@ router = APIRouter(
 )
 
 
-@router.post(
-    "/fire",
-    status_code=202,
-    max_body_size=LARGEST_BODY,
-    openapi_extra={
-        "requestBody": {"content": {"application/json": {"schema": FireBody.model_json_schema()}}}
-    },
-)
+@router.post("/fire", status_code=202, max_body_size=LARGEST_BODY, openapi_extra={"requestBody": _FIRE_BODY})
 async def fire(
     name: str,
-    gate: TheGate,
+    starter: StarterDep,
     request: Request,
     response: Response,
     idempotency_key: Annotated[str | None, Header(description="The same key gives the same run.")] = None,
 ) -> StartedBody:
     """Start a run of the routine. It is durable by the time that the answer comes."""
-    try:  # not a parameter, which FastAPI would read and judge before the token
+    try:  # FastAPI would read and validate a body parameter before it checks the token.
         asked = FireBody.model_validate_json(await request.body() or b"{}")
     except ValidationError as error:
         raise HTTPException(422, f'Send JSON like {{"text": "…"}}: {explain(error, FireBody)}') from None
-    paused = any(each.paused for each in await gate.routines.applied() if each.name == name)
+    paused = any(each.paused for each in await starter.routines.applied() if each.name == name)
     key = f"api:{idempotency_key or secrets.token_hex(16)}"
-    started = await gate.fire(name, Trigger(source="api", key=key, text=asked.text), paused)
+    started = await starter.fire(name, Trigger(source="api", key=key, text=asked.text), paused)
     response.headers["Location"] = started.url
     return started
 
 
 @router.get("/runs/{id}")
-async def status(name: str, id: str, gate: TheGate) -> ProgressBody:
+async def status(name: str, id: str, starter: StarterDep) -> ProgressBody:
     """How a run of this routine stands."""
-    if not (run := await gate.routines.firing(name, id)):
+    if not (run := await starter.routines.firing(name, id)):
         raise HTTPException(404, "This routine has no such run. Use the `url` that firing it gave.")
     return ProgressBody.model_validate(run, from_attributes=True)

@@ -1,4 +1,4 @@
-"""The gateway, put together."""
+"""Builds and serves the gateway's FastAPI app."""
 
 import logging
 import socket
@@ -28,15 +28,11 @@ def make_app(settings: Settings) -> FastAPI:
         title="loopwright",
         version=version("loopwright"),
         redoc_url=None,
-        swagger_ui_parameters={"validatorUrl": None},  # or the page calls a validator on the internet
-        exception_handlers={
-            LoopwrightError: _unavailable,
-            ClientDisconnect: _gone,
-            HTTPException: log_refusal,
-        },
-        dependencies=[Depends(join_trace)],
+        swagger_ui_parameters={"validatorUrl": None},  # The default calls out to the internet.
+        exception_handlers={LoopwrightError: _unavailable, ClientDisconnect: _gone, HTTPException: _refused},
+        dependencies=[Depends(_join_trace)],
     )
-    app.state.gate = RunStarter(Home(settings.home), settings.webhook_secret, settings.fires_per_hour)
+    app.state.starter = RunStarter(Home(settings.home), settings.webhook_secret, settings.fires_per_hour)
     app.get("/health")(health)
     app.include_router(api.router)
     app.include_router(github.router)
@@ -49,7 +45,7 @@ async def health() -> dict[str, str]:
 
 
 async def _unavailable(_request: Request, error: Exception) -> Response:
-    """The routes have judged the request by now, so the fault is on this side."""
+    """Answer 503: the routes have validated the request, so the fault is ours."""
     logger.error("Could not serve a request: %s", error)
     return JSONResponse({"detail": str(error)}, 503, {"Retry-After": "5"})
 
@@ -58,13 +54,13 @@ async def _gone(_request: Request, _error: Exception) -> Response:
     return Response(status_code=400)
 
 
-async def join_trace(request: Request) -> None:
+async def _join_trace(request: Request) -> None:
     """A request with no `traceparent` starts a trace, whatever trace the gateway was started in."""
     called_as(_route(request), request.headers.get("traceparent", ""))
 
 
-async def log_refusal(request: Request, error: Exception) -> Response:
-    """Neither the path nor the answer, which can hold whatever the caller sent."""
+async def _refused(request: Request, error: Exception) -> Response:
+    """Log the refusal without its path or answer, which can hold whatever the caller sent."""
     assert isinstance(error, HTTPException)
     if "route" in request.scope:
         logger.warning("Refused %s with %d", _route(request), error.status_code)
@@ -90,7 +86,6 @@ def url_of(listener: socket.socket) -> str:
 
 
 def run_gateway(settings: Settings, listener: socket.socket) -> None:
-    """Until the process is told to stop."""
     start_logging(settings.home / "logs" / "gateway.log", [settings.webhook_secret or ""])
     config = uvicorn.Config(
         make_app(settings),

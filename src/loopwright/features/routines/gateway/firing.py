@@ -1,4 +1,4 @@
-"""Starting runs, for every route that does."""
+"""What the routes share: starting runs, the rate cap, and response bodies."""
 
 import logging
 import math
@@ -10,9 +10,9 @@ from fastapi import Depends, HTTPException, Request
 from pydantic import Field
 
 from loopwright.client.home import Home
-from loopwright.domain.common.base import Record, UserInput
+from loopwright.domain.common.base import Record
 from loopwright.features.routines.logic.firings import firing_id
-from loopwright.features.routines.schema.definitions import LONGEST_TEXT, Trigger
+from loopwright.features.routines.schema.definitions import Trigger
 from loopwright.telemetry.logs import about
 
 logger = logging.getLogger(__name__)
@@ -33,9 +33,13 @@ class RunStarter:
         self._cap = RateCap(fires_per_hour)
 
     async def fire(self, name: str, trigger: Trigger, paused: bool = False) -> StartedBody:
-        """Returns once the run is durable. What was acknowledged before is never refused."""
+        """Return once the run is durable. A repeat of an accepted firing is never refused."""
         assert trigger.key
-        refusal = _paused(name) if paused else self._over_the_cap(name, trigger.source, trigger.key)
+        refusal: HTTPException | None
+        if paused:
+            refusal = HTTPException(409, f"The routine is paused. Run `loopwright routine resume {name}`.")
+        else:
+            refusal = self._over_the_cap(name, trigger.source, trigger.key)
         if refusal and not await self.routines.firing(name, firing_id(name, trigger.key)):
             raise refusal
         run = await self.routines.fire(name, trigger)
@@ -43,7 +47,7 @@ class RunStarter:
         return StartedBody(id=run, routine=name, url=f"/routines/{name}/runs/{run}")
 
     def _over_the_cap(self, name: str, source: str, key: str) -> HTTPException | None:
-        # A cap for each source, so that a flood from GitHub cannot keep an alert out.
+        # Each source has its own cap, so that a flood from GitHub cannot block an alert.
         if not (wait := self._cap.admit(f"{source}:{name}", key, time.monotonic())):
             return None
         return HTTPException(
@@ -54,16 +58,12 @@ class RunStarter:
         )
 
 
-def _paused(name: str) -> HTTPException:
-    return HTTPException(409, f"The routine is paused. Run `loopwright routine resume {name}`.")
+async def _starter(request: Request) -> RunStarter:
+    starter: RunStarter = request.app.state.starter
+    return starter
 
 
-async def _gate(request: Request) -> RunStarter:
-    gate: RunStarter = request.app.state.gate
-    return gate
-
-
-TheGate = Annotated[RunStarter, Depends(_gate)]
+StarterDep = Annotated[RunStarter, Depends(_starter)]
 
 
 class RateCap:
@@ -74,7 +74,7 @@ class RateCap:
         self._admitted: defaultdict[str, dict[str, float]] = defaultdict(dict)
 
     def admit(self, caller: str, key: str, now: float) -> int:
-        """Zero if it is let in; otherwise the seconds until there is room."""
+        """Return 0 if the key is admitted, or else the seconds until there is room."""
         recent = self._admitted[caller]
         while recent and now - recent[oldest := next(iter(recent))] >= HOUR:
             del recent[oldest]
@@ -84,26 +84,9 @@ class RateCap:
         return 0
 
 
-class FireBody(UserInput):
-    text: Annotated[str, Field(max_length=LONGEST_TEXT, description="Given to agents as untrusted.")] = ""
-
-
 class DeliveredBody(Record):
     started: list[StartedBody] = []
     skipped: Annotated[dict[str, str], Field(description="By routine, why it was not fired.")] = {}
-
-
-class ProgressBody(Record):
-    """A run's status, without the paths, commands and output that only its owner should see."""
-
-    id: str
-    status: str
-    reason: str
-    iterations: int
-    branch: str | None
-    commit: str | None
-    answer: str | None
-    cost_usd: float
 
 
 class RefusalBody(Record):

@@ -8,12 +8,12 @@ from urllib.parse import parse_qs
 from fastapi import APIRouter, Header, HTTPException, Request, Response
 
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.features.routines.gateway.firing import DeliveredBody, RefusalBody, RunStarter, TheGate
+from loopwright.features.routines.gateway.firing import DeliveredBody, RefusalBody, RunStarter, StarterDep
 from loopwright.features.routines.logic.github_events import WebhookEvent, listens, objection, read_event
 
 LARGEST_BODY = 5 * 2**20
 router = APIRouter(responses={"4XX": {"model": RefusalBody}})
-Given = Annotated[str | None, Header()]
+OptionalHeader = Annotated[str | None, Header()]
 
 
 @router.post(
@@ -23,16 +23,16 @@ Given = Annotated[str | None, Header()]
     responses={200: {"model": DeliveredBody, "description": "No routine was fired"}},
 )
 async def github(
-    gate: TheGate,
+    starter: StarterDep,
     request: Request,
     response: Response,
-    x_hub_signature_256: Given = None,
-    x_github_event: Given = None,
-    x_github_delivery: Given = None,
+    x_hub_signature_256: OptionalHeader = None,
+    x_github_event: OptionalHeader = None,
+    x_github_delivery: OptionalHeader = None,
 ) -> DeliveredBody:
     """Fire every routine that a signed delivery matches. A repeat gives the same runs."""
     body = await request.body()
-    if not is_signed(gate.webhook_secret, body, x_hub_signature_256):
+    if not is_signed(starter.webhook_secret, body, x_hub_signature_256):
         raise HTTPException(401, "The signature is wrong. Give GitHub and `webhook_secret` the same secret.")
     if not x_github_event:
         raise HTTPException(400, "Name the event in the header X-GitHub-Event.")
@@ -40,22 +40,22 @@ async def github(
         event = read_event(x_github_event, _json(body), x_github_delivery or hashlib.sha256(body).hexdigest())
     except LoopwrightError as error:
         raise HTTPException(400, str(error)) from None
-    delivered = await _deliver(gate, event)
+    delivered = await _deliver(starter, event)
     response.status_code = 202 if delivered.started else 200
     return delivered
 
 
 def _json(body: bytes) -> bytes:
-    """A webhook sends a form unless it is told otherwise."""
+    """Return the JSON payload, which GitHub wraps in a form by default."""
     if not body.startswith(b"payload="):
         return body
     return parse_qs(body.decode(errors="replace"), keep_blank_values=True)["payload"][0].encode()
 
 
-async def _deliver(gate: RunStarter, event: WebhookEvent) -> DeliveredBody:
+async def _deliver(starter: RunStarter, event: WebhookEvent) -> DeliveredBody:
     delivered = DeliveredBody()
     failures: list[Exception] = []
-    for each in await gate.routines.applied():
+    for each in await starter.routines.applied():
         objections = [objection(wanted, event) for wanted in each.routine.github if listens(wanted, event)]
         if not objections:
             continue
@@ -63,11 +63,11 @@ async def _deliver(gate: RunStarter, event: WebhookEvent) -> DeliveredBody:
             delivered.skipped[each.name] = "It is paused." if each.paused else str(objections[0])
             continue
         try:
-            delivered.started.append(await gate.fire(each.name, event.trigger))
+            delivered.started.append(await starter.fire(each.name, event.trigger))
         except (HTTPException, LoopwrightError) as failure:
-            failures.append(failure)  # the other routines still get their turn
+            failures.append(failure)  # The other routines must still fire.
     if failures:
-        raise failures[0]  # GitHub shows the delivery as failed, and a redelivery starts only what is missing
+        raise failures[0]  # GitHub shows a failed delivery, and a redelivery starts only what is missing.
     return delivered
 
 

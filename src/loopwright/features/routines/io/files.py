@@ -1,4 +1,4 @@
-"""Routine files, templates, and what applying one reads from this shell. Every call blocks."""
+"""Reads and writes routine files and templates. Every call blocks."""
 
 import re
 import tomllib
@@ -20,15 +20,7 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.runs.options import Options
 from loopwright.domain.runs.requests import MAX_TEXT
 from loopwright.features.routines.logic.launches import named_files, request_for
-from loopwright.features.routines.schema.definitions import (
-    FOLDER,
-    AppliedRoutine,
-    Routine,
-    Trigger,
-    check_name,
-    filled,
-    with_repository,
-)
+from loopwright.features.routines.schema.definitions import FOLDER, AppliedRoutine, Routine, Trigger
 from loopwright.features.scripting.service import find_script
 from loopwright.settings import Settings, load_settings
 
@@ -37,7 +29,9 @@ _ON_GITHUB = re.compile(r"github\.com[:/]([\w.-]+/[\w.-]+?)(?:\.git)?/?$")
 
 
 def path_of(root: Path, name: str) -> Path:
-    return root / FOLDER / f"{check_name(name)}.toml"
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}", name):
+        raise LoopwrightError(f"{name!r:.60} cannot name a routine. Use up to 40 letters, digits and dashes.")
+    return root / FOLDER / f"{name}.toml"
 
 
 def names_in(root: Path) -> list[str]:
@@ -50,14 +44,30 @@ def templates() -> dict[str, dict[str, Any]]:
 
 
 def compose(root: Path, given: dict[str, Any], template: str | None, github: str | None) -> dict[str, Any]:
-    """The content of a new routine's file."""
+    """Return the content of a new routine's file."""
     known = templates()
     if template and template not in known:
         raise LoopwrightError(f"No template is named {template!r:.60}. Choose from: {', '.join(known)}.")
-    values = filled(known[template] if template else {"run": {}}, given)
+    values = _overlay(known[template] if template else {"run": {}}, given)
     values["branch"] = values.get("branch") or current_branch(root)
     origin = _ON_GITHUB.search(Git.as_user(root).attempt("config", "remote.origin.url") or "")
-    return with_repository(values, github or (origin[1] if origin else None), values["branch"])
+    return _with_repository(values, github or (origin[1] if origin else None), values["branch"])
+
+
+def _overlay(template: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """Lay `given` over the template. None means that a value was not given."""
+    tables = {name: _overlay(template.get(name, {}), v) for name, v in given.items() if isinstance(v, dict)}
+    return template | {name: v for name, v in (given | tables).items() if v is not None and v != {}}
+
+
+def _with_repository(values: dict[str, Any], repository: str | None, branch: str) -> dict[str, Any]:
+    """Fill in the repository and branch, which templates leave out."""
+    incomplete = [table for table in values.get("github", []) if "repository" not in table]
+    if incomplete and not repository:
+        raise LoopwrightError("Say whose events fire it, with --github OWNER/NAME.")
+    for table in incomplete:
+        table |= {"repository": repository, "branches": table.get("branches", [branch])}
+    return _overlay(values, {"publish": {"repository": repository}}) if "publish" in values else values
 
 
 def read_routine(path: Path) -> Routine:
@@ -69,7 +79,7 @@ def read_routine(path: Path) -> Routine:
 
 
 def has_changed(applied: AppliedRoutine) -> bool:
-    """A file that is gone has not: it may be on another branch, or another machine."""
+    """A missing file counts as unchanged, since it may be on another branch or machine."""
     path = path_of(Path(applied.repo), applied.name)
     try:
         return path.is_file() and read_routine(path).model_dump() != applied.routine.model_dump()
@@ -95,7 +105,7 @@ def current_branch(root: Path) -> str:
 def pin(
     settings: Settings, root: Path, name: str, routine: Routine, earlier: AppliedRoutine | None
 ) -> AppliedRoutine:
-    """Raises whatever a firing would, while someone is there to read it."""
+    """Capture this shell's settings, and raise now any error that a firing would raise unattended."""
     asked = routine.split()[1]
     parse(Options, **asked)
     usual = load_settings(root, home=settings.home).options

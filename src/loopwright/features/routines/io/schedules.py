@@ -1,4 +1,4 @@
-"""Routines in Temporal: their schedules, and starting a firing."""
+"""Keeps routines' schedules in Temporal, and starts their firings."""
 
 import contextlib
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from loopwright.features.routines.schema.definitions import AppliedRoutine
 from loopwright.features.routines.schema.firings import ROUTINE_WORKFLOW, FiringInput
 from loopwright.features.routines.schema.timing import Calendar, Timing
 
-_PATIENCE = timedelta(seconds=15)
+_TIMEOUT = timedelta(seconds=15)
 
 
 class Schedules:
@@ -38,7 +38,7 @@ class Schedules:
                 static_summary=workflow_summary(f"routine {applied.name}, on its schedule"),
             ),
             spec=_spec(timing),
-            # The workflow decides on overlap: Temporal cannot tell a run that works from one that waits.
+            # The workflow handles overlap, since Temporal cannot tell a busy run from a waiting one.
             policy=temporal.SchedulePolicy(
                 overlap=temporal.ScheduleOverlapPolicy.ALLOW_ALL,
                 catchup_window=timing.catch_up(datetime.now(UTC)),
@@ -56,17 +56,17 @@ class Schedules:
 
         with _explained():
             try:
-                await self._client.create_schedule(name, schedule, rpc_timeout=_PATIENCE)
+                await self._client.create_schedule(name, schedule, rpc_timeout=_TIMEOUT)
             except temporal.ScheduleAlreadyRunningError:
-                await self._client.get_schedule_handle(name).update(replace, rpc_timeout=_PATIENCE)
+                await self._client.get_schedule_handle(name).update(replace, rpc_timeout=_TIMEOUT)
         return None
 
     async def remove(self, name: str) -> None:
         handle = self._client.get_schedule_handle(_schedule_id(name))
         with _explained():
             try:
-                if self._is_ours(await handle.describe(rpc_timeout=_PATIENCE)):
-                    await handle.delete(rpc_timeout=_PATIENCE)
+                if self._is_ours(await handle.describe(rpc_timeout=_TIMEOUT)):
+                    await handle.delete(rpc_timeout=_TIMEOUT)
             except RPCError as error:
                 if error.status != RPCStatusCode.NOT_FOUND:
                     raise
@@ -81,7 +81,7 @@ class Schedules:
                 task_queue=self._queue,
                 task_timeout=TASK_TIMEOUT,
                 static_summary=workflow_summary(f"routine {name}, fired by an event or by hand"),
-                rpc_timeout=_PATIENCE,
+                rpc_timeout=_TIMEOUT,
             )
 
     def _is_ours(self, found: temporal.ScheduleDescription) -> bool:
@@ -112,7 +112,7 @@ def _calendar(calendar: Calendar) -> temporal.ScheduleCalendarSpec:
 
 
 def _ranges(values: list[int]) -> list[temporal.ScheduleRange]:
-    """Joined where they can be, which the UI shows more briefly."""
+    """Join consecutive values into one range, which Temporal's UI shows more briefly."""
     if values[-1] - values[0] + 1 == len(values):
         return [temporal.ScheduleRange(values[0], values[-1])]
     return [temporal.ScheduleRange(value) for value in values]

@@ -1,4 +1,4 @@
-"""Fetching for a routine. Objects arrive in the user's repository; none of its refs or files change."""
+"""Fetches a routine's commits into the user's repository, without changing its refs or files."""
 
 from functools import cached_property
 from pathlib import Path
@@ -20,7 +20,7 @@ class Upstream:
         return online(Path(self._repo))
 
     def tip(self, unpushed: bool) -> str:
-        """The remote's. With `unpushed`, the local branch's if that is only ahead of it."""
+        """Return the remote's tip. With `unpushed`, prefer the local tip if it is simply ahead."""
         own = f"refs/heads/{self._branch}"
         local = self._git.attempt("show-ref", "--verify", "--hash", own)
         ref = self._git.attempt("config", f"branch.{self._branch}.merge") or own

@@ -1,4 +1,4 @@
-"""Which firings start a run, and when a routine gives up."""
+"""Decides which firings start a run, and when a routine pauses itself."""
 
 import itertools
 from datetime import datetime, timedelta
@@ -13,8 +13,6 @@ _LATE = timedelta(minutes=5)
 
 
 class RoutineOverview(Record):
-    """A routine as users see it."""
-
     name: str
     applied: AppliedRoutine
     next: list[datetime]
@@ -27,7 +25,7 @@ def firing_id(name: str, key: str) -> str:
 
 
 def refusal(applied: AppliedRoutine | None, firing: Firing, lately: RecentFirings) -> str | None:
-    """Why the firing starts no run."""
+    """Return why the firing may not start a run, or None if it may."""
     source = firing.trigger.source
     if not applied:
         return "The routine has been removed."
@@ -52,11 +50,15 @@ def admit(applied: AppliedRoutine | None, firing: Firing, lately: RecentFirings,
 
 
 def count(applied: AppliedRoutine, trigger: Trigger, ending: Ending) -> bool:
-    """True if this failure pauses the routine. A person's no is none, nor a verdict on someone's commit."""
+    """Count failures in a row, and return True if this one pauses the routine.
+
+    A person's rejection is no failure. Neither is a verdict against someone's commit.
+    """
     judged = applied.routine.kind == "verify" and trigger.commit and ending.status == "unverified"
     if ending.succeeded or judged:
         applied.failures = 0
-    elif ending.status not in ("cancelled", "rejected") and not trigger.fork:  # or a stranger could pause it
+    # Failures on forks do not count, or a stranger could pause the routine.
+    elif ending.status not in ("cancelled", "rejected") and not trigger.fork:
         applied.failures += 1
         if applied.failures >= applied.routine.pause_after and not applied.paused:
             applied.paused = True
@@ -71,11 +73,11 @@ def count(applied: AppliedRoutine, trigger: Trigger, ending: Ending) -> bool:
 def overview(applied: AppliedRoutine, last_due: datetime | None, now: datetime) -> RoutineOverview:
     timing = None if applied.paused else applied.timing
     since = max(applied.active_since, last_due or applied.active_since)
-    owed = next(timing.after(since), None) if timing else None
+    next_due = next(timing.after(since), None) if timing else None
     return RoutineOverview(
         name=applied.name,
         applied=applied,
         next=list(itertools.islice(timing.after(now), 5)) if timing else [],
-        overdue_since=owed if owed and now - owed > _LATE else None,
+        overdue_since=next_due if next_due and now - next_due > _LATE else None,
         warnings=timing.warnings(now) if timing else [],
     )

@@ -1,4 +1,4 @@
-"""Reading a webhook's payload as one kind of event, whatever its shape."""
+"""Reads GitHub's webhook payloads as events, and matches them to routines."""
 
 from collections.abc import Callable
 from fnmatch import fnmatchcase
@@ -16,7 +16,6 @@ from loopwright.features.routines.schema.definitions import LONGEST_TEXT, GitHub
 
 _OWN_BRANCHES = "loopwright/"
 _FAILED = ("failure", "timed_out", "startup_failure")
-_OURS = "It is loopwright's own work."
 
 
 class WebhookEvent(Record):
@@ -27,9 +26,9 @@ class WebhookEvent(Record):
     author: str = ""
     merged: bool = False
     outsider: bool = False
-    """An issue or a comment from someone who is no owner, member or collaborator."""
+    """The author of the issue or comment is not an owner, member or collaborator."""
     ignored: str | None = None
-    """Why it may fire no routine at all."""
+    """Why the event may not fire any routine."""
     trigger: Trigger = Trigger(source="github")
 
 
@@ -77,30 +76,26 @@ def _issue(payload: payloads.IssuePayload) -> WebhookEvent:
     issue, sender = payload.issue, payload.sender
     # A form lets an author label their own issue, and a bot labels anyone's. Others need access to do it.
     vouched = payload.action == "labeled" and sender.type == "User" and sender.login not in ("", issue.author)
+    heading = f"Issue #{issue.number} {payload.action}: {issue.title}"
     return WebhookEvent(
         labels=_labels(payload, issue),
         author=issue.author,
         outsider=not (vouched or issue.author_association in INSIDERS),
         ignored=_ours(text=issue.body),
-        trigger=_trigger(
-            [f"Issue #{issue.number} {payload.action}: {issue.title}", issue.html_url, issue.body],
-            issue=issue.number,
-        ),
+        trigger=_trigger([heading, issue.html_url, issue.body], issue=issue.number),
     )
 
 
 def _comment(payload: payloads.CommentPayload) -> WebhookEvent:
     issue, comment = payload.issue, payload.comment
     heading = f"Comment by {comment.author} on #{issue.number}: {issue.title}"
+    quote = issue.body and f"#{issue.number} says:\n{issue.body}"
     return WebhookEvent(
         labels=_labels(payload, issue),
         author=comment.author,
         outsider=comment.author_association not in INSIDERS,
         ignored=_ours(text=comment.body),
-        trigger=_trigger(
-            [heading, comment.html_url, comment.body, issue.body and f"#{issue.number} says:\n{issue.body}"],
-            issue=issue.number,
-        ),
+        trigger=_trigger([heading, comment.html_url, comment.body, quote], issue=issue.number),
     )
 
 
@@ -137,9 +132,9 @@ def _failure(payload: payloads.Payload, run: payloads.Check, branch: str | None,
     )
 
 
-def _pull_of(run: payloads.Check, home: payloads.Repo) -> payloads.Pull | None:
-    """The list also holds pull requests that other repositories have opened from this branch."""
-    return next((pull for pull in run.pull_requests or [] if pull and pull.base.is_in(home)), None)
+def _pull_of(run: payloads.Check, repo: payloads.Repo) -> payloads.Pull | None:
+    """Find the pull request into `repo`. The list also holds those into other repositories."""
+    return next((pull for pull in run.pull_requests or [] if pull and pull.base.is_in(repo)), None)
 
 
 def _push(payload: payloads.PushPayload) -> WebhookEvent:
@@ -158,12 +153,11 @@ def _push(payload: payloads.PushPayload) -> WebhookEvent:
 
 def _release(payload: payloads.ReleasePayload) -> WebhookEvent:
     release = payload.release
+    heading = f"Release {release.tag_name} {payload.action}"
     return WebhookEvent(
         branch=release.target_commitish,
         author=payload.sender.login,
-        trigger=_trigger(
-            [f"Release {release.tag_name} {payload.action}", release.name, release.html_url, release.body]
-        ),
+        trigger=_trigger([heading, release.name, release.html_url, release.body]),
     )
 
 
@@ -173,11 +167,12 @@ def _labels(payload: payloads.Payload, issue: payloads.Issue) -> list[str]:
 
 
 def _ours(branch: str | None = None, text: str | None = None) -> str | None:
-    return _OURS if (branch or "").startswith(_OWN_BRANCHES) or MARKER in (text or "") else None
+    is_ours = (branch or "").startswith(_OWN_BRANCHES) or MARKER in (text or "")
+    return "It is loopwright's own work." if is_ours else None
 
 
 def _trigger(paragraphs: list[str | None], **about: Any) -> Trigger:
-    text = clip("\n\n".join(filter(None, paragraphs)), LONGEST_TEXT - 100)  # room for the note of the cut
+    text = clip("\n\n".join(filter(None, paragraphs)), LONGEST_TEXT - 100)  # `clip` adds a note.
     return Trigger(source="github", text=text, **about)
 
 
@@ -197,7 +192,7 @@ def listens(wanted: GitHubTrigger, event: WebhookEvent) -> bool:
 
 
 def objection(wanted: GitHubTrigger, event: WebhookEvent) -> str | None:
-    """Why a table that listens for this event is not fired by it. None if it is."""
+    """Return why the event does not fire this trigger, or None if it does."""
     branch = event.branch
     met = {
         "actions": _among(wanted.actions, event.action),

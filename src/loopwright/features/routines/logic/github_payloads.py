@@ -20,8 +20,6 @@ class Repo(Record):
 
 
 class EventRepository(Repo):
-    """The repository that the event happened in."""
-
     full_name: Repository
 
 
@@ -36,8 +34,8 @@ class PullEnd(Record):
     sha: Sha
     repo: Repo | None = None
 
-    def is_in(self, home: Repo) -> bool:
-        return self.repo is not None and self.repo.id == home.id
+    def is_in(self, repo: Repo) -> bool:
+        return self.repo is not None and self.repo.id == repo.id
 
 
 class IssueText(Record):

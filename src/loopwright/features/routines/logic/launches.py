@@ -1,4 +1,4 @@
-"""The request that a firing makes. Of its trigger, only commit ids and numbers get in."""
+"""Builds a firing's request. From the trigger, it takes only commit ids and numbers."""
 
 from typing import Any
 
@@ -11,10 +11,8 @@ from loopwright.features.routines.schema.definitions import AppliedRoutine, Trig
 from loopwright.features.routines.schema.firings import Launch
 
 _MAKE_FIXES = ("goal", "fanout", "triage")
-_A_FORK_KEEPS = REPOSITORY_MAY_SET.union(Limits.model_fields, {"models", "retention", "backoff"}) - {
-    "setup",
-    "install",
-}
+_A_FORK_KEEPS = REPOSITORY_MAY_SET.union(Limits.model_fields, {"models", "retention", "backoff"})
+_A_FORK_KEEPS -= {"setup", "install"}
 _FILLED_FROM = {"rubric": "rubric_text", "plan": "plan_text", "script": "script"}
 
 
@@ -24,7 +22,7 @@ def judges_the_event(applied: AppliedRoutine, trigger: Trigger) -> bool:
 
 
 def work_of(applied: AppliedRoutine, trigger: Trigger) -> str:
-    """Triage mends what its checks show, whatever the text; to other runs, other text is other work."""
+    """Return a key shared by firings that one fix would serve. Only triage ignores the trigger's text."""
     routine = applied.routine
     if routine.kind not in _MAKE_FIXES:
         return ""
@@ -33,8 +31,8 @@ def work_of(applied: AppliedRoutine, trigger: Trigger) -> str:
     return digest(applied.repo, applied.branch, routine.kind, asked, applied.options.checks, text)
 
 
-def for_a_fork(options: Options) -> Options:
-    """Whatever is not listed falls to its default, so that a new power stays out by itself."""
+def _for_a_fork(options: Options) -> Options:
+    """Reset every option that is not listed, so that a fork never gets a newly added power."""
     return Options(**options.model_dump(include=set(_A_FORK_KEEPS)) | {"learn": False})
 
 
@@ -51,11 +49,10 @@ def request_for(
     kind = request_types()[applied.routine.kind]
     if kind is VerifyRequest:
         fields["ref"] = trigger.commit or base
-    if trigger.fork:  # even where its code does not run, its text reaches an agent
-        options = for_a_fork(options)
-        fields = {
-            name: fields[name] for name in fields.keys() - (Options.model_fields.keys() - _A_FORK_KEEPS)
-        }
+    if trigger.fork:  # A fork's text reaches an agent, even if its code does not run.
+        options = _for_a_fork(options)
+        withheld = Options.model_fields.keys() - _A_FORK_KEEPS
+        fields = {name: fields[name] for name in fields.keys() - withheld}
     if trigger.fork and judges_the_event(applied, trigger):
         fields = {name: fields[name] for name in fields.keys() & {"goal", "rubric", "rubric_text", "ref"}}
     if publication := _publication(applied, trigger):
@@ -73,17 +70,16 @@ def request_for(
 
 
 def on_open_fixes(request: Any, merged: str, branches: list[str], stale: list[str]) -> Launch:
-    """`merged` is today's tip with `branches`. A run that starts there solves only what is new."""
+    """Start from `merged`, the tip with `branches` merged in, so that the run solves only what is new."""
     notes = [f"{branch} no longer merges." for branch in stale]
     if not branches:
         return Launch(request=request, note=" ".join(notes))
-    request.fired.has_logs = False  # what failed in CI and passes with a fix would be taken for a flake
+    request.fired.has_logs = False  # A CI failure that passes with a fix would look like a flake.
     fixes = ", ".join(branches)
     fired = request.fired.model_copy(update={"open_fixes": branches})
-    if request.kind == "triage":  # which runs the checks first, and leaves alone what passes
-        return Launch(
-            request=request.model_copy(update={"base": merged, "fired": fired}), note=" ".join(notes)
-        )
+    if request.kind == "triage":  # Triage runs the checks first, so it needs no recheck.
+        request = request.model_copy(update={"base": merged, "fired": fired})
+        return Launch(request=request, note=" ".join(notes))
     shared = request.model_dump(include={"goal", "repo", "base", "rubric", "rubric_text", "toolchain"})
     checks = [check for check in request.checks if not is_for_each(check)]
     return Launch(
@@ -103,8 +99,5 @@ def _publication(applied: AppliedRoutine, trigger: Trigger) -> dict[str, Any] | 
         return None
     # A number means something only in the repository that it came from.
     repository = trigger.repository if comment_on else wanted.repository or trigger.repository
-    return wanted.model_dump(include={"pull_request", "issues"}) | {
-        "comment_on": comment_on,
-        "repository": repository,
-        "base": applied.branch,
-    }
+    target = {"comment_on": comment_on, "repository": repository, "base": applied.branch}
+    return wanted.model_dump(include={"pull_request", "issues"}) | target

@@ -1,7 +1,6 @@
 """A routine as its file gives it, and as it was applied."""
 
 import json
-import re
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
@@ -27,7 +26,7 @@ _SET_BY_THE_FIRING = {
     *("include_uncommitted", "continues", "rerun", "part"),
 }
 _HARMLESS = (REPOSITORY_MAY_SET - {"knowledge"}) | {"kind", "budget", "goal", "rubric", "rubric_text"}
-_NOT_HARMLESS = {"approved", "log", "junit"}  # the last two could name any file of the user's
+_NOT_HARMLESS = {"approved", "log", "junit"}  # `log` and `junit` could name any of the user's files.
 _LIFTS_A_SAFEGUARD = {"require_approval": False, "learn": True}
 
 
@@ -52,10 +51,10 @@ class Trigger(Record):
     key: str | None = None
     """Two firings of a routine with the same key are one."""
     text: Annotated[str, Field(max_length=LONGEST_TEXT)] = ""
-    """Untrusted."""
+    """This text is untrusted."""
     repository: Repository | None = None
     commit: Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")] | None = None
-    """What the event is about, such as a pull request's head."""
+    """The commit that the event is about, such as a pull request's head."""
     base: Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")] | None = None
     fork: bool = False
     pull: int | None = None
@@ -67,7 +66,7 @@ class RoutinePublishing(UserInput):
     pull_request: bool = False
     issues: bool = False
     comment: bool = False
-    """On the pull request or issue that fired it."""
+    """Comment on the pull request or issue that fired the routine."""
     repository: Repository | None = None
 
 
@@ -90,26 +89,24 @@ class Routine(UserInput):
         return str(self.run.get("kind", "goal"))
 
     def split(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """`run` as the request's own fields, and settings."""
+        """Split `run` into the request's own fields and the settings."""
         if self.kind not in request_types():
             raise LoopwrightError(f"`kind` is one of {', '.join(request_types())}, not {self.kind!r:.40}.")
         if fixed := sorted(self.run.keys() & _SET_BY_THE_FIRING):
             raise LoopwrightError(f"`{fixed[0]}` has no place under [run]. Remove it.")
         own = request_types()[self.kind].model_fields.keys() - Options.model_fields.keys()
-        if astray := sorted((self.run.keys() - own) & Routine.model_fields.keys()):
-            raise LoopwrightError(f"`{astray[0]}` belongs at the top of the file. Move it above [run].")
+        if misplaced := sorted((self.run.keys() - own) & Routine.model_fields.keys()):
+            raise LoopwrightError(f"`{misplaced[0]}` belongs at the top of the file. Move it above [run].")
         fields = {name: value for name, value in self.run.items() if name in own}
         return fields, {name: value for name, value in self.run.items() if name not in own}
 
     def powers(self, usual: Options) -> list[str]:
-        """What it asks for beyond what a repository's loopwright.toml could."""
-        of_its_kind = (
-            request_types()[self.kind].model_fields.keys() - RunInput.model_fields.keys() - _NOT_HARMLESS
-        )
+        """List what the routine asks for beyond what a repository's loopwright.toml may set."""
+        own_fields = request_types()[self.kind].model_fields.keys() - RunInput.model_fields.keys()
         asked = {
             name: value
             for name, value in self.run.items()
-            if name not in _HARMLESS | of_its_kind
+            if name not in _HARMLESS | (own_fields - _NOT_HARMLESS)
             or (name in _LIFTS_A_SAFEGUARD and _LIFTS_A_SAFEGUARD[name] != getattr(usual, name) != value)
         }
         asked |= {f"publish.{name}": value for name, value in self.publish if value}
@@ -118,7 +115,7 @@ class Routine(UserInput):
 
 
 class AppliedRoutine(Record):
-    """What fires. It lives in the store, so a change to the file does nothing until it is applied."""
+    """A routine as the store holds it. Edits to its file do nothing until it is applied again."""
 
     name: str
     repo: str
@@ -128,7 +125,7 @@ class AppliedRoutine(Record):
     options: Options
     toolchain: Toolchain
     files: dict[str, str] = {}
-    """The rubric, plan and script as they were, for as long as the branch lacks them."""
+    """Copies of the rubric, plan and script, used while the branch lacks them."""
     granted: list[str] = []
     active_since: datetime
     paused: bool = False
@@ -138,25 +135,3 @@ class AppliedRoutine(Record):
     @property
     def timing(self) -> Timing | None:
         return read_timing(self.routine.schedule, self.timezone) if self.routine.schedule else None
-
-
-def filled(template: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    """The template with what was given laid over it. None means not given."""
-    tables = {name: filled(template.get(name, {}), v) for name, v in given.items() if isinstance(v, dict)}
-    return template | {name: v for name, v in (given | tables).items() if v is not None and v != {}}
-
-
-def with_repository(values: dict[str, Any], repository: str | None, branch: str) -> dict[str, Any]:
-    """Templates leave out where their events come from."""
-    unplaced = [table for table in values.get("github", []) if "repository" not in table]
-    if unplaced and not repository:
-        raise LoopwrightError("Say whose events fire it, with --github OWNER/NAME.")
-    for table in unplaced:
-        table |= {"repository": repository, "branches": table.get("branches", [branch])}
-    return filled(values, {"publish": {"repository": repository}}) if "publish" in values else values
-
-
-def check_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}", name):
-        raise LoopwrightError(f"{name!r:.60} cannot name a routine. Use up to 40 letters, digits and dashes.")
-    return name

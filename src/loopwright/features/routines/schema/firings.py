@@ -1,4 +1,4 @@
-"""TODO."""
+"""A routine's firings, and the activities of the `Routine` workflow."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -30,11 +30,11 @@ class Admission(Record):
 
 class Firing(Record):
     id: str
-    """Its run's too."""
+    """The firing's run has the same id."""
     routine: str
     trigger: Trigger
     at: datetime
-    """When it came, or was due."""
+    """When the firing came, or was due."""
     state: Literal["queued", "skipped", "admitted", "ended"] = "queued"
     execution: str = ""
     admitted_at: datetime | None = None
@@ -42,10 +42,10 @@ class Firing(Record):
     ending: Ending | None = None
     paused_it: bool = False
     work: str = ""
-    """The same for firings that one fix would serve."""
+    """A key shared by firings that one fix would serve."""
 
     def status(self, run: RunStatus | None) -> RunStatus:
-        """A run's ending counts once it is settled: a second run may follow the recheck of a fix."""
+        """Report an ending only once the firing has one, since a second run may follow a recheck."""
         if run and not (run.ended or self.ending):
             return run
         status = RunStatus(id=self.id, step=self.state, reason=self.note, started_at=self.at)
@@ -70,10 +70,8 @@ class SettledFiring(Record):
 
 @dataclass(frozen=True)
 class RecentFirings:
-    """What the routine's other firings have done."""
-
     running: str | None = None
-    """A run that is at work. One that waits or is paused is not."""
+    """A run that is working, and neither waiting nor paused."""
     in_the_last_hour: int = 0
     last_scheduled: datetime | None = None
     """When a scheduled firing was last admitted."""
@@ -82,7 +80,7 @@ class RecentFirings:
 class Launch(Record):
     request: AnyRequest
     recheck: VerifyRequest | None = None
-    """Of an open fix. If it passes, `request` is not run."""
+    """Verifies an open fix again. If that passes, `request` is not run."""
     recheck_note: str = ""
     unpublished: list[str] = []
     """The keys of open fixes whose pull request could not be opened."""
@@ -91,7 +89,6 @@ class Launch(Record):
 
 
 ROUTINE_WORKFLOW = "Routine"
-
 
 ADMIT_FIRING = Activity[Arrival, Admission]("admit_firing")
 SETTLE_FIRING = Activity[FiringResult, SettledFiring]("settle_firing")

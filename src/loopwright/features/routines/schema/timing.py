@@ -49,23 +49,23 @@ class Timing:
     every: timedelta | None = None
 
     def after(self, moment: datetime) -> Iterator[datetime]:
-        """The firings that start a run."""
+        """Yield the firing times after `moment`, except those that a clock change skips."""
         if self.every:
             step = self.every.total_seconds()
             counts = itertools.count(int(moment.timestamp() // step) + 1)
             return (datetime.fromtimestamp(count * step, self.zone) for count in counts)
-        walls = self._walls(moment)
-        return (wall for wall in walls if _exists(wall) and wall.timestamp() > moment.timestamp())
+        times = self._local_times(moment)
+        return (local for local in times if _exists(local) and local.timestamp() > moment.timestamp())
 
     def key(self, due: datetime) -> str:
-        """A time of day that comes twice, as the clocks go back, has one key, and so one run."""
+        """Key by local time, so that a time that comes twice as clocks go back starts one run."""
         return (due if self.every else due.astimezone(self.zone).replace(tzinfo=None)).isoformat()
 
     def warnings(self, now: datetime) -> list[str]:
         if self.every or self.cron.split()[1] == "*":
             return []
-        year = itertools.takewhile(lambda wall: wall < now + _YEAR, self._walls(now))
-        lost = next((wall for wall in year if not _exists(wall)), None)
+        year = itertools.takewhile(lambda local: local < now + _YEAR, self._local_times(now))
+        lost = next((local for local in year if not _exists(local)), None)
         if not lost:
             return []
         return [
@@ -74,13 +74,13 @@ class Timing:
         ]
 
     def catch_up(self, now: datetime) -> timedelta:
-        """Far enough back to reach the last firing that was missed, and few before it."""
+        """Return a window that reaches back to the last missed firing, and to few before it."""
         times = list(itertools.islice(self.after(now), 200))
         gaps = (later - earlier for earlier, later in itertools.pairwise(times))
         return max(gaps, default=_YEAR) * 1.1 + timedelta(minutes=1)
 
     def calendars(self) -> list[Calendar]:
-        """Cron fires when the day of the month or that of the week matches, which takes two."""
+        """Cron fires if the day of the month or the weekday matches, which takes two calendars."""
         cron = CronSim(self.cron, _ANY_DAY)
         days, weekdays = sorted(cron.days), sorted({d % 7 for d in cron.weekdays if isinstance(d, int)})
         either = [(days, list(range(7))), (list(range(1, 32)), weekdays)]
@@ -89,25 +89,25 @@ class Timing:
             for of_month, of_week in ([(days, weekdays)] if cron.day_and else either)
         ]
 
-    def _walls(self, moment: datetime) -> Iterator[datetime]:
+    def _local_times(self, moment: datetime) -> Iterator[datetime]:
         start = moment.astimezone(self.zone).replace(tzinfo=None)
-        return (wall.replace(tzinfo=self.zone) for wall in CronSim(self.cron, start))
+        return (local.replace(tzinfo=self.zone) for local in CronSim(self.cron, start))
 
 
 def read_timing(text: str, zone: str) -> Timing:
     try:
-        place = ZoneInfo(zone)
+        tz = ZoneInfo(zone)
     except (KeyError, ValueError, OSError):
         raise LoopwrightError(f"{zone!r:.60} is not a time zone. Name one like Europe/Paris.") from None
     words = " ".join(text.lower().removeprefix("@").split()).replace("hourly", "every hour")
     if interval := _INTERVAL.fullmatch(words):
-        return Timing(place, every=timedelta(seconds=as_seconds(f"{interval[1] or 1}{interval[2][0]}")))
+        return Timing(tz, every=timedelta(seconds=as_seconds(f"{interval[1] or 1}{interval[2][0]}")))
     cron = _phrase(words) or words
     with contextlib.suppress(CronSimError, StopIteration, AssertionError, TypeError, ValueError):
         parsed = CronSim(cron, _ANY_DAY)
         plain = min(parsed.days) > 0 and all(isinstance(day, int) for day in parsed.weekdays)
         if len(cron.split()) == 5 and plain and next(parsed):
-            return Timing(place, cron)
+            return Timing(tz, cron)
     raise LoopwrightError(
         f'{text!r:.80} is not a schedule. Write five cron fields, like "0 7 * * 1-5" (no L or #), '
         'or a phrase like "weekdays at 7am", "mondays at 18:30" or "every 15 minutes".'
@@ -117,9 +117,7 @@ def read_timing(text: str, zone: str) -> Timing:
 def _phrase(words: str) -> str | None:
     words = words.replace("midnight", "12am").replace("noon", "12pm")
     hour = minute = 0
-    if not words:
-        return None
-    if words.isdigit():
+    if not words or words.isdigit():
         return None
     if time := _TIME.search(words):
         hour, minute, words = int(time[1]), int(time[2] or 0), words[: time.start()]
@@ -135,5 +133,5 @@ def _phrase(words: str) -> str | None:
     return f"{minute} {hour} * * {','.join(days)}" if len(days) == len(names) else None
 
 
-def _exists(wall: datetime) -> bool:
-    return wall.astimezone(UTC).astimezone(wall.tzinfo).time() == wall.time()
+def _exists(local: datetime) -> bool:
+    return local.astimezone(UTC).astimezone(local.tzinfo).time() == local.time()
