@@ -1,4 +1,4 @@
-"""The command that runs a script."""
+"""`loopwright run`."""
 
 from collections.abc import Awaitable
 from pathlib import Path
@@ -51,54 +51,50 @@ def run(
         )
     if save and (detach or not task):
         raise LoopwrightError("--save keeps the script that --task writes, and cannot be used with --detach.")
-    place = _place(save, repo) if save else None
+    save_to = _save_path(save, repo) if save else None
     ask = bool(task) and not (yes or as_json or detach) and is_interactive()
     starter = Starter(flags | {"task": task, "approved": yes, "max_agents": max_agents})
     starting = starter.client.run(script, args=read_arguments(pairs or []), **starter.options)
-    starter.follow(_reviewed(starting, ask, place) if ask or place else starting)
+    starter.follow(_reviewed(starting, ask, save_to) if ask or save_to else starting)
 
 
-def _place(name: str, repo: str) -> Path:
+def _save_path(name: str, repo: str) -> Path:
     from loopwright.adapters.git.checkout import inspect_checkout
     from loopwright.features.scripting.service import place_for
 
     return place_for(name, Path(inspect_checkout(repo).root))
 
 
-async def _reviewed(starting: "Awaitable[RunHandle]", ask: bool, place: Path | None) -> "RunHandle":
-    started = await starting
-    note(f"Run {started.id} is writing the script.")
-    await _review(started, ask, place)
-    return started
-
-
-async def _review(run: "RunHandle", ask: bool, place: Path | None) -> None:
+async def _reviewed(starting: "Awaitable[RunHandle]", ask: bool, save_to: Path | None) -> "RunHandle":
     from loopwright.features.scripting.service import save_script
 
+    run = await starting
+    note(f"Run {run.id} is writing the script.")
     async for status in run.watch():
         if status.status == "waiting" or (status.script and not ask):
             break
     if not status.script:
-        note("There is no script yet." + (" Nothing was saved." if place else ""))
-        return
+        note("There is no script yet." + (" Nothing was saved." if save_to else ""))
+        return run
     if ask and status.requests:
         out(f"\n{status.script.strip()}\n")
         if not typer.confirm("Run it?", err=True):
             await run.reject()
-            return
+            return run
         await run.approve()
-    if place:
-        save_script(place, status.script)
-        note(f"Saved as {place}")
+    if save_to:
+        save_script(save_to, status.script)
+        note(f"Saved as {save_to}")
+    return run
 
 
 def _list(repo: str, as_json: bool) -> None:
     from loopwright.domain.common.text import refuse_url
-    from loopwright.features.scripting.logic import about
+    from loopwright.features.scripting.logic import description_of
     from loopwright.features.scripting.service import named_scripts, root_of
 
     root = root_of(Path(refuse_url(repo)))
-    described = {name: about(source) for name, source in named_scripts(root).items()}
+    described = {name: description_of(source) for name, source in named_scripts(root).items()}
     if as_json:
         emit({"scripts": described})
         return

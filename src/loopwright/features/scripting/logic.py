@@ -11,16 +11,9 @@ from pydantic import Field
 from loopwright.domain.common.base import Record, UserInput, parse
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, one_line
+from loopwright.domain.runs import requests
 from loopwright.domain.runs.control import WaitResult
 from loopwright.domain.runs.options import Count, Tier
-from loopwright.domain.runs.requests import (
-    MOST_CHECKS,
-    AgentRequest,
-    GoalRequest,
-    RunInput,
-    Text,
-    VerifyRequest,
-)
 from loopwright.domain.runs.schema import ChildResult
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import Ending, RunStatus
@@ -38,18 +31,18 @@ class Program:
     now: datetime
     most_calls: int
     seconds: float = 5.0
-    """Of computing between two calls. It gets twelve times that in all."""
+    """The limit on computing between two calls. The total limit is twelve times this."""
 
 
 class Call(UserInput):
     phase: str = ""
     on: str | None = None
-    """The commit that it starts from, judges or keeps."""
+    """The commit that the call starts from, judges or keeps."""
 
 
 class AgentCall(Call):
     kind: Literal["agent"] = "agent"
-    prompt: Text
+    prompt: requests.Text
     role: Literal["assistant", "planner", "drafter"] = "assistant"
     agent: Annotated[str, Field(pattern=r"^[\w-]+$")] | None = None
     tier: Tier | None = None
@@ -58,13 +51,13 @@ class AgentCall(Call):
 
 
 class _Judged(Call):
-    checks: Annotated[list[Text], Field(max_length=MOST_CHECKS)] | None = None
-    rubric: Text | None = None
+    checks: Annotated[list[requests.Text], Field(max_length=requests.MOST_CHECKS)] | None = None
+    rubric: requests.Text | None = None
 
 
 class GoalCall(_Judged):
     kind: Literal["goal"] = "goal"
-    goal: Text
+    goal: requests.Text
     tier: Tier | None = None
     max_iterations: Count | None = None
     branch: bool = True
@@ -72,17 +65,17 @@ class GoalCall(_Judged):
 
 class VerifyCall(_Judged):
     kind: Literal["verify"] = "verify"
-    goal: Text | None = None
+    goal: requests.Text | None = None
 
 
 class RunCall(Call):
     kind: Literal["run"] = "run"
-    command: Text
+    command: requests.Text
 
 
 class ApproveCall(Call):
     kind: Literal["approve"] = "approve"
-    question: Text
+    question: requests.Text
 
 
 class KeepCall(Call):
@@ -105,7 +98,7 @@ class ScriptEnding(Record):
 
 
 def read_call(kind: str, fields: dict[str, Any], commits: set[str]) -> AnyCall:
-    """A script names only commits that its own calls gave it."""
+    """Validate a call. A script may name only commits that its own calls returned."""
     call: AnyCall = parse(_CALLS[kind], **{name: v for name, v in fields.items() if v is not None})
     if call.on is not None and call.on not in commits:
         raise LoopwrightError("`on` takes a result that has a commit, such as a goal's.")
@@ -113,23 +106,22 @@ def read_call(kind: str, fields: dict[str, Any], commits: set[str]) -> AnyCall:
     return call
 
 
-def child_request(call: AnyCall, spec: Spec) -> RunInput | None:
-    """Goals and verifications that name no checks take the run's. A verification always has them too."""
+def child_request(call: AnyCall, spec: Spec) -> requests.RunInput | None:
+    """A goal that names no checks takes the run's. A verification always includes the run's."""
     fields = call.model_dump(exclude={"kind", "phase", "on", "branch", "prompt", "rubric"}, exclude_none=True)
     fields |= {"repo": spec.site.repo, "context": spec.request.context}
     if isinstance(call, AgentCall):
-        return AgentRequest(goal=call.prompt, **fields)
+        return requests.AgentRequest(goal=call.prompt, **fields)
     if isinstance(call, GoalCall | VerifyCall):
-        kind = GoalRequest if isinstance(call, GoalCall) else VerifyRequest
+        kind = requests.GoalRequest if isinstance(call, GoalCall) else requests.VerifyRequest
         rubric = call.rubric or spec.request.rubric_text
-        if kind is VerifyRequest:
+        if kind is requests.VerifyRequest:
             fields["checks"] = list(dict.fromkeys([*spec.options.checks, *fields.get("checks", [])]))
         return kind(**{"checks": spec.options.checks, "rubric_text": rubric} | fields)
     return None
 
 
 def child_result(call: AnyCall, ended: CallResult, child: RunStatus, base: str) -> CallResult:
-    """Add what the child's record holds."""
     unmet = [criterion for criterion in child.criteria if criterion.met is False]
     gaps = [f"{criterion.text}: {clip(criterion.evidence, 1000)}" for criterion in unmet]
     result = ended.model_copy(update={"answer": child.answer, "gaps": gaps})
@@ -158,21 +150,19 @@ def finished(output: Any, last: CallResult | None) -> ScriptEnding:
     if last is None:
         return ScriptEnding(ending=COMPLETED, output=output)
     ending = Ending(status=last.status, reason=last.reason or COMPLETED.reason)
-    return ScriptEnding(
-        ending=ending, output=output, child=ChildResult(**last.model_dump()) if last.key else None
-    )
+    child = ChildResult(**last.model_dump()) if last.key else None
+    return ScriptEnding(ending=ending, output=output, child=child)
 
 
-def answered(wake: WaitResult) -> Ending:
-    """The reason is the person's note, if they left one."""
-    if wake.answer == "approved":
-        return Ending(status="completed", reason=wake.note or "A person approved it.")
-    if wake.answer == "rejected":
-        return Ending(status="rejected", reason=wake.note or "A person rejected it.")
+def answered(waited: WaitResult) -> Ending:
+    if waited.answer == "approved":
+        return Ending(status="completed", reason=waited.note or "A person approved it.")
+    if waited.answer == "rejected":
+        return Ending(status="rejected", reason=waited.note or "A person rejected it.")
     return Ending(status="blocked", reason="Nobody answered in time.")
 
 
-def about(source: str) -> str:
+def description_of(source: str) -> str:
     try:
         return ast.get_docstring(ast.parse(source)) or ""
     except (SyntaxError, ValueError):

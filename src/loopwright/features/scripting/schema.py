@@ -1,4 +1,4 @@
-"""What passes between the `Script` workflow and its activities. None of it is a prompt or an answer."""
+"""The `Script` workflow's inputs and activities. Prompts and answers stay out of its history."""
 
 import json
 from datetime import datetime
@@ -23,7 +23,7 @@ class ScriptRequest(RunInput):
     kind: Literal["script"] = "script"
     goal: Text = "Run a script"
     script: Text | None = None
-    """Its source."""
+    """The script's source code."""
     task: Text | None = None
     """What to have a script written for, in place of `script`."""
     approved: bool = False
@@ -58,14 +58,12 @@ class CallResult(Record):
 
 
 class JournalEntry(Record):
-    """One step of the journal."""
-
     results: list[CallResult]
     trace: str
 
 
 class ScriptOutput(Record):
-    """What a script's run has to show, as the store keeps it."""
+    """A script and its output, as the store keeps them."""
 
     script: str
     output: Any = None
@@ -112,9 +110,9 @@ class ScriptCursor(Record):
     started: datetime
     step: int = 0
     taken: int = 0
-    """The calls that have been handed to the workflow."""
+    """The number of calls handed to the workflow."""
     done: list[FinishedCall] = []
-    """Those that have ended since the last step."""
+    """The calls that have ended since the last step."""
     phases: list[str] = []
 
 

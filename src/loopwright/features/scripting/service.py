@@ -1,4 +1,4 @@
-"""Finding scripts by path or name, and saving them."""
+"""Finds scripts by path or name, and saves them."""
 
 import ast
 import re
@@ -15,13 +15,13 @@ _SHIPPED = files("loopwright") / "scripts"
 
 
 def root_of(folder: Path) -> Path:
-    """The repository that holds the folder; or the folder, so that scripts can be listed anywhere."""
+    """Return the enclosing repository, or else the folder, so that listing works anywhere."""
     folder = folder.absolute()
     return next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
 
 
 def named_scripts(root: Path) -> dict[str, str]:
-    """Those that ship, and the repository's own, which win."""
+    """Return the shipped scripts and the repository's, which override them."""
     shipped = {
         file.name.removesuffix(".py").replace("_", "-"): file.read_text(encoding="utf-8")
         for file in sorted(_SHIPPED.iterdir(), key=lambda file: file.name)

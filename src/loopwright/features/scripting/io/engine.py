@@ -1,4 +1,4 @@
-"""Live interpreters. One that is lost is rebuilt from its journal, so none is precious."""
+"""Caches live interpreters. A lost one is rebuilt by replaying its journal."""
 
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -8,7 +8,7 @@ from loopwright.features.scripting.io.interpreter import Interpreter
 from loopwright.features.scripting.logic import Program
 from loopwright.features.scripting.schema import JournalEntry
 
-_KEPT = 32
+_MOST_IDLE = 32
 
 
 class Engine:
@@ -19,7 +19,7 @@ class Engine:
     async def before(
         self, run: str, step: int, recall: Callable[[], Awaitable[tuple[Program, list[JournalEntry]]]]
     ) -> AsyncIterator[Interpreter]:
-        """The run's interpreter, about to take this step. An overlapping retry gets one of its own."""
+        """Yield the run's interpreter, ready for this step. An overlapping retry gets its own."""
         interpreter = self._idle.pop(run, None)
         try:
             if interpreter and interpreter.steps != step:
@@ -35,7 +35,7 @@ class Engine:
         finally:
             if interpreter:
                 await interpreter.close()
-        while len(self._idle) > _KEPT:
+        while len(self._idle) > _MOST_IDLE:
             await self.release(next(iter(self._idle)))
 
     async def check(self, program: Program) -> str:

@@ -1,4 +1,4 @@
-"""One script in a process of its own. Given the same results in the same order, it makes the same calls."""
+"""Runs a script in its own process. The same results in the same order give the same calls."""
 
 import contextlib
 import sys
@@ -17,7 +17,7 @@ from loopwright.features.scripting.schema import CallResult
 _MEMORY = 256_000_000
 _MOST_REFUSALS = 1000
 _MOST_PRINTED = 20_000
-_SCRIPT = "<python-input-1>"  # the prelude is input 0
+_SCRIPT = "<python-input-1>"  # The prelude is input 0.
 _NO_ACCESS = "A script has no files, environment or network, and cannot sleep. Use run() or agent()."
 _ADVICE: dict[type[BaseException], str] = {
     TimeoutError: ". Look for a loop that never ends; heavy work belongs in run().",
@@ -29,7 +29,7 @@ _ADVICE: dict[type[BaseException], str] = {
 class Interpreter:
     def __init__(self, program: Program) -> None:
         self.calls: list[AnyCall] = []
-        """Every call so far. A call's number is its place here."""
+        """A call's number is its index here."""
         self.finish: ScriptEnding | None = None
         self.steps = 0
         self.trace = ""
@@ -48,7 +48,7 @@ class Interpreter:
         return len(self._futures)
 
     async def step(self, results: list[CallResult]) -> str:
-        """Run until the script waits or ends. The first step takes no results. Returns what it printed."""
+        """Run until the script waits or ends, and return what it printed. Step one takes no results."""
         self.steps += 1
         if self.steps == 1:
             await self._drive(self._begin(type_check=False))
@@ -58,7 +58,7 @@ class Interpreter:
         return printed
 
     async def check(self) -> str:
-        """What is wrong with the script's names and types, or with its start. No call is carried out."""
+        """Return any error in the script's names, types or start. No call is carried out."""
         try:
             await self._drive(self._begin(type_check=True))
         finally:
@@ -71,13 +71,13 @@ class Interpreter:
     async def _begin(self, type_check: bool) -> monty.AsyncSnapshot:
         program = self._program
         self._code = rewrite(program.source)
-        if type_check:  # its findings name lines, and it never gets as far as a result
+        if type_check:  # Errors must name the original lines, and a check never tests a result.
             self._code = Rewritten(program.source, {})
         pool = monty.AsyncMonty(
             max_processes=1,
             min_processes=0,
             request_timeout=60 + program.seconds,
-            # By the wall clock, a busy machine or a closed lid would look like an endless loop.
+            # By the wall clock, a busy machine or a sleeping laptop would look like an endless loop.
             execution_clock="cpu" if sys.platform == "linux" else "wall",
         )
         checkout = (await self._exits.enter_async_context(pool)).checkout(
@@ -96,9 +96,9 @@ class Interpreter:
         await session.feed_run(prelude(), inputs={"args": program.args}, skip_type_check=True)
         return await session.feed_start(self._code.source, print_callback=self._print)
 
-    async def _drive(self, going: Awaitable[monty.AsyncSnapshot]) -> None:
+    async def _drive(self, pending: Awaitable[monty.AsyncSnapshot]) -> None:
         try:
-            paused = await going
+            paused = await pending
             while not isinstance(paused, monty.AsyncFutureSnapshot | monty.MontyComplete):
                 paused = await self._answer(paused)
             if isinstance(paused, monty.MontyComplete):
@@ -106,7 +106,7 @@ class Interpreter:
             else:
                 self._waiting = paused
         except monty.MontyCrashedError as error:
-            if not error.timed_out and error.exit_status is None:  # killed from outside: replay it
+            if not error.timed_out and error.exit_status is None:  # An outside kill is retried.
                 raise RuntimeError(f"The script's interpreter died: {error}") from None
             self.finish = failed(f"The script was stopped, with no line to blame: {error}")
         except monty.MontyError as error:
@@ -126,17 +126,16 @@ class Interpreter:
             self._refusals += 1
             return await paused.resume()
         if paused.function_name == "_start" and not paused.is_os_function:
-            return await paused.resume(self._take(paused))
+            return await paused.resume(self._accept_call(paused))
         self._refusals += 1
         if not paused.is_os_function:
-            return await paused.resume(
-                {"exception": NameError(f"name {paused.function_name!r} is not defined")}
-            )
+            unknown = NameError(f"name {paused.function_name!r} is not defined")
+            return await paused.resume({"exception": unknown})
         if paused.function_name == "import":
             return await paused.resume_not_handled()
         return await paused.resume({"exception": PermissionError(_NO_ACCESS)})
 
-    def _take(self, paused: monty.AsyncFunctionSnapshot) -> monty.ExternalResult:
+    def _accept_call(self, paused: monty.AsyncFunctionSnapshot) -> monty.ExternalResult:
         kind = "a call"
         try:
             kind, fields = plain(paused.args[0]), paused.args[1]

@@ -1,6 +1,6 @@
-"""Monty takes every instance as true, whatever its `__bool__` says. A failed result must be false.
+"""Rewrites a script so that each truth test goes through the prelude's `_test`.
 
-So each value that a script tests goes through the prelude's `_test` first.
+A failed result must be false, but Monty takes every instance as true, whatever its `__bool__` says.
 """
 
 import ast
@@ -13,7 +13,7 @@ from loopwright.domain.common.errors import LoopwrightError
 class Rewritten:
     source: str
     lines: dict[int, int]
-    """Where each line's statement begins in the original."""
+    """The original line number of each statement."""
 
 
 def rewrite(source: str) -> Rewritten:
@@ -38,10 +38,6 @@ def _through(function: str, value: ast.expr) -> ast.expr:
     return ast.Call(ast.Name(function), [value], [])
 
 
-def _is_name(node: ast.expr, *names: str) -> bool:
-    return isinstance(node, ast.Name) and node.id in names
-
-
 class _Tests(ast.NodeTransformer):
     def visit(self, node: ast.AST) -> ast.AST:
         self.generic_visit(node)
@@ -57,12 +53,10 @@ class _Tests(ast.NodeTransformer):
             case ast.BoolOp():
                 node.values[:-1] = [_through("_test", value) for value in node.values[:-1]]
                 return _through("_untest", node)
-            case ast.keyword(arg="key") if _is_name(node.value, "bool"):
+            case ast.keyword(arg="key", value=ast.Name(id="bool")):
                 node.value = ast.Name("_bool")
-            case ast.Call() if _is_name(node.func, "bool"):
+            case ast.Call(func=ast.Name(id="bool")):
                 node.func = ast.Name("_bool")
-            case ast.Call(args=[first, *_]) if _is_name(node.func, "map", "filter") and _is_name(
-                first, "bool"
-            ):
+            case ast.Call(func=ast.Name(id="map" | "filter"), args=[ast.Name(id="bool"), *_]):
                 node.args[0] = ast.Name("_bool")
         return node

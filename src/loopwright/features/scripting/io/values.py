@@ -1,4 +1,4 @@
-"""Values that leave the interpreter."""
+"""Converts the values that leave the interpreter."""
 
 import math
 from typing import Any
@@ -12,7 +12,7 @@ _DEEPEST = 50
 
 
 def plain(value: object) -> Any:
-    """As JSON data. Size is counted on the way, since a list can hold another many times over."""
+    """Convert to JSON data. Size is counted on the way, since a list can hold another many times."""
     left = _MOST_BYTES
 
     def convert(value: object, depth: int) -> Any:
@@ -48,7 +48,7 @@ def plain(value: object) -> Any:
 
 
 def call_of(value: object) -> int | None:
-    """The number of the call that this claims to be the result of."""
+    """Return the number of the call whose result this value claims to be."""
     if isinstance(value, MontyClassProxy) and value.name == "Result":
         number = value.attributes.get("call")
         return number if isinstance(number, int) else None

@@ -1,4 +1,4 @@
-"""Why each test failed, from the same reports that `formats` counts."""
+"""Reads failure messages from CI logs and from JUnit and Jest reports."""
 
 import json
 from pathlib import Path
@@ -14,13 +14,13 @@ LARGEST_INPUT = 20_000_000
 
 
 def read_ci(request: TriageRequest, root: Path) -> CiReport | None:
-    """The user's --log and --junit. The report is the more exact, so its tests replace the log's."""
+    """Read --log and --junit. The JUnit report is more exact, so its tests replace the log's."""
     reported = read_log(read_ci_file(root / request.log)) if request.log else None
     if request.fired and request.fired.has_logs:
         reported = read_log(request.context)
     if request.junit:
         data = read_ci_file(root / request.junit).encode(errors="replace")
-        data = data.partition(b"?>")[2] if data.startswith(b"<?xml") else data  # it is UTF-8 by now
+        data = data.partition(b"?>")[2] if data.startswith(b"<?xml") else data  # It is UTF-8 by now.
         if (suites := junit_suites(data)) is None:
             raise LoopwrightError(f"{request.junit} is not JUnit XML. Give plain output with --log.")
         reported = reported or CiReport()
@@ -31,7 +31,7 @@ def read_ci(request: TriageRequest, root: Path) -> CiReport | None:
 
 
 def messages_in(files: dict[str, bytes]) -> dict[str, str]:
-    """Of the reports that one check wrote."""
+    """Return each test's failure message from the reports that one check wrote."""
     root = files.get("./root", b"").decode(errors="replace").removesuffix("\n")
     found: dict[str, str] = {}
     for name, data in files.items():
@@ -57,11 +57,10 @@ def _jest_messages(data: bytes, root: str) -> dict[str, str]:
         found[path] = file.get("message")
         for test in file["assertionResults"]:
             name = "::".join(filter(None, (path, *test.get("ancestorTitles", ()), test["title"])))
-            said = test.get("failureMessages")
-            found[name] = said[0] if said and isinstance(said, list) else None
-    return {
-        printable(name): clip(printable(str(text)), LONGEST_MESSAGE) for name, text in found.items() if text
-    }
+            failures = test.get("failureMessages")
+            found[name] = failures[0] if failures and isinstance(failures, list) else None
+    messages = {name: str(text) for name, text in found.items() if text}
+    return {printable(name): clip(printable(text), LONGEST_MESSAGE) for name, text in messages.items()}
 
 
 def read_ci_file(path: Path) -> str:

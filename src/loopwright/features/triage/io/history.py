@@ -1,4 +1,4 @@
-"""The commits behind a failure, and what they did to the dependencies. Everything here blocks."""
+"""Reads the commits behind a failure, and their dependency changes. Every call blocks."""
 
 import os
 import tempfile
@@ -10,7 +10,7 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.features.triage.logic.inquiry import SEARCH_DEPTH, DependencyChange
 from loopwright.features.triage.logic.versions import goes_back_with, is_dependency_file, moved_packages
 
-_LONGEST_LINE = 4096
+_MOST_COMMITS = 4096
 _MOST_FILES = 100
 
 
@@ -22,14 +22,14 @@ def good_commit(repo: str, ref: str, base: str) -> str:
 
 
 def first_parents(mirror: Path, base: str, good: str | None) -> list[str]:
-    """From `base` back, as far as `good` or else the depth of a search."""
-    most, until = (_LONGEST_LINE, [f"^{good}"]) if good else (SEARCH_DEPTH + 1, [])
+    """List commits from `base` back to `good`, or else to the search depth."""
+    most, until = (_MOST_COMMITS, [f"^{good}"]) if good else (SEARCH_DEPTH + 1, [])
     line = Git.private(mirror)("rev-list", "--first-parent", f"--max-count={most}", base, *until).split()
     return [*line, good] if good else line
 
 
 def dependency_change(mirror: Path, old: str, new: str, base: str | None) -> DependencyChange:
-    """With a `base`, it comes with a rollback: a commit in the mirror only, under no ref."""
+    """With a `base`, also commit a rollback onto it, in the mirror only and under no ref."""
     git, change = Git.private(mirror), DependencyChange()
     fields = git.entries("diff-tree", "-r", "-z", "--no-renames", old, new)
     changed = dict(zip(fields[1::2], fields[::2], strict=True))

@@ -1,4 +1,4 @@
-"""Running a command at any commit, with that commit's own dependencies, and seeing which tests fail."""
+"""Runs a command at any commit, with that commit's dependencies, to see which tests fail."""
 
 import asyncio
 from dataclasses import replace
@@ -48,15 +48,15 @@ class Reruns:
 
 
 def _read(spec: Spec, command: str, wrapped: Wrapped, ran: CommandResult) -> ObservedRun:
-    hidden = secrets_of(spec.site)
-    output, cases = wrapped.unwrap(ran.output, hidden)
+    secrets = secrets_of(spec.site)
+    output, cases = wrapped.unwrap(ran.output, secrets)
     tests, log = None if cases is None else ExecutedTests.of(cases), read_log(output)
     succeeded = ran.exit_code == 0 and not ran.timed_out
     messages = {} if succeeded else log.messages
     if tests:
-        told = messages_in(wrapped.reports(ran.output))
+        reported = messages_in(wrapped.reports(ran.output))
         messages = {
-            test: told.get(test) or log.messages.get(test.split("::")[-1], "") for test in tests.failing
+            test: reported.get(test) or log.messages.get(test.split("::")[-1], "") for test in tests.failing
         }
     elif not messages:
         facts = ran.model_dump(exclude={"output"})
@@ -71,5 +71,5 @@ def _read(spec: Spec, command: str, wrapped: Wrapped, ran: CommandResult) -> Obs
         slow=ran.seconds > QUICK_SECONDS,
         timed_out=ran.timed_out,
         tests=tests or (ExecutedTests() if says_none_ran(output) else None),
-        messages={test: mask(text, hidden.values()) for test, text in messages.items()},
+        messages={test: mask(text, secrets.values()) for test, text in messages.items()},
     )

@@ -1,4 +1,4 @@
-"""Commands that run some of a check's tests. A test's name is data, wherever it came from."""
+"""Builds commands that run some of a check's tests. Test names are untrusted."""
 
 import posixpath
 import re
@@ -12,28 +12,26 @@ MOST_NAMED = 50
 
 
 def usual_check(runner: str, files: Collection[str]) -> str | None:
-    """Never a command from the log itself: anyone who can open a pull request can write there."""
+    """Guess the check. Never take it from the log, where any pull request's author can write."""
     # The last marker wins, since a Go or Rust project often has a package.json for its tools.
     fitting = [each for each in RUNNERS if (each.name == runner if runner else each.marker in files)]
     return (fitting[-1].usual_check or None) if fitting else None
 
 
 def thorough(check: str) -> str:
-    """One failure must not hide the others."""
-    words = _words(check)
-    stops = "pytest" in map(posixpath.basename, words) and re.search(
-        r" (?:-[qvs]*x|--maxfail|--exitf)", check
-    )
+    """Keep pytest from stopping early, so that one failure does not hide the others."""
+    is_pytest = "pytest" in map(posixpath.basename, _words(check))
+    stops = is_pytest and re.search(r" (?:-[qvs]*x|--maxfail|--exitf)", check)
     return f"{check} --maxfail=0" if stops else check
 
 
 def with_pytest_options(check: str, options: list[str]) -> str:
-    """Through the environment, so that they reach a pytest behind make or a script."""
+    """Set options in the environment, so that they reach a pytest behind make or a script."""
     return f'export PYTEST_ADDOPTS="$PYTEST_ADDOPTS "{shlex.quote(shlex.join(options))}; {check}'
 
 
 def only(check: str, tests: list[str], known: Collection[str]) -> str | None:
-    """None if there is no known way. `known` are all the tests that the check reports."""
+    """Return a command for just these tests, if one is known. `known` holds all the check's tests."""
     tests, words = tests[:MOST_NAMED], _words(check)
     if not tests or not all(test.isprintable() and re.match(r"\w", test) for test in tests):
         return None
@@ -42,7 +40,7 @@ def only(check: str, tests: list[str], known: Collection[str]) -> str | None:
 
 
 def without(check: str, tests: list[str], kept: list[str]) -> str | None:
-    """The check, less these tests. Only pytest has a way to say that."""
+    """Return the check without these tests, or None. Only pytest supports this."""
     if not tests:
         return check
     if not all(file_of(test).endswith(".py") and test.isprintable() for test in tests):
@@ -54,7 +52,7 @@ def without(check: str, tests: list[str], kept: list[str]) -> str | None:
 
 
 def _words(check: str) -> list[str]:
-    """Empty unless it is one plain command, which means the same when it is quoted again."""
+    """Split one plain command into words. Return none if quoting them would change its meaning."""
     if re.search(r"[;&|<>()$`*?~#{\n]|^\s*\w+=", check):
         return []
     try:

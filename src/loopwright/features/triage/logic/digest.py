@@ -15,7 +15,6 @@ SKILL = "ci-triage"
 
 
 def after_fix(finding: TriageFinding, fix: ChildResult) -> TriageFinding:
-    """A branch is given only if it was verified."""
     done = finding.model_copy(update={"run": fix.id}, deep=True)
     done.evidence.append(f"The fix ended as {fix.status}. {one_line(fix.reason, 300)}")
     if fix.status == "verified" and fix.branch:
@@ -27,9 +26,8 @@ def after_fix(finding: TriageFinding, fix: ChildResult) -> TriageFinding:
 
 
 def after_rollback(finding: TriageFinding, branch: str) -> TriageFinding:
-    return finding.model_copy(
-        update={"action": "rolled_back", "branch": branch, "next_step": f"git merge {branch}"}
-    )
+    update = {"action": "rolled_back", "branch": branch, "next_step": f"git merge {branch}"}
+    return finding.model_copy(update=update)
 
 
 def subject(finding: TriageFinding) -> str:
@@ -37,23 +35,18 @@ def subject(finding: TriageFinding) -> str:
 
 
 def digest_of(findings: list[TriageFinding], left_out: list[str]) -> TriageDigest:
-    parts = [
-        "\n".join(
-            (
-                f"{number}. {finding.kind}, {finding.action.replace('_', ' ')}: {subject(finding)}",
-                *(f"   {line}" for line in (finding.error, *finding.evidence) if line),
-                *([f"   Repro: {one_line(finding.repro, 500)}"] if finding.repro else []),
-                f"   Next: {finding.next_step}",
-            )
-        )
-        for number, finding in enumerate(findings, 1)
-    ]
+    parts = []
+    for number, finding in enumerate(findings, 1):
+        heading = f"{number}. {finding.kind}, {finding.action.replace('_', ' ')}: {subject(finding)}"
+        repro = f"Repro: {one_line(finding.repro, 500)}" if finding.repro else ""
+        lines = (heading, finding.error, *finding.evidence, repro, f"Next: {finding.next_step}")
+        parts.append("\n   ".join(filter(None, lines)))
     parts += [f"Left out: {text}" for text in left_out]
     return TriageDigest(text="\n\n".join(parts) or "No failures.", failures=findings)
 
 
 def triage_ending(findings: list[TriageFinding], left_out: list[str], open_fixes: list[str]) -> Ending:
-    """`open_fixes` were merged in first, so the branch itself may still be red."""
+    """`open_fixes` were merged in first, so the branch itself may still fail."""
     given = f" That is with {', '.join(open_fixes)}, which you have yet to merge." if open_fixes else ""
     if not findings:
         return Ending(status="already_satisfied", reason=f"Nothing fails.{given}")
@@ -70,7 +63,7 @@ def triage_ending(findings: list[TriageFinding], left_out: list[str], open_fixes
 def memory_edits(
     findings: list[TriageFinding], memory: Memory, run: str, today: datetime.date
 ) -> list[MemoryEdit]:
-    """Only for what ran here, and with none of its output: a log is anyone's to write."""
+    """Remember only failures that ran here, and none of their output, since anyone can write a log."""
     skill = next((each.file for each in memory.skills if each.name == SKILL), f"{SKILLS}/{SKILL}/SKILL.md")
     edits = []
     for finding in (each for each in findings if each.repro and each.kind != "unknown"):
@@ -83,10 +76,8 @@ def memory_edits(
             )
         for entry in entries:
             entry.date, entry.run = today, run
-            same = (
-                e for e in memory.all_entries if e.ours and e.file == entry.file and e.text.startswith(lead)
-            )
-            target = next((e.id for e in same), None)
+            ours = (each for each in memory.all_entries if each.ours and each.file == entry.file)
+            target = next((each.id for each in ours if each.text.startswith(lead)), None)
             edits.append(
                 MemoryEdit(op="amend" if target else "add", file=entry.file, target=target, entry=entry)
             )

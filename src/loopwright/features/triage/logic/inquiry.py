@@ -43,6 +43,7 @@ class Investigation(Record):
     neighbours: list[str]
     """The failing tests of this check that are in other clusters."""
     narrow: str | None
+    """A command that runs only this cluster's tests."""
     reruns: int
     line: list[str]
     """The base commit and its first parents, newest first."""
@@ -57,13 +58,13 @@ class Investigation(Record):
 
     @property
     def isolated(self) -> bool:
-        """Run alone, the tests do what they do in the whole check."""
+        """Whether the tests behave alone as they do in the whole check."""
         alone = set(self.alone or ())
         return "absent" not in alone and bool(alone.intersection(self.cluster.results))
 
     @property
     def results(self) -> list[Result]:
-        """Of every run at the base commit that can be compared."""
+        """Return the results of the comparable runs at the base commit."""
         again = self.alone if self.isolated else self.together
         return [result for result in (*self.cluster.results, *(again or ())) if result != "absent"]
 
@@ -72,12 +73,12 @@ class Investigation(Record):
         return self.narrow if self.isolated else self.cluster.check
 
     @property
-    def is_searched(self) -> bool:
+    def needs_bisect(self) -> bool:
         return set(self.results) == {"failed"} and not self.cluster.sign
 
     @property
     def bounds(self) -> tuple[int, int | None]:
-        """In `line`: the oldest commit known to fail, and the newest known not to."""
+        """Return the indexes in `line` of the oldest commit known to fail, and the newest known not to."""
         clear = min((n for n, result in self.history.items() if result != "failed"), default=None)
         return max((n for n in self.history if clear is None or n < clear), default=0), clear
 
@@ -92,11 +93,11 @@ class Investigation(Record):
         return self.line[bad] if clear == bad + 1 else None
 
     def suspects(self) -> tuple[str, str] | None:
-        """The commits to read `change` between, once the search is over."""
-        if self.change or not self.is_searched or self.next_trial():
+        """Return the two commits whose dependencies to compare, once the search is over."""
+        if self.change or not self.needs_bisect or self.next_trial():
             return None
         bad, clear = self.bounds
-        if clear is None:  # the installed packages may be today's at every commit
+        if clear is None:  # Every commit may have run with today's packages.
             return self.line[-1], self.line[0]
         return self.line[clear], self.line[bad if self.last_good else 0]
 
@@ -108,19 +109,19 @@ class Investigation(Record):
             return DiagnosticRun("alone", base, [self.narrow])
         if not self.isolated and self.together is None:
             return DiagnosticRun("together", base, [thorough(check)])
-        if self.is_searched and (place := self._next_place()):
-            return DiagnosticRun("history", self.line[place], [thorough(self.repro or check)])
+        if self.needs_bisect and (index := self._next_index()):
+            return DiagnosticRun("history", self.line[index], [thorough(self.repro or check)])
         if self.change and self.change.rollback and not self.rolled_back:
             return DiagnosticRun("rollback", self.change.rollback, list(map(thorough, self.checks)))
         return None
 
     def wants_another(self, trial: DiagnosticRun, runs: list[ObservedRun]) -> bool:
-        """Rerun until two runs disagree. A commit of the past gets one run."""
+        """Rerun until two runs disagree. An earlier commit gets one run."""
         if trial.purpose not in ("alone", "together") or runs[-1].timed_out:
             return False
         seen = {run.result(self.cluster.tests) for run in runs}
         settled = "absent" in seen or {"passed", "failed"} <= (seen | set(self.cluster.results))
-        # Alone they may always differ from the whole check, and that is no flake.
+        # Tests that always behave differently alone are not flaky.
         unsure = trial.purpose == "alone" and "absent" not in seen and not seen & set(self.cluster.results)
         due = min(self.reruns, _SLOW_RERUNS) if runs[-1].slow or self.cluster.sign else self.reruns
         return len(runs) < due and (unsure or not settled)
@@ -135,26 +136,25 @@ class Investigation(Record):
             self.history[self.line.index(trial.commit)] = results[0]
         else:
             self.rolled_back = results[self.checks.index(self.cluster.check or "")]
-            failing = (
-                test or check for check, run in zip(self.checks, runs, strict=True) for test in run.messages
-            )
+            by_check = zip(self.checks, runs, strict=True)
+            failing = (test or check for check, run in by_check for test in run.messages)
             self.rollback_broke = [name for name in failing if name not in self.red]
 
-    def _next_place(self) -> int | None:
-        """Back in doubling steps, then by halves."""
+    def _next_index(self) -> int | None:
+        """Go back in doubling steps, then bisect."""
         bad, clear = self.bounds
         oldest = len(self.line) - 1
         if clear is None:
-            place = oldest if self.vouched else min(max(2 * bad, 1), oldest)
+            index = oldest if self.vouched else min(max(2 * bad, 1), oldest)
         else:
-            place = (bad + clear) // 2
-        return place if place > bad and len(self.history) < MOST_PROBES else None
+            index = (bad + clear) // 2
+        return index if index > bad and len(self.history) < MOST_PROBES else None
 
 
 def inquiries(
     survey: Survey, line: list[str], vouched: bool, reruns: int
 ) -> tuple[list[Investigation], list[str]]:
-    """One for each cluster, up to the limit, and what was left out."""
+    """Return an investigation for each cluster up to the limit, and notes on what was left out."""
     clusters, found = survey.clusters(), []
     shared: dict[str, Any] = {"checks": list(survey.runs), "line": line, "vouched": vouched, "reruns": reruns}
     shared["green"] = [check for check in survey.runs if all(each.check != check for each in clusters)]

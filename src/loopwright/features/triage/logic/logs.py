@@ -1,4 +1,4 @@
-"""The failing tests that a runner's output names, for when there is no report."""
+"""Finds the failing tests in a runner's output, for when there is no report."""
 
 import re
 
@@ -26,10 +26,10 @@ class CiReport(Record):
     """What CI, or one run here, says went wrong."""
 
     messages: dict[str, str] = {}
-    """By test."""
+    """Each failing test's message."""
     runner: str = ""
     tail: str = ""
-    """The end of the output, for a failure that is no test's."""
+    """The end of the output, for a failure outside any test."""
 
 
 def read_log(text: str) -> CiReport:
@@ -52,12 +52,10 @@ def read_log(text: str) -> CiReport:
         else:
             block.append(line)
     for test in list(blocks)[:MOST_FAILURES] if runner == "pytest" else ():
+        name = test.partition("::")[2] or test
         title = test.partition("::")[2].replace("::", ".") or test
         # Two files can have a test of one name, and a section's title does not say which.
-        if (
-            title in sections
-            and sum(other.endswith(test.partition("::")[2] or test) for other in blocks) == 1
-        ):
+        if title in sections and sum(other.endswith(name) for other in blocks) == 1:
             blocks[test] = sections[title]
     messages = {test: clip("\n".join(block).strip(), LONGEST_MESSAGE) for test, block in blocks.items()}
     return CiReport(messages=messages, runner=runner, tail="\n".join(lines[-200:]).strip()[-LONGEST_MESSAGE:])
@@ -72,11 +70,11 @@ def _opening(line: str) -> tuple[str, str] | None:
 
 
 def same_test(given: str, known: list[str]) -> str | None:
-    """A log, a JUnit file and the runner here each spell an id in their own way."""
+    """Find `given` in `known`. Logs, JUnit files and runners each spell test ids differently."""
     if given in known:
         return given
     last = re.findall(r"\w+", given)[-1:]
     fitting = [test for test in known if all(word in test for word in last) and names(given, test)]
-    if given.endswith(".py"):  # a file that could not be collected is not one of its tests
+    if given.endswith(".py"):  # A file that failed to collect is not one of its tests.
         return given if fitting else None
     return min(fitting, key=len, default=None)

@@ -1,4 +1,4 @@
-"""What a failure's message says by itself."""
+"""Finds signs of an environment or infrastructure fault in a failure's message."""
 
 import builtins
 import re
@@ -16,17 +16,14 @@ class Sign(NamedTuple):
 _VARIABLE = r"(?-i:\b(?P<name>[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+)\b)"
 _ABSENT = r"(?:not (?:set|defined|configured|provided)|unset|missing|required|must be set|unbound variable)"
 _SECRET = r"(?:env(?:ironment)? var(?:iable)?|secret|credential|api[ _-]?key|access token)s?"
+_NETWORK_CODE = r"\b(?:ENOTFOUND|EAI_AGAIN|ENETUNREACH|ECONNRESET)\b|50[23] (?:bad gate|service)"
 _SIGNS: tuple[tuple[Literal["env", "infra"], str, str], ...] = (
     ("env", "a missing variable", rf"{_VARIABLE}.{{0,40}}\b{_ABSENT}"),
     ("env", "a missing variable", rf"\b(?:{_ABSENT}|set)\b.{{0,40}}{_VARIABLE}"),
     ("env", "a missing secret", rf"\b{_SECRET}\b.{{0,60}}\b{_ABSENT}|\b(?:missing|no|locate) {_SECRET}\b"),
     ("infra", "the network", r"name resolution|could not resolve host|name or service not known|gaierror"),
     ("infra", "the network", r"network is unreachable|no route to host|connection reset|no such host"),
-    (
-        "infra",
-        "the network",
-        r"\b(?:ENOTFOUND|EAI_AGAIN|ENETUNREACH|ECONNRESET)\b|50[23] (?:bad gate|service)",
-    ),
+    ("infra", "the network", _NETWORK_CODE),
     ("env", "a missing service", r"connection ?refused|ECONNREFUSED|(?:could not|can't|cannot) connect to"),
     ("infra", "a lack of memory", r"MemoryError|out of memory|OOM.?Kill|cannot allocate memory|\bKilled$"),
     ("infra", "a lack of memory", r"exit (?:code|status) 137\b"),
@@ -52,8 +49,8 @@ _NODE_CONTEXT = re.compile(r" *>? *\d+ \|| +at | +(?:actual|expected): ")
 _FRAME = re.compile(r'^(\S+):\d+: |^ *File "(.+)", line \d+|^ +at .*?([^\s(]+):\d+:\d+', re.MULTILINE)
 
 
-def said(message: str) -> list[str]:
-    """The lines that tell of the error, without the source code that runners print around them."""
+def error_lines(message: str) -> list[str]:
+    """Return the error's lines, without the source code that runners print around them."""
     lines = message.split("\n")
     if marked := [line[1:].strip() for line in lines if line.startswith("E  ")]:
         return marked
@@ -63,18 +60,18 @@ def said(message: str) -> list[str]:
 
 
 def error_line(message: str) -> str:
-    lines = said(message)
+    lines = error_lines(message)
     return one_line(next(filter(_ERROR.match, lines), lines[-1] if lines else ""), 200)
 
 
 def sign_in(message: str) -> Sign | None:
-    lines = said(message)
+    lines = error_lines(message)
     for line in lines if _READS_ENVIRONMENT.search(message) else ():
         if found := _LOOKUP.search(line):
             return Sign("env", f"a missing variable, {found['name'][:80]}", found[0][:200])
-    telling = [line for line in lines if not (_COMPARISON.search(line) or _CODING_ERROR.match(line))]
+    relevant = [line for line in lines if not (_COMPARISON.search(line) or _CODING_ERROR.match(line))]
     for kind, cause, pattern in _SIGNS:
-        for line in telling:
+        for line in relevant:
             if found := re.search(pattern, line, re.IGNORECASE):
                 name = found.groupdict().get("name")
                 return Sign(kind, f"{cause}, {name[:80]}" if name else cause, one_line(line, 200))
@@ -82,14 +79,13 @@ def sign_in(message: str) -> Sign | None:
 
 
 def signature(test: str, message: str) -> tuple[str, ...]:
-    """Equal for failures that probably have one cause. `assert 1 == 2` says too little to join two tests."""
+    """Return a key shared by failures with one likely cause. A bare assertion does not join two tests."""
     if sign := sign_in(message):
         return (sign.cause,)
     line = error_line(message)
     if not _ERROR.match(line) or re.search("assert|expect|^Failed", line, re.IGNORECASE):
-        called = [
-            name for name in re.findall(r"where .* = ([\w.]+)\(", message) if not hasattr(builtins, name)
-        ]
+        functions = re.findall(r"where .* = ([\w.]+)\(", message)
+        called = [name for name in functions if not hasattr(builtins, name)]
         return (test.partition("::")[0], called[0]) if called else (test.partition("[")[0],)
     frames = ["".join(frame) for frame in _FRAME.findall(message)]
     return (re.sub(r"0x[0-9a-f]+|\d+", "N", line), *frames[-1:])

@@ -1,4 +1,4 @@
-"""The first runs of the checks, and the clusters of failures in them and in what CI reported."""
+"""Clusters the failures from the first runs of the checks and from CI's report."""
 
 from typing import Literal
 
@@ -11,21 +11,19 @@ from loopwright.features.triage.logic.signs import Sign, sign_in, signature
 
 QUICK_SECONDS = 30
 WHOLE = ""
-"""In place of a test's id: the command failed, and no test is to blame."""
+"""This stands for a test's id when the command failed outside any test."""
 
 Result = Literal["passed", "failed", "absent"]
 
 
 class ObservedRun(Record):
-    """One run of one command."""
-
     succeeded: bool
     slow: bool = False
     timed_out: bool = False
     unrunnable: bool = False
     tests: ExecutedTests | None = None
     messages: dict[str, str] = {}
-    """Of whatever failed, by test."""
+    """Each failing test's message."""
 
     def result(self, tests: list[str]) -> Result:
         if self.unrunnable:
@@ -47,7 +45,7 @@ class FailureCluster(Record):
     tests: list[str]
     message: str
     results: list[Result] = []
-    """In the runs of the whole check."""
+    """The results in the runs of the whole check."""
     in_ci: bool = False
 
     @property
@@ -57,7 +55,6 @@ class FailureCluster(Record):
 
 class Survey(Record):
     runs: dict[str, list[ObservedRun]]
-    """By check."""
     reported: CiReport | None = None
 
     def known(self, check: str) -> list[str]:
@@ -65,7 +62,7 @@ class Survey(Record):
         return list(dict.fromkeys(test for tests in seen for test in tests if test))
 
     def clusters(self) -> list[FailureCluster]:
-        """Those that CI reported first, then the largest."""
+        """Return the clusters, with those that CI reported first, and then the largest."""
         found: dict[tuple[object, ...], FailureCluster] = {}
         for single in self._singles():
             test = single.tests[0] if single.tests else WHOLE
@@ -100,7 +97,7 @@ class Survey(Record):
         return singles
 
     def _from_ci(self, here: list[str]) -> dict[tuple[str | None, str], str]:
-        """Under the check and the name that each has here."""
+        """Return CI's failures, keyed by the check and the test id that each has here."""
         if not self.reported:
             return {}
         if not self.reported.messages:

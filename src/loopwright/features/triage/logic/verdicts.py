@@ -1,4 +1,4 @@
-"""From evidence to a class, and from a class to what is done about it. No model has a say."""
+"""Classifies a failure from its evidence, and chooses the action. No model is involved."""
 
 from collections.abc import Iterator
 
@@ -36,34 +36,33 @@ def classify(inquiry: Investigation) -> tuple[FailureClass, str]:
 
 
 def _blamed(inquiry: Investigation) -> list[str]:
-    """The packages whose change of version began it."""
+    """Return the packages whose new version caused the failure."""
     packages = inquiry.change.packages if inquiry.change else []
     named = named_in(inquiry.cluster.message, packages)
     if inquiry.rolled_back == "passed":
         return named or packages
     if inquiry.last_good and inquiry.rolled_back == "failed":
-        return []  # the old code passes with the old versions, and today's does not
-    # It was good in CI and is not here, so the cause lies outside the commit: in what is installed.
+        return []  # Today's code fails even with the old versions.
+    # If a commit passed in CI and fails here, the cause is in what is installed.
     return named or (packages if inquiry.vouched and inquiry.bounds[1] is None else [])
 
 
 def rollback(inquiry: Investigation) -> str | None:
-    """The commit, if it mends this failure and breaks nothing else."""
+    """Return the rollback commit, if it fixes this failure and breaks nothing else."""
     holds = inquiry.rolled_back == "passed" and not inquiry.rollback_broke
     return inquiry.change.rollback if inquiry.change and holds else None
 
 
 def proof_of_fix(inquiry: Investigation) -> tuple[list[str], list[str]]:
-    """The checks that a fix must pass while other failures stay red, and the tests that those may fail."""
-    cluster, own = inquiry.cluster, [inquiry.narrow] if inquiry.isolated and inquiry.narrow else []
-    green = inquiry.green
+    """Return the checks that a fix must pass, and the other clusters' tests that may still fail."""
+    cluster, green = inquiry.cluster, inquiry.green
+    own = [inquiry.narrow] if inquiry.isolated and inquiry.narrow else []
     if rest := without(cluster.check or "", inquiry.neighbours, cluster.tests):
         return [*own, rest, *green], []
     return ([*own, *green], []) if own else ([cluster.check or "", *green], inquiry.neighbours)
 
 
 def finding(inquiry: Investigation) -> TriageFinding:
-    """Before any fix."""
     kind, cause = classify(inquiry)
     action, advice = _ADVICE[kind]
     return TriageFinding(

@@ -1,11 +1,11 @@
-"""Which dependencies a change moved."""
+"""Finds the dependencies whose versions a change moved."""
 
 import posixpath
 import re
 
 from loopwright.domain.verify.runners import of_all_runners
 from loopwright.domain.workspace.installs import decides_setup
-from loopwright.features.triage.logic.signs import said
+from loopwright.features.triage.logic.signs import error_lines
 
 _VENDORED = {"vendor", "vendored", "_vendor", "third_party"}
 _RUNNERS = set(of_all_runners(lambda runner: runner.frames))
@@ -25,15 +25,14 @@ def is_dependency_file(path: str) -> bool:
 
 
 def goes_back_with(path: str, packages: list[str]) -> bool:
-    """A lock file, though no version be read from it, or the repository's own copy of a package."""
+    """Return whether a rollback also restores this file: any lock file, or a vendored package."""
     parts = {_plain(part).partition(".")[0] for part in path.split("/")}
-    return (is_dependency_file(path) and _is_lock_file(path)) or bool(
-        parts & {*_VENDORED, *map(_plain, packages)}
-    )
+    is_vendored = bool(parts & {*_VENDORED, *map(_plain, packages)})
+    return is_vendored or (is_dependency_file(path) and _is_lock_file(path))
 
 
 def moved_packages(path: str, diff: str) -> list[str]:
-    """Those whose version differs between the two sides of one file's diff."""
+    """Return the packages whose version differs across one file's diff."""
     if posixpath.basename(path).startswith(_WHOLE_FILE):
         return [posixpath.basename(path)]
     sides: dict[str, set[tuple[str, str]]] = {"-": set(), "+": set()}
@@ -49,9 +48,9 @@ def moved_packages(path: str, diff: str) -> list[str]:
 
 
 def named_in(message: str, packages: list[str]) -> list[str]:
-    """In the error, or as the home of a frame. The runner is in every traceback, so it does not count."""
-    homes = re.findall(r"(?:site-packages|node_modules)/(\S+)", message)
-    words = set(re.findall(r"\w+", _plain(" ".join([*said(message), *homes])))) - _RUNNERS
+    """Return the packages that the error or its frames name, except the runner, which is always there."""
+    paths = re.findall(r"(?:site-packages|node_modules)/(\S+)", message)
+    words = set(re.findall(r"\w+", _plain(" ".join([*error_lines(message), *paths])))) - _RUNNERS
     return [name for name in packages if _plain(name.rpartition("/")[2]) in words]
 
 

@@ -19,7 +19,7 @@ class TriageFinding(Record):
     """Empty if a command failed as a whole."""
     kind: FailureClass = Field(alias="class")
     cause: str
-    """In the harness's own words, so it is safe to remember."""
+    """The harness writes this text, so it is safe to keep in memory."""
     error: str
     evidence: list[str]
     repro: str | None

@@ -27,11 +27,11 @@ class TriageRequest(RunInput):
 
 
 class InvestigationRef(Record):
-    """An `Investigation` so far."""
+    """A reference to a stored `Investigation`."""
 
     inquiry: Ref
     commit: str | None
-    """Where its next trial runs. None once the evidence is in."""
+    """The commit to run at next, or None once the evidence is complete."""
 
 
 class SurveyResult(Record):
@@ -58,7 +58,7 @@ class TriageDecision(Record):
     finding: Ref
     headline: str
     ticket: ChildTask | None = None
-    """The goal that is to fix it."""
+    """The goal that will fix the failure."""
     fix: ChildResult | None = None
 
 
@@ -66,7 +66,7 @@ class ConcludeInput(Record):
     run: Run
     decided: list[TriageDecision]
     missing: int
-    """The clusters that the run ended before it came to."""
+    """The number of clusters that the run did not reach."""
     left_out: Ref
 
 
