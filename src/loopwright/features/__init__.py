@@ -1,4 +1,4 @@
-"""The optional features. Each has one name: here, in `workflows/` and in `activities/`."""
+"""The optional features. Each is found by its name, here and in `workflows/` and `activities/`."""
 
 import importlib
 import importlib.util
@@ -7,11 +7,7 @@ from types import ModuleType
 
 
 def feature_modules(pattern: str) -> list[ModuleType]:
-    """Import one part of every feature that has it, so that no list of features needs to be kept.
-
-    Args:
-        pattern: A module's name, with `{}` in place of the feature's.
-    """
+    """Import the module that `pattern` names, with `{}` for the feature, in every feature that has it."""
     names = (pattern.format(feature.name) for feature in pkgutil.iter_modules(__path__))
     return [importlib.import_module(name) for name in names if importlib.util.find_spec(name)]
 

@@ -29,7 +29,7 @@ class FanOutKind(JudgedKind[FanOutRequest]):
         return super().criteria(request, _checks_of_the_whole(request, checks), rubric)
 
     def prepare(self, request: FanOutRequest, spec: Spec) -> None:
-        spec.plan = given_plan(request, Path(spec.site.repo), spec.base, spec.options.checks)
+        spec.plan = _given_plan(request, Path(spec.site.repo), spec.base, spec.options.checks)
         spec.options.checks = _checks_of_the_whole(request, spec.options.checks)
 
 
@@ -40,7 +40,7 @@ def _checks_of_the_whole(request: FanOutRequest, checks: list[str]) -> list[str]
     return [check for check in checks if not (request.each and is_for_each(check))]
 
 
-def given_plan(request: FanOutRequest, root: Path, base: str, checks: list[str]) -> Plan | None:
+def _given_plan(request: FanOutRequest, root: Path, base: str, checks: list[str]) -> Plan | None:
     if request.each and (request.plan or request.plan_text):
         raise LoopwrightError("Give --plan or --each, not both.")
     if request.each:
@@ -52,7 +52,7 @@ def given_plan(request: FanOutRequest, root: Path, base: str, checks: list[str])
         return None
     name, text = request.plan or "the plan", request.plan_text
     try:
-        data = tomllib.loads(text) if name.endswith(".toml") else YAML(typ="safe").load(text)  # JSON is YAML
+        data = tomllib.loads(text) if name.endswith(".toml") else YAML(typ="safe").load(text)  # JSON is YAML.
         plan = Plan.model_validate({"pieces": data} if isinstance(data, list) else data)
     except ValidationError as error:
         raise LoopwrightError(f"In {name}: {explain(error, Piece)}") from None

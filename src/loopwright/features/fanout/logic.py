@@ -1,4 +1,4 @@
-"""A goal in pieces."""
+"""Builds the plan for `--each`, and decides how a fan-out ends."""
 
 import re
 import shlex
@@ -13,21 +13,17 @@ _FILE = re.compile(r"\{(?:file)?\}")
 
 
 def plan_for_files(checks: list[str], files: list[str]) -> Plan:
-    """One piece for each file. A check that holds `{}` is that piece's, with the file in its place."""
+    """Plan one piece for each file. It gets the checks that hold `{}`, with the file's path filled in."""
     if not 0 < len(files) <= MOST_PIECES:
         raise LoopwrightError(
             f"--each matches {len(files)} committed files, and must match 1 to {MOST_PIECES}."
         )
-    return Plan(
-        pieces=[
-            Piece(
-                id=f"{number}-{slug(path[-50:])}",
-                goal=f"Meet the wider goal for the file `{one_line(path, 500)}`, and for no other.",
-                checks=[_for_file(check, path) for check in checks if is_for_each(check)],
-            )
-            for number, path in enumerate(files, 1)
-        ]
-    )
+    pieces = []
+    for number, path in enumerate(files, 1):
+        goal = f"Meet the wider goal for the file `{one_line(path, 500)}`, and for no other."
+        own_checks = [_for_file(check, path) for check in checks if is_for_each(check)]
+        pieces.append(Piece(id=f"{number}-{slug(path[-50:])}", goal=goal, checks=own_checks))
+    return Plan(pieces=pieces)
 
 
 def is_for_each(check: str) -> bool:
@@ -39,12 +35,11 @@ def _for_file(check: str, path: str) -> str:
 
 
 def fanout_ending(failed: dict[str, Ending], whole: ChildResult | None, total: int) -> Ending:
-    """A piece that failed is doubt about the whole, whatever its verifier says."""
+    """Fail the fan-out if any piece failed, whatever the verifier says of the merged result."""
     if whole and not failed:
-        lead = f"All {plural(total, 'piece')} passed" + (
-            "." if whole.succeeded else " alone, but not together."
-        )
-        return Ending(status=whole.status, reason=f"{lead} {whole.reason}")
+        caveat = "" if whole.succeeded else " alone, but not together"
+        reason = f"All {plural(total, 'piece')} passed{caveat}. {whole.reason}"
+        return Ending(status=whole.status, reason=reason)
     named = "; ".join(
         f"{name} ({each.status}: {one_line(each.reason, 200)})" for name, each in list(failed.items())[:5]
     )

@@ -1,4 +1,4 @@
-"""What passes between a fan-out and its activities, and how a fan-out ends."""
+"""A fan-out's request, its plan and its activities."""
 
 import graphlib
 from typing import Annotated, Literal
@@ -14,7 +14,7 @@ from loopwright.domain.runs.requests import MAX_TEXT, RunInput
 from loopwright.domain.runs.schema import VerificationRefs
 
 MOST_PIECES = 200
-_MOST_LINKS = 2000  # each is a merge, which takes six events of the fan-out's history
+_MOST_LINKS = 2000  # Each link is a merge, which adds six events to the fan-out's history.
 
 
 class FanOutRequest(RunInput):
@@ -46,7 +46,7 @@ class Plan(UserInput):
     pieces: Annotated[list[Piece], Field(min_length=1, max_length=MOST_PIECES)]
 
     def ordered(self) -> list[Piece]:
-        """The order of merging: as written, except that a piece follows those that it needs."""
+        """Return the pieces in merge order: as written, but each after those that it needs."""
         by_id = {piece.id: piece for piece in self.pieces}
         if len(by_id) < len(self.pieces):
             raise LoopwrightError("Two pieces have the same id. Give each its own.")
@@ -69,8 +69,6 @@ class Plan(UserInput):
 
 
 class PieceTask(Record):
-    """A piece, as a workflow needs to know it."""
-
     id: str
     request: str
     after: list[str]
@@ -79,7 +77,7 @@ class PieceTask(Record):
 class ReadPlanInput(Record):
     run: str
     planner: str | None = None
-    """The key of the run that wrote it, unless the user did."""
+    """The key of the run that wrote the plan, unless the user did."""
 
 
 class PlanTasks(Record):

@@ -1,4 +1,4 @@
-"""The pull requests, issues and comments that tell of a run. Others' text stands in code blocks."""
+"""Drafts a run's pull requests, issues and comments. Untrusted text goes in code blocks."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,14 +12,14 @@ from loopwright.features.triage.logic.digest import subject
 from loopwright.features.triage.schema.findings import TriageFinding
 
 LONGEST_WAIT = 3700.0
-"""GitHub's rate limits start afresh each hour."""
+"""GitHub's rate limits reset each hour."""
 
 MARKER = "<!-- loopwright"
 _MOST_TAGS = 50
 
 
 class GitHubBusy(LoopwrightError):
-    """A fault that may pass. `seconds` is how long GitHub asked to be left alone."""
+    """A transient fault. `seconds` is how long GitHub asked us to wait."""
 
     def __init__(self, message: str, seconds: float = 0) -> None:
         super().__init__(message)
@@ -27,12 +27,12 @@ class GitHubBusy(LoopwrightError):
 
 
 def next_wait(attempt: int, asked: float, backoff: float) -> float | None:
-    """None: give up."""
+    """Return the seconds until the next try, or None to give up."""
     return None if attempt >= TRIES or asked > LONGEST_WAIT else max(asked, backoff * 4.0 ** (attempt - 1))
 
 
 def token_url(remote: str, api: str) -> str | None:
-    """The remote's URL without a login, if it is on the server that the token is for."""
+    """Return the remote's URL without a login, if the token is for its server."""
     scheme, (host, path) = api.partition("://")[0], host_and_path(remote)
     is_same = remote.startswith(f"{scheme}://") and host == host_and_path(api)[0].removeprefix("api.")
     return f"{scheme}://{host}{path}" if is_same else None
@@ -41,7 +41,7 @@ def token_url(remote: str, api: str) -> str | None:
 @dataclass(frozen=True)
 class PostDraft:
     tags: tuple[str, ...]
-    """What it is about. A post that has one of them is the same post."""
+    """A post that shares one of these tags is the same post."""
     title: str
     text: str
 
@@ -67,22 +67,22 @@ def pull_request(receipt: Receipt) -> PostDraft:
 def fix(finding: TriageFinding, receipt: Receipt | None) -> PostDraft:
     """A rollback has no run of its own, and so no receipt."""
     verb = "Fix" if receipt else "Roll back the change that broke"
-    text = for_github(receipt, _account(finding)) if receipt else as_block(_account(finding))
+    text = for_github(receipt, _describe(finding)) if receipt else as_block(_describe(finding))
     return PostDraft(("result",), f"{verb} {subject(finding)}", text)
 
 
 def flake(finding: TriageFinding) -> PostDraft:
-    """Tagged by test, since another day's run may group them differently."""
+    """Tag the issue by test, since a later run may group the tests differently."""
     names = sorted(finding.tests)[:_MOST_TAGS] or [subject(finding)]
     tags = tuple(f"flake:{digest(name)}" for name in names)
-    return PostDraft(tags, f"Flaky: {subject(finding)}", as_block(_account(finding)))
+    return PostDraft(tags, f"Flaky: {subject(finding)}", as_block(_describe(finding)))
 
 
 def comment(key: str, receipt: Receipt) -> PostDraft:
     return PostDraft((f"run:{key}",), "", for_github(receipt))
 
 
-def _account(finding: TriageFinding) -> str:
+def _describe(finding: TriageFinding) -> str:
     repro = f"Repro: {finding.repro}" if finding.repro else ""
     lines = (f"{finding.kind}: {finding.cause}", finding.error, *finding.evidence, repro)
     return clip("\n".join(filter(None, lines)), 8000)

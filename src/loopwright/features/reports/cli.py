@@ -66,7 +66,7 @@ def report(
     if prints and as_json:
         raise LoopwrightError("--output - and --json would both print. Give a file.")
     markdown = form is Format.markdown if form else bool(output and output.suffix.lower() == ".md")
-    data, text = _of_span(since or "", repo, markdown) if run_id is None else _of_run(run_id, markdown)
+    data, text = _build(run_id, since or "", repo, markdown)
     if not (output or as_json or markdown) and sys.stdout.isatty():
         output = Path(tempfile.mkdtemp(prefix="loopwright-report-"), "report.html")
     if output and not prints:
@@ -80,26 +80,18 @@ def report(
         sys.stdout.buffer.write(f"{text}\n".encode())
 
 
-def _of_run(run_id: str, markdown: bool) -> tuple[dict[str, Any], str]:
+def _build(run_id: str | None, since: str, repo: Path | None, markdown: bool) -> tuple[dict[str, Any], str]:
     import asyncio
 
     from loopwright.client.home import Home
-    from loopwright.features.reports.io.pages import run_page
-    from loopwright.features.reports.logic.markdown import run_markdown
+    from loopwright.features.reports.io.pages import run_page, trend_page
+    from loopwright.features.reports.logic.markdown import run_markdown, trend_markdown
 
-    found = asyncio.run(Home().reports().of_run(run_id))
-    return found.model_dump(mode="json"), run_markdown(found) if markdown else run_page(found, Path.home())
-
-
-def _of_span(since: str, repo: Path | None, markdown: bool) -> tuple[dict[str, Any], str]:
-    import asyncio
-
-    from loopwright.client.home import Home
-    from loopwright.features.reports.io.pages import trend_page
-    from loopwright.features.reports.logic.markdown import trend_markdown
-
-    found = asyncio.run(Home().reports().trend(since, repo=repo))
-    return found.model_dump(mode="json"), trend_markdown(found) if markdown else trend_page(found)
+    if run_id is None:
+        trend = asyncio.run(Home().reports().trend(since, repo=repo))
+        return trend.model_dump(mode="json"), trend_markdown(trend) if markdown else trend_page(trend)
+    run = asyncio.run(Home().reports().of_run(run_id))
+    return run.model_dump(mode="json"), run_markdown(run) if markdown else run_page(run, Path.home())
 
 
 COMMANDS: Commands = {"The morning after": [digest, report]}

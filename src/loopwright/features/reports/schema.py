@@ -1,4 +1,4 @@
-"""TODO."""
+"""The activity that sends a digest."""
 
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.names import Activity
@@ -8,7 +8,7 @@ class DigestRequest(Record):
     key: str
     """A digest with this key is sent once."""
     runs: list[str]
-    """Their ids."""
+    """The ids of the runs."""
     title: str
 
 

@@ -5,11 +5,9 @@ from pathlib import Path
 
 from loopwright.adapters.git.checkout import find_root
 from loopwright.adapters.host.notifier import Notifier
-from loopwright.adapters.store.database import Tx
 from loopwright.client.session import Session
 from loopwright.domain.common.base import as_seconds, format_duration
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.runs.status import RunStatus
 from loopwright.features.reports.io.reading import read_report, read_trend
 from loopwright.features.reports.logic.diffs import Diff, by_file
 from loopwright.features.reports.logic.digests import MOST_SENT, Digest, as_text, digest_of
@@ -44,12 +42,8 @@ class Reports:
     async def digest(self, span: float | str = "24h", *, send: bool = False) -> Digest:
         """Sum up the runs that ended in this span, and all that are live."""
         seconds = as_seconds(span)
-        store, settings, since, found = (
-            self._session.store,
-            self._session.settings,
-            time.time() - seconds,
-            Digest(),
-        )
+        store, settings = self._session.store, self._session.settings
+        since, found = time.time() - seconds, Digest()
         if send and not settings.notify:
             raise LoopwrightError(
                 f"There is nowhere to send it. Set `notify` in {settings.home / 'config.toml'}."
@@ -57,15 +51,9 @@ class Reports:
         if await store.exists():
             runs = [await self._session.status(key) for key in await store.active_runs(since)]
             runs = [run for run in runs if not run.ended_at or run.ended_at.timestamp() >= since]
-            found = await store.read(_digest_of, runs)
+            found = await store.read(lambda tx: digest_of(runs, tx.memory.changes))
         if send:
-            title, notifier = (
-                f"loopwright: the last {format_duration(seconds)}",
-                Notifier(lambda: settings.notify),
-            )
+            title = f"loopwright: the last {format_duration(seconds)}"
+            notifier = Notifier(lambda: settings.notify)
             found.problems = await notifier.send(title, as_text(found, MOST_SENT), settings.backoff)
         return found
-
-
-def _digest_of(tx: Tx, runs: list[RunStatus]) -> Digest:
-    return digest_of(runs, tx.memory.changes)

@@ -33,7 +33,7 @@ _HINTS = {
 
 
 class GitHub:
-    """`api` gives the API's URL. A fault that may pass raises `GitHubBusy`, and the caller waits."""
+    """`api` returns the API's URL. A transient fault raises `GitHubBusy`, and the caller retries."""
 
     def __init__(self, api: Callable[[], str]) -> None:
         self.api = api
@@ -75,9 +75,8 @@ class GitHub:
         if found is None:
             found = await self._send("POST", path, {"body": draft.body})
         elif found["body"] != draft.body:
-            await self._send(
-                "PATCH", f"/repos/{repository}/issues/comments/{found['id']}", {"body": draft.body}
-            )
+            comment_path = f"/repos/{repository}/issues/comments/{found['id']}"
+            await self._send("PATCH", comment_path, {"body": draft.body})
         return str(found["html_url"])
 
     async def job_logs(self, repository: str, workflow_run: int) -> str:
@@ -99,7 +98,7 @@ class GitHub:
         return mask("\n\n".join(parts), [github_token()])[:LONGEST_LOGS]
 
     async def _posted(self, draft: PostDraft, posts: list[dict[str, Any]]) -> dict[str, Any] | None:
-        """Anyone can copy a marker, so it counts only from an insider, an installed app or this token."""
+        """Find our post. Anyone can copy a marker, so only an insider's, app's or this token's counts."""
         for post in (each for each in posts if draft.is_posted_as(each.get("body"))):
             author = post.get("user") or {}
             if post.get("author_association") in INSIDERS or author.get("type") == "Bot":
@@ -168,8 +167,8 @@ class GitHub:
 
 def _message(response: httpx2.Response) -> str:
     try:
-        said = response.json()
-        return "; ".join((said["message"], *map(_detail, said.get("errors") or [])))
+        body = response.json()
+        return "; ".join((body["message"], *map(_detail, body.get("errors") or [])))
     except (ValueError, KeyError, TypeError, AttributeError):
         return ""
 
@@ -182,7 +181,7 @@ def _detail(error: str | dict[str, str]) -> str:
 
 
 def _rate_limit_wait(headers: httpx2.Headers) -> float | None:
-    """The seconds that GitHub asks us to wait, or None if the headers tell of no rate limit."""
+    """Return the seconds that GitHub asks us to wait, or None if there is no rate limit."""
     if "retry-after" in headers:
         return int(headers["retry-after"])
     if headers.get("x-ratelimit-remaining") != "0":
@@ -194,8 +193,8 @@ def _failure(path: str, response: httpx2.Response, token: str) -> LoopwrightErro
     status, message = response.status_code, _message(response)
     if status in (403, 429) and (wait := _rate_limit_wait(response.headers)) is not None:
         return GitHubBusy("GitHub's rate limit is used up.", wait + 1)
-    said = f" ({one_line(mask(message, [token]), 300)})" if message else ""
-    text = f"GitHub answered {status} for {path}{said}."
+    detail = f" ({one_line(mask(message, [token]), 300)})" if message else ""
+    text = f"GitHub answered {status} for {path}{detail}."
     if status == 429 or "rate limit" in message:
         return GitHubBusy(text, 60)  # GitHub asks for at least a minute when it names no time.
     if status >= 500 or "already exists" in message:

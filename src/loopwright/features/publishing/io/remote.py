@@ -1,4 +1,4 @@
-"""The repository's remote: which one it is, and pushing a result to it."""
+"""Reads the GitHub token, and pushes results to the repository's remote."""
 
 import base64
 import os
@@ -14,16 +14,8 @@ from loopwright.domain.workspace.environment import CommandOptions
 from loopwright.features.publishing.logic import GitHubBusy, token_url
 
 _VARIABLES = ("GITHUB_TOKEN", "GH_TOKEN")
-
 _URL = re.compile(r"https?://[^\s']+")
-_FINAL = (
-    "rejected]",
-    "denied",
-    "Authentication failed",
-    "could not read Username",
-    "error: 403",
-    "not found",
-)
+_PERMANENT = re.compile("rejected]|denied|Authentication failed|could not read Username|error: 403|not found")
 
 
 def github_token() -> str:
@@ -47,7 +39,7 @@ def require_private_token(site: CommandOptions) -> None:
 
 
 def push(repo: str, mirror: Path, commit: str, branch: str, api: str) -> None:
-    """From the mirror, so that no hook of the repository runs. Never by force. Blocks."""
+    """Push from the mirror, so that no hook of the repository runs. This blocks, and never forces."""
     user, token = Git.as_user(Path(repo)), github_token()
     url = user("remote", "get-url", "--push", "--", main_remote(user))
     config: dict[str, str] = {}
@@ -56,7 +48,7 @@ def push(repo: str, mirror: Path, commit: str, branch: str, api: str) -> None:
         url = ours
         config |= {f"http.{url}.extraHeader": f"Authorization: Basic {login}", "credential.helper": ""}
     variables = {"GIT_DIR": str(mirror), "GIT_CONFIG_COUNT": str(len(config))}
-    for number, (name, value) in enumerate(config.items()):  # not as arguments, which `ps` shows
+    for number, (name, value) in enumerate(config.items()):  # Arguments would show in `ps`.
         variables |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": value}
     try:
         online(Path(repo)).using(**variables)("push", "--quiet", "--", url, f"{commit}:refs/heads/{branch}")
@@ -64,8 +56,8 @@ def push(repo: str, mirror: Path, commit: str, branch: str, api: str) -> None:
         raise _failure(mask(_URL.sub("the remote", error.detail), [token, login])) from None
 
 
-def _failure(said: str) -> LoopwrightError:
-    if "[rejected]" in said:
+def _failure(output: str) -> LoopwrightError:
+    if "[rejected]" in output:
         return LoopwrightError("The remote's branch has other commits, and loopwright never pushes by force.")
-    text = f"The push failed: {one_line(said, 300)}"
-    return LoopwrightError(text) if any(sign in said for sign in _FINAL) else GitHubBusy(text)
+    text = f"The push failed: {one_line(output, 300)}"
+    return LoopwrightError(text) if _PERMANENT.search(output) else GitHubBusy(text)

@@ -21,13 +21,13 @@ _SCP = re.compile(r"(?:[^@/]+@)?(?P<host>[^:/]+):(?!//)(?P<path>.*)")
 
 class Publication(UserInput):
     pull_request: bool = False
-    """A draft for each verified branch."""
+    """Open a draft for each verified branch."""
     issues: bool = False
-    """One for each flake that a triage finds."""
+    """Open an issue for each flake that a triage finds."""
     comment_on: Annotated[int, Field(ge=1)] | None = None
-    """The issue or pull request that is told the ending, whatever it is."""
+    """The issue or pull request that gets a comment, however the run ends."""
     repository: Annotated[str, Field(pattern=f"^{REPOSITORY_NAME}$")] | None = None
-    """As owner/name. By default, from the remote's URL."""
+    """The owner/name, which by default comes from the remote's URL."""
     base: Annotated[str, Field(min_length=1, max_length=255)] | None = None
     """The branch that pull requests are against."""
 
@@ -46,14 +46,13 @@ class Published(Record):
     posts: list[Post] = []
     problems: list[str] = []
     retry_after: float | None = None
-    """Seconds, if another try may go better."""
+    """The seconds to wait, if another try may succeed."""
 
 
 def api_url(url: str) -> str:
     host = host_and_path(url)[0]
-    if not (host and url.startswith("https://")) and not (
-        url.startswith("http://") and _LOOPBACK.fullmatch(host)
-    ):
+    is_local = url.startswith("http://") and _LOOPBACK.fullmatch(host)
+    if not (is_local or (host and url.startswith("https://"))):
         raise ValueError("the token travels there, so it must start with https://")
     return url.rstrip("/")
 
@@ -67,11 +66,11 @@ def host_and_path(url: str) -> tuple[str, str]:
 
 
 def repository_in(remote: str, api: str) -> str | None:
-    """owner/name, unless the remote is plainly not on GitHub."""
+    """Return the remote's owner/name, unless it is plainly not on GitHub."""
     if scp := _SCP.fullmatch(remote):
         host, path = scp["host"], scp["path"]
     else:
         host, path = host_and_path(remote)
     name = "/".join(path.rstrip("/").removesuffix(".git").split("/")[-2:])
-    is_elsewhere = api == GITHUB_API and "github" not in host.lower()  # ssh aliases vary
+    is_elsewhere = api == GITHUB_API and "github" not in host.lower()  # SSH aliases vary.
     return name if re.fullmatch(REPOSITORY_NAME, name) and not is_elsewhere else None

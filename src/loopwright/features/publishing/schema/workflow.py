@@ -1,4 +1,4 @@
-"""TODO."""
+"""The activity that publishes a run's results."""
 
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.names import Activity

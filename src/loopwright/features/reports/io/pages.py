@@ -1,4 +1,4 @@
-"""Reports as pages that need nothing else: no script, font or request."""
+"""Renders reports as self-contained HTML, with no script, font or request."""
 
 import base64
 import shlex
@@ -14,8 +14,7 @@ from loopwright.domain.common.text import clip, dollars, one_line, plural, print
 from loopwright.domain.runs.receipts import cache_hit_rate, percent
 from loopwright.features.experiments.schema.noise import figure
 from loopwright.features.memory.schema.entries import SECTION_NAMES
-from loopwright.features.reports.logic import markdown as figures
-from loopwright.features.reports.logic import runs, trends
+from loopwright.features.reports.logic import markdown, runs, trends
 
 
 def run_page(report: runs.Report, home: PurePath | None = None) -> str:
@@ -40,7 +39,7 @@ def _render(template: str, **values: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for each in (clip, dollars, one_line, plural, figure, percent, figures.tone, figures.words):
+    for each in (clip, dollars, one_line, plural, figure, percent, markdown.tone, markdown.words):
         environment.filters[each.__name__] = each
     environment.filters |= {
         "duration": format_duration,
@@ -49,7 +48,7 @@ def _render(template: str, **values: object) -> str:
         "when": _when,
         "base64": lambda data: base64.b64encode(data).decode(),
         "section": SECTION_NAMES.get,
-        "svg": lambda chart: Markup(as_svg(chart)),  # built as a tree, which escapes its text
+        "svg": lambda chart: Markup(as_svg(chart)),  # The SVG builder escapes its text.
     }
     return printable(environment.get_template(f"{template}.html.j2").render(values))
 

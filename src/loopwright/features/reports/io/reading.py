@@ -1,4 +1,4 @@
-"""Reading what reports need. What is loaded is bounded, however large the run."""
+"""Reads reports from the store. The amount loaded is bounded, however large the run."""
 
 import json
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ _MOST_SCREENSHOTS = 24
 
 
 def read_report(tx: Tx, key: str) -> Report:
-    """All but the diff, which is in the mirror."""
+    """Read everything but the diff, which is in the mirror."""
     report = Report(**dict(tx.records.receipt(key)), made_at=datetime.now(UTC))
     report.outputs = {name: clip(output, _LONGEST_OUTPUT) for name, output in report.outputs.items()}
     report.timeline = _timeline(tx, key, report)
@@ -45,14 +45,13 @@ def read_trend(tx: Tx, since: float, now: float, repo: str | None) -> Trend:
         record = json.loads(text)
         past.append(PastRun(started, record["kind"], status, record["iterations"], to_dollars(spent)))
     facts = select(memory_changes.c.repo, memory_changes.c.change).where(
-        memory_changes.c.repo.in_(select(runs.c.repo).where(*wanted)),  # trials have memories of their own
-        memory_changes.c.state.in_(("applied", "reverted")),  # a revert is logged as a change too
+        memory_changes.c.repo.in_(select(runs.c.repo).where(*wanted)),  # Trials have their own memory.
+        memory_changes.c.state.in_(("applied", "reverted")),  # A revert is logged as a change too.
         memory_changes.c.touches_facts,
     )
     rows = tx.db.execute(facts.order_by(memory_changes.c.position))
-    return trend_of(
-        past, ((name, MemoryChange.model_validate_json(text)) for name, text in rows), since, now, repo
-    )
+    changes = ((name, MemoryChange.model_validate_json(text)) for name, text in rows)
+    return trend_of(past, changes, since, now, repo)
 
 
 def _timeline(tx: Tx, key: str, report: Report) -> Timeline:
@@ -70,14 +69,10 @@ def _timeline(tx: Tx, key: str, report: Report) -> Timeline:
         lane = Lane(name=names[row.key], kind="run", spans=[span], about=row.goal, status=row.status)
         groups.append([lane, *(each for run, each in talks if run == row.key)])
     groups.sort(key=lambda group: group[0].spans[0])
-    return Timeline(
-        lanes=[
-            *agents.step_lanes([(at, text) for at, text in tx.db.execute(steps)], end),
-            *(lane for group in groups for lane in group),
-        ],
-        runs_left_out=len(children) - len(shown),
-        conversations_left_out=total - len(talks),
-    )
+    lanes = agents.step_lanes([(at, text) for at, text in tx.db.execute(steps)], end)
+    lanes += [lane for group in groups for lane in group]
+    runs_left_out = len(children) - len(shown)
+    return Timeline(lanes=lanes, runs_left_out=runs_left_out, conversations_left_out=total - len(talks))
 
 
 def _name(child: str, parent: str, key: str) -> str:
@@ -85,18 +80,18 @@ def _name(child: str, parent: str, key: str) -> str:
 
 
 def _conversations(
-    tx: Tx, key: str, names: dict[str, str], troubled: set[str]
+    tx: Tx, key: str, names: dict[str, str], failed: set[str]
 ) -> tuple[list[tuple[str, Lane]], int]:
-    """Some, each with its run's key, and how many there are."""
+    """Return the conversations to show, each with its run's key, and the total number."""
     began = select(func.min(messages.c.position)).where(messages.c.conversation == conversations.c.key)
     query = select(conversations.c.key, conversations.c.run, conversations.c.role)
     query = query.add_columns(began.scalar_subquery().label("began"))
     query = query.where((conversations.c.root == key) | (conversations.c.run == key))
     found = [row for row in tx.db.execute(query) if row.began]
-    # The run's own come first. Of those, the maker and the last verifiers say most.
+    # Prefer the run's own conversations. The maker's and the last verifiers' tell the most.
     ranked = sorted(
         (row for row in found if row.run in names),
-        key=lambda row: (row.run != key, row.run not in troubled, row.role != "maker", -row.began),
+        key=lambda row: (row.run != key, row.run not in failed, row.role != "maker", -row.began),
     )
     chosen = sorted(ranked[: agents.MOST_CONVERSATIONS], key=lambda row: row.began)
     return [(row.run, _conversation(tx, row, names[row.run], len(chosen))) for row in chosen], len(found)
@@ -106,15 +101,15 @@ def _conversation(tx: Tx, row: Any, owner: str, among: int) -> Lane:
     replies = messages.c.role == "assistant"
     stops = replies & ~messages.c.calls_tools
     query = select(messages.c.position, messages.c.at, replies, stops).filter_by(conversation=row.key)
-    said = tx.db.execute(query.order_by(messages.c.position)).all()
+    rows = tx.db.execute(query.order_by(messages.c.position)).all()
     return Lane(
         name=row.key.partition("/")[2],
         kind="conversation",
-        spans=agents.busy((at, stopped) for _, at, _, stopped in said),
+        spans=agents.busy((at, stopped) for _, at, _, stopped in rows),
         about=row.role,
         owner=owner,
-        turns=sum(replied for _, _, replied, _ in said),
-        transcript=_transcript(tx, [each.position for each in said], among),
+        turns=sum(replied for _, _, replied, _ in rows),
+        transcript=_transcript(tx, [each.position for each in rows], among),
     )
 
 
@@ -134,7 +129,7 @@ def _learned(tx: Tx, repo: str, report: Report) -> list[MemoryChange]:
         named | memory_changes.c.id.in_(gated),
     )
     found = map(MemoryChange.model_validate_json, tx.db.scalars(query.order_by(memory_changes.c.position)))
-    began = report.started_at or report.made_at  # an earlier run may have had the same id
+    began = report.started_at or report.made_at  # An earlier run may have had the same id.
     return [
         change
         for change in found
@@ -148,7 +143,7 @@ def _add_incidents(tx: Tx, key: str, report: Report) -> None:
     query = select(events).where(events.c.run.in_(family), events.c.kind.in_(_INCIDENTS))
     found: dict[str, Event] = {}
     for row in tx.db.execute(query.order_by(events.c.position)):
-        # Each child repeats the warnings of its root, but each refusal is one more.
+        # Children repeat their root's warnings, so only warnings are deduplicated.
         found.setdefault(row.text if row.kind == "warning" else str(row.position), Event(**row._asdict()))
     kept = sorted(found.values(), key=lambda event: _INCIDENTS.index(event.kind))[:MOST_INCIDENTS]
     report.incidents = sorted(kept, key=lambda event: event.position)
@@ -168,7 +163,7 @@ def _add_screenshots(tx: Tx, report: Report) -> None:
 
 
 def _pictures(tx: Tx, report: Report) -> Iterator[tuple[str, str, Picture]]:
-    """Newest first. One that did not change is given once."""
+    """Yield each distinct screenshot once, newest first."""
     seen = set()
     for each in reversed(report.rounds):
         for shot in (shot for found in each.criteria if found.sight for shot in found.sight.shots):

@@ -1,4 +1,4 @@
-"""Who worked when, and what they said, within bounds that hold for any size of run."""
+"""A report's timeline and transcripts, bounded for any size of run."""
 
 from collections.abc import Iterable, Sequence
 from typing import Literal
@@ -13,7 +13,7 @@ FIRST_MESSAGES, LAST_MESSAGES = 10, 70
 _MOST_SPANS, _MOST_PASSAGES, _LONGEST_PASSAGE, _CHARACTERS = 60, 120, 6000, 1_000_000
 
 Span = tuple[float, float]
-"""From and to, in seconds since the epoch."""
+"""A start and an end, in seconds since the epoch."""
 
 
 class Passage(Record):
@@ -22,7 +22,7 @@ class Passage(Record):
 
 
 class Lane(Record):
-    """A run within the run, a conversation, or a kind of step."""
+    """A row of the timeline."""
 
     name: str
     kind: Literal["step", "run", "conversation"]
@@ -31,7 +31,7 @@ class Lane(Record):
     """A run's goal, or a conversation's role."""
     status: str = ""
     owner: str = ""
-    """For a conversation of a run within the run, that run's name."""
+    """The name of the child run that the conversation belongs to, if any."""
     turns: int = 0
     transcript: list[Passage] = []
 
@@ -47,14 +47,14 @@ class Timeline(Record):
 
 
 def worth_showing(statuses: Sequence[str]) -> list[int]:
-    """Which runs get a lane: those that did not succeed come first, then the first and the last."""
+    """Pick the runs that get a lane: first those that did not succeed, then the earliest and latest."""
     last = len(statuses) - 1
     ranked = sorted(range(last + 1), key=lambda n: (statuses[n] in SUCCESS, min(n, last - n)))
     return sorted(ranked[:MOST_RUNS])
 
 
 def busy(messages: Iterable[tuple[float, bool]]) -> list[Span]:
-    """From each message's time, and whether the agent then stopped, as a maker does between iterations."""
+    """Return an agent's working spans, given each message's time and whether it then stopped."""
     spans: list[Span] = []
     stopped = True
     for at, stops in messages:
@@ -64,7 +64,7 @@ def busy(messages: Iterable[tuple[float, bool]]) -> list[Span]:
 
 
 def step_lanes(steps: Sequence[tuple[float, str]], end: float) -> list[Lane]:
-    """A lane for each kind of step: "iteration 2: make" goes in "make"."""
+    """Make a lane for each kind of step, so that "iteration 2: make" goes in "make"."""
     found: dict[str, list[Span]] = {}
     for (at, text), (until, _) in zip(steps, [*steps[1:], (end, "")], strict=False):
         found.setdefault(text.partition(": ")[2] or text, []).append((at, max(at, until)))
@@ -74,14 +74,14 @@ def step_lanes(steps: Sequence[tuple[float, str]], end: float) -> list[Lane]:
 def passages(
     first: list[TranscriptEntry], left_out: int, last: list[TranscriptEntry], among: int
 ) -> list[Passage]:
-    """`among` conversations share the page's room."""
+    """Cut a transcript to its share of the page, which `among` conversations divide."""
     head, tail = _passages(first), _passages(last)
     gap = [Passage(kind="gap", text=f"{left_out:,} messages are left out here.")] if left_out else []
     found = [*head, *gap, *tail]
-    if len(found) > _MOST_PASSAGES:  # replies with many calls each
+    if len(found) > _MOST_PASSAGES:  # A reply can hold many calls.
         found = [*head[:20], Passage(kind="gap", text="The middle is left out."), *(tail or head)[-100:]]
     room = _CHARACTERS // among
-    for n, each in enumerate(sorted(found, key=lambda each: len(each.text))):  # short ones leave room
+    for n, each in enumerate(sorted(found, key=lambda each: len(each.text))):  # Short ones leave room.
         each.text = clip(each.text, max(min(room // (len(found) - n), _LONGEST_PASSAGE), 100))
         room -= len(each.text)
     return found

@@ -1,4 +1,4 @@
-"""A patch by file, cut to what a page can hold."""
+"""Splits a patch by file, and cuts it to fit a page."""
 
 import re
 
@@ -21,7 +21,7 @@ class Diff(Record):
     added: int = 0
     removed: int = 0
     problem: str = ""
-    """Why it could not be read."""
+    """Why the diff could not be read."""
 
 
 def by_file(patch: str) -> Diff:

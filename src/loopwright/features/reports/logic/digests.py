@@ -1,4 +1,4 @@
-"""What happened while the user was away, from run records alone."""
+"""Sums up recent runs, from their records alone."""
 
 from collections.abc import Callable
 
@@ -8,9 +8,9 @@ from loopwright.domain.runs.status import RunStatus
 from loopwright.features.memory.schema.entries import MemoryChange
 
 MOST_SENT = 15
-"""Items under each heading of a message; chat services cut long ones."""
+"""The most items under each heading, since chat services cut long messages."""
 
-_TROUBLE = ("Could not notify", "Could not publish")
+_UNDELIVERED = ("Could not notify", "Could not publish")
 
 
 class DigestItem(Record):
@@ -25,7 +25,7 @@ class DigestItem(Record):
 class Digest(Record):
     verified: list[DigestItem] = []
     completed: list[DigestItem] = []
-    """They had nothing to prove, or nothing to do."""
+    """Runs that had nothing to prove, or nothing to do."""
     failed: list[DigestItem] = []
     waiting: list[DigestItem] = []
     running: list[DigestItem] = []
@@ -37,7 +37,7 @@ class Digest(Record):
     dropped: list[str] = []
     undelivered: list[str] = []
     problems: list[str] = []
-    """With sending this digest."""
+    """Errors in sending this digest."""
     runs: int = 0
     cost_usd: float = 0.0
 
@@ -45,16 +45,12 @@ class Digest(Record):
 def digest_of(runs: list[RunStatus], changes_in: Callable[[str], list[MemoryChange]]) -> Digest:
     """`changes_in` gives the history of a repository's memory."""
     digest = Digest(runs=len(runs), cost_usd=round(sum(run.cost_usd for run in runs), 9))
-    by_status = {
-        "verified": digest.verified,
-        "waiting": digest.waiting,
-        "paused": digest.waiting,
-        "running": digest.running,
-    }
+    by_status = {"verified": digest.verified, "running": digest.running}
+    by_status |= {"waiting": digest.waiting, "paused": digest.waiting}
     for run in runs:
         by_status.get(run.status, digest.completed if run.succeeded else digest.failed).append(_item(run))
-        troubles = (e.text for e in run.events if e.kind == "warning" and e.text.startswith(_TROUBLE))
-        digest.undelivered += [one_line(f"{run.id}: {text}", 400) for text in dict.fromkeys(troubles)]
+        warnings = (e.text for e in run.events if e.kind == "warning" and e.text.startswith(_UNDELIVERED))
+        digest.undelivered += [one_line(f"{run.id}: {text}", 400) for text in dict.fromkeys(warnings)]
     ids, parts = {run.id for run in runs}, tuple(f"{run.id}/" for run in runs)
     gated = {edit.change for run in runs if run.evaluation for edit in run.evaluation.edits}
     by_state = {
@@ -67,7 +63,7 @@ def digest_of(runs: list[RunStatus], changes_in: Callable[[str], list[MemoryChan
         theirs = change.run in ids or change.run.startswith(parts) or change.id in gated
         if theirs and all(entry.section != "session" for entry in change.entries):
             by_state.get(change.state, []).append(change.summary)
-    digest.learned = list(dict.fromkeys(digest.learned))  # a routine amends the same entries each time
+    digest.learned = list(dict.fromkeys(digest.learned))  # Routines amend the same entries repeatedly.
     return digest
 
 

@@ -1,4 +1,4 @@
-"""Reports as Markdown. A run's is the body that a pull request gets, with more sections."""
+"""Renders reports as Markdown. A run's report extends its pull request's body."""
 
 import shlex
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ _QUIET = ("within_noise", "worse", "skipped", "cancelled", "documented", "revert
 
 
 def run_markdown(report: Report) -> str:
-    """It is meant for others, so the next step names no folder, and what looks like a secret is masked."""
+    """The text is for sharing, so it masks likely secrets and its next step names no folder."""
     fields = report.model_dump(exclude={"timeline", "screenshots"})
     report = Report.model_validate(_masked(fields))
     step = report.next_step.replace(f"git -C {shlex.quote(report.repo)}", "git")
@@ -27,16 +27,15 @@ def run_markdown(report: Report) -> str:
 
 def trend_markdown(trend: Trend) -> str:
     rows = [*map(row_of, trend.periods), ("All", *row_of(trend.whole)[1:])]
-    return "\n\n".join(
-        (
-            f"# The last {span_of(trend)}",
-            f"{trend.finding} {plural(trend.runs, 'run')} of all kinds cost {dollars(trend.cost_usd)}.",
-            table(HEADINGS, rows),
-            "Iterations and cost are per verified goal; the cost includes the goals that failed. "
-            "Coverage is the share of memory's facts that were checked; edits made by hand are not seen. "
-            "Goals differ from week to week, so a trend does not prove learning.",
-        )
+    parts = (
+        f"# The last {span_of(trend)}",
+        f"{trend.finding} {plural(trend.runs, 'run')} of all kinds cost {dollars(trend.cost_usd)}.",
+        table(HEADINGS, rows),
+        "Iterations and cost are per verified goal; the cost includes the goals that failed. "
+        "Coverage is the share of memory's facts that were checked; edits made by hand are not seen. "
+        "Goals differ from week to week, so a trend does not prove learning.",
     )
+    return "\n\n".join(parts)
 
 
 def _sections(report: Report) -> Iterator[str]:
@@ -45,15 +44,10 @@ def _sections(report: Report) -> Iterator[str]:
         yield table(("File", "Added", "Removed"), files)
     if report.metric and report.experiments:
         yield "## Experiments"
-        rows = [
-            (
-                each.number,
-                words(each.result),
-                "" if each.value is None else figure(each.value),
-                cell(each.hypothesis),
-            )
-            for each in report.experiments
-        ]
+        rows = []
+        for each in report.experiments:
+            value = "" if each.value is None else figure(each.value)
+            rows.append((each.number, words(each.result), value, cell(each.hypothesis)))
         yield table(("Number", "Result", "Value", "Hypothesis"), rows)
     if (found := report.evaluation) and found.arms:
         yield "## Evaluation"
@@ -74,12 +68,12 @@ def _sections(report: Report) -> Iterator[str]:
 
 
 def _masked(value: Any) -> Any:
-    """Piece by piece: a mask over the finished text could swallow the end of a fence."""
+    """Mask each string separately, since masking the finished text could swallow a closing fence."""
     if isinstance(value, dict):
         return {name: _masked(each) for name, each in value.items()}
     if isinstance(value, list):
         return list(map(_masked, value))
-    return mask(printable(value)) if isinstance(value, str) else value  # a colour code would hide a token
+    return mask(printable(value)) if isinstance(value, str) else value  # Colour codes can hide a token.
 
 
 def words(state: str) -> str:

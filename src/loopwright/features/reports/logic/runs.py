@@ -1,4 +1,4 @@
-"""All that a report says of one run."""
+"""The report on one run, and its charts."""
 
 from collections import Counter
 from datetime import datetime
@@ -56,11 +56,11 @@ class Report(Receipt):
 
     @property
     def parts(self) -> dict[str, int]:
-        """How many of the runs within it have each status."""
+        """Count the child runs by status."""
         return dict(Counter(child.status for child in self.children).most_common())
 
     def history(self, criterion: CriterionResult) -> list[tuple[Round, CriterionResult]]:
-        """In each round. A criterion is unjudged while a check fails, or before its stage."""
+        """Return its result by round. A criterion is unjudged while a check fails, or before its stage."""
         unjudged = CriterionResult(id=criterion.id, text=criterion.text)
         return [
             (each, next((found for found in each.criteria if found.id == criterion.id), unjudged))
@@ -77,7 +77,7 @@ def charts_of(report: Report) -> list[Chart]:
 
 
 def _learning(found: Evaluation) -> Chart:
-    """One case is a pass or a fail, so each point stands for the last few."""
+    """Chart a moving pass rate, since a single case only passes or fails."""
     cases = max((len(arm.curve) for arm in found.arms), default=0)
     window, series = max(cases // 3, 1), []
     for arm in found.arms:

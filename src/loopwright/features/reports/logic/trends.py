@@ -1,4 +1,4 @@
-"""Whether the system compounds: goals and memory over a span of time, with the counts behind each figure."""
+"""Trends in goals and memory over time, with the counts behind each figure."""
 
 import math
 from bisect import bisect_right
@@ -17,7 +17,7 @@ from loopwright.domain.runs.status import LIVE
 from loopwright.features.memory.schema.entries import MemoryChange
 
 THIN = 5
-"""A figure that rests on fewer is drawn hollow."""
+"""A figure with fewer samples than this is drawn hollow."""
 _FEWEST_TO_COMPARE, _MOST_PERIODS = 10, 14
 _HOUR, _DAY = 3600, 86400
 _STEPS = (_HOUR, 2 * _HOUR, 6 * _HOUR, *(days * _DAY for days in (1, 3, 7, 14, 30, 90, 365)))
@@ -37,16 +37,16 @@ class Period(Record):
     start: datetime
     end: datetime
     goals: int
-    """Goals and fan-outs that began in it, had work to do, and have ended."""
+    """Goals and fan-outs that began in the period, had work to do, and have ended."""
     verified: int
     verified_rate: float | None
     iterated: int
-    """The verified goals that count iterations of their own, as a fan-out does not."""
+    """The verified goals that count their own iterations. Fan-outs do not."""
     iterations_per_verified: float | None
     cost_per_verified_usd: float | None
-    """The goals that failed are paid for too."""
+    """This includes the cost of failed goals."""
     facts: int
-    """In memory at its end."""
+    """The facts in memory when the period ended."""
     checked_facts: int
     coverage: float | None
 
@@ -57,7 +57,7 @@ class Trend(Record):
     runs: int
     cost_usd: float
     endings: dict[str, int]
-    """Of the goals."""
+    """The number of goals with each status."""
     whole: Period
     periods: list[Period]
 
@@ -72,7 +72,7 @@ def trend_of(
     """`changes` are those that were applied to each repository's memory, oldest first."""
     goals = [run for run in runs if run.kind in ("goal", "fanout")]
     goals = [run for run in goals if run.status not in (*LIVE, "already_satisfied", "completed")]
-    first = min((run.started for run in runs), default=since)  # empty months before it would crowd the rest
+    first = min((run.started for run in runs), default=since)  # Empty months would crowd the chart.
     step = next((step for step in _STEPS if now - first <= step * _MOST_PERIODS), _STEPS[-1])
     edges = [max(now - n * step, since) for n in range(max(math.ceil((now - first) / step), 1), -1, -1)]
     groups: list[list[PastRun]] = [[] for _ in edges[1:]]
@@ -91,14 +91,13 @@ def trend_of(
 
 
 def interval(hits: int, count: int) -> tuple[float, float]:
-    """Wilson's, at 95%."""
+    """Return the 95% Wilson interval."""
     z, rate = 1.96, hits / count
     centre, reach = rate + z**2 / (2 * count), z * math.sqrt(rate * (1 - rate) / count + (z / count / 2) ** 2)
     return max((centre - reach) / (1 + z**2 / count), 0), min((centre + reach) / (1 + z**2 / count), 1)
 
 
 def period_name(period: Period) -> str:
-    """By its end."""
     short = (period.end - period.start).total_seconds() < _DAY
     return f"{period.end.astimezone():{'%b %d %H:%M' if short else '%b %d'}}"
 
@@ -139,16 +138,11 @@ def charts_of(trend: Trend) -> list[Chart]:
         names = {float(n): period_name(period) for n, period in enumerate(trend.periods)}
         return Chart(title, series, y_label=unit, x_names=names, y_covers=(0, 100) if scale > 1 else (0,))
 
-    met = "verified goal"
+    met, cost_unit = "verified goal", "$, failures included"
     charts = (
         chart("Verified rate", "% of goals", "goal", lambda p: (p.verified_rate, p.goals)),
         chart("Iterations per verified goal", "mean", met, lambda p: (p.iterations_per_verified, p.iterated)),
-        chart(
-            "Cost per verified goal",
-            "$, failures included",
-            met,
-            lambda p: (p.cost_per_verified_usd, p.verified),
-        ),
+        chart("Cost per verified goal", cost_unit, met, lambda p: (p.cost_per_verified_usd, p.verified)),
         chart("Verification coverage", "% of facts in memory", "fact", lambda p: (p.coverage, p.facts)),
     )
     return [each for each in charts if any(series.points for series in each.series)]
@@ -157,6 +151,7 @@ def charts_of(trend: Trend) -> list[Chart]:
 def _period(ends: tuple[float, float], goals: list[PastRun], facts: tuple[int, int]) -> Period:
     verified = [goal for goal in goals if goal.status == "verified"]
     iterations = [goal.iterations for goal in verified if goal.kind == "goal" and goal.iterations]
+    cost = math.fsum(goal.cost_usd for goal in goals)
     return Period(
         start=datetime.fromtimestamp(ends[0], UTC),
         end=datetime.fromtimestamp(ends[1], UTC),
@@ -165,9 +160,7 @@ def _period(ends: tuple[float, float], goals: list[PastRun], facts: tuple[int, i
         verified_rate=len(verified) / len(goals) if goals else None,
         iterated=len(iterations),
         iterations_per_verified=mean(iterations) if iterations else None,
-        cost_per_verified_usd=math.fsum(goal.cost_usd for goal in goals) / len(verified)
-        if verified
-        else None,
+        cost_per_verified_usd=cost / len(verified) if verified else None,
         facts=facts[0],
         checked_facts=facts[1],
         coverage=facts[1] / facts[0] if facts[0] else None,
@@ -175,7 +168,7 @@ def _period(ends: tuple[float, float], goals: list[PastRun], facts: tuple[int, i
 
 
 def _facts_at(times: list[float], changes: Iterable[tuple[str, MemoryChange]]) -> list[tuple[int, int]]:
-    """How many facts memory held at each time, and how many of them had been checked."""
+    """Count the facts in memory at each time, and how many of them were checked."""
     checked: dict[tuple[str, str, str], bool] = {}
     counts: list[tuple[int, int]] = []
     for repo, change in changes:
@@ -189,13 +182,13 @@ def _facts_at(times: list[float], changes: Iterable[tuple[str, MemoryChange]]) -
 
 
 def _finding(goals: list[PastRun]) -> str:
-    """The earlier half of the goals against the later, by Newcombe's interval for a difference of rates."""
+    """Compare the earlier and later halves of the goals, by Newcombe's interval for a difference of rates."""
     if (half := len(goals) // 2) < _FEWEST_TO_COMPARE:
         return f"Too few goals to show a trend: {len(goals)} ended, and it takes {2 * _FEWEST_TO_COMPARE}."
     hits = [sum(goal.status == "verified" for goal in part) for part in (goals[:half], goals[-half:])]
     low, high = sorted(hits)
-    doubt = math.hypot(interval(low, half)[1] - low / half, high / half - interval(high, half)[0])
+    margin = math.hypot(interval(low, half)[1] - low / half, high / half - interval(high, half)[0])
     moved = f"The verified rate {'rose' if hits[1] > hits[0] else 'fell'}"
-    opening = moved if (high - low) / half > doubt else "No change in the verified rate is shown"
+    opening = moved if (high - low) / half > margin else "No change in the verified rate is shown"
     before, after = (percent(each / half) for each in hits)
     return f"{opening}: {before} of the first {half:,} goals, and {after} of the last {half:,}."
