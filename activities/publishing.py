@@ -6,7 +6,7 @@ from functools import partial
 
 from loopwright.activities.runtime.defining import implements
 from loopwright.activities.runtime.dependencies import SharedAdapters
-from loopwright.adapters.git.landing import open_tip
+from loopwright.adapters.git.landing import unmerged_tip
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.runs.receipts import Receipt
 from loopwright.domain.runs.spec import Spec
@@ -85,7 +85,7 @@ class PublishActivities:
             if fix and fix.status == "verified" and finding.branch and fix.commit:
                 found.append((finding.branch, fix.commit, posts.fix(finding, fix)))
             elif not fix and finding.branch:
-                commit = await asyncio.to_thread(open_tip, receipt.repo, finding.branch)
+                commit = await asyncio.to_thread(unmerged_tip, receipt.repo, finding.branch)
                 if commit:
                     found.append((finding.branch, commit, posts.fix(finding, None)))
         return found

@@ -20,7 +20,7 @@ from loopwright.features.triage.io.ci_reports import read_ci
 from loopwright.features.triage.io.history import dependency_change, first_parents, good_commit
 from loopwright.features.triage.io.reruns import Reruns
 from loopwright.features.triage.logic import digest, verdicts
-from loopwright.features.triage.logic.commands import thorough, usual_check
+from loopwright.features.triage.logic.commands import usual_check, without_fail_fast
 from loopwright.features.triage.logic.inquiry import Investigation, inquiries
 from loopwright.features.triage.logic.logs import CiReport
 from loopwright.features.triage.logic.survey import ObservedRun, Survey
@@ -48,7 +48,9 @@ class TriageActivities:
             while not runs or (
                 len(runs) <= spec.options.flaky_reruns and not (runs[-1].slow or runs[-1].timed_out)
             ):
-                runs.append(await self._once(spec, workspace, f"{number}/{len(runs)}", thorough(check)))
+                runs.append(
+                    await self._once(spec, workspace, f"{number}/{len(runs)}", without_fail_fast(check))
+                )
         found, notes = await asyncio.to_thread(
             inquiries, survey, line, bool(request.last_good), request.reruns
         )
@@ -64,7 +66,7 @@ class TriageActivities:
         if trial.purpose == "history":
             await self._mirrors.fetch(repo, trial.commit)
         runs = [await self._once(spec, workspace, str(n), each) for n, each in enumerate(trial.commands)]
-        while inquiry.wants_another(trial, runs):
+        while inquiry.needs_rerun(trial, runs):
             runs.append(await self._once(spec, workspace, str(len(runs)), trial.commands[0]))
         inquiry.record(trial, runs)
         if between := inquiry.suspects():

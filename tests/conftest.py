@@ -16,7 +16,7 @@ from fleet import postgres_server
 from harness import FIXER, environment, make_repo
 from worker_parts import real_activities
 
-from loopwright.adapters.browser.finding import find_browser
+from loopwright.adapters.browser.programs import find_browser
 from loopwright.adapters.sandbox.toolchain import SYSTEM_PATH
 from loopwright.adapters.stack.tools import Tool, _fetch, find_bwrap, find_temporal
 from loopwright.domain.common.errors import LoopwrightError

@@ -10,7 +10,7 @@ from temporalio.exceptions import ApplicationError
 from loopwright.activities.runtime.effects import Effects
 from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.store.database import Store
-from loopwright.adapters.store.hosts import HOLDING
+from loopwright.adapters.store.hosts import CURRENT_PLACEMENT
 from loopwright.domain.common.errors import Moved
 from loopwright.domain.common.names import ACTIVITY_PREFIX
 
@@ -57,7 +57,7 @@ class Fencing(worker.Interceptor):
         placed = await self._store.placement(run)
         if not placed or placed.queue != self._queue:
             raise ApplicationError("The run has moved.", type=Moved.failure_type, non_retryable=True)
-        HOLDING.set((run, placed))
+        CURRENT_PLACEMENT.set((run, placed))
         if placed.epoch:
             async with self._locks[run]:
                 await self._worktrees.arrive(run, placed.epoch, self._effects.stop)

@@ -25,7 +25,7 @@ from loopwright.activities.runtime.spec_builder import SpecBuilder
 from loopwright.activities.runtime.workspaces import WorkspaceActivities
 from loopwright.activities.verify.checks import CheckActivities, VerdictActivities
 from loopwright.activities.verify.screenshots import ScreenshotActivities
-from loopwright.adapters.browser.camera import Screenshotter
+from loopwright.adapters.browser.screenshots import Screenshotter
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.host.machine import Host

@@ -91,7 +91,7 @@ class EvaluateWorkflow(RunWorkflow):
                 return None
             self.add_iterations(1)
             self.note("step", f"round {state.round}: propose an edit")
-            return await self._children.run(study.task, self.state.status.step)
+            return await self._children.run(study.ticket, self.state.status.step)
         finally:
             await call(schema.UNSEAL_IMPROVER, state, "remove the sealed copy", self._run.queue, cleanup=True)
 

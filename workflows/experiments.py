@@ -8,7 +8,7 @@ from loopwright.domain.runs.status import Ending, RunStatus
 from loopwright.domain.verify.schema import VerifyTask
 from loopwright.domain.verify.verdicts import Verdict
 from loopwright.features.experiments.logic import decisions
-from loopwright.features.experiments.logic.readings import is_foreign, usual_shape
+from loopwright.features.experiments.logic.readings import has_unusual_shape, usual_shape
 from loopwright.features.experiments.schema import workflow as schema
 from loopwright.features.experiments.schema.log import ExperimentResult, SearchStep
 from loopwright.features.experiments.schema.noise import PairedComparison, baseline_is_known, figure
@@ -275,7 +275,7 @@ async def compare(
     while side := comparison.next_side():
         count += 1
         reading = await _measure(root, f"{name}-{count}", old if side == "old" else new)
-        if side == "new" and is_foreign(reading, search.shape):
+        if side == "new" and has_unusual_shape(reading, search.shape):
             return "disqualified", f"{_FOREIGN} {reading.line}"
         if reading.value is not None:
             comparison.add(side, reading.in_unit_of(search.shape))

@@ -58,7 +58,7 @@ class TriageWorkflow(RunWorkflow):
         self._decided[number] = decided
         self.note("verdict", decided.headline)
         if decided.ticket:
-            decided.fix = await self._children.run(decided.task, f"failure {number}: fix")
+            decided.fix = await self._children.run(decided.ticket, f"failure {number}: fix")
             self.add_iterations(decided.fix.iterations)
             self.note("verdict", f"{decided.ticket.name}: {decided.fix.status}")
 

@@ -21,7 +21,7 @@ from loopwright.domain.agent.schema import REPLY, Turn, TurnResult
 from loopwright.domain.common.text import one_line
 from loopwright.domain.llm import transcripts
 from loopwright.domain.llm.attachments import Messages, attached, carried, crowded, image_tokens, opening_fits
-from loopwright.domain.llm.budget import Payer, Quote, admit, held_back, shortfall_reply
+from loopwright.domain.llm.budget import Payer, Quote, admit, reserved_budget, shortfall_reply
 from loopwright.domain.llm.completions import ApiFault, Completion, ModelCall, read_completion, read_fault
 from loopwright.domain.llm.models import Usage
 from loopwright.domain.llm.transcripts import Preamble, TranscriptEntry, as_messages, text_block
@@ -139,7 +139,9 @@ def _admit(tx: Tx, spec: Spec, turn: Turn, known: list[TranscriptEntry]) -> _Adm
     quote = Quote(info, head.known_tokens, head.new_bytes, usual, least, searches)
     today = datetime.now().astimezone().replace(hour=0, minute=0, second=0, microsecond=0)
     payer = Payer(turn.key, root, turn.run, today.date().isoformat(), conversation.role, conversation.model)
-    held = held_back(conversation.role, control.budget, spec.lineup, spec.options.learn, bool(spec.scenes))
+    held = reserved_budget(
+        conversation.role, control.budget, spec.lineup, spec.options.learn, bool(spec.scenes)
+    )
     run = tx.ledger.account(root, control.budget - held)
     day = tx.ledger.account(payer.day, control.daily_budget)
     max_tokens = admit(quote, run, day)

@@ -9,8 +9,8 @@ from loopwright.activities.runtime.defining import implements
 from loopwright.activities.runtime.dependencies import RunMemory
 from loopwright.activities.runtime.effects import Effects, Recorder, recorder
 from loopwright.activities.verify.screenshots import capture
-from loopwright.adapters.browser.camera import Screenshotter
 from loopwright.adapters.browser.images import PreparedImage, keep_parts
+from loopwright.adapters.browser.screenshots import Screenshotter
 from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.llm.connectors import Connectors
 from loopwright.adapters.store.database import Store, Tx
@@ -148,7 +148,7 @@ class ToolActivities:
 
     async def _view(self, spec: Spec, workspace: Workspace, edit: tools.EditFile) -> _Outcome:
         try:
-            data = await self._worktrees.look_at(spec.site, workspace, edit.path)
+            data = await self._worktrees.read_file_or_image(spec.site, workspace, edit.path)
         except IsADirectoryError:
             folder = shlex.quote(tools.within(spec.site.repo, edit.path))
             return await self._bash(spec, workspace, f"find {folder} -maxdepth 2 ! -path '*/.git/*' | sort")

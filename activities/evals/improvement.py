@@ -10,7 +10,7 @@ from loopwright.domain.runs.schema import ChildTask
 from loopwright.features.evals.io.isolation import TrialIsolation
 from loopwright.features.evals.logic.copies import MemoryCopy, came_from, shown_in
 from loopwright.features.evals.logic.gain import paired_gain
-from loopwright.features.evals.logic.results import pass_rates, put_to_gate
+from loopwright.features.evals.logic.results import gate_decision, pass_rates
 from loopwright.features.evals.logic.suites import Suite, held_out
 from loopwright.features.evals.schema import workflow as schema
 from loopwright.features.evals.schema.improvement import Improvement
@@ -42,7 +42,7 @@ class ImprovementActivities:
         if not failed:
             return schema.ImproverTask(ticket=None)
         start = await self._isolation.start_of(run, cases[failed[0].case])
-        setup = await self._isolation.seat(run, name, start, start, MemoryCopy())
+        setup = await self._isolation.isolate(run, name, start, start, MemoryCopy())
         rules = (await self._isolation.memory(state.variant.memory)).rules(suite.target)
 
         def ask(tx: Tx) -> ChildTask:
@@ -110,7 +110,7 @@ class ImprovementActivities:
         assert isinstance(spec.request, schema.EvaluateRequest)
         ids, terms = {suite.cases[place].id for place in candidate.cases}, spec.request
         trials = [t for t in await self._store.results(run, TrialResult) if t.case in ids]
-        gain, decision, reason = put_to_gate(
+        gain, decision, reason = gate_decision(
             trials, gating.current.arm, candidate.variant.arm, terms.margin, terms.least_cases
         )
         logged = await self._store.memory_change(candidate.change)

@@ -32,7 +32,7 @@ class TrialActivities:
         case = suite.cases[trial.case]
         start = await self._isolation.start_of(run, case)
         memory = await asyncio.to_thread((await self._isolation.memory(variant.memory)).for_case, case)
-        setup = await self._isolation.seat(run, trial.name, start, start, memory)
+        setup = await self._isolation.isolate(run, trial.name, start, start, memory)
         if isinstance(spec.request, schema.EvaluateRequest) and spec.request.job == "compound":
             setup.writes = spec.place
         if suite.agent and suite.target in memory.files:
@@ -71,7 +71,7 @@ class TrialActivities:
         if case.hidden_files:
             base = await self._isolation.with_files(run, start, case.hidden_files)
             commit = await self._isolation.with_files(run, commit, case.hidden_files, parent=base)
-        setup = await self._isolation.seat(run, name, base, commit, MemoryCopy())
+        setup = await self._isolation.isolate(run, name, base, commit, MemoryCopy())
         setup.inherits = made.key
         request = VerifyRequest(
             goal=case.goal if case.rubric else NO_GOAL,

@@ -6,7 +6,7 @@ from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.base import Ref
 from loopwright.domain.common.text import clip
-from loopwright.domain.llm.transcripts import transcript, what_was_read
+from loopwright.domain.llm.transcripts import outside_text, transcript
 from loopwright.domain.runs.status import Ending
 from loopwright.domain.verify.verdicts import findings_in
 from loopwright.features.memory.io.repository import MemoryRepository
@@ -116,7 +116,7 @@ class DistillActivities:
     async def _feed(self, echoes: EchoDetector, run: str) -> None:
         position = 0
         while entries := await self._store.transcript_since(run, position):
-            for text in what_was_read(entries):
+            for text in outside_text(entries):
                 echoes.read(text)
             position = entries[-1].position
 

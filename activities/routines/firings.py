@@ -9,7 +9,7 @@ from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.base import Record
 from loopwright.features.routines.io.schedules import Schedules
 from loopwright.features.routines.logic.firings import admit, count, firing_id
-from loopwright.features.routines.logic.launches import work_of
+from loopwright.features.routines.logic.launches import work_key
 from loopwright.features.routines.schema import firings as schema
 from loopwright.features.routines.schema.definitions import Trigger
 
@@ -35,7 +35,7 @@ class FiringActivities:
             if firing.state == "queued":
                 admit(applied, firing, tx.routines.lately(name, now), now)
                 firing.execution = arrival.execution
-                firing.work = work_of(applied, firing.trigger) if applied else ""
+                firing.work = work_key(applied, firing.trigger) if applied else ""
                 tx.routines.save(firing)
             if firing.execution != arrival.execution:
                 return schema.Admission(id=run_id, refusal="Skipped. It has fired already.")

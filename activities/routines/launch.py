@@ -43,7 +43,7 @@ class LaunchActivities:
         # A pull request must not carry commits that the user has yet to push.
         base = tip = await asyncio.to_thread(upstream.tip, not applied.routine.publish.pull_request)
         await self._mirrors.fetch(applied.repo, tip)
-        if launches.judges_the_event(applied, trigger):
+        if launches.verifies_event_commit(applied, trigger):
             base, _ = await self._event_commits(applied, trigger, tip)
         text, has_logs = await self._context(applied, trigger, tip)
         context = await self._store.put(text) if text else None
@@ -61,7 +61,7 @@ class LaunchActivities:
             merged = merged if conflicts else result
             (stale if conflicts else branches).append(branch)
         await asyncio.to_thread(upstream.fetch, merged, self._mirrors.path(applied.repo))
-        launch = launches.on_open_fixes(request, merged, branches, stale)
+        launch = launches.launch_on_open_fixes(request, merged, branches, stale)
         if applied.routine.publish.pull_request:
             ids = [fix.id for fix, _ in fixes if fix.branch in branches and not fix.pull_request]
             launch.unpublished = [key for run_id in ids if (key := await self._store.find_run(run_id))]
@@ -95,7 +95,7 @@ class LaunchActivities:
             if trigger.repository and trigger.workflow_run:
                 more = await self._job_logs(trigger.repository, trigger.workflow_run)
                 has_logs = bool(more)
-            elif trigger.commit and trigger.base and not launches.judges_the_event(applied, trigger):
+            elif trigger.commit and trigger.base and not launches.verifies_event_commit(applied, trigger):
                 base, commit = await self._event_commits(applied, trigger, tip)
                 more = await self._mirrors.diff(applied.repo, base, commit)
         except LoopwrightError as error:

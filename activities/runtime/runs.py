@@ -61,7 +61,7 @@ class RunActivities:
         context = spec.opened(run, trees)
         context.learn = context.learn and run.is_root  # Memory is written once for the whole tree.
         if run.is_root and await self._attributes.are_known():
-            context.labels = {KIND: context.kind} if self._host.is_discreet else spec.labels()
+            context.labels = {KIND: context.kind} if self._host.hides_labels else spec.labels()
         logger.info("Opened a run (%s) on %s", context.kind, spec.base[:12])
         return context
 

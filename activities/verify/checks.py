@@ -10,7 +10,7 @@ from loopwright.adapters.git.overlay import overlay
 from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.sandbox.grants import secrets_of
 from loopwright.adapters.store.database import Store, Tx
-from loopwright.adapters.test_reports.wrapping import Wrapped, pytest_refused
+from loopwright.adapters.test_reports.wrapping import WrappedCheck, pytest_refused
 from loopwright.domain.common.base import Ref
 from loopwright.domain.common.text import clip
 from loopwright.domain.runs.spec import Spec
@@ -123,7 +123,7 @@ class CheckActivities:
         self, spec: Spec, checking: schema.CheckContext, name: str, rerun: int = 0, afresh: bool = False
     ) -> schema.CheckOutput:
         workspace, criterion = checking.workspace, next(c for c in spec.criteria if c.id == name)
-        wrapped = Wrapped(criterion.command or "", spec.options.test_report, afresh)
+        wrapped = WrappedCheck(criterion.command or "", spec.options.test_report, afresh)
 
         async def job(interrupted: bool) -> Recorder[schema.CheckOutput]:
             if interrupted:
@@ -152,7 +152,7 @@ class CheckActivities:
                     allowed = spec.options.allow_failing
                     base = _baseline(tx, checking.base_evidence).get(name) if allowed else None
                     red = tests if checking.baseline else base.tests if base else None
-                    check = check.held_to(tests, exempt(allowed, red))
+                    check = check.judged_by_tests(tests, exempt(allowed, red))
                 ref = tx.blobs.put(check)
                 return schema.CheckOutput(result=ref, unrunnable=why_unrunnable(check, spec.goal))
 
@@ -162,7 +162,7 @@ class CheckActivities:
         return await self._effects.once(key, workspace.key, schema.CheckOutput, job)
 
     async def _execute(
-        self, spec: Spec, workspace: Workspace, wrapped: Wrapped
+        self, spec: Spec, workspace: Workspace, wrapped: WrappedCheck
     ) -> tuple[CommandResult, list[ExecutedTest] | None]:
         ran = await self._worktrees.run(spec.site, workspace, wrapped.script, spec.options.check_timeout)
         output, cases = await asyncio.to_thread(lambda: wrapped.unwrap(ran.output, secrets_of(spec.site)))

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from loopwright.activities.runtime.defining import implements
 from loopwright.activities.runtime.dependencies import RunMemory
 from loopwright.activities.runtime.effects import Effects, Recorder
-from loopwright.adapters.browser.camera import Screenshotter
-from loopwright.adapters.browser.finding import programs_for
 from loopwright.adapters.browser.images import PreparedImage, keep, prepare, read_reference
+from loopwright.adapters.browser.programs import programs_for
+from loopwright.adapters.browser.screenshots import Screenshotter
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.base import Ref

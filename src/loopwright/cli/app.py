@@ -8,7 +8,7 @@ from loopwright.cli import control, demo, inspect, machine, results, rubric, ser
 from loopwright.cli.flags import Commands
 from loopwright.cli.output import out
 from loopwright.features import feature_modules
-from loopwright.telemetry.context import called_as
+from loopwright.telemetry.context import set_caller
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 
@@ -67,4 +67,4 @@ def _root(
 
     Exit codes: 0 success, 1 failure, 2 bad input or setup, 3 the run waits for you.
     """
-    called_as(f"loopwright {context.invoked_subcommand}")
+    set_caller(f"loopwright {context.invoked_subcommand}")

@@ -90,12 +90,12 @@ _DEFAULTS = {"repo": "."} | dict.fromkeys(
     ("include_uncommitted", "no_learn", "pr", "detach", "as_json"), False
 )
 
-OF_EVERY_RUN = ("budget", "timeout", "label", "id", "detach", "as_json")
-OF_THE_GUARD = ("protect", "allow_failing", "allow_test_changes")
-OF_A_SCENE = ("serve", "path", "viewports", "ready", "port", "draw", "image", "reference")
-OF_A_CHANGE = (
+COMMON_FLAGS = ("budget", "timeout", "label", "id", "detach", "as_json")
+GUARD_FLAGS = ("protect", "allow_failing", "allow_test_changes")
+VISUAL_FLAGS = ("serve", "path", "viewports", "ready", "port", "draw", "image", "reference")
+CHANGE_FLAGS = (
     *("repo", "checks", "rubric", "base", "include_uncommitted", "model", "require_approval", "allow_deps"),
-    *("connectors", "no_learn", "pr", *OF_THE_GUARD, *OF_EVERY_RUN),
+    *("connectors", "no_learn", "pr", *GUARD_FLAGS, *COMMON_FLAGS),
 )
 """These belong to a run whose result is a verified branch."""
 

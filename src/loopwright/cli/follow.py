@@ -18,12 +18,12 @@ INTERRUPTED = 130
 
 
 def follow(starting: Awaitable[RunHandle], as_json: bool, detach: bool = False) -> NoReturn:
-    status = attend(starting, as_json, detach)
+    status = watch_to_end(starting, as_json, detach)
     report(status, as_json)
     raise typer.Exit(0 if detach else exit_code(status))
 
 
-def attend(starting: Awaitable[RunHandle], as_json: bool, detach: bool = False) -> RunStatus:
+def watch_to_end(starting: Awaitable[RunHandle], as_json: bool, detach: bool = False) -> RunStatus:
     """Show the run's progress, and return its last status. Ctrl-C only detaches."""
     run_id = None
 

@@ -74,11 +74,11 @@ def list_(
 
     from loopwright.cli.views import show_list
     from loopwright.client.home import Home
-    from loopwright.domain.runs.payloads import in_brief
+    from loopwright.domain.runs.payloads import brief_status
 
     runs = asyncio.run(Home().unmerged(limit) if unmerged else Home().runs(limit))
     if as_json:
-        emit({"runs": [in_brief(run) for run in runs]})
+        emit({"runs": [brief_status(run) for run in runs]})
     elif runs:
         show_list(runs)
     elif unmerged:

@@ -4,13 +4,13 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from loopwright.cli.flags import OF_EVERY_RUN, JsonFlag, RunId, run_flags
+from loopwright.cli.flags import COMMON_FLAGS, JsonFlag, RunId, run_flags
 from loopwright.cli.inspect import with_run
 from loopwright.cli.output import emit, out
 from loopwright.cli.start import Starter
 
 
-@run_flags(*OF_EVERY_RUN, "checks", "pr")
+@run_flags(*COMMON_FLAGS, "checks", "pr")
 def land(
     ids: Annotated[list[str], Argument(metavar="ID...", help="Verified runs, in the order to merge.")],
     onto: Annotated[str, Option(metavar="REF", help="The tip to put them on.")] = "HEAD",

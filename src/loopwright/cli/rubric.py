@@ -50,12 +50,12 @@ def draft(
 
     Example: `loopwright rubric draft "Accept ISO weeks" > done.md`
     """
-    from loopwright.cli.follow import attend, exit_code
+    from loopwright.cli.follow import exit_code, watch_to_end
     from loopwright.domain.verify.criteria import as_rubric
     from loopwright.domain.verify.rubrics.reading import read_rubric
 
     starter = Starter(flags)
-    status = attend(starter.client.agent(goal, role="drafter", **starter.options), starter.as_json)
+    status = watch_to_end(starter.client.agent(goal, role="drafter", **starter.options), starter.as_json)
     if not status.succeeded:
         emit(status) if starter.as_json else note(f"{status.status}: {status.reason}", "red")
         raise typer.Exit(exit_code(status))

@@ -7,10 +7,10 @@ import typer
 from typer import Option
 
 from loopwright.cli.flags import (
-    OF_A_CHANGE,
-    OF_A_SCENE,
-    OF_EVERY_RUN,
-    OF_THE_GUARD,
+    CHANGE_FLAGS,
+    COMMON_FLAGS,
+    GUARD_FLAGS,
+    VISUAL_FLAGS,
     GoalText,
     RunId,
     run_flags,
@@ -34,7 +34,7 @@ class Starter:
         self.as_json, self.detach = options.pop("as_json"), options.pop("detach", False)
         if offer_edits and not any(flags[name] for name in ("pr", "base", "include_uncommitted", "as_json")):
             options["include_uncommitted"] = is_interactive() and _ask_about_edits(options["repo"])
-        if scene := {name: value for name in OF_A_SCENE if (value := options.pop(name, None)) is not None}:
+        if scene := {name: value for name in VISUAL_FLAGS if (value := options.pop(name, None)) is not None}:
             if "reference" in scene:
                 scene["reference"] = str(scene["reference"].absolute())
             options["visual"] = scene
@@ -52,7 +52,7 @@ class Starter:
         follow(starting, self.as_json, self.detach)
 
 
-@run_flags(*OF_A_CHANGE, *OF_A_SCENE, "max_iterations")
+@run_flags(*CHANGE_FLAGS, *VISUAL_FLAGS, "max_iterations")
 def goal(
     text: GoalText,
     attempts: Annotated[int | None, Option(metavar="N", help="Run rivals, and keep the best.")] = None,
@@ -66,7 +66,7 @@ def goal(
     starter.follow(starter.client.goal(text, attempts=attempts, **starter.options))
 
 
-@run_flags(*OF_EVERY_RUN, "model", "max_iterations", "connectors")
+@run_flags(*COMMON_FLAGS, "model", "max_iterations", "connectors")
 def continue_(ended: RunId, **flags: Any) -> None:
     """Start a new run from an ended one's branch, gaps and steering.
 
@@ -80,7 +80,7 @@ def continue_(ended: RunId, **flags: Any) -> None:
     starter.follow(start())
 
 
-@run_flags(*OF_EVERY_RUN, *OF_THE_GUARD, *OF_A_SCENE, "repo", "checks", "rubric")
+@run_flags(*COMMON_FLAGS, *GUARD_FLAGS, *VISUAL_FLAGS, "repo", "checks", "rubric")
 def verify(
     ended: Annotated[str | None, typer.Argument(metavar="[ID]", help="A run to check again.")] = None,
     ref: Annotated[str | None, Option(metavar="BRANCH", help="Judge this branch or commit instead.")] = None,

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from loopwright.adapters.git.landing import check_removable, open_tip, remove_branch
+from loopwright.adapters.git.landing import check_removable, remove_branch, unmerged_tip
 from loopwright.adapters.git.remotes import Remote
 from loopwright.client.session import Session, make_request
 from loopwright.domain.common.errors import LoopwrightError
@@ -27,7 +27,7 @@ async def unmerged(session: Session, limit: int) -> list[RunStatus]:
         if len(found) < limit and (repo, branch) not in seen:  # A newer run may reuse a name.
             seen.add((repo, branch))
             folder = await asyncio.to_thread(checkout, repo)
-            if folder and await asyncio.to_thread(open_tip, folder, branch, _MAIN_BRANCHES):
+            if folder and await asyncio.to_thread(unmerged_tip, folder, branch, _MAIN_BRANCHES):
                 found.append(await session.status(key))
     return found
 

@@ -40,7 +40,7 @@ current: ContextVar[TraceContext | None] = ContextVar("place", default=None)
 _caller: ContextVar[dict[str, str] | None] = ContextVar("caller", default=None)
 
 
-def called_as(name: str, traceparent: str | None = None) -> None:
+def set_caller(name: str, traceparent: str | None = None) -> None:
     """Name the command or request that starts runs. `traceparent` defaults to the process's own."""
     _caller.set(_describe(name, traceparent))
 

@@ -7,7 +7,7 @@ from harness import commit, until
 from test_evals import HELPFUL, analyst, evaluate, improving, outcomes, questions, suite, with_skill
 
 from loopwright import Client, LoopwrightError
-from loopwright.features.evals.logic.results import put_to_gate
+from loopwright.features.evals.logic.results import gate_decision
 from loopwright.features.evals.schema.results import TrialResult
 from loopwright.testing import bash, by_turn, call
 
@@ -41,7 +41,7 @@ def test_an_edit_is_not_promoted_by_turning_passes_into_errors(errors, decision)
         for case, move in enumerate(moves)
         for arm, outcome in zip(("memory", "edit"), move, strict=True)
     ]
-    assert put_to_gate(trials, "memory", "edit", 0.05, 8)[1] == decision
+    assert gate_decision(trials, "memory", "edit", 0.05, 8)[1] == decision
 
 
 async def test_a_later_improver_sees_no_held_out_failure_and_leaves_nothing_if_cancelled(world):

@@ -34,11 +34,11 @@ class ShoutKind(RunKind[ShoutRequest]):
 KIND = ShoutKind()
 """,
     "features/shout/cli.py": """
-from loopwright.cli.flags import OF_EVERY_RUN, run_flags
+from loopwright.cli.flags import COMMON_FLAGS, run_flags
 from loopwright.cli.start import Starter
 from loopwright.features.shout.schema import ShoutRequest
 
-@run_flags(*OF_EVERY_RUN, "repo")
+@run_flags(*COMMON_FLAGS, "repo")
 def shout(text: str, **flags):
     starter = Starter(flags)
     starter.follow(starter.client.start(ShoutRequest, goal=text, **starter.options))

@@ -10,7 +10,7 @@ from loopwright.domain.runs.status import Ending
 from loopwright.domain.verify.guard.files import protected
 from loopwright.domain.workspace.environment import CommandResult
 from loopwright.features.experiments.kind import metric_files, patterns_for
-from loopwright.features.experiments.logic.readings import is_foreign, read_metric, usual_shape
+from loopwright.features.experiments.logic.readings import has_unusual_shape, read_metric, usual_shape
 from loopwright.features.experiments.schema.noise import baseline_is_known
 from loopwright.features.experiments.schema.search import Search, SearchSettings
 
@@ -114,15 +114,19 @@ def test_a_typeset_minus_is_not_lost():
 
 def test_a_number_in_another_form_is_foreign():
     once, often = usual_shape([read("size 9 bytes")]), usual_shape([read("loss 2\nloss 1")])
-    assert not is_foreign(read("3 files\nsize 1 byte"), once) and not is_foreign(read("loss 3\n" * 9), often)
-    assert is_foreign(read("size 9 bytes\n0"), once) and is_foreign(read("size 9 bytes\nsize 1 bytes"), once)
+    assert not has_unusual_shape(read("3 files\nsize 1 byte"), once) and not has_unusual_shape(
+        read("loss 3\n" * 9), often
+    )
+    assert has_unusual_shape(read("size 9 bytes\n0"), once) and has_unusual_shape(
+        read("size 9 bytes\nsize 1 bytes"), once
+    )
 
 
 @pytest.mark.parametrize("pattern", [None, r"mean: (\S+)", r"mean: (.*)"])
 def test_a_change_of_unit_is_no_gain(pattern):
     def after(first, then):
         usual, reading = usual_shape([read(first, pattern=pattern)]), read(then, pattern=pattern)
-        return None if is_foreign(reading, usual) else reading.in_unit_of(usual)
+        return None if has_unusual_shape(reading, usual) else reading.in_unit_of(usual)
 
     assert after("mean: 900.0 ms", "mean: 1.100 s") == 1100
     assert after("mean: 1.2 usec", "mean: 900 nsec") == 0.9

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loopwright.domain.llm.budget import Account, Quote, admit, held_back
+from loopwright.domain.llm.budget import Account, Quote, admit, reserved_budget
 from loopwright.domain.llm.models import Usage, to_nanos
 from loopwright.settings import Settings
 
@@ -52,7 +52,7 @@ def test_what_is_admitted_always_fits(model, tokens, limit, spent):
 def test_at_most_a_fifth_is_held_back(budget):
     assert (
         0
-        < held_back("verifier", budget, LINEUP, True)
-        < held_back("maker", budget, LINEUP, True)
+        < reserved_budget("verifier", budget, LINEUP, True)
+        < reserved_budget("maker", budget, LINEUP, True)
         <= budget // 5
     )

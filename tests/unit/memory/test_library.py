@@ -156,7 +156,7 @@ async def test_encoding_line_endings_and_mode_are_kept(shelf, repo, place):
 
 
 @pytest.mark.parametrize(
-    "dies_in", [(writing.PendingWrite, "write"), (library, "archive"), (library._Settling, "_log")]
+    "dies_in", [(writing.PendingWrite, "write"), (library, "archive"), (library._EditTransaction, "_log")]
 )
 async def test_a_repeat_after_a_crash_does_each_thing_once(shelf, store, repo, place, monkeypatch, dies_in):
     (added,) = await shelf.apply(place, [add("Short-lived.")], "r", "first")

@@ -4,7 +4,7 @@ import pytest
 from harness import commit, git, make_repo
 
 from loopwright import LoopwrightError
-from loopwright.adapters.git.landing import is_merged, open_tip, remove_branch
+from loopwright.adapters.git.landing import is_merged, remove_branch, unmerged_tip
 
 LINES = "".join(f"{n}\n" for n in range(20))
 
@@ -48,7 +48,7 @@ def test_a_commit_that_is_gone_is_not_merged(repo):
 def test_a_branch_that_is_checked_out_or_added_to_is_open_and_stays(repo):
     result = git(repo, "rev-parse", "result")
     git(repo, "checkout", "-q", "result")
-    assert open_tip(str(repo), "result", ("HEAD", "main")) == result
+    assert unmerged_tip(str(repo), "result", ("HEAD", "main")) == result
     with pytest.raises(LoopwrightError, match="checked out"):
         remove_branch(str(repo), "result", result)
 
@@ -56,4 +56,4 @@ def test_a_branch_that_is_checked_out_or_added_to_is_open_and_stays(repo):
     git(repo, "checkout", "-q", "main")
     with pytest.raises(LoopwrightError, match="has changed"):
         remove_branch(str(repo), "result", result)
-    assert open_tip(str(repo), "result") == mine
+    assert unmerged_tip(str(repo), "result") == mine

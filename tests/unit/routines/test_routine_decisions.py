@@ -7,7 +7,7 @@ from loopwright.domain.runs.options import Options
 from loopwright.domain.runs.status import Ending, RunStatus
 from loopwright.domain.workspace.environment import CommandOptions, Toolchain
 from loopwright.features.routines.logic.firings import admit, count, overview, refusal
-from loopwright.features.routines.logic.launches import on_open_fixes, request_for, work_of
+from loopwright.features.routines.logic.launches import launch_on_open_fixes, request_for, work_key
 from loopwright.features.routines.schema.definitions import AppliedRoutine, Routine, Trigger
 from loopwright.features.routines.schema.firings import Firing, RecentFirings
 from loopwright.features.triage.logic.digest import triage_ending
@@ -153,21 +153,21 @@ def test_a_comment_goes_where_the_event_came_from():
 def test_other_text_is_other_work_except_to_triage():
     one, other = Trigger(source="api", text="one"), Trigger(source="api", text="other")
     triage = applied(run={"kind": "triage"})
-    assert work_of(applied(), one) != work_of(applied(), other)
-    assert work_of(triage, one) == work_of(triage, other) != ""
+    assert work_key(applied(), one) != work_key(applied(), other)
+    assert work_key(triage, one) == work_key(triage, other) != ""
 
 
 def test_a_recheck_publishes_nothing():
     request = request_for(applied(publish={"pull_request": True}), Trigger(source="api"), TIP, {})
-    launch = on_open_fixes(request, HEAD, ["loopwright/fix"], [])
+    launch = launch_on_open_fixes(request, HEAD, ["loopwright/fix"], [])
     assert (launch.recheck.base, launch.recheck.ref, launch.recheck.publish) == (TIP, HEAD, None)
     assert launch.request.base == HEAD and launch.request.publish.pull_request
-    assert on_open_fixes(request, TIP, [], ["loopwright/fix"]).recheck is None
+    assert launch_on_open_fixes(request, TIP, [], ["loopwright/fix"]).recheck is None
 
 
 def test_a_triage_on_open_fixes_does_not_call_the_branch_green():
     request = request_for(applied(run={"kind": "triage"}), Trigger(source="schedule"), TIP, {})
-    launch = on_open_fixes(request, HEAD, ["loopwright/fix"], [])
+    launch = launch_on_open_fixes(request, HEAD, ["loopwright/fix"], [])
     assert (launch.recheck, launch.request.base) == (None, HEAD)
     assert (
         "loopwright/fix, which you have yet" in triage_ending([], [], launch.request.fired.open_fixes).reason

@@ -89,7 +89,7 @@ class Project:
         return result.output
 
     async def read(self, path):
-        return await self.worktrees.look_at(*await self.handle(), path)
+        return await self.worktrees.read_file_or_image(*await self.handle(), path)
 
     async def write(self, path, data):
         await self.worktrees.write(*await self.handle(), path, data)

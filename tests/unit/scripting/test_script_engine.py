@@ -11,7 +11,7 @@ from loopwright.features.scripting.io.engine import Engine
 from loopwright.features.scripting.io.interpreter import Interpreter
 from loopwright.features.scripting.logic import read_arguments
 from loopwright.features.scripting.schema import JournalEntry
-from loopwright.features.scripting.service import find_script, place_for, save_script
+from loopwright.features.scripting.service import find_script, new_script_path, save_script
 
 
 def interpreters():
@@ -191,12 +191,12 @@ async def test_an_interpreter_that_is_killed_is_no_fault_of_the_script():
 
 def test_scripts_are_found_by_path_or_name_and_never_overwritten(tmp_path):
     assert "in pairs" in find_script("tournament", tmp_path)
-    save_script(place_for("tournament", tmp_path), "1")
+    save_script(new_script_path("tournament", tmp_path), "1")
     assert find_script("tournament", tmp_path) == "1\n"
     (tmp_path / "bad.py").write_text("await agent('a')\nif")
     for attempt, says in [
-        (lambda: place_for("tournament", tmp_path), "exists"),
-        (lambda: place_for("../up", tmp_path), "cannot name"),
+        (lambda: new_script_path("tournament", tmp_path), "exists"),
+        (lambda: new_script_path("../up", tmp_path), "cannot name"),
         (lambda: find_script("turnament", tmp_path), "one of: adversarial-verification"),
         (lambda: find_script(str(tmp_path / "bad.py"), tmp_path), "line 2: SyntaxError"),
         (lambda: read_arguments(["alone"]), "NAME=VALUE"),

@@ -9,7 +9,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from temporalio.exceptions import ApplicationError
 
 from loopwright.adapters.store.database import Store
-from loopwright.adapters.store.hosts import HOLDING
+from loopwright.adapters.store.hosts import CURRENT_PLACEMENT
 from loopwright.adapters.store.schema import metadata
 from loopwright.adapters.store.sweeping import sweep
 from loopwright.domain.common.errors import LoopwrightError, Moved, Unavailable
@@ -51,7 +51,7 @@ async def test_a_pulse_outlives_every_fault_but_a_newer_store(tmp_path, monkeypa
         raise faults.pop(0)
 
     monkeypatch.setattr(Store, "beat", beat)
-    monkeypatch.setattr("loopwright.adapters.store.database.PULSE", 0)
+    monkeypatch.setattr("loopwright.adapters.store.database.HEARTBEAT_SECONDS", 0)
     with closing(Store(tmp_path, None)) as store, pytest.raises(LoopwrightError, match="newer"):
         await store.pulse()
 
@@ -115,7 +115,7 @@ async def test_work_begun_before_a_move_can_write_nothing(store, moves):
         await store.write(lambda tx: tx.effects.claim("late"))
     with pytest.raises(Moved):
         store.fence()
-    HOLDING.set(None)
+    CURRENT_PLACEMENT.set(None)
     assert not (await store.read(lambda tx: tx.effects.look("late"))).begun_before
 
 

@@ -86,7 +86,7 @@ def test_off_loads_neither_the_sdk_nor_in_a_client_the_api():
     code = """
 import sys, loopwright.cli, loopwright.client, loopwright.telemetry.starting, loopwright.telemetry.genai
 from loopwright.settings import Settings
-from loopwright.workers.observing import start_telemetry
+from loopwright.workers.process import start_telemetry
 print(start_telemetry(Settings()), [name for name in sys.modules if name.startswith("opentelemetry")])
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[] []\n"

@@ -40,7 +40,7 @@ def inquire(world, first=RED, packages=(), vouched=False, reported=None):
     (inquiry,), _ = inquiries(Survey(runs={"pytest": [first]}, reported=reported), LINE, vouched, 5)
     while trial := inquiry.next_trial():
         runs = [world(trial)]
-        while inquiry.wants_another(trial, runs):
+        while inquiry.needs_rerun(trial, runs):
             runs.append(world(trial))
         inquiry.record(trial, runs)
         if inquiry.suspects():

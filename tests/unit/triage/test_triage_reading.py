@@ -10,14 +10,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loopwright.adapters.test_reports.wrapping import Wrapped
+from loopwright.adapters.test_reports.wrapping import WrappedCheck
 from loopwright.features.memory.io.reading import starter_text
 from loopwright.features.memory.logic.lint import lint_skill
 from loopwright.features.triage.io.ci_reports import messages_in, read_ci
-from loopwright.features.triage.logic.commands import only, thorough, with_pytest_options, without
+from loopwright.features.triage.logic.commands import only, with_pytest_options, without, without_fail_fast
 from loopwright.features.triage.logic.logs import read_log, same_test
-from loopwright.features.triage.logic.signs import error_line, sign_in, signature
-from loopwright.features.triage.logic.versions import goes_back_with, moved_packages, named_in
+from loopwright.features.triage.logic.signs import error_line, find_sign, signature
+from loopwright.features.triage.logic.versions import is_restored_by_rollback, moved_packages, named_in
 from loopwright.features.triage.schema.workflow import TriageRequest
 
 PYTEST_LOG = """\
@@ -96,15 +96,15 @@ def test_reports_say_why_and_their_ids_are_matched_to_those_here(tmp_path):
     ],
 )
 def test_only_the_error_itself_is_a_sign(message, kind):
-    assert getattr(sign_in(message), "kind", None) == kind
+    assert getattr(find_sign(message), "kind", None) == kind
 
 
 @pytest.mark.skipif(not shutil.which("node"), reason="Node is not installed")
 def test_nodes_own_runner_says_why(tmp_path):
     (tmp_path / "a.test.js").write_text('require("node:test")("a", () => { throw Error("ENOTFOUND x") })')
-    wrapped, variables = Wrapped("node --test"), {"PATH": os.environ["PATH"], "HOME": str(tmp_path)}
+    wrapped, variables = WrappedCheck("node --test"), {"PATH": os.environ["PATH"], "HOME": str(tmp_path)}
     done = subprocess.run(["bash", "-c", wrapped.script], cwd=tmp_path, env=variables, capture_output=True)
-    assert sign_in(messages_in(wrapped.reports(done.stdout.decode()))["a.test.js::a"]).kind == "infra"
+    assert find_sign(messages_in(wrapped.reports(done.stdout.decode()))["a.test.js::a"]).kind == "infra"
 
 
 def test_failures_are_joined_by_cause():
@@ -141,7 +141,10 @@ def test_a_check_is_narrowed_only_where_that_is_safe(check, test, command):
 
 
 def test_one_failure_hides_no_other():
-    assert [thorough("pytest -qx"), thorough("tar -x")] == ["pytest -qx --maxfail=0", "tar -x"]
+    assert [without_fail_fast("pytest -qx"), without_fail_fast("tar -x")] == [
+        "pytest -qx --maxfail=0",
+        "tar -x",
+    ]
     assert "--deselect=t.py::ab --ignore=u.py" in without("make", ["t.py::ab", "u.py"], ["t.py::a"])
     assert without("make", ["t.py::a"], ["t.py::ab"]) is None
 
@@ -180,7 +183,7 @@ def test_what_belongs_to_a_package():
     message = "    requests.get()\nE   KeyError: 1\nsite-packages/my_lib/a.py:1: KeyError"
     assert named_in(message, ["requests", "My-Lib"]) == ["My-Lib"]
     paths = ["vendor/x.py", "libs/my_lib/a.py", "yarn.lock", "src/clock.py"]
-    assert [goes_back_with(path, ["My-Lib"]) for path in paths] == [True, True, True, False]
+    assert [is_restored_by_rollback(path, ["My-Lib"]) for path in paths] == [True, True, True, False]
 
 
 def test_the_starter_skill_is_valid():

@@ -21,7 +21,8 @@ def seen(tests, exit_code=None, allowed=(), command="pytest", excerpt="", second
     exit_code = int("-" in (tests or "")) if exit_code is None else exit_code
     facts = {"command": command, "excerpt": excerpt, "seconds": seconds, "timed_out": False} | more
     return CheckObservation(
-        CheckResult(exit_code=exit_code, output="x", **facts).held_to(executed, set(allowed)), executed
+        CheckResult(exit_code=exit_code, output="x", **facts).judged_by_tests(executed, set(allowed)),
+        executed,
     )
 
 

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loopwright.adapters.test_reports.formats import read_jest, read_junit
-from loopwright.adapters.test_reports.wrapping import Wrapped, pytest_refused
+from loopwright.adapters.test_reports.wrapping import WrappedCheck, pytest_refused
 
 PASSES = "def test_a(): pass\n"
 JUNIT = '<testsuite><testcase classname="k" name="n"/></testsuite>'
@@ -70,7 +70,7 @@ def run(tmp_path):
     def run(check, files=None, **options):
         if files:
             make_repo(repo, files)
-        wrapped = Wrapped(check, **options)
+        wrapped = WrappedCheck(check, **options)
         done = subprocess.run(
             ["bash", "-c", wrapped.script],
             cwd=repo,

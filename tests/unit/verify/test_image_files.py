@@ -17,7 +17,7 @@ from loopwright.adapters.store.sweeping import sweep
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.llm import attachments
 from loopwright.domain.llm.images import MAX_TILES, OVERLAP, bytes_for_each, picture_blocks, tiles
-from loopwright.domain.llm.transcripts import TranscriptEntry, readable, text_block, what_was_read
+from loopwright.domain.llm.transcripts import TranscriptEntry, outside_text, readable, text_block
 
 SIDES = st.integers(1, 2500) | st.integers(1, 100_000)
 
@@ -192,6 +192,6 @@ def test_a_result_with_an_image_reads_as_text():
     content = _shown(1)["content"]
     assert (
         [readable(content[0])]
-        == list(what_was_read([TranscriptEntry(1, "c", "user", content)]))
+        == list(outside_text([TranscriptEntry(1, "c", "user", content)]))
         == ["a.png\n[image]"]
     )

@@ -6,7 +6,7 @@ import socket
 import pytest
 from harness import commit, git, make_repo
 
-from loopwright.adapters.git.landing import open_tip, remove_branch
+from loopwright.adapters.git.landing import remove_branch, unmerged_tip
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.remotes import Remote
 from loopwright.client.cleanup import clean_up
@@ -60,7 +60,7 @@ def test_a_result_is_found_and_removed_whatever_the_users_git_settings(tmp_path,
     remote = Remote.at(tmp_path, (tmp_path / "remote.git").as_uri())
     branch = remote.publish(repo / ".git", work, "name", "run", lambda: None)
 
-    assert open_tip(str(remote.refresh()), branch) == work
+    assert unmerged_tip(str(remote.refresh()), branch) == work
     remove_branch(str(remote.clone), branch, work)
     assert not git(tmp_path / "remote.git", "branch", "--list", branch)
 

@@ -31,7 +31,7 @@ def is_merged(repo: str, base: str, commit: str, tip: str = "HEAD") -> bool:
         return False
 
 
-def open_tip(repo: str, branch: str, lines: tuple[str, ...] = ("HEAD",)) -> str | None:
+def unmerged_tip(repo: str, branch: str, lines: tuple[str, ...] = ("HEAD",)) -> str | None:
     """Return the branch's commit, unless the branch is gone or one of `lines` has merged it."""
     git, ref = Git.as_user(Path(repo)), f"refs/heads/{branch}"
     if not (Path(repo).is_dir() and (commit := git.attempt("show-ref", "--verify", "--hash", ref))):

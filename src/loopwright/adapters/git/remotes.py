@@ -44,7 +44,7 @@ def online(folder: Path) -> Git:
     return Git(folder, user.environment | passed | _HTTP_TIMEOUTS)
 
 
-def out_of_reach(remote: str, error: GitError) -> str:
+def explain_unreachable(remote: str, error: GitError) -> str:
     if "couldn't find remote ref HEAD" in error.detail:
         return f"{remote} has no default branch. Push one, and make it the remote's HEAD."
     return f"git cannot use {remote}: {one_line(error.detail, 400)} Check the URL and your access."
@@ -152,7 +152,7 @@ class Remote:
         """Runs wait out an outage, but not before the first clone, when the URL may be misspelt."""
         transient = self.clone.exists() and any(sign in error.detail for sign in _TRANSIENT)
         transient = transient and "exists; cannot create" not in error.detail  # A branch is in the way.
-        return (Unavailable if transient else LoopwrightError)(out_of_reach(self.url, error))
+        return (Unavailable if transient else LoopwrightError)(explain_unreachable(self.url, error))
 
 
 def _online_mirror(mirror: Path) -> Git:

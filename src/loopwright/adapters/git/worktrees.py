@@ -69,7 +69,7 @@ class Worktrees:
 
         return sandbox, await asyncio.to_thread(configure)
 
-    async def look_at(
+    async def read_file_or_image(
         self, site: CommandEnvironment, workspace: Workspace, path: str
     ) -> bytes | PreparedImage:
         """Read a file, masking secrets unless it is an image. Raise IsADirectoryError for a folder."""

@@ -6,11 +6,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from loopwright.adapters.browser.finding import programs_for
 from loopwright.adapters.browser.images import read_reference
+from loopwright.adapters.browser.programs import programs_for
 from loopwright.adapters.git.checkout import inspect_checkout, resolve
 from loopwright.adapters.git.command import Git
-from loopwright.adapters.git.landing import open_tip
+from loopwright.adapters.git.landing import unmerged_tip
 from loopwright.adapters.git.remotes import Remote, destination
 from loopwright.adapters.host.files import read_text
 from loopwright.adapters.host.kinds import run_kind
@@ -43,7 +43,7 @@ class Host:
         return f"loopwright@{path.read_text().strip()}"
 
     @property
-    def is_discreet(self) -> bool:
+    def hides_labels(self) -> bool:
         """Tell whether to keep content out of search attributes, which no codec encrypts."""
         return bool(self._settings.payload_codec)
 
@@ -122,7 +122,7 @@ class Host:
             return None
 
     def is_unmerged(self, repo: str, branch: str | None) -> bool:
-        return bool(branch and open_tip(repo, branch))
+        return bool(branch and unmerged_tip(repo, branch))
 
 
 def _spec_fields(request: RunInput, root: Path, settings: Settings, commit: str | None) -> dict[str, Any]:

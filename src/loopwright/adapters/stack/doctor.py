@@ -8,7 +8,7 @@ import shutil
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
-from loopwright.adapters.browser.finding import find_browser, libraries
+from loopwright.adapters.browser.programs import find_browser, libraries
 from loopwright.adapters.git.checkout import inspect_checkout
 from loopwright.adapters.git.command import check_version
 from loopwright.adapters.git.mirror import Mirrors

@@ -17,7 +17,7 @@ from loopwright.adapters.store.backends import postgres, sqlite
 from loopwright.adapters.store.blobs import Blobs, Results
 from loopwright.adapters.store.controls import Controls
 from loopwright.adapters.store.effects import EffectRows, Journal
-from loopwright.adapters.store.hosts import HEARTBEAT_SECONDS, HOLDING, Heartbeats, Hosts
+from loopwright.adapters.store.hosts import CURRENT_PLACEMENT, HEARTBEAT_SECONDS, Heartbeats, Hosts
 from loopwright.adapters.store.ledger import Ledger
 from loopwright.adapters.store.memory import MemoryLog, Proposals
 from loopwright.adapters.store.records import Records
@@ -156,7 +156,7 @@ class Store:
 
     async def write(self, work: Callable[Concatenate[Tx, P], T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call `work(tx, ...)` as the only writer. Raise `Moved` if the activity's run has left the host."""
-        held = HOLDING.get()
+        held = CURRENT_PLACEMENT.get()
 
         def fenced(tx: Tx) -> T:
             tx.hosts.fence(held)
@@ -166,7 +166,7 @@ class Store:
 
     def fence(self) -> None:
         """Raise `Moved` if the current activity's run has left this host. This blocks."""
-        self._transact(self._backend.begin_reading, lambda tx: tx.hosts.fence(HOLDING.get()))
+        self._transact(self._backend.begin_reading, lambda tx: tx.hosts.fence(CURRENT_PLACEMENT.get()))
 
     async def spec(self, run: str) -> Spec:
         if run not in self._specs:

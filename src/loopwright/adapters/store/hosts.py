@@ -11,7 +11,7 @@ from loopwright.domain.common.errors import Moved
 from loopwright.domain.runs.hosts import HostRow, Placement
 from loopwright.domain.runs.status import LIVE
 
-HOLDING: ContextVar[tuple[str, Placement] | None] = ContextVar("holding", default=None)
+CURRENT_PLACEMENT: ContextVar[tuple[str, Placement] | None] = ContextVar("holding", default=None)
 """This holds the current activity's run, and the run's placement when the activity began."""
 
 HEARTBEAT_SECONDS = 3.0

@@ -24,7 +24,7 @@ _PYTEST_REFUSED = re.compile(r"(?:unrecognized arguments|not found):.* --junitxm
 
 
 @dataclass(frozen=True)
-class Wrapped:
+class WrappedCheck:
     check: str
     pattern: str | None = None
     """Other runners write their JUnit XML to the paths that match this."""

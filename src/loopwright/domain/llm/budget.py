@@ -95,7 +95,7 @@ def shortfall_reply(
     return TurnResult(kind="held", hold=WaitReason(kind="daily_cap", reason=reason, until=midnight))
 
 
-def held_back(role: RoleName, budget: Nanos, lineup: Lineup, learns: bool, sees: bool = False) -> Nanos:
+def reserved_budget(role: RoleName, budget: Nanos, lineup: Lineup, learns: bool, sees: bool = False) -> Nanos:
     """Return what a role may not spend, so that the last work can still be verified and distilled."""
     judge = lineup.tiers["orchestrator" if sees else "grader"]
     verifying = min(budget // 10, lineup.models[judge].cost(_A_LAST_STEP))

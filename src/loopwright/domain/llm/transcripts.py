@@ -96,7 +96,7 @@ def recent_activity(entries: list[TranscriptEntry], limit: int) -> str:
     return "\n".join(filter(None, lines))[-limit:]
 
 
-def what_was_read(entries: list[TranscriptEntry]) -> Iterator[str]:
+def outside_text(entries: list[TranscriptEntry]) -> Iterator[str]:
     """Yield the text from outside: tool results, and the output and diffs that prompts quote."""
     for block in (block for entry in entries if entry.role == "user" for block in entry.content):
         if block["type"] == "tool_result":

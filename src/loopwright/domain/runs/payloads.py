@@ -20,7 +20,7 @@ def check_size(request: BaseModel) -> None:
 
 def as_result(status: RunStatus) -> RunStatus:
     """Shrink a status until a root workflow can return it. The store keeps all of it."""
-    if _fits(brief := in_brief(status)):
+    if _fits(brief := brief_status(status)):
         return brief
     brief.goal, brief.answer = clip(brief.goal, 10_000), brief.answer and clip(brief.answer, 100_000)
     if not _fits(brief):
@@ -28,7 +28,7 @@ def as_result(status: RunStatus) -> RunStatus:
     return brief
 
 
-def in_brief(run: RunStatus) -> RunStatus:
+def brief_status(run: RunStatus) -> RunStatus:
     """Make a status small enough for a history: drop the checks' output, and clip long evidence."""
     dropped: dict[str, object] = {"check": None, "sight": None, "differences": []}
     criteria = [c.model_copy(update=dropped | {"evidence": clip(c.evidence, 500)}) for c in run.criteria]

@@ -64,7 +64,7 @@ class CheckResult(Record):
         )
         return "; ".join(filter(None, parts))
 
-    def held_to(self, tests: ExecutedTests | None, exempt: set[str]) -> "CheckResult":
+    def judged_by_tests(self, tests: ExecutedTests | None, exempt: set[str]) -> "CheckResult":
         """Judge the check by its tests, which must have run and passed. An exit status proves too little."""
         failing = tests.failing if tests else []
         allowed = [test for test in failing if test in exempt]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 from typer import Argument, Option
 
-from loopwright.cli.flags import OF_EVERY_RUN, Commands, JsonFlag, RunId, run_flags
+from loopwright.cli.flags import COMMON_FLAGS, Commands, JsonFlag, RunId, run_flags
 from loopwright.cli.output import emit, is_interactive, note, out
 from loopwright.cli.start import Starter
 from loopwright.domain.common.errors import LoopwrightError
@@ -38,7 +38,7 @@ app = typer.Typer(
 
 
 @app.command()
-@run_flags(*OF_EVERY_RUN, "repo", "parallel")
+@run_flags(*COMMON_FLAGS, "repo", "parallel")
 def run(
     suite: Annotated[str, Argument(metavar="SUITE", help="A JSON Lines file, or a Skill that names one.")],
     arms: Arms = "memory",
@@ -57,7 +57,7 @@ def run(
 
 
 @skills.app.command()
-@run_flags(*OF_EVERY_RUN, "repo", "parallel")
+@run_flags(*COMMON_FLAGS, "repo", "parallel")
 def improve(
     target: Target,
     suite: OtherSuite = None,
@@ -82,7 +82,7 @@ def improve(
 
 
 @skills.app.command()
-@run_flags(*OF_EVERY_RUN, "repo", "parallel")
+@run_flags(*COMMON_FLAGS, "repo", "parallel")
 def ablate(
     target: Target,
     suite: OtherSuite = None,
@@ -190,7 +190,7 @@ def benchmark(
     """
     import secrets
 
-    from loopwright.cli.follow import attend, exit_code, report
+    from loopwright.cli.follow import exit_code, report, watch_to_end
     from loopwright.client.home import Home
 
     evals, seed = Home(progress=note).evals(), secrets.randbelow(10**6) if seed is None else seed
@@ -202,13 +202,13 @@ def benchmark(
         raise LoopwrightError("There is no terminal to ask on. To agree to that cost, add --yes.")
     if not (yes or typer.confirm("Start?", err=True)):
         raise typer.Exit(1)
-    status = attend(evals.benchmark(seed, **options), as_json)
+    status = watch_to_end(evals.benchmark(seed, **options), as_json)
     emit({"seed": seed} | status.model_dump(mode="json")) if as_json else report(status, as_json)
     raise typer.Exit(exit_code(status))
 
 
 def _evaluate(flags: dict[str, Any], junit: Path | None = None, **options: Any) -> None:
-    from loopwright.cli.follow import attend, exit_code, report
+    from loopwright.cli.follow import exit_code, report, watch_to_end
 
     starter = Starter(flags)
     as_json, detach = starter.as_json, starter.detach
@@ -218,7 +218,7 @@ def _evaluate(flags: dict[str, Any], junit: Path | None = None, **options: Any) 
         raise LoopwrightError("--junit needs the results. Later, run: loopwright eval export ID --junit FILE")
     if junit:
         _check_writable(junit)  # Fail before anything is spent.
-    status = attend(starter.client.evaluate(**options, **starter.options), as_json, detach)
+    status = watch_to_end(starter.client.evaluate(**options, **starter.options), as_json, detach)
     if junit and status.ended and status.evaluation:
         _write_junit(status.id, junit)
     report(status, as_json)

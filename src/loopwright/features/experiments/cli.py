@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from loopwright.cli.flags import OF_A_CHANGE, Commands, JsonFlag, RunId, run_flags
+from loopwright.cli.flags import CHANGE_FLAGS, Commands, JsonFlag, RunId, run_flags
 from loopwright.cli.inspect import with_run
 from loopwright.cli.output import console, emit, note, out
 from loopwright.cli.start import Starter
@@ -53,7 +53,7 @@ Protect = Annotated[
 ]
 
 
-@run_flags(*OF_A_CHANGE)
+@run_flags(*CHANGE_FLAGS)
 def optimize(
     goal: Annotated[
         str, typer.Argument(metavar="GOAL", help="What should get better, and what must not change.")

@@ -6,12 +6,12 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from loopwright.cli.flags import OF_A_CHANGE, Commands, GoalText, run_flags
+from loopwright.cli.flags import CHANGE_FLAGS, Commands, GoalText, run_flags
 from loopwright.cli.output import out
 from loopwright.cli.start import Starter
 
 
-@run_flags(*OF_A_CHANGE, "max_iterations", "parallel")
+@run_flags(*CHANGE_FLAGS, "max_iterations", "parallel")
 def fanout(
     text: GoalText,
     plan: Annotated[Path | None, Option(metavar="FILE", help="The pieces, in JSON, YAML or TOML.")] = None,
@@ -25,13 +25,13 @@ def fanout(
 
     Example: `loopwright fanout "Add type hints" --each "src/*.py" --check "mypy {}"`
     """
-    from loopwright.cli.follow import attend, exit_code, report
+    from loopwright.cli.follow import exit_code, report, watch_to_end
 
     starter = Starter(flags, offer_edits=True)
     starting = starter.client.fanout(text, plan=plan, each=each, plan_only=plan_only, **starter.options)
     if not plan_only or starter.as_json or starter.detach:
         starter.follow(starting)
-    status = attend(starting, as_json=False)
+    status = watch_to_end(starting, as_json=False)
     out(status.answer) if status.succeeded and status.answer else report(status, as_json=False)
     raise typer.Exit(exit_code(status))
 

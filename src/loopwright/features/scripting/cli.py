@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from loopwright.cli.flags import OF_EVERY_RUN, Commands, run_flags
+from loopwright.cli.flags import COMMON_FLAGS, Commands, run_flags
 from loopwright.cli.output import emit, is_interactive, note, out
 from loopwright.cli.start import Starter
 from loopwright.domain.common.errors import LoopwrightError
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from loopwright.client import RunHandle
 
 
-@run_flags(*OF_EVERY_RUN, "repo", "checks", "base", "include_uncommitted", "parallel", "connectors")
+@run_flags(*COMMON_FLAGS, "repo", "checks", "base", "include_uncommitted", "parallel", "connectors")
 def run(
     script: Annotated[
         str | None, typer.Argument(metavar="[SCRIPT]", help="A Python file, or a name from --list.")
@@ -60,9 +60,9 @@ def run(
 
 def _save_path(name: str, repo: str) -> Path:
     from loopwright.adapters.git.checkout import inspect_checkout
-    from loopwright.features.scripting.service import place_for
+    from loopwright.features.scripting.service import new_script_path
 
-    return place_for(name, Path(inspect_checkout(repo).root))
+    return new_script_path(name, Path(inspect_checkout(repo).root))
 
 
 async def _reviewed(starting: "Awaitable[RunHandle]", ask: bool, save_to: Path | None) -> "RunHandle":

@@ -50,7 +50,7 @@ def find_script(script: str | Path, root: Path) -> str:
     return source
 
 
-def place_for(name: str, root: Path) -> Path:
+def new_script_path(name: str, root: Path) -> Path:
     if not _NAME.fullmatch(name):
         raise LoopwrightError(f"{name!r:.80} cannot name a script. Use letters, digits and dashes.")
     path = root / SAVED / f"{name}.py"

@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from loopwright.cli.flags import OF_EVERY_RUN, Commands, run_flags
+from loopwright.cli.flags import COMMON_FLAGS, Commands, run_flags
 from loopwright.cli.start import Starter
 
 
 @run_flags(
-    *(*OF_EVERY_RUN, "repo", "checks", "base", "model", "max_iterations"),
+    *(*COMMON_FLAGS, "repo", "checks", "base", "model", "max_iterations"),
     *("protect", "allow_test_changes", "allow_deps", "connectors", "no_learn"),
 )
 def triage(

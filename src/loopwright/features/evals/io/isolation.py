@@ -52,7 +52,7 @@ class TrialIsolation:
         mirror = self._mirrors.path(await self._repo(run))
         return await asyncio.to_thread(rewrite, mirror, commit, files, parent=parent)
 
-    async def seat(self, run: str, name: str, base: str, commit: str, memory: MemoryCopy) -> IsolatedSetup:
+    async def isolate(self, run: str, name: str, base: str, commit: str, memory: MemoryCopy) -> IsolatedSetup:
         await self.seal(run, name, commit)
         reads = await self.lay_out(run, memory)
         return IsolatedSetup(

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from loopwright.adapters.browser.finding import programs_for
+from loopwright.adapters.browser.programs import programs_for
 from loopwright.adapters.git.checkout import resolve
 from loopwright.adapters.git.command import Git, readable
 from loopwright.adapters.host.files import delete, read_as_written, read_text

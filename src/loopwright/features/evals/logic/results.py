@@ -67,7 +67,7 @@ def comparisons(trials: list[TrialResult], arms: list[str]) -> list[schema.Compa
     ]
 
 
-def put_to_gate(
+def gate_decision(
     trials: list[TrialResult], before: str, after: str, margin: float, least_cases: int
 ) -> tuple[schema.Gain, schema.GateDecision, str]:
     """An edit can cause errors, such as refusals, so it must win even if they count as failures."""

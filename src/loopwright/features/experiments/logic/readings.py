@@ -71,7 +71,7 @@ def usual_shape(readings: list[Reading]) -> OutputShape | None:
     return shapes[0].model_copy(update={"alone": all(shape.alone for shape in shapes)})
 
 
-def is_foreign(reading: Reading, usual: OutputShape | None) -> bool:
+def has_unusual_shape(reading: Reading, usual: OutputShape | None) -> bool:
     shape = reading.shape
     return bool(usual and shape and (shape.label != usual.label or (usual.alone and not shape.alone)))
 

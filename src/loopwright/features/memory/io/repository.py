@@ -105,14 +105,14 @@ class MemoryRepository:
     ) -> MemoryChange:
         async def settle() -> MemoryChange:
             async with locked(_root(place, edit.file)):
-                return await _Settling(self._store, place, change, edit, author, secrets).run()
+                return await _EditTransaction(self._store, place, change, edit, author, secrets).run()
 
         # A cancelled caller must not release the lock while a thread is still writing.
         return await asyncio.shield(settle())
 
 
 @dataclass
-class _Settling:
+class _EditTransaction:
     """Writes one edit to its file, or queues it. The caller holds the lock."""
 
     store: Store

@@ -17,7 +17,7 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.features.routines.gateway import api, github
 from loopwright.features.routines.gateway.firing import RunStarter
 from loopwright.settings import Settings
-from loopwright.telemetry.context import called_as
+from loopwright.telemetry.context import set_caller
 from loopwright.telemetry.logs import start_logging
 
 logger = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ async def _gone(_request: Request, _error: Exception) -> Response:
 
 async def _join_trace(request: Request) -> None:
     """A request with no `traceparent` starts a trace, whatever trace the gateway was started in."""
-    called_as(_route(request), request.headers.get("traceparent", ""))
+    set_caller(_route(request), request.headers.get("traceparent", ""))
 
 
 async def _refused(request: Request, error: Exception) -> Response:

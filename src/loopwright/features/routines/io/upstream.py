@@ -5,7 +5,7 @@ from pathlib import Path
 
 from loopwright.adapters.git.checkout import resolve
 from loopwright.adapters.git.command import Git, GitError
-from loopwright.adapters.git.remotes import online, out_of_reach
+from loopwright.adapters.git.remotes import explain_unreachable, online
 from loopwright.domain.common.errors import LoopwrightError
 
 
@@ -49,7 +49,9 @@ class Upstream:
         try:
             listed = self._git("ls-remote", "--", remote, ref).split("\n")
         except GitError as error:
-            raise LoopwrightError(out_of_reach(f"the remote {remote} of {self._repo}", error)) from None
+            raise LoopwrightError(
+                explain_unreachable(f"the remote {remote} of {self._repo}", error)
+            ) from None
         return next((line.partition("\t")[0] for line in listed if line.endswith(f"\t{ref}")), None)
 
     def _remote(self) -> str | None:

@@ -16,12 +16,12 @@ _A_FORK_KEEPS -= {"setup", "install"}
 _FILLED_FROM = {"rubric": "rubric_text", "plan": "plan_text", "script": "script"}
 
 
-def judges_the_event(applied: AppliedRoutine, trigger: Trigger) -> bool:
+def verifies_event_commit(applied: AppliedRoutine, trigger: Trigger) -> bool:
     """Every other run starts from the routine's own branch, and so runs no outsider's code."""
     return applied.routine.kind == "verify" and trigger.commit is not None
 
 
-def work_of(applied: AppliedRoutine, trigger: Trigger) -> str:
+def work_key(applied: AppliedRoutine, trigger: Trigger) -> str:
     """Return a key shared by firings that one fix would serve. Only triage ignores the trigger's text."""
     routine = applied.routine
     if routine.kind not in _MAKE_FIXES:
@@ -53,7 +53,7 @@ def request_for(
         options = _for_a_fork(options)
         withheld = Options.model_fields.keys() - _A_FORK_KEEPS
         fields = {name: fields[name] for name in fields.keys() - withheld}
-    if trigger.fork and judges_the_event(applied, trigger):
+    if trigger.fork and verifies_event_commit(applied, trigger):
         fields = {name: fields[name] for name in fields.keys() & {"goal", "rubric", "rubric_text", "ref"}}
     if publication := _publication(applied, trigger):
         fields["publish"] = publication
@@ -69,7 +69,7 @@ def request_for(
     )
 
 
-def on_open_fixes(request: Any, merged: str, branches: list[str], stale: list[str]) -> Launch:
+def launch_on_open_fixes(request: Any, merged: str, branches: list[str], stale: list[str]) -> Launch:
     """Start from `merged`, the tip with `branches` merged in, so that the run solves only what is new."""
     notes = [f"{branch} no longer merges." for branch in stale]
     if not branches:

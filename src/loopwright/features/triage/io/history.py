@@ -8,7 +8,11 @@ from loopwright.adapters.git.checkout import resolve
 from loopwright.adapters.git.command import Git, readable
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.features.triage.logic.inquiry import SEARCH_DEPTH, DependencyChange
-from loopwright.features.triage.logic.versions import goes_back_with, is_dependency_file, moved_packages
+from loopwright.features.triage.logic.versions import (
+    is_dependency_file,
+    is_restored_by_rollback,
+    moved_packages,
+)
 
 _MOST_COMMITS = 4096
 _MOST_FILES = 100
@@ -42,7 +46,7 @@ def dependency_change(mirror: Path, old: str, new: str, base: str | None) -> Dep
         entries = [
             b"%s %s\t%s\0" % (*summary[1:].split()[:3:2], name)
             for name, summary in changed.items()
-            if readable(name) in change.files or goes_back_with(readable(name), change.packages)
+            if readable(name) in change.files or is_restored_by_rollback(readable(name), change.packages)
         ]
         with tempfile.TemporaryDirectory() as folder:
             git = git.using(GIT_INDEX_FILE=Path(folder) / "index")

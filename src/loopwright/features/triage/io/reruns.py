@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.sandbox.grants import secrets_of
-from loopwright.adapters.test_reports.wrapping import Wrapped, pytest_refused
+from loopwright.adapters.test_reports.wrapping import WrappedCheck, pytest_refused
 from loopwright.domain.common.base import format_duration
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import mask
@@ -39,7 +39,7 @@ class Reruns:
             site = site.at(workspace.commit)
             site.installs_of = f"{workspace.run}-{workspace.commit}"
         check = with_pytest_options(command, ["--continue-on-collection-errors"])
-        wrapped = Wrapped(check, spec.options.test_report)
+        wrapped = WrappedCheck(check, spec.options.test_report)
         await self._worktrees.restore(site, workspace)
         ran = await self._worktrees.run(site, workspace, wrapped.script, timeout)
         if pytest_refused(ran.output):
@@ -47,7 +47,7 @@ class Reruns:
         return await asyncio.to_thread(_read, spec, command, wrapped, ran)
 
 
-def _read(spec: Spec, command: str, wrapped: Wrapped, ran: CommandResult) -> ObservedRun:
+def _read(spec: Spec, command: str, wrapped: WrappedCheck, ran: CommandResult) -> ObservedRun:
     secrets = secrets_of(spec.site)
     output, cases = wrapped.unwrap(ran.output, secrets)
     tests, log = None if cases is None else ExecutedTests.of(cases), read_log(output)

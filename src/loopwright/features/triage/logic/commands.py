@@ -18,7 +18,7 @@ def usual_check(runner: str, files: Collection[str]) -> str | None:
     return (fitting[-1].usual_check or None) if fitting else None
 
 
-def thorough(check: str) -> str:
+def without_fail_fast(check: str) -> str:
     """Keep pytest from stopping early, so that one failure does not hide the others."""
     is_pytest = "pytest" in map(posixpath.basename, _words(check))
     stops = is_pytest and re.search(r" (?:-[qvs]*x|--maxfail|--exitf)", check)

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.text import plural
 from loopwright.domain.verify.guard.results import listed
-from loopwright.features.triage.logic.commands import only, thorough
+from loopwright.features.triage.logic.commands import only, without_fail_fast
 from loopwright.features.triage.logic.survey import FailureCluster, ObservedRun, Result, Survey
 
 MOST_CLUSTERS = 20
@@ -108,14 +108,14 @@ class Investigation(Record):
         if self.narrow and self.alone is None:
             return DiagnosticRun("alone", base, [self.narrow])
         if not self.isolated and self.together is None:
-            return DiagnosticRun("together", base, [thorough(check)])
+            return DiagnosticRun("together", base, [without_fail_fast(check)])
         if self.needs_bisect and (index := self._next_index()):
-            return DiagnosticRun("history", self.line[index], [thorough(self.repro or check)])
+            return DiagnosticRun("history", self.line[index], [without_fail_fast(self.repro or check)])
         if self.change and self.change.rollback and not self.rolled_back:
-            return DiagnosticRun("rollback", self.change.rollback, list(map(thorough, self.checks)))
+            return DiagnosticRun("rollback", self.change.rollback, list(map(without_fail_fast, self.checks)))
         return None
 
-    def wants_another(self, trial: DiagnosticRun, runs: list[ObservedRun]) -> bool:
+    def needs_rerun(self, trial: DiagnosticRun, runs: list[ObservedRun]) -> bool:
         """Rerun until two runs disagree. An earlier commit gets one run."""
         if trial.purpose not in ("alone", "together") or runs[-1].timed_out:
             return False

@@ -64,7 +64,7 @@ def error_line(message: str) -> str:
     return one_line(next(filter(_ERROR.match, lines), lines[-1] if lines else ""), 200)
 
 
-def sign_in(message: str) -> Sign | None:
+def find_sign(message: str) -> Sign | None:
     lines = error_lines(message)
     for line in lines if _READS_ENVIRONMENT.search(message) else ():
         if found := _LOOKUP.search(line):
@@ -80,7 +80,7 @@ def sign_in(message: str) -> Sign | None:
 
 def signature(test: str, message: str) -> tuple[str, ...]:
     """Return a key shared by failures with one likely cause. A bare assertion does not join two tests."""
-    if sign := sign_in(message):
+    if sign := find_sign(message):
         return (sign.cause,)
     line = error_line(message)
     if not _ERROR.match(line) or re.search("assert|expect|^Failed", line, re.IGNORECASE):

@@ -7,7 +7,7 @@ from loopwright.domain.common.text import plural
 from loopwright.domain.verify.guard.results import ExecutedTests, file_of
 from loopwright.domain.verify.runners import RUNNERS
 from loopwright.features.triage.logic.logs import MOST_FAILURES, CiReport, same_test
-from loopwright.features.triage.logic.signs import Sign, sign_in, signature
+from loopwright.features.triage.logic.signs import Sign, find_sign, signature
 
 QUICK_SECONDS = 30
 WHOLE = ""
@@ -50,7 +50,7 @@ class FailureCluster(Record):
 
     @property
     def sign(self) -> Sign | None:
-        return sign_in(self.message)
+        return find_sign(self.message)
 
 
 class Survey(Record):
@@ -102,7 +102,10 @@ class Survey(Record):
             return {}
         if not self.reported.messages:
             # A job that failed outside its tests is taken for what fails here, unless it shows another cause.
-            sign, causes = sign_in(self.reported.tail), {each.cause for each in map(sign_in, here) if each}
+            sign, causes = (
+                find_sign(self.reported.tail),
+                {each.cause for each in map(find_sign, here) if each},
+            )
             stands = self.reported.tail and (sign.cause not in causes if sign else not here)
             return {(None, WHOLE): self.reported.tail} if stands else {}
         known = {check: self.known(check) for check in self.runs}

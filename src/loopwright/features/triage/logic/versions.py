@@ -24,7 +24,7 @@ def is_dependency_file(path: str) -> bool:
     return decides_setup(path, "") and not is_code
 
 
-def goes_back_with(path: str, packages: list[str]) -> bool:
+def is_restored_by_rollback(path: str, packages: list[str]) -> bool:
     """Return whether a rollback also restores this file: any lock file, or a vendored package."""
     parts = {_plain(part).partition(".")[0] for part in path.split("/")}
     is_vendored = bool(parts & {*_VENDORED, *map(_plain, packages)})

@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import quote, quote_plus
 
 from loopwright.adapters.browser import driver
-from loopwright.adapters.browser.finding import libraries, programs_for
+from loopwright.adapters.browser.programs import libraries, programs_for
 from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.sandbox.contract import LaunchConfig, Mount
 from loopwright.adapters.sandbox.grants import secrets_of
