@@ -1,5 +1,8 @@
 import asyncio
 import contextlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from forking import forked_workers, run_forked
@@ -71,3 +74,21 @@ def own_world(tmp_path, sandbox_mode):
         _one_test(stack, tmp_path) as world,
     ):
         yield world
+
+
+@pytest.fixture
+def webhook(world):
+    class Hook(BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.received.append(json.loads(self.rfile.read(int(self.headers["content-length"]))))
+            self.send_response(server.answer)
+            self.end_headers()
+
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Hook)
+    server.received, server.answer = [], 200
+    threading.Thread(target=server.serve_forever).start()
+    config = world.home / "config.toml"
+    config.write_text(f'notify = ["json://127.0.0.1:{server.server_port}/SECRET-PATH"]')
+    yield server
+    config.unlink()
+    server.shutdown()

@@ -9,7 +9,6 @@ import pytest
 from harness import CHECK, commit, git, until
 from hypothesis import example, given
 from hypothesis import strategies as st
-from test_notices import webhook  # noqa: F401
 
 from loopwright import LoopwrightError, RunStatus
 from loopwright.adapters.host.machine import Host
@@ -235,7 +234,7 @@ async def test_a_candidate_is_shown_and_approved_only_by_its_id(world):
     assert "Suite: evals.jsonl. Edits: 1 not evaluated." in world.cli("skill", "list").stdout
 
 
-async def test_the_nightly_routine_tells_what_moved(world, webhook, monkeypatch):  # noqa: F811
+async def test_the_nightly_routine_tells_what_moved(world, webhook, monkeypatch):
     monkeypatch.setenv("LOOPWRIGHT_LEARN", "true")
     commit(world.repo, {"mine.jsonl": f"{OLD}\n{NEW_LINE}\n"})
     world.cli("routine", "add", "compound", "--template", "nightly-compounding", "--suite", "mine.jsonl")

@@ -171,7 +171,8 @@ async def planned(world):
 
 async def confirmed(world):
     """A script ends on a goal that lacked the run's checks, so the result is verified again."""
-    script = "await goal('Make the answer 42', checks=['grep 42 answer.txt'])"
+    script = world.repo.with_name("confirmed.py")
+    script.write_text("await goal('Make the answer 42', checks=['grep 42 answer.txt'])")
     return await Client().run(script, repo=world.repo, checks=[CHECK])
 
 

@@ -9,7 +9,6 @@ import pytest
 from fake_github import REPOSITORY, FakeGitHub
 from harness import CHECK, FILES, FIX, commit, git, history_bytes, until
 from temporalio.client import ScheduleBackfill, ScheduleOverlapPolicy
-from test_notices import webhook  # noqa: F401
 
 from loopwright import Client, LoopwrightError
 from loopwright.client.home import Home
@@ -67,7 +66,7 @@ def branches(world):
     return git(world.repo, "branch", "--list", "loopwright/*").split()
 
 
-async def test_a_real_schedule_fires_a_run_to_its_end(world, routine, webhook, tmp_path):  # noqa: F811
+async def test_a_real_schedule_fires_a_run_to_its_end(world, routine, webhook, tmp_path):
     theirs = clone(world, tmp_path)
     tip = commit(theirs, {"news": "From a colleague\n"})
     git(theirs, "push", "-q")
@@ -125,7 +124,7 @@ async def test_one_key_is_one_run_and_the_rate_is_capped(world, routine):
         await routine.api.fire("another", trigger)
 
 
-async def test_a_routine_that_keeps_failing_pauses_itself(world, routine, webhook, tmp_path):  # noqa: F811
+async def test_a_routine_that_keeps_failing_pauses_itself(world, routine, webhook, tmp_path):
     await routine.add(GOAL, schedule="0 0 1 6 *", pause_after=2)
     git(world.repo, "remote", "add", "origin", tmp_path / "gone")
     assert [(await routine.fire()).status for _ in range(2)] == ["error", "error"]

@@ -1,29 +1,6 @@
 """The notifier, against a webhook on loopback."""
 
-import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
-import pytest
 from harness import until
-
-
-@pytest.fixture
-def webhook(world):
-    class Hook(BaseHTTPRequestHandler):
-        def do_POST(self):
-            server.received.append(json.loads(self.rfile.read(int(self.headers["content-length"]))))
-            self.send_response(server.answer)
-            self.end_headers()
-
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Hook)
-    server.received, server.answer = [], 200
-    threading.Thread(target=server.serve_forever).start()
-    config = world.home / "config.toml"
-    config.write_text(f'notify = ["json://127.0.0.1:{server.server_port}/SECRET-PATH"]')
-    yield server
-    config.unlink()
-    server.shutdown()
 
 
 async def test_the_user_hears_when_a_run_waits_and_when_it_ends(world, webhook):

@@ -84,7 +84,7 @@ def _with_programs(site: CommandEnvironment, *programs: Path | None) -> CommandE
 
 def _driver_variables(site: CommandEnvironment, launch: LaunchConfig) -> dict[str, str]:
     """Keep the project's programs and variables from the browser, whose launcher is a shell script."""
-    entries, project = launch.environment["PATH"].split(os.pathsep), (site.repo, launch.folders.tree)
+    entries, project = launch.environment["PATH"].split(os.pathsep), (Path(site.repo), launch.folders.tree)
     path = [entry for entry in entries if not any(map(Path(entry).is_relative_to, project))]
     return {"PATH": os.pathsep.join(path), "LANG": launch.environment["LANG"]}
 

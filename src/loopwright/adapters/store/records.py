@@ -84,7 +84,7 @@ class Records(Rows):
             for event in snapshot.events:
                 self.add_event(snapshot.run, event)
 
-    def amend(self, key: str, **fields: Any) -> None:
+    def amend(self, /, key: str, **fields: Any) -> None:
         """Change the record of a run whose workflow is gone."""
         record = RunStatus.model_validate_json(self._row(key).record).model_copy(update=fields)
         self._db.execute(update(runs).where(runs.c.key == key), _columns(record))
