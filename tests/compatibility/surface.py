@@ -18,7 +18,7 @@ from loopwright.adapters.stack.launcher import StackInfo
 from loopwright.cli.app import app
 from loopwright.client.cleanup import Cleanup
 from loopwright.domain.runs.control import Decision, Extension
-from loopwright.domain.runs.requests import RunInput, request_types
+from loopwright.domain.runs.requests import AgentRequest, GoalRequest, request_types
 from loopwright.domain.verify.rubrics.reading import Rubric
 from loopwright.features.evals.logic.suites import EvalCase
 from loopwright.features.routines.gateway.app import make_app
@@ -55,6 +55,9 @@ def documented(lines):
     pages = [CHECKOUT / "README.md", *(CHECKOUT / "docs").glob("*.md")]
     text = "\n".join(page.read_text() for page in pages if page.stem not in ("architecture", "benchmarks"))
     shown = set(re.findall(r"\w+", " ".join(re.findall(r"(?s)```.*?```|`[^`]+`", text)))) | _OUR_WORDS
+    # The docs say that input fields are named like the flags, and promise every field of a status.
+    shown |= {flag.replace("-", "_") for flag in re.findall(r"--([\w-]+)", " ".join(lines))}
+    shown |= loopwright.RunStatus.model_fields.keys()
 
     def is_shown(line):
         names = re.findall(r"[A-Za-z_]\w*", re.sub(r": \w+$| at \d+$", "", line.partition(" ")[2]))
@@ -114,7 +117,7 @@ def signature(function, path):
 
 
 def workflows():
-    shared = set(fields(RunInput, ""))
+    shared = set(fields(GoalRequest, "")) & set(fields(AgentRequest, ""))
     yield from (f"every input{line}" for line in shared)
     for kind in request_types().values():
         yield from (f"{kind.workflow} input{line}" for line in set(fields(kind, "")) - shared)

@@ -75,6 +75,9 @@ class Activities:
             status=RunStatus(id=name, kind=opened.kind, base=opened.run.base, started_at=now),
         )
         await self.call("record", state.snapshot())
+        self.no_evidence = await self.store.put(
+            Verification(commit="", outcome="gaps", summary="", criteria=[])
+        )
         return OpenedRun(self, state)
 
 
@@ -113,10 +116,13 @@ class OpenedRun:
 
     def agent(self, role="maker", opening=None):
         name = f"{role}-{uuid.uuid4().hex[:4]}"
-        return AgentTask.new(self.opened, name, role, self.workspace, opening or Prompt(template="goal"))
+        opening = opening or Prompt(
+            template="goal", evidence=self.state.baseline or self._activities.no_evidence
+        )
+        return AgentTask.new(self.opened, name, role, self.workspace, opening)
 
     async def turn(self, task):
-        """Ask the model once. Returns the `Reply`, which the task has not taken in yet."""
+        """Ask the model once. Returns the `TurnResult`, which the task has not taken in yet."""
         message, turn = task.next_message(), task.next_turn()
         turn.message = message
         return await self._call("reply", turn)

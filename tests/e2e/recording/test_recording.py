@@ -159,6 +159,7 @@ def without_this_machine(root):
         root: ROOT,
         sys.prefix: "/venv",
         sys.base_prefix: "/python",
+        os.environ.get("PYENV_ROOT", "/pyenv"): "/pyenv",
         os.environ["HOME"]: "/home/user",
         CHECKOUT: "/checkout",
         root.parent: "/scratch",

@@ -22,11 +22,12 @@ NEEDED_WITHOUT_AN_IMPORT = {
     "psycopg": "SQLAlchemy loads it for a PostgreSQL URL.",
     "tzdata": "zoneinfo reads it where the system has no time zone database.",
 }
-# Several distributions share the `opentelemetry` package, so its name alone does not tell them apart.
+# Several distributions share each of these packages, so its name alone does not tell them apart.
 SHARED_PACKAGES = {
     "opentelemetry.sdk": "opentelemetry-sdk",
     "opentelemetry.proto": "opentelemetry-proto",
     "opentelemetry": "opentelemetry-api",
+    "pydantic_monty": "pydantic-monty",
 }
 
 

@@ -116,9 +116,8 @@ async def test_unwritable_memory_stops_only_the_writing(activities):
     run = await activities.open()
     assert any("STATE.md" in warning for warning in warnings(run))
 
-    with pytest.raises(ApplicationError) as failure:
-        await activities.call("note_session", distill_task(run))
-    assert failure.value.non_retryable
+    await activities.call("note_session", distill_task(run))
+    assert "STATE.md" in (await run.status()).events[-1].text and (activities.repo / "STATE.md").is_dir()
 
 
 async def test_the_makers_edits_to_memory_are_proposals_that_the_verifier_sees(activities):

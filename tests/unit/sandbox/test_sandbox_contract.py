@@ -24,10 +24,10 @@ from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.sandbox.backends import sandboxes
 from loopwright.settings import Settings
-from loopwright.domain.sandbox import Site, Workspace
+from loopwright.domain.workspace.environment import CommandEnvironment, Workspace
 home, bwrap, site, workspace, command = sys.argv[1:]
 worktrees = Worktrees(Path(home), Mirrors(Path(home)), sandboxes(Settings(bwrap_path=bwrap)))
-handle = Site.model_validate_json(site), Workspace.model_validate_json(workspace)
+handle = CommandEnvironment.model_validate_json(site), Workspace.model_validate_json(workspace)
 asyncio.run(worktrees.run(*handle, command, 99))
 """
 

@@ -83,7 +83,7 @@ async def test_a_blob_keeps_every_byte_until_it_is_swept(store):
     ref = await store.write(lambda tx: tx.blobs.put_bytes(bytes(range(256))))
     assert await store.read(lambda tx: tx.blobs.bytes(ref)) == bytes(range(256))
 
-    assert (await store.write(lambda tx: sweep(tx.db, time.time() + 1, False))).size > 256
+    assert (await store.write(lambda tx: sweep(tx, time.time() + 1, False))).size > 256
     with pytest.raises(LoopwrightError, match="Nothing is stored"):
         await store.read(lambda tx: tx.blobs.bytes(ref))
 

@@ -84,12 +84,13 @@ def test_a_workflow_names_its_run(workflow):
 
 def test_off_loads_neither_the_sdk_nor_in_a_client_the_api():
     code = """
-import sys, loopwright.cli, loopwright.client, loopwright.telemetry.starting, loopwright.telemetry.genai
+import sys, loopwright.cli.app, loopwright.client, loopwright.telemetry.starting, loopwright.telemetry.genai
+print([name for name in sys.modules if name.startswith("opentelemetry")])
 from loopwright.settings import Settings
 from loopwright.workers.process import start_telemetry
-print(start_telemetry(Settings()), [name for name in sys.modules if name.startswith("opentelemetry")])
+print(start_telemetry(Settings()), [name for name in sys.modules if name.startswith("opentelemetry.sdk")])
 """
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[] []\n"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n[] []\n"
 
 
 def test_a_log_rotates_while_it_is_written_and_stray_output_follows(tmp_path):

@@ -143,7 +143,7 @@ async def test_a_sweep_keeps_only_the_images_that_a_record_leads_to(store):
         kept, dropped = (keep(tx, prepare(data)) for data in files)
         row = {column.name: 0 for column in results.columns} | {"content": f'["{tx.blobs.put(kept)}"]'}
         tx.db.execute(results.insert(), row)
-        sweep(tx.db, time.time() + 60, dry_run=False)
+        sweep(tx, time.time() + 60, dry_run=False)
         return kept, dropped
 
     kept, dropped = await store.write(fill_and_sweep)

@@ -100,18 +100,19 @@ async def test_runs_a_slow_dream_and_a_person_all_write_at_once(flow, activities
             return proposing({"op": "amend", "target": early.id, "kind": "rule", "text": "Now a rule."})
         return proposing({"kind": "lesson", "text": f"Lesson {request.text.split(' is the goal')[0][-2:]}."})
 
-    async def learn(number):
-        run = await activities.open(f"n{number} is the goal")
+    async def learn(goal):
+        run = await activities.open(goal)
         await activities.call("note_session", distill_task(run))
         await distill(activities, distill_task(run))
         await run.close("verified")
 
+    activities.script(distiller=proposing({"kind": "lesson", "text": "An early lesson."}), confirmer=verdict)
+    await learn("Begin")
     activities.script(distiller=distiller, confirmer=verdict)
-    await learn(9)
     (early,) = entries(repo, "lessons")
     dream = await flow.start("Dream", kind=DistillRequest, job="dream", learn=True)
     await until(lambda: any("periodic review" in request.text for request in activities.model.requests))
-    runs = asyncio.gather(*map(learn, range(8)))
+    runs = asyncio.gather(*(learn(f"n{number} is the goal") for number in range(8)))
     with state.open("a") as file:
         file.write("\n## My notes\n- By hand.\n")
     await runs
