@@ -9,9 +9,11 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from fake_store import FakeStore
 from pydantic import TypeAdapter
 
 from loopwright import testing
+from loopwright.adapters.host.kinds import run_kind
 from loopwright.domain.agent.roles import ROLES
 from loopwright.domain.agent.schema import Delegation, ToolResult, TurnResult
 from loopwright.domain.common.base import LONGEST
@@ -60,6 +62,7 @@ class ModelRequest:
     role: str
     model: str
     run: str
+    goal: str
     conversation: str
     turn: int
     criteria: list
@@ -95,9 +98,12 @@ class FakeActivities:
         self.blobs, self.commits, self.worktrees, self.branches = {}, {}, {}, {}
         self.base = self.commit(files)
         self.records, self.requests = {}, []
+        self.store = FakeStore(self)
         self.script = "unscripted"
         self.shell = toy_shell
         self.guard = lambda tally: GuardReport()
+        self.prepare = lambda spec: None
+        """Amends a root's spec, as its run kind would."""
         self._transcripts = defaultdict(_Transcript)
 
     # For tests, and for the fakes of features.
@@ -128,7 +134,7 @@ class FakeActivities:
         record = self.records.get(key)
         if not (snapshot := record and record.snapshot):
             return None
-        return snapshot.status.model_copy(
+        status = snapshot.status.model_copy(
             update={
                 "goal": record.spec.goal,
                 "events": list(record.events),
@@ -136,6 +142,17 @@ class FakeActivities:
                 "criteria": self.load(snapshot.evidence, Verification).criteria if snapshot.evidence else [],
             }
         )
+        run_kind(status.kind).fill_status(self.store, key, status, snapshot.submission)
+        return status
+
+    def children(self, run_id):
+        """The statuses of the runs within this one, in the order in which they were opened."""
+        runs = [record.run for record in self.records.values() if record.run.root_id == run_id]
+        return [self.status(run.key) for run in runs if not run.is_root]
+
+    def changed(self, commit):
+        """The paths that differ from the base."""
+        return sorted(path for path, _ in self.commits[commit].items() - self.commits[self.base].items())
 
     # Runs.
 
@@ -143,6 +160,8 @@ class FakeActivities:
         child = opening.request if isinstance(opening.request, ChildInput) else None
         key = child.key if child else run_key(opening.execution)
         spec = self._child_spec(child) if child else self._spec(opening.request, {})
+        if not child:
+            self.prepare(spec)
         run = Run(
             key=key,
             id=opening.id,
@@ -186,6 +205,7 @@ class FakeActivities:
             role=conversation.role,
             model=conversation.model,
             run=self.records[turn.run].run.id,
+            goal=spec.goal,
             conversation=conversation.key,
             turn=len(transcript.replies),
             criteria=self._criteria(transcript.prompts[0], conversation.persona),
@@ -381,8 +401,12 @@ async def toy_shell(command, files):
                 files.update({path: files.get(path, "") for path in paths})
             case ["cat", path]:
                 status, output = int(path not in files), output + files.get(path, "")
+            case ["cp", source, path]:
+                status, files[path] = 0, files[source]
             case ["test", "-e" | "-f", path]:
                 status = int(path not in files)
+            case ["test", "!", "-e", path]:
+                status = int(path in files)
             case ["grep", "-q" | "-qx", text, path]:
                 status = int(text not in files.get(path, "").split())
             case ["sh", "check.sh"]:

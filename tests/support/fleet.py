@@ -51,6 +51,11 @@ class Fleet:
         outputs = [self.folder / f"{name}.out"] * 2
         self.workers[name] = Forked("loopwright", ["worker", *arguments], self.folder, environ, outputs)
 
+    async def start(self, *names):
+        for name in names:
+            self.spawn(name)
+        await self.ready()
+
     async def ready(self):
         for name, worker in self.workers.items():
             slot = stack_for(Settings(home=self.folder / name), self.environ).worker

@@ -355,3 +355,53 @@ async def test_a_bad_line_is_named_before_any_spend(world, bad, complaint):
     with pytest.raises(LoopwrightError, match=f"suite.jsonl, line 2: .*{complaint}"):
         await evaluate(world, path)
     assert not world.model.requests
+
+
+async def test_a_short_budget_still_leaves_pairs(world):
+    costly = call("submit", answer="0.5")
+    costly.usage = {"output_tokens": 90_000}
+    world.script(maker=lambda _: "0.5" if len(world.model.requests) < 2 else costly)
+    cases = suite(world, *questions(3))
+
+    status = await evaluate(world, cases, arms=["none", "memory"], budget=0.9, agents_at_once=1)
+
+    assert (status.status, status.evaluation.gains[0].gain.cases) == ("out_of_budget", 1)
+
+
+async def test_what_a_trial_installed_is_there_when_it_is_graded(world):
+    commit(
+        world.repo, {"loopwright.toml": 'install = "mkdir vendor; cd vendor; touch"', ".gitignore": "vendor"}
+    )
+    world.script(maker=by_turn(call("request_install", packages=["thing"], reason="It is needed."), "Done."))
+    case = {"id": "a", "goal": "Use the thing", "check": "test -e vendor/thing"}
+
+    assert outcomes(await evaluate(world, suite(world, case), allow_deps=True)) == {"a": "passed"}
+
+
+async def test_a_later_improver_sees_no_held_out_failure_and_leaves_nothing_if_cancelled(world):
+    with_skill(world, [*questions(1, "train"), *questions(1, "held_out", start=1)])
+    mirrors = set((world.home / "mirrors").glob("*.git"))
+    world.script(
+        maker=analyst,
+        improver=lambda _: improving(HELPFUL) if len(world.requests("improver")) < 2 else bash("sleep 600"),
+    )
+    run = await Client().evaluate(target="sums", job="improve", learn=True, repo=world.repo)
+    await until(lambda: len(world.requests("improver")) == 2)
+
+    status = await run.cancel()
+
+    assert ("q1", "failed") in [(trial.case, trial.outcome) for trial in status.evaluation.trials]
+    assert re.findall(r"item \d", world.requests("improver")[1].text) == ["item 0"]
+    assert not world.worktrees() and len(set((world.home / "mirrors").glob("*.git")) - mirrors) == 1
+
+
+async def test_what_could_not_finish_is_refused_before_any_spend(world):
+    with_skill(world, questions(11, "held_out"))
+    with pytest.raises(LoopwrightError, match="sequential evaluation takes at most 1,000"):
+        await evaluate(world, "sums", sequential=True, repeats=100)
+    with pytest.raises(LoopwrightError, match="`learn` is off"):
+        await evaluate(world, target="sums", job="improve", learn=False)
+    assert (
+        "Every case is held out" in (await evaluate(world, target="sums", job="improve", learn=True)).reason
+    )
+    assert not world.model.requests

@@ -4,10 +4,11 @@ import json
 import re
 
 import pytest
+from experiment_scripts import idea, results, rounds
 from harness import commit, git, reaches
 
 from loopwright import Client, LoopwrightError
-from loopwright.testing import answer, bash, by_turn, steps, verdict
+from loopwright.testing import answer, bash, by_turn, verdict
 
 FILES = {
     "a": "50",
@@ -17,15 +18,6 @@ FILES = {
     "bench.sh": ". ./program.sh; echo size $(( $(cat a) + $(cat b) + $(cat corpus.txt) ))",
 }
 DOES_AS_TOLD = by_turn(lambda request: bash(re.search("The change: (.*)", request.text)[1]), "Done.")
-
-
-def idea(change, kind="structural", builds_on=None):
-    return {"hypothesis": f"Try {change}", "kind": kind, "change": change, "builds_on": builds_on}
-
-
-def rounds(*ideas):
-    lists = [*(each if isinstance(each, list) else [each] for each in ideas), []]
-    return steps(*(answer({"analysis": "Less is smaller.", "experiments": each}) for each in lists))
 
 
 async def start(world, *ideas, files=None, roles=None, **options):
@@ -39,14 +31,10 @@ async def optimize(world, *ideas, **options):
     return await (await start(world, *ideas, **options)).result()
 
 
-def results(status):
-    return [(each.result, each.value) for each in status.experiments]
-
-
 async def test_a_line_that_gets_worse_and_then_best_is_kept(world):
     ideas = idea("echo 40 > a"), idea("echo 70 > b"), idea("echo 1 > a", builds_on=2), idea("echo 9 > a")
     distiller = {"distiller": answer({"proposals": []})}
-    status = await optimize(world, *ideas, experiments=4, learn=True, roles=distiller, history_events=150)
+    status = await optimize(world, *ideas, experiments=4, max_agents=2, roles=distiller, history_events=150)
 
     assert results(status) == [("kept", 90), ("worse", 110), ("kept", 71), ("worse", 79)]
     assert [each.best_value for each in status.experiments] == [90, 90, 71, 71]
@@ -85,27 +73,6 @@ async def test_cheats_are_disqualified_and_crashes_are_never_scores(world):
     assert "No gain was found in 8 experiments" in status.reason
 
 
-async def test_parallel_winners_are_combined_and_measured_again(world):
-    status = await optimize(
-        world, [idea("echo 40 > a"), idea("echo 30 > b")], parallel=2, target=70, max_agents=2
-    )
-
-    assert results(status) == [("kept", 90), ("kept", 80), ("kept", 70)]
-    assert (status.status, status.iterations, status.experiments[2].kind) == ("verified", 2, "combined")
-    assert (world.show(status, "a"), world.show(status, "b")) == ("40", "30")
-
-
-async def test_small_scalar_gains_force_a_structural_attempt(world):
-    tunings = [idea(f"echo {size} > a", "scalar") for size in (49, 50, 51)]
-    status = await optimize(
-        world, tunings, tunings[0], idea("echo 9 > b"), parallel=3, experiments=4, target=5
-    )
-
-    assert [each.kind for each in status.experiments] == ["scalar"] * 3 + ["structural"]
-    assert "was refused" in world.requests("experimenter")[2].last
-    assert status.status == "max_iterations" and "misses the target of 5" in status.reason and status.branch
-
-
 async def test_a_rubric_is_judged_against_the_log_and_its_gaps_go_back(world):
     def verifier(request):
         short = len(request.criteria) > 1 and "log has 2 experiments" not in request.text
@@ -122,40 +89,11 @@ async def test_a_rubric_is_judged_against_the_log_and_its_gaps_go_back(world):
     assert world.json("land", status.id)["status"] == "verified"
 
 
-@pytest.mark.parametrize(("fresh", "ending"), [(100, "max_iterations"), (70, "verified")])
-async def test_a_noisy_gain_is_reported_as_measured_afresh(world, tmp_path, fresh, ending):
-    """Without a sandbox, so that the metric can count its calls: the winner is lucky until the final."""
-    script = f"""
-import json, pathlib
-log, changed = pathlib.Path({str(tmp_path / "calls")!r}), open("a").read() != "50"
-log.write_text(calls := (log.read_text() if log.exists() else "") + "on"[changed])
-print(json.dumps({{"ms": (100 if not changed else 50 if len(calls) <= 9 else {fresh}) + len(calls) % 3}}))
-"""
-    status = await optimize(
-        world,
-        idea("echo 1 > a"),
-        files={"bench.py": script},
-        metric="python3 -S bench.py",
-        metric_field="ms",
-        experiments=1,
-        measurements=3,
-        sandbox="none",
-    )
-
-    assert (status.status, status.metric.deterministic, round(status.metric.baseline.deviation)) == (
-        ending,
-        False,
-        1,
-    )
-    assert (tmp_path / "calls").read_text() == "ooo" + "noonno" + "noonnoon"
-    assert round(status.metric.confirmation.after.mean, -1) == fresh and status.experiments[0].value < 53
-    assert ("No gain was confirmed" in status.reason) == (ending != "verified")
-
-
 async def test_measurements_never_overlap_even_across_runs(world, tmp_path):
-    lock = json.dumps(str(tmp_path / "held"))
+    lock, report = json.dumps(str(tmp_path / "held")), json.dumps({"ms": 1, "rows": 9})
     metric = {
-        "metric": f"mkdir {lock} && sleep 0.2 && rmdir {lock} && echo 1",
+        "metric": f"mkdir {lock} && sleep 0.2 && rmdir {lock} && echo '{report}'",
+        "metric_field": "ms",
         "sandbox": "none",
         "target": 1,
     }

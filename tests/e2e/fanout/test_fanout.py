@@ -1,6 +1,5 @@
 """Pieces, rivals and delegates, under one budget and one set of signals."""
 
-import itertools
 import json
 import threading
 import uuid
@@ -61,12 +60,6 @@ async def test_a_planned_goal_is_merged_in_order_verified_whole_and_learned_from
     assert "pieces: 3 verified" in world.cli("status", result.id).stdout
 
 
-async def test_work_passes_through_a_piece_that_had_nothing_to_change(world):
-    pieces = piece("a", "touch a"), piece("b", "true", "a", checks=["test -e a"]), piece("c", "cp a c", "b")
-    result = await (await fan_out(world, *pieces, max_iterations=1)).result()
-    assert (result.status, world.show(result, "c")) == ("verified", "")
-
-
 async def test_a_script_that_ends_on_a_goal_is_held_to_the_runs_own_checks(world):
     script = world.repo.parent / "script.py"
     script.write_text("await goal('RUN touch b END', checks=['test -e b'], branch=False)")
@@ -81,32 +74,6 @@ async def test_a_conflict_is_a_goal_of_its_own(world):
 
     assert (result.status, world.show(result, "shared")) == ("verified", "one\ntwo")
     assert [child.phase for child in result.children].count("merge") == 1
-
-
-async def test_pieces_that_pass_alone_can_fail_together(world):
-    pieces = (
-        piece(name, f"touch {name}", checks=[f"test $(ls ? | wc -l) = 1 -a -e {name}"]) for name in "ab"
-    )
-    result = await (await fan_out(world, *pieces)).result()
-    assert result.status == "unverified" and "not together" in result.reason
-
-
-async def test_a_failed_piece_is_reported_and_sinks_only_what_needs_it(world):
-    pieces = (
-        piece("bad", "touch bad", checks=["false"]),
-        piece("good", "touch good"),
-        piece("late", "true", "bad"),
-    )
-    result = await (await fan_out(world, *pieces, max_iterations=1)).result()
-
-    assert (
-        result.status == "max_iterations"
-        and "bad (max_iterations" in result.reason
-        and "late (" in result.reason
-    )
-    assert git(world.repo, "diff", "--name-only", "main", result.branch) == "good"
-    (failed,) = (child for child in result.children if child.status == "max_iterations")
-    assert "b/bad" in await (await Client().get(failed.id)).diff()
 
 
 def test_each_file_is_a_piece_and_a_printed_plan_reads_back(world, tmp_path):
@@ -179,12 +146,6 @@ async def test_a_tight_budget_slows_the_tree_and_the_first_request_warms_the_cac
     assert [usage["cache_read_input_tokens"] > 0 for usage in firsts] == [False, True, True, True]
 
 
-async def test_the_number_of_agents_is_bounded(world):
-    result = await (await fan_out(world, piece("a", "touch a"), piece("b", "touch b"), max_agents=3)).result()
-    assert not result.succeeded and "max_agents" in result.reason
-    assert sum(request.turn == 0 for request in world.model.requests) == 3
-
-
 async def test_of_several_attempts_the_smallest_verified_one_is_kept(world):
     moves = iter([bash("echo 43 > answer.txt"), bash("echo 42 > answer.txt; seq 9 > bulk"), FIX])
     world.script(maker=by_turn(lambda _: next(moves), "Done."))
@@ -192,27 +153,3 @@ async def test_of_several_attempts_the_smallest_verified_one_is_kept(world):
 
     assert result.status == "verified" and "2 of 3" in result.reason and all(c.met for c in result.criteria)
     assert git(world.repo, "diff", "--name-only", "main", result.branch) == "answer.txt"
-
-
-async def test_a_maker_delegates_to_a_cheaper_agent_down_to_a_depth(world):
-    depth = itertools.count(1)
-    world.script(
-        maker=by_turn(call("delegate", task="Write 42"), "Done."),
-        assistant=by_turn(lambda _: call("delegate", task=f"Level {next(depth)}"), FIX, "It is written."),
-    )
-    result = await world.run(max_depth=1)
-
-    first, refused, _ = world.requests("assistant")
-    assert (first.model, "delegate" in first.tools, "depth" in refused.last) == (
-        "claude-haiku-5-5",
-        False,
-        True,
-    )
-    assert result.status == "verified" and "It is written." in world.requests("maker")[1].last
-
-
-async def test_an_answer_is_held_to_its_schema(world):
-    schema = {"type": "object", "properties": {"n": {"type": "integer", "minimum": 5}}, "required": ["n"]}
-    world.script(assistant=steps(answer({"n": 1}), answer({"n": 7})))
-    result = await (await Client().agent("Count", repo=world.repo, output_schema=schema)).result()
-    assert (result.status, json.loads(result.answer)) == ("completed", {"n": 7})

@@ -196,7 +196,7 @@ async def test_every_kind_of_run_has_a_page(world, browse, tmp_path):
 
 
 async def test_a_live_run_a_huge_one_one_after_gc_and_ten_thousand_of_them(world, browse, tmp_path):
-    run = await world.start(require_approval=True)
+    run = await world.start(require_approval=True, learn=False)
     await reaches(run, "waiting")
     page = await browse("live", run_page(await Home().reports().of_run(run.id)))
     assert "loopwright approve" in await page.locator(".next").inner_text()

@@ -127,7 +127,7 @@ async def test_steering_answers_a_question_and_a_rejection_outlives_its_run(worl
 
 async def test_continue_starts_from_the_branch_the_gaps_and_the_steering(world, gate):
     world.script(maker=by_turn(gate.before(bash("echo 43 > answer.txt; touch half")), "Done."))
-    first = await world.start(max_iterations=1)
+    first = await world.start(max_iterations=1, learn=False)
     await first.steer("Keep it short")
     gate.set()
     ended = await first.result()

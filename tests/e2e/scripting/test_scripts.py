@@ -46,7 +46,7 @@ await verify(work, goal="The answer is 42")
 """
     fixer = by_turn(FIX, "Fixed.")
     world.script(assistant=lambda request: answer({"n": 6}) if request.schema else fixer(request))
-    run = await start(world, source, checks=[CHECK])
+    run = await start(world, source, checks=[CHECK], learn=False)
     waiting = await reaches(run, "waiting")
     assert waiting.requests[0].question == "Take it?"
     await run.approve(reason="Gladly")

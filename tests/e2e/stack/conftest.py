@@ -1,6 +1,8 @@
 import os
 
 import pytest
+from fleet import Fleet
+from harness import git
 
 from loopwright.adapters.stack.launcher import Stack
 from loopwright.settings import Settings
@@ -15,3 +17,25 @@ def settings(tmp_path, temporal_cli, monkeypatch):
     settings = Settings(home=home, cache=os.environ["LOOPWRIGHT_CACHE"], temporal_path=temporal_cli)
     yield settings
     Stack(settings).down()
+
+
+@pytest.fixture
+def fleet(world, new_database, tmp_path, monkeypatch):
+    """The shared stack's server stands for the cluster. Its worker has another store, and must stay out."""
+    joins = {
+        "TEMPORAL_ADDRESS": world.stack.find().address,
+        "LOOPWRIGHT_DATABASE_URL": new_database(),
+        "LOOPWRIGHT_HOME": str(tmp_path / "client"),
+        "LOOPWRIGHT_HOST_TIMEOUT": "7",
+    }
+    fleet = Fleet(tmp_path, world.environ | joins)
+    git(tmp_path, "clone", "--bare", world.repo, "remote.git")
+    fleet.remote = tmp_path / "remote.git"
+    fleet.url = fleet.remote.as_uri()
+    with monkeypatch.context() as patch:
+        for name, value in joins.items():
+            patch.setenv(name, value)
+        try:
+            yield fleet
+        finally:
+            fleet.stop()

@@ -9,7 +9,6 @@ import threading
 from datetime import timedelta
 
 import pytest
-from fleet import Fleet
 from harness import CHECK, FIX, FIXER, git, history_bytes, reaches, until
 from scrambling import Scrambler
 from stored import query
@@ -29,34 +28,6 @@ MINUTE = timedelta(minutes=1)
 FACT = {"kind": "fact", "text": "check.sh wants the number 42.", "command": "cat check.sh", "shows": "= 42"}
 
 
-@pytest.fixture
-def fleet(world, new_database, tmp_path, monkeypatch):
-    """The shared stack's server stands for the cluster. Its worker has another store, and must stay out."""
-    joins = {
-        "TEMPORAL_ADDRESS": world.stack.find().address,
-        "LOOPWRIGHT_DATABASE_URL": new_database(),
-        "LOOPWRIGHT_HOME": str(tmp_path / "client"),
-        "LOOPWRIGHT_HOST_TIMEOUT": "7",
-    }
-    fleet = Fleet(tmp_path, world.environ | joins)
-    git(tmp_path, "clone", "--bare", world.repo, "remote.git")
-    fleet.remote = tmp_path / "remote.git"
-    fleet.url = fleet.remote.as_uri()
-    with monkeypatch.context() as patch:
-        for name, value in joins.items():
-            patch.setenv(name, value)
-        try:
-            yield fleet
-        finally:
-            fleet.stop()
-
-
-async def start(fleet, *names):
-    for name in names:
-        fleet.spawn(name)
-    await fleet.ready()
-
-
 @pytest.mark.timeout(400)
 async def test_a_fan_out_spreads_and_outlives_a_worker_and_its_disk(world, fleet):
     go_on = threading.Event()
@@ -70,7 +41,7 @@ async def test_a_fan_out_spreads_and_outlives_a_worker_and_its_disk(world, fleet
         return look if request.turn == 1 else "Done."
 
     world.script(maker=maker, distiller=answer({"proposals": [FACT]}), confirmer=verdict)
-    await start(fleet, "a", "b")
+    await fleet.start("a", "b")
     plan = "[{id: x, goal: Write answer.txt}, {id: y, goal: Write other.txt}]"
     run = await Client().fanout("Both", repo=fleet.url, plan_text=plan, checks=[CHECK])
     await until(lambda: len(world.requests("maker")) == 4)
@@ -99,7 +70,7 @@ async def test_a_host_that_comes_back_cannot_overwrite_newer_work(world, fleet):
         return FIX if "is gone" in request.last else "Done."
 
     world.script(maker=maker)
-    await start(fleet, "a", "b")
+    await fleet.start("a", "b")
     run = await Client().goal("Make the answer 42", repo=fleet.url, checks=[CHECK], max_iterations=2)
     (frozen,) = await until(fleet.busy)
     fleet.workers[frozen].send_signal(signal.SIGSTOP)
@@ -122,7 +93,7 @@ async def test_a_run_gets_its_label_and_sigterm_lets_it_end(world, fleet, tmp_pa
     slow.stall = go_on
     world.script(maker=by_turn(bash("ls"), slow, "Done."))
     fleet.spawn("gpu", "--label", "gpu")
-    await start(fleet, "plain")
+    await fleet.start("plain")
     with pytest.raises(LoopwrightError, match="No running worker has the label 'tpu'"):
         await Client().goal("Go", repo=fleet.url, checks=[CHECK], label="tpu")
 

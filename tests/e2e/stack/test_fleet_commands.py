@@ -2,19 +2,16 @@
 
 from harness import CHECK, FIX, commit, git, reaches, until
 from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
-from test_fleet import fleet, start  # noqa: F401
 
 from loopwright import Client
 from loopwright.client.home import Home
 from loopwright.testing import bash
 
-# ruff: noqa: F811
-
 
 async def test_commands_work_with_a_url_or_say_why_not(world, fleet):
     commit(world.repo, {".loopwright/workflows/own.py": "return 'theirs'\n"})
     git(world.repo, "push", fleet.url, "main")
-    await start(fleet, "a")
+    await fleet.start("a")
     client = Client()
     done = await (await client.goal("Make the answer 42", repo=fleet.url, checks=[CHECK])).result()
 
@@ -34,7 +31,7 @@ async def test_commands_work_with_a_url_or_say_why_not(world, fleet):
 
 
 async def test_a_wrong_namespace_or_cluster_is_refused(world, fleet):
-    await start(fleet, "a")
+    await fleet.start("a")
     assert "namespace nope" in world.cli("worker", env={"TEMPORAL_NAMESPACE": "nope"}).stderr
 
     other = RegisterNamespaceRequest(
@@ -53,7 +50,7 @@ async def test_gc_on_a_lost_host_leaves_the_newer_result_alone(world, fleet):
         return FIX if "is gone" in request.last else "Done."
 
     world.script(maker=maker)
-    await start(fleet, "a", "b")
+    await fleet.start("a", "b")
     run = await Client().goal("Make the answer 42", repo=fleet.url, checks=[CHECK], max_iterations=2)
     await until(
         lambda: any(f.read_text() == "stale\n" for f in fleet.folder.glob("?/worktrees/*/*/answer.txt"))

@@ -105,7 +105,8 @@ async def test_a_goal_is_one_trace_with_its_metrics_and_log_and_none_of_its_text
     ]
     above = ["invoke_workflow Goal", "loopwright goal"]
     assert ancestry(spans, tools[0]) == ancestry(spans, chats[2]) == ["invoke_agent maker", *above]
-    assert ancestry(spans, chats[-1]) == ["invoke_agent verifier", "invoke_workflow Verify", *above]
+    assert ancestry(spans, chats[-2]) == ["invoke_agent verifier", "invoke_workflow Verify", *above]
+    assert ancestry(spans, chats[-1]) == ["invoke_agent distiller", "invoke_workflow Distill", *above]
     assert chats[0].failed and chats[0].attributes["error.type"] == "529"
 
     def summed(name):

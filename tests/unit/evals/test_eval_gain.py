@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from loopwright.domain.common.statistics import mean, standard_error, t_cdf, t_quantile
 from loopwright.features.evals.logic.gain import decide, paired_gain, reason
-from loopwright.features.evals.schema.results import LEAST_CASES, MARGIN, Gain
+from loopwright.features.evals.logic.results import gate_decision
+from loopwright.features.evals.schema.results import LEAST_CASES, MARGIN, Gain, TrialResult
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60)
 
@@ -153,3 +154,14 @@ def test_a_low_least_number_does_not_get_round_too_few_cases():
 
 def test_rounding_does_not_miss_the_margin():
     assert decide(Gain(cases=99, difference=0.3 - 0.25, low=0.01, high=0.09, finding="gain")) == "promoted"
+
+
+@pytest.mark.parametrize(("errors", "decision"), [(1, "promoted"), (8, "inconclusive")])
+def test_an_edit_is_not_promoted_by_turning_passes_into_errors(errors, decision):
+    moves = [("failed", "passed")] * 10 + [("passed", "error")] * errors
+    trials = [
+        TrialResult(case=str(case), arm=arm, outcome=outcome)
+        for case, move in enumerate(moves)
+        for arm, outcome in zip(("memory", "edit"), move, strict=True)
+    ]
+    assert gate_decision(trials, "memory", "edit", 0.05, 8)[1] == decision

@@ -4,12 +4,10 @@ import os
 import subprocess
 from pathlib import Path
 
-import pytest
 from activity_steps import distill, distill_task, make, proposing
 from harness import CHECK, commit, git
 from in_process import run_here
 from memory_entries import FACT, entries
-from temporalio.exceptions import ApplicationError
 
 from loopwright.domain.agent.schema import Prompt
 from loopwright.domain.agent.tools import EDITOR

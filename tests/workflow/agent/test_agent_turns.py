@@ -1,10 +1,13 @@
 """A conversation from one iteration to the next."""
 
+import itertools
+import json
 from collections import Counter
 
 from harness import FIX
 
-from loopwright.testing import Reply, bash, say, steps
+from loopwright.domain.runs.requests import AgentRequest
+from loopwright.testing import Reply, answer, bash, by_turn, call, say, steps
 
 
 async def test_paused_and_empty_replies_leave_a_valid_conversation(real_flow):
@@ -32,3 +35,23 @@ async def test_the_turn_limit_ends_an_iteration_and_counts_outlast_continuing_as
         if history.events[-1].HasField("workflow_execution_continued_as_new_event_attributes")
     )
     assert continued["Goal"] >= 2 and continued["Agent"] >= 9
+
+
+async def test_a_maker_delegates_to_a_cheaper_agent_down_to_a_depth(real_flow):
+    depth = itertools.count(1)
+    real_flow.script(
+        maker=by_turn(call("delegate", task="Write 42"), "Done."),
+        assistant=by_turn(lambda _: call("delegate", task=f"Level {next(depth)}"), FIX, "It is written."),
+    )
+    result = await real_flow.run(max_depth=1)
+
+    first, refused, _ = real_flow.requests("assistant")
+    assert first.model == "claude-haiku-5-5" and "delegate" not in first.tools and "depth" in refused.last
+    assert result.status == "verified" and "It is written." in real_flow.requests("maker")[1].last
+
+
+async def test_an_answer_is_held_to_its_schema(real_flow):
+    schema = {"type": "object", "properties": {"n": {"type": "integer", "minimum": 5}}, "required": ["n"]}
+    real_flow.script(assistant=steps(answer({"n": 1}), answer({"n": 7})))
+    result = await real_flow.run("Count", AgentRequest, output_schema=schema)
+    assert (result.status, json.loads(result.answer)) == ("completed", {"n": 7})
