@@ -10,19 +10,16 @@ from pathlib import Path
 
 import hypothesis
 import pytest
-from activity_harness import Activities, NoServer
+from activity_harness import new_activities
 from filelock import FileLock
 from fleet import postgres_server
-from harness import FIXER, environment, make_repo
-from worker_parts import real_activities
 
 from loopwright.adapters.browser.programs import find_browser
 from loopwright.adapters.sandbox.toolchain import SYSTEM_PATH
 from loopwright.adapters.stack.tools import Tool, _fetch, find_bwrap, find_temporal
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.workspace.environment import Toolchain
-from loopwright.settings import Settings, load_settings
-from loopwright.testing import StandIn
+from loopwright.settings import Settings
 
 TESTS = Path(__file__).resolve().parent
 TOOL_CACHE = TESTS.parent / ".tool_cache"
@@ -134,16 +131,8 @@ def store_url(request):
 
 @pytest.fixture
 async def activities(tmp_path, sandbox_mode, monkeypatch):
-    """Real activities in a new home, a new repository whose check fails, and a maker that mends it."""
-    with StandIn("unscripted") as model:
-        home, repo = tmp_path / "home é", make_repo(tmp_path / "my répo")
-        for name, value in environment(home, model, sandbox_mode).items():
-            monkeypatch.setenv(name, value)
-        async with real_activities(NoServer(), load_settings()) as (by_name, store):
-            activities = Activities(by_name, store, home, repo, model)
-            activities.script(maker=FIXER)
-            yield activities
-    assert model.rejections == []
+    async with new_activities(tmp_path, sandbox_mode, monkeypatch) as activities:
+        yield activities
 
 
 @pytest.fixture
@@ -182,8 +171,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if KEPT_TOGETHER.intersection(item.fixturenames):
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
-        if _folder(item) == "e2e":
-            item.add_marker(pytest.mark.e2e)
+        if (_folder(item) == "e2e" or "real_flow" in item.fixturenames) and "quick" not in item.keywords:
+            item.add_marker(pytest.mark.slow)
     items.sort(key=lambda item: SLOW_FOLDERS.get(_folder(item), len(SLOW_FOLDERS)))
 
 

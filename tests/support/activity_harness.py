@@ -1,12 +1,14 @@
 """Real activities, called directly: a real store, git and sandbox, and no Temporal server."""
 
 import asyncio
+import contextlib
 import uuid
 from datetime import UTC, datetime
 
-from harness import CHECK, git
+from harness import CHECK, FIXER, environment, git, make_repo
 from temporalio import activity
 from temporalio.testing import ActivityEnvironment
+from worker_parts import real_activities
 
 from loopwright.client.session import make_request
 from loopwright.domain.agent.schema import Prompt
@@ -25,7 +27,8 @@ from loopwright.domain.verify.schema import (
     VerifyTask,
 )
 from loopwright.domain.verify.verdicts import Verification
-from loopwright.testing import roles
+from loopwright.settings import load_settings
+from loopwright.testing import StandIn, roles
 
 
 class NoServer:
@@ -33,6 +36,20 @@ class NoServer:
 
     async def count_workflows(self, *_, **__):
         pass
+
+
+@contextlib.asynccontextmanager
+async def new_activities(folder, sandbox, monkeypatch, client=None, queue="tests"):
+    """In a new home, with a new repository whose check fails, and a maker that mends it."""
+    with StandIn("unscripted") as model:
+        home, repo = folder / "home é", make_repo(folder / "my répo")
+        for name, value in environment(home, model, sandbox).items():
+            monkeypatch.setenv(name, value)
+        async with real_activities(client or NoServer(), load_settings(), queue) as (by_name, store):
+            activities = Activities(by_name, store, home, repo, model)
+            activities.script(maker=FIXER)
+            yield activities
+    assert model.rejections == []
 
 
 class Activities:

@@ -62,6 +62,10 @@ def run_forked(arguments, folder, environ):
         return subprocess.CompletedProcess(arguments, status, *map(Path.read_text, outputs))
 
 
+def loopwright(*arguments, **variables):
+    return run_forked(arguments, Path.cwd(), os.environ | variables)
+
+
 def forked_workers():
     """Within this block, a worker that a stack starts from this process is a fork."""
     spawn_cold = ProcessSlot.spawn

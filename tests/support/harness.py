@@ -110,7 +110,7 @@ def thrifty_temporal():
     wrapper = Path(folder, "temporal")
     wrapper.write_text(
         '#!/bin/sh\n[ "$1" != server ] || set -- "$@" --sqlite-pragma=synchronous=off\n'
-        f'GOGC=400 exec {real} "$@"\n'
+        f'GOGC=400 GODEBUG=gcshrinkstackoff=1 exec {real} "$@"\n'
     )
     wrapper.chmod(0o755)
     return wrapper

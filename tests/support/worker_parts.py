@@ -19,13 +19,13 @@ def workflows():
 
 
 @contextlib.asynccontextmanager
-async def real_activities(client, settings):
+async def real_activities(client, settings, queue):
     """Yields a worker's activities by name, and the store that they use."""
     wiring = Wiring(client, settings)
     await wiring.store.migrate()
     await wiring.store.beat()
     try:
-        yield _by_name(wiring), wiring.store
+        yield _by_name(wiring, queue), wiring.store
     finally:
         await wiring._effects.stop()
         await wiring._exits.aclose()
@@ -45,8 +45,8 @@ def _argument_type(method):
     return next(iter(typing.get_type_hints(method, include_extras=True).values()))
 
 
-def _by_name(wiring):
+def _by_name(wiring, queue="tests"):
     return {
         getattr(method, "__temporal_activity_definition").name.removeprefix(ACTIVITY_PREFIX): method
-        for method in wiring.activities("tests")
+        for method in wiring.activities(queue)
     }

@@ -2,20 +2,21 @@
 
 import asyncio
 import contextlib
-import functools
+import dataclasses
 import inspect
+import secrets
 import uuid
 from collections.abc import Sequence
 from datetime import timedelta
 
 from fake_activities import FakeActivities
 from harness import CHECK, FILES, FIXER, histories, until
-from temporalio import activity
+from temporalio import activity, worker
 from temporalio.client import Client
 from temporalio.common import RawValue
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.exceptions import ApplicationError
-from temporalio.service import GrpcCompression, RPCError
+from temporalio.service import GrpcCompression
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 from worker_parts import argument_types, workflows
 
@@ -35,15 +36,19 @@ class Flow:
 
     def __init__(self, client):
         self.client, self.queue = client, uuid.uuid4().hex[:8]
-        self.fakes = FakeActivities(self.queue, FILES)
-        self.real = None
+        self.fakes = self.model = FakeActivities(self.queue, FILES)
+        self.repo = "/repo"
+        self.local_activities = True
+        """Local activities spare the server most of its work. But they hold up signals and cancels, leave
+        their arguments out of the history, and fail with another exception. A test of any of those turns
+        this off, as `start` and `fail` do."""
         self.log = []
         """The name and the argument of each call of an activity, in order."""
-        self._overrides, self._handles, self._mistakes = {}, [], []
+        self._overrides, self._mistakes = {}, []
         self.script(maker=FIXER)
 
     def script(self, **by_role):
-        (self.real.model if self.real else self.fakes).script = roles(**by_role)
+        self.model.script = roles(**by_role)
 
     def fake(self, **by_name):
         """Replace activities with plain or async functions of their argument."""
@@ -54,21 +59,9 @@ class Flow:
         """Replace each activity for which `holder` has a method of the same name."""
         self.fake(**{name: getattr(holder, name) for name in argument_types() if hasattr(holder, name)})
 
-    def use(self, activities):
-        """Serve the real activities of that fixture in place of all the fakes."""
-        self.real = activities
-        self.fake(**{name: functools.partial(activities.call, name) for name in argument_types()})
-
-        async def open_run(opening):
-            opened = await activities.call("open_run", opening)
-            opened.run.queue, opened.labels = self.queue, {}
-            return opened
-
-        self.fake(open_run=open_run)
-
     def fail(self, name, message, when=lambda argument: True):
         """Have an activity fail for good, as it does when it raises a `LoopwrightError`."""
-        usual = self._find(name)
+        usual, self.local_activities = self._find(name), False
 
         def failing(argument):
             if when(argument):
@@ -94,34 +87,33 @@ class Flow:
         return [argument for called, argument in self.log if called == name]
 
     def requests(self, role):
-        asked = (self.real.model if self.real else self.fakes).requests
-        return [request for request in asked if request.role == role]
+        return [request for request in self.model.requests if request.role == role]
 
     def show(self, status, path):
-        if self.real:
-            return self.real.show(status, path)
         return self.fakes.commits[self.fakes.branches[status.branch]][path].strip()
 
+    async def recorded(self, key):
+        return self.fakes.status(key)
+
     async def start(self, goal="Make the answer 42", kind=GoalRequest, **options):
-        """Learning is off unless a test asks for it, since it is a workflow of its own."""
-        repo = str(self.real.repo) if self.real else "/repo"
-        usual = {"repo": repo, "checks": [CHECK], "learn": False, "backoff": 0.001}
-        request = make_request(kind, goal=goal, **usual | options)
-        return FlowRun(self, await self.start_workflow(request.workflow, request, RunStatus))
+        self.local_activities = False
+        return await self._start(goal, kind, options)
 
     async def run(self, goal="Make the answer 42", kind=GoalRequest, **options):
-        return await (await self.start(goal, kind, **options)).result()
+        return await (await self._start(goal, kind, options)).result()
 
-    async def start_workflow(self, workflow_type, argument, result_type=None):
-        """For a workflow that takes no request, such as a routine's. Returns Temporal's handle."""
-        name = f"{self.queue}-{len(self._handles)}"
+    async def _start(self, goal, kind, options):
+        """Learning is off unless a test asks for it, since it is a workflow of its own."""
+        usual = {"repo": str(self.repo), "checks": [CHECK], "learn": False, "backoff": 0.001}
+        name = options.pop("id", f"{self.queue}-{secrets.token_hex(2)}")
+        request = make_request(kind, goal=goal, **usual | options)
         handle = await self.client.start_workflow(
-            workflow_type, argument, id=name, task_queue=self.queue, result_type=result_type
+            request.workflow, request, id=name, task_queue=self.queue, result_type=RunStatus
         )
-        self._handles.append(handle)
-        return handle
+        return FlowRun(self, handle)
 
     async def histories(self, run_id):
+        assert not self.local_activities, "a history with local activities is not what users have"
         return await histories(self.client, run_id)
 
     @contextlib.asynccontextmanager
@@ -135,6 +127,7 @@ class Flow:
             task_queue=self.queue,
             workflows=workflows(),
             activities=[any_activity],
+            interceptors=[_LocalActivities(self)],
             # The end-to-end tests and the replays run the workflows in Temporal's sandbox.
             workflow_runner=UnsandboxedWorkflowRunner(),
             workflow_failure_exception_types=[Exception],  # a bug fails the test at once
@@ -142,12 +135,7 @@ class Flow:
             max_concurrent_activities=2000,
             max_heartbeat_throttle_interval=_HEARTBEAT,
         ):
-            try:
-                yield self
-            finally:
-                for handle in self._handles:
-                    with contextlib.suppress(RPCError):  # it has ended
-                        await handle.terminate()
+            yield self
         if self._mistakes:
             raise self._mistakes[0]
 
@@ -223,8 +211,25 @@ class FlowRun:
         return await self.result()
 
     async def _recorded(self):
-        flow = self._flow
-        return await flow.real.status(self.key) if flow.real else flow.fakes.status(self.key)
+        return await self._flow.recorded(self.key)
+
+
+class _LocalActivities(worker.Interceptor):
+    def __init__(self, flow):
+        self._flow = flow
+
+    def workflow_interceptor_class(self, _):
+        class Outbound(worker.WorkflowOutboundInterceptor):
+            def start_activity(self, given):
+                fields = dataclasses.fields(worker.StartLocalActivityInput)
+                shared = {field.name: getattr(given, field.name, None) for field in fields}
+                return self.start_local_activity(worker.StartLocalActivityInput(**shared))
+
+        class Inbound(worker.WorkflowInboundInterceptor):
+            def init(self, outbound):
+                super().init(Outbound(outbound))
+
+        return Inbound if self._flow.local_activities else None
 
 
 async def connect(address):

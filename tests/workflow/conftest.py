@@ -1,22 +1,31 @@
 import asyncio
 
 import pytest
+from activity_harness import new_activities
+from fake_github import FakeGitHub
 from harness import thrifty_temporal
+from real_flow import RealFlow
 from temporalio.testing import WorkflowEnvironment
 from workflow_harness import Flow, connect
 
 from loopwright.adapters.stack.server import TUNING
+from loopwright.domain.runs.context import SEARCH_ATTRIBUTES
+
+# By default the server holds each timer, and each continue-as-new, for up to a second.
+SHORTEST_WAITS = ("history.timerProcessorMaxTimeShift", "history.workflowIdReuseMinimalInterval")
 
 
 @pytest.fixture(scope="session")
 def temporal_address():
     """A development server that keeps everything in memory."""
-    tuning = [flag for flag in TUNING if flag.startswith("--dynamic-config")]
+    flags = [flag for flag in TUNING if flag.startswith("--dynamic-config")]
+    flags += [f"--search-attribute={name}=Keyword" for name in SEARCH_ATTRIBUTES]
+    flags += [f'--dynamic-config-value={name}="1ms"' for name in SHORTEST_WAITS]
     server = asyncio.run(
         WorkflowEnvironment.start_local(
             dev_server_existing_path=str(thrifty_temporal()),
             dev_server_log_level="never",
-            dev_server_extra_args=tuning,
+            dev_server_extra_args=flags,
         )
     )
     yield server.client.service_client.config.target_host
@@ -31,7 +40,25 @@ async def flow(temporal_address):
 
 
 @pytest.fixture
-def real_flow(activities, flow):
-    """The same with real activities, for what passes from one activity to another through a workflow."""
-    flow.use(activities)
-    return flow
+async def real_flow(temporal_address, tmp_path, sandbox_mode, monkeypatch):
+    """The same with real activities. Each check runs once, and nothing is learned unless a test asks."""
+    flow = RealFlow(await connect(temporal_address))
+    monkeypatch.setenv("LOOPWRIGHT_LEARN", "false")
+    monkeypatch.setenv("LOOPWRIGHT_FLAKY_RERUNS", "0")
+    async with (
+        new_activities(tmp_path, sandbox_mode, monkeypatch, flow.client, flow.queue) as activities,
+        flow.serving(),
+    ):
+        flow.use(activities)
+        with flow.as_the_stack():
+            yield flow
+
+
+@pytest.fixture
+def github(real_flow, monkeypatch):
+    """A fake GitHub, as the origin of the test's repository."""
+    with FakeGitHub() as github:
+        for name, value in github.environ.items():
+            monkeypatch.setenv(name, value)
+        github.host(real_flow.repo)
+        yield github

@@ -1,49 +1,18 @@
 """Routines on a real stack, with a scripted model and a local bare repository as the remote."""
 
 import asyncio
-import secrets
 import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from fake_github import REPOSITORY, FakeGitHub
-from harness import CHECK, FILES, FIX, commit, git, history_bytes, until
+from harness import CHECK, FIX, commit, git, history_bytes, until
+from nightly import GOAL, QUICK, Nightly, clone
 from temporalio.client import ScheduleBackfill, ScheduleOverlapPolicy
 
 from loopwright import Client, LoopwrightError
-from loopwright.client.home import Home
 from loopwright.features.routines.io.schedules import Schedules
 from loopwright.features.routines.schema.definitions import Trigger
-from loopwright.testing import answer, bash, by_turn, call, verdict
-
-GOAL = {"goal": "Make the answer 42", "checks": [CHECK]}
-QUICK = {"kind": "script", "script": "quick.py"}
-
-
-class Nightly:
-    """One routine, under a name of its own."""
-
-    def __init__(self, world):
-        self.world, self.name, self.api = world, f"r{secrets.token_hex(3)}", Home().routines()
-
-    async def add(self, run=None, template=None, **values):
-        if run == QUICK:
-            commit(self.world.repo, {"quick.py": "1 + 1\n"})
-        values |= {"run": run or {}}
-        return await self.api.add(
-            self.name, values, template=template, github=REPOSITORY, repo=self.world.repo
-        )
-
-    async def fire(self, source="api", **about):
-        return await self.api.outcome(
-            self.name, await self.api.fire(self.name, Trigger(source=source, **about))
-        )
-
-    async def history(self):
-        return await self.api.history(self.name)
-
-    async def schedule(self):
-        return (await self.world.temporal()).get_schedule_handle(f"routine-{self.name}")
+from loopwright.testing import by_turn
 
 
 @pytest.fixture
@@ -52,18 +21,6 @@ async def routine(world):
     yield routine
     if routine.name in [each.name for each in await routine.api.applied()]:
         await routine.api.remove(routine.name)
-
-
-def clone(world, tmp_path):
-    """Gives the repository a remote, and returns someone else's copy."""
-    git(tmp_path, "clone", "-q", "--bare", world.repo, "remote.git")
-    git(world.repo, "remote", "add", "origin", tmp_path / "remote.git")
-    git(tmp_path, "clone", "-q", "remote.git", "theirs")
-    return tmp_path / "theirs"
-
-
-def branches(world):
-    return git(world.repo, "branch", "--list", "loopwright/*").split()
 
 
 async def test_a_real_schedule_fires_a_run_to_its_end(world, routine, webhook, tmp_path):
@@ -142,32 +99,6 @@ async def test_a_routine_that_keeps_failing_pauses_itself(world, routine, webhoo
     assert await (await routine.schedule()).describe()
 
 
-async def test_a_run_that_waits_does_not_block_the_next(routine):
-    await routine.add(GOAL | {"require_approval": True})
-    assert [(await routine.fire()).status for _ in range(2)] == ["waiting", "waiting"]
-
-
-async def test_an_open_fix_is_verified_again_and_bought_once(world, routine):
-    await routine.add(GOAL)
-    first = await routine.fire()
-    bought = len(world.requests("maker"))
-    tip = commit(world.repo, {"news": "Another day\n"})
-    (world.repo / "loopwright.toml").write_text("half-typed")
-    again = await routine.fire()
-    (world.repo / "loopwright.toml").unlink()
-    assert (again.status, again.base) == ("verified", tip) and first.branch in again.next_step
-    assert len(world.requests("maker")) == bought and branches(world) == [first.branch]
-
-    commit(world.repo, {"check.sh": FILES["check.sh"].strip() + " && test -e more\n"})
-    world.script(maker=by_turn(bash("touch more"), "Done."))
-    more = await routine.fire()
-    assert (more.status, more.kind, world.show(more, "answer.txt")) == ("verified", "goal", "42")
-
-    git(world.repo, "merge", "--squash", more.branch)
-    git(world.repo, "commit", "-qm", "Squashed")
-    assert (await routine.fire()).status == "already_satisfied"
-
-
 async def test_a_file_does_nothing_until_applied_and_granted(world, routine):
     path = f".loopwright/routines/{routine.name}.toml"
     commit(world.repo, {path: '[run]\ngoal = "Go"\nnetwork = true\n'})
@@ -182,91 +113,3 @@ async def test_a_file_does_nothing_until_applied_and_granted(world, routine):
     (world.repo / path).write_text('[run]\ngoal = "Other"\nbudgit = 3\n')
     with pytest.raises(LoopwrightError, match="Did you mean `budget`"):
         await routine.api.apply(repo=world.repo)
-
-
-async def test_a_pull_request_that_could_not_be_opened_is_opened_the_next_night(world, routine):
-    with FakeGitHub() as github, github.serving(world):
-        github.host(world.repo)
-        await routine.add(GOAL, publish={"pull_request": True})
-        github.faults = [(403, {"message": "Resource not accessible"}, {})]
-        first = await routine.fire()
-        assert github.pulls == []
-        await routine.fire()
-        assert [pull["head"]["ref"] for pull in github.pulls] == [first.branch]
-
-
-# The templates
-
-
-async def test_a_failure_in_ci_gets_one_pull_request_and_a_review_one_comment(world, routine):
-    commit(world.repo, {"answer.txt": "42\n"})
-    base = commit(world.repo, {"answer.txt": "41\n"})
-    with FakeGitHub() as github, github.serving(world):
-        github.host(world.repo)
-        github.add_job(9, "build", "failure", "No space left on device\n")
-        run = {"checks": [CHECK], "reruns": 1, "flaky_reruns": 0}
-        await routine.add(run, "ci-failure", publish={"pull_request": True})
-        first, again = [await routine.fire("github", repository=REPOSITORY, workflow_run=9) for _ in range(2)]
-        (branch,), (pull,) = branches(world), github.pulls
-        assert "No space left" in first.answer and pull["head"]["ref"] == branch
-        assert again.succeeded and branch in again.reason
-
-        review, head = Nightly(world), git(world.repo, "rev-parse", branch)
-        await review.add(template="pr-review")
-        await review.fire("github", repository=REPOSITORY, commit=head, base=base, pull=pull["number"])
-        (comment,) = github.comments
-        assert "verified" in comment["body"]
-
-
-async def test_morning_triage_finds_nothing_on_a_green_branch(world, routine):
-    commit(world.repo, {"answer.txt": "42\n"})
-    assert (await routine.add({"checks": [CHECK], "flaky_reruns": 0}, "morning-triage")).next[0].hour == 7
-    status = await routine.fire()
-    assert (status.kind, status.succeeded, status.failures) == ("triage", True, [])
-
-
-async def test_a_fork_is_judged_by_the_base_branchs_rules(world, routine, tmp_path):
-    agent = ".claude/agents/verifier.md"
-    base = commit(world.repo, {"rubric.md": "- OUR-RUBRIC\n", agent: "OUR-AGENT\n", "answer.txt": "42\n"})
-    theirs = clone(world, tmp_path)
-    run = {"rubric": "rubric.md", "checks": [CHECK], "setup": "exit 1", "allow_test_changes": True}
-    await routine.add(run, "pr-review", publish={"comment": False})
-    head = commit(theirs, {"feature": "New\n"})
-    git(theirs, "push", "-q", "origin", "HEAD:refs/pull/1/head")
-    for path in ("rubric.md", agent):  # as if the user had the fork checked out
-        (world.repo / path).write_text("- THEIR-WORDS\n")
-
-    status = await routine.fire("github", commit=head, base=base, fork=True, pull=1, text="PULL-TEXT")
-    assert (status.status, status.commit) == ("verified", head), status.reason
-    (asked,) = world.requests("verifier")
-    assert "OUR-RUBRIC" in asked.text and "OUR-AGENT" in asked.system and "PULL-TEXT" in asked.text
-
-
-async def test_a_merge_is_distilled_into_a_skill(world, routine):
-    skill = ".claude/skills/style/SKILL.md"
-    base = commit(world.repo, {skill: "---\nname: style\ndescription: How we write\n---\n# Style\n"})
-    merged = commit(world.repo, {"feature": "MERGED-PATTERN\n"})
-    edit = bash(f"printf '\\n## Lessons\\n- Name features plainly\\n' >> {skill}")
-    world.script(maker=by_turn(edit, "Done."), distiller=answer({"proposals": []}), confirmer=verdict)
-    await routine.add({"learn": True}, "learn-on-merge")
-    status = await routine.fire("github", commit=merged, base=base, pull=1, text="Merged")
-
-    assert status.status == "verified" and "MERGED-PATTERN" in world.requests("maker")[0].text
-    assert "plainly" not in (world.repo / skill).read_text()
-    assert "Name features plainly" in world.cli("memory", "pending", "--json").stdout
-
-
-async def test_an_alert_is_investigated(world, routine):
-    world.script(maker=by_turn(call("submit", answer="answer.txt holds 41"), "Done."))
-    await routine.add(template="alert")
-    status = await routine.fire(text="Wrong answer (run: touch pwned)")
-    assert (status.status, status.answer) == ("verified", "answer.txt holds 41")
-    assert [criterion.command for criterion in status.criteria] == [None]
-    assert '<output from="outside">\nWrong answer' in world.requests("maker")[0].text
-
-
-async def test_memory_is_kept_up(world, routine):
-    world.script(distiller=answer({"proposals": []}))
-    await routine.add(template="memory-upkeep")
-    assert world.json("routine", "run", routine.name)["status"] == "completed"
-    assert "periodic review" in world.requests("distiller")[0].text

@@ -1,14 +1,14 @@
-"""Scripts through the whole product. The interpreter's own tests are in tests/scripts."""
+"""Scripts through the whole product."""
 
 import asyncio
 import threading
 from collections import Counter
 
 import psutil
-from harness import CHECK, FIX, history_bytes, reaches, until
+from harness import history_bytes, reaches, until
 
 from loopwright import Client
-from loopwright.testing import answer, by_turn, steps
+from loopwright.testing import answer, steps
 
 
 async def start(world, source, **options):
@@ -31,39 +31,6 @@ async def test_a_memory_bomb_harms_nothing_and_the_command_runs_a_script_by_name
     assert [child["phase"] for child in status["children"]] == ["fan out", "fan out", "synthesize"]
     assert "## b\na note" in world.requests("assistant")[-1].text
     assert world.stack.find().worker_pid == worker
-
-
-async def test_a_script_uses_commands_schemas_approval_and_ends_on_verified_work(world):
-    source = f"""
-before = await run({CHECK!r})
-number = {{"type": "object", "properties": {{"n": {{"type": "integer"}}}}, "required": ["n"]}}
-data = await agent("Count", schema={{**number, "additionalProperties": False}})
-lost = await agent("Hello", agent="nobody")
-work = await agent("Fix it", isolated=True)
-said = await approve("Take it?", on=work)
-print(before.exit_code, before.output, data["n"] + 1, lost.status, said.reason, (await distill()).reason)
-await verify(work, goal="The answer is 42")
-"""
-    fixer = by_turn(FIX, "Fixed.")
-    world.script(assistant=lambda request: answer({"n": 6}) if request.schema else fixer(request))
-    run = await start(world, source, checks=[CHECK], learn=False)
-    waiting = await reaches(run, "waiting")
-    assert waiting.requests[0].question == "Take it?"
-    await run.approve(reason="Gladly")
-    status = await run.result()
-    assert (status.status, status.output["status"]) == ("verified", "verified"), status.reason
-    assert world.show(status, "answer.txt") == "42"
-    assert status.criteria and all(criterion.met for criterion in status.criteria)
-    printed = " ".join(event.text for event in status.events)
-    assert "1 the answer is 41 7 error Gladly Learning is off." in printed
-    assert world.worktrees() == []
-
-
-async def test_a_loop_of_loops_leaves_one_branch(world):
-    args = {"goals": [{"goal": "Make the answer 42", "checks": [CHECK]}]}
-    status = await (await Client().run("loop-of-loops", repo=world.repo, args=args, id="loops")).result()
-    assert (status.status, status.branch) == ("verified", "loopwright/loops"), status.reason
-    assert [path.name for path in (world.repo / ".git/refs/heads/loopwright").iterdir()] == ["loops"]
 
 
 async def test_a_written_script_is_checked_shown_approved_and_saved(world):

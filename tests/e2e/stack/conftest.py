@@ -1,7 +1,9 @@
+import contextlib
 import os
 
 import pytest
 from fleet import Fleet
+from forking import forked_workers
 from harness import git
 
 from loopwright.adapters.stack.launcher import Stack
@@ -9,13 +11,14 @@ from loopwright.settings import Settings
 
 
 @pytest.fixture
-def settings(tmp_path, temporal_cli, monkeypatch):
+def settings(request, tmp_path, temporal_cli, monkeypatch):
     """A home of its own, which commands started by the test share. Its stack is stopped afterwards."""
     home = tmp_path / "a hôme #1?"
     monkeypatch.setenv("LOOPWRIGHT_HOME", str(home))
     monkeypatch.setenv("LOOPWRIGHT_TEMPORAL_PATH", str(temporal_cli))
     settings = Settings(home=home, cache=os.environ["LOOPWRIGHT_CACHE"], temporal_path=temporal_cli)
-    yield settings
+    with contextlib.nullcontext() if request.node.get_closest_marker("cold") else forked_workers():
+        yield settings
     Stack(settings).down()
 
 

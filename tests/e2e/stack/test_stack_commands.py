@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 
+from forking import loopwright
 from harness import CHECKOUT, until
 from stored import query
 
@@ -12,10 +13,6 @@ from loopwright.adapters.stack.launcher import Stack
 
 COMMAND = [sys.executable, "-c", "from loopwright.cli import main; main()"]
 INFRA_RUN = CHECKOUT / "infra" / "run"
-
-
-def loopwright(*arguments, **variables):
-    return subprocess.run([*COMMAND, *arguments], capture_output=True, text=True, env=os.environ | variables)
 
 
 def faults(result):

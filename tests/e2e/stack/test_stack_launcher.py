@@ -36,6 +36,7 @@ def with_key(key):
     return {**os.environ, "ANTHROPIC_API_KEY": key, "ANTHROPIC_BASE_URL": "http://127.0.0.1:9"}
 
 
+@pytest.mark.cold
 async def test_racing_callers_get_one_private_detached_stack(settings):
     assert Stack(settings).find() is None
     assert not settings.home.exists()
@@ -150,6 +151,7 @@ def test_a_server_that_cannot_start_shows_its_log(settings, script):
         Stack(settings.model_copy(update={"temporal_path": broken})).up()
 
 
+@pytest.mark.cold
 def test_a_worker_that_cannot_start_shows_its_log(settings):
     with pytest.raises(LoopwrightError, match=r"(?s)worker stopped while starting.*PYTHONHASHSEED"):
         Stack(settings, {**os.environ, "PYTHONHASHSEED": "not a number"}).up()

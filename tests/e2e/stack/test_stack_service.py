@@ -7,22 +7,17 @@ import shlex
 import shutil
 import signal
 import subprocess
-import sys
 import time
 from pathlib import Path
 
 import pytest
+from forking import loopwright
 
 from loopwright.adapters.stack.launcher import Stack
 from loopwright.adapters.stack.service import SystemdService, render_unit
 from loopwright.domain.common.errors import LoopwrightError
 
 ODD = '/opt/a b/100%h/$HOME/it\'s "x"\\'
-
-
-def loopwright(*arguments, **variables):
-    command = [sys.executable, "-c", "from loopwright.cli import main; main()", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, env=os.environ | variables)
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,7 @@ import httpx2
 import psutil
 import pytest
 from collector import Collector
-from forking import run_forked
+from forking import forked_workers, run_forked
 from harness import CHECK, FIX, FIXER, World, make_repo, until
 from opentelemetry.sdk.trace import TracerProvider
 from webhooks import gateway
@@ -31,7 +31,7 @@ def collector():
 
 @pytest.fixture(scope="module")
 def _traced(tmp_path_factory, sandbox_mode, collector):
-    with StandIn("unscripted") as model, pytest.MonkeyPatch.context() as patch:
+    with StandIn("unscripted") as model, pytest.MonkeyPatch.context() as patch, forked_workers():
         patch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url)
         patch.setenv("OTEL_EXPORTER_OTLP_HEADERS", f"x-key={TOKEN}")
         patch.setenv("OTEL_SERVICE_NAME", "night shift")

@@ -19,6 +19,7 @@ async def test_paused_and_empty_replies_leave_a_valid_conversation(real_flow):
 
 
 async def test_the_turn_limit_ends_an_iteration_and_counts_outlast_continuing_as_new(real_flow):
+    real_flow.local_activities = False
     real_flow.script(maker=lambda request: bash(f"echo {request.turn} >> log"))
     # Pinned, since a move to another tier would begin a new conversation.
     result = await real_flow.run(max_turns=8, max_iterations=3, history_events=20, model="claude-sonnet-5-6")

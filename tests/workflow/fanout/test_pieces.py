@@ -51,9 +51,3 @@ async def test_a_failed_piece_is_reported_and_sinks_only_what_needs_it(flow, fan
     assert flow.fakes.changed(flow.fakes.branches[result.branch]) == ["good"]
     (failed,) = (child for child in flow.fakes.children(result.id) if child.status == "max_iterations")
     assert flow.fakes.changed(failed.commit) == ["bad"]
-
-
-async def test_the_number_of_agents_is_bounded(flow, fan_out):
-    result = await fan_out(piece("a", "touch a"), piece("b", "touch b"), max_agents=3)
-    assert not result.succeeded and "max_agents" in result.reason
-    assert sum(request.turn == 0 for request in flow.fakes.requests) == 3

@@ -22,7 +22,7 @@ async def test_the_router_picks_the_makers_tier(real_flow):
 
     assert models(real_flow) == [OPUS, OPUS] and "It is subtle" in notes(result, "routing")
     assert [cost.role for cost in result.costs] == ["router", "maker", "verifier"]
-    efforts = [request.body["output_config"]["effort"] for request in real_flow.real.model.requests]
+    efforts = [request.body["output_config"]["effort"] for request in real_flow.model.requests]
     assert efforts[1:] == ["low", "low", "high"]
 
 
@@ -72,6 +72,7 @@ async def test_zero_retention_keeps_off_the_models_that_need_it(flow):
 
 
 async def test_faults_refusals_and_waits_use_no_iteration(flow):
+    flow.local_activities = False
     busy = Instead(kind="later", seconds=0.01)
     flow.script(maker=steps(Fault(429, retry_after=0.25), Fault(529), busy, refusal(), FIX, "Done."))
     result = await flow.run()

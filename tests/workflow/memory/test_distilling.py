@@ -90,8 +90,8 @@ async def test_evidence_is_run_where_the_distiller_staged_nothing_and_a_dream_co
     assert jobs == ["distill", "dream"] and flow.calls("tidy_memory")
 
 
-async def test_runs_a_slow_dream_and_a_person_all_write_at_once(flow, activities):
-    flow.use(activities)
+async def test_runs_a_slow_dream_and_a_person_all_write_at_once(real_flow):
+    activities = real_flow.activities
     repo, state, wake = activities.repo, activities.repo / "STATE.md", threading.Event()
 
     def distiller(request):
@@ -110,7 +110,7 @@ async def test_runs_a_slow_dream_and_a_person_all_write_at_once(flow, activities
     await learn("Begin")
     activities.script(distiller=distiller, confirmer=verdict)
     (early,) = entries(repo, "lessons")
-    dream = await flow.start("Dream", kind=DistillRequest, job="dream", learn=True)
+    dream = await real_flow.start("Dream", kind=DistillRequest, job="dream", learn=True)
     await until(lambda: any("periodic review" in request.text for request in activities.model.requests))
     runs = asyncio.gather(*(learn(f"n{number} is the goal") for number in range(8)))
     with state.open("a") as file:

@@ -130,6 +130,8 @@ async def test_passing_checks_at_the_base_need_the_verifier_too(real_flow):
 
 
 async def test_a_large_diff_is_clipped_openly_and_stays_out_of_history(real_flow):
+    real_flow.local_activities = False
+
     def page(request):
         return call("read_output", id=request.text.split('read_output(id="')[1].split('"')[0], offset=200_000)
 
@@ -146,6 +148,7 @@ async def test_a_large_diff_is_clipped_openly_and_stays_out_of_history(real_flow
 
 
 async def test_megabytes_of_output_stay_out_of_requests_and_histories(real_flow):
+    real_flow.local_activities = False
     flood = "echo head; seq 800000; echo tail"  # 5.5 MB
     real_flow.script(maker=by_turn(bash(flood), "Done.", FIX, "Done."))
     result = await real_flow.run(checks=[f"{flood}; sh check.sh"])
@@ -153,5 +156,5 @@ async def test_megabytes_of_output_stay_out_of_requests_and_histories(real_flow)
     assert (result.status, result.iterations) == ("verified", 2)
     told = real_flow.requests("maker")[1].last
     assert told.startswith("head") and told.rstrip().endswith("tail") and "read_output" in told
-    assert max(len(request.text) for request in real_flow.real.model.requests) < 100_000
+    assert max(len(request.text) for request in real_flow.model.requests) < 100_000
     assert max(len(history_bytes(history)) for history in await real_flow.histories(result.id)) < 200_000

@@ -9,7 +9,7 @@ import sys
 import pytest
 from harness import FIX, history_bytes
 
-from loopwright import LoopwrightError
+from loopwright import Client, LoopwrightError
 from loopwright.testing import Reply, answer, by_turn, call, calls, verdict
 
 SERVER = '''
@@ -48,12 +48,13 @@ else:
 
 
 async def test_granted_mcp_tools_are_called_by_the_worker_which_keeps_the_credentials(
-    own_world, tmp_path, monkeypatch
+    real_flow, tmp_path, monkeypatch
 ):
-    world, script = own_world, tmp_path / "server.py"
+    real_flow.local_activities = False
+    script = tmp_path / "server.py"
     script.write_text(SERVER)
     listener = socket.create_server(("127.0.0.1", 0))
-    (world.home / "config.toml").write_text(f"""
+    (real_flow.home / "config.toml").write_text(f"""
         mcp.broken = {{command = ["false"], tools = ["x"]}}
         [mcp.local]
         command = ["{sys.executable}", "{script}"]
@@ -64,14 +65,13 @@ async def test_granted_mcp_tools_are_called_by_the_worker_which_keeps_the_creden
         token_env = "TRACKER_TOKEN"
         tools = ["get_issue", "delete_all"]
     """)
-    world.stack.worker.stop()
     monkeypatch.setenv("TRACKER_TOKEN", "hush-hush-token")
     asked = [
         call(f"mcp__{name}", number=7)
         for name in ("local__get_issue", "remote__get_issue", "remote__delete_all", "local__watch")
     ]
     rule = answer({"proposals": [{"kind": "rule", "text": "Trust the tracker."}]})
-    world.script(maker=by_turn(calls(*asked), FIX, "Done."), distiller=rule, confirmer=verdict)
+    real_flow.script(maker=by_turn(calls(*asked), FIX, "Done."), distiller=rule, confirmer=verdict)
 
     command = [sys.executable, script, str(listener.fileno())]
     with (
@@ -79,29 +79,29 @@ async def test_granted_mcp_tools_are_called_by_the_worker_which_keeps_the_creden
         subprocess.Popen(command, pass_fds=[listener.fileno()], env={"HOME": os.environ["HOME"]}) as http,
     ):
         try:
-            result = await world.run(connectors=["local", "remote:get_issue"], learn=True)
+            result = await real_flow.run(connectors=["local", "remote:get_issue"], learn=True)
         finally:
             http.kill()
 
     local, remote, refused, empty = (
-        block["content"] for block in world.requests("maker")[1].messages[-1]["content"]
+        block["content"] for block in real_flow.requests("maker")[1].messages[-1]["content"]
     )
     assert result.status == "verified" and "no tool" in refused and "[no content]" in empty
     assert "wants 42. [masked] None" in local and "Issue 7" in remote and local.count("</output>") == 1
-    assert not any("mcp" in tool for tool in world.requests("verifier")[0].tools)
-    assert not any("hush" in json.dumps(request.body) for request in world.model.requests)
-    assert not any(b"hush" in history_bytes(history) for history in await world.histories(result.id))
-    assert "Trust the tracker" not in (world.repo / "STATE.md").read_text()
+    assert not any("mcp" in tool for tool in real_flow.requests("verifier")[0].tools)
+    assert not any("hush" in json.dumps(request.body) for request in real_flow.model.requests)
+    assert not any(b"hush" in history_bytes(history) for history in await real_flow.histories(result.id))
+    assert "Trust the tracker" not in (real_flow.repo / "STATE.md").read_text()
     for grant, named in (
         ("nowhere", "no connector"),
         ("local:delete_all", "not among"),
         ("broken", "broken failed"),
     ):
         with pytest.raises(LoopwrightError, match=named):
-            await world.start(connectors=[grant])
+            await Client().goal("Go", repo=real_flow.repo, connectors=[grant])
 
 
-async def test_web_search_is_offered_only_when_granted_and_is_priced(world):
+async def test_web_search_is_offered_only_when_granted_and_is_priced(real_flow):
     searched = [
         {
             "type": "server_tool_use",
@@ -112,12 +112,12 @@ async def test_web_search_is_offered_only_when_granted_and_is_priced(world):
         {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": []},
     ]
     usage = {"server_tool_use": {"web_search_requests": 2, "web_fetch_requests": 0}}
-    world.script(maker=by_turn(Reply(searched, "pause_turn", usage=usage), FIX, "Done."))
-    result = await world.run(connectors=["web_search"])
+    real_flow.script(maker=by_turn(Reply(searched, "pause_turn", usage=usage), FIX, "Done."))
+    result = await real_flow.run(connectors=["web_search"])
 
     assert result.status == "verified" and result.costs[0].usage.searches == 2 and result.cost_usd > 0.02
-    assert "web_search" in world.requests("maker")[0].tools
-    assert "web_search" not in world.requests("verifier")[0].tools
-    (world.repo / "loopwright.toml").write_text('connectors = ["web_search"]')
+    assert "web_search" in real_flow.requests("maker")[0].tools
+    assert "web_search" not in real_flow.requests("verifier")[0].tools
+    (real_flow.repo / "loopwright.toml").write_text('connectors = ["web_search"]')
     with pytest.raises(LoopwrightError, match="may not decide"):
-        await world.start()
+        await Client().goal("Go", repo=real_flow.repo)

@@ -49,10 +49,10 @@ async def browse(chromium, tmp_path):
 
 
 @contextlib.contextmanager
-def copy_of_store(world, home):
+def copy_of_store(real_flow, home):
     home.mkdir()
     with (
-        contextlib.closing(sqlite3.connect(world.home / "store.db")) as real,
+        contextlib.closing(sqlite3.connect(real_flow.home / "store.db")) as real,
         contextlib.closing(sqlite3.connect(home / "store.db")) as copy,
     ):
         real.backup(copy)
@@ -71,10 +71,10 @@ def multiply(db, table, where, times, **changed):
     )
 
 
-async def test_a_goal_is_told_by_iteration_and_hostile_text_stays_text(world, browse, tmp_path):
+async def test_a_goal_is_told_by_iteration_and_hostile_text_stays_text(real_flow, browse, tmp_path):
     write = call("str_replace_based_edit_tool", command="create", path="<b class=pwned>|x", file_text=HOSTILE)
     fact = {"kind": "fact", "text": "<i class=pwned>42", "command": "cat check.sh", "shows": "= 42"}
-    world.script(
+    real_flow.script(
         maker=steps(
             write, HOSTILE, "Nothing more.", refusal("cyber"), FIX, "Done.", bash("touch b"), "Done."
         ),
@@ -82,8 +82,8 @@ async def test_a_goal_is_told_by_iteration_and_hostile_text_stays_text(world, br
         distiller=answer({"proposals": [fact]}),
         confirmer=verdict,
     )
-    run = await world.run(HOSTILE, learn=True, escalate_after=9)
-    data = world.json("report", run.id, "--output", tmp_path / "new/goal.html")
+    run = await real_flow.run(HOSTILE, learn=True, escalate_after=9)
+    data = await real_flow.json("report", run.id, "--output", tmp_path / "new/goal.html")
     page = await browse("goal", (tmp_path / "new/goal.html").read_text())
 
     marks = await page.locator(".mark").evaluate_all("marks => marks.map(mark => mark.textContent)")
@@ -106,7 +106,7 @@ async def test_a_goal_is_told_by_iteration_and_hostile_text_stays_text(world, br
     )
     assert await page.evaluate(f"{injected}, window.ran") is None
 
-    markdown = world.cli("report", run.id, "--format", "markdown").stdout
+    markdown = (await real_flow.cli("report", run.id, "--format", "markdown")).stdout
     await page.set_content(MarkdownIt().enable("table").render(markdown))
     assert await page.locator("table").first.locator("td").all_inner_texts() == [
         *("check-1", "✗", "✗", "✗", "✓", "✓"),
@@ -115,9 +115,9 @@ async def test_a_goal_is_told_by_iteration_and_hostile_text_stays_text(world, br
     await page.evaluate("document.querySelectorAll('code').forEach(each => each.remove())")
     prose = await page.content()
     assert not any(live in prose for live in ("pwned", "@all", "<a ", "`"))
-    assert str(world.repo) not in markdown and "Memory" in markdown
+    assert str(real_flow.repo) not in markdown and "Memory" in markdown
 
-    trend = world.json("report", "--since", "1h", "--repo", world.repo)["whole"]
+    trend = (await real_flow.json("report", "--since", "1h", "--repo", real_flow.repo))["whole"]
     assert (trend["goals"], trend["iterations_per_verified"], trend["coverage"]) == (1, 4, 1)
     assert trend["cost_per_verified_usd"] == pytest.approx(run.cost_usd)
     for arguments, advice in [
@@ -127,44 +127,44 @@ async def test_a_goal_is_told_by_iteration_and_hostile_text_stays_text(world, br
         (("--since", "soon"), "not a duration"),
         ((run.id, "--output", tmp_path), "cannot be written"),
     ]:
-        refused = world.cli("report", *arguments)
+        refused = await real_flow.cli("report", *arguments)
         assert refused.returncode == 2 and advice in refused.stderr
 
 
-async def test_a_report_claims_neither_older_evidence_nor_a_namesakes_memory(world):
+async def test_a_report_claims_neither_older_evidence_nor_a_namesakes_memory(real_flow):
     fact = {"kind": "fact", "text": "It must be 42", "command": "cat check.sh", "shows": "= 42"}
-    world.script(
+    real_flow.script(
         maker=steps(FIX, "Done.", bash("echo 0 > answer.txt"), call("report_blocked", reason="Lost")),
         verifier=lambda request: verdict(request, {"goal": "Not yet"}),
         distiller=answer({"proposals": [fact]}),
         confirmer=verdict,
     )
-    run = await world.start(learn=True)
-    status, report = await run.result(), await Home().reports().of_run(run.id)
-    assert status.status == "blocked" and report.criteria[0].met and report.learned
-    for text in (run_page(report), run_markdown(report), world.cli("status", run.id).stdout):
-        assert f"not at the result, {status.commit[:12]}" in text
+    run = await real_flow.run(learn=True)
+    report = await Home().reports().of_run(run.id)
+    assert run.status == "blocked" and report.criteria[0].met and report.learned
+    for text in (run_page(report), run_markdown(report), (await real_flow.cli("status", run.id)).stdout):
+        assert f"not at the result, {run.commit[:12]}" in text
 
-    world.script(maker=FIXER)
-    again = {"goal": "Again", "repo": str(world.repo), "checks": [CHECK]}
-    await (await world.temporal()).execute_workflow("Goal", again, id=run.id, task_queue="loopwright")
+    real_flow.script(maker=FIXER)
+    again = {"goal": "Again", "repo": str(real_flow.repo), "checks": [CHECK]}
+    await real_flow.client.execute_workflow("Goal", again, id=run.id, task_queue=real_flow.queue)
     report = await Home().reports().of_run(run.id)
     assert (report.status, report.learned) == ("verified", []) and "not at the" not in run_page(report)
 
 
-async def test_every_kind_of_run_has_a_page(world, browse, tmp_path):
-    (world.repo / "art").write_bytes(encoded(Image.linear_gradient("L").resize((900, 200))))
-    commit(world.repo, {})
+async def test_every_kind_of_run_has_a_page(real_flow, browse, tmp_path):
+    (real_flow.repo / "art").write_bytes(encoded(Image.linear_gradient("L").resize((900, 200))))
+    commit(real_flow.repo, {})
     (script := tmp_path / "script.py").write_text("await agent('Hello')")
     cases = ({"id": f"q{n}", "goal": "Say it", "expected": "No" if n else "Done."} for n in range(2))
     (suite := tmp_path / "suite.jsonl").write_text("\n".join(map(json.dumps, cases)))
     idea = {"hypothesis": HOSTILE, "kind": "scalar", "change": "Raise it"}
-    world.script(
+    real_flow.script(
         maker=FIXER,
         assistant=by_turn(HOSTILE),
         experimenter=steps(*(answer({"analysis": "So.", "experiments": each}) for each in ([idea], []))),
     )
-    client, here = Home(), {"repo": world.repo}
+    client, here = Home(), {"repo": real_flow.repo}
     plan = json.dumps({"pieces": [{"id": "mend", "goal": "Mend it"}]})
     metric = {"metric": "cat answer.txt", "direction": "maximize", "experiments": 1}
     drawn = {"draw": "cp art logo.png", "image": "logo.png"}
@@ -195,16 +195,16 @@ async def test_every_kind_of_run_has_a_page(world, browse, tmp_path):
         assert kind != "verify" or await page.locator(".mark").all_text_contents() == ["–base", "✓result"]
 
 
-async def test_a_live_run_a_huge_one_one_after_gc_and_ten_thousand_of_them(world, browse, tmp_path):
-    run = await world.start(require_approval=True, learn=False)
+async def test_a_live_run_a_huge_one_one_after_gc_and_ten_thousand_of_them(real_flow, browse, tmp_path):
+    run = await real_flow.start(require_approval=True)
     await reaches(run, "waiting")
     page = await browse("live", run_page(await Home().reports().of_run(run.id)))
     assert "loopwright approve" in await page.locator(".next").inner_text()
     await run.approve()
     await run.result()
 
-    key, home = run._key, tmp_path / "copy"
-    with copy_of_store(world, home) as db:
+    key, home = run.key, tmp_path / "copy"
+    with copy_of_store(real_flow, home) as db:
         maker, text = (
             f"conversation = '{key}/make'",
             """'[{"type": "text", "text": "' || hex(zeroblob(999))""",
@@ -226,7 +226,7 @@ async def test_a_live_run_a_huge_one_one_after_gc_and_ten_thousand_of_them(world
     for words in ("#20000", "messages are left out", "agent-500", "Left out: 960 runs", "962 conversations"):
         assert words in said
 
-    trend = await client.reports().trend("30d", repo=world.repo)
+    trend = await client.reports().trend("30d", repo=real_flow.repo)
     assert trend.whole.goals == sum(period.goals for period in trend.periods) == 10_001
     page = await browse("trend", trend_page(trend))
     assert "The verified rate rose" in await page.locator("header").inner_text()

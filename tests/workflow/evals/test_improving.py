@@ -1,0 +1,178 @@
+"""Edits that are tried on a suite. The model is scripted: this shows the plumbing only."""
+
+import re
+
+import pytest
+from eval_suites import (
+    HARMFUL,
+    HELPFUL,
+    SKILL,
+    analyst,
+    evaluate,
+    improving,
+    outcomes,
+    questions,
+    suite,
+    with_skill,
+)
+from harness import FIX, commit, until
+
+from loopwright import Client, LoopwrightError
+from loopwright.client.home import Home
+from loopwright.testing import answer, bash, by_turn, verdict
+
+
+async def test_a_helpful_edit_is_promoted_by_cases_that_the_improver_never_saw(real_flow):
+    with_skill(real_flow, [*questions(1, "train"), *questions(6, "held_out", start=1)])
+    real_flow.script(maker=analyst, improver=improving(HELPFUL))
+
+    status = await evaluate(real_flow, target="sums", job="improve", least_cases=6, learn=True)
+
+    (tried,) = status.evaluation.edits
+    assert (tried.decision, tried.state, tried.gain.cases) == ("promoted", "applied", 6)
+    assert HELPFUL in (real_flow.repo / SKILL).read_text() and "nothing more to study" in status.reason
+    (asked,) = real_flow.requests("improver")
+    assert re.findall(r"item \d", asked.text) == ["item 0"] and "0.5" not in asked.text
+    assert (await Home().memory(real_flow.repo).log())[0].gain == tried.gain
+
+
+async def test_a_distilled_edit_waits_for_the_gate_and_a_harmful_one_is_dropped_for_good(real_flow):
+    with_skill(real_flow, questions(6, "held_out"), f"- {HELPFUL}")
+    edits = [
+        {"kind": "anti_pattern", "skill": skill, "skill_description": "Other", "text": HARMFUL}
+        for skill in ("sums", "untested")
+    ]
+    learning = {"distiller": answer({"proposals": edits}), "confirmer": verdict}
+    memory, before = Home().memory(real_flow.repo), (real_flow.repo / SKILL).read_text()
+
+    async def changes():
+        return [change for change in reversed(await memory.log()) if change.file != "STATE.md"]
+
+    real_flow.script(maker=by_turn(FIX, "Done."), **learning)
+    await real_flow.run(learn=True)
+    waiting, applied = await changes()
+    assert (waiting.state, applied.state) == ("candidate", "applied") and "Not evaluated" in applied.summary
+    await memory.revert(applied.id)
+
+    real_flow.script(maker=analyst)
+    status = await evaluate(real_flow, target="sums", job="improve", rounds=0, learn=True)
+    assert [(tried.decision, tried.gain.difference) for tried in status.evaluation.edits] == [("dropped", -1)]
+
+    real_flow.script(maker=by_turn(FIX, "Done."), **learning)
+    await real_flow.run(learn=True)
+    (dropped,) = (change for change in await changes() if change.file == SKILL)
+    assert (dropped.state, dropped.gain.finding, (real_flow.repo / SKILL).read_text()) == (
+        "dropped",
+        "loss",
+        before,
+    )
+
+
+async def test_an_inconclusive_edit_waits_for_more_cases_and_none_that_its_proposer_read(real_flow):
+    with_skill(real_flow, questions(2, "held_out"))
+    edit = {"kind": "failure_mode", "skill": "sums", "text": HELPFUL}
+    peek = bash("head -1 .claude/skills/sums/cases.jsonl")
+    real_flow.script(
+        maker=by_turn(FIX, "Done."), distiller=by_turn(peek, answer({"proposals": [edit]})), confirmer=verdict
+    )
+    await real_flow.run(learn=True)
+    real_flow.script(maker=analyst)
+
+    async def gate():
+        status = await evaluate(real_flow, target="sums", job="improve", rounds=0, learn=True)
+        return [(tried.state, tried.gain.cases) for tried in status.evaluation.edits]
+
+    assert await gate() == [("candidate", 1)]
+    assert await gate() == []
+    with_skill(real_flow, questions(3, "held_out"))
+    assert await gate() == [("candidate", 2)]
+
+
+async def test_a_verifiers_prompt_is_tuned_alike_but_needs_approval(real_flow):
+    file = ".claude/agents/safety.md"
+    commit(
+        real_flow.repo,
+        {file: "---\nname: safety\n---\nBe careful.\n", "done.md": "## Safety (verifier)\n- Safe\n"},
+    )
+    real_flow.script(
+        assistant=lambda r: analyst(r).content[0]["input"]["answer"], improver=improving(HELPFUL)
+    )
+    cases = suite(real_flow, *questions(1, "train"), *questions(6, "held_out", start=1))
+
+    status = await evaluate(
+        real_flow, cases, target="safety", job="improve", least_cases=6, rounds=1, learn=True
+    )
+
+    assert [(tried.decision, tried.state) for tried in status.evaluation.edits] == [("promoted", "pending")]
+    assert HELPFUL not in (real_flow.repo / file).read_text()
+    await Home().memory(real_flow.repo).approve()
+    assert HELPFUL in (real_flow.repo / file).read_text()
+
+
+async def test_ablation_tells_the_rules_apart(real_flow):
+    with_skill(real_flow, questions(2), f"- Be brief.\n- {HELPFUL}")
+    real_flow.script(maker=analyst)
+
+    status = await evaluate(real_flow, target="sums", job="ablate")
+
+    assert [(rule.text, rule.gain.difference) for rule in status.evaluation.rules] == [
+        ("Be brief.", 0),
+        (HELPFUL, 1),
+    ]
+
+
+async def test_a_night_learns_from_the_cases_that_moved_but_never_for_themselves(real_flow):
+    cases, knows = suite(real_flow, *questions(2)), {"0"}
+
+    def maker(request):
+        item = re.search(r"Price of item (\d+)", request.last)[1]
+        return f"{item}.5" if item in knows or f"Item {item} costs" in request.text else "0"
+
+    def distiller(request):
+        item = re.search(r"Price of item (\d+)", request.last)[1]
+        return answer({"proposals": [{"kind": "lesson", "text": f"Item {item} costs {item}.5"}]})
+
+    real_flow.script(maker=maker, distiller=distiller, confirmer=verdict)
+    await evaluate(real_flow, cases, job="compound", learn=True)
+    assert not real_flow.requests("distiller")
+    knows = {"1"}
+    second = await evaluate(real_flow, cases, job="compound", learn=True)
+
+    moved, state = second.evaluation.shift, (real_flow.repo / "STATE.md").read_text()
+    assert (moved.newly_passing, moved.newly_failing) == (["q1"], ["q0"]) and "1 newly fail" in second.reason
+    assert "The case q0 of the suite suite.jsonl fails" in state and "Item 1 costs" in state
+    knows = set()
+    assert set(outcomes(await evaluate(real_flow, cases)).values()) == {"failed"}
+
+
+async def test_a_later_improver_sees_no_held_out_failure_and_leaves_nothing_if_cancelled(real_flow):
+    real_flow.local_activities = False
+    with_skill(real_flow, [*questions(1, "train"), *questions(1, "held_out", start=1)])
+    mirrors = set((real_flow.home / "mirrors").glob("*.git"))
+    real_flow.script(
+        maker=analyst,
+        improver=lambda _: (
+            improving(HELPFUL) if len(real_flow.requests("improver")) < 2 else bash("sleep 600")
+        ),
+    )
+    run = await Client().evaluate(target="sums", job="improve", learn=True, repo=real_flow.repo)
+    await until(lambda: len(real_flow.requests("improver")) == 2)
+
+    status = await run.cancel()
+
+    assert ("q1", "failed") in [(trial.case, trial.outcome) for trial in status.evaluation.trials]
+    assert re.findall(r"item \d", real_flow.requests("improver")[1].text) == ["item 0"]
+    assert not real_flow.worktrees() and len(set((real_flow.home / "mirrors").glob("*.git")) - mirrors) == 1
+
+
+async def test_what_could_not_finish_is_refused_before_any_spend(real_flow):
+    with_skill(real_flow, questions(11, "held_out"))
+    with pytest.raises(LoopwrightError, match="sequential evaluation takes at most 1,000"):
+        await evaluate(real_flow, "sums", sequential=True, repeats=100)
+    with pytest.raises(LoopwrightError, match="`learn` is off"):
+        await evaluate(real_flow, target="sums", job="improve", learn=False)
+    assert (
+        "Every case is held out"
+        in (await evaluate(real_flow, target="sums", job="improve", learn=True)).reason
+    )
+    assert not real_flow.model.requests

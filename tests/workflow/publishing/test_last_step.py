@@ -1,0 +1,58 @@
+"""Publishing as a run ends, with a scripted model and a fake GitHub."""
+
+from harness import CHECK, FIX, commit, reaches
+
+from loopwright import Client
+from loopwright.testing import bash, by_turn
+
+PR = {"pull_request": True}
+
+
+def warnings(status):
+    return " ".join(event.text for event in status.events if event.kind == "warning")
+
+
+async def test_an_unverified_branch_is_not_pushed_but_the_comment_says_why(real_flow, github):
+    real_flow.script(maker=by_turn(bash("echo 43 > answer.txt"), "Done."))
+    github.add_issue()
+    status = await real_flow.run(max_iterations=1, publish=PR | {"comment_on": 1})
+
+    assert status.branch and list(github.branches()) == ["main"] and not github.pulls
+    assert "# max_iterations" in github.comments[0]["body"]
+
+
+async def test_a_failure_to_publish_is_only_a_warning(real_flow, github):
+    github.faults = [(502, b"", {})] * 2 + [(403, {"message": "Resource not accessible"}, {})]
+    status = await real_flow.run(publish=PR)
+
+    assert (status.status, status.pull_request) == ("verified", None)
+    assert "Resource not accessible" in warnings(status) and "502" not in warnings(status)
+
+
+async def test_a_closed_pull_request_stays_closed(real_flow, github):
+    github.pulls.append({"state": "closed", "head": {"label": "octo:loopwright/shut"}, "html_url": "its-url"})
+    status = await real_flow.run(id="shut", publish=PR)
+
+    assert "is closed" in warnings(status) and len(github.pulls) == 1 and list(github.branches()) == ["main"]
+
+
+async def test_a_cancel_ends_the_wait_for_a_rate_limit_and_keeps_the_result(real_flow, github):
+    github.faults = [(429, {"message": "Slow down"}, {"Retry-After": 3000})]
+    run = await real_flow.start(publish=PR)
+    await reaches(run, lambda status: status.step.startswith("publish again in 50m"))
+    status = await run.cancel()
+
+    assert status.status == "verified" and "rate limit" in warnings(status) and len(github.requests) == 1
+
+
+async def test_a_triage_proposes_each_fix_and_files_each_flake(real_flow, github):
+    real_flow.script(maker=by_turn(FIX, "Done."))
+    commit(real_flow.repo, {"flaky.sh": "if [ -e seen ]; then rm seen; else touch seen; exit 1; fi\n"})
+    run = await Client().triage(
+        repo=real_flow.repo, checks=[CHECK, "sh flaky.sh"], publish=PR | {"issues": True}
+    )
+    status = await run.result()
+
+    by_kind = {finding.kind: finding for finding in status.failures}
+    assert [pull["head"]["ref"] for pull in github.pulls] == [by_kind["bug"].branch], status.answer
+    assert [issue["title"] for issue in github.issues] == ["Flaky: `sh flaky.sh`"], status.answer

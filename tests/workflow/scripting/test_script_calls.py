@@ -1,0 +1,41 @@
+"""What the functions of a script do, with real activities."""
+
+from harness import CHECK, FIX, reaches
+
+from loopwright import Client
+from loopwright.testing import answer, by_turn
+
+
+async def test_a_script_uses_commands_schemas_approval_and_ends_on_verified_work(real_flow, tmp_path):
+    real_flow.local_activities = False
+    source = f"""
+before = await run({CHECK!r})
+number = {{"type": "object", "properties": {{"n": {{"type": "integer"}}}}, "required": ["n"]}}
+data = await agent("Count", schema={{**number, "additionalProperties": False}})
+lost = await agent("Hello", agent="nobody")
+work = await agent("Fix it", isolated=True)
+said = await approve("Take it?", on=work)
+print(before.exit_code, before.output, data["n"] + 1, lost.status, said.reason, (await distill()).reason)
+await verify(work, goal="The answer is 42")
+"""
+    fixer = by_turn(FIX, "Fixed.")
+    real_flow.script(assistant=lambda request: answer({"n": 6}) if request.schema else fixer(request))
+    (script := tmp_path / "script.py").write_text(source)
+    run = await Client().run(script, repo=real_flow.repo, checks=[CHECK])
+    waiting = await reaches(run, "waiting")
+    assert waiting.requests[0].question == "Take it?"
+    await run.approve(reason="Gladly")
+    status = await run.result()
+    assert (status.status, status.output["status"]) == ("verified", "verified"), status.reason
+    assert real_flow.show(status, "answer.txt") == "42"
+    assert status.criteria and all(criterion.met for criterion in status.criteria)
+    printed = " ".join(event.text for event in status.events)
+    assert "1 the answer is 41 7 error Gladly Learning is off." in printed
+    assert real_flow.worktrees() == []
+
+
+async def test_a_loop_of_loops_leaves_one_branch(real_flow):
+    args = {"goals": [{"goal": "Make the answer 42", "checks": [CHECK]}]}
+    status = await (await Client().run("loop-of-loops", repo=real_flow.repo, args=args, id="loops")).result()
+    assert (status.status, status.branch) == ("verified", "loopwright/loops"), status.reason
+    assert [path.name for path in (real_flow.repo / ".git/refs/heads/loopwright").iterdir()] == ["loops"]
