@@ -219,8 +219,12 @@ class _LocalActivities(worker.Interceptor):
         self._flow = flow
 
     def workflow_interceptor_class(self, _):
+        flow = self._flow
+
         class Outbound(worker.WorkflowOutboundInterceptor):
             def start_activity(self, given):
+                if not flow.local_activities:
+                    return super().start_activity(given)
                 fields = dataclasses.fields(worker.StartLocalActivityInput)
                 shared = {field.name: getattr(given, field.name, None) for field in fields}
                 return self.start_local_activity(worker.StartLocalActivityInput(**shared))
@@ -229,7 +233,7 @@ class _LocalActivities(worker.Interceptor):
             def init(self, outbound):
                 super().init(Outbound(outbound))
 
-        return Inbound if self._flow.local_activities else None
+        return Inbound
 
 
 async def connect(address):
