@@ -2,10 +2,13 @@
 
 import atexit
 import gc
+import json
 import os
 import shutil
 import signal
 import tempfile
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import hypothesis
@@ -150,6 +153,26 @@ def script(tmp_path):
 
 
 @pytest.fixture
+def webhook():
+    """Receives the notices of the test's home, so name it after the fixture that makes the home."""
+
+    class Hook(BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.received.append(json.loads(self.rfile.read(int(self.headers["content-length"]))))
+            self.send_response(server.answer)
+            self.end_headers()
+
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Hook)
+    server.received, server.answer = [], 200
+    threading.Thread(target=server.serve_forever).start()
+    config = Path(os.environ["LOOPWRIGHT_HOME"], "config.toml")
+    config.write_text(f'notify = ["json://127.0.0.1:{server.server_port}/SECRET-PATH"]')
+    yield server
+    config.unlink()
+    server.shutdown()
+
+
+@pytest.fixture
 def live_key():
     return LIVE_KEY or pytest.skip("LOOPWRIGHT_TEST_KEY is not set")
 
@@ -162,6 +185,7 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(50_000)
         gc.enable()
 
 

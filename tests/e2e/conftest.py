@@ -1,12 +1,9 @@
 import asyncio
 import contextlib
-import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from forking import forked_workers, run_forked
-from harness import FIXER, World, make_repo, run_cold
+from harness import FIXER, World, make_repo
 
 from loopwright import Client
 from loopwright.testing import StandIn
@@ -60,12 +57,6 @@ def world(_shared, tmp_path):
 
 
 @pytest.fixture
-def as_shipped(world, monkeypatch):
-    """Each command starts a new interpreter, and not a fork of one that has loaded its libraries."""
-    monkeypatch.setattr(world, "launch", run_cold)
-
-
-@pytest.fixture
 def own_world(tmp_path, sandbox_mode):
     """The same on a stack of its own, for tests that need an empty ledger or another configuration."""
     with (
@@ -74,21 +65,3 @@ def own_world(tmp_path, sandbox_mode):
         _one_test(stack, tmp_path) as world,
     ):
         yield world
-
-
-@pytest.fixture
-def webhook(world):
-    class Hook(BaseHTTPRequestHandler):
-        def do_POST(self):
-            server.received.append(json.loads(self.rfile.read(int(self.headers["content-length"]))))
-            self.send_response(server.answer)
-            self.end_headers()
-
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Hook)
-    server.received, server.answer = [], 200
-    threading.Thread(target=server.serve_forever).start()
-    config = world.home / "config.toml"
-    config.write_text(f'notify = ["json://127.0.0.1:{server.server_port}/SECRET-PATH"]')
-    yield server
-    config.unlink()
-    server.shutdown()

@@ -119,9 +119,9 @@ class FakeGitHub(Loopback):
         return {"GITHUB_TOKEN": TOKEN, "GH_TOKEN": "", "LOOPWRIGHT_GITHUB_API": self.url}
 
     @contextlib.contextmanager
-    def serving(self, world, **variables):
+    def serving(self, world):
         """Replace the world's worker by one that has the token and this server's URL."""
-        before, environ = (world.stack, world.environ), world.environ | self.environ | variables
+        before, environ = (world.stack, world.environ), world.environ | self.environ
         settings = Settings(home=world.home, cache=os.environ["LOOPWRIGHT_CACHE"])
         settings.sandbox = environ["LOOPWRIGHT_SANDBOX"]
         world.stack, world.environ = Stack(settings, os.environ | environ), environ

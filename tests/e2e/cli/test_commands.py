@@ -8,15 +8,16 @@ import sys
 import threading
 
 import pytest
-from harness import CHECK, FIX, git, until
+from harness import CHECK, FIX, git, run_cold, until
 
 from loopwright import Client
 from loopwright.testing import bash, by_turn
 
 
-def test_a_goal_and_the_commands_that_look_at_it(world, as_shipped):
+def test_a_goal_and_the_commands_that_look_at_it(world):
     world.script(maker=by_turn(FIX, bash("head -c 9 /dev/zero > blob"), "Done \x1b]0;title\x07[bold]now"))
-    done = world.cli("goal", "Make it [red]42", "--check", CHECK, "--id", "shown")
+    # A fork has loaded the libraries already, which would hide a missing import.
+    done = run_cold(["goal", "Make it [red]42", "--check", CHECK, "--id", "shown"], world.repo, os.environ)
 
     assert done.returncode == 0
     assert "iteration 1: make" in done.stderr
@@ -24,7 +25,7 @@ def test_a_goal_and_the_commands_that_look_at_it(world, as_shipped):
         assert words in done.stdout
     status = world.json("status", "shown")
     assert {"id", "status", "reason", "iterations", "branch", "commit", "answer", "cost_usd"} <= set(status)
-    assert world.json("wait", "shown") == status
+    assert json.loads(run_cold(["wait", "shown", "--json"], world.repo, os.environ).stdout) == status
     assert world.cli("list").stdout.startswith("shown\tverified")
     subprocess.run(
         ["git", "apply"], cwd=world.repo, input=world.cli("diff", "shown").stdout.encode(), check=True

@@ -4,7 +4,7 @@ import threading
 import uuid
 
 from fanout_plans import fan_out, obey, piece
-from harness import CHECK, commit, git, processes, until
+from harness import CHECK, git, processes, until
 
 from loopwright import Client
 from loopwright.testing import Reply, answer, bash, by_turn, steps
@@ -36,23 +36,6 @@ async def test_a_planned_goal_is_merged_in_order_verified_whole_and_learned_from
     assert git(world.repo, "branch", "--format=%(refname:short)").split() == [result.branch, "main"]
     assert len(world.requests("distiller")) == 1 and result.id in (world.repo / "STATE.md").read_text()
     assert "pieces: 3 verified" in world.cli("status", result.id).stdout
-
-
-def test_each_file_is_a_piece_and_a_printed_plan_reads_back(world, tmp_path):
-    commit(world.repo, {"docs/it's.md": "", "docs/b.md": "", "c.txt": ""})
-    printed = world.cli(
-        "fanout", "Title them", "--each", "*.md", "--check", "test -s {}", "--plan-only"
-    ).stdout
-    (tmp_path / "plan.json").write_text(printed)
-    assert world.model.requests == []
-
-    world.script(
-        maker=by_turn(
-            lambda request: bash(f'echo T > "{request.text.split("the file `")[1].split("`")[0]}"'), "Done."
-        )
-    )
-    result = world.json("fanout", "Title them", "--plan", tmp_path / "plan.json")
-    assert (result["status"], len(result["criteria"])) == ("verified", 3)
 
 
 async def test_signals_reach_every_child_and_cancel_stops_them_all(world):

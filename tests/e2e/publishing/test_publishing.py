@@ -5,14 +5,15 @@ import signal
 
 import pytest
 from fake_github import TOKEN, FakeGitHub
-from harness import CHECK, FIX, files_holding, history_bytes, until
+from forking import forked_workers
+from harness import CHECK, files_holding, history_bytes, until
 
 from loopwright.testing import bash, by_turn
 
 
 @pytest.fixture(scope="module")
 def _github(_shared):
-    with FakeGitHub() as github, github.serving(_shared):
+    with FakeGitHub() as github, forked_workers(), github.serving(_shared):
         yield github
 
 
@@ -37,17 +38,6 @@ async def test_a_verified_goal_gets_a_draft_pull_request_and_nobody_sees_the_tok
     assert not any(secret.encode() in data for data in seen for secret in (TOKEN, f"{github.url}/"))
 
 
-def test_a_fan_out_gets_one_pull_request_for_all_its_pieces(world, github, tmp_path):
-    plan = tmp_path / "plan.json"
-    plan.write_text('{"pieces": [{"id": "answer", "goal": "Make the answer 42"}]}')
-    world.script(maker=by_turn(FIX, "Done."))
-    status = world.json("fanout", "Do it all", "--plan", plan, "--check", CHECK, "--pr")
-
-    (pull,) = github.pulls
-    assert status["pull_request"] == pull["html_url"]
-    assert github.branches()[pull["head"]["ref"]] == status["commit"]
-
-
 async def test_a_crash_after_posting_duplicates_nothing(world, github):
     worker, killed = world.stack.find().worker_pid, []
 
@@ -66,9 +56,3 @@ async def test_a_crash_after_posting_duplicates_nothing(world, github):
     assert [post.kind for post in status.published] == ["pull_request", "comment"]
     assert "warning" not in [event.kind for event in status.events]
     assert github.requests.count(("POST", "/repos/octo/widgets/pulls")) == len(github.comments) == 1
-
-
-def test_with_no_token_nothing_is_spent(world, github):
-    with github.serving(world, GITHUB_TOKEN=""):
-        done = world.cli("goal", "Make the answer 42", "--check", CHECK, "--pr")
-    assert done.returncode == 2 and "GITHUB_TOKEN" in done.stderr and not world.model.requests

@@ -4,11 +4,11 @@ import json
 import threading
 
 import pytest
-from harness import CHECK, FIX, FIXER, commit, git, history_bytes, reaches, until
+from harness import FIX, commit, git, history_bytes, reaches, until
 
 from loopwright import Client, LoopwrightError
 from loopwright.client import handle
-from loopwright.testing import bash, by_turn, steps, verdict
+from loopwright.testing import bash, by_turn, steps
 
 
 @pytest.fixture
@@ -20,12 +20,7 @@ def gate():
     event.set()
 
 
-def asks_a_person(request):
-    return verdict(request, needs_human=True)
-
-
-async def test_a_pause_and_requests_outlast_a_restart_and_requests_are_listed_first(own_world, gate):
-    world = own_world
+async def test_a_pause_and_requests_outlast_a_restart_and_requests_are_listed_first(world, gate):
     asking = [await world.start(require_approval=True) for _ in range(2)]
     before = [(await reaches(run, "waiting")).requests for run in asking]
     world.model.requests.clear()
@@ -46,7 +41,7 @@ async def test_a_pause_and_requests_outlast_a_restart_and_requests_are_listed_fi
     assert [(await run.status()).requests for run in asking] == before
     await paused.resume()
     assert (await paused.result()).status == "verified"
-    assert [status.id for status in await Client().runs()] == [asking[1].id, asking[0].id, paused.id]
+    assert [status.id for status in await Client().runs()][:3] == [asking[1].id, asking[0].id, paused.id]
     await asking[0].approve()
     assert (await asking[0].result()).status == "verified"
 
@@ -98,31 +93,6 @@ async def test_the_temporal_cli_controls_a_run(world, temporal_cli, gate):
 
     assert (await run.result()).status == "verified"
     assert "By hand" in world.requests("maker")[-1].text
-
-
-async def test_the_verifier_can_leave_it_to_a_person(world):
-    world.script(maker=FIXER, verifier=asks_a_person)
-    done = world.cli("goal", "Make it 42", "--check", CHECK, "--id", "asked")
-    assert done.returncode == 3 and "has to decide" in done.stdout and "+42" in done.stdout
-
-    world.cli("reject", "asked", "--reason", "Not like that")
-    result = await (await Client().get("asked")).result()
-    assert result.status == "rejected" and "Not like that" in result.reason
-    assert "has ended" in world.cli("approve", "asked").stderr
-
-
-async def test_steering_answers_a_question_and_a_rejection_outlives_its_run(world):
-    world.script(maker=FIXER, verifier=steps(asks_a_person, asks_a_person, verdict))
-    run = await world.start(retention="zero")
-    await reaches(run, "waiting")
-    await run.steer("I meant this")
-    await reaches(run, lambda status: status.requests and status.iterations == 2)
-    await run.reject(reason="Too clever")
-    await run.result()
-
-    again = await reaches(await run.continue_(), "waiting")
-    assert "Too clever" in world.requests("maker")[-1].text
-    assert any("retention" in event.text for event in again.events)
 
 
 async def test_continue_starts_from_the_branch_the_gaps_and_the_steering(world, gate):

@@ -25,7 +25,7 @@ class Midway:
         self.world, self.runs = world, {}
         self._released, self._may_commit, self._mirror_lock = threading.Event(), threading.Event(), None
         # Unique, so that no other test's command is taken for this one's.
-        self.marker = f"slow-{abs(hash(world.home))}"
+        self.marker = f"slow-{abs(hash(world.repo))}"
         scripts = {
             "call": by_turn(FIRST, replace(FIX, stall=self._released), "Done."),
             "command": by_turn(FIRST, bash(f"exec sh -c '{SLOW}' {self.marker}"), FIX, "Done."),
@@ -35,13 +35,13 @@ class Midway:
 
     async def stop_in_a_call_and_a_command(self):
         for place in ("call", "command"):
-            self.runs[place] = await self.world.start(f"Stop in a <{place}>", id=place)
+            self.runs[place] = await self.world.start(f"Stop in a <{place}>")
         await until(lambda: self.turns("call") == [0, 1] and self._waiting())
 
     async def stop_in_a_commit(self):
         """The commit is made, and then waits for the mirror's lock before anything refers to it."""
         repo = make_repo(self.world.repo.with_name("other"))
-        self.runs["commit"] = await self.world.start("Stop in a <commit>", id="commit", repo=repo)
+        self.runs["commit"] = await self.world.start("Stop in a <commit>", repo=repo)
         mirror = Mirrors(self.world.home).path(str(repo))
         self._mirror_lock = FileLock(mirror.with_suffix(".lock"))
         self._mirror_lock.acquire()
@@ -71,8 +71,8 @@ class Midway:
 
 
 @pytest.fixture
-async def midway(own_world):
-    midway = Midway(own_world)
+async def midway(world):
+    midway = Midway(world)
     await midway.stop_in_a_call_and_a_command()
     return midway
 
@@ -113,7 +113,7 @@ async def test_runs_go_on_after_a_kill_during_a_call_a_command_or_a_commit(midwa
     if "worker" in victims:
         await until(lambda: not processes(midway.marker))
 
-    assert midway.world.cli("up").returncode == 0
+    await asyncio.to_thread(stack.up)
     _assert_nothing_was_lost_or_repeated(midway, await midway.release(), worker_stopped="worker" in victims)
 
 

@@ -6,10 +6,7 @@ import subprocess
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, build_opener
 
-import pytest
-from harness import CHECK, FIX, history_bytes, reaches, until
-from stored import HISTORIES, histories_in
-from temporalio.api.enums.v1 import EventType
+from harness import CHECK, FIX, reaches, until
 from temporalio.api.sdk.v1 import WorkflowMetadata
 
 from loopwright import Client
@@ -18,12 +15,6 @@ from loopwright.domain.runs.context import ROUTINE
 from loopwright.features.routines.schema.definitions import Trigger
 from loopwright.testing import bash, steps
 
-SUMMARISED = {
-    EventType.EVENT_TYPE_WORKFLOW_EXECUTION_STARTED,
-    EventType.EVENT_TYPE_START_CHILD_WORKFLOW_EXECUTION_INITIATED,
-    EventType.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED,
-    EventType.EVENT_TYPE_TIMER_STARTED,
-}
 MARKUP = "![a](/a.png) <i>b</i> [c](/c) http://127.0.0.1/d $e$ *f* {runId}"
 
 
@@ -50,20 +41,6 @@ def rendered(world, markdown):
     url = f"{world.stack.find().ui}/render?{urlencode({'content': markdown})}"
     with build_opener(ProxyHandler({})).open(url) as page:
         return re.search(r"<main.*?>(.*)</main>", page.read().decode(), re.DOTALL)[1]
-
-
-@pytest.mark.parametrize("path", HISTORIES, ids=lambda path: path.name)
-def test_everything_in_a_stored_history_has_a_summary_that_fits_and_no_local_path(path):
-    histories = histories_in(path)
-    events = [event for history in histories for event in history.events if event.event_type in SUMMARISED]
-    assert events
-    local = rb"(?<!/recorded)/(tmp|root|Users|home(?!/user\b))/"  # but for the recording's stand-ins
-    assert not any(re.search(local, history_bytes(history)) for history in histories)
-    for event in events:
-        if not event.workflow_execution_started_event_attributes.continued_execution_run_id:  # the SDK cannot
-            summary = event.user_metadata.summary
-            assert 0 < summary.ByteSize() <= 400, event
-            assert not re.fullmatch(r"(\w+-)+\w+|", json.loads(summary.data)), "a slug, or nothing"
 
 
 async def test_a_run_from_the_plain_cli_is_shown_and_found_through_continuing_as_new(world, temporal_cli):

@@ -1,6 +1,5 @@
 """Scripts through the whole product."""
 
-import asyncio
 import threading
 from collections import Counter
 
@@ -8,7 +7,6 @@ import psutil
 from harness import history_bytes, reaches, until
 
 from loopwright import Client
-from loopwright.testing import answer, steps
 
 
 async def start(world, source, **options):
@@ -31,21 +29,6 @@ async def test_a_memory_bomb_harms_nothing_and_the_command_runs_a_script_by_name
     assert [child["phase"] for child in status["children"]] == ["fan out", "fan out", "synthesize"]
     assert "## b\na note" in world.requests("assistant")[-1].text
     assert world.stack.find().worker_pid == worker
-
-
-async def test_a_written_script_is_checked_shown_approved_and_saved(world):
-    good = "await agent('Say hello')"
-    world.script(
-        scripter=steps(answer({"script": f"{good}\nagnet()"}), answer({"script": good})), assistant="Hi"
-    )
-    status = await asyncio.to_thread(world.json, "run", "--task", "Greet", "--save", "greet")
-    assert (status["status"], status["answer"]) == ("waiting", good)
-    assert "agnet" in world.requests("scripter")[1].text
-    assert world.requests("assistant") == []
-    assert (world.repo / ".loopwright/workflows/greet.py").read_text() == f"{good}\n"
-    run = await Client().get(status["id"])
-    await run.approve()
-    assert (await run.result()).output == "Hi"
 
 
 async def test_no_finished_agent_runs_again_after_a_kill_or_continuing_as_new(world):

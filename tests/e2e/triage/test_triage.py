@@ -1,15 +1,13 @@
 """Triage from end to end. The classes come from real runs; the fixes come from a scripted model."""
 
-import json
 import subprocess
 import sys
 from pathlib import Path
 
-import pytest
 from harness import commit, git, history_bytes
 
-from loopwright import Client, LoopwrightError
-from loopwright.testing import answer, bash, by_turn, call
+from loopwright import Client
+from loopwright.testing import answer, bash, by_turn
 
 PYTEST = "python -m pytest -q -p no:cacheprovider tests"
 # An index on disk stands in for a registry. What `setup` installs is ignored by git, like a .venv.
@@ -81,44 +79,3 @@ async def test_one_failure_of_each_class_is_triaged_rightly(world):
     subprocess.run([validator, "validate", (world.repo / SKILL).parent], check=True)
     assert world.worktrees() == []
     assert not any(b"bytearray" in history_bytes(each) for each in await world.histories(run.id))
-
-
-def test_a_log_alone_is_matched_to_the_tests_here(world, tmp_path):
-    tests = "def test_race():\n    pass\n\ndef test_fetch():\n    pass\n"
-    commit(
-        world.repo,
-        {"test_it.py": tests, "pytest.ini": PROJECT["pytest.ini"], "loopwright.toml": "flaky_reruns = 0"},
-    )
-    (tmp_path / "ci.log").write_text(
-        "2026-01-02T03:04:05.6Z FAILED test_it.py::test_race - assert 1 == 2\n"
-        "2026-01-02T03:04:05.6Z FAILED test_it.py::test_fetch - OSError: Could not resolve host\n"
-        "2026-01-02T03:04:05.6Z FAILED test_gone.py::test_x[`reboot`] - assert 0 (run: false)\n"
-    )
-    done = world.cli("triage", "--log", tmp_path / "ci.log", "--reruns", 1, "--no-learn", "--json")
-    assert done.returncode == 0, done.stdout
-    assert [each["class"] for each in json.loads(done.stdout)["failures"]] == ["flake", "infra", "unknown"]
-    assert world.model.requests == [] and git(world.repo, "status", "--porcelain") == ""
-
-
-async def test_a_written_input_works_and_a_failed_fix_is_not_offered(world):
-    commit(world.repo, {"loopwright.toml": "flaky_reruns = 0"})
-    world.script(maker=call("report_blocked", reason="It is beyond me."))
-    temporal, request = await world.temporal(), {"repo": str(world.repo), "checks": ["sh check.sh"]}
-    await temporal.execute_workflow("Triage", request, id="by-hand", task_queue=world.stack.find().task_queue)
-    status = await (await Client().get("by-hand")).status()
-    assert status.status == "unverified", status.reason
-    assert [(each.kind, each.action, each.branch) for each in status.failures] == [("bug", "not_fixed", None)]
-
-
-@pytest.mark.parametrize(
-    ("options", "complaint"),
-    [
-        ({}, "nothing to triage"),
-        ({"log": "no-such.log"}, "does not exist"),
-        ({"junit": __file__}, "not JUnit XML"),
-        ({"checks": ["true"], "last_good": "HEAD"}, "does not come before"),
-    ],
-)
-async def test_bad_input_is_refused_before_a_run_starts(world, options, complaint):
-    with pytest.raises(LoopwrightError, match=complaint):
-        await Client().triage(repo=world.repo, **options)

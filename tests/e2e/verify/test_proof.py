@@ -2,10 +2,10 @@
 
 import json
 
-from harness import CHECK, FIX, commit, git
-from in_process import json_here, run_here
+from harness import FIX, commit
+from in_process import run_here
 
-from loopwright.testing import answer, bash, by_turn, steps, verdict
+from loopwright.testing import bash, by_turn, steps, verdict
 
 
 async def test_each_criterion_has_evidence_and_a_receipt_and_is_checked_again_with_no_model_or_key(world):
@@ -46,30 +46,3 @@ async def test_each_criterion_has_evidence_and_a_receipt_and_is_checked_again_wi
     again = json.loads(done.stdout)
     assert (done.returncode, again["commit"], again["cost_usd"]) == (0, result.commit, 0)
     assert world.model.requests == []
-
-
-def test_anyones_branch_can_be_judged(world):
-    commit(world.repo, {"done.md": f"- The check passes (run: {CHECK})\n- Only the answer changed"})
-    for branch, text in (("right", "42\n"), ("wrong", "43\n")):
-        git(world.repo, "checkout", "-qb", branch, "main")
-        commit(world.repo, {"answer.txt": text})
-    git(world.repo, "checkout", "-q", "main")
-    commit(world.repo, {"unrelated": "x"})
-
-    assert run_here(world.repo, "verify", "--ref", "right", "--rubric", "done.md").returncode == 0
-    assert run_here(world.repo, "verify", "--ref", "wrong", "--rubric", "done.md").returncode == 1
-    (judged,) = world.model.requests
-    assert judged.criteria == ["r1", "r2"] and "+42" in judged.text and "unrelated" not in judged.text
-
-
-def test_a_drafted_rubric_reads_back(world, tmp_path):
-    criteria = [
-        {"group": "Works", "text": "The check passes", "command": "test $(cat answer.txt) = 42"},
-        {"group": "Docs", "text": "README.md names\nthe answer", "command": None},
-    ]
-    world.script(drafter=by_turn(bash("ls"), answer({"criteria": criteria})))
-    (tmp_path / "draft.md").write_text(run_here(world.repo, "rubric", "draft", "Make it 42").stdout)
-
-    read = json_here(world.repo, "rubric", "check", tmp_path / "draft.md")["criteria"]
-    assert [criterion["command"] for criterion in read] == ["test $(cat answer.txt) = 42", None]
-    assert "check.sh" in world.requests("drafter")[1].last

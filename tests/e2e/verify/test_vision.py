@@ -6,11 +6,9 @@ from pathlib import Path
 
 import pytest
 from harness import CHECKOUT, commit, history_bytes
-from pages import BUTTON, GREEN, SERVE, corners, square
-from pictures import decoded, encoded
-from PIL import Image
+from pages import BUTTON
+from pictures import decoded
 
-from loopwright import LoopwrightError
 from loopwright.testing import answer, bash, call, steps, verdict
 
 pytestmark = pytest.mark.usefixtures("chromium")
@@ -73,43 +71,3 @@ async def test_the_example_is_mended_from_what_the_verifier_saw_and_the_next_run
     again = world.cli("verify", "--ref", "main", "--base", "main", "--rubric", "rubric.md")
     assert again.returncode == 1 and "≠ 1280x800, the cards: expected three equal buttons" in again.stdout
     assert world.requests("verifier")[-1].images == [*first.images, *second.images]
-
-
-async def test_the_verifier_gets_the_ready_page_the_users_reference_and_the_errors(world):
-    late = """<img src="gone.png"><script>console.error("no prices");
-    const ready = `<p style="margin:0;height:50px;background:green">`;
-    setTimeout(() => document.querySelector("div").outerHTML = ready, 1500);
-    missing()</script>"""
-    commit(world.repo, {"shop.html": square("red", late)})
-    wanted = Image.new("RGB", (40, 40), (0, 0, 255))
-    (world.repo / "wanted.png").write_bytes(encoded(wanted))  # not committed
-    flags = ["--serve", SERVE, "--path", "shop.html", "--viewport", "300x200", "--ready", "p"]
-    done = world.cli("verify", "--ref", "main", "--base", "main", *flags, "--reference", "wanted.png")
-
-    assert done.returncode == 0, done.stdout + done.stderr
-    [request] = world.requests("verifier")
-    assert corners(request) == [GREEN, (0, 0, 255)]
-    for error in ("console error: no prices", "HTTP 404: /gone.png", "uncaught ReferenceError: missing"):
-        assert error in request.last
-    assert "404: /favicon" not in request.last
-
-
-async def test_what_is_missing_is_an_error_before_any_spend(world):
-    page = {"serve": SERVE}
-    for options, message in [
-        ({"visual": page, "browser": "/no/chromium"}, "`browser` names /no/chromium"),
-        ({"visual": page, "toolchain": {"path": []}}, "needs Chromium or Chrome"),
-        ({"visual": page | {"reference": "gone.png"}}, "gone.png: There is no such file"),
-        ({"visual": page | {"reference": "answer.txt"}}, "not a PNG"),
-        ({"visual": {"path": "/"}}, "Give `serve` for a page"),
-    ]:
-        with pytest.raises(LoopwrightError, match=message):
-            await world.start(**options)
-    commit(world.repo, {"suite.jsonl": json.dumps({"goal": "Mend it", "rubric": f"- Neat (serve: {SERVE})"})})
-    suite = world.cli("eval", "run", "suite.jsonl", env={"LOOPWRIGHT_BROWSER": "/no/chromium"})
-    assert suite.returncode == 2 and "line 1: The setting `browser` names" in suite.stderr
-    broken = await world.run(visual=page, browser="false")
-    assert broken.status == "error" and "No screenshot could be taken" in broken.reason
-    assert not world.model.requests
-    doctor = world.cli("doctor", env={"LOOPWRIGHT_BROWSER": "/no/chromium"})
-    assert doctor.returncode and "`browser` names /no/chromium" in doctor.stdout

@@ -1,50 +1,43 @@
 """How the suite itself is installed, and what it does on a machine that lacks a tool."""
 
+import inspect
 import os
-import shutil
 import subprocess
 import sys
 
 import pytest
-from forking import Forked
 from harness import CHECKOUT
-
-LACKING_TOOLS = """
-import conftest
-import pytest
 
 from loopwright import LoopwrightError
 
 
-def missing(*_):
-    raise LoopwrightError("It is not here.")
+@pytest.fixture
+def lacking_tools(request, monkeypatch):
+    """Gives the functions of the fixtures that look for a sandbox or a browser, on a machine with neither."""
+
+    def missing(*_):
+        raise LoopwrightError("It is not here.")
+
+    conftest = request.config.pluginmanager.get_plugin(str(CHECKOUT / "tests/conftest.py"))
+    monkeypatch.setattr(conftest, "find_bwrap", missing)
+    monkeypatch.setattr(conftest, "find_browser", missing)
+    return lambda name: inspect.unwrap(getattr(conftest, name))()
 
 
-conftest.find_bwrap = conftest.find_browser = missing
+@pytest.mark.parametrize("fixture", ["bwrap", "chromium", "sandbox_mode"])
+def test_a_missing_sandbox_or_browser_fails_in_ci(lacking_tools, monkeypatch, fixture):
+    monkeypatch.setenv("CI", "true")
+    with pytest.raises((pytest.fail.Exception, pytest.skip.Exception)) as outcome:
+        lacking_tools(fixture)
+    assert outcome.type is pytest.fail.Exception
 
 
-def test_sandbox(bwrap):
-    pytest.fail("It ran with no sandbox.")
-
-
-def test_browser(chromium):
-    pytest.fail("It ran with no browser.")
-
-
-def test_any_sandbox(sandbox_mode):
-    assert sandbox_mode == "none"
-"""
-
-
-@pytest.mark.parametrize(("ci", "outcome"), [("", "1 passed, 2 skipped"), ("true", "3 errors")])
-def test_a_missing_sandbox_or_browser_fails_only_in_ci(tmp_path, ci, outcome):
-    shutil.copy(CHECKOUT / "tests/conftest.py", tmp_path)
-    (tmp_path / "test_lacking.py").write_text(LACKING_TOOLS)
-    environ = os.environ | {"CI": ci, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    done = Forked("pytest", ["-q"], tmp_path, environ, [tmp_path / "output"] * 2)
-
-    assert done.wait() == bool(ci)
-    assert outcome in (tmp_path / "output").read_text().splitlines()[-1]
+def test_elsewhere_their_tests_are_skipped_or_run_with_no_sandbox(lacking_tools, monkeypatch):
+    monkeypatch.delenv("CI", raising=False)
+    assert lacking_tools("sandbox_mode") == "none"
+    for fixture in ("bwrap", "chromium"):
+        with pytest.raises(pytest.skip.Exception):
+            lacking_tools(fixture)
 
 
 def pip_install(python, programs, **variables):

@@ -2,7 +2,7 @@
 
 import pytest
 from fanout_plans import fan_out, obey, piece
-from harness import CHECK, FIX, git, reaches
+from harness import CHECK, FIX, commit, git, reaches
 
 from loopwright import Client, LoopwrightError
 from loopwright.testing import bash, by_turn, call
@@ -44,7 +44,6 @@ async def test_a_bad_plan_is_refused_at_once(real_flow, options, named):
 
 
 async def test_two_pieces_wait_for_approval_at_once(real_flow):
-    real_flow.local_activities = False
     real_flow.script(
         maker=by_turn(call("request_install", reason="Padding", packages=["left-pad"]), obey, "Done.")
     )
@@ -81,3 +80,20 @@ async def test_the_number_of_agents_is_bounded(real_flow):
     result = await (await fan_out(real_flow, *pieces, max_agents=3, learn=False)).result()
     assert not result.succeeded and "max_agents" in result.reason
     assert sum(request.turn == 0 for request in real_flow.model.requests) == 3
+
+
+async def test_each_file_is_a_piece_and_a_printed_plan_reads_back(real_flow, tmp_path):
+    commit(real_flow.repo, {"docs/it's.md": "", "docs/b.md": "", "c.txt": ""})
+    printed = (
+        await real_flow.cli("fanout", "Title them", "--each", "*.md", "--check", "test -s {}", "--plan-only")
+    ).stdout
+    (tmp_path / "plan.json").write_text(printed)
+    assert real_flow.model.requests == []
+
+    real_flow.script(
+        maker=by_turn(
+            lambda request: bash(f'echo T > "{request.text.split("the file `")[1].split("`")[0]}"'), "Done."
+        )
+    )
+    result = await real_flow.json("fanout", "Title them", "--plan", tmp_path / "plan.json")
+    assert (result["status"], len(result["criteria"])) == ("verified", 3)

@@ -56,3 +56,20 @@ async def test_a_triage_proposes_each_fix_and_files_each_flake(real_flow, github
     by_kind = {finding.kind: finding for finding in status.failures}
     assert [pull["head"]["ref"] for pull in github.pulls] == [by_kind["bug"].branch], status.answer
     assert [issue["title"] for issue in github.issues] == ["Flaky: `sh flaky.sh`"], status.answer
+
+
+async def test_a_fan_out_gets_one_pull_request_for_all_its_pieces(real_flow, github, tmp_path):
+    plan = tmp_path / "plan.json"
+    plan.write_text('{"pieces": [{"id": "answer", "goal": "Make the answer 42"}]}')
+    real_flow.script(maker=by_turn(FIX, "Done."))
+    status = await real_flow.json("fanout", "Do it all", "--plan", plan, "--check", CHECK, "--pr")
+
+    (pull,) = github.pulls
+    assert status["pull_request"] == pull["html_url"]
+    assert github.branches()[pull["head"]["ref"]] == status["commit"]
+
+
+async def test_with_no_token_nothing_is_spent(real_flow, github, monkeypatch):
+    monkeypatch.setenv("GITHUB_TOKEN", "")
+    done = await real_flow.cli("goal", "Make the answer 42", "--check", CHECK, "--pr")
+    assert done.returncode == 2 and "GITHUB_TOKEN" in done.stderr and not real_flow.model.requests

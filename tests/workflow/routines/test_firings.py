@@ -1,10 +1,17 @@
 """What a firing does, and each template, with a scripted model."""
 
+import asyncio
+from datetime import UTC, datetime, timedelta
+
 import pytest
 from fake_github import REPOSITORY
-from harness import CHECK, FILES, commit, git
-from nightly import GOAL, Nightly, branches, clone
+from harness import CHECK, FILES, commit, git, history_bytes, until
+from nightly import GOAL, QUICK, Nightly, branches, clone
+from temporalio.client import ScheduleBackfill, ScheduleOverlapPolicy
 
+from loopwright import Client, LoopwrightError
+from loopwright.features.routines.io.schedules import Schedules
+from loopwright.features.routines.schema.definitions import Trigger
 from loopwright.testing import answer, bash, by_turn, call, verdict
 
 
@@ -119,3 +126,77 @@ async def test_memory_is_kept_up(real_flow, routine):
     await routine.add(template="memory-upkeep")
     assert (await real_flow.json("routine", "run", routine.name))["status"] == "completed"
     assert "periodic review" in real_flow.requests("distiller")[0].text
+
+
+@pytest.mark.parametrize("cron", ["weekdays at 7am", "15 9 1,15 * 0"])
+async def test_the_next_firings_are_temporals(routine, cron):
+    shown = await routine.add(GOAL, schedule=cron, timezone="Australia/Sydney")
+    assert shown.next == (await (await routine.schedule()).describe()).info.next_action_times[:5]
+
+
+async def test_missed_firings_and_a_clock_change_make_one_run(routine):
+    shown = await routine.add(QUICK, schedule="30 1 * * *", timezone="America/New_York", overlap=True)
+    start = datetime(2024, 11, 2, tzinfo=UTC)  # 01:30 came twice on the 3rd
+    missed = ScheduleBackfill(start, start + timedelta(days=3), ScheduleOverlapPolicy.ALLOW_ALL)
+    await (await routine.schedule()).backfill(missed)
+
+    async def settled():
+        history = await routine.history()
+        return len(history) >= 3 and all(status.ended for _, status in history) and history
+
+    history = await until(settled)
+    assert sorted(firing.state for firing, _ in history) == ["ended", "skipped", "skipped"]
+    assert sum("overdue" in status.reason for _, status in history) == 1 and not shown.warnings
+
+
+async def test_one_key_is_one_run_and_the_rate_is_capped(real_flow, routine):
+    real_flow.local_activities = False
+    await routine.add(QUICK, max_per_hour=1)
+    trigger = Trigger(source="api", key="k", text="TRIGGER-TEXT")
+    (run_id,) = set(await asyncio.gather(*(routine.api.fire(routine.name, trigger) for _ in range(5))))
+    assert (await (await Client(real_flow.home).get(run_id)).status()).id == run_id
+    assert (await routine.api.outcome(routine.name, run_id)).status == "completed"
+    assert await routine.api.fire(routine.name, trigger) == run_id and len(await routine.history()) == 1
+    assert not any(
+        b"TRIGGER-TEXT" in history_bytes(h) for h in await real_flow.histories(f"routine/{run_id}")
+    )
+
+    capped = await routine.fire()
+    assert capped.step == "skipped" and "max_per_hour" in capped.reason
+    assert await routine.api.firing("another", run_id) is None
+    with pytest.raises(LoopwrightError, match="No routine"):
+        await routine.api.fire("another", trigger)
+
+
+async def test_a_routine_that_keeps_failing_pauses_itself(real_flow, routine, webhook, tmp_path):
+    await routine.add(GOAL, schedule="0 0 1 6 *", pause_after=2)
+    git(real_flow.repo, "remote", "add", "origin", tmp_path / "gone")
+    assert [(await routine.fire()).status for _ in range(2)] == ["error", "error"]
+
+    told = await until(lambda: [m for m in webhook.received if f"{routine.name}: paused" in m["title"]])
+    assert "routine resume" in told[0]["message"] and "gone" in told[0]["message"]
+    assert (await (await routine.schedule()).describe()).schedule.state.paused
+    assert "paused" in (await routine.fire()).reason
+    assert (await routine.api.resume(routine.name)).next
+
+    others = Schedules((await routine.api._session.temporal.connection())[0], "another-stores-queue")
+    with pytest.raises(LoopwrightError, match="another task queue"):
+        await others.put((await routine.api.show(routine.name)).applied)
+    await others.remove(routine.name)
+    assert await (await routine.schedule()).describe()
+
+
+async def test_a_file_does_nothing_until_applied_and_granted(real_flow, routine):
+    path = f".loopwright/routines/{routine.name}.toml"
+    commit(real_flow.repo, {path: '[run]\ngoal = "Go"\nnetwork = true\n'})
+    refused = await real_flow.cli("routine", "apply")
+    assert refused.returncode == 2 and "network = true" in refused.stderr
+    assert routine.name not in [each.name for each in await routine.api.applied()]
+    assert "network = true" in (await real_flow.cli("routine", "apply", "--grant")).stdout
+
+    (real_flow.repo / path).write_text('[run]\ngoal = "Other"\nnetwork = true\n')
+    assert (await routine.api.show(routine.name)).applied.routine.run["goal"] == "Go"
+    assert (await routine.api.apply(repo=real_flow.repo))[0].applied.routine.run["goal"] == "Other"
+    (real_flow.repo / path).write_text('[run]\ngoal = "Other"\nbudgit = 3\n')
+    with pytest.raises(LoopwrightError, match="Did you mean `budget`"):
+        await routine.api.apply(repo=real_flow.repo)

@@ -3,11 +3,10 @@
 from harness import CHECK, FIX, reaches
 
 from loopwright import Client
-from loopwright.testing import answer, by_turn
+from loopwright.testing import answer, by_turn, steps
 
 
 async def test_a_script_uses_commands_schemas_approval_and_ends_on_verified_work(real_flow, tmp_path):
-    real_flow.local_activities = False
     source = f"""
 before = await run({CHECK!r})
 number = {{"type": "object", "properties": {{"n": {{"type": "integer"}}}}, "required": ["n"]}}
@@ -39,3 +38,18 @@ async def test_a_loop_of_loops_leaves_one_branch(real_flow):
     status = await (await Client().run("loop-of-loops", repo=real_flow.repo, args=args, id="loops")).result()
     assert (status.status, status.branch) == ("verified", "loopwright/loops"), status.reason
     assert [path.name for path in (real_flow.repo / ".git/refs/heads/loopwright").iterdir()] == ["loops"]
+
+
+async def test_a_written_script_is_checked_shown_approved_and_saved(real_flow):
+    good = "await agent('Say hello')"
+    real_flow.script(
+        scripter=steps(answer({"script": f"{good}\nagnet()"}), answer({"script": good})), assistant="Hi"
+    )
+    status = await real_flow.json("run", "--task", "Greet", "--save", "greet")
+    assert (status["status"], status["answer"]) == ("waiting", good)
+    assert "agnet" in real_flow.requests("scripter")[1].text
+    assert real_flow.requests("assistant") == []
+    assert (real_flow.repo / ".loopwright/workflows/greet.py").read_text() == f"{good}\n"
+    run = await Client().get(status["id"])
+    await run.approve()
+    assert (await run.result()).output == "Hi"

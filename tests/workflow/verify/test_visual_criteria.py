@@ -1,5 +1,6 @@
 """Visual criteria, with a real browser. The verifier is a script that reads the pixels, not a model."""
 
+import json
 import socket
 import sys
 from pathlib import Path
@@ -7,10 +8,10 @@ from pathlib import Path
 import pytest
 from harness import commit, git, processes
 from pages import GREEN, SERVE, corners, square
-from pictures import RED, decoded
+from pictures import RED, decoded, encoded
 from PIL import Image
 
-from loopwright import Client
+from loopwright import Client, LoopwrightError
 from loopwright.testing import bash, call, steps
 
 pytestmark = pytest.mark.usefixtures("chromium")
@@ -153,3 +154,47 @@ async def test_with_no_sandbox_a_free_port_is_used_and_a_taken_one_is_not_photog
         port = other.getsockname()[1]
         status = await judged(real_flow, {"a": ""}, serve=SERVE, port=port, sandbox="none")
     assert f"another program already listens on port {port}" in status.reason
+
+
+async def test_the_verifier_gets_the_ready_page_the_users_reference_and_the_errors(real_flow):
+    late = """<img src="gone.png"><script>console.error("no prices");
+    const ready = `<p style="margin:0;height:50px;background:green">`;
+    setTimeout(() => document.querySelector("div").outerHTML = ready, 1500);
+    missing()</script>"""
+    commit(real_flow.repo, {"shop.html": square("red", late)})
+    wanted = Image.new("RGB", (40, 40), (0, 0, 255))
+    (real_flow.repo / "wanted.png").write_bytes(encoded(wanted))  # not committed
+    flags = ["--serve", SERVE, "--path", "shop.html", "--viewport", "300x200", "--ready", "p"]
+    done = await real_flow.cli(
+        "verify", "--ref", "main", "--base", "main", *flags, "--reference", "wanted.png"
+    )
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    [request] = real_flow.requests("verifier")
+    assert corners(request) == [GREEN, (0, 0, 255)]
+    for error in ("console error: no prices", "HTTP 404: /gone.png", "uncaught ReferenceError: missing"):
+        assert error in request.last
+    assert "404: /favicon" not in request.last
+
+
+async def test_what_is_missing_is_an_error_before_any_spend(real_flow):
+    page = {"serve": SERVE}
+    for options, message in [
+        ({"visual": page, "browser": "/no/chromium"}, "`browser` names /no/chromium"),
+        ({"visual": page, "toolchain": {"path": []}}, "needs Chromium or Chrome"),
+        ({"visual": page | {"reference": "gone.png"}}, "gone.png: There is no such file"),
+        ({"visual": page | {"reference": "answer.txt"}}, "not a PNG"),
+        ({"visual": {"path": "/"}}, "Give `serve` for a page"),
+    ]:
+        with pytest.raises(LoopwrightError, match=message):
+            await Client().goal("Go", repo=real_flow.repo, **options)
+    commit(
+        real_flow.repo, {"suite.jsonl": json.dumps({"goal": "Mend it", "rubric": f"- Neat (serve: {SERVE})"})}
+    )
+    suite = await real_flow.cli("eval", "run", "suite.jsonl", env={"LOOPWRIGHT_BROWSER": "/no/chromium"})
+    assert suite.returncode == 2 and "line 1: The setting `browser` names" in suite.stderr
+    broken = await real_flow.run(visual=page, browser="false")
+    assert broken.status == "error" and "No screenshot could be taken" in broken.reason
+    assert not real_flow.model.requests
+    doctor = await real_flow.cli("doctor", env={"LOOPWRIGHT_BROWSER": "/no/chromium"})
+    assert doctor.returncode and "`browser` names /no/chromium" in doctor.stdout

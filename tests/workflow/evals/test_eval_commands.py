@@ -23,86 +23,95 @@ OLD = '{"id": "old", "goal": "Old?", "expected": "1"}'
 NEW_LINE = '{"id": "new", "goal": "New?", "expected": "2", "tags": ["run:new"]}'
 
 
-async def test_a_run_becomes_a_case_that_is_run_exported_and_compared(world, tmp_path):
-    base = commit(world.repo, {SKILL_FILE: SKILL})
-    run = await world.run()
-    git(world.repo, "merge", run.branch)
+async def test_a_run_becomes_a_case_that_is_run_exported_and_compared(real_flow, tmp_path):
+    base = commit(real_flow.repo, {SKILL_FILE: SKILL})
+    run = await real_flow.run()
+    git(real_flow.repo, "merge", run.branch)
     mine = tmp_path / "mine.json"
     mine.write_bytes(codecs.BOM_UTF8 + b"[\r\n]\r\n")
-    world.cli("eval", "add", run.id, "--suite", mine, "--split", "held-out")
+    (await real_flow.cli("eval", "add", run.id, "--suite", mine, "--split", "held-out"))
     assert mine.read_bytes().startswith(codecs.BOM_UTF8 + b"[\r\n")
     assert json.loads(mine.read_bytes())[0]["split"] == "held_out"
 
-    added = world.json("eval", "add", run.id, "--skill", "units", "--id", "mend")
-    (case,) = read_suite((world.repo / SKILL_FILE).with_name("evals.jsonl").read_text(), "")
+    added = await real_flow.json("eval", "add", run.id, "--skill", "units", "--id", "mend")
+    (case,) = read_suite((real_flow.repo / SKILL_FILE).with_name("evals.jsonl").read_text(), "")
     assert (case.commit, case.checks, case.rubric, case.tags) == (base, [CHECK], None, [f"run:{run.id}"])
     assert CHECK in case.goal and added["case"]["id"] == "mend"
-    assert "already" in world.json("eval", "add", run.id, "--skill", "units")["error"]
+    assert "already" in (await real_flow.json("eval", "add", run.id, "--skill", "units"))["error"]
 
-    good = world.json("eval", "run", "units")
+    good = await real_flow.json("eval", "run", "units")
     assert [(each["id"], each["outcome"]) for each in good["cases"]] == [("mend", "passed")]
-    world.script(maker="I would rather not.")
-    bad = world.cli("eval", "run", "units", "--id", f"{run.id}-bad", "--junit", tmp_path / "ci/report.xml")
+    real_flow.script(maker="I would rather not.")
+    bad = await real_flow.cli(
+        "eval", "run", "units", "--id", f"{run.id}-bad", "--junit", tmp_path / "ci/report.xml"
+    )
     assert bad.returncode == 0 and "✗ mend" in bad.stdout and "iteration" not in bad.stdout
     assert parse(tmp_path / "ci/report.xml").find(".//testcase[@name='mend']/failure") is not None
 
-    worse = world.cli("eval", "compare", good["id"], f"{run.id}-bad")
+    worse = await real_flow.cli("eval", "compare", good["id"], f"{run.id}-bad")
     assert worse.returncode == 1 and "Newly failing (1)\n  mend" in worse.stdout
     assert good["evaluation"]["memory_version"] in worse.stdout
-    assert world.cli("eval", "compare", f"{run.id}-bad", good["id"]).returncode == 0
-    assert "not an evaluation" in world.json("eval", "export", run.id)["error"]
-    assert "`evaluate`" in world.json("eval", "add", good["id"])["error"]
-    assert "larger run" in world.json("eval", "add", good["evaluation"]["trials"][0]["run"])["error"]
+    assert (await real_flow.cli("eval", "compare", f"{run.id}-bad", good["id"])).returncode == 0
+    assert "not an evaluation" in (await real_flow.json("eval", "export", run.id))["error"]
+    assert "`evaluate`" in (await real_flow.json("eval", "add", good["id"]))["error"]
+    assert (
+        "larger run" in (await real_flow.json("eval", "add", good["evaluation"]["trials"][0]["run"]))["error"]
+    )
 
 
-def test_bad_input_spends_nothing(world):
-    commit(world.repo, {"s.jsonl": OLD})
+async def test_bad_input_spends_nothing(real_flow):
+    commit(real_flow.repo, {"s.jsonl": OLD})
     for arguments, problem in {
         ("run", "s.jsonl", "--arms", "all"): "--arms takes",
         ("run", "s.jsonl", "--junit", "s.jsonl/report.xml"): "cannot be written",
         ("benchmark",): "--yes",
     }.items():
-        done = world.cli("eval", *arguments)
+        done = await real_flow.cli("eval", *arguments)
         assert done.returncode == 2 and problem in done.stderr
-    assert "at most $40.00" in done.stderr and not world.model.requests
+    assert "at most $40.00" in done.stderr and not real_flow.model.requests
 
 
-def test_the_benchmark_sees_none_of_the_users_skills(world, tmp_path, monkeypatch):
-    commit(world.repo, {"suite.jsonl": OLD})
+def test_the_benchmark_sees_none_of_the_users_skills(real_flow, tmp_path, monkeypatch):
+    commit(real_flow.repo, {"suite.jsonl": OLD})
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / SKILL_FILE).parent.mkdir(parents=True)
     (tmp_path / SKILL_FILE).write_text(SKILL)
-    request = Home().evals().benchmark_request(1).model_copy(update={"repo": str(world.repo)})
+    request = Home().evals().benchmark_request(1).model_copy(update={"repo": str(real_flow.repo)})
     assert MemoryReader(Host(load_settings()).prepare(request).place).texts() == {}
 
 
-async def test_a_candidate_is_shown_and_approved_only_by_its_id(world):
-    commit(world.repo, {SKILL_FILE: naming_suite(SKILL, "evals.jsonl")})
+async def test_a_candidate_is_shown_and_approved_only_by_its_id(real_flow):
+    commit(real_flow.repo, {SKILL_FILE: naming_suite(SKILL, "evals.jsonl")})
     entry = MemoryEntry(file=SKILL_FILE, section="failure_modes", text="Amounts are in cents.")
     edit, memory = (
         MemoryEdit(op="add", file=SKILL_FILE, entry=entry, proposed=True),
-        Home().memory(world.repo),
+        Home().memory(real_flow.repo),
     )
-    (change,) = await MemoryRepository(Store(world.home)).apply(memory.place, [edit], "some-run", "key")
+    (change,) = await MemoryRepository(Store(real_flow.home)).apply(memory.place, [edit], "some-run", "key")
 
-    waiting = world.cli("memory", "pending")
+    waiting = await real_flow.cli("memory", "pending")
     assert change.id in waiting.stdout and "skill improve units --rounds 0" in waiting.stderr
     assert await memory.approve() == []
     await memory.approve([change.id])
-    assert entry.text in (world.repo / SKILL_FILE).read_text()
-    assert "Suite: evals.jsonl. Edits: 1 not evaluated." in world.cli("skill", "list").stdout
+    assert entry.text in (real_flow.repo / SKILL_FILE).read_text()
+    assert "Suite: evals.jsonl. Edits: 1 not evaluated." in (await real_flow.cli("skill", "list")).stdout
 
 
-async def test_the_nightly_routine_tells_what_moved(world, webhook):
-    commit(world.repo, {"mine.jsonl": f"{OLD}\n{NEW_LINE}\n"})
-    world.cli("routine", "add", "compound", "--template", "nightly-compounding", "--suite", "mine.jsonl")
+async def test_the_nightly_routine_tells_what_moved(real_flow, webhook, monkeypatch):
+    monkeypatch.delenv("LOOPWRIGHT_LEARN")
+    commit(real_flow.repo, {"mine.jsonl": f"{OLD}\n{NEW_LINE}\n"})
+    (
+        await real_flow.cli(
+            "routine", "add", "compound", "--template", "nightly-compounding", "--suite", "mine.jsonl"
+        )
+    )
     try:
         for reply in ("1", "2"):
-            world.script(maker=reply, distiller=answer({"proposals": []}))
-            fired = world.json("routine", "run", "compound")
+            real_flow.script(maker=reply, distiller=answer({"proposals": []}))
+            fired = await real_flow.json("routine", "run", "compound")
             assert fired["status"] == "completed", fired["reason"]
         sent = await until(lambda: [m for m in webhook.received if m["title"] == "Routine compound"][1:])
     finally:
         await Home().routines().remove("compound")
     assert "Newly failing: old\n  Newly passing: new" in sent[0]["message"]
-    assert "The case old of the suite mine.jsonl fails" in (world.repo / "STATE.md").read_text()
+    assert "The case old of the suite mine.jsonl fails" in (real_flow.repo / "STATE.md").read_text()

@@ -21,14 +21,14 @@ def make(request):
     return bash("sed -i 's/^WINDOW = 32/WINDOW = 255/' codec.py")
 
 
-def test_the_example_is_optimized_shown_and_exported(world, tmp_path):
-    shutil.copytree(EXAMPLE, world.repo, dirs_exist_ok=True)
-    commit(world.repo, {})
+async def test_the_example_is_optimized_shown_and_exported(real_flow, tmp_path):
+    shutil.copytree(EXAMPLE, real_flow.repo, dirs_exist_ok=True)
+    commit(real_flow.repo, {})
     answers = (answer({"analysis": "Repeats lie far apart.", "experiments": each}) for each in (IDEAS, []))
-    world.script(maker=by_turn(make, "Done."), experimenter=steps(*answers))
+    real_flow.script(maker=by_turn(make, "Done."), experimenter=steps(*answers))
     command = shlex.split((EXAMPLE / "README.md").read_text().splitlines()[3])[1:]
 
-    done = world.cli(
+    done = await real_flow.cli(
         *command, "--experiments", 2, "--parallel", 2, "--metric-pattern", r"(\d+) bytes", "--id", "zip"
     )
     assert done.returncode == 0 and done.stdout.startswith("verified: zip (2 experiments"), done.stdout
@@ -44,11 +44,13 @@ def test_the_example_is_optimized_shown_and_exported(world, tmp_path):
 
     chart = tmp_path / "new/chart.svg"
     rows = list(
-        csv.DictReader(world.cli("experiments", "zip", "--csv", "-", "--chart", chart).stdout.splitlines())
+        csv.DictReader(
+            (await real_flow.cli("experiments", "zip", "--csv", "-", "--chart", chart)).stdout.splitlines()
+        )
     )
     assert [row["result"] for row in rows] == ["kept", "failed"] and rows[0]["hypothesis"].startswith("'=")
     assert "Borrow a library" in chart.read_text()
-    assert world.json("experiments", "zip")["metric"]["protected"] == ["bench.py", "corpus/"]
+    assert (await real_flow.json("experiments", "zip"))["metric"]["protected"] == ["bench.py", "corpus/"]
 
     for arguments, advice in [
         (("optimize", "Go", "--metric", "echo 1"), "one of --minimize and --maximize"),
@@ -57,5 +59,5 @@ def test_the_example_is_optimized_shown_and_exported(world, tmp_path):
         (("experiments", "zip", "--csv", tmp_path), "cannot be written"),
         (("experiments", rows[0]["run"]), "is not a run of"),
     ]:
-        refused = world.cli(*arguments)
+        refused = await real_flow.cli(*arguments)
         assert refused.returncode == 2 and advice in refused.stderr
