@@ -15,7 +15,8 @@ def _stack(home, sandbox):
         world = World(home, model, sandbox)
         world.launch = run_forked
         try:
-            world.stack.up()
+            with forked_workers():
+                world.stack.up()
             yield world
         finally:
             world.stack.down()
@@ -59,9 +60,5 @@ def world(_shared, tmp_path):
 @pytest.fixture
 def own_world(tmp_path, sandbox_mode):
     """The same on a stack of its own, for tests that need an empty ledger or another configuration."""
-    with (
-        forked_workers(),
-        _stack(tmp_path / "home", sandbox_mode) as stack,
-        _one_test(stack, tmp_path) as world,
-    ):
+    with _stack(tmp_path / "home", sandbox_mode) as stack, _one_test(stack, tmp_path) as world:
         yield world

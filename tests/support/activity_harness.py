@@ -40,7 +40,11 @@ class NoServer:
 
 @contextlib.asynccontextmanager
 async def new_activities(folder, sandbox, monkeypatch, client=None, queue="tests"):
-    """In a new home, with a new repository whose check fails, and a maker that mends it."""
+    """In a new home, with a new repository whose check fails, and a maker that mends it.
+
+    Each check runs once, unless a test asks for `flaky_reruns`.
+    """
+    monkeypatch.setenv("LOOPWRIGHT_FLAKY_RERUNS", "0")
     with StandIn("unscripted") as model:
         home, repo = folder / "home é", make_repo(folder / "my répo")
         for name, value in environment(home, model, sandbox).items():
@@ -60,9 +64,9 @@ class Activities:
 
     async def call(self, name, argument):
         """A `LoopwrightError` arrives as Temporal's `ApplicationError`, as it does in a workflow."""
-        copy = argument.model_copy(deep=True) if hasattr(argument, "model_copy") else argument
         if activity.in_activity():
-            return await self._by_name[name](copy)
+            return await self._by_name[name](argument)
+        copy = argument.model_copy(deep=True) if hasattr(argument, "model_copy") else argument
         return await ActivityEnvironment().run(self._by_name[name], copy)
 
     def script(self, **by_role):

@@ -32,6 +32,14 @@ FILES = {
     "answer.txt": "41\n",
     "check.sh": 'echo "the answer is $(cat answer.txt)"; test "$(cat answer.txt)" = 42\n',
 }
+_THRIFT = (
+    "matching.numTaskqueueReadPartitions=1",
+    "matching.numTaskqueueWritePartitions=1",
+    "worker.taskQueueScannerEnabled=false",
+    "worker.historyScannerEnabled=false",
+    "worker.enableNamespaceBatcher=false",
+    "system.enableParentClosePolicyWorker=false",
+)
 
 
 def git(repo, *arguments):
@@ -108,8 +116,9 @@ def thrifty_temporal():
     folder = tempfile.mkdtemp(prefix="loopwright-temporal-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     wrapper = Path(folder, "temporal")
+    flags = ["--sqlite-pragma=synchronous=off", *(f"--dynamic-config-value={each}" for each in _THRIFT)]
     wrapper.write_text(
-        '#!/bin/sh\n[ "$1" != server ] || set -- "$@" --sqlite-pragma=synchronous=off\n'
+        f'#!/bin/sh\n[ "$1" != server ] || set -- "$@" {shlex.join(flags)}\n'
         f'GOGC=400 GODEBUG=gcshrinkstackoff=1 exec {real} "$@"\n'
     )
     wrapper.chmod(0o755)
