@@ -40,11 +40,7 @@ class NoServer:
 
 @contextlib.asynccontextmanager
 async def new_activities(folder, sandbox, monkeypatch, client=None, queue="tests"):
-    """In a new home, with a new repository whose check fails, and a maker that mends it.
-
-    Each check runs once, unless a test asks for `flaky_reruns`.
-    """
-    monkeypatch.setenv("LOOPWRIGHT_FLAKY_RERUNS", "0")
+    """In a new home, with a new repository whose check fails, and a maker that mends it."""
     with StandIn("unscripted") as model:
         home, repo = folder / "home é", make_repo(folder / "my répo")
         for name, value in environment(home, model, sandbox).items():
