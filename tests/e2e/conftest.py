@@ -2,24 +2,10 @@ import asyncio
 import contextlib
 
 import pytest
-from forking import forked_workers, run_forked
-from harness import FIXER, World, make_repo
+from forking import forked_workers, forked_world
+from harness import FIXER, make_repo
 
 from loopwright import Client
-from loopwright.testing import StandIn
-
-
-@contextlib.contextmanager
-def _stack(home, sandbox):
-    with StandIn("unscripted") as model:
-        world = World(home, model, sandbox)
-        world.launch = run_forked
-        try:
-            with forked_workers():
-                world.stack.up()
-            yield world
-        finally:
-            world.stack.down()
 
 
 @contextlib.contextmanager
@@ -46,7 +32,7 @@ async def _cancel_leftovers():
 
 @pytest.fixture(scope="session")
 def _shared(tmp_path_factory, sandbox_mode):
-    with _stack(tmp_path_factory.mktemp("stack") / "home é", sandbox_mode) as world:
+    with forked_world(tmp_path_factory.mktemp("stack") / "home é", sandbox_mode) as world:
         yield world
 
 
@@ -60,5 +46,5 @@ def world(_shared, tmp_path):
 @pytest.fixture
 def own_world(tmp_path, sandbox_mode):
     """The same on a stack of its own, for tests that need an empty ledger or another configuration."""
-    with _stack(tmp_path / "home", sandbox_mode) as stack, _one_test(stack, tmp_path) as world:
+    with forked_world(tmp_path / "home", sandbox_mode) as stack, _one_test(stack, tmp_path) as world:
         yield world

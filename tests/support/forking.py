@@ -13,9 +13,11 @@ from multiprocessing.reduction import DupFd
 from pathlib import Path
 from unittest import mock
 
+from harness import World
 from worker_parts import WORKER_LIBRARIES, WORKER_MODULE
 
 from loopwright.adapters.stack.slot import ProcessSlot
+from loopwright.testing import StandIn
 
 _FORKS = multiprocessing.get_context("forkserver")
 # Not `loopwright.cli`, which reads the terminal's variables as it loads. Each fork imports pytest.
@@ -81,6 +83,20 @@ def forked_workers():
             os.close(lock)
 
     return mock.patch.object(ProcessSlot, "spawn", spawn)
+
+
+@contextlib.contextmanager
+def forked_world(home, sandbox):
+    """A running stack whose worker and commands are forks."""
+    with StandIn("unscripted") as model:
+        world = World(home, model, sandbox)
+        world.launch = run_forked
+        try:
+            with forked_workers():
+                world.stack.up()
+            yield world
+        finally:
+            world.stack.down()
 
 
 class _Descriptor:

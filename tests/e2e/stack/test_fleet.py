@@ -62,8 +62,9 @@ async def test_a_fan_out_spreads_and_outlives_a_worker_and_its_disk(world, fleet
     assert all(world.cli(*words).returncode == 0 for words in (["digest"], ["report", run.id], ["list"]))
 
 
-@pytest.mark.timeout(400)  # each poll that the frozen worker had open swallows a task for five seconds
-async def test_a_host_that_comes_back_cannot_overwrite_newer_work(world, fleet):
+async def start_a_goal_to_lose(world, fleet):
+    """Its maker writes a wrong answer, and the right one only once it hears that its host is gone."""
+
     def maker(request):
         if not request.turn:
             return bash("echo stale > answer.txt; sleep 2")
@@ -71,7 +72,12 @@ async def test_a_host_that_comes_back_cannot_overwrite_newer_work(world, fleet):
 
     world.script(maker=maker)
     await fleet.start("a", "b")
-    run = await Client().goal("Make the answer 42", repo=fleet.url, checks=[CHECK], max_iterations=2)
+    return await Client().goal("Make the answer 42", repo=fleet.url, checks=[CHECK], max_iterations=2)
+
+
+@pytest.mark.timeout(400)  # each poll that the frozen worker had open swallows a task for five seconds
+async def test_a_host_that_comes_back_cannot_overwrite_newer_work(world, fleet):
+    run = await start_a_goal_to_lose(world, fleet)
     (frozen,) = await until(fleet.busy)
     fleet.workers[frozen].send_signal(signal.SIGSTOP)
     status = await run.result()
@@ -84,6 +90,21 @@ async def test_a_host_that_comes_back_cannot_overwrite_newer_work(world, fleet):
     assert status.status == "verified" and any("was silent" in event.text for event in status.events)
     assert git(fleet.remote, "rev-parse", status.branch) == status.commit
     assert (await run.status(), len(world.model.requests)) == (status, asked)
+
+
+async def test_gc_on_a_lost_host_leaves_the_newer_result_alone(world, fleet):
+    run = await start_a_goal_to_lose(world, fleet)
+    await until(
+        lambda: any(f.read_text() == "stale\n" for f in fleet.folder.glob("?/worktrees/*/*/answer.txt"))
+    )
+    (lost,) = fleet.busy()
+    fleet.workers[lost].kill()
+    status = await reaches(run, "verified")
+
+    swept = world.cli("gc", env={"LOOPWRIGHT_HOME": str(fleet.folder / lost)})
+
+    assert swept.returncode == 0 and fleet.busy() == []
+    assert git(fleet.remote, "rev-parse", status.branch) == status.commit == (await run.status()).commit
 
 
 async def test_a_run_gets_its_label_and_sigterm_lets_it_end(world, fleet, tmp_path):

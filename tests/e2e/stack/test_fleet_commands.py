@@ -1,11 +1,10 @@
 """The other commands, on a cluster and with a URL. The model is scripted."""
 
-from harness import CHECK, FIX, commit, git, reaches, until
+from harness import CHECK, commit, git
 from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
 
 from loopwright import Client
 from loopwright.client.home import Home
-from loopwright.testing import bash
 
 
 async def test_commands_work_with_a_url_or_say_why_not(world, fleet):
@@ -41,25 +40,3 @@ async def test_a_wrong_namespace_or_cluster_is_refused(world, fleet):
     refused = world.cli("goal", "Go", "--check", CHECK, env={"TEMPORAL_NAMESPACE": "other"})
     assert "namespace nope" in world.cli("doctor", "--json", env={"TEMPORAL_NAMESPACE": "nope"}).stdout
     assert "workers are not at" in refused.stderr
-
-
-async def test_gc_on_a_lost_host_leaves_the_newer_result_alone(world, fleet):
-    def maker(request):
-        if not request.turn:
-            return bash("echo stale > answer.txt; sleep 2")
-        return FIX if "is gone" in request.last else "Done."
-
-    world.script(maker=maker)
-    await fleet.start("a", "b")
-    run = await Client().goal("Make the answer 42", repo=fleet.url, checks=[CHECK], max_iterations=2)
-    await until(
-        lambda: any(f.read_text() == "stale\n" for f in fleet.folder.glob("?/worktrees/*/*/answer.txt"))
-    )
-    (lost,) = fleet.busy()
-    fleet.workers[lost].kill()
-    status = await reaches(run, "verified")
-
-    swept = world.cli("gc", env={"LOOPWRIGHT_HOME": str(fleet.folder / lost)})
-
-    assert swept.returncode == 0 and fleet.busy() == []
-    assert git(fleet.remote, "rev-parse", status.branch) == status.commit == (await run.status()).commit

@@ -10,14 +10,14 @@ import httpx2
 import psutil
 import pytest
 from collector import Collector
-from forking import forked_workers, run_forked
-from harness import CHECK, FIX, FIXER, World, make_repo, until
+from forking import forked_workers, forked_world
+from harness import CHECK, FIX, FIXER, make_repo, until
 from opentelemetry.sdk.trace import TracerProvider
 from webhooks import gateway
 
 from loopwright.client.home import Home
 from loopwright.telemetry.config import CONTENT_VARIABLE
-from loopwright.testing import Fault, StandIn, bash, by_turn, call, say, steps
+from loopwright.testing import Fault, bash, by_turn, call, say, steps
 
 TRACE, SPAN = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
 TOKEN = "collector-key-of-the-tests"
@@ -31,21 +31,17 @@ def collector():
 
 @pytest.fixture(scope="module")
 def _traced(tmp_path_factory, sandbox_mode, collector):
-    with StandIn("unscripted") as model, pytest.MonkeyPatch.context() as patch, forked_workers():
+    with pytest.MonkeyPatch.context() as patch, forked_workers():
         patch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url)
         patch.setenv("OTEL_EXPORTER_OTLP_HEADERS", f"x-key={TOKEN}")
         patch.setenv("OTEL_SERVICE_NAME", "night shift")
         patch.setenv("OTEL_BSP_SCHEDULE_DELAY", "20")
         patch.setenv("OTEL_METRIC_EXPORT_INTERVAL", "200")
-        world = World(tmp_path_factory.mktemp("traced") / "home", model, sandbox_mode)
-        world.launch, world.environ["LOOPWRIGHT_FLAKY_RERUNS"] = run_forked, "0"
-        for name, value in world.environ.items():
-            patch.setenv(name, value)
-        try:
-            world.stack.up()
+        patch.setenv("LOOPWRIGHT_FLAKY_RERUNS", "0")
+        with forked_world(tmp_path_factory.mktemp("traced") / "home", sandbox_mode) as world:
+            for name, value in world.environ.items():
+                patch.setenv(name, value)
             yield world
-        finally:
-            world.stack.down()
 
 
 @pytest.fixture
