@@ -95,6 +95,7 @@ def running_world(model: Endpoint, sandbox: str) -> Iterator[World]:
             del os.environ[name]
         os.environ.update(HOME=folder, LOOPWRIGHT_CACHE=str(_TOOL_CACHE))
         world = World(Path(folder) / "home", model, sandbox)
+        world.environ["LOOPWRIGHT_LEARN"] = "false"
         os.environ.update(world.environ)
         try:
             world.stack.up(progress)
