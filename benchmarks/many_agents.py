@@ -11,7 +11,7 @@ from dataclasses import replace
 from statistics import mean
 
 import psutil
-from tests.support.harness import World, history_bytes, make_repo
+from tests.support.harness import World, history_bytes, make_repo, until
 
 from benchmarks.rig import Figure, at_least, main, progress
 from loopwright import Client
@@ -116,6 +116,7 @@ async def many_agents(world: World, arguments: argparse.Namespace) -> list[Figur
             psutil.Process(world.stack.find().worker_pid).kill()
             safe = {number: assistant.asked[number] for number in _finished(await run.status())}
             progress(f"Killed the worker with {len(safe)} finished")
+            await until(lambda: not world.stack.worker.alive())
             await asyncio.to_thread(world.stack.up)
         await asyncio.sleep(2)
     cpu, wall = meter.totals()

@@ -4,12 +4,15 @@ import signal
 import subprocess
 import sys
 import time
+from unittest import mock
 
 from forking import loopwright
 from harness import CHECKOUT, until
+from in_process import run_here
 from stored import query
 
 from loopwright.adapters.stack.launcher import Stack
+from loopwright.adapters.store.database import Store
 
 COMMAND = [sys.executable, "-c", "from loopwright.cli import main; main()"]
 INFRA_RUN = CHECKOUT / "infra" / "run"
@@ -108,3 +111,10 @@ def test_infra_run_refuses_an_old_python(script):
     result = subprocess.run([INFRA_RUN, "--help"], env=environ, capture_output=True, text=True)
     assert result.returncode == 2
     assert "Python 3.11 or later" in result.stderr
+
+
+def test_doctor_reports_a_worker_on_a_store_of_an_older_version(settings):
+    Stack(settings).up()
+    with mock.patch.object(Store, "is_outdated", return_value=True):
+        found = faults(run_here(".", "doctor", "--json"))
+    assert "loopwright up --restart" in found["stack"]

@@ -22,6 +22,7 @@ TEXT = "# Café\r\n• costs 5 €\n"
         *((b"", name) for name in ("utf-8", "utf-16-le", "utf-16-be", "cp1252")),
         (codecs.BOM_UTF8, "utf-8"),
         (codecs.BOM_UTF16_LE, "utf-16-le"),
+        (codecs.BOM_UTF16_BE, "utf-16-be"),
         (codecs.BOM_UTF32_LE, "utf-32-le"),
     ],
 )
@@ -29,12 +30,6 @@ def test_a_file_keeps_its_encoding(bom, encoding):
     decoded = decode(bom + TEXT.encode(encoding))
     assert decoded.text == TEXT
     assert decoded.encode(TEXT + "é") == bom + (TEXT + "é").encode(encoding)
-
-
-def test_marked_big_endian_utf16_stays_marked_utf16():
-    decoded = decode(codecs.BOM_UTF16_BE + TEXT.encode("utf-16-be"))
-    assert decoded.text == TEXT
-    assert decoded.encode(TEXT + "é").decode("utf-16") == TEXT + "é"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

@@ -66,6 +66,22 @@ def test_a_secret_of_an_env_file_is_found_in_each_form_that_a_command_prints(tmp
     assert set(secrets) <= set(dotenv_values(tmp_path / ".env").values())
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32", "utf-8-sig", "cp1252"])
+def test_a_secret_is_masked_as_its_file_holds_it_and_once_decoded(tmp_path, encoding):
+    text = "DB_PASSWORD=s3crét-99\r\nPORT=80\r\n"
+    (tmp_path / ".env").write_bytes(text.encode(encoding))
+
+    for printed in (text.encode(encoding), text.encode()):
+        masked = mask_values(printed, dotenv_values(tmp_path / ".env")).replace(b"\0", b"")
+        assert b"[masked DB_PASSWORD" in masked and b"s3cr" not in masked and b"PORT=80" in masked
+
+
+def test_the_secrets_of_an_env_file_that_is_not_all_text_are_masked(tmp_path):
+    (tmp_path / ".env").write_bytes(b"KEY\xff=first-one\nJUNK=\0\x01\x81\nTOKEN=second-one\n")
+    masked = mask_values(b"first-one second-one", dotenv_values(tmp_path / ".env"))
+    assert masked.count(b"[masked ") == 2 and b"-one" not in masked
+
+
 @pytest.mark.parametrize(
     ("names", "package", "checks", "setup"),
     [

@@ -1,5 +1,6 @@
 """Reads, writes and deletes files. The user's text keeps the encoding that their editor chose."""
 
+import codecs
 import contextlib
 import os
 import shutil
@@ -17,10 +18,13 @@ _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be",
 class Decoded:
     text: str
     encoding: str
+    original: bytes = b""
 
     def encode(self, new_text: str) -> bytes:
         """Encode as the file was, or in UTF-8 if its encoding cannot hold the new text."""
         try:
+            if self.original.startswith(codecs.BOM_UTF16_BE):  # Python writes UTF-16 in the machine's order.
+                return codecs.BOM_UTF16_BE + new_text.encode("utf-16-be")
             return new_text.encode(self.encoding)
         except UnicodeEncodeError:
             return new_text.encode("utf-8", "replace")
@@ -34,7 +38,7 @@ def decode(data: bytes) -> Decoded:
     found = chardet.detect(data.replace(b"\x1b", b" "), include_encodings=_ENCODINGS, max_bytes=len(data) + 1)
     with contextlib.suppress(UnicodeDecodeError):
         if (encoding := found["encoding"]) and "\0" not in (text := data.decode(encoding)):
-            return Decoded(text, encoding)
+            return Decoded(text, encoding, data)
     raise LoopwrightError("It is not text in UTF-8, UTF-16 or Windows-1252. Save it as plain text in UTF-8.")
 
 

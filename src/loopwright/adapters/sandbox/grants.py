@@ -10,6 +10,7 @@ from pathlib import Path
 
 from dotenv.parser import parse_stream
 
+from loopwright.adapters.host.files import decode
 from loopwright.adapters.sandbox import landlock
 from loopwright.adapters.sandbox.contract import Mount
 from loopwright.domain.common.errors import LoopwrightError
@@ -51,9 +52,20 @@ def secrets_of(site: CommandEnvironment) -> dict[str, str]:
 
 def dotenv_values(path: Path) -> dict[str, str]:
     """Return the secrets in a .env file, by name. A file that cannot be read has none."""
-    text = ""
+    data = b""
     with contextlib.suppress(OSError):
-        text = os.fsdecode(path.read_bytes()) if path.is_file() else ""
+        data = path.read_bytes() if path.is_file() else b""
+    try:
+        file = decode(data)
+    except LoopwrightError:  # One damaged line must not leave the other values unmasked.
+        return _secrets_in(os.fsdecode(data))
+    # `cat` prints a value in the file's encoding, and a program that reads the file prints it in UTF-8.
+    values, mark = _secrets_in(file.text), file.encode("")
+    saved = {name: os.fsdecode(file.encode(value).removeprefix(mark)) for name, value in values.items()}
+    return values | {f"{name} as saved": value for name, value in saved.items() if value != values[name]}
+
+
+def _secrets_in(text: str) -> dict[str, str]:
     # A shell prints an escape such as \n as it is written, and a program prints what it means, so both
     # forms are secrets. Hiding the backslashes from the parser gives the first.
     written = {name: value.replace("\0", "\\") for name, value in _assignments(text.replace("\\", "\0"))}

@@ -1,6 +1,7 @@
 """Check what loopwright needs from this machine, and say how to put each fault right."""
 
 import asyncio
+import contextlib
 import os
 import platform
 import secrets
@@ -19,7 +20,7 @@ from loopwright.adapters.sandbox.toolchain import capture_toolchain
 from loopwright.adapters.stack.cluster import stack_for
 from loopwright.adapters.stack.identity import WorkerIdentity, review
 from loopwright.adapters.stack.tools import Progress, find_temporal
-from loopwright.adapters.store.database import check_store
+from loopwright.adapters.store.database import Store, check_store
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, one_line
@@ -158,6 +159,9 @@ def _stack(settings: Settings) -> str:
     if info is None or worker is None:
         down = stack.worker if stack.server.ready() else stack.server
         raise LoopwrightError(f"The {down.name} is not serving; see {down.log}. Run `loopwright up`.")
+    with contextlib.closing(Store(settings.home)) as store:
+        if asyncio.run(store.is_outdated()):
+            raise LoopwrightError("Its worker is of an older loopwright. Run `loopwright up --restart`.")
     summary = f"running at {info.address}, UI at {info.ui}"
     replace, warning = review(worker.identity, WorkerIdentity.of(settings, os.environ))
     if replace:

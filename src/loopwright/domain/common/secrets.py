@@ -51,7 +51,7 @@ def mask_values(data: bytes, secrets: Mapping[str, str]) -> bytes:
     if not names:
         return data
     longest_first = b"|".join(map(re.escape, sorted(names, key=len, reverse=True)))
-    return re.sub(longest_first, lambda match: f"[masked {names[match[0]]}]".encode(), data)
+    return re.sub(longest_first, lambda match: f"[masked {names[match[0]]}]".encode(errors="replace"), data)
 
 
 def mask(text: str, values: Iterable[str] = ()) -> str:
