@@ -1,6 +1,7 @@
 """What each release wrote, kept under tests/compatibility/releases: how it is unpacked and read."""
 
 import contextlib
+import contextvars
 import gzip
 import json
 import os
@@ -71,7 +72,10 @@ def reading(root, *command):
         contextlib.chdir(root / "repo"),
         time_machine.travel(datetime.fromtimestamp(last + 60, ZoneInfo("UTC")), tick=False),
     ):
-        done = CliRunner().invoke(app, [*command, "--json"], catch_exceptions=False)
+        # In a context of its own, since a command leaves its name there for the traces of later runs.
+        done = contextvars.Context().run(
+            CliRunner().invoke, app, [*command, "--json"], catch_exceptions=False
+        )
     return json.loads(done.stdout.replace(str(root), ROOT))
 
 
