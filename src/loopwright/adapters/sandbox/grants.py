@@ -5,7 +5,7 @@ import io
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from dotenv.parser import parse_stream
@@ -25,7 +25,9 @@ _ROUTES = (
     *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy", "GOPROXY"),
     *("PIP_INDEX_URL", "UV_INDEX_URL", "UV_DEFAULT_INDEX", "NPM_CONFIG_REGISTRY", "npm_config_registry"),
 )
-_QUOTED = re.compile(r"""(\w+)\s*=\s*(["'])(.*?)(?:\2|\s+#[^"']*$|\s*$)""", re.DOTALL)
+_ASSIGNMENT = re.compile(
+    r"""(?P<name>\w+)\s*=\s*(?:(["'])(?P<quoted>.*?)(?:\2|\s+#[^"']*$|\s*$)|(?P<bare>[^\s;]+))""", re.DOTALL
+)
 
 
 def passed_variables(site: CommandEnvironment) -> dict[str, str]:
@@ -68,19 +70,22 @@ def dotenv_values(path: Path) -> dict[str, str]:
 def _secrets_in(text: str) -> dict[str, str]:
     # A shell prints an escape such as \n as it is written, and a program prints what it means, so both
     # forms are secrets. Hiding the backslashes from the parser gives the first.
-    written = {name: value.replace("\0", "\\") for name, value in _assignments(text.replace("\\", "\0"))}
-    meant = {f"{name} unescaped": value for name, value in _assignments(text) if value != written.get(name)}
-    return dotenv_secrets(written | meant)
+    written = [(name, value.replace("\0", "\\")) for name, value in _assignments(text.replace("\\", "\0"))]
+    found: dict[str, str] = {}
+    for number, (name, value) in enumerate(dict.fromkeys([*written, *_assignments(text)]), 1):
+        found[f"{name} ({number})" if name in found else name] = value
+    return dotenv_secrets(found)
 
 
-def _assignments(text: str) -> Iterable[tuple[str, str]]:
-    found = {}
-    for line in parse_stream(io.StringIO(text)):
-        if line.key and line.value is not None:
-            found[line.key] = line.value
-        elif line.error and (quoted := _QUOTED.search(line.original.string)):
-            found[quoted[1]] = quoted[3]  # python-dotenv rejects KEY="value"; but a shell accepts it.
-    return found.items()
+def _assignments(text: str) -> Iterator[tuple[str, str]]:
+    """Read each line by itself too, because a stray quote makes the parser skip the lines after it."""
+    for part in (text, *text.splitlines()):
+        for line in parse_stream(io.StringIO(part)):
+            if line.key and line.value is not None:
+                yield line.key, line.value
+            elif line.error:  # python-dotenv rejects some lines that a shell accepts, such as KEY="value";
+                for match in _ASSIGNMENT.finditer(line.original.string):
+                    yield match["name"], match["bare"] or match["quoted"]
 
 
 def checkout_mounts(site: CommandEnvironment) -> list[Path]:
