@@ -32,7 +32,8 @@ FILES = {
     "answer.txt": "41\n",
     "check.sh": 'echo "the answer is $(cat answer.txt)"; test "$(cat answer.txt)" = 42\n',
 }
-_THRIFT = (
+# These turn off parts of the server that only a busy cluster needs, to save processor time.
+_SMALL_SERVER = (
     "matching.numTaskqueueReadPartitions=1",
     "matching.numTaskqueueWritePartitions=1",
     "worker.taskQueueScannerEnabled=false",
@@ -116,7 +117,7 @@ def thrifty_temporal():
     folder = tempfile.mkdtemp(prefix="loopwright-temporal-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     wrapper = Path(folder, "temporal")
-    flags = ["--sqlite-pragma=synchronous=off", *(f"--dynamic-config-value={each}" for each in _THRIFT)]
+    flags = ["--sqlite-pragma=synchronous=off", *(f"--dynamic-config-value={each}" for each in _SMALL_SERVER)]
     wrapper.write_text(
         f'#!/bin/sh\n[ "$1" != server ] || set -- "$@" {shlex.join(flags)}\n'
         f'GOGC=400 GODEBUG=gcshrinkstackoff=1 exec {real} "$@"\n'

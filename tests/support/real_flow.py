@@ -1,11 +1,10 @@
-"""The workflow tests' worker with real activities, which `Client` takes for its stack."""
+"""Real workflows and real activities on a worker inside the test, where `Client` can start runs."""
 
 import asyncio
 import functools
 import json
 from unittest import mock
 
-from harness import FIXER, git
 from in_process import run_here
 from worker_parts import argument_types
 from workflow_harness import Flow
@@ -18,7 +17,6 @@ class RealFlow(Flow):
         """Serve these real activities in place of all the fakes."""
         self.activities = activities
         self.home, self.repo, self.model = activities.home, activities.repo, activities.model
-        self.script(maker=FIXER)
 
         async def open_run(opening):
             opened = await activities.call("open_run", opening)
@@ -35,7 +33,7 @@ class RealFlow(Flow):
         return mock.patch.multiple(Stack, find=lambda *_: info, up=lambda *_: info)
 
     def show(self, status, path):
-        return git(self.repo, "show", f"{status.branch}:{path}")
+        return self.activities.show(status, path)
 
     def worktrees(self):
         return sorted(path.name for path in (self.home / "worktrees").glob("*"))

@@ -29,7 +29,7 @@ async def test_a_run_becomes_a_case_that_is_run_exported_and_compared(real_flow,
     git(real_flow.repo, "merge", run.branch)
     mine = tmp_path / "mine.json"
     mine.write_bytes(codecs.BOM_UTF8 + b"[\r\n]\r\n")
-    (await real_flow.cli("eval", "add", run.id, "--suite", mine, "--split", "held-out"))
+    await real_flow.cli("eval", "add", run.id, "--suite", mine, "--split", "held-out")
     assert mine.read_bytes().startswith(codecs.BOM_UTF8 + b"[\r\n")
     assert json.loads(mine.read_bytes())[0]["split"] == "held_out"
 

@@ -15,7 +15,7 @@ async def test_the_verifier_can_leave_it_to_a_person(real_flow):
     done = await real_flow.cli("goal", "Make it 42", "--check", CHECK, "--id", "asked")
     assert done.returncode == 3 and "has to decide" in done.stdout and "+42" in done.stdout
 
-    (await real_flow.cli("reject", "asked", "--reason", "Not like that"))
+    await real_flow.cli("reject", "asked", "--reason", "Not like that")
     result = await (await Client().get("asked")).result()
     assert result.status == "rejected" and "Not like that" in result.reason
     assert "has ended" in (await real_flow.cli("approve", "asked")).stderr
