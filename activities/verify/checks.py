@@ -1,55 +1,41 @@
 """Runs a commit's checks, and turns their results and the verifiers' answers into verdicts."""
 
 import asyncio
-from dataclasses import replace
 
 from loopwright.activities.runtime.defining import implements
-from loopwright.activities.runtime.effects import Effects, Recorder
+from loopwright.activities.runtime.effects import Effects
+from loopwright.activities.verify.check_runner import CheckRunner, Observations, at_the_base, observed
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.overlay import overlay
 from loopwright.adapters.git.worktrees import Worktrees
-from loopwright.adapters.sandbox.grants import secrets_of
 from loopwright.adapters.store.database import Store, Tx
-from loopwright.adapters.test_reports.wrapping import WrappedCheck, pytest_refused
 from loopwright.domain.common.base import Ref
-from loopwright.domain.common.text import clip
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.verify import schema
-from loopwright.domain.verify.checks import (
-    CheckResult,
-    CheckRound,
-    another_round,
-    combine_reruns,
-    why_unrunnable,
-)
+from loopwright.domain.verify.checks import CheckResult, CheckRound, another_round, combine_reruns
 from loopwright.domain.verify.criteria import up_to
 from loopwright.domain.verify.guard.files import protected
 from loopwright.domain.verify.guard.originals import BaseTestsOverlay, reported_files
-from loopwright.domain.verify.guard.results import ExecutedTest, ExecutedTests, TestCounts, exempt
 from loopwright.domain.verify.guard.review import GuardReview
-from loopwright.domain.verify.guard.tampering import CheckComparison, CheckObservation
+from loopwright.domain.verify.guard.tampering import CheckComparison
 from loopwright.domain.verify.scenes import CaptureResult
 from loopwright.domain.verify.verdicts import Verdict, Verification, after_checks, after_judgement, combined
-from loopwright.domain.workspace.environment import CommandResult, Workspace
-
-_EXCERPT = 8000
-_Observations = dict[str, CheckObservation]
 
 
 class CheckActivities:
     def __init__(self, store: Store, effects: Effects, mirrors: Mirrors, worktrees: Worktrees) -> None:
-        self._store, self._effects, self._mirrors, self._worktrees = store, effects, mirrors, worktrees
+        self._store, self._mirrors, self._runner = store, mirrors, CheckRunner(effects, worktrees)
 
     @implements(schema.RUN_CHECK)
     async def run_check(self, call: schema.CheckCall) -> schema.CheckOutput:
         spec = await self._store.spec(call.checking.workspace.run)
-        return await self._run(spec, call.checking, call.criterion)
+        return await self._runner.run(spec, call.checking, call.criterion)
 
     @implements(schema.CONFIRM_CHECKS)
     async def confirm_checks(self, request: schema.ConfirmChecksInput) -> schema.ConfirmedChecks:
         """Rerun the checks that are in doubt. If all pass, see whether the base's tests must run too."""
         checking, spec = request.checking, await self._store.spec(request.checking.workspace.run)
-        base = await self._store.read(_baseline, checking.base_evidence)
+        base = await self._store.read(at_the_base, checking.base_evidence)
         results = await self._repeat(spec, checking, _gates(spec, request.checks), base)
 
         original = None
@@ -74,9 +60,9 @@ class CheckActivities:
 
         def tally(tx: Tx) -> Verification:
             checks = _load(tx, checked.checks)
-            now = {name: _observed(tx, checks[name]) for name in _gates(spec, checked.checks)}
-            base = now if request.baseline else _baseline(tx, request.base_evidence)
-            originals = {name: _observed(tx, check) for name, check in _load(tx, request.originals).items()}
+            now = {name: observed(tx, checks[name]) for name in _gates(spec, checked.checks)}
+            base = now if request.baseline else at_the_base(tx, request.base_evidence)
+            originals = {name: observed(tx, check) for name, check in _load(tx, request.originals).items()}
             compared = [CheckComparison(o, base.get(name), originals.get(name)) for name, o in now.items()]
             review = GuardReview(
                 checks=compared,
@@ -93,7 +79,7 @@ class CheckActivities:
         return await self._store.write(_store_verdict, verification)
 
     async def _repeat(
-        self, spec: Spec, checking: schema.CheckContext, first: dict[str, Ref], base: _Observations
+        self, spec: Spec, checking: schema.CheckContext, first: dict[str, Ref], base: Observations
     ) -> CheckRound:
         was_flaky = any(seen.check.flaky for seen in base.values())
         reruns = spec.options.flaky_reruns if was_flaky or not checking.original else 0
@@ -101,13 +87,13 @@ class CheckActivities:
         while another_round(rounds, reruns, was_flaky):
             results: dict[str, Ref] = {}
             for name in first:
-                checked = await self._run(spec, checking, name, len(rounds), afresh=not results)
+                checked = await self._runner.run(spec, checking, name, len(rounds), afresh=not results)
                 results[name] = checked.result
             rounds.append(await self._store.read(_load, results))
         return {name: combine_reruns([checks[name] for checks in rounds]) for name in first}
 
     async def _overlay(
-        self, spec: Spec, commit: str, checks: CheckRound, base: _Observations
+        self, spec: Spec, commit: str, checks: CheckRound, base: Observations
     ) -> BaseTestsOverlay | None:
         if commit == spec.base:
             return None
@@ -119,57 +105,6 @@ class CheckActivities:
             await asyncio.to_thread(self._mirrors.keep, spec.site.mirror, original.commit)
         return original
 
-    async def _run(
-        self, spec: Spec, checking: schema.CheckContext, name: str, rerun: int = 0, afresh: bool = False
-    ) -> schema.CheckOutput:
-        workspace, criterion = checking.workspace, next(c for c in spec.criteria if c.id == name)
-        wrapped = WrappedCheck(criterion.command or "", spec.options.test_report, afresh)
-
-        async def job(interrupted: bool) -> Recorder[schema.CheckOutput]:
-            if interrupted:
-                await self._worktrees.restore(spec.site, workspace)
-            ran, cases = await self._execute(spec, workspace, wrapped)
-            rewrote = await self._worktrees.restore(spec.site, workspace)
-            hint = None
-            if checking.baseline and ran.exit_code and not rerun:
-                hint = await self._worktrees.hint(spec.site, workspace, ran.output)
-            tests = None if cases is None else ExecutedTests.of(cases)
-
-            def record(tx: Tx) -> schema.CheckOutput:
-                output = tx.blobs.put(ran.output)
-                if hint:
-                    tx.records.note(workspace.run, "warning", hint)
-                check = CheckResult(
-                    command=wrapped.check,
-                    excerpt=clip(ran.output, _EXCERPT, output),
-                    output=output,
-                    rewrote=rewrote[:20],
-                    tests=None if cases is None else TestCounts.of(cases),
-                    executed=tx.blobs.put(tests) if tests else None,
-                    **ran.model_dump(include={"exit_code", "timed_out", "seconds"}),
-                )
-                if not criterion.measured:
-                    allowed = spec.options.allow_failing
-                    base = _baseline(tx, checking.base_evidence).get(name) if allowed else None
-                    red = tests if checking.baseline else base.tests if base else None
-                    check = check.judged_by_tests(tests, exempt(allowed, red))
-                ref = tx.blobs.put(check)
-                return schema.CheckOutput(result=ref, unrunnable=why_unrunnable(check, spec.goal))
-
-            return record
-
-        key = f"{workspace.key}/{name}/{rerun}"
-        return await self._effects.once(key, workspace.key, schema.CheckOutput, job)
-
-    async def _execute(
-        self, spec: Spec, workspace: Workspace, wrapped: WrappedCheck
-    ) -> tuple[CommandResult, list[ExecutedTest] | None]:
-        ran = await self._worktrees.run(spec.site, workspace, wrapped.script, spec.options.check_timeout)
-        output, cases = await asyncio.to_thread(lambda: wrapped.unwrap(ran.output, secrets_of(spec.site)))
-        if wrapped.pytest and pytest_refused(output):
-            return await self._execute(spec, workspace, replace(wrapped, pytest=False))
-        return ran.model_copy(update={"output": output}), cases
-
 
 def _gates(spec: Spec, checks: dict[str, Ref]) -> dict[str, Ref]:
     """Return the checks that pass or fail, in the order in which they run."""
@@ -178,15 +113,6 @@ def _gates(spec: Spec, checks: dict[str, Ref]) -> dict[str, Ref]:
 
 def _load(tx: Tx, checks: dict[str, Ref]) -> CheckRound:
     return {name: tx.blobs.load(ref, CheckResult) for name, ref in checks.items()}
-
-
-def _observed(tx: Tx, check: CheckResult) -> CheckObservation:
-    return CheckObservation(check, tx.blobs.load(check.executed, ExecutedTests) if check.executed else None)
-
-
-def _baseline(tx: Tx, evidence: Ref | None) -> _Observations:
-    criteria = tx.blobs.load(evidence, Verification).criteria if evidence else []
-    return {criterion.id: _observed(tx, criterion.check) for criterion in criteria if criterion.check}
 
 
 class VerdictActivities:

@@ -81,6 +81,12 @@ class CheckResult(Record):
         return self.model_copy(update={"exempt": allowed, "excused": excused, "fault": fault})
 
 
+def counting_advice(check: CheckResult) -> str | None:
+    """Return the note for a check whose tests were not counted."""
+    shown = f"`{one_line(check.command)}`"
+    return f"Tests could not be counted for {shown}. If it writes JUnit XML, set `test_report`."
+
+
 def why_unrunnable(check: CheckResult, goal: str) -> str | None:
     """Say why a check cannot run, unless the goal names what it lacks and so may be meant to add it."""
     shown, flags = f"The check `{one_line(check.command)}`", re.MULTILINE | re.IGNORECASE

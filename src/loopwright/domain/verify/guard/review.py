@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from loopwright.domain.common.text import one_line
 from loopwright.domain.runs.options import Options
+from loopwright.domain.verify.checks import counting_advice
 from loopwright.domain.verify.guard.originals import BaseTestsOverlay
 from loopwright.domain.verify.guard.report import Concern, GuardReport
 from loopwright.domain.verify.guard.results import listed, names
@@ -59,8 +60,8 @@ def _notes(views: CheckComparison) -> Iterator[str]:
         yield f"{views.name} is flaky: {check.repeats}.{failing}"
     if check.exempt:
         yield f"Still failing in {views.name}, and exempt: {listed(check.exempt, 20)}."
-    if not views.now.tests:
-        yield f"Tests could not be counted for {views.name}. If it writes JUnit XML, set `test_report`."
+    if not views.now.tests and (advice := counting_advice(check)):
+        yield advice
     if check.passed and (renamed := renamed_tests(views)):
         yield f"Renamed or replaced, and still passing as the base commit has them: {listed(renamed, 20)}."
 

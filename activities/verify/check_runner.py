@@ -1,0 +1,87 @@
+"""Runs one check once, and stores its result."""
+
+import asyncio
+from dataclasses import replace
+
+from loopwright.activities.runtime.effects import Effects, Recorder
+from loopwright.adapters.git.worktrees import Worktrees
+from loopwright.adapters.sandbox.grants import secrets_of
+from loopwright.adapters.store.database import Tx
+from loopwright.adapters.test_reports.wrapping import WrappedCheck, pytest_refused
+from loopwright.domain.common.base import Ref
+from loopwright.domain.common.text import clip
+from loopwright.domain.runs.spec import Spec
+from loopwright.domain.verify import schema
+from loopwright.domain.verify.checks import CheckResult, why_unrunnable
+from loopwright.domain.verify.guard.results import ExecutedTest, ExecutedTests, TestCounts, exempt
+from loopwright.domain.verify.guard.tampering import CheckObservation
+from loopwright.domain.verify.verdicts import Verification
+from loopwright.domain.workspace.environment import CommandResult, Workspace
+
+_EXCERPT = 8000
+Observations = dict[str, CheckObservation]
+
+
+class CheckRunner:
+    def __init__(self, effects: Effects, worktrees: Worktrees) -> None:
+        self._effects, self._worktrees = effects, worktrees
+
+    async def run(
+        self, spec: Spec, checking: schema.CheckContext, name: str, rerun: int = 0, afresh: bool = False
+    ) -> schema.CheckOutput:
+        workspace, criterion = checking.workspace, next(c for c in spec.criteria if c.id == name)
+        wrapped = WrappedCheck(criterion.command or "", spec.options.test_report, afresh)
+
+        async def job(interrupted: bool) -> Recorder[schema.CheckOutput]:
+            if interrupted:
+                await self._worktrees.restore(spec.site, workspace)
+            ran, cases = await self._execute(spec, workspace, wrapped)
+            rewrote = await self._worktrees.restore(spec.site, workspace)
+            hint = None
+            if checking.baseline and ran.exit_code and not rerun:
+                hint = await self._worktrees.hint(spec.site, workspace, ran.output)
+            tests = None if cases is None else ExecutedTests.of(cases)
+
+            def record(tx: Tx) -> schema.CheckOutput:
+                output = tx.blobs.put(ran.output)
+                if hint:
+                    tx.records.note(workspace.run, "warning", hint)
+                check = CheckResult(
+                    command=wrapped.check,
+                    excerpt=clip(ran.output, _EXCERPT, output),
+                    output=output,
+                    rewrote=rewrote[:20],
+                    tests=None if cases is None else TestCounts.of(cases),
+                    executed=tx.blobs.put(tests) if tests else None,
+                    **ran.model_dump(include={"exit_code", "timed_out", "seconds"}),
+                )
+                if not criterion.measured:
+                    allowed = spec.options.allow_failing
+                    base = at_the_base(tx, checking.base_evidence).get(name) if allowed else None
+                    red = tests if checking.baseline else base.tests if base else None
+                    check = check.judged_by_tests(tests, exempt(allowed, red))
+                ref = tx.blobs.put(check)
+                return schema.CheckOutput(result=ref, unrunnable=why_unrunnable(check, spec.goal))
+
+            return record
+
+        key = f"{workspace.key}/{name}/{rerun}"
+        return await self._effects.once(key, workspace.key, schema.CheckOutput, job)
+
+    async def _execute(
+        self, spec: Spec, workspace: Workspace, wrapped: WrappedCheck
+    ) -> tuple[CommandResult, list[ExecutedTest] | None]:
+        ran = await self._worktrees.run(spec.site, workspace, wrapped.script, spec.options.check_timeout)
+        output, cases = await asyncio.to_thread(lambda: wrapped.unwrap(ran.output, secrets_of(spec.site)))
+        if wrapped.pytest and pytest_refused(output):
+            return await self._execute(spec, workspace, replace(wrapped, pytest=False))
+        return ran.model_copy(update={"output": output}), cases
+
+
+def observed(tx: Tx, check: CheckResult) -> CheckObservation:
+    return CheckObservation(check, tx.blobs.load(check.executed, ExecutedTests) if check.executed else None)
+
+
+def at_the_base(tx: Tx, evidence: Ref | None) -> Observations:
+    criteria = tx.blobs.load(evidence, Verification).criteria if evidence else []
+    return {criterion.id: observed(tx, criterion.check) for criterion in criteria if criterion.check}
