@@ -9,6 +9,7 @@ from loopwright.domain.common.text import one_line, printable
 from loopwright.domain.verify.runners import any_runner
 
 Outcome = Literal["passed", "skipped", "failed", "errored"]
+"""A test `errored` if it could not be loaded or set up, or uses a name that does not exist."""
 _BEST_FIRST = ("skipped", "passed", "failed", "errored")
 
 # A runner's summary names no tests, but it does show an empty run.
@@ -20,6 +21,24 @@ _STOPPED_EARLY = any_runner(lambda runner: runner.stopped_early)
 _BAILS = any_runner(lambda runner: runner.bail_flag)
 _STARTS_RUNNER = any_runner(lambda runner: runner.command)
 _TEST_TASK = re.compile(r"\b(?:make|npm|pnpm|yarn|run) +test\b")
+
+# Each starts where an error's own words do, so that an assertion which quotes one does not match.
+_MISSING_NAME = re.compile(
+    r"""^(?:E\ )?[ \t]*(?:[\w.]+\.)?(?:
+        (?:ImportError|ModuleNotFoundError|NameError|NoMethodError|LoadError):
+      | (?:NoClassDefFoundError|NoSuchMethodError|ClassNotFoundException)\b
+      | AttributeError:\ (?!'NoneType').*\b(?:has\ no|does\ not\ have\ the)\ attribute\b
+      | TypeError:\ .*\ is\ not\ a\ (?:function|constructor)\b
+      | ReferenceError:\ .*\ is\ not\ defined
+      | SyntaxError:\ .*(?:does\ not\ provide\ an\ export|Named\ export\ .*\ not\ found)
+      | (?:Error(?:\ \[\w+\])?:\ )?Cannot\ find\ (?:module|package)\b
+      | error\[E\d+\]: | error:\ could\ not\ compile\b
+      | FAIL\s+\S+\ \[(?:build|setup)\ failed\]
+      | \S+:\ (?:undefined:|error\ TS\d+:|error:\ cannot\ find\ symbol|undefined\ reference\ to)
+      | \S+:\ (?:No\ module\ named\ |(?:line\ )?\d+:\ \S+:\ (?:command\ )?not\ found$)
+    )""",
+    re.MULTILINE | re.VERBOSE,
+)
 
 
 class ExecutedTest(NamedTuple):
@@ -70,6 +89,11 @@ def file_of(test: str) -> str:
 def listed(names: list[str], most: int = 10) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(one_line(name, 200) for name in names[:most]) + more
+
+
+def says_a_name_is_missing(output: str) -> bool:
+    """Tell whether code failed to compile, or asked for a module, function or attribute that is not there."""
+    return bool(_MISSING_NAME.search(output))
 
 
 def says_none_ran(output: str) -> bool:
