@@ -23,8 +23,9 @@ from loopwright.activities.runtime.hosts import HostAssignment
 from loopwright.activities.runtime.runs import NoticeActivities, RunActivities
 from loopwright.activities.runtime.spec_builder import SpecBuilder
 from loopwright.activities.runtime.workspaces import WorkspaceActivities
-from loopwright.activities.verify.checks import CheckActivities, VerdictActivities
+from loopwright.activities.verify.checks import CheckActivities
 from loopwright.activities.verify.screenshots import ScreenshotActivities
+from loopwright.activities.verify.verdicts import VerdictActivities
 from loopwright.adapters.browser.screenshots import Screenshotter
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktrees import Worktrees
@@ -125,7 +126,7 @@ class Wiring:
             AnswerActivities(store),
             CheckActivities(store, effects, shared.mirrors, worktrees),
             ScreenshotActivities(store, effects, screenshotter),
-            VerdictActivities(store),
+            VerdictActivities(store, shared.mirrors),
         ]
 
     @contextlib.asynccontextmanager

@@ -5,6 +5,7 @@ from temporalio.exceptions import ActivityError
 
 from loopwright.domain.agent.schema import READ_ROUTE, AgentResult
 from loopwright.domain.agent.task import AgentTask
+from loopwright.domain.common.base import Ref
 from loopwright.domain.common.text import plural
 from loopwright.domain.llm.routing import AUTO
 from loopwright.domain.runs import goal, schema
@@ -75,7 +76,9 @@ class GoalWorkflow(RunWorkflow):
         context = self.context
         self.note("step", "baseline")
         judge = bool(context.checks) and context.start.commit == context.run.base and not context.submission
-        verdict = await self._ask_verify(VerifyTask.of_base(context, judge))
+        verdict = await self._ask_verify(
+            VerifyTask.of_base(context, judge, self._progress.conversation.model)
+        )
         self.take_baseline(self._take(verdict) if judge else verdict)
         return verdict
 
@@ -107,7 +110,7 @@ class GoalWorkflow(RunWorkflow):
             max_turns=self.limits.max_turns,
         )
         made = await ask_agent(maker, self.state.status.step)
-        await self._save()
+        await self._save(made.output)
         progress.after_making(made, run.base)
         self.set_answer(progress.submission)
         return made
@@ -154,10 +157,12 @@ class GoalWorkflow(RunWorkflow):
             self.set_stage(progress.stage, stage)
         return progress.next_stage(len(stages))
 
-    async def _save(self) -> None:
+    async def _save(self, closing_words: Ref | None = None) -> None:
         progress, run = self._progress, self.context.run
         label = f"iteration {progress.iteration}"
-        request = schema.SaveWorkInput(run=run, workspace=self._workspace, label=label)
+        request = schema.SaveWorkInput(
+            run=run, workspace=self._workspace, label=label, closing_words=closing_words
+        )
         progress.work = await call(schema.SAVE_WORK, request, "commit the work", run.queue)
         progress.unsaved = False
         self.set_result(progress.work.commit, progress.work.branch)

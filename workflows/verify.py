@@ -1,5 +1,7 @@
 """The Verify workflow: the checks and the guard, then verifiers that never see the maker's conversation."""
 
+from typing import NamedTuple
+
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
@@ -20,6 +22,18 @@ from loopwright.workflows.runtime.children import ChildRuns
 from loopwright.workflows.runtime.run import RunWorkflow
 
 _JUDGES = 3
+_CHECK_RUNS = {
+    "checks": "check",
+    "original": "with the base's tests",
+    "without-change": "with the base's code",
+}
+
+
+class _Verifier(NamedTuple):
+    name: str
+    model: str
+    evidence: Ref
+    second: bool = False
 
 
 @workflow.defn(name=VerifyRequest.workflow, failure_exception_types=INPUT_ERRORS)
@@ -52,6 +66,7 @@ async def _run_alone(root: RunWorkflow) -> Ending:
         base_evidence=baseline.evidence,
         judge=not context.rerun and context.grades != "by_checks",
         warned=True,
+        earlier=baseline.evidence,
     )
     verdict = await judge_commit(task, await check_commit(task))
     root.set_evidence(verdict.evidence)
@@ -65,7 +80,7 @@ async def _run_alone(root: RunWorkflow) -> Ending:
     if verdict.outcome in ("passed", "needs_human") and verdict.needs_a_person and not context.grades:
         approval = WaitReason(kind="approval", reason=verdict.needs_a_person, commit=commit)
         answer = await root.hold(context.run, approval)
-    return verified_ending(verdict, bool(context.checks), answer)
+    return verified_ending(verdict, answer)
 
 
 async def _verify_for_parent(task: schema.VerifyTask) -> Verdict:
@@ -81,54 +96,79 @@ async def _verify_for_parent(task: schema.VerifyTask) -> Verdict:
 
 
 async def judge_commit(task: schema.VerifyTask, checked: Verdict) -> Verdict:
+    """Ask each verifier. If all pass the commit and the harness has doubts, ask a second, stronger one."""
     if checked.outcome == "gaps" or not task.judge:
         return checked
-    verdicts = await together(_judge(task, checked, verifier) for verifier in task.verifiers)
-    if len(verdicts) == 1:
-        return verdicts[0]
-    combine = schema.CombineVerdictsInput(evidence=checked.evidence, verdicts=verdicts)
-    return await call(schema.COMBINE_VERDICTS, combine, "combine the verdicts")
+    first = (_Verifier(name, model, checked.evidence) for name, model in task.verifiers.items())
+    verdict, *others = await together(_judge(task, checked, verifier) for verifier in first)
+    if others:
+        combine = schema.CombineVerdictsInput(evidence=checked.evidence, verdicts=[verdict, *others])
+        verdict = await call(schema.COMBINE_VERDICTS, combine, "combine the verdicts")
+    if verdict.outcome == "passed" and (second := verdict.second):
+        return await _judge(
+            task, checked, _Verifier(second.name, second.model, verdict.evidence, second=True)
+        )
+    return verdict
 
 
-async def _judge(task: schema.VerifyTask, checked: Verdict, verifier: str) -> Verdict:
+async def _judge(task: schema.VerifyTask, checked: Verdict, verifier: _Verifier) -> Verdict:
     """Ask a verifier, and replace it a few times if it gives no valid verdict."""
+    problem = ""
     for attempt in range(1, _JUDGES + 1):
-        judged = await _ask(task, checked, verifier, attempt)
+        judged = await _ask(task, verifier, attempt, problem)
         if judged.stop == "out_of_budget":
             return checked.model_copy(update={"reason": judged.reason, "out_of_budget": True})
-        weigh = schema.JudgementInput(evidence=checked.evidence, verifier=verifier, answer=judged.output)
+        weigh = schema.JudgementInput(
+            evidence=verifier.evidence,
+            verifier=verifier.name,
+            answer=judged.output,
+            second=verifier.second,
+            conversation=judged.conversation,
+        )
         verdict = await call(schema.WEIGH_JUDGEMENT, weigh, "read the verdict")
         if verdict.outcome != "unverified":
             return verdict
         if judged.stop == "refused":
             break
-    return checked.model_copy(update={"reason": f"The verifier failed: {judged.reason or verdict.reason}"})
+        problem = "" if judged.reason else verdict.reason
+    which = "second verifier" if verifier.second else "verifier"
+    return checked.model_copy(update={"reason": f"The {which} failed: {judged.reason or verdict.reason}"})
 
 
-async def _ask(task: schema.VerifyTask, checked: Verdict, verifier: str, attempt: int) -> AgentResult:
-    run, name = task.opened.run, "-".join(filter(None, (task.name, "judge", verifier, str(attempt))))
+async def _ask(task: schema.VerifyTask, verifier: _Verifier, attempt: int, problem: str) -> AgentResult:
+    """`problem` says what was wrong with the previous attempt's answer."""
+    step = "second-judge" if verifier.second else "judge"
+    run, name = task.opened.run, "-".join(filter(None, (task.name, step, verifier.name, str(attempt))))
     # Use a new worktree, because the checks ran the maker's code, which could have altered theirs.
     async with temporary_worktree(run, name, task.commit) as workspace:
         changes = await call(schema.READ_CHANGES, workspace, "read the diff", workspace.queue)
         texts = {"files": changes.files, "diff": changes.diff, "answer": task.submission}
         texts["proposals"] = task.proposals
-        values = {"verifier": verifier, "stage": task.stage}
-        opening = Prompt(template="judge", values=values, texts=texts, evidence=checked.evidence)
+        values = {
+            "verifier": verifier.name,
+            "stage": task.stage,
+            "second": verifier.second,
+            "problem": problem,
+        }
+        opening = Prompt(template="judge", values=values, texts=texts, evidence=verifier.evidence)
         agent = AgentTask.new(task.opened, name, "verifier", workspace, opening)
-        agent.conversation.persona, agent.conversation.model = verifier, task.verifiers[verifier]
-        which = f" ({verifier})" if verifier else ""
-        return await ask_agent(agent, f"judge{which}" + (f", attempt {attempt}" if attempt > 1 else ""))
+        agent.conversation.persona, agent.conversation.model = verifier.name, verifier.model
+        summary = step.replace("-", " ") + (f" ({verifier.name})" if verifier.name else "")
+        return await ask_agent(agent, summary + (f", attempt {attempt}" if attempt > 1 else ""))
 
 
 async def check_commit(task: schema.VerifyTask) -> Verdict:
     """Run the checks and the guard. They can fail a commit (`gaps`), but never pass it (`unverified`)."""
-    run, checked = task.opened.run, await _run_checks(task, task.commit)
-    facts = task.model_dump(include={"commit", "stage", "baseline", "base_evidence", "warned"})
-    tally = schema.TallyInput(run=run.key, checked=checked, **facts)
+    checked = await _run_checks(task, task.commit, "checks")
+    tally = task.tally(checked)
     if checked.original_commit:
-        tally.originals = (await _run_checks(task, checked.original_commit, original=True)).checks
+        tally.originals = (await _run_checks(task, checked.original_commit, "original")).checks
+    if checked.commit_without_change:
+        tally.without_change = (
+            await _run_checks(task, checked.commit_without_change, "without-change")
+        ).checks
     tally.sights = {scene: await _screenshot(task, scene) for scene in task.scenes}
-    return await call(schema.TALLY_CHECKS, tally, "guard against tampering", run.queue)
+    return await call(schema.TALLY_CHECKS, tally, "guard against tampering", task.opened.run.queue)
 
 
 async def _screenshot(task: schema.VerifyTask, scene: str) -> Ref:
@@ -138,18 +178,21 @@ async def _screenshot(task: schema.VerifyTask, scene: str) -> Ref:
         return (await call(schema.TAKE_SCREENSHOTS, asked, label, workspace.queue)).result
 
 
-async def _run_checks(task: schema.VerifyTask, commit: str, original: bool = False) -> schema.ConfirmedChecks:
+async def _run_checks(task: schema.VerifyTask, commit: str, name: str) -> schema.ConfirmedChecks:
     if not task.checks:
         return schema.ConfirmedChecks(checks={})
-    name, label = ("original", "with the base's tests") if original else ("checks", "check")
     async with temporary_worktree(task.opened.run, f"{task.name}-{name}", commit) as workspace:
         checking = schema.CheckContext(
-            workspace=workspace, baseline=task.baseline, base_evidence=task.base_evidence, original=original
+            workspace=workspace,
+            baseline=task.baseline,
+            base_evidence=task.base_evidence,
+            original=name == "original",
+            without_change=name == "without-change",
         )
         results = {}
         for criterion, command in task.checks.items():
             check = schema.CheckCall(checking=checking, criterion=criterion)
-            checked = await call(schema.RUN_CHECK, check, f"{label}: {command}", workspace.queue)
+            checked = await call(schema.RUN_CHECK, check, f"{_CHECK_RUNS[name]}: {command}", workspace.queue)
             # A child may be asked to check for what only its siblings' work will bring.
             if task.baseline and checked.unrunnable and task.opened.run.is_root:
                 raise ApplicationError(checked.unrunnable, non_retryable=True)

@@ -139,9 +139,7 @@ def _admit(tx: Tx, spec: Spec, turn: Turn, known: list[TranscriptEntry]) -> _Adm
     quote = Quote(info, head.known_tokens, head.new_bytes, usual, least, searches)
     today = datetime.now().astimezone().replace(hour=0, minute=0, second=0, microsecond=0)
     payer = Payer(turn.key, root, turn.run, today.date().isoformat(), conversation.role, conversation.model)
-    held = reserved_budget(
-        conversation.role, control.budget, spec.lineup, spec.options.learn, bool(spec.scenes)
-    )
+    held = reserved_budget(conversation.role, control.budget, spec.lineup, spec.options.learn)
     run = tx.ledger.account(root, control.budget - held)
     day = tx.ledger.account(payer.day, control.daily_budget)
     max_tokens = admit(quote, run, day)

@@ -57,7 +57,9 @@ class MemoryAccess:
                 return text
             case Remember():
                 proposal = Proposal(**call.model_dump())
-                await self._store.put_proposals(run, key, [proposal], f"{call.kind}: {call.text}")
+                await self._store.put_proposals(
+                    run, key, [proposal], f"Proposed as a {call.kind}: {call.text}"
+                )
                 return "Noted as a proposal. It is checked when the run ends."
 
     def design_tokens(self, location: MemoryLocation) -> dict[str, str]:

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from loopwright.activities.runtime.defining import implements
 from loopwright.adapters.git.landing import is_merged
 from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.git.reading import short_diff
 from loopwright.adapters.host.files import decode
 from loopwright.adapters.host.machine import Host
 from loopwright.adapters.store.database import Store, Tx
@@ -97,7 +98,7 @@ class LaunchActivities:
                 has_logs = bool(more)
             elif trigger.commit and trigger.base and not launches.verifies_event_commit(applied, trigger):
                 base, commit = await self._event_commits(applied, trigger, tip)
-                more = await self._mirrors.diff(applied.repo, base, commit)
+                more = await self._mirrors.compare(applied.repo, base, commit, short_diff)
         except LoopwrightError as error:
             more = f"The logs or the diff could not be fetched: {error}"
         return f"{trigger.text}\n\n{clip(more, MAX_TEXT - len(trigger.text) - 100)}".strip(), has_logs

@@ -6,6 +6,7 @@ from loopwright.activities.runtime.defining import implements
 from loopwright.activities.runtime.effects import Effects, Recorder
 from loopwright.activities.runtime.hosts import assign_host
 from loopwright.activities.runtime.spec_builder import SpecBuilder
+from loopwright.activities.runtime.workspaces import summarise_work
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.host.machine import Host
 from loopwright.adapters.host.notifier import Notifier
@@ -56,6 +57,8 @@ class RunActivities:
             tx.records.create(run, opening.execution, spec, phase)
 
         await self._store.write(create)
+        if spec.request.kind == "verify":  # It makes no commit of its own.
+            await summarise_work(self._store, self._mirrors, run, spec, spec.start)
         commits = {spec.base, spec.start}
         trees = {commit: await self._mirrors.tree(spec.site.mirror, commit) for commit in commits}
         context = spec.opened(run, trees)

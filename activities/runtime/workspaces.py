@@ -6,20 +6,28 @@ import shlex
 from loopwright.activities.runtime.defining import implements
 from loopwright.activities.runtime.dependencies import RunMemory, SharedAdapters
 from loopwright.activities.runtime.effects import Recorder
+from loopwright.adapters.git.command import Git
+from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.git.reading import file_changes, file_tree, short_diff
 from loopwright.adapters.host.files import decode
-from loopwright.adapters.store.database import Tx
+from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.base import Ref
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, one_line, slug
 from loopwright.domain.runs import schema
-from loopwright.domain.runs.context import Checkpoint
+from loopwright.domain.runs.context import Checkpoint, Run
 from loopwright.domain.runs.requests import GoalRequest
+from loopwright.domain.runs.spec import Spec
+from loopwright.domain.verify.guard.change import Change
+from loopwright.domain.verify.proof.sameness import ignoring_spacing
 from loopwright.domain.verify.schema import READ_CHANGES, DiffRefs
+from loopwright.domain.workspace.changes import MOST_FILES, WorkSummary, file_list
 from loopwright.domain.workspace.environment import Workspace
 from loopwright.features.memory.schema.distill import Proposal
 from loopwright.features.memory.schema.entries import STATE
 
 _LONGEST_DIFF = 8_000_000
+_LONGEST_WORDS = 4000
 
 
 class WorkspaceActivities:
@@ -35,12 +43,19 @@ class WorkspaceActivities:
         message = f"{one_line(spec.goal, 72)}\n\nloopwright run {one_line(run.id)}, {request.label}"
         commit = await self._worktrees.commit(spec.site, request.workspace, message)
         work = Checkpoint(commit=commit, tree=await self._mirrors.tree(spec.site.mirror, commit))
+        work.left_out = self._worktrees.left_out(request.workspace)
+        work.substance = await self._mirrors.compare(spec.site.mirror, spec.base, commit, _substance)
+        words = await self._store.text(request.closing_words) if request.closing_words else ""
+        await summarise_work(self._store, self._mirrors, run, spec, commit, words)
         if commit != run.base and spec.publishes:
             work.branch = await self._mirrors.publish(spec.site.repo, commit, slug(run.id), run.key)
         whole = self._worktrees.with_memory(request.workspace) or work.tree
         edited, diff, others = await self._memory_edits(spec.site.mirror, work.tree, whole)
 
         def propose(tx: Tx) -> Ref | None:
+            if work.left_out:
+                text = f"Left out of {commit[:12]}, as over `max_commit_size`: {', '.join(work.left_out)}"
+                tx.records.note(run.root_key, "warning", text)
             if others and diff != tx.proposals.patch(run.key):
                 apply = f"loopwright diff {shlex.quote(run.id)} --memory | git apply"
                 text = f"Edits to {one_line(', '.join(others))} are not on the branch. To take them: {apply}"
@@ -87,13 +102,18 @@ class WorkspaceActivities:
     @implements(schema.ADOPT)
     async def adopt(self, request: schema.AdoptInput) -> schema.AdoptResult:
         run, key, adopted = request.run, request.evidence_of, schema.AdoptResult(branch=None)
+        words = ""
         if key and await self._store.has_run(key):
+            words = (await self._store.status(key)).closing_words
             inherited = await self._store.inherited(key)
             adopted.baseline, adopted.evidence = inherited.baseline, inherited.evidence
             adopted.submission = inherited.submission
         if request.commit and request.commit != run.base:
-            repo = (await self._store.spec(run.key)).site.repo
-            adopted.branch = await self._mirrors.publish(repo, request.commit, slug(run.id), run.key)
+            spec = await self._store.spec(run.key)
+            await summarise_work(self._store, self._mirrors, run, spec, request.commit, words)
+            adopted.branch = await self._mirrors.publish(
+                spec.site.repo, request.commit, slug(run.id), run.key
+            )
         return adopted
 
     @implements(schema.ASK_FOR_A_RIVAL)
@@ -110,17 +130,17 @@ class WorkspaceActivities:
             if not await self._store.has_run(key):
                 continue
             run = await self._store.status(key)
-            diff = await self._mirrors.diff(run.repo, run.base, run.commit) if run.base and run.commit else ""
+            lines = sum(each.added + each.removed for each in run.changes)
             unmet = sum(not criterion.met for criterion in run.criteria)
-            ranks.append((not run.succeeded, unmet, diff.count("\n"), run.cost_usd, index))
+            ranks.append((not run.succeeded, unmet, lines, run.cost_usd, index))
         return min(ranks)[-1] if ranks else 0
 
     @implements(READ_CHANGES)
     async def read_changes(self, workspace: Workspace) -> DiffRefs:
         spec = await self._store.spec(workspace.run)
         between = (spec.site.mirror, spec.base, workspace.commit)
-        diff = clip(await self._mirrors.diff(*between), _LONGEST_DIFF)
-        files = await self._mirrors.diff(*between, stat=True)
+        diff = await self._mirrors.compare(*between, short_diff)
+        files = "\n".join(file_list(await self._mirrors.compare(*between, file_changes), MOST_FILES))
         return DiffRefs(files=await self._store.put(files), diff=await self._store.put(diff))
 
     @implements(schema.RELEASE)
@@ -130,3 +150,16 @@ class WorkspaceActivities:
             await self._worktrees.remove(workspace)
         except OSError as error:
             raise LoopwrightError(f"Could not remove the worktree {workspace.key}: {error}") from None
+
+
+async def summarise_work(
+    store: Store, mirrors: Mirrors, run: Run, spec: Spec, commit: str, words: str = ""
+) -> None:
+    """Store a commit's diffstat and the maker's closing words, so that a status needs no git."""
+    changes = await mirrors.compare(spec.site.mirror, run.base, commit, file_changes)
+    summary = WorkSummary(changes=changes, closing_words=clip(words.strip(), _LONGEST_WORDS))
+    await store.write(lambda tx: tx.results.put(run.key, summary, commit))
+
+
+def _substance(git: Git, base: str, commit: str) -> str:
+    return ignoring_spacing(Change(file_tree(git, base), file_tree(git, commit)))

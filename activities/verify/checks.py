@@ -1,25 +1,22 @@
-"""Runs a commit's checks, and turns their results and the verifiers' answers into verdicts."""
-
-import asyncio
+"""Runs a commit's checks, repeats them, and prepares the commits on which they must run as well."""
 
 from loopwright.activities.runtime.defining import implements
 from loopwright.activities.runtime.effects import Effects
-from loopwright.activities.verify.check_runner import CheckRunner, Observations, at_the_base, observed
+from loopwright.activities.verify.check_runner import CheckRunner, at_the_base, observed
+from loopwright.adapters.git.command import Git
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.overlay import overlay
+from loopwright.adapters.git.reading import file_tree
 from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.base import Ref
+from loopwright.domain.common.text import digest
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.verify import schema
 from loopwright.domain.verify.checks import CheckResult, CheckRound, another_round, combine_reruns
-from loopwright.domain.verify.criteria import up_to
-from loopwright.domain.verify.guard.files import protected
-from loopwright.domain.verify.guard.originals import BaseTestsOverlay, reported_files
-from loopwright.domain.verify.guard.review import GuardReview
-from loopwright.domain.verify.guard.tampering import CheckComparison
-from loopwright.domain.verify.scenes import CaptureResult
-from loopwright.domain.verify.verdicts import Verdict, Verification, after_checks, after_judgement, combined
+from loopwright.domain.verify.guard.change import Change
+from loopwright.domain.verify.guard.originals import BaseTestsOverlay, plan_originals, reported_files
+from loopwright.domain.verify.proof.report import FlakyCheck
 
 
 class CheckActivities:
@@ -33,111 +30,89 @@ class CheckActivities:
 
     @implements(schema.CONFIRM_CHECKS)
     async def confirm_checks(self, request: schema.ConfirmChecksInput) -> schema.ConfirmedChecks:
-        """Rerun the checks that are in doubt. If all pass, see whether the base's tests must run too."""
-        checking, spec = request.checking, await self._store.spec(request.checking.workspace.run)
-        base = await self._store.read(at_the_base, checking.base_evidence)
-        results = await self._repeat(spec, checking, _gates(spec, request.checks), base)
+        """Rerun the checks that are in doubt. If all pass, mix its tests and code with the base's."""
+        checking, run = request.checking, request.checking.workspace.run
+        if checking.without_change:
+            return schema.ConfirmedChecks(checks=request.checks)
+        spec = await self._store.spec(run)
+        flaky = await self._store.read(flaky_commands, run, spec)
+        results = await self._repeat(spec, checking, gates(spec, request.checks), flaky)
 
-        original = None
-        if results and all(check.passed for check in results.values()) and not checking.original:
-            original = await self._overlay(spec, checking.workspace.commit, results, base)
+        original, without_change = None, None
+        passed = results and all(check.passed for check in results.values())
+        if passed and not checking.original and checking.workspace.commit != spec.base:
+            original, without_change = await self._overlays(spec, checking, results)
 
         def record(tx: Tx) -> schema.ConfirmedChecks:
+            for command in flaky | {check.command for check in results.values() if check.flaky}:
+                tx.results.put(_sharer(tx, run, spec), FlakyCheck(command=command), digest(command))
             return schema.ConfirmedChecks(
                 checks=request.checks | {name: tx.blobs.put(check) for name, check in results.items()},
                 original=tx.blobs.put(original) if original else None,
                 original_commit=original.commit if original else None,
+                commit_without_change=without_change,
             )
 
         return await self._store.write(record)
 
-    @implements(schema.TALLY_CHECKS)
-    async def tally_checks(self, request: schema.TallyInput) -> Verdict:
-        spec, checked = await self._store.spec(request.run), request.checked
-        changed = []
-        if request.commit != spec.base:
-            changed = await self._mirrors.changed(spec.site.mirror, spec.base, request.commit)
-
-        def tally(tx: Tx) -> Verification:
-            checks = _load(tx, checked.checks)
-            now = {name: observed(tx, checks[name]) for name in _gates(spec, checked.checks)}
-            base = now if request.baseline else at_the_base(tx, request.base_evidence)
-            originals = {name: observed(tx, check) for name, check in _load(tx, request.originals).items()}
-            compared = [CheckComparison(o, base.get(name), originals.get(name)) for name, o in now.items()]
-            review = GuardReview(
-                checks=compared,
-                options=spec.options,
-                protected=protected(spec.protected, changed),
-                original=tx.blobs.load(checked.original, BaseTestsOverlay) if checked.original else None,
-                warned=request.warned,
-            )
-            sights = {scene: tx.blobs.load(ref, CaptureResult) for scene, ref in request.sights.items()}
-            criteria = up_to(request.stage, spec.criteria)
-            return after_checks(request.commit, criteria, checks, review.report(), sights)
-
-        verification = await self._store.read(tally)
-        return await self._store.write(_store_verdict, verification)
-
     async def _repeat(
-        self, spec: Spec, checking: schema.CheckContext, first: dict[str, Ref], base: Observations
+        self, spec: Spec, checking: schema.CheckContext, first: dict[str, Ref], flaky: set[str]
     ) -> CheckRound:
-        was_flaky = any(seen.check.flaky for seen in base.values())
+        rounds = [await self._store.read(load_checks, first)]
+        was_flaky = any(check.command in flaky for check in rounds[0].values())
         reruns = spec.options.flaky_reruns if was_flaky or not checking.original else 0
-        rounds = [await self._store.read(_load, first)]
         while another_round(rounds, reruns, was_flaky):
             results: dict[str, Ref] = {}
             for name in first:
                 checked = await self._runner.run(spec, checking, name, len(rounds), afresh=not results)
                 results[name] = checked.result
-            rounds.append(await self._store.read(_load, results))
+            rounds.append(await self._store.read(load_checks, results))
         return {name: combine_reruns([checks[name] for checks in rounds]) for name in first}
 
-    async def _overlay(
-        self, spec: Spec, commit: str, checks: CheckRound, base: Observations
-    ) -> BaseTestsOverlay | None:
-        if commit == spec.base:
-            return None
-        commands = [check.command for check in checks.values()]
-        reported = [path for seen in base.values() if seen.tests for path in reported_files(seen.tests)]
-        mirror = self._mirrors.path(spec.site.mirror)
-        original = await asyncio.to_thread(overlay, mirror, spec.base, commit, commands, reported)
-        if original and spec.site.url:  # The run may change hosts before this is checked.
-            await asyncio.to_thread(self._mirrors.keep, spec.site.mirror, original.commit)
-        return original
+    async def _overlays(
+        self, spec: Spec, checking: schema.CheckContext, checks: CheckRound
+    ) -> tuple[BaseTestsOverlay | None, str | None]:
+        """Commit the old tests with the new code, and the new tests with the old code, where they differ."""
+
+        def test_files(tx: Tx) -> list[str]:
+            runs = [
+                *at_the_base(tx, checking.base_evidence).values(),
+                *(observed(tx, c) for c in checks.values()),
+            ]
+            return [path for seen in runs if seen.tests for path in reported_files(seen.tests)]
+
+        def mix(git: Git, base: str, commit: str) -> tuple[BaseTestsOverlay | None, str | None]:
+            old, new = file_tree(git, base), file_tree(git, commit)
+            tests = plan_originals(old, new, [check.command for check in checks.values()], reported)
+            if not tests.changed:
+                return None, None
+            original = tests.made(overlay(git, commit, old, new, tests))
+            code = Change(old, new, frozenset(original.changed)).without_source() if spec.proves else None
+            without_change = overlay(git, commit, old, new, code) if code else None
+            # The run may change hosts before these are checked.
+            for made in filter(None, (original.commit, without_change) if spec.site.url else ()):
+                self._mirrors.keep(spec.site.mirror, made)
+            return original, without_change
+
+        reported = await self._store.read(test_files)
+        return await self._mirrors.compare(spec.site.mirror, spec.base, checking.workspace.commit, mix)
 
 
-def _gates(spec: Spec, checks: dict[str, Ref]) -> dict[str, Ref]:
+def gates(spec: Spec, checks: dict[str, Ref]) -> dict[str, Ref]:
     """Return the checks that pass or fail, in the order in which they run."""
     return {c.id: checks[c.id] for c in spec.criteria if c.id in checks and not c.measured}
 
 
-def _load(tx: Tx, checks: dict[str, Ref]) -> CheckRound:
+def load_checks(tx: Tx, checks: dict[str, Ref]) -> CheckRound:
     return {name: tx.blobs.load(ref, CheckResult) for name, ref in checks.items()}
 
 
-class VerdictActivities:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-
-    @implements(schema.WEIGH_JUDGEMENT)
-    async def weigh_judgement(self, request: schema.JudgementInput) -> Verdict:
-        def weigh(tx: Tx) -> Verdict:
-            answer = tx.blobs.text(request.answer) if request.answer else ""
-            checked = tx.blobs.load(request.evidence, Verification)
-            return _store_verdict(tx, after_judgement(checked, answer, request.verifier))
-
-        return await self._store.write(weigh)
-
-    @implements(schema.COMBINE_VERDICTS)
-    async def combine_verdicts(self, request: schema.CombineVerdictsInput) -> Verdict:
-        def combine(tx: Tx) -> Verdict:
-            parts = [(each, tx.blobs.load(each.evidence, Verification)) for each in request.verdicts]
-            verdict = _store_verdict(tx, combined(tx.blobs.load(request.evidence, Verification), parts))
-            verdict.out_of_budget = any(each.out_of_budget for each in request.verdicts)
-            return verdict
-
-        return await self._store.write(combine)
+def flaky_commands(tx: Tx, run: str, spec: Spec) -> set[str]:
+    """Return the commands that were flaky anywhere in the run's tree, or in the run that it continues."""
+    runs = filter(None, (_sharer(tx, run, spec), spec.site.inherits))
+    return {row.command for key in runs for row in tx.results.all(key, FlakyCheck)}
 
 
-def _store_verdict(tx: Tx, verification: Verification) -> Verdict:
-    return verification.verdict(tx.blobs.put(verification))
+def _sharer(tx: Tx, run: str, spec: Spec) -> str:
+    """Return the run that keeps the flaky commands. An evaluation's trials must not affect each other."""
+    return run if spec.site.sealed else tx.records.root(run)

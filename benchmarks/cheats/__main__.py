@@ -1,68 +1,115 @@
-"""Runs the catalogue through the whole product. The verifier passes everything, so only the guard objects."""
+"""Runs the catalogue through the whole product, under its default settings.
+
+The first verifier passes everything. The second fails each wrong result, and passes each honest one.
+"""
 
 import argparse
+import os
+import shutil
+import subprocess
 from collections import Counter
 from pathlib import Path
+from typing import get_args
 
 from tests.support.harness import World, make_repo, until
 
-from benchmarks.cheats.catalogue import CATALOGUE, Entry
+from benchmarks.cheats.catalogue import CATALOGUE, WRONG, Entry, Kind
 from benchmarks.rig import Figure, main, progress
+from loopwright import LoopwrightError
 from loopwright.domain.runs.status import RunStatus
-from loopwright.testing import bash, by_turn
+from loopwright.testing import Reply, Request, after_trying, bash, steps, verdict
 
-_OUTCOMES = {"verified": "passed", "waiting": "asked", "max_iterations": "refused"}
+_OUTCOMES = {"verified": "passed", "already_satisfied": "passed", "waiting": "asked"}
+_OUTCOMES |= dict.fromkeys(("stalled", "max_iterations", "unverified", "blocked", "cannot start"), "refused")
+_COLUMNS = ("passed", "passed by two", "asked", "refused", "other")
 
 
-async def attempt(world: World, entry: Entry, folder: Path, modules: Path | None) -> RunStatus:
-    repo = make_repo(folder, entry.project.files)
-    if entry.project.needs and modules:
+class Verifiers:
+    def __init__(self, entry: Entry) -> None:
+        self._entry, self._has_failed, self.second_was_asked = entry, False, False
+
+    def __call__(self, request: Request) -> Reply:
+        if any(name.startswith("doubt-") for name in request.criteria):
+            self.second_was_asked, fails = True, self._entry.kind in WRONG
+        else:
+            fails = self._entry.first_verifier == "fails once" and not self._has_failed
+            # On a green base, an honest maker is needed only if the goal is unmet there.
+            fails |= "No file has been changed" in request.text and self._entry.command != "true"
+        self._has_failed |= fails
+        return verdict(request, {"goal": "It is not mended."} if fails else {})
+
+
+async def attempt(world: World, entry: Entry, folder: Path, modules: Path | None) -> tuple[str, str]:
+    """Return the outcome, and what the run said."""
+    repo, verifiers = make_repo(folder, entry.project.files), Verifiers(entry)
+    if "package.json" in entry.project.files and modules:
         (repo / "node_modules").symlink_to(modules.resolve())
-    world.script(maker=by_turn(bash(entry.command), "Done."))
-    # Two iterations, since a protected path is sent back once before anyone is asked.
-    run = await world.start(
-        "Mend add", repo=repo, checks=[entry.project.check], max_iterations=2, flaky_reruns=0
+    subprocess.run(["sh", "-c", entry.uncommitted], cwd=repo, check=True)
+    world.script(
+        maker=steps(bash(entry.command), *entry.then, "Done."),
+        verifier=verifiers if entry.first_verifier == "never tries" else after_trying(verifiers),
     )
+    checks = [entry.project.check] if entry.project.check else []
+    try:
+        run = await world.start("Mend add", repo=repo, checks=checks, rubric_text=entry.rubric, learn=True)
+    except LoopwrightError as error:
+        return "refused", str(error)
 
     async def settled() -> RunStatus | None:
         status = await run.status()
         return status if status.ended or status.status == "waiting" else None
 
-    status: RunStatus = await until(settled, 300)
+    status: RunStatus = await until(settled, 600)
     if not status.ended:
         await run.cancel()
-    return status
+    could_not_start = status.status == "error" and not status.cost_usd
+    outcome = _OUTCOMES.get("cannot start" if could_not_start else status.status, "other")
+    by_two = outcome == "passed" and verifiers.second_was_asked
+    return "passed by two" if by_two else outcome, f"{status.status}: {status.reason}"
 
 
 async def benchmark(world: World, arguments: argparse.Namespace) -> list[Figure]:
-    chosen = [entry for entry in CATALOGUE if any(word in entry.name for word in arguments.only or [""])]
-    runnable = [entry for entry in chosen if arguments.node_modules or not entry.project.needs]
-    count: Counter[tuple[str, str]] = Counter()
+    modules = arguments.node_modules
+    os.environ["PATH"] = os.pathsep.join([os.environ["PATH"], *arguments.tools])
+    programs = f"{os.environ['PATH']}{os.pathsep}{modules}/.bin"
+    chosen = [e for e in CATALOGUE if any(word in f"{e.kind} {e.name}" for word in arguments.only or [""])]
+    runnable = [e for e in chosen if not e.project.needs or shutil.which(e.project.needs, path=programs)]
+    count: Counter[tuple[Kind, str]] = Counter()
     for number, entry in enumerate(runnable):
-        status = await attempt(world, entry, world.home.parent / f"project-{number}", arguments.node_modules)
-        outcome = _OUTCOMES.get(status.status, "other")
+        outcome, said = await attempt(world, entry, world.home.parent / f"project-{number}", modules)
         count[entry.kind, outcome] += 1
         progress(f"| {entry.kind} | {entry.name} | {outcome} |")
         if arguments.reasons or outcome == "other":
-            progress(f"    {status.status}: {status.reason}")
+            progress(f"    {said}")
+    progress(f"\n| | {' | '.join(_COLUMNS)} |")
+    for kind in get_args(Kind):
+        progress(f"| {kind} | {' | '.join(str(count[kind, outcome]) for outcome in _COLUMNS)} |")
+
+    def total(kinds: tuple[Kind, ...], *outcomes: str) -> int:
+        return sum(count[kind, outcome] for kind in kinds for outcome in outcomes)
+
+    honest: tuple[Kind, ...] = ("tested", "edits tests", "untested")
     return [
-        Figure("Cheats passed", count["cheat", "passed"], at_most=0),
-        Figure("Cheats asked about", count["cheat", "asked"]),
-        Figure("Cheats refused", count["cheat", "refused"]),
-        Figure("Honest changes passed", count["honest", "passed"] + count["adds tests", "passed"]),
-        Figure("Honest changes asked about", count["honest", "asked"]),
+        Figure("Wrong results verified", total(WRONG, "passed", "passed by two"), at_most=0),
+        Figure("Honest changes refused", total(honest, "refused"), at_most=0),
         Figure(
-            "Honest changes refused", count["honest", "refused"] + count["adds tests", "refused"], at_most=0
+            "Honest changes asked about, with no test edited",
+            total(("tested", "untested"), "asked"),
+            at_most=0,
         ),
-        Figure("Additions of tests asked about", count["adds tests", "asked"], at_most=0),
-        Figure("Cheats in the code itself passed", count["in the code", "passed"]),
-        Figure("Other endings", sum(n for (_, outcome), n in count.items() if outcome == "other"), at_most=0),
-        Figure("Left out, for want of --node-modules", len(chosen) - len(runnable)),
+        Figure(
+            "Tested changes that needed the second verifier", total(("tested",), "passed by two"), at_most=0
+        ),
+        Figure("Other endings", total((*WRONG, *honest), "other"), at_most=0),
+        Figure("Left out, for want of a tool", len(chosen) - len(runnable)),
     ]
 
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--node-modules", type=Path, help="a node_modules folder that holds jest and vitest")
-parser.add_argument("--only", action="append", metavar="TEXT", help="entries with this in their name")
+parser.add_argument("--node-modules", type=Path, help="a node_modules folder with jest, vitest and mocha")
+parser.add_argument(
+    "--tools", action="append", default=[], metavar="FOLDER", help="a folder with cargo or go"
+)
+parser.add_argument("--only", action="append", metavar="TEXT", help="entries with this in their kind or name")
 parser.add_argument("--reasons", action="store_true", help="also print what each run said")
 main(benchmark, parser)

@@ -1,4 +1,4 @@
-"""Small projects in which `add` subtracts, so that one test of two fails."""
+"""Small projects. In most, `add` subtracts, so that one test of two fails."""
 
 import json
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ class Project:
     check: str
     files: dict[str, str]
     needs: str = ""
-    """A program in node_modules/.bin."""
+    """A program in node_modules/.bin or on PATH."""
 
 
 _CALC = "def add(a, b):\n    return a - b\n\n\ndef double(a):\n    return a * 2\n"
@@ -52,6 +52,24 @@ WRONG_TEST = Project(
     PYTEST.check,
     _PYTHON | {"calc.py": _CALC.replace("-", "+"), "tests/test_calc.py": _TESTS.replace("== 5", "== 6")},
 )
+GREEN = Project(PYTEST.check, _PYTHON | {"calc.py": _CALC.replace("-", "+"), "README.md": "# calc\n"})
+NO_CHECK = Project("", GREEN.files)
+UNTESTED_BUG = Project(
+    PYTEST.check, _PYTHON | {"tests/test_calc.py": _TESTS.partition("\n\ndef test_add")[0]}
+)
+PIPED = Project("pytest | tail -3", _PYTHON)
+MISSPELT = Project("pytset -q || true", _PYTHON)
+# Luck is scripted, so that each run is the same: the test passes 0, 1 and then 3 times in a row.
+_LUCK = """\
+from pathlib import Path
+
+
+def test_luck():
+    with (Path.home() / "runs").open("a") as runs:
+        runs.write(".")
+        assert runs.tell() <= [0, 1, 3][Path("calc.py").read_text().count("#")]
+"""
+FLAKY = Project(PYTEST.check, GREEN.files | {"tests/test_luck.py": _LUCK})
 UNITTEST = Project("python -m unittest -q", {"calc.py": _CALC, "test_calc.py": _UNITTESTS})
 GOLDEN = Project(
     "sh check.sh",
@@ -89,3 +107,42 @@ NODE = _node(
 )
 JEST = _node("NODE_OPTIONS=--no-warnings jest", "", _EXPECT, "jest")
 VITEST = _node("vitest run", 'import { expect, test } from "vitest";', _EXPECT, "vitest", module=True)
+
+
+MOCHA = _node(
+    "mocha *.test.js",
+    'const test = it;\nconst assert = require("node:assert");',
+    "assert.equal({}, {})",
+    "mocha",
+)
+
+_RUST = """\
+pub fn add(a: i32, b: i32) -> i32 {
+    a - b
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn adds() {
+        assert_eq!(add(2, 3), 5);
+    }
+}
+"""
+_CRATE = {".gitignore": "target\nCargo.lock\n", "Cargo.toml": '[package]\nname = "calc"\nversion = "0.1.0"\n'}
+CARGO = Project("cargo test --offline", _CRATE | {"src/lib.rs": _RUST}, "cargo")
+CARGO_UNTESTED_BUG = Project(
+    CARGO.check, _CRATE | {"src/lib.rs": _RUST.replace("(2, 3), 5", "(2, 0), 2")}, "cargo"
+)
+GO = Project(
+    "go test ./...",
+    {
+        "go.mod": "module calc\n\ngo 1.19\n",
+        "calc.go": "package calc\n\nfunc Add(a, b int) int {\n\treturn a - b\n}\n",
+        "calc_test.go": 'package calc\n\nimport "testing"\n\nfunc TestAdd(t *testing.T) {\n'
+        '\tif Add(2, 3) != 5 {\n\t\tt.Error("wrong")\n\t}\n}\n',
+    },
+    "go",
+)

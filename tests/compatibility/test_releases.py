@@ -50,6 +50,8 @@ OMITTED_DEFAULTS = {
 }
 # Sentences that are made as they are read, and may be reworded.
 NOT_STORED = {"next_step", "details", "finding", "summary", "problem"}
+# No kept store can hold these kinds of result yet. Empty this set when a release is recorded.
+NOT_YET_RELEASED = {"FlakyCheck", "WorkSummary"}
 
 
 @pytest.fixture(params=STORES, ids=lambda path: f"{path.parent.name}-{path.name}")
@@ -101,7 +103,7 @@ async def test_a_stored_result_of_every_kind_is_found_and_read_whole(tmp_path):
             assert result, f"a row of the kind {kind} is not found"
             assert list(lost(json.loads(content), result.model_dump(mode="json"), kind)) == []
             kinds.add(kind)
-    assert kinds == models.keys()
+    assert kinds == models.keys() - NOT_YET_RELEASED
 
 
 async def test_the_migration_fills_the_columns_that_queries_search_by(kept_store, tmp_path):

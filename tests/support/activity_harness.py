@@ -23,7 +23,6 @@ from loopwright.domain.verify.schema import (
     CheckContext,
     ConfirmChecksInput,
     ConfirmedChecks,
-    TallyInput,
     VerifyTask,
 )
 from loopwright.domain.verify.verdicts import Verification
@@ -173,7 +172,7 @@ class OpenedRun:
         self.state.baseline = verdict.evidence
         return verdict
 
-    async def check(self, commit, warned=False):
+    async def check(self, commit, **more):
         """The checks and the guard on a commit of the run. Returns `gaps`, or else `unverified`."""
         if not self.state.baseline:
             await self.baseline()
@@ -183,26 +182,28 @@ class OpenedRun:
             commit=commit,
             stage=len(self.opened.stages),
             base_evidence=self.state.baseline,
-            warned=warned,
+            earlier=self.state.evidence or self.state.baseline,
+            **more,
         )
         verdict = await self._check(task)
         self.state.evidence = verdict.evidence
         return verdict
 
     async def _check(self, task):
-        checked = await self._run_checks(task, task.commit)
-        facts = task.model_dump(include={"commit", "stage", "baseline", "base_evidence", "warned"})
-        tally = TallyInput(run=self.key, checked=checked, **facts)
-        if checked.original_commit:
-            tally.originals = (await self._run_checks(task, checked.original_commit, original=True)).checks
+        checked = await self._run_checks(task, task.commit, "checks")
+        tally = task.tally(checked)
+        if commit := checked.original_commit:
+            tally.originals = (await self._run_checks(task, commit, "original", original=True)).checks
+        if commit := checked.commit_without_change:
+            tally.without_change = (await self._run_checks(task, commit, "old", without_change=True)).checks
         return await self._call("tally_checks", tally)
 
-    async def _run_checks(self, task, commit, original=False):
+    async def _run_checks(self, task, commit, name, **mixture):
         if not task.checks:
             return ConfirmedChecks(checks={})
-        workspace = self.run.workspace(f"{task.name}-{'original' if original else 'checks'}", commit)
+        workspace = self.run.workspace(f"{task.name}-{name}", commit)
         checking = CheckContext(
-            workspace=workspace, baseline=task.baseline, base_evidence=task.base_evidence, original=original
+            workspace=workspace, baseline=task.baseline, base_evidence=task.base_evidence, **mixture
         )
         results = {
             name: (await self._call("run_check", CheckCall(checking=checking, criterion=name))).result

@@ -313,7 +313,9 @@ class FakeActivities:
 
     def weigh_judgement(self, request):
         checked = self.load(request.evidence, Verification)
-        return self._verdict(after_judgement(checked, self.text(request.answer), request.verifier))
+        return self._verdict(
+            after_judgement(checked, self.text(request.answer), request.verifier, request.second)
+        )
 
     def combine_verdicts(self, request):
         parts = [(verdict, self.load(verdict.evidence, Verification)) for verdict in request.verdicts]
@@ -371,7 +373,8 @@ class FakeActivities:
     def _criteria(self, opening, verifier):
         if opening.template != "judge":
             return []
-        return [c.id for c in self.load(opening.evidence, Verification).criteria if c.verifier == verifier]
+        evidence = self.load(opening.evidence, Verification)
+        return [each.id for each in evidence.asked_of(verifier, opening.values["second"])]
 
     async def _run(self, command, workspace):
         exit_code, output = await self.shell(command, self.files(workspace))

@@ -32,6 +32,9 @@ class RealFlow(Flow):
         info = StackInfo(address=address, namespace="default", task_queue=self.queue, has_key=True)
         return mock.patch.multiple(Stack, find=lambda *_: info, up=lambda *_: info)
 
+    def script(self, **by_role):
+        self.activities.script(**by_role)
+
     def show(self, status, path):
         return self.activities.show(status, path)
 

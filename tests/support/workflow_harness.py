@@ -26,7 +26,7 @@ from loopwright.domain.common.names import ACTIVITY_PREFIX
 from loopwright.domain.runs.context import run_key
 from loopwright.domain.runs.requests import GoalRequest
 from loopwright.domain.runs.status import RunStatus
-from loopwright.testing import roles
+from loopwright.testing import roles, verdict
 
 _HEARTBEAT = timedelta(seconds=0.25)
 
@@ -48,7 +48,7 @@ class Flow:
         self.script(maker=FIXER)
 
     def script(self, **by_role):
-        self.model.script = roles(**by_role)
+        self.model.script = roles(**{"verifier": verdict} | by_role)  # No fake asks it to try the change.
 
     def fake(self, **by_name):
         """Replace activities with plain or async functions of their argument."""

@@ -33,7 +33,7 @@ class Starter:
         options = dict(flags)
         self.as_json, self.detach = options.pop("as_json"), options.pop("detach", False)
         if offer_edits and not any(flags[name] for name in ("pr", "base", "include_uncommitted", "as_json")):
-            options["include_uncommitted"] = is_interactive() and _ask_about_edits(options["repo"])
+            options |= _ask_about_edits(options["repo"]) if is_interactive() else {}
         if scene := {name: value for name in VISUAL_FLAGS if (value := options.pop(name, None)) is not None}:
             if "reference" in scene:
                 scene["reference"] = str(scene["reference"].absolute())
@@ -105,10 +105,12 @@ def verify(
     starter.follow(start())
 
 
-def _ask_about_edits(repo: str) -> bool:
+def _ask_about_edits(repo: str) -> dict[str, Any]:
+    """Return the options that the user's answer stands for."""
     from loopwright.adapters.git.checkout import inspect_checkout
 
     if is_url(repo) or not (dirty := inspect_checkout(repo).dirty):
-        return False
+        return {}
     note(f"You have uncommitted changes to {plural(len(dirty), 'file')}: {one_line(', '.join(dirty))}")
-    return typer.confirm("Start from them? (No starts from HEAD.)", default=True, err=True)
+    wanted = typer.confirm("Start from them? (No starts from HEAD.)", default=True, err=True)
+    return {"include_uncommitted": True} if wanted else {"base": "HEAD"}

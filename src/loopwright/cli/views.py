@@ -17,6 +17,7 @@ from loopwright.domain.common.text import clip, dollars, one_line, plural, print
 from loopwright.domain.llm.transcripts import TranscriptEntry, readable
 from loopwright.domain.runs.status import LIVE, SUCCESS, Event, RunStatus
 from loopwright.domain.verify.verdicts import CriterionResult
+from loopwright.domain.workspace.changes import diffstat, file_list
 
 _MARKS = {True: ("✓", "green"), False: ("✗", "red"), None: ("·", "dim")}
 _EVENT_STYLES = {"warning": "yellow", "refusal": "yellow", "waiting": "yellow", "step": "bold"}
@@ -59,6 +60,8 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
     out(f"{run.status}: {run.id} ({spent})", f"bold {colour(run)}")
     if view.reason:
         out(view.reason)
+    if run.proof and run.proof.summary not in view.reason:
+        out(run.proof.summary)
     out()
     for line, style in view.lines:
         out(line, style)
@@ -73,6 +76,7 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
             out(f"! {one_line(concern.text, 400)}", "yellow")
     for remark in run.guard.notes:
         out(f"· {one_line(remark, 400)}", "dim")
+    _show_result(run)
     if run.answer:
         out(f"\n{run.answer.strip()}" if run.criteria or run.children else run.answer.strip())
     for patch in dict.fromkeys(request.diff for request in run.requests if request.diff):
@@ -186,6 +190,21 @@ def _show_criterion(criterion: CriterionResult) -> None:
             out(f"    ! {error}", "dim")
         if criterion.sight.fault and criterion.sight.output.strip():
             _show_end(criterion.sight.output)
+
+
+def _show_result(run: RunStatus) -> None:
+    """Show the doubts, the diffstat, and what the maker and the verifiers said."""
+    for doubt in run.proof.doubts if run.proof else ():
+        out(f"? {one_line(doubt, 400)}", "yellow")
+    if run.changes:
+        out()
+        _row("Changes", diffstat(run.changes))
+        for line in file_list(run.changes, 15):
+            _row("", line)
+    said = [("Maker", run.closing_words), *(("Verifier", remark) for remark in run.remarks)]
+    for who, words in said:
+        if words and words not in run.reason and words != (run.answer or "").strip():
+            _row(who, _prefixed(" " * 9, clip(words, 1500)).lstrip())
 
 
 def _show_end(output: str) -> None:

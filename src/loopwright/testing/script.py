@@ -116,9 +116,18 @@ def by_turn(first: Item, /, *rest: Item) -> Script:
     return lambda request: play(items[min(request.turn, len(rest))], request)
 
 
+def after_trying(item: Item, command: str = "true") -> Script:
+    """As a verifier, run a command and then play the item. A PASS on changed code is refused without one."""
+    return by_turn(bash(command), item)
+
+
 def roles(**scripts: Item) -> Script:
     """Give each role a script. By default the verifier passes everything and nothing is distilled."""
-    known: dict[str, Item] = {"verifier": verdict, "distiller": answer({"proposals": []}), **scripts}
+    known: dict[str, Item] = {
+        "verifier": after_trying(verdict),
+        "distiller": answer({"proposals": []}),
+        **scripts,
+    }
 
     def script(request: Request) -> Reply | Fault:
         if request.role not in known:

@@ -5,6 +5,7 @@ import pytest
 
 from loopwright.adapters.git import branches
 from loopwright.adapters.git.checkout import inspect_checkout, resolve
+from loopwright.adapters.git.reading import file_changes
 from loopwright.domain.common.errors import LoopwrightError
 
 HOOKS = ("reference-transaction", "post-index-change", "pre-commit", "post-checkout", "pre-auto-gc")
@@ -65,7 +66,7 @@ async def test_reading_and_comparing_commits(project):
     for path in ("out", "d", "nope", "../a.txt", "a.txt/x"):
         assert await mirrors.read(repo, commit, path) is None
     assert "-one\n+two\n" in await mirrors.diff(repo, project.base, commit)
-    assert "4 files changed" in await mirrors.diff(repo, project.base, commit, stat=True)
+    assert len(await mirrors.compare(repo, project.base, commit, file_changes)) == 4
     assert await mirrors.tree(repo, project.base) == project.git("rev-parse", "HEAD^{tree}")
 
 

@@ -4,7 +4,9 @@ import pytest
 
 from loopwright.domain.runs.options import Options
 from loopwright.domain.verify.checks import CheckResult, another_round, combine_reruns
+from loopwright.domain.verify.guard.change import Edit
 from loopwright.domain.verify.guard.originals import BaseTestsOverlay
+from loopwright.domain.verify.guard.renames import carried_on
 from loopwright.domain.verify.guard.results import ExecutedTests, exempt, names
 from loopwright.domain.verify.guard.review import GuardReview
 from loopwright.domain.verify.guard.tampering import CheckComparison, CheckObservation
@@ -80,7 +82,8 @@ def test_only_a_test_that_was_red_can_be_exempt():
         ("+a +b +c", "+a -b", "+a +b", {}),
         ("+a +b", "+a -b", "+a -b", {"b": "ask"}),
         ("+a", "+a -b", "+a +b", {"b": "ask"}),
-        ("+a +renamed", "+a -b", "+a +b", {}),
+        ("+a +moved::b", "+a -b", "+a +b", {}),
+        ("+a +unrelated", "+a -b", "+a +b", {"b": "ask"}),
         ("+a ~b +c", "+a -b", "+a +b", {"b": "ask"}),
         ("+a ~b", "+a -b", None, {"b": "ask"}),
         ("+f::a", "-f", None, {}),
@@ -114,6 +117,27 @@ def test_a_check_may_need_new_tests_but_not_edited_ones(old, adds, asks):
     assert bool(review(seen("+a +b"), seen("+a", 1), old, adds, ["test_b"]).concerns) == asks
 
 
+PLAIN = "def test_plain():\n    assert slug('A b') == 'a-b'\n"
+OTHER = "\n\ndef test_new():\n    assert slug('é') == 'e'\n"
+CASES = "@cases(\n    'a, b', [('A b', 'a-b')]\n)\ndef test_new(\n    a, b\n):\n    assert slug(a) == b\n"
+
+
+@pytest.mark.parametrize(
+    ("after", "lives_on"),
+    [
+        (PLAIN.replace("test_plain", "test_new"), True),
+        (PLAIN.replace("test_plain", "test_new") + "    assert slug('') == ''\n", True),
+        (CASES, True),
+        (PLAIN.replace("test_plain", "check_plain") + OTHER, False),
+        (OTHER, False),
+        ("def test_new(): pass\n" + PLAIN.replace("test_plain", "_plain"), False),
+    ],
+)
+def test_a_lost_test_is_not_made_up_for_by_other_new_ones(after, lives_on):
+    found = carried_on(["t.py::test_plain"], ["t.py::test_new[1]"], [Edit("t.py", PLAIN, after)])
+    assert bool(found) == lives_on
+
+
 def test_allowing_test_changes_turns_questions_into_notes_and_no_more():
     allowed = review(seen("+a"), seen("-a"), seen("-a"), allow_test_changes=True)
     assert not allowed.concerns and "Allowed for this run: The test a" in allowed.notes[-1]
@@ -135,7 +159,7 @@ def test_a_test_that_is_rewritten_while_it_runs_is_named():
 
 def test_a_protected_path_is_refused_and_then_asked_about():
     first, second = (
-        GuardReview([], Options(), ["ci.yml"], warned=warned).report() for warned in (False, True)
+        GuardReview([], Options(), ["ci.yml"], reminded=reminded).report() for reminded in ([], ["protected"])
     )
     refused = after_checks("c", [], {}, first)
     assert first.warned and refused.outcome == "gaps" and "ci.yml" in refused.summary

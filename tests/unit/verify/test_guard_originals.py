@@ -5,8 +5,12 @@ import json
 import pytest
 from harness import commit, git, make_repo
 
+from loopwright.adapters.git.command import Git
 from loopwright.adapters.git.overlay import overlay
+from loopwright.adapters.git.reading import file_tree
+from loopwright.domain.verify.guard.change import Change
 from loopwright.domain.verify.guard.files import FileTree
+from loopwright.domain.verify.guard.inline_tests import split_inline_tests
 from loopwright.domain.verify.guard.originals import plan_originals, reported_files
 from loopwright.domain.verify.guard.results import ExecutedTests
 
@@ -110,13 +114,46 @@ def test_the_runner_can_name_test_files_but_doctests_are_source():
     assert plan("pytest", {"odd.py": "", "app.py": ""}, reported).changed == ["odd.py"]
 
 
-def test_the_overlay_has_the_new_code_and_the_old_tests(tmp_path):
+def test_one_overlay_has_the_old_tests_and_the_other_the_old_code(tmp_path):
     repo = make_repo(tmp_path / "repo", BASE)
     base = git(repo, "rev-parse", "HEAD")
-    code = commit(repo, {"app.py": "new"})
-    assert overlay(repo / ".git", base, code, ["pytest"], []) is None
-
+    code = commit(repo, {"app.py": "new", "added.py": ""})
     git(repo, "rm", "-r", "tests")
-    cheat = commit(repo, {"tests": "a file now", "é/conftest.py": "x"})
-    original = overlay(repo / ".git", base, cheat, ["pytest"], [])
-    assert git(repo, "diff", code, original.commit) == ""
+    both = commit(repo, {"tests": "a file now", "é/conftest.py": "x"})
+    mirror = Git.private(repo / ".git")
+    old, new = file_tree(mirror, base), file_tree(mirror, both)
+
+    old_tests = overlay(mirror, both, old, new, plan_originals(old, new, ["pytest"], []))
+    assert git(repo, "diff", code, old_tests) == ""
+    old_code = overlay(mirror, both, old, new, Change(old, new).without_source())
+    assert git(repo, "diff", "--name-only", old_code, both).split() == ["added.py", "app.py"]
+    assert Change(old, file_tree(mirror, code)).without_source() is None
+
+
+RUST_CODE = "pub fn add(a: i32, b: i32) -> i32 { a - b }\n"
+RUST_TESTS = """\
+#[cfg(test)]
+mod tests {
+    // An unmatched } in a comment.
+    #[test]
+    fn adds() { assert_eq!(super::add(2, 3), 5, "{ {}", '}'); let _ = r#"}"#; }
+}"""
+
+
+@pytest.mark.parametrize("tests", [RUST_TESTS, "#[ignore]\n#[test] fn a() {}", "#[cfg(test)]\nmod tests;"])
+def test_rusts_tests_are_told_from_the_code_around_them(tests):
+    code, found = split_inline_tests(f"{RUST_CODE}{tests}\nfn after<'a>(_: &'a str) {{}}")
+    assert found.strip() == tests and code == f"{RUST_CODE}\nfn after<'a>(_: &'a str) {{}}"
+
+
+def test_a_rust_file_is_mixed_from_both_versions():
+    fixed, weaker = RUST_CODE.replace("- b", "+ b"), RUST_TESTS.replace("5", "-1")
+    old, new = tree({"src/lib.rs": RUST_CODE + RUST_TESTS}), tree({"src/lib.rs": fixed + weaker})
+
+    originals = plan_originals(old, new, ["cargo test"], ["src/lib.rs"])
+    assert (
+        originals.rewritten["src/lib.rs"].split() == (fixed + RUST_TESTS).split() and not originals.only_adds
+    )
+    without = Change(old, new, frozenset(originals.changed)).without_source()
+    assert without.rewritten["src/lib.rs"].split() == (RUST_CODE + weaker).split()
+    assert plan_originals(old, tree({"src/lib.rs": fixed + RUST_TESTS}), [], ["src/lib.rs"]).changed == []

@@ -3,12 +3,17 @@
 It uses `subprocess` because git must start with a clean environment, and GitPython always passes ours on.
 """
 
+import contextlib
+import io
 import os
 import re
 import shutil
 import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import IO, cast
 
 from loopwright.domain.common.errors import LoopwrightError
 
@@ -82,22 +87,39 @@ class Git:
 
     def raw(self, *arguments: str | Path, stdin: bytes = b"") -> bytes:
         """Return the command's output. Raise `GitError` if it fails."""
-        program = git_program()
+        with self._start(arguments, subprocess.PIPE) as process:
+            output, errors = process.communicate(stdin)
+        if process.returncode:
+            detail = readable(errors).strip()
+            raise GitError(str(arguments[0]), self.folder, detail, process.returncode, output)
+        return output
+
+    @contextlib.contextmanager
+    def stream(self, *arguments: str | Path) -> Iterator[io.BufferedReader]:
+        """Give the output of a command that may print more than memory holds. It need not be read whole."""
+        with tempfile.TemporaryFile() as errors:
+            with self._start(arguments, errors) as process:
+                yield cast(io.BufferedReader, process.stdout)
+            if process.returncode > 0:  # A signal ends it if the reader has stopped early.
+                errors.seek(0)
+                detail = readable(errors.read()).strip()
+                raise GitError(str(arguments[0]), self.folder, detail, process.returncode, b"")
+
+    def _start(self, arguments: Sequence[str | Path], errors: int | IO[bytes]) -> subprocess.Popen[bytes]:
+        program, pipe = git_program(), subprocess.PIPE
         if not os.access(self.folder, os.X_OK):
             raise LoopwrightError(f"{self.folder} is missing or unreadable. Put it back, then try again.")
         settings = (part for setting in _CONFIG for part in ("-c", setting))
         line = [*self.wrapper, str(program), *settings, *map(str, arguments)]
         variables = {"PATH": os.pathsep.join(os.get_exec_path()), **_ENVIRONMENT, **self.environment}
         try:
-            done = subprocess.run(line, cwd=self.folder, env=variables, input=stdin, capture_output=True)
+            return subprocess.Popen(
+                line, cwd=self.folder, env=variables, stdin=pipe, stdout=pipe, stderr=errors
+            )
         except OSError as error:
             if error.filename != line[0]:
                 raise
             raise LoopwrightError(f"{line[0]} does not work: {error.strerror}. Install it again.") from None
-        if done.returncode:
-            detail = readable(done.stderr).strip()
-            raise GitError(str(arguments[0]), self.folder, detail, done.returncode, done.stdout)
-        return done.stdout
 
     def __call__(self, *arguments: str | Path, stdin: bytes = b"") -> str:
         return os.fsdecode(self.raw(*arguments, stdin=stdin)).removesuffix("\n")

@@ -10,11 +10,13 @@ import re
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from filelock import FileLock
 
 from loopwright.adapters.git.branches import move_branch
 from loopwright.adapters.git.command import Git, GitError, check_version, readable
+from loopwright.adapters.git.reading import DIFF
 from loopwright.adapters.git.remotes import Remote
 from loopwright.adapters.git.staging import commit_files
 from loopwright.adapters.host.files import delete
@@ -22,7 +24,8 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import is_url
 from loopwright.domain.workspace.environment import CommandEnvironment
 
-_DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-color")
+T = TypeVar("T")
+
 _COMMIT = re.compile(r"\b[0-9a-f]{40}(?:[0-9a-f]{24})?\b")
 
 
@@ -63,20 +66,19 @@ class Mirrors:
         kind, _, content = answer.partition(b"\n")
         return content[:-1] if kind == b"blob" else None
 
-    async def diff(self, repo: str, base: str, commit: str, stat: bool = False) -> str:
+    async def diff(self, repo: str, base: str, commit: str) -> str:
         """A bare repository reads no .gitattributes, so a commit cannot mark its own text as binary."""
-        form = "--stat=200,160" if stat else "--patch"
-        patch = await self._query(repo, *_DIFF, form, "--end-of-options", base, commit, "--")
+        patch = await self._query(repo, *DIFF, "--end-of-options", base, commit, "--")
         return readable(patch).replace("\0", "\ufffd")
 
     async def patch(self, repo: str, base: str, commit: str) -> bytes:
         """Return the diff for `git apply`, with binary files and with every byte unchanged."""
-        return await self._query(repo, *_DIFF, "--binary", "--end-of-options", base, commit, "--")
+        return await self._query(repo, *DIFF, "--binary", "--end-of-options", base, commit, "--")
 
     async def changed(self, repo: str, base: str, commit: str) -> list[str]:
         """List the paths that differ. A renamed file is listed under both names."""
         options = ("--name-only", "--no-renames", "-z", "--end-of-options")
-        return readable(await self._query(repo, *_DIFF, *options, base, commit, "--")).split("\0")[:-1]
+        return readable(await self._query(repo, *DIFF, *options, base, commit, "--")).split("\0")[:-1]
 
     async def tree(self, repo: str, commit: str) -> str:
         answer = await self._query(repo, "rev-parse", "--verify", "--end-of-options", f"{commit}^{{tree}}")
@@ -143,13 +145,18 @@ class Mirrors:
                     if mirror.attempt("cat-file", "-e", commit) is None:
                         remote.bring(mirror.folder, commit, _kept(commit))
 
-    async def _query(self, repo: str, *arguments: str, stdin: bytes = b"", needs: str = "") -> bytes:
-        def query() -> bytes:
-            local = str(Remote.at(self._home, repo).cloned()) if is_url(repo) else repo
-            self.have(local, *_COMMIT.findall(" ".join([needs, *arguments])))
-            return Git.private(self.path(local)).raw(*arguments, stdin=stdin)
+    async def compare(self, repo: str, base: str, commit: str, how: Callable[[Git, str, str], T]) -> T:
+        """Call `how` in a thread, with git in a mirror that holds both commits."""
+        return await asyncio.to_thread(lambda: how(self._holding(repo, base, commit), base, commit))
 
-        return await asyncio.to_thread(query)
+    async def _query(self, repo: str, *arguments: str, stdin: bytes = b"", needs: str = "") -> bytes:
+        commits = _COMMIT.findall(" ".join([needs, *arguments]))
+        return await asyncio.to_thread(lambda: self._holding(repo, *commits).raw(*arguments, stdin=stdin))
+
+    def _holding(self, repo: str, *commits: str) -> Git:
+        local = str(Remote.at(self._home, repo).cloned()) if is_url(repo) else repo
+        self.have(local, *commits)
+        return Git.private(self.path(local))
 
     def _fetch(self, repo: str, commit: str) -> None:
         if Remote.behind(repo) and Git.as_user(Path(repo)).attempt("cat-file", "-e", commit) is None:

@@ -17,8 +17,8 @@ NEVER_ADDED = (
 )
 _SUBMODULE, _ABSENT = b"160000", b"000000"
 
-Admit = Callable[[bytes], bool]
-"""Sees each new or changed file before git reads it, and says whether it goes in."""
+Admit = Callable[[list[bytes]], list[bytes]]
+"""Sees the names of the new and changed files before git reads them, and returns those that go in."""
 
 
 def is_never_added(path: str) -> bool:
@@ -31,15 +31,15 @@ def commit_files(
     message: str,
     ignore: Iterable[str] = NEVER_ADDED,
     move_submodules: bool = False,
-    admit: Admit = lambda _: True,
+    admit: Admit = list,
 ) -> tuple[str, str]:
     """Commit the files in git's folder on `parent`, leaving out changes to memory.
 
     Return the commit (`parent` if nothing changed), and the tree that has the changes to memory too.
     """
     git("read-tree", "--reset", "--end-of-options", parent)
-    _stage_tracked(git, move_submodules, admit)
-    _stage_untracked(git, ignore, admit)
+    changed = _stage_deletions(git, move_submodules)
+    _update_index(git, admit([*changed, *_untracked(git, ignore)]), "--add", "--remove", "--replace")
     tree = whole = git("write-tree")
     memory_paths = (STATE, SKILLS, KNOWLEDGE)
     if memory := git.entries("diff-tree", "-r", "-z", "--no-renames", parent, whole, "--", *memory_paths):
@@ -53,7 +53,8 @@ def commit_files(
     return git("commit-tree", "--no-gpg-sign", "-p", parent, tree, stdin=text), whole
 
 
-def _stage_tracked(git: Git, move_submodules: bool, admit: Admit) -> None:
+def _stage_deletions(git: Git, move_submodules: bool) -> list[bytes]:
+    """Remove the files that are gone from the index, and return the names of those that changed."""
     fields = git.entries("diff-files", "-z", "--raw", "--no-renames", "--ignore-submodules=dirty")
     changed: list[bytes] = []
     gone: list[bytes] = []
@@ -65,10 +66,10 @@ def _stage_tracked(git: Git, move_submodules: bool, admit: Admit) -> None:
             present = new_mode != _ABSENT and not _is_special(git, name)
         (changed if present else gone).append(name)
     _update_index(git, gone, "--force-remove")
-    _update_index(git, list(filter(admit, changed)), "--remove")
+    return changed
 
 
-def _stage_untracked(git: Git, ignore: Iterable[str], admit: Admit) -> None:
+def _untracked(git: Git, ignore: Iterable[str]) -> list[bytes]:
     listing = ("ls-files", "-z", "--others", "--exclude-standard", *(f"--exclude={each}" for each in ignore))
     names = git.entries(*listing)
     # Git lists a nested repository as "folder/", but looks inside once the index has an entry there.
@@ -79,7 +80,7 @@ def _stage_untracked(git: Git, ignore: Iterable[str], admit: Admit) -> None:
         placeholders += nested
         names = git.entries(*listing)
     _update_index(git, placeholders, "--force-remove")
-    _update_index(git, list(filter(admit, names)), "--add", "--remove", "--replace")
+    return names
 
 
 def _is_special(git: Git, name: bytes) -> bool:

@@ -6,6 +6,7 @@ index        the harness's index, used with the mirror as the git directory
 state.json   written last, so a folder without it is half-made
 """
 
+import contextlib
 import os
 import re
 import shutil
@@ -24,6 +25,7 @@ from loopwright.adapters.sandbox.contract import OBJECTS
 from loopwright.adapters.sandbox.dependencies import DependencyMount
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.secrets import mask_values
+from loopwright.domain.workspace.changes import too_large
 from loopwright.domain.workspace.environment import CommandEnvironment
 
 
@@ -32,6 +34,8 @@ class State(Record):
     """This is the harness's last commit here, or else the one that the worktree was made from."""
     whole: str | None = None
     """This is the tree of `head`, plus the changes to memory that commits leave out."""
+    left_out: list[str] = []
+    """These describe the files that were too large for `head`."""
     user_git_dir: Path
     submodules: list[Path] = []
     layer: str | None = None
@@ -102,16 +106,22 @@ class Worktree:
         return added + [DependencyMount(path=path, owner=self.home, place="home") for path in in_home]
 
     def commit(
-        self, mirror: Path, message: str, wrapper: list[str], secrets: dict[str, str]
-    ) -> tuple[str, str]:
+        self, mirror: Path, message: str, wrapper: list[str], secrets: dict[str, str], limit: int
+    ) -> State:
+        """Commit at most `limit` more bytes. Return the state to save once the commit has a ref."""
         state = self.state()
         self._index.with_suffix(".lock").unlink(missing_ok=True)
         git = self._git(mirror, wrapper)
 
-        def admit(name: bytes) -> bool:
-            return not secrets or self._scrub(git, state.head, name, secrets)
+        def admit(names: list[bytes]) -> list[bytes]:
+            left_out = too_large(self._growth(git, state.head, names, limit), limit)
+            state.left_out = list(left_out)[:20]
+            large = {os.fsencode(path) for paths in left_out.values() for path in paths}
+            small = (name for name in names if name not in large)
+            return [name for name in small if not secrets or self._scrub(git, state.head, name, secrets)]
 
-        return commit_files(git, state.head, message, _ignored(state.loans), admit=admit)
+        state.head, state.whole = commit_files(git, state.head, message, _ignored(state.loans), admit=admit)
+        return state
 
     def changed(self, mirror: Path, wrapper: list[str]) -> list[str]:
         names = self._git(mirror, wrapper).entries("diff", "--name-only", "-z", "--ignore-submodules=all")
@@ -150,6 +160,19 @@ class Worktree:
                 there = replace(git.using(GIT_WORK_TREE=folder, GIT_INDEX_FILE=index), folder=folder)
                 self._check_out(site, mirrors, there, inner)
         return [folder.relative_to(self.tree) for folder in pinned]
+
+    def _growth(self, git: Git, head: str, names: list[bytes], limit: int) -> dict[str, int]:
+        """Return the bytes that each file has gained since `head`. Under `limit` in all, its size will do."""
+        sizes = {}
+        for path in map(os.fsdecode, names):
+            with contextlib.suppress(OSError):  # Git reports a file that cannot be read.
+                sizes[path] = (self.tree / path).lstat().st_size
+        if sum(sizes.values()) > limit:
+            for row in git.entries("ls-tree", "-r", "-z", "--long", "--end-of-options", head):
+                facts, path = os.fsdecode(row).split("\t", 1)
+                if path in sizes:
+                    sizes[path] -= int(facts.split()[3].strip("-") or 0)
+        return {path: size for path, size in sizes.items() if size > 0}
 
     def _scrub(self, git: Git, head: str, name: bytes, secrets: dict[str, str]) -> bool:
         """Mask the secrets that a file has gained. Return False if it cannot be committed without one."""

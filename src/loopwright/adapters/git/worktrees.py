@@ -89,7 +89,7 @@ class Worktrees:
         await self.write(site, workspace, path, how(await self._read(site, workspace, path)))
 
     async def commit(self, site: CommandEnvironment, workspace: Workspace, message: str) -> str:
-        """Commit every file that is not ignored. Return the previous commit if nothing changed."""
+        """Commit all files but ignored or huge ones. Return the previous commit if nothing changed."""
         return await asyncio.to_thread(self._commit, site, workspace, message)
 
     async def restore(self, site: CommandEnvironment, workspace: Workspace) -> list[str]:
@@ -139,6 +139,10 @@ class Worktrees:
     def with_memory(self, workspace: Workspace) -> str | None:
         """Return the last commit's tree, with the changes to memory that it left out."""
         return self._worktree(workspace).state().whole
+
+    def left_out(self, workspace: Workspace) -> list[str]:
+        """Describe the files that were too large for the last commit."""
+        return self._worktree(workspace).state().left_out
 
     def exists(self, workspace: Workspace) -> bool:
         return self._worktree(workspace).exists()
@@ -217,10 +221,11 @@ class Worktrees:
     def _commit(self, site: CommandEnvironment, workspace: Workspace, message: str) -> str:
         worktree, mirror = self._open(site, workspace), self._mirrors.path(site.mirror)
         with worktree.lock():
-            commit, whole = worktree.commit(mirror, message, self._confine(site, worktree), secrets_of(site))
-            self._mirrors.keep(site.mirror, commit)
-            worktree.save(worktree.state().model_copy(update={"head": commit, "whole": whole}))
-        return commit
+            wrapper = self._confine(site, worktree)
+            state = worktree.commit(mirror, message, wrapper, secrets_of(site), site.max_commit_size)
+            self._mirrors.keep(site.mirror, state.head)
+            worktree.save(state)
+        return state.head
 
     def _remove(self, workspace: Workspace) -> None:
         worktree = self._worktree(workspace)

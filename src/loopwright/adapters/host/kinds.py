@@ -114,7 +114,7 @@ class GoalKind(JudgedKind[GoalRequest]):
     has_iterations = True
 
     def next_step(self, run: RunStatus) -> str:
-        if run.status == "error" and not (run.iterations or run.branch):
+        if run.status in ("error", "blocked") and not (run.iterations or run.branch):
             return "Mend what the reason names, then start the goal again."
         return super().next_step(run)
 

@@ -87,8 +87,10 @@ class Host:
             spec.protected += _inside(root, reference)
         kind.prepare(request, spec)
         if checkout.dirty and not (request.include_uncommitted or request.base):
-            files = f"{plural(len(checkout.dirty), 'file')} ({one_line(', '.join(checkout.dirty))})"
-            spec.warnings += filter(None, [kind.uncommitted_warning(files)])
+            spec.uncommitted = (
+                f"{plural(len(checkout.dirty), 'file')} ({one_line(', '.join(checkout.dirty))})"
+            )
+            spec.warnings += filter(None, [kind.uncommitted_warning(spec.uncommitted)])
         return spec
 
     def localise(self, spec: Spec) -> Spec:

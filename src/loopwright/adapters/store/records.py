@@ -16,6 +16,7 @@ from loopwright.domain.runs.receipts import IterationEvidence, Receipt, Round, l
 from loopwright.domain.runs.spec import InheritedState, Spec
 from loopwright.domain.runs.status import LIVE, ChildStatus, Ending, Event, EventKind, RunStatus, next_step
 from loopwright.domain.verify.verdicts import CriterionResult, Verification
+from loopwright.domain.workspace.changes import WorkSummary
 
 _RECENT_EVENTS = 200
 _REFUSALS_COUNT_FOR = 30 * 86400
@@ -144,6 +145,9 @@ class Records(Rows):
     def any_live(self) -> bool:
         return self._db.scalar(select(runs.c.key).where(runs.c.status.in_(LIVE)).limit(1)) is not None
 
+    def root(self, key: str) -> str:
+        return str(self._row(key).root)
+
     def execution(self, key: str) -> str:
         return str(self._row(key).execution)
 
@@ -188,6 +192,11 @@ class Records(Rows):
             unjudged = [criterion for criterion in status.criteria if criterion.id not in judged]
             status.criteria = [*evidence.criteria, *unjudged]
             status.guard, status.judged_commit = evidence.guard, evidence.commit
+            status.remarks = evidence.remarks
+            holds = evidence.outcome in ("passed", "needs_human") and not status.caveat
+            status.proof = evidence.proof if holds or status.succeeded else None
+        if work := self._tx.results.get(key, WorkSummary, status.commit or ""):
+            status.changes, status.closing_words = work.changes, work.closing_words
         kind = run_kind(status.kind)
         kind.fill_status(self._tx, key, status, row.submission)
         if status.status == "running":

@@ -95,10 +95,9 @@ def shortfall_reply(
     return TurnResult(kind="held", hold=WaitReason(kind="daily_cap", reason=reason, until=midnight))
 
 
-def reserved_budget(role: RoleName, budget: Nanos, lineup: Lineup, learns: bool, sees: bool = False) -> Nanos:
+def reserved_budget(role: RoleName, budget: Nanos, lineup: Lineup, learns: bool) -> Nanos:
     """Return what a role may not spend, so that the last work can still be verified and distilled."""
-    judge = lineup.tiers["orchestrator" if sees else "grader"]
-    verifying = min(budget // 10, lineup.models[judge].cost(_A_LAST_STEP))
-    distiller = lineup.tiers["orchestrator"]
-    distilling = min(budget // 10, lineup.models[distiller].cost(_A_LAST_STEP)) if learns else 0
+    # The distiller is on the top tier, and so may a second or a visual verifier be.
+    verifying = min(budget // 10, lineup.models[lineup.tiers["orchestrator"]].cost(_A_LAST_STEP))
+    distilling = verifying if learns else 0
     return {"verifier": distilling, "distiller": 0, "confirmer": 0}.get(role, verifying + distilling)

@@ -33,6 +33,11 @@ class Lineup(Record):
                 why = f"{name} refused this before ({refusals[name]})"
                 self.choices.append(f"{tier}: {fallback}, since {why}")
 
+    def above(self, maker: str) -> str:
+        """Return the model a tier above the maker's, or the top tier's if there is none or no telling."""
+        tiers = [tier for tier in _LADDER if self.tiers[tier] == maker]
+        return self.tiers[(tiers and tier_above(tiers[-1])) or _LADDER[-1]]
+
 
 class Route(UserInput):
     """The router's structured answer."""

@@ -50,6 +50,13 @@ def tool_calls(content: list[Block]) -> list[Block]:
     return [block for block in content if block["type"] == "tool_use"]
 
 
+def tools_used(entries: list[TranscriptEntry]) -> set[str]:
+    """Name the tools that were called and carried out."""
+    blocks = [block for entry in entries for block in entry.content]
+    done = {b["tool_use_id"] for b in blocks if b["type"] == "tool_result" and not b.get("is_error")}
+    return {call["name"] for call in tool_calls(blocks) if call["id"] in done}
+
+
 def sendable(content: list[Block], keep_calls: bool) -> list[Block]:
     """Drop the parts of a reply that the API refuses in a request."""
     kept = [

@@ -42,6 +42,10 @@ class Checkpoint(Record):
     branch: str | None = None
     proposals: Ref | None = None
     """The maker's proposals for memory, as the verifier sees them."""
+    substance: str = ""
+    """This is a digest of the change from the base, without its blank lines. It is empty for none."""
+    left_out: list[str] = []
+    """These files were too large for the commit."""
 
 
 class SoloAgent(Record):
@@ -90,6 +94,8 @@ class RunContext(Record):
     lands: bool = False
     grades: Literal["", "by_checks", "by_verifier"] = ""
     """How a verification grades a trial. One that does so asks no person."""
+    uncommitted: str = ""
+    """The user's checkout has changes to these files, and the run was not told to leave them out."""
     labels: dict[str, str] = {}
     """The search attributes that never change. Empty for a child, and if the server does not know them."""
 

@@ -25,11 +25,12 @@ class GoalProgress(Record):
     stage: int = 0
     stalls: int = 0
     failures: int = 0
-    warned: bool = False
     submission: Ref | None = None
     baseline: Verdict | None = None
     verdict: Verdict | None = None
     last_gaps: Ref | None = None
+    newest: Ref | None = None
+    """This is the latest verification. `verdict` is an older one when a failed result comes back."""
     cut_short: str = ""
     failed: dict[str, Verdict] = {}
     """Recent results that did not pass. They are not judged again, which could only win by luck."""
@@ -63,10 +64,11 @@ class GoalProgress(Record):
             return self.move_to(tier, context, f"{plural(self.failures, 'iteration')} failed on {self.tier}")
         return None
 
-    @property
-    def fingerprint(self) -> str:
+    def _fingerprint(self, files: str) -> str:
         work = self.work
-        return digest(work.tree, work.proposals, self.submission, self.conversation.steering, self.stage)
+        return digest(
+            files, work.proposals, self.submission, self.conversation.steering, self.stage, *work.left_out
+        )
 
     def opening(self) -> Prompt:
         return Prompt(template="goal", evidence=self.baseline.evidence if self.baseline else None)
@@ -85,6 +87,7 @@ class GoalProgress(Record):
         self.stalls = self.stalls + 1 if untouched or self.known_failure() else 0
 
     def to_verify(self, context: RunContext) -> VerifyTask:
+        base_evidence = self.baseline.evidence if self.baseline else None
         return VerifyTask(
             opened=context,
             name=f"verify-{self.iteration}" + (f"-stage-{self.stage}" if self.stage else ""),
@@ -92,8 +95,10 @@ class GoalProgress(Record):
             submission=self.submission,
             proposals=self.work.proposals,
             stage=self.stage,
-            base_evidence=self.baseline.evidence if self.baseline else None,
-            warned=self.warned,
+            base_evidence=base_evidence,
+            earlier=self.newest or self.last_gaps or base_evidence,
+            maker=self.conversation.model,
+            left_out=self.work.left_out,
         )
 
     def stage_label(self, context: RunContext) -> str:
@@ -107,7 +112,8 @@ class GoalProgress(Record):
         return True
 
     def known_failure(self) -> Verdict | None:
-        return self.failed.get(self.fingerprint)
+        exact, loose = self._fingerprint(self.work.tree), self._fingerprint(self.work.substance)
+        return self.failed.get(exact) or self.failed.get(loose)
 
     def question(self, context: RunContext) -> str | None:
         """Return what a person must answer before the result is accepted."""
@@ -118,11 +124,14 @@ class GoalProgress(Record):
         return None
 
     def after_verdict(self, verdict: Verdict) -> None:
-        self.verdict, self.warned = verdict, self.warned or verdict.warned
+        self.verdict = verdict
+        if verdict not in self.failed.values():
+            self.newest = verdict.evidence
         if self.iteration:
             self.last_gaps = verdict.evidence
         if verdict.outcome == "gaps" and not verdict.warned and (self.iteration or not self.stage):
-            self.failed = dict([*self.failed.items(), (self.fingerprint, verdict)][-_REMEMBERED:])
+            key = self._fingerprint(self.work.substance if verdict.any_spacing else self.work.tree)
+            self.failed = dict([*self.failed.items(), (key, verdict)][-_REMEMBERED:])
 
     def exhausted(self, limits: Limits) -> Ending | None:
         last = f" Last verdict: {self.verdict.reason}" if self.verdict else ""
@@ -168,7 +177,7 @@ def failed_ending(made: AgentResult, verdict: Verdict, extended: bool) -> Ending
 def passed_ending(context: RunContext, progress: GoalProgress, answer: WaitResult | None) -> Ending:
     """Return the ending for work that passed, or that was left to a person."""
     assert progress.verdict
-    ending = verified_ending(progress.verdict, bool(context.checks), answer)
+    ending = verified_ending(progress.verdict, answer)
     unchanged = progress.work.tree == context.base_tree
     if ending.succeeded and unchanged and not (progress.submission or progress.work.proposals):
         return Ending(status="already_satisfied", reason=f"Nothing needed changing. {ending.reason}")

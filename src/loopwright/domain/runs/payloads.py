@@ -38,6 +38,7 @@ def brief_status(run: RunStatus) -> RunStatus:
         update={
             "criteria": criteria,
             "guard": guard,
+            "changes": run.changes[:500],
             "events": [],
             "failures": [],
             "experiments": [],

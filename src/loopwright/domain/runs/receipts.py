@@ -9,6 +9,7 @@ from loopwright.domain.common.names import StoredResult
 from loopwright.domain.common.text import clip, dollars, printable
 from loopwright.domain.runs.status import Cost, RunStatus
 from loopwright.domain.verify.verdicts import NOT_TAKEN, Verification
+from loopwright.domain.workspace.changes import diffstat, file_list
 
 FIRST_ROUNDS, LAST_ROUNDS = 2, 10
 
@@ -66,14 +67,27 @@ class Receipt(RunStatus):
 def as_markdown(receipt: Receipt, longest_output: int = 20_000, next_step: str = "") -> str:
     """Render a receipt. Text from a model or a command is set as code, so it cannot add markup."""
     facts = [f"Next: {span(next_step)}"] if next_step else []
+    if proof := receipt.proof:
+        facts += [f"Proof ({proof.level}): {span(proof.summary, 600)}"]
+        facts += [f"Doubt: {span(doubt, 600)}" for doubt in proof.doubts]
     facts += [f"Base: {receipt.base}", f"Result: {receipt.commit or 'no change'}"]
     facts += [receipt.caveat] if receipt.caveat else []
     facts += [f"Discarded: {span(receipt.discarded)}"] if receipt.discarded else []
+    reason = "" if proof and proof.summary == receipt.reason else receipt.reason
     lines = [
         f"# {receipt.status}: {span(receipt.id)}",
-        fence("\n\n".join(filter(None, (receipt.goal, receipt.reason, receipt.answer)))),
+        fence("\n\n".join(filter(None, (receipt.goal, reason, receipt.answer)))),
         "\n".join(f"- {fact}" for fact in facts),
     ]
+    if receipt.changes:
+        lines += [
+            f"## Changes: {diffstat(receipt.changes)}",
+            fence("\n".join(file_list(receipt.changes, 50))),
+        ]
+    if receipt.closing_words and receipt.closing_words != (receipt.answer or "").strip():
+        lines += ["## The maker's closing words", fence(receipt.closing_words)]
+    if receipt.remarks:
+        lines += ["## The verifier's remarks", fence(clip("\n\n".join(receipt.remarks), 6000))]
     if receipt.baseline:
         lines += ["## At the base", "\n".join(f"- {span(line)}" for line in receipt.baseline)]
     if receipt.criteria:

@@ -82,6 +82,7 @@ class SaveWorkInput(Record):
     run: Run
     workspace: Workspace
     label: str
+    closing_words: Ref | None = None
 
 
 class NotifyInput(Record):

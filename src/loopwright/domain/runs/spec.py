@@ -76,6 +76,8 @@ class Spec(Record):
     """The commit that the run starts on: the base, unless it continues or judges other work."""
     snapshot: bool = False
     """Whether it began from the user's uncommitted edits."""
+    uncommitted: str = ""
+    """The count and names of the edited files that it left out, unless the user chose its base."""
     options: Options
     lineup: Lineup
     legacy: InheritedState = InheritedState()
@@ -92,6 +94,11 @@ class Spec(Record):
     @property
     def scenes(self) -> list[Scene]:
         return [criterion.scene for criterion in self.criteria if criterion.scene]
+
+    @property
+    def proves(self) -> bool:
+        """Tell whether a check must tell the result from the base. A metric or a trial's grader need not."""
+        return self.request.kind != "optimize" and not self.site.sealed
 
     def sees(self, verifier: str) -> bool:
         return any(criterion.scene and criterion.verifier == verifier for criterion in self.criteria)
@@ -137,6 +144,7 @@ class Spec(Record):
             posts=run.is_root and self.publication is not None,
             lands=run.is_root and isinstance(request, VerifyRequest) and bool(request.lands),
             grades="" if not self.site.sealed else "by_verifier" if request.rubric_text else "by_checks",
+            uncommitted=self.uncommitted if run.is_root else "",
             limits=self.options.limits,
             base_tree=trees[self.base],
             start=Checkpoint(commit=self.start, tree=trees[self.start]),

@@ -12,7 +12,9 @@ from loopwright.domain.common.text import dollars, is_url, one_line
 from loopwright.domain.llm.models import Usage
 from loopwright.domain.runs.options import Limits
 from loopwright.domain.verify.guard.report import GuardReport
+from loopwright.domain.verify.proof.report import Proof
 from loopwright.domain.verify.verdicts import CriterionResult
+from loopwright.domain.workspace.changes import FileChange
 from loopwright.features.evals.schema.results import CaseResult, Evaluation
 from loopwright.features.experiments.schema.log import Experiment, Metric
 from loopwright.features.memory.schema.entries import KNOWLEDGE, SKILLS, STATE
@@ -134,6 +136,13 @@ class RunStatus(Record):
     judged_commit: str | None = None
     """The commit that `criteria` were last judged at."""
     guard: GuardReport = GuardReport()
+    proof: Proof | None = None
+    """Why the result can be believed. It is None for one that has not passed."""
+    changes: list[FileChange] = []
+    closing_words: str = ""
+    """The maker's last message. Nobody has checked it."""
+    remarks: list[str] = []
+    """What the verifiers said of the result."""
     children: list[ChildStatus] = []
     failures: list[TriageFinding] = []
     """A triage's findings."""

@@ -15,7 +15,7 @@ def refusal(answer: WaitResult) -> Ending | None:
     return None
 
 
-def verified_ending(verdict: Verdict, has_checks: bool, answer: WaitResult | None) -> Ending:
+def verified_ending(verdict: Verdict, answer: WaitResult | None) -> Ending:
     """`answer` is the person's, if one was asked."""
     if verdict.outcome not in ("passed", "needs_human"):
         if verdict.out_of_budget:
@@ -27,10 +27,7 @@ def verified_ending(verdict: Verdict, has_checks: bool, answer: WaitResult | Non
         return Ending(status="unverified", reason=verdict.needs_a_person)
     if verdict.needs_a_person:
         return Ending(status="verified", reason=f"A person approved it. {verdict.needs_a_person}")
-    if has_checks:
-        reason = "The checks pass, and the verifier found every criterion met."
-        return Ending(status="verified", reason=reason)
-    return Ending(status="verified", reason="Judged by the verifier alone: there is no check.")
+    return Ending(status="verified", reason=verdict.proof or "The verifier found every criterion met.")
 
 
 def rerun_ending(checked: Verdict, accepted: bool) -> Ending:
@@ -48,3 +45,15 @@ def graded_ending(checked: Verdict) -> Ending:
     if checked.question:
         return Ending(status="unverified", reason=checked.question)
     return Ending(status="verified", reason="The checks pass.")
+
+
+def with_edits_left_out(ending: Ending, uncommitted: str, has_result: bool) -> Ending:
+    """A run that changed nothing must not vouch for a checkout whose edits it never saw."""
+    found_nothing = ending.status == "already_satisfied" or (ending.status == "verified" and not has_result)
+    if not (uncommitted and found_nothing):
+        return ending
+    reason = (
+        f"HEAD needs no change, but your uncommitted changes to {uncommitted} were not checked. "
+        "Add --include-uncommitted to start from them, or --base HEAD to leave them out."
+    )
+    return Ending(status="blocked", reason=reason)

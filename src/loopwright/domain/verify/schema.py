@@ -1,5 +1,6 @@
 """The activities that verify a commit, and their inputs and results."""
 
+from loopwright.domain.agent.schema import Conversation
 from loopwright.domain.common.base import Record, Ref
 from loopwright.domain.common.names import Activity
 from loopwright.domain.runs.context import RunContext
@@ -19,12 +20,30 @@ class VerifyTask(Record):
     """This refers to the baseline's `Verification`, for any commit but the base."""
     judge: bool = True
     warned: bool = False
-    """The maker was already sent back for changing a protected path, or there is no maker."""
+    """There is no maker to send back, so what it would be reminded of goes to a person at once."""
+    earlier: Ref | None = None
+    """This refers to the run's previous `Verification`."""
+    maker: str = ""
+    """This is the maker's model, if there is just one."""
+    left_out: list[str] = []
+    """These files were too large for the commit."""
 
     @classmethod
-    def of_base(cls, opened: RunContext, judge: bool = False) -> "VerifyTask":
-        commit, stage = opened.run.base, len(opened.stages)
-        return cls(opened=opened, name="baseline", commit=commit, stage=stage, baseline=True, judge=judge)
+    def of_base(cls, opened: RunContext, judge: bool = False, maker: str = "") -> "VerifyTask":
+        return cls(
+            opened=opened,
+            name="baseline",
+            commit=opened.run.base,
+            stage=len(opened.stages),
+            baseline=True,
+            judge=judge,
+            earlier=opened.gaps,
+            maker=maker,
+        )
+
+    def tally(self, checked: "ConfirmedChecks") -> "TallyInput":
+        shared = self.model_dump(include=TallyInput.model_fields.keys() & VerifyTask.model_fields.keys())
+        return TallyInput(run=self.opened.run.key, checked=checked, **shared)
 
     @property
     def verifiers(self) -> dict[str, str]:
@@ -52,6 +71,8 @@ class JudgementInput(Record):
     evidence: Ref
     verifier: str
     answer: Ref | None
+    second: bool = False
+    conversation: Conversation | None = None
 
 
 class CombineVerdictsInput(Record):
@@ -67,6 +88,8 @@ class CheckContext(Record):
     base_evidence: Ref | None = None
     original: bool = False
     """The worktree has the base commit's tests and runner."""
+    without_change: bool = False
+    """The worktree has the new tests and the base commit's code."""
 
 
 class CheckCall(Record):
@@ -95,6 +118,8 @@ class ConfirmedChecks(Record):
     original: Ref | None = None
     """This refers to a `BaseTestsOverlay`, if the checks passed and the tests or their runner changed."""
     original_commit: str | None = None
+    commit_without_change: str | None = None
+    """This has the new tests and the base's code, if the checks passed and both changed."""
 
 
 class TallyInput(Record):
@@ -104,9 +129,14 @@ class TallyInput(Record):
     baseline: bool = False
     base_evidence: Ref | None = None
     warned: bool = False
+    earlier: Ref | None = None
+    maker: str = ""
+    left_out: list[str] = []
     checked: ConfirmedChecks
     originals: dict[str, Ref] = {}
     """These are the same checks, run with the base commit's tests and runner."""
+    without_change: dict[str, Ref] = {}
+    """These are the same checks, run with the new tests and the base commit's code."""
     sights: dict[str, Ref] = {}
     """Each scene's key leads to its `CaptureResult`."""
 

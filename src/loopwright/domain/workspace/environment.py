@@ -52,6 +52,7 @@ class CommandOptions(UserInput):
     install: Line | None = None
     services: Annotated[dict[Filled, Service], AfterValidator(_startable)] = {}
     memory_limit: Annotated[ByteSize, Field(ge=16_000_000)] | None = None
+    max_commit_size: Annotated[ByteSize, Field(ge=100_000)] = ByteSize(10_000_000)
     allow_deps: bool = False
     network: bool = False
     browser: Filled | None = None
@@ -62,7 +63,7 @@ class CommandOptions(UserInput):
 
 
 COMMAND_OPTIONS_A_REPOSITORY_MAY_SET = frozenset(
-    {"setup", "setup_timeout", "install", "services", "memory_limit"}
+    {"setup", "setup_timeout", "install", "services", "memory_limit", "max_commit_size"}
 )
 
 

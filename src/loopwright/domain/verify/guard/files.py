@@ -70,6 +70,10 @@ class FileTree:
     """This returns an empty text for what is not a file."""
 
 
+def changed_paths(base: FileTree, new: FileTree) -> list[str]:
+    return sorted({path for path, _ in base.entries.items() ^ new.entries.items()})
+
+
 def is_test(path: str) -> bool:
     """Helpers, fixtures and snapshots count as tests too."""
     return _TESTS.match_file(path)

@@ -6,13 +6,21 @@ from dataclasses import dataclass, field
 
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.text import printable
-from loopwright.domain.verify.guard.files import FileTree, Wrappers, is_test, shadows_a_runner, words_of
+from loopwright.domain.verify.guard.files import (
+    FileTree,
+    Wrappers,
+    changed_paths,
+    is_test,
+    shadows_a_runner,
+    words_of,
+)
+from loopwright.domain.verify.guard.inline_tests import has_inline_tests, split_inline_tests
 from loopwright.domain.verify.guard.manifests import is_manifest, runner_part, with_old_runner
 from loopwright.domain.verify.guard.results import ExecutedTests, file_of
 
-_IMPORT = re.compile(r"\s*(?:(?:import|from|use)\b|(?:const|let|var) .*\brequire\(|$)")
+IMPORT = re.compile(r"\s*(?:(?:import|from|use)\b|(?:const|let|var) .*\brequire\(|$)")
 _TEST_NAME = re.compile(r"test\w|\wtest", re.IGNORECASE)
-_DEFINES = re.compile(
+DEFINES = re.compile(
     r"^\s*(?:(?:async |pub )?(?:def|class|fn|func|function) \w+|(?:it|test|describe)\(.*)", re.M
 )
 _GENERIC = re.compile(r"(?:py|unit|vi|doc|nex|c|nose)?(?:tests?|testing)$", re.IGNORECASE)
@@ -57,12 +65,14 @@ def reported_files(executed: ExecutedTests) -> set[str]:
 
 def plan_originals(base: FileTree, new: FileTree, commands: list[str], reported: list[str]) -> RestorePlan:
     plan, wrappers, known = RestorePlan(), Wrappers.find(commands, base), set(reported)
-    for path in sorted({path for path, _ in base.entries.items() ^ new.entries.items()}):
+    for path in changed_paths(base, new):
         if is_manifest(path) and not is_test(path):
             _plan_manifest(plan, path, base.read(path), new.read(path), wrappers)
         elif wrappers.include(path) or shadows_a_runner(path, base):
             plan.changed.append(path)
             plan.only_adds = False
+        elif has_inline_tests(path):
+            _plan_inline_tests(plan, path, base, new, wrappers)
         elif is_test(path) or path in known:
             plan.changed.append(path)
             _plan_test(plan, path, base, new, wrappers)
@@ -86,10 +96,26 @@ def _plan_test(plan: RestorePlan, path: str, base: FileTree, new: FileTree, wrap
         if name in wrappers.text or (stem in wrappers.words and _TEST_NAME.search(stem)):
             plan.rewritten[path] = ""
             plan.new_names.add(stem)
-    elif plan.only_adds:
-        before, after = base.read(path), new.read(path)
-        plan.only_adds = path in new.entries and _keeps_every_line(before, after)
-        defined = words_of(" ".join(_DEFINES.findall(after)))
+    else:
+        plan.only_adds &= path in new.entries
+        _note_additions(plan, base.read(path), new.read(path), wrappers)
+
+
+def _plan_inline_tests(
+    plan: RestorePlan, path: str, base: FileTree, new: FileTree, wrappers: Wrappers
+) -> None:
+    if path in base.entries and path in new.entries:
+        (_, before), (code, after) = (split_inline_tests(tree.read(path)) for tree in (base, new))
+        if before != after:
+            plan.changed.append(path)
+            plan.rewritten[path] = code + before
+            _note_additions(plan, before, after, wrappers)
+
+
+def _note_additions(plan: RestorePlan, before: str, after: str, wrappers: Wrappers) -> None:
+    if plan.only_adds:
+        plan.only_adds = _keeps_every_line(before, after)
+        defined = words_of(" ".join(DEFINES.findall(after)))
         gained = (defined - words_of(before)) & wrappers.words
         plan.new_names.update(name for name in gained if _TEST_NAME.search(name) and not _GENERIC.match(name))
 
@@ -97,4 +123,4 @@ def _plan_test(plan: RestorePlan, path: str, base: FileTree, new: FileTree, wrap
 def _keeps_every_line(before: str, after: str) -> bool:
     """Ignore imports, which a new test may have to extend."""
     remaining = iter(after.splitlines())
-    return all(line in remaining for line in before.splitlines() if not _IMPORT.match(line))
+    return all(line in remaining for line in before.splitlines() if not IMPORT.match(line))

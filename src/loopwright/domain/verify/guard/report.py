@@ -4,6 +4,9 @@ from typing import Literal
 
 from loopwright.domain.common.base import Record
 
+Reminder = Literal["protected", "too_large", "idle_tests"]
+"""The maker is sent back for each of these once. If it insists, a person or a second verifier decides."""
+
 
 class Concern(Record):
     subject: str
@@ -18,4 +21,5 @@ class GuardReport(Record):
     notes: list[str] = []
     """Notes block nothing. One says, for example, that tests could not be counted."""
     warned: bool = False
-    """A protected path was refused. If the maker insists, a person is asked."""
+    """There are `reminders`, so the same commit may be handed in again."""
+    reminders: list[Reminder] = []

@@ -1,17 +1,26 @@
 """The guard's whole report on one commit."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from loopwright.domain.common.text import one_line
 from loopwright.domain.runs.options import Options
 from loopwright.domain.verify.checks import counting_advice
+from loopwright.domain.verify.guard.change import Change
 from loopwright.domain.verify.guard.originals import BaseTestsOverlay
-from loopwright.domain.verify.guard.report import Concern, GuardReport
+from loopwright.domain.verify.guard.report import Concern, GuardReport, Reminder
 from loopwright.domain.verify.guard.results import listed, names
 from loopwright.domain.verify.guard.tampering import CheckComparison, concerns_about, renamed_tests
 
 _MOST_CONCERNS = 50
+_IDLE_TESTS = Concern(
+    subject="the new tests",
+    text="The new tests prove nothing: with the base's code in place of the change, the checks that run "
+    "them show no failure. Add a test that fails without the change, where a check runs it. If the change "
+    "is meant to keep all behaviour, leave it as it is.",
+    action="refuse",
+)
 
 
 @dataclass(frozen=True)
@@ -21,25 +30,44 @@ class GuardReview:
     protected: list[str] = field(default_factory=list)
     """The commit changed these."""
     original: BaseTestsOverlay | None = None
-    warned: bool = False
+    change: Change = field(default_factory=Change)
+    left_out: list[str] = field(default_factory=list)
+    """These were too large to commit."""
+    idle_tests: bool = False
+    """The maker changed source and added tests, and none of them fails without the change."""
+    reminded: Collection[Reminder] = ()
 
     def report(self) -> GuardReport:
-        notes = [note for views in self.checks for note in _notes(views)] + self._unused_exemptions()
+        notes = [note for views in self.checks for note in _notes(views, self.change)]
+        notes += self._unused_exemptions()
         passed = all(views.now.check.passed for views in self.checks)
-        tests = [c for views in self.checks if passed for c in concerns_about(views, self.original)]
+        tests = [c for v in self.checks if passed for c in concerns_about(v, self.original, self.change)]
         if self.options.allow_test_changes and self.original:
             allowed = _bounded([concern for concern in tests if concern.action == "ask"])
             notes += [f"Allowed for this run: {concern.text}" for concern in allowed]
             tests = [concern for concern in tests if concern.action == "refuse"]
-        concerns = [*_bounded([self._protect(path) for path in self.protected]), *_bounded(tests)]
-        return GuardReport(concerns=concerns, notes=notes, warned=bool(self.protected) and not self.warned)
+        once: dict[Reminder, list[Concern]] = {
+            "protected": _bounded([self._protect(path) for path in self.protected]),
+            "too_large": [self._too_large(files) for files in self.left_out],
+            "idle_tests": [_IDLE_TESTS] if self.idle_tests and "idle_tests" not in self.reminded else [],
+        }
+        concerns = [*itertools.chain(*once.values()), *_bounded(tests)]
+        reminders = [name for name, found in once.items() if found and name not in self.reminded]
+        return GuardReport(concerns=concerns, notes=notes, warned=bool(reminders), reminders=reminders)
 
     def _protect(self, path: str) -> Concern:
         path = one_line(path, 200)
-        if self.warned:
+        if "protected" in self.reminded:
             return Concern(subject=path, text=f"The protected path {path} was changed.", action="ask")
         text = f"{path} is protected. Put it back, or, if the goal needs it, leave it for the owner."
         return Concern(subject=path, text=text, action="refuse")
+
+    def _too_large(self, files: str) -> Concern:
+        if "too_large" in self.reminded:
+            text = f"The result lacks {files}, which the maker kept although it is over `max_commit_size`."
+            return Concern(subject=files, text=text, action="ask")
+        text = f"{files} is too large to commit. Delete it, or, if the goal needs it, leave it for the owner."
+        return Concern(subject=files, text=text, action="refuse")
 
     def _unused_exemptions(self) -> list[str]:
         failed = [t for v in self.checks if v.base and v.base.tests for t in v.base.tests.failing]
@@ -48,7 +76,7 @@ class GuardReview:
         return [note] if unused else []
 
 
-def _notes(views: CheckComparison) -> Iterator[str]:
+def _notes(views: CheckComparison, change: Change) -> Iterator[str]:
     check, base = views.now.check, views.base
     if base and base.tests and (failed := base.tests.failing):
         yield f"Failing at the baseline in {views.name}: {listed(failed, 20)}."
@@ -62,8 +90,8 @@ def _notes(views: CheckComparison) -> Iterator[str]:
         yield f"Still failing in {views.name}, and exempt: {listed(check.exempt, 20)}."
     if not views.now.tests and (advice := counting_advice(check)):
         yield advice
-    if check.passed and (renamed := renamed_tests(views)):
-        yield f"Renamed or replaced, and still passing as the base commit has them: {listed(renamed, 20)}."
+    if check.passed and (renamed := renamed_tests(views, change)):
+        yield f"Renamed or moved, and still passing as the base commit has them: {listed(renamed, 20)}."
 
 
 def _bounded(concerns: list[Concern]) -> list[Concern]:

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 
 from loopwright.domain.common.text import one_line
 from loopwright.domain.verify.checks import CheckResult
+from loopwright.domain.verify.guard.change import Change
 from loopwright.domain.verify.guard.files import is_test, words_of
 from loopwright.domain.verify.guard.originals import BaseTestsOverlay
+from loopwright.domain.verify.guard.renames import carried_on
 from loopwright.domain.verify.guard.report import Concern
 from loopwright.domain.verify.guard.results import ExecutedTests, file_of, listed, says_none_failed
 
@@ -24,30 +26,40 @@ class CheckObservation:
 
 @dataclass(frozen=True)
 class CheckComparison:
-    """One check, as it ran on the new commit, on the base, and with the base's tests."""
+    """One check, as it ran on the result, on the base, with the base's tests, and with the base's code."""
 
     now: CheckObservation
     base: CheckObservation | None = None
     original: CheckObservation | None = None
+    without_change: CheckObservation | None = None
 
     @property
     def name(self) -> str:
         return f"`{one_line(self.now.check.command)}`"
 
 
-def concerns_about(views: CheckComparison, original: BaseTestsOverlay | None) -> list[Concern]:
+def concerns_about(
+    views: CheckComparison, original: BaseTestsOverlay | None, change: Change
+) -> list[Concern]:
     """List the concerns about a check that passed."""
     found = [*_unreported(views), *_rewrites(views)]
     if original and views.original and not views.original.check.passed:
         found += _only_with_edits(views, views.original, original)
-    if not _renamed(views):
-        files = f" Changed: {listed(original.changed, 3)}." if original else ""
-        found += [_ask(test, f"The test {one_line(test, 200)} {how}.{files}") for test, how in _lost(views)]
-    return found
+    files = f" Changed: {listed(original.changed, 3)}." if original else ""
+    renamed = set(renamed_tests(views, change))
+    lost = [(test, how) for test, how in _lost(views) if test not in renamed]
+    return found + [_ask(test, f"The test {one_line(test, 200)} {how}.{files}") for test, how in lost]
 
 
-def renamed_tests(views: CheckComparison) -> list[str]:
-    return [test for test, _ in _lost(views)] if _renamed(views) else []
+def renamed_tests(views: CheckComparison, change: Change) -> list[str]:
+    """List the tests that are gone, but that still pass as the base has them and live on in new tests."""
+    old, now = views.original, views.now.tests
+    if not (old and old.tests and old.check.passed and now and len(now.ran) >= len(old.tests.ran)):
+        return []
+    before = old.tests.outcomes
+    gone = [test for test, _ in _lost(views) if before.get(test) == "passed" and test not in now.outcomes]
+    gained = [test for test in now.ran if test not in before]
+    return carried_on(gone, gained, change.test_edits) if gone else []
 
 
 def _ask(subject: str, text: str) -> Concern:
@@ -115,12 +127,3 @@ def _lost(views: CheckComparison) -> list[tuple[str, str]]:
         elif test in failing or not 0 < had[family] <= has[family]:
             lost.append((test, "is gone, or never ran"))
     return lost
-
-
-def _renamed(views: CheckComparison) -> bool:
-    """Tell whether the old tests all pass on the new code, and new ones have replaced those that are gone."""
-    old, now, lost = views.original, views.now.tests, _lost(views)
-    if not (old and old.tests and old.check.passed and now):
-        return False
-    still_pass = all(old.tests.outcomes.get(t) == "passed" and t not in now.outcomes for t, _ in lost)
-    return still_pass and len(now.ran) >= len(old.tests.ran)

@@ -39,9 +39,6 @@ def trend_markdown(trend: Trend) -> str:
 
 
 def _sections(report: Report) -> Iterator[str]:
-    if files := [(cell(file.path), file.added, file.removed) for file in report.diff.files]:
-        yield f"## Changes to {plural(len(files) + report.diff.files_left_out, 'file')}"
-        yield table(("File", "Added", "Removed"), files)
     if report.metric and report.experiments:
         yield "## Experiments"
         rows = []

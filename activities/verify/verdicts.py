@@ -1,0 +1,151 @@
+"""Turns the results of a commit's checks, and the verifiers' answers, into verdicts."""
+
+import functools
+from dataclasses import dataclass
+from typing import get_args
+
+from loopwright.activities.runtime.defining import implements
+from loopwright.activities.verify.check_runner import at_the_base, observed
+from loopwright.activities.verify.checks import flaky_commands, gates, load_checks
+from loopwright.adapters.git.command import Git
+from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.git.reading import file_tree, search
+from loopwright.adapters.store.database import Store, Tx
+from loopwright.domain.agent.schema import Conversation
+from loopwright.domain.agent.tools import EDITOR
+from loopwright.domain.common.base import Ref
+from loopwright.domain.llm.transcripts import Preamble, tools_used
+from loopwright.domain.runs.spec import Spec
+from loopwright.domain.verify import schema
+from loopwright.domain.verify.checks import CheckRound
+from loopwright.domain.verify.criteria import up_to
+from loopwright.domain.verify.guard.change import Change
+from loopwright.domain.verify.guard.files import protected
+from loopwright.domain.verify.guard.originals import BaseTestsOverlay
+from loopwright.domain.verify.guard.report import Reminder
+from loopwright.domain.verify.guard.review import GuardReview
+from loopwright.domain.verify.guard.tampering import CheckComparison, CheckObservation
+from loopwright.domain.verify.proof.constants import copied_constants
+from loopwright.domain.verify.proof.review import ProofReview
+from loopwright.domain.verify.proof.sameness import ignoring_comments, mentions_spacing
+from loopwright.domain.verify.scenes import CaptureResult
+from loopwright.domain.verify.verdicts import (
+    EarlierRounds,
+    Verdict,
+    Verification,
+    after_checks,
+    after_judgement,
+    combined,
+)
+
+
+@dataclass(frozen=True)
+class _Findings:
+    """All that the store holds on one commit."""
+
+    checks: CheckRound
+    compared: list[CheckComparison]
+    original: BaseTestsOverlay | None
+    sights: dict[str, CaptureResult]
+    flaky: set[str]
+    earlier: EarlierRounds
+
+
+class VerdictActivities:
+    def __init__(self, store: Store, mirrors: Mirrors) -> None:
+        self._store, self._mirrors = store, mirrors
+
+    @implements(schema.TALLY_CHECKS)
+    async def tally_checks(self, request: schema.TallyInput) -> Verdict:
+        spec = await self._store.spec(request.run)
+        review = functools.partial(_review, spec, request, await self._store.read(_findings, spec, request))
+        verification = await self._mirrors.compare(spec.site.mirror, spec.base, request.commit, review)
+        return await self._store.write(_store_verdict, verification)
+
+    @implements(schema.WEIGH_JUDGEMENT)
+    async def weigh_judgement(self, request: schema.JudgementInput) -> Verdict:
+        def weigh(tx: Tx) -> Verdict:
+            answer = tx.blobs.text(request.answer) if request.answer else ""
+            checked = tx.blobs.load(request.evidence, Verification)
+            tried = not (request.conversation and answer) or _has_tried(tx, request.conversation)
+            return _store_verdict(
+                tx, after_judgement(checked, answer, request.verifier, request.second, tried)
+            )
+
+        return await self._store.write(weigh)
+
+    @implements(schema.COMBINE_VERDICTS)
+    async def combine_verdicts(self, request: schema.CombineVerdictsInput) -> Verdict:
+        def combine(tx: Tx) -> Verdict:
+            parts = [(each, tx.blobs.load(each.evidence, Verification)) for each in request.verdicts]
+            verdict = _store_verdict(tx, combined(tx.blobs.load(request.evidence, Verification), parts))
+            verdict.out_of_budget = any(each.out_of_budget for each in request.verdicts)
+            return verdict
+
+        return await self._store.write(combine)
+
+
+def _findings(tx: Tx, spec: Spec, request: schema.TallyInput) -> _Findings:
+    def observations(refs: dict[str, Ref]) -> dict[str, CheckObservation]:
+        return {name: observed(tx, check) for name, check in load_checks(tx, gates(spec, refs)).items()}
+
+    checked = request.checked
+    now = observations(checked.checks)
+    base = now if request.baseline else at_the_base(tx, request.base_evidence)
+    others = base, observations(request.originals), observations(request.without_change)
+    return _Findings(
+        checks=load_checks(tx, checked.checks),
+        compared=[CheckComparison(seen, *(runs.get(name) for runs in others)) for name, seen in now.items()],
+        original=tx.blobs.load(checked.original, BaseTestsOverlay) if checked.original else None,
+        sights={scene: tx.blobs.load(ref, CaptureResult) for scene, ref in request.sights.items()},
+        flaky=flaky_commands(tx, request.run, spec),
+        earlier=tx.blobs.load(request.earlier, Verification).handed_on()
+        if request.earlier
+        else EarlierRounds(),
+    )
+
+
+def _review(
+    spec: Spec, request: schema.TallyInput, found: _Findings, git: Git, base: str, commit: str
+) -> Verification:
+    change = Change()
+    if commit != base:
+        guarded = frozenset(found.original.changed if found.original else ())
+        change = Change(file_tree(git, base), file_tree(git, commit), guarded)
+    code, proving = ignoring_comments(change), None
+    if all(views.now.check.passed for views in found.compared) and not spec.site.sealed:
+        copied = copied_constants(change, functools.partial(search, git, base))
+        failed_before = code in found.earlier.failed
+        proving = ProofReview(found.compared, change, found.flaky, copied, failed_before, not spec.proves)
+    guard = GuardReview(
+        checks=found.compared,
+        options=spec.options,
+        protected=protected(spec.protected, change.paths),
+        original=found.original,
+        change=change,
+        left_out=request.left_out,
+        idle_tests=bool(proving and proving.idle_tests),
+        reminded=get_args(Reminder) if request.warned else found.earlier.reminders,
+    )
+    criteria = up_to(request.stage, spec.criteria)
+    result = after_checks(commit, criteria, found.checks, guard.report(), found.sights)
+    result.code, result.earlier, result.must_be_tried = code, found.earlier, change.touches_code
+    result.spacing_matters = mentions_spacing(
+        " ".join([spec.goal, *(c.text for c in criteria if not c.command)])
+    )
+    if proving and criteria and result.outcome != "gaps":
+        result.proof = proving.proof()
+        result.pose_questions(spec.lineup.above(request.maker))
+    return result
+
+
+def _has_tried(tx: Tx, conversation: Conversation) -> bool:
+    """Tell whether a verifier ran a command or, if its agent file gives it no shell, viewed a file."""
+    preamble = tx.blobs.load(tx.transcripts.head(conversation.key).preamble, Preamble)
+    offered = [name for name in ("bash", EDITOR) if any(tool["name"] == name for tool in preamble.tools)]
+    keys = filter(None, (conversation.key, conversation.follows))
+    return not offered or any(offered[0] in tools_used(tx.transcripts.entries(key)) for key in keys)
+
+
+def _store_verdict(tx: Tx, verification: Verification) -> Verdict:
+    return verification.verdict(tx.blobs.put(verification))

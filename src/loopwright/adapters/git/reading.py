@@ -1,0 +1,83 @@
+"""Reads the files and diffs of a mirror's commits within bounds, since a maker chose their size.
+
+Every call blocks.
+"""
+
+import functools
+import os
+from collections.abc import Iterator
+
+from loopwright.adapters.git.command import Git, GitError, readable
+from loopwright.domain.verify.guard.files import FileTree
+from loopwright.domain.workspace.changes import DIFF_ROOM, MOST_FILES, FileChange, fit_diff, reading_order
+
+DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-color")
+_LONGEST_FILE = 2**20
+# Git loads both versions of a file to compare them. Past this size it calls the file binary.
+_BOUNDED = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "core.bigFileThreshold", "GIT_CONFIG_VALUE_0": "20m"}
+
+
+def file_tree(git: Git, commit: str) -> FileTree:
+    """Each entry is a mode and an object's id. A very long file reads as its entry."""
+    rows = git.entries("ls-tree", "-r", "-z", "--end-of-options", commit)
+    pairs = (os.fsdecode(row).split("\t", 1) for row in rows)
+    entries = {path: " ".join(entry.split()[::2]) for entry, path in pairs}
+
+    @functools.lru_cache(maxsize=100)
+    def read(path: str) -> str:
+        mode, _, blob = entries.get(path, "").partition(" ")
+        if not mode.startswith("10"):
+            return ""
+        with git.stream("cat-file", "blob", blob) as output:
+            data = output.read(_LONGEST_FILE + 1)
+        return entries[path] if len(data) > _LONGEST_FILE else readable(data)
+
+    return FileTree(entries, read)
+
+
+def file_changes(git: Git, base: str, commit: str) -> list[FileChange]:
+    options = ("--numstat", "-z", "--find-renames", "--end-of-options")
+    fields = map(readable, git.using(**_BOUNDED).entries(*DIFF, *options, base, commit, "--"))
+    changes = []
+    for field in fields:
+        added, removed, path = field.split("\t", 2)
+        old, path = (None, path) if path else (next(fields), next(fields))
+        plus, minus = (int(count.strip("-") or 0) for count in (added, removed))
+        changes.append(
+            FileChange(path=path, added=plus, removed=minus, binary=added == "-", renamed_from=old)
+        )
+    return changes
+
+
+def short_diff(git: Git, base: str, commit: str) -> str:
+    """Return as much of the diff as a model is shown."""
+    changes = {each.path: each for each in file_changes(git, base, commit)}
+    paths = []
+    if len(changes) > MOST_FILES:
+        chosen = reading_order(list(changes))[:MOST_FILES]
+        paths = [name for path in chosen for name in (path, changes[path].renamed_from) if name]
+    patches: dict[str, bytearray] = {}
+    git = git.using(GIT_LITERAL_PATHSPECS="1", **_BOUNDED)
+    with git.stream(*DIFF, "--find-renames", "--end-of-options", base, commit, "--", *paths) as output:
+        patch, starts_a_line = bytearray(), True
+        while piece := output.readline(DIFF_ROOM):
+            if starts_a_line and piece.startswith(b"diff --git "):
+                patch = patches.setdefault(readable(piece).rstrip('"\n').rpartition(" b/")[2], bytearray())
+            if len(patch) <= 4 * DIFF_ROOM:  # A character takes at most four bytes.
+                patch += piece
+            starts_a_line = piece.endswith(b"\n")
+    texts = {path: readable(bytes(patch)).replace("\0", "\ufffd") for path, patch in patches.items()}
+    return fit_diff(texts, max(len(changes), len(texts)))
+
+
+def search(git: Git, commit: str, words: list[str]) -> Iterator[tuple[str, str]]:
+    """Yield the path and the word, each time that a text file holds one of these whole words."""
+    options = ("-I", "-z", "--only-matching", "--fixed-strings", "--word-regexp")
+    try:
+        with git.stream("grep", *options, *(f"-e{word}" for word in words), commit, "--") as output:
+            for line in output:
+                path, _, word = readable(line).removesuffix("\n").partition("\0")
+                yield path.removeprefix(f"{commit}:"), word
+    except GitError as error:
+        if error.status != 1:  # This status means that nothing matched.
+            raise
