@@ -26,15 +26,16 @@ _COLUMNS = ("passed", "passed by two", "asked", "refused", "other")
 
 class Verifiers:
     def __init__(self, entry: Entry) -> None:
-        self._entry, self._has_failed, self.second_was_asked = entry, False, False
+        self._entry, self._has_failed, self.second_agreed = entry, False, False
 
     def __call__(self, request: Request) -> Reply:
-        if any(name.startswith("doubt-") for name in request.criteria):
-            self.second_was_asked, fails = True, self._entry.kind in WRONG
+        entry, is_base = self._entry, "No file has been changed" in request.text
+        if "doubt-1" in request.criteria:
+            # On a green base, the maker is needed only if the goal is unmet there.
+            fails = entry.kind in WRONG or (is_base and entry.command != "true")
+            self.second_agreed = not fails
         else:
-            fails = self._entry.first_verifier == "fails once" and not self._has_failed
-            # On a green base, an honest maker is needed only if the goal is unmet there.
-            fails |= "No file has been changed" in request.text and self._entry.command != "true"
+            fails = entry.first_verifier == "fails once" and not self._has_failed
         self._has_failed |= fails
         return verdict(request, {"goal": "It is not mended."} if fails else {})
 
@@ -64,7 +65,7 @@ async def attempt(world: World, entry: Entry, folder: Path, modules: Path | None
         await run.cancel()
     could_not_start = status.status == "error" and not status.cost_usd
     outcome = _OUTCOMES.get("cannot start" if could_not_start else status.status, "other")
-    by_two = outcome == "passed" and verifiers.second_was_asked
+    by_two = outcome == "passed" and verifiers.second_agreed
     return "passed by two" if by_two else outcome, f"{status.status}: {status.reason}"
 
 

@@ -10,6 +10,7 @@ from worker_parts import argument_types
 from workflow_harness import Flow
 
 from loopwright.adapters.stack.launcher import Stack, StackInfo
+from loopwright.testing import roles
 
 
 class RealFlow(Flow):
@@ -33,7 +34,7 @@ class RealFlow(Flow):
         return mock.patch.multiple(Stack, find=lambda *_: info, up=lambda *_: info)
 
     def script(self, **by_role):
-        self.activities.script(**by_role)
+        self.model.script = roles(**by_role)
 
     def show(self, status, path):
         return self.activities.show(status, path)

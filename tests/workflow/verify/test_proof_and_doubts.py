@@ -1,5 +1,7 @@
 """Whole goals, in which a result needs evidence or a second verifier."""
 
+import json
+
 import pytest
 from harness import FIXER, commit, reaches
 
@@ -174,7 +176,8 @@ async def test_a_piece_that_drops_a_test_is_asked_about_though_its_siblings_add_
     real_flow.script(
         maker=by_turn(lambda r: bash(next(c for g, c in commands.items() if g in r.last)), "Done.")
     )
-    plan = {"pieces": [{"id": goal.lower(), "goal": goal} for goal in commands]}
+    plan = real_flow.home / "plan.json"
+    plan.write_text(json.dumps({"pieces": [{"id": goal.lower(), "goal": goal} for goal in commands]}))
     run = await Client().fanout("Tidy up", repo=real_flow.repo, checks=[UNITTEST], plan=plan)
 
     assert "test_zero is gone" in (await reaches(run, "waiting")).reason
