@@ -60,13 +60,13 @@ def draft(
         emit(status) if starter.as_json else note(f"{status.status}: {status.reason}", "red")
         raise typer.Exit(exit_code(status))
     text = as_rubric(status.answer or "")
+    if not starter.as_json:
+        out(text.rstrip())  # A draft that is refused below was paid for, and can be mended.
     rubric = read_rubric(text)
     for warning in rubric.warnings:
         note(f"Warning: {warning}", "yellow")
     if starter.as_json:
         emit({"rubric": text, **rubric.model_dump(), "cost_usd": status.cost_usd})
-    else:
-        out(text.rstrip())
 
 
 def _show(rubric: "Rubric") -> None:

@@ -132,7 +132,7 @@ def test_faults_name_their_line(text, message):
         ("- A (run: pytest || true)", "cannot fail"),
         ("- A (run: echo ok)", "cannot fail"),
         ("- A (run: pytest | tail -1)", "cannot fail"),
-        ("- A (run `pytest`)", "runs nothing"),
+        ("- A (run it twice)", "runs nothing"),
         ("- A\n## Non-goals\n- B", "Left out"),
     ],
 )

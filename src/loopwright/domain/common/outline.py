@@ -20,27 +20,30 @@ _CHECKBOX = re.compile(r"(?:\[[\sxX✓✔~-]?\](?!\()|[☐☑☒✅✓✔□]\uf
 STEP = re.compile(r"[*_]{0,2}step\s*\d+[*_]{0,2}\s*[:.)–—-](?:\*\*|__)?\s*", re.I)
 LABEL = re.compile(r"[*_]{0,2}(check|measure|measured via|run)[*_]{0,2}\s*:(?:\*\*|__)?\s*", re.I)
 _TABLE_RULE = re.compile(r"(?=.*\|)(?=.*-)[|:\s-]+")
+_COMMENTS = re.compile(r"(?:<!--(?:(?!<!--|-->).)*-->\s*)+")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_REFERENCE = re.compile(r"\[[^\]]+\]:\s+\S+$")
+_REFERENCE = re.compile(r"\[(?!(?:run|check|command|cmd)\])[^\]]+\]:\s+\S+$", re.I)
 
 
 @dataclass
 class MarkdownBlock:
-    kind: Literal["heading", "item", "row", "prose", "code"]
+    kind: Literal["heading", "item", "row", "prose", "code", "comment"]
     line: int
     lines: list[str]
     depth: int = 0
     """This is a heading's level, or the indent of any other block."""
     checkbox: bool = False
     header: list[str] = field(default_factory=list)
+    closed: bool = True
+    """False for a fence or a comment that does not end where its author can have meant it to."""
 
     @property
     def text(self) -> str:
         return " ".join(self.lines)
 
 
-def outline(text: str, first_line: int = 1) -> list[MarkdownBlock]:
-    """Quotations, comments and rules are dropped; fenced code is one block."""
+def outline(text: str, first_line: int = 1, comments: bool = False) -> list[MarkdownBlock]:
+    """Quotations and rules are dropped, and comments unless asked for; fenced code is one block."""
     lines = _COLOUR.sub("", text).split("\n")
     blocks: list[MarkdownBlock] = []
     header: list[str] = []
@@ -56,13 +59,20 @@ def outline(text: str, first_line: int = 1) -> list[MarkdownBlock]:
         header = header if "|" in line else []
         if fence := _FENCE.match(raw):
             end = next((m for m in range(n, len(lines)) if _closes(lines[m], fence[1])), len(lines))
-            blocks.append(MarkdownBlock("code", number, [code.strip() for code in lines[n:end]], indent))
+            code = [each.strip() for each in lines[n:end]]
+            closed = _fences_in(lines[n : end + 1], fence[1]) == [fence[1]] and end < len(lines)
+            blocks.append(MarkdownBlock("code", number, code, indent, closed=closed))
             n = end + 1
         elif last and _wraps_command(last, line, indent):
             last.lines.append(line)
             adjoining = True
         elif line.startswith("<!--"):
-            n = next((m + 1 for m in range(n - 1, len(lines)) if "-->" in lines[m]), len(lines))
+            end = next((m + 1 for m in range(n - 1, len(lines)) if "-->" in lines[m]), len(lines))
+            if comments:
+                said = [each.strip() for each in lines[n - 1 : end]]
+                closed = bool(_COMMENTS.fullmatch(" ".join(said)))
+                blocks.append(MarkdownBlock("comment", number, said, indent, closed=closed))
+            n = end
         elif _RULE.fullmatch(line):
             if last and last.kind == "prose" and len(last.lines) == 1 and line[0] in "=-":
                 last.kind, last.depth = "heading", 1 if line[0] == "=" else 2
@@ -89,6 +99,11 @@ def outline(text: str, first_line: int = 1) -> list[MarkdownBlock]:
 
 def _closes(line: str, fence: str) -> bool:
     return line.strip().startswith(fence) and not line.strip().strip(fence[0])
+
+
+def _fences_in(lines: list[str], fence: str) -> list[str]:
+    """One that is longer than `fence`, or names a language, was meant to open the next block."""
+    return [line.strip() for line in lines if line.strip().startswith(fence) and _FENCE.match(line)]
 
 
 def _is_nested(last: MarkdownBlock | None, indent: int) -> bool:

@@ -8,7 +8,7 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.verify.scenes import Scene, stays_inside
 
 MARKER = re.compile(r"\(\s*[*_]{0,2}(run|measured?(?:\s+(?:via|by|with))?)[*_]{0,2}\s*:(?:\*\*)?", re.I)
-_SPAN = re.compile(r"(?<!`)(`{1,3})(?!`)(.+?)(?<!`)\1(?!`)")
+SPAN = re.compile(r"(?<!`)(`{1,3})(?!`)(.+?)(?<!`)\1(?!`)")
 _CODE = r"(?P<span>(?<!`)(?P<ticks>`{1,3})[^`]+(?P=ticks))"
 _QUOTES = {'"': '"', "'": "'", "“": "”", "‘": "’"}
 _STRAIGHT = {"“": '"', "”": '"', "‘": "'", "’": "'", "\xa0": " "}
@@ -60,17 +60,22 @@ def unquote_marker(text: str) -> str:
     return before + marker if tick and text.endswith(")`") and MARKER.match(marker) else text
 
 
+def is_program(words: str) -> bool:
+    """Tell whether the words begin as a command does: with a known program, a path, or a flag."""
+    return bool(_PROGRAM.match(words))
+
+
 def command_in(words: str) -> str | None:
     """Find the command after a label: all the words if they read as one, or else a code span."""
-    if _PROGRAM.match(words):
+    if is_program(words):
         return words
-    spans = (span[2].strip() for span in _SPAN.finditer(words))
+    spans = (span[2].strip() for span in SPAN.finditer(words))
     return next((span for span in spans if span and not _FILE_NAME.fullmatch(span)), None)
 
 
 def bare(command: str) -> str:
     """Strip the backticks that set a command as code."""
-    span = _SPAN.match(command)
+    span = SPAN.match(command)
     return span[2].strip() if span and span.end() == len(command) else command
 
 
@@ -78,7 +83,7 @@ def _until_closed(text: str, marker: re.Match[str], line: int) -> tuple[str, int
     """Read to the closing bracket as a shell would, so that quoted brackets do not count."""
     start = marker.end()
     opening = len(text) - len(text[start:].lstrip())
-    if (span := _SPAN.match(text, opening)) and (close := re.match(r"\s*\)", text[span.end() :])):
+    if (span := SPAN.match(text, opening)) and (close := re.match(r"\s*\)", text[span.end() :])):
         return span[2].strip(), span.end() + close.end()
     command, depth, quote, position = "", 0, "", start
     while position < len(text):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from loopwright.domain.common.outline import LABEL, STEP, MarkdownBlock
 from loopwright.domain.verify.rubrics import commands
 from loopwright.domain.verify.rubrics.commands import MARKER, CriterionCommand, bare, command_in
+from loopwright.domain.verify.rubrics.slips import ENDS_IN_A_LABEL, slips_in
 
 _COMMAND_COLUMN = re.compile(r"(run|command|cmd)|check|measure(?:d via|ment)?|how to (?:check|verify)")
 _IDLE_COLUMN = re.compile(r"#|no\.?|id|done\??|status")
@@ -23,6 +24,8 @@ class RubricItem:
     outermost: "RubricItem | None" = None
     only_leads: bool = False
     """It ends in a colon, and the items under it complete it."""
+    fault: str = ""
+    """Why its command cannot be read. That matters only if the entry is meant as a criterion."""
 
 
 def entries_in(blocks: list[MarkdownBlock]) -> list[RubricItem]:
@@ -42,7 +45,7 @@ def entries_in(blocks: list[MarkdownBlock]) -> list[RubricItem]:
                 last = RubricItem(MarkdownBlock("item", block.line, block.lines), text, headings[:-1])
                 entries.append(last)
         elif block.kind == "code":
-            if last and indented:
+            if last and (indented or ENDS_IN_A_LABEL.search(last.text)):
                 last.text += f" `{text.replace('`', '')}`"
         elif block.kind == "row":
             last = _row(block, headings, lead_in)
@@ -51,7 +54,7 @@ def entries_in(blocks: list[MarkdownBlock]) -> list[RubricItem]:
             if not last:
                 last = RubricItem(block, "", headings, lead_in)
                 entries.append(last)
-            _attach(last, label, after)
+            _attach(last, label, block, after)
         elif block.kind == "item":
             parents = [parent for parent in parents if parent.block.depth + 1 < block.depth + _slack(parent)]
             if parents and parents[-1].text.rstrip("*_").endswith(":"):
@@ -61,10 +64,10 @@ def entries_in(blocks: list[MarkdownBlock]) -> list[RubricItem]:
             last = RubricItem(block, commands.unquote_marker(text), headings, context, outermost=outermost)
             if label:
                 last.text = ""
-                _attach(last, label, after)
+                _attach(last, label, block, after)
             entries.append(last)
             parents.append(last)
-        elif last and last.block.kind == "item" and (indented or MARKER.match(text)):
+        elif last and last.block.kind == "item" and (indented or _is_a_bracket(text)):
             last.text += f" {text}"
         else:
             last = RubricItem(block, text, headings)
@@ -91,11 +94,17 @@ def _joined(lines: list[str]) -> str:
     return " ".join([*(line.removesuffix("\\").rstrip() for line in lines[:-1]), *lines[-1:]])
 
 
+def _is_a_bracket(text: str) -> bool:
+    return bool(MARKER.match(text)) or any(text.startswith(slip.opening) for slip in slips_in(text, []))
+
+
 def _is_under(block: MarkdownBlock, last: RubricItem | None) -> bool:
     return last is not None and last.block.kind == "item" and block.depth > last.block.depth
 
 
-def _attach(entry: RubricItem, label: re.Match[str], after: MarkdownBlock | None) -> None:
+def _attach(
+    entry: RubricItem, label: re.Match[str], block: MarkdownBlock, after: MarkdownBlock | None
+) -> None:
     """Add a `Check:`, `Measure:` or `Run:` line. Its words stay, as they say what to look for."""
     words = label.string[label.end() :]
     command = None if MARKER.search(words) else command_in(words)
@@ -103,6 +112,8 @@ def _attach(entry: RubricItem, label: re.Match[str], after: MarkdownBlock | None
         command = "\n".join(line.removeprefix("$ ") for line in after.lines).strip()
     if command:
         entry.commands.append(CriterionCommand(command, measured=label[1].lower() != "run"))
+    elif label[1].lower() == "run" and not MARKER.search(words):
+        entry.fault = f"Line {block.line}: `Run:` needs a command, in backticks or a fenced block."
     if words and bare(words) != command:
         stop = "" if entry.text[-1:] in ".!?:;," else "."
         entry.text = f"{entry.text}{stop} {label[1].capitalize()}: {words}".strip()
@@ -128,5 +139,7 @@ def _row(block: MarkdownBlock, headings: tuple[MarkdownBlock, ...], lead_in: tup
                     continue
         named = name and not MARKER.match(cell) and not re.match("criteri|requirement", _column(name))
         parts.append(f"{name}: {cell}" if named else cell)
+    if entry.commands and len(block.lines) > len(block.header):
+        entry.fault = f"Line {block.line}: the row has too many cells. Put a command with `|` in backticks."
     entry.text = ("Free of this fault. " if is_deduction(block) else "") + "; ".join(parts)
     return entry

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
+from dataclasses import replace
 from itertools import pairwise
 from textwrap import dedent
 
@@ -12,9 +13,10 @@ from loopwright.domain.common.frontmatter import split_front_matter
 from loopwright.domain.common.outline import LABEL, MarkdownBlock, outline
 from loopwright.domain.common.text import digest, one_line, slug, unix_lines
 from loopwright.domain.verify.criteria import Criterion, default_visual_text
-from loopwright.domain.verify.rubrics import commands
+from loopwright.domain.verify.rubrics import commands, hidden
 from loopwright.domain.verify.rubrics.commands import MARKER, SCENE, take_commands, take_scene
 from loopwright.domain.verify.rubrics.items import RubricItem, entries_in, extract_commands, is_deduction
+from loopwright.domain.verify.rubrics.slips import Slip, slips_in
 from loopwright.domain.verify.rubrics.weaknesses import weaknesses
 
 _MOST_CRITERIA = 200
@@ -47,7 +49,10 @@ class Rubric(Record):
 def read_rubric(text: str) -> Rubric:
     text = unix_lines(text)
     front = split_front_matter(text)
-    blocks = outline(front.body, first_line=text.count("\n") - front.body.count("\n") + 1)
+    blocks = outline(front.body, first_line=text.count("\n") - front.body.count("\n") + 1, comments=True)
+    if unclosed := hidden.left_open(blocks):
+        raise hidden.never_closed(next(filter(_hides_a_list, unclosed), unclosed[-1]))
+    blocks = _without_comments(blocks)
     switches = [match[1] for block in blocks if (match := _switch(block))]
     blocks = [block for block in blocks if not _switch(block)]
     title = _title(blocks)
@@ -56,7 +61,11 @@ def read_rubric(text: str) -> Rubric:
     staged = staged or any(_STAGED_TITLE.search(block.text) for block in (*blocks[:1], title) if block)
     per_group = slug(front.text("verifiers").lower()).replace("_", "-") == "per-group"
 
-    entries, warnings = _wanted(_candidates(entries_in(blocks)))
+    found = entries_in(blocks)
+    _refuse_slips([*found, *(RubricItem(b, b.text, ()) for b in blocks if b.kind == "heading")], text)
+    entries, warnings = _wanted(_candidates(found))
+    if fenced := [str(block.line) for block in blocks if block.kind == "code" and _hides_a_command(block)]:
+        warnings.append(f"Left out, as fenced code holds no criteria: line {', '.join(fenced)}.")
     if not entries:
         raise LoopwrightError(
             f"No criteria were found in lines 1 to {text.rstrip().count(chr(10)) + 1}. "
@@ -78,17 +87,77 @@ def read_rubric(text: str) -> Rubric:
 
 def criteria_in_goal(text: str) -> list[Criterion]:
     """Take only what is plainly meant as a criterion, since a goal also holds prose and pasted output."""
-    blocks = outline(dedent(unix_lines(text)))
-    for block, after in pairwise(blocks):
-        if block.kind == "prose" and after.kind in ("item", "row") and _announces(block.text):
-            block.lines = [block.text.rstrip(":*_") + ":"]
-    meant = [entry for entry in entries_in(blocks) if _is_meant(entry, entry.block is blocks[0])]
+    text = dedent(unix_lines(text))
+    blocks = outline(text, comments=True)
+    _refuse_hidden_criteria(blocks)
+    meant = _meant(blocks)
+    _refuse_slips(meant, text)
     entries = _candidates(meant)
     _refuse_too_many(entries)
     criteria: list[Criterion] = []
     for entry in entries:
         criteria += _criteria(entry, "g", len(criteria))
     return criteria
+
+
+def _meant(blocks: list[MarkdownBlock]) -> list[RubricItem]:
+    blocks = [replace(block) for block in _without_comments(blocks)]
+    for block, after in pairwise(blocks):
+        if block.kind == "prose" and after.kind in ("item", "row") and _announces(block.text):
+            block.lines = [block.text.rstrip(":*_") + ":"]
+        elif block.kind == "prose" and after.kind == "code" and _PASTED.search(block.text):
+            # The fence holds what was pasted, so this is no lead-in to a list after it.
+            block.lines = [*block.lines[:-1], block.lines[-1].rstrip(":*_")]
+    return [entry for entry in entries_in(blocks) if _is_meant(entry, entry.block is blocks[0])]
+
+
+def _without_comments(blocks: list[MarkdownBlock]) -> list[MarkdownBlock]:
+    return [block for block in blocks if block.kind != "comment"]
+
+
+def _refuse_hidden_criteria(blocks: list[MarkdownBlock]) -> None:
+    """A pasted report often leaves a fence open. That does harm only if a goal's criteria are behind it."""
+    unclosed = {block.line: block for block in hidden.left_open(blocks)}
+    shown: list[MarkdownBlock] = []
+    hiders: dict[int, MarkdownBlock] = {}
+    for block in blocks if unclosed else []:
+        shown.append(block)
+        for each in hidden.revealed(block) if block.line in unclosed else []:
+            # Other prose is the code itself, and would cut a list off from its lead-in.
+            if each.kind != "prose" or _announces(each.text) or _announces(each.lines[-1]):
+                shown.append(each)
+                hiders[each.line] = block
+    for entry in _meant(shown):
+        if entry.block.line in hiders:
+            raise hidden.never_closed(hiders[entry.block.line])
+
+
+def _hides_a_list(block: MarkdownBlock) -> bool:
+    return any(each.kind in ("item", "row") for each in hidden.revealed(block))
+
+
+def _hides_a_command(block: MarkdownBlock) -> bool:
+    return any(each.kind == "item" and MARKER.search(each.text) for each in hidden.revealed(block))
+
+
+def _slips(entry: RubricItem) -> list[Slip]:
+    words, found = take_commands(entry.text, entry.block.line)
+    words = commands.take_brackets(SCENE, words, entry.block.line)[0]
+    return list(slips_in(words, [command.text for command in (*found, *entry.commands)]))
+
+
+def _refuse_slips(entries: list[RubricItem], text: str) -> None:
+    for entry in entries:
+        if entry.fault:
+            raise LoopwrightError(entry.fault)
+        for slip in _slips(entry):
+            below = enumerate(text.split("\n")[entry.block.line - 1 :], entry.block.line)
+            number = next((n for n, line in below if slip.opening.strip() in line), entry.block.line)
+            raise LoopwrightError(
+                f'Line {number}: "{one_line(slip.opening + slip.words, 60)}" looks like a command, but would '
+                "not be run. Write `(run: CMD)` for its exit status to decide, or `(measured via: CMD)` for "
+                "its output to be judged. If it is prose, reword it."
+            )
 
 
 def _is_meant(entry: RubricItem, opens_goal: bool) -> bool:
@@ -104,7 +173,8 @@ def _is_meant(entry: RubricItem, opens_goal: bool) -> bool:
 
 
 def _has_a_command(entry: RubricItem) -> bool:
-    return bool(MARKER.search(entry.text)) or _has_a_scene(entry)
+    misspelt = (slip.evident for slip in slips_in(entry.text, []))
+    return bool(MARKER.search(entry.text)) or _has_a_scene(entry) or any(misspelt)
 
 
 def _announces(line: str) -> bool:

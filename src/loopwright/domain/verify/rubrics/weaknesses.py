@@ -3,6 +3,7 @@
 import re
 
 from loopwright.domain.verify.criteria import Criterion
+from loopwright.domain.verify.rubrics.slips import may_hold_a_command
 
 _VAGUE = re.compile(
     r"\b(good|nice(?:ly)?|clean(?! (?:checkout|install|build|clone|up))|elegant|better|best practices?|robust"
@@ -47,7 +48,7 @@ def weaknesses(criterion: Criterion) -> list[str]:
         found.append(f'cannot fail: "{match[0]}" makes it optional. Require it, or remove it.')
     if not criterion.command and (match := re.search(r"\b(?:Check|Measure|Run): ", words)):
         found.append(f"has no command after `{match[0].strip()}`. If one is meant, put it in backticks.")
-    if not criterion.command and (match := re.search(r"[(\[]run(?: `|:| x\))", words, re.I)):
+    if not (criterion.command or criterion.scene) and may_hold_a_command(words):
         found.append("runs nothing. If a command is meant, write it as `(run: CMD)`.")
     return found
 
