@@ -9,6 +9,9 @@ from dataclasses import dataclass
 
 from loopwright.domain.verify.rubrics.commands import SPAN, is_program
 
+_LONGEST = 1000
+"""No more than this is read after a label, so that a long line of labels stays quick."""
+
 _SAYS_COMMAND = r"(?:(?:run|test|check|shell)[ _-])?(?:commands?|cmd)|exec(?:ute[sd]?)?|run(?:s|ning)?"
 _LABEL = (
     rf"(?P<label>(?P<plainly>{_SAYS_COMMAND})|check(?:s|ed)?|test(?:s|ed)?|verif(?:y|ie[sd]|ication)"
@@ -22,7 +25,7 @@ _BRACKETED = re.compile(
     rf"(?:(?P<mark>[)\]]?{_COLON}|{_DASH})|[)\]]?\s+|(?=`))",
     re.I,
 )
-_BARE = re.compile(rf"(?<![\w/.-])[*_]*{_LABEL}(?:{_COLON}|{_DASH})", re.I)
+_BARE = re.compile(rf"(?<![\w/.-])[*_]{{0,3}}{_LABEL}(?:{_COLON}|{_DASH})", re.I)
 _ANY_LABEL = re.compile(
     r"[(\[]\s*(?:(?P<run>(?:run|command)(?= (?!line)))|(?!serve|draw)\w+(?: \w+)?\s*:)\s*(?P<words>[^)\]]*)",
     re.I,
@@ -30,8 +33,9 @@ _ANY_LABEL = re.compile(
 ENDS_IN_A_LABEL = re.compile(r"\b(?:Command|Cmd|Test|Verify)[*_]*:[*_]*$")
 _CLOSING = re.compile(r"[)\]}>）】]")
 _ENGLISH = re.compile(
-    r"(?<!\S)(?:the|an?(?= )|it|its|this|that|these|them|to|of|on|in|at|by|as|for|from|with|without|under|if|when"
-    r"|and|or|not|is|are|once|twice|times?|again|first|last|each|every|both|before|after|only|\w+ly)(?![^\s,])",
+    r"(?<!\S)(?:the|an?(?= )|it|its|this|that|these|them|to|of|on|in|at|by|as|for|from|with|without"
+    r"|under|if|when|and|or|not|is|are|once|twice|times?|again|first|last|each|every|both|before|after"
+    r"|\w+ly)(?![^\s,])",
     re.I,
 )
 
@@ -47,22 +51,21 @@ class Slip:
 
 def slips_in(text: str, taken: list[str]) -> Iterator[Slip]:
     """`text` has had its well-spelt brackets removed, and `taken` are the commands that were read."""
-    code = list(SPAN.finditer(text))
+    code = {place: span for span in SPAN.finditer(text) for place in range(span.start() + 1, span.end())}
     for match in _BRACKETED.finditer(text):
-        words = _CLOSING.split(text[match.end() :], maxsplit=1)[0].strip()
-        span = next((each for each in code if each.start() < match.start() < each.end()), None)
-        if span:
+        rest = text[match.end() : match.end() + _LONGEST]
+        words = _CLOSING.split(rest)[0].strip()
+        if span := code.get(match.start()):
             if match["mark"] and span[2].startswith(match[0]) and _is_command(words):
                 yield Slip(match[0], words)
         elif match["mark"] and words:
-            ends = not text[match.end() :].removeprefix(words).strip(")]}>）】 .:")
+            ends = not rest.removeprefix(words).strip(")]}>）】 .:")
             yield Slip(match[0], words, evident=_is_command(words) or (ends and bool(match["plainly"])))
         elif _is_command(words) or _may_be_a_command(match["label"].lower(), words):
             yield Slip(match[0], words, evident=_is_command(words) and not _is_prose(words))
     for match in _BARE.finditer(text):
-        words = text[match.end() :]
-        in_code = any(each.start() < match.start() < each.end() for each in code)
-        was_read = any(words.lstrip("` ").startswith(command) for command in taken)
+        words, in_code = text[match.end() : match.end() + _LONGEST], match.start() in code
+        was_read = any(words.lstrip("` ").startswith(command[: _LONGEST // 2]) for command in taken)
         labels_one = match["label"] in ("Command", "Cmd") or (match["plainly"] and SPAN.match(words))
         if not (in_code or was_read) and (labels_one or _is_command(words)):
             yield Slip(match[0], words)
