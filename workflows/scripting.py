@@ -137,10 +137,11 @@ class ScriptWorkflow(RunWorkflow):
             if judging := await call(schema.ASK_TO_CONFIRM, confirming, "gather the criteria"):
                 task = ChildTask(name="whole", kind="verify", phase="verify", commit=commit, **dict(judging))
                 child = await self._children.run(task, "verify the result")
-                ending = Ending(status=child.status, reason=child.reason)
+                ending = Ending(status=child.status, reason=child.reason) if ending.succeeded else ending
             await self._children.adopt(commit, child)
             if self.state.status.commit not in (None, commit):  # The script kept other work.
-                ending = schema.COMPLETED
+                if ending.succeeded or not workflow.patched("kept-work-hides-no-failure"):
+                    ending = schema.COMPLETED
                 self.set_evidence(None)
         self.set_answer(last.product)
         return await self.accepted(ending)

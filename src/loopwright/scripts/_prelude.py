@@ -5,6 +5,8 @@ from typing import Any as _Any
 
 _current = {"phase": "", "failure": None}
 _FALSE = []
+_looked_at = {}
+"""The failed calls whose result the script used, each with whether it decided something by it."""
 
 
 class Result:
@@ -21,7 +23,7 @@ class Result:
         self.output = fields["output"]
 
     def __str__(self):
-        if _bool(self) and self.answer:
+        if not _failed(_read(self)) and self.answer:
             return str(self.answer)
         return self.output or f"[{self.status}: {self.reason}]"
 
@@ -33,9 +35,21 @@ def _failed(value):
     return isinstance(value, Result) and value.status not in ("verified", "already_satisfied", "completed")
 
 
-def _test(value):
-    """See adapters/scripts/truth.py."""
+def _read(value):
     if _failed(value):
+        _looked_at.setdefault(value.call, False)
+    return value
+
+
+def _weigh(value):
+    if _failed(value):
+        _looked_at[value.call] = True
+    return value
+
+
+def _test(value):
+    """See features/scripting/io/truth.py."""
+    if _failed(_weigh(value)):
         _current["failure"] = value
         return _FALSE
     return value
@@ -70,7 +84,7 @@ def filter(function, values) -> _Any:
 
 async def _result(future, bare):
     result = Result(await future)
-    return result.answer if bare and _bool(result) else result
+    return result.answer if bare and not _failed(result) else result
 
 
 def _call(kind, on, phase, fields, bare=False):

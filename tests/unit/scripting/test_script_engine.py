@@ -30,10 +30,10 @@ print("merging")
     assert (script.status, script.output, script.printed) == ("completed", "ON ]", "merging\n")
 
 
-async def test_a_failure_is_a_false_value_and_ends_the_run_only_as_its_last_expression():
+async def test_a_failure_is_a_false_value_and_does_not_stop_the_script():
     handled = await play("r = await agent('x')\n[bool(r), r.status, r.reason, f'{r}']", lambda _: FAILED)
     assert handled.output == [False, "out_of_budget", "No money.", "[out_of_budget: No money.]"]
-    assert handled.status == "completed"
+    assert handled.status == "out_of_budget"
     assert (await play("await agent('x')", lambda _: FAILED)).status == "out_of_budget"
 
 

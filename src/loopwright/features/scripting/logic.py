@@ -10,7 +10,7 @@ from pydantic import Field
 
 from loopwright.domain.common.base import Record, UserInput, parse
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.common.text import clip, one_line
+from loopwright.domain.common.text import clip, one_line, plural
 from loopwright.domain.runs import requests
 from loopwright.domain.runs.control import WaitResult
 from loopwright.domain.runs.options import Count, Tier
@@ -152,6 +152,35 @@ def finished(output: Any, last: CallResult | None) -> ScriptEnding:
     ending = Ending(status=last.status, reason=last.reason or COMPLETED.reason)
     child = ChildResult(**last.model_dump()) if last.key else None
     return ScriptEnding(ending=ending, output=output, child=child)
+
+
+def with_failures(
+    completed: Ending, calls: list[AnyCall], results: dict[int, CallResult], looked_at: dict[int, bool]
+) -> Ending:
+    """Fail a script that ran to its end, if it got nothing done or passed over a failure.
+
+    `looked_at` has the failed calls whose result it used, each with whether it decided something by it.
+    """
+    if unsettled := len(calls) - len(results):
+        reason = f"The script ended before {plural(unsettled, 'call')} had finished. Put `await` before each."
+        return Ending(status="error", reason=reason)
+    failures = [results[number] for number in sorted(results) if not results[number].ok]
+    work = [each for each in results.values() if calls[each.call].kind in ("agent", "goal", "verify")]
+    commands = [each for each in results.values() if calls[each.call].kind == "run"]
+    if any(each.ok for each in work or commands):
+        why = "The script never looked at the result of a call that failed."
+        fatal = [each for each in failures if each.call not in looked_at]
+    else:
+        why = f"No {'agent, goal or verification' if work else 'call'} of the script succeeded."
+        # A command whose exit status decided something was a probe, and gave its answer.
+        probes = [each.call for each in commands if each.status == "error" and looked_at.get(each.call)]
+        fatal = [each for each in failures if each.call not in probes]
+    if fatal:
+        first = fatal[0]
+        what = f"Call {first.call + 1}, {calls[first.call].kind}(), ended as {first.status}."
+        return Ending(status=first.status, reason=f"{why} {what} {first.reason}".strip())
+    count = f" {len(failures)} of {plural(len(calls), 'call')} failed, which it handled." if failures else ""
+    return Ending(status="completed", reason=completed.reason + count)
 
 
 def answered(waited: WaitResult) -> Ending:

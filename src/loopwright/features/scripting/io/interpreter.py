@@ -11,7 +11,15 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, digest
 from loopwright.features.scripting.io.truth import Rewritten, rewrite
 from loopwright.features.scripting.io.values import call_of, plain
-from loopwright.features.scripting.logic import AnyCall, Program, ScriptEnding, failed, finished, read_call
+from loopwright.features.scripting.logic import (
+    AnyCall,
+    Program,
+    ScriptEnding,
+    failed,
+    finished,
+    read_call,
+    with_failures,
+)
 from loopwright.features.scripting.schema import CallResult
 
 _MEMORY = 256_000_000
@@ -92,7 +100,7 @@ class Interpreter:
             type_check_stubs=f"{prelude()}\nargs: dict[str, _Any]\n" if type_check else None,
             type_check_format="concise",
         )
-        session = await self._exits.enter_async_context(checkout)
+        session = self._session = await self._exits.enter_async_context(checkout)
         await session.feed_run(prelude(), inputs={"args": program.args}, skip_type_check=True)
         return await session.feed_start(self._code.source, print_callback=self._print)
 
@@ -102,7 +110,7 @@ class Interpreter:
             while not isinstance(paused, monty.AsyncFutureSnapshot | monty.MontyComplete):
                 paused = await self._answer(paused)
             if isinstance(paused, monty.MontyComplete):
-                self.finish = self._conclude(paused.output)
+                self.finish = await self._conclude(paused.output)
             else:
                 self._waiting = paused
         except monty.MontyCrashedError as error:
@@ -153,13 +161,18 @@ class Interpreter:
             self._commits.add(result.commit)
         return self._futures.pop(result.call)
 
-    def _conclude(self, value: object) -> ScriptEnding:
+    async def _conclude(self, value: object) -> ScriptEnding:
         try:
             output = plain(value)
         except LoopwrightError as error:
             return failed(f"The script's last expression cannot be its output. {error}")
         number = call_of(value)
-        return finished(output, None if number is None else self._results.get(number))
+        finish = finished(output, None if number is None else self._results.get(number))
+        if finish.ending.status == "completed":
+            looked_at = await self._session.feed_run("_looked_at", skip_type_check=True)
+            looked_at = looked_at if isinstance(looked_at, dict) else {}
+            finish.ending = with_failures(finish.ending, self.calls, self._results, looked_at)
+        return finish
 
     def _print(self, _stream: str, text: str) -> None:
         self._printed += text[: self._room]
