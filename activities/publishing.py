@@ -10,6 +10,7 @@ from loopwright.adapters.git.landing import unmerged_tip
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.runs.receipts import Receipt
 from loopwright.domain.runs.spec import Spec
+from loopwright.domain.runs.status import Ending
 from loopwright.features.publishing import logic as posts
 from loopwright.features.publishing.io.github import GitHub
 from loopwright.features.publishing.io.remote import push
@@ -18,6 +19,7 @@ from loopwright.features.publishing.schema.posts import Post, Publication, Publi
 from loopwright.features.publishing.schema.workflow import PUBLISH_RESULTS, PublishInput
 
 Step = Callable[[], Awaitable[Post]]
+Proposal = tuple[str, str, PostDraft]
 
 
 class PublishActivities:
@@ -30,9 +32,15 @@ class PublishActivities:
     async def publish_results(self, request: PublishInput) -> Published:
         spec, published = await self._store.spec(request.run), Published()
         receipt = await self._store.receipt(request.run)
-        receipt = receipt.model_copy(update=request.ending.model_dump())
+        is_late = receipt.ended  # A routine tries again for a run of an earlier firing.
+        ending = Ending.model_validate(dict(receipt)).before_publishing() if is_late else request.ending
+        receipt = receipt.model_copy(update=ending.model_dump())
+        to = spec.publication or Publication()
+        verified = await self._verified(receipt) if to.pull_request else []
+        if to.pull_request and ending.succeeded and not verified:
+            published = posts.without_a_pull_request(await self._branches(receipt))
         async with self._one_at_a_time:
-            for what, step in await self._steps(request.run, spec, receipt):
+            for what, step in self._steps(request.run, spec, receipt, verified):
                 try:
                     published.posts.append(await step())
                 except LoopwrightError as error:
@@ -42,9 +50,16 @@ class PublishActivities:
                         published.retry_after = next_wait(request.attempt, error.seconds, backoff)
                         if published.retry_after or error.seconds:
                             break
+        if is_late and published.posts:
+            made = [*receipt.published, *(post for post in published.posts if post not in receipt.published)]
+            url = next((post.url for post in made if post.kind == "pull_request"), None)
+            ending = ending.after_publishing(published.problems)
+            await self._store.amend_run(request.run, published=made, pull_request=url, **dict(ending))
         return published
 
-    async def _steps(self, key: str, spec: Spec, receipt: Receipt) -> list[tuple[str, Step]]:
+    def _steps(
+        self, key: str, spec: Spec, receipt: Receipt, verified: list[Proposal]
+    ) -> list[tuple[str, Step]]:
         to, steps = spec.publication or Publication(), list[tuple[str, Step]]()
         repository, secrets = to.repository or "", self._secrets(spec.site)
 
@@ -65,9 +80,9 @@ class PublishActivities:
             draft = posts.comment(key, receipt).without(secrets)
             return Post(kind="comment", url=await self._github.put_comment(repository, number, draft))
 
-        if to.pull_request:
-            verified = await self._verified(key, receipt)
-            steps += [(branch, partial(propose, branch, commit, draft)) for branch, commit, draft in verified]
+        for branch, commit, draft in verified:
+            if all(post.branch != branch for post in receipt.published):
+                steps.append((branch, partial(propose, branch, commit, draft)))
         if to.issues:
             flakes = (posts.flake(finding) for finding in receipt.failures if finding.kind == "flake")
             steps += [("an issue for a flake", partial(file, draft)) for draft in flakes]
@@ -75,14 +90,19 @@ class PublishActivities:
             steps.append((f"a comment on #{to.comment_on}", partial(comment, to.comment_on)))
         return steps
 
-    async def _verified(self, key: str, receipt: Receipt) -> list[tuple[str, str, PostDraft]]:
+    async def _branches(self, receipt: Receipt) -> list[str]:
+        """List the run's branch, and those of a script's goals."""
+        children = [await self._receipt(child.id) for child in receipt.children if child.status == "verified"]
+        return [run.branch for run in (receipt, *children) if run and run.branch]
+
+    async def _verified(self, receipt: Receipt) -> list[Proposal]:
         """Return each branch with its verified commit, whatever has been added to the branch since."""
         found = []
         if receipt.status == "verified" and receipt.branch and receipt.commit:
             found.append((receipt.branch, receipt.commit, posts.pull_request(receipt)))
         for finding in receipt.failures:
             fix = await self._receipt(finding.run) if finding.run else None
-            if fix and fix.status == "verified" and finding.branch and fix.commit:
+            if fix and fix.status == "verified" and finding.branch and fix.commit and not fix.discarded:
                 found.append((finding.branch, fix.commit, posts.fix(finding, fix)))
             elif not fix and finding.branch:
                 commit = await asyncio.to_thread(unmerged_tip, receipt.repo, finding.branch)

@@ -57,14 +57,28 @@ async def _launch(run_id: str) -> schema.FiringResult:
     launch = await call(schema.PREPARE_LAUNCH, run_id, "fetch the branch")
     if launch.recheck:
         ending = await _run(run_id, launch.recheck)
-        for key in launch.unpublished if ending.succeeded else []:
-            with contextlib.suppress(FailureError):
-                again = PublishInput(run=key, ending=ending, attempt=1)
-                await call(PUBLISH_RESULTS, again, "publish the open fix", launch.queue)
+        if ending.succeeded:
+            ending = await _publish_open_fixes(launch, ending)
+            return schema.FiringResult(id=run_id, ending=ending, note=launch.recheck_note)
         if ending.status != "unverified":
-            note = launch.recheck_note if ending.succeeded else ""
-            return schema.FiringResult(id=run_id, ending=ending, note=note)
-    return schema.FiringResult(id=run_id, ending=await _run(run_id, launch.request), note=launch.note)
+            return schema.FiringResult(id=run_id, ending=ending)
+    ending = await _run(run_id, launch.request)
+    # A triage has no recheck, and proposes only the fixes that it made itself.
+    is_owed = launch.unpublished and not launch.recheck and ending.status != "cancelled"
+    if is_owed and workflow.patched("publish-open-fixes-of-triage"):
+        ending = await _publish_open_fixes(launch, ending)
+    return schema.FiringResult(id=run_id, ending=ending, note=launch.note)
+
+
+async def _publish_open_fixes(launch: schema.Launch, ending: Ending) -> Ending:
+    problems = list(ending.unpublished)
+    for key in launch.unpublished:
+        again = PublishInput(run=key, ending=ending, attempt=1)
+        try:
+            problems += (await call(PUBLISH_RESULTS, again, "publish the open fix", launch.queue)).problems
+        except FailureError as error:
+            problems.append(f"Could not publish. {cause_of(error)}")
+    return ending.before_publishing().after_publishing(problems)
 
 
 async def _run(run_id: str, request: AnyRequest) -> Ending:
@@ -79,7 +93,7 @@ async def _run(run_id: str, request: AnyRequest) -> Ending:
         parent_close_policy=workflow.ParentClosePolicy.ABANDON,
     )
     status = cast(RunStatus, await started)
-    return Ending.model_validate(status.model_dump(include={"status", "reason"}))
+    return Ending.model_validate(status.model_dump(include=set(Ending.model_fields)))
 
 
 WORKFLOWS = [RoutineWorkflow]

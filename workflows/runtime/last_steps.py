@@ -1,4 +1,4 @@
-"""A run's last steps: learning from it, and posting it. A fault here is only a warning."""
+"""A run's last steps: learning from it, and posting it. A fault here changes no status."""
 
 from __future__ import annotations
 
@@ -19,8 +19,9 @@ if TYPE_CHECKING:
     from loopwright.workflows.runtime.run import RunWorkflow
 
 
-async def post_results(root: RunWorkflow, ending: Ending) -> None:
-    run, published = root.context.run, Published()
+async def post_results(root: RunWorkflow, ending: Ending) -> Ending:
+    """Return the ending, with what could not be posted."""
+    run, published = root.context.run, Published(problems=["Could not publish. A person cancelled the run."])
     root.note("step", "publish")
     for attempt in range(1, TRIES + 1):
         if _is_cancelled():
@@ -40,6 +41,8 @@ async def post_results(root: RunWorkflow, ending: Ending) -> None:
             await workflow.wait_condition(_is_cancelled, timeout=wait, timeout_summary="wait to post again")
     for problem in published.problems:
         root.note("warning", problem)
+    ending = Ending(status=ending.status, reason=f"{ending.reason} {published.remark}".strip())
+    return ending.after_publishing(published.problems)
 
 
 def _is_cancelled() -> bool:

@@ -189,9 +189,9 @@ class RunWorkflow(PausableWorkflow):
 
     async def close(self, ending: Ending) -> RunStatus:
         if self.context.posts and ending.status != "cancelled":
-            await post_results(self, ending)
+            ending = await post_results(self, ending)
         status = self.state.status
-        status.status, status.reason = ending.status, ending.reason
+        status.status, status.reason, status.unpublished = ending.status, ending.reason, ending.unpublished
         status.step, status.ended_at = "ended", workflow.now()
         self.state.status = await call(schema.CLOSE_RUN, self.state.snapshot(), f"end as {ending.status}")
         if self.context.run.is_root:

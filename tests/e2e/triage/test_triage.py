@@ -52,7 +52,7 @@ async def test_one_failure_of_each_class_is_triaged_rightly(world):
 
     run = await Client().triage(repo=world.repo, checks=[PYTEST], reruns=1, flaky_reruns=1, learn=True)
     status = await run.result()
-    assert status.status == "completed", f"{status.reason}\n{status.answer}"
+    assert status.status == "blocked", f"{status.reason}\n{status.answer}"
     found = {each["class"]: each for each in world.json("status", run.id)["failures"]}
     assert {kind: (each["tests"][0], each["action"]) for kind, each in found.items()} == {
         "bug": ("tests/test_calc.py::test_add[$(touch x); it's two]", "fixed"),

@@ -35,6 +35,11 @@ def test_a_digest_sorts_the_records():
         assert expected in as_text(digest)
 
 
+def test_a_result_that_was_not_published_is_listed_as_failed_with_the_cause():
+    digest = digest_of([RunStatus(id="lost", status="verified", unpublished=["No token."])], lambda _: [])
+    assert not digest.verified and digest.failed[0].details[0] == "No token."
+
+
 def test_a_long_digest_counts_what_it_leaves_out():
     digest = digest_of([RunStatus(id=f"run-{n}", status="error") for n in range(9)], lambda _: [])
     assert "and 7 more" in as_text(digest, 2) and "run-2" not in as_text(digest, 2)

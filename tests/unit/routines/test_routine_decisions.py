@@ -174,6 +174,12 @@ def test_a_triage_on_open_fixes_does_not_call_the_branch_green():
     )
 
 
+def test_a_triage_that_leaves_failures_to_a_person_does_not_pause_its_routine():
+    routine, trigger = applied(run={"kind": "triage"}, pause_after=1), Trigger(source="schedule")
+    assert not count(routine, trigger, Ending(status="blocked", reason="A flake."))
+    assert count(routine, trigger, Ending(status="blocked", reason="A flake.", unpublished=["No issue."]))
+
+
 def test_a_key_added_at_the_end_of_the_file_is_sent_to_the_top():
     with pytest.raises(LoopwrightError, match="`overlap` belongs at the top"):
         Routine(run={"goal": "Mend it", "overlap": True}).split()

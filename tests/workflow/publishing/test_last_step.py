@@ -1,8 +1,10 @@
 """Publishing as a run ends, with a scripted model and a fake GitHub."""
 
+import pytest
 from harness import CHECK, FIX, commit, reaches
 
 from loopwright import Client
+from loopwright.domain.runs.status import announcement
 from loopwright.testing import bash, by_turn
 
 PR = {"pull_request": True}
@@ -21,12 +23,34 @@ async def test_an_unverified_branch_is_not_pushed_but_the_comment_says_why(real_
     assert "# max_iterations" in github.comments[0]["body"]
 
 
-async def test_a_failure_to_publish_is_only_a_warning(real_flow, github):
+async def test_a_result_that_was_not_published_is_verified_but_no_success(real_flow, github):
     github.faults = [(502, b"", {})] * 2 + [(403, {"message": "Resource not accessible"}, {})]
-    status = await real_flow.run(publish=PR)
+    status = await real_flow.run(id="lost", publish=PR)
 
-    assert (status.status, status.pull_request) == ("verified", None)
-    assert "Resource not accessible" in warnings(status) and "502" not in warnings(status)
+    assert (status.status, status.pull_request, status.succeeded) == ("verified", None, False)
+    assert "Resource not accessible" in status.unpublished[0] and "502" not in warnings(status)
+    assert status.unpublished[0] in status.reason and "loopwright land lost --pr" in status.next_step
+    assert announcement(status)[0] == "loopwright lost: verified, but not published"
+    assert [(await real_flow.cli("wait", "lost", *flag)).returncode for flag in ([], ["--json"])] == [1, 1]
+    assert "lost" in (await real_flow.cli("list", "--unmerged")).stdout
+    assert (await real_flow.cli("land", "lost", "--pr")).returncode == 0 and len(github.pulls) == 1
+
+
+async def test_with_no_change_there_is_nothing_to_publish(real_flow, github):
+    commit(real_flow.repo, {"answer.txt": "42\n"})
+    status = await real_flow.run(publish=PR)
+    assert status.succeeded and "nothing to publish" in status.reason and not github.pulls
+
+
+@pytest.mark.parametrize(
+    "source", ["await keep(await agent('Fix it', isolated=True))\n'done'", "[await goal('Make it 42')]"]
+)
+async def test_a_script_that_ends_on_no_verified_result_cannot_publish(real_flow, github, tmp_path, source):
+    real_flow.script(assistant=by_turn(FIX, "Done."), maker=by_turn(FIX, "Done."))
+    (script := tmp_path / "script.py").write_text(source)
+    status = await (await Client().run(script, repo=real_flow.repo, checks=[CHECK], publish=PR)).result()
+    assert (status.status, status.succeeded, github.pulls) == ("completed", False, [])
+    assert "ends on a verified result" in status.reason
 
 
 async def test_a_closed_pull_request_stays_closed(real_flow, github):
@@ -43,6 +67,7 @@ async def test_a_cancel_ends_the_wait_for_a_rate_limit_and_keeps_the_result(real
     status = await run.cancel()
 
     assert status.status == "verified" and "rate limit" in warnings(status) and len(github.requests) == 1
+    assert not status.succeeded
 
 
 async def test_a_triage_proposes_each_fix_and_files_each_flake(real_flow, github):
@@ -56,6 +81,8 @@ async def test_a_triage_proposes_each_fix_and_files_each_flake(real_flow, github
     by_kind = {finding.kind: finding for finding in status.failures}
     assert [pull["head"]["ref"] for pull in github.pulls] == [by_kind["bug"].branch], status.answer
     assert [issue["title"] for issue in github.issues] == ["Flaky: `sh flaky.sh`"], status.answer
+    assert status.status == "blocked" and by_kind["bug"].branch in status.next_step
+    assert by_kind["flake"].next_step in status.next_step
 
 
 async def test_a_fan_out_gets_one_pull_request_for_all_its_pieces(real_flow, github, tmp_path):

@@ -19,7 +19,7 @@ async def test_a_log_alone_is_matched_to_the_tests_here(real_flow, tmp_path):
         "2026-01-02T03:04:05.6Z FAILED test_gone.py::test_x[`reboot`] - assert 0 (run: false)\n"
     )
     done = await real_flow.cli("triage", "--log", tmp_path / "ci.log", "--reruns", 1, "--no-learn", "--json")
-    assert done.returncode == 0, done.stdout
+    assert (done.returncode, json.loads(done.stdout)["status"]) == (1, "blocked"), done.stdout
     assert [each["class"] for each in json.loads(done.stdout)["failures"]] == ["flake", "infra", "unknown"]
     assert real_flow.model.requests == [] and git(real_flow.repo, "status", "--porcelain") == ""
 

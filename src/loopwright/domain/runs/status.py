@@ -47,10 +47,20 @@ SUCCESS: tuple[str, ...] = get_args(Success)
 class Ending(Record):
     status: Success | Failure
     reason: str
+    unpublished: list[str] = []
 
     @property
     def succeeded(self) -> bool:
-        return self.status in SUCCESS
+        return self.status in SUCCESS and not self.unpublished
+
+    def after_publishing(self, problems: list[str]) -> "Ending":
+        """The status stays, since the work is as good as it was. The reason gains the first problem."""
+        reason = " ".join([self.reason, *problems[:1]])
+        return Ending(status=self.status, reason=reason, unpublished=problems)
+
+    def before_publishing(self) -> "Ending":
+        added = "".join(f" {problem}" for problem in self.unpublished[:1])
+        return Ending(status=self.status, reason=self.reason.removesuffix(added))
 
 
 class ApprovalRequest(Record):
@@ -114,6 +124,8 @@ class RunStatus(Record):
     cost_usd: float = 0.0
     pull_request: str | None = None
     published: list[Post] = []
+    unpublished: list[str] = []
+    """Why posts that were asked for were not made. With any, the run has not succeeded."""
     discarded: str | None = None
     """Why a person discarded it."""
     requests: list[ApprovalRequest] = []
@@ -160,7 +172,8 @@ class RunStatus(Record):
 
     @property
     def succeeded(self) -> bool:
-        return self.status in SUCCESS
+        """Whether all that was asked for happened. A command exits 0 exactly then."""
+        return self.status in SUCCESS and not self.unpublished
 
     @property
     def caveat(self) -> str:
@@ -205,8 +218,14 @@ def next_step(
         return f"loopwright wait {name}"
     if not run.ended:
         return f"loopwright resume {name}"
+    if run.unpublished and run.status in SUCCESS:
+        if run.status == "verified" and run.branch and not run.pull_request:
+            return f"Mend what the reason names; loopwright land {name} --pr then opens the pull request"
+        rest = next_step(run.model_copy(update={"unpublished": []}), after_ending, still_open)
+        return f"Mend what the reason names, or post it yourself. Then: {rest}"
     if fixes := [*still_open, *(each.branch for each in run.failures if each.branch)]:
-        return f"Review and merge {', '.join(dict.fromkeys(fixes))}"
+        merge = f"Review and merge {', '.join(dict.fromkeys(fixes))}"
+        return merge if run.succeeded else f"{merge}. {after_ending(run)}"
     return after_ending(run)
 
 
@@ -234,4 +253,5 @@ def announcement(run: RunStatus) -> tuple[str, str] | None:
         return None
     lines = [one_line(run.goal, 300), run.reason, f"Cost: {dollars(run.cost_usd)}", f"Next: {run.next_step}"]
     lines += [post.url for post in run.published]
-    return f"loopwright {run.id}: {run.status}", "\n".join(lines)
+    but = ", but not published" if run.unpublished and run.status in SUCCESS else ""
+    return f"loopwright {run.id}: {run.status}{but}", "\n".join(lines)

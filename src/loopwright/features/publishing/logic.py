@@ -7,7 +7,7 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import mask
 from loopwright.domain.common.text import clip, digest, one_line
 from loopwright.domain.runs.receipts import Receipt, as_block, for_github
-from loopwright.features.publishing.schema.posts import TRIES, host_and_path
+from loopwright.features.publishing.schema.posts import TRIES, Published, host_and_path
 from loopwright.features.triage.logic.digest import subject
 from loopwright.features.triage.schema.findings import TriageFinding
 
@@ -29,6 +29,14 @@ class GitHubBusy(LoopwrightError):
 def next_wait(attempt: int, asked: float, backoff: float) -> float | None:
     """Return the seconds until the next try, or None to give up."""
     return None if attempt >= TRIES or asked > LONGEST_WAIT else max(asked, backoff * 4.0 ** (attempt - 1))
+
+
+def without_a_pull_request(left: list[str]) -> Published:
+    """Explain a success that has no verified result to propose. `left` are the branches that it did leave."""
+    if not left:
+        return Published(remark="It left no branch, so there is nothing to publish.")
+    why = "A pull request is opened only for a run that ends on a verified result."
+    return Published(problems=[f"Could not publish {one_line(', '.join(left), 300)}. {why}"])
 
 
 def token_url(remote: str, api: str) -> str | None:

@@ -36,5 +36,11 @@ class TriageKind(RunKind[TriageRequest]):
             digest = tx.blobs.load(submission, TriageDigest)
             status.answer, status.failures = digest.text, digest.failures
 
+    def next_step(self, run: RunStatus) -> str:
+        for number, finding in enumerate(run.failures, 1):
+            if not finding.branch:
+                return f"For failure {number}: {finding.next_step}"
+        return super().next_step(run)
+
 
 KIND = TriageKind()

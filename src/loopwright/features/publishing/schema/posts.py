@@ -45,6 +45,8 @@ class Post(Record):
 class Published(Record):
     posts: list[Post] = []
     problems: list[str] = []
+    remark: str = ""
+    """Why there was nothing to post, where that is no fault."""
     retry_after: float | None = None
     """The seconds to wait, if another try may succeed."""
 

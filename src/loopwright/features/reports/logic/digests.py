@@ -48,7 +48,8 @@ def digest_of(runs: list[RunStatus], changes_in: Callable[[str], list[MemoryChan
     by_status = {"verified": digest.verified, "running": digest.running}
     by_status |= {"waiting": digest.waiting, "paused": digest.waiting}
     for run in runs:
-        by_status.get(run.status, digest.completed if run.succeeded else digest.failed).append(_item(run))
+        has_failed = run.ended and not run.succeeded
+        (digest.failed if has_failed else by_status.get(run.status, digest.completed)).append(_item(run))
         warnings = (e.text for e in run.events if e.kind == "warning" and e.text.startswith(_UNDELIVERED))
         digest.undelivered += [one_line(f"{run.id}: {text}", 400) for text in dict.fromkeys(warnings)]
     ids, parts = {run.id for run in runs}, tuple(f"{run.id}/" for run in runs)
@@ -90,7 +91,7 @@ def as_text(digest: Digest, most: int | None = None) -> str:
 
 
 def _item(run: RunStatus) -> DigestItem:
-    details = [] if run.status == "verified" else [run.reason]
+    details = run.unpublished[:1] if run.status == "verified" else [run.reason]
     details += [f"Not met: {each.text}" for each in run.criteria if each.met is False][:3]
     details += [
         f"{each.kind}, {each.action.replace('_', ' ')}: {', '.join(each.tests[:3]) or each.cause}"

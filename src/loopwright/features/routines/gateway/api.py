@@ -30,6 +30,7 @@ class ProgressBody(Record):
     commit: str | None
     answer: str | None
     cost_usd: float
+    unpublished: list[str] = []
 
 
 async def _require_token(

@@ -52,10 +52,12 @@ def admit(applied: AppliedRoutine | None, firing: Firing, lately: RecentFirings,
 def count(applied: AppliedRoutine, trigger: Trigger, ending: Ending) -> bool:
     """Count failures in a row, and return True if this one pauses the routine.
 
-    A person's rejection is no failure. Neither is a verdict against someone's commit.
+    A person's rejection is no failure. Neither is a verdict against someone's commit, nor a triage that
+    leaves flakes and the like to a person: the next firing may still find a bug to fix.
     """
     judged = applied.routine.kind == "verify" and trigger.commit and ending.status == "unverified"
-    if ending.succeeded or judged:
+    escalated = applied.routine.kind == "triage" and ending.status == "blocked" and not ending.unpublished
+    if ending.succeeded or judged or escalated:
         applied.failures = 0
     # Failures on forks do not count, or a stranger could pause the routine.
     elif ending.status not in ("cancelled", "rejected") and not trigger.fork:

@@ -54,6 +54,7 @@ class Firing(Record):
         elif self.ending:
             status = (run or status).model_copy()
             status.status, status.reason = self.ending.status, f"{self.ending.reason} {self.note}".strip()
+            status.unpublished = self.ending.unpublished
         return status
 
 
@@ -83,7 +84,7 @@ class Launch(Record):
     """Verifies an open fix again. If that passes, `request` is not run."""
     recheck_note: str = ""
     unpublished: list[str] = []
-    """The keys of open fixes whose pull request could not be opened."""
+    """The keys of the runs that left an open fix whose pull request could not be opened."""
     queue: str = ""
     note: str = ""
 

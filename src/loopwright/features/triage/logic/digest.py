@@ -46,17 +46,22 @@ def digest_of(findings: list[TriageFinding], left_out: list[str]) -> TriageDiges
 
 
 def triage_ending(findings: list[TriageFinding], left_out: list[str], open_fixes: list[str]) -> Ending:
-    """`open_fixes` were merged in first, so the branch itself may still fail."""
+    """Succeed only if every failure has a fix. `open_fixes` were merged in first, and count as fixes.
+
+    The reason goes into memory, so it names no test: anyone can write a log.
+    """
     given = f" That is with {', '.join(open_fixes)}, which you have yet to merge." if open_fixes else ""
-    if not findings:
+    if not (findings or left_out):
         return Ending(status="already_satisfied", reason=f"Nothing fails.{given}")
     kinds, actions = Counter(each.kind for each in findings), Counter(each.action for each in findings)
     found = ", ".join(f"{count} {kind}" for kind, count in kinds.items())
     done = ", ".join(f"{count} {action.replace('_', ' ')}" for action, count in actions.items())
     more = " Some were left out." if left_out else ""
+    unfixed = sum(not each.branch for each in findings)
+    left = f" That leaves {plural(unfixed, 'failure')} with no fix." if unfixed else ""
     return Ending(
-        status="unverified" if actions["not_fixed"] else "completed",
-        reason=f"Triaged {plural(len(findings), 'failure')} ({found}): {done}.{more}{given}",
+        status="unverified" if actions["not_fixed"] else "blocked" if unfixed or left_out else "completed",
+        reason=f"Triaged {plural(len(findings), 'failure')} ({found}): {done}.{left}{more}{given}",
     )
 
 
