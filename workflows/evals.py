@@ -66,7 +66,9 @@ class EvaluateWorkflow(RunWorkflow):
     async def _improve(self) -> str:
         await self._gate_candidates()
         if self._request.rounds and not self._suite.train:
-            return 'Every case is held out, so there is none to study. Give some `"split": "train"`.'
+            reason = 'Every case is held out, so there is none to study. Give some `"split": "train"`.'
+            self._cut_short = self._cut_short or Ending(status="blocked", reason=reason)
+            return ""
         for number in range(1, self._request.rounds + 1):
             self.note("step", f"round {number}: try the training cases")
             await self._try([self._current], self._suite.train)

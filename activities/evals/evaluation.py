@@ -11,7 +11,7 @@ from loopwright.domain.runs.status import Ending
 from loopwright.features.evals.io.suites import MemoryCopies, load_suite
 from loopwright.features.evals.logic.copies import came_from, shown_in
 from loopwright.features.evals.logic.lessons import TranscriptHistory
-from loopwright.features.evals.logic.results import headline, shown_arm
+from loopwright.features.evals.logic.results import headline, shown_arm, why_ungraded
 from loopwright.features.evals.logic.suites import Suite, held_out
 from loopwright.features.evals.schema import workflow as schema
 from loopwright.features.evals.schema.results import CaseSummary, SuiteSummary, TrialResult
@@ -71,9 +71,8 @@ class EvaluationActivities:
                 _mark_unpaid(tx, run)
             status = tx.records.status(run)
             assert status.evaluation
-            trials = status.evaluation.trials
-            if ending.succeeded and trials and all(trial.outcome == "error" for trial in trials):
-                return Ending(status="error", reason=f"No case could be graded. {trials[0].reason}")
+            if ending.succeeded and (reason := why_ungraded(status.evaluation)):
+                return Ending(status="error", reason=reason)
             ending.reason = f"{headline(status.cases, status.evaluation)} {ending.reason}".strip()
             return ending
 

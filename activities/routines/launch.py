@@ -64,10 +64,18 @@ class LaunchActivities:
         await asyncio.to_thread(upstream.fetch, merged, self._mirrors.path(applied.repo))
         launch = launches.launch_on_open_fixes(request, merged, branches, stale)
         if applied.routine.publish.pull_request:
-            ids = [fix.id for fix, _ in fixes if fix.branch in branches and not fix.pull_request]
-            launch.unpublished = [key for run_id in ids if (key := await self._store.find_run(run_id))]
+            launch.unpublished = await self._unpublished([fix for fix, _ in fixes if fix.branch in branches])
             launch.queue = self._host.queue
         return launch
+
+    async def _unpublished(self, fixes: list[RunStatus]) -> list[str]:
+        """List the keys of the root runs that owe a pull request. A triage posts for its fixes."""
+        keys = []
+        for fix in fixes:
+            key = await self._store.find_run(fix.id.partition("/")[0])
+            if key and all(post.branch != fix.branch for post in (await self._store.status(key)).published):
+                keys.append(key)
+        return list(dict.fromkeys(keys))
 
     async def _files(self, applied: AppliedRoutine, tip: str) -> dict[str, str]:
         """Read the routine's files from its branch, whatever is checked out or judged."""

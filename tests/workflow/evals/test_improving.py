@@ -36,6 +36,12 @@ async def test_a_helpful_edit_is_promoted_by_cases_that_the_improver_never_saw(r
     assert (await Home().memory(real_flow.repo).log())[0].gain == tried.gain
 
 
+async def test_rounds_that_could_not_be_tried_are_no_success(real_flow):
+    with_skill(real_flow, questions(6, "held_out"))
+    status = await evaluate(real_flow, target="sums", job="improve", least_cases=6, learn=True)
+    assert status.status == "blocked" and "none to study" in status.reason
+
+
 async def test_a_distilled_edit_waits_for_the_gate_and_a_harmful_one_is_dropped_for_good(real_flow):
     with_skill(real_flow, questions(6, "held_out"), f"- {HELPFUL}")
     edits = [

@@ -9,7 +9,7 @@ from harness import FIX, commit, git, reaches
 
 from loopwright import Client, LoopwrightError
 from loopwright.client.home import Home
-from loopwright.testing import answer, bash, by_turn, call, verdict
+from loopwright.testing import Fault, answer, bash, by_turn, call, verdict
 
 
 async def test_an_answer_cannot_be_read_from_the_sandbox(real_flow, sandbox_mode):
@@ -86,6 +86,15 @@ async def test_a_sequence_learns_in_a_scratch_copy(real_flow):
     assert (
         git(real_flow.repo, "status", "--porcelain") == "" and not await Home().memory(real_flow.repo).log()
     )
+
+
+async def test_an_arm_in_which_nothing_was_graded_is_no_comparison(real_flow):
+    with_skill(real_flow, questions(1), f"- {HELPFUL}")
+    real_flow.script(
+        maker=lambda request: analyst(request) if "sums" in request.system + request.text else Fault(400)
+    )
+    status = await evaluate(real_flow, target="sums", arms=["none", "memory"])
+    assert status.status == "error" and "graded under `none`" in status.reason
 
 
 async def test_cases_past_the_budget_are_not_failures(real_flow):

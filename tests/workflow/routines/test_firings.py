@@ -48,11 +48,23 @@ async def test_an_open_fix_is_verified_again_and_bought_once(real_flow, routine)
 
 async def test_a_pull_request_that_could_not_be_opened_is_opened_the_next_night(routine, github):
     await routine.add(GOAL, publish={"pull_request": True})
+    github.faults = [(403, {"message": "Resource not accessible"}, {})] * 2
+    first, second = await routine.fire(), await routine.fire()
+    assert github.pulls == [] and not first.succeeded and not second.succeeded
+    assert "Resource not accessible" in second.reason
+    assert (await routine.fire()).succeeded
+    (pull,), late = github.pulls, await (await Client().get(first.id)).status()
+    assert late.succeeded and late.pull_request == pull["html_url"] and "Could not" not in late.reason
+    assert pull["head"]["ref"] == first.branch
+
+
+async def test_so_is_that_of_a_triage(routine, github):
+    run = {"checks": [CHECK], "reruns": 1, "flaky_reruns": 0}
+    await routine.add(run, "morning-triage", publish={"pull_request": True})
     github.faults = [(403, {"message": "Resource not accessible"}, {})]
-    first = await routine.fire()
-    assert github.pulls == []
-    await routine.fire()
-    assert [pull["head"]["ref"] for pull in github.pulls] == [first.branch]
+    assert not (first := await routine.fire()).succeeded
+    assert (await routine.fire()).succeeded
+    assert [pull["head"]["ref"] for pull in github.pulls] == [first.failures[0].branch]
 
 
 async def test_a_failure_in_ci_gets_one_pull_request_and_a_review_one_comment(real_flow, routine, github):

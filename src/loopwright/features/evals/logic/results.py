@@ -142,6 +142,16 @@ def report(
     )
 
 
+def why_ungraded(found: Evaluation) -> str | None:
+    """Say so if an evaluation, or one of its arms, has no result, since it then measured nothing."""
+    groups = {"": found.trials}
+    groups |= {f" under `{a.name}`": [t for t in found.trials if t.arm == a.name] for a in found.arms}
+    for where, trials in groups.items():
+        if trials and all(trial.outcome == "error" for trial in trials):
+            return f"No case could be graded{where}. {trials[0].reason}"
+    return None
+
+
 def headline(cases: list[CaseResult], found: Evaluation) -> str:
     sentences = []
     if found.arms:

@@ -35,6 +35,9 @@ def session_edits(run: RunStatus, memory: Memory, today: datetime.date, doubt: s
             edits.append(MemoryEdit(op="add", entry=entry, needs_approval=doubt))
         return edits
 
+    if run.failures and run.status == "blocked":  # A triage has listed each failure that it left.
+        return edits
+
     lead = f'The goal "{goal}" is not met'
     failures = (entry for entry in memory.entries if entry.ours and entry.section == "failures")
     earlier = next((entry.id for entry in failures if entry.text.startswith(lead)), None)
