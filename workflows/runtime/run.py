@@ -21,7 +21,7 @@ from loopwright.domain.runs.options import Limits
 from loopwright.domain.runs.payloads import check_size
 from loopwright.domain.runs.requests import AnyRequest
 from loopwright.domain.runs.status import Ending, EventKind, RunStatus, Stage, UiSummary
-from loopwright.domain.verify.endings import ACCEPT, refusal
+from loopwright.domain.verify.endings import ACCEPT, refusal, with_edits_left_out
 from loopwright.domain.verify.verdicts import Verdict
 from loopwright.features.publishing.schema.posts import Post
 from loopwright.workflows.runtime.calls import call, cause_of, history_is_full
@@ -174,7 +174,11 @@ class RunWorkflow(PausableWorkflow):
         while not (ending := self._interruption()):
             if task.done() and (task.exception() or task.result() or not self._has_news()):
                 error = task.exception()
-                return Ending(status="error", reason=cause_of(error)) if error else task.result()
+                return (
+                    Ending(status="error", reason=cause_of(error))
+                    if error
+                    else self._in_view_of_edits(task.result())
+                )
             await self._until_news(task)
             if (self._has_news() or not task.done()) and (ending := await self._failure_to_record()):
                 break
@@ -262,6 +266,10 @@ class RunWorkflow(PausableWorkflow):
             self._inbox.append(wait)
         else:
             await super()._tell_root(run, wait)
+
+    def _in_view_of_edits(self, ending: Ending | None) -> Ending | None:
+        has_result = bool(self.state.status.commit or self.state.submission)
+        return ending and with_edits_left_out(ending, self.context.uncommitted, has_result)
 
     async def _with_notices(self, work: Coroutine[Any, Any, Ending | None]) -> Ending | None:
         if not (ending := await work):

@@ -57,7 +57,8 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
     took = (run.ended_at or datetime.now(UTC)) - (run.started_at or datetime.now(UTC))
     view = run_kind(run.kind).view(run, console().width)
     spent = ", ".join(filter(None, (view.work_done, format_duration(took.total_seconds()))))
-    out(f"{run.status}: {run.id} ({spent})", f"bold {colour(run)}")
+    but = ", but not published" if run.unpublished and run.status in SUCCESS else ""
+    out(f"{run.status}{but}: {run.id} ({spent})", f"bold {colour(run)}")
     if view.reason:
         out(view.reason)
     if run.proof and run.proof.summary not in view.reason:
@@ -90,7 +91,10 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
         _row("Request", f"{request.id}, open until {request.expires_at.astimezone():%Y-%m-%d %H:%M}")
     remembered = ["memory"] if view.shows_memory_edits else []
     for event in run.events:
-        if event.kind in ("warning", "ignored", "refusal", "routing", *remembered):
+        if (
+            event.kind in ("warning", "ignored", "refusal", "routing", *remembered)
+            and event.text not in run.reason
+        ):
             _row(event.kind.title(), event.text)
     for number, stage in enumerate(run.stages, 1):
         _row(f"Stage {number}", f"{stage.name}: verified at {stage.commit[:12]}")
