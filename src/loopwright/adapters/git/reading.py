@@ -72,7 +72,7 @@ def short_diff(git: Git, base: str, commit: str) -> str:
 
 def search(git: Git, commit: str, words: list[str]) -> Iterator[tuple[str, str]]:
     """Yield the path and the word, each time that a text file holds one of these whole words."""
-    options = ("-I", "-z", "--only-matching", "--fixed-strings", "--word-regexp")
+    options = ("-I", "-z", "--only-matching", "--fixed-strings", "--word-regexp", "--max-count=1000")
     try:
         with git.stream("grep", *options, *(f"-e{word}" for word in words), commit, "--") as output:
             for line in output:

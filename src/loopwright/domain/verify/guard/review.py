@@ -81,8 +81,7 @@ def _notes(views: CheckComparison, change: Change) -> Iterator[str]:
     if base and base.tests and (failed := base.tests.failing):
         yield f"Failing at the baseline in {views.name}: {listed(failed, 20)}."
     if base and base.check.flaky:
-        luck = " A pass may be luck." if check.passed else ""
-        yield f"{views.name} was flaky at the baseline: {base.check.repeats}.{luck}"
+        yield f"{views.name} was flaky at the baseline: {base.check.repeats}."
     if check.flaky and not (base and base.check is check):
         failing = f" Failed: {listed(views.now.tests.failing)}." if views.now.tests else ""
         yield f"{views.name} is flaky: {check.repeats}.{failing}"
