@@ -7,14 +7,14 @@ from loopwright.activities.runtime.effects import Effects, Recorder
 from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.sandbox.grants import secrets_of
 from loopwright.adapters.store.database import Tx
-from loopwright.adapters.test_reports.wrapping import WrappedCheck, pytest_refused
+from loopwright.adapters.test_reports.wrapping import Unwrapped, WrappedCheck, pytest_refused
 from loopwright.domain.common.base import Ref
-from loopwright.domain.common.text import clip
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.verify import schema
 from loopwright.domain.verify.checks import CheckResult, why_unrunnable
-from loopwright.domain.verify.guard.results import ExecutedTest, ExecutedTests, TestCounts, exempt
+from loopwright.domain.verify.guard.results import ExecutedTests, TestCounts, exempt
 from loopwright.domain.verify.guard.tampering import CheckObservation
+from loopwright.domain.verify.output import excerpt
 from loopwright.domain.verify.verdicts import Verification
 from loopwright.domain.workspace.environment import CommandResult, Workspace
 
@@ -35,22 +35,26 @@ class CheckRunner:
         async def job(interrupted: bool) -> Recorder[schema.CheckOutput]:
             if interrupted:
                 await self._worktrees.restore(spec.site, workspace)
-            ran, cases = await self._execute(spec, workspace, wrapped)
+            ran, seen = await self._execute(spec, workspace, wrapped)
+            cases = seen.report.cases
             rewrote = await self._worktrees.restore(spec.site, workspace)
             hint = None
-            if checking.baseline and ran.exit_code and not rerun:
-                hint = await self._worktrees.hint(spec.site, workspace, ran.output)
+            if checking.baseline and (ran.exit_code or seen.piped_status) and not rerun:
+                hint = await self._worktrees.hint(spec.site, workspace, seen.output)
             tests = None if cases is None else ExecutedTests.of(cases)
 
             def record(tx: Tx) -> schema.CheckOutput:
-                output = tx.blobs.put(ran.output)
+                output = tx.blobs.put(seen.output)
                 if hint:
                     tx.records.note(workspace.run, "warning", hint)
                 check = CheckResult(
                     command=wrapped.check,
-                    excerpt=clip(ran.output, _EXCERPT, output),
+                    excerpt=excerpt(seen.output, _EXCERPT, output),
                     output=output,
                     rewrote=rewrote[:20],
+                    piped_status=seen.piped_status,
+                    not_found=seen.not_found[:20],
+                    unfinished=not seen.report.finished,
                     tests=None if cases is None else TestCounts.of(cases),
                     executed=tx.blobs.put(tests) if tests else None,
                     **ran.model_dump(include={"exit_code", "timed_out", "seconds"}),
@@ -70,12 +74,12 @@ class CheckRunner:
 
     async def _execute(
         self, spec: Spec, workspace: Workspace, wrapped: WrappedCheck
-    ) -> tuple[CommandResult, list[ExecutedTest] | None]:
+    ) -> tuple[CommandResult, Unwrapped]:
         ran = await self._worktrees.run(spec.site, workspace, wrapped.script, spec.options.check_timeout)
-        output, cases = await asyncio.to_thread(lambda: wrapped.unwrap(ran.output, secrets_of(spec.site)))
-        if wrapped.pytest and pytest_refused(output):
+        seen = await asyncio.to_thread(lambda: wrapped.unwrap(ran.output, secrets_of(spec.site)))
+        if wrapped.pytest and pytest_refused(seen.output):
             return await self._execute(spec, workspace, replace(wrapped, pytest=False))
-        return ran.model_copy(update={"output": output}), cases
+        return ran, seen
 
 
 def observed(tx: Tx, check: CheckResult) -> CheckObservation:

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from loopwright.adapters.test_reports.formats import read_jest
 from loopwright.adapters.test_reports.wrapping import WrappedCheck
 from loopwright.features.memory.io.reading import starter_text
 from loopwright.features.memory.logic.lint import lint_skill
@@ -73,7 +74,7 @@ def test_reports_say_why_and_their_ids_are_matched_to_those_here(tmp_path):
 
     test = {"title": "adds", "status": "failed", "ancestorTitles": ["sums"], "failureMessages": ["Error: no"]}
     jest = json.dumps({"testResults": [{"name": "/r/a.js", "assertionResults": [test]}]}).encode()
-    assert messages_in({"./root": b"/r\n", "./1.json": jest}) == {"a.js::sums::adds": "Error: no"}
+    assert messages_in(read_jest(jest, "/r")) == {"a.js::sums::adds": "Error: no"}
 
 
 @pytest.mark.parametrize(
@@ -104,7 +105,10 @@ def test_nodes_own_runner_says_why(tmp_path):
     (tmp_path / "a.test.js").write_text('require("node:test")("a", () => { throw Error("ENOTFOUND x") })')
     wrapped, variables = WrappedCheck("node --test"), {"PATH": os.environ["PATH"], "HOME": str(tmp_path)}
     done = subprocess.run(["bash", "-c", wrapped.script], cwd=tmp_path, env=variables, capture_output=True)
-    assert find_sign(messages_in(wrapped.reports(done.stdout.decode()))["a.test.js::a"]).kind == "infra"
+    assert (
+        find_sign(messages_in(wrapped.unwrap(done.stdout.decode(), {}).report)["a.test.js::a"]).kind
+        == "infra"
+    )
 
 
 def test_failures_are_joined_by_cause():
@@ -130,6 +134,11 @@ def test_failures_are_joined_by_cause():
         ("python -m unittest discover", "m.C.a", "python -m unittest m.C.a"),
         ("go test ./...", "TestA/case", "go test ./... -run '^(TestA)$'"),
         ("cargo test", "m::a", "cargo test -- --exact m::a"),
+        ("python -m unittest -q", "tests/test_m.py::C::a", "python -m unittest tests.test_m.C.a"),
+        ("go test ./...", "x.org/m::TestA[case]", "go test ./... -run '^(TestA)$'"),
+        ("go test ./...", "x.org/m", None),
+        ("cargo test", "calc::src/lib.rs::m::a", "cargo test -- --exact m::a"),
+        ("cargo test", "doc-tests::src/lib.rs::add[1]", None),
         ("pytest && ruff check", "tests/t.py::a", None),
         ("make test", "tests/t.py::a", None),
         ("pytest", "--basetemp=tests", None),
@@ -145,6 +154,8 @@ def test_one_failure_hides_no_other():
         "pytest -qx --maxfail=0",
         "tar -x",
     ]
+    assert without_fail_fast("cargo test -- a") == "cargo test --no-fail-fast -- a"
+    assert without("python -m unittest", ["t.py::C::a"], ["t.py::C::b"]) is None
     assert "--deselect=t.py::ab --ignore=u.py" in without("make", ["t.py::ab", "u.py"], ["t.py::a"])
     assert without("make", ["t.py::a"], ["t.py::ab"]) is None
 

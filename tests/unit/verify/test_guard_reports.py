@@ -1,12 +1,8 @@
 """Reading reports, and getting them out of real runners."""
 
 import json
-import os
 import shutil
-import subprocess
-import sys
 from collections import Counter
-from pathlib import Path
 from xml.sax.saxutils import quoteattr
 
 import pytest
@@ -15,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loopwright.adapters.test_reports.formats import read_jest, read_junit
-from loopwright.adapters.test_reports.wrapping import WrappedCheck, pytest_refused
+from loopwright.adapters.test_reports.wrapping import pytest_refused
 
 PASSES = "def test_a(): pass\n"
 JUNIT = '<testsuite><testcase classname="k" name="n"/></testsuite>'
@@ -27,7 +23,7 @@ def test_other_runners_reports_are_counted_by_case():
     expected = {row[0]: json.loads(row[-1]) for row in rows if row[0].startswith("junit/")}
     assert expected
     for name, counts in expected.items():
-        cases = read_junit((SAMPLES / name).read_bytes())
+        cases = read_junit((SAMPLES / name).read_bytes()).cases
         seen = Counter(case.outcome for case in cases) + Counter(tests=len(cases))
         assert {key: seen[key] for key in counts} == counts, name
 
@@ -36,12 +32,12 @@ def test_other_runners_reports_are_counted_by_case():
 def test_documents_in_a_row_are_all_read(runs):
     cases = ("".join(f"<testcase name={quoteattr(name)}/>" for name in run) for run in runs)
     data = "".join(f'<?xml version="1.0"?><testsuite tests="9">{each}</testsuite>' for each in cases)
-    assert [case.id for case in read_junit(data.encode())] == [name for run in runs for name in run]
+    assert [case.id for case in read_junit(data.encode()).cases] == [name for run in runs for name in run]
 
 
 @given(st.binary() | st.sampled_from([b"<project/>", b"[]", b'<?xml version="1.0" encoding="no"?><a/>']))
 def test_what_is_not_a_report_is_not_counted(data):
-    assert read_junit(data) is None and read_jest(data, "/r") is None
+    assert read_junit(data).cases is None and read_jest(data, "/r").cases is None
 
 
 def test_a_jest_file_that_cannot_load_is_a_failure():
@@ -50,38 +46,17 @@ def test_a_jest_file_that_cannot_load_is_a_failure():
         {"name": "/r/a.js", "status": "failed", "assertionResults": []},
         {"name": "/r/b.js", "status": "passed", "assertionResults": tests},
     ]
-    cases = read_jest(json.dumps({"testResults": files}).encode(), "/r")
+    cases = read_jest(json.dumps({"testResults": files}).encode(), "/r").cases
     assert cases == [("a.js", "errored"), ("b.js::g::t", "skipped")]
 
 
 @pytest.fixture
-def run(tmp_path):
-    """Runs a wrapped check in a repository of these files."""
-    repo, temporary = tmp_path / "my répo", tmp_path / "tmp é"
-    temporary.mkdir()
-    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    env = {
-        "PATH": path,
-        "HOME": str(tmp_path),
-        "TMPDIR": str(temporary),
-        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-    }
+def run(wrapped):
+    def run(*args, **options):
+        check = wrapped(*args, **options)
+        return check.result.exit_code, check.output, check.cases
 
-    def run(check, files=None, **options):
-        if files:
-            make_repo(repo, files)
-        wrapped = WrappedCheck(check, **options)
-        done = subprocess.run(
-            ["bash", "-c", wrapped.script],
-            cwd=repo,
-            env=env,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-        )
-        assert not list(temporary.glob("loopwright*"))
-        return done.returncode, *wrapped.unwrap(done.stdout.decode(), {"TOKEN": "hunter2"})
-
-    run.repo = repo
+    run.repo = wrapped.repo
     return run
 
 

@@ -14,6 +14,7 @@ from loopwright.domain.verify.guard.results import says_a_name_is_missing
         "AttributeError: module 'calc' has no attribute 'sub'",
         "AttributeError: 'Calc' object has no attribute 'sub'",
         "    TypeError: calc.sub is not a function",
+        "TypeError [Error]: calc.sub is not a function",
         "TypeError: Calc is not a constructor",
         "Error: Cannot find module './calc'",
         "SyntaxError: The requested module './calc.js' does not provide an export named 'sub'",

@@ -15,6 +15,7 @@ from typing import IO
 from loopwright.adapters.sandbox import sweep
 from loopwright.adapters.sandbox.contract import OUTPUT_LIMIT, LaunchConfig, ProcessResult
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.verify.output import without_escapes
 
 # The supervisor's standard input is a lifeline: a pipe that closes when the call ends or the worker dies.
 # In a sandbox the supervisor is PID 1, so its exit ends every other process there.
@@ -55,8 +56,8 @@ class CappedOutput:
 
 
 def as_text(data: bytes) -> str:
-    """Decode output into text that JSON and every database accept."""
-    return data.decode(errors="replace").replace("\0", "\ufffd")
+    """Decode output into text that JSON and every database accept, and that has no escape codes."""
+    return without_escapes(data.decode(errors="replace")).replace("\0", "\ufffd")
 
 
 async def supervise(

@@ -1,5 +1,6 @@
 # Runs a check with test reports switched on, then prints them after its output, as base64 between markers.
-# The caller sets: check, marker, pattern, afresh, pytest_options, node_shim, node_hook, node_reporter.
+# The caller sets check, watched, marker, pattern, afresh and pytest_options, and for each file beside this one
+# a variable that holds its text, such as node_sh.
 
 # A rerun must not meet what the last run left behind. What was there before the first one stays.
 before="$HOME/.loopwright-untracked"
@@ -12,10 +13,26 @@ elif [ -n "$afresh" ]; then
 fi
 
 folder=$(mktemp -d "${TMPDIR:-/tmp}/loopwright-reports.XXXXXX") || exit
-mkdir "$folder/out" "$folder/bin"
+mkdir "$folder"/{out,python,node,cargo,go}
 pwd -P >"$folder/out/root"
 
-# Each block below makes a runner write its report into $folder/out: JUnit as *.xml, or Jest's JSON as *.json.
+# Each block below makes a runner write its report into $folder/out, in a format that `formats.py` knows by the
+# file's ending. A runner creates the file as it starts, so an empty *.json is a run that never finished.
+export LOOPWRIGHT_REPORTS="$folder"
+
+# Puts a script ($2) on PATH, in a folder ($1), in the place of each program ($3...) that is installed.
+# The script is given `folder`, and the program as `real`.
+shims=() shimmed=
+shim() {
+    local home=$folder/$1 script=$2 name real found=
+    shift 2
+    for name; do
+        type -P "$name" >"$folder/found" && IFS= read -r real <"$folder/found" || continue
+        printf '#!%s\nfolder=%q real=%q\n%s' "$BASH" "$folder" "$real" "$script" >"$home/$name"
+        shims+=("$home/$name") found=1
+    done
+    [ -n "$found" ] && shimmed+=$home:
+}
 
 # pytest takes one path, so a pipe gathers the reports of all its runs. It expands variables in the path,
 # and only a pytest that a test started has this one set: those reports go elsewhere.
@@ -28,13 +45,26 @@ if [ -n "$pytest_options" ]; then
     export PYTEST_ADDOPTS="${PYTEST_ADDOPTS:-} \"--junitxml=$pipe\" $pytest_options"
 fi
 
-if node=$(command -v node); then
-    printf %s "$node_hook" >"$folder/hook.cjs"
-    printf %s "$node_reporter" >"$folder/reporter.cjs"
-    printf %s "$node_shim" >"$folder/bin/node"
-    chmod +x "$folder/bin/node"
-    export LOOPWRIGHT_REPORTS="$folder" LOOPWRIGHT_NODE="$node" PATH="$folder/bin:$PATH"
+printf %s "$python_hook_py" >"$folder/python/sitecustomize.py"
+export PYTHONPATH="$folder/python${PYTHONPATH:+:$PYTHONPATH}"
+shim python "$python_sh" python python3 pytest coverage uv poetry
+
+if shim node "$node_sh" node; then
+    printf %s "$hook_cjs" >"$folder/hook.cjs"
+    printf %s "$mocha_cjs" >"$folder/mocha.cjs"
+    printf %s "$reporter_cjs" >"$folder/reporter.cjs"
 fi
+shim cargo "$cargo_sh" cargo
+shim go "$go_sh" go && printf %s "$go_awk" >"$folder/go.awk"
+[ -n "$shimmed" ] && chmod +x "${shims[@]}"
+
+# The check may throw away both the message and the status of a program that is not there.
+command_not_found_handle() {
+    [ -n "${LOOPWRIGHT_REPORTS:-}" ] && printf '%s\n' "$1" >>"$LOOPWRIGHT_REPORTS/out/not-found"
+    printf '%s: line %s: %s: command not found\n' "$0" "${BASH_LINENO[0]}" "$1" >&2
+    return 127
+}
+export -f command_not_found_handle
 
 each_report() {
     local IFS= file
@@ -49,7 +79,9 @@ if [ -n "$pattern" ]; then
     each_report age
 fi
 
-bash --norc -c "$check" bash 7<&- 8>&-
+# A syntax error must be reported in the check's own words.
+[ "$watched" = "$check" ] || bash --norc -n -c "$watched" 2>/dev/null || watched=$check
+PATH=$shimmed$PATH bash --norc -c "$watched" bash 7<&- 8>&-
 status=$?
 
 exec 8>&-

@@ -1,6 +1,4 @@
-#!/bin/sh
 # Stands in for `node` on PATH: `node --test` takes reporters only as flags, and scripts overwrite NODE_OPTIONS.
-folder=${0%/bin/node}
 case ${NODE_OPTIONS:-} in
 *"$folder"*) ;;
 *) export NODE_OPTIONS="${NODE_OPTIONS:-} --require \"$folder/hook.cjs\"" ;;
@@ -22,6 +20,7 @@ if [ -n "$testing" ] && [ -n "${LOOPWRIGHT_REPORTS:-}" ] && [ -z "${PYTEST_CURRE
     [ -z "$destination" ] && set -- --test-reporter-destination=stdout "$@"
     [ -z "$reporter" ] && set -- --test-reporter=spec "$@"
     set -- "--test-reporter=$folder/reporter.cjs" "--test-reporter-destination=$folder/out/$$.json" "$@"
+    : >"$folder/out/$$.json"
     unset LOOPWRIGHT_REPORTS # Runners that the tests start must not report.
 fi
-exec "${LOOPWRIGHT_NODE:-$(PATH=${PATH#*"$folder/bin:"} command -v node)}" "$@"
+exec "$real" "$@"

@@ -16,7 +16,8 @@ module.exports = async function* (events) {
       const ancestorTitles = titles.slice(0, data.nesting);
       const error = data.details?.error;
       const failureMessages = error ? [inspect(error.cause ?? error)] : [];
-      const test = { ancestorTitles, title: data.name, status, failureMessages };
+      const unready = error?.failureType === "hookFailed";
+      const test = { ancestorTitles, title: data.name, status: unready ? "errored" : status, failureMessages };
       testResults.push({ name, assertionResults: [test] });
     }
   }

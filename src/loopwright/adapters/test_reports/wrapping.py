@@ -13,14 +13,28 @@ from dataclasses import dataclass, field
 from importlib import resources
 
 from loopwright.adapters.test_reports.formats import read_report
+from loopwright.adapters.test_reports.report import Report
 from loopwright.domain.common.secrets import mask_values
 from loopwright.domain.verify.guard.results import ExecutedTest
+from loopwright.domain.verify.output import as_shown
 from loopwright.domain.verify.runners import any_runner
+from loopwright.domain.verify.shell import failed_in_a_pipe, watching_pipes, with_python_path
 
 _LARGEST = 256 * 2**20
 _WRITTEN_TO = any_runner(lambda runner: runner.announcement).pattern
 _ANNOUNCEMENT = re.compile(rf"^(?:{_WRITTEN_TO}) .*loopwright-reports.*\n?", re.MULTILINE)
 _PYTEST_REFUSED = re.compile(r"(?:unrecognized arguments|not found):.* --junitxml=.*loopwright-reports")
+_FILES = "python.sh python_hook.py node.sh hook.cjs mocha.cjs reporter.cjs cargo.sh go.sh go.awk"
+
+
+@dataclass(frozen=True)
+class Unwrapped:
+    output: str
+    """This is what the check itself printed."""
+    report: Report
+    """This joins the reports of all its runners."""
+    piped_status: int
+    not_found: list[str]
 
 
 @dataclass(frozen=True)
@@ -31,38 +45,49 @@ class WrappedCheck:
     afresh: bool = False
     """First remove the files that earlier checks left in the worktree."""
     pytest: bool = True
-    marker: str = field(default_factory=lambda: f"<{secrets.token_hex(12)}>")
+    marker: str = field(default_factory=lambda: f"\n<{secrets.token_hex(12)}>\n")
 
     @property
     def script(self) -> str:
+        watched = watching_pipes(self.check, '"$LOOPWRIGHT_REPORTS/out/pipes"')
         values = {
             "check": self.check,
+            "watched": with_python_path(watched, '"$LOOPWRIGHT_REPORTS/python"'),
             "marker": self.marker,
             "pattern": self.pattern or "",
             "afresh": "1" if self.afresh else "",
             "pytest_options": "-o junit_family=xunit1" if self.pytest else "",  # xunit1 names files.
-            "node_shim": _source("node.sh"),
-            "node_hook": _source("hook.cjs"),
-            "node_reporter": _source("reporter.cjs"),
+            **{name.replace(".", "_"): _source(name) for name in _FILES.split()},
         }
         assignments = (f"{name}={shlex.quote(value)}" for name, value in values.items())
         return "\n".join((*assignments, _source("around.sh")))
 
-    def unwrap(self, output: str, hidden: Mapping[str, str]) -> tuple[str, list[ExecutedTest] | None]:
-        """Return the check's own output, and its tests (None without a report) with `hidden` masked."""
+    def unwrap(self, output: str, hidden: Mapping[str, str]) -> Unwrapped:
+        """Part the check's own output from what was recorded, and mask `hidden` in both."""
+
+        def masked(text: str) -> str:
+            return mask_values(text.encode(errors="replace"), hidden).decode(errors="replace")
+
         own, _, rest = output.partition(self.marker)
         packed, _, late = rest.partition(self.marker)
         files = _unpack(packed)
-        root = files.pop("./root", b"").decode(errors="replace").removesuffix("\n")
-        read = (read_report(name, data, root) for name, data in files.items())
-        reports = [cases for cases in read if cases is not None]
-        found = (case for cases in reports for case in cases)
-        cases = [ExecutedTest(mask_values(name.encode(), hidden).decode(), how) for name, how in found]
-        return _ANNOUNCEMENT.sub("", own + late), cases if reports else None
-
-    def reports(self, output: str) -> dict[str, bytes]:
-        """Return the reports as the runners wrote them, with nothing masked."""
-        return _unpack(output.partition(self.marker)[2].partition(self.marker)[0])
+        root, pipes, not_found = (
+            files.pop(f"./{name}", b"").decode(errors="replace") for name in ("root", "pipes", "not-found")
+        )
+        joined = Report()
+        for name, data in sorted(files.items()):
+            report = read_report(name, data, root.removesuffix("\n"))
+            joined.finished &= report.finished
+            joined.messages |= {masked(test): masked(text) for test, text in report.messages.items()}
+            if report.cases is not None:
+                cases = (ExecutedTest(masked(test), outcome) for test, outcome in report.cases)
+                joined.cases = [*(joined.cases or ()), *cases]
+        return Unwrapped(
+            output=masked(_ANNOUNCEMENT.sub("", as_shown(own + late))),
+            report=joined,
+            piped_status=failed_in_a_pipe(pipes),
+            not_found=[masked(name) for name in dict.fromkeys(not_found.split()) if name in self.check],
+        )
 
 
 def pytest_refused(output: str) -> bool:

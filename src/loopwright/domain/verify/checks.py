@@ -5,13 +5,35 @@ import re
 from loopwright.domain.common.base import Record, Ref
 from loopwright.domain.common.text import one_line, plural
 from loopwright.domain.verify.guard.results import ExecutedTests, TestCounts, cut_short, says_none_ran
+from loopwright.domain.verify.runners import any_runner
+from loopwright.domain.verify.shell import has_fallback, ignores_failure, mentions
 
 _EXPECTS_FAILURE = re.compile(r"(?:^|[;&|(]|\bif)\s*!\s")
 
-_NOT_FOUND = r"([^\s:]+): (?:command )?not found$|python[\d.]*: No module named (\S+)$"
-_NO_FILE = r"bash: (?:line \d+: )?(/\S+|\S*(?:venv|node_modules)/\S+): No such file"
-_BAD_FLAG = r"(?:unrecognized|unknown|invalid|no such) (?:option|argument|flag)s?:? ['`\"‘]?(--[\w-]+)"
+_NOT_FOUND = (
+    r"([^\s:]+): command not found$|(?:\d|sh): ([^\s:]+): not found$|python[\d.]*: No module named (\S+)$"
+    r"|bash: (?:line \d+: )?(/\S+|\S*(?:venv|node_modules)/\S+): No such file"
+    r"|^(?:make|env|xargs|timeout)\S*: (?:failed to run command )?['‘]?([\w.-]+)['’]?: No such file"
+)
+# The work may be meant to add one of these, so a check that lacks one only fails.
+_NO_SCRIPT = (
+    r"sh: (?:line \d+: |\d+: )?(?:cannot open )?(?:\S*/)?([^\s/:]+): (?:No such file|Permission denied)"
+    r"|(?:can't open file|Error: Cannot find module) '(?:[^']*/)?([^'/]+)'"
+    r"""|(?:No rule to make target|Missing script:|no such command:) ['"`]?([\w:.-]*\w)"""
+)
+_EXPECTS_ABSENCE = re.compile(r"not found|no such|no module", re.IGNORECASE)
+_BAD_FLAG = (
+    r"(?:unrecognized|unknown|unexpected|invalid|no such) (?:option|argument|flag)s?:? ['`\"‘]?(--[\w-]+)"
+    r"|flag provided but not defined: (-[\w-]+)"
+)
 _BAD_SYNTAX = r"^\S*bash: .*(?:syntax error|unexpected EOF).*"
+
+_STARTS_RUNNER = any_runner(lambda runner: runner.command)
+_TEST_WORD = re.compile(r"(?:py|unit|c|doc|nex|nose)?(?:tests?|spec)|rspec|phpunit|ava|karma|bats|tox|nox")
+_NO_TESTS = re.compile(
+    r"\[|test|e?grep|rg|ls|cat|diff|cmp|find|git|echo|cd|true|jq|ruff|flake8|black|isort|mypy|pyright|tsc"
+    r"|\w*lint|prettier|biome|shellcheck|\w*fmt|clippy|vet|build|compile\w*|type-?check|format|gcc|cc|clang"
+)
 
 _QUICK_SECONDS = 30
 _LONG_SECONDS = 300
@@ -27,6 +49,12 @@ class CheckResult(Record):
     output: Ref
     rewrote: list[str] = []
     """The command changed these committed files. They were put back before the next check."""
+    piped_status: int = 0
+    """A command failed with this status, and a filter after it, such as `| tail`, succeeded."""
+    not_found: list[str] = []
+    """The check tried to start these programs or Python modules, which are not there."""
+    unfinished: bool = False
+    """A runner started, and did not go through all its tests."""
     tests: TestCounts | None = None
     """This is None if the tests could not be counted."""
     executed: Ref | None = None
@@ -43,6 +71,11 @@ class CheckResult(Record):
     @property
     def passed(self) -> bool:
         return (self.exit_code == 0 or self.excused) and not (self.timed_out or self.fault)
+
+    @property
+    def status(self) -> int:
+        """Return the exit status, or the one that a pipe hid."""
+        return self.exit_code or self.piped_status
 
     @property
     def flaky(self) -> bool:
@@ -70,40 +103,89 @@ class CheckResult(Record):
         allowed = [test for test in failing if test in exempt]
         only_exempt, fault = bool(failing) and allowed == failing, ""
         none_ran = len(tests.ran) == len(allowed) if tests else says_none_ran(self.excerpt)
-        if only_exempt and cut_short(self.command, self.excerpt):
-            fault = "an exempt test cuts this check short; let it run on, and give each command its own check"
-        elif none_ran and (self.exit_code == 0 or only_exempt):
-            fault = "no other test ran" if allowed else "no test ran"
-        elif failing and not (only_exempt or self.exit_code or _EXPECTS_FAILURE.search(self.command)):
+        meant_to_fail = bool(failing and _EXPECTS_FAILURE.search(self.command))
+        looks_good = self.exit_code == 0 or only_exempt
+        if looks_good and (lacking := _missing_programs(self) + _missing_scripts(self) + _bad_flags(self)):
+            fault = f"it could not run, for want of `{one_line(lacking[0])}`"
+        elif only_exempt and (self.unfinished or cut_short(self.command, self.excerpt)):
+            how = " with --no-fail-fast" if "error: test failed, to rerun" in self.excerpt else ""
+            advice = f"let it run on{how}, and give each command its own check"
+            fault = f"an exempt test cuts this check short; {advice}"
+        elif failing and not (only_exempt or self.exit_code or meant_to_fail):
             fault = "the exit status hides failing tests"
-        # Runners end with 1 when tests fail, and make with 2. Anything else is some other trouble.
-        excused = only_exempt and self.exit_code in (1, 2)
+        elif looks_good and self.unfinished and not meant_to_fail:
+            fault = "the tests did not run to their end"
+        elif looks_good and none_ran:
+            fault = "no other test ran" if allowed else "no test ran"
+        # Runners end with 1 when tests fail, make with 2, cargo with 101 and Mocha with their number.
+        # Anything else is some other trouble.
+        excused = only_exempt and self.status in (1, 2, 101, len(failing))
+        if self.piped_status and not (fault or excused or self.exit_code):
+            fault = f"a pipe hides the exit status {self.piped_status}"
         return self.model_copy(update={"exempt": allowed, "excused": excused, "fault": fault})
 
 
 def counting_advice(check: CheckResult) -> str | None:
-    """Return the note for a check whose tests were not counted."""
+    """Return the note for a check whose tests were not counted, unless it plainly has none."""
+    commands = (part.replace("!", " ").split() for part in re.split(r"&&|;|\n|\|\|", check.command))
+    if not _STARTS_RUNNER.search(check.command) and all(map(_runs_no_tests, filter(None, commands))):
+        return None
     shown = f"`{one_line(check.command)}`"
     return f"Tests could not be counted for {shown}. If it writes JUnit XML, set `test_report`."
 
 
+def _runs_no_tests(words: list[str]) -> bool:
+    """The first word that is known decides: `ruff check tests` has no tests, and `make test lint` has."""
+    for at, word in enumerate(word.rpartition("/")[2].partition(":")[0] for word in words):
+        if _TEST_WORD.fullmatch(word) and (at or word != "test"):
+            return False
+        if _NO_TESTS.fullmatch(word) or words[at : at + 2] == ["cargo", "check"]:
+            return not (words[0] == "make" and "test" in words)
+    return False
+
+
+def _named_in_output(check: CheckResult, pattern: str) -> list[str]:
+    matches = re.finditer(pattern, check.excerpt, re.MULTILINE | re.IGNORECASE)
+    names = (match[match.lastindex or 0] for match in matches)
+    return [name for name in names if not has_fallback(check.command, name)]
+
+
+def _missing_programs(check: CheckResult) -> list[str]:
+    command = check.command
+    tried = [name for name in check.not_found if mentions(command, name) and not has_fallback(command, name)]
+    said = [] if _EXPECTS_ABSENCE.search(command) else _named_in_output(check, _NOT_FOUND)
+    # A script's program counts if the script ended on it, or if no test shows that the script did its job.
+    in_a_script = check.status == 127 or not (check.status or check.tests)
+    return tried + [name for name in said if in_a_script or mentions(command, name)]
+
+
+def _missing_scripts(check: CheckResult) -> list[str]:
+    said = [] if _EXPECTS_ABSENCE.search(check.command) else _named_in_output(check, _NO_SCRIPT)
+    return [name for name in said if mentions(check.command, name)]
+
+
+def _bad_flags(check: CheckResult) -> list[str]:
+    """A check that passes may have given a bad option on purpose, to see it refused."""
+    flags = [flag for flag in _named_in_output(check, _BAD_FLAG) if flag in check.command]
+    failed = check.status or check.unfinished
+    return [flag for flag in flags if failed or ignores_failure(check.command, flag)]
+
+
 def why_unrunnable(check: CheckResult, goal: str) -> str | None:
     """Say why a check cannot run, unless the goal names what it lacks and so may be meant to add it."""
-    shown, flags = f"The check `{one_line(check.command)}`", re.MULTILINE | re.IGNORECASE
+    shown = f"The check `{one_line(check.command)}`"
 
-    def lacking(pattern: str) -> str | None:
-        names = (match[match.lastindex or 0] for match in re.finditer(pattern, check.excerpt, flags))
-        used = (name for name in names if name in check.command or check.exit_code == 127)
-        return next((name for name in used if name.lstrip("-") not in goal), None)
+    def unplanned(names: list[str]) -> str | None:
+        return next((name for name in names if name.lstrip("-") not in goal), None)
 
-    if program := lacking(f"{_NOT_FOUND}|{_NO_FILE}") if check.exit_code or "!" in check.command else None:
+    if program := unplanned(_missing_programs(check)):
         return (
             f"{shown} needs `{program}`, which was not found. Correct the name, or install it or "
             "activate its environment in the shell that starts the run."
         )
-    if check.exit_code and (flag := lacking(_BAD_FLAG)):
+    if flag := unplanned(_bad_flags(check)):
         return f"{shown} uses the unknown option `{flag}`. Correct it, or name it in the goal."
-    if check.exit_code == 2 and (match := re.search(_BAD_SYNTAX, check.excerpt, flags)):
+    if check.exit_code == 2 and (match := re.search(_BAD_SYNTAX, check.excerpt, re.MULTILINE)):
         return f"{shown} is not a valid command ({one_line(match[0], 200)}). Correct it and start again."
     return None
 

@@ -52,18 +52,23 @@ def _select_pytest(words: list[str], tests: list[str], known: Collection[str]) -
 
 
 def _select_unittest(words: list[str], tests: list[str], known: Collection[str]) -> list[str] | None:
-    return [*start, *tests] if (start := _up_to("unittest", words)) else None
+    dotted = (re.sub(r"::|/", ".", re.sub(r"(?:/__init__)?\.py(?=::|$)", "", test)) for test in tests)
+    return [*start, *dotted] if (start := _up_to("unittest", words)) else None
 
 
 def _select_cargo(words: list[str], tests: list[str], known: Collection[str]) -> list[str] | None:
     fits = list(map(posixpath.basename, words[:2])) == ["cargo", "test"] and "--" not in words
-    return [*words, "--", "--exact", *tests] if fits else None
+    # Neither a doc test nor a package that does not compile has a name to select it by.
+    named = not any(test.startswith("doc-tests::") or (test in known and "::" not in test) for test in tests)
+    names = dict.fromkeys(test.rpartition(".rs::")[2] for test in tests)
+    return [*words, "--", "--exact", *names] if fits and named else None
 
 
 def _select_go(words: list[str], tests: list[str], known: Collection[str]) -> list[str] | None:
-    names = "|".join(dict.fromkeys(re.escape(test.partition("/")[0]) for test in tests))
+    names = dict.fromkeys(re.split(r"[/\[]", test.split("::", 1)[-1])[0] for test in tests)
+    named = all(re.fullmatch(r"(?:Test|Example|Fuzz)\w*", name) for name in names)
     fits = list(map(posixpath.basename, words[:2])) == ["go", "test"]
-    return [*words, "-run", f"^({names})$"] if fits else None
+    return [*words, "-run", f"^({'|'.join(names)})$"] if fits and named else None
 
 
 def _up_to(program: str, words: list[str]) -> list[str]:
@@ -86,12 +91,15 @@ RUNNERS = (
         in_script=r"\bpytest\b",
         stopped_early=r"^!+ (?:stopping after|Interrupted:|xdist\.\S*Interrupted)",
         announcement=r"-* ?generated xml file:",
+        failure_start=r"_+ (?:ERROR (?:collecting|at \w+ of) )?([^_ ].*?|_\w.*?) _+$",
         failure_end=r"=+ .* =+$",
     ),
     Runner(
         "unittest",
+        writes_report=True,
         usual_check="python3 -m unittest",
         select=_select_unittest,
+        command=r"\bunittest\b|\bmanage\.py +test\b|\bpython[\d.]* +(?:\S*/)?test\w*\.py",
         in_script=r"\bunittest\b",
         none_ran=r"^Ran 0 tests in ",
         some_ran=r"^Ran [1-9]\d* tests? in ",
@@ -117,8 +125,10 @@ RUNNERS = (
     ),
     Runner(
         "mocha",
+        writes_report=True,
         config_files=(".mocharc*",),
         package_keys=("mocha",),
+        command=r"\bmocha\b",
         in_script=r"\bmocha\b",
         none_ran=r"^ +0 passing\b",
         some_ran=r"^ +[1-9]\d* passing\b",
@@ -126,6 +136,7 @@ RUNNERS = (
     ),
     Runner(
         "cargo",
+        writes_report=True,
         marker="Cargo.toml",
         usual_check="cargo test",
         starter=("Rust", "cargo test --offline", "cargo fetch"),
@@ -140,6 +151,7 @@ RUNNERS = (
     ),
     Runner(
         "go",
+        writes_report=True,
         marker="go.mod",
         usual_check="go test ./...",
         starter=("Go", "go test ./...", "go mod download"),
@@ -149,7 +161,7 @@ RUNNERS = (
         none_ran=r"\[no test files\]$|\[no tests to run\]$",
         some_ran=r"^ok .*[^\]\n]$",
         some_failed=r"^FAIL\b",
-        failure_start=r"--- FAIL: (\S+) \(",
+        failure_start=r" *--- FAIL: (\S+) \(",
         failure_end=r"FAIL\b|--- PASS",
     ),
     Runner("rspec", test_files=("/spec/", "*_spec.*"), config_files=(".rspec",), bail_flag=r"--fail-fast\b"),

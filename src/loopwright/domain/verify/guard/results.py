@@ -28,8 +28,8 @@ _MISSING_NAME = re.compile(
         (?:ImportError|ModuleNotFoundError|NameError|NoMethodError|LoadError):
       | (?:NoClassDefFoundError|NoSuchMethodError|ClassNotFoundException)\b
       | AttributeError:\ (?!'NoneType').*\b(?:has\ no|does\ not\ have\ the)\ attribute\b
-      | TypeError:\ .*\ is\ not\ a\ (?:function|constructor)\b
-      | ReferenceError:\ .*\ is\ not\ defined
+      | TypeError(?:\ \[\w+\])?:\ .*\ is\ not\ a\ (?:function|constructor)\b
+      | ReferenceError(?:\ \[\w+\])?:\ .*\ is\ not\ defined
       | SyntaxError:\ .*(?:does\ not\ provide\ an\ export|Named\ export\ .*\ not\ found)
       | (?:Error(?:\ \[\w+\])?:\ )?Cannot\ find\ (?:module|package)\b
       | error\[E\d+\]: | error:\ could\ not\ compile\b

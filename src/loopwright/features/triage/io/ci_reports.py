@@ -1,10 +1,10 @@
-"""Reads failure messages from CI logs and from JUnit and Jest reports."""
+"""Reads failure messages from CI logs and from test reports."""
 
-import json
 from pathlib import Path
 
 from loopwright.adapters.host.files import read_text
-from loopwright.adapters.test_reports.formats import junit_case, junit_suites, read_jest
+from loopwright.adapters.test_reports.formats import junit_suites, read_junit
+from loopwright.adapters.test_reports.report import Report
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, printable
 from loopwright.features.triage.logic.logs import LONGEST_MESSAGE, CiReport, read_log
@@ -24,43 +24,17 @@ def read_ci(request: TriageRequest, root: Path) -> CiReport | None:
         if (suites := junit_suites(data)) is None:
             raise LoopwrightError(f"{request.junit} is not JUnit XML. Give plain output with --log.")
         reported = reported or CiReport()
-        reported.messages = junit_messages(data) or reported.messages
+        reported.messages = messages_in(read_junit(data)) or reported.messages
         if any(each.get("name") == "pytest" for suite in suites for each in suite.iter("testsuite")):
             reported.runner = "pytest"
     return reported
 
 
-def messages_in(files: dict[str, bytes]) -> dict[str, str]:
-    """Return each test's failure message from the reports that one check wrote."""
-    root = files.get("./root", b"").decode(errors="replace").removesuffix("\n")
-    found: dict[str, str] = {}
-    for name, data in files.items():
-        found |= _jest_messages(data, root) if name.endswith(".json") else junit_messages(data)
-    return found
-
-
-def junit_messages(data: bytes) -> dict[str, str]:
-    found = {}
-    for case in (case for suite in junit_suites(data) or () for case in suite.iter("testcase")):
-        if faults := [*case.findall("failure"), *case.findall("error")]:
-            text = "\n".join(filter(None, (faults[0].get("message"), faults[0].text)))
-            found[printable(junit_case(case).id)] = clip(printable(text), LONGEST_MESSAGE)
-    return found
-
-
-def _jest_messages(data: bytes, root: str) -> dict[str, str]:
-    if read_jest(data, root) is None:
-        return {}
-    found = {}
-    for file in json.loads(data)["testResults"]:
-        path = file["name"].removeprefix("file://").removeprefix(f"{root}/")
-        found[path] = file.get("message")
-        for test in file["assertionResults"]:
-            name = "::".join(filter(None, (path, *test.get("ancestorTitles", ()), test["title"])))
-            failures = test.get("failureMessages")
-            found[name] = failures[0] if failures and isinstance(failures, list) else None
-    messages = {name: str(text) for name, text in found.items() if text}
-    return {printable(name): clip(printable(text), LONGEST_MESSAGE) for name, text in messages.items()}
+def messages_in(report: Report) -> dict[str, str]:
+    """Return each failing test's message, which may be empty."""
+    failing = (case.id for case in report.cases or () if case.outcome in ("failed", "errored"))
+    messages = {test: report.messages.get(test, "") for test in failing}
+    return {printable(test): clip(printable(text), LONGEST_MESSAGE) for test, text in messages.items()}
 
 
 def read_ci_file(path: Path) -> str:

@@ -11,7 +11,7 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import mask
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.verify.checks import CheckResult, why_unrunnable
-from loopwright.domain.verify.guard.results import ExecutedTests, says_none_ran
+from loopwright.domain.verify.guard.results import ExecutedTests
 from loopwright.domain.workspace.environment import CommandResult, Workspace
 from loopwright.features.triage.io.ci_reports import messages_in
 from loopwright.features.triage.logic.commands import with_pytest_options
@@ -49,27 +49,28 @@ class Reruns:
 
 def _read(spec: Spec, command: str, wrapped: WrappedCheck, ran: CommandResult) -> ObservedRun:
     secrets = secrets_of(spec.site)
-    output, cases = wrapped.unwrap(ran.output, secrets)
-    tests, log = None if cases is None else ExecutedTests.of(cases), read_log(output)
-    succeeded = ran.exit_code == 0 and not ran.timed_out
+    seen = wrapped.unwrap(ran.output, secrets)
+    cases, log = seen.report.cases, read_log(seen.output)
+    tests, status = None if cases is None else ExecutedTests.of(cases), ran.exit_code or seen.piped_status
+    succeeded = status == 0 and not ran.timed_out
     messages = {} if succeeded else log.messages
     if tests:
-        reported = messages_in(wrapped.reports(ran.output))
+        reported = messages_in(seen.report)
         messages = {
             test: reported.get(test) or log.messages.get(test.split("::")[-1], "") for test in tests.failing
         }
-    elif not messages:
-        facts = ran.model_dump(exclude={"output"})
+    if not (messages or cases):
+        facts = ran.model_dump(exclude={"output"}) | {"exit_code": status, "not_found": seen.not_found}
         if why := why_unrunnable(CheckResult(command=command, excerpt=log.tail, output="", **facts), ""):
             raise LoopwrightError(why)
     if ran.timed_out:
         messages[WHOLE] = f"Error: it timed out after {format_duration(spec.options.check_timeout)}."
     elif not (succeeded or messages):
-        messages[WHOLE] = f"It ended with exit status {ran.exit_code}.\n{log.tail}"
+        messages[WHOLE] = f"It ended with exit status {status}.\n{log.tail}"
     return ObservedRun(
         succeeded=succeeded,
         slow=ran.seconds > QUICK_SECONDS,
         timed_out=ran.timed_out,
-        tests=tests or (ExecutedTests() if says_none_ran(output) else None),
+        tests=tests,
         messages={test: mask(text, secrets.values()) for test, text in messages.items()},
     )

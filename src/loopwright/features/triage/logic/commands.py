@@ -19,8 +19,11 @@ def usual_check(runner: str, files: Collection[str]) -> str | None:
 
 
 def without_fail_fast(check: str) -> str:
-    """Keep pytest from stopping early, so that one failure does not hide the others."""
-    is_pytest = "pytest" in map(posixpath.basename, _words(check))
+    """Keep pytest and cargo from stopping early, so that one failure does not hide the others."""
+    words = _words(check)
+    if list(map(posixpath.basename, words[:2])) == ["cargo", "test"] and "--no-fail-fast" not in words:
+        return shlex.join([*words[:2], "--no-fail-fast", *words[2:]])
+    is_pytest = "pytest" in map(posixpath.basename, words)
     stops = is_pytest and re.search(r" (?:-[qvs]*x|--maxfail|--exitf)", check)
     return f"{check} --maxfail=0" if stops else check
 
@@ -43,6 +46,8 @@ def without(check: str, tests: list[str], kept: list[str]) -> str | None:
     """Return the check without these tests, or None. Only pytest supports this."""
     if not tests:
         return check
+    if any(each.command and re.search(each.command, check) for each in RUNNERS if each.name != "pytest"):
+        return None
     if not all(file_of(test).endswith(".py") and test.isprintable() for test in tests):
         return None
     # --deselect matches by prefix, so `test_a` would take `test_ab` with it.

@@ -17,8 +17,8 @@ _PYTEST_SUMMARY = re.compile(
     r"(?:FAILED|ERROR) (\S+\.py(?:::[^\s\[]+(?:\[.*?\])?)?)(?: - (.*)| +\[ *\d+%\])?"
 )
 _PYTEST_VERBOSE = re.compile(r"(\S+\.py::[^\s\[]+(?:\[.*\])?) (?:FAILED|ERROR)\b()")
-_PYTEST_SECTION = re.compile(r"_+ (?:ERROR (?:collecting|at \w+ of) )?([^_ ].*?|_\w.*?) _+")
 _OPENINGS = {runner.name: re.compile(runner.failure_start) for runner in RUNNERS if runner.failure_start}
+_PYTEST_SECTION = _OPENINGS.pop("pytest")
 _CLOSING = any_runner(lambda runner: runner.failure_end)
 
 
@@ -57,6 +57,9 @@ def read_log(text: str) -> CiReport:
         # Two files can have a test of one name, and a section's title does not say which.
         if title in sections and sum(other.endswith(name) for other in blocks) == 1:
             blocks[test] = sections[title]
+    if runner == "go":  # As in a report, a failing subtest stands for its test.
+        parents = {test[: slash.start()] for test in blocks for slash in re.finditer("/", test)}
+        blocks = {test: block for test, block in blocks.items() if test not in parents}
     messages = {test: clip("\n".join(block).strip(), LONGEST_MESSAGE) for test, block in blocks.items()}
     return CiReport(messages=messages, runner=runner, tail="\n".join(lines[-200:]).strip()[-LONGEST_MESSAGE:])
 
