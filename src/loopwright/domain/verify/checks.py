@@ -128,7 +128,8 @@ class CheckResult(Record):
 def counting_advice(check: CheckResult) -> str | None:
     """Return the note for a check whose tests were not counted, unless it plainly has none."""
     commands = (part.replace("!", " ").split() for part in re.split(r"&&|;|\n|\|\|", check.command))
-    if not _STARTS_RUNNER.search(check.command) and all(map(_runs_no_tests, filter(None, commands))):
+    has_none = not _STARTS_RUNNER.search(check.command) and all(map(_runs_no_tests, filter(None, commands)))
+    if has_none or check.unfinished:  # A runner that broke off would have been counted.
         return None
     shown = f"`{one_line(check.command)}`"
     return f"Tests could not be counted for {shown}. If it writes JUnit XML, set `test_report`."
