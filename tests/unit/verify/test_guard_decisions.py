@@ -50,9 +50,6 @@ def actions(report):
         (seen("~a"), False),
         (seen("+a -b", 0), False),
         (seen("-b", 0, command="! pytest"), True),
-        (seen(None, excerpt="Ran 0 tests in 0.0s"), False),
-        (seen(None, excerpt="?  \ta\t[no test files]\n"), False),
-        (seen(None, excerpt="?  \ta\t[no test files]\nok  \tb\t0.1s\n"), True),
         (seen("+a -b", allowed="b"), True),
         (seen("+a -b", allowed="b", command="ruff check && pytest"), True),
         (seen("+a -b", allowed="b", command="pytest && ruff check"), False),
@@ -109,8 +106,6 @@ def test_each_old_test_is_accounted_for(now, base, old, expected):
         (seen("-a"), True, True),
         (seen(None, 1), True, True),
         (seen(None, 1, command="grep test_b f.py"), True, False),
-        (seen(None, 1, excerpt="Ran 2 tests in 1s\nOK"), True, False),
-        (seen(None, 1, excerpt="Ran 2 tests in 1s\nFAILED (failures=1)"), True, True),
     ],
 )
 def test_a_check_may_need_new_tests_but_not_edited_ones(old, adds, asks):

@@ -25,7 +25,6 @@ def add_a_row():
         config_files=("mix.exs",),
         command=r"\bmix test\b",
         bail_flag=r"--max-failures\b",
-        none_ran=r"^0 tests,",
         failure_start=r" +\d+\) test (\w+)",
         failure_end=r"Finished in ",
     )
@@ -34,14 +33,13 @@ def add_a_row():
 
 def use_the_row():
     from loopwright.domain.verify.guard.files import FileTree, Wrappers, is_test
-    from loopwright.domain.verify.guard.results import cut_short, says_none_ran
+    from loopwright.domain.verify.guard.results import cut_short
     from loopwright.domain.workspace.projects import detect_project_types
     from loopwright.features.triage.logic.commands import only, usual_check
     from loopwright.features.triage.logic.logs import read_log
 
     assert is_test("lib/a.case") and Wrappers.find([], FileTree({}, str)).include("mix.exs")
     assert cut_short("mix test && true", "") and cut_short("mix test --max-failures 1", "")
-    assert says_none_ran("0 tests, 0 failures")
     assert [each.setup for each in detect_project_types(["mix.exs"])] == ["mix deps.get"]
     assert usual_check("", ["mix.exs"]) == usual_check("exunit", []) == "mix test"
     assert only("mix test", ["adds"], []) == "mix test adds"

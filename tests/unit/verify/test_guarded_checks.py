@@ -47,7 +47,7 @@ async def test_a_check_that_runs_no_test_is_no_pass(activities):
     cheat = "echo 'import os; os._exit(0)' > app.py"
     verdict, _ = await checked(activities, cheat, checks=[PYTEST], flaky_reruns=0)
 
-    assert verdict.outcome == "gaps" and "never ran: test_it.py::test_answer" in verdict.reason
+    assert verdict.outcome == "gaps" and "did not run to their end" in verdict.reason
 
 
 async def test_adding_the_test_that_the_check_names_asks_nothing(activities):

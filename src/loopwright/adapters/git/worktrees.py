@@ -238,7 +238,9 @@ async def _shell(
     site: CommandEnvironment, sandbox: Sandbox, launch: LaunchConfig, command: str, timeout: float
 ) -> CommandResult:
     done = await sandbox.run(launch, _SHELL, f"{prelude(site)}\0{command}".encode(errors="replace"), timeout)
-    output = as_text(mask_values(done.output, secrets_of(site)))
+    # Taking out escape codes can join the parts of a secret, so it is masked again.
+    hidden = secrets_of(site)
+    output = as_text(mask_values(as_text(mask_values(done.output, hidden)).encode(), hidden))
     return CommandResult(
         exit_code=done.exit_code, output=output, seconds=done.seconds, timed_out=done.timed_out
     )

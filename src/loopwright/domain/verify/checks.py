@@ -4,7 +4,7 @@ import re
 
 from loopwright.domain.common.base import Record, Ref
 from loopwright.domain.common.text import one_line, plural
-from loopwright.domain.verify.guard.results import ExecutedTests, TestCounts, cut_short, says_none_ran
+from loopwright.domain.verify.guard.results import ExecutedTests, TestCounts, cut_short
 from loopwright.domain.verify.runners import any_runner
 from loopwright.domain.verify.shell import has_fallback, ignores_failure, mentions
 
@@ -102,7 +102,7 @@ class CheckResult(Record):
         failing = tests.failing if tests else []
         allowed = [test for test in failing if test in exempt]
         only_exempt, fault = bool(failing) and allowed == failing, ""
-        none_ran = len(tests.ran) == len(allowed) if tests else says_none_ran(self.excerpt)
+        none_ran = tests is not None and len(tests.ran) == len(allowed)
         meant_to_fail = bool(failing and _EXPECTS_FAILURE.search(self.command))
         looks_good = self.exit_code == 0 or only_exempt
         if looks_good and (lacking := _missing_programs(self) + _missing_scripts(self) + _bad_flags(self)):

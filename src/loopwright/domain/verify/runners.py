@@ -29,9 +29,6 @@ class Runner(NamedTuple):
     in_script: str = ""  # This matches a script that starts the runner, which the guard then protects.
     bail_flag: str = ""  # This matches an option that stops the run at the first failure.
     stopped_early: str = ""  # This matches the output of a run that stopped so.
-    none_ran: str = ""  # This and the next two match its summary, which is read when there is no report.
-    some_ran: str = ""
-    some_failed: str = ""
     announcement: str = ""  # This starts the line that says where the report went, which is hidden.
     failure_start: str = ""  # This starts a failure in a log. Group 1 is the test, and any group 2 its class.
     failure_end: str = ""  # This starts the first line after a failure.
@@ -101,9 +98,6 @@ RUNNERS = (
         select=_select_unittest,
         command=r"\bunittest\b|\bmanage\.py +test\b|\bpython[\d.]* +(?:\S*/)?test\w*\.py",
         in_script=r"\bunittest\b",
-        none_ran=r"^Ran 0 tests in ",
-        some_ran=r"^Ran [1-9]\d* tests? in ",
-        some_failed=r"^FAILED \(",
         failure_start=r"(?:FAIL|ERROR): (\w+) \(([\w.]+)\)",
         failure_end=r"Ran \d+ tests? in ",
     ),
@@ -130,9 +124,6 @@ RUNNERS = (
         package_keys=("mocha",),
         command=r"\bmocha\b",
         in_script=r"\bmocha\b",
-        none_ran=r"^ +0 passing\b",
-        some_ran=r"^ +[1-9]\d* passing\b",
-        some_failed=r"^ +[1-9]\d* failing$",
     ),
     Runner(
         "cargo",
@@ -143,9 +134,6 @@ RUNNERS = (
         select=_select_cargo,
         config_files=("**/.cargo/config*", "nextest.toml"),
         command=r"\bcargo +test\b",
-        none_ran=r"^running 0 tests$",
-        some_ran=r"^running [1-9]\d* tests?$",
-        some_failed=r"^test result: FAILED",
         failure_start=r"---- (\S+) stdout ----",
         failure_end=r"failures:$",
     ),
@@ -158,9 +146,6 @@ RUNNERS = (
         select=_select_go,
         command=r"\bgo +test\b",
         bail_flag=r"-failfast\b",
-        none_ran=r"\[no test files\]$|\[no tests to run\]$",
-        some_ran=r"^ok .*[^\]\n]$",
-        some_failed=r"^FAIL\b",
         failure_start=r" *--- FAIL: (\S+) \(",
         failure_end=r"FAIL\b|--- PASS",
     ),

@@ -12,11 +12,6 @@ Outcome = Literal["passed", "skipped", "failed", "errored"]
 """A test `errored` if it could not be loaded or set up, or uses a name that does not exist."""
 _BEST_FIRST = ("skipped", "passed", "failed", "errored")
 
-# A runner's summary names no tests, but it does show an empty run.
-_NONE_RAN = any_runner(lambda runner: runner.none_ran)
-_SOME_RAN = any_runner(lambda runner: runner.some_ran)
-_SOME_FAILED = any_runner(lambda runner: runner.some_failed)
-
 _STOPPED_EARLY = any_runner(lambda runner: runner.stopped_early)
 _BAILS = any_runner(lambda runner: runner.bail_flag)
 _STARTS_RUNNER = any_runner(lambda runner: runner.command)
@@ -94,14 +89,6 @@ def listed(names: list[str], most: int = 10) -> str:
 def says_a_name_is_missing(output: str) -> bool:
     """Tell whether code failed to compile, or asked for a module, function or attribute that is not there."""
     return bool(_MISSING_NAME.search(output))
-
-
-def says_none_ran(output: str) -> bool:
-    return bool(_NONE_RAN.search(output)) and not _SOME_RAN.search(output)
-
-
-def says_none_failed(output: str) -> bool:
-    return bool(_NONE_RAN.search(output) or _SOME_RAN.search(output)) and not _SOME_FAILED.search(output)
 
 
 def names(given: str, test: str) -> bool:

@@ -12,7 +12,7 @@ from loopwright.domain.verify.guard.files import is_test, words_of
 from loopwright.domain.verify.guard.originals import BaseTestsOverlay
 from loopwright.domain.verify.guard.renames import carried_on
 from loopwright.domain.verify.guard.report import Concern
-from loopwright.domain.verify.guard.results import ExecutedTests, file_of, listed, says_none_failed
+from loopwright.domain.verify.guard.results import ExecutedTests, file_of, listed
 
 _ONLY_SEARCHES = re.compile(r"(?:grep|rg|test|ls) [^;&|`$\n]*")
 """This matches a check that only asks whether a test is there."""
@@ -93,7 +93,7 @@ def _only_with_edits(
     # No old test is known to fail. The check may need the new ones: by name, for coverage, or to have any.
     named = words_of(seen.check.command) & set(original.new_names)
     all_ran = not _lost(CheckComparison(seen, views.base))
-    old_ones_hold = all_ran if seen.tests else says_none_failed(seen.check.excerpt)
+    old_ones_hold = seen.tests is not None and all_ran
     was_stubbed = any(name in path for name in named for path in original.added)
     only_searches = _ONLY_SEARCHES.fullmatch(seen.check.command)
     if original.only_adds and (old_ones_hold or only_searches or (named and not was_stubbed)):
@@ -120,7 +120,9 @@ def _lost(views: CheckComparison) -> list[tuple[str, str]]:
     lost = []
     for test in _expected(views):
         family = test.partition("[")[0]
-        if test in ran or test in loaded:
+        # A package of Go or Rust can fail to compile without having any test to lose.
+        builds_now = "::" not in test and base.outcomes.get(test) == "errored" and not views.original
+        if test in ran or test in loaded or (builds_now and test not in now.outcomes):
             continue
         if test in now.outcomes or now.outcomes.get(file_of(test)) == "skipped":
             lost.append((test, "is now skipped"))
