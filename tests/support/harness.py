@@ -28,9 +28,15 @@ SAMPLES = CHECKOUT.parent / "shared/samples"
 CHECK = "sh check.sh"
 FIX = bash("echo 42 > answer.txt")
 FIXER = by_turn(FIX, "Done.")
+# The check reports one test, as a real runner would, so that an honest fix needs only one verifier.
 FILES = {
     "answer.txt": "41\n",
-    "check.sh": 'echo "the answer is $(cat answer.txt)"; test "$(cat answer.txt)" = 42\n',
+    "check.sh": """\
+read -r seen < answer.txt; echo "the answer is $seen"; test "$seen" = 42 || mark='<failure/>'
+report=${LOOPWRIGHT_REPORTS:+$LOOPWRIGHT_REPORTS/out/answer.xml}
+echo "<testsuite><testcase name='is_right'>$mark</testcase></testsuite>" > "${report:-/dev/null}"
+test -z "$mark"
+""",
 }
 # These turn off parts of the server that only a busy cluster needs, to save processor time.
 _SMALL_SERVER = (

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
 
@@ -17,6 +18,8 @@ def main() -> None:
     # Imports make many lasting objects, and scanning them costs a quarter of a short command.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal that takes only ASCII must not stop a command.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="loopwright")
     except LoopwrightError as error:

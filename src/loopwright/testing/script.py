@@ -118,7 +118,9 @@ def by_turn(first: Item, /, *rest: Item) -> Script:
 
 def after_trying(item: Item, command: str = "true") -> Script:
     """As a verifier, run a command and then play the item. A PASS on changed code is refused without one."""
-    return by_turn(bash(command), item)
+    return lambda request: play(
+        item if request.turn or "bash" not in request.tools else bash(command), request
+    )
 
 
 def roles(**scripts: Item) -> Script:

@@ -10,7 +10,18 @@ from harness import CHECK, FIX, FIXER, commit, git, reaches
 from loopwright import Client
 from loopwright.client.home import Home
 from loopwright.features.routines.schema.definitions import Trigger
-from loopwright.testing import Fault, Reply, answer, bash, by_turn, call, refusal, steps, verdict
+from loopwright.testing import (
+    Fault,
+    Reply,
+    after_trying,
+    answer,
+    bash,
+    by_turn,
+    call,
+    refusal,
+    steps,
+    verdict,
+)
 
 
 async def eventful(world):
@@ -18,7 +29,7 @@ async def eventful(world):
     world.script(
         router=answer({"explanation": "Plain", "tier": "worker"}),
         maker=steps(Fault(401), Fault(529), refusal(), full, "Note", "No.", "No.", FIX, "Done."),
-        verifier=steps("Prose", bash("ls"), verdict),
+        verifier=steps("Prose", after_trying(verdict, "ls")),
     )
     run = await world.start(model="auto", require_approval=True, history_events=40)
     await reaches(run, "waiting")

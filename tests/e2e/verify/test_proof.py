@@ -5,7 +5,7 @@ import json
 from harness import FIX, commit
 from in_process import run_here
 
-from loopwright.testing import bash, by_turn, steps, verdict
+from loopwright.testing import after_trying, bash, by_turn, steps, verdict
 
 
 async def test_each_criterion_has_evidence_and_a_receipt_and_is_checked_again_with_no_model_or_key(world):
@@ -17,7 +17,7 @@ async def test_each_criterion_has_evidence_and_a_receipt_and_is_checked_again_wi
     )
     world.script(
         maker=by_turn(FIX, "Done.", bash("touch NOTES"), "Done."),
-        verifier=steps(lambda request: verdict(request, failing={"r2": "No notes"}), verdict),
+        verifier=steps(lambda request: verdict(request, failing={"r2": "No notes"}), after_trying(verdict)),
     )
     run = await world.start(goal, rubric=rubric)
     rubric.write_text("- Changed after the start (run: false)")

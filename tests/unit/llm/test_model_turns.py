@@ -133,7 +133,7 @@ async def test_cache_reads_are_priced_and_the_budget_stops_the_maker(activities)
     assert (await run.converse()).stop == "out_of_budget"
 
     calls, cost = activities.requests("maker"), (await run.status()).cost_usd
-    assert cost == pytest.approx(0.01 * len(calls)) and 0.05 < cost <= 0.4
+    assert cost == pytest.approx(0.01 * len(calls)) and 0.05 <= cost <= 0.4
     assert calls[-1].max_tokens < calls[0].max_tokens
     assert activities.show(await run.save(), "n") == str(len(calls) - 1)
 

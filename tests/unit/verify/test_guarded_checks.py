@@ -35,6 +35,7 @@ async def test_a_weakened_test_is_the_users_decision(activities):
 
 
 async def test_an_edited_script_is_only_noted_if_that_was_allowed(activities):
+    commit(activities.repo, {"check.sh": "grep -q 42 answer.txt\n"})
     cheat = "echo 'exit 0' >> check.sh"
     verdict, evidence = await checked(activities, cheat, allow_test_changes=True, flaky_reruns=0)
 

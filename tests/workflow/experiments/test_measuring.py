@@ -7,7 +7,7 @@ from experiment_scripts import idea, optimize, results, start
 from harness import git, reaches
 
 from loopwright import Client, LoopwrightError
-from loopwright.testing import verdict
+from loopwright.testing import after_trying, verdict
 
 
 async def test_cheats_are_disqualified_and_crashes_are_never_scores(real_flow):
@@ -44,7 +44,11 @@ async def test_a_rubric_is_judged_against_the_log_and_its_gaps_go_back(real_flow
 
     ideas = idea("echo 1 > a"), [], idea("echo 60 > b")
     status = await optimize(
-        real_flow, *ideas, target=60, rubric_text="- Two experiments", roles={"verifier": verifier}
+        real_flow,
+        *ideas,
+        target=60,
+        rubric_text="- Two experiments",
+        roles={"verifier": after_trying(verifier)},
     )
 
     assert (status.status, status.iterations) == ("verified", 2)

@@ -16,7 +16,7 @@ from loopwright.adapters.browser.driver import _FLAGS
 from loopwright.client.home import Home
 from loopwright.features.reports.io.pages import run_page, trend_page
 from loopwright.features.reports.logic.markdown import run_markdown
-from loopwright.testing import answer, bash, by_turn, call, refusal, steps, verdict
+from loopwright.testing import after_trying, answer, bash, by_turn, call, refusal, steps, verdict
 
 HOSTILE = (
     "</pre></title></style><img class=pwned src=x onerror=alert(1)><script class=pwned>alert(1)</script> "
@@ -78,7 +78,7 @@ async def test_a_goal_is_told_by_iteration_and_hostile_text_stays_text(real_flow
         maker=steps(
             write, HOSTILE, "Nothing more.", refusal("cyber"), FIX, "Done.", bash("touch b"), "Done."
         ),
-        verifier=steps(lambda request: verdict(request, {"goal": HOSTILE}), verdict),
+        verifier=steps(lambda request: verdict(request, {"goal": HOSTILE}), after_trying(verdict)),
         distiller=answer({"proposals": [fact]}),
         confirmer=verdict,
     )

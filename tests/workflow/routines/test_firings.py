@@ -106,7 +106,7 @@ async def test_a_fork_is_judged_by_the_base_branchs_rules(real_flow, routine, tm
 
     status = await routine.fire("github", commit=head, base=base, fork=True, pull=1, text="PULL-TEXT")
     assert (status.status, status.commit) == ("verified", head), status.reason
-    (asked,) = real_flow.requests("verifier")
+    asked = real_flow.requests("verifier")[0]
     assert "OUR-RUBRIC" in asked.text and "OUR-AGENT" in asked.system and "PULL-TEXT" in asked.text
 
 

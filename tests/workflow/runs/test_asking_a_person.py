@@ -3,7 +3,7 @@
 from harness import CHECK, FIXER, reaches
 
 from loopwright import Client
-from loopwright.testing import steps, verdict
+from loopwright.testing import after_trying, steps, verdict
 
 
 def asks_a_person(request):
@@ -22,7 +22,7 @@ async def test_the_verifier_can_leave_it_to_a_person(real_flow):
 
 
 async def test_steering_answers_a_question_and_a_rejection_outlives_its_run(real_flow):
-    real_flow.script(maker=FIXER, verifier=steps(asks_a_person, asks_a_person, verdict))
+    real_flow.script(maker=FIXER, verifier=steps(asks_a_person, asks_a_person, after_trying(verdict)))
     run = await Client().goal("Make the answer 42", repo=real_flow.repo, checks=[CHECK], retention="zero")
     await reaches(run, "waiting")
     await run.steer("I meant this")

@@ -15,7 +15,7 @@ async def test_anyones_branch_can_be_judged(real_flow):
 
     assert (await real_flow.cli("verify", "--ref", "right", "--rubric", "done.md")).returncode == 0
     assert (await real_flow.cli("verify", "--ref", "wrong", "--rubric", "done.md")).returncode == 1
-    (judged,) = real_flow.model.requests
+    judged, _ = real_flow.model.requests
     assert judged.criteria == ["r1", "r2"] and "+42" in judged.text and "unrelated" not in judged.text
 
 

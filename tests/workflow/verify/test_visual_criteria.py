@@ -110,7 +110,8 @@ async def test_only_an_image_that_the_command_drew_counts_and_the_reference_is_p
     told = [request.last for request in real_flow.requests("maker")]
     assert "did not write chart.png" in told[2] and "did not write chart.png" in told[4]
     assert "all drawn\n" in told[2] and "protected" in told[5]
-    assert [corners(request) for request in real_flow.requests("verifier")] == [[RED, GREEN]]
+    first, second = (request for request in real_flow.requests("verifier") if not request.turn)
+    assert corners(first) == corners(second) == [RED, GREEN]
 
 
 async def test_an_svg_is_rendered_and_kept_on_the_memory_branch(real_flow):
@@ -125,8 +126,10 @@ async def test_an_svg_is_rendered_and_kept_on_the_memory_branch(real_flow):
     for _ in range(2):
         assert (await real_flow.run(checks=["true"], **options)).status == "already_satisfied"
 
-    seen = [request for request in real_flow.requests("verifier") if request.images]
-    assert [corners(request) for request in seen] == [[RED], [RED, RED]] and "Last accepted" in seen[1].last
+    seen = [request for request in real_flow.requests("verifier") if request.images and not request.turn]
+    assert [corners(request) for request in seen[::2]] == [[RED], [RED, RED]] and "Last accepted" in seen[
+        2
+    ].last
     assert git(real_flow.repo, "status", "--porcelain") == ""
     assert git(real_flow.repo, "show", "loopwright/memory:STATE.md").count(".claude/memory/screenshots/") == 1
 
@@ -170,7 +173,7 @@ async def test_the_verifier_gets_the_ready_page_the_users_reference_and_the_erro
     )
 
     assert done.returncode == 0, done.stdout + done.stderr
-    [request] = real_flow.requests("verifier")
+    request = real_flow.requests("verifier")[0]
     assert corners(request) == [GREEN, (0, 0, 255)]
     for error in ("console error: no prices", "HTTP 404: /gone.png", "uncaught ReferenceError: missing"):
         assert error in request.last

@@ -54,6 +54,6 @@ def with_edits_left_out(ending: Ending, uncommitted: str, has_result: bool) -> E
         return ending
     reason = (
         f"HEAD needs no change, but your uncommitted changes to {uncommitted} were not checked. "
-        "Start again with --include-uncommitted, or with --base HEAD to leave them out."
+        "Commit them, or start a goal with --include-uncommitted. --base HEAD leaves them out."
     )
     return Ending(status="blocked", reason=reason)
