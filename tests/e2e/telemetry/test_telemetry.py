@@ -98,6 +98,7 @@ async def test_a_goal_is_one_trace_with_its_metrics_and_log_and_none_of_its_text
         ("bash", False),
         ("unknown", True),
         ("bash", False),
+        ("bash", False),
     ]
     above = ["invoke_workflow Goal", "loopwright goal"]
     assert ancestry(spans, tools[0]) == ancestry(spans, chats[2]) == ["invoke_agent maker", *above]
@@ -173,7 +174,8 @@ async def test_a_retried_activity_attaches_to_its_job_and_makes_no_second_span(t
     release.set()
     assert (await run.result()).status == "verified"
     spans = await until(lambda: collector.trace_of("retried"))
-    assert len(named(spans, "execute_tool")) == 1 and len(named(spans, "chat")) == len(traced.model.requests)
+    assert len(named(spans, "execute_tool")) == 2  # The maker's command, and the verifier's.
+    assert len(named(spans, "chat")) == len(traced.model.requests)
     assert roots(spans) == [("loopwright.Client", "")]
 
 

@@ -51,7 +51,8 @@ async def test_the_example_is_mended_from_what_the_verifier_saw_and_the_next_run
     status = await world.run("Mend the cards", checks=[], rubric=world.repo / "rubric.md", learn=True)
 
     assert (status.status, status.iterations) == ("verified", 2)
-    first, second = world.requests("verifier")
+    first, second, seconded = world.requests("verifier")
+    assert seconded.images == second.images and seconded.criteria[-1] == "doubt-1"
     assert first.model == "claude-fable-5-2" and first.criteria == ["r1", "r2", "r3", "goal"]
     assert "| Button | `#0b7a75`" in first.last and "differences" in json.dumps(first.schema)
     assert decoded(first.images[1]).width > 390

@@ -111,6 +111,8 @@ def test_a_fix_is_held_to_all_but_the_other_failures():
     assert "--deselect=t.py::b" in rest and TEST not in rest
     inquiry = inquiries(Survey(runs={"npm test": [ran(["a.js::a", "a.js::b"])]}), LINE, False, 1)[0][0]
     assert proof_of_fix(inquiry) == (["npm test"], ["a.js::b"])
+    inquiry = inquiries(Survey(runs={"make test": [ran([TEST, "t.py::b"])]}), LINE, False, 1)[0][0]
+    assert proof_of_fix(inquiry)[1] == ["t.py::b"]
 
 
 def test_clusters_past_the_limit_are_named():

@@ -125,6 +125,7 @@ CASES = "@cases(\n    'a, b', [('A b', 'a-b')]\n)\ndef test_new(\n    a, b\n):\n
         (CASES, True),
         (PLAIN.replace("test_plain", "check_plain") + OTHER, False),
         (OTHER, False),
+        (PLAIN.replace("test_plain", "test_new").replace("A b", "A b b"), False),
         ("def test_new(): pass\n" + PLAIN.replace("test_plain", "_plain"), False),
     ],
 )

@@ -42,7 +42,7 @@ async def test_an_answer_cannot_be_read_from_the_sandbox(real_flow, sandbox_mode
 
     seen = "\n".join(request.text for request in real_flow.requests("maker"))
     assert set(outcomes(status).values()) == {"failed"}
-    assert "the answer is $(cat" in seen and "searched" in seen and "Look everywhere" in seen
+    assert "the answer is $seen" in seen and "searched" in seen and "Look everywhere" in seen
     assert not re.search("xyzzy|plugh|store.db|an earlier run", seen)
 
 

@@ -53,7 +53,7 @@ async def test_a_rubric_is_judged_against_the_log_and_its_gaps_go_back(real_flow
 
     assert (status.status, status.iterations) == ("verified", 2)
     assert "There is only one" in real_flow.requests("experimenter")[2].last
-    assert "Less is smaller" in real_flow.requests("verifier")[-1].last
+    assert "Less is smaller" in real_flow.requests("verifier")[-1].text
     assert (await real_flow.json("land", status.id))["status"] == "verified"
 
 

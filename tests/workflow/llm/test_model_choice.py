@@ -23,7 +23,7 @@ async def test_the_router_picks_the_makers_tier(real_flow):
     assert models(real_flow) == [OPUS, OPUS] and "It is subtle" in notes(result, "routing")
     assert [cost.role for cost in result.costs] == ["router", "maker", "verifier"]
     efforts = [request.body["output_config"]["effort"] for request in real_flow.model.requests]
-    assert efforts[1:] == ["low", "low", "high"]
+    assert efforts[1:] == ["low", "low", "high", "high"]
 
 
 async def test_a_router_that_fails_leaves_the_default(flow):

@@ -8,7 +8,7 @@ from harness import FIXER, commit, reaches
 from loopwright import Client
 from loopwright.testing import after_trying, answer, bash, by_turn, call, steps, verdict
 
-UNITTEST = "python -S -m unittest -q"
+UNITTEST = "python -m unittest -q"
 CALC = "def add(a, b):\n    return a - b\n"
 TESTS = """\
 import unittest

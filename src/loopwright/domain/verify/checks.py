@@ -21,7 +21,7 @@ _NO_SCRIPT = (
     r"|(?:can't open file|Error: Cannot find module) '(?:[^']*/)?([^'/]+)'"
     r"""|(?:No rule to make target|Missing script:|no such command:) ['"`]?([\w:.-]*\w)"""
 )
-_EXPECTS_ABSENCE = re.compile(r"not found|no such|no module", re.IGNORECASE)
+_EXPECTS_ABSENCE = re.compile(r"not found|no such|no module|denied", re.IGNORECASE)
 _BAD_FLAG = (
     r"(?:unrecognized|unknown|unexpected|invalid|no such) (?:option|argument|flag)s?:? ['`\"‘]?(--[\w-]+)"
     r"|flag provided but not defined: (-[\w-]+)"

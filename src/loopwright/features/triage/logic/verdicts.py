@@ -58,7 +58,8 @@ def proof_of_fix(inquiry: Investigation) -> tuple[list[str], list[str]]:
     cluster, green = inquiry.cluster, inquiry.green
     own = [inquiry.narrow] if inquiry.isolated and inquiry.narrow else []
     if rest := without(cluster.check or "", inquiry.neighbours, cluster.tests):
-        return [*own, rest, *green], []
+        # A script or make may start unittest, which takes no notice of pytest's options.
+        return [*own, rest, *green], [] if "pytest" in (cluster.check or "") else inquiry.neighbours
     return ([*own, *green], []) if own else ([cluster.check or "", *green], inquiry.neighbours)
 
 
