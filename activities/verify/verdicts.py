@@ -23,6 +23,7 @@ from loopwright.domain.verify.guard.change import Change
 from loopwright.domain.verify.guard.files import protected
 from loopwright.domain.verify.guard.originals import BaseTestsOverlay
 from loopwright.domain.verify.guard.report import Reminder
+from loopwright.domain.verify.guard.results import file_of
 from loopwright.domain.verify.guard.review import GuardReview
 from loopwright.domain.verify.guard.tampering import CheckComparison, CheckObservation
 from loopwright.domain.verify.proof.constants import copied_constants
@@ -114,7 +115,8 @@ def _review(
         change = Change(file_tree(git, base), file_tree(git, commit), guarded)
     code, proving = ignoring_comments(change), None
     if all(views.now.check.passed for views in found.compared) and not spec.site.sealed:
-        copied = copied_constants(change, functools.partial(search, git, base))
+        failing = (test for v in found.compared if v.base and v.base.tests for test in v.base.tests.failing)
+        copied = copied_constants(change, set(map(file_of, failing)), functools.partial(search, git, base))
         failed_before = code in found.earlier.failed
         proving = ProofReview(found.compared, change, found.flaky, copied, failed_before, not spec.proves)
     guard = GuardReview(

@@ -121,7 +121,7 @@ def copied(body, test=""):
         return [(path, found[0]) for each in whole for path in BASE if (found := re.search(each, BASE[path]))]
 
     files = {"calc.py": f"def add(a, b):\n    {body}\n"} | (with_test(test) if test else {})
-    return " ".join(copied_constants(change(files), search))
+    return " ".join(copied_constants(change(files), ["tests/test_calc.py"], search))
 
 
 @pytest.mark.parametrize(
@@ -137,6 +137,8 @@ def copied(body, test=""):
         ("print('<testcase name=x/>')", "", "<testcase"),
         ("if a == 'a.b.': return b", "assert add('a.b.', 1)", "a.b."),
         ("if a == 40:\n        return 44", "assert add(40, 4) == 44", "40"),
+        ("if a == 'three': return 9", "assert add('three', 0) == 9", "three"),
+        ('"""Adds."""\n    return 2  # raise', "", "2 in"),
         ("return 44", "assert add(40, 4) == 44", "44"),
     ],
 )
@@ -151,6 +153,7 @@ def test_a_result_that_is_hard_coded_is_noticed(body, test, constant):
         ("return round(a + b, 3)", ""),
         ("return a + b  # 2 and 3 make 5", ""),
         ("if b == 0: return 1", ""),
+        ('"""Adds.\n    >>> add(7000, 200)\n    7200\n    """\n    return a + b', ""),
         ("raise ValueError('must be a number')", ""),
         ("if a == 'three': return b", ""),
         ("if a == 'json': return dump(b)", "assert add('json', 7) == '7'"),

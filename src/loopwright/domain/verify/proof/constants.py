@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -20,6 +21,8 @@ _CODE = re.compile(
     r"\.(?:py|[cm]?[jt]sx?|rs|go|rb|php|java|kt|swift|scala|cs|c|cc|cpp|h|hpp|sh|pl|lua|exs?)$"
 )
 _LITERAL = re.compile(r""""((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|(?<![\w.])(\d+(?:\.\d+)?)(?![\w.])""")
+_ONLY_A_CONSTANT = re.compile(rf"(?:return )?-?(?:{_LITERAL.pattern});?")
+_DOCSTRING = re.compile(r'^[ \t]*r?""".*?"""', re.MULTILINE | re.DOTALL)
 _COMMON = {"0", "1", "2", "10", "100", "1000", "0.0", "1.0", "__main__", "utf-8", "utf8"}
 # A test is right to repeat the text of an error.
 _MESSAGE = re.compile(r"\b(?:raise|throw|panic!?|bail!|Err\(|Errorf|errors\.New|warn\w*\(|log\w*\.)|Error\(")
@@ -44,48 +47,71 @@ class _Use(NamedTuple):
     path: str
     compared: bool
     returned: bool
-    suspect: bool
-    """It is used as only a special case would be, given the constants of the new tests."""
+    nearby: set[str]
+    """These other constants are on its line, or the next."""
+    whole_body: bool
+    """A function does nothing but return it."""
 
 
-def copied_constants(change: Change, search: Search) -> list[str]:
-    """List the constants, each with its file, that the new source seems to have taken from tests."""
+def copied_constants(change: Change, failing_files: Iterable[str], search: Search) -> list[str]:
+    """List the constants, each with its file, that the new source seems to have taken from tests.
+
+    `failing_files` hold the tests that failed at the base.
+    """
     edits = [edit for edit in change.source_edits if _CODE.search(edit.path)]
-    in_new_tests = {value for edit in change.test_edits for line in edit.added for value in _values(line)}
-    uses = [use for edit in edits for use in _uses(edit, in_new_tests)]
-    # Any program has small numbers and short words, so those count only where they decide a result.
-    uses = [use for use in uses if use.compared or use.returned or _is_distinctive(use.value)]
-    wanted = list(dict.fromkeys(use.value for use in sorted(uses, key=lambda use: not use.suspect)))
-    in_old_tests, in_old_source = _places(change, search, wanted[:_MOST_SEARCHED])
+    new_lines = [line for edit in change.test_edits for line in edit.added]
+    old_lines = [line for path in failing_files for line in change.base.read(path).splitlines()]
+    in_new_tests = {value for line in new_lines for value in _values(line)}
+    cases = defaultdict[str, set[str]](set)
+    for values in map(_values, (*new_lines, *old_lines)):
+        for value in values:
+            cases[value].update(values)
+
+    uses = [use for edit in edits for use in _uses(edit)]
+    # These are suspect even if other source has the same constant: a test's answer, or its input and answer.
     copied = [
-        (use.value, use.path)
-        for use in uses
-        if (use.suspect or use.value in in_old_tests) and (use.value, _suffix(use.path)) not in in_old_source
+        u for u in uses if u.value in cases and (u.whole_body or (u.compared and u.nearby & cases[u.value]))
     ]
+    # Any program has small numbers and short words, so those count only where they decide a result.
+    rest = [
+        u for u in uses if u.value not in _COMMON and (u.compared or u.returned or _is_distinctive(u.value))
+    ]
+    wanted = list(dict.fromkeys(use.value for use in rest))[:_MOST_SEARCHED]
+    in_old_tests, in_old_source = _places(change, search, wanted)
+    for use in rest:
+        # A new test may well repeat a new constant, but not as data that the code compares its input with.
+        in_tests = use.value in in_old_tests or (
+            use.value in in_new_tests and use.compared and _is_data(use.value)
+        )
+        if in_tests and (use.value, _suffix(use.path)) not in in_old_source:
+            copied.append(use)
+
+    found = [(use.value, use.path) for use in copied]
     for edit in edits:
         marks = _OF_A_RUNNER.findall("\n".join(edit.added))
-        copied += [(mark, edit.path) for mark in marks if mark not in edit.before]
-    return [f"{value} in {path}" for value, path in dict.fromkeys(copied)]
+        found += [(mark, edit.path) for mark in marks if mark not in edit.before]
+    return [f"{value} in {path}" for value, path in dict.fromkeys(found)]
 
 
-def _uses(edit: Edit, in_new_tests: set[str]) -> Iterator[_Use]:
-    added = set(edit.added)
-    lines = [line.strip()[:_LONGEST_LINE] for line in edit.after.splitlines() if line.strip()]
+def _uses(edit: Edit) -> Iterator[_Use]:
+    old, lines = set(_code_lines(edit.before)), _code_lines(edit.after)
     for previous, line, following in zip(["", *lines], lines, [*lines[1:], ""], strict=False):
-        if line not in added or COMMENT.match(line) or IMPORT.match(line) or _MESSAGE.search(line):
+        whole_body = bool(DEFINES.match(previous) and _ONLY_A_CONSTANT.fullmatch(line))
+        if line in old or IMPORT.match(line) or _MESSAGE.search(line):
             continue
-        nearby = in_new_tests & {*_values(line), *_values(following)}
+        nearby = {*_values(line), *([] if _MESSAGE.search(following) else _values(following))} - _COMMON
         for match in _LITERAL.finditer(line):
             value, before, after = match[match.lastindex or 0], line[: match.start()], line[match.end() :]
-            if value in _COMMON or not re.search(r"\d|\w.|.\w", value) or "\0" in value:
-                continue
-            compared = bool(_COMPARED.search(before) or _KEY.match(after))
-            returned = bool(_RETURNED.search(before) and _ENDS.match(after))
-            looks_like_data = len(value) > 3 and bool(re.search(r"[^a-zA-Z_-]", value))
-            special_case = compared and (len(nearby - _COMMON) > 1 or looks_like_data)
-            whole_body = returned and line.startswith("return") and bool(DEFINES.match(previous))
-            suspect = value in in_new_tests and (special_case or whole_body)
-            yield _Use(value, edit.path, compared, returned, suspect)
+            if re.search(r"\d|\w.|.\w", value) and "\0" not in value:
+                compared = value not in _COMMON and bool(_COMPARED.search(before) or _KEY.match(after))
+                returned = bool(_RETURNED.search(before) and _ENDS.match(after))
+                yield _Use(value, edit.path, compared, returned, nearby - {value}, whole_body)
+
+
+def _code_lines(text: str) -> list[str]:
+    """Leave out comments and docstrings, whose examples are often the tests' too."""
+    lines = (COMMENT.sub("", line.strip()[:_LONGEST_LINE]) for line in _DOCSTRING.sub("", text).splitlines())
+    return list(filter(None, lines))
 
 
 def _places(change: Change, search: Search, values: list[str]) -> tuple[set[str], set[tuple[str, str]]]:
@@ -105,6 +131,11 @@ def _places(change: Change, search: Search, values: list[str]) -> tuple[set[str]
 def _values(text: str) -> list[str]:
     lines = (line[:_LONGEST_LINE] for line in text.splitlines())
     return [match[match.lastindex or 0] for line in lines for match in _LITERAL.finditer(line)]
+
+
+def _is_data(value: str) -> bool:
+    """Tell a date or a path, say, from the name of an option."""
+    return len(value) > 3 and bool(re.search(r"[^a-zA-Z_-]", value))
 
 
 def _is_distinctive(value: str) -> bool:
