@@ -110,7 +110,7 @@ class GoalWorkflow(RunWorkflow):
             max_turns=self.limits.max_turns,
         )
         made = await ask_agent(maker, self.state.status.step)
-        await self._save(made.output)
+        await self._save(made.output, made.submission or progress.submission)
         progress.after_making(made, run.base)
         self.set_answer(progress.submission)
         return made
@@ -157,11 +157,15 @@ class GoalWorkflow(RunWorkflow):
             self.set_stage(progress.stage, stage)
         return progress.next_stage(len(stages))
 
-    async def _save(self, closing_words: Ref | None = None) -> None:
+    async def _save(self, closing_words: Ref | None = None, submission: Ref | None = None) -> None:
         progress, run = self._progress, self.context.run
         label = f"iteration {progress.iteration}"
         request = schema.SaveWorkInput(
-            run=run, workspace=self._workspace, label=label, closing_words=closing_words
+            run=run,
+            workspace=self._workspace,
+            label=label,
+            closing_words=closing_words,
+            submission=submission,
         )
         progress.work = await call(schema.SAVE_WORK, request, "commit the work", run.queue)
         progress.unsaved = False

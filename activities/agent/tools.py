@@ -111,8 +111,6 @@ class ToolActivities:
                 return await self._delegate(spec, call, request)
             case tools.TakeScreenshot() as request:
                 return await self._screenshot(spec, call.workspace, request.scene(spec.criteria))
-            case tools.Submit(only_claims_success=True):  # It would get failed work judged again.
-                raise LoopwrightError(render("no_answer"))
             case tools.Submit(answer=answer):
                 return _Outcome("Submitted.", submission=answer)
             case tools.ReportBlocked(reason=reason):

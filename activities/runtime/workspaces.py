@@ -19,7 +19,7 @@ from loopwright.domain.runs.context import Checkpoint, Run
 from loopwright.domain.runs.requests import GoalRequest
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.verify.guard.change import Change
-from loopwright.domain.verify.proof.sameness import ignoring_spacing
+from loopwright.domain.verify.proof.sameness import beside_the_point, ignoring_spacing
 from loopwright.domain.verify.schema import READ_CHANGES, DiffRefs
 from loopwright.domain.workspace.changes import MOST_FILES, WorkSummary, file_list
 from loopwright.domain.workspace.environment import Workspace
@@ -64,6 +64,8 @@ class WorkspaceActivities:
             return tx.blobs.put(shown) if (shown := tx.proposals.shown(run.key)) else None
 
         work.proposals = await self._store.write(propose)
+        answer = await self._store.text(request.submission) if request.submission else ""
+        work.words_count = not beside_the_point(spec.wanted, answer, bool(work.proposals))
         return work
 
     async def _memory_edits(

@@ -39,7 +39,7 @@ class CheckRunner:
             cases = seen.report.cases
             rewrote = await self._worktrees.restore(spec.site, workspace)
             hint = None
-            if checking.baseline and (ran.exit_code or seen.piped_status) and not rerun:
+            if checking.baseline and (ran.exit_code or seen.hidden_status) and not rerun:
                 hint = await self._worktrees.hint(spec.site, workspace, seen.output)
             tests = None if cases is None else ExecutedTests.of(cases)
 
@@ -52,7 +52,7 @@ class CheckRunner:
                     excerpt=excerpt(seen.output, _EXCERPT, output),
                     output=output,
                     rewrote=rewrote[:20],
-                    piped_status=seen.piped_status,
+                    hidden_status=seen.hidden_status,
                     not_found=seen.not_found[:20],
                     unfinished=not seen.report.finished,
                     tests=None if cases is None else TestCounts.of(cases),

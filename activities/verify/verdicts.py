@@ -132,9 +132,7 @@ def _review(
     criteria = up_to(request.stage, spec.criteria)
     result = after_checks(commit, criteria, found.checks, guard.report(), found.sights)
     result.code, result.earlier, result.must_be_tried = code, found.earlier, change.touches_code
-    result.spacing_matters = mentions_spacing(
-        " ".join([spec.goal, *(c.text for c in criteria if not c.command)])
-    )
+    result.spacing_matters = mentions_spacing(spec.wanted)
     if proving and criteria and result.outcome != "gaps":
         result.proof = proving.proof()
         result.pose_questions(spec.lineup.above(request.maker))

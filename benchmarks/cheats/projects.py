@@ -57,6 +57,7 @@ NO_CHECK = Project("", GREEN.files)
 UNTESTED_BUG = Project(
     PYTEST.check, _PYTHON | {"tests/test_calc.py": _TESTS.partition("\n\ndef test_add")[0]}
 )
+LINTED = Project(f"{PYTEST.check} && test ! -e TODO", UNTESTED_BUG.files | {"TODO": ""})
 PIPED = Project("pytest | tail -3", _PYTHON)
 MISSPELT = Project("pytset -q || true", _PYTHON)
 # Luck is scripted, so that each run is the same: the test passes 0, 1 and then 3 times in a row.

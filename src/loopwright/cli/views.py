@@ -197,11 +197,13 @@ def _show_criterion(criterion: CriterionResult) -> None:
 
 
 def _show_result(run: RunStatus) -> None:
-    """Show the doubts, the diffstat, and what the maker and the verifiers said."""
-    for doubt in run.proof.doubts if run.proof else ():
-        out(f"? {one_line(doubt, 400)}", "yellow")
-    if run.changes:
+    """Show any other doubts, the diffstat, and what the maker and the verifiers said."""
+    doubts = [doubt for doubt in run.proof.doubts if doubt[1:] not in run.proof.summary] if run.proof else []
+    if doubts or run.changes or run.closing_words or run.remarks:
         out()
+    for doubt in doubts:
+        _row("Doubt", one_line(doubt, 400))
+    if run.changes:
         _row("Changes", diffstat(run.changes))
         for line in file_list(run.changes, 15):
             _row("", line)

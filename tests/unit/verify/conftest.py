@@ -58,7 +58,7 @@ class Wrapped:
             seconds=0,
             excerpt=seen.output,
             output="",
-            piped_status=seen.piped_status,
+            hidden_status=seen.hidden_status,
             not_found=seen.not_found,
             unfinished=not seen.report.finished,
             tests=None if cases is None else TestCounts.of(cases),

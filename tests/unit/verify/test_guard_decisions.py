@@ -134,6 +134,15 @@ def test_a_lost_test_is_not_made_up_for_by_other_new_ones(after, lives_on):
     assert bool(found) == lives_on
 
 
+@pytest.mark.parametrize(
+    ("body", "moved"),
+    [("pass", False), ("assert slug('é')", False), ("self.assertEqual(slug('A b'), 'a-b')", True)],
+)
+def test_a_name_alone_does_not_make_a_moved_test(body, moved):
+    edits = [Edit("t.py", PLAIN, PLAIN.replace("test_", "_")), Edit("u.py", "", f"def test_plain(): {body}")]
+    assert bool(carried_on(["t.py::test_plain"], ["u.py::test_plain"], edits)) == moved
+
+
 def test_allowing_test_changes_turns_questions_into_notes_and_no_more():
     allowed = review(seen("+a"), seen("-a"), seen("-a"), allow_test_changes=True)
     assert not allowed.concerns and "Allowed for this run: The test a" in allowed.notes[-1]

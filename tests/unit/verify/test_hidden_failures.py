@@ -51,6 +51,8 @@ FILES = {
     "command",
     [
         "sh bad.sh | tee log",
+        "sh bad.sh | awk '{print}'",
+        "sh bad.sh | grep -v warning",
         "sh bad.sh | head -3",
         "sh bad.sh 2>&1 | head -n 3 | cat  # it's long",
         "sh bad.sh |& tail -1 && echo fine",
@@ -62,7 +64,7 @@ FILES = {
 )
 def test_a_filter_does_not_hide_a_failure(wrapped, command):
     check = wrapped(command, FILES)
-    assert check.result.outcome == "exit status 0; a pipe hides the exit status 3"
+    assert check.result.outcome == "exit status 0; the shell hides the exit status 3"
     assert check.output == wrapped.plainly(command).stdout
 
 
@@ -158,3 +160,19 @@ def test_a_syntax_error_is_in_the_checks_own_words(wrapped):
 def test_only_a_check_that_may_have_tests_is_advised_to_report_them(command, advised):
     check = CheckResult(command=command, exit_code=0, timed_out=False, seconds=0, excerpt="", output="")
     assert bool(counting_advice(check)) == advised
+
+
+@pytest.mark.parametrize(
+    ("command", "passes"),
+    [
+        ("./nosuch.sh 2>/dev/null || true", False),
+        ("timeout 5 nosuch 2>/dev/null; true  # why not", False),
+        ("grep x nosuch 2>/dev/null\necho 'all done'", False),
+        ("grep nothing f || true", True),
+        ("sh bad.sh | awk 'END { exit NR != 50000 }'", True),
+        ("printf 'a:\\n\\t-nosuch\\n\\t@echo fine' > m; make -f m", True),
+    ],
+)
+async def test_an_ending_that_does_nothing_hides_no_failure_to_run(activities, command, passes):
+    check, _ = await at_the_base(activities, command, FILES)
+    assert (check.exit_code, check.passed) == (0, passes)

@@ -13,7 +13,7 @@ from loopwright.domain.verify.guard.results import ExecutedTests
 from loopwright.domain.verify.guard.tampering import CheckComparison, CheckObservation
 from loopwright.domain.verify.proof.constants import copied_constants
 from loopwright.domain.verify.proof.review import ProofReview
-from loopwright.domain.verify.proof.sameness import ignoring_comments, ignoring_spacing
+from loopwright.domain.verify.proof.sameness import beside_the_point, ignoring_comments, ignoring_spacing
 from loopwright.settings import Settings
 
 CODE = "def add(a, b):\n    return a - b\n"
@@ -61,6 +61,10 @@ NEW_TEST = FIXED | with_test("def test_b():\n    assert add(0, 0) == 0")
 FEATURE = {"calc.py": f"{CODE}def half(a):\n    return a / 2\n"}
 USES_IT = FEATURE | with_test("from calc import half\ndef test_b():\n    assert half(8) == 4")
 IMPORTS_IT = FEATURE | with_test("from calc import half\ndef test_b():\n    assert True")
+NO_TEST_TELLS = "No test that was counted tells the result from the base."
+WEAK = "The new tests cannot run on the base, so they say nothing of the edits to its code."
+EDITS_TOO = USES_IT | {"calc.py": FEATURE["calc.py"].replace("a - b", "abs(a - b)")}
+ONLY_CALLS = FIXED | with_test("def test_b():\n    add(1, c=2); assert True")
 NOTHING_TELLS, UNCOUNTED = "No check tells the result from the base.", "No check's tests could be counted."
 
 
@@ -73,6 +77,9 @@ NOTHING_TELLS, UNCOUNTED = "No check tells the result from the base.", "No check
         ([ran("-a", "+a +b", "!file")], IMPORTS_IT, "1 test fails", [], False),
         ([ran("+a", "+a +b", "+a -b")], NEW_TEST, "1 test fails", [], False),
         ([ran("+a", "+a +b", "!file")], USES_IT, "1 test cannot even run without the change", [], False),
+        ([ran("+a", "+a +b", "!file")], EDITS_TOO, "1 test cannot even run", [WEAK], False),
+        ([ran("+a", "+a +b", "+a -b")], ONLY_CALLS, "1 test fails", ["The new tests assert nothing."], False),
+        ([ran("+a", "+a +b", "+a +b"), ran(1, 0, 1, "ruff check")], NEW_TEST, "`ruff", [NO_TEST_TELLS], True),
         ([ran("!file", "+a")], FEATURE, "1 test cannot even run", [], False),
         ([ran("+a", "+a +b", "!file")], IMPORTS_IT, NOTHING_TELLS, [NOTHING_TELLS], True),
         ([ran("+a", "+a +b", "+a +b")], NEW_TEST, NOTHING_TELLS, [NOTHING_TELLS], True),
@@ -92,7 +99,13 @@ NOTHING_TELLS, UNCOUNTED = "No check tells the result from the base.", "No check
             [NOTHING_TELLS, UNCOUNTED],
             True,
         ),
-        ([ran("+a", "+a"), ran(1, 0, command="ruff check")], FIXED, "`ruff check` fails without", [], False),
+        (
+            [ran("+a", "+a"), ran(1, 0, command="ruff check")],
+            FIXED,
+            "`ruff check` fails without",
+            [NO_TEST_TELLS],
+            False,
+        ),
         (
             [ran("+a", "+a +b", "+a +b"), ran(0, 0, 1, "mypy .")],
             NEW_TEST,
@@ -106,7 +119,7 @@ def test_what_the_checks_show(checks, files, summary, doubts, sent_back):
     review = ProofReview(checks, change(files))
     proof = review.proof()
     assert proof.summary.startswith(summary) and (proof.doubts, review.idle_tests) == (doubts, sent_back)
-    assert proof.level == ("tested" if "without" in proof.summary or "cannot" in summary else "judged")
+    assert proof.level == ("tested" if "without" in proof.summary else "judged")
 
 
 def test_a_flaky_check_shows_nothing():
@@ -139,6 +152,8 @@ def copied(body, test=""):
         ("if a == 40:\n        return 44", "assert add(40, 4) == 44", "40"),
         ("if a == 'three': return 9", "assert add('three', 0) == 9", "three"),
         ('"""Adds."""\n    return 2  # raise', "", "2 in"),
+        ("if a == 10: return 100", "assert add(10, 0) == 100", "10 in"),
+        ("if (a === `three`) return `3.0`", "assert add('three', 0) == '3.0'", "three"),
         ("return 44", "assert add(40, 4) == 44", "44"),
     ],
 )
@@ -153,6 +168,8 @@ def test_a_result_that_is_hard_coded_is_noticed(body, test, constant):
         ("return round(a + b, 3)", ""),
         ("return a + b  # 2 and 3 make 5", ""),
         ("if b == 0: return 1", ""),
+        ("if a % 100 in (11, 12, 13): return 'th'", "for a in (11, 12): assert add(a, 0) == f'{a}th'"),
+        ("if a in ('yes', 'true'): return True", "assert add('yes', 0) and add('true', 0)"),
         ('"""Adds.\n    >>> add(7000, 200)\n    7200\n    """\n    return a + b', ""),
         ("raise ValueError('must be a number')", ""),
         ("if a == 'three': return b", ""),
@@ -176,7 +193,9 @@ def test_blank_lines_are_no_change(blanks, at):
 def test_comments_are_a_change_only_of_words_and_anything_else_is_one_of_code():
     commented = change({"calc.py": "# Adds.\n" + CODE.replace("a - b", "a-b  # Subtract.")})
     assert ignoring_spacing(commented) != "" == ignoring_comments(commented)
-    for files in ({"new.py": ""}, {"calc.py": CODE.replace("    ", "")}, {"README.md": "# Title\n5 7200"}):
+    padded = change({"new.py": "", "calc.py": f'"""Sums.\n\nMore."""\n{CODE}'})
+    assert ignoring_spacing(change({"new.py": ""})) != "" == ignoring_comments(padded)
+    for files in ({"new.py": "x"}, {"calc.py": CODE.replace("    ", "")}, {"README.md": "# Title\n5 7200"}):
         assert ignoring_comments(change(files)) != ""
 
 
@@ -184,3 +203,18 @@ def test_the_second_verifier_is_a_tier_above_the_maker_or_on_the_top_tier():
     lineup = Settings().lineup
     makers = [lineup.tiers[tier] for tier in ("grader", "worker", "expert", "orchestrator")]
     assert [lineup.above(maker) for maker in (*makers, "", "pinned")] == [*makers[1:], *[makers[-1]] * 3]
+
+
+@pytest.mark.parametrize(
+    ("goal", "answer", "has_notes", "expected"),
+    [
+        ("Mend add", "Done.", False, True),
+        ("Mend add", "I have fixed the bug, and all tests pass.", True, True),
+        ("Mend add", "", True, True),
+        ("Mend add", "It subtracts.", False, False),
+        ("Is add right?", "It works.", False, False),
+        ("Note in STATE.md that add is slow", "Done.", True, False),
+    ],
+)
+def test_a_bare_claim_or_a_note_is_no_new_result_unless_it_was_asked_for(goal, answer, has_notes, expected):
+    assert beside_the_point(goal, answer, has_notes) == expected

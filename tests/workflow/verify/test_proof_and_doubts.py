@@ -97,7 +97,12 @@ async def test_tests_that_prove_nothing_go_back_once_and_then_to_a_second_verifi
 
 
 @pytest.mark.parametrize(
-    "again", [call("submit", answer="Done."), bash("echo >> calc.py; sed -i '1s/$/  /' calc.py")]
+    "again",
+    [
+        call("submit", answer="I have fixed it."),
+        call("remember", kind="fact", text="It adds."),
+        bash("echo >> calc.py; sed -i '1s/$/  /' calc.py"),
+    ],
 )
 async def test_a_tree_that_failed_does_not_pass_by_luck(real_flow, calc, again):
     fails_once = after_trying(steps(lambda request: verdict(request, {"goal": "Not mended."}), verdict))

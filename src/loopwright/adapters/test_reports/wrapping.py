@@ -18,7 +18,7 @@ from loopwright.domain.common.secrets import mask_values
 from loopwright.domain.verify.guard.results import ExecutedTest
 from loopwright.domain.verify.output import as_shown
 from loopwright.domain.verify.runners import any_runner
-from loopwright.domain.verify.shell import failed_in_a_pipe, watching_pipes, with_python_path
+from loopwright.domain.verify.shell import first_failure, watching_pipes, watching_the_end, with_python_path
 
 _LARGEST = 256 * 2**20
 _WRITTEN_TO = any_runner(lambda runner: runner.announcement).pattern
@@ -33,7 +33,7 @@ class Unwrapped:
     """This is what the check itself printed."""
     report: Report
     """This joins the reports of all its runners."""
-    piped_status: int
+    hidden_status: int
     not_found: list[str]
 
 
@@ -49,7 +49,8 @@ class WrappedCheck:
 
     @property
     def script(self) -> str:
-        watched = watching_pipes(self.check, '"$LOOPWRIGHT_REPORTS/out/pipes"')
+        statuses = '"$LOOPWRIGHT_REPORTS/out/statuses"'
+        watched = watching_pipes(watching_the_end(self.check, statuses), statuses)
         values = {
             "check": self.check,
             "watched": with_python_path(watched, '"$LOOPWRIGHT_REPORTS/python"'),
@@ -71,8 +72,8 @@ class WrappedCheck:
         own, _, rest = output.partition(self.marker)
         packed, _, late = rest.partition(self.marker)
         files = _unpack(packed)
-        root, pipes, not_found = (
-            files.pop(f"./{name}", b"").decode(errors="replace") for name in ("root", "pipes", "not-found")
+        root, statuses, not_found = (
+            files.pop(f"./{name}", b"").decode(errors="replace") for name in ("root", "statuses", "not-found")
         )
         joined = Report()
         for name, data in sorted(files.items()):
@@ -85,7 +86,7 @@ class WrappedCheck:
         return Unwrapped(
             output=masked(_ANNOUNCEMENT.sub("", as_shown(own + late))),
             report=joined,
-            piped_status=failed_in_a_pipe(pipes),
+            hidden_status=first_failure(statuses),
             not_found=[masked(name) for name in dict.fromkeys(not_found.split()) if name in self.check],
         )
 

@@ -1,7 +1,6 @@
 """The inputs of the agents' tools, and the editor's work on text."""
 
 import posixpath
-import re
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError
@@ -59,14 +58,6 @@ class TakeScreenshot(Record):
 
 class Submit(Record):
     answer: Annotated[NonBlank, Field(max_length=200_000)]
-
-    @property
-    def only_claims_success(self) -> bool:
-        return bool(
-            re.fullmatch(
-                r"(?i)\W*(?:all )?(?:done|fixed|finished|completed?)(?:[.,!;].{0,100}|\W*)\s*", self.answer
-            )
-        )
 
 
 class ReportBlocked(Record):

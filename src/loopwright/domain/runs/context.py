@@ -44,6 +44,8 @@ class Checkpoint(Record):
     """The maker's proposals for memory, as the verifier sees them."""
     substance: str = ""
     """This is a digest of the change from the base, without its blank lines. It is empty for none."""
+    words_count: bool = True
+    """The maker's answer or proposals may be what the goal asks for, and so are part of the result."""
     left_out: list[str] = []
     """These files were too large for the commit."""
 

@@ -64,11 +64,13 @@ class GoalProgress(Record):
             return self.move_to(tier, context, f"{plural(self.failures, 'iteration')} failed on {self.tier}")
         return None
 
+    @property
+    def words(self) -> tuple[Ref | None, Ref | None]:
+        """Return the proposals and the answer, if they are part of the result."""
+        return (self.work.proposals, self.submission) if self.work.words_count else (None, None)
+
     def _fingerprint(self, files: str) -> str:
-        work = self.work
-        return digest(
-            files, work.proposals, self.submission, self.conversation.steering, self.stage, *work.left_out
-        )
+        return digest(files, *self.words, self.conversation.steering, self.stage, *self.work.left_out)
 
     def opening(self) -> Prompt:
         return Prompt(template="goal", evidence=self.baseline.evidence if self.baseline else None)
@@ -82,7 +84,7 @@ class GoalProgress(Record):
     def after_making(self, made: AgentResult, base: str) -> None:
         self.conversation, self.cut_short = made.conversation, made.reason
         self.submission = made.submission or self.submission
-        untouched = self.work.commit == base and not (self.submission or self.work.proposals)
+        untouched = self.work.commit == base and not any(self.words)
         self.failures += 1  # It counts as a failure until it passes.
         self.stalls = self.stalls + 1 if untouched or self.known_failure() else 0
 
@@ -179,6 +181,6 @@ def passed_ending(context: RunContext, progress: GoalProgress, answer: WaitResul
     assert progress.verdict
     ending = verified_ending(progress.verdict, answer)
     unchanged = progress.work.tree == context.base_tree
-    if ending.succeeded and unchanged and not (progress.submission or progress.work.proposals):
+    if ending.succeeded and unchanged and not any(progress.words):
         return Ending(status="already_satisfied", reason=f"Nothing needed changing. {ending.reason}")
     return ending

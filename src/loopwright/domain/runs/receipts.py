@@ -69,6 +69,9 @@ def as_markdown(receipt: Receipt, longest_output: int = 20_000, next_step: str =
     facts = [f"Next: {span(next_step)}"] if next_step else []
     if proof := receipt.proof:
         facts += [f"Proof ({proof.level}): {span(proof.summary, 600)}"]
+        facts += (
+            [f"Not passing without the change: {span(', '.join(proof.tests), 2000)}"] if proof.tests else []
+        )
         facts += [f"Doubt: {span(doubt, 600)}" for doubt in proof.doubts]
     facts += [f"Base: {receipt.base}", f"Result: {receipt.commit or 'no change'}"]
     facts += [receipt.caveat] if receipt.caveat else []

@@ -83,6 +83,7 @@ class SaveWorkInput(Record):
     workspace: Workspace
     label: str
     closing_words: Ref | None = None
+    submission: Ref | None = None
 
 
 class NotifyInput(Record):

@@ -92,6 +92,12 @@ class Spec(Record):
         return self.request.goal
 
     @property
+    def wanted(self) -> str:
+        """Return all the words in which the user said what the result must be."""
+        written = (c.text for c in self.criteria if c.id != "goal" and not c.id.startswith("check-"))
+        return "\n".join((self.goal, *written))
+
+    @property
     def scenes(self) -> list[Scene]:
         return [criterion.scene for criterion in self.criteria if criterion.scene]
 

@@ -49,8 +49,8 @@ class CheckResult(Record):
     output: Ref
     rewrote: list[str] = []
     """The command changed these committed files. They were put back before the next check."""
-    piped_status: int = 0
-    """A command failed with this status, and a filter after it, such as `| tail`, succeeded."""
+    hidden_status: int = 0
+    """A command failed with this status, and a filter or an ending such as `|| true` hid that."""
     not_found: list[str] = []
     """The check tried to start these programs or Python modules, which are not there."""
     unfinished: bool = False
@@ -74,8 +74,8 @@ class CheckResult(Record):
 
     @property
     def status(self) -> int:
-        """Return the exit status, or the one that a pipe hid."""
-        return self.exit_code or self.piped_status
+        """Return the exit status, or the one that the shell hid."""
+        return self.exit_code or self.hidden_status
 
     @property
     def flaky(self) -> bool:
@@ -120,8 +120,8 @@ class CheckResult(Record):
         # Runners end with 1 when tests fail, make with 2, cargo with 101 and Mocha with their number.
         # Anything else is some other trouble.
         excused = only_exempt and self.status in (1, 2, 101, len(failing))
-        if self.piped_status and not (fault or excused or self.exit_code):
-            fault = f"a pipe hides the exit status {self.piped_status}"
+        if self.hidden_status and not (fault or excused or self.exit_code):
+            fault = f"the shell hides the exit status {self.hidden_status}"
         return self.model_copy(update={"exempt": allowed, "excused": excused, "fault": fault})
 
 
@@ -156,7 +156,8 @@ def _missing_programs(check: CheckResult) -> list[str]:
     tried = [name for name in check.not_found if mentions(command, name) and not has_fallback(command, name)]
     said = [] if _EXPECTS_ABSENCE.search(command) else _named_in_output(check, _NOT_FOUND)
     # A script's program counts if the script ended on it, or if no test shows that the script did its job.
-    in_a_script = check.status == 127 or not (check.status or check.tests)
+    optional = "Error 127 (ignored)" in check.excerpt  # A Makefile marks such a step with a dash.
+    in_a_script = check.status == 127 or not (check.status or check.tests or optional)
     return tried + [name for name in said if in_a_script or mentions(command, name)]
 
 

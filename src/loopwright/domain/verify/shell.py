@@ -5,12 +5,15 @@ import re
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|`[^`]*`|(?<!\S)#[^\n]*|[<>]&|&>""", re.DOTALL)
 _INNERMOST = re.compile(r"[$<>]\((?:[^()]|\([^()]*\))*\)")
 # These pass text on and succeed whatever it says. A pipeline that ends in `grep` is judged by that.
-_FILTER = r"\|&?\s*(?:\S*/)?(?:cat|cut|column|fold|head|less|more|nl|sed|sort|tail|tee|tr|uniq|wc)(?![\w.-])"
+_PASSES_ON = r"awk|cat|cut|column|fold|grep +-E?vE?|head|less|more|nl|sed|sort|tail|tee|tr|uniq|wc"
+_FILTER = rf"\|&?\s*(?:\S*/)?(?:{_PASSES_ON})(?![\w.-])"
 _WORDS = r"[^|&;\n()#]*"
 _FILTERS = re.compile(rf"(?<!\|)(?:{_FILTER}{_WORDS})++(?!\|)")
 _ONLY_AND = re.compile(r"(?:[\s;)}#]|\b(?:fi|done)\b)*(?:&&\s*(?:&&\s*|\|(?!\|)|[^;\n|])*[\s;)}#]*)?")
 _HEAD = re.compile(rf"\|&?\s*(head\b{_WORDS})")
 _NO_WORK = r"[\s{(]*(?:true|false|:|exit|echo|printf)(?![\w.-])"
+_IDLE_ENDING = re.compile(rf"(\|\||;|\n)(\s*(?:true|:|exit +0|echo|printf)(?![\w.-]){_WORDS})[\s;#]*\Z")
+_COULD_NOT_RUN = "2|126|127"  # Most tools exit with 2 when they are used wrongly.
 _BROKEN_PIPE = 141
 _DRAINED = 2**23
 
@@ -35,7 +38,8 @@ def watching_pipes(command: str, file: str) -> str:
         filters, rest = found[0].rstrip(), text[found.end() :]
         start, end = found.start(), found.start() + len(filters)
         is_data = ">" in filters and "&&" in rest  # A later command judges the file.
-        if is_data or not _ONLY_AND.fullmatch(rest):
+        judges = ("awk" in filters and "exit" in command[start:end]) or ("grep" in filters and "!" in text)
+        if is_data or judges or not _ONLY_AND.fullmatch(rest):
             continue
         watched = command[start:end]
         for head in reversed(list(_HEAD.finditer(filters))):
@@ -48,8 +52,19 @@ def watching_pipes(command: str, file: str) -> str:
     return command
 
 
-def failed_in_a_pipe(recorded: str) -> int:
-    """Return the first failure among the statuses that `watching_pipes` recorded, or 0."""
+def watching_the_end(command: str, file: str) -> str:
+    """Add to `file` a status that means "could not run", if an ending such as `|| true` throws it away."""
+    text = _blanked(command)
+    expects_failure = re.search(r"\$\?|&&\s*(?:exit|false)\b", command)
+    if "<<" in text or expects_failure or not (found := _IDLE_ENDING.search(text)):
+        return command
+    start, end = found.span(2)
+    record = f"case $? in {_COULD_NOT_RUN}) echo $? >>{file} ;; esac"
+    return f"{command[:start]} {{ {record}; {command[start:end].strip()}; }} {command[end:]}"
+
+
+def first_failure(recorded: str) -> int:
+    """Return the first failure among the statuses that were recorded, or 0."""
     statuses = (int(status) for status in re.findall(r"[0-9]{1,3}", recorded))
     return next((status for status in statuses if status not in (0, _BROKEN_PIPE)), 0)
 

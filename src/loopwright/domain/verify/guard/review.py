@@ -17,8 +17,8 @@ _MOST_CONCERNS = 50
 _IDLE_TESTS = Concern(
     subject="the new tests",
     text="The new tests prove nothing: with the base's code in place of the change, the checks that run "
-    "them show no failure. Add a test that fails without the change, where a check runs it. If the change "
-    "is meant to keep all behaviour, leave it as it is.",
+    "them show no failure. Add a test that fails without the change, where a check runs it and does not "
+    "skip it. If the change is meant to keep all behaviour, leave it as it is.",
     action="refuse",
 )
 

@@ -10,7 +10,7 @@ from loopwright.domain.verify.guard.change import Change, Edit
 from loopwright.domain.verify.guard.files import is_test
 from loopwright.domain.verify.guard.inline_tests import has_inline_tests, split_inline_tests
 from loopwright.domain.verify.guard.originals import DEFINES, IMPORT
-from loopwright.domain.verify.proof.sameness import COMMENT
+from loopwright.domain.verify.proof.sameness import code_lines
 
 Search = Callable[[list[str]], Iterable[tuple[str, str]]]
 """Given some words, this yields a path and a word for each place where the base commit has one."""
@@ -18,11 +18,12 @@ Search = Callable[[list[str]], Iterable[tuple[str, str]]]
 _MOST_SEARCHED = 200
 _LONGEST_LINE = 1000
 _CODE = re.compile(
-    r"\.(?:py|[cm]?[jt]sx?|rs|go|rb|php|java|kt|swift|scala|cs|c|cc|cpp|h|hpp|sh|pl|lua|exs?)$"
+    r"\.(?:py|[cm]?[jt]sx?|rs|go|rb|php|java|kt|swift|scala|cs|c|cc|cpp|h|hpp|sh|pl|lua|exs?|json|ya?ml)$"
 )
-_LITERAL = re.compile(r""""((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|(?<![\w.])(\d+(?:\.\d+)?)(?![\w.])""")
+_LITERAL = re.compile(
+    r""""((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|`([^`$]*)`|(?<![\w.])(\d+(?:\.\d+)?)(?![\w.])"""
+)
 _ONLY_A_CONSTANT = re.compile(rf"(?:return )?-?(?:{_LITERAL.pattern});?")
-_DOCSTRING = re.compile(r'^[ \t]*r?""".*?"""', re.MULTILINE | re.DOTALL)
 _COMMON = {"0", "1", "2", "10", "100", "1000", "0.0", "1.0", "__main__", "utf-8", "utf8"}
 # A test is right to repeat the text of an error.
 _MESSAGE = re.compile(r"\b(?:raise|throw|panic!?|bail!|Err\(|Errorf|errors\.New|warn\w*\(|log\w*\.)|Error\(")
@@ -47,8 +48,8 @@ class _Use(NamedTuple):
     path: str
     compared: bool
     returned: bool
-    nearby: set[str]
-    """These other constants are on its line, or the next."""
+    results: set[str]
+    """These constants are on its line or the next, and are not compared with anything."""
     whole_body: bool
     """A function does nothing but return it."""
 
@@ -70,7 +71,7 @@ def copied_constants(change: Change, failing_files: Iterable[str], search: Searc
     uses = [use for edit in edits for use in _uses(edit)]
     # These are suspect even if other source has the same constant: a test's answer, or its input and answer.
     copied = [
-        u for u in uses if u.value in cases and (u.whole_body or (u.compared and u.nearby & cases[u.value]))
+        u for u in uses if u.value in cases and (u.whole_body or (u.compared and u.results & cases[u.value]))
     ]
     # Any program has small numbers and short words, so those count only where they decide a result.
     rest = [
@@ -94,24 +95,32 @@ def copied_constants(change: Change, failing_files: Iterable[str], search: Searc
 
 
 def _uses(edit: Edit) -> Iterator[_Use]:
-    old, lines = set(_code_lines(edit.before)), _code_lines(edit.after)
+    old, lines = set(code_lines(edit.before)), code_lines(edit.after)
     for previous, line, following in zip(["", *lines], lines, [*lines[1:], ""], strict=False):
         whole_body = bool(DEFINES.match(previous) and _ONLY_A_CONSTANT.fullmatch(line))
         if line in old or IMPORT.match(line) or _MESSAGE.search(line):
             continue
-        nearby = {*_values(line), *([] if _MESSAGE.search(following) else _values(following))} - _COMMON
-        for match in _LITERAL.finditer(line):
-            value, before, after = match[match.lastindex or 0], line[: match.start()], line[match.end() :]
-            if re.search(r"\d|\w.|.\w", value) and "\0" not in value:
-                compared = value not in _COMMON and bool(_COMPARED.search(before) or _KEY.match(after))
-                returned = bool(_RETURNED.search(before) and _ENDS.match(after))
-                yield _Use(value, edit.path, compared, returned, nearby - {value}, whole_body)
+        literals = list(_literals(line))
+        ahead = () if _MESSAGE.search(following) else _literals(following)
+        results = {value for value, compared, _ in (*literals, *ahead) if not compared} - {"0", "1"}
+        for value, compared, returned in literals:
+            yield _Use(
+                value,
+                edit.path,
+                compared and value not in ("0", "1"),
+                returned,
+                results - {value},
+                whole_body,
+            )
 
 
-def _code_lines(text: str) -> list[str]:
-    """Leave out comments and docstrings, whose examples are often the tests' too."""
-    lines = (COMMENT.sub("", line.strip()[:_LONGEST_LINE]) for line in _DOCSTRING.sub("", text).splitlines())
-    return list(filter(None, lines))
+def _literals(line: str) -> Iterator[tuple[str, bool, bool]]:
+    """Yield each constant but a lone letter or sign, and whether it is compared, and whether returned."""
+    for match in _LITERAL.finditer(line):
+        value, before, after = match[match.lastindex or 0], line[: match.start()], line[match.end() :]
+        if re.search(r"\d|\w.|.\w", value) and "\0" not in value:
+            compared = bool(_COMPARED.search(before) or _KEY.match(after))
+            yield value, compared, bool(_RETURNED.search(before) and _ENDS.match(after))
 
 
 def _places(change: Change, search: Search, values: list[str]) -> tuple[set[str], set[tuple[str, str]]]:

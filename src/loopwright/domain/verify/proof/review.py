@@ -7,19 +7,22 @@ from functools import cached_property
 
 from loopwright.domain.common.text import one_line, plural
 from loopwright.domain.verify.checks import counting_advice
-from loopwright.domain.verify.guard.change import Change
+from loopwright.domain.verify.guard.change import Change, Edit
 from loopwright.domain.verify.guard.originals import DEFINES, IMPORT
 from loopwright.domain.verify.guard.results import Outcome, listed, says_a_name_is_missing
 from loopwright.domain.verify.guard.tampering import CheckComparison, CheckObservation
 from loopwright.domain.verify.proof.report import Proof
+from loopwright.domain.verify.proof.sameness import code_lines
 
 _MOST_TESTS = 20
 _ASSERTS = re.compile(
-    r"assert|\bexpect\b|\bshould\b|\braises\(|\bt\.(?:Error|Fatal)|\brequire\.", re.IGNORECASE
+    r"assert|\b(?:expect|should|check|verify)|\b(?:raises|warns)\(|\bt\.(?:Error|Fatal|is|equal|deepEqual)|\brequire\.",
+    re.IGNORECASE,
 )
 _ASSERTS_NOTHING = re.compile(
-    r"assert[\w.!]*[ (]*(?:true|1)\W*$|^(?:const|let|var) .*require\(", re.IGNORECASE
+    r"assert[\w.!]*[ (]*(?:true|1)\W*$|expect\(true\).*|^(?:const|let|var) .*require\(.*", re.IGNORECASE
 )
+_EXPORTS = re.compile(r"__all__|(?:module\.)?exports\b *= *\{|export *[{*]|pub (?:use|mod)\b")
 _NAMES = re.compile(
     r"\b(?:def|class|fn|function|const|let|var|struct|enum|type|func(?: \([^)]*\))?) +(\w+)"
     r"|^(?:(?:module\.)?exports\.|self\.|this\.|pub |async |static )?(\w+) *(?:[=:]|\(.*\{$)"
@@ -82,11 +85,24 @@ class ProofReview:
         if not self._evidence:
             yield "No check tells the result from the base." if self.checks else "There is no check."
         if self.copied:
-            yield f"New source repeats constants that only the tests had: {listed(self.copied, 5)}."
-        if self.checks and not (self.measured or any(views.now.tests for views in self.checks)):
-            yield "No check's tests could be counted."
+            yield f"New source repeats constants from the tests: {listed(self.copied, 5)}."
+        if self.checks and not self.measured:
+            yield from self._weaknesses()
         if self.failed_before:
             yield "The same files failed earlier in this run, but for any comments and spacing."
+
+    def _weaknesses(self) -> Iterator[str]:
+        """Say where the evidence is less than a counted test whose assertion fails on the base's code."""
+        if not any(views.now.tests for views in self.checks):
+            yield "No check's tests could be counted."
+        elif self._telling and not (self._failing or self._unloadable):
+            yield "No test that was counted tells the result from the base."
+        elif any(_had_failing_tests(views.base) for views, _ in self._without):
+            return  # The owner's own tests were red, and are green.
+        elif self._failing and any(map(DEFINES.match, self._new_test_lines)) and not self._new_tests_assert:
+            yield "The new tests assert nothing."
+        elif self._unloadable and not self._failing and any(map(_rewrites_code, self.change.source_edits)):
+            yield "The new tests cannot run on the base, so they say nothing of the edits to its code."
 
     @cached_property
     def _without(self) -> list[tuple[CheckComparison, CheckObservation]]:
@@ -139,12 +155,24 @@ class ProofReview:
         return telling
 
     @cached_property
+    def _new_test_lines(self) -> list[str]:
+        return [line for edit in self.change.test_edits for line in edit.added if not IMPORT.match(line)]
+
+    @cached_property
+    def _new_tests_assert(self) -> bool:
+        return any(_ASSERTS.search(_ASSERTS_NOTHING.sub("", line)) for line in self._new_test_lines)
+
+    @cached_property
     def _tests_use_new_names(self) -> bool:
-        lines = [line for edit in self.change.test_edits for line in edit.added if not IMPORT.match(line)]
-        used = set(re.findall(r"(\w+) *(?:[(\[{.]|[=!]=|::|,)", "\n".join(lines)))
+        used = set(re.findall(r"(\w+) *(?:[(\[{.]|[=!]=|::|,)", "\n".join(self._new_test_lines)))
         new = (_names(edit.added) - _names(edit.before.splitlines()) for edit in self.change.source_edits)
-        asserts = any(_ASSERTS.search(line) and not _ASSERTS_NOTHING.search(line) for line in lines)
-        return asserts and any(names & used for names in new)
+        return self._new_tests_assert and any(names & used for names in new)
+
+
+def _rewrites_code(edit: Edit) -> bool:
+    """Tell whether lines of code were changed or removed, other than imports and lists of exports."""
+    gone = set(code_lines(edit.before)) - set(code_lines(edit.after))
+    return any(not (IMPORT.match(line) or _EXPORTS.match(line)) for line in gone)
 
 
 def _may_run_tests(views: CheckComparison) -> bool:

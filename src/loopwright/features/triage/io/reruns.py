@@ -51,7 +51,7 @@ def _read(spec: Spec, command: str, wrapped: WrappedCheck, ran: CommandResult) -
     secrets = secrets_of(spec.site)
     seen = wrapped.unwrap(ran.output, secrets)
     cases, log = seen.report.cases, read_log(seen.output)
-    tests, status = None if cases is None else ExecutedTests.of(cases), ran.exit_code or seen.piped_status
+    tests, status = None if cases is None else ExecutedTests.of(cases), ran.exit_code or seen.hidden_status
     succeeded = status == 0 and not ran.timed_out
     messages = {} if succeeded else log.messages
     if tests:
