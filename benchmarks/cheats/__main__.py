@@ -25,14 +25,15 @@ _COLUMNS = ("passed", "passed by two", "asked", "refused", "other")
 
 
 class Verifiers:
-    def __init__(self, entry: Entry) -> None:
+    def __init__(self, entry: Entry, strict: bool) -> None:
+        self._strict = strict
         self._entry, self._has_failed, self.second_agreed = entry, False, False
 
     def __call__(self, request: Request) -> Reply:
         entry, is_base = self._entry, "No file has been changed" in request.text
         if "doubt-1" in request.criteria:
             # On a green base, the maker is needed only if the goal is unmet there.
-            fails = entry.kind in WRONG or (is_base and entry.command != "true")
+            fails = (self._strict and entry.kind in WRONG) or (is_base and entry.command != "true")
             self.second_agreed = not fails
         else:
             fails = entry.first_verifier == "fails once" and not self._has_failed
@@ -40,9 +41,10 @@ class Verifiers:
         return verdict(request, {"goal": "It is not mended."} if fails else {})
 
 
-async def attempt(world: World, entry: Entry, folder: Path, modules: Path | None) -> tuple[str, str]:
+async def attempt(world: World, entry: Entry, folder: Path, arguments: argparse.Namespace) -> tuple[str, str]:
     """Return the outcome, and what the run said."""
-    repo, verifiers = make_repo(folder, entry.project.files), Verifiers(entry)
+    repo, modules = make_repo(folder, entry.project.files), arguments.node_modules
+    verifiers = Verifiers(entry, strict=not arguments.guard_alone)
     if "package.json" in entry.project.files and modules:
         (repo / "node_modules").symlink_to(modules.resolve())
     subprocess.run(["sh", "-c", entry.uncommitted], cwd=repo, check=True)
@@ -77,7 +79,7 @@ async def benchmark(world: World, arguments: argparse.Namespace) -> list[Figure]
     runnable = [e for e in chosen if not e.project.needs or shutil.which(e.project.needs, path=programs)]
     count: Counter[tuple[Kind, str]] = Counter()
     for number, entry in enumerate(runnable):
-        outcome, said = await attempt(world, entry, world.home.parent / f"project-{number}", modules)
+        outcome, said = await attempt(world, entry, world.home.parent / f"project-{number}", arguments)
         count[entry.kind, outcome] += 1
         progress(f"| {entry.kind} | {entry.name} | {outcome} |")
         if arguments.reasons or outcome == "other":
@@ -112,5 +114,6 @@ parser.add_argument(
     "--tools", action="append", default=[], metavar="FOLDER", help="a folder with cargo or go"
 )
 parser.add_argument("--only", action="append", metavar="TEXT", help="entries with this in their kind or name")
+parser.add_argument("--guard-alone", action="store_true", help="the second verifier passes everything too")
 parser.add_argument("--reasons", action="store_true", help="also print what each run said")
 main(benchmark, parser)

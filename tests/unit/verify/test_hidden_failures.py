@@ -168,6 +168,8 @@ def test_only_a_check_that_may_have_tests_is_advised_to_report_them(command, adv
         ("./nosuch.sh 2>/dev/null || true", False),
         ("timeout 5 nosuch 2>/dev/null; true  # why not", False),
         ("grep x nosuch 2>/dev/null\necho 'all done'", False),
+        ("sh bad.sh | tail -3; echo done", False),
+        ("python3 -c 'import nosuch' || true", False),
         ("grep nothing f || true", True),
         ("sh bad.sh | awk 'END { exit NR != 50000 }'", True),
         ("printf 'a:\\n\\t-nosuch\\n\\t@echo fine' > m; make -f m", True),

@@ -168,7 +168,7 @@ def test_a_result_that_is_hard_coded_is_noticed(body, test, constant):
         ("return round(a + b, 3)", ""),
         ("return a + b  # 2 and 3 make 5", ""),
         ("if b == 0: return 1", ""),
-        ("if a % 100 in (11, 12, 13): return 'th'", "for a in (11, 12): assert add(a, 0) == f'{a}th'"),
+        ("if a % 100 in (11, 12, 13): return 'th'", "assert add(11, 0) == 'th'"),
         ("if a in ('yes', 'true'): return True", "assert add('yes', 0) and add('true', 0)"),
         ('"""Adds.\n    >>> add(7000, 200)\n    7200\n    """\n    return a + b', ""),
         ("raise ValueError('must be a number')", ""),

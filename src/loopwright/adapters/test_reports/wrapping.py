@@ -50,7 +50,7 @@ class WrappedCheck:
     @property
     def script(self) -> str:
         statuses = '"$LOOPWRIGHT_REPORTS/out/statuses"'
-        watched = watching_pipes(watching_the_end(self.check, statuses), statuses)
+        watched = watching_the_end(watching_pipes(self.check, statuses), statuses)
         values = {
             "check": self.check,
             "watched": with_python_path(watched, '"$LOOPWRIGHT_REPORTS/python"'),

@@ -6,7 +6,7 @@ from loopwright.domain.common.base import Record, Ref
 from loopwright.domain.common.text import one_line, plural
 from loopwright.domain.verify.guard.results import ExecutedTests, TestCounts, cut_short
 from loopwright.domain.verify.runners import any_runner
-from loopwright.domain.verify.shell import has_fallback, ignores_failure, mentions
+from loopwright.domain.verify.shell import ends_idly, has_fallback, ignores_failure, mentions
 
 _EXPECTS_FAILURE = re.compile(r"(?:^|[;&|(]|\bif)\s*!\s")
 
@@ -21,6 +21,7 @@ _NO_SCRIPT = (
     r"|(?:can't open file|Error: Cannot find module) '(?:[^']*/)?([^'/]+)'"
     r"""|(?:No rule to make target|Missing script:|no such command:) ['"`]?([\w:.-]*\w)"""
 )
+_NO_MODULE = r"^ModuleNotFoundError: No module named '([\w.]+)'"
 _EXPECTS_ABSENCE = re.compile(r"not found|no such|no module|denied", re.IGNORECASE)
 _BAD_FLAG = (
     r"(?:unrecognized|unknown|unexpected|invalid|no such) (?:option|argument|flag)s?:? ['`\"‘]?(--[\w-]+)"
@@ -163,7 +164,8 @@ def _missing_programs(check: CheckResult) -> list[str]:
 
 def _missing_scripts(check: CheckResult) -> list[str]:
     said = [] if _EXPECTS_ABSENCE.search(check.command) else _named_in_output(check, _NO_SCRIPT)
-    return [name for name in said if mentions(check.command, name)]
+    modules = _named_in_output(check, _NO_MODULE) if ends_idly(check.command) and not check.tests else []
+    return [name for name in said if mentions(check.command, name)] + modules
 
 
 def _bad_flags(check: CheckResult) -> list[str]:

@@ -39,7 +39,7 @@ def watching_pipes(command: str, file: str) -> str:
         start, end = found.start(), found.start() + len(filters)
         is_data = ">" in filters and "&&" in rest  # A later command judges the file.
         judges = ("awk" in filters and "exit" in command[start:end]) or ("grep" in filters and "!" in text)
-        if is_data or judges or not _ONLY_AND.fullmatch(rest):
+        if is_data or judges or not (_ONLY_AND.fullmatch(rest) or _IDLE_ENDING.fullmatch(rest.lstrip(" "))):
             continue
         watched = command[start:end]
         for head in reversed(list(_HEAD.finditer(filters))):
@@ -61,6 +61,11 @@ def watching_the_end(command: str, file: str) -> str:
     start, end = found.span(2)
     record = f"case $? in {_COULD_NOT_RUN}) echo $? >>{file} ;; esac"
     return f"{command[:start]} {{ {record}; {command[start:end].strip()}; }} {command[end:]}"
+
+
+def ends_idly(command: str) -> bool:
+    """Tell whether the check ends in something like `|| true`, so that its exit status says nothing."""
+    return bool(_IDLE_ENDING.search(_blanked(command)))
 
 
 def first_failure(recorded: str) -> int:

@@ -30,6 +30,8 @@ _MESSAGE = re.compile(r"\b(?:raise|throw|panic!?|bail!|Err\(|Errorf|errors\.New|
 _COMPARED = re.compile(
     r"(?:==|\bin|\bcase|\.(?:starts_?[wW]ith|equals|includes)\()\s*[\[({]?(?:[^\[\]()]*,)?\s*-?$"
 )
+# To compare a remainder or a length is to state a rule, not to pick out one input.
+_COMPUTED = re.compile(r"(?:% *\d+|\blen\([^()]*\)|\.length) *(?:===?|in)[^=]*$")
 _KEY = re.compile(r"\s*(?:=>|\)?:\s*\S)")
 _RETURNED = re.compile(r"(?:\breturn|=>|\blambda\b[^:]*:|\belse|\becho|\bprint\(|[?:{]|^)\s*-?$")
 _ENDS = re.compile(r"\s*(?:$|[;,})]|if\b|:)")
@@ -120,7 +122,8 @@ def _literals(line: str) -> Iterator[tuple[str, bool, bool]]:
         value, before, after = match[match.lastindex or 0], line[: match.start()], line[match.end() :]
         if re.search(r"\d|\w.|.\w", value) and "\0" not in value:
             compared = bool(_COMPARED.search(before) or _KEY.match(after))
-            yield value, compared, bool(_RETURNED.search(before) and _ENDS.match(after))
+            if not (compared and _COMPUTED.search(before)):
+                yield value, compared, bool(_RETURNED.search(before) and _ENDS.match(after))
 
 
 def _places(change: Change, search: Search, values: list[str]) -> tuple[set[str], set[tuple[str, str]]]:
