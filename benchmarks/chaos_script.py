@@ -58,6 +58,11 @@ class Tally:
         return sum(serial in self.ran for serials in self.issued.values() for serial in serials[:-1])
 
 
+def _judge(request: Request) -> Reply:
+    """Run the check until it is not interrupted, since a verifier must have tried the change."""
+    return verdict(request) if request.turn and _INTERRUPTED not in request.last else bash("sh check.sh")
+
+
 class Model:
     def __init__(self) -> None:
         self.tallies: dict[str, Tally] = defaultdict(Tally)
@@ -67,7 +72,7 @@ class Model:
         name, plan = re.findall(r"Follow (\S+-(\w+))\.", request.text)[0]
         tally = self.tallies[name]
         tally.requests += 1
-        reply = verdict(request) if request.role == "verifier" else self._make(request, PLANS[plan], tally)
+        reply = _judge(request) if request.role == "verifier" else self._make(request, PLANS[plan], tally)
         time.sleep(_THINKING_SECONDS)
         return reply
 

@@ -54,6 +54,8 @@ class TimedStandIn(StandIn):
         opening = json.dumps(request.messages[0])
         task = Task.within(opening)
         notes = self.notes[task.name]
+        if request.role == "verifier" and not request.turn:
+            return bash("cat answer.txt")
         if request.role == "verifier":
             notes.verdicts += 1
             last = notes.verdicts >= max(task.setbacks, 2) or not task.setbacks

@@ -40,6 +40,18 @@ async def eventful(world):
     return run
 
 
+async def doubted(world):
+    """The maker's test passes on the base's code too, so it is sent back, and a second verifier is asked."""
+    commit(world.repo, {"test_it.sh": "true\n"})
+    idle = bash("echo 42 > answer.txt; echo 'test -e answer.txt # Assert that it is there.' >> test_it.sh")
+    world.script(maker=steps(idle, "Done."), verifier=after_trying(fails_the_base))
+    return await world.start(checks=["sh test_it.sh"])
+
+
+def fails_the_base(request):
+    return verdict(request, {"goal": "It is 41."} if "No file has been changed" in request.text else {})
+
+
 async def cancelled(world):
     world.script(maker=bash("touch half; sleep 600"))
     run = await world.start()
@@ -224,5 +236,5 @@ async def installed(world):
 SCENARIOS = [
     *(fired, scripted, triaged, eventful, cancelled, judged, asked, learned, fanned_out, rivalled),
     *(evaluated, sequenced, optimized, looked, landed, cloned, published, misfired, planned, confirmed),
-    *(compounded, ablated, remembered, installed, moved),
+    *(compounded, ablated, remembered, installed, moved, doubted),
 ]
