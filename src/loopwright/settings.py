@@ -38,6 +38,7 @@ class Settings(Options):
     cache: AbsolutePath = Field(default_factory=lambda: platformdirs.user_cache_path("loopwright"))
     temporal_path: AbsolutePath | None = None
     bwrap_path: AbsolutePath | None = None
+    open_server: bool = False
     database_url: Annotated[str, AfterValidator(_is_postgres)] | None = Field(default=None, repr=False)
     payload_codec: str | None = None
     drain_timeout: Duration = 600.0
