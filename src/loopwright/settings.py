@@ -16,6 +16,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 from loopwright.domain.agent.connectors import McpServer
 from loopwright.domain.common.base import Duration, explain
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import is_url
 from loopwright.domain.llm.models import Provider
 from loopwright.domain.llm.routing import Lineup, choose_lineup
 from loopwright.domain.runs.options import REPOSITORY_MAY_SET, Label, Options
@@ -29,6 +30,15 @@ def _is_postgres(url: str) -> str:
     if not url.startswith(("postgresql://", "postgres://")):
         raise ValueError("it must begin with postgresql://")
     return url
+
+
+def _is_whole_path(name: str) -> str:
+    if not (name.startswith(("/", "~/")) or is_url(name)):
+        raise ValueError("name a repository by its whole path, such as ~/work/api, or by its URL")
+    return name
+
+
+RepositoryName = Annotated[str, AfterValidator(_is_whole_path)]
 
 
 class Settings(Options):
@@ -49,6 +59,7 @@ class Settings(Options):
     api_key_command: str | None = Field(default=None, repr=False)
     mcp: dict[str, McpServer] = {}
     github_api: Annotated[str, AfterValidator(api_url)] = Field(default=GITHUB_API, repr=False)
+    repos: dict[RepositoryName, Options] = {}
     notify: list[str] = Field(default=[], repr=False)  # These apprise URLs hold secrets.
 
     @property
@@ -64,7 +75,8 @@ class Settings(Options):
         return choose_lineup(self, _shipped_models(), others)
 
 
-def load_settings(repo: Path | None = None, **flags: Any) -> Settings:
+def load_settings(repo: Path | None = None, url: str = "", /, **flags: Any) -> Settings:
+    """`url` is where the repository is, if `repo` is only loopwright's clone of it."""
     environment = _checked(_read_environment(), f"the {_PREFIX}* variables")
     flags = _checked(flags, "the run's options")
     home = Settings.model_validate(environment | flags).home
@@ -82,10 +94,25 @@ def load_settings(repo: Path | None = None, **flags: Any) -> Settings:
         project.pop("learn", None)
     if user.get("require_approval"):
         project.pop("require_approval", None)  # A repository may add this safeguard, not remove it.
-    sources = (user, project, environment, flags)
+    own = _for_repository(user, url or repo)
+    sources = (user, project, own, environment, flags)
     protect = list(dict.fromkeys(glob for source in sources for glob in source.get("protect", [])))
-    merged = _merge(_merge(user, project), environment) | flags
+    merged = _merge(_merge(_merge(user, project), own), environment) | flags
     return Settings.model_validate(merged | {"home": home, "protect": protect})
+
+
+def _for_repository(user: dict[str, Any], repo: Path | str | None) -> dict[str, Any]:
+    """Return the user's table for this repository. Its hosts and ports add to those for all."""
+
+    def canonical(name: str) -> object:
+        return name.rstrip("/").removesuffix(".git") if is_url(name) else Path(name).expanduser().resolve()
+
+    tables = user.get("repos", {}) if repo else {}
+    own: dict[str, Any] = next(
+        (tables[name] for name in tables if canonical(name) == canonical(str(repo))), {}
+    )
+    added = own.keys() & {"allow_hosts", "forward_ports"}
+    return own | {name: list(dict.fromkeys([*user.get(name, []), *own[name]])) for name in added}
 
 
 def _read_file(path: Path) -> dict[str, Any]:

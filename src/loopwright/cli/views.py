@@ -96,6 +96,9 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
             and event.text not in run.reason
         ):
             _row(event.kind.title(), event.text)
+    for refusal in run.refused_hosts:
+        if refusal.reason not in run.reason:
+            _row("Network", refusal.reason)
     for number, stage in enumerate(run.stages, 1):
         _row(f"Stage {number}", f"{stage.name}: verified at {stage.commit[:12]}")
     _row("Cost", f"{dollars(run.cost_usd)} of {dollars(run.limits.budget)}")

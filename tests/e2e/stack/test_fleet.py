@@ -18,7 +18,6 @@ from temporalio.converter import DataConverter
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from loopwright import Client, LoopwrightError, LoopwrightPlugin
-from loopwright.adapters.sandbox import landlock
 from loopwright.adapters.stack.cluster import Cluster
 from loopwright.adapters.temporal.client import Temporal
 from loopwright.settings import load_settings
@@ -181,7 +180,6 @@ async def test_the_plugin_adds_goals_to_a_users_own_worker(world, fleet, monkeyp
     assert "open run" in await summaries(temporal, "release-goal")
 
 
-@pytest.mark.skipif(not landlock.supported(), reason="needs Landlock")
 async def test_the_plugin_keeps_commands_from_its_clients_cluster(world, tmp_path):
     address = world.stack.find().address
     temporal = await TemporalClient.connect(address, plugins=[LoopwrightPlugin(tmp_path / "theirs")])

@@ -8,7 +8,9 @@ import pytest
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.sandbox.backends import sandboxes
+from loopwright.adapters.store.database import Store
 from loopwright.domain.workspace.environment import CommandEnvironment, SandboxMode, Workspace
+from loopwright.domain.workspace.installs import InstallRequest
 from loopwright.settings import Settings
 
 
@@ -97,6 +99,15 @@ class Project:
     async def commit(self, command=":"):
         await self.sh(command)
         return await self.worktrees.commit(*await self.handle(), "Work")
+
+    async def install(self, *packages):
+        if not self.store:
+            self.store = Store(self.path.parent)
+            await self.store.migrate()
+            self.settle_in(self.home)
+        return await self.worktrees.install(
+            *await self.handle(), InstallRequest(packages=packages, reason="r")
+        )
 
     async def changed(self, commit):
         return await self.mirrors.changed(self.repo, self.base, commit)

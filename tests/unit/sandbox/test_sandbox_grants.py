@@ -1,27 +1,15 @@
 """The settings that widen or narrow what commands get."""
 
 import os
-import socket
 import sys
 from pathlib import Path
 
 import pytest
 
-from loopwright.adapters.sandbox import landlock
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.workspace.environment import Toolchain
 
 SECRET = "dummy-s3cret"
-
-
-@pytest.fixture
-def listen():
-    with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as two:
-        yield one.getsockname()[1], two.getsockname()[1]
-
-
-def reach(port):
-    return f"( : < /dev/tcp/127.0.0.1/{port} ) 2>/dev/null && echo open || echo shut"
 
 
 async def test_a_passed_variable_is_usable_masked_and_never_committed(either, monkeypatch):
@@ -80,20 +68,13 @@ async def test_a_mount_that_is_missing_or_too_wide_is_refused(boxed, mount, word
         await boxed.run("true")
 
 
-async def test_setup_has_the_network_but_not_the_checks_secrets(boxed, listen, monkeypatch):
+async def test_setup_lacks_the_checks_secrets(boxed, monkeypatch):
     monkeypatch.setenv("TOKEN", SECRET)
     monkeypatch.setenv("REGISTRY", "dummy-registry")
     boxed.put({".env": "A=1"})
-    setup = f"({reach(listen[0])}; echo ${{#TOKEN}} ${{#REGISTRY}}; cat .env 2>/dev/null; :) > seen"
+    setup = "(echo ${#TOKEN} ${#REGISTRY}; cat .env 2>/dev/null; :) > seen"
     boxed.configure(setup=setup, pass_env=["TOKEN"], setup_env=["REGISTRY"], mounts=[".env"])
-    assert await boxed.sh(f"cat seen; {reach(listen[0])}; echo ${{#REGISTRY}}") == "open\n0 14\nshut\n0\n"
-
-
-@pytest.mark.skipif(not landlock.supported(), reason="needs Landlock")
-async def test_the_network_leaves_out_the_stacks_own_ports(boxed, listen):
-    boxed.settle_in(boxed.home, own_ports=lambda: listen[:1])
-    boxed.configure(network=True)
-    assert await boxed.sh(f"{reach(listen[0])}; {reach(listen[1])}") == "shut\nopen\n"
+    assert await boxed.sh("cat seen; echo ${#REGISTRY}") == "0 14\n0\n"
 
 
 async def test_a_device_is_there_only_when_named(boxed):

@@ -7,22 +7,10 @@ from pathlib import Path
 import pytest
 from wheels import OFFLINE_PIP, add_wheel
 
-from loopwright.adapters.store.database import Store
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.workspace.environment import Toolchain
-from loopwright.domain.workspace.installs import InstallRequest
 
 STAMP = "mkdir deps ~/.tool; echo $RANDOM$RANDOM | tee deps/stamp ~/.tool/stamp > stamp"
-
-
-async def install(project, *packages):
-    if not project.store:
-        project.store = Store(project.path.parent)
-        await project.store.migrate()
-        project.settle_in(project.home)
-    return await project.worktrees.install(
-        *await project.handle(), InstallRequest(packages=packages, reason="r")
-    )
 
 
 async def test_setup_runs_once_for_each_set_of_dependency_files(either):
@@ -68,10 +56,10 @@ async def test_installs_add_up_and_stay_within_their_run(either):
     either.put({"node_modules/old": "old\n"})
     either.configure(install="sh add", base=either.base)
     before = either.fingerprint()
-    await install(either, "one")
-    assert (await install(either, "two>=2")).updated == ["package.json"]
+    await either.install("one")
+    assert (await either.install("two>=2")).updated == ["package.json"]
     with pytest.raises(LoopwrightError, match="The install failed"):
-        await install(either, "no/such")
+        await either.install("no/such")
     assert await either.sh("cat package.json") == "one\ntwo>=2\n"
     work, run = await either.commit(), either.workspace.run
     assert await either.changed(work) == ["package.json"]
@@ -93,7 +81,7 @@ async def test_installs_add_up_and_stay_within_their_run(either):
 async def test_an_install_keeps_a_manifest_that_the_maker_has_edited(boxed):
     boxed.configure(install="echo >> a.txt")
     await boxed.write("a.txt", b"mine")
-    assert (await install(boxed, "one")).updated == []
+    assert (await boxed.install("one")).updated == []
     assert await boxed.read("a.txt") == b"mine"
 
 
@@ -106,7 +94,7 @@ async def test_pip_extends_a_python_outside_the_checkout(either):
         setup=f"{OFFLINE_PIP}; pip install early",
         toolchain=Toolchain(path=[str(Path(sys.executable).parent)]),
     )
-    await install(either, "shiny")
+    await either.install("shiny")
     assert "1 passed" in await either.sh("PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 pytest -q")
     assert subprocess.run([sys.executable, "-c", "import early"], capture_output=True).returncode == 1
 

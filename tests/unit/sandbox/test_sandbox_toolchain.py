@@ -145,6 +145,7 @@ async def test_tools_in_the_home_run_without_its_secrets(boxed, shell):
     script(home / ".rustup/toolchains/stable/bin/rustc", "#!/bin/sh\necho rustup")
     script(home / ".cargo/bin/proxy", '#!/bin/sh\nexec "$RUSTUP_HOME/toolchains/stable/bin/rustc"')
     script(home / "conda/lib/data", "conda\n")
+    (home / "conda/conda-meta").mkdir()
     script(home / "conda/bin/snake", f"#!/bin/sh\ncat {home}/conda/lib/data")
     secrets = (".cargo/credentials.toml", ".local/share/keyrings/a", "conda/.condarc", ".ssh/id", "lib/a")
     for name in secrets:
@@ -159,6 +160,72 @@ async def test_tools_in_the_home_run_without_its_secrets(boxed, shell):
     output = await boxed.sh("tool; mine; pm; proxy; snake; own")
     assert output.split() == ["pipx", "user", "nvm", "rustup", "conda", "own"]
     assert (await boxed.run(f"grep -rl dummy-secret {home} {boxed.path.parent}")).output == ""
+
+
+@pytest.mark.parametrize("count", [1, 40])
+async def test_a_plain_folder_on_the_path_shows_only_its_programs(boxed, shell, count):
+    home = Path.home()
+    for number in range(count):
+        script(home / f"scripts/tool{number}", "#!/bin/sh\necho tool")
+    script(home / "scripts/bare", "echo bare")
+    script(home / "dotfiles/bin/dot", "#!/bin/sh\necho dot")
+    script(home / "other/bin/linked", '#!/bin/sh\nreadlink -f "$0"')
+    (home / "scripts/link").symlink_to("../other/bin/linked")
+    beside = ("scripts/.env", "scripts/notes.txt", "scripts/api_token", "scripts/keys/a", "other/bin/a.conf")
+    above = (
+        "dotfiles/ssl/client.key",
+        "dotfiles/share/a",
+        "dotfiles/lib/a",
+        "dotfiles/shims/a",
+        "other/lib/a",
+    )
+    for name in (*beside, *above):
+        script(home / name, "dummy-secret")  # On a Windows disk, every file is executable.
+    (home / "scripts/config").symlink_to("notes.txt")
+    shell(boxed, home / "scripts", home / "dotfiles/bin")
+
+    assert (await boxed.sh("tool0; bare; dot; link")).split() == [
+        "tool",
+        "bare",
+        "dot",
+        f"{home}/other/bin/linked",
+    ]
+    (home / "scripts/later").write_text("dummy-secret")
+    assert (await boxed.run(f"grep -Rls dummy-secret {home}")).output == ""
+
+    boxed.configure(mounts=["~/scripts"])
+    assert await boxed.sh(f"tool0; cat {home}/scripts/notes.txt") == "tool\ndummy-secret"
+
+
+async def test_an_installation_is_shown_without_its_credential_files(boxed, shell):
+    boxed.plainly()
+    home = Path.home()
+    for folder in (home / "env", home / "app", boxed.path / ".venv"):
+        (make_venv(folder) / "mine.py").write_text("print('mine')")
+    script(home / ".pyenv/shims/shim", f"#!/bin/sh\ncat {home}/.pyenv/versions/3/data")
+    script(home / ".pyenv/versions/3/data", "shim\n")
+    (home / "app/.git").mkdir()
+    (home / "env-link").symlink_to("env")
+    secrets = (
+        "env/pip.conf",
+        "env/bin/postactivate",
+        "env/.env",
+        "app/settings.ini",
+        ".pyenv/versions/3/pip.conf",
+    )
+    for path in (*(home / name for name in secrets), boxed.path / ".venv/pip.conf"):
+        path.write_text("dummy-secret")
+    shell(boxed, home / "env-link/bin", home / "app/bin", home / ".pyenv/shims")
+    search = f"grep -rls dummy-secret {home} '{boxed.repo}'"
+
+    output = await boxed.sh(
+        f"for at in .venv {home}/app {home}/env-link; do $at/bin/python -m mine; done; shim"
+    )
+    assert output.split() == ["mine", "mine", "mine", "shim"]
+    assert (await boxed.run(search)).output == ""
+    with pytest.raises(LoopwrightError, match=r"printed:\nnothing$"):
+        boxed.configure(install="cat .venv/pip.conf; echo nothing; false")
+        await boxed.install("shiny")
 
 
 async def test_private_folders_inside_a_system_folder_stay_hidden(boxed, tmp_path, monkeypatch):

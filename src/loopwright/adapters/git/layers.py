@@ -39,9 +39,10 @@ class Layer(Record):
 
 
 Build = Callable[
-    [CommandEnvironment, Worktree, list[DependencyMount] | None, str], Awaitable[tuple[CommandResult, Layer]]
+    [CommandEnvironment, str, Worktree, list[DependencyMount] | None, str],
+    Awaitable[tuple[CommandResult, Layer]],
 ]
-"""Runs a command with network in a new worktree that has copies of these dependencies and the checkout's."""
+"""Runs a run's install in a new worktree that has copies of these dependencies and the checkout's."""
 
 
 class Layers:
@@ -82,7 +83,9 @@ class Layers:
         key = f"setup-{digest(site.repo, site.setup, site.sandbox, site.toolchain, inputs)}"
         command = setup_script(site.setup)
         try:
-            layer = self._setups[run] = await self._layer(site, key, None, command, "The `setup` command")
+            layer = self._setups[run] = await self._layer(
+                site, run, key, None, command, "The `setup` command"
+            )
         except LoopwrightError as error:
             self._setups[run] = str(error)
             raise
@@ -91,10 +94,16 @@ class Layers:
     async def _installed(self, site: CommandEnvironment, run: str, installs: Installs) -> Layer:
         under = await self._setup(site, run)
         command = " &&\n".join(installs.commands)
-        return await self._layer(site, installs.key, under.loans, command, "The install")
+        return await self._layer(site, run, installs.key, under.loans, command, "The install")
 
     async def _layer(
-        self, site: CommandEnvironment, key: str, under: list[DependencyMount] | None, command: str, what: str
+        self,
+        site: CommandEnvironment,
+        run: str,
+        key: str,
+        under: list[DependencyMount] | None,
+        command: str,
+        what: str,
     ) -> Layer:
         folder = self._root / key
         record = folder / "layer.json"
@@ -103,7 +112,7 @@ class Layers:
             async with self._locks[key], AsyncFileLock(self._root / f"{key}.lock"):
                 if not record.exists():
                     worktree = Worktree(folder)
-                    result, layer = await self._build(site, worktree, under, script("install") + command)
+                    result, layer = await self._build(site, run, worktree, under, script("install") + command)
                     if result.exit_code or result.timed_out:
                         await asyncio.to_thread(worktree.clear)
                         raise LoopwrightError(_failure(what, result, site))

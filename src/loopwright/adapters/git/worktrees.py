@@ -22,14 +22,16 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import mask_values
 from loopwright.domain.workspace.environment import CommandEnvironment, CommandResult, Installed, Workspace
 from loopwright.domain.workspace.installs import InstallRequest
+from loopwright.domain.workspace.network import RefusedHost
 from loopwright.domain.workspace.projects import missing_file_hint
 
 if TYPE_CHECKING:
-    from loopwright.adapters.store.database import Store
+    from loopwright.adapters.store.database import Store, Tx
 
 # The prelude and the command arrive on standard input, since an argument cannot be over 128 KB.
 _READ = 'IFS= read -r -d "" _prelude; IFS= read -r -d "" _command; exec </dev/null'
 _SHELL = ["bash", "--norc", "-c", f'{_READ}; eval "$_prelude"; eval "$_command"']
+_MOST_REFUSALS = 20
 
 
 class Worktrees:
@@ -39,7 +41,7 @@ class Worktrees:
         self, home: Path, mirrors: Mirrors, sandboxes: Sandboxes, store: "Store | None" = None
     ) -> None:
         """Without a `store`, there are no installs."""
-        self._home, self._mirrors, self._sandboxes = home.resolve(), mirrors, sandboxes
+        self._home, self._mirrors, self._sandboxes, self._store = home.resolve(), mirrors, sandboxes, store
         self._layers = Layers(self._home, mirrors, self._build, store)
 
     async def run(
@@ -48,6 +50,7 @@ class Worktrees:
         if "\0" in command:
             return CommandResult(exit_code=2, output="A command cannot contain a NUL character.", seconds=0)
         result = await _shell(site, *await self.enter(site, workspace), command, timeout)
+        await self._record_refusals(site, workspace.run, result)
         if service_failed(result) and workspace.commit == site.base:  # Later, the work may be the cause.
             raise LoopwrightError(result.output.strip())
         return result
@@ -172,7 +175,12 @@ class Worktrees:
         return worktree
 
     async def _build(
-        self, site: CommandEnvironment, worktree: Worktree, under: list[DependencyMount] | None, command: str
+        self,
+        site: CommandEnvironment,
+        run: str,
+        worktree: Worktree,
+        under: list[DependencyMount] | None,
+        command: str,
     ) -> tuple[CommandResult, Layer]:
         online, mirror = site.for_setup(), self._mirrors.path(site.mirror)
         sandbox = self._sandboxes[site.sandbox]
@@ -191,7 +199,12 @@ class Worktrees:
 
         launch = await asyncio.to_thread(configure)
         result = await _shell(online, sandbox, launch, command, site.setup_timeout)
+        await self._record_refusals(site, run, result)
         return result, await asyncio.to_thread(survey)
+
+    async def _record_refusals(self, site: CommandEnvironment, run: str, result: CommandResult) -> None:
+        if result.refused and self._store:
+            await self._store.write(_keep_refusals, {run, site.installs_of or run}, result.refused)
 
     def _folders(self, site: CommandEnvironment, worktree: Worktree, run: str) -> WorktreeFolders:
         state = worktree.state()
@@ -238,9 +251,28 @@ async def _shell(
     site: CommandEnvironment, sandbox: Sandbox, launch: LaunchConfig, command: str, timeout: float
 ) -> CommandResult:
     done = await sandbox.run(launch, _SHELL, f"{prelude(site)}\0{command}".encode(errors="replace"), timeout)
-    # Taking out escape codes can join the parts of a secret, so it is masked again.
     hidden = secrets_of(site)
-    output = as_text(mask_values(as_text(mask_values(done.output, hidden)).encode(), hidden))
+
+    def masked(text: str) -> str:
+        return as_text(mask_values(text.encode(), hidden))
+
+    # Taking out escape codes can join the parts of a secret, so it is masked again.
+    output = masked(as_text(mask_values(done.output, hidden)))
+    refused = [RefusedHost(host=masked(each.host), reason=masked(each.reason)) for each in done.refused]
+    # The output of a success may be read as a number or a fact, so only a failure's gains these lines.
+    if refused and (done.exit_code or done.timed_out):
+        output = "\n".join([output.rstrip("\n"), *(f"[{each.reason}]" for each in refused), ""])
     return CommandResult(
-        exit_code=done.exit_code, output=output, seconds=done.seconds, timed_out=done.timed_out
+        exit_code=done.exit_code,
+        output=output,
+        seconds=done.seconds,
+        timed_out=done.timed_out,
+        refused=refused,
     )
+
+
+def _keep_refusals(tx: "Tx", runs: set[str], refused: list[RefusedHost]) -> None:
+    for run in runs:
+        room = max(0, _MOST_REFUSALS - len(tx.results.all(run, RefusedHost)))
+        for each in refused[:room]:
+            tx.results.put(run, each, each.host)

@@ -5,15 +5,23 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from loopwright.adapters.sandbox import contract, grants, landlock
+from loopwright.adapters.sandbox import contract, grants, proxy
 from loopwright.adapters.sandbox.bubblewrap import command_line
-from loopwright.adapters.sandbox.contract import OUTPUT_LIMIT, LaunchConfig, Mount, WorktreeFolders
+from loopwright.adapters.sandbox.contract import (
+    OUTPUT_LIMIT,
+    LaunchConfig,
+    Mount,
+    ProcessResult,
+    WorktreeFolders,
+)
 from loopwright.adapters.sandbox.etc import is_in_etc, with_etc_copy
+from loopwright.adapters.sandbox.installations import credential_files, matches
 from loopwright.adapters.sandbox.process import as_text, supervise
 from loopwright.adapters.sandbox.shell import command_variables
-from loopwright.adapters.sandbox.toolchain import program_mounts, toolchain_mounts, with_project_venv
+from loopwright.adapters.sandbox.toolchain import cover, program_mounts, toolchain_mounts, with_project_venv
 from loopwright.adapters.stack.tools import Progress, find_bwrap
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.workspace.environment import CommandEnvironment, Toolchain
@@ -21,7 +29,6 @@ from loopwright.settings import Settings
 
 _HOME = Path("/loopwright/home")
 _NOBODY = ("--uid", "65534", "--gid", "65534")
-_NO_LANDLOCK = "\nThis kernel cannot keep `setup` and installs from the Temporal server: that needs Landlock."
 _IS_FOLDER = 21
 _TIMEOUT_SECONDS = 60
 _REGULAR = f"""
@@ -46,18 +53,16 @@ _TOO_LARGE = "it is over 8 MB. Use a shell command, such as head or sed, on the 
 
 
 def sandboxes(settings: Settings, own_ports: Callable[[], Iterable[int]] = tuple) -> contract.Sandboxes:
-    """Return every sandbox, since each run names its own. Commands must not reach `own_ports`."""
+    """Return every sandbox, since each run names its own. The proxy never dials `own_ports` here."""
     return {"bubblewrap": BubblewrapSandbox(settings, own_ports), "none": NoSandbox()}
 
 
 class _LocalSandbox:
     """Reads and writes files by running commands, so that a symlink reaches no further than they do."""
 
-    run = staticmethod(supervise)
-
     async def read(self, launch: LaunchConfig, path: str) -> bytes:
         inside = await asyncio.to_thread(_relative_path, launch.folders, path)
-        done = await self.run(launch, ["sh", "-c", _READ, "read", f"./{inside}"], b"", _TIMEOUT_SECONDS)
+        done = await supervise(launch, ["sh", "-c", _READ, "read", f"./{inside}"], b"", _TIMEOUT_SECONDS)
         if done.exit_code == _IS_FOLDER:
             raise IsADirectoryError(path)
         if done.exit_code:
@@ -76,7 +81,7 @@ class _LocalSandbox:
             why = "it is in a submodule, and would not be committed"
         else:
             program = ["sh", "-c", _WRITE, "write", f"./{inside}", os.urandom(4).hex()]
-            done = await self.run(launch, program, data, _TIMEOUT_SECONDS)
+            done = await supervise(launch, program, data, _TIMEOUT_SECONDS)
             if not done.exit_code:
                 return
             why = "it is a folder" if done.exit_code == _IS_FOLDER else as_text(done.output).strip()
@@ -85,6 +90,8 @@ class _LocalSandbox:
 
 class NoSandbox(_LocalSandbox):
     """Runs commands as the user, with only a clean environment and a HOME of their own."""
+
+    run = staticmethod(supervise)
 
     def probe(self, progress: Progress | None = None) -> str:
         return 'off (sandbox = "none"): the model\'s commands run as you'
@@ -112,7 +119,7 @@ class BubblewrapSandbox(_LocalSandbox):
         self._found: Path | None = None
 
     def probe(self, progress: Progress | None = None) -> str:
-        return f"{self._bwrap(progress)}{'' if landlock.supported() else _NO_LANDLOCK}"
+        return str(self._bwrap(progress))
 
     def prepare(
         self,
@@ -121,25 +128,48 @@ class BubblewrapSandbox(_LocalSandbox):
         installing: bool = False,
         extra: Iterable[Mount] = (),
     ) -> LaunchConfig:
+        policy = grants.network_policy(site, installing)
         variables = command_variables(site, folders, installing) | {"HOME": str(_HOME)}
+        # Without a host to reach, the variables would only change how a project's tests behave.
+        variables |= proxy.VARIABLES if policy and policy.has_hosts else {}
+        named = grants.outside_mounts(site, folders.private)
         mounts = [
-            *grants.outside_mounts(site, folders.private),
+            *named,
             *grants.device_mounts(site),
-            *(grants.network_mounts() if site.network else ()),
+            *grants.network_mounts(policy),
             # The worktree takes the checkout's path, so that an editable install imports the worktree's code.
             Mount(folders.tree, folders.checkout, "write"),
         ]
         # The copy of /etc is read-only, so it cannot be used when something must be mounted inside /etc.
         etc = None if any(map(is_in_etc, mounts)) else folders.etc_copies
-        toolchain = with_project_venv(site.toolchain, folders.checkout).model_dump_json()
-        mounts[:0] = _toolchain_mounts(toolchain, folders.private, etc, folders.run)
+        toolchain = with_project_venv(site.toolchain, folders.checkout)
+        changes = (folders.run, *map(_changed_at, toolchain.path))
+        tools = _toolchain_mounts(toolchain.model_dump_json(), folders.private, etc, changes)
+        # What the owner mounts by name is shown whole.
+        tools = [tool for tool in tools if not any(tool.target.is_relative_to(each.target) for each in named)]
         mounts += [Mount(folders.home, _HOME, "write"), Mount(folders.objects, contract.OBJECTS)]
-        line = command_line(self._bwrap(), [*mounts, *_dependency_mounts(folders), *extra], folders.checkout)
+        mounts += [*_dependency_mounts(folders), *extra]
+        line = command_line(self._bwrap(), [*tools, *mounts], folders.checkout)
         if site.services and os.geteuid() == 0:
             line += _NOBODY  # Some servers, such as PostgreSQL, refuse to run as root.
-        if site.network:
-            line = [*grants.without_ports(self._own_ports()), *line, "--share-net"]
-        return LaunchConfig(line, folders, variables)
+        return LaunchConfig(line if policy else [*line, "--share-net"], folders, variables, policy)
+
+    async def run(
+        self,
+        launch: LaunchConfig,
+        program: list[str],
+        stdin: bytes,
+        timeout: float,
+        limit: int = OUTPUT_LIMIT,
+    ) -> ProcessResult:
+        if launch.network is None:
+            return await supervise(launch, program, stdin, timeout, limit)
+        way_out = proxy.Proxy(launch.network, self._own_ports)
+        try:
+            result = await supervise(launch, program, stdin, timeout, limit, way_out.attach)
+        finally:
+            await way_out.close()
+        return replace(result, refused=tuple(way_out.refused))
 
     def confine(self, program: Path, mounts: Iterable[Mount], folder: Path) -> list[str]:
         line = command_line(self._bwrap(), [*program_mounts(program), *mounts], folder)
@@ -152,17 +182,39 @@ class BubblewrapSandbox(_LocalSandbox):
 
 
 @functools.lru_cache(maxsize=256)
-def _toolchain_mounts(toolchain: str, private: tuple[Path, ...], etc: Path | None, run: str) -> list[Mount]:
-    """`run` is part of the cache key, so that a new run sees newly installed tools."""
+def _toolchain_mounts(
+    toolchain: str, private: tuple[Path, ...], etc: Path | None, changes: tuple[object, ...]
+) -> list[Mount]:
+    """`changes` is part of the cache key, so that a new run or a new file on PATH gives a new search."""
     mounts = toolchain_mounts(Toolchain.model_validate_json(toolchain), private)
     return with_etc_copy(mounts, etc) if etc else mounts
 
 
+def _changed_at(folder: str) -> float:
+    try:
+        return Path(folder).stat().st_mtime
+    except OSError:
+        return 0
+
+
 def _dependency_mounts(folders: WorktreeFolders) -> Iterator[Mount]:
-    for each in folders.mounted:
+    for each in folders.dependencies:
         outside, inside = (folders.tree, folders.checkout) if each.place == "tree" else (folders.home, _HOME)
-        if each.source.exists() and _can_mount_on(outside / each.path, each.source.is_dir()):
+        is_mounted = each in folders.mounted
+        if not (each.source.exists() and _can_mount_on(outside / each.path, each.source.is_dir())):
+            continue
+        if is_mounted:
             yield Mount(each.source, inside / each.path, "read" if each.read_only else "throwaway")
+        # The user's .venv may hold a pip.conf, and so may the copy that an install works on.
+        if each.place == "tree" and not each.read_only:
+            folder = each.source if is_mounted else outside / each.path
+            for file in _credential_files(folder, folders.run):
+                yield cover(file, inside / each.path / file.relative_to(folder))
+
+
+@functools.lru_cache(maxsize=256)
+def _credential_files(folder: Path, run: str) -> list[Path]:
+    return credential_files(folder) if matches(folder, ("pyvenv.cfg", "conda-meta")) else []
 
 
 def _can_mount_on(path: Path, folder: bool) -> bool:

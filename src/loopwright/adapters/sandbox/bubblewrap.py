@@ -26,6 +26,8 @@ def _flags(bwrap: Path, mount: Mount) -> list[str]:
     source, target = str(mount.source), str(mount.target)
     if mount.access == "hidden":
         return ["--tmpfs", target]
+    if mount.access == "link":
+        return ["--symlink", source, target]
     if mount.access == "device":
         return ["--dev-bind", source, target]
     if mount.access == "write":

@@ -7,6 +7,7 @@ from typing import Literal, Protocol
 
 from loopwright.adapters.sandbox.dependencies import DependencyMount
 from loopwright.domain.workspace.environment import CommandEnvironment, SandboxMode
+from loopwright.domain.workspace.network import NetworkPolicy, RefusedHost
 
 OUTPUT_LIMIT = 8 * 1024 * 1024
 OBJECTS = Path("/loopwright/objects")
@@ -17,8 +18,9 @@ OBJECTS = Path("/loopwright/objects")
 class Mount:
     source: Path
     target: Path
-    access: Literal["read", "write", "throwaway", "hidden", "device"] = "read"
-    """A throwaway mount accepts writes and forgets them. A hidden one is an empty folder."""
+    access: Literal["read", "write", "throwaway", "hidden", "device", "link"] = "read"
+    """A throwaway mount accepts writes and forgets them. A hidden one is an empty folder, and a link is a
+    symbolic link to `source`."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class LaunchConfig:
     """This command line, if any, goes before a program. It must give the program a PID namespace."""
     folders: WorktreeFolders
     environment: dict[str, str]
+    network: NetworkPolicy | None = None
+    """The proxy serves the program by this policy. With None there is no proxy."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,7 @@ class ProcessResult:
     output: bytes
     seconds: float
     timed_out: bool
+    refused: tuple[RefusedHost, ...] = ()
 
 
 class Sandbox(Protocol):
@@ -80,7 +85,8 @@ class Sandbox(Protocol):
     ) -> LaunchConfig:
         """Return the `launch` for the methods below, with what `site` grants. Raise if a setting is unmet.
 
-        `installing` sets package managers up to download. `extra` adds mounts, if the sandbox has mounts.
+        `installing` sets package managers up to download, and lets them reach public hosts and the owner's
+        indexes. `extra` adds mounts, if the sandbox has mounts.
         """
 
     async def run(
@@ -89,6 +95,7 @@ class Sandbox(Protocol):
         """Run `program` in the worktree with `stdin`, for at most `timeout` seconds.
 
         The result interleaves standard output and error, and drops their middle beyond `limit` bytes.
+        It names the hosts that the program was refused.
         A failure or a time-out is a result; only a sandbox that cannot start raises. No process that the
         program starts outlives the call, its cancellation or the worker.
         """

@@ -4,26 +4,22 @@ import contextlib
 import io
 import os
 import re
-import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from dotenv.parser import parse_stream
 
 from loopwright.adapters.host.files import decode
-from loopwright.adapters.sandbox import landlock
+from loopwright.adapters.sandbox import indexes, proxy
 from loopwright.adapters.sandbox.contract import Mount
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import dotenv_secrets, is_dotenv
 from loopwright.domain.workspace.environment import CommandEnvironment
+from loopwright.domain.workspace.network import Endpoint, NetworkPolicy, read_pattern
 
 _CERTIFICATES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT"),
     *("NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO"),
-)
-_ROUTES = (
-    *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy", "GOPROXY"),
-    *("PIP_INDEX_URL", "UV_INDEX_URL", "UV_DEFAULT_INDEX", "NPM_CONFIG_REGISTRY", "npm_config_registry"),
 )
 _ASSIGNMENT = re.compile(
     r"""(?P<name>\w+)\s*=\s*(?:(["'])(?P<quoted>.*?)(?:\2|\s+#[^"']*$|\s*$)|(?P<bare>[^\s;]+))""", re.DOTALL
@@ -112,22 +108,30 @@ def device_mounts(site: CommandEnvironment) -> list[Mount]:
     return mounts
 
 
-def network_variables() -> dict[str, str]:
-    """Return the proxy and registry variables. One that holds a password must be named in `pass_env`."""
-    found = {name: os.environ.get(name, "") for name in (*_CERTIFICATES, *_ROUTES)}
-    return {name: value for name, value in found.items() if value and "@" not in value}
+def network_policy(site: CommandEnvironment, installing: bool) -> NetworkPolicy | None:
+    """Return what the proxy lets a command reach, or None if it has the machine's network."""
+    if not site.is_proxied:
+        return None
+    forwarded = [Endpoint("localhost", port) for port in site.forward_ports]
+    trusted = indexes.index_endpoints(site) if installing else forwarded
+    return NetworkPolicy(installing, tuple(map(read_pattern, site.allow_hosts)), tuple(trusted))
 
 
-def network_mounts() -> list[Mount]:
-    named = ["/etc/resolv.conf", *(os.environ.get(name, "") for name in _CERTIFICATES)]
+def network_variables(site: CommandEnvironment, tree: Path, installing: bool) -> dict[str, str]:
+    """Return the proxy, certificate and index variables. Any with a password must be named in `pass_env`."""
+    if site.is_proxied and not (installing or site.allow_hosts or site.forward_ports):
+        return {}
+    inherited = _CERTIFICATES if site.is_proxied else (*_CERTIFICATES, *proxy.VARIABLES)
+    found = {name: value for name in inherited if (value := os.environ.get(name)) and "@" not in value}
+    return found | (indexes.index_variables(site, tree) if installing or not site.is_proxied else {})
+
+
+def network_mounts(policy: NetworkPolicy | None) -> list[Mount]:
+    """With no resolv.conf, resolvers ask the loopback, where the proxy's name server listens."""
+    named = [os.environ.get(name, "") for name in _CERTIFICATES if policy != NetworkPolicy()]
+    named += [] if policy else ["/etc/resolv.conf"]
     paths = [Path(path) for path in dict.fromkeys(named) if path.startswith("/")]
     return [Mount(path, path) for path in paths if not path.is_relative_to("/etc/ssl/certs")]
-
-
-def without_ports(ports: Iterable[int]) -> list[str]:
-    """Return what to put before bubblewrap to keep a command with network from these ports."""
-    closed = ",".join(map(str, ports))
-    return [sys.executable, "-IS", landlock.__file__, closed] if closed and landlock.supported() else []
 
 
 def _mounted(site: CommandEnvironment) -> list[Path]:

@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 import uuid
+from collections.abc import Awaitable, Callable
 from io import FileIO
 from typing import IO
 
@@ -18,11 +19,13 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.verify.output import without_escapes
 
 # The supervisor's standard input is a lifeline: a pipe that closes when the call ends or the worker dies.
+# Its first line says that the sandbox is ready.
 # In a sandbox the supervisor is PID 1, so its exit ends every other process there.
 # Job control gives the program its own process group, and keeps SIGINT from being ignored in it.
 _SUPERVISOR = """
 input=$1 abandon=$2; shift 2
 exec 2>/dev/null
+read -r _ || exit
 trap 'exit 137' USR1
 set -m
 { read -r _; eval "$abandon"; } >/dev/null &
@@ -61,20 +64,35 @@ def as_text(data: bytes) -> str:
 
 
 async def supervise(
-    launch: LaunchConfig, program: list[str], stdin: bytes, timeout: float, limit: int = OUTPUT_LIMIT
+    launch: LaunchConfig,
+    program: list[str],
+    stdin: bytes,
+    timeout: float,
+    limit: int = OUTPUT_LIMIT,
+    attach: Callable[[FileIO], Awaitable[None]] | None = None,
 ) -> ProcessResult:
+    """`attach` is given what bubblewrap says of the new sandbox, and the program waits until it returns."""
     output, marker, began = CappedOutput(limit), uuid.uuid4().hex, time.monotonic()
     loop = asyncio.get_running_loop()
     with contextlib.ExitStack() as stack:
         source = stack.enter_context(await asyncio.to_thread(_as_file, stdin))
         their_lifeline, lifeline = map(stack.enter_context, _pipe())
         reader, writer = map(stack.enter_context, _pipe())
-        with their_lifeline, writer:
-            process = await _start(launch, program, marker, source, their_lifeline, writer)
+        info, their_info = map(stack.enter_context, _pipe())
+        with their_lifeline, writer, their_info:
+            pipes = (their_lifeline, writer, their_info if attach else None)
+            process = await _start(launch, program, marker, source, *pipes)
         os.set_blocking(reader.fileno(), False)
         loop.add_reader(reader, _collect, reader, output)
         stack.callback(loop.remove_reader, reader)
         try:
+            try:
+                if attach:
+                    await attach(info)
+                lifeline.write(b"\n")
+            except OSError as error:
+                lifeline.close()
+                output.add(f"{error}\n".encode())
             timed_out = not await _exits(process, timeout)
         finally:
             if not launch.wrapper:
@@ -93,7 +111,13 @@ async def supervise(
 
 
 async def _start(
-    launch: LaunchConfig, program: list[str], marker: str, source: IO[bytes], lifeline: FileIO, output: FileIO
+    launch: LaunchConfig,
+    program: list[str],
+    marker: str,
+    source: IO[bytes],
+    lifeline: FileIO,
+    output: FileIO,
+    info: FileIO | None,
 ) -> asyncio.subprocess.Process:
     abandon = "kill -USR1 $$"
     if not launch.wrapper:
@@ -101,13 +125,13 @@ async def _start(
     supervisor = ["bash", "--norc", "-c", _SUPERVISOR, "supervisor", str(source.fileno()), abandon]
     try:
         return await asyncio.create_subprocess_exec(
-            *(*launch.wrapper, *supervisor, *program),
+            *(*launch.wrapper, *(("--info-fd", str(info.fileno())) if info else ()), *supervisor, *program),
             cwd=launch.folders.tree,
             env={**launch.environment, sweep.MARKER: marker},
             stdin=lifeline,
             stdout=output,
             stderr=output,
-            pass_fds=[source.fileno()],
+            pass_fds=[file.fileno() for file in (source, info) if file],
             start_new_session=True,
         )
     except OSError as error:

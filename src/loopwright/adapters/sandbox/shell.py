@@ -62,7 +62,7 @@ def command_variables(site: CommandEnvironment, folders: WorktreeFolders, instal
         **(_INSTALLING if installing else _AS_INSTALLED),
         **{name: in_worktree(value) for name, value in variables.items()},
         "PATH": os.pathsep.join(dict.fromkeys((*path, *SYSTEM_PATH))),
-        **({} if site.offline else grants.network_variables()),
+        **grants.network_variables(site, folders.tree, installing),
         **grants.passed_variables(site),
     }
 
@@ -72,7 +72,7 @@ def prelude(site: CommandEnvironment) -> str:
     lines = [f"ulimit -d {site.memory_limit // 1024}"] if site.memory_limit else []
     if site.services:
         # On the host's network, the commands of two runs would fight over a port.
-        lines += [script("services"), f"export SERVICE_HOST={'127.0.0.1' if site.offline else ''}"]
+        lines += [script("services"), f"export SERVICE_HOST={'127.0.0.1' if site.is_proxied else ''}"]
     for name, declared in site.services.items():
         service = declared if declared.start else _postgres(declared, site)
         lines.append("export SERVICE_DIR=$(mktemp -d /tmp/service.XXXXXX)")
@@ -92,7 +92,7 @@ def script(name: str) -> str:
 
 
 def _postgres(declared: Service, site: CommandEnvironment) -> Service:
-    address = "127.0.0.1:5432/postgres" if site.offline else "/postgres?host=$SERVICE_DIR"
+    address = "127.0.0.1:5432/postgres" if site.is_proxied else "/postgres?host=$SERVICE_DIR"
     env = {"PGHOST": "$SERVICE_DIR", "PGUSER": "postgres", "DATABASE_URL": f"postgresql://postgres@{address}"}
     ready = 'grep -q ^ready "$SERVICE_DIR/data/postmaster.pid"'
     return Service(start=script("postgres"), ready=ready, env=env | declared.env)

@@ -7,6 +7,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from loopwright.adapters.sandbox.contract import Mount
+from loopwright.adapters.sandbox.installations import (
+    credential_files,
+    installation_of,
+    is_program,
+    matches,
+    start_of,
+)
 from loopwright.domain.workspace.environment import Toolchain
 
 SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
@@ -21,13 +28,8 @@ _ETC = (
     *("python3*", "perl", "java*", "maven/m2.conf", "maven/logging", "chromium*", "php", "R"),
 )
 
-# An installation is mounted whole if one of these shows that it holds only programs.
-_SELF_CONTAINED = ("pyvenv.cfg", "shims", "pkg/tool", "lib/jvm.cfg")
-# Otherwise only these parts are mounted, which leaves out files such as .condarc and credentials.toml.
-_PARTS = (
-    *("bin", "sbin", "lib", "lib64", "libexec", "include", "share"),
-    *("conda-meta", "ssl", "*-conda-linux-*", "Cellar", "opt"),
-)
+_BLANK = Path(__file__).with_name("blank.txt")
+_MOST_SINGLE_MOUNTS = 16
 
 _VARIABLES = (
     *("VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_VERSION", "NVM_DIR", "RUSTUP_TOOLCHAIN", "GOROOT", "JAVA_HOME"),
@@ -48,7 +50,7 @@ def capture_toolchain() -> Toolchain:
     path = [os.path.normpath(entry) for entry in os.get_exec_path() if entry.startswith("/")]
     variables = {name: os.environ[name] for name in (*_VARIABLES, *_TOOL_HOMES) if os.environ.get(name)}
     for name, (usual, parts) in _TOOL_HOMES.items():
-        if name not in variables and _matches(home / usual, parts):
+        if name not in variables and matches(home / usual, parts):
             variables[name] = str(home / usual)
     return Toolchain(home=str(home), path=list(dict.fromkeys(path)), variables=variables)
 
@@ -67,7 +69,7 @@ def with_project_venv(toolchain: Toolchain, repo: Path) -> Toolchain:
 def active_environment(toolchain: Toolchain, repo: Path) -> Path | None:
     """Return the prefix of the first Python on PATH."""
     folders = map(Path, with_project_venv(toolchain, repo).path)
-    return next((folder.parent for folder in folders if _matches(folder, ("python", "python3"))), None)
+    return next((folder.parent for folder in folders if matches(folder, ("python", "python3"))), None)
 
 
 def project_environments(toolchain: Toolchain, repo: Path) -> list[Path]:
@@ -76,7 +78,7 @@ def project_environments(toolchain: Toolchain, repo: Path) -> list[Path]:
     return [
         prefix.relative_to(repo)
         for prefix in dict.fromkeys(prefixes)
-        if repo in prefix.parents and _matches(prefix, ("pyvenv.cfg", "conda-meta"))
+        if repo in prefix.parents and matches(prefix, ("pyvenv.cfg", "conda-meta"))
     ]
 
 
@@ -84,33 +86,59 @@ def toolchain_mounts(toolchain: Toolchain, private: Iterable[Path]) -> list[Moun
     """Return read-only mounts for the system and the toolchain, which show nothing under `private`."""
     private = [_real(path) for path in private]
     home = _real(Path(toolchain.home or Path.home()))
-    system = _matches(Path("/"), _SYSTEM)
-    mounts = [Mount(path, path) for path in (*system, *_matches(Path("/etc"), _ETC))]
+    system = matches(Path("/"), _SYSTEM)
+    mounts = [Mount(path, path) for path in (*system, *matches(Path("/etc"), _ETC))]
     finder = _InstallationFinder(system, home)
     for entry in (*toolchain.path, *SYSTEM_PATH):
         finder.add_programs(Path(entry))
     for name, (_, parts) in _TOOL_HOMES.items():
         if name in toolchain.variables:
-            finder.found.update(_matches(Path(toolchain.variables[name]), parts))
+            finder.found.update(matches(Path(toolchain.variables[name]), parts))
+            finder.prefixes.add(Path(toolchain.variables[name]))
 
-    # A folder reached through a link is needed under both names.
-    for path in sorted(finder.found | {_real(path) for path in finder.found}):
+    def may_show(path: Path) -> bool:
         real = _real(path)
         too_wide = any(kept.is_relative_to(real) for kept in (*private, *finder.personal))
-        off_limits = _under(real, private) or _under(path, private)
-        if not (too_wide or off_limits or _under(path, (mount.target for mount in mounts))):
-            mounts.append(Mount(real, path))
+        return not (too_wide or _under(real, private) or _under(path, private))
+
+    covered = [
+        file
+        for prefix in (*finder.prefixes, Path("/usr"), Path("/usr/local"))
+        for file in credential_files(prefix)
+    ]
+    for folder, (programs, others) in finder.plain.items():
+        # Each mount slows every command, so a large folder is shown whole, and the rest of it is covered.
+        if len(programs) > _MOST_SINGLE_MOUNTS + len(others) and may_show(folder):
+            finder.found.add(folder)
+            covered += others
+
+    # A folder reached through a link is needed under both names.
+    shown = {path: Mount(_real(path), path) for each in finder.found for path in (each, _real(each))}
+    shown |= {link: Mount(target, link, "link") for link, target in finder.links.items()}
+    trees = {mount.target for mount in mounts}
+    for path, mount in sorted(shown.items()):
+        if may_show(path) and trees.isdisjoint((path, *path.parents)):
+            trees.add(path)
+            mounts.append(mount)
+    for path in dict.fromkeys(path for each in covered for path in (each, _real(each))):
+        if not trees.isdisjoint(path.parents) and not _under(path, private):
+            mounts.append(cover(path, path))
 
     # Hide a private folder that lies in a system folder, such as a checkout in /usr/src.
     exposed = [path for path in (*private, home) if _under(path.parent, system) and os.access(path, os.F_OK)]
     return [Mount(path, path, "hidden") for path in exposed if not _under(path.parent, private)] + mounts
 
 
+def cover(path: Path, target: Path) -> Mount:
+    """Return a mount that shows what is at `path` as empty."""
+    return Mount(target, target, "hidden") if path.is_dir() else Mount(_BLANK, target)
+
+
 @functools.cache
 def program_mounts(program: Path) -> list[Mount]:
     """Return the mounts for one of our own programs. Most of /etc is left out, since mounts slow a start."""
     mounts = toolchain_mounts(Toolchain(path=[str(program.parent)]), ())
-    unneeded = set(_matches(Path("/etc"), _ETC)) - set(_matches(Path("/etc"), _ETC_TO_START))
+    unneeded = set(matches(Path("/etc"), _ETC)) - set(matches(Path("/etc"), _ETC_TO_START))
     return [mount for mount in mounts if mount.target not in unneeded]
 
 
@@ -119,17 +147,25 @@ class _InstallationFinder:
 
     def __init__(self, system: list[Path], home: Path) -> None:
         self.found: set[Path] = set()
+        self.links: dict[Path, Path] = {}
+        self.prefixes: set[Path] = set()
+        self.plain: dict[Path, tuple[list[Path], list[Path]]] = {}
+        """A plain folder on PATH has programs, and other things. Neither list holds a link."""
         self.personal = [home, home / ".local", home / ".local/share", home / ".config", home / ".cargo"]
         self._system = system
         self._system_prefixes = tuple(f"{folder}/" for folder in system)
         self._seen: set[Path] = set()
+        self._installed: dict[Path, bool] = {}
 
     def add_programs(self, folder: Path) -> None:
         try:
             programs = list(os.scandir(folder))
         except OSError:  # The folder is missing, or belongs to another user.
             return
-        self._add_folder(folder)
+        if not self._add_installation(folder):
+            files = [Path(each) for each in programs if not each.is_symlink()]
+            others = [file for file in files if not is_program(file)]
+            self.plain[folder] = ([file for file in files if file not in others], others)
         # The distribution's thousands of programs need nothing more, unless they link to elsewhere.
         packaged = _under(folder, self._system) and not folder.is_relative_to("/usr/local")
         for program in programs:
@@ -143,64 +179,54 @@ class _InstallationFinder:
         return not os.path.realpath(link).startswith(self._system_prefixes)
 
     def _add_program(self, program: Path) -> None:
-        if program in self._seen or not os.access(program, os.X_OK) or not program.is_file():
+        if program in self._seen or not is_program(_real(program)):
             return
         self._seen.add(program)
-        if "node_modules" in program.parts:
-            self.found.add(Path(*program.parts[: program.parts.index("node_modules") + 1]))
-        elif program.parent.name == "bin":
-            self._add_folder(program.parent)
-        elif program.parts[1] != "etc":
-            self.found.add(program)
+        is_installed = self._add_installation(program.parent) or program.parts[1] == "etc"
         if program.is_symlink():
             link = program.readlink()
             start = _real(program.parent) if ".." in link.parts else program.parent
-            self._add_program(Path(os.path.normpath(start / link)))
-        elif interpreter := _interpreter(program):
-            self._add_program(interpreter)
+            target = Path(os.path.normpath(start / link))
+            self.links |= {} if is_installed else {program: target}
+            self._add_program(target)
+        else:
+            self.found |= set() if is_installed else {program}
+            if interpreter := _interpreter(program):
+                self._add_program(interpreter)
 
-    def _add_folder(self, folder: Path) -> None:
-        if folder in self._seen:
-            return
-        self._seen.add(folder)
-        self.found.add(folder)
-        prefix = folder.parent
-        if folder.name not in ("bin", "shims") or _real(prefix) in self.personal or prefix == Path("/"):
-            return
-        self.found.update(_matches(prefix, _PARTS))
-        if _matches(prefix, _SELF_CONTAINED):
-            self.found.add(prefix)
-        for python in _base_pythons(prefix):
-            self._add_program(python)
+    def _add_installation(self, folder: Path) -> bool:
+        """Add the installation that a folder of programs belongs to. Return False if there is none."""
+        if folder in self._installed:
+            return self._installed[folder]
+        prefix, trees = folder.parent, []
+        if "node_modules" in folder.parts:
+            trees = [Path(*folder.parts[: folder.parts.index("node_modules") + 1])]
+        else:
+            is_shared = _real(prefix) in self.personal or prefix == Path("/")
+            trees = installation_of(folder, None if is_shared else prefix)
+        if not trees and _real(folder) != folder and self._add_installation(_real(folder)):
+            trees = [folder]
+        self._installed[folder] = bool(trees) or _under(folder, self._system)
+        if trees:
+            self.found.update(trees)
+            self.prefixes.add(folder if trees == [folder] else prefix)
+            for python in _base_pythons(prefix):
+                self._add_program(python)
+        return self._installed[folder]
 
 
 def _base_pythons(prefix: Path) -> Iterator[Path]:
     """Yield the interpreter that a virtual environment was made from, whether linked or copied."""
     yield prefix / "bin/python"
-    if match := re.search(rb"^home *= *(/.*)$", _start_of(prefix / "pyvenv.cfg"), re.MULTILINE):
-        yield from _matches(Path(os.fsdecode(match[1].strip())), ("python*",))
+    if match := re.search(rb"^home *= *(/.*)$", start_of(prefix / "pyvenv.cfg"), re.MULTILINE):
+        yield from matches(Path(os.fsdecode(match[1].strip())), ("python*",))
 
 
 def _interpreter(program: Path) -> Path | None:
     # The first form is what pip and uv write when the interpreter's path is long or has a space.
     pattern = rb"""#!/bin/sh\n'''exec' ["']?(/[^"'\n\0]+?)["']? "\$0"|#! *(/[^\s\0]+)"""
-    match = re.match(pattern, _start_of(program))
+    match = re.match(pattern, start_of(program))
     return Path(os.fsdecode(match[1] or match[2])) if match else None
-
-
-def _start_of(file: Path) -> bytes:
-    try:
-        with file.open("rb") as stream:
-            return stream.read(1024)
-    except OSError:
-        return b""
-
-
-def _matches(folder: Path, patterns: Iterable[str]) -> list[Path]:
-    try:
-        return [path for pattern in patterns for path in folder.glob(pattern) if os.access(path, os.F_OK)]
-    except OSError:  # PATH often names folders that this user cannot read.
-        return []
 
 
 def _under(path: Path, folders: Iterable[Path]) -> bool:

@@ -17,6 +17,7 @@ from loopwright.domain.runs.spec import InheritedState, Spec
 from loopwright.domain.runs.status import LIVE, ChildStatus, Ending, Event, EventKind, RunStatus, next_step
 from loopwright.domain.verify.verdicts import CriterionResult, Verification
 from loopwright.domain.workspace.changes import WorkSummary
+from loopwright.domain.workspace.network import RefusedHost
 
 _RECENT_EVENTS = 200
 _REFUSALS_COUNT_FOR = 30 * 86400
@@ -197,6 +198,7 @@ class Records(Rows):
             status.proof = evidence.proof if holds or status.succeeded else None
         if work := self._tx.results.get(key, WorkSummary, status.commit or ""):
             status.changes, status.closing_words = work.changes, work.closing_words
+        status.refused_hosts = self._tx.results.all(key, RefusedHost)
         kind = run_kind(status.kind)
         kind.fill_status(self._tx, key, status, row.submission)
         if status.status == "running":

@@ -15,6 +15,7 @@ from loopwright.domain.verify.guard.report import GuardReport
 from loopwright.domain.verify.proof.report import Proof
 from loopwright.domain.verify.verdicts import CriterionResult
 from loopwright.domain.workspace.changes import FileChange
+from loopwright.domain.workspace.network import RefusedHost
 from loopwright.features.evals.schema.results import CaseResult, Evaluation
 from loopwright.features.experiments.schema.log import Experiment, Metric
 from loopwright.features.memory.schema.entries import KNOWLEDGE, SKILLS, STATE
@@ -155,6 +156,8 @@ class RunStatus(Record):
     """The maker's last message. Nobody has checked it."""
     remarks: list[str] = []
     """What the verifiers said of the result."""
+    refused_hosts: list[RefusedHost] = []
+    """Its commands asked for these, and the sandbox refused."""
     children: list[ChildStatus] = []
     failures: list[TriageFinding] = []
     """A triage's findings."""

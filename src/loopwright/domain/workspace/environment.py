@@ -5,6 +5,7 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import AfterValidator, ByteSize, Field
 
 from loopwright.domain.common.base import Duration, Record, UserInput
+from loopwright.domain.workspace.network import HostPattern, Port, RefusedHost
 
 SandboxMode = Literal["bubblewrap", "none"]
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
@@ -55,6 +56,8 @@ class CommandOptions(UserInput):
     max_commit_size: Annotated[ByteSize, Field(ge=100_000)] = ByteSize(10_000_000)
     allow_deps: bool = False
     network: bool = False
+    allow_hosts: list[HostPattern] = []
+    forward_ports: Annotated[list[Port], Field(max_length=100)] = []
     browser: Filled | None = None
     mounts: list[Filled] = []
     devices: list[Annotated[str, Field(pattern=r"^/dev(/[\w-][\w.-]*\*?)+$")]] = []
@@ -107,15 +110,16 @@ class CommandEnvironment(CommandOptions):
         return _CAPABILITIES[self.sandbox]
 
     @property
-    def offline(self) -> bool:
+    def is_proxied(self) -> bool:
+        """Tell whether commands have a network of their own, which they leave only through the proxy."""
         return self.capabilities.blocks_network and not self.network
 
     def at(self, base: str, inherits: str = "") -> "CommandEnvironment":
         return self.model_copy(update={"base": base, "inherits": inherits})
 
     def for_setup(self) -> "CommandEnvironment":
-        """Return a copy that has the network, and so lacks the secrets that are meant for checks."""
-        update = {"network": True, "pass_env": self.setup_env, "services": {}, "devices": []}
+        """Return a copy that lacks what is meant for checks, since `setup` can reach any public host."""
+        update = {"pass_env": self.setup_env, "services": {}, "devices": [], "forward_ports": []}
         return self.model_copy(update=update)
 
 
@@ -140,6 +144,7 @@ class CommandResult(Record):
     """Standard output and error are interleaved. Past the cap, the middle is dropped and marked."""
     seconds: float
     timed_out: bool = False
+    refused: list[RefusedHost] = []
 
 
 class Installed(Record):
