@@ -25,7 +25,17 @@ def test_each_source_outranks_the_next(write, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "line", ["sandbox = 'none'", "budget = 500", "models.x.input = 0", "bwrap_path = 'x'"]
+    "line",
+    [
+        "sandbox = 'none'",
+        "budget = 500",
+        "models.x.input = 0",
+        "bwrap_path = 'x'",
+        "allow_hosts = ['a.example']",
+        "forward_ports = [5432]",
+        "repos.'/a'.network = true",
+        "open_server = true",
+    ],
 )
 def test_a_repository_cannot_widen_its_own_powers(write, tmp_path, line):
     write("loopwright.toml", line)
@@ -35,12 +45,41 @@ def test_a_repository_cannot_widen_its_own_powers(write, tmp_path, line):
 
 @pytest.mark.parametrize(
     ("text", "named"),
-    [("bugdet = 1", "Did you mean `budget`"), ("budget = nan", "`budget`"), ("a = ", "line 1|TOML")],
+    [
+        ("bugdet = 1", "Did you mean `budget`"),
+        ("budget = nan", "`budget`"),
+        ("a = ", "line 1|TOML"),
+        ("allow_hosts = ['https://a.example/v1']", "no scheme or path"),
+        ("allow_hosts = ['*']", "not a host"),
+        ("allow_hosts = ['localhost']", "forward_ports"),
+        ("forward_ports = [70000]", "forward_ports"),
+        ("repos.api.network = true", "whole path"),
+        ("repos.'/a'.alow_hosts = []", "Did you mean `allow_hosts`"),
+    ],
 )
 def test_a_bad_file_is_named_with_its_fault(write, text, named):
     write("config.toml", text)
     with pytest.raises(LoopwrightError, match=f"config.toml.*({named})"):
         load_settings()
+
+
+def test_a_table_for_one_repository_applies_to_it_alone(write, tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path)
+    write("loopwright.toml", "max_turns = 2")
+    tables = f"""
+        allow_hosts = ["all.example"]
+        repos."{tmp_path}/link/" = {{allow_hosts = ["one.example"], forward_ports = [5432], max_turns = 3}}
+        repos."https://host.example/api.git".forward_ports = [6379]
+    """
+    write("config.toml", tables)
+    this, other = load_settings(tmp_path), load_settings(tmp_path / "other")
+    assert (this.allow_hosts, this.forward_ports, this.max_turns) == (
+        ["all.example", "one.example"],
+        [5432],
+        3,
+    )
+    assert (other.allow_hosts, other.forward_ports) == (["all.example"], [])
+    assert load_settings(tmp_path, "https://host.example/api").forward_ports == [6379]
 
 
 def test_a_misspelt_variable_is_not_ignored(monkeypatch):

@@ -56,3 +56,13 @@ async def test_an_answer_is_held_to_its_schema(real_flow):
     real_flow.script(assistant=steps(answer({"n": 1}), answer({"n": 7})))
     result = await real_flow.run("Count", AgentRequest, output_schema=schema)
     assert (result.status, json.loads(result.answer)) == ("completed", {"n": 7})
+
+
+async def test_a_refused_host_is_named_to_the_maker_and_in_the_result(real_flow, bwrap):
+    real_flow.script(maker=by_turn(bash("getent hosts api.example; echo 42 > answer.txt"), "Done."))
+    result = await real_flow.run()
+
+    advice = 'The sandbox refused api.example. To allow it, add "api.example" to `allow_hosts`'
+    assert advice in real_flow.requests("maker")[1].last
+    assert [each.host for each in result.refused_hosts] == ["api.example"]
+    assert advice in result.refused_hosts[0].reason

@@ -20,31 +20,19 @@ _PREFIX = (
 )
 _PARTS = (
     *("bin", "sbin", "lib", "lib64", "libexec", "include", "share", "pyvenv.cfg", "boot", "conf/logging"),
-    *("conda-meta", "ssl/cacert.pem", "ssl/cert.pem", "ssl/openssl.cnf", "*-conda-linux-*", "Cellar", "opt"),
+    *("conda-meta", "ssl/cacert.pem", "ssl/cert.pem", "ssl/openssl.cnf", "*-conda-linux-*"),
+    *("go", "Cellar", "opt"),
 )
 # One of these shows a program that keeps its files beside it: Chromium, .NET, Zig, pnpm and PyInstaller's.
 _APPLICATION = (
-    "icudtl.dat",
-    "host/fxr",
-    "lib/std/std.zig",
-    ".tools/*pnpm*",
-    "global/*/node_modules",
-    "_internal",
+    *("icudtl.dat", "host/fxr", "lib/std/std.zig"),
+    *(".tools/*pnpm*", "global/*/node_modules", "_internal/base_library.zip"),
 )
 _PROJECT = (".git", "pyproject.toml", "setup.py", "requirements.txt")
 
 _CREDENTIALS = (
-    *(
-        "pip.conf",
-        "uv.toml",
-        ".pypirc",
-        ".netrc",
-        ".npmrc",
-        "etc/npmrc",
-        ".condarc",
-        "condarc",
-        "condarc.d/*",
-    ),
+    *("pip.conf", "uv.toml", ".pypirc", ".netrc", ".npmrc", "etc/npmrc"),
+    *(".condarc", "condarc", "condarc.d/*"),
     *("conda-meta/state", "conda-meta/history", "etc/conda/activate.d/env_vars.*", "bin/p*activate"),
     *(".env*", "*.env", "bin/.env*", "credentials*", "*.key"),
 )

@@ -57,7 +57,7 @@ def explain(error: ValidationError, model: type[BaseModel]) -> str:
     fault = error.errors()[0]
     name = ".".join(str(part) for part in fault["loc"] if part != "[key]")
     if fault["type"] == "extra_forbidden":
-        near = get_close_matches(name, model.model_fields, 1, cutoff=0.4)
+        near = get_close_matches(name.rpartition(".")[2], model.model_fields, 1, cutoff=0.4)
         return f"`{name}` is not known." + "".join(f" Did you mean `{match}`?" for match in near)
     if fault["type"] == "value_error":
         message = fault["msg"].removeprefix("Value error, ")
