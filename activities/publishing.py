@@ -39,8 +39,9 @@ class PublishActivities:
         verified = await self._verified(receipt) if to.pull_request else []
         if to.pull_request and ending.succeeded and not verified:
             published = posts.without_a_pull_request(await self._branches(receipt))
+        is_strangers = await self._store.is_strangers(request.run)
         async with self._one_at_a_time:
-            for what, step in self._steps(request.run, spec, receipt, verified):
+            for what, step in self._steps(request.run, spec, receipt, verified, is_strangers):
                 try:
                     published.posts.append(await step())
                 except LoopwrightError as error:
@@ -58,10 +59,13 @@ class PublishActivities:
         return published
 
     def _steps(
-        self, key: str, spec: Spec, receipt: Receipt, verified: list[Proposal]
+        self, key: str, spec: Spec, receipt: Receipt, verified: list[Proposal], is_strangers: bool
     ) -> list[tuple[str, Step]]:
         to, steps = spec.publication or Publication(), list[tuple[str, Step]]()
         repository, secrets = to.repository or "", self._secrets(spec.site)
+
+        def public(draft: PostDraft) -> PostDraft:
+            return (posts.without_output(draft, receipt) if is_strangers else draft).without(secrets)
 
         async def propose(branch: str, commit: str, draft: PostDraft) -> Post:
             found = await self._github.find_pull_request(repository, branch)
@@ -69,15 +73,14 @@ class PublishActivities:
                 raise LoopwrightError(f"Its pull request is closed, and stays so: {found['html_url']}")
             mirror = self._mirrors.path(spec.site.repo)
             await asyncio.to_thread(push, spec.site.repo, mirror, commit, branch, self._github.api())
-            draft = draft.without(secrets)
-            url = await self._github.put_pull_request(repository, branch, to.base, draft, found)
+            url = await self._github.put_pull_request(repository, branch, to.base, public(draft), found)
             return Post(kind="pull_request", url=url, branch=branch)
 
         async def file(draft: PostDraft) -> Post:
-            return Post(kind="issue", url=await self._github.put_issue(repository, draft.without(secrets)))
+            return Post(kind="issue", url=await self._github.put_issue(repository, public(draft)))
 
         async def comment(number: int) -> Post:
-            draft = posts.comment(key, receipt).without(secrets)
+            draft = public(posts.comment(key, receipt))
             return Post(kind="comment", url=await self._github.put_comment(repository, number, draft))
 
         for branch, commit, draft in verified:

@@ -52,7 +52,7 @@ class ImprovementActivities:
                 for trial, entries in zip(failed, records, strict=True)
             ]
             changes = (c for c in tx.memory.changes(spec.place.origin) if c.file == suite.target)
-            tried = [change for change in changes if change.gain and change.state != "applied"][:20]
+            tried = [c for c in changes if c.gain and c.state != "applied" and not _is_untrusted(tx, c)][:20]
             goal = render("improve", suite=suite, rules=rules, tried=tried, failures=failures)
             request = AgentRequest(goal=clip(goal, MAX_TEXT - 200), repo=spec.site.repo, role="improver")
             refs = {"request": tx.blobs.put(request), "seat": tx.blobs.put(setup)}
@@ -166,6 +166,12 @@ class ImprovementActivities:
                 tx.results.put(run, RuleGain(id=rule.id, text=rule.text, tokens=tokens, gain=gain), rule.id)
 
         await self._store.write(weigh)
+
+
+def _is_untrusted(tx: Tx, change: MemoryChange) -> bool:
+    """0.1.0 put the edits of untrusted runs through the gate, and an improver must not repeat them."""
+    key = tx.records.find(change.run)
+    return bool(key and tx.records.is_untrusted(key))
 
 
 def _unseen(tx: Tx, suite: Suite, change: MemoryChange) -> list[int]:

@@ -26,7 +26,7 @@ class MemoryAccess:
 
     async def brief(self, key: str, spec: Spec, starter_skill: str) -> None:
         try:
-            memory = await self._repository.read(spec.place)
+            memory = await self._repository.read(spec.reads or spec.place)
         except (LoopwrightError, OSError) as error:
             memory = Memory(warnings=[f"Memory could not be read: {error}"])
         if starter_skill:
@@ -73,7 +73,8 @@ class MemoryAccess:
 
     async def _search(self, spec: Spec, run: str, query: str) -> str:
         place = spec.reads or spec.place
-        past = await self._store.past_runs(place.origin, _PAST_RUNS)
+        most = 0 if spec.site.stranger_run else _PAST_RUNS
+        past = await self._store.past_runs(place.origin, most, spec.untrusted)
         documents = [
             *await self._repository.documents(place),
             *(Document(id="", source="an earlier run", text=text) for _, text in past),

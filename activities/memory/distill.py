@@ -7,6 +7,7 @@ from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.base import Ref
 from loopwright.domain.common.text import clip
 from loopwright.domain.llm.transcripts import outside_text, transcript
+from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import Ending
 from loopwright.domain.verify.verdicts import findings_in
 from loopwright.features.memory.io.repository import MemoryRepository
@@ -37,12 +38,12 @@ class DistillActivities:
     async def compile_dossier(self, task: schema.DistillTask) -> schema.DistillerInput:
         """Gather the record of the run that has ended or, if no ending is given, of the recent runs."""
         run = task.opened.run.key
-        place = (await self._store.spec(run)).place
-        memory = await self._repository.read(place)
+        spec = await self._store.spec(run)
+        memory = await self._repository.read(spec.reads if spec.reads and spec.reads.at else spec.place)
         entries = "\n".join(f"[{e.id}] ({e.file}, {e.section}) {e.text}" for e in memory.all_entries)
 
         def compile_(tx: Tx) -> schema.DistillerInput:
-            keys = [run] if task.ending else [key for key, _ in tx.records.past(place.origin, _RECENT_RUNS)]
+            keys = [run] if task.ending else _recent(tx, spec)
             record = "\n\n".join(_record(tx, key, task.ending, _ACTIVITY // len(keys)) for key in keys)
             return schema.DistillerInput(record=tx.blobs.put(record), entries=tx.blobs.put(entries))
 
@@ -104,10 +105,13 @@ class DistillActivities:
         examined = await self._store.read(_examined, examination)
         status = await self._store.status(examination.run)
         echoes = EchoDetector([each.proposal for each in examined])
-        for run in await self._store.read(_runs_behind, examination, spec.place.origin):
+        dreams = examination.job == "dream"
+        for run in [examination.run, *(await self._store.read(_recent, spec) if dreams else [])]:
             await self._feed(echoes, run)
+        for text in await self._store.read(_said_from_outside, spec) if dreams else []:
+            echoes.distrust(text)
         for index, each in enumerate(examined):
-            each.untrusted = spec.untrusted or echoes.untrusted(index)
+            each.untrusted = echoes.untrusted(index)
         memory = await self._repository.read(spec.place)
         origin = Origin(status.id, examination.branch, today())
         edits = [edit for each in examined if (edit := logic.decide(each, memory, origin))]
@@ -121,9 +125,17 @@ class DistillActivities:
             position = entries[-1].position
 
 
-def _runs_behind(tx: Tx, examination: schema.Examination, repo: str) -> list[str]:
-    past = tx.records.past(repo, _RECENT_RUNS) if examination.job == "dream" else []
-    return [examination.run, *(key for key, _ in past)]
+def _recent(tx: Tx, spec: Spec) -> list[str]:
+    """List the runs that a dream reviews."""
+    most = 0 if spec.site.stranger_run else _RECENT_RUNS
+    return [key for key, _ in tx.records.past(spec.place.origin, most, spec.untrusted)]
+
+
+def _said_from_outside(tx: Tx, spec: Spec) -> list[str]:
+    """Return what recent untrusted runs were told, and their reasons, which 0.1.0 wrote into memory."""
+    recent = tx.records.past(spec.place.origin, _RECENT_RUNS, untrusted_too=True)
+    keys = [key for key, _ in recent if tx.records.is_untrusted(key)]
+    return [f"{tx.records.spec(key).request.context}\n{tx.records.status(key).reason}" for key in keys]
 
 
 def _proposals(tx: Tx, ref: Ref) -> list[schema.Proposal]:

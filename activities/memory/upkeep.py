@@ -31,9 +31,10 @@ class UpkeepActivities:
         status.goal, status.reason = mask(status.goal, secrets), mask(status.reason, secrets)
         for criterion in status.criteria:
             criterion.command = criterion.command and mask(criterion.command, secrets)
-        doubt = "It comes from a run that read text from outside." if spec.untrusted else ""
-        edits = upkeep.session_edits(status, await self._repository.read(spec.place), today(), doubt)
-        await self._writer.write(run, "session", edits)
+        session = upkeep.last_session(status, today(), spec.goal_is_trusted, with_reason=not spec.untrusted)
+        await self._writer.write(run, "session", [session], quotes_run=not spec.untrusted)
+        edits = upkeep.outcome_edits(status, await self._repository.read(spec.place), today())
+        await self._writer.write(run, "outcome", edits)
 
     @implements(schema.ACCEPT_SCREENSHOTS)
     async def accept_screenshots(self, run: str) -> None:
@@ -73,11 +74,12 @@ class UpkeepActivities:
 
     @implements(schema.TIDY_MEMORY)
     async def tidy_memory(self, run: str) -> None:
-        place = (await self._store.spec(run)).place
+        spec = await self._store.spec(run)
         await self._expire(run)
-        last_used = await self._store.memory_last_used(place.origin)
-        await self._writer.write(run, "tidy", upkeep.tidied(await self._repository.read(place), last_used))
-        await self._store.mark_dream(place.origin)
+        last_used = await self._store.memory_last_used(spec.place.origin, spec.untrusted)
+        edits = upkeep.tidied(await self._repository.read(spec.place), last_used)
+        await self._writer.write(run, "tidy", edits, quotes_run=False)
+        await self._store.mark_dream(spec.place.origin)
 
     @implements(schema.GATHER_FACTS)
     async def gather_facts(self, run: str) -> schema.GatheredProposals:
@@ -106,12 +108,14 @@ class UpkeepActivities:
             if counts and entry and entry.proof and entry.proof.command == facts[index].command:
                 waits = await asyncio.to_thread(self._host.is_unmerged, place.repo, entry.only_on)
                 edits.append(upkeep.rechecked(entry, run, waits, today()))
-        await self._writer.write(examination.run, examination.job, [edit for edit in edits if edit])
+        await self._writer.write(
+            examination.run, examination.job, list(filter(None, edits)), quotes_run=False
+        )
         await self._expire(examination.run)
 
     async def _expire(self, run: str) -> None:
         spec = await self._store.spec(run)
-        last_used = await self._store.memory_last_used(spec.place.origin)
+        last_used = await self._store.memory_last_used(spec.place.origin, spec.untrusted)
         before = today() - timedelta(seconds=spec.options.memory_expiry)
         memory = await self._repository.read(spec.place)
-        await self._writer.write(run, "expiry", upkeep.expired(memory, last_used, before))
+        await self._writer.write(run, "expiry", upkeep.expired(memory, last_used, before), quotes_run=False)

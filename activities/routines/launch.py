@@ -41,8 +41,9 @@ class LaunchActivities:
 
     async def _launch(self, applied: AppliedRoutine, firing: Firing) -> Launch:
         trigger, upstream = firing.trigger, Upstream(applied.repo, applied.branch)
-        # A pull request must not carry commits that the user has yet to push.
-        base = tip = await asyncio.to_thread(upstream.tip, not applied.routine.publish.pull_request)
+        # Commits that the user has yet to push must reach neither a pull request nor a fork.
+        unpushed = not (applied.routine.publish.pull_request or trigger.fork)
+        base = tip = await asyncio.to_thread(upstream.tip, unpushed)
         await self._mirrors.fetch(applied.repo, tip)
         if launches.verifies_event_commit(applied, trigger):
             base, _ = await self._event_commits(applied, trigger, tip)

@@ -1,5 +1,7 @@
 """Opens, records and closes a run, and sends its notices."""
 
+import asyncio
+import contextlib
 import logging
 
 from loopwright.activities.runtime.defining import implements
@@ -13,6 +15,7 @@ from loopwright.adapters.host.notifier import Notifier
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.adapters.temporal.connecting import SearchAttributes
 from loopwright.domain.common.base import Record
+from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.llm.models import to_dollars
 from loopwright.domain.runs import schema
 from loopwright.domain.runs.context import KIND, Run, RunContext, Snapshot, SnapshotReceipt, run_key
@@ -96,9 +99,18 @@ class RunActivities:
             return as_result(tx.records.status(snapshot.run)) if snapshot.control else snapshot.status
 
         status = await self._store.write(save)
+        await self._unseal(snapshot.run)
         why = f": {status.reason}" if status.status == "error" else ""  # Other reasons quote the work.
         logger.info("Ended as %s, for $%.4f%s", status.status, status.cost_usd, why)
         return status
+
+    async def _unseal(self, run: str) -> None:
+        """Remove the mirror of a stranger's run. If that fails, `gc` does it later."""
+        if await self._store.is_strangers(run):
+            with contextlib.suppress(LoopwrightError, OSError):
+                site = (await self._store.spec(run)).site
+                if site.stranger_run == run:
+                    await asyncio.to_thread(self._mirrors.unseal, site.repo, site.mirror)
 
 
 class NoticeActivities:

@@ -63,6 +63,8 @@ class SpecBuilder:
         elif isinstance(request, VerifyRequest) and request.lands:
             await merge_results_into(spec, request.lands, self._store, self._mirrors, self._host)
 
+        if await self._is_strangers(spec):
+            spec.confine_to_public(key)
         spec.site.base = spec.base
         spec.mcp_tools = await self._connectors.describe(spec.options.connectors)
         spec.untrusted |= bool(spec.options.connectors)
@@ -88,6 +90,14 @@ class SpecBuilder:
         await pin_visual_baselines(spec, self._store, self._mirrors, self._memory)
         return spec
 
+    async def _is_strangers(self, spec: Spec) -> bool:
+        """Tell whether a fork fired the run, or fired one whose work it continues, rechecks or lands."""
+        request = spec.request
+        landed = request.lands if isinstance(request, VerifyRequest) else []
+        earlier = [spec.site.inherits, *[await self._store.find_run(run_id) for run_id in landed]]
+        inherited = [await self._store.is_strangers(key) for key in earlier if key]
+        return any(inherited) or bool(request.fired and request.fired.fork)
+
     async def _isolate(self, spec: Spec, setup: IsolatedSetup) -> None:
         spec.site.sealed, spec.site.installs_of = setup.mirror, None
         spec.base = spec.site.base = setup.base
@@ -111,6 +121,7 @@ class SpecBuilder:
         if why_not := run_kind(earlier.kind).why_not_continued:
             raise LoopwrightError(f"{run_id} {why_not}")
         spec.site.inherits = key
+        spec.untrusted |= pinned.untrusted
         for name in _INHERITED:
             setattr(spec, name, getattr(pinned, name))
         spec.start, spec.warnings = earlier.commit or pinned.start, []

@@ -1,7 +1,9 @@
 """Whatever a release stored opens whole in this version. The runs in it had a scripted model."""
 
 import json
+import sqlite3
 import tomllib
+import zlib
 from contextlib import closing
 
 import pytest
@@ -123,6 +125,35 @@ async def test_the_migration_fills_the_columns_that_queries_search_by(kept_store
     for change, run, touches_facts in changes:
         sections = {entry["section"] for entry in (change["before"], change["after"]) if entry}
         assert (run, touches_facts) == (change["run"], "facts" in sections)
+
+
+@pytest.mark.parametrize("cause", ["a fork", "text from outside"])
+async def test_distrust_of_a_stored_run_reaches_the_runs_that_went_on_from_it(release, tmp_path, cause):
+    path = tmp_path / "home/store.db"
+    rows = query(
+        path, "SELECT key, id, data FROM runs JOIN blobs ON hash = spec WHERE key = root ORDER BY started"
+    )
+    specs = {key: json.loads(zlib.decompress(data)) for key, _, data in rows}
+    (first, name), (second, _), (third, _) = [row[:2] for row in rows if not specs[row[0]]["untrusted"]][:3]
+    specs[first]["untrusted"], specs[second]["site"]["inherits"] = cause != "a fork", first
+    with closing(sqlite3.connect(path)) as db, db:
+        for key in (first, second):
+            data = zlib.compress(json.dumps(specs[key]).encode())
+            db.execute(
+                "UPDATE blobs SET data = ? WHERE hash = (SELECT spec FROM runs WHERE key = ?)", (data, key)
+            )
+        firing = json.dumps({"trigger": {"fork": cause == "a fork"}})
+        db.execute(
+            "REPLACE INTO firings VALUES (?, 'review', 'github', 'ended', '', 0, 0, ?)", (name, firing)
+        )
+
+    with closing(Store(tmp_path / "home")) as store:
+        await store.migrate()
+        found = [
+            ((await store.spec(key)).untrusted, await store.is_strangers(key))
+            for key in (first, second, third)
+        ]
+    assert found == [(True, cause == "a fork")] * 2 + [(False, False)]
 
 
 async def test_a_client_migrates_no_store_that_an_older_worker_is_using(release, tmp_path, monkeypatch):

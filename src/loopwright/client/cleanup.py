@@ -50,6 +50,8 @@ async def clean_up(session: Session, older_than: float, dry_run: bool) -> Cleanu
         report.worktrees.append(Leftover(worktree=str(folder), removed=removed, reason=reason))
     if not await session.store.any_live_run():
         report.environments = await asyncio.to_thread(_drop_unused, settings.home, before, dry_run)
+        if not dry_run:
+            await asyncio.to_thread(session.mirrors.remove_strangers)
         for remote in Remote.known_to(settings.home):
             try:
                 report.remote_refs += await _prune(session, remote, before, dry_run)

@@ -1,6 +1,7 @@
 """Follow and control one run."""
 
 import asyncio
+import secrets
 import time
 from collections.abc import AsyncIterator
 from typing import Any
@@ -174,6 +175,8 @@ class RunHandle:
         inherited |= spec.request.model_dump(include=_INHERITED, exclude_defaults=True)
         given = {name: value for name, value in options.items() if value is not None}
         request: Any = make_request(kind, **inherited | given)
+        if id is None and not spec.goal_is_trusted:  # The usual id quotes the goal, and enters memory.
+            id = f"{request.kind}-{secrets.token_hex(3)}"
         return RunHandle(self._session, *await self._session.start(id, request))
 
     async def _status(self, probe: bool) -> RunStatus:

@@ -70,7 +70,9 @@ async def discard(session: Session, key: str, reason: str) -> RunStatus:
     remote = Remote.at(session.settings.home, run.repo) if is_url(run.repo) else None
     folder = str(await asyncio.to_thread(remote.refresh)) if remote else run.repo
     await asyncio.to_thread(check_removable, folder, run.branch, run.commit)
-    lesson = f'The result of "{one_line(mask(run.goal))}" was discarded: {reason}'
+    may_quote = (await session.store.spec(key)).goal_is_trusted
+    task = f'"{one_line(mask(run.goal))}"' if may_quote else f"a task in {run.id.partition('/')[0]}"
+    lesson = f"The result of {task} was discarded: {reason}"
     await ProjectMemory(session, run.repo).add(lesson, section="lessons")
     await asyncio.to_thread(remove_branch, folder, run.branch, run.commit)
     await session.store.amend_run(key, discarded=reason, branch=None)

@@ -142,6 +142,7 @@ def test_runs_fire_only_when_they_fail_and_pushes_only_when_they_add():
         (workflow_run(head_repository=None), HEAD, True, None),
         (workflow_run(pull_requests=[pull(base={"ref": "x", "sha": BASE, "repo": FORK})]), HEAD, False, None),
         (check_run(), HEAD, False, 7),
+        (check_run(head_sha=MERGE), MERGE, True, 7),
         (check_run(pull_requests=[]), HEAD, True, None),
     ],
 )

@@ -1,4 +1,8 @@
-"""A private bare mirror of each repository, with only the commits that runs need. Sync calls block."""
+"""A private bare mirror of each repository, with only the commits that runs need. Sync calls block.
+
+A sealed mirror holds only what one run may see. A stranger's is filled from the repository's mirror on demand
+and copies its new commits back, so any host can make it, and it can be removed at any time.
+"""
 
 import asyncio
 import contextlib
@@ -22,7 +26,7 @@ from loopwright.adapters.git.staging import commit_files
 from loopwright.adapters.host.files import delete
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import is_url
-from loopwright.domain.workspace.environment import CommandEnvironment
+from loopwright.domain.workspace.environment import STRANGERS_MIRROR, CommandEnvironment
 
 T = TypeVar("T")
 
@@ -92,6 +96,8 @@ class Mirrors:
 
     def fetch_submodule(self, site: CommandEnvironment, path: Path, commit: str) -> bool:
         """Fetch a submodule's commit from the user's copy of it, if they have one."""
+        if site.stranger_run:  # It may be private, and the stranger's commit chooses the path and the commit.
+            return False
         with self._locked(site.mirror) as mirror:
             if mirror.attempt("show-ref", "--verify", _kept(commit)):
                 return True
@@ -112,34 +118,46 @@ class Mirrors:
         with self._locked(repo) as mirror:
             mirror("update-ref", _kept(commit), commit)  # `keep` would push hidden tests to a remote.
         with self._locked(name, like=repo) as sealed:
-            sealed.fetch(self.path(repo), f"{_kept(commit)}:{_kept(commit)}")
+            sealed.fetch(self.path(repo), f"{_kept(commit)}:{_kept(commit)}", "--update-shallow")
 
     def unseal(self, repo: str, name: str) -> None:
         """Move a sealed mirror's commits into the repository's mirror, and remove it."""
         sealed = self.path(name)
         if sealed.exists():
-            with self._locked(repo) as mirror:
-                mirror.fetch(sealed, f"{_kept('*')}:{_kept('*')}", "--update-shallow")
-            delete(sealed.with_suffix(".draft"))
-            delete(sealed.rename(sealed.with_suffix(".draft")))
-        sealed.with_suffix(".lock").unlink(missing_ok=True)
+            self._take(repo, sealed, "*")
+        _remove(sealed)
+
+    def remove_strangers(self) -> None:
+        """Remove the sealed mirrors that strangers' runs left behind, as when one moved to another host."""
+        for sealed in self._root.glob("stranger-*.git"):
+            _remove(sealed)
 
     def path(self, repo: str) -> Path:
-        return self._root / f"{hashlib.sha256(os.fsencode(repo)).hexdigest()[:16]}.git"
+        prefix = "stranger-" if _source_of(repo) else ""
+        return self._root / f"{prefix}{hashlib.sha256(os.fsencode(repo)).hexdigest()[:16]}.git"
 
     def keep(self, repo: str, commit: str) -> None:
         """Give a commit of the mirror a private ref, on any remote too."""
         with self._locked(repo) as mirror:
             mirror("update-ref", _kept(commit), commit)
-        if remote := Remote.behind(repo):
+        if source := _source_of(repo):
+            self._take(source, self.path(repo), commit)
+            self.keep(source, commit)
+        elif remote := Remote.behind(repo):
             remote.share(self.path(repo), commit)
 
     def kept_before(self, repo: str, when: float) -> set[str]:
         return {ref.name for ref in self.path(repo).glob(_kept("*")) if ref.stat().st_mtime < when}
 
     def have(self, repo: str, *commits: str) -> None:
-        """Fetch from the remote those of `commits` that another host made."""
-        if remote := Remote.behind(repo):
+        """Fetch those of `commits` that another host made, or that a stranger's mirror has yet to get."""
+        if source := _source_of(repo):
+            with self._locked(repo, like=source) as sealed:
+                missing = [commit for commit in commits if sealed.attempt("cat-file", "-e", commit) is None]
+            self.have(source, *missing)
+            for commit in missing:
+                self.seal(source, repo, commit)
+        elif remote := Remote.behind(repo):
             with self._locked(repo) as mirror:
                 for commit in commits:
                     if mirror.attempt("cat-file", "-e", commit) is None:
@@ -157,6 +175,10 @@ class Mirrors:
         local = str(Remote.at(self._home, repo).cloned()) if is_url(repo) else repo
         self.have(local, *commits)
         return Git.private(self.path(local))
+
+    def _take(self, repo: str, sealed: Path, commit: str) -> None:
+        with self._locked(repo) as mirror:
+            mirror.fetch(sealed, f"{_kept(commit)}:{_kept(commit)}", "--update-shallow")
 
     def _fetch(self, repo: str, commit: str) -> None:
         if Remote.behind(repo) and Git.as_user(Path(repo)).attempt("cat-file", "-e", commit) is None:
@@ -213,6 +235,24 @@ def _create(repo: Path, path: Path) -> None:
     hashes = Git.as_user(repo)("rev-parse", "--show-object-format")
     Git.private(draft)("init", "--bare", "--template=", f"--object-format={hashes}")
     draft.rename(path)
+
+
+def _remove(sealed: Path) -> None:
+    delete(packages_beside(sealed))
+    if sealed.exists():
+        delete(sealed.with_suffix(".draft"))
+        delete(sealed.rename(sealed.with_suffix(".draft")))
+    sealed.with_suffix(".lock").unlink(missing_ok=True)
+
+
+def _source_of(name: str) -> str:
+    """Return the repository from which a stranger's mirror is filled, or "" for any other mirror."""
+    return name.split(":", 2)[2] if name.startswith(STRANGERS_MIRROR) else ""
+
+
+def packages_beside(sealed: Path) -> Path:
+    """Return the folder for the packages that a stranger's run gets. It is removed with the mirror."""
+    return sealed.with_suffix(".packages")
 
 
 def _kept(commit: str) -> str:

@@ -84,7 +84,7 @@ class Worktree:
         tracked = [Path(os.fsdecode(name)) for name in self._git(mirror).entries("ls-files", "-z")]
         folders = {path.parent for path in tracked}
         taken = {*tracked, *folders, *(parent for folder in folders for parent in folder.parents)}
-        users = checkout_dependencies(site, tracked)
+        users = checkout_dependencies(site, tracked, mirror)
         read_only = [mount for mount in users if mount.read_only and not own]
         offered = (*(mount for mount in users if not mount.read_only), *built, *read_only)
         state = self.state()

@@ -99,6 +99,8 @@ class Host:
         clone = str(Remote.at(self._settings.home, url).cloned())
         if spec.place.repo == spec.site.repo or spec.place.url:  # A trial keeps its own copy.
             spec.place = MemoryLocation(repo=clone, on="branch", knowledge=spec.place.knowledge, url=url)
+        if spec.reads and spec.reads.url:
+            spec.reads.repo = clone
         spec.site.repo, spec.site.toolchain = clone, capture_toolchain()
         return spec
 

@@ -77,6 +77,7 @@ class Store:
     # Runs
     has_run = _reads(Records.exists)
     find_run = _reads(Records.find)
+    is_strangers = _reads(Records.is_strangers)
     status = _reads(Records.status)
     receipt = _reads(Records.receipt)
     inherited = _reads(Records.inherited)

@@ -100,8 +100,11 @@ class MemoryLog(Rows):
     def used(self, run_key: str) -> list[str]:
         return self._ids(run_key, "used")
 
-    def last_used(self, repo: str) -> dict[str, float]:
+    def last_used(self, repo: str, untrusted_too: bool = False) -> dict[str, float]:
+        """Return when a run last used each entry, which keeps the entry from expiring."""
         query = select(memory_uses.c.entry, func.max(memory_uses.c.at)).group_by(memory_uses.c.entry)
+        if not untrusted_too:
+            query = query.where(memory_uses.c.run.not_in(select(runs.c.key).where(runs.c.untrusted)))
         rows = self._db.execute(query.where(memory_uses.c.repo == repo, memory_uses.c.kind == "used"))
         return dict(rows.all())
 

@@ -4,7 +4,7 @@ import time
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import bindparam, func, insert, select, update
+from sqlalchemy import ColumnElement, bindparam, func, insert, select, true, update
 
 from loopwright.adapters.host.kinds import run_kind
 from loopwright.adapters.store.schema import Rows, accounts, events, refusals, runs
@@ -60,6 +60,8 @@ class Records(Rows):
             "started": time.time(),
             "updated": time.time(),
             "spec": self._tx.blobs.put(spec),
+            "untrusted": spec.untrusted,
+            "strangers": bool(spec.site.stranger_run),
             "revision": 0,
             "record": status.model_dump_json(),
         }
@@ -71,7 +73,17 @@ class Records(Rows):
         return self._db.scalar(select(runs.c.key).where(runs.c.key == key)) is not None
 
     def spec(self, key: str) -> Spec:
-        return self._tx.blobs.load(self._row(key).spec, Spec)
+        row = self._row(key)
+        spec = self._tx.blobs.load(row.spec, Spec)
+        spec.untrusted = row.untrusted
+        return spec
+
+    def is_untrusted(self, key: str) -> bool:
+        return bool(self._row(key).untrusted)
+
+    def is_strangers(self, key: str) -> bool:
+        """Tell whether a fork fired the run, or one that it is part of or goes on from."""
+        return bool(self._row(key).strangers)
 
     def save(self, snapshot: Snapshot) -> None:
         """A repeated or overtaken snapshot changes nothing."""
@@ -160,16 +172,18 @@ class Records(Rows):
         return [*waiting, *self._db.scalars(others)]
 
     def ended_before(self, key: str, limit: int) -> list[str]:
-        """List the keys of the repository's earlier root runs that have ended, newest first."""
+        """List the keys of the earlier root runs that have ended and that this one may read, newest first."""
         row = self._row(key)
         ended = select(runs.c.key).where(runs.c.repo == row.repo, runs.c.status.not_in(LIVE))
-        earlier = ended.where(runs.c.key == runs.c.root, runs.c.started < row.started)
+        earlier = ended.where(
+            runs.c.key == runs.c.root, runs.c.started < row.started, _readable(row.untrusted)
+        )
         return list(self._db.scalars(earlier.order_by(runs.c.started.desc()).limit(limit)))
 
-    def past(self, repo: str, limit: int) -> list[tuple[str, str]]:
+    def past(self, repo: str, limit: int, untrusted_too: bool = False) -> list[tuple[str, str]]:
         """List the key and a summary of each of a repository's ended runs, newest first."""
         roots = select(runs.c.key, runs.c.goal, runs.c.record).where(runs.c.key == runs.c.root)
-        ended = roots.where(runs.c.repo == repo, runs.c.status.not_in(LIVE))
+        ended = roots.where(runs.c.repo == repo, runs.c.status.not_in(LIVE), _readable(untrusted_too))
         found = []
         for key, goal, record in self._db.execute(ended.order_by(runs.c.started.desc()).limit(limit)):
             run = RunStatus.model_validate_json(record)
@@ -244,6 +258,11 @@ class Records(Rows):
 
     def _row(self, key: str) -> Any:
         return self._db.execute(_ROW, {"key": key}).one()
+
+
+def _readable(untrusted_too: bool) -> ColumnElement[bool]:
+    """Select the runs to learn from. A trusted reader would pass an untrusted run's words into memory."""
+    return true() if untrusted_too else ~runs.c.untrusted
 
 
 def _columns(status: RunStatus) -> dict[str, Any]:

@@ -37,6 +37,9 @@ runs = Table(
     Column("evidence", Text),
     Column("submission", Text),
     Column("branch", Text),
+    # These two repeat the spec, but for runs of 0.1.0, which did not always record them there.
+    Column("untrusted", Boolean, nullable=False, server_default=false()),
+    Column("strangers", Boolean, nullable=False, server_default=false()),
     Index("ix_runs_id", "id", "started"),
 )
 

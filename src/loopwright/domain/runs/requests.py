@@ -42,6 +42,8 @@ class Fired(UserInput):
     """Whether that holds the logs of failed CI jobs."""
     open_fixes: list[str] = []
     """The branches that the run verifies again."""
+    fork: bool = False
+    """Whether the event came from a fork, so that the run gets only what is public."""
 
 
 class RunInput(UserInput):

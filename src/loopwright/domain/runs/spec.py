@@ -9,17 +9,26 @@ from loopwright.domain.common.base import Record, Ref
 from loopwright.domain.common.text import one_line
 from loopwright.domain.llm.routing import Lineup
 from loopwright.domain.runs.context import KIND, REPO, ROUTINE, Checkpoint, Run, RunContext, SoloAgent
-from loopwright.domain.runs.options import Options, RoleName, Tier
+from loopwright.domain.runs.options import REPOSITORY_MAY_SET, Limits, Options, RoleName, Tier
 from loopwright.domain.runs.requests import AgentRequest, AnyRequest, GoalRequest, VerifyRequest
 from loopwright.domain.runs.status import EventKind
 from loopwright.domain.verify.criteria import Criterion
 from loopwright.domain.verify.scenes import Scene, VisualBaselines
-from loopwright.domain.workspace.environment import CommandEnvironment
+from loopwright.domain.workspace.environment import (
+    COMMAND_OPTIONS_A_STRANGER_KEEPS,
+    CommandEnvironment,
+    CommandOptions,
+)
 from loopwright.features.fanout.schema import Plan
 from loopwright.features.memory.schema.entries import MemoryLocation
 from loopwright.features.publishing.schema.posts import Publication
 
 _KEYWORD_LENGTH = 255
+OPTIONS_A_STRANGER_KEEPS = COMMAND_OPTIONS_A_STRANGER_KEEPS.union(
+    REPOSITORY_MAY_SET - CommandOptions.model_fields.keys() - {"learn", "knowledge"},
+    Limits.model_fields,
+    {"models", "retention", "backoff", "label", "host_timeout", "history_events"},
+)
 
 
 class InheritedState(Record):
@@ -98,6 +107,11 @@ class Spec(Record):
         return "\n".join((self.goal, *written))
 
     @property
+    def goal_is_trusted(self) -> bool:
+        """Tell whether memory may quote the goal. A model may write a child's, which `continue` repeats."""
+        return not (self.untrusted and (self.depth or self.site.inherits))
+
+    @property
     def scenes(self) -> list[Scene]:
         return [criterion.scene for criterion in self.criteria if criterion.scene]
 
@@ -105,6 +119,16 @@ class Spec(Record):
     def proves(self) -> bool:
         """Tell whether a check must tell the result from the base. A metric or a trial's grader need not."""
         return self.request.kind != "optimize" and not self.site.sealed
+
+    def confine_to_public(self, key: str) -> None:
+        """Take all that is private from the root run `key`, because its code is a stranger's."""
+        self.options, self.untrusted = options_for_a_stranger(self.options), True
+        grants = {name: getattr(self.options, name) for name in CommandOptions.model_fields}
+        self.site = self.site.model_copy(update=grants | {"stranger_run": key})
+        self.warnings.append("It comes from a fork, so it gets no `setup`, submodule or grant of yours.")
+        # A firing names the pushed branch, whose Skills may be newer than the commit that the fork left.
+        published = (self.request.fired and self.request.base) or self.base
+        self.reads = MemoryLocation(repo=self.site.repo, url=self.site.url, at=published, knowledge=[])
 
     def sees(self, verifier: str) -> bool:
         return any(criterion.scene and criterion.verifier == verifier for criterion in self.criteria)
@@ -192,6 +216,11 @@ class Spec(Record):
             if model := file.model or (file.tier and self.lineup.tiers[file.tier]):
                 return model
         return self.lineup.tiers[tier]
+
+
+def options_for_a_stranger(options: Options) -> Options:
+    """Reset every option that is not listed, so that a stranger never gets a newly added power."""
+    return Options(**options.model_dump(include=set(OPTIONS_A_STRANGER_KEEPS)), learn=False)
 
 
 def memory_location_for(repo: str, options: Options, user_home: str) -> MemoryLocation:

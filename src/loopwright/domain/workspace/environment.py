@@ -12,6 +12,9 @@ VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 Line = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 Filled = Annotated[str, Field(pattern=r"^[^\x00]+$")]
 
+STRANGERS_MIRROR = "stranger:"
+"""This begins the name of a stranger's sealed mirror. The run's key, a colon and the repository follow."""
+
 
 class SandboxCapabilities(NamedTuple):
     """What a sandbox can do. Code asks for one of these, and never for the sandbox's name."""
@@ -68,6 +71,8 @@ class CommandOptions(UserInput):
 COMMAND_OPTIONS_A_REPOSITORY_MAY_SET = frozenset(
     {"setup", "setup_timeout", "install", "services", "memory_limit", "max_commit_size"}
 )
+COMMAND_OPTIONS_A_STRANGER_KEEPS = frozenset({"setup_timeout", "services", "memory_limit", "max_commit_size"})
+"""Every other option goes back to its default, so that a stranger never gets a newly added grant."""
 
 
 class Toolchain(Record):
@@ -94,6 +99,8 @@ class CommandEnvironment(CommandOptions):
     """The run starts with the installs of the earlier run that has this key."""
     sealed: str = ""
     """This names a separate mirror, which holds only the objects of the run's commits."""
+    stranger_run: str = ""
+    """If the code is a stranger's, this is the key of the root run. Commands then get nothing private."""
 
     @property
     def origin(self) -> str:
@@ -103,7 +110,8 @@ class CommandEnvironment(CommandOptions):
     @property
     def mirror(self) -> str:
         """Return the name by which `Mirrors` finds the objects."""
-        return self.sealed or self.repo
+        strangers = f"{STRANGERS_MIRROR}{self.stranger_run}:{self.repo}" if self.stranger_run else ""
+        return self.sealed or strangers or self.repo
 
     @property
     def capabilities(self) -> SandboxCapabilities:

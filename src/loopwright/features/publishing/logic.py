@@ -1,12 +1,16 @@
 """Drafts a run's pull requests, issues and comments. Untrusted text goes in code blocks."""
 
+import re
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.markdown import cell, span, table
 from loopwright.domain.common.secrets import mask
 from loopwright.domain.common.text import clip, digest, one_line
 from loopwright.domain.runs.receipts import Receipt, as_block, for_github
+from loopwright.domain.verify.verdicts import CriterionResult
 from loopwright.features.publishing.schema.posts import TRIES, Published, host_and_path
 from loopwright.features.triage.logic.digest import subject
 from loopwright.features.triage.schema.findings import TriageFinding
@@ -16,6 +20,8 @@ LONGEST_WAIT = 3700.0
 
 MARKER = "<!-- loopwright"
 _MOST_TAGS = 50
+_MOST_CRITERIA, _MOST_FILES = 40, 3
+_MARKS = {True: "met", False: "NOT MET", None: "not judged"}
 
 
 class GitHubBusy(LoopwrightError):
@@ -88,6 +94,47 @@ def flake(finding: TriageFinding) -> PostDraft:
 
 def comment(key: str, receipt: Receipt) -> PostDraft:
     return PostDraft((f"run:{key}",), "", for_github(receipt))
+
+
+def without_output(draft: PostDraft, receipt: Receipt) -> PostDraft:
+    """Redraft a post about a stranger's code, which must hold nothing that the code or a model wrote.
+
+    It is built from the owner's criteria, fixed words, and names of files that the stranger has published.
+    Exit statuses and counts are left out too, since the code chooses them.
+    """
+    criteria = sorted(receipt.criteria, key=lambda each: each.met is not False)
+    rows = [(cell(each.text, 300), _MARKS[each.met], _finding(each, receipt)) for each in criteria]
+    parts = [f"# {receipt.status}: {span(receipt.id)}"]
+    parts += [f"Judged at {receipt.judged_commit}, against {receipt.base}."] if receipt.judged_commit else []
+    parts += [table(("Criterion", "Result", "Finding"), rows, _MOST_CRITERIA)] if rows else []
+    if concerns := receipt.guard.concerns:
+        where = _files_named(" ".join(concern.text for concern in concerns), receipt)
+        parts.append(f"The guard questions changes to tests or protected files. {where}".strip())
+    command = span(f"loopwright receipt {shlex.quote(receipt.id)}")
+    parts.append(f"Output and remarks are not posted for a fork. A maintainer can read them with {command}.")
+    return PostDraft(draft.tags, draft.title and f"The result of {receipt.id}", "\n\n".join(parts))
+
+
+def _finding(criterion: CriterionResult, receipt: Receipt) -> str:
+    if criterion.met is not False:
+        return ""
+    if not (check := criterion.check) or check.passed:
+        return _files_named(criterion.evidence, receipt)
+    at_base = (c for each in receipt.rounds if each.label == "base" for c in each.criteria)
+    before = next((c.check for c in at_base if c.id == criterion.id), None)
+    how = "Timed out" if check.timed_out else "Failed in some runs" if check.flaky else "Failed"
+    return how + (
+        "" if not before else ", and passes at the base" if before.passed else ", as it does at the base"
+    )
+
+
+def _files_named(text: str, receipt: Receipt) -> str:
+    """Point to the first few changed files that the text names, if no maker of ours named any file."""
+    paths = [each.path for each in receipt.changes] if receipt.kind == "verify" and not receipt.branch else []
+    named = [
+        path for path in paths if path in text and re.search(rf"(?<![\w.-]){re.escape(path)}(?!\w)", text)
+    ]
+    return f"See {', '.join(cell(path) for path in named[:_MOST_FILES])}" if named else ""
 
 
 def _describe(finding: TriageFinding) -> str:

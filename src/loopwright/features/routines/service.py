@@ -114,6 +114,10 @@ class Routines:
         found = await self._store.firing(run_id)
         return await self._status(found) if found and found.routine == name else None
 
+    async def is_from_a_fork(self, run_id: str) -> bool:
+        found = await self._store.firing(run_id)
+        return bool(found and found.trigger.fork)
+
     async def outcome(
         self, name: str, run_id: str, show: Callable[[RunStatus], None] = lambda _: None
     ) -> RunStatus:

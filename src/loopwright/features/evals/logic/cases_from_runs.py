@@ -39,8 +39,8 @@ def check_replayable(run: RunStatus, spec: Spec) -> None:
         problem = f"is of the kind `{run.kind}`, which sets no task for one agent. Add a goal"
     elif spec.snapshot:
         problem = "began from uncommitted edits, which a case cannot name. Commit them, and run it again"
-    elif spec.request.context:
-        problem = "depends on a trigger's text, which a trial is not given. Write the case yourself"
+    elif spec.untrusted:
+        problem = "depends on text from outside, which a trial is not given. Write the case yourself"
     else:
         return
     raise LoopwrightError(f"{run.id} {problem}.")

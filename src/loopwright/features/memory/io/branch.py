@@ -30,12 +30,13 @@ class _Blob(NamedTuple):
 class Branch:
     """A snapshot of memory's files. Make a new one after each `swap`."""
 
-    def __init__(self, repo: str) -> None:
+    def __init__(self, repo: str, at: str = "") -> None:
+        """With the commit `at`, the snapshot holds only what that commit does, and is only for reading."""
         self._git, self._remote = Git.as_user(Path(repo)), Remote.behind(repo)
         if self._remote:
             self._remote.refresh()
-        self._head = resolve(repo, "HEAD")
-        self._tip = self._git.attempt("rev-parse", "--verify", _REF) or ""
+        self._head = resolve(repo, at or "HEAD")
+        self._tip = "" if at else self._git.attempt("rev-parse", "--verify", _REF) or ""
         self._fork = self._tip and (self._git.attempt("merge-base", self._head, self._tip) or "")
         commits = (self._fork, self._head, self._tip)
         trees = {commit: self._list(commit) for commit in set(commits)}

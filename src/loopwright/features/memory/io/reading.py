@@ -146,8 +146,8 @@ class MemoryReader:
 
     @cached_property
     def _project(self) -> Folder:
-        repo = self._place.repo
-        return Branch(repo) if self._place.on == "branch" else Disk(repo, confined=True)
+        repo, at = self._place.repo, self._place.at
+        return Branch(repo, at) if at or self._place.on == "branch" else Disk(repo, confined=True)
 
     def _skills(self) -> tuple[list[Skill], list[str]]:
         skills: dict[str, Skill] = {}

@@ -157,9 +157,12 @@ class _EditTransaction:
         if pending.skipped:
             return await self._log("skipped", pending.skipped)
         if self.author == "run" and self.edit.proposed and self.edit.file != schema.STATE:
-            if self.edit.gated or pending.has_suite:
+            if not (self.edit.gated or pending.has_suite):
+                self.change.evaluation = "Not evaluated: the Skill has no suite."
+            elif self.edit.untrusted:  # The gate's agents would read it, and pass it on as their own.
+                self.change.evaluation = "Not evaluated: the gate tries no text from outside."
+            else:
                 return await self._log("candidate", "It waits to be tried on held-out cases.")
-            self.change.evaluation = "Not evaluated: the Skill has no suite."
         if self.author in ("run", "gate") and (why := _needs_approval(self.edit, pending)):
             return await self._log("pending", why)
         if self.author == "run":  # An approved edit stays pending until it is in the file.
@@ -217,6 +220,8 @@ def _proposed(identity: tuple[object, ...], edit: MemoryEdit, run: str) -> Memor
 
 
 def _needs_approval(edit: MemoryEdit, pending: PendingWrite) -> str:
+    if edit.untrusted:
+        return "It comes from a run that read text from outside."
     if edit.needs_approval:
         return edit.needs_approval
     if edit.file.startswith(schema.USER_PREFIX):

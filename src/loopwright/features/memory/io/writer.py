@@ -15,18 +15,21 @@ def today() -> date:
 
 
 class MemoryWriter:
-    """Applies a run's edits, and notes each on the run's record."""
+    """Applies a run's edits, and notes each on the run's record. An untrusted run's wait for approval."""
 
     def __init__(
         self, store: Store, repository: MemoryRepository, secrets: Callable[[CommandEnvironment], list[str]]
     ) -> None:
         self._store, self._repository, self.secrets = store, repository, secrets
 
-    async def write(self, run: str, job: str, edits: list[MemoryEdit]) -> None:
+    async def write(self, run: str, job: str, edits: list[MemoryEdit], quotes_run: bool = True) -> None:
+        """`quotes_run` may be False only if the edits hold nothing that the run read, wrote or printed."""
         spec = await self._store.spec(run)
         run_id = (await self._store.status(run)).id
         secrets = self.secrets(spec.site)
         edits = [edit.model_copy(update={"output": mask(edit.output, secrets)}) for edit in edits]
+        for edit in edits:
+            edit.untrusted |= spec.untrusted and quotes_run
         changes = await self._repository.apply(spec.place, edits, run_id, f"{run}/{job}", secrets)
 
         def record(tx: Tx) -> None:

@@ -154,20 +154,29 @@ class EchoDetector:
         self._phrases = [_phrases(proposal.text) for proposal in proposals]
         self._wanted = set().union(*self._phrases)
         self._seen: set[tuple[str, ...]] = set()
+        self._distrusted: set[tuple[str, ...]] = set()
         self._instructed = False
 
     def read(self, text: str) -> None:
         self._seen |= _phrases(text) & self._wanted
         self._instructed = self._instructed or _TELLS_TO_REMEMBER.search(text) is not None
 
+    def distrust(self, text: str) -> None:
+        """Take in text that no proposal of any kind may copy."""
+        self._distrusted |= _phrases(text) & self._wanted
+
     def untrusted(self, index: int) -> bool:
         """Distrust advice on either sign. Facts and failures often quote output, so they need both."""
-        phrases = self._phrases[index]
-        copied = bool(phrases) and len(phrases & self._seen) >= _COPIED_SHARE * len(phrases)
-        proposal = self._proposals[index]
+        if self._copies(index, self._distrusted):
+            return True
+        copied, proposal = self._copies(index, self._seen), self._proposals[index]
         if proposal.op == "add" and proposal.kind in ("fact", "failure"):
             return copied and self._instructed
         return copied or self._instructed
+
+    def _copies(self, index: int, source: set[tuple[str, ...]]) -> bool:
+        phrases = self._phrases[index]
+        return bool(phrases) and len(phrases & source) >= _COPIED_SHARE * len(phrases)
 
 
 def _phrases(text: str) -> set[tuple[str, ...]]:

@@ -18,21 +18,25 @@ _POINTER = f"Compare a change of looks with the accepted screenshots in {SCREENS
 _MOST_NAMED = 12
 
 
-def session_edits(run: RunStatus, memory: Memory, today: datetime.date, doubt: str = "") -> list[MemoryEdit]:
-    """Record the last session, and a search's lessons or an open failure for an unmet goal."""
-    goal, reason = one_line(run.goal, 200), one_line(run.reason, 400)
+def last_session(run: RunStatus, today: datetime.date, with_goal: bool, with_reason: bool) -> MemoryEdit:
+    goal = f" Goal: {one_line(run.goal, 200)}." if with_goal else ""
+    reason = one_line(run.reason, 400) if with_reason else "It read text from outside, so its words stay out."
     if run.succeeded:
         then = f"merge {run.branch}" if run.branch else "nothing"
     else:
         then = f"`loopwright {'continue' if run.criteria and not run.metric else 'status'} {run.id}`"
     text = f"Run {run.id} ended as {run.status} after {plural(run.iterations, 'iteration')}."
-    text += f" Goal: {goal}. {reason} Next: {then}."
-    edits = [MemoryEdit(op="add", entry=MemoryEntry(section="session", text=text, date=today, run=run.id))]
+    text += f"{goal} {reason} Next: {then}."
+    return MemoryEdit(op="add", entry=MemoryEntry(section="session", text=text, date=today, run=run.id))
 
+
+def outcome_edits(run: RunStatus, memory: Memory, today: datetime.date) -> list[MemoryEdit]:
+    """Record a search's lessons, or keep an open failure while a goal is unmet."""
+    goal, reason, edits = one_line(run.goal, 200), one_line(run.reason, 400), list[MemoryEdit]()
     if run.metric:
         for lesson in lessons_of(run.metric, run.experiments):
             entry = MemoryEntry(section="lessons", text=lesson, cites=[run.id], date=today, run=run.id)
-            edits.append(MemoryEdit(op="add", entry=entry, needs_approval=doubt))
+            edits.append(MemoryEdit(op="add", entry=entry))
         return edits
 
     if run.failures and run.status == "blocked":  # A triage has listed each failure that it left.

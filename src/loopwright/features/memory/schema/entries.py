@@ -94,6 +94,8 @@ class MemoryEdit(Record):
     """The Skill's description, if this edit starts a new Skill."""
     needs_approval: str = ""
     """Why a person must agree first."""
+    untrusted: bool = False
+    """It may hold text from outside, so nothing is done with it until a person agrees."""
     proposed: bool = False
     """A model proposed it, so it must pass the gate if its file has a suite."""
     gated: bool = False
@@ -135,6 +137,8 @@ class MemoryLocation(Record):
     user_home: str = ""
     knowledge: list[str] = [KNOWLEDGE]
     url: str = ""
+    at: str = ""
+    """If set, memory is read as this commit holds it, and cannot be written."""
 
     @property
     def origin(self) -> str:

@@ -78,4 +78,7 @@ async def status(name: str, id: str, starter: StarterDep) -> ProgressBody:
     """How a run of this routine stands."""
     if not (run := await starter.routines.firing(name, id)):
         raise HTTPException(404, "This routine has no such run. Use the `url` that firing it gave.")
-    return ProgressBody.model_validate(run, from_attributes=True)
+    progress = ProgressBody.model_validate(run, from_attributes=True)
+    if await starter.routines.is_from_a_fork(id):  # These can quote what its code printed.
+        progress.reason, progress.answer = "", None
+    return progress

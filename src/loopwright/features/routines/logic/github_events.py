@@ -112,7 +112,7 @@ def _check_run(payload: payloads.CheckRunPayload) -> WebhookEvent:
     run = payload.check_run
     pull = _pull_of(run, payload.repository)
     # Only a pull request says where a check run's commit came from.
-    fork = not (pull and pull.head.is_in(payload.repository))
+    fork = not (pull and pull.head.is_in(payload.repository) and pull.head.sha == run.head_sha)
     return _failure(payload, run, run.check_suite.head_branch, fork)
 
 

@@ -4,15 +4,14 @@ from typing import Any
 
 from loopwright.domain.common.base import Ref, parse
 from loopwright.domain.common.text import digest
-from loopwright.domain.runs.options import REPOSITORY_MAY_SET, Limits, Options
+from loopwright.domain.runs.options import Options
 from loopwright.domain.runs.requests import Fired, VerifyRequest, request_types
+from loopwright.domain.runs.spec import OPTIONS_A_STRANGER_KEEPS, options_for_a_stranger
 from loopwright.features.fanout.logic import is_for_each
 from loopwright.features.routines.schema.definitions import AppliedRoutine, Trigger
 from loopwright.features.routines.schema.firings import Launch
 
 _MAKE_FIXES = ("goal", "fanout", "triage")
-_A_FORK_KEEPS = REPOSITORY_MAY_SET.union(Limits.model_fields, {"models", "retention", "backoff"})
-_A_FORK_KEEPS -= {"setup", "install"}
 _FILLED_FROM = {"rubric": "rubric_text", "plan": "plan_text", "script": "script"}
 
 
@@ -28,12 +27,8 @@ def work_key(applied: AppliedRoutine, trigger: Trigger) -> str:
         return ""
     asked = [routine.run.get(name) for name in ("goal", "rubric", "rubric_text", "plan", "each")]
     text = "" if routine.kind == "triage" else trigger.text
-    return digest(applied.repo, applied.branch, routine.kind, asked, applied.options.checks, text)
-
-
-def _for_a_fork(options: Options) -> Options:
-    """Reset every option that is not listed, so that a fork never gets a newly added power."""
-    return Options(**options.model_dump(include=set(_A_FORK_KEEPS)) | {"learn": False})
+    key = digest(applied.repo, applied.branch, routine.kind, asked, applied.options.checks, text)
+    return f"fork:{key}" if trigger.fork else key  # Other firings' fixes may hold unpushed commits.
 
 
 def named_files(applied: AppliedRoutine) -> dict[str, str]:
@@ -50,8 +45,8 @@ def request_for(
     if kind is VerifyRequest:
         fields["ref"] = trigger.commit or base
     if trigger.fork:  # A fork's text reaches an agent, even if its code does not run.
-        options = _for_a_fork(options)
-        withheld = Options.model_fields.keys() - _A_FORK_KEEPS
+        options = options_for_a_stranger(options)
+        withheld = Options.model_fields.keys() - OPTIONS_A_STRANGER_KEEPS
         fields = {name: fields[name] for name in fields.keys() - withheld}
     if trigger.fork and verifies_event_commit(applied, trigger):
         fields = {name: fields[name] for name in fields.keys() & {"goal", "rubric", "rubric_text", "ref"}}
@@ -65,7 +60,7 @@ def request_for(
         checks=options.checks,
         settings=options.model_dump(mode="json"),
         toolchain=applied.toolchain,
-        fired=Fired(routine=applied.name, context=context),
+        fired=Fired(routine=applied.name, context=context, fork=trigger.fork),
     )
 
 

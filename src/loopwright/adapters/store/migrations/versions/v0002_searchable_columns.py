@@ -1,6 +1,7 @@
 """Give columns to the fields that queries search by, and fill them from the stored JSON."""
 
 import json
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,9 @@ def upgrade() -> None:
     op.add_column(
         "memory_changes", sa.Column("touches_facts", sa.Boolean(), nullable=False, server_default=sa.false())
     )
+    for name in ("untrusted", "strangers"):
+        op.add_column("runs", sa.Column(name, sa.Boolean(), nullable=False, server_default=sa.false()))
+    _mark_untrusted_runs()
     _fill("runs", "key", "record", "branch", lambda record: record.get("branch"))
     _fill("memory_changes", "position", "change", "run", lambda change: change["run"])
     _fill("memory_changes", "position", "change", "touches_facts", _touches_facts)
@@ -27,6 +31,27 @@ def upgrade() -> None:
     messages = sa.table("messages", sa.column("content", sa.Text()), sa.column("calls_tools", sa.Boolean()))
     has_a_call = messages.c.content.contains('"type": "tool_use"', autoescape=True)
     op.execute(messages.update().where(has_a_call).values(calls_tools=True))
+
+
+def _mark_untrusted_runs() -> None:
+    """0.1.0 noted a fork only on its firing, and forgot distrust when a run went on from another."""
+    db, keys = op.get_bind(), dict[str, str]()
+    firings = db.execute(sa.text("SELECT id, firing FROM firings"))
+    forks = {run_id for run_id, firing in firings if json.loads(firing)["trigger"]["fork"]}
+    marked: dict[str, set[str]] = {"untrusted": set(), "strangers": set()}
+    rows = "SELECT runs.key, id, root, data FROM runs JOIN blobs ON hash = spec ORDER BY started"
+    for key, run_id, root, data in db.execute(sa.text(rows)):
+        spec = json.loads(zlib.decompress(data))
+        earlier = {root, spec["site"]["inherits"], *map(keys.get, spec["request"].get("lands", []))}
+        is_a_fork = run_id in forks
+        for name, own in (("strangers", is_a_fork), ("untrusted", is_a_fork or spec["untrusted"])):
+            if own or not marked[name].isdisjoint(earlier):
+                marked[name].add(key)
+        keys[run_id] = key
+    for name, found in marked.items():
+        runs = sa.table("runs", sa.column("key"), sa.column(name, sa.Boolean()))
+        for key in found:
+            db.execute(runs.update().where(runs.c.key == key).values({name: True}))
 
 
 def _touches_facts(change: dict[str, Any]) -> bool:
