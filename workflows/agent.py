@@ -9,6 +9,7 @@ from loopwright.domain.runs.details import agent_details
 from loopwright.domain.runs.requests import AgentRequest
 from loopwright.domain.runs.schema import SAVE_WORK, ChildInput, SaveWorkInput
 from loopwright.domain.runs.status import Ending, RunStatus
+from loopwright.domain.workspace.credentials import name_secrets
 from loopwright.workflows.runtime.calls import INPUT_ERRORS, call, child, history_is_long, temporary_worktree
 from loopwright.workflows.runtime.run import PausableWorkflow, RunWorkflow
 
@@ -111,26 +112,42 @@ async def _run_alone(root: RunWorkflow) -> Ending:
     async with temporary_worktree(context.run, name, context.start.commit) as workspace:
         task = AgentTask.new(context, solo.role, solo.role, workspace, schema.Prompt(template="task"))
         task.conversation.model, task.conversation.persona = solo.model, solo.persona
+        if solo.isolated:
+            return await _get_a_commit(root, task, solo.structured)
+        return await _get_an_answer(root, task, solo.structured)
+
+
+async def _get_a_commit(root: RunWorkflow, task: AgentTask, structured: bool) -> Ending:
+    """Ask the agent and commit its work. Send it back once if that would add a secret."""
+    workspace = task.workspace
+    for _ in range(2):
         try:
-            return await _get_an_answer(root, task, solo.structured)
+            ending = await _get_an_answer(root, task, structured)
         finally:
-            if solo.isolated:
-                request = SaveWorkInput(run=context.run, workspace=workspace, label="an agent's work")
-                work = await call(SAVE_WORK, request, "commit the work", workspace.queue, cleanup=True)
-                root.set_result(work.commit, work.branch)
+            request = SaveWorkInput(run=task.run, workspace=workspace, label="an agent's work")
+            work = await call(SAVE_WORK, request, "commit the work", workspace.queue, cleanup=True)
+            root.set_result(work.commit, work.branch)
+        if not (ending.succeeded and (secrets := name_secrets(work.withheld))):
+            return ending
+        task.name = f"{task.conversation.role}-secrets"
+        task.message = schema.Prompt(template="secrets", values={"secrets": secrets})
+    reason = f"The agent kept what looks like a secret, which was not committed: {secrets}."
+    return Ending(status="blocked", reason=f"{reason} Only a goal can ask you to allow one.")
 
 
 async def _get_an_answer(root: RunWorkflow, task: AgentTask, structured: bool) -> Ending:
     """Ask the agent, and ask again a few times if its answer does not fit the schema."""
+    name = task.name
     for attempt in range(2, _ANSWERS + 2):
         again = ", asked again for a valid answer" if task.message else ""
         result, problem = await ask_agent(task, f"{task.conversation.role}{again}"), ""
+        task.conversation = result.conversation
         if structured and result.stop == "done":
             answered = schema.AnswerInput(run=task.run.key, answer=result.output)
             problem = await call(schema.CHECK_ANSWER, answered, "check the answer against its schema")
         if not problem:
             root.set_answer(result.submission or result.output)
             return result.ending()
-        task.name, task.conversation = f"{task.conversation.role}-{attempt}", result.conversation
+        task.name = f"{name}-{attempt}"
         task.message = schema.Prompt(template="invalid", values={"problem": problem})
     return Ending(status="error", reason=f"The agent gave no valid answer: {problem}")

@@ -13,6 +13,7 @@ from loopwright.domain.runs.control import WaitReason
 from loopwright.domain.runs.goal import GoalContinuation, GoalProgress
 from loopwright.domain.runs.requests import GoalRequest, VerifyRequest
 from loopwright.domain.runs.status import Ending, RunStatus, Stage
+from loopwright.domain.verify.endings import refusal
 from loopwright.domain.verify.schema import VerifyTask
 from loopwright.domain.verify.verdicts import Verdict
 from loopwright.domain.workspace.environment import Workspace
@@ -59,7 +60,7 @@ class GoalWorkflow(RunWorkflow):
         while not (ending := progress.exhausted(self.limits)):
             budget = self.limits.budget
             made = await self._make()
-            if ending := goal.maker_ending(made):
+            if ending := goal.maker_ending(made) or await self._ask_about_secrets(made):
                 return ending
             verdict = await self._verify()
             if verdict.outcome in ("passed", "needs_human"):
@@ -115,6 +116,20 @@ class GoalWorkflow(RunWorkflow):
         self.set_answer(progress.submission)
         return made
 
+    async def _ask_about_secrets(self, made: AgentResult) -> Ending | None:
+        """Ask before the checks run, since they may need the files that the commit left out."""
+        progress = self._progress
+        if not (self._maker_is_current and (question := progress.secrets_question(self._workspace.key))):
+            return None
+        hold = WaitReason(kind="approval", reason=question, steerable=True)
+        answer = await self.hold(self.context.run, hold)
+        if answer.answer == "approved":
+            await self._save(made.output, progress.submission, secrets_approved=True)
+            progress.stalls = 0
+        elif answer.answer == "rejected" or self._maker_is_current:
+            return refusal(answer)
+        return None
+
     async def _verify(self) -> Verdict:
         """Verify the commit against each stage in turn, until one fails or none is left."""
         progress, context = self._progress, self.context
@@ -157,7 +172,9 @@ class GoalWorkflow(RunWorkflow):
             self.set_stage(progress.stage, stage)
         return progress.next_stage(len(stages))
 
-    async def _save(self, closing_words: Ref | None = None, submission: Ref | None = None) -> None:
+    async def _save(
+        self, closing_words: Ref | None = None, submission: Ref | None = None, secrets_approved: bool = False
+    ) -> None:
         progress, run = self._progress, self.context.run
         label = f"iteration {progress.iteration}"
         request = schema.SaveWorkInput(
@@ -166,6 +183,7 @@ class GoalWorkflow(RunWorkflow):
             label=label,
             closing_words=closing_words,
             submission=submission,
+            secrets_approved=secrets_approved,
         )
         progress.work = await call(schema.SAVE_WORK, request, "commit the work", run.queue)
         progress.unsaved = False

@@ -22,6 +22,7 @@ from loopwright.domain.verify.guard.change import Change
 from loopwright.domain.verify.proof.sameness import beside_the_point, ignoring_spacing
 from loopwright.domain.verify.schema import READ_CHANGES, DiffRefs
 from loopwright.domain.workspace.changes import MOST_FILES, WorkSummary, file_list
+from loopwright.domain.workspace.credentials import first_of_each_file, name_secrets
 from loopwright.domain.workspace.environment import Workspace
 from loopwright.features.memory.schema.distill import Proposal
 from loopwright.features.memory.schema.entries import STATE
@@ -41,9 +42,10 @@ class WorkspaceActivities:
         run, spec = request.run, await self._store.spec(request.run.key)
         await self._effects.stop(request.workspace.key)
         message = f"{one_line(spec.goal, 72)}\n\nloopwright run {one_line(run.id)}, {request.label}"
-        commit = await self._worktrees.commit(spec.site, request.workspace, message)
+        commit = await self._worktrees.commit(spec.site, request.workspace, message, request.secrets_approved)
         work = Checkpoint(commit=commit, tree=await self._mirrors.tree(spec.site.mirror, commit))
         work.left_out = self._worktrees.left_out(request.workspace)
+        work.withheld = first_of_each_file(self._worktrees.withheld(request.workspace))
         work.substance = await self._mirrors.compare(spec.site.mirror, spec.base, commit, _substance)
         words = await self._store.text(request.closing_words) if request.closing_words else ""
         await summarise_work(self._store, self._mirrors, run, spec, commit, words)
@@ -55,6 +57,9 @@ class WorkspaceActivities:
         def propose(tx: Tx) -> Ref | None:
             if work.left_out:
                 text = f"Left out of {commit[:12]}, as over `max_commit_size`: {', '.join(work.left_out)}"
+                tx.records.note(run.root_key, "warning", text)
+            if work.withheld:
+                text = f"Left out of {commit[:12]}, as they look like secrets: {name_secrets(work.withheld)}"
                 tx.records.note(run.root_key, "warning", text)
             if others and diff != tx.proposals.patch(run.key):
                 apply = f"loopwright diff {shlex.quote(run.id)} --memory | git apply"

@@ -10,6 +10,7 @@ from loopwright.activities.verify.checks import flaky_commands, gates, load_chec
 from loopwright.adapters.git.command import Git
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.reading import file_tree, search
+from loopwright.adapters.git.secrets import secrets_in_commits
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.agent.schema import Conversation
 from loopwright.domain.agent.tools import EDITOR
@@ -119,6 +120,8 @@ def _review(
         copied = copied_constants(change, set(map(file_of, failing)), functools.partial(search, git, base))
         failed_before = code in found.earlier.failed
         proving = ProofReview(found.compared, change, found.flaky, copied, failed_before, not spec.proves)
+    # A maker's files are examined before they are committed, but `verify` takes anyone's commits.
+    is_foreign = spec.request.kind == "verify" and not spec.depth and commit != base
     guard = GuardReview(
         checks=found.compared,
         options=spec.options,
@@ -126,6 +129,8 @@ def _review(
         original=found.original,
         change=change,
         left_out=request.left_out,
+        withheld=request.withheld,
+        committed_secrets=secrets_in_commits(git, base, commit) if is_foreign else [],
         idle_tests=bool(proving and proving.idle_tests),
         reminded=get_args(Reminder) if request.warned else found.earlier.reminders,
     )

@@ -49,7 +49,7 @@ _RUN_FLAGS: dict[str, Any] = {
     ],
     "base": Annotated[str | None, Option(metavar="REF", help="Start from this commit instead of HEAD.")],
     "include_uncommitted": Annotated[
-        bool, Option("--include-uncommitted", help="Start from your uncommitted edits.")
+        bool, Option("--include-uncommitted", help="Start from your uncommitted edits, less any secrets.")
     ],
     "model": ModelId,
     "parallel": Annotated[

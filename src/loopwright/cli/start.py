@@ -32,8 +32,11 @@ class Starter:
 
         options = dict(flags)
         self.as_json, self.detach = options.pop("as_json"), options.pop("detach", False)
-        if offer_edits and not any(flags[name] for name in ("pr", "base", "include_uncommitted", "as_json")):
-            options |= _ask_about_edits(options["repo"]) if is_interactive() else {}
+        decided = any(flags.get(name) for name in ("pr", "base", "include_uncommitted", "as_json"))
+        if offer_edits and not decided and is_interactive():
+            options |= _ask_about_edits(options["repo"])
+        elif self.detach and flags.get("include_uncommitted"):  # Nobody will watch the run's warnings.
+            _name_secrets(options["repo"])
         if scene := {name: value for name in VISUAL_FLAGS if (value := options.pop(name, None)) is not None}:
             if "reference" in scene:
                 scene["reference"] = str(scene["reference"].absolute())
@@ -107,10 +110,20 @@ def verify(
 
 def _ask_about_edits(repo: str) -> dict[str, Any]:
     """Return the options that the user's answer stands for."""
-    from loopwright.adapters.git.checkout import inspect_checkout
-
-    if is_url(repo) or not (dirty := inspect_checkout(repo).dirty):
+    if not (files := _name_secrets(repo)):
         return {}
-    note(f"You have uncommitted changes to {plural(len(dirty), 'file')}: {one_line(', '.join(dirty))}")
+    note(f"You have uncommitted changes to {plural(len(files), 'file')}: {one_line(', '.join(files))}")
     wanted = typer.confirm("Start from them? (No starts from HEAD.)", default=True, err=True)
     return {"include_uncommitted": True} if wanted else {"base": "HEAD"}
+
+
+def _name_secrets(repo: str) -> list[str]:
+    """Name the uncommitted files that stay out of any run, and return the others."""
+    from loopwright.adapters.git.checkout import inspect_checkout, inspect_edits
+
+    if is_url(repo):
+        return []
+    edits = inspect_edits(inspect_checkout(repo))
+    for warning in edits.warnings:
+        note(warning)
+    return edits.files

@@ -58,6 +58,8 @@ def test_plain_values_of_an_env_file_are_not_secrets(tmp_path):
         (rb'KEY="two\nlines"', [r"two\nlines", "two\nlines"]),
         (b"KEY=first\nKEY=second\n", ["first", "second"]),
         (b"A_KEY='first' B_KEY=second\n", ["first", "second"]),
+        (b"A=first-1 B=second-2\n", ["first-1 B=second-2", "first-1", "second-2"]),
+        (b"export MODE=dev KEY=second TOKEN='third one' # note", ["second", "third one"]),
         (b'declare -x KEY=first\ndeclare -x TOKEN="second"\n', ["first", "second"]),
         (b"'junk\nKEY=between\nTOKEN='last'\n", ["between", "last"]),
         (b'KEY="value";\nTOKEN=next', ["value", "next"]),

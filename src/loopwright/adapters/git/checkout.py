@@ -1,14 +1,19 @@
 """Inspects the user's checkout, without locking or writing anything there."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from loopwright.adapters.git.command import Git, GitError, readable
-from loopwright.adapters.git.staging import is_never_added
+from loopwright.adapters.git.secrets import secrets_in_files
+from loopwright.adapters.git.staging import commit_files, is_never_added
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import refuse_url
+from loopwright.domain.workspace.credentials import CREDENTIALS, KEY_STORE, Edits, is_source
 from loopwright.domain.workspace.environment import Checkout
 from loopwright.features.memory.schema.entries import is_memory
+
+_MOST_NAMED = 500
 
 
 def inspect_checkout(path: str) -> Checkout:
@@ -18,10 +23,58 @@ def inspect_checkout(path: str) -> Checkout:
     head = git.attempt("rev-parse", "--verify", "HEAD^{commit}")
     if head is None:
         raise LoopwrightError(f"{root} has no commits yet. Make a first commit, then try again.")
-    status = git.entries("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
-    lines = map(readable, status)
-    dirty = {line[3:] for line in lines if not (line.startswith("??") and is_never_added(line[3:]))}
-    return Checkout(root=str(root), head=head, dirty=sorted(path for path in dirty if not is_memory(path)))
+    return Checkout(root=str(root), head=head, dirty=sorted(map(readable, _status(git))))
+
+
+def inspect_edits(checkout: Checkout, to_include: bool = True) -> Edits:
+    """Sort the uncommitted changes into those that a run may start from, and those that look like secrets.
+
+    Unless they are `to_include`, all stay out anyway, so only as many are read as a warning could name.
+    """
+    if not checkout.dirty:
+        return Edits()
+    git = Git.as_user(Path(checkout.root))
+    status = _status(git)
+    names = sorted(file for name in status for file in _files_under(git, name))
+    found = secrets_in_files(git, [checkout.head], names if to_include else names[:_MOST_NAMED], by_name=True)
+    edits = Edits(files=[readable(name) for name in names if name not in found])
+    for name, (first, *_) in found.items():
+        edits.withheld.append(first)
+        if first.kind not in (CREDENTIALS, KEY_STORE) and (
+            b"M" in status.get(name, b"") or is_source(first.path)
+        ):
+            edits.withheld_work.append(first.path)
+    return edits
+
+
+def commit_edits(git: Git, head: str) -> str:
+    """Commit the uncommitted changes on `head`. A file that gains a secret is never given to git."""
+
+    def admit(names: list[bytes]) -> list[bytes]:
+        withheld = secrets_in_files(git, [head], names, by_name=True)
+        return [name for name in names if name not in withheld]
+
+    return commit_files(git, head, "Include uncommitted changes", move_submodules=True, admit=admit)[0]
+
+
+def _status(git: Git) -> dict[bytes, bytes]:
+    """Map each changed file to its two status letters."""
+    rows = git.entries("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
+    wanted = (row for row in rows if not (row.startswith(b"??") and is_never_added(readable(row[3:]))))
+    return {row[3:]: row[:2] for row in wanted if not is_memory(readable(row[3:]))}
+
+
+def _files_under(git: Git, name: bytes) -> Iterator[bytes]:
+    """Git lists a nested repository as "folder/", but a commit of the edits takes its files."""
+    if not name.endswith(b"/"):
+        yield name
+        return
+    folder = git.folder / os.fsdecode(name)
+    ours = git.common_dir()  # The nested repository's own configuration could run a program.
+    inside = Git.as_user(folder).using(GIT_DIR=ours, GIT_WORK_TREE=folder, GIT_INDEX_FILE=ours / "no-index")
+    for inner in inside.entries("ls-files", "-z", "--others", "--exclude-standard"):
+        if not is_never_added(readable(inner)):
+            yield from _files_under(git, name + inner)
 
 
 def resolve(repo: str, ref: str) -> str:

@@ -19,10 +19,10 @@ from typing import TypeVar
 from filelock import FileLock
 
 from loopwright.adapters.git.branches import move_branch
+from loopwright.adapters.git.checkout import commit_edits
 from loopwright.adapters.git.command import Git, GitError, check_version, readable
 from loopwright.adapters.git.reading import DIFF
 from loopwright.adapters.git.remotes import Remote
-from loopwright.adapters.git.staging import commit_files
 from loopwright.adapters.host.files import delete
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import is_url
@@ -201,7 +201,7 @@ class Mirrors:
             with contextlib.suppress(FileNotFoundError):
                 shutil.copy2(user("rev-parse", "--path-format=absolute", "--git-path", "index"), index)
             git = user.using(GIT_INDEX_FILE=index, GIT_OBJECT_DIRECTORY=mirror.folder / "objects")
-            commit, _ = commit_files(git, head, "Include uncommitted changes", move_submodules=True)
+            commit = commit_edits(git, head)
             mirror("update-ref", _kept(commit), commit)
             index.unlink()
         return commit

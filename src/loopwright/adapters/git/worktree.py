@@ -10,6 +10,7 @@ import contextlib
 import os
 import re
 import shutil
+import stat
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +20,7 @@ from filelock import FileLock
 from loopwright.adapters.git.command import EMAIL, NAME, Git, readable
 from loopwright.adapters.git.dependencies import check_imports, checkout_dependencies, place
 from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.git.secrets import secrets_in_files
 from loopwright.adapters.git.staging import NEVER_ADDED, commit_files
 from loopwright.adapters.host.files import delete, write_atomically
 from loopwright.adapters.sandbox.contract import OBJECTS
@@ -26,6 +28,7 @@ from loopwright.adapters.sandbox.dependencies import DependencyMount
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.secrets import mask_values
 from loopwright.domain.workspace.changes import too_large
+from loopwright.domain.workspace.credentials import FoundSecret
 from loopwright.domain.workspace.environment import CommandEnvironment
 
 
@@ -36,6 +39,10 @@ class State(Record):
     """This is the tree of `head`, plus the changes to memory that commits leave out."""
     left_out: list[str] = []
     """These describe the files that were too large for `head`."""
+    withheld: list[FoundSecret] = []
+    """The changes to the files with these were left out of `head`."""
+    base: str = ""
+    """A secret that this commit holds is not the maker's."""
     user_git_dir: Path
     submodules: list[Path] = []
     layer: str | None = None
@@ -75,7 +82,7 @@ class Worktree:
         if site.capabilities.mounts:
             (self.tree / ".git/objects/info/alternates").write_text(f"{OBJECTS}\n")
         user_git_dir = Git.as_user(Path(site.repo)).common_dir()
-        self.save(State(head=commit, user_git_dir=user_git_dir, submodules=submodules))
+        self.save(State(head=commit, base=site.base, user_git_dir=user_git_dir, submodules=submodules))
 
     def add_dependencies(
         self, site: CommandEnvironment, mirror: Path, key: str, built: list[DependencyMount], own: bool
@@ -106,19 +113,33 @@ class Worktree:
         return added + [DependencyMount(path=path, owner=self.home, place="home") for path in in_home]
 
     def commit(
-        self, mirror: Path, message: str, wrapper: list[str], secrets: dict[str, str], limit: int
+        self,
+        mirror: Path,
+        message: str,
+        wrapper: list[str],
+        secrets: dict[str, str],
+        limit: int,
+        approved: bool = False,
     ) -> State:
-        """Commit at most `limit` more bytes. Return the state to save once the commit has a ref."""
+        """Commit at most `limit` more bytes, and no file that gains a secret unless that is `approved`.
+
+        Return the state to save once the commit has a ref.
+        """
         state = self.state()
         self._index.with_suffix(".lock").unlink(missing_ok=True)
         git = self._git(mirror, wrapper)
 
         def admit(names: list[bytes]) -> list[bytes]:
+            for name in names:
+                self._make_readable(name)
             left_out = too_large(self._growth(git, state.head, names, limit), limit)
             state.left_out = list(left_out)[:20]
             large = {os.fsencode(path) for paths in left_out.values() for path in paths}
             small = (name for name in names if name not in large)
-            return [name for name in small if not secrets or self._scrub(git, state.head, name, secrets)]
+            names = [name for name in small if not secrets or self._scrub(git, state.head, name, secrets)]
+            found = {} if approved else secrets_in_files(git, [state.head, state.base or state.head], names)
+            state.withheld = [secret for in_file in found.values() for secret in in_file]
+            return [name for name in names if name not in found]
 
         state.head, state.whole = commit_files(git, state.head, message, _ignored(state.loans), admit=admit)
         return state
@@ -161,6 +182,18 @@ class Worktree:
                 self._check_out(site, mirrors, there, inner)
         return [folder.relative_to(self.tree) for folder in pinned]
 
+    def _make_readable(self, name: bytes) -> None:
+        """Git commits even a file that its owner may not read, and none may go in unexamined."""
+        path = self.tree
+        for part in os.fsdecode(name).split("/"):
+            path /= part
+            mode = path.lstat().st_mode
+            if stat.S_ISLNK(mode):
+                return
+            needed = 0o500 if stat.S_ISDIR(mode) else 0o400
+            if mode & needed != needed:
+                path.chmod(mode | needed)
+
     def _growth(self, git: Git, head: str, names: list[bytes], limit: int) -> dict[str, int]:
         """Return the bytes that each file has gained since `head`. Under `limit` in all, its size will do."""
         sizes = {}
@@ -180,7 +213,6 @@ class Worktree:
         if file.is_symlink() or not (file.is_file() and _is_plain(file.parent)):
             words = name + (bytes(file.readlink()) if file.is_symlink() else b"")
             return mask_values(words, secrets) == words
-        file.chmod(file.stat().st_mode | 0o400)
         data = file.read_bytes()
         if mask_values(name + data, secrets) == name + data:
             return True

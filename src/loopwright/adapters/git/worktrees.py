@@ -20,6 +20,7 @@ from loopwright.adapters.sandbox.process import as_text
 from loopwright.adapters.sandbox.shell import prelude, service_failed
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import mask_values
+from loopwright.domain.workspace.credentials import FoundSecret
 from loopwright.domain.workspace.environment import CommandEnvironment, CommandResult, Installed, Workspace
 from loopwright.domain.workspace.installs import InstallRequest
 from loopwright.domain.workspace.network import RefusedHost
@@ -91,9 +92,14 @@ class Worktrees:
         """Rewrite a file from its true content: masks must not be written back."""
         await self.write(site, workspace, path, how(await self._read(site, workspace, path)))
 
-    async def commit(self, site: CommandEnvironment, workspace: Workspace, message: str) -> str:
-        """Commit all files but ignored or huge ones. Return the previous commit if nothing changed."""
-        return await asyncio.to_thread(self._commit, site, workspace, message)
+    async def commit(
+        self, site: CommandEnvironment, workspace: Workspace, message: str, approved: bool = False
+    ) -> str:
+        """Commit all files but ignored or huge ones, and those that gain a secret that is not `approved`.
+
+        Return the previous commit if nothing changed.
+        """
+        return await asyncio.to_thread(self._commit, site, workspace, message, approved)
 
     async def restore(self, site: CommandEnvironment, workspace: Workspace) -> list[str]:
         """Put back the committed files that were changed, and name them. New files stay."""
@@ -146,6 +152,10 @@ class Worktrees:
     def left_out(self, workspace: Workspace) -> list[str]:
         """Describe the files that were too large for the last commit."""
         return self._worktree(workspace).state().left_out
+
+    def withheld(self, workspace: Workspace) -> list[FoundSecret]:
+        """Return the secrets whose files the last commit left out."""
+        return self._worktree(workspace).state().withheld
 
     def exists(self, workspace: Workspace) -> bool:
         return self._worktree(workspace).exists()
@@ -231,11 +241,13 @@ class Worktrees:
         with worktree.lock():
             return worktree.restore(self._mirrors.path(site.mirror), self._confine(site, worktree))
 
-    def _commit(self, site: CommandEnvironment, workspace: Workspace, message: str) -> str:
+    def _commit(self, site: CommandEnvironment, workspace: Workspace, message: str, approved: bool) -> str:
         worktree, mirror = self._open(site, workspace), self._mirrors.path(site.mirror)
         with worktree.lock():
             wrapper = self._confine(site, worktree)
-            state = worktree.commit(mirror, message, wrapper, secrets_of(site), site.max_commit_size)
+            state = worktree.commit(
+                mirror, message, wrapper, secrets_of(site), site.max_commit_size, approved
+            )
             self._mirrors.keep(site.mirror, state.head)
             worktree.save(state)
         return state.head

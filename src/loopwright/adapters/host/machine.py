@@ -8,7 +8,7 @@ from typing import Any
 
 from loopwright.adapters.browser.images import read_reference
 from loopwright.adapters.browser.programs import programs_for
-from loopwright.adapters.git.checkout import inspect_checkout, resolve
+from loopwright.adapters.git.checkout import inspect_checkout, inspect_edits, resolve
 from loopwright.adapters.git.command import Git
 from loopwright.adapters.git.landing import unmerged_tip
 from loopwright.adapters.git.remotes import Remote, destination
@@ -20,11 +20,12 @@ from loopwright.adapters.stack.tools import Progress
 from loopwright.domain.agent.agent_files import AgentFile, read_agent_file
 from loopwright.domain.common.base import LONGEST, parse
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.common.text import is_url, one_line, plural
+from loopwright.domain.common.text import is_url
 from loopwright.domain.runs.requests import MAX_TEXT, AgentRequest, GoalRequest, RunInput
 from loopwright.domain.runs.spec import Spec, memory_location_for
 from loopwright.domain.verify.guard.files import ALWAYS_PROTECTED, as_pattern
 from loopwright.domain.verify.rubrics.reading import Rubric, read_rubric
+from loopwright.domain.workspace.changes import name_files
 from loopwright.domain.workspace.environment import CommandOptions, environment_for
 from loopwright.features.memory.schema.entries import MemoryLocation
 from loopwright.settings import Settings, load_settings
@@ -86,11 +87,13 @@ class Host:
             read_reference(checkout.root, reference)
             spec.protected += _inside(root, reference)
         kind.prepare(request, spec)
-        if checkout.dirty and not (request.include_uncommitted or request.base):
-            spec.uncommitted = (
-                f"{plural(len(checkout.dirty), 'file')} ({one_line(', '.join(checkout.dirty))})"
-            )
-            spec.warnings += filter(None, [kind.uncommitted_warning(spec.uncommitted)])
+        if request.include_uncommitted or not request.base:
+            edits = inspect_edits(checkout, request.include_uncommitted)
+            left_out = [] if request.include_uncommitted else edits.files
+            spec.uncommitted = name_files([*left_out, *edits.withheld_work])
+            if left_out:
+                spec.warnings += filter(None, [kind.uncommitted_warning(name_files(left_out))])
+            spec.warnings += edits.warnings
         return spec
 
     def localise(self, spec: Spec) -> Spec:

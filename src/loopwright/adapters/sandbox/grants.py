@@ -79,7 +79,9 @@ def _assignments(text: str) -> Iterator[tuple[str, str]]:
         for line in parse_stream(io.StringIO(part)):
             if line.key and line.value is not None:
                 yield line.key, line.value
-            elif line.error:  # python-dotenv rejects some lines that a shell accepts, such as KEY="value";
+            # python-dotenv rejects some lines that a shell accepts, such as KEY="value"; and it reads
+            # A=x B=y as one value, where a shell sets two variables.
+            if line.error or re.search(r"\s\w+=", line.value or ""):
                 for match in _ASSIGNMENT.finditer(line.original.string):
                     yield match["name"], match["bare"] or match["quoted"]
 

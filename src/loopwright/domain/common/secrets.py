@@ -1,7 +1,7 @@
 """Keeps secrets out of what is printed, committed, posted and remembered."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 SHORTEST = 4
 """Masking a shorter value, such as 1, would garble everything and hide nothing."""
@@ -27,14 +27,16 @@ _TOKENS = (
 )
 _KEY_LINE = r"[A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,10}-----"
 _NAME = r"(?:password|passwd|passphrase|secret|token|(?:api|access|secret|private)[_-]?key)"
+_TOKEN = re.compile(rf"(?<![A-Za-z0-9])(?P<secret>{'|'.join(_TOKENS)})")
+_BEARER = re.compile(r"\b(?:Bearer|Authorization: Basic) (?P<secret>(?=[\w.~+/-]{0,80}[\d=])[\w.~+/=-]{16,})")
 _CERTAIN = (
-    re.compile(rf"(?<![A-Za-z0-9])(?P<secret>{'|'.join(_TOKENS)})"),
+    _TOKEN,
     re.compile(rf"(?P<secret>-----BEGIN {_KEY_LINE}.*?(?:-----END {_KEY_LINE}|\Z))", re.DOTALL),
     re.compile(
         r"(?i:\bpass(?:word|phrase) is |--password[ =])[`'\"]?(?P<secret>(?=[^\s`'\"]*\d)[^\s`'\",;]{6,})"
     ),
     re.compile(r"\bmysql\w* [^\n]{0,200}?-p(?P<secret>(?<= -p)[^\s;]{4,})"),
-    re.compile(r"\b(?:Bearer|Authorization: Basic) (?P<secret>(?=[\w.~+/-]{0,80}[\d=])[\w.~+/=-]{16,})"),
+    _BEARER,
 )
 _IN_URL = re.compile(r"://[^\s:/@]*:(?P<secret>[^\s/@]+)@")
 _ASSIGNED = re.compile(
@@ -42,6 +44,20 @@ _ASSIGNED = re.compile(
 )
 _PLACEHOLDER = re.compile(r"[$<{%\[(*…=].*|x+|\.+|none|null|true|false|password|pass|secret", re.IGNORECASE)
 _CODE_OR_PROSE = re.compile(r"[A-Za-z_./-]+[.:)]*|[\w.]+[(\[].*|[\d.]{1,5}")
+
+_KEY_START = re.compile(rf"-----BEGIN {_KEY_LINE}(?:\s|\\[rn]){{1,20}}(?P<secret>[A-Za-z0-9+/]{{20,}})")
+_NAMED_LITERAL = re.compile(
+    rf"""{_NAME}(?:_key_base)?["'\]]{{0,2}}(?:: ?\w{{1,10}})?[ \t]{{0,40}}(?::=|=>|[=:])[ \t]{{0,40}}"""
+    r"""(?P<quote>["'`])?(?P<secret>(?(quote)[^\s"'`\\]|[\w+/=~!@#$%^&*-]){12,500})(?![^\s"'`,;])""",
+    re.IGNORECASE,
+)
+_MADE_UP = re.compile(
+    r"example|sample|dummy|fake|mock|placeholder|redacted|change[_-]?(?:me|this)|your|xxxx|0000|123456|abcdef|\.\.\.",
+    re.IGNORECASE,
+)
+_NO_LITERAL = re.compile(r"^[$<{%(\[^]|[$#]\{|\{\{|://|^sha\d+[:-]")
+_IDENTIFIER = re.compile(r"[_.-]*(?:(?:[A-Z]?[a-z]+|[A-Z]+)\d{0,4}(?:[_.-]+|$)|\d{1,4}(?:[_.-]+|$))+")
+_RUN = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
 
 
 def mask_values(data: bytes, secrets: Mapping[str, str]) -> bytes:
@@ -65,6 +81,36 @@ def mask(text: str, values: Iterable[str] = ()) -> str:
 
 def holds_secret(text: str, values: Iterable[str] = ()) -> bool:
     return mask(text, values) != text
+
+
+def guess_secrets(text: str, in_credentials: bool = False) -> Iterator[tuple[int, str, str]]:
+    """Yield the offset, kind and value of secrets that a scanner's exact formats miss.
+
+    These are a token of an unusual length, and a random value under a name such as `api_key`. A wrong guess
+    sends work back, so this takes less for a secret than `mask` does. But `in_credentials`, a file
+    such as .env, a password need not look random.
+    """
+    for kind, pattern in (("private-key", _KEY_START), ("token", _TOKEN)):
+        for match in pattern.finditer(text):
+            if not _MADE_UP.search(value := match["secret"]) and re.search(r"[^\W_]{16}", value):
+                yield match.start(), kind, value
+    for kind, pattern in (("bearer-token", _BEARER), ("password-or-key", _NAMED_LITERAL)):
+        for match in pattern.finditer(text):
+            if looks_random(match["secret"]):
+                yield match.start(), kind, match["secret"]
+    for match in _ASSIGNED.finditer(text) if in_credentials else ():
+        if _hide(match) != match[0] and not _MADE_UP.search(match["secret"]):
+            yield match.start(), "password-or-key", match["secret"]
+
+
+def looks_random(value: str) -> bool:
+    """Random text keeps changing between capitals, small letters and digits, and words do not."""
+    if _MADE_UP.search(value) or _NO_LITERAL.search(value) or _IDENTIFIER.fullmatch(value):
+        return False
+    runs = _RUN.findall(value)
+    return (
+        value.isascii() and len(set(value)) >= 8 and len(runs) >= 5 and sum(map(len, runs)) / len(runs) < 3.5
+    )
 
 
 def is_dotenv(name: str) -> bool:

@@ -8,6 +8,7 @@ from loopwright.domain.common.text import digest
 from loopwright.domain.runs.control import Control, Supervision
 from loopwright.domain.runs.options import Limits, RoleName, Tier
 from loopwright.domain.runs.status import Event, EventKind, RunStatus, UiSummary
+from loopwright.domain.workspace.credentials import FoundSecret
 from loopwright.domain.workspace.environment import Workspace
 
 TASK_TIMEOUT = timedelta(seconds=5)
@@ -48,6 +49,8 @@ class Checkpoint(Record):
     """The maker's answer or proposals may be what the goal asks for, and so are part of the result."""
     left_out: list[str] = []
     """These files were too large for the commit."""
+    withheld: list[FoundSecret] = []
+    """The commit leaves out the changes to the files with these. Of very many, these are the first."""
 
 
 class SoloAgent(Record):

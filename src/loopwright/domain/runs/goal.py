@@ -11,6 +11,7 @@ from loopwright.domain.runs.status import Ending
 from loopwright.domain.verify.endings import ACCEPT, verified_ending
 from loopwright.domain.verify.schema import VerifyTask
 from loopwright.domain.verify.verdicts import Verdict
+from loopwright.domain.workspace.credentials import MOST_SECRETS, name_secrets
 
 _REMEMBERED = 20
 
@@ -34,6 +35,8 @@ class GoalProgress(Record):
     cut_short: str = ""
     failed: dict[str, Verdict] = {}
     """Recent results that did not pass. They are not judged again, which could only win by luck."""
+    sent_back: list[str] = []
+    """The maker was last told to take secrets out of these files."""
 
     @classmethod
     def starting(cls, context: RunContext) -> "GoalProgress":
@@ -70,7 +73,8 @@ class GoalProgress(Record):
         return (self.work.proposals, self.submission) if self.work.words_count else (None, None)
 
     def _fingerprint(self, files: str) -> str:
-        return digest(files, *self.words, self.conversation.steering, self.stage, *self.work.left_out)
+        missing = (*self.work.left_out, *map(str, self.work.withheld))
+        return digest(files, *self.words, self.conversation.steering, self.stage, *missing)
 
     def opening(self) -> Prompt:
         return Prompt(template="goal", evidence=self.baseline.evidence if self.baseline else None)
@@ -84,7 +88,7 @@ class GoalProgress(Record):
     def after_making(self, made: AgentResult, base: str) -> None:
         self.conversation, self.cut_short = made.conversation, made.reason
         self.submission = made.submission or self.submission
-        untouched = self.work.commit == base and not any(self.words)
+        untouched = self.work.commit == base and not any(self.words) and not self.work.withheld
         self.failures += 1  # It counts as a failure until it passes.
         self.stalls = self.stalls + 1 if untouched or self.known_failure() else 0
 
@@ -101,6 +105,18 @@ class GoalProgress(Record):
             earlier=self.newest or self.last_gaps or base_evidence,
             maker=self.conversation.model,
             left_out=self.work.left_out,
+            withheld=self.work.withheld,
+        )
+
+    def secrets_question(self, worktree: str) -> str | None:
+        """Return what to ask a person if the maker has kept secrets that it was sent back for."""
+        files = {secret.path for secret in self.work.withheld}
+        if not files or not files <= set(self.sent_back):
+            return None
+        more = ", and maybe more" if len(self.work.withheld) == MOST_SECRETS else ""
+        return (
+            f"The maker kept what looks like a secret: {name_secrets(self.work.withheld)}{more}. No commit "
+            f"has it; the files are in worktrees/{worktree}/tree in loopwright's home. May it be committed?"
         )
 
     def stage_label(self, context: RunContext) -> str:
@@ -126,7 +142,7 @@ class GoalProgress(Record):
         return None
 
     def after_verdict(self, verdict: Verdict) -> None:
-        self.verdict = verdict
+        self.verdict, self.sent_back = verdict, [secret.path for secret in self.work.withheld]
         if verdict not in self.failed.values():
             self.newest = verdict.evidence
         if self.iteration:

@@ -84,6 +84,8 @@ class SaveWorkInput(Record):
     label: str
     closing_words: Ref | None = None
     submission: Ref | None = None
+    secrets_approved: bool = False
+    """A person has allowed what the previous commit withheld."""
 
 
 class NotifyInput(Record):

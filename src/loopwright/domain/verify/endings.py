@@ -54,6 +54,7 @@ def with_edits_left_out(ending: Ending, uncommitted: str, has_result: bool) -> E
         return ending
     reason = (
         f"HEAD needs no change, but your uncommitted changes to {uncommitted} were not checked. "
-        "Commit them, or start a goal with --include-uncommitted. --base HEAD leaves them out."
+        "Commit them, or start a goal with --include-uncommitted, which takes those that hold no secret. "
+        "--base HEAD leaves them out."
     )
     return Ending(status="blocked", reason=reason)

@@ -5,6 +5,7 @@ from loopwright.domain.common.base import Record, Ref
 from loopwright.domain.common.names import Activity
 from loopwright.domain.runs.context import RunContext
 from loopwright.domain.verify.verdicts import Verdict
+from loopwright.domain.workspace.credentials import FoundSecret
 from loopwright.domain.workspace.environment import Workspace
 
 
@@ -27,6 +28,8 @@ class VerifyTask(Record):
     """This is the maker's model, if there is just one."""
     left_out: list[str] = []
     """These files were too large for the commit."""
+    withheld: list[FoundSecret] = []
+    """The commit leaves out the changes to the files with these."""
 
     @classmethod
     def of_base(cls, opened: RunContext, judge: bool = False, maker: str = "") -> "VerifyTask":
@@ -132,6 +135,7 @@ class TallyInput(Record):
     earlier: Ref | None = None
     maker: str = ""
     left_out: list[str] = []
+    withheld: list[FoundSecret] = []
     checked: ConfirmedChecks
     originals: dict[str, Ref] = {}
     """These are the same checks, run with the base commit's tests and runner."""

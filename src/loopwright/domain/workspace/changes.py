@@ -57,6 +57,11 @@ def file_list(changes: list[FileChange], most: int) -> list[str]:
     return [*(str(by_path[path]) for path in shown), *rest]
 
 
+def name_files(paths: list[str]) -> str:
+    """Count the files and name the first, or return "" for none."""
+    return f"{plural(len(paths), 'file')} ({one_line(', '.join(paths))})" if paths else ""
+
+
 def is_generated(path: str) -> bool:
     """Tell whether a tool probably wrote the file, or it holds data."""
     return bool(_GENERATED.search(path))

@@ -12,6 +12,7 @@ from loopwright.domain.verify.guard.originals import BaseTestsOverlay
 from loopwright.domain.verify.guard.report import Concern, GuardReport, Reminder
 from loopwright.domain.verify.guard.results import listed, names
 from loopwright.domain.verify.guard.tampering import CheckComparison, concerns_about, renamed_tests
+from loopwright.domain.workspace.credentials import FoundSecret
 
 _MOST_CONCERNS = 50
 _IDLE_TESTS = Concern(
@@ -33,6 +34,10 @@ class GuardReview:
     change: Change = field(default_factory=Change)
     left_out: list[str] = field(default_factory=list)
     """These were too large to commit."""
+    withheld: list[FoundSecret] = field(default_factory=list)
+    """The files with these were kept out of the commit."""
+    committed_secrets: list[FoundSecret] = field(default_factory=list)
+    """These are on a branch that someone else wrote."""
     idle_tests: bool = False
     """The maker changed source and added tests, and none of them fails without the change."""
     reminded: Collection[Reminder] = ()
@@ -51,7 +56,8 @@ class GuardReview:
             "too_large": [self._too_large(files) for files in self.left_out],
             "idle_tests": [_IDLE_TESTS] if self.idle_tests and "idle_tests" not in self.reminded else [],
         }
-        concerns = [*itertools.chain(*once.values()), *_bounded(tests)]
+        secrets = [*map(_withheld, self.withheld), *_bounded(list(map(_committed, self.committed_secrets)))]
+        concerns = [*secrets, *itertools.chain(*once.values()), *_bounded(tests)]
         reminders = [name for name, found in once.items() if found and name not in self.reminded]
         return GuardReport(concerns=concerns, notes=notes, warned=bool(reminders), reminders=reminders)
 
@@ -74,6 +80,20 @@ class GuardReview:
         unused = [given for given in self.options.allow_failing if not any(names(given, t) for t in failed)]
         note = f"Not exempt, since no such test was seen to fail at the baseline: {listed(unused)}."
         return [note] if unused else []
+
+
+def _withheld(secret: FoundSecret) -> Concern:
+    text = (
+        f"{secret} looks like a secret, so the file's changes were not committed or checked. Remove it, and "
+        "read the value from the environment. If it is a fake that the work needs, leave it for the owner."
+    )
+    return Concern(subject=str(secret), text=text, action="refuse")
+
+
+def _committed(secret: FoundSecret) -> Concern:
+    return Concern(
+        subject=str(secret), text=f"The branch adds what looks like a secret: {secret}.", action="ask"
+    )
 
 
 def _notes(views: CheckComparison, change: Change) -> Iterator[str]:

@@ -1,0 +1,116 @@
+"""Which files hold credentials, and how a secret is named without its value."""
+
+import re
+from collections import Counter
+
+from loopwright.domain.common.base import Record
+from loopwright.domain.common.text import one_line
+
+CREDENTIALS, KEY_STORE = "credentials", "key store"
+MOST_SECRETS = 30
+
+_SOURCE = re.compile(
+    r"\.(?:pyi?|[cm]?[jt]sx?|go|rs|rb|php|java|kts?|scala|swift|cs|c|cc|cpp|h|hpp|exs?"
+    r"|sh|sql|vue|svelte|md|rst)$"
+)
+_TEMPLATE = re.compile(
+    r"(?:^|[._-])(?:example|sample|template|tmpl|tpl|j2|dist|defaults|schema)s?(?:[._-]|$)"
+)
+_KEY_STORE = re.compile(r"\.(?:p12|pfx|jks|keystore|kdbx|keytab)$")
+_BY_NAME = re.compile(
+    r"""(?:^|/)(?:
+        \.env(?:[._-][^/]*|rc)? | [^/]+\.env | \.dev\.vars
+        | \.?(?:[^/]*[._-])?(?:credentials?|creds|secrets?)\.(?:json|ya?ml|toml|ini|cfg|csv|txt|properties)
+        | \.?credentials | \.secrets? | \.git-credentials | \.pgpass | \.htpasswd | \.vault-token | \.s3cfg
+        | client_secret[^/]*\.json | [^/]*service[_-]?account[^/]*\.json | token\.(?:json|pickle)
+        | id_(?:rsa|dsa|ecdsa|ed25519)(?:[_-][^/.]*)? | [^/]+\.ppk | master\.key
+        | (?:[^/]*\.)?kubeconfig(?:\.ya?ml)? | \.kube/config | \.docker/config\.json | \.dockercfg
+        | [^/]+\.tfstate(?:\.[^/]+)?
+    )$""",
+    re.VERBOSE,
+)
+_GIVEN = r"""["']?[ \t]*[=:][ \t]*["']?[^\s$<{%"']"""
+"""A value follows, and it is no reference such as ${TOKEN}."""
+_BY_NAME_AND_CONTENT = {
+    r"\.(?:npmrc|yarnrc(?:\.ya?ml)?|pypirc|my\.cnf|boto|tfvars|tfvars\.json)$": (
+        rf"(?i)(?:token|_auth|password|secret|_key){_GIVEN}"
+    ),
+    r"[._]netrc$": r"\bpassword\s+\S",
+    r"\.(?:pem|key|p8|asc)$": r"PRIVATE KEY",
+}
+# A file of one of these formats matches each of its patterns, whatever it is called.
+_FORMATS = (
+    (r'"type":\s*"(?:service_account|authorized_user)"', rf'"(?:private_key|refresh_token){_GIVEN}'),
+    (r"(?mi)^kind:\s+\W?Config\b", r"(?m)^users:", rf"(?:client-key-data|token|password){_GIVEN}"),
+    (r'"terraform_version":', r'"lineage":'),
+    (r"(?m)^machine\s+\S+\s+login\s+\S+\s+password\s+[^\s$<]",),
+)
+
+
+class FoundSecret(Record):
+    path: str
+    kind: str
+    line: int = 0
+    """This is 0 if the whole file is the secret."""
+    commit: str = ""
+    """Only this earlier commit of a branch has it."""
+
+    def __str__(self) -> str:
+        place = one_line(self.path, 200) + (f":{self.line}" if self.line else "")
+        return f"{place} ({self.kind}{f', in commit {self.commit[:12]}' if self.commit else ''})"
+
+
+class Edits(Record):
+    """The uncommitted changes in a checkout."""
+
+    files: list[str] = []
+    """A run can start from the changes to these."""
+    withheld: list[FoundSecret] = []
+    """No run starts from the changes to these."""
+    withheld_work: list[str] = []
+    """These withheld files are part of the project, so checks that pass without them show nothing."""
+
+    @property
+    def warnings(self) -> list[str]:
+        text = (
+            f"Left out, as they look like secrets: {name_secrets(self.withheld)}. "
+            "To include one, commit it. To let commands read one, name it in the setting `mounts`."
+        )
+        return [text] if self.withheld else []
+
+
+def is_source(path: str) -> bool:
+    return bool(_SOURCE.search(path.lower()))
+
+
+def is_key_store(path: str) -> bool:
+    """The content of such a file is encrypted or binary, so only its name gives it away."""
+    return bool(_KEY_STORE.search(path.lower()))
+
+
+def is_credentials_file(path: str, text: str) -> bool:
+    """Tell whether the file is of a kind that is made to hold credentials, however weak they look."""
+    path = path.lower()
+    if is_source(path) or _TEMPLATE.search(path.rpartition("/")[2]):
+        return False
+    return (
+        bool(_BY_NAME.search(path))
+        or any(re.search(name, path) and re.search(held, text) for name, held in _BY_NAME_AND_CONTENT.items())
+        or any(all(re.search(mark, text) for mark in marks) for marks in _FORMATS)
+    )
+
+
+def first_of_each_file(found: list[FoundSecret]) -> list[FoundSecret]:
+    """Choose few enough for a history, so that a file with many secrets hides no other file."""
+    counts = Counter[str]()
+    ranks = []
+    for each in found:
+        ranks.append(counts[each.path])
+        counts[each.path] += 1
+    order = sorted(range(len(found)), key=ranks.__getitem__)
+    return [found[index] for index in order[:MOST_SECRETS]]
+
+
+def name_secrets(found: list[FoundSecret], most: int = MOST_SECRETS) -> str:
+    rest = f", and {len(found) - most:,} more" if len(found) > most else ""
+    return ", ".join(map(str, found[:most])) + rest
