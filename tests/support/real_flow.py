@@ -1,6 +1,7 @@
 """Real workflows and real activities on a worker inside the test, where `Client` can start runs."""
 
 import asyncio
+import contextlib
 import functools
 import json
 from unittest import mock
@@ -31,7 +32,9 @@ class RealFlow(Flow):
         """Within this block, clients start their runs here."""
         address = self.client.service_client.config.target_host
         info = StackInfo(address=address, namespace="default", task_queue=self.queue, has_key=True)
-        return mock.patch.multiple(Stack, find=lambda *_: info, up=lambda *_: info)
+        return mock.patch.multiple(
+            Stack, find=lambda *_: info, up=lambda *_: info, admit=lambda *_: contextlib.nullcontext()
+        )
 
     def script(self, **by_role):
         self.model.script = roles(**by_role)

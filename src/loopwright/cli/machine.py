@@ -13,7 +13,8 @@ from loopwright.domain.common.errors import LoopwrightError
 def up(
     as_json: JsonFlag = False,
     restart: Annotated[
-        bool, Option("--restart", help="Replace the worker, so that it takes this shell's key and endpoint.")
+        bool,
+        Option("--restart", help="Replace the worker. Unfinished runs take this shell's key and endpoint."),
     ] = False,
 ) -> None:
     """Start the Temporal server and the worker in the background, and resume unfinished runs.

@@ -38,8 +38,9 @@ class Client:
         A start method returns the `RunHandle`, once a worker has recorded the run.
 
     Raises:
-        LoopwrightError: A setting or an argument is invalid, the id is taken, there is no API key, or
-            Temporal is out of reach. A run that fails later is a status, not an exception.
+        LoopwrightError: A setting or an argument is invalid, the id is taken, there is no API key, a busy
+            worker has another key or endpoint than this process, or Temporal is out of reach. A run that
+            fails later is a status, not an exception.
     """
 
     def __init__(self, home: str | Path | None = None, progress: Callable[[str], None] | None = None) -> None:

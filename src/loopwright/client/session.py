@@ -1,6 +1,7 @@
 """One home's store and stack, which a client shares with its handles."""
 
 import asyncio
+import contextlib
 import os
 import secrets
 from collections.abc import Callable
@@ -17,9 +18,10 @@ from loopwright.domain.common.base import parse
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import one_line, slug
 from loopwright.domain.runs.context import run_key
+from loopwright.domain.runs.payloads import check_size
 from loopwright.domain.runs.requests import AnyRequest, RunInput, check_id
 from loopwright.domain.runs.status import Ending, RunStatus
-from loopwright.settings import Settings
+from loopwright.settings import Settings, load_settings
 
 Q = TypeVar("Q", bound=RunInput)
 
@@ -54,21 +56,29 @@ class Session:
             raise LoopwrightError(self.stack.absence)
         spec = await asyncio.to_thread(Host(self.settings).prepare, request, self.progress)
         if await self.store.is_outdated() and self.stack.is_embedded and self.stack.find():
-            await self.temporal.up()  # This replaces an older worker, and the new one migrates the store.
+            # This replaces an older worker, and the new one migrates the store.
+            await asyncio.to_thread(self.stack.up, self.progress)
         if await self.find(run_id):
             raise LoopwrightError(f"The id {run_id!r} is in use. Choose another, or leave it out.")
-        if request.needs_a_model:
-            self._require_key()
         # The worker lives in another shell, so it is given this one's settings and toolchain.
         request.repo, request.toolchain = spec.site.origin, spec.site.toolchain
         request.settings = spec.options.model_dump(mode="json")
-        execution = await self.temporal.start(request.workflow, run_id, request, one_line(request.goal))
-        while not await self.find(run_id):
-            if await self.temporal.is_open(run_id, execution) is False and not await self.find(run_id):
-                raise LoopwrightError((await self.temporal.result(run_id)).reason)
-            await self.keep_alive()
-            await asyncio.sleep(POLL / 2)
+        check_size(request)
+        if request.needs_a_model:
+            self._require_key()
+        with await self.admit() if request.needs_a_model else contextlib.nullcontext():
+            execution = await self.temporal.start(request.workflow, run_id, request, one_line(request.goal))
+            while not await self.find(run_id):
+                if await self.temporal.is_open(run_id, execution) is False and not await self.find(run_id):
+                    raise LoopwrightError((await self.temporal.result(run_id)).reason)
+                await self.keep_alive()
+                await asyncio.sleep(POLL / 2)
         return run_id, run_key(execution)
+
+    async def admit(self) -> contextlib.AbstractContextManager[object]:
+        """Have a worker with this process's key and endpoint, or raise. Start the work inside the block."""
+        self._reload_credentials()
+        return await asyncio.to_thread(self.stack.admit, self.progress)
 
     async def find(self, run_id: str) -> str | None:
         return await self.store.find_run(run_id) if await self.store.exists() else None
@@ -113,7 +123,13 @@ class Session:
         execution = await self.store.execution(key)
         return await self.temporal.is_open(run_id, execution)
 
+    def _reload_credentials(self) -> None:
+        """A client may outlive an edit of the settings, and must not bring the old credentials back."""
+        now = load_settings(home=self.settings.home)
+        self.settings.provider, self.settings.api_key_command = now.provider, now.api_key_command
+
     def _require_key(self) -> None:
+        self._reload_credentials()
         running = self.stack.find()
         if not (has_credentials(self.settings, os.environ) or (running and running.has_key)):
             raise LoopwrightError(

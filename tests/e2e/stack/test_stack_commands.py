@@ -63,9 +63,10 @@ def test_doctor_gives_a_remedy_for_each_fault(settings, script):
     result = loopwright("doctor", "--json", PATH=str(bwrap.parent), LOOPWRIGHT_BWRAP_PATH=str(bwrap))
     found = faults(result)
     assert result.returncode == 1
-    assert set(found) == {"git", "sandbox", "key"}
+    assert set(found) == {"git", "sandbox", "door", "key"}
     assert "Install" in found["git"]
     assert 'sandbox = "none"' in found["sandbox"]
+    assert "open_server = true" in found["door"]
     assert "ANTHROPIC_API_KEY" in found["key"]
 
 

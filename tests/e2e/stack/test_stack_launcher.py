@@ -1,4 +1,5 @@
 import asyncio
+import json
 import os
 import socket
 import subprocess
@@ -9,12 +10,13 @@ from datetime import timedelta
 
 import psutil
 import pytest
+from forking import loopwright
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 
 from loopwright.adapters.stack.identity import WorkerIdentity
 from loopwright.adapters.stack.launcher import Stack, WorkerRecord
-from loopwright.adapters.stack.server import ServerRecord
+from loopwright.adapters.stack.server import ServerRecord, start_server
 from loopwright.domain.common.errors import LoopwrightError
 
 
@@ -83,9 +85,11 @@ async def test_only_what_was_killed_comes_back_and_histories_survive(settings):
     before = stack.up()
     await served(before, "first")
     for victims in (["worker_pid"], ["server_pid"], ["server_pid", "worker_pid"]):
+        family = psutil.Process(before.server_pid).children(recursive=True)
         kill(*(getattr(before, victim) for victim in victims))
         assert stack.find() is None
         after = stack.up()
+        assert "server_pid" not in victims or not any(is_running(each.pid) for each in family)
         assert [name for name, value in after if value != getattr(before, name)] == victims
         client = await asyncio.wait_for(served(after, "+".join(victims)), 90)
         before = after
@@ -95,8 +99,10 @@ async def test_only_what_was_killed_comes_back_and_histories_survive(settings):
 def test_a_taken_port_moves_the_server_and_the_worker_follows(settings):
     stack = Stack(settings)
     before = stack.up()
-    kill(before.server_pid)
-    while stack.server._is_held():
+    door = psutil.Process(before.server_pid)
+    family = [door, *door.children(recursive=True)]
+    kill(next((each for each in family if each.name() == "temporal"), door).pid)
+    while any(is_running(each.pid) for each in family) or stack.server._is_held():
         time.sleep(0.005)
     with socket.create_server(("127.0.0.1", stack.server.last().ports["port"])):
         after = stack.up()
@@ -131,18 +137,41 @@ def test_the_worker_gains_a_key_and_never_loses_it_silently(settings):
     said = []
     assert Stack(settings).up(said.append) == keyed
     assert said == []
-    assert Stack(settings, with_key("two")).up(said.append) == keyed
-    assert "loopwright up --restart" in said.pop()
+    assert Stack(settings, with_key("two")).up(said.append).worker_pid != keyed.worker_pid
+    assert "another API key" in said[0]
 
     assert not Stack(settings).up(said.append, restart=True).has_key
     assert any("last worker had an API key" in line for line in said)
 
 
-def test_a_missing_sandbox_is_only_a_warning(settings, script):
-    said = []
-    stack = Stack(settings.model_copy(update={"bwrap_path": script("bwrap", "exit 1")}))
-    assert stack.up(said.append) == stack.find()
-    assert any("no sandbox works" in line for line in said)
+def test_without_a_door_the_server_starts_only_by_the_users_choice(settings, script):
+    doorless, said = settings.model_copy(update={"bwrap_path": script("bwrap", "exit 1")}), []
+    for start in (Stack(doorless).up, Stack(doorless).revive, Stack(doorless).take_over):
+        with pytest.raises(LoopwrightError, match=r'(?s)sandbox = "none".*open_server = true'):
+            start()
+    assert Stack(doorless).server.last() is None
+
+    stack = Stack(doorless.model_copy(update={"open_server": True}))
+    info = stack.up(said.append)
+    assert all(warning in " ".join(said) for warning in ("has no door", "no sandbox works"))
+    assert Stack(doorless.model_copy(update={"sandbox": "none"})).up() == info == stack.find()
+    assert len(stack.ports()) > 2
+    with pytest.raises(LoopwrightError, match="open_server = true"):
+        Stack(doorless).up()
+
+
+async def test_a_server_of_the_first_release_is_put_behind_a_door(settings, temporal_cli, bwrap):
+    stack = Stack(settings.model_copy(update={"open_server": True}))
+    stack.allow_revival()
+    old = start_server(stack.server, temporal_cli, bwrap=None)
+    (settings.home / "stack/server.json").write_text(json.dumps({"pid": old.pid, "ports": old.ports}))
+    await (await Client.connect(old.address)).start_workflow("Unknown", id="kept", task_queue="nobody's")
+    assert "has none" in loopwright("doctor").stdout
+
+    info = stack.reach()
+    assert stack.server.ready().door and not is_running(old.pid)
+    assert (info.address, info.ui) == (old.address, old.ui)
+    assert not (await (await Client.connect(info.address)).get_workflow_handle("kept").describe()).close_time
 
 
 def test_a_server_that_cannot_start_shows_its_log(settings, script):

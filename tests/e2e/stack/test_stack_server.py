@@ -4,7 +4,7 @@ from loopwright.adapters.stack.server import ServerRecord, start_server
 from loopwright.adapters.stack.slot import ProcessSlot
 
 
-def test_a_server_that_panics_as_it_starts_is_started_again(tmp_path, temporal_cli):
+def test_a_server_that_panics_as_it_starts_is_started_again(tmp_path, temporal_cli, bwrap):
     for folder in ("stack", "logs"):
         (tmp_path / folder).mkdir()
     program = tmp_path / "temporal"
@@ -13,6 +13,6 @@ def test_a_server_that_panics_as_it_starts_is_started_again(tmp_path, temporal_c
     program.chmod(0o755)
     slot = ProcessSlot(tmp_path, "server", ServerRecord)
     try:
-        assert start_server(slot, program) == slot.ready() and (tmp_path / "panicked").exists()
+        assert start_server(slot, program, bwrap) == slot.ready() and (tmp_path / "panicked").exists()
     finally:
         slot.stop()

@@ -15,7 +15,21 @@ from loopwright.settings import Settings
 
 KEY_VARIABLE = "ANTHROPIC_API_KEY"
 COMMAND_SECONDS = 30
+NO_KEY_VARIABLE = "_LOOPWRIGHT_NO_KEY"
+"""The launcher sets this for a worker that must call no model, whatever key its settings could give it."""
 
+_CLOUD_VARIABLES = {
+    "bedrock": (
+        "AWS_REGION",
+        "AWS_DEFAULT_REGION",
+        "AWS_PROFILE",
+        "AWS_ACCESS_KEY_ID",
+        "AWS_SECRET_ACCESS_KEY",
+        "AWS_BEARER_TOKEN_BEDROCK",
+    ),
+    "vertex": ("CLOUD_ML_REGION", "ANTHROPIC_VERTEX_PROJECT_ID", "GOOGLE_APPLICATION_CREDENTIALS"),
+    "foundry": ("ANTHROPIC_FOUNDRY_API_KEY", "ANTHROPIC_FOUNDRY_RESOURCE"),
+}
 _LIBRARIES = {"bedrock": "boto3", "vertex": "google.auth"}
 
 
@@ -27,6 +41,11 @@ def has_credentials(settings: Settings, environ: Mapping[str, str]) -> bool:
 
 def endpoint_variable(provider: Provider) -> str:
     return "ANTHROPIC_BASE_URL" if provider == "anthropic" else f"ANTHROPIC_{provider.upper()}_BASE_URL"
+
+
+def account_variables(provider: Provider) -> tuple[str, ...]:
+    """Name what else, beside the key and the endpoint, decides who gets a call and who pays for it."""
+    return (*_CLOUD_VARIABLES.get(provider, ()), "ANTHROPIC_CUSTOM_HEADERS")
 
 
 def require_extra(provider: Provider) -> None:
@@ -45,10 +64,10 @@ class ApiKey:
     async def get(self) -> str:
         if key := os.environ.get(KEY_VARIABLE, "").strip():
             return key
-        if not self._command:
+        if not self._command or os.environ.get(NO_KEY_VARIABLE):
             raise LoopwrightError("the worker has none")
         async with self._lock:
-            self._printed = self._printed or await asyncio.to_thread(_run_key_command, self._command)
+            self._printed = self._printed or await asyncio.to_thread(run_key_command, self._command)
             return self._printed
 
     def reject(self, key: str) -> None:
@@ -56,7 +75,7 @@ class ApiKey:
             self._printed = None
 
 
-def _run_key_command(command: str) -> str:
+def run_key_command(command: str) -> str:
     """No error quotes the command or what it printed: any of that may hold the key."""
     try:
         process = subprocess.Popen(

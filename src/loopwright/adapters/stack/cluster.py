@@ -1,5 +1,6 @@
 """A Temporal cluster that someone else runs, in place of the embedded stack."""
 
+import contextlib
 import os
 import time
 from collections.abc import Mapping
@@ -45,6 +46,13 @@ class Cluster(Stack):
             )
         return self._info
 
+    def admit(self, progress: Progress | None = None) -> contextlib.AbstractContextManager[object]:
+        """A fleet's runs use its workers' credentials, of which a client knows nothing."""
+        return contextlib.nullcontext()
+
+    def reach(self, progress: Progress | None = None) -> StackInfo:
+        return self._info
+
     def revive(self, progress: Progress | None = None) -> StackInfo | None:
         return None
 
@@ -52,11 +60,16 @@ class Cluster(Stack):
         raise LoopwrightError("With a cluster there is no stack to stop. Send a worker SIGTERM to drain it.")
 
     def ports(self) -> list[int]:
-        database = make_url(self._settings.database_url).port or 5432 if self._settings.database_url else None
         suffix = self._profile[0].rpartition(":")[2]
-        cluster = int(suffix) if suffix.isdigit() else None
-        # Blocking 443 would block every registry too.
-        return [port for port in (cluster, database) if port and port != 443]
+        ports = [int(suffix)] if suffix.isdigit() else [80, 443]  # The SDK dials a URL.
+        if self._settings.database_url:
+            url = make_url(self._settings.database_url)
+            # libpq also takes ports from the query, where each host may have its own, and from PGPORT.
+            hosts, more = (url.normalized_query.get(name, ()) for name in ("host", "port"))
+            named = [str(url.port or ""), *more, *(host.rpartition(":")[2] for host in hosts if ":" in host)]
+            listed = ",".join(filter(None, named)) or self._environ.get("PGPORT") or "5432"
+            ports += map(int, filter(str.isdigit, listed.split(",")))
+        return ports
 
     def take_over(self, progress: Progress | None = None) -> str:
         address = self._profile[0]

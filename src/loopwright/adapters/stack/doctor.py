@@ -18,7 +18,7 @@ from loopwright.adapters.llm.credentials import KEY_VARIABLE, has_credentials, r
 from loopwright.adapters.sandbox.backends import sandboxes
 from loopwright.adapters.sandbox.toolchain import capture_toolchain
 from loopwright.adapters.stack.cluster import stack_for
-from loopwright.adapters.stack.identity import WorkerIdentity, review
+from loopwright.adapters.stack.server import find_door
 from loopwright.adapters.stack.tools import Progress, find_temporal
 from loopwright.adapters.store.database import Store, check_store
 from loopwright.domain.common.base import Record
@@ -57,6 +57,7 @@ def diagnose(progress: Progress, repo: str | None = None, checks: list[str] | No
             _finding("store", lambda: _store(settings)),
             _finding("temporal", lambda: find_temporal(settings, progress)),
             _finding("sandbox", lambda: sandboxes(settings)[settings.sandbox].probe(progress)),
+            _finding("door", lambda: _door(settings, progress)),
             _finding("browser", lambda: _browser(settings)),
             _finding("key", lambda: _key(settings)),
             _finding("telemetry", _telemetry),
@@ -108,6 +109,17 @@ def _home(settings: Settings) -> str:
 def _store(settings: Settings) -> str:
     exists = check_store(settings.home, settings.database_url)
     return "readable" if exists else "none yet; the first worker makes it"
+
+
+def _door(settings: Settings, progress: Progress) -> str:
+    stack = stack_for(settings)
+    if not stack.is_embedded:
+        return "none; a cluster decides for itself who may use it"
+    if not find_door(settings, progress):
+        return "none works here, as your settings allow: other users and web pages can reach the server"
+    if (server := stack.server.ready()) and not server.door:
+        raise LoopwrightError("The running server has none. Run `loopwright down`, then `loopwright up`.")
+    return "only you can reach the server; other users, web pages and sandboxes cannot"
 
 
 def _browser(settings: Settings) -> str:
@@ -163,7 +175,9 @@ def _stack(settings: Settings) -> str:
         if asyncio.run(store.is_outdated()):
             raise LoopwrightError("Its worker is of an older loopwright. Run `loopwright up --restart`.")
     summary = f"running at {info.address}, UI at {info.ui}"
-    replace, warning = review(worker.identity, WorkerIdentity.of(settings, os.environ))
+    (replace, warning), conflict = stack.review()
+    if conflict:
+        raise LoopwrightError(f"{summary}\nRuns from this shell will be refused. {conflict}")
     if replace:
         return f"{summary}; `loopwright up` will replace its worker"
     return f"{summary}\n{warning}" if warning else summary

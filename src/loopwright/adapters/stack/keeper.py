@@ -17,7 +17,7 @@ def main() -> None:
     while True:
         try:
             stack = Stack(load_settings())  # Reloading picks up a corrected setting.
-            if stack.find() is None:
+            if stack.find() is None or stack.needs_a_door():
                 stack.revive(_say)
         except LoopwrightError as error:
             # Exiting would make systemd stop whichever of the two still works.

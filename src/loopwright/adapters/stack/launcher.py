@@ -1,18 +1,27 @@
 """Start, find and stop a home's Temporal server and worker."""
 
 import contextlib
+import fcntl
 import os
 import sys
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 from filelock import FileLock
 
-from loopwright.adapters.llm.credentials import KEY_VARIABLE, require_extra
+from loopwright.adapters.llm.credentials import KEY_VARIABLE, NO_KEY_VARIABLE, require_extra
 from loopwright.adapters.sandbox.backends import sandboxes
-from loopwright.adapters.stack.identity import WorkerIdentity, review
-from loopwright.adapters.stack.server import NAMESPACE, ServerRecord, start_server
-from loopwright.adapters.stack.slot import ProcessRecord, ProcessSlot
+from loopwright.adapters.stack.identity import (
+    RestartDecision,
+    WorkerIdentity,
+    differences,
+    objection,
+    review,
+    with_printed_key,
+)
+from loopwright.adapters.stack.server import NAMESPACE, ServerRecord, find_door, may_be_open, start_server
+from loopwright.adapters.stack.slot import ProcessRecord, ProcessSlot, is_locked
 from loopwright.adapters.stack.tools import Progress, find_temporal
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.errors import LoopwrightError
@@ -40,6 +49,8 @@ class WorkerRecord(ProcessRecord):
     address: str
     identity: WorkerIdentity
     foreground: bool = False
+    awaited: WorkerIdentity | None = None
+    """A worker without credentials remembers here which ones the unfinished work was started with."""
 
 
 class Stack:
@@ -55,6 +66,9 @@ class Stack:
         self.server = ProcessSlot(self._home, "server", ServerRecord)
         self.worker = ProcessSlot(self._home, "worker", WorkerRecord)
         self._stopped = self._home / "stack" / "stopped"  # It exists from a `down` to the next start.
+        self._admitted = (
+            self._home / "stack" / "admitted.lock"
+        )  # Each client that is starting a run shares it.
 
     def find(self) -> StackInfo | None:
         """Return the stack if both processes are serving."""
@@ -71,11 +85,20 @@ class Stack:
             has_key=worker.identity.has_credentials,
         )
 
+    def needs_a_door(self) -> bool:
+        """Tell whether a server is running open, unless that is by the user's present choice."""
+        server = self.server.ready()
+        if server is None or server.door:
+            return False
+        return server.door is None or not may_be_open(self._settings)
+
     def task_queue(self, store: str) -> str:
         return TASK_QUEUE
 
     def ports(self) -> list[int]:
-        """Return every port that the server listens on, even internal ones."""
+        """Return the ports of this machine that no sandbox may reach. Without a door, that is several."""
+        if (server := self.server.last()) and server.door:
+            return [server.ports["port"], server.ports["ui-port"]]  # A dead server comes back on the same.
         if server := self.server.alive():
             with contextlib.suppress(psutil.Error):
                 sockets = psutil.Process(server.pid).net_connections("tcp")
@@ -83,13 +106,60 @@ class Stack:
         return []
 
     def up(self, progress: Progress | None = None, restart: bool = False) -> StackInfo:
-        """Start whatever is not running. `restart` replaces the worker even if it is."""
+        """Start whatever is not running, and give the worker this caller's credentials if that moves no work.
+
+        `restart` replaces the worker in any case, and so moves unfinished work to these credentials.
+        """
+        say = progress or _say_nothing
         with self._launching():
-            return self._start(progress or _say_nothing, restart)
+            decision, conflict = (RestartDecision(replace=True), None) if restart else self.review()
+            if not conflict:
+                return self._start(say, decision)
+            if not self.worker.alive():
+                raise LoopwrightError(conflict)
+            say(f"Warning: runs from this shell will be refused. {conflict}")
+            return self._start(say)
+
+    def admit(self, progress: Progress | None = None) -> contextlib.AbstractContextManager[object]:
+        """Have a worker with this caller's credentials serving, or raise.
+
+        Start the run inside the returned block. Until that ends, no other caller takes the worker for idle.
+        """
+        with self._launching():
+            decision, conflict = self.review()
+            if conflict:
+                raise LoopwrightError(conflict)
+            self._start(progress or _say_nothing, decision)
+            admitted = self._admitted.open("ab")
+            fcntl.flock(admitted, fcntl.LOCK_SH)
+            return admitted
+
+    def reach(self, progress: Progress | None = None) -> StackInfo:
+        """Start whatever is not running, for a caller that only watches or signals. It replaces no worker."""
+        if (info := self.find()) and not self.needs_a_door():
+            return info
+        with self._launching():
+            return self._start(progress or _say_nothing)
 
     def revive(self, progress: Progress | None = None) -> StackInfo | None:
+        """Do as `reach` does, unless the user stopped the stack."""
         with self._launching():
             return None if self.stopped_by_user else self._start(progress or _say_nothing)
+
+    def review(self) -> tuple[RestartDecision, str | None]:
+        """Decide whether this caller replaces the worker. Also return any reason to refuse its runs."""
+        worker, caller = self.worker.alive(), self._caller()
+        running, held = worker.identity if worker else None, self._held()
+        if held and differences(held, caller):
+            if work := self._work():
+                held, caller = with_printed_key(self._settings.api_key_command, held, caller)
+            if running and running.has_credentials:
+                running = held
+            elif not caller.has_credentials:
+                held = caller  # Neither side has a key, so nothing can be sent.
+            if conflict := objection(held, caller, work, bool(worker and worker.foreground)):
+                return RestartDecision(), conflict
+        return review(running, caller) if running else RestartDecision(), None
 
     @property
     def stopped_by_user(self) -> bool:
@@ -110,21 +180,44 @@ class Stack:
     def take_over(self, progress: Progress | None = None) -> str:
         """Make this process the home's worker for life, and return the server's address."""
         say = progress or _say_nothing
-        caller = WorkerIdentity.of(self._settings, self._environ)
         with self._launching():
             if (worker := self.worker.alive()) and worker.foreground:
                 raise LoopwrightError(
                     f"`loopwright worker` is already running for this home (pid {worker.pid}). Stop it first."
                 )
+            if conflict := self.review()[1]:
+                raise LoopwrightError(conflict)
             server = self._ensure_server(say)
-            self._retire_worker(caller, say)
-            self._claim_worker(server.address)
+            self._retire_worker(self._caller(), say)
+            self._claim_worker(server.address, self._awaited_by(self._caller()))
             return server.address
 
-    def _claim_worker(self, address: str) -> int:
-        lock, identity = self.worker.claim(), WorkerIdentity.of(self._settings, self._environ)
-        self.worker.write(WorkerRecord(pid=os.getpid(), address=address, identity=identity, foreground=True))
+    def _claim_worker(self, address: str, awaited: WorkerIdentity | None = None) -> int:
+        lock, caller = self.worker.claim(), self._caller()
+        self.worker.write(
+            WorkerRecord(pid=os.getpid(), address=address, identity=caller, foreground=True, awaited=awaited)
+        )
         return lock
+
+    def _caller(self) -> WorkerIdentity:
+        return WorkerIdentity.of(self._settings, self._environ)
+
+    def _held(self) -> WorkerIdentity | None:
+        """Return the identity under which any unfinished work was started."""
+        last = self.worker.last()
+        return (last.awaited or last.identity) if last else None
+
+    def _awaited_by(self, successor: WorkerIdentity) -> WorkerIdentity | None:
+        return self._held() if not successor.has_credentials and self._work() else None
+
+    def _work(self) -> list[str]:
+        from loopwright.adapters.store.database import Store, check_store  # SQLAlchemy is slow to load.
+        from loopwright.adapters.store.workload import Workload
+
+        # The lock is read first, because a client lets go of it only once its run is in the store.
+        starting = ["a run that is starting"] if is_locked(self._admitted, fcntl.LOCK_EX) else []
+        with contextlib.closing(Store(self._home)) as store:
+            return (check_store(self._home, None) and store.peek(Workload.names)) or starting
 
     @contextlib.contextmanager
     def _launching(self) -> Iterator[None]:
@@ -141,11 +234,14 @@ class Stack:
                 "Check its permissions and free space, or set LOOPWRIGHT_HOME to another folder."
             ) from None
 
-    def _start(self, say: Progress, restart: bool = False) -> StackInfo:
-        caller = WorkerIdentity.of(self._settings, self._environ)
-        server = self._ensure_server(say)
-        if restart or not self._keeps_worker(server, caller, say):
-            self._start_worker(server, caller, say)
+    def _start(self, say: Progress, decision: RestartDecision | None = None) -> StackInfo:
+        """Without a decision a running worker stays, and a new one gets credentials only if they suit."""
+        server, worker = self._ensure_server(say), self.worker.alive()
+        replace, message = decision or RestartDecision()
+        if message:
+            say(message)
+        if replace or worker is None or worker.address != server.address:
+            self._start_worker(server, say, self.review()[1] if decision is None else None)
         self.worker.await_start(self.worker.ready)
         if info := self.find():
             return info
@@ -156,20 +252,15 @@ class Stack:
 
         check_store(self._home, None)  # Check first: an older version must not stop a newer one's worker.
         self._stopped.unlink(missing_ok=True)
-        if server := self.server.ready():
+        if (server := self.server.ready()) and not self.needs_a_door():
             return server
-        temporal = find_temporal(self._settings, say)
-        say("Starting the Temporal server")
-        return start_server(self.server, temporal)
-
-    def _keeps_worker(self, server: ServerRecord, caller: WorkerIdentity, say: Progress) -> bool:
-        worker = self.worker.alive()
-        if worker is None or worker.address != server.address:
-            return False
-        replace, message = review(worker.identity, caller)
-        if message:
-            say(message)
-        return not replace
+        with ThreadPoolExecutor() as pool:  # Each runs a program to try it.
+            door = pool.submit(find_door, self._settings, say)
+            temporal, bwrap = find_temporal(self._settings, say), door.result()
+        say("Replacing the Temporal server, which has no door" if server else "Starting the Temporal server")
+        if not bwrap:
+            say("Warning: the server has no door, so other users and web pages can run commands as you.")
+        return start_server(self.server, temporal, bwrap)
 
     def _retire_worker(self, caller: WorkerIdentity, say: Progress) -> None:
         require_extra(self._settings.provider)
@@ -190,19 +281,24 @@ class Stack:
             say(f"Warning: telemetry is off. {error}")
         self.worker.stop()
 
-    def _start_worker(self, server: ServerRecord, caller: WorkerIdentity, say: Progress) -> None:
-        self._retire_worker(caller, say)
+    def _start_worker(self, server: ServerRecord, say: Progress, conflict: str | None = None) -> None:
+        """In a conflict the worker gets no credentials: it serves signals, and sends no run elsewhere."""
+        settings, environ = self._settings, {**self._environ, **path_variables(self._settings)}
+        self._retire_worker(self._caller(), say)
+        if conflict:
+            say(f"Warning: the new worker gets no API key, so runs wait for theirs. {conflict}")
+            settings = settings.model_copy(update={"provider": "anthropic", "api_key_command": None})
+            environ.pop(KEY_VARIABLE, None)
         say("Starting the worker")
-        environ = {
-            **self._environ,
-            **path_variables(self._settings),
-            # The worker's record states these two, so they must match.
-            "LOOPWRIGHT_PROVIDER": self._settings.provider,
-            "LOOPWRIGHT_API_KEY_COMMAND": self._settings.api_key_command or "",
-        }
+        identity = WorkerIdentity.of(settings, environ)
+        awaited = self._awaited_by(identity)
+        # The worker reads the settings anew, and must not come to other credentials than its record states.
+        environ["LOOPWRIGHT_PROVIDER"] = settings.provider
+        environ["LOOPWRIGHT_API_KEY_COMMAND"] = settings.api_key_command or ""
+        environ[NO_KEY_VARIABLE] = "" if identity.has_credentials else "1"
         command = [sys.executable, "-P", "-m", "loopwright.workers", server.address]
         pid = self.worker.spawn(lambda lock: [*command, str(lock)], environ)
-        self.worker.write(WorkerRecord(pid=pid, address=server.address, identity=caller))
+        self.worker.write(WorkerRecord(pid=pid, address=server.address, identity=identity, awaited=awaited))
 
 
 def path_variables(settings: Settings) -> dict[str, str]:

@@ -1,16 +1,19 @@
-"""Start Temporal's development server on loopback, with a persistent database."""
+"""Start Temporal's development server behind its door, with a persistent database."""
 
 import contextlib
 import secrets
 import socket
 import subprocess
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote
 
 from loopwright.adapters.stack.slot import START_SECONDS, ProcessRecord, ProcessSlot
+from loopwright.adapters.stack.tools import Progress, find_bwrap
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.runs.context import SEARCH_ATTRIBUTES
+from loopwright.settings import Settings
 
 HOST = "127.0.0.1"
 NAMESPACE = "default"
@@ -18,6 +21,7 @@ _RETENTION_DAYS = 90
 _RESTARTS = 3
 _PORT_RANGE = range(20_000, 32_000)  # Outgoing connections get higher ports.
 _LISTENERS = ("port", "ui-port", "http-port", "metrics-port")
+_DOOR = (sys.executable, "-PS", "-m", "loopwright.adapters.stack.door")
 
 # Together these take a turn of an agent from about 190 ms to about 35 ms, with every commit synced.
 TUNING = (
@@ -29,7 +33,11 @@ TUNING = (
 
 
 class ServerRecord(ProcessRecord):
+    """Behind a door, `pid` is the door's. The server is its descendant, and each ends with the other."""
+
     ports: dict[str, int]
+    door: bool | None = None
+    """This is None if a version that had no door started the server."""
 
     @property
     def address(self) -> str:
@@ -44,26 +52,51 @@ class ServerRecord(ProcessRecord):
         return f"{self.ui}/namespaces/{NAMESPACE}/workflows/{quote(workflow_id, safe='')}"
 
 
-def start_server(slot: ProcessSlot[ServerRecord], temporal: Path) -> ServerRecord:
+def may_be_open(settings: Settings) -> bool:
+    """Tell whether the user accepts a server without a door, on a system that cannot give one."""
+    return settings.open_server or settings.sandbox == "none"
+
+
+def find_door(settings: Settings, progress: Progress | None = None) -> Path | None:
+    """Return a bubblewrap with which the door works. Without one, return None or raise, as the user chose."""
+    try:
+        bwrap = find_bwrap(settings, progress)
+        tried = subprocess.run(
+            [*_DOOR, bwrap], env=_environment(settings.home), stdin=subprocess.DEVNULL, capture_output=True
+        )
+        if tried.returncode != 0:
+            raise LoopwrightError(tried.stderr.decode(errors="replace").strip())
+    except LoopwrightError as error:
+        if may_be_open(settings):
+            return None
+        raise LoopwrightError(
+            f"This system cannot keep other users and web pages from the Temporal server. {error}\n"
+            f"To run the server unprotected, put open_server = true in {settings.home / 'config.toml'}. "
+            "Whoever reaches it can then run commands as you."
+        ) from None
+    return bwrap
+
+
+def start_server(slot: ProcessSlot[ServerRecord], temporal: Path, bwrap: Path | None) -> ServerRecord:
     """Retry, because the server stops, often silently, if a free port is taken before it binds."""
     for _ in range(_RESTARTS):
         try:
-            return _start(slot, temporal)
+            return _start(slot, temporal, bwrap)
         except LoopwrightError as error:
             if "stopped while starting" not in str(error):
                 raise
-    return _start(slot, temporal)
+    return _start(slot, temporal, bwrap)
 
 
-def _start(slot: ProcessSlot[ServerRecord], temporal: Path) -> ServerRecord:
-    slot.stop()  # An interrupted command may have left one half set up.
-    server = _spawn(slot, temporal)
+def _start(slot: ProcessSlot[ServerRecord], temporal: Path, bwrap: Path | None) -> ServerRecord:
+    slot.stop()  # One may be left that is half set up, or has no door.
+    server = _spawn(slot, temporal, bwrap)
     _set_retention(slot, temporal, server)
     slot.mark_ready()
     return server
 
 
-def _spawn(slot: ProcessSlot[ServerRecord], temporal: Path) -> ServerRecord:
+def _spawn(slot: ProcessSlot[ServerRecord], temporal: Path, bwrap: Path | None) -> ServerRecord:
     last = slot.last()
     wanted = [last.ports.get(name, 0) if last else secrets.choice(_PORT_RANGE) for name in _LISTENERS]
     ports = dict(zip(_LISTENERS, _free_ports(wanted), strict=True))
@@ -75,7 +108,10 @@ def _spawn(slot: ProcessSlot[ServerRecord], temporal: Path) -> ServerRecord:
         *(f"--search-attribute={name}=Keyword" for name in SEARCH_ATTRIBUTES),
         *TUNING,
     ]
-    server = ServerRecord(pid=slot.spawn(lambda _lock: command, _environment(slot.home)), ports=ports)
+    if bwrap:
+        command[:0] = [*_DOOR, str(bwrap), str(ports["port"]), str(ports["ui-port"])]
+    pid = slot.spawn(lambda _lock: command, _environment(slot.home))
+    server = ServerRecord(pid=pid, ports=ports, door=bwrap is not None)
     slot.write(server)
     slot.await_start(lambda: _is_listening(ports["port"]) and _is_listening(ports["ui-port"]))
     return server
@@ -101,7 +137,8 @@ def _set_retention(slot: ProcessSlot[ServerRecord], temporal: Path, server: Serv
 
 def _environment(home: Path) -> dict[str, str]:
     """The server needs no key, and the user's own Temporal profile must not redirect it."""
-    return {"HOME": str(home), "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
+    packages = Path(__file__).parents[3]  # The door skips `site`, and finds loopwright here.
+    return {"HOME": str(home), "TEMPORAL_VERSION_CHECK_DISABLED": "1", "PYTHONPATH": str(packages)}
 
 
 def _free_ports(wanted: Sequence[int]) -> list[int]:

@@ -40,18 +40,6 @@ WantedBy=default.target
 
 # The worker needs these. Any may be secret, so the unit copies none from the shell.
 _WORKER_SETTINGS = ("LOOPWRIGHT_PROVIDER", "LOOPWRIGHT_API_KEY_COMMAND", "LOOPWRIGHT_NOTIFY")
-_CLOUD_VARIABLES = {
-    "bedrock": (
-        "AWS_REGION",
-        "AWS_DEFAULT_REGION",
-        "AWS_PROFILE",
-        "AWS_ACCESS_KEY_ID",
-        "AWS_SECRET_ACCESS_KEY",
-        "AWS_BEARER_TOKEN_BEDROCK",
-    ),
-    "vertex": ("CLOUD_ML_REGION", "ANTHROPIC_VERTEX_PROJECT_ID", "GOOGLE_APPLICATION_CREDENTIALS"),
-    "foundry": ("ANTHROPIC_FOUNDRY_API_KEY", "ANTHROPIC_FOUNDRY_RESOURCE"),
-}
 
 
 class ServiceStatus(Record):
@@ -126,7 +114,7 @@ class SystemdService:
                 f"{credentials.KEY_VARIABLE}, and its unit never holds one. "
                 f"In {config}, set api_key_command to a command that prints the key, and install again."
             )
-        needed = (credentials.endpoint_variable(provider), *_CLOUD_VARIABLES.get(provider, ()))
+        needed = (credentials.endpoint_variable(provider), *credentials.account_variables(provider))
         if names := _only_in_this_shell(needed, inherited):
             raise LoopwrightError(
                 f"The service would not see this shell's {names}. Set each in "

@@ -132,12 +132,17 @@ class ProcessSlot(Generic[R]):
                 _wait_for(lambda: not self._is_held(), _STOP_SECONDS)
 
     def _is_held(self) -> bool:
-        try:
-            with self._lock.open("rb") as lock:
-                # The lock is shared, so that two readers do not mistake each other for the process.
-                return not _try_lock(lock.fileno(), fcntl.LOCK_SH)
-        except FileNotFoundError:
-            return False
+        # The lock is shared, so that two readers do not mistake each other for the process.
+        return is_locked(self._lock, fcntl.LOCK_SH)
+
+
+def is_locked(path: Path, kind: int) -> bool:
+    """Tell whether a lock of this kind would have to wait."""
+    try:
+        with path.open("rb") as lock:
+            return not _try_lock(lock.fileno(), kind)
+    except FileNotFoundError:
+        return False
 
 
 def _try_lock(descriptor: int, kind: int) -> bool:

@@ -13,7 +13,6 @@ from loopwright.adapters.stack.tools import Progress
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.markdown import workflow_summary
 from loopwright.domain.runs.context import TASK_TIMEOUT
-from loopwright.domain.runs.payloads import check_size
 from loopwright.domain.runs.status import RunStatus
 from loopwright.settings import Settings
 
@@ -29,11 +28,11 @@ class Temporal:
         self._connections: dict[str, Client] = {}
 
     async def up(self) -> StackInfo:
-        return await asyncio.to_thread(self._stack.up, self._progress)
+        """Start what is not running. This replaces no worker, and is not refused over a key."""
+        return await asyncio.to_thread(self._stack.reach, self._progress)
 
     async def start(self, kind: str, run_id: str, request: BaseModel, summary: str) -> str:
         """Return Temporal's id for the execution."""
-        check_size(request)
         stack = await self.up()
         with _explained(run_id):
             handle = await (await self._connect(stack)).start_workflow(
@@ -48,8 +47,8 @@ class Temporal:
         return str(handle.result_run_id)
 
     async def connection(self) -> tuple["Client", str]:
-        """Return a client and the task queue, without replacing a running worker."""
-        stack = self._stack.find() or await self.up()
+        """Return a client and the task queue."""
+        stack = await self.up()
         return await self._connect(stack), stack.task_queue
 
     async def signal(self, run_id: str, name: str, *payload: Any) -> None:

@@ -1,6 +1,7 @@
 """Adds, applies and fires routines, and issues their tokens."""
 
 import asyncio
+import contextlib
 import hashlib
 import secrets
 from collections.abc import Callable
@@ -50,8 +51,9 @@ class Routines:
             raise LoopwrightError(f"{path} exists. Edit it, then run `loopwright routine apply {name}`.")
         values = await asyncio.to_thread(files.compose, root, values, template, github)
         applied = await self._pin(root, name, parse(Routine, **values), grant=True)
-        files.write_routine(path, values)
-        return await self._install(applied)
+        with await self._session.admit():  # A refusal must leave no file.
+            files.write_routine(path, values)
+            return await self._install(applied)
 
     async def apply(self, *names: str, repo: str | Path = ".", grant: bool = False) -> list[RoutineOverview]:
         """Apply the named files, or else all. If one is invalid, none is applied."""
@@ -101,10 +103,12 @@ class Routines:
                 tx.routines.save(firing := Firing(id=run_id, routine=name, trigger=trigger, at=now))
             return firing
 
-        now, schedules = datetime.now(UTC), await self._schedules()
-        # Temporal refuses a repeated id. By the time it forgets the id, the firing is no longer queued.
-        if (await self._store.write(queue)).state == "queued":
-            await schedules.fire(name, run_id)
+        # An event uses the credentials that the routine was applied with, whatever the gateway has.
+        with await self._session.admit() if trigger.source == "manual" else contextlib.nullcontext():
+            now, schedules = datetime.now(UTC), await self._schedules()
+            # Temporal refuses a repeated id. By the time it forgets the id, the firing is no longer queued.
+            if (await self._store.write(queue)).state == "queued":
+                await schedules.fire(name, run_id)
         return run_id
 
     async def firing(self, name: str, run_id: str) -> RunStatus | None:
@@ -170,9 +174,10 @@ class Routines:
         return applied
 
     async def _install(self, applied: AppliedRoutine) -> RoutineOverview:
-        stack = await self._session.temporal.up()
-        await (await self._schedules()).put(applied)  # This can refuse, so it goes first.
-        await self._store.put_routine(applied)
+        with contextlib.nullcontext() if applied.paused else await self._session.admit():
+            stack = await self._session.temporal.up()
+            await (await self._schedules()).put(applied)  # This can refuse, so it goes first.
+            await self._store.put_routine(applied)
         shown = await self.show(applied.name)
         if not stack.has_key:
             shown.warnings.append("The worker has no API key. Set ANTHROPIC_API_KEY, and `loopwright up`.")
