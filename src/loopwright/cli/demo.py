@@ -95,9 +95,8 @@ def _use_home(home: Path, live: bool) -> None:
     from loopwright.settings import load_settings
 
     settings = load_settings()
-    kept = {name: getattr(settings, name) for name in (*PATH_SETTINGS, "sandbox", "open_server")} | {
-        "home": home
-    }
+    kept = {name: getattr(settings, name) for name in (*PATH_SETTINGS, "sandbox", "open_server")}
+    kept["home"] = home
     for name in [name for name in os.environ if name.startswith(("TEMPORAL_", "LOOPWRIGHT_DATABASE_URL"))]:
         del os.environ[name]
     if not live:

@@ -201,6 +201,12 @@ async def test_an_index_with_a_password_is_reached_but_not_told(box, monkeypatch
     assert await as_setup(box, command) == ["/a"]
 
 
+async def test_an_install_for_a_stranger_gets_no_index_of_the_owners(box, monkeypatch):
+    monkeypatch.setenv("PIP_INDEX_URL", "http://inside.example/simple")
+    box.configure(stranger_run="fork")
+    assert await as_setup(box, client("get('http://inside.example/a')") + "; echo $PIP_INDEX_URL") == ["403"]
+
+
 async def test_setup_goes_through_the_owners_proxy_which_gets_only_checked_requests(box, server, monkeypatch):
     smuggled = f"GET http://127.0.0.1:{server.port}/ HTTP/1.1\\r\\nHost: a\\r\\n\\r\\n"
     calls = (

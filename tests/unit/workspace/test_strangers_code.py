@@ -82,7 +82,7 @@ async def test_a_fork_gets_the_packages_but_no_built_file_submodule_or_setup(act
     setup = "echo OWNERS-SETUP > ~/token"
 
     own = await printed(activities, await activities.open(setup=setup), look)
-    assert own.count("OWNERS-") == 6
+    assert own.count("OWNERS-") == 5 and "OWNERS-INDEX" not in own
     fork = await activities.open(setup=setup, fired=FORK)
     assert (
         await printed(activities, fork, f"{look}; echo x >> node_modules/dep/index.js") == f"DEP{version}7\n"
@@ -111,4 +111,13 @@ async def test_landing_a_forks_work_grants_it_nothing(activities):
     await run.close()
     landing = await activities.open(kind=VerifyRequest, base="HEAD", lands=[run.run.id], network=True)
     spec = await landing.spec()
-    assert spec.site.offline and spec.site.stranger_run == landing.key and spec.untrusted
+    assert spec.site.is_proxied and spec.site.stranger_run == landing.key and spec.untrusted
+
+
+async def test_the_table_for_a_url_applies_to_its_runs_but_not_to_a_forks(activities, tmp_path):
+    git(tmp_path, "clone", "-q", "--bare", activities.repo, "remote.git")
+    url = (tmp_path / "remote.git").as_uri()
+    (activities.home / "config.toml").write_text(f'repos."{url}".allow_hosts = ["one.example"]')
+    assert (await (await activities.open(repo=url)).spec()).site.allow_hosts == ["one.example"]
+    fork = await activities.open(repo=url, fired=FORK, allow_hosts=["one.example"])
+    assert (await fork.spec()).site.allow_hosts == []

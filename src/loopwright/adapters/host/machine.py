@@ -64,7 +64,7 @@ class Host:
             )
         overrides = request.overrides() | {"home": self._settings.home}
         # A routine's settings were pinned when it was applied.
-        settings = load_settings(None if request.fired else root, **overrides)
+        settings = load_settings(**overrides) if request.fired else load_settings(root, url, **overrides)
         fields = _spec_fields(request, root, settings, base if request.fired else None)
         sandboxes(self._settings)[settings.sandbox].probe(progress)
         toolchain = request.toolchain or capture_toolchain()

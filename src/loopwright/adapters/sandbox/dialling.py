@@ -52,9 +52,8 @@ async def dial(
         except socket.gaierror:
             if not upstream:
                 raise
-            return await _through(
-                upstream, wanted, plain_http
-            )  # Often only a proxy can look up outside names.
+            # Often only a proxy can look up outside names.
+            return await _through(upstream, wanted, plain_http)
         local = await asyncio.to_thread(_local_network, own_ports)
         refusals = {address: policy.refuse_address(wanted, address, local) for address in addresses}
         allowed = [address for address, refusal in refusals.items() if not refusal]

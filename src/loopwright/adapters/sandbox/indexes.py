@@ -1,4 +1,7 @@
-"""The owner's own package indexes, which `setup` and installs use and may reach wherever they are."""
+"""The owner's own package indexes, which `setup` and installs use and may reach wherever they are.
+
+A stranger's code gets none of them, since they may be private.
+"""
 
 import configparser
 import contextlib
@@ -29,6 +32,8 @@ _LOGIN = re.compile(r"://[^/\s]*@")
 
 def index_variables(site: CommandEnvironment, tree: Path) -> dict[str, str]:
     """Return the variables that name the indexes. One that holds a password must be named in `setup_env`."""
+    if site.stranger_run:
+        return {}
     # A variable would overrule the project's own .npmrc, which the owner's file does not.
     projects = {} if (tree / ".npmrc").is_symlink() else _npm_settings(tree / ".npmrc")
     from_files = {name: value for name, value in _from_files(site).items() if name not in projects}
@@ -36,6 +41,8 @@ def index_variables(site: CommandEnvironment, tree: Path) -> dict[str, str]:
 
 
 def index_endpoints(site: CommandEnvironment) -> Iterator[Endpoint]:
+    if site.stranger_run:
+        return
     others = [value for name in _OTHER_FILES for value in _OTHER_KEY.findall(_text(_home(site) / name))]
     for url in _URL.findall(" ".join([*_overruled(_from_files(site)).values(), *others])):
         with contextlib.suppress(ValueError):

@@ -66,9 +66,7 @@ class Stack:
         self.server = ProcessSlot(self._home, "server", ServerRecord)
         self.worker = ProcessSlot(self._home, "worker", WorkerRecord)
         self._stopped = self._home / "stack" / "stopped"  # It exists from a `down` to the next start.
-        self._admitted = (
-            self._home / "stack" / "admitted.lock"
-        )  # Each client that is starting a run shares it.
+        self._admitted = self._home / "stack" / "admitted.lock"  # Clients share it while they start runs.
 
     def find(self) -> StackInfo | None:
         """Return the stack if both processes are serving."""
