@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 
 import psutil
 import pytest
-from harness import git, reaches, until
+from harness import commit, git, reaches, until
 from playwright.async_api import async_playwright
 
 from loopwright.adapters.git.mirror import Mirrors
@@ -148,6 +148,17 @@ async def test_a_sandbox_that_shares_the_network_is_refused(world, ports, bwrap,
         output = (await running).output
     assert output.count("Sandboxed commands may not") == len(tricks), output
     await until(lambda: ask_out_of_sight(bwrap, ports[1]).startswith("HTTP/1.1 200"))
+
+
+def test_the_setup_that_doctor_runs_in_a_fresh_clone_reaches_neither_server_nor_checkout(world, ports):
+    tries = [f"python3 ask.py {ports[1]} {trick} 2>&1 | tail -1" for trick in ("plain", "mptcp")]
+    proxied = f"no_proxy= NO_PROXY= git ls-remote http://127.0.0.1:{ports[1]}/"
+    setup = "; ".join([*tries, proxied, "echo planted > STATE.md", "exit 1"])
+    settings = f"setup = {json.dumps(setup)}\nchecks = ['true']"
+    commit(world.repo, {"ask.py": ASK, "loopwright.toml": settings})
+    said = world.cli("doctor", "--json").stdout
+    assert said.count("Error: [Errno") == len(tries) and f"refused 127.0.0.1:{ports[1]}" in said, said
+    assert not (world.repo / "STATE.md").exists()
 
 
 class BlankPage(BaseHTTPRequestHandler):
