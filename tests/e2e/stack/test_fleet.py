@@ -183,12 +183,13 @@ async def test_the_plugin_adds_goals_to_a_users_own_worker(world, fleet, monkeyp
 async def test_the_plugin_keeps_commands_from_its_clients_cluster(world, tmp_path):
     address = world.stack.find().address
     temporal = await TemporalClient.connect(address, plugins=[LoopwrightPlugin(tmp_path / "theirs")])
-    check = f"bash -c ': </dev/tcp/{address.replace(':', '/')}' 2>&1 | grep 'Permission denied'"
-    request = {"repo": str(world.repo), "base": "HEAD", "checks": [check], "settings": {"network": True}}
+    check = f"bash -c 'cat </dev/tcp/{address.replace(':', '/')}'"
+    settings = {"forward_ports": [int(address.rpartition(":")[2])], "check_timeout": 20}
+    request = {"repo": str(world.repo), "base": "HEAD", "checks": [check], "settings": settings}
 
     async with Worker(temporal, task_queue="fenced"):
         status = await temporal.execute_workflow("Verify", request, id="fenced", task_queue="fenced")
-    assert status["status"] == "verified", status["reason"]
+    assert "loopwright's own server" in status["refused_hosts"][0]["reason"]
 
 
 @workflow.defn

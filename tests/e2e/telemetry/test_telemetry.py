@@ -222,7 +222,7 @@ async def test_a_trace_that_is_not_sampled_stays_so(traced, collector, monkeypat
 
 async def test_content_is_sent_when_asked_for_and_a_silent_collector_holds_nothing_up(traced, collector):
     asked = {CONTENT_VARIABLE: "true", "OTEL_EXPORTER_OTLP_TIMEOUT": "600"}
-    assert "different set of OTEL_* variables" in traced.cli("up", env=asked).stderr
+    assert "other OTEL_* variables" in traced.cli("up", env=asked).stderr
     try:
         traced.cli("up", "--restart", env=asked)
         traced.script(maker=by_turn(bash(f"echo 42 > answer.txt; echo okapi ghp_{'a1' * 18}"), "Done."))

@@ -150,6 +150,7 @@ def test_cargo_must_run_a_test_to_its_end(wrapped):
     assert main("#[test] #[ignore] fn only() {}").result.fault == "no test ran"
     assert main("#[test] fn only() { std::process::exit(0) }").result.fault == UNFINISHED
     assert main("#[test] fn only() { nosuch() }").cases == [("a", "errored")]
+    assert wrapped("cargo test >/dev/null").cases == [("a", "errored")]
 
 
 GO = {

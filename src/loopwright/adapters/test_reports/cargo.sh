@@ -37,16 +37,19 @@ report=$folder/out/$$.cargo
 hidden='^loopwright-target '
 [ -n "$quiet" ] && hidden+='|^test .* \.\.\. (ok|ignored.*)$|^ +(Compiling|Finished|Running|Doc-tests|Locking|Blocking) '
 # The report is completed even if the reader of the output has gone.
-copy() { tee -a "$report" | { grep --line-buffered -avE "$hidden"; cat >/dev/null; }; }
+copy() { tee -a "$1" | { grep --line-buffered -avE "$hidden"; cat >/dev/null; }; }
 if [ /dev/fd/1 -ef /dev/fd/2 ]; then
-    "$real" "${arguments[@]}" 2>&1 | copy
+    "$real" "${arguments[@]}" 2>&1 | copy "$report"
     status=${PIPESTATUS[0]}
 else
+    # Two copies into one file would break each other's lines. Errors matter only if no test could start.
+    errors=$folder/cargo/$$.errors
     {
-        "$real" "${arguments[@]}" 2>&1 >&3 3>&- | copy >&2 3>&-
+        "$real" "${arguments[@]}" 2>&1 >&3 3>&- | copy "$errors" >&2 3>&-
         exit "${PIPESTATUS[0]}"
-    } 3>&1 | copy
+    } 3>&1 | copy "$report"
     status=${PIPESTATUS[0]}
+    grep -aq '^running [0-9]' "$report" || cat "$errors" >>"$report"
 fi
 # Without --no-fail-fast, cargo leaves out the targets after the first that fails.
 [ "$status" = 0 ] || [ -z "$stops" ] && printf '\nloopwright-finished\n' >>"$report"
