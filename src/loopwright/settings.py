@@ -4,7 +4,7 @@ import json
 import os
 import tomllib
 from difflib import get_close_matches
-from functools import cache
+from functools import cache, reduce
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any
@@ -108,11 +108,11 @@ def _for_repository(user: dict[str, Any], repo: Path | str | None) -> dict[str, 
         return name.rstrip("/").removesuffix(".git") if is_url(name) else Path(name).expanduser().resolve()
 
     tables = user.get("repos", {}) if repo else {}
-    own: dict[str, Any] = next(
-        (tables[name] for name in tables if canonical(name) == canonical(str(repo))), {}
-    )
-    added = own.keys() & {"allow_hosts", "forward_ports"}
-    return own | {name: list(dict.fromkeys([*user.get(name, []), *own[name]])) for name in added}
+    own = [table for name, table in tables.items() if canonical(name) == canonical(str(repo))]
+    merged: dict[str, Any] = reduce(_merge, own, {})
+    for name in merged.keys() & {"allow_hosts", "forward_ports"}:
+        merged[name] = list(dict.fromkeys(each for table in (user, *own) for each in table.get(name, [])))
+    return merged
 
 
 def _read_file(path: Path) -> dict[str, Any]:

@@ -74,6 +74,8 @@ def test_doctor_reports_a_bad_settings_file(settings):
     settings.home.mkdir()
     (settings.home / "config.toml").write_text("budgett = 1")
     assert "budgett" in faults(loopwright("doctor", "--json"))["settings"]
+    (settings.home / "config.toml").write_text('repos."~/mistyped".budget = 1')
+    assert "~/mistyped" in faults(loopwright("doctor", "--json"))["settings"]
 
 
 def test_doctor_reports_a_store_from_a_newer_version(settings):

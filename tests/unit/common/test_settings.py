@@ -54,6 +54,8 @@ def test_a_repository_cannot_widen_its_own_powers(write, tmp_path, line):
         ("allow_hosts = ['localhost']", "forward_ports"),
         ("forward_ports = [70000]", "forward_ports"),
         ("repos.api.network = true", "whole path"),
+        ("repos.'/a'.api_key_command = 'x'", "Move it to the top"),
+        ("forward_ports = [true]", "valid integer"),
         ("repos.'/a'.alow_hosts = []", "Did you mean `allow_hosts`"),
     ],
 )
@@ -69,6 +71,7 @@ def test_a_table_for_one_repository_applies_to_it_alone(write, tmp_path):
     tables = f"""
         allow_hosts = ["all.example"]
         repos."{tmp_path}/link/" = {{allow_hosts = ["one.example"], forward_ports = [5432], max_turns = 3}}
+        repos."{tmp_path}".budget = 1
         repos."https://host.example/api.git".forward_ports = [6379]
     """
     write("config.toml", tables)
@@ -78,6 +81,7 @@ def test_a_table_for_one_repository_applies_to_it_alone(write, tmp_path):
         [5432],
         3,
     )
+    assert this.budget == 1
     assert (other.allow_hosts, other.forward_ports) == (["all.example"], [])
     assert load_settings(tmp_path, "https://host.example/api").forward_ports == [6379]
 

@@ -14,6 +14,7 @@ from loopwright.domain.workspace.network import (
     classify,
     read_endpoint,
     read_pattern,
+    unreached_ports,
 )
 
 SETUP = NetworkPolicy(public=True)
@@ -75,6 +76,26 @@ def test_an_ipv4_address_keeps_its_class_inside_an_ipv6_one(address):
 def test_allow_hosts(entry, host, address, words):
     found = refusal(allowing(entry), host, address)
     assert found is None if words is None else words in found
+
+
+def test_an_allowed_name_for_this_machine_reaches_a_forwarded_port():
+    policy = NetworkPolicy(hosts=(Endpoint("dev.test"),), trusted=(Endpoint("localhost", 8000),))
+    assert refusal(policy, "dev.test:8000", "127.0.0.1") is None
+    assert refusal(policy, "dev.test:8001", "127.0.0.1")
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        'connection to server at "localhost" (127.0.0.1), port 5432 failed: Connection refused',
+        "Error: connect ECONNREFUSED ::1:5432",
+        "curl: (7) Failed to connect to localhost port 5432 after 0 ms: Couldn't connect to server",
+        "HTTPConnectionPool(host='localhost', port=5432): [Errno 111] Connection refused",
+    ],
+)
+def test_a_port_that_did_not_answer_is_read_from_the_output(said):
+    assert 5432 in unreached_ports(f"listening on localhost:8000\n{said}")
+    assert 8000 not in unreached_ports(f"listening on localhost:8000\n{said}")
 
 
 def test_an_index_is_reached_wherever_it_is_but_only_on_its_port():

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from loopwright.adapters.sandbox import dialling, proxy
+from loopwright.adapters.sandbox.toolchain import capture_toolchain
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.workspace.environment import Toolchain
 
@@ -178,6 +179,11 @@ async def test_a_failed_setup_names_the_host_and_the_setting_that_mends_it(box):
     [
         ("PIP_INDEX_URL", "{}", "PIP_INDEX_URL"),
         (".config/pip/pip.conf", "\ufeff[global]\r\nindex_url = {}\r\n", "PIP_INDEX_URL"),
+        ("my-pip.conf", "[install]\nindex-url = {}\n", "PIP_INDEX_URL"),
+        (".config/uv/uv.toml", '[[index]]\nurl = "{}"\ndefault = true\n', "UV_DEFAULT_INDEX"),
+        (".config/uv/uv.toml", '[pip]\nextra-index-url = ["{}"]\n', "UV_INDEX"),
+        (".cargo/config.toml", '[registries.my-own]\nindex = "{}"\n', "CARGO_REGISTRIES_MY_OWN_INDEX"),
+        (".config/go/env", "GOPROXY={}\n", "GOPROXY"),
         (".npmrc", "//x/:_authToken=dummy-secret\nregistry={}\n", "npm_config_registry"),
     ],
 )
@@ -186,19 +192,43 @@ async def test_setup_uses_the_owners_index_and_checks_do_not(
     box, server, monkeypatch, where, text, variable, host
 ):
     url = f"http://{host}:{server.port}/simple"
-    if where.isupper():
-        monkeypatch.setenv(where, url)
-    else:
+    with monkeypatch.context() as shell:  # The worker has none of the shell's variables.
+        shell.setenv("PIP_CONFIG_FILE", str(Path.home() / "my-pip.conf"))
+        shell.setenv(where if where.isupper() else "UNRELATED", url)
+        box.site.toolchain.indexes = capture_toolchain().indexes
+    if not where.isupper():
         (Path.home() / where).parent.mkdir(parents=True, exist_ok=True)
         (Path.home() / where).write_text(text.format(url))
     assert await as_setup(box, client(f"get('${variable}')") + "; env | grep dummy; :") == ["/simple"]
     assert await box.sh(client(f"get('{url}')")) == "shut\n"
 
 
-async def test_an_index_with_a_password_is_reached_but_not_told(box, monkeypatch):
+async def test_an_index_with_a_password_is_never_replaced_by_the_public_one(box, monkeypatch):
     monkeypatch.setenv("PIP_INDEX_URL", "http://me:dummy-secret@inside.example/simple")
-    command = client("get('http://inside.example/a')") + "; echo $PIP_INDEX_URL"
-    assert await as_setup(box, command) == ["/a"]
+    command = client("get('$PIP_INDEX_URL')") + "; echo $PIP_INDEX_URL"
+    assert await as_setup(box, command) == ["/simple", "http://inside.example/simple"]
+    assert "dummy-secret" not in capture_toolchain().model_dump_json()
+
+
+async def test_a_projects_own_index_wins_over_the_owners_file(box):
+    (Path.home() / ".config/uv").mkdir(parents=True)
+    (Path.home() / ".config/uv/uv.toml").write_text('index-url = "http://inside.example/"')
+    box.commit_as_user({"pyproject.toml": '[[tool.uv.index]]\nurl = "https://own.example"\ndefault = true\n'})
+    assert await as_setup(box, "echo ${UV_DEFAULT_INDEX:-unset}") == ["unset"]
+
+
+async def test_a_missed_service_of_the_owners_is_named_with_the_setting_that_gives_it(box, server):
+    missed = f"echo 'connect ECONNREFUSED 127.0.0.1:{server.port}; refused at localhost:11' >&2; false"
+    (refused,) = (await box.run(missed)).refused
+    assert f"add {server.port} to `forward_ports`" in refused.reason
+    with pytest.raises(LoopwrightError, match=f'add "localhost:{server.port}" to `allow_hosts`'):
+        await as_setup(box, missed)
+
+
+async def test_what_kept_the_proxy_from_a_host_is_named(box, monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", "socks5://proxy.example")
+    with pytest.raises(LoopwrightError, match=r"could not reach nowhere.example:443: .* must be http://"):
+        await as_setup(box, client("get('https://nowhere.example')") + "; false")
 
 
 async def test_an_install_for_a_stranger_gets_no_index_of_the_owners(box, monkeypatch):

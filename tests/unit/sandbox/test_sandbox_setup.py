@@ -99,6 +99,16 @@ async def test_pip_extends_a_python_outside_the_checkout(either):
     assert subprocess.run([sys.executable, "-c", "import early"], capture_output=True).returncode == 1
 
 
+async def test_a_bare_pip_install_stays_out_of_the_systems_python(boxed):
+    boxed.plainly()
+    if subprocess.run(["/usr/bin/env", "/usr/bin/python3", "-m", "pip"], capture_output=True).returncode:
+        pytest.skip("the system's Python has no pip")
+    add_wheel(boxed.path, "early", "")
+    boxed.commit_as_user({"README": ""})
+    boxed.configure(setup=f"{OFFLINE_PIP}; pip install early", toolchain=Toolchain(path=["/usr/bin"]))
+    assert ".venv/" in await boxed.sh("python -c 'import early; print(early.__file__)'")
+
+
 async def test_submodules_are_checked_out_and_never_changed(either, tmp_path):
     outer = either.path
     for name in ("inner", "middle"):

@@ -9,6 +9,7 @@ import pytest
 from loopwright.adapters.sandbox import toolchain
 from loopwright.adapters.sandbox.toolchain import capture_toolchain
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.verify.checks import CheckResult, why_unrunnable
 
 
 @pytest.fixture
@@ -172,6 +173,8 @@ async def test_a_plain_folder_on_the_path_shows_only_its_programs(boxed, shell, 
     script(home / "other/bin/linked", '#!/bin/sh\nreadlink -f "$0"')
     (home / "scripts/link").symlink_to("../other/bin/linked")
     beside = ("scripts/.env", "scripts/notes.txt", "scripts/api_token", "scripts/keys/a", "other/bin/a.conf")
+    beside += ("scripts/kubeconfig", "scripts/netrc", "scripts/env.sh", "dotfiles/.git/a")
+    beside += ("dotfiles/lib/a.jar",)
     above = (
         "dotfiles/ssl/client.key",
         "dotfiles/share/a",
@@ -226,6 +229,36 @@ async def test_an_installation_is_shown_without_its_credential_files(boxed, shel
     with pytest.raises(LoopwrightError, match=r"printed:\nnothing$"):
         boxed.configure(install="cat .venv/pip.conf; echo nothing; false")
         await boxed.install("shiny")
+
+
+@pytest.mark.parametrize("marker", ["pyvenv.cfg", "lib/a.jar", "libexec/a", "pkg/tool/a"])
+async def test_credentials_near_the_top_of_any_installation_are_hidden(boxed, shell, marker):
+    prefix, key = Path.home() / "tool", "-----BEGIN PRIVATE KEY-----\ndummy-secret"
+    script(prefix / marker, "")
+    script(prefix / "bin/tool", '#!/bin/bash\ncat "${0%/*}"/../lib/{data,ca.pem,go.env}')
+    for name in ("lib/data", "lib/ca.pem", "lib/go.env"):
+        script(prefix / name, "needed\n")
+    names = "id_rsa .git-credentials pip.conf.bak service-account.json bin/client.key bin/credentials.json"
+    for name in f"{names} lib/.env lib/secrets.yml share/ssl/client.key ssl/a.p12".split():
+        script(prefix / name, key)
+    if marker == "pyvenv.cfg":
+        script(prefix / "config.json", key)
+    shell(boxed, prefix / "bin")
+    assert (await boxed.sh("tool")).split() == ["needed"] * 3
+    assert (await boxed.run(f"grep -rls dummy-secret {prefix}")).output == ""
+
+
+@pytest.mark.parametrize("interpreter", ["/bin/sh", "/bin/bash"])
+async def test_a_wrapper_whose_program_is_hidden_cannot_run(boxed, shell, interpreter):
+    home = Path.home()
+    script(home / "opt/real", "#!/bin/sh\n")
+    script(home / "scripts/tool", f"#!{interpreter}\nexec {home}/opt/real")
+    shell(boxed, home / "scripts")
+    ran = await boxed.run("tool")
+    facts = ran.model_dump(include={"exit_code", "timed_out", "seconds"})
+    assert "`mounts`" in why_unrunnable(
+        CheckResult(command="tool", excerpt=ran.output, output="", **facts), ""
+    )
 
 
 async def test_private_folders_inside_a_system_folder_stay_hidden(boxed, tmp_path, monkeypatch):

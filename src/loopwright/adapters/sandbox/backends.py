@@ -31,6 +31,7 @@ _HOME = Path("/loopwright/home")
 _NOBODY = ("--uid", "65534", "--gid", "65534")
 _IS_FOLDER = 21
 _TIMEOUT_SECONDS = 60
+_EXPLAINED_BYTES = 100_000
 _REGULAR = f"""
 [ -d "$1" ] && exit {_IS_FOLDER}
 [ -e "$1" ] && [ ! -f "$1" ] && {{ echo "it is not a regular file"; exit 1; }}
@@ -169,6 +170,8 @@ class BubblewrapSandbox(_LocalSandbox):
             result = await supervise(launch, program, stdin, timeout, limit, way_out.attach)
         finally:
             await way_out.close()
+        if result.exit_code:
+            await asyncio.to_thread(way_out.explain, as_text(result.output[-_EXPLAINED_BYTES:]))
         return replace(result, refused=tuple(way_out.refused))
 
     def confine(self, program: Path, mounts: Iterable[Mount], folder: Path) -> list[str]:

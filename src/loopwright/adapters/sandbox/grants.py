@@ -120,7 +120,7 @@ def network_policy(site: CommandEnvironment, installing: bool) -> NetworkPolicy 
 
 
 def network_variables(site: CommandEnvironment, tree: Path, installing: bool) -> dict[str, str]:
-    """Return the proxy, certificate and index variables. Any with a password must be named in `pass_env`."""
+    """Return the proxy, certificate and index variables. None of them holds a password."""
     if site.is_proxied and not (installing or site.allow_hosts or site.forward_ports):
         return {}
     inherited = _CERTIFICATES if site.is_proxied else (*_CERTIFICATES, *proxy.VARIABLES)

@@ -1,89 +1,73 @@
 """The owner's own package indexes, which `setup` and installs use and may reach wherever they are.
 
-A stranger's code gets none of them, since they may be private.
+Commands never see the owner's files of settings, which hold tokens, so the indexes are given as variables.
 """
 
-import configparser
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from loopwright.adapters.host.files import read_text
 from loopwright.adapters.sandbox.toolchain import active_environment
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.workspace import indexes
 from loopwright.domain.workspace.environment import CommandEnvironment
+from loopwright.domain.workspace.indexes import Variables
 from loopwright.domain.workspace.network import Endpoint, endpoint_of
 
-_VARIABLE = re.compile(
-    r"PIP_(EXTRA_)?INDEX_URL|PIP_TRUSTED_HOST|UV_(DEFAULT_|EXTRA_)?INDEX(_URL)?|GOPROXY|CARGO_REGISTRIES_\w+_INDEX"
-    r"|(NPM_CONFIG|YARN|COREPACK_NPM)_(@.+:)?REGISTRY|YARN_NPM_REGISTRY_SERVER",
-    re.IGNORECASE,
-)
 _LARGEST_FILE = 1_000_000
-_PIP_KEYS = ("index-url", "extra-index-url", "trusted-host")
-_NPM_KEY = re.compile(r"^[ \t]*((?:@[\w.-]+:)?registry)[ \t]*=[ \t]*[\"']?([^\s\"']+)", re.MULTILINE)
-_OTHER_FILES = (".config/uv/uv.toml", ".cargo/config.toml", ".config/go/env")
-_OTHER_KEY = re.compile(r"^[ \t]*(?:url|(?:extra-)?index(?:-url)?|registry|GOPROXY)[ \t]*=(.*)", re.MULTILINE)
+_PROJECT_FILES = {".npmrc": indexes.read_npm, "uv.toml": indexes.read_uv, "pyproject.toml": indexes.read_uv}
 _URL = re.compile(r"https?://[^\s,|\"']+")
-_LOGIN = re.compile(r"://[^/\s]*@")
+
+Source = tuple[Path, Callable[[str], Variables]]
 
 
-def index_variables(site: CommandEnvironment, tree: Path) -> dict[str, str]:
-    """Return the variables that name the indexes. One that holds a password must be named in `setup_env`."""
+def index_variables(site: CommandEnvironment, tree: Path | None = None) -> Variables:
+    """Return the variables that name the indexes. A stranger's code gets none, since they may be private."""
     if site.stranger_run:
         return {}
-    # A variable would overrule the project's own .npmrc, which the owner's file does not.
-    projects = {} if (tree / ".npmrc").is_symlink() else _npm_settings(tree / ".npmrc")
-    from_files = {name: value for name, value in _from_files(site).items() if name not in projects}
-    return {name: value for name, value in _overruled(from_files).items() if not _LOGIN.search(value)}
+    exported = indexes.index_variables(os.environ) | indexes.index_variables(site.toolchain.indexes)
+    # A variable would overrule the project's own settings, which the owner's files do not.
+    sources = [(tree / name, read) for name, read in _PROJECT_FILES.items()] if tree else []
+    projects = _read(source for source in sources if not source[0].is_symlink())
+    taken = {name.lower() for name in (*exported, *projects)}
+    owners = _read(_owners_files(site))
+    return {name: value for name, value in owners.items() if name.lower() not in taken} | exported
 
 
 def index_endpoints(site: CommandEnvironment) -> Iterator[Endpoint]:
-    if site.stranger_run:
-        return
-    others = [value for name in _OTHER_FILES for value in _OTHER_KEY.findall(_text(_home(site) / name))]
-    for url in _URL.findall(" ".join([*_overruled(_from_files(site)).values(), *others])):
+    for url in _URL.findall(" ".join(index_variables(site).values())):
         with contextlib.suppress(ValueError):
             yield endpoint_of(url)
 
 
-def _overruled(from_files: dict[str, str]) -> dict[str, str]:
-    exported = {name: value for name, value in os.environ.items() if value and _VARIABLE.fullmatch(name)}
-    taken = {name.lower() for name in exported}
-    return {name: value for name, value in from_files.items() if name.lower() not in taken} | exported
-
-
-def _from_files(site: CommandEnvironment) -> dict[str, str]:
-    """Commands never see these files, which hold tokens, so their indexes are given as variables."""
-    home, python = _home(site), active_environment(site.toolchain, Path(site.repo))
-    folders = [Path("/etc/xdg/pip"), Path("/etc"), home / ".pip", home / ".config/pip"]
+def _owners_files(site: CommandEnvironment) -> list[Source]:
+    """List them so that a later one wins."""
+    home, named = Path(site.toolchain.home or Path.home()), site.toolchain.indexes
+    config = Path(named.get("XDG_CONFIG_HOME", home / ".config"))
+    folders = [Path("/etc/xdg/pip"), Path("/etc"), home / ".pip", config / "pip"]
     # A virtual environment in the checkout could have come with the clone, and is not the owner's word.
+    python = active_environment(site.toolchain, Path(site.repo))
     folders += [python] if python and not python.is_relative_to(site.repo) else []
-    pip = configparser.RawConfigParser(strict=False)
-    for folder in folders:
-        with contextlib.suppress(configparser.Error):
-            pip.read_string(_text(folder / "pip.conf"))
-    variables = _npm_settings(home / ".npmrc")
-    for section in filter(pip.has_section, ("global", "install")):
-        for key, value in pip.items(section):
-            # A file:// index is out of a sandbox's sight.
-            words = [word for word in value.split() if not word.startswith("file:")]
-            if key.replace("_", "-") in _PIP_KEYS and words:
-                variables[f"PIP_{key.upper().replace('-', '_')}"] = " ".join(words)
-    return variables
+    pip = [*(folder / "pip.conf" for folder in folders), Path(named.get("PIP_CONFIG_FILE", os.devnull))]
+    return [
+        *((file, indexes.read_pip) for file in pip),
+        (Path("/etc/uv/uv.toml"), indexes.read_uv),
+        (Path(named.get("UV_CONFIG_FILE", config / "uv/uv.toml")), indexes.read_uv),
+        (Path(named.get("NPM_CONFIG_USERCONFIG", home / ".npmrc")), indexes.read_npm),
+        (
+            Path(site.toolchain.variables.get("CARGO_HOME", home / ".cargo"), "config.toml"),
+            indexes.read_cargo,
+        ),
+        (config / "go/env", indexes.read_go),
+    ]
 
 
-def _npm_settings(file: Path) -> dict[str, str]:
-    return {f"npm_config_{key}": value for key, value in _NPM_KEY.findall(_text(file))}
-
-
-def _home(site: CommandEnvironment) -> Path:
-    return Path(site.toolchain.home or Path.home())
-
-
-def _text(file: Path) -> str:
-    with contextlib.suppress(LoopwrightError, OSError):
-        return read_text(file, _LARGEST_FILE) if file.is_file() else ""
-    return ""
+def _read(sources: Iterable[Source]) -> Variables:
+    found: Variables = {}
+    for file, read in sources:
+        with contextlib.suppress(LoopwrightError, OSError):
+            found |= indexes.index_variables(read(read_text(file, _LARGEST_FILE))) if file.is_file() else {}
+    return found

@@ -36,6 +36,10 @@ for script in Path(sysconfig.get_path("scripts")).glob("*"):
         if b"python" in script.read_bytes()[:300] and script.read_bytes().startswith(b"#!"):
             copy.write_text(f'#!/bin/sh\nexec "${{0%/*}}/python" {shlex.quote(str(script))} "$@"\n')
             copy.chmod(0o755)
+# Debian's pip is not among those scripts, and would install into the system.
+for name in ("pip", "pip3"):
+    (new / "bin" / name).write_text('#!/bin/sh\nexec "${0%/*}/python" -m pip "$@"\n')
+    (new / "bin" / name).chmod(0o755)
 PYTHON
 }
 

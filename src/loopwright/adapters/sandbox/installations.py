@@ -5,18 +5,23 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from loopwright.domain.common.secrets import holds_secret
+from loopwright.domain.workspace.credentials import is_credentials_file, is_key_store, may_hold_credentials
+
 # One of these beside `bin` shows that the whole folder holds only programs: Go, Java, Yarn, Volta, Flutter
 # and the version managers.
 _SELF_CONTAINED = (
-    *("pyvenv.cfg", "pkg/tool", "lib/jvm.cfg", "lib/v8-compile-cache.js", "tools/image"),
+    *("pkg/tool", "lib/jvm.cfg", "lib/v8-compile-cache.js", "tools/image"),
     *("bin/cache/dart-sdk", "libexec/*env-exec"),
 )
 _MANAGED = ("versions", "installs")
 # One of these shows a prefix that programs were installed into, of which only `_PARTS` are shown.
-_PREFIX = (
-    *("conda-meta", "Cellar", "lib/python3*/os.py", "lib/pypy3*", "lib/node_modules", "include/node"),
-    *("lib/rustlib", "lib/ruby", "lib/perl5", "lib/erlang", "lib/elixir", "lib/php", "lib/R", "lib/ghc*"),
-    *("lib/gcc", "lib/clang", "lib/postgresql", "lib/*.jar", "lib*/lib*.so*", "lib/lib*.a", "share/cmake*"),
+_PREFIX = ("pyvenv.cfg", "conda-meta", "Cellar", "libexec", "include/node", "lib/python3*/os.py")
+# A project may have one of these too, so they count only where there is no sign of a project.
+_LIBRARIES = (
+    *("lib/pypy3*", "lib/node_modules", "lib/rustlib", "lib/ruby", "lib/perl5", "lib/erlang", "lib/elixir"),
+    *("lib/php", "lib/R", "lib/ghc*", "lib/gcc", "lib/clang", "lib/postgresql", "lib/*.jar", "lib/lib*.a"),
+    *("lib*/lib*.so*", "share/cmake*"),
 )
 _PARTS = (
     *("bin", "sbin", "lib", "lib64", "libexec", "include", "share", "pyvenv.cfg", "boot", "conf/logging"),
@@ -30,14 +35,15 @@ _APPLICATION = (
 )
 _PROJECT = (".git", "pyproject.toml", "setup.py", "requirements.txt")
 
-_CREDENTIALS = (
-    *("pip.conf", "uv.toml", ".pypirc", ".netrc", ".npmrc", "etc/npmrc"),
-    *(".condarc", "condarc", "condarc.d/*"),
+# Package managers keep tokens in these, beside their other settings.
+_SETTINGS = (
+    *("pip.conf*", "uv.toml*", ".pypirc", ".npmrc", "etc/npmrc", ".condarc", "condarc", "condarc.d/*"),
     *("conda-meta/state", "conda-meta/history", "etc/conda/activate.d/env_vars.*", "bin/p*activate"),
-    *(".env*", "*.env", "bin/.env*", "credentials*", "*.key"),
 )
+# People drop files into these. Deeper down lie packages, whose test keys are public and may be needed.
+_NEAR_THE_TOP = ("*", "bin/*", "lib/*", "libexec/*", "share/*", "etc/*", "ssl/*", "share/ssl/*", "certs/*")
 _NESTED = ("versions/*", "versions/*/envs/*", "installs/*/*")
-_NOT_A_SCRIPT = re.compile(r"\.(?!(ba)?sh$)|key|token|secret|credential|passw|^id_", re.IGNORECASE)
+_NOT_A_SCRIPT = re.compile(r"\.(?!(ba)?sh$)|key|token|secret|passw|netrc|^\w*env\b", re.IGNORECASE)
 
 
 def installation_of(folder: Path, prefix: Path | None) -> list[Path]:
@@ -49,17 +55,24 @@ def installation_of(folder: Path, prefix: Path | None) -> list[Path]:
         return [folder]
     if not prefix or folder.name not in ("bin", "sbin", "shims"):
         return []
-    if matches(prefix, ["pyvenv.cfg"]) and matches(prefix, _PROJECT):  # It was made with `python -m venv .`.
-        return matches(prefix, _PARTS)
     if matches(prefix, _SELF_CONTAINED) or (matches(prefix, ["shims"]) and matches(prefix, _MANAGED)):
         return [prefix]
-    return matches(prefix, _PARTS) if matches(prefix, _PREFIX) else []
+    if matches(prefix, _PROJECT):
+        return matches(prefix, _PARTS) if matches(prefix, _PREFIX) else []
+    # `pip install -e git+…` clones into a virtual environment's src.
+    editable = ["src/*/.git"] if matches(prefix, ["pyvenv.cfg"]) else []
+    parts = [*matches(prefix, _PARTS), *(clone.parent for clone in matches(prefix, editable))]
+    return parts if matches(prefix, (*_PREFIX, *_LIBRARIES)) else []
 
 
-def credential_files(prefix: Path) -> list[Path]:
-    """List the files of an installation, and of the versions that it manages, where tokens are kept."""
-    folders = (prefix, *matches(prefix, _NESTED))
-    found = (file for folder in folders for file in matches(folder, _CREDENTIALS))
+def credential_files(prefix: Path, thorough: bool = True) -> list[Path]:
+    """List the files of an installation, and of the versions that it manages, that hold credentials.
+
+    Unless it is `thorough`, only package managers' settings are looked for.
+    """
+    found = [file for folder in (prefix, *matches(prefix, _NESTED)) for file in matches(folder, _SETTINGS)]
+    near = matches(prefix, _NEAR_THE_TOP) if thorough else []
+    found += [file for file in near if may_hold_credentials(file.name) and _holds_credentials(file)]
     real = Path(os.path.realpath(prefix))
     # A link needs no cover, since what it leads to is either covered or not shown.
     return [file for file in found if file.is_file() and file.resolve() == real / file.relative_to(prefix)]
@@ -69,7 +82,19 @@ def is_program(file: Path) -> bool:
     """The permission alone proves little, since on a Windows disk every file has it."""
     if file.name.startswith(".") or not os.access(file, os.X_OK) or not file.is_file():
         return False
-    return start_of(file).startswith((b"\x7fELF", b"#!")) or not _NOT_A_SCRIPT.search(file.name)
+    if start_of(file).startswith((b"\x7fELF", b"#!")):
+        return True
+    text = start_of(file).decode(errors="replace")
+    return not (_NOT_A_SCRIPT.search(file.name) or is_credentials_file(file.name, text) or holds_secret(text))
+
+
+def _holds_credentials(file: Path) -> bool:
+    if file.name == "go.env" or not file.is_file():  # Go keeps its default settings in go.env.
+        return False
+    start = start_of(file)
+    is_a_program = start.startswith((b"\x7fELF", b"#!"))
+    text = start.decode(errors="replace")
+    return not is_a_program and (is_key_store(file.name) or is_credentials_file(file.name, text))
 
 
 def start_of(file: Path) -> bytes:

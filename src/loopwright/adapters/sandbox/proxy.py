@@ -15,15 +15,23 @@ from io import FileIO
 from ipaddress import IPv4Address
 from typing import Any
 
+import psutil
+
 from loopwright.adapters.sandbox import dns
 from loopwright.adapters.sandbox.dialling import Connection, RefusedError, dial
 from loopwright.adapters.sandbox.namespaces import TCP, UDP, open_namespace, sockets_in
 from loopwright.adapters.sandbox.relaying import BROKEN, relay, serve_http
-from loopwright.domain.workspace.network import Endpoint, NetworkPolicy, RefusedHost
+from loopwright.domain.workspace.network import (
+    Endpoint,
+    LocalNetwork,
+    NetworkPolicy,
+    RefusedHost,
+    unreached_ports,
+)
 
 # Commands cannot listen on ports under 1024, so these never take a port from one.
 _NAME_SERVER, _HTTP_PROXY = Endpoint("127.0.0.1", 53), Endpoint("127.0.0.1", 999)
-_FIRST_HOST = IPv4Address("127.77.0.1")
+_LOOPBACK, _FIRST_HOST = IPv4Address("127.0.0.1"), IPv4Address("127.77.0.1")
 _IP_FREEBIND = 15
 _MOST_HOSTS, _MOST_CONNECTIONS, _MOST_REFUSALS = 64, 256, 10
 _DRAIN_SECONDS = 1
@@ -79,6 +87,16 @@ class Proxy:
                     task.cancel()
                 await asyncio.gather(*tasks, return_exceptions=True)
 
+    def explain(self, output: str) -> None:
+        """Name the owner's services that a failed command missed. Its own loopback never asks the proxy."""
+        if ports := unreached_ports(output) - {each.port for each in self._policy.forwarded}:
+            listening = {
+                each.laddr[1] for each in psutil.net_connections("tcp") if each.laddr and not each.raddr
+            }
+            local = LocalNetwork(own_ports=list(self._own_ports()))
+            for port in sorted(ports & listening):
+                self._note(self._policy.refuse_address(Endpoint("localhost", port), _LOOPBACK, local))
+
     async def _answer_lookups(self, server: socket.socket) -> None:
         loop = asyncio.get_running_loop()
         while True:
@@ -94,7 +112,7 @@ class Proxy:
         if not name or name == socket.gethostname().lower() or name.endswith(".arpa"):
             return None
         if Endpoint(name).is_loopback:
-            return IPv4Address("127.0.0.1")
+            return _LOOPBACK
         ports = self._policy.ports_of(name)
         if ports and name not in self._addresses and len(self._addresses) < _MOST_HOSTS:
             address = self._addresses[name] = _FIRST_HOST + len(self._addresses)
@@ -137,6 +155,10 @@ class Proxy:
             return await dial(wanted, self._policy, self._own_ports, plain_http)
         except RefusedError as error:
             self._note(error.refusal)
+            raise
+        except BROKEN as error:  # Few programs show what a proxy answers.
+            reason = f"The sandbox's proxy could not reach {wanted}: {str(error) or 'no answer'}."
+            self._note(RefusedHost(host=str(wanted), reason=reason))
             raise
 
     def _note(self, refusal: RefusedHost | None) -> None:

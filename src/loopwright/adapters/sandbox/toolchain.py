@@ -15,10 +15,12 @@ from loopwright.adapters.sandbox.installations import (
     start_of,
 )
 from loopwright.domain.workspace.environment import Toolchain
+from loopwright.domain.workspace.indexes import FILE_VARIABLES, index_variables
 
 SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 
 _SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32", "nix/store")
+_DISTRIBUTION = (Path("/usr"), Path("/usr/local"))
 _ETC_TO_START = ("alternatives", "ld.so.cache", "passwd")
 # Only these parts of /etc are shown, since the rest can hold registry tokens, keys and password hashes.
 _ETC = (
@@ -52,7 +54,9 @@ def capture_toolchain() -> Toolchain:
     for name, (usual, parts) in _TOOL_HOMES.items():
         if name not in variables and matches(home / usual, parts):
             variables[name] = str(home / usual)
-    return Toolchain(home=str(home), path=list(dict.fromkeys(path)), variables=variables)
+    files = {name: str(Path(value).absolute()) for name in FILE_VARIABLES if (value := os.environ.get(name))}
+    indexes = index_variables(os.environ) | files
+    return Toolchain(home=str(home), path=list(dict.fromkeys(path)), variables=variables, indexes=indexes)
 
 
 def with_project_venv(toolchain: Toolchain, repo: Path) -> Toolchain:
@@ -101,11 +105,8 @@ def toolchain_mounts(toolchain: Toolchain, private: Iterable[Path]) -> list[Moun
         too_wide = any(kept.is_relative_to(real) for kept in (*private, *finder.personal))
         return not (too_wide or _under(real, private) or _under(path, private))
 
-    covered = [
-        file
-        for prefix in (*finder.prefixes, Path("/usr"), Path("/usr/local"))
-        for file in credential_files(prefix)
-    ]
+    covered = [file for prefix in finder.prefixes - set(_DISTRIBUTION) for file in credential_files(prefix)]
+    covered += [file for prefix in _DISTRIBUTION for file in credential_files(prefix, thorough=False)]
     for folder, (programs, others) in finder.plain.items():
         # Each mount slows every command, so a large folder is shown whole, and the rest of it is covered.
         if len(programs) > _MOST_SINGLE_MOUNTS + len(others) and may_show(folder):

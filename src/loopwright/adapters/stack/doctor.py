@@ -23,7 +23,7 @@ from loopwright.adapters.stack.tools import Progress, find_temporal
 from loopwright.adapters.store.database import Store, check_store
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.common.text import clip, one_line
+from loopwright.domain.common.text import clip, is_url, one_line
 from loopwright.domain.verify.checks import CheckResult, why_unrunnable
 from loopwright.domain.workspace.environment import Checkout, Workspace, environment_for
 from loopwright.settings import Settings, load_settings
@@ -52,7 +52,7 @@ def diagnose(progress: Progress, repo: str | None = None, checks: list[str] | No
         findings.append(_fault("settings", f"{error}\nThe other checks need them."))
     else:
         findings += [
-            DoctorFinding(name="settings", ok=True, detail="valid"),
+            _finding("settings", lambda: _settings(settings)),
             _finding("home", lambda: _home(settings)),
             _finding("store", lambda: _store(settings)),
             _finding("temporal", lambda: find_temporal(settings, progress)),
@@ -92,6 +92,15 @@ def _finding(name: str, check: Callable[[], object]) -> DoctorFinding:
 
 def _fault(name: str, detail: object) -> DoctorFinding:
     return DoctorFinding(name=name, ok=False, detail=str(detail))
+
+
+def _settings(settings: Settings) -> str:
+    for name in settings.repos:
+        if not (is_url(name) or (Path(name).expanduser() / ".git").exists()):
+            raise LoopwrightError(
+                f'[repos."{name}"] is no checkout, so it applies to nothing. Correct or remove it.'
+            )
+    return "valid"
 
 
 def _home(settings: Settings) -> str:

@@ -58,6 +58,8 @@ def explain(error: ValidationError, model: type[BaseModel]) -> str:
     name = ".".join(str(part) for part in fault["loc"] if part != "[key]")
     if fault["type"] == "extra_forbidden":
         near = get_close_matches(name.rpartition(".")[2], model.model_fields, 1, cutoff=0.4)
+        if near == [name.rpartition(".")[2]] and "." in name:
+            return f"`{name}` has no place in that table. Move it to the top of the file."
         return f"`{name}` is not known." + "".join(f" Did you mean `{match}`?" for match in near)
     if fault["type"] == "value_error":
         message = fault["msg"].removeprefix("Value error, ")

@@ -15,6 +15,7 @@ _NOT_FOUND = (
     r"|bash: (?:line \d+: )?(/\S+|\S*(?:venv|node_modules)/\S+): No such file"
     r"|^(?:make|env|xargs|timeout)\S*: (?:failed to run command )?['‘]?([\w.-]+)['’]?: No such file"
 )
+_NOT_STARTED = r"(?:exec|line \d+): (/\S+): (?:not found|No such file)"
 # The work may be meant to add one of these, so a check that lacks one only fails.
 _NO_SCRIPT = (
     r"sh: (?:line \d+: |\d+: )?(?:cannot open )?(?:\S*/)?([^\s/:]+): (?:No such file|Permission denied)"
@@ -159,6 +160,7 @@ def _missing_programs(check: CheckResult) -> list[str]:
     # A script's program counts if the script ended on it, or if no test shows that the script did its job.
     optional = "Error 127 (ignored)" in check.excerpt  # A Makefile marks such a step with a dash.
     in_a_script = check.status == 127 or not (check.status or check.tests or optional)
+    said += _named_in_output(check, _NOT_STARTED) if check.status == 127 else []
     return tried + [name for name in said if in_a_script or mentions(command, name)]
 
 
@@ -183,9 +185,10 @@ def why_unrunnable(check: CheckResult, goal: str) -> str | None:
         return next((name for name in names if name.lstrip("-") not in goal), None)
 
     if program := unplanned(_missing_programs(check)):
+        hidden = " If it is there, name its folder in `mounts`." if program.startswith("/") else ""
         return (
             f"{shown} needs `{program}`, which was not found. Correct the name, or install it or "
-            "activate its environment in the shell that starts the run."
+            f"activate its environment in the shell that starts the run.{hidden}"
         )
     if flag := unplanned(_bad_flags(check)):
         return f"{shown} uses the unknown option `{flag}`. Correct it, or name it in the goal."

@@ -88,6 +88,13 @@ def is_key_store(path: str) -> bool:
     return bool(_KEY_STORE.search(path.lower()))
 
 
+def may_hold_credentials(path: str) -> bool:
+    """Tell by the name alone whether a file is worth reading for `is_credentials_file`."""
+    path = path.lower()
+    by_content = (re.search(name, path) for name in _BY_NAME_AND_CONTENT)
+    return bool(_BY_NAME.search(path)) or is_key_store(path) or any(by_content)
+
+
 def is_credentials_file(path: str, text: str) -> bool:
     """Tell whether the file is of a kind that is made to hold credentials, however weak they look."""
     path = path.lower()

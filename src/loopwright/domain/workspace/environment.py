@@ -82,6 +82,8 @@ class Toolchain(Record):
     path: list[str] = []
     variables: dict[str, str] = {}
     """These variables locate toolchains and are not secret, such as VIRTUAL_ENV and PYENV_ROOT."""
+    indexes: dict[str, str] = {}
+    """These variables name package indexes, without their logins, or the files that do."""
 
 
 class CommandEnvironment(CommandOptions):

@@ -15,9 +15,12 @@ from loopwright.domain.common.names import StoredResult
 Address = IPv4Address | IPv6Address
 Network = IPv4Network | IPv6Network
 AddressClass = Literal["public", "private", "loopback", "link-local", "reserved"]
-Port = Annotated[int, Field(ge=1, le=65535)]
+Port = Annotated[int, Field(ge=1, le=65535, strict=True)]
 
 _NAME = re.compile(r"(?=.{1,253}$)[\w-]{1,63}(\.[\w-]{1,63})*\.?", re.ASCII)
+_NO_ANSWER = re.compile(r"refused|(?:could ?n.t|can ?n?.t|failed to|unable to) connect", re.IGNORECASE)
+_LOCALHOST = re.compile(r"localhost|127\.0\.0\.1|::1")
+_PORT = re.compile(r"(?::|\bport[ =]|', )(\d{2,5})\b")
 _USUAL_PORTS = (22, 80, 443, 9418)
 _NAT64 = ip_network("64:ff9b::/96")
 _CLOUD_METADATA = tuple(map(ip_address, ("168.63.129.16", "100.100.100.200", "192.0.0.192", "fd00:ec2::254")))
@@ -97,7 +100,7 @@ class NetworkPolicy:
         if _matching((*self.hosts, *self.trusted), wanted):
             return None
         if wanted.is_loopback:
-            return _refusal_for(wanted, "loopback")
+            return self._refusal_for(wanted, "loopback")
         if self.public:
             return None
         other_port = any(_names(each.host, wanted.host) for each in self.hosts)
@@ -112,9 +115,20 @@ class NetworkPolicy:
         exact = [each for each in _matching(self.hosts, wanted) if not each.host.startswith("*")]
         if kind == "public" or _matching(self.trusted, wanted):
             return None
-        if exact and (kind == "private" or wanted.address or wanted.is_loopback):
+        is_forwarded = kind == "loopback" and wanted.port in [each.port for each in self.forwarded]
+        if exact and (kind == "private" or is_forwarded or wanted.address):
             return None
-        return _refusal_for(wanted, kind)
+        return self._refusal_for(wanted, kind)
+
+    def _refusal_for(self, wanted: Endpoint, kind: AddressClass) -> RefusedHost:
+        if kind != "loopback":
+            remedy = f" {_ALLOW.format(Endpoint(wanted.host))}" if kind == "private" else ""
+            return _refused(Endpoint(wanted.host), f", which is a {kind} address.{remedy}")
+        port = wanted.port or "its port"
+        remedy = f"To allow it, add {port} to `forward_ports` in the owner's config.toml."
+        if self.public:  # `setup` gets no forwarded ports.
+            remedy = _ALLOW.format(Endpoint("localhost", wanted.port))
+        return _refused(wanted, f", which is this machine. {remedy}")
 
 
 def classify(address: Address, subnets: Iterable[Network] = ()) -> AddressClass:
@@ -153,13 +167,19 @@ def endpoint_of(url: str) -> Endpoint:
     return read_endpoint(parts.netloc.rpartition("@")[2], 80 if parts.scheme == "http" else 443)
 
 
+def unreached_ports(output: str) -> set[int]:
+    """Return the ports of localhost to which a command says that it could not connect."""
+    lines = (line for line in output.splitlines() if _NO_ANSWER.search(line) and _LOCALHOST.search(line))
+    return {int(port) for line in lines for port in _PORT.findall(line)}
+
+
 def read_pattern(text: str) -> Endpoint:
     """Read an entry of `allow_hosts`."""
     wildcard = "*." if text.startswith("*.") else ""
     try:
         host, port = found = read_endpoint(text.removeprefix(wildcard))
     except ValueError:
-        forms = '"example.com", "*.example.com" or "example.com:5432"'
+        forms = '"example.com", "*.example.com", "example.com:5432" or "[fd00::1]"'
         raise ValueError(
             f"{text[:80]!r} is not a host; write it like {forms}, with no scheme or path"
         ) from None
@@ -192,14 +212,6 @@ def _unwrapped(address: Address) -> Address:
         return address
     translated = IPv4Address(int(address) & 0xFFFFFFFF) if address in _NAT64 else None
     return address.ipv4_mapped or address.sixtofour or translated or address
-
-
-def _refusal_for(wanted: Endpoint, kind: AddressClass) -> RefusedHost:
-    if kind == "loopback":
-        remedy = f"add {wanted.port or 'its port'} to `forward_ports` in the owner's config.toml"
-        return _refused(wanted, f", which is this machine. To give it to agents and checks, {remedy}.")
-    remedy = f" {_ALLOW.format(Endpoint(wanted.host))}" if kind == "private" else ""
-    return _refused(Endpoint(wanted.host), f", which is a {kind} address.{remedy}")
 
 
 def _refused(endpoint: Endpoint, rest: str) -> RefusedHost:
