@@ -119,7 +119,7 @@ class GoalWorkflow(RunWorkflow):
     async def _ask_about_secrets(self, made: AgentResult) -> Ending | None:
         """Ask before the checks run, since they may need the files that the commit left out."""
         progress = self._progress
-        if not (self._maker_is_current and (question := progress.secrets_question(self._workspace.key))):
+        if not (self._maker_is_current and (question := progress.secrets_question())):
             return None
         hold = WaitReason(kind="approval", reason=question, steerable=True)
         answer = await self.hold(self.context.run, hold)

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 
 from loopwright.activities.runtime.dependencies import RunMemory, SharedAdapters
 from loopwright.activities.verify.screenshots import pin_visual_baselines
-from loopwright.adapters.git.landing import is_merged
+from loopwright.adapters.git.landing import is_merged, only_on_results
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.host.files import decode
 from loopwright.adapters.host.kinds import run_kind
@@ -27,7 +27,7 @@ from loopwright.domain.workspace.environment import CommandOptions
 _INSTRUCTION_FILES = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")
 _LONGEST_INSTRUCTIONS = 40_000
 _REQUESTS: TypeAdapter[AnyRequest] = TypeAdapter(AnyRequest)
-_INHERITED = ("base", "snapshot", "criteria", "stages")
+_INHERITED = ("base", "snapshot", "withheld_edits", "criteria", "stages")
 
 
 class SpecBuilder:
@@ -67,7 +67,7 @@ class SpecBuilder:
             spec.confine_to_public(key)
         spec.site.base = spec.base
         spec.mcp_tools = await self._connectors.describe(spec.options.connectors)
-        spec.untrusted |= bool(spec.options.connectors)
+        spec.untrusted |= bool(spec.options.connectors) or await self._builds_on_untrusted(spec)
         await self._memory.brief(key, spec, run_kind(request.kind).starter_skill)
         await pin_visual_baselines(spec, self._store, self._mirrors, self._memory)
         spec.subjects.append(f"goal:{digest(spec.site.origin, request.goal)}")
@@ -89,6 +89,11 @@ class SpecBuilder:
             await self._isolate(spec, await self._store.load(task.seat, IsolatedSetup))
         await pin_visual_baselines(spec, self._store, self._mirrors, self._memory)
         return spec
+
+    async def _builds_on_untrusted(self, spec: Spec) -> bool:
+        """Tell whether the run starts from an untrusted run's work, which the owner has yet to merge."""
+        unmerged = await asyncio.to_thread(only_on_results, spec.site.repo, spec.start)
+        return bool(unmerged and unmerged & await self._store.untrusted_commits(spec.site.origin))
 
     async def _is_strangers(self, spec: Spec) -> bool:
         """Tell whether a fork fired the run, or fired one whose work it continues, rechecks or lands."""

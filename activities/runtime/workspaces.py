@@ -13,6 +13,7 @@ from loopwright.adapters.host.files import decode
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.base import Ref
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.secrets import mask
 from loopwright.domain.common.text import clip, one_line, slug
 from loopwright.domain.runs import schema
 from loopwright.domain.runs.context import Checkpoint, Run
@@ -41,11 +42,12 @@ class WorkspaceActivities:
         """Commit the worktree, and put the commit on the run's branch in the user's repository."""
         run, spec = request.run, await self._store.spec(request.run.key)
         await self._effects.stop(request.workspace.key)
-        message = f"{one_line(spec.goal, 72)}\n\nloopwright run {one_line(run.id)}, {request.label}"
+        message = f"{one_line(mask(spec.goal), 72)}\n\nloopwright run {one_line(run.id)}, {request.label}"
         commit = await self._worktrees.commit(spec.site, request.workspace, message, request.secrets_approved)
         work = Checkpoint(commit=commit, tree=await self._mirrors.tree(spec.site.mirror, commit))
         work.left_out = self._worktrees.left_out(request.workspace)
         work.withheld = first_of_each_file(self._worktrees.withheld(request.workspace))
+        work.folder = self._worktrees.folder(request.workspace) if work.withheld else ""
         work.substance = await self._mirrors.compare(spec.site.mirror, spec.base, commit, _substance)
         words = await self._store.text(request.closing_words) if request.closing_words else ""
         await summarise_work(self._store, self._mirrors, run, spec, commit, words)
@@ -59,7 +61,7 @@ class WorkspaceActivities:
                 text = f"Left out of {commit[:12]}, as over `max_commit_size`: {', '.join(work.left_out)}"
                 tx.records.note(run.root_key, "warning", text)
             if work.withheld:
-                text = f"Left out of {commit[:12]}, as they look like secrets: {name_secrets(work.withheld)}"
+                text = f"Only your approval commits these likely secrets: {name_secrets(work.withheld)}"
                 tx.records.note(run.root_key, "warning", text)
             if others and diff != tx.proposals.patch(run.key):
                 apply = f"loopwright diff {shlex.quote(run.id)} --memory | git apply"

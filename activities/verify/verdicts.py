@@ -16,6 +16,7 @@ from loopwright.domain.agent.schema import Conversation
 from loopwright.domain.agent.tools import EDITOR
 from loopwright.domain.common.base import Ref
 from loopwright.domain.llm.transcripts import Preamble, tools_used
+from loopwright.domain.runs.requests import VerifyRequest
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.verify import schema
 from loopwright.domain.verify.checks import CheckRound
@@ -121,7 +122,8 @@ def _review(
         failed_before = code in found.earlier.failed
         proving = ProofReview(found.compared, change, found.flaky, copied, failed_before, not spec.proves)
     # A maker's files are examined before they are committed, but `verify` takes anyone's commits.
-    is_foreign = spec.request.kind == "verify" and not spec.depth and commit != base
+    asked = spec.request
+    is_foreign = isinstance(asked, VerifyRequest) and not (spec.depth or asked.lands) and commit != base
     guard = GuardReview(
         checks=found.compared,
         options=spec.options,
@@ -131,6 +133,7 @@ def _review(
         left_out=request.left_out,
         withheld=request.withheld,
         committed_secrets=secrets_in_commits(git, base, commit) if is_foreign else [],
+        is_published=bool(asked.fired),
         idle_tests=bool(proving and proving.idle_tests),
         reminded=get_args(Reminder) if request.warned else found.earlier.reminders,
     )

@@ -90,7 +90,7 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
     for request in run.requests:
         _row("Request", f"{request.id}, open until {request.expires_at.astimezone():%Y-%m-%d %H:%M}")
     remembered = ["memory"] if view.shows_memory_edits else []
-    for event in run.events:
+    for event in {(each.kind, each.text): each for each in run.events}.values():
         if (
             event.kind in ("warning", "ignored", "refusal", "routing", *remembered)
             and event.text not in run.reason

@@ -16,10 +16,10 @@ from loopwright.adapters.store.database import Store
 from loopwright.adapters.temporal.client import Temporal
 from loopwright.domain.common.base import parse
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.common.text import one_line, slug
+from loopwright.domain.common.text import one_line
 from loopwright.domain.runs.context import run_key
 from loopwright.domain.runs.payloads import check_size
-from loopwright.domain.runs.requests import AnyRequest, RunInput, check_id
+from loopwright.domain.runs.requests import AnyRequest, RunInput, check_id, id_words
 from loopwright.domain.runs.status import Ending, RunStatus
 from loopwright.settings import Settings, load_settings
 
@@ -50,7 +50,7 @@ class Session:
 
     async def start(self, run_id: str | None, request: AnyRequest) -> tuple[str, str]:
         """Return the run's id and key, once the worker has recorded it."""
-        words = request.kind if self.settings.payload_codec else slug(request.goal.lower(), 32)
+        words = request.kind if self.settings.payload_codec else id_words(request.goal)
         run_id = check_id(f"{words}-{secrets.token_hex(3)}" if run_id is None else run_id)
         if not (self.stack.is_embedded or self.stack.find()):
             raise LoopwrightError(self.stack.absence)

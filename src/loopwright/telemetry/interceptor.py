@@ -19,8 +19,8 @@ from temporalio.exceptions import FailureError
 
 from loopwright.domain.agent.schema import AgentResult
 from loopwright.domain.agent.task import AgentTask
-from loopwright.domain.common.text import digest, slug
-from loopwright.domain.runs.requests import RunInput
+from loopwright.domain.common.text import digest
+from loopwright.domain.runs.requests import RunInput, id_words
 from loopwright.domain.runs.status import RunStatus
 from loopwright.domain.verify.schema import VerifyTask
 from loopwright.domain.verify.verdicts import Verdict
@@ -173,7 +173,7 @@ def _public_id(run_id: str, request: object) -> str:
     """A generated id begins with the goal's words, which are exported only if content is."""
     if not isinstance(request, RunInput):
         return ""
-    made_up = re.fullmatch(rf"{re.escape(slug(request.goal.lower(), 32))}-([0-9a-f]{{6}})", run_id)
+    made_up = re.fullmatch(rf"{re.escape(id_words(request.goal))}-([0-9a-f]{{6}})", run_id)
     return made_up[1] if made_up and not (spans.sink and spans.sink.content) else run_id
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 from activity_steps import distill, distill_task, make, open_child, proposing
-from harness import CHECK
+from harness import CHECK, git
 from in_process import run_here
 from memory_entries import entries
 
@@ -88,6 +88,18 @@ async def test_a_run_that_goes_on_from_an_untrusted_one_is_untrusted(activities,
     kind = GoalRequest if how == "continues" else VerifyRequest
     await learn_a_rule(activities, await activities.open(kind=kind, **{how: earlier.run.id}))
     assert RULE["text"] not in memory_text(activities.repo) and RULE["text"] in pending(activities.repo)
+
+
+async def test_a_run_that_starts_from_untrusted_work_is_untrusted_until_that_is_merged(activities):
+    earlier = await activities.open(context=POLICY)
+    activities.script(maker=by_turn(call("bash", command="echo policy > notes.txt"), "Done."))
+    await earlier.converse()
+    work = await earlier.save()
+    earlier.state.status.commit = work.commit
+    await earlier.close()
+    assert (await (await activities.open(base=work.branch)).spec()).untrusted
+    git(activities.repo, "merge", "-q", work.branch)
+    assert not (await (await activities.open(base=work.branch)).spec()).untrusted
 
 
 async def test_notes_and_edits_of_an_untrusted_runs_child_wait(activities):

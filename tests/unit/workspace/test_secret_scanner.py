@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from loopwright.adapters.host import scanner
 from loopwright.adapters.host.scanner import scan, text_blocks
+from loopwright.domain.common.secrets import SAMPLE_JWT
 from loopwright.domain.workspace.credentials import FoundSecret, first_of_each_file, is_credentials_file
 
 SECRETS = [
@@ -28,8 +29,20 @@ SECRETS = [
     ("password-or-key", f"DB_PASSWORD={noise(18)}"),
     ("password-or-key", f'api_key: str = "{noise(32)}"'),
     ("password-or-key", f'clientSecret := "{noise(40, alphabet="0123456789abcdef")}"'),
+    ("password-or-key", f'VENDOR_KEY = "{noise(40)}"'),
+    ("password-or-key", f'db_pass = b"{noise(20)}"'),
+    ("password-or-key", f'os.getenv("API_KEY", "{noise(32)}")'),
+    ("password-or-key", f"ENV API_KEY {noise(32)}"),
+    ("password-or-key", f"<password>{noise(24)}</password>"),
+    ("password-or-key", f'"api_key = \\"{noise(32)}\\"\\n",'),
 ]
 HARMLESS = [
+    *(f"amqp://guest:guest@{host}:5672/" for host in ("127.0.0.1", "host.docker.internal", "mq.example.com")),
+    *(f'{name} = "{noise(32)}"' for name in ("PublicKeyToken", "NextToken", "page_token", "CACHE_KEY")),
+    "curl -u admin:admin http://localhost:3000/api",
+    'password = "Str0ngP@ssw0rd"',
+    f'token = "0x{noise(40, alphabet=string.hexdigits)}"',
+    f"Bearer eyJhbGciOiJIUzI1NiIsInR5cCI6IkpXVCJ9.{SAMPLE_JWT}{noise(60)}.{noise(43)}",
     'KEY = "ghp_' + "x" * 36 + '"',
     "AKIA" + "IOSFODNN7EXAMPLE",
     'api_key = "your-api-key-here"',
@@ -88,6 +101,9 @@ def test_a_secret_is_found_however_its_file_was_saved(lines, encoding, ending):
         *((name, "") for name in (".env", "api/.env.local", "prod.env", ".envrc", "Credentials.JSON")),
         *((name, "") for name in ("id_rsa", "keys/id_ed25519_work", ".aws/credentials", "secrets.yaml")),
         *((name, "") for name in ("kubeconfig", "terraform.tfstate.backup", "gcp-service-account.json")),
+        *((name, "") for name in ("credentials.json.bak", "credentials (1).json", "secrets copy.yaml~")),
+        *((name, "") for name in ("credentials.prod.json", "secrets-dev.yaml", ".env.sh", "prod.env.old")),
+        *((name, "") for name in (".env.defaults.local", "passwords.txt", "api_key.txt", "secrets/db")),
         ("server.pem", private_key()),
         (".npmrc", "//registry.npmjs.org/:_authToken=weak"),
         (".pypirc", "[pypi]\npassword = weak"),
@@ -107,6 +123,7 @@ def test_files_that_are_made_for_credentials(path, text):
     [
         *((name, "") for name in ("credentials.py", "secrets.ts", ".env.example", "sample.env", ".env.d.ts")),
         *((name, "") for name in ("id_rsa.pub", "credentials.example.json", "docs/secrets.md", "env.json")),
+        *((name, "") for name in ("locales/de/credentials.json", "secrets-operator.yaml", "secrets/a.py")),
         ("ca.pem", "-----BEGIN CERTIFICATE-----"),
         (".npmrc", "save-exact=true\n//registry.npmjs.org/:_authToken=${NPM_TOKEN}"),
         ("test_state.py", '{"terraform_version": "1", "lineage": "a"}'),

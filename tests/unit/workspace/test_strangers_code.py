@@ -5,6 +5,7 @@ import sys
 
 import pytest
 from activity_steps import make
+from fake_secrets import TOKEN
 from harness import commit, git, make_repo
 
 from loopwright.adapters.git.mirror import Mirrors
@@ -12,7 +13,7 @@ from loopwright.adapters.git.packages import copy_packages
 from loopwright.adapters.git.remotes import Remote
 from loopwright.domain.runs.requests import Fired, VerifyRequest
 from loopwright.domain.runs.schema import CommandInput
-from loopwright.domain.workspace.environment import CommandResult
+from loopwright.domain.workspace.environment import CommandResult, Toolchain
 
 FORK = Fired(routine="review", fork=True)
 OBJECTS = "git cat-file --batch-all-objects --batch"
@@ -121,3 +122,24 @@ async def test_the_table_for_a_url_applies_to_its_runs_but_not_to_a_forks(activi
     assert (await (await activities.open(repo=url)).spec()).site.allow_hosts == ["one.example"]
     fork = await activities.open(repo=url, fired=FORK, allow_hosts=["one.example"])
     assert (await fork.spec()).site.allow_hosts == []
+
+
+async def test_a_fork_gets_only_the_packages_of_an_environment_outside_the_checkout(activities, tmp_path):
+    venv, copied = tmp_path / "outside", package("copied", {"url": "file:///private", "dir_info": {}})
+    write(venv, package("public") | copied | {"pyvenv.cfg": "home = /usr/bin\n", "bin/activate": "OWNERS-"})
+    write(venv, {f"{SITE}/copied.py": "OWNERS-"})
+    (venv / "bin/python").symlink_to(sys.executable)
+    toolchain = Toolchain(path=[str(venv / "bin")])
+    look = f"grep -rhs OWNERS- {venv}; python -c 'import public; print(7)'"
+    assert (
+        await printed(activities, await activities.open(toolchain=toolchain), look) == "OWNERS-\n" * 2 + "7\n"
+    )
+    assert await printed(activities, await activities.open(toolchain=toolchain, fired=FORK), look) == "7\n"
+
+
+async def test_a_forks_fake_key_does_not_hold_up_its_review(activities):
+    base = git(activities.repo, "rev-parse", "HEAD")
+    tip = commit(activities.repo, {"fixture.txt": TOKEN, "answer.txt": "42\n"})
+    run = await activities.open(kind=VerifyRequest, base=base, ref="HEAD", fired=FORK, flaky_reruns=0)
+    verdict = await run.check(tip, warned=True)
+    assert not verdict.needs_a_person and "fixture.txt:1" in " ".join(verdict.notes)

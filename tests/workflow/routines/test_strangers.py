@@ -3,7 +3,7 @@
 import httpx2
 import pytest
 from fake_github import REPOSITORY
-from harness import CHECK, commit, git
+from harness import CHECK, commit, git, until
 from nightly import Nightly
 
 from loopwright import Client
@@ -77,7 +77,7 @@ async def test_a_fork_prints_nothing_of_the_owners_and_what_it_prints_is_not_pos
     assert "PRINTED-BY-THE-FORK" in seen and "OWNERS-" not in seen and "DEPLOY" not in seen
     assert more.status == "blocked" and real_flow.show(more, "more") == ""
     assert len(github.comments) == 2 and "PRINTED" not in github.comments[1]["body"]
-    assert len(list((real_flow.home / "mirrors").glob("*.git"))) == 1
+    await until(lambda: not list((real_flow.home / "mirrors").glob("stranger-*.git")))
 
 
 async def test_a_forks_reviewer_knows_only_published_memory_and_its_words_are_not_posted(

@@ -1,7 +1,10 @@
 """Whole runs that meet a secret, in the user's checkout or in a maker's work."""
 
 import io
+import re
+import subprocess
 import sys
+from pathlib import Path
 
 from fake_secrets import TOKEN
 from harness import CHECK, FIX, commit, git, reaches, until
@@ -34,6 +37,17 @@ async def test_enter_at_the_question_leaves_credentials_out_of_the_branch_and_th
     for seen in (history(real_flow.repo), "".join(request.text for request in real_flow.model.requests)):
         assert "my draft" in seen and "swordfish" not in seen
 
+    (result,) = await Client().runs()
+    subprocess.run((await (await Client().get(result.id)).status()).next_step, shell=True, check=True)
+    assert (real_flow.repo / "credentials.json").exists() and "swordfish" not in history(real_flow.repo)
+    assert (real_flow.repo / "answer.txt").read_text() == "42\n"
+
+
+async def test_a_token_in_the_goal_names_no_commit_or_branch(real_flow):
+    run = await Client().goal(f"Use {TOKEN}", repo=real_flow.repo, checks=[CHECK], learn=False)
+    result = await run.result()
+    assert result.branch and TOKEN[4:10].lower() not in (result.branch + history(real_flow.repo)).lower()
+
 
 async def test_credentials_alone_raise_no_question_and_block_nothing(real_flow, monkeypatch):
     commit(real_flow.repo, {"answer.txt": "42\n"})
@@ -58,10 +72,12 @@ async def test_a_fake_key_that_the_checks_need_is_committed_once_the_owner_appro
     run = await real_flow.start(checks=[f"test -e config.py && {CHECK}"])
     (request,) = (await reaches(run, "waiting")).requests
     assert NAMED in request.question and TOKEN not in request.question + history(real_flow.repo)
+    assert TOKEN in Path(re.search(r"read it in (.*)\. May", request.question)[1], "config.py").read_text()
     await run.approve()
 
     result = await run.result()
     assert result.status == "verified" and TOKEN in real_flow.show(result, "config.py")
+    assert (await real_flow.cli("status", run.id)).stdout.count(NAMED) == 1
 
 
 async def test_steering_sends_a_kept_secret_back_and_rejecting_it_ends_the_run(real_flow):

@@ -12,6 +12,7 @@ from loopwright.adapters.git.mirror import packages_beside
 from loopwright.adapters.git.packages import copy_packages
 from loopwright.adapters.git.staging import is_never_added
 from loopwright.adapters.host.files import delete
+from loopwright.adapters.sandbox.contract import Mount
 from loopwright.adapters.sandbox.dependencies import DependencyMount, clone, refuse_stale_code, repoint
 from loopwright.adapters.sandbox.grants import checkout_mounts, dotenv_values
 from loopwright.adapters.sandbox.toolchain import active_environment, project_environments
@@ -55,6 +56,17 @@ def _for_a_stranger(
     versions = [path for path in modules if _GENERATED_VERSION.match((repo / path).read_bytes())]
     mounts = [DependencyMount(path=path, owner=copies) for path in folders]
     return mounts + [DependencyMount(path=path, owner=repo) for path in versions]
+
+
+def pruned_environments(site: CommandEnvironment, mirror: Path) -> list[Mount]:
+    """For a stranger, replace each virtual environment outside the checkout by a copy of its packages."""
+    mounts = []
+    for number, entry in enumerate(site.toolchain.path if site.stranger_run else ()):
+        prefix, copy = Path(entry).parent, packages_beside(mirror) / f".outside-{number}"
+        if os.access(prefix / "pyvenv.cfg", os.R_OK) and not prefix.resolve().is_relative_to(site.repo):
+            copy_packages(prefix, copy)
+            mounts += [Mount(copy, target) for target in dict.fromkeys((prefix, prefix.resolve()))]
+    return mounts
 
 
 def place(mount: DependencyMount, root: Path, site: CommandEnvironment, own: bool) -> bool:

@@ -45,6 +45,12 @@ def unmerged_tip(repo: str, branch: str, lines: tuple[str, ...] = ("HEAD",)) -> 
     return commit
 
 
+def only_on_results(repo: str, commit: str) -> set[str]:
+    """Return the commit and those of its ancestors that no branch but loopwright's holds."""
+    others = ("--exclude=loopwright[/-]*", "--branches", "--exclude=*/loopwright[/-]*", "--remotes")
+    return set((Git.as_user(Path(repo)).attempt("rev-list", commit, "--not", *others) or "").split())
+
+
 def check_removable(repo: str, branch: str, commit: str) -> bool:
     """Return whether the branch exists. Raise if it is checked out, or has moved from `commit`."""
     git, ref = Git.as_user(Path(repo)), f"refs/heads/{branch}"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from loopwright.adapters.browser.images import PreparedImage, is_image, prepare
 from loopwright.adapters.git.command import git_program
-from loopwright.adapters.git.dependencies import absent_files
+from loopwright.adapters.git.dependencies import absent_files, pruned_environments
 from loopwright.adapters.git.layers import Layer, Layers
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktree import Worktree
@@ -64,12 +64,12 @@ class Worktrees:
         layer = await self._layers.current(based, workspace.run)
 
         def configure() -> LaunchConfig:
-            worktree = self._open(site, workspace)
+            worktree, mirror = self._open(site, workspace), self._mirrors.path(site.mirror)
             with worktree.lock():
                 if worktree.state().layer != layer.key:
-                    mirror = self._mirrors.path(site.mirror)
                     worktree.add_dependencies(site, mirror, layer.key, layer.loans, own=False)
-            return sandbox.prepare(site, self._folders(site, worktree, workspace.run), extra=extra)
+            mounts = [*extra, *pruned_environments(site, mirror)]
+            return sandbox.prepare(site, self._folders(site, worktree, workspace.run), extra=mounts)
 
         return sandbox, await asyncio.to_thread(configure)
 
@@ -153,6 +153,9 @@ class Worktrees:
         """Describe the files that were too large for the last commit."""
         return self._worktree(workspace).state().left_out
 
+    def folder(self, workspace: Workspace) -> str:
+        return str(self._worktree(workspace).tree)
+
     def withheld(self, workspace: Workspace) -> list[FoundSecret]:
         """Return the secrets whose files the last commit left out."""
         return self._worktree(workspace).state().withheld
@@ -200,7 +203,7 @@ class Worktrees:
             if under is not None:
                 worktree.add_dependencies(online, mirror, "", under, own=True)
             folders = self._folders(online, worktree, worktree.folder.name)
-            return sandbox.prepare(online, folders, installing=True)
+            return sandbox.prepare(online, folders, True, pruned_environments(online, mirror))
 
         def survey() -> Layer:
             wrapper = self._confine(site, worktree)
@@ -271,6 +274,8 @@ async def _shell(
     # Taking out escape codes can join the parts of a secret, so it is masked again.
     output = masked(as_text(mask_values(done.output, hidden)))
     refused = [RefusedHost(host=masked(each.host), reason=masked(each.reason)) for each in done.refused]
+    for each in refused if site.stranger_run else ():
+        each.reason = f"The sandbox refused {each.host}. No setting gives a fork's code a network."
     # The output of a success may be read as a number or a fact, so only a failure's gains these lines.
     if refused and (done.exit_code or done.timed_out):
         output = "\n".join([output.rstrip("\n"), *(f"[{each.reason}]" for each in refused), ""])

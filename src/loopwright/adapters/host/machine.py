@@ -94,6 +94,7 @@ class Host:
             if left_out:
                 spec.warnings += filter(None, [kind.uncommitted_warning(name_files(left_out))])
             spec.warnings += edits.warnings
+            spec.withheld_edits = [each.path for each in edits.withheld]
         return spec
 
     def localise(self, spec: Spec) -> Spec:

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Iterator
 from typing import IO, TYPE_CHECKING, NamedTuple
 
-from loopwright.domain.common.secrets import SHORTEST, guess_secrets, looks_random
+from loopwright.domain.common.secrets import SAMPLE_JWT, SHORTEST, guess_secrets, looks_random
 from loopwright.domain.common.text import unix_lines
 from loopwright.settings import load_settings
 
@@ -22,6 +22,10 @@ _BLOCK, _SAMPLE = 4 * 2**20, 4096
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 # Most small edits have nothing in the shape of a key or a login, and so never wait for the rules to load.
 _WORTH_SCANNING = re.compile(r"\b(?=\w{8})[A-Za-z_]*\d|[A-Za-z]{20}|:[^\s:]+@|curl", re.ASCII)
+_LOCAL_HOST = re.compile(
+    r"[^.]*|(?:127\.[\d.]+|0\.0\.0\.0|host\.docker\.internal|.*\.(?:localhost|test)"
+    r"|(?:.*\.)?example\.\w+)(?::\d+)?"
+)
 _LOADING = threading.Lock()
 
 
@@ -35,7 +39,7 @@ def text_blocks(file: IO[bytes]) -> Iterator[str]:
     """Yield a file's text in bounded pieces that end with a line, and nothing for binary data."""
     data = file.read(_SAMPLE)
     is_binary = b"\0" in data and as_text(data).count("\ufffd") > len(data) / 5
-    if is_binary and not data.startswith(_UTF16_MARKS):
+    if data.startswith(b"\x7fELF") or (is_binary and not data.startswith(_UTF16_MARKS)):
         return
     while data := data + file.read(_BLOCK) + file.readline(_BLOCK):
         yield as_text(data)
@@ -68,12 +72,12 @@ def _by_rules(text: str) -> Iterator[Match]:
 
 
 def _is_secret(finding: "Finding") -> bool:
-    """A simple password for a host with no domain, as in postgres://app:app@db, is for development."""
+    """A simple password for a local host, as in postgres://app:app@db, is for development."""
     host = finding.captures.get("host")
-    is_local = host is not None and "." not in host and not looks_random(finding.secret)
-    return (
-        finding.visible and finding.confidence != "low" and len(finding.secret) >= SHORTEST and not is_local
-    )
+    is_local = bool(_LOCAL_HOST.fullmatch(host)) if host is not None else "curl" in finding.rule_id
+    if (is_local and not looks_random(finding.secret.rpartition(":")[2])) or SAMPLE_JWT in finding.secret:
+        return False
+    return finding.visible and finding.confidence != "low" and len(finding.secret) >= SHORTEST
 
 
 def _by_guess(text: str, in_credentials: bool) -> Iterator[Match]:

@@ -133,7 +133,7 @@ class BubblewrapSandbox(_LocalSandbox):
         variables = command_variables(site, folders, installing) | {"HOME": str(_HOME)}
         # Without a host to reach, the variables would only change how a project's tests behave.
         variables |= proxy.VARIABLES if policy and policy.has_hosts else {}
-        named = grants.outside_mounts(site, folders.private)
+        named = [*grants.outside_mounts(site, folders.private), *extra]
         mounts = [
             *named,
             *grants.device_mounts(site),
@@ -146,10 +146,10 @@ class BubblewrapSandbox(_LocalSandbox):
         toolchain = with_project_venv(site.toolchain, folders.checkout)
         changes = (folders.run, *map(_changed_at, toolchain.path))
         tools = _toolchain_mounts(toolchain.model_dump_json(), folders.private, etc, changes)
-        # What the owner mounts by name is shown whole.
+        # What is mounted by name takes the place of the toolchain's parts.
         tools = [tool for tool in tools if not any(tool.target.is_relative_to(each.target) for each in named)]
         mounts += [Mount(folders.home, _HOME, "write"), Mount(folders.objects, contract.OBJECTS)]
-        mounts += [*_dependency_mounts(folders), *extra]
+        mounts += _dependency_mounts(folders)
         line = command_line(self._bwrap(), [*tools, *mounts], folders.checkout)
         if site.services and os.geteuid() == 0:
             line += _NOBODY  # Some servers, such as PostgreSQL, refuse to run as root.

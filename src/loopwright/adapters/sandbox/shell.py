@@ -24,7 +24,11 @@ _ENVIRONMENT = {
     "PYTHONDONTWRITEBYTECODE": "1",  # Python's cache misses a same-size edit made within a second.
 }
 _INSTALLING = {"POETRY_VIRTUALENVS_IN_PROJECT": "true"}
-_AS_INSTALLED = {"UV_NO_SYNC": "1", "npm_config_update_notifier": "false"}
+_AS_INSTALLED = {
+    "UV_NO_SYNC": "1",
+    "npm_config_update_notifier": "false",
+    "pnpm_config_verify_deps_before_run": "false",
+}
 # Tools keep downloads in these folders. The user's are read-only, so `setup` fills new ones in HOME.
 _DOWNLOADS = {"CARGO_HOME": ".cargo", "COREPACK_HOME": ".cache/node/corepack"}
 _SERVICE_FAILED = "A service did not start"

@@ -78,6 +78,7 @@ class Store:
     has_run = _reads(Records.exists)
     find_run = _reads(Records.find)
     is_strangers = _reads(Records.is_strangers)
+    untrusted_commits = _reads(Records.untrusted_commits)
     status = _reads(Records.status)
     receipt = _reads(Records.receipt)
     inherited = _reads(Records.inherited)

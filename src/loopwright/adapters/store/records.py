@@ -81,6 +81,11 @@ class Records(Rows):
     def is_untrusted(self, key: str) -> bool:
         return bool(self._row(key).untrusted)
 
+    def untrusted_commits(self, repo: str) -> set[str | None]:
+        """Return the last commit of each of the repository's untrusted runs."""
+        records = self._db.scalars(select(runs.c.record).where(runs.c.repo == repo, runs.c.untrusted))
+        return {RunStatus.model_validate_json(record).commit for record in records}
+
     def is_strangers(self, key: str) -> bool:
         """Tell whether a fork fired the run, or one that it is part of or goes on from."""
         return bool(self._row(key).strangers)
@@ -195,7 +200,7 @@ class Records(Rows):
         spec = self._tx.blobs.load(row.spec, Spec)
         status = RunStatus.model_validate_json(row.record)
         status.goal, status.repo = spec.goal, spec.site.origin
-        status.includes_uncommitted = spec.snapshot
+        status.includes_uncommitted, status.withheld_edits = spec.snapshot, spec.withheld_edits
         status.answer = self._tx.blobs.text(row.submission) if row.submission else None
         status.cost_usd = to_dollars(self._tx.ledger.account(key).spent)
         status.costs = self._tx.ledger.costs(row.root, key)

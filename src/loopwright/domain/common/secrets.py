@@ -47,15 +47,27 @@ _CODE_OR_PROSE = re.compile(r"[A-Za-z_./-]+[.:)]*|[\w.]+[(\[].*|[\d.]{1,5}")
 
 _KEY_START = re.compile(rf"-----BEGIN {_KEY_LINE}(?:\s|\\[rn]){{1,20}}(?P<secret>[A-Za-z0-9+/]{{20,}})")
 _NAMED_LITERAL = re.compile(
-    rf"""{_NAME}(?:_key_base)?["'\]]{{0,2}}(?:: ?\w{{1,10}})?[ \t]{{0,40}}(?::=|=>|[=:])[ \t]{{0,40}}"""
-    r"""(?P<quote>["'`])?(?P<secret>(?(quote)[^\s"'`\\]|[\w+/=~!@#$%^&*-]){12,500})(?![^\s"'`,;])""",
+    rf"""(?P<name>{_NAME}(?:_key_base)?|_pass|pwd|(?-i:_KEY))
+    (?: \\?["'\]]{{0,2}}(?::\ ?\w{{1,10}})?[ \t]{{0,40}}(?::=|=>|[=:])  # An assignment,
+      | (?-i:(?<=[A-Z]))(?:["'],|\ )  # a variable's default, a Dockerfile's ENV,
+      | >(?=[^<\s]+</) )  # or an XML element.
+    [ \t]{{0,40}}(?P<quote>b?\\?["'`])?
+    (?P<secret>(?(quote)[^\s"'`\\]|[\w+/=~!@\#$%^&*-]){{12,500}})(?![^\s"'`,;<\\])""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_NO_SECRETS_NAME = re.compile(
+    r"(?:public|publishable|site|cache|primary|sort|storage|next|page|continuation|cursor|csrf|xsrf|max|sync)"
+    r"[_-]?(?:key)?[_-]?$",
     re.IGNORECASE,
 )
 _MADE_UP = re.compile(
-    r"example|sample|dummy|fake|mock|placeholder|redacted|change[_-]?(?:me|this)|your|xxxx|0000|123456|abcdef|\.\.\.",
+    r"example|sample|dummy|fake|mock|placeholder|redacted|change[_-]?(?:me|this)|your|p[a@4]ssw[o0]rd"
+    r"|xxxx|0000|123456|abcdef|\.\.\.",
     re.IGNORECASE,
 )
-_NO_LITERAL = re.compile(r"^[$<{%(\[^]|[$#]\{|\{\{|://|^sha\d+[:-]")
+SAMPLE_JWT = "eyJzdWIiOiIxMjM0NTY3ODkw"
+"""This begins the claims of the token that jwt.io shows, which many tests copy."""
+_NO_LITERAL = re.compile(r"^[$<{%(\[^]|[$#]\{|\{\{|://|^(?:pbkdf2_)?sha\d+[:$-]|^0x\w{40}$|\);|\]\}")
 _IDENTIFIER = re.compile(r"[_.-]*(?:(?:[A-Z]?[a-z]+|[A-Z]+)\d{0,4}(?:[_.-]+|$)|\d{1,4}(?:[_.-]+|$))+")
 _RUN = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
 
@@ -92,11 +104,14 @@ def guess_secrets(text: str, in_credentials: bool = False) -> Iterator[tuple[int
     """
     for kind, pattern in (("private-key", _KEY_START), ("token", _TOKEN)):
         for match in pattern.finditer(text):
-            if not _MADE_UP.search(value := match["secret"]) and re.search(r"[^\W_]{16}", value):
+            is_made_up = _MADE_UP.search(value := match["secret"]) or SAMPLE_JWT in value
+            if not is_made_up and re.search(r"[^\W_]{16}", value):
                 yield match.start(), kind, value
     for kind, pattern in (("bearer-token", _BEARER), ("password-or-key", _NAMED_LITERAL)):
         for match in pattern.finditer(text):
-            if looks_random(match["secret"]):
+            prefix = text[max(0, match.start() - 20) : match.start()]
+            is_harmless = _NO_SECRETS_NAME.search(prefix) or SAMPLE_JWT in match["secret"]
+            if looks_random(match["secret"]) and not is_harmless:
                 yield match.start(), kind, match["secret"]
     for match in _ASSIGNED.finditer(text) if in_credentials else ():
         if _hide(match) != match[0] and not _MADE_UP.search(match["secret"]):

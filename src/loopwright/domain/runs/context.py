@@ -51,6 +51,8 @@ class Checkpoint(Record):
     """These files were too large for the commit."""
     withheld: list[FoundSecret] = []
     """The commit leaves out the changes to the files with these. Of very many, these are the first."""
+    folder: str = ""
+    """If anything was withheld, a person can read it here."""
 
 
 class SoloAgent(Record):

@@ -108,7 +108,7 @@ class GoalProgress(Record):
             withheld=self.work.withheld,
         )
 
-    def secrets_question(self, worktree: str) -> str | None:
+    def secrets_question(self) -> str | None:
         """Return what to ask a person if the maker has kept secrets that it was sent back for."""
         files = {secret.path for secret in self.work.withheld}
         if not files or not files <= set(self.sent_back):
@@ -116,7 +116,7 @@ class GoalProgress(Record):
         more = ", and maybe more" if len(self.work.withheld) == MOST_SECRETS else ""
         return (
             f"The maker kept what looks like a secret: {name_secrets(self.work.withheld)}{more}. No commit "
-            f"has it; the files are in worktrees/{worktree}/tree in loopwright's home. May it be committed?"
+            f"has it, so `diff` does not show it: read it in {self.work.folder}. May it be committed?"
         )
 
     def stage_label(self, context: RunContext) -> str:

@@ -7,6 +7,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny
 
 from loopwright.domain.common.base import Duration, UserInput
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.secrets import mask
+from loopwright.domain.common.text import slug
 from loopwright.domain.runs.options import Count, Dollars, Options, RoleName, Tier
 from loopwright.domain.verify.scenes import Scene
 from loopwright.domain.workspace.environment import Toolchain
@@ -149,6 +151,11 @@ def _as_its_kind(value: Any) -> Any:
 
 AnyRequest = Annotated[SerializeAsAny[RunInput], BeforeValidator(_as_its_kind)]
 """A field that holds a request of any kind, and reads it back as that kind."""
+
+
+def id_words(goal: str) -> str:
+    """Return the start of a generated id, which also names a branch that may be pushed."""
+    return slug(mask(goal).lower(), 32)
 
 
 def check_id(run_id: str) -> str:

@@ -85,6 +85,7 @@ class Spec(Record):
     """The commit that the run starts on: the base, unless it continues or judges other work."""
     snapshot: bool = False
     """Whether it began from the user's uncommitted edits."""
+    withheld_edits: list[str] = []
     uncommitted: str = ""
     """The count and names of the edited files that it left out, unless the user chose its base."""
     options: Options
@@ -125,7 +126,8 @@ class Spec(Record):
         self.options, self.untrusted = options_for_a_stranger(self.options), True
         grants = {name: getattr(self.options, name) for name in CommandOptions.model_fields}
         self.site = self.site.model_copy(update=grants | {"stranger_run": key})
-        self.warnings.append("It comes from a fork, so it gets no `setup`, submodule or grant of yours.")
+        lacks = "`setup`, submodule or grant of yours, nor a package installed from a folder or a repository"
+        self.warnings.append(f"It comes from a fork, so it gets no {lacks}.")
         # A firing names the pushed branch, whose Skills may be newer than the commit that the fork left.
         published = (self.request.fired and self.request.base) or self.base
         self.reads = MemoryLocation(repo=self.site.repo, url=self.site.url, at=published, knowledge=[])

@@ -138,6 +138,8 @@ class RunStatus(Record):
     goal: str = ""
     repo: str = ""
     includes_uncommitted: bool = False
+    withheld_edits: list[str] = []
+    """These uncommitted files look like secrets, so the run did not take them."""
     activity: str = ""
     """The latest tool call."""
     ui: str | None = None
@@ -245,7 +247,8 @@ def merge_or_continue(run: RunStatus) -> str:
         git = f"git -C {shlex.quote(run.repo)}"
         if run.includes_uncommitted:
             why = "the branch holds the edits that it began from"
-            return f"{git} stash -u -- {_NOT_MEMORY} && {git} merge {run.branch}  # {why}"
+            kept = [_NOT_MEMORY, *(shlex.quote(f":(exclude,literal){path}") for path in run.withheld_edits)]
+            return f"{git} stash -u -- {' '.join(kept)} && {git} merge {run.branch}  # {why}"
         return f"{git} merge {run.branch}"
     return "Nothing to merge."
 

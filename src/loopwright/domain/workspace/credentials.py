@@ -16,11 +16,16 @@ _SOURCE = re.compile(
 _TEMPLATE = re.compile(
     r"(?:^|[._-])(?:example|sample|template|tmpl|tpl|j2|dist|defaults|schema)s?(?:[._-]|$)"
 )
+_TRANSLATION = re.compile(r"(?:^|/)(?:locales?|i18n|l10n|lang|translations)/")
+_COPY = re.compile(r"(?:~|\.(?:bak|backup|old|orig|save|tmp))+$|(?:[ _-]+copy)?(?: \(?\d+\)?)?(?=\.\w+$)")
 _KEY_STORE = re.compile(r"\.(?:p12|pfx|jks|keystore|kdbx|keytab)$")
 _BY_NAME = re.compile(
     r"""(?:^|/)(?:
         \.env(?:[._-][^/]*|rc)? | [^/]+\.env | \.dev\.vars
-        | \.?(?:[^/]*[._-])?(?:credentials?|creds|secrets?)\.(?:json|ya?ml|toml|ini|cfg|csv|txt|properties)
+        | \.?(?:[^/]*[._-])?(?:credentials?|creds|secrets?|passwords)(?:\.\w+|[_-](?:prod|dev|stag|local)\w*)?
+          \.(?:json|ya?ml|toml|ini|cfg|csv|txt|properties)
+        | (?:[^/]*[._-])?(?:password|token|api[_-]?keys?|secret[_-]?key|cookies)\.txt
+        | \.?secrets/[^/.]+(?:\.txt)?
         | \.?credentials | \.secrets? | \.git-credentials | \.pgpass | \.htpasswd | \.vault-token | \.s3cfg
         | client_secret[^/]*\.json | [^/]*service[_-]?account[^/]*\.json | token\.(?:json|pickle)
         | id_(?:rsa|dsa|ecdsa|ed25519)(?:[_-][^/.]*)? | [^/]+\.ppk | master\.key
@@ -85,26 +90,33 @@ def is_source(path: str) -> bool:
 
 def is_key_store(path: str) -> bool:
     """The content of such a file is encrypted or binary, so only its name gives it away."""
-    return bool(_KEY_STORE.search(path.lower()))
+    return bool(_KEY_STORE.search(_original(path)))
 
 
 def may_hold_credentials(path: str) -> bool:
     """Tell by the name alone whether a file is worth reading for `is_credentials_file`."""
-    path = path.lower()
+    path = _original(path)
     by_content = (re.search(name, path) for name in _BY_NAME_AND_CONTENT)
     return bool(_BY_NAME.search(path)) or is_key_store(path) or any(by_content)
 
 
 def is_credentials_file(path: str, text: str) -> bool:
     """Tell whether the file is of a kind that is made to hold credentials, however weak they look."""
-    path = path.lower()
-    if is_source(path) or _TEMPLATE.search(path.rpartition("/")[2]):
+    path = _original(path)
+    name = path.rpartition("/")[2]
+    is_template = _TEMPLATE.search(name) and not name.endswith(".local")
+    if (is_source(path) and name != ".env.sh") or is_template or _TRANSLATION.search(path):
         return False
     return (
         bool(_BY_NAME.search(path))
         or any(re.search(name, path) and re.search(held, text) for name, held in _BY_NAME_AND_CONTENT.items())
         or any(all(re.search(mark, text) for mark in marks) for marks in _FORMATS)
     )
+
+
+def _original(path: str) -> str:
+    """Return the name of the file that this may be a copy of, as "secrets (1).yaml.bak" is."""
+    return _COPY.sub("", _COPY.sub("", path.lower()))
 
 
 def first_of_each_file(found: list[FoundSecret]) -> list[FoundSecret]:

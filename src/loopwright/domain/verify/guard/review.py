@@ -38,6 +38,8 @@ class GuardReview:
     """The files with these were kept out of the commit."""
     committed_secrets: list[FoundSecret] = field(default_factory=list)
     """These are on a branch that someone else wrote."""
+    is_published: bool = False
+    """That branch was pushed already, so asking about its secrets would only hold up a review."""
     idle_tests: bool = False
     """The maker changed source and added tests, and none of them fails without the change."""
     reminded: Collection[Reminder] = ()
@@ -56,7 +58,9 @@ class GuardReview:
             "too_large": [self._too_large(files) for files in self.left_out],
             "idle_tests": [_IDLE_TESTS] if self.idle_tests and "idle_tests" not in self.reminded else [],
         }
-        secrets = [*map(_withheld, self.withheld), *_bounded(list(map(_committed, self.committed_secrets)))]
+        committed = _bounded(list(map(_committed, self.committed_secrets)))
+        notes += [concern.text for concern in committed if self.is_published]
+        secrets = [*map(_withheld, self.withheld), *([] if self.is_published else committed)]
         concerns = [*secrets, *itertools.chain(*once.values()), *_bounded(tests)]
         reminders = [name for name, found in once.items() if found and name not in self.reminded]
         return GuardReport(concerns=concerns, notes=notes, warned=bool(reminders), reminders=reminders)
