@@ -231,6 +231,21 @@ async def test_an_installation_is_shown_without_its_credential_files(boxed, shel
         await boxed.install("shiny")
 
 
+@pytest.mark.parametrize("line", ["export VENDOR_KEY=dummy-secret", "export DB=pg://me:dummy-secret@db/a"])
+async def test_a_secret_in_an_activate_script_is_hidden_and_the_script_still_activates(boxed, shell, line):
+    boxed.plainly()
+    outside, plain = Path.home() / "env", Path.home() / "plain"
+    for folder in (outside, plain, boxed.path / ".venv"):
+        make_venv(folder)
+        with (folder / "bin/activate").open("a") as file:
+            file.write("\nexport MODE=kept\n" if folder == plain else f"\n{line}\n")
+    shell(boxed, plain / "bin", outside / "bin")
+    for folder in (outside, boxed.path / ".venv"):
+        seen = await boxed.sh(f"cd '{folder}'; . bin/activate; command -v python; env; cat bin/activate")
+        assert seen.startswith(f"{folder}/bin/python\n") and "dummy-secret" not in seen
+    assert await boxed.sh(f". {plain}/bin/activate; echo $MODE") == "kept\n"
+
+
 @pytest.mark.parametrize("marker", ["pyvenv.cfg", "lib/a.jar", "libexec/a", "pkg/tool/a"])
 async def test_credentials_near_the_top_of_any_installation_are_hidden(boxed, shell, marker):
     prefix, key = Path.home() / "tool", "-----BEGIN PRIVATE KEY-----\ndummy-secret"

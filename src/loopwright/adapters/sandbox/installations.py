@@ -43,6 +43,8 @@ _SETTINGS = (
 # People drop files into these. Deeper down lie packages, whose test keys are public and may be needed.
 _NEAR_THE_TOP = ("*", "bin/*", "lib/*", "libexec/*", "share/*", "etc/*", "ssl/*", "share/ssl/*", "certs/*")
 _NESTED = ("versions/*", "versions/*/envs/*", "installs/*/*")
+_PROGRAM_STARTS = (b"\x7fELF", b"#!")
+_SETS_A_SECRET = re.compile(r"\b(?:export|setenv|set -g?x) +\w*(?:KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH)")
 _NOT_A_SCRIPT = re.compile(r"\.(?!(ba)?sh$)|key|token|secret|passw|netrc|^\w*env\b", re.IGNORECASE)
 
 
@@ -73,6 +75,7 @@ def credential_files(prefix: Path, thorough: bool = True) -> list[Path]:
     found = [file for folder in (prefix, *matches(prefix, _NESTED)) for file in matches(folder, _SETTINGS)]
     near = matches(prefix, _NEAR_THE_TOP) if thorough else []
     found += [file for file in near if may_hold_credentials(file.name) and _holds_credentials(file)]
+    found += filter(_sets_a_secret, matches(prefix, ["bin/activate*"]))
     real = Path(os.path.realpath(prefix))
     # A link needs no cover, since what it leads to is either covered or not shown.
     return [file for file in found if file.is_file() and file.resolve() == real / file.relative_to(prefix)]
@@ -82,25 +85,30 @@ def is_program(file: Path) -> bool:
     """The permission alone proves little, since on a Windows disk every file has it."""
     if file.name.startswith(".") or not os.access(file, os.X_OK) or not file.is_file():
         return False
-    if start_of(file).startswith((b"\x7fELF", b"#!")):
+    if (start := start_of(file)).startswith(_PROGRAM_STARTS):
         return True
-    text = start_of(file).decode(errors="replace")
-    return not (_NOT_A_SCRIPT.search(file.name) or is_credentials_file(file.name, text) or holds_secret(text))
+    text = start.decode(errors="replace")
+    return not (_NOT_A_SCRIPT.search(file.name) or _holds_credentials(file) or holds_secret(text))
 
 
 def _holds_credentials(file: Path) -> bool:
     if file.name == "go.env" or not file.is_file():  # Go keeps its default settings in go.env.
         return False
     start = start_of(file)
-    is_a_program = start.startswith((b"\x7fELF", b"#!"))
+    is_a_program = start.startswith(_PROGRAM_STARTS)
     text = start.decode(errors="replace")
     return not is_a_program and (is_key_store(file.name) or is_credentials_file(file.name, text))
 
 
-def start_of(file: Path) -> bytes:
+def _sets_a_secret(script: Path) -> bool:
+    text = start_of(script, 100_000).decode(errors="replace")
+    return bool(_SETS_A_SECRET.search(text)) or holds_secret(text)
+
+
+def start_of(file: Path, size: int = 1024) -> bytes:
     try:
         with file.open("rb") as stream:
-            return stream.read(1024)
+            return stream.read(size)
     except OSError:
         return b""
 

@@ -20,7 +20,6 @@ from loopwright.domain.workspace.indexes import FILE_VARIABLES, index_variables
 SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 
 _SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32", "nix/store")
-_DISTRIBUTION = (Path("/usr"), Path("/usr/local"))
 _ETC_TO_START = ("alternatives", "ld.so.cache", "passwd")
 # Only these parts of /etc are shown, since the rest can hold registry tokens, keys and password hashes.
 _ETC = (
@@ -30,7 +29,7 @@ _ETC = (
     *("python3*", "perl", "java*", "maven/m2.conf", "maven/logging", "chromium*", "php", "R"),
 )
 
-_BLANK = Path(__file__).with_name("blank.txt")
+_BLANK, _PLAIN_ACTIVATE = (Path(__file__).with_name(name) for name in ("blank.txt", "activate.sh"))
 _MOST_SINGLE_MOUNTS = 16
 
 _VARIABLES = (
@@ -105,8 +104,9 @@ def toolchain_mounts(toolchain: Toolchain, private: Iterable[Path]) -> list[Moun
         too_wide = any(kept.is_relative_to(real) for kept in (*private, *finder.personal))
         return not (too_wide or _under(real, private) or _under(path, private))
 
-    covered = [file for prefix in finder.prefixes - set(_DISTRIBUTION) for file in credential_files(prefix)]
-    covered += [file for prefix in _DISTRIBUTION for file in credential_files(prefix, thorough=False)]
+    prefixes = finder.prefixes - {Path("/usr")} | {Path("/usr/local")}
+    covered = [file for prefix in prefixes for file in credential_files(prefix)]
+    covered += credential_files(Path("/usr"), thorough=False)  # It is large, and only packages write there.
     for folder, (programs, others) in finder.plain.items():
         # Each mount slows every command, so a large folder is shown whole, and the rest of it is covered.
         if len(programs) > _MOST_SINGLE_MOUNTS + len(others) and may_show(folder):
@@ -131,8 +131,10 @@ def toolchain_mounts(toolchain: Toolchain, private: Iterable[Path]) -> list[Moun
 
 
 def cover(path: Path, target: Path) -> Mount:
-    """Return a mount that shows what is at `path` as empty."""
-    return Mount(target, target, "hidden") if path.is_dir() else Mount(_BLANK, target)
+    """Return a mount that shows what is at `path` as empty. An `activate` script still activates."""
+    if path.is_dir():
+        return Mount(target, target, "hidden")
+    return Mount(_PLAIN_ACTIVATE if path.name == "activate" else _BLANK, target)
 
 
 @functools.cache
