@@ -56,10 +56,14 @@ def git(repo, *arguments):
     return done.stdout.strip()
 
 
-def commit(repo, files, message="Change"):
-    for name, text in files.items():
+def write(repo, files):
+    for name, content in files.items():
         (repo / name).parent.mkdir(parents=True, exist_ok=True)
-        (repo / name).write_text(text)
+        (repo / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+def commit(repo, files, message="Change"):
+    write(repo, files)
     git(repo, "add", "-A")
     git(repo, "commit", "-qm", message)
     return git(repo, "rev-parse", "HEAD")

@@ -6,7 +6,7 @@ import sys
 import pytest
 from activity_steps import make
 from fake_secrets import TOKEN
-from harness import commit, git, make_repo
+from harness import commit, git, make_repo, write
 
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.packages import copy_packages
@@ -18,12 +18,6 @@ from loopwright.domain.workspace.environment import CommandResult, Toolchain
 FORK = Fired(routine="review", fork=True)
 OBJECTS = "git cat-file --batch-all-objects --batch"
 SITE = "lib/python{}.{}/site-packages".format(*sys.version_info)
-
-
-def write(root, files):
-    for name, text in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(text)
 
 
 def package(name, origin=None):

@@ -5,19 +5,13 @@ import subprocess
 import pytest
 from activity_steps import make
 from fake_secrets import OTHER_TOKEN, SERVICE_ACCOUNT, TOKEN, noise, private_key
-from harness import commit, git
+from harness import commit, git, write
 
 from loopwright.adapters.git.command import Git
 from loopwright.adapters.git.secrets import secrets_in_commits
 from loopwright.domain.runs.requests import VerifyRequest
 
 MEND = "echo 42 > answer.txt"
-
-
-def write(repo, files):
-    for name, content in files.items():
-        (repo / name).parent.mkdir(parents=True, exist_ok=True)
-        (repo / name).write_bytes(content if isinstance(content, bytes) else content.encode())
 
 
 def all_objects(activities):

@@ -28,7 +28,7 @@ def index_variables(site: CommandEnvironment, tree: Path | None = None) -> Varia
     """Return the variables that name the indexes. A stranger's code gets none, since they may be private."""
     if site.stranger_run:
         return {}
-    exported = indexes.index_variables(os.environ) | indexes.index_variables(site.toolchain.indexes)
+    exported = indexes.keep_indexes(os.environ) | indexes.keep_indexes(site.toolchain.indexes)
     # A variable would overrule the project's own settings, which the owner's files do not.
     sources = [(tree / name, read) for name, read in _PROJECT_FILES.items()] if tree else []
     projects = _read(source for source in sources if not source[0].is_symlink())
@@ -69,5 +69,5 @@ def _read(sources: Iterable[Source]) -> Variables:
     found: Variables = {}
     for file, read in sources:
         with contextlib.suppress(LoopwrightError, OSError):
-            found |= indexes.index_variables(read(read_text(file, _LARGEST_FILE))) if file.is_file() else {}
+            found |= indexes.keep_indexes(read(read_text(file, _LARGEST_FILE))) if file.is_file() else {}
     return found

@@ -15,7 +15,7 @@ from loopwright.adapters.sandbox.installations import (
     start_of,
 )
 from loopwright.domain.workspace.environment import Toolchain
-from loopwright.domain.workspace.indexes import FILE_VARIABLES, index_variables
+from loopwright.domain.workspace.indexes import FILE_VARIABLES, keep_indexes
 
 SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 
@@ -54,7 +54,7 @@ def capture_toolchain() -> Toolchain:
         if name not in variables and matches(home / usual, parts):
             variables[name] = str(home / usual)
     files = {name: str(Path(value).absolute()) for name in FILE_VARIABLES if (value := os.environ.get(name))}
-    indexes = index_variables(os.environ) | files
+    indexes = keep_indexes(os.environ) | files
     return Toolchain(home=str(home), path=list(dict.fromkeys(path)), variables=variables, indexes=indexes)
 
 

@@ -55,7 +55,7 @@ _NAMED_LITERAL = re.compile(
     (?P<secret>(?(quote)[^\s"'`\\]|[\w+/=~!@\#$%^&*-]){{12,500}})(?![^\s"'`,;<\\])""",
     re.IGNORECASE | re.VERBOSE,
 )
-_NO_SECRETS_NAME = re.compile(
+_HARMLESS_PREFIX = re.compile(
     r"(?:public|publishable|site|cache|primary|sort|storage|next|page|continuation|cursor|csrf|xsrf|max|sync)"
     r"[_-]?(?:key)?[_-]?$",
     re.IGNORECASE,
@@ -110,7 +110,7 @@ def guess_secrets(text: str, in_credentials: bool = False) -> Iterator[tuple[int
     for kind, pattern in (("bearer-token", _BEARER), ("password-or-key", _NAMED_LITERAL)):
         for match in pattern.finditer(text):
             prefix = text[max(0, match.start() - 20) : match.start()]
-            is_harmless = _NO_SECRETS_NAME.search(prefix) or SAMPLE_JWT in match["secret"]
+            is_harmless = _HARMLESS_PREFIX.search(prefix) or SAMPLE_JWT in match["secret"]
             if looks_random(match["secret"]) and not is_harmless:
                 yield match.start(), kind, match["secret"]
     for match in _ASSIGNED.finditer(text) if in_credentials else ():

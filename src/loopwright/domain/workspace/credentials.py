@@ -17,7 +17,8 @@ _TEMPLATE = re.compile(
     r"(?:^|[._-])(?:example|sample|template|tmpl|tpl|j2|dist|defaults|schema)s?(?:[._-]|$)"
 )
 _TRANSLATION = re.compile(r"(?:^|/)(?:locales?|i18n|l10n|lang|translations)/")
-_COPY = re.compile(r"(?:~|\.(?:bak|backup|old|orig|save|tmp))+$|(?:[ _-]+copy)?(?: \(?\d+\)?)?(?=\.\w+$)")
+_BACKUP_SUFFIX = re.compile(r"(?:~|\.(?:bak|backup|old|orig|save|tmp))+$")
+_COPY_MARK = re.compile(r"(?:[ _-]+copy)?(?: \(?\d+\)?)?(?=\.\w+$)")
 _KEY_STORE = re.compile(r"\.(?:p12|pfx|jks|keystore|kdbx|keytab)$")
 _BY_NAME = re.compile(
     r"""(?:^|/)(?:
@@ -116,7 +117,7 @@ def is_credentials_file(path: str, text: str) -> bool:
 
 def _original(path: str) -> str:
     """Return the name of the file that this may be a copy of, as "secrets (1).yaml.bak" is."""
-    return _COPY.sub("", _COPY.sub("", path.lower()))
+    return _COPY_MARK.sub("", _BACKUP_SUFFIX.sub("", path.lower()))
 
 
 def first_of_each_file(found: list[FoundSecret]) -> list[FoundSecret]:

@@ -21,8 +21,8 @@ _LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, configparser.Error)
 
 
-def index_variables(variables: Mapping[str, str]) -> Variables:
-    """Keep those that name an index, less any login.
+def keep_indexes(variables: Mapping[str, str]) -> Variables:
+    """Keep the variables that name an index, less any login.
 
     An index that needs the login then refuses. Leaving the index out would fetch a private package's name
     from the public one, where anybody may have taken it.
