@@ -54,6 +54,7 @@ class Settings(Options):
     drain_timeout: Duration = 600.0
     labels: list[Label] = []
     provider: Provider = "anthropic"
+    workspace_id: str | None = None
     webhook_secret: str | None = Field(default=None, repr=False)
     fires_per_hour: int = Field(default=60, ge=1)
     api_key_command: str | None = Field(default=None, repr=False)
