@@ -7,14 +7,13 @@ from pathlib import Path
 from loopwright.adapters.git.remotes import Remote
 from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.host.files import delete
+from loopwright.adapters.host.leftovers import reclaim
 from loopwright.adapters.host.machine import Host
 from loopwright.adapters.sandbox.backends import sandboxes
 from loopwright.adapters.store.sweeping import sweep
 from loopwright.client.session import Session
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.common.text import slug
-from loopwright.domain.workspace.environment import Workspace
 
 
 class Leftover(Record):
@@ -96,27 +95,7 @@ def _drop_old_etc(store: Path, before: float, dry_run: bool) -> list[str]:
 
 
 async def _reclaim(session: Session, worktrees: Worktrees, name: str, dry_run: bool) -> str:
-    key, _, purpose = name.partition("-")
-    if not await session.store.has_run(key):
-        raise LoopwrightError("No run of this home owns it. Look inside, and delete it yourself.")
-    if not (status := await session.status(key)).ended:
-        raise LoopwrightError(f"{status.id} is {status.status}.")
-    spec = await session.store.spec(key)
-    if spec.site.url:
-        spec = await asyncio.to_thread(Host(session.settings).localise, spec)
-    # The run's branch holds newer work than a worktree that it left behind when it moved.
-    placed = await session.store.placement(key)
-    left = placed and placed.epoch and not worktrees.has_arrived(key, placed.epoch)
-    workspace = Workspace(key=name, run=key, queue="", commit=status.commit or spec.start)
-    holds_work = purpose == "make" and spec.publishes and not left and worktrees.exists(workspace)
-    if dry_run:
-        plan = "; its work would be put on its branch first." if holds_work else "."
-        return f"{status.id} has ended{plan}"
-    saved = ""
-    commit = await worktrees.commit(spec.site, workspace, "Unfinished work") if holds_work else spec.base
-    if commit != spec.base:
-        branch = await session.mirrors.publish(spec.site.repo, commit, slug(status.id), key)
-        await session.store.amend_run(key, commit=commit, branch=branch)
-        saved = f"; its work is on {branch}"
-    await worktrees.remove(workspace)
-    return f"{status.id} has ended{saved}."
+    key = name.partition("-")[0]
+    if await session.store.has_run(key):
+        await session.status(key)  # This ends the record of a run whose workflow is gone.
+    return await reclaim(session.store, Host(session.settings), session.mirrors, worktrees, name, dry_run)

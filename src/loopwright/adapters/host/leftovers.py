@@ -1,0 +1,45 @@
+"""The worktrees that ended runs left behind. One is removed only once its work is saved."""
+
+import asyncio
+
+from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.git.worktrees import Worktrees
+from loopwright.adapters.host.machine import Host
+from loopwright.adapters.store.database import Store
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import slug
+from loopwright.domain.workspace.environment import Workspace
+
+
+async def reclaim(
+    store: Store, host: Host, mirrors: Mirrors, worktrees: Worktrees, name: str, dry_run: bool = False
+) -> str:
+    """Put the unsaved work in the worktree folder `name` on its run's branch, and remove the folder.
+
+    Return a sentence on what was done. Raise LoopwrightError, and keep the folder, if its run is unknown
+    or live, or if the work cannot be saved.
+    """
+    key, _, purpose = name.partition("-")
+    if not await store.has_run(key):
+        raise LoopwrightError("No run of this home owns it. Look inside, and delete it yourself.")
+    if not (status := await store.status(key)).ended:
+        raise LoopwrightError(f"{status.id} is {status.status}.")
+    spec = await store.spec(key)
+    if spec.site.url:
+        spec = await asyncio.to_thread(host.localise, spec)
+    # The run's branch holds newer work than a worktree that it left behind when it moved.
+    placed = await store.placement(key)
+    left = placed and placed.epoch and not worktrees.has_arrived(key, placed.epoch)
+    workspace = Workspace(key=name, run=key, queue="", commit=status.commit or spec.start)
+    holds_work = purpose == "make" and spec.publishes and not left and worktrees.exists(workspace)
+    if dry_run:
+        plan = "; its work would be put on its branch first." if holds_work else "."
+        return f"{status.id} has ended{plan}"
+    saved = ""
+    commit = await worktrees.commit(spec.site, workspace, "Unfinished work") if holds_work else spec.base
+    if commit != spec.base:
+        branch = await mirrors.publish(spec.site.repo, commit, slug(status.id), key)
+        await store.amend_run(key, commit=commit, branch=branch)
+        saved = f"; its work is on {branch}"
+    await worktrees.remove(workspace)
+    return f"{status.id} has ended{saved}."
