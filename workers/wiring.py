@@ -20,6 +20,7 @@ from loopwright.activities.runtime.defining import activities_of
 from loopwright.activities.runtime.dependencies import SharedAdapters
 from loopwright.activities.runtime.effects import Effects
 from loopwright.activities.runtime.hosts import HostAssignment
+from loopwright.activities.runtime.recovery import Recovery
 from loopwright.activities.runtime.runs import NoticeActivities, RunActivities
 from loopwright.activities.runtime.spec_builder import SpecBuilder
 from loopwright.activities.runtime.workspaces import WorkspaceActivities
@@ -39,15 +40,15 @@ from loopwright.adapters.sandbox.grants import secrets_of
 from loopwright.adapters.stack.cluster import stack_for
 from loopwright.adapters.stack.launcher import Stack
 from loopwright.adapters.store.database import Store
-from loopwright.adapters.temporal.connecting import SearchAttributes
 from loopwright.domain.runs.requests import request_types
 from loopwright.features import feature_modules
 from loopwright.features.memory.io.repository import MemoryRepository
 from loopwright.features.publishing.io.remote import require_private_token
 from loopwright.settings import Settings, load_settings
-from loopwright.workers.interceptors import Fencing
+from loopwright.workers.interceptors import Fencing, NameOutages
 from loopwright.workflows.agent import AgentWorkflow
 from loopwright.workflows.goal import GoalWorkflow
+from loopwright.workflows.runtime.starting import UnknownWorkflow
 from loopwright.workflows.verify import VerifyWorkflow
 
 WORKFLOWS = [
@@ -105,6 +106,7 @@ class Wiring:
             secrets=lambda site: [*secrets_of(site).values(), os.environ.get(KEY_VARIABLE, "")],
             exits=self._exits,
         )
+        self.recovery = Recovery(shared, owns_server=self._stack.is_embedded)
         holders = self._core_activities(shared)
         for feature in feature_modules("loopwright.activities.{}"):
             holders += feature.build_activities(shared)
@@ -117,7 +119,7 @@ class Wiring:
         models = ModelActivities(store, effects, self._claude, Conversations(store))
         specs = SpecBuilder(shared, memory, connectors, require_private_token)
         return [
-            RunActivities(store, shared.host, shared.mirrors, specs, SearchAttributes(shared.temporal)),
+            RunActivities(shared, specs),
             NoticeActivities(store, effects, shared.notifier),
             HostAssignment(store),
             WorkspaceActivities(shared, memory),
@@ -140,14 +142,16 @@ class Wiring:
         common = {"client": self._client, "activities": self.activities(shared), **_TUNING}
         await store.abandon_charges()  # A host has one worker, so open charges are a dead one's.
         await store.beat()
+        interceptors = [*interceptors, NameOutages(store)]
         fenced = [*interceptors, Fencing(store, queue, self._effects, self._worktrees)]
         try:
             async with (
                 _only_while(store.pulse()),
+                _only_while(self.recovery.watch()),
                 Worker(task_queue=queue, interceptors=fenced, **common),
                 Worker(
                     task_queue=shared,
-                    workflows=WORKFLOWS,
+                    workflows=[*WORKFLOWS, UnknownWorkflow],
                     workflow_runner=RUNNER,
                     interceptors=[*interceptors, *workflow_interceptors],
                     **common,

@@ -11,7 +11,8 @@ from loopwright.domain.runs.schema import SAVE_WORK, ChildInput, SaveWorkInput
 from loopwright.domain.runs.status import Ending, RunStatus
 from loopwright.domain.workspace.credentials import name_secrets
 from loopwright.workflows.runtime.calls import INPUT_ERRORS, call, child, history_is_long, temporary_worktree
-from loopwright.workflows.runtime.run import PausableWorkflow, RunWorkflow
+from loopwright.workflows.runtime.run import RunWorkflow
+from loopwright.workflows.runtime.starting import entry_point
 
 _ANSWERS = 3
 
@@ -20,7 +21,7 @@ _ANSWERS = 3
 class AgentWorkflow(RunWorkflow):
     """One workflow type with two modes: a conversation inside a run, or a run that consists of one agent."""
 
-    @workflow.run
+    @entry_point
     async def run(self, request: AgentTask | AgentRequest | ChildInput) -> schema.AgentResult | RunStatus:
         if isinstance(request, AgentTask):
             return await AgentLoop(self, request).run()
@@ -35,7 +36,7 @@ async def ask_agent(task: AgentTask, summary: str) -> schema.AgentResult:
 class AgentLoop:
     """Ask the model, run the tools that it calls, and repeat until it stops."""
 
-    def __init__(self, owner: PausableWorkflow, task: AgentTask) -> None:
+    def __init__(self, owner: RunWorkflow, task: AgentTask) -> None:
         self._owner, self._task = owner, task
 
     async def run(self) -> schema.AgentResult:

@@ -3,7 +3,7 @@
 from itertools import product
 
 from temporalio import workflow
-from temporalio.exceptions import ActivityError
+from temporalio.exceptions import FailureError
 
 from loopwright.domain.common.text import plural
 from loopwright.domain.runs.details import part_details
@@ -15,11 +15,12 @@ from loopwright.workflows.runtime.calls import INPUT_ERRORS, call, cause_of, chi
 from loopwright.workflows.runtime.children import ChildRuns, run_child
 from loopwright.workflows.runtime.last_steps import distill
 from loopwright.workflows.runtime.run import RunWorkflow
+from loopwright.workflows.runtime.starting import entry_point
 
 
 @workflow.defn(name=schema.EvaluateRequest.workflow, failure_exception_types=INPUT_ERRORS)
 class EvaluateWorkflow(RunWorkflow):
-    @workflow.run
+    @entry_point
     async def run(self, request: schema.EvaluateRequest) -> RunStatus:
         return await self.run_once(request, lambda: self._evaluate(request), _clean_up)
 
@@ -177,7 +178,7 @@ class TrialWorkflow:
             workflow.set_current_details(part_details(run, f"grade {trial.title}"))
             if grading := await call(schema.SEAL_GRADING, attempt, "seal the result", run.queue):
                 attempt.judged = await run_child(run, grading, "grade the attempt")
-        except ActivityError as error:
+        except FailureError as error:
             attempt.trouble = cause_of(error)
         finally:
             await call(schema.UNSEAL_TRIAL, trial, "remove the sealed copy", run.queue, cleanup=True)

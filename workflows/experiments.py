@@ -23,6 +23,7 @@ from loopwright.workflows.runtime.calls import (
 from loopwright.workflows.runtime.children import ChildRuns
 from loopwright.workflows.runtime.last_steps import learn
 from loopwright.workflows.runtime.run import RunWorkflow
+from loopwright.workflows.runtime.starting import entry_point
 from loopwright.workflows.verify import check_commit, judge_commit
 
 _OLD_SIDE_RETRIES = 2
@@ -33,7 +34,7 @@ _FOREIGN = "The metric's output changed in form, so the number may not be the me
 class OptimizeWorkflow(RunWorkflow):
     iteration_noun = "experiment"
 
-    @workflow.run
+    @entry_point
     async def run(self, request: schema.OptimizeRequest | schema.SearchContinuation) -> RunStatus:
         return await self.shielded(self._main(request))
 

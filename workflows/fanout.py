@@ -14,12 +14,13 @@ from loopwright.workflows.runtime.calls import INPUT_ERRORS, call, together
 from loopwright.workflows.runtime.children import ChildRuns
 from loopwright.workflows.runtime.last_steps import learn
 from loopwright.workflows.runtime.run import RunWorkflow
+from loopwright.workflows.runtime.starting import entry_point
 from loopwright.workflows.verify import check_commit
 
 
 @workflow.defn(name=schema.FanOutRequest.workflow, failure_exception_types=INPUT_ERRORS)
 class FanOutWorkflow(RunWorkflow):
-    @workflow.run
+    @entry_point
     async def run(self, request: schema.FanOutRequest) -> RunStatus:
         last_step = None if request.plan_only else learn
         return await self.run_once(request, lambda: self._fan_out(request), last_step)

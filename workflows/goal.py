@@ -1,7 +1,7 @@
 """The Goal workflow, which makes and verifies until the work passes or a limit is reached."""
 
 from temporalio import workflow
-from temporalio.exceptions import ActivityError
+from temporalio.exceptions import FailureError
 
 from loopwright.domain.agent.schema import READ_ROUTE, AgentResult
 from loopwright.domain.agent.task import AgentTask
@@ -9,6 +9,7 @@ from loopwright.domain.common.base import Ref
 from loopwright.domain.common.text import plural
 from loopwright.domain.llm.routing import AUTO
 from loopwright.domain.runs import goal, schema
+from loopwright.domain.runs.context import WORK
 from loopwright.domain.runs.control import WaitReason
 from loopwright.domain.runs.goal import GoalContinuation, GoalProgress
 from loopwright.domain.runs.requests import GoalRequest, VerifyRequest
@@ -22,13 +23,14 @@ from loopwright.workflows.runtime.calls import INPUT_ERRORS, call, cause_of, chi
 from loopwright.workflows.runtime.children import ChildRuns
 from loopwright.workflows.runtime.last_steps import learn
 from loopwright.workflows.runtime.run import RunWorkflow
+from loopwright.workflows.runtime.starting import entry_point
 
 
 @workflow.defn(name=GoalRequest.workflow, failure_exception_types=INPUT_ERRORS)
 class GoalWorkflow(RunWorkflow):
     iteration_noun = "iteration"
 
-    @workflow.run
+    @entry_point
     async def run(self, request: GoalRequest | schema.ChildInput | GoalContinuation) -> RunStatus:
         return await self.shielded(self._main(request))
 
@@ -196,12 +198,14 @@ class GoalWorkflow(RunWorkflow):
             if self._progress.unsaved:
                 await self._save()
             await call(schema.RELEASE, workspace, "remove the worktree", workspace.queue)
-        except ActivityError as error:
-            self.note("warning", f"Kept worktrees/{workspace.key} in loopwright's home: {cause_of(error)}")
+        except FailureError as error:
+            if not self.gave_up_on:  # After an outage, the run's host saves the work.
+                kept = f"Kept worktrees/{workspace.key} in loopwright's home"
+                self.note("warning", f"{kept}: {cause_of(error)}")
 
     @property
     def _workspace(self) -> Workspace:
-        return self.context.run.workspace("make", self._progress.work.commit)
+        return self.context.run.workspace(WORK, self._progress.work.commit)
 
     @property
     def _maker_is_current(self) -> bool:

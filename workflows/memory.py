@@ -13,6 +13,7 @@ from loopwright.features.memory.schema import distill as schema
 from loopwright.workflows.agent import ask_agent
 from loopwright.workflows.runtime.calls import INPUT_ERRORS, call, temporary_worktree
 from loopwright.workflows.runtime.run import RunWorkflow
+from loopwright.workflows.runtime.starting import entry_point
 
 _TURNS = 20
 
@@ -21,7 +22,7 @@ _TURNS = 20
 class DistillWorkflow(RunWorkflow):
     """One workflow type with two modes: learning from a run, or upkeep of memory as a run of its own."""
 
-    @workflow.run
+    @entry_point
     async def run(self, request: schema.DistillTask | schema.DistillRequest) -> Ending | RunStatus:
         if isinstance(request, schema.DistillTask):
             return await _learn_from_parent(request)

@@ -14,6 +14,7 @@ from loopwright.workflows.runtime.calls import INPUT_ERRORS, call, history_is_lo
 from loopwright.workflows.runtime.children import ChildRuns
 from loopwright.workflows.runtime.last_steps import distill_now, learn
 from loopwright.workflows.runtime.run import RunWorkflow
+from loopwright.workflows.runtime.starting import entry_point
 
 _DRAFTS = 3
 _MOST_PHASES = 100
@@ -22,7 +23,7 @@ _BATCH = 8  # Starting a child locks its parent. Hundreds at a time contend, and
 
 @workflow.defn(name=schema.ScriptInput.workflow, failure_exception_types=INPUT_ERRORS)
 class ScriptWorkflow(RunWorkflow):
-    @workflow.run
+    @entry_point
     async def run(self, request: schema.ScriptInput) -> RunStatus:
         return await self.shielded(self._main(request))
 

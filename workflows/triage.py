@@ -12,13 +12,14 @@ from loopwright.workflows.runtime.calls import INPUT_ERRORS, call, cause_of, tem
 from loopwright.workflows.runtime.children import ChildRuns
 from loopwright.workflows.runtime.last_steps import learn
 from loopwright.workflows.runtime.run import RunWorkflow
+from loopwright.workflows.runtime.starting import entry_point
 
 _TRIALS_AT_ONCE = 4  # A crowded machine would itself cause time-outs and flakes.
 
 
 @workflow.defn(name=schema.TriageRequest.workflow, failure_exception_types=INPUT_ERRORS)
 class TriageWorkflow(RunWorkflow):
-    @workflow.run
+    @entry_point
     async def run(self, request: schema.TriageRequest) -> RunStatus:
         return await self.run_once(request, self._triage, _remember)
 

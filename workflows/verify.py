@@ -20,6 +20,7 @@ from loopwright.workflows.agent import ask_agent
 from loopwright.workflows.runtime.calls import INPUT_ERRORS, call, temporary_worktree, together
 from loopwright.workflows.runtime.children import ChildRuns
 from loopwright.workflows.runtime.run import RunWorkflow
+from loopwright.workflows.runtime.starting import entry_point
 
 _JUDGES = 3
 _CHECK_RUNS = {
@@ -40,7 +41,7 @@ class _Verifier(NamedTuple):
 class VerifyWorkflow(RunWorkflow):
     """One workflow type with two modes: a verification inside a run, or `loopwright verify`."""
 
-    @workflow.run
+    @entry_point
     async def run(self, request: schema.VerifyTask | VerifyRequest | ChildInput) -> Verdict | RunStatus:
         if isinstance(request, schema.VerifyTask):
             return await _verify_for_parent(request)

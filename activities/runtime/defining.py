@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ApplicationErrorCategory as Category
 
 from loopwright.domain.common.errors import LoopwrightError, Unavailable
 from loopwright.domain.common.names import Activity
@@ -25,8 +26,8 @@ _running: set[object] = set()
 def implements(contract: Activity[A, R]) -> Callable[[_Method[S, A, R]], _Method[S, A, R]]:
     """Make a method the activity that `contract` names.
 
-    Temporal retries it without limit after a worker's death or an `Unavailable`. It does not retry a
-    `LoopwrightError`, and gives up on any other error after ten attempts.
+    Temporal retries it without limit after a worker's death, and gives up on an unexpected error after ten
+    attempts. It does not retry a `LoopwrightError`. If that is an `Unavailable`, the workflow tries again.
     """
 
     def define(method: _Method[S, A, R]) -> _Method[S, A, R]:
@@ -36,10 +37,8 @@ def implements(contract: Activity[A, R]) -> Callable[[_Method[S, A, R]], _Method
             _running.add(heartbeat)
             try:
                 return await method(self, argument)
-            except Unavailable:
-                raise
             except LoopwrightError as error:
-                raise ApplicationError(str(error), type=error.failure_type, non_retryable=True) from None
+                raise as_failure(error) from None
             except Exception as error:
                 if activity.info().attempt < _MAX_ATTEMPTS:
                     raise
@@ -54,6 +53,12 @@ def implements(contract: Activity[A, R]) -> Callable[[_Method[S, A, R]], _Method
         return activity.defn(name=contract.name)(attempt)
 
     return define
+
+
+def as_failure(error: LoopwrightError) -> ApplicationError:
+    """Mark an outage as benign. The SDK logs a traceback for any other failure, which would flood the log."""
+    category = Category.BENIGN if isinstance(error, Unavailable) else Category.UNSPECIFIED
+    return ApplicationError(str(error), type=error.failure_type, non_retryable=True, category=category)
 
 
 def activities_of(holder: object) -> list[Callable[..., Any]]:

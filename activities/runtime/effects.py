@@ -1,6 +1,7 @@
 """Makes model calls and commands happen once, though Temporal runs an activity at least once."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -9,9 +10,12 @@ from pydantic import BaseModel
 from temporalio import activity
 
 from loopwright.adapters.store.database import Store, Tx
+from loopwright.domain.common.errors import Unavailable
 
 R = TypeVar("R", bound=BaseModel)
 P = ParamSpec("P")
+
+_STORE_RETRY_SECONDS = 1.0
 
 Recorder = Callable[[Tx], R]
 """Writes a job's result, in the transaction that marks the job as finished."""
@@ -63,11 +67,19 @@ class Effects:
         record = await job(claim.begun_before)
 
         def finish(tx: Tx) -> R:
+            if is_retry and (stored := tx.effects.result(key)):  # Only the answer to the commit was lost.
+                return kind.model_validate_json(stored)
             result = record(tx)
             tx.effects.finish(key, result.model_dump_json(exclude_defaults=True))
             return result
 
-        return await self._store.write(finish)
+        # The work is done and may be paid for, so hold its result for as long as the store is away.
+        is_retry = False
+        while True:
+            with contextlib.suppress(Unavailable):
+                return await self._store.write(finish)
+            is_retry = True
+            await asyncio.sleep(_STORE_RETRY_SECONDS)
 
 
 async def _end(tasks: list[asyncio.Task[Any]]) -> None:

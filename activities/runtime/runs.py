@@ -4,33 +4,38 @@ import asyncio
 import contextlib
 import logging
 
+from temporalio import activity
+
 from loopwright.activities.runtime.defining import implements
+from loopwright.activities.runtime.dependencies import SharedAdapters
 from loopwright.activities.runtime.effects import Effects, Recorder
 from loopwright.activities.runtime.hosts import assign_host
 from loopwright.activities.runtime.spec_builder import SpecBuilder
 from loopwright.activities.runtime.workspaces import summarise_work
-from loopwright.adapters.git.mirror import Mirrors
-from loopwright.adapters.host.machine import Host
 from loopwright.adapters.host.notifier import Notifier
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.adapters.temporal.connecting import SearchAttributes
-from loopwright.domain.common.base import Record
+from loopwright.adapters.temporal.executions import sender_of
+from loopwright.domain.common.base import Record, format_duration
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.llm.models import to_dollars
 from loopwright.domain.runs import schema
 from loopwright.domain.runs.context import KIND, Run, RunContext, Snapshot, SnapshotReceipt, run_key
 from loopwright.domain.runs.payloads import as_result
+from loopwright.domain.runs.requests import AnyRequest, GoalRequest
+from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import RunStatus, UiSummary, announcement
+
+_LEAST_TIME_TO_OPEN = 60.0
 
 logger = logging.getLogger(__name__)
 
 
 class RunActivities:
-    def __init__(
-        self, store: Store, host: Host, mirrors: Mirrors, specs: SpecBuilder, attributes: SearchAttributes
-    ) -> None:
-        self._store, self._host, self._mirrors = store, host, mirrors
-        self._specs, self._attributes = specs, attributes
+    def __init__(self, shared: SharedAdapters, specs: SpecBuilder) -> None:
+        self._store, self._host, self._mirrors = shared.store, shared.host, shared.mirrors
+        self._temporal, self._specs = shared.temporal, specs
+        self._attributes = SearchAttributes(shared.temporal)
 
     @implements(schema.OPEN_RUN)
     async def open_run(self, opening: schema.OpenRunInput) -> RunContext:
@@ -38,12 +43,13 @@ class RunActivities:
         request = opening.request
         child = request if isinstance(request, schema.ChildInput) else None
         key = child.key if child else run_key(opening.execution)
-        if await self._store.has_run(key):
+        if await self._store.has_begun(key):
             spec = await self._store.spec(key)
         elif isinstance(request, schema.ChildInput):
             spec = await self._specs.pin_child(request)
         else:
-            spec = await self._specs.pin(key, request)
+            await self._store.create_unpinned(opening.id, opening.execution, request)
+            spec = await self._pin_in_time(key, request)
         run = Run(
             key=key,
             id=opening.id,
@@ -71,6 +77,27 @@ class RunActivities:
         logger.info("Opened a run (%s) on %s", context.kind, spec.base[:12])
         return context
 
+    async def _pin_in_time(self, key: str, request: AnyRequest) -> Spec:
+        seconds = max(request.time_limit, _LEAST_TIME_TO_OPEN)
+        with contextlib.suppress(TimeoutError):
+            return await asyncio.wait_for(self._specs.pin(key, request), seconds)
+        raise LoopwrightError(
+            f"Reading its repository took over {format_duration(seconds)}. Raise `timeout`."
+        )
+
+    @implements(schema.REFUSE_START)
+    async def refuse_start(self, refused: schema.RefusedStart) -> RunStatus:
+        key = run_key(refused.execution)
+
+        def end(tx: Tx) -> RunStatus:
+            request = GoalRequest(goal=refused.goal, repo=refused.repo)
+            tx.records.create_unpinned(refused.id, refused.execution, request)
+            tx.records.force_ending(key, refused.ending)
+            return as_result(tx.records.status(key))
+
+        logger.info("Did not start (%s)", refused.ending.status)
+        return await self._store.write(end)
+
     @implements(schema.RECORD)
     async def record(self, snapshot: Snapshot) -> SnapshotReceipt:
         def save(tx: Tx) -> SnapshotReceipt:
@@ -87,8 +114,10 @@ class RunActivities:
                 budget=to_dollars(root.budget),
                 more_iterations=root.more_iterations,
                 glance=summary,
+                retrying=tx.records.retrying(snapshot.root),
             )
 
+        await self._name_senders(snapshot)
         return await self._store.write(save)
 
     @implements(schema.CLOSE_RUN)
@@ -98,11 +127,20 @@ class RunActivities:
             # A parent reads the rest from the store, so that its history holds no answers.
             return as_result(tx.records.status(snapshot.run)) if snapshot.control else snapshot.status
 
+        await self._name_senders(snapshot)
         status = await self._store.write(save)
         await self._unseal(snapshot.run)
         why = f": {status.reason}" if status.status == "error" else ""  # Other reasons quote the work.
         logger.info("Ended as %s, for $%.4f%s", status.status, status.cost_usd, why)
         return status
+
+    async def _name_senders(self, snapshot: Snapshot) -> None:
+        """Add who sent each control to its event. A workflow is not told, but its history has it."""
+        info = activity.info()
+        for event in snapshot.events:
+            if event.delivery and info.workflow_id and info.workflow_run_id:
+                who = await sender_of(self._temporal, info.workflow_id, info.workflow_run_id, event.delivery)
+                event.text = f"{event.text} (by {who})" if who else event.text
 
     async def _unseal(self, run: str) -> None:
         """Remove the mirror of a stranger's run. If that fails, `gc` does it later."""

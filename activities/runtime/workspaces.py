@@ -1,5 +1,6 @@
 """Commits, merges and other work in worktrees. These activities run on the host that holds them."""
 
+import asyncio
 import contextlib
 import shlex
 
@@ -44,6 +45,7 @@ class WorkspaceActivities:
         await self._effects.stop(request.workspace.key)
         message = f"{one_line(mask(spec.goal), 72)}\n\nloopwright run {one_line(run.id)}, {request.label}"
         commit = await self._worktrees.commit(spec.site, request.workspace, message, request.secrets_approved)
+        await asyncio.to_thread(self._mirrors.share, spec.site.mirror, commit)
         work = Checkpoint(commit=commit, tree=await self._mirrors.tree(spec.site.mirror, commit))
         work.left_out = self._worktrees.left_out(request.workspace)
         work.withheld = first_of_each_file(self._worktrees.withheld(request.workspace))

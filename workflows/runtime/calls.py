@@ -3,20 +3,21 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Coroutine, Iterable
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, TypeVar, cast
 
 from pydantic import ValidationError
 from temporalio import exceptions, workflow
 from temporalio.common import RetryPolicy
-from temporalio.exceptions import ActivityError, ApplicationError
+from temporalio.exceptions import ActivityError, ApplicationError, ChildWorkflowError, FailureError
 
 from loopwright.domain.common.base import Record
-from loopwright.domain.common.errors import Moved
+from loopwright.domain.common.errors import Moved, Unavailable
 from loopwright.domain.common.markdown import step_summary, workflow_summary
 from loopwright.domain.common.names import Activity
-from loopwright.domain.runs.context import TASK_TIMEOUT, Run
-from loopwright.domain.runs.hosts import HostRoute
+from loopwright.domain.runs.context import TASK_TIMEOUT, WORK, Run
+from loopwright.domain.runs.hosts import HostRoute, silent_host
+from loopwright.domain.runs.outages import pause_before_retry
 from loopwright.domain.runs.schema import FIND_HOST, RELEASE
 from loopwright.domain.workspace.environment import Workspace
 
@@ -28,41 +29,76 @@ INPUT_ERRORS = [ValidationError, TypeError]
 
 _MOVES = "hosts"
 _FIRST_TIMEOUT, _LONGEST_TIMEOUT = 10.0, 600.0
+_ONLY_HOSTS_PATIENCE = 30.0
 
 # Temporal terminates a workflow at 51,200 events or 50 MiB. These limits leave room to end cleanly.
 _MOST_EVENTS, _MOST_BYTES = 48_000, 48_000_000
 _RETRY = RetryPolicy(initial_interval=timedelta(seconds=0.25), maximum_interval=timedelta(seconds=2))
 
 
+class BoundedWorkflow:
+    """A workflow that waits out an outage only until its deadline. Any other waits until it is cancelled."""
+
+    gave_up_on = ""
+    """The cause of the outage that it stopped waiting for. Its remaining steps get one try each."""
+
+    def deadline(self) -> datetime | None:
+        return None
+
+
 async def call(
     activity: Activity[A, R], argument: A, summary: str, queue: str | None = None, cleanup: bool = False
 ) -> R:
-    """Run an activity on the shared queue or a host's. A cancel does not interrupt a `cleanup`."""
-    route = HostRoute.read(queue or "")
-    if not route.placement:
-        return await _activity(activity, argument, summary, cleanup, task_queue=queue)
-    timeout, waited = min(route.patience, _FIRST_TIMEOUT), 0.0
+    """Run an activity on the shared queue or a host's. A cancel does not interrupt a `cleanup`.
+
+    If a remote or the store is away, try again until the workflow is cancelled or past its deadline.
+    """
+    began = None
     while True:
+        try:
+            if not queue:
+                return await _activity(activity, argument, summary, cleanup)
+            return await _on_host(activity, argument, summary, HostRoute.read(queue), cleanup)
+        except FailureError as error:
+            if not _is_outage(error):
+                raise
+            if not (pause := _pause_before_retry(began := began or workflow.now())):
+                _caller().gave_up_on = cause_of(error)
+                raise
+        with contextlib.suppress(TimeoutError):
+            await workflow.wait_condition(is_cancelled, timeout=pause, timeout_summary="wait out an outage")
+
+
+async def _on_host(activity: Activity[A, R], argument: A, summary: str, route: HostRoute, cleanup: bool) -> R:
+    """Run an activity on the run's host. While that is away, wait for it, or for the run to move."""
+    patience = route.patience or _ONLY_HOSTS_PATIENCE
+    timeout, began = min(patience, _FIRST_TIMEOUT) if route.placement else patience, workflow.now()
+    while True:
+        host = _moves().get(route.placement, route.queue)
         try:
             return await _activity(
                 activity,
                 argument,
                 summary,
                 cleanup,
-                task_queue=_moves().get(route.placement, route.queue),
-                activity_id=f"{route.placement}/{workflow.uuid4().hex[:8]}",
+                task_queue=host,
+                activity_id=f"{route.placement}/{workflow.uuid4().hex[:8]}" if route.placement else None,
                 schedule_to_start_timeout=timedelta(seconds=timeout),
             )
         except ActivityError as error:
             if not _host_is_away(error.cause):
                 raise
-        host = await _activity(FIND_HOST, route, "find the run's host", cleanup)
-        if host != _moves().get(route.placement, route.queue):
-            workflow.upsert_memo({_MOVES: _moves() | {route.placement: host}})
-        else:
-            # Check often until twice `host_timeout` has passed, then seldom: an outage may last for days.
-            waited += timeout
-            timeout = timeout if waited < 2 * route.patience else min(2 * timeout, _LONGEST_TIMEOUT)
+            is_late = isinstance(error.cause, exceptions.TimeoutError) and not _pause_before_retry(began)
+            if is_late and workflow.patched("give-up-on-a-silent-host"):
+                _caller().gave_up_on = silent_host(host)
+                raise ApplicationError(silent_host(host), type=Unavailable.failure_type) from None
+        if route.placement:
+            found = await call(FIND_HOST, route, "find the run's host", cleanup=cleanup)
+            if found != _moves().get(route.placement, route.queue):
+                workflow.upsert_memo({_MOVES: _moves() | {route.placement: found}})
+        # Check often until twice `host_timeout` has passed, then seldom: an outage may last for days.
+        if (workflow.now() - began).total_seconds() >= 2 * patience:
+            timeout = min(2 * timeout, _LONGEST_TIMEOUT)
 
 
 async def _activity(activity: Activity[A, R], argument: A, summary: str, cleanup: bool, **where: Any) -> R:
@@ -78,6 +114,27 @@ async def _activity(activity: Activity[A, R], argument: A, summary: str, cleanup
         **where,
     )
     return cast(R, await _await_end(handle, interrupt=not cleanup))
+
+
+def _is_outage(error: BaseException) -> bool:
+    cause = error.cause if isinstance(error, ActivityError) else error
+    return isinstance(cause, ApplicationError) and cause.type == Unavailable.failure_type
+
+
+def is_cancelled() -> bool:
+    return workflow.cancellation_reason() is not None
+
+
+def _pause_before_retry(began: datetime) -> float | None:
+    caller = _caller()
+    if is_cancelled() or caller.gave_up_on:
+        return None
+    return pause_before_retry(began, workflow.now(), caller.deadline())
+
+
+def _caller() -> BoundedWorkflow:
+    caller = workflow.instance()
+    return caller if isinstance(caller, BoundedWorkflow) else BoundedWorkflow()
 
 
 def _host_is_away(cause: BaseException | None) -> bool:
@@ -141,6 +198,8 @@ def history_is_full() -> bool:
 def cause_of(error: BaseException) -> str:
     """Return the original message of a failure, from under Temporal's wrappers."""
     while error.__cause__ and not isinstance(error, ApplicationError):
+        if isinstance(error, ChildWorkflowError) and isinstance(error.cause, exceptions.TerminatedError):
+            return f"The workflow {error.workflow_id} was terminated in Temporal."
         error = error.__cause__
     return error.message if isinstance(error, ApplicationError) else str(error) or type(error).__name__
 
@@ -162,5 +221,7 @@ async def temporary_worktree(run: Run, name: str, commit: str) -> AsyncIterator[
     try:
         yield workspace
     finally:
-        with contextlib.suppress(ActivityError):  # A leftover folder changes no result.
-            await call(RELEASE, workspace, "remove the worktree", workspace.queue, cleanup=True)
+        may_hold_unsaved_work = name == WORK and _caller().gave_up_on
+        if not may_hold_unsaved_work:
+            with contextlib.suppress(FailureError):  # A leftover folder changes no result.
+                await call(RELEASE, workspace, "remove the worktree", workspace.queue, cleanup=True)

@@ -13,7 +13,7 @@ from loopwright.domain.runs.status import Ending
 from loopwright.features.memory.schema import distill as schema
 from loopwright.features.publishing.schema.posts import TRIES, Published
 from loopwright.features.publishing.schema.workflow import PUBLISH_RESULTS, PublishInput
-from loopwright.workflows.runtime.calls import call, cause_of, child
+from loopwright.workflows.runtime.calls import call, cause_of, child, is_cancelled
 
 if TYPE_CHECKING:
     from loopwright.workflows.runtime.run import RunWorkflow
@@ -24,7 +24,7 @@ async def post_results(root: RunWorkflow, ending: Ending) -> Ending:
     run, published = root.context.run, Published(problems=["Could not publish. A person cancelled the run."])
     root.note("step", "publish")
     for attempt in range(1, TRIES + 1):
-        if _is_cancelled():
+        if is_cancelled():
             break
         request = PublishInput(run=run.key, ending=ending, attempt=attempt)
         try:
@@ -38,21 +38,17 @@ async def post_results(root: RunWorkflow, ending: Ending) -> Ending:
         root.note("step", f"publish again in {format_duration(wait)}: {published.problems[-1]}")
         await root.record()
         with contextlib.suppress(TimeoutError):
-            await workflow.wait_condition(_is_cancelled, timeout=wait, timeout_summary="wait to post again")
+            await workflow.wait_condition(is_cancelled, timeout=wait, timeout_summary="wait to post again")
     for problem in published.problems:
         root.note("warning", problem)
     ending = Ending(status=ending.status, reason=f"{ending.reason} {published.remark}".strip())
     return ending.after_publishing(published.problems)
 
 
-def _is_cancelled() -> bool:
-    return workflow.cancellation_reason() is not None
-
-
 async def learn(root: RunWorkflow, ending: Ending) -> None:
     """Note the ended run in memory, and distill it if it did any work."""
     state, context, status = root.state, root.context, root.state.status
-    if not context.learn:
+    if not context.learn or root.gave_up_on:
         return
     task = _distill_task(root, "distill", ending)
     root.note("step", "distill")
@@ -64,7 +60,8 @@ async def learn(root: RunWorkflow, ending: Ending) -> None:
     except FailureError as error:
         root.note("warning", f"Could not write to memory: {cause_of(error)}")
         return
-    if status.iterations and ending.status != "cancelled" and not state.supervision.paused:
+    is_held_up = state.supervision.paused or (ending.status == "timed_out" and state.supervision.retrying)
+    if status.iterations and ending.status != "cancelled" and not is_held_up:
         seconds = min(context.distill_timeout, context.limits.timeout)
         outcome = await root.supervise_for(seconds, _as_child(task))
         if outcome and outcome.status != "completed":

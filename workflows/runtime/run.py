@@ -1,11 +1,11 @@
-"""The base classes of workflows. They take signals, keep the run's clock, and write its record."""
+"""The base class of a run's workflow. It opens the run, keeps its clock, and writes its record."""
 
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Coroutine
+from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
-from pydantic import ValidationError
 from temporalio import workflow
 from temporalio.common import SearchAttributeKey
 from temporalio.exceptions import FailureError
@@ -14,49 +14,28 @@ from loopwright.domain.common.base import Ref
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.markdown import literal
 from loopwright.domain.runs import schema
-from loopwright.domain.runs.context import STATUS, Run, RunContext, RunState
-from loopwright.domain.runs.control import SignalName, Supervision, Wait, WaitReason, WaitResult
+from loopwright.domain.runs.context import LAST_SNAPSHOT, STATUS, RunContext, RunState
+from loopwright.domain.runs.control import ControlAnswer, Delivery, SignalName, Supervision, Wait, WaitReason
 from loopwright.domain.runs.details import run_details
 from loopwright.domain.runs.options import Limits
+from loopwright.domain.runs.outages import with_outage
 from loopwright.domain.runs.payloads import check_size
 from loopwright.domain.runs.requests import AnyRequest
 from loopwright.domain.runs.status import Ending, EventKind, RunStatus, Stage, UiSummary
 from loopwright.domain.verify.endings import ACCEPT, refusal, with_edits_left_out
 from loopwright.domain.verify.verdicts import Verdict
 from loopwright.features.publishing.schema.posts import Post
-from loopwright.workflows.runtime.calls import call, cause_of, history_is_full
+from loopwright.workflows.runtime.calls import call, cause_of, history_is_full, is_cancelled
+from loopwright.workflows.runtime.controls import Control, ControlledWorkflow
 from loopwright.workflows.runtime.last_steps import post_results
+from loopwright.workflows.runtime.starting import refuse_start
 
 R = TypeVar("R")
 
-
-class PausableWorkflow:
-    def __init__(self) -> None:
-        self._wakes: dict[str, WaitResult] = {}
-
-    @workflow.signal(name="_wake", description="Only for the run's own workflows.")
-    def on_wake(self, payload: Any = None, *_: Any) -> None:
-        with contextlib.suppress(ValidationError):
-            wake = WaitResult.model_validate(payload)
-            self._wakes[wake.id] = wake
-
-    async def hold(self, run: Run, hold: WaitReason) -> WaitResult:
-        """Wait until the root wakes this workflow. The root shows the reason and stops its clock."""
-        wait = Wait(id=workflow.uuid4().hex[:6], workflow=workflow.info().workflow_id, hold=hold)
-        try:
-            await self._tell_root(run, wait)
-            await workflow.wait_condition(lambda: wait.id in self._wakes)
-        except asyncio.CancelledError:
-            with contextlib.suppress(FailureError):  # The root may be gone.
-                await self._tell_root(run, wait.model_copy(update={"withdrawn": True}))
-            raise
-        return self._wakes.pop(wait.id)
-
-    async def _tell_root(self, run: Run, wait: Wait) -> None:
-        await workflow.get_external_workflow_handle(run.root_id).signal("_wait", wait)
+_CANCELLED = "A person cancelled the run."
 
 
-class RunWorkflow(PausableWorkflow):
+class RunWorkflow(ControlledWorkflow):
     """The base of every run's workflow. Other code may read `state`, but changes it only through methods."""
 
     state: RunState
@@ -65,40 +44,10 @@ class RunWorkflow(PausableWorkflow):
 
     def __init__(self) -> None:
         super().__init__()
-        self._inbox: list[tuple[SignalName, Any] | Wait] = []
-        self._changed = False
+        self._changed = self._has_ending = self._is_supervising = False
         self._notices: list[asyncio.Task[None]] = []
-
-    # Handlers take anything and only queue it, so that no payload can fail a workflow task.
-
-    @workflow.signal(description="Stop before the next model call. No data.")
-    def pause(self, *_: Any) -> None:
-        self._inbox.append(("pause", None))
-
-    @workflow.signal(description="End a pause, or try the account again. No data.")
-    def resume(self, *_: Any) -> None:
-        self._inbox.append(("resume", None))
-
-    @workflow.signal(description="Tell the maker something. Data: a JSON string.")
-    def steer(self, message: Any = None, *_: Any) -> None:
-        self._inbox.append(("steer", message))
-
-    @workflow.signal(description="Add to the limits. Data: none, or iterations, budget and timeout.")
-    def extend(self, more: Any = None, *_: Any) -> None:
-        self._inbox.append(("extend", more))
-
-    @workflow.signal(description="Grant a request. Data: its id, if several are pending.")
-    def approve(self, decision: Any = None, *_: Any) -> None:
-        self._inbox.append(("approve", decision))
-
-    @workflow.signal(description="Refuse a request. Data: its id, if several are pending.")
-    def reject(self, decision: Any = None, *_: Any) -> None:
-        self._inbox.append(("reject", decision))
-
-    @workflow.signal(name="_wait", description="Only for the run's own workflows.")
-    def on_wait(self, wait: Any = None, *_: Any) -> None:
-        with contextlib.suppress(ValidationError):
-            self._inbox.append(Wait.model_validate(wait))
+        self._opens_by: datetime | None = None
+        """This is set for a root run, from when it starts to open."""
 
     @workflow.query
     def status(self) -> RunStatus:
@@ -112,6 +61,18 @@ class RunWorkflow(PausableWorkflow):
     def limits(self) -> Limits:
         """The current limits, which the `extend` signal raises."""
         return self.state.supervision.limits
+
+    def deadline(self) -> datetime | None:
+        return self.state.supervision.deadline() if hasattr(self, "state") else self._opens_by
+
+    def supervision_to_try(self, control: SignalName) -> Supervision:
+        if not (self.context.run.is_root if hasattr(self, "state") else self._opens_by):
+            raise LoopwrightError("This is part of a larger run. Tell that one; it reaches every part.")
+        if is_cancelled() or (self._has_ending and (control == "steer" or not self._is_supervising)):
+            raise LoopwrightError("The run is ending. `loopwright continue` goes on from it.")
+        if hasattr(self, "state"):
+            return self.state.supervision.model_copy(deep=True)
+        return Supervision(limits=Limits(), defaults=Limits(), counted_to=workflow.now())
 
     async def shielded(self, body: Coroutine[Any, Any, R]) -> R:
         """Shield the body from cancellation. `supervise` sees the request and returns `cancelled`."""
@@ -143,15 +104,11 @@ class RunWorkflow(PausableWorkflow):
     async def open(self, request: AnyRequest | schema.ChildInput) -> RunStatus | None:
         """Build the run's spec and state. Return a final status only if the run cannot start."""
         info, now = workflow.info(), workflow.now()
-        execution = info.first_execution_run_id
-        opening = schema.OpenRunInput(id=info.workflow_id, execution=execution, request=request)
-        try:
-            check_size(request)
-            queue = request.parent.queue if isinstance(request, schema.ChildInput) else None
-            context = await call(schema.OPEN_RUN, opening, "pin the settings and the base commit", queue)
-        except (FailureError, LoopwrightError) as error:
-            workflow.set_current_details(f"**error** · {literal(cause_of(error), 700)}")
-            return RunStatus(id=info.workflow_id, status="error", reason=cause_of(error), ended_at=now)
+        if isinstance(context := await self._pin(request), Ending):
+            if not isinstance(request, schema.ChildInput):
+                return await refuse_start(request, context)
+            workflow.set_current_details(f"**{context.status}** · {literal(context.reason, 700)}")
+            return RunStatus(id=info.workflow_id, ended_at=now, **context.model_dump())
         limits = context.limits
         supervision = Supervision(limits=limits.model_copy(), defaults=limits, counted_to=now)
         supervision.steered = context.steered
@@ -161,12 +118,44 @@ class RunWorkflow(PausableWorkflow):
             self.note(kind, text)
         return None
 
+    async def _pin(self, request: AnyRequest | schema.ChildInput) -> RunContext | Ending:
+        info, queue = workflow.info(), None
+        if isinstance(request, schema.ChildInput):
+            queue = request.parent.queue
+        else:
+            self._opens_by = workflow.now() + timedelta(seconds=request.time_limit)
+        given = schema.OpenRunInput(
+            id=info.workflow_id, execution=info.first_execution_run_id, request=request
+        )
+        try:
+            check_size(request)
+            pinning = asyncio.create_task(
+                call(schema.OPEN_RUN, given, "pin the settings and the base", queue)
+            )
+            await workflow.wait_condition(lambda: pinning.done() or is_cancelled())
+            if not (pinning.done() or queue) and workflow.patched("cancel-while-opening"):
+                pinning.cancel()
+            return await pinning
+        except (FailureError, LoopwrightError, asyncio.CancelledError) as error:
+            if is_cancelled():
+                return Ending(status="cancelled", reason=with_outage(_CANCELLED, self.gave_up_on))
+            if self.gave_up_on:
+                reason = with_outage("It could not start within its time limit.", self.gave_up_on)
+                return Ending(status="timed_out", reason=reason)
+            return Ending(status="error", reason=cause_of(error))
+
     def restore(self, state: RunState) -> None:
         """Take the place of `open` in a workflow that has continued as new."""
         self.state = state
 
     async def supervise(self, work: Coroutine[Any, Any, Ending | None]) -> Ending | None:
         """Handle signals and the clock until the work ends. Return None if it is time to continue as new."""
+        self._is_supervising = True
+        ending = await self._supervise(work)
+        self._is_supervising, self._has_ending = False, ending is not None
+        return ending
+
+    async def _supervise(self, work: Coroutine[Any, Any, Ending | None]) -> Ending | None:
         if self.context.run.is_root and (ending := await self._failure_to_record()):
             work.close()  # Agents cannot work without the control row.
             return ending
@@ -197,7 +186,16 @@ class RunWorkflow(PausableWorkflow):
         status = self.state.status
         status.status, status.reason, status.unpublished = ending.status, ending.reason, ending.unpublished
         status.step, status.ended_at = "ended", workflow.now()
-        self.state.status = await call(schema.CLOSE_RUN, self.state.snapshot(), f"end as {ending.status}")
+        status.reason = with_outage(status.reason, self.gave_up_on)
+        if is_cancelled() and self.context.run.is_root:
+            self.state.supervision.note("control", "Cancelled", workflow.now(), Delivery(name="cancel"))
+        self.state.unsaved |= bool(self.gave_up_on)
+        snapshot = self.state.snapshot()
+        try:
+            self.state.status = await call(schema.CLOSE_RUN, snapshot, f"end as {ending.status}")
+        except FailureError as error:  # A worker stores the ending from the memo, once the store is back.
+            snapshot.status.reason = status.reason = with_outage(status.reason, cause_of(error))
+            workflow.upsert_memo({LAST_SNAPSHOT: snapshot})
         if self.context.run.is_root:
             self.state.glance = UiSummary.of(self.state.status, self.state.evidence, is_root=True)
         self._show()
@@ -234,6 +232,12 @@ class RunWorkflow(PausableWorkflow):
     def set_result(self, commit: str | None, branch: str | None) -> None:
         self.state.status.commit, self.state.status.branch = commit, branch
 
+    def leave_unsaved(self, commit: str | None = None) -> None:
+        """Have the run's host put its worktree, or else this commit, on the branch once the run has ended."""
+        self.state.unsaved = True
+        if commit:
+            self.set_result(commit, branch=None)
+
     def set_answer(self, answer: Ref | None) -> None:
         self.state.submission = answer
 
@@ -261,12 +265,6 @@ class RunWorkflow(PausableWorkflow):
     async def unpaused(self) -> None:
         await workflow.wait_condition(lambda: not self._inbox and not self.state.supervision.paused)
 
-    async def _tell_root(self, run: Run, wait: Wait) -> None:
-        if run.root_id == workflow.info().workflow_id:
-            self._inbox.append(wait)
-        else:
-            await super()._tell_root(run, wait)
-
     def _in_view_of_edits(self, ending: Ending | None) -> Ending | None:
         has_result = bool(self.state.status.commit or self.state.submission)
         return ending and with_edits_left_out(ending, self.context.uncommitted, has_result)
@@ -293,22 +291,28 @@ class RunWorkflow(PausableWorkflow):
             state.indexed = state.status.status
 
     def _has_news(self) -> bool:
-        return bool(self._inbox or self._changed or workflow.cancellation_reason() is not None)
+        return bool(self._inbox or self._changed or is_cancelled())
 
     def _interruption(self) -> Ending | None:
-        if workflow.cancellation_reason() is not None:
-            return Ending(status="cancelled", reason="A person cancelled the run.")
-        if history_is_full():
+        ending = self.state.supervision.overdue()
+        if is_cancelled():
+            reason = _CANCELLED if self.context.run.is_root else "It was stopped, as part of a larger run."
+            ending = Ending(status="cancelled", reason=reason)
+        elif history_is_full():
             reason = "Its history is almost as long as Temporal allows. Split the work over several runs."
-            return Ending(status="error", reason=reason)
-        return self.state.supervision.overdue()
+            ending = Ending(status="error", reason=reason)
+        if ending:
+            ending.reason = with_outage(ending.reason, self.gave_up_on or self.state.supervision.retrying)
+        return ending
 
     async def _failure_to_record(self) -> Ending | None:
         """Write the record. A failure becomes an ending, so that the work is still stopped and saved."""
         try:
             await self.record()
         except FailureError as error:
-            return Ending(status="error", reason=f"Its record could not be written: {cause_of(error)}")
+            self.state.supervision.advance(workflow.now())
+            failed = Ending(status="error", reason=f"Its record could not be written: {cause_of(error)}")
+            return (self.gave_up_on and self._interruption()) or failed
         return None
 
     async def _until_news(self, task: asyncio.Task[Any]) -> None:
@@ -327,15 +331,28 @@ class RunWorkflow(PausableWorkflow):
         supervision.advance(workflow.now())
         inbox, self._inbox, self._changed = self._inbox, [], False
         known = {wait.hold.reason for wait in supervision.waits.values()} | {""}
+        obeyed: list[tuple[Control, str]] = []
         for item in inbox:
             if isinstance(item, Wait):
                 supervision.add_wait(item)
-            elif run.is_root:
-                supervision.obey(*item)
-            else:  # Only the root acts on signals, so a child forwards them.
-                await self._send(run.root_id, *item)
+            elif not run.is_root:  # Only the root acts on signals, so a child forwards them.
+                await self._send(run.root_id, item.delivery.name, item.payload)
+            elif not item.answer:
+                supervision.obey(item.delivery.name, item.payload, item.delivery)
+            else:
+                try:
+                    obeyed.append((item, supervision.apply(item.delivery.name, item.payload, item.delivery)))
+                except LoopwrightError as error:  # It was valid when it came, but a request can expire.
+                    item.refuse(str(error))
         snapshot = self.state.snapshot()
-        recorded = await call(schema.RECORD, snapshot, snapshot.news)
+        try:
+            recorded = await call(schema.RECORD, snapshot, snapshot.news)
+        except FailureError:
+            self.state.take_back(snapshot)
+            raise
+        for item, done in obeyed:
+            item.confirm(ControlAnswer(done=done, status=supervision.status))
+        supervision.retrying = recorded.retrying
         self.state.status.cost_usd = recorded.cost_usd
         supervision.worked -= recorded.asleep
         if not run.is_root:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from loopwright.cli import control, demo, inspect, machine, results, rubric, service, start
+from loopwright.cli import control, demo, inspect, machine, results, rubric, schema, service, start
 from loopwright.cli.flags import Commands
 from loopwright.cli.output import out
 from loopwright.features import feature_modules
@@ -13,7 +13,7 @@ from loopwright.telemetry.context import set_caller
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 
 _CORE: Commands = {
-    "Start a run": [start.goal, start.continue_, start.verify, demo.demo, rubric.app],
+    "Start a run": [start.goal, start.continue_, start.verify, demo.demo, rubric.app, schema.schema],
     "Follow a run": [
         *(inspect.status, inspect.wait, inspect.list_, inspect.logs),
         *(inspect.diff, inspect.receipt, inspect.screenshots),

@@ -61,6 +61,8 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
     out(f"{run.status}{but}: {run.id} ({spent})", f"bold {colour(run)}")
     if view.reason:
         out(view.reason)
+    if run.unsaved:
+        out(run.unsaved, "yellow")
     if run.proof and run.proof.summary not in view.reason:
         out(run.proof.summary)
     out()
@@ -92,7 +94,7 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
     remembered = ["memory"] if view.shows_memory_edits else []
     for event in {(each.kind, each.text): each for each in run.events}.values():
         if (
-            event.kind in ("warning", "ignored", "refusal", "routing", *remembered)
+            event.kind in ("warning", "control", "ignored", "refusal", "routing", *remembered)
             and event.text not in run.reason
         ):
             _row(event.kind.title(), event.text)

@@ -1,6 +1,7 @@
 """Follow and control one run."""
 
 import asyncio
+import contextlib
 import secrets
 import time
 from collections.abc import AsyncIterator
@@ -10,9 +11,9 @@ from loopwright.adapters.browser.images import screenshot_files
 from loopwright.client.results import discard
 from loopwright.client.session import POLL, Session, make_request
 from loopwright.domain.common.base import parse
-from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.errors import LoopwrightError, Unavailable
 from loopwright.domain.common.text import clip
-from loopwright.domain.runs.control import Extension, SignalName, check_steering, pick_request
+from loopwright.domain.runs.control import Extension, SignalName, check_steering
 from loopwright.domain.runs.options import Limits
 from loopwright.domain.runs.receipts import Receipt
 from loopwright.domain.runs.requests import GoalRequest, RunInput, VerifyRequest
@@ -21,7 +22,8 @@ from loopwright.domain.workspace.environment import CommandOptions
 
 _PROBE_SECONDS = 2.0
 _SLOWEST_POLL = 0.5
-_OBEYS_WITHIN = 120.0
+_ENDS_WITHIN = 120.0
+_STORE_BACK_WITHIN = 120.0
 _LONGEST_DIFF = 20_000
 _NOT_INHERITED = {*Limits.model_fields, *CommandOptions.model_fields}
 _INHERITED = set(RunInput.model_fields) - {"settings", "toolchain", "base", "include_uncommitted"}
@@ -30,15 +32,16 @@ _INHERITED = set(RunInput.model_fields) - {"settings", "toolchain", "base", "inc
 class RunHandle:
     """One run. Get a handle from a `Client`.
 
-    `pause`, `resume`, `steer`, `extend`, `approve` and `reject` signal the run, and return its status
-    once it has acted. They raise `LoopwrightError` if the run has ended, is part of a larger run,
-    ignores the signal, or does not act within two minutes.
+    `pause`, `resume`, `steer`, `extend`, `approve` and `reject` return the run's status once it has
+    acted. They raise `LoopwrightError` if the run has ended, is part of a larger run, refuses the
+    control, or does not answer within 30 seconds.
     """
 
     def __init__(self, session: Session, id: str, key: str) -> None:
         self.id = id
         self._session, self._key = session, key
         self._diffs: dict[str, str] = {}
+        self._away_since = 0.0
 
     async def status(self) -> RunStatus:
         """Return the current status."""
@@ -58,7 +61,7 @@ class RunHandle:
                 await self._session.keep_alive()
                 probed = time.monotonic()
             began = time.monotonic()
-            previous, status = status, await self._status(probe)
+            previous, status = status, await self._status_through_an_outage(status, probe)
             reading = 0 if probe else time.monotonic() - began
             pause = min(1.25 * pause, _SLOWEST_POLL)  # A client may watch a quiet run all night.
             if status != previous:
@@ -87,15 +90,15 @@ class RunHandle:
 
     async def pause(self) -> RunStatus:
         """Stop model calls, and the deadline's clock, until `resume`."""
-        return await self._signal("pause")
+        return await self._control("pause")
 
     async def resume(self) -> RunStatus:
         """Go on after a pause, or once the key or the account is fixed."""
-        return await self._signal("resume")
+        return await self._control("resume")
 
     async def steer(self, message: str) -> RunStatus:
         """Send the maker a message of 1 to 20,000 characters, for its next turn."""
-        return await self._signal("steer", check_steering(message))
+        return await self._control("steer", check_steering(message))
 
     async def extend(
         self,
@@ -116,21 +119,32 @@ class RunHandle:
         more = parse(
             Extension, iterations=iterations, budget=budget, timeout=timeout, daily_budget=daily_budget
         )
-        return await self._signal("extend", more)
+        return await self._control("extend", more)
 
     async def approve(self, request: str | None = None, *, reason: str = "") -> RunStatus:
         """Grant a pending request. Give its id as `request` if there are several."""
-        return await self._decide("approve", request, reason)
+        return await self._control("approve", {"request": request, "reason": reason[:1000]})
 
     async def reject(self, request: str | None = None, *, reason: str = "") -> RunStatus:
         """Refuse a pending request, named as for `approve`."""
-        return await self._decide("reject", request, reason)
+        return await self._control("reject", {"request": request, "reason": reason[:1000]})
 
     async def cancel(self) -> RunStatus:
-        """Stop the run if it is live, and return its final status once its work is on the branch."""
+        """Stop the run if it is live, and return its final status once its work is saved.
+
+        Raises:
+            LoopwrightError: It has not ended within two minutes. The cancel still holds.
+        """
         if not (await self.status()).ended:
-            await self._session.temporal.cancel(self.id)
-        return await self.result()
+            try:
+                await self._session.temporal.cancel(self.id)
+            except LoopwrightError:
+                if not (await self.status()).ended:
+                    raise
+        with contextlib.suppress(TimeoutError):
+            return await asyncio.wait_for(self.result(), _ENDS_WITHIN)
+        why = (await self.status()).reason or "See `loopwright doctor`."
+        raise LoopwrightError(f"Temporal holds the cancel, but {self.id} has not ended yet. {why}")
 
     async def continue_(self, *, id: str | None = None, **options: Any) -> "RunHandle":
         """Start and return a new run from this one's branch, gaps and steering.
@@ -170,6 +184,10 @@ class RunHandle:
     ) -> "RunHandle":
         if not (status := await self.status()).ended:
             raise LoopwrightError(f"{self.id} is still {status.status}. Wait for it, or cancel it first.")
+        if not status.has_begun:
+            raise LoopwrightError(
+                f"{self.id} never began, so there is nothing to go on from. Start it again."
+            )
         spec = await self._session.store.spec(self._key)
         inherited = spec.options.model_dump(exclude=_NOT_INHERITED, exclude_defaults=True)
         inherited |= spec.request.model_dump(include=_INHERITED, exclude_defaults=True)
@@ -187,36 +205,31 @@ class RunHandle:
             request.diff = self._diffs[request.id]
         return status
 
+    async def _status_through_an_outage(self, last: RunStatus, probe: bool) -> RunStatus:
+        """While the store is away, repeat the last status with that as its reason, for a limited time."""
+        try:
+            status = await self._status(probe)
+        except Unavailable as error:
+            self._away_since = self._away_since or time.monotonic()
+            if time.monotonic() - self._away_since > _STORE_BACK_WITHIN:
+                raise
+            return last.model_copy(update={"reason": str(error)})
+        self._away_since = 0.0
+        return status
+
     async def _diff(self, status: RunStatus, commit: str | None) -> str:
         if not (status.base and commit):
             return ""
         return await self._session.mirrors.diff(status.repo, status.base, commit)
 
-    async def _decide(self, signal: SignalName, request: str | None, reason: str) -> RunStatus:
-        pending = pick_request((await self._live()).requests, request)
-        return await self._signal(signal, {"request": pending.id, "reason": reason[:1000]})
-
-    async def _signal(self, name: SignalName, *payload: Any) -> RunStatus:
-        if (await self._session.store.spec(self._key)).depth:
-            raise LoopwrightError(f"{self.id} is part of a larger run. Tell that one; it reaches every part.")
-        seen = max((event.position for event in (await self._live()).events), default=0)
-        await self._session.temporal.signal(self.id, name, *payload)
+    async def _control(self, name: SignalName, *payload: Any) -> RunStatus:
+        await self._live()
         try:
-            return await asyncio.wait_for(self._obeyed(seen), _OBEYS_WITHIN)
-        except TimeoutError:
-            raise LoopwrightError(
-                f"Temporal holds the signal, but {self.id} has not acted on it yet. "
-                "Do not send it again: see `loopwright doctor`, and the worker's log."
-            ) from None
-
-    async def _obeyed(self, seen: int) -> RunStatus:
-        async for status in self.watch():
-            for event in (event for event in status.events if event.position > seen):
-                if event.kind == "ignored":
-                    raise LoopwrightError(event.text)
-                if event.kind == "control":
-                    return status
-        raise LoopwrightError(f"{self.id} ended before it could obey. `loopwright continue` goes on from it.")
+            await self._session.temporal.update(self.id, name, *payload)
+        except LoopwrightError:
+            await self._live()  # If the run has just ended, that is the better message.
+            raise
+        return await self.status()
 
     async def _live(self) -> RunStatus:
         if (status := await self.status()).ended:

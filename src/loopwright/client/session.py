@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 import os
 import secrets
+import time
 from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,22 +15,21 @@ from loopwright.adapters.host.machine import Host
 from loopwright.adapters.llm.credentials import has_credentials
 from loopwright.adapters.stack.cluster import stack_for
 from loopwright.adapters.store.database import Store
-from loopwright.adapters.temporal.client import Temporal
+from loopwright.adapters.temporal.client import ANSWERS_WITHIN, Temporal
 from loopwright.domain.common.base import parse
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import one_line
 from loopwright.domain.runs.context import run_key
+from loopwright.domain.runs.outages import SAVING
 from loopwright.domain.runs.payloads import check_size
 from loopwright.domain.runs.requests import AnyRequest, RunInput, check_id, id_words
-from loopwright.domain.runs.status import Ending, RunStatus
+from loopwright.domain.runs.status import RunStatus
 from loopwright.settings import Settings, load_settings
 
 Q = TypeVar("Q", bound=RunInput)
 
 POLL = 0.1
-_VANISHED = Ending(
-    status="error", reason="Its workflow failed, was terminated in Temporal, or was lost with its data."
-)
+_SAVED_WITHIN = timedelta(seconds=20)
 
 
 def make_request(kind: type[Q], **options: Any) -> Q:
@@ -58,7 +59,7 @@ class Session:
         if await self.store.is_outdated() and self.stack.is_embedded and self.stack.find():
             # This replaces an older worker, and the new one migrates the store.
             await asyncio.to_thread(self.stack.up, self.progress)
-        if await self.find(run_id):
+        if (earlier := await self.find(run_id)) and await self.store.has_begun(earlier):
             raise LoopwrightError(f"The id {run_id!r} is in use. Choose another, or leave it out.")
         # The worker lives in another shell, so it is given this one's settings and toolchain.
         request.repo, request.toolchain = spec.site.origin, spec.site.toolchain
@@ -68,12 +69,14 @@ class Session:
             self._require_key()
         with await self.admit() if request.needs_a_model else contextlib.nullcontext():
             execution = await self.temporal.start(request.workflow, run_id, request, one_line(request.goal))
-            while not await self.find(run_id):
-                if await self.temporal.is_open(run_id, execution) is False and not await self.find(run_id):
-                    raise LoopwrightError((await self.temporal.result(run_id)).reason)
+            key = await self._recorded(run_id, execution)
+            # Stop waiting at an outage too, which the run's status then names.
+            while not ((status := await self.status(key)).has_begun or status.reason):
                 await self.keep_alive()
                 await asyncio.sleep(POLL / 2)
-        return run_id, run_key(execution)
+        if status.ended and not status.has_begun:
+            raise LoopwrightError(status.reason)
+        return run_id, key
 
     async def admit(self) -> contextlib.AbstractContextManager[object]:
         """Have a worker with this process's key and endpoint, or raise. Start the work inside the block."""
@@ -86,32 +89,39 @@ class Session:
     async def newest(self, run_id: str) -> str:
         """Return the newest run's key. One started elsewhere has no record at first, so wait for it."""
         run_id = run_id.encode(errors="backslashreplace").decode()  # A shell can pass any bytes.
-        while True:
-            key = await self.find(run_id)
-            if key and not (await self.status(key)).ended:
-                return key
-            # A routine's firing fetches its branch before it starts its run.
-            if not key and await self.temporal.is_open(f"routine/{run_id}"):
-                await asyncio.sleep(POLL)
-                continue
-            if not await self.temporal.is_open(run_id) or (key and await self._is_open(run_id, key)):
-                break
+        key = await self.find(run_id)
+        if key and not (await self.status(key)).ended:
+            return key
+        # A routine's firing fetches its branch before it starts its run.
+        while not key and await self.temporal.is_open(f"routine/{run_id}"):
             await asyncio.sleep(POLL)
+            key = await self.find(run_id)
+        found = await self.temporal.describe(run_id)
+        if found and found.first and run_key(found.first) != key and not (key and found.ending):
+            return await self._recorded(run_id, found.first)
         if key := await self.find(run_id):
             return key
         raise LoopwrightError(f"There is no run {run_id!r} in this home. `loopwright list` shows them.")
 
     async def status(self, key: str, probe: bool = True) -> RunStatus:
+        """With `probe`, ask Temporal too, which alone knows of a terminate or a reset."""
         status = await self.store.status(key)
+        if not status.ended and not self.stack.find():
+            status.reason = (
+                self.stack.absence if status.status == "running" else f"{status.reason} {self.stack.absence}"
+            )
+        elif not status.ended and probe:
+            found = await self.temporal.describe(*await self.store.workflow_of(key))
+            if found and found.ending:
+                await self.store.force_ending(key, found.ending, found.snapshot)
+                status = await self.store.status(key)
+            elif found and found.problem:
+                status.reason = found.problem
+        while self._is_being_saved(status):
+            await asyncio.sleep(POLL)
+            status = await self.store.status(key)
         if self.stack.is_embedded and (server := self.stack.server.ready()):
             status.ui = server.page_of(status.id)
-        if status.ended:
-            return status
-        if not self.stack.find():
-            status.reason = f"{status.reason} {self.stack.absence}".strip()
-        elif probe and await self._is_open(status.id, key) is False:
-            await self.store.force_ending(key, _VANISHED)
-            return await self.status(key)
         return status
 
     async def keep_alive(self) -> None:
@@ -119,9 +129,34 @@ class Session:
         if not self.stack.find():
             await asyncio.to_thread(self.stack.revive, self.progress)
 
-    async def _is_open(self, run_id: str, key: str) -> bool | None:
-        execution = await self.store.execution(key)
-        return await self.temporal.is_open(run_id, execution)
+    async def _recorded(self, run_id: str, execution: str) -> str:
+        """Wait until a worker has recorded this workflow, and return its key. Raise if none will."""
+        key, deadline = run_key(execution), time.monotonic() + ANSWERS_WITHIN
+        while True:
+            found = await self.temporal.describe(run_id, execution)
+            if await self.store.exists() and await self.store.has_run(key):
+                return key
+            if found and found.ending:
+                raise LoopwrightError(f"{run_id!r} has no record in this home. {found.ending.reason}")
+            if found and (problem := found.problem or await self._wrong_queue(found.queue)):
+                raise LoopwrightError(f"{run_id!r} has not started. {problem}")
+            if time.monotonic() > deadline:
+                raise LoopwrightError(
+                    f"Temporal has the workflow {run_id!r}, but no worker has recorded it. "
+                    "It may be a part of a run, which has no status of its own. Else see `loopwright doctor`."
+                )
+            await self.keep_alive()
+            await asyncio.sleep(POLL / 2)
+
+    async def _wrong_queue(self, queue: str) -> str:
+        if not self.stack.is_embedded or queue == (ours := (await self.temporal.up()).task_queue):
+            return ""  # On a cluster, a plugin may serve any queue.
+        return f"It waits on the task queue {queue!r}. Terminate it in Temporal, and start it on {ours!r}."
+
+    def _is_being_saved(self, status: RunStatus) -> bool:
+        """Its host takes a moment to put the work of a terminated run on the branch."""
+        is_recent = status.ended_at and datetime.now(UTC) - status.ended_at < _SAVED_WITHIN
+        return bool(status.unsaved == SAVING and is_recent and self.stack.find())
 
     def _reload_credentials(self) -> None:
         """A client may outlive an edit of the settings, and must not bring the old credentials back."""

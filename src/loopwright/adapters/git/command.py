@@ -10,6 +10,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -71,6 +72,8 @@ class Git:
     folder: Path
     environment: dict[str, str] = field(default_factory=dict)
     wrapper: tuple[str, ...] = ()
+    patience: float | None = None
+    """If set, a command is stopped after this many seconds in which it neither read, wrote nor computed."""
 
     @classmethod
     def as_user(cls, folder: Path) -> "Git":
@@ -88,7 +91,7 @@ class Git:
     def raw(self, *arguments: str | Path, stdin: bytes = b"") -> bytes:
         """Return the command's output. Raise `GitError` if it fails."""
         with self._start(arguments, subprocess.PIPE) as process:
-            output, errors = process.communicate(stdin)
+            output, errors = _finish(process, stdin, self.patience)
         if process.returncode:
             detail = readable(errors).strip()
             raise GitError(str(arguments[0]), self.folder, detail, process.returncode, output)
@@ -141,6 +144,31 @@ class Git:
     def fetch(self, source: Path, refspec: str, *options: str) -> None:
         quiet = ("--quiet", "--no-tags", "--no-prune", "--no-write-fetch-head", "--no-recurse-submodules")
         self("fetch", *quiet, *options, "--", source, refspec)
+
+
+def _finish(process: subprocess.Popen[bytes], stdin: bytes, patience: float | None) -> tuple[bytes, bytes]:
+    """Git itself waits for ever for a `git://` server that accepts a connection and then says nothing."""
+    if patience is None:
+        return process.communicate(stdin)
+    import psutil  # It is slow to load, and local commands do not need it.
+
+    unsent: bytes | None = stdin
+    done: object = None
+    since = time.monotonic()
+    while time.monotonic() - since < patience:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return process.communicate(unsent, timeout=min(patience / 4, 1))
+        unsent = None
+        with contextlib.suppress(psutil.Error):
+            family = [(git := psutil.Process(process.pid)), *git.children(recursive=True)]
+            now: object = [(each.cpu_times()[:2], getattr(each, "io_counters", tuple)()) for each in family]
+            done, since = now, since if now == done else time.monotonic()
+    with contextlib.suppress(psutil.Error):
+        for each in psutil.Process(process.pid).children(recursive=True):
+            each.kill()
+    process.kill()
+    process.wait()
+    return b"", f"The server is not responding: it sent nothing for {patience:g}s.".encode()
 
 
 def readable(data: bytes) -> str:

@@ -136,15 +136,21 @@ class Mirrors:
         prefix = "stranger-" if _source_of(repo) else ""
         return self._root / f"{prefix}{hashlib.sha256(os.fsencode(repo)).hexdigest()[:16]}.git"
 
-    def keep(self, repo: str, commit: str) -> None:
-        """Give a commit of the mirror a private ref, on any remote too."""
+    def keep(self, repo: str, commit: str, share: bool = True) -> None:
+        """Give a commit of the mirror a private ref and, to `share` it, one on any remote."""
         with self._locked(repo) as mirror:
             mirror("update-ref", _kept(commit), commit)
         if source := _source_of(repo):
             self._take(source, self.path(repo), commit)
-            self.keep(source, commit)
-        elif remote := Remote.behind(repo):
-            remote.share(self.path(repo), commit)
+            self.keep(source, commit, share)
+        elif share:
+            self.share(repo, commit)
+
+    def share(self, repo: str, commit: str) -> None:
+        """Push a kept commit to the remote, if the repository is one."""
+        source = _source_of(repo) or repo
+        if remote := Remote.behind(source):
+            remote.share(self.path(source), commit)
 
     def kept_before(self, repo: str, when: float) -> set[str]:
         return {ref.name for ref in self.path(repo).glob(_kept("*")) if ref.stat().st_mtime < when}

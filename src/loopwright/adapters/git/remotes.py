@@ -23,12 +23,14 @@ _NETWORK_VARIABLES = (
 )
 _REFS_PER_PUSH = 500
 _MOST_RACES = 20
+_SILENCE = 20.0  # A busy server sends a keepalive every five seconds.
 _HTTP_TIMEOUTS = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "60"}
 _SSH_TIMEOUTS = "-o BatchMode=yes -o ConnectTimeout=60 -o ServerAliveInterval=20"
 _TRANSIENT = (
     *("Could not resolve", "Connection", "Failed to connect", "Network is unreachable", "No route to host"),
     *("timed out", "Operation too slow", "Empty reply", "early EOF", "error: 5", "error: 429"),
     *("unable to look up", "not responding", "RPC failed; curl", "cannot lock ref"),
+    *("unable to connect", "hung up unexpectedly", "unexpected disconnect", "Broken pipe", "No space left"),
 )
 
 
@@ -41,7 +43,7 @@ def online(folder: Path) -> Git:
     # Only ssh is known to take these options. The user's own come first, and so win.
     if re.match(r"(\S*/)?ssh( |$)", ssh):
         passed["GIT_SSH_COMMAND"] = f"{ssh} {_SSH_TIMEOUTS}"
-    return Git(folder, user.environment | passed | _HTTP_TIMEOUTS)
+    return Git(folder, user.environment | passed | _HTTP_TIMEOUTS, patience=_SILENCE)
 
 
 def explain_unreachable(remote: str, error: GitError) -> str:

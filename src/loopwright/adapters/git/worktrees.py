@@ -251,7 +251,7 @@ class Worktrees:
             state = worktree.commit(
                 mirror, message, wrapper, secrets_of(site), site.max_commit_size, approved
             )
-            self._mirrors.keep(site.mirror, state.head)
+            self._mirrors.keep(site.mirror, state.head, share=False)
             worktree.save(state)
         return state.head
 

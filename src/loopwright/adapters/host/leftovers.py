@@ -37,9 +37,10 @@ async def reclaim(
         return f"{status.id} has ended{plan}"
     saved = ""
     commit = await worktrees.commit(spec.site, workspace, "Unfinished work") if holds_work else spec.base
-    if commit != spec.base:
+    if commit != spec.base and not (commit == status.commit and (status.branch or status.discarded)):
+        await store.amend_run(key, commit=commit, branch=None)  # If the remote is away, `diff` still works.
         branch = await mirrors.publish(spec.site.repo, commit, slug(status.id), key)
-        await store.amend_run(key, commit=commit, branch=branch)
+        await store.amend_run(key, branch=branch)
         saved = f"; its work is on {branch}"
     await worktrees.remove(workspace)
     return f"{status.id} has ended{saved}."

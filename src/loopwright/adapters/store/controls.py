@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import bindparam, insert, select, update
+from sqlalchemy import bindparam, delete, insert, select, update
 
 from loopwright.adapters.store.schema import Rows, controls
 from loopwright.domain.llm.models import Nanos, to_nanos
@@ -30,6 +30,7 @@ class Controls(Rows):
 
     def create(self, root: str, steering: list[str]) -> None:
         """Nothing can be spent until the root workflow has put its limits here."""
+        self._db.execute(delete(controls).where(controls.c.root == root))
         values = {"root": root, "paused": False, "budget": 0, "daily_budget": 0, "steering": steering}
         self._db.execute(insert(controls), values)
 

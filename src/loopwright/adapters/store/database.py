@@ -82,7 +82,11 @@ class Store:
     status = _reads(Records.status)
     receipt = _reads(Records.receipt)
     inherited = _reads(Records.inherited)
-    execution = _reads(Records.execution)
+    has_begun = _reads(Records.has_begun)
+    has_ended = _reads(Records.has_ended)
+    workflow_of = _reads(Records.workflow)
+    live_runs = _reads(Records.live)
+    marked_unsaved = _reads(Records.marked_unsaved)
     latest_runs = _reads(Records.latest)
     active_runs = _reads(Records.active)
     past_runs = _reads(Records.past)
@@ -91,13 +95,16 @@ class Store:
     refusals = _reads(Records.refusals)
     amend_run = _writes(Records.amend)
     force_ending = _writes(Records.force_ending)
+    create_unpinned = _writes(Records.create_unpinned)
     note = _writes(Records.note)
+    note_outage = _writes(Records.note_outage)
 
     # Texts, documents and results
     text = _reads(Blobs.text)
     data = _reads(Blobs.bytes)
     load = _reads(Blobs.load)
     put = _writes(Blobs.put)
+    put_result = _writes(Results.put)
     result = _reads(Results.one)
     results = _reads(Results.all)
 
@@ -173,6 +180,8 @@ class Store:
     async def spec(self, run: str) -> Spec:
         if run not in self._specs:
             spec = await self.read(lambda tx: tx.records.spec(run))
+            if not spec.base:  # This is a placeholder, which the pinned spec replaces.
+                return spec
             self._specs[run] = await asyncio.to_thread(self.localise, spec) if spec.site.url else spec
             if len(self._specs) > _SPECS_KEPT:
                 self._specs.popitem(last=False)

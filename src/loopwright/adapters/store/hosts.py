@@ -8,7 +8,7 @@ from sqlalchemy import func, insert, select, update
 
 from loopwright.adapters.store.schema import Rows, hosts, identity, placements, pulses, runs
 from loopwright.domain.common.errors import Moved
-from loopwright.domain.runs.hosts import HostRow, Placement
+from loopwright.domain.runs.hosts import SILENT_AFTER, HostRow, Placement
 from loopwright.domain.runs.status import LIVE
 
 CURRENT_PLACEMENT: ContextVar[tuple[str, Placement] | None] = ContextVar("holding", default=None)
@@ -40,6 +40,13 @@ class Hosts(Rows):
     def placement(self, run: str) -> Placement | None:
         row = self._db.execute(select(placements).where(placements.c.run == run)).first()
         return Placement.model_validate(row._asdict()) if row else None
+
+    def silent_host_of(self, run: str) -> str | None:
+        """Return the run's host if it has gone silent while another worker has not."""
+        live = select(hosts.c.queue).where(hosts.c.seen > time.time() - SILENT_AFTER)
+        away = select(placements.c.queue).where(placements.c.run == run, placements.c.queue.not_in(live))
+        queue: str | None = self._db.scalar(away.where(live.exists()))
+        return queue
 
     def place(self, run: str, queue: str, label: str | None) -> None:
         self._db.execute(insert(placements), {"run": run, "queue": queue, "label": label})

@@ -4,15 +4,18 @@ import time
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, bindparam, func, insert, select, true, update
+from sqlalchemy import ColumnElement, bindparam, delete, func, insert, select, true, update
 
 from loopwright.adapters.host.kinds import run_kind
-from loopwright.adapters.store.schema import Rows, accounts, events, refusals, runs
+from loopwright.adapters.store.schema import Rows, accounts, events, refusals, results, runs
 from loopwright.domain.common.base import format_duration
 from loopwright.domain.common.text import one_line
 from loopwright.domain.llm.models import to_dollars
-from loopwright.domain.runs.context import Run, Snapshot
+from loopwright.domain.runs.context import Run, Snapshot, run_key
+from loopwright.domain.runs.hosts import silent_host
+from loopwright.domain.runs.outages import Outage, UnsavedWork
 from loopwright.domain.runs.receipts import IterationEvidence, Receipt, Round, labelled
+from loopwright.domain.runs.requests import AnyRequest
 from loopwright.domain.runs.spec import InheritedState, Spec
 from loopwright.domain.runs.status import LIVE, ChildStatus, Ending, Event, EventKind, RunStatus, next_step
 from loopwright.domain.verify.verdicts import CriterionResult, Verification
@@ -23,6 +26,9 @@ _RECENT_EVENTS = 200
 _REFUSALS_COUNT_FOR = 30 * 86400
 _THROTTLE_GRACE = 2  # The reason stays this many seconds, so that it does not flicker between tries.
 
+_LAST_REVISION = 2**31 - 1  # No snapshot that is still on its way can bring an ended run back.
+
+_STATUS = select(runs.c.status).where(runs.c.key == bindparam("key"))
 _UPDATE = update(runs).where(runs.c.key == bindparam("which"))
 _ROW = select(runs).where(runs.c.key == bindparam("key"))
 _NEWEST = select(runs.c.key).where(runs.c.id == bindparam("id")).order_by(runs.c.started.desc()).limit(1)
@@ -39,12 +45,16 @@ _CHILDREN = (
 
 class Records(Rows):
     def create(self, run: Run, execution: str, spec: Spec, phase: str) -> None:
+        """Add a run. Its first record, whose spec is a placeholder, gives way to the one that is pinned."""
         if self.exists(run.key):
-            return
+            first = RunStatus.model_validate_json(self._row(run.key).record)
+            if first.has_begun or first.ended or not run.base:
+                return
+            self._db.execute(delete(runs).where(runs.c.key == run.key))
         status = RunStatus(
             id=run.id,
             kind=spec.request.kind,
-            base=run.base,
+            base=run.base or None,
             limits=spec.options.limits,
             started_at=datetime.now(UTC),
         )
@@ -68,6 +78,18 @@ class Records(Rows):
         self._db.execute(insert(runs), values)
         if run.is_root:
             self._tx.controls.create(run.key, spec.legacy.steering)
+
+    def create_unpinned(self, run_id: str, execution: str, request: AnyRequest) -> None:
+        """Add a root run that has not begun, so that it can be seen and cancelled, or its refusal read."""
+        key = run_key(execution)
+        run = Run(key=key, id=run_id, root_key=key, root_id=run_id, queue="", base="", history_events=0)
+        self.create(run, execution, Spec.placeholder(request), phase="")
+
+    def has_begun(self, key: str) -> bool:
+        return self.exists(key) and RunStatus.model_validate_json(self._row(key).record).has_begun
+
+    def has_ended(self, key: str) -> bool:
+        return self._db.scalar(_STATUS, {"key": key}) not in LIVE
 
     def exists(self, key: str) -> bool:
         return self._db.scalar(select(runs.c.key).where(runs.c.key == key)) is not None
@@ -102,15 +124,59 @@ class Records(Rows):
                 self._tx.controls.put(snapshot.run, snapshot.control, snapshot.steering)
             for event in snapshot.events:
                 self.add_event(snapshot.run, event)
+            if snapshot.unsaved and snapshot.status.ended:
+                self._tx.results.put(snapshot.run, UnsavedWork())
 
     def amend(self, /, key: str, **fields: Any) -> None:
         """Change the record of a run whose workflow is gone."""
         record = RunStatus.model_validate_json(self._row(key).record).model_copy(update=fields)
         self._db.execute(update(runs).where(runs.c.key == key), _columns(record))
 
-    def force_ending(self, key: str, ending: Ending) -> None:
-        if self._row(key).status in LIVE:
-            self.amend(key, **ending.model_dump(), requests=[], ended_at=datetime.now(UTC))
+    def force_ending(self, key: str, ending: Ending, last: Snapshot | None = None) -> None:
+        """End a run that its workflow did not close, by any `last` snapshot. Its host saves its work."""
+        if self.has_ended(key):
+            return
+        if last:
+            self.save(last)
+        else:
+            self.amend(key, **ending.model_dump(), step="ended", requests=[], ended_at=datetime.now(UTC))
+        self._db.execute(_UPDATE, {"which": key, "revision": _LAST_REVISION})
+        if self.has_begun(key):
+            self._tx.results.put(key, UnsavedWork())
+
+    def live(self) -> list[str]:
+        """List the keys of all runs that have not ended, with each root before its children."""
+        return list(
+            self._db.scalars(select(runs.c.key).where(runs.c.status.in_(LIVE)).order_by(runs.c.started))
+        )
+
+    def workflow(self, key: str) -> tuple[str, str]:
+        """Return the id of the run's workflow, and of its first execution."""
+        return tuple(self._db.execute(select(runs.c.id, runs.c.execution).where(runs.c.key == key)).one())
+
+    def marked_unsaved(self, after: int) -> tuple[list[str], int]:
+        """List the runs whose `UnsavedWork` lies past a position in the results, and return the last one."""
+        marks = select(results.c.run, results.c.content).filter_by(kind=UnsavedWork.stored_kind)
+        rows = self._db.execute(marks.where(results.c.position > after))
+        keys = [key for key, mark in rows if UnsavedWork.model_validate_json(mark).reason]
+        return keys, self._db.scalar(select(func.max(results.c.position))) or 0
+
+    def note_outage(self, run_id: str, cause: str) -> None:
+        """Say what the live root run with this id is retrying. An empty cause says that it is over."""
+        if (key := self.find(run_id)) and not self.has_ended(key):
+            known = self._tx.results.get(key, Outage)
+            if cause and not (known and known.is_current(time.time())):
+                self.note(key, "warning", one_line(f"Waited for this to pass: {cause}", 700))
+            self._tx.results.put(key, Outage(cause=one_line(cause, 600), at=time.time()))
+
+    def retrying(self, root: str) -> str:
+        """Return the fault that holds a run's tree up, if any: at the API, at a remote, or of its host."""
+        control, outage, now = self._tx.controls.get(root), self._tx.results.get(root, Outage), time.time()
+        if outage and outage.is_current(now):
+            return outage.cause
+        if control.throttled_until - now > -_THROTTLE_GRACE:
+            return control.throttled_by
+        return ""
 
     def set_activity(self, key: str, activity: str) -> None:
         self._db.execute(_UPDATE, {"which": key, "activity": activity})
@@ -166,9 +232,6 @@ class Records(Rows):
     def root(self, key: str) -> str:
         return str(self._row(key).root)
 
-    def execution(self, key: str) -> str:
-        return str(self._row(key).execution)
-
     def latest(self, limit: int) -> list[str]:
         """List the keys of all root runs that wait for a person, then of the newest others."""
         roots = select(runs.c.key).where(runs.c.key == runs.c.root).order_by(runs.c.started.desc())
@@ -219,9 +282,12 @@ class Records(Rows):
             status.changes, status.closing_words = work.changes, work.closing_words
         status.refused_hosts = self._tx.results.all(key, RefusedHost)
         kind = run_kind(status.kind)
-        kind.fill_status(self._tx, key, status, row.submission)
+        if status.has_begun:
+            kind.fill_status(self._tx, key, status, row.submission)
         if status.status == "running":
-            status.reason, status.activity = self._throttle(row.root), row.activity
+            status.reason, status.activity = self._hindrance(key, row.root), row.activity
+        if status.ended and (unsaved := self._tx.results.get(key, UnsavedWork)):
+            status.unsaved = unsaved.reason
         fixes = spec.request.fired.open_fixes if spec.request.fired and status.succeeded else []
         status.next_step = next_step(status, kind.next_step, fixes)
         return status
@@ -251,11 +317,12 @@ class Records(Rows):
         rows = self._db.execute(_CHILDREN, {"key": key})
         return [ChildStatus.model_validate(row._asdict()) for row in rows]
 
-    def _throttle(self, root: str) -> str:
-        control = self._tx.controls.get(root)
-        if (left := control.throttled_until - time.time()) < -_THROTTLE_GRACE:
-            return ""
-        return f"{control.throttled_by} Trying again in {format_duration(max(left, 1))}."
+    def _hindrance(self, key: str, root: str) -> str:
+        if cause := self.retrying(root):
+            left = self._tx.controls.get(root).throttled_until - time.time()
+            return f"{cause} Trying again" + (f" in {format_duration(left)}." if left >= 1 else ".")
+        host = self._tx.hosts.silent_host_of(key) or self._tx.hosts.silent_host_of(root)
+        return silent_host(host) if host else ""
 
     def _events(self, key: str) -> list[Event]:
         rows = self._db.execute(_EVENTS, {"key": key}).all()

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import socket
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
@@ -13,12 +14,15 @@ from loopwright.adapters.stack.tools import Progress
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.markdown import workflow_summary
 from loopwright.domain.runs.context import TASK_TIMEOUT
-from loopwright.domain.runs.status import RunStatus
 from loopwright.settings import Settings
 
 if TYPE_CHECKING:
     from temporalio.client import Client
 
+    from loopwright.adapters.temporal.executions import Execution
+
+ANSWERS_WITHIN = 30.0
+"""A client waits this many seconds for a workflow's answer, before it says that there is none."""
 _RPC_TIMEOUT = timedelta(seconds=15)
 
 
@@ -51,41 +55,48 @@ class Temporal:
         stack = await self.up()
         return await self._connect(stack), stack.task_queue
 
-    async def signal(self, run_id: str, name: str, *payload: Any) -> None:
+    async def update(self, run_id: str, name: str, *payload: Any) -> None:
+        """Send a control, and return once the run has acted on it. Raise `LoopwrightError` if it refuses."""
+        from temporalio.client import (
+            WorkflowUpdateFailedError,
+            WorkflowUpdateRPCTimeoutOrCancelledError,
+            WorkflowUpdateStage,
+        )
+
+        late = f"{run_id} does not answer. See `loopwright status`, and `loopwright doctor`."
         with _explained(run_id):
             handle = (await self._connect(await self.up())).get_workflow_handle(run_id)
-            await handle.signal(name, args=payload, rpc_timeout=_RPC_TIMEOUT)
+            try:
+                async with asyncio.timeout(ANSWERS_WITHIN):
+                    accepted = WorkflowUpdateStage.ACCEPTED
+                    sent = await handle.start_update(name, args=payload, wait_for_stage=accepted)
+                    late = f"{run_id} has taken it, but not acted on it yet. Do not send it again."
+                    await sent.result()
+            except WorkflowUpdateFailedError as error:
+                raise LoopwrightError(getattr(error.cause, "message", str(error))) from None
+            except (TimeoutError, WorkflowUpdateRPCTimeoutOrCancelledError):
+                raise LoopwrightError(late) from None
 
     async def cancel(self, run_id: str) -> None:
         with _explained(run_id):
             handle = (await self._connect(await self.up())).get_workflow_handle(run_id)
             await handle.cancel(rpc_timeout=_RPC_TIMEOUT)
 
-    async def is_open(self, run_id: str, execution: str | None = None) -> bool | None:
+    async def describe(self, run_id: str, execution: str | None = None) -> "Execution | None":
         """Return None if the server cannot say."""
         if not (stack := self._stack.find()):
             return None
-        from temporalio.service import RPCError, RPCStatusCode
+        from loopwright.adapters.temporal.executions import describe
 
         try:
-            handle = (await self._connect(stack)).get_workflow_handle(run_id)
-            found = await handle.describe(rpc_timeout=timedelta(seconds=2))
-        except RPCError as error:
-            return False if error.status == RPCStatusCode.NOT_FOUND else None
+            return await describe(await self._connect(stack), run_id, execution)
         except LoopwrightError:
             return None
-        same = execution in (None, found.raw_info.first_run_id)
-        return same and found.close_time is None
+        except KeyError:  # The SDK raises this for an unknown encoding.
+            raise LoopwrightError(f"{run_id!r} is encoded. Set `payload_codec` as its workers do.") from None
 
-    async def result(self, run_id: str) -> RunStatus:
-        with _explained(run_id):
-            client = await self._connect(await self.up())
-            try:
-                return RunStatus.model_validate(await client.get_workflow_handle(run_id).result())
-            except KeyError:  # The SDK raises this for an unknown encoding.
-                raise LoopwrightError(
-                    f"The result of {run_id!r} is encoded. Set `payload_codec` as its workers do."
-                ) from None
+    async def is_open(self, run_id: str) -> bool:
+        return bool((found := await self.describe(run_id)) and not found.ending)
 
     async def _connect(self, stack: StackInfo) -> "Client":
         if stack.address not in self._connections:
@@ -93,9 +104,16 @@ class Temporal:
             from loopwright.telemetry.starting import CallerHeader
 
             self._connections[stack.address] = await connect(
-                self._settings, self._stack, stack.address, interceptors=[CallerHeader()]
+                self._settings, self._stack, stack.address, interceptors=[CallerHeader()], identity=_user()
             )
         return self._connections[stack.address]
+
+
+def _user() -> str:
+    """Temporal keeps this with each control, and the run's record quotes it."""
+    import psutil
+
+    return f"{psutil.Process().username()}@{socket.gethostname()}"
 
 
 @contextlib.contextmanager

@@ -12,6 +12,7 @@ from pydantic import (
     SerializerFunctionWrapHandler,
     TypeAdapter,
     ValidationError,
+    WithJsonSchema,
     model_serializer,
 )
 
@@ -98,7 +99,10 @@ def format_duration(seconds: float) -> str:
     return " ".join(parts[:2]).strip() or f"{seconds:.1g}s"
 
 
-Duration = Annotated[float, BeforeValidator(parse_duration), Field(gt=0, le=LONGEST)]
+_AS_WRITTEN = {"type": ["number", "string"], "description": "Seconds, or text such as 90s, 15m, 8h or 2d."}
+Duration = Annotated[
+    float, BeforeValidator(parse_duration), Field(gt=0, le=LONGEST), WithJsonSchema(_AS_WRITTEN, "validation")
+]
 """A duration is held in seconds."""
 
 

@@ -9,7 +9,9 @@ class LoopwrightError(Exception):
 
 
 class Unavailable(LoopwrightError):
-    """A temporary fault, such as a full disk. Runs wait it out."""
+    """A temporary fault, such as a full disk. Runs wait it out, until their deadline or a cancel."""
+
+    failure_type = "Unavailable"
 
 
 class Moved(LoopwrightError):

@@ -5,14 +5,24 @@ from typing import Literal
 
 from loopwright.domain.common.base import Record, Ref
 from loopwright.domain.common.text import digest
-from loopwright.domain.runs.control import Control, Supervision
+from loopwright.domain.runs.control import Control, NewEvent, Supervision
 from loopwright.domain.runs.options import Limits, RoleName, Tier
-from loopwright.domain.runs.status import Event, EventKind, RunStatus, UiSummary
+from loopwright.domain.runs.status import EventKind, RunStatus, UiSummary
 from loopwright.domain.workspace.credentials import FoundSecret
 from loopwright.domain.workspace.environment import Workspace
 
 TASK_TIMEOUT = timedelta(seconds=5)
 """The limit on a workflow task. With the heartbeat's, it bounds how long a dead worker delays a run."""
+
+RESET = (
+    "It was reset in Temporal. A reset cannot take back what a run has spent or changed, so the run ended."
+)
+
+WORK = "make"
+"""The name of the worktree whose files are the run's result."""
+
+LAST_SNAPSHOT = "last_snapshot"
+"""A workflow that could not store its ending leaves it in its memo, under this name."""
 
 SEARCH_ATTRIBUTES = ("LoopwrightRepo", "LoopwrightKind", "LoopwrightRoutine", "LoopwrightStatus")
 REPO, KIND, ROUTINE, STATUS = SEARCH_ATTRIBUTES
@@ -121,6 +131,8 @@ class RunState(Record):
     glance: UiSummary | None = None
     indexed: str = ""
     """The status that was last written to the search attributes."""
+    unsaved: bool = False
+    """Whether the run ends with work that it could not put on its branch. Its host then does that."""
 
     def snapshot(self) -> "Snapshot":
         """Take a snapshot, and move the unstored events and steering into it."""
@@ -144,7 +156,12 @@ class RunState(Record):
             events=events,
             steering=steering,
             wants_glance=not self.glance or self.glance.evidence != self.evidence,
+            unsaved=self.unsaved,
         )
+
+    def take_back(self, snapshot: "Snapshot") -> None:
+        """Keep the events and steering of a snapshot that was not stored, for the next one."""
+        self.supervision.events[:0], self.supervision.steering[:0] = snapshot.events, snapshot.steering
 
 
 class Snapshot(Record):
@@ -160,9 +177,10 @@ class Snapshot(Record):
     baseline: Ref | None = None
     evidence: Ref | None = None
     submission: Ref | None = None
-    events: list[Event] = []
+    events: list[NewEvent] = []
     steering: list[str] = []
     wants_glance: bool = False
+    unsaved: bool = False
 
     @property
     def news(self) -> str:
@@ -179,6 +197,7 @@ class SnapshotReceipt(Record):
     more_iterations: int
     """The iterations that `extend` has added to the root run."""
     glance: UiSummary | None = None
+    retrying: str = ""
 
 
 def run_key(first_execution: str) -> str:

@@ -1,7 +1,9 @@
 """A run's clock, limits and open questions, as its root workflow keeps them."""
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
-from typing import Any, Literal
+from difflib import get_close_matches
+from typing import Any, Literal, get_args
 
 from pydantic import ValidationError
 
@@ -62,6 +64,28 @@ class Decision(UserInput):
     reason: str = ""
 
 
+class ControlAnswer(Record):
+    """What an update returns, once the run has acted on it and recorded that."""
+
+    done: str
+    status: Live
+
+
+class Delivery(Record):
+    """Where in its workflow's history a control arrived. Only the history says who sent it."""
+
+    name: str
+    """The name of the signal or the update, or "cancel"."""
+    update: str = ""
+    """The update's id."""
+    before: int = 0
+    """The length of the history when the signal was handled."""
+
+
+class NewEvent(Event):
+    delivery: Delivery | None = None
+
+
 class Supervision(Record):
     limits: Limits
     defaults: Limits
@@ -72,9 +96,11 @@ class Supervision(Record):
     paused: bool = False
     steered: int = 0
     waits: dict[str, Wait] = {}
+    retrying: str = ""
+    """What the run was retrying when it was last recorded."""
     # These are not yet stored or sent.
     steering: list[str] = []
-    events: list[Event] = []
+    events: list[NewEvent] = []
     wakes: list[tuple[str, WaitResult]] = []
 
     @property
@@ -134,11 +160,14 @@ class Supervision(Record):
         """Leave this much time on both clocks, for a last step after the ending is known."""
         self.worked, self.waited = self.limits.timeout - seconds, self.limits.max_wait - seconds
 
-    def next_alarm(self) -> datetime:
+    def deadline(self) -> datetime:
+        """Return when the run is overdue, if it goes on working or waiting as it does now."""
         working = self.status == "running"
         left = self.limits.timeout - self.worked if working else self.limits.max_wait - self.waited
-        ends = [wait.hold.until for wait in self.waits.values() if wait.hold.until]
-        return min([self.counted_to + timedelta(seconds=left), *ends])
+        return self.counted_to + timedelta(seconds=left)
+
+    def next_alarm(self) -> datetime:
+        return min([self.deadline(), *(wait.hold.until for wait in self.waits.values() if wait.hold.until)])
 
     def add_wait(self, wait: Wait) -> None:
         if wait.withdrawn:
@@ -152,42 +181,51 @@ class Supervision(Record):
         elif wait.hold.reason:
             self.note("waiting", f"Waiting: {wait.hold.reason}")
 
-    def obey(self, signal: SignalName, payload: Any) -> None:
+    def obey(self, signal: str, payload: Any, delivery: Delivery | None = None) -> None:
         """Act on a user's signal. An invalid one is recorded and changes nothing."""
         try:
-            match signal:
+            self.apply(signal, payload, delivery)
+        except LoopwrightError as error:
+            self.note("ignored", f"Ignored the signal `{one_line(signal, 60)}`: {error}", delivery=delivery)
+
+    def apply(self, control: str, payload: Any, delivery: Delivery | None = None) -> str:
+        """Act on a control, and say what it did. An invalid one raises `LoopwrightError` instead."""
+        try:
+            match control:
                 case "pause":
-                    self.paused = True
-                    self.note("control", "Paused")
+                    self.paused, done = True, "Paused"
                 case "resume":
-                    self.paused = False
+                    self.paused, done = False, "Resumed"
                     self._retry("paused", "account", "daily_cap")
-                    self.note("control", "Resumed")
                 case "steer":
-                    self._steer(payload)
+                    done = self._steer(payload)
                 case "extend":
-                    self._extend(Extension.model_validate({} if payload is None else payload))
+                    done = self._extend(Extension.model_validate({} if payload is None else payload))
                 case "approve" | "reject":
                     fields = {"request": payload} if payload is None or isinstance(payload, str) else payload
-                    self._decide(Decision.model_validate(fields), approved=signal == "approve")
+                    done = self._decide(Decision.model_validate(fields), approved=control == "approve")
+                case _:
+                    raise LoopwrightError(name_the_known(control, get_args(SignalName)))
         except ValidationError as error:
-            known = Extension if signal == "extend" else Decision
-            self.note("ignored", f"Ignored the signal `{signal}`: {explain(error, known)}")
-        except LoopwrightError as error:
-            self.note("ignored", f"Ignored the signal `{signal}`: {error}")
+            raise LoopwrightError(explain(error, Extension if control == "extend" else Decision)) from None
+        self.note("control", done, delivery=delivery)
+        return self.events[-1].text
 
-    def note(self, kind: EventKind, text: str, at: datetime | None = None) -> None:
-        self.events.append(Event(kind=kind, text=one_line(text, 700), at=at or self.counted_to))
+    def note(
+        self, kind: EventKind, text: str, at: datetime | None = None, delivery: Delivery | None = None
+    ) -> None:
+        event = NewEvent(kind=kind, text=one_line(text, 700), at=at or self.counted_to, delivery=delivery)
+        self.events.append(event)
 
-    def _steer(self, message: Any) -> None:
+    def _steer(self, message: Any) -> str:
         self.steering.append(check_steering(message))
         self.steered += 1
         for wait in list(self.waits.values()):
             if wait.hold.steerable:
                 self._wake(wait, "retry")
-        self.note("control", f"Steered: {message}")
+        return f"Steered: {message}"
 
-    def _extend(self, more: Extension) -> None:
+    def _extend(self, more: Extension) -> str:
         if more == Extension():
             usual = self.defaults
             more = Extension(iterations=usual.max_iterations, budget=usual.budget, timeout=usual.timeout)
@@ -201,13 +239,12 @@ class Supervision(Record):
         now = self.limits = Limits.model_validate(was.model_dump() | raised)
         self._retry("daily_cap")
         time = format_duration(now.timeout)
-        self.note("control", f"Extended to {now.max_iterations} iterations, {dollars(now.budget)} and {time}")
+        return f"Extended to {now.max_iterations} iterations, {dollars(now.budget)} and {time}"
 
-    def _decide(self, decision: Decision, approved: bool) -> None:
+    def _decide(self, decision: Decision, approved: bool) -> str:
         request = pick_request(self.requests, decision.request)
         self._wake(self.waits[request.id], "approved" if approved else "rejected", decision.reason)
-        done = "Approved" if approved else "Rejected"
-        self.note("control", f"{done} request {request.id}. {decision.reason}")
+        return f"{'Approved' if approved else 'Rejected'} request {request.id}. {decision.reason}"
 
     def _retry(self, *kinds: str) -> None:
         for wait in list(self.waits.values()):
@@ -217,6 +254,14 @@ class Supervision(Record):
     def _wake(self, wait: Wait, answer: Answer, note: str = "") -> None:
         del self.waits[wait.id]
         self.wakes.append((wait.workflow, WaitResult(id=wait.id, answer=answer, note=one_line(note, 1000))))
+
+
+def name_the_known(name: str, known: Sequence[str]) -> str:
+    """Say that a name is unknown, with the nearest of the `known` or else all of them."""
+    by_lower_case = {each.lower(): each for each in known}
+    if near := get_close_matches(name.lower(), by_lower_case, 1):
+        return f"That name is not known. Did you mean `{by_lower_case[near[0]]}`?"
+    return f"That name is not known. Use one of {', '.join(known)}."
 
 
 def check_steering(message: Any) -> str:

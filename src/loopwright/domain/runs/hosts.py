@@ -43,6 +43,10 @@ class Placement(Record):
     moved_at: float
 
 
+def silent_host(queue: str) -> str:
+    return f"The worker that holds the run, {queue}, does not answer. Start it again."
+
+
 def fit(hosts: list[HostRow], label: str | None, now: float) -> list[HostRow]:
     """Return the hosts that could take a run, the least busy first."""
     able = (h for h in hosts if now - h.seen < SILENT_AFTER and not h.draining)

@@ -3,13 +3,14 @@
 from functools import cache
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny
+from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, create_model
+from pydantic.json_schema import SkipJsonSchema
 
-from loopwright.domain.common.base import Duration, UserInput
+from loopwright.domain.common.base import Duration, UserInput, as_seconds
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import mask
 from loopwright.domain.common.text import slug
-from loopwright.domain.runs.options import Count, Dollars, Options, RoleName, Tier
+from loopwright.domain.runs.options import Count, Dollars, Limits, Options, RoleName, Tier
 from loopwright.domain.verify.scenes import Scene
 from loopwright.domain.workspace.environment import Toolchain
 from loopwright.features import import_schemas
@@ -17,6 +18,8 @@ from loopwright.features.publishing.schema.posts import Publication
 
 MAX_TEXT = 100_000
 MOST_CHECKS = 50
+_FILLED_IN = ("kind", "toolchain", "fired", "part")
+_NOT_SHOWN = Annotated[None, SkipJsonSchema()]
 NO_GOAL = "The work meets its criteria"
 
 
@@ -88,6 +91,14 @@ class RunInput(UserInput):
     def needs_a_model(self) -> bool:
         return True
 
+    @property
+    def time_limit(self) -> float:
+        """Return the `timeout` that it asks for, or the default. Until it is pinned, no file's is known."""
+        try:
+            return as_seconds(self.overrides().get("timeout") or Limits().timeout)
+        except LoopwrightError:
+            return Limits().timeout
+
     def overrides(self) -> dict[str, Any]:
         flags = self.model_dump(include=set(Options.model_fields), exclude_defaults=True)
         return self.settings | flags
@@ -141,6 +152,17 @@ def request_types() -> dict[str, type[RunInput]]:
     """Return each run kind's request type. Features define theirs in their `schema`."""
     import_schemas()
     return {each.model_fields["kind"].default: each for each in RunInput.__subclasses__()}
+
+
+def input_schemas() -> dict[str, dict[str, Any]]:
+    """Return the JSON Schema of each workflow type's input, without the fields that loopwright fills in."""
+    schemas = {}
+    for request in sorted(request_types().values(), key=lambda each: each.workflow):
+        hidden: dict[str, Any] = dict.fromkeys(_FILLED_IN, (_NOT_SHOWN, None))
+        public = create_model(request.workflow, __base__=request, settings=(Options, {}), **hidden)
+        schema = schemas[request.workflow] = public.model_json_schema()
+        schema["$defs"] = schema.pop("$defs")  # A reader wants the fields first.
+    return schemas
 
 
 def _as_its_kind(value: Any) -> Any:

@@ -78,6 +78,14 @@ class OpenRunInput(Record):
     request: AnyRequest | ChildInput
 
 
+class RefusedStart(Record):
+    id: str
+    execution: str
+    goal: str
+    repo: str
+    ending: Ending
+
+
 class SaveWorkInput(Record):
     run: Run
     workspace: Workspace
@@ -109,6 +117,7 @@ class VerificationRefs(Record):
 
 FIND_HOST = Activity[HostRoute, str]("find_host")
 OPEN_RUN = Activity[OpenRunInput, RunContext]("open_run")
+REFUSE_START = Activity[RefusedStart, RunStatus]("refuse_start")
 RECORD = Activity[Snapshot, SnapshotReceipt]("record")
 CLOSE_RUN = Activity[Snapshot, RunStatus]("close_run")
 NOTIFY = Activity[NotifyInput, None]("notify")

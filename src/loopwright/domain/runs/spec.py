@@ -6,6 +6,7 @@ from loopwright.domain.agent.agent_files import AgentFile
 from loopwright.domain.agent.connectors import McpTool
 from loopwright.domain.agent.roles import ALWAYS, ROLES
 from loopwright.domain.common.base import Record, Ref
+from loopwright.domain.common.secrets import mask
 from loopwright.domain.common.text import one_line
 from loopwright.domain.llm.routing import Lineup
 from loopwright.domain.runs.context import KIND, REPO, ROUTINE, Checkpoint, Run, RunContext, SoloAgent
@@ -96,6 +97,25 @@ class Spec(Record):
     instructions: dict[str, str] = {}
     """CLAUDE.md and AGENTS.md, by name, from the base commit."""
     warnings: list[str] = []
+
+    @classmethod
+    def placeholder(cls, request: AnyRequest) -> "Spec":
+        """Make the spec of a run that has not begun, so that it has a record. Nothing is learned from it."""
+        repo = mask(request.repo)
+        return cls(
+            request=request,
+            criteria=[],
+            stages=[],
+            protected=[],
+            agents={},
+            site=CommandEnvironment(repo=repo),
+            place=MemoryLocation(repo=repo),
+            untrusted=True,
+            base="",
+            start="",
+            options=Options(),
+            lineup=Lineup(tiers={}, pinned=None, models={}),
+        )
 
     @property
     def goal(self) -> str:

@@ -140,6 +140,8 @@ class RunStatus(Record):
     includes_uncommitted: bool = False
     withheld_edits: list[str] = []
     """These uncommitted files look like secrets, so the run did not take them."""
+    unsaved: str = ""
+    """Why the work of an ended run is not on its branch yet. Its host keeps trying."""
     activity: str = ""
     """The latest tool call."""
     ui: str | None = None
@@ -174,6 +176,11 @@ class RunStatus(Record):
     @property
     def ended(self) -> bool:
         return self.status not in LIVE
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether its settings and base are pinned. A start that was refused never gets that far."""
+        return self.base is not None
 
     @property
     def succeeded(self) -> bool:
@@ -223,6 +230,8 @@ def next_step(
         return f"loopwright wait {name}"
     if not run.ended:
         return f"loopwright resume {name}"
+    if not run.has_begun:
+        return "Mend what the reason names, then start it again."
     if run.unpublished and run.status in SUCCESS:
         if run.status == "verified" and run.branch and not run.pull_request:
             return f"Mend what the reason names; loopwright land {name} --pr then opens the pull request"

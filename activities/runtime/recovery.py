@@ -1,0 +1,114 @@
+"""Ends the runs that their workflows could not close, and puts the work that they left on their branches.
+
+That happens after a terminate or a reset in Temporal, and when a run gives up on an outage.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from datetime import UTC, datetime
+
+from temporalio.service import RPCError
+
+from loopwright.activities.runtime.dependencies import SharedAdapters
+from loopwright.adapters.host.leftovers import reclaim
+from loopwright.adapters.store.database import Tx
+from loopwright.adapters.temporal.executions import describe, stop_children
+from loopwright.domain.common.errors import LoopwrightError, Unavailable
+from loopwright.domain.common.text import slug
+from loopwright.domain.runs.outages import UnsavedWork, pause_before_retry
+from loopwright.domain.runs.status import RunStatus
+from loopwright.telemetry.logs import about
+
+_PAUSE, _PAUSE_A_RUN = 1.0, 0.05
+_KNOWN_OPEN_FOR = 0.25
+_CHILDREN_STOP_WITHIN = 10.0
+
+logger = logging.getLogger(__name__)
+
+
+class Recovery:
+    def __init__(self, shared: SharedAdapters, owns_server: bool) -> None:
+        """Unless the worker `owns_server`, a workflow that it has never seen may be on another cluster."""
+        self._shared, self._store, self._owns_server = shared, shared.store, owns_server
+        self._seen_open: dict[str, float] = {}
+        self._saving: dict[str, asyncio.Task[None]] = {}
+
+    async def watch(self) -> None:
+        """Look at every live run in turn, for as long as the worker runs."""
+        position = 0
+        try:
+            while True:
+                live: list[str] = []
+                with contextlib.suppress(Unavailable):
+                    live = await self._store.live_runs()
+                    self._seen_open = {key: at for key, at in self._seen_open.items() if key in live}
+                    for key in live:
+                        await self.notice_ending(key)
+                    keys, position = await self._store.marked_unsaved(position)
+                    self._saving = {key: task for key, task in self._saving.items() if not task.done()}
+                    self._saving |= {key: asyncio.create_task(self._save_in_time(key)) for key in keys}
+                await asyncio.sleep(_PAUSE + _PAUSE_A_RUN * len(live))
+        finally:
+            for task in self._saving.values():
+                task.cancel()
+
+    async def notice_ending(self, key: str) -> None:
+        """End the run's record if its workflow has closed or been reset. Agents ask before each call."""
+        if time.monotonic() - self._seen_open.get(key, -_KNOWN_OPEN_FOR) < _KNOWN_OPEN_FOR:
+            return
+        found = await describe(self._shared.temporal, *await self._store.workflow_of(key))
+        if found and not found.ending:
+            self._seen_open[key] = time.monotonic()
+        elif found and found.ending and (found.first or self._owns_server or key in self._seen_open):
+            await self._store.force_ending(key, found.ending, found.snapshot)
+
+    async def _save_in_time(self, key: str) -> None:
+        """Keep trying through an outage. After any other fault, the worktree stays for `gc`."""
+        began = datetime.now(UTC)
+        while True:
+            try:
+                return await self._save(key)
+            except (Unavailable, RPCError) as error:
+                with contextlib.suppress(Unavailable):
+                    waiting = f"Its work is kept on its host, and goes on its branch after this: {error}"
+                    await self._store.put_result(key, UnsavedWork(reason=waiting))
+            except (LoopwrightError, OSError) as error:
+                logger.warning("Could not save an ended run's work: %s", error, extra=about(key))
+                with contextlib.suppress(Unavailable):
+                    return await self._store.write(_give_up, key, str(error))
+            await asyncio.sleep(pause_before_retry(began, datetime.now(UTC), None) or 0)
+
+    async def _save(self, key: str) -> None:
+        shared, store = self._shared, self._store
+        if await store.read(_host_of, key) != store.host:
+            return
+        await self._stop_children(await store.status(key), key)
+        for folder in sorted((shared.settings.home / "worktrees").glob(f"{key}-*")):
+            await shared.effects.stop(folder.name)
+            await reclaim(store, shared.host, shared.mirrors, shared.worktrees, folder.name)
+        run, spec = await store.status(key), await store.spec(key)
+        if spec.publishes and run.commit and not run.branch and run.commit not in (spec.base, spec.start):
+            branch = await shared.mirrors.publish(spec.site.repo, run.commit, slug(run.id), key)
+            await store.amend_run(key, branch=branch)
+        await store.put_result(key, UnsavedWork(reason=""))
+
+    async def _stop_children(self, run: RunStatus, key: str) -> None:
+        """Wait for them, since a maker that is still at work would change the files that are being saved."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_CHILDREN_STOP_WITHIN):
+                while await stop_children(self._shared.temporal, run.id, key):
+                    await asyncio.sleep(_PAUSE / 4)
+
+
+def _host_of(tx: Tx, key: str) -> str | None:
+    placed = tx.hosts.placement(key) or tx.hosts.placement(tx.records.root(key))
+    return placed.queue if placed else None
+
+
+def _give_up(tx: Tx, key: str, cause: str) -> None:
+    tx.records.note(
+        key, "warning", f"Its work could not be put on its branch: {cause} `loopwright gc` tries again."
+    )
+    tx.results.put(key, UnsavedWork(reason=""))
