@@ -4,6 +4,7 @@ from temporalio import workflow
 
 from loopwright.domain.agent import schema
 from loopwright.domain.agent.task import AgentTask
+from loopwright.domain.runs.context import WORK
 from loopwright.domain.runs.control import WaitReason
 from loopwright.domain.runs.details import agent_details
 from loopwright.domain.runs.requests import AgentRequest
@@ -109,8 +110,8 @@ async def _run_alone(root: RunWorkflow) -> Ending:
     context, solo = root.context, root.context.solo
     assert solo
     root.note("step", solo.role)
-    name = "make" if solo.isolated else "agent"
-    async with temporary_worktree(context.run, name, context.start.commit) as workspace:
+    name, start = WORK if solo.isolated else "agent", context.start.commit
+    async with temporary_worktree(context.run, name, start, keep=lambda: root.state.unsaved) as workspace:
         task = AgentTask.new(context, solo.role, solo.role, workspace, schema.Prompt(template="task"))
         task.conversation.model, task.conversation.persona = solo.model, solo.persona
         if solo.isolated:
@@ -126,7 +127,8 @@ async def _get_a_commit(root: RunWorkflow, task: AgentTask, structured: bool) ->
             ending = await _get_an_answer(root, task, structured)
         finally:
             request = SaveWorkInput(run=task.run, workspace=workspace, label="an agent's work")
-            work = await call(SAVE_WORK, request, "commit the work", workspace.queue, cleanup=True)
+            with root.saving():
+                work = await call(SAVE_WORK, request, "commit the work", workspace.queue, cleanup=True)
             root.set_result(work.commit, work.branch)
         if not (ending.succeeded and (secrets := name_secrets(work.withheld))):
             return ending

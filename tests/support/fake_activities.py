@@ -27,6 +27,7 @@ from loopwright.domain.runs.control import WaitReason
 from loopwright.domain.runs.requests import NO_GOAL, AnyRequest
 from loopwright.domain.runs.schema import AdoptResult, ChildInput, CommandOutput, MergeResult
 from loopwright.domain.runs.spec import InheritedState, Spec
+from loopwright.domain.runs.status import RunStatus
 from loopwright.domain.verify.checks import CheckResult
 from loopwright.domain.verify.criteria import criteria_for, up_to
 from loopwright.domain.verify.guard.report import GuardReport
@@ -155,6 +156,9 @@ class FakeActivities:
         return sorted(path for path, _ in self.commits[commit].items() - self.commits[self.base].items())
 
     # Runs.
+
+    def refuse_start(self, refused):
+        return RunStatus(id=refused.id, **refused.ending.model_dump())
 
     def open_run(self, opening):
         child = opening.request if isinstance(opening.request, ChildInput) else None

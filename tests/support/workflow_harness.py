@@ -60,12 +60,12 @@ class Flow:
         self.fake(**{name: getattr(holder, name) for name in argument_types() if hasattr(holder, name)})
 
     def fail(self, name, message, when=lambda argument: True):
-        """Have an activity fail for good, as it does when it raises a `LoopwrightError`."""
+        """Have an activity fail, as it does when it raises a `LoopwrightError`, which `message` may be."""
         usual, self.local_activities = self._find(name), False
 
         def failing(argument):
             if when(argument):
-                raise LoopwrightError(message)
+                raise message if isinstance(message, LoopwrightError) else LoopwrightError(message)
             return usual(argument)
 
         self.fake(**{name: failing})

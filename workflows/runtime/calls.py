@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Coroutine, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from datetime import datetime, timedelta
 from typing import Any, TypeVar, cast
 
@@ -15,7 +15,7 @@ from loopwright.domain.common.base import Record
 from loopwright.domain.common.errors import Moved, Unavailable
 from loopwright.domain.common.markdown import step_summary, workflow_summary
 from loopwright.domain.common.names import Activity
-from loopwright.domain.runs.context import TASK_TIMEOUT, WORK, Run
+from loopwright.domain.runs.context import TASK_TIMEOUT, Run
 from loopwright.domain.runs.hosts import HostRoute, silent_host
 from loopwright.domain.runs.outages import pause_before_retry
 from loopwright.domain.runs.schema import FIND_HOST, RELEASE
@@ -216,12 +216,13 @@ async def _await_end(work: asyncio.Future[R], interrupt: bool = True) -> R:
 
 
 @contextlib.asynccontextmanager
-async def temporary_worktree(run: Run, name: str, commit: str) -> AsyncIterator[Workspace]:
+async def temporary_worktree(
+    run: Run, name: str, commit: str, keep: Callable[[], bool] = lambda: False
+) -> AsyncIterator[Workspace]:
     workspace = run.workspace(name, commit)
     try:
         yield workspace
     finally:
-        may_hold_unsaved_work = name == WORK and _caller().gave_up_on
-        if not may_hold_unsaved_work:
+        if not (keep() and workflow.patched("keep-unsaved-worktrees")):
             with contextlib.suppress(FailureError):  # A leftover folder changes no result.
                 await call(RELEASE, workspace, "remove the worktree", workspace.queue, cleanup=True)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
-from temporalio.exceptions import ChildWorkflowError, FailureError
+from temporalio.exceptions import ChildWorkflowError
 
 from loopwright.domain.common.base import Ref
 from loopwright.domain.runs import schema
@@ -51,12 +51,8 @@ class ChildRuns:
         """Make a commit the run's result and branch, and take over a child's evidence and answer."""
         key = evidence_of.key if evidence_of else None
         request = schema.AdoptInput(run=self._run, commit=commit, evidence_of=key)
-        try:
+        with self._root.saving(commit):
             adopted = await call(schema.ADOPT, request, "update the branch", self._run.queue, cleanup=True)
-        except (FailureError, asyncio.CancelledError):
-            if commit and commit != self._run.base:
-                self._root.leave_unsaved(commit)
-            raise
         self._root.take_adopted(commit, adopted, with_evidence=bool(evidence_of))
 
 

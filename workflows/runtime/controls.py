@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from pydantic import ValidationError
 from temporalio import workflow
@@ -56,15 +56,15 @@ def _handlers(name: SignalName) -> tuple[Callable[..., Any], Callable[..., Any]]
     """Define a control's signal and update. They take anything, so that no payload fails a workflow task."""
 
     @workflow.signal(name=name, description=_DESCRIPTIONS[name])
-    def signal(self: "ControlledWorkflow", payload: Any = None, *_: Any) -> None:
+    def signal(self: Any, payload: Any = None, *_: Any) -> None:
         self.queue_signal(name, payload)
 
     @workflow.update(name=name, description=_DESCRIPTIONS[name])
-    async def update(self: "ControlledWorkflow", payload: Any = None) -> ControlAnswer:
-        return await self.queue_update(name, payload)
+    async def update(self: Any, payload: Any = None) -> ControlAnswer:
+        return cast(ControlAnswer, await self.queue_update(name, payload))
 
     @update.validator
-    def validate(self: "ControlledWorkflow", payload: Any = None) -> None:
+    def validate(self: Any, payload: Any = None) -> None:
         try:
             self.check_control(name, payload)
         except LoopwrightError as error:
@@ -80,6 +80,9 @@ class ControlledWorkflow(BoundedWorkflow):
         self._inbox: list[Control | Wait] = []
         self._unanswered: list[Control] = []
         self._wakes: dict[str, WaitResult] = {}
+        self.is_a_part = self.was_reset = False
+        # Temporal gives a workflow a new random seed when it is reset to any step but its first.
+        workflow.register_random_seed_callback(lambda _: setattr(self, "was_reset", True))
 
     pause_signal, pause_update = _handlers("pause")
     resume_signal, resume_update = _handlers("resume")

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
@@ -47,7 +47,6 @@ class RunWorkflow(ControlledWorkflow):
         self._changed = self._has_ending = self._is_supervising = False
         self._notices: list[asyncio.Task[None]] = []
         self._opens_by: datetime | None = None
-        """This is set for a root run, from when it starts to open."""
 
     @workflow.query
     def status(self) -> RunStatus:
@@ -66,7 +65,7 @@ class RunWorkflow(ControlledWorkflow):
         return self.state.supervision.deadline() if hasattr(self, "state") else self._opens_by
 
     def supervision_to_try(self, control: SignalName) -> Supervision:
-        if not (self.context.run.is_root if hasattr(self, "state") else self._opens_by):
+        if self.is_a_part:
             raise LoopwrightError("This is part of a larger run. Tell that one; it reaches every part.")
         if is_cancelled() or (self._has_ending and (control == "steer" or not self._is_supervising)):
             raise LoopwrightError("The run is ending. `loopwright continue` goes on from it.")
@@ -146,7 +145,7 @@ class RunWorkflow(ControlledWorkflow):
 
     def restore(self, state: RunState) -> None:
         """Take the place of `open` in a workflow that has continued as new."""
-        self.state = state
+        self.state, self.is_a_part = state, not state.opened.run.is_root
 
     async def supervise(self, work: Coroutine[Any, Any, Ending | None]) -> Ending | None:
         """Handle signals and the clock until the work ends. Return None if it is time to continue as new."""
@@ -232,11 +231,16 @@ class RunWorkflow(ControlledWorkflow):
     def set_result(self, commit: str | None, branch: str | None) -> None:
         self.state.status.commit, self.state.status.branch = commit, branch
 
-    def leave_unsaved(self, commit: str | None = None) -> None:
-        """Have the run's host put its worktree, or else this commit, on the branch once the run has ended."""
-        self.state.unsaved = True
-        if commit:
-            self.set_result(commit, branch=None)
+    @contextlib.contextmanager
+    def saving(self, commit: str | None = None) -> Iterator[None]:
+        """If the block fails, have the run's host save its worktree, or this commit, once the run has ended."""
+        try:
+            yield
+        except (FailureError, asyncio.CancelledError):
+            self.state.unsaved = True
+            if commit and commit != self.context.run.base:
+                self.set_result(commit, branch=None)
+            raise
 
     def set_answer(self, answer: Ref | None) -> None:
         self.state.submission = answer

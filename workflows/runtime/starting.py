@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, TypeVar, cast, get_args, get_type_hints
 
@@ -32,11 +33,15 @@ def entry_point(method: Run) -> Run:
     public = next(each for each in get_args(accepted) or [accepted] if issubclass(each, RunInput))
 
     async def run(self: ControlledWorkflow, request: Any = None) -> Any:
+        info = workflow.info()
+        if info.run_id != info.original_execution_run_id and workflow.patched("end-when-reset-to-the-start"):
+            raise ApplicationError(RESET, type="Reset", non_retryable=True)
         if not isinstance(request, BaseModel):
             return await refuse_start(request, Ending(status="error", reason=_misfit(request, public)))
+        self.is_a_part = not isinstance(request, RunInput)
         return await _unless_reset(self, method(self, request))
 
-    run.__name__, run.__qualname__ = method.__name__, method.__qualname__
+    functools.update_wrapper(run, method)
     run.__annotations__ = {"request": _or_plain_json(accepted), "return": hints["return"]}
     return cast(Run, workflow.run(run))
 
@@ -83,18 +88,14 @@ async def _unless_reset(owner: ControlledWorkflow, work: Coroutine[Any, Any, Any
     """Run the workflow's body, and fail at once if the workflow is reset.
 
     A reset winds back the history, but not the store or the branch. Going on would act on a stale state.
-    Temporal gives a workflow a new random seed exactly when it is reset.
     """
-    body, reset = asyncio.create_task(work), asyncio.Event()
-    workflow.register_random_seed_callback(lambda _: reset.set())
-    while not body.done():
+    body = asyncio.create_task(work)
+    while not (body.done() or (owner.was_reset and workflow.patched("end-when-reset"))):
+        owner.was_reset = False
         try:
-            await workflow.wait_condition(lambda: body.done() or reset.is_set())
+            await workflow.wait_condition(lambda: body.done() or owner.was_reset)
         except asyncio.CancelledError:
             body.cancel()
-        if reset.is_set() and workflow.patched("end-when-reset"):
-            break
-        reset.clear()
     await owner.refuse_unanswered("The run ended before it could obey.")
     if not body.done():
         raise ApplicationError(RESET, type="Reset", non_retryable=True)

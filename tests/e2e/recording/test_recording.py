@@ -13,12 +13,13 @@ import shutil
 import socket
 import sqlite3
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from importlib.metadata import version
 
 import pytest
 from harness import CHECK, CHECKOUT, FIXER, commit, make_repo, reaches
 from stored import HISTORIES, RELEASES, ROOT, UNRELEASED, reading, readings_of, rewrite, save, unpack
+from temporalio.client import WorkflowFailureError
 from tour import SCENARIOS
 
 from loopwright.testing import answer, bash, by_turn, verdict
@@ -96,7 +97,8 @@ async def play(scenarios, world, root):
         world.repo = make_repo(root / scenario.__name__)
         world.script(maker=FIXER)
         run = await scenario(world)
-        await (await world.temporal()).get_workflow_handle(run.id).result()
+        with suppress(WorkflowFailureError):
+            await (await world.temporal()).get_workflow_handle(run.id).result()
         histories[scenario.__name__] = await world.histories(run.id)
     return histories
 

@@ -233,8 +233,14 @@ async def installed(world):
     return run
 
 
+async def misspelt(world):
+    """A start from Temporal with a misspelt field is refused."""
+    given, temporal = {"goal": "Tidy up", "repo": str(world.repo), "check": [CHECK]}, await world.temporal()
+    return await temporal.start_workflow("Goal", given, id="misspelt", task_queue="loopwright")
+
+
 SCENARIOS = [
     *(fired, scripted, triaged, eventful, cancelled, judged, asked, learned, fanned_out, rivalled),
     *(evaluated, sequenced, optimized, looked, landed, cloned, published, misfired, planned, confirmed),
-    *(compounded, ablated, remembered, installed, moved, doubted),
+    *(compounded, ablated, remembered, installed, moved, doubted, misspelt),
 ]

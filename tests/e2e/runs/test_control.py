@@ -3,11 +3,11 @@
 import json
 import threading
 
+import psutil
 import pytest
 from harness import FIX, commit, git, history_bytes, reaches, until
 
 from loopwright import Client, LoopwrightError
-from loopwright.client import handle
 from loopwright.testing import bash, by_turn, steps
 
 
@@ -47,7 +47,7 @@ async def test_a_pause_and_requests_outlast_a_restart_and_requests_are_listed_fi
 
 
 @pytest.mark.quick
-async def test_the_client_and_the_command_line_control_a_run(world, gate, monkeypatch):
+async def test_the_client_and_the_command_line_control_a_run(world, gate):
     world.script(maker=by_turn(gate.before(FIX), "Done."))
     run = await world.start(daily_budget=0.0001, max_iterations=1)
     assert "daily cap" in (await reaches(run, "waiting")).reason
@@ -60,10 +60,8 @@ async def test_the_client_and_the_command_line_control_a_run(world, gate, monkey
     assert (limits["max_iterations"], limits["timeout"]) == (3, 25 * 3600)
     assert (await run.extend()).limits.max_iterations == 4
     assert "Steered" in world.cli("steer", run.id, "Mind the <gap>").stdout
-    with monkeypatch.context() as patch, pytest.raises(LoopwrightError, match="Do not send it again"):
-        patch.setattr(handle, "_OBEYS_WITHIN", 0)  # two minutes otherwise
-        await run.pause()
-    await reaches(run, "paused")
+    assert (await run.pause()).status == "paused"
+    assert f"Paused (by {psutil.Process().username()}@" in world.cli("status", run.id).stdout
     await run.resume()
     gate.set()
 

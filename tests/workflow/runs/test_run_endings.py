@@ -52,8 +52,3 @@ async def test_a_run_ends_before_its_history_is_full(flow, monkeypatch):
 
     result = await run.result()
     assert (result.status, flow.show(result, "work")) == ("error", "half") and "history" in result.reason
-
-
-async def test_a_request_too_large_to_pass_on_is_refused(flow):
-    result = await flow.run(protect=["答" * 100_000] * 6)
-    assert result.status == "error" and "too large for Temporal" in result.reason

@@ -99,7 +99,7 @@ def format_duration(seconds: float) -> str:
     return " ".join(parts[:2]).strip() or f"{seconds:.1g}s"
 
 
-_AS_WRITTEN = {"type": ["number", "string"], "description": "Seconds, or text such as 90s, 15m, 8h or 2d."}
+_AS_WRITTEN = {"anyOf": [{"type": "number"}, {"type": "string"}], "description": "Seconds, or 90s, 8h or 2d."}
 Duration = Annotated[
     float, BeforeValidator(parse_duration), Field(gt=0, le=LONGEST), WithJsonSchema(_AS_WRITTEN, "validation")
 ]

@@ -13,7 +13,7 @@ SAVING = "Its workflow has ended, and its work is being put on its branch."
 class Outage(StoredResult):
     """The fault that a root run, or a part of it, last had to retry."""
 
-    stored_kind = "outage"
+    stored_kind = "Outage"
 
     cause: str
     """This is empty once a try has succeeded."""
@@ -27,7 +27,7 @@ class Outage(StoredResult):
 class UnsavedWork(StoredResult):
     """Marks an ended run whose host may hold work that is not on the run's branch."""
 
-    stored_kind = "unsaved_work"
+    stored_kind = "UnsavedWork"
 
     reason: str = SAVING
     """This is empty once the work is saved."""
