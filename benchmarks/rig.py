@@ -18,7 +18,9 @@ from rich.console import Console
 from rich.table import Table
 from tests.support.harness import World
 
+from loopwright.adapters.stack.launcher import Stack
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.settings import Settings
 from loopwright.testing import StandIn
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -52,7 +54,7 @@ class Endpoint(Protocol):
 Benchmark = Callable[[World, argparse.Namespace], Coroutine[Any, Any, list[Figure]]]
 
 
-def main(benchmark: Benchmark, parser: argparse.ArgumentParser) -> NoReturn:
+def main(benchmark: Benchmark, parser: argparse.ArgumentParser, shipped_defaults: bool = False) -> NoReturn:
     """Run a benchmark and print its figures. Exits with 1 if one misses its target."""
     parser.add_argument("--json", action="store_true", help="print JSON in place of a table")
     parser.add_argument("--sandbox", choices=["bubblewrap", "none"], default="bubblewrap")
@@ -60,7 +62,7 @@ def main(benchmark: Benchmark, parser: argparse.ArgumentParser) -> NoReturn:
     try:
         with (
             StandIn("unscripted", keep_requests=False) as model,
-            running_world(model, arguments.sandbox) as world,
+            running_world(model, arguments.sandbox, shipped_defaults) as world,
         ):
             figures = asyncio.run(benchmark(world, arguments))
             figures.append(
@@ -88,14 +90,19 @@ def progress(text: str) -> None:
 
 
 @contextlib.contextmanager
-def running_world(model: Endpoint, sandbox: str) -> Iterator[World]:
+def running_world(model: Endpoint, sandbox: str, shipped_defaults: bool = False) -> Iterator[World]:
     """A running stack in a temporary folder, which sees none of the user's keys or settings."""
     with tempfile.TemporaryDirectory(prefix="loopwright-benchmark-") as folder:
         for name in [name for name in os.environ if name.startswith(_SCRUBBED)]:
             del os.environ[name]
         os.environ.update(HOME=folder, LOOPWRIGHT_CACHE=str(_TOOL_CACHE))
         world = World(Path(folder) / "home", model, sandbox)
-        world.environ["LOOPWRIGHT_LEARN"] = "false"
+        if shipped_defaults:
+            del world.environ["LOOPWRIGHT_BACKOFF"], world.environ["LOOPWRIGHT_DAILY_BUDGET"]
+            settings = Settings(home=world.home, cache=_TOOL_CACHE, sandbox=sandbox)
+            world.stack = Stack(settings, os.environ | world.environ)
+        else:
+            world.environ["LOOPWRIGHT_LEARN"] = "false"
         os.environ.update(world.environ)
         try:
             world.stack.up(progress)

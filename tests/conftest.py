@@ -14,12 +14,11 @@ from pathlib import Path
 import hypothesis
 import pytest
 from activity_harness import new_activities
-from filelock import FileLock
-from fleet import postgres_server
+from fleet import postgres_programs, postgres_server
 
 from loopwright.adapters.browser.programs import find_browser
 from loopwright.adapters.sandbox.toolchain import SYSTEM_PATH
-from loopwright.adapters.stack.tools import Tool, _fetch, find_bwrap, find_temporal
+from loopwright.adapters.stack.tools import find_bwrap, find_temporal
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.workspace.environment import Toolchain
 from loopwright.settings import Settings
@@ -109,21 +108,13 @@ def sandbox_mode():
 
 @pytest.fixture(scope="session")
 def postgres_bin():
-    """The folder of PostgreSQL's programs: the distribution's, or else conda-forge's."""
-    prefix = TOOL_CACHE / "tools/postgresql"
-    if packaged := sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")):
-        return packaged[-1].parent
-    prefix.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{prefix}.lock"):
-        if not prefix.exists():
-            _fetch(Tool("PostgreSQL", "initdb", "", "postgresql", "17.6"), prefix)
-    return prefix / "bin"
+    return postgres_programs()
 
 
 @pytest.fixture(scope="session")
 def new_database(postgres_bin):
-    with postgres_server(postgres_bin) as make:
-        yield make
+    with postgres_server(postgres_bin) as server:
+        yield server.new_database
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

@@ -9,37 +9,67 @@ import tempfile
 from pathlib import Path
 
 import psycopg
+from filelock import FileLock
 from forking import Forked
 from harness import until
 
 from loopwright.adapters.stack.cluster import stack_for
+from loopwright.adapters.stack.tools import Tool, _fetch
 from loopwright.settings import Settings
+
+
+def postgres_programs():
+    """The folder of PostgreSQL's programs: the distribution's, or else conda-forge's."""
+    prefix = Path(os.environ["LOOPWRIGHT_CACHE"], "tools/postgresql")
+    if packaged := sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")):
+        return packaged[-1].parent
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{prefix}.lock"):
+        if not prefix.exists():
+            _fetch(Tool("PostgreSQL", "initdb", "", "postgresql", "17.6"), prefix)
+    return prefix / "bin"
+
+
+class PostgresServer:
+    """It listens on a socket in its own folder only."""
+
+    def __init__(self, programs, folder):
+        self._programs, self._folder = programs, folder
+        self._user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL will not run as root
+        if self._user:
+            shutil.chown(folder, self._user)
+        self._run("initdb", "-U", "postgres", "-E", "UTF8", "-A", "trust", "--no-sync")
+
+    def start(self):
+        self._run(
+            "pg_ctl", "start", "-l", f"{self._folder}/log", "-o", f"-k {self._folder} -h '' -c fsync=off"
+        )
+
+    def stop(self):
+        self._run("pg_ctl", "stop", "-m", "immediate")
+
+    def new_database(self):
+        name = f"store_{secrets.token_hex(4)}"
+        with psycopg.connect(host=self._folder, user="postgres", autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return f"postgresql://postgres@/{name}?host={self._folder}"
+
+    def _run(self, program, *arguments):
+        command = [self._programs / program, "-D", f"{self._folder}/data", *arguments]
+        subprocess.run(
+            command, user=self._user, cwd=self._folder, env={}, stdout=subprocess.DEVNULL, check=True
+        )
 
 
 @contextlib.contextmanager
 def postgres_server(programs):
-    """Yields a function that makes an empty database. It listens on a socket in its own folder only."""
-    user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL will not run as root
     with tempfile.TemporaryDirectory(prefix="loopwright-pg-") as folder:
-        if user:
-            shutil.chown(folder, user)
-
-        def run(program, *arguments):
-            command = [programs / program, "-D", f"{folder}/data", *arguments]
-            subprocess.run(command, user=user, cwd=folder, env={}, stdout=subprocess.DEVNULL, check=True)
-
-        def new_database():
-            name = f"store_{secrets.token_hex(4)}"
-            with psycopg.connect(host=folder, user="postgres", autocommit=True) as connection:
-                connection.execute(f"CREATE DATABASE {name}")
-            return f"postgresql://postgres@/{name}?host={folder}"
-
-        run("initdb", "-U", "postgres", "-E", "UTF8", "-A", "trust", "--no-sync")
-        run("pg_ctl", "start", "-l", f"{folder}/log", "-o", f"-k {folder} -h '' -c fsync=off")
+        server = PostgresServer(programs, folder)
+        server.start()
         try:
-            yield new_database
+            yield server
         finally:
-            run("pg_ctl", "stop", "-m", "immediate")
+            server.stop()
 
 
 class Fleet:

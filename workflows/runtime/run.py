@@ -233,7 +233,7 @@ class RunWorkflow(ControlledWorkflow):
 
     @contextlib.contextmanager
     def saving(self, commit: str | None = None) -> Iterator[None]:
-        """If the block fails, have the run's host save its worktree, or this commit, once the run has ended."""
+        """If the block fails, have the run's host save its worktree or this commit, after the run ends."""
         try:
             yield
         except (FailureError, asyncio.CancelledError):
