@@ -18,9 +18,9 @@ def compose(reply: Reply, body: Json, prompt: TokenizedPrompt, input_usage: Json
     display = body.get("thinking", {}).get("display") or model.thinking_display
     stop_reason, stop_details = reply.stop_reason, reply.stop_details
     content: list[Json] = []
-    spent = 0
+    spent = earlier = 0
     for scripted in _with_thinking(reply, body, prompt):
-        block, room = dict(scripted), body["max_tokens"] - spent
+        block, room = dict(scripted), body["max_tokens"] - (spent - earlier)
         cost = max(1, block_tokens(block, model))
         if cost > room:
             stop_reason, stop_details = "max_tokens", None
@@ -34,6 +34,8 @@ def compose(reply: Reply, body: Json, prompt: TokenizedPrompt, input_usage: Json
             block.setdefault("id", new_id("toolu"))
         content.append(block)
         spent += min(cost, room)
+        if block["type"] == "web_search_tool_result":  # The model is called again, with `max_tokens` anew.
+            earlier = spent
         prefix = extend(prefix, "assistant", block, model)
     message = {
         "id": new_id("msg"),

@@ -24,6 +24,7 @@ class ModelLimits:
     prefill: bool = False
     system_messages: bool = True
     unknown_schema_keywords: bool = True
+    needs_retention: bool = False
 
     def thinking_mode(self, body: Json) -> str:
         return str(body.get("thinking", {}).get("type", self.thinking[0]))
@@ -37,10 +38,10 @@ _FIVE_SIX = replace(_RECENT, default_effort="medium", unknown_schema_keywords=Fa
 _OLDER = ModelLimits(thinking_display="summarized", max_image_tokens=1568)
 
 MODELS = {
-    "claude-fable-5-2": _RECENT,
-    "claude-fable-5-1": _RECENT,
-    "claude-fable-5": ModelLimits(),
-    "claude-opus-5-6": _FIVE_SIX,
+    "claude-fable-5-2": replace(_RECENT, needs_retention=True),
+    "claude-fable-5-1": replace(_RECENT, needs_retention=True),
+    "claude-fable-5": ModelLimits(needs_retention=True),
+    "claude-opus-5-6": replace(_FIVE_SIX, needs_retention=True),
     "claude-opus-5-5": replace(_RECENT, default_effort="medium"),
     "claude-opus-5": ModelLimits(thinking=("adaptive", "disabled"), thinking_up_to_high="disabled"),
     "claude-opus-4-8": ModelLimits(thinking=("disabled", "adaptive"), min_cached_tokens=1024),

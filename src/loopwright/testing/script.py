@@ -21,6 +21,7 @@ class Reply:
     early: bool = False  # Close cleanly midway, with no stop reason.
     stream_error: str | None = None  # Send an error event of this type midway.
     stall: threading.Event | None = None  # Wait for this midway.
+    rewrite: Callable[[list[Json]], list[Json]] | None = None  # Send these events in place of the stream's.
 
 
 @dataclass
@@ -33,6 +34,7 @@ class Fault:
     retry_after: float | None = None
     error_code: str | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
+    body: str | None = None  # Send this in place of the API's JSON, as a proxy would. It is HTML by default.
 
 
 Script = Callable[[Request], Reply | Fault | str]

@@ -30,6 +30,9 @@ class StandIn:
         models: Maps further model ids to the known models that they imitate.
         keep_requests: Whether to fill `requests`.
         clock: Gives the time in seconds, for the prompt cache's expiry.
+        workspace_id: Makes the key one that spans workspaces, so that each request must name this one.
+        retention: Whether the account has the data retention that some models need.
+        inference_geo: The region that replies report, such as "us".
 
     Raises:
         LoopwrightError: A value in `models` is not a known model.
@@ -44,7 +47,11 @@ class StandIn:
         models: Mapping[str, str] | None = None,
         keep_requests: bool = True,
         clock: Callable[[], float] = time.monotonic,
+        workspace_id: str | None = None,
+        retention: bool = True,
+        inference_geo: str = "global",
     ) -> None:
+        self.workspace_id, self.retention, self.inference_geo = workspace_id, retention, inference_geo
         self.script = script
         self.api_key = api_key
         self.requests: list[Request] = []
@@ -80,11 +87,23 @@ class StandIn:
             body = _parse(headers, data)
             if body["model"] not in self._models:
                 return Fault(404, message=f"model: {body['model']}")
+            if fault := self._check_account(headers, self._models[body["model"]]):
+                return fault
             return self._answer(Request(body, headers), self._admit(body, self._models[body["model"]]))
         except Rejected as error:
             return self._reject(400, str(error), error.error_code)
         except BaseException as error:  # A script's pytest.fail() raises no ordinary Exception.
             return self._reject(400, f"the script or the stand-in raised {type(error).__name__}: {error}")
+
+    def _check_account(self, headers: dict[str, str], model: ModelLimits) -> Fault | None:
+        named = headers.get("anthropic-workspace-id")
+        if self.workspace_id and not named:
+            return Fault(400, message="anthropic-workspace-id is required with this API key")
+        if self.workspace_id and named != self.workspace_id:
+            return Fault(404, message=f"Workspace `{named}` not found.")
+        if model.needs_retention and not self.retention:
+            return Fault(400, message="To use this model, the workspace must have data retention enabled.")
+        return None
 
     def _admit(self, body: Json, model: ModelLimits) -> TokenizedPrompt:
         validate(body, model)
@@ -104,7 +123,8 @@ class StandIn:
         reply = play(self.script, request)
         if isinstance(reply, Fault):
             return reply
-        message, conversation = compose(reply, request.body, prompt, bill.usage)
+        usage = bill.usage | {"inference_geo": self.inference_geo}
+        message, conversation = compose(reply, request.body, prompt, usage)
         json.dumps(message)  # An unsendable reply is the script's mistake, so fail here.
         if message["stop_reason"] == "pause_turn":
             self._paused.add(conversation.digest)

@@ -103,6 +103,8 @@ class Handler(BaseHTTPRequestHandler):
         if fault.retry_after is not None:
             headers["retry-after"] = str(fault.retry_after)
         data = json.dumps({"type": "error", "error": error, "request_id": self._request_id}).encode()
+        if fault.body is not None:
+            data, headers = fault.body.encode(), {"content-type": "text/html"} | headers
         self._start(fault.status, "application/json", {**headers, "content-length": str(len(data))})
         self.wfile.write(data)
 
@@ -119,6 +121,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def _send_stream(self, message: Json, reply: Reply) -> None:
         first, rest = halves(message)
+        if reply.rewrite:
+            first, rest = [{"type": "ping"}], reply.rewrite([*first, *rest])
         self._start(200, "text/event-stream", {"transfer-encoding": "chunked"})
         self.wfile.write(_chunk(first))
         self._stall(reply)

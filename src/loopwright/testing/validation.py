@@ -34,6 +34,7 @@ def validate(body: Json, model: ModelLimits) -> None:
     turns = list(_turns(body["messages"]))
     _check_order(turns, model)
     _check_tool_calls(turns)
+    _check_searches(turns)
     every_leaf = (leaf for turn in turns for path, block in turn.blocks for leaf in leaves(path, block))
     check_images([(path, leaf) for path, leaf in every_leaf if leaf["type"] == "image"], model)
 
@@ -123,6 +124,21 @@ def _check_tool_calls(turns: list[RequestTurn]) -> None:
                 seen.add(block["id"])
                 unanswered[block["id"]] = path
     _require_answered(unanswered)
+
+
+def _check_searches(turns: list[RequestTurn]) -> None:
+    """A search that has no result yet runs at the next request, unless more than tool results follows it."""
+    pending: dict[str, str] = {}
+    for turn in turns:
+        for path, block in turn.blocks:
+            if block["type"] == "server_tool_use":
+                pending[block["id"]] = path
+            elif block["type"] == "web_search_tool_result":
+                pending.pop(block["tool_use_id"], None)
+            elif pending and turn.role != "assistant" and block["type"] != "tool_result":
+                raise Rejected(
+                    next(iter(pending.values())), "this search has no web_search_tool_result block"
+                )
 
 
 def _require_answered(unanswered: dict[str, str]) -> None:

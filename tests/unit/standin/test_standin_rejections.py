@@ -8,6 +8,7 @@ from standin_kit import HOUR, MARK, ask, assistant, result, said, serving, text,
 from loopwright.testing import say, steps
 
 HI, CALL = user("Hello"), assistant(use())
+SEARCH = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}
 NOTE = {"role": "system", "content": "Be brief."}
 OLD_HAIKU, OLD_SONNET = "claude-haiku-4-5", "claude-sonnet-4-6"
 BUDGET = {"type": "enabled", "budget_tokens": 1024}
@@ -42,6 +43,7 @@ REJECTED = [
     ("messages.1.content.0: tool_use a has no tool_result", history(HI, CALL, HI)),
     ("tool_use b has no", history(HI, assistant(use(), use("b")), user(result()))),
     ("tool_use a has no", history(HI, CALL, model=OLD_HAIKU)),
+    ("has no web_search_tool_result", history(HI, assistant(SEARCH, use()), user(result(), "And:"))),
     ("must come first", history(HI, CALL, user("Look:", result()))),
     ("matches no open", history(user(result()))),
     ("matches no open", history(HI, CALL, user(result(), result()))),

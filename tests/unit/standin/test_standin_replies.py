@@ -211,3 +211,14 @@ def test_the_documented_example_runs():
     names = {}
     exec(re.search(r"```python\n(.*?)```", section, re.DOTALL)[1], names)
     assert len(names["server"].requests) == 1
+
+
+def test_max_tokens_applies_anew_after_a_search():
+    searched = [
+        {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}},
+        {"type": "web_search_tool_result", "tool_use_id": "s", "content": []},
+    ]
+    words = say("word" * 100).content
+    with serving(Reply([*words, *searched, *words])) as (_, client):
+        message = ask(client, max_tokens=150)
+    assert message.stop_reason == "end_turn" and message.usage.output_tokens > 200
