@@ -15,7 +15,9 @@ from loopwright.domain.agent.schema import Conversation, Message, Prompt
 from loopwright.domain.common.base import Ref, explain
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, one_line
+from loopwright.domain.llm.budget import needs_long_cache
 from loopwright.domain.llm.images import Picture, picture_blocks
+from loopwright.domain.llm.output_schemas import check_references, enforceable
 from loopwright.domain.llm.routing import Route, read_route
 from loopwright.domain.llm.transcripts import Block, Preamble, recent_activity, text_block
 from loopwright.domain.runs.requests import AgentRequest
@@ -57,8 +59,20 @@ class AnswerActivities:
         return read_route(await self._store.text(answer) if answer else "")
 
 
-def _against_schema(text: str, expected: dict[str, Any]) -> str:
+def _check_schema(expected: dict[str, Any]) -> None:
+    """Refuse a schema that no answer could be checked against, before any is paid for."""
     import jsonschema  # It is slow to load, and seldom needed.
+
+    try:
+        jsonschema.validators.validator_for(expected).check_schema(expected)
+        check_references(expected, expected)
+    except (jsonschema.SchemaError, LoopwrightError) as error:
+        why = one_line(getattr(error, "message", str(error)), 300)
+        raise LoopwrightError(f"The output schema is not valid: {why}. Correct it.") from None
+
+
+def _against_schema(text: str, expected: dict[str, Any]) -> str:
+    import jsonschema
     import referencing
 
     try:
@@ -96,6 +110,10 @@ class Conversations:
             tools=tool_definitions(tools),
             output_schema=asked or (output.model_json_schema() if output else None),
         )
+        if asked:
+            _check_schema(asked)
+            if not enforceable(asked):  # The prompt asks for it instead, and `check_answer` holds it to that.
+                preamble.system += "\n\n" + render("output_schema", schema=json.dumps(asked))
         if role.connected:
             preamble.tools += [tool.definition for tool in spec.mcp_tools]
             # A search's citations cannot be combined with a structured answer.
@@ -109,8 +127,20 @@ class Conversations:
                 raise LoopwrightError(f"It needs more than {most} agents. Raise `max_agents`.")
             content = [block for each in message.prompts for block in _blocks(tx, spec, each, conversation)]
             tx.transcripts.append(conversation.key, message.source, "user", content)
+            if conversation.role == "maker":
+                _choose_cache(tx, conversation.key, message.prompts)
 
         await self._store.write(append)
+
+
+def _choose_cache(tx: Tx, conversation: str, prompts: list[Prompt]) -> None:
+    """Keep the maker's prompt cached for an hour once the checks are seen to outlast the usual cache."""
+    rounds = (tx.blobs.load(prompt.evidence, Verification) for prompt in prompts if prompt.evidence)
+    seconds = (sum(each.check.seconds for each in checked.criteria if each.check) for checked in rounds)
+    if any(map(needs_long_cache, seconds)):
+        preamble = tx.blobs.load(tx.transcripts.head(conversation).preamble, Preamble)
+        preamble.long_cache = True
+        tx.transcripts.amend(conversation, preamble=tx.blobs.put(preamble))
 
 
 def _blocks(tx: Tx, spec: Spec, prompt: Prompt, listener: Conversation) -> list[Block]:

@@ -18,12 +18,15 @@ from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.agent.connectors import SEARCHES_A_CALL, WEB_SEARCH_TOOL
 from loopwright.domain.agent.roles import ROLES
 from loopwright.domain.agent.schema import REPLY, Turn, TurnResult
+from loopwright.domain.agent.task import MAX_DISCARDS
 from loopwright.domain.common.text import one_line
 from loopwright.domain.llm import transcripts
 from loopwright.domain.llm.attachments import Messages, attached, carried, crowded, image_tokens, opening_fits
-from loopwright.domain.llm.budget import Payer, Quote, admit, reserved_budget, shortfall_reply
+from loopwright.domain.llm.budget import CACHE_SECONDS, Payer, Quote, admit, reserved_budget, shortfall_reply
 from loopwright.domain.llm.completions import ApiFault, Completion, ModelCall, read_completion, read_fault
 from loopwright.domain.llm.models import Usage
+from loopwright.domain.llm.output_schemas import normalised
+from loopwright.domain.llm.routing import account_subject
 from loopwright.domain.llm.transcripts import Preamble, TranscriptEntry, as_messages, text_block
 from loopwright.domain.runs.control import WaitReason
 from loopwright.domain.runs.spec import Spec
@@ -31,7 +34,7 @@ from loopwright.prompts import render
 from loopwright.telemetry import genai
 
 _TRANSCRIPTS_KEPT = 64
-_CACHE_SECONDS = 240.0
+_LOG_EVERY_SECONDS = 600.0
 
 logger = logging.getLogger(__name__)
 
@@ -42,11 +45,14 @@ class _Admitted:
     quote: Quote
     steering: int
     entries: list[TranscriptEntry]
+    holds_prompts: bool
+
+    def priced(self, outcome: Completion | ApiFault) -> ModelCall:
+        """Return the call with the prices of the region that served it."""
+        return replace(self.call, info=self.call.info.in_region(outcome.region))
 
     def billed(self, outcome: Completion | ApiFault) -> Usage:
-        if isinstance(outcome, Completion):
-            return outcome.billed
-        return self.quote.lost_usage(self.call.max_tokens, outcome.seen) if outcome.reached else Usage()
+        return self.quote.billed(outcome, self.call.max_tokens)
 
 
 class ModelActivities:
@@ -54,6 +60,7 @@ class ModelActivities:
         self._conversations = conversations
         self._store, self._effects, self._claude = store, effects, claude
         self._cache_gate = PromptCacheGate()
+        self._logged: dict[Hashable, float] = {}
         # Transcripts only grow, so a turn loads only the new entries.
         self._transcripts: dict[str, list[TranscriptEntry]] = {}
 
@@ -84,17 +91,25 @@ class ModelActivities:
                     with genai.chat(turn.conversation, call) as span:
                         outcome = await self._claude.complete(call)
                         if span:
-                            genai.answered(span, turn.conversation, call, outcome, admitted.billed(outcome))
+                            priced = replace(admitted.priced(outcome), messages=messages)
+                            genai.answered(span, turn.conversation, priced, outcome, admitted.billed(outcome))
             except BaseException:
                 await self._store.abandon_charges(turn.key)
                 raise
             if isinstance(outcome, ApiFault):
-                why, text = outcome.status or "no answer", one_line(outcome.message, 300)
-                logger.warning("A call to %s failed (%s): %s", call.model, why, text)
+                self._log(call.model, outcome)
                 return recorder(_record_fault, spec, turn, admitted, outcome)
             return recorder(_record_completion, spec, turn, admitted, outcome)
 
         return await self._effects.once(turn.key, turn.scope, TurnResult, job, repeatable=True)
+
+    def _log(self, model: str, fault: ApiFault) -> None:
+        """Log a kind of fault once in a while, since an outage repeats it for each agent and each retry."""
+        kind, now = (model, fault.status, fault.reached, fault.foreign), time.monotonic()
+        if kind not in self._logged or now - self._logged[kind] >= _LOG_EVERY_SECONDS:
+            self._logged[kind] = now
+            why, text = fault.status or "no answer", one_line(fault.message, 300)
+            logger.warning("A call to %s failed (%s): %s", model, why, text)
 
     def _remember(self, key: str, entries: list[TranscriptEntry]) -> None:
         self._transcripts[key] = entries
@@ -127,16 +142,15 @@ def _admit(tx: Tx, spec: Spec, turn: Turn, known: list[TranscriptEntry]) -> _Adm
         return TurnResult(kind="held", hold=WaitReason(kind="paused"))
     if (throttled := control.throttled_until - time.time()) > 0:
         return TurnResult(kind="later", seconds=throttled)
-    # A paused turn has no new input, and steering must not break into it.
-    if role.steered and control.steering and tx.transcripts.head(conversation.key).new_bytes:
+    if role.steered and control.steering:
         _pass_on_steering(tx, conversation.key, control.steering)
 
     head = tx.transcripts.head(conversation.key)
-    least = min(turn.least_tokens or role.least_tokens, info.max_output)
-    usual = min(max(least, role.usual_tokens), info.max_output)
+    effort = spec.options.effort.get(conversation.role, role.effort)
+    least, usual = min(role.least_tokens, info.max_output), min(role.tokens_at(effort), info.max_output)
     preamble = tx.blobs.load(head.preamble, Preamble)
     searches = SEARCHES_A_CALL if WEB_SEARCH_TOOL in preamble.tools else 0
-    quote = Quote(info, head.known_tokens, head.new_bytes, usual, least, searches)
+    quote = Quote(info, head.known_tokens, head.new_bytes, usual, least, searches, preamble.long_cache)
     today = datetime.now().astimezone().replace(hour=0, minute=0, second=0, microsecond=0)
     payer = Payer(turn.key, root, turn.run, today.date().isoformat(), conversation.role, conversation.model)
     held = reserved_budget(conversation.role, control.budget, spec.lineup, spec.options.learn)
@@ -144,24 +158,33 @@ def _admit(tx: Tx, spec: Spec, turn: Turn, known: list[TranscriptEntry]) -> _Adm
     day = tx.ledger.account(payer.day, control.daily_budget)
     max_tokens = admit(quote, run, day)
     if isinstance(max_tokens, str):
-        return shortfall_reply(max_tokens, control.budget, run, day, today + timedelta(days=1))
+        reply = shortfall_reply(max_tokens, control.budget, run, day, today + timedelta(days=1))
+        if turn.cuts and reply.kind == "out_of_budget":
+            reply.reason += " The last reply was cut off at `max_tokens`, and discarded."
+        return reply
 
     entries = known + tx.transcripts.entries(conversation.key, known[-1].position if known else 0)
-    messages = as_messages(entries)
+    messages, held_prompts = as_messages(entries)
     if role.output and not opening_fits(messages):  # A verdict must not rest on missing images.
         reason = "There are more images than one request can hold. Use fewer or smaller ones."
         return TurnResult(kind="rejected", reason=reason)
     lost = quote.lost_usage(max_tokens)
     tx.ledger.reserve(payer, quote.worst_cost(max_tokens), lost, info.cost(lost))
-    effort = spec.options.effort.get(conversation.role, role.effort)
+    if turn.cuts == MAX_DISCARDS - 1:  # This is the last try, and thinking may be what uses up the tokens.
+        effort = "low"
+    if turn.text_only:  # A handover note is prose, whatever form the role's answer has.
+        preamble.output_schema = None
     call = ModelCall(conversation.model, info, effort, max_tokens, preamble, messages)
-    return _Admitted(call, quote, head.steering, entries)
+    return _Admitted(call, quote, head.steering, entries, bool(held_prompts))
 
 
 def _pass_on_steering(tx: Tx, conversation: str, steering: list[str]) -> None:
     """Add the steering that the conversation has not seen. A new conversation gets all of it."""
-    if (seen := tx.transcripts.head(conversation).steering) < len(steering):
-        content = [text_block(render("steering", text=text)) for text in steering[seen:]]
+    head = tx.transcripts.head(conversation)
+    # A paused turn has no new input, and steering must not break into it or into a pending search.
+    is_due = head.steering < len(steering) and head.new_bytes
+    if is_due and not transcripts.awaits_search(tx.transcripts.entries(conversation)):
+        content = [text_block(render("steering", text=text)) for text in steering[head.steering :]]
         tx.transcripts.append(conversation, f"steering/{len(steering)}", "user", content)
         tx.transcripts.amend(conversation, steering=len(steering))
 
@@ -169,40 +192,65 @@ def _pass_on_steering(tx: Tx, conversation: str, steering: list[str]) -> None:
 def _record_completion(
     tx: Tx, spec: Spec, turn: Turn, admitted: _Admitted, completion: Completion
 ) -> TurnResult:
-    key, call, usage = turn.conversation.key, admitted.call, completion.usage
+    key, call, usage = turn.conversation.key, admitted.priced(completion), completion.usage
     tx.ledger.settle(turn.key, completion.billed, call.info.cost(completion.billed))
     reply = read_completion(completion, call)
     if reply.kind == "refusal":
-        then = f" Trying {reply.fallback}." if reply.fallback and not turn.conversation.fell_back else ""
-        text = f"{turn.conversation.role}: {reply.reason}{then}"
-        tx.records.note(turn.run, "refusal", text)
-        tx.records.add_refusal(spec.subjects, call.model, completion.category or "no category")
+        _record_refusal(tx, turn, reply, spec.subjects, completion.category or "no category")
     if reply.kind not in ("tools", "done", "unfinished"):
-        tx.transcripts.append(key, turn.key, "note", [text_block(f"Discarded a reply: {reply.reason}")])
+        _record_discard(tx, turn, admitted, reply)
         return reply
 
     if turn.text_only:
         reply.calls = []
     if content := transcripts.sendable(completion.content, keep_calls=bool(reply.calls)):
         reply.position = tx.transcripts.append(key, turn.key, "assistant", content)
-    if (reply.kind == "done" or turn.text_only) and (text := transcripts.text_of(content)):
-        reply.text = tx.blobs.put(text)
+    if reply.kind == "done" and content and admitted.holds_prompts:
+        reply.kind = "unfinished"  # The model has yet to read them.
+    if reply.kind == "done" and (text := transcripts.text_of(content)):
+        schema = call.preamble.output_schema
+        reply.text = tx.blobs.put(normalised(text, schema) if schema else text)
     tx.records.set_activity(turn.run, reply.calls[0] if reply.calls else "")
-    size = usage.prompt + usage.output
-    tx.transcripts.amend(key, known_tokens=size, new_bytes=0)
+    size, unsent = usage.prompt + usage.output, admitted.quote.new_bytes if admitted.holds_prompts else 0
+    tx.transcripts.amend(key, known_tokens=size, new_bytes=unsent)
     lasting = image_tokens(call.messages[0]["content"])  # The next conversation opens with these too.
     too_long = size >= min(spec.options.compact_at + lasting, call.info.context * 3 // 4)
-    reply.full = reply.kind != "unfinished" and (too_long or crowded(call.messages))
+    can_be_asked = reply.kind != "unfinished" and not transcripts.search_is_pending(content)
+    reply.full = can_be_asked and (too_long or crowded(call.messages))
     reply.steering = admitted.steering
     return reply
 
 
+def _record_discard(tx: Tx, turn: Turn, admitted: _Admitted, reply: TurnResult) -> None:
+    """Keep none of the reply. Tell the user why, and the model too if it can do better."""
+    key = turn.conversation.key
+    tx.transcripts.append(key, turn.key, "note", [text_block(f"Discarded a reply: {reply.reason}")])
+    if reply.remedy:
+        text = f"{turn.conversation.role}: {reply.reason}, and was discarded"
+        tx.records.note(turn.run, "warning", text)
+        tx.records.set_activity(turn.run, text)
+    if reply.kind == "cut" and not transcripts.awaits_search(admitted.entries):
+        advice = render("cut", limit=f"{admitted.call.max_tokens:,}")
+        tx.transcripts.append(key, f"{turn.key}/cut", "user", [text_block(advice)])
+
+
+def _record_refusal(tx: Tx, turn: Turn, reply: TurnResult, subjects: list[str], category: str) -> None:
+    conversation = turn.conversation
+    then = f" Trying {reply.fallback}." if reply.fallback and not conversation.fell_back else ""
+    tx.records.note(turn.run, "refusal", f"{conversation.role}: {reply.reason}{then}")
+    tx.records.add_refusal(subjects, conversation.model, category)
+
+
 def _record_fault(tx: Tx, spec: Spec, turn: Turn, admitted: _Admitted, fault: ApiFault) -> TurnResult:
-    usage = admitted.billed(fault)
-    tx.ledger.settle(turn.key, usage, admitted.call.info.cost(usage), estimated=fault.reached)
-    reply = read_fault(fault, spec.options.backoff, turn.faults)
+    call, usage = admitted.priced(fault), admitted.billed(fault)
+    tx.ledger.settle(turn.key, usage, call.info.cost(usage), estimated=fault.reached)
+    answered_before = tx.ledger.account(turn.root).spent > 0
+    reply = read_fault(fault, call, spec.options.backoff, turn.faults, answered_before)
     if reply.kind == "fault":
-        tx.controls.throttle(turn.root, time.time() + reply.seconds, reply.reason)
+        tx.controls.throttle(turn.root, time.time() + reply.seconds, f"{reply.reason} {reply.remedy}".strip())
+    if reply.kind == "refusal":
+        today = account_subject(datetime.now().astimezone().date())
+        _record_refusal(tx, turn, reply, [today], "the account has no data retention; see `retention`")
     reason = reply.hold.reason if reply.hold else reply.reason
     tx.transcripts.append(turn.conversation.key, turn.key, "note", [text_block(reason)])
     return reply
@@ -229,4 +277,4 @@ class PromptCacheGate:
     def warm(self, prefix: Hashable) -> None:
         now = time.monotonic()
         self._warm_until = {each: until for each, until in self._warm_until.items() if until > now}
-        self._warm_until[prefix] = now + _CACHE_SECONDS
+        self._warm_until[prefix] = now + CACHE_SECONDS

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -17,6 +18,7 @@ from loopwright.adapters.llm.connectors import Connectors
 from loopwright.adapters.store.database import Store
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, digest, is_url, one_line
+from loopwright.domain.llm.routing import account_subject
 from loopwright.domain.runs.landing import check_landable, conflict, take_rules
 from loopwright.domain.runs.requests import AnyRequest, GoalRequest, VerifyRequest
 from loopwright.domain.runs.schema import ChildInput
@@ -72,7 +74,8 @@ class SpecBuilder:
         await pin_visual_baselines(spec, self._store, self._mirrors, self._memory)
         spec.subjects.append(f"goal:{digest(spec.site.origin, request.goal)}")
         spec.subjects += [f"routine:{request.fired.routine}"] if request.fired else []
-        spec.lineup.avoid(await self._store.refusals(spec.subjects))
+        account = account_subject(datetime.now().astimezone().date())
+        spec.lineup.avoid(await self._store.refusals([*spec.subjects, account]))
         spec.instructions = await self._instructions(repo, spec.base)
         return spec
 

@@ -16,7 +16,7 @@ def costing(reply, **usage):
     return reply
 
 
-@pytest.mark.parametrize("reason", ["max_tokens", "schema_enforcement_failed", "something_new"])
+@pytest.mark.parametrize("reason", ["schema_enforcement_failed", "something_new", "end_turn"])
 async def test_an_unusable_reply_is_discarded_and_its_calls_never_run(activities, reason):
     activities.script(maker=steps(Reply(bash("touch ran").content, stop_reason=reason), FIX, "Done."))
     run = await activities.open()
@@ -24,8 +24,7 @@ async def test_an_unusable_reply_is_discarded_and_its_calls_never_run(activities
 
     first, retry, _ = activities.requests("maker")
     assert git(activities.repo, "diff", "--name-only", "main", (await run.save()).branch) == "answer.txt"
-    assert retry.messages == first.messages
-    assert retry.max_tokens == first.max_tokens * (2 if reason == "max_tokens" else 1)
+    assert (retry.messages, retry.max_tokens) == (first.messages, first.max_tokens)
 
 
 async def test_a_refusal_falls_back_once_and_informs_the_next_run(activities):
@@ -129,11 +128,11 @@ async def test_cache_reads_are_priced_and_the_budget_stops_the_maker(activities)
     activities.script(
         maker=lambda _: costing(bash(f"echo {next(count)} > n"), cache_read_input_tokens=100_000)
     )
-    run = await activities.open(budget=0.4)
+    run = await activities.open(budget=0.45)
     assert (await run.converse()).stop == "out_of_budget"
 
     calls, cost = activities.requests("maker"), (await run.status()).cost_usd
-    assert cost == pytest.approx(0.01 * len(calls)) and 0.05 <= cost <= 0.4
+    assert cost == pytest.approx(0.01 * len(calls)) and 0.05 <= cost <= 0.45
     assert calls[-1].max_tokens < calls[0].max_tokens
     assert activities.show(await run.save(), "n") == str(len(calls) - 1)
 

@@ -27,7 +27,7 @@ def test_a_long_prompt_costs_more_where_the_model_says_so():
     [
         (ROOMY, ROOMY, 32_000),
         (Account(to_nanos(0.4), 0, to_nanos(0.3)), ROOMY, "busy"),
-        (Account(to_nanos(0.4), to_nanos(0.3), 0), ROOMY, 7499),
+        (Account(to_nanos(0.4), to_nanos(0.3), 0), ROOMY, 6590),
         (Account(to_nanos(0.4), to_nanos(0.39), 0), ROOMY, "out_of_budget"),
         (ROOMY, Account(to_nanos(50), to_nanos(49.99), 0), "daily_cap"),
     ],

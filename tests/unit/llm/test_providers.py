@@ -16,7 +16,8 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from loopwright.adapters.llm import credentials
-from loopwright.adapters.llm.claude import Claude, request_body
+from loopwright.adapters.llm.claude import Claude
+from loopwright.adapters.llm.requests import request_body
 from loopwright.domain.agent.roles import ROLES
 from loopwright.domain.llm.completions import ApiFault, ModelCall, read_fault
 from loopwright.domain.llm.models import ModelInfo
@@ -52,11 +53,16 @@ def aws_frame(event):
 
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        self.rfile.read(int(self.headers["content-length"]))
+        body = self.rfile.read(int(self.headers["content-length"]))
         if self.path == "/token":
             return self.answer(200, b'{"access_token": "dummy-google", "expires_in": 3600}')
         key = self.headers["x-api-key"] or self.headers["authorization"].removeprefix("Bearer ")
         self.server.seen.append((self.path, key))
+        if self.server.answer:
+            return self.answer(*self.server.answer)
+        is_older = "-4-6" in self.path or "-4-5" in self.path  # Bedrock's new API version begins at 4.7.
+        if is_older and json.loads(body)["anthropic_version"] != "bedrock-2023-05-31":
+            return self.answer(400, b'{"message": "Invalid API version"}')
         if status := 401 if key.startswith("stale") else self.server.denial:
             return self.answer(status, json.dumps({"error": {"message": f"{key} is no good"}}).encode())
         if self.path.startswith("/model/"):
@@ -81,7 +87,7 @@ def private_key():
 @pytest.fixture(autouse=True)
 def api(monkeypatch, tmp_path, private_key):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    server.seen, server.denial = [], None
+    server.seen, server.denial, server.answer = [], None, None
     url = f"http://127.0.0.1:{server.server_port}"
     account = tmp_path / "account.json"
     fields = {"client_email": "dummy@example.invalid", "token_uri": f"{url}/token", "project_id": "project"}
@@ -137,12 +143,34 @@ async def test_a_cloud_gets_its_own_request_and_a_denial_parks(api, monkeypatch,
 
     api.denial = 403
     [fault] = await ask(provider=provider)
-    assert read_fault(fault, 1, 0).kind == "held"
+    assert read_fault(fault, CALL, 1, 0).kind == "held"
 
 
 async def test_a_models_own_id_wins(api):
     await ask(replace(CALL, info=ModelInfo(input=1, output=1, ids={"bedrock": "eu.x"})), provider="bedrock")
     assert api.seen[0][0].startswith("/model/eu.x/")
+
+
+async def test_bedrock_is_asked_for_an_api_version_that_the_model_has(api):
+    lineup = Settings(preset="earlier").lineup
+    calls = [replace(CALL, model=name, info=lineup.models[name]) for name in lineup.tiers.values()]
+    assert [outcome.stop_reason for outcome in await ask(*calls, provider="bedrock")] == ["end_turn"] * 4
+
+
+@pytest.mark.parametrize(
+    ("provider", "status", "body"),
+    [
+        ("vertex", 403, {"error": {"message": "This model requires data sharing to be enabled"}}),
+        ("vertex", 403, [{"error": {"message": "This model requires data sharing to be enabled"}}]),
+        ("bedrock", 400, {"message": "data retention mode 'default' is not available for this model"}),
+    ],
+)
+async def test_a_cloud_that_wants_data_retention_gets_the_fallback(api, provider, status, body):
+    api.answer = status, json.dumps(body).encode()
+    call = replace(CALL, info=Settings().lineup.models[CALL.model])
+    [fault] = await ask(call, provider=provider)
+    reply = read_fault(fault, call, 1, 0)
+    assert (reply.kind, reply.fallback) == ("refusal", "claude-opus-4-8")
 
 
 async def test_a_failed_sign_in_parks(monkeypatch):
@@ -198,7 +226,7 @@ async def test_a_bad_key_command_parks_and_shows_no_output(monkeypatch, capfd, c
     ],
 )
 def test_an_overflow_is_known_in_each_providers_words(message, kind):
-    assert read_fault(ApiFault(message, status=400), 1, 0).kind == kind
+    assert read_fault(ApiFault(message, status=400), CALL, 1, 0).kind == kind
 
 
 def asking_for(schema):
@@ -209,12 +237,5 @@ def asking_for(schema):
 def test_a_roles_schema_keeps_to_the_stand_ins_rules(role):
     body = request_body(asking_for(ROLES[role].output.model_json_schema()))
     check_schemas(body, MODELS[CALL.model])
+    assert body["output_config"]["format"]
     assert '"properties": {}' not in json.dumps(body)  # what a mapping becomes: nothing could be put in it
-
-
-@pytest.mark.parametrize("anything", [{}, True])
-async def test_a_schema_that_the_sdk_cannot_adapt_is_rejected_unsent(api, anything):
-    call = asking_for({"type": "object", "properties": {"value": anything}})
-    [fault] = await ask(call, api_key_command="echo dummy")
-    reply = read_fault(fault, 1, 0)
-    assert (reply.kind, "a `type`" in reply.reason, api.seen) == ("rejected", True, [])

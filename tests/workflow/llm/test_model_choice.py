@@ -3,7 +3,7 @@
 from fake_activities import Instead
 from harness import FIX, FIXER, history_bytes, reaches, until
 
-from loopwright.testing import Fault, answer, bash, by_turn, refusal, steps
+from loopwright.testing import Fault, answer, bash, by_turn, refusal, say, steps
 
 SONNET, OPUS, FABLE = "claude-sonnet-5-6", "claude-opus-5-6", "claude-fable-5-2"
 
@@ -103,6 +103,31 @@ async def test_account_trouble_parks_the_run_until_it_is_resumed(flow):
 
     await run.resume()
     assert (await run.result()).status == "verified"
+
+
+async def test_a_base_url_that_serves_a_page_ends_the_run_at_no_cost(real_flow):
+    real_flow.script(maker=Fault(200, body="<html>Sign in</html>"))
+    result = await real_flow.run(backoff=0.001)
+
+    assert (result.status, result.cost_usd, len(real_flow.requests("maker"))) == ("error", 0, 5)
+    assert "an HTML page" in result.reason and "ANTHROPIC_BASE_URL" in result.reason
+
+
+async def test_three_cut_replies_end_the_run_and_say_why(flow):
+    flow.script(maker=say("And then", "max_tokens"))
+    result = await flow.run()
+    assert (result.status, models(flow)) == ("error", [SONNET] * 3) and "`max_tokens`" in result.reason
+
+
+async def test_work_done_before_the_cuts_is_judged_by_a_verifier_that_is_not_replaced_for_them(flow):
+    flow.script(maker=by_turn(FIX, say("And then", "max_tokens")))
+    assert (await flow.run()).status == "verified"
+
+    flow.script(maker=FIXER, verifier=say("{", "max_tokens"))
+    earlier = len(flow.requests("verifier"))
+    result = await flow.run()
+    assert (result.status, len(flow.requests("verifier")) - earlier) == ("unverified", 3)
+    assert "`max_tokens`" in result.reason
 
 
 async def test_a_bad_request_ends_the_run(flow):

@@ -31,6 +31,8 @@ _CLOUD_VARIABLES = {
     "foundry": ("ANTHROPIC_FOUNDRY_API_KEY", "ANTHROPIC_FOUNDRY_RESOURCE"),
 }
 _LIBRARIES = {"bedrock": "boto3", "vertex": "google.auth"}
+_URL = re.compile(r"https?://(\S*@)?([^\s/:@\[]+|\[[\w:.]+\])(:\d{1,5})?(/\S*)?", re.IGNORECASE)
+_KEY = re.compile(r"[!-~]{1,8192}")
 
 
 def has_credentials(settings: Settings, environ: Mapping[str, str]) -> bool:
@@ -48,6 +50,22 @@ def account_variables(provider: Provider) -> tuple[str, ...]:
     return (*_CLOUD_VARIABLES.get(provider, ()), "ANTHROPIC_CUSTOM_HEADERS")
 
 
+def check_key(key: str) -> str:
+    """Return the key, unless it is plain that the Messages API would not take it. No error quotes it."""
+    if not _KEY.fullmatch(key):
+        raise LoopwrightError(f"{KEY_VARIABLE} holds a space, a line break or a character that no key has")
+    if key.startswith("sk-ant-admin"):
+        raise LoopwrightError("the key is an Admin API key, which cannot call models")
+    return key
+
+
+def check_endpoint(provider: Provider, environ: Mapping[str, str]) -> None:
+    """No error quotes the URL, which may hold a password."""
+    name = endpoint_variable(provider)
+    if (url := environ.get(name)) and not _URL.fullmatch(url):
+        raise LoopwrightError(f"{name} is not a URL that begins with https:// or http://")
+
+
 def require_extra(provider: Provider) -> None:
     if library := _LIBRARIES.get(provider):
         require(provider, library, f"The provider {provider}")
@@ -63,7 +81,7 @@ class ApiKey:
 
     async def get(self) -> str:
         if key := os.environ.get(KEY_VARIABLE, "").strip():
-            return key
+            return check_key(key)
         if not self._command or os.environ.get(NO_KEY_VARIABLE):
             raise LoopwrightError("the worker has none")
         async with self._lock:
@@ -97,6 +115,6 @@ def run_key_command(command: str) -> str:
             raise LoopwrightError(f"api_key_command took more than {COMMAND_SECONDS} seconds") from None
     if process.returncode != 0:
         raise LoopwrightError(f"api_key_command exited with {process.returncode}; run it yourself to see why")
-    if not re.fullmatch(rb"[!-~]{1,8192}", printed):
+    if not _KEY.fullmatch(key := printed.decode(errors="replace")):
         raise LoopwrightError("api_key_command must print the key and nothing else")
-    return printed.decode()
+    return check_key(key)

@@ -33,6 +33,7 @@ class WorkerIdentity(Record):
     provider: Provider = "anthropic"
     account: dict[str, str | None] | None = None
     """These are fingerprints of the account's other variables, such as a cloud's. 0.1.0 recorded none."""
+    workspace: str | None = None
     telemetry: str | None = None
     """The `OTEL_*` variables are fingerprinted too, since their headers may hold a key."""
 
@@ -46,6 +47,7 @@ class WorkerIdentity(Record):
             key_command=_fingerprint(settings.api_key_command or "") if uses_key else None,
             provider=settings.provider,
             account={name: _fingerprint(environ[name]) for name in names if environ.get(name)},
+            workspace=settings.workspace_id if uses_key else None,
             telemetry=_fingerprint("\0".join(map("=".join, variables(environ).items()))),
         )
 
@@ -101,6 +103,7 @@ def differences(worker: WorkerIdentity, caller: WorkerIdentity) -> str:
         "API key": has_key and (caller.key or caller.key_command) != (worker.key or worker.key_command),
         "endpoint": (has_key or caller.account or caller.endpoint)
         and (caller.endpoint or _USUAL_ENDPOINT) != (worker.endpoint or _USUAL_ENDPOINT),
+        "workspace_id": (has_key or caller.workspace) and caller.workspace != worker.workspace,
     }
     if worker.account is not None and caller.account is not None and (has_key or caller.account):
         names = sorted(worker.account | caller.account)

@@ -33,6 +33,10 @@ class Role:
     patient: bool = True
     """Whether it waits out outages, account problems and the daily cap. That would delay a finished run."""
 
+    def tokens_at(self, effort: Effort) -> int:
+        """Return a reply's `max_tokens`. Thinking counts toward it, and the top efforts think much longer."""
+        return self.usual_tokens * (2 if effort in ("xhigh", "max") else 1)
+
 
 _READING = ("read_output", "search_memory", "read_skill")
 ALWAYS = (*_READING, "remember", "submit", "report_blocked")

@@ -14,7 +14,10 @@ from loopwright.domain.runs.options import RoleName
 from loopwright.domain.runs.status import Ending
 from loopwright.domain.workspace.environment import Workspace
 
-Stop = Literal["done", "blocked", "turn_limit", "looping", "garbled", "out_of_budget", "refused", "error"]
+Stop = Literal[
+    "done", "blocked", "turn_limit", "looping", "garbled", "unusable", "out_of_budget", "refused", "error"
+]
+"""Only a run that 0.1.0 began can stop as `garbled`. It is tried again, as `unusable` is not."""
 
 
 class AnswerInput(Record):
@@ -66,8 +69,9 @@ class Turn(CompactRecord):
     key: str
     conversation: Conversation
     scope: str
-    least_tokens: int | None = None
     faults: int = 0
+    cuts: int = 0
+    """How many replies were cut off since the last usable one."""
     waits: int = 0
     text_only: bool = False
     message: Message | None = None
@@ -97,11 +101,12 @@ class TurnResult(CompactRecord):
     text: Ref | None = None
     full: bool = False
     steering: int | None = None
-    max_tokens: int | None = None
     fallback: str | None = None
     seconds: float = 0
     outage: bool = False
     hold: WaitReason | None = None
+    remedy: str = ""
+    """Set if an answer came and was of no use. A few in a row end the agent, with this advice."""
 
 
 class AgentResult(Record):
@@ -119,6 +124,8 @@ class AgentResult(Record):
                 return Ending(status="completed", reason=reason)
             case "blocked" | "out_of_budget" | "refused" | "error":
                 return Ending(status=self.stop, reason=self.reason)
+            case "unusable":
+                return Ending(status="error", reason=self.reason)
         return Ending(status="stalled", reason=f"The agent gave no answer: {self.reason}.")
 
 

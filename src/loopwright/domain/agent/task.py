@@ -20,7 +20,8 @@ from loopwright.domain.runs.options import RoleName
 from loopwright.domain.workspace.environment import Workspace
 
 _MAX_REPEATS = 5
-_MAX_DISCARDS = 3
+MAX_DISCARDS = 3
+_MAX_BROKEN_CALLS = 5
 _DELEGATE_TURNS = 30
 
 
@@ -40,12 +41,12 @@ class AgentTask(Record):
     faults: int = 0
     waits: int = 0
     discards: int = 0
+    cuts: int = 0
     repeats: int = 0
     briefed: bool = False
     summarising: bool = False
     handed_over_at: int | None = None
     last_results: str = ""
-    least_tokens: int | None = None
     submission: Ref | None = None
 
     @classmethod
@@ -92,8 +93,8 @@ class AgentTask(Record):
             key=self.next_key(),
             conversation=self.conversation,
             scope=self.workspace.key,
-            least_tokens=self.least_tokens,
             faults=self.faults,
+            cuts=self.cuts,
             waits=self.waits,
             text_only=self.summarising,
         )
@@ -148,14 +149,13 @@ class AgentTask(Record):
         match reply.kind:
             case "tools" | "done" | "unfinished":
                 self.turns += 1
-                self.faults, self.discards, self.least_tokens = 0, 0, None
+                self.faults, self.discards, self.cuts = 0, 0, 0
                 self.conversation.full = reply.full
                 return self.end("done", output=reply.text) if reply.kind == "done" else None
             case "cut" | "malformed":
-                self.discards += 1
-                if reply.kind == "cut" and reply.max_tokens:
-                    self.least_tokens = reply.max_tokens * 2
-                return self.end("garbled", reply.reason) if self.discards >= _MAX_DISCARDS else None
+                self.discards, self.cuts = self.discards + 1, self.cuts + (reply.kind == "cut")
+                if self.discards >= MAX_DISCARDS:
+                    return self._give_up(reply) if reply.remedy else self.end("garbled", reply.reason)
             case "overflow":
                 if self.handed_over_at == self.turns:
                     return self.end("error", reply.reason)
@@ -165,9 +165,11 @@ class AgentTask(Record):
                     return self.end("refused", reply.reason)
                 self.conversation.fell_back, self.conversation.model = True, reply.fallback
             case "fault":
-                self.faults += 1
+                self.faults, self.discards = self.faults + 1, self.discards + bool(reply.remedy)
+                if reply.remedy and self.discards >= _MAX_BROKEN_CALLS:
+                    return self._give_up(reply)
                 if role.max_faults and self.faults >= role.max_faults and not (reply.outage and role.patient):
-                    return self.end("error", reply.reason)
+                    return self.end("error", f"{reply.reason} {reply.remedy}".strip())
             case "held" if reply.hold and reply.hold.kind != "paused" and not role.patient:
                 return self.end("blocked", reply.hold.reason)
             case "out_of_budget":
@@ -190,6 +192,11 @@ class AgentTask(Record):
         if self.repeats >= _MAX_REPEATS:
             return self.end("looping", f"it made the same call {_MAX_REPEATS} times with the same result")
         return None
+
+    def _give_up(self, reply: TurnResult) -> AgentResult:
+        count = f"The {self.conversation.role} got no usable reply in {self.discards} calls in a row"
+        last = reply.reason[:1].lower() + reply.reason[1:].rstrip(".")
+        return self.end("unusable", f"{count}: {last}. {reply.remedy}")
 
     def _start_afresh(self, summary: Ref | None) -> None:
         old = self.conversation

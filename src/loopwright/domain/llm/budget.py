@@ -1,12 +1,14 @@
 """Whether a model call may go ahead, and with how many tokens."""
 
+from bisect import bisect_right
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
 from loopwright.domain.agent.schema import TurnResult
 from loopwright.domain.common.text import dollars
-from loopwright.domain.llm.models import ModelInfo, Nanos, Usage, to_dollars
+from loopwright.domain.llm.completions import ApiFault, Completion
+from loopwright.domain.llm.models import DEAREST_REGION, ModelInfo, Nanos, Usage, to_dollars
 from loopwright.domain.llm.routing import Lineup
 from loopwright.domain.runs.control import WaitReason
 from loopwright.domain.runs.options import RoleName
@@ -14,6 +16,8 @@ from loopwright.domain.runs.options import RoleName
 Shortfall = Literal["busy", "out_of_budget", "daily_cap"]
 
 BYTES_A_TOKEN = 3  # Prose takes about four, so estimates err high.
+CACHE_SECONDS = 240.0  # An entry lasts five minutes from the start of the reply that used it.
+_LONG_CACHE_SECONDS = 3600.0
 _TOKENS_A_SEARCH = 15_000
 _UNSEEN_OUTPUT = 1000  # Thinking is billed but not streamed.
 _A_LAST_STEP = Usage(cache_write=100_000, output=32_000)
@@ -46,27 +50,45 @@ class Quote:
     usual: int
     least: int
     searches: int = 0
+    long_cache: bool = False
 
     @property
     def new_tokens(self) -> int:
         return self.new_bytes // BYTES_A_TOKEN + 1
 
     def worst_cost(self, max_tokens: int) -> Nanos:
-        """The cache may have expired, so the whole prompt is priced as written anew."""
-        prompt = self.known_tokens + self.new_tokens + self.searches * _TOKENS_A_SEARCH
-        return self.model.cost(Usage(cache_write=prompt, output=max_tokens, searches=self.searches))
+        """Price the whole prompt as written anew, since the cache may have expired, in the dearest region.
+
+        After each search the model is called again: it reads all that came before, and has `max_tokens` anew.
+        """
+        prompt, added = self.known_tokens + self.new_tokens, _TOKENS_A_SEARCH + max_tokens
+        usage = self._writing(prompt + self.searches * added)
+        usage.cache_read = sum(prompt + earlier * added for earlier in range(self.searches))
+        usage.output, usage.searches = max_tokens * (self.searches + 1), self.searches
+        return self.model.in_region(DEAREST_REGION).cost(usage)
+
+    def _writing(self, tokens: int, cache_read: int = 0) -> Usage:
+        return Usage(
+            cache_read=cache_read, **{"cache_write_1h" if self.long_cache else "cache_write": tokens}
+        )
 
     def lost_usage(self, max_tokens: int, seen: Usage | None = None) -> Usage:
         """Estimate what a call was billed when its stream never ended."""
-        usage = seen or Usage(cache_read=self.known_tokens, cache_write=self.new_tokens)
-        return usage.model_copy(update={"output": min(max_tokens, usage.output + _UNSEEN_OUTPUT)})
+        usage = seen or self._writing(self.new_tokens, cache_read=self.known_tokens)
+        most = max_tokens * (self.searches + 1)
+        return usage.model_copy(update={"output": min(most, usage.output + _UNSEEN_OUTPUT)})
+
+    def billed(self, outcome: Completion | ApiFault, max_tokens: int) -> Usage:
+        if isinstance(outcome, Completion):
+            return outcome.billed
+        return self.lost_usage(max_tokens, outcome.seen) if outcome.reached else Usage()
 
     def tokens_within(self, account: Account) -> int:
         room = account.limit - account.spent - account.reserved
-        floor, ceiling = self.worst_cost(0), self.worst_cost(self.usual)
-        if room >= ceiling:
+        if room >= self.worst_cost(self.usual):
             return self.usual
-        return 0 if room < floor else (room - floor) * self.usual // (ceiling - floor + 1)
+        # Cost is not linear in the tokens where a long prompt has a higher price.
+        return max(bisect_right(range(self.usual), room, key=self.worst_cost) - 1, 0)
 
 
 def admit(quote: Quote, run: Account, day: Account) -> int | Shortfall:
@@ -93,6 +115,11 @@ def shortfall_reply(
     cap = dollars(to_dollars(day.limit))
     reason = f"The daily cap of {cap} is reached. The run goes on at midnight, or on `extend --daily-budget`."
     return TurnResult(kind="held", hold=WaitReason(kind="daily_cap", reason=reason, until=midnight))
+
+
+def needs_long_cache(check_seconds: float) -> bool:
+    """Tell whether the checks outlast the five-minute cache, but not the dearer one-hour cache."""
+    return CACHE_SECONDS < check_seconds < _LONG_CACHE_SECONDS
 
 
 def reserved_budget(role: RoleName, budget: Nanos, lineup: Lineup, learns: bool) -> Nanos:

@@ -13,6 +13,8 @@ Nanos = int
 Provider = Literal["anthropic", "bedrock", "vertex", "foundry"]
 Price = Annotated[float, Field(ge=0)]
 _WRITE_5M, _WRITE_1H = 1.25, 2.0
+DEAREST_REGION = "us"
+_REGION_FACTORS = {DEAREST_REGION: 1.1}
 
 
 def to_nanos(dollars: float) -> Nanos:
@@ -53,10 +55,19 @@ class ModelInfo(UserInput):
     needs_retention: bool = False
     fallback: str | None = None
     ids: dict[Provider, Annotated[str, Field(min_length=1)]] = {}
+    bedrock_version: str | None = None
+    """The API version to ask Bedrock for, if it does not serve this model under the SDK's."""
 
     def id_at(self, provider: Provider, name: str) -> str:
         """Return the provider's id for the model that loopwright calls `name`."""
         return self.ids.get(provider, f"global.anthropic.{name}" if provider == "bedrock" else name)
+
+    def in_region(self, region: str | None) -> "ModelInfo":
+        """Return the prices of inference that is kept within a region, as a workspace may demand."""
+        if not (factor := _REGION_FACTORS.get(str(region))):
+            return self
+        prices = self.model_dump(include={"input", "output", "cache_read"}, exclude_none=True)
+        return self.model_copy(update={name: price * factor for name, price in prices.items()})
 
     def cost(self, usage: Usage) -> Nanos:
         written = usage.cache_write * _WRITE_5M + usage.cache_write_1h * _WRITE_1H

@@ -1,5 +1,6 @@
 """Which model does which work."""
 
+from datetime import date
 from difflib import get_close_matches
 from typing import Any
 
@@ -33,6 +34,11 @@ class Lineup(Record):
                 why = f"{name} refused this before ({refusals[name]})"
                 self.choices.append(f"{tier}: {fallback}, since {why}")
 
+    def in_use(self) -> list[str]:
+        """Name the tiers' models from the lowest up, a pinned one, and then their fallbacks."""
+        chosen = [*(self.tiers[tier] for tier in _LADDER), *filter(None, [self.pinned])]
+        return list(dict.fromkeys([*chosen, *filter(None, (self.models[name].fallback for name in chosen))]))
+
     def above(self, maker: str) -> str:
         """Return the model a tier above the maker's, or the top tier's if there is none or no telling."""
         tiers = [tier for tier in _LADDER if self.tiers[tier] == maker]
@@ -52,6 +58,14 @@ def read_route(answer: str) -> Route:
     except ValidationError:
         return Route(tier="worker", explanation="the router gave no valid answer")
     return Route(tier=route.tier, explanation=one_line(route.explanation, 300))
+
+
+def account_subject(day: date) -> str:
+    """Name what a model is remembered to refuse when the account lacks data retention.
+
+    Asking again costs nothing and the owner may turn retention on, so the subject lasts only for its day.
+    """
+    return f"account:{day.isoformat()}"
 
 
 def tier_above(tier: Tier) -> Tier | None:

@@ -20,6 +20,8 @@ class Preamble(Record):
     system: str
     tools: list[dict[str, Any]]
     output_schema: dict[str, Any] | None = None
+    long_cache: bool = False
+    """Whether to cache the prompt for an hour. No signature covers this or the schema."""
 
 
 @dataclass(frozen=True)
@@ -69,15 +71,48 @@ def sendable(content: list[Block], keep_calls: bool) -> list[Block]:
     return kept
 
 
-def as_messages(entries: list[TranscriptEntry]) -> list[dict[str, Any]]:
-    """Join consecutive entries of one role into a message, as the results of parallel calls require."""
+def search_is_pending(content: list[Block]) -> bool:
+    """Tell whether a reply asks for a search that the API runs only at the next request."""
+    answered = {block.get("tool_use_id") for block in content}
+    return any(block["type"] == "server_tool_use" and block.get("id") not in answered for block in content)
+
+
+def awaits_search(entries: list[TranscriptEntry]) -> bool:
+    replies = (entry.content for entry in reversed(entries) if entry.role == "assistant")
+    return search_is_pending(next(replies, []))
+
+
+def as_messages(entries: list[TranscriptEntry]) -> tuple[list[dict[str, Any]], list[Block]]:
+    """Return a request's messages, and the prompts that must wait for a later request.
+
+    While a search is pending the API takes nothing but tool results, so prompts follow the next reply.
+    """
     messages: list[dict[str, Any]] = []
+    held: list[Block] = []
+    pending = False
+
+    def add(role: str, blocks: list[Block]) -> None:
+        # Consecutive entries of one role make one message, as the results of parallel calls require.
+        if messages and messages[-1]["role"] == role:
+            messages[-1]["content"] += blocks
+        elif blocks:
+            messages.append({"role": role, "content": list(blocks)})
+
+    def release() -> None:
+        if not pending:
+            add("user", held)
+            held.clear()
+
     for entry in entries:
-        if messages and messages[-1]["role"] == entry.role:
-            messages[-1]["content"] += entry.content
-        elif entry.role != "note":
-            messages.append({"role": entry.role, "content": list(entry.content)})
-    return messages
+        if entry.role == "assistant":
+            release()
+            add("assistant", entry.content)
+            pending = search_is_pending(entry.content)
+        elif entry.role == "user":
+            add("user", [block for block in entry.content if block["type"] == "tool_result"])
+            held.extend(block for block in entry.content if block["type"] != "tool_result")
+    release()
+    return messages, held
 
 
 def readable(block: Block) -> str:
