@@ -81,6 +81,9 @@ def doctor(
     check: Annotated[
         list[str] | None, Option(metavar="CMD", help="Try this, not the settings' checks.")
     ] = None,
+    live: Annotated[
+        bool, Option("--live", help="Try each model with a tool call and a verdict, for at most $0.25.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Check that this machine can run goals and the repository's checks, and say what to fix.
@@ -89,7 +92,7 @@ def doctor(
     """
     from loopwright.adapters.stack.doctor import diagnose
 
-    diagnosis = diagnose(note, repo, check)
+    diagnosis = diagnose(note, repo, check, live)
     if as_json:
         emit(diagnosis)
     else:

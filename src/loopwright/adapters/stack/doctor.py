@@ -6,6 +6,7 @@ import os
 import platform
 import secrets
 import shutil
+import time
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
@@ -14,16 +15,23 @@ from loopwright.adapters.git.checkout import inspect_checkout
 from loopwright.adapters.git.command import check_version
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktrees import Worktrees
-from loopwright.adapters.llm.credentials import KEY_VARIABLE, has_credentials, require_extra
+from loopwright.adapters.llm.credentials import (
+    KEY_VARIABLE,
+    check_endpoint,
+    check_key,
+    require_extra,
+    run_key_command,
+)
 from loopwright.adapters.sandbox.backends import sandboxes
 from loopwright.adapters.sandbox.toolchain import capture_toolchain
 from loopwright.adapters.stack.cluster import stack_for
 from loopwright.adapters.stack.server import find_door
 from loopwright.adapters.stack.tools import Progress, find_temporal
-from loopwright.adapters.store.database import Store, check_store
+from loopwright.adapters.store.database import Store, Tx, check_store
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, is_url, one_line
+from loopwright.domain.llm.completions import NOT_ACCEPTED
 from loopwright.domain.verify.checks import CheckResult, why_unrunnable
 from loopwright.domain.workspace.environment import Checkout, Workspace, environment_for
 from loopwright.settings import Settings, load_settings
@@ -43,8 +51,10 @@ class Diagnosis(Record):
     checks: list[DoctorFinding]
 
 
-def diagnose(progress: Progress, repo: str | None = None, checks: list[str] | None = None) -> Diagnosis:
-    """Missing tools are fetched, since only that shows that they work. Nothing is started."""
+def diagnose(
+    progress: Progress, repo: str | None = None, checks: list[str] | None = None, live: bool = False
+) -> Diagnosis:
+    """Missing tools are fetched, since only that shows that they work. Only `live` calls the API."""
     findings = [_finding("python", platform.python_version), _finding("git", check_version)]
     try:
         settings = load_settings()
@@ -59,12 +69,14 @@ def diagnose(progress: Progress, repo: str | None = None, checks: list[str] | No
             _finding("sandbox", lambda: sandboxes(settings)[settings.sandbox].probe(progress)),
             _finding("door", lambda: _door(settings, progress)),
             _finding("browser", lambda: _browser(settings)),
-            _finding("key", lambda: _key(settings)),
+            _finding("key", lambda: _key(settings, live)),
             _finding("telemetry", _telemetry),
             _finding("stack", lambda: _stack(settings)),
         ]
         if all(finding.ok for finding in findings if finding.name in ("git", "home", "sandbox")):
             findings += asyncio.run(_project(repo, checks, progress))
+        if live and all(finding.ok for finding in findings if finding.name == "key"):
+            findings += asyncio.run(_models(settings, repo, progress))
     return Diagnosis(ok=all(finding.ok for finding in findings), checks=findings)
 
 
@@ -79,6 +91,18 @@ async def _project(repo: str | None, checks: list[str] | None, progress: Progres
         return [_fault("project", error)]
     results = _dry_run(settings, checkout, progress)
     return [DoctorFinding(name="checks", ok=ok, detail=detail) async for ok, detail in results]
+
+
+async def _models(settings: Settings, repo: str | None, progress: Progress) -> list[DoctorFinding]:
+    from loopwright.adapters.llm.probe import probe_models  # The SDK is slow to load.
+
+    with contextlib.suppress(LoopwrightError):  # `_project` reports a repository that cannot be read.
+        settings = load_settings(Path(inspect_checkout(repo or ".").root))
+    progress("Trying each model, for a few cents")
+    try:
+        return [DoctorFinding(name="models", ok=ok, detail=text) async for ok, text in probe_models(settings)]
+    except LoopwrightError as error:
+        return [_fault("models", error)]
 
 
 def _finding(name: str, check: Callable[[], object]) -> DoctorFinding:
@@ -142,19 +166,52 @@ def _browser(settings: Settings) -> str:
         return f"none; only visual criteria need one\n{error}"
 
 
-def _key(settings: Settings) -> str:
+def _key(settings: Settings, live: bool) -> str:
     require_extra(settings.provider)
-    if settings.provider != "anthropic":
-        return f"the credentials of {settings.provider} (not tried)"
-    if os.environ.get(KEY_VARIABLE, "").strip():
-        return f"{KEY_VARIABLE} is set (not tried against the API)"
-    if has_credentials(settings, os.environ):
-        return "api_key_command is set (not run)"
-    if (info := stack_for(settings).find()) and info.has_key:
-        return "the running worker has one"
+    try:
+        check_endpoint(settings.provider, os.environ)
+        source = _credentials(settings)
+    except LoopwrightError as error:
+        raise LoopwrightError(f"Cannot call the API: {error}. Correct that, and try again.") from None
+    if live and source:
+        return source
+    if rejection := _rejection(settings):
+        raise LoopwrightError(rejection)
+    if source:
+        return f"{source}; not tried, as `loopwright doctor --live` would"
+    if not live and (info := stack_for(settings).find()) and info.has_key:
+        return "the running worker has one; not tried"
     raise LoopwrightError(
         f"No API key. Set {KEY_VARIABLE} or api_key_command; only `loopwright demo` runs without one."
     )
+
+
+def _credentials(settings: Settings) -> str | None:
+    """Say where this shell's credentials come from. Raise `LoopwrightError` if they cannot work."""
+    if settings.provider != "anthropic":
+        return f"the credentials of {settings.provider}"
+    if key := os.environ.get(KEY_VARIABLE, "").strip():
+        check_key(key)
+        return f"{KEY_VARIABLE} is set"
+    if settings.api_key_command:
+        run_key_command(settings.api_key_command)
+        return "api_key_command prints a key"
+    return None
+
+
+def _rejection(settings: Settings) -> str | None:
+    """Name a run that waits because the API turned the worker's credentials down."""
+
+    def find(tx: Tx) -> str | None:
+        runs = map(tx.records.status, tx.records.active(time.time()))
+        waiting = (run for run in runs if run.status == "waiting" and NOT_ACCEPTED in run.reason)
+        return next((f"The run {run.id} is waiting. {run.reason}" for run in waiting), None)
+
+    with contextlib.suppress(LoopwrightError):  # `_store` reports a store that cannot be read.
+        if check_store(settings.home, settings.database_url):
+            with contextlib.closing(Store(settings.home, settings.database_url)) as store:
+                return None if asyncio.run(store.is_outdated()) else asyncio.run(store.read(find))
+    return None
 
 
 def _telemetry() -> str:

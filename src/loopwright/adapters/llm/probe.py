@@ -1,0 +1,114 @@
+"""Tries each configured model for `doctor --live`, with the requests that a verifier makes."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from dataclasses import replace
+
+from pydantic import ValidationError
+
+from loopwright.adapters.llm.claude import Claude
+from loopwright.domain.agent.tools import EDITOR
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import dollars
+from loopwright.domain.llm.budget import Quote
+from loopwright.domain.llm.completions import (
+    CHECK_THE_WAY,
+    ApiFault,
+    Completion,
+    ModelCall,
+    account_problem,
+    read_completion,
+    read_fault,
+)
+from loopwright.domain.llm.models import Nanos, to_dollars, to_nanos
+from loopwright.domain.llm.output_schemas import normalised
+from loopwright.domain.llm.transcripts import Preamble, sendable, text_block, text_of, tool_calls
+from loopwright.domain.verify.verdicts import Judgement
+from loopwright.prompts import render, tool_definitions
+from loopwright.settings import Settings
+
+MOST_SPEND = to_nanos(0.25)
+CALL_SECONDS = 90.0
+_MAX_TOKENS = 1000
+_PROMPT_TOKENS = 3000  # The API adds its own words on the tools and the schema.
+_OTHER_MODEL = "Try again, and if it stays so choose another model in `tiers`."
+
+
+class _NoAccess(LoopwrightError):
+    """A fault that every other model would meet too."""
+
+
+async def probe_models(settings: Settings) -> AsyncIterator[tuple[bool, str]]:
+    """Yield whether each model works and what happened, and last what was spent."""
+    lineup, probe = settings.lineup, _Probe(Claude(settings))
+    preamble = Preamble(
+        system=render("prober"),
+        tools=tool_definitions(("bash", EDITOR)),
+        output_schema=Judgement.model_json_schema(),
+    )
+    opening = [{"role": "user", "content": [text_block(render("probe"))]}]
+    try:
+        for name in lineup.in_use():
+            try:
+                await probe.try_model(
+                    ModelCall(name, lineup.models[name], "low", _MAX_TOKENS, preamble, opening)
+                )
+            except _NoAccess as error:
+                yield False, f"{name}: {error} No further model was tried."
+                break
+            except LoopwrightError as error:
+                yield False, f"{name}: {error}"
+            else:
+                yield True, f"{name} called a tool and gave a verdict"
+    finally:
+        await probe.claude.close()
+    spent, most = dollars(to_dollars(probe.spent)), dollars(to_dollars(MOST_SPEND))
+    yield True, f"spent {spent} of at most {most}"
+
+
+class _Probe:
+    def __init__(self, claude: Claude) -> None:
+        self.claude = claude
+        self.spent: Nanos = 0
+
+    async def try_model(self, call: ModelCall) -> None:
+        """Raise `LoopwrightError`, with a remedy, unless the model works. Its command is never run."""
+        asked = await self._ask(call)
+        if not (calls := tool_calls(asked.content)):
+            raise LoopwrightError(f"It called no tool. {_OTHER_MODEL}")
+        results = [{"type": "tool_result", "tool_use_id": each["id"], "content": "ready"} for each in calls]
+        said = {"role": "assistant", "content": sendable(asked.content, keep_calls=True)}
+        messages = [*call.messages, said, {"role": "user", "content": results}]
+        answer = text_of((await self._ask(replace(call, messages=messages))).content)
+        try:
+            Judgement.model_validate_json(normalised(answer, Judgement.model_json_schema()), strict=True)
+        except ValidationError:
+            cause = "Its answer was not a verdict. The provider and any proxy must offer structured output."
+            raise LoopwrightError(f"{cause} {_OTHER_MODEL}") from None
+
+    async def _ask(self, call: ModelCall) -> Completion:
+        call = replace(call, max_tokens=min(call.max_tokens, call.info.max_output))
+        quote = Quote(call.info, _PROMPT_TOKENS, 0, call.max_tokens, call.max_tokens)
+        if self.spent + quote.worst_cost(call.max_tokens) > MOST_SPEND:
+            raise LoopwrightError("Not tried in full, since it could cost too much. Try it in a small goal.")
+        try:
+            outcome = await asyncio.wait_for(self.claude.complete(call), CALL_SECONDS)
+        except TimeoutError:
+            outcome = ApiFault(f"no reply within {CALL_SECONDS:g} seconds", reached=True)
+        self.spent += call.info.in_region(outcome.region).cost(quote.billed(outcome, call.max_tokens))
+        if isinstance(outcome, ApiFault):
+            raise _explain(outcome, call)
+        reply = read_completion(outcome, call)
+        if reply.kind not in ("tools", "done"):
+            remedy = reply.remedy if reply.kind == "malformed" else _OTHER_MODEL
+            raise LoopwrightError(f"{(reply.reason or 'It paused').rstrip('.')}. {remedy}")
+        return outcome
+
+
+def _explain(fault: ApiFault, call: ModelCall) -> LoopwrightError:
+    reply = read_fault(fault, call, 1, 0)
+    if reply.kind == "held" and (problem := account_problem(fault)):
+        return _NoAccess(f"{problem.cause} {problem.remedy}")
+    if fault.foreign or fault.status is None:
+        return _NoAccess(f"{reply.reason} {CHECK_THE_WAY}")
+    return LoopwrightError(reply.reason + (" Try again later." if reply.kind == "fault" else ""))
