@@ -128,7 +128,7 @@ async def _judge(task: schema.VerifyTask, checked: Verdict, verifier: _Verifier)
         verdict = await call(schema.WEIGH_JUDGEMENT, weigh, "read the verdict")
         if verdict.outcome != "unverified":
             return verdict
-        if judged.stop == "refused":
+        if judged.stop in ("refused", "unusable"):
             break
         problem = "" if judged.reason else verdict.reason
     which = "second verifier" if verifier.second else "verifier"

@@ -38,17 +38,17 @@ OMITTED_DEFAULTS = {
         "fallback": None,
         "full": False,
         "hold": None,
-        "max_tokens": None,
         "outage": False,
         "position": 0,
         "reason": "",
+        "remedy": "",
         "seconds": 0,
         "steering": None,
         "text": None,
     },
     "ToolCall": {"decision": None, "delegated": None, "depth": 0, "persona": "", "then": None},
     "ToolResult": {"blocked": None, "delegation": None, "question": None, "reply": None, "submission": None},
-    "Turn": {"faults": 0, "least_tokens": None, "message": None, "text_only": False, "waits": 0},
+    "Turn": {"cuts": 0, "faults": 0, "message": None, "text_only": False, "waits": 0},
 }
 # Sentences that are made as they are read, and may be reworded.
 NOT_STORED = {"next_step", "details", "finding", "summary", "problem"}

@@ -68,7 +68,6 @@ class ModelRequest:
     criteria: list
     prompts: list
     steering: list
-    least_tokens: int | None
 
     @property
     def templates(self):
@@ -211,19 +210,18 @@ class FakeActivities:
             criteria=self._criteria(transcript.prompts[0], conversation.persona),
             prompts=list(transcript.prompts),
             steering=list(root.steering) if role.steered else [],
-            least_tokens=turn.least_tokens,
         )
         self.requests.append(request)
         said = await asyncio.to_thread(play, self.script, request)  # a script may block
         if isinstance(said, Instead):
             return said.reply
+        info = spec.lineup.models[request.model]
+        call = ModelCall(request.model, info, role.effort, role.usual_tokens, None, [])
         if isinstance(said, testing.Fault):
             fault = ApiFault(said.message, said.status, said.error_code, said.retry_after)
-            return read_fault(fault, spec.options.backoff, turn.faults)
+            return read_fault(fault, call, spec.options.backoff, turn.faults)
 
         category = (said.stop_details or {}).get("category")
-        info, max_tokens = spec.lineup.models[request.model], max(turn.least_tokens or 0, role.usual_tokens)
-        call = ModelCall(request.model, info, role.effort, max_tokens, None, [])
         reply = read_completion(Completion(said.content, said.stop_reason, Usage(), category), call)
         if reply.kind in ("tools", "done", "unfinished"):
             transcript.replies.append(said.content)

@@ -185,6 +185,8 @@ def failed_ending(made: AgentResult, verdict: Verdict, extended: bool) -> Ending
         return None
     if made.stop == "out_of_budget":
         return Ending(status="out_of_budget", reason=f"{made.reason} Last verdict: {verdict.reason}")
+    if made.stop == "unusable":
+        return made.ending()
     if verdict.out_of_budget:
         return Ending(status="out_of_budget", reason=verdict.reason)
     if verdict.outcome == "unverified":
