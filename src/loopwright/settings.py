@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tomllib
 from difflib import get_close_matches
 from functools import cache, reduce
@@ -32,6 +33,12 @@ def _is_postgres(url: str) -> str:
     return url
 
 
+def _is_workspace_id(name: str) -> str:
+    if not re.fullmatch(r"wrkspc_\w{1,100}", name, re.ASCII):
+        raise ValueError("give the workspace's id, which is wrkspc_ and then letters and digits")
+    return name
+
+
 def _is_whole_path(name: str) -> str:
     if not (name.startswith(("/", "~/")) or is_url(name)):
         raise ValueError("name a repository by its whole path, such as ~/work/api, or by its URL")
@@ -54,7 +61,7 @@ class Settings(Options):
     drain_timeout: Duration = 600.0
     labels: list[Label] = []
     provider: Provider = "anthropic"
-    workspace_id: str | None = None
+    workspace_id: Annotated[str, AfterValidator(_is_workspace_id)] | None = None
     webhook_secret: str | None = Field(default=None, repr=False)
     fires_per_hour: int = Field(default=60, ge=1)
     api_key_command: str | None = Field(default=None, repr=False)

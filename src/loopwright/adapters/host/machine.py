@@ -18,6 +18,7 @@ from loopwright.adapters.sandbox.backends import sandboxes
 from loopwright.adapters.sandbox.toolchain import capture_toolchain
 from loopwright.adapters.stack.tools import Progress
 from loopwright.domain.agent.agent_files import AgentFile, read_agent_file
+from loopwright.domain.agent.connectors import WEB_SEARCH
 from loopwright.domain.common.base import LONGEST, parse
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import is_url
@@ -65,6 +66,8 @@ class Host:
         overrides = request.overrides() | {"home": self._settings.home}
         # A routine's settings were pinned when it was applied.
         settings = load_settings(**overrides) if request.fired else load_settings(root, url, **overrides)
+        if self._settings.provider == "bedrock" and WEB_SEARCH in settings.connectors:
+            raise LoopwrightError("Bedrock has no web search. Leave out the connector `web_search`.")
         fields = _spec_fields(request, root, settings, base if request.fired else None)
         sandboxes(self._settings)[settings.sandbox].probe(progress)
         toolchain = request.toolchain or capture_toolchain()
