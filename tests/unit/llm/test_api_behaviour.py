@@ -43,6 +43,13 @@ async def test_a_cut_reply_is_explained_to_the_model_and_the_user(activities):
     assert sum("cut off at `max_tokens`" in event.text for event in (await run.status()).events) == 2
 
 
+async def test_a_cut_reply_is_not_bought_again_only_to_learn_from_a_run(activities):
+    activities.script(distiller=CUT)
+    run = await activities.open()
+    result = await run.converse(run.agent("distiller", TASK))
+    assert (result.stop, len(activities.model.requests)) == ("unusable", 1) and "cut off" in result.reason
+
+
 async def test_streams_that_keep_breaking_end_the_agent_and_are_logged_once(activities, caplog):
     activities.script(maker=replace(say("Half"), early=True))
     result = await (await activities.open(backoff=0.001)).converse()

@@ -14,6 +14,7 @@ from standin_kit import MODEL, ask, assistant, result, serving, stream, tool, us
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.testing import (
     Fault,
+    Reply,
     StandIn,
     answer,
     bash,

@@ -154,6 +154,9 @@ class AgentTask(Record):
                 return self.end("done", output=reply.text) if reply.kind == "done" else None
             case "cut" | "malformed":
                 self.discards, self.cuts = self.discards + 1, self.cuts + (reply.kind == "cut")
+                # A cut reply is the dearest there is, and a finished run can do without its last steps.
+                if reply.kind == "cut" and reply.remedy and not role.patient:
+                    return self.end("unusable", f"The {self.conversation.role} gave up: {reply.reason}.")
                 if self.discards >= MAX_DISCARDS:
                     return self._give_up(reply) if reply.remedy else self.end("garbled", reply.reason)
             case "overflow":

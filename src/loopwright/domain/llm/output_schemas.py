@@ -59,7 +59,7 @@ class _Expansion:
             case [("anyOf" | "oneOf", branches)]:
                 self.unions += 1
                 return {"anyOf": [self.expand(branch, followed) for branch in branches]} | notes
-        _require(rules.keys() <= _STRUCTURE | _BOUNDS and bool(rules.keys() & {"type", "enum", "const"}))
+        _require(rules.keys() <= _STRUCTURE | _BOUNDS and bool("type" in rules or _literals(rules)))
         _require(not any(isinstance(value, dict | list) for value in _literals(rules)))
         types = _types(rules)
         self.unions += len(types) > 1
