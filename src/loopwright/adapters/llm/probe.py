@@ -57,7 +57,7 @@ async def probe_models(settings: Settings) -> AsyncIterator[tuple[bool, str]]:
                 yield False, f"{name}: {error} No further model was tried."
                 break
             except LoopwrightError as error:
-                yield False, f"{name}: {error}"
+                yield False, str(error) if str(error).startswith(name) else f"{name}: {error}"
             else:
                 yield True, f"{name} called a tool and gave a verdict"
     finally:
