@@ -116,7 +116,7 @@ class Wiring:
         store, effects, worktrees = shared.store, shared.effects, shared.worktrees
         memory, screenshotter = MemoryAccess(store, MemoryRepository(store)), Screenshotter(worktrees)
         connectors = Connectors(lambda: shared.current_settings().mcp)
-        models = ModelActivities(store, effects, self._claude, Conversations(store))
+        models = ModelActivities(store, effects, self._claude, Conversations(store), self.recovery)
         specs = SpecBuilder(shared, memory, connectors, require_private_token)
         return [
             RunActivities(shared, specs),

@@ -13,6 +13,7 @@ from datetime import datetime, timedelta
 from loopwright.activities.agent.conversations import Conversations
 from loopwright.activities.runtime.defining import implements
 from loopwright.activities.runtime.effects import Effects, Recorder, recorder
+from loopwright.activities.runtime.recovery import Recovery
 from loopwright.adapters.llm.claude import Claude
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.agent.connectors import SEARCHES_A_CALL, WEB_SEARCH_TOOL
@@ -46,6 +47,7 @@ class _Admitted:
     steering: int
     entries: list[TranscriptEntry]
     holds_prompts: bool
+    follows_a_fault: bool
 
     def priced(self, outcome: Completion | ApiFault) -> ModelCall:
         """Return the call with the prices of the region that served it."""
@@ -56,8 +58,10 @@ class _Admitted:
 
 
 class ModelActivities:
-    def __init__(self, store: Store, effects: Effects, claude: Claude, conversations: Conversations) -> None:
-        self._conversations = conversations
+    def __init__(
+        self, store: Store, effects: Effects, claude: Claude, conversations: Conversations, recovery: Recovery
+    ) -> None:
+        self._conversations, self._recovery = conversations, recovery
         self._store, self._effects, self._claude = store, effects, claude
         self._cache_gate = PromptCacheGate()
         self._logged: dict[Hashable, float] = {}
@@ -77,6 +81,7 @@ class ModelActivities:
         async def job(_interrupted: bool) -> Recorder[TurnResult]:
             if turn.run != turn.root and self._cache_gate.must_wait(prefix):
                 return lambda _: _later(turn, TurnResult(kind="later"))
+            await self._recovery.notice_ending(turn.root)
             try:
                 with self._cache_gate.lead(prefix):
                     known = self._transcripts.pop(key, [])
@@ -138,6 +143,8 @@ def _admit(tx: Tx, spec: Spec, turn: Turn, known: list[TranscriptEntry]) -> _Adm
     conversation, root = turn.conversation, turn.root
     role, info = ROLES[conversation.role], spec.lineup.models[conversation.model]
     control = tx.controls.get(root)
+    if tx.records.has_ended(root):
+        return TurnResult(kind="rejected", reason="The run that it is part of has ended.")
     if control.paused:
         return TurnResult(kind="held", hold=WaitReason(kind="paused"))
     if (throttled := control.throttled_until - time.time()) > 0:
@@ -175,7 +182,7 @@ def _admit(tx: Tx, spec: Spec, turn: Turn, known: list[TranscriptEntry]) -> _Adm
     if turn.text_only:  # A handover note is prose, whatever form the role's answer has.
         preamble.output_schema = None
     call = ModelCall(conversation.model, info, effort, max_tokens, preamble, messages)
-    return _Admitted(call, quote, head.steering, entries, bool(held_prompts))
+    return _Admitted(call, quote, head.steering, entries, bool(held_prompts), bool(control.throttled_by))
 
 
 def _pass_on_steering(tx: Tx, conversation: str, steering: list[str]) -> None:
@@ -194,6 +201,8 @@ def _record_completion(
 ) -> TurnResult:
     key, call, usage = turn.conversation.key, admitted.priced(completion), completion.usage
     tx.ledger.settle(turn.key, completion.billed, call.info.cost(completion.billed))
+    if admitted.follows_a_fault:
+        tx.controls.end_throttle(turn.root, time.time())
     reply = read_completion(completion, call)
     if reply.kind == "refusal":
         _record_refusal(tx, turn, reply, spec.subjects, completion.category or "no category")

@@ -88,6 +88,7 @@ class Recovery:
         for folder in sorted((shared.settings.home / "worktrees").glob(f"{key}-*")):
             await shared.effects.stop(folder.name)
             await reclaim(store, shared.host, shared.mirrors, shared.worktrees, folder.name)
+        await store.write(lambda tx: tx.ledger.abandon_run(key))
         run, spec = await store.status(key), await store.spec(key)
         if spec.publishes and run.commit and not run.branch and run.commit not in (spec.base, spec.start):
             branch = await shared.mirrors.publish(spec.site.repo, run.commit, slug(run.id), key)

@@ -1,4 +1,4 @@
-"""Strike goals, fan-outs and routines with seeded faults. Does each run end, in time and for its true cause?"""
+"""Strike goals, fan-outs and routines with seeded faults. Does each end in time, and for its true cause?"""
 
 import argparse
 import asyncio
@@ -167,7 +167,7 @@ def _working_in(folder: Path) -> Iterator[psutil.Process]:
 
 
 def _on_a_small_disk() -> int:
-    """Run again with a small temporary folder, mounted where no other process sees it, and so a small home."""
+    """Run again with a small disk as the temporary folder, mounted where no other process sees it."""
     unshare = [
         shutil.which("unshare") or "unshare",
         "--mount",

@@ -29,6 +29,7 @@ from loopwright.workers.wiring import WORKFLOWS
 PRINTED = {"gc": Cleanup, "doctor": Diagnosis, "up": StackInfo, "rubric check": Rubric}
 _OUR_WORDS = {
     *("every", "input", "requires", "takes", "awaited", "is", "a", "workflow", "type", "signal", "query"),
+    "update",
     *("data", "or", "key", "Settings", "Routine", "Case"),
 }
 """These are in the lines, but are not names that a program uses."""
@@ -123,7 +124,8 @@ def workflows():
         yield from (f"{kind.workflow} input{line}" for line in set(fields(kind, "")) - shared)
     for each in map(workflow._Definition.must_from_class, WORKFLOWS):
         yield f"{each.name} is a workflow type"
-        yield from (f"{each.name} signal {name}" for name in each.signals)
+        yield from (f"{each.name} signal {name}" for name in each.signals if name)
+        yield from (f"{each.name} update {name}" for name in each.updates)
         yield from (f"{each.name} query {name}" for name in each.queries)
     yield from fields(Extension, "extend data")
     yield from fields(Decision, "approve or reject data")

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 from harness import CHECK, FIXER, environment, git, make_repo
 from temporalio import activity
+from temporalio.service import RPCError, RPCStatusCode
 from temporalio.testing import ActivityEnvironment
 from worker_parts import real_activities
 
@@ -31,7 +32,10 @@ from loopwright.testing import StandIn, roles
 
 
 class NoServer:
-    """Enough of a Temporal client for `open_run`, which asks whether the search attributes are known."""
+    """Enough of a Temporal client for activities: it knows the search attributes, and is otherwise away."""
+
+    def get_workflow_handle(self, *_, **__):
+        raise RPCError("There is no server.", RPCStatusCode.UNAVAILABLE, b"")
 
     async def count_workflows(self, *_, **__):
         pass

@@ -2,7 +2,8 @@
 
 import json
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Self
 
 from loopwright.domain.common.errors import LoopwrightError
@@ -74,6 +75,15 @@ class StandIn:
 
     def __exit__(self, *exception: object) -> None:
         self._server.stop()
+
+    @contextmanager
+    def away(self) -> Iterator[None]:
+        """Drop every connection and refuse new ones, until the block ends."""
+        self._server.stop()
+        try:
+            yield
+        finally:
+            self._server = Server(self._respond, self._server.server_address[1])
 
     def _respond(self, route: str, headers: dict[str, str], data: bytes) -> Answer | Fault:
         bearer = headers.get("authorization") == f"Bearer {self.api_key}"

@@ -39,9 +39,10 @@ Respond = Callable[[str, dict[str, str], bytes], Answer | Fault]
 class Server(ThreadingTCPServer):
     daemon_threads = True  # A script may still be blocked when its test ends.
     request_queue_size = 1024
+    allow_reuse_address = True
 
-    def __init__(self, respond: Respond) -> None:
-        super().__init__(("127.0.0.1", 0), Handler)
+    def __init__(self, respond: Respond, port: int = 0) -> None:
+        super().__init__(("127.0.0.1", port), Handler)
         self.respond = respond
         self.stopped = threading.Event()
         self._connections: set[socket.socket] = set()

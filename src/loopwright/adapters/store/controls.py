@@ -51,3 +51,8 @@ class Controls(Rows):
     def throttle(self, root: str, until: float, reason: str) -> None:
         later = update(controls).where(controls.c.root == root, controls.c.throttled_until < until)
         self._db.execute(later, {"throttled_until": until, "throttled_by": reason})
+
+    def end_throttle(self, root: str, now: float) -> None:
+        """Forget the fault now that a call has got through, unless another agent has just met a new one."""
+        over = update(controls).where(controls.c.root == root, controls.c.throttled_until <= now)
+        self._db.execute(over, {"throttled_by": ""})

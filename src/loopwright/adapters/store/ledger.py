@@ -52,6 +52,11 @@ class Ledger(Rows):
         """Charge the estimate for calls whose worker died: one of them, or all that a host has open."""
         self._close(effect, {"state": "estimated"} | ({"owner": host} if host else {}))
 
+    def abandon_run(self, run: str) -> None:
+        """Do the same for an ended run, whose last calls may have been cut off while the store was away."""
+        for effect in self._db.scalars(select(charges.c.effect).filter_by(state="open", run=run)).all():
+            self.abandon(effect)
+
     def costs(self, root: str, run: str) -> list[Cost]:
         return [
             Cost(

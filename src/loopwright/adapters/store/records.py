@@ -24,7 +24,6 @@ from loopwright.domain.workspace.network import RefusedHost
 
 _RECENT_EVENTS = 200
 _REFUSALS_COUNT_FOR = 30 * 86400
-_THROTTLE_GRACE = 2  # The reason stays this many seconds, so that it does not flicker between tries.
 
 _LAST_REVISION = 2**31 - 1  # No snapshot that is still on its way can bring an ended run back.
 
@@ -170,13 +169,11 @@ class Records(Rows):
             self._tx.results.put(key, Outage(cause=one_line(cause, 600), at=time.time()))
 
     def retrying(self, root: str) -> str:
-        """Return the fault that holds a run's tree up, if any: at the API, at a remote, or of its host."""
-        control, outage, now = self._tx.controls.get(root), self._tx.results.get(root, Outage), time.time()
-        if outage and outage.is_current(now):
+        """Return the fault that holds a run's tree up, if any: a remote's or the API's."""
+        outage = self._tx.results.get(root, Outage)
+        if outage and outage.is_current(time.time()):
             return outage.cause
-        if control.throttled_until - now > -_THROTTLE_GRACE:
-            return control.throttled_by
-        return ""
+        return self._tx.controls.get(root).throttled_by
 
     def set_activity(self, key: str, activity: str) -> None:
         self._db.execute(_UPDATE, {"which": key, "activity": activity})
