@@ -15,7 +15,7 @@ from loopwright.adapters.host.files import decode
 from loopwright.adapters.host.kinds import run_kind
 from loopwright.adapters.host.machine import Host
 from loopwright.adapters.llm.connectors import Connectors
-from loopwright.adapters.store.database import Store, Tx
+from loopwright.adapters.store.database import Store
 from loopwright.domain.common.errors import LoopwrightError, Unavailable
 from loopwright.domain.common.text import clip, digest, is_url, one_line
 from loopwright.domain.llm.routing import account_subject
@@ -121,7 +121,8 @@ class SpecBuilder:
         if not (earlier and earlier.ended and earlier.repo == spec.site.origin):
             problem = "is not an ended run of this repository. See `loopwright list`."
             raise LoopwrightError(f"{run_id!r} {problem}")
-        if earlier.unsaved and await self._store.read(_host_is_there, key):
+        # Work on a host that is gone cannot be waited for, so the run then starts from the last checkpoint.
+        if earlier.unsaved and not await self._store.silent_host_of(key):
             raise Unavailable(f"The work of {run_id} is not on its branch yet. {earlier.unsaved}")
         pinned = await self._store.spec(key)
         if not pinned.criteria:
@@ -161,11 +162,6 @@ class SpecBuilder:
             if text.strip() and text not in found.values():  # One is often a link to another.
                 found[name] = text
         return found
-
-
-def _host_is_there(tx: Tx, run: str) -> bool:
-    """Work on a host that is gone cannot be waited for, so a run then goes on from the last checkpoint."""
-    return not tx.hosts.silent_host_of(run)
 
 
 async def merge_results_into(spec: Spec, ids: list[str], store: Store, mirrors: Mirrors, host: Host) -> None:

@@ -118,6 +118,7 @@ class Store:
     # Hosts
     hosts = _reads(Hosts.all)
     placement = _reads(Hosts.placement)
+    silent_host_of = _reads(Hosts.silent_host_of)
     store_id = _reads(Hosts.store_id)
 
     # Memory
