@@ -44,6 +44,10 @@ def online(folder: Path) -> Git:
     return Git(folder, user.environment | passed | _HTTP_TIMEOUTS)
 
 
+def is_transient(error: GitError) -> bool:
+    return any(sign in error.detail for sign in _TRANSIENT)
+
+
 def explain_unreachable(remote: str, error: GitError) -> str:
     if "couldn't find remote ref HEAD" in error.detail:
         return f"{remote} has no default branch. Push one, and make it the remote's HEAD."
@@ -150,7 +154,7 @@ class Remote:
 
     def _explained(self, error: GitError) -> LoopwrightError:
         """Runs wait out an outage, but not before the first clone, when the URL may be misspelt."""
-        transient = self.clone.exists() and any(sign in error.detail for sign in _TRANSIENT)
+        transient = self.clone.exists() and is_transient(error)
         transient = transient and "exists; cannot create" not in error.detail  # A branch is in the way.
         return (Unavailable if transient else LoopwrightError)(explain_unreachable(self.url, error))
 
