@@ -24,7 +24,12 @@ class DigestActivities:
 
             def write_up(tx: Tx) -> str:
                 runs = [tx.records.status(key) if key else _unopened(name) for name, key in found.items()]
-                return as_text(digest_of(runs, tx.memory.changes), MOST_SENT)
+                digest = digest_of(runs, tx.memory.changes)
+                for firing in tx.routines.firings(request.runs):  # Count from when this run's firing came.
+                    digest.firings[firing.routine] = tx.routines.tallies(firing.at.timestamp())[
+                        firing.routine
+                    ]
+                return as_text(digest, MOST_SENT)
 
             backoff = (await self._store.spec(keys[0])).options.backoff if keys else 1.0
             problems = await self._notifier.send(request.title, await self._store.read(write_up), backoff)

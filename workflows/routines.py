@@ -1,13 +1,13 @@
-"""The Routine workflow. It admits one firing, starts its run, records the outcome, and notifies."""
+"""The Routine workflow. It waits for one firing's turn, starts its run, records the outcome, and notifies."""
 
 import asyncio
 import contextlib
 from datetime import datetime
-from typing import cast
+from typing import Any, cast
 
 from temporalio import workflow
 from temporalio.common import SearchAttributeKey
-from temporalio.exceptions import FailureError
+from temporalio.exceptions import FailureError, TerminatedError, WorkflowAlreadyStartedError
 
 from loopwright.domain.common.markdown import literal, workflow_summary
 from loopwright.domain.runs.context import TASK_TIMEOUT
@@ -20,28 +20,31 @@ from loopwright.features.routines.schema import firings as schema
 from loopwright.workflows.runtime.calls import INPUT_ERRORS, call, cause_of
 
 _DUE = SearchAttributeKey.for_datetime("TemporalScheduledStartTime")
+_LONGEST_HISTORY = 500
+_CANCELLED = Ending(status="cancelled", reason="A person cancelled the firing.")
 
 
 @workflow.defn(name=schema.ROUTINE_WORKFLOW, failure_exception_types=INPUT_ERRORS)
 class RoutineWorkflow:
+    def __init__(self) -> None:
+        self._woken = False
+
+    @workflow.signal(name=schema.WAKE, description="Have a queued firing look whether its turn has come.")
+    def on_wake(self, *_: Any) -> None:
+        self._woken = True
+
     @workflow.run
     async def run(self, fire: schema.FiringInput) -> schema.FiringResult:
-        info = workflow.info()
-        due: datetime = info.typed_search_attributes.get(_DUE) or workflow.now()
-        execution = info.first_execution_run_id
-        arrival = schema.Arrival(routine=fire.routine, id=fire.id, execution=execution, due=due)
-        admission = await call(schema.ADMIT_FIRING, arrival, "admit the firing")
+        admission = await self._await_turn(fire)
         run_id = admission.id
         if admission.refusal:
             workflow.set_current_details(f"**skipped** · {literal(admission.refusal, 700)}")
             return schema.FiringResult(id=run_id, ending=Ending(status="cancelled", reason=admission.refusal))
         workflow.set_current_details(firing_details(fire.routine, run_id))
-        try:
-            outcome = await _launch(run_id)
-        except (FailureError, asyncio.CancelledError) as error:
-            outcome = schema.FiringResult(id=run_id, ending=Ending(status="error", reason=cause_of(error)))
-            if workflow.cancellation_reason() is not None:
-                outcome.ending = Ending(status="cancelled", reason="A person cancelled the firing.")
+        if admission.ending:
+            outcome = schema.FiringResult(id=run_id, ending=admission.ending)
+        else:
+            outcome = await _outcome(fire.routine, run_id)
         settled = await call(schema.SETTLE_FIRING, outcome, f"end as {outcome.ending.status}")
         if settled.has_news:
             with contextlib.suppress(FailureError):
@@ -51,6 +54,46 @@ class RoutineWorkflow:
             with contextlib.suppress(FailureError):
                 await call(SEND_DIGEST, digest, "send the digest")
         return outcome
+
+    async def _await_turn(self, fire: schema.FiringInput) -> schema.Admission:
+        info = workflow.info()
+        due: datetime = info.typed_search_attributes.get(_DUE) or workflow.now()
+        execution = info.first_execution_run_id
+        arrival = schema.Arrival(routine=fire.routine, id=fire.id, execution=execution, due=due)
+        try:
+            while (admission := await call(schema.ADMIT_FIRING, arrival, "admit the firing")).wait:
+                arrival.id = admission.id
+                workflow.set_current_details(f"**waiting** · {literal(admission.reason, 700)}")
+                with contextlib.suppress(TimeoutError):
+                    await workflow.wait_condition(
+                        lambda: self._woken, timeout=admission.wait, timeout_summary="wait for its turn"
+                    )
+                self._woken = False
+                if workflow.cancellation_reason() is not None:
+                    raise asyncio.CancelledError  # A cancel that came with the wake must not be forgotten.
+                if info.get_current_history_length() > _LONGEST_HISTORY:
+                    workflow.continue_as_new(schema.FiringInput(routine=fire.routine, id=arrival.id))
+        except asyncio.CancelledError:
+            if not arrival.id:
+                raise
+            with contextlib.suppress(FailureError):  # It has a run only if it was reset.
+                await workflow.get_external_workflow_handle(arrival.id).cancel()
+            return schema.Admission(id=arrival.id, ending=_CANCELLED)
+        return admission
+
+
+async def _outcome(routine: str, run_id: str) -> schema.FiringResult:
+    try:
+        return await _launch(run_id)
+    except (FailureError, asyncio.CancelledError) as error:
+        if workflow.cancellation_reason() is not None:
+            return schema.FiringResult(id=run_id, ending=_CANCELLED)
+        # The firing was reset to a time before it started its run. Admission has it wait for that run.
+        if isinstance(error, WorkflowAlreadyStartedError) and workflow.patched("follow-a-started-run"):
+            workflow.continue_as_new(schema.FiringInput(routine=routine, id=run_id))
+        is_terminated = isinstance(error.__cause__, TerminatedError)
+        reason = "Its run was terminated in Temporal." if is_terminated else cause_of(error)
+        return schema.FiringResult(id=run_id, ending=Ending(status="error", reason=reason))
 
 
 async def _launch(run_id: str) -> schema.FiringResult:

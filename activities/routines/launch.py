@@ -1,8 +1,12 @@
 """Builds the request of an admitted firing's run."""
 
 import asyncio
+import contextlib
 import posixpath
+import time
 from collections.abc import Awaitable, Callable
+
+from temporalio import activity
 
 from loopwright.activities.runtime.defining import implements
 from loopwright.adapters.git.landing import is_merged
@@ -11,16 +15,18 @@ from loopwright.adapters.git.reading import short_diff
 from loopwright.adapters.host.files import decode
 from loopwright.adapters.host.machine import Host
 from loopwright.adapters.store.database import Store, Tx
-from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.base import format_duration
+from loopwright.domain.common.errors import LoopwrightError, Unavailable
 from loopwright.domain.common.text import clip
 from loopwright.domain.runs.requests import MAX_TEXT
 from loopwright.domain.runs.status import RunStatus
 from loopwright.features.routines.io.upstream import Upstream
 from loopwright.features.routines.logic import launches
+from loopwright.features.routines.logic.queue import REMOVED
 from loopwright.features.routines.schema.definitions import AppliedRoutine, Trigger
 from loopwright.features.routines.schema.firings import PREPARE_LAUNCH, Firing, Launch
 
-_LONGEST_FETCH = 900
+_SLOW_FETCH, _FAIR_TRY, _LONGEST_FETCH, _LONGEST_PAUSE = 10, 60, 900, 30
 
 
 class LaunchActivities:
@@ -33,11 +39,44 @@ class LaunchActivities:
     async def prepare_launch(self, run_id: str) -> Launch:
         firing, applied = await self._store.firing_with_routine(run_id)
         if not (firing and applied):
-            raise LoopwrightError("The routine has been removed.")
+            raise LoopwrightError(REMOVED)
+        # An attempt that follows a restart has what is left of the time limit, and at least a fair try.
+        limit, spent = applied.options.timeout, time.time() - activity.info().scheduled_time.timestamp()
+        faults: list[str] = []
         try:
-            return await asyncio.wait_for(self._launch(applied, firing), _LONGEST_FETCH)
+            async with asyncio.timeout(max(limit - spent, min(limit, _FAIR_TRY))):
+                return await self._keep_trying(applied, firing, faults)
         except TimeoutError:
-            raise LoopwrightError(f"Fetching hangs. Try `git fetch` in {applied.repo}.") from None
+            why = faults[-1] if faults else await _silence(applied)
+            raise LoopwrightError(
+                f"Its branch could not be fetched within {format_duration(limit)}. {why}"
+            ) from None
+
+    async def _keep_trying(self, applied: AppliedRoutine, firing: Firing, faults: list[str]) -> Launch:
+        """Wait out an outage here, since Temporal's own retries have no end and show in no status."""
+
+        async def show(fault: str) -> None:
+            faults.append(fault)
+            with contextlib.suppress(Unavailable):
+                await self._store.write(_set_retrying, firing.id, f"Still trying to fetch. {fault}")
+
+        pause = applied.options.backoff
+        while True:
+            fetching = asyncio.create_task(self._launch(applied, firing))
+            try:
+                if not (await asyncio.wait([fetching], timeout=_SLOW_FETCH))[0]:
+                    await show(await _silence(applied))
+                launch = await asyncio.wait_for(fetching, _LONGEST_FETCH)
+                await self._store.write(_set_retrying, firing.id, "")
+                return launch
+            except TimeoutError:
+                pass  # A connection that has gone silent never recovers, but a new one may work.
+            except Unavailable as error:
+                await show(str(error))
+            finally:
+                fetching.cancel()
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
 
     async def _launch(self, applied: AppliedRoutine, firing: Firing) -> Launch:
         trigger, upstream = firing.trigger, Upstream(applied.repo, applied.branch)
@@ -108,6 +147,8 @@ class LaunchActivities:
             elif trigger.commit and trigger.base and not launches.verifies_event_commit(applied, trigger):
                 base, commit = await self._event_commits(applied, trigger, tip)
                 more = await self._mirrors.compare(applied.repo, base, commit, short_diff)
+        except Unavailable:
+            raise
         except LoopwrightError as error:
             more = f"The logs or the diff could not be fetched: {error}"
         return f"{trigger.text}\n\n{clip(more, MAX_TEXT - len(trigger.text) - 100)}".strip(), has_logs
@@ -127,3 +168,13 @@ class LaunchActivities:
             if head and not await asyncio.to_thread(is_merged, applied.repo, str(run.base), head, tip):
                 found.append((run, head))
         return found
+
+
+async def _silence(applied: AppliedRoutine) -> str:
+    remote = await asyncio.to_thread(Upstream(applied.repo, applied.branch).name)
+    return f"Fetching from {remote} has not finished. Try `git fetch` there."
+
+
+def _set_retrying(tx: Tx, run_id: str, text: str) -> None:
+    if (firing := tx.routines.firing(run_id)) and firing.retrying != text:
+        tx.routines.save(firing.model_copy(update={"retrying": text}))

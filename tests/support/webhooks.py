@@ -4,7 +4,15 @@ import contextlib
 import json
 import subprocess
 import sys
+from urllib.parse import urlencode
 
+import httpx2
+
+from loopwright.features.routines.gateway.app import make_app
+from loopwright.features.routines.gateway.github import sign
+from loopwright.settings import load_settings
+
+SECRET = "a secret for tests"
 NAME = "acme/widgets"
 HOME, FORK = {"id": 1, "full_name": NAME}, {"id": 2}
 HEAD, BASE, MERGE = "a" * 40, "b" * 40, "c" * 40
@@ -61,3 +69,23 @@ def gateway(environ=None):
             yield process, json.loads(b"".join(process.stdout.readline() for _ in range(3)))["url"]
         finally:
             process.kill()
+
+
+def bearer(token):
+    return {"Authorization": f"Bearer {token}"}
+
+
+def in_process(**settings):
+    app = make_app(load_settings(**{"webhook_secret": SECRET} | settings))
+    return httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url="http://127.0.0.1")
+
+
+def deliver(http, delivery, id="d1", secret=SECRET, form=False):
+    event, payload = delivery
+    body = (urlencode({"payload": json.dumps(payload)}) if form else json.dumps(payload, indent=1)).encode()
+    headers = {"X-GitHub-Event": event, "X-GitHub-Delivery": id, "X-Hub-Signature-256": sign(secret, body)}
+    return http.post("/github", content=body, headers=headers)
+
+
+def on(*events):
+    return [{"repository": NAME, "event": event} for event in events]

@@ -4,21 +4,18 @@ import asyncio
 import json
 import os
 import secrets
-from urllib.parse import urlencode
 
 import httpx2
 import pytest
 from harness import CHECK, files_holding, until
-from webhooks import NAME, comment, gateway, push
+from webhooks import SECRET, bearer, comment, deliver, gateway, in_process, on, push
 
 from loopwright import LoopwrightError
 from loopwright.client.home import Home
 from loopwright.features.routines.gateway import api, github
 from loopwright.features.routines.gateway.app import make_app
-from loopwright.features.routines.gateway.github import sign
 from loopwright.settings import load_settings
 
-SECRET = "a secret for tests"
 OPEN = {"/health", "/openapi.json", "/docs", "/docs/oauth2-redirect", "/static-offline-docs"}
 
 
@@ -46,26 +43,6 @@ async def all_ended(name):
 
 async def firings(name):
     return sorted(firing.id for firing, _ in await Home().routines().history(name))
-
-
-def bearer(token):
-    return {"Authorization": f"Bearer {token}"}
-
-
-def in_process(**settings):
-    app = make_app(load_settings(**{"webhook_secret": SECRET} | settings))
-    return httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url="http://127.0.0.1")
-
-
-def deliver(http, delivery, id="d1", secret=SECRET, form=False):
-    event, payload = delivery
-    body = (urlencode({"payload": json.dumps(payload)}) if form else json.dumps(payload, indent=1)).encode()
-    headers = {"X-GitHub-Event": event, "X-GitHub-Delivery": id, "X-Hub-Signature-256": sign(secret, body)}
-    return http.post("/github", content=body, headers=headers)
-
-
-def on(*events):
-    return [{"repository": NAME, "event": event} for event in events]
 
 
 async def test_g1_a_delivery_twice_at_once_and_again_after_a_kill_is_one_run(world, add):
@@ -96,7 +73,7 @@ async def test_g2_its_own_work_is_ignored_and_a_cap_backs_that_up(add):
         ]:
             answer = await deliver(http, delivery)
             assert answer.status_code == 200 and why in answer.json()["skipped"][name]
-        assert (await deliver(http, ("ping", {}))).json() == {"started": [], "skipped": {}}
+        assert (await deliver(http, ("ping", {}))).json() == {"started": [], "queued": [], "skipped": {}}
         assert (
             await deliver(http, ("issues", {"repository": comment()[1]["repository"]}))
         ).status_code == 400
@@ -105,7 +82,7 @@ async def test_g2_its_own_work_is_ignored_and_a_cap_backs_that_up(add):
         assert (await deliver(http, comment(), "first", form=True)).status_code == 202
         capped = await deliver(http, comment(), "second")
         assert capped.status_code == 429 and int(capped.headers["Retry-After"]) > 0
-    assert len(await firings(name)) == 1
+    assert [firing.fate for firing, _ in await Home().routines().history(name)] == ["skipped", "started"]
 
 
 async def test_every_route_but_health_and_the_description_needs_its_credential(world, add):

@@ -6,10 +6,11 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.runs.options import Options
 from loopwright.domain.runs.status import Ending, RunStatus
 from loopwright.domain.workspace.environment import CommandOptions, Toolchain
-from loopwright.features.routines.logic.firings import admit, count, overview, refusal
+from loopwright.features.routines.logic.firings import count, overview
 from loopwright.features.routines.logic.launches import launch_on_open_fixes, request_for, work_key
+from loopwright.features.routines.logic.queue import admit, front, next_look
 from loopwright.features.routines.schema.definitions import AppliedRoutine, Routine, Trigger
-from loopwright.features.routines.schema.firings import Firing, RecentFirings
+from loopwright.features.routines.schema.firings import Firing, Queue
 from loopwright.features.triage.logic.digest import triage_ending
 
 NOW = datetime(2027, 1, 8, 12, tzinfo=UTC)
@@ -30,38 +31,71 @@ def applied(options=None, **fields):
     )
 
 
-def firing(source="api", at=NOW):
-    return Firing(id="nightly-1", routine="nightly", trigger=Trigger(source=source), at=at)
+def firing(source="api", at=NOW, id="nightly-1"):
+    return Firing(id=id, routine="nightly", trigger=Trigger(source=source), at=at)
 
 
-def test_a_pause_stops_all_but_a_person():
-    paused = applied().model_copy(update={"paused": True})
-    assert "paused" in refusal(paused, firing(), RecentFirings())
-    assert refusal(paused, firing("manual"), RecentFirings()) is None
-    assert "removed" in refusal(None, firing(), RecentFirings())
+def arrives(routine, source="api", at=NOW, **queue):
+    """The firing's fate, and the reason for it."""
+    new = firing(source, at)
+    turn = admit(routine, new, Queue(**queue), NOW)
+    return new.fate, turn.reason if turn else new.note
 
 
-def test_overlap_is_off_unless_asked_for():
-    assert "other is still running" in refusal(applied(), firing(), RecentFirings(running="other"))
-    assert refusal(applied(overlap=True), firing(), RecentFirings(running="other")) is None
+def test_a_pause_refuses_new_events_holds_the_queued_and_lets_a_person_by():
+    paused, waiting = applied().model_copy(update={"paused": True}), {"nightly-1": "api"}
+    assert [arrives(paused, source)[0] for source in ("api", "github", "schedule")] == ["skipped"] * 3
+    assert arrives(paused, waiting=waiting)[0] == "queued"
+    assert arrives(paused, "manual", waiting={"event": "api"}) == ("started", "")
+    assert arrives(None, waiting=waiting) == ("skipped", "Skipped. The routine has been removed.")
 
 
-@pytest.mark.parametrize(("source", "capped"), [("api", True), ("github", True), ("schedule", False)])
-def test_the_rate_cap(source, capped):
-    assert refusal(applied(max_per_hour=3), firing(source), RecentFirings(in_the_last_hour=2)) is None
-    assert bool(refusal(applied(max_per_hour=3), firing(source), RecentFirings(in_the_last_hour=3))) == capped
+@pytest.mark.parametrize(("fields", "places"), [({}, 1), ({"overlap": True}, 4), ({"max_parallel": 2}, 2)])
+@pytest.mark.parametrize("source", ["api", "github", "manual"])
+def test_so_many_run_at_once_and_the_rest_wait(fields, places, source):
+    assert arrives(applied(**fields), source, working=["other"] * (places - 1))[0] == "started"
+    fate, why = arrives(applied(**fields), source, working=["other"] * places)
+    assert (fate, why) == ("queued", f"Queued. other is still running, and `max_parallel` is {places}.")
+
+
+def test_a_free_place_goes_to_the_oldest():
+    waiting = dict.fromkeys("abcd", "github")
+    assert arrives(applied(), waiting=waiting)[1].startswith("Queued behind 3 other firings.")
+    assert front(applied(max_parallel=3), Queue(working=["x"], waiting=waiting)) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("most", [0, 2])
+def test_a_full_queue_refuses_a_new_firing_but_drops_none_that_it_holds(most):
+    routine, full = applied(max_queued=most), {"working": ["x"], "waiting": dict.fromkeys("ab"[:most], "api")}
+    fate, why = arrives(routine, **full)
+    assert fate == "skipped" and "max_queued" in why
+    assert arrives(routine, working=["x"], waiting=full["waiting"] | {"nightly-1": "api"})[0] == "queued"
+
+
+def test_a_scheduled_firing_never_waits():
+    assert "`overlap` is off" in arrives(applied(max_parallel=2), "schedule", working=["other"])[1]
+    assert arrives(applied(overlap=True), "schedule", working=["other"])[0] == "started"
+    assert arrives(applied(overlap=True), "schedule", working=["other"] * 4)[0] == "skipped"
+    assert arrives(applied(), "schedule", waiting={"event": "api"})[0] == "skipped"
+
+
+@pytest.mark.parametrize("source", ["api", "github", "schedule", "manual"])
+def test_the_hourly_rate_holds_events_back(source):
+    assert arrives(applied(max_per_hour=3), source, in_the_last_hour=2)[0] == "started"
+    fate, why = arrives(applied(max_per_hour=3), source, in_the_last_hour=3)
+    assert (fate == "queued") == ("max_per_hour" in why) == (source in ("api", "github"))
+
+
+def test_only_the_first_in_the_queue_looks_often():
+    old = firing(at=NOW - timedelta(days=3))
+    assert [next_look(firing(), 0, NOW), *(next_look(old, n, NOW) for n in (0, 2, 99))] == [2, 30, 60, 1800]
 
 
 def test_of_several_missed_firings_one_runs_and_is_shown_as_overdue():
-    routine = applied(schedule="daily at 7am", overlap=True)
-    first, second = (firing("schedule", NOW - timedelta(days=days)) for days in (2, 1))
-    admit(routine, first, RecentFirings(), NOW)
-    admit(routine, second, RecentFirings(last_scheduled=first.admitted_at), NOW)
-    assert (first.state, first.note, second.state) == ("admitted", "It was overdue by 2d.", "skipped")
-    assert (
-        refusal(routine, firing("schedule", NOW + timedelta(hours=19)), RecentFirings(last_scheduled=NOW))
-        is None
-    )
+    routine, day = applied(schedule="daily at 7am", overlap=True), timedelta(days=1)
+    assert arrives(routine, "schedule", NOW - 2 * day) == ("started", "It was overdue by 2d.")
+    assert arrives(routine, "schedule", NOW - day, last_scheduled=NOW)[0] == "skipped"
+    assert arrives(routine, "schedule", NOW + day, last_scheduled=NOW)[0] == "started"
 
     assert overview(routine, datetime(2027, 1, 5, 7, tzinfo=UTC), NOW).overdue_since.day == 6
     assert overview(routine, datetime(2027, 1, 8, 7, tzinfo=UTC), NOW).overdue_since is None

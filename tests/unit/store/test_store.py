@@ -16,7 +16,7 @@ from loopwright.domain.common.errors import LoopwrightError, Moved, Unavailable
 from loopwright.domain.llm.budget import Account, Payer
 from loopwright.domain.llm.models import Usage
 from loopwright.features.routines.schema.definitions import Trigger
-from loopwright.features.routines.schema.firings import Firing
+from loopwright.features.routines.schema.firings import Firing, Queue, Tally
 from loopwright.workers.interceptors import Fencing
 
 
@@ -100,9 +100,12 @@ async def test_a_routine_has_one_token_and_its_firings(store):
         return tx.tokens.routine_of("old"), tx.tokens.routine_of("new"), tx.routines.fixes("r", "")
 
     assert await store.write(fill) == (None, "r", [])
-    lately = await store.read(lambda tx: tx.routines.lately("r", now))
-    assert (lately.running, lately.in_the_last_hour, lately.last_scheduled) == ("f", 1, now)
     assert await store.read(lambda tx: tx.routines.history("r", 5)) == [firing]
+    later = Firing(id="g", routine="r", trigger=Trigger(source="api"), at=now)
+    await store.write(lambda tx: tx.routines.save(later))
+    assert await store.read(lambda tx: tx.routines.queue("r", now)) == Queue(["f"], {"g": "api"}, 1, now)
+    assert await store.read(lambda tx: tx.routines.tallies(0)) == {"r": Tally(started=1, queued=1)}
+    assert await store.read(lambda tx: tx.routines.without_a_run(0)) == [firing]
 
 
 @pytest.mark.parametrize("moves", [["b"], ["b", "a"]])

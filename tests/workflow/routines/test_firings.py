@@ -173,8 +173,8 @@ async def test_one_key_is_one_run_and_the_rate_is_capped(real_flow, routine):
         b"TRIGGER-TEXT" in history_bytes(h) for h in await real_flow.histories(f"routine/{run_id}")
     )
 
-    capped = await routine.fire()
-    assert capped.step == "skipped" and "max_per_hour" in capped.reason
+    capped = await routine.api.submit(routine.name, Trigger(source="api"))
+    assert capped.fate == "queued" and "max_per_hour" in capped.note
     assert await routine.api.firing("another", run_id) is None
     with pytest.raises(LoopwrightError, match="No routine"):
         await routine.api.fire("another", trigger)

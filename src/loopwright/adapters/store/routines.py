@@ -1,5 +1,6 @@
 """Applied routines, their firings and their tokens."""
 
+from collections import defaultdict
 from datetime import UTC, datetime
 
 from sqlalchemy import delete, func, insert, select, update
@@ -7,7 +8,7 @@ from sqlalchemy import delete, func, insert, select, update
 from loopwright.adapters.store.schema import Rows, firings, routines, runs, tokens
 from loopwright.domain.runs.status import RunStatus
 from loopwright.features.routines.schema.definitions import AppliedRoutine
-from loopwright.features.routines.schema.firings import Firing, RecentFirings
+from loopwright.features.routines.schema.firings import Firing, Queue, Tally
 
 _HOUR = 3600
 _FIXES = 30
@@ -44,6 +45,9 @@ class RoutineRows(Rows):
         found = self._db.scalar(select(firings.c.firing).where(firings.c.id == run_id))
         return Firing.model_validate_json(found) if found else None
 
+    def firings(self, run_ids: list[str]) -> list[Firing]:
+        return [firing for firing in map(self.firing, run_ids) if firing]
+
     def with_routine(self, run_id: str) -> tuple[Firing | None, AppliedRoutine | None]:
         firing = self.firing(run_id)
         return firing, self.get(firing.routine) if firing else None
@@ -65,17 +69,41 @@ class RoutineRows(Rows):
         scheduled = firings.c.routine == name, firings.c.source == "schedule"
         return _as_datetime(self._db.scalar(select(func.max(firings.c.at)).where(*scheduled)))
 
-    def lately(self, name: str, now: datetime) -> RecentFirings:
+    def queue(self, name: str, now: datetime) -> Queue:
         own, recent = firings.c.routine == name, firings.c.admitted > now.timestamp() - _HOUR
-        # A firing whose workflow was terminated before its run opened must not block for ever.
-        running = (runs.c.status == "running") | (runs.c.status.is_(None) & recent)
-        live = select(firings.c.id).outerjoin(runs, runs.c.id == firings.c.id)
+        in_order = select(firings.c.id, firings.c.source).where(own).order_by(firings.c.at, firings.c.id)
+        admitted = self._db.scalars(in_order.where(firings.c.state == "admitted")).all()
         scheduled = select(func.max(firings.c.admitted)).where(own, firings.c.source == "schedule")
-        return RecentFirings(
-            running=self._db.scalar(live.where(own, firings.c.state == "admitted", running).limit(1)),
+        return Queue(
+            working=[run_id for run_id in admitted if not self._is_up_to_a_person(run_id)],
+            waiting=dict(self._db.execute(in_order.where(firings.c.state == "queued")).all()),
             in_the_last_hour=self._db.scalar(select(func.count()).where(own, recent)) or 0,
             last_scheduled=_as_datetime(self._db.scalar(scheduled)),
         )
+
+    def tallies(self, since: float) -> dict[str, Tally]:
+        found = defaultdict[str, Tally](Tally)
+        for fate, counted in (
+            ("started", firings.c.admitted >= since),
+            ("queued", firings.c.state == "queued"),
+            ("skipped", (firings.c.state == "skipped") & (firings.c.at >= since)),
+        ):
+            counts = select(firings.c.routine, func.count()).where(counted).group_by(firings.c.routine)
+            for name, count in self._db.execute(counts):
+                setattr(found[name], fate, count)
+        return dict(sorted(found.items()))
+
+    def without_a_run(self, since: float) -> list[Firing]:
+        """List the admitted firings that no run's record speaks for: the live, and those since this time."""
+        recent = (firings.c.state == "admitted") | (firings.c.admitted >= since)
+        query = select(firings.c.firing).where(recent, firings.c.id.not_in(select(runs.c.id)))
+        return [Firing.model_validate_json(row) for row in self._db.scalars(query.order_by(firings.c.at))]
+
+    def _is_up_to_a_person(self, run_id: str) -> bool:
+        """A run that waits for the account or the daily budget does not count: the next would wait too."""
+        record = self._db.scalar(select(runs.c.record).where(runs.c.key == self._tx.records.find(run_id)))
+        run = RunStatus.model_validate_json(record) if record else None
+        return bool(run and (run.status == "paused" or (run.status == "waiting" and run.requests)))
 
 
 def _as_datetime(seconds: float | None) -> datetime | None:

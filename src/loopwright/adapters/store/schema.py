@@ -243,6 +243,7 @@ firings = Table(
     Column("admitted", Double),
     Column("firing", Text, nullable=False),
     Index("ix_firings_routine", "routine", "admitted"),
+    Index("ix_firings_state", "state", "routine", "at"),
 )
 
 

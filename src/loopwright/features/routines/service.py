@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import secrets
+import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,18 +12,23 @@ from typing import TYPE_CHECKING, Any
 
 from loopwright.adapters.git.checkout import find_root
 from loopwright.adapters.store.database import Store, Tx
-from loopwright.client.session import POLL, Session
+from loopwright.client.handle import RunHandle
+from loopwright.client.session import POLL, Session, no_run_of_firing
 from loopwright.domain.common.base import parse
-from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.errors import LoopwrightError, Unavailable
 from loopwright.domain.common.text import refuse_url
 from loopwright.domain.runs.status import RunStatus
 from loopwright.features.routines.io import files
 from loopwright.features.routines.logic.firings import RoutineOverview, firing_id, overview
+from loopwright.features.routines.logic.queue import REMOVED, admit, turns
 from loopwright.features.routines.schema.definitions import FOLDER, AppliedRoutine, Routine, Trigger
-from loopwright.features.routines.schema.firings import Firing
+from loopwright.features.routines.schema.firings import Firing, Tally
 
 if TYPE_CHECKING:
+    from loopwright.features.routines.io.dispatch import Dispatcher
     from loopwright.features.routines.io.schedules import Schedules
+
+_DAY = 86_400
 
 
 class Routines:
@@ -74,6 +80,8 @@ class Routines:
     async def show(self, name: str) -> RoutineOverview:
         applied = await self._get(name)
         shown = overview(applied, await self._store.last_due(name), datetime.now(UTC))
+        since = time.time() - _DAY
+        shown.firings = (await self._store.read(lambda tx: tx.routines.tallies(since))).get(name, Tally())
         if await asyncio.to_thread(files.has_changed, applied):
             shown.warnings.append(
                 f"Its file has changed, to no effect until `loopwright routine apply {name}`."
@@ -86,41 +94,86 @@ class Routines:
     async def resume(self, name: str) -> RoutineOverview:
         return await self._change(name, paused=False, failures=0, active_since=datetime.now(UTC))
 
-    async def remove(self, name: str) -> None:
-        """Remove the routine, but keep its file, history and live runs."""
+    async def remove(self, name: str) -> list[str]:
+        """Keep the routine's file, history and live runs. Skip its queued firings, and return their ids."""
+
+        def remove(tx: Tx) -> list[Firing]:
+            queued = tx.routines.firings(list(tx.routines.queue(name, datetime.now(UTC)).waiting))
+            for firing in queued:
+                firing.skip(REMOVED)
+                tx.routines.save(firing)
+            tx.routines.remove(name)
+            return queued
+
         await self._get(name)
         await self._store.revoke_token(name)  # Otherwise it would open a later routine of this name.
-        await (await self._schedules()).remove(name)
-        await self._store.remove_routine(name)
+        schedules = await self._schedules()
+        await schedules.remove(name)
+        skipped = await self._store.write(remove)
+        with contextlib.suppress(Unavailable):  # Each also ends when it next looks.
+            for firing in skipped:
+                await schedules.wake(firing)
+        return [firing.id for firing in skipped]
 
     async def fire(self, name: str, trigger: Trigger) -> str:
-        """Return the run's id once Temporal holds the firing. A repeated `trigger.key` starts nothing."""
+        """Do as `submit` does, and return the id of the firing, which is also that of its run."""
+        return (await self.submit(name, trigger)).id
+
+    async def submit(self, name: str, trigger: Trigger, over_the_rate: str = "") -> Firing:
+        """Return the firing once it is durable. A `trigger.key` that was taken before starts nothing.
+
+        With `over_the_rate`, a firing that is new is refused for that reason.
+        """
         await self._get(name)
         run_id = firing_id(name, secrets.token_hex() if trigger.key is None else trigger.key)
 
-        def queue(tx: Tx) -> Firing:
-            if not (firing := tx.routines.firing(run_id)):
-                tx.routines.save(firing := Firing(id=run_id, routine=name, trigger=trigger, at=now))
-            return firing
+        def receive(tx: Tx) -> Firing:
+            firing, now = tx.routines.firing(run_id), datetime.now(UTC)
+            if not firing or firing.refusal:
+                firing = Firing(id=run_id, routine=name, trigger=trigger, at=now)
+                if over_the_rate:
+                    firing.refuse("rate", over_the_rate)
+                else:
+                    admit(tx.routines.get(name), firing, tx.routines.queue(name, now), now)
+                tx.routines.save(firing)
+            return _with_its_turn(tx, firing)
 
         # An event uses the credentials that the routine was applied with, whatever the gateway has.
         with await self._session.admit() if trigger.source == "manual" else contextlib.nullcontext():
-            now, schedules = datetime.now(UTC), await self._schedules()
-            # Temporal refuses a repeated id. By the time it forgets the id, the firing is no longer queued.
-            if (await self._store.write(queue)).state == "queued":
-                await schedules.fire(name, run_id)
-        return run_id
+            schedules = await self._schedules()
+            await (await self._dispatcher()).repair(name)
+            firing = await self._store.write(receive)
+            if firing.is_live and not firing.execution:
+                await schedules.fire(firing)  # Temporal refuses a repeated id.
+        return firing
 
     async def firing(self, name: str, run_id: str) -> RunStatus | None:
         """Return None if it never fired this id. A skipped firing is `cancelled`, at the step `skipped`."""
-        if not await self._store.exists():
-            return None
-        found = await self._store.firing(run_id)
-        return await self._status(found) if found and found.routine == name else None
+        found = await self.look_up(name, run_id)
+        return found[1] if found else None
 
-    async def is_from_a_fork(self, run_id: str) -> bool:
-        found = await self._store.firing(run_id)
-        return bool(found and found.trigger.fork)
+    async def look_up(self, name: str, run_id: str) -> tuple[Firing, RunStatus] | None:
+        found = await self._store.firing(run_id) if await self._store.exists() else None
+        return await self._with_status(found) if found and found.routine == name else None
+
+    async def cancel(self, run_id: str) -> None:
+        """Cancel a firing. One that is queued is skipped at once, whether or not a worker is there."""
+
+        def withdraw(tx: Tx) -> Firing:
+            firing = tx.routines.firing(run_id)
+            assert firing
+            if firing.state == "queued":
+                firing.skip("A person cancelled the firing.")
+                tx.routines.save(firing)
+            return firing
+
+        firing = await self._store.write(withdraw)
+        if firing.state == "admitted":
+            await self._session.temporal.cancel(firing.workflow_id)
+        elif self._session.stack.find():
+            with contextlib.suppress(LoopwrightError):  # Its workflow also ends when it next looks.
+                await (await self._schedules()).wake(firing)
+                await (await self._dispatcher()).move_on(firing.routine)
 
     async def outcome(
         self, name: str, run_id: str, show: Callable[[RunStatus], None] = lambda _: None
@@ -137,13 +190,26 @@ class Routines:
 
     async def history(self, name: str, limit: int = 20) -> list[tuple[Firing, RunStatus]]:
         """Return the firings, newest first."""
-        await self._get(name)
-        firings = await self._store.firings(name, limit)
-        return [(firing, await self._status(firing)) for firing in firings]
+        firings = await self._store.firings(name, limit) if await self._store.exists() else []
+        if not firings:  # A removed routine's firings can still be read.
+            await self._get(name)
+        return [await self._with_status(firing) for firing in firings]
 
-    async def _status(self, firing: Firing) -> RunStatus:
+    async def _with_status(self, firing: Firing) -> tuple[Firing, RunStatus]:
+        run = await self._run_of(firing)
+        if firing.is_live and (not run or run.ended):
+            if is_up := self._session.stack.find():
+                with contextlib.suppress(LoopwrightError):  # The record is the best that is known then.
+                    await (await self._dispatcher()).check(firing)
+            firing = await self._store.read(lambda tx: _with_its_turn(tx, *tx.routines.firings([firing.id])))
+            run = await self._run_of(firing)
+            if firing.is_live and not is_up:
+                firing.note = f"{firing.note} {self._session.stack.absence}".strip()
+        return firing, firing.status(run)
+
+    async def _run_of(self, firing: Firing) -> RunStatus | None:
         key = await self._session.find(firing.id) if firing.admitted_at else None
-        return firing.status(await self._session.status(key) if key else None)
+        return await self._session.status(key) if key else None
 
     async def _find(self, name: str) -> AppliedRoutine | None:
         return await self._store.routine(name) if await self._store.exists() else None
@@ -178,6 +244,7 @@ class Routines:
             stack = await self._session.temporal.up()
             await (await self._schedules()).put(applied)  # This can refuse, so it goes first.
             await self._store.put_routine(applied)
+            await (await self._dispatcher()).move_on(applied.name)
         shown = await self.show(applied.name)
         if not stack.has_key:
             shown.warnings.append("The worker has no API key. Set ANTHROPIC_API_KEY, and `loopwright up`.")
@@ -190,6 +257,48 @@ class Routines:
         from loopwright.features.routines.io.schedules import Schedules  # The SDK is slow to load.
 
         return Schedules(*await self._session.temporal.connection())
+
+    async def _dispatcher(self) -> "Dispatcher":
+        from loopwright.features.routines.io.dispatch import Dispatcher
+
+        return Dispatcher(self._store, await self._schedules())
+
+
+def _with_its_turn(tx: Tx, firing: Firing) -> Firing:
+    """Say in a queued firing's note what it waits for. That keeps changing, so it is not stored."""
+    if firing.state == "queued" and (applied := tx.routines.get(firing.routine)):
+        firing.note = turns(applied, tx.routines.queue(applied.name, datetime.now(UTC)))[firing.id].reason
+    return firing
+
+
+class FiringHandle(RunHandle):
+    """The handle of a firing that has no run yet, or never had one. It follows the run once there is one."""
+
+    def __init__(self, session: Session, firing: Firing) -> None:
+        super().__init__(session, firing.id, "")
+        self._routines, self._routine = Routines(session), firing.routine
+
+    @property
+    def _key(self) -> str:
+        if not self._found:
+            raise no_run_of_firing(self.id)
+        return self._found
+
+    @_key.setter
+    def _key(self, key: str) -> None:
+        self._found = key
+
+    async def cancel(self) -> RunStatus:
+        if not (await self.status()).ended and not self._found:
+            await self._routines.cancel(self.id)
+            return await self.result()
+        return await super().cancel()
+
+    async def _status(self, probe: bool) -> RunStatus:
+        found = await self._routines.look_up(self._routine, self.id)
+        assert found
+        self._key = await self._session.find(self.id) or ""
+        return found[0].status(await super()._status(probe)) if self._found else found[1]
 
 
 class Tokens:

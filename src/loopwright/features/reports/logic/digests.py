@@ -6,6 +6,7 @@ from loopwright.domain.common.base import Record
 from loopwright.domain.common.text import dollars, one_line, plural
 from loopwright.domain.runs.status import RunStatus
 from loopwright.features.memory.schema.entries import MemoryChange
+from loopwright.features.routines.schema.firings import Firing, Tally
 
 MOST_SENT = 15
 """The most items under each heading, since chat services cut long messages."""
@@ -36,6 +37,8 @@ class Digest(Record):
     """Edits to Skills that wait for the gate."""
     dropped: list[str] = []
     undelivered: list[str] = []
+    firings: dict[str, Tally] = {}
+    """These are by routine."""
     problems: list[str] = []
     """Errors in sending this digest."""
     runs: int = 0
@@ -68,6 +71,14 @@ def digest_of(runs: list[RunStatus], changes_in: Callable[[str], list[MemoryChan
     return digest
 
 
+def add_firings(digest: Digest, tallies: dict[str, Tally], without_a_run: list[Firing]) -> None:
+    """Count the firings, and list those that are still fetching or that ended before their run began."""
+    digest.firings = tallies
+    for firing in without_a_run:
+        status = firing.status(None).model_copy(update={"goal": f"Routine {firing.routine}"})
+        (digest.failed if status.ended else digest.running).append(_item(status))
+
+
 def as_text(digest: Digest, most: int | None = None) -> str:
     sections = {
         "Waiting for you": list(map(_lines, digest.waiting)),
@@ -75,6 +86,7 @@ def as_text(digest: Digest, most: int | None = None) -> str:
         "Failed": list(map(_lines, digest.failed)),
         "Completed": list(map(_lines, digest.completed)),
         "Still running": list(map(_lines, digest.running)),
+        "Firings": [f"{routine}: {tally}" for routine, tally in digest.firings.items()],
         "Learned": digest.learned,
         "To approve, with `loopwright memory pending`": digest.to_approve,
         "To try, with `loopwright skill improve NAME --rounds 0`": digest.candidates,

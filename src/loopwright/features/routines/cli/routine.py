@@ -10,7 +10,7 @@ from typer import Option
 from loopwright.cli import flags
 from loopwright.cli.output import emit, note, out
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.common.text import dollars, one_line
+from loopwright.domain.common.text import dollars, one_line, plural
 
 if TYPE_CHECKING:
     from loopwright.features.routines.logic.firings import RoutineOverview
@@ -125,6 +125,8 @@ def list_(as_json: flags.JsonFlag = False) -> None:
         note("No routine is applied. Start one with: loopwright routine add NAME --cron WHEN --goal TEXT")
     for each in found:
         out(f"{each.name}  {each.applied.routine.kind}  {_state(each)}  {each.applied.repo}")
+        if any(count for _, count in each.firings):
+            out(f"  In the last day: {each.firings}")
         for warning in each.warnings:
             note(f"  {warning}", "yellow")
     return None
@@ -148,7 +150,7 @@ def run(
     detach: flags.Detach = False,
     as_json: flags.JsonFlag = False,
 ) -> None:
-    """Fire a routine now, even a paused one, and wait until it ends or needs you.
+    """Fire a routine, even a paused one, and wait until it has had its turn and ends or needs you.
 
     Example: `loopwright routine run nightly`
     """
@@ -160,8 +162,8 @@ def run(
         run_id = await routines.fire(name, parse(Trigger, source="manual", text=text))
         if detach:
             return await routines.firing(name, run_id)
-        with progress(run_id) as show:  # A firing has no goal or limits until its run opens.
-            return await routines.outcome(name, run_id, lambda status: show(status) if status.goal else None)
+        with progress(run_id) as show:  # Until its run opens, a firing has at most a reason to show.
+            return await routines.outcome(name, run_id, lambda it: show(it) if it.goal or it.reason else None)
 
     try:
         status = _call(fire)
@@ -169,12 +171,12 @@ def run(
         note(f"\nDetached; the run goes on. Come back: loopwright routine history {name}")
         raise typer.Exit(INTERRUPTED) from None
     report(status, as_json)
-    raise typer.Exit(0 if detach else exit_code(status))
+    raise typer.Exit(0 if detach and not status.ended else exit_code(status))
 
 
 @app.command()
 def pause(name: Name, as_json: flags.JsonFlag = False) -> None:
-    """Start no more runs. Those under way go on.
+    """Start no more runs. Those under way go on, and queued firings keep their turns.
 
     Example: `loopwright routine pause nightly`
     """
@@ -183,7 +185,7 @@ def pause(name: Name, as_json: flags.JsonFlag = False) -> None:
 
 @app.command()
 def resume(name: Name, as_json: flags.JsonFlag = False) -> None:
-    """Start runs again. Firings that fell in the pause are not made up.
+    """Start runs again, the queued first. Firings that fell in the pause are not made up.
 
     Example: `loopwright routine resume nightly`
     """
@@ -192,17 +194,22 @@ def resume(name: Name, as_json: flags.JsonFlag = False) -> None:
 
 @app.command()
 def remove(name: Name, as_json: flags.JsonFlag = False) -> None:
-    """Take a routine out of effect. Its file stays.
+    """Take a routine out of effect, and skip its queued firings. Its file stays.
 
     Example: `loopwright routine remove nightly`
     """
-    _call(lambda it: it.remove(name))
-    emit({"name": name, "removed": True}) if as_json else out(f"Removed {name}. Its file is left as it is.")
+    skipped = _call(lambda it: it.remove(name))
+    if as_json:
+        return emit({"name": name, "removed": True, "skipped": skipped})
+    out(f"Removed {name}. Its file is left as it is.")
+    if skipped:
+        note(f"Skipped {plural(len(skipped), 'queued firing')}: loopwright routine history {name}", "yellow")
+    return None
 
 
 @app.command()
 def history(name: Name, limit: flags.Limit = 20, as_json: flags.JsonFlag = False) -> None:
-    """List a routine's firings, newest first, with those that were skipped.
+    """List a routine's firings, newest first, with those that are queued or were skipped.
 
     Example: `loopwright routine history nightly --limit 5`
     """
@@ -210,8 +217,8 @@ def history(name: Name, limit: flags.Limit = 20, as_json: flags.JsonFlag = False
     rows: list[dict[str, Any]] = [
         status.model_dump(mode="json", include={"id", "status", "reason", "branch", "cost_usd"})
         | firing.model_dump(mode="json", include={"at"})
-        | {"source": firing.trigger.source}
-        | ({"status": "skipped"} if firing.state == "skipped" else {})
+        | {"source": firing.trigger.source, "key": firing.trigger.key, "state": firing.fate}
+        | ({} if firing.fate == "started" else {"status": firing.fate})
         for firing, status in firings
     ]
     if as_json:
@@ -300,6 +307,8 @@ def _show(shown: "RoutineOverview", as_json: bool) -> None:
             f"{dollars(options.budget)} and {format_duration(options.timeout)} a run; "
             f"{dollars(options.daily_budget)} a day for all runs"
         ],
+        "Queue": [f"{plural(routine.at_once, 'run')} at once, and up to {routine.max_queued} queued"],
+        "Last day": [str(shown.firings)],
         "Granted": applied.granted,
         "Events": [f"{each.event} in {each.repository}" for each in routine.github],
         "Schedule": [f"{routine.schedule} ({applied.timezone})"] if routine.schedule else [],

@@ -8,8 +8,9 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import Field, ValidationError
 
 from loopwright.domain.common.base import Record, UserInput, explain
-from loopwright.features.routines.gateway.firing import RefusalBody, StartedBody, StarterDep
+from loopwright.features.routines.gateway.firing import FiringBody, RefusalBody, StarterDep
 from loopwright.features.routines.schema.definitions import LONGEST_TEXT, Trigger
+from loopwright.features.routines.schema.firings import Fate
 
 LARGEST_BODY = 2**20
 _bearer = HTTPBearer(auto_error=False, description="From `loopwright routine token NAME`.")
@@ -31,6 +32,7 @@ class ProgressBody(Record):
     answer: str | None
     cost_usd: float
     unpublished: list[str] = []
+    state: Annotated[Fate, Field(description="A queued firing has the status `running`.")] = "started"
 
 
 async def _require_token(
@@ -60,25 +62,26 @@ async def fire(
     request: Request,
     response: Response,
     idempotency_key: Annotated[str | None, Header(description="The same key gives the same run.")] = None,
-) -> StartedBody:
-    """Start a run of the routine. It is durable by the time that the answer comes."""
+) -> FiringBody:
+    """Start a run of the routine, or queue one. It is durable by the time that the answer comes."""
     try:  # FastAPI would read and validate a body parameter before it checks the token.
         asked = FireBody.model_validate_json(await request.body() or b"{}")
     except ValidationError as error:
         raise HTTPException(422, f'Send JSON like {{"text": "…"}}: {explain(error, FireBody)}') from None
-    paused = any(each.paused for each in await starter.routines.applied() if each.name == name)
     key = f"api:{idempotency_key or secrets.token_hex(16)}"
-    started = await starter.fire(name, Trigger(source="api", key=key, text=asked.text), paused)
-    response.headers["Location"] = started.url
-    return started
+    fired = await starter.fire(name, Trigger(source="api", key=key, text=asked.text))
+    response.headers["Location"] = fired.url
+    return fired
 
 
 @router.get("/runs/{id}")
 async def status(name: str, id: str, starter: StarterDep) -> ProgressBody:
     """How a run of this routine stands."""
-    if not (run := await starter.routines.firing(name, id)):
+    if not (found := await starter.routines.look_up(name, id)):
         raise HTTPException(404, "This routine has no such run. Use the `url` that firing it gave.")
+    firing, run = found
     progress = ProgressBody.model_validate(run, from_attributes=True)
-    if await starter.routines.is_from_a_fork(id):  # These can quote what its code printed.
+    progress.state = firing.fate
+    if firing.trigger.fork and firing.fate == "started":  # These can quote what its code printed.
         progress.reason, progress.answer = "", None
     return progress

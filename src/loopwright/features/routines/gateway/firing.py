@@ -11,19 +11,22 @@ from pydantic import Field
 
 from loopwright.client.home import Home
 from loopwright.domain.common.base import Record
-from loopwright.features.routines.logic.firings import firing_id
 from loopwright.features.routines.schema.definitions import Trigger
+from loopwright.features.routines.schema.firings import Fate
 from loopwright.telemetry.logs import about
 
 logger = logging.getLogger(__name__)
 
 HOUR = 3600
+_RETRY_A_FULL_QUEUE = 60
 
 
-class StartedBody(Record):
+class FiringBody(Record):
     id: str
     routine: str
     url: Annotated[str, Field(description="Where the routine's token reads the run's status.")]
+    state: Annotated[Fate, Field(description="Only a repeat can find its firing `skipped`.")] = "started"
+    reason: Annotated[str, Field(description="Why it is queued, or was skipped.")] = ""
 
 
 class RunStarter:
@@ -32,30 +35,24 @@ class RunStarter:
         self.webhook_secret = webhook_secret
         self._cap = RateCap(fires_per_hour)
 
-    async def fire(self, name: str, trigger: Trigger, paused: bool = False) -> StartedBody:
-        """Return once the run is durable. A repeat of an accepted firing is never refused."""
+    async def fire(self, name: str, trigger: Trigger) -> FiringBody:
+        """Return once the firing is durable, or raise. A repeat of an accepted firing is never refused."""
         assert trigger.key
-        refusal: HTTPException | None
-        if paused:
-            refusal = HTTPException(409, f"The routine is paused. Run `loopwright routine resume {name}`.")
-        else:
-            refusal = self._over_the_cap(name, trigger.source, trigger.key)
-        if refusal and not await self.routines.firing(name, firing_id(name, trigger.key)):
-            raise refusal
-        run = await self.routines.fire(name, trigger)
-        logger.info("Fired %s", name, extra=about(run, source=trigger.source))
-        return StartedBody(id=run, routine=name, url=f"/routines/{name}/runs/{run}")
-
-    def _over_the_cap(self, name: str, source: str, key: str) -> HTTPException | None:
-        # Each source has its own cap, so that a flood from GitHub cannot block an alert.
-        if not (wait := self._cap.admit(f"{source}:{name}", key, time.monotonic())):
-            return None
-        return HTTPException(
-            429,
+        # Each source has its own cap, so that a flood from GitHub cannot use up an alert's.
+        wait = self._cap.admit(f"{trigger.source}:{name}", trigger.key, time.monotonic())
+        over_the_rate = (
             f"The routine {name} has been fired {self._cap.per_hour} times in an hour. "
-            f"Try again in {wait} seconds, or raise `fires_per_hour`.",
-            {"Retry-After": str(wait)},
+            f"Try again in {wait} seconds, or raise `fires_per_hour`."
         )
+        firing = await self.routines.submit(name, trigger, over_the_rate if wait else "")
+        reason = "" if firing.fate == "started" else firing.note.removeprefix("Skipped. ")
+        if firing.refusal == "paused":
+            raise HTTPException(409, reason)
+        if firing.refusal:
+            raise HTTPException(429, reason, {"Retry-After": str(wait or _RETRY_A_FULL_QUEUE)})
+        logger.info("Fired %s", name, extra=about(firing.id, source=trigger.source))
+        url = f"/routines/{name}/runs/{firing.id}"
+        return FiringBody(id=firing.id, routine=name, url=url, state=firing.fate, reason=reason)
 
 
 async def _starter(request: Request) -> RunStarter:
@@ -85,7 +82,8 @@ class RateCap:
 
 
 class DeliveredBody(Record):
-    started: list[StartedBody] = []
+    started: list[FiringBody] = []
+    queued: list[FiringBody] = []
     skipped: Annotated[dict[str, str], Field(description="By routine, why it was not fired.")] = {}
 
 

@@ -2,14 +2,18 @@
 
 import hashlib
 import hmac
+import logging
 from typing import Annotated
 from urllib.parse import parse_qs
 
 from fastapi import APIRouter, Header, HTTPException, Request, Response
+from fastapi.responses import JSONResponse
 
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.features.routines.gateway.firing import DeliveredBody, RefusalBody, RunStarter, StarterDep
 from loopwright.features.routines.logic.github_events import WebhookEvent, listens, objection, read_event
+
+logger = logging.getLogger(__name__)
 
 LARGEST_BODY = 5 * 2**20
 router = APIRouter(responses={"4XX": {"model": RefusalBody}})
@@ -20,16 +24,16 @@ OptionalHeader = Annotated[str | None, Header()]
     "/github",
     status_code=202,
     max_body_size=LARGEST_BODY,
+    response_model=DeliveredBody,
     responses={200: {"model": DeliveredBody, "description": "No routine was fired"}},
 )
 async def github(
     starter: StarterDep,
     request: Request,
-    response: Response,
     x_hub_signature_256: OptionalHeader = None,
     x_github_event: OptionalHeader = None,
     x_github_delivery: OptionalHeader = None,
-) -> DeliveredBody:
+) -> Response:
     """Fire every routine that a signed delivery matches. A repeat gives the same runs."""
     body = await request.body()
     if not is_signed(starter.webhook_secret, body, x_hub_signature_256):
@@ -40,9 +44,13 @@ async def github(
         event = read_event(x_github_event, _json(body), x_github_delivery or hashlib.sha256(body).hexdigest())
     except LoopwrightError as error:
         raise HTTPException(400, str(error)) from None
-    delivered = await _deliver(starter, event)
-    response.status_code = 202 if delivered.started else 200
-    return delivered
+    delivered, refusals = await _deliver(starter, event)
+    if not refusals:
+        return JSONResponse(delivered.model_dump(), 202 if delivered.started or delivered.queued else 200)
+    # GitHub shows a failed delivery, and a redelivery starts only what is missing.
+    first = refusals[0]
+    logger.warning("Refused POST /github with %d", first.status_code)
+    return JSONResponse({"detail": first.detail} | delivered.model_dump(), first.status_code, first.headers)
 
 
 def _json(body: bytes) -> bytes:
@@ -52,23 +60,30 @@ def _json(body: bytes) -> bytes:
     return parse_qs(body.decode(errors="replace"), keep_blank_values=True)["payload"][0].encode()
 
 
-async def _deliver(starter: RunStarter, event: WebhookEvent) -> DeliveredBody:
-    delivered = DeliveredBody()
-    failures: list[Exception] = []
+async def _deliver(starter: RunStarter, event: WebhookEvent) -> tuple[DeliveredBody, list[HTTPException]]:
+    """Return what became of the event in each routine, and the refusals that call for a redelivery."""
+    delivered, refusals = DeliveredBody(), list[HTTPException]()
     for each in await starter.routines.applied():
         objections = [objection(wanted, event) for wanted in each.routine.github if listens(wanted, event)]
         if not objections:
             continue
-        if each.paused or all(objections):
-            delivered.skipped[each.name] = "It is paused." if each.paused else str(objections[0])
+        if all(objections):
+            delivered.skipped[each.name] = str(objections[0])
             continue
         try:
-            delivered.started.append(await starter.fire(each.name, event.trigger))
-        except (HTTPException, LoopwrightError) as failure:
-            failures.append(failure)  # The other routines must still fire.
-    if failures:
-        raise failures[0]  # GitHub shows a failed delivery, and a redelivery starts only what is missing.
-    return delivered
+            fired = await starter.fire(each.name, event.trigger)
+        except HTTPException as refusal:  # The other routines must still fire.
+            delivered.skipped[each.name] = refusal.detail
+            refusals += [] if refusal.status_code == 409 else [refusal]  # A pause is no fault.
+        except LoopwrightError as error:
+            logger.error("Could not fire %s: %s", each.name, error)
+            refusals.append(HTTPException(503, str(error), {"Retry-After": "5"}))
+        else:
+            if fired.state == "skipped":
+                delivered.skipped[each.name] = fired.reason
+            else:
+                (delivered.queued if fired.state == "queued" else delivered.started).append(fired)
+    return delivered, refusals
 
 
 def sign(secret: str, body: bytes) -> str:

@@ -1,4 +1,4 @@
-"""Keeps routines' schedules in Temporal, and starts their firings."""
+"""Keeps routines' schedules in Temporal, and starts, wakes and looks up their firings' workflows."""
 
 import contextlib
 from collections.abc import Iterator
@@ -13,10 +13,11 @@ from loopwright.domain.common.errors import LoopwrightError, Unavailable
 from loopwright.domain.common.markdown import workflow_summary
 from loopwright.domain.runs.context import TASK_TIMEOUT
 from loopwright.features.routines.schema.definitions import AppliedRoutine
-from loopwright.features.routines.schema.firings import ROUTINE_WORKFLOW, FiringInput
+from loopwright.features.routines.schema.firings import ROUTINE_WORKFLOW, WAKE, Firing, FiringInput
 from loopwright.features.routines.schema.timing import Calendar, Timing
 
-_TIMEOUT = timedelta(seconds=15)
+MISSING = "missing"
+_TIMEOUT, _SHORT_TIMEOUT = timedelta(seconds=15), timedelta(seconds=3)
 
 
 class Schedules:
@@ -63,26 +64,34 @@ class Schedules:
 
     async def remove(self, name: str) -> None:
         handle = self._client.get_schedule_handle(_schedule_id(name))
-        with _explained():
-            try:
-                if self._is_ours(await handle.describe(rpc_timeout=_TIMEOUT)):
-                    await handle.delete(rpc_timeout=_TIMEOUT)
-            except RPCError as error:
-                if error.status != RPCStatusCode.NOT_FOUND:
-                    raise
+        with _explained(), _unless_gone():
+            if self._is_ours(await handle.describe(rpc_timeout=_TIMEOUT)):
+                await handle.delete(rpc_timeout=_TIMEOUT)
 
-    async def fire(self, name: str, run_id: str) -> None:
+    async def fire(self, firing: Firing) -> None:
         with _explained(), contextlib.suppress(WorkflowAlreadyStartedError):
             await self._client.start_workflow(
                 ROUTINE_WORKFLOW,
-                FiringInput(routine=name, id=run_id),
-                id=f"routine/{run_id}",
+                FiringInput(routine=firing.routine, id=firing.id),
+                id=firing.workflow_id,
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                 task_queue=self._queue,
                 task_timeout=TASK_TIMEOUT,
-                static_summary=workflow_summary(f"routine {name}, fired by an event or by hand"),
+                static_summary=workflow_summary(f"routine {firing.routine}, fired by an event or by hand"),
                 rpc_timeout=_TIMEOUT,
             )
+
+    async def wake(self, firing: Firing) -> None:
+        with _explained(), _unless_gone():
+            handle = self._client.get_workflow_handle(firing.workflow_id)
+            await handle.signal(WAKE, rpc_timeout=_SHORT_TIMEOUT)
+
+    async def closed_as(self, workflow_id: str) -> str | None:
+        """Return Temporal's word for how the workflow closed, or `MISSING`. None means that it is open."""
+        with _explained(), _unless_gone():
+            found = await self._client.get_workflow_handle(workflow_id).describe(rpc_timeout=_SHORT_TIMEOUT)
+            return found.status.name.lower() if found.status and found.close_time else None
+        return MISSING
 
     def _is_ours(self, found: temporal.ScheduleDescription) -> bool:
         """A schedule's id is unique in its namespace, which other stores may share."""
@@ -116,6 +125,15 @@ def _ranges(values: list[int]) -> list[temporal.ScheduleRange]:
     if values[-1] - values[0] + 1 == len(values):
         return [temporal.ScheduleRange(values[0], values[-1])]
     return [temporal.ScheduleRange(value) for value in values]
+
+
+@contextlib.contextmanager
+def _unless_gone() -> Iterator[None]:
+    try:
+        yield
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
 
 
 @contextlib.contextmanager

@@ -1,12 +1,13 @@
 """Fetches a routine's commits into the user's repository, without changing its refs or files."""
 
+import re
 from functools import cached_property
 from pathlib import Path
 
 from loopwright.adapters.git.checkout import resolve
 from loopwright.adapters.git.command import Git, GitError
-from loopwright.adapters.git.remotes import explain_unreachable, online
-from loopwright.domain.common.errors import LoopwrightError
+from loopwright.adapters.git.remotes import explain_unreachable, is_transient, online
+from loopwright.domain.common.errors import LoopwrightError, Unavailable
 
 
 class Upstream:
@@ -38,10 +39,19 @@ class Upstream:
         try:
             self._git.fetch(Path(origin), commit, "--refmap=")
         except GitError as error:
+            if not source and is_transient(error):
+                raise Unavailable(explain_unreachable(self.name(), error)) from None
             raise LoopwrightError(f"Could not fetch {commit[:12]}: {error.detail}") from None
 
     def are_related(self, one: str, other: str) -> bool:
         return self._git.attempt("merge-base", one, other) is not None
+
+    def name(self) -> str:
+        """Name the remote for a person. Its URL is shown without any login that it holds."""
+        if not (remote := self._remote()):
+            return self._repo
+        url = re.sub(r"(?<=://)[^/]*@", "", self._git.attempt("config", f"remote.{remote}.url") or "")
+        return f"the remote {remote} ({url}) of {self._repo}"
 
     def _remote_tip(self, ref: str) -> str | None:
         if not (remote := self._remote()):
@@ -49,9 +59,8 @@ class Upstream:
         try:
             listed = self._git("ls-remote", "--", remote, ref).split("\n")
         except GitError as error:
-            raise LoopwrightError(
-                explain_unreachable(f"the remote {remote} of {self._repo}", error)
-            ) from None
+            kind = Unavailable if is_transient(error) else LoopwrightError
+            raise kind(explain_unreachable(self.name(), error)) from None
         return next((line.partition("\t")[0] for line in listed if line.endswith(f"\t{ref}")), None)
 
     def _remote(self) -> str | None:

@@ -1,15 +1,15 @@
-"""Decides which firings start a run, and when a routine pauses itself."""
+"""Names firings, decides when a routine pauses itself, and sums one up."""
 
 import itertools
 from datetime import datetime, timedelta
 
-from loopwright.domain.common.base import Record, format_duration
+from loopwright.domain.common.base import Record
 from loopwright.domain.common.text import digest, one_line, plural
 from loopwright.domain.runs.status import Ending
 from loopwright.features.routines.schema.definitions import AppliedRoutine, Trigger
-from loopwright.features.routines.schema.firings import Firing, RecentFirings
+from loopwright.features.routines.schema.firings import Tally
 
-_LATE = timedelta(minutes=5)
+LATE = timedelta(minutes=5)
 
 
 class RoutineOverview(Record):
@@ -18,35 +18,12 @@ class RoutineOverview(Record):
     next: list[datetime]
     overdue_since: datetime | None
     warnings: list[str]
+    firings: Tally = Tally()
+    """These are of the last day."""
 
 
 def firing_id(name: str, key: str) -> str:
     return f"{name}-{digest(name, key, length=12)}"
-
-
-def refusal(applied: AppliedRoutine | None, firing: Firing, lately: RecentFirings) -> str | None:
-    """Return why the firing may not start a run, or None if it may."""
-    source = firing.trigger.source
-    if not applied:
-        return "The routine has been removed."
-    if applied.paused and source != "manual":
-        return "The routine is paused."
-    if source == "schedule" and lately.last_scheduled and firing.at <= lately.last_scheduled:
-        return "It was missed, and another run has caught up since."
-    if lately.running and not applied.routine.overlap:
-        return f"{lately.running} is still running, and `overlap` is off."
-    if source in ("api", "github") and lately.in_the_last_hour >= applied.routine.max_per_hour:
-        return f"The routine has started {plural(lately.in_the_last_hour, 'run')} in an hour: `max_per_hour`."
-    return None
-
-
-def admit(applied: AppliedRoutine | None, firing: Firing, lately: RecentFirings, now: datetime) -> None:
-    if why := refusal(applied, firing, lately):
-        firing.state, firing.note = "skipped", f"Skipped. {why}"
-        return
-    firing.state, firing.admitted_at = "admitted", now
-    if now - firing.at > _LATE:
-        firing.note = f"It was overdue by {format_duration((now - firing.at).total_seconds())}."
 
 
 def count(applied: AppliedRoutine, trigger: Trigger, ending: Ending) -> bool:
@@ -80,6 +57,6 @@ def overview(applied: AppliedRoutine, last_due: datetime | None, now: datetime) 
         name=applied.name,
         applied=applied,
         next=list(itertools.islice(timing.after(now), 5)) if timing else [],
-        overdue_since=next_due if next_due and now - next_due > _LATE else None,
+        overdue_since=next_due if next_due and now - next_due > LATE else None,
         warnings=timing.warnings(now) if timing else [],
     )

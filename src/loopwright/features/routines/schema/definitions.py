@@ -21,6 +21,7 @@ GitHubEvent = Literal[
 Repository = Annotated[str, Field(pattern=r"^[\w.-]+/[\w.-]+$")]
 
 FOLDER = ".loopwright/routines"
+_AT_ONCE_WITH_OVERLAP = 4
 _SET_BY_THE_FIRING = {
     *("repo", "base", "ref", "context", "fired", "publish", "settings", "toolchain"),
     *("include_uncommitted", "continues", "rerun", "part"),
@@ -76,6 +77,8 @@ class Routine(UserInput):
     timezone: NonBlank | None = None
     branch: Annotated[str, Field(pattern=r"^[^\s\x00-][^\s\x00]*$")] | None = None
     overlap: bool = False
+    max_parallel: Count | None = None
+    max_queued: Annotated[int, Field(ge=0, le=1000)] = 100
     max_per_hour: Count = 20
     pause_after: Count = 3
     digest: bool = True
@@ -87,6 +90,10 @@ class Routine(UserInput):
     @property
     def kind(self) -> str:
         return str(self.run.get("kind", "goal"))
+
+    @property
+    def at_once(self) -> int:
+        return self.max_parallel or (_AT_ONCE_WITH_OVERLAP if self.overlap else 1)
 
     def split(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Split `run` into the request's own fields and the settings."""

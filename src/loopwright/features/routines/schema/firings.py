@@ -1,6 +1,6 @@
 """A routine's firings, and the activities of the `Routine` workflow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
@@ -9,6 +9,9 @@ from loopwright.domain.common.names import Activity
 from loopwright.domain.runs.requests import AnyRequest, VerifyRequest
 from loopwright.domain.runs.status import Ending, RunStatus
 from loopwright.features.routines.schema.definitions import Trigger
+
+Fate = Literal["started", "queued", "skipped"]
+Refusal = Literal["paused", "full", "rate"]
 
 
 class FiringInput(Record):
@@ -25,7 +28,13 @@ class Arrival(FiringInput):
 
 class Admission(Record):
     id: str
-    refusal: str | None
+    refusal: str | None = None
+    wait: float | None = None
+    """The firing is to ask again after this many seconds, or when it is woken."""
+    reason: str = ""
+    """Why it waits."""
+    ending: Ending | None = None
+    """Its workflow was reset, and the run that it had started has ended so."""
 
 
 class Firing(Record):
@@ -36,7 +45,14 @@ class Firing(Record):
     at: datetime
     """When the firing came, or was due."""
     state: Literal["queued", "skipped", "admitted", "ended"] = "queued"
+    refusal: Refusal | None = None
+    """Its sender was told that it was not taken, and so may send the same key again."""
+    workflow: str = ""
+    """The id of its workflow, where a schedule chose that."""
     execution: str = ""
+    """This is set once its workflow has taken it up."""
+    retrying: str = ""
+    """The fault that keeps it from fetching its branch."""
     admitted_at: datetime | None = None
     note: str = ""
     ending: Ending | None = None
@@ -44,12 +60,35 @@ class Firing(Record):
     work: str = ""
     """A key shared by firings that one fix would serve."""
 
+    @property
+    def workflow_id(self) -> str:
+        return self.workflow or f"routine/{self.id}"
+
+    @property
+    def is_live(self) -> bool:
+        return self.state in ("queued", "admitted")
+
+    @property
+    def fate(self) -> Fate:
+        return self.state if self.state == "queued" or self.state == "skipped" else "started"
+
+    def skip(self, why: str) -> None:
+        self.state, self.note = "skipped", f"Skipped. {why}"
+
+    def refuse(self, refusal: Refusal, why: str) -> None:
+        """Keep the firing for the counts, but not its text, with which a flood could fill the store."""
+        self.skip(why)
+        self.refusal, self.trigger = refusal, self.trigger.model_copy(update={"text": ""})
+
     def status(self, run: RunStatus | None) -> RunStatus:
         """Report an ending only once the firing has one, since a second run may follow a recheck."""
         if run and not (run.ended or self.ending):
             return run
         status = RunStatus(id=self.id, step=self.state, reason=self.note, started_at=self.at)
-        if self.state == "skipped":
+        status.next_step = f"loopwright routine history {self.routine}"
+        if self.is_live:
+            status.reason, status.next_step = self.retrying or self.note, f"loopwright wait {self.id}"
+        elif self.state == "skipped":
             status.status, status.ended_at = "cancelled", self.at
         elif self.ending:
             status = (run or status).model_copy()
@@ -70,12 +109,27 @@ class SettledFiring(Record):
 
 
 @dataclass(frozen=True)
-class RecentFirings:
-    running: str | None = None
-    """A run that is working, and neither waiting nor paused."""
+class Queue:
+    """How a routine's firings stand."""
+
+    working: list[str] = field(default_factory=list)
+    """The firings that hold a place. One whose run is paused, or asks a person, holds none."""
+    waiting: dict[str, str] = field(default_factory=dict)
+    """The source of each queued firing, oldest first."""
     in_the_last_hour: int = 0
     last_scheduled: datetime | None = None
     """When a scheduled firing was last admitted."""
+
+
+class Tally(Record):
+    """How many of a routine's firings started or were skipped in some span, and how many are queued now."""
+
+    started: int = 0
+    queued: int = 0
+    skipped: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.started} started, {self.queued} queued, {self.skipped} skipped"
 
 
 class Launch(Record):
@@ -90,6 +144,7 @@ class Launch(Record):
 
 
 ROUTINE_WORKFLOW = "Routine"
+WAKE = "_wake"
 
 ADMIT_FIRING = Activity[Arrival, Admission]("admit_firing")
 SETTLE_FIRING = Activity[FiringResult, SettledFiring]("settle_firing")

@@ -23,6 +23,7 @@ def upgrade() -> None:
     )
     for name in ("untrusted", "strangers"):
         op.add_column("runs", sa.Column(name, sa.Boolean(), nullable=False, server_default=sa.false()))
+    op.create_index("ix_firings_state", "firings", ["state", "routine", "at"])
     _mark_untrusted_runs()
     _fill("runs", "key", "record", "branch", lambda record: record.get("branch"))
     _fill("memory_changes", "position", "change", "run", lambda change: change["run"])
