@@ -15,6 +15,7 @@ from loopwright.domain.runs.status import RunStatus
 from loopwright.features.evals.schema.workflow import EvaluateRequest
 from loopwright.features.experiments.schema.workflow import OptimizeRequest
 from loopwright.features.fanout.schema import FanOutRequest
+from loopwright.features.routines.service import FiringHandle
 from loopwright.features.scripting.schema import ScriptRequest
 from loopwright.features.scripting.service import find_script, root_of
 from loopwright.features.triage.schema.workflow import TriageRequest
@@ -135,6 +136,8 @@ class Client:
 
     async def get(self, id: str) -> RunHandle:
         """Return the newest run with this id, or raise `LoopwrightError` if there is none."""
+        if firing := await self._session.firing_without_a_run(id):
+            return FiringHandle(self._session, firing)
         return RunHandle(self._session, id, await self._session.newest(id))
 
     async def runs(self, limit: int = 20) -> list[RunStatus]:

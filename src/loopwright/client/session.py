@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import secrets
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,11 +22,13 @@ from loopwright.domain.runs.context import run_key
 from loopwright.domain.runs.payloads import check_size
 from loopwright.domain.runs.requests import AnyRequest, RunInput, check_id, id_words
 from loopwright.domain.runs.status import Ending, RunStatus
+from loopwright.features.routines.schema.firings import Firing
 from loopwright.settings import Settings, load_settings
 
 Q = TypeVar("Q", bound=RunInput)
 
 POLL = 0.1
+_FIRING_OPENS_WITHIN = 3.0
 _VANISHED = Ending(
     status="error", reason="Its workflow failed, was terminated in Temporal, or was lost with its data."
 )
@@ -38,6 +41,10 @@ def make_request(kind: type[Q], **options: Any) -> Q:
         given[name] = str(Path(given[name]).absolute())
     fields = {name: given.pop(name) for name in list(given) if name in kind.model_fields}
     return parse(kind, **{"settings": given} | fields)
+
+
+def no_run_of_firing(run_id: str) -> LoopwrightError:
+    return LoopwrightError(f"The firing {run_id} has started no run. `loopwright status {run_id}` says why.")
 
 
 class Session:
@@ -86,20 +93,28 @@ class Session:
     async def newest(self, run_id: str) -> str:
         """Return the newest run's key. One started elsewhere has no record at first, so wait for it."""
         run_id = run_id.encode(errors="backslashreplace").decode()  # A shell can pass any bytes.
+        if await self.firing_without_a_run(run_id):
+            raise no_run_of_firing(run_id)
         while True:
             key = await self.find(run_id)
             if key and not (await self.status(key)).ended:
                 return key
-            # A routine's firing fetches its branch before it starts its run.
-            if not key and await self.temporal.is_open(f"routine/{run_id}"):
-                await asyncio.sleep(POLL)
-                continue
             if not await self.temporal.is_open(run_id) or (key and await self._is_open(run_id, key)):
                 break
             await asyncio.sleep(POLL)
         if key := await self.find(run_id):
             return key
         raise LoopwrightError(f"There is no run {run_id!r} in this home. `loopwright list` shows them.")
+
+    async def firing_without_a_run(self, run_id: str) -> Firing | None:
+        """Return the routine's firing with this id, unless it has a run. One about to start gets a moment."""
+        deadline = time.monotonic() + _FIRING_OPENS_WITHIN
+        while run_id.isascii() and await self.store.exists() and not await self.find(run_id):
+            firing = await self.store.firing(run_id)
+            if not firing or firing.state != "admitted" or firing.retrying or time.monotonic() > deadline:
+                return firing
+            await asyncio.sleep(POLL)
+        return None
 
     async def status(self, key: str, probe: bool = True) -> RunStatus:
         status = await self.store.status(key)

@@ -134,7 +134,6 @@ class Store:
     firings = _reads(RoutineRows.history)
     last_due = _reads(RoutineRows.last_due)
     put_routine = _writes(RoutineRows.put)
-    remove_routine = _writes(RoutineRows.remove)
     routine_of_token = _reads(TokenRows.routine_of)
     revoke_token = _writes(TokenRows.revoke)
 

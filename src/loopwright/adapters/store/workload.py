@@ -13,7 +13,8 @@ class Workload(Rows):
         """Name the unfinished runs, then the routines that may start one with nobody there."""
         live = select(runs.c.id).where(runs.c.key == runs.c.root, runs.c.status.in_(LIVE))
         # A paused routine can still be fired by hand, and its run has no record at first.
-        opening = firings.c.state.in_(("queued", "admitted")) & firings.c.id.not_in(select(runs.c.id))
+        by_hand = (firings.c.state == "queued") & (firings.c.source == "manual")
+        opening = (by_hand | (firings.c.state == "admitted")) & firings.c.id.not_in(select(runs.c.id))
         firing = set(self._db.scalars(select(firings.c.routine).where(opening)))
         applied = self._db.execute(select(routines.c.name, routines.c.applied).order_by(routines.c.name))
         return [
