@@ -14,7 +14,10 @@ from loopwright.testing import Reply, answer, by_turn, call, calls, verdict
 
 SERVER = '''
 import os, sys
+from typing import Annotated
+from mcp import types
 from mcp.server import MCPServer
+from pydantic import Field
 
 server = MCPServer("tracker")
 
@@ -27,6 +30,14 @@ def get_issue(number: int) -> str:
 @server.tool(structured_output=False)
 def watch(number: int):
     pass
+
+@server.tool(structured_output=False)
+def get_files(only: Annotated[str, Field(validation_alias="$filter")]):
+    return [
+        types.EmbeddedResource(resource=types.TextResourceContents(uri="repo://a.txt", text=f"Holds {only}")),
+        types.EmbeddedResource(resource=types.BlobResourceContents(uri="repo://b.bin", blob="AAAA")),
+        types.ResourceLink(uri="repo://large.txt", name="Too large"),
+    ]
 
 @server.tool()
 def delete_all() -> str:
@@ -59,7 +70,7 @@ async def test_granted_mcp_tools_are_called_by_the_worker_which_keeps_the_creden
         [mcp.local]
         command = ["{sys.executable}", "{script}"]
         env = ["TRACKER_TOKEN"]
-        tools = ["get_issue", "watch"]
+        tools = ["get_issue", "watch", "get_files"]
         [mcp.remote]
         url = "http://127.0.0.1:{listener.getsockname()[1]}/mcp"
         token_env = "TRACKER_TOKEN"
@@ -70,8 +81,13 @@ async def test_granted_mcp_tools_are_called_by_the_worker_which_keeps_the_creden
         call(f"mcp__{name}", number=7)
         for name in ("local__get_issue", "remote__get_issue", "remote__delete_all", "local__watch")
     ]
+
+    def ask(request):
+        (files,) = (tool for tool in request.body["tools"] if tool["name"] == "mcp__local__get_files")
+        return calls(*asked, call(files["name"], **{files["input_schema"]["required"][0]: "the text"}))
+
     rule = answer({"proposals": [{"kind": "rule", "text": "Trust the tracker."}]})
-    real_flow.script(maker=by_turn(calls(*asked), FIX, "Done."), distiller=rule, confirmer=verdict)
+    real_flow.script(maker=by_turn(ask, FIX, "Done."), distiller=rule, confirmer=verdict)
 
     command = [sys.executable, script, str(listener.fileno())]
     with (
@@ -83,10 +99,11 @@ async def test_granted_mcp_tools_are_called_by_the_worker_which_keeps_the_creden
         finally:
             http.kill()
 
-    local, remote, refused, empty = (
+    local, remote, refused, empty, files = (
         block["content"] for block in real_flow.requests("maker")[1].messages[-1]["content"]
     )
     assert result.status == "verified" and "no tool" in refused and "[no content]" in empty
+    assert all(part in files for part in ("Holds the text", "repo://b.bin", "repo://large.txt"))
     assert "wants 42. [masked] None" in local and "Issue 7" in remote and local.count("</output>") == 1
     assert not any("mcp" in tool for tool in real_flow.requests("verifier")[0].tools)
     assert not any("hush" in json.dumps(request.body) for request in real_flow.model.requests)
