@@ -12,6 +12,7 @@ from loopwright.testing.shapes import check_shapes, one_of
 from loopwright.testing.wire import Json, Rejected, blocks, leaves
 
 TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
+PROPERTY_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 MIN_THINKING_BUDGET = 1024
 
 
@@ -66,6 +67,8 @@ def _check_tools(body: Json, model: ModelLimits) -> None:
             one_of(f"{path}.name", tool["name"], (_BUILT_IN[tool["type"]],))
         elif tool["input_schema"].keys() & {"oneOf", "allOf", "anyOf"}:
             raise Rejected(f"{path}.input_schema", "oneOf, allOf and anyOf are not supported at the root")
+        elif not all(map(PROPERTY_NAME.fullmatch, tool["input_schema"].get("properties", {}))):
+            raise Rejected(f"{path}.input_schema.properties", f"keys must match {PROPERTY_NAME.pattern}")
         else:
             one_of(f"{path}.input_schema.type", tool["input_schema"].get("type"), ("object",))
     choice = body.get("tool_choice", {})

@@ -65,6 +65,7 @@ REJECTED = [
     ("max_tokens: expected int", {"max_tokens": "9"}),
     ("end in thinking", history(HI, assistant({"type": "thinking", "thinking": "", "signature": "x"}), HI)),
     ("at the root", {"tools": [tool(input_schema={"type": "object", "anyOf": []})]}),
+    ("keys must match", {"tools": [tool(input_schema={"type": "object", "properties": {"ids[]": {}}})]}),
     ("input_schema.type", {"tools": [tool(input_schema={"type": "string"})]}),
     ("tools.0.name", {"tools": [{**EDITOR, "name": "editor"}]}),
     ("must match", {"tools": [tool("my tool")]}),
