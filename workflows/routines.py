@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, cast
 
 from temporalio import workflow
-from temporalio.common import SearchAttributeKey
+from temporalio.common import SearchAttributeKey, WorkflowIDReusePolicy
 from temporalio.exceptions import FailureError, TerminatedError, WorkflowAlreadyStartedError
 
 from loopwright.domain.common.markdown import literal, workflow_summary
@@ -44,7 +44,7 @@ class RoutineWorkflow:
         if admission.ending:
             outcome = schema.FiringResult(id=run_id, ending=admission.ending)
         else:
-            outcome = await _outcome(fire.routine, run_id)
+            outcome = await _outcome(fire.routine, run_id, admission.reuses_id)
         settled = await call(schema.SETTLE_FIRING, outcome, f"end as {outcome.ending.status}")
         if settled.has_news:
             with contextlib.suppress(FailureError):
@@ -82,13 +82,13 @@ class RoutineWorkflow:
         return admission
 
 
-async def _outcome(routine: str, run_id: str) -> schema.FiringResult:
+async def _outcome(routine: str, run_id: str, reuses_id: bool) -> schema.FiringResult:
     try:
-        return await _launch(run_id)
+        return await _launch(run_id, reuses_id)
     except (FailureError, asyncio.CancelledError) as error:
         if workflow.cancellation_reason() is not None:
             return schema.FiringResult(id=run_id, ending=_CANCELLED)
-        # The firing was reset to a time before it started its run. Admission has it wait for that run.
+        # The firing was reset to a time before it started its run. Admission has it follow that run.
         if isinstance(error, WorkflowAlreadyStartedError) and workflow.patched("follow-a-started-run"):
             workflow.continue_as_new(schema.FiringInput(routine=routine, id=run_id))
         is_terminated = isinstance(error.__cause__, TerminatedError)
@@ -96,16 +96,16 @@ async def _outcome(routine: str, run_id: str) -> schema.FiringResult:
         return schema.FiringResult(id=run_id, ending=Ending(status="error", reason=reason))
 
 
-async def _launch(run_id: str) -> schema.FiringResult:
+async def _launch(run_id: str, reuses_id: bool) -> schema.FiringResult:
     launch = await call(schema.PREPARE_LAUNCH, run_id, "fetch the branch")
     if launch.recheck:
-        ending = await _run(run_id, launch.recheck)
+        ending = await _run(run_id, launch.recheck, reuses_id)
         if ending.succeeded:
             ending = await _publish_open_fixes(launch, ending)
             return schema.FiringResult(id=run_id, ending=ending, note=launch.recheck_note)
         if ending.status != "unverified":
             return schema.FiringResult(id=run_id, ending=ending)
-    ending = await _run(run_id, launch.request)
+    ending = await _run(run_id, launch.request, reuses_id or bool(launch.recheck))
     # A triage has no recheck, and proposes only the fixes that it made itself.
     is_owed = launch.unpublished and not launch.recheck and ending.status != "cancelled"
     if is_owed and workflow.patched("publish-open-fixes-of-triage"):
@@ -124,12 +124,14 @@ async def _publish_open_fixes(launch: schema.Launch, ending: Ending) -> Ending:
     return ending.before_publishing().after_publishing(problems)
 
 
-async def _run(run_id: str, request: AnyRequest) -> Ending:
+async def _run(run_id: str, request: AnyRequest, reuses_id: bool) -> Ending:
     """Start the run as a root, which takes signals like any run and outlives a terminated firing."""
+    reuse = WorkflowIDReusePolicy.ALLOW_DUPLICATE if reuses_id else WorkflowIDReusePolicy.REJECT_DUPLICATE
     started = workflow.execute_child_workflow(
         request.workflow,
         request,
         id=run_id,
+        id_reuse_policy=reuse,
         result_type=RunStatus,
         static_summary=workflow_summary(request.goal),
         task_timeout=TASK_TIMEOUT,

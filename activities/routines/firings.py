@@ -9,8 +9,9 @@ from loopwright.activities.runtime.effects import Effects, Recorder
 from loopwright.adapters.host.notifier import Notifier
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.base import Record
+from loopwright.domain.runs.status import RunStatus
 from loopwright.features.routines.io.dispatch import Dispatcher
-from loopwright.features.routines.io.schedules import Schedules
+from loopwright.features.routines.io.schedules import MISSING, Schedules
 from loopwright.features.routines.logic.firings import count, firing_id
 from loopwright.features.routines.logic.launches import work_key
 from loopwright.features.routines.logic.queue import Turn, admit, ending_of, next_look
@@ -39,13 +40,15 @@ class FiringActivities:
 
     async def _in_view_of_its_run(self, firing: schema.Firing) -> schema.Admission:
         """A firing that was reset in Temporal may have started its run before, and must not buy another."""
-        if not await self._schedules.closed_as(firing.id):
+        if not (closed_as := await self._schedules.closed_as(firing.id)):
             wait = next_look(firing, 0, datetime.now(UTC))
             return schema.Admission(id=firing.id, wait=wait, reason=f"Its run {firing.id} is under way.")
         key = await self._store.find_run(firing.id)
-        run = await self._store.status(key) if key else None
-        if not run or (firing.work and (run.kind, run.status) == ("verify", "unverified")):
-            return schema.Admission(id=firing.id)  # After a failed recheck, the run itself is still to come.
+        if not key and closed_as == MISSING:
+            return schema.Admission(id=firing.id)
+        run = await self._store.status(key) if key else RunStatus(id=firing.id)
+        if firing.work and (run.kind, run.status) == ("verify", "unverified"):
+            return schema.Admission(id=firing.id, reuses_id=True)
         return schema.Admission(id=firing.id, ending=ending_of(run))
 
     @implements(schema.SETTLE_FIRING)

@@ -72,7 +72,7 @@ def looks_often(routine, monkeypatch):
 async def test_52_deliveries_are_told_their_fate_and_each_has_its_turn_in_order(real_flow, routine):
     await routine.add(QUICK, github=on("issue_comment"), max_per_hour=60, pause_after=60, digest=False)
     real_flow.fail("prepare_launch", "It had its turn.")  # 52 whole runs would be slow.
-    released = real_flow.hold("prepare_launch")
+    released, real_flow.local_activities = real_flow.hold("prepare_launch"), True
     async with in_process() as http:
         answers = [await deliver(http, comment(), f"d{number}") for number in range(52)]
         again = (await deliver(http, comment(), "d51")).json()
@@ -161,7 +161,6 @@ async def test_the_queue_moves_past_firings_that_were_stopped_in_temporal(
         ("cancel", "", "cancelled"),
         ("terminate", "", "error"),
         ("terminate", "routine/", "completed"),
-        ("EVENT_TYPE_ACTIVITY_TASK_SCHEDULED", "routine/", "completed"),
         ("EVENT_TYPE_START_CHILD_WORKFLOW_EXECUTION_INITIATED", "routine/", "completed"),
         ("EVENT_TYPE_ACTIVITY_TASK_SCHEDULED", "", None),
     ],
@@ -186,6 +185,15 @@ async def test_a_run_keeps_its_place_until_it_ends_whatever_is_pressed(
     ended = (await routine.ended(first)).ending
     assert ending in (ended.status, None) and (ending != "error" or "terminated in Temporal" in ended.reason)
     assert not ending or [opening.id for opening in real_flow.calls("open_run")] == [first, second]
+
+
+async def test_a_firing_that_is_reset_after_its_run_buys_no_other(real_flow, routine):
+    await routine.add(QUICK)
+    (run_id,) = await routine.send()
+    await routine.workflow(f"routine/{run_id}").result()
+    await routine.reset(f"routine/{run_id}", EventType.EVENT_TYPE_START_CHILD_WORKFLOW_EXECUTION_INITIATED)
+    await routine.workflow(f"routine/{run_id}").result()
+    assert len(real_flow.calls("open_run")) == 1
 
 
 async def test_a_queue_outlasts_a_pause_and_a_change_but_not_its_routine(real_flow, routine):

@@ -35,6 +35,8 @@ class Admission(Record):
     """Why it waits."""
     ending: Ending | None = None
     """Its workflow was reset, and the run that it had started has ended so."""
+    reuses_id: bool = False
+    """Its workflow was reset after a recheck that failed, so its run is still to come."""
 
 
 class Firing(Record):
