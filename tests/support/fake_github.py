@@ -14,7 +14,7 @@ import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 import pytest
 from harness import git
@@ -111,6 +111,7 @@ class FakeGitHub(Loopback):
     def reset(self):
         self.pulls, self.issues, self.comments, self.jobs, self.requests = [], [], [], {}, []
         self.page_size, self.bare = 100, None
+        self.roles = {}  # by login; anyone else can read, as in a public repository
         self.faults = []  # answers to give the next API requests, in place of the real ones
         self.after_writing = lambda: None  # may return an answer to give, though the write has happened
 
@@ -172,7 +173,7 @@ class FakeGitHub(Loopback):
             if verb == method and (match := re.fullmatch(f"/repos/{REPOSITORY}{pattern}", path)):
                 if schema and (fault := _invalid(schema, fields)):
                     return _error(422, "Validation Failed", fault)
-                answer = handler(self, fields, *map(int, match.groups()))
+                answer = handler(self, fields, *(int(it) if it.isdigit() else it for it in match.groups()))
                 return (schema and self.after_writing()) or answer
         return _error(404, "Not Found")
 
@@ -191,6 +192,13 @@ class FakeGitHub(Loopback):
 
     def _repository(self, _):
         return 200, {"full_name": REPOSITORY, "default_branch": "main"}, {}
+
+    def _permission(self, _, login):
+        if login.endswith("%5Bbot%5D"):
+            return _error(404, f"{unquote(login)} is not a user")
+        role = self.roles.get(login, "read")
+        permission = {"maintain": "write", "triage": "read"}.get(role, role)
+        return 200, {"permission": permission, "role_name": role, "user": {"login": login}}, {}
 
     def _list_pulls(self, query):
         pulls = [
@@ -283,6 +291,7 @@ _NEW_PULL = _body("head", "base", head=_TEXT, base=_TEXT, title=_TITLE, body=_TE
 _COMMENT = _body("body", body=_TEXT)
 _ROUTES = [
     ("GET", "", None, FakeGitHub._repository),
+    ("GET", "/collaborators/([^/]+)/permission", None, FakeGitHub._permission),
     ("GET", "/pulls", None, FakeGitHub._list_pulls),
     ("POST", "/pulls", _NEW_PULL, FakeGitHub._create_pull),
     ("PATCH", r"/pulls/(\d+)", _body(title=_TITLE, body=_TEXT), FakeGitHub._update_pull),

@@ -67,9 +67,11 @@ async def test_a_repository_without_drafts_gets_a_plain_pull_request(fake, githu
 
 
 @pytest.mark.parametrize(
-    ("association", "kind", "posts"), [("CONTRIBUTOR", "User", 2), ("MEMBER", "User", 1), ("NONE", "Bot", 1)]
+    ("association", "role", "kind", "posts"),
+    [("MEMBER", "triage", "User", 2), ("CONTRIBUTOR", "maintain", "User", 1), ("NONE", "read", "Bot", 1)],
 )
-async def test_a_strangers_marker_does_not_stand_for_our_post(fake, github, association, kind, posts):
+async def test_a_strangers_marker_does_not_stand_for_our_post(fake, github, association, role, kind, posts):
+    fake.roles["eve"] = role
     await github.put_issue(REPOSITORY, DRAFT)
     await github.put_comment(REPOSITORY, 1, DRAFT)
     for post in (*fake.issues, *fake.comments):

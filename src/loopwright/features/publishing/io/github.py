@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import AsyncIterator, Callable
 from typing import Any
+from urllib.parse import quote
 
 import httpx2
 
@@ -15,7 +16,7 @@ from loopwright.domain.common.secrets import mask
 from loopwright.domain.common.text import one_line, plural, printable
 from loopwright.features.publishing.io.remote import github_token
 from loopwright.features.publishing.logic import GitHubBusy, PostDraft
-from loopwright.features.publishing.schema.posts import INSIDERS, Publication
+from loopwright.features.publishing.schema.posts import Publication
 
 LONGEST_LOGS = 90_000
 
@@ -23,6 +24,7 @@ _MOST_JOBS = 10
 _MOST_PAGES = 100
 _LOG_SECONDS = 120
 _NO_DRAFTS = "draft pull requests are not supported"  # Only this error tells us so.
+_NO_USER = "is not a user"  # This 404 is for an app or a deleted account, and others for the repository.
 _TIMESTAMP = re.compile(r"^\ufeff?\d{4}-\d\d-\d\dT[\d:.]+Z ?", re.MULTILINE)
 _HEADERS = {"Accept": "application/vnd.github+json", "User-Agent": "loopwright", "Cache-Control": "no-cache"}
 _HINTS = {
@@ -65,13 +67,13 @@ class GitHub:
     async def put_issue(self, repository: str, draft: PostDraft) -> str:
         path = f"/repos/{repository}/issues"
         issues = [each for each in await self._list(path, state="open") if "pull_request" not in each]
-        found = await self._posted(draft, issues)
+        found = await self._posted(repository, draft, issues)
         found = found or await self._send("POST", path, {"title": draft.title, "body": draft.body})
         return str(found["html_url"])
 
     async def put_comment(self, repository: str, number: int, draft: PostDraft) -> str:
         path = f"/repos/{repository}/issues/{number}/comments"
-        found = await self._posted(draft, await self._list(path))
+        found = await self._posted(repository, draft, await self._list(path))
         if found is None:
             found = await self._send("POST", path, {"body": draft.body})
         elif found["body"] != draft.body:
@@ -97,15 +99,36 @@ class GitHub:
             parts.append(f"Left out: {plural(len(failed) - len(shown), 'failed job')}.")
         return mask("\n\n".join(parts), [github_token()])[:LONGEST_LOGS]
 
-    async def _posted(self, draft: PostDraft, posts: list[dict[str, Any]]) -> dict[str, Any] | None:
-        """Find our post. Anyone can copy a marker, so only an insider's, app's or this token's counts."""
+    async def may_write(self, repository: str, login: str) -> bool:
+        """Tell whether the person may push. The role `maintain` comes as `write`, and `triage` as `read`."""
+        path = f"/repos/{repository}/collaborators/{quote(login, safe='')}/permission"
+        try:
+            return bool(login) and (await self._send("GET", path)).get("permission") in ("admin", "write")
+        except LoopwrightError as error:
+            if _NO_USER not in str(error):
+                raise
+            return False
+
+    async def _posted(
+        self, repository: str, draft: PostDraft, posts: list[dict[str, Any]]
+    ) -> dict[str, Any] | None:
+        """Find our post. Anyone can copy a marker, so only an app's, this token's or a writer's counts."""
         for post in (each for each in posts if draft.is_posted_as(each.get("body"))):
             author = post.get("user") or {}
-            if post.get("author_association") in INSIDERS or author.get("type") == "Bot":
+            login = author.get("login", "")
+            if author.get("type") == "Bot" or login == await self._login():
                 return post
-            if author and author.get("login") == await self._login():
+            if await self._is_known_to_write(repository, login):
                 return post
         return None
+
+    async def _is_known_to_write(self, repository: str, login: str) -> bool:
+        try:
+            return await self.may_write(repository, login)
+        except GitHubBusy:
+            raise
+        except LoopwrightError:  # A token that may only comment is not told.
+            return False
 
     async def _login(self) -> str | None:
         try:

@@ -18,6 +18,10 @@ _URL = re.compile(r"https?://[^\s']+")
 _PERMANENT = re.compile("rejected]|denied|Authentication failed|could not read Username|error: 403|not found")
 
 
+def has_github_token() -> bool:
+    return any(os.environ.get(name, "").strip() for name in _VARIABLES)
+
+
 def github_token() -> str:
     for name in _VARIABLES:
         if token := os.environ.get(name, "").strip():

@@ -9,8 +9,6 @@ from pydantic import Field
 from loopwright.domain.common.base import Record, UserInput
 
 GITHUB_API = "https://api.github.com"
-INSIDERS = ("OWNER", "MEMBER", "COLLABORATOR")
-"""Values of `author_association`. They do not tell who may write from who may only read."""
 TRIES = 5
 
 REPOSITORY_NAME = r"[A-Za-z0-9_-]+/\.?[A-Za-z0-9_-][A-Za-z0-9_.-]*"

@@ -23,6 +23,7 @@ def serve(
     import ipaddress
 
     from loopwright.adapters.stack.cluster import stack_for
+    from loopwright.features.publishing.io.remote import has_github_token
     from loopwright.features.routines.gateway.app import listen, run_gateway, url_of
     from loopwright.settings import load_settings
 
@@ -33,6 +34,12 @@ def serve(
             note("Other machines can reach this, and it speaks plain HTTP. Put TLS in front of it.", "yellow")
         if not settings.webhook_secret:
             note("/github refuses everything until LOOPWRIGHT_WEBHOOK_SECRET is set.")
+        elif not has_github_token():
+            note(
+                "With no GITHUB_TOKEN, issues and comments count from members who can only read, "
+                "and not from private members.",
+                "yellow",
+            )
         url = url_of(listener)
         if as_json:
             emit({"url": url})

@@ -12,7 +12,6 @@ from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from loopwright.client.home import Home
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.features.routines.gateway import api, github
 from loopwright.features.routines.gateway.firing import RunStarter
@@ -32,7 +31,7 @@ def make_app(settings: Settings) -> FastAPI:
         exception_handlers={LoopwrightError: _unavailable, ClientDisconnect: _gone, HTTPException: _refused},
         dependencies=[Depends(_join_trace)],
     )
-    app.state.starter = RunStarter(Home(settings.home), settings.webhook_secret, settings.fires_per_hour)
+    app.state.starter = RunStarter(settings)
     app.get("/health")(health)
     app.include_router(api.router)
     app.include_router(github.router)

@@ -11,8 +11,10 @@ from pydantic import Field
 
 from loopwright.client.home import Home
 from loopwright.domain.common.base import Record
+from loopwright.features.publishing.io.github import GitHub
 from loopwright.features.routines.schema.definitions import Trigger
 from loopwright.features.routines.schema.firings import Fate
+from loopwright.settings import Settings
 from loopwright.telemetry.logs import about
 
 logger = logging.getLogger(__name__)
@@ -30,10 +32,12 @@ class FiringBody(Record):
 
 
 class RunStarter:
-    def __init__(self, home: Home, webhook_secret: str | None, fires_per_hour: int) -> None:
+    def __init__(self, settings: Settings) -> None:
+        home = Home(settings.home)
         self.routines, self.tokens = home.routines(), home.tokens()
-        self.webhook_secret = webhook_secret
-        self._cap = RateCap(fires_per_hour)
+        self.webhook_secret = settings.webhook_secret
+        self.github = GitHub(lambda: settings.github_api)
+        self._cap = RateCap(settings.fires_per_hour)
 
     async def fire(self, name: str, trigger: Trigger) -> FiringBody:
         """Return once the firing is durable, or raise. A repeat of an accepted firing is never refused."""

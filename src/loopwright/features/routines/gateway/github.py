@@ -1,5 +1,6 @@
 """The route that GitHub delivers webhooks to."""
 
+import asyncio
 import hashlib
 import hmac
 import logging
@@ -10,12 +11,21 @@ from fastapi import APIRouter, Header, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.features.publishing.io.github import GitHub
+from loopwright.features.publishing.io.remote import has_github_token
 from loopwright.features.routines.gateway.firing import DeliveredBody, RefusalBody, RunStarter, StarterDep
-from loopwright.features.routines.logic.github_events import WebhookEvent, listens, objection, read_event
+from loopwright.features.routines.logic.github_events import (
+    WebhookEvent,
+    depends_on_permission,
+    listens,
+    objection,
+    read_event,
+)
 
 logger = logging.getLogger(__name__)
 
 LARGEST_BODY = 5 * 2**20
+_ASKING_SECONDS = 6  # GitHub gives up on a delivery after ten.
 router = APIRouter(responses={"4XX": {"model": RefusalBody}})
 OptionalHeader = Annotated[str | None, Header()]
 
@@ -63,7 +73,11 @@ def _json(body: bytes) -> bytes:
 async def _deliver(starter: RunStarter, event: WebhookEvent) -> tuple[DeliveredBody, list[HTTPException]]:
     """Return what became of the event in each routine, and the refusals that call for a redelivery."""
     delivered, refusals = DeliveredBody(), list[HTTPException]()
-    for each in await starter.routines.applied():
+    routines = await starter.routines.applied()
+    triggers = (wanted for each in routines for wanted in each.routine.github)
+    if has_github_token() and any(depends_on_permission(wanted, event) for wanted in triggers):
+        event.may_write = await _may_write(starter.github, event)
+    for each in routines:
         objections = [objection(wanted, event) for wanted in each.routine.github if listens(wanted, event)]
         if not objections:
             continue
@@ -84,6 +98,18 @@ async def _deliver(starter: RunStarter, event: WebhookEvent) -> tuple[DeliveredB
             else:
                 (delivered.queued if fired.state == "queued" else delivered.started).append(fired)
     return delivered, refusals
+
+
+async def _may_write(api: GitHub, event: WebhookEvent) -> bool:
+    """Without an answer the delivery fails, since a guess could let a reader in or drop a writer's event."""
+    try:
+        asked = api.may_write(event.trigger.repository or "", event.author)
+        return await asyncio.wait_for(asked, _ASKING_SECONDS)
+    except (LoopwrightError, TimeoutError) as error:
+        raise LoopwrightError(
+            "The gateway could not ask, with its own GITHUB_TOKEN, whether the author may write. "
+            f"{str(error) or 'GitHub did not answer.'} Redeliver the event."
+        ) from None
 
 
 def sign(secret: str, body: bytes) -> str:

@@ -10,11 +10,11 @@ from loopwright.domain.common.base import Record, explain
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip
 from loopwright.features.publishing.logic import MARKER
-from loopwright.features.publishing.schema.posts import INSIDERS
 from loopwright.features.routines.logic import github_payloads as payloads
 from loopwright.features.routines.schema.definitions import LONGEST_TEXT, GitHubTrigger, Trigger
 
 _OWN_BRANCHES = "loopwright/"
+_INSIDERS = ("OWNER", "MEMBER", "COLLABORATOR")
 _FAILED = ("failure", "timed_out", "startup_failure")
 
 
@@ -25,11 +25,20 @@ class WebhookEvent(Record):
     labels: list[str] = []
     author: str = ""
     merged: bool = False
-    outsider: bool = False
-    """The author of the issue or comment is not an owner, member or collaborator."""
+    association: str | None = None
+    """The `author_association` of an issue or comment for which nobody vouches."""
+    may_write: bool | None = None
+    """What GitHub's API says of that author, if it was asked."""
     ignored: str | None = None
     """Why the event may not fire any routine."""
     trigger: Trigger = Trigger(source="github")
+
+    @property
+    def outsider(self) -> bool:
+        """The association is a poor guess: it hides private members, and counts those who can only read."""
+        if self.may_write is not None:
+            return not self.may_write
+        return self.association not in (None, *_INSIDERS)
 
 
 def read_event(name: str, body: bytes, delivery: str) -> WebhookEvent:
@@ -80,7 +89,7 @@ def _issue(payload: payloads.IssuePayload) -> WebhookEvent:
     return WebhookEvent(
         labels=_labels(payload, issue),
         author=issue.author,
-        outsider=not (vouched or issue.author_association in INSIDERS),
+        association=None if vouched else issue.author_association,
         ignored=_ours(text=issue.body),
         trigger=_trigger([heading, issue.html_url, issue.body], issue=issue.number),
     )
@@ -93,7 +102,7 @@ def _comment(payload: payloads.CommentPayload) -> WebhookEvent:
     return WebhookEvent(
         labels=_labels(payload, issue),
         author=comment.author,
-        outsider=comment.author_association not in INSIDERS,
+        association=comment.author_association,
         ignored=_ours(text=comment.body),
         trigger=_trigger([heading, comment.html_url, comment.body, quote], issue=issue.number),
     )
@@ -205,9 +214,21 @@ def objection(wanted: GitHubTrigger, event: WebhookEvent) -> str | None:
         return event.ignored
     if unmet := [name for name, holds in met.items() if not holds]:
         return f"It does not match `{unmet[0]}`."
-    if event.outsider and not wanted.anyone:
-        return "Its author is no owner, member or collaborator, and the routine does not set `anyone`."
-    return None
+    if wanted.anyone or not event.outsider:
+        return None
+    if event.may_write is False:
+        return "Its author may not write to the repository, and the routine does not set `anyone`."
+    return (
+        "Its author shows as no owner, member or collaborator, and the routine does not set `anyone`. "
+        "To let private members in, give `loopwright serve` a GITHUB_TOKEN."
+    )
+
+
+def depends_on_permission(wanted: GitHubTrigger, event: WebhookEvent) -> bool:
+    """Tell whether only the author's permission is left to decide if the event fires this trigger."""
+    if wanted.anyone or event.association in (None, "OWNER") or not listens(wanted, event):
+        return False
+    return objection(wanted, event.model_copy(update={"may_write": True})) is None
 
 
 def _among(wanted: list[str], *found: str | None) -> bool:
