@@ -26,16 +26,16 @@ class FiringActivities:
 
     @implements(schema.ADMIT_FIRING)
     async def admit_firing(self, arrival: schema.Arrival) -> schema.Admission:
-        await self._dispatcher.repair(arrival.routine, but=arrival.id or "")
+        await self._dispatcher.repair(arrival.routine)
         firing, turn = await self._store.write(_decide, arrival, activity.info().workflow_id or "")
         if turn:
             wait = next_look(firing, turn.ahead, datetime.now(UTC))
             return schema.Admission(id=firing.id, wait=wait, reason=turn.reason)
+        await self._dispatcher.move_on(arrival.routine)
         if firing.state == "skipped":
             return schema.Admission(id=firing.id, refusal=firing.note)
         if firing.state == "ended" or firing.execution != arrival.execution:
             return schema.Admission(id=firing.id, refusal="Skipped. It has fired already.")
-        await self._dispatcher.move_on(arrival.routine)
         return await self._in_view_of_its_run(firing)
 
     async def _in_view_of_its_run(self, firing: schema.Firing) -> schema.Admission:

@@ -88,7 +88,7 @@ def test_the_hourly_rate_holds_events_back(source):
 
 def test_only_the_first_in_the_queue_looks_often():
     old = firing(at=NOW - timedelta(days=3))
-    assert [next_look(firing(), 0, NOW), *(next_look(old, n, NOW) for n in (0, 2, 99))] == [2, 30, 60, 1800]
+    assert [next_look(firing(), 0, NOW), *(next_look(old, n, NOW) for n in (0, 2, 99))] == [2, 30, 60, 600]
 
 
 def test_of_several_missed_firings_one_runs_and_is_shown_as_overdue():

@@ -80,7 +80,6 @@ async def test_52_deliveries_are_told_their_fate_and_each_has_its_turn_in_order(
     assert {answer.status_code for answer in answers} == {202} and again == others[-1]
     assert not first["queued"] and not any(each["started"] for each in others)
     assert "behind 50 other firings" in again["queued"][0]["reason"]
-    assert f"{routine.name}: 1 started, 51 queued, 0 skipped" in (await real_flow.cli("digest")).stdout
 
     ids = [first["started"][0]["id"], *(each["queued"][0]["id"] for each in others)]
     released.set()
@@ -121,7 +120,9 @@ async def test_a_sender_is_told_of_a_full_queue_and_may_send_the_same_again(real
 async def test_commands_answer_for_a_queued_firing(real_flow, routine):
     await routine.add(QUICK)
     released = real_flow.hold("prepare_launch")
-    _, second, third = await routine.send(3)
+    _, second, third, fourth = await routine.send(4)
+    await routine.workflow(f"routine/{fourth}").terminate()
+    assert "1 started, 2 queued, 1 skipped" in (await real_flow.cli("digest")).stdout
     status = await real_flow.json("status", second)
     assert (status["status"], status["step"]) == ("running", "queued") and "max_parallel" in status["reason"]
     for command in ("pause", "logs", "receipt"):
@@ -131,7 +132,7 @@ async def test_commands_answer_for_a_queued_firing(real_flow, routine):
     await routine.workflow(f"routine/{second}").result()
     assert (await real_flow.cli("wait", second)).returncode == 1
     listed = (await real_flow.json("routine", "history", routine.name))["firings"]
-    assert [row["state"] for row in listed] == ["queued", "skipped", "started"]
+    assert [row["state"] for row in listed] == ["skipped", "queued", "skipped", "started"]
 
     handle = await Client().get(third)
     released.set()
@@ -243,6 +244,21 @@ async def test_an_outage_is_not_acknowledged_and_a_firing_left_half_made_blocks_
         await routine.ended(second["id"])
         assert (await deliver(http, comment(), "first")).status_code == 202
     assert [status.status for _, status in await routine.history()] == ["completed"] * 2
+
+
+async def test_a_wake_that_an_outage_swallows_is_sent_again(real_flow, routine, monkeypatch):
+    async def away(*_):
+        raise Unavailable("It is away.")
+
+    await routine.add(QUICK)
+    released = real_flow.hold("settle_firing")
+    _, second = await routine.send(2)
+    (outcome,) = await until(lambda: real_flow.calls("settle_firing"))
+    with monkeypatch.context() as patch, pytest.raises(Unavailable):  # So Temporal retries the activity.
+        patch.setattr(Schedules, "wake", away)
+        await real_flow.activities.call("settle_firing", outcome)
+    released.set()
+    assert (await routine.ended(second)).ending.status == "completed"
 
 
 async def test_a_run_that_waits_for_the_account_keeps_its_place(real_flow, routine):

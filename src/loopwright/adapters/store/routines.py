@@ -48,6 +48,10 @@ class RoutineRows(Rows):
     def firings(self, run_ids: list[str]) -> list[Firing]:
         return [firing for firing in map(self.firing, run_ids) if firing]
 
+    def live(self) -> list[Firing]:
+        query = select(firings.c.firing).where(firings.c.state.in_(("queued", "admitted")))
+        return [Firing.model_validate_json(row) for row in self._db.scalars(query)]
+
     def with_routine(self, run_id: str) -> tuple[Firing | None, AppliedRoutine | None]:
         firing = self.firing(run_id)
         return firing, self.get(firing.routine) if firing else None

@@ -13,6 +13,7 @@ from loopwright.features.reports.logic.diffs import Diff, by_file
 from loopwright.features.reports.logic.digests import MOST_SENT, Digest, add_firings, as_text, digest_of
 from loopwright.features.reports.logic.runs import Report
 from loopwright.features.reports.logic.trends import Trend, trend_of
+from loopwright.features.routines.service import Routines
 
 
 class Reports:
@@ -49,6 +50,7 @@ class Reports:
                 f"There is nowhere to send it. Set `notify` in {settings.home / 'config.toml'}."
             )
         if await store.exists():
+            await Routines(self._session).refresh()
             runs = [await self._session.status(key) for key in await store.active_runs(since)]
             runs = [run for run in runs if not run.ended_at or run.ended_at.timestamp() >= since]
             found = await store.read(lambda tx: digest_of(runs, tx.memory.changes))

@@ -141,7 +141,8 @@ class Routines:
         # An event uses the credentials that the routine was applied with, whatever the gateway has.
         with await self._session.admit() if trigger.source == "manual" else contextlib.nullcontext():
             schedules = await self._schedules()
-            await (await self._dispatcher()).repair(name)
+            with contextlib.suppress(Unavailable):  # The firing's workflow does this again.
+                await (await self._dispatcher()).repair(name)
             firing = await self._store.write(receive)
             if firing.is_live and not firing.execution:
                 await schedules.fire(firing)  # Temporal refuses a repeated id.
@@ -195,6 +196,11 @@ class Routines:
             await self._get(name)
         return [await self._with_status(firing) for firing in firings]
 
+    async def refresh(self) -> None:
+        """End the firings whose workflows are gone, so that a count does not take them for live."""
+        for firing in await self._store.read(lambda tx: tx.routines.live()):
+            await self._with_status(firing)
+
     async def _with_status(self, firing: Firing) -> tuple[Firing, RunStatus]:
         run = await self._run_of(firing)
         if firing.is_live and (not run or run.ended):
@@ -205,7 +211,10 @@ class Routines:
             run = await self._run_of(firing)
             if firing.is_live and not is_up:
                 firing.note = f"{firing.note} {self._session.stack.absence}".strip()
-        return firing, firing.status(run)
+        status = firing.status(run)
+        if not run and (applied := await self._store.routine(firing.routine)):
+            status.limits = applied.options.limits
+        return firing, status
 
     async def _run_of(self, firing: Firing) -> RunStatus | None:
         key = await self._session.find(firing.id) if firing.admitted_at else None
@@ -244,7 +253,8 @@ class Routines:
             stack = await self._session.temporal.up()
             await (await self._schedules()).put(applied)  # This can refuse, so it goes first.
             await self._store.put_routine(applied)
-            await (await self._dispatcher()).move_on(applied.name)
+            with contextlib.suppress(Unavailable):  # The first in the queue also looks by itself.
+                await (await self._dispatcher()).move_on(applied.name)
         shown = await self.show(applied.name)
         if not stack.has_key:
             shown.warnings.append("The worker has no API key. Set ANTHROPIC_API_KEY, and `loopwright up`.")

@@ -75,7 +75,7 @@ def add_firings(digest: Digest, tallies: dict[str, Tally], without_a_run: list[F
     """Count the firings, and list those that are still fetching or that ended before their run began."""
     digest.firings = tallies
     for firing in without_a_run:
-        status = firing.status(None).model_copy(update={"goal": f"Routine {firing.routine}"})
+        status = firing.status(None)
         (digest.failed if status.ended else digest.running).append(_item(status))
 
 

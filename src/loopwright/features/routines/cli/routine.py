@@ -162,8 +162,8 @@ def run(
         run_id = await routines.fire(name, parse(Trigger, source="manual", text=text))
         if detach:
             return await routines.firing(name, run_id)
-        with progress(run_id) as show:  # Until its run opens, a firing has at most a reason to show.
-            return await routines.outcome(name, run_id, lambda it: show(it) if it.goal or it.reason else None)
+        with progress(run_id) as show:
+            return await routines.outcome(name, run_id, show)
 
     try:
         status = _call(fire)

@@ -1,38 +1,33 @@
 """Keeps a routine's queue moving. The store holds the queue, and each firing waits in its own workflow."""
 
-import contextlib
 from datetime import UTC, datetime
 
 from loopwright.adapters.store.database import Store, Tx
-from loopwright.domain.common.errors import Unavailable
 from loopwright.features.routines.io.schedules import MISSING, Schedules
 from loopwright.features.routines.logic.queue import abandon, front
 from loopwright.features.routines.schema.firings import Firing
 
 
 class Dispatcher:
-    """No method fails for an outage. The first firing in the queue looks again by itself, and makes up."""
+    """Each method may be repeated, and raises `Unavailable` while the store or Temporal is away."""
 
     def __init__(self, store: Store, schedules: Schedules) -> None:
         self._store, self._schedules = store, schedules
 
-    async def move_on(self, routine: str, but: str = "") -> None:
-        """Wake the firings at the front of the queue, except the one named `but`."""
-        with contextlib.suppress(Unavailable):
-            await self._clear(routine)
-            await self._wake(routine, but)
+    async def move_on(self, routine: str) -> None:
+        """Wake the firings at the front of the queue."""
+        await self._clear(routine)
+        await self._wake(routine)
 
-    async def repair(self, routine: str, but: str = "") -> None:
+    async def repair(self, routine: str) -> None:
         """Do as `move_on` does, if a firing whose workflow is gone was holding the queue up."""
-        with contextlib.suppress(Unavailable):
-            if await self._clear(routine):
-                await self._wake(routine, but)
+        if await self._clear(routine):
+            await self._wake(routine)
 
     async def check(self, firing: Firing) -> None:
         """Bring one unfinished firing's record up to date with Temporal."""
-        with contextlib.suppress(Unavailable):
-            if await self._end_if_abandoned(firing):
-                await self.move_on(firing.routine)
+        if await self._end_if_abandoned(firing):
+            await self.move_on(firing.routine)
 
     async def _clear(self, routine: str) -> bool:
         """End the abandoned firings that hold a place or are next for one. Tell whether there were any."""
@@ -45,10 +40,9 @@ class Dispatcher:
             if ended == before:
                 return ended > 0
 
-    async def _wake(self, routine: str, but: str) -> None:
+    async def _wake(self, routine: str) -> None:
         for firing in (await self._store.read(_foremost, routine))[1]:
-            if firing.id != but:
-                await self._schedules.wake(firing)
+            await self._schedules.wake(firing)
 
     async def _end_if_abandoned(self, firing: Firing) -> bool:
         if not (closed_as := await self._schedules.closed_as(firing.workflow_id)):

@@ -11,7 +11,7 @@ from loopwright.features.routines.schema.definitions import AppliedRoutine
 from loopwright.features.routines.schema.firings import Firing, Queue
 
 REMOVED = "The routine has been removed."
-_SOONEST_LOOK, _FIRST_LOOKS_EVERY, _LATEST_LOOK = 2.0, 30.0, 1800.0
+_SOONEST_LOOK, _FIRST_LOOKS_EVERY, _LATEST_LOOK = 2.0, 30.0, 600.0
 
 
 @dataclass(frozen=True)

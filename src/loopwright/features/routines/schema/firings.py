@@ -87,6 +87,7 @@ class Firing(Record):
         if run and not (run.ended or self.ending):
             return run
         status = RunStatus(id=self.id, step=self.state, reason=self.note, started_at=self.at)
+        status.goal = f"A firing of the routine {self.routine}"
         status.next_step = f"loopwright routine history {self.routine}"
         if self.is_live:
             status.reason, status.next_step = self.retrying or self.note, f"loopwright wait {self.id}"
