@@ -1,5 +1,6 @@
 """An agent's turns against the Claude API as its documents describe it."""
 
+import asyncio
 import json
 from dataclasses import replace
 
@@ -59,12 +60,16 @@ async def test_streams_that_keep_breaking_end_the_agent_and_are_logged_once(acti
 
 
 async def test_a_page_from_an_endpoint_that_has_served_the_run_is_waited_out(activities):
-    activities.script(maker=steps(LOOK, *[PAGE] * 6, "Done."))
-    run = await activities.open(backoff=0.001)
+    def note_the_reason(_):
+        reasons.append(asyncio.run(run.status()).reason)
+        return "Done."
+
+    activities.script(maker=steps(LOOK, *[PAGE] * 6, note_the_reason))
+    run, reasons = await activities.open(backoff=0.001), []
     assert (await run.converse()).stop == "done"
 
     status = await run.status()
-    assert "an HTML page" in status.reason and "ANTHROPIC_BASE_URL" in status.reason
+    assert "an HTML page" in reasons[0] and "ANTHROPIC_BASE_URL" in reasons[0] and status.reason == ""
     assert [(cost.calls, cost.estimated_usd) for cost in status.costs] == [(2, 0)]
 
 
