@@ -47,7 +47,9 @@ def online(folder: Path) -> Git:
 
 
 def is_transient(error: GitError) -> bool:
-    return any(sign in error.detail for sign in _TRANSIENT)
+    """A server that refuses a request hangs up too, but will refuse it again."""
+    is_refused = re.search(r"HTTP 4(?!29|08)", error.detail)
+    return not is_refused and any(sign in error.detail for sign in _TRANSIENT)
 
 
 def explain_unreachable(remote: str, error: GitError) -> str:

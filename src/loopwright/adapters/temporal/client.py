@@ -95,9 +95,6 @@ class Temporal:
         except KeyError:  # The SDK raises this for an unknown encoding.
             raise LoopwrightError(f"{run_id!r} is encoded. Set `payload_codec` as its workers do.") from None
 
-    async def is_open(self, run_id: str) -> bool:
-        return bool((found := await self.describe(run_id)) and not found.ending)
-
     async def _connect(self, stack: StackInfo) -> "Client":
         if stack.address not in self._connections:
             from loopwright.adapters.temporal.connecting import connect
