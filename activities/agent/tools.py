@@ -17,7 +17,7 @@ from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.agent import tools
 from loopwright.domain.agent.roles import ROLES
 from loopwright.domain.agent.schema import USE_TOOL, Delegation, ToolCall, ToolResult
-from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.errors import DiskFull, LoopwrightError
 from loopwright.domain.common.text import clip, digest, one_line
 from loopwright.domain.llm.images import picture_blocks
 from loopwright.domain.llm.transcripts import Block, text_block, tool_calls
@@ -69,6 +69,8 @@ class ToolActivities:
             with genai.execute_tool(call, block, offered) as span:
                 try:
                     outcome = await self._carry_out(spec, call, block, interrupted)
+                except DiskFull:  # The agent has no worktree in which to make room, so the run waits.
+                    raise
                 except LoopwrightError as error:
                     outcome = _Outcome(str(error), failed=True)
                 if span:
@@ -120,7 +122,9 @@ class ToolActivities:
     async def _bash(self, spec: Spec, workspace: Workspace, command: str) -> _Outcome:
         limit = spec.options.command_timeout
         result = await self._worktrees.run(spec.site, workspace, command, limit)
-        return _Outcome(render("result", limit=limit, **result.model_dump()))
+        text = render("result", limit=limit, **result.model_dump())
+        # The output of a command that was cut short says this already.
+        return _Outcome(f"{text}\n[{result.no_room}]" if result.no_room and not result.lacked_room else text)
 
     async def _screenshot(self, spec: Spec, workspace: Workspace, scene: Scene) -> _Outcome:
         seen = await capture(self._browser, spec, workspace, scene)

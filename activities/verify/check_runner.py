@@ -9,6 +9,7 @@ from loopwright.adapters.sandbox.grants import secrets_of
 from loopwright.adapters.store.database import Tx
 from loopwright.adapters.test_reports.wrapping import Unwrapped, WrappedCheck, pytest_refused
 from loopwright.domain.common.base import Ref
+from loopwright.domain.common.errors import DiskFull
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.verify import schema
 from loopwright.domain.verify.checks import CheckResult, why_unrunnable
@@ -33,13 +34,10 @@ class CheckRunner:
         wrapped = WrappedCheck(criterion.command or "", spec.options.test_report, afresh)
 
         async def job(interrupted: bool) -> Recorder[schema.CheckOutput]:
-            if interrupted:
-                await self._worktrees.restore(spec.site, workspace)
-            ran, seen = await self._execute(spec, workspace, wrapped)
+            ran, seen, rewrote = await self._with_room(spec, workspace, wrapped, interrupted)
             cases = seen.report.cases
-            rewrote = await self._worktrees.restore(spec.site, workspace)
             hint = None
-            if checking.baseline and (ran.exit_code or seen.hidden_status) and not rerun:
+            if checking.baseline and (ran.exit_code or seen.hidden_status) and not (rerun or ran.lacked_room):
                 hint = await self._worktrees.hint(spec.site, workspace, seen.output)
             tests = None if cases is None else ExecutedTests.of(cases)
 
@@ -51,6 +49,7 @@ class CheckRunner:
                     command=wrapped.check,
                     excerpt=excerpt(seen.output, _EXCERPT, output),
                     output=output,
+                    lacked_room=ran.lacked_room,
                     rewrote=rewrote[:20],
                     hidden_status=seen.hidden_status,
                     not_found=seen.not_found[:20],
@@ -71,6 +70,28 @@ class CheckRunner:
 
         key = f"{workspace.key}/{name}/{rerun}"
         return await self._effects.once(key, workspace.key, schema.CheckOutput, job)
+
+    async def _with_room(
+        self, spec: Spec, workspace: Workspace, wrapped: WrappedCheck, interrupted: bool
+    ) -> tuple[CommandResult, Unwrapped, list[str]]:
+        """Run the check, and put back what it rewrote.
+
+        A lack of room is the check's result if the run filled the disk, since only its maker can mend that.
+        Otherwise this raises `DiskFull`, and the run waits.
+        """
+        try:
+            if interrupted:
+                self._worktrees.require_room(workspace.run)
+                await self._worktrees.restore(spec.site, workspace)
+            ran, seen = await self._execute(spec, workspace, wrapped)
+            if ran.no_room and ran.lacked_room and not ran.no_room.is_cause:
+                self._worktrees.require_room(workspace.run)
+            return ran, seen, await self._worktrees.restore(spec.site, workspace)
+        except DiskFull:
+            if not (no_room := self._worktrees.filled_by(workspace.run)):
+                raise
+            ran = CommandResult(exit_code=1, output=f"[{no_room}]\n", seconds=0, no_room=no_room)
+            return ran, wrapped.unwrap(ran.output, {}), []
 
     async def _execute(
         self, spec: Spec, workspace: Workspace, wrapped: WrappedCheck

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import platformdirs
-from pydantic import AfterValidator, Field, ValidationError
+from pydantic import AfterValidator, ByteSize, Field, ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
 from loopwright.domain.agent.connectors import McpServer
@@ -52,6 +52,10 @@ class Settings(Options):
     database_url: Annotated[str, AfterValidator(_is_postgres)] | None = Field(default=None, repr=False)
     payload_codec: str | None = None
     drain_timeout: Duration = 600.0
+    disk_reserve: Annotated[ByteSize, Field(ge=10_000_000)] | None = None
+    auto_gc: bool = True
+    gc_interval: Duration = 3600.0
+    gc_older_than: Duration = 30 * 86400.0
     labels: list[Label] = []
     provider: Provider = "anthropic"
     workspace_id: str | None = None

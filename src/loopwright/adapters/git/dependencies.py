@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -69,7 +69,9 @@ def pruned_environments(site: CommandEnvironment, mirror: Path) -> list[Mount]:
     return mounts
 
 
-def place(mount: DependencyMount, root: Path, site: CommandEnvironment, own: bool) -> bool:
+def place(
+    mount: DependencyMount, root: Path, site: CommandEnvironment, own: bool, check: Callable[[], None]
+) -> bool:
     """Put a dependency under `root`, or return True if it must be mounted. `own` asks for a full copy."""
     target, source, can_mount = root / mount.path, mount.source, site.capabilities.mounts
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -81,7 +83,7 @@ def place(mount: DependencyMount, root: Path, site: CommandEnvironment, own: boo
     if mount.read_only:
         target.symlink_to(source)
     elif is_folder:
-        clone(source, target, share=not own)
+        clone(source, target, not own, check)
         if not can_mount:
             repoint(target, mount.owner, root)
     elif source.is_symlink() or source.is_file():

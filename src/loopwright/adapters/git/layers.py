@@ -7,6 +7,7 @@ installs a run was granted, so that any host can build them.
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import os
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
@@ -17,11 +18,12 @@ from filelock import AsyncFileLock
 
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktree import Worktree
+from loopwright.adapters.host.disk import disk_guard
 from loopwright.adapters.host.files import write_atomically
 from loopwright.adapters.sandbox.dependencies import DependencyMount
 from loopwright.adapters.sandbox.shell import script
 from loopwright.domain.common.base import Record, format_duration
-from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.errors import DiskFull, LoopwrightError
 from loopwright.domain.common.text import clip, digest
 from loopwright.domain.workspace.environment import CommandEnvironment, CommandResult
 from loopwright.domain.workspace.installs import Installs, decides_setup, setup_script
@@ -50,6 +52,7 @@ class Layers:
         self._store = store
         self._root, self._mirrors, self._build = home / "environments", mirrors, build
         self._setups: dict[str, Layer | str] = {}  # Each run has a layer, or the error from building it.
+        self._disk, self._awaits_room = disk_guard(home), set[str]()
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def current(self, site: CommandEnvironment, run: str) -> Layer:
@@ -76,8 +79,10 @@ class Layers:
         known = self._setups.get(run)
         if isinstance(known, str):
             raise LoopwrightError(known)
-        if known and (self._root / known.key).exists():
-            return known
+        if known:
+            with contextlib.suppress(FileNotFoundError):  # `gc` has removed it.
+                os.utime(self._root / known.key / "layer.json")
+                return known
         files = await self._mirrors.files(site.mirror, site.base)
         inputs = {path: blob for path, blob in files.items() if decides_setup(path, site.setup)}
         key = f"setup-{digest(site.repo, site.setup, site.sandbox, site.toolchain, inputs)}"
@@ -86,6 +91,8 @@ class Layers:
             layer = self._setups[run] = await self._layer(
                 site, run, key, None, command, "The `setup` command"
             )
+        except DiskFull:
+            raise
         except LoopwrightError as error:
             self._setups[run] = str(error)
             raise
@@ -111,10 +118,15 @@ class Layers:
             folder.mkdir(parents=True, exist_ok=True)
             async with self._locks[key], AsyncFileLock(self._root / f"{key}.lock"):
                 if not record.exists():
+                    if key in self._awaits_room and self._disk.shortage():
+                        raise self._disk.error()
                     worktree = Worktree(folder)
                     result, layer = await self._build(site, run, worktree, under, script("install") + command)
                     if result.exit_code or result.timed_out:
                         await asyncio.to_thread(worktree.clear)
+                        if result.no_room and result.lacked_room and not result.no_room.is_cause:
+                            self._awaits_room.add(key)  # Something else filled the disk, so the run waits.
+                            raise self._disk.error()
                         raise LoopwrightError(_failure(what, result, site))
                     layer.key, layer.output = key, clip(result.output, 4000)
                     write_atomically(record, layer.model_dump_json())
@@ -137,6 +149,11 @@ def _granted(tx: Tx, run: str) -> Installs:
 
 def _failure(what: str, result: CommandResult, site: CommandEnvironment) -> str:
     how = f"failed with exit status {result.exit_code}. Correct it and try again"
+    if result.no_room and result.lacked_room:
+        shortage = result.no_room.shortage
+        return (
+            f"{what} was stopped, because it left the disk with {shortage}. Free some space, or install less."
+        )
     if result.timed_out:
         how = f"was stopped after {format_duration(site.setup_timeout)}. Raise `setup_timeout`"
     return f"{what} {how}. It printed:\n{clip(result.output.strip(), 2000)}"

@@ -11,7 +11,7 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -29,6 +29,7 @@ from loopwright.domain.common.base import Record
 from loopwright.domain.common.secrets import mask_values
 from loopwright.domain.workspace.changes import too_large
 from loopwright.domain.workspace.credentials import FoundSecret
+from loopwright.domain.workspace.disk import Space
 from loopwright.domain.workspace.environment import CommandEnvironment
 
 
@@ -85,7 +86,13 @@ class Worktree:
         self.save(State(head=commit, base=site.base, user_git_dir=user_git_dir, submodules=submodules))
 
     def add_dependencies(
-        self, site: CommandEnvironment, mirror: Path, key: str, built: list[DependencyMount], own: bool
+        self,
+        site: CommandEnvironment,
+        mirror: Path,
+        key: str,
+        built: list[DependencyMount],
+        own: bool,
+        check: Callable[[], None],
     ) -> None:
         """Add the checkout's dependencies, then those that layer `key` built. `own` makes writable copies."""
         tracked = [Path(os.fsdecode(name)) for name in self._git(mirror).entries("ls-files", "-z")]
@@ -100,7 +107,7 @@ class Worktree:
             root = self.tree if mount.place == "tree" else self.home
             if not (root == self.tree and mount.path in taken) and _is_plain((root / mount.path).parent):
                 state.loans.append(mount)
-                state.mounted += [mount] if place(mount, root, site, own) else []
+                state.mounted += [mount] if place(mount, root, site, own, check) else []
         check_imports(site, state.loans, tracked)
         self._exclude(state.loans)
         self.save(state)
@@ -119,7 +126,8 @@ class Worktree:
         wrapper: list[str],
         secrets: dict[str, str],
         limit: int,
-        approved: bool = False,
+        approved: bool,
+        require_room: Callable[[Space], None],
     ) -> State:
         """Commit at most `limit` more bytes, and no file that gains a secret unless that is `approved`.
 
@@ -139,7 +147,10 @@ class Worktree:
             names = [name for name in small if not secrets or self._scrub(git, state.head, name, secrets)]
             found = {} if approved else secrets_in_files(git, [state.head, state.base or state.head], names)
             state.withheld = [secret for in_file in found.values() for secret in in_file]
-            return [name for name in names if name not in found]
+            names = [name for name in names if name not in found]
+            sizes = [size for size in self._sizes(names).values() if size]
+            require_room(Space(sum(sizes), len(sizes)))
+            return names
 
         state.head, state.whole = commit_files(git, state.head, message, _ignored(state.loans), admit=admit)
         return state
@@ -194,12 +205,16 @@ class Worktree:
             if mode & needed != needed:
                 path.chmod(mode | needed)
 
-    def _growth(self, git: Git, head: str, names: list[bytes], limit: int) -> dict[str, int]:
-        """Return the bytes that each file has gained since `head`. Under `limit` in all, its size will do."""
+    def _sizes(self, names: list[bytes]) -> dict[str, int]:
         sizes = {}
         for path in map(os.fsdecode, names):
             with contextlib.suppress(OSError):  # Git reports a file that cannot be read.
                 sizes[path] = (self.tree / path).lstat().st_size
+        return sizes
+
+    def _growth(self, git: Git, head: str, names: list[bytes], limit: int) -> dict[str, int]:
+        """Return the bytes that each file has gained since `head`. Under `limit` in all, its size will do."""
+        sizes = self._sizes(names)
         if sum(sizes.values()) > limit:
             for row in git.entries("ls-tree", "-r", "-z", "--long", "--end-of-options", head):
                 facts, path = os.fsdecode(row).split("\t", 1)

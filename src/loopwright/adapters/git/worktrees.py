@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,8 +13,16 @@ from loopwright.adapters.git.dependencies import absent_files, pruned_environmen
 from loopwright.adapters.git.layers import Layer, Layers
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktree import Worktree
+from loopwright.adapters.host.disk import disk_guard
 from loopwright.adapters.host.files import delete
-from loopwright.adapters.sandbox.contract import LaunchConfig, Mount, Sandbox, Sandboxes, WorktreeFolders
+from loopwright.adapters.sandbox.contract import (
+    OUTPUT_LIMIT,
+    LaunchConfig,
+    Mount,
+    Sandbox,
+    Sandboxes,
+    WorktreeFolders,
+)
 from loopwright.adapters.sandbox.dependencies import DependencyMount
 from loopwright.adapters.sandbox.grants import secrets_of
 from loopwright.adapters.sandbox.process import as_text
@@ -21,6 +30,7 @@ from loopwright.adapters.sandbox.shell import prelude, service_failed
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import mask_values
 from loopwright.domain.workspace.credentials import FoundSecret
+from loopwright.domain.workspace.disk import NoRoom
 from loopwright.domain.workspace.environment import CommandEnvironment, CommandResult, Installed, Workspace
 from loopwright.domain.workspace.installs import InstallRequest
 from loopwright.domain.workspace.network import RefusedHost
@@ -43,6 +53,7 @@ class Worktrees:
     ) -> None:
         """Without a `store`, there are no installs."""
         self._home, self._mirrors, self._sandboxes, self._store = home.resolve(), mirrors, sandboxes, store
+        self._disk = disk_guard(home)
         self._layers = Layers(self._home, mirrors, self._build, store)
 
     async def run(
@@ -67,11 +78,13 @@ class Worktrees:
             worktree, mirror = self._open(site, workspace), self._mirrors.path(site.mirror)
             with worktree.lock():
                 if worktree.state().layer != layer.key:
-                    worktree.add_dependencies(site, mirror, layer.key, layer.loans, own=False)
+                    with self._disk.writing(worktree.folder, lambda: None, "dependencies") as check:
+                        worktree.add_dependencies(site, mirror, layer.key, layer.loans, False, check)
             mounts = [*extra, *pruned_environments(site, mirror)]
             return sandbox.prepare(site, self._folders(site, worktree, workspace.run), extra=mounts)
 
-        return sandbox, await asyncio.to_thread(configure)
+        with self._disk.naming_a_full_disk():
+            return sandbox, replace(await asyncio.to_thread(configure), disk=self._disk)
 
     async def read_file_or_image(
         self, site: CommandEnvironment, workspace: Workspace, path: str
@@ -145,6 +158,18 @@ class Worktrees:
     def has_arrived(self, run: str, epoch: int) -> bool:
         return self._arrival(run, epoch).exists()
 
+    def require_room(self, run: str) -> None:
+        """Raise `DiskFull` if the disk is short of room, unless one of the run's own commands filled it."""
+        if self._disk.shortage() and not self.filled_by(run):
+            raise self._disk.error()
+
+    def filled_by(self, run: str) -> NoRoom | None:
+        """Describe the lack of room, if it is due to files that one of the run's commands left."""
+        folder, (reserve, free) = self._disk.filled_by, self._disk.room()
+        if not (folder and folder.name.startswith(f"{run}-") and folder.exists() and reserve.is_short(free)):
+            return None
+        return NoRoom(shortage=reserve.shortage(free), allowance=reserve.allowance(free).size, cut_short=True)
+
     def with_memory(self, workspace: Workspace) -> str | None:
         """Return the last commit's tree, with the changes to memory that it left out."""
         return self._worktree(workspace).state().whole
@@ -184,7 +209,8 @@ class Worktrees:
         worktree = self._worktree(workspace)
         with worktree.lock():
             if not worktree.exists():
-                worktree.create(site, self._mirrors, workspace.commit)
+                with self._disk.writing(worktree.folder, worktree.clear):
+                    worktree.create(site, self._mirrors, workspace.commit)
         return worktree
 
     async def _build(
@@ -199,9 +225,10 @@ class Worktrees:
         sandbox = self._sandboxes[site.sandbox]
 
         def configure() -> LaunchConfig:
-            worktree.create(online, self._mirrors, site.base)
-            if under is not None:
-                worktree.add_dependencies(online, mirror, "", under, own=True)
+            with self._disk.writing(worktree.folder, worktree.clear) as check:
+                worktree.create(online, self._mirrors, site.base)
+                if under is not None:
+                    worktree.add_dependencies(online, mirror, "", under, True, check)
             folders = self._folders(online, worktree, worktree.folder.name)
             return sandbox.prepare(online, folders, True, pruned_environments(online, mirror))
 
@@ -210,10 +237,10 @@ class Worktrees:
             added = worktree.added_files(mirror, wrapper)
             return Layer(loans=added, changed=worktree.changed(mirror, wrapper))
 
-        launch = await asyncio.to_thread(configure)
+        launch = replace(await asyncio.to_thread(configure), disk=self._disk)
         result = await _shell(online, sandbox, launch, command, site.setup_timeout)
         await self._record_refusals(site, run, result)
-        return result, await asyncio.to_thread(survey)
+        return result, Layer() if result.lacked_room else await asyncio.to_thread(survey)
 
     async def _record_refusals(self, site: CommandEnvironment, run: str, result: CommandResult) -> None:
         if result.refused and self._store:
@@ -241,15 +268,18 @@ class Worktrees:
 
     def _restore(self, site: CommandEnvironment, workspace: Workspace) -> list[str]:
         worktree = self._open(site, workspace)
-        with worktree.lock():
+        with self._disk.naming_a_full_disk(), worktree.lock():
             return worktree.restore(self._mirrors.path(site.mirror), self._confine(site, worktree))
 
     def _commit(self, site: CommandEnvironment, workspace: Workspace, message: str, approved: bool) -> str:
         worktree, mirror = self._open(site, workspace), self._mirrors.path(site.mirror)
-        with worktree.lock():
+        limit: int = site.max_commit_size
+        if no_room := self.filled_by(workspace.run):  # Waiting for room would not remove the run's own files.
+            limit = min(limit, no_room.allowance // 2)
+        with self._disk.naming_a_full_disk(), worktree.lock():
             wrapper = self._confine(site, worktree)
             state = worktree.commit(
-                mirror, message, wrapper, secrets_of(site), site.max_commit_size, approved
+                mirror, message, wrapper, secrets_of(site), limit, approved, self._disk.require
             )
             self._mirrors.keep(site.mirror, state.head)
             worktree.save(state)
@@ -265,7 +295,11 @@ class Worktrees:
 async def _shell(
     site: CommandEnvironment, sandbox: Sandbox, launch: LaunchConfig, command: str, timeout: float
 ) -> CommandResult:
-    done = await sandbox.run(launch, _SHELL, f"{prelude(site)}\0{command}".encode(errors="replace"), timeout)
+    script, limit = f"{prelude(site)}\0{command}".encode(errors="replace"), OUTPUT_LIMIT
+    if launch.disk:  # The output goes into the store.
+        reserve, free = launch.disk.room()
+        limit = min(limit, reserve.allowance(free).size)
+    done = await sandbox.run(launch, _SHELL, script, timeout, limit)
     hidden = secrets_of(site)
 
     def masked(text: str) -> str:
@@ -279,12 +313,16 @@ async def _shell(
     # The output of a success may be read as a number or a fact, so only a failure's gains these lines.
     if refused and (done.exit_code or done.timed_out):
         output = "\n".join([output.rstrip("\n"), *(f"[{each.reason}]" for each in refused), ""])
+    if no_room := done.no_room:
+        no_room.largest = masked(no_room.largest)
+        output = f"{output.rstrip()}\n[{no_room}]\n".lstrip() if no_room.cut_short else output
     return CommandResult(
         exit_code=done.exit_code,
         output=output,
         seconds=done.seconds,
         timed_out=done.timed_out,
         refused=refused,
+        no_room=no_room,
     )
 
 

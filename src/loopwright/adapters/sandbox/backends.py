@@ -85,6 +85,8 @@ class _LocalSandbox:
             done = await supervise(launch, program, data, _TIMEOUT_SECONDS)
             if not done.exit_code:
                 return
+            if done.no_room and done.no_room.cut_short:
+                raise LoopwrightError(f"Cannot write {path}. {done.no_room}")
             why = "it is a folder" if done.exit_code == _IS_FOLDER else as_text(done.output).strip()
         raise LoopwrightError(f"Cannot write {path}: {why}.")
 

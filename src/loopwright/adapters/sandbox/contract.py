@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
+from loopwright.adapters.host.disk import DiskGuard
 from loopwright.adapters.sandbox.dependencies import DependencyMount
+from loopwright.domain.workspace.disk import NoRoom
 from loopwright.domain.workspace.environment import CommandEnvironment, SandboxMode
 from loopwright.domain.workspace.network import NetworkPolicy, RefusedHost
 
@@ -56,6 +58,8 @@ class LaunchConfig:
     environment: dict[str, str]
     network: NetworkPolicy | None = None
     """The proxy serves the program by this policy. With None there is no proxy."""
+    disk: DiskGuard | None = None
+    """This stops the program if it takes the disk's reserve."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,7 @@ class ProcessResult:
     seconds: float
     timed_out: bool
     refused: tuple[RefusedHost, ...] = ()
+    no_room: NoRoom | None = None
 
 
 class Sandbox(Protocol):
@@ -95,7 +100,7 @@ class Sandbox(Protocol):
         """Run `program` in the worktree with `stdin`, for at most `timeout` seconds.
 
         The result interleaves standard output and error, and drops their middle beyond `limit` bytes.
-        It names the hosts that the program was refused.
+        It names the hosts that the program was refused, and says if the disk is short of room.
         A failure or a time-out is a result; only a sandbox that cannot start raises. No process that the
         program starts outlives the call, its cancellation or the worker.
         """

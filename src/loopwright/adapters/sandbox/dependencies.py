@@ -5,7 +5,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Literal
 from urllib.parse import unquote, urlparse
@@ -31,10 +31,14 @@ class DependencyMount(Record):
         return self.owner / self.path
 
 
-def clone(source: Path, target: Path, share: bool) -> None:
-    """Copy without following links. With `share`, make hard links where the disk allows."""
+def clone(source: Path, target: Path, share: bool, check: Callable[[], None] = lambda: None) -> None:
+    """Copy without following links. With `share`, make hard links where the disk allows.
+
+    `check` is called before each file, and may raise.
+    """
 
     def copy(old: str, new: str) -> None:
+        check()
         with contextlib.suppress(OSError):
             if share:
                 os.link(old, new)

@@ -11,21 +11,24 @@ import time
 import uuid
 from collections.abc import Awaitable, Callable
 from io import FileIO
-from typing import IO
+from typing import IO, Any
 
 from loopwright.adapters.sandbox import sweep
 from loopwright.adapters.sandbox.contract import OUTPUT_LIMIT, LaunchConfig, ProcessResult
+from loopwright.adapters.sandbox.disk_watch import DiskWatch
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.verify.output import without_escapes
+from loopwright.domain.workspace.disk import tells_of_a_full_disk
 
 # The supervisor's standard input is a lifeline: a pipe that closes when the call ends or the worker dies.
-# Its first line says that the sandbox is ready.
+# Its first line says that the sandbox is ready, and gives any limit on a file's size, in KiB.
 # In a sandbox the supervisor is PID 1, so its exit ends every other process there.
 # Job control gives the program its own process group, and keeps SIGINT from being ignored in it.
 _SUPERVISOR = """
 input=$1 abandon=$2; shift 2
 exec 2>/dev/null
-read -r _ || exit
+read -r largest || exit
+[ -z "$largest" ] || ulimit -f "$largest"
 trap 'exit 137' USR1
 set -m
 { read -r _; eval "$abandon"; } >/dev/null &
@@ -85,15 +88,16 @@ async def supervise(
         os.set_blocking(reader.fileno(), False)
         loop.add_reader(reader, _collect, reader, output)
         stack.callback(loop.remove_reader, reader)
+        watch = stack.enter_context(DiskWatch(launch, marker, process.pid))
         try:
             try:
                 if attach:
                     await attach(info)
-                lifeline.write(b"\n")
+                lifeline.write(f"{watch.file_limit}\n".encode())
             except OSError as error:
                 lifeline.close()
                 output.add(f"{error}\n".encode())
-            timed_out = not await _exits(process, timeout)
+            timed_out = not await _exits(process, timeout, watch.stopped)
         finally:
             if not launch.wrapper:
                 await asyncio.to_thread(sweep.sweep, marker, process.pid)
@@ -103,11 +107,15 @@ async def supervise(
                     os.killpg(process.pid, signal.SIGKILL)
             status = await process.wait()
         _collect(reader, output)
+        warnings, started, data = output.data().partition(_STARTED)
+        status = status if status >= 0 else 128 - status
+        no_room = await watch.outcome(status, data)
 
-    warnings, started, data = output.data().partition(_STARTED)
     if not (started or timed_out):
+        if launch.disk and tells_of_a_full_disk(as_text(warnings)):
+            raise launch.disk.error()
         raise LoopwrightError(f"Commands cannot start: {as_text(warnings).strip()}. Run `loopwright doctor`.")
-    return ProcessResult(status if status >= 0 else 128 - status, data, time.monotonic() - began, timed_out)
+    return ProcessResult(status, data, time.monotonic() - began, timed_out, no_room=no_room)
 
 
 async def _start(
@@ -138,11 +146,14 @@ async def _start(
         raise LoopwrightError(f"Commands cannot start: {error}. Check that it is installed.") from error
 
 
-async def _exits(process: asyncio.subprocess.Process, seconds: float) -> bool:
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await process.wait()
-    return process.returncode is not None
+async def _exits(process: asyncio.subprocess.Process, seconds: float, *stops: asyncio.Future[None]) -> bool:
+    """Tell whether the process ends in time, or is to be stopped for another reason."""
+    ended: asyncio.Future[Any] = asyncio.ensure_future(process.wait())
+    try:
+        done, _ = await asyncio.wait([ended, *stops], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        ended.cancel()
+    return bool(done) or process.returncode is not None
 
 
 def _collect(reader: FileIO, output: CappedOutput) -> None:
@@ -159,7 +170,9 @@ def _pipe() -> tuple[FileIO, FileIO]:
 
 
 def _as_file(data: bytes) -> IO[bytes]:
-    file = tempfile.TemporaryFile()  # noqa: SIM115 - the caller closes it
+    """Use memory where the system can, since the command that frees a full disk needs its input too."""
+    in_memory = hasattr(os, "memfd_create")
+    file = os.fdopen(os.memfd_create("input"), "w+b") if in_memory else tempfile.TemporaryFile()  # noqa: SIM115
     file.write(data)
     file.seek(0)
     return file

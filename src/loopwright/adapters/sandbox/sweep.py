@@ -12,23 +12,23 @@ MARKER = "LOOPWRIGHT_COMMAND"
 
 def sweep(marker: str, session: int) -> None:
     killed: set[psutil.Process] = set()
-    while found := _members(marker, session) - killed:  # Repeat, since one may have forked meanwhile.
+    while found := members(marker, session) - killed:  # Repeat, since one may have forked meanwhile.
         for process in found:
             with contextlib.suppress(psutil.Error):
                 process.kill()
         killed |= found
 
 
-def _members(marker: str, session: int) -> set[psutil.Process]:
-    members = set()
+def members(marker: str, session: int) -> set[psutil.Process]:
+    found = set()
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
-            if process in members:
+            if process in found:
                 continue
             if os.getsid(pid) == session or process.environ().get(MARKER) == marker:
-                members |= {process, *process.children(recursive=True)}
-    return members - {psutil.Process()}
+                found |= {process, *process.children(recursive=True)}
+    return found - {psutil.Process()}
 
 
 if __name__ == "__main__":

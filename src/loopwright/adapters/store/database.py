@@ -13,6 +13,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from sqlalchemy import Connection, inspect, text
 from sqlalchemy.exc import DBAPIError, OperationalError, SQLAlchemyError
 
+from loopwright.adapters.host.disk import disk_guard
 from loopwright.adapters.store.backends import postgres, sqlite
 from loopwright.adapters.store.blobs import Blobs, Results
 from loopwright.adapters.store.controls import Controls
@@ -24,8 +25,9 @@ from loopwright.adapters.store.records import Records
 from loopwright.adapters.store.routines import RoutineRows, TokenRows
 from loopwright.adapters.store.schema import REVISION
 from loopwright.adapters.store.transcripts import Transcripts
-from loopwright.domain.common.errors import LoopwrightError, Unavailable
+from loopwright.domain.common.errors import DiskFull, LoopwrightError, Unavailable
 from loopwright.domain.runs.spec import Spec
+from loopwright.domain.workspace.disk import tells_of_a_full_disk
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -33,6 +35,7 @@ _StoreMethod = Callable[Concatenate["Store", P], Coroutine[Any, Any, T]]
 
 logger = logging.getLogger(__name__)
 _SPECS_KEPT = 256
+_TRIES_FOR_ROOM, _PAUSE_FOR_ROOM = 8, 0.25  # The guard needs a moment to stop a writer and give up ballast.
 _NOT_ALLOWED = ("42501", "25006")  # PostgreSQL gives these for a missing privilege and a read-only server.
 
 
@@ -140,6 +143,7 @@ class Store:
 
     def __init__(self, home: Path, url: str | None = None) -> None:
         self._backend = postgres(url) if url else sqlite(home / "store.db")
+        self._home = None if url else home
         self.engine = self._backend.engine
         # Either database takes one writer at a time, and a queue is faster than waiting for its lock.
         self._thread = ThreadPoolExecutor(1, "store")
@@ -164,6 +168,10 @@ class Store:
             tx.hosts.fence(held)
             return work(tx, *args, **kwargs)
 
+        for _ in range(_TRIES_FOR_ROOM):
+            with contextlib.suppress(DiskFull):
+                return await self._run(self._backend.begin_writing, fenced)
+            await asyncio.sleep(_PAUSE_FOR_ROOM)
         return await self._run(self._backend.begin_writing, fenced)
 
     def fence(self) -> None:
@@ -259,6 +267,9 @@ class Store:
             refused = error.statement is None or getattr(error.orig, "sqlstate", "") in _NOT_ALLOWED
             if not (refused or isinstance(error, OperationalError) or error.connection_invalidated):
                 raise
+            # SQLite also reports a full disk as an I/O error, or as a file that it cannot open.
+            if self._home and (tells_of_a_full_disk(str(error.orig)) or disk_guard(self._home).is_full()):
+                raise disk_guard(self._home).error() from error
             raise Unavailable(f"The store cannot be used ({error.orig}). Try `loopwright doctor`.") from error
 
 

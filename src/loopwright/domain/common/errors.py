@@ -12,6 +12,10 @@ class Unavailable(LoopwrightError):
     """A temporary fault, such as a full disk. Runs wait it out."""
 
 
+class DiskFull(Unavailable):
+    """The home's disk has no room for a write, or none outside its reserve."""
+
+
 class Moved(LoopwrightError):
     """This host no longer holds the run. Its workflow asks the one that does."""
 

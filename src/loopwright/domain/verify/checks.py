@@ -49,6 +49,8 @@ class CheckResult(Record):
     seconds: float
     excerpt: str
     output: Ref
+    lacked_room: bool = False
+    """The check was stopped, or failed, because the disk was nearly full."""
     rewrote: list[str] = []
     """The command changed these committed files. They were put back before the next check."""
     hidden_status: int = 0
@@ -72,7 +74,9 @@ class CheckResult(Record):
 
     @property
     def passed(self) -> bool:
-        return (self.exit_code == 0 or self.excused) and not (self.timed_out or self.fault)
+        return (self.exit_code == 0 or self.excused) and not (
+            self.timed_out or self.lacked_room or self.fault
+        )
 
     @property
     def status(self) -> int:
@@ -81,7 +85,7 @@ class CheckResult(Record):
 
     @property
     def flaky(self) -> bool:
-        return not self.passed and any(self.reruns)
+        return not (self.passed or self.lacked_room) and any(self.reruns)
 
     @property
     def repeats(self) -> str:
@@ -90,6 +94,7 @@ class CheckResult(Record):
     @property
     def outcome(self) -> str:
         ending = "timed out" if self.timed_out else f"exit status {self.exit_code}"
+        ending = "stopped, because the disk is nearly full" if self.lacked_room else ending
         parts = (
             f"{ending}, after rewriting {one_line(', '.join(self.rewrote))}" if self.rewrote else ending,
             str(self.tests or ""),
@@ -205,7 +210,7 @@ def another_round(rounds: list[CheckRound], reruns: int, was_flaky: bool) -> boo
     """A pass must repeat. A failure stands whatever follows, so it is repeated only where that is cheap."""
     first, last = rounds[0], rounds[-1]
     disagree = any(check.passed != first[name].passed for name, check in last.items())
-    if not first or disagree or any(check.timed_out for check in last.values()):
+    if not first or disagree or any(check.timed_out or check.lacked_room for check in last.values()):
         return False
     seconds = sum(check.seconds for check in first.values())
     if not all(check.passed for check in first.values()):

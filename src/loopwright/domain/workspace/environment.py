@@ -5,6 +5,7 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import AfterValidator, ByteSize, Field
 
 from loopwright.domain.common.base import Duration, Record, UserInput
+from loopwright.domain.workspace.disk import NoRoom
 from loopwright.domain.workspace.network import HostPattern, Port, RefusedHost
 
 SandboxMode = Literal["bubblewrap", "none"]
@@ -155,6 +156,11 @@ class CommandResult(Record):
     seconds: float
     timed_out: bool = False
     refused: list[RefusedHost] = []
+    no_room: NoRoom | None = None
+
+    @property
+    def lacked_room(self) -> bool:
+        return bool(self.no_room and self.no_room.cut_short)
 
 
 class Installed(Record):
