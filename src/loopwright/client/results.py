@@ -5,8 +5,10 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from loopwright.adapters.git.landing import check_removable, remove_branch, unmerged_tip
+from loopwright.adapters.git.landing import awaits_merging, check_removable, remove_branch
 from loopwright.adapters.git.remotes import Remote
+from loopwright.adapters.host.kinds import run_kind
+from loopwright.adapters.store.results import Work, verified_goals, work_left
 from loopwright.client.session import Session, make_request
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import mask
@@ -16,19 +18,25 @@ from loopwright.domain.runs.requests import VerifyRequest
 from loopwright.domain.runs.status import RunStatus
 from loopwright.features.memory.service import ProjectMemory
 
-_MAIN_BRANCHES = ("HEAD", "origin/HEAD", "refs/heads/main", "refs/heads/master")
 _LONGEST_REASON = 1000
 
 
 async def unmerged(session: Session, limit: int) -> list[RunStatus]:
-    store, found, seen = session.store, list[RunStatus](), set()
+    left = await session.store.read(work_left) if await session.store.exists() else []
+    return [
+        await session.status(work.key) for work in await asyncio.to_thread(_unmerged, session, left, limit)
+    ]
+
+
+def _unmerged(session: Session, left: list[Work], limit: int) -> list[Work]:
+    found, seen = list[Work](), set()
     checkout = functools.cache(functools.partial(_checkout, session))
-    for key, repo, branch in await store.runs_with_branches() if await store.exists() else []:
-        if len(found) < limit and (repo, branch) not in seen:  # A newer run may reuse a name.
-            seen.add((repo, branch))
-            folder = await asyncio.to_thread(checkout, repo)
-            if folder and await asyncio.to_thread(unmerged_tip, folder, branch, _MAIN_BRANCHES):
-                found.append(await session.status(key))
+    for work in left:
+        name = (work.repo, work.run.branch or work.run.commit)
+        if len(found) < limit and name not in seen:  # A newer run may reuse a name.
+            seen.add(name)
+            if (folder := checkout(work.repo)) and awaits_merging(folder, work.run):
+                found.append(work)
     return found
 
 
@@ -46,14 +54,24 @@ def _checkout(session: Session, repo: str) -> str | None:
 async def landing_request(session: Session, ids: Sequence[str], onto: str, **options: Any) -> VerifyRequest:
     if not ids:
         raise LoopwrightError("Name the runs to land. `loopwright list --unmerged` shows them.")
-    runs = [await session.status(await session.newest(name)) for name in dict.fromkeys(ids)]
+    runs = [run for name in dict.fromkeys(ids) for run in await _results_of(session, name)]
     for run in runs:
         check_landable(run, runs[0].repo)
-    names = [run.id for run in runs]
+    names = list(dict.fromkeys(run.id for run in runs))
     goal = f"Land {', '.join(names)}"
     return make_request(
         VerifyRequest, goal=goal, repo=runs[0].repo, ref=onto, base=onto, lands=names, **options
     )
+
+
+async def _results_of(session: Session, name: str) -> list[RunStatus]:
+    """Return the run; or, if it failed and left verified goals, those that are not merged."""
+    run = await session.status(key := await session.newest(name))
+    if not run.ended or run.succeeded or not run_kind(run.kind).leaves_goals:
+        return [run]
+    goals = await session.store.read(verified_goals, key)
+    goals = await asyncio.to_thread(_unmerged, session, goals, len(goals))
+    return [await session.status(goal.key) for goal in goals] or [run]
 
 
 async def discard(session: Session, key: str, reason: str) -> RunStatus:
@@ -65,15 +83,17 @@ async def discard(session: Session, key: str, reason: str) -> RunStatus:
         raise LoopwrightError(f"{run.id} is still {run.status}. Wait for it, or cancel it first.")
     if run.discarded:
         raise LoopwrightError(f"{run.id} was discarded already.")
-    if not (run.branch and run.commit):
+    if not (run.commit and (run.branch or any(w.key == key for w in await session.store.read(work_left)))):
         raise LoopwrightError(f"{run.id} has no branch. `loopwright list --unmerged` shows those that do.")
     remote = Remote.at(session.settings.home, run.repo) if is_url(run.repo) else None
     folder = str(await asyncio.to_thread(remote.refresh)) if remote else run.repo
-    await asyncio.to_thread(check_removable, folder, run.branch, run.commit)
+    if run.branch:
+        await asyncio.to_thread(check_removable, folder, run.branch, run.commit)
     may_quote = (await session.store.spec(key)).goal_is_trusted
     task = f'"{one_line(mask(run.goal))}"' if may_quote else f"a task in {run.id.partition('/')[0]}"
     lesson = f"The result of {task} was discarded: {reason}"
     await ProjectMemory(session, run.repo).add(lesson, section="lessons")
-    await asyncio.to_thread(remove_branch, folder, run.branch, run.commit)
+    if run.branch:
+        await asyncio.to_thread(remove_branch, folder, run.branch, run.commit)
     await session.store.amend_run(key, discarded=reason, branch=None)
     return await session.status(key)

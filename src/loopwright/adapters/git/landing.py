@@ -9,7 +9,9 @@ from loopwright.adapters.git.command import Git, GitError
 from loopwright.adapters.git.mirror import merge
 from loopwright.adapters.git.remotes import Remote
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.runs.status import RunStatus
 
+_MAIN_BRANCHES = ("HEAD", "origin/HEAD", "refs/heads/main", "refs/heads/master")
 _MOST_FILES = 200
 _MOST_COMMITS = 20
 
@@ -43,6 +45,14 @@ def unmerged_tip(repo: str, branch: str, lines: tuple[str, ...] = ("HEAD",)) -> 
         if (base := git.attempt("merge-base", tip, commit)) and is_merged(repo, base, commit, tip):
             return None
     return commit
+
+
+def awaits_merging(repo: str, run: RunStatus) -> bool:
+    """Tell whether the run's branch is there and unmerged; or, if it has none, whether its commit is."""
+    if run.branch:
+        return bool(unmerged_tip(repo, run.branch, _MAIN_BRANCHES))
+    base, commit = run.base or "", run.commit or ""
+    return not (Path(repo).is_dir() and any(is_merged(repo, base, commit, line) for line in _MAIN_BRANCHES))
 
 
 def only_on_results(repo: str, commit: str) -> set[str]:

@@ -56,6 +56,8 @@ class RunKind(Generic[Q]):
     """These runs get this built-in Skill, unless the user has one of that name."""
     has_iterations = False
     """If true, a receipt numbers its verifications by iteration."""
+    leaves_goals = False
+    """If true, the goals that a failed run verified are results of their own, even with no branch."""
     why_not_continued = ""
     """If set, `continue` and `verify ID` refuse these runs with this reason."""
 

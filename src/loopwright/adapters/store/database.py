@@ -89,7 +89,6 @@ class Store:
     latest_runs = _reads(Records.latest)
     active_runs = _reads(Records.active)
     past_runs = _reads(Records.past)
-    runs_with_branches = _reads(Records.with_branches)
     any_live_run = _reads(Records.any_live)
     refusals = _reads(Records.refusals)
     amend_run = _writes(Records.amend)

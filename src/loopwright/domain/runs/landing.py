@@ -14,7 +14,7 @@ def check_landable(run: RunStatus, repo: str) -> None:
         problem = "was discarded"
     elif run.status != "verified":
         problem = f"is {run.status}, not verified"
-    elif not run.branch:
+    elif not (run.branch or (run.kind == "goal" and run.commit not in (None, run.base))):
         problem = "has no branch"
     else:
         return

@@ -4,19 +4,37 @@ import shlex
 
 from loopwright.adapters.host.kinds import RunKind
 from loopwright.adapters.store.database import Tx
+from loopwright.adapters.store.results import verified_goals
 from loopwright.domain.common.base import Ref
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import clip, plural
+from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import RunStatus
 from loopwright.features.scripting.schema import ScriptOutput, ScriptRequest
 
 
 class ScriptKind(RunKind[ScriptRequest]):
     request_type = ScriptRequest
+    leaves_goals = True
+
+    def prepare(self, request: ScriptRequest, spec: Spec) -> None:
+        from loopwright.features.scripting.io.checking import faults  # Only a script needs the interpreter.
+
+        if request.script is not None and (found := faults(request.script, request.args)):
+            listed = clip("; ".join(found), 2000)
+            raise LoopwrightError(f"The script would fail at {listed}. Correct it; nothing was spent.")
 
     def fill_status(self, tx: Tx, key: str, status: RunStatus, submission: Ref | None) -> None:
         # A script has no criteria except those of the result that it ends on.
         status.criteria = [criterion for criterion in status.criteria if criterion.met is not None]
         if submission:
             tx.blobs.load(submission, ScriptOutput).fill(status)
+        failed = status.ended and not status.succeeded
+        if failed and (goals := [shlex.quote(each.run.id) for each in verified_goals(tx, key)]):
+            status.reason += (
+                f" It had verified {plural(len(goals), 'goal')}: {clip(', '.join(goals), 1000)}. "
+                f"`loopwright land {shlex.quote(status.id)}` lands that work; a goal's id lands one alone."
+            )
 
     def next_step(self, run: RunStatus) -> str:
         return super().next_step(run) if run.succeeded else f"loopwright logs {shlex.quote(run.id)}"

@@ -1,14 +1,15 @@
 """Runs a script in its own process. The same results in the same order give the same calls."""
 
+import asyncio
 import contextlib
 import sys
 from collections.abc import Awaitable
-from importlib.resources import files
 
 import pydantic_monty as monty
 
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, digest
+from loopwright.features.scripting.io.checking import faults, prelude
 from loopwright.features.scripting.io.truth import Rewritten, rewrite
 from loopwright.features.scripting.io.values import call_of, plain
 from loopwright.features.scripting.logic import (
@@ -59,7 +60,7 @@ class Interpreter:
         """Run until the script waits or ends, and return what it printed. Step one takes no results."""
         self.steps += 1
         if self.steps == 1:
-            await self._drive(self._begin(type_check=False))
+            await self._drive(self._begin())
         elif results and self._waiting and not self.finish:
             await self._drive(self._waiting.resume({self._settle(each): _value(each) for each in results}))
         printed, self._printed = self._printed, ""
@@ -67,8 +68,10 @@ class Interpreter:
 
     async def check(self) -> str:
         """Return any error in the script's names, types or start. No call is carried out."""
+        if found := await asyncio.to_thread(faults, self._program.source, self._program.args, strict=True):
+            return "\n".join(found)
         try:
-            await self._drive(self._begin(type_check=True))
+            await self._drive(self._begin())
         finally:
             await self.close()
         return self.finish.ending.reason if self.finish and not self.finish.ending.succeeded else ""
@@ -76,11 +79,9 @@ class Interpreter:
     async def close(self) -> None:
         await self._exits.aclose()
 
-    async def _begin(self, type_check: bool) -> monty.AsyncSnapshot:
+    async def _begin(self) -> monty.AsyncSnapshot:
         program = self._program
         self._code = rewrite(program.source)
-        if type_check:  # Errors must name the original lines, and a check never tests a result.
-            self._code = Rewritten(program.source, {})
         pool = monty.AsyncMonty(
             max_processes=1,
             min_processes=0,
@@ -96,9 +97,6 @@ class Interpreter:
                 "max_suspensions": 10 * (program.most_calls + _MOST_REFUSALS),
             },
             os_policy={"datetime": program.now, "random_start": {"seed": program.seed}, "sleep": "call_host"},
-            type_check=type_check,
-            type_check_stubs=f"{prelude()}\nargs: dict[str, _Any]\n" if type_check else None,
-            type_check_format="concise",
         )
         session = self._session = await self._exits.enter_async_context(checkout)
         await session.feed_run(prelude(), inputs={"args": program.args}, skip_type_check=True)
@@ -184,15 +182,9 @@ def _value(result: CallResult) -> monty.ExternalSettledResult:
 
 
 def _explain(error: monty.MontyError, code: Rewritten) -> str:
-    if isinstance(error, monty.MontyTypingError):
-        return error.display()
     if not isinstance(error, monty.MontyRuntimeError | monty.MontySyntaxError):
         return f"The script failed: {error}"
     lines = [frame.line for frame in error.traceback() if frame.filename == _SCRIPT]
     where = f" at line {code.lines.get(lines[-1], lines[-1])}" if lines else ""
     advice = _ADVICE.get(type(error.exception()), "")
     return f"The script failed{where}: {clip(error.display('type-msg'), 1500)}{advice}"
-
-
-def prelude() -> str:
-    return (files("loopwright") / "scripts" / "_prelude.py").read_text(encoding="utf-8")
