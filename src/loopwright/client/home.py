@@ -49,7 +49,7 @@ class Home(Client):
         return await self.start(DistillRequest, goal=goal, job=job, repo=repo, **options)
 
     async def unmerged(self, limit: int = 20) -> list[RunStatus]:
-        """Return the ended runs whose branch exists and is neither merged nor squashed, newest first."""
+        """Return the ended runs whose work is neither merged, squashed nor deleted, newest first."""
         return await results.unmerged(self._session, limit)
 
     async def transcript(self, run_id: str, follow: bool) -> AsyncIterator[TranscriptEntry]:
@@ -64,5 +64,8 @@ class Home(Client):
                 await asyncio.sleep(POLL * 3)
                 last_round = (await self._session.status(key)).ended
 
-    async def gc(self, *, older_than: float | str = "30d", dry_run: bool = False) -> Cleanup:
-        return await clean_up(self._session, as_seconds(older_than), dry_run)
+    async def gc(
+        self, *, older_than: float | str | None = None, dry_run: bool = False, forget: str | None = None
+    ) -> Cleanup:
+        seconds = self._session.settings.gc_older_than if older_than is None else as_seconds(older_than)
+        return await clean_up(self._session, seconds, dry_run, forget)

@@ -12,12 +12,19 @@ from loopwright.domain.workspace.environment import Workspace
 
 
 async def reclaim(
-    store: Store, host: Host, mirrors: Mirrors, worktrees: Worktrees, name: str, dry_run: bool = False
+    store: Store,
+    host: Host,
+    mirrors: Mirrors,
+    worktrees: Worktrees,
+    name: str,
+    dry_run: bool = False,
+    *,
+    whole_only: bool = False,
 ) -> str:
     """Put the unsaved work in the worktree folder `name` on its run's branch, and remove the folder.
 
     Return a sentence on what was done. Raise LoopwrightError, and keep the folder, if its run is unknown
-    or live, or if the work cannot be saved.
+    or live, or if the work cannot be saved. With `whole_only`, do so too if the commit leaves files out.
     """
     key, _, purpose = name.partition("-")
     if not await store.has_run(key):
@@ -37,9 +44,13 @@ async def reclaim(
         return f"{status.id} has ended{plan}"
     saved = ""
     commit = await worktrees.commit(spec.site, workspace, "Unfinished work") if holds_work else spec.base
-    if commit != spec.base:
+    # A branch that has this commit already may since have been merged, discarded or deleted.
+    is_saved = commit == status.commit and (status.branch or status.discarded)
+    if commit != spec.base and not is_saved:
         branch = await mirrors.publish(spec.site.repo, commit, slug(status.id), key)
         await store.amend_run(key, commit=commit, branch=branch)
         saved = f"; its work is on {branch}"
+    if whole_only and holds_work and (worktrees.left_out(workspace) or worktrees.withheld(workspace)):
+        raise LoopwrightError(f"{status.id} has ended{saved}, but for large files or likely secrets.")
     await worktrees.remove(workspace)
     return f"{status.id} has ended{saved}."

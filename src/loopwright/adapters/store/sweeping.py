@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from sqlalchemy import delete, func, select
+from sqlalchemy import ColumnElement, Select, delete, func, select
 
 from loopwright.adapters.store.database import Tx
 from loopwright.adapters.store.schema import blobs, conversations, effects, messages, results, runs
@@ -18,12 +18,22 @@ class Swept:
     size: int
 
 
+def has_expired(tx: Tx, before: float) -> bool:
+    return tx.db.scalar(_expired(before).limit(1)) is not None
+
+
+def _old(before: float) -> ColumnElement[bool]:
+    return runs.c.status.not_in(LIVE) & (runs.c.updated < before) & (runs.c.key == runs.c.root)
+
+
+def _expired(before: float) -> Select[str, str]:
+    return select(runs.c.key, runs.c.id).where(_old(before), runs.c.key.in_(select(conversations.c.root)))
+
+
 def sweep(tx: Tx, before: float, dry_run: bool) -> Swept:
     """Delete the transcripts and unused blobs of the runs that ended before this time."""
-    db = tx.db
-    old = runs.c.status.not_in(LIVE) & (runs.c.updated < before) & (runs.c.key == runs.c.root)
-    having = runs.c.key.in_(select(conversations.c.root))
-    expired = db.execute(select(runs.c.key, runs.c.id).where(old, having)).all()
+    db, old = tx.db, _old(before)
+    expired = db.execute(_expired(before)).all()
     # A run's workflow and transcript may name any blob that was stored or reused since it started.
     oldest_kept = db.scalar(select(func.min(runs.c.started)).where(~old, runs.c.key == runs.c.root))
     sizes = select(blobs.c.hash, func.length(blobs.c.data))

@@ -1,0 +1,130 @@
+"""Reclaims disk space, for `gc` and for the worker. Nothing that may be unmerged work is removed unasked."""
+
+import asyncio
+import time
+from pathlib import Path
+
+from filelock import AsyncFileLock
+
+from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.git.remotes import Remote
+from loopwright.adapters.git.worktrees import Worktrees
+from loopwright.adapters.host import caches
+from loopwright.adapters.host.leftovers import reclaim
+from loopwright.adapters.host.lost_repositories import LostMirror, LostRepositories
+from loopwright.adapters.host.machine import Host
+from loopwright.adapters.sandbox.backends import sandboxes
+from loopwright.adapters.store.database import Store
+from loopwright.adapters.store.results import repositories, work_left
+from loopwright.adapters.store.sweeping import has_expired, sweep
+from loopwright.domain.common.base import Record
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.settings import Settings
+
+_IN_USE_SECONDS = 3600.0
+"""While a run is live, it may be about to use whatever was used this recently."""
+_SETTLING_SECONDS = 60.0
+"""For this long after a run's end, its workflow or the worker may still be removing its worktrees."""
+
+
+class Leftover(Record):
+    worktree: str
+    removed: bool
+    reason: str
+
+
+class Cleanup(Record):
+    dry_run: bool
+    worktrees: list[Leftover] = []
+    mirrors: list[LostMirror] = []
+    """These are the mirrors of repositories that are gone, with any clone."""
+    transcripts: list[str] = []
+    """These runs lose their transcripts."""
+    environments: list[str] = []
+    """These results of `setup` and installs, and copies of /etc, are built again when needed."""
+    logs: list[str] = []
+    remote_refs: int = 0
+    """This counts the refs removed from under refs/loopwright/ on remotes."""
+    store_bytes: int = 0
+    warnings: list[str] = []
+
+
+class Cleaner:
+    def __init__(
+        self, settings: Settings, store: Store, older_than: float, dry_run: bool = False, asked: bool = True
+    ) -> None:
+        """Unless the user `asked`, no remote is contacted, and a doubt keeps a thing."""
+        self._settings, self._home, self._store = settings, settings.home.resolve(), store
+        self._before, self._dry_run, self._asked = time.time() - older_than, dry_run, asked
+        self._mirrors = Mirrors(settings.home)
+
+    async def run(self, forget: str | None = None, short_of_room: bool = False) -> Cleanup:
+        """`forget` names a repository that is gone, whose mirror goes even if it holds unmerged work."""
+        report, store, dry_run = Cleanup(dry_run=self._dry_run), self._store, self._dry_run
+        if not await store.exists():
+            return report
+        async with AsyncFileLock(self._home / "gc.lock"):
+            report.worktrees = await self._reclaim_worktrees()
+            known = await store.read(repositories)
+            live_since = min((each.live_since for each in known if each.live_since), default=time.time())
+            idle = time.time() - (_IN_USE_SECONDS if any(each.live_since for each in known) else 0)
+            unused = idle if short_of_room else min(self._before, idle)
+            report.environments = [
+                *await asyncio.to_thread(caches.drop_layers, self._home, unused, dry_run),
+                *await asyncio.to_thread(caches.drop_etc_copies, self._home, unused, live_since, dry_run),
+            ]
+            report.logs = await asyncio.to_thread(caches.trim_logs, self._home, self._before, dry_run)
+            if not (dry_run or any(each.has_live_stranger for each in known)):
+                await asyncio.to_thread(self._mirrors.remove_strangers)
+            busy = {each.name for each in known if each.live_since}
+            for remote in Remote.known_to(self._home) if self._asked else ():
+                try:
+                    report.remote_refs += 0 if remote.url in busy else await self._prune(remote)
+                except LoopwrightError as error:
+                    report.warnings.append(str(error))
+            lost = LostRepositories(self._home, self._before, dry_run, self._asked)
+            report.mirrors = await asyncio.to_thread(lost.tidy, known, await store.read(work_left), forget)
+            report.mirrors += await asyncio.to_thread(lost.drop_unowned, known, min(idle, live_since))
+            report.worktrees = [
+                each for each in report.worktrees if each.removed or Path(each.worktree).exists()
+            ]
+            if self._asked or await store.read(has_expired, self._before):  # A sweep holds up every write.
+                swept = await store.write(sweep, self._before, dry_run)
+                report.transcripts, report.store_bytes = swept.runs, swept.size
+        return report
+
+    async def _reclaim_worktrees(self) -> list[Leftover]:
+        host, found = Host(self._settings), []
+        worktrees = Worktrees(self._home, self._mirrors, sandboxes(self._settings))
+        for folder in sorted((self._home / "worktrees").glob("*")):
+            if not self._asked and await self._has_just_ended(folder.name.partition("-")[0]):
+                continue
+            try:
+                where = (self._store, host, self._mirrors, worktrees, folder.name)
+                reason, removed = await reclaim(*where, self._dry_run, whole_only=not self._asked), True
+            except (LoopwrightError, OSError) as error:
+                reason, removed = str(error), False
+            found.append(Leftover(worktree=str(folder), removed=removed, reason=reason))
+        return found
+
+    async def _has_just_ended(self, key: str) -> bool:
+        return (await self._ended_at(key) or 0) > time.time() - min(
+            _SETTLING_SECONDS, self._settings.gc_interval
+        )
+
+    async def _ended_at(self, key: str) -> float | None:
+        ended = (await self._store.status(key)).ended_at if await self._store.has_run(key) else None
+        return ended.timestamp() if ended else None
+
+    async def _prune(self, remote: Remote) -> int:
+        """Drop only this host's commits and this store's runs, since another fleet may share the remote."""
+        shared = await asyncio.to_thread(remote.shared)
+        commits = await asyncio.to_thread(self._mirrors.kept_before, str(remote.clone), self._before)
+        old = [
+            ref
+            for ref, owner in shared.items()
+            if owner in commits or (await self._ended_at(owner) or self._before) < self._before
+        ]
+        if not self._dry_run:
+            await asyncio.to_thread(remote.drop, old)
+        return len(old)
