@@ -281,7 +281,7 @@ class Worktrees:
             state = worktree.commit(
                 mirror, message, wrapper, secrets_of(site), limit, approved, self._disk.require
             )
-            self._mirrors.keep(site.mirror, state.head)
+            self._mirrors.keep(site.mirror, state.head, share=False)
             worktree.save(state)
         return state.head
 

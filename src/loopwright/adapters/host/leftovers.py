@@ -44,11 +44,10 @@ async def reclaim(
         return f"{status.id} has ended{plan}"
     saved = ""
     commit = await worktrees.commit(spec.site, workspace, "Unfinished work") if holds_work else spec.base
-    # A branch that has this commit already may since have been merged, discarded or deleted.
-    is_saved = commit == status.commit and (status.branch or status.discarded)
-    if commit != spec.base and not is_saved:
+    if commit != spec.base and not (commit == status.commit and (status.branch or status.discarded)):
+        await store.amend_run(key, commit=commit, branch=None)  # If the remote is away, `diff` still works.
         branch = await mirrors.publish(spec.site.repo, commit, slug(status.id), key)
-        await store.amend_run(key, commit=commit, branch=branch)
+        await store.amend_run(key, branch=branch)
         saved = f"; its work is on {branch}"
     if whole_only and holds_work and (worktrees.left_out(workspace) or worktrees.withheld(workspace)):
         raise LoopwrightError(f"{status.id} has ended{saved}, but for large files or likely secrets.")
