@@ -46,6 +46,7 @@ from loopwright.features.memory.io.repository import MemoryRepository
 from loopwright.features.publishing.io.remote import require_private_token
 from loopwright.settings import Settings, load_settings
 from loopwright.workers.interceptors import Fencing, NameOutages
+from loopwright.workers.upkeep import keep_up
 from loopwright.workflows.agent import AgentWorkflow
 from loopwright.workflows.goal import GoalWorkflow
 from loopwright.workflows.runtime.starting import UnknownWorkflow
@@ -148,6 +149,7 @@ class Wiring:
             async with (
                 _only_while(store.pulse()),
                 _only_while(self.recovery.watch()),
+                _only_while(keep_up(self._settings, store)),
                 Worker(task_queue=queue, interceptors=fenced, **common),
                 Worker(
                     task_queue=shared,

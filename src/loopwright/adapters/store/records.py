@@ -214,12 +214,6 @@ class Records(Rows):
     def is_discarded(self, key: str) -> bool:
         return RunStatus.model_validate_json(self._row(key).record).discarded is not None
 
-    def with_branches(self) -> list[tuple[str, str, str]]:
-        """List the key, repository and branch of each ended run that left one, newest first."""
-        query = select(runs.c.key, runs.c.repo, runs.c.branch).order_by(runs.c.started.desc())
-        rows = self._db.execute(query.where(runs.c.status.not_in(LIVE), runs.c.branch.is_not(None)))
-        return [(key, repo, branch) for key, repo, branch in rows]
-
     def active(self, since: float) -> list[str]:
         """List the keys of root runs that are live, or have changed since then, oldest first."""
         recent = runs.c.status.in_(LIVE) | (runs.c.updated >= since)
