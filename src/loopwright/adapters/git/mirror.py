@@ -23,7 +23,8 @@ from loopwright.adapters.git.checkout import commit_edits
 from loopwright.adapters.git.command import Git, GitError, check_version, readable
 from loopwright.adapters.git.reading import DIFF
 from loopwright.adapters.git.remotes import Remote
-from loopwright.adapters.host.files import delete
+from loopwright.adapters.host.disk import disk_guard
+from loopwright.adapters.host.files import delete, drop_partial
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import is_url
 from loopwright.domain.workspace.environment import STRANGERS_MIRROR, CommandEnvironment
@@ -195,7 +196,9 @@ class Mirrors:
             # A partial clone lacks its older files, so only the commit itself can be had.
             partial = Git.as_user(Path(repo)).attempt("config", "--get-regexp", r"^remote\..*\.promisor$")
             git = Git.as_user(mirror.folder).using(GIT_DIR=mirror.folder)
-            git.fetch(Path(repo), f"{commit}:{_kept(commit)}", "--depth=1" if partial else "--update-shallow")
+            depth = "--depth=1" if partial else "--update-shallow"
+            with disk_guard(self._home).writing(mirror.folder, lambda: drop_partial(mirror.folder), commit):
+                git.fetch(Path(repo), f"{commit}:{_kept(commit)}", depth)
 
     def _snapshot(self, repo: str, head: str) -> str:
         self._fetch(repo, head)

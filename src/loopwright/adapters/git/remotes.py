@@ -9,7 +9,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from loopwright.adapters.git.command import Git, GitError
-from loopwright.adapters.host.files import delete
+from loopwright.adapters.host.disk import disk_guard
+from loopwright.adapters.host.files import delete, drop_partial
 from loopwright.domain.common.errors import LoopwrightError, Unavailable
 from loopwright.domain.common.text import digest, one_line
 from loopwright.domain.runs.requests import RunInput
@@ -77,12 +78,14 @@ class Remote:
     def refresh(self) -> Path:
         """Bring every branch up to date, with the default one's files checked out."""
         self.clone.parent.mkdir(parents=True, exist_ok=True)
+        disk = disk_guard(self.clone.parent.parent)
         with FileLock(f"{self.clone}.lock"):
             if not self.clone.exists():
                 draft = Path(f"{self.clone}.draft")
                 delete(draft)
                 options = ("--quiet", "--no-checkout", "--origin=origin")
-                self._run(online(draft.parent), "clone", *options, "--", self.url, draft)
+                with disk.writing(draft, lambda: delete(draft)):
+                    self._run(online(draft.parent), "clone", *options, "--", self.url, draft)
                 Path(f"{self.clone}.url").write_text(self.url)
                 draft.rename(self.clone)
             git = online(self.clone)
@@ -90,8 +93,9 @@ class Remote:
                 stale.unlink()
             head = "refs/loopwright/head"
             refspecs = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", f"+HEAD:{head}")
-            self._run(git, "fetch", "--quiet", "--prune", "--update-head-ok", "origin", *refspecs)
-            git("checkout", "--quiet", "--force", "--detach", head)
+            with disk.writing(self.clone, lambda: drop_partial(self.clone / ".git")):
+                self._run(git, "fetch", "--quiet", "--prune", "--update-head-ok", "origin", *refspecs)
+                git("checkout", "--quiet", "--force", "--detach", head)
         return self.clone
 
     def share(self, mirror: Path, commit: str) -> None:

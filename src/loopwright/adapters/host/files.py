@@ -92,3 +92,9 @@ def delete(path: Path) -> None:
             if not folder.is_symlink():
                 folder.chmod(0o700)
     shutil.rmtree(path)
+
+
+def drop_partial(git_dir: Path) -> None:
+    """Delete the pack that a stopped fetch was writing. The caller must hold the lock on fetching."""
+    for pack in git_dir.glob("objects/pack/tmp_*"):
+        pack.unlink(missing_ok=True)
