@@ -9,9 +9,10 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 from temporalio.exceptions import ApplicationErrorCategory as Category
 
-from loopwright.domain.common.errors import LoopwrightError, Unavailable
+from loopwright.domain.common.errors import DiskFull, LoopwrightError, Unavailable
 from loopwright.domain.common.names import Activity
 from loopwright.domain.common.text import one_line
+from loopwright.domain.workspace.disk import tells_of_a_full_disk
 
 S = TypeVar("S")
 A = TypeVar("A")
@@ -40,6 +41,8 @@ def implements(contract: Activity[A, R]) -> Callable[[_Method[S, A, R]], _Method
             except LoopwrightError as error:
                 raise as_failure(error) from None
             except Exception as error:
+                if isinstance(error, OSError) and tells_of_a_full_disk(str(error)):
+                    raise as_failure(DiskFull(f"A disk is full: {error}. Free some space.")) from None
                 if activity.info().attempt < _MAX_ATTEMPTS:
                     raise
                 cause = one_line(repr(error), 500)

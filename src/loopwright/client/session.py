@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.host.disk import disk_guard
 from loopwright.adapters.host.machine import Host
 from loopwright.adapters.llm.credentials import has_credentials
 from loopwright.adapters.stack.cluster import stack_for
@@ -117,6 +118,8 @@ class Session:
                 status = await self.store.status(key)
             elif found and found.problem:
                 status.reason = found.problem
+        if not status.ended and self.stack.is_embedded and (full := disk_guard(self.settings.home).notice()):
+            status.reason = full if status.status == "running" else f"{status.reason} {full}"
         while self._is_being_saved(status):
             await asyncio.sleep(POLL)
             status = await self.store.status(key)
