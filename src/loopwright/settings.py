@@ -13,6 +13,7 @@ import platformdirs
 from pydantic import AfterValidator, ByteSize, Field, ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
+from loopwright.account import own_folder
 from loopwright.domain.agent.connectors import McpServer
 from loopwright.domain.common.base import Duration, explain
 from loopwright.domain.common.errors import LoopwrightError
@@ -23,7 +24,16 @@ from loopwright.domain.runs.options import REPOSITORY_MAY_SET, Label, Options
 from loopwright.features.publishing.schema.posts import GITHUB_API, api_url
 
 _PREFIX = "LOOPWRIGHT_"
-AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+
+
+def _expanded(path: Path | str) -> Path:
+    try:
+        return Path(path).expanduser().absolute()
+    except RuntimeError:
+        raise ValueError(f"{path} names a home folder that is not known; write the whole path") from None
+
+
+AbsolutePath = Annotated[Path, AfterValidator(_expanded)]
 
 
 def _is_postgres(url: str) -> str:
@@ -35,6 +45,7 @@ def _is_postgres(url: str) -> str:
 def _is_whole_path(name: str) -> str:
     if not (name.startswith(("/", "~/")) or is_url(name)):
         raise ValueError("name a repository by its whole path, such as ~/work/api, or by its URL")
+    _expanded(name)
     return name
 
 
@@ -44,8 +55,8 @@ RepositoryName = Annotated[str, AfterValidator(_is_whole_path)]
 class Settings(Options):
     """A run's options, plus what belongs to this machine and never enters a history."""
 
-    home: AbsolutePath = Field(default_factory=lambda: platformdirs.user_data_path("loopwright"))
-    cache: AbsolutePath = Field(default_factory=lambda: platformdirs.user_cache_path("loopwright"))
+    home: AbsolutePath = Field(default_factory=lambda: own_folder(platformdirs.user_data_path, "home"))
+    cache: AbsolutePath = Field(default_factory=lambda: own_folder(platformdirs.user_cache_path, "cache"))
     temporal_path: AbsolutePath | None = None
     bwrap_path: AbsolutePath | None = None
     open_server: bool = False

@@ -11,6 +11,7 @@ from pathlib import Path
 from loopwright.adapters.sandbox import contract, grants, proxy
 from loopwright.adapters.sandbox.bubblewrap import command_line
 from loopwright.adapters.sandbox.contract import (
+    HOME,
     OUTPUT_LIMIT,
     LaunchConfig,
     Mount,
@@ -27,7 +28,6 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.workspace.environment import CommandEnvironment, Toolchain
 from loopwright.settings import Settings
 
-_HOME = Path("/loopwright/home")
 _NOBODY = ("--uid", "65534", "--gid", "65534")
 _IS_FOLDER = 21
 _TIMEOUT_SECONDS = 60
@@ -132,7 +132,7 @@ class BubblewrapSandbox(_LocalSandbox):
         extra: Iterable[Mount] = (),
     ) -> LaunchConfig:
         policy = grants.network_policy(site, installing)
-        variables = command_variables(site, folders, installing) | {"HOME": str(_HOME)}
+        variables = command_variables(site, folders, installing) | {"HOME": str(HOME)}
         # Without a host to reach, the variables would only change how a project's tests behave.
         variables |= proxy.VARIABLES if policy and policy.has_hosts else {}
         named = [*grants.outside_mounts(site, folders.private), *extra]
@@ -150,7 +150,7 @@ class BubblewrapSandbox(_LocalSandbox):
         tools = _toolchain_mounts(toolchain.model_dump_json(), folders.private, etc, changes)
         # What is mounted by name takes the place of the toolchain's parts.
         tools = [tool for tool in tools if not any(tool.target.is_relative_to(each.target) for each in named)]
-        mounts += [Mount(folders.home, _HOME, "write"), Mount(folders.objects, contract.OBJECTS)]
+        mounts += [Mount(folders.home, HOME, "write"), Mount(folders.objects, contract.OBJECTS)]
         mounts += _dependency_mounts(folders)
         line = command_line(self._bwrap(), [*tools, *mounts], folders.checkout)
         if site.services and os.geteuid() == 0:
@@ -204,7 +204,7 @@ def _changed_at(folder: str) -> float:
 
 def _dependency_mounts(folders: WorktreeFolders) -> Iterator[Mount]:
     for each in folders.dependencies:
-        outside, inside = (folders.tree, folders.checkout) if each.place == "tree" else (folders.home, _HOME)
+        outside, inside = (folders.tree, folders.checkout) if each.place == "tree" else (folders.home, HOME)
         is_mounted = each in folders.mounted
         if not (each.source.exists() and _can_mount_on(outside / each.path, each.source.is_dir())):
             continue

@@ -12,6 +12,7 @@ from loopwright.domain.workspace.environment import CommandEnvironment, SandboxM
 from loopwright.domain.workspace.network import NetworkPolicy, RefusedHost
 
 OUTPUT_LIMIT = 8 * 1024 * 1024
+HOME = Path("/loopwright/home")
 OBJECTS = Path("/loopwright/objects")
 """A sandbox that has mounts shows the mirror's git objects here."""
 

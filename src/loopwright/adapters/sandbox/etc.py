@@ -7,7 +7,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from loopwright.adapters.sandbox.contract import Mount
+from loopwright.account import is_listed, user_name
+from loopwright.adapters.sandbox.contract import HOME, Mount
 from loopwright.domain.common.text import digest
 
 _ETC = Path("/etc")
@@ -54,4 +55,7 @@ def _copy(parts: list[Mount], copy: Path) -> None:
                 shutil.copytree(mount.source, path, symlinks=True)
             else:
                 shutil.copy2(mount.source, path)
+        if not is_listed():  # Programs such as PostgreSQL refuse to run for a uid that has no name.
+            with (draft / "passwd").open("a") as passwd:
+                passwd.write(f"\n{user_name()}:x:{os.geteuid()}:{os.getegid()}::{HOME}:/bin/sh\n")
         draft.rename(copy)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from dotenv.parser import parse_stream
 
+from loopwright.account import user_home
 from loopwright.adapters.host.files import decode
 from loopwright.adapters.sandbox import indexes, proxy
 from loopwright.adapters.sandbox.contract import Mount
@@ -137,6 +138,6 @@ def network_mounts(policy: NetworkPolicy | None) -> list[Mount]:
 
 
 def _mounted(site: CommandEnvironment) -> list[Path]:
-    home = site.toolchain.home or str(Path.home())
+    home = site.toolchain.home or str(user_home())
     paths = (home + path[1:] if path.split("/")[0] == "~" else path for path in site.mounts)
     return [Path(os.path.normpath(Path(site.repo, path))) for path in paths]

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from loopwright.account import user_home
 from loopwright.adapters.host.files import read_text
 from loopwright.adapters.sandbox.toolchain import active_environment
 from loopwright.domain.common.errors import LoopwrightError
@@ -45,7 +46,7 @@ def index_endpoints(site: CommandEnvironment) -> Iterator[Endpoint]:
 
 def _owners_files(site: CommandEnvironment) -> list[Source]:
     """List them so that a later one wins."""
-    home, named = Path(site.toolchain.home or Path.home()), site.toolchain.indexes
+    home, named = Path(site.toolchain.home or user_home()), site.toolchain.indexes
     config = Path(named.get("XDG_CONFIG_HOME", home / ".config"))
     folders = [Path("/etc/xdg/pip"), Path("/etc"), home / ".pip", config / "pip"]
     # A virtual environment in the checkout could have come with the clone, and is not the owner's word.

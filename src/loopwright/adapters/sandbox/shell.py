@@ -7,6 +7,7 @@ import sys
 from importlib.resources import files
 from pathlib import Path
 
+from loopwright.account import is_listed, user_name
 from loopwright.adapters.sandbox import grants
 from loopwright.adapters.sandbox.contract import WorktreeFolders
 from loopwright.adapters.sandbox.toolchain import SYSTEM_PATH, with_project_venv
@@ -63,6 +64,7 @@ def command_variables(site: CommandEnvironment, folders: WorktreeFolders, instal
 
     return {
         **_ENVIRONMENT,
+        **({} if is_listed() else {"USER": user_name(), "LOGNAME": user_name()}),
         **(_INSTALLING if installing else _AS_INSTALLED),
         **{name: in_worktree(value) for name, value in variables.items()},
         "PATH": os.pathsep.join(dict.fromkeys((*path, *SYSTEM_PATH))),

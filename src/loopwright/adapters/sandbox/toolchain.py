@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from loopwright.account import user_home
 from loopwright.adapters.sandbox.contract import Mount
 from loopwright.adapters.sandbox.installations import (
     credential_files,
@@ -47,7 +48,7 @@ _TOOL_HOMES = {
 
 def capture_toolchain() -> Toolchain:
     """Read this process's environment. The client calls it, since only it runs in the user's shell."""
-    home = Path.home()
+    home = user_home()
     path = [os.path.normpath(entry) for entry in os.get_exec_path() if entry.startswith("/")]
     variables = {name: os.environ[name] for name in (*_VARIABLES, *_TOOL_HOMES) if os.environ.get(name)}
     for name, (usual, parts) in _TOOL_HOMES.items():
@@ -88,7 +89,7 @@ def project_environments(toolchain: Toolchain, repo: Path) -> list[Path]:
 def toolchain_mounts(toolchain: Toolchain, private: Iterable[Path]) -> list[Mount]:
     """Return read-only mounts for the system and the toolchain, which show nothing under `private`."""
     private = [_real(path) for path in private]
-    home = _real(Path(toolchain.home or Path.home()))
+    home = _real(Path(toolchain.home or user_home()))
     system = matches(Path("/"), _SYSTEM)
     mounts = [Mount(path, path) for path in (*system, *matches(Path("/etc"), _ETC))]
     finder = _InstallationFinder(system, home)

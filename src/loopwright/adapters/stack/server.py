@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote
 
+from loopwright.account import user_name
 from loopwright.adapters.stack.slot import START_SECONDS, ProcessRecord, ProcessSlot
 from loopwright.adapters.stack.tools import Progress, find_bwrap
 from loopwright.domain.common.errors import LoopwrightError
@@ -138,7 +139,9 @@ def _set_retention(slot: ProcessSlot[ServerRecord], temporal: Path, server: Serv
 def _environment(home: Path) -> dict[str, str]:
     """The server needs no key, and the user's own Temporal profile must not redirect it."""
     packages = Path(__file__).parents[3]  # The door skips `site`, and finds loopwright here.
-    return {"HOME": str(home), "TEMPORAL_VERSION_CHECK_DISABLED": "1", "PYTHONPATH": str(packages)}
+    # Without these two, the server asks /etc/passwd, and stops if its uid is not there.
+    user = {"HOME": str(home), "USER": user_name()}
+    return user | {"TEMPORAL_VERSION_CHECK_DISABLED": "1", "PYTHONPATH": str(packages)}
 
 
 def _free_ports(wanted: Sequence[int]) -> list[int]:

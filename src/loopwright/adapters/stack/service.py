@@ -56,7 +56,12 @@ class SystemdService:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.name = f"loopwright-{hashlib.sha256(bytes(settings.home.resolve())).hexdigest()[:12]}.service"
-        self.path = platformdirs.user_config_path() / "systemd" / "user" / self.name
+        try:
+            self.path = platformdirs.user_config_path() / "systemd" / "user" / self.name
+        except RuntimeError:
+            raise LoopwrightError(
+                "This user has no home folder, so systemd keeps no units for them. Run `loopwright up` instead."
+            ) from None
 
     def install(self) -> None:
         if not stack_for(self._settings).is_embedded:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from pathlib import Path
 
+from loopwright.account import user_home
 from loopwright.adapters.git.checkout import find_root
 from loopwright.adapters.git.remotes import Remote
 from loopwright.client.session import Session
@@ -29,7 +30,7 @@ class ProjectMemory:
         root = Remote.at(session.settings.home, url).refresh() if url else find_root(Path(repo).absolute())
         self._home, self._store = session.settings.home, session.store
         self._repository = MemoryRepository(session.store)
-        self.place = memory_location_for(str(root), load_settings(root, home=self._home), str(Path.home()))
+        self.place = memory_location_for(str(root), load_settings(root, home=self._home), str(user_home()))
         if url:
             self.place.url, self.place.on, self.place.user_home = url, "branch", ""
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
+from loopwright.account import user_home
 from loopwright.cli.flags import Commands, JsonFlag
 from loopwright.cli.output import emit, note, out
 from loopwright.domain.common.errors import LoopwrightError
@@ -91,7 +92,7 @@ def _build(run_id: str | None, since: str, repo: Path | None, markdown: bool) ->
         trend = asyncio.run(Home().reports().trend(since, repo=repo))
         return trend.model_dump(mode="json"), trend_markdown(trend) if markdown else trend_page(trend)
     run = asyncio.run(Home().reports().of_run(run_id))
-    return run.model_dump(mode="json"), run_markdown(run) if markdown else run_page(run, Path.home())
+    return run.model_dump(mode="json"), run_markdown(run) if markdown else run_page(run, user_home())
 
 
 COMMANDS: Commands = {"The morning after": [digest, report]}
