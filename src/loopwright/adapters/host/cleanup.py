@@ -1,10 +1,12 @@
 """Reclaims disk space, for `gc` and for the worker. Nothing that may be unmerged work is removed unasked."""
 
 import asyncio
+import contextlib
+import fcntl
+import os
 import time
+from collections.abc import AsyncIterator
 from pathlib import Path
-
-from filelock import AsyncFileLock
 
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.remotes import Remote
@@ -63,7 +65,7 @@ class Cleaner:
         report, store, dry_run = Cleanup(dry_run=self._dry_run), self._store, self._dry_run
         if not await store.exists():
             return report
-        async with AsyncFileLock(self._home / "gc.lock"):
+        async with _alone_in(self._home):
             report.worktrees = await self._reclaim_worktrees()
             known = await store.read(repositories)
             live_since = min((each.live_since for each in known if each.live_since), default=time.time())
@@ -128,3 +130,19 @@ class Cleaner:
         if not self._dry_run:
             await asyncio.to_thread(remote.drop, old)
         return len(old)
+
+
+@contextlib.asynccontextmanager
+async def _alone_in(home: Path) -> AsyncIterator[None]:
+    """Let one cleanup run at a time. The lock is on the folder, since a full disk takes no new file."""
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder = os.open(home, os.O_RDONLY)
+    try:
+        while True:
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            await asyncio.sleep(0.1)
+        yield
+    finally:
+        os.close(folder)

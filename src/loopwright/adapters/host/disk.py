@@ -51,7 +51,7 @@ class DiskGuard:
         self._ballast: Ballast | None = None
         self._lock, self._looking, self._wake = threading.Lock(), threading.Lock(), threading.Event()
         self._thread: threading.Thread | None = None
-        self._misfits: dict[tuple[Path, str], tuple[Space, float, str]] = {}
+        self._misfits: dict[tuple[Path, str], tuple[Space, float]] = {}
         self._short_since: float | None = None
         self._searched_at: Space | None = None
 
@@ -72,10 +72,16 @@ class DiskGuard:
 
     def notice(self) -> str:
         """Tell the user that the disk is short of room, or return "" if it is not."""
-        return self._advice(shortage) if (shortage := self.shortage()) else ""
+        return str(self.error()) if self.shortage() else ""
 
-    def error(self, shortage: str = "") -> DiskFull:
-        return DiskFull(self._advice(shortage or self.shortage() or "no room for a write"))
+    def error(self) -> DiskFull:
+        """The words stay the same while the room changes, so that a watcher prints them once."""
+        reserve, free = self.room()
+        lacks = "inodes" if free.files < reserve.space.files else "space"
+        return DiskFull(
+            f"The disk of {self.home} is full, or too near its reserve of {lacks} (`disk_reserve`). "
+            "What needs room waits for it. Free some; `loopwright gc` may help."
+        )
 
     @contextlib.contextmanager
     def holding_ballast(self) -> Iterator[None]:
@@ -117,7 +123,7 @@ class DiskGuard:
 
         def check() -> None:
             if writer.shortage:
-                raise self.error(writer.shortage)
+                raise self.error()
 
         self._await_more_room((folder, what))
         thread = threading.get_native_id()
@@ -132,9 +138,8 @@ class DiskGuard:
             if not (writer.shortage or isinstance(error, DiskFull)):
                 raise
             undo()
-            full = self.error(writer.shortage)
-            self._misfits[folder, what] = (self.room()[1], time.monotonic(), str(full))
-            raise full from error
+            self._misfits[folder, what] = (self.room()[1], time.monotonic())
+            raise self.error() from error
 
     @contextlib.contextmanager
     def naming_a_full_disk(self) -> Iterator[None]:
@@ -150,15 +155,15 @@ class DiskGuard:
         """Raise `DiskFull` unless a write of this size may begin."""
         reserve, free = self.room()
         if need.exceeds(reserve.allowance(free)):
-            raise self.error(self.shortage() or "too little room for a commit, outside `disk_reserve`")
+            raise self.error()
 
     def _await_more_room(self, step: tuple[Path, str]) -> None:
         """A step that did not fit is not repeated at every retry, since each would enter the reserve."""
         if misfit := self._misfits.get(step):
-            (had, when, message), (reserve, free) = misfit, self.room()
+            (had, when), (reserve, free) = misfit, self.room()
             is_due = time.monotonic() - when > _RETRY_SECONDS and not reserve.is_short(free)
             if not (is_due or free.less(had).exceeds(reserve.margin)):
-                raise DiskFull(message)
+                raise self.error()
             del self._misfits[step]
 
     def look(self, ended: Writer | None = None) -> None:
@@ -218,12 +223,6 @@ class DiskGuard:
             if (index := reserve.culprit(free, used)) is not None:
                 return writers[index]
         return None
-
-    def _advice(self, shortage: str) -> str:
-        return (
-            f"The disk of {self.home} is full: it has {shortage}. "
-            "Runs go on once there is room; `loopwright gc` may make some."
-        )
 
     def _start(self) -> None:
         self._wake.set()
