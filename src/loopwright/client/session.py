@@ -119,7 +119,7 @@ class Session:
             elif found and found.problem:
                 status.reason = found.problem
         if not status.ended and self.stack.is_embedded and (full := disk_guard(self.settings.home).notice()):
-            status.reason = full if status.status == "running" else f"{status.reason} {full}"
+            status.reason = status.reason if full in status.reason else f"{status.reason} {full}".strip()
         while self._is_being_saved(status):
             await asyncio.sleep(POLL)
             status = await self.store.status(key)

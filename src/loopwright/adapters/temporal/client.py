@@ -3,15 +3,16 @@
 import asyncio
 import contextlib
 import socket
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
+from loopwright.adapters.host.disk import disk_guard
 from loopwright.adapters.stack.launcher import Stack, StackInfo
 from loopwright.adapters.stack.tools import Progress
-from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.errors import DiskFull, LoopwrightError
 from loopwright.domain.common.markdown import workflow_summary
 from loopwright.domain.runs.context import TASK_TIMEOUT
 from loopwright.settings import Settings
@@ -38,7 +39,7 @@ class Temporal:
     async def start(self, kind: str, run_id: str, request: BaseModel, summary: str) -> str:
         """Return Temporal's id for the execution."""
         stack = await self.up()
-        with _explained(run_id):
+        async with self._explained(run_id):
             handle = await (await self._connect(stack)).start_workflow(
                 kind,
                 request,
@@ -64,7 +65,7 @@ class Temporal:
         )
 
         late = f"{run_id} does not answer. See `loopwright status`, and `loopwright doctor`."
-        with _explained(run_id):
+        async with self._explained(run_id):
             handle = (await self._connect(await self.up())).get_workflow_handle(run_id)
             try:
                 async with asyncio.timeout(ANSWERS_WITHIN):
@@ -78,13 +79,13 @@ class Temporal:
                 raise LoopwrightError(late) from None
 
     async def cancel(self, run_id: str) -> None:
-        with _explained(run_id):
+        async with self._explained(run_id):
             handle = (await self._connect(await self.up())).get_workflow_handle(run_id)
             await handle.cancel(rpc_timeout=_RPC_TIMEOUT)
 
     async def describe(self, run_id: str, execution: str | None = None) -> "Execution | None":
         """Return None if the server cannot say."""
-        if not (stack := self._stack.find()):
+        if not (stack := self._stack.find()) or self._has_no_disk():
             return None
         from loopwright.adapters.temporal.executions import describe
 
@@ -97,6 +98,33 @@ class Temporal:
 
     async def is_open(self, run_id: str) -> bool:
         return bool((found := await self.describe(run_id)) and not found.ending)
+
+    def _has_no_disk(self) -> bool:
+        """On a full disk the embedded server answers nothing, after many seconds, and never says why."""
+        return self._stack.is_embedded and disk_guard(self._settings.home).is_full()
+
+    @contextlib.asynccontextmanager
+    async def _explained(self, run_id: str) -> AsyncIterator[None]:
+        from temporalio.exceptions import TemporalError, WorkflowAlreadyStartedError
+
+        def check_disk() -> None:
+            if self._has_no_disk():
+                raise DiskFull(
+                    f"The disk of {self._settings.home} is full, so Temporal can take nothing for "
+                    f"{run_id!r}. Free some space, then try again."
+                ) from None
+
+        if self._has_no_disk():
+            await asyncio.sleep(1)  # The worker may have ballast to give up.
+            check_disk()
+        try:
+            yield
+        except WorkflowAlreadyStartedError:
+            raise LoopwrightError(f"The id {run_id!r} is in use. Choose another, or leave it out.") from None
+        except TemporalError as error:
+            check_disk()
+            cause = str(error).rstrip(".")
+            raise LoopwrightError(f"Temporal said of {run_id!r}: {cause}. Try `loopwright status`.") from None
 
     async def _connect(self, stack: StackInfo) -> "Client":
         if stack.address not in self._connections:
@@ -114,16 +142,3 @@ def _user() -> str:
     import psutil
 
     return f"{psutil.Process().username()}@{socket.gethostname()}"
-
-
-@contextlib.contextmanager
-def _explained(run_id: str) -> Iterator[None]:
-    from temporalio.exceptions import TemporalError, WorkflowAlreadyStartedError
-
-    try:
-        yield
-    except WorkflowAlreadyStartedError:
-        raise LoopwrightError(f"The id {run_id!r} is in use. Choose another, or leave it out.") from None
-    except TemporalError as error:
-        cause = str(error).rstrip(".")
-        raise LoopwrightError(f"Temporal said of {run_id!r}: {cause}. Try `loopwright status`.") from None
