@@ -101,11 +101,16 @@ def doctor(
 
 
 def gc(
-    older_than: Annotated[str, Option(metavar="30d", help="Keep what is newer than this.")] = "30d",
+    older_than: Annotated[
+        str | None, Option(metavar="30d", help="Keep what is newer than this, not `gc_older_than`.")
+    ] = None,
+    forget: Annotated[
+        str | None, Option(metavar="REPO", help="Delete a lost repository's mirror, with its unmerged work.")
+    ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Say what would be done, and do nothing.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Reclaim left-over worktrees, old transcripts and refs. Branches, results and receipts stay.
+    """Reclaim left-over worktrees, old transcripts, and lost repositories' mirrors. Unmerged work stays.
 
     Example: `loopwright gc --older-than 7d --dry-run`
     """
@@ -114,7 +119,7 @@ def gc(
     from loopwright.client.home import Home
     from loopwright.domain.common.text import plural
 
-    report = asyncio.run(Home().gc(older_than=older_than, dry_run=dry_run))
+    report = asyncio.run(Home().gc(older_than=older_than, dry_run=dry_run, forget=forget))
     if as_json:
         emit(report)
         return
@@ -122,6 +127,13 @@ def gc(
     for each in report.worktrees:
         verb, style = (gone, "") if each.removed else ("Kept", "yellow")
         out(f"{verb} {each.worktree}: {each.reason}", style)
+    for lost in report.mirrors:
+        out(
+            f"{gone if lost.removed else 'Kept'} {lost.mirror}: {lost.reason}",
+            "" if lost.removed else "yellow",
+        )
+    for log in report.logs:
+        out(f"{gone} {log}.")
     for folder in report.environments:
         out(f"{gone} {folder}: it is built again when needed.")
     if report.remote_refs:
