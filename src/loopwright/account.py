@@ -7,8 +7,6 @@ import stat
 from collections.abc import Callable
 from pathlib import Path
 
-from loopwright.domain.common.errors import LoopwrightError
-
 _NO_HOME, _SPARE = Path("/nonexistent"), Path("/var/tmp")
 
 
@@ -47,4 +45,4 @@ def own_folder(usual: Callable[[str], Path], name: str) -> Path:
         # Anyone may create this name, and whoever owns the folder can put commands in its settings.
         if (found := spare.lstat()).st_uid == os.geteuid() and found.st_mode & 0o170077 == stat.S_IFDIR:
             return spare / name
-    raise LoopwrightError(f"This user has no home folder, and {spare} is not theirs alone. Set HOME.")
+    return _NO_HOME / name  # Whatever needs the folder then fails, and names the setting that moves it.

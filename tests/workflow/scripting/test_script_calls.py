@@ -1,8 +1,9 @@
 """What the functions of a script do, with real activities."""
 
-from harness import CHECK, FIX, reaches
+from harness import CHECK, FIX, git, reaches
 
 from loopwright import Client
+from loopwright.client.home import Home
 from loopwright.testing import answer, by_turn, steps
 
 
@@ -53,3 +54,21 @@ async def test_a_written_script_is_checked_shown_approved_and_saved(real_flow):
     run = await Client().get(status["id"])
     await run.approve()
     assert (await run.result()).output == "Hi"
+
+
+async def test_a_typo_costs_nothing_and_a_failed_scripts_goal_can_be_landed(real_flow, tmp_path):
+    first, script = "fix = await goal('Make the answer 42', branch=False)", tmp_path / "script.py"
+    script.write_text(f"{first}\nprnit(fix)")
+    refused = await real_flow.cli("run", str(script), "--check", CHECK)
+    assert refused.returncode == 2 and "prnit" in refused.stderr and real_flow.model.requests == []
+
+    script.write_text(f"{first}\nfix.gaps[7]")
+    failed = await (await Client().run(script, repo=real_flow.repo, checks=[CHECK], id="s")).result()
+    (goal,) = (child.id for child in failed.children)
+    assert failed.status == "error" and goal in failed.reason and "`loopwright land s`" in failed.reason
+    assert [run.id for run in await Home().unmerged()] == [goal]
+
+    landed = await (await Client().land(["s"])).result()
+    assert landed.status == "verified" and real_flow.show(landed, "answer.txt") == "42", landed.reason
+    git(real_flow.repo, "merge", landed.branch)
+    assert await Home().unmerged() == []

@@ -60,7 +60,7 @@ class SystemdService:
             self.path = platformdirs.user_config_path() / "systemd" / "user" / self.name
         except RuntimeError:
             raise LoopwrightError(
-                "This user has no home folder, so systemd keeps no units for them. Run `loopwright up` instead."
+                "This user has no home folder, so systemd has no units for them. Use `loopwright up`."
             ) from None
 
     def install(self) -> None:

@@ -93,9 +93,10 @@ class NoRoom(Record):
         stopped = "The command was stopped, because the" if self.cut_short else "The"
         wrote = f" It wrote most to {self.largest}." if self.largest else ""
         return (
-            f"{stopped} disk is nearly full: it has {self.shortage}.{wrote} If you made large files or very many, "
-            "delete them with `rm`, and write less; `du -ah . ~ $TMPDIR | sort -h | tail` finds them. Until "
-            f"there is room, a command may write {megabytes(self.allowance)}."
+            f"{stopped} disk is nearly full: it has {self.shortage}.{wrote} "
+            "If you made large files or very many, delete them with `rm`, and write less; "
+            "`du -ah . ~ $TMPDIR | sort -h | tail` finds them. "
+            f"Until there is room, a command may write {megabytes(self.allowance)}."
         )
 
 

@@ -1,0 +1,160 @@
+"""What `gc` and the worker remove, and what they keep."""
+
+import asyncio
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from harness import FIX, git, make_repo, until
+from in_process import run_here
+
+from loopwright import LoopwrightError
+from loopwright.adapters.host import caches
+from loopwright.adapters.host.cleanup import Cleaner
+from loopwright.adapters.host.disk import disk_guard
+from loopwright.client.home import Home
+from loopwright.settings import load_settings
+from loopwright.telemetry.logs import LOG_BYTES
+from loopwright.testing import bash, by_turn
+from loopwright.workers.upkeep import keep_up
+
+
+async def ended_run(activities, **options):
+    """A run that left its work on a branch, and no worktree."""
+    run = await activities.open(**options)
+    await run.converse()
+    work = await run.save()
+    await activities.call("release", run.workspace)
+    await run.close()
+    return run, work
+
+
+def unasked(activities, older_than=3600.0):
+    return Cleaner(load_settings(gc_interval=0.001), activities.store, older_than, asked=False)
+
+
+def mirrors(activities):
+    return list(activities.home.glob("mirrors/*.git"))
+
+
+async def test_a_deleted_repositorys_mirror_goes_once_its_work_was_seen_merged(activities):
+    _, work = await ended_run(activities)
+    git(activities.repo, "merge", work.branch)
+    assert (await unasked(activities).run()).mirrors == []
+    shutil.rmtree(activities.repo)
+
+    assert not (await unasked(activities).run()).mirrors[0].removed
+    assert (await Home().gc(dry_run=True)).mirrors[0].removed and mirrors(activities)
+    assert f"{activities.repo} is gone" in run_here(activities.home, "gc").stdout
+    assert mirrors(activities) == []
+
+
+@pytest.mark.parametrize("branch", ["kept", None])
+async def test_the_only_copy_of_unmerged_work_stays_until_it_is_forgotten(activities, branch):
+    run, work = await ended_run(activities, id="only")
+    if not branch:
+        await activities.store.amend_run(run.key, branch=None)
+        git(activities.repo, "branch", "-D", work.branch)
+    assert [each.id for each in await Home().unmerged()] == ["only"]
+    with pytest.raises(LoopwrightError, match="is not a repository that is gone"):
+        await Home().gc(forget=str(activities.repo))
+    shutil.rmtree(activities.repo)
+
+    for _ in range(2):
+        (lost,) = (await Home().gc(older_than=0.001)).mirrors
+    assert not lost.removed and "unmerged work: only" in lost.reason and "gc --forget" in lost.reason
+    assert "+42" in await (await Home().get("only")).diff()
+    run_here(activities.home, "gc", "--forget", str(activities.repo))
+    assert mirrors(activities) == []
+
+
+async def test_a_repository_that_may_be_unmounted_keeps_its_mirror_for_a_while(activities, tmp_path):
+    await (await activities.open(repo=str(make_repo(tmp_path / "drive/repo")))).close()
+    (tmp_path / "drive/repo").rename(tmp_path / "away")
+
+    (lost,) = (await Home().gc()).mirrors
+    assert not lost.removed and "unmounted" in lost.reason
+    assert (await unasked(activities, older_than=0.001).run()).mirrors[0].removed
+
+
+async def test_a_lost_remotes_clone_goes_with_its_mirror_but_not_under_a_live_run(activities, tmp_path):
+    git(tmp_path, "clone", "--bare", activities.repo, "remote.git")
+    run = await activities.open(repo=(tmp_path / "remote.git").as_uri())
+    shutil.rmtree(tmp_path / "remote.git")
+    assert "unfinished" in (await Home().gc()).mirrors[0].reason
+
+    await run.close()
+    await Home().gc()
+    assert mirrors(activities) == [] and {path.suffix for path in activities.home.glob("clones/*")} == {".lock"}
+
+
+async def test_the_worker_cleans_up_beside_a_live_run_and_keeps_what_no_commit_holds(activities):
+    activities.script(maker=by_turn(FIX, "Done."))
+    live, dead = [await activities.open(setup=f"mkdir {name}") for name in ("used", "unused")]
+    await live.converse()
+    await dead.converse()
+    activities.script(maker=by_turn(bash("head -c 200000 /dev/zero > large"), "Done."))
+    partial = await activities.open(max_commit_size=100_000)
+    await partial.converse()
+    for run in (dead, partial):
+        await run.close("error")
+    for record in activities.home.glob("environments/*/layer.json"):
+        os.utime(record, (0, 0))
+
+    settings = load_settings(gc_interval=0.05, gc_older_than=0.01)
+    upkeep = asyncio.create_task(keep_up(settings, activities.store))
+    try:
+        await until(lambda: not list(activities.home.glob("environments/*/tree/unused")))
+        await until(lambda: _has_no_transcript(activities, dead))
+    finally:
+        upkeep.cancel()
+        await asyncio.gather(upkeep, return_exceptions=True)
+
+    assert activities.show(await dead.status(), "answer.txt") == "42"
+    left = {path.name for path in activities.home.glob("worktrees/*")}
+    assert left == {live.workspace.key, partial.workspace.key}
+    assert list(activities.home.glob("environments/*/tree/used"))
+    assert not await _has_no_transcript(activities, live)
+
+
+async def _has_no_transcript(activities, run):
+    return not await activities.store.transcript_since(run.key, 0)
+
+
+async def test_a_lack_of_room_brings_the_cleanup_forward_and_spares_transcripts(activities, monkeypatch):
+    run, _ = await ended_run(activities, setup="mkdir built")
+    monkeypatch.setattr("loopwright.workers.upkeep._POLL_SECONDS", 0.01)
+    upkeep = asyncio.create_task(keep_up(load_settings(disk_reserve="1000TB"), activities.store))
+    try:
+        await until(lambda: not list(activities.home.glob("environments/*/")))
+    finally:
+        upkeep.cancel()
+        await asyncio.gather(upkeep, return_exceptions=True)
+    assert disk_guard(activities.home).notice() and not await _has_no_transcript(activities, run)
+
+
+def test_old_copies_of_etc_go_but_for_the_newest_and_those_of_live_runs(tmp_path):
+    old, newest = tmp_path / "etc/b", tmp_path / "etc/a"
+    for made, copy in ((1, old), (5, newest)):
+        copy.mkdir(parents=True)
+        os.utime(copy, (made, made))
+
+    assert caches.drop_etc_copies(tmp_path, before=0, live_since=9, dry_run=False) == []
+    assert caches.drop_etc_copies(tmp_path, before=9, live_since=3, dry_run=False) == []
+    assert caches.drop_etc_copies(tmp_path, before=9, live_since=9, dry_run=True) == [str(old)] and old.exists()
+    assert caches.drop_etc_copies(tmp_path, before=9, live_since=9, dry_run=False) == [str(old)]
+    assert list(newest.parent.iterdir()) == [newest]
+
+
+def test_old_logs_go_and_the_servers_is_rotated_in_place(tmp_path):
+    (tmp_path / "logs").mkdir()
+    old, server = tmp_path / "logs/worker.log.2", tmp_path / "logs/server.log"
+    old.touch()
+    os.utime(old, (0, 0))
+    with server.open("ab", buffering=0) as log:
+        log.write(bytes(LOG_BYTES) + b"last words")
+        assert caches.trim_logs(tmp_path, before=9, dry_run=False) == [str(old)]
+        log.write(b"new")
+    assert server.read_text() == "new" and Path(f"{server}.1").read_bytes().endswith(b"last words")
+    assert not old.exists()
