@@ -100,6 +100,8 @@ class CheckRunner:
         seen = await asyncio.to_thread(lambda: wrapped.unwrap(ran.output, secrets_of(spec.site)))
         if wrapped.pytest and pytest_refused(seen.output):
             return await self._execute(spec, workspace, replace(wrapped, pytest=False))
+        if ran.lacked_room and str(ran.no_room) not in seen.output:  # It was stopped amid its reports.
+            seen = replace(seen, output=f"{seen.output}[{ran.no_room}]\n")
         return ran, seen
 
 

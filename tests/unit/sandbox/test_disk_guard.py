@@ -169,6 +169,17 @@ async def test_the_maker_is_told_and_a_stopped_check_says_so(cramped):
     assert check.outcome == "stopped, because the disk is nearly full" and "./log" in check.excerpt
 
 
+async def test_a_run_that_leaves_the_disk_full_gets_a_verdict_and_does_not_wait_for_itself(cramped):
+    commit(cramped.repo, {"bulk": bytes(3 * MB)})
+    cramped.script(maker=by_turn(bash(f"head -c 2000000 /dev/urandom > some; {ALL} ~/big"), "Done."))
+    run = await cramped.open()
+    await run.baseline()
+    await run.converse()
+    work = await run.save()
+    assert "some" in work.left_out[0]
+    assert (await run.evidence(await run.check(work.commit))).criteria[0].check.lacked_room
+
+
 async def test_a_check_waits_for_the_room_that_another_program_took(cramped):
     run = await cramped.open(checks=["head -c 3000000 /dev/zero > out"], flaky_reruns=0)
     filler = fill(cramped.home, leaving=4 * MB)

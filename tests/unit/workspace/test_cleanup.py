@@ -86,7 +86,9 @@ async def test_a_lost_remotes_clone_goes_with_its_mirror_but_not_under_a_live_ru
 
     await run.close()
     await Home().gc()
-    assert mirrors(activities) == [] and {path.suffix for path in activities.home.glob("clones/*")} == {".lock"}
+    assert mirrors(activities) == [] and {path.suffix for path in activities.home.glob("clones/*")} == {
+        ".lock"
+    }
 
 
 async def test_the_worker_cleans_up_beside_a_live_run_and_keeps_what_no_commit_holds(activities):
@@ -142,7 +144,9 @@ def test_old_copies_of_etc_go_but_for_the_newest_and_those_of_live_runs(tmp_path
 
     assert caches.drop_etc_copies(tmp_path, before=0, live_since=9, dry_run=False) == []
     assert caches.drop_etc_copies(tmp_path, before=9, live_since=3, dry_run=False) == []
-    assert caches.drop_etc_copies(tmp_path, before=9, live_since=9, dry_run=True) == [str(old)] and old.exists()
+    assert (
+        caches.drop_etc_copies(tmp_path, before=9, live_since=9, dry_run=True) == [str(old)] and old.exists()
+    )
     assert caches.drop_etc_copies(tmp_path, before=9, live_since=9, dry_run=False) == [str(old)]
     assert list(newest.parent.iterdir()) == [newest]
 

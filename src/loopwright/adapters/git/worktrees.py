@@ -165,8 +165,8 @@ class Worktrees:
 
     def filled_by(self, run: str) -> NoRoom | None:
         """Describe the lack of room, if it is due to files that one of the run's commands left."""
-        folder, (reserve, free) = self._disk.filled_by, self._disk.room()
-        if not (folder and folder.name.startswith(f"{run}-") and folder.exists() and reserve.is_short(free)):
+        reserve, free = self._disk.room()
+        if not (reserve.is_short(free) and self._disk.blames(run)):
             return None
         return NoRoom(shortage=reserve.shortage(free), allowance=reserve.allowance(free).size, cut_short=True)
 

@@ -18,6 +18,7 @@ from loopwright.settings import load_settings
 
 _BUSY_POLL, _IDLE_POLL = 0.01, 0.2
 _RECENT_SECONDS, _RETRY_SECONDS = 1.0, 60.0
+_MARK = "filled-the-disk"
 _LEAST_ROOM = Space(500_000, 2)
 _CLOCK_TICK = 0.02  # The times of files lag the clock by up to this.
 
@@ -30,7 +31,6 @@ class Writer:
     processes: Callable[[], Iterable[psutil.Process]]
     stop: Callable[[], object]
     """Another thread calls this."""
-    is_command: bool = True
     since: float = field(default_factory=lambda: time.time() - _CLOCK_TICK)
     free: Space = field(default_factory=lambda: Space(0, 0))
     """It answers for the files changed from `since` on, when the disk had this much room."""
@@ -45,8 +45,7 @@ class DiskGuard:
 
     def __init__(self, home: Path, setting: int | None) -> None:
         self.home, self.setting = home, setting
-        self.filled_by: Path | None = None
-        """This is the folder of the command that took the disk into the reserve, while it stays there."""
+        self._may_have_marks = True
         self._writers: set[Writer] = set()
         self._ballast: Ballast | None = None
         self._lock, self._looking, self._wake = threading.Lock(), threading.Lock(), threading.Event()
@@ -127,7 +126,7 @@ class DiskGuard:
 
         self._await_more_room((folder, what))
         thread = threading.get_native_id()
-        writer = Writer(folder, lambda: usage.children_of(thread), stop, is_command=False)
+        writer = Writer(folder, lambda: usage.children_of(thread), stop)
         try:
             with self.naming_a_full_disk(), self.watching(writer):
                 yield check
@@ -150,6 +149,15 @@ class DiskGuard:
             if tells_of_a_full_disk(str(error)) and not isinstance(error, DiskFull):
                 raise self.error() from error
             raise
+
+    def blame(self, worktree: Path) -> None:
+        """Note that a command there took the disk into the reserve. The mark outlasts a restart."""
+        self._may_have_marks = True
+        with contextlib.suppress(OSError):
+            (worktree / _MARK).touch()
+
+    def blames(self, run: str) -> bool:
+        return any(self.home.glob(f"worktrees/{run}-*/{_MARK}"))
 
     def require(self, need: Space) -> None:
         """Raise `DiskFull` unless a write of this size may begin."""
@@ -174,7 +182,10 @@ class DiskGuard:
         with self._looking:
             reserve, free = self.room()
             if not reserve.is_short(free):
-                self._short_since = self._searched_at = self.filled_by = None
+                self._short_since = self._searched_at = None
+                for mark in self.home.glob(f"worktrees/*/{_MARK}") if self._may_have_marks else ():
+                    mark.unlink(missing_ok=True)
+                self._may_have_marks = False
             elif self._stop_culprit(reserve, free, ended) and not ended:
                 return  # It would take what the ballast gives up.
             if self._ballast:
@@ -199,8 +210,6 @@ class DiskGuard:
             return bool(stopping)
         culprit.shortage = reserve.shortage(free)
         culprit.stop()
-        if culprit.is_command and not culprit.began_short:
-            self.filled_by = culprit.folder
         now = self.room()[1]
         for writer in writers:  # The room that has gone is accounted for.
             writer.since, writer.free = (

@@ -47,13 +47,15 @@ class DiskWatch(contextlib.ExitStack):
         await asyncio.to_thread(guard.look, writer)
         if writer.shortage:
             writer.written = await asyncio.to_thread(usage.changed_files, writer.folder, writer.since)
+        if is_cause := bool(writer.shortage and not writer.began_short):
+            guard.blame(writer.folder)
         said = tells_of_a_full_disk(output[-_LAST_BYTES:].decode(errors="replace"), writer.began_short)
         reserve, free = guard.room()
         return NoRoom(
             shortage=writer.shortage or reserve.shortage(free),
             allowance=reserve.allowance(free).size,
             cut_short=bool(status and (was_stopped or said or status == 128 + signal.SIGXFSZ)),
-            is_cause=bool(writer.shortage and not writer.began_short),
+            is_cause=is_cause,
             largest=largest(writer.written.values(), self._names()) if writer.shortage else "",
         )
 

@@ -140,6 +140,8 @@ def command_result(ended: CallResult, command: CommandResult) -> CallResult:
     result.output = clip(command.output, _LONGEST_OUTPUT)
     if command.timed_out:
         result.status, result.reason = "timed_out", "The command ran out of time."
+    elif command.lacked_room:
+        result.status, result.reason = "error", "The command was stopped, because the disk is nearly full."
     elif command.exit_code:
         result.status, result.reason = "error", f"The command exited with {command.exit_code}."
     return result
