@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import platformdirs
-from pydantic import AfterValidator, Field, ValidationError
+from pydantic import AfterValidator, ByteSize, Field, ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
+from loopwright.account import own_folder
 from loopwright.domain.agent.connectors import McpServer
 from loopwright.domain.common.base import Duration, explain
 from loopwright.domain.common.errors import LoopwrightError
@@ -24,7 +25,16 @@ from loopwright.domain.runs.options import REPOSITORY_MAY_SET, Label, Options
 from loopwright.features.publishing.schema.posts import GITHUB_API, api_url
 
 _PREFIX = "LOOPWRIGHT_"
-AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+
+
+def _expanded(path: Path | str) -> Path:
+    try:
+        return Path(path).expanduser().absolute()
+    except RuntimeError:
+        raise ValueError(f"{path} names a home folder that is not known; write the whole path") from None
+
+
+AbsolutePath = Annotated[Path, AfterValidator(_expanded)]
 
 
 def _is_postgres(url: str) -> str:
@@ -42,6 +52,7 @@ def _is_workspace_id(name: str) -> str:
 def _is_whole_path(name: str) -> str:
     if not (name.startswith(("/", "~/")) or is_url(name)):
         raise ValueError("name a repository by its whole path, such as ~/work/api, or by its URL")
+    _expanded(name)
     return name
 
 
@@ -51,14 +62,18 @@ RepositoryName = Annotated[str, AfterValidator(_is_whole_path)]
 class Settings(Options):
     """A run's options, plus what belongs to this machine and never enters a history."""
 
-    home: AbsolutePath = Field(default_factory=lambda: platformdirs.user_data_path("loopwright"))
-    cache: AbsolutePath = Field(default_factory=lambda: platformdirs.user_cache_path("loopwright"))
+    home: AbsolutePath = Field(default_factory=lambda: own_folder(platformdirs.user_data_path, "home"))
+    cache: AbsolutePath = Field(default_factory=lambda: own_folder(platformdirs.user_cache_path, "cache"))
     temporal_path: AbsolutePath | None = None
     bwrap_path: AbsolutePath | None = None
     open_server: bool = False
     database_url: Annotated[str, AfterValidator(_is_postgres)] | None = Field(default=None, repr=False)
     payload_codec: str | None = None
     drain_timeout: Duration = 600.0
+    disk_reserve: Annotated[ByteSize, Field(ge=10_000_000)] | None = None
+    auto_gc: bool = True
+    gc_interval: Duration = 3600.0
+    gc_older_than: Duration = 30 * 86400.0
     labels: list[Label] = []
     provider: Provider = "anthropic"
     workspace_id: Annotated[str, AfterValidator(_is_workspace_id)] | None = None

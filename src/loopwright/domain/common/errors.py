@@ -14,6 +14,10 @@ class Unavailable(LoopwrightError):
     failure_type = "Unavailable"
 
 
+class DiskFull(Unavailable):
+    """The home's disk has no room for a write, or none outside its reserve."""
+
+
 class Moved(LoopwrightError):
     """This host no longer holds the run. Its workflow asks the one that does."""
 
