@@ -83,7 +83,7 @@ class Work:
         await self.collect()
         while sum(job.kind != "event" for job in self.live) < wanted:
             await self.start_one()
-        if (await self._home.routines().show(ROUTINE)).paused:  # It pauses itself after failures in a row.
+        if (await self._home.routines().applied())[0].paused:  # It pauses itself after failures in a row.
             await self._home.routines().resume(ROUTINE)
 
     async def send_event(self) -> None:
@@ -106,7 +106,7 @@ class Work:
         for job in (job for job in self.live if job.kind != "event"):
             calls = sum(len(tally.asked_at) for name, tally in list(model.tallies.items()) if job.owns(name))
             status = await self._stored_status(job)
-            marks[job.id] = (calls, status and (status.step, [child.status for child in status.children]))
+            marks[job.id] = (calls, status and (status.step, *(child.status for child in status.children)))
         return marks
 
     async def collect(self) -> None:

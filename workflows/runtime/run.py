@@ -172,6 +172,7 @@ class RunWorkflow(ControlledWorkflow):
                 break
         task.cancel()
         outcome = (await asyncio.gather(task, return_exceptions=True))[0]
+        work.close()  # The task may have been cancelled before it began.
         return outcome if isinstance(outcome, Ending) else ending
 
     async def supervise_for(self, seconds: float, work: Coroutine[Any, Any, Ending]) -> Ending | None:

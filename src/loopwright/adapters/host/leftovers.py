@@ -8,6 +8,7 @@ from loopwright.adapters.host.machine import Host
 from loopwright.adapters.store.database import Store
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import slug
+from loopwright.domain.runs.context import WORK
 from loopwright.domain.workspace.environment import Workspace
 
 
@@ -38,17 +39,18 @@ async def reclaim(
     placed = await store.placement(key)
     left = placed and placed.epoch and not worktrees.has_arrived(key, placed.epoch)
     workspace = Workspace(key=name, run=key, queue="", commit=status.commit or spec.start)
-    holds_work = purpose == "make" and spec.publishes and not left and worktrees.exists(workspace)
+    holds_work = purpose == WORK and not (left or spec.site.sealed) and worktrees.exists(workspace)
     if dry_run:
-        plan = "; its work would be put on its branch first." if holds_work else "."
+        plan = "; its work would be put on its branch first." if holds_work and spec.publishes else "."
         return f"{status.id} has ended{plan}"
     saved = ""
     commit = await worktrees.commit(spec.site, workspace, "Unfinished work") if holds_work else spec.base
     if commit != spec.base and not (commit == status.commit and (status.branch or status.discarded)):
         await store.amend_run(key, commit=commit, branch=None)  # If the remote is away, `diff` still works.
-        branch = await mirrors.publish(spec.site.repo, commit, slug(status.id), key)
-        await store.amend_run(key, branch=branch)
-        saved = f"; its work is on {branch}"
+        if spec.publishes:
+            branch = await mirrors.publish(spec.site.repo, commit, slug(status.id), key)
+            await store.amend_run(key, branch=branch)
+            saved = f"; its work is on {branch}"
     if whole_only and holds_work and (worktrees.left_out(workspace) or worktrees.withheld(workspace)):
         raise LoopwrightError(f"{status.id} has ended{saved}, but for large files or likely secrets.")
     await worktrees.remove(workspace)
