@@ -170,7 +170,7 @@ async def test_the_maker_is_told_and_a_stopped_check_says_so(cramped):
 
 
 async def test_a_run_that_leaves_the_disk_full_gets_a_verdict_and_does_not_wait_for_itself(cramped):
-    commit(cramped.repo, {"bulk": bytes(3 * MB)})
+    commit(cramped.repo, {"bulk": b"x" * 3 * MB})
     cramped.script(maker=by_turn(bash(f"head -c 2000000 /dev/urandom > some; {ALL} ~/big"), "Done."))
     run = await cramped.open()
     await run.baseline()

@@ -146,7 +146,8 @@ class DiskGuard:
         try:
             yield
         except (LoopwrightError, OSError) as error:
-            if tells_of_a_full_disk(str(error)) and not isinstance(error, DiskFull):
+            # Git can also die of a signal there, and say nothing.
+            if (tells_of_a_full_disk(str(error)) or self.is_full()) and not isinstance(error, DiskFull):
                 raise self.error() from error
             raise
 
