@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -15,8 +16,9 @@ from loopwright.adapters.host.kinds import run_kind
 from loopwright.adapters.host.machine import Host
 from loopwright.adapters.llm.connectors import Connectors
 from loopwright.adapters.store.database import Store
-from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.errors import LoopwrightError, Unavailable
 from loopwright.domain.common.text import clip, digest, is_url, one_line
+from loopwright.domain.llm.routing import account_subject
 from loopwright.domain.runs.landing import check_landable, conflict, take_rules
 from loopwright.domain.runs.requests import AnyRequest, GoalRequest, VerifyRequest
 from loopwright.domain.runs.schema import ChildInput
@@ -72,7 +74,8 @@ class SpecBuilder:
         await pin_visual_baselines(spec, self._store, self._mirrors, self._memory)
         spec.subjects.append(f"goal:{digest(spec.site.origin, request.goal)}")
         spec.subjects += [f"routine:{request.fired.routine}"] if request.fired else []
-        spec.lineup.avoid(await self._store.refusals(spec.subjects))
+        account = account_subject(datetime.now().astimezone().date())
+        spec.lineup.avoid(await self._store.refusals([*spec.subjects, account]))
         spec.instructions = await self._instructions(repo, spec.base)
         return spec
 
@@ -118,6 +121,9 @@ class SpecBuilder:
         if not (earlier and earlier.ended and earlier.repo == spec.site.origin):
             problem = "is not an ended run of this repository. See `loopwright list`."
             raise LoopwrightError(f"{run_id!r} {problem}")
+        # Work on a host that is gone cannot be waited for, so the run then starts from the last checkpoint.
+        if earlier.unsaved and not await self._store.silent_host_of(key):
+            raise Unavailable(f"The work of {run_id} is not on its branch yet. {earlier.unsaved}")
         pinned = await self._store.spec(key)
         if not pinned.criteria:
             raise LoopwrightError(

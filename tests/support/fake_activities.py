@@ -27,6 +27,7 @@ from loopwright.domain.runs.control import WaitReason
 from loopwright.domain.runs.requests import NO_GOAL, AnyRequest
 from loopwright.domain.runs.schema import AdoptResult, ChildInput, CommandOutput, MergeResult
 from loopwright.domain.runs.spec import InheritedState, Spec
+from loopwright.domain.runs.status import RunStatus
 from loopwright.domain.verify.checks import CheckResult
 from loopwright.domain.verify.criteria import criteria_for, up_to
 from loopwright.domain.verify.guard.report import GuardReport
@@ -68,7 +69,6 @@ class ModelRequest:
     criteria: list
     prompts: list
     steering: list
-    least_tokens: int | None
 
     @property
     def templates(self):
@@ -156,6 +156,9 @@ class FakeActivities:
 
     # Runs.
 
+    def refuse_start(self, refused):
+        return RunStatus(id=refused.id, **refused.ending.model_dump())
+
     def open_run(self, opening):
         child = opening.request if isinstance(opening.request, ChildInput) else None
         key = child.key if child else run_key(opening.execution)
@@ -211,19 +214,18 @@ class FakeActivities:
             criteria=self._criteria(transcript.prompts[0], conversation.persona),
             prompts=list(transcript.prompts),
             steering=list(root.steering) if role.steered else [],
-            least_tokens=turn.least_tokens,
         )
         self.requests.append(request)
         said = await asyncio.to_thread(play, self.script, request)  # a script may block
         if isinstance(said, Instead):
             return said.reply
+        info = spec.lineup.models[request.model]
+        call = ModelCall(request.model, info, role.effort, role.usual_tokens, None, [])
         if isinstance(said, testing.Fault):
             fault = ApiFault(said.message, said.status, said.error_code, said.retry_after)
-            return read_fault(fault, spec.options.backoff, turn.faults)
+            return read_fault(fault, call, spec.options.backoff, turn.faults)
 
         category = (said.stop_details or {}).get("category")
-        info, max_tokens = spec.lineup.models[request.model], max(turn.least_tokens or 0, role.usual_tokens)
-        call = ModelCall(request.model, info, role.effort, max_tokens, None, [])
         reply = read_completion(Completion(said.content, said.stop_reason, Usage(), category), call)
         if reply.kind in ("tools", "done", "unfinished"):
             transcript.replies.append(said.content)

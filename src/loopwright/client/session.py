@@ -25,11 +25,13 @@ from loopwright.domain.runs.outages import SAVING
 from loopwright.domain.runs.payloads import check_size
 from loopwright.domain.runs.requests import AnyRequest, RunInput, check_id, id_words
 from loopwright.domain.runs.status import RunStatus
+from loopwright.features.routines.schema.firings import Firing
 from loopwright.settings import Settings, load_settings
 
 Q = TypeVar("Q", bound=RunInput)
 
 POLL = 0.1
+_FIRING_OPENS_WITHIN = 3.0
 _SAVED_WITHIN = timedelta(seconds=20)
 
 
@@ -40,6 +42,10 @@ def make_request(kind: type[Q], **options: Any) -> Q:
         given[name] = str(Path(given[name]).absolute())
     fields = {name: given.pop(name) for name in list(given) if name in kind.model_fields}
     return parse(kind, **{"settings": given} | fields)
+
+
+def no_run_of_firing(run_id: str) -> LoopwrightError:
+    return LoopwrightError(f"The firing {run_id} has started no run. `loopwright status {run_id}` says why.")
 
 
 class Session:
@@ -90,13 +96,11 @@ class Session:
     async def newest(self, run_id: str) -> str:
         """Return the newest run's key. One started elsewhere has no record at first, so wait for it."""
         run_id = run_id.encode(errors="backslashreplace").decode()  # A shell can pass any bytes.
+        if await self.firing_without_a_run(run_id):
+            raise no_run_of_firing(run_id)
         key = await self.find(run_id)
         if key and not (await self.status(key)).ended:
             return key
-        # A routine's firing fetches its branch before it starts its run.
-        while not key and await self.temporal.is_open(f"routine/{run_id}"):
-            await asyncio.sleep(POLL)
-            key = await self.find(run_id)
         found = await self.temporal.describe(run_id)
         if found and found.first and run_key(found.first) != key and not (key and found.ending):
             return await self._recorded(run_id, found.first)
@@ -104,13 +108,21 @@ class Session:
             return key
         raise LoopwrightError(f"There is no run {run_id!r} in this home. `loopwright list` shows them.")
 
+    async def firing_without_a_run(self, run_id: str) -> Firing | None:
+        """Return the routine's firing with this id, unless it has a run. One about to start gets a moment."""
+        deadline = time.monotonic() + _FIRING_OPENS_WITHIN
+        while run_id.isascii() and await self.store.exists() and not await self.find(run_id):
+            firing = await self.store.firing(run_id)
+            if not firing or firing.state != "admitted" or firing.retrying or time.monotonic() > deadline:
+                return firing
+            await asyncio.sleep(POLL)
+        return None
+
     async def status(self, key: str, probe: bool = True) -> RunStatus:
         """With `probe`, ask Temporal too, which alone knows of a terminate or a reset."""
         status = await self.store.status(key)
         if not status.ended and not self.stack.find():
-            status.reason = (
-                self.stack.absence if status.status == "running" else f"{status.reason} {self.stack.absence}"
-            )
+            status.reason = f"{status.reason} {self.stack.absence}".strip()
         elif not status.ended and probe:
             found = await self.temporal.describe(*await self.store.workflow_of(key))
             if found and found.ending:

@@ -39,9 +39,10 @@ Respond = Callable[[str, dict[str, str], bytes], Answer | Fault]
 class Server(ThreadingTCPServer):
     daemon_threads = True  # A script may still be blocked when its test ends.
     request_queue_size = 1024
+    allow_reuse_address = True
 
-    def __init__(self, respond: Respond) -> None:
-        super().__init__(("127.0.0.1", 0), Handler)
+    def __init__(self, respond: Respond, port: int = 0) -> None:
+        super().__init__(("127.0.0.1", port), Handler)
         self.respond = respond
         self.stopped = threading.Event()
         self._connections: set[socket.socket] = set()
@@ -103,6 +104,8 @@ class Handler(BaseHTTPRequestHandler):
         if fault.retry_after is not None:
             headers["retry-after"] = str(fault.retry_after)
         data = json.dumps({"type": "error", "error": error, "request_id": self._request_id}).encode()
+        if fault.body is not None:
+            data, headers = fault.body.encode(), {"content-type": "text/html"} | headers
         self._start(fault.status, "application/json", {**headers, "content-length": str(len(data))})
         self.wfile.write(data)
 
@@ -119,6 +122,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def _send_stream(self, message: Json, reply: Reply) -> None:
         first, rest = halves(message)
+        if reply.rewrite:
+            first, rest = [{"type": "ping"}], reply.rewrite([*first, *rest])
         self._start(200, "text/event-stream", {"transfer-encoding": "chunked"})
         self.wfile.write(_chunk(first))
         self._stall(reply)

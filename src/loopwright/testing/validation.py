@@ -12,6 +12,7 @@ from loopwright.testing.shapes import check_shapes, one_of
 from loopwright.testing.wire import Json, Rejected, blocks, leaves
 
 TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
+PROPERTY_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 MIN_THINKING_BUDGET = 1024
 
 
@@ -34,6 +35,7 @@ def validate(body: Json, model: ModelLimits) -> None:
     turns = list(_turns(body["messages"]))
     _check_order(turns, model)
     _check_tool_calls(turns)
+    _check_searches(turns)
     every_leaf = (leaf for turn in turns for path, block in turn.blocks for leaf in leaves(path, block))
     check_images([(path, leaf) for path, leaf in every_leaf if leaf["type"] == "image"], model)
 
@@ -66,6 +68,8 @@ def _check_tools(body: Json, model: ModelLimits) -> None:
             one_of(f"{path}.name", tool["name"], (_BUILT_IN[tool["type"]],))
         elif tool["input_schema"].keys() & {"oneOf", "allOf", "anyOf"}:
             raise Rejected(f"{path}.input_schema", "oneOf, allOf and anyOf are not supported at the root")
+        elif not all(map(PROPERTY_NAME.fullmatch, tool["input_schema"].get("properties", {}))):
+            raise Rejected(f"{path}.input_schema.properties", f"keys must match {PROPERTY_NAME.pattern}")
         else:
             one_of(f"{path}.input_schema.type", tool["input_schema"].get("type"), ("object",))
     choice = body.get("tool_choice", {})
@@ -123,6 +127,21 @@ def _check_tool_calls(turns: list[RequestTurn]) -> None:
                 seen.add(block["id"])
                 unanswered[block["id"]] = path
     _require_answered(unanswered)
+
+
+def _check_searches(turns: list[RequestTurn]) -> None:
+    """A search that has no result yet runs at the next request, unless more than tool results follows it."""
+    pending: dict[str, str] = {}
+    for turn in turns:
+        for path, block in turn.blocks:
+            if block["type"] == "server_tool_use":
+                pending[block["id"]] = path
+            elif block["type"] == "web_search_tool_result":
+                pending.pop(block["tool_use_id"], None)
+            elif pending and turn.role != "assistant" and block["type"] != "tool_result":
+                raise Rejected(
+                    next(iter(pending.values())), "this search has no web_search_tool_result block"
+                )
 
 
 def _require_answered(unanswered: dict[str, str]) -> None:

@@ -120,6 +120,7 @@ class Store:
     # Hosts
     hosts = _reads(Hosts.all)
     placement = _reads(Hosts.placement)
+    silent_host_of = _reads(Hosts.silent_host_of)
     store_id = _reads(Hosts.store_id)
 
     # Memory
@@ -143,7 +144,6 @@ class Store:
     firings = _reads(RoutineRows.history)
     last_due = _reads(RoutineRows.last_due)
     put_routine = _writes(RoutineRows.put)
-    remove_routine = _writes(RoutineRows.remove)
     routine_of_token = _reads(TokenRows.routine_of)
     revoke_token = _writes(TokenRows.revoke)
 

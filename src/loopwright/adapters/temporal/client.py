@@ -96,9 +96,6 @@ class Temporal:
         except KeyError:  # The SDK raises this for an unknown encoding.
             raise LoopwrightError(f"{run_id!r} is encoded. Set `payload_codec` as its workers do.") from None
 
-    async def is_open(self, run_id: str) -> bool:
-        return bool((found := await self.describe(run_id)) and not found.ending)
-
     def _has_no_disk(self) -> bool:
         """On a full disk the embedded server answers nothing, after many seconds, and never says why."""
         return self._stack.is_embedded and disk_guard(self._settings.home).is_full()
