@@ -35,6 +35,7 @@ from loopwright.prompts import render
 from loopwright.telemetry import genai
 
 _TRANSCRIPTS_KEPT = 64
+_WAITS_FOR_TEMPORAL = 10
 _LOG_EVERY_SECONDS = 600.0
 
 logger = logging.getLogger(__name__)
@@ -81,7 +82,9 @@ class ModelActivities:
         async def job(_interrupted: bool) -> Recorder[TurnResult]:
             if turn.run != turn.root and self._cache_gate.must_wait(prefix):
                 return lambda _: _later(turn, TurnResult(kind="later"))
-            await self._recovery.notice_ending(turn.root)
+            # Only Temporal knows of a terminate or a reset, so give it time to say before spending.
+            if not await self._recovery.notice_ending(turn.root) and turn.waits < _WAITS_FOR_TEMPORAL:
+                return lambda _: _later(turn, TurnResult(kind="later"))
             try:
                 with self._cache_gate.lead(prefix):
                     known = self._transcripts.pop(key, [])

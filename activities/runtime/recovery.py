@@ -54,15 +54,17 @@ class Recovery:
             for task in self._saving.values():
                 task.cancel()
 
-    async def notice_ending(self, key: str) -> None:
-        """End the run's record if its workflow has closed or been reset. Agents ask before each call."""
+    async def notice_ending(self, key: str) -> bool:
+        """End the run's record if its workflow has closed or been reset. Tell whether Temporal could say."""
         if time.monotonic() - self._seen_open.get(key, -_KNOWN_OPEN_FOR) < _KNOWN_OPEN_FOR:
-            return
+            return True
+        asked = time.monotonic()
         found = await describe(self._shared.temporal, *await self._store.workflow_of(key))
         if found and not found.ending:
-            self._seen_open[key] = time.monotonic()
+            self._seen_open[key] = asked
         elif found and found.ending and (found.first or self._owns_server or key in self._seen_open):
             await self._store.force_ending(key, found.ending, found.snapshot)
+        return found is not None
 
     async def _save_in_time(self, key: str) -> None:
         """Keep trying through an outage. After any other fault, the worktree stays for `gc`."""

@@ -66,7 +66,9 @@ class Model:
 
     def _make(self, request: Request, name: str, plan: str) -> Reply:
         tally, steps = self.tallies[name], PLANS[plan]
-        self.fills_stopped += "It wrote most to ./big" in request.last
+        self.fills_stopped += (
+            "stopped, because the disk is nearly full" in request.last and "big (" in request.last
+        )
         if done := re.search(r"finished step (\d+) as (\d+)", request.last):
             tally.finished[int(done[1])] = done[2]
         step = len(tally.finished)

@@ -5,6 +5,7 @@ import json
 import re
 from collections import Counter
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from itertools import count, cycle
 
 import httpx2
@@ -121,7 +122,7 @@ class Work:
                 with contextlib.suppress(LoopwrightError):  # The remote may still be away.
                     if status.has_begun:
                         await _read_work(self._home, job, status)
-                    job.status = status
+                    job.status = status.model_copy(update={"ended_at": status.ended_at or datetime.now(UTC)})
                     progress(f"{job.kind} {job.name} ended as {status.status}: {status.reason}")
 
     async def _stored_status(self, job: Job) -> RunStatus | None:

@@ -32,10 +32,12 @@ from loopwright.testing import StandIn, roles
 
 
 class NoServer:
-    """Enough of a Temporal client for activities: it knows the search attributes, and is otherwise away."""
+    """Enough of a Temporal client for activities. It knows the search attributes, and no workflow."""
+
+    answer = RPCStatusCode.NOT_FOUND
 
     def get_workflow_handle(self, *_, **__):
-        raise RPCError("There is no server.", RPCStatusCode.UNAVAILABLE, b"")
+        raise RPCError("There is no server.", self.answer, b"")
 
     async def count_workflows(self, *_, **__):
         pass

@@ -25,7 +25,9 @@ async def real_activities(client, settings, queue):
     await wiring.store.migrate()
     await wiring.store.beat()
     try:
-        yield _by_name(wiring, queue), wiring.store
+        by_name = _by_name(wiring, queue)
+        wiring.recovery._owns_server = False  # Tests open runs that no workflow stands behind.
+        yield by_name, wiring.store
     finally:
         await wiring._effects.stop()
         await wiring._exits.aclose()

@@ -51,10 +51,11 @@ from loopwright.domain.runs.status import Ending, RunStatus
 from loopwright.features.shout.schema import SHOUT, ShoutRequest
 from loopwright.workflows.runtime.calls import call
 from loopwright.workflows.runtime.run import RunWorkflow
+from loopwright.workflows.runtime.starting import entry_point
 
 @workflow.defn(name=ShoutRequest.workflow)
 class ShoutWorkflow(RunWorkflow):
-    @workflow.run
+    @entry_point
     async def run(self, request: ShoutRequest) -> RunStatus:
         async def work():
             self.set_answer(await call(SHOUT, request.goal, "shout"))
