@@ -72,3 +72,15 @@ async def test_a_typo_costs_nothing_and_a_failed_scripts_goal_can_be_landed(real
     assert landed.status == "verified" and real_flow.show(landed, "answer.txt") == "42", landed.reason
     git(real_flow.repo, "merge", landed.branch)
     assert await Home().unmerged() == []
+
+
+async def test_a_cancelled_script_names_its_verified_goal_which_can_be_discarded(real_flow, tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        "await goal('Make the answer 42', branch=False)\nawait approve('More?')"
+    )
+    run = await Client().run(script, repo=real_flow.repo, checks=[CHECK])
+    await reaches(run, "waiting")
+    assert "It had verified 1 goal" in (await run.cancel()).reason
+    (goal,) = await Home().unmerged()
+    await (await Client().get(goal.id)).discard("Not needed")
+    assert await Home().unmerged() == [] and "land" not in (await run.status()).reason

@@ -220,11 +220,12 @@ class DiskGuard:
 
     def _find_culprit(self, reserve: Reserve, writers: list[Writer], recently: float) -> Writer | None:
         """Open files are quick to read, and mostly tell. The folders are searched only if they do not."""
+        enough = 2 * reserve.allowance(self.room()[1]).files
         for is_thorough in (False, True):
             for writer in writers:
                 since = max(writer.since, recently)
                 if is_thorough:
-                    writer.written |= usage.changed_files(writer.folder, since)
+                    writer.written |= usage.changed_files(writer.folder, since, enough)
                 else:
                     writer.written = usage.open_files(writer.processes(), self.home.stat().st_dev, since)
             free = self.room()[1]

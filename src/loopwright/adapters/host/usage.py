@@ -38,7 +38,8 @@ def open_files(processes: Iterable[psutil.Process], device: int, since: float) -
     return found
 
 
-def changed_files(folder: Path, since: float) -> Written:
+def changed_files(folder: Path, since: float, enough: int = sys.maxsize) -> Written:
+    """Stop at `enough` files, since their writer goes on during the search."""
     found: Written = {}
     pending = [str(folder)]
     while pending:
@@ -50,6 +51,8 @@ def changed_files(folder: Path, since: float) -> Written:
                 # A new hard link to an old file takes no room.
                 if (file.st_ctime if is_folder or file.st_nlink == 1 else file.st_mtime) >= since:
                     found[file.st_ino] = (entry.path, file.st_blocks * 512)
+            if len(found) >= enough:
+                return found
     return found
 
 
