@@ -104,7 +104,8 @@ async def test_only_the_writer_is_stopped_and_none_for_another_program(tight, di
     tree = disk / "home/worktrees" / other.key / "tree"
     await until((tree / "log").exists)
 
-    assert (await tight.run(f"cat /dev/zero > big; {nap}", timeout=20)).lacked_room
+    writer = await tight.run(f"cat /dev/zero > big; {nap}", timeout=20)
+    assert writer.lacked_room and not writer.timed_out
     await tight.sh("rm big")
     fill(disk, leaving=2 * MB)
     await asyncio.to_thread(disk_guard(tight.home).look)
