@@ -5,6 +5,7 @@ import json
 import re
 from collections import Counter
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from itertools import count, cycle
 
 import httpx2
@@ -83,7 +84,7 @@ class Work:
         await self.collect()
         while sum(job.kind != "event" for job in self.live) < wanted:
             await self.start_one()
-        if (await self._home.routines().show(ROUTINE)).paused:  # It pauses itself after failures in a row.
+        if (await self._home.routines().applied())[0].paused:  # It pauses itself after failures in a row.
             await self._home.routines().resume(ROUTINE)
 
     async def send_event(self) -> None:
@@ -106,7 +107,7 @@ class Work:
         for job in (job for job in self.live if job.kind != "event"):
             calls = sum(len(tally.asked_at) for name, tally in list(model.tallies.items()) if job.owns(name))
             status = await self._stored_status(job)
-            marks[job.id] = (calls, status and (status.step, [child.status for child in status.children]))
+            marks[job.id] = (calls, status and (status.step, *(child.status for child in status.children)))
         return marks
 
     async def collect(self) -> None:
@@ -121,7 +122,7 @@ class Work:
                 with contextlib.suppress(LoopwrightError):  # The remote may still be away.
                     if status.has_begun:
                         await _read_work(self._home, job, status)
-                    job.status = status
+                    job.status = status.model_copy(update={"ended_at": status.ended_at or datetime.now(UTC)})
                     progress(f"{job.kind} {job.name} ended as {status.status}: {status.reason}")
 
     async def _stored_status(self, job: Job) -> RunStatus | None:
