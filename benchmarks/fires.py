@@ -80,6 +80,7 @@ async def benchmark(world: World, arguments: argparse.Namespace) -> list[Figure]
         "run": {"goal": "Look into the alert", "checks": ["true"]},
         "overlap": True,
         "max_per_hour": arguments.runs,
+        "max_queued": len(keys) // 2,
         "digest": False,
     }
     await routines.add(NAME, routine, repo=make_repo(world.home.parent / "repo"))
@@ -88,7 +89,16 @@ async def benchmark(world: World, arguments: argparse.Namespace) -> list[Figure]
     await serve_and_fire(tally, token, kill_after=len(keys) // 2)
     rig.progress(f"Killed the gateway after {len(tally.acknowledged)} answers")
     await serve_and_fire(tally, token, kill_after=None)
-    rig.progress("Waiting for the firings to end")
+    rig.progress("Waiting for the first runs to end")
+
+    async def have_ended() -> bool:
+        await asyncio.sleep(2)
+        return sum(run.ended for run in await Home().runs(arguments.runs)) == min(
+            arguments.runs, len(keys) // 2
+        )
+
+    await until(have_ended, seconds=3600)
+    queued = await routines.remove(NAME)  # The rest would wait an hour.
     started = await executions(world)
 
     pairs = set(tally.acknowledged)
@@ -105,6 +115,7 @@ async def benchmark(world: World, arguments: argparse.Namespace) -> list[Figure]
         Figure("Acknowledged, and never started", len(ids - started.keys()), at_most=0),
         Figure("Started more than once", sum(count > 1 for count in started.values()), at_most=0),
         Figure("Started, and never acknowledged", len(started.keys() - ids), at_most=0),
+        Figure("Neither run nor queued", len(ids) - len(ran) - len(queued), at_most=0),
         Figure("Goals run", len(ran), at_least=min(arguments.runs, len(ids))),
         Figure("Goals that did not succeed", sum(not status.succeeded for status in ran), at_most=0),
         Figure("Median time to acknowledge, ms", 1000 * statistics.median(tally.seconds)),
@@ -115,6 +126,6 @@ async def benchmark(world: World, arguments: argparse.Namespace) -> list[Figure]
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--fires", type=rig.at_least(40), default=1000)
-    parser.add_argument("--runs", type=rig.at_least(1), default=10, help="firings past this many are skipped")
+    parser.add_argument("--runs", type=rig.at_least(1), default=10, help="firings past this many stay queued")
     parser.add_argument("--seed", type=int, default=1)
     rig.main(benchmark, parser)

@@ -17,7 +17,7 @@ from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.agent import tools
 from loopwright.domain.agent.roles import ROLES
 from loopwright.domain.agent.schema import USE_TOOL, Delegation, ToolCall, ToolResult
-from loopwright.domain.common.errors import DiskFull, LoopwrightError
+from loopwright.domain.common.errors import LoopwrightError, Unavailable
 from loopwright.domain.common.text import clip, digest, one_line
 from loopwright.domain.llm.images import picture_blocks
 from loopwright.domain.llm.transcripts import Block, text_block, tool_calls
@@ -69,7 +69,7 @@ class ToolActivities:
             with genai.execute_tool(call, block, offered) as span:
                 try:
                     outcome = await self._carry_out(spec, call, block, interrupted)
-                except DiskFull:  # The agent has no worktree in which to make room, so the run waits.
+                except Unavailable:  # The agent can do nothing about an outage, so the run waits.
                     raise
                 except LoopwrightError as error:
                     outcome = _Outcome(str(error), failed=True)

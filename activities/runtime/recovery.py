@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from temporalio.service import RPCError
@@ -17,8 +18,8 @@ from loopwright.adapters.store.database import Tx
 from loopwright.adapters.temporal.executions import describe, stop_children
 from loopwright.domain.common.errors import LoopwrightError, Unavailable
 from loopwright.domain.common.text import slug
-from loopwright.domain.runs.outages import UnsavedWork, pause_before_retry
-from loopwright.domain.runs.status import RunStatus
+from loopwright.domain.runs.outages import SAVING, UnsavedWork, pause_before_retry
+from loopwright.domain.runs.status import RunStatus, announcement
 from loopwright.telemetry.logs import about
 
 _PAUSE, _PAUSE_A_RUN = 1.0, 0.05
@@ -33,6 +34,7 @@ class Recovery:
         """Unless the worker `owns_server`, a workflow that it has never seen may be on another cluster."""
         self._shared, self._store, self._owns_server = shared, shared.store, owns_server
         self._seen_open: dict[str, float] = {}
+        self._unannounced: set[str] = set()
         self._saving: dict[str, asyncio.Task[None]] = {}
 
     async def watch(self) -> None:
@@ -41,7 +43,7 @@ class Recovery:
         try:
             while True:
                 live: list[str] = []
-                with contextlib.suppress(Unavailable):
+                with _logging_faults():
                     live = await self._store.live_runs()
                     self._seen_open = {key: at for key, at in self._seen_open.items() if key in live}
                     for key in live:
@@ -49,6 +51,7 @@ class Recovery:
                     keys, position = await self._store.marked_unsaved(position)
                     self._saving = {key: task for key, task in self._saving.items() if not task.done()}
                     self._saving |= {key: asyncio.create_task(self._save_in_time(key)) for key in keys}
+                    await self._announce()
                 await asyncio.sleep(_PAUSE + _PAUSE_A_RUN * len(live))
         finally:
             for task in self._saving.values():
@@ -63,8 +66,19 @@ class Recovery:
         if found and not found.ending:
             self._seen_open[key] = asked
         elif found and found.ending and (found.first or self._owns_server or key in self._seen_open):
-            await self._store.force_ending(key, found.ending, found.snapshot)
+            if await self._store.force_ending(key, found.ending, found.snapshot):
+                self._unannounced.add(key)
         return found is not None
+
+    async def _announce(self) -> None:
+        """Send the notices that the runs' workflows no longer can, once their work is saved or held up."""
+        for key in list(self._unannounced):
+            run, spec = await self._store.status(key), await self._store.spec(key)
+            if run.unsaved != SAVING or key not in self._saving:
+                self._unannounced.remove(key)
+                if not spec.depth and (news := announcement(run)):
+                    for problem in await self._shared.notifier.send(*news, spec.options.backoff):
+                        await self._store.note(key, "warning", problem)
 
     async def _save_in_time(self, key: str) -> None:
         """Keep trying through an outage. After any other fault, the worktree stays for `gc`."""
@@ -103,6 +117,17 @@ class Recovery:
             async with asyncio.timeout(_CHILDREN_STOP_WITHIN):
                 while await stop_children(self._shared.temporal, run.id, key):
                     await asyncio.sleep(_PAUSE / 4)
+
+
+@contextlib.contextmanager
+def _logging_faults() -> Iterator[None]:
+    """No fault of one round may stop the worker. An outage is named by the runs that it holds up."""
+    try:
+        yield
+    except Unavailable:
+        pass
+    except Exception:
+        logger.exception("Could not compare the live runs with Temporal")
 
 
 def _host_of(tx: Tx, key: str) -> str | None:

@@ -115,15 +115,22 @@ class _Rotating(RotatingFileHandler):
 
 
 class _Throttle(logging.Filter):
-    """Allow exporters one line a minute. They complain every second while a collector is down."""
+    """Allow each repeating complaint one line a minute, since an outage repeats it every second."""
 
-    _quiet_until = 0.0
+    def __init__(self) -> None:
+        super().__init__()
+        self._quiet_until: dict[str, float] = {}
 
     def filter(self, record: logging.LogRecord) -> bool:
         if record.name.startswith("opentelemetry.exporter"):
-            if record.created < self._quiet_until:
-                return False
-            self._quiet_until = record.created + 60
+            complaint = "exporter"
+        elif record.name.startswith("temporalio.core"):
+            complaint = re.sub(r"\d", "", record.getMessage()[:40])
+        else:
+            return True
+        if record.created < self._quiet_until.get(complaint, 0):
+            return False
+        self._quiet_until[complaint] = record.created + 60
         return True
 
 

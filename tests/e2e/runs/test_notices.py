@@ -1,6 +1,6 @@
 """The notifier, against a webhook on loopback."""
 
-from harness import until
+from harness import reaches, until
 
 
 async def test_the_user_hears_when_a_run_waits_and_when_it_ends(world, webhook):
@@ -27,3 +27,16 @@ async def test_a_failing_notifier_is_only_a_warning(world, webhook):
 
     assert status.status == "verified" and "Could not notify" in status.events[-1].text
     assert "SECRET-PATH" not in status.model_dump_json()
+
+
+async def test_the_user_hears_of_a_refused_start_and_of_a_workflow_that_temporal_ended(world, webhook):
+    temporal, asking = await world.temporal(), await world.start(require_approval=True)
+    await temporal.start_workflow("Goal", {"goal": "Tidy up"}, id="no-repo", task_queue="loopwright")
+    await reaches(asking, "waiting")
+    await temporal.get_workflow_handle(asking.id).terminate()
+
+    def heard(title):
+        return next((each["message"] for each in webhook.received if title in each["title"]), None)
+
+    assert "`repo` is missing" in await until(lambda: heard("no-repo: error"))
+    assert "terminated" in await until(lambda: heard(f"{asking.id}: error"))

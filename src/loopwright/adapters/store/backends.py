@@ -13,6 +13,13 @@ from loopwright.domain.common.errors import LoopwrightError
 
 # A host that freezes while it holds the lock is cut off, so that the others can go on.
 _WRITE = "SET LOCAL idle_in_transaction_session_timeout = '60s'; SELECT pg_advisory_xact_lock(7700113)"
+# Without keepalives, a query to a server that has dropped off the network would wait for hours.
+_TIMEOUTS = {
+    "connect_timeout": 10,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "tcp_user_timeout": 30_000,
+}
 
 
 @dataclass(frozen=True)
@@ -38,7 +45,7 @@ def postgres(url: str) -> Backend:
     if "@" in (address.host or ""):  # Errors name the host, which would hold the password's end.
         raise LoopwrightError("`database_url` has a second @. In a password, write it as %40.")
     # Prepared statements are off, since a connection pooler may not support them.
-    engine = create_engine(address, connect_args={"connect_timeout": 10, "prepare_threshold": None})
+    engine = create_engine(address, connect_args=_TIMEOUTS | {"prepare_threshold": None})
     event.listen(engine, "before_cursor_execute", _without_nuls, retval=True)
     return Backend(engine, "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", _WRITE, lambda: True)
 

@@ -131,10 +131,10 @@ class Records(Rows):
         record = RunStatus.model_validate_json(self._row(key).record).model_copy(update=fields)
         self._db.execute(update(runs).where(runs.c.key == key), _columns(record))
 
-    def force_ending(self, key: str, ending: Ending, last: Snapshot | None = None) -> None:
+    def force_ending(self, key: str, ending: Ending, last: Snapshot | None = None) -> bool:
         """End a run that its workflow did not close, by any `last` snapshot. Its host saves its work."""
         if self.has_ended(key):
-            return
+            return False
         if last:
             self.save(last)
         else:
@@ -142,6 +142,7 @@ class Records(Rows):
         self._db.execute(_UPDATE, {"which": key, "revision": _LAST_REVISION})
         if self.has_begun(key):
             self._tx.results.put(key, UnsavedWork())
+        return True
 
     def live(self) -> list[str]:
         """List the keys of all runs that have not ended, with each root before its children."""
