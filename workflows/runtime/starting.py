@@ -7,9 +7,8 @@ from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, TypeVar, cast, get_args, get_type_hints
 
 from pydantic import BaseModel, GetCoreSchemaHandler, ValidationError
-from pydantic_core import CoreSchema, core_schema
 from temporalio import workflow
-from temporalio.common import RawValue
+from temporalio.common import RawValue, SearchAttributeKey
 from temporalio.exceptions import ApplicationError, FailureError
 
 from loopwright.domain.common.base import explain
@@ -22,6 +21,8 @@ from loopwright.domain.runs.requests import RunInput, request_types
 from loopwright.domain.runs.status import Ending, RunStatus
 from loopwright.workflows.runtime.calls import INPUT_ERRORS, call
 from loopwright.workflows.runtime.controls import ControlledWorkflow
+
+_SCHEDULED_BY = SearchAttributeKey.for_keyword("TemporalScheduledById")
 
 Run = TypeVar("Run", bound=Callable[[Any, Any], Coroutine[Any, Any, Any]])
 
@@ -61,7 +62,10 @@ class UnknownWorkflow:
 
 
 async def refuse_start(given: object, ending: Ending) -> RunStatus:
-    """Record a root run that never began. Unless it was cancelled, fail, so that a Schedule notices."""
+    """Record a root run that never began, and return its status.
+
+    Fail the workflow instead if `given` is no valid request, or came from a Schedule, which reads no result.
+    """
     info = workflow.info()
     status = RunStatus(id=info.workflow_id, ended_at=workflow.now(), **ending.model_dump())
     workflow.set_current_details(f"**{ending.status}** · {literal(ending.reason, 700)}")
@@ -79,7 +83,8 @@ async def refuse_start(given: object, ending: Ending) -> RunStatus:
         status = await call(schema.REFUSE_START, refused, "record the refused start", cleanup=True)
         notice = schema.NotifyInput(run=run_key(refused.execution), revision=0)
         await call(schema.NOTIFY, notice, "notify, if a target is set")
-    if ending.status == "cancelled":
+    is_scheduled = info.typed_search_attributes.get(_SCHEDULED_BY)
+    if ending.status == "cancelled" or (isinstance(given, BaseModel) and not is_scheduled):
         return status
     raise ApplicationError(ending.reason, type="StartRefused", non_retryable=True)
 
@@ -105,8 +110,8 @@ async def _unless_reset(owner: ControlledWorkflow, work: Coroutine[Any, Any, Any
 def _or_plain_json(accepted: Any) -> type:
     """Return a type that decodes as `accepted` or, failing that, as the plain JSON that was sent."""
 
-    def either(_: object, handler: GetCoreSchemaHandler) -> CoreSchema:
-        return core_schema.union_schema([handler(accepted), core_schema.any_schema()], mode="left_to_right")
+    def either(_: object, handler: GetCoreSchemaHandler) -> dict[str, Any]:
+        return {"type": "union", "choices": [handler(accepted), {"type": "any"}], "mode": "left_to_right"}
 
     return type("Input", (), {"__get_pydantic_core_schema__": staticmethod(either)})
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from loopwright.adapters.browser.images import screenshot_files
 from loopwright.client.results import discard
-from loopwright.client.session import POLL, Session, make_request
+from loopwright.client.session import POLL, Session, make_request, no_run_of_firing
 from loopwright.domain.common.base import parse
 from loopwright.domain.common.errors import LoopwrightError, Unavailable
 from loopwright.domain.common.text import clip
@@ -223,7 +223,8 @@ class RunHandle:
         return await self._session.mirrors.diff(status.repo, status.base, commit)
 
     async def _control(self, name: SignalName, *payload: Any) -> RunStatus:
-        await self._live()
+        if not (await self._live()).has_begun and not await self._session.find(self.id):
+            raise no_run_of_firing(self.id)
         try:
             await self._session.temporal.update(self.id, name, *payload)
         except LoopwrightError:

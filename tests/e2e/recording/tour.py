@@ -236,7 +236,9 @@ async def installed(world):
 async def misspelt(world):
     """A start from Temporal with a misspelt field is refused."""
     given, temporal = {"goal": "Tidy up", "repo": str(world.repo), "check": [CHECK]}, await world.temporal()
-    return await temporal.start_workflow("Goal", given, id="misspelt", task_queue="loopwright")
+    return await temporal.start_workflow(
+        "Goal", given, id="misspelt", task_queue="loopwright", static_summary="Tidy up"
+    )
 
 
 SCENARIOS = [

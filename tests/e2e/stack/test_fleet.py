@@ -19,7 +19,6 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from loopwright import Client, LoopwrightError, LoopwrightPlugin
 from loopwright.adapters.stack.cluster import Cluster
-from loopwright.adapters.temporal.client import Temporal
 from loopwright.settings import load_settings
 from loopwright.testing import answer, bash, by_turn, verdict
 
@@ -136,15 +135,16 @@ async def test_a_codec_keeps_content_from_the_server(world, fleet, monkeypatch):
     await fleet.ready()
 
     status = await (await Client().goal("Make the answer 42", repo=world.repo, checks=[CHECK])).result()
+    waiting = await Client().verify(repo=world.repo, base="HEAD", checks=["true"], require_approval=True)
+    await reaches(waiting, "waiting")
 
     seen = b"".join(map(history_bytes, await world.histories(status.id)))
     assert status.status == "verified" and b"scrambled" in seen
     assert not any(word.encode() in seen for word in ("answer 42", "answer-42", "check.sh", "echo", "répo"))
 
     monkeypatch.delenv("LOOPWRIGHT_PAYLOAD_CODEC")
-    settings = load_settings()
     with pytest.raises(LoopwrightError, match="is encoded"):
-        await Temporal(settings, Cluster(settings), print).result(status.id)
+        await (await Client().get(waiting.id)).approve()
 
 
 @workflow.defn

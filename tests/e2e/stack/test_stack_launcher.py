@@ -12,7 +12,7 @@ import psutil
 import pytest
 from forking import loopwright
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
-from temporalio.client import Client
+from temporalio.client import Client, WorkflowFailureError
 
 from loopwright.adapters.stack.identity import WorkerIdentity
 from loopwright.adapters.stack.launcher import Stack, WorkerRecord
@@ -70,13 +70,10 @@ async def test_racing_callers_get_one_private_detached_stack(settings):
 
 
 async def served(info, name):
-    """Returns once the worker has answered a workflow task: it fails one of an unknown type."""
+    """Returns once the worker has served a workflow: it refuses one of an unknown type."""
     client = await Client.connect(info.address)
-    handle = await client.start_workflow("Unknown", id=name, task_queue=info.task_queue)
-    async for event in handle.fetch_history_events(wait_new_event=True):
-        if event.HasField("workflow_task_failed_event_attributes"):
-            break
-    await handle.terminate()
+    with pytest.raises(WorkflowFailureError):
+        await client.execute_workflow("Unknown", id=name, task_queue=info.task_queue)
     return client
 
 

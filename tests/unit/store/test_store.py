@@ -6,7 +6,6 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy.exc import SQLAlchemyError
-from temporalio.exceptions import ApplicationError
 
 from loopwright.adapters.store.database import Store
 from loopwright.adapters.store.hosts import CURRENT_PLACEMENT
@@ -124,7 +123,7 @@ async def test_work_begun_before_a_move_can_write_nothing(store, moves):
 
 async def test_a_host_takes_no_task_of_a_run_that_is_elsewhere(store):
     await store.write(lambda tx: tx.hosts.place("run", "b", None))
-    with pytest.raises(ApplicationError, match="has moved"):
+    with pytest.raises(Moved, match="has moved"):
         await Fencing(store, "a", None, None).hold("run")
 
 

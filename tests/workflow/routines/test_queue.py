@@ -9,6 +9,7 @@ from nightly import GOAL, QUICK, Nightly
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.enums.v1 import EventType
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
+from temporalio.exceptions import ApplicationError
 from webhooks import bearer, comment, deliver, in_process, on
 
 from loopwright import Client
@@ -254,7 +255,10 @@ async def test_a_wake_that_an_outage_swallows_is_sent_again(real_flow, routine, 
     released = real_flow.hold("settle_firing")
     _, second = await routine.send(2)
     (outcome,) = await until(lambda: real_flow.calls("settle_firing"))
-    with monkeypatch.context() as patch, pytest.raises(Unavailable):  # So Temporal retries the activity.
+    with (
+        monkeypatch.context() as patch,
+        pytest.raises(ApplicationError, match="Unavailable"),
+    ):  # So it is retried.
         patch.setattr(Schedules, "wake", away)
         await real_flow.activities.call("settle_firing", outcome)
     released.set()

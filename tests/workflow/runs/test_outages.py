@@ -4,7 +4,6 @@ from datetime import timedelta
 
 import pytest
 from harness import until
-from temporalio.client import WorkflowFailureError
 
 from loopwright.domain.common.errors import Unavailable
 from loopwright.domain.runs import outages
@@ -89,11 +88,8 @@ async def test_a_run_ends_without_its_store_and_leaves_its_ending_in_the_memo(fl
 
 async def test_opening_obeys_the_deadline(flow):
     away(flow, REMOTE, "open_run")
-    run = await flow.start(timeout=0.5)
-    with pytest.raises(WorkflowFailureError):
-        await run.handle.result()
-    ending = flow.calls("refuse_start")[0].ending
-    assert ending.status == "timed_out" and REMOTE in ending.reason
+    result = await (await flow.start(timeout=0.5)).result()
+    assert result.status == "timed_out" and REMOTE in result.reason
 
 
 async def test_opening_obeys_a_cancel(flow):

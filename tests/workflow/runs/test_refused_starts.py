@@ -1,4 +1,4 @@
-"""A start that is refused fails its workflow, says why in plain words, and leaves a record."""
+"""A start that is refused says why in plain words, and leaves a record."""
 
 import pytest
 from temporalio.client import WorkflowFailureError
@@ -30,10 +30,11 @@ async def test_input_that_does_not_fit_is_explained_by_the_public_fields(flow):
         assert expected in said and f"loopwright schema {workflow}" in said
 
 
-async def test_a_request_that_cannot_be_pinned_fails(flow):
+async def test_a_valid_request_that_cannot_be_pinned_is_recorded_and_returns_its_status(flow):
     flow.fail("open_run", "/repo is missing.")
-    assert await refusal(flow, "Goal", GOAL) == "/repo is missing."
+    assert (await flow.run()).reason == flow.calls("refuse_start")[0].ending.reason == "/repo is missing."
 
 
 async def test_a_request_too_large_to_pass_on_is_refused(flow):
-    assert "too large for Temporal" in await refusal(flow, "Goal", GOAL | {"protect": ["答" * 100_000] * 6})
+    result = await flow.run(protect=["答" * 100_000] * 6)
+    assert result.status == "error" and "too large for Temporal" in result.reason

@@ -93,8 +93,6 @@ class Temporal:
             return await describe(await self._connect(stack), run_id, execution)
         except LoopwrightError:
             return None
-        except KeyError:  # The SDK raises this for an unknown encoding.
-            raise LoopwrightError(f"{run_id!r} is encoded. Set `payload_codec` as its workers do.") from None
 
     def _has_no_disk(self) -> bool:
         """On a full disk the embedded server answers nothing, after many seconds, and never says why."""
@@ -118,6 +116,10 @@ class Temporal:
             yield
         except WorkflowAlreadyStartedError:
             raise LoopwrightError(f"The id {run_id!r} is in use. Choose another, or leave it out.") from None
+        except KeyError:  # The SDK raises this for an unknown encoding.
+            raise LoopwrightError(
+                f"The answer of {run_id!r} is encoded. Set `payload_codec` as its workers do."
+            ) from None
         except TemporalError as error:
             check_disk()
             cause = str(error).rstrip(".")

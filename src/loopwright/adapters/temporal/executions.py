@@ -62,6 +62,8 @@ async def describe(client: Client, workflow_id: str, first: str | None = None) -
         return Execution(await _ending(client, found), snapshot, **known)
     except RPCError as error:
         return Execution(_LOST) if error.status == RPCStatusCode.NOT_FOUND else None
+    except KeyError:  # This client lacks the codec of the memo, so a worker must read it.
+        return None
 
 
 def _problem(found: WorkflowExecutionDescription) -> str:
