@@ -134,17 +134,16 @@ async def test_a_codec_keeps_content_from_the_server(world, fleet, monkeypatch):
     fleet.spawn("a", **codec)
     await fleet.ready()
 
-    status = await (await Client().goal("Make the answer 42", repo=world.repo, checks=[CHECK])).result()
-    waiting = await Client().verify(repo=world.repo, base="HEAD", checks=["true"], require_approval=True)
-    await reaches(waiting, "waiting")
+    run = await Client().goal("Make the answer 42", repo=world.repo, checks=[CHECK], require_approval=True)
+    await reaches(run, "waiting")
+    with monkeypatch.context() as patch, pytest.raises(LoopwrightError, match="is encoded"):
+        patch.delenv("LOOPWRIGHT_PAYLOAD_CODEC")
+        await (await Client().get(run.id)).approve()
+    status = await run.result()
 
     seen = b"".join(map(history_bytes, await world.histories(status.id)))
     assert status.status == "verified" and b"scrambled" in seen
     assert not any(word.encode() in seen for word in ("answer 42", "answer-42", "check.sh", "echo", "répo"))
-
-    monkeypatch.delenv("LOOPWRIGHT_PAYLOAD_CODEC")
-    with pytest.raises(LoopwrightError, match="is encoded"):
-        await (await Client().get(waiting.id)).approve()
 
 
 @workflow.defn
