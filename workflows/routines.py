@@ -2,22 +2,23 @@
 
 import asyncio
 import contextlib
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, cast
 
 from temporalio import workflow
 from temporalio.common import SearchAttributeKey, WorkflowIDReusePolicy
-from temporalio.exceptions import FailureError, TerminatedError, WorkflowAlreadyStartedError
+from temporalio.exceptions import ApplicationError, FailureError, WorkflowAlreadyStartedError
 
+from loopwright.domain.common.base import format_duration
 from loopwright.domain.common.markdown import literal, workflow_summary
-from loopwright.domain.runs.context import TASK_TIMEOUT
+from loopwright.domain.runs.context import RESET, TASK_TIMEOUT
 from loopwright.domain.runs.details import firing_details
 from loopwright.domain.runs.requests import AnyRequest
 from loopwright.domain.runs.status import Ending, RunStatus
 from loopwright.features.publishing.schema.workflow import PUBLISH_RESULTS, PublishInput
 from loopwright.features.reports.schema import SEND_DIGEST, DigestRequest
 from loopwright.features.routines.schema import firings as schema
-from loopwright.workflows.runtime.calls import INPUT_ERRORS, call, cause_of
+from loopwright.workflows.runtime.calls import INPUT_ERRORS, BoundedWorkflow, call, cause_of
 
 _DUE = SearchAttributeKey.for_datetime("TemporalScheduledStartTime")
 _LONGEST_HISTORY = 500
@@ -25,9 +26,13 @@ _CANCELLED = Ending(status="cancelled", reason="A person cancelled the firing.")
 
 
 @workflow.defn(name=schema.ROUTINE_WORKFLOW, failure_exception_types=INPUT_ERRORS)
-class RoutineWorkflow:
+class RoutineWorkflow(BoundedWorkflow):
     def __init__(self) -> None:
         self._woken = False
+        self._fetch_by: datetime | None = None
+
+    def deadline(self) -> datetime | None:
+        return self._fetch_by
 
     @workflow.signal(name=schema.WAKE, description="Have a queued firing look whether its turn has come.")
     def on_wake(self, *_: Any) -> None:
@@ -44,7 +49,7 @@ class RoutineWorkflow:
         if admission.ending:
             outcome = schema.FiringResult(id=run_id, ending=admission.ending)
         else:
-            outcome = await _outcome(fire.routine, run_id, admission.reuses_id)
+            outcome = await self._outcome(fire.routine, admission)
         settled = await call(schema.SETTLE_FIRING, outcome, f"end as {outcome.ending.status}")
         if settled.has_news:
             with contextlib.suppress(FailureError):
@@ -81,23 +86,40 @@ class RoutineWorkflow:
             return schema.Admission(id=arrival.id, ending=_CANCELLED)
         return admission
 
+    async def _outcome(self, routine: str, admission: schema.Admission) -> schema.FiringResult:
+        run_id = admission.id
+        try:
+            return await _launch(run_id, await self._fetch(admission), admission.reuses_id)
+        except (FailureError, asyncio.CancelledError) as error:
+            if workflow.cancellation_reason() is not None:
+                return schema.FiringResult(id=run_id, ending=_CANCELLED)
+            # The firing was reset to a time before it started its run. Admission has it follow that run.
+            if isinstance(error, WorkflowAlreadyStartedError) and workflow.patched("follow-a-started-run"):
+                workflow.continue_as_new(schema.FiringInput(routine=routine, id=run_id))
+            return schema.FiringResult(id=run_id, ending=_ending_of(error))
 
-async def _outcome(routine: str, run_id: str, reuses_id: bool) -> schema.FiringResult:
-    try:
-        return await _launch(run_id, reuses_id)
-    except (FailureError, asyncio.CancelledError) as error:
-        if workflow.cancellation_reason() is not None:
-            return schema.FiringResult(id=run_id, ending=_CANCELLED)
-        # The firing was reset to a time before it started its run. Admission has it follow that run.
-        if isinstance(error, WorkflowAlreadyStartedError) and workflow.patched("follow-a-started-run"):
-            workflow.continue_as_new(schema.FiringInput(routine=routine, id=run_id))
-        is_terminated = isinstance(error.__cause__, TerminatedError)
-        reason = "Its run was terminated in Temporal." if is_terminated else cause_of(error)
-        return schema.FiringResult(id=run_id, ending=Ending(status="error", reason=reason))
+    async def _fetch(self, admission: schema.Admission) -> schema.Launch:
+        """Only this step has a deadline. Those after it wait for the store for as long as it is away."""
+        limit = admission.time_limit
+        self._fetch_by = workflow.now() + timedelta(seconds=limit) if limit else None
+        try:
+            return await call(schema.PREPARE_LAUNCH, admission.id, "fetch the branch")
+        except FailureError:
+            if not (limit and self.gave_up_on):
+                raise
+            reason = f"Its branch could not be fetched within {format_duration(limit)}. {self.gave_up_on}"
+            raise ApplicationError(reason) from None
+        finally:
+            self._fetch_by, self.gave_up_on = None, ""
 
 
-async def _launch(run_id: str, reuses_id: bool) -> schema.FiringResult:
-    launch = await call(schema.PREPARE_LAUNCH, run_id, "fetch the branch")
+def _ending_of(error: BaseException) -> Ending:
+    """A run that was reset fails its workflow, but was stopped by a person and not by a fault."""
+    reason = cause_of(error)
+    return Ending(status="cancelled" if reason == RESET else "error", reason=reason)
+
+
+async def _launch(run_id: str, launch: schema.Launch, reuses_id: bool) -> schema.FiringResult:
     if launch.recheck:
         ending = await _run(run_id, launch.recheck, reuses_id)
         if ending.succeeded:

@@ -36,7 +36,10 @@ class FiringActivities:
             return schema.Admission(id=firing.id, refusal=firing.note)
         if firing.state == "ended" or firing.execution != arrival.execution:
             return schema.Admission(id=firing.id, refusal="Skipped. It has fired already.")
-        return await self._in_view_of_its_run(firing)
+        admission = await self._in_view_of_its_run(firing)
+        applied = await self._store.routine(arrival.routine)
+        admission.time_limit = applied.options.timeout if applied else None
+        return admission
 
     async def _in_view_of_its_run(self, firing: schema.Firing) -> schema.Admission:
         """A firing that was reset in Temporal may have started its run before, and must not buy another."""

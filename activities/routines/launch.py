@@ -1,12 +1,8 @@
 """Builds the request of an admitted firing's run."""
 
 import asyncio
-import contextlib
 import posixpath
-import time
 from collections.abc import Awaitable, Callable
-
-from temporalio import activity
 
 from loopwright.activities.runtime.defining import implements
 from loopwright.adapters.git.landing import is_merged
@@ -15,7 +11,6 @@ from loopwright.adapters.git.reading import short_diff
 from loopwright.adapters.host.files import decode
 from loopwright.adapters.host.machine import Host
 from loopwright.adapters.store.database import Store, Tx
-from loopwright.domain.common.base import format_duration
 from loopwright.domain.common.errors import LoopwrightError, Unavailable
 from loopwright.domain.common.text import clip
 from loopwright.domain.runs.requests import MAX_TEXT
@@ -25,8 +20,6 @@ from loopwright.features.routines.logic import launches
 from loopwright.features.routines.logic.queue import REMOVED
 from loopwright.features.routines.schema.definitions import AppliedRoutine, Trigger
 from loopwright.features.routines.schema.firings import PREPARE_LAUNCH, Firing, Launch
-
-_SLOW_FETCH, _FAIR_TRY, _LONGEST_FETCH, _LONGEST_PAUSE = 10, 60, 900, 30
 
 
 class LaunchActivities:
@@ -40,43 +33,13 @@ class LaunchActivities:
         firing, applied = await self._store.firing_with_routine(run_id)
         if not (firing and applied):
             raise LoopwrightError(REMOVED)
-        # An attempt that follows a restart has what is left of the time limit, and at least a fair try.
-        limit, spent = applied.options.timeout, time.time() - activity.info().scheduled_time.timestamp()
-        faults: list[str] = []
         try:
-            async with asyncio.timeout(max(limit - spent, min(limit, _FAIR_TRY))):
-                return await self._keep_trying(applied, firing, faults)
-        except TimeoutError:
-            why = faults[-1] if faults else await _silence(applied)
-            raise LoopwrightError(
-                f"Its branch could not be fetched within {format_duration(limit)}. {why}"
-            ) from None
-
-    async def _keep_trying(self, applied: AppliedRoutine, firing: Firing, faults: list[str]) -> Launch:
-        """Wait out an outage here, since Temporal's own retries have no end and show in no status."""
-
-        async def show(fault: str) -> None:
-            faults.append(fault)
-            with contextlib.suppress(Unavailable):
-                await self._store.write(_set_retrying, firing.id, f"Still trying to fetch. {fault}")
-
-        pause = applied.options.backoff
-        while True:
-            fetching = asyncio.create_task(self._launch(applied, firing))
-            try:
-                if not (await asyncio.wait([fetching], timeout=_SLOW_FETCH))[0]:
-                    await show(await _silence(applied))
-                launch = await asyncio.wait_for(fetching, _LONGEST_FETCH)
-                await self._store.write(_set_retrying, firing.id, "")
-                return launch
-            except TimeoutError:
-                pass  # A connection that has gone silent never recovers, but a new one may work.
-            except Unavailable as error:
-                await show(str(error))
-            finally:
-                fetching.cancel()
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE)
+            launch = await self._launch(applied, firing)
+        except Unavailable as error:  # The firing has no run yet whose status could name the outage.
+            await self._store.write(_set_retrying, run_id, f"Still trying to fetch. {error}")
+            raise
+        await self._store.write(_set_retrying, run_id, "")
+        return launch
 
     async def _launch(self, applied: AppliedRoutine, firing: Firing) -> Launch:
         trigger, upstream = firing.trigger, Upstream(applied.repo, applied.branch)
@@ -168,11 +131,6 @@ class LaunchActivities:
             if head and not await asyncio.to_thread(is_merged, applied.repo, str(run.base), head, tip):
                 found.append((run, head))
         return found
-
-
-async def _silence(applied: AppliedRoutine) -> str:
-    remote = await asyncio.to_thread(Upstream(applied.repo, applied.branch).name)
-    return f"Fetching from {remote} has not finished. Try `git fetch` there."
 
 
 def _set_retrying(tx: Tx, run_id: str, text: str) -> None:

@@ -134,7 +134,7 @@ async def test_a_codec_keeps_content_from_the_server(world, fleet, monkeypatch):
     fleet.spawn("a", **codec)
     await fleet.ready()
 
-    run = await Client().goal("Make the answer 42", repo=world.repo, checks=[CHECK], require_approval=True)
+    run = await Client().goal("Make the answer 42", repo=fleet.url, checks=[CHECK], require_approval=True)
     await reaches(run, "waiting")
     with monkeypatch.context() as patch, pytest.raises(LoopwrightError, match="is encoded"):
         patch.delenv("LOOPWRIGHT_PAYLOAD_CODEC")
@@ -143,7 +143,9 @@ async def test_a_codec_keeps_content_from_the_server(world, fleet, monkeypatch):
 
     seen = b"".join(map(history_bytes, await world.histories(status.id)))
     assert status.status == "verified" and b"scrambled" in seen
-    assert not any(word.encode() in seen for word in ("answer 42", "answer-42", "check.sh", "echo", "répo"))
+    assert not any(
+        word.encode() in seen for word in ("answer 42", "answer-42", "check.sh", "echo", "remote.git")
+    )
 
 
 @workflow.defn

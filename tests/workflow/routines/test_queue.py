@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from datetime import timedelta
 
 import pytest
 from harness import git, until
@@ -16,6 +17,7 @@ from loopwright import Client
 from loopwright.adapters.store.database import Store
 from loopwright.client.home import Home
 from loopwright.domain.common.errors import Unavailable
+from loopwright.domain.runs import outages
 from loopwright.features.routines.io.schedules import Schedules
 from loopwright.features.routines.logic import queue
 from loopwright.features.routines.schema.definitions import Trigger
@@ -290,7 +292,7 @@ async def test_a_remote_that_is_away_is_named_and_waited_for_until_a_cancel_or_t
 
         await until(look)
 
-    monkeypatch.setenv("LOOPWRIGHT_BACKOFF", "0.05")
+    monkeypatch.setattr(outages, "GRACE", timedelta(0))
     hasty = Queued(real_flow)
     await routine.add(QUICK)
     await hasty.add(GOAL | {"timeout": 1})

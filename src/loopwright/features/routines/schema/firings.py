@@ -37,6 +37,8 @@ class Admission(Record):
     """Its workflow was reset, and the run that it had started has ended so."""
     reuses_id: bool = False
     """Its workflow was reset after a recheck that failed, so its run is still to come."""
+    time_limit: float | None = None
+    """It may take this many seconds to fetch its branch."""
 
 
 class Firing(Record):
