@@ -111,13 +111,14 @@ async def chaos(world: World, arguments: argparse.Namespace) -> list[Figure]:
             await run.strike(left)
             loads.append(os.getloadavg()[0])
         await run.finish()
-        left_open = await _workflows_left(world)
+        left_open, charged_later = await _workflows_left(world), await work.charged_later()
         worktrees = list(faults.home.glob("worktrees/*"))
     world.stack.down()
     return [
         Figure("Faults", run.counts.total()),
         *(Figure(f"  {name}", times) for name, times in sorted(run.counts.items())),
         *judge(work, undisturbed, model, run.timeline),
+        Figure("Runs charged after their end", charged_later, at_most=0),
         Figure("Workflows left open", left_open, at_most=0),
         Figure("Worktrees left", len(worktrees), at_most=0),
         Figure(

@@ -90,5 +90,5 @@ def _name_in(request: Request) -> tuple[str, str]:
     own = request.text.partition("<goal>")[2].partition("</goal>")[0]
     found = re.search(r"Follow (\S+?-(\w+))\.", own) or re.search(r"Alert (\S+?-(\w+))\.", request.text)
     found = found or re.search(r"Fan out (\S+?-(\w+))\.", own)
-    found = found or re.search(r"<record>\nRun (\S+?-(\w+)) ended", request.text)
+    found = found or re.search(r"The run's record:\s+<record>\nRun (\S+?-(\w+)) ended", request.text)
     return (found[1], found[2]) if found else ("unnamed", "")

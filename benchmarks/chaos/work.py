@@ -125,6 +125,11 @@ class Work:
                     job.status = status.model_copy(update={"ended_at": status.ended_at or datetime.now(UTC)})
                     progress(f"{job.kind} {job.name} ended as {status.status}: {status.reason}")
 
+    async def charged_later(self) -> int:
+        """Count the runs whose cost has changed since they ended. This covers calls that name no goal."""
+        ended = [(job.status, await self._stored_status(job)) for job in self.jobs if job.status]
+        return sum(then.cost_usd != now.cost_usd for then, now in ended if now)
+
     async def _stored_status(self, job: Job) -> RunStatus | None:
         """Read only the store, since a client that asks Temporal would itself settle a terminated run."""
         session = self._home._session

@@ -26,6 +26,7 @@ from loopwright.adapters.store.routines import RoutineRows, TokenRows
 from loopwright.adapters.store.schema import REVISION
 from loopwright.adapters.store.transcripts import Transcripts
 from loopwright.domain.common.errors import DiskFull, LoopwrightError, Unavailable
+from loopwright.domain.common.text import one_line
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.workspace.disk import tells_of_a_full_disk
 
@@ -278,7 +279,8 @@ class Store:
             # SQLite also reports a full disk as an I/O error, or as a file that it cannot open.
             if self._home and (tells_of_a_full_disk(str(error.orig)) or disk_guard(self._home).is_full()):
                 raise disk_guard(self._home).error() from error
-            raise Unavailable(f"The store cannot be used ({error.orig}). Try `loopwright doctor`.") from error
+            cause = one_line(str(error.orig), 300)
+            raise Unavailable(f"The store cannot be used ({cause}). Try `loopwright doctor`.") from error
 
 
 def check_store(home: Path, url: str | None) -> bool:

@@ -7,6 +7,7 @@ from loopwright.domain.common.names import StoredResult
 GRACE = timedelta(seconds=10)
 """A step gets this long past the deadline, so that a short fault does not cost a run its last steps."""
 LONGEST_PAUSE = 300.0
+_RETRYING = "It was retrying this:"
 SAVING = "Its workflow has ended, and its work is being put on its branch."
 
 
@@ -46,4 +47,6 @@ def pause_before_retry(began: datetime, now: datetime, deadline: datetime | None
 
 
 def with_outage(reason: str, cause: str) -> str:
-    return f"{reason} It was retrying this: {cause}" if cause and cause not in reason else reason
+    """Name the first outage only, since later tries often fail for the same cause in other words."""
+    is_new = cause and cause not in reason and _RETRYING not in reason
+    return f"{reason} {_RETRYING} {cause}" if is_new else reason
