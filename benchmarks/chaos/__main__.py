@@ -41,6 +41,7 @@ class Chaos:
         self._world, self._work, self._faults, self._model, self._dice = world, work, faults, model, dice
         self.counts, self.timeline = Counter[str](), Timeline()
         self.resumes: list[float] = []
+        self._has_recovered = True
 
     async def strike(self, left: int) -> None:
         """Cause a fault. In an outage an event may come, and a button be pressed, which is a fault too."""
@@ -61,9 +62,11 @@ class Chaos:
         if name.startswith(("kill", "database")) or name.endswith("program"):
             self.timeline.stood_still.append((began, time.time()))
         progress(f"Fault {self.counts.total()}: {name}, for {time.time() - began:.0f} s")
-        if dice.random() > HASTY:
+        was_recovered, self._has_recovered = self._has_recovered, dice.random() > HASTY
+        if self._has_recovered:
             seconds = await self._seconds_to_resume()
-            self.resumes += [seconds] if name.startswith("kill") else []
+            # After an outage a run may be in a long pause before a retry, which is no measure of a kill.
+            self.resumes += [seconds] if name.startswith("kill") and was_recovered else []
 
     async def finish(self) -> None:
         deadline = time.monotonic() + PATIENCE
@@ -125,7 +128,7 @@ async def chaos(world: World, arguments: argparse.Namespace) -> list[Figure]:
             "Orphaned processes", len(_alive([*faults.orphans, *_working_in(world.home.parent)])), at_most=0
         ),
         Figure("Seconds until every run resumed after a kill, median", median(run.resumes or [0])),
-        Figure("Seconds until every run resumed after a kill, worst", max(run.resumes or [0])),
+        Figure("Seconds until every run resumed after a kill, worst", max(run.resumes or [0]), at_most=10),
         Figure("Load average", mean(loads)),
     ]
 
