@@ -218,12 +218,13 @@ async def best_of_attempts(root: RunWorkflow) -> Ending:
     request = await call(schema.ASK_FOR_A_RIVAL, context.run.key, "brief the attempts")
 
     async def attempt(number: int) -> schema.ChildResult:
-        task = schema.ChildTask(name=f"attempt-{number}", kind="goal", request=request, phase="attempts")
+        task = schema.ChildTask(name=f"attempt-{number}", kind="goal", request=request, phase=goal.ATTEMPTS)
         outcome = await children.run(task, f"attempt {number} of {context.attempts}")
         root.note("verdict", f"attempt {number}: {outcome.status}")
         return outcome
 
-    outcomes = await together(attempt(number) for number in range(1, context.attempts + 1))
+    with root.saving():
+        outcomes = await together(attempt(number) for number in range(1, context.attempts + 1))
     keys = [each.key for each in outcomes]
     best = outcomes[await call(schema.PICK_BEST, keys, "pick the best", context.run.queue)]
     root.add_iterations(best.iterations)

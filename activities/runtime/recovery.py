@@ -16,8 +16,9 @@ from loopwright.activities.runtime.dependencies import SharedAdapters
 from loopwright.adapters.host.leftovers import reclaim
 from loopwright.adapters.store.database import Tx
 from loopwright.adapters.temporal.executions import describe, stop_children
-from loopwright.domain.common.errors import LoopwrightError, Unavailable
+from loopwright.domain.common.errors import LoopwrightError, PartlySaved, Unavailable
 from loopwright.domain.common.text import slug
+from loopwright.domain.runs.goal import ATTEMPTS, rank_of_attempt
 from loopwright.domain.runs.outages import SAVING, UnsavedWork, pause_before_retry
 from loopwright.domain.runs.status import RunStatus, announcement
 from loopwright.telemetry.logs import about
@@ -103,13 +104,30 @@ class Recovery:
         await self._stop_children(await store.status(key), key)
         for folder in sorted((shared.settings.home / "worktrees").glob(f"{key}-*")):
             await shared.effects.stop(folder.name)
-            await reclaim(store, shared.host, shared.mirrors, shared.worktrees, folder.name)
+            try:
+                await reclaim(
+                    store, shared.host, shared.mirrors, shared.worktrees, folder.name, whole_only=True
+                )
+            except PartlySaved:
+                kept = (
+                    f"Large files or likely secrets are not on the branch. `loopwright gc` deletes {folder}."
+                )
+                await store.note(key, "warning", kept)
         await store.write(lambda tx: tx.ledger.abandon_run(key))
+        await self._take_the_best_attempt(key)
         run, spec = await store.status(key), await store.spec(key)
         if spec.publishes and run.commit and not run.branch and run.commit not in (spec.base, spec.start):
             branch = await shared.mirrors.publish(spec.site.repo, run.commit, slug(run.id), key)
             await store.amend_run(key, branch=branch)
         await store.put_result(key, UnsavedWork(reason=""))
+
+    async def _take_the_best_attempt(self, key: str) -> None:
+        """A goal that is stopped among its attempts has no work of its own, so it takes theirs."""
+        store, run = self._store, await self._store.status(key)
+        keys = [await store.find_run(child.id) for child in run.children if child.phase == ATTEMPTS]
+        attempts = [await store.status(each) for each in keys if each and not run.commit]
+        if worked := [each for each in attempts if each.commit not in (None, run.base)]:
+            await store.amend_run(key, commit=min(worked, key=rank_of_attempt).commit)
 
     async def _stop_children(self, run: RunStatus, key: str) -> None:
         """Wait for them, since a maker that is still at work would change the files that are being saved."""

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+from datetime import UTC, datetime
 
 from temporalio import activity
 
@@ -17,16 +18,19 @@ from loopwright.adapters.store.database import Store, Tx
 from loopwright.adapters.temporal.connecting import SearchAttributes
 from loopwright.adapters.temporal.executions import sender_of
 from loopwright.domain.common.base import Record, format_duration
-from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.errors import LoopwrightError, TimedOut
+from loopwright.domain.common.secrets import mask
 from loopwright.domain.llm.models import to_dollars
 from loopwright.domain.runs import schema
 from loopwright.domain.runs.context import KIND, Run, RunContext, Snapshot, SnapshotReceipt, run_key
+from loopwright.domain.runs.control import Delivery, NewEvent
+from loopwright.domain.runs.outages import with_outage
 from loopwright.domain.runs.payloads import as_result
 from loopwright.domain.runs.requests import AnyRequest, GoalRequest
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import RunStatus, UiSummary, announcement
 
-_LEAST_TIME_TO_OPEN = 60.0
+_LEAST_TIME_TO_OPEN = 30.0
 
 logger = logging.getLogger(__name__)
 
@@ -81,18 +85,24 @@ class RunActivities:
         seconds = max(request.time_limit, _LEAST_TIME_TO_OPEN)
         with contextlib.suppress(TimeoutError):
             return await asyncio.wait_for(self._specs.pin(key, request), seconds)
-        raise LoopwrightError(
-            f"Reading its repository took over {format_duration(seconds)}. Raise `timeout`."
-        )
+        raise TimedOut(f"Reading {mask(request.repo)} had not finished after {format_duration(seconds)}.")
 
     @implements(schema.REFUSE_START)
     async def refuse_start(self, refused: schema.RefusedStart) -> RunStatus:
-        key = run_key(refused.execution)
+        key, ending = run_key(refused.execution), refused.ending
+        cancel = NewEvent(
+            kind="control", text="Cancelled", at=datetime.now(UTC), delivery=Delivery(name="cancel")
+        )
+        events = [cancel] if ending.status == "cancelled" else []
+        await self._name_senders(events)
 
         def end(tx: Tx) -> RunStatus:
             request = GoalRequest(goal=refused.goal, repo=refused.repo)
             tx.records.create_unpinned(refused.id, refused.execution, request)
-            tx.records.force_ending(key, refused.ending)
+            if ending.status != "error":
+                ending.reason = with_outage(ending.reason, tx.records.retrying(key))
+            if tx.records.force_ending(key, ending) and events:
+                tx.records.add_event(key, cancel)
             return as_result(tx.records.status(key))
 
         logger.info("Did not start (%s)", refused.ending.status)
@@ -117,7 +127,7 @@ class RunActivities:
                 retrying=tx.records.retrying(snapshot.root),
             )
 
-        await self._name_senders(snapshot)
+        await self._name_senders(snapshot.events)
         return await self._store.write(save)
 
     @implements(schema.CLOSE_RUN)
@@ -127,17 +137,17 @@ class RunActivities:
             # A parent reads the rest from the store, so that its history holds no answers.
             return as_result(tx.records.status(snapshot.run)) if snapshot.control else snapshot.status
 
-        await self._name_senders(snapshot)
+        await self._name_senders(snapshot.events)
         status = await self._store.write(save)
         await self._unseal(snapshot.run)
         why = f": {status.reason}" if status.status == "error" else ""  # Other reasons quote the work.
         logger.info("Ended as %s, for $%.4f%s", status.status, status.cost_usd, why)
         return status
 
-    async def _name_senders(self, snapshot: Snapshot) -> None:
+    async def _name_senders(self, events: list[NewEvent]) -> None:
         """Add who sent each control to its event. A workflow is not told, but its history has it."""
         info = activity.info()
-        for event in snapshot.events:
+        for event in events:
             if event.delivery and info.workflow_id and info.workflow_run_id:
                 who = await sender_of(self._temporal, info.workflow_id, info.workflow_run_id, event.delivery)
                 event.text = f"{event.text} (by {who})" if who else event.text

@@ -18,6 +18,7 @@ from loopwright.domain.common.secrets import mask
 from loopwright.domain.common.text import clip, one_line, slug
 from loopwright.domain.runs import schema
 from loopwright.domain.runs.context import Checkpoint, Run
+from loopwright.domain.runs.goal import rank_of_attempt
 from loopwright.domain.runs.requests import GoalRequest
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.verify.guard.change import Change
@@ -135,16 +136,11 @@ class WorkspaceActivities:
 
     @implements(schema.PICK_BEST)
     async def pick_best(self, rivals: list[str]) -> int:
-        """Return the index of the attempt that passed with the smallest change, or met the most criteria."""
-        ranks = []
-        for index, key in enumerate(rivals):
-            if not await self._store.has_run(key):
-                continue
-            run = await self._store.status(key)
-            lines = sum(each.added + each.removed for each in run.changes)
-            unmet = sum(not criterion.met for criterion in run.criteria)
-            ranks.append((not run.succeeded, unmet, lines, run.cost_usd, index))
-        return min(ranks)[-1] if ranks else 0
+        store = self._store
+        runs = {
+            index: await store.status(key) for index, key in enumerate(rivals) if await store.has_run(key)
+        }
+        return min(runs, key=lambda index: rank_of_attempt(runs[index]), default=0)
 
     @implements(READ_CHANGES)
     async def read_changes(self, workspace: Workspace) -> DiffRefs:

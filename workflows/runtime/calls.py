@@ -60,7 +60,7 @@ async def call(
                 return await _activity(activity, argument, summary, cleanup)
             return await _on_host(activity, argument, summary, HostRoute.read(queue), cleanup)
         except FailureError as error:
-            if not _is_outage(error):
+            if failure_type(error) != Unavailable.failure_type:
                 raise
             if not (pause := _pause_before_retry(began := began or workflow.now())):
                 _caller().gave_up_on = cause_of(error)
@@ -116,9 +116,10 @@ async def _activity(activity: Activity[A, R], argument: A, summary: str, cleanup
     return cast(R, await _await_end(handle, interrupt=not cleanup))
 
 
-def _is_outage(error: BaseException) -> bool:
+def failure_type(error: BaseException) -> str | None:
+    """Return the `failure_type` of the `LoopwrightError` that failed an activity."""
     cause = error.cause if isinstance(error, ActivityError) else error
-    return isinstance(cause, ApplicationError) and cause.type == Unavailable.failure_type
+    return cause.type if isinstance(cause, ApplicationError) else None
 
 
 def is_cancelled() -> bool:
@@ -200,6 +201,8 @@ def cause_of(error: BaseException) -> str:
     while error.__cause__ and not isinstance(error, ApplicationError):
         if isinstance(error, ChildWorkflowError) and isinstance(error.cause, exceptions.TerminatedError):
             return f"The workflow {error.workflow_id} was terminated in Temporal."
+        if isinstance(error, ChildWorkflowError) and isinstance(error.cause, exceptions.CancelledError):
+            return f"The workflow {error.workflow_id} was cancelled in Temporal."
         error = error.__cause__
     return error.message if isinstance(error, ApplicationError) else str(error) or type(error).__name__
 

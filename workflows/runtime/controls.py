@@ -60,11 +60,11 @@ def _handlers(name: SignalName) -> tuple[Callable[..., Any], Callable[..., Any]]
         self.queue_signal(name, payload)
 
     @workflow.update(name=name, description=_DESCRIPTIONS[name])
-    async def update(self: Any, payload: Any = None) -> ControlAnswer:
+    async def update(self: Any, payload: Any = None, *_: Any) -> ControlAnswer:
         return cast(ControlAnswer, await self.queue_update(name, payload))
 
     @update.validator
-    def validate(self: Any, payload: Any = None) -> None:
+    def validate(self: Any, payload: Any = None, *_: Any) -> None:
         try:
             self.check_control(name, payload)
         except LoopwrightError as error:

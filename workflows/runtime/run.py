@@ -11,7 +11,7 @@ from temporalio.common import SearchAttributeKey
 from temporalio.exceptions import FailureError
 
 from loopwright.domain.common.base import Ref
-from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.errors import LoopwrightError, TimedOut
 from loopwright.domain.common.markdown import literal
 from loopwright.domain.runs import schema
 from loopwright.domain.runs.context import LAST_SNAPSHOT, STATUS, RunContext, RunState
@@ -25,7 +25,7 @@ from loopwright.domain.runs.status import Ending, EventKind, RunStatus, Stage, U
 from loopwright.domain.verify.endings import ACCEPT, refusal, with_edits_left_out
 from loopwright.domain.verify.verdicts import Verdict
 from loopwright.features.publishing.schema.posts import Post
-from loopwright.workflows.runtime.calls import call, cause_of, history_is_full, is_cancelled
+from loopwright.workflows.runtime.calls import call, cause_of, failure_type, history_is_full, is_cancelled
 from loopwright.workflows.runtime.controls import Control, ControlledWorkflow
 from loopwright.workflows.runtime.last_steps import post_results
 from loopwright.workflows.runtime.starting import refuse_start
@@ -138,8 +138,8 @@ class RunWorkflow(ControlledWorkflow):
         except (FailureError, LoopwrightError, asyncio.CancelledError) as error:
             if is_cancelled():
                 return Ending(status="cancelled", reason=with_outage(_CANCELLED, self.gave_up_on))
-            if self.gave_up_on:
-                reason = with_outage("It could not start within its time limit.", self.gave_up_on)
+            if self.gave_up_on or failure_type(error) == TimedOut.failure_type:
+                reason = with_outage("It could not start within its time limit.", cause_of(error))
                 return Ending(status="timed_out", reason=reason)
             return Ending(status="error", reason=cause_of(error))
 
@@ -225,6 +225,7 @@ class RunWorkflow(ControlledWorkflow):
     def take_adopted(self, commit: str | None, adopted: schema.AdoptResult, with_evidence: bool) -> None:
         if adopted.branch:
             self.set_result(commit, adopted.branch)
+            self._changed |= workflow.patched("record-adopted-work")  # A terminate leaves only the record.
         if with_evidence:
             self.state.baseline, self.state.evidence = adopted.baseline, adopted.evidence
             self.state.submission = adopted.submission

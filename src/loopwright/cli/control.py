@@ -7,6 +7,7 @@ from typer import Argument, Option
 from loopwright.cli.flags import JsonFlag, RunId
 from loopwright.cli.inspect import with_run
 from loopwright.cli.output import emit, out
+from loopwright.domain.common.errors import DiskFull, LoopwrightError, Unavailable
 
 if TYPE_CHECKING:
     from loopwright.client import RunStatus
@@ -92,7 +93,12 @@ def cancel(run_id: RunId, as_json: JsonFlag = False) -> None:
     """
     from loopwright.cli.follow import report
 
-    report(with_run(run_id, lambda run: run.cancel()), as_json)
+    try:
+        report(with_run(run_id, lambda run: run.cancel()), as_json)
+    except DiskFull:
+        raise
+    except Unavailable as error:
+        raise LoopwrightError(f"{error} `temporal workflow cancel` works without the store.") from None
 
 
 def _confirm(status: "RunStatus", as_json: bool) -> None:

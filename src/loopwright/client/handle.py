@@ -182,6 +182,8 @@ class RunHandle:
     async def _start_again(
         self, kind: type[GoalRequest] | type[VerifyRequest], id: str | None, **options: Any
     ) -> "RunHandle":
+        if not (await self.status()).ended:
+            await self._session.temporal.up()  # Without a worker, a terminated run still looks live.
         if not (status := await self.status()).ended:
             raise LoopwrightError(f"{self.id} is still {status.status}. Wait for it, or cancel it first.")
         if not status.has_begun:

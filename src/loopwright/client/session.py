@@ -32,6 +32,7 @@ Q = TypeVar("Q", bound=RunInput)
 
 POLL = 0.1
 _FIRING_OPENS_WITHIN = 3.0
+_NO_ANSWER = "Temporal does not answer, so the run gets no further. Try `loopwright doctor`."
 _SAVED_WITHIN = timedelta(seconds=20)
 
 
@@ -78,7 +79,10 @@ class Session:
             execution = await self.temporal.start(request.workflow, run_id, request, one_line(request.goal))
             key = await self._recorded(run_id, execution)
             # Stop waiting at an outage too, which the run's status then names.
-            while not ((status := await self.status(key)).has_begun or status.reason):
+            deadline = time.monotonic() + ANSWERS_WITHIN
+            while not (status := await self.status(key)).has_begun:
+                if status.reason and (status.reason != _NO_ANSWER or time.monotonic() > deadline):
+                    break
                 await self.keep_alive()
                 await asyncio.sleep(POLL / 2)
         if status.ended and not status.has_begun:
@@ -99,8 +103,12 @@ class Session:
         if await self.firing_without_a_run(run_id):
             raise no_run_of_firing(run_id)
         key = await self.find(run_id)
-        if key and not (await self.status(key)).ended:
-            return key
+        if key and not await self.store.has_ended(key):
+            if (
+                not (own := await self.temporal.describe(*await self.store.workflow_of(key)))
+                or not own.ending
+            ):
+                return key
         found = await self.temporal.describe(run_id)
         if found and found.first and run_key(found.first) != key and not (key and found.ending):
             return await self._recorded(run_id, found.first)
@@ -130,6 +138,8 @@ class Session:
                 status = await self.store.status(key)
             elif found and found.problem:
                 status.reason = found.problem
+            elif not found:
+                status.reason = f"{status.reason} {_NO_ANSWER}".strip()
         if not status.ended and self.stack.is_embedded and (full := disk_guard(self.settings.home).notice()):
             status.reason = status.reason if full in status.reason else f"{status.reason} {full}".strip()
         while self._is_being_saved(status):

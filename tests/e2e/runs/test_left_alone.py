@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import pytest
 from git_server import GitServer
-from harness import CHECK, FIX, git, processes, reaches, until
+from harness import CHECK, FIX, FIXER, git, processes, reaches, until
 from temporalio import client
 
 from loopwright import Client, LoopwrightError
@@ -80,6 +80,34 @@ async def test_the_worker_settles_a_terminated_run_that_nobody_asks_about(world)
 
     await until(lambda: git(world.repo, "branch", "--list", f"loopwright/{run.id}") and not world.worktrees())
     assert git(world.repo, "show", f"loopwright/{run.id}:work") == "half"
+
+
+async def test_a_terminated_fan_out_keeps_what_it_had_merged(world):
+    world.script(maker=lambda request: FIXER(request) if "Mend it" in request.text else endless(request))
+    plan = "[{id: a, goal: Mend it}, {id: b, goal: Go on}]"
+    run = await Client().fanout("Both", repo=world.repo, checks=[CHECK], plan_text=plan)
+    await reaches(run, lambda status: status.branch)
+    await (await world.temporal()).get_workflow_handle(run.id).terminate()
+    assert world.show(await run.result(), "answer.txt") == "42"
+
+
+async def test_a_goal_that_is_cancelled_among_its_attempts_has_their_work(world):
+    world.script(maker=endless)
+    run = await world.start(attempts=2)
+    await until(lambda: any(request.turn for request in world.requests("maker")))
+    assert world.show(await run.cancel(), "work") == "half"
+
+
+async def test_a_terminate_keeps_the_files_that_no_commit_may_hold(world):
+    world.script(
+        maker=lambda request: endless(request) if request.turn else bash("seq 99999 > large; touch work")
+    )
+    run = await world.start(max_commit_size=100_000)
+    await until(lambda: len(world.requests("maker")) > 1)
+    await (await world.temporal()).get_workflow_handle(run.id).terminate()
+    ended = await run.result()
+    (kept,) = world.worktrees()
+    assert (world.home / "worktrees" / kept / "tree/large").exists() and kept in ended.events[-1].text
 
 
 @pytest.mark.parametrize("point", ["FirstWorkflowTask", "LastWorkflowTask"])

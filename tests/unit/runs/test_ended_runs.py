@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import socket
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -13,9 +14,12 @@ from temporalio.service import RPCStatusCode
 
 from loopwright.activities.runtime import effects
 from loopwright.adapters.git import remotes
-from loopwright.domain.common.errors import Unavailable
+from loopwright.adapters.stack.launcher import Stack
+from loopwright.adapters.temporal import connecting
+from loopwright.domain.common.errors import LoopwrightError, Unavailable
 from loopwright.domain.runs.outages import GRACE, LONGEST_PAUSE, UnsavedWork, pause_before_retry
 from loopwright.domain.runs.status import Ending
+from loopwright.settings import Settings
 
 GONE = Ending(status="error", reason="It was terminated.")
 
@@ -83,8 +87,23 @@ async def test_a_remote_that_says_nothing_is_an_outage(tmp_path, monkeypatch):
         remote.refresh()
         server.freeze()
         monkeypatch.setattr(remotes, "_SILENCE", 0.4)
-        with pytest.raises(Unavailable, match="sent nothing"):
-            await asyncio.wait_for(asyncio.to_thread(remote.refresh), 30)
+        tries, usual = [], remote._run
+        monkeypatch.setattr(remote, "_run", lambda *arguments: tries.append(1) or usual(*arguments))
+        errors = await asyncio.gather(
+            *(asyncio.to_thread(remote.refresh) for _ in "abc"), return_exceptions=True
+        )
+    assert all(isinstance(error, Unavailable) and "sent nothing" in str(error) for error in errors)
+    assert len(tries) == 1
+
+
+async def test_a_temporal_server_that_says_nothing_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(connecting, "_CONNECTS_WITHIN", 0.2)
+    settings = Settings(home=tmp_path)
+    with (
+        socket.create_server(("127.0.0.1", 0)) as silent,
+        pytest.raises(LoopwrightError, match="does not answer"),
+    ):
+        await connecting.connect(settings, Stack(settings), f"127.0.0.1:{silent.getsockname()[1]}")
 
 
 def test_retries_end_just_after_the_deadline_and_are_few():

@@ -1,9 +1,11 @@
 """Repositories given as URLs. Each host has a clone, and shares work through the remote. Calls block."""
 
+import contextlib
 import itertools
 import os
 import re
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from filelock import FileLock
@@ -85,7 +87,7 @@ class Remote:
         """Bring every branch up to date, with the default one's files checked out."""
         self.clone.parent.mkdir(parents=True, exist_ok=True)
         disk = disk_guard(self.clone.parent.parent)
-        with FileLock(f"{self.clone}.lock"):
+        with self._turn():
             if not self.clone.exists():
                 draft = Path(f"{self.clone}.draft")
                 delete(draft)
@@ -103,6 +105,21 @@ class Remote:
                 self._run(git, "fetch", "--quiet", "--prune", "--update-head-ok", "origin", *refspecs)
                 git("checkout", "--quiet", "--force", "--detach", head)
         return self.clone
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Lock the clone. Those who queued behind an outage fail too, so that each need not wait it out."""
+        failure, asked = Path(f"{self.clone}.away"), time.time()
+        with FileLock(f"{self.clone}.lock"):
+            if failure.exists() and failure.stat().st_mtime > asked:
+                raise Unavailable(failure.read_text())
+            failure.unlink(missing_ok=True)
+            try:
+                yield
+            except Unavailable as error:
+                with contextlib.suppress(OSError):
+                    failure.write_text(str(error))
+                raise
 
     def share(self, mirror: Path, commit: str) -> None:
         self._run(_online_mirror(mirror), "push", "--quiet", "--", self.url, f"{commit}:{_KEPT}/{commit}")

@@ -6,7 +6,7 @@ from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.host.machine import Host
 from loopwright.adapters.store.database import Store
-from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.errors import LoopwrightError, PartlySaved
 from loopwright.domain.common.text import slug
 from loopwright.domain.runs.context import WORK
 from loopwright.domain.workspace.environment import Workspace
@@ -52,6 +52,6 @@ async def reclaim(
             await store.amend_run(key, branch=branch)
             saved = f"; its work is on {branch}"
     if whole_only and holds_work and (worktrees.left_out(workspace) or worktrees.withheld(workspace)):
-        raise LoopwrightError(f"{status.id} has ended{saved}, but for large files or likely secrets.")
+        raise PartlySaved(f"{status.id} has ended{saved}, but for large files or likely secrets.")
     await worktrees.remove(workspace)
     return f"{status.id} has ended{saved}."

@@ -45,7 +45,9 @@ def postgres(url: str) -> Backend:
     if "@" in (address.host or ""):  # Errors name the host, which would hold the password's end.
         raise LoopwrightError("`database_url` has a second @. In a password, write it as %40.")
     # Prepared statements are off, since a connection pooler may not support them.
-    engine = create_engine(address, connect_args=_TIMEOUTS | {"prepare_threshold": None})
+    engine = create_engine(
+        address, connect_args=_TIMEOUTS | {"prepare_threshold": None, "client_encoding": "utf8"}
+    )
     event.listen(engine, "before_cursor_execute", _without_nuls, retval=True)
     return Backend(engine, "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", _WRITE, lambda: True)
 

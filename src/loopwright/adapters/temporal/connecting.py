@@ -28,6 +28,7 @@ from loopwright.settings import Settings
 
 _REMEDY = "Check the TEMPORAL_* variables"
 _RPC_TIMEOUT = timedelta(seconds=15)
+_CONNECTS_WITHIN = 10.0
 
 # The SDK's native core reports a failed connection as a dump of Rust values. The first match wins.
 _CAUSES = {
@@ -53,10 +54,13 @@ async def connect(settings: Settings, stack: Stack, address: str, **more: Any) -
             where["grpc_compression"] = GrpcCompression.NONE  # On loopback it only costs CPU time.
         else:
             where |= ClientConfig.load_client_connect_config()
-        client = await Client.connect(**where, data_converter=data_converter(settings), **more)
+        async with asyncio.timeout(_CONNECTS_WITHIN):
+            client = await Client.connect(**where, data_converter=data_converter(settings), **more)
     except (RuntimeError, OSError, ValueError) as error:
         remedy = "Try `loopwright doctor`" if stack.is_embedded else _REMEDY
-        cause = _cause(str(error), has_tls=bool(where.get("tls") or where.get("api_key")))
+        cause = _cause(
+            str(error) or "it does not answer", has_tls=bool(where.get("tls") or where.get("api_key"))
+        )
         raise LoopwrightError(f"Cannot reach Temporal at {address}: {cause}. {remedy}.") from None
     if isinstance(stack, Cluster):
         await _require_the_stores_cluster(client, stack)

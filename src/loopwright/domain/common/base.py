@@ -65,6 +65,8 @@ def explain(error: ValidationError, model: type[BaseModel]) -> str:
     if fault["type"] == "value_error":
         message = fault["msg"].removeprefix("Value error, ")
         return f"`{name}`: {message}." if name else f"{message}."
+    if fault["type"] == "model_type":
+        return f"`{name or 'it'}` should be a table or JSON object, not {fault['input']!r:.80}."
     if fault["type"] == "missing":
         return f"`{name}` is missing."
     return f"`{name or 'it'}` {fault['msg'].removeprefix('Input ')}, not {fault['input']!r:.80}."

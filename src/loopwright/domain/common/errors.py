@@ -18,6 +18,16 @@ class DiskFull(Unavailable):
     """The home's disk has no room for a write, or none outside its reserve."""
 
 
+class TimedOut(LoopwrightError):
+    """A step used up all of its run's time."""
+
+    failure_type = "TimedOut"
+
+
+class PartlySaved(LoopwrightError):
+    """A worktree holds files that its commit had to leave out."""
+
+
 class Moved(LoopwrightError):
     """This host no longer holds the run. Its workflow asks the one that does."""
 

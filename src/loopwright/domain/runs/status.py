@@ -231,7 +231,11 @@ def next_step(
     if not run.ended:
         return f"loopwright resume {name}"
     if not run.has_begun:
-        return "Mend what the reason names, then start it again."
+        return (
+            "Start it again."
+            if run.status == "cancelled"
+            else "Mend what the reason names, then start it again."
+        )
     if run.unpublished and run.status in SUCCESS:
         if run.status == "verified" and run.branch and not run.pull_request:
             return f"Mend what the reason names; loopwright land {name} --pr then opens the pull request"
@@ -259,6 +263,8 @@ def merge_or_continue(run: RunStatus) -> str:
             kept = [_NOT_MEMORY, *(shlex.quote(f":(exclude,literal){path}") for path in run.withheld_edits)]
             return f"{git} stash -u -- {' '.join(kept)} && {git} merge {run.branch}  # {why}"
         return f"{git} merge {run.branch}"
+    if run.kind == "goal" and run.commit not in (None, run.base):  # It is a part of a larger run.
+        return f"loopwright land {name} puts this part alone on a branch"
     return "Nothing to merge."
 
 

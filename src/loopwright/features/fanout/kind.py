@@ -24,6 +24,7 @@ from loopwright.features.fanout.schema import FanOutRequest, Piece, Plan
 
 class FanOutKind(JudgedKind[FanOutRequest]):
     request_type = FanOutRequest
+    leaves_goals = True
 
     def criteria(self, request: FanOutRequest, checks: list[str], rubric: Rubric) -> list[Criterion]:
         return super().criteria(request, _checks_of_the_whole(request, checks), rubric)
