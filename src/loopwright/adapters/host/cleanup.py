@@ -90,10 +90,18 @@ class Cleaner:
             report.worktrees = [
                 each for each in report.worktrees if each.removed or Path(each.worktree).exists()
             ]
-            if self._asked or await store.read(has_expired, self._before):  # A sweep holds up every write.
-                swept = await store.write(sweep, self._before, dry_run)
+            spared = set() if self._asked else await self._awaiting_their_owner(lost)
+            # A sweep holds up every write.
+            if self._asked or await store.read(has_expired, self._before, spared):
+                swept = await store.write(sweep, self._before, dry_run, spared)
                 report.transcripts, report.store_bytes = swept.runs, swept.size
         return report
+
+    async def _awaiting_their_owner(self, lost: LostRepositories) -> set[str]:
+        """Return the keys of the runs whose work is unmerged, or is still in a worktree."""
+        unmerged = await asyncio.to_thread(lost.awaiting, await self._store.read(work_left))
+        unsaved = {folder.name.partition("-")[0] for folder in self._home.glob("worktrees/*")}
+        return {work.key for work in unmerged} | unsaved
 
     async def _reclaim_worktrees(self) -> list[Leftover]:
         host, found = Host(self._settings), []

@@ -57,6 +57,16 @@ class LostRepositories:
             )
         return lost
 
+    def awaiting(self, left: list[Work]) -> list[Work]:
+        """Return the work that may still wait for its owner. `tidy` has just noted what does not."""
+
+        def waits(work: Work) -> bool:
+            if (mirror := self._mirror(work.repo)).exists():
+                return work.run.commit not in self._notes(mirror).settled
+            return not (self._is_gone(work.repo) or _is_settled(self._folder(work.repo), work))
+
+        return list(filter(waits, left))
+
     def drop_unowned(self, known: list[Repository], idle_since: float) -> list[LostMirror]:
         """Remove the old mirrors that `doctor`, a refused start or a broken-off trial made."""
         owned, dropped = {self._mirror(each.name) for each in known}, []
