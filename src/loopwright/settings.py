@@ -71,6 +71,7 @@ class Settings(Options):
     payload_codec: str | None = None
     drain_timeout: Duration = 600.0
     disk_reserve: Annotated[ByteSize, Field(ge=10_000_000)] | None = None
+    tmp_size: Annotated[ByteSize, Field(ge=10_000_000)] | None = None
     auto_gc: bool = True
     gc_interval: Duration = 3600.0
     gc_older_than: Duration = 30 * 86400.0
