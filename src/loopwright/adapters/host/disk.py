@@ -77,10 +77,17 @@ class DiskGuard:
         """The words stay the same while the room changes, so that a watcher prints them once."""
         reserve, free = self.room()
         lacks = "inodes" if free.files < reserve.space.files else "space"
+        advice = " ".join(self._holders()) or "Free some; `loopwright gc` may help."
         return DiskFull(
             f"The disk of {self.home} is full, or too near its reserve of {lacks} (`disk_reserve`). "
-            "What needs room waits for it. Free some; `loopwright gc` may help."
+            f"What needs room waits for it. {advice}"
         )
+
+    def _holders(self) -> Iterator[str]:
+        for mark in sorted(self.home.glob(f"worktrees/*/{_MARK}")):
+            with contextlib.suppress(OSError, ValueError):
+                who = f"The run {run_id}" if (run_id := mark.read_text()) else "A run"
+                yield f"{who} filled it: end that run, or delete its large files in {mark.parent}."
 
     @contextlib.contextmanager
     def holding_ballast(self) -> Iterator[None]:
@@ -151,11 +158,11 @@ class DiskGuard:
                 raise self.error() from error
             raise
 
-    def blame(self, worktree: Path) -> None:
+    def blame(self, worktree: Path, run_id: str = "") -> None:
         """Note that a command there took the disk into the reserve. The mark outlasts a restart."""
         self._may_have_marks = True
         with contextlib.suppress(OSError):
-            (worktree / _MARK).touch()
+            (worktree / _MARK).write_text(run_id)
 
     def blames(self, run: str) -> bool:
         return any(self.home.glob(f"worktrees/{run}-*/{_MARK}"))

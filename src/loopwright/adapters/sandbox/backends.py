@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from loopwright.adapters.sandbox import contract, grants, proxy
-from loopwright.adapters.sandbox.bubblewrap import command_line
+from loopwright.adapters.sandbox.bubblewrap import command_line, tmp_size
 from loopwright.adapters.sandbox.contract import (
     HOME,
     OUTPUT_LIMIT,
@@ -25,6 +25,7 @@ from loopwright.adapters.sandbox.shell import command_variables
 from loopwright.adapters.sandbox.toolchain import cover, program_mounts, toolchain_mounts, with_project_venv
 from loopwright.adapters.stack.tools import Progress, find_bwrap
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.workspace.disk import full_tmp_advice, tells_of_a_full_disk
 from loopwright.domain.workspace.environment import CommandEnvironment, Toolchain
 from loopwright.settings import Settings
 
@@ -132,7 +133,7 @@ class BubblewrapSandbox(_LocalSandbox):
         extra: Iterable[Mount] = (),
     ) -> LaunchConfig:
         policy = grants.network_policy(site, installing)
-        variables = command_variables(site, folders, installing) | {"HOME": str(HOME)}
+        variables = {"TMPDIR": "/tmp"} | command_variables(site, folders, installing) | {"HOME": str(HOME)}
         # Without a host to reach, the variables would only change how a project's tests behave.
         variables |= proxy.VARIABLES if policy and policy.has_hosts else {}
         named = [*grants.outside_mounts(site, folders.private), *extra]
@@ -152,7 +153,7 @@ class BubblewrapSandbox(_LocalSandbox):
         tools = [tool for tool in tools if not any(tool.target.is_relative_to(each.target) for each in named)]
         mounts += [Mount(folders.home, HOME, "write"), Mount(folders.objects, contract.OBJECTS)]
         mounts += _dependency_mounts(folders)
-        line = command_line(self._bwrap(), [*tools, *mounts], folders.checkout)
+        line = command_line(self._bwrap(), [*tools, *mounts], folders.checkout, self._tmp_size)
         if site.services and os.geteuid() == 0:
             line += _NOBODY  # Some servers, such as PostgreSQL, refuse to run as root.
         return LaunchConfig(line if policy else [*line, "--share-net"], folders, variables, policy)
@@ -164,6 +165,16 @@ class BubblewrapSandbox(_LocalSandbox):
         stdin: bytes,
         timeout: float,
         limit: int = OUTPUT_LIMIT,
+    ) -> ProcessResult:
+        result = await self._run(launch, program, stdin, timeout, limit)
+        # The folders in memory are gone by now, so only the program's words tell that one was full.
+        may_have_filled = (result.exit_code or result.timed_out) and not result.no_room
+        if may_have_filled and tells_of_a_full_disk(as_text(result.output[-_EXPLAINED_BYTES:])):
+            return replace(result, output=result.output + f"\n[{full_tmp_advice(self._tmp_size)}]\n".encode())
+        return result
+
+    async def _run(
+        self, launch: LaunchConfig, program: list[str], stdin: bytes, timeout: float, limit: int
     ) -> ProcessResult:
         if launch.network is None:
             return await supervise(launch, program, stdin, timeout, limit)
@@ -177,8 +188,12 @@ class BubblewrapSandbox(_LocalSandbox):
         return replace(result, refused=tuple(way_out.refused))
 
     def confine(self, program: Path, mounts: Iterable[Mount], folder: Path) -> list[str]:
-        line = command_line(self._bwrap(), [*program_mounts(program), *mounts], folder)
+        line = command_line(self._bwrap(), [*program_mounts(program), *mounts], folder, self._tmp_size)
         return [*line, "--cap-add", "CAP_DAC_READ_SEARCH"]  # Git must commit even an unreadable file.
+
+    @property
+    def _tmp_size(self) -> int:
+        return tmp_size(self._settings.tmp_size)
 
     def _bwrap(self, progress: Progress | None = None) -> Path:
         with self._lock:

@@ -5,27 +5,43 @@ import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
+import psutil
+
 from loopwright.adapters.sandbox.contract import Mount
 
 ISOLATION = (
     *("--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL"),
     *("--as-pid-1", "--die-with-parent", "--new-session"),
 )
+_DEFAULT_TMP_SIZE = 4_000_000_000
 
 
-def command_line(bwrap: Path, mounts: Iterable[Mount], folder: Path) -> list[str]:
-    """Return what to put before a program so that it starts in `folder` and sees only `mounts`."""
-    line = [str(bwrap), *ISOLATION, "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
+def tmp_size(setting: int | None) -> int:
+    return setting or min(_DEFAULT_TMP_SIZE, psutil.virtual_memory().total // 4)
+
+
+def command_line(bwrap: Path, mounts: Iterable[Mount], folder: Path, size: int) -> list[str]:
+    """Return what to put before a program so that it starts in `folder` and sees only `mounts`.
+
+    Each file system in memory holds `size` bytes. /tmp is a folder of the root, so that the two share them.
+    """
+    line = [str(bwrap), *ISOLATION, *_in_memory("/", size), "--dir", "/tmp", "--proc", "/proc"]
+    line += ["--dev", "/dev", *_in_memory("/dev/shm", size)]
     # Outer folders go first, or they would cover the mounts inside them.
     for mount in sorted(mounts, key=lambda mount: len(mount.target.parts)):
-        line += _flags(bwrap, mount)
-    return [*line, "--chdir", str(folder)]
+        line += _flags(bwrap, mount, size)
+    return [*line, "--remount-ro", "/dev", "--chdir", str(folder)]  # /dev is in memory, and takes no size.
 
 
-def _flags(bwrap: Path, mount: Mount) -> list[str]:
+def _in_memory(target: str, size: int) -> list[str]:
+    """`--size` is older than `--disable-userns`, so every bubblewrap that passes `probe` has it."""
+    return ["--size", str(size), "--tmpfs", target]
+
+
+def _flags(bwrap: Path, mount: Mount, size: int) -> list[str]:
     source, target = str(mount.source), str(mount.target)
     if mount.access == "hidden":
-        return ["--tmpfs", target]
+        return _in_memory(target, size)
     if mount.access == "link":
         return ["--symlink", source, target]
     if mount.access == "device":
@@ -45,7 +61,7 @@ def _can_overlay(bwrap: Path, source: str) -> bool:
 
 def probe(bwrap: Path, *flags: str) -> str | None:
     """Return why this bubblewrap cannot make our sandbox here with `flags`, or None if it can."""
-    mounts = ["--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
+    mounts = ["--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev", *_in_memory("/dev/shm", 4096)]
     try:
         done = subprocess.run(
             [bwrap, *ISOLATION, *mounts, *flags, "/bin/sh", "-c", ":"],

@@ -7,6 +7,7 @@ from loopwright.domain.common.text import one_line, plural
 from loopwright.domain.verify.guard.results import ExecutedTests, TestCounts, cut_short
 from loopwright.domain.verify.runners import any_runner
 from loopwright.domain.verify.shell import ends_idly, has_fallback, ignores_failure, mentions
+from loopwright.domain.workspace.disk import TMP_IS_FULL
 
 _EXPECTS_FAILURE = re.compile(r"(?:^|[;&|(]|\bif)\s*!\s")
 
@@ -100,6 +101,7 @@ class CheckResult(Record):
             str(self.tests or ""),
             f"{len(self.exempt):,} exempt" if self.exempt else "",
             self.fault,
+            "probably for want of room in /tmp" if TMP_IS_FULL in self.excerpt and not self.passed else "",
             f"flaky: {self.repeats}" if self.flaky else self.repeats if self.reruns and self.passed else "",
         )
         return "; ".join(filter(None, parts))

@@ -12,6 +12,7 @@ _DEFAULT_BYTES, _DEFAULT_FILES = 500_000_000, 10_000
 _MOST_HELD = 64_000_000
 _SIGNS = ("No space left on device", "Disk quota exceeded", "database or disk is full", "Out of diskspace")
 _LIMIT_SIGNS = ("File size limit exceeded", "File too large")
+TMP_IS_FULL = "The disk has room, so the space probably ran out in /tmp"
 
 
 class Space(NamedTuple):
@@ -88,8 +89,15 @@ class NoRoom(Record):
     is_cause: bool = False
     """The command itself took the disk into the reserve."""
     largest: str = ""
+    has_passed: bool = False
+    """There is room again, but the command met the limit on a file's size that it began with."""
 
     def __str__(self) -> str:
+        if self.has_passed:
+            return (
+                f"The command began while the disk was nearly full, so no file could grow past "
+                f"{megabytes(self.allowance)}. There is room now, so run it again."
+            )
         stopped = "The command was stopped, because the" if self.cut_short else "The"
         wrote = f" It wrote most to {self.largest}." if self.largest else ""
         return (
@@ -98,6 +106,13 @@ class NoRoom(Record):
             "`du -ah . ~ $TMPDIR | sort -h | tail` finds them. "
             f"Until there is room, a command may write {megabytes(self.allowance)}."
         )
+
+
+def full_tmp_advice(size: int) -> str:
+    return (
+        f"{TMP_IS_FULL}. That and all else outside the repository and $HOME is in memory, and holds "
+        f"{megabytes(size)} (`tmp_size`). Write less there, or use the disk, as with `TMPDIR=$HOME`."
+    )
 
 
 def largest(files: Iterable[tuple[str, int]], roots: dict[str, str]) -> str:
@@ -120,7 +135,14 @@ def megabytes(size: int) -> str:
     return f"{size / 1e6:,.0f} MB" if size >= 10_000_000 else f"{size / 1e6:.1f} MB"
 
 
-def tells_of_a_full_disk(text: str, limited: bool = False) -> bool:
-    """`limited` says that the writer had a limit on the size of its files, for want of room."""
+def tells_of_a_full_disk(text: str) -> bool:
+    return _has_any(text, _SIGNS)
+
+
+def tells_of_a_file_limit(text: str) -> bool:
+    return _has_any(text, _LIMIT_SIGNS)
+
+
+def _has_any(text: str, signs: Iterable[str]) -> bool:
     text = text.lower()
-    return any(sign.lower() in text for sign in (*_SIGNS, *(_LIMIT_SIGNS if limited else ())))
+    return any(sign.lower() in text for sign in signs)
