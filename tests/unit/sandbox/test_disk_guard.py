@@ -198,3 +198,18 @@ async def test_a_cancel_names_the_full_disk(disk, monkeypatch):
     fill(disk)
     with pytest.raises(DiskFull, match="is full, so Temporal can take nothing for 'run'"):
         await Home()._session.temporal.cancel("run")
+
+
+async def test_a_command_that_frees_the_disk_is_told_of_the_limit_that_it_began_with(tight, disk):
+    await tight.sh("true")
+    fill(disk, leaving=2 * MB).rename(f"{tight.worktrees.folder(tight.workspace)}/big")
+    result = await tight.run("rm big; fallocate -l 5M other")
+    assert result.lacked_room and "There is room now, so run it again" in result.output
+    await tight.sh("fallocate -l 5M other")
+
+
+async def test_a_run_that_waits_for_room_names_the_run_that_holds_it(cramped):
+    cramped.script(maker=by_turn(bash(f"{ALL} big"), "Done."))
+    holder, other = await cramped.open(id="holder"), await cramped.open(id="other")
+    await holder.converse()
+    assert "The run holder filled it" in (await (await Home().get(other.run.id)).status()).reason

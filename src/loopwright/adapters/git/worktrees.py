@@ -63,6 +63,10 @@ class Worktrees:
             return CommandResult(exit_code=2, output="A command cannot contain a NUL character.", seconds=0)
         result = await _shell(site, *await self.enter(site, workspace), command, timeout)
         await self._record_refusals(site, workspace.run, result)
+        if result.no_room and result.no_room.is_cause and self._store:  # Others that wait will name the run.
+            with contextlib.suppress(LoopwrightError):  # The command's result matters more.
+                run = await self._store.status(workspace.run)
+                self._disk.blame(self._worktree(workspace).folder, run.id)
         if service_failed(result) and workspace.commit == site.base:  # Later, the work may be the cause.
             raise LoopwrightError(result.output.strip())
         return result
