@@ -181,6 +181,11 @@ class Mirrors:
     def _holding(self, repo: str, *commits: str) -> Git:
         local = str(Remote.at(self._home, repo).cloned()) if is_url(repo) else repo
         self.have(local, *commits)
+        if not self.path(local).exists():
+            raise LoopwrightError(
+                f"loopwright no longer has a copy of {repo}, which `gc` deletes once a repository is gone. "
+                "A run's work is now only where its branch is."
+            )
         return Git.private(self.path(local))
 
     def _take(self, repo: str, sealed: Path, commit: str) -> None:
