@@ -60,7 +60,11 @@ class WorkspaceActivities:
 
         def propose(tx: Tx) -> Ref | None:
             if work.left_out:
-                text = f"Left out of {commit[:12]}, as over `max_commit_size`: {', '.join(work.left_out)}"
+                text = (
+                    f"Left out of {commit[:12]}, as over `max_commit_size`: {', '.join(work.left_out)}. "
+                    "Such files are deleted when the run ends. To keep them, copy them before then from "
+                    f"{self._worktrees.folder(request.workspace)}, or run again with a higher limit."
+                )
                 tx.records.note(run.root_key, "warning", text)
             if work.withheld:
                 text = f"Only your approval commits these likely secrets: {name_secrets(work.withheld)}"

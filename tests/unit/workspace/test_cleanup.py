@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -67,6 +68,8 @@ async def test_the_only_copy_of_unmerged_work_stays_until_it_is_forgotten(activi
     assert "+42" in await (await Home().get("only")).diff()
     run_here(activities.home, "gc", "--forget", str(activities.repo))
     assert mirrors(activities) == []
+    with pytest.raises(LoopwrightError, match="no longer has a copy"):
+        await (await Home().get("only")).diff()
 
 
 async def test_a_repository_that_may_be_unmounted_keeps_its_mirror_for_a_while(activities, tmp_path):
@@ -108,6 +111,7 @@ async def test_the_worker_cleans_up_beside_a_live_run_and_keeps_what_no_commit_h
     upkeep = asyncio.create_task(keep_up(settings, activities.store))
     try:
         await until(lambda: not list(activities.home.glob("environments/*/tree/unused")))
+        git(activities.repo, "merge", (await dead.status()).branch)
         await until(lambda: _has_no_transcript(activities, dead))
     finally:
         upkeep.cancel()
@@ -117,7 +121,38 @@ async def test_the_worker_cleans_up_beside_a_live_run_and_keeps_what_no_commit_h
     left = {path.name for path in activities.home.glob("worktrees/*")}
     assert left == {live.workspace.key, partial.workspace.key}
     assert list(activities.home.glob("environments/*/tree/used"))
-    assert not await _has_no_transcript(activities, live)
+    assert not (await _has_no_transcript(activities, live) or await _has_no_transcript(activities, partial))
+
+
+@pytest.mark.parametrize("on_a_branch", [True, False])
+async def test_a_result_that_waits_keeps_its_transcript_and_pins_no_other_blob(activities, on_a_branch):
+    activities.script(maker=by_turn(bash("seq 100000"), FIX, "Done."))
+    run, work = await ended_run(activities)
+    store = activities.store
+    if not on_a_branch:
+        await store.amend_run(run.key, branch=None)
+        git(activities.repo, "branch", "-D", work.branch)
+    (output,) = set(re.findall(r"\b[0-9a-f]{24}\b", activities.requests("maker")[1].text))
+    later = await activities.open(id="later")
+    await later.converse()
+    await activities.call("release", later.workspace)
+    await later.close()
+    stray = await store.put("Nothing names this.")
+
+    assert (await unasked(activities, older_than=0).run()).transcripts == ["later"]
+    assert not await _has_no_transcript(activities, run) and "99999" in await store.text(output)
+    with pytest.raises(LoopwrightError, match="Nothing is stored"):
+        await store.text(stray)
+
+    git(activities.repo, "merge", work.commit)
+    assert (await unasked(activities, older_than=0).run()).transcripts == [run.run.id]
+
+
+async def test_the_warning_of_a_large_file_says_that_it_goes_and_how_to_keep_it(activities):
+    activities.script(maker=by_turn(bash("head -c 200000 /dev/zero > large"), "Done."))
+    run, _ = await ended_run(activities, max_commit_size=100_000)
+    (warning,) = [each.text for each in (await run.status()).events if "Left out" in each.text]
+    assert "deleted when the run ends" in warning and f"{run.workspace.key}/tree" in warning
 
 
 async def _has_no_transcript(activities, run):
