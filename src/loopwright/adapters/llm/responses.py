@@ -16,7 +16,13 @@ _MID_STREAM_STATUS = {
     "overloaded_error": 529,
     "rate_limit_error": 429,
     "invalid_request_error": 400,
-    # These are Bedrock's names for the same three.
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
+    "timeout_error": 504,
+    # These are Bedrock's names for the first three.
     "serviceUnavailableException": 529,
     "throttlingException": 429,
     "validationException": 400,
