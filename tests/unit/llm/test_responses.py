@@ -147,3 +147,20 @@ async def test_a_key_or_url_that_cannot_be_sent_holds_the_run_unquoted(ask, monk
     monkeypatch.setenv(variable, value)
     _, read = await ask("Fine.")
     assert variable in read.hold.reason and "secr" not in read.hold.reason
+
+
+@pytest.mark.parametrize(
+    ("error", "kind"),
+    [
+        ("authentication_error", "held"),
+        ("billing_error", "held"),
+        ("permission_error", "rejected"),
+        ("not_found_error", "rejected"),
+        ("request_too_large", "overflow"),
+        ("api_error", "fault"),
+    ],
+)
+async def test_an_error_event_means_what_its_status_would(ask, error, kind):
+    event = {"type": "error", "error": {"type": error, "message": "No."}}
+    outcome, read = await ask(replace(REMOVE, rewrite=lambda events: [events[0], event]))
+    assert read.kind == kind and outcome.reached

@@ -44,10 +44,13 @@ class Claude:
             return ApiFault(str(error), status=401)
 
     async def _with_key(self, body: dict[str, Any], call: ModelCall) -> Completion | ApiFault:
-        """A rejected key costs nothing, so a fresh one from the key command is tried at once."""
+        """A rejected key costs nothing, so a fresh one from the key command is tried at once.
+
+        A rejection within a stream may be billed, so it is returned to be charged.
+        """
         key = await self._key.get()
         outcome = await self._try_key(key, body, call)
-        rejected = isinstance(outcome, ApiFault) and outcome.status == 401
+        rejected = isinstance(outcome, ApiFault) and outcome.status == 401 and not outcome.reached
         if rejected and (fresh := await self._key.get()) != key:
             return await self._try_key(fresh, body, call)
         return outcome
