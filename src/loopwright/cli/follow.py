@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import shlex
 from collections.abc import Awaitable, Callable, Iterator
 from typing import NoReturn
@@ -15,6 +16,7 @@ from loopwright.client import RunHandle
 from loopwright.domain.runs.status import RunStatus
 
 INTERRUPTED = 130
+_COUNTDOWN = re.compile(r"(?<=Trying again) in [^.]+")
 
 
 def follow(starting: Awaitable[RunHandle], as_json: bool, detach: bool = False) -> NoReturn:
@@ -71,8 +73,9 @@ def progress(run_id: str) -> Iterator[Callable[[RunStatus], None]]:
                 note(*event_line(event))
         if live:
             live.update(live_view(status))
-        elif status.status == "running" and status.reason and status.reason != reason:
-            note(reason := status.reason)
+        elif status.status == "running" and (cause := _COUNTDOWN.sub("", status.reason)) not in ("", reason):
+            reason = cause
+            note(status.reason)
 
     note(f"Run {run_id}", "bold")
     with live or contextlib.nullcontext():
