@@ -64,12 +64,14 @@ class Recovery:
             return True
         asked = time.monotonic()
         found = await describe(self._shared.temporal, *await self._store.workflow_of(key))
-        if found and not found.ending:
+        if not found:
+            return False
+        is_ours = found.first or self._owns_server or key in self._seen_open
+        if not found.ending:
             self._seen_open[key] = asked
-        elif found and found.ending and (found.first or self._owns_server or key in self._seen_open):
-            if await self._store.force_ending(key, found.ending, found.snapshot):
-                self._unannounced.add(key)
-        return found is not None
+        elif is_ours and await self._store.force_ending(key, found.ending, found.snapshot):
+            self._unannounced.add(key)
+        return True
 
     async def _announce(self) -> None:
         """Send the notices that the runs' workflows no longer can, once their work is saved or held up."""

@@ -48,7 +48,8 @@ class Chaos:
         dice, kinds = self._dice, self._faults.kinds()
         name = dice.choice([*kinds, *CONTROLS])
         if name in CONTROLS:
-            return await self._press(name)
+            await self._press(name)
+            return
         self.counts[name] += 1
         began, is_outage = time.time(), name.endswith(("away", "program"))
         async with kinds[name]():

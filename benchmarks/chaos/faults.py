@@ -154,7 +154,8 @@ async def send_control(temporal: Client, control: str, run_id: str, dice: random
     """Press a button of Temporal's UI. A reset goes back to a random step."""
     handle = temporal.get_workflow_handle(run_id)
     if control != "reset":
-        return await (handle.cancel() if control == "cancel" else handle.terminate(reason="chaos"))
+        await (handle.cancel() if control == "cancel" else handle.terminate(reason="chaos"))
+        return
     execution = WorkflowExecution(workflow_id=run_id, run_id=(await handle.describe()).run_id)
     done = EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED
     steps = [event.event_id async for event in handle.fetch_history_events() if event.event_type == done]

@@ -104,10 +104,8 @@ class Session:
             raise no_run_of_firing(run_id)
         key = await self.find(run_id)
         if key and not await self.store.has_ended(key):
-            if (
-                not (own := await self.temporal.describe(*await self.store.workflow_of(key)))
-                or not own.ending
-            ):
+            own = await self.temporal.describe(*await self.store.workflow_of(key))
+            if not (own and own.ending):
                 return key
         found = await self.temporal.describe(run_id)
         if found and found.first and run_key(found.first) != key and not (key and found.ending):

@@ -102,7 +102,7 @@ class LostRepositories:
         way_out = f"`loopwright gc --forget {shlex.quote(name)}` deletes it."
         why_kept = ""
         if repo.live_since:
-            why_kept = "A run of it is unfinished. Cancel that first."
+            why_kept = "A run of it is unfinished, so its mirror stays."
         elif holders and not forget:
             why_kept = (
                 f"The mirror may have the only copy of unmerged work: {clip(', '.join(holders), 500)}. "
@@ -113,7 +113,7 @@ class LostRepositories:
         if not why_kept:
             clone = [self._folder(name), f"{self._folder(name)}.url"] if is_url(name) else []
             self._remove(mirror, *worktrees, *map(Path, clone))
-        reason = f"{name} is gone. {why_kept}".strip()
+        reason = f"{name} {'is gone' if _path_of(name) else 'cannot be reached'}. {why_kept}".strip()
         return LostMirror(mirror=str(mirror), repo=name, removed=not why_kept, reason=reason)
 
     def _is_gone(self, name: str) -> bool:
