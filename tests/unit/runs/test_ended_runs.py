@@ -20,6 +20,7 @@ from loopwright.domain.common.errors import LoopwrightError, Unavailable
 from loopwright.domain.runs.outages import GRACE, LONGEST_PAUSE, UnsavedWork, pause_before_retry
 from loopwright.domain.runs.status import Ending
 from loopwright.settings import Settings
+from loopwright.testing import refusal, say
 
 GONE = Ending(status="error", reason="It was terminated.")
 
@@ -77,8 +78,11 @@ async def test_a_reply_that_is_paid_for_outlasts_an_outage_of_the_store(activiti
 
     monkeypatch.setattr(effects, "_STORE_RETRY_SECONDS", 0)
     monkeypatch.setattr(activities.store, "write", failing_once)
-    assert (await run.turn(run.agent())).kind == "tools"
-    assert len(failures) == len(activities.model.requests) == (await run.status()).costs[0].calls == 1
+    activities.script(maker=refusal(after=say("I had begun.")))
+    assert (await run.turn(run.agent())).kind == "refusal"
+    status = await run.status()
+    assert len(failures) == len(activities.model.requests) == status.costs[0].calls == 1
+    assert [event.kind for event in status.events].count("refusal") == 1
 
 
 async def test_a_remote_that_says_nothing_is_an_outage(tmp_path, monkeypatch):
