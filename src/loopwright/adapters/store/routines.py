@@ -85,6 +85,13 @@ class RoutineRows(Rows):
             last_scheduled=_as_datetime(self._db.scalar(scheduled)),
         )
 
+    def taken_in_the_last_hour(self, name: str, source: str, now: datetime) -> list[float]:
+        """List the seconds until each firing that was not skipped is an hour old, the newest first."""
+        since = now.timestamp() - _HOUR
+        taken = firings.c.routine == name, firings.c.source == source, firings.c.state != "skipped"
+        query = select(firings.c.at).where(*taken, firings.c.at > since).order_by(firings.c.at.desc())
+        return [at - since for at in self._db.scalars(query)]
+
     def tallies(self, since: float) -> dict[str, Tally]:
         found = defaultdict[str, Tally](Tally)
         for fate, counted in (
