@@ -6,7 +6,7 @@ from loopwright.activities.runtime.effects import Effects, Recorder
 from loopwright.adapters.host.notifier import Notifier
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.runs.status import RunStatus
-from loopwright.features.reports.logic.digests import MOST_SENT, as_text, digest_of
+from loopwright.features.reports.logic.digests import MOST_SENT, add_routines, as_text, digest_of
 from loopwright.features.reports.schema import SEND_DIGEST, Delivery, DigestRequest
 
 
@@ -25,10 +25,11 @@ class DigestActivities:
             def write_up(tx: Tx) -> str:
                 runs = [tx.records.status(key) if key else _unopened(name) for name, key in found.items()]
                 digest = digest_of(runs, tx.memory.changes)
-                for firing in tx.routines.firings(request.runs):  # Count from when this run's firing came.
-                    digest.firings[firing.routine] = tx.routines.tallies(firing.at.timestamp())[
-                        firing.routine
-                    ]
+                tallies = {  # Count from when this run's firing came.
+                    firing.routine: tx.routines.tallies(firing.at.timestamp())[firing.routine]
+                    for firing in tx.routines.firings(request.runs)
+                }
+                add_routines(digest, [each for each in tx.routines.all() if each.name in tallies], tallies)
                 return as_text(digest, MOST_SENT)
 
             backoff = (await self._store.spec(keys[0])).options.backoff if keys else 1.0

@@ -10,7 +10,14 @@ from loopwright.domain.common.base import as_seconds, format_duration
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.features.reports.io.reading import read_report, read_trend
 from loopwright.features.reports.logic.diffs import Diff, by_file
-from loopwright.features.reports.logic.digests import MOST_SENT, Digest, add_firings, as_text, digest_of
+from loopwright.features.reports.logic.digests import (
+    MOST_SENT,
+    Digest,
+    add_firings,
+    add_routines,
+    as_text,
+    digest_of,
+)
 from loopwright.features.reports.logic.runs import Report
 from loopwright.features.reports.logic.trends import Trend, trend_of
 from loopwright.features.routines.service import Routines
@@ -54,9 +61,8 @@ class Reports:
             runs = [await self._session.status(key) for key in await store.active_runs(since)]
             runs = [run for run in runs if not run.ended_at or run.ended_at.timestamp() >= since]
             found = await store.read(lambda tx: digest_of(runs, tx.memory.changes))
-            await store.read(
-                lambda tx: add_firings(found, tx.routines.tallies(since), tx.routines.without_a_run(since))
-            )
+            await store.read(lambda tx: add_routines(found, tx.routines.all(), tx.routines.tallies(since)))
+            add_firings(found, await store.read(lambda tx: tx.routines.without_a_run(since)))
         if send:
             title = f"loopwright: the last {format_duration(seconds)}"
             notifier = Notifier(lambda: settings.notify)

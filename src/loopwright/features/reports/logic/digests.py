@@ -6,6 +6,7 @@ from loopwright.domain.common.base import Record
 from loopwright.domain.common.text import dollars, one_line, plural
 from loopwright.domain.runs.status import RunStatus
 from loopwright.features.memory.schema.entries import MemoryChange
+from loopwright.features.routines.schema.definitions import AppliedRoutine
 from loopwright.features.routines.schema.firings import Firing, Tally
 
 MOST_SENT = 15
@@ -39,6 +40,8 @@ class Digest(Record):
     undelivered: list[str] = []
     firings: dict[str, Tally] = {}
     """These are by routine."""
+    paused: dict[str, str] = {}
+    """By routine, why it is paused and how to resume it."""
     problems: list[str] = []
     """Errors in sending this digest."""
     runs: int = 0
@@ -71,9 +74,20 @@ def digest_of(runs: list[RunStatus], changes_in: Callable[[str], list[MemoryChan
     return digest
 
 
-def add_firings(digest: Digest, tallies: dict[str, Tally], without_a_run: list[Firing]) -> None:
-    """Count the firings, and list those that are still fetching or that ended before their run began."""
+def add_routines(digest: Digest, routines: list[AppliedRoutine], tallies: dict[str, Tally]) -> None:
+    """Count the firings, and name each pause that the owner did not choose or that holds firings back."""
     digest.firings = tallies
+    for each in routines:
+        queued = tallies.get(each.name, Tally()).queued
+        if each.paused_itself or (each.paused and queued):
+            why = (
+                each.why_paused or f"A person paused it. Go on with `loopwright routine resume {each.name}`."
+            )
+            digest.paused[each.name] = f"{plural(queued, 'firing')} queued. {why}"
+
+
+def add_firings(digest: Digest, without_a_run: list[Firing]) -> None:
+    """List the firings that are still fetching, or that ended before their run began."""
     for firing in without_a_run:
         status = firing.status(None)
         (digest.failed if status.ended else digest.running).append(_item(status))
@@ -81,6 +95,7 @@ def add_firings(digest: Digest, tallies: dict[str, Tally], without_a_run: list[F
 
 def as_text(digest: Digest, most: int | None = None) -> str:
     sections = {
+        "Paused routines": [f"{routine}: {why}" for routine, why in digest.paused.items()],
         "Waiting for you": list(map(_lines, digest.waiting)),
         "Verified": list(map(_lines, digest.verified)),
         "Failed": list(map(_lines, digest.failed)),

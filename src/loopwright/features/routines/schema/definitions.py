@@ -140,5 +140,10 @@ class AppliedRoutine(Record):
     failures: int = 0
 
     @property
+    def paused_itself(self) -> bool:
+        """An owner's pause states no reason."""
+        return self.paused and bool(self.why_paused)
+
+    @property
     def timing(self) -> Timing | None:
         return read_timing(self.routine.schedule, self.timezone) if self.routine.schedule else None
