@@ -78,7 +78,7 @@ class Settings(Options):
     provider: Provider = "anthropic"
     workspace_id: Annotated[str, AfterValidator(_is_workspace_id)] | None = None
     webhook_secret: str | None = Field(default=None, repr=False)
-    fires_per_hour: int = Field(default=60, ge=1)
+    fires_per_hour: int = Field(default=120, ge=1)
     api_key_command: str | None = Field(default=None, repr=False)
     mcp: dict[str, McpServer] = {}
     github_api: Annotated[str, AfterValidator(api_url)] = Field(default=GITHUB_API, repr=False)

@@ -72,24 +72,25 @@ def looks_often(routine, monkeypatch):
     monkeypatch.setattr(queue, "_FIRST_LOOKS_EVERY", 0.05)
 
 
-async def test_52_deliveries_are_told_their_fate_and_each_has_its_turn_in_order(real_flow, routine):
+async def test_deliveries_are_told_their_fate_and_each_has_its_turn_in_order(real_flow, routine):
+    """Each firing wakes the next, so a longer chain shows no more. A unit test fills the whole queue."""
     await routine.add(QUICK, github=on("issue_comment"), max_per_hour=60, pause_after=60, digest=False)
-    real_flow.fail("prepare_launch", "It had its turn.")  # 52 whole runs would be slow.
+    real_flow.fail("prepare_launch", "It had its turn.")  # Whole runs would be slow.
     released, real_flow.local_activities = real_flow.hold("prepare_launch"), True
     async with in_process() as http:
-        answers = [await deliver(http, comment(), f"d{number}") for number in range(52)]
-        again = (await deliver(http, comment(), "d51")).json()
+        answers = [await deliver(http, comment(), f"d{number}") for number in range(8)]
+        again = (await deliver(http, comment(), "d7")).json()
     first, *others = (answer.json() for answer in answers)
     assert {answer.status_code for answer in answers} == {202} and again == others[-1]
     assert not first["queued"] and not any(each["started"] for each in others)
-    assert "behind 50 other firings" in again["queued"][0]["reason"]
+    assert "behind 6 other firings" in again["queued"][0]["reason"]
 
     ids = [first["started"][0]["id"], *(each["queued"][0]["id"] for each in others)]
     released.set()
     await routine.ended(ids[-1])
     assert real_flow.calls("prepare_launch") == ids
     digest = await real_flow.json("digest")
-    assert digest["firings"] == {routine.name: {"started": 52, "queued": 0, "skipped": 0}}
+    assert digest["firings"] == {routine.name: {"started": 8, "queued": 0, "skipped": 0}}
     assert [item["id"] for item in digest["failed"]] == ids
 
 

@@ -20,7 +20,7 @@ from loopwright.domain.common.text import refuse_url
 from loopwright.domain.runs.status import RunStatus
 from loopwright.features.routines.io import files
 from loopwright.features.routines.logic.firings import RoutineOverview, firing_id, overview
-from loopwright.features.routines.logic.queue import REMOVED, admit, turns
+from loopwright.features.routines.logic.queue import REMOVED, admit, refuse_over_the_rate, turns
 from loopwright.features.routines.schema.definitions import FOLDER, AppliedRoutine, Routine, Trigger
 from loopwright.features.routines.schema.firings import Firing, Tally
 
@@ -119,10 +119,11 @@ class Routines:
         """Do as `submit` does, and return the id of the firing, which is also that of its run."""
         return (await self.submit(name, trigger)).id
 
-    async def submit(self, name: str, trigger: Trigger, over_the_rate: str = "") -> Firing:
+    async def submit(self, name: str, trigger: Trigger, per_hour: int | None = None) -> Firing:
         """Return the firing once it is durable. A `trigger.key` that was taken before starts nothing.
 
-        With `over_the_rate`, a firing that is new is refused for that reason.
+        A new firing is refused once `per_hour` have been taken from its source in an hour. Each source is
+        counted alone, so that a flood from GitHub cannot shut out an alert.
         """
         await self._get(name)
         run_id = firing_id(name, secrets.token_hex() if trigger.key is None else trigger.key)
@@ -131,9 +132,10 @@ class Routines:
             firing, now = tx.routines.firing(run_id), datetime.now(UTC)
             if not firing or firing.refusal:
                 firing = Firing(id=run_id, routine=name, trigger=trigger, at=now)
-                if over_the_rate:
-                    firing.refuse("rate", over_the_rate)
-                else:
+                if per_hour:
+                    taken = tx.routines.taken_in_the_last_hour(name, trigger.source, now)
+                    refuse_over_the_rate(firing, per_hour, taken)
+                if not firing.refusal:
                     admit(tx.routines.get(name), firing, tx.routines.queue(name, now), now)
                 tx.routines.save(firing)
             return _with_its_turn(tx, firing)

@@ -88,7 +88,7 @@ async def _deliver(starter: RunStarter, event: WebhookEvent) -> tuple[DeliveredB
             fired = await starter.fire(each.name, event.trigger)
         except HTTPException as refusal:  # The other routines must still fire.
             delivered.skipped[each.name] = refusal.detail
-            refusals += [] if refusal.status_code == 409 else [refusal]  # A pause is no fault.
+            refusals.append(refusal)
         except LoopwrightError as error:
             logger.error("Could not fire %s: %s", each.name, error)
             refusals.append(HTTPException(503, str(error), {"Retry-After": "5"}))

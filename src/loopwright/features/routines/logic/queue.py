@@ -1,5 +1,6 @@
 """Decides whether a firing starts, waits its turn or is skipped."""
 
+import math
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -61,7 +62,8 @@ def admit(applied: AppliedRoutine | None, firing: Firing, queue: Queue, now: dat
         if now - firing.at > LATE:
             how = "was overdue by" if source == "schedule" else "was queued for"
             firing.note = f"It {how} {format_duration((now - firing.at).total_seconds())}."
-    elif is_new and applied.paused and source != "manual":
+    # Nobody chose a pause that failures caused, and GitHub never resends, so events queue through that one.
+    elif is_new and applied.paused and not applied.paused_itself and source != "manual":
         firing.refuse("paused", turn.obstacle)
     elif is_new and len(queue.waiting) >= applied.routine.max_queued:
         full = f"The queue of {applied.name} is full, with {plural(len(queue.waiting), 'firing')}"
@@ -69,6 +71,17 @@ def admit(applied: AppliedRoutine | None, firing: Firing, queue: Queue, now: dat
     else:
         return turn
     return None
+
+
+def refuse_over_the_rate(firing: Firing, per_hour: int, counted_for: list[float]) -> None:
+    """`counted_for` has the seconds for which each earlier firing still counts, the longest first."""
+    if len(counted_for) >= per_hour:
+        firing.retry_after = math.ceil(counted_for[per_hour - 1])
+        firing.refuse(
+            "rate",
+            f"The routine {firing.routine} has been fired {plural(per_hour, 'time')} in an hour. "
+            f"Try again in {firing.retry_after} seconds, or raise `fires_per_hour`.",
+        )
 
 
 def next_look(firing: Firing, ahead: int, now: datetime) -> float:

@@ -51,6 +51,8 @@ class Firing(Record):
     state: Literal["queued", "skipped", "admitted", "ended"] = "queued"
     refusal: Refusal | None = None
     """Its sender was told that it was not taken, and so may send the same key again."""
+    retry_after: int = 0
+    """If it was refused for the rate, there was room again after this many seconds."""
     workflow: str = ""
     """The id of its workflow, where a schedule chose that."""
     execution: str = ""
