@@ -80,7 +80,8 @@ async def test_a_cancelled_script_names_its_verified_goal_which_can_be_discarded
     )
     run = await Client().run(script, repo=real_flow.repo, checks=[CHECK])
     await reaches(run, "waiting")
-    assert "It had verified 1 goal" in (await run.cancel()).reason
+    ended = await run.cancel()
+    assert ". It had verified 1 goal" in ended.reason and ended.next_step.startswith("loopwright land ")
     (goal,) = await Home().unmerged()
     await (await Client().get(goal.id)).discard("Not needed")
     assert await Home().unmerged() == [] and "land" not in (await run.status()).reason

@@ -10,6 +10,7 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, plural
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import RunStatus
+from loopwright.features.scripting.logic import with_full_stop
 from loopwright.features.scripting.schema import ScriptOutput, ScriptRequest
 
 
@@ -31,13 +32,20 @@ class ScriptKind(RunKind[ScriptRequest]):
             tx.blobs.load(submission, ScriptOutput).fill(status)
         failed = status.ended and not status.succeeded
         if failed and (goals := [shlex.quote(each.run.id) for each in verified_goals(tx, key)]):
-            status.reason += (
-                f" It had verified {plural(len(goals), 'goal')}: {clip(', '.join(goals), 1000)}. "
-                f"`loopwright land {shlex.quote(status.id)}` lands that work; a goal's id lands one alone."
+            status.reason = (
+                f"{with_full_stop(status.reason)} It had verified {plural(len(goals), 'goal')}: "
+                f"{clip(', '.join(goals), 1000)}. "
+                f"`{_land(status)}` lands that work; a goal's id lands one alone."
             )
 
     def next_step(self, run: RunStatus) -> str:
-        return super().next_step(run) if run.succeeded else f"loopwright logs {shlex.quote(run.id)}"
+        if run.succeeded:
+            return super().next_step(run)
+        return _land(run) if f"`{_land(run)}`" in run.reason else f"loopwright logs {shlex.quote(run.id)}"
+
+
+def _land(run: RunStatus) -> str:
+    return f"loopwright land {shlex.quote(run.id)}"
 
 
 KIND = ScriptKind()

@@ -20,6 +20,7 @@ from loopwright.domain.runs.status import Ending, RunStatus
 from loopwright.domain.workspace.environment import CommandResult
 from loopwright.features.scripting.schema import COMPLETED, CallResult
 
+NO_ACCESS = "A script has no files, environment or network, and cannot sleep. Use run() or agent()."
 _LONGEST_OUTPUT = 20_000
 
 
@@ -201,7 +202,13 @@ def description_of(source: str) -> str:
 
 
 def failed(reason: str) -> ScriptEnding:
-    return ScriptEnding(ending=Ending(status="error", reason=clip(reason, 2000)))
+    return ScriptEnding(ending=Ending(status="error", reason=with_full_stop(clip(reason, 2000))))
+
+
+def with_full_stop(reason: str) -> str:
+    """An exception's message or a person's note may lack one, and other sentences follow a reason."""
+    reason = reason.rstrip()
+    return reason if not reason or reason.endswith((".", "!", "?")) else f"{reason}."
 
 
 def most_calls(max_agents: int) -> int:

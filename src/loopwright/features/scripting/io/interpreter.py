@@ -13,6 +13,7 @@ from loopwright.features.scripting.io.checking import faults, prelude
 from loopwright.features.scripting.io.truth import Rewritten, rewrite
 from loopwright.features.scripting.io.values import call_of, plain
 from loopwright.features.scripting.logic import (
+    NO_ACCESS,
     AnyCall,
     Program,
     ScriptEnding,
@@ -27,11 +28,10 @@ _MEMORY = 256_000_000
 _MOST_REFUSALS = 1000
 _MOST_PRINTED = 20_000
 _SCRIPT = "<python-input-1>"  # The prelude is input 0.
-_NO_ACCESS = "A script has no files, environment or network, and cannot sleep. Use run() or agent()."
 _ADVICE: dict[type[BaseException], str] = {
     TimeoutError: ". Look for a loop that never ends; heavy work belongs in run().",
     MemoryError: f". A script has {_MEMORY // 10**6} MB; heavy work belongs in run().",
-    ModuleNotFoundError: f". {_NO_ACCESS}",
+    ModuleNotFoundError: f". {NO_ACCESS}",
 }
 
 
@@ -139,7 +139,7 @@ class Interpreter:
             return await paused.resume({"exception": unknown})
         if paused.function_name == "import":
             return await paused.resume_not_handled()
-        return await paused.resume({"exception": PermissionError(_NO_ACCESS)})
+        return await paused.resume({"exception": PermissionError(NO_ACCESS)})
 
     def _accept_call(self, paused: monty.AsyncFunctionSnapshot) -> monty.ExternalResult:
         kind = "a call"
