@@ -88,7 +88,8 @@ async def test_a_terminated_fan_out_keeps_what_it_had_merged(world):
     run = await Client().fanout("Both", repo=world.repo, checks=[CHECK], plan_text=plan)
     await reaches(run, lambda status: status.branch)
     await (await world.temporal()).get_workflow_handle(run.id).terminate()
-    assert world.show(await run.result(), "answer.txt") == "42"
+    ended = await run.result()
+    assert world.show(ended, "answer.txt") == "42" and f"verified 1 goal: {run.id}/piece-a" in ended.reason
 
 
 async def test_a_goal_that_is_cancelled_among_its_attempts_has_their_work(world):

@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, bindparam, delete, func, insert, select, true, update
 
 from loopwright.adapters.host.kinds import run_kind
+from loopwright.adapters.store.results import with_verified_goals
 from loopwright.adapters.store.schema import Rows, accounts, events, refusals, results, runs
 from loopwright.domain.common.base import format_duration
 from loopwright.domain.common.text import one_line
@@ -276,6 +277,8 @@ class Records(Rows):
         kind = run_kind(status.kind)
         if status.has_begun:
             kind.fill_status(self._tx, key, status, row.submission)
+        if kind.leaves_goals and status.ended and not status.succeeded:
+            status.reason = with_verified_goals(self._tx, key, status)
         if status.status == "running":
             status.reason, status.activity = self._hindrance(key, row.root), row.activity
         if status.ended and (unsaved := self._tx.results.get(key, UnsavedWork)):

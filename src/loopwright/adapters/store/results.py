@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,7 @@ from sqlalchemy import ColumnElement, select, true
 
 from loopwright.adapters.host.kinds import run_kind
 from loopwright.adapters.store.schema import runs
+from loopwright.domain.common.text import clip, plural, with_full_stop
 from loopwright.domain.runs.status import LIVE, SUCCESS, RunStatus
 
 if TYPE_CHECKING:
@@ -56,6 +58,17 @@ def verified_goals(tx: Tx, root: str) -> list[Work]:
     """List the verified goals that a run leaves to be landed if it fails, oldest first."""
     found = _work(tx, (runs.c.root == root) & (runs.c.key != root) & (runs.c.status == "verified"))
     return [each for each in reversed(found) if each.run.kind == "goal"]
+
+
+def with_verified_goals(tx: Tx, root: str, run: RunStatus) -> str:
+    """Return the reason of a run that has failed, and how to land the goals that it had verified."""
+    if not (goals := [shlex.quote(each.run.id) for each in verified_goals(tx, root)]):
+        return run.reason
+    return (
+        f"{with_full_stop(run.reason)} It had verified {plural(len(goals), 'goal')}: "
+        f"{clip(', '.join(goals), 1000)}. "
+        f"`loopwright land {shlex.quote(run.id)}` lands that work; a goal's id lands one alone."
+    )
 
 
 def _work(tx: Tx, among: ColumnElement[bool]) -> list[Work]:

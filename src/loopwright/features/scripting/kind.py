@@ -4,13 +4,11 @@ import shlex
 
 from loopwright.adapters.host.kinds import RunKind
 from loopwright.adapters.store.database import Tx
-from loopwright.adapters.store.results import verified_goals
 from loopwright.domain.common.base import Ref
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.common.text import clip, plural
+from loopwright.domain.common.text import clip
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import RunStatus
-from loopwright.features.scripting.logic import with_full_stop
 from loopwright.features.scripting.schema import ScriptOutput, ScriptRequest
 
 
@@ -30,22 +28,12 @@ class ScriptKind(RunKind[ScriptRequest]):
         status.criteria = [criterion for criterion in status.criteria if criterion.met is not None]
         if submission:
             tx.blobs.load(submission, ScriptOutput).fill(status)
-        failed = status.ended and not status.succeeded
-        if failed and (goals := [shlex.quote(each.run.id) for each in verified_goals(tx, key)]):
-            status.reason = (
-                f"{with_full_stop(status.reason)} It had verified {plural(len(goals), 'goal')}: "
-                f"{clip(', '.join(goals), 1000)}. "
-                f"`{_land(status)}` lands that work; a goal's id lands one alone."
-            )
 
     def next_step(self, run: RunStatus) -> str:
         if run.succeeded:
             return super().next_step(run)
-        return _land(run) if f"`{_land(run)}`" in run.reason else f"loopwright logs {shlex.quote(run.id)}"
-
-
-def _land(run: RunStatus) -> str:
-    return f"loopwright land {shlex.quote(run.id)}"
+        land = f"loopwright land {shlex.quote(run.id)}"
+        return land if f"`{land}`" in run.reason else f"loopwright logs {shlex.quote(run.id)}"
 
 
 KIND = ScriptKind()
