@@ -65,3 +65,9 @@ def refuse_url(repo: str) -> str:
     if is_url(repo):
         raise LoopwrightError(f"This needs a checkout, and {repo} is a URL. Clone it, and work there.")
     return repo
+
+
+def with_full_stop(reason: str) -> str:
+    """An exception's message or a person's note may lack one, and other sentences follow a reason."""
+    reason = reason.rstrip()
+    return reason if not reason or reason.endswith((".", "!", "?")) else f"{reason}."

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field
 
+from loopwright.domain.common.text import with_full_stop
 from loopwright.domain.common.base import Record, UserInput, parse
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, one_line, plural
@@ -203,12 +204,6 @@ def description_of(source: str) -> str:
 
 def failed(reason: str) -> ScriptEnding:
     return ScriptEnding(ending=Ending(status="error", reason=with_full_stop(clip(reason, 2000))))
-
-
-def with_full_stop(reason: str) -> str:
-    """An exception's message or a person's note may lack one, and other sentences follow a reason."""
-    reason = reason.rstrip()
-    return reason if not reason or reason.endswith((".", "!", "?")) else f"{reason}."
 
 
 def most_calls(max_agents: int) -> int:
