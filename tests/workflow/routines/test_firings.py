@@ -188,8 +188,10 @@ async def test_a_routine_that_keeps_failing_pauses_itself(real_flow, routine, we
     told = await until(lambda: [m for m in webhook.received if f"{routine.name}: paused" in m["title"]])
     assert "routine resume" in told[0]["message"] and "gone" in told[0]["message"]
     assert (await (await routine.schedule()).describe()).schedule.state.paused
-    assert "paused" in (await routine.fire()).reason
+    held = await routine.api.submit(routine.name, Trigger(source="api"))
+    assert held.fate == "queued" and "paused" in held.note
     assert (await routine.api.resume(routine.name)).next
+    assert (await routine.api.outcome(routine.name, held.id)).status == "error"
 
     others = Schedules((await routine.api._session.temporal.connection())[0], "another-stores-queue")
     with pytest.raises(LoopwrightError, match="another task queue"):
