@@ -8,10 +8,9 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field
 
-from loopwright.domain.common.text import with_full_stop
 from loopwright.domain.common.base import Record, UserInput, parse
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.common.text import clip, one_line, plural
+from loopwright.domain.common.text import clip, one_line, plural, with_full_stop
 from loopwright.domain.runs import requests
 from loopwright.domain.runs.control import WaitResult
 from loopwright.domain.runs.options import Count, Tier
