@@ -86,9 +86,14 @@ class Model:
 
 
 def _name_in(request: Request) -> tuple[str, str]:
-    """Find the goal's own name first, since memory and a wider goal mention others."""
-    own = request.text.partition("<goal>")[2].partition("</goal>")[0]
-    found = re.search(r"Follow (\S+?-(\w+))\.", own) or re.search(r"Alert (\S+?-(\w+))\.", request.text)
-    found = found or re.search(r"Fan out (\S+?-(\w+))\.", own)
-    found = found or re.search(r"The run's record:\s+<record>\nRun (\S+?-(\w+)) ended", request.text)
+    """Find the goal's own name, although memory and a wider goal mention others.
+
+    The periodic review of memory quotes only other runs, so it has no name.
+    """
+    if request.role == "distiller":
+        found = re.search(r"The run's record:\s+<record>\nRun (\S+?-(\w+)) ended", request.text)
+    else:
+        own = request.text.partition("<goal>")[2].partition("</goal>")[0]
+        found = re.search(r"(?:Follow|Fan out) (\S+?-(\w+))\.", own)
+        found = found or re.search(r"Alert (\S+?-(\w+))\.", request.text)
     return (found[1], found[2]) if found else ("unnamed", "")
