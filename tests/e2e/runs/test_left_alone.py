@@ -30,12 +30,12 @@ def endless(request):
 async def test_a_run_whose_remote_stops_says_so_ends_and_gets_its_branch_later(world, remote):
     stopped = threading.Event()
     world.script(maker=by_turn(HALF, lambda _: stopped.wait(60) and say("Done.")))
-    cancelled, late = [await world.start(repo=remote.url, timeout=limit) for limit in ("1h", "1h")]
+    cancelled, patient = [await world.start(repo=remote.url) for _ in range(2)]
     await until(lambda: len(world.requests("maker")) == 4)
     remote.stop()
     stopped.set()
 
-    for run in (cancelled, late):
+    for run in (cancelled, patient):
         assert (await reaches(run, lambda status: remote.url in status.reason)).status == "running"
     ended = await cancelled.cancel()
     assert (ended.status, ended.branch) == ("cancelled", None)
@@ -43,8 +43,8 @@ async def test_a_run_whose_remote_stops_says_so_ends_and_gets_its_branch_later(w
     assert "+half" in await cancelled.diff()
 
     remote.start()
-    await reaches(late, lambda status: status.branch)
-    await late.cancel()
+    await reaches(patient, lambda status: status.branch)
+    await patient.cancel()
 
     async def saved():
         return not (status := await cancelled.status()).unsaved and status
@@ -70,16 +70,6 @@ async def test_after_a_terminate_the_work_is_on_the_branch_and_continue_starts_f
     assert "terminated in Temporal (wrong goal)" in ended.reason
     assert (again["status"], git(world.repo, "show", f"{again['branch']}:work")) == ("verified", "half")
     assert world.worktrees() == [] and not processes(marker)
-
-
-async def test_the_worker_settles_a_terminated_run_that_nobody_asks_about(world):
-    world.script(maker=endless)
-    run = await world.start()
-    await until(lambda: len(world.requests("maker")) > 1)
-    await (await world.temporal()).get_workflow_handle(run.id).terminate()
-
-    await until(lambda: git(world.repo, "branch", "--list", f"loopwright/{run.id}") and not world.worktrees())
-    assert git(world.repo, "show", f"loopwright/{run.id}:work") == "half"
 
 
 async def test_a_terminated_fan_out_keeps_what_it_had_merged(world):
@@ -121,7 +111,7 @@ async def test_after_a_reset_no_agent_makes_another_call(world, temporal_cli, po
     assert done.returncode == 0, done.stderr
     was_reset.set()
 
-    await until(lambda: not world.worktrees())
+    await until(lambda: not world.worktrees())  # Nobody asks, so it is the worker that notices.
     ended = await run.result()
     assert (ended.status, world.show(ended, "work")) == ("cancelled", "half") and "reset" in ended.reason
     assert len(world.requests("maker")) == 2
