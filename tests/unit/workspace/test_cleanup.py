@@ -11,10 +11,12 @@ from harness import FIX, git, make_repo, until
 from in_process import run_here
 
 from loopwright import LoopwrightError
+from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.host import caches
 from loopwright.adapters.host.cleanup import Cleaner
 from loopwright.adapters.host.disk import disk_guard
 from loopwright.client.home import Home
+from loopwright.domain.workspace.disk import NoRoom
 from loopwright.settings import load_settings
 from loopwright.telemetry.logs import LOG_BYTES
 from loopwright.testing import bash, by_turn
@@ -153,6 +155,18 @@ async def test_the_warning_of_a_large_file_says_that_it_goes_and_how_to_keep_it(
     run, _ = await ended_run(activities, max_commit_size=100_000)
     (warning,) = [each.text for each in (await run.status()).events if "Left out" in each.text]
     assert "deleted when the run ends" in warning and f"{run.workspace.key}/tree" in warning
+
+
+async def test_files_that_filled_the_disk_do_not_outlast_their_run(activities, monkeypatch):
+    activities.script(maker=by_turn(bash("head -c 200000 /dev/zero > large; echo half > work"), "Done."))
+    run = await activities.open(max_commit_size=100_000)
+    await run.converse()
+    await run.close("error")
+    monkeypatch.setattr(Worktrees, "filled_by", lambda *_: NoRoom(shortage="little", allowance=10**6))
+
+    assert [each.removed for each in (await unasked(activities).run()).worktrees] == [True]
+    status = await run.status()
+    assert activities.show(status, "work") == "half" and "filled the disk" in status.events[-1].text
 
 
 async def _has_no_transcript(activities, run):

@@ -52,6 +52,11 @@ async def reclaim(
             await store.amend_run(key, branch=branch)
             saved = f"; its work is on {branch}"
     if whole_only and holds_work and (worktrees.left_out(workspace) or worktrees.withheld(workspace)):
-        raise PartlySaved(f"{status.id} has ended{saved}, but for large files or likely secrets.")
+        if not worktrees.filled_by(key):
+            raise PartlySaved(f"{status.id} has ended{saved}, but for large files or likely secrets.")
+        # Keeping them would hold up every other run until a person came.
+        await store.note(
+            key, "warning", "It had filled the disk, so the files that its commit left out are deleted."
+        )
     await worktrees.remove(workspace)
     return f"{status.id} has ended{saved}."
