@@ -15,6 +15,7 @@ from benchmarks.chaos.model import CHECK, ITERATIONS, LOG, PLANS, Model
 from benchmarks.rig import progress
 from loopwright import Client, LoopwrightError, RunStatus
 from loopwright.client.home import Home
+from loopwright.domain.common.errors import DiskFull
 
 ROUTINE = "alert"
 SHORT_LIMIT = 15.0
@@ -82,10 +83,11 @@ class Work:
 
     async def fill(self, wanted: int) -> None:
         await self.collect()
-        while sum(job.kind != "event" for job in self.live) < wanted:
-            await self.start_one()
-        if (await self._home.routines().applied())[0].paused:  # It pauses itself after failures in a row.
-            await self._home.routines().resume(ROUTINE)
+        with contextlib.suppress(DiskFull):  # A start is refused while a maker has the disk full.
+            while sum(job.kind != "event" for job in self.live) < wanted:
+                await self.start_one()
+            if (await self._home.routines().applied())[0].paused:  # It pauses itself after failures in a row.
+                await self._home.routines().resume(ROUTINE)
 
     async def send_event(self) -> None:
         """Only an event that the gateway acknowledges becomes a job."""
