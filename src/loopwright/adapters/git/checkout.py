@@ -18,12 +18,14 @@ _MOST_NAMED = 500
 
 def inspect_checkout(path: str) -> Checkout:
     refuse_url(path)
-    root = find_root(Path(os.path.expanduser(path)).absolute())  # noqa: PTH111 - Path's raises on ~nobody-known
+    named = Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 - Path's raises on ~nobody-known
+    root = find_root(named)
     git = Git.as_user(root)
     head = git.attempt("rev-parse", "--verify", "HEAD^{commit}")
     if head is None:
         raise LoopwrightError(f"{root} has no commits yet. Make a first commit, then try again.")
-    return Checkout(root=str(root), head=head, dirty=sorted(map(readable, _status(git))))
+    folder = Git.as_user(named)("rev-parse", "--show-prefix").rstrip("/")
+    return Checkout(root=str(root), head=head, folder=folder, dirty=sorted(map(readable, _status(git))))
 
 
 def inspect_edits(checkout: Checkout, to_include: bool = True) -> Edits:

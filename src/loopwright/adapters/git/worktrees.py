@@ -30,11 +30,11 @@ from loopwright.adapters.sandbox.shell import prelude, service_failed
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import mask_values
 from loopwright.domain.workspace.credentials import FoundSecret
+from loopwright.domain.workspace.diagnosis import missing_file_hint
 from loopwright.domain.workspace.disk import NoRoom
 from loopwright.domain.workspace.environment import CommandEnvironment, CommandResult, Installed, Workspace
 from loopwright.domain.workspace.installs import InstallRequest
 from loopwright.domain.workspace.network import RefusedHost
-from loopwright.domain.workspace.projects import missing_file_hint
 
 if TYPE_CHECKING:
     from loopwright.adapters.store.database import Store, Tx

@@ -74,7 +74,7 @@ class Host:
         protect = [as_pattern(each, checkout.root) for each in settings.protect]
         spec = Spec(
             protected=[*ALWAYS_PROTECTED, *protect, *_inside(root, request.rubric)],
-            site=environment_for(checkout.root, settings, toolchain),
+            site=environment_for(checkout.root, settings, toolchain, checkout.folder),
             place=memory_location_for(checkout.root, settings, toolchain.home),
             base=base,
             start=start,

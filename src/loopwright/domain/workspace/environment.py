@@ -93,6 +93,8 @@ class CommandEnvironment(CommandOptions):
     repo: str
     url: str = ""
     """This is set if `repo` is only this host's clone."""
+    folder: str = ""
+    """The user started the run in this folder, which is relative to `repo`. It is empty for the root."""
     toolchain: Toolchain = Toolchain()
     base: str = ""
     """`setup` and installs run on this commit's files."""
@@ -146,6 +148,8 @@ class Workspace(Record):
 class Checkout(Record):
     root: str
     head: str
+    folder: str = ""
+    """This is the folder that the user named, relative to `root`. It is empty for the root itself."""
     dirty: list[str] = []
 
 
@@ -169,6 +173,8 @@ class Installed(Record):
     """These manifests and lock files were updated in the maker's worktree."""
 
 
-def environment_for(repo: str, options: CommandOptions, toolchain: Toolchain) -> CommandEnvironment:
+def environment_for(
+    repo: str, options: CommandOptions, toolchain: Toolchain, folder: str = ""
+) -> CommandEnvironment:
     pinned = {name: getattr(options, name) for name in CommandOptions.model_fields}
-    return CommandEnvironment(repo=repo, toolchain=toolchain, **pinned)
+    return CommandEnvironment(repo=repo, folder=folder, toolchain=toolchain, **pinned)

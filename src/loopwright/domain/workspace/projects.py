@@ -1,9 +1,7 @@
-"""What a project's files say about how to test it, and what a failed check may have lacked."""
+"""What a project's files say about how to test it."""
 
 import json
-import posixpath
-import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from loopwright.domain.verify.runners import RUNNERS
@@ -60,19 +58,6 @@ def starter_settings(stacks: list[ProjectType]) -> str:
         "# [services.postgres]",
     ]
     return "\n".join(lines) + "\n"
-
-
-def missing_file_hint(output: str, absent: Mapping[str, Collection[str]]) -> str | None:
-    """`absent` has the checkout's ignored files that commands lack, each with the variables that it sets."""
-    for path, variables in absent.items():
-        words = "|".join(map(re.escape, (posixpath.basename(path), *variables)))
-        if re.search(rf"(?<![\w.-])(?:{words})(?![\w-]|\.\w)", output):
-            return (
-                f"It may need {path}, which git ignores, so commands do not get it. To lend it, put "
-                f"mounts = [{json.dumps(path, ensure_ascii=False)}] in your config.toml; "
-                "`pass_env` passes single variables."
-            )
-    return None
 
 
 def _python_setup(names: Collection[str]) -> str:
