@@ -23,7 +23,7 @@ Repo = Annotated[str, Option(metavar="PATH|URL", help="The git repository.")]
 LocalRepo = Annotated[str, Option(metavar="PATH", help="The git repository, on this machine.")]
 Label = Annotated[str | None, Option(metavar="NAME", help="Run only on workers with this label.")]
 Checks = Annotated[
-    list[str] | None, Option("--check", metavar="CMD", help="A command that must exit 0. Repeatable.")
+    list[str] | None, Option("--check", metavar="CMD", help="Must exit 0, in this folder. Repeatable.")
 ]
 ModelId = Annotated[
     str | None, Option(metavar="ID", help="Pin the maker to a model, or `auto` to have one chosen.")
@@ -44,6 +44,7 @@ Limit = Annotated[int, Option(min=1, max=1_000_000, metavar="N", help="How many 
 _RUN_FLAGS: dict[str, Any] = {
     "repo": Repo,
     "checks": Checks,
+    "no_check": Annotated[bool, Option("--no-check", help="Run no check, not even the project's tests.")],
     "rubric": Annotated[
         Path | None, Option("--rubric", metavar="FILE", help="Criteria, in Markdown or text.")
     ],
@@ -75,7 +76,7 @@ _RUN_FLAGS: dict[str, Any] = {
     "ready": Annotated[str | None, _visual(metavar="SELECTOR", help="Wait until this is visible.")],
     "port": Annotated[int | None, _visual(metavar="N", help="For a server that ignores $PORT.")],
     "draw": Annotated[str | None, _visual(metavar="CMD", help="Writes the --image.")],
-    "image": Annotated[str | None, _visual(metavar="PATH", help="From the repository's root.")],
+    "image": Annotated[str | None, _visual(metavar="PATH", help="The file that --draw writes.")],
     "reference": Annotated[Path | None, _visual(metavar="FILE", help="An image of what is wanted.")],
     "connectors": Connectors,
     "no_learn": Annotated[bool, Option("--no-learn", help="Write nothing to memory.")],
@@ -87,7 +88,7 @@ _RUN_FLAGS: dict[str, Any] = {
 }
 """These flags start a run. They are in the order of `--help`, under the client's names."""
 _DEFAULTS = {"repo": "."} | dict.fromkeys(
-    ("include_uncommitted", "no_learn", "pr", "detach", "as_json"), False
+    ("include_uncommitted", "no_check", "no_learn", "pr", "detach", "as_json"), False
 )
 
 COMMON_FLAGS = ("budget", "timeout", "label", "id", "detach", "as_json")
@@ -102,6 +103,8 @@ CHANGE_FLAGS = (
 
 def run_flags(*names: str) -> Callable[[Command], Command]:
     """Give a command these flags, which it takes as `**flags`. A parameter of its own replaces a flag."""
+
+    names += ("no_check",) if "checks" in names else ()
 
     def add_to(command: Command) -> Command:
         *own, _ = inspect.signature(command).parameters.values()

@@ -41,6 +41,10 @@ class Starter:
             if "reference" in scene:
                 scene["reference"] = str(scene["reference"].absolute())
             options["visual"] = scene
+        if options.pop("no_check", False):
+            if options.get("checks"):
+                raise LoopwrightError("Give --check or --no-check, not both.")
+            options["settings"] = {"checks": []}
         if options.pop("no_learn", False):
             options["learn"] = False
         if options.pop("pr", False):

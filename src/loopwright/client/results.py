@@ -3,6 +3,7 @@
 import asyncio
 import functools
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from loopwright.adapters.git.landing import awaits_merging, check_removable, remove_branch
@@ -59,6 +60,8 @@ async def landing_request(session: Session, ids: Sequence[str], onto: str, **opt
         check_landable(run, runs[0].repo)
     names = list(dict.fromkeys(run.id for run in runs))
     goal = f"Land {', '.join(names)}"
+    if options.get("checks") and (here := Path.cwd()).is_relative_to(runs[0].repo):
+        options.setdefault("folder", str(here.relative_to(runs[0].repo)))
     return make_request(
         VerifyRequest, goal=goal, repo=runs[0].repo, ref=onto, base=onto, lands=names, **options
     )

@@ -42,7 +42,7 @@ def make_request(kind: type[Q], **options: Any) -> Q:
     for name in given.keys() & kind.path_fields:
         given[name] = str(Path(given[name]).absolute())
     fields = {name: given.pop(name) for name in list(given) if name in kind.model_fields}
-    return parse(kind, **{"settings": given} | fields)
+    return parse(kind, **fields | {"settings": given | fields.get("settings", {})})
 
 
 def no_run_of_firing(run_id: str) -> LoopwrightError:
@@ -71,7 +71,10 @@ class Session:
             raise LoopwrightError(f"The id {run_id!r} is in use. Choose another, or leave it out.")
         # The worker lives in another shell, so it is given this one's settings and toolchain.
         request.repo, request.toolchain = spec.site.origin, spec.site.toolchain
-        request.settings = spec.options.model_dump(mode="json")
+        # The worker finds evident checks for itself, so that the run can say that nobody named them.
+        request.settings = spec.options.model_dump(
+            mode="json", exclude={"checks"} if spec.checks_notice else None
+        )
         check_size(request)
         if request.needs_a_model:
             self._require_key()

@@ -19,6 +19,7 @@ from loopwright.domain.runs.status import RunStatus, merge_or_continue
 from loopwright.domain.verify.criteria import Criterion, criteria_for, default_visual_text
 from loopwright.domain.verify.rubrics.reading import Rubric, criteria_in_goal
 from loopwright.domain.workspace.environment import Checkout
+from loopwright.domain.workspace.folders import criterion_in_folder
 from loopwright.features import feature_modules
 
 if TYPE_CHECKING:
@@ -65,6 +66,10 @@ class RunKind(Generic[Q]):
         """Return the ids of the base commit and of the commit that the run starts on, both in `checkout`."""
         base = resolve(checkout.root, request.base) if request.base else checkout.head
         return base, base
+
+    def takes_evident_checks(self, request: Q, rubric: Rubric) -> bool:
+        """Tell whether the project's evident test command is the check, if no flag or setting names one."""
+        return not (request.visual or any(each.command or each.scene for each in rubric.criteria))
 
     def criteria(self, request: Q, checks: list[str], rubric: Rubric) -> list[Criterion]:
         """Return what the result must meet. `checks` are the commands from the flags or the settings."""
@@ -115,6 +120,9 @@ class GoalKind(JudgedKind[GoalRequest]):
     request_type = GoalRequest
     has_iterations = True
 
+    def takes_evident_checks(self, request: GoalRequest, rubric: Rubric) -> bool:
+        return not request.continues and super().takes_evident_checks(request, rubric)
+
     def next_step(self, run: RunStatus) -> str:
         if run.status in ("error", "blocked") and not (run.iterations or run.branch):
             return "Mend what the reason names, then start the goal again."
@@ -136,6 +144,9 @@ class VerifyKind(JudgedKind[VerifyRequest]):
             )
         return base, start
 
+    def takes_evident_checks(self, request: VerifyRequest, rubric: Rubric) -> bool:
+        return not (request.rerun or request.lands) and super().takes_evident_checks(request, rubric)
+
     def next_step(self, run: RunStatus) -> str:
         return super().next_step(run) if run.branch else f"loopwright receipt {shlex.quote(run.id)}"
 
@@ -143,12 +154,15 @@ class VerifyKind(JudgedKind[VerifyRequest]):
 class AgentKind(RunKind[AgentRequest]):
     request_type = AgentRequest
 
+    def takes_evident_checks(self, request: AgentRequest, rubric: Rubric) -> bool:
+        return False
+
 
 def written_criteria(request: RunInput, rubric: Rubric) -> list[Criterion]:
     criteria = [*rubric.criteria, *criteria_in_goal(request.goal)]
     if scene := request.visual:
         criteria.append(Criterion(id="looks", text=default_visual_text(scene), scene=scene))
-    return criteria
+    return [criterion_in_folder(each, request.folder or "") for each in criteria]
 
 
 def run_kind(name: str) -> RunKind[Any]:

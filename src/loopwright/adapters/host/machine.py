@@ -12,6 +12,7 @@ from loopwright.adapters.git.checkout import inspect_checkout, inspect_edits, re
 from loopwright.adapters.git.command import Git
 from loopwright.adapters.git.landing import unmerged_tip
 from loopwright.adapters.git.remotes import Remote, destination
+from loopwright.adapters.host.checks import choose_checks
 from loopwright.adapters.host.files import read_text
 from loopwright.adapters.host.kinds import run_kind
 from loopwright.adapters.sandbox.backends import sandboxes
@@ -21,13 +22,14 @@ from loopwright.domain.agent.agent_files import AgentFile, read_agent_file
 from loopwright.domain.agent.connectors import WEB_SEARCH
 from loopwright.domain.common.base import LONGEST, parse
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.common.text import is_url
+from loopwright.domain.common.text import is_url, one_line
 from loopwright.domain.runs.requests import MAX_TEXT, AgentRequest, GoalRequest, RunInput
 from loopwright.domain.runs.spec import Spec, memory_location_for
 from loopwright.domain.verify.guard.files import ALWAYS_PROTECTED, as_pattern
 from loopwright.domain.verify.rubrics.reading import Rubric, read_rubric
 from loopwright.domain.workspace.changes import name_files
 from loopwright.domain.workspace.environment import CommandOptions, environment_for
+from loopwright.domain.workspace.folders import split_folder, with_folder
 from loopwright.features.memory.schema.entries import MemoryLocation
 from loopwright.settings import Settings, load_settings
 
@@ -68,16 +70,22 @@ class Host:
         settings = load_settings(**overrides) if request.fired else load_settings(root, url, **overrides)
         if self._settings.provider == "bedrock" and WEB_SEARCH in settings.connectors:
             raise LoopwrightError("Bedrock has no web search. Leave out the connector `web_search`.")
-        fields = _spec_fields(request, root, settings, base if request.fired else None)
+        request.folder = checkout.folder if request.folder is None else request.folder
+        rubric, notice = rubric_of(request, root), ""
+        if request.checks or kind.takes_evident_checks(request, rubric):
+            settings.checks, notice = choose_checks(request.checks, settings, root, request.folder, start)
+        fields = _spec_fields(request, root, settings, rubric, base if request.fired else None)
         sandboxes(self._settings)[settings.sandbox].probe(progress)
         toolchain = request.toolchain or capture_toolchain()
-        protect = [as_pattern(each, checkout.root) for each in settings.protect]
+        protect = [*settings.protect, *with_folder(request.protect, request.folder)]
+        protect = [as_pattern(each, checkout.root) for each in dict.fromkeys(protect)]
         spec = Spec(
             protected=[*ALWAYS_PROTECTED, *protect, *_inside(root, request.rubric)],
-            site=environment_for(checkout.root, settings, toolchain, checkout.folder),
+            site=environment_for(checkout.root, settings, toolchain, request.folder),
             place=memory_location_for(checkout.root, settings, toolchain.home),
             base=base,
             start=start,
+            checks_notice=notice,
             publication=destination(request, root, settings.github_api),
             **fields,
         )
@@ -90,6 +98,8 @@ class Host:
             read_reference(checkout.root, reference)
             spec.protected += _inside(root, reference)
         kind.prepare(request, spec)
+        if request.folder and not request.include_uncommitted:
+            _require_folder(spec)
         if request.include_uncommitted or not request.base:
             edits = inspect_edits(checkout, request.include_uncommitted)
             left_out = [] if request.include_uncommitted else edits.files
@@ -118,12 +128,13 @@ class Host:
         asked = {name: value for name, value in request.overrides().items() if name not in fixed}
         settings = parse(Settings, **parent.options.model_dump() | own | asked)
         commit = parent.base if parent.request.fired else None
-        fields = _spec_fields(request, Path(parent.site.repo), settings, commit)
+        root = Path(parent.site.repo)
+        fields = _spec_fields(request, root, settings, rubric_of(request, root), commit)
         fields["lineup"].tiers, fields["lineup"].choices = parent.lineup.tiers, []
         fields["untrusted"] |= parent.untrusted
         fields["protected"] = [*parent.protected, *request.protect]
         fields["wider_goal"] = parent.goal if isinstance(request, GoalRequest) and request.part else ""
-        fields |= {"plan": None, "consulted": "", "site": parent.site.model_copy()}
+        fields |= {"plan": None, "consulted": "", "checks_notice": "", "site": parent.site.model_copy()}
         return parent.model_copy(update=fields)
 
     def tip(self, repo: str, branch: str) -> str | None:
@@ -136,9 +147,22 @@ class Host:
         return bool(branch and unmerged_tip(repo, branch))
 
 
-def _spec_fields(request: RunInput, root: Path, settings: Settings, commit: str | None) -> dict[str, Any]:
+def _require_folder(spec: Spec) -> None:
+    """Raise if a command is to run in a folder that the commit lacks."""
+    folder, criteria = spec.site.folder, spec.criteria
+    commands = [*spec.options.checks, *(c.command or (c.scene.command if c.scene else "") for c in criteria)]
+    kind = Git.as_user(Path(spec.site.repo)).attempt("cat-file", "-t", f"{spec.start}:{folder}")
+    if kind != "tree" and any(split_folder(command)[0] == folder for command in commands):
+        raise LoopwrightError(
+            f"The checks would run in {one_line(folder)}, but commit {spec.start[:12]} has no file there. "
+            "Commit the folder, give --include-uncommitted, or start from the repository's root."
+        )
+
+
+def _spec_fields(
+    request: RunInput, root: Path, settings: Settings, rubric: Rubric, commit: str | None
+) -> dict[str, Any]:
     """Return the `Spec` fields that follow from the request. Agent files come from `commit`, if given."""
-    rubric = _rubric(request, root)
     criteria = run_kind(request.kind).criteria(request, settings.checks, rubric)
     named = request.agent if isinstance(request, AgentRequest) else ""
     agents = _agent_files(root, {"verifier", named, *(criterion.verifier for criterion in criteria)}, commit)
@@ -157,7 +181,7 @@ def _spec_fields(request: RunInput, root: Path, settings: Settings, commit: str 
     }
 
 
-def _rubric(request: RunInput, root: Path) -> Rubric:
+def rubric_of(request: RunInput, root: Path) -> Rubric:
     if request.rubric_text is None and request.rubric is not None:
         request.rubric_text = read_text(root / request.rubric, MAX_TEXT)
     if request.rubric_text is None:

@@ -13,6 +13,7 @@ from loopwright.domain.common.text import slug
 from loopwright.domain.runs.options import Count, Dollars, Limits, Options, RoleName, Tier
 from loopwright.domain.verify.scenes import Scene
 from loopwright.domain.workspace.environment import Toolchain
+from loopwright.domain.workspace.folders import folder_inside
 from loopwright.features import import_schemas
 from loopwright.features.publishing.schema.posts import Publication
 
@@ -62,6 +63,8 @@ class RunInput(UserInput):
     kind: str
     goal: Text
     repo: Text
+    folder: Annotated[str, AfterValidator(folder_inside)] | None = None
+    """The request's own commands run in this folder of the repository; by default, the one `repo` names."""
     checks: Annotated[list[Text], Field(max_length=MOST_CHECKS)] = []
     rubric: str | None = None
     """A file's path, absolute or from the repository's root."""

@@ -78,6 +78,8 @@ class Spec(Record):
     briefing: Ref | None = None
     """What its agents are told of memory."""
     consulted: str = ""
+    checks_notice: str = ""
+    """If nobody named the checks, this says which were chosen."""
     standards: VisualBaselines = VisualBaselines()
     untrusted: bool = False
     """Whether outsiders wrote some of its input, so that all that it learns needs approval."""
@@ -162,7 +164,7 @@ class Spec(Record):
 
     def restated(self) -> dict[str, Any]:
         """Return the fields of a request that asks a child run for this run's whole goal."""
-        asked = self.request.model_dump(include={"goal", "context", "rubric_text", "visual"})
+        asked = self.request.model_dump(include={"goal", "folder", "context", "rubric_text", "visual"})
         return asked | {"repo": self.site.repo, "checks": self.options.checks}
 
     def agent_files(self, role: str, persona: str) -> list[AgentFile]:
@@ -184,6 +186,8 @@ class Spec(Record):
         request = self.request
         by_stage = sorted(self.criteria, key=lambda criterion: -criterion.stage)
         notes: list[tuple[EventKind, str]] = [("warning", text) for text in self.warnings]
+        if self.checks_notice:
+            notes.append(("warning", self.checks_notice))
         if self.consulted:
             notes.append(("memory", self.consulted))
         return RunContext(

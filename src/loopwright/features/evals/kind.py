@@ -6,6 +6,7 @@ from loopwright.domain.common.base import Ref
 from loopwright.domain.common.text import plural
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import RunStatus
+from loopwright.domain.verify.rubrics.reading import Rubric
 from loopwright.features.evals.io.suites import load_suite
 from loopwright.features.evals.logic.results import report
 from loopwright.features.evals.logic.terminal import evaluation_lines
@@ -16,7 +17,11 @@ from loopwright.features.evals.schema.workflow import MOST_TRIALS, EvaluateReque
 class EvaluateKind(RunKind[EvaluateRequest]):
     request_type = EvaluateRequest
 
+    def takes_evident_checks(self, request: EvaluateRequest, rubric: Rubric) -> bool:
+        return False
+
     def prepare(self, request: EvaluateRequest, spec: Spec) -> None:
+        spec.site.folder = ""  # A suite must give the same result from wherever it is started.
         if not request.user_skills:
             spec.place.user_home = ""
         load_suite(spec)

@@ -18,6 +18,7 @@ from loopwright.domain.runs.status import RunStatus
 from loopwright.domain.verify.criteria import Criterion
 from loopwright.domain.verify.guard.files import as_pattern, protected
 from loopwright.domain.verify.rubrics.reading import Rubric
+from loopwright.domain.workspace.folders import in_folder, split_folder, with_folder
 from loopwright.features.experiments.logic.decisions import for_experiments
 from loopwright.features.experiments.logic.terminal import experiment_lines
 from loopwright.features.experiments.schema.log import Experiment, Metric
@@ -43,6 +44,7 @@ class OptimizeKind(RunKind[OptimizeRequest]):
         return for_experiments(checks, written_criteria(request, rubric))
 
     def prepare(self, request: OptimizeRequest, spec: Spec) -> None:
+        request.metric = in_folder(request.metric, spec.site.folder)
         _protect_metric(spec, request)
         spec.stages = []
         spec.options.max_agents = max(spec.options.max_agents, 10 * request.experiments)
@@ -84,7 +86,7 @@ def _protect_metric(spec: Spec, request: OptimizeRequest) -> None:
     own = metric_files(
         request.metric, tracked, lambda p: git("cat-file", "blob", f"{spec.base}:{p}")[:MAX_TEXT]
     )
-    freed = [as_pattern(each, root) for each in request.editable]
+    freed = [as_pattern(each, root) for each in with_folder(request.editable, spec.site.folder)]
     spec.metric_files = [path for path in own if not protected(freed, [path])]
     editable = protected(freed, sorted(tracked))
     # These get no exception, because a file's exception would override a folder's pattern.
@@ -102,9 +104,15 @@ def metric_files(command: str, tracked: Collection[str], read: Callable[[str], s
     """
     folders = {path[: slash.start()] for path in tracked for slash in re.finditer("/", path)}
 
+    folder, command = split_folder(command)
+
     def named(text: str, beside: str = "") -> list[str]:
         words = dict.fromkeys(_PATH.findall(text))
-        paths = (posixpath.normpath(posixpath.join(start, w)) for w in words for start in {"", beside})
+        paths = (
+            posixpath.normpath(posixpath.join(start, w))
+            for w in words
+            for start in {folder, beside or folder}
+        )
         return [p if p in tracked else f"{p}/" for p in paths if p in tracked or p in folders]
 
     scripts: list[str] = []
@@ -114,7 +122,7 @@ def metric_files(command: str, tracked: Collection[str], read: Callable[[str], s
         modules = (f"{name.replace('.', '/')}.py" for name in re.findall(r"-m\s+([\w.]+)", part))
         files = named(" ".join([*modules, part]))
         programs = [posixpath.basename(word) for word in words]
-        scripts += [_MANIFESTS[name] for name in programs[:1] if _MANIFESTS.get(name) in tracked]
+        scripts += named(" ".join(_MANIFESTS.get(name, "") for name in programs[:1]))
         if not words:  # This part only sets variables.
             given += filter(_DATA.search, files)
         elif files and (named(words[0]) or any(map(_RUNS_A_SCRIPT.fullmatch, programs))):

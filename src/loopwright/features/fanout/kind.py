@@ -18,6 +18,7 @@ from loopwright.domain.runs.spec import Spec
 from loopwright.domain.verify.criteria import Criterion
 from loopwright.domain.verify.guard.files import protected as matching
 from loopwright.domain.verify.rubrics.reading import Rubric
+from loopwright.domain.workspace.folders import pattern_in_folder
 from loopwright.features.fanout.logic import is_for_each, plan_for_files
 from loopwright.features.fanout.schema import FanOutRequest, Piece, Plan
 
@@ -46,7 +47,9 @@ def _given_plan(request: FanOutRequest, root: Path, base: str, checks: list[str]
         raise LoopwrightError("Give --plan or --each, not both.")
     if request.each:
         files = map(readable, Git.as_user(root).entries("ls-tree", "-r", "--name-only", "-z", base))
-        return plan_for_files(checks, sorted(matching([request.each], list(files))))
+        folder = request.folder or ""
+        matched = matching([pattern_in_folder(request.each, folder)], list(files))
+        return plan_for_files(checks, sorted(matched), folder)
     if request.plan_text is None and request.plan:
         request.plan_text = read_text(root / request.plan, MAX_TEXT)
     if request.plan_text is None:

@@ -1,5 +1,6 @@
 """Builds the plan for `--each`, and decides how a fan-out ends."""
 
+import posixpath
 import re
 import shlex
 
@@ -7,12 +8,13 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import one_line, plural, slug
 from loopwright.domain.runs.schema import ChildResult
 from loopwright.domain.runs.status import Ending
+from loopwright.domain.workspace.folders import split_folder
 from loopwright.features.fanout.schema import MOST_PIECES, Piece, Plan
 
 _FILE = re.compile(r"\{(?:file)?\}")
 
 
-def plan_for_files(checks: list[str], files: list[str]) -> Plan:
+def plan_for_files(checks: list[str], files: list[str], folder: str = "") -> Plan:
     """Plan one piece for each file. It gets the checks that hold `{}`, with the file's path filled in."""
     if not 0 < len(files) <= MOST_PIECES:
         raise LoopwrightError(
@@ -21,7 +23,7 @@ def plan_for_files(checks: list[str], files: list[str]) -> Plan:
     pieces = []
     for number, path in enumerate(files, 1):
         goal = f"Meet the wider goal for the file `{one_line(path, 500)}`, and for no other."
-        own_checks = [_for_file(check, path) for check in checks if is_for_each(check)]
+        own_checks = [_for_file(check, path, folder) for check in checks if is_for_each(check)]
         pieces.append(Piece(id=f"{number}-{slug(path[-50:])}", goal=goal, checks=own_checks))
     return Plan(pieces=pieces)
 
@@ -30,7 +32,9 @@ def is_for_each(check: str) -> bool:
     return _FILE.search(check) is not None
 
 
-def _for_file(check: str, path: str) -> str:
+def _for_file(check: str, path: str, folder: str) -> str:
+    if folder and split_folder(check)[0] == folder:
+        path = posixpath.relpath(f"/{path}", f"/{folder}")
     return _FILE.sub(lambda _: shlex.quote(f"./{path}" if path.startswith("-") else path), check)
 
 

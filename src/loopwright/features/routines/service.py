@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from loopwright.adapters.git.checkout import find_root
+from loopwright.adapters.git.checkout import find_root, inspect_checkout
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.client.handle import RunHandle
 from loopwright.client.session import POLL, Session, no_run_of_firing
@@ -51,11 +51,14 @@ class Routines:
         repo: str | Path = ".",
     ) -> RoutineOverview:
         """Write and apply a routine's file. The caller gave `values`, so their powers are granted."""
-        root = await asyncio.to_thread(find_root, Path(refuse_url(str(repo))).absolute())
+        checkout = await asyncio.to_thread(inspect_checkout, str(repo))
+        root = Path(checkout.root)
         path = files.path_of(root, name)
         if path.exists():
             raise LoopwrightError(f"{path} exists. Edit it, then run `loopwright routine apply {name}`.")
         values = await asyncio.to_thread(files.compose, root, values, template, github)
+        if checkout.folder:
+            values["run"] = {"folder": checkout.folder} | values["run"]
         applied = await self._pin(root, name, parse(Routine, **values), grant=True)
         with await self._session.admit():  # A refusal must leave no file.
             files.write_routine(path, values)

@@ -8,6 +8,7 @@ from loopwright.domain.common.base import Ref
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import RunStatus
+from loopwright.domain.verify.rubrics.reading import Rubric
 from loopwright.features.triage.io.ci_reports import read_ci, read_ci_file
 from loopwright.features.triage.io.history import good_commit
 from loopwright.features.triage.logic.digest import SKILL
@@ -18,6 +19,9 @@ from loopwright.features.triage.schema.workflow import TriageRequest
 class TriageKind(RunKind[TriageRequest]):
     request_type = TriageRequest
     starter_skill = SKILL
+
+    def takes_evident_checks(self, request: TriageRequest, rubric: Rubric) -> bool:
+        return not (request.log or request.junit)  # The check then follows from the runner that failed.
 
     def prepare(self, request: TriageRequest, spec: Spec) -> None:
         root = Path(spec.site.repo)

@@ -10,6 +10,7 @@ from pathspec import GitIgnoreSpec
 
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.verify.runners import any_runner, of_all_runners
+from loopwright.domain.workspace.folders import folders_entered
 
 _TESTS = GitIgnoreSpec.from_lines(
     (
@@ -91,6 +92,8 @@ class Wrappers:
     text: str
     """This joins the commands, and the scripts and task files that they lead to."""
     words: set[str]
+    folders: set[str]
+    """The commands run in these."""
 
     @classmethod
     def find(cls, commands: list[str], base: FileTree) -> "Wrappers":
@@ -102,7 +105,7 @@ class Wrappers:
             for path in sorted({*_scripts(text, folder, base), *_task_files(text, base)} - scripts):
                 scripts.add(path)
                 unread.append((posixpath.dirname(path), base.read(path)))
-        return cls(scripts, "\n".join(texts), words_of("\n".join(texts)))
+        return cls(scripts, "\n".join(texts), words_of("\n".join(texts)), folders_entered("\n".join(texts)))
 
     def include(self, path: str) -> bool:
         name = posixpath.basename(path)
@@ -115,9 +118,9 @@ class Wrappers:
         )
 
 
-def shadows_a_runner(path: str, base: FileTree) -> bool:
-    """Tell whether Python would import this new module in place of the runner, or of one that it needs."""
-    inside = path.removeprefix("src/")
+def shadows_a_runner(path: str, base: FileTree, folder: str = "") -> bool:
+    """Tell whether Python, run in `folder`, would import this new module in place of the runner's own."""
+    inside = path.removeprefix(posixpath.join(folder, "")).removeprefix("src/")
     module = re.split(r"[./]", inside)[0]
     if module not in _RUNNER_MODULES and module not in sys.stdlib_module_names:
         return False
@@ -134,7 +137,7 @@ def _task_files(text: str, base: FileTree) -> list[str]:
 
 def _scripts(text: str, folder: str, base: FileTree) -> Iterator[str]:
     """Yield the files that a text runs, except the program under test, which the maker must change."""
-    folders = {"", folder, *re.findall(r"\bcd +([\w./-]+)", text)}
+    folders = {folder, *folders_entered(text)}
     for match in _STARTED.finditer(text := f"\n{text}"):
         before = text[text.rfind("\n", 0, match.start(1)) + 1 : match.start(1)]
         piped = re.search(r"(?<!\|)\|(?!\|)|> *[\w/]", match[2])

@@ -68,7 +68,7 @@ def plan_originals(base: FileTree, new: FileTree, commands: list[str], reported:
     for path in changed_paths(base, new):
         if is_manifest(path) and not is_test(path):
             _plan_manifest(plan, path, base.read(path), new.read(path), wrappers)
-        elif wrappers.include(path) or shadows_a_runner(path, base):
+        elif wrappers.include(path) or any(shadows_a_runner(path, base, each) for each in wrappers.folders):
             plan.changed.append(path)
             plan.only_adds = False
         elif has_inline_tests(path):

@@ -12,8 +12,10 @@ import tzlocal
 
 from loopwright.adapters.git.checkout import resolve
 from loopwright.adapters.git.command import Git
+from loopwright.adapters.host.checks import choose_checks
 from loopwright.adapters.host.files import read_text
-from loopwright.adapters.host.machine import Host
+from loopwright.adapters.host.kinds import run_kind
+from loopwright.adapters.host.machine import Host, rubric_of
 from loopwright.adapters.sandbox.toolchain import capture_toolchain
 from loopwright.domain.common.base import parse
 from loopwright.domain.common.errors import LoopwrightError
@@ -123,6 +125,11 @@ def pin(
     _ = applied.timing
     applied.files = {field: _read(root, field, path) for field, path in named_files(applied).items()}
     tip = _known_tip(root, applied.branch)
+    request = request_for(applied, Trigger(source="manual"), tip, applied.files)
+    given = applied.options.checks if asked.get("checks") else []
+    if given or run_kind(routine.kind).takes_evident_checks(request, rubric_of(request, root)):
+        options = load_settings(root, **asked, home=settings.home)
+        applied.options.checks = choose_checks(given, options, root, request.folder or "", tip).commands
     Host(settings).prepare(request_for(applied, Trigger(source="manual"), tip, applied.files))
     return applied
 

@@ -12,6 +12,7 @@ from loopwright.features.routines.schema.definitions import AppliedRoutine, Trig
 from loopwright.features.routines.schema.firings import Launch
 
 _MAKE_FIXES = ("goal", "fanout", "triage")
+_KEPT_FOR_A_FORK = {"goal", "folder", "rubric", "rubric_text", "ref"}
 _FILLED_FROM = {"rubric": "rubric_text", "plan": "plan_text", "script": "script"}
 
 
@@ -49,7 +50,7 @@ def request_for(
         withheld = Options.model_fields.keys() - OPTIONS_A_STRANGER_KEEPS
         fields = {name: fields[name] for name in fields.keys() - withheld}
     if trigger.fork and verifies_event_commit(applied, trigger):
-        fields = {name: fields[name] for name in fields.keys() & {"goal", "rubric", "rubric_text", "ref"}}
+        fields = {name: fields[name] for name in fields.keys() & _KEPT_FOR_A_FORK}
     if publication := _publication(applied, trigger):
         fields["publish"] = publication
     return parse(
@@ -57,7 +58,6 @@ def request_for(
         **fields,
         repo=applied.repo,
         base=base,
-        checks=options.checks,
         settings=options.model_dump(mode="json"),
         toolchain=applied.toolchain,
         fired=Fired(routine=applied.name, context=context, fork=trigger.fork),
@@ -75,8 +75,9 @@ def launch_on_open_fixes(request: Any, merged: str, branches: list[str], stale: 
     if request.kind == "triage":  # Triage runs the checks first, so it needs no recheck.
         request = request.model_copy(update={"base": merged, "fired": fired})
         return Launch(request=request, note=" ".join(notes))
-    shared = request.model_dump(include={"goal", "repo", "base", "rubric", "rubric_text", "toolchain"})
-    checks = [check for check in request.checks if not is_for_each(check)]
+    kept = {"goal", "repo", "folder", "base", "rubric", "rubric_text", "toolchain"}
+    shared = request.model_dump(include=kept)
+    checks = [check for check in request.settings["checks"] if not is_for_each(check)]
     return Launch(
         request=request.model_copy(update={"base": merged}),
         note=" ".join([f"It started from what is still open on {fixes}.", *notes]),

@@ -26,7 +26,14 @@ _SET_BY_THE_FIRING = {
     *("repo", "base", "ref", "context", "fired", "publish", "settings", "toolchain"),
     *("include_uncommitted", "continues", "rerun", "part"),
 }
-_HARMLESS = (REPOSITORY_MAY_SET - {"knowledge"}) | {"kind", "budget", "goal", "rubric", "rubric_text"}
+_HARMLESS = (REPOSITORY_MAY_SET - {"knowledge"}) | {
+    "kind",
+    "budget",
+    "goal",
+    "folder",
+    "rubric",
+    "rubric_text",
+}
 _NOT_HARMLESS = {"approved", "log", "junit"}  # `log` and `junit` could name any of the user's files.
 _LIFTS_A_SAFEGUARD = {"require_approval": False, "learn": True}
 
