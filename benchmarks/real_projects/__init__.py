@@ -1,0 +1,1 @@
+"""Compares the tests of real projects in the shell and in the sandbox."""
