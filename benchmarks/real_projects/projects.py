@@ -1,11 +1,9 @@
 """Downloads a project, makes it a repository, and sets it up as its owner would."""
 
 import hashlib
-import io
 import os
 import shutil
 import subprocess
-import tarfile
 import tomllib
 import urllib.request
 from dataclasses import dataclass
@@ -96,7 +94,7 @@ class Owner:
             data = response.read()
         if hashlib.sha256(data).hexdigest() != self.project.sha256:
             raise LoopwrightError(f"{self.project.archive} is not the archive that the list names.")
-        with tarfile.open(fileobj=io.BytesIO(data)) as archive:
-            archive.extractall(self._folder / "archive", filter="tar")
-        (top,) = (self._folder / "archive").iterdir()
-        top.rename(self.checkout)
+        (self._folder / "archive").write_bytes(data)
+        self.checkout.mkdir()
+        unpack = ("tar", "-xf", "../archive", "--strip-components=1", "--no-same-owner")
+        subprocess.run(unpack, cwd=self.checkout, check=True)
