@@ -2,7 +2,8 @@
 
 import posixpath
 import shlex
-from dataclasses import dataclass, field
+import time
+from dataclasses import dataclass, field, replace
 
 from loopwright.activities.agent.models import ModelActivities
 from loopwright.activities.runtime.defining import implements
@@ -21,10 +22,12 @@ from loopwright.domain.common.errors import LoopwrightError, Unavailable
 from loopwright.domain.common.text import clip, digest, one_line
 from loopwright.domain.llm.images import picture_blocks
 from loopwright.domain.llm.transcripts import Block, text_block, tool_calls
+from loopwright.domain.runs.context import WORK
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.verify.guard.files import protected
 from loopwright.domain.verify.scenes import Scene
 from loopwright.domain.workspace.environment import CommandEnvironment, Workspace
+from loopwright.domain.workspace.ignored import paths_named
 from loopwright.domain.workspace.installs import InstallRequest
 from loopwright.features.memory.schema.distill import ReadSkill, Remember, SearchMemory
 from loopwright.prompts import render
@@ -92,6 +95,7 @@ class ToolActivities:
         if outside:
             text, failed = await self._connectors.call(outside, block["input"], spec.options.command_timeout)
             return _Outcome(render("outside", text=text), failed=failed)
+        began = time.time() - 0.05  # The clock that dates files runs a little behind.
         match tools.parse_call(block["name"], block["input"], spec.tools(call.role, call.persona)):
             case tools.EditFile(command="view") as edit:
                 return await self._view(spec, call.workspace, edit)
@@ -100,9 +104,12 @@ class ToolActivities:
             case tools.Bash() | tools.EditFile() if interrupted:
                 return _Outcome(render("interrupted"), failed=True)
             case tools.Bash(command=command):
-                return await self._bash(spec, call.workspace, command)
+                ran = await self._bash(spec, call.workspace, command)
+                return await self._with_ignored(spec, call, ran, paths_named(command), began)
             case tools.EditFile() as edit:
-                return await self._edit(spec, call.workspace, edit)
+                wrote = await self._edit(spec, call.workspace, edit)
+                created = [edit.path] if edit.command == "create" else []
+                return await self._with_ignored(spec, call, wrote, created, began)
             case tools.ReadOutput(id=ref, offset=offset):
                 return _Outcome(tools.page(await self._store.text(ref), offset), paged=True)
             case InstallRequest() as request:
@@ -125,6 +132,19 @@ class ToolActivities:
         text = render("result", limit=limit, **result.model_dump())
         # The output of a command that was cut short says this already.
         return _Outcome(f"{text}\n[{result.no_room}]" if result.no_room and not result.lacked_room else text)
+
+    async def _with_ignored(
+        self, spec: Spec, call: ToolCall, outcome: _Outcome, paths: list[str], since: float
+    ) -> _Outcome:
+        """Tell a maker at once that a file which it has just written will not be committed."""
+        if not (paths and call.workspace.key.endswith(f"-{WORK}")):
+            return outcome
+        inside = [posixpath.normpath(tools.within(spec.site.repo, path)) for path in paths]
+        if ignored := await self._worktrees.note_written(spec.site, call.workspace, inside, since):
+            return replace(
+                outcome, text=f"{outcome.text}\n\n{render('ignored', ignored=list(map(str, ignored)))}"
+            )
+        return outcome
 
     async def _screenshot(self, spec: Spec, workspace: Workspace, scene: Scene) -> _Outcome:
         seen = await capture(self._browser, spec, workspace, scene)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -33,6 +34,7 @@ from loopwright.domain.workspace.credentials import FoundSecret
 from loopwright.domain.workspace.diagnosis import missing_file_hint
 from loopwright.domain.workspace.disk import NoRoom
 from loopwright.domain.workspace.environment import CommandEnvironment, CommandResult, Installed, Workspace
+from loopwright.domain.workspace.ignored import IgnoredFile
 from loopwright.domain.workspace.installs import InstallRequest
 from loopwright.domain.workspace.network import RefusedHost
 
@@ -181,6 +183,18 @@ class Worktrees:
     def left_out(self, workspace: Workspace) -> list[str]:
         """Describe the files that were too large for the last commit."""
         return self._worktree(workspace).state().left_out
+
+    def ignored(self, workspace: Workspace) -> list[IgnoredFile]:
+        """Return the new files that the last commit left out because git ignores them."""
+        return self._worktree(workspace).state().ignored
+
+    async def note_written(
+        self, site: CommandEnvironment, workspace: Workspace, paths: list[str], since: float
+    ) -> list[IgnoredFile]:
+        """Return those of the paths that were written since then and that git ignores, each only once."""
+        worktree, mirror = self._worktree(workspace), self._mirrors.path(site.mirror)
+        confine = functools.partial(self._confine, site, worktree)
+        return await asyncio.to_thread(worktree.note_written, mirror, confine, paths, since)
 
     def folder(self, workspace: Workspace) -> str:
         return str(self._worktree(workspace).tree)

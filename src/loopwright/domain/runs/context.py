@@ -10,6 +10,7 @@ from loopwright.domain.runs.options import Limits, RoleName, Tier
 from loopwright.domain.runs.status import EventKind, RunStatus, UiSummary
 from loopwright.domain.workspace.credentials import FoundSecret
 from loopwright.domain.workspace.environment import Workspace
+from loopwright.domain.workspace.ignored import IgnoredFile
 
 TASK_TIMEOUT = timedelta(seconds=5)
 """The limit on a workflow task. With the heartbeat's, it bounds how long a dead worker delays a run."""
@@ -63,6 +64,12 @@ class Checkpoint(Record):
     """The commit leaves out the changes to the files with these. Of very many, these are the first."""
     folder: str = ""
     """If anything was withheld, a person can read it here."""
+    ignored: list[IgnoredFile] = []
+    """Git ignores these new files, so the commit lacks them. Of very many, these are the first."""
+
+    @property
+    def ignored_work(self) -> list[str]:
+        return [str(each) for each in self.ignored if each.is_deliberate]
 
 
 class SoloAgent(Record):

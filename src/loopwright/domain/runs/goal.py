@@ -76,7 +76,7 @@ class GoalProgress(Record):
         return (self.work.proposals, self.submission) if self.work.words_count else (None, None)
 
     def _fingerprint(self, files: str) -> str:
-        missing = (*self.work.left_out, *map(str, self.work.withheld))
+        missing = (*self.work.left_out, *map(str, self.work.withheld), *self.work.ignored_work)
         return digest(files, *self.words, self.conversation.steering, self.stage, *missing)
 
     def opening(self) -> Prompt:
@@ -86,12 +86,15 @@ class GoalProgress(Record):
         if not self.last_gaps:
             return None
         values = self.model_dump(include={"iteration", "stage", "stalls", "cut_short"})
+        if self.work.ignored:
+            values["ignored"] = list(map(str, self.work.ignored))
         return Prompt(template="gaps", values=values, evidence=self.last_gaps)
 
     def after_making(self, made: AgentResult, base: str) -> None:
         self.conversation, self.cut_short = made.conversation, made.reason
         self.submission = made.submission or self.submission
         untouched = self.work.commit == base and not any(self.words) and not self.work.withheld
+        untouched = untouched and not self.work.ignored_work
         self.failures += 1  # It counts as a failure until it passes.
         self.stalls = self.stalls + 1 if untouched or self.known_failure() else 0
 

@@ -20,6 +20,7 @@ _TRANSLATION = re.compile(r"(?:^|/)(?:locales?|i18n|l10n|lang|translations)/")
 _BACKUP_SUFFIX = re.compile(r"(?:~|\.(?:bak|backup|old|orig|save|tmp))+$")
 _COPY_MARK = re.compile(r"(?:[ _-]+copy)?(?: \(?\d+\)?)?(?=\.\w+$)")
 _KEY_STORE = re.compile(r"\.(?:p12|pfx|jks|keystore|kdbx|keytab)$")
+_ENCRYPTING = re.compile(r"(?i)crypt|secret|sops|vault|strongbox|openssl|gpg|(?<![a-z])age(?![a-z])")
 _BY_NAME = re.compile(
     r"""(?:^|/)(?:
         \.env(?:[._-][^/]*|rc)? | [^/]+\.env | \.dev\.vars
@@ -87,6 +88,11 @@ class Edits(Record):
 
 def is_source(path: str) -> bool:
     return bool(_SOURCE.search(path.lower()))
+
+
+def encrypts(git_filter: str) -> bool:
+    """Tell by its name whether a git filter is there to keep files secret."""
+    return bool(_ENCRYPTING.search(git_filter))
 
 
 def is_key_store(path: str) -> bool:
