@@ -49,6 +49,7 @@ class WorkspaceActivities:
         await asyncio.to_thread(self._mirrors.share, spec.site.mirror, commit)
         work = Checkpoint(commit=commit, tree=await self._mirrors.tree(spec.site.mirror, commit))
         work.left_out = self._worktrees.left_out(request.workspace)
+        work.ignored = self._worktrees.ignored(request.workspace)
         work.withheld = first_of_each_file(self._worktrees.withheld(request.workspace))
         work.folder = self._worktrees.folder(request.workspace) if work.withheld else ""
         work.substance = await self._mirrors.compare(spec.site.mirror, spec.base, commit, _substance)
@@ -65,6 +66,13 @@ class WorkspaceActivities:
                     f"Left out of {commit[:12]}, as over `max_commit_size`: {', '.join(work.left_out)}. "
                     "Such files are deleted when the run ends. To keep them, copy them before then from "
                     f"{self._worktrees.folder(request.workspace)}, or run again with a higher limit."
+                )
+                tx.records.note(run.root_key, "warning", text)
+            if lost := work.ignored_work:
+                text = (
+                    f"Left out of {commit[:12]}, as git ignores them: {', '.join(lost)}. "
+                    "Such files are deleted when the run ends. To keep them, copy them before then from "
+                    f"{self._worktrees.folder(request.workspace)}, or narrow the rule and run again."
                 )
                 tx.records.note(run.root_key, "warning", text)
             if work.withheld:

@@ -6,7 +6,7 @@ import pytest
 from harness import commit, git, make_repo
 
 from loopwright.adapters.git.command import Git, check_version
-from loopwright.adapters.git.mirror import merge
+from loopwright.adapters.git.merging import merge
 from loopwright.adapters.git.remotes import Remote
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.verify.guard.files import ALWAYS_PROTECTED, protected
@@ -78,6 +78,18 @@ def test_a_conflict_that_lists_no_file_is_still_a_conflict(tmp_path):
     split = commit(repo, {"one/a": "a\n", "two/b": "b\n"})
 
     assert merge(repo / ".git", split, added, "Merge")[1] == ["old"]
+
+
+def test_a_merge_follows_the_attributes(tmp_path):
+    repo = make_repo(tmp_path / "repo")
+    base = commit(repo, {".gitattributes": "NEWS merge=union", "NEWS": ""})
+    one = commit(repo, {"NEWS": "one\n"})
+    git(repo, "reset", "--hard", base)
+    other = commit(repo, {"NEWS": "other\n"})
+    git(tmp_path, "clone", "--bare", "--shared", repo, "bare")
+
+    merged, conflicts = merge(tmp_path / "bare", one, other, "Merge")
+    assert not conflicts and git(tmp_path / "bare", "show", f"{merged}:NEWS") == "one\nother"
 
 
 def test_unrelated_commits_are_explained(tmp_path):

@@ -1,15 +1,25 @@
 """Inspects the user's checkout, without locking or writing anything there."""
 
+import contextlib
+import filecmp
 import os
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from loopwright.adapters.git.command import Git, GitError, readable
 from loopwright.adapters.git.secrets import secrets_in_files
-from loopwright.adapters.git.staging import commit_files, is_never_added
+from loopwright.adapters.git.staging import commit_files, index_entries, is_never_added
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import refuse_url
-from loopwright.domain.workspace.credentials import CREDENTIALS, KEY_STORE, Edits, is_source
+from loopwright.domain.workspace.credentials import (
+    CREDENTIALS,
+    KEY_STORE,
+    Edits,
+    FoundSecret,
+    encrypts,
+    is_source,
+)
 from loopwright.domain.workspace.environment import Checkout
 from loopwright.features.memory.schema.entries import is_memory
 
@@ -38,7 +48,7 @@ def inspect_edits(checkout: Checkout, to_include: bool = True) -> Edits:
     git = Git.as_user(Path(checkout.root))
     status = _status(git)
     names = sorted(file for name in status for file in _files_under(git, name))
-    found = secrets_in_files(git, [checkout.head], names if to_include else names[:_MOST_NAMED], by_name=True)
+    found = _exposed(git, checkout.head, names if to_include else names[:_MOST_NAMED])
     edits = Edits(files=[readable(name) for name in names if name not in found])
     for name, (first, *_) in found.items():
         edits.withheld.append(first)
@@ -52,11 +62,45 @@ def inspect_edits(checkout: Checkout, to_include: bool = True) -> Edits:
 def commit_edits(git: Git, head: str) -> str:
     """Commit the uncommitted changes on `head`. A file that gains a secret is never given to git."""
 
+    # These may be ignored files, which the owner has added by force.
+    added = git.entries(
+        "diff-index", "--cached", "--name-only", "-z", "--no-renames", "--diff-filter=A", head
+    )
+    paths = {name: git.folder / os.fsdecode(name) for name in added}
+    forced = [name for name, path in paths.items() if path.is_file() or path.is_symlink()]
+
     def admit(names: list[bytes]) -> list[bytes]:
-        withheld = secrets_in_files(git, [head], names, by_name=True)
-        return [name for name in names if name not in withheld]
+        names = list(
+            dict.fromkeys((*names, *(name for name in forced if not is_never_added(readable(name)))))
+        )
+        left_out = {*_exposed(git, head, names), *_as_checked_out(git, names)}
+        return [name for name in names if name not in left_out]
 
     return commit_files(git, head, "Include uncommitted changes", move_submodules=True, admit=admit)[0]
+
+
+def _as_checked_out(git: Git, names: list[bytes]) -> list[bytes]:
+    """Find the files that git would encrypt anew or normalise, although nobody has edited them."""
+    entries = index_entries(git)
+    tracked = [name for name in names if name in entries and entries[name].mode.startswith("10")]
+    with tempfile.TemporaryDirectory() as folder:
+        with contextlib.suppress(GitError):  # A file that cannot be checked out counts as edited.
+            git("checkout-index", f"--prefix={folder}/", "-z", "--stdin", stdin=b"\0".join(tracked))
+        same = filecmp.cmpfiles(folder, git.folder, map(os.fsdecode, tracked), shallow=False)[0]
+        modes = {path: [Path(root, path).lstat().st_mode for root in (folder, git.folder)] for path in same}
+    kind_and_execute = 0o170100
+    return [os.fsencode(path) for path, (old, new) in modes.items() if not (old ^ new) & kind_and_execute]
+
+
+def _exposed(git: Git, head: str, names: list[bytes]) -> dict[bytes, list[FoundSecret]]:
+    """Return the secrets in these files, but for those that the owner's git must encrypt."""
+    found = secrets_in_files(git, [head], names, by_name=True)
+    asked = ("check-attr", "-z", "--stdin", "filter")
+    fields = git.raw(*asked, stdin=b"\0".join(found)).split(b"\0")[:-1] if found else []
+    for name, used in zip(fields[::3], map(readable, fields[2::3]), strict=True):
+        if encrypts(used) and git.attempt("config", "--type=bool", f"filter.{used}.required") == "true":
+            del found[name]
+    return found
 
 
 def _status(git: Git) -> dict[bytes, bytes]:

@@ -88,6 +88,19 @@ class Git:
     def using(self, **variables: str | Path) -> "Git":
         return replace(self, environment=self.environment | {k: str(v) for k, v in variables.items()})
 
+    def configured(self, settings: dict[str, str]) -> "Git":
+        """Add settings. They go in the environment, since arguments would show in `ps`."""
+        before = int(self.environment.get("GIT_CONFIG_COUNT", 0))
+        variables = {"GIT_CONFIG_COUNT": str(before + len(settings))}
+        for number, (name, value) in enumerate(settings.items(), before):
+            variables |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": value}
+        return self.using(**variables)
+
+    def borrowing(self, objects: Path) -> "Git":
+        """Read objects from this folder too. Its name is quoted, since a colon would divide it."""
+        escaped = re.sub(r'(["\\])', r"\\\1", str(objects))
+        return self.using(GIT_ALTERNATE_OBJECT_DIRECTORIES=f'"{escaped}"')
+
     def raw(self, *arguments: str | Path, stdin: bytes = b"") -> bytes:
         """Return the command's output. Raise `GitError` if it fails."""
         with self._start(arguments, subprocess.PIPE) as process:
@@ -141,7 +154,7 @@ class Git:
     def common_dir(self) -> Path:
         return Path(self("rev-parse", "--path-format=absolute", "--git-common-dir"))
 
-    def fetch(self, source: Path, refspec: str, *options: str) -> None:
+    def fetch(self, source: Path | str, refspec: str, *options: str) -> None:
         quiet = ("--quiet", "--no-tags", "--no-prune", "--no-write-fetch-head", "--no-recurse-submodules")
         self("fetch", *quiet, *options, "--", source, refspec)
 

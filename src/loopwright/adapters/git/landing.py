@@ -6,7 +6,7 @@ from pathlib import Path
 
 from loopwright.adapters.git.branches import is_checked_out
 from loopwright.adapters.git.command import Git, GitError
-from loopwright.adapters.git.mirror import merge
+from loopwright.adapters.git.merging import merge
 from loopwright.adapters.git.remotes import Remote
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.runs.status import RunStatus

@@ -7,7 +7,6 @@ and copies its new commits back, so any host can make it, and it can be removed 
 import asyncio
 import contextlib
 import hashlib
-import itertools
 import os
 import posixpath
 import re
@@ -18,9 +17,11 @@ from typing import TypeVar
 
 from filelock import FileLock
 
+from loopwright.adapters.git import history, submodules
 from loopwright.adapters.git.branches import move_branch
 from loopwright.adapters.git.checkout import commit_edits
-from loopwright.adapters.git.command import Git, GitError, check_version, readable
+from loopwright.adapters.git.command import Git, readable
+from loopwright.adapters.git.merging import merge, merge_base
 from loopwright.adapters.git.reading import DIFF
 from loopwright.adapters.git.remotes import Remote
 from loopwright.adapters.host.disk import disk_guard
@@ -28,6 +29,7 @@ from loopwright.adapters.host.files import delete, drop_partial
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import is_url
 from loopwright.domain.workspace.environment import STRANGERS_MIRROR, CommandEnvironment
+from loopwright.domain.workspace.refs import HEADS, VisibleRefs
 
 T = TypeVar("T")
 
@@ -56,6 +58,7 @@ class Mirrors:
 
     async def merge(self, repo: str, into: str, commit: str, message: str) -> tuple[str, list[str]]:
         await asyncio.to_thread(self.have, repo, into, commit)
+        await asyncio.to_thread(self._complete_merge_base, repo, into, commit)
         merged, conflicts = await asyncio.to_thread(merge, self.path(repo), into, commit, message)
         await asyncio.to_thread(self.keep, repo, merged)
         return merged, conflicts
@@ -95,24 +98,40 @@ class Mirrors:
         entries = (entry.split("\t", 1) for entry in listing.split("\0")[:-1])
         return {path: facts.split()[2] for facts, path in entries}
 
-    def fetch_submodule(self, site: CommandEnvironment, path: Path, commit: str) -> bool:
-        """Fetch a submodule's commit from the user's copy of it, if they have one."""
+    def fetch_submodule(
+        self, site: CommandEnvironment, submodule: submodules.Submodule
+    ) -> VisibleRefs | None:
+        """Fetch a submodule's commit, and return its tags. Return None if it is to stay empty."""
         if site.stranger_run:  # It may be private, and the stranger's commit chooses the path and the commit.
-            return False
+            return None
+        commit, remote = submodule.commit, Remote.behind(site.repo)
+        if not (submodule.copy or submodule.url):
+            return None
         with self._locked(site.mirror) as mirror:
-            if mirror.attempt("show-ref", "--verify", _kept(commit)):
-                return True
-            source = Path(site.repo) / path
-            if source.resolve() != source or not (source / ".git").exists():
-                return False
-            git = Git.as_user(mirror.folder).using(GIT_DIR=mirror.folder)
-            try:
-                git.fetch(source, f"{commit}:{_kept(commit)}", "--update-shallow")
-            except GitError:
-                raise LoopwrightError(
-                    f"The submodule {path} lacks {commit[:12]}. Run `git submodule update --recursive`."
-                ) from None
-        return True
+            is_kept = mirror.attempt("show-ref", "--verify", _kept(commit))
+            if not (
+                is_kept
+                or submodules.fetch(mirror.folder, submodule, _kept(commit), remote.url if remote else "")
+            ):
+                return None
+            owner = submodule.copy and Git.as_user(submodule.copy)
+            if owner and owner.attempt("cat-file", "-e", commit) is not None:
+                return history.record_refs(owner, mirror.folder, commit, is_submodule=True)
+        return VisibleRefs(commit=commit)
+
+    def visible_refs(self, site: CommandEnvironment, commit: str) -> VisibleRefs:
+        """Return the branches and tags for a worktree of `commit`: its own, or else the base's."""
+        base, mirror = site.base or commit, self.path(site.repo)
+        if site.sealed:  # A trial has no history, and the owner's refs would lead to its answer.
+            return VisibleRefs(commit=base, branch="main", trunks={f"{HEADS}main": base})
+        refs = history.recorded_refs(mirror, base)
+        if not refs:  # The run began on another host, or under an earlier version.
+            refs = self._record_refs(site.repo, base)
+        if commit != base and (own := history.recorded_refs(mirror, commit)):
+            refs = (
+                own if own.branch else refs.model_copy(update={"tags": own.tags, "annotated": own.annotated})
+            )
+        return history.for_a_stranger(refs, mirror, self.path(site.mirror)) if site.stranger_run else refs
 
     def seal(self, repo: str, name: str, commit: str) -> None:
         """Start a mirror, known as `name`, that holds only what `commit` leads to."""
@@ -196,14 +215,31 @@ class Mirrors:
         if Remote.behind(repo) and Git.as_user(Path(repo)).attempt("cat-file", "-e", commit) is None:
             self.have(repo, commit)
         with self._locked(repo) as mirror:
-            if mirror.attempt("show-ref", "--verify", _kept(commit)):
-                return
-            # A partial clone lacks its older files, so only the commit itself can be had.
-            partial = Git.as_user(Path(repo)).attempt("config", "--get-regexp", r"^remote\..*\.promisor$")
-            git = Git.as_user(mirror.folder).using(GIT_DIR=mirror.folder)
-            depth = "--depth=1" if partial else "--update-shallow"
+            if not mirror.attempt("show-ref", "--verify", _kept(commit)):
+                # A partial clone lacks its older files, so only the commit itself can be fetched from it.
+                if promisor := history.promisor_of(Git.as_user(Path(repo))):
+                    history.download_files(Path(repo), promisor, commit)
+                git = Git.as_user(mirror.folder).using(GIT_DIR=mirror.folder)
+                depth = "--depth=1" if promisor else "--update-shallow"
+                with disk_guard(self._home).writing(
+                    mirror.folder, lambda: drop_partial(mirror.folder), commit
+                ):
+                    git.fetch(Path(repo), f"{commit}:{_kept(commit)}", depth)
+        self._record_refs(repo, commit)
+
+    def _record_refs(self, repo: str, commit: str) -> VisibleRefs:
+        owner = Git.as_user(Path(repo))
+        with self._locked(repo) as mirror:
+            if owner.attempt("cat-file", "-e", commit) is None:  # Only the mirror has it.
+                return history.recorded_refs(mirror.folder, commit) or VisibleRefs(commit=commit)
             with disk_guard(self._home).writing(mirror.folder, lambda: drop_partial(mirror.folder), commit):
-                git.fetch(Path(repo), f"{commit}:{_kept(commit)}", depth)
+                return history.record_refs(owner, mirror.folder, commit)
+
+    def _complete_merge_base(self, repo: str, into: str, commit: str) -> None:
+        """A partial clone's mirror may have the commit that two others share, but not its files."""
+        is_partial = (self.path(repo) / "shallow").exists() and history.promisor_of(Git.as_user(Path(repo)))
+        if is_partial and (shared := merge_base(self.path(repo), into, commit)):
+            self._fetch(repo, shared)
 
     def _snapshot(self, repo: str, head: str) -> str:
         self._fetch(repo, head)
@@ -218,6 +254,8 @@ class Mirrors:
             commit = commit_edits(git, head)
             mirror("update-ref", _kept(commit), commit)
             index.unlink()
+            if refs := history.recorded_refs(mirror.folder, head):
+                history.save_refs(mirror.folder, refs.model_copy(update={"commit": commit}))
         return commit
 
     def _publish(self, repo: str, commit: str, name: str, run: str) -> str:
@@ -271,35 +309,3 @@ def packages_beside(sealed: Path) -> Path:
 
 def _kept(commit: str) -> str:
     return f"refs/kept/{commit}"
-
-
-def merge(mirror: Path, into: str, commit: str, message: str) -> tuple[str, list[str]]:
-    """Return the merge commit, and the paths that conflict. Those files keep their conflict markers."""
-    git = Git.private(mirror)
-    if not (shared := git.attempt("merge-base", into, commit)):
-        raise LoopwrightError(
-            f"{into[:12]} and {commit[:12]} have no history in common, so they cannot be merged. "
-            "If the clone is shallow, run `git fetch --unshallow`."
-        )
-    if shared in (into, commit):
-        return (commit if shared == into else into), []
-    try:
-        output, conflicts = git.raw("merge-tree", "--write-tree", "--name-only", "-z", into, commit), []
-    except GitError as error:
-        if error.status != 1 or not error.output:  # A conflict exits with 1, and still gives the tree.
-            check_version()
-            raise
-        output, conflicts = error.output, _conflicts(error.output)
-    tree = output.partition(b"\0")[0].decode()
-    return git("commit-tree", tree, "-p", into, "-p", commit, stdin=message.encode()), conflicts
-
-
-def _conflicts(output: bytes) -> list[str]:
-    """Git lists no file for some conflicts between renamed folders. Then its messages have the paths."""
-    fields = iter(readable(output).split("\0")[1:])
-    if files := list(itertools.takewhile(bool, fields)):
-        return files
-    for count in itertools.takewhile(str.isdigit, fields):
-        *paths, kind, _message = itertools.islice(fields, int(count) + 2)
-        files += paths if kind.startswith("CONFLICT") else []
-    return list(dict.fromkeys(files)) or ["."]

@@ -14,7 +14,7 @@ from loopwright.domain.workspace.changes import DIFF_ROOM, MOST_FILES, FileChang
 DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-color")
 _LONGEST_FILE = 2**20
 # Git loads both versions of a file to compare them. Past this size it calls the file binary.
-_BOUNDED = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "core.bigFileThreshold", "GIT_CONFIG_VALUE_0": "20m"}
+_BOUNDED = {"core.bigFileThreshold": "20m"}
 
 
 def file_tree(git: Git, commit: str) -> FileTree:
@@ -37,7 +37,7 @@ def file_tree(git: Git, commit: str) -> FileTree:
 
 def file_changes(git: Git, base: str, commit: str) -> list[FileChange]:
     options = ("--numstat", "-z", "--find-renames", "--end-of-options")
-    fields = map(readable, git.using(**_BOUNDED).entries(*DIFF, *options, base, commit, "--"))
+    fields = map(readable, git.configured(_BOUNDED).entries(*DIFF, *options, base, commit, "--"))
     changes = []
     for field in fields:
         added, removed, path = field.split("\t", 2)
@@ -57,7 +57,7 @@ def short_diff(git: Git, base: str, commit: str) -> str:
         chosen = reading_order(list(changes))[:MOST_FILES]
         paths = [name for path in chosen for name in (path, changes[path].renamed_from) if name]
     patches: dict[str, bytearray] = {}
-    git = git.using(GIT_LITERAL_PATHSPECS="1", **_BOUNDED)
+    git = git.using(GIT_LITERAL_PATHSPECS="1").configured(_BOUNDED)
     with git.stream(*DIFF, "--find-renames", "--end-of-options", base, commit, "--", *paths) as output:
         patch, starts_a_line = bytearray(), True
         while piece := output.readline(DIFF_ROOM):

@@ -11,6 +11,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from loopwright.adapters.git.command import Git, GitError
+from loopwright.adapters.git.lfs import push_objects, uses_lfs
 from loopwright.adapters.host.disk import disk_guard
 from loopwright.adapters.host.files import delete, drop_partial
 from loopwright.domain.common.errors import LoopwrightError, Unavailable
@@ -122,6 +123,7 @@ class Remote:
                 raise
 
     def share(self, mirror: Path, commit: str) -> None:
+        self._push_large_files(mirror, commit)
         self._run(_online_mirror(mirror), "push", "--quiet", "--", self.url, f"{commit}:{_KEPT}/{commit}")
 
     def bring(self, mirror: Path, commit: str, ref: str) -> None:
@@ -144,6 +146,7 @@ class Remote:
 
     def publish(self, mirror: Path, commit: str, name: str, run: str, fence: Callable[[], None]) -> str:
         """Push the run's branch, beside a ref that claims it, so that any host can continue it."""
+        self._push_large_files(mirror, commit)
         git, patterns = _online_mirror(mirror), (f"refs/heads/loopwright/{name}*", f"{_CLAIMS}/{run}/*")
         for _ in range(_MOST_RACES):
             listed = self._run(git, "ls-remote", "--", self.url, *patterns)
@@ -160,6 +163,13 @@ class Remote:
             if self._swap(git, refs, commit):
                 return branch
         raise LoopwrightError(f"{self.url} keeps refusing {branch}. Check its hooks and branch rules.")
+
+    def _push_large_files(self, mirror: Path, commit: str) -> None:
+        try:
+            if uses_lfs(mirror, commit):
+                push_objects(online(self.clone), "origin", mirror, commit)
+        except GitError as error:
+            raise self._explained(error) from None
 
     def _swap(self, git: Git, expected: dict[str, str], commit: str) -> bool:
         leases = (f"--force-with-lease={ref}:{old}" for ref, old in expected.items())

@@ -66,6 +66,11 @@ def secrets_in_commits(git: Git, base: str, tip: str) -> list[FoundSecret]:
     return found
 
 
+def holds_a_secret(name: bytes, file: IO[bytes]) -> bool:
+    """Tell whether the content shows a secret. The file's name alone does not count."""
+    return any(each.words for each in _candidates(name, file))
+
+
 def _versions(git: Git, base: str, tip: str) -> Iterator[tuple[str, bytes, str]]:
     """Yield the commit, name and blob of each changed file. The tip's come first, with no commit."""
     raw = ("--raw", "-z", "--no-renames", "--no-abbrev", "--diff-filter=d")

@@ -7,6 +7,7 @@ a pointer to them instead of their files.
 import os
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from loopwright.adapters.git.command import Git
 from loopwright.features.memory.schema.entries import KNOWLEDGE, SKILLS, STATE
@@ -15,10 +16,29 @@ NEVER_ADDED = (
     *(".venv", "node_modules", "__pycache__", "*.pyc", ".pytest_cache", ".mypy_cache", ".ruff_cache"),
     *(".hypothesis", ".tox", ".nox", ".loopwright-draft-*"),
 )
-_SUBMODULE, _ABSENT = b"160000", b"000000"
+SUBMODULE, _ABSENT = "160000", "000000"
 
 Admit = Callable[[list[bytes]], list[bytes]]
 """Sees the names of the new and changed files before git reads them, and returns those that go in."""
+
+
+class Entry(NamedTuple):
+    mode: str
+    blob: str
+
+
+def index_entries(git: Git) -> dict[bytes, Entry]:
+    rows = (row.split(b"\t", 1) for row in git.entries("ls-files", "-z", "--stage"))
+    return {name: Entry(*facts.decode().split()[:2]) for facts, name in rows}
+
+
+def stage_entries(git: Git, entries: dict[bytes, Entry]) -> None:
+    rows = [f"{mode} {blob}\t".encode() + name for name, (mode, blob) in entries.items()]
+    _update_index(git, rows, source="--index-info")
+
+
+def stage_files(git: Git, names: list[bytes]) -> None:
+    _update_index(git, names, "--add", "--remove", "--replace")
 
 
 def is_never_added(path: str) -> bool:
@@ -39,7 +59,7 @@ def commit_files(
     """
     git("read-tree", "--reset", "--end-of-options", parent)
     changed = _stage_deletions(git, move_submodules)
-    _update_index(git, admit([*changed, *_untracked(git, ignore)]), "--add", "--remove", "--replace")
+    stage_files(git, admit([*changed, *_untracked(git, ignore)]))
     tree = whole = git("write-tree")
     memory_paths = (STATE, SKILLS, KNOWLEDGE)
     if memory := git.entries("diff-tree", "-r", "-z", "--no-renames", parent, whole, "--", *memory_paths):
@@ -59,11 +79,11 @@ def _stage_deletions(git: Git, move_submodules: bool) -> list[bytes]:
     changed: list[bytes] = []
     gone: list[bytes] = []
     for summary, name in zip(fields[::2], fields[1::2], strict=True):
-        old_mode, new_mode = summary[1:].split()[:2]
-        if new_mode == _SUBMODULE:
-            present = move_submodules and old_mode == _SUBMODULE
-        else:
-            present = new_mode != _ABSENT and not _is_special(git, name)
+        old_mode, new_mode = summary[1:].decode().split()[:2]
+        if old_mode == new_mode == SUBMODULE:
+            changed += [name] if move_submodules else []
+            continue
+        present = new_mode not in (_ABSENT, SUBMODULE) and not _is_special(git, name)
         (changed if present else gone).append(name)
     _update_index(git, gone, "--force-remove")
     return changed

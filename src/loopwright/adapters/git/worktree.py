@@ -1,29 +1,40 @@
 """One worktree on disk. Everything here blocks.
 
-tree/        the files, with a scratch .git that belongs to the agent and is never read by us
+tree/        the files, with a scratch .git that belongs to the agent and is never trusted
 home/ tmp/   the commands' own
-index        the harness's index, used with the mirror as the git directory
+index git/   the harness's index and git directory, which has the owner's rules and uses the mirror's objects
+conversions  how the files were converted from their stored form
+written      the ignored files that the maker wrote by name
 state.json   written last, so a folder without it is half-made
 """
 
 import contextlib
 import os
-import re
-import shutil
 import stat
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from filelock import FileLock
 
-from loopwright.adapters.git.command import EMAIL, NAME, Git, readable
+from loopwright.adapters.git.command import Git, readable
 from loopwright.adapters.git.dependencies import check_imports, checkout_dependencies, place
+from loopwright.adapters.git.drivers import LFS
+from loopwright.adapters.git.filters import ATTRIBUTES, Attributes, Conversions, Converter
+from loopwright.adapters.git.ignored import force_added, ignored_files, is_new_text, with_rules
 from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.git.rules import Rules, exact_pattern
 from loopwright.adapters.git.secrets import secrets_in_files
-from loopwright.adapters.git.staging import NEVER_ADDED, commit_files
+from loopwright.adapters.git.staging import (
+    NEVER_ADDED,
+    commit_files,
+    index_entries,
+    is_never_added,
+    stage_entries,
+    stage_files,
+)
+from loopwright.adapters.git.unpacking import Unpacker, harness_git
 from loopwright.adapters.host.files import delete, write_atomically
-from loopwright.adapters.sandbox.contract import OBJECTS
 from loopwright.adapters.sandbox.dependencies import DependencyMount
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.secrets import mask_values
@@ -31,6 +42,7 @@ from loopwright.domain.workspace.changes import too_large
 from loopwright.domain.workspace.credentials import FoundSecret
 from loopwright.domain.workspace.disk import Space
 from loopwright.domain.workspace.environment import CommandEnvironment
+from loopwright.domain.workspace.ignored import MOST_IGNORED, IgnoredFile, may_be_work, worth_naming
 
 
 class State(Record):
@@ -42,6 +54,8 @@ class State(Record):
     """These describe the files that were too large for `head`."""
     withheld: list[FoundSecret] = []
     """The changes to the files with these were left out of `head`."""
+    ignored: list[IgnoredFile] = []
+    """These new files are not in `head`, because git ignores them."""
     base: str = ""
     """A secret that this commit holds is not the maker's."""
     user_git_dir: Path
@@ -61,6 +75,8 @@ class Worktree:
         self.tmp = folder / "tmp"
         self._index = folder / "index"
         self._state = folder / "state.json"
+        self._conversions = folder / "conversions"
+        self._written = folder / "written"
 
     def exists(self) -> bool:
         return self._state.exists() and self.tree.is_dir()
@@ -77,13 +93,10 @@ class Worktree:
         for folder in (self.tree, self.home, self.tmp):
             folder.mkdir()
         mirrors.have(site.mirror, *filter(None, (commit, site.base)))
-        mirror = mirrors.path(site.mirror)
-        submodules = self._check_out(site, mirrors, self._git(mirror), commit)
-        self._make_scratch_git(mirror, commit)
-        if site.capabilities.mounts:
-            (self.tree / ".git/objects/info/alternates").write_text(f"{OBJECTS}\n")
-        user_git_dir = Git.as_user(Path(site.repo)).common_dir()
-        self.save(State(head=commit, base=site.base, user_git_dir=user_git_dir, submodules=submodules))
+        rules = Rules.of(Path(site.repo))
+        conversions, submodules = Unpacker(site, mirrors, self.folder, self.tree, rules).unpack(commit)
+        write_atomically(self._conversions, conversions.model_dump_json())
+        self.save(State(head=commit, base=site.base, user_git_dir=rules.common_dir, submodules=submodules))
 
     def add_dependencies(
         self,
@@ -135,34 +148,82 @@ class Worktree:
         """
         state = self.state()
         self._index.with_suffix(".lock").unlink(missing_ok=True)
-        git = self._git(mirror, wrapper)
+        git, converter = self._git(mirror, wrapper), self._converter(mirror, state)
+        state.left_out, state.withheld, never = [], [], _ignored(state.loans)
+        known = [state.head, state.base or state.head]
 
-        def admit(names: list[bytes]) -> list[bytes]:
-            for name in names:
-                self._make_readable(name)
-            left_out = too_large(self._growth(git, state.head, names, limit), limit)
-            state.left_out = list(left_out)[:20]
+        def screen(names: list[bytes], plan: dict[bytes, Attributes], forced: list[bytes]) -> list[bytes]:
+            in_git = [name for name in names if converter.runs(plan.get(name)) != LFS]
+            left_out = too_large(self._growth(git, state.head, in_git, limit), limit)
+            state.left_out = [*state.left_out, *left_out][:20]
             large = {os.fsencode(path) for paths in left_out.values() for path in paths}
             small = (name for name in names if name not in large)
             names = [name for name in small if not secrets or self._scrub(git, state.head, name, secrets)]
-            found = {} if approved else secrets_in_files(git, [state.head, state.base or state.head], names)
-            state.withheld = [secret for in_file in found.values() for secret in in_file]
-            names = [name for name in names if name not in found]
+            if not approved:
+                found = secrets_in_files(git, known, names)
+                found |= secrets_in_files(git, known, set(forced) & set(names), by_name=True)
+                found = converter.exposed(names, plan, found)
+                state.withheld += [secret for in_file in found.values() for secret in in_file]
+                names = [name for name in names if name not in found]
             sizes = [size for size in self._sizes(names).values() if size]
             require_room(Space(sum(sizes), len(sizes)))
             return names
 
-        state.head, state.whole = commit_files(git, state.head, message, _ignored(state.loans), admit=admit)
+        def admit(names: list[bytes]) -> list[bytes]:
+            ignored = ignored_files(git, never, names)
+            forced = force_added(git, ignored)
+            state.ignored = self._name_ignored(git, sorted(set(ignored) - set(forced)))
+            for name in (names := [*names, *forced]):
+                self._make_readable(name)
+            untouched = converter.untouched(git, names)
+            stage_entries(git, untouched)
+            # The attributes go in first, since they say what becomes of the other files.
+            if attributes := [n for n in names if n.rpartition(b"/")[2] == ATTRIBUTES and n not in untouched]:
+                converter.record.active = True
+                stage_files(git, screen(attributes, {}, []))
+            rest = {name for name in names if name not in untouched and name not in attributes}
+            plan = converter.plan(rest, state.head)
+            admitted = screen(sorted(rest), plan, forced)
+            refused = rest - set(admitted)
+            filtered = {
+                name: each for name, each in plan.items() if converter.runs(each) and name not in refused
+            }
+            converter.stage(filtered)
+            return [name for name in admitted if name not in filtered]
+
+        state.head, state.whole = commit_files(git, state.head, message, never, admit=admit)
+        write_atomically(self._conversions, converter.record.model_dump_json())
         return state
 
+    def note_written(
+        self, mirror: Path, wrapper: Callable[[], list[str]], paths: Iterable[str], since: float
+    ) -> list[IgnoredFile]:
+        """Note which of these paths the maker has just written and git ignores. Return each only once."""
+        known, lent = (
+            self._written_paths(),
+            [each.path for each in self.state().loans if each.place == "tree"],
+        )
+        inside = (
+            path for path in paths if path.split("/")[0] not in ("", "..", ".git") and path not in known
+        )
+        fresh = [path for path in inside if is_new_text(self.tree / path, since) and may_be_work(path)]
+        own = [p for p in fresh if not (is_never_added(p) or any(map(Path(p).is_relative_to, lent)))]
+        if found := with_rules(self._git(mirror, wrapper()), own) if own else []:
+            with self._written.open("ab") as file:
+                file.writelines(each.path.encode() + b"\0" for each in found)
+        return found
+
     def changed(self, mirror: Path, wrapper: list[str]) -> list[str]:
-        names = self._git(mirror, wrapper).entries("diff", "--name-only", "-z", "--ignore-submodules=all")
-        return [readable(name) for name in names]
+        return list(map(readable, self._changed(mirror, wrapper)))
 
     def restore(self, mirror: Path, wrapper: list[str]) -> list[str]:
         self._index.with_suffix(".lock").unlink(missing_ok=True)
         if changed := self.changed(mirror, wrapper):
-            self._git(mirror, wrapper)("read-tree", "--reset", "-u", "--end-of-options", self.state().head)
+            state = self.state()
+            self._git(mirror, wrapper)("read-tree", "--reset", "-u", "--end-of-options", state.head)
+            converter = self._converter(mirror, state)
+            converter.smudge_again()
+            write_atomically(self._conversions, converter.record.model_dump_json())
         return changed
 
     def save(self, state: State) -> None:
@@ -175,23 +236,32 @@ class Worktree:
                 delete(path)
 
     def _git(self, mirror: Path, wrapper: Sequence[str] = ()) -> Git:
-        git = Git.private(mirror).using(GIT_WORK_TREE=self.tree, GIT_INDEX_FILE=self._index)
-        return replace(git, folder=self.tree, wrapper=tuple(wrapper))
+        return replace(harness_git(self.folder, self.tree, mirror), wrapper=tuple(wrapper))
 
-    def _check_out(self, site: CommandEnvironment, mirrors: Mirrors, git: Git, commit: str) -> list[Path]:
-        """Write the files of a commit and of its submodules. Return the submodules' paths."""
-        git("read-tree", "--reset", "-u", "--end-of-options", commit)
-        if not (git.folder / ".gitmodules").exists():
-            return []
-        entries = (os.fsdecode(entry).split("\t", 1) for entry in git.entries("ls-files", "-z", "--stage"))
-        pinned = {git.folder / path: info.split()[1] for info, path in entries if info.startswith("160000")}
-        for folder, inner in pinned.items():
-            if mirrors.fetch_submodule(site, folder.relative_to(self.tree), inner):
-                index = self.folder / "submodule-index"
-                index.unlink(missing_ok=True)
-                there = replace(git.using(GIT_WORK_TREE=folder, GIT_INDEX_FILE=index), folder=folder)
-                self._check_out(site, mirrors, there, inner)
-        return [folder.relative_to(self.tree) for folder in pinned]
+    def _converter(self, mirror: Path, state: State) -> Converter:
+        if self._conversions.exists():
+            record = Conversions.model_validate_json(self._conversions.read_bytes())
+        else:  # An earlier version made this worktree, and ran no filter.
+            record = Conversions(
+                checkout=mirror, base=state.head, as_written=mirror / "as-written", allowed=[]
+            )
+        return Converter(self._git(mirror), self.folder, record)
+
+    def _changed(self, mirror: Path, wrapper: list[str]) -> list[bytes]:
+        git = self._git(mirror, wrapper)
+        names = git.entries("diff", "--name-only", "-z", "--ignore-submodules=all")
+        if names and (same := self._converter(mirror, self.state()).untouched(git, names)):
+            entries = index_entries(self._git(mirror))
+            return [name for name in names if same.get(name) != entries[name]]
+        return names
+
+    def _written_paths(self) -> set[str]:
+        return set(readable(self._written.read_bytes()).split("\0")) if self._written.exists() else set()
+
+    def _name_ignored(self, git: Git, names: list[bytes]) -> list[IgnoredFile]:
+        written = self._written_paths()
+        found = with_rules(git, worth_naming(list(map(readable, names)), written)[:MOST_IGNORED])
+        return [each.model_copy(update={"is_deliberate": each.path in written}) for each in found]
 
     def _make_readable(self, name: bytes) -> None:
         """Git commits even a file that its owner may not read, and none may go in unexamined."""
@@ -244,19 +314,6 @@ class Worktree:
             delete(exclude)
             exclude.write_bytes(os.fsencode("\n".join(_ignored(mounts)) + "\n"))
 
-    def _make_scratch_git(self, mirror: Path, commit: str) -> None:
-        scratch = self.tree / ".git"
-        hashes = "sha1" if len(commit) == 40 else "sha256"
-        options = ("--template=", "--initial-branch=work", f"--object-format={hashes}")
-        Git(self.tree, {"GIT_CONFIG_NOSYSTEM": "1"})("init", *options)
-        (scratch / "objects/info/alternates").write_bytes(bytes(mirror / "objects") + b"\n")
-        Git.private(scratch)("update-ref", "HEAD", commit)
-        shutil.copy2(self._index, scratch / "index")
-        if (mirror / "shallow").exists():
-            shutil.copy(mirror / "shallow", scratch)
-        with (scratch / "config").open("a") as config:
-            config.write(f"[user]\n\tname = {NAME}\n\temail = {EMAIL}\n[gc]\n\tauto = 0\n")
-
 
 def _is_plain(folder: Path) -> bool:
     """Return False if there is a link or a file on the way to the folder."""
@@ -267,4 +324,4 @@ def _is_plain(folder: Path) -> bool:
 
 def _ignored(mounts: list[DependencyMount]) -> list[str]:
     paths = [str(mount.path) for mount in mounts if mount.place == "tree"]
-    return [*NEVER_ADDED, *("/" + re.sub(r"([\\*?\[ ])", r"\\\1", path) for path in paths)]
+    return [*NEVER_ADDED, *map(exact_pattern, paths)]

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from loopwright.adapters.git.command import Git, GitError
+from loopwright.adapters.git.lfs import push_objects, uses_lfs
 from loopwright.adapters.git.remotes import main_remote, online
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import mask
@@ -45,17 +46,18 @@ def require_private_token(site: CommandOptions) -> None:
 def push(repo: str, mirror: Path, commit: str, branch: str, api: str) -> None:
     """Push from the mirror, so that no hook of the repository runs. This blocks, and never forces."""
     user, token = Git.as_user(Path(repo)), github_token()
-    url = user("remote", "get-url", "--push", "--", main_remote(user))
+    remote = main_remote(user)
+    url = user("remote", "get-url", "--push", "--", remote)
     config: dict[str, str] = {}
     login = base64.b64encode(f"x-access-token:{token}".encode()).decode()
     if ours := token_url(url, api):
         url = ours
         config |= {f"http.{url}.extraHeader": f"Authorization: Basic {login}", "credential.helper": ""}
-    variables = {"GIT_DIR": str(mirror), "GIT_CONFIG_COUNT": str(len(config))}
-    for number, (name, value) in enumerate(config.items()):  # Arguments would show in `ps`.
-        variables |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": value}
+    git = online(Path(repo)).configured(config)
     try:
-        online(Path(repo)).using(**variables)("push", "--quiet", "--", url, f"{commit}:refs/heads/{branch}")
+        if uses_lfs(mirror, commit):
+            push_objects(git.configured({f"remote.{remote}.pushurl": url}), remote, mirror, commit)
+        git.using(GIT_DIR=mirror)("push", "--quiet", "--", url, f"{commit}:refs/heads/{branch}")
     except GitError as error:
         raise _failure(mask(_URL.sub("the remote", error.detail), [token, login])) from None
 

@@ -1,0 +1,241 @@
+"""Filters, attributes and ignore rules: the owner's apply, and a maker's files choose none."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from fake_secrets import TOKEN
+
+from loopwright.adapters.git.remotes import Remote
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.features.publishing.io.remote import push
+
+# Like real encryption, it never gives the same twice. Like transcrypt, it leaves its own output alone.
+CIPHER = """#!/bin/sh
+data=$(cat; echo .); data=${data%.}
+case $1$data in
+    cleanENC*) printf %s "$data" ;;
+    clean*) echo "ENC $$"; printf %s "$data" | base64 | rev ;;
+    smudgeENC*) printf %s "$data" | sed 1d | rev | base64 -d ;;
+    *) printf %s "$data" ;;
+esac
+"""
+UNCHANGED = "git status -s; git diff --exit-code"
+
+
+def needs(program):
+    return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not installed")
+
+
+def encrypting(project):
+    project.put({"scripts/cipher": CIPHER}, mode=0o755)
+    for way in ("clean", "smudge"):
+        project.git("config", f"filter.crypt.{way}", f"./scripts/cipher {way}")
+    project.git("config", "filter.crypt.required", "true")
+    project.commit_as_user({".gitattributes": "vault/** filter=crypt\n", "vault/a é": "old\n"})
+    project.commit_as_user({"vault/a é": "alpha\n", "vault/b": "beta\n"})
+    project.configure(base=project.base)
+    return project
+
+
+def stored(project, commit, path):
+    return project.git("--git-dir", project.mirrors.path(project.site.mirror), "show", f"{commit}:{path}")
+
+
+async def test_filtered_files_are_plain_for_commands_and_stored_in_commits(either):
+    encrypting(either)
+    assert await either.sh(f"cat vault/*; touch vault/*; {UNCHANGED}") == "alpha\nbeta\n"
+    assert await either.worktrees.restore(*await either.handle()) == []
+    assert await either.commit("echo x > vault/b; git checkout vault/b; grep -q beta vault/b") == either.base
+
+    work = await either.commit(f"echo {TOKEN} > vault/new; chmod +x vault/b")
+    assert await either.changed(work) == ["vault/b", "vault/new"]
+    assert stored(either, work, "vault/b") == stored(either, either.base, "vault/b")
+    assert stored(either, work, "vault/new").startswith("ENC")
+    assert await either.commit() == work
+
+    await either.afresh(work)
+    await either.sh(f"grep -q {TOKEN} vault/new; touch vault/*; rm vault/b; echo x > vault/new")
+    assert await either.worktrees.restore(*await either.handle()) == ["vault/b", "vault/new"]
+    assert await either.sh(f"cat vault/[ab]*; {UNCHANGED}") == "alpha\nbeta\n"
+
+
+@pytest.mark.parametrize(
+    "meddling",
+    [
+        "rm .gitattributes",
+        "echo '* -filter' > vault/.gitattributes",
+        "echo '* filter=other' > .gitattributes",
+        "printf '#!/bin/sh\\ntouch RAN; cat' > scripts/cipher; git config filter.crypt.clean 'touch RAN'",
+    ],
+)
+async def test_a_maker_neither_chooses_the_filter_nor_turns_it_off(project, tmp_path, meddling):
+    encrypting(project)
+    ran = tmp_path / "ran"
+    project.git("config", "filter.other.clean", f"touch {ran}; cat")
+    project.git("config", "filter.other.smudge", f"touch {ran}; cat")
+    work = await project.commit(f"{meddling.replace('RAN', str(ran))}; echo hush > vault/new")
+    assert stored(project, work, "vault/new").startswith("ENC")
+    assert stored(project, work, "vault/b") == stored(project, project.base, "vault/b")
+    await project.afresh(work)
+    await project.sh("true")
+    assert not ran.exists()
+
+
+async def test_a_maker_gets_no_old_secret_decrypted_and_no_plain_copy_committed(project):
+    encrypting(project)
+    await project.commit("git show 'HEAD^:vault/a é' | tee vault/old > later; echo >> later; cp vault/b copy")
+    assert [str(each) for each in project.worktrees.withheld(project.workspace)] == [
+        "copy (a copy of an encrypted file)"
+    ]
+    await project.afresh(await project.commit("rm copy; echo 'later filter=crypt' >> .gitattributes"))
+    assert await project.sh("head -qc 3 vault/old later") == "ENCENC"
+
+
+async def test_a_new_pattern_may_use_a_filter_that_the_base_uses(project):
+    encrypting(project)
+    work = await project.commit("echo '*.txt filter=crypt' >> .gitattributes")
+    assert stored(project, work, "a.txt").startswith("ENC")
+    await project.afresh(work)
+    assert await project.sh("cat a.txt") == "one\n"
+
+
+async def test_a_failing_filter_is_an_error_and_never_a_raw_commit(project):
+    encrypting(project)
+    await project.sh("echo hush > vault/new")
+    project.put({"scripts/cipher": "#!/bin/sh\necho no key >&2; exit 1"}, mode=0o755)
+    with pytest.raises(LoopwrightError, match=r"no key.*Make it work in"):
+        await project.commit()
+
+
+@pytest.mark.parametrize("why", ["locked", "stranger"])
+async def test_without_the_key_nothing_is_decrypted_or_committed_plain(project, why):
+    encrypting(project)
+    if why == "locked":
+        project.git("config", "--remove-section", "filter.crypt")
+    else:
+        project.configure(stranger_run="fork")
+    await project.sh("grep -q ENC vault/b; ! grep -rq beta .")
+    assert await project.commit("echo hush > vault/new") == project.base
+    assert [each.path for each in project.worktrees.withheld(project.workspace)] == ["vault/new"]
+
+
+async def test_a_filter_that_hides_nothing_does_not_excuse_a_secret(project):
+    project.git("config", "filter.tidy.clean", "sed 's/ *$//'")
+    project.commit_as_user({".gitattributes": "*.cfg filter=tidy\n"})
+    work = await project.commit(f"echo '{TOKEN} ' > bad.cfg; echo 'fine  ' > good.cfg")
+    assert await project.changed(work) == ["good.cfg"]
+    assert await project.mirrors.read(project.repo, work, "good.cfg") == b"fine\n"
+
+
+async def test_uncommitted_edits_are_encrypted_and_may_be_added_by_force(project):
+    encrypting(project)
+    project.put({"vault/new": TOKEN, "lib/forced": "", "lib/other": "", ".git/info/exclude": "lib"})
+    project.git("add", "-f", "lib/forced")
+    snapshot = await project.mirrors.snapshot(project.repo, project.base)
+    assert await project.changed(snapshot) == ["lib/forced", "vault/new"]
+    assert stored(project, snapshot, "vault/new").startswith("ENC")
+
+
+@needs("git-crypt")
+async def test_git_crypt(boxed):
+    boxed.git("crypt", "init")
+    boxed.commit_as_user({".gitattributes": "*.env filter=git-crypt diff=git-crypt\n", "a.env": "A=1\n"})
+    assert "-A=1\n+A=2" in await boxed.sh(f"{UNCHANGED}; echo A=2 > a.env; git diff")
+    work = await boxed.commit(f"echo KEY={TOKEN} > b.env")
+    assert TOKEN not in await boxed.mirrors.diff(boxed.repo, boxed.base, work)
+    boxed.git("switch", await boxed.mirrors.publish(boxed.repo, work, "x", "x"))
+    assert (boxed.path / "b.env").read_text() == f"KEY={TOKEN}\n" and not boxed.git("status", "-s")
+
+
+def with_lfs(project):
+    project.git("lfs", "install", "--skip-repo")
+    project.commit_as_user(
+        {".gitattributes": "*.bin filter=lfs diff=lfs merge=lfs -text\n", "a.bin": "large\n"}
+    )
+    project.configure(base=project.base, max_commit_size=100_000)
+
+
+@needs("git-lfs")
+async def test_lfs_files_are_read_and_reach_the_owner_as_objects(boxed):
+    with_lfs(boxed)
+    assert await boxed.sh(f"cat a.bin; touch a.bin; {UNCHANGED}") == "large\n"
+    work = await boxed.commit("head -c 200000 /dev/urandom > b.bin")
+    assert "size 200000" in stored(boxed, work, "b.bin")
+    boxed.git("switch", await boxed.mirrors.publish(boxed.repo, work, "x", "x"))
+    assert (boxed.path / "b.bin").stat().st_size == 200_000
+
+
+@needs("git-lfs")
+async def test_a_missing_lfs_object_is_as_the_owner_has_it_or_stops_the_run(project):
+    with_lfs(project)
+    shutil.rmtree(project.path / ".git/lfs/objects")
+    with pytest.raises(LoopwrightError, match="git lfs fetch"):
+        await project.sh("true")
+    project.put({"a.bin": project.git("show", "HEAD:a.bin") + "\n"})
+    assert "size 6" in await project.sh("cat a.bin")
+
+
+@needs("git-lfs")
+@pytest.mark.parametrize("way", ["URL", "pull request"])
+async def test_lfs_objects_reach_the_remote(project, tmp_path, monkeypatch, way):
+    with_lfs(project)
+    url = (tmp_path / "remote.git").as_uri()
+    project.git("init", "--bare", "-b", "main", tmp_path / "remote.git")
+    project.git("remote", "add", "origin", url)
+    project.git("push", "origin", "main")
+    if way == "URL":
+        project.move_to(Remote.at(project.home, url).refresh())
+    work = await project.commit(
+        "grep large a.bin; echo new > b.bin; git config -f .lfsconfig lfs.url file:///nowhere"
+    )
+    if way == "URL":
+        await project.mirrors.publish(project.repo, work, "x", "x")
+    else:
+        monkeypatch.setenv("GITHUB_TOKEN", "dummy")
+        push(project.repo, project.mirrors.path(project.repo), work, "loopwright/x", "https://api.invalid")
+    objects = (tmp_path / "remote.git/lfs/objects").glob("*/*/*")
+    assert sorted(each.read_text() for each in objects) == ["large\n", "new\n"]
+
+
+async def test_attributes_from_every_source_apply_and_untouched_files_stay(project):
+    (project.path / "mixed").write_bytes(b"a\r\nb\n")
+    project.commit_as_user({"id": "$Id$\n", "wide": "wide\n"})
+    (Path.home() / "attributes").write_text("id ident\n")
+    project.git("config", "core.attributesFile", "~/attributes")
+    project.git("config", "core.autocrlf", "true")
+    project.put({".git/info/attributes": "mixed text\nwide working-tree-encoding=UTF-16LE eol=lf\n"})
+
+    assert await project.read("a.txt") == b"one\r\n"
+    assert await project.read("wide") == "wide\n".encode("utf-16-le")
+    assert (await project.read("id")).startswith(b"$Id: ")
+    assert await project.commit("touch *") == project.base
+    assert await project.worktrees.restore(*await project.handle()) == []
+    work = await project.commit(r"printf 'two\r\n' >> a.txt")
+    assert await project.changed(work) == ["a.txt"]
+    assert await project.mirrors.read(project.repo, work, "a.txt") == b"one\ntwo\n"
+
+
+async def test_modes_that_the_owners_git_disregards_stay_out_of_the_branch(project):
+    project.git("config", "core.fileMode", "false")
+    project.put({"a.txt": "two", ".gitignore": ".env\n"}, mode=0o755)
+    await project.afresh(await project.mirrors.snapshot(project.repo, project.base))
+    work = await project.commit("touch b")
+    assert "100755" not in project.git("--git-dir", project.mirrors.path(project.repo), "ls-tree", work)
+
+
+@pytest.mark.parametrize("source", ["info/exclude", "core.excludesFile", "XDG"])
+async def test_every_source_of_ignore_rules_applies(boxed, tmp_path, source):
+    default = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "git/ignore")
+    file = {"info/exclude": boxed.path / ".git/info/exclude", "XDG": default}.get(
+        source, tmp_path / "ignores"
+    )
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(b"\xef\xbb\xbf*.mine\r\n")
+    if source == "core.excludesFile":
+        boxed.git("config", source, file)
+    boxed.git("worktree", "add", tmp_path / "linked")
+    boxed.move_to(tmp_path / "linked")
+    assert await boxed.sh("mkdir d; touch b d/x.mine; cd d; git status -s") == "?? ../b\n"
+    assert await boxed.changed(await boxed.commit()) == ["b"]

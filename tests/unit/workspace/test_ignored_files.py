@@ -1,0 +1,64 @@
+"""A new file that git ignores is never lost in silence."""
+
+import random
+
+from activity_steps import make
+from harness import commit, git
+
+from loopwright.domain.runs.goal import GoalProgress
+from loopwright.domain.workspace.ignored import paths_named
+from loopwright.testing import bash, by_turn, call
+
+
+async def warnings(run):
+    return " ".join(event.text for event in (await run.status()).events if event.kind == "warning")
+
+
+async def test_the_maker_and_the_owner_are_told_which_file_and_rule(activities):
+    commit(activities.repo, {".gitignore": "*.log\nlib/\n"})
+    create = call("str_replace_based_edit_tool", command="create", path="lib/fix.py", file_text="x = 1\n")
+    activities.script(maker=by_turn(create, bash("cd lib && echo 1 > 'my data'; echo 2 >> fix.py"), "Done."))
+    run = await activities.open()
+    made = await run.converse()
+    work = await run.save()
+
+    named = [
+        "lib/fix.py (ignored by `lib/` in .gitignore:2)",
+        "lib/my data (ignored by `lib/` in .gitignore:2)",
+    ]
+    told = [str(request.body["messages"][-1]) for request in activities.requests("maker")[1:]]
+    assert [[name in text for name in named] for text in told] == [[True, False], [False, True]]
+    assert work.ignored_work == named and ", ".join(named) in await warnings(run)
+
+    progress = GoalProgress.starting(run.opened)
+    progress.work, progress.last_gaps = work, (await run.baseline()).evidence
+    progress.after_making(made, run.run.base)
+    await run.turn(run.agent(opening=progress.gaps()))
+    assert named[0] in str(activities.requests("maker")[-1].body["messages"]) and not progress.stalls
+
+
+async def test_a_forced_file_is_committed_but_no_secret_or_dependency(activities):
+    commit(activities.repo, {".gitignore": "lib/\n.env\n*.json\n"})
+    files = "lib/fix.py lib/other.py .env node_modules/x.js credentials.json"
+    command = (
+        f"mkdir lib node_modules; echo A=1 | tee {files}; git add -f {files}; git rm --cached lib/other.py"
+    )
+    _, work = await make(activities, command)
+    assert git(activities.repo, "diff", "--name-only", "main", work.branch) == "lib/fix.py"
+    assert [each.path for each in work.ignored] == ["lib/other.py"]
+
+
+async def test_the_output_of_a_build_makes_no_noise(activities):
+    build = "mkdir -p build; echo 1 > build/a.js; echo 2 > build/b.js"
+    commit(activities.repo, {".gitignore": "*.log\nbuild/\n", "build.sh": build})
+    run, work = await make(activities, "echo 42 > answer.txt; sh build.sh > out.log; cat out.log")
+    assert "Git ignores" not in str(activities.requests("maker")[-1].body["messages"])
+    assert not work.ignored_work and not await warnings(run)
+    assert [each.path for each in work.ignored] == ["build/a.js"]  # The maker hears of it if checks fail.
+
+
+def test_a_path_is_found_among_any_other_words():
+    chance = random.Random(7)
+    for _ in range(200):
+        noise = "".join(chance.choices("ab '\"\\\n;|<>$(){}é", k=30))
+        assert "lib/x.py" in paths_named(f"{noise} cat >./lib/x.py {noise}")
