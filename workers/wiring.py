@@ -29,6 +29,7 @@ from loopwright.activities.verify.screenshots import ScreenshotActivities
 from loopwright.activities.verify.verdicts import VerdictActivities
 from loopwright.adapters.browser.screenshots import Screenshotter
 from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.git.secrets import encrypted_values
 from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.host.machine import Host
 from loopwright.adapters.host.notifier import Notifier
@@ -104,7 +105,11 @@ class Wiring:
             mirrors=mirrors,
             worktrees=self._worktrees,
             notifier=Notifier(lambda: load_settings(home=settings.home).notify),
-            secrets=lambda site: [*secrets_of(site).values(), os.environ.get(KEY_VARIABLE, "")],
+            secrets=lambda site: [
+                *secrets_of(site).values(),
+                *encrypted_values(site.repo),
+                os.environ.get(KEY_VARIABLE, ""),
+            ],
             exits=self._exits,
         )
         self.recovery = Recovery(shared, owns_server=self._stack.is_embedded)
