@@ -45,6 +45,12 @@ class WorkspaceActivities:
         run, spec = request.run, await self._store.spec(request.run.key)
         await self._effects.stop(request.workspace.key)
         message = f"{one_line(mask(spec.goal), 72)}\n\nloopwright run {one_line(run.id)}, {request.label}"
+        exists = self._worktrees.exists(request.workspace)
+        missed = (
+            [each.path for each in self._worktrees.ignored(request.workspace) if each.is_deliberate]
+            if exists
+            else []
+        )
         commit = await self._worktrees.commit(spec.site, request.workspace, message, request.secrets_approved)
         await asyncio.to_thread(self._mirrors.share, spec.site.mirror, commit)
         work = Checkpoint(commit=commit, tree=await self._mirrors.tree(spec.site.mirror, commit))
@@ -60,6 +66,9 @@ class WorkspaceActivities:
         whole = self._worktrees.with_memory(request.workspace) or work.tree
         edited, diff, others = await self._memory_edits(spec.site.mirror, work.tree, whole)
 
+        files = await self._mirrors.files(spec.site.mirror, commit) if missed else {}
+        regained = [path for path in missed if path in files]
+
         def propose(tx: Tx) -> Ref | None:
             if work.left_out:
                 text = (
@@ -67,6 +76,9 @@ class WorkspaceActivities:
                     "Such files are deleted when the run ends. To keep them, copy them before then from "
                     f"{self._worktrees.folder(request.workspace)}, or run again with a higher limit."
                 )
+                tx.records.note(run.root_key, "warning", text)
+            if regained:
+                text = f"No longer left out, as of {commit[:12]}: {one_line(', '.join(regained), 600)}."
                 tx.records.note(run.root_key, "warning", text)
             if lost := work.ignored_work:
                 text = (

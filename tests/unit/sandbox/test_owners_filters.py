@@ -8,6 +8,7 @@ import pytest
 from fake_secrets import TOKEN
 
 from loopwright.adapters.git.remotes import Remote
+from loopwright.adapters.git.secrets import encrypted_values
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.features.publishing.io.remote import push
 
@@ -138,6 +139,12 @@ async def test_uncommitted_edits_are_encrypted_and_may_be_added_by_force(project
     assert stored(project, snapshot, "vault/new").startswith("ENC")
 
 
+def test_what_encrypted_files_hold_is_known_so_that_posts_mask_it(project):
+    text = 'DB = "plain words"\r\nshort: no\nA=localhost\n  "url": "x://me@host",\na-bare-password\n'
+    encrypting(project).commit_as_user({"vault/c": text, "open": "NAME=localhost"})
+    assert encrypted_values(project.repo) == ["a-bare-password", "plain words", "x://me@host"]
+
+
 @needs("git-crypt")
 async def test_git_crypt(boxed):
     boxed.git("crypt", "init")
@@ -161,7 +168,8 @@ def with_lfs(project):
 async def test_lfs_files_are_read_and_reach_the_owner_as_objects(boxed):
     with_lfs(boxed)
     assert await boxed.sh(f"cat a.bin; touch a.bin; {UNCHANGED}") == "large\n"
-    work = await boxed.commit("head -c 200000 /dev/urandom > b.bin")
+    work = await boxed.commit("head -c 200000 /dev/urandom > b.bin; truncate -s 11M huge.bin")
+    assert await boxed.changed(work) == ["b.bin"]
     assert "size 200000" in stored(boxed, work, "b.bin")
     boxed.git("switch", await boxed.mirrors.publish(boxed.repo, work, "x", "x"))
     assert (boxed.path / "b.bin").stat().st_size == 200_000

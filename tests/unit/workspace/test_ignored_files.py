@@ -36,6 +36,12 @@ async def test_the_maker_and_the_owner_are_told_which_file_and_rule(activities):
     await run.turn(run.agent(opening=progress.gaps()))
     assert named[0] in str(activities.requests("maker")[-1].body["messages"]) and not progress.stalls
 
+    activities.script(maker=by_turn(bash("git add -f lib/fix.py"), "Done."))
+    await run.converse()
+    work = await run.save()
+    assert activities.show(work, "lib/fix.py") == "x = 1\n2"
+    assert f"No longer left out, as of {work.commit[:12]}: lib/fix.py." in await warnings(run)
+
 
 async def test_a_forced_file_is_committed_but_no_secret_or_dependency(activities):
     commit(activities.repo, {".gitignore": "lib/\n.env\n*.json\n"})

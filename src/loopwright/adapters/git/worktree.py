@@ -44,6 +44,9 @@ from loopwright.domain.workspace.disk import Space
 from loopwright.domain.workspace.environment import CommandEnvironment
 from loopwright.domain.workspace.ignored import MOST_IGNORED, IgnoredFile, may_be_work, worth_naming
 
+_LFS_ALLOWANCE = 100
+"""LFS is meant for large files, so a commit may add this many times as much of them."""
+
 
 class State(Record):
     head: str
@@ -153,8 +156,10 @@ class Worktree:
         known = [state.head, state.base or state.head]
 
         def screen(names: list[bytes], plan: dict[bytes, Attributes], forced: list[bytes]) -> list[bytes]:
-            in_git = [name for name in names if converter.runs(plan.get(name)) != LFS]
+            in_lfs = {name for name in names if converter.runs(plan.get(name)) == LFS}
+            in_git = [name for name in names if name not in in_lfs]
             left_out = too_large(self._growth(git, state.head, in_git, limit), limit)
+            left_out |= too_large(self._sizes(sorted(in_lfs)), limit * _LFS_ALLOWANCE)
             state.left_out = [*state.left_out, *left_out][:20]
             large = {os.fsencode(path) for paths in left_out.values() for path in paths}
             small = (name for name in names if name not in large)
