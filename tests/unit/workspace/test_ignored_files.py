@@ -52,6 +52,7 @@ async def test_a_forced_file_is_committed_but_no_secret_or_dependency(activities
     _, work = await make(activities, command)
     assert git(activities.repo, "diff", "--name-only", "main", work.branch) == "lib/fix.py"
     assert [each.path for each in work.ignored] == ["lib/other.py"]
+    assert [each.path for each in work.withheld] == ["credentials.json"]
 
 
 async def test_the_output_of_a_build_makes_no_noise(activities):
