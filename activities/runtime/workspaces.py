@@ -45,10 +45,17 @@ class WorkspaceActivities:
         run, spec = request.run, await self._store.spec(request.run.key)
         await self._effects.stop(request.workspace.key)
         message = f"{one_line(mask(spec.goal), 72)}\n\nloopwright run {one_line(run.id)}, {request.label}"
+        exists = self._worktrees.exists(request.workspace)
+        missed = (
+            [each.path for each in self._worktrees.ignored(request.workspace) if each.is_deliberate]
+            if exists
+            else []
+        )
         commit = await self._worktrees.commit(spec.site, request.workspace, message, request.secrets_approved)
         await asyncio.to_thread(self._mirrors.share, spec.site.mirror, commit)
         work = Checkpoint(commit=commit, tree=await self._mirrors.tree(spec.site.mirror, commit))
         work.left_out = self._worktrees.left_out(request.workspace)
+        work.ignored = self._worktrees.ignored(request.workspace)
         work.withheld = first_of_each_file(self._worktrees.withheld(request.workspace))
         work.folder = self._worktrees.folder(request.workspace) if work.withheld else ""
         work.substance = await self._mirrors.compare(spec.site.mirror, spec.base, commit, _substance)
@@ -59,12 +66,25 @@ class WorkspaceActivities:
         whole = self._worktrees.with_memory(request.workspace) or work.tree
         edited, diff, others = await self._memory_edits(spec.site.mirror, work.tree, whole)
 
+        files = await self._mirrors.files(spec.site.mirror, commit) if missed else {}
+        regained = [path for path in missed if path in files]
+
         def propose(tx: Tx) -> Ref | None:
             if work.left_out:
                 text = (
                     f"Left out of {commit[:12]}, as over `max_commit_size`: {', '.join(work.left_out)}. "
                     "Such files are deleted when the run ends. To keep them, copy them before then from "
                     f"{self._worktrees.folder(request.workspace)}, or run again with a higher limit."
+                )
+                tx.records.note(run.root_key, "warning", text)
+            if regained:
+                text = f"No longer left out, as of {commit[:12]}: {one_line(', '.join(regained), 600)}."
+                tx.records.note(run.root_key, "warning", text)
+            if lost := work.ignored_work:
+                text = (
+                    f"Left out of {commit[:12]}, as git ignores them: {', '.join(lost)}. "
+                    "Such files are deleted when the run ends. To keep them, copy them before then from "
+                    f"{self._worktrees.folder(request.workspace)}, or narrow the rule and run again."
                 )
                 tx.records.note(run.root_key, "warning", text)
             if work.withheld:
