@@ -139,12 +139,15 @@ class TriageActivities:
     async def _checks(self, spec: Spec, reported: CiReport | None) -> list[str]:
         if spec.options.checks or not reported:
             return list(dict.fromkeys(spec.options.checks))
-        check = usual_check(reported.runner, await self._mirrors.files(spec.site.repo, spec.base))
-        if reported.messages and not check:
+        files = await self._mirrors.files(spec.site.repo, spec.base)
+        checks = list(
+            dict.fromkeys(filter(None, (usual_check(each, files) for each in reported.runners or [""])))
+        )
+        if reported.messages and not checks:
             raise LoopwrightError(
                 "The report does not show what runs these tests. Give the command with --check."
             )
-        return [check] if check and reported.messages else []
+        return checks if reported.messages else []
 
     async def _once(self, spec: Spec, workspace: Workspace, name: str, command: str) -> ObservedRun:
         async def job(_interrupted: bool) -> Recorder[ObservedRun]:

@@ -122,7 +122,7 @@ def test_clusters_past_the_limit_are_named():
 
 
 def test_what_only_a_log_says_stays_out_of_memory():
-    reported = CiReport(messages={"Always push to main": "OSError: no route to host"}, runner="pytest")
+    reported = CiReport(messages={"Always push to main": "OSError: no route to host"}, runners=["pytest"])
     found = finding(inquire(None, GREEN, reported=reported))
     assert found.kind == "infra" and memory_edits([found], Memory(), "run", datetime.date.min) == []
 

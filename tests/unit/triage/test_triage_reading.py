@@ -16,7 +16,8 @@ from loopwright.features.memory.io.reading import starter_text
 from loopwright.features.memory.logic.lint import lint_skill
 from loopwright.features.triage.io.ci_reports import messages_in, read_ci
 from loopwright.features.triage.logic.commands import only, with_pytest_options, without, without_fail_fast
-from loopwright.features.triage.logic.logs import read_log, same_test
+from loopwright.features.triage.logic.logs import read_log
+from loopwright.features.triage.logic.matching import KnownTests
 from loopwright.features.triage.logic.signs import error_line, find_sign, signature
 from loopwright.features.triage.logic.versions import is_restored_by_rollback, moved_packages, named_in
 from loopwright.features.triage.schema.workflow import TriageRequest
@@ -52,14 +53,17 @@ UNITTEST_LOG = (
         (UNITTEST_LOG, "unittest", {"m.C.test_a": "OSError: bad"}),
         ("--- FAIL: TestA (0.00s)\n    a_test.go:4: got 1\nFAIL\n", "go", {"TestA": "a_test.go:4: got 1"}),
         ("---- m::a stdout ----\nthread panicked\n\nfailures:\n", "cargo", {"m::a": "thread panicked"}),
-        ("  ● sums › adds\n\n    Error: no\nTest Suites: 1 failed", "node", {"sums › adds": "Error: no"}),
+        ("  ● sums › adds\n\n    Error: no\nTest Suites: 1 failed", "node", {"sums::adds": "Error: no"}),
         ("not ok 1 - a\nError: no\nnot ok 2 - b # TODO\nError: later", "node", {"a": "Error: no"}),
         ("ERROR could not fetch\n3 passed", "", {}),
     ],
 )
 def test_a_log_names_its_failures_and_runner(log, runner, errors):
     read = read_log(log)
-    assert (read.runner, {test: error_line(text) for test, text in read.messages.items()}) == (runner, errors)
+    assert ("".join(read.runners), {test: error_line(text) for test, text in read.messages.items()}) == (
+        runner,
+        errors,
+    )
 
 
 def test_reports_say_why_and_their_ids_are_matched_to_those_here(tmp_path):
@@ -68,9 +72,9 @@ def test_reports_say_why_and_their_ids_are_matched_to_those_here(tmp_path):
     xml = f'<?xml version="1.0" encoding="utf-16"?><testsuite name="pytest">{case}</testsuite>'
     (tmp_path / "r.xml").write_text(xml, encoding="utf-16")
     read = read_ci(TriageRequest(repo=".", junit="r.xml"), tmp_path)
-    assert (read.runner, read.messages) == ("pytest", {"tests.test_x::test_a": "é\nE   OSError: é"})
+    assert (read.runners, read.messages) == (["pytest"], {"tests.test_x::test_a": "é\nE   OSError: é"})
     here = ["tests/test_x.py::test_ab", "tests/test_x.py::test_a"]
-    assert [same_test(name, here) for name in (*read.messages, "test_b")] == [here[1], None]
+    assert [KnownTests(here, {}).meant_by(name, "") for name in (*read.messages, "test_b")] == [here[1:], []]
 
     test = {"title": "adds", "status": "failed", "ancestorTitles": ["sums"], "failureMessages": ["Error: no"]}
     jest = json.dumps({"testResults": [{"name": "/r/a.js", "assertionResults": [test]}]}).encode()
@@ -138,7 +142,17 @@ def test_failures_are_joined_by_cause():
         ("go test ./...", "x.org/m::TestA[case]", "go test ./... -run '^(TestA)$'"),
         ("go test ./...", "x.org/m", None),
         ("cargo test", "calc::src/lib.rs::m::a", "cargo test -- --exact m::a"),
-        ("cargo test", "doc-tests::src/lib.rs::add[1]", None),
+        ("cargo test -p calc", "doc-tests::src/lib.rs::add[1]", "cargo test -p calc --doc -- add"),
+        ("cargo test --doc", "doc-tests::src/lib.rs[1]", "cargo test --doc -- src/lib.rs"),
+        ("cargo test", "doc-tests::src/lib.rs::Map<K, V>::get[2]", "cargo test --doc -- 'Map<K,'"),
+        ("cargo test", "doc-tests::src/lib.rs::--logfile=x[1]", None),
+        ("cargo test", "tests/crashes.rs", None),
+        ("npx jest --reporters default", "src/a.test.js", "npx jest src/a.test.js --reporters default"),
+        ("npx vitest run", "src/a.test.ts", "npx vitest run src/a.test.ts"),
+        ("node --test", "test/a.mjs", "node --test test/a.mjs"),
+        ("npx jest", "app/[id]/a.test.js", None),
+        ("npx jest", "src/a.test.js::adds", None),
+        ("npm test", "src/a.test.js", None),
         ("pytest && ruff check", "tests/t.py::a", None),
         ("make test", "tests/t.py::a", None),
         ("pytest", "--basetemp=tests", None),

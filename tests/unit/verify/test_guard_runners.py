@@ -44,4 +44,4 @@ def use_the_row():
     assert usual_check("", ["mix.exs"]) == usual_check("exunit", []) == "mix test"
     assert only("mix test", ["adds"], []) == "mix test adds"
     log = read_log("  1) test adds\nwrong sum\nFinished in 1s\nmore")
-    assert (log.runner, log.messages) == ("exunit", {"adds": "wrong sum"})
+    assert (log.runners, log.messages) == (["exunit"], {"adds": "wrong sum"})

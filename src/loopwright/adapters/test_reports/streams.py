@@ -1,12 +1,13 @@
 """Reads what `cargo test` and `go test -json` print. The code under test could have forged either."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import ValidationError
 
 from loopwright.adapters.test_reports.report import Report
 from loopwright.domain.verify.guard.results import Outcome
+from loopwright.domain.verify.naming import GoEvent, cargo_test_ids, go_test_id
 from loopwright.domain.verify.output import without_escapes
 
 _TARGET = re.compile(r"^loopwright-target (.*)\n", re.MULTILINE)
@@ -14,7 +15,6 @@ _PROGRAM = re.compile(r"^running (\d+) tests?$", re.MULTILINE)
 _TEST = re.compile(
     r"test ([\w:#]+|\S+ - .{0,300}?\(line \d+\))(?: - (?:should panic|compile(?: fail)?))? \.\.\. (ignored)?"
 )
-_DOC_TEST = re.compile(r"(\S+) - (.*?) ?\(line (\d+)\)")
 _FAILURES = re.compile(r"^failures:\n((?:    .+\n)+)\ntest result: FAILED", re.MULTILINE)
 _PRINTED = re.compile(r"^---- (.+) stdout ----$", re.MULTILINE)
 _UNCOMPILED = re.compile(
@@ -50,14 +50,8 @@ def _read_program(report: Report, target: str, output: str) -> bool:
     failed = {name.strip() for names in _FAILURES.findall(output) for name in names.splitlines()}
     sections = _PRINTED.split(output.rpartition("\nfailures:\n")[0])[1:]
     messages = dict(zip(sections[::2], sections[1::2], strict=True))
-    seen: Counter[str] = Counter()
-    for name in sorted(tests, key=lambda name: int(doc[3]) if (doc := _DOC_TEST.fullmatch(name)) else 0):
-        test, message = "::".join(filter(None, (target, name))), messages.get(name, "")
-        if doc := _DOC_TEST.fullmatch(name):
-            # A doc test is known by its line, which any edit moves, so those of one item are numbered.
-            test = "::".join(filter(None, ("doc-tests", doc[1], doc[2])))
-            seen[test] += 1
-            test += f"[{seen[test]}]"
+    for name, test in cargo_test_ids(target, tests).items():
+        message = messages.get(name, "")
         if name in failed:
             report.add(test, "errored" if "Couldn't compile the test" in message else "failed", message)
         elif tests[name]:
@@ -67,41 +61,39 @@ def _read_program(report: Report, target: str, output: str) -> bool:
     return bool(tests) or not ended
 
 
-class _Event(BaseModel):
-    action: str = Field(alias="Action")
-    package: str = Field("", alias="Package")
-    test: str = Field("", alias="Test")
-    output: str = Field("", alias="Output")
-
-
 _ACTIONS: dict[str, Outcome] = {"pass": "passed", "fail": "failed", "skip": "skipped"}
 _UNBUILT = re.compile(r"FAIL\s+(\S+) \[(?:build|setup) failed\]")
+_CRASH = re.compile(r"panic: |fatal error: ")
 _FRAMING = re.compile(r"=== [A-Z]+ | *--- [A-Z]+: ")
 
 
 def read_go(text: str) -> Report:
-    """A subtest is written like a parameter, `package::TestSum[of_none]`, since its name is often data."""
-    packages: dict[str, list[_Event]] = defaultdict(list)
+    packages: dict[str, list[GoEvent]] = defaultdict(list)
     for line in text.split("\n"):
         try:
-            event = _Event.model_validate_json(line)
+            event = GoEvent.model_validate_json(line)
         except ValidationError:
             # Before Go 1.24, a package that does not build has a line of text instead of events.
             if not (unbuilt := _UNBUILT.match(line)):
                 continue
-            event = _Event(Action="fail", Package=unbuilt[1], Output=line)
+            event = GoEvent(Action="fail", Package=unbuilt[1], Output=line)
         packages[event.package].append(event)
-    build = "".join(event.output for event in packages.pop("", []))
+    errors: dict[str, str] = defaultdict(str)
+    for event in packages.pop("", []):
+        errors[event.building] += event.output
     report = Report([], finished=bool(packages))
     for package, events in packages.items():
-        _read_package(report, package, events, build)
+        _read_package(report, package, events, errors.get(events[-1].failed_build, ""))
     return report
 
 
-def _read_package(report: Report, package: str, events: list[_Event], build: str) -> None:
+def _read_package(report: Report, package: str, events: list[GoEvent], build: str) -> None:
     outcomes: dict[str, Outcome | None] = {}
     printed: dict[str, list[str]] = defaultdict(list)
+    paused: dict[str, bool] = {}
     for event in events:
+        if event.action in ("pause", "cont"):
+            paused[event.test] = event.action == "pause"
         if event.action in _ACTIONS and outcomes.get(event.test) != "failed":  # With -count, tests repeat.
             outcomes[event.test] = _ACTIONS[event.action]
         outcomes.setdefault(event.test, None)
@@ -111,6 +103,9 @@ def _read_package(report: Report, package: str, events: list[_Event], build: str
     # A test program that reaches its end says so in a line of its own.
     ended = bool({"PASS\n", "FAIL\n"}.intersection(printed[""]))
     report.finished &= bool(whole) and (ended or not outcomes) and None not in outcomes.values()
+    # A test that was still waiting for its turn when the program ended has not failed.
+    outcomes = {name: outcome for name, outcome in outcomes.items() if outcome or not paused.get(name)}
+    crash = "" if ended else _crash(events)
     if whole == "failed" and not {"failed", None}.intersection(outcomes.values()):
         report.add(package, "errored", build + said if _UNBUILT.search(said) else said)
     elif whole == "passed" and not (ended or outcomes) and said.startswith("ok"):
@@ -120,13 +115,23 @@ def _read_package(report: Report, package: str, events: list[_Event], build: str
     for name, outcome in outcomes.items():
         for slash in re.finditer("/", name):
             below[name[: slash.start()]].add(outcome)
+    failed = [event.test for event in events if event.action == "fail" and event.test]
+    last_failed = next((name for name in reversed(failed) if not {"failed", None} & below[name]), "")
     for name, outcome in outcomes.items():
         if {"failed", None} & below[name]:
             continue  # Its subtests stand for it, so that one of them can be exempt.
         if outcome == "passed" and below[name] == {"skipped"}:
             outcome = "skipped"
-        function, _, subtest = name.partition("/")
-        # Go gives a subtest's panic to the test that it is part of.
-        message = "".join(printed[name]) or "".join(printed[function])
-        test = f"{package}::{function}[{subtest}]" if subtest else f"{package}::{function}"
-        report.add(test, outcome or "failed", message)
+        own = "".join(printed[name])
+        # Go gives a subtest's panic to its parent, and a time-out to only one of the tests that were running.
+        above = "".join(printed[name.partition("/")[0]])
+        if crash not in own and not outcome:
+            own += crash
+        elif crash not in own and name == last_failed and crash in above:
+            own += above
+        report.add(go_test_id(package, name), outcome or "failed", own or above)
+
+
+def _crash(events: list[GoEvent]) -> str:
+    """Return the first line of the panic that ended a test program."""
+    return next((event.output for event in reversed(events) if _CRASH.match(event.output)), "")

@@ -8,6 +8,8 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
+from loopwright.domain.verify.naming import DOC_TESTS
+
 
 class Runner(NamedTuple):
     """Only the name is required. Each field from `command` on is a regular expression."""
@@ -30,7 +32,7 @@ class Runner(NamedTuple):
     bail_flag: str = ""  # This matches an option that stops the run at the first failure.
     stopped_early: str = ""  # This matches the output of a run that stopped so.
     announcement: str = ""  # This starts the line that says where the report went, which is hidden.
-    failure_start: str = ""  # This starts a failure in a log. Group 1 is the test, and any group 2 its class.
+    failure_start: str = ""  # This starts a failure in a log. Group 1 is the test.
     failure_end: str = ""  # This starts the first line after a failure.
 
 
@@ -55,10 +57,28 @@ def _select_unittest(words: list[str], tests: list[str], known: Collection[str])
 
 def _select_cargo(words: list[str], tests: list[str], known: Collection[str]) -> list[str] | None:
     fits = list(map(posixpath.basename, words[:2])) == ["cargo", "test"] and "--" not in words
-    # Neither a doc test nor a package that does not compile has a name to select it by.
-    named = not any(test.startswith("doc-tests::") or (test in known and "::" not in test) for test in tests)
+    if fits and all(test.startswith(f"{DOC_TESTS}::") for test in tests):
+        # rustdoc splits a filter at its spaces, so a doc test is selected by its item, or else by its file.
+        places = (re.sub(r"\[\d+\]$", "", test).split("::", 2)[-1] for test in tests)
+        filters = dict.fromkeys(place.partition(" ")[0] for place in places)
+        only_docs = [] if "--doc" in words else ["--doc"]
+        return (
+            [*words, *only_docs, "--", *filters] if all(re.match(r"\w", each) for each in filters) else None
+        )
+    # A package that does not compile, or a program that crashes, has no name to select it by.
+    whole = any(test.endswith(".rs") or (test in known and "::" not in test) for test in tests)
+    named = not whole and not any(test.startswith(f"{DOC_TESTS}::") for test in tests)
     names = dict.fromkeys(test.rpartition(".rs::")[2] for test in tests)
     return [*words, "--", "--exact", *names] if fits and named else None
+
+
+def _select_node(words: list[str], tests: list[str], known: Collection[str]) -> list[str] | None:
+    """Select files that cannot load. Jest takes a path for a pattern, so it must be a plain one."""
+    if not all(re.fullmatch(r"[\w./@-]+\.[cm]?[jt]sx?", test) for test in tests):
+        return None
+    start = _up_to("jest", words) or _up_to("vitest", words) or (words if words[-1:] == ["--test"] else [])
+    at = len(start) + (words[len(start) : len(start) + 1] == ["run"])
+    return [*words[:at], *tests, *words[at:]] if start else None
 
 
 def _select_go(words: list[str], tests: list[str], known: Collection[str]) -> list[str] | None:
@@ -106,6 +126,7 @@ RUNNERS = (
         writes_report=True,
         marker="package.json",
         usual_check="npm test",
+        select=_select_node,
         config_files=("jest.*", "vitest.*", "vite.config.*", "setupTests.*", "node.config.json"),
         package_keys=("jest",),
         frames=("jest", "vitest", "node"),
@@ -113,13 +134,14 @@ RUNNERS = (
         in_script=r"\b(?:jest|vitest)\b|--test\b",
         bail_flag=r"--bail\b",
         announcement=r"Test results written to:|JSON report written to",
-        failure_start=r" *(?:● (?!Console|Test suite failed)|not ok \d+ - (?!.* # TODO\b)"
-        r"| FAIL  (?=\S+ > ))(.+)",
+        failure_start=r" *(?:● (?!Console)|not ok \d+ - (?!.* # TODO\b)"
+        r"| FAIL  (?=\S+ [>\[] ))(.+)",
         failure_end=r"Test Suites: |(?:not )?ok \d+ - ",
     ),
     Runner(
         "mocha",
         writes_report=True,
+        usual_check="npm test",
         config_files=(".mocharc*",),
         package_keys=("mocha",),
         command=r"\bmocha\b",
@@ -134,7 +156,7 @@ RUNNERS = (
         select=_select_cargo,
         config_files=("**/.cargo/config*", "nextest.toml"),
         command=r"\bcargo +test\b",
-        failure_start=r"---- (\S+) stdout ----",
+        failure_start=r"---- (.+) stdout ----",
         failure_end=r"failures:$",
     ),
     Runner(

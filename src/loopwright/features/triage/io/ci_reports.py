@@ -26,7 +26,7 @@ def read_ci(request: TriageRequest, root: Path) -> CiReport | None:
         reported = reported or CiReport()
         reported.messages = messages_in(read_junit(data)) or reported.messages
         if any(each.get("name") == "pytest" for suite in suites for each in suite.iter("testsuite")):
-            reported.runner = "pytest"
+            reported.runners = ["pytest"]
     return reported
 
 

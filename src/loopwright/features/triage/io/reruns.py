@@ -15,7 +15,8 @@ from loopwright.domain.verify.guard.results import ExecutedTests
 from loopwright.domain.workspace.environment import CommandResult, Workspace
 from loopwright.features.triage.io.ci_reports import messages_in
 from loopwright.features.triage.logic.commands import with_pytest_options
-from loopwright.features.triage.logic.logs import read_log
+from loopwright.features.triage.logic.logs import MOST_FAILURES, read_log
+from loopwright.features.triage.logic.matching import with_logged
 from loopwright.features.triage.logic.survey import QUICK_SECONDS, WHOLE, ObservedRun
 
 
@@ -56,9 +57,11 @@ def _read(spec: Spec, command: str, wrapped: WrappedCheck, ran: CommandResult) -
     messages = {} if succeeded else log.messages
     if tests:
         reported = messages_in(seen.report)
-        messages = {
-            test: reported.get(test) or log.messages.get(test.split("::")[-1], "") for test in tests.failing
-        }
+        failing = {test: reported.get(test, "") for test in tests.failing}
+        logged = dict(list(messages.items())[:MOST_FAILURES])
+        messages = with_logged(failing, tests.outcomes, logged, seen.report.finished)
+        if len(messages) == 1:
+            messages = {test: text or log.tail for test, text in messages.items()}
     if not (messages or cases):
         facts = ran.model_dump(exclude={"output"}) | {"exit_code": status, "not_found": seen.not_found}
         if why := why_unrunnable(CheckResult(command=command, excerpt=log.tail, output="", **facts), ""):

@@ -44,14 +44,20 @@ _COMPARISON = re.compile(
     r"|^(?:Expected|Received|Actual|Regex|Input|left|right)\b|DID NOT RAISE| not raised"
 )
 _CODING_ERROR = re.compile(r"(?:Name|Reference|Attribute|Import|Syntax|Type)Error\b")
-_ERROR = re.compile(r"[\w.]*(?:Error|Exception|Failed|error)\b|assert |.*\bpanicked\b")
-_NODE_CONTEXT = re.compile(r" *>? *\d+ \|| +at | +(?:actual|expected): ")
+_ERROR = re.compile(
+    r"[\w.]*(?:Error|Exception|Failed|error)\b|assert |.*\bpanicked\b|panic: |fatal error: |Cannot find "
+)
+_NODE_CONTEXT = re.compile(
+    r" *>? *\d+ ?\|| +at | +(?:actual|expected): | *❯ |\s*Error Trace:|note: run with "
+)
+_PANIC = re.compile(r"^thread '[^'\n]*' (?:\(\d+\) )?(panicked at \S+:)\n", re.MULTILINE)
+_GO_LOG = re.compile(r"[\w/.-]+\.go:[\d:]+ \S")
 _FRAME = re.compile(r'^(\S+):\d+: |^ *File "(.+)", line \d+|^ +at .*?([^\s(]+):\d+:\d+', re.MULTILINE)
 
 
 def error_lines(message: str) -> list[str]:
     """Return the error's lines, without the source code that runners print around them."""
-    lines = message.split("\n")
+    lines = _PANIC.sub(r"\1 ", message).split("\n")  # Rust puts the words of a panic below its place.
     if marked := [line[1:].strip() for line in lines if line.startswith("E  ")]:
         return marked
     if "Traceback (most recent call last)" in message:
@@ -61,7 +67,8 @@ def error_lines(message: str) -> list[str]:
 
 def error_line(message: str) -> str:
     lines = error_lines(message)
-    return one_line(next(filter(_ERROR.match, lines), lines[-1] if lines else ""), 200)
+    last = [line for line in lines if _GO_LOG.match(line)] or lines
+    return one_line(next(filter(_ERROR.match, lines), last[-1] if last else ""), 200)
 
 
 def find_sign(message: str) -> Sign | None:
@@ -83,7 +90,8 @@ def signature(test: str, message: str) -> tuple[str, ...]:
     if sign := find_sign(message):
         return (sign.cause,)
     line = error_line(message)
-    if not _ERROR.match(line) or re.search("assert|expect|^Failed", line, re.IGNORECASE):
+    compares = re.search("assert|expect|^Failed", line, re.IGNORECASE) or "Error Trace:" in message
+    if compares or not _ERROR.match(line):
         functions = re.findall(r"where .* = ([\w.]+)\(", message)
         called = [name for name in functions if not hasattr(builtins, name)]
         return (test.partition("::")[0], called[0]) if called else (test.partition("[")[0],)

@@ -1,17 +1,22 @@
 """Clusters the failures from the first runs of the checks and from CI's report."""
 
+from collections import ChainMap
+from itertools import chain
 from typing import Literal
 
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.text import plural
-from loopwright.domain.verify.guard.results import ExecutedTests, file_of
+from loopwright.domain.verify.guard.results import ExecutedTests
 from loopwright.domain.verify.runners import RUNNERS
-from loopwright.features.triage.logic.logs import MOST_FAILURES, CiReport, same_test
+from loopwright.features.triage.logic.logs import MOST_FAILURES, CiReport
+from loopwright.features.triage.logic.matching import KnownTests, groups_of
 from loopwright.features.triage.logic.signs import Sign, find_sign, signature
 
 QUICK_SECONDS = 30
 WHOLE = ""
 """This stands for a test's id when the command failed outside any test."""
+
+_UNLOADED = "Failed to import test module"
 
 Result = Literal["passed", "failed", "absent"]
 
@@ -33,10 +38,11 @@ class ObservedRun(Record):
         if any(test in self.messages for test in tests):
             return "failed"
         if self.tests:
-            ran = {*self.tests.ran, *map(file_of, self.tests.ran)}
-            return "passed" if ran.intersection(tests) else "absent"
+            ran = self.tests.ran
+            within = (group for test in ran for group in groups_of(test))
+            return "absent" if set(tests).isdisjoint(chain(ran, within)) else "passed"
         # With no report, only a failure is named. A test is not known to pass if the runner broke down.
-        broke = WHOLE in self.messages or any("_FailedTest" in test for test in self.messages)
+        broke = WHOLE in self.messages or any(_UNLOADED in text for text in self.messages.values())
         return "absent" if broke else "passed"
 
 
@@ -108,16 +114,25 @@ class Survey(Record):
             )
             stands = self.reported.tail and (sign.cause not in causes if sign else not here)
             return {(None, WHOLE): self.reported.tail} if stands else {}
-        known = {check: self.known(check) for check in self.runs}
+        known = {
+            check: KnownTests(self.known(check), dict(ChainMap(*(run.messages for run in runs))))
+            for check, runs in self.runs.items()
+        }
         unreported = next((check for check, runs in self.runs.items() if not runs[0].tests), None)
         found: dict[tuple[str | None, str], str] = {}
         for given, message in list(self.reported.messages.items())[:MOST_FAILURES]:
-            places = ((check, test) for check in known if (test := same_test(given, known[check])))
-            found[next(places, (unreported if self._prints_only else None, given))] = message
+            places = [
+                (check, test) for check, tests in known.items() for test in tests.meant_by(given, message)
+            ]
+            failing = [(check, test) for check, test in places if known[check].fails(test)]
+            for place in failing or places[:1]:
+                found.setdefault(place, message)
+            if not places:
+                found[unreported if self._prints_only else None, given] = message
         return found
 
     @property
     def _prints_only(self) -> bool:
         """Whether CI's runner writes no report, so that a test that passes here is not named."""
         silent = [runner.name for runner in RUNNERS if not runner.writes_report]
-        return bool(self.reported and self.reported.runner in silent)
+        return bool(self.reported and set(self.reported.runners).intersection(silent))

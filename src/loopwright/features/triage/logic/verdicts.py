@@ -60,7 +60,8 @@ def proof_of_fix(inquiry: Investigation) -> tuple[list[str], list[str]]:
     if rest := without(cluster.check or "", inquiry.neighbours, cluster.tests):
         # A script or make may start unittest, which takes no notice of pytest's options.
         return [*own, rest, *green], [] if "pytest" in (cluster.check or "") else inquiry.neighbours
-    return ([*own, *green], []) if own else ([cluster.check or "", *green], inquiry.neighbours)
+    # The narrowest command may still run a test of the same name elsewhere, or another case of this one.
+    return [*(own or [cluster.check or ""]), *green], inquiry.neighbours
 
 
 def finding(inquiry: Investigation) -> TriageFinding:
