@@ -66,6 +66,13 @@ def test_the_search_finds_the_commit_that_broke_it(back, vouched):
     assert len(inquiry.history) <= MOST_PROBES
 
 
+def test_a_fix_need_not_mend_a_namesake_that_its_command_also_runs():
+    run = ran(["x.org/a::TestAdd", "x.org/b::TestAdd"], message="a_test.go:1: wrong")
+    inquiry = inquiries(Survey(runs={"go test ./...": [run]}), LINE, False, 1)[0][0]
+    inquiry.alone = ["failed"]
+    assert proof_of_fix(inquiry) == (["go test ./... -run '^(TestAdd)$'"], ["x.org/b::TestAdd"])
+
+
 def test_a_test_that_never_passed_has_no_good_commit():
     found = finding(inquire(broke_at(3, before=ABSENT)))
     assert (found.kind, found.first_bad, found.last_good) == ("bug", "3", None)

@@ -144,7 +144,7 @@ def test_every_failure_has_its_own_error_and_the_id_of_its_rerun(name):
 )
 def test_runners_in_one_log_do_not_disturb_each_other(names):
     alone = [read_log(LOGS[name]) for name in names]
-    together = read_log("".join(LOGS[name] for name in names))
+    together = read_log("".join(f"$ run {name}\n{LOGS[name]}" for name in names))
     assert together.messages == {test: text for each in alone for test, text in each.messages.items()}
     assert set(together.runners) == {runner for each in alone for runner in each.runners}
 

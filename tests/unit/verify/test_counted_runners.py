@@ -3,10 +3,13 @@
 import json
 import re
 import shutil
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+from loopwright.adapters.test_reports import streams
 from loopwright.adapters.test_reports.streams import read_go
 
 UNFINISHED = "the tests did not run to their end"
@@ -208,6 +211,43 @@ def test_a_go_test_that_never_ends_and_an_older_gos_build_failure_are_read():
     events = [{"Action": "run", "Package": "a", "Test": "TestA"}, {"Action": "pass", "Package": "a"}]
     report = read_go("\n".join([*map(json.dumps, events), "FAIL\tb [build failed]"]))
     assert report.cases == [("a::TestA", "failed"), ("b", "errored")] and not report.finished
+
+
+def go_events(*events):
+    keys = ("Action", "Package", "Test", "Output")
+    return "".join(
+        f"{json.dumps(dict(zip(keys, each, strict=False)), separators=(',', ':'))}\n" for each in events
+    )
+
+
+def test_go_packages_that_run_together_are_printed_in_turn():
+    events = go_events(
+        ("output", "a", "TestA", "--- FAIL: TestA (0.00s)\n"),
+        ("fail", "a", "TestA"),
+        ("output", "b", "TestB", "--- FAIL: TestB (0.00s)\n"),
+        ("fail", "b", "TestB"),
+        ("output", "b", "", "FAIL\tb\t0.1s\n"),
+        ("fail", "b"),
+        ("output", "a", "", "FAIL\ta\t0.2s\n"),
+        ("fail", "a"),
+    )
+    for shown in ("packages", "all"):
+        awk = ["awk", "-v", f"shown={shown}", "-f", Path(streams.__file__).with_name("go.awk")]
+        printed = subprocess.check_output(awk, input=events, text=True)
+        assert (
+            " ".join(timeless(printed).split()) == "--- FAIL: TestA () FAIL a --- FAIL: TestB () FAIL b FAIL"
+        )
+
+
+def test_each_go_failure_has_only_its_own_error():
+    report = read_go((Path(__file__).parents[1] / "triage/logs/go-json.log").read_text())
+    errors = {
+        test.partition("shop/")[2]: set(re.findall(r"E_\w+|timed out", text))
+        for test, text in report.messages.items()
+    }
+    assert (errors["broken"], errors["setup"]) == ({"E_build"}, {"E_setup"})
+    assert (errors["boom::TestBoom[inner]"], errors["slow::TestSlow"]) == ({"E_boom"}, {"timed out"})
+    assert not any("TestWaits" in case.id for case in report.cases)
 
 
 MOCHA = {
