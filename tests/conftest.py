@@ -15,6 +15,8 @@ import hypothesis
 import pytest
 from activity_harness import new_activities
 from fleet import postgres_programs, postgres_server
+from harness import thrifty_browser
+from thrift import share_compiled_statements
 
 from loopwright.adapters.browser.programs import find_browser
 from loopwright.adapters.sandbox.toolchain import SYSTEM_PATH
@@ -46,6 +48,8 @@ atexit.register(shutil.rmtree, os.environ["HOME"], ignore_errors=True)
 
 # A suite that is started in the background inherits Ctrl-C as ignored, and would pass that on.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+share_compiled_statements()
 
 hypothesis.settings.register_profile(
     "quick",
@@ -88,12 +92,21 @@ def bwrap():
         _do_without(str(error).splitlines()[0])
 
 
-@pytest.fixture(scope="session")
-def chromium():
+@pytest.fixture
+def chromium(monkeypatch):
     try:
-        return find_browser(None, Toolchain(path=list(SYSTEM_PATH)))
+        browser = thrifty_browser(find_browser(None, Toolchain(path=list(SYSTEM_PATH))))
     except LoopwrightError:
         _do_without(f"Neither Chromium nor Chrome is in {', '.join(SYSTEM_PATH)}")
+    monkeypatch.setenv("LOOPWRIGHT_BROWSER", str(browser))
+    return browser
+
+
+@pytest.fixture
+def lean(monkeypatch):
+    """Each check runs once, and nothing is learned unless a test asks."""
+    monkeypatch.setenv("LOOPWRIGHT_LEARN", "false")
+    monkeypatch.setenv("LOOPWRIGHT_FLAKY_RERUNS", "0")
 
 
 @pytest.fixture(scope="session")

@@ -76,14 +76,16 @@ class Fleet:
     def __init__(self, folder, environ):
         self.folder, self.environ, self.workers = Path(folder), environ, {}
 
-    def spawn(self, name, *arguments, **variables):
+    def spawn(self, name, *arguments, prepare=None, **variables):
         environ = os.environ | self.environ | variables | {"LOOPWRIGHT_HOME": str(self.folder / name)}
         outputs = [self.folder / f"{name}.out"] * 2
-        self.workers[name] = Forked("loopwright", ["worker", *arguments], self.folder, environ, outputs)
+        self.workers[name] = Forked(
+            "loopwright", ["worker", *arguments], self.folder, environ, outputs, prepare=prepare
+        )
 
-    async def start(self, *names):
+    async def start(self, *names, prepare=None):
         for name in names:
-            self.spawn(name)
+            self.spawn(name, prepare=prepare)
         await self.ready()
 
     async def ready(self):

@@ -14,6 +14,7 @@ from pathlib import Path
 from unittest import mock
 
 from harness import World
+from thrift import system_searched_once
 from worker_parts import WORKER_LIBRARIES, WORKER_MODULE
 
 from loopwright.adapters.stack.slot import ProcessSlot
@@ -27,9 +28,12 @@ _FORKS.set_forkserver_preload([*WORKER_LIBRARIES, "loopwright.client", "typer", 
 class Forked:
     """`python -m module arguments`, with the part of `Popen`'s interface that tests use."""
 
-    def __init__(self, module, arguments, folder, environ, outputs=(), lock=None):
-        """`outputs` are files for stdout and stderr. The process gets `lock` as its last argument."""
-        launch = (module, arguments, folder, dict(environ), outputs, lock and _Descriptor(lock))
+    def __init__(self, module, arguments, folder, environ, outputs=(), lock=None, prepare=None):
+        """`outputs` are files for stdout and stderr. The process gets `lock` as its last argument.
+
+        It first calls `prepare`, which must be a module's own function.
+        """
+        launch = (module, arguments, folder, dict(environ), outputs, lock and _Descriptor(lock), prepare)
         self._process = _FORKS.Process(target=_main, args=launch)
         self._process.start()
         self.pid = self._process.pid
@@ -113,7 +117,7 @@ def _received(duplicate):
     return duplicate.detach()
 
 
-def _main(module, arguments, folder, environ, outputs, lock):
+def _main(module, arguments, folder, environ, outputs, lock, prepare):
     gc.freeze()  # a collection would touch, and so copy, every page of the libraries
     for descriptor, path in enumerate((Path(os.devnull), *outputs)):
         with path.open("ab" if descriptor else "rb") as stream:
@@ -122,4 +126,7 @@ def _main(module, arguments, folder, environ, outputs, lock):
     os.environ.clear()
     os.environ.update(environ)
     sys.argv = [module, *arguments, *([str(lock)] if lock else [])]
-    runpy.run_module(module, run_name="__main__")
+    if prepare:
+        prepare()
+    with system_searched_once():
+        runpy.run_module(module, run_name="__main__")

@@ -47,6 +47,10 @@ _SMALL_SERVER = (
     "worker.enableNamespaceBatcher=false",
     "system.enableParentClosePolicyWorker=false",
 )
+_BROWSERS_OWN_PAGES = (
+    *("WebUIOmniboxPopup", "WebUIOmniboxAimPopup", "WebUIOmniboxFullPopup", "WebUIReloadButton"),
+    *("InitialWebUI", "PreloadTopChromeWebUI", "SpareRendererForSitePerProcess"),
+)
 
 
 def git(repo, *arguments):
@@ -131,6 +135,23 @@ def thrifty_temporal():
     wrapper.write_text(
         f'#!/bin/sh\n[ "$1" != server ] || set -- "$@" {shlex.join(flags)}\n'
         f'GOGC=400 GODEBUG=gcshrinkstackoff=1 exec {real} "$@"\n'
+    )
+    wrapper.chmod(0o755)
+    return wrapper
+
+
+@functools.cache
+def thrifty_browser(real):
+    """The real browser. It does not render its own address bar, which costs a quarter of a screenshot."""
+    folder = tempfile.mkdtemp(prefix="loopwright-browser-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    wrapper = Path(folder, "chromium")
+    # Only the last such flag counts, so Playwright's own is extended.
+    wrapper.write_text(
+        "#!/bin/sh\nfor flag; do\n"
+        f"    case $flag in --disable-features=*) flag=$flag,{','.join(_BROWSERS_OWN_PAGES)} ;; esac\n"
+        '    shift; set -- "$@" "$flag"\n'
+        f'done\nexec {shlex.quote(str(real))} "$@"\n'
     )
     wrapper.chmod(0o755)
     return wrapper

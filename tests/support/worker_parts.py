@@ -5,13 +5,21 @@ import functools
 import tempfile
 import typing
 
+from temporalio.worker import PollerBehaviorSimpleMaximum
+
 from loopwright.domain.common.names import ACTIVITY_PREFIX
 from loopwright.settings import Settings
 from loopwright.workers.process import run_worker
-from loopwright.workers.wiring import WORKFLOWS, Wiring
+from loopwright.workers.wiring import _TUNING, WORKFLOWS, Wiring
 
 WORKER_MODULE = "loopwright.workers"
 WORKER_LIBRARIES = [run_worker.__module__]
+
+
+def poll_little():
+    """Each poll that a frozen worker has open swallows a task for five seconds."""
+    _TUNING["activity_task_poller_behavior"] = PollerBehaviorSimpleMaximum(1)
+    _TUNING["workflow_task_poller_behavior"] = PollerBehaviorSimpleMaximum(2)
 
 
 def workflows():

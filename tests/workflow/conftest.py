@@ -40,11 +40,9 @@ async def flow(temporal_address):
 
 
 @pytest.fixture
-async def real_flow(temporal_address, tmp_path, sandbox_mode, monkeypatch):
+async def real_flow(temporal_address, tmp_path, sandbox_mode, monkeypatch, lean):
     """The same with real activities. Each check runs once, and nothing is learned unless a test asks."""
     flow = RealFlow(await connect(temporal_address))
-    monkeypatch.setenv("LOOPWRIGHT_LEARN", "false")
-    monkeypatch.setenv("LOOPWRIGHT_FLAKY_RERUNS", "0")
     async with (
         new_activities(tmp_path, sandbox_mode, monkeypatch, flow.client, flow.queue) as activities,
         flow.serving(),

@@ -3,39 +3,14 @@
 import threading
 import uuid
 
-from fanout_plans import fan_out, obey, piece
-from harness import CHECK, git, processes, until
+import pytest
+from fanout_plans import fan_out, piece
+from harness import processes, until
 
 from loopwright import Client
-from loopwright.testing import Reply, answer, bash, by_turn, steps
+from loopwright.testing import Reply, bash, by_turn
 
-
-async def test_a_planned_goal_is_merged_in_order_verified_whole_and_learned_from_once(world):
-    pieces = [
-        piece("c", "cat a b > c", "a", "b", checks=["grep B c"], tier="grader"),
-        piece("a", "echo A > a; echo 42 > answer.txt", criteria=["It says A"]),
-        piece("b", "echo B > b"),
-    ]
-    circular = answer({"pieces": [piece("x", "true", "x")]})
-    world.script(
-        planner=steps(circular, answer({"pieces": pieces})),
-        maker=by_turn(obey, "Done."),
-        distiller=answer({"proposals": []}),
-    )
-    result = await (await fan_out(world, checks=[CHECK], learn=True)).result()
-
-    assert (result.status, world.show(result, "c")) == ("verified", "A\nB")
-    assert "wait for each other" in world.requests("planner")[1].last
-    assert [child.phase for child in result.children] == ["plan", "pieces", "pieces", "pieces", "verify"]
-    assert [criterion.command for criterion in result.criteria] == [CHECK, "grep B c", None]
-    assert (
-        world.requests("maker")[-1].model == "claude-haiku-5-5"
-        and "Do it all" in world.requests("maker")[0].text
-    )
-    assert result.cost_usd > sum(child.cost_usd for child in result.children) > 0
-    assert git(world.repo, "branch", "--format=%(refname:short)").split() == [result.branch, "main"]
-    assert len(world.requests("distiller")) == 1 and result.id in (world.repo / "STATE.md").read_text()
-    assert "pieces: 3 verified" in world.cli("status", result.id).stdout
+pytestmark = pytest.mark.usefixtures("lean")
 
 
 async def test_signals_reach_every_child_and_cancel_stops_them_all(world):

@@ -38,7 +38,7 @@ async def test_a_verified_goal_gets_a_draft_pull_request_and_nobody_sees_the_tok
     assert not any(secret.encode() in data for data in seen for secret in (TOKEN, f"{github.url}/"))
 
 
-async def test_a_crash_after_posting_duplicates_nothing(world, github):
+async def test_a_crash_after_posting_duplicates_nothing(world, github, lean):
     worker, killed = world.stack.find().worker_pid, []
 
     def crash():

@@ -16,6 +16,8 @@ from loopwright.features.routines.gateway import api, github
 from loopwright.features.routines.gateway.app import make_app
 from loopwright.settings import load_settings
 
+pytestmark = pytest.mark.usefixtures("lean")
+
 OPEN = {"/health", "/openapi.json", "/docs", "/docs/oauth2-redirect", "/static-offline-docs"}
 
 

@@ -10,6 +10,8 @@ from harness import FIX, commit, git, history_bytes, reaches, until
 from loopwright import Client, LoopwrightError
 from loopwright.testing import bash, by_turn, steps
 
+pytestmark = pytest.mark.usefixtures("lean")
+
 
 @pytest.fixture
 def gate():
@@ -95,7 +97,7 @@ async def test_the_temporal_cli_controls_a_run(world, temporal_cli, gate):
 
 async def test_continue_starts_from_the_branch_the_gaps_and_the_steering(world, gate):
     world.script(maker=by_turn(gate.before(bash("echo 43 > answer.txt; touch half")), "Done."))
-    first = await world.start(max_iterations=1, learn=False)
+    first = await world.start(max_iterations=1)
     await first.steer("Keep it short")
     gate.set()
     ended = await first.result()

@@ -13,6 +13,8 @@ from temporalio import client
 from loopwright import Client, LoopwrightError
 from loopwright.testing import bash, by_turn, say, steps
 
+pytestmark = pytest.mark.usefixtures("lean")
+
 HALF = bash("echo half > work")
 
 
@@ -121,7 +123,7 @@ async def test_after_a_reset_no_agent_makes_another_call(world, temporal_cli, po
 
 async def test_a_reset_of_an_ended_run_changes_nothing(world, temporal_cli):
     world.script(maker=by_turn(HALF, "Done.", FIX, "Done."))
-    ended = await world.run(learn=False)
+    ended = await world.run()
     world.model.requests.clear()
     world.temporal_cli(
         temporal_cli, "reset", "-w", ended.id, "--type", "FirstWorkflowTask", "--reason", "again"

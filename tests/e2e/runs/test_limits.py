@@ -2,9 +2,12 @@
 
 import uuid
 
+import pytest
 from harness import processes, until
 
 from loopwright.testing import bash
+
+pytestmark = pytest.mark.usefixtures("lean")
 
 
 async def test_the_deadline_stops_a_command_and_keeps_the_work(world):

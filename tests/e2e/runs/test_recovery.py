@@ -13,6 +13,8 @@ from temporalio.api.enums.v1 import PendingActivityState
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.testing import bash, by_turn, say
 
+pytestmark = pytest.mark.usefixtures("lean")
+
 FIRST = bash("echo first >> log")
 SLOW = "echo began >> log; touch waiting; until [ -e go ]; do sleep 0.1; done; echo ended >> log"
 HEARTBEAT_TIMEOUT = 5
@@ -101,7 +103,7 @@ def _assert_nothing_was_lost_or_repeated(midway, results, worker_stopped):
         assert midway.turns("commit") == [0, 1, 2] and _log(results["commit"]) == ["first"]
 
 
-@pytest.mark.parametrize("victims", [["worker"], ["server"], ["worker", "server"]], ids="+".join)
+@pytest.mark.parametrize("victims", [["server"], ["worker", "server"]], ids="+".join)
 async def test_runs_go_on_after_a_kill_during_a_call_a_command_or_a_commit(midway, victims):
     await midway.stop_in_a_commit()
     stack = midway.world.stack

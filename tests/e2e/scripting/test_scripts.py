@@ -4,9 +4,12 @@ import threading
 from collections import Counter
 
 import psutil
+import pytest
 from harness import history_bytes, reaches, until
 
 from loopwright import Client
+
+pytestmark = pytest.mark.usefixtures("lean")
 
 
 async def start(world, source, **options):

@@ -3,7 +3,9 @@
 import asyncio
 import os
 import re
+import shutil
 import signal
+import subprocess
 import sys
 import threading
 from datetime import timedelta
@@ -16,11 +18,14 @@ from temporalio import activity, workflow
 from temporalio.client import Client as TemporalClient
 from temporalio.converter import DataConverter
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+from worker_parts import poll_little
 
 from loopwright import Client, LoopwrightError, LoopwrightPlugin
 from loopwright.adapters.stack.cluster import Cluster
 from loopwright.settings import load_settings
 from loopwright.testing import answer, bash, by_turn, verdict
+
+pytestmark = pytest.mark.usefixtures("lean")
 
 MINUTE = timedelta(minutes=1)
 FACT = {"kind": "fact", "text": "check.sh wants the number 42.", "command": "cat check.sh", "shows": "= 42"}
@@ -41,7 +46,7 @@ async def test_a_fan_out_spreads_and_outlives_a_worker_and_its_disk(world, fleet
     world.script(maker=maker, distiller=answer({"proposals": [FACT]}), confirmer=verdict)
     await fleet.start("a", "b")
     plan = "[{id: x, goal: Write answer.txt}, {id: y, goal: Write other.txt}]"
-    run = await Client().fanout("Both", repo=fleet.url, plan_text=plan, checks=[CHECK])
+    run = await Client().fanout("Both", repo=fleet.url, plan_text=plan, checks=[CHECK], learn=True)
     await until(lambda: len(world.requests("maker")) == 4)
     assert fleet.busy() == ["a", "b"]
 
@@ -60,26 +65,24 @@ async def test_a_fan_out_spreads_and_outlives_a_worker_and_its_disk(world, fleet
     assert all(world.cli(*words).returncode == 0 for words in (["digest"], ["report", run.id], ["list"]))
 
 
-async def start_a_goal_to_lose(world, fleet):
-    """Its maker writes a wrong answer, and the right one only once it hears that its host is gone."""
-
+@pytest.mark.timeout(400)
+async def test_a_lost_host_overwrites_newer_work_neither_when_it_wakes_nor_by_gc(world, fleet, tmp_path):
     def maker(request):
         if not request.turn:
             return bash("echo stale > answer.txt; sleep 2")
         return FIX if "is gone" in request.last else "Done."
 
     world.script(maker=maker)
-    await fleet.start("a", "b")
-    return await Client().goal("Make the answer 42", repo=fleet.url, checks=[CHECK], max_iterations=2)
-
-
-@pytest.mark.timeout(400)  # each poll that the frozen worker had open swallows a task for five seconds
-async def test_a_host_that_comes_back_cannot_overwrite_newer_work(world, fleet):
-    run = await start_a_goal_to_lose(world, fleet)
-    (frozen,) = await until(fleet.busy)
+    await fleet.start("a", "b", prepare=poll_little)
+    run = await Client().goal("Make the answer 42", repo=fleet.url, checks=[CHECK], max_iterations=2)
+    await until(
+        lambda: any(f.read_text() == "stale\n" for f in fleet.folder.glob("?/worktrees/*/*/answer.txt"))
+    )
+    (frozen,) = fleet.busy()
     fleet.workers[frozen].send_signal(signal.SIGSTOP)
     status = await run.result()
-    asked = len(world.model.requests)
+    asked, home = len(world.model.requests), fleet.folder / frozen
+    subprocess.run(["cp", "-a", home, tmp_path / "as-if-killed"], check=True)
 
     fleet.workers[frozen].send_signal(signal.SIGCONT)
     fleet.workers[frozen].terminate()
@@ -89,17 +92,10 @@ async def test_a_host_that_comes_back_cannot_overwrite_newer_work(world, fleet):
     assert git(fleet.remote, "rev-parse", status.branch) == status.commit
     assert (await run.status(), len(world.model.requests)) == (status, asked)
 
-
-async def test_gc_on_a_lost_host_leaves_the_newer_result_alone(world, fleet):
-    run = await start_a_goal_to_lose(world, fleet)
-    await until(
-        lambda: any(f.read_text() == "stale\n" for f in fleet.folder.glob("?/worktrees/*/*/answer.txt"))
-    )
-    (lost,) = fleet.busy()
-    fleet.workers[lost].kill()
-    status = await reaches(run, "verified")
-
-    swept = world.cli("gc", env={"LOOPWRIGHT_HOME": str(fleet.folder / lost)})
+    shutil.rmtree(home)
+    (tmp_path / "as-if-killed").rename(home)
+    assert fleet.busy() == [frozen]
+    swept = world.cli("gc", env={"LOOPWRIGHT_HOME": str(home)})
 
     assert swept.returncode == 0 and fleet.busy() == []
     assert git(fleet.remote, "rev-parse", status.branch) == status.commit == (await run.status()).commit

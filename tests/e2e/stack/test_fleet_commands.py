@@ -1,10 +1,13 @@
 """The other commands, on a cluster and with a URL. The model is scripted."""
 
+import pytest
 from harness import CHECK, commit, git
 from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
 
 from loopwright import Client
 from loopwright.client.home import Home
+
+pytestmark = pytest.mark.usefixtures("lean")
 
 
 async def test_commands_work_with_a_url_or_say_why_not(world, fleet):

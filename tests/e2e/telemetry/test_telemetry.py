@@ -133,7 +133,7 @@ async def test_a_killed_worker_and_continuing_as_new_repeat_no_span(traced, coll
     release, echoes = threading.Event(), [bash(f"echo {n}") for n in range(4)]
     traced.script(maker=by_turn(*echoes, replace(FIX, stall=release), "Done."))
     with TracerProvider().get_tracer("app").start_as_current_span("request") as own:
-        run = await traced.start(id="killed", history_events=20)
+        run = await traced.start(id="killed", learn=False, history_events=20)
     trace = f"{own.context.trace_id:032x}"
     await until(lambda: sum(span.trace == trace for span in named(collector.spans, "execute_tool")) == 4)
     await until(lambda: len(traced.requests("maker")) == 5)
@@ -154,7 +154,7 @@ async def test_a_killed_worker_and_continuing_as_new_repeat_no_span(traced, coll
 async def test_a_retried_activity_attaches_to_its_job_and_makes_no_second_span(traced, collector):
     release = threading.Event()
     traced.script(maker=by_turn(FIX, replace(say("Done."), stall=release)))
-    run = await traced.start(id="retried")
+    run = await traced.start(id="retried", learn=False)
     await until(lambda: len(traced.requests("maker")) == 2)
     temporal = await traced.temporal()
     (maker,) = [each for each in await traced.histories("retried") if "/make-1" in each.workflow_id]

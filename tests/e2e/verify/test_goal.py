@@ -58,7 +58,7 @@ async def test_the_temporal_cli_starts_a_run_and_may_reuse_its_id(world, tempora
         ]
         return json.loads(world.temporal_cli(temporal_cli, "execute", *arguments).stdout)
 
-    request = {"goal": "Make it 42", "repo": str(world.repo), "checks": [CHECK]}
+    request = {"goal": "Make it 42", "repo": str(world.repo), "checks": [CHECK], "learn": False}
     first = execute(request)["result"]
     world.script(maker=by_turn(bash("echo 42 > answer.txt; touch second"), "Done."))
     second = execute(request)["result"]

@@ -54,10 +54,10 @@ async def test_a_blank_page_an_error_page_and_a_dead_server_go_to_the_maker_and_
 - Lost (serve: {SERVE}) (path: /lost)
 - Dead (serve: echo no module named shop; exit 3)
 """
-    real_flow.script(maker="Done.")
-    status = await real_flow.run(checks=[], rubric_text=rubric, max_iterations=1)
+    real_flow.script(maker=call("report_blocked", reason="Nothing shows."))
+    status = await real_flow.run(checks=[], rubric_text=rubric)
 
-    assert status.status == "max_iterations" and not real_flow.requests("verifier")
+    assert status.status == "blocked" and not real_flow.requests("verifier")
     assert [criterion.met for criterion in status.criteria] == [False, False, False, None]
     told = real_flow.requests("maker")[0].last
     assert "/ at 1280x800 is blank" in told and "mount is not defined" in told
@@ -135,7 +135,8 @@ async def test_an_svg_is_rendered_and_kept_on_the_memory_branch(real_flow):
 
 
 @pytest.mark.usefixtures("bwrap")
-async def test_the_repository_can_neither_shadow_the_driver_nor_forge_its_report(real_flow):
+async def test_the_repository_can_neither_shadow_the_driver_nor_forge_its_report(real_flow, monkeypatch):
+    monkeypatch.delenv("LOOPWRIGHT_BROWSER")
     hijack = "raise SystemExit('hijacked')"
     files = dict.fromkeys(("playwright/__init__.py", "greenlet.py", "ctypes.py"), hijack)
     serve = f"{paint(GREEN, 'forged.png')} && python3 -I forge.py && python3 -I -m http.server $PORT"
@@ -180,7 +181,8 @@ async def test_the_verifier_gets_the_ready_page_the_users_reference_and_the_erro
     assert "404: /favicon" not in request.last
 
 
-async def test_what_is_missing_is_an_error_before_any_spend(real_flow):
+async def test_what_is_missing_is_an_error_before_any_spend(real_flow, monkeypatch):
+    monkeypatch.delenv("LOOPWRIGHT_BROWSER")
     page = {"serve": SERVE}
     for options, message in [
         ({"visual": page, "browser": "/no/chromium"}, "`browser` names /no/chromium"),

@@ -2,24 +2,24 @@
 
 import json
 
-from harness import FIX, commit
-from in_process import run_here
+from harness import CHECK, FIX, commit
 
+from loopwright import Client
 from loopwright.testing import after_trying, bash, by_turn, steps, verdict
 
 
-async def test_each_criterion_has_evidence_and_a_receipt_and_is_checked_again_with_no_model_or_key(world):
+async def test_each_criterion_has_evidence_and_a_receipt_and_is_checked_again_with_no_model_or_key(real_flow):
     goal = "Make it 42.\n\nDone when:\n- it has a 2 (run: grep -q 2 answer.txt)"
-    rubric = world.repo / "done.md"
+    rubric = real_flow.repo / "done.md"
     commit(
-        world.repo,
+        real_flow.repo,
         {"done.md": "- It is small (measured via: wc -c < answer.txt; exit 1)\n- The notes say why"},
     )
-    world.script(
+    real_flow.script(
         maker=by_turn(FIX, "Done.", bash("touch NOTES"), "Done."),
         verifier=steps(lambda request: verdict(request, failing={"r2": "No notes"}), after_trying(verdict)),
     )
-    run = await world.start(goal, rubric=rubric)
+    run = await Client().goal(goal, repo=real_flow.repo, checks=[CHECK], rubric=rubric)
     rubric.write_text("- Changed after the start (run: false)")
     result = await run.result()
 
@@ -27,10 +27,10 @@ async def test_each_criterion_has_evidence_and_a_receipt_and_is_checked_again_wi
     assert [(c.id, c.met) for c in result.criteria] == [
         (id, True) for id in ("check-1", "r1", "r2", "g1", "goal")
     ]
-    assert result.criteria[1].check.excerpt == "3\n" and "No notes" in world.requests("maker")[2].last
-    assert "/done.md" in world.requests("maker")[0].text
+    assert result.criteria[1].check.excerpt == "3\n" and "No notes" in real_flow.requests("maker")[2].last
+    assert "/done.md" in real_flow.requests("maker")[0].text
 
-    receipt = run_here(world.repo, "receipt", result.id).stdout
+    receipt = (await real_flow.cli("receipt", result.id)).stdout
     for words in (
         result.base,
         result.commit,
@@ -41,8 +41,8 @@ async def test_each_criterion_has_evidence_and_a_receipt_and_is_checked_again_wi
     ):
         assert words in receipt
 
-    world.model.requests.clear()
-    done = run_here(world.repo, "verify", result.id, "--json", env={"ANTHROPIC_API_KEY": ""})
+    real_flow.model.requests.clear()
+    done = await real_flow.cli("verify", result.id, "--json", env={"ANTHROPIC_API_KEY": ""})
     again = json.loads(done.stdout)
     assert (done.returncode, again["commit"], again["cost_usd"]) == (0, result.commit, 0)
-    assert world.model.requests == []
+    assert real_flow.model.requests == []
