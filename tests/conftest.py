@@ -168,7 +168,7 @@ def webhook():
 
     server = ThreadingHTTPServer(("127.0.0.1", 0), Hook)
     server.received, server.answer = [], 200
-    threading.Thread(target=server.serve_forever).start()
+    threading.Thread(target=server.serve_forever, args=[0.02]).start()
     config = Path(os.environ["LOOPWRIGHT_HOME"], "config.toml")
     config.write_text(f'notify = ["json://127.0.0.1:{server.server_port}/SECRET-PATH"]')
     yield server

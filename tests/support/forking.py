@@ -22,7 +22,9 @@ from loopwright.testing import StandIn
 
 _FORKS = multiprocessing.get_context("forkserver")
 # Not `loopwright.cli`, which reads the terminal's variables as it loads. Each fork imports pytest.
-_FORKS.set_forkserver_preload([*WORKER_LIBRARIES, "loopwright.client", "typer", "rich.console", "pytest"])
+_FORKS.set_forkserver_preload(
+    [*WORKER_LIBRARIES, "loopwright.client", "loopwright.testing", "typer", "rich.console", "pytest"]
+)
 
 
 class Forked:

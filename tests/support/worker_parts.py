@@ -8,12 +8,20 @@ import typing
 from temporalio.worker import PollerBehaviorSimpleMaximum
 
 from loopwright.domain.common.names import ACTIVITY_PREFIX
+from loopwright.features import feature_modules
 from loopwright.settings import Settings
 from loopwright.workers.process import run_worker
 from loopwright.workers.wiring import _TUNING, WORKFLOWS, Wiring
 
 WORKER_MODULE = "loopwright.workers"
-WORKER_LIBRARIES = [run_worker.__module__]
+WORKER_LIBRARIES = [
+    run_worker.__module__,
+    # A worker loads these as it starts, or when it first needs them.
+    *(each.__name__ for each in feature_modules("loopwright.activities.{}")),
+    *(each.__name__ for each in feature_modules("loopwright.features.{}.kind")),
+    *("alembic.command", "alembic.config", "sqlalchemy.dialects.sqlite", "sqlite3", "psycopg"),
+    *("httpcore2", "chardet"),
+]
 
 
 def poll_little():

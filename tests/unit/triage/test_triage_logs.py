@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loopwright.domain.verify.guard.results import ExecutedTests
-from loopwright.features.triage.logic.logs import read_log
+from loopwright.features.triage.logic.logs import MOST_FAILURES, read_log
 from loopwright.features.triage.logic.matching import KnownTests, with_logged
 from loopwright.features.triage.logic.signs import error_line, signature
 from loopwright.features.triage.logic.survey import ObservedRun, Survey
@@ -155,6 +155,14 @@ def test_a_log_with_lines_missing_is_still_read(name, random):
     start = random.randrange(len(lines))
     del lines[start : start + random.randrange(40)]
     assert all(read_log("\n".join(lines)).messages)
+
+
+def test_failures_past_the_limit_are_counted_without_their_errors():
+    headings = "".join(f" FAIL  a.test.js > {number}\n" for number in range(MOST_FAILURES + 2))
+    assert list(read_log(f"{headings}Error: no\n").messages.values()) == ["Error: no"] * MOST_FAILURES + [
+        "",
+        "",
+    ]
 
 
 def test_parallel_go_tests_take_turns():

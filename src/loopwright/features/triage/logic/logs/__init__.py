@@ -41,7 +41,9 @@ def read_log(text: str) -> CiReport:
         lines = [line[:LONGEST_LINE] for line in go.as_text(stream)]
         for runner, read in _readers():
             for test, block in read(lines):
-                if not report.messages.get(test):  # Summaries and a matrix of jobs repeat a failure.
+                if len(report.messages) >= MOST_FAILURES:
+                    report.messages.setdefault(test, "")  # The rest are only counted.
+                elif not report.messages.get(test):  # Summaries and a matrix of jobs repeat a failure.
                     report.messages[test] = _message(block)
                 if runner not in report.runners:
                     report.runners.append(runner)
