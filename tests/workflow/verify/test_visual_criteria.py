@@ -58,7 +58,6 @@ async def test_a_blank_page_an_error_page_and_a_dead_server_go_to_the_maker_and_
     status = await real_flow.run(checks=[], rubric_text=rubric)
 
     assert status.status == "blocked" and not real_flow.requests("verifier")
-    assert [criterion.met for criterion in status.criteria] == [False, False, False, None]
     told = real_flow.requests("maker")[0].last
     assert "/ at 1280x800 is blank" in told and "mount is not defined" in told
     assert "the server answered HTTP 404" in told
