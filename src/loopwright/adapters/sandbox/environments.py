@@ -1,0 +1,75 @@
+"""Python environments: where a checkout has them, and which one commands use. Every call blocks."""
+
+import os
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from loopwright.adapters.sandbox.dependencies import DependencyMount
+from loopwright.adapters.sandbox.installations import matches
+from loopwright.domain.workspace.environment import CommandEnvironment, Toolchain
+from loopwright.domain.workspace.folders import is_named, upwards
+
+VENV = ".venv"
+
+
+def is_environment(folder: Path) -> bool:
+    return bool(matches(folder, ("pyvenv.cfg", "conda-meta")))
+
+
+def environments_in(root: Path, folders: Iterable[Path]) -> list[Path]:
+    """Return the virtual environments that lie directly in these folders, relative to `root`."""
+    found = (file.parent for folder in folders for file in sorted(matches(root / folder, ["*/pyvenv.cfg"])))
+    usable = (each for each in found if each.name == VENV or os.access(each / "bin/python", os.X_OK))
+    return [each.relative_to(root) for each in usable]
+
+
+def environments_on_path(toolchain: Toolchain, root: Path) -> list[Path]:
+    """Return the environments on the shell's PATH that lie inside `root`, relative to it."""
+    prefixes = dict.fromkeys(Path(entry).parent for entry in toolchain.path)
+    return [each.relative_to(root) for each in prefixes if root in each.parents and is_environment(each)]
+
+
+def python_on_path(toolchain: Toolchain) -> Path | None:
+    """Return the prefix of the first Python on PATH."""
+    folders = map(Path, toolchain.path)
+    return next((folder.parent for folder in folders if matches(folder, ("python", "python3"))), None)
+
+
+def activated_by_shell(toolchain: Toolchain, repo: Path) -> Path | None:
+    """A conda environment outside the checkout does not count, since many shells always have one."""
+    if named := toolchain.variables.get("VIRTUAL_ENV"):
+        return Path(named)
+    first = python_on_path(toolchain)
+    return first if first and repo in first.parents and is_environment(first) else None
+
+
+def nearest(environments: Collection[Path], folder: str) -> Path | None:
+    """Return the environment in `folder` or else closest above it. `.venv` comes before other names."""
+    ordered = sorted(environments, key=lambda path: (path.name != VENV, path))
+    return next((path for above in upwards(folder) for path in ordered if path.parent == Path(above)), None)
+
+
+def lent_environments(loans: Iterable[DependencyMount]) -> dict[Path, DependencyMount]:
+    in_tree = (each for each in loans if each.place == "tree" and not each.read_only)
+    return {each.path: each for each in in_tree if is_environment(each.source)}
+
+
+def environment_to_activate(
+    site: CommandEnvironment, loans: Iterable[DependencyMount]
+) -> DependencyMount | None:
+    """Choose among a worktree's environments. None leaves the choice to the shell's PATH."""
+    repo, lent = Path(site.repo), lent_environments(loans)
+    built = [path for path, each in lent.items() if each.owner != repo]
+    named = [path for path in lent if is_named(str(path.parent), site.checks)]
+    path = nearest(lent, site.folder) or next(iter(named or built), None)
+    if active := activated_by_shell(site.toolchain, repo):
+        own = active.relative_to(repo) if active.is_relative_to(repo) else None
+        # What was built for this commit takes the place of what the shell has activated.
+        path = own if own in built or path not in built else path
+    return lent.get(path) if path and os.pathsep not in str(repo / path) else None
+
+
+def with_environments(toolchain: Toolchain, loans: Iterable[DependencyMount]) -> Toolchain:
+    """Add a worktree's environments to the end of PATH, so that their interpreters are mounted."""
+    folders = [str(each.source / "bin") for each in lent_environments(loans).values()]
+    return toolchain.model_copy(update={"path": [*toolchain.path, *folders]})
