@@ -18,7 +18,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from loopwright.adapters.git.command import EMAIL, NAME, Git, readable
-from loopwright.adapters.git.dependencies import check_imports, checkout_dependencies, place
+from loopwright.adapters.git.dependencies import Offer, check_imports, place
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.secrets import secrets_in_files
 from loopwright.adapters.git.staging import NEVER_ADDED, commit_files
@@ -90,20 +90,17 @@ class Worktree:
         site: CommandEnvironment,
         mirror: Path,
         key: str,
-        built: list[DependencyMount],
+        offer: Offer,
         own: bool,
         check: Callable[[], None],
     ) -> None:
-        """Add the checkout's dependencies, then those that layer `key` built. `own` makes writable copies."""
+        """Add the dependencies on offer, which are those of layer `key`. `own` makes writable copies."""
         tracked = [Path(os.fsdecode(name)) for name in self._git(mirror).entries("ls-files", "-z")]
         folders = {path.parent for path in tracked}
         taken = {*tracked, *folders, *(parent for folder in folders for parent in folder.parents)}
-        users = checkout_dependencies(site, tracked, mirror)
-        read_only = [mount for mount in users if mount.read_only and not own]
-        offered = (*(mount for mount in users if not mount.read_only), *built, *read_only)
         state = self.state()
         state.layer, state.loans, state.mounted = key, [], []
-        for mount in {(mount.place, mount.path): mount for mount in offered}.values():
+        for mount in {(mount.place, mount.path): mount for mount in offer(tracked)}.values():
             root = self.tree if mount.place == "tree" else self.home
             if not (root == self.tree and mount.path in taken) and _is_plain((root / mount.path).parent):
                 state.loans.append(mount)

@@ -18,11 +18,12 @@ from loopwright.adapters.sandbox.contract import (
     ProcessResult,
     WorktreeFolders,
 )
+from loopwright.adapters.sandbox.environments import with_environments
 from loopwright.adapters.sandbox.etc import is_in_etc, with_etc_copy
 from loopwright.adapters.sandbox.installations import credential_files, matches
 from loopwright.adapters.sandbox.process import as_text, supervise
 from loopwright.adapters.sandbox.shell import command_variables
-from loopwright.adapters.sandbox.toolchain import cover, program_mounts, toolchain_mounts, with_project_venv
+from loopwright.adapters.sandbox.toolchain import cover, program_mounts, toolchain_mounts
 from loopwright.adapters.stack.tools import Progress, find_bwrap
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.workspace.disk import full_tmp_advice, tells_of_a_full_disk
@@ -146,7 +147,7 @@ class BubblewrapSandbox(_LocalSandbox):
         ]
         # The copy of /etc is read-only, so it cannot be used when something must be mounted inside /etc.
         etc = None if any(map(is_in_etc, mounts)) else folders.etc_copies
-        toolchain = with_project_venv(site.toolchain, folders.checkout)
+        toolchain = with_environments(site.toolchain, folders.dependencies)
         changes = (folders.run, *map(_changed_at, toolchain.path))
         tools = _toolchain_mounts(toolchain.model_dump_json(), folders.private, etc, changes)
         # What is mounted by name takes the place of the toolchain's parts.

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from loopwright.account import user_home
 from loopwright.adapters.host.files import read_text
-from loopwright.adapters.sandbox.toolchain import active_environment
+from loopwright.adapters.sandbox.environments import python_on_path
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.workspace import indexes
 from loopwright.domain.workspace.environment import CommandEnvironment
@@ -50,7 +50,7 @@ def _owners_files(site: CommandEnvironment) -> list[Source]:
     config = Path(named.get("XDG_CONFIG_HOME", home / ".config"))
     folders = [Path("/etc/xdg/pip"), Path("/etc"), home / ".pip", config / "pip"]
     # A virtual environment in the checkout could have come with the clone, and is not the owner's word.
-    python = active_environment(site.toolchain, Path(site.repo))
+    python = python_on_path(site.toolchain)
     folders += [python] if python and not python.is_relative_to(site.repo) else []
     pip = [*(folder / "pip.conf" for folder in folders), Path(named.get("PIP_CONFIG_FILE", os.devnull))]
     return [

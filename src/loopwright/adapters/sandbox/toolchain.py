@@ -59,33 +59,6 @@ def capture_toolchain() -> Toolchain:
     return Toolchain(home=str(home), path=list(dict.fromkeys(path)), variables=variables, indexes=indexes)
 
 
-def with_project_venv(toolchain: Toolchain, repo: Path) -> Toolchain:
-    """Activate the repository's `.venv`. One that the user activated themselves still comes first."""
-    venv = repo / ".venv"
-    if os.pathsep in str(venv) or not os.access(venv / "bin", os.X_OK):
-        return toolchain
-    path = list(toolchain.path)
-    path.insert(len(path) if "VIRTUAL_ENV" in toolchain.variables else 0, str(venv / "bin"))
-    variables = {"VIRTUAL_ENV": str(venv), **toolchain.variables}
-    return toolchain.model_copy(update={"path": path, "variables": variables})
-
-
-def active_environment(toolchain: Toolchain, repo: Path) -> Path | None:
-    """Return the prefix of the first Python on PATH."""
-    folders = map(Path, with_project_venv(toolchain, repo).path)
-    return next((folder.parent for folder in folders if matches(folder, ("python", "python3"))), None)
-
-
-def project_environments(toolchain: Toolchain, repo: Path) -> list[Path]:
-    """Return the Python environments in use that live inside the checkout, relative to it."""
-    prefixes = [Path(entry).parent for entry in with_project_venv(toolchain, repo).path]
-    return [
-        prefix.relative_to(repo)
-        for prefix in dict.fromkeys(prefixes)
-        if repo in prefix.parents and matches(prefix, ("pyvenv.cfg", "conda-meta"))
-    ]
-
-
 def toolchain_mounts(toolchain: Toolchain, private: Iterable[Path]) -> list[Mount]:
     """Return read-only mounts for the system and the toolchain, which show nothing under `private`."""
     private = [_real(path) for path in private]

@@ -252,6 +252,7 @@ def _stack(settings: Settings) -> str:
 async def _dry_run(settings: Settings, checkout: Checkout, say: Progress) -> AsyncIterator[tuple[bool, str]]:
     """Yield whether each check can run, and what happened. A failing one can, since a goal may fix it."""
     site = environment_for(checkout.root, settings, capture_toolchain(), checkout.folder).at(checkout.head)
+    site.checks = settings.checks
     settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     mirrors, key = Mirrors(settings.home), f"doctor-{secrets.token_hex(4)}"
     worktrees = Worktrees(settings.home, mirrors, sandboxes(settings, lambda: stack_for(settings).ports()))

@@ -98,6 +98,10 @@ class CommandEnvironment(CommandOptions):
     toolchain: Toolchain = Toolchain()
     base: str = ""
     """`setup` and installs run on this commit's files."""
+    checks: list[str] = []
+    """These commands tell which of the repository's projects need their dependencies."""
+    branch_tip: str = ""
+    """If the run judges a person's branch, every worktree but the base's has this commit's dependencies."""
     installs_of: str | None = None
     """A child run names its root here, since the whole tree shares the root's installs."""
     inherits: str = ""
