@@ -133,7 +133,8 @@ class ToolActivities:
 
     async def _install(self, spec: Spec, call: ToolCall, request: InstallRequest) -> _Outcome:
         """Install a package. This is safe to repeat, because only a complete install counts."""
-        if call.decision is None and not spec.options.allow_deps:
+        must_ask = call.decision is None and not spec.options.allow_deps
+        if must_ask and not (await self._worktrees.plan(spec.site, call.workspace, request)).is_declared:
             return _Outcome("", question=request.question)
         if call.decision and call.decision.answer != "approved":
             return _Outcome(render("installed", installed=None, **call.decision.model_dump()), failed=True)

@@ -175,6 +175,7 @@ class Installed(Record):
     output: str
     updated: list[str] = []
     """These manifests and lock files were updated in the maker's worktree."""
+    was_declared: bool = False
 
 
 def environment_for(
