@@ -8,6 +8,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from loopwright.activities.runtime.dependencies import RunMemory, SharedAdapters
+from loopwright.activities.runtime.run_dependencies import checks_of, choose_dependencies
 from loopwright.activities.verify.screenshots import pin_visual_baselines
 from loopwright.adapters.git.landing import is_merged, only_on_results
 from loopwright.adapters.git.mirror import Mirrors
@@ -68,6 +69,7 @@ class SpecBuilder:
         if await self._is_strangers(spec):
             spec.confine_to_public(key)
         spec.site.base = spec.base
+        await choose_dependencies(key, spec, self._store)
         spec.mcp_tools = await self._connectors.describe(spec.options.connectors)
         spec.untrusted |= bool(spec.options.connectors) or await self._builds_on_untrusted(spec)
         await self._memory.brief(key, spec, run_kind(request.kind).starter_skill)
@@ -88,6 +90,7 @@ class SpecBuilder:
         spec.base = parent.base if task.kind == "verify" else spec.start
         spec.legacy, spec.publishes = InheritedState(submission=task.submission), task.publish
         spec.depth, spec.site.installs_of = parent.depth + 1, child.parent.root_key
+        spec.site.checks = list(dict.fromkeys([*parent.site.checks, *checks_of(spec)]))
         if task.seat:
             await self._isolate(spec, await self._store.load(task.seat, IsolatedSetup))
         await pin_visual_baselines(spec, self._store, self._mirrors, self._memory)

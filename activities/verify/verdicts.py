@@ -9,8 +9,10 @@ from loopwright.activities.verify.check_runner import at_the_base, observed
 from loopwright.activities.verify.checks import flaky_commands, gates, load_checks
 from loopwright.adapters.git.command import Git
 from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.git.needs import manifests_at
 from loopwright.adapters.git.reading import file_tree, search
 from loopwright.adapters.git.secrets import secrets_in_commits
+from loopwright.adapters.git.setups import granted
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.agent.schema import Conversation
 from loopwright.domain.agent.tools import EDITOR
@@ -40,6 +42,8 @@ from loopwright.domain.verify.verdicts import (
     after_judgement,
     combined,
 )
+from loopwright.domain.workspace.declaring import undeclared
+from loopwright.domain.workspace.installs import GrantedPackage
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,7 @@ class _Findings:
     sights: dict[str, CaptureResult]
     flaky: set[str]
     earlier: EarlierRounds
+    packages: list[GrantedPackage]
 
 
 class VerdictActivities:
@@ -105,6 +110,7 @@ def _findings(tx: Tx, spec: Spec, request: schema.TallyInput) -> _Findings:
         earlier=tx.blobs.load(request.earlier, Verification).handed_on()
         if request.earlier
         else EarlierRounds(),
+        packages=granted(tx, spec.site.installs_of or request.run).packages,
     )
 
 
@@ -138,7 +144,11 @@ def _review(
         reminded=get_args(Reminder) if request.warned else found.earlier.reminders,
     )
     criteria = up_to(request.stage, spec.criteria)
-    result = after_checks(commit, criteria, found.checks, guard.report(), found.sights)
+    report = guard.report()
+    if found.packages and not request.baseline:
+        own = {request.run, spec.site.inherits}
+        report.concerns += undeclared(found.packages, own, change, manifests_at(git, commit))
+    result = after_checks(commit, criteria, found.checks, report, found.sights)
     result.code, result.earlier, result.must_be_tried = code, found.earlier, change.touches_code
     result.spacing_matters = mentions_spacing(spec.wanted)
     if proving and criteria and result.outcome != "gaps":

@@ -154,22 +154,26 @@ def init(repo: LocalRepo = ".", as_json: JsonFlag = False) -> None:
     Example: `loopwright init`
     """
     from loopwright.adapters.git.checkout import inspect_checkout
-    from loopwright.domain.workspace.projects import detect_project_types, starter_settings
+    from loopwright.adapters.git.needs import checkout_files, has_environments
+    from loopwright.domain.workspace.projects import detect_project_types, starter_settings, starter_setup
 
     root = Path(inspect_checkout(repo).root)
     path, package = root / "loopwright.toml", root / "package.json"
     try:
         manifest = package.read_text(encoding="utf-8-sig", errors="replace") if package.is_file() else ""
         stacks = detect_project_types({entry.name for entry in root.iterdir()}, manifest)
+        files = checkout_files(root)
+        setup = starter_setup(stacks, files)
+        is_installed = has_environments(root, files, [stack.check for stack in stacks])
         with path.open("x", encoding="utf-8") as file:
-            file.write(starter_settings(stacks))
+            file.write(starter_settings(stacks, setup, is_installed))
     except FileExistsError:
         raise LoopwrightError(f"{path} exists already. Edit it, or delete it and try again.") from None
     except OSError as error:
         raise LoopwrightError(f"Cannot write {path}: {error}. Check the folder's permissions.") from None
     names, checks = [stack.name for stack in stacks], [stack.check for stack in stacks]
     if as_json:
-        emit({"path": str(path), "stacks": names, "checks": checks})
+        emit({"path": str(path), "stacks": names, "checks": checks, "setup": setup})
         return
     out(f"Wrote {path} for {' and '.join(names)}." if stacks else f"Wrote {path}. Name your checks in it.")
     out("`loopwright doctor` runs its checks in the sandbox.")

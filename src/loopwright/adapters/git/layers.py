@@ -1,7 +1,6 @@
 """Layers: worktrees of the base commit where `setup` or installs ran, which give others their dependencies.
 
-Each lies in environments/<key>/, where layer.json is written last. The store says which
-installs a run was granted, so that any host can build them.
+Each lies in environments/<key>/, where layer.json is written last.
 """
 
 from __future__ import annotations
@@ -9,159 +8,149 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
+import shlex
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from filelock import AsyncFileLock
+from pydantic import Field
 
-from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.git.dependencies import Offer, relocated
 from loopwright.adapters.git.worktree import Worktree
 from loopwright.adapters.host.disk import disk_guard
-from loopwright.adapters.host.files import write_atomically
+from loopwright.adapters.host.files import delete, write_atomically
 from loopwright.adapters.sandbox.dependencies import DependencyMount
+from loopwright.adapters.sandbox.environments import is_environment, python_packages
 from loopwright.adapters.sandbox.shell import script
 from loopwright.domain.common.base import Record, format_duration
-from loopwright.domain.common.errors import DiskFull, LoopwrightError
+from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, digest
 from loopwright.domain.workspace.environment import CommandEnvironment, CommandResult
-from loopwright.domain.workspace.installs import Installs, decides_setup, setup_script
+from loopwright.domain.workspace.needs import UnmetNeed
 
 if TYPE_CHECKING:
-    from loopwright.adapters.store.database import Store, Tx
+    pass
 
 
 class Layer(Record):
     key: str = ""
     loans: list[DependencyMount] = []
+    replaces: list[Path] = []
+    """The checkout's folders at these paths are for other declarations, and are not lent."""
     changed: list[str] = []
     """The layer's command rewrote these committed files, such as a lock file."""
     output: str = ""
+    unmet: list[UnmetNeed] = Field(default=[], exclude=True)
+    """These installs failed in this run. The next run tries them again."""
 
 
 Build = Callable[
-    [CommandEnvironment, str, Worktree, list[DependencyMount] | None, str],
-    Awaitable[tuple[CommandResult, Layer]],
+    [CommandEnvironment, str, Worktree, Offer | None, str, bool], Awaitable[tuple[CommandResult, Layer]]
 ]
-"""Runs a run's install in a new worktree that has copies of these dependencies and the checkout's."""
+"""Runs a run's command in a new worktree of the base. If it is installing, it gets copies and a network."""
+
+
+class FailedInstall(LoopwrightError):
+    def __init__(self, what: str, result: CommandResult, site: CommandEnvironment) -> None:
+        super().__init__(_failure(what, result, site))
+        self.result, self.how = result, _how(result, site)
 
 
 class Layers:
-    def __init__(self, home: Path, mirrors: Mirrors, build: Build, store: Store | None) -> None:
-        self._store = store
-        self._root, self._mirrors, self._build = home / "environments", mirrors, build
-        self._setups: dict[str, Layer | str] = {}  # Each run has a layer, or the error from building it.
+    def __init__(self, home: Path, build: Build) -> None:
+        self._root, self._build = home / "environments", build
         self._disk, self._awaits_room = disk_guard(home), set[str]()
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def current(self, site: CommandEnvironment, run: str) -> Layer:
-        """Return the layer that the run's worktrees use, building it if need be."""
-        run = site.installs_of or run
-        installs = await self._installs(site, run)
-        return await (self._installed(site, run, installs) if installs.commands else self._setup(site, run))
-
-    async def add(self, site: CommandEnvironment, run: str, command: str) -> Layer:
-        """A failed install leaves the run as it was. Adding one twice changes nothing."""
-        run = site.installs_of or run
-        assert self._store, "installs need a store"
-        layer = await self._installed(site, run, (await self._installs(site, run)).plus(command, run))
-        # `_grant` reads the installs again, since another child of the run may have added one.
-        await self._store.write(_grant, run, command)
-        return layer
+    def has(self, key: str) -> bool:
+        return (self._root / key / "layer.json").exists()
 
     def tree(self, layer: Layer) -> Path:
         return Worktree(self._root / layer.key).tree
 
-    async def _setup(self, site: CommandEnvironment, run: str) -> Layer:
-        if not site.setup:
-            return Layer()
-        known = self._setups.get(run)
-        if isinstance(known, str):
-            raise LoopwrightError(known)
-        if known:
-            with contextlib.suppress(FileNotFoundError):  # `gc` has removed it.
-                os.utime(self._root / known.key / "layer.json")
-                return known
-        files = await self._mirrors.files(site.mirror, site.base)
-        inputs = {path: blob for path, blob in files.items() if decides_setup(path, site.setup)}
-        key = f"setup-{digest(site.repo, site.setup, site.sandbox, site.toolchain, inputs)}"
-        command = setup_script(site.setup)
-        try:
-            layer = self._setups[run] = await self._layer(
-                site, run, key, None, command, "The `setup` command"
-            )
-        except DiskFull:
-            raise
-        except LoopwrightError as error:
-            self._setups[run] = str(error)
-            raise
-        return layer
-
-    async def _installed(self, site: CommandEnvironment, run: str, installs: Installs) -> Layer:
-        under = await self._setup(site, run)
-        command = " &&\n".join(installs.commands)
-        return await self._layer(site, run, installs.key, under.loans, command, "The install")
-
-    async def _layer(
-        self,
-        site: CommandEnvironment,
-        run: str,
-        key: str,
-        under: list[DependencyMount] | None,
-        command: str,
-        what: str,
+    async def make(
+        self, site: CommandEnvironment, run: str, key: str, under: Offer | None, command: str, what: str
     ) -> Layer:
-        folder = self._root / key
-        record = folder / "layer.json"
-        if not record.exists():
-            folder.mkdir(parents=True, exist_ok=True)
-            async with self._locks[key], AsyncFileLock(self._root / f"{key}.lock"):
-                if not record.exists():
-                    if key in self._awaits_room and self._disk.shortage():
+        worktree, record = Worktree(self._root / key), self._root / key / "layer.json"
+        async with self._making(worktree.folder) as is_new:
+            if is_new:
+                if key in self._awaits_room and self._disk.shortage():
+                    raise self._disk.error()
+                result, layer = await self._build(
+                    site, run, worktree, under, script("install") + command, True
+                )
+                if result.exit_code or result.timed_out:
+                    await asyncio.to_thread(worktree.clear)
+                    if result.no_room and result.lacked_room and not result.no_room.is_cause:
+                        self._awaits_room.add(key)  # Something else filled the disk, so the run waits.
                         raise self._disk.error()
-                    worktree = Worktree(folder)
-                    result, layer = await self._build(site, run, worktree, under, script("install") + command)
-                    if result.exit_code or result.timed_out:
-                        await asyncio.to_thread(worktree.clear)
-                        if result.no_room and result.lacked_room and not result.no_room.is_cause:
-                            self._awaits_room.add(key)  # Something else filled the disk, so the run waits.
-                            raise self._disk.error()
-                        raise LoopwrightError(_failure(what, result, site))
-                    layer.key, layer.output = key, clip(result.output, 4000)
-                    write_atomically(record, layer.model_dump_json())
-        os.utime(record)  # Its age says when the layer was last used.
+                    raise FailedInstall(what, result, site)
+                layer.key, layer.output = key, clip(result.output, 4000)
+                write_atomically(record, layer.model_dump_json())
         return Layer.model_validate_json(record.read_bytes())
 
-    async def _installs(self, site: CommandEnvironment, run: str) -> Installs:
-        if not self._store:
-            return Installs()
-        own, inherited = [await self._store.read(_granted, key) for key in (run, site.inherits)]
-        if own.commands or not inherited.commands:
-            return own
-        await self._store.write(_inherit, run, inherited)
-        return inherited
+    def touch(self, layer: Layer) -> bool:
+        """Mark a layer's folders as used. Return False if `gc` has removed one."""
+        folders = {each.owner.parent for each in layer.loans if each.owner.is_relative_to(self._root)}
+        with contextlib.suppress(FileNotFoundError):
+            for folder in folders | ({self._root / layer.key} if layer.key else set()):
+                os.utime(folder / "layer.json")
+            return True
+        return False
+
+    async def probe(
+        self, site: CommandEnvironment, run: str, offer: Offer, folder: str, command: str
+    ) -> CommandResult:
+        worktree = Worktree(self._root / f"probe-{os.urandom(8).hex()}")
+        worktree.folder.mkdir(parents=True)
+        try:
+            there = site.model_copy(update={"folder": folder})
+            line = f"cd {shlex.quote('./' + folder)} && {command}"
+            return (await self._build(there, run, worktree, offer, line, False))[0]
+        finally:
+            await asyncio.to_thread(delete, worktree.folder)
+
+    async def relocate(self, site: CommandEnvironment, loan: DependencyMount) -> DependencyMount:
+        """The main checkout's Python environment names that checkout, so a copy is made that does not."""
+        if not (site.capabilities.mounts and is_environment(loan.source)):
+            return loan
+        has = await asyncio.to_thread(python_packages, loan.source, loan.owner)
+        folder = (
+            self._root
+            / f"borrowed-{digest(site.repo, loan, has, loan.source.joinpath('bin').stat().st_mtime)}"
+        )
+        async with self._making(folder) as is_new:
+            if is_new:
+                await asyncio.to_thread(relocated, loan, Worktree(folder).tree, Path(site.repo))
+                write_atomically(folder / "layer.json", Layer(key=folder.name).model_dump_json())
+        return DependencyMount(path=loan.path, owner=Worktree(folder).tree)
+
+    @contextlib.asynccontextmanager
+    async def _making(self, folder: Path) -> AsyncIterator[bool]:
+        """Tell whether a layer has yet to be made. If so, nobody else makes it meanwhile."""
+        record = folder / "layer.json"
+        if record.exists():
+            yield False
+        else:
+            folder.mkdir(parents=True, exist_ok=True)
+            async with self._locks[folder.name], AsyncFileLock(f"{folder}.lock"):
+                yield not record.exists()
+        os.utime(record)  # Its age says when the layer was last used.
 
 
-def _granted(tx: Tx, run: str) -> Installs:
-    return (tx.results.get(run, Installs) if run else None) or Installs()
+def _how(result: CommandResult, site: CommandEnvironment) -> str:
+    if result.timed_out:
+        return f"was stopped after {format_duration(site.setup_timeout)}. Raise `setup_timeout`"
+    return f"failed with exit status {result.exit_code}"
 
 
 def _failure(what: str, result: CommandResult, site: CommandEnvironment) -> str:
-    how = f"failed with exit status {result.exit_code}. Correct it and try again"
     if result.no_room and result.lacked_room:
         shortage = result.no_room.shortage
         return (
             f"{what} was stopped, because it left the disk with {shortage}. Free some space, or install less."
         )
-    if result.timed_out:
-        how = f"was stopped after {format_duration(site.setup_timeout)}. Raise `setup_timeout`"
-    return f"{what} {how}. It printed:\n{clip(result.output.strip(), 2000)}"
-
-
-def _grant(tx: Tx, run: str, command: str) -> None:
-    tx.results.put(run, _granted(tx, run).plus(command, run))
-
-
-def _inherit(tx: Tx, run: str, installs: Installs) -> None:
-    tx.results.put(run, tx.results.get(run, Installs) or installs)
+    advice = "" if result.timed_out else ". Correct it and try again"
+    return f"{what} {_how(result, site)}{advice}. It printed:\n{clip(result.output.strip(), 2000)}"

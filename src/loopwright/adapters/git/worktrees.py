@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -9,9 +10,10 @@ from typing import TYPE_CHECKING
 
 from loopwright.adapters.browser.images import PreparedImage, is_image, prepare
 from loopwright.adapters.git.command import git_program
-from loopwright.adapters.git.dependencies import absent_files, pruned_environments
+from loopwright.adapters.git.dependencies import Offer, absent_files, pruned_environments
 from loopwright.adapters.git.layers import Layer, Layers
 from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.git.setups import Setups
 from loopwright.adapters.git.worktree import Worktree
 from loopwright.adapters.host.disk import disk_guard
 from loopwright.adapters.host.files import delete
@@ -23,17 +25,19 @@ from loopwright.adapters.sandbox.contract import (
     Sandboxes,
     WorktreeFolders,
 )
-from loopwright.adapters.sandbox.dependencies import DependencyMount
 from loopwright.adapters.sandbox.grants import secrets_of
 from loopwright.adapters.sandbox.process import as_text
 from loopwright.adapters.sandbox.shell import prelude, service_failed
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import mask_values
+from loopwright.domain.common.text import clip
 from loopwright.domain.workspace.credentials import FoundSecret
+from loopwright.domain.workspace.declaring import declare
 from loopwright.domain.workspace.diagnosis import missing_file_hint
 from loopwright.domain.workspace.disk import NoRoom
 from loopwright.domain.workspace.environment import CommandEnvironment, CommandResult, Installed, Workspace
-from loopwright.domain.workspace.installs import InstallRequest
+from loopwright.domain.workspace.folders import folder_of
+from loopwright.domain.workspace.installs import InstallPlan, InstallRequest, plan_install
 from loopwright.domain.workspace.network import RefusedHost
 
 if TYPE_CHECKING:
@@ -54,14 +58,15 @@ class Worktrees:
         """Without a `store`, there are no installs."""
         self._home, self._mirrors, self._sandboxes, self._store = home.resolve(), mirrors, sandboxes, store
         self._disk = disk_guard(home)
-        self._layers = Layers(self._home, mirrors, self._build, store)
+        self._layers = Layers(self._home, self._build)
+        self._setups = Setups(self._layers, mirrors, store)
 
     async def run(
         self, site: CommandEnvironment, workspace: Workspace, command: str, timeout: float
     ) -> CommandResult:
         if "\0" in command:
             return CommandResult(exit_code=2, output="A command cannot contain a NUL character.", seconds=0)
-        result = await _shell(site, *await self.enter(site, workspace), command, timeout)
+        result = await _shell(site, *await self.enter(site, workspace, command=command), command, timeout)
         await self._record_refusals(site, workspace.run, result)
         if result.no_room and result.no_room.is_cause and self._store:  # Others that wait will name the run.
             with contextlib.suppress(LoopwrightError):  # The command's result matters more.
@@ -69,23 +74,31 @@ class Worktrees:
                 self._disk.blame(self._worktree(workspace).folder, run.id)
         if service_failed(result) and workspace.commit == site.base:  # Later, the work may be the cause.
             raise LoopwrightError(result.output.strip())
+        if result.exit_code and workspace.commit == (based := _based(site, workspace)).base:
+            for unmet in (await self._setups.current(based, workspace.run)).unmet:
+                if unmet.explains(result.output):
+                    said = clip(result.output.strip(), 1500)
+                    raise LoopwrightError(f"{unmet.error}\nWithout them, the command printed:\n{said}")
         return result
 
     async def enter(
-        self, site: CommandEnvironment, workspace: Workspace, extra: Iterable[Mount] = ()
+        self, site: CommandEnvironment, workspace: Workspace, extra: Iterable[Mount] = (), command: str = ""
     ) -> tuple[Sandbox, LaunchConfig]:
         """Make the worktree and its dependencies ready, and return what starts programs in it."""
-        sandbox, based = self._sandboxes[site.sandbox], site.at(site.base or workspace.commit, site.inherits)
-        layer = await self._layers.current(based, workspace.run)
+        sandbox = self._sandboxes[site.sandbox]
+        layer = await self._setups.current(_based(site, workspace), workspace.run)
+        # The folder in which the command works decides which Python environment is activated.
+        there = site.model_copy(update={"folder": folder_of(command, site.checks, site.folder)})
 
         def configure() -> LaunchConfig:
             worktree, mirror = self._open(site, workspace), self._mirrors.path(site.mirror)
             with worktree.lock():
                 if worktree.state().layer != layer.key:
                     with self._disk.writing(worktree.folder, lambda: None, "dependencies") as check:
-                        worktree.add_dependencies(site, mirror, layer.key, layer.loans, False, check)
+                        offer = self._setups.offer(site, layer)
+                        worktree.add_dependencies(site, mirror, layer.key, offer, False, check)
             mounts = [*extra, *pruned_environments(site, mirror)]
-            return sandbox.prepare(site, self._folders(site, worktree, workspace.run), extra=mounts)
+            return sandbox.prepare(there, self._folders(site, worktree, workspace.run), extra=mounts)
 
         with self._disk.naming_a_full_disk():
             return sandbox, replace(await asyncio.to_thread(configure), disk=self._disk)
@@ -122,14 +135,19 @@ class Worktrees:
         """Put back the committed files that were changed, and name them. New files stay."""
         return await asyncio.to_thread(self._restore, site, workspace)
 
+    async def plan(
+        self, site: CommandEnvironment, workspace: Workspace, request: InstallRequest
+    ) -> InstallPlan:
+        files = await self._setups.files(_based(site, workspace))
+        return await asyncio.to_thread(plan_install, request, files, site)
+
     async def install(
         self, site: CommandEnvironment, workspace: Workspace, request: InstallRequest
     ) -> Installed:
         """Give every worktree of the run these packages, and this one the manifests that name them."""
-        site = site.at(site.base or workspace.commit, site.inherits)
-        command = request.command(await self._mirrors.files(site.mirror, site.base), site.install)
-        before = await self._layers.current(site, workspace.run)
-        layer = await self._layers.add(site, workspace.run, command)
+        site, plan = _based(site, workspace), await self.plan(site, workspace, request)
+        before = await self._setups.current(site, workspace.run)
+        layer = await self._setups.add(site, workspace.run, plan.installs(request, workspace.run))
         installed = Installed(output=layer.output)
         for path in layer.changed:
             new, old = self._file_of(layer, path), self._file_of(before, path)
@@ -138,6 +156,9 @@ class Worktrees:
                 if new is not None and await self._read(site, workspace, path) in untouched:
                     await self.write(site, workspace, path, new)
                     installed.updated.append(path)
+        if plan.manifest and await self._declare(site, workspace, plan, request.packages):
+            installed.updated.append(plan.manifest)
+        installed.was_declared = plan.is_declared
         return installed
 
     async def hint(self, site: CommandEnvironment, workspace: Workspace, output: str) -> str | None:
@@ -199,6 +220,20 @@ class Worktrees:
         sandbox, launch = await self.enter(site, workspace)
         return await sandbox.read(launch, path)
 
+    async def _declare(
+        self, site: CommandEnvironment, workspace: Workspace, plan: InstallPlan, packages: list[str]
+    ) -> bool:
+        """Add the packages to the maker's manifest. If that fails, the maker is told to do it."""
+        with contextlib.suppress(LoopwrightError, IsADirectoryError, UnicodeDecodeError):
+            is_new = plan.starts_manifest and not os.path.lexists(
+                self._worktree(workspace).tree / plan.manifest
+            )
+            text = "" if is_new else (await self._read(site, workspace, plan.manifest)).decode()
+            if declared := declare(plan.manifest, text, packages):
+                await self.write(site, workspace, plan.manifest, declared.encode())
+                return True
+        return False
+
     def _file_of(self, layer: Layer, path: str) -> bytes | None:
         file = self._layers.tree(layer) / path
         is_plain = path in layer.changed and file.resolve() == file and file.is_file()
@@ -222,8 +257,9 @@ class Worktrees:
         site: CommandEnvironment,
         run: str,
         worktree: Worktree,
-        under: list[DependencyMount] | None,
+        under: Offer | None,
         command: str,
+        installing: bool,
     ) -> tuple[CommandResult, Layer]:
         online, mirror = site.for_setup(), self._mirrors.path(site.mirror)
         sandbox = self._sandboxes[site.sandbox]
@@ -232,9 +268,9 @@ class Worktrees:
             with self._disk.writing(worktree.folder, worktree.clear) as check:
                 worktree.create(online, self._mirrors, site.base)
                 if under is not None:
-                    worktree.add_dependencies(online, mirror, "", under, True, check)
+                    worktree.add_dependencies(online, mirror, "", under, installing, check)
             folders = self._folders(online, worktree, worktree.folder.name)
-            return sandbox.prepare(online, folders, True, pruned_environments(online, mirror))
+            return sandbox.prepare(online, folders, installing, pruned_environments(online, mirror))
 
         def survey() -> Layer:
             wrapper = self._confine(site, worktree)
@@ -243,6 +279,8 @@ class Worktrees:
 
         launch = replace(await asyncio.to_thread(configure), disk=self._disk)
         result = await _shell(online, sandbox, launch, command, site.setup_timeout)
+        if not installing:
+            return result, Layer()
         await self._record_refusals(site, run, result)
         return result, Layer() if result.lacked_room else await asyncio.to_thread(survey)
 
@@ -294,6 +332,12 @@ class Worktrees:
         with worktree.lock():
             worktree.clear()
             delete(worktree.folder)
+
+
+def _based(site: CommandEnvironment, workspace: Workspace) -> CommandEnvironment:
+    """Return the site whose base is the commit that decides this worktree's dependencies."""
+    tip = site.branch_tip if workspace.commit != site.base else ""
+    return site.at(tip or site.base or workspace.commit, site.inherits)
 
 
 async def _shell(

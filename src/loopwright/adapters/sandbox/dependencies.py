@@ -14,7 +14,8 @@ from loopwright.domain.common.base import Record
 from loopwright.domain.common.errors import LoopwrightError
 
 _SITE = "lib/*/site-packages"
-_EDITABLE = tuple(f"{_SITE}/{name}" for name in ("*.pth", "*.egg-link", "__editable__*.py", "_*editable*.py"))
+_LINKS = ("*.pth", "*.egg-link", "__editable__*.py", "_*editable*.py")
+_EDITABLE = tuple(f"{_SITE}/{name}" for name in _LINKS)
 _LONGEST_SCRIPT = 1_000_000
 
 
@@ -83,6 +84,11 @@ def refuse_stale_code(environment: Path, projects: Iterable[Path], fixed: bool) 
                 f"{environment} imports this project from your checkout, so with no sandbox checks would "
                 "not test the run's code. Use a .venv inside the checkout, or turn the sandbox on."
             )
+
+
+def leads_to(site_packages: Path, project: Path) -> bool:
+    """Tell whether an editable install in this folder imports from `project`."""
+    return any(_mention(project).search(file.read_bytes()) for file in _files(site_packages, _LINKS))
 
 
 def _copied_from(record: Path) -> Path | None:

@@ -1,13 +1,17 @@
 """Python environments: where a checkout has them, and which one commands use. Every call blocks."""
 
 import os
+import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from loopwright.adapters.sandbox.dependencies import DependencyMount
-from loopwright.adapters.sandbox.installations import matches
+from packaging.utils import canonicalize_name
+
+from loopwright.adapters.sandbox.dependencies import DependencyMount, leads_to
+from loopwright.adapters.sandbox.installations import matches, start_of
 from loopwright.domain.workspace.environment import CommandEnvironment, Toolchain
-from loopwright.domain.workspace.folders import is_named, upwards
+from loopwright.domain.workspace.folders import is_named, plain, upwards
+from loopwright.domain.workspace.needs import PythonPackages
 
 VENV = ".venv"
 
@@ -60,8 +64,9 @@ def environment_to_activate(
     """Choose among a worktree's environments. None leaves the choice to the shell's PATH."""
     repo, lent = Path(site.repo), lent_environments(loans)
     built = [path for path, each in lent.items() if each.owner != repo]
-    named = [path for path in lent if is_named(str(path.parent), site.checks)]
-    path = nearest(lent, site.folder) or next(iter(named or built), None)
+    below = [path for path in lent if site.folder in upwards(plain(str(path.parent)))]
+    named = [path for path in below if is_named(str(path.parent), site.checks)]
+    path = nearest(lent, site.folder) or next((each for each in (*named, *built) if each in below), None)
     if active := activated_by_shell(site.toolchain, repo):
         own = active.relative_to(repo) if active.is_relative_to(repo) else None
         # What was built for this commit takes the place of what the shell has activated.
@@ -73,3 +78,28 @@ def with_environments(toolchain: Toolchain, loans: Iterable[DependencyMount]) ->
     """Add a worktree's environments to the end of PATH, so that their interpreters are mounted."""
     folders = [str(each.source / "bin") for each in lent_environments(loans).values()]
     return toolchain.model_copy(update={"path": [*toolchain.path, *folders]})
+
+
+def is_self_contained(prefix: Path) -> bool:
+    """Tell whether this is a virtual environment that has no packages but its own."""
+    return bool(re.search(rb"(?im)^include-system-site-packages *= *false", start_of(prefix / "pyvenv.cfg")))
+
+
+def python_packages(
+    prefix: Path | None, project: Path, version: str = "", search_path: Iterable[str] = ()
+) -> PythonPackages:
+    """List the packages in `prefix` and then on `search_path`, from the names of their records."""
+    own = matches(prefix, ["lib/*/site-packages"]) if prefix else []
+    folders = [*own, *(Path(entry) for entry in search_path if entry.startswith("/"))]
+    versions: dict[str, str] = {}
+    for record in (each for folder in folders for each in matches(folder, ("*.dist-info", "*.egg-info"))):
+        name, *rest = record.stem.split("-")
+        versions.setdefault(canonicalize_name(name), rest[0] if rest else "")
+    hints = [
+        version,
+        start_of(prefix / "pyvenv.cfg").decode(errors="replace") if prefix else "",
+        *map(str, own),
+    ]
+    found = re.search(r"(?m)(?:^|^version\w* *= *|/lib/python)(3\.\d+(?:\.\d+)?)", "\n".join(hints))
+    has_project = any(leads_to(folder, project) for folder in folders if os.access(folder, os.R_OK))
+    return PythonPackages(versions, found[1] if found else "", has_project)

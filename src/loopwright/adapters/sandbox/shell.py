@@ -10,7 +10,13 @@ from pathlib import Path
 from loopwright.account import is_listed, user_name
 from loopwright.adapters.sandbox import grants
 from loopwright.adapters.sandbox.contract import WorktreeFolders
-from loopwright.adapters.sandbox.toolchain import SYSTEM_PATH, with_project_venv
+from loopwright.adapters.sandbox.environments import (
+    VENV,
+    activated_by_shell,
+    environment_to_activate,
+    lent_environments,
+)
+from loopwright.adapters.sandbox.toolchain import SYSTEM_PATH
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.workspace.environment import CommandEnvironment, CommandResult, Service
 
@@ -24,30 +30,27 @@ _ENVIRONMENT = {
     "PYTHONUNBUFFERED": "1",  # Otherwise a command that times out shows no output.
     "PYTHONDONTWRITEBYTECODE": "1",  # Python's cache misses a same-size edit made within a second.
 }
-_INSTALLING = {"POETRY_VIRTUALENVS_IN_PROJECT": "true"}
+_INSTALLING = {"POETRY_VIRTUALENVS_IN_PROJECT": "true", "POETRY_VIRTUALENVS_CREATE": "true"}
 _AS_INSTALLED = {
     "UV_NO_SYNC": "1",
     "npm_config_update_notifier": "false",
     "pnpm_config_verify_deps_before_run": "false",
 }
 # Tools keep downloads in these folders. The user's are read-only, so `setup` fills new ones in HOME.
-_DOWNLOADS = {"CARGO_HOME": ".cargo", "COREPACK_HOME": ".cache/node/corepack"}
+_DOWNLOADS = {
+    "CARGO_HOME": ".cargo",
+    "GOPATH": "go/pkg/mod",
+    "GOMODCACHE": "go/pkg/mod",
+    "COREPACK_HOME": ".cache/node/corepack",
+}
 _SERVICE_FAILED = "A service did not start"
 _READY_SECONDS = 60
 
 
 def command_variables(site: CommandEnvironment, folders: WorktreeFolders, installing: bool) -> dict[str, str]:
-    repo, provided = folders.checkout, folders.dependency_paths
-    toolchain = with_project_venv(site.toolchain, repo)
-    path, variables = list(toolchain.path), dict(toolchain.variables)
+    repo = folders.checkout
+    path, variables = _with_python(site, folders, installing)
     built = [each for each in folders.dependencies if each.owner != repo]
-    if installing or any(each.path == Path(".venv") for each in built):
-        uses_another = any(Path(entry).parent in (repo / each for each in provided) for entry in path[:1])
-        if built or not uses_another:
-            path.insert(0, str(repo / ".venv/bin"))
-            variables["VIRTUAL_ENV"] = str(repo / ".venv")
-            if Path(".venv") not in provided:  # The install has yet to create it.
-                del variables["VIRTUAL_ENV"]
     for name, folder in _DOWNLOADS.items():
         if installing or any((each.owner / folder).is_dir() for each in built if each.place == "home"):
             variables.pop(name, None)
@@ -67,10 +70,37 @@ def command_variables(site: CommandEnvironment, folders: WorktreeFolders, instal
         **({} if is_listed() else {"USER": user_name(), "LOGNAME": user_name()}),
         **(_INSTALLING if installing else _AS_INSTALLED),
         **{name: in_worktree(value) for name, value in variables.items()},
-        "PATH": os.pathsep.join(dict.fromkeys((*path, *SYSTEM_PATH))),
+        "PATH": os.pathsep.join(dict.fromkeys(path)),
         **grants.network_variables(site, folders.tree, installing),
         **grants.passed_variables(site),
     }
+
+
+def _with_python(
+    site: CommandEnvironment, folders: WorktreeFolders, installing: bool
+) -> tuple[list[str], dict[str, str]]:
+    """Return the shell's PATH and variables, with the worktree's Python environment activated."""
+    repo, path, variables = (
+        folders.checkout,
+        [*site.toolchain.path, *SYSTEM_PATH],
+        dict(site.toolchain.variables),
+    )
+    lent, active = lent_environments(folders.dependencies), activated_by_shell(site.toolchain, repo)
+    chosen = environment_to_activate(site, folders.dependencies)
+    if chosen and repo / chosen.path != active:
+        path.insert(0, str(repo / chosen.path / "bin"))
+        variables["VIRTUAL_ENV"] = str(repo / chosen.path)
+    elif (
+        installing
+        and not chosen
+        and not (active and active.parent.is_relative_to(repo) and active.relative_to(repo) in lent)
+    ):
+        # The install has yet to create it, and must not aim at the owner's own.
+        path.insert(0, str(repo / VENV / "bin"))
+        variables.pop("VIRTUAL_ENV", None)
+    # The others provide only the programs that nothing else does.
+    others = (str(repo / each / "bin") for each in lent)
+    return [*path, *(entry for entry in others if os.pathsep not in entry)], variables
 
 
 def prelude(site: CommandEnvironment) -> str:

@@ -36,5 +36,7 @@ def is_named(folder: str, checks: Iterable[str]) -> bool:
 def folder_of(command: str, checks: Iterable[str], started_in: str) -> str:
     """Return the folder in which a command works, if it changes to one that a check also changes to."""
     known = [folder for check in checks for folder in entered(check)]
-    found = (folder for folder in known if re.search(rf"""\bcd +[-'"./ ]*{re.escape(folder)}(?![\w.-])""", command))
+    found = (
+        folder for folder in known if re.search(rf"""\bcd +[-'"./ ]*{re.escape(folder)}(?![\w.-])""", command)
+    )
     return max(found, key=len, default=started_in)

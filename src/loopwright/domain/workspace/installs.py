@@ -3,33 +3,36 @@
 import posixpath
 import re
 import shlex
-from collections.abc import Collection
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal
 
+from packaging.utils import canonicalize_name
 from pydantic import AfterValidator, Field
 
 from loopwright.domain.common.base import NonBlank, Record
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.names import StoredResult
 from loopwright.domain.common.text import digest, one_line
+from loopwright.domain.verify.guard.files import FileTree
+from loopwright.domain.workspace.environment import CommandEnvironment
+from loopwright.domain.workspace.folders import upwards
+from loopwright.domain.workspace.manifests.finding import languages_of, projects_near
+from loopwright.domain.workspace.manifests.project import Dependency, Language, Project
+from loopwright.domain.workspace.manifests.requirements import dependency_of
 
-Manager = Literal["pip", "uv", "npm", "pnpm", "cargo"]
+Manager = Literal["pip", "uv", "poetry", "npm", "pnpm", "yarn", "cargo", "go"]
 
-_MARKS: dict[str, Manager] = {
-    "uv.lock": "uv",
-    "pyproject.toml": "pip",
-    "requirements.txt": "pip",
-    "pnpm-lock.yaml": "pnpm",
-    "package.json": "npm",
-    "Cargo.toml": "cargo",
-}
-_COMMANDS: dict[Manager, str] = {
-    "pip": "pip_install {}",
-    "uv": "uv add -- {}",
-    "npm": "npm install --no-audit --no-fund -- {}",
-    "pnpm": "pnpm_add {}",
-    "cargo": "cargo add -- {} && cargo fetch",
+_COMMANDS: dict[str, tuple[Language, str]] = {
+    "pip": ("python", "pip_install {}"),
+    "uv": ("python", "uv add -- {}"),
+    "poetry": ("python", "poetry_into .venv && poetry add -- {}"),
+    "npm": ("node", "npm install --no-audit --no-fund -- {}"),
+    "pnpm": ("node", "pnpm_add {}"),
+    "yarn": ("node", "yarn_add {}"),
+    "bun": ("node", "bun add -- {}"),
+    "cargo": ("rust", "cargo add -- {} && cargo fetch"),
+    "go": ("go", "go get -- {}"),
 }
 _DEPENDENCY_FILES = (
     *("*.lock", "*.lockb", "*-lock.*", "*.lockfile", "*requirements*", "*constraints*", "pyproject.toml"),
@@ -38,8 +41,11 @@ _DEPENDENCY_FILES = (
     *("pom.xml", "*.gradle", "*.gradle.kts", "*.versions.toml", "mix.exs", "*.csproj", "Makefile"),
     *(".python-version", ".nvmrc", ".tool-versions", "rust-toolchain*"),
 )
+# Python packages may be declared in these too, of which only the words are read.
+OTHER_MANIFESTS = re.compile(r"(^|/)(setup\.py|Pipfile|tox\.ini|noxfile\.py|environment\.ya?ml|[^/]*\.in)$")
 _PACKAGE = re.compile(r"@?[A-Za-z0-9][A-Za-z0-9_./@\[\],=<>!~^*+-]{0,199}")
 _REGISTRY_NAME = re.compile(r"(@[^/@]+/)?[^/]+")
+_GO_MODULE = re.compile(r"[\w-]+(\.[\w-]+)+/.+")
 
 
 def _package(name: str) -> str:
@@ -71,16 +77,15 @@ class InstallRequest(Record):
             f"The maker's reason: {one_line(self.reason, 200)}"
         )
 
-    def command(self, files: Collection[str], configured: str | None) -> str:
-        """`files` are the base commit's, and `configured` is the setting `install`."""
-        if configured and not self.manager:
-            command = f"{configured} {shlex.join(self.packages)}"
-        elif odd := [name for name in self.packages if not _REGISTRY_NAME.fullmatch(name)]:
-            raise LoopwrightError(f"{odd[0]} is a path or a repository. Name a package of the registry.")
-        else:
-            usual: Manager = next((manager for mark, manager in _MARKS.items() if mark in files), "pip")
-            command = _COMMANDS[self.manager or usual].format(shlex.join(self.packages))
-        return f"(cd {shlex.quote('./' + self.folder)} && {command})"
+
+class GrantedPackage(Record):
+    """A Python package that was installed for a run, and that its result must declare."""
+
+    name: str
+    manifest: str
+    """It belongs in this file."""
+    run: str
+    """The maker of this run asked for it."""
 
 
 class Installs(StoredResult):
@@ -90,10 +95,86 @@ class Installs(StoredResult):
 
     commands: list[str] = []
     key: str = ""
+    packages: list[GrantedPackage] = []
 
-    def plus(self, command: str, run: str) -> "Installs":
-        commands = list(dict.fromkeys([*self.commands, command]))
-        return Installs(commands=commands, key=f"install-{digest(run, commands)}")
+    def plus(self, more: "Installs", run: str) -> "Installs":
+        commands = list(dict.fromkeys([*self.commands, *more.commands]))
+        packages = [*self.packages, *(each for each in more.packages if each not in self.packages)]
+        return Installs(commands=commands, key=f"install-{digest(run, commands)}", packages=packages)
+
+
+@dataclass(frozen=True)
+class InstallPlan:
+    command: str
+    is_declared: bool = False
+    """The base commit declares all the packages, so nobody need approve."""
+    manifest: str = ""
+    """If set, the command declares nothing, and the packages belong in this Python manifest."""
+    starts_manifest: bool = False
+    """The repository declares its Python packages nowhere yet."""
+
+    def installs(self, request: InstallRequest, run: str) -> Installs:
+        names = [dependency_of(text, "run").name for text in request.packages if self.manifest]
+        packages = [GrantedPackage(name=name, manifest=self.manifest, run=run) for name in names if name]
+        return Installs(commands=[self.command], packages=packages)
+
+
+def plan_install(request: InstallRequest, base: FileTree, site: CommandEnvironment) -> InstallPlan:
+    """Choose the project, and the command that installs into it. The base commit's files decide."""
+    folder = site.folder if request.folder == "." else request.folder
+    languages = [_COMMANDS[request.manager][0]] if request.manager else languages_of(site.checks)
+    projects = projects_near(base, folder, site.checks, languages) or projects_near(base, folder, site.checks)
+    for project in () if site.stranger_run else projects:
+        if command := _declared_command(request, project):
+            return InstallPlan(_in_folder(project.folder, command), is_declared=True)
+
+    own = next((each for each in projects if not request.manager or each.language in languages), None)
+    if request.folder == ".":  # The nearest member of a workspace declares what the started folder needs.
+        folder = next((each for each in upwards(folder) if each in own.folders), own.folder) if own else ""
+    manager, packages = request.manager or (own.manager if own else "pip"), shlex.join(request.packages)
+    manifest = (
+        own.manifest if own and own.language == "python" else posixpath.join(folder, "requirements.txt")
+    )
+    is_first = manifest not in base.entries and not any(map(OTHER_MANIFESTS.search, base.entries))
+    if site.install and not request.manager:
+        by_pip = re.search(r"\bpip3? install", site.install)
+        command = _in_folder(request.folder, setup_script(f"{site.install} {packages}"))
+        return InstallPlan(command, False, manifest if by_pip else "", is_first)
+    pattern = _GO_MODULE if manager == "go" else _REGISTRY_NAME
+    if odd := [name for name in request.packages if not pattern.fullmatch(name)]:
+        raise LoopwrightError(f"{odd[0]} is a path or a repository. Name a package of the registry.")
+    command = _COMMANDS[manager][1].format(packages)
+    if own and own.manager == manager and own.manager_version:
+        command = f"{shlex.join(['pin_manager', manager, own.manager_version])} && {command}"
+    return InstallPlan(_in_folder(folder, command), False, manifest if manager == "pip" else "", is_first)
+
+
+def _declared_command(request: InstallRequest, project: Project) -> str:
+    """If the project declares every package as it is asked for, return what installs them as declared."""
+    among = project.dependencies if project.language == "python" else project.wanted
+
+    def declared(text: str) -> Dependency | None:
+        asked = dependency_of(text, "run").text.lower() if project.language == "python" else text
+        forms = (asked, canonicalize_name(asked)) if project.language == "python" else (asked,)
+        return next(
+            (each for each in among if each.by_name and {each.name, each.text.lower()} & {*forms}), None
+        )
+
+    found = [each for each in map(declared, request.packages) if each]
+    if len(found) < len(request.packages):
+        return ""
+    if project.language == "node":
+        return project.command
+    return f"pip_install {shlex.join(_as_locked(each, project) for each in found)}"
+
+
+def _as_locked(dependency: Dependency, project: Project) -> str:
+    versions = project.locked.get(dependency.name, set())
+    return f"{dependency.name}=={min(versions)}" if len(versions) == 1 else dependency.text.partition(";")[0]
+
+
+def _in_folder(folder: str, command: str) -> str:
+    return f"(cd {shlex.quote('./' + (folder or '.'))} && {command})"
 
 
 def setup_script(setup: str) -> str:

@@ -1,0 +1,59 @@
+"""Decides, as a run opens, whose manifests say what is installed for it, and which installs it takes over."""
+
+import asyncio
+from pathlib import Path
+
+from loopwright.adapters.git.command import EMAIL, Git
+from loopwright.adapters.git.landing import only_on_results
+from loopwright.adapters.git.setups import grant, granted
+from loopwright.adapters.store.database import Store, Tx
+from loopwright.adapters.store.results import work_left
+from loopwright.domain.runs.requests import VerifyRequest
+from loopwright.domain.runs.spec import Spec
+
+
+async def choose_dependencies(key: str, spec: Spec, store: Store) -> None:
+    """A person's manifests are followed. A maker's never are, but the installs that it was granted are."""
+    site, request = spec.site, spec.request
+    site.checks = checks_of(spec) or spec.options.checks
+    if site.stranger_run or site.inherits:
+        return
+    if isinstance(request, VerifyRequest) and request.lands:
+        earlier = [await store.find_run(run_id) or "" for run_id in request.lands]
+    elif made := await asyncio.to_thread(_made_by_makers, site.repo, spec.start):
+        earlier = await store.read(_runs_that_made, made)
+        site.base = await asyncio.to_thread(_before, site.repo, spec.base, made)
+    else:
+        site.branch_tip = spec.start if isinstance(request, VerifyRequest) else ""
+        return
+    sharers = [(await store.spec(run)).site.installs_of or run for run in earlier]
+    await store.write(_take_over, key, sharers)
+
+
+def checks_of(spec: Spec) -> list[str]:
+    return [each.command for each in spec.criteria if each.command]
+
+
+def _made_by_makers(repo: str, commit: str) -> set[str]:
+    """Return the makers' commits in this history that no person's branch holds."""
+    if not (unmerged := only_on_results(repo, commit)):
+        return set()
+    options = ("--no-walk", "--stdin", "--fixed-strings", f"--committer=<{EMAIL}>")
+    return set(Git.as_user(Path(repo))("rev-list", *options, stdin="\n".join(unmerged).encode()).split())
+
+
+def _before(repo: str, commit: str, made: set[str]) -> str:
+    """Return the commit on which the first of the makers began."""
+    line = Git.as_user(Path(repo))("rev-list", "--first-parent", commit).split()
+    oldest = max((number for number, each in enumerate(line) if each in made), default=-1)
+    return line[min(oldest + 1, len(line) - 1)]
+
+
+def _runs_that_made(tx: Tx, commits: set[str]) -> list[str]:
+    return [each.key for each in reversed(work_left(tx)) if each.run.commit in commits]
+
+
+def _take_over(tx: Tx, key: str, runs: list[str]) -> None:
+    for installs in (granted(tx, run) for run in runs):
+        if installs.commands:
+            grant(tx, key, installs)
