@@ -8,12 +8,20 @@ from loopwright.adapters.sandbox.grants import dotenv_values
 from loopwright.domain.agent.tools import parse_call
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import mask_values
-from loopwright.domain.workspace.projects import detect_project_types, starter_settings
+from loopwright.domain.verify.guard.files import FileTree
+from loopwright.domain.workspace.environment import CommandEnvironment
+from loopwright.domain.workspace.installs import plan_install
+from loopwright.domain.workspace.projects import detect_project_types, starter_settings, starter_setup
 from loopwright.settings import load_settings
 
 
 def request(*packages, **more):
     return parse_call("request_install", {"packages": packages, "reason": "r", **more}, ("request_install",))
+
+
+def command(asked, names=(), install=None):
+    files = FileTree(dict.fromkeys(names, ""), lambda _: "[project]\nname = 'a'")
+    return plan_install(asked, files, CommandEnvironment(repo="/r", install=install)).command
 
 
 @pytest.mark.parametrize(
@@ -22,7 +30,7 @@ def request(*packages, **more):
 )
 def test_a_package_is_a_name_and_nothing_else(name):
     with pytest.raises(LoopwrightError):
-        request(name).command([], None)
+        command(request(name))
 
 
 @pytest.mark.parametrize("folder", ["/etc", "a/../.."])
@@ -32,8 +40,8 @@ def test_an_install_stays_in_the_repository(folder):
 
 
 def test_the_projects_own_manager_gets_quoted_names():
-    assert "uv add -- 'a[b]>=1'" in request("a[b]>=1").command(["pyproject.toml", "uv.lock"], None)
-    assert "-- '@a/b@^2'" in request("@a/b@^2", manager="npm").command(["uv.lock"], "other")
+    assert "uv add -- 'a[b]>=1'" in command(request("a[b]>=1"), ["pyproject.toml", "uv.lock"])
+    assert "-- '@a/b@^2'" in command(request("@a/b@^2", manager="npm"), ["uv.lock"], "other")
 
 
 @given(st.text("ab.*\\é\n", min_size=4), st.text("xyz"), st.text("xyz"))
@@ -100,7 +108,12 @@ def test_the_secrets_of_an_env_file_that_is_not_all_text_are_masked(tmp_path):
     ],
 )
 def test_init_writes_settings_that_load(tmp_path, names, package, checks, setup):
-    text = starter_settings(detect_project_types(names, package))
+    stacks, texts = (
+        detect_project_types(names, package),
+        {"pyproject.toml": '[dependency-groups]\ndev = ["pytest"]'},
+    )
+    files = FileTree(dict.fromkeys(names, ""), lambda name: texts.get(name, ""))
+    text = starter_settings(stacks, starter_setup(stacks, files), bool({".venv", "node_modules"} & {*names}))
     (tmp_path / "loopwright.toml").write_text(text.replace("# [services", "[services"))
     settings = load_settings(tmp_path)
     assert (settings.checks, settings.setup, list(settings.services)) == (checks, setup, ["postgres"])
