@@ -16,9 +16,12 @@ async def choose_dependencies(key: str, spec: Spec, store: Store) -> None:
     """A person's manifests are followed. A maker's never are, but the installs that it was granted are."""
     site, request = spec.site, spec.request
     site.checks = checks_of(spec) or spec.options.checks
-    if site.stranger_run or site.inherits:
+    if site.stranger_run:
         return
-    if isinstance(request, VerifyRequest) and request.lands:
+    if site.inherits:
+        before = (await store.spec(site.inherits)).site
+        site.base, site.branch_tip, earlier = before.base or site.base, before.branch_tip, [site.inherits]
+    elif isinstance(request, VerifyRequest) and request.lands:
         earlier = [await store.find_run(run_id) or "" for run_id in request.lands]
     elif made := await asyncio.to_thread(_made_by_makers, site.repo, spec.start):
         earlier = await store.read(_runs_that_made, made)

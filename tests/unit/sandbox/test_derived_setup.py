@@ -120,7 +120,7 @@ async def test_no_failure_counts_in_an_environment_for_other_versions(project):
     prepare(project, {"package.json": package_json(broken="1.0.0")})
     project.put({"package.json": package_json(broken="2"), **node_modules(broken="2")})
 
-    with pytest.raises(LoopwrightError, match="broken is 2, not 1.0.0"):
+    with pytest.raises(LoopwrightError, match=r"broken is 2, not 1.0.0"):
         await project.run("false")
 
 
@@ -129,6 +129,16 @@ async def test_a_missing_manager_is_named(project):
     prepare(project, files, "poetry run pytest")
     with pytest.raises(LoopwrightError, match="it needs `poetry`, which was not found"):
         await project.run("poetry run pytest")
+
+
+async def test_the_pinned_manager_is_downloaded_beside_borrowed_packages(project):
+    prepare(project, {"package.json": '{"packageManager": "pnpm@9.1.0", "dependencies": {"left": "1"}}'})
+    project.put(node_modules(left="1"))
+    pnpm = Path(project.site.toolchain.path[0], "pnpm")
+    pnpm.write_text('#!/bin/sh\n[ -z "$CI" ] || touch ~/pinned\ntest -e ~/pinned && echo 9.1.0\n')
+    pnpm.chmod(0o755)
+
+    assert await project.sh(f"pnpm --version; {VERSION}") == '9.1.0\n{"version": "1"}'
 
 
 async def test_crates_are_fetched_only_if_the_owners_downloads_lack_them(project):

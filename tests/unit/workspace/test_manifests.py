@@ -18,7 +18,8 @@ from loopwright.domain.workspace.needs import PythonPackages, has_changed, pytho
 APP = '[project]\nname = "app"\nversion = "1"\ndependencies = ["six>=1"]\n'
 BUILT = f"[build-system]\n{APP}"
 GROUPS = '[dependency-groups]\ndev = [{include-group = "t"}]\nt = ["mock"]\ndocs = ["sphinx"]\n'
-LOCK = '[[package]]\nname = "six"\nversion = "1.5"\n[[package]]\nname = "app"\nversion = "1"\nsource.editable = "."\n'
+LOCK = '[[package]]\nname = "six"\nversion = "1.5"\n'
+LOCK += '[[package]]\nname = "app"\nversion = "1"\nsource.editable = "."\n'
 NODE = '{"dependencies": {"ms": "^2"}}'
 POETRY = '[tool.poetry]\nname = "a"\n[tool.poetry.group.test]\noptional = true\ndependencies.mock = "*"'
 
@@ -96,6 +97,12 @@ def test_only_the_projects_that_the_checks_need_are_set_up(started_in, checks, f
     files = {f"{folder}/pyproject.toml": APP for folder in ("api", "jobs", "api/tests/fixtures/x")}
     files |= {f"{folder}/package.json": NODE for folder in ("web", "examples/one")}
     assert [each.folder for each in projects_for(tree(files), started_in, checks)] == folders
+
+
+def test_a_package_of_the_same_repository_is_never_taken_from_an_index():
+    files = {"api/pyproject.toml": BUILT, "libs/six/pyproject.toml": '[project]\nname = "Six"'}
+    assert project(files).command == "pip install -e ../libs/six -e ."
+    assert not project(files).dependencies[0].by_name
 
 
 def test_a_new_version_or_a_tools_setting_changes_no_declaration():
@@ -195,7 +202,7 @@ def test_a_result_need_not_declare_what_only_another_run_of_its_tree_uses():
     assert not undeclared(packages, {"mine"}, Change(new=plain), plain)
 
 
-KEYS = "name dependencies devDependencies workspaces packages packageManager version".split()
+KEYS = ["name", "dependencies", "devDependencies", "workspaces", "packages", "packageManager", "version"]
 SHAPES = st.recursive(
     st.none() | st.integers() | st.text("a*/!@1.", max_size=5),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(KEYS), inner, max_size=3),

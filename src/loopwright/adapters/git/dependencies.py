@@ -70,15 +70,13 @@ def checkout_dependencies(
 def main_checkout_dependencies(site: CommandEnvironment, tracked: list[Path]) -> list[DependencyMount]:
     """In a linked worktree, list the main checkout's dependencies that it has none of its own for."""
     repo = Path(site.repo)
-    if site.stranger_run or not (repo / ".git").is_file():
-        return []
-    if (git_dir := Git.as_user(repo).common_dir()).name != ".git" or git_dir.parent == repo:
+    if site.stranger_run or (main := _main_checkout(repo)) == repo:
         return []
 
     def kind(path: Path) -> tuple[Path, bool]:
         return path.parent, path.name == "node_modules"
 
-    main, own = git_dir.parent, set(map(kind, _environments(site, repo, tracked)))
+    own = set(map(kind, _environments(site, repo, tracked)))
     if (Path(), True) in own:  # A workspace's folders belong together, so two checkouts' are not mixed.
         locked = {path.parent for path in tracked if "lock" in path.name}
         own |= {(path.parent, True) for path in tracked if path.parent not in locked}
@@ -87,6 +85,12 @@ def main_checkout_dependencies(site: CommandEnvironment, tracked: list[Path]) ->
     if any(path.name != "node_modules" for path in paths):
         paths += [path for path in _built(main, tracked) if not (repo / path).exists()]
     return [DependencyMount(path=path, owner=main) for path in paths]
+
+
+def _main_checkout(repo: Path) -> Path:
+    """A submodule, or a worktree of a bare repository, has no other checkout than itself."""
+    git_dir = Git.as_user(repo).common_dir() if (repo / ".git").is_file() else repo / ".git"
+    return git_dir.parent if git_dir.name == ".git" else repo
 
 
 def relocated(loan: DependencyMount, root: Path, checkout: Path) -> None:
@@ -174,7 +178,8 @@ def check_imports(site: CommandEnvironment, mounts: list[DependencyMount], track
     venv = environment_to_activate(site, mounts)
     active = venv.source if venv else python_on_path(site.toolchain)
     if venv and venv.owner != repo:
-        projects = [root / folder for folder in folders for root in (repo, venv.owner)]
+        roots = repo, venv.owner, _main_checkout(repo)
+        projects = [root / folder for folder in folders for root in roots]
         refuse_stale_code(venv.source, projects, fixed=False)
     elif active:
         fixed = not site.capabilities.mounts and not active.is_relative_to(repo)

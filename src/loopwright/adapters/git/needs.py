@@ -8,8 +8,9 @@ import json
 import os
 import posixpath
 import re
+import shutil
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from loopwright.adapters.git.command import Git
@@ -21,6 +22,7 @@ from loopwright.adapters.sandbox.environments import (
     environments_in,
     is_self_contained,
     lent_environments,
+    meant_for_checks,
     nearest,
     python_on_path,
     python_packages,
@@ -122,7 +124,7 @@ class Survey:
         if project.language == "python":
             return await self._python(project)
         if project.language == "node":
-            return await asyncio.to_thread(self._node, project)
+            return await asyncio.to_thread(self._node, project) or await self._manager(project)
         if (
             project.is_opaque
             and (await self.probe(project.folder, _HAS_DOWNLOADS[project.language])).exit_code
@@ -166,7 +168,8 @@ class Survey:
         active = None if "uv" in runs_with else activated_by_shell(site.toolchain, Path(site.repo))
         if active:
             return next((each for each in lent.values() if each.source == active), None), active, True
-        if path := nearest(lent, site.folder if project.folder in upwards(site.folder) else project.folder):
+        folder = site.folder if project.folder in upwards(site.folder) else project.folder
+        if path := nearest(meant_for_checks(site, lent), folder):
             return lent[path], lent[path].source, True
         # These tools would make an empty environment, whatever the shell's Python has.
         return None, None if runs_with else python_on_path(site.toolchain) or Path("/usr"), False
@@ -190,6 +193,25 @@ class Survey:
             has_changed(project, self._in_checkout(project, own[0].owner)),
         )
         return Need(project, lacks, has_environment=True, has_changed=changed) if lacks or changed else None
+
+    async def _manager(self, project: Project) -> Need | None:
+        """pnpm and Corepack download the version that package.json names, and commands have no network."""
+        name, version = project.manager, project.manager_version
+        program = shutil.which(name, path=os.pathsep.join(self.site.toolchain.path))
+        if (
+            not (version and program and name != "npm")
+            or _version_in(Path(program).resolve().parent.parent) == version
+        ):
+            return None
+        command = f"{name} --version"
+        if not (await self.probe(project.folder, f"npm_config_fetch_retries=0 {command}")).exit_code:
+            return None
+        return Need(
+            replace(project, command=command),
+            [f"{name} {version} must be downloaded"],
+            True,
+            only_manager=True,
+        )
 
     def _in_checkout(self, project: Project, root: Path) -> Project | None:
         found = find_projects(working_files(root, self.tree), [project.language])

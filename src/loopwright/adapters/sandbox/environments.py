@@ -14,6 +14,7 @@ from loopwright.domain.workspace.folders import is_named, plain, upwards
 from loopwright.domain.workspace.needs import PythonPackages
 
 VENV = ".venv"
+_USUAL_NAMES = (VENV, "venv", ".env", "env", ".virtualenv", "virtualenv")
 
 
 def is_environment(folder: Path) -> bool:
@@ -47,6 +48,17 @@ def activated_by_shell(toolchain: Toolchain, repo: Path) -> Path | None:
     return first if first and repo in first.parents and is_environment(first) else None
 
 
+def meant_for_checks(site: CommandEnvironment, environments: Iterable[Path]) -> list[Path]:
+    """Leave out those that may be for something else, such as `.venv-docs`, unless a check names them."""
+    uses_conda = "/envs/" in site.toolchain.variables.get("CONDA_PREFIX", "")
+    usual = (VENV,) if uses_conda else _USUAL_NAMES
+    return [
+        path
+        for path in environments
+        if path.name in usual or is_named(path.name, site.checks) or is_named(str(path), site.checks)
+    ]
+
+
 def nearest(environments: Collection[Path], folder: str) -> Path | None:
     """Return the environment in `folder` or else closest above it. `.venv` comes before other names."""
     ordered = sorted(environments, key=lambda path: (path.name != VENV, path))
@@ -64,9 +76,10 @@ def environment_to_activate(
     """Choose among a worktree's environments. None leaves the choice to the shell's PATH."""
     repo, lent = Path(site.repo), lent_environments(loans)
     built = [path for path, each in lent.items() if each.owner != repo]
-    below = [path for path in lent if site.folder in upwards(plain(str(path.parent)))]
+    meant = meant_for_checks(site, lent)
+    below = [path for path in meant if site.folder in upwards(plain(str(path.parent)))]
     named = [path for path in below if is_named(str(path.parent), site.checks)]
-    path = nearest(lent, site.folder) or next((each for each in (*named, *built) if each in below), None)
+    path = nearest(meant, site.folder) or next((each for each in (*named, *built) if each in below), None)
     if active := activated_by_shell(site.toolchain, repo):
         own = active.relative_to(repo) if active.is_relative_to(repo) else None
         # What was built for this commit takes the place of what the shell has activated.

@@ -5,6 +5,15 @@ import re
 from collections.abc import Iterable
 
 _CD = re.compile(r"""\b(?:cd|pushd) +(?:-- +)?(?:'([^']+)'|"([^"]+)"|([^\s;&|)'"]+))""")
+_AUXILIARY = re.compile(
+    r"(^|/)(\.[^/]+|_*(tests?|fixtures?|testdata|test[-_]data|examples?|samples?|demos?|templates?|docs?|"
+    r"benchmarks?|playgrounds?|vendor|vendored|third[-_]party|node_modules|site-packages)_*|[^/]*\{\{[^/]*)(/|$)"
+)
+
+
+def is_auxiliary(folder: str) -> bool:
+    """Tell whether a manifest in this folder is likely to be of a fixture, an example or vendored code."""
+    return bool(_AUXILIARY.search(folder))
 
 
 def plain(path: str) -> str:

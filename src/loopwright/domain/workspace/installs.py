@@ -132,6 +132,8 @@ def plan_install(request: InstallRequest, base: FileTree, site: CommandEnvironme
     if request.folder == ".":  # The nearest member of a workspace declares what the started folder needs.
         folder = next((each for each in upwards(folder) if each in own.folders), own.folder) if own else ""
     manager, packages = request.manager or (own.manager if own else "pip"), shlex.join(request.packages)
+    if manager == "pip" and own and own.language == "python":
+        manager = own.manager  # pip would leave the project's lock file behind.
     manifest = (
         own.manifest if own and own.language == "python" else posixpath.join(folder, "requirements.txt")
     )
@@ -180,6 +182,8 @@ def _in_folder(folder: str, command: str) -> str:
 def setup_script(setup: str) -> str:
     """A bare `pip install` would aim at the user's own Python, so it is given a .venv first."""
     bare_pip = re.search(r"\bpip3? install", setup) and not re.search("venv|uv sync|poetry", setup)
+    if "poetry" in setup:  # Poetry would take the owner's conda environment for the project's.
+        return f"unset CONDA_PREFIX\n{setup}"
     return f"own_python || exit\n{setup}" if bare_pip else setup
 
 

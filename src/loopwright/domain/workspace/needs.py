@@ -76,6 +76,8 @@ class Need:
     """A Python project installs into this folder, which is relative to its own."""
     is_in_checkout: bool = False
     """The owner has that folder, and the install works on a copy."""
+    only_manager: bool = False
+    """The owner's node_modules will do, and only the package manager is lacking."""
     extends: str = ""
     """This is a digest of the owner's packages, which the install adds to."""
 
@@ -92,7 +94,7 @@ class Need:
 
     @property
     def replaces(self) -> list[str]:
-        folders = self.project.folders if self.project.language == "node" else []
+        folders = self.project.folders if self.project.language == "node" and not self.only_manager else []
         return [posixpath.join(folder, "node_modules") for folder in folders]
 
     @property

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import get_args
 
 from loopwright.domain.verify.guard.files import FileTree
-from loopwright.domain.workspace.folders import entered, is_named, upwards
+from loopwright.domain.workspace.folders import entered, is_auxiliary, is_named, upwards
 from loopwright.domain.workspace.manifests.node import node_projects
 from loopwright.domain.workspace.manifests.project import Language, Project, data_of, strings, table, text_of
 from loopwright.domain.workspace.manifests.python import python_projects
@@ -19,10 +19,6 @@ _PROGRAMS: dict[Language, str] = {
     "go": "go|gotestsum",
 }
 _WRAPPERS = r"make|just|task|mise|sh|bash|[\w.-]+\.sh"
-_NOT_THE_PRODUCT = re.compile(
-    r"(^|/)(\.[^/]+|_*(tests?|fixtures?|testdata|test[-_]data|examples?|samples?|demos?|templates?|docs?|"
-    r"benchmarks?|playgrounds?|vendor|vendored|third[-_]party|node_modules|site-packages)_*|[^/]*\{\{[^/]*)(/|$)"
-)
 _MOST_UNNAMED = 8
 
 
@@ -52,7 +48,7 @@ def projects_for(tree: FileTree, started_in: str, checks: Sequence[str]) -> list
         places = [folder for check in own for folder in entered(check) or [started_in]] or [started_in]
         named = [each for each in projects if any(is_named(folder, own) for folder in each.folders)]
         # `pytest tests/fixtures/app` names some data, and `cd examples/app` names a project.
-        found = [each for each in named if not _NOT_THE_PRODUCT.search(each.folder)]
+        found = [each for each in named if not is_auxiliary(each.folder)]
         for place in places:
             found += _around(projects, place) or ([] if found else _below(projects, place))
         chosen += {each.folder: each for each in found}.values()
@@ -75,7 +71,7 @@ def _around(projects: list[Project], place: str) -> list[Project]:
 
 def _below(projects: list[Project], place: str) -> list[Project]:
     inside = (each for each in projects if place in upwards(each.folder))
-    real = (each for each in inside if not _NOT_THE_PRODUCT.search(each.folder.removeprefix(place)))
+    real = (each for each in inside if not is_auxiliary(each.folder.removeprefix(place)))
     return sorted(real, key=lambda each: each.folder.count("/"))[:_MOST_UNNAMED]
 
 

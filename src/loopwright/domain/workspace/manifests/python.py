@@ -11,6 +11,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from loopwright.domain.verify.guard.files import FileTree
+from loopwright.domain.workspace.folders import is_auxiliary
 from loopwright.domain.workspace.manifests.project import (
     Dependency,
     Project,
@@ -49,12 +50,13 @@ def python_projects(tree: FileTree) -> list[Project]:
         elif found := requirement_file(path):
             files[found[0]][path] = found[1]
     readers = {folder: _Reader(tree, folder, files[folder]) for folder in sorted(files)}
+    siblings = {each.name: each for each in readers.values() if each.name and not is_auxiliary(each.folder)}
     projects, taken = [], set[str]()
     for folder, reader in readers.items():
         if folder not in taken and reader.is_a_project:
             members = members_of(folder, reader.member_patterns, readers)
             taken.update(members)
-            projects.append(reader.project([readers[member] for member in members]))
+            projects.append(reader.project([readers[member] for member in members], siblings))
     return projects
 
 
@@ -70,7 +72,7 @@ class _Reader:
         self._setup = SetupArguments()
         self._setup.read_cfg(text_of(tree, self._path("setup.cfg")))
         self._setup.read_py(text_of(tree, self._path("setup.py")))
-        self.name = canonicalize_name(
+        self.name: str = canonicalize_name(
             str(self._project.get("name") or self._poetry.get("name") or self._setup.name)
         )
         self._listed = RequirementFiles(tree)
@@ -88,7 +90,8 @@ class _Reader:
         excluded = (f"!{each}" for each in strings(workspace.get("exclude")))
         return [*strings(workspace.get("members")), *excluded]
 
-    def project(self, members: list["_Reader"]) -> Project:
+    def project(self, members: list["_Reader"], siblings: dict[str, "_Reader"]) -> Project:
+        """`siblings` has the repository's packages by name."""
         every = [self, *members]
         manifests = [
             *(path for path in map(self._path, MANIFESTS) if path in self._tree.entries),
@@ -102,21 +105,27 @@ class _Reader:
         # Beside a lock file, requirements files are usually exported from it.
         listed = [d if is_pip else replace(d, purpose="other") for d in self._listed.dependencies]
         usual_index = not (self._listed.name_an_index or "index" in self._uv or "source" in self._poetry)
+        elsewhere = {*self._sources, *siblings}
         project.dependencies = [
-            replace(each, by_name=each.by_name and usual_index and each.name not in self._sources)
+            replace(each, by_name=each.by_name and usual_index and each.name not in elsewhere)
             for each in (*(found for reader in every for found in reader.declared()), *listed)
             if each.name not in own
         ]
         project.pins = [self._listed.options if is_pip else [], self._sources]
-        project.is_opaque = self._setup.is_opaque
-        project.pins += [text_of(self._tree, self._path("setup.py"))] if project.is_opaque else []
-        project.layout = [each.layout() for each in every]
+        has_unnamed = any(not each.name and each.text.split()[-1][0] != "." for each in project.wanted)
+        project.is_opaque = self._setup.is_opaque or has_unnamed
+        local = _needed_siblings(project.wanted, siblings, self.name) if is_pip else []
+        project.pins += [[each.text for each in reader.declared()] for reader in local]
+        project.pins += [text_of(self._tree, self._path("setup.py"))] if self._setup.is_opaque else []
+        project.layout = [each.layout() for each in (*every, *local)]
         settings = (text_of(self._tree, self._path(name)) for name in (*MANIFESTS, "pytest.ini", "tox.ini"))
         is_on_path = any("pythonpath" in text for text in settings)
         project.needs_installing = self._has_src and (self._builds or bool(self._project)) and not is_on_path
         self._read_lock(project)
-        commands = {"uv": self._uv_command, "poetry": self._poetry_command, "pip": self._pip_command}
-        project.command = commands[project.manager](every)
+        if is_pip:
+            project.command = self._pip_command(local)
+        else:
+            project.command = self._uv_command(every) if project.manager == "uv" else self._poetry_command()
         return project
 
     def declared(self) -> Iterator[Dependency]:
@@ -229,7 +238,7 @@ class _Reader:
             [*words, *(f"--group={name}" for name in groups if not (name == "dev" and is_default))]
         )
 
-    def _poetry_command(self, _: object) -> str:
+    def _poetry_command(self) -> str:
         words = ["poetry", "install", *(f"--extras={name}" for name in _for_tests(self._extras))]
         optional = [
             name for name, group in table(self._poetry, "group").items() if table(group).get("optional")
@@ -242,7 +251,7 @@ class _Reader:
         has_package = "packages" in self._poetry or any(map(module.match, self._tree.entries))
         return shlex.join([*words, *["--no-root"] * (not has_package)])
 
-    def _pip_command(self, _: object) -> str:
+    def _pip_command(self, local: list["_Reader"]) -> str:
         """Requirements files are installed by themselves, since hashes in one forbid anything without."""
         files = (path.removeprefix(self._path("")) for path, why in self._files.items() if why != "other")
         listed = [word for path in files for word in ("-r", path)]
@@ -253,10 +262,24 @@ class _Reader:
             named = ["-e", f".[{extras}]" if extras else ".", *_requirements(texts)]
         else:
             named = _requirements([each.text for each in self.declared() if each.purpose != "other"])
-        return " && ".join(f"pip install {shlex.join(words)}" for words in (listed, named) if words)
+        # An index would give another version of the repository's own packages, or a stranger's of that name.
+        paths = (posixpath.relpath(f"/{each.folder}", f"/{self.folder}") for each in local)
+        editable = [word for path in paths for word in ("-e", path if path[0] == "." else f"./{path}")]
+        steps = [[*editable, *listed], named] if listed else [[*editable, *named]]
+        return " && ".join(f"pip install {shlex.join(words)}" for words in steps if words)
 
     def _path(self, name: str) -> str:
         return posixpath.join(self.folder, name)
+
+
+def _needed_siblings(wanted: list[Dependency], siblings: dict[str, _Reader], own: str) -> list[_Reader]:
+    names = [each.name for each in wanted]
+    found: dict[str, _Reader] = {}
+    while names:
+        if (name := names.pop(0)) in siblings and name not in (own, *found):
+            found[name] = siblings[name]
+            names += [each.name for each in found[name].declared() if each.purpose == "run"]
+    return list(found.values())
 
 
 def _for_tests(names: Collection[str]) -> list[str]:
