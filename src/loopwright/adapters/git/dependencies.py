@@ -24,8 +24,8 @@ from loopwright.adapters.sandbox.environments import (
 )
 from loopwright.adapters.sandbox.grants import checkout_mounts, dotenv_values
 from loopwright.domain.common.secrets import is_dotenv
+from loopwright.domain.workspace.check_folders import upwards
 from loopwright.domain.workspace.environment import CommandEnvironment
-from loopwright.domain.workspace.folders import upwards
 from loopwright.domain.workspace.manifests.python import is_python_manifest
 
 # An editable install builds these beside the source.

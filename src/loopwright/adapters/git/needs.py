@@ -29,8 +29,8 @@ from loopwright.adapters.sandbox.environments import (
 )
 from loopwright.domain.common.text import digest
 from loopwright.domain.verify.guard.files import FileTree
+from loopwright.domain.workspace.check_folders import upwards
 from loopwright.domain.workspace.environment import CommandEnvironment, CommandResult
-from loopwright.domain.workspace.folders import upwards
 from loopwright.domain.workspace.manifests.finding import find_projects, projects_for
 from loopwright.domain.workspace.manifests.project import Dependency, Project
 from loopwright.domain.workspace.needs import (

@@ -31,12 +31,12 @@ from loopwright.adapters.sandbox.shell import prelude, service_failed
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import mask_values
 from loopwright.domain.common.text import clip
+from loopwright.domain.workspace.check_folders import folder_of
 from loopwright.domain.workspace.credentials import FoundSecret
 from loopwright.domain.workspace.declaring import declare
 from loopwright.domain.workspace.diagnosis import missing_file_hint
 from loopwright.domain.workspace.disk import NoRoom
 from loopwright.domain.workspace.environment import CommandEnvironment, CommandResult, Installed, Workspace
-from loopwright.domain.workspace.folders import folder_of
 from loopwright.domain.workspace.installs import InstallPlan, InstallRequest, plan_install
 from loopwright.domain.workspace.network import RefusedHost
 

@@ -9,8 +9,8 @@ from packaging.utils import canonicalize_name
 
 from loopwright.adapters.sandbox.dependencies import DependencyMount, leads_to
 from loopwright.adapters.sandbox.installations import matches, start_of
+from loopwright.domain.workspace.check_folders import is_named, plain, upwards
 from loopwright.domain.workspace.environment import CommandEnvironment, Toolchain
-from loopwright.domain.workspace.folders import is_named, plain, upwards
 from loopwright.domain.workspace.needs import PythonPackages
 
 VENV = ".venv"

@@ -15,8 +15,8 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.names import StoredResult
 from loopwright.domain.common.text import digest, one_line
 from loopwright.domain.verify.guard.files import FileTree
+from loopwright.domain.workspace.check_folders import upwards
 from loopwright.domain.workspace.environment import CommandEnvironment
-from loopwright.domain.workspace.folders import upwards
 from loopwright.domain.workspace.manifests.finding import languages_of, projects_near
 from loopwright.domain.workspace.manifests.project import Dependency, Language, Project
 from loopwright.domain.workspace.manifests.requirements import dependency_of

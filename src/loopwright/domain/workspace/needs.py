@@ -14,7 +14,7 @@ from packaging.version import InvalidVersion, Version
 
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.text import clip, digest, one_line
-from loopwright.domain.workspace.folders import plain
+from loopwright.domain.workspace.check_folders import plain
 from loopwright.domain.workspace.manifests.project import Dependency, Project
 from loopwright.domain.workspace.manifests.requirements import requirement_of
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import get_args
 
 from loopwright.domain.verify.guard.files import FileTree
-from loopwright.domain.workspace.folders import entered, is_auxiliary, is_named, upwards
+from loopwright.domain.workspace.check_folders import entered, is_auxiliary, is_named, upwards
 from loopwright.domain.workspace.manifests.node import node_projects
 from loopwright.domain.workspace.manifests.project import Language, Project, data_of, strings, table, text_of
 from loopwright.domain.workspace.manifests.python import python_projects

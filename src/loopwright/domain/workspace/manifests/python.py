@@ -11,7 +11,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from loopwright.domain.verify.guard.files import FileTree
-from loopwright.domain.workspace.folders import is_auxiliary
+from loopwright.domain.workspace.check_folders import is_auxiliary
 from loopwright.domain.workspace.manifests.project import (
     Dependency,
     Project,

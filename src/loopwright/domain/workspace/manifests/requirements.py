@@ -13,7 +13,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from loopwright.domain.verify.guard.files import FileTree
-from loopwright.domain.workspace.folders import plain
+from loopwright.domain.workspace.check_folders import plain
 from loopwright.domain.workspace.manifests.project import Dependency, Purpose, strings, table, text_of
 
 _TEST = {"test", "tests", "testing", "unittest", "unittests", "pytest"}

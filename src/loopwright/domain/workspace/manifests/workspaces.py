@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from loopwright.domain.workspace.folders import plain
+from loopwright.domain.workspace.check_folders import plain
 
 
 def members_of(root: str, patterns: list[str], folders: Iterable[str]) -> list[str]:
