@@ -100,6 +100,8 @@ class CommandEnvironment(CommandOptions):
     """`setup` and installs run on this commit's files."""
     checks: list[str] = []
     """These commands tell which of the repository's projects need their dependencies."""
+    before_makers: str = ""
+    """If the base holds a maker's unmerged work, this earlier commit decides the dependencies instead."""
     branch_tip: str = ""
     """If the run judges a person's branch, every worktree but the base's has this commit's dependencies."""
     installs_of: str | None = None
@@ -132,7 +134,7 @@ class CommandEnvironment(CommandOptions):
         return self.capabilities.blocks_network and not self.network
 
     def at(self, base: str, inherits: str = "") -> "CommandEnvironment":
-        return self.model_copy(update={"base": base, "inherits": inherits})
+        return self.model_copy(update={"base": base, "inherits": inherits, "before_makers": ""})
 
     def for_setup(self) -> "CommandEnvironment":
         """Return a copy that lacks what is meant for checks, since `setup` can reach any public host."""
