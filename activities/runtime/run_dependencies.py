@@ -5,6 +5,7 @@ from pathlib import Path
 
 from loopwright.adapters.git.command import EMAIL, Git
 from loopwright.adapters.git.landing import only_on_results
+from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.setups import grant, granted
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.adapters.store.results import work_left
@@ -12,7 +13,7 @@ from loopwright.domain.runs.requests import VerifyRequest
 from loopwright.domain.runs.spec import Spec
 
 
-async def choose_dependencies(key: str, spec: Spec, store: Store) -> None:
+async def choose_dependencies(key: str, spec: Spec, store: Store, mirrors: Mirrors) -> None:
     """A person's manifests are followed. A maker's never are, but the installs that it was granted are."""
     site, request = spec.site, spec.request
     site.checks = checks_of(spec) or spec.options.checks
@@ -20,12 +21,14 @@ async def choose_dependencies(key: str, spec: Spec, store: Store) -> None:
         return
     if site.inherits:
         before = (await store.spec(site.inherits)).site
-        site.base, site.branch_tip, earlier = before.base or site.base, before.branch_tip, [site.inherits]
+        site.branch_tip, earlier = before.branch_tip, [site.inherits]
+        site.before_makers = before.before_makers or before.base  # A child's own base may be a maker's.
     elif isinstance(request, VerifyRequest) and request.lands:
         earlier = [await store.find_run(run_id) or "" for run_id in request.lands]
     elif made := await asyncio.to_thread(_made_by_makers, site.repo, spec.start):
         earlier = await store.read(_runs_that_made, made)
-        site.base = await asyncio.to_thread(_before, site.repo, spec.base, made)
+        site.before_makers = await asyncio.to_thread(_before, site.repo, spec.base, made)
+        await mirrors.fetch(site.repo, site.before_makers)
     else:
         site.branch_tip = spec.start if isinstance(request, VerifyRequest) else ""
         return

@@ -69,7 +69,7 @@ class SpecBuilder:
         if await self._is_strangers(spec):
             spec.confine_to_public(key)
         spec.site.base = spec.base
-        await choose_dependencies(key, spec, self._store)
+        await choose_dependencies(key, spec, self._store, self._mirrors)
         spec.mcp_tools = await self._connectors.describe(spec.options.connectors)
         spec.untrusted |= bool(spec.options.connectors) or await self._builds_on_untrusted(spec)
         await self._memory.brief(key, spec, run_kind(request.kind).starter_skill)
@@ -111,9 +111,8 @@ class SpecBuilder:
 
     async def _isolate(self, spec: Spec, setup: IsolatedSetup) -> None:
         spec.site.sealed, spec.site.installs_of = setup.mirror, None
-        spec.base = spec.site.base = setup.base
+        spec.base, spec.site = setup.base, spec.site.at(setup.base, setup.inherits)
         spec.reads, spec.place, spec.briefing = setup.reads, setup.writes, setup.briefing
-        spec.site.inherits = setup.inherits
         spec.agents |= setup.agents
         spec.instructions = await self._instructions(setup.mirror, setup.base)
 

@@ -74,7 +74,8 @@ class Worktrees:
                 self._disk.blame(self._worktree(workspace).folder, run.id)
         if service_failed(result) and workspace.commit == site.base:  # Later, the work may be the cause.
             raise LoopwrightError(result.output.strip())
-        if result.exit_code and workspace.commit == (based := _based(site, workspace)).base:
+        based = _based(site, workspace)
+        if result.exit_code and workspace.commit in (site.base, based.base):
             for unmet in (await self._setups.current(based, workspace.run)).unmet:
                 if unmet.explains(result.output):
                     said = clip(result.output.strip(), 1500)
@@ -337,7 +338,7 @@ class Worktrees:
 def _based(site: CommandEnvironment, workspace: Workspace) -> CommandEnvironment:
     """Return the site whose base is the commit that decides this worktree's dependencies."""
     tip = site.branch_tip if workspace.commit != site.base else ""
-    return site.at(tip or site.base or workspace.commit, site.inherits)
+    return site.at(tip or site.before_makers or site.base or workspace.commit, site.inherits)
 
 
 async def _shell(

@@ -2,7 +2,8 @@
 
 import posixpath
 import re
-from collections.abc import Iterable
+import shlex
+from collections.abc import Iterable, Sequence
 
 _CD = re.compile(r"""\b(?:cd|pushd) +(?:-- +)?(?:'([^']+)'|"([^"]+)"|([^\s;&|)'"]+))""")
 _AUXILIARY = re.compile(
@@ -42,9 +43,12 @@ def is_named(folder: str, checks: Iterable[str]) -> bool:
     return bool(folder) and any(word.search(check) for check in checks)
 
 
-def folder_of(command: str, checks: Iterable[str], started_in: str) -> str:
+def folder_of(command: str, checks: Sequence[str], started_in: str) -> str:
     """Return the folder in which a command works, if it changes to one that a check also changes to."""
     known = [folder for check in checks for folder in entered(check)]
+    whole = [check for check in checks if check == command or f"={shlex.quote(check)}\n" in command]
+    if whole and (folders := entered(whole[0])):
+        return folders[-1]
     found = (
         folder for folder in known if re.search(rf"""\bcd +[-'"./ ]*{re.escape(folder)}(?![\w.-])""", command)
     )

@@ -26,7 +26,7 @@ _TOOLS = re.compile(
 )
 _NOT_FOUND = re.compile(
     r"No module named '?\w+(?![\w.])|PackageNotFoundError|Cannot find (module|package) '[^./]|Failed to spawn"
-    r"|: not found|Command \S+ not found|[Cc]ommand not found|failed to get"
+    r"|: not found|Command \S+ not found|[Cc]ommand not found|failed to get|ERR_PNPM_META_FETCH_FAIL"
     r"|node_modules (missing|state file)|running an install|fixture '\w+' not found|unrecognized arguments"
     r"|no matching package|failed to download|offline mode|missing go.sum|go: downloading|GOPROXY=off"
 )
@@ -110,7 +110,8 @@ class Need:
                 f"it needs `{absent[1]}`, which was not found. Install it in the shell that starts the run"
             )
         start = f"The dependencies of {project.manifest} could not be installed ({self._reason}): {failure}."
-        last = one_line(output.rpartition("\n")[2], 200)
+        errors = re.findall(r"(?im)^\W*(?:npm )?err(?:or|_).*", output)
+        last = one_line(errors[0] if errors else output.rpartition("\n")[2], 200)
         return UnmetNeed(
             warning=f"{start} Going on with what your checkout has. {last}".strip(),
             error=f"{start} To install them another way, correct this line and put it in loopwright.toml: "
