@@ -13,7 +13,7 @@ from loopwright.domain.workspace.declaring import declare, undeclared
 from loopwright.domain.workspace.environment import CommandEnvironment
 from loopwright.domain.workspace.installs import GrantedPackage, InstallRequest, plan_install
 from loopwright.domain.workspace.manifests.finding import find_projects, projects_for
-from loopwright.domain.workspace.needs import PythonPackages, has_changed, python_lacks, setup_setting
+from loopwright.domain.workspace.needs import Need, PythonPackages, has_changed, python_lacks, setup_setting
 
 APP = '[project]\nname = "app"\nversion = "1"\ndependencies = ["six>=1"]\n'
 BUILT = f"[build-system]\n{APP}"
@@ -230,3 +230,16 @@ def test_a_manifest_of_any_shape_is_read_without_an_error(shape, text):
         ["package.json", "package-lock.json"], json.dumps(shape)
     )
     assert [each.language for each in find_projects(tree(files))] == ["python", "node", "rust", "go"]
+
+
+@pytest.mark.parametrize(
+    ("output", "stops"),
+    [
+        ("No module named 'left_pad'", True),
+        ("No module named 'new_feature'", False),
+        ("assert left_pad()", False),
+    ],
+)
+def test_a_failed_install_beside_a_borrowed_environment_stops_only_for_what_that_lacks(output, stops):
+    need = Need(project({"requirements.txt": "left-pad"}), ["left-pad is missing"], has_environment=True)
+    assert bool(need.unmet("failed", "", []).error_for(output)) == stops

@@ -30,7 +30,6 @@ from loopwright.adapters.sandbox.process import as_text
 from loopwright.adapters.sandbox.shell import prelude, service_failed
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import mask_values
-from loopwright.domain.common.text import clip
 from loopwright.domain.workspace.check_folders import folder_of
 from loopwright.domain.workspace.credentials import FoundSecret
 from loopwright.domain.workspace.declaring import declare
@@ -77,9 +76,8 @@ class Worktrees:
         based = _based(site, workspace)
         if result.exit_code and workspace.commit in (site.base, based.base):
             for unmet in (await self._setups.current(based, workspace.run)).unmet:
-                if unmet.explains(result.output):
-                    said = clip(result.output.strip(), 1500)
-                    raise LoopwrightError(f"{unmet.error}\nWithout them, the command printed:\n{said}")
+                if error := unmet.error_for(result.output):
+                    raise LoopwrightError(error)
         return result
 
     async def enter(

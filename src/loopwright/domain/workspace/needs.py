@@ -54,12 +54,15 @@ class UnmetNeed(Record):
     is_outdated: bool = False
     """The owner's environment is for other declarations, so no failure in it says anything of the code."""
 
-    def explains(self, output: str) -> bool:
-        """Tell whether a command may have failed for want of this install."""
-        if self.is_outdated or not _NOT_FOUND.search(output):
-            return self.is_outdated
-        words = output.lower().replace("_", "-")
-        return self.missing is None or any(name in words for name in self.missing)
+    def error_for(self, output: str) -> str:
+        """Return the error, if a command with this output may have failed for want of the install."""
+        if self.is_outdated:
+            return self.error
+        for line in filter(_NOT_FOUND.search, output.splitlines()):
+            words = line.lower().replace("_", "-")
+            if self.missing is None or any(name in words for name in self.missing):
+                return f"{self.error}\nWithout them, a command failed: {one_line(line, 300)}"
+        return ""
 
 
 @dataclass
