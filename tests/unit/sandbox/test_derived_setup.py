@@ -52,6 +52,10 @@ async def test_a_linked_worktree_borrows_from_the_main_checkout_and_imports_its_
     assert said == 'run\n{"version": "1"}'
     assert link.read_text() == f"{main}/src\n" and not layers(either)
 
+    either.site.toolchain = Toolchain(path=[f"{sys.prefix}/bin"], variables={"VIRTUAL_ENV": sys.prefix})
+    await either.afresh()
+    assert await either.sh("command -v python") == f"{sys.prefix}/bin/python\n"
+
 
 async def test_an_old_commit_gets_its_own_versions_once_and_no_old_build(either):
     prepare(either, {"package.json": package_json(left="1"), "package-lock.json": "{}"})

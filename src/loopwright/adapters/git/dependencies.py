@@ -82,6 +82,8 @@ def main_checkout_dependencies(site: CommandEnvironment, tracked: list[Path]) ->
         own |= {(path.parent, True) for path in tracked if path.parent not in locked}
     paths = [path for path in _environments(site, main, tracked) if kind(path) not in own]
     paths = [path for path in paths if not (main / path).is_relative_to(repo)]
+    if active := activated_by_shell(site.toolchain, repo):  # No other environment may take its place.
+        paths = [path for path in paths if path.name == "node_modules" or main / path == active]
     if any(path.name != "node_modules" for path in paths):
         paths += [path for path in _built(main, tracked) if not (repo / path).exists()]
     return [DependencyMount(path=path, owner=main) for path in paths]

@@ -76,6 +76,13 @@ unattended() {
     export npm_config_fetch_retry_maxtimeout=4000
 }
 
+# The owner's Corepack folder is read-only, so the managers that it holds are copied to the new one.
+copy_corepack() {
+    if [ -d "${OWNERS_COREPACK_HOME:-}" ] && [ ! -e ~/.cache/node/corepack ]; then
+        mkdir -p ~/.cache/node && cp -R "$OWNERS_COREPACK_HOME/." ~/.cache/node/corepack
+    fi
+}
+
 # Each of these three makes its manager install into the environment $1, and into no other.
 pip_into() {
     [ -e "$1/bin/python" ] || { rm -rf -- "$1" && extend_python "$PWD/$1"; } || return

@@ -51,6 +51,8 @@ def command_variables(site: CommandEnvironment, folders: WorktreeFolders, instal
     repo = folders.checkout
     path, variables = _with_python(site, folders, installing)
     built = [each for each in folders.dependencies if each.owner != repo]
+    if installing and "COREPACK_HOME" in variables:
+        variables["OWNERS_COREPACK_HOME"] = variables["COREPACK_HOME"]
     for name, folder in _DOWNLOADS.items():
         if installing or any((each.owner / folder).is_dir() for each in built if each.place == "home"):
             variables.pop(name, None)

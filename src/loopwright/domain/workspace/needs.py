@@ -217,7 +217,10 @@ def needs_pytest(project: Project, checks: Sequence[str]) -> bool:
 
 def install_script(needs: Sequence[Need], checks: Sequence[str]) -> str:
     """Write the script for these needs, in terms of install.sh. It stops at the first that fails."""
-    lines = ["unattended"]
+    lines = [
+        "unattended",
+        *["copy_corepack"] * any(each.project.manager in ("pnpm", "yarn") for each in needs),
+    ]
     for need in needs:
         project = need.project
         steps = [f"cd {shlex.quote('./' + project.folder)}"]
