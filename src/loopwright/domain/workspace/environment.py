@@ -98,6 +98,12 @@ class CommandEnvironment(CommandOptions):
     toolchain: Toolchain = Toolchain()
     base: str = ""
     """`setup` and installs run on this commit's files."""
+    checks: list[str] = []
+    """These commands tell which of the repository's projects need their dependencies."""
+    before_makers: str = ""
+    """If the base holds a maker's unmerged work, this earlier commit decides the dependencies instead."""
+    branch_tip: str = ""
+    """If the run judges a person's branch, every worktree but the base's has this commit's dependencies."""
     installs_of: str | None = None
     """A child run names its root here, since the whole tree shares the root's installs."""
     inherits: str = ""
@@ -128,7 +134,7 @@ class CommandEnvironment(CommandOptions):
         return self.capabilities.blocks_network and not self.network
 
     def at(self, base: str, inherits: str = "") -> "CommandEnvironment":
-        return self.model_copy(update={"base": base, "inherits": inherits})
+        return self.model_copy(update={"base": base, "inherits": inherits, "before_makers": ""})
 
     def for_setup(self) -> "CommandEnvironment":
         """Return a copy that lacks what is meant for checks, since `setup` can reach any public host."""
@@ -171,6 +177,7 @@ class Installed(Record):
     output: str
     updated: list[str] = []
     """These manifests and lock files were updated in the maker's worktree."""
+    was_declared: bool = False
 
 
 def environment_for(
