@@ -6,6 +6,8 @@ from pathlib import Path
 from loopwright.activities.runtime.defining import implements
 from loopwright.activities.runtime.dependencies import SharedAdapters
 from loopwright.activities.runtime.effects import Recorder
+from loopwright.adapters.git.command import Git
+from loopwright.adapters.git.reading import file_tree
 from loopwright.adapters.store.database import Tx
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import mask
@@ -20,7 +22,7 @@ from loopwright.features.triage.io.ci_reports import read_ci
 from loopwright.features.triage.io.history import dependency_change, first_parents, good_commit
 from loopwright.features.triage.io.reruns import Reruns
 from loopwright.features.triage.logic import digest, verdicts
-from loopwright.features.triage.logic.commands import usual_check, without_fail_fast
+from loopwright.features.triage.logic.commands import usual_checks, without_fail_fast
 from loopwright.features.triage.logic.inquiry import Investigation, inquiries
 from loopwright.features.triage.logic.logs import CiReport
 from loopwright.features.triage.logic.survey import ObservedRun, Survey
@@ -139,10 +141,11 @@ class TriageActivities:
     async def _checks(self, spec: Spec, reported: CiReport | None) -> list[str]:
         if spec.options.checks or not reported:
             return list(dict.fromkeys(spec.options.checks))
-        files = await self._mirrors.files(spec.site.repo, spec.base)
-        checks = list(
-            dict.fromkeys(filter(None, (usual_check(each, files) for each in reported.runners or [""])))
-        )
+
+        def guess(git: Git, base: str, _: str) -> list[str]:
+            return usual_checks(reported.runners, file_tree(git, base), spec.site.folder)
+
+        checks = await self._mirrors.compare(spec.site.repo, spec.base, spec.base, guess)
         if reported.messages and not checks:
             raise LoopwrightError(
                 "The report does not show what runs these tests. Give the command with --check."

@@ -133,7 +133,7 @@ class SpecBuilder:
             )
         if why_not := run_kind(earlier.kind).why_not_continued:
             raise LoopwrightError(f"{run_id} {why_not}")
-        spec.site.inherits = key
+        spec.site.inherits, spec.site.folder = key, pinned.site.folder
         spec.untrusted |= pinned.untrusted
         for name in _INHERITED:
             setattr(spec, name, getattr(pinned, name))

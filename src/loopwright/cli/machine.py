@@ -155,25 +155,25 @@ def init(repo: LocalRepo = ".", as_json: JsonFlag = False) -> None:
     """
     from loopwright.adapters.git.checkout import inspect_checkout
     from loopwright.adapters.git.needs import checkout_files, has_environments
-    from loopwright.domain.workspace.projects import detect_project_types, starter_settings, starter_setup
+    from loopwright.domain.workspace.evident_checks import evident_checks
+    from loopwright.domain.workspace.manifests.finding import projects_for
+    from loopwright.domain.workspace.needs import setup_setting
+    from loopwright.domain.workspace.starter_settings import starter_settings
 
     root = Path(inspect_checkout(repo).root)
-    path, package = root / "loopwright.toml", root / "package.json"
+    path, files = root / "loopwright.toml", checkout_files(root)
+    found = evident_checks(files)
+    names, checks = list(dict.fromkeys(each.language for each in found)), [each.command for each in found]
+    setup = setup_setting(projects_for(files, "", checks), checks)
     try:
-        manifest = package.read_text(encoding="utf-8-sig", errors="replace") if package.is_file() else ""
-        stacks = detect_project_types({entry.name for entry in root.iterdir()}, manifest)
-        files = checkout_files(root)
-        setup = starter_setup(stacks, files)
-        is_installed = has_environments(root, files, [stack.check for stack in stacks])
         with path.open("x", encoding="utf-8") as file:
-            file.write(starter_settings(stacks, setup, is_installed))
+            file.write(starter_settings(checks, setup, has_environments(root, files, checks)))
     except FileExistsError:
         raise LoopwrightError(f"{path} exists already. Edit it, or delete it and try again.") from None
     except OSError as error:
         raise LoopwrightError(f"Cannot write {path}: {error}. Check the folder's permissions.") from None
-    names, checks = [stack.name for stack in stacks], [stack.check for stack in stacks]
     if as_json:
         emit({"path": str(path), "stacks": names, "checks": checks, "setup": setup})
         return
-    out(f"Wrote {path} for {' and '.join(names)}." if stacks else f"Wrote {path}. Name your checks in it.")
+    out(f"Wrote {path} for {' and '.join(names)}." if names else f"Wrote {path}. Name your checks in it.")
     out("`loopwright doctor` runs its checks in the sandbox.")

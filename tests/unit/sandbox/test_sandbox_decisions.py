@@ -1,4 +1,3 @@
-import tomllib
 
 import pytest
 from hypothesis import given
@@ -11,7 +10,6 @@ from loopwright.domain.common.secrets import mask_values
 from loopwright.domain.verify.guard.files import FileTree
 from loopwright.domain.workspace.environment import CommandEnvironment
 from loopwright.domain.workspace.installs import plan_install
-from loopwright.domain.workspace.projects import detect_project_types, starter_settings, starter_setup
 from loopwright.settings import load_settings
 
 
@@ -94,30 +92,6 @@ def test_the_secrets_of_an_env_file_that_is_not_all_text_are_masked(tmp_path):
     (tmp_path / ".env").write_bytes(b"KEY\xff=first-one\nJUNK=\0\x01\x81\nTOKEN=second-one\n")
     masked = mask_values(b"first-one second-one", dotenv_values(tmp_path / ".env"))
     assert masked.count(b"[masked ") == 2 and b"-one" not in masked
-
-
-@pytest.mark.parametrize(
-    ("names", "package", "checks", "setup"),
-    [
-        (["pyproject.toml", ".venv"], "", ["python -m pytest"], None),
-        (["pyproject.toml", "uv.lock"], "", ["python -m pytest"], "uv sync --frozen"),
-        (["package.json", "package-lock.json"], '{"scripts": {"test": "x"}}', ["npm test"], "npm ci"),
-        (["package.json", "pnpm-workspace.yaml", "node_modules"], "[", ["pnpm -r test"], None),
-        (["Cargo.toml"], "", ["cargo test --offline"], "cargo fetch"),
-        ([], "", [], None),
-    ],
-)
-def test_init_writes_settings_that_load(tmp_path, names, package, checks, setup):
-    stacks, texts = (
-        detect_project_types(names, package),
-        {"pyproject.toml": '[dependency-groups]\ndev = ["pytest"]'},
-    )
-    files = FileTree(dict.fromkeys(names, ""), lambda name: texts.get(name, ""))
-    text = starter_settings(stacks, starter_setup(stacks, files), bool({".venv", "node_modules"} & {*names}))
-    (tmp_path / "loopwright.toml").write_text(text.replace("# [services", "[services"))
-    settings = load_settings(tmp_path)
-    assert (settings.checks, settings.setup, list(settings.services)) == (checks, setup, ["postgres"])
-    assert "services" not in tomllib.loads(text)
 
 
 @pytest.mark.parametrize(

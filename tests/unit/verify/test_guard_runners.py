@@ -19,7 +19,7 @@ def add_a_row():
         "exunit",
         marker="mix.exs",
         usual_check="mix test",
-        starter=("Elixir", "mix test", "mix deps.get"),
+        language="Elixir",
         select=lambda words, tests, known: [*words, *tests] if words[:1] == ["mix"] else None,
         test_files=("*.case",),
         config_files=("mix.exs",),
@@ -34,14 +34,14 @@ def add_a_row():
 def use_the_row():
     from loopwright.domain.verify.guard.files import FileTree, Wrappers, is_test
     from loopwright.domain.verify.guard.results import cut_short
-    from loopwright.domain.workspace.projects import detect_project_types
-    from loopwright.features.triage.logic.commands import only, usual_check
+    from loopwright.features.triage.logic.commands import only, usual_checks
     from loopwright.features.triage.logic.logs import read_log
 
     assert is_test("lib/a.case") and Wrappers.find([], FileTree({}, str)).include("mix.exs")
     assert cut_short("mix test && true", "") and cut_short("mix test --max-failures 1", "")
-    assert [each.setup for each in detect_project_types(["mix.exs"])] == ["mix deps.get"]
-    assert usual_check("", ["mix.exs"]) == usual_check("exunit", []) == "mix test"
+    assert usual_checks([], FileTree({"mix.exs": ""}, str), "") == ["mix test"]
+    assert usual_checks(["exunit"], FileTree({}, str), "app") == ["cd app && mix test"]
+    assert only("cd app && mix test", ["adds"], []) == "cd app && mix test adds"
     assert only("mix test", ["adds"], []) == "mix test adds"
     log = read_log("  1) test adds\nwrong sum\nFinished in 1s\nmore")
     assert (log.runners, log.messages) == (["exunit"], {"adds": "wrong sum"})

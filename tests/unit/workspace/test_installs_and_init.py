@@ -1,11 +1,14 @@
 """A maker's request for a package, and the settings that `init` writes and `doctor` tries."""
 
 import json
+import tomllib
 
-from harness import commit
+import pytest
+from harness import commit, make_repo, write
 from in_process import json_here, run_here
 
 from loopwright.domain.runs.control import WaitResult
+from loopwright.settings import load_settings
 from loopwright.testing import bash, by_turn, call
 
 ASK = call("request_install", packages=["shiny"], reason="It knows the answer")
@@ -48,3 +51,27 @@ async def test_init_writes_settings_once_and_doctor_proves_them(activities):
     assert [each["ok"] for each in found] == [True, True, False, False]
     assert "the answer is 41" in found[1]["detail"] and 'mounts = [".env"]' in found[2]["detail"]
     assert not activities.model.requests and not list(activities.home.glob("worktrees/*"))
+
+
+PYTHON = {"pyproject.toml": '[dependency-groups]\ndev = ["pytest"]', "uv.lock": "", "tests/test_a.py": ""}
+NODE = {"package.json": '{"scripts": {"test": "x"}}', "package-lock.json": ""}
+
+
+@pytest.mark.parametrize(
+    ("files", "checks", "setup"),
+    [
+        (PYTHON, ["python3 -m pytest"], "uv sync --frozen"),
+        (PYTHON | {".venv/pyvenv.cfg": "", ".venv/bin/python": ""}, ["python3 -m pytest"], None),
+        ({f"web/{name}": text for name, text in NODE.items()}, ["cd web && npm test"], "(cd web && npm ci)"),
+        ({"Cargo.toml": ""}, ["cargo test"], "cargo fetch"),
+        ({}, [], None),
+    ],
+)
+def test_init_writes_settings_that_load(tmp_path, files, checks, setup):
+    write(repo := make_repo(tmp_path / "repo"), files)
+    assert json_here(repo, "init")["checks"] == checks
+    text = (repo / "loopwright.toml").read_text()
+    assert "services" not in tomllib.loads(text)
+    (repo / "loopwright.toml").write_text(text.replace("# [services", "[services"))
+    settings = load_settings(repo)
+    assert (settings.checks, settings.setup, list(settings.services)) == (checks, setup, ["postgres"])

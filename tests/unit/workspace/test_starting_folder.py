@@ -12,7 +12,7 @@ from loopwright.client.session import make_request
 from loopwright.domain.runs.requests import AgentRequest, GoalRequest
 from loopwright.domain.verify.guard.files import FileTree, protected
 from loopwright.domain.verify.guard.originals import plan_originals
-from loopwright.domain.workspace.folders import in_folder, split_folder
+from loopwright.domain.workspace.check_folders import in_folder, split_folder
 from loopwright.features.experiments.schema.workflow import OptimizeRequest
 from loopwright.features.fanout.schema import FanOutRequest
 from loopwright.settings import load_settings

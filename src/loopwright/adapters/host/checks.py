@@ -7,8 +7,8 @@ from loopwright.adapters.git.command import Git
 from loopwright.adapters.git.reading import file_tree
 from loopwright.domain.common.text import one_line
 from loopwright.domain.runs.options import Options
+from loopwright.domain.workspace.check_folders import in_folder
 from loopwright.domain.workspace.evident_checks import evident_checks
-from loopwright.domain.workspace.folders import in_folder
 
 
 class ChosenChecks(NamedTuple):

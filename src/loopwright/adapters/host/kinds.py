@@ -18,8 +18,8 @@ from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import RunStatus, merge_or_continue
 from loopwright.domain.verify.criteria import Criterion, criteria_for, default_visual_text
 from loopwright.domain.verify.rubrics.reading import Rubric, criteria_in_goal
+from loopwright.domain.workspace.check_folders import criterion_in_folder
 from loopwright.domain.workspace.environment import Checkout
-from loopwright.domain.workspace.folders import criterion_in_folder
 from loopwright.features import feature_modules
 
 if TYPE_CHECKING:

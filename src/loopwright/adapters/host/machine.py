@@ -28,8 +28,8 @@ from loopwright.domain.runs.spec import Spec, memory_location_for
 from loopwright.domain.verify.guard.files import ALWAYS_PROTECTED, as_pattern
 from loopwright.domain.verify.rubrics.reading import Rubric, read_rubric
 from loopwright.domain.workspace.changes import name_files
+from loopwright.domain.workspace.check_folders import split_folder, with_folder
 from loopwright.domain.workspace.environment import CommandOptions, environment_for
-from loopwright.domain.workspace.folders import split_folder, with_folder
 from loopwright.features.memory.schema.entries import MemoryLocation
 from loopwright.settings import Settings, load_settings
 

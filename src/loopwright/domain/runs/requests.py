@@ -12,8 +12,8 @@ from loopwright.domain.common.secrets import mask
 from loopwright.domain.common.text import slug
 from loopwright.domain.runs.options import Count, Dollars, Limits, Options, RoleName, Tier
 from loopwright.domain.verify.scenes import Scene
+from loopwright.domain.workspace.check_folders import folder_inside
 from loopwright.domain.workspace.environment import Toolchain
-from loopwright.domain.workspace.folders import folder_inside
 from loopwright.features import import_schemas
 from loopwright.features.publishing.schema.posts import Publication
 

@@ -16,9 +16,9 @@ class Runner(NamedTuple):
 
     name: str
     writes_report: bool = False  # `around.sh` makes it write a report, which names its passing tests too.
-    marker: str = ""  # A project with this file at its root probably uses the runner.
-    usual_check: str = ""  # Triage runs this command when it is given no check.
-    starter: tuple[str, str, str] | None = None  # `loopwright init` offers this language, check and setup.
+    language: str = ""
+    marker: str = ""  # A folder with this file is tested with `usual_check`. Python and Node need more.
+    usual_check: str = ""
     # Given a command's words, some tests and all tests, `select` returns the words that run only the former.
     select: Callable[[list[str], list[str], Collection[str]], list[str] | None] | None = None
     test_files: tuple[str, ...] = ()  # The guard treats what matches these gitignore patterns as tests.
@@ -96,7 +96,7 @@ RUNNERS = (
     Runner(
         "pytest",
         writes_report=True,
-        marker="pyproject.toml",
+        language="Python",
         usual_check="python3 -m pytest",
         select=_select_pytest,
         test_files=("conftest.py",),
@@ -114,6 +114,7 @@ RUNNERS = (
     Runner(
         "unittest",
         writes_report=True,
+        language="Python",
         usual_check="python3 -m unittest",
         select=_select_unittest,
         command=r"\bunittest\b|\bmanage\.py +test\b|\bpython[\d.]* +(?:\S*/)?test\w*\.py",
@@ -124,7 +125,7 @@ RUNNERS = (
     Runner(
         "node",  # Jest, Vitest and `node --test` share a row, since `npm test` can start any of them.
         writes_report=True,
-        marker="package.json",
+        language="Node",
         usual_check="npm test",
         select=_select_node,
         config_files=("jest.*", "vitest.*", "vite.config.*", "setupTests.*", "node.config.json"),
@@ -141,6 +142,7 @@ RUNNERS = (
     Runner(
         "mocha",
         writes_report=True,
+        language="Node",
         usual_check="npm test",
         config_files=(".mocharc*",),
         package_keys=("mocha",),
@@ -151,8 +153,8 @@ RUNNERS = (
         "cargo",
         writes_report=True,
         marker="Cargo.toml",
+        language="Rust",
         usual_check="cargo test",
-        starter=("Rust", "cargo test --offline", "cargo fetch"),
         select=_select_cargo,
         config_files=("**/.cargo/config*", "nextest.toml"),
         command=r"\bcargo +test\b",
@@ -163,8 +165,8 @@ RUNNERS = (
         "go",
         writes_report=True,
         marker="go.mod",
+        language="Go",
         usual_check="go test ./...",
-        starter=("Go", "go test ./...", "go mod download"),
         select=_select_go,
         command=r"\bgo +test\b",
         bail_flag=r"-failfast\b",

@@ -5,17 +5,17 @@ import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from loopwright.domain.verify.guard.files import FileTree
-from loopwright.domain.workspace.folders import in_folder
+from loopwright.domain.verify.runners import RUNNERS
+from loopwright.domain.workspace.check_folders import in_folder, is_auxiliary, upwards
 
 _PYTHON_MANIFESTS = (
     *("pyproject.toml", "setup.py", "setup.cfg", "pytest.ini", "pytest.toml", "tox.ini", "manage.py"),
     *("requirements.txt", "requirements-dev.txt", "requirements-test.txt", "Pipfile"),
 )
-_MANIFESTS = {*_PYTHON_MANIFESTS, "package.json", "Cargo.toml", "go.mod"}
+_MANIFESTS = {*_PYTHON_MANIFESTS, "package.json", *(runner.marker for runner in RUNNERS)}
 _NODE_LOCKS = {
     "pnpm-lock.yaml": "pnpm",
     "pnpm-workspace.yaml": "pnpm",
@@ -26,10 +26,6 @@ _TASK_FILES = {"Makefile": "make", "GNUmakefile": "make", "justfile": "just", "J
 _PYTHON_TEST = re.compile(r"(?:^|/)(?:test_[^/]*|[^/]*_test|tests?)\.py$")
 _NEEDS_PYTEST = re.compile(r"^(?:(?:import|from) pytest\b|(?:async )?def test|class Test\w*:)", re.MULTILINE)
 _NO_TEST_RUN = re.compile(r"no test specified|--watch(?:All)?(?![=\w])|^\s*(?:echo\b[^&;|]*|exit \d|true|)$")
-_NOT_THE_PROJECT = re.compile(
-    r"(?:^|/)(?:\.[^/]*|docs?|examples?|samples?|demos?|templates?|fixtures?|testdata|tests?|e2e|"
-    r"bench(?:marks?)?|vendor|third[_-]party|node_modules)/"
-)
 _MOST_PROJECTS, _DEEPEST, _MOST_READ = 6, 2, 20
 
 
@@ -42,19 +38,14 @@ class EvidentCheck(NamedTuple):
 
 def evident_checks(tree: FileTree, folder: str = "") -> list[EvidentCheck]:
     """Return the checks of the projects that `folder` is in, or else of the few that lie under it."""
-    above = [_Project(tree, each) for each in _at_and_above(folder)]
+    above = [_Project(tree, each) for each in upwards(folder)]
     under = [_Project(tree, each) for each in _projects_under(tree, folder)]
     if found := list(above[0].checks()):
         return found
     if 0 < len(found := [check for project in under for check in project.checks()]) <= _MOST_PROJECTS:
         return found
     declared = (list(project.checks()) or list(project.tasks()) for project in above)
-    return next(filter(None, declared), None) or list(above[0].python(loose=True) or above[-1].python(True))
-
-
-def _at_and_above(folder: str) -> list[str]:
-    path = PurePosixPath(folder)
-    return ["/".join(each.parts) for each in (path, *path.parents)]
+    return next(filter(None, declared), None) or above[0].python(loose=True) or above[-1].python(loose=True)
 
 
 def _projects_under(tree: FileTree, folder: str) -> list[str]:
@@ -62,7 +53,7 @@ def _projects_under(tree: FileTree, folder: str) -> list[str]:
     inside = _Project(tree, folder).files()
     manifests = (path for path in inside if posixpath.basename(path) in _MANIFESTS)
     near = (path for path in manifests if 0 < path.count("/") <= _DEEPEST)
-    folders = {posixpath.dirname(path) for path in near if not _NOT_THE_PROJECT.search(path)}
+    folders = {posixpath.dirname(path) for path in near if not is_auxiliary(posixpath.dirname(path))}
     return sorted(posixpath.join(folder, each) for each in folders if posixpath.dirname(each) not in folders)
 
 
@@ -74,11 +65,10 @@ class _Project:
     def checks(self) -> Iterator[EvidentCheck]:
         yield from self.python()
         yield from self._node()
-        if self._has("Cargo.toml"):
-            whole = re.search(r"^\[workspace[\].]", self._read("Cargo.toml"), re.MULTILINE)
-            yield self._check("Rust", "cargo test --workspace" if whole else "cargo test", "Cargo.toml")
-        if self._has("go.mod"):
-            yield self._check("Go", "go test ./...", "go.mod")
+        for runner in (each for each in RUNNERS if each.marker and self._has(each.marker)):
+            is_workspace = re.search(r"^\[workspace[\].]", self._read(runner.marker), re.MULTILINE)
+            command = runner.usual_check + " --workspace" * bool(is_workspace)
+            yield self._check(runner.language, command, runner.marker)
 
     def tasks(self) -> Iterator[EvidentCheck]:
         """A `test` target comes second to a language's own runner, since it often installs or deploys too."""
@@ -132,7 +122,7 @@ class _Project:
         return [path for path in self.files() if "test" in path and path.endswith((".js", ".mjs", ".cjs"))]
 
     def _node_manager(self) -> str:
-        for project in (_Project(self.tree, each) for each in _at_and_above(self.folder)):
+        for project in (_Project(self.tree, each) for each in upwards(self.folder)):
             if named := re.match("npm|pnpm|yarn|bun", str(project._package().get("packageManager"))):
                 return named[0]
             if lock := next(filter(project._has, _NODE_LOCKS), None):

@@ -18,7 +18,7 @@ from loopwright.domain.runs.status import RunStatus
 from loopwright.domain.verify.criteria import Criterion
 from loopwright.domain.verify.guard.files import as_pattern, protected
 from loopwright.domain.verify.rubrics.reading import Rubric
-from loopwright.domain.workspace.folders import in_folder, split_folder, with_folder
+from loopwright.domain.workspace.check_folders import in_folder, split_folder, with_folder
 from loopwright.features.experiments.logic.decisions import for_experiments
 from loopwright.features.experiments.logic.terminal import experiment_lines
 from loopwright.features.experiments.schema.log import Experiment, Metric

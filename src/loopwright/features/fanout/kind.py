@@ -18,7 +18,7 @@ from loopwright.domain.runs.spec import Spec
 from loopwright.domain.verify.criteria import Criterion
 from loopwright.domain.verify.guard.files import protected as matching
 from loopwright.domain.verify.rubrics.reading import Rubric
-from loopwright.domain.workspace.folders import pattern_in_folder
+from loopwright.domain.workspace.check_folders import pattern_in_folder
 from loopwright.features.fanout.logic import is_for_each, plan_for_files
 from loopwright.features.fanout.schema import FanOutRequest, Piece, Plan
 

@@ -8,7 +8,7 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import one_line, plural, slug
 from loopwright.domain.runs.schema import ChildResult
 from loopwright.domain.runs.status import Ending
-from loopwright.domain.workspace.folders import split_folder
+from loopwright.domain.workspace.check_folders import split_folder
 from loopwright.features.fanout.schema import MOST_PIECES, Piece, Plan
 
 _FILE = re.compile(r"\{(?:file)?\}")

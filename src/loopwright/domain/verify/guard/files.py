@@ -10,7 +10,7 @@ from pathspec import GitIgnoreSpec
 
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.verify.runners import any_runner, of_all_runners
-from loopwright.domain.workspace.folders import folders_entered
+from loopwright.domain.workspace.check_folders import entered
 
 _TESTS = GitIgnoreSpec.from_lines(
     (
@@ -105,7 +105,7 @@ class Wrappers:
             for path in sorted({*_scripts(text, folder, base), *_task_files(text, base)} - scripts):
                 scripts.add(path)
                 unread.append((posixpath.dirname(path), base.read(path)))
-        return cls(scripts, "\n".join(texts), words_of("\n".join(texts)), folders_entered("\n".join(texts)))
+        return cls(scripts, "\n".join(texts), words_of("\n".join(texts)), {"", *entered("\n".join(texts))})
 
     def include(self, path: str) -> bool:
         name = posixpath.basename(path)
@@ -137,7 +137,7 @@ def _task_files(text: str, base: FileTree) -> list[str]:
 
 def _scripts(text: str, folder: str, base: FileTree) -> Iterator[str]:
     """Yield the files that a text runs, except the program under test, which the maker must change."""
-    folders = {folder, *folders_entered(text)}
+    folders = {"", folder, *entered(text)}
     for match in _STARTED.finditer(text := f"\n{text}"):
         before = text[text.rfind("\n", 0, match.start(1)) + 1 : match.start(1)]
         piped = re.search(r"(?<!\|)\|(?!\|)|> *[\w/]", match[2])

@@ -5,24 +5,33 @@ import re
 import shlex
 from collections.abc import Collection
 
+from loopwright.domain.verify.guard.files import FileTree
 from loopwright.domain.verify.guard.results import file_of
 from loopwright.domain.verify.runners import RUNNERS
+from loopwright.domain.workspace.check_folders import in_folder, split_folder
+from loopwright.domain.workspace.evident_checks import evident_checks
 
 MOST_NAMED = 50
 
 
-def usual_check(runner: str, files: Collection[str]) -> str | None:
-    """Guess the check. Never take it from the log, where any pull request's author can write."""
-    # The last marker wins, since a Go or Rust project often has a package.json for its tools.
-    fitting = [each for each in RUNNERS if (each.name == runner if runner else each.marker in files)]
-    return (fitting[-1].usual_check or None) if fitting else None
+def usual_checks(runners: list[str], files: FileTree, folder: str) -> list[str]:
+    """Guess the checks. Never take them from the log, where any pull request's author can write."""
+    evident = evident_checks(files, folder)
+    checks = [] if runners else [each.command for each in evident]
+    for runner in (each for each in RUNNERS if each.name in runners and each.usual_check):
+        # Python's two runners name their tests differently, while `npm test` starts whichever Node has.
+        own = [each.command for each in evident if each.language == runner.language]
+        fitting = [check for check in own if runner.language != "Python" or re.search(runner.command, check)]
+        checks += fitting or [in_folder(runner.usual_check, folder)]
+    return list(dict.fromkeys(checks))
 
 
 def without_fail_fast(check: str) -> str:
     """Keep pytest and cargo from stopping early, so that one failure does not hide the others."""
-    words = _words(check)
+    folder, command = split_folder(check)
+    words = _words(command)
     if list(map(posixpath.basename, words[:2])) == ["cargo", "test"] and "--no-fail-fast" not in words:
-        return shlex.join([*words[:2], "--no-fail-fast", *words[2:]])
+        return in_folder(shlex.join([*words[:2], "--no-fail-fast", *words[2:]]), folder)
     is_pytest = "pytest" in map(posixpath.basename, words)
     stops = is_pytest and re.search(r" (?:-[qvs]*x|--maxfail|--exitf)", check)
     return f"{check} --maxfail=0" if stops else check
@@ -35,11 +44,12 @@ def with_pytest_options(check: str, options: list[str]) -> str:
 
 def only(check: str, tests: list[str], known: Collection[str]) -> str | None:
     """Return a command for just these tests, if one is known. `known` holds all the check's tests."""
-    tests, words = tests[:MOST_NAMED], _words(check)
+    folder, command = split_folder(check)
+    tests, words = tests[:MOST_NAMED], _words(command)
     if not tests or not all(test.isprintable() and re.match(r"\w", test) for test in tests):
         return None
     selections = (runner.select(words, tests, known) for runner in RUNNERS if runner.select)
-    return next(map(shlex.join, filter(None, selections)), None)
+    return next((in_folder(shlex.join(each), folder) for each in selections if each), None)
 
 
 def without(check: str, tests: list[str], kept: list[str]) -> str | None:
