@@ -11,6 +11,7 @@ _ANY_FAILURE = (
 )
 _STARTS = (any_runner(lambda runner: runner.failure_start).pattern, _ANY_FAILURE)
 _END = re.compile(f"^(?:{any_runner(lambda runner: runner.failure_end).pattern})", re.MULTILINE)
+_NODE_CONTEXT = re.compile(r" *>? *\d+ \|| +at | +(?:actual|expected): ")
 _SMALLEST_FAILURE = 600
 
 Span = tuple[int, int]
@@ -25,6 +26,16 @@ def as_shown(output: str) -> str:
     """Keep only the last state of each line that a progress bar redrew."""
     lines = without_escapes(output).split("\n")
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
+
+
+def error_lines(message: str) -> list[str]:
+    """Return the error's lines, without the source code that runners print around them."""
+    lines = message.split("\n")
+    if marked := [line[1:].strip() for line in lines if line.startswith("E  ")]:
+        return marked
+    if "Traceback (most recent call last)" in message:
+        lines = [line for line in lines if not line.startswith((" ", "Traceback"))]
+    return [line.strip() for line in lines if re.search(r"\w", line) and not _NODE_CONTEXT.match(line)]
 
 
 def excerpt(output: str, limit: int, ref: str) -> str:

@@ -5,6 +5,7 @@ import re
 from typing import Literal, NamedTuple
 
 from loopwright.domain.common.text import one_line
+from loopwright.domain.verify.output import error_lines
 
 
 class Sign(NamedTuple):
@@ -45,18 +46,7 @@ _COMPARISON = re.compile(
 )
 _CODING_ERROR = re.compile(r"(?:Name|Reference|Attribute|Import|Syntax|Type)Error\b")
 _ERROR = re.compile(r"[\w.]*(?:Error|Exception|Failed|error)\b|assert |.*\bpanicked\b")
-_NODE_CONTEXT = re.compile(r" *>? *\d+ \|| +at | +(?:actual|expected): ")
 _FRAME = re.compile(r'^(\S+):\d+: |^ *File "(.+)", line \d+|^ +at .*?([^\s(]+):\d+:\d+', re.MULTILINE)
-
-
-def error_lines(message: str) -> list[str]:
-    """Return the error's lines, without the source code that runners print around them."""
-    lines = message.split("\n")
-    if marked := [line[1:].strip() for line in lines if line.startswith("E  ")]:
-        return marked
-    if "Traceback (most recent call last)" in message:
-        lines = [line for line in lines if not line.startswith((" ", "Traceback"))]
-    return [line.strip() for line in lines if re.search(r"\w", line) and not _NODE_CONTEXT.match(line)]
 
 
 def error_line(message: str) -> str:

@@ -3,9 +3,9 @@
 import posixpath
 import re
 
+from loopwright.domain.verify.output import error_lines
 from loopwright.domain.verify.runners import of_all_runners
 from loopwright.domain.workspace.installs import decides_setup
-from loopwright.features.triage.logic.signs import error_lines
 
 _VENDORED = {"vendor", "vendored", "_vendor", "third_party"}
 _RUNNERS = set(of_all_runners(lambda runner: runner.frames))
