@@ -66,6 +66,9 @@ _RUN_FLAGS: dict[str, Any] = {
     "allow_test_changes": Annotated[
         bool | None, _guard("--allow-test-changes", help="Do not ask about edited or removed tests.")
     ],
+    "run_anyway": Annotated[
+        bool | None, _guard("--run-anyway", help="Go on even if a check seems to fail for its environment.")
+    ],
     "allow_deps": Annotated[bool | None, _guard("--allow-deps", help="Install what the maker asks for.")],
     "serve": Annotated[str | None, _visual(metavar="CMD", help="Serves a page on $PORT.")],
     "path": Annotated[str | None, _visual("--path", metavar="/PAGE", help="The page; by default /.")],
@@ -91,7 +94,7 @@ _DEFAULTS = {"repo": "."} | dict.fromkeys(
 )
 
 COMMON_FLAGS = ("budget", "timeout", "label", "id", "detach", "as_json")
-GUARD_FLAGS = ("protect", "allow_failing", "allow_test_changes")
+GUARD_FLAGS = ("protect", "allow_failing", "allow_test_changes", "run_anyway")
 VISUAL_FLAGS = ("serve", "path", "viewports", "ready", "port", "draw", "image", "reference")
 CHANGE_FLAGS = (
     *("repo", "checks", "rubric", "base", "include_uncommitted", "model", "require_approval", "allow_deps"),

@@ -48,6 +48,7 @@ class Options(Limits, CommandOptions):
     protect: list[NonBlank] = []
     allow_failing: list[NonBlank] = []
     allow_test_changes: bool = False
+    run_anyway: bool = False
     flaky_reruns: Annotated[int, Field(ge=0, le=100)] = 2
     test_report: str | None = None
     model: str | None = None

@@ -80,6 +80,7 @@ class RunInput(UserInput):
     protect: list[Text] = []
     allow_failing: list[Text] = []
     allow_test_changes: bool | None = None
+    run_anyway: bool | None = None
     allow_deps: bool | None = None
     learn: bool | None = None
     publish: Publication | None = None

@@ -11,7 +11,7 @@ from loopwright.cli.start import Starter
 
 @run_flags(
     *(*COMMON_FLAGS, "repo", "checks", "base", "model", "max_iterations"),
-    *("protect", "allow_test_changes", "allow_deps", "connectors", "no_learn"),
+    *("protect", "allow_test_changes", "run_anyway", "allow_deps", "connectors", "no_learn"),
 )
 def triage(
     log: Annotated[Path | None, Option(metavar="FILE", help="The output of the job that failed.")] = None,
