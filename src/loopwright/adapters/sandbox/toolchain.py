@@ -56,7 +56,8 @@ def capture_toolchain() -> Toolchain:
             variables[name] = str(home / usual)
     files = {name: str(Path(value).absolute()) for name in FILE_VARIABLES if (value := os.environ.get(name))}
     indexes = keep_indexes(os.environ) | files
-    return Toolchain(home=str(home), path=list(dict.fromkeys(path)), variables=variables, indexes=indexes)
+    path, exported = list(dict.fromkeys(path)), sorted(filter(str.isidentifier, os.environ))
+    return Toolchain(home=str(home), path=path, variables=variables, indexes=indexes, exported=exported)
 
 
 def with_project_venv(toolchain: Toolchain, repo: Path) -> Toolchain:

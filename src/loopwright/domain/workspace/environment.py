@@ -85,6 +85,8 @@ class Toolchain(Record):
     """These variables locate toolchains and are not secret, such as VIRTUAL_ENV and PYENV_ROOT."""
     indexes: dict[str, str] = {}
     """These variables name package indexes, without their logins, or the files that do."""
+    exported: list[str] = Field([], repr=False)
+    """These are the names of all the shell's variables. They explain a failure, and change no cache's key."""
 
 
 class CommandEnvironment(CommandOptions):
