@@ -92,6 +92,12 @@ def checkout_mounts(site: CommandEnvironment) -> list[Path]:
     return [path.relative_to(site.repo) for path in _mounted(site) if Path(site.repo) in path.parents]
 
 
+def home_mounts(site: CommandEnvironment) -> dict[str, Path]:
+    """Map each mount that is written as `~/name` to its path."""
+    named = zip(site.mounts, _mounted(site), strict=True)
+    return {os.path.normpath(name[2:]): path for name, path in named if name.startswith("~/")}
+
+
 def outside_mounts(site: CommandEnvironment, private: Iterable[Path]) -> list[Mount]:
     paths = [path for path in _mounted(site) if Path(site.repo) not in path.parents]
     for path in paths:

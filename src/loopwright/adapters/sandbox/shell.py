@@ -76,6 +76,12 @@ def command_variables(site: CommandEnvironment, folders: WorktreeFolders, instal
 def prelude(site: CommandEnvironment) -> str:
     """Return the shell code that runs before each command."""
     lines = [f"ulimit -d {site.memory_limit // 1024}"] if site.memory_limit else []
+    # Commands have another HOME, and programs look for the owner's files there.
+    for name, path in grants.home_mounts(site).items():
+        link, folder = (f'"$HOME"/{shlex.quote(str(each))}' for each in (name, Path(name).parent))
+        lines.append(
+            f"[ -e {link} ] || {{ mkdir -p {folder} && ln -s {shlex.quote(str(path))} {link}; }} 2>&-"
+        )
     if site.services:
         # On the host's network, the commands of two runs would fight over a port.
         lines += [script("services"), f"export SERVICE_HOST={'127.0.0.1' if site.is_proxied else ''}"]
