@@ -3,20 +3,18 @@
 import os
 import re
 import shutil
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from loopwright.adapters.git.command import Git
 from loopwright.adapters.git.mirror import packages_beside
 from loopwright.adapters.git.packages import copy_packages
-from loopwright.adapters.git.staging import is_never_added
 from loopwright.adapters.host.files import delete
 from loopwright.adapters.sandbox.contract import Mount
 from loopwright.adapters.sandbox.dependencies import DependencyMount, clone, refuse_stale_code, repoint
-from loopwright.adapters.sandbox.grants import checkout_mounts, dotenv_values
+from loopwright.adapters.sandbox.grants import checkout_mounts
 from loopwright.adapters.sandbox.toolchain import active_environment, project_environments
-from loopwright.domain.common.secrets import is_dotenv
 from loopwright.domain.workspace.environment import CommandEnvironment
 
 # An editable install builds these beside the source.
@@ -102,16 +100,6 @@ def check_imports(site: CommandEnvironment, mounts: list[DependencyMount], track
     elif active:
         fixed = not site.capabilities.mounts and not active.is_relative_to(repo)
         refuse_stale_code(active, [repo / folder for folder in folders or [Path()]], fixed)
-
-
-def absent_files(site: CommandEnvironment, provided: Collection[Path]) -> dict[str, list[str]]:
-    """Return the checkout's ignored files that commands lack, each with the variables that it sets."""
-    repo = Path(site.repo)
-    return {
-        str(path): list(dotenv_values(repo / path)) if is_dotenv(path.name) else []
-        for path in _ignored(repo)
-        if path not in provided and not is_never_added(str(path)) and (repo / path).is_file()
-    }
 
 
 def _ignored(repo: Path) -> list[Path]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from loopwright.adapters.browser.images import PreparedImage, is_image, prepare
 from loopwright.adapters.git.command import git_program
-from loopwright.adapters.git.dependencies import absent_files, pruned_environments
+from loopwright.adapters.git.dependencies import pruned_environments
 from loopwright.adapters.git.layers import Layer, Layers
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktree import Worktree
@@ -30,7 +30,6 @@ from loopwright.adapters.sandbox.shell import prelude, service_failed
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import mask_values
 from loopwright.domain.workspace.credentials import FoundSecret
-from loopwright.domain.workspace.diagnosis import missing_file_hint
 from loopwright.domain.workspace.disk import NoRoom
 from loopwright.domain.workspace.environment import CommandEnvironment, CommandResult, Installed, Workspace
 from loopwright.domain.workspace.installs import InstallRequest
@@ -139,11 +138,6 @@ class Worktrees:
                     await self.write(site, workspace, path, new)
                     installed.updated.append(path)
         return installed
-
-    async def hint(self, site: CommandEnvironment, workspace: Workspace, output: str) -> str | None:
-        """Suggest a setting that may fix a failed command, if its output names an ignored file."""
-        provided = (await self.enter(site, workspace))[1].folders.dependency_paths
-        return missing_file_hint(output, await asyncio.to_thread(absent_files, site, provided))
 
     async def remove(self, workspace: Workspace) -> None:
         """Delete the worktree. Its commits stay in the mirror; what was not committed is lost."""
