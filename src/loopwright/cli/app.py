@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from loopwright.cli import control, demo, inspect, machine, results, rubric, schema, service, start
+from loopwright.cli import control, demo, doctor, inspect, machine, results, rubric, schema, service, start
 from loopwright.cli.flags import Commands
 from loopwright.cli.output import out
 from loopwright.features import feature_modules
@@ -24,7 +24,7 @@ _CORE: Commands = {
     ],
     "The morning after": [results.land, results.discard],
     "This machine": [
-        *(machine.init, machine.doctor, machine.up, machine.down),
+        *(machine.init, doctor.doctor, machine.up, machine.down),
         *(machine.worker, machine.gc, service.app),
     ],
 }

@@ -3,7 +3,7 @@
 # a variable that holds its text, such as node_sh.
 
 # A rerun must not meet what the last run left behind. What was there before the first one stays.
-before="$HOME/.loopwright-untracked"
+before="${LOOPWRIGHT_UNTRACKED:-$HOME/.loopwright-untracked}"
 if [ ! -e "$before" ]; then
     git ls-files -z --others --directory >"$before" 2>/dev/null
 elif [ -n "$afresh" ]; then
