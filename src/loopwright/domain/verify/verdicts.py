@@ -150,6 +150,7 @@ class Verification(Record):
             warned=self.guard.warned,
             proof=one_line(self.proof.summary, 600) if self.proof else "",
             second=self.second,
+            obstacle=next(filter(None, (c.check.obstacle for c in self.unmet if c.check)), ""),
             any_spacing=self.judged and not (self.spacing_matters or mentions_spacing(self.summary)),
         )
 
@@ -170,6 +171,8 @@ class Verdict(Record):
     """A pass stands only once this verifier has agreed."""
     any_spacing: bool = False
     """The verdict also holds for the same files with other blank lines."""
+    obstacle: str = ""
+    """A check failed for its environment. This has the cause and the remedy."""
 
     @property
     def needs_a_person(self) -> str:
