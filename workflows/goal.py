@@ -24,6 +24,7 @@ from loopwright.workflows.runtime.children import ChildRuns
 from loopwright.workflows.runtime.last_steps import learn
 from loopwright.workflows.runtime.run import RunWorkflow
 from loopwright.workflows.runtime.starting import entry_point
+from loopwright.workflows.verify import check_commit
 
 
 @workflow.defn(name=GoalRequest.workflow, failure_exception_types=INPUT_ERRORS)
@@ -62,7 +63,7 @@ class GoalWorkflow(RunWorkflow):
         while not (ending := progress.exhausted(self.limits)):
             budget = self.limits.budget
             made = await self._make()
-            if ending := goal.maker_ending(made) or await self._ask_about_secrets(made):
+            if ending := goal.maker_ending(made, progress.obstacle) or await self._ask_about_secrets(made):
                 return ending
             verdict = await self._verify()
             if verdict.outcome in ("passed", "needs_human"):
@@ -214,6 +215,9 @@ class GoalWorkflow(RunWorkflow):
 
 async def best_of_attempts(root: RunWorkflow) -> Ending:
     children, context = ChildRuns(root), root.context
+    if context.checks and workflow.patched("baseline-before-attempts"):
+        root.note("step", "baseline")
+        root.take_baseline(await check_commit(VerifyTask.of_base(context)))
     root.note("step", plural(context.attempts, "attempt"))
     request = await call(schema.ASK_FOR_A_RIVAL, context.run.key, "brief the attempts")
 

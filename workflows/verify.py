@@ -195,7 +195,7 @@ async def _run_checks(task: schema.VerifyTask, commit: str, name: str) -> schema
             check = schema.CheckCall(checking=checking, criterion=criterion)
             checked = await call(schema.RUN_CHECK, check, f"{_CHECK_RUNS[name]}: {command}", workspace.queue)
             # A child may be asked to check for what only its siblings' work will bring.
-            if task.baseline and checked.unrunnable and task.opened.run.is_root:
+            if checked.unrunnable and (checked.stops or (task.baseline and task.opened.run.is_root)):
                 raise ApplicationError(checked.unrunnable, non_retryable=True)
             results[criterion] = checked.result
         confirm = schema.ConfirmChecksInput(checking=checking, checks=results)

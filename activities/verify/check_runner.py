@@ -1,31 +1,32 @@
 """Runs one check once, and stores its result."""
 
-import asyncio
-from dataclasses import replace
-
 from loopwright.activities.runtime.effects import Effects, Recorder
+from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktrees import Worktrees
+from loopwright.adapters.host.differences import obstacles_of
 from loopwright.adapters.sandbox.grants import secrets_of
-from loopwright.adapters.store.database import Tx
-from loopwright.adapters.test_reports.wrapping import Unwrapped, WrappedCheck, pytest_refused
+from loopwright.adapters.store.database import Store, Tx
+from loopwright.adapters.test_reports.running import CheckRun, run_check
+from loopwright.adapters.test_reports.wrapping import WrappedCheck
 from loopwright.domain.common.base import Ref
 from loopwright.domain.common.errors import DiskFull
+from loopwright.domain.common.text import one_line
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.verify import schema
 from loopwright.domain.verify.checks import CheckResult, why_unrunnable
-from loopwright.domain.verify.guard.results import ExecutedTests, TestCounts, exempt
+from loopwright.domain.verify.guard.results import ExecutedTests, exempt
 from loopwright.domain.verify.guard.tampering import CheckObservation
-from loopwright.domain.verify.output import excerpt
 from loopwright.domain.verify.verdicts import Verification
+from loopwright.domain.workspace.diagnosis import Obstacle, blame
 from loopwright.domain.workspace.environment import CommandResult, Workspace
 
-_EXCERPT = 8000
+_MOST_HINTS = 3
 Observations = dict[str, CheckObservation]
 
 
 class CheckRunner:
-    def __init__(self, effects: Effects, worktrees: Worktrees) -> None:
-        self._effects, self._worktrees = effects, worktrees
+    def __init__(self, store: Store, effects: Effects, mirrors: Mirrors, worktrees: Worktrees) -> None:
+        self._store, self._effects, self._mirrors, self._worktrees = store, effects, mirrors, worktrees
 
     async def run(
         self, spec: Spec, checking: schema.CheckContext, name: str, rerun: int = 0, afresh: bool = False
@@ -34,75 +35,83 @@ class CheckRunner:
         wrapped = WrappedCheck(criterion.command or "", spec.options.test_report, afresh)
 
         async def job(interrupted: bool) -> Recorder[schema.CheckOutput]:
-            ran, seen, rewrote = await self._with_room(spec, workspace, wrapped, interrupted)
-            cases = seen.report.cases
-            hint = None
-            if checking.baseline and (ran.exit_code or seen.hidden_status) and not (rerun or ran.lacked_room):
-                hint = await self._worktrees.hint(spec.site, workspace, seen.output)
-            tests = None if cases is None else ExecutedTests.of(cases)
+            run, rewrote = await self._with_room(spec, workspace, wrapped, interrupted)
+            tests = run.tests
+            allowed = await self._exempt(spec, checking, name, tests)
+            obstacles: list[Obstacle] = []
+            if not (rerun or checking.original or checking.without_change):
+                adapters = self._worktrees, self._mirrors
+                obstacles = await obstacles_of(run, spec.site, workspace, *adapters, allowed)
 
             def record(tx: Tx) -> schema.CheckOutput:
-                output = tx.blobs.put(seen.output)
-                if hint:
-                    tx.records.note(workspace.run, "warning", hint)
-                check = CheckResult(
-                    command=wrapped.check,
-                    excerpt=excerpt(seen.output, _EXCERPT, output),
-                    output=output,
-                    lacked_room=ran.lacked_room,
-                    rewrote=rewrote[:20],
-                    hidden_status=seen.hidden_status,
-                    not_found=seen.not_found[:20],
-                    unfinished=not seen.report.finished,
-                    tests=None if cases is None else TestCounts.of(cases),
-                    executed=tx.blobs.put(tests) if tests else None,
-                    **ran.model_dump(include={"exit_code", "timed_out", "seconds"}),
-                )
+                check = run.result(tx.blobs.put(run.seen.output))
+                check.rewrote, check.executed = rewrote[:20], tx.blobs.put(tests) if tests else None
                 if not criterion.measured:
-                    allowed = spec.options.allow_failing
-                    base = at_the_base(tx, checking.base_evidence).get(name) if allowed else None
-                    red = tests if checking.baseline else base.tests if base else None
-                    check = check.judged_by_tests(tests, exempt(allowed, red))
-                ref = tx.blobs.put(check)
-                return schema.CheckOutput(result=ref, unrunnable=why_unrunnable(check, spec.goal))
+                    check = check.judged_by_tests(tests, allowed)
+                if not (check.passed or spec.options.run_anyway):
+                    check.obstacle = blame(check.command, obstacles, _aims(spec)) or ""
+                output = _with_its_stop(spec, checking, check, tx.blobs.put(check))
+                for obstacle in obstacles[:_MOST_HINTS] if checking.baseline and not output.stops else ():
+                    hint = f"`{one_line(check.command)}` may fail for its environment: {obstacle}"
+                    tx.records.note(workspace.run, "warning", hint)
+                return output
 
             return record
 
         key = f"{workspace.key}/{name}/{rerun}"
         return await self._effects.once(key, workspace.key, schema.CheckOutput, job)
 
+    async def _exempt(
+        self, spec: Spec, checking: schema.CheckContext, name: str, tests: ExecutedTests | None
+    ) -> set[str]:
+        if (allowed := spec.options.allow_failing) and not checking.baseline:
+            base = (await self._store.read(at_the_base, checking.base_evidence)).get(name)
+            tests = base.tests if base else None
+        return exempt(allowed, tests)
+
     async def _with_room(
         self, spec: Spec, workspace: Workspace, wrapped: WrappedCheck, interrupted: bool
-    ) -> tuple[CommandResult, Unwrapped, list[str]]:
+    ) -> tuple[CheckRun, list[str]]:
         """Run the check, and put back what it rewrote.
 
         A lack of room is the check's result if the run filled the disk, since only its maker can mend that.
         Otherwise this raises `DiskFull`, and the run waits.
         """
+        site, timeout = spec.site, spec.options.check_timeout
         try:
             if interrupted:
                 self._worktrees.require_room(workspace.run)
-                await self._worktrees.restore(spec.site, workspace)
-            ran, seen = await self._execute(spec, workspace, wrapped)
-            if ran.no_room and ran.lacked_room and not ran.no_room.is_cause:
+                await self._worktrees.restore(site, workspace)
+            run = await run_check(
+                wrapped,
+                lambda script: self._worktrees.run(site, workspace, script, timeout),
+                secrets_of(site),
+            )
+            if run.ran.no_room and run.ran.lacked_room and not run.ran.no_room.is_cause:
                 self._worktrees.require_room(workspace.run)
-            return ran, seen, await self._worktrees.restore(spec.site, workspace)
+            return run, await self._worktrees.restore(site, workspace)
         except DiskFull:
             if not (no_room := self._worktrees.filled_by(workspace.run)):
                 raise
             ran = CommandResult(exit_code=1, output=f"[{no_room}]\n", seconds=0, no_room=no_room)
-            return ran, wrapped.unwrap(ran.output, {}), []
+            return CheckRun(wrapped.check, ran, wrapped.unwrap(ran.output, {})), []
 
-    async def _execute(
-        self, spec: Spec, workspace: Workspace, wrapped: WrappedCheck
-    ) -> tuple[CommandResult, Unwrapped]:
-        ran = await self._worktrees.run(spec.site, workspace, wrapped.script, spec.options.check_timeout)
-        seen = await asyncio.to_thread(lambda: wrapped.unwrap(ran.output, secrets_of(spec.site)))
-        if wrapped.pytest and pytest_refused(seen.output):
-            return await self._execute(spec, workspace, replace(wrapped, pytest=False))
-        if ran.lacked_room and str(ran.no_room) not in seen.output:  # It was stopped amid its reports.
-            seen = replace(seen, output=f"{seen.output}[{ran.no_room}]\n")
-        return ran, seen
+
+def _aims(spec: Spec) -> str:
+    return f"{spec.wanted}\n{spec.wider_goal}"
+
+
+def _with_its_stop(
+    spec: Spec, checking: schema.CheckContext, check: CheckResult, ref: Ref
+) -> schema.CheckOutput:
+    """Decide whether the run must end at this check, before it pays a model."""
+    if spec.options.run_anyway:
+        return schema.CheckOutput(result=ref)
+    # The commit that `verify` judges may mend what the base lacks, and it costs nothing to find out.
+    is_due = checking.baseline != (spec.request.kind == "verify")
+    if check.obstacle:
+        return schema.CheckOutput(result=ref, unrunnable=check.obstacle if is_due else None, stops=is_due)
+    return schema.CheckOutput(result=ref, unrunnable=why_unrunnable(check, _aims(spec)))
 
 
 def observed(tx: Tx, check: CheckResult) -> CheckObservation:

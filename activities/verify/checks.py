@@ -21,7 +21,8 @@ from loopwright.domain.verify.proof.report import FlakyCheck
 
 class CheckActivities:
     def __init__(self, store: Store, effects: Effects, mirrors: Mirrors, worktrees: Worktrees) -> None:
-        self._store, self._mirrors, self._runner = store, mirrors, CheckRunner(effects, worktrees)
+        self._store, self._mirrors = store, mirrors
+        self._runner = CheckRunner(store, effects, mirrors, worktrees)
 
     @implements(schema.RUN_CHECK)
     async def run_check(self, call: schema.CheckCall) -> schema.CheckOutput:

@@ -10,6 +10,7 @@ from temporalio.exceptions import FailureError
 
 from loopwright.domain.common.base import format_duration
 from loopwright.domain.runs.status import Ending
+from loopwright.domain.workspace.diagnosis import CANNOT_PASS
 from loopwright.features.memory.schema import distill as schema
 from loopwright.features.publishing.schema.posts import TRIES, Published
 from loopwright.features.publishing.schema.workflow import PUBLISH_RESULTS, PublishInput
@@ -48,7 +49,7 @@ async def post_results(root: RunWorkflow, ending: Ending) -> Ending:
 async def learn(root: RunWorkflow, ending: Ending) -> None:
     """Note the ended run in memory, and distill it if it did any work."""
     state, context, status = root.state, root.context, root.state.status
-    if not context.learn or root.gave_up_on:
+    if not context.learn or root.gave_up_on or teaches_nothing(root, ending):
         return
     task = _distill_task(root, "distill", ending)
     root.note("step", "distill")
@@ -66,6 +67,16 @@ async def learn(root: RunWorkflow, ending: Ending) -> None:
         outcome = await root.supervise_for(seconds, _as_child(task))
         if outcome and outcome.status != "completed":
             root.note("warning", f"Distilling ended as {outcome.status}. {outcome.reason}")
+
+
+def teaches_nothing(root: RunWorkflow, ending: Ending) -> bool:
+    """Tell whether the run failed for its environment, which says nothing about the code."""
+    state = root.state
+    # A `setup` or a service that fails is an error before the baseline.
+    has_begun = state.baseline or state.children or state.submission or state.status.iterations
+    if ending.status == "error" and not has_begun:
+        return workflow.patched("learn-nothing-before-the-baseline")
+    return not ending.succeeded and CANNOT_PASS in ending.reason
 
 
 def _distill_task(root: RunWorkflow, name: str, ending: Ending) -> schema.DistillTask:

@@ -4,17 +4,14 @@ import asyncio
 import contextlib
 import os
 import platform
-import secrets
 import shutil
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from pathlib import Path
 
 from loopwright.adapters.browser.programs import find_browser, libraries
 from loopwright.adapters.git.checkout import inspect_checkout
 from loopwright.adapters.git.command import check_version
-from loopwright.adapters.git.mirror import Mirrors
-from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.llm.credentials import (
     KEY_VARIABLE,
     check_endpoint,
@@ -25,78 +22,72 @@ from loopwright.adapters.llm.credentials import (
 from loopwright.adapters.sandbox.backends import sandboxes
 from loopwright.adapters.sandbox.toolchain import capture_toolchain
 from loopwright.adapters.stack.cluster import stack_for
+from loopwright.adapters.stack.dry_run import DoctorFinding, ProjectReport, try_project
 from loopwright.adapters.stack.server import find_door
 from loopwright.adapters.stack.tools import Progress, find_temporal
 from loopwright.adapters.store.database import Store, Tx, check_store
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.common.text import clip, is_url, one_line
+from loopwright.domain.common.text import is_url
 from loopwright.domain.llm.completions import NOT_ACCEPTED
-from loopwright.domain.verify.checks import CheckResult, why_unrunnable
-from loopwright.domain.workspace.environment import Checkout, Workspace, environment_for
+from loopwright.domain.verify.comparison import Comparison
 from loopwright.settings import Settings, load_settings
 from loopwright.telemetry.config import read_export
 
 _LEAST_FREE_BYTES = 500_000_000
 
 
-class DoctorFinding(Record):
-    name: str
-    ok: bool
-    detail: str
-
-
 class Diagnosis(Record):
     ok: bool
     checks: list[DoctorFinding]
+    comparisons: list[Comparison] = []
+    """`--compare` gives one for each check."""
+    uncommitted: list[str] = []
+    """With `--compare`, only the checkout has the changes to these files."""
 
 
 def diagnose(
-    progress: Progress, repo: str | None = None, checks: list[str] | None = None, live: bool = False
+    progress: Progress,
+    repo: str | None = None,
+    checks: list[str] | None = None,
+    live: bool = False,
+    compare: bool = False,
 ) -> Diagnosis:
     """Missing tools are fetched, since only that shows that they work. Only `live` calls the API."""
     findings = [_finding("python", platform.python_version), _finding("git", check_version)]
+    project = ProjectReport()
     try:
         settings = load_settings()
     except LoopwrightError as error:
         findings.append(_fault("settings", f"{error}\nThe other checks need them."))
     else:
-        findings += [
-            _finding("settings", lambda: _settings(settings)),
-            _finding("home", lambda: _home(settings)),
-            _finding("store", lambda: _store(settings)),
-            _finding("temporal", lambda: find_temporal(settings, progress)),
-            _finding("sandbox", lambda: sandboxes(settings)[settings.sandbox].probe(progress)),
-            _finding("door", lambda: _door(settings, progress)),
-            _finding("browser", lambda: _browser(settings)),
-            _finding("key", lambda: _key(settings, live)),
-            _finding("telemetry", _telemetry),
-            _finding("stack", lambda: _stack(settings)),
-        ]
+        probes: dict[str, Callable[[], object]] = {
+            "settings": lambda: _settings(settings),
+            "home": lambda: _home(settings),
+            "store": lambda: _store(settings),
+            "temporal": lambda: find_temporal(settings, progress),
+            "sandbox": lambda: sandboxes(settings)[settings.sandbox].probe(progress),
+            "door": lambda: _door(settings, progress),
+            "browser": lambda: _browser(settings),
+            "key": lambda: _key(settings, live),
+            "telemetry": _telemetry,
+            "stack": lambda: _stack(settings),
+        }
+        due = ("settings", "home", "sandbox") if compare and not live else probes
+        findings += [_finding(name, probes[name]) for name in due]
         if all(finding.ok for finding in findings if finding.name in ("git", "home", "sandbox")):
-            findings += asyncio.run(_project(repo, checks, progress))
+            project = asyncio.run(try_project(repo, checks, compare, progress))
+            findings += project.findings
         if live and all(finding.ok for finding in findings if finding.name == "key"):
             findings += asyncio.run(_models(settings, repo, progress))
-    return Diagnosis(ok=all(finding.ok for finding in findings), checks=findings)
-
-
-async def _project(repo: str | None, checks: list[str] | None, progress: Progress) -> list[DoctorFinding]:
-    try:
-        checkout = inspect_checkout(repo or ".")
-    except LoopwrightError as error:
-        return [_fault("project", error)] if repo or checks else []
-    try:
-        settings = load_settings(Path(checkout.root), **{"checks": checks} if checks else {})
-    except LoopwrightError as error:
-        return [_fault("project", error)]
-    results = _dry_run(settings, checkout, progress)
-    return [DoctorFinding(name="checks", ok=ok, detail=detail) async for ok, detail in results]
+    ok = all(finding.ok for finding in findings)
+    return Diagnosis(ok=ok, checks=findings, comparisons=project.comparisons, uncommitted=project.uncommitted)
 
 
 async def _models(settings: Settings, repo: str | None, progress: Progress) -> list[DoctorFinding]:
     from loopwright.adapters.llm.probe import probe_models  # The SDK is slow to load.
 
-    with contextlib.suppress(LoopwrightError):  # `_project` reports a repository that cannot be read.
+    with contextlib.suppress(LoopwrightError):  # `try_project` reports a repository that cannot be read.
         settings = load_settings(Path(inspect_checkout(repo or ".").root))
     progress("Trying each model, for a few cents")
     try:
@@ -247,32 +238,3 @@ def _stack(settings: Settings) -> str:
     if replace:
         return f"{summary}; `loopwright up` will replace its worker"
     return f"{summary}\n{warning}" if warning else summary
-
-
-async def _dry_run(settings: Settings, checkout: Checkout, say: Progress) -> AsyncIterator[tuple[bool, str]]:
-    """Yield whether each check can run, and what happened. A failing one can, since a goal may fix it."""
-    site = environment_for(checkout.root, settings, capture_toolchain(), checkout.folder).at(checkout.head)
-    settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    mirrors, key = Mirrors(settings.home), f"doctor-{secrets.token_hex(4)}"
-    worktrees = Worktrees(settings.home, mirrors, sandboxes(settings, lambda: stack_for(settings).ports()))
-    workspace = Workspace(key=key, run=key, queue="", commit=checkout.head)
-    try:
-        await mirrors.fetch(site.repo, checkout.head)
-        for command in settings.checks or ["true"]:
-            say(f"Trying `{one_line(command)}` on HEAD" if settings.checks else "Trying a worktree of HEAD")
-            ran = await worktrees.run(site, workspace, command, settings.check_timeout)
-            facts = ran.model_dump(include={"exit_code", "timed_out", "seconds"})
-            check = CheckResult(command=command, excerpt=ran.output, output="", **facts)
-            if check.passed:
-                passes = f"`{one_line(command)}` passes ({ran.seconds:.1f}s)"
-                yield True, passes if settings.checks else "none is set; `loopwright init` writes them"
-                continue
-            fault = why_unrunnable(check, "") or await worktrees.hint(site, workspace, ran.output)
-            fault = "Raise `check_timeout`." if ran.timed_out else fault
-            tail = clip("\n".join(ran.output.strip().splitlines()[-8:]), 1500)
-            verdict = "fails" if fault else "runs, and fails"
-            yield not fault, f"`{one_line(command)}` {verdict} ({check.outcome}). {fault or ''}\n{tail}"
-    except (LoopwrightError, OSError) as error:
-        yield False, str(error)
-    finally:
-        await worktrees.remove(workspace)

@@ -14,6 +14,8 @@ from loopwright.domain.verify.verdicts import Verdict
 from loopwright.domain.workspace.credentials import MOST_SECRETS, name_secrets
 
 _REMEMBERED = 20
+_MOST_OBSTRUCTED = 2
+"""The maker gets one chance to do without what is lacking, since its own change may be what needs it."""
 
 ATTEMPTS = "attempts"
 """The phase of the child runs that each try a whole goal."""
@@ -40,6 +42,8 @@ class GoalProgress(Record):
     """Recent results that did not pass. They are not judged again, which could only win by luck."""
     sent_back: list[str] = []
     """The maker was last told to take secrets out of these files."""
+    obstructed: int = 0
+    """This many iterations in a row have failed for the environment."""
 
     @classmethod
     def starting(cls, context: RunContext) -> "GoalProgress":
@@ -64,11 +68,15 @@ class GoalProgress(Record):
         return f"maker: {model} ({tier} tier), since {why}"
 
     def escalate(self, context: RunContext) -> str | None:
-        failed = self.verdict and self.verdict.outcome == "gaps"
+        failed = self.verdict and self.verdict.outcome == "gaps" and not self.obstacle
         due = failed and self.failures >= context.escalate_after
         if due and self.tier and (tier := tier_above(self.tier)):
             return self.move_to(tier, context, f"{plural(self.failures, 'iteration')} failed on {self.tier}")
         return None
+
+    @property
+    def obstacle(self) -> str:
+        return self.verdict.obstacle if self.verdict else ""
 
     @property
     def words(self) -> tuple[Ref | None, Ref | None]:
@@ -146,6 +154,7 @@ class GoalProgress(Record):
 
     def after_verdict(self, verdict: Verdict) -> None:
         self.verdict, self.sent_back = verdict, [secret.path for secret in self.work.withheld]
+        self.obstructed = self.obstructed + 1 if verdict.obstacle else 0
         if verdict not in self.failed.values():
             self.newest = verdict.evidence
         if self.iteration:
@@ -155,6 +164,9 @@ class GoalProgress(Record):
             self.failed = dict([*self.failed.items(), (key, verdict)][-_REMEMBERED:])
 
     def exhausted(self, limits: Limits) -> Ending | None:
+        is_last = self.stalls >= limits.max_stalls or self.iteration >= limits.max_iterations
+        if self.obstacle and (is_last or self.obstructed >= _MOST_OBSTRUCTED):
+            return Ending(status="blocked", reason=self.obstacle)
         last = f" Last verdict: {self.verdict.reason}" if self.verdict else ""
         if self.verdict and self.verdict.outcome != "gaps":
             last = " The maker has not begun on your last steering, or the next stage."
@@ -172,11 +184,11 @@ class GoalContinuation(Record):
     progress: GoalProgress
 
 
-def maker_ending(made: AgentResult) -> Ending | None:
+def maker_ending(made: AgentResult, obstacle: str = "") -> Ending | None:
     """Return an ending if the maker's stop ends the goal, whatever it has made."""
     match made.stop:
         case "blocked":
-            return Ending(status="blocked", reason=f"The maker is blocked: {made.reason}")
+            return Ending(status="blocked", reason=f"The maker is blocked: {made.reason} {obstacle}".rstrip())
         case "refused" | "error":
             return Ending(status=made.stop, reason=made.reason)
     return None
@@ -187,7 +199,9 @@ def failed_ending(made: AgentResult, verdict: Verdict, extended: bool) -> Ending
     if extended and (verdict.out_of_budget or verdict.outcome != "unverified"):
         return None
     if made.stop == "out_of_budget":
-        return Ending(status="out_of_budget", reason=f"{made.reason} Last verdict: {verdict.reason}")
+        return Ending(
+            status="out_of_budget", reason=f"{made.reason} Last verdict: {verdict.obstacle or verdict.reason}"
+        )
     if made.stop == "unusable":
         return made.ending()
     if verdict.out_of_budget:

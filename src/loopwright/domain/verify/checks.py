@@ -7,6 +7,7 @@ from loopwright.domain.common.text import one_line, plural
 from loopwright.domain.verify.guard.results import ExecutedTests, TestCounts, cut_short
 from loopwright.domain.verify.runners import any_runner
 from loopwright.domain.verify.shell import ends_idly, has_fallback, ignores_failure, mentions
+from loopwright.domain.workspace.diagnosis import Obstacle, blame
 from loopwright.domain.workspace.disk import TMP_IS_FULL
 
 _EXPECTS_FAILURE = re.compile(r"(?:^|[;&|(]|\bif)\s*!\s")
@@ -70,6 +71,8 @@ class CheckResult(Record):
     """The exempt tests alone account for the exit status."""
     fault: str = ""
     """This says why the check failed, where the exit status does not."""
+    obstacle: str = ""
+    """This says what the check lacks in its environment, and how the owner can mend that."""
     reruns: list[bool] = []
     """Each says whether another run passed. If any run failed, this result is one that did."""
 
@@ -184,24 +187,28 @@ def _bad_flags(check: CheckResult) -> list[str]:
     return [flag for flag in flags if failed or ignores_failure(check.command, flag)]
 
 
-def why_unrunnable(check: CheckResult, goal: str) -> str | None:
-    """Say why a check cannot run, unless the goal names what it lacks and so may be meant to add it."""
-    shown = f"The check `{one_line(check.command)}`"
-
-    def unplanned(names: list[str]) -> str | None:
-        return next((name for name in names if name.lstrip("-") not in goal), None)
-
-    if program := unplanned(_missing_programs(check)):
+def cannot_start(check: CheckResult) -> list[Obstacle]:
+    """Return what is wrong with the command itself, which its own output shows."""
+    found = []
+    for program in _missing_programs(check):
         hidden = " If it is there, name its folder in `mounts`." if program.startswith("/") else ""
-        return (
-            f"{shown} needs `{program}`, which was not found. Correct the name, or install it or "
-            f"activate its environment in the shell that starts the run.{hidden}"
+        remedy = (
+            "Correct the name, or install it or activate its environment in the shell that starts the run."
         )
-    if flag := unplanned(_bad_flags(check)):
-        return f"{shown} uses the unknown option `{flag}`. Correct it, or name it in the goal."
+        cause = f"it needs `{program}`, which was not found"
+        found.append(Obstacle(kind="command", subject=program, cause=cause, remedy=remedy + hidden))
+    for flag in _bad_flags(check):
+        cause, remedy = f"it uses the unknown option `{flag}`", "Correct it, or name it in the goal."
+        found.append(Obstacle(kind="command", subject=flag, cause=cause, remedy=remedy))
     if check.exit_code == 2 and (match := re.search(_BAD_SYNTAX, check.excerpt, re.MULTILINE)):
-        return f"{shown} is not a valid command ({one_line(match[0], 200)}). Correct it and start again."
-    return None
+        cause = f"it is not a valid command ({one_line(match[0], 200)})"
+        found.append(Obstacle(kind="command", subject="", cause=cause, remedy="Correct it and start again."))
+    return found
+
+
+def why_unrunnable(check: CheckResult, goal: str) -> str | None:
+    """Say why a check cannot start, unless the goal names what it lacks and so may be meant to add it."""
+    return blame(check.command, cannot_start(check), goal)
 
 
 CheckRound = dict[str, CheckResult]

@@ -108,6 +108,9 @@ class SceneCall(Record):
 class CheckOutput(Record):
     result: Ref
     unrunnable: str | None = None
+    """This says why the check cannot pass. It ends a root run at its baseline."""
+    stops: bool = False
+    """The environment is at fault, so the run ends here even if it is a child."""
 
 
 class ConfirmChecksInput(Record):

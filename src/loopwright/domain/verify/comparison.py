@@ -1,0 +1,95 @@
+"""Compares a check's run in the owner's checkout with its run in the sandbox."""
+
+from loopwright.domain.common.base import Record
+from loopwright.domain.common.text import clip, one_line, plural
+from loopwright.domain.verify.checks import CheckResult
+from loopwright.domain.verify.guard.results import ExecutedTests, Outcome, TestCounts, listed
+from loopwright.domain.workspace.diagnosis import Obstacle
+
+_MOST_SHOWN = 20
+
+
+class Side(Record):
+    exit_code: int
+    timed_out: bool
+    seconds: float
+    tests: TestCounts | None
+    """This is None if the tests could not be counted."""
+    tail: str
+
+    @classmethod
+    def of(cls, check: CheckResult) -> "Side":
+        facts = check.model_dump(include={"timed_out", "seconds", "tests"})
+        return cls(exit_code=check.status, tail=tail_of(check), **facts)
+
+    def __str__(self) -> str:
+        ending = "timed out" if self.timed_out else f"exit status {self.exit_code}"
+        return f"{ending}; {self.tests}" if self.tests else ending
+
+
+class DifferingTest(Record):
+    """An outcome is None if that side did not run the test."""
+
+    test: str
+    checkout: Outcome | None
+    sandbox: Outcome | None
+
+
+class Comparison(Record):
+    command: str
+    same: bool
+    checkout: Side
+    sandbox: Side
+    differing: list[DifferingTest]
+    obstacles: list[Obstacle]
+    """The check lacked these in the sandbox."""
+    stops_a_run: bool
+
+    @classmethod
+    def of(
+        cls,
+        checks: tuple[CheckResult, CheckResult],
+        tests: tuple[ExecutedTests | None, ExecutedTests | None],
+        obstacles: list[Obstacle],
+    ) -> "Comparison":
+        """Each pair has the checkout's first."""
+        checkout, sandbox = map(Side.of, checks)
+        own, boxed = (each.outcomes if each else {} for each in tests)
+        differing = [
+            DifferingTest(test=test, checkout=own.get(test), sandbox=boxed.get(test))
+            for test in sorted(own | boxed, key=lambda test: (test not in own or test not in boxed, test))
+            if own.get(test) != boxed.get(test)
+        ]
+        ends_alike = (checkout.exit_code, checkout.timed_out) == (sandbox.exit_code, sandbox.timed_out)
+        return cls(
+            command=checks[0].command,
+            same=ends_alike and not differing,
+            checkout=checkout,
+            sandbox=sandbox,
+            differing=differing,
+            obstacles=obstacles,
+            stops_a_run=any(each.certain for each in obstacles),
+        )
+
+    def describe(self, uncommitted: list[str]) -> str:
+        shown = f"`{one_line(self.command)}`"
+        causes = [f"{'Cause' if each.certain else 'Maybe'}: {each}" for each in self.obstacles[:_MOST_SHOWN]]
+        if self.same:
+            return "\n".join([f"{shown} is the same in both ({self.sandbox})", *causes])
+        lines = [f"{shown} differs", f"checkout: {self.checkout}", f"sandbox:  {self.sandbox}"]
+        for each in self.differing[:_MOST_SHOWN]:
+            own, boxed = each.checkout or "not run", each.sandbox or "not run"
+            lines.append(f"{one_line(each.test, 200)}: {own} in the checkout, {boxed} in the sandbox")
+        if (more := len(self.differing) - _MOST_SHOWN) > 0:
+            lines.append(f"{plural(more, 'more test')}; --json lists all")
+        lines += causes
+        if uncommitted:
+            lines.append(f"Maybe: the sandbox has HEAD, without your changes to {listed(uncommitted, 5)}.")
+        if not causes:
+            name, side = ("sandbox", self.sandbox) if self.sandbox.exit_code else ("checkout", self.checkout)
+            lines += [f"The output in the {name} ends:", side.tail] if side.exit_code and side.tail else []
+        return "\n".join(lines)
+
+
+def tail_of(check: CheckResult) -> str:
+    return clip("\n".join(check.excerpt.strip().splitlines()[-8:]), 1500)

@@ -1,0 +1,127 @@
+"""Reads what a failure says that it lacked. `diagnosis` decides whether the environment is to blame."""
+
+import re
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from loopwright.domain.verify.output import error_lines
+
+Kind = Literal[
+    "version", "library", "package", "variable", "port", "socket", "host", "file", "program", "command"
+]
+
+_LONGEST_LINE, _MOST_LINES, _LONGEST_MESSAGE = 1000, 300, 50_000
+_REFUSED = re.compile(
+    r"connection ?refused|ECONNREFUSED|connect call failed|fetch failed|connection attempts failed"
+    r"|(?:could ?n.t|could not|can ?n?.t|failed to|unable to) connect|error 111\b",
+    re.IGNORECASE,
+)
+_NO_ADDRESS = re.compile(
+    r"name resolution|(?:could ?n.t|could not|failed to|unable to) resolve (?!import)|service not known"
+    r"|gaierror|ENOTFOUND|EAI_AGAIN|no such host|failed to lookup|could not translate host|UnknownHost"
+    r"|no address associated|fetch failed|tunnel.{0,40}(?:403|failed)|proxy ?(?:error|connect)|Forbidden"
+    r"|network is unreachable",
+    re.IGNORECASE,
+)
+_NO_FILE = re.compile(
+    r"no such file|ENOENT|not ?found|(?:does not|doesn't) exist|\bmissing\b|no module named"
+    r"|(?:could ?n.t|could not|can ?n?.t|failed to|unable to) (?:open|find|read|load|stat|access)",
+    re.IGNORECASE,
+)
+_NO_VALUE = re.compile(
+    r"KeyError|\bNone\b|undefined|unbound variable|parameter (?:null or )?not set|\bunset\b|\bmissing\b"
+    r"|not (?:set|defined|configured|provided|found)|NotPresent|required|\bset\b|\bempty\b|\benviron",
+    re.IGNORECASE,
+)
+# Rust's errors and those of Python's sockets do not say what was asked for.
+_NAMELESS_FILE = re.compile(r"kind: NotFound|No such file or directory(?: \(os error 2\))?\W*$")
+_NAMELESS_VARIABLE = re.compile(r"\bNotPresent\b|environment variable not found")
+_NAMED: dict[Kind, re.Pattern[str]] = {
+    "version": re.compile(
+        r"(mise ERROR .*(?:not trusted|not installed|No version is set|not a valid shim).*"
+        r"|(?:py|rb|nod)env: (?:version .* is not installed|\S+: command not found).*"
+        r"|^No (?:preset )?version (?:is set|installed) for command .*|N/A: version .* is not yet installed"
+        r"|error: (?:override )?toolchain '.*' is not install.*|error: rustup could not choose a version.*"
+        r"|Environment(?:Name|Location)NotFound: .*|go: (?:go.mod requires go|download go\S+ for) .*)"
+    ),
+    "library": re.compile(r"([\w+-][\w.+-]*\.so[\d.]*): cannot open shared object file"),
+    "package": re.compile(
+        r"No module named '?(\w+)'?(?:;|$)|No package metadata was found for ([\w.-]+)"
+        r"""|(?:Cannot find (?:module|package)|Failed to (?:resolve import|load url)) ['"]?"""
+        r"((?:@[\w.-]+/)?\w[\w.-]*)"
+    ),
+    "program": re.compile(
+        r"""spawn(?:Sync)? ([\w.+-]+) ENOENT|exec: "([\w.+-]+)": executable file not found"""
+        r"|([\w.+-]+): (?:command )?not found$|No such file or directory: '([\w+-]+)'$"
+    ),
+}
+_PORT = re.compile(
+    r"""(?:(?:localhost|127\.0\.0\.1|0\.0\.0\.0|::1)[\]'")]*(?::|, ?|/)|\bport["']?\s*[=:]?\s*["']?)"""
+    r"(\d{2,5})\b",
+    re.IGNORECASE,
+)
+_PATH = re.compile(r"""'([^'\n]+)'|"([^"\n]+)"|([\w.~/@+-]*[./][\w.~/@+-]*\w)""")
+_ABSOLUTE = re.compile(r"(?:(?<=://)|(?<![\w.:/]))/[\w.@+-][\w./@+-]*\w")
+_VARIABLE = re.compile(r"(?<![\w./-])[A-Z][A-Z0-9_]{2,}(?![\w/-])")
+_SETTINGS_FIELD = re.compile(r"^(\w+)\n[Ff]ield required", re.MULTILINE)
+_ASIDE = re.compile(
+    r"(?:^|[\s\[(:=])(?:\w*Warning:|WARN(?:ING)?\b|[Ww]arn(?:ing)?[:\]]|INFO\b|DEBUG\b|[Nn]ot(?:ic)?e:)"
+    r"|^\[The sandbox|(?i:\b(?:falling back|skipping|skipped|ignored|ignoring|optional)\b)"
+)
+# These quote the test's own data, which can say anything.
+_COMPARISON = re.compile(
+    r"^[-+?] (?! *where)|^AssertionError.* (?:!=|==|not found in) |^(?:AssertionError: )?assert ['\"]"
+    r"|^(?:Expected|Received|Actual|Regex|Input|left|right)\b|DID NOT RAISE"
+)
+_CODE_FAILED = re.compile(
+    r"^(?:Assertion|Name|Reference|Syntax|ZeroDivision|Index)Error\b|^assert(?:ion)? "
+    r"|\b(?:expected|want(?:ed)?)\b.*\b(?:got|but|found)\b|\bgot\b.*\b(?:want|expected)\b"
+)
+
+
+class Symptom(NamedTuple):
+    kind: Kind
+    subject: str
+    """This is empty if the error does not say which port, host, file or variable it means."""
+    is_last_word: bool = True
+    """No failure of the code follows it, so the program did not get past it."""
+
+
+def read_symptoms(message: str) -> list[Symptom]:
+    """Read one failing test's message, or the output of a check whose tests were not counted."""
+    said = [line[:_LONGEST_LINE] for line in error_lines(message)[-_MOST_LINES:]]
+    lines = [line for line in said if not (_ASIDE.search(line) or _COMPARISON.search(line))]
+    # An assertion's own explanation follows it, so only the lines before the first one were got past.
+    survived = set(said[: next((at for at, line in enumerate(said) if _CODE_FAILED.search(line)), 0)])
+    message = message[-_LONGEST_MESSAGE:]
+    found = [Symptom(*each, line not in survived) for line in lines for each in _in_line(line, message)]
+    found += [Symptom("variable", name.upper()) for name in _SETTINGS_FIELD.findall("\n".join(lines))]
+    return list(dict.fromkeys(found))
+
+
+def ports_in(text: str) -> list[str]:
+    """Return the numbers that a text gives as ports."""
+    return list(dict.fromkeys(port for port in _PORT.findall(text) if 0 < int(port) < 65536))
+
+
+def _in_line(line: str, message: str) -> Iterator[tuple[Kind, str]]:
+    for kind, pattern in _NAMED.items():
+        if match := pattern.search(line):
+            yield kind, match[match.lastindex or 0]
+    refused, no_file = _REFUSED.search(line), _NO_FILE.search(line)
+    if refused:
+        yield from (("port", port) for port in ports_in(line) or ports_in(message) or [""])
+    if refused or no_file:
+        nameless = _NAMELESS_FILE.search(line)
+        yield from (("socket", path) for path in _ABSOLUTE.findall(message if nameless else line))
+    if _NO_ADDRESS.search(line):
+        yield "host", ""
+    if no_file:
+        paths = ["".join(groups) for groups in _PATH.findall(line)]
+        yield from (("file", path) for path in paths)
+        if _NAMELESS_FILE.search(line) and (not paths or "NotFound" in line):
+            yield "file", ""
+    if _NO_VALUE.search(line):
+        yield from (("variable", name) for name in _VARIABLE.findall(line))
+    if _NAMELESS_VARIABLE.search(line):
+        yield "variable", ""
