@@ -7,8 +7,12 @@ from typing import Any
 from loopwright.activities.runtime.defining import implements
 from loopwright.activities.runtime.dependencies import SharedAdapters
 from loopwright.activities.runtime.effects import Effects, Recorder
+from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktrees import Worktrees
+from loopwright.adapters.host.differences import obstacles_of
 from loopwright.adapters.store.database import Store, Tx
+from loopwright.adapters.test_reports.running import CheckRun
+from loopwright.adapters.test_reports.wrapping import WrappedCheck
 from loopwright.domain.common.base import Ref
 from loopwright.domain.common.text import clip, one_line
 from loopwright.domain.llm.routing import AUTO
@@ -16,6 +20,7 @@ from loopwright.domain.runs.requests import MAX_TEXT, AgentRequest
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.verify.verdicts import Verification
 from loopwright.domain.workspace.environment import Workspace
+from loopwright.domain.workspace.obstacles import CANNOT_PASS, describe
 from loopwright.features.experiments.logic.readings import read_metric
 from loopwright.features.experiments.schema import workflow as schema
 from loopwright.features.experiments.schema.log import Experiment, Ideas, Metric, log_lines
@@ -26,7 +31,8 @@ _LOG_ROOM = 60_000
 
 
 class ExperimentActivities:
-    def __init__(self, store: Store, effects: Effects, worktrees: Worktrees) -> None:
+    def __init__(self, store: Store, effects: Effects, worktrees: Worktrees, mirrors: Mirrors) -> None:
+        self._mirrors = mirrors
         self._store, self._effects, self._worktrees = store, effects, worktrees
         self._machine = asyncio.Lock()  # The lock is fair, so no run starves.
 
@@ -50,6 +56,11 @@ class ExperimentActivities:
                     await self._worktrees.remove(workspace)
                 ran = await self._worktrees.run(spec.site, workspace, request.metric, request.metric_timeout)
             reading = read_metric(ran, request.metric_field, request.metric_pattern)
+            if reading.fault and workspace.commit == spec.base:
+                run = CheckRun(request.metric, ran, WrappedCheck(request.metric).unwrap(ran.output, {}))
+                found = await obstacles_of(run, spec.site, workspace, self._worktrees, self._mirrors)
+                if certain := [each for each in found if each.certain]:
+                    reading.fault = f"The metric {CANNOT_PASS}: {describe(certain)}"
             return lambda _: reading
 
         return await self._effects.once(f"{workspace.key}/measure", workspace.key, Reading, job)
@@ -158,4 +169,4 @@ def _log(tx: Tx, run: str) -> dict[str, Any]:
 
 
 def build_activities(shared: SharedAdapters) -> list[object]:
-    return [ExperimentActivities(shared.store, shared.effects, shared.worktrees)]
+    return [ExperimentActivities(shared.store, shared.effects, shared.worktrees, shared.mirrors)]

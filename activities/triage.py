@@ -32,7 +32,8 @@ from loopwright.prompts import render
 class TriageActivities:
     def __init__(self, shared: SharedAdapters) -> None:
         self._store, self._effects, self._mirrors = shared.store, shared.effects, shared.mirrors
-        self._reruns, self._repository = Reruns(shared.worktrees), MemoryRepository(shared.store)
+        self._reruns = Reruns(shared.worktrees, shared.mirrors)
+        self._repository = MemoryRepository(shared.store)
         self._writer = MemoryWriter(shared.store, self._repository, shared.secrets)
 
     @implements(schema.SURVEY_FAILURES)

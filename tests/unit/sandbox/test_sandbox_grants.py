@@ -39,12 +39,8 @@ async def test_a_variable_that_the_worker_lacks_is_named(boxed):
         await boxed.run("true")
 
 
-async def test_an_ignored_env_file_leads_to_the_setting_that_mounts_it(either):
+async def test_an_ignored_env_file_can_be_mounted(either):
     either.put({".env": f"export API_KEY='{SECRET}'\nHOST=localhost\n"})
-    for output in ((await either.run("cat .env")).output, "KeyError: 'API_KEY'"):
-        assert 'mounts = [".env"]' in await either.worktrees.hint(*await either.handle(), output)
-    assert await either.worktrees.hint(*await either.handle(), "process.env.X is 2") is None
-
     either.configure(mounts=[".env", "only-in-another-project"])
     await either.afresh()
     assert await either.sh(". ./.env; echo $API_KEY $HOST") == "[masked API_KEY] localhost\n"

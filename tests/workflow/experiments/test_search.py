@@ -23,7 +23,7 @@ async def optimize(flow, *ideas, metric=size, **options):
         printed = f"size {metric(flow.fakes.files(workspace))}"
         return read_metric(CommandResult(exit_code=0, output=printed, seconds=0), None, None)
 
-    flow.add(ExperimentActivities(flow.fakes.store, effects=None, worktrees=None))
+    flow.add(ExperimentActivities(flow.fakes.store, effects=None, worktrees=None, mirrors=None))
     flow.fake(measure=measure)
     flow.script(maker=DOES_AS_TOLD, experimenter=rounds(*ideas))
     return await flow.run(

@@ -3,8 +3,11 @@
 import asyncio
 from dataclasses import replace
 
+from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktrees import Worktrees
+from loopwright.adapters.host.differences import obstacles_of
 from loopwright.adapters.sandbox.grants import secrets_of
+from loopwright.adapters.test_reports.running import CheckRun
 from loopwright.adapters.test_reports.wrapping import WrappedCheck, pytest_refused
 from loopwright.domain.common.base import format_duration
 from loopwright.domain.common.errors import LoopwrightError
@@ -13,15 +16,19 @@ from loopwright.domain.runs.spec import Spec
 from loopwright.domain.verify.checks import CheckResult, why_unrunnable
 from loopwright.domain.verify.guard.results import ExecutedTests
 from loopwright.domain.workspace.environment import CommandResult, Workspace
+from loopwright.domain.workspace.obstacles import blame
 from loopwright.features.triage.io.ci_reports import messages_in
 from loopwright.features.triage.logic.commands import with_pytest_options
 from loopwright.features.triage.logic.logs import read_log
 from loopwright.features.triage.logic.survey import QUICK_SECONDS, WHOLE, ObservedRun
+from loopwright.features.triage.schema.workflow import TriageRequest
+
+_ONLY_IN_THE_SANDBOX = ("port", "socket", "file", "variable", "program")
 
 
 class Reruns:
-    def __init__(self, worktrees: Worktrees) -> None:
-        self._worktrees = worktrees
+    def __init__(self, worktrees: Worktrees, mirrors: Mirrors) -> None:
+        self._worktrees, self._mirrors = worktrees, mirrors
 
     async def observe(self, spec: Spec, workspace: Workspace, command: str) -> ObservedRun:
         """A command that cannot run is the user's error at the base commit, and evidence at any other."""
@@ -44,7 +51,23 @@ class Reruns:
         ran = await self._worktrees.run(site, workspace, wrapped.script, timeout)
         if pytest_refused(ran.output):
             ran = await self._worktrees.run(site, workspace, replace(wrapped, pytest=False).script, timeout)
+        if workspace.commit == spec.base and _is_the_only_evidence(spec):
+            run = CheckRun(
+                command, ran, await asyncio.to_thread(wrapped.unwrap, ran.output, secrets_of(site))
+            )
+            found = await obstacles_of(run, site, workspace, self._worktrees, self._mirrors)
+            if why := blame(
+                command, (each for each in found if each.kind in _ONLY_IN_THE_SANDBOX), spec.goal
+            ):
+                raise LoopwrightError(why)
         return await asyncio.to_thread(_read, spec, command, wrapped, ran)
+
+
+def _is_the_only_evidence(spec: Spec) -> bool:
+    """With a report from CI, a lack that shows here too may be the very finding."""
+    request = spec.request
+    assert isinstance(request, TriageRequest)
+    return not (request.log or request.junit or request.context or spec.options.run_anyway)
 
 
 def _read(spec: Spec, command: str, wrapped: WrappedCheck, ran: CommandResult) -> ObservedRun:
