@@ -17,10 +17,9 @@ from loopwright.domain.verify.checks import CheckResult, why_unrunnable
 from loopwright.domain.verify.guard.results import ExecutedTests, exempt
 from loopwright.domain.verify.guard.tampering import CheckObservation
 from loopwright.domain.verify.verdicts import Verification
-from loopwright.domain.workspace.diagnosis import Obstacle, blame
 from loopwright.domain.workspace.environment import CommandResult, Workspace
+from loopwright.domain.workspace.obstacles import Obstacle, blame, describe
 
-_MOST_HINTS = 3
 Observations = dict[str, CheckObservation]
 
 
@@ -51,8 +50,8 @@ class CheckRunner:
                 if not (check.passed or spec.options.run_anyway):
                     check.obstacle = blame(check.command, obstacles, _aims(spec)) or ""
                 output = _with_its_stop(spec, checking, check, tx.blobs.put(check))
-                for obstacle in obstacles[:_MOST_HINTS] if checking.baseline and not output.stops else ():
-                    hint = f"`{one_line(check.command)}` may fail for its environment: {obstacle}"
+                if obstacles and checking.baseline and not (output.stops or check.passed):
+                    hint = f"`{one_line(check.command)}` may fail for its environment: {describe(obstacles)}"
                     tx.records.note(workspace.run, "warning", hint)
                 return output
 

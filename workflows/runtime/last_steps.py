@@ -10,7 +10,7 @@ from temporalio.exceptions import FailureError
 
 from loopwright.domain.common.base import format_duration
 from loopwright.domain.runs.status import Ending
-from loopwright.domain.workspace.diagnosis import CANNOT_PASS
+from loopwright.domain.workspace.obstacles import CANNOT_PASS
 from loopwright.features.memory.schema import distill as schema
 from loopwright.features.publishing.schema.posts import TRIES, Published
 from loopwright.features.publishing.schema.workflow import PUBLISH_RESULTS, PublishInput

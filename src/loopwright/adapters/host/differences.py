@@ -6,7 +6,7 @@ import io
 import os
 import shutil
 import subprocess
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 import psutil
@@ -24,9 +24,10 @@ from loopwright.adapters.test_reports.running import CheckRun
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import is_dotenv
 from loopwright.domain.verify.guard.files import FileTree
-from loopwright.domain.workspace.diagnosis import AbsentFile, FailedCheck, Obstacle, find_obstacles
+from loopwright.domain.workspace.diagnosis import AbsentFile, FailedCheck, find_obstacles
 from loopwright.domain.workspace.environment import CommandEnvironment, Workspace
 from loopwright.domain.workspace.network import Endpoint
+from loopwright.domain.workspace.obstacles import Obstacle
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "pytest.ini", "package.json", "Cargo.toml", "go.mod")
 _NOT_CODE = ("*.md", "*.rst", "*.lock", "*-lock.*", "*.sum", "*ignore")
@@ -89,8 +90,7 @@ class _ThisMachine:
             if named.is_relative_to(root):
                 return self._in_checkout(named.relative_to(root))
         if not named.is_absolute():
-            # An error does not say in which folder its command ran, so each project's is tried.
-            return next(filter(None, (self._in_checkout(each / named) for each in self._projects)), None)
+            return next(filter(None, map(self._in_checkout, self._meanings(named))), None)
         owners = self._home / named.relative_to(home) if named.is_relative_to(home) else named
         is_whole = any(each.is_relative_to(owners) for each in (self._repo, self._home))
         is_plain = os.path.isfile(owners) or os.path.isdir(owners)  # noqa: PTH112, PTH113 - Path's may raise
@@ -108,7 +108,7 @@ class _ThisMachine:
         found = shutil.which(name, path=os.pathsep.join(self._site.toolchain.path))
         return found if found and not self._holds('command -v -- "$1"', name) else None
 
-    def declaring_file(self, package: str) -> str | None:
+    def declaration(self, package: str) -> str | None:
         return None
 
     def has_source(self, name: str) -> bool:
@@ -129,6 +129,15 @@ class _ThisMachine:
     @functools.cached_property
     def _untracked(self) -> set[str]:
         return set(self._others())
+
+    def _meanings(self, relative: Path) -> Iterator[Path]:
+        """An error does not say where its path starts, and an import leaves the extension out."""
+        yield from (folder / relative for folder in self._projects)
+        if parts := tuple(part for part in relative.parts if part != ".."):
+            for path in map(Path, self.ignored_files):
+                forms = (path.parts[-len(parts) :], path.with_name(path.stem).parts[-len(parts) :])
+                if path.suffix and parts in forms:
+                    yield path
 
     def _in_checkout(self, path: Path) -> AbsentFile | None:
         path = Path(os.path.normpath(path))

@@ -13,6 +13,7 @@ from pathlib import Path
 from loopwright.adapters.git.checkout import inspect_checkout
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktrees import Worktrees
+from loopwright.adapters.host.checks import choose_checks
 from loopwright.adapters.host.differences import obstacles_of
 from loopwright.adapters.sandbox.backends import sandboxes
 from loopwright.adapters.sandbox.contract import LaunchConfig, WorktreeFolders
@@ -29,8 +30,8 @@ from loopwright.domain.common.text import one_line
 from loopwright.domain.verify.checks import cannot_start
 from loopwright.domain.verify.comparison import Comparison, tail_of
 from loopwright.domain.verify.guard.results import exempt
-from loopwright.domain.workspace.diagnosis import Obstacle
 from loopwright.domain.workspace.environment import Checkout, CommandResult, Workspace, environment_for
+from loopwright.domain.workspace.obstacles import Obstacle, findings
 from loopwright.settings import Settings, load_settings
 
 _NO_CHECKS = "none is set; `loopwright init` writes them"
@@ -62,7 +63,11 @@ async def try_project(
         settings = load_settings(Path(checkout.root), **{"checks": checks} if checks else {})
     except LoopwrightError as error:
         return report.add("project", False, error) if checkout or repo or checks or compare else report
-    commands = settings.checks
+    commands, notice = choose_checks(
+        checks or [], settings, Path(checkout.root), checkout.folder, checkout.head
+    )
+    if notice:
+        say(notice)
     if compare and not commands:
         return report.add("compare", False, "There is no check to compare. Give one with --check.")
     dry_run = _DryRun(settings, checkout, say, report)
@@ -103,7 +108,7 @@ class _DryRun:
                 self._report.add("checks", True, f"{shown} passes ({check.seconds:.1f}s)")
                 continue
             lines = [f"{shown} {'runs, and fails' if ok else 'fails'} ({check.outcome})."]
-            lines += [f"{'Cause' if each.certain else 'Maybe'}: {each}" for each in obstacles]
+            lines += findings(obstacles)
             lines += ["Raise `check_timeout`."] if check.timed_out else []
             self._report.add("checks", ok, "\n".join([*lines, tail_of(check)]))
 
@@ -151,8 +156,10 @@ class _DryRun:
             await asyncio.to_thread((scratch / "check").write_bytes, script.encode(errors="replace"))
             # These keep the wrapper's own files and Python's caches out of the owner's folders.
             tidy = {"LOOPWRIGHT_UNTRACKED": str(scratch / "untracked"), "PYTHONDONTWRITEBYTECODE": "1"}
+            variables = os.environ | tidy
+            variables.pop("PYTEST_CURRENT_TEST", None)  # With it, the wrapper drops pytest's report.
             folders = WorktreeFolders("", root, tree=root, home=scratch, tmp=scratch, objects=scratch)
-            launch, program = LaunchConfig([], folders, os.environ | tidy), ["bash", str(scratch / "check")]
+            launch, program = LaunchConfig([], folders, variables), ["bash", str(scratch / "check")]
             done = await supervise(launch, program, b"", self._settings.check_timeout)
         return CommandResult(
             exit_code=done.exit_code,

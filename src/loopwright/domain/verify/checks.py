@@ -7,8 +7,8 @@ from loopwright.domain.common.text import one_line, plural
 from loopwright.domain.verify.guard.results import ExecutedTests, TestCounts, cut_short
 from loopwright.domain.verify.runners import any_runner
 from loopwright.domain.verify.shell import ends_idly, has_fallback, ignores_failure, mentions
-from loopwright.domain.workspace.diagnosis import Obstacle, blame
 from loopwright.domain.workspace.disk import TMP_IS_FULL
+from loopwright.domain.workspace.obstacles import Obstacle, blame
 
 _EXPECTS_FAILURE = re.compile(r"(?:^|[;&|(]|\bif)\s*!\s")
 
@@ -195,14 +195,14 @@ def cannot_start(check: CheckResult) -> list[Obstacle]:
         remedy = (
             "Correct the name, or install it or activate its environment in the shell that starts the run."
         )
-        cause = f"it needs `{program}`, which was not found"
-        found.append(Obstacle(kind="command", subject=program, cause=cause, remedy=remedy + hidden))
+        cause = f"needs `{program}`, which was not found"
+        found.append(Obstacle(kind="command", subject=program, cause=cause, advice=remedy + hidden))
     for flag in _bad_flags(check):
-        cause, remedy = f"it uses the unknown option `{flag}`", "Correct it, or name it in the goal."
-        found.append(Obstacle(kind="command", subject=flag, cause=cause, remedy=remedy))
+        cause, remedy = f"uses the unknown option `{flag}`", "Correct it, or name it in the goal."
+        found.append(Obstacle(kind="command", subject=flag, cause=cause, advice=remedy))
     if check.exit_code == 2 and (match := re.search(_BAD_SYNTAX, check.excerpt, re.MULTILINE)):
-        cause = f"it is not a valid command ({one_line(match[0], 200)})"
-        found.append(Obstacle(kind="command", subject="", cause=cause, remedy="Correct it and start again."))
+        cause = f"is not a valid command ({one_line(match[0], 200)})"
+        found.append(Obstacle(kind="command", subject="", cause=cause, advice="Correct it and start again."))
     return found
 
 

@@ -4,7 +4,7 @@ from loopwright.domain.common.base import Record
 from loopwright.domain.common.text import clip, one_line, plural
 from loopwright.domain.verify.checks import CheckResult
 from loopwright.domain.verify.guard.results import ExecutedTests, Outcome, TestCounts, listed
-from loopwright.domain.workspace.diagnosis import Obstacle
+from loopwright.domain.workspace.obstacles import Obstacle, findings
 
 _MOST_SHOWN = 20
 
@@ -73,7 +73,7 @@ class Comparison(Record):
 
     def describe(self, uncommitted: list[str]) -> str:
         shown = f"`{one_line(self.command)}`"
-        causes = [f"{'Cause' if each.certain else 'Maybe'}: {each}" for each in self.obstacles[:_MOST_SHOWN]]
+        causes = findings(self.obstacles)
         if self.same:
             return "\n".join([f"{shown} is the same in both ({self.sandbox})", *causes])
         lines = [f"{shown} differs", f"checkout: {self.checkout}", f"sandbox:  {self.sandbox}"]

@@ -11,7 +11,10 @@ _ANY_FAILURE = (
 )
 _STARTS = (any_runner(lambda runner: runner.failure_start).pattern, _ANY_FAILURE)
 _END = re.compile(f"^(?:{any_runner(lambda runner: runner.failure_end).pattern})", re.MULTILINE)
-_NODE_CONTEXT = re.compile(r" *>? *\d+ \|| +at | +(?:actual|expected): ")
+_NODE_CONTEXT = re.compile(
+    r" *>? *\d+ ?\|| +at | +(?:actual|expected): | *❯ |\s*Error Trace:|note: run with "
+)
+_PANIC = re.compile(r"^thread '[^'\n]*' (?:\(\d+\) )?(panicked at \S+:)\n", re.MULTILINE)
 _SMALLEST_FAILURE = 600
 
 Span = tuple[int, int]
@@ -30,7 +33,7 @@ def as_shown(output: str) -> str:
 
 def error_lines(message: str) -> list[str]:
     """Return the error's lines, without the source code that runners print around them."""
-    lines = message.split("\n")
+    lines = _PANIC.sub(r"\1 ", message).split("\n")  # Rust puts the words of a panic below its place.
     if marked := [line[1:].strip() for line in lines if line.startswith("E  ")]:
         return marked
     if "Traceback (most recent call last)" in message:

@@ -7,21 +7,18 @@ machine, and becomes an obstacle only if those show a real lack.
 import json
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
-from loopwright.domain.common.base import Record
 from loopwright.domain.common.text import one_line
-from loopwright.domain.verify.guard.results import listed
 from loopwright.domain.workspace.environment import CommandEnvironment
 from loopwright.domain.workspace.network import RefusedHost
+from loopwright.domain.workspace.obstacles import Obstacle
 from loopwright.domain.workspace.symptoms import Kind, Symptom, ports_in, read_symptoms
 
-CANNOT_PASS = "cannot pass in this environment"
-"""A reason with these words blames the environment, so nothing is learned from the run."""
-
-_MOST_FAILURES, _MOST_NAMED = 200, 3
+_MOST_FAILURES = 200
 _SERVERS = {
     "5432": "postgres",
     "3306": "mysql",
@@ -32,50 +29,18 @@ _SERVERS = {
     "11211": "memcache",
     "9092": "kafka",
 }
-_DOWNLOADS = {"crates.io": "cargo fetch", "golang.org": "go mod download"}
+_DOWNLOADS = {".crates.io": "cargo fetch", ".golang.org": "go mod download"}
 _STARTS_A_SERVER = re.compile(r"(?<![&>|])&(?![&>])|start-server-and-test|\bconcurrently\b")
+_TEST_STARTS_A_SERVER = re.compile(r"\bPopen\(|\bserve_forever\b|\.listen\(")
+_OPENED = re.compile(r"""(?i:open|read|load|path)\w*(?:::new)?\(&?["']([^"']+)["']""")
 _BUILDS = re.compile(r"\b(?:build|make|tsc|compile|cmake|gcc|cc)\b")
 _BUILT = re.compile(r"(?:^|/)(?:dist|build|target|lib|bin)/")
 _WRITTEN = re.compile(r"(?:^|/)(?:out|outputs?|tmp|logs?|\.?cache|coverage|reports?|results?)/|\.log$")
-_WITHOUT = r"mock|stub|fake|offline|hermetic|without (?:an? |the )?(?:\w+ )?(?:server|network|database)"
-_FAILURES: dict[Kind, str] = {
-    "port": rf"connection ?(?:is |was )?refused|refused connection|ECONNREFUSED|{_WITHOUT}",
-    "socket": rf"connection ?refused|unix socket|{_WITHOUT}",
-    "host": rf"\bDNS\b|name resolution|ENOTFOUND|gaierror|{_WITHOUT}",
-    "file": r"FileNotFound|ENOENT|no such file|file not found|missing file",
-    "variable": r"environment variable|\benv var",
-    "package": r"ModuleNotFound|ImportError|no module named|cannot find module|missing (?:dependenc|package)",
-    "library": r"shared (?:librar|object)",
-}
-
-
-class Obstacle(Record):
-    """Something that a check lacks, and that no change to the code would give it."""
-
-    kind: Kind
-    subject: str
-    cause: str
-    remedy: str
-    setting: str = ""
-    """This line of the user's config.toml mends it."""
-    tests: list[str] = []
-    certain: bool = True
-    """An obstacle that is only likely is worth a warning, and stops nothing."""
-
-    def __str__(self) -> str:
-        return f"{self.cause}. {self.remedy}"
-
-    def is_named_in(self, goal: str) -> bool:
-        """Tell whether the goal speaks of the thing, of the failure or of a test that it fails."""
-        names = [self.subject.lstrip("-")]
-        if self.kind in ("file", "socket"):
-            names.append(posixpath.basename(self.subject))
-        for test in self.tests:
-            name = test.rpartition("::")[2].partition("[")[0]
-            # A test may be called "works", which any goal could say.
-            names.append(name if re.search(r"[_./]|[a-z][A-Z]| .* ", name) else test)
-        words = (rf"(?<![\w-]){re.escape(name)}(?![\w-])" for name in names if name)
-        return bool(re.search("|".join([*words, _FAILURES.get(self.kind, "(?!)")]), goal, re.IGNORECASE))
+_RUST_VARIABLE = re.compile(r'\bvar\("(\w+)"\)')
+_SERVICES = "Or have the sandbox start a server of its own, with `[services]`."
+_READABLE = "The model can read what is mounted."
+_RESTART = "Then run `loopwright up --restart`."
+_COMMIT = "Commit it, or give --include-uncommitted."
 
 
 class AbsentFile(NamedTuple):
@@ -107,8 +72,8 @@ class Machine(Protocol):
     def hidden_program(self, name: str) -> str | None:
         """Return the path of a program that the owner's PATH has and the sandbox's does not."""
 
-    def declaring_file(self, package: str) -> str | None:
-        """Return the commit's file that declares the package, by the name that code imports."""
+    def declaration(self, package: str) -> str | None:
+        """If the commit declares the package that code imports by this name, return what installs it."""
 
     def has_source(self, name: str) -> bool:
         """Tell whether the commit has a file or folder of this name, with any extension."""
@@ -129,32 +94,55 @@ class FailedCheck:
 
 def find_obstacles(failed: FailedCheck, site: CommandEnvironment, machine: Machine) -> list[Obstacle]:
     """Return what the check lacks, with the certain obstacles first."""
-    examiner, found = _Examiner(failed, site, machine), dict[tuple[Kind, str], Obstacle]()
+    examiner, found = _Examiner(failed, site, machine), dict[tuple[Kind, str], _Lack]()
+    tests = defaultdict[tuple[Kind, str], dict[str, None]](dict)
     for test, message in list(failed.messages.items())[:_MOST_FAILURES]:
         for symptom in read_symptoms(message):
-            for new in examiner.examine(symptom, message):
-                new.certain &= symptom.is_last_word
-                known = found.get((new.kind, new.subject))
-                if not known or new.certain > known.certain:
-                    known = found[new.kind, new.subject] = new
-                if test and test not in known.tests and new.certain == known.certain:
-                    known.tests.append(test)
-    return sorted(found.values(), key=lambda obstacle: not obstacle.certain)
+            for lack in examiner.examine(symptom, message):
+                key = lack.kind, lack.subject
+                if lack.certain and symptom.is_last_word:
+                    found[key], tests[key][test] = lack, None
+                else:
+                    found.setdefault(key, lack._replace(certain=False))
+    lacks = sorted(found.values(), key=lambda lack: not lack.certain)
+    return [
+        Obstacle(
+            kind=lack.kind,
+            subject=lack.subject,
+            cause=lack.cause,
+            setting=_setting(site, lack.setting, [each for each in lacks if each.certain >= lack.certain]),
+            table=f"[repos.{_toml(site.origin)}]" if lack.setting else "",
+            advice=lack.advice,
+            tests=list(filter(None, tests[lack.kind, lack.subject])),
+            certain=lack.certain,
+        )
+        for lack in lacks
+    ]
 
 
-def blame(command: str, obstacles: Iterable[Obstacle], goal: str) -> str | None:
-    """Name the obstacles that must stop a run with this goal, with their remedies."""
-    stopping = [each for each in obstacles if each.certain and not each.is_named_in(goal)]
-    if not stopping:
-        return None
-    first, *others = list({each.remedy: each for each in reversed(stopping)}.values())[::-1][:_MOST_NAMED]
-    tests = list(dict.fromkeys(test for each in stopping for test in each.tests))
-    parts = [f"The check `{one_line(command)}` {CANNOT_PASS}: {first}", *(f"Also, {each}" for each in others)]
-    if tests:
-        parts.append(f"It fails {listed(tests, 3)}; --allow-failing exempts a test.")
-    if first.kind != "command":
-        parts.append("If the goal is to mend this, or the cause is another, give --run-anyway.")
-    return " ".join(parts)
+class _Lack(NamedTuple):
+    kind: Kind
+    subject: str
+    cause: str
+    setting: str = ""
+    entry: str | int = ""
+    """Adding this to the `setting` mends it."""
+    advice: str = ""
+    certain: bool = True
+
+
+def _setting(site: CommandEnvironment, name: str, lacks: list[_Lack]) -> str:
+    """Write a setting's whole line, since TOML takes each key once and the line replaces the present one."""
+    if not name:
+        return ""
+    present = [site.setup] if name == "setup" else getattr(site, name)
+    entries = list(dict.fromkeys(filter(None, [*present, *(e.entry for e in lacks if e.setting == name)])))
+    return f"{name} = {_toml(' && '.join(map(str, entries)) if name == 'setup' else entries)}"
+
+
+def _toml(value: object) -> str:
+    """JSON's strings, numbers and lists are valid TOML."""
+    return json.dumps(value, ensure_ascii=False)
 
 
 @dataclass(frozen=True)
@@ -163,163 +151,113 @@ class _Examiner:
     site: CommandEnvironment
     machine: Machine
 
-    def examine(self, symptom: Symptom, message: str) -> Iterator[Obstacle]:
+    def examine(self, symptom: Symptom, message: str) -> Iterable[_Lack]:
         subject = symptom.subject
-        match symptom.kind:
-            case "port":
-                yield from self._port(subject, message)
-            case "host":
-                yield from self._host(message)
-            case "socket":
-                yield from self._socket(subject)
-            case "file":
-                yield from self._file(subject)
-            case "variable":
-                yield from self._variable(subject)
-            case "package":
-                yield from self._package(subject)
-            case "library":
-                yield from self._library(subject)
-            case "program":
-                yield from self._program(subject)
-            case "version" if "" in self.failed.messages:
-                cause = f"a version manager refused it ({one_line(subject, 200)})"
-                remedy = "Install, select or trust that version in your checkout, from your own shell."
-                yield Obstacle(kind="version", subject=one_line(subject, 200), cause=cause, remedy=remedy)
+        if symptom.kind == "version":
+            cause = f"was refused by a version manager ({one_line(subject, 200)})"
+            advice = "Install, select or trust that version in your checkout, from your own shell."
+            return [_Lack("version", subject, cause, advice=advice)] if "" in self.failed.messages else []
+        return {
+            "port": lambda port: self._port(port, message),
+            "host": lambda _: self._host(message),
+            "socket": self._socket,
+            "file": self._file,
+            "variable": self._variable,
+            "package": self._package,
+            "library": self._library,
+            "program": self._program,
+        }[symptom.kind](subject)
 
-    def _port(self, named: str, message: str) -> Iterator[Obstacle]:
-        listening = self.machine.listening_ports
-        # A driver's error may leave out its usual port, and many errors name no port at all.
-        usual = [port for port, name in _SERVERS.items() if name in message.lower()]
-        ports = [named] if named else usual or ports_in(self.failed.command)
-        ports = ports or [
-            p for p in ports_in("\n".join(self.machine.lines_with(listening))) if p in listening
-        ]
+    def _port(self, named: str, message: str) -> Iterator[_Lack]:
+        listening, command = self.machine.listening_ports, self.failed.command
         never = {each.host for each in self.failed.refused if "forward_ports" not in each.reason}
-        for port in ports:
+        certain = not (_STARTS_A_SERVER.search(command) or _TEST_STARTS_A_SERVER.search(message))
+        for port in [named] if named else self._likely_ports(message):
             is_shared = not self.site.is_proxied or int(port) in self.site.forward_ports
             if f"localhost:{port}" in never or (is_shared if port in listening else port not in _SERVERS):
                 continue
-            setting = "" if is_shared else _line("forward_ports", [*self.site.forward_ports, int(port)])
-            steps = [self._put(setting)] if setting else []
-            if port in listening:
-                cause = f"it needs your server on port {port}, and the sandbox has a localhost of its own"
-            else:
-                cause = f"it needs a server on port {port}, and none is running"
-                steps.insert(0, "Start it.")
-            steps.append("Or have the sandbox start its own, with `[services]`.")
-            certain = not _STARTS_A_SERVER.search(self.failed.command)
-            remedy = " ".join(steps)
-            yield Obstacle(
-                kind="port", subject=port, cause=cause, remedy=remedy, setting=setting, certain=certain
-            )
+            cause = f"needs your server on port {port}, and the sandbox has a localhost of its own"
+            advice = _SERVICES
+            if port not in listening:
+                cause = f"needs a server on port {port}, and none is running"
+                advice = f"Start the server. {_SERVICES}"
+            kind: Kind = "port" if port in listening else "server"
+            yield _Lack(kind, port, cause, "" if is_shared else "forward_ports", int(port), advice, certain)
 
-    def _host(self, message: str) -> Iterator[Obstacle]:
-        allowable = [each.host for each in self.failed.refused if "`allow_hosts`" in each.reason]
-        hosts = [host for host in allowable if not host.endswith(".invalid")]
-        for host in [host for host in hosts if host.partition(":")[0] in message] or hosts:
-            setting = _line("allow_hosts", list(dict.fromkeys([*self.site.allow_hosts, *hosts])))
-            for command in (
-                command for name, command in _DOWNLOADS.items() if f".{host}".endswith(f".{name}")
-            ):
-                setting = _line("setup", " && ".join(filter(None, (self.site.setup, command))))
-            yield self._mended_by(setting, "host", host, f"it needs {host}, which the sandbox refused")
+    def _likely_ports(self, message: str) -> list[str]:
+        """Find the owner's servers that an error may mean when it names no port."""
+        listening = self.machine.listening_ports
+        usual = [port for port, name in _SERVERS.items() if name in message.lower()]
+        likely = [port for port in (*usual, *ports_in(self.failed.command)) if port in listening]
+        written = likely or ports_in("\n".join(self.machine.lines_with(listening)))
+        return [port for port in written if port in listening]
 
-    def _socket(self, path: str) -> Iterator[Obstacle]:
+    def _host(self, message: str) -> Iterator[_Lack]:
+        hosts = [each.host for each in self.failed.refused if "`allow_hosts`" in each.reason]
+        meant = [host for host in hosts if host.partition(":")[0] in message] or hosts
+        for host in (host for host in meant if not host.endswith(".invalid")):
+            download = next((how for name, how in _DOWNLOADS.items() if f".{host}".endswith(name)), "")
+            cause = f"needs {host}, which the sandbox refused"
+            yield _Lack("host", host, cause, "setup" if download else "allow_hosts", download or host)
+
+    def _socket(self, path: str) -> Iterator[_Lack]:
         if self.machine.is_hidden_socket(path) and self._may_tell(path):
-            cause = f"it needs your server's socket {path}, which the sandbox does not show"
-            after = "Commands can then do all that the server allows. Or use `[services]`."
-            yield self._mended_by(self._mounting(path), "socket", path, cause, after)
+            cause = f"needs your server's socket {path}, which the sandbox does not show"
+            advice = f"Commands can then do all that the server allows. {_SERVICES}"
+            yield _Lack("socket", path, cause, "mounts", path, advice)
 
-    def _file(self, named: str) -> Iterator[Obstacle]:
-        for path in [named] if named else self._in_the_code(self.machine.ignored_files):
-            if not ((absent := self.machine.absent_file(path)) and self._may_tell(absent.path)):
+    def _file(self, named: str) -> Iterator[_Lack]:
+        ignored = self.machine.ignored_files
+        for meant in [named] if named else _OPENED.findall("\n".join(self.machine.lines_with(ignored))):
+            if not ((absent := self.machine.absent_file(meant)) and self._may_tell(absent.path)):
                 continue
-            path, after = absent.path, "The model can then read it."
+            path, is_built = absent.path, absent.why != "outside" and _BUILT.search(absent.path)
+            # The checkout may only hold what an earlier run of the check wrote.
+            is_written = absent.why != "outside" and _WRITTEN.search(path)
+            certain = not (is_written or (is_built and _BUILDS.search(self.failed.command)))
             if absent.why == "untracked":
-                cause = f"it needs {path}, which is not committed"
-                remedy = "Commit it, or give --include-uncommitted."
-                obstacle = Obstacle(kind="file", subject=path, cause=cause, remedy=remedy)
+                cause, advice = f"needs {path}, which is not committed", _COMMIT
+                yield _Lack("file", path, cause, advice=advice, certain=certain)
             else:
                 why = "git ignores" if absent.why == "ignored" else "is outside the repository"
-                cause = f"it needs {path}, which {why}, so commands do not get it"
-                if _BUILT.search(path):
-                    after = "If it is built from your code, have the check build it instead."
-                obstacle = self._mended_by(self._mounting(absent.mount), "file", path, cause, after)
-            # The checkout may only hold what an earlier run of the check wrote.
-            is_output = _WRITTEN.search(path) or (_BUILT.search(path) and _BUILDS.search(self.failed.command))
-            obstacle.certain = absent.why == "outside" or not is_output
-            yield obstacle
+                advice = "If it is built from your code, have the check build it." if is_built else _READABLE
+                yield _Lack(
+                    "file", path, f"needs {path}, which {why}", "mounts", absent.mount, advice, certain
+                )
 
-    def _variable(self, named: str) -> Iterator[Obstacle]:
+    def _variable(self, named: str) -> Iterator[_Lack]:
         absent = self.machine.absent_variables
-        if named:
-            names = [named] if named in absent and self._may_tell(named) else []
-        else:
-            code = "\n".join(self.machine.lines_with(absent))
-            names = [name for name in re.findall(r'\bvar\("(\w+)"\)', code) if name in absent]
-        for name in names:
-            cause = (
-                f"it needs the variable {name}, which {absent[name] or 'your shell'} sets and commands lack"
-            )
-            if absent[name]:
-                yield self._mended_by(self._mounting(absent[name]), "variable", name, cause)
-            else:
-                setting = _line("pass_env", [*self.site.pass_env, name])
-                yield self._mended_by(setting, "variable", name, cause, "Then run `loopwright up --restart`.")
+        for name in [named] if named else _RUST_VARIABLE.findall("\n".join(self.machine.lines_with(absent))):
+            if name in absent and self._may_tell(name):
+                cause = f"needs the variable {name}, which only {absent[name] or 'your shell'} has"
+                if absent[name]:
+                    yield _Lack("variable", name, cause, "mounts", absent[name], _READABLE)
+                else:
+                    yield _Lack("variable", name, cause, "pass_env", name, _RESTART)
 
-    def _package(self, name: str) -> Iterator[Obstacle]:
-        if not self.failed.is_changed and (manifest := self.machine.declaring_file(name)):
-            cause = f"it needs the package {name}, which {manifest} declares and is not installed"
-            setting = _line("setup", " && ".join(filter(None, (self.site.setup, _installer(manifest, name)))))
-            after = "Or install it in your checkout's environment."
-            yield self._mended_by(setting, "package", name, cause, after)
+    def _package(self, name: str) -> Iterator[_Lack]:
+        if not self.failed.is_changed and (declared := self.machine.declaration(name)):
+            cause = f"needs the package {name}, which is declared and not installed"
+            advice = "Or install it in your checkout's environment."
+            yield _Lack("package", name, cause, "setup", declared, advice)
 
-    def _library(self, name: str) -> Iterator[Obstacle]:
+    def _library(self, name: str) -> Iterator[_Lack]:
         stem = name.partition(".so")[0]
-        if any(map(self.machine.has_source, (stem, stem.removeprefix("lib")))):
+        if self.failed.is_changed or any(map(self.machine.has_source, (stem, stem.removeprefix("lib")))):
             return
-        cause = f"it needs the shared library {name}, which was not found"
+        cause = f"needs the shared library {name}, which was not found"
         if self.machine.absent_variables.get("LD_LIBRARY_PATH") == "":
-            setting = _line("pass_env", [*self.site.pass_env, "LD_LIBRARY_PATH"])
-            after = "Name that variable's folders in `mounts`, then run `loopwright up --restart`."
-            yield self._mended_by(setting, "library", name, cause, after)
+            advice = f"Name that variable's folders in `mounts`. {_RESTART}"
+            yield _Lack("library", name, cause, "pass_env", "LD_LIBRARY_PATH", advice)
         else:
-            remedy = "Install it on this machine. If it is there, name its folder in `mounts`."
-            yield Obstacle(kind="library", subject=name, cause=cause, remedy=remedy)
+            advice = "Install it on this machine. If it is there, name its folder in `mounts`."
+            yield _Lack("library", name, cause, advice=advice)
 
-    def _program(self, name: str) -> Iterator[Obstacle]:
+    def _program(self, name: str) -> Iterator[_Lack]:
         if (path := self.machine.hidden_program(name)) and self._may_tell(name):
-            cause = f"it needs {path}, which is on your PATH and not in the sandbox"
-            yield self._mended_by(self._mounting(path), "program", name, cause)
+            cause = f"needs {path}, which is on your PATH and not in the sandbox"
+            yield _Lack("program", name, cause, "mounts", path.removeprefix(f"{self.site.repo}/"))
 
     def _may_tell(self, subject: str) -> bool:
         """A model's code must not learn what the owner has by failing on guessed names."""
         return not self.failed.is_changed or bool(self.machine.lines_with([posixpath.basename(subject)]))
-
-    def _in_the_code(self, words: Collection[str]) -> list[str]:
-        code = "\n".join(self.machine.lines_with(words))
-        return [word for word in words if f'{word}"' in code or f"{word}'" in code]
-
-    def _mounting(self, path: str) -> str:
-        return _line("mounts", [*self.site.mounts, path.removeprefix(f"{self.site.repo}/")])
-
-    def _put(self, setting: str) -> str:
-        return f"Put `{setting}` under `[repos.{_toml(self.site.origin)}]` in your config.toml."
-
-    def _mended_by(self, setting: str, kind: Kind, subject: str, cause: str, after: str = "") -> Obstacle:
-        remedy = f"{self._put(setting)} {after}".strip()
-        return Obstacle(kind=kind, subject=subject, cause=cause, remedy=remedy, setting=setting)
-
-
-def _installer(manifest: str, name: str) -> str:
-    raise NotImplementedError
-
-
-def _line(name: str, value: object) -> str:
-    return f"{name} = {_toml(value)}"
-
-
-def _toml(value: object) -> str:
-    """JSON's strings, numbers and lists are valid TOML."""
-    return json.dumps(value, ensure_ascii=False)

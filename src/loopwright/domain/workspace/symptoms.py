@@ -7,8 +7,19 @@ from typing import Literal, NamedTuple
 from loopwright.domain.verify.output import error_lines
 
 Kind = Literal[
-    "version", "library", "package", "variable", "port", "socket", "host", "file", "program", "command"
+    "port",
+    "server",
+    "socket",
+    "host",
+    "file",
+    "variable",
+    "package",
+    "library",
+    "program",
+    "version",
+    "command",
 ]
+"""A `port` has a server of the owner's, and a `server` is not running at all. A `command` cannot start."""
 
 _LONGEST_LINE, _MOST_LINES, _LONGEST_MESSAGE = 1000, 300, 50_000
 _REFUSED = re.compile(
@@ -18,16 +29,19 @@ _REFUSED = re.compile(
 )
 _NO_ADDRESS = re.compile(
     r"name resolution|(?:could ?n.t|could not|failed to|unable to) resolve (?!import)|service not known"
-    r"|gaierror|ENOTFOUND|EAI_AGAIN|no such host|failed to lookup|could not translate host|UnknownHost"
-    r"|no address associated|fetch failed|tunnel.{0,40}(?:403|failed)|proxy ?(?:error|connect)|Forbidden"
-    r"|network is unreachable",
+    r"|gaierror|\bENOTFOUND|EAI_AGAIN|no such host|failed to lookup|could not translate host|UnknownHost"
+    r"|no address associated|fetch failed|tunnel.{0,40}(?:403|failed)|proxy ?(?:error|connect)"
+    r"|HTTP Error 403|403 Client Error|network is unreachable",
     re.IGNORECASE,
 )
+_NO_SUCH_FILE = re.compile(r"no such file|ENOENT|FileNotFound", re.IGNORECASE)
 _NO_FILE = re.compile(
-    r"no such file|ENOENT|not ?found|(?:does not|doesn't) exist|\bmissing\b|no module named"
-    r"|(?:could ?n.t|could not|can ?n?.t|failed to|unable to) (?:open|find|read|load|stat|access)",
+    rf"{_NO_SUCH_FILE.pattern}|not ?found|(?:does not|doesn't) exist|\bmissing\b"
+    r"|(?:could ?n.t|could not|can ?n?.t|failed to|unable to) (?:open|find|read|load|stat|access|resolve)"
+    r"|where False = .*(?:exists|is_?file|is_?dir)",
     re.IGNORECASE,
 )
+_NO_MODULE = re.compile(r"No module named '([\w.]+)'")
 _NO_VALUE = re.compile(
     r"KeyError|\bNone\b|undefined|unbound variable|parameter (?:null or )?not set|\bunset\b|\bmissing\b"
     r"|not (?:set|defined|configured|provided|found)|NotPresent|required|\bset\b|\bempty\b|\benviron",
@@ -63,6 +77,9 @@ _PORT = re.compile(
 _PATH = re.compile(r"""'([^'\n]+)'|"([^"\n]+)"|([\w.~/@+-]*[./][\w.~/@+-]*\w)""")
 _ABSOLUTE = re.compile(r"(?:(?<=://)|(?<![\w.:/]))/[\w.@+-][\w./@+-]*\w")
 _VARIABLE = re.compile(r"(?<![\w./-])[A-Z][A-Z0-9_]{2,}(?![\w/-])")
+_READS_VARIABLES = re.compile(
+    r"environ|getenv|\benv\b|<frozen os>|unbound variable|parameter .*not set", re.I
+)
 _SETTINGS_FIELD = re.compile(r"^(\w+)\n[Ff]ield required", re.MULTILINE)
 _ASIDE = re.compile(
     r"(?:^|[\s\[(:=])(?:\w*Warning:|WARN(?:ING)?\b|[Ww]arn(?:ing)?[:\]]|INFO\b|DEBUG\b|[Nn]ot(?:ic)?e:)"
@@ -72,6 +89,7 @@ _ASIDE = re.compile(
 _COMPARISON = re.compile(
     r"^[-+?] (?! *where)|^AssertionError.* (?:!=|==|not found in) |^(?:AssertionError: )?assert ['\"]"
     r"|^(?:Expected|Received|Actual|Regex|Input|left|right)\b|DID NOT RAISE"
+    r"|^(?:Name|Reference|Attribute|Syntax|Type)Error\b(?!.*(?:fetch failed|env))"
 )
 _CODE_FAILED = re.compile(
     r"^(?:Assertion|Name|Reference|Syntax|ZeroDivision|Index)Error\b|^assert(?:ion)? "
@@ -117,11 +135,15 @@ def _in_line(line: str, message: str) -> Iterator[tuple[Kind, str]]:
     if _NO_ADDRESS.search(line):
         yield "host", ""
     if no_file:
+        # A bare word may be a key or an argument, unless the error is plainly about a file.
         paths = ["".join(groups) for groups in _PATH.findall(line)]
-        yield from (("file", path) for path in paths)
-        if _NAMELESS_FILE.search(line) and (not paths or "NotFound" in line):
+        yield from (("file", path) for path in paths if re.search("[./]", path) or _NO_SUCH_FILE.search(line))
+        if _NAMELESS_FILE.search(line) and (not paths or "kind: NotFound" in line):
             yield "file", ""
-    if _NO_VALUE.search(line):
-        yield from (("variable", name) for name in _VARIABLE.findall(line))
+    yield from (("file", f"{name.replace('.', '/')}.py") for name in _NO_MODULE.findall(line))
+    if _NO_VALUE.search(line) and "delenv" not in message:
+        # Every shell has USER, and so may any dictionary.
+        names = _VARIABLE.findall(line)
+        yield from (("variable", name) for name in names if "_" in name or _READS_VARIABLES.search(message))
     if _NAMELESS_VARIABLE.search(line):
         yield "variable", ""

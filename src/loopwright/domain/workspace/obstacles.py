@@ -1,0 +1,84 @@
+"""What a check lacks in its environment, and how that is put to the owner."""
+
+import posixpath
+import re
+from collections.abc import Iterable, Sequence
+
+from loopwright.domain.common.base import Record
+from loopwright.domain.common.text import one_line
+from loopwright.domain.verify.guard.results import listed
+from loopwright.domain.workspace.symptoms import Kind
+
+CANNOT_PASS = "cannot pass in this environment"
+"""A reason with these words blames the environment, so nothing is learned from the run."""
+
+_MOST_NAMED = 5
+_WITHOUT = r"mock|stub|fake|offline|hermetic|without (?:an? |the )?(?:\w+ )?(?:server|network|database)"
+_REFUSED = rf"connection ?(?:is |was )?refused|refused connection|ECONNREFUSED|{_WITHOUT}"
+_FAILURES: dict[Kind, str] = {
+    "port": _REFUSED,
+    "server": _REFUSED,
+    "socket": f"{_REFUSED}|unix socket",
+    "host": rf"\bDNS\b|name resolution|\bENOTFOUND|gaierror|{_WITHOUT}",
+    "file": r"FileNotFound|ENOENT|no such file|file not found|missing file",
+    "variable": r"environment variable|\benv var",
+    "package": r"ModuleNotFound|ImportError|no module named|cannot find module|missing (?:dependenc|package)",
+    "library": r"shared (?:librar|object)",
+}
+
+
+class Obstacle(Record):
+    """Something that a check lacks, and that no change to the code would give it."""
+
+    kind: Kind
+    subject: str
+    cause: str
+    setting: str = ""
+    """This line of the user's config.toml mends it, and the check's other obstacles of its sort."""
+    table: str = ""
+    """The line belongs under this heading."""
+    advice: str = ""
+    tests: list[str] = []
+    certain: bool = True
+    """An obstacle that is only likely is worth a warning, and stops nothing."""
+
+    def is_named_in(self, goal: str) -> bool:
+        """Tell whether the goal speaks of the thing, of the failure or of a test that it fails."""
+        names = [self.subject.lstrip("-")]
+        if self.kind in ("file", "socket"):
+            names.append(posixpath.basename(self.subject))
+        for test in self.tests:
+            name = test.rpartition("::")[2].partition("[")[0]
+            # A test may be called "works", which any goal could say.
+            names.append(name if re.search(r"[_./]|[a-z][A-Z]| .* ", name) else test)
+        words = (rf"(?<![\w-]){re.escape(name)}(?![\w-])" for name in names if name)
+        return bool(re.search("|".join([*words, _FAILURES.get(self.kind, "(?!)")]), goal, re.IGNORECASE))
+
+
+def describe(obstacles: Sequence[Obstacle]) -> str:
+    """Give the causes, and then each remedy once."""
+    causes = list(dict.fromkeys(each.cause for each in obstacles))
+    more = f"; and {len(causes) - _MOST_NAMED} more" if len(causes) > _MOST_NAMED else ""
+    sentences = [f"it {'; it '.join(causes[:_MOST_NAMED])}{more}."]
+    if settings := {f"`{each.setting}`": each.table for each in obstacles if each.setting}:
+        table = next(iter(settings.values()))
+        sentences.append(f"Put {' and '.join(settings)} under `{table}` in your config.toml.")
+    return " ".join([*sentences, *dict.fromkeys(each.advice for each in obstacles if each.advice)])
+
+
+def findings(obstacles: Sequence[Obstacle]) -> list[str]:
+    """Give one line for what is certain, and one for the rest."""
+    groups = {"Cause": [o for o in obstacles if o.certain], "Maybe": [o for o in obstacles if not o.certain]}
+    return [f"{label}: {describe(group)}" for label, group in groups.items() if group]
+
+
+def blame(command: str, obstacles: Iterable[Obstacle], goal: str) -> str | None:
+    """Say why a run with this goal must stop, if any of the obstacles is a reason."""
+    if not (stopping := [each for each in obstacles if each.certain and not each.is_named_in(goal)]):
+        return None
+    parts = [f"The check `{one_line(command)}` {CANNOT_PASS}: {describe(stopping)}"]
+    if tests := list(dict.fromkeys(test for each in stopping for test in each.tests)):
+        parts.append(f"That fails {listed(tests, 3)}; --allow-failing exempts a test.")
+    if any(each.kind != "command" for each in stopping):
+        parts.append("If the goal is to mend this, or the cause is another, give --run-anyway.")
+    return " ".join(parts)

@@ -1,0 +1,121 @@
+"""Real checks that lack what the owner has, at the baseline and under `doctor`."""
+
+import json
+import socket
+import tempfile
+from pathlib import Path
+
+import pytest
+from harness import commit, git, write
+from in_process import run_here
+from owners_server import PYTEST, connecting, listening
+
+from loopwright.domain.verify.schema import CheckCall, CheckContext
+
+SUITE = """
+import os, pathlib, socket
+
+def test_port(): socket.create_connection(("127.0.0.1", {port}))
+def test_socket(): socket.socket(socket.AF_UNIX).connect("{socket}")
+def test_ignored(): open("data/a.csv")
+def test_home(): (pathlib.Path.home() / ".shop/key").read_text()
+def test_shell(): os.environ["SHOP_TOKEN"]
+def test_module(): import local_settings
+def test_logs(): print("connection refused: 127.0.0.1:{port}")
+def test_code(): assert 41 == 42
+"""
+
+
+async def at_the_base(activities, check, goal="Make the answer 42", **options):
+    run = await activities.open(goal, checks=[check], **options)
+    call = CheckCall(checking=CheckContext(workspace=run.workspace, baseline=True), criterion="check-1")
+    return run, await activities.call("run_check", call)
+
+
+def compare(repo, *flags):
+    ran = run_here(repo, "doctor", "--compare", "--json", *flags)
+    return ran.returncode, json.loads(ran.stdout)
+
+
+@pytest.fixture
+def port(bwrap):
+    with listening() as port:
+        yield port
+
+
+async def test_the_lines_that_compare_gives_make_both_sides_agree(activities, port, tmp_path, monkeypatch):
+    repo, home = activities.repo, tmp_path / "owner"
+    write(home, {".shop/key": "x"})
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("SHOP_TOKEN", "dummy-token")
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as server:
+        server.bind(path := f"{folder}/db.sock")
+        server.listen()
+        suite = SUITE.format(port=port, socket=path)
+        commit(repo, {"test_shop.py": suite, ".gitignore": "data/\nlocal_settings.py\n"})
+        write(repo, {"data/a.csv": "1", "local_settings.py": ""})
+
+        status, found = compare(repo, "--check", PYTEST)
+        (first,) = found["comparisons"]
+        assert (status, first["same"], first["stops_a_run"]) == (1, False, True)
+        assert (first["checkout"]["tests"]["passed"], first["sandbox"]["tests"]["passed"]) == (7, 1)
+        assert {"test": "test_shop.py::test_port", "checkout": "passed", "sandbox": "failed"} in first[
+            "differing"
+        ]
+        assert len(first["differing"]) == len(first["obstacles"]) == 6
+
+        lines = [first["obstacles"][0]["table"], *{each["setting"] for each in first["obstacles"]}]
+        (activities.home / "config.toml").write_text("\n".join(lines), encoding="utf-8")
+        status, found = compare(repo, "--check", PYTEST)
+    assert status == 0 and found["comparisons"][0]["sandbox"]["tests"]["failed"] == 1
+    assert git(repo, "status", "--porcelain") == "" and [path.name for path in home.iterdir()] == [".shop"]
+
+
+async def test_compare_falls_back_on_exit_statuses_and_leaves_no_report(activities):
+    repo = activities.repo
+    commit(repo, {"loopwright.toml": 'test_report = "*.xml"\n', "kept.xml": "mine"})
+    write(repo, {"answer.txt": "42\n"})
+    before = Path(repo, "kept.xml").stat().st_mtime_ns
+    ran = run_here(repo, "doctor", "--compare", "--check", "touch new.xml; sh check.sh")
+
+    assert ran.returncode == 1 and "as you, with no sandbox" in ran.stderr
+    assert "sandbox:  exit status 1" in ran.stdout and "your changes to answer.txt" in ran.stdout
+    assert git(repo, "status", "--porcelain").strip() == "M answer.txt"
+    assert Path(repo, "kept.xml").stat().st_mtime_ns == before
+
+
+async def test_only_a_test_that_must_pass_stops_the_run(activities, port):
+    suite = f'import socket\ndef test_port(): socket.create_connection(("127.0.0.1", {port}))\n'
+    commit(activities.repo, {"test_shop.py": f"{suite}def test_code(): import shop_totals\n"})
+    _, checked = await at_the_base(activities, PYTEST)
+    assert checked.stops and f"forward_ports = [{port}]" in checked.unrunnable
+
+    run, checked = await at_the_base(activities, PYTEST, allow_failing=["test_port"], flaky_reruns=0)
+    assert not checked.unrunnable
+    assert "--allow-failing test_shop.py::test_code" in " ".join((await run.baseline()).notes)
+
+
+@pytest.mark.parametrize("way", [{"run_anyway": True}, {"goal": "Fix the connection refused"}])
+async def test_a_run_that_goes_on_is_still_warned(activities, port, way):
+    run, checked = await at_the_base(activities, connecting(port), **way)
+    assert not checked.unrunnable
+    assert any(f"forward_ports = [{port}]" in event.text for event in (await run.status()).events)
+
+
+async def test_files_are_found_from_a_projects_folder_and_only_if_the_owner_has_them(activities):
+    commit(activities.repo, {"api/package.json": "{}", ".gitignore": ".env\n"})
+    write(activities.repo, {"api/.env": "\ufeffexport DB_HOST=localhost\r\n", "api/new.csv": ""})
+    for check, said in [
+        ("cd api && cat .env", 'mounts = ["api/.env"]'),
+        ("set -u; echo $DB_HOST", 'mounts = ["api/.env"]'),
+        ("cd api && cat new.csv", "--include-uncommitted"),
+    ]:
+        assert said in (await at_the_base(activities, check))[1].unrunnable
+    assert not (await at_the_base(activities, "cat other.csv"))[1].unrunnable
+
+
+async def test_a_stranger_is_told_nothing_of_the_machine(activities, port):
+    fired = {"routine": "review", "fork": True}
+    run, checked = await at_the_base(activities, connecting(port), fired=fired)
+    assert not checked.unrunnable and not any("your server" in e.text for e in (await run.status()).events)
