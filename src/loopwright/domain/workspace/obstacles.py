@@ -44,7 +44,9 @@ class Obstacle(Record):
 
     def is_named_in(self, goal: str) -> bool:
         """Tell whether the goal speaks of the thing, of the failure or of a test that it fails."""
-        names = [self.subject.lstrip("-")]
+        if self.kind == "command":
+            return bool(self.subject) and self.subject.lstrip("-") in goal
+        names = [self.subject]
         if self.kind in ("file", "socket"):
             names.append(posixpath.basename(self.subject))
         for test in self.tests:
