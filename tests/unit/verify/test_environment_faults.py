@@ -119,3 +119,11 @@ async def test_a_stranger_is_told_nothing_of_the_machine(activities, port):
     fired = {"routine": "review", "fork": True}
     run, checked = await at_the_base(activities, connecting(port), fired=fired)
     assert not checked.unrunnable and not any("your server" in e.text for e in (await run.status()).events)
+
+
+async def test_a_missing_package_stops_the_run_only_if_it_is_declared(activities):
+    files = {"requirements.txt": "", "requirements-docs.txt": "Python-Shiny_Docs>=2\n"}
+    commit(activities.repo, files)
+    _, checked = await at_the_base(activities, "python -c 'import shiny_docs'")
+    assert checked.stops and "pip install 'Python-Shiny_Docs>=2'" in checked.unrunnable
+    assert not (await at_the_base(activities, "python -c 'import shop_totals'"))[1].unrunnable

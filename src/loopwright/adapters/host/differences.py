@@ -15,6 +15,7 @@ from dotenv.parser import parse_stream
 from loopwright.account import user_home
 from loopwright.adapters.git.command import Git, readable
 from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.git.needs import manifests_at
 from loopwright.adapters.git.reading import file_tree
 from loopwright.adapters.git.staging import is_never_added
 from loopwright.adapters.git.worktrees import Worktrees
@@ -26,6 +27,9 @@ from loopwright.domain.common.secrets import is_dotenv
 from loopwright.domain.verify.guard.files import FileTree
 from loopwright.domain.workspace.diagnosis import AbsentFile, FailedCheck, find_obstacles
 from loopwright.domain.workspace.environment import CommandEnvironment, Workspace
+from loopwright.domain.workspace.imports import declaring
+from loopwright.domain.workspace.manifests.finding import projects_for
+from loopwright.domain.workspace.needs import setup_setting
 from loopwright.domain.workspace.network import Endpoint
 from loopwright.domain.workspace.obstacles import Obstacle
 
@@ -45,11 +49,11 @@ async def obstacles_of(
     """Say what a check lacked in `workspace`. A stranger or a trial is told nothing of this machine."""
     if site.stranger_run or site.sealed or not (messages := run.failures(exempt)):
         return []
-    _, launch = await worktrees.enter(site, workspace)
+    _, launch = await worktrees.enter(site, workspace, command=run.command)
     failed = FailedCheck(run.command, messages, run.ran.refused, is_changed=workspace.commit != site.base)
 
     def examine(git: Git, base: str, _: str) -> list[Obstacle]:
-        return find_obstacles(failed, site, _ThisMachine(site, launch, git, base))
+        return find_obstacles(failed, site, _ThisMachine(site, launch, run.command, git, base))
 
     return await mirrors.compare(site.mirror, site.base, workspace.commit, examine)
 
@@ -57,10 +61,14 @@ async def obstacles_of(
 class _ThisMachine:
     """Implements `Machine`. Every call blocks, and each fact is looked up once."""
 
-    def __init__(self, site: CommandEnvironment, launch: LaunchConfig, git: Git, base: str) -> None:
+    def __init__(
+        self, site: CommandEnvironment, launch: LaunchConfig, command: str, git: Git, base: str
+    ) -> None:
         self._site, self._launch, self._git, self._base = site, launch, git, base
-        self._repo, self._home = Path(site.repo), Path(site.toolchain.home or user_home())
+        self._command, self._repo = command, Path(site.repo)
+        self._home = Path(site.toolchain.home or user_home())
         self._holds, self._grep = functools.cache(self._probe), functools.cache(self._search)
+        self._installer = functools.cache(self._find_installer)
 
     @functools.cached_property
     def listening_ports(self) -> set[str]:
@@ -109,7 +117,7 @@ class _ThisMachine:
         return found if found and not self._holds('command -v -- "$1"', name) else None
 
     def declaration(self, package: str) -> str | None:
-        return None
+        return self._installer(package)
 
     def has_source(self, name: str) -> bool:
         return any(part.partition(".")[0] == name for path in self._tree.entries for part in path.split("/"))
@@ -129,6 +137,18 @@ class _ThisMachine:
     @functools.cached_property
     def _untracked(self) -> set[str]:
         return set(self._others())
+
+    def _find_installer(self, package: str) -> str | None:
+        checks = [self._command]
+        projects = projects_for(manifests_at(self._git, self._base), self._site.folder, checks)
+        if not (project := declaring(package, projects)):
+            return None
+        # Node's words are the same if a package is there and only a file of it is not.
+        if project.language == "node" and any(
+            self._shows(Path(folder, "node_modules", package)) for folder in project.folders
+        ):
+            return None
+        return setup_setting([project], checks)
 
     def _meanings(self, relative: Path) -> Iterator[Path]:
         """An error does not say where its path starts, and an import leaves the extension out."""

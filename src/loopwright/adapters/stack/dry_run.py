@@ -70,6 +70,7 @@ async def try_project(
         say(notice)
     if compare and not commands:
         return report.add("compare", False, "There is no check to compare. Give one with --check.")
+    settings.checks = commands
     dry_run = _DryRun(settings, checkout, say, report)
     try:
         await (dry_run.compare(commands) if compare else dry_run.try_each(commands))
@@ -87,6 +88,7 @@ class _DryRun:
         self._settings, self._checkout, self._say, self._report = settings, checkout, say, report
         site = environment_for(checkout.root, settings, capture_toolchain(), checkout.folder)
         self._site, key = site.at(checkout.head), f"doctor-{secrets.token_hex(4)}"
+        self._site.checks = settings.checks
         settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._mirrors = Mirrors(settings.home)
         available = sandboxes(settings, lambda: stack_for(settings).ports())

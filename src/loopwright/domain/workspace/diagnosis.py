@@ -243,7 +243,7 @@ class _Examiner:
 
     def _library(self, name: str) -> Iterator[_Lack]:
         stem = name.partition(".so")[0]
-        if self.failed.is_changed or any(map(self.machine.has_source, (stem, stem.removeprefix("lib")))):
+        if any(map(self.machine.has_source, (stem, stem.removeprefix("lib")))):
             return
         cause = f"needs the shared library {name}, which was not found"
         if self.machine.absent_variables.get("LD_LIBRARY_PATH") == "":
