@@ -112,7 +112,8 @@ async def test_files_are_found_from_a_projects_folder_and_only_if_the_owner_has_
         ("cd api && cat new.csv", "--include-uncommitted"),
     ]:
         assert said in (await at_the_base(activities, check))[1].unrunnable
-    assert not (await at_the_base(activities, "cat other.csv"))[1].unrunnable
+    write(activities.repo, {"root.csv": ""})
+    assert not (await at_the_base(activities, "cd api && cat other.csv root.csv"))[1].unrunnable
 
 
 async def test_a_stranger_is_told_nothing_of_the_machine(activities, port):

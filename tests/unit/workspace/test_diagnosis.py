@@ -25,7 +25,12 @@ class Machine:
     listening_ports: tuple = ("22", "8765", "3306")
     ignored_files: tuple = ("data", "out", "dist")
     absent_variables: dict = field(default_factory=lambda: {"SHOP_TOKEN": "", "USER": "", "DB_URL": ".env"})
-    code: tuple = ('connect("127.0.0.1:8765")', 'fs::read("data/a.csv")', 'env::var("SHOP_TOKEN")', "x = 22")
+    code: tuple = (
+        'connect("127.0.0.1:8765")',
+        'fs::read("data/a.csv")?',
+        'env::var("SHOP_TOKEN")?',
+        "x = 22",
+    )
 
     def absent_file(self, path):
         folder = path.partition("/")[0]
@@ -86,6 +91,7 @@ def stop(message, goal="Round the totals", **more):
         ("    a_test.go:9: open data/a.csv: no such file or directory", FILE),
         ("E  AssertionError: assert False\nE   +  where False = <function exists>('data/a.csv')", FILE),
         ('`Err` value: Os { code: 2, kind: NotFound, message: "No such file or directory" }', FILE),
+        ("cat: data: No such file or directory", FILE),
         ("KeyError: 'SHOP_TOKEN'", VARIABLE),
         ("run.sh: line 3: SHOP_TOKEN: unbound variable", VARIABLE),
         ("E   shop_token\nE     Field required [type=missing]", VARIABLE),
@@ -121,6 +127,7 @@ def test_a_lack_stops_the_run_with_its_remedy(message, remedy):
         "ValueError: missing key 'data'",
         "TypeError: total() missing 1 required positional argument: 'SHOP_TOKEN'",
         "Error: getaddrinfo ENOTFOUND x.invalid",
+        "cat: totals: No such file or directory",
         "KeyError: 'USER'",
         "KeyError: 'OTHER_TOKEN'",
         "    monkeypatch.delenv('SHOP_TOKEN')\nE   KeyError: 'SHOP_TOKEN'",

@@ -27,6 +27,7 @@ from loopwright.domain.common.secrets import is_dotenv
 from loopwright.domain.verify.guard.files import FileTree
 from loopwright.domain.workspace.diagnosis import AbsentFile, FailedCheck, find_obstacles
 from loopwright.domain.workspace.environment import CommandEnvironment, Workspace
+from loopwright.domain.workspace.folders import split_folder
 from loopwright.domain.workspace.imports import declaring
 from loopwright.domain.workspace.manifests.finding import projects_for
 from loopwright.domain.workspace.needs import setup_setting
@@ -66,6 +67,7 @@ class _ThisMachine:
     ) -> None:
         self._site, self._launch, self._git, self._base = site, launch, git, base
         self._command, self._repo = command, Path(site.repo)
+        self._folder = Path(split_folder(command)[0])
         self._home = Path(site.toolchain.home or user_home())
         self._holds, self._grep = functools.cache(self._probe), functools.cache(self._search)
         self._installer = functools.cache(self._find_installer)
@@ -132,7 +134,7 @@ class _ThisMachine:
     @functools.cached_property
     def _projects(self) -> list[Path]:
         marked = (Path(path).parent for path in self._tree.entries if Path(path).name in _PROJECT_FILES)
-        return list(dict.fromkeys((Path(self._site.folder), Path(), *marked)))
+        return list(dict.fromkeys((self._folder, *(each for each in marked if self._folder in each.parents))))
 
     @functools.cached_property
     def _untracked(self) -> set[str]:
@@ -156,7 +158,7 @@ class _ThisMachine:
         if parts := tuple(part for part in relative.parts if part != ".."):
             for path in map(Path, self.ignored_files):
                 forms = (path.parts[-len(parts) :], path.with_name(path.stem).parts[-len(parts) :])
-                if path.suffix and parts in forms:
+                if path.suffix and parts in forms and self._folder in path.parents:
                     yield path
 
     def _in_checkout(self, path: Path) -> AbsentFile | None:

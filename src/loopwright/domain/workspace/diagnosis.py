@@ -32,14 +32,15 @@ _SERVERS = {
 _DOWNLOADS = {".crates.io": "cargo fetch", ".golang.org": "go mod download"}
 _STARTS_A_SERVER = re.compile(r"(?<![&>|])&(?![&>])|start-server-and-test|\bconcurrently\b")
 _TEST_STARTS_A_SERVER = re.compile(r"\bPopen\(|\bserve_forever\b|\.listen\(")
-_OPENED = re.compile(r"""(?i:open|read|load|path)\w*(?:::new)?\(&?["']([^"']+)["']""")
+_INSISTS = r"\)(?:\.await)?(?:\?|\.unwrap\(|\.expect\()"
+_OPENED = re.compile(rf'(?:open|read)\w*\("([^"]+)"{_INSISTS}')
 _BUILDS = re.compile(r"\b(?:build|make|tsc|compile|cmake|gcc|cc)\b")
 _BUILT = re.compile(r"(?:^|/)(?:dist|build|target|lib|bin)/")
 _WRITTEN = re.compile(r"(?:^|/)(?:out|outputs?|tmp|logs?|\.?cache|coverage|reports?|results?)/|\.log$")
-_RUST_VARIABLE = re.compile(r'\bvar\("(\w+)"\)')
-_SERVICES = "Or have the sandbox start a server of its own, with `[services]`."
+_RUST_VARIABLE = re.compile(rf'\bvar\("(\w+)"{_INSISTS}')
+_SERVICES = "`[services]` can start a server in the sandbox instead."
 _READABLE = "The model can read what is mounted."
-_RESTART = "Then run `loopwright up --restart`."
+_RESTART = "`pass_env` takes effect after `loopwright up --restart`."
 _COMMIT = "Commit it, or give --include-uncommitted."
 
 
@@ -203,7 +204,7 @@ class _Examiner:
     def _socket(self, path: str) -> Iterator[_Lack]:
         if self.machine.is_hidden_socket(path) and self._may_tell(path):
             cause = f"needs your server's socket {path}, which the sandbox does not show"
-            advice = f"Commands can then do all that the server allows. {_SERVICES}"
+            advice = "A mounted socket gives commands all that its server allows."
             yield _Lack("socket", path, cause, "mounts", path, advice)
 
     def _file(self, named: str) -> Iterator[_Lack]:
@@ -238,7 +239,7 @@ class _Examiner:
     def _package(self, name: str) -> Iterator[_Lack]:
         if not self.failed.is_changed and (declared := self.machine.declaration(name)):
             cause = f"needs the package {name}, which is declared and not installed"
-            advice = "Or install it in your checkout's environment."
+            advice = "Installing it in your checkout's environment works too."
             yield _Lack("package", name, cause, "setup", declared, advice)
 
     def _library(self, name: str) -> Iterator[_Lack]:

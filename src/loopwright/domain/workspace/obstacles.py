@@ -80,7 +80,7 @@ def blame(command: str, obstacles: Iterable[Obstacle], goal: str) -> str | None:
         return None
     parts = [f"The check `{one_line(command)}` {CANNOT_PASS}: {describe(stopping)}"]
     if tests := list(dict.fromkeys(test for each in stopping for test in each.tests)):
-        parts.append(f"That fails {listed(tests, 3)}; --allow-failing exempts a test.")
+        parts.append(f"Failing for this: {listed(tests, 3)}. --allow-failing exempts a test.")
     if any(each.kind != "command" for each in stopping):
         parts.append("If the goal is to mend this, or the cause is another, give --run-anyway.")
     return " ".join(parts)

@@ -48,7 +48,8 @@ _NO_VALUE = re.compile(
     re.IGNORECASE,
 )
 # Rust's errors and those of Python's sockets do not say what was asked for.
-_NAMELESS_FILE = re.compile(r"kind: NotFound|No such file or directory(?: \(os error 2\))?\W*$")
+_NAMELESS_FILE = re.compile(r"kind: NotFound|^Error: No such file or directory \(os error 2\)")
+_NAMELESS_SOCKET = re.compile(rf"{_NAMELESS_FILE.pattern}|\[Errno 2\] No such file or directory\W*$")
 _NAMELESS_VARIABLE = re.compile(r"\bNotPresent\b|environment variable not found")
 _NAMED: dict[Kind, re.Pattern[str]] = {
     "version": re.compile(
@@ -74,7 +75,9 @@ _PORT = re.compile(
     r"(\d{2,5})\b",
     re.IGNORECASE,
 )
-_PATH = re.compile(r"""'([^'\n]+)'|"([^"\n]+)"|([\w.~/@+-]*[./][\w.~/@+-]*\w)""")
+_PATH = re.compile(
+    r"""'([^'\n]+)'|"([^"\n]+)"|([\w.~/@+-]*[./][\w.~/@+-]*\w)|([\w-]+)(?=: [Nn]o such file)"""
+)
 _ABSOLUTE = re.compile(r"(?:(?<=://)|(?<![\w.:/]))/[\w.@+-][\w./@+-]*\w")
 _VARIABLE = re.compile(r"(?<![\w./-])[A-Z][A-Z0-9_]{2,}(?![\w/-])")
 _READS_VARIABLES = re.compile(
@@ -130,7 +133,7 @@ def _in_line(line: str, message: str) -> Iterator[tuple[Kind, str]]:
     if refused:
         yield from (("port", port) for port in ports_in(line) or ports_in(message) or [""])
     if refused or no_file:
-        nameless = _NAMELESS_FILE.search(line)
+        nameless = _NAMELESS_SOCKET.search(line)
         yield from (("socket", path) for path in _ABSOLUTE.findall(message if nameless else line))
     if _NO_ADDRESS.search(line):
         yield "host", ""
@@ -138,7 +141,7 @@ def _in_line(line: str, message: str) -> Iterator[tuple[Kind, str]]:
         # A bare word may be a key or an argument, unless the error is plainly about a file.
         paths = ["".join(groups) for groups in _PATH.findall(line)]
         yield from (("file", path) for path in paths if re.search("[./]", path) or _NO_SUCH_FILE.search(line))
-        if _NAMELESS_FILE.search(line) and (not paths or "kind: NotFound" in line):
+        if _NAMELESS_FILE.search(line):
             yield "file", ""
     yield from (("file", f"{name.replace('.', '/')}.py") for name in _NO_MODULE.findall(line))
     if _NO_VALUE.search(line) and "delenv" not in message:
