@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from loopwright.adapters.browser.images import PreparedImage, is_image, prepare
 from loopwright.adapters.git.command import git_program
-from loopwright.adapters.git.dependencies import Offer, absent_files, pruned_environments
+from loopwright.adapters.git.dependencies import Offer, pruned_environments
 from loopwright.adapters.git.layers import Layer, Layers
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.setups import Setups
@@ -34,7 +34,6 @@ from loopwright.domain.common.secrets import mask_values
 from loopwright.domain.workspace.check_folders import folder_of
 from loopwright.domain.workspace.credentials import FoundSecret
 from loopwright.domain.workspace.declaring import declare
-from loopwright.domain.workspace.diagnosis import missing_file_hint
 from loopwright.domain.workspace.disk import NoRoom
 from loopwright.domain.workspace.environment import CommandEnvironment, CommandResult, Installed, Workspace
 from loopwright.domain.workspace.ignored import IgnoredFile
@@ -161,11 +160,6 @@ class Worktrees:
             installed.updated.append(plan.manifest)
         installed.was_declared = plan.is_declared
         return installed
-
-    async def hint(self, site: CommandEnvironment, workspace: Workspace, output: str) -> str | None:
-        """Suggest a setting that may fix a failed command, if its output names an ignored file."""
-        provided = (await self.enter(site, workspace))[1].folders.dependency_paths
-        return missing_file_hint(output, await asyncio.to_thread(absent_files, site, provided))
 
     async def remove(self, workspace: Workspace) -> None:
         """Delete the worktree. Its commits stay in the mirror; what was not committed is lost."""

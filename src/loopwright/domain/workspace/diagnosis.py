@@ -1,19 +1,264 @@
-"""What a failed check may have lacked."""
+"""Decides whether a check fails for its environment, and which line of settings mends that.
+
+A symptom alone proves little, since tests print anything. Each is held against facts about the owner's
+machine, and becomes an obstacle only if those show a real lack.
+"""
 
 import json
 import posixpath
 import re
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol
+
+from loopwright.domain.common.text import one_line
+from loopwright.domain.workspace.environment import CommandEnvironment
+from loopwright.domain.workspace.network import RefusedHost
+from loopwright.domain.workspace.obstacles import Obstacle
+from loopwright.domain.workspace.symptoms import Kind, Symptom, ports_in, read_symptoms
+
+_MOST_FAILURES = 200
+_SERVERS = {
+    "5432": "postgres",
+    "3306": "mysql",
+    "6379": "redis",
+    "27017": "mongo",
+    "5672": "amqp",
+    "9200": "elasticsearch",
+    "11211": "memcache",
+    "9092": "kafka",
+}
+_DOWNLOADS = {".crates.io": "cargo fetch", ".golang.org": "go mod download"}
+_STARTS_A_SERVER = re.compile(r"(?<![&>|])&(?![&>])|start-server-and-test|\bconcurrently\b")
+_TEST_STARTS_A_SERVER = re.compile(r"\bPopen\(|\bserve_forever\b|\.listen\(")
+_INSISTS = r"\)(?:\.await)?(?:\?|\.unwrap\(|\.expect\()"
+_OPENED = re.compile(rf'(?:open|read)\w*\("([^"]+)"{_INSISTS}')
+_BUILDS = re.compile(r"\b(?:build|make|tsc|compile|cmake|gcc|cc)\b")
+_BUILT = re.compile(r"(?:^|/)(?:dist|build|target|lib|bin)/")
+_WRITTEN = re.compile(r"(?:^|/)(?:out|outputs?|tmp|logs?|\.?cache|coverage|reports?|results?)/|\.log$")
+_RUST_VARIABLE = re.compile(rf'\bvar\("(\w+)"{_INSISTS}')
+_SERVICES = "`[services]` can start a server in the sandbox instead."
+_READABLE = "The model can read what is mounted."
+_RESTART = "`pass_env` takes effect after `loopwright up --restart`."
+_COMMIT = "Commit it, or give --include-uncommitted."
 
 
-def missing_file_hint(output: str, absent: Mapping[str, Collection[str]]) -> str | None:
-    """`absent` has the checkout's ignored files that commands lack, each with the variables that it sets."""
-    for path, variables in absent.items():
-        words = "|".join(map(re.escape, (posixpath.basename(path), *variables)))
-        if re.search(rf"(?<![\w.-])(?:{words})(?![\w-]|\.\w)", output):
-            return (
-                f"It may need {path}, which git ignores, so commands do not get it. To lend it, put "
-                f"mounts = [{json.dumps(path, ensure_ascii=False)}] in your config.toml; "
-                "`pass_env` passes single variables."
-            )
-    return None
+class AbsentFile(NamedTuple):
+    path: str
+    mount: str
+    """`mounts` should name this: the file, or the ignored folder that holds it."""
+    why: Literal["ignored", "untracked", "outside"]
+
+
+class Machine(Protocol):
+    """What the owner's machine has and the sandbox lacks. Only the facts that a symptom needs are asked."""
+
+    @property
+    def listening_ports(self) -> Collection[str]: ...
+
+    def absent_file(self, path: str) -> AbsentFile | None:
+        """Find the owner's file or folder that a command meant by `path`, if commands do not get it."""
+
+    @property
+    def ignored_files(self) -> Collection[str]:
+        """List the checkout's ignored files that commands do not get."""
+
+    def is_hidden_socket(self, path: str) -> bool: ...
+
+    @property
+    def absent_variables(self) -> Mapping[str, str]:
+        """Map each variable that commands do not get to its .env file, or to "" if the shell has it."""
+
+    def hidden_program(self, name: str) -> str | None:
+        """Return the path of a program that the owner's PATH has and the sandbox's does not."""
+
+    def declaration(self, package: str) -> str | None:
+        """If the commit declares the package that code imports by this name, return what installs it."""
+
+    def has_source(self, name: str) -> bool:
+        """Tell whether the commit has a file or folder of this name, with any extension."""
+
+    def lines_with(self, words: Iterable[str]) -> list[str]:
+        """Return the lines of the base commit's code that hold any of these words."""
+
+
+@dataclass(frozen=True)
+class FailedCheck:
+    command: str
+    messages: Mapping[str, str]
+    """Each failing test's message. The key "" has the output, if no test accounts for the failure."""
+    refused: Collection[RefusedHost] = ()
+    is_changed: bool = False
+    """The code is not the base commit's, so a model may have written what it prints."""
+
+
+def find_obstacles(failed: FailedCheck, site: CommandEnvironment, machine: Machine) -> list[Obstacle]:
+    """Return what the check lacks, with the certain obstacles first."""
+    examiner, found = _Examiner(failed, site, machine), dict[tuple[Kind, str], _Lack]()
+    tests = defaultdict[tuple[Kind, str], dict[str, None]](dict)
+    for test, message in list(failed.messages.items())[:_MOST_FAILURES]:
+        for symptom in read_symptoms(message):
+            for lack in examiner.examine(symptom, message):
+                key = lack.kind, lack.subject
+                if lack.certain and symptom.is_last_word:
+                    found[key], tests[key][test] = lack, None
+                else:
+                    found.setdefault(key, lack._replace(certain=False))
+    lacks = sorted(found.values(), key=lambda lack: not lack.certain)
+    return [
+        Obstacle(
+            kind=lack.kind,
+            subject=lack.subject,
+            cause=lack.cause,
+            setting=_setting(site, lack.setting, [each for each in lacks if each.certain >= lack.certain]),
+            table=f"[repos.{_toml(site.origin)}]" if lack.setting else "",
+            advice=lack.advice,
+            tests=list(filter(None, tests[lack.kind, lack.subject])),
+            certain=lack.certain,
+        )
+        for lack in lacks
+    ]
+
+
+class _Lack(NamedTuple):
+    kind: Kind
+    subject: str
+    cause: str
+    setting: str = ""
+    entry: str | int = ""
+    """Adding this to the `setting` mends it."""
+    advice: str = ""
+    certain: bool = True
+
+
+def _setting(site: CommandEnvironment, name: str, lacks: list[_Lack]) -> str:
+    """Write a setting's whole line, since TOML takes each key once and the line replaces the present one."""
+    if not name:
+        return ""
+    present = [site.setup] if name == "setup" else getattr(site, name)
+    entries = list(dict.fromkeys(filter(None, [*present, *(e.entry for e in lacks if e.setting == name)])))
+    return f"{name} = {_toml(' && '.join(map(str, entries)) if name == 'setup' else entries)}"
+
+
+def _toml(value: object) -> str:
+    """JSON's strings, numbers and lists are valid TOML."""
+    return json.dumps(value, ensure_ascii=False)
+
+
+@dataclass(frozen=True)
+class _Examiner:
+    failed: FailedCheck
+    site: CommandEnvironment
+    machine: Machine
+
+    def examine(self, symptom: Symptom, message: str) -> Iterable[_Lack]:
+        subject = symptom.subject
+        if symptom.kind == "version":
+            cause = f"was refused by a version manager ({one_line(subject, 200)})"
+            advice = "Install, select or trust that version in your checkout, from your own shell."
+            return [_Lack("version", subject, cause, advice=advice)] if "" in self.failed.messages else []
+        return {
+            "port": lambda port: self._port(port, message),
+            "host": lambda _: self._host(message),
+            "socket": self._socket,
+            "file": self._file,
+            "variable": self._variable,
+            "package": self._package,
+            "library": self._library,
+            "program": self._program,
+        }[symptom.kind](subject)
+
+    def _port(self, named: str, message: str) -> Iterator[_Lack]:
+        listening, command = self.machine.listening_ports, self.failed.command
+        never = {each.host for each in self.failed.refused if "forward_ports" not in each.reason}
+        certain = not (_STARTS_A_SERVER.search(command) or _TEST_STARTS_A_SERVER.search(message))
+        for port in [named] if named else self._likely_ports(message):
+            is_shared = not self.site.is_proxied or int(port) in self.site.forward_ports
+            if f"localhost:{port}" in never or (is_shared if port in listening else port not in _SERVERS):
+                continue
+            cause = f"needs your server on port {port}, and the sandbox has a localhost of its own"
+            advice = _SERVICES
+            if port not in listening:
+                cause = f"needs a server on port {port}, and none is running"
+                advice = f"Start the server. {_SERVICES}"
+            kind: Kind = "port" if port in listening else "server"
+            yield _Lack(kind, port, cause, "" if is_shared else "forward_ports", int(port), advice, certain)
+
+    def _likely_ports(self, message: str) -> list[str]:
+        """Find the owner's servers that an error may mean when it names no port."""
+        listening = self.machine.listening_ports
+        usual = [port for port, name in _SERVERS.items() if name in message.lower()]
+        likely = [port for port in (*usual, *ports_in(self.failed.command)) if port in listening]
+        written = likely or ports_in("\n".join(self.machine.lines_with(listening)))
+        return [port for port in written if port in listening]
+
+    def _host(self, message: str) -> Iterator[_Lack]:
+        hosts = [each.host for each in self.failed.refused if "`allow_hosts`" in each.reason]
+        meant = [host for host in hosts if host.partition(":")[0] in message] or hosts
+        for host in (host for host in meant if not host.endswith(".invalid")):
+            download = next((how for name, how in _DOWNLOADS.items() if f".{host}".endswith(name)), "")
+            cause = f"needs {host}, which the sandbox refused"
+            yield _Lack("host", host, cause, "setup" if download else "allow_hosts", download or host)
+
+    def _socket(self, path: str) -> Iterator[_Lack]:
+        if self.machine.is_hidden_socket(path) and self._may_tell(path):
+            cause = f"needs your server's socket {path}, which the sandbox does not show"
+            advice = "A mounted socket gives commands all that its server allows."
+            yield _Lack("socket", path, cause, "mounts", path, advice)
+
+    def _file(self, named: str) -> Iterator[_Lack]:
+        ignored = self.machine.ignored_files
+        for meant in [named] if named else _OPENED.findall("\n".join(self.machine.lines_with(ignored))):
+            if not ((absent := self.machine.absent_file(meant)) and self._may_tell(absent.path)):
+                continue
+            path, is_built = absent.path, absent.why != "outside" and _BUILT.search(absent.path)
+            # The checkout may only hold what an earlier run of the check wrote.
+            is_written = absent.why != "outside" and _WRITTEN.search(path)
+            certain = not (is_written or (is_built and _BUILDS.search(self.failed.command)))
+            if absent.why == "untracked":
+                cause, advice = f"needs {path}, which is not committed", _COMMIT
+                yield _Lack("file", path, cause, advice=advice, certain=certain)
+            else:
+                why = "git ignores" if absent.why == "ignored" else "is outside the repository"
+                advice = "If it is built from your code, have the check build it." if is_built else _READABLE
+                yield _Lack(
+                    "file", path, f"needs {path}, which {why}", "mounts", absent.mount, advice, certain
+                )
+
+    def _variable(self, named: str) -> Iterator[_Lack]:
+        absent = self.machine.absent_variables
+        for name in [named] if named else _RUST_VARIABLE.findall("\n".join(self.machine.lines_with(absent))):
+            if name in absent and self._may_tell(name):
+                cause = f"needs the variable {name}, which only {absent[name] or 'your shell'} has"
+                if absent[name]:
+                    yield _Lack("variable", name, cause, "mounts", absent[name], _READABLE)
+                else:
+                    yield _Lack("variable", name, cause, "pass_env", name, _RESTART)
+
+    def _package(self, name: str) -> Iterator[_Lack]:
+        if not self.failed.is_changed and (declared := self.machine.declaration(name)):
+            cause = f"needs the package {name}, which is declared and not installed"
+            advice = "Installing it in your checkout's environment works too."
+            yield _Lack("package", name, cause, "setup", declared, advice)
+
+    def _library(self, name: str) -> Iterator[_Lack]:
+        stem = name.partition(".so")[0]
+        if any(map(self.machine.has_source, (stem, stem.removeprefix("lib")))):
+            return
+        cause = f"needs the shared library {name}, which was not found"
+        if self.machine.absent_variables.get("LD_LIBRARY_PATH") == "":
+            advice = f"Name that variable's folders in `mounts`. {_RESTART}"
+            yield _Lack("library", name, cause, "pass_env", "LD_LIBRARY_PATH", advice)
+        else:
+            advice = "Install it on this machine. If it is there, name its folder in `mounts`."
+            yield _Lack("library", name, cause, advice=advice)
+
+    def _program(self, name: str) -> Iterator[_Lack]:
+        if (path := self.machine.hidden_program(name)) and self._may_tell(name):
+            cause = f"needs {path}, which is on your PATH and not in the sandbox"
+            yield _Lack("program", name, cause, "mounts", path.removeprefix(f"{self.site.repo}/"))
+
+    def _may_tell(self, subject: str) -> bool:
+        """A model's code must not learn what the owner has by failing on guessed names."""
+        return not self.failed.is_changed or bool(self.machine.lines_with([posixpath.basename(subject)]))
