@@ -5,7 +5,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from loopwright.activities.agent.instructions import give, given_in
 from loopwright.activities.runtime.defining import implements
+from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.agent import schema
 from loopwright.domain.agent.connectors import WEB_SEARCH, WEB_SEARCH_TOOL
@@ -88,8 +90,8 @@ def _against_schema(text: str, expected: dict[str, Any]) -> str:
 
 
 class Conversations:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, mirrors: Mirrors) -> None:
+        self._store, self._mirrors = store, mirrors
 
     async def tell(self, message: Message) -> None:
         spec, conversation = await self._store.spec(message.run.key), message.conversation
@@ -119,6 +121,7 @@ class Conversations:
             # A search's citations cannot be combined with a structured answer.
             if WEB_SEARCH in spec.options.connectors and not preamble.output_schema:
                 preamble.tools.append(WEB_SEARCH_TOOL)
+        judged = await self._judged_paths(spec, message)
 
         def append(tx: Tx) -> None:
             is_new = tx.transcripts.begin(conversation.key, message.run, conversation.role, preamble)
@@ -126,11 +129,22 @@ class Conversations:
             if counts and tx.controls.count_agent(message.run.root_key) > most:
                 raise LoopwrightError(f"It needs more than {most} agents. Raise `max_agents`.")
             content = [block for each in message.prompts for block in _blocks(tx, spec, each, conversation)]
+            if is_new:
+                inherited = given_in(tx, conversation.follows) if conversation.follows else {}
+                content += give(tx, spec, conversation.key, judged, inherited)
             tx.transcripts.append(conversation.key, message.source, "user", content)
             if conversation.role == "maker":
                 _choose_cache(tx, conversation.key, message.prompts)
 
         await self._store.write(append)
+
+    async def _judged_paths(self, spec: Spec, message: Message) -> list[str]:
+        """List the changed files that a verifier is asked about, if any could have instructions."""
+        evidence = next((prompt.evidence for prompt in message.prompts if prompt.evidence), None)
+        if not (evidence and spec.scoped_instructions and message.conversation.role == "verifier"):
+            return []
+        commit = (await self._store.load(evidence, Verification)).commit
+        return await self._mirrors.changed(spec.site.mirror, spec.base, commit)
 
 
 def _choose_cache(tx: Tx, conversation: str, prompts: list[Prompt]) -> None:

@@ -1,9 +1,11 @@
 """An agent's tool calls, carried out in its worktree."""
 
+import contextlib
 import posixpath
 import shlex
 from dataclasses import dataclass, field
 
+from loopwright.activities.agent.instructions import changed_paths, give, given_in
 from loopwright.activities.agent.models import ModelActivities
 from loopwright.activities.runtime.defining import implements
 from loopwright.activities.runtime.dependencies import RunMemory
@@ -15,6 +17,7 @@ from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.llm.connectors import Connectors
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.agent import tools
+from loopwright.domain.agent.instructions import in_repository, paths_named
 from loopwright.domain.agent.roles import ROLES
 from loopwright.domain.agent.schema import USE_TOOL, Delegation, ToolCall, ToolResult
 from loopwright.domain.common.errors import LoopwrightError, Unavailable
@@ -24,7 +27,7 @@ from loopwright.domain.llm.transcripts import Block, text_block, tool_calls
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.verify.guard.files import protected
 from loopwright.domain.verify.scenes import Scene
-from loopwright.domain.workspace.environment import CommandEnvironment, Workspace
+from loopwright.domain.workspace.environment import Workspace
 from loopwright.domain.workspace.installs import InstallRequest
 from loopwright.features.memory.schema.distill import ReadSkill, Remember, SearchMemory
 from loopwright.prompts import render
@@ -77,12 +80,28 @@ class ToolActivities:
                     span.dropped = bool(outcome.question or outcome.delegation)  # The call will be repeated.
                     failure = "interrupted" if interrupted else "tool_error"
                     genai.returned(span, block, outcome.text, failure if outcome.failed else "")
-            return recorder(_record, call, block, outcome, spec.site)
+            return recorder(_record, call, block, outcome, spec, await self._touched(spec, call, block))
 
         result = await self._effects.once(call.key, call.workspace.key, ToolResult, job)
         if call.then and result.is_plain:
             result.reply = await self._models.take(call.then)
         return result
+
+    async def _touched(self, spec: Spec, call: ToolCall, block: Block) -> set[str]:
+        """Return the paths that a call named or changed, while some instructions have yet to be given."""
+        names = {each.name for each in spec.scoped_instructions if ROLES[call.role].instructed}
+        if not names or names <= (await self._store.read(given_in, call.conversation)).keys():
+            return set()
+        paths = set[str]()
+        # The call is done, so nothing here may lose its result. The next command lists its changes again.
+        with contextlib.suppress(LoopwrightError):
+            match tools.parse_call(block["name"], block["input"], spec.tools(call.role, call.persona)):
+                case tools.EditFile(path=path):
+                    paths.add(in_repository(path, spec.site.repo))
+                case tools.Bash(command=command):
+                    paths.update(paths_named(command, spec.site.repo))
+                    paths.update(await changed_paths(self._worktrees, spec, call.workspace))
+        return paths - {""}
 
     async def _carry_out(self, spec: Spec, call: ToolCall, block: Block, interrupted: bool) -> _Outcome:
         mcp_tools = {tool.name: tool for tool in spec.mcp_tools if ROLES[call.role].connected}
@@ -182,10 +201,12 @@ class ToolActivities:
         return _Outcome(f"Wrote {edit.path}.")
 
 
-def _record(tx: Tx, call: ToolCall, block: Block, outcome: _Outcome, site: CommandEnvironment) -> ToolResult:
+def _record(
+    tx: Tx, call: ToolCall, block: Block, outcome: _Outcome, spec: Spec, touched: set[str]
+) -> ToolResult:
     if outcome.question or outcome.delegation:
         return ToolResult(fingerprint="", question=outcome.question, delegation=outcome.delegation)
-    text = outcome.text
+    text, site = outcome.text, spec.site
     if len(text) > tools.PAGE and not outcome.paged:
         text = clip(text, tools.PAGE, tx.blobs.put(text))
     if site.url and _is_new_host(tx, call):
@@ -196,7 +217,8 @@ def _record(tx: Tx, call: ToolCall, block: Block, outcome: _Outcome, site: Comma
     words = [text_block(text)] if text.strip() else []
     content = words + shown if shown else text
     result = {"type": "tool_result", "tool_use_id": block["id"], "content": content}
-    tx.transcripts.append(call.conversation, call.key, "user", [result | {"is_error": outcome.failed}])
+    blocks = [result | {"is_error": outcome.failed}, *give(tx, spec, call.conversation, touched)]
+    tx.transcripts.append(call.conversation, call.key, "user", blocks)
     return ToolResult(
         fingerprint=digest(block["name"], block["input"], content),
         submission=tx.blobs.put(outcome.submission) if outcome.submission else None,

@@ -30,6 +30,8 @@ class Role:
     """Server errors in a row before it gives up. Outages and rate limits are waited out."""
     connected: bool = False
     """Whether it gets the connectors that the run was granted."""
+    instructed: bool = False
+    """Whether it is given the project's instructions for the files that it touches."""
     patient: bool = True
     """Whether it waits out outages, account problems and the daily cap. That would delay a finished run."""
 
@@ -44,10 +46,14 @@ ALWAYS = (*_READING, "remember", "submit", "report_blocked")
 _LOOK = ("bash", EDITOR, *_READING)
 
 ROLES: dict[RoleName, Role] = {
-    "maker": Role("worker", "high", tuple(TOOLS), 32_000, 2000, steered=True, connected=True),
+    "maker": Role(
+        "worker", "high", tuple(TOOLS), 32_000, 2000, steered=True, connected=True, instructed=True
+    ),
     "verifier": Role("grader", "high", _LOOK, 16_000, 2000, Judgement, steered=True, max_faults=4),
     "drafter": Role("orchestrator", "medium", _LOOK, 16_000, 2000, RubricDraft),
-    "assistant": Role("worker", "medium", (*_LOOK, "delegate"), 32_000, 2000, steered=True, connected=True),
+    "assistant": Role(
+        "worker", "medium", (*_LOOK, "delegate"), 32_000, 2000, steered=True, connected=True, instructed=True
+    ),
     "distiller": Role("orchestrator", "medium", _LOOK, 16_000, 2000, Distilled, max_faults=4, patient=False),
     "confirmer": Role("grader", "medium", (), 8000, 1000, Judgement, max_faults=4, patient=False),
     "planner": Role("orchestrator", "high", _LOOK, 32_000, 4000, Plan, steered=True, connected=True),

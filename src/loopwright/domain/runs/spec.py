@@ -4,6 +4,7 @@ from typing import Any
 
 from loopwright.domain.agent.agent_files import AgentFile
 from loopwright.domain.agent.connectors import McpTool
+from loopwright.domain.agent.instructions import ScopedInstructions
 from loopwright.domain.agent.roles import ALWAYS, ROLES
 from loopwright.domain.common.base import Record, Ref
 from loopwright.domain.common.secrets import mask
@@ -95,7 +96,8 @@ class Spec(Record):
     subjects: list[str] = []
     """What makes two runs the same work, so that a refusal in one can inform the other."""
     instructions: dict[str, str] = {}
-    """CLAUDE.md and AGENTS.md, by name, from the base commit."""
+    """The project's instructions that agents get from the start, by file."""
+    scoped_instructions: list[ScopedInstructions] = []
     warnings: list[str] = []
 
     @classmethod

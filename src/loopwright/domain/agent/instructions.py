@@ -1,0 +1,76 @@
+"""Which of a project's instructions apply to which files, and how much of them an agent is given."""
+
+import posixpath
+import re
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+
+from pathspec import GitIgnoreSpec
+
+from loopwright.domain.common.base import Record, Ref
+
+LONGEST_FILE = 40_000
+ROOM_AT_START = 100_000
+ROOM_LATER = 60_000
+"""One conversation gets this many characters of the instructions that depend on the files it touches."""
+
+_LEAST_PART = 500
+_WORD = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s'"`;|&<>()=]+)""")
+_MOST_WORDS = 500
+
+
+class Scope(Record):
+    """The files that an instruction is about."""
+
+    folder: str = ""
+    patterns: list[str] = []
+    """These are as in a .gitignore in `folder`. With none, the scope is the whole folder."""
+
+    def covers(self, paths: Iterable[str]) -> bool:
+        prefix = f"{self.folder}/" if self.folder else ""
+        inside = [path.removeprefix(prefix) for path in paths if f"{path}/".startswith(prefix)]
+        if not (inside and self.patterns):
+            return bool(inside)
+        return any(map(GitIgnoreSpec.from_lines(self.patterns).match_file, inside))
+
+    def __str__(self) -> str:
+        folder = f"{self.folder}/" if self.folder else "the repository"
+        return f"{', '.join(self.patterns)} in {folder}" if self.patterns else folder
+
+
+class ScopedInstructions(Record):
+    """A file that an agent is given once its work touches the scope."""
+
+    name: str
+    scope: Scope
+    text: Ref
+
+
+def fit(texts: Sequence[str], room: int) -> list[str]:
+    """Share the room so that the longest texts give way first. A text that is cut says so at its end."""
+    fitted = list(texts)
+    shortest_first = sorted(range(len(texts)), key=lambda index: len(texts[index]))
+    for done, index in enumerate(shortest_first):
+        text = texts[index]
+        share = min(max(room // (len(texts) - done), _LEAST_PART), LONGEST_FILE, max(room, 0))
+        if len(text) > share:
+            fitted[index] = f"{text[:share]}\n[… {len(text) - share:,} characters left out. Read the file.]"
+        room -= min(len(text), share)
+    return fitted
+
+
+def paths_named(command: str, repo: str) -> set[str]:
+    """Return the paths in the repository that a shell command may name, before or after a `cd`."""
+    words = ["".join(forms) for forms in _WORD.findall(command)[:_MOST_WORDS]]
+    folders = [""]
+    for word, following in pairwise(words):
+        if word in ("cd", "pushd", "-C"):
+            folders += [following, posixpath.join(folders[-1], following)]
+    paths = {in_repository(posixpath.join(at, word), repo) for at in set(folders) for word in words}
+    return paths - {""}
+
+
+def in_repository(path: str, repo: str) -> str:
+    """Return the path from the repository's root, or "" for the root itself and for what lies outside."""
+    path = posixpath.normpath(path).removeprefix(f"{repo}/")
+    return "" if path.split("/")[0] in ("", ".", "..") else path
