@@ -117,7 +117,8 @@ class Wiring:
         store, effects, worktrees = shared.store, shared.effects, shared.worktrees
         memory, screenshotter = MemoryAccess(store, MemoryRepository(store)), Screenshotter(worktrees)
         connectors = Connectors(lambda: shared.current_settings().mcp)
-        models = ModelActivities(store, effects, self._claude, Conversations(store), self.recovery)
+        conversations = Conversations(store, shared.mirrors)
+        models = ModelActivities(store, effects, self._claude, conversations, self.recovery)
         specs = SpecBuilder(shared, memory, connectors, require_private_token)
         return [
             RunActivities(shared, specs),

@@ -7,17 +7,17 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from loopwright.activities.agent.instructions import pin_instructions
 from loopwright.activities.runtime.dependencies import RunMemory, SharedAdapters
 from loopwright.activities.verify.screenshots import pin_visual_baselines
 from loopwright.adapters.git.landing import is_merged, only_on_results
 from loopwright.adapters.git.mirror import Mirrors
-from loopwright.adapters.host.files import decode
 from loopwright.adapters.host.kinds import run_kind
 from loopwright.adapters.host.machine import Host
 from loopwright.adapters.llm.connectors import Connectors
 from loopwright.adapters.store.database import Store
 from loopwright.domain.common.errors import LoopwrightError, Unavailable
-from loopwright.domain.common.text import clip, digest, is_url, one_line
+from loopwright.domain.common.text import digest, is_url, one_line
 from loopwright.domain.llm.routing import account_subject
 from loopwright.domain.runs.landing import check_landable, conflict, take_rules
 from loopwright.domain.runs.requests import AnyRequest, GoalRequest, VerifyRequest
@@ -26,8 +26,6 @@ from loopwright.domain.runs.spec import InheritedState, IsolatedSetup, Spec
 from loopwright.domain.runs.status import RunStatus
 from loopwright.domain.workspace.environment import CommandOptions
 
-_INSTRUCTION_FILES = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")
-_LONGEST_INSTRUCTIONS = 40_000
 _REQUESTS: TypeAdapter[AnyRequest] = TypeAdapter(AnyRequest)
 _INHERITED = ("base", "snapshot", "withheld_edits", "criteria", "stages")
 
@@ -76,7 +74,7 @@ class SpecBuilder:
         spec.subjects += [f"routine:{request.fired.routine}"] if request.fired else []
         account = account_subject(datetime.now().astimezone().date())
         spec.lineup.avoid(await self._store.refusals([*spec.subjects, account]))
-        spec.instructions = await self._instructions(repo, spec.base)
+        await pin_instructions(spec, self._store, self._mirrors)
         return spec
 
     async def pin_child(self, child: ChildInput) -> Spec:
@@ -112,7 +110,7 @@ class SpecBuilder:
         spec.reads, spec.place, spec.briefing = setup.reads, setup.writes, setup.briefing
         spec.site.inherits = setup.inherits
         spec.agents |= setup.agents
-        spec.instructions = await self._instructions(setup.mirror, setup.base)
+        await pin_instructions(spec, self._store, self._mirrors)
 
     async def _inherit(self, spec: Spec, run_id: str) -> RunStatus:
         """Keep an earlier run's base and criteria, so that the whole change is judged by the same rules."""
@@ -153,15 +151,6 @@ class SpecBuilder:
         if branch and (tip := await asyncio.to_thread(self._host.tip, spec.site.repo, branch)):
             await self._mirrors.fetch(spec.site.repo, tip)
             spec.start = tip
-
-    async def _instructions(self, repo: str, commit: str) -> dict[str, str]:
-        found: dict[str, str] = {}
-        for name in _INSTRUCTION_FILES:
-            data = await self._mirrors.read(repo, commit, name) or b""
-            text = clip(decode(data).text, _LONGEST_INSTRUCTIONS)
-            if text.strip() and text not in found.values():  # One is often a link to another.
-                found[name] = text
-        return found
 
 
 async def merge_results_into(spec: Spec, ids: list[str], store: Store, mirrors: Mirrors, host: Host) -> None:

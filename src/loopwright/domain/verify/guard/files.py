@@ -59,6 +59,7 @@ ALWAYS_PROTECTED = (
     *("/.github/workflows/", "/.github/actions/", "/.gitlab-ci.yml", "/.circleci/", "/.buildkite/"),
     *("/azure-pipelines.yml", "/Jenkinsfile", "/loopwright.toml", "/.loopwright/"),
     *("/.claude/agents/", "/.claude/settings*.json", "CLAUDE.md", "AGENTS.md"),
+    *("**/.claude/rules", "CLAUDE.local.md", "AGENTS.override.md"),
 )
 
 
