@@ -20,6 +20,7 @@ from loopwright.adapters.sandbox.contract import (
 )
 from loopwright.adapters.sandbox.etc import is_in_etc, with_etc_copy
 from loopwright.adapters.sandbox.installations import credential_files, matches
+from loopwright.adapters.sandbox.managers import ManagerSetup
 from loopwright.adapters.sandbox.process import as_text, supervise
 from loopwright.adapters.sandbox.shell import command_variables
 from loopwright.adapters.sandbox.toolchain import cover, program_mounts, toolchain_mounts, with_project_venv
@@ -27,6 +28,7 @@ from loopwright.adapters.stack.tools import Progress, find_bwrap
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.workspace.disk import full_tmp_advice, tells_of_a_full_disk
 from loopwright.domain.workspace.environment import CommandEnvironment, Toolchain
+from loopwright.domain.workspace.variables import for_a_stranger
 from loopwright.settings import Settings
 
 _NOBODY = ("--uid", "65534", "--gid", "65534")
@@ -108,7 +110,7 @@ class NoSandbox(_LocalSandbox):
         extra: Iterable[Mount] = (),
     ) -> LaunchConfig:
         own = {"HOME": folders.home, "TMPDIR": folders.tmp, "GIT_CEILING_DIRECTORIES": folders.tree.parent}
-        variables = command_variables(site, folders, installing)
+        variables = _managers(site, folders, installing).variables
         return LaunchConfig([], folders, variables | {name: str(value) for name, value in own.items()})
 
     def confine(self, program: Path, mounts: Iterable[Mount], folder: Path) -> list[str]:
@@ -133,7 +135,8 @@ class BubblewrapSandbox(_LocalSandbox):
         extra: Iterable[Mount] = (),
     ) -> LaunchConfig:
         policy = grants.network_policy(site, installing)
-        variables = {"TMPDIR": "/tmp"} | command_variables(site, folders, installing) | {"HOME": str(HOME)}
+        managers = _managers(site, folders, installing)
+        site, variables = managers.site, {"TMPDIR": "/tmp"} | managers.variables | {"HOME": str(HOME)}
         # Without a host to reach, the variables would only change how a project's tests behave.
         variables |= proxy.VARIABLES if policy and policy.has_hosts else {}
         named = [*grants.outside_mounts(site, folders.private), *extra]
@@ -148,9 +151,11 @@ class BubblewrapSandbox(_LocalSandbox):
         etc = None if any(map(is_in_etc, mounts)) else folders.etc_copies
         toolchain = with_project_venv(site.toolchain, folders.checkout)
         changes = (folders.run, *map(_changed_at, toolchain.path))
-        tools = _toolchain_mounts(toolchain.model_dump_json(), folders.private, etc, changes)
+        more = tuple(managers.installations)
+        tools = _toolchain_mounts(toolchain.model_dump_json(), folders.private, more, etc, changes)
         # What is mounted by name takes the place of the toolchain's parts.
         tools = [tool for tool in tools if not any(tool.target.is_relative_to(each.target) for each in named)]
+        tools += [copy for copy in managers.mounts if _has_room(copy.target, tools, named)]
         mounts += [Mount(folders.home, HOME, "write"), Mount(folders.objects, contract.OBJECTS)]
         mounts += _dependency_mounts(folders)
         line = command_line(self._bwrap(), [*tools, *mounts], folders.checkout, self._tmp_size)
@@ -201,12 +206,33 @@ class BubblewrapSandbox(_LocalSandbox):
             return self._found
 
 
+def _managers(site: CommandEnvironment, folders: WorktreeFolders, installing: bool) -> ManagerSetup:
+    if site.stranger_run:
+        public = site.toolchain.model_copy(update={"variables": for_a_stranger(site.toolchain.variables)})
+        site = site.model_copy(update={"toolchain": public})
+    return ManagerSetup(site, folders, command_variables(site, folders, installing)).arrange()
+
+
+def _has_room(target: Path, tools: list[Mount], named: list[Mount]) -> bool:
+    """A read-only mount can take no new file, and what the owner has mounted by name stays as it is."""
+    around = [tool for tool in tools if tool.target in target.parents]
+    innermost = max(around, key=lambda tool: len(tool.target.parts), default=None)
+    is_possible = (
+        not innermost or innermost.access == "hidden" or (target.is_file() and not target.is_symlink())
+    )
+    return is_possible and not any(target.is_relative_to(each.target) for each in named)
+
+
 @functools.lru_cache(maxsize=256)
 def _toolchain_mounts(
-    toolchain: str, private: tuple[Path, ...], etc: Path | None, changes: tuple[object, ...]
+    toolchain: str,
+    private: tuple[Path, ...],
+    more: tuple[Path, ...],
+    etc: Path | None,
+    changes: tuple[object, ...],
 ) -> list[Mount]:
     """`changes` is part of the cache key, so that a new run or a new file on PATH gives a new search."""
-    mounts = toolchain_mounts(Toolchain.model_validate_json(toolchain), private)
+    mounts = toolchain_mounts(Toolchain.model_validate_json(toolchain), private, more)
     return with_etc_copy(mounts, etc) if etc else mounts
 
 

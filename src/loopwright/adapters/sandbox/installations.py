@@ -7,6 +7,7 @@ from pathlib import Path
 
 from loopwright.domain.common.secrets import holds_secret
 from loopwright.domain.workspace.credentials import is_credentials_file, is_key_store, may_hold_credentials
+from loopwright.domain.workspace.variables import is_plain
 
 # One of these beside `bin` shows that the whole folder holds only programs: Go, Java, Yarn, Volta, Flutter
 # and the version managers.
@@ -26,7 +27,7 @@ _LIBRARIES = (
 _PARTS = (
     *("bin", "sbin", "lib", "lib64", "libexec", "include", "share", "pyvenv.cfg", "boot", "conf/logging"),
     *("conda-meta", "ssl/cacert.pem", "ssl/cert.pem", "ssl/openssl.cnf", "*-conda-linux-*"),
-    *("go", "Cellar", "opt"),
+    *("go", "Cellar", "opt", "condabin", "etc/conda", "etc/profile.d", "etc/xml", "etc/fonts"),
 )
 # One of these shows a program that keeps its files beside it: Chromium, .NET, Zig, pnpm and PyInstaller's.
 _APPLICATION = (
@@ -39,10 +40,16 @@ _PROJECT = (".git", "pyproject.toml", "setup.py", "requirements.txt")
 _SETTINGS = (
     *("pip.conf*", "uv.toml*", ".pypirc", ".npmrc", "etc/npmrc", ".condarc", "condarc", "condarc.d/*"),
     *("conda-meta/state", "conda-meta/history", "etc/conda/activate.d/env_vars.*", "bin/p*activate"),
+    *("etc/conda/.condarc", "etc/conda/condarc", "etc/conda/condarc.d/*", ".mambarc", "vars"),
+    "etc/conda/env_vars.d/*",
 )
 # People drop files into these. Deeper down lie packages, whose test keys are public and may be needed.
 _NEAR_THE_TOP = ("*", "bin/*", "lib/*", "libexec/*", "share/*", "etc/*", "ssl/*", "share/ssl/*", "certs/*")
-_NESTED = ("versions/*", "versions/*/envs/*", "installs/*/*")
+_NESTED = ("versions/*", "versions/*/envs/*", "versions/node/*", "installs/*/*")
+_LITERAL = re.compile(r"""^[ \t]*(?:export +)?(\w+)=["']?([^$`"'\n]+)["']?$""", re.MULTILINE)
+# Version managers and their plugins are clones, and so are Cargo's git dependencies.
+_REMOTES = (".git/config", ".git/FETCH_HEAD", "plugins/*/.git/config", "db/*/config", "db/*/FETCH_HEAD")
+_LOGIN = re.compile(rb"https?://[^/\s]*@|extraheader", re.IGNORECASE)
 _PROGRAM_STARTS = (b"\x7fELF", b"#!")
 _SETS_A_SECRET = re.compile(r"\b(?:export|setenv|set -g?x) +\w*(?:KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH)")
 _NOT_A_SCRIPT = re.compile(r"\.(?!(ba)?sh$)|key|token|secret|passw|netrc|^\w*env\b", re.IGNORECASE)
@@ -75,10 +82,17 @@ def credential_files(prefix: Path, thorough: bool = True) -> list[Path]:
     found = [file for folder in (prefix, *matches(prefix, _NESTED)) for file in matches(folder, _SETTINGS)]
     near = matches(prefix, _NEAR_THE_TOP) if thorough else []
     found += [file for file in near if may_hold_credentials(file.name) and _holds_credentials(file)]
-    found += filter(_sets_a_secret, matches(prefix, ["bin/activate*"]))
+    found += filter(_sets_a_secret, matches(prefix, ("bin/activate*", "etc/profile.d/*")))
+    found += filter(may_set_a_secret, matches(prefix, ["etc/conda/*activate.d/*"]))
+    found += git_logins(prefix)
     real = Path(os.path.realpath(prefix))
     # A link needs no cover, since what it leads to is either covered or not shown.
     return [file for file in found if file.is_file() and file.resolve() == real / file.relative_to(prefix)]
+
+
+def git_logins(folder: Path) -> list[Path]:
+    """List the files in which git has noted a remote together with its login."""
+    return [file for file in matches(folder, _REMOTES) if _LOGIN.search(start_of(file, 100_000))]
 
 
 def is_program(file: Path) -> bool:
@@ -103,6 +117,12 @@ def _holds_credentials(file: Path) -> bool:
 def _sets_a_secret(script: Path) -> bool:
     text = start_of(script, 100_000).decode(errors="replace")
     return bool(_SETS_A_SECRET.search(text)) or holds_secret(text)
+
+
+def may_set_a_secret(script: Path) -> bool:
+    """People add their own scripts to a conda environment's activation, under any name."""
+    assigned = _LITERAL.findall(start_of(script, 100_000).decode(errors="replace"))
+    return _sets_a_secret(script) or not all(is_plain(name, value) for name, value in assigned)
 
 
 def start_of(file: Path, size: int = 1024) -> bytes:

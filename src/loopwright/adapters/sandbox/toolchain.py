@@ -3,18 +3,20 @@
 import functools
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from loopwright.account import user_home
 from loopwright.adapters.sandbox.contract import Mount
 from loopwright.adapters.sandbox.installations import (
     credential_files,
+    git_logins,
     installation_of,
     is_program,
     matches,
     start_of,
 )
+from loopwright.adapters.sandbox.variables import shell_variables
 from loopwright.domain.workspace.environment import Toolchain
 from loopwright.domain.workspace.indexes import FILE_VARIABLES, keep_indexes
 
@@ -27,30 +29,51 @@ _ETC = (
     *("alternatives", "ld.so.*", "passwd", "group", "nsswitch.conf", "hosts", "protocols", "services"),
     *("localtime", "timezone", "os-release", "mime.types", "fonts", "terminfo", "ca-certificates"),
     *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "pki/ca-trust", "pki/tls/certs", "crypto-policies"),
-    *("python3*", "perl", "java*", "maven/m2.conf", "maven/logging", "chromium*", "php", "R"),
+    *(
+        "python3*",
+        "perl",
+        "java*",
+        "maven/m2.conf",
+        "maven/logging",
+        "chromium*",
+        "php",
+        "R",
+        "manpath.config",
+    ),
 )
 
 _BLANK, _PLAIN_ACTIVATE = (Path(__file__).with_name(name) for name in ("blank.txt", "activate.sh"))
 _MOST_SINGLE_MOUNTS = 16
 
-_VARIABLES = (
-    *("VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_VERSION", "NVM_DIR", "RUSTUP_TOOLCHAIN", "GOROOT", "JAVA_HOME"),
-)
 # Commands have another HOME, so each variable is set to the tool's usual folder, and its parts are mounted.
 _TOOL_HOMES = {
     "PYENV_ROOT": (".pyenv", ("versions",)),
     "PYTHONUSERBASE": (".local", ("lib/python*",)),
     "RUSTUP_HOME": (".rustup", ("toolchains", "settings.toml")),
-    "CARGO_HOME": (".cargo", ("registry",)),
+    "CARGO_HOME": (".cargo", ("registry", "git")),
     "COREPACK_HOME": (".cache/node/corepack", ("*",)),
+    "ASDF_DATA_DIR": (".asdf", ("installs", "plugins", "shims")),
 }
+# If one of these variables is set, these parts of its folder are mounted.
+_PARTS = {name: parts for name, (_, parts) in _TOOL_HOMES.items()} | {
+    "CARGO_HOME": ("registry",),  # Its git dependencies may be private, so a stranger must not get them.
+    "ASDF_DIR": ("bin", "lib", "defaults", "asdf.sh", "version.txt"),
+    "MISE_DATA_DIR": ("installs", "plugins", "shims", "migrations"),
+    "MISE_INSTALLS_DIR": ("*",),
+    "MISE_PLUGINS_DIR": ("*",),
+    "NVM_DIR": ("nvm.sh", "nvm-exec", "alias", "versions"),
+    "GOPATH": ("pkg/sumdb",),
+}
+_SEARCH_PATHS = {"LD_LIBRARY_PATH": "*.so*", "LIBRARY_PATH": "lib*.[as]*", "PKG_CONFIG_PATH": "*.pc"}
+# A version may be a link to an installation elsewhere, or have its interpreter there.
+_VERSIONS = ("versions/*", "versions/node/*", "installs/*/*", "toolchains/*")
 
 
 def capture_toolchain() -> Toolchain:
     """Read this process's environment. The client calls it, since only it runs in the user's shell."""
     home = user_home()
     path = [os.path.normpath(entry) for entry in os.get_exec_path() if entry.startswith("/")]
-    variables = {name: os.environ[name] for name in (*_VARIABLES, *_TOOL_HOMES) if os.environ.get(name)}
+    variables = shell_variables(home)
     for name, (usual, parts) in _TOOL_HOMES.items():
         if name not in variables and matches(home / usual, parts):
             variables[name] = str(home / usual)
@@ -86,8 +109,10 @@ def project_environments(toolchain: Toolchain, repo: Path) -> list[Path]:
     ]
 
 
-def toolchain_mounts(toolchain: Toolchain, private: Iterable[Path]) -> list[Mount]:
-    """Return read-only mounts for the system and the toolchain, which show nothing under `private`."""
+def toolchain_mounts(
+    toolchain: Toolchain, private: Iterable[Path], installations: Iterable[Path] = ()
+) -> list[Mount]:
+    """Return read-only mounts for the system, the toolchain and `installations`. None shows `private`."""
     private = [_real(path) for path in private]
     home = _real(Path(toolchain.home or user_home()))
     system = matches(Path("/"), _SYSTEM)
@@ -95,10 +120,9 @@ def toolchain_mounts(toolchain: Toolchain, private: Iterable[Path]) -> list[Moun
     finder = _InstallationFinder(system, home)
     for entry in (*toolchain.path, *SYSTEM_PATH):
         finder.add_programs(Path(entry))
-    for name, (_, parts) in _TOOL_HOMES.items():
-        if name in toolchain.variables:
-            finder.found.update(matches(Path(toolchain.variables[name]), parts))
-            finder.prefixes.add(Path(toolchain.variables[name]))
+    finder.add_variables(toolchain.variables)
+    for folder in installations:
+        finder.add_packages(folder)
 
     def may_show(path: Path) -> bool:
         real = _real(path)
@@ -106,7 +130,7 @@ def toolchain_mounts(toolchain: Toolchain, private: Iterable[Path]) -> list[Moun
         return not (too_wide or _under(real, private) or _under(path, private))
 
     prefixes = finder.prefixes - {Path("/usr")} | {Path("/usr/local")}
-    covered = [file for prefix in prefixes for file in credential_files(prefix)]
+    covered = [*finder.withheld, *(file for prefix in prefixes for file in credential_files(prefix))]
     covered += credential_files(Path("/usr"), thorough=False)  # It is large, and only packages write there.
     for folder, (programs, others) in finder.plain.items():
         # Each mount slows every command, so a large folder is shown whole, and the rest of it is covered.
@@ -153,6 +177,7 @@ class _InstallationFinder:
         self.found: set[Path] = set()
         self.links: dict[Path, Path] = {}
         self.prefixes: set[Path] = set()
+        self.withheld: list[Path] = []
         self.plain: dict[Path, tuple[list[Path], list[Path]]] = {}
         """A plain folder on PATH has programs, and other things. Neither list holds a link."""
         self.personal = [home, home / ".local", home / ".local/share", home / ".config", home / ".cargo"]
@@ -160,6 +185,51 @@ class _InstallationFinder:
         self._system_prefixes = tuple(f"{folder}/" for folder in system)
         self._seen: set[Path] = set()
         self._installed: dict[Path, bool] = {}
+
+    def add_variables(self, variables: Mapping[str, str]) -> None:
+        """Add what the shell's variables lead to."""
+        folders = {
+            name: Path(value.split(os.pathsep)[0]) for name, value in variables.items() if value[:1] == "/"
+        }
+        for name in _PARTS.keys() & folders:
+            self.found.update(matches(folders[name], _PARTS[name]))
+            self.prefixes.add(folders[name])
+            for version in matches(folders[name], _VERSIONS):
+                if not _real(version).is_relative_to(_real(folders[name])):
+                    self.add_programs(_real(version) / "bin")
+                elif matches(version, ["pyvenv.cfg"]):
+                    self._add_program(version / "bin/python")
+            for python in matches(folders[name], ["installs/pipx-*/*/*/bin/python"]):
+                self._add_program(python)
+        for name in folders.keys() & ("GOROOT", "JAVA_HOME", "CUDA_HOME"):
+            self.add_programs(folders[name] / "bin")
+        for name in folders.keys() & ("CC", "CXX", "FC", "MAMBA_EXE"):
+            self._add_program(folders[name])
+        if modules := folders.get("GOMODCACHE"):
+            self.found.add(modules)
+            self.withheld += matches(modules, ["cache/vcs"])  # These clones know their remotes' logins.
+        for name, pattern in _SEARCH_PATHS.items():
+            for entry in variables.get(name, "").split(os.pathsep):
+                if entry.startswith("/") and not _under(_real(Path(entry)), self._system):
+                    self._add_files(Path(entry), pattern)
+
+    def add_packages(self, folder: Path) -> None:
+        """Add a conda environment, or a folder that holds only packages."""
+        if matches(folder, ["conda-meta"]):
+            self._add_installation(folder / "bin")
+        else:
+            self.found.add(folder)
+            self.withheld += git_logins(folder)
+
+    def _add_files(self, folder: Path, pattern: str) -> None:
+        """Add the files of one kind in a folder, as if they were the programs of a plain folder."""
+        if folder in self.plain or not self.found.isdisjoint((folder, *folder.parents)):
+            return
+        wanted = [file for file in matches(folder, [pattern]) if file.is_file()]
+        files = [file for file in wanted if not file.is_symlink()]
+        others = [each for each in matches(folder, "*") if each not in wanted and not each.is_symlink()]
+        self.plain[folder] = (files, others)
+        self.found.update(wanted)
 
     def add_programs(self, folder: Path) -> None:
         try:
