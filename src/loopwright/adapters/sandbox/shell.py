@@ -31,7 +31,12 @@ _AS_INSTALLED = {
     "pnpm_config_verify_deps_before_run": "false",
 }
 # Tools keep downloads in these folders. The user's are read-only, so `setup` fills new ones in HOME.
-_DOWNLOADS = {"CARGO_HOME": ".cargo", "COREPACK_HOME": ".cache/node/corepack"}
+_DOWNLOADS = {
+    "CARGO_HOME": ".cargo",
+    "GOPATH": "go/pkg/mod",
+    "GOMODCACHE": "go/pkg/mod",
+    "COREPACK_HOME": ".cache/node/corepack",
+}
 _SERVICE_FAILED = "A service did not start"
 _READY_SECONDS = 60
 

@@ -98,6 +98,8 @@ class CommandEnvironment(CommandOptions):
     toolchain: Toolchain = Toolchain()
     base: str = ""
     """`setup` and installs run on this commit's files."""
+    checks: list[str] = []
+    """These commands tell which of the repository's projects need their dependencies."""
     installs_of: str | None = None
     """A child run names its root here, since the whole tree shares the root's installs."""
     inherits: str = ""
