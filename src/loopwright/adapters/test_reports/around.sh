@@ -21,14 +21,16 @@ pwd -P >"$folder/out/root"
 export LOOPWRIGHT_REPORTS="$folder"
 
 # Puts a script ($2) on PATH, in a folder ($1), in the place of each program ($3...) that is installed.
-# The script is given `folder`, and the program as `real`.
+# The script is given `folder`, and the program as `real`. That is looked up again when the script runs, since
+# a version manager may have changed the rest of PATH.
+look_again='[[ $PATH = *"${0%/*}:"* ]] && later=$(PATH=${PATH##*"${0%/*}:"} type -P "${0##*/}") && real=$later'
 shims=() shimmed=
 shim() {
     local home=$folder/$1 script=$2 name real found=
     shift 2
     for name; do
         type -P "$name" >"$folder/found" && IFS= read -r real <"$folder/found" || continue
-        printf '#!%s\nfolder=%q real=%q\n%s' "$BASH" "$folder" "$real" "$script" >"$home/$name"
+        printf '#!%s\nfolder=%q real=%q\n%s\n%s' "$BASH" "$folder" "$real" "$look_again" "$script" >"$home/$name"
         shims+=("$home/$name") found=1
     done
     [ -n "$found" ] && shimmed+=$home:

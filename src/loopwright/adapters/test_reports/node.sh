@@ -23,4 +23,5 @@ if [ -n "$testing" ] && [ -n "${LOOPWRIGHT_REPORTS:-}" ] && [ -z "${PYTEST_CURRE
     : >"$folder/out/$$.json"
     unset LOOPWRIGHT_REPORTS # Runners that the tests start must not report.
 fi
+case $real in */shims/*) PATH=${PATH//"$folder/node:"/} ;; esac # A version manager would find this script again.
 exec "$real" "$@"
