@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from loopwright.adapters.git.command import Git
+from loopwright.adapters.git.local_settings import local_settings
 from loopwright.adapters.git.mirror import packages_beside
 from loopwright.adapters.git.packages import copy_packages
 from loopwright.adapters.git.staging import is_never_added
@@ -36,7 +37,8 @@ def checkout_dependencies(
         return _for_a_stranger(repo, paths, _built(repo, tracked), packages_beside(mirror))
     paths += _built(repo, tracked)
     mounted = [path for path in checkout_mounts(site) if os.access(repo / path, os.R_OK)]
-    return [DependencyMount(path=path, owner=repo, read_only=path in mounted) for path in (*paths, *mounted)]
+    lent = [DependencyMount(path=path, owner=repo, read_only=path in mounted) for path in (*paths, *mounted)]
+    return [*local_settings(site, tracked, mirror), *lent]
 
 
 def _built(repo: Path, tracked: list[Path]) -> list[Path]:

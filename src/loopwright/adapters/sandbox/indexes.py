@@ -11,12 +11,14 @@ from pathlib import Path
 
 from loopwright.account import user_home
 from loopwright.adapters.host.files import read_text
+from loopwright.adapters.sandbox.cargo import cargo_config
 from loopwright.adapters.sandbox.toolchain import active_environment
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.workspace import indexes
 from loopwright.domain.workspace.environment import CommandEnvironment
 from loopwright.domain.workspace.indexes import Variables
 from loopwright.domain.workspace.network import Endpoint, endpoint_of
+from loopwright.domain.workspace.tool_settings import cargo_sources
 
 _LARGEST_FILE = 1_000_000
 _PROJECT_FILES = {".npmrc": indexes.read_npm, "uv.toml": indexes.read_uv, "pyproject.toml": indexes.read_uv}
@@ -39,7 +41,8 @@ def index_variables(site: CommandEnvironment, tree: Path | None = None) -> Varia
 
 
 def index_endpoints(site: CommandEnvironment) -> Iterator[Endpoint]:
-    for url in _URL.findall(" ".join(index_variables(site).values())):
+    mirrors = [] if site.stranger_run else cargo_sources(cargo_config(site), "registry")
+    for url in _URL.findall(" ".join((*index_variables(site).values(), *mirrors))):
         with contextlib.suppress(ValueError):
             yield endpoint_of(url)
 

@@ -39,6 +39,8 @@ _DOWNLOADS = {
 }
 _SERVICE_FAILED = "A service did not start"
 _READY_SECONDS = 60
+START = "_LOOPWRIGHT_START"
+"""This variable may hold shell code that sets up version managers."""
 
 
 def command_variables(site: CommandEnvironment, folders: WorktreeFolders, installing: bool) -> dict[str, str]:
@@ -81,6 +83,7 @@ def command_variables(site: CommandEnvironment, folders: WorktreeFolders, instal
 def prelude(site: CommandEnvironment) -> str:
     """Return the shell code that runs before each command."""
     lines = [f"ulimit -d {site.memory_limit // 1024}"] if site.memory_limit else []
+    lines.append(f'eval "${{{START}:-}}"; unset {START}')
     if site.services:
         # On the host's network, the commands of two runs would fight over a port.
         lines += [script("services"), f"export SERVICE_HOST={'127.0.0.1' if site.is_proxied else ''}"]
