@@ -5,7 +5,9 @@ import json
 import pytest
 from harness import commit, write
 
+from loopwright.activities.agent.instructions import pin_instructions
 from loopwright.activities.agent.tools import ToolActivities
+from loopwright.adapters.git.mirror import Mirrors
 from loopwright.domain.agent.schema import Prompt
 from loopwright.domain.agent.tools import EDITOR
 from loopwright.domain.runs.requests import Fired
@@ -104,6 +106,12 @@ async def test_personal_instructions_reach_only_the_owners_runs_and_no_other_fil
     assert "MY-RULE" in mine and not [word for word in ("hunter2", "PRIVATE", "UNCOMMITTED") if word in mine]
     forks = await (await activities.open(fired=Fired(routine="review", fork=True))).spec()
     assert rules_in(str(forks.instructions)) and "MY-RULE" not in forks.model_dump_json()
+
+    trial, mirrors = (await (await activities.open()).spec()).model_copy(deep=True), Mirrors(activities.home)
+    trial.site.sealed = "trial"
+    mirrors.seal(trial.site.repo, "trial", trial.base)
+    await pin_instructions(trial, activities.store, mirrors)
+    assert rules_in(str(trial.instructions)) and "MY-RULE" not in trial.model_dump_json()
 
 
 async def test_the_owner_is_told_what_was_cut_or_left_out(activities):
