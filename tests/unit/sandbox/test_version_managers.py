@@ -98,6 +98,16 @@ async def test_mise_is_told_the_owners_trust_and_no_more(either, use):
     assert tomllib.loads(await either.sh('cat "$MISE_CONFIG_DIR/config.toml"')) == {"env": {"MODE": "fast"}}
 
 
+async def test_mises_config_stays_hidden_where_it_lies_among_the_installations(boxed, use):
+    both = Path.home() / ".mise"
+    for name in ("shims/node", "installs/node/1/bin/node"):
+        script(both / name, "#!/bin/sh\necho node")
+    for name in ("config.toml", "conf.d/a.toml", "age.txt"):
+        script(both / name, f'env.A_TOKEN = "{SECRET}"')
+    use(boxed, both / "shims", MISE_DATA_DIR=both, MISE_CONFIG_DIR=both)
+    assert await boxed.sh("node") == "node\n" and await leaks(boxed) == ""
+
+
 async def test_version_files_above_the_checkout_and_out_of_git_apply(either, use):
     either.plainly()
     home = Path.home()

@@ -205,6 +205,8 @@ class _InstallationFinder:
             self.add_programs(folders[name] / "bin")
         for name in folders.keys() & ("CC", "CXX", "FC", "MAMBA_EXE"):
             self._add_program(folders[name])
+        if config := folders.get("MISE_CONFIG_DIR"):  # It may share a folder with the installations.
+            self.withheld += matches(config, ("*.toml", "conf.d", "age.txt"))
         if modules := folders.get("GOMODCACHE"):
             self.found.add(modules)
             self.withheld += matches(modules, ["cache/vcs"])  # These clones know their remotes' logins.
