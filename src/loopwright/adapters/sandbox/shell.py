@@ -45,6 +45,8 @@ _DOWNLOADS = {
 }
 _SERVICE_FAILED = "A service did not start"
 _READY_SECONDS = 60
+START = "_LOOPWRIGHT_START"
+"""This variable may hold shell code that sets up version managers."""
 
 
 def command_variables(site: CommandEnvironment, folders: WorktreeFolders, installing: bool) -> dict[str, str]:
@@ -114,6 +116,7 @@ def prelude(site: CommandEnvironment) -> str:
         lines.append(
             f"[ -e {link} ] || {{ mkdir -p {folder} && ln -s {shlex.quote(str(path))} {link}; }} 2>&-"
         )
+    lines.append(f'eval "${{{START}:-}}"; unset {START}')
     if site.services:
         # On the host's network, the commands of two runs would fight over a port.
         lines += [script("services"), f"export SERVICE_HOST={'127.0.0.1' if site.is_proxied else ''}"]
