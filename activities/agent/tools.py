@@ -18,7 +18,6 @@ from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.llm.connectors import Connectors
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.agent import tools
-from loopwright.domain.agent.instructions import in_repository, paths_named
 from loopwright.domain.agent.roles import ROLES
 from loopwright.domain.agent.schema import USE_TOOL, Delegation, ToolCall, ToolResult
 from loopwright.domain.common.errors import LoopwrightError, Unavailable
@@ -30,8 +29,8 @@ from loopwright.domain.runs.spec import Spec
 from loopwright.domain.verify.guard.files import protected
 from loopwright.domain.verify.scenes import Scene
 from loopwright.domain.workspace.environment import Workspace
-from loopwright.domain.workspace.ignored import paths_named
 from loopwright.domain.workspace.installs import InstallRequest
+from loopwright.domain.workspace.named_paths import in_repository, paths_named
 from loopwright.features.memory.schema.distill import ReadSkill, Remember, SearchMemory
 from loopwright.prompts import render
 from loopwright.telemetry import genai
@@ -124,10 +123,10 @@ class ToolActivities:
                 return _Outcome(render("interrupted"), failed=True)
             case tools.Bash(command=command):
                 ran = await self._bash(spec, call.workspace, command)
-                return await self._with_ignored(spec, call, ran, paths_named(command), began)
+                return await self._with_ignored(spec, call, ran, paths_named(command, spec.site.repo), began)
             case tools.EditFile() as edit:
                 wrote = await self._edit(spec, call.workspace, edit)
-                created = [edit.path] if edit.command == "create" else []
+                created = [in_repository(edit.path, spec.site.repo)] if edit.command == "create" else []
                 return await self._with_ignored(spec, call, wrote, created, began)
             case tools.ReadOutput(id=ref, offset=offset):
                 return _Outcome(tools.page(await self._store.text(ref), offset), paged=True)
@@ -156,10 +155,9 @@ class ToolActivities:
         self, spec: Spec, call: ToolCall, outcome: _Outcome, paths: list[str], since: float
     ) -> _Outcome:
         """Tell a maker at once that a file which it has just written will not be committed."""
-        if not (paths and call.workspace.key.endswith(f"-{WORK}")):
+        if not (any(paths) and call.workspace.key.endswith(f"-{WORK}")):
             return outcome
-        inside = [posixpath.normpath(tools.within(spec.site.repo, path)) for path in paths]
-        if ignored := await self._worktrees.note_written(spec.site, call.workspace, inside, since):
+        if ignored := await self._worktrees.note_written(spec.site, call.workspace, paths, since):
             return replace(
                 outcome, text=f"{outcome.text}\n\n{render('ignored', ignored=list(map(str, ignored)))}"
             )

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loopwright.domain.agent.instruction_files import Files, find_instructions
-from loopwright.domain.agent.instructions import LONGEST_FILE, fit, paths_named
+from loopwright.domain.agent.instructions import LONGEST_FILE, fit
+from loopwright.domain.workspace.named_paths import paths_named
 
 
 def find(files, start="", links=()):
@@ -145,6 +146,6 @@ def test_texts_fit_their_room_and_say_what_is_cut(sizes, room):
 
 
 def test_a_command_names_paths_from_the_root_and_from_where_it_goes():
-    named = paths_named("cd pkg && cd api; cat 'a b.py' /r/web/c.ts ../d >../../../e </etc/f", "/r")
+    named = set(paths_named("cd pkg && cd api; cat 'a b.py' /r/web/c.ts ../d >../../../e </etc/f", "/r"))
     assert named >= {"pkg/api", "pkg/api/a b.py", "web/c.ts", "pkg/d"}
     assert not [path for path in named if path.startswith(("/", ".."))]

@@ -6,7 +6,7 @@ from activity_steps import make
 from harness import commit, git
 
 from loopwright.domain.runs.goal import GoalProgress
-from loopwright.domain.workspace.ignored import paths_named
+from loopwright.domain.workspace.named_paths import paths_named
 from loopwright.testing import bash, by_turn, call
 
 
@@ -68,4 +68,4 @@ def test_a_path_is_found_among_any_other_words():
     chance = random.Random(7)
     for _ in range(200):
         noise = "".join(chance.choices("ab '\"\\\n;|<>$(){}é", k=30))
-        assert "lib/x.py" in paths_named(f"{noise} cat >./lib/x.py {noise}")
+        assert "lib/x.py" in paths_named(f"{noise} cat >./lib/x.py {noise}", "/r")

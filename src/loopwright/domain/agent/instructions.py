@@ -1,9 +1,6 @@
 """Which of a project's instructions apply to which files, and how much of them an agent is given."""
 
-import posixpath
-import re
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
 
 from pathspec import GitIgnoreSpec
 
@@ -15,8 +12,6 @@ ROOM_LATER = 60_000
 """One conversation gets this many characters of the instructions that depend on the files it touches."""
 
 _LEAST_PART = 500
-_WORD = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s'"`;|&<>()=]+)""")
-_MOST_WORDS = 500
 
 
 class Scope(Record):
@@ -57,20 +52,3 @@ def fit(texts: Sequence[str], room: int) -> list[str]:
             fitted[index] = f"{text[:share]}\n[… {len(text) - share:,} characters left out. Read the file.]"
         room -= min(len(text), share)
     return fitted
-
-
-def paths_named(command: str, repo: str) -> set[str]:
-    """Return the paths in the repository that a shell command may name, before or after a `cd`."""
-    words = ["".join(forms) for forms in _WORD.findall(command)[:_MOST_WORDS]]
-    folders = [""]
-    for word, following in pairwise(words):
-        if word in ("cd", "pushd", "-C"):
-            folders += [following, posixpath.join(folders[-1], following)]
-    paths = {in_repository(posixpath.join(at, word), repo) for at in set(folders) for word in words}
-    return paths - {""}
-
-
-def in_repository(path: str, repo: str) -> str:
-    """Return the path from the repository's root, or "" for the root itself and for what lies outside."""
-    path = posixpath.normpath(path).removeprefix(f"{repo}/")
-    return "" if path.split("/")[0] in ("", ".", "..") else path

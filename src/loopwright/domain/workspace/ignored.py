@@ -9,12 +9,9 @@ from loopwright.domain.common.text import one_line
 from loopwright.domain.workspace.credentials import is_source
 
 MOST_IGNORED = 10
-_MOST_WORDS, _MOST_FOLDERS = 300, 5
 _BY_PRODUCT = re.compile(
     r"\.(?:log|out|err|tmp|bak|orig|pid|prof|lcov|o|a|so|class|jar|whl)$|(?:^|/)(?:\.?coverage|junit)[^/]*$"
 )
-_WORD = re.compile(r"""'([^'\n]+)'|"([^"\n]+)"|([^\s'"<>|&;()=,]+)""")
-_CHANGE_OF_FOLDER = re.compile(r"""\bcd\s+['"]?([^\s'";&|)]+)""")
 
 
 class IgnoredFile(Record):
@@ -39,12 +36,3 @@ def worth_naming(ignored: list[str], written: set[str]) -> list[str]:
     others = {path.partition("/")[0]: path for path in reversed(ignored) if is_source(path)}
     covered = {path.partition("/")[0] for path in deliberate}
     return [*deliberate, *(path for folder, path in sorted(others.items()) if folder not in covered)]
-
-
-def paths_named(command: str) -> list[str]:
-    """List what may be paths in a shell command, also as seen from each folder to which it changes."""
-    quoted = ("".join(parts) for parts in _WORD.findall(command))
-    words = dict.fromkeys((*quoted, *re.findall(r"[\w./@+-]+", command)))
-    likely = sorted(words, key=lambda word: ("/" not in word, "." not in word))[:_MOST_WORDS]
-    folders = ["", *_CHANGE_OF_FOLDER.findall(command)[:_MOST_FOLDERS]]
-    return list(dict.fromkeys(posixpath.normpath(posixpath.join(f, w)) for f in folders for w in likely))
