@@ -6,7 +6,7 @@ RUN python -m venv /opt/loopwright \
 
 FROM python:3.11-slim-trixie
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends bubblewrap ca-certificates git openssh-client \
+    && apt-get install -y --no-install-recommends bubblewrap ca-certificates git git-lfs openssh-client \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --create-home --uid 1000 loopwright \
     && install -d -o loopwright -g loopwright -m 700 /var/lib/loopwright
