@@ -21,7 +21,7 @@ def lacking_tools(request, monkeypatch):
     conftest = request.config.pluginmanager.get_plugin(str(CHECKOUT / "tests/conftest.py"))
     monkeypatch.setattr(conftest, "find_bwrap", missing)
     monkeypatch.setattr(conftest, "find_browser", missing)
-    return lambda name: inspect.unwrap(getattr(conftest, name))()
+    return lambda name: inspect.unwrap(getattr(conftest, name))(*[monkeypatch] * (name == "chromium"))
 
 
 @pytest.mark.parametrize("fixture", ["bwrap", "chromium", "sandbox_mode"])

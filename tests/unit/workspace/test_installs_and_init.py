@@ -42,6 +42,8 @@ async def test_init_writes_settings_once_and_doctor_proves_them(activities):
     repo = activities.repo
     commit(repo, {".gitignore": ".env\n", "Cargo.toml": ""})
     (repo / ".env").write_text("API_KEY=dummy-s3cret\n")
+    (named,) = (each for each in json_here(repo, "doctor")["checks"] if each["name"] == "checks")
+    assert named["ok"] and "runs use `cargo test`" in named["detail"]
     assert json_here(repo, "init")["stacks"] == ["Rust"]
     assert "exists already" in run_here(repo, "init").stderr
 

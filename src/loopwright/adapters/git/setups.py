@@ -67,7 +67,7 @@ class Setups:
         )
 
     async def _setup(self, site: CommandEnvironment, run: str) -> Layer:
-        which = site.installs_of or run, site.base, *site.checks
+        which = site.installs_of or run, site.base, repr(site.setup), *site.checks
         async with self._locks[which]:
             known = self._setups.get(which)
             if isinstance(known, str):

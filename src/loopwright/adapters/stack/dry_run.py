@@ -66,11 +66,15 @@ async def try_project(
     commands, notice = choose_checks(
         checks or [], settings, Path(checkout.root), checkout.folder, checkout.head
     )
+    if notice and not compare:  # Someone who asks about the machine should not wait for a whole suite.
+        named = " and ".join(f"`{one_line(each)}`" for each in commands)
+        return report.add("checks", True, f"none is set, so runs use {named}; `doctor --compare` tries that")
     if notice:
-        say(notice)
+        say(notice.partition(" --check")[0])
     if compare and not commands:
         return report.add("compare", False, "There is no check to compare. Give one with --check.")
     settings.checks = commands
+    settings.setup = settings.setup if commands else settings.setup or ""
     dry_run = _DryRun(settings, checkout, say, report)
     try:
         await (dry_run.compare(commands) if compare else dry_run.try_each(commands))
