@@ -82,9 +82,9 @@ class WorkspaceActivities:
                 tx.records.note(run.root_key, "warning", text)
             if lost := work.ignored_work:
                 text = (
-                    f"Left out of {commit[:12]}, as git ignores them: {', '.join(lost)}. "
+                    f"Left out of {commit[:12]}: {', '.join(lost)}. "
                     "Such files are deleted when the run ends. To keep them, copy them before then from "
-                    f"{self._worktrees.folder(request.workspace)}, or narrow the rule and run again."
+                    f"{self._worktrees.folder(request.workspace)}."
                 )
                 tx.records.note(run.root_key, "warning", text)
             if work.withheld:

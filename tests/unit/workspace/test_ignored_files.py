@@ -3,7 +3,7 @@
 import random
 
 from activity_steps import make
-from harness import commit, git
+from harness import commit, git, make_repo
 
 from loopwright.domain.runs.goal import GoalProgress
 from loopwright.domain.workspace.named_paths import paths_named
@@ -53,6 +53,23 @@ async def test_a_forced_file_is_committed_but_no_secret_or_dependency(activities
     assert git(activities.repo, "diff", "--name-only", "main", work.branch) == "lib/fix.py"
     assert [each.path for each in work.ignored] == ["lib/other.py"]
     assert [each.path for each in work.withheld] == ["credentials.json"]
+
+
+async def test_a_change_in_a_submodule_is_told_of_like_an_ignored_file(activities, tmp_path):
+    library = make_repo(tmp_path / "library", {"a": "1\n", "b": "1\n", "c": "1\n", ".gitignore": "out\n"})
+    git(activities.repo, "-c", "protocol.file.allow=always", "submodule", "add", str(library), "vendor/s")
+    commit(activities.repo, {"fix.sh": "cd vendor/s; rm b; touch c out; git commit -qam x"})
+    activities.script(
+        maker=by_turn(bash("echo fix | tee -a vendor/s/a vendor/s/n"), bash("sh fix.sh"), "Done.")
+    )
+    run = await activities.open()
+    await run.converse()
+    work = await run.save()
+
+    named = [f"vendor/s/{name} (in the submodule vendor/s)" for name in "abn"]
+    told = str(activities.requests("maker")[1].body["messages"][-1])
+    assert named[0] in told and named[2] in told and "report_blocked" in told and "add -f" not in told
+    assert work.ignored_work == named and ", ".join(named) in await warnings(run)
 
 
 async def test_the_output_of_a_build_makes_no_noise(activities):

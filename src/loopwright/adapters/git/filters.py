@@ -109,6 +109,14 @@ class Converter:
                     Path(folder, os.fsdecode(name)).replace(self._path(name))
                     self._remember(name, each.filter, each.stored)
 
+    def changed(self, confined: Git) -> list[bytes]:
+        """List the files of the index that were edited or deleted."""
+        names = confined.entries("diff", "--name-only", "-z", "--ignore-submodules=all")
+        if same := self.untouched(confined, names):
+            entries = index_entries(self._git)
+            return [name for name in names if same.get(name) != entries[name]]
+        return names
+
     def untouched(self, confined: Git, names: Collection[bytes]) -> dict[bytes, Entry]:
         """Find the files that hold what a checkout writes. Each gets its entry, with its present mode.
 

@@ -32,7 +32,7 @@ def with_rules(git: Git, paths: Collection[str]) -> list[IgnoredFile]:
     asked = b"\0".join(b"./" + os.fsencode(path) for path in paths)  # A colon would begin a pathspec's magic.
     try:
         output = git.raw("check-ignore", "--verbose", "-z", "--stdin", stdin=asked) if paths else b""
-    except GitError as error:  # None is ignored, or one lies in a submodule.
+    except GitError as error:  # None is ignored.
         output = error.output
     fields, found = iter(readable(output).split("\0")), []
     for source, line, pattern, path in zip(fields, fields, fields, fields, strict=False):

@@ -13,8 +13,9 @@ from loopwright.adapters.git.remotes import Remote
 from loopwright.adapters.git.rules import Rules
 from loopwright.adapters.git.staging import SUBMODULE, index_entries
 from loopwright.adapters.git.submodules import Submodule, absolute_url, declared, owners_copy
-from loopwright.adapters.host.files import delete
+from loopwright.adapters.host.files import write_atomically
 from loopwright.adapters.sandbox.contract import OBJECTS
+from loopwright.domain.common.text import digest
 from loopwright.domain.workspace.environment import CommandEnvironment
 from loopwright.domain.workspace.refs import VisibleRefs
 
@@ -31,6 +32,11 @@ def harness_git(own: Path, tree: Path, mirror: Path) -> Git:
     return replace(git.using(**where), folder=tree)
 
 
+def submodule_folder(folder: Path, path: Path) -> Path:
+    """Return where, in a worktree's folder, our index and git directory for a submodule are."""
+    return folder / "submodules" / digest(bytes(path).hex())
+
+
 @dataclass(frozen=True)
 class Unpacker:
     """Fills a new worktree, in which no command has run yet. Every call blocks."""
@@ -41,8 +47,8 @@ class Unpacker:
     tree: Path
     rules: Rules
 
-    def unpack(self, commit: str) -> tuple[Conversions, list[Path]]:
-        """Return how the files were converted, and the paths of the submodules."""
+    def unpack(self, commit: str) -> list[Path]:
+        """Return the paths of the submodules, nested ones too."""
         site, base = self.site, self.site.base or commit
         rules = own = self.rules.for_a_stranger() if site.stranger_run else self.rules
         if rules.sparse and commit != base:  # The checks must see all of the change.
@@ -57,7 +63,7 @@ class Unpacker:
         index, shallow = self.folder / "index", shallow_file(self._mirror)
         scratch.make_scratch(self.tree, commit, index, self._objects, shallow, rules, config)
         scratch.write_refs(self.tree, refs, commit, branch)
-        return conversions, paths
+        return paths
 
     @property
     def _mirror(self) -> Path:
@@ -79,6 +85,7 @@ class Unpacker:
             as_written=self.mirrors.path(self.site.repo) / "as-written",
         )
         Converter(git, self.folder, conversions).check_out(rules, commit)
+        write_atomically(own / "conversions", conversions.model_dump_json())
         return git, conversions
 
     def _submodules(self, git: Git, base: str, url: str) -> tuple[list[Path], dict[str, str]]:
@@ -98,23 +105,25 @@ class Unpacker:
             copy = None if url else owners_copy(self.rules, path)
             submodule = Submodule(path, entry.blob, copy, url and absolute_url(given, url))
             if refs := self.mirrors.fetch_submodule(self.site, submodule):
-                self._fill(tree, submodule, refs)
+                paths += self._fill(tree, submodule, refs)
                 if known_as:
                     config |= {
                         f"submodule.{known_as}.active": "true",
                         f"submodule.{known_as}.url": f"./{path}",
                     }
+            else:
+                own = submodule_folder(self.folder, path) / "git"
+                Rules(self.rules.root, self.rules.common_dir).write(own, entry.blob, own)
         return paths, config
 
-    def _fill(self, tree: Path, submodule: Submodule, refs: VisibleRefs) -> None:
-        own, commit = self.folder / f"submodule-{len(submodule.path.parts)}", submodule.commit
+    def _fill(self, tree: Path, submodule: Submodule, refs: VisibleRefs) -> list[Path]:
+        own, commit = submodule_folder(self.folder, submodule.path), submodule.commit
         rules = Rules.of(submodule.copy) if submodule.copy else Rules(self.rules.root, self.rules.common_dir)
         git, conversions = self._write(own, tree, rules, commit, commit)
-        config = self._submodules(git, commit, submodule.url)[1] | scratch.replay_filters(
-            tree, conversions, rules
-        )
+        nested, config = self._submodules(git, commit, submodule.url)
+        config |= scratch.replay_filters(tree, conversions, rules)
         scratch.make_scratch(
             tree, commit, own / "index", self._objects, self._mirror / "shallow", rules, config
         )
         scratch.write_refs(tree, refs, commit, "")
-        delete(own)
+        return nested

@@ -4,7 +4,8 @@ tree/        the files, with a scratch .git that belongs to the agent and is nev
 home/ tmp/   the commands' own
 index git/   the harness's index and git directory, which has the owner's rules and uses the mirror's objects
 conversions  how the files were converted from their stored form
-written      the ignored files that the maker wrote by name
+submodules/  the same three for each submodule
+written      the files that the maker wrote by name, and that git leaves out
 state.json   written last, so a folder without it is half-made
 """
 
@@ -28,11 +29,11 @@ from loopwright.adapters.git.secrets import secrets_in_files
 from loopwright.adapters.git.staging import (
     NEVER_ADDED,
     commit_files,
-    index_entries,
     is_never_added,
     stage_entries,
     stage_files,
 )
+from loopwright.adapters.git.submodule_edits import edits_in
 from loopwright.adapters.git.unpacking import Unpacker, harness_git
 from loopwright.adapters.host.files import delete, write_atomically
 from loopwright.adapters.sandbox.dependencies import DependencyMount
@@ -58,7 +59,7 @@ class State(Record):
     withheld: list[FoundSecret] = []
     """The changes to the files with these were left out of `head`."""
     ignored: list[IgnoredFile] = []
-    """These new files are not in `head`, because git ignores them."""
+    """These changes are not in `head`, because git ignores the files or they are in submodules."""
     base: str = ""
     """A secret that this commit holds is not the maker's."""
     user_git_dir: Path
@@ -97,8 +98,7 @@ class Worktree:
             folder.mkdir()
         mirrors.have(site.mirror, *filter(None, (commit, site.base)))
         rules = Rules.of(Path(site.repo))
-        conversions, submodules = Unpacker(site, mirrors, self.folder, self.tree, rules).unpack(commit)
-        write_atomically(self._conversions, conversions.model_dump_json())
+        submodules = Unpacker(site, mirrors, self.folder, self.tree, rules).unpack(commit)
         self.save(State(head=commit, base=site.base, user_git_dir=rules.common_dir, submodules=submodules))
 
     def add_dependencies(
@@ -174,7 +174,10 @@ class Worktree:
         def admit(names: list[bytes]) -> list[bytes]:
             ignored = ignored_files(git, never, names)
             forced = force_added(git, ignored)
-            state.ignored = self._name_ignored(git, sorted(set(ignored) - set(forced)))
+            written = self._written_paths()
+            missed = self._name_ignored(git, sorted(set(ignored) - set(forced)), written)
+            missed += self._submodule_edits(mirror, wrapper, state.submodules, written)
+            state.ignored = sorted(missed, key=lambda each: not each.is_deliberate)[:MOST_IGNORED]
             for name in (names := [*names, *forced]):
                 self._make_readable(name)
             untouched = converter.untouched(git, names)
@@ -200,23 +203,25 @@ class Worktree:
     def note_written(
         self, mirror: Path, wrapper: Callable[[], list[str]], paths: Iterable[str], since: float
     ) -> list[IgnoredFile]:
-        """Note which of these paths the maker has just written and git ignores. Return each only once."""
-        known, lent = (
-            self._written_paths(),
-            [each.path for each in self.state().loans if each.place == "tree"],
-        )
-        inside = (
-            path for path in paths if path.split("/")[0] not in ("", "..", ".git") and path not in known
-        )
-        fresh = [path for path in inside if is_new_text(self.tree / path, since) and may_be_work(path)]
+        """Note which of these paths the maker has just changed and git leaves out. Return each only once."""
+        known, state = self._written_paths(), self.state()
+        lent = [each.path for each in state.loans if each.place == "tree"]
+        inside = [path for path in paths if path.split("/")[0] not in ("", "..", ".git")]
+        fresh = [p for p in inside if p not in known and is_new_text(self.tree / p, since) and may_be_work(p)]
         own = [p for p in fresh if not (is_never_added(p) or any(map(Path(p).is_relative_to, lent)))]
-        if found := with_rules(self._git(mirror, wrapper()), own) if own else []:
-            with self._written.open("ab") as file:
-                file.writelines(each.path.encode() + b"\0" for each in found)
-        return found
+        entered = [each for each in state.submodules if any(Path(p).is_relative_to(each) for p in inside)]
+        outer = [path for path in own if not any(map(Path(path).is_relative_to, entered))]
+        if not (outer or entered):
+            return []
+        git = self._git(mirror, wrapper())
+        edits = self._submodule_edits(mirror, git.wrapper, entered, set(own))
+        found = with_rules(git, outer) + [e for e in edits if e.is_deliberate and e.path not in known]
+        with self._written.open("ab") as file:
+            file.writelines(each.path.encode() + b"\0" for each in found)
+        return found[:MOST_IGNORED]
 
     def changed(self, mirror: Path, wrapper: list[str]) -> list[str]:
-        return list(map(readable, self._changed(mirror, wrapper)))
+        return list(map(readable, self._converter(mirror, self.state()).changed(self._git(mirror, wrapper))))
 
     def restore(self, mirror: Path, wrapper: list[str]) -> list[str]:
         self._index.with_suffix(".lock").unlink(missing_ok=True)
@@ -249,20 +254,17 @@ class Worktree:
             )
         return Converter(self._git(mirror), self.folder, record)
 
-    def _changed(self, mirror: Path, wrapper: list[str]) -> list[bytes]:
-        git = self._git(mirror, wrapper)
-        names = git.entries("diff", "--name-only", "-z", "--ignore-submodules=all")
-        if names and (same := self._converter(mirror, self.state()).untouched(git, names)):
-            entries = index_entries(self._git(mirror))
-            return [name for name in names if same.get(name) != entries[name]]
-        return names
+    def _submodule_edits(
+        self, mirror: Path, wrapper: Sequence[str], submodules: list[Path], written: set[str]
+    ) -> list[IgnoredFile]:
+        found = (edits_in(self.folder, self.tree, path, mirror, wrapper, written) for path in submodules)
+        return [each for edits in found for each in edits]
 
     def _written_paths(self) -> set[str]:
         return set(readable(self._written.read_bytes()).split("\0")) if self._written.exists() else set()
 
-    def _name_ignored(self, git: Git, names: list[bytes]) -> list[IgnoredFile]:
-        written = self._written_paths()
-        found = with_rules(git, worth_naming(list(map(readable, names)), written)[:MOST_IGNORED])
+    def _name_ignored(self, git: Git, names: list[bytes], written: set[str]) -> list[IgnoredFile]:
+        found = with_rules(git, worth_naming(list(map(readable, names)), written))
         return [each.model_copy(update={"is_deliberate": each.path in written}) for each in found]
 
     def _make_readable(self, name: bytes) -> None:

@@ -199,13 +199,13 @@ class Worktrees:
         return self._worktree(workspace).state().left_out
 
     def ignored(self, workspace: Workspace) -> list[IgnoredFile]:
-        """Return the new files that the last commit left out because git ignores them."""
+        """Return the ignored files, and the changes in submodules, that the last commit left out."""
         return self._worktree(workspace).state().ignored
 
     async def note_written(
         self, site: CommandEnvironment, workspace: Workspace, paths: list[str], since: float
     ) -> list[IgnoredFile]:
-        """Return those of the paths that were written since then and that git ignores, each only once."""
+        """Return those of the paths that were written since then and that git leaves out, each only once."""
         worktree, mirror = self._worktree(workspace), self._mirrors.path(site.mirror)
         confine = functools.partial(self._confine, site, worktree)
         return await asyncio.to_thread(worktree.note_written, mirror, confine, paths, since)

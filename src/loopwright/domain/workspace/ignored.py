@@ -1,4 +1,4 @@
-"""Tells a maker's work from a command's by-products, among the new files that git ignores."""
+"""Tells a maker's work from a command's by-products, among the changes that git leaves out."""
 
 import posixpath
 import re
@@ -15,14 +15,18 @@ _BY_PRODUCT = re.compile(
 
 
 class IgnoredFile(Record):
+    """A new file that git ignores, or a file that was changed inside a submodule."""
+
     path: str
-    rule: str
+    rule: str = ""
     """This gives the pattern, and where it is."""
+    submodule: str = ""
     is_deliberate: bool = True
     """The maker wrote it by name. Any other may be the output of a build."""
 
     def __str__(self) -> str:
-        return f"{one_line(self.path, 200)} (ignored by {one_line(self.rule, 200)})"
+        why = f"in the submodule {self.submodule}" if self.submodule else f"ignored by {self.rule}"
+        return f"{one_line(self.path, 200)} ({one_line(why, 220)})"
 
 
 def may_be_work(path: str) -> bool:
