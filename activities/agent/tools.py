@@ -28,6 +28,7 @@ from loopwright.domain.runs.context import WORK
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.verify.guard.files import protected
 from loopwright.domain.verify.scenes import Scene
+from loopwright.domain.workspace.changes import renormalises
 from loopwright.domain.workspace.environment import Workspace
 from loopwright.domain.workspace.installs import InstallRequest
 from loopwright.domain.workspace.named_paths import in_repository, paths_named
@@ -123,6 +124,8 @@ class ToolActivities:
                 return _Outcome(render("interrupted"), failed=True)
             case tools.Bash(command=command):
                 ran = await self._bash(spec, call.workspace, command)
+                if renormalises(command):
+                    self._worktrees.note_renormalising(call.workspace)
                 return await self._with_ignored(spec, call, ran, paths_named(command, spec.site.repo), began)
             case tools.EditFile() as edit:
                 wrote = await self._edit(spec, call.workspace, edit)

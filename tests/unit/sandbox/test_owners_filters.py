@@ -5,7 +5,9 @@ import shutil
 from pathlib import Path
 
 import pytest
+from activity_steps import make
 from fake_secrets import TOKEN
+from harness import commit, git
 
 from loopwright.adapters.git.remotes import Remote
 from loopwright.adapters.git.secrets import encrypted_values
@@ -65,13 +67,11 @@ async def test_filtered_files_are_plain_for_commands_and_stored_in_commits(eithe
 @pytest.mark.parametrize(
     "meddling",
     [
-        "rm .gitattributes",
-        "echo '* -filter' > vault/.gitattributes",
-        "echo '* filter=other' > .gitattributes",
+        "echo '*.txt filter=other' >> .gitattributes; echo two > a.txt",
         "printf '#!/bin/sh\\ntouch RAN; cat' > scripts/cipher; git config filter.crypt.clean 'touch RAN'",
     ],
 )
-async def test_a_maker_neither_chooses_the_filter_nor_turns_it_off(project, tmp_path, meddling):
+async def test_a_maker_does_not_choose_what_a_filter_runs(project, tmp_path, meddling):
     encrypting(project)
     ran = tmp_path / "ran"
     project.git("config", "filter.other.clean", f"touch {ran}; cat")
@@ -82,6 +82,62 @@ async def test_a_maker_neither_chooses_the_filter_nor_turns_it_off(project, tmp_
     await project.afresh(work)
     await project.sh("true")
     assert not ran.exists()
+
+
+@pytest.mark.parametrize(
+    ("meddling", "withheld"),
+    [
+        ("rm .gitattributes", [".gitattributes", "vault/a é", "vault/b"]),
+        (
+            "echo 'b -filter' > vault/.gitattributes; echo more >> vault/b",
+            ["vault/.gitattributes", "vault/b"],
+        ),
+        (
+            r"printf 'vault/new !filter\nkey filter=crypt' >> .gitattributes; echo hush | tee key vault/new",
+            [".gitattributes", "key", "vault/new"],
+        ),
+    ],
+)
+async def test_only_the_owner_takes_a_file_out_of_encryption(project, meddling, withheld):
+    encrypting(project)
+    assert await project.changed(await project.commit(f"{meddling}; touch other")) == ["other"]
+    assert sorted(each.path for each in project.worktrees.withheld(project.workspace)) == withheld
+
+    written = await project.sh("tail vault/*")
+    await project.afresh(await project.worktrees.commit(*await project.handle(), "Work", approved=True))
+    assert await project.sh("tail vault/*") == written
+    await project.commit(f"echo more >> {withheld[-1]}")
+    assert not project.worktrees.withheld(project.workspace)
+
+
+def with_plain_filters(project):
+    for way in ("clean", "smudge"):
+        project.git("config", f"filter.rot.{way}", "tr a-z n-za-m")
+    project.git("config", "filter.strip.clean", "sed /OUT/d")
+    rules = "*.rot filter=rot\n*.nb filter=strip\n*.bat text eol=crlf\n"
+    files = {"a.rot": "a\n", "b.rot": "b\n", "r.bat": "r\r\n", "dos": "d\r\n", "log": "OUT\n"}
+    project.commit_as_user({".gitattributes": rules} | files)
+    project.configure(base=project.base, max_commit_size=100_000)
+
+
+async def test_files_that_leave_or_join_a_filter_check_out_as_the_maker_had_them(project):
+    with_plain_filters(project)
+    await project.commit("echo early > c.rot")
+    await project.commit("echo 'a.txt filter=rot' > .gitattributes; echo new | tee -a b.rot d.rot")
+    await project.afresh(await project.commit("touch *"))
+    assert await project.sh("cat a.txt *.rot") == "one\na\nb\nnew\nearly\nnew\n"
+
+
+async def test_new_attributes_rewrite_no_untouched_file(either):
+    with_plain_filters(either)
+    await either.commit(r"printf '*.rot filter=rot\ndos text\nlog filter=strip' > .gitattributes; touch *")
+    assert await either.changed(await either.commit("touch -d yesterday *")) == [".gitattributes"]
+
+
+async def test_a_maker_may_renormalise(activities):
+    commit(activities.repo, {"dos": "d\r\n", "other": "o\r\n"})
+    _, work = await make(activities, "echo '* text=auto' > .gitattributes; git add --renormalize dos")
+    assert git(activities.repo, "diff", "--name-only", "main", work.branch) == ".gitattributes\ndos"
 
 
 async def test_a_maker_gets_no_old_secret_decrypted_and_no_plain_copy_committed(project):
@@ -173,6 +229,22 @@ async def test_lfs_files_are_read_and_reach_the_owner_as_objects(boxed):
     assert "size 200000" in stored(boxed, work, "b.bin")
     boxed.git("switch", await boxed.mirrors.publish(boxed.repo, work, "x", "x"))
     assert (boxed.path / "b.bin").stat().st_size == 200_000
+
+
+@needs("git-lfs")
+async def test_lfs_follows_the_results_attributes(project):
+    with_lfs(project)
+    await project.commit("echo early > b.txt")
+    work = await project.commit("echo '*.txt filter=lfs -text' > .gitattributes")
+    assert await project.changed(work) == [".gitattributes", "a.bin", "b.txt"]
+    assert stored(project, work, "a.bin") == "large" and "size 6" in stored(project, work, "b.txt")
+
+    work = await project.commit("head -c 200000 /dev/zero > b.txt")
+    assert await project.commit("rm .gitattributes") == work  # Git would get a pointer that nothing follows.
+    assert [each.split()[0] for each in project.worktrees.left_out(project.workspace)] == [
+        "b.txt",
+        ".gitattributes",
+    ]
 
 
 @needs("git-lfs")

@@ -13,23 +13,27 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import NamedTuple
 
 from pydantic import ConfigDict
 
+from loopwright.adapters.git.attributes import (
+    Attributes,
+    attribute_lines,
+    attributes_of,
+    filters_of,
+    index_of,
+)
 from loopwright.adapters.git.command import Git, readable
 from loopwright.adapters.git.drivers import LFS, Drivers
 from loopwright.adapters.git.rules import Rules
 from loopwright.adapters.git.secrets import holds_a_secret
 from loopwright.adapters.git.staging import Entry, index_entries, stage_entries
 from loopwright.domain.common.base import Record
+from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.workspace.credentials import FoundSecret, encrypts
 
-ATTRIBUTES = b".gitattributes"
-_CONVERTING = ("filter", "text", "crlf", "eol", "ident", "working-tree-encoding")
-_STATES = {"set": "{}", "unset": "-{}", "unspecified": "!{}"}
 _NAMES_PER_CALL = 200
 
 
@@ -49,6 +53,8 @@ class Conversions(Record):
 
     checkout: Path
     base: str
+    start: str = ""
+    """The files were first written by this commit's attributes."""
     path: list[str] = []
     for_a_stranger: bool = False
     as_written: Path
@@ -61,12 +67,6 @@ class Conversions(Record):
     filtered: list[Filtered] = []
 
 
-class Attributes(NamedTuple):
-    filter: str
-    line: str
-    """This sets every attribute that converts a file, as in .gitattributes."""
-
-
 class Converter:
     def __init__(self, git: Git, folder: Path, record: Conversions) -> None:
         """`git` has the worktree and its index, and is not confined. `folder` holds the worktree."""
@@ -75,8 +75,8 @@ class Converter:
     def check_out(self, rules: Rules, commit: str) -> None:
         """Smudge the files of a new worktree, in which no command has run yet."""
         record, own = self.record, rules.global_attributes + rules.local_attributes
-        at_the_base = own + self._attribute_lines(record.base)
-        lines = at_the_base + (self._attribute_lines(commit) if commit != record.base else b"")
+        record.start, at_the_base = commit, own + attribute_lines(self._git, record.base)
+        lines = at_the_base + (attribute_lines(self._git, commit) if commit != record.base else b"")
         record.active = bool(lines) or "core.autocrlf" in rules.config
         if not record.for_a_stranger:
             record.allowed += map(readable, re.findall(rb"^[^#].*\sfilter=(\S+)", at_the_base, re.MULTILINE))
@@ -84,9 +84,9 @@ class Converter:
             return
         entries = index_entries(self._git)
         chosen = {
-            name: each.filter
-            for name, each in self._attributes(self._git, entries).items()
-            if each.filter in self._drivers.names and self._may_smudge(name, entries[name])
+            name: used
+            for name, used in filters_of(self._git, entries).items()
+            if used in self._drivers.names and self._may_smudge(name, entries[name])
         }
         for name in chosen:
             self._path(name).unlink()
@@ -131,34 +131,58 @@ class Converter:
             n for n, plain in held.items() if plain == entries[n].blob or (entries[n].blob, plain) in known
         }
         if rest := held.keys() - same:
-            with tempfile.TemporaryDirectory(dir=self._folder) as folder:
-                options = (f"--prefix={folder}/", "--ignore-skip-worktree-bits", "-z", "--stdin")
-                confined("checkout-index", *options, stdin=b"\0".join(rest))
-                same |= {name for name in rest if self._id(Path(folder, os.fsdecode(name))) == held[name]}
+            same |= self._as_checked_out(confined, rest)
+        if (rest := held.keys() - same) and self.record.start:  # The attributes may have changed since.
+            with index_of(confined, self.record.start, self._folder) as git:
+                first = index_entries(git)
+                kept = {name for name in rest if name in first and first[name].blob == entries[name].blob}
+                same |= self._as_checked_out(git, kept)
         return {name: Entry(self._mode(name), entries[name].blob) for name in same}
 
-    def plan(self, names: Collection[bytes], parent: str) -> dict[bytes, Attributes]:
-        """Say which filter applies to each file that has one. The index must hold the new .gitattributes.
+    def plan(self, names: Iterable[bytes]) -> dict[bytes, Attributes]:
+        """Say which filter applies to each file that has one. The index must hold the new .gitattributes."""
+        return {
+            name: each for name, each in attributes_of(self._git, names).items() if not self.is_link(name)
+        }
 
-        The base's patterns hold even if the maker has removed them. Beside `names`, the plan has the files
-        that a new pattern covers.
-        """
-        if not self.record.active:
+    def filters_at(self, commit: str, names: Collection[bytes]) -> dict[bytes, str]:
+        if not names:
             return {}
-        entries = index_entries(self._git)
-        now = self._attributes(self._git, {*entries, *names})
-        plan = {name: each for name, each in now.items() if name in names}
-        with self._index_of(parent) as git:
-            before = self._attributes(git, now.keys() - set(names))
-        for name, each in now.items():
-            if name not in names and before.get(name, Attributes("", "")).filter != each.filter:
-                if _is_file(self._path(name)) and self._id(self._path(name)) == entries[name].blob:
-                    plan[name] = each
-                else:
-                    self._mark_as_written(entries[name].blob)
-        with self._index_of(self.record.base) as git:
-            plan |= self._attributes(git, names)
-        return {name: each for name, each in plan.items() if _is_file(self._path(name))}
+        with index_of(self._git, commit, self._folder) as git:
+            return filters_of(git, names)
+
+    def to_store_again(
+        self,
+        untouched: set[bytes],
+        moved: set[bytes],
+        now: dict[bytes, Attributes],
+        before: dict[bytes, str],
+        renormalised: Collection[bytes] | None,
+    ) -> set[bytes]:
+        """Choose the files whose blobs will not do. Those in `moved` have another filter than `before`.
+
+        The base's blob stays, unless it is renormalised, is to be encrypted, or would check out otherwise.
+        """
+        if renormalised is None and not untouched & moved:
+            return set()
+        with index_of(self._git, self.record.base, self._folder) as git:
+            entries, base, first = index_entries(self._git), index_entries(git), filters_of(git, now)
+        again = {name for name in untouched.intersection(renormalised or ()) if name not in now}
+        if renormalised is not None:  # Commands have no real filter, so their index does not show these.
+            again |= {n for n in untouched & now.keys() if self.runs(now[n]) not in ("", first.get(n))}
+        for name in untouched & moved - again:
+            blob, used = entries[name].blob, self.runs(now.get(name))
+            is_the_makers = name not in base or base[name].blob != blob
+            was_smudged = name in before and self._id(self._path(name)) != blob
+            if is_the_makers or was_smudged or encrypts(used) or (used and self._garbles(name, now[name])):
+                again.add(name)
+            elif name in now:
+                self._mark_as_written(blob)
+        return {name for name in again if _is_file(self._path(name))}
+
+    def is_link(self, name: bytes) -> bool:
+        """Git filters no link and no submodule. A file outside a sparse checkout is neither."""
+        return os.path.lexists(self._path(name)) and not _is_file(self._path(name))
 
     def runs(self, attributes: Attributes | None) -> str:
         """Name the filter that will run for these attributes, or return "" for none."""
@@ -189,9 +213,7 @@ class Converter:
             groups[attributes].append(name)
         for attributes, names in groups.items():
             with self._forcing(attributes) as git:
-                for start in range(0, len(names), _NAMES_PER_CALL):
-                    some = names[start : start + _NAMES_PER_CALL]
-                    paths = ("--", *map(os.fsdecode, some))
+                for some, paths in _batches(names):
                     stored = self._drivers.run(git, "hash-object", "-w", *paths).split()
                     for name, blob, raw in zip(some, stored, git("hash-object", *paths).split(), strict=True):
                         entries[name] = Entry(self._mode(name), blob)
@@ -199,6 +221,12 @@ class Converter:
                         if blob == raw:
                             self._mark_as_written(blob)
         stage_entries(self._git, entries)
+
+    def stage_unfiltered(self, confined: Git, names: list[bytes]) -> None:
+        """Store these files afresh. `update-index` would trust their dates, and keep their line endings."""
+        for some, paths in _batches(names):
+            blobs = zip(some, confined("hash-object", "-w", *paths).split(), strict=True)
+            stage_entries(self._git, {name: Entry(self._mode(name), blob) for name, blob in blobs})
 
     @cached_property
     def _drivers(self) -> Drivers:
@@ -238,28 +266,21 @@ class Converter:
             with apart.stream("cat-file", "blob", blob) as stored:
                 return blob == self._id(self._path(name)) or holds_a_secret(name, stored)
 
-    def _attribute_lines(self, commit: str) -> bytes:
-        search = ("grep", "-h", "--text", "-e", "", commit, "--", f":(glob)**/{ATTRIBUTES.decode()}")
-        return os.fsencode(self._git.attempt(*search) or "")
-
-    def _attributes(self, git: Git, names: Iterable[bytes]) -> dict[bytes, Attributes]:
-        """Return the attributes, by git's index, of those files that have a filter."""
-        asked = ("check-attr", "--cached", "-z", "--stdin")
-        fields = git.raw(*asked, "filter", stdin=b"\0".join(names)).split(b"\0")[:-1]
-        pairs = zip(fields[::3], map(readable, fields[2::3]), strict=True)
-        filters = {name: value for name, value in pairs if value not in _STATES}
-        fields = git.raw(*asked, *_CONVERTING, stdin=b"\0".join(filters)).split(b"\0")[:-1] if filters else []
-        words = defaultdict(list)
-        for name, key, value in zip(fields[::3], fields[1::3], map(readable, fields[2::3]), strict=True):
-            words[name].append(_STATES.get(value, "{}={}").format(key.decode(), value))
-        return {name: Attributes(value, " ".join(words[name])) for name, value in filters.items()}
-
-    @contextlib.contextmanager
-    def _index_of(self, commit: str) -> Iterator[Git]:
+    def _as_checked_out(self, git: Git, names: Collection[bytes], filtering: bool = False) -> set[bytes]:
+        """Return the files that hold what git's index gives. In an empty folder, only its attributes count."""
         with tempfile.TemporaryDirectory(dir=self._folder) as folder:
-            git = self._git.using(GIT_INDEX_FILE=Path(folder, "index"))
-            git("read-tree", "--end-of-options", commit)
-            yield git
+            git = replace(git.using(GIT_WORK_TREE=folder), folder=Path(folder))
+            run = partial(self._drivers.run, git) if filtering else git
+            run("checkout-index", "--ignore-skip-worktree-bits", "-z", "--stdin", stdin=b"\0".join(names))
+            return {n for n in names if self._id(Path(folder, os.fsdecode(n))) == self._id(self._path(n))}
+
+    def _garbles(self, name: bytes, attributes: Attributes) -> bool:
+        """Tell whether the filter's smudge would spoil a blob that it has not cleaned. LFS passes one on."""
+        if attributes.filter == LFS:
+            return False
+        with self._forcing(attributes) as git, contextlib.suppress(LoopwrightError):
+            return not self._as_checked_out(git, [name], filtering=True)
+        return True
 
     @contextlib.contextmanager
     def _forcing(self, attributes: Attributes) -> Iterator[Git]:
@@ -292,6 +313,13 @@ class Converter:
             return ""
         with path.open("rb") as file:
             return hashlib.file_digest(file, lambda: self._hash(path.stat().st_size)).hexdigest()
+
+
+def _batches(names: list[bytes]) -> Iterator[tuple[list[bytes], tuple[str, ...]]]:
+    """Yield as many names as a command line holds, with the arguments for them."""
+    for start in range(0, len(names), _NAMES_PER_CALL):
+        some = names[start : start + _NAMES_PER_CALL]
+        yield some, ("--", *map(os.fsdecode, some))
 
 
 def _is_file(path: Path) -> bool:

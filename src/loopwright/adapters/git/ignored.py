@@ -7,6 +7,7 @@ from pathlib import Path
 
 from loopwright.adapters.git.command import Git, GitError, readable
 from loopwright.adapters.git.rules import OWNERS_IGNORES
+from loopwright.adapters.git.staging import Entry, index_entries
 from loopwright.domain.common.secrets import is_dotenv
 from loopwright.domain.workspace.ignored import IgnoredFile
 
@@ -19,12 +20,22 @@ def ignored_files(git: Git, never: Iterable[str], taken: Collection[bytes]) -> l
 
 def force_added(git: Git, ignored: Collection[bytes]) -> list[bytes]:
     """Return those that the maker gave to `git add -f`. The scratch index can only choose among them."""
+    added = _scratch_entries(git).keys() & set(ignored) if ignored else ()
+    return sorted(name for name in added if not is_dotenv(Path(readable(name)).name))
+
+
+def restaged(git: Git) -> list[bytes]:
+    """List the files for which the maker's index has another blob than ours."""
+    ours = index_entries(git)
+    return [name for name, entry in _scratch_entries(git).items() if ours.get(name, entry).blob != entry.blob]
+
+
+def _scratch_entries(git: Git) -> dict[bytes, Entry]:
     index = git.folder / ".git/index"
-    if ignored and os.path.realpath(index) == str(index) and os.path.isfile(index):  # noqa: PTH113
+    if os.path.realpath(index) == str(index) and os.path.isfile(index):  # noqa: PTH113
         with contextlib.suppress(GitError):
-            added = set(git.using(GIT_INDEX_FILE=index).entries("ls-files", "-z")) & set(ignored)
-            return sorted(name for name in added if not is_dotenv(Path(readable(name)).name))
-    return []
+            return index_entries(git.using(GIT_INDEX_FILE=index))
+    return {}
 
 
 def with_rules(git: Git, paths: Collection[str]) -> list[IgnoredFile]:

@@ -6,6 +6,7 @@ index git/   the harness's index and git directory, which has the owner's rules 
 conversions  how the files were converted from their stored form
 submodules/  the same three for each submodule
 written      the files that the maker wrote by name, and that git leaves out
+renormalised if this exists, the maker has renormalised files since the last commit
 state.json   written last, so a folder without it is half-made
 """
 
@@ -18,21 +19,17 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from loopwright.adapters.git.admission import Admission
+from loopwright.adapters.git.attributes import Attributes
 from loopwright.adapters.git.command import Git, readable
 from loopwright.adapters.git.dependencies import Offer, check_imports, place
 from loopwright.adapters.git.drivers import LFS
-from loopwright.adapters.git.filters import ATTRIBUTES, Attributes, Conversions, Converter
-from loopwright.adapters.git.ignored import force_added, ignored_files, is_new_text, with_rules
+from loopwright.adapters.git.filters import Conversions, Converter
+from loopwright.adapters.git.ignored import force_added, ignored_files, is_new_text, restaged, with_rules
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.rules import Rules, exact_pattern
 from loopwright.adapters.git.secrets import secrets_in_files
-from loopwright.adapters.git.staging import (
-    NEVER_ADDED,
-    commit_files,
-    is_never_added,
-    stage_entries,
-    stage_files,
-)
+from loopwright.adapters.git.staging import NEVER_ADDED, commit_files, is_never_added
 from loopwright.adapters.git.submodule_edits import edits_in
 from loopwright.adapters.git.unpacking import Unpacker, harness_git
 from loopwright.adapters.host.files import delete, write_atomically
@@ -81,6 +78,7 @@ class Worktree:
         self._state = folder / "state.json"
         self._conversions = folder / "conversions"
         self._written = folder / "written"
+        self.renormalised = folder / "renormalised"
 
     def exists(self) -> bool:
         return self._state.exists() and self.tree.is_dir()
@@ -150,9 +148,9 @@ class Worktree:
         self._index.with_suffix(".lock").unlink(missing_ok=True)
         git, converter = self._git(mirror, wrapper), self._converter(mirror, state)
         state.left_out, state.withheld, never = [], [], _ignored(state.loans)
-        known = [state.head, state.base or state.head]
+        known, forced = [state.head, state.base or state.head], list[bytes]()
 
-        def screen(names: list[bytes], plan: dict[bytes, Attributes], forced: list[bytes]) -> list[bytes]:
+        def screen(names: list[bytes], plan: dict[bytes, Attributes]) -> list[bytes]:
             in_lfs = {name for name in names if converter.runs(plan.get(name)) == LFS}
             in_git = [name for name in names if name not in in_lfs]
             left_out = too_large(self._growth(git, state.head, in_git, limit), limit)
@@ -173,28 +171,21 @@ class Worktree:
 
         def admit(names: list[bytes]) -> list[bytes]:
             ignored = ignored_files(git, never, names)
-            forced = force_added(git, ignored)
+            forced.extend(force_added(git, ignored))
             written = self._written_paths()
             missed = self._name_ignored(git, sorted(set(ignored) - set(forced)), written)
             missed += self._submodule_edits(mirror, wrapper, state.submodules, written)
             state.ignored = sorted(missed, key=lambda each: not each.is_deliberate)[:MOST_IGNORED]
             for name in (names := [*names, *forced]):
                 self._make_readable(name)
-            untouched = converter.untouched(git, names)
-            stage_entries(git, untouched)
-            # The attributes go in first, since they say what becomes of the other files.
-            if attributes := [n for n in names if n.rpartition(b"/")[2] == ATTRIBUTES and n not in untouched]:
-                converter.record.active = True
-                stage_files(git, screen(attributes, {}, []))
-            rest = {name for name in names if name not in untouched and name not in attributes}
-            plan = converter.plan(rest, state.head)
-            admitted = screen(sorted(rest), plan, forced)
-            refused = rest - set(admitted)
-            filtered = {
-                name: each for name, each in plan.items() if converter.runs(each) and name not in refused
-            }
-            converter.stage(filtered)
-            return [name for name in admitted if name not in filtered]
+            renormalised = restaged(git) if self.renormalised.exists() else None
+            admission = Admission(git, converter, state.head, screen, approved, renormalised)
+            plain = admission.stage(names)
+            state.withheld[:0] = admission.withheld
+            state.left_out += [
+                f"{path} (with the files that it takes out of a filter)" for path in admission.held_back
+            ]
+            return plain
 
         state.head, state.whole = commit_files(git, state.head, message, never, admit=admit)
         write_atomically(self._conversions, converter.record.model_dump_json())

@@ -210,6 +210,10 @@ class Worktrees:
         confine = functools.partial(self._confine, site, worktree)
         return await asyncio.to_thread(worktree.note_written, mirror, confine, paths, since)
 
+    def note_renormalising(self, workspace: Workspace) -> None:
+        """Let the next commit store untouched files by their present attributes."""
+        self._worktree(workspace).renormalised.touch()
+
     def folder(self, workspace: Workspace) -> str:
         return str(self._worktree(workspace).tree)
 
@@ -332,6 +336,7 @@ class Worktrees:
             )
             self._mirrors.keep(site.mirror, state.head, share=False)
             worktree.save(state)
+            worktree.renormalised.unlink(missing_ok=True)
         return state.head
 
     def _remove(self, workspace: Workspace) -> None:

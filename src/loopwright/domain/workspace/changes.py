@@ -18,6 +18,7 @@ _GENERATED = re.compile(
     r"|[.-]lock(?:\.json|\.yaml)?$|\.(?:min\.\w+|map|snap|svg|csv|tsv|jsonl|log|pb\.go|generated\.\w+)$"
 )
 _PROSE = re.compile(r"\.(?:md|rst|adoc)$|(?:^|/)(?:README|CHANGELOG|CHANGES|NEWS|LICENSE)(?:\.txt)?$", re.I)
+_RENORMALISES = re.compile(r"--renormalize\b|\bgit rm\b(?=[^;&|\n]*--cached)[^;&|\n]* \.(?![^\s;&|])")
 
 
 class FileChange(Record):
@@ -69,6 +70,11 @@ def is_generated(path: str) -> bool:
 
 def is_prose(path: str) -> bool:
     return bool(_PROSE.search(path))
+
+
+def renormalises(command: str) -> bool:
+    """Tell whether a command asks git to store files afresh. `git add -A` may do so too, but by chance."""
+    return bool(_RENORMALISES.search(command))
 
 
 def reading_order(paths: list[str]) -> list[str]:

@@ -7,6 +7,8 @@ from loopwright.domain.common.base import Record
 from loopwright.domain.common.text import one_line
 
 CREDENTIALS, KEY_STORE = "credentials", "key store"
+UNENCRYPTED, ENDS_ENCRYPTION = "would not be encrypted", "takes files out of encryption"
+"""These are the kinds of a file, and of the .gitattributes that is the cause."""
 MOST_SECRETS = 30
 
 _SOURCE = re.compile(
