@@ -13,7 +13,7 @@ from loopwright.domain.verify.guard.originals import BaseTestsOverlay
 from loopwright.domain.verify.guard.report import Concern, GuardReport, Reminder
 from loopwright.domain.verify.guard.results import listed, names
 from loopwright.domain.verify.guard.tampering import CheckComparison, concerns_about, renamed_tests
-from loopwright.domain.workspace.credentials import FoundSecret
+from loopwright.domain.workspace.credentials import ENDS_ENCRYPTION, UNENCRYPTED, FoundSecret
 
 _MOST_CONCERNS = 50
 _IDLE_TESTS = Concern(
@@ -92,6 +92,11 @@ def _withheld(secret: FoundSecret) -> Concern:
         f"{secret} looks like a secret, so the file's changes were not committed or checked. Remove it, and "
         "read the value from the environment. If it is a fake that the work needs, leave it for the owner."
     )
+    if secret.kind in (UNENCRYPTED, ENDS_ENCRYPTION):
+        text = (
+            f"{secret}: its changes were not committed or checked, as only the owner may turn encryption off. "
+            "Put that part of .gitattributes back or, if the goal needs it, leave it for the owner."
+        )
     return Concern(subject=str(secret), text=text, action="refuse")
 
 
