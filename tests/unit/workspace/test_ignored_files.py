@@ -51,7 +51,9 @@ async def test_a_forced_file_is_committed_but_no_secret_or_dependency(activities
     )
     _, work = await make(activities, command)
     assert git(activities.repo, "diff", "--name-only", "main", work.branch) == "lib/fix.py"
-    assert [each.path for each in work.ignored] == ["lib/other.py"]
+    assert work.ignored_work == ["lib/other.py (ignored by `lib/` in .gitignore:1)"]
+    told = str(activities.requests("maker")[1].body["messages"][-1])
+    assert "lib/other.py" in told and "lib/fix.py" not in told
     assert [each.path for each in work.withheld] == ["credentials.json"]
 
 

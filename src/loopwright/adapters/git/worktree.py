@@ -209,7 +209,8 @@ class Worktree:
         found = with_rules(git, outer) + [e for e in edits if e.is_deliberate and e.path not in known]
         with self._written.open("ab") as file:
             file.writelines(each.path.encode() + b"\0" for each in found)
-        return found[:MOST_IGNORED]
+        forced = force_added(git, [os.fsencode(each.path) for each in found if each.rule])
+        return [each for each in found if os.fsencode(each.path) not in forced][:MOST_IGNORED]
 
     def changed(self, mirror: Path, wrapper: list[str]) -> list[str]:
         return list(map(readable, self._converter(mirror, self.state()).changed(self._git(mirror, wrapper))))
