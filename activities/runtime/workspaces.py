@@ -73,19 +73,14 @@ class WorkspaceActivities:
             if work.left_out:
                 text = (
                     f"Left out of {commit[:12]}, as over `max_commit_size`: {', '.join(work.left_out)}. "
-                    "Such files are deleted when the run ends. To keep them, copy them before then from "
-                    f"{self._worktrees.folder(request.workspace)}, or run again with a higher limit."
+                    "If the result needs such a file, run again with a higher limit."
                 )
                 tx.records.note(run.root_key, "warning", text)
             if regained:
                 text = f"No longer left out, as of {commit[:12]}: {one_line(', '.join(regained), 600)}."
                 tx.records.note(run.root_key, "warning", text)
             if lost := work.ignored_work:
-                text = (
-                    f"Left out of {commit[:12]}: {', '.join(lost)}. "
-                    "Such files are deleted when the run ends. To keep them, copy them before then from "
-                    f"{self._worktrees.folder(request.workspace)}."
-                )
+                text = f"Left out of {commit[:12]}: {', '.join(lost)}.{self._copies(request.workspace)}"
                 tx.records.note(run.root_key, "warning", text)
             if work.withheld:
                 text = f"Only your approval commits these likely secrets: {name_secrets(work.withheld)}"
@@ -101,6 +96,12 @@ class WorkspaceActivities:
         answer = await self._store.text(request.submission) if request.submission else ""
         work.words_count = not beside_the_point(spec.wanted, answer, bool(work.proposals))
         return work
+
+    def _copies(self, workspace: Workspace) -> str:
+        if not (copied := self._worktrees.copied(workspace)):
+            return ""
+        folder = self._worktrees.copies_folder(workspace)
+        return f" A copy of {one_line(', '.join(copied), 600)} is in {folder} until `gc` clears the run."
 
     async def _memory_edits(
         self, repo: str, committed: str, whole: str

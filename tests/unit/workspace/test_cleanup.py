@@ -7,7 +7,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import FIX, git, make_repo, until
+from fake_secrets import TOKEN
+from harness import FIX, commit, git, make_repo, until
 from in_process import run_here
 
 from loopwright import LoopwrightError
@@ -150,11 +151,27 @@ async def test_a_result_that_waits_keeps_its_transcript_and_pins_no_other_blob(a
     assert (await unasked(activities, older_than=0).run()).transcripts == [run.run.id]
 
 
-async def test_the_warning_of_a_large_file_says_that_it_goes_and_how_to_keep_it(activities):
+async def test_the_warning_of_a_large_file_gives_a_step_that_outlasts_the_run(activities):
     activities.script(maker=by_turn(bash("head -c 200000 /dev/zero > large"), "Done."))
     run, _ = await ended_run(activities, max_commit_size=100_000)
     (warning,) = [each.text for each in (await run.status()).events if "Left out" in each.text]
-    assert "deleted when the run ends" in warning and f"{run.workspace.key}/tree" in warning
+    assert "run again with a higher limit" in warning and run.workspace.key not in warning
+
+
+async def test_a_makers_ignored_files_outlast_the_run_until_its_work_is_done_with(activities):
+    commit(activities.repo, {".gitignore": "lib/\n"})
+    files = f"echo 1 | tee lib/fix.py lib/.env new; echo {TOKEN} > lib/key.py; seq 99999 > lib/large.py"
+    activities.script(maker=by_turn(bash(f"mkdir lib; {files}"), "Done."))
+    run, work = await ended_run(activities, max_commit_size=100_000)
+    (warning,) = [each.text for each in (await run.status()).events if "Left out" in each.text]
+    folder = Path(re.search(r"A copy of lib/fix.py is in (\S+) ", warning)[1])
+    assert [(each.name, each.read_text()) for each in folder.glob("lib/*")] == [("fix.py", "1\n")]
+
+    assert not (await unasked(activities, older_than=0).run()).left_out
+    git(activities.repo, "merge", work.commit)
+    assert not (await unasked(activities).run()).left_out
+    assert (await Home().gc(older_than=0, dry_run=True)).left_out == [str(folder)] and folder.exists()
+    assert (await unasked(activities, older_than=0).run()).left_out == [str(folder)] and not folder.exists()
 
 
 async def test_files_that_filled_the_disk_do_not_outlast_their_run(activities, monkeypatch):

@@ -26,6 +26,7 @@ from loopwright.adapters.git.dependencies import Offer, check_imports, place
 from loopwright.adapters.git.drivers import LFS
 from loopwright.adapters.git.filters import Conversions, Converter
 from loopwright.adapters.git.ignored import force_added, ignored_files, is_new_text, restaged, with_rules
+from loopwright.adapters.git.left_out import keep_copies
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.rules import Rules, exact_pattern
 from loopwright.adapters.git.secrets import secrets_in_files
@@ -57,6 +58,8 @@ class State(Record):
     """The changes to the files with these were left out of `head`."""
     ignored: list[IgnoredFile] = []
     """These changes are not in `head`, because git ignores the files or they are in submodules."""
+    copied: list[str] = []
+    """Of all such files, these have copies that outlive the worktree."""
     base: str = ""
     """A secret that this commit holds is not the maker's."""
     user_git_dir: Path
@@ -139,10 +142,11 @@ class Worktree:
         limit: int,
         approved: bool,
         require_room: Callable[[Space], None],
+        copies: Path | None,
     ) -> State:
         """Commit at most `limit` more bytes, and no file that gains a secret unless that is `approved`.
 
-        Return the state to save once the commit has a ref.
+        Work that git leaves out is copied to the folder `copies`. Return the state to save once the commit has a ref.
         """
         state = self.state()
         self._index.with_suffix(".lock").unlink(missing_ok=True)
@@ -176,6 +180,8 @@ class Worktree:
             missed = self._name_ignored(git, sorted(set(ignored) - set(forced)), written)
             missed += self._submodule_edits(mirror, wrapper, state.submodules, written)
             state.ignored = sorted(missed, key=lambda each: not each.is_deliberate)[:MOST_IGNORED]
+            work = (each.path for each in missed if each.is_deliberate)
+            state.copied = keep_copies(git, known[1], work, copies, limit, secrets) if copies else []
             for name in (names := [*names, *forced]):
                 self._make_readable(name)
             renormalised = restaged(git) if self.renormalised.exists() else None

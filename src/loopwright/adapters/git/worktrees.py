@@ -13,6 +13,7 @@ from loopwright.adapters.browser.images import PreparedImage, is_image, prepare
 from loopwright.adapters.git.command import git_program
 from loopwright.adapters.git.dependencies import Offer, pruned_environments
 from loopwright.adapters.git.layers import Layer, Layers
+from loopwright.adapters.git.left_out import LEFT_OUT
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.setups import Setups
 from loopwright.adapters.git.worktree import Worktree
@@ -202,6 +203,13 @@ class Worktrees:
         """Return the ignored files, and the changes in submodules, that the last commit left out."""
         return self._worktree(workspace).state().ignored
 
+    def copied(self, workspace: Workspace) -> list[str]:
+        """Name those of the `ignored` files that are kept in `copies_folder`."""
+        return self._worktree(workspace).state().copied
+
+    def copies_folder(self, workspace: Workspace) -> Path:
+        return self._home / LEFT_OUT / workspace.key
+
     async def note_written(
         self, site: CommandEnvironment, workspace: Workspace, paths: list[str], since: float
     ) -> list[IgnoredFile]:
@@ -331,8 +339,9 @@ class Worktrees:
             limit = min(limit, no_room.allowance // 2)
         with self._disk.naming_a_full_disk(), worktree.lock():
             wrapper = self._confine(site, worktree)
+            copies = None if site.sealed else self.copies_folder(workspace)
             state = worktree.commit(
-                mirror, message, wrapper, secrets_of(site), limit, approved, self._disk.require
+                mirror, message, wrapper, secrets_of(site), limit, approved, self._disk.require, copies
             )
             self._mirrors.keep(site.mirror, state.head, share=False)
             worktree.save(state)

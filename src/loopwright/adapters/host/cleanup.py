@@ -8,10 +8,12 @@ import time
 from collections.abc import AsyncIterator
 from pathlib import Path
 
+from loopwright.adapters.git.left_out import LEFT_OUT
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.remotes import Remote
 from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.host import caches
+from loopwright.adapters.host.files import delete
 from loopwright.adapters.host.leftovers import reclaim
 from loopwright.adapters.host.lost_repositories import LostMirror, LostRepositories
 from loopwright.adapters.host.machine import Host
@@ -44,6 +46,8 @@ class Cleanup(Record):
     """These runs lose their transcripts."""
     environments: list[str] = []
     """These results of `setup` and installs, and copies of /etc, are built again when needed."""
+    left_out: list[str] = []
+    """These folders hold copies of the ignored files that makers wrote."""
     logs: list[str] = []
     remote_refs: int = 0
     """This counts the refs removed from under refs/loopwright/ on remotes."""
@@ -91,6 +95,7 @@ class Cleaner:
                 each for each in report.worktrees if each.removed or Path(each.worktree).exists()
             ]
             spared = set() if self._asked else await self._awaiting_their_owner(lost)
+            report.left_out = await self._drop_left_out(spared)
             # A sweep holds up every write.
             if self._asked or await store.read(has_expired, self._before, spared):
                 swept = await store.write(sweep, self._before, dry_run, spared)
@@ -102,6 +107,18 @@ class Cleaner:
         unmerged = await asyncio.to_thread(lost.awaiting, await self._store.read(work_left))
         unsaved = {folder.name.partition("-")[0] for folder in self._home.glob("worktrees/*")}
         return {work.key for work in unmerged} | unsaved
+
+    async def _drop_left_out(self, spared: set[str]) -> list[str]:
+        """A run's copies go when its transcripts do."""
+        dropped = []
+        for folder in sorted((self._home / LEFT_OUT).glob("*")):
+            key = folder.name.partition("-")[0]
+            ended = await self._ended_at(key) if await self._store.has_run(key) else folder.stat().st_mtime
+            if ended and ended < self._before and key not in spared:
+                dropped.append(str(folder))
+                if not self._dry_run:
+                    await asyncio.to_thread(delete, folder)
+        return dropped
 
     async def _reclaim_worktrees(self) -> list[Leftover]:
         host, found = Host(self._settings), []

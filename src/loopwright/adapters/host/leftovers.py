@@ -51,6 +51,8 @@ async def reclaim(
             branch = await mirrors.publish(spec.site.repo, commit, slug(status.id), key)
             await store.amend_run(key, branch=branch)
             saved = f"; its work is on {branch}"
+    if holds_work and worktrees.copied(workspace):
+        saved += f"; what git left out of it is in {worktrees.copies_folder(workspace)}"
     if whole_only and holds_work and (worktrees.left_out(workspace) or worktrees.withheld(workspace)):
         if not worktrees.filled_by(key):
             raise PartlySaved(f"{status.id} has ended{saved}, but for large files or likely secrets.")
