@@ -51,6 +51,7 @@ def _removed(report: Cleanup) -> list[str]:
         *(each.worktree for each in report.worktrees if each.removed),
         *(each.mirror for each in report.mirrors if each.removed),
         *report.environments,
+        *report.left_out,
         *report.logs,
         *(f"the transcripts of {run}" for run in report.transcripts),
     ]

@@ -108,8 +108,8 @@ def gc(
             f"{gone if lost.removed else 'Kept'} {lost.mirror}: {lost.reason}",
             "" if lost.removed else "yellow",
         )
-    for log in report.logs:
-        out(f"{gone} {log}.")
+    for path in (*report.left_out, *report.logs):
+        out(f"{gone} {path}.")
     for folder in report.environments:
         out(f"{gone} {folder}: it is built again when needed.")
     if report.remote_refs:
