@@ -94,7 +94,7 @@ def _withheld(secret: FoundSecret) -> Concern:
     )
     if secret.kind in (UNENCRYPTED, ENDS_ENCRYPTION):
         text = (
-            f"{secret}: its changes were not committed or checked, as only the owner may turn encryption off. "
+            f"{secret}: its changes were not committed, as only the owner may turn encryption off. "
             "Put that part of .gitattributes back or, if the goal needs it, leave it for the owner."
         )
     return Concern(subject=str(secret), text=text, action="refuse")
