@@ -164,7 +164,7 @@ async def test_a_makers_ignored_files_outlast_the_run_until_its_work_is_done_wit
     activities.script(maker=by_turn(bash(f"mkdir lib; {files}"), "Done."))
     run, work = await ended_run(activities, max_commit_size=100_000)
     (warning,) = [each.text for each in (await run.status()).events if "Left out" in each.text]
-    folder = Path(re.search(r"A copy of lib/fix.py is in (\S+) ", warning)[1])
+    folder = Path(re.search(r"A copy of lib/fix.py is in (.+) until", warning)[1])
     assert [(each.name, each.read_text()) for each in folder.glob("lib/*")] == [("fix.py", "1\n")]
 
     assert not (await unasked(activities, older_than=0).run()).left_out

@@ -267,7 +267,7 @@ class Converter:
                 return blob == self._id(self._path(name)) or holds_a_secret(name, stored)
 
     def _as_checked_out(self, git: Git, names: Collection[bytes], filtering: bool = False) -> set[bytes]:
-        """Return the files that hold what git's index gives. In an empty folder, only its attributes count."""
+        """Return the files that hold what the index gives. In an empty folder, only its attributes count."""
         with tempfile.TemporaryDirectory(dir=self._folder) as folder:
             git = replace(git.using(GIT_WORK_TREE=folder), folder=Path(folder))
             run = partial(self._drivers.run, git) if filtering else git

@@ -17,7 +17,7 @@ LEFT_OUT = "left-out"
 def keep_copies(
     git: Git, base: str, paths: Iterable[str], folder: Path, room: int, secrets: dict[str, str]
 ) -> list[str]:
-    """Copy files of git's folder while `folder` stays within `room` bytes, and name them. No secret is kept."""
+    """Copy files of git's folder while `folder` stays within `room` bytes, and name them. Skip secrets."""
     files = (git.folder / path for path in paths if may_be_work(path))
     plain = [file for file in files if os.path.realpath(file) == str(file) and os.path.isfile(file)]  # noqa: PTH113
     if not plain:

@@ -146,7 +146,8 @@ class Worktree:
     ) -> State:
         """Commit at most `limit` more bytes, and no file that gains a secret unless that is `approved`.
 
-        Work that git leaves out is copied to the folder `copies`. Return the state to save once the commit has a ref.
+        Work that git leaves out is copied to the folder `copies`.
+        Return the state to save once the commit has a ref.
         """
         state = self.state()
         self._index.with_suffix(".lock").unlink(missing_ok=True)
