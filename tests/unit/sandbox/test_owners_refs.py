@@ -9,6 +9,7 @@ from harness import commit, git, make_repo
 from loopwright.adapters.git.remotes import Remote
 from loopwright.adapters.git.submodules import absolute_url, is_beside
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.workspace.refs import refs_named
 
 ASKED = (
     "git describe; git describe --tags --long; git tag; git branch --show-current; git log --format=%H; "
@@ -50,6 +51,44 @@ async def test_tags_and_branches_are_as_in_the_shell(boxed):
     await boxed.afresh(await boxed.commit("touch d"))
     boxed.configure(base=boxed.base)
     assert (await boxed.sh("git branch --show-current; git describe")).startswith("fix/é\nv1.0-3-g")
+
+
+async def test_the_refs_that_checks_name_are_supplied_but_not_to_a_stranger(boxed):
+    boxed.commit_as_user({"check.sh": "git diff --stat v1.5...HEAD"})
+    base = boxed.base
+    boxed.git("switch", "-c", "release/1")
+    boxed.commit_as_user({"released": ""})
+    boxed.git("tag", "-am", "Release", "v1.5")
+    for name in ("staging", "test", "release/10"):
+        boxed.git("branch", name)
+    boxed.git("switch", "main")
+    boxed.base, checks = base, ["git diff --stat release/1 staging~1 && test -d .", "sh check.sh"]
+    boxed.configure(base=base, checks=checks)
+    asked, listing = "; ".join(checks), "git for-each-ref --format='%(refname:short)'"
+    assert await boxed.sh(asked) == in_the_shell(boxed, asked)
+
+    boxed.git("branch", "-f", "staging", "main")
+    await boxed.afresh(await boxed.commit("touch new"))
+    assert (await boxed.sh(listing)).split() == ["main", "release/1", "staging", "work", "v1.5"]
+    await boxed.sh("git cat-file -e staging:released")
+    boxed.configure(stranger_run="fork")
+    await boxed.afresh(base)
+    assert await boxed.sh(listing) == "work\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("diff-cover --compare-branch=origin/next", ["refs/remotes/origin/next"]),
+        ("nx affected --base next", ["refs/heads/next"]),
+        ("BASE ?= v2.0\ndocs:\n\tgit log $(BASE)..next^{commit}", ["refs/heads/next", "refs/tags/v2.0"]),
+        ("git show refs/heads/docs:a heads/next", ["refs/heads/docs", "refs/heads/next"]),
+        ("git status; make docs && next build v2.0.1", []),
+    ],
+)
+def test_a_plain_word_names_a_ref_only_where_one_is_expected(text, named):
+    refs = ["refs/heads/docs", "refs/heads/next", "refs/remotes/origin/next", "refs/tags/v2.0"]
+    assert refs_named(text, refs) == named
 
 
 async def test_a_result_still_differs_from_main(project):

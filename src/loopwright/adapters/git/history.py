@@ -10,10 +10,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from loopwright.adapters.git.command import EMAIL, NAME, Git, GitError
+from loopwright.adapters.git.reading import file_tree
 from loopwright.adapters.git.remotes import is_transient, online
 from loopwright.adapters.host.files import write_atomically
 from loopwright.domain.common.errors import LoopwrightError, Unavailable
 from loopwright.domain.common.text import one_line
+from loopwright.domain.verify.guard.files import Wrappers
 from loopwright.domain.workspace.refs import (
     HEADS,
     REMOTES,
@@ -23,6 +25,7 @@ from loopwright.domain.workspace.refs import (
     choose_branch,
     choose_trunks,
     is_version,
+    refs_named,
     trunk_names,
 )
 
@@ -33,7 +36,30 @@ _FIELDS = "--format=%(refname)%00%(objectname)%00%(symref)%00%(upstream)%00%(HEA
 def record_refs(owner: Git, mirror: Path, commit: str, is_submodule: bool = False) -> VisibleRefs:
     """Note the owner's refs for `commit`, and copy what they lead to. The caller holds the mirror's lock."""
     refs = _read_refs(owner, commit)
-    tips, known = {*refs.trunks.values(), *refs.tags.values()} - {commit}, {commit}
+    _keep(owner, mirror, refs, is_submodule)
+    return refs
+
+
+def with_named(owner: Git, mirror: Path, refs: VisibleRefs, checks: list[str]) -> VisibleRefs:
+    """Add the owner's refs that the checks name, or their scripts. The caller holds the mirror's lock."""
+    given = {*refs.trunks, *refs.tags, *refs.named, HEADS + refs.branch}
+    if not (others := {ref: tip for ref, tip in all_refs(owner).items() if ref not in given}):
+        return refs
+    text = Wrappers.find(checks, file_tree(Git.private(mirror), refs.commit)).text
+    if named := {ref: others[ref] for ref in refs_named(text, others)}:
+        refs = refs.model_copy(update={"named": refs.named | named})
+        _keep(owner, mirror, refs)
+    return refs
+
+
+def all_refs(owner: Git) -> dict[str, str]:
+    listing = owner.raw("for-each-ref", "--format=%(refname) %(objectname) %(symref)", HEADS, REMOTES, TAGS)
+    return {ref: tip for ref, tip, target in (line.split(" ") for line in _decoded(listing)) if not target}
+
+
+def _keep(owner: Git, mirror: Path, refs: VisibleRefs, is_submodule: bool = False) -> None:
+    commit = refs.commit
+    tips, known = {*(refs.trunks | refs.tags | refs.named).values()} - {commit}, {commit}
     record = mirror / "copied"
     if (mirror / "shallow").exists() and not is_submodule:  # The owner may have more, or have fetched more.
         tips, known = tips | known, set()
@@ -46,7 +72,6 @@ def record_refs(owner: Git, mirror: Path, commit: str, is_submodule: bool = Fals
         _copy(owner, mirror, tips - copied, known | copied)
         write_atomically(record, "\n".join(copied | tips))
     save_refs(mirror, refs)
-    return refs
 
 
 def save_refs(mirror: Path, refs: VisibleRefs) -> None:

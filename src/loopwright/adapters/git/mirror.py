@@ -127,9 +127,15 @@ class Mirrors:
         refs = history.recorded_refs(mirror, base)
         if not refs:  # The run began on another host, or under an earlier version.
             refs = self._record_refs(site.repo, base)
+        if site.checks and not site.stranger_run:
+            with self._locked(site.repo):
+                refs = history.recorded_refs(mirror, base) or refs  # Another worktree may have added them.
+                refs = history.with_named(Git.as_user(Path(site.repo)), mirror, refs, site.checks)
         if commit != base and (own := history.recorded_refs(mirror, commit)):
             refs = (
-                own if own.branch else refs.model_copy(update={"tags": own.tags, "annotated": own.annotated})
+                own.model_copy(update={"named": refs.named})
+                if own.branch
+                else refs.model_copy(update={"tags": own.tags, "annotated": own.annotated})
             )
         return history.for_a_stranger(refs, mirror, self.path(site.mirror)) if site.stranger_run else refs
 

@@ -30,7 +30,7 @@ def make_scratch(
 
 def write_refs(tree: Path, refs: VisibleRefs, commit: str, branch: str) -> None:
     """Write the refs in one file, since there may be thousands, and put HEAD on `branch` if there is one."""
-    scratch, tips = tree / ".git", refs.trunks | refs.tags
+    scratch, tips = tree / ".git", refs.named | refs.trunks | refs.tags
     if branch:
         tips[HEADS + branch] = commit
         (scratch / "HEAD").write_bytes(f"ref: {HEADS}{branch}\n".encode())

@@ -1,6 +1,7 @@
 """Which of the owner's branches and tags a command sees."""
 
 import re
+from collections.abc import Iterable
 
 from loopwright.domain.common.base import Record
 
@@ -9,6 +10,8 @@ UNNAMED = "work"
 """This is the branch of a commit that none of the owner's branches stands for."""
 _TRUNKS = ("main", "master", "develop", "trunk")
 _VERSION = re.compile(r"\d\.\d|(?:^|[/-])v\d")
+_NAME = re.compile(r"[\w+#-]+(?:[./@][\w+#-]+)*")
+_TAKES_A_REF = re.compile(r"(?i)\bgit\b.*|(?<![a-z])(?:base|since|branch|ref|rev|against|changed)(?![a-z]).*")
 
 
 class VisibleRefs(Record):
@@ -25,6 +28,8 @@ class VisibleRefs(Record):
     tags: dict[str, str] = {}
     annotated: dict[str, str] = {}
     """Each annotated tag leads to the commit that it names."""
+    named: dict[str, str] = {}
+    """These other branches and tags are there because checks name them."""
 
     def head_for(self, commit: str) -> str:
         """Name the branch for a worktree of `commit`, which is this commit or was made from it.
@@ -59,6 +64,15 @@ def choose_branch(commit: str, tips: dict[str, str], trunks: dict[str, str], cur
     there = (ref for ref in ordered if ref.startswith(HEADS) and (tips | trunks).get(ref) == commit)
     own = (ref for ref in there if ref == current or not re.match(f"{HEADS}loopwright[/-]", ref))
     return branch_name(next(own, ""))
+
+
+def refs_named(text: str, refs: Iterable[str]) -> list[str]:
+    """Choose the refs that commands name. A branch may be called `docs`, so a plain word needs a sign."""
+    commands = re.split(r"[;&|\n]", text.replace("\\\n", " "))
+    signed = (match[0] for command in commands if (match := _TAKES_A_REF.search(command)))
+    words = {word for word in _NAME.findall(text) if not (word.isalpha() or word.isdigit())}
+    words.update(*map(_NAME.findall, signed))
+    return [ref for ref in refs if any(ref.split("/", depth)[-1] in words for depth in range(3))]
 
 
 def is_version(tag: str) -> bool:
