@@ -3,7 +3,6 @@
 import json
 import shlex
 from collections.abc import Collection
-from pathlib import Path
 
 from loopwright.adapters.git.instructions import read_instructions
 from loopwright.adapters.git.mirror import Mirrors
@@ -28,14 +27,13 @@ _LISTING_SECONDS = 60
 
 
 async def pin_instructions(spec: Spec, store: Store, mirrors: Mirrors) -> None:
-    """Read them from the base commit. A stranger's run and an eval's trial get none of the owner's own."""
+    """Read them from the base commit."""
     site = spec.site
-    checkout = None if site.stranger_run or site.sealed or site.url else Path(site.repo)
     found = await mirrors.compare(
         site.sealed or site.repo,
         spec.base,
         spec.base,
-        lambda git, base, _: read_instructions(git, base, site.folder, checkout),
+        lambda git, base, _: read_instructions(git, base, site, mirrors),
     )
     texts = fit([each.text for each in found.at_start], ROOM_AT_START)
     spec.instructions = {each.name: text for each, text in zip(found.at_start, texts, strict=True)}

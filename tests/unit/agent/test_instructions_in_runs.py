@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from harness import commit, write
+from harness import commit, git, make_repo, write
 
 from loopwright.activities.agent.instructions import pin_instructions
 from loopwright.activities.agent.tools import ToolActivities
@@ -123,3 +123,32 @@ async def test_the_owner_is_told_what_was_cut_or_left_out(activities):
     assert all(
         words in told for words in ("start of long.md", "logo.png. It is not text", "~/mine.md. It is out")
     )
+
+
+async def test_instructions_are_read_from_submodules_and_ignored_files_or_else_named(activities, tmp_path):
+    repo, shared = (
+        activities.repo,
+        make_repo(tmp_path / "shared", {"r.md": "PINNED", "x/AGENTS.md": "THEIRS"}),
+    )
+    team = make_repo(tmp_path / "team", {"t.md": "TEAM"})
+    for source, path in ((team, ".claude/rules/team"), (shared, "vendor/std"), (shared, "vendor/empty")):
+        git(repo, "-c", "protocol.file.allow=always", "submodule", "add", str(source), path)
+    imports = "@vendor/std/r.md @vendor/empty/r.md @vault/ops.md @local.md @alice"
+    files = {".gitignore": "CLAUDE.md\nlocal.md", ".gitattributes": "vault/* filter=git-crypt"}
+    commit(repo, files | {"AGENTS.md": imports, "vault/ops.md": "CIPHER"})
+    git(repo, "submodule", "deinit", "-f", "vendor/empty")
+    write(
+        repo, {"CLAUDE.md": "MINE password is hunter2hunter2", "local.md": "-", "vendor/std/r.md": "EDITED"}
+    )
+
+    spec = await (await activities.open()).spec()
+    assert list(spec.instructions) == ["CLAUDE.md", "AGENTS.md", "vendor/std/r.md", ".claude/rules/team/t.md"]
+    assert spec.instructions["vendor/std/r.md"] == "PINNED" and not spec.scoped_instructions
+    assert "hunter2" not in spec.instructions["CLAUDE.md"]
+    assert [text.removeprefix("Agents are not given ") for text in spec.warnings if "not given" in text] == [
+        "vendor/empty/r.md. It is in a submodule that is not initialised.",
+        "vault/ops.md. It is encrypted, and instructions are stored and sent in plain text.",
+        "local.md. It is not committed, and only committed files are imported.",
+    ]
+    forks = await (await activities.open(fired=Fired(routine="review", fork=True))).spec()
+    assert list(forks.instructions) == ["AGENTS.md"] and "local.md." not in str(forks.warnings)

@@ -17,9 +17,9 @@ from loopwright.domain.workspace.credentials import is_credentials_file
 PERSONAL_FILES = ("AGENTS.override.md", "CLAUDE.local.md")
 """People keep these out of git."""
 
-_MAIN_FILES = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md", *PERSONAL_FILES)
+MAIN_FILES = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md", *PERSONAL_FILES)
 _FILE = re.compile(
-    rf"(?:(?P<folder>.+?)/)??(?P<name>{'|'.join(map(re.escape, _MAIN_FILES))}|\.claude/rules/.+\.md)"
+    rf"(?:(?P<folder>.+?)/)??(?P<name>{'|'.join(map(re.escape, MAIN_FILES))}|\.claude/rules/.+\.md)"
 )
 _OTHERS_CODE = re.compile(r"(?:^|/)node_modules/")
 _MOST_HOPS = 5
@@ -40,6 +40,10 @@ class Files:
     links: Collection[str]
     read: Callable[[str], str]
     """This gives a file's text or a link's target, and raises `LoopwrightError` for what is not text."""
+    enter: Callable[[str], None] = lambda _: None
+    """This adds to `paths` and `links` those of any submodule on the way to a path."""
+    why_absent: Callable[[str], str] = lambda _: ""
+    """This says why a file that the owner may expect is not among `paths`. It is empty for any other."""
 
     def follow(self, path: str) -> str:
         """Return where a path leads through links, or "" if that is outside the repository."""
@@ -47,6 +51,7 @@ class Files:
             parts = posixpath.normpath(path).split("/")
             if parts[0] in ("", ".."):
                 return ""
+            self.enter("/".join(parts))
             steps = ("/".join(parts[: count + 1]) for count in range(len(parts)))
             if not (link := next((step for step in steps if step in self.links), None)):
                 return "/".join(parts)
@@ -106,12 +111,14 @@ def _is_within(path: str, folder: str) -> bool:
 
 
 def _by_folder(files: Files) -> Mapping[str, list[str]]:
-    names = [path for path in files.paths if path.endswith(".md")]
-    for link in files.links:  # A folder of rules is often a link to one that several tools share.
+    names, links = [path for path in files.paths if path.endswith(".md")], sorted(files.links)
+    for link in links:  # A folder of rules is often a link to one that several tools share.
         if ".claude" in link.split("/") and (target := files.follow(link)):
-            names += [link + path.removeprefix(target) for path in names if path.startswith(f"{target}/")]
+            names += [
+                link + path.removeprefix(target) for path in files.paths if path.startswith(f"{target}/")
+            ]
     matches = [match for name in names if (match := _FILE.fullmatch(name)) and not _OTHERS_CODE.search(name)]
-    order = {name: rank for rank, name in enumerate(_MAIN_FILES)}
+    order = {name: rank for rank, name in enumerate(MAIN_FILES)}
     folders: dict[str, list[str]] = {}
     # The rules come after the project's main files, and before the owner's personal ones.
     for match in sorted(matches, key=lambda match: (order.get(match["name"], 2.5), match[0])):
@@ -171,6 +178,8 @@ def _imported(files: Files, file: InstructionFile, found: Instructions) -> Itera
             found.left_out[forms[-1]] = "It is outside the repository."
         elif path := next((path for path in paths if files.follow(path) in files.paths), None):
             yield path
+        elif path := next((p for p in map(files.follow, paths) if p and files.why_absent(p)), None):
+            found.left_out[path] = files.why_absent(path)
 
 
 def imports_in(text: str) -> list[str]:
