@@ -193,8 +193,10 @@ def test_blank_lines_are_no_change(blanks, at):
 def test_comments_are_a_change_only_of_words_and_anything_else_is_one_of_code():
     commented = change({"calc.py": "# Adds.\n" + CODE.replace("a - b", "a-b  # Subtract.")})
     assert ignoring_spacing(commented) != "" == ignoring_comments(commented)
-    padded = change({"new.py": "", "calc.py": f'"""Sums.\n\nMore."""\n{CODE}'})
+    padded = change({"calc.py": f'"""Sums.\n\nMore."""\n{CODE}'})
     assert ignoring_spacing(change({"new.py": ""})) != "" == ignoring_comments(padded)
+    for text in ("", '"""A package."""\n'):  # That a file is there may be the whole fix.
+        assert ignoring_comments(change({"pkg/__init__.py": text})) != ""
     for files in ({"new.py": "x"}, {"calc.py": CODE.replace("    ", "")}, {"README.md": "# Title\n5 7200"}):
         assert ignoring_comments(change(files)) != ""
 

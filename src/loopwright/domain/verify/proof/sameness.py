@@ -40,11 +40,11 @@ def code_lines(text: str) -> list[str]:
 
 def ignoring_spacing(change: Change) -> str:
     """Return a digest of the change that blank lines and trailing spaces do not alter."""
-    return _digest(change, lambda _path, text: ["a file", *map(str.rstrip, text.splitlines())])
+    return _digest(change, lambda _path, text: map(str.rstrip, text.splitlines()))
 
 
 def ignoring_comments(change: Change) -> str:
-    """Return a digest of the change that comments, empty files and spacing, but for indents, do not alter."""
+    """Return a digest of the change that comments and spacing, but for indents, do not alter."""
 
     def code(path: str, text: str) -> Iterator[str]:
         for line in (text if is_prose(path) else _DOCSTRING.sub("", text)).splitlines():
@@ -68,15 +68,14 @@ def beside_the_point(wanted: str, answer: str, has_notes: bool) -> bool:
 
 
 def _digest(change: Change, normalise: Callable[[str, str], Iterable[str]]) -> str:
-    """The digest of no change is empty. A file of which no line is left counts as absent."""
+    """The digest of no change is empty. A file counts even with no line, as an `__init__.py` does."""
 
     def content(tree: FileTree, path: str) -> str:
         entry = tree.entries.get(path, "")
         text = tree.read(path) if len(change.paths) <= MOST_FILES else "\0"
         if not entry.startswith("10") or "\0" in text or "\ufffd" in text:
             return entry
-        lines = list(filter(None, normalise(path, text)))
-        return digest(entry.split()[0], *lines) if lines else ""
+        return digest(entry.split()[0], *filter(None, normalise(path, text)))
 
     pairs = ((path, content(change.base, path), content(change.new, path)) for path in change.paths)
     changed = [(path, after) for path, before, after in pairs if before != after]
