@@ -170,7 +170,9 @@ async def test_a_makers_ignored_files_outlast_the_run_until_its_work_is_done_wit
     assert not (await unasked(activities, older_than=0).run()).left_out
     git(activities.repo, "merge", work.commit)
     assert not (await unasked(activities).run()).left_out
-    assert (await Home().gc(older_than=0, dry_run=True)).left_out == [str(folder)] and folder.exists()
+    assert (await Cleaner(load_settings(), activities.store, 0, dry_run=True).run()).left_out == [
+        str(folder)
+    ] and folder.exists()
     assert (await unasked(activities, older_than=0).run()).left_out == [str(folder)] and not folder.exists()
 
 
