@@ -10,6 +10,9 @@ from harness import commit, git, write
 from in_process import run_here
 from owners_server import PYTEST, connecting, listening
 
+from loopwright.domain.verify.checks import CheckResult
+from loopwright.domain.verify.comparison import Comparison
+from loopwright.domain.verify.guard.results import ExecutedTests
 from loopwright.domain.verify.schema import CheckCall, CheckContext
 
 SUITE = """
@@ -128,3 +131,35 @@ async def test_a_missing_package_stops_the_run_only_if_it_is_declared(activities
     _, checked = await at_the_base(activities, "python -c 'import shiny_docs'")
     assert checked.stops and "pip install 'Python-Shiny_Docs>=2'" in checked.unrunnable
     assert not (await at_the_base(activities, "python -c 'import shop_totals'"))[1].unrunnable
+
+
+@pytest.mark.parametrize("entry", ['"main": "dist/index.js"', '"exports": "./dist/index.js"'])
+async def test_a_workspace_package_that_is_built_in_the_checkout_is_named(activities, bwrap, entry):
+    """The lock also holds a published copy of that package, which is no reason to install."""
+    repo, published = activities.repo, {"bench/node_modules/core": {"version": "1.0.0"}}
+    files = {
+        "package.json": '{"workspaces": ["core"], "dependencies": {"core": "*"}}',
+        "package-lock.json": json.dumps({"packages": published}),
+        "core/package.json": f'{{"name": "core", "version": "2.0.0", {entry}}}',
+        ".gitignore": "node_modules\ndist\n",
+    }
+    commit(repo, files)
+    write(repo, {"core/dist/index.js": "", "node_modules/.package-lock.json": "{}"})
+    (repo / "node_modules/core").symlink_to("../core")
+
+    (found,) = compare(repo, "--check", """node -e 'require("core")'""")[1]["comparisons"]
+    (obstacle,) = found["obstacles"]
+    assert found["stops_a_run"] and obstacle["setting"] == 'mounts = ["core/dist"]'
+    assert "have the check build it" in obstacle["advice"] and not (activities.home / "environments").exists()
+
+
+def test_parameters_that_differ_on_each_run_are_no_difference():
+    def differing(own, boxed):
+        check = CheckResult(command="pytest", exit_code=0, excerpt="", output="", seconds=0, timed_out=False)
+        tests = ExecutedTests(outcomes=own), ExecutedTests(outcomes=boxed)
+        return [each.test for each in Comparison.of((check, check), tests, []).differing]
+
+    assert differing({"t[10:01]": "passed"}, {"t[10:02]": "passed"}) == []
+    assert differing({"t[10:01]": "passed"}, {"t[10:02]": "skipped"}) == ["t[10:01]", "t[10:02]"]
+    assert differing({"t[a]": "passed", "t[b]": "failed"}, {"t[a]": "failed", "t[b]": "passed"})
+    assert differing({"t[a]": "passed", "t[b]": "passed"}, {"t[a]": "passed"}) == ["t[b]"]

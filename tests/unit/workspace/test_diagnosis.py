@@ -36,6 +36,9 @@ class Machine:
         folder = path.partition("/")[0]
         return AbsentFile(path, folder, "ignored") if folder in self.ignored_files else None
 
+    def built_files(self, package):
+        return []
+
     def is_hidden_socket(self, path):
         return path == SOCKET
 

@@ -182,7 +182,7 @@ class Survey:
 
         def version_of(dependency: Dependency) -> str | None:
             folders = (each.source / dependency.name for each in around(dependency.folder))
-            return next((_version_in(folder) for folder in folders if os.path.lexists(folder)), None)
+            return next((_installed_version(folder) for folder in folders if os.path.lexists(folder)), None)
 
         if not project.wanted:
             return None
@@ -216,6 +216,11 @@ class Survey:
     def _in_checkout(self, project: Project, root: Path) -> Project | None:
         found = find_projects(working_files(root, self.tree), [project.language])
         return next((each for each in found if each.folder == project.folder), None)
+
+
+def _installed_version(package: Path) -> str:
+    """A link to a workspace's member, or one from `npm link`, has no version that a lock file decides."""
+    return _version_in(package) if "node_modules" in package.resolve().parts else ""
 
 
 def _version_in(package: Path) -> str:

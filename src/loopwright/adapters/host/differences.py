@@ -4,6 +4,7 @@ import contextlib
 import functools
 import io
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Collection, Iterable, Iterator
@@ -109,6 +110,18 @@ class _ThisMachine:
         shown = f"~/{owners.relative_to(self._home)}" if owners.is_relative_to(self._home) else str(owners)
         return AbsentFile(shown, shown, "outside")
 
+    def built_files(self, package: str) -> list[AbsentFile]:
+        links = (self._repo / each / "node_modules" / package for each in (Path(), *self._projects))
+        linked = (link.resolve() for link in links if link.is_symlink())
+        members = {each for each in linked if self._repo in each.parents and "node_modules" not in each.parts}
+        manifests = {member: _text_of(member / "package.json") for member in members}
+        built = (
+            path
+            for path in map(Path, self.ignored_files)
+            if re.search(rf'"(\./)?{re.escape(path.name)}["/]', manifests.get(self._repo / path.parent, ""))
+        )
+        return list(filter(None, map(self._in_checkout, built)))
+
     def is_hidden_socket(self, path: str) -> bool:
         with contextlib.suppress(OSError):
             return Path(path).is_socket() and not self._shows(Path(path))
@@ -163,6 +176,10 @@ class _ThisMachine:
 
     def _in_checkout(self, path: Path) -> AbsentFile | None:
         path = Path(os.path.normpath(path))
+        if "node_modules" in path.parts and (real := (self._repo / path).resolve()).is_relative_to(
+            self._repo
+        ):
+            path = real.relative_to(self._repo)  # A workspace's packages are links to its folders.
         if not os.access(self._repo / path, os.F_OK) or is_never_added(str(path)):
             return None
         # Git lists a folder that is ignored whole, and a check that needs one file of it often needs more.
@@ -192,7 +209,10 @@ class _ThisMachine:
 
 
 def _names_in(dotenv: Path) -> list[str]:
+    return [line.key for line in parse_stream(io.StringIO(_text_of(dotenv))) if line.key]
+
+
+def _text_of(file: Path) -> str:
     with contextlib.suppress(OSError, LoopwrightError):
-        text = decode(dotenv.read_bytes()).text if dotenv.is_file() else ""
-        return [line.key for line in parse_stream(io.StringIO(text)) if line.key]
-    return []
+        return decode(file.read_bytes()).text if file.is_file() else ""
+    return ""

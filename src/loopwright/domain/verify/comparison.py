@@ -1,5 +1,7 @@
 """Compares a check's run in the owner's checkout with its run in the sandbox."""
 
+from collections import Counter, defaultdict
+
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.text import clip, one_line, plural
 from loopwright.domain.verify.checks import CheckResult
@@ -55,10 +57,14 @@ class Comparison(Record):
         """Each pair has the checkout's first."""
         checkout, sandbox = map(Side.of, checks)
         own, boxed = (each.outcomes if each else {} for each in tests)
+        # Parameters can differ on each run, as a time does. Then the outcomes of their test must agree.
+        only_own, only_boxed = _unmatched(own, boxed), _unmatched(boxed, own)
+        alike = {family for family, outcomes in only_own.items() if only_boxed.get(family) == outcomes}
         differing = [
             DifferingTest(test=test, checkout=own.get(test), sandbox=boxed.get(test))
             for test in sorted(own | boxed, key=lambda test: (test not in own or test not in boxed, test))
             if own.get(test) != boxed.get(test)
+            and ((test in own and test in boxed) or test.partition("[")[0] not in alike)
         ]
         ends_alike = (checkout.exit_code, checkout.timed_out) == (sandbox.exit_code, sandbox.timed_out)
         return cls(
@@ -89,6 +95,14 @@ class Comparison(Record):
             name, side = ("sandbox", self.sandbox) if self.sandbox.exit_code else ("checkout", self.checkout)
             lines += [f"The output in the {name} ends:", side.tail] if side.exit_code and side.tail else []
         return "\n".join(lines)
+
+
+def _unmatched(tests: dict[str, Outcome], others: dict[str, Outcome]) -> dict[str, Counter[Outcome]]:
+    """Count the outcomes of the tests that `others` lacks, by their names without parameters."""
+    families = defaultdict[str, Counter[Outcome]](Counter)
+    for test in tests.keys() - others.keys():
+        families[test.partition("[")[0]][tests[test]] += 1
+    return families
 
 
 def tail_of(check: CheckResult) -> str:

@@ -41,6 +41,7 @@ _RUST_VARIABLE = re.compile(rf'\bvar\("(\w+)"{_INSISTS}')
 _SERVICES = "`[services]` can start a server in the sandbox instead."
 _READABLE = "The model can read what is mounted."
 _RESTART = "`pass_env` takes effect after `loopwright up --restart`."
+_BUILD = "If it is built from your code, have the check build it instead: a mount misses the maker's edits."
 _COMMIT = "Commit it, or give --include-uncommitted."
 
 
@@ -63,6 +64,9 @@ class Machine(Protocol):
     @property
     def ignored_files(self) -> Collection[str]:
         """List the checkout's ignored files that commands do not get."""
+
+    def built_files(self, package: str) -> list[AbsentFile]:
+        """List the ignored files and folders that the manifest of a Node workspace's package points to."""
 
     def is_hidden_socket(self, path: str) -> bool: ...
 
@@ -221,7 +225,7 @@ class _Examiner:
                 yield _Lack("file", path, cause, advice=advice, certain=certain)
             else:
                 why = "git ignores" if absent.why == "ignored" else "is outside the repository"
-                advice = "If it is built from your code, have the check build it." if is_built else _READABLE
+                advice = _BUILD if is_built else _READABLE
                 yield _Lack(
                     "file", path, f"needs {path}, which {why}", "mounts", absent.mount, advice, certain
                 )
@@ -237,7 +241,9 @@ class _Examiner:
                     yield _Lack("variable", name, cause, "pass_env", name, _RESTART)
 
     def _package(self, name: str) -> Iterator[_Lack]:
-        if not self.failed.is_changed and (declared := self.machine.declaration(name)):
+        if built := self.machine.built_files(name):
+            yield from (lack for each in built for lack in self._file(each.path))
+        elif not self.failed.is_changed and (declared := self.machine.declaration(name)):
             cause = f"needs the package {name}, which is declared and not installed"
             advice = "Installing it in your checkout's environment works too."
             yield _Lack("package", name, cause, "setup", declared, advice)

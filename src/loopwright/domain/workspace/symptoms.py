@@ -62,8 +62,8 @@ _NAMED: dict[Kind, re.Pattern[str]] = {
     "library": re.compile(r"([\w+-][\w.+-]*\.so[\d.]*): cannot open shared object file"),
     "package": re.compile(
         r"No module named '?(\w+)'?(?:;|$)|No package metadata was found for ([\w.-]+)"
-        r"""|(?:Cannot find (?:module|package)|Failed to (?:resolve import|load url)) ['"]?"""
-        r"((?:@[\w.-]+/)?\w[\w.-]*)"
+        r"""|(?:Cannot find (?:module|package)|Failed to (?:resolve import|load url)|entry for package)"""
+        r""" ['"]?((?:@[\w.-]+/)?\w[\w.-]*)"""
     ),
     "program": re.compile(
         r"""spawn(?:Sync)? ([\w.+-]+) ENOENT|exec: "([\w.+-]+)": executable file not found"""
