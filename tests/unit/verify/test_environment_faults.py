@@ -96,7 +96,8 @@ async def test_only_a_test_that_must_pass_stops_the_run(activities, port):
 
     run, checked = await at_the_base(activities, PYTEST, allow_failing=["test_port"], flaky_reruns=0)
     assert not checked.unrunnable
-    assert "--allow-failing test_shop.py::test_code" in " ".join((await run.baseline()).notes)
+    notes = " ".join((await run.baseline()).notes)
+    assert "test_shop.py::test_code" in notes and "--allow-failing TEST" in notes
 
 
 @pytest.mark.parametrize("way", [{"run_anyway": True}, {"goal": "Fix the connection refused"}])
@@ -140,7 +141,7 @@ async def test_a_workspace_package_that_is_built_in_the_checkout_is_named(activi
     files = {
         "package.json": '{"workspaces": ["core"], "dependencies": {"core": "*"}}',
         "package-lock.json": json.dumps({"packages": published}),
-        "core/package.json": f'{{"name": "core", "version": "2.0.0", {entry}}}',
+        "core/package.json": f'{{"name": "core", "version": "2.0.0", "scripts": {{"build": "x"}}, {entry}}}',
         ".gitignore": "node_modules\ndist\n",
     }
     commit(repo, files)
@@ -149,8 +150,9 @@ async def test_a_workspace_package_that_is_built_in_the_checkout_is_named(activi
 
     (found,) = compare(repo, "--check", """node -e 'require("core")'""")[1]["comparisons"]
     (obstacle,) = found["obstacles"]
-    assert found["stops_a_run"] and obstacle["setting"] == 'mounts = ["core/dist"]'
-    assert "have the check build it" in obstacle["advice"] and not (activities.home / "environments").exists()
+    assert found["stops_a_run"] and obstacle["subject"].startswith("core/dist") and not obstacle["setting"]
+    assert "(cd core && npm run build) && node" in obstacle["advice"]
+    assert not (activities.home / "environments").exists()
 
 
 def test_parameters_that_differ_on_each_run_are_no_difference():

@@ -39,6 +39,9 @@ class Machine:
     def built_files(self, package):
         return []
 
+    def build_command(self, path):
+        return "npm run build"
+
     def is_hidden_socket(self, path):
         return path == SOCKET
 
@@ -149,7 +152,8 @@ def test_what_the_check_itself_should_provide_stops_nothing():
     assert stop(REFUSED, command="./lint && ./smoke 2>&1")
     lacks_a_build = "Error: ENOENT: no such file or directory, open 'dist/app.js'"
     assert not stop(lacks_a_build, command="npm run build; npm test")
-    assert "have the check build it" in stop(lacks_a_build, command="npm test")
+    reason = stop(lacks_a_build, command="npm test")
+    assert 'checks = ["npm run build && npm test"]' in reason and "mounts" not in reason
 
 
 @pytest.mark.parametrize("site", [{"forward_ports": [8765]}, {"network": True}, {"sandbox": "none"}])
@@ -169,6 +173,12 @@ def test_the_port_of_loopwrights_own_server_is_never_offered():
         ("Fix the Connection refused in the suite", True),
         ("Make test_orders pass", True),
         ("Let the tests run offline", True),
+        ("Mock the payments server in the tests", True),
+        ("Use a fake database", True),
+        ("Replace the stub in add() with real code", False),
+        ("Reject fake email addresses at sign-up", False),
+        ("Match the designer's mockup", False),
+        ("Add an offline mode", False),
         ("Allow 87650 rows", False),
         ("Make test_orders_total pass", False),
     ],

@@ -43,6 +43,10 @@ class Mirrors:
         """`fence` raises if this host may no longer publish the run's work."""
         self._home, self._root, self._fence = home, home.resolve() / "mirrors", fence
 
+    @property
+    def home(self) -> Path:
+        return self._home
+
     async def fetch(self, repo: str, commit: str) -> None:
         await asyncio.to_thread(self._fetch, repo, commit)
         if Remote.behind(repo):

@@ -29,6 +29,7 @@ from loopwright.domain.verify.guard.files import FileTree
 from loopwright.domain.workspace.check_folders import split_folder
 from loopwright.domain.workspace.diagnosis import AbsentFile, FailedCheck, find_obstacles
 from loopwright.domain.workspace.environment import CommandEnvironment, Workspace
+from loopwright.domain.workspace.evident_checks import evident_build
 from loopwright.domain.workspace.imports import declaring
 from loopwright.domain.workspace.manifests.finding import projects_for
 from loopwright.domain.workspace.needs import setup_setting
@@ -57,7 +58,10 @@ async def obstacles_of(
     def examine(git: Git, base: str, _: str) -> list[Obstacle]:
         return find_obstacles(failed, site, _ThisMachine(site, launch, run.command, git, base))
 
-    return await mirrors.compare(site.mirror, site.base, workspace.commit, examine)
+    found = await mirrors.compare(site.mirror, site.base, workspace.commit, examine)
+    for each in () if site.url else found:  # For a URL, the owner's settings may be on another machine.
+        each.file = str(mirrors.home / "config.toml")
+    return found
 
 
 class _ThisMachine:
@@ -121,6 +125,9 @@ class _ThisMachine:
             if re.search(rf'"(\./)?{re.escape(path.name)}["/]', manifests.get(self._repo / path.parent, ""))
         )
         return list(filter(None, map(self._in_checkout, built)))
+
+    def build_command(self, path: str) -> str | None:
+        return evident_build(self._tree, path)
 
     def is_hidden_socket(self, path: str) -> bool:
         with contextlib.suppress(OSError):

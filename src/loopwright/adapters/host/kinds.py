@@ -113,6 +113,8 @@ class JudgedKind(RunKind[Q]):
         return criteria
 
     def next_step(self, run: RunStatus) -> str:
+        if run.status in ("error", "blocked") and not (run.iterations or run.branch or run.children):
+            return "Mend what the reason names, then start the goal again."
         return merge_or_continue(run)
 
 
@@ -122,11 +124,6 @@ class GoalKind(JudgedKind[GoalRequest]):
 
     def takes_evident_checks(self, request: GoalRequest, rubric: Rubric) -> bool:
         return not request.continues and super().takes_evident_checks(request, rubric)
-
-    def next_step(self, run: RunStatus) -> str:
-        if run.status in ("error", "blocked") and not (run.iterations or run.branch):
-            return "Mend what the reason names, then start the goal again."
-        return super().next_step(run)
 
 
 class VerifyKind(JudgedKind[VerifyRequest]):

@@ -35,13 +35,12 @@ _TEST_STARTS_A_SERVER = re.compile(r"\bPopen\(|\bserve_forever\b|\.listen\(")
 _INSISTS = r"\)(?:\.await)?(?:\?|\.unwrap\(|\.expect\()"
 _OPENED = re.compile(rf'(?:open|read)\w*\("([^"]+)"{_INSISTS}')
 _BUILDS = re.compile(r"\b(?:build|make|tsc|compile|cmake|gcc|cc)\b")
-_BUILT = re.compile(r"(?:^|/)(?:dist|build|target|lib|bin)/")
+_BUILT = re.compile(r"(?:^|/)(?:dist|build|target|lib|bin|esm|cjs|gen|_*generated_*)(?:/|$)")
 _WRITTEN = re.compile(r"(?:^|/)(?:out|outputs?|tmp|logs?|\.?cache|coverage|reports?|results?)/|\.log$")
 _RUST_VARIABLE = re.compile(rf'\bvar\("(\w+)"{_INSISTS}')
 _SERVICES = "`[services]` can start a server in the sandbox instead."
 _READABLE = "The model can read what is mounted."
 _RESTART = "`pass_env` takes effect after `loopwright up --restart`."
-_BUILD = "If it is built from your code, have the check build it instead: a mount misses the maker's edits."
 _COMMIT = "Commit it, or give --include-uncommitted."
 
 
@@ -67,6 +66,9 @@ class Machine(Protocol):
 
     def built_files(self, package: str) -> list[AbsentFile]:
         """List the ignored files and folders that the manifest of a Node workspace's package points to."""
+
+    def build_command(self, path: str) -> str | None:
+        """Return the project's evident command for building this file."""
 
     def is_hidden_socket(self, path: str) -> bool: ...
 
@@ -211,24 +213,39 @@ class _Examiner:
             advice = "A mounted socket gives commands all that its server allows."
             yield _Lack("socket", path, cause, "mounts", path, advice)
 
-    def _file(self, named: str) -> Iterator[_Lack]:
+    def _file(self, named: str, is_output: bool = False) -> Iterator[_Lack]:
         ignored = self.machine.ignored_files
         for meant in [named] if named else _OPENED.findall("\n".join(self.machine.lines_with(ignored))):
             if not ((absent := self.machine.absent_file(meant)) and self._may_tell(absent.path)):
                 continue
-            path, is_built = absent.path, absent.why != "outside" and _BUILT.search(absent.path)
+            path = absent.path
+            is_built = absent.why == "ignored" and (is_output or _BUILT.search(path))
             # The checkout may only hold what an earlier run of the check wrote.
             is_written = absent.why != "outside" and _WRITTEN.search(path)
             certain = not (is_written or (is_built and _BUILDS.search(self.failed.command)))
             if absent.why == "untracked":
                 cause, advice = f"needs {path}, which is not committed", _COMMIT
                 yield _Lack("file", path, cause, advice=advice, certain=certain)
+            elif is_built:
+                yield _Lack(
+                    "file",
+                    path,
+                    f"needs {path}, which git ignores",
+                    advice=self._to_build(absent),
+                    certain=certain,
+                )
             else:
                 why = "git ignores" if absent.why == "ignored" else "is outside the repository"
-                advice = _BUILD if is_built else _READABLE
-                yield _Lack(
-                    "file", path, f"needs {path}, which {why}", "mounts", absent.mount, advice, certain
-                )
+                cause = f"needs {path}, which {why}"
+                yield _Lack("file", path, cause, "mounts", absent.mount, _READABLE, certain)
+
+    def _to_build(self, absent: AbsentFile) -> str:
+        """A mount is no remedy here, since the checks would test the owner's build and not the result."""
+        if not (build := self.machine.build_command(absent.path)):
+            otherwise = f"Only if it is not built from your code, name {_toml(absent.mount)} in `mounts`."
+            return f"Have the check build it first. {otherwise}"
+        check = f"{build} && {self.failed.command}"
+        return f"Have the check build it, with --check or in loopwright.toml: `checks = {_toml([check])}`."
 
     def _variable(self, named: str) -> Iterator[_Lack]:
         absent = self.machine.absent_variables
@@ -242,7 +259,7 @@ class _Examiner:
 
     def _package(self, name: str) -> Iterator[_Lack]:
         if built := self.machine.built_files(name):
-            yield from (lack for each in built for lack in self._file(each.path))
+            yield from (lack for each in built for lack in self._file(each.path, is_output=True))
         elif not self.failed.is_changed and (declared := self.machine.declaration(name)):
             cause = f"needs the package {name}, which is declared and not installed"
             advice = "Installing it in your checkout's environment works too."

@@ -1,6 +1,5 @@
 """The command with which a project evidently runs its tests, for a run that is given no check."""
 
-import json
 import posixpath
 import re
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 from loopwright.domain.verify.guard.files import FileTree
 from loopwright.domain.verify.runners import RUNNERS
 from loopwright.domain.workspace.check_folders import in_folder, is_auxiliary, upwards
+from loopwright.domain.workspace.manifests.project import data_of, table
 
 _PYTHON_MANIFESTS = (
     *("pyproject.toml", "setup.py", "setup.cfg", "pytest.ini", "pytest.toml", "tox.ini", "manage.py"),
@@ -46,6 +46,14 @@ def evident_checks(tree: FileTree, folder: str = "") -> list[EvidentCheck]:
         return found
     declared = (list(project.checks()) or list(project.tasks()) for project in above)
     return next(filter(None, declared), None) or above[0].python(loose=True) or above[-1].python(loose=True)
+
+
+def evident_build(tree: FileTree, path: str) -> str | None:
+    """Return the command that builds this file. The outermost is taken, since it builds the others too."""
+    for folder in reversed(upwards(posixpath.dirname(path))):
+        if command := _Project(tree, folder).build():
+            return f"({in_folder(command, folder)})" if folder else command
+    return None
 
 
 def _projects_under(tree: FileTree, folder: str) -> list[str]:
@@ -99,14 +107,21 @@ class _Project:
         command = "python3 -m unittest" + ("" if found_alone else f" discover -s {top}")
         return [self._check("Python", command if is_usual else "python3 -m pytest", source)]
 
+    def build(self) -> str | None:
+        if "build" in table(self._package(), "scripts"):
+            return f"{self._node_manager()} run build"
+        targets = (
+            name for name in _TASK_FILES if re.search(r"^build *:(?!=)", self._read(name), re.MULTILINE)
+        )
+        return next((f"{_TASK_FILES[name]} build" for name in targets), None)
+
     def files(self) -> list[str]:
         start = posixpath.join(self.folder, "")
         return [path.removeprefix(start) for path in self.tree.entries if path.startswith(start)]
 
     def _node(self) -> Iterator[EvidentCheck]:
         package = self._package()
-        scripts, manager = package.get("scripts"), self._node_manager()
-        script = scripts.get("test") if isinstance(scripts, dict) else None
+        script, manager = table(package, "scripts").get("test"), self._node_manager()
         if isinstance(script, str) and not _NO_TEST_RUN.search(script):
             once = "CI=true " if "react-scripts" in script else ""  # Otherwise it waits for edits.
             command = f"{once}{manager} {'run test' if manager == 'bun' else 'test'}"
@@ -130,11 +145,7 @@ class _Project:
         return "npm"
 
     def _package(self) -> dict[str, Any]:
-        try:
-            package = json.loads(self._read("package.json").encode())
-        except (ValueError, RecursionError):
-            return {}
-        return package if isinstance(package, dict) else {}
+        return data_of(self.tree, posixpath.join(self.folder, "package.json"))
 
     def _check(self, language: str, command: str, source: str) -> EvidentCheck:
         return EvidentCheck(language, in_folder(command, self.folder), posixpath.join(self.folder, source))

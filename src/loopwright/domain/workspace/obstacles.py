@@ -13,7 +13,12 @@ CANNOT_PASS = "cannot pass in this environment"
 """A reason with these words blames the environment, so nothing is learned from the run."""
 
 _MOST_NAMED = 5
-_WITHOUT = r"mock|stub|fake|offline|hermetic|without (?:an? |the )?(?:\w+ )?(?:server|network|database)"
+_OUTSIDE = r"(?:server|service|network|database|db|api|backend|connection|http|request|redis|postgres\w*)s?\b"
+_STAND_IN, _TESTS = r"\b(?:mock|stub|fake)(?:s|b?ed|b?ing|d)?\b", r"\b(?:tests?|suite|checks?|ci)\b"
+_WITHOUT = (
+    rf"(?:{_STAND_IN}|\bwithout\b)(?: \S+){{0,3}} {_OUTSIDE}|\bhermetic\b"
+    rf"|{_TESTS}[^.\n]{{0,60}}(?:\boffline\b|{_STAND_IN})|\boffline {_TESTS}"
+)
 _REFUSED = rf"connection ?(?:is |was )?refused|refused connection|ECONNREFUSED|{_WITHOUT}"
 _FAILURES: dict[Kind, str] = {
     "port": _REFUSED,
@@ -37,6 +42,7 @@ class Obstacle(Record):
     """This line of the user's config.toml mends it, and the check's other obstacles of its sort."""
     table: str = ""
     """The line belongs under this heading."""
+    file: str = "your config.toml"
     advice: str = ""
     tests: list[str] = []
     certain: bool = True
@@ -64,7 +70,7 @@ def describe(obstacles: Sequence[Obstacle]) -> str:
     sentences = [f"it {'; it '.join(causes[:_MOST_NAMED])}{more}."]
     if settings := {f"`{each.setting}`": each.table for each in obstacles if each.setting}:
         table = next(iter(settings.values()))
-        sentences.append(f"Put {' and '.join(settings)} under `{table}` in your config.toml.")
+        sentences.append(f"Put {' and '.join(settings)} under `{table}` in {obstacles[0].file}.")
     return " ".join([*sentences, *dict.fromkeys(each.advice for each in obstacles if each.advice)])
 
 

@@ -1,7 +1,6 @@
 """The guard's whole report on one commit."""
 
 import itertools
-import shlex
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
@@ -105,9 +104,8 @@ def _notes(views: CheckComparison, change: Change) -> Iterator[str]:
     check, base = views.now.check, views.base
     if base and base.tests and (failed := base.tests.failing):
         yield f"Failing at the baseline in {views.name}: {listed(failed, 20)}."
-        if base.check is check and (red := [test for test in failed if test not in check.exempt]):
-            flag = f"--allow-failing {shlex.quote(one_line(red[0], 300))}"
-            yield f"The result must make these pass. To exempt one that is no part of the goal: {flag}"
+        if base.check is check and any(test not in check.exempt for test in failed):
+            yield "The result must make these pass. --allow-failing TEST exempts one that is no part of the goal."
     if base and base.check.flaky:
         yield f"{views.name} was flaky at the baseline: {base.check.repeats}."
     if check.flaky and not (base and base.check is check):
