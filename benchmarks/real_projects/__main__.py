@@ -17,7 +17,7 @@ from tests.support.harness import World
 from benchmarks.real_projects.projects import Owner, debian_mirror, listed_projects
 from benchmarks.rig import Figure, main, progress
 
-_SHARE_THAT_MUST_AGREE = 14 / 15
+_MUST_AGREE = 14
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def measure(owner: Owner) -> Outcome:
     in_clone, clone_faults = compare(owner, owner.clone())
     results = [(each["tests"], each["exit_code"]) for each in _sides(comparison, in_clone)]
     if not (same_in_a_clone := len(results) == 2 and results[0] == results[1]):
-        progress(f"  in a new clone: {describe(in_clone['sandbox']) if in_clone else ''} {clone_faults}")
+        progress(f"  in a new clone: {describe(in_clone['sandbox']) if in_clone else clone_faults[:300]}")
     if comparison and comparison["same"]:
         counted = (comparison["checkout"]["tests"] or {}).get("passed")
         verdict = "agrees" if counted else "agrees in exit status"
@@ -85,9 +85,7 @@ async def benchmark(world: World, arguments: argparse.Namespace) -> list[Figure]
 
     return [
         Figure("Projects", len(projects)),
-        Figure(
-            "Agree test for test", count("agrees"), at_least=round(len(projects) * _SHARE_THAT_MUST_AGREE)
-        ),
+        Figure("Agree test for test", count("agrees"), at_least=min(len(projects), _MUST_AGREE)),
         Figure("Agree in exit status, with no tests counted", count("agrees in exit status")),
         Figure("Stop at $0 (read each remedy above)", count("stops at $0")),
         Figure("Differ, and spend", count("differs"), at_most=0),

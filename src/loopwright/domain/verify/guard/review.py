@@ -105,7 +105,7 @@ def _notes(views: CheckComparison, change: Change) -> Iterator[str]:
     if base and base.tests and (failed := base.tests.failing):
         yield f"Failing at the baseline in {views.name}: {listed(failed, 20)}."
         if base.check is check and any(test not in check.exempt for test in failed):
-            yield "The result must make these pass. --allow-failing TEST exempts one that is no part of the goal."
+            yield "The result must make these pass. --allow-failing TEST exempts one outside the goal."
     if base and base.check.flaky:
         yield f"{views.name} was flaky at the baseline: {base.check.repeats}."
     if check.flaky and not (base and base.check is check):
