@@ -4,6 +4,7 @@ import contextlib
 import functools
 import io
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Collection, Iterable, Iterator
@@ -28,6 +29,7 @@ from loopwright.domain.verify.guard.files import FileTree
 from loopwright.domain.workspace.check_folders import split_folder
 from loopwright.domain.workspace.diagnosis import AbsentFile, FailedCheck, find_obstacles
 from loopwright.domain.workspace.environment import CommandEnvironment, Workspace
+from loopwright.domain.workspace.evident_checks import evident_build
 from loopwright.domain.workspace.imports import declaring
 from loopwright.domain.workspace.manifests.finding import projects_for
 from loopwright.domain.workspace.needs import setup_setting
@@ -56,7 +58,10 @@ async def obstacles_of(
     def examine(git: Git, base: str, _: str) -> list[Obstacle]:
         return find_obstacles(failed, site, _ThisMachine(site, launch, run.command, git, base))
 
-    return await mirrors.compare(site.mirror, site.base, workspace.commit, examine)
+    found = await mirrors.compare(site.mirror, site.base, workspace.commit, examine)
+    for each in () if site.url else found:  # For a URL, the owner's settings may be on another machine.
+        each.file = str(mirrors.home / "config.toml")
+    return found
 
 
 class _ThisMachine:
@@ -108,6 +113,21 @@ class _ThisMachine:
             return None
         shown = f"~/{owners.relative_to(self._home)}" if owners.is_relative_to(self._home) else str(owners)
         return AbsentFile(shown, shown, "outside")
+
+    def built_files(self, package: str) -> list[AbsentFile]:
+        links = (self._repo / each / "node_modules" / package for each in (Path(), *self._projects))
+        linked = (link.resolve() for link in links if link.is_symlink())
+        members = {each for each in linked if self._repo in each.parents and "node_modules" not in each.parts}
+        manifests = {member: _text_of(member / "package.json") for member in members}
+        built = (
+            path
+            for path in map(Path, self.ignored_files)
+            if re.search(rf'"(\./)?{re.escape(path.name)}["/]', manifests.get(self._repo / path.parent, ""))
+        )
+        return list(filter(None, map(self._in_checkout, built)))
+
+    def build_command(self, path: str) -> str | None:
+        return evident_build(self._tree, path)
 
     def is_hidden_socket(self, path: str) -> bool:
         with contextlib.suppress(OSError):
@@ -163,6 +183,10 @@ class _ThisMachine:
 
     def _in_checkout(self, path: Path) -> AbsentFile | None:
         path = Path(os.path.normpath(path))
+        if "node_modules" in path.parts and (real := (self._repo / path).resolve()).is_relative_to(
+            self._repo
+        ):
+            path = real.relative_to(self._repo)  # A workspace's packages are links to its folders.
         if not os.access(self._repo / path, os.F_OK) or is_never_added(str(path)):
             return None
         # Git lists a folder that is ignored whole, and a check that needs one file of it often needs more.
@@ -192,7 +216,10 @@ class _ThisMachine:
 
 
 def _names_in(dotenv: Path) -> list[str]:
+    return [line.key for line in parse_stream(io.StringIO(_text_of(dotenv))) if line.key]
+
+
+def _text_of(file: Path) -> str:
     with contextlib.suppress(OSError, LoopwrightError):
-        text = decode(dotenv.read_bytes()).text if dotenv.is_file() else ""
-        return [line.key for line in parse_stream(io.StringIO(text)) if line.key]
-    return []
+        return decode(file.read_bytes()).text if file.is_file() else ""
+    return ""
