@@ -128,6 +128,13 @@ async def test_files_that_leave_or_join_a_filter_check_out_as_the_maker_had_them
     assert await project.sh("cat a.txt *.rot") == "one\na\nb\nnew\nearly\nnew\n"
 
 
+async def test_a_file_outside_a_sparse_checkout_keeps_its_filter(project):
+    with_plain_filters(project)
+    project.git("sparse-checkout", "set", "--no-cone", "/*", "!/b.rot")
+    assert await project.commit("rm .gitattributes") == project.base
+    assert [each.needed_by for each in project.worktrees.ignored(project.workspace)] == ["b.rot"]
+
+
 async def test_new_attributes_rewrite_no_untouched_file(either):
     with_plain_filters(either)
     await either.commit(r"printf '*.rot filter=rot\ndos text\nlog filter=strip' > .gitattributes; touch *")
@@ -241,10 +248,9 @@ async def test_lfs_follows_the_results_attributes(project):
 
     work = await project.commit("head -c 200000 /dev/zero > b.txt")
     assert await project.commit("rm .gitattributes") == work  # Git would get a pointer that nothing follows.
-    assert [each.split()[0] for each in project.worktrees.left_out(project.workspace)] == [
-        "b.txt",
-        ".gitattributes",
-    ]
+    assert project.worktrees.left_out(project.workspace) == ["b.txt (0.2 MB)"]
+    (held,) = project.worktrees.ignored(project.workspace)
+    assert str(held) == ".gitattributes (needed as it was to read b.txt, which cannot be stored anew)"
 
 
 @needs("git-lfs")

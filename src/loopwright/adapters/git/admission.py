@@ -1,5 +1,6 @@
 """Stages a maker's changes so that the commit checks out as the maker had it. Every call blocks."""
 
+import os
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
@@ -8,6 +9,7 @@ from loopwright.adapters.git.command import Git, readable
 from loopwright.adapters.git.filters import Converter
 from loopwright.adapters.git.staging import index_entries, stage_entries, stage_files
 from loopwright.domain.workspace.credentials import ENDS_ENCRYPTION, UNENCRYPTED, FoundSecret, encrypts
+from loopwright.domain.workspace.ignored import IgnoredFile
 
 Screen = Callable[[list[bytes], dict[bytes, Attributes]], list[bytes]]
 """Returns the files that may go in, given the filters that they would pass through."""
@@ -25,7 +27,7 @@ class Admission:
     renormalised: Collection[bytes] | None = None
     """If the maker has renormalised, its index has another blob than the parent for these files."""
     withheld: list[FoundSecret] = field(default_factory=list)
-    held_back: list[str] = field(default_factory=list)
+    held_back: list[IgnoredFile] = field(default_factory=list)
     """These .gitattributes stay as they were, since a file that could not go in is unreadable otherwise."""
 
     def stage(self, names: list[bytes]) -> list[bytes]:
@@ -59,7 +61,9 @@ class Admission:
         bare = set[bytes]() if self.approved else self._unencrypted(edited | moved, now, before)
         self.withheld = [_secret(name, UNENCRYPTED) for name in sorted(bare)]
         admitted = self.screen(sorted((edited | again) - bare), now)
-        stranded = ((edited | again) - set(admitted)) & moved & before.keys() & tracked
+        unfiltered = moved & before.keys() & tracked
+        stranded = {n for n in unfiltered if not os.path.lexists(self.git.folder / os.fsdecode(n))}  # Sparse.
+        stranded |= unfiltered & ((edited | again) - set(admitted))
         if not (replaced and (bare or stranded)):
             return admitted, now, again
         # A file that stays out keeps its stored form, which only the parent's attributes can read.
@@ -67,7 +71,9 @@ class Admission:
         if bare:
             self.withheld[:0] = [_secret(name, ENDS_ENCRYPTION) for name in replaced]
         else:
-            self.held_back = list(map(readable, replaced))
+            self.held_back = [
+                IgnoredFile(path=readable(n), needed_by=readable(min(stranded))) for n in replaced
+            ]
         plan = converter.plan(edited)
         unsafe = {n for n in moved & edited if n in now and encrypts(now[n].filter)}
         self.withheld += [_secret(n, UNENCRYPTED) for n in sorted(unsafe)]

@@ -189,9 +189,7 @@ class Worktree:
             admission = Admission(git, converter, state.head, screen, approved, renormalised)
             plain = admission.stage(names)
             state.withheld[:0] = admission.withheld
-            state.left_out += [
-                f"{path} (with the files that it takes out of a filter)" for path in admission.held_back
-            ]
+            state.ignored[:0] = admission.held_back
             return plain
 
         state.head, state.whole = commit_files(git, state.head, message, never, admit=admit)

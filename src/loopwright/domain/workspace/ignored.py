@@ -15,17 +15,21 @@ _BY_PRODUCT = re.compile(
 
 
 class IgnoredFile(Record):
-    """A new file that git ignores, or a file that was changed inside a submodule."""
+    """A new file that git ignores, a file that was changed inside a submodule, or a .gitattributes held back."""
 
     path: str
     rule: str = ""
     """This gives the pattern, and where it is."""
     submodule: str = ""
+    needed_by: str = ""
+    """The change to these attributes would leave this file unreadable."""
     is_deliberate: bool = True
     """The maker wrote it by name. Any other may be the output of a build."""
 
     def __str__(self) -> str:
         why = f"in the submodule {self.submodule}" if self.submodule else f"ignored by {self.rule}"
+        if self.needed_by:
+            why = f"needed as it was to read {self.needed_by}, which cannot be stored anew"
         return f"{one_line(self.path, 200)} ({one_line(why, 220)})"
 
 
