@@ -46,6 +46,16 @@ def port(bwrap):
         yield port
 
 
+async def test_a_ref_that_only_the_owner_has_stops_the_run_until_the_check_names_it(activities):
+    commit(activities.repo, {"REF": "release/1...HEAD"})
+    git(activities.repo, "branch", "release/1")
+    check, remedy = "git diff $(cat REF)", "git rev-parse -q --verify release/1 >/dev/null &&"
+    _, checked = await at_the_base(activities, check)
+    assert checked.stops and "needs release/1, which" in checked.unrunnable and remedy in checked.unrunnable
+    assert not (await at_the_base(activities, f"{remedy} {check}"))[1].unrunnable
+    assert not (await at_the_base(activities, "git diff no/such"))[1].unrunnable
+
+
 async def test_the_lines_that_compare_gives_make_both_sides_agree(activities, port, tmp_path, monkeypatch):
     repo, home = activities.repo, tmp_path / "owner"
     write(home, {".shop/key": "x"})

@@ -15,6 +15,7 @@ from dotenv.parser import parse_stream
 
 from loopwright.account import user_home
 from loopwright.adapters.git.command import Git, readable
+from loopwright.adapters.git.history import all_refs
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.needs import manifests_at
 from loopwright.adapters.git.reading import file_tree
@@ -35,6 +36,7 @@ from loopwright.domain.workspace.manifests.finding import projects_for
 from loopwright.domain.workspace.needs import setup_setting
 from loopwright.domain.workspace.network import Endpoint
 from loopwright.domain.workspace.obstacles import Obstacle
+from loopwright.domain.workspace.refs import refs_named
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "pytest.ini", "package.json", "Cargo.toml", "go.mod")
 _NOT_CODE = ("*.md", "*.rst", "*.lock", "*-lock.*", "*.sum", "*ignore")
@@ -133,6 +135,10 @@ class _ThisMachine:
         with contextlib.suppress(OSError):
             return Path(path).is_socket() and not self._shows(Path(path))
         return False
+
+    def absent_refs(self, revisions: str) -> list[str]:
+        refs = refs_named(f"git {revisions}", all_refs(Git.as_user(self._repo)))
+        return [ref.split("/", 2)[2] for ref in refs if not self._holds('git show-ref --verify "$1"', ref)]
 
     def hidden_program(self, name: str) -> str | None:
         found = shutil.which(name, path=os.pathsep.join(self._site.toolchain.path))

@@ -7,6 +7,7 @@ machine, and becomes an obstacle only if those show a real lack.
 import json
 import posixpath
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -75,6 +76,9 @@ class Machine(Protocol):
     @property
     def absent_variables(self) -> Mapping[str, str]:
         """Map each variable that commands do not get to its .env file, or to "" if the shell has it."""
+
+    def absent_refs(self, revisions: str) -> list[str]:
+        """Name the owner's branches and tags in an argument of git's that commands do not get."""
 
     def hidden_program(self, name: str) -> str | None:
         """Return the path of a program that the owner's PATH has and the sandbox's does not."""
@@ -173,6 +177,7 @@ class _Examiner:
             "package": self._package,
             "library": self._library,
             "program": self._program,
+            "ref": self._ref,
         }[symptom.kind](subject)
 
     def _port(self, named: str, message: str) -> Iterator[_Lack]:
@@ -281,6 +286,12 @@ class _Examiner:
         if (path := self.machine.hidden_program(name)) and self._may_tell(name):
             cause = f"needs {path}, which is on your PATH and not in the sandbox"
             yield _Lack("program", name, cause, "mounts", path.removeprefix(f"{self.site.repo}/"))
+
+    def _ref(self, revisions: str) -> Iterator[_Lack]:
+        for name in filter(self._may_tell, self.machine.absent_refs(revisions)):
+            start = f"git rev-parse -q --verify {shlex.quote(name)} >/dev/null &&"
+            advice = f"Commands get the branches and tags that a check names, so begin it with `{start}`."
+            yield _Lack("ref", name, f"needs {name}, which only your repository has", advice=advice)
 
     def _may_tell(self, subject: str) -> bool:
         """A model's code must not learn what the owner has by failing on guessed names."""

@@ -16,6 +16,7 @@ Kind = Literal[
     "package",
     "library",
     "program",
+    "ref",
     "version",
     "command",
 ]
@@ -58,6 +59,10 @@ _NAMED: dict[Kind, re.Pattern[str]] = {
         r"|^No (?:preset )?version (?:is set|installed) for command .*|N/A: version .* is not yet installed"
         r"|error: (?:override )?toolchain '.*' is not install.*|error: rustup could not choose a version.*"
         r"|Environment(?:Name|Location)NotFound: .*|go: (?:go.mod requires go|download go\S+ for) .*)"
+    ),
+    "ref": re.compile(
+        r"(?i)fatal: (?:ambiguous argument|bad revision|(?:not a valid|invalid|malformed) object name"
+        r"|invalid (?:revision range|symmetric difference expression|reference)):? '?([^\s']+)"
     ),
     "library": re.compile(r"([\w+-][\w.+-]*\.so[\d.]*): cannot open shared object file"),
     "package": re.compile(
