@@ -67,7 +67,8 @@ class WorkspaceActivities:
         edited, diff, others = await self._memory_edits(spec.site.mirror, work.tree, whole)
 
         files = await self._mirrors.files(spec.site.mirror, commit) if missed else {}
-        regained = [path for path in missed if path in files]
+        still = {each.path for each in work.ignored}
+        regained = [path for path in missed if path in files and path not in still]
 
         def propose(tx: Tx) -> Ref | None:
             if work.left_out:

@@ -15,7 +15,7 @@ _BY_PRODUCT = re.compile(
 
 
 class IgnoredFile(Record):
-    """A new file that git ignores, a file that was changed inside a submodule, or a .gitattributes held back."""
+    """A new file that git ignores, a change inside a submodule, or a .gitattributes held back."""
 
     path: str
     rule: str = ""
