@@ -16,6 +16,7 @@ from loopwright.domain.common.base import format_duration
 from loopwright.domain.common.text import clip, dollars, one_line, plural, printable
 from loopwright.domain.llm.transcripts import TranscriptEntry, readable
 from loopwright.domain.runs.status import LIVE, SUCCESS, Event, RunStatus
+from loopwright.domain.verify.output import ending
 from loopwright.domain.verify.verdicts import CriterionResult
 from loopwright.domain.workspace.changes import diffstat, file_list
 
@@ -219,7 +220,7 @@ def _show_result(run: RunStatus) -> None:
 
 
 def _show_end(output: str) -> None:
-    out(_prefixed("    │ ", "\n".join(output[-1000:].splitlines()[-8:])), "dim")
+    out(_prefixed("    │ ", ending(output)), "dim")
 
 
 def _row(label: str, value: str) -> None:

@@ -2,6 +2,7 @@
 
 import re
 
+from loopwright.domain.common.text import clip
 from loopwright.domain.verify.runners import any_runner
 
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])?")
@@ -15,6 +16,16 @@ _NODE_CONTEXT = re.compile(
     r" *>? *\d+ ?\|| +at | +(?:actual|expected): | *❯ |\s*Error Trace:|note: run with "
 )
 _PANIC = re.compile(r"^thread '[^'\n]*' (?:\(\d+\) )?(panicked at \S+:)\n", re.MULTILINE)
+# Package managers end the output of a script that failed with these lines, which say only that it did.
+_TRAILER = re.compile(
+    r"(?:^npm (?:error|ERR!) (?:Lifecycle script|code ELIFECYCLE).*\n?(?:npm .*\n?|\n)*"
+    r"|^\W*(?:ELIFECYCLE|ERR_PNPM_RECURSIVE_RUN_FIRST_FAIL)\b.*\n?(?:Exit status .*\n?)?"
+    r"|^error Command failed with exit code.*\n?(?:info .*\n?)?)",
+    re.MULTILINE,
+)
+_FRAME = re.compile(r" +at .*(?::\d+|\))(?: \{)?$")
+_STATES_AN_ERROR = re.compile(r"(?:Error|Exception|\berror)(?: \[?\w+\]?)?: +[^\s|]")
+_LAST_LINES = 8
 _SMALLEST_FAILURE = 600
 
 Span = tuple[int, int]
@@ -39,6 +50,15 @@ def error_lines(message: str) -> list[str]:
     if "Traceback (most recent call last)" in message:
         lines = [line for line in lines if not line.startswith((" ", "Traceback"))]
     return [line.strip() for line in lines if re.search(r"\w", line) and not _NODE_CONTEXT.match(line)]
+
+
+def ending(output: str) -> str:
+    """Return a command's last lines, after the last error that it states if they hold none."""
+    lines = (_TRAILER.sub("", output).strip() or output.strip()).splitlines()
+    lines = [clip(line, 300) for line in lines if not _FRAME.match(line)]
+    earlier, last = lines[:-_LAST_LINES], lines[-_LAST_LINES:]
+    errors = [] if any(map(_STATES_AN_ERROR.search, last)) else list(filter(_STATES_AN_ERROR.search, earlier))
+    return "\n".join([errors[-1], "…", *last] if errors else last)
 
 
 def excerpt(output: str, limit: int, ref: str) -> str:
