@@ -53,13 +53,18 @@ class Worktrees:
     """Each worktree is created from its handle's commit on first use."""
 
     def __init__(
-        self, home: Path, mirrors: Mirrors, sandboxes: Sandboxes, store: "Store | None" = None
+        self,
+        home: Path,
+        mirrors: Mirrors,
+        sandboxes: Sandboxes,
+        store: "Store | None" = None,
+        say: Callable[[str], None] | None = None,
     ) -> None:
-        """Without a `store`, there are no installs."""
+        """Without a `store`, there are no installs. `say` is told of dependencies as they are set up."""
         self._home, self._mirrors, self._sandboxes, self._store = home.resolve(), mirrors, sandboxes, store
         self._disk = disk_guard(home)
         self._layers = Layers(self._home, self._build)
-        self._setups = Setups(self._layers, mirrors, store)
+        self._setups = Setups(self._layers, mirrors, store, say)
 
     async def run(
         self, site: CommandEnvironment, workspace: Workspace, command: str, timeout: float
