@@ -8,6 +8,7 @@ from __future__ import annotations
 import asyncio
 import functools
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,7 +24,7 @@ from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.needs import Survey, manifests_at
 from loopwright.adapters.sandbox.dependencies import DependencyMount
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.common.text import digest
+from loopwright.domain.common.text import digest, one_line
 from loopwright.domain.runs.status import EventKind
 from loopwright.domain.verify.guard.files import FileTree
 from loopwright.domain.workspace.environment import CommandEnvironment
@@ -36,8 +37,10 @@ if TYPE_CHECKING:
 
 
 class Setups:
-    def __init__(self, layers: Layers, mirrors: Mirrors, store: Store | None) -> None:
-        self._layers, self._mirrors, self._store = layers, mirrors, store
+    def __init__(
+        self, layers: Layers, mirrors: Mirrors, store: Store | None, say: Callable[[str], None] | None
+    ) -> None:
+        self._layers, self._mirrors, self._store, self._say = layers, mirrors, store, say
         # Each run and base has a layer, or the error from building it.
         self._setups: dict[tuple[str, ...], Layer | str] = {}
         self._locks: dict[tuple[str, ...], asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -91,6 +94,8 @@ class Setups:
         if site.setup:
             inputs = {path: blob for path, blob in tree.entries.items() if decides_setup(path, site.setup)}
             key = f"setup-{digest(site.repo, site.setup, site.sandbox, site.toolchain, inputs)}"
+            if self._say and not self._layers.has(key):
+                self._say(f"Running `setup`: {one_line(site.setup, 200)}")
             layer = await self._layers.make(
                 site, run, key, None, setup_script(site.setup), "The `setup` command"
             )
@@ -152,6 +157,8 @@ class Setups:
     async def _note(self, run: str, kind: EventKind, *texts: str) -> None:
         if self._store:
             await self._store.write(_note, run, kind, texts)
+        if self._say:
+            self._say("\n".join(texts))
 
     async def _installs(self, site: CommandEnvironment, run: str) -> Installs:
         if not self._store:

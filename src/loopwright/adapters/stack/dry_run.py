@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import glob
 import os
 import secrets
@@ -17,6 +18,11 @@ from loopwright.adapters.host.checks import choose_checks
 from loopwright.adapters.host.differences import obstacles_of
 from loopwright.adapters.sandbox.backends import sandboxes
 from loopwright.adapters.sandbox.contract import LaunchConfig, WorktreeFolders
+from loopwright.adapters.sandbox.environments import (
+    activated_by_shell,
+    environment_to_activate,
+    is_environment,
+)
 from loopwright.adapters.sandbox.grants import secrets_of
 from loopwright.adapters.sandbox.process import as_text, supervise
 from loopwright.adapters.sandbox.toolchain import capture_toolchain
@@ -28,8 +34,10 @@ from loopwright.domain.common.base import Record
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import one_line
 from loopwright.domain.verify.checks import cannot_start
-from loopwright.domain.verify.comparison import Comparison, tail_of
+from loopwright.domain.verify.comparison import Comparison
 from loopwright.domain.verify.guard.results import exempt
+from loopwright.domain.verify.output import ending
+from loopwright.domain.workspace.check_folders import folder_of
 from loopwright.domain.workspace.environment import Checkout, CommandResult, Workspace, environment_for
 from loopwright.domain.workspace.obstacles import Obstacle, findings
 from loopwright.settings import Settings, load_settings
@@ -96,7 +104,7 @@ class _DryRun:
         settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._mirrors = Mirrors(settings.home)
         available = sandboxes(settings, lambda: stack_for(settings).ports())
-        self._worktrees = Worktrees(settings.home, self._mirrors, available)
+        self._worktrees = Worktrees(settings.home, self._mirrors, available, say=say)
         self._workspace = Workspace(key=key, run=key, queue="", commit=checkout.head)
 
     async def try_each(self, commands: list[str]) -> None:
@@ -116,7 +124,7 @@ class _DryRun:
             lines = [f"{shown} {'runs, and fails' if ok else 'fails'} ({check.outcome})."]
             lines += findings(obstacles)
             lines += ["Raise `check_timeout`."] if check.timed_out else []
-            self._report.add("checks", ok, "\n".join([*lines, tail_of(check)]))
+            self._report.add("checks", ok, "\n".join([*lines, ending(check.excerpt)]))
 
     async def compare(self, commands: list[str]) -> None:
         await self._mirrors.fetch(self._site.repo, self._checkout.head)
@@ -125,9 +133,12 @@ class _DryRun:
         report, site = self._report, self._site
         report.uncommitted = self._checkout.dirty
         for boxed, _, obstacles in tried:
-            self._say(f"Running `{one_line(boxed.command)}` in {site.repo}, as you, with no sandbox")
+            environment = await self._idle_environment(boxed.command)
+            how = "as you, with no sandbox" + (f" and {environment} activated" if environment else "")
+            self._say(f"Running `{one_line(boxed.command)}` in {site.repo}, {how}")
+            shell = functools.partial(self._in_the_checkout, environment)
             with _keeping_reports(Path(site.repo), self._settings.test_report):
-                own = await run_check(self._wrap(boxed.command), self._in_the_checkout, secrets_of(site))
+                own = await run_check(self._wrap(boxed.command), shell, secrets_of(site))
             comparison = Comparison.of((own.result(), boxed.result()), (own.tests, boxed.tests), obstacles)
             report.comparisons.append(comparison)
             report.add("compare", comparison.same, comparison.describe(report.uncommitted))
@@ -155,7 +166,16 @@ class _DryRun:
     async def _in_the_sandbox(self, script: str) -> CommandResult:
         return await self._worktrees.run(self._site, self._workspace, script, self._settings.check_timeout)
 
-    async def _in_the_checkout(self, script: str) -> CommandResult:
+    async def _idle_environment(self, command: str) -> Path | None:
+        """Return the checkout's environment that the sandbox activates, if the owner's shell has none."""
+        site, root = self._site, Path(self._site.repo)
+        _, launch = await self._worktrees.enter(site, self._workspace)
+        there = site.model_copy(update={"folder": folder_of(command, site.checks, site.folder)})
+        loan = environment_to_activate(there, launch.folders.dependencies)
+        is_idle = loan and is_environment(root / loan.path) and not activated_by_shell(site.toolchain, root)
+        return loan.path if loan and is_idle else None
+
+    async def _in_the_checkout(self, environment: Path | None, script: str) -> CommandResult:
         root = Path(self._site.repo)
         with tempfile.TemporaryDirectory(prefix="loopwright-compare.") as name:
             scratch = Path(name)
@@ -164,6 +184,9 @@ class _DryRun:
             tidy = {"LOOPWRIGHT_UNTRACKED": str(scratch / "untracked"), "PYTHONDONTWRITEBYTECODE": "1"}
             variables = os.environ | tidy
             variables.pop("PYTEST_CURRENT_TEST", None)  # With it, the wrapper drops pytest's report.
+            if environment:
+                variables["VIRTUAL_ENV"] = str(root / environment)
+                variables["PATH"] = os.pathsep.join([str(root / environment / "bin"), *os.get_exec_path()])
             folders = WorktreeFolders("", root, tree=root, home=scratch, tmp=scratch, objects=scratch)
             launch, program = LaunchConfig([], folders, variables), ["bash", str(scratch / "check")]
             done = await supervise(launch, program, b"", self._settings.check_timeout)

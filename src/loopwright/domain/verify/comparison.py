@@ -3,12 +3,17 @@
 from collections import Counter, defaultdict
 
 from loopwright.domain.common.base import Record
-from loopwright.domain.common.text import clip, one_line, plural
+from loopwright.domain.common.text import one_line, plural
 from loopwright.domain.verify.checks import CheckResult
 from loopwright.domain.verify.guard.results import ExecutedTests, Outcome, TestCounts, listed
+from loopwright.domain.verify.output import ending
 from loopwright.domain.workspace.obstacles import Obstacle, findings
 
 _MOST_SHOWN = 20
+_ACTIVATE = (
+    "If your shell lacks the project's environment, activate or install it and compare again, "
+    'or give the command that you use, as in --check "poetry run pytest".'
+)
 
 
 class Side(Record):
@@ -22,11 +27,20 @@ class Side(Record):
     @classmethod
     def of(cls, check: CheckResult) -> "Side":
         facts = check.model_dump(include={"timed_out", "seconds", "tests"})
-        return cls(exit_code=check.status, tail=tail_of(check), **facts)
+        return cls(exit_code=check.status, tail=ending(check.excerpt), **facts)
 
     def __str__(self) -> str:
-        ending = "timed out" if self.timed_out else f"exit status {self.exit_code}"
-        return f"{ending}; {self.tests}" if self.tests else ending
+        how = "timed out" if self.timed_out else f"exit status {self.exit_code}"
+        return f"{how}; {self.tests}" if self.tests else how
+
+    def is_worse_than(self, other: "Side") -> bool:
+        own, others = self.tests or TestCounts(), other.tests or TestCounts()
+        if not (own.passed or own.failed):
+            return bool(self.exit_code or others.passed or others.failed)
+        return own.failed > others.failed or bool(self.exit_code and not other.exit_code)
+
+    def output(self, place: str) -> list[str]:
+        return [f"The output in the {place} ends:", self.tail] if self.tail else []
 
 
 class DifferingTest(Record):
@@ -91,9 +105,10 @@ class Comparison(Record):
         lines += causes
         if uncommitted:
             lines.append(f"Maybe: the sandbox has HEAD, without your changes to {listed(uncommitted, 5)}.")
-        if not causes:
-            name, side = ("sandbox", self.sandbox) if self.sandbox.exit_code else ("checkout", self.checkout)
-            lines += [f"The output in the {name} ends:", side.tail] if side.exit_code and side.tail else []
+        if self.sandbox.exit_code and not causes:
+            lines += self.sandbox.output("sandbox")
+        if self.checkout.is_worse_than(self.sandbox):
+            lines += [*self.checkout.output("checkout"), _ACTIVATE]
         return "\n".join(lines)
 
 
@@ -103,7 +118,3 @@ def _unmatched(tests: dict[str, Outcome], others: dict[str, Outcome]) -> dict[st
     for test in tests.keys() - others.keys():
         families[test.partition("[")[0]][tests[test]] += 1
     return families
-
-
-def tail_of(check: CheckResult) -> str:
-    return clip("\n".join(check.excerpt.strip().splitlines()[-8:]), 1500)
