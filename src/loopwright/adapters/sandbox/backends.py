@@ -23,6 +23,7 @@ from loopwright.adapters.sandbox.etc import is_in_etc, with_etc_copy
 from loopwright.adapters.sandbox.installations import credential_files, matches
 from loopwright.adapters.sandbox.managers import ManagerSetup
 from loopwright.adapters.sandbox.process import as_text, supervise
+from loopwright.adapters.sandbox.scripts import with_scripts
 from loopwright.adapters.sandbox.shell import command_variables
 from loopwright.adapters.sandbox.toolchain import cover, program_mounts, toolchain_mounts
 from loopwright.adapters.stack.tools import Progress, find_bwrap
@@ -211,7 +212,10 @@ def _managers(site: CommandEnvironment, folders: WorktreeFolders, installing: bo
     if site.stranger_run:
         public = site.toolchain.model_copy(update={"variables": for_a_stranger(site.toolchain.variables)})
         site = site.model_copy(update={"toolchain": public})
-    return ManagerSetup(site, folders, command_variables(site, folders, installing)).arrange()
+    setup = ManagerSetup(site, folders, command_variables(site, folders, installing))
+    if not installing:
+        setup.variables["PATH"], setup.mounts = with_scripts(site, folders, setup.variables["PATH"])
+    return setup.arrange()
 
 
 def _has_room(target: Path, tools: list[Mount], named: list[Mount]) -> bool:

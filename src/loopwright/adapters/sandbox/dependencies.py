@@ -16,6 +16,7 @@ from loopwright.domain.common.errors import LoopwrightError
 _SITE = "lib/*/site-packages"
 _LINKS = ("*.pth", "*.egg-link", "__editable__*.py", "_*editable*.py")
 _EDITABLE = tuple(f"{_SITE}/{name}" for name in _LINKS)
+_ORIGINS = f"{_SITE}/*.dist-info/direct_url.json"
 _LONGEST_SCRIPT = 1_000_000
 
 
@@ -57,7 +58,7 @@ def repoint(folder: Path, old: Path, new: Path) -> None:
             if link.is_symlink() and (target := link.readlink()).is_relative_to(old):
                 link.unlink()
                 link.symlink_to(new / target.relative_to(old))
-    for file in _files(folder, (*_EDITABLE, "bin/*", ".bin/*")):
+    for file in _files(folder, (*_EDITABLE, _ORIGINS, "bin/*", ".bin/*")):
         text = file.read_bytes()
         moved = _mention(old).sub(lambda _: bytes(new), text)
         if moved != text and b"\0" not in text:
@@ -73,8 +74,8 @@ def refuse_stale_code(environment: Path, projects: Iterable[Path], fixed: bool) 
     `fixed` says that the environment's editable installs cannot be made to lead there.
     """
     for project in projects:
-        for record in _files(environment, [f"{_SITE}/*.dist-info/direct_url.json"]):
-            if _copied_from(record) == project:
+        for record in _files(environment, [_ORIGINS]):
+            if _origin(record, editable=False) == project:
                 raise LoopwrightError(
                     f"{environment} holds a copy of this project, so checks would test that and not the "
                     "run's code. Install it editable instead: `pip install -e .`."
@@ -91,10 +92,16 @@ def leads_to(site_packages: Path, project: Path) -> bool:
     return any(_mention(project).search(file.read_bytes()) for file in _files(site_packages, _LINKS))
 
 
-def _copied_from(record: Path) -> Path | None:
+def editable_installs(environment: Path) -> dict[Path, Path]:
+    """Map the folder of each project that is installed editable to its .dist-info."""
+    records = _files(environment, [_ORIGINS])
+    return {folder: each.parent for each in records if (folder := _origin(each, editable=True))}
+
+
+def _origin(record: Path, editable: bool) -> Path | None:
     with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
         origin = json.loads(record.read_bytes())
-        if not origin["dir_info"].get("editable"):
+        if bool(origin["dir_info"].get("editable")) == editable:
             return Path(unquote(urlparse(origin["url"]).path))
     return None
 

@@ -39,6 +39,10 @@ def languages_of(checks: Sequence[str]) -> list[Language]:
     return [name for name in _PROGRAMS if any(name in each for each in found)]
 
 
+def is_toolchain_program(name: str) -> bool:
+    return any(re.fullmatch(programs, name) for programs in (*_PROGRAMS.values(), _WRAPPERS))
+
+
 def projects_for(tree: FileTree, started_in: str, checks: Sequence[str]) -> list[Project]:
     """Choose, in each language, the projects around the folders where checks work, or else those below."""
     chosen: list[Project] = []

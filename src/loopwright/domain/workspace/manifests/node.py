@@ -53,13 +53,24 @@ def node_projects(tree: FileTree) -> list[Project]:
     return projects
 
 
+def workspace_patterns(tree: FileTree, folder: str) -> list[str]:
+    workspaces = data_of(tree, posixpath.join(folder, "package.json")).get("workspaces")
+    for_pnpm = strings(_pnpm_settings(tree, folder).get("packages"))
+    return for_pnpm or strings(workspaces) or strings(table(workspaces).get("packages"))
+
+
+def _pnpm_settings(tree: FileTree, folder: str) -> dict[str, object]:
+    text = text_of(tree, posixpath.join(folder, "pnpm-workspace.yaml"))
+    with contextlib.suppress(YAMLError, ValueError, RecursionError):
+        return table(YAML(typ="safe", pure=True).load(text)) if text else {}
+    return {}
+
+
 def _project(tree: FileTree, folder: str, folders: list[str]) -> Project:
     def path(name: str) -> str:
         return posixpath.join(folder, name)
 
-    package, pnpm = data_of(tree, path("package.json")), {}
-    with contextlib.suppress(YAMLError, ValueError, RecursionError):
-        pnpm = table(YAML(typ="safe", pure=True).load(text_of(tree, path("pnpm-workspace.yaml"))))
+    package, pnpm = data_of(tree, path("package.json")), _pnpm_settings(tree, folder)
     pinned = _PINNED.match(str(package.get("packageManager")))
     locks = [name for name in _LOCKS if path(name) in tree.entries]
     manager = pinned[1] if pinned else _LOCKS[locks[0]] if locks else "pnpm" if pnpm else "npm"
@@ -67,11 +78,7 @@ def _project(tree: FileTree, folder: str, folders: list[str]) -> Project:
 
     project = Project("node", folder, manager, path("package.json"))
     project.manager_version = pinned[2] if pinned else ""
-    workspaces = package.get("workspaces")
-    patterns = (
-        strings(pnpm.get("packages")) or strings(workspaces) or strings(table(workspaces).get("packages"))
-    )
-    project.members = members_of(folder, patterns, folders)
+    project.members = members_of(folder, workspace_patterns(tree, folder), folders)
     manifests = {each: data_of(tree, posixpath.join(each, "package.json")) for each in project.folders}
     for member, manifest in manifests.items():
         project.dependencies += _declared(manifest, member)

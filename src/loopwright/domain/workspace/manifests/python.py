@@ -60,6 +60,10 @@ def python_projects(tree: FileTree) -> list[Project]:
     return projects
 
 
+def declared_in(tree: FileTree, folder: str) -> list[Dependency]:
+    return list(_Reader(tree, folder, {}).declared())
+
+
 class _Reader:
     """Reads the files of one folder."""
 

@@ -99,6 +99,8 @@ class SetupArguments:
     name: str = ""
     requires: list[str] = field(default_factory=list)
     extras: dict[str, list[str]] = field(default_factory=dict)
+    scripts: list[str] = field(default_factory=list)
+    """Each has the form `name = module:function`."""
     is_opaque: bool = False
 
     def read_cfg(self, text: str) -> None:
@@ -107,6 +109,7 @@ class SetupArguments:
             parser.read_string(text)
             self.name = parser.get("metadata", "name", fallback="")
             self.requires += _lines(parser.get("options", "install_requires", fallback=""))
+            self.scripts += _lines(parser.get("options.entry_points", "console_scripts", fallback=""))
             if parser.has_section("options.extras_require"):
                 self.extras |= {k: list(_lines(v)) for k, v in parser.items("options.extras_require")}
 
@@ -139,3 +142,6 @@ class SetupArguments:
         requires = value(given.get("install_requires"))
         self.requires += _lines(requires) if isinstance(requires, str) else strings(requires)
         self.extras |= {k: strings(v) for k, v in table(value(given.get("extras_require"))).items()}
+        is_opaque = self.is_opaque  # Entry points that are computed hide no dependency.
+        self.scripts += strings(table(value(given.get("entry_points"))).get("console_scripts"))
+        self.is_opaque = is_opaque
