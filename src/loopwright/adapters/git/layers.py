@@ -3,8 +3,6 @@
 Each lies in environments/<key>/, where layer.json is written last.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import os
@@ -12,7 +10,6 @@ import shlex
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from filelock import AsyncFileLock
 from pydantic import Field
@@ -29,9 +26,6 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, digest
 from loopwright.domain.workspace.environment import CommandEnvironment, CommandResult
 from loopwright.domain.workspace.needs import UnmetNeed
-
-if TYPE_CHECKING:
-    pass
 
 
 class Layer(Record):
@@ -117,10 +111,8 @@ class Layers:
         if not (site.capabilities.mounts and is_environment(loan.source)):
             return loan
         has = await asyncio.to_thread(python_packages, loan.source, loan.owner)
-        folder = (
-            self._root
-            / f"borrowed-{digest(site.repo, loan, has, loan.source.joinpath('bin').stat().st_mtime)}"
-        )
+        changed_at = (loan.source / "bin").stat().st_mtime
+        folder = self._root / f"borrowed-{digest(site.repo, loan, has, changed_at)}"
         async with self._making(folder) as is_new:
             if is_new:
                 await asyncio.to_thread(relocated, loan, Worktree(folder).tree, Path(site.repo))

@@ -125,12 +125,12 @@ class Survey:
             return await self._python(project)
         if project.language == "node":
             return await asyncio.to_thread(self._node, project) or await self._manager(project)
-        if (
-            project.is_opaque
-            and (await self.probe(project.folder, _HAS_DOWNLOADS[project.language])).exit_code
-        ):
+        if project.is_opaque and not await self._succeeds(project, _HAS_DOWNLOADS[project.language]):
             return Need(project, ["they are not all among your downloads"])
         return None
+
+    async def _succeeds(self, project: Project, command: str) -> bool:
+        return not (await self.probe(project.folder, command)).exit_code
 
     async def _python(self, project: Project) -> Need | None:
         site, repo = self.site, Path(self.site.repo)
@@ -138,13 +138,14 @@ class Survey:
         checkouts = await asyncio.to_thread(self._in_checkout, project, loan.owner if loan else repo)
         changed = bool(project.wanted or project.is_opaque) and has_changed(project, checkouts)
 
+        is_on_path = any("PYTHONPATH" in check for check in site.checks)
+        needs_itself = (project.needs_installing and not is_on_path) or (project.is_opaque and not is_chosen)
+
         def lacks_of(has: PythonPackages) -> list[str]:
             lacks = python_lacks(project, has, site.checks, strict=changed)
-            is_on_path = any("PYTHONPATH" in check for check in site.checks)
-            is_needed = (project.needs_installing and not is_on_path) or (project.is_opaque and not is_chosen)
-            return lacks + ["the project itself is not installed"] * (
-                is_needed and not (loan or has.has_project)
-            )
+            if needs_itself and not (loan or has.has_project):
+                lacks.append("the project itself is not installed")
+            return lacks
 
         has = await asyncio.to_thread(python_packages, prefix, repo / project.folder)
         if prefix and lacks_of(has) and not is_self_contained(prefix):
@@ -188,30 +189,23 @@ class Survey:
             return None
         if not (own := [each for folder in project.folders for each in around(folder)]):
             return Need(project, ["the checkout has no node_modules for it"])
-        lacks, changed = (
-            node_lacks(project, version_of),
-            has_changed(project, self._in_checkout(project, own[0].owner)),
-        )
+        lacks = node_lacks(project, version_of)
+        changed = has_changed(project, self._in_checkout(project, own[0].owner))
         return Need(project, lacks, has_environment=True, has_changed=changed) if lacks or changed else None
 
     async def _manager(self, project: Project) -> Need | None:
         """pnpm and Corepack download the version that package.json names, and commands have no network."""
         name, version = project.manager, project.manager_version
         program = shutil.which(name, path=os.pathsep.join(self.site.toolchain.path))
-        if (
-            not (version and program and name != "npm")
-            or _version_in(Path(program).resolve().parent.parent) == version
-        ):
+        if name == "npm" or not (version and program):
+            return None
+        if _version_in(Path(program).resolve().parent.parent) == version:
             return None
         command = f"{name} --version"
-        if not (await self.probe(project.folder, f"npm_config_fetch_retries=0 {command}")).exit_code:
+        if await self._succeeds(project, f"npm_config_fetch_retries=0 {command}"):
             return None
-        return Need(
-            replace(project, command=command),
-            [f"{name} {version} must be downloaded"],
-            True,
-            only_manager=True,
-        )
+        lacks = [f"{name} {version} must be downloaded"]
+        return Need(replace(project, command=command), lacks, has_environment=True, only_manager=True)
 
     def _in_checkout(self, project: Project, root: Path) -> Project | None:
         found = find_projects(working_files(root, self.tree), [project.language])

@@ -92,34 +92,46 @@ class Setups:
         from_main = await asyncio.to_thread(main_checkout_dependencies, site, tracked)
         borrowed = Layer(loans=[await self._layers.relocate(site, each) for each in from_main])
         if site.setup:
-            inputs = {path: blob for path, blob in tree.entries.items() if decides_setup(path, site.setup)}
-            key = f"setup-{digest(site.repo, site.setup, site.sandbox, site.toolchain, inputs)}"
-            if self._say and not self._layers.has(key):
-                self._say(f"Running `setup`: {one_line(site.setup, 200)}")
-            layer = await self._layers.make(
-                site, run, key, None, setup_script(site.setup), "The `setup` command"
-            )
-        elif site.setup is None and (
-            projects := await asyncio.to_thread(projects_for, tree, site.folder, site.checks)
-        ):
-            own = await asyncio.to_thread(
-                checkout_dependencies, site, tracked, self._mirrors.path(site.mirror)
-            )
-            probe = functools.partial(self._layers.probe, site, run, self.offer(site, borrowed))
-            survey = Survey(site, tree, [*own, *from_main], probe)
-            needs = [need for project in projects if (need := await survey.need_of(project))]
-            layer = await self._derived(site, run, needs, [*own, *borrowed.loans])
+            layer = await self._from_setting(site, run, tree, site.setup)
+        elif site.setup is None:
+            layer = await self._from_manifests(site, run, tree, from_main, borrowed)
         else:
             layer = Layer()
         layer.loans[:0] = [each for each in borrowed.loans if each.path not in layer.replaces]
         return layer
 
-    async def _derived(
+    async def _from_setting(self, site: CommandEnvironment, run: str, tree: FileTree, setup: str) -> Layer:
+        inputs = {path: blob for path, blob in tree.entries.items() if decides_setup(path, setup)}
+        key = f"setup-{digest(site.repo, setup, site.sandbox, site.toolchain, inputs)}"
+        if self._say and not self._layers.has(key):
+            self._say(f"Running `setup`: {one_line(setup, 200)}")
+        return await self._layers.make(site, run, key, None, setup_script(setup), "The `setup` command")
+
+    async def _from_manifests(
+        self,
+        site: CommandEnvironment,
+        run: str,
+        tree: FileTree,
+        from_main: list[DependencyMount],
+        borrowed: Layer,
+    ) -> Layer:
+        """`borrowed` has the main checkout's dependencies as they are lent, and `from_main` as they lie."""
+        if not (projects := await asyncio.to_thread(projects_for, tree, site.folder, site.checks)):
+            return Layer()
+        tracked, mirror = [Path(path) for path in tree.entries], self._mirrors.path(site.mirror)
+        own = await asyncio.to_thread(checkout_dependencies, site, tracked, mirror)
+        probe = functools.partial(self._layers.probe, site, run, self.offer(site, borrowed))
+        survey = Survey(site, tree, [*own, *from_main], probe)
+        needs = [need for project in projects if (need := await survey.need_of(project))]
+        return await self._meet(site, run, needs, [*own, *borrowed.loans])
+
+    async def _meet(
         self, site: CommandEnvironment, run: str, needs: list[Need], loans: list[DependencyMount]
     ) -> Layer:
         """Install as many of the needs as can be. Whether a failure matters shows when the checks run."""
         # One that has failed before goes first, so that the others are not installed in vain.
-        needs, unmet, told = sorted(needs, key=lambda need: need.key not in self._failed), [], False
+        needs = sorted(needs, key=lambda need: need.key not in self._failed)
+        unmet, told = [], False
         layer = Layer()
         while needs:
             command = install_script(needs, site.checks)
@@ -129,11 +141,9 @@ class Setups:
                 told = True
                 await self._note(run, "step", *(need.announcement for need in needs))
             # Python's packages go into a copy of the owner's environment, with what they added by hand.
-            copied = [
-                each for each in loans if any(str(each.path) == need.environment_path for need in needs)
-            ]
+            extended = {need.environment_path for need in needs}
+            offer = functools.partial(_only, [each for each in loans if str(each.path) in extended])
             try:
-                offer = functools.partial(_only, copied)
                 layer = await self._layers.make(site, run, key, offer, command, "The install")
                 break
             except FailedInstall as error:
