@@ -35,7 +35,10 @@ _TEST_STARTS_A_SERVER = re.compile(r"\bPopen\(|\bserve_forever\b|\.listen\(")
 _INSISTS = r"\)(?:\.await)?(?:\?|\.unwrap\(|\.expect\()"
 _OPENED = re.compile(rf'(?:open|read)\w*\("([^"]+)"{_INSISTS}')
 _BUILDS = re.compile(r"\b(?:build|make|tsc|compile|cmake|gcc|cc)\b")
-_BUILT = re.compile(r"(?:^|/)(?:dist|build|target|lib|bin|esm|cjs|gen|_*generated_*)(?:/|$)")
+_BUILT = re.compile(
+    r"(?:^|/)(?:dist|build|target|lib|bin|esm|cjs|gen|_*generated_*)(?:/|$)"
+    r"|_pb2\w*\.|[._](?:pb|gen|generated)\."
+)
 _WRITTEN = re.compile(r"(?:^|/)(?:out|outputs?|tmp|logs?|\.?cache|coverage|reports?|results?)/|\.log$")
 _RUST_VARIABLE = re.compile(rf'\bvar\("(\w+)"{_INSISTS}')
 _SERVICES = "`[services]` can start a server in the sandbox instead."
