@@ -19,17 +19,10 @@ from loopwright.adapters.git.setups import Setups
 from loopwright.adapters.git.worktree import Worktree
 from loopwright.adapters.host.disk import disk_guard
 from loopwright.adapters.host.files import delete
-from loopwright.adapters.sandbox.contract import (
-    OUTPUT_LIMIT,
-    LaunchConfig,
-    Mount,
-    Sandbox,
-    Sandboxes,
-    WorktreeFolders,
-)
+from loopwright.adapters.sandbox.commands import run_command
+from loopwright.adapters.sandbox.contract import LaunchConfig, Mount, Sandbox, Sandboxes, WorktreeFolders
 from loopwright.adapters.sandbox.grants import secrets_of
-from loopwright.adapters.sandbox.process import as_text
-from loopwright.adapters.sandbox.shell import prelude, service_failed
+from loopwright.adapters.sandbox.shell import service_failed
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import mask_values
 from loopwright.domain.workspace.check_folders import folder_of
@@ -44,9 +37,6 @@ from loopwright.domain.workspace.network import RefusedHost
 if TYPE_CHECKING:
     from loopwright.adapters.store.database import Store, Tx
 
-# The prelude and the command arrive on standard input, since an argument cannot be over 128 KB.
-_READ = 'IFS= read -r -d "" _prelude; IFS= read -r -d "" _command; exec </dev/null'
-_SHELL = ["bash", "--norc", "-c", f'{_READ}; eval "$_prelude"; eval "$_command"']
 _MOST_REFUSALS = 20
 
 
@@ -72,7 +62,9 @@ class Worktrees:
     ) -> CommandResult:
         if "\0" in command:
             return CommandResult(exit_code=2, output="A command cannot contain a NUL character.", seconds=0)
-        result = await _shell(site, *await self.enter(site, workspace, command=command), command, timeout)
+        result = await run_command(
+            site, *await self.enter(site, workspace, command=command), command, timeout
+        )
         await self._record_refusals(site, workspace.run, result)
         if result.no_room and result.no_room.is_cause and self._store:  # Others that wait will name the run.
             with contextlib.suppress(LoopwrightError):  # The command's result matters more.
@@ -302,7 +294,7 @@ class Worktrees:
             return Layer(loans=added, changed=worktree.changed(mirror, wrapper))
 
         launch = replace(await asyncio.to_thread(configure), disk=self._disk)
-        result = await _shell(online, sandbox, launch, command, site.setup_timeout)
+        result = await run_command(online, sandbox, launch, command, site.setup_timeout)
         if not installing:
             return result, Layer()
         await self._record_refusals(site, run, result)
@@ -364,40 +356,6 @@ def _based(site: CommandEnvironment, workspace: Workspace) -> CommandEnvironment
     """Return the site whose base is the commit that decides this worktree's dependencies."""
     tip = site.branch_tip if workspace.commit != site.base else ""
     return site.at(tip or site.before_makers or site.base or workspace.commit, site.inherits)
-
-
-async def _shell(
-    site: CommandEnvironment, sandbox: Sandbox, launch: LaunchConfig, command: str, timeout: float
-) -> CommandResult:
-    script, limit = f"{prelude(site)}\0{command}".encode(errors="replace"), OUTPUT_LIMIT
-    if launch.disk:  # The output goes into the store.
-        reserve, free = launch.disk.room()
-        limit = min(limit, reserve.allowance(free).size)
-    done = await sandbox.run(launch, _SHELL, script, timeout, limit)
-    hidden = secrets_of(site)
-
-    def masked(text: str) -> str:
-        return as_text(mask_values(text.encode(), hidden))
-
-    # Taking out escape codes can join the parts of a secret, so it is masked again.
-    output = masked(as_text(mask_values(done.output, hidden)))
-    refused = [RefusedHost(host=masked(each.host), reason=masked(each.reason)) for each in done.refused]
-    for each in refused if site.stranger_run else ():
-        each.reason = f"The sandbox refused {each.host}. No setting gives a fork's code a network."
-    # The output of a success may be read as a number or a fact, so only a failure's gains these lines.
-    if refused and (done.exit_code or done.timed_out):
-        output = "\n".join([output.rstrip("\n"), *(f"[{each.reason}]" for each in refused), ""])
-    if no_room := done.no_room:
-        no_room.largest = masked(no_room.largest)
-        output = f"{output.rstrip()}\n[{no_room}]\n".lstrip() if no_room.cut_short else output
-    return CommandResult(
-        exit_code=done.exit_code,
-        output=output,
-        seconds=done.seconds,
-        timed_out=done.timed_out,
-        refused=refused,
-        no_room=no_room,
-    )
 
 
 def _keep_refusals(tx: "Tx", runs: set[str], refused: list[RefusedHost]) -> None:
