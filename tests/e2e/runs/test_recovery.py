@@ -45,6 +45,8 @@ class Midway:
         repo = make_repo(self.world.repo.with_name("other"))
         self.runs["commit"] = await self.world.start("Stop in a <commit>", repo=repo)
         mirror = Mirrors(self.world.home).path(str(repo))
+        # Making a worktree takes that lock too, so the maker's must be there first.
+        await until(lambda: 2 in self.turns("commit"))
         self._mirror_lock = FileLock(mirror.with_suffix(".lock"))
         self._mirror_lock.acquire()
         self._may_commit.set()
