@@ -37,6 +37,7 @@ runs = Table(
     Column("evidence", Text),
     Column("submission", Text),
     Column("branch", Text),
+    Column("continued_by", Text),  # This is the key of the run that revises it.
     # These two repeat the spec, but for runs of 0.1.0, which did not always record them there.
     Column("untrusted", Boolean, nullable=False, server_default=false()),
     Column("strangers", Boolean, nullable=False, server_default=false()),

@@ -113,7 +113,11 @@ class GoalRequest(RunInput):
 
     kind: Literal["goal"] = "goal"
     continues: str | None = None
-    """The id of an ended run whose work, gaps and steering this one starts from."""
+    """The id of an ended run to go on from. The goal, the criteria and the branch stay its own."""
+    feedback: Text | None = None
+    """What to change in the work of `continues`. It becomes a criterion."""
+    rebase: bool = False
+    """Whether to bring the work of `continues` up to date with the branch that it is for, or `base`."""
     attempts: Annotated[int, Field(ge=1, le=32)] = 1
     tier: Tier = "worker"
     part: bool = False

@@ -43,6 +43,12 @@ class InheritedState(Record):
     accepted: bool = False
 
 
+class BranchTip(Record):
+    name: str
+    commit: str
+    """This is empty if the branch is gone."""
+
+
 class IsolatedSetup(Record):
     """A sealed mirror and a separate memory, which a child uses in place of its parent's."""
 
@@ -75,6 +81,8 @@ class Spec(Record):
     wider_goal: str = ""
     publishes: bool = True
     """Whether its work goes to a branch of the user's, or only to a private ref."""
+    adds_to: BranchTip | None = None
+    """A revision moves this branch, from the commit at which it found it."""
     publication: Publication | None = None
     briefing: Ref | None = None
     """What its agents are told of memory."""

@@ -127,6 +127,10 @@ class RunStatus(Record):
     published: list[Post] = []
     unpublished: list[str] = []
     """Why posts that were asked for were not made. With any, the run has not succeeded."""
+    continues: str | None = None
+    """The id of the run that this one revises."""
+    continued_by: str | None = None
+    """The id of the run that revises this one. Lists show only the newest run of such a chain."""
     discarded: str | None = None
     """Why a person discarded it."""
     requests: list[ApprovalRequest] = []

@@ -14,6 +14,7 @@ down_revision = "0001"
 
 def upgrade() -> None:
     op.add_column("runs", sa.Column("branch", sa.Text()))
+    op.add_column("runs", sa.Column("continued_by", sa.Text()))
     op.add_column(
         "messages", sa.Column("calls_tools", sa.Boolean(), nullable=False, server_default=sa.false())
     )
