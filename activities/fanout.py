@@ -1,17 +1,12 @@
 """Writes the requests for a fan-out's children."""
 
-import shlex
-from typing import Any
-
 from loopwright.activities.runtime.defining import implements
 from loopwright.activities.runtime.dependencies import SharedAdapters
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.base import Ref
-from loopwright.domain.runs.requests import AgentRequest, GoalRequest, VerifyRequest, within_limit
+from loopwright.domain.runs.requests import AgentRequest, VerifyRequest, within_limit
 from loopwright.domain.runs.schema import VerificationRefs
-from loopwright.domain.runs.spec import Spec
 from loopwright.features.fanout import schema
-from loopwright.prompts import render
 
 
 class FanOutActivities:
@@ -33,27 +28,13 @@ class FanOutActivities:
             )
             steps = []
             for piece in plan.ordered():
-                request = _part(
-                    spec, piece.goal, checks=piece.checks, rubric_text=piece.rubric, tier=piece.tier
+                request = spec.part(
+                    piece.goal, checks=piece.checks, rubric_text=piece.rubric, tier=piece.tier
                 )
                 steps.append(schema.PieceTask(id=piece.id, request=tx.blobs.put(request), after=piece.after))
             return schema.PlanTasks(plan=tx.blobs.put(plan.model_dump_json(indent=2)), steps=steps)
 
         return await self._store.write(read)
-
-    @implements(schema.ASK_TO_RESOLVE)
-    async def ask_to_resolve(self, conflict: schema.Conflict) -> Ref:
-        spec = await self._store.spec(conflict.run)
-        files = shlex.join(f"./{name}" for name in conflict.files)
-        no_markers = f"! cat {files} 2>/dev/null | grep -E '^(<{{7}}|>{{7}}) '"
-
-        def ask(tx: Tx) -> Ref:
-            plan = tx.blobs.load(conflict.plan, schema.Plan)
-            piece = next(piece for piece in plan.pieces if piece.id == conflict.piece)
-            goal = render("conflict", piece=piece.id, files=conflict.files)
-            return tx.blobs.put(_part(spec, goal, checks=within_limit([no_markers, *piece.checks])))
-
-        return await self._store.write(ask)
 
     @implements(schema.ASK_TO_VERIFY)
     async def ask_to_verify(self, whole: schema.MergedPieces) -> VerificationRefs:
@@ -68,12 +49,6 @@ class FanOutActivities:
             return VerificationRefs(request=request, submission=tx.blobs.put(answer) if answer else None)
 
         return await self._store.write(ask)
-
-
-def _part(spec: Spec, goal: str, **fields: Any) -> GoalRequest:
-    """Make a piece's goal. It may edit tests, because the verification of the whole asks about that."""
-    repo, context = spec.site.repo, spec.request.context
-    return GoalRequest(goal=goal, repo=repo, context=context, part=True, allow_test_changes=True, **fields)
 
 
 def build_activities(shared: SharedAdapters) -> list[object]:

@@ -20,7 +20,9 @@ from loopwright.activities.runtime.defining import activities_of
 from loopwright.activities.runtime.dependencies import SharedAdapters
 from loopwright.activities.runtime.effects import Effects
 from loopwright.activities.runtime.hosts import HostAssignment
+from loopwright.activities.runtime.merging import ConflictActivities
 from loopwright.activities.runtime.recovery import Recovery
+from loopwright.activities.runtime.revisions import Revisions
 from loopwright.activities.runtime.runs import NoticeActivities, RunActivities
 from loopwright.activities.runtime.spec_builder import SpecBuilder
 from loopwright.activities.runtime.workspaces import WorkspaceActivities
@@ -44,7 +46,7 @@ from loopwright.adapters.store.database import Store
 from loopwright.domain.runs.requests import request_types
 from loopwright.features import feature_modules
 from loopwright.features.memory.io.repository import MemoryRepository
-from loopwright.features.publishing.io.remote import require_private_token
+from loopwright.features.publishing.io.remote import fetch, require_private_token
 from loopwright.settings import Settings, load_settings
 from loopwright.workers.interceptors import Fencing, NameOutages
 from loopwright.workers.upkeep import keep_up
@@ -124,12 +126,13 @@ class Wiring:
         connectors = Connectors(lambda: shared.current_settings().mcp)
         conversations = Conversations(store, shared.mirrors)
         models = ModelActivities(store, effects, self._claude, conversations, self.recovery)
-        specs = SpecBuilder(shared, memory, connectors, require_private_token)
+        specs = SpecBuilder(shared, memory, connectors, Revisions(shared, fetch), require_private_token)
         return [
             RunActivities(shared, specs),
             NoticeActivities(store, effects, shared.notifier),
             HostAssignment(store),
             WorkspaceActivities(shared, memory),
+            ConflictActivities(store),
             models,
             ToolActivities(store, effects, worktrees, memory, connectors, screenshotter, models),
             AnswerActivities(store),

@@ -5,6 +5,7 @@ import asyncio
 from temporalio import workflow
 
 from loopwright.domain.common.text import plural
+from loopwright.domain.runs.context import PendingMerge
 from loopwright.domain.runs.schema import ChildResult, ChildTask
 from loopwright.domain.runs.status import Ending, RunStatus
 from loopwright.domain.verify.schema import VerifyTask
@@ -87,17 +88,9 @@ class FanOutWorkflow(RunWorkflow):
                 self._failed[step.id] = Ending(status="blocked", reason=reason)
 
     async def _merge(self, into: str, piece: ChildResult, piece_id: str, name: str) -> str | None:
-        merged = await self._children.merge(into, piece.commit or into, piece_id)
-        if not merged.conflicts:
-            return merged.commit
-        plan = self._planned.plan
-        conflict = schema.Conflict(run=self._run.key, plan=plan, piece=piece_id, files=merged.conflicts)
-        request = await call(schema.ASK_TO_RESOLVE, conflict, f"describe the conflicts of {piece_id}")
-        task = ChildTask(
-            name=f"merge-{name}", kind="goal", request=request, phase="merge", commit=merged.commit
-        )
-        resolved = await self._children.run(task, f"resolve the conflicts of {piece_id}")
-        return (resolved.commit or merged.commit) if resolved.succeeded else None
+        merge = PendingMerge(commit=piece.commit or into, label=piece_id)
+        resolved = await self._children.merge_and_resolve(into, merge, name, self._planned.plan)
+        return resolved if isinstance(resolved, str) else None
 
     async def _verify_whole(self) -> ChildResult | None:
         """Verify the merge, because pieces that pass alone can fail together."""

@@ -14,7 +14,7 @@ from loopwright.domain.runs.control import WaitReason
 from loopwright.domain.runs.goal import GoalContinuation, GoalProgress
 from loopwright.domain.runs.requests import GoalRequest, VerifyRequest
 from loopwright.domain.runs.status import Ending, RunStatus, Stage
-from loopwright.domain.verify.endings import refusal
+from loopwright.domain.verify.endings import refusal, verified_ending
 from loopwright.domain.verify.schema import VerifyTask
 from loopwright.domain.verify.verdicts import Verdict
 from loopwright.domain.workspace.environment import Workspace
@@ -58,6 +58,8 @@ class GoalWorkflow(RunWorkflow):
             progress.baseline = await self._baseline()
             if progress.baseline.outcome == "passed" and (ending := await self._accept()):
                 return ending
+            if ending := await self._catch_up():
+                return ending
             await self._route()
 
         while not (ending := progress.exhausted(self.limits)):
@@ -79,12 +81,33 @@ class GoalWorkflow(RunWorkflow):
         """Check the base. Judge it only if there are checks, since nothing else suggests that it passes."""
         context = self.context
         self.note("step", "baseline")
-        judge = bool(context.checks) and context.start.commit == context.run.base and not context.submission
+        is_untouched = context.start.commit == context.run.base and not (context.submission or context.merges)
+        judge = bool(context.checks) and is_untouched
         verdict = await self._ask_verify(
             VerifyTask.of_base(context, judge, self._progress.conversation.model)
         )
         self.take_baseline(self._take(verdict) if judge else verdict)
         return verdict
+
+    async def _catch_up(self) -> Ending | None:
+        """Merge what a revision's branch lacks. With no feedback, that counts as the first iteration."""
+        context, progress = self.context, self._progress
+        if not (context.merges or context.verifies_first):
+            return None
+        if isinstance(commit := await ChildRuns(self).merge_pending(), Ending):
+            return commit
+        progress.work.commit = commit
+        if context.verifies_first:
+            progress.iteration += 1
+            self.add_iterations(1)
+        await self._save(submission=progress.submission)
+        if not context.verifies_first:
+            return None
+        self.set_answer(progress.submission)
+        verdict = await self._verify()
+        if verdict.outcome in ("passed", "needs_human"):
+            return await self._accept()
+        return None if verdict.outcome == "gaps" else verified_ending(verdict, None)
 
     async def _route(self) -> None:
         context, progress = self.context, self._progress

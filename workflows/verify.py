@@ -50,10 +50,12 @@ class VerifyWorkflow(RunWorkflow):
 
 async def _run_alone(root: RunWorkflow) -> Ending:
     """Run `loopwright verify`: judge anyone's work, or recheck a run's result with no model."""
-    context, commit = root.context, root.context.start.commit
+    context, children = root.context, ChildRuns(root)
+    if isinstance(commit := await children.merge_pending(), Ending):
+        return commit
     root.set_result(commit, branch=None)
     if context.lands:
-        await ChildRuns(root).adopt(commit)
+        await children.adopt(commit)
     root.note("step", "baseline")
     baseline = await check_commit(schema.VerifyTask.of_base(context))
     root.take_baseline(baseline)

@@ -22,7 +22,8 @@ async def choose_dependencies(key: str, spec: Spec, store: Store, mirrors: Mirro
     if site.inherits:
         before = (await store.spec(site.inherits)).site
         site.branch_tip, earlier = before.branch_tip, [site.inherits]
-        site.before_makers = before.before_makers or before.base  # A child's own base may be a maker's.
+        if before.base == site.base:  # A child's own base may be a maker's. A newer base is a person's.
+            site.before_makers = before.before_makers or before.base
     elif isinstance(request, VerifyRequest) and request.lands:
         earlier = [await store.find_run(run_id) or "" for run_id in request.lands]
     elif made := await asyncio.to_thread(_made_by_makers, site.repo, spec.start):

@@ -72,6 +72,9 @@ class RunActivities:
         await self._store.write(create)
         if spec.request.kind == "verify":  # It makes no commit of its own.
             await summarise_work(self._store, self._mirrors, run, spec, spec.start)
+        elif spec.adds_to:
+            as_found = run.model_copy(update={"base": spec.start_base or spec.base})
+            await summarise_work(self._store, self._mirrors, as_found, spec, spec.start)
         commits = {spec.base, spec.start}
         trees = {commit: await self._mirrors.tree(spec.site.mirror, commit) for commit in commits}
         context = spec.opened(run, trees)

@@ -7,10 +7,11 @@ from collections.abc import AsyncIterator
 from temporalio.exceptions import ChildWorkflowError
 
 from loopwright.domain.common.base import Ref
+from loopwright.domain.common.text import one_line
 from loopwright.domain.runs import schema
-from loopwright.domain.runs.context import Run
+from loopwright.domain.runs.context import PendingMerge, Run
 from loopwright.domain.runs.requests import request_types
-from loopwright.domain.runs.status import RunStatus
+from loopwright.domain.runs.status import Ending, RunStatus
 from loopwright.workflows.runtime.calls import call, cause_of, child, child_id, temporary_worktree
 from loopwright.workflows.runtime.run import RunWorkflow
 
@@ -46,6 +47,37 @@ class ChildRuns:
     async def merge(self, into: str, commit: str, label: str) -> schema.MergeResult:
         request = schema.MergeInput(run=self._run.key, into=into, commit=commit, label=label)
         return await call(schema.MERGE, request, f"merge {label}", self._run.queue)
+
+    async def merge_and_resolve(
+        self, into: str, merge: PendingMerge, name: str, plan: Ref | None = None
+    ) -> str | Ending:
+        """Merge, and give any conflicts to a goal. Return the commit, or the ending if that goal fails."""
+        merged = await self.merge(merge.into or into, merge.commit, merge.label)
+        if not merged.conflicts:
+            return merged.commit
+        conflict = schema.Conflict(run=self._run.key, plan=plan, piece=merge.label, files=merged.conflicts)
+        request = await call(schema.ASK_TO_RESOLVE, conflict, f"describe the conflicts of {merge.label}")
+        task = schema.ChildTask(
+            name=f"merge-{name}", kind="goal", request=request, phase="merge", commit=merged.commit
+        )
+        files = one_line(", ".join(merged.conflicts), 300)
+        if not plan:  # A fan-out's released histories have no such note.
+            self._root.note("step", f"resolve the conflicts of {merge.label} in {files}")
+        resolved = await self.run(task, f"resolve the conflicts of {merge.label}")
+        if resolved.succeeded:
+            return resolved.commit or merged.commit
+        reason = f"The conflicts of {merge.label} in {files} were not resolved. {resolved.reason}"
+        return Ending(status=resolved.status, reason=reason)
+
+    async def merge_pending(self) -> str | Ending:
+        """Make the merges that were left when the run opened, as `merge_and_resolve` does."""
+        commit = self._root.context.start.commit
+        for number, merge in enumerate(self._root.context.merges, 1):
+            merged = await self.merge_and_resolve(commit, merge, str(number))
+            if isinstance(merged, Ending):
+                return merged
+            commit = merged
+        return commit
 
     async def adopt(self, commit: str | None, evidence_of: schema.ChildResult | None = None) -> None:
         """Make a commit the run's result and branch, and take over a child's evidence and answer."""

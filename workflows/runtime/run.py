@@ -21,7 +21,7 @@ from loopwright.domain.runs.options import Limits
 from loopwright.domain.runs.outages import with_outage
 from loopwright.domain.runs.payloads import check_size
 from loopwright.domain.runs.requests import AnyRequest
-from loopwright.domain.runs.status import Ending, EventKind, RunStatus, Stage, UiSummary
+from loopwright.domain.runs.status import Ending, EventKind, RunStatus, Stage, UiSummary, how_to_continue
 from loopwright.domain.verify.endings import ACCEPT, refusal, with_edits_left_out
 from loopwright.domain.verify.verdicts import Verdict
 from loopwright.features.publishing.schema.posts import Post
@@ -68,7 +68,7 @@ class RunWorkflow(ControlledWorkflow):
         if self.is_a_part:
             raise LoopwrightError("This is part of a larger run. Tell that one; it reaches every part.")
         if is_cancelled() or (self._has_ending and (control == "steer" or not self._is_supervising)):
-            raise LoopwrightError("The run is ending. `loopwright continue` goes on from it.")
+            raise LoopwrightError(f"The run is ending. {how_to_continue(workflow.info().workflow_id)}")
         if hasattr(self, "state"):
             return self.state.supervision.model_copy(deep=True)
         return Supervision(limits=Limits(), defaults=Limits(), counted_to=workflow.now())
@@ -112,6 +112,12 @@ class RunWorkflow(ControlledWorkflow):
         supervision = Supervision(limits=limits.model_copy(), defaults=limits, counted_to=now)
         supervision.steered = context.steered
         status = RunStatus(id=info.workflow_id, kind=context.kind, base=context.run.base, started_at=now)
+        if (start := context.start).branch:  # A revision holds the result even if it ends before any work.
+            status.base, status.commit, status.branch = (
+                context.start_base or status.base,
+                start.commit,
+                start.branch,
+            )
         self.state = RunState(opened=context, supervision=supervision, status=status)
         for kind, text in context.notes:
             self.note(kind, text)
@@ -231,7 +237,8 @@ class RunWorkflow(ControlledWorkflow):
             self.state.submission = adopted.submission
 
     def set_result(self, commit: str | None, branch: str | None) -> None:
-        self.state.status.commit, self.state.status.branch = commit, branch
+        status = self.state.status
+        status.base, status.commit, status.branch = self.context.run.base, commit, branch
 
     @contextlib.contextmanager
     def saving(self, commit: str | None = None) -> Iterator[None]:

@@ -73,16 +73,27 @@ def goal(
     starter.follow(starter.client.goal(text, attempts=attempts, **starter.options))
 
 
-@run_flags(*COMMON_FLAGS, "model", "max_iterations", "connectors")
-def continue_(ended: RunId, **flags: Any) -> None:
-    """Start a new run from an ended one's branch, gaps and steering.
+@run_flags(*COMMON_FLAGS, "model", "max_iterations", "connectors", "pr")
+def continue_(
+    ended: RunId,
+    feedback: Annotated[
+        str | None,
+        typer.Argument(metavar="[FEEDBACK]", help="What to change, or your answer to its question."),
+    ] = None,
+    rebase: Annotated[
+        bool, Option("--rebase", help="Bring it up to date with the branch that it is for.")
+    ] = False,
+    **flags: Any,
+) -> None:
+    """Send an ended goal back to work, on the same branch and pull request.
 
-    Example: `loopwright continue iso-weeks --budget 5`
+    Example: `loopwright continue iso-weeks "Also accept 2026W05, with no dash"`
     """
     starter = Starter(flags)
 
     async def start() -> "RunHandle":
-        return await (await starter.client.get(ended)).continue_(**starter.options)
+        run = await starter.client.get(ended)
+        return await run.continue_(feedback, rebase=rebase, **starter.options)
 
     starter.follow(start())
 

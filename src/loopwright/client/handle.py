@@ -14,19 +14,16 @@ from loopwright.domain.common.base import parse
 from loopwright.domain.common.errors import LoopwrightError, Unavailable
 from loopwright.domain.common.text import clip
 from loopwright.domain.runs.control import Extension, SignalName, check_steering
-from loopwright.domain.runs.options import Limits
 from loopwright.domain.runs.receipts import Receipt
-from loopwright.domain.runs.requests import GoalRequest, RunInput, VerifyRequest
-from loopwright.domain.runs.status import RunStatus
-from loopwright.domain.workspace.environment import CommandOptions
+from loopwright.domain.runs.requests import GoalRequest, VerifyRequest
+from loopwright.domain.runs.revisions import FIXED, inherited_fields
+from loopwright.domain.runs.status import RunStatus, how_to_continue
 
 _PROBE_SECONDS = 2.0
 _SLOWEST_POLL = 0.5
 _ENDS_WITHIN = 120.0
 _STORE_BACK_WITHIN = 120.0
 _LONGEST_DIFF = 20_000
-_NOT_INHERITED = {*Limits.model_fields, *CommandOptions.model_fields}
-_INHERITED = set(RunInput.model_fields) - {"settings", "toolchain", "base", "include_uncommitted"}
 
 
 class RunHandle:
@@ -146,17 +143,26 @@ class RunHandle:
         why = (await self.status()).reason or "See `loopwright doctor`."
         raise LoopwrightError(f"Temporal holds the cancel, but {self.id} has not ended yet. {why}")
 
-    async def continue_(self, *, id: str | None = None, **options: Any) -> "RunHandle":
-        """Start and return a new run from this one's branch, gaps and steering.
+    async def continue_(
+        self, feedback: str | None = None, *, rebase: bool = False, id: str | None = None, **options: Any
+    ) -> "RunHandle":
+        """Start and return a run that goes on from this one's newest revision, on the same branch.
+
+        Args:
+            feedback: What to change, or the answer to the maker's question. It becomes a criterion.
+            rebase: Bring the work up to date with the branch that it is for, or with the option `base`.
 
         Raises:
-            LoopwrightError: This run is live, or `options` name a goal, checks, rubric, base or repo.
+            LoopwrightError: The run is live, or `options` name a goal, checks, rubric or repo.
         """
-        if fixed := sorted(options.keys() & {"goal", "checks", "rubric", "rubric_text", "base", "repo"}):
+        if fixed := sorted(options.keys() & {*FIXED, "repo", *([] if rebase else ["base"])}):
             raise LoopwrightError(
                 f"A run continues with its own `{fixed[0]}`. To change it, start a new goal."
             )
-        return await self._start_again(GoalRequest, id, continues=self.id, **options)
+        key = await self._session.store.newest_revision(self._key)
+        newest = RunHandle(self._session, (await self._session.store.status(key)).id, key)
+        asked = {"continues": newest.id, "feedback": feedback, "rebase": rebase}
+        return await newest._start_again(GoalRequest, id, **asked, **options)
 
     async def recheck(self, *, id: str | None = None, timeout: float | str | None = None) -> "RunHandle":
         """Start and return a run of this ended one's checks and guard. It needs no model or key."""
@@ -191,10 +197,8 @@ class RunHandle:
                 f"{self.id} never began, so there is nothing to go on from. Start it again."
             )
         spec = await self._session.store.spec(self._key)
-        inherited = spec.options.model_dump(exclude=_NOT_INHERITED, exclude_defaults=True)
-        inherited |= spec.request.model_dump(include=_INHERITED, exclude_defaults=True)
         given = {name: value for name, value in options.items() if value is not None}
-        request: Any = make_request(kind, **inherited | given)
+        request: Any = make_request(kind, **inherited_fields(spec) | given)
         if id is None and not spec.goal_is_trusted:  # The usual id quotes the goal, and enters memory.
             id = f"{request.kind}-{secrets.token_hex(3)}"
         return RunHandle(self._session, *await self._session.start(id, request))
@@ -236,7 +240,7 @@ class RunHandle:
 
     async def _live(self) -> RunStatus:
         if (status := await self.status()).ended:
-            raise LoopwrightError(
-                f"{self.id} has ended as {status.status}. `loopwright continue` goes on from it."
-            )
+            newest = await self._session.store.status(await self._session.store.newest_revision(self._key))
+            advice = how_to_continue(self.id) if newest.ended else f"Tell {newest.id}, which continues it."
+            raise LoopwrightError(f"{self.id} has ended as {status.status}. {advice}")
         return status

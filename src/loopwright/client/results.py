@@ -69,7 +69,7 @@ async def landing_request(session: Session, ids: Sequence[str], onto: str, **opt
 
 async def _results_of(session: Session, name: str) -> list[RunStatus]:
     """Return the run; or, if it failed and left verified goals, those that are not merged."""
-    run = await session.status(key := await session.newest(name))
+    run = await session.status(key := await session.store.revision_to_land(await session.newest(name)))
     if not run.ended or run.succeeded or not run_kind(run.kind).leaves_goals:
         return [run]
     goals = await session.store.read(verified_goals, key)

@@ -17,13 +17,12 @@ from loopwright.adapters.llm.credentials import has_credentials
 from loopwright.adapters.stack.cluster import stack_for
 from loopwright.adapters.store.database import Store
 from loopwright.adapters.temporal.client import ANSWERS_WITHIN, Temporal
-from loopwright.domain.common.base import parse
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import one_line
 from loopwright.domain.runs.context import run_key
 from loopwright.domain.runs.outages import SAVING
 from loopwright.domain.runs.payloads import check_size
-from loopwright.domain.runs.requests import AnyRequest, RunInput, check_id, id_words
+from loopwright.domain.runs.requests import AnyRequest, RunInput, check_id, id_words, request_from
 from loopwright.domain.runs.status import RunStatus
 from loopwright.features.routines.schema.firings import Firing
 from loopwright.settings import Settings, load_settings
@@ -37,12 +36,9 @@ _SAVED_WITHIN = timedelta(seconds=20)
 
 
 def make_request(kind: type[Q], **options: Any) -> Q:
-    """Treat options that are not fields of the request as settings, and None as not given."""
-    given = {name: value for name, value in options.items() if value is not None}
-    for name in given.keys() & kind.path_fields:
-        given[name] = str(Path(given[name]).absolute())
-    fields = {name: given.pop(name) for name in list(given) if name in kind.model_fields}
-    return parse(kind, **fields | {"settings": given | fields.get("settings", {})})
+    """Build a request, with its paths made absolute."""
+    paths = {name: str(Path(options[name]).absolute()) for name in kind.path_fields if options.get(name)}
+    return request_from(kind, **options | paths)
 
 
 def no_run_of_firing(run_id: str) -> LoopwrightError:

@@ -5,7 +5,7 @@ from markdown_it import MarkdownIt
 
 from loopwright import LoopwrightError
 from loopwright.domain.common.base import parse
-from loopwright.domain.runs.landing import check_landable, conflict, joint_criteria
+from loopwright.domain.runs.landing import check_landable, joint_criteria
 from loopwright.domain.runs.receipts import Receipt
 from loopwright.domain.runs.status import RunStatus
 from loopwright.domain.verify.criteria import Criterion, criteria_for
@@ -129,8 +129,3 @@ def test_only_verified_results_land(change, why):
         check_landable(
             RunStatus(**{"id": "r", "status": "verified", "branch": "b", "repo": "/r"} | change), "/r"
         )
-
-
-def test_a_conflict_names_whoever_changed_the_files():
-    assert "c conflicts with b in x" in str(conflict("c", ["x"], {"a": ["y"], "b": ["x"]}))
-    assert "c conflicts with the tip in z" in str(conflict("c", ["z"], {"a": ["y"]}))

@@ -81,6 +81,9 @@ class Store:
     # Runs
     has_run = _reads(Records.exists)
     find_run = _reads(Records.find)
+    root_of = _reads(Records.root)
+    newest_revision = _reads(Records.newest_revision)
+    revision_to_land = _reads(Records.revision_to_land)
     is_strangers = _reads(Records.is_strangers)
     untrusted_commits = _reads(Records.untrusted_commits)
     status = _reads(Records.status)

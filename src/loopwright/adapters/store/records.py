@@ -10,13 +10,14 @@ from loopwright.adapters.host.kinds import run_kind
 from loopwright.adapters.store.results import with_verified_goals
 from loopwright.adapters.store.schema import Rows, accounts, events, refusals, results, runs
 from loopwright.domain.common.base import format_duration
+from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import one_line
 from loopwright.domain.llm.models import to_dollars
 from loopwright.domain.runs.context import Run, Snapshot, run_key
 from loopwright.domain.runs.hosts import silent_host
 from loopwright.domain.runs.outages import Outage, UnsavedWork
 from loopwright.domain.runs.receipts import IterationEvidence, Receipt, Round, labelled
-from loopwright.domain.runs.requests import AnyRequest
+from loopwright.domain.runs.requests import AnyRequest, GoalRequest
 from loopwright.domain.runs.spec import InheritedState, Spec
 from loopwright.domain.runs.status import LIVE, ChildStatus, Ending, Event, EventKind, RunStatus, next_step
 from loopwright.domain.verify.verdicts import CriterionResult, Verification
@@ -78,6 +79,10 @@ class Records(Rows):
         self._db.execute(insert(runs), values)
         if run.is_root:
             self._tx.controls.create(run.key, spec.legacy.steering)
+        if spec.revises:
+            unrevised = update(runs).where(runs.c.key == spec.revises, runs.c.continued_by.is_(None))
+            if not self._db.execute(unrevised.values(continued_by=run.key)).rowcount:
+                raise LoopwrightError("Another run has just continued it. Wait for that one, or steer it.")
 
     def create_unpinned(self, run_id: str, execution: str, request: AnyRequest) -> None:
         """Add a root run that has not begun, so that it can be seen and cancelled, or its refusal read."""
@@ -210,6 +215,21 @@ class Records(Rows):
         key: str | None = self._db.scalar(_NEWEST, {"id": run_id})
         return key
 
+    def newest_revision(self, key: str) -> str:
+        """Return the key of the last run in the chain that goes on from this one."""
+        while later := self._row(key).continued_by:
+            key = later
+        return key
+
+    def revision_to_land(self, key: str) -> str:
+        """Return the newest revision, unless that failed and left the branch as a verified one had it."""
+        chain = [self._row(key)]
+        while chain[-1].continued_by:
+            chain.append(self._row(chain[-1].continued_by))
+        commits = {row.key: RunStatus.model_validate_json(row.record).commit for row in chain}
+        same = (row for row in reversed(chain) if commits[row.key] == commits[chain[-1].key])
+        return str(next((row for row in same if row.status in ("verified", *LIVE)), chain[-1]).key)
+
     def is_discarded(self, key: str) -> bool:
         return RunStatus.model_validate_json(self._row(key).record).discarded is not None
 
@@ -227,7 +247,8 @@ class Records(Rows):
 
     def latest(self, limit: int) -> list[str]:
         """List the keys of all root runs that wait for a person, then of the newest others."""
-        roots = select(runs.c.key).where(runs.c.key == runs.c.root).order_by(runs.c.started.desc())
+        newest = select(runs.c.key).where(runs.c.key == runs.c.root, runs.c.continued_by.is_(None))
+        roots = newest.order_by(runs.c.started.desc())
         waiting = list(self._db.scalars(roots.where(runs.c.status == "waiting")))
         others = roots.where(runs.c.status != "waiting").limit(max(limit - len(waiting), 0))
         return [*waiting, *self._db.scalars(others)]
@@ -257,6 +278,10 @@ class Records(Rows):
         status = RunStatus.model_validate_json(row.record)
         status.goal, status.repo = spec.goal, spec.site.origin
         status.includes_uncommitted, status.withheld_edits = spec.snapshot, spec.withheld_edits
+        status.continues = spec.request.continues if isinstance(spec.request, GoalRequest) else None
+        status.continued_by = row.continued_by and self._row(row.continued_by).id
+        if post := spec.legacy.pull_request:
+            status.pull_request = status.pull_request or post.url
         status.answer = self._tx.blobs.text(row.submission) if row.submission else None
         status.cost_usd = to_dollars(self._tx.ledger.account(key).spent)
         status.costs = self._tx.ledger.costs(row.root, key)

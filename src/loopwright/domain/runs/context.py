@@ -72,6 +72,15 @@ class Checkpoint(Record):
         return [str(each) for each in self.ignored if each.is_deliberate]
 
 
+class PendingMerge(Record):
+    """A merge that the workflow makes before it verifies, since a conflict needs a goal."""
+
+    commit: str
+    label: str
+    into: str = ""
+    """By default it goes into the work so far."""
+
+
 class SoloAgent(Record):
     """The agent of a run that consists of one agent."""
 
@@ -116,6 +125,11 @@ class RunContext(Record):
     notes: list[tuple[EventKind, str]]
     posts: bool = False
     lands: bool = False
+    merges: list[PendingMerge] = []
+    start_base: str = ""
+    """Until a rebase has merged `start` with the run's base, this is the base of `start`."""
+    verifies_first: bool = False
+    """A result that only had to be brought up to date may pass with no maker."""
     grades: Literal["", "by_checks", "by_verifier"] = ""
     """How a verification grades a trial. One that does so asks no person."""
     uncommitted: str = ""

@@ -1,7 +1,6 @@
 """Which results can be landed together, and the rules that their merge is judged by."""
 
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.common.text import one_line
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import RunStatus
 from loopwright.domain.verify.criteria import Criterion
@@ -47,12 +46,3 @@ def take_rules(spec: Spec, results: list[Spec]) -> None:
         spec.options.allow_failing += result.options.allow_failing
         spec.options.allow_test_changes |= result.options.allow_test_changes
         spec.untrusted |= result.untrusted
-
-
-def conflict(run_id: str, files: list[str], earlier: dict[str, list[str]]) -> LoopwrightError:
-    """Describe a merge conflict. `earlier` gives the files that each earlier result changed."""
-    rivals = [name for name, changed in earlier.items() if set(changed) & set(files)]
-    return LoopwrightError(
-        f"{run_id} conflicts with {', '.join(rivals) or 'the tip'} in {one_line(', '.join(files), 500)}. "
-        "Land the others without it, or merge it yourself."
-    )

@@ -1,12 +1,12 @@
 """The requests that start a run."""
 
 from functools import cache
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, create_model
+from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, create_model, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from loopwright.domain.common.base import Duration, UserInput, as_seconds
+from loopwright.domain.common.base import Duration, UserInput, as_seconds, parse
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import mask
 from loopwright.domain.common.text import slug
@@ -22,6 +22,7 @@ MOST_CHECKS = 50
 _FILLED_IN = ("kind", "toolchain", "fired", "part")
 _NOT_SHOWN = Annotated[None, SkipJsonSchema()]
 NO_GOAL = "The work meets its criteria"
+REPO_OF_THE_RUN = "(that of the run that it continues)"
 
 
 def _has_words(text: str) -> str:
@@ -113,7 +114,7 @@ class GoalRequest(RunInput):
 
     kind: Literal["goal"] = "goal"
     continues: str | None = None
-    """The id of an ended run to go on from. The goal, the criteria and the branch stay its own."""
+    """The id of an ended run to go on from. It gives the `goal`, the `repo` and the criteria."""
     feedback: Text | None = None
     """What to change in the work of `continues`. It becomes a criterion."""
     rebase: bool = False
@@ -122,6 +123,17 @@ class GoalRequest(RunInput):
     tier: Tier = "worker"
     part: bool = False
     """Whether this child is one part of its parent's goal, which its agents are shown."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_a_revision(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        if given.get("continues"):
+            return {"goal": f"Continue {given['continues']}", "repo": REPO_OF_THE_RUN} | given
+        if given.get("feedback") or given.get("rebase"):
+            raise ValueError("`feedback` and `rebase` need `continues`, the id of the run that they are for")
+        return given
 
 
 class VerifyRequest(RunInput):
@@ -153,6 +165,16 @@ class AgentRequest(RunInput):
     output_schema: dict[str, Any] | None = None
     isolated: bool = False
     """Whether its edits are kept, as a commit."""
+
+
+Q = TypeVar("Q", bound=RunInput)
+
+
+def request_from(kind: type[Q], **options: Any) -> Q:
+    """Treat options that are not fields of the request as settings, and None as not given."""
+    given = {name: value for name, value in options.items() if value is not None}
+    fields = {name: given.pop(name) for name in list(given) if name in kind.model_fields}
+    return parse(kind, **fields | {"settings": given | fields.get("settings", {})})
 
 
 @cache

@@ -59,6 +59,14 @@ class MergeResult(Record):
     """Files that `commit` holds with conflict markers."""
 
 
+class Conflict(Record):
+    run: str
+    piece: str
+    """This names what was merged: a fan-out's piece, a run or a branch."""
+    files: list[str]
+    plan: Ref | None = None
+
+
 class AdoptInput(Record):
     run: Run
     commit: str | None
@@ -124,6 +132,7 @@ NOTIFY = Activity[NotifyInput, None]("notify")
 SAVE_WORK = Activity[SaveWorkInput, Checkpoint]("save_work")
 RUN_COMMAND = Activity[CommandInput, CommandOutput]("run_command")
 MERGE = Activity[MergeInput, MergeResult]("merge")
+ASK_TO_RESOLVE = Activity[Conflict, Ref]("ask_to_resolve")
 ADOPT = Activity[AdoptInput, AdoptResult]("adopt")
 ASK_FOR_A_RIVAL = Activity[str, Ref]("ask_for_a_rival")
 PICK_BEST = Activity[list[str], int]("pick_best")

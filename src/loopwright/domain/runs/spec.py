@@ -10,11 +10,20 @@ from loopwright.domain.common.base import Record, Ref
 from loopwright.domain.common.secrets import mask
 from loopwright.domain.common.text import one_line
 from loopwright.domain.llm.routing import Lineup
-from loopwright.domain.runs.context import KIND, REPO, ROUTINE, Checkpoint, Run, RunContext, SoloAgent
+from loopwright.domain.runs.context import (
+    KIND,
+    REPO,
+    ROUTINE,
+    Checkpoint,
+    PendingMerge,
+    Run,
+    RunContext,
+    SoloAgent,
+)
 from loopwright.domain.runs.options import REPOSITORY_MAY_SET, Limits, Options, RoleName, Tier
 from loopwright.domain.runs.requests import AgentRequest, AnyRequest, GoalRequest, VerifyRequest
 from loopwright.domain.runs.status import EventKind
-from loopwright.domain.verify.criteria import Criterion
+from loopwright.domain.verify.criteria import FEEDBACK, Criterion
 from loopwright.domain.verify.scenes import Scene, VisualBaselines
 from loopwright.domain.workspace.environment import (
     COMMAND_OPTIONS_A_STRANGER_KEEPS,
@@ -23,7 +32,7 @@ from loopwright.domain.workspace.environment import (
 )
 from loopwright.features.fanout.schema import Plan
 from loopwright.features.memory.schema.entries import MemoryLocation
-from loopwright.features.publishing.schema.posts import Publication
+from loopwright.features.publishing.schema.posts import Post, Publication
 
 _KEYWORD_LENGTH = 255
 OPTIONS_A_STRANGER_KEEPS = COMMAND_OPTIONS_A_STRANGER_KEEPS.union(
@@ -31,6 +40,15 @@ OPTIONS_A_STRANGER_KEEPS = COMMAND_OPTIONS_A_STRANGER_KEEPS.union(
     Limits.model_fields,
     {"models", "retention", "backoff", "label", "host_timeout", "history_events"},
 )
+
+
+class EarlierRun(Record):
+    """How a run of a chain ended, and what a person said to that."""
+
+    status: str
+    reason: str
+    closing_words: str
+    feedback: str
 
 
 class InheritedState(Record):
@@ -41,6 +59,10 @@ class InheritedState(Record):
     submission: Ref | None = None
     steering: list[str] = []
     accepted: bool = False
+    runs: list[EarlierRun] = []
+    pull_request: Post | None = None
+    context: str | None = None
+    """The outside text of the chain's first run. That of a later one, such as a log, is not handed on."""
 
 
 class BranchTip(Record):
@@ -81,6 +103,8 @@ class Spec(Record):
     wider_goal: str = ""
     publishes: bool = True
     """Whether its work goes to a branch of the user's, or only to a private ref."""
+    revises: str = ""
+    """The key of the run whose place this one takes in lists."""
     adds_to: BranchTip | None = None
     """A revision moves this branch, from the commit at which it found it."""
     publication: Publication | None = None
@@ -95,6 +119,11 @@ class Spec(Record):
     base: str
     start: str
     """The commit that the run starts on: the base, unless it continues or judges other work."""
+    target: str = ""
+    """The full name of the branch that the result is for, if the base was given as one."""
+    merges: list[PendingMerge] = []
+    start_base: str = ""
+    """The base of `start`, if `merges` are to put it on another."""
     snapshot: bool = False
     """Whether it began from the user's uncommitted edits."""
     withheld_edits: list[str] = []
@@ -140,6 +169,10 @@ class Spec(Record):
         return "\n".join((self.goal, *written))
 
     @property
+    def has_feedback(self) -> bool:
+        return any(FEEDBACK in criterion.id for criterion in self.criteria)
+
+    @property
     def goal_is_trusted(self) -> bool:
         """Tell whether memory may quote the goal. A model may write a child's, which `continue` repeats."""
         return not (self.untrusted and (self.depth or self.site.inherits))
@@ -177,6 +210,11 @@ class Spec(Record):
         asked = self.request.model_dump(include={"goal", "folder", "context", "rubric_text", "visual"})
         return asked | {"repo": self.site.repo, "checks": self.options.checks}
 
+    def part(self, goal: str, **fields: Any) -> GoalRequest:
+        """Ask a child for one part. It may edit tests, since the verification of the whole asks about that."""
+        shared = {"repo": self.site.repo, "context": self.request.context}
+        return GoalRequest(goal=goal, part=True, allow_test_changes=True, **shared | fields)
+
     def agent_files(self, role: str, persona: str) -> list[AgentFile]:
         """Return the user's agent files for a role, the most specific last."""
         return [self.agents[name] for name in dict.fromkeys((role, persona)) if name in self.agents]
@@ -209,11 +247,16 @@ class Spec(Record):
             kind=request.kind,
             posts=run.is_root and self.publication is not None,
             lands=run.is_root and isinstance(request, VerifyRequest) and bool(request.lands),
+            merges=self.merges,
+            start_base=self.start_base,
+            verifies_first=isinstance(request, GoalRequest) and request.rebase and not request.feedback,
             grades="" if not self.site.sealed else "by_verifier" if request.rubric_text else "by_checks",
             uncommitted=self.uncommitted if run.is_root else "",
             limits=self.options.limits,
             base_tree=trees[self.base],
-            start=Checkpoint(commit=self.start, tree=trees[self.start]),
+            start=Checkpoint(
+                commit=self.start, tree=trees[self.start], branch=self.adds_to and self.adds_to.name
+            ),
             gaps=self.legacy.evidence,
             submission=self.legacy.submission,
             steered=len(self.legacy.steering),

@@ -272,6 +272,10 @@ def merge_or_continue(run: RunStatus) -> str:
     return "Nothing to merge."
 
 
+def how_to_continue(run_id: str) -> str:
+    return f'`loopwright continue {shlex.quote(run_id)} "FEEDBACK"` sends it back with your words.'
+
+
 def announcement(run: RunStatus) -> tuple[str, str] | None:
     """Return a notice's title and body, if the run has ended or needs a person."""
     if run.status == "running":

@@ -7,6 +7,9 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import one_line
 from loopwright.domain.verify.scenes import VISION, Scene
 
+FEEDBACK = "feedback-"
+"""The ids of the criteria that a person added, when sending a result back, begin with this."""
+
 
 class Criterion(Record):
     id: str

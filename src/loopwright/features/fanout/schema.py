@@ -85,13 +85,6 @@ class PlanTasks(Record):
     steps: list[PieceTask]
 
 
-class Conflict(Record):
-    run: str
-    plan: Ref
-    piece: str
-    files: list[str]
-
-
 class MergedPieces(Record):
     run: str
     plan: Ref
@@ -101,5 +94,4 @@ class MergedPieces(Record):
 
 ASK_FOR_A_PLAN = Activity[str, Ref]("ask_for_a_plan")
 READ_PLAN = Activity[ReadPlanInput, PlanTasks]("read_plan")
-ASK_TO_RESOLVE = Activity[Conflict, Ref]("ask_to_resolve")
 ASK_TO_VERIFY = Activity[MergedPieces, VerificationRefs]("ask_to_verify")

@@ -1,4 +1,4 @@
-"""Reads the GitHub token, and pushes results to the repository's remote."""
+"""Reads the GitHub token, and pushes to and fetches from the repository's remote."""
 
 import base64
 import os
@@ -7,8 +7,8 @@ from pathlib import Path
 
 from loopwright.adapters.git.command import Git, GitError
 from loopwright.adapters.git.lfs import push_objects, uses_lfs
-from loopwright.adapters.git.remotes import main_remote, online
-from loopwright.domain.common.errors import LoopwrightError
+from loopwright.adapters.git.remotes import is_transient, main_remote, online
+from loopwright.domain.common.errors import LoopwrightError, Unavailable
 from loopwright.domain.common.secrets import mask
 from loopwright.domain.common.text import one_line
 from loopwright.domain.workspace.environment import CommandOptions
@@ -45,21 +45,45 @@ def require_private_token(site: CommandOptions) -> None:
 
 def push(repo: str, mirror: Path, commit: str, branch: str, api: str) -> None:
     """Push from the mirror, so that no hook of the repository runs. This blocks, and never forces."""
-    user, token = Git.as_user(Path(repo)), github_token()
-    remote = main_remote(user)
-    url = user("remote", "get-url", "--push", "--", remote)
-    config: dict[str, str] = {}
-    login = base64.b64encode(f"x-access-token:{token}".encode()).decode()
-    if ours := token_url(url, api):
-        url = ours
-        config |= {f"http.{url}.extraHeader": f"Authorization: Basic {login}", "credential.helper": ""}
-    git = online(Path(repo)).configured(config)
+    git, remote, url = _signed_in(repo, api)
     try:
         if uses_lfs(mirror, commit):
             push_objects(git.configured({f"remote.{remote}.pushurl": url}), remote, mirror, commit)
         git.using(GIT_DIR=mirror)("push", "--quiet", "--", url, f"{commit}:refs/heads/{branch}")
     except GitError as error:
-        raise _failure(mask(_URL.sub("the remote", error.detail), [token, login])) from None
+        raise _failure(_told(error)) from None
+
+
+def fetch(repo: str, refs: list[str], api: str) -> list[str | None]:
+    """Return the remote's commit for each ref that it has. The repository gains the objects, and no ref."""
+    git, _, url = _signed_in(repo, api)
+    try:
+        tips = {ref: tip for tip, ref in map(str.split, git("ls-remote", "--", url, *refs).splitlines())}
+        for tip in {tips[ref] for ref in refs if ref in tips}:
+            git.fetch(url, tip)
+    except GitError as error:
+        problem = f"The pull request's branch could not be fetched: {one_line(_told(error), 300)}"
+        raise (Unavailable if is_transient(error) else LoopwrightError)(problem) from None
+    return [tips.get(ref) for ref in refs]
+
+
+def _signed_in(repo: str, api: str) -> tuple[Git, str, str]:
+    """Return a git that may use the remote, with the remote's name and URL."""
+    user = Git.as_user(Path(repo))
+    remote = main_remote(user)
+    url, git = user("remote", "get-url", "--push", "--", remote), online(Path(repo))
+    if not (ours := token_url(url, api)):
+        return git, remote, url
+    config = {f"http.{ours}.extraHeader": f"Authorization: Basic {_login()}", "credential.helper": ""}
+    return git.configured(config), remote, ours
+
+
+def _login() -> str:
+    return base64.b64encode(f"x-access-token:{github_token()}".encode()).decode()
+
+
+def _told(error: GitError) -> str:
+    return mask(_URL.sub("the remote", error.detail), [github_token(), _login()])
 
 
 def _failure(output: str) -> LoopwrightError:

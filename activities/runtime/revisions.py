@@ -1,0 +1,190 @@
+"""Builds the parts of a spec that come from an ended run: its rules, its branch, and what it did."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from loopwright.activities.runtime.dependencies import SharedAdapters
+from loopwright.adapters.git import ancestry
+from loopwright.adapters.git.command import Git
+from loopwright.adapters.git.landing import is_merged
+from loopwright.adapters.git.remotes import destination
+from loopwright.adapters.host.kinds import run_kind
+from loopwright.domain.common.errors import LoopwrightError, Unavailable
+from loopwright.domain.common.text import is_url
+from loopwright.domain.runs import revisions
+from loopwright.domain.runs.context import PendingMerge
+from loopwright.domain.runs.requests import REPO_OF_THE_RUN, GoalRequest, request_from
+from loopwright.domain.runs.spec import BranchTip, Spec
+from loopwright.domain.runs.status import RunStatus
+from loopwright.features.publishing.schema.posts import Post
+
+FetchPublished = Callable[[str, list[str], str], list[str | None]]
+"""This fetches refs from the remote that a repository publishes to, and returns their commits."""
+
+_RULES = ("base", "target", "snapshot", "withheld_edits", "criteria", "stages")
+
+
+@dataclass(frozen=True)
+class EndedRun:
+    key: str
+    status: RunStatus
+    spec: Spec
+
+
+class Revisions:
+    def __init__(self, shared: SharedAdapters, fetch_published: FetchPublished) -> None:
+        self._store, self._host, self._mirrors = shared.store, shared.host, shared.mirrors
+        self._settings, self._fetch_published = shared.current_settings, fetch_published
+
+    async def ended(self, run_id: str, newest: bool = False) -> EndedRun:
+        """Return the run to go on from or, with `newest`, the last revision of it."""
+        if not (key := await self._store.find_run(run_id)):
+            raise LoopwrightError(f"There is no run {run_id!r} in this home. `loopwright list` shows them.")
+        key = await self._store.newest_revision(key) if newest else key
+        run, spec = await self._store.status(key), await self._store.spec(key)
+        if not run.ended:
+            raise LoopwrightError(f"{run.id} is still {run.status}. Wait for it, or cancel it first.")
+        # Work on a host that is gone cannot be waited for, so the run then starts from the last checkpoint.
+        if run.unsaved and not await self._store.silent_host_of(key):
+            raise Unavailable(f"The work of {run.id} is not on its branch yet. {run.unsaved}")
+        if not spec.criteria:
+            raise LoopwrightError(
+                f"{run.id} had no criteria to go on from. `loopwright status` lists its parts."
+            )
+        if why_not := run_kind(run.kind).why_not_continued:
+            raise LoopwrightError(f"{run.id} {why_not}")
+        return EndedRun(key, run, spec)
+
+    def completed(self, request: GoalRequest, earlier: EndedRun) -> GoalRequest:
+        """Fill in what a request leaves to the run that it continues, so that plain JSON can be short."""
+        before = earlier.spec
+        given = request.model_dump(exclude_defaults=True, exclude=revisions.FIXED)
+        if request.repo == REPO_OF_THE_RUN:
+            given["repo"] = earlier.status.repo
+        given["continues"] = earlier.status.id
+        given["toolchain"] = request.toolchain or before.request.toolchain
+        given["context"] = revisions.joined_context(_first_context(before), request.context)
+        if request.publish:  # An empty one turns publishing off.
+            kept = before.publication and before.publication.model_dump(include={"repository", "base"})
+            given["publish"] = (kept or {}) | given.get("publish", {})
+        return request_from(GoalRequest, **revisions.inherited_fields(before) | given)
+
+    async def inherit(self, spec: Spec, earlier: EndedRun) -> None:
+        """Keep an earlier run's base and criteria, so that the whole change is judged by the same rules."""
+        run, pinned = earlier.status, earlier.spec
+        if run.repo != spec.site.origin:
+            raise LoopwrightError(f"{run.id} is a run of {run.repo}, not of {spec.site.origin}.")
+        spec.site.inherits, spec.site.folder = earlier.key, pinned.site.folder
+        spec.untrusted |= pinned.untrusted
+        for name in _RULES:
+            setattr(spec, name, getattr(pinned, name))
+        spec.base, spec.start, spec.warnings = run.base or pinned.base, run.commit or pinned.start, []
+        spec.protected = list(dict.fromkeys((*pinned.protected, *spec.protected)))
+        spec.options.allow_failing += pinned.options.allow_failing
+        spec.options.allow_test_changes |= pinned.options.allow_test_changes
+        spec.legacy = await self._store.inherited(earlier.key)
+        spec.legacy.accepted = run.status in ("verified", "already_satisfied")
+
+    async def revise(self, spec: Spec, request: GoalRequest, earlier: EndedRun) -> None:
+        """Make the spec go on from the earlier run's branch as it is now, with any feedback."""
+        run, pinned, asked = earlier.status, earlier.spec, (spec.base, spec.target)
+        await self.inherit(spec, earlier)
+        spec.legacy.context = _first_context(pinned)
+        spec.legacy.runs = revisions.recalled(pinned.legacy.runs, run, request.feedback)
+        spec.legacy.pull_request = await self._pull_request(earlier)
+        if run.status == "rejected":  # A second verifier might pass what the user turned down.
+            spec.legacy.steering.append(run.reason)
+            spec.options.require_approval = True
+        if spec.legacy.accepted:
+            revisions.without_stages(spec)
+        if request.feedback:
+            spec.criteria = revisions.with_feedback(spec.criteria, request.feedback, len(spec.stages))
+        if spec.snapshot and spec.publication and spec.publication.pull_request:
+            raise LoopwrightError(
+                f"A pull request would publish the uncommitted edits that {run.id} began from. "
+                "Push its branch yourself, if you want that."
+            )
+        spec.revises, onto = ("" if run.discarded else earlier.key), None
+        if request.base:
+            onto, spec.target = asked
+        if spec.publication and not pinned.publication:  # The user's checkout may be elsewhere by now.
+            from_target = request.model_copy(update={"base": spec.target or None})
+            root, api = Path(spec.site.repo), self._settings().github_api
+            spec.publication = await asyncio.to_thread(destination, from_target, root, api)
+        await asyncio.to_thread(self._find_the_work, spec, request, run, onto)
+        for commit in {spec.base, spec.start, spec.start_base or spec.base, *(m.commit for m in spec.merges)}:
+            await self._mirrors.fetch(spec.site.repo, commit)
+
+    async def _pull_request(self, earlier: EndedRun) -> Post | None:
+        """A triage opens the pull requests of its fixes, so the root has the posts."""
+        root = await self._store.status(await self._store.root_of(earlier.key))
+        own = (post for post in root.published if post.branch and post.branch == earlier.status.branch)
+        return None if earlier.status.discarded else next(own, earlier.spec.legacy.pull_request)
+
+    def _find_the_work(self, spec: Spec, request: GoalRequest, run: RunStatus, onto: str | None) -> None:
+        repo, branch, pushed = spec.site.repo, run.branch or "", None
+        if branch:
+            spec.adds_to = BranchTip(name=branch, commit=self._host.tip(repo, branch) or "")
+            spec.start = spec.adds_to.commit or spec.start
+        if not (spec.adds_to and spec.adds_to.commit):  # Only the mirror is sure to have the commit.
+            self._mirrors.have(repo, spec.start)
+            Git.as_user(Path(repo)).fetch(self._mirrors.path(repo), spec.start)
+        if (post := spec.legacy.pull_request) and spec.publication:
+            base = f"refs/heads/{spec.publication.base}" if spec.publication.base else "HEAD"
+            refs = [f"refs/heads/{post.branch}", base]
+            pushed, upstream = self._fetch_published(repo, refs, self._settings().github_api)
+            onto = onto or upstream
+        onto = onto or ancestry.target_tip(repo, spec.target, branch) or spec.base
+        if pushed:
+            _take_pushed(spec, run, pushed)
+
+        if spec.start != spec.base and is_merged(repo, spec.base, spec.start, onto):
+            _start_anew(spec, request, run, onto)
+            return
+        if (base := ancestry.fork_point(repo, spec.base, spec.start, onto)) != spec.base:
+            spec.base, spec.snapshot = base, False
+        if request.rebase:
+            _rebase(spec, request, run, onto)
+
+
+def _first_context(spec: Spec) -> str:
+    return spec.request.context if spec.legacy.context is None else spec.legacy.context
+
+
+def _take_pushed(spec: Spec, run: RunStatus, pushed: str) -> None:
+    """Take in what people have pushed to the pull request."""
+    if ancestry.is_ancestor(spec.site.repo, pushed, spec.start):
+        return
+    has_nothing_new = spec.start == run.commit and not run.unpublished  # Then a forced push replaces it.
+    if not (has_nothing_new or ancestry.is_ancestor(spec.site.repo, spec.start, pushed)):
+        spec.merges.append(PendingMerge(commit=spec.start, label=run.branch or run.id))
+    spec.start = pushed
+
+
+def _start_anew(spec: Spec, request: GoalRequest, run: RunStatus, onto: str) -> None:
+    """Feedback on a merged result is a new result, with a branch and a pull request of its own."""
+    if not request.feedback:
+        raise LoopwrightError(f"{run.id} is merged already. To change it, give your feedback.")
+    spec.base = spec.start = onto
+    spec.adds_to, spec.revises, spec.snapshot, spec.merges = None, "", False, []
+    spec.legacy.pull_request = None
+    spec.warnings.append(f"{run.id} is merged already, so this run starts from the tip, on a new branch.")
+
+
+def _rebase(spec: Spec, request: GoalRequest, run: RunStatus, onto: str) -> None:
+    """Put the work on `onto`. If others may have its commits, merge `onto` into it instead."""
+    repo = spec.site.repo
+    if ancestry.is_ancestor(repo, onto, spec.start):
+        if not (request.feedback or spec.merges or spec.start != run.commit):
+            raise LoopwrightError(f"{run.id} is up to date already, so there is nothing to rebase.")
+    else:
+        is_public = bool(spec.legacy.pull_request) or is_url(spec.site.origin)
+        is_ours = spec.start == run.commit and not is_public
+        if is_ours and not ancestry.is_shared(repo, spec.base, spec.start, run.branch or ""):
+            spec.merges.append(PendingMerge(into=onto, commit=spec.start, label=run.id))
+        else:
+            label = spec.target.split("/", 2)[-1] or onto[:12]
+            spec.merges.append(PendingMerge(commit=onto, label=label))
+        spec.start_base, spec.base, spec.snapshot = spec.base, onto, False

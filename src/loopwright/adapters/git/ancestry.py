@@ -1,0 +1,42 @@
+"""How a result's branch stands to the branch that it is for, in the user's repository. Every call blocks."""
+
+from pathlib import Path
+
+from loopwright.adapters.git.command import Git
+
+_MAIN_LINES = ("HEAD", "origin/HEAD", "refs/heads/main", "refs/heads/master")
+
+
+def branch_named(repo: str, ref: str) -> str:
+    """Return the full name of the branch that `ref` stands for, or "" for a tag or a bare commit."""
+    git = Git.as_user(Path(repo))
+    name = git.attempt("rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", ref) or ""
+    return name if name.startswith(("refs/heads/", "refs/remotes/")) else ""
+
+
+def target_tip(repo: str, target: str, branch: str) -> str | None:
+    """Return the tip of `target` or, without it, of the main line. The result's own `branch` is neither."""
+    git = Git.as_user(Path(repo))
+    for line in filter(None, (target, *_MAIN_LINES)):
+        tip = git.attempt("rev-parse", "--verify", "--end-of-options", f"{line}^{{commit}}")
+        if tip and branch_named(repo, line) != f"refs/heads/{branch}":
+            return tip
+    return None
+
+
+def is_ancestor(repo: str, older: str, newer: str) -> bool:
+    return Git.as_user(Path(repo)).attempt("merge-base", "--is-ancestor", older, newer) is not None
+
+
+def fork_point(repo: str, base: str, commit: str, tip: str) -> str:
+    """Return the base of `commit` now. It is no longer `base` if someone merged or rebased onto `tip`."""
+    shared = Git.as_user(Path(repo)).attempt("merge-base", tip, commit)
+    has_moved = shared and (is_ancestor(repo, base, shared) or not is_ancestor(repo, base, commit))
+    return shared if shared and has_moved else base
+
+
+def is_shared(repo: str, base: str, commit: str, branch: str) -> bool:
+    """Tell whether a remote, a tag or another branch holds any of the commits after `base`."""
+    git, since = Git.as_user(Path(repo)), ("rev-list", commit, "--not", base)
+    others = ("--remotes", "--tags", f"--exclude={branch}", "--branches")
+    return git(*since) != git(*since, *others)

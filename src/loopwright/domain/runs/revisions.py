@@ -1,0 +1,52 @@
+"""What a run that goes on from an ended one keeps of it."""
+
+from typing import Any
+
+from loopwright.domain.common.text import clip
+from loopwright.domain.runs.options import Limits
+from loopwright.domain.runs.requests import MAX_TEXT, RunInput
+from loopwright.domain.runs.spec import EarlierRun, Spec
+from loopwright.domain.runs.status import RunStatus
+from loopwright.domain.verify.criteria import FEEDBACK, Criterion
+from loopwright.domain.workspace.environment import CommandOptions
+
+FIXED = {"goal", "checks", "rubric", "rubric_text", "visual", "folder"}
+"""No later run can change these fields, since the whole change is judged by one set of rules."""
+
+# Limits and grants come from today's settings, which the user may have changed so that the run can go on.
+_OPTIONS_READ_AGAIN = {*Limits.model_fields, *CommandOptions.model_fields}
+_FIELDS_KEPT = set(RunInput.model_fields) - {"kind", "settings", "toolchain", "base", "include_uncommitted"}
+_RUNS_RECALLED = 5
+
+
+def inherited_fields(earlier: Spec) -> dict[str, Any]:
+    """Return the request's fields and the settings that hold until a later run gives others."""
+    fields = earlier.request.model_dump(include=_FIELDS_KEPT - {"context"}, exclude_defaults=True)
+    if earlier.publication and not earlier.depth:  # This has the base and the repository filled in.
+        fields["publish"] = earlier.publication.model_dump()
+    return earlier.options.model_dump(exclude=_OPTIONS_READ_AGAIN, exclude_defaults=True) | fields
+
+
+def joined_context(first: str, added: str) -> str:
+    """Return the outside text that the first run had, with what came for this run alone."""
+    return clip("\n\n".join(dict.fromkeys(filter(None, (first, added)))), MAX_TEXT)
+
+
+def recalled(before: list[EarlierRun], run: RunStatus, feedback: str | None) -> list[EarlierRun]:
+    """Return what the maker is told of the last few runs, of which `run` is the newest."""
+    newest = EarlierRun(
+        status=run.status, reason=run.reason, closing_words=run.closing_words, feedback=feedback or ""
+    )
+    return [*before, newest][-_RUNS_RECALLED:]
+
+
+def with_feedback(criteria: list[Criterion], feedback: str, stages: int) -> list[Criterion]:
+    """Add the feedback as it was written. No command in it is run, since a reviewer may only be quoting."""
+    number = 1 + sum(each.id.startswith(FEEDBACK) for each in criteria)
+    verifier = next((each.verifier for each in criteria if each.id == "goal"), "")
+    text = f"This feedback is met: {feedback.strip()}"
+    return [*criteria, Criterion(id=f"{FEEDBACK}{number}", text=text, stage=stages, verifier=verifier)]
+
+
+def without_stages(spec: Spec) -> None:
+    spec.criteria, spec.stages = [each.model_copy(update={"stage": 0}) for each in spec.criteria], []
