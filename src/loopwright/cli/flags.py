@@ -8,6 +8,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
+from loopwright.domain.common.errors import LoopwrightError
+
 Command = Callable[..., None]
 Commands = dict[str, list[Command | Typer]]
 """Each key is a panel of `--help`."""
@@ -37,6 +39,9 @@ Approval = Annotated[
 Connectors = Annotated[
     list[str] | None,
     Option("--connector", metavar="NAME", help="Grant an MCP server, or web_search. Repeatable."),
+]
+Follow = Annotated[
+    bool, Option("--follow", help="With --pr: revise it for reviews, CI and conflicts until it is merged.")
 ]
 Detach = Annotated[bool, Option("--detach", help="Return once the run has started.")]
 Limit = Annotated[int, Option(min=1, max=1_000_000, metavar="N", help="How many to show.")]
@@ -86,12 +91,13 @@ _RUN_FLAGS: dict[str, Any] = {
     "label": Label,
     "id": Annotated[str | None, Option("--id", metavar="ID", help="Name the run, and so any branch of it.")],
     "pr": Annotated[bool, Option("--pr", help="Push a verified branch, and open a draft pull request.")],
+    "follow": Follow,
     "detach": Detach,
     "as_json": JsonFlag,
 }
 """These flags start a run. They are in the order of `--help`, under the client's names."""
 _DEFAULTS = {"repo": "."} | dict.fromkeys(
-    ("include_uncommitted", "no_check", "no_learn", "pr", "detach", "as_json"), False
+    ("include_uncommitted", "no_check", "no_learn", "pr", "follow", "detach", "as_json"), False
 )
 
 COMMON_FLAGS = ("budget", "timeout", "label", "id", "detach", "as_json")
@@ -104,10 +110,16 @@ CHANGE_FLAGS = (
 """These belong to a run whose result is a verified branch."""
 
 
+def require_pr(follow: bool, pr: bool) -> None:
+    if follow and not pr:
+        raise LoopwrightError("--follow sees a pull request through. Give --pr too.")
+
+
 def run_flags(*names: str) -> Callable[[Command], Command]:
     """Give a command these flags, which it takes as `**flags`. A parameter of its own replaces a flag."""
 
     names += ("no_check",) if "checks" in names else ()
+    names += ("follow",) if "pr" in names else ()
 
     def add_to(command: Command) -> Command:
         *own, _ = inspect.signature(command).parameters.values()

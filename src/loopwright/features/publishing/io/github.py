@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import re
 import time
+from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import httpx2
@@ -21,7 +22,8 @@ from loopwright.features.publishing.schema.posts import Publication
 LONGEST_LOGS = 90_000
 
 _MOST_JOBS = 10
-_MOST_PAGES = 100
+_MOST_PAGES, _PAGE_SIZE = 100, 100
+_PAGES_KEPT = 2000
 _LOG_SECONDS = 120
 _NO_DRAFTS = "draft pull requests are not supported"  # Only this error tells us so.
 _NO_USER = "is not a user"  # This 404 is for an app or a deleted account, and others for the repository.
@@ -34,11 +36,18 @@ _HINTS = {
 }
 
 
+class _Page(NamedTuple):
+    etag: str
+    body: Any
+    has_next: bool
+
+
 class GitHub:
     """`api` returns the API's URL. A transient fault raises `GitHubBusy`, and the caller retries."""
 
     def __init__(self, api: Callable[[], str]) -> None:
         self.api = api
+        self._known: OrderedDict[tuple[str, str], _Page] = OrderedDict()
 
     async def find_pull_request(self, repository: str, branch: str) -> dict[str, Any] | None:
         """Return the branch's open pull request, or else its newest."""
@@ -88,16 +97,19 @@ class GitHub:
         failed = [job for job in jobs if job["conclusion"] in ("failure", "timed_out")]
         shown, parts = failed[:_MOST_JOBS], []
         for job in shown:
-            try:
-                log = await self._tail(repository, job["id"], LONGEST_LOGS // len(shown) - 200)
-            except GitHubBusy:
-                raise
-            except LoopwrightError as error:  # GitHub deletes old logs.
-                log = f"The log could not be read. {error}"
+            log = await self.job_log(repository, job["id"], LONGEST_LOGS // len(shown) - 200)
             parts.append(f"== Job {one_line(job['name'])} ==\n{log}")
         if len(failed) > len(shown):
             parts.append(f"Left out: {plural(len(failed) - len(shown), 'failed job')}.")
         return mask("\n\n".join(parts), [github_token()])[:LONGEST_LOGS]
+
+    async def job_log(self, repository: str, job: int, size: int) -> str:
+        try:
+            return mask(await self._tail(repository, job, size), [github_token()])
+        except GitHubBusy:
+            raise
+        except LoopwrightError as error:  # GitHub deletes old logs.
+            return f"The log could not be read. {error}"
 
     async def may_write(self, repository: str, login: str) -> bool:
         """Tell whether the person may push. The role `maintain` comes as `write`, and `triage` as `read`."""
@@ -152,16 +164,35 @@ class GitHub:
     async def _list(self, path: str, field: str = "", **query: str) -> list[dict[str, Any]]:
         found: list[dict[str, Any]] = []
         async with self._client(path) as client:
-            for page in range(1, _MOST_PAGES + 1):
-                answer = await client.get(path, params={**query, "per_page": 100, "page": page})
-                found += answer.json()[field] if field else answer.json()
-                if "next" not in answer.links:
+            for number in range(1, _MOST_PAGES + 1):
+                page = await self._get(client, path, {**query, "per_page": _PAGE_SIZE, "page": number})
+                items = page.body[field] if field else page.body
+                found += items
+                # A full last page is "not modified" even when another has come after it.
+                if not page.has_next and len(items) < _PAGE_SIZE:
                     return found
         raise LoopwrightError(f"GitHub has over {_MOST_PAGES} pages of {path}, too many to look through.")
 
     async def _send(self, method: str, path: str, fields: dict[str, Any] | None = None) -> dict[str, Any]:
         async with self._client(path) as client:
-            return dict((await client.request(method, path, json=fields)).json())
+            if method == "GET":
+                return dict((await self._get(client, path, {})).body)
+            answer = await client.request(method, path, json=fields)
+            return dict(answer.json() if answer.content else {})
+
+    async def _get(self, client: httpx2.AsyncClient, path: str, query: dict[str, Any]) -> _Page:
+        """Ask only for what has changed, since the rate limit does not count an answer of 304."""
+        key = f"{client.base_url}{path}", str(query)
+        page = self._known.get(key)
+        answer = await client.get(path, params=query, headers={"If-None-Match": page.etag} if page else {})
+        if not (page and answer.status_code == 304):
+            page = _Page(answer.headers.get("etag", ""), answer.json(), "next" in answer.links)
+        self._known.pop(key, None)
+        if page.etag:
+            self._known[key] = page
+        if len(self._known) > _PAGES_KEPT:
+            self._known.popitem(last=False)
+        return page
 
     @contextlib.asynccontextmanager
     async def _client(self, path: str) -> AsyncIterator[httpx2.AsyncClient]:

@@ -4,7 +4,7 @@ import re
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from loopwright.domain.common.base import Record, UserInput
 
@@ -20,6 +20,8 @@ _SCP = re.compile(r"(?:[^@/]+@)?(?P<host>[^:/]+):(?!//)(?P<path>.*)")
 class Publication(UserInput):
     pull_request: bool = False
     """Open a draft for each verified branch."""
+    follow: bool = False
+    """Revise each pull request for its reviews, CI and conflicts, until it is merged or closed."""
     issues: bool = False
     """Open an issue for each flake that a triage finds."""
     comment_on: Annotated[int, Field(ge=1)] | None = None
@@ -28,6 +30,11 @@ class Publication(UserInput):
     """The owner/name, which by default comes from the remote's URL."""
     base: Annotated[str, Field(min_length=1, max_length=255)] | None = None
     """The branch that pull requests are against."""
+
+    @model_validator(mode="after")
+    def _follows_a_pull_request(self) -> "Publication":
+        require_a_pull_request(self.follow, self.pull_request)
+        return self
 
     @property
     def wanted(self) -> bool:
@@ -47,6 +54,11 @@ class Published(Record):
     """Why there was nothing to post, where that is no fault."""
     retry_after: float | None = None
     """The seconds to wait, if another try may succeed."""
+
+
+def require_a_pull_request(follow: bool, pull_request: bool) -> None:
+    if follow and not pull_request:
+        raise ValueError("`follow` sees a pull request through, so set `pull_request` too")
 
 
 def api_url(url: str) -> str:

@@ -57,6 +57,7 @@ def add(
     timezone: Annotated[str | None, Option(metavar="ZONE", help="By default this machine's.")] = None,
     github: Annotated[str | None, Option(metavar="OWNER/NAME", help="For events and publishing.")] = None,
     pr: Annotated[bool, Option("--pr", help="Open a draft pull request for each result.")] = False,
+    follow: flags.Follow = False,
     model: flags.ModelId = None,
     max_iterations: flags.Iterations = None,
     budget: flags.Budget = None,
@@ -71,6 +72,7 @@ def add(
 
     Example: `loopwright routine add nightly --cron "0 7 * * 1-5" --goal "Keep tests green" --check pytest`
     """
+    flags.require_pr(follow, pr)
     if github and not (template or pr):
         raise LoopwrightError("--github names the repository for a --template or for --pr. Give one of them.")
     kind = kind or (script and "script") or (suite and "evaluate")
@@ -84,7 +86,7 @@ def add(
         "timezone": timezone,
         "branch": branch,
         "run": run | limits | {"rubric": rubric, "model": model, "require_approval": require_approval},
-        "publish": {"pull_request": pr or None},
+        "publish": {"pull_request": pr or None, "follow": follow or None},
     }
     _show(_call(lambda it: it.add(name, values, template=template, github=github, repo=repo)), as_json)
 

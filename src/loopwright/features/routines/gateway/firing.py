@@ -31,6 +31,7 @@ class RunStarter:
     def __init__(self, settings: Settings) -> None:
         home = Home(settings.home)
         self.routines, self.tokens = home.routines(), home.tokens()
+        self.followed = home.followed()
         self.webhook_secret = settings.webhook_secret
         self.github = GitHub(lambda: settings.github_api)
         self._fires_per_hour = settings.fires_per_hour
@@ -61,6 +62,7 @@ class DeliveredBody(Record):
     started: list[FiringBody] = []
     queued: list[FiringBody] = []
     skipped: Annotated[dict[str, str], Field(description="By routine, why it was not fired.")] = {}
+    woken: Annotated[list[str], Field(description="The followed pull requests that it concerns.")] = []
 
 
 class RefusalBody(Record):

@@ -44,7 +44,7 @@ async def github(
     x_github_event: OptionalHeader = None,
     x_github_delivery: OptionalHeader = None,
 ) -> Response:
-    """Fire every routine that a signed delivery matches. A repeat gives the same runs."""
+    """Fire every routine that a signed delivery matches, and wake followers. A repeat gives the same runs."""
     body = await request.body()
     if not is_signed(starter.webhook_secret, body, x_hub_signature_256):
         raise HTTPException(401, "The signature is wrong. Give GitHub and `webhook_secret` the same secret.")
@@ -54,7 +54,8 @@ async def github(
         event = read_event(x_github_event, _json(body), x_github_delivery or hashlib.sha256(body).hexdigest())
     except LoopwrightError as error:
         raise HTTPException(400, str(error)) from None
-    delivered, refusals = await _deliver(starter, event)
+    (delivered, refusals), woken = await asyncio.gather(_deliver(starter, event), _wake(starter, body))
+    delivered.woken = woken
     if not refusals:
         return JSONResponse(delivered.model_dump(), 202 if delivered.started or delivered.queued else 200)
     # GitHub shows a failed delivery, and a redelivery starts only what is missing.
@@ -98,6 +99,15 @@ async def _deliver(starter: RunStarter, event: WebhookEvent) -> tuple[DeliveredB
             else:
                 (delivered.queued if fired.state == "queued" else delivered.started).append(fired)
     return delivered, refusals
+
+
+async def _wake(starter: RunStarter, body: bytes) -> list[str]:
+    """A follower polls too, so a wake that fails only delays it, and calls for no redelivery."""
+    try:
+        return await asyncio.wait_for(starter.followed.wake(_json(body)), _ASKING_SECONDS)
+    except (LoopwrightError, TimeoutError) as error:
+        logger.warning("Could not wake the follower of a pull request: %s", error)
+        return []
 
 
 async def _may_write(api: GitHub, event: WebhookEvent) -> bool:

@@ -96,4 +96,4 @@ def _publication(applied: AppliedRoutine, trigger: Trigger) -> dict[str, Any] | 
     # A number means something only in the repository that it came from.
     repository = trigger.repository if comment_on else wanted.repository or trigger.repository
     target = {"comment_on": comment_on, "repository": repository, "base": applied.branch}
-    return wanted.model_dump(include={"pull_request", "issues"}) | target
+    return wanted.model_dump(include={"pull_request", "follow", "issues"}) | target

@@ -4,13 +4,14 @@ import json
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from loopwright.domain.common.base import NonBlank, Record, UserInput
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.runs.options import REPOSITORY_MAY_SET, Count, Options
 from loopwright.domain.runs.requests import RunInput, request_types
 from loopwright.domain.workspace.environment import Toolchain
+from loopwright.features.publishing.schema.posts import require_a_pull_request
 from loopwright.features.routines.schema.timing import Timing, read_timing
 
 LONGEST_TEXT = 65_536
@@ -24,7 +25,7 @@ FOLDER = ".loopwright/routines"
 _AT_ONCE_WITH_OVERLAP = 4
 _SET_BY_THE_FIRING = {
     *("repo", "base", "ref", "context", "fired", "publish", "settings", "toolchain"),
-    *("include_uncommitted", "continues", "feedback", "rebase", "rerun", "part"),
+    *("include_uncommitted", "continues", "feedback", "rebase", "rerun", "part", "stored", "drops"),
 }
 _HARMLESS = (REPOSITORY_MAY_SET - {"knowledge"}) | {
     "kind",
@@ -72,10 +73,16 @@ class Trigger(Record):
 
 class RoutinePublishing(UserInput):
     pull_request: bool = False
+    follow: bool = False
     issues: bool = False
     comment: bool = False
     """Comment on the pull request or issue that fired the routine."""
     repository: Repository | None = None
+
+    @model_validator(mode="after")
+    def _follows_a_pull_request(self) -> "RoutinePublishing":
+        require_a_pull_request(self.follow, self.pull_request)
+        return self
 
 
 class Routine(UserInput):

@@ -1,0 +1,126 @@
+"""Finds what the people on a pull request have asked for, and whose words an agent may see."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from loopwright.domain.common.text import clip, printable, unix_lines
+from loopwright.features.following.logic.payloads import Comment, Discussion, ReviewComment
+from loopwright.features.following.schema.follower import Thread
+from loopwright.features.publishing.logic import MARKER
+
+_SUBMITTED = ("COMMENTED", "CHANGES_REQUESTED", "APPROVED")
+_MOST_TEXT, _HUNK_LINES, _EARLIER_COMMENTS = 50_000, 8, 5
+_QUOTATION = re.compile(r"^(?: {0,3}>.*\n?)+", re.MULTILINE)
+_HIDDEN = re.compile(r"<!--.*?(?:-->|\Z)", re.DOTALL)
+_NO_WORD = re.compile(r"@[\w/-]+|:[\w+-]+:|^/[a-z][\w-]*(?: [\w@/.-]+)?$|\+1", re.MULTILINE)
+# No request can be made of these words alone, so "not", "no", "please" and "yes" are not among them.
+_PLEASANTRIES = frozenset(
+    """a ack addressing again all amazing and appreciate appreciated approve approved approving awesome
+    beautiful better brilliant catch change changes cheers cool done everything excellent fantastic fine fix
+    fixing for good great i is it it's its job lgtm look looking looks lot love lovely makes many me merging
+    much my neat nice now ok okay one otherwise perfect pr quick really resolved sense sgtm ship shipit so
+    sounds super thank thanks that that's the this thx to ty update updates very well wonderful work works
+    you your""".split()  # noqa: SIM905
+)
+
+
+@dataclass
+class Point:
+    """What was said in one place, which gets one reply."""
+
+    thread: Thread
+    text: str
+    path: str = ""
+    line: int | None = None
+    hunk: str = ""
+    earlier: list[Comment] = field(default_factory=list)
+    """The comments above it in its thread."""
+
+
+@dataclass
+class Request:
+    """One review, or one comment on the conversation."""
+
+    author: str
+    at: str
+    posts: list[str]
+    points: list[Point]
+
+
+def is_ours(body: str | None) -> bool:
+    """The token's user is often the owner, so the login cannot tell. A quotation begins with ">"."""
+    return (body or "").startswith(MARKER)
+
+
+def asks_something(body: str | None) -> bool:
+    """Tell whether a comment is more than thanks, praise, or a command to a bot."""
+    own = _NO_WORD.sub("", _QUOTATION.sub("", unix_lines(body or "").lower().replace("’", "'")))
+    words = set(re.findall(r"\w+(?:'\w+)?", own))
+    return not is_ours(body) and ("?" in own or not words <= _PLEASANTRIES)
+
+
+def as_seen(body: str | None, limit: int) -> str:
+    """Drop what a quotation hides, since the person who quoted it did not see that."""
+    text = _QUOTATION.sub(lambda quoted: _HIDDEN.sub("\n", quoted[0]), unix_lines(body or ""))
+    return clip(printable(text).strip(), limit)
+
+
+def open_requests(discussion: Discussion, handled: Collection[str]) -> list[Request]:
+    """List the requests that have had no answer, oldest first. Their authors' permission is not known."""
+    found = []
+    for review in discussion.reviews:
+        if review.state in _SUBMITTED:
+            inline = [each for each in discussion.inline if each.pull_request_review_id == review.id]
+            found.append(_request("review", review, review.submitted_at or "", inline, discussion, handled))
+    for lone in (each for each in discussion.inline if each.pull_request_review_id is None):
+        wrapper = Comment(id=lone.id, user=lone.user)
+        found.append(_request("lone", wrapper, lone.created_at, [lone], discussion, handled))
+    found += [_request("comment", it, it.created_at, [], discussion, handled) for it in discussion.comments]
+    return sorted((each for each in found if each), key=lambda each: each.at)
+
+
+def _request(
+    kind: str,
+    post: Comment,
+    at: str,
+    inline: list[ReviewComment],
+    discussion: Discussion,
+    handled: Collection[str],
+) -> Request | None:
+    name = f"{kind}:{post.id}"
+    has_body = name not in handled and asks_something(post.body)
+    inline = [it for it in inline if it.person == post.person and not is_ours(it.body)]
+    inline = [it for it in inline if _name(it) not in handled]
+    if not (post.person and (has_body or any(asks_something(each.body) for each in inline))):
+        return None
+    room = _MOST_TEXT // (len(inline) + 1)
+    points = [Point(Thread(post=name, url=post.html_url), as_seen(post.body, room))] if has_body else []
+    for root in dict.fromkeys(each.root for each in inline):
+        said = [each for each in inline if each.root == root]
+        first = said[0]
+        points.append(
+            Point(
+                thread=Thread(post=_name(first), root=root),
+                text="\n\n".join(as_seen(each.body, room) for each in said),
+                path=first.path,
+                line=first.line or first.original_line,
+                hunk=printable("\n".join(first.diff_hunk.splitlines()[-_HUNK_LINES:]))[-(room // 2) :],
+                earlier=[each for each in discussion.inline if each.root == root and each.id < first.id],
+            )
+        )
+    return Request(post.person, at, [name, *map(_name, inline)], points)
+
+
+def _name(comment: ReviewComment) -> str:
+    return f"inline:{comment.id}"
+
+
+def background(point: Point, writers: Collection[str]) -> list[str]:
+    """Return the earlier comments that a reply needs in order to make sense. They are data, not orders.
+
+    Of what others wrote, that is only the comment that opened the thread, since a writer has answered it.
+    """
+    shown = [it for it in point.earlier if it.person in writers or it.id == point.thread.root]
+    kept = [*shown[:1], *shown[1:][-_EARLIER_COMMENTS:]]
+    return [clip(_HIDDEN.sub("", printable(each.body or "")).strip(), 2000) for each in kept]
