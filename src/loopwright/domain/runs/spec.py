@@ -211,7 +211,7 @@ class Spec(Record):
         return asked | {"repo": self.site.repo, "checks": self.options.checks}
 
     def part(self, goal: str, **fields: Any) -> GoalRequest:
-        """Ask a child for one part. It may edit tests, since the verification of the whole asks about that."""
+        """Ask a child for one part. It may edit tests, since verifying the whole asks about that."""
         shared = {"repo": self.site.repo, "context": self.request.context}
         return GoalRequest(goal=goal, part=True, allow_test_changes=True, **shared | fields)
 

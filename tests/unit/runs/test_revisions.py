@@ -1,0 +1,91 @@
+"""Where a revision starts, and what it keeps of the runs before it."""
+
+import pytest
+from activity_steps import make
+from harness import commit, git
+from temporalio.exceptions import ApplicationError
+
+from loopwright import LoopwrightError
+from loopwright.client.session import make_request
+from loopwright.domain.runs.requests import GoalRequest
+
+
+@pytest.fixture
+async def first(activities):
+    run, _ = await make(activities, "echo 42 > answer.txt", context="The bug report")
+    return await run.close("verified")
+
+
+async def revise(activities, earlier, **options):
+    """Open a revision, and end it as its workflow would if it were cancelled at once."""
+    run = await activities.open("Ignored", continues=earlier.id, **options)
+    status, start = run.state.status, run.opened.start
+    status.base, status.commit, status.branch = (
+        run.opened.start_base or run.run.base,
+        start.commit,
+        start.branch,
+    )
+    await run.close("cancelled")
+    return await run.spec()
+
+
+async def test_an_old_id_stands_for_the_newest_run_which_must_have_ended(activities, first):
+    await revise(activities, first, feedback="One", context="A log")
+    spec = await revise(activities, first, feedback="Two", checks=["false"])
+
+    assert [each.id for each in spec.criteria] == ["check-1", "goal", "feedback-1", "feedback-2"]
+    assert (spec.goal, spec.options.checks) == (first.goal, ["sh check.sh"])
+    assert spec.request.context == "The bug report" and spec.request.continues != first.id
+    assert [(each.status, each.feedback) for each in spec.legacy.runs] == [
+        ("verified", "One"),
+        ("cancelled", "Two"),
+    ]
+    assert await activities.store.revision_to_land(key := await activities.store.find_run(first.id)) == key
+
+    live = await activities.open(continues=first.id)
+    with pytest.raises(ApplicationError, match=f"{live.run.id} is still running"):
+        await activities.open(continues=first.id)
+
+
+@pytest.mark.parametrize("update", [("merge", "-q", "--no-edit"), ("rebase", "-q")])
+async def test_upstreams_commits_that_the_owner_took_in_are_not_part_of_the_change(activities, first, update):
+    repo, tip = activities.repo, commit(activities.repo, {"upstream": "new"})
+    git(repo, "switch", "-q", first.branch)
+    git(repo, *update, "main")
+    spec = await revise(activities, first, feedback="More")
+    assert (spec.base, spec.start) == (tip, git(repo, "rev-parse", first.branch))
+
+
+async def test_feedback_on_a_merged_result_is_a_new_result(activities, first):
+    git(activities.repo, "merge", "--squash", first.branch)
+    tip = commit(activities.repo, {})
+    git(activities.repo, "branch", "-D", first.branch)
+    with pytest.raises(ApplicationError, match="merged already"):
+        await activities.open(continues=first.id, rebase=True)
+
+    spec = await revise(activities, first, feedback="More")
+    assert (spec.base, spec.start, spec.adds_to, spec.revises) == (tip, tip, None, "")
+
+
+async def test_a_rebase_follows_the_branch_that_the_run_began_on_and_spares_what_is_shared(activities, first):
+    repo = activities.repo
+    with pytest.raises(ApplicationError, match="up to date already"):
+        await activities.open(continues=first.id, rebase=True)
+    tip = commit(repo, {"upstream": "new"})
+    git(repo, "switch", "-qc", "elsewhere")
+    commit(repo, {"unrelated": "work"})
+
+    (private,) = (await revise(activities, first, rebase=True)).merges
+    git(repo, "update-ref", f"refs/remotes/fork/{first.branch}", first.commit)
+    (shared,) = (await revise(activities, first, rebase=True)).merges
+
+    assert [(each.into, each.commit) for each in (private, shared)] == [(tip, first.commit), ("", tip)]
+
+
+@pytest.mark.parametrize(
+    ("fields", "named"),
+    [({"feedback": "More"}, "need `continues`"), ({"continues": "a", "feedback": " "}, "is empty")],
+)
+def test_feedback_needs_words_and_a_run(fields, named):
+    with pytest.raises(LoopwrightError, match=named):
+        make_request(GoalRequest, goal="x", repo="/x", **fields)
