@@ -2,10 +2,13 @@
 
 with FakeGitHub() as github, github.serving(world):
     github.host(world.repo)  # now its origin is github's octo/widgets
+
+A request or an answer that GitHub's description does not allow fails the test when the block ends.
 """
 
 import base64
 import contextlib
+import hashlib
 import json
 import os
 import re
@@ -17,15 +20,17 @@ from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 import pytest
+from github_api import ROUTES, too_long
+from github_description import Operation
 from harness import git
-from jsonschema import Draft202012Validator
+from hosted_repository import REPOSITORY, HostedRepository
 
 from loopwright.adapters.stack.launcher import Stack
 from loopwright.settings import Settings
 
-REPOSITORY = "octo/widgets"
 TOKEN = "dummy-for-the-fake-hub"
-_BY_THE_TOKEN = {"user": {"login": "publisher", "type": "User"}, "author_association": "NONE"}
+
+_PAGED = ("jobs", "check_runs", "workflow_runs", "statuses")
 
 
 class Loopback:
@@ -86,32 +91,39 @@ class FakeSlack(Loopback):
 class _Storage(Loopback):
     """Where a job's log redirects to."""
 
-    def __init__(self):
-        self.logs, self.logins = {}, []
+    def __init__(self, hub):
+        self.hub, self.logins = hub, []
 
     def answer(self, method, path, query, headers, data):
         self.logins.append(headers.get("authorization"))
-        return 200, self.logs[path[1:]].encode(), {}
+        return 200, self.hub.logs[int(path[1:])].encode(), {}
 
 
-class FakeGitHub(Loopback):
-    """One repository: its pull requests, issues, comments and jobs, and git over HTTP."""
+class FakeGitHub(Loopback, HostedRepository):
+    """Serves one repository: the REST API, and git over HTTP."""
 
     def __enter__(self):
         self._stack = contextlib.ExitStack()
         self._root = Path(self._stack.enter_context(tempfile.TemporaryDirectory()))
-        self.storage = self._stack.enter_context(_Storage())
+        self.storage = self._stack.enter_context(_Storage(self))
+        self.violations, self._operations = [], [Operation(name) for name in ROUTES]
         self.reset()
         return super().__enter__()
 
     def __exit__(self, *_):
         super().__exit__()
         self._stack.close()
+        self._require_no_violation()
+
+    def _require_no_violation(self):
+        found, self.violations = self.violations, []
+        assert not found, "GitHub's description does not allow this:\n" + "\n".join(found)
 
     def reset(self):
-        self.pulls, self.issues, self.comments, self.jobs, self.requests = [], [], [], {}, []
-        self.page_size, self.bare = 100, None
-        self.roles = {}  # by login; anyone else can read, as in a public repository
+        self._require_no_violation()
+        super().reset()
+        self.requests, self.not_modified, self.trial_merges = [], 0, {}
+        self.page_size, self.public = 100, False
         self.faults = []  # answers to give the next API requests, in place of the real ones
         self.after_writing = lambda: None  # may return an answer to give, though the write has happened
 
@@ -146,116 +158,73 @@ class FakeGitHub(Loopback):
         if over_http:
             git(repo, "remote", "set-url", "--push", "origin", f"{self.url}/{REPOSITORY}.git")
 
-    def branches(self):
-        lines = git(self.bare, "for-each-ref", "--format=%(refname:short) %(objectname)").splitlines()
-        return dict(line.split() for line in lines)
-
-    def add_issue(self, title="An issue", body=None):
-        return self._add(self.issues, "issues", title=title, body=body, **_BY_THE_TOKEN)
-
-    def add_job(self, run, name, conclusion, log=None):
-        job = {"id": sum(map(len, self.jobs.values())) + 1, "name": name, "conclusion": conclusion}
-        self.jobs.setdefault(run, []).append(job | {"run_id": run, "status": "completed"})
-        self.storage.logs[str(job["id"])] = log
-
     def answer(self, method, path, query, headers, data):
         if path.startswith(f"/{REPOSITORY}.git/"):
             return self._git(method, path, query, headers, data)
         self.requests.append((method, path))
+        query, sent = dict(parse_qsl(query, keep_blank_values=True)), json.loads(data) if data else None
+        operation, in_path = self._operation(method, path)
+        faults = operation.request_faults(in_path, query, sent) if operation else [f"No {method} {path}"]
+        if faults:
+            self.violations += faults
+            return 400, {"message": "; ".join(faults)}, {}
         if self.faults:
             return self.faults.pop(0)
-        if headers.get("authorization") not in (f"token {TOKEN}", f"Bearer {TOKEN}"):
-            return _error(401, "Bad credentials")
-        if path == "/user":
-            return 200, _BY_THE_TOKEN["user"], {}
-        fields = json.loads(data) if method != "GET" else dict(parse_qsl(query))
-        for verb, pattern, schema, handler in _ROUTES:
-            if verb == method and (match := re.fullmatch(f"/repos/{REPOSITORY}{pattern}", path)):
-                if schema and (fault := _invalid(schema, fields)):
-                    return _error(422, "Validation Failed", fault)
-                answer = handler(self, fields, *(int(it) if it.isdigit() else it for it in match.groups()))
-                return (schema and self.after_writing()) or answer
-        return _error(404, "Not Found")
+        with self._lock:
+            status, body = self._refusal(method, in_path, headers) or self._call(
+                operation, in_path, sent or query
+            )
+            body, more = (b"", {"Location": body}) if status == 302 else self._page(path, query, body)
+            body = operation.completed(status, body)
+        self.violations += operation.answer_faults(status, body)
+        if method != "GET":
+            return (status < 400 and self.after_writing()) or (status, body, more)
+        if status == 200:
+            more["ETag"] = f'W/"{hashlib.sha256(json.dumps(body).encode()).hexdigest()}"'
+            if headers.get("if-none-match") == more["ETag"]:
+                self.not_modified += 1
+                return 304, b"", {"ETag": more["ETag"]}
+        return status, body, more
 
-    def _add(self, kept, word, **fields):
-        number = len(self.pulls) + len(self.issues) + 1
-        link = f"https://github.example/{REPOSITORY}/{word}/{number}"
-        kept.append({"id": 1000 + number, "number": number, "state": "open", "html_url": link, **fields})
-        return kept[-1]
+    def _operation(self, method, path):
+        for operation in self._operations:
+            if operation.method == method and (match := re.fullmatch(operation.pattern, path)):
+                return operation, {name: unquote(text) for name, text in match.groupdict().items()}
+        return None, {}
 
-    def _page(self, items, query, field=None):
+    def _refusal(self, method, in_path, headers):
+        login = headers.get("authorization")
+        if login not in (None, f"token {TOKEN}", f"Bearer {TOKEN}"):
+            return 401, {"message": "Bad credentials"}
+        if login is None and (method != "GET" or not in_path):
+            return 401, {"message": "Requires authentication"}
+        elsewhere = in_path and f"{in_path['owner']}/{in_path['repo']}".lower() != REPOSITORY
+        return (404, {"message": "Not Found"}) if elsewhere or not (login or self.public) else None
+
+    def _call(self, operation, in_path, fields):
+        names = [name for name in in_path if name not in ("owner", "repo")]
+        given = [int(in_path[it]) if it.endswith(("_id", "_number")) else in_path[it] for it in names]
+        try:
+            return too_long(fields) or ROUTES[operation.name](self, fields, *given)
+        except LookupError:
+            return 404, {"message": "Not Found"}
+
+    def _page(self, path, query, body):
+        field = next((name for name in _PAGED if name in body), None)
+        items = body[field] if field else body
+        if not isinstance(items, list):
+            return body, {}
         size, page = min(int(query.get("per_page", 30)), self.page_size), int(query.get("page", 1))
-        link = {"Link": f'<{self.url}/next?{urlencode(query | {"page": page + 1})}>; rel="next"'}
+        link = {"Link": f'<{self.url}{path}?{urlencode(query | {"page": page + 1})}>; rel="next"'}
         part = items[(page - 1) * size : page * size]
-        body = {"total_count": len(items), field: part} if field else part
-        return 200, body, link if page * size < len(items) else {}
-
-    def _repository(self, _):
-        return 200, {"full_name": REPOSITORY, "default_branch": "main"}, {}
-
-    def _permission(self, _, login):
-        if login.endswith("%5Bbot%5D"):
-            return _error(404, f"{unquote(login)} is not a user")
-        role = self.roles.get(login, "read")
-        permission = {"maintain": "write", "triage": "read"}.get(role, role)
-        return 200, {"permission": permission, "role_name": role, "user": {"login": login}}, {}
-
-    def _list_pulls(self, query):
-        pulls = [
-            each
-            for each in _in_state(self.pulls, query)
-            if query.get("head") in (None, each["head"]["label"])
-        ]
-        return self._page(pulls, query)
-
-    def _create_pull(self, fields):
-        head, base = fields["head"], fields["base"]
-        if missing := [name for name in ("head", "base") if fields[name] not in self.branches()]:
-            return _error(422, "Validation Failed", f"{missing[0]} is invalid")
-        if any((p["head"]["ref"], p["base"]["ref"]) == (head, base) for p in _in_state(self.pulls, {})):
-            return _error(422, "Validation Failed", f"A pull request already exists for octo:{head}.")
-        refs = {"head": {"ref": head, "label": f"octo:{head}"}, "base": {"ref": base}}
-        return 201, self._add(self.pulls, "pull", **fields | refs), {}
-
-    def _update_pull(self, fields, number):
-        return _update(self.pulls, "number", number, fields)
-
-    def _list_issues(self, query):
-        both = [*self.issues, *(pull | {"pull_request": {}} for pull in self.pulls)]
-        return self._page(_in_state(both, query), query)
-
-    def _create_issue(self, fields):
-        return 201, self.add_issue(**fields), {}
-
-    def _list_comments(self, query, number):
-        if not 0 < number <= len(self.pulls) + len(self.issues):
-            return _error(404, "Not Found")
-        return self._page([each for each in self.comments if each["issue_url"].endswith(f"/{number}")], query)
-
-    def _create_comment(self, fields, number):
-        issue, count = f"{REPOSITORY}/issues/{number}", len(self.comments) + 1
-        links = {
-            "issue_url": f"{self.url}/repos/{issue}",
-            "html_url": f"https://github.example/{issue}#{count}",
-        }
-        self.comments.append({"id": count, **links, **fields, **_BY_THE_TOKEN})
-        return 201, self.comments[-1], {}
-
-    def _update_comment(self, fields, comment):
-        return _update(self.comments, "id", comment, fields)
-
-    def _list_jobs(self, query, run):
-        return self._page(self.jobs[run], query, "jobs") if run in self.jobs else _error(404, "Not Found")
-
-    def _log(self, _, job):
-        if self.storage.logs.get(str(job)) is None:
-            return _error(410, "Gone")
-        return 302, b"", {"Location": f"{self.storage.url}/{job}"}
+        body = body | {"total_count": len(items), field: part} if field else part
+        return body, link if page * size < len(items) else {}
 
     def _git(self, method, path, query, headers, data):
         login = base64.b64encode(f"x-access-token:{TOKEN}".encode()).decode()
         if headers.get("authorization") != f"Basic {login}":
             return 401, b"", {"WWW-Authenticate": 'Basic realm="GitHub"'}
+        self._follow_branches()
         variables = {
             "REQUEST_METHOD": method,
             "PATH_INFO": path,
@@ -268,61 +237,3 @@ class FakeGitHub(Loopback):
         head, _, body = said.partition(b"\r\n\r\n")
         fields = dict(line.split(": ", 1) for line in head.decode().splitlines())
         return int(fields.pop("Status", "200")[:3]), body, fields
-
-
-# These fields are those of GitHub's OpenAPI description, version 2026-03-10.
-PULL_REQUEST_FIELDS = {
-    *("url", "id", "node_id", "html_url", "diff_url", "patch_url", "issue_url", "commits_url", "number"),
-    *("review_comments_url", "review_comment_url", "comments_url", "statuses_url", "state", "locked"),
-    *("title", "user", "body", "labels", "milestone", "active_lock_reason", "created_at", "updated_at"),
-    *("closed_at", "merged_at", "assignees", "requested_reviewers", "requested_teams", "head", "base"),
-    *("_links", "author_association", "auto_merge", "stack", "draft"),
-}
-
-
-def _body(*required, **fields):
-    """The JSON Schema of a request. Fields that loopwright has no use for are left out, and so refused."""
-    return {"properties": fields, "required": list(required), "additionalProperties": False}
-
-
-_TEXT = {"type": "string", "maxLength": 65_536}
-_TITLE = {"type": "string", "maxLength": 256}
-_NEW_PULL = _body("head", "base", head=_TEXT, base=_TEXT, title=_TITLE, body=_TEXT, draft={"type": "boolean"})
-_COMMENT = _body("body", body=_TEXT)
-_ROUTES = [
-    ("GET", "", None, FakeGitHub._repository),
-    ("GET", "/collaborators/([^/]+)/permission", None, FakeGitHub._permission),
-    ("GET", "/pulls", None, FakeGitHub._list_pulls),
-    ("POST", "/pulls", _NEW_PULL, FakeGitHub._create_pull),
-    ("PATCH", r"/pulls/(\d+)", _body(title=_TITLE, body=_TEXT), FakeGitHub._update_pull),
-    ("GET", "/issues", None, FakeGitHub._list_issues),
-    ("POST", "/issues", _body("title", title=_TITLE, body=_TEXT), FakeGitHub._create_issue),
-    ("GET", r"/issues/(\d+)/comments", None, FakeGitHub._list_comments),
-    ("POST", r"/issues/(\d+)/comments", _COMMENT, FakeGitHub._create_comment),
-    ("PATCH", r"/issues/comments/(\d+)", _COMMENT, FakeGitHub._update_comment),
-    ("GET", r"/actions/runs/(\d+)/jobs", None, FakeGitHub._list_jobs),
-    ("GET", r"/actions/jobs/(\d+)/logs", None, FakeGitHub._log),
-]
-
-
-def _invalid(schema, fields):
-    return "; ".join(error.message[-200:] for error in Draft202012Validator(schema).iter_errors(fields))
-
-
-def _in_state(items, query):
-    return [each for each in reversed(items) if query.get("state", "open") in ("all", each["state"])]
-
-
-def _update(items, key, value, fields):
-    found = next((each for each in items if each[key] == value), None)
-    if found:
-        found.update(fields)
-    return (200, found, {}) if found else _error(404, "Not Found")
-
-
-def _error(status, message, *details):
-    return (
-        status,
-        {"message": message, "errors": [{"code": "custom", "message": each} for each in details]},
-        {},
-    )

@@ -4,7 +4,7 @@ import subprocess
 import time
 
 import pytest
-from fake_github import PULL_REQUEST_FIELDS, REPOSITORY, TOKEN, FakeGitHub
+from fake_github import REPOSITORY, TOKEN, FakeGitHub
 from harness import commit, git, make_repo
 
 from loopwright import LoopwrightError
@@ -52,7 +52,6 @@ async def test_a_pull_request_is_updated_unless_a_person_rewrote_it(fake, github
     assert await propose(github, DRAFT) == await propose(github, NEWER)
     (pull,) = fake.pulls
     assert (pull["body"], pull["draft"], pull["base"]["ref"]) == (NEWER.body, True, "main")
-    assert pull.keys() <= PULL_REQUEST_FIELDS
 
     pull["body"] = "Mine"
     await propose(github, DRAFT)

@@ -54,7 +54,7 @@ async def test_a_script_that_ends_on_no_verified_result_cannot_publish(real_flow
 
 
 async def test_a_closed_pull_request_stays_closed(real_flow, github):
-    github.pulls.append({"state": "closed", "head": {"label": "octo:loopwright/shut"}, "html_url": "its-url"})
+    github.add_pull("loopwright/shut", state="closed", html_url="its-url")
     status = await real_flow.run(id="shut", publish=PR)
 
     assert "is closed" in warnings(status) and len(github.pulls) == 1 and list(github.branches()) == ["main"]
