@@ -11,6 +11,7 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.runs.receipts import Receipt
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import Ending
+from loopwright.features.following.io.followers import Followers
 from loopwright.features.publishing import logic as posts
 from loopwright.features.publishing.io.github import GitHub
 from loopwright.features.publishing.io.remote import push
@@ -26,6 +27,7 @@ class PublishActivities:
     def __init__(self, shared: SharedAdapters) -> None:
         self._store, self._mirrors, self._secrets = shared.store, shared.mirrors, shared.secrets
         self._github = GitHub(lambda: shared.current_settings().github_api)
+        self._followers = Followers(shared.store, shared.temporal, shared.task_queue)
         self._one_at_a_time = asyncio.Lock()  # Otherwise two runs could both file the same issue.
 
     @implements(PUBLISH_RESULTS)
@@ -51,6 +53,7 @@ class PublishActivities:
                         published.retry_after = next_wait(request.attempt, error.seconds, backoff)
                         if published.retry_after or error.seconds:
                             break
+        await self._followers.after_publishing(request.run, spec, receipt, published.posts)
         if is_late and published.posts:
             made = [*receipt.published, *(post for post in published.posts if post not in receipt.published)]
             url = next((post.url for post in made if post.kind == "pull_request"), None)

@@ -89,6 +89,11 @@ class Revisions:
 
     async def revise(self, spec: Spec, request: GoalRequest, earlier: EndedRun) -> None:
         """Make the spec go on from the earlier run's branch as it is now, with any feedback."""
+        newest = earlier.key
+        if request.drops and request.drops.run != earlier.status.id:
+            raise LoopwrightError(f"{earlier.status.id} has continued it meanwhile.")
+        if request.drops:
+            earlier = await self.ended(request.drops.resumes)
         run, pinned, asked = earlier.status, earlier.spec, (spec.base, spec.target)
         await self.inherit(spec, earlier)
         spec.legacy.context = _first_context(pinned)
@@ -106,7 +111,7 @@ class Revisions:
                 f"A pull request would publish the uncommitted edits that {run.id} began from. "
                 "Push its branch yourself, if you want that."
             )
-        spec.revises, onto = ("" if run.discarded else earlier.key), None
+        spec.revises, onto = ("" if run.discarded else newest), None
         if request.base:
             onto, spec.target = asked
         if spec.publication and not pinned.publication:  # The user's checkout may be elsewhere by now.
@@ -128,6 +133,8 @@ class Revisions:
         if branch:
             spec.adds_to = BranchTip(name=branch, commit=self._host.tip(repo, branch) or "")
             spec.start = spec.adds_to.commit or spec.start
+        if request.drops and request.drops.commit == spec.start:
+            spec.start = request.drops.back_to or run.commit or spec.base
         if not (spec.adds_to and spec.adds_to.commit):  # Only the mirror is sure to have the commit.
             self._mirrors.have(repo, spec.start)
             Git.as_user(Path(repo)).fetch(self._mirrors.path(repo), spec.start)

@@ -42,6 +42,8 @@ class SpecBuilder:
         self._revisions = revisions
 
     async def pin(self, key: str, request: AnyRequest) -> Spec:
+        if isinstance(request, GoalRequest) and request.stored:
+            request = await self._store.load(request.stored, GoalRequest)
         if request.fired and (text := request.fired.context):
             request.context = await self._store.text(text)
         earlier = None

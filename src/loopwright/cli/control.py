@@ -27,6 +27,8 @@ def pause(run_id: RunId, as_json: JsonFlag = False) -> None:
 def resume(run_id: RunId, as_json: JsonFlag = False) -> None:
     """Go on after a pause, or after you have mended the key or the account's limit.
 
+    On an ended run, follow its pull request again.
+
     Example: `loopwright resume iso-weeks`
     """
     _confirm(with_run(run_id, lambda run: run.resume()), as_json)
@@ -89,6 +91,8 @@ def reject(run_id: RunId, request: RequestId = None, reason: Reason = "", as_jso
 def cancel(run_id: RunId, as_json: JsonFlag = False) -> None:
     """Stop a run. Its work so far stays on its branch.
 
+    On an ended run, stop following its pull request.
+
     Example: `loopwright cancel iso-weeks`
     """
     from loopwright.cli.follow import report
@@ -102,8 +106,13 @@ def cancel(run_id: RunId, as_json: JsonFlag = False) -> None:
 
 
 def _confirm(status: "RunStatus", as_json: bool) -> None:
+    from loopwright.cli.views import show_following
+
     if as_json:
         emit(status)
+        return
+    if status.ended and status.following:
+        show_following(status)
         return
     done = [event.text for event in status.events if event.kind == "control"]
     out(f"{status.id} is {status.status}. {done[-1] if done else ''}")

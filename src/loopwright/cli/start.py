@@ -13,6 +13,7 @@ from loopwright.cli.flags import (
     VISUAL_FLAGS,
     GoalText,
     RunId,
+    require_pr,
     run_flags,
 )
 from loopwright.cli.output import is_interactive, note
@@ -47,8 +48,9 @@ class Starter:
             options["settings"] = {"checks": []}
         if options.pop("no_learn", False):
             options["learn"] = False
+        require_pr(follow := options.pop("follow", False), options.get("pr", False))
         if options.pop("pr", False):
-            options["publish"] = {"pull_request": True}
+            options["publish"] = {"pull_request": True} | ({"follow": True} if follow else {})
         if "parallel" in options:
             options["agents_at_once"] = options.pop("parallel")
         self.options, self.client = options, Home(progress=note)

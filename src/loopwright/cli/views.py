@@ -116,11 +116,21 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
         _row("See", f"{program} screenshots {shlex.quote(run.id)}")
     for post in run.published:
         _row("Posted", post.url)
+    show_following(run)
     if run.discarded:
         _row("Discard", run.discarded)
     if run.ui:
         _row("Temporal", run.ui)
     _row("Next", run.next_step)
+
+
+def show_following(run: RunStatus) -> None:
+    for each in run.following:
+        until = f"{each.until.astimezone():%Y-%m-%d %H:%M}"
+        how = f"goes on in the background, until {until} at the latest" if each.is_live else "has ended"
+        _row("Follow", f"Following {each.pull_request} {how} ({each.usage})")
+        for line in filter(None, (each.reason, each.problem, each.next_step(run.id))):
+            _row("", line)
 
 
 def show_list(runs: list[RunStatus]) -> None:

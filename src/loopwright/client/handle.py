@@ -90,7 +90,12 @@ class RunHandle:
         return await self._control("pause")
 
     async def resume(self) -> RunStatus:
-        """Go on after a pause, or once the key or the account is fixed."""
+        """Go on after a pause, or once the key or the account is fixed.
+
+        On an ended run whose pull request is no longer followed, follow it again.
+        """
+        if (await self.status()).ended and await self._session.followed.resume(self._key):
+            return await self.status()
         return await self._control("resume")
 
     async def steer(self, message: str) -> RunStatus:
@@ -129,6 +134,8 @@ class RunHandle:
     async def cancel(self) -> RunStatus:
         """Stop the run if it is live, and return its final status once its work is saved.
 
+        On an ended run, stop following its pull request.
+
         Raises:
             LoopwrightError: It has not ended within two minutes. The cancel still holds.
         """
@@ -138,6 +145,8 @@ class RunHandle:
             except LoopwrightError:
                 if not (await self.status()).ended:
                     raise
+        else:
+            await self._session.followed.stop(self._key)
         with contextlib.suppress(TimeoutError):
             return await asyncio.wait_for(self.result(), _ENDS_WITHIN)
         why = (await self.status()).reason or "See `loopwright doctor`."

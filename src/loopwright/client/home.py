@@ -15,6 +15,7 @@ from loopwright.domain.llm.transcripts import TranscriptEntry
 from loopwright.domain.runs.requests import RunInput
 from loopwright.domain.runs.status import RunStatus
 from loopwright.features.evals.service import Evals
+from loopwright.features.following.service import FollowedPullRequests
 from loopwright.features.memory.schema.distill import DistillRequest
 from loopwright.features.memory.service import ProjectMemory
 from loopwright.features.reports.service import Reports
@@ -24,6 +25,9 @@ from loopwright.features.routines.service import Routines, Tokens
 class Home(Client):
     def evals(self) -> Evals:
         return Evals(self._session)
+
+    def followed(self) -> FollowedPullRequests:
+        return self._session.followed
 
     def memory(self, repo: str | Path = ".") -> ProjectMemory:
         return ProjectMemory(self._session, repo)

@@ -24,6 +24,7 @@ from loopwright.domain.runs.outages import SAVING
 from loopwright.domain.runs.payloads import check_size
 from loopwright.domain.runs.requests import AnyRequest, RunInput, check_id, id_words, request_from
 from loopwright.domain.runs.status import RunStatus
+from loopwright.features.following.service import FollowedPullRequests
 from loopwright.features.routines.schema.firings import Firing
 from loopwright.settings import Settings, load_settings
 
@@ -52,6 +53,7 @@ class Session:
         self.store = Store(settings.home, settings.database_url)
         self.mirrors = Mirrors(settings.home)
         self.temporal = Temporal(settings, self.stack, progress)
+        self.followed = FollowedPullRequests(self.store, self.temporal)
 
     async def start(self, run_id: str | None, request: AnyRequest) -> tuple[str, str]:
         """Return the run's id and key, once the worker has recorded it."""
@@ -142,6 +144,8 @@ class Session:
         while self._is_being_saved(status):
             await asyncio.sleep(POLL)
             status = await self.store.status(key)
+        if probe and status.ended and any(each.is_live for each in status.following):
+            status.following = await self.followed.checked(key, "" if self.stack.find() else self.stack.absence)
         if self.stack.is_embedded and (server := self.stack.server.ready()):
             status.ui = server.page_of(status.id)
         return status

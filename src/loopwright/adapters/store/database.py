@@ -18,6 +18,7 @@ from loopwright.adapters.store.backends import postgres, sqlite
 from loopwright.adapters.store.blobs import Blobs, Results
 from loopwright.adapters.store.controls import Controls
 from loopwright.adapters.store.effects import EffectRows, Journal
+from loopwright.adapters.store.followers import FollowerRows
 from loopwright.adapters.store.hosts import CURRENT_PLACEMENT, HEARTBEAT_SECONDS, Heartbeats, Hosts
 from loopwright.adapters.store.ledger import Ledger
 from loopwright.adapters.store.memory import MemoryLog, Proposals
@@ -48,6 +49,7 @@ class Tx:
         self.blobs = Blobs(self)
         self.controls = Controls(self)
         self.effects = EffectRows(self)
+        self.followers = FollowerRows(self)
         self.heartbeats = Heartbeats(self)
         self.hosts = Hosts(self)
         self.journal = Journal(self)
@@ -113,6 +115,10 @@ class Store:
     put_result = _writes(Results.put)
     result = _reads(Results.one)
     results = _reads(Results.all)
+
+    # Followed pull requests
+    followers = _reads(FollowerRows.all)
+    followers_of = _reads(FollowerRows.of_run)
 
     # Model calls and commands
     look_up_effect = _reads(EffectRows.look)

@@ -242,6 +242,10 @@ class Records(Rows):
     def any_live(self) -> bool:
         return self._db.scalar(select(runs.c.key).where(runs.c.status.in_(LIVE)).limit(1)) is not None
 
+    def bare(self, key: str) -> RunStatus:
+        """Return the record as its workflow wrote it, which is cheap to read."""
+        return RunStatus.model_validate_json(self._row(key).record)
+
     def root(self, key: str) -> str:
         return str(self._row(key).root)
 
@@ -298,6 +302,7 @@ class Records(Rows):
             status.proof = evidence.proof if holds or status.succeeded else None
         if work := self._tx.results.get(key, WorkSummary, status.commit or ""):
             status.changes, status.closing_words = work.changes, work.closing_words
+        status.following = [each.status for each in self._tx.followers.of(key, spec)]
         status.refused_hosts = self._tx.results.all(key, RefusedHost)
         kind = run_kind(status.kind)
         if status.has_begun:

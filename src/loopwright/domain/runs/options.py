@@ -75,6 +75,9 @@ class Options(Limits, CommandOptions):
     compact_at: Annotated[int, Field(ge=1000)] = 150_000
     label: Label | None = None
     host_timeout: Duration = 120.0
+    follow_rounds: Count = 10
+    follow_budget: Dollars = 20.0
+    follow_timeout: Duration = 14 * 24 * HOUR
     backoff: Duration = 1.0
     history_events: Annotated[int, Field(ge=20, le=10_000)] = 2000
 

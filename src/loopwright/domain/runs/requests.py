@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, create_model, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from loopwright.domain.common.base import Duration, UserInput, as_seconds, parse
+from loopwright.domain.common.base import Duration, Ref, UserInput, as_seconds, parse
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import mask
 from loopwright.domain.common.text import slug
@@ -15,11 +15,12 @@ from loopwright.domain.verify.scenes import Scene
 from loopwright.domain.workspace.check_folders import folder_inside
 from loopwright.domain.workspace.environment import Toolchain
 from loopwright.features import import_schemas
+from loopwright.features.following.schema.follower import DroppedWork
 from loopwright.features.publishing.schema.posts import Publication
 
 MAX_TEXT = 100_000
 MOST_CHECKS = 50
-_FILLED_IN = ("kind", "toolchain", "fired", "part")
+_FILLED_IN = ("kind", "toolchain", "fired", "part", "stored", "drops")
 _NOT_SHOWN = Annotated[None, SkipJsonSchema()]
 NO_GOAL = "The work meets its criteria"
 REPO_OF_THE_RUN = "(that of the run that it continues)"
@@ -123,6 +124,9 @@ class GoalRequest(RunInput):
     tier: Tier = "worker"
     part: bool = False
     """Whether this child is one part of its parent's goal, which its agents are shown."""
+    stored: Ref | None = None
+    """The ref of the real request, which keeps a review's words and CI's logs out of the history."""
+    drops: DroppedWork | None = None
 
     @model_validator(mode="before")
     @classmethod

@@ -18,6 +18,7 @@ from loopwright.domain.workspace.changes import FileChange
 from loopwright.domain.workspace.network import RefusedHost
 from loopwright.features.evals.schema.results import CaseResult, Evaluation
 from loopwright.features.experiments.schema.log import Experiment, Metric
+from loopwright.features.following.schema.follower import Following
 from loopwright.features.memory.schema.entries import KNOWLEDGE, SKILLS, STATE
 from loopwright.features.publishing.schema.posts import Post
 from loopwright.features.triage.schema.findings import TriageFinding
@@ -164,6 +165,8 @@ class RunStatus(Record):
     """The maker's last message. Nobody has checked it."""
     remarks: list[str] = []
     """What the verifiers said of the result."""
+    following: list[Following] = []
+    """How each pull request that is or was followed stands. A triage may have several."""
     refused_hosts: list[RefusedHost] = []
     """Its commands asked for these, and the sandbox refused."""
     children: list[ChildStatus] = []

@@ -14,6 +14,8 @@ class Sign(NamedTuple):
     line: str
 
 
+TIME_OUT = "a time-out"
+
 _VARIABLE = r"(?-i:\b(?P<name>[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+)\b)"
 _ABSENT = r"(?:not (?:set|defined|configured|provided)|unset|missing|required|must be set|unbound variable)"
 _SECRET = r"(?:env(?:ironment)? var(?:iable)?|secret|credential|api[ _-]?key|access token)s?"
@@ -29,8 +31,8 @@ _SIGNS: tuple[tuple[Literal["env", "infra"], str, str], ...] = (
     ("infra", "a lack of memory", r"MemoryError|out of memory|OOM.?Kill|cannot allocate memory|\bKilled$"),
     ("infra", "a lack of memory", r"exit (?:code|status) 137\b"),
     ("infra", "a full disk", r"no space left on device|\bENOSPC\b"),
-    ("infra", "a time-out", r"timed out|Timeout(?:Error|Expired)|Timeout [>(]|ETIMEDOUT|deadline exceeded"),
-    ("infra", "a time-out", r"exceeded (?:timeout|the maximum execution time)"),
+    ("infra", TIME_OUT, r"timed out|Timeout(?:Error|Expired)|Timeout [>(]|ETIMEDOUT|deadline exceeded"),
+    ("infra", TIME_OUT, r"exceeded (?:timeout|the maximum execution time)"),
     ("infra", "a lost runner", r"runner has received a shutdown signal|lost communication with the server"),
 )
 _READS_ENVIRONMENT = re.compile(r"\benviron\b|\bgetenv\b|<frozen os>|\bos\.py\b")
