@@ -48,7 +48,7 @@ class Needs:
         return await self._red_ci(follower, spec, pull)
 
     async def requests(self, follower: Follower) -> list[reviews.Request]:
-        """List what writers have asked. Others' posts count as handled, so GitHub is asked about each once."""
+        """List what writers have asked. Others' posts count as handled, so each is asked about once."""
         discussion = await self._github.discussion(follower.repository, follower.number)
         found = reviews.open_requests(discussion, set(follower.handled))
         writers = await self._writers(follower, {each.author for each in found})
@@ -78,7 +78,11 @@ class Needs:
         checks = await self._github.checks(follower.repository, head)
         failed = [it for it in checks if it.has_failed and ci.name_of(head, it) not in follower.handled]
         if not failed:
-            if follower.ci.head == head and follower.ci.reran and all(it.result == "success" for it in checks):
+            if (
+                follower.ci.head == head
+                and follower.ci.reran
+                and all(it.result == "success" for it in checks)
+            ):
                 follower.status.reason = f"CI failed at {head[:12]} and passed when run again: a flake."
             return None
         if follower.ci.head != head:
@@ -102,7 +106,9 @@ class Needs:
     ) -> list[tuple[Check, str]]:
         """Return each failure that the change may have caused, with its log. The owner hears of the rest."""
         repository, shown = follower.repository, failed[:_MOST_CHECKS]
-        at_base = {it.name: it for it in await self._github.checks(repository, pull.base.sha) if it.has_failed}
+        at_base = {
+            it.name: it for it in await self._github.checks(repository, pull.base.sha) if it.has_failed
+        }
         ours, size = [], _LOGS // len(shown) - 300
         for check in shown:
             log, before = await self._github.log(repository, check, size), at_base.get(check.name)

@@ -63,7 +63,7 @@ class Rounds:
     async def tend(self, follower: Follower) -> None:
         """Start the current round if it has not started, cancel it if following ends, or take in its end."""
         if not (round := follower.round):
-            return
+            return None
         key = await self._store.find_run(round.id)
         if key and (run := await self._store.status(key)).ended:
             return await self._settle(follower, round, run, key)

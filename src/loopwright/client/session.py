@@ -145,7 +145,9 @@ class Session:
             await asyncio.sleep(POLL)
             status = await self.store.status(key)
         if probe and status.ended and any(each.is_live for each in status.following):
-            status.following = await self.followed.checked(key, "" if self.stack.find() else self.stack.absence)
+            status.following = await self.followed.checked(
+                key, "" if self.stack.find() else self.stack.absence
+            )
         if self.stack.is_embedded and (server := self.stack.server.ready()):
             status.ui = server.page_of(status.id)
         return status

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.adapters.temporal.client import Temporal
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.runs.status import RunStatus
 from loopwright.features.following.logic.limits import renew
 from loopwright.features.following.logic.webhooks import read_delivery
-from loopwright.features.following.schema.follower import Follower
+from loopwright.features.following.schema.follower import Follower, Following
 
 if TYPE_CHECKING:
     from loopwright.features.following.io.followers import Followers
@@ -24,14 +23,17 @@ class FollowedPullRequests:
     def __init__(self, store: Store, temporal: Temporal) -> None:
         self._store, self._temporal = store, temporal
 
-    async def check(self, key: str, run: RunStatus) -> None:
-        """Bring the status up to date with Temporal, which alone knows of a terminate."""
+    async def checked(self, key: str, absence: str = "") -> list[Following]:
+        """Ask Temporal too, which alone knows of a terminate. `absence` says that no worker runs."""
         for follower in await self._of(key, "following"):
             found = await self._temporal.describe(follower.status.workflow_id)
             is_new = (datetime.now(UTC) - follower.quiet_since).total_seconds() < _STARTS_WITHIN
             if found and found.ending and (found.first or not is_new):
                 await self._store.write(_stop, follower, found.ending.reason)
-        run.following = [each.status for each in await self._store.followers_of(key)]
+        found_now = [each.status for each in await self._store.followers_of(key)]
+        for status in (each for each in found_now if each.is_live):
+            status.problem = absence or status.problem
+        return found_now
 
     async def stop(self, key: str) -> None:
         """Stop following the run's pull requests, and return once any round has ended."""
@@ -44,7 +46,7 @@ class FollowedPullRequests:
                     "Temporal holds the cancel, but following has not stopped yet. See `loopwright doctor`."
                 )
             await asyncio.sleep(_POLL)
-            await self.check(key, RunStatus(id=""))
+            await self.checked(key)
 
     async def resume(self, key: str) -> bool:
         """Follow again, with a new allowance. Tell whether there was anything to resume."""

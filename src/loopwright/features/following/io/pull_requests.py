@@ -46,7 +46,9 @@ class PullRequests(GitHub):
         """Reply in a thread, unless an earlier try has, or the thread has been deleted."""
         path = f"/repos/{repository}/pulls/{number}/comments"
         comments = await self._list(path)
-        if any(each["id"] == root for each in comments) and not await self._posted(repository, draft, comments):
+        if any(each["id"] == root for each in comments) and not await self._posted(
+            repository, draft, comments
+        ):
             await self._send("POST", f"{path}/{root}/replies", {"body": draft.body})
 
 

@@ -14,7 +14,7 @@ OUT_OF_TIME = "Its time is up (`follow_timeout`)."
 
 
 def pause(follower: Follower, now: datetime, backoff: float) -> float:
-    """Wait a quarter of the quiet so far: a lively pull request is answered soon, and a still one is cheap."""
+    """Wait a quarter of the quiet so far: a lively pull request is answered soon, and a still one seldom."""
     if follower.ending and follower.round:
         return backoff  # The round has been cancelled, and ends in a moment.
     quiet = (now - follower.quiet_since).total_seconds()
@@ -50,4 +50,6 @@ def renew(follower: Follower, options: Options, now: datetime) -> None:
 
 def details(status: Following) -> str:
     """Describe it for Temporal's UI."""
-    return f"**{status.state}** · {status.usage} · {literal(status.problem or status.reason, 300)}".strip(" ·")
+    return f"**{status.state}** · {status.usage} · {literal(status.problem or status.reason, 300)}".strip(
+        " ·"
+    )
