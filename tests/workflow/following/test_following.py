@@ -1,0 +1,109 @@
+"""A followed pull request with real rounds, a scripted model and a fake GitHub."""
+
+import re
+
+import pytest
+from harness import CHECK, FIX, git, history_bytes, until
+
+from loopwright import Client
+from loopwright.testing import bash, by_turn, call
+
+FOLLOW = {"pull_request": True, "follow": True}
+
+
+@pytest.fixture(autouse=True)
+def _quickly(real_flow, github, monkeypatch):
+    monkeypatch.setenv("LOOPWRIGHT_BACKOFF", "0.005")
+    github.roles["ann"] = "write"
+
+
+async def following(run, holds):
+    async def look():
+        (found,) = (await run.status()).following
+        return found if holds(found) else None
+
+    return await until(look)
+
+
+def replies(github):
+    return [[each["body"].partition("\n\n")[2] for each in thread[1:]] for thread in github.threads(1)]
+
+
+def maker(request):
+    """It does what the newest comment says: the words after "Run:"."""
+    asked = re.findall(r"\[(\d+)\] On .*?Run: ([^\n<]*)", request.text, re.DOTALL)
+    if not asked:
+        return by_turn(FIX, "Done.")(request)
+    number, command = asked[-1]
+    if "give up" in command:
+        return by_turn(bash("touch half-done"), call("report_blocked", reason="Ask @ops first."))(request)
+    return by_turn(bash(command), call("submit", answer=f"[{number}] Did it."))(request)
+
+
+async def test_a_round_that_fails_says_why_and_does_not_spoil_the_next(real_flow, github):
+    real_flow.script(maker=maker)
+    run = await Client().goal("Make the answer 42", repo=real_flow.repo, checks=[CHECK], publish=FOLLOW)
+    first = await run.result()
+    github.review(1, "ann", comments=[("answer.txt", 1, "Run: give up")])
+    github.review(1, "ann", comments=[("answer.txt", 1, "Run: touch notes")])
+    await until(lambda: all(replies(github)))
+
+    head = github.sha(1)
+    assert replies(github) == [
+        ["The maker is blocked: Ask `@ops` first.\n\nNothing was changed: it needs a person's decision."],
+        [f"Did it.\n\nThe verified revision is {head}."],
+    ]
+    assert git(github.bare, "diff", "--name-only", first.commit, head) == "notes"
+    assert git(github.bare, "rev-parse", f"{head}^") == first.commit
+    assert git(real_flow.repo, "rev-parse", first.branch) == head
+    assert "give up" not in real_flow.requests("verifier")[-1].text
+    assert len(await Client().runs()) == 1
+
+    github.close(1)
+    ended = await following(run, lambda it: not it.is_live)
+    assert (ended.state, ended.rounds) == ("closed", 2) and ended.cost_usd > 0
+
+
+async def test_it_waits_for_the_owners_revision_and_a_cancel_stops_it_and_its_round(real_flow, github):
+    real_flow.script(maker=maker)
+    assert "Give --pr too" in (await real_flow.cli("goal", "Make it 42", "--follow")).stderr
+    done = await real_flow.cli("goal", "Make it 42", "--check", CHECK, "--pr", "--follow", "--id", "it")
+    assert done.returncode == 0 and "goes on in the background" in done.stdout
+    run = await Client().get("it")
+
+    real_flow.script(maker=by_turn(bash("touch mine"), "Done."))
+    held = real_flow.hold("publish_results")
+    own = await run.continue_("Add a file")
+    github.review(1, "ann", comments=[("answer.txt", 1, "Run: true")])
+    looks = len(real_flow.calls("look_at_pull_request"))
+    await until(lambda: len(real_flow.calls("look_at_pull_request")) > looks + 2)
+    assert (await own.status()).following[0].rounds == 0
+
+    real_flow.local_activities = False
+    await until(lambda: len(real_flow.calls("publish_results")) == 2)
+    real_flow.script(maker=bash("sleep 600"))
+    held.set()
+    (round_id,) = (await following(own, lambda it: it.rounds)).runs
+    (stopped,) = (await real_flow.json("cancel", "it"))["following"]
+
+    assert (stopped["state"], stopped["reason"]) == ("stopped", "A person cancelled it.")
+    assert (await (await Client().get(round_id)).status()).status == "cancelled"
+    assert replies(github) == [["Nothing was changed: the revision was cancelled."]]
+
+    assert "goes on in the background" in (await real_flow.cli("resume", "it")).stdout
+    await real_flow.client.get_workflow_handle(stopped["workflow_id"]).terminate(reason="enough")
+    assert "terminated in Temporal (enough)" in (await real_flow.cli("status", "it")).stdout
+
+
+async def test_a_triages_fix_is_followed_too(real_flow, github):
+    real_flow.script(maker=maker)
+    run = await Client().triage(repo=real_flow.repo, checks=[CHECK], reruns=1, publish=FOLLOW)
+    (finding,) = (await run.result()).failures
+    github.comment(1, "ann", "Run: touch notes")
+    await until(lambda: len(github.comments) == 2)
+
+    assert github.comments[1]["body"].endswith(f"The verified revision is {github.sha(finding.branch)}.")
+    assert (await (await Client().get(finding.run)).status()).following[0].rounds == 1
+    history = await real_flow.client.get_workflow_handle(f"follow/{run.id}/1").fetch_history()
+    assert b"touch notes" not in history_bytes(history)
+    await run.cancel()
