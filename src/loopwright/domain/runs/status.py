@@ -160,6 +160,10 @@ class RunStatus(Record):
     proof: Proof | None = None
     """Why the result can be believed. It is None for one that has not passed."""
     changes: list[FileChange] = []
+    commit_message: str = ""
+    """The subject and body of a verified result's last commit, without its trailers."""
+    unsigned: str = ""
+    """Why the commit is not signed, if the owner's git signs commits."""
     closing_words: str = ""
     """The maker's last message. Nobody has checked it."""
     remarks: list[str] = []
