@@ -8,6 +8,7 @@ from loopwright.activities.runtime.dependencies import SharedAdapters
 from loopwright.activities.runtime.effects import Recorder
 from loopwright.adapters.git.command import Git
 from loopwright.adapters.git.reading import file_tree
+from loopwright.adapters.host.finishing import Finisher
 from loopwright.adapters.store.database import Tx
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import mask
@@ -85,8 +86,8 @@ class TriageActivities:
         finding, name = verdicts.finding(inquiry), f"fix-{request.name}"
         if commit := verdicts.rollback(inquiry):
             await asyncio.to_thread(self._mirrors.keep, spec.site.repo, commit)
-            wanted = f"{slug(run.id)}-rollback-{request.name}"
-            branch = await self._mirrors.publish(spec.site.repo, commit, wanted, f"{run.key}-{request.name}")
+            finisher = Finisher(self._store, self._mirrors, run.key, spec)
+            branch = await finisher.finish_beside(run.id, commit, f"rollback-{request.name}")
             finding = digest.after_rollback(finding, branch)
 
         def record(tx: Tx) -> schema.TriageDecision:

@@ -19,6 +19,7 @@ from loopwright.activities.memory.access import MemoryAccess
 from loopwright.activities.runtime.defining import activities_of
 from loopwright.activities.runtime.dependencies import SharedAdapters
 from loopwright.activities.runtime.effects import Effects
+from loopwright.activities.runtime.finishing import FinishingActivities
 from loopwright.activities.runtime.hosts import HostAssignment
 from loopwright.activities.runtime.merging import ConflictActivities
 from loopwright.activities.runtime.recovery import Recovery
@@ -132,6 +133,7 @@ class Wiring:
             NoticeActivities(store, effects, shared.notifier),
             HostAssignment(store),
             WorkspaceActivities(shared, memory),
+            FinishingActivities(shared),
             ConflictActivities(store),
             models,
             ToolActivities(store, effects, worktrees, memory, connectors, screenshotter, models),

@@ -21,6 +21,7 @@ from loopwright.workflows.runtime.calls import (
     together,
 )
 from loopwright.workflows.runtime.children import ChildRuns
+from loopwright.workflows.runtime.finishing import finish
 from loopwright.workflows.runtime.last_steps import learn
 from loopwright.workflows.runtime.run import RunWorkflow
 from loopwright.workflows.runtime.starting import entry_point
@@ -50,6 +51,7 @@ class OptimizeWorkflow(RunWorkflow):
             workflow.continue_as_new(schema.SearchContinuation(state=self.state, search=self._search))
         if self.state.status.branch:
             ending = decisions.with_caveat(self._search, ending)
+        await finish(self, ending)
         await learn(self, ending)
         return await self.close(ending)
 

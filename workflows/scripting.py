@@ -12,6 +12,7 @@ from loopwright.features.scripting import schema
 from loopwright.features.scripting.logic import answered
 from loopwright.workflows.runtime.calls import INPUT_ERRORS, call, history_is_long
 from loopwright.workflows.runtime.children import ChildRuns
+from loopwright.workflows.runtime.finishing import finish
 from loopwright.workflows.runtime.last_steps import distill_now, learn
 from loopwright.workflows.runtime.run import RunWorkflow
 from loopwright.workflows.runtime.starting import entry_point
@@ -39,6 +40,7 @@ class ScriptWorkflow(RunWorkflow):
             carried = schema.ScriptContinuation(state=self.state, cursor=self._cursor)
             workflow.continue_as_new(schema.ScriptInput(repo=request.repo, script="...", carried=carried))
         await call(schema.DROP_SCRIPT, self._run.key, "stop the interpreter", self._run.queue, cleanup=True)
+        await finish(self, ending)
         await learn(self, ending)
         return await self.close(ending)
 

@@ -11,12 +11,13 @@ from loopwright.adapters.git.command import Git
 from loopwright.adapters.git.landing import is_merged
 from loopwright.adapters.git.remotes import destination
 from loopwright.adapters.host.kinds import run_kind
+from loopwright.domain.commits.branches import BranchTip
 from loopwright.domain.common.errors import LoopwrightError, Unavailable
 from loopwright.domain.common.text import is_url
 from loopwright.domain.runs import revisions
 from loopwright.domain.runs.context import PendingMerge
 from loopwright.domain.runs.requests import REPO_OF_THE_RUN, GoalRequest, request_from
-from loopwright.domain.runs.spec import BranchTip, Spec
+from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import RunStatus
 from loopwright.features.publishing.schema.posts import Post
 

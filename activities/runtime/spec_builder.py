@@ -9,12 +9,12 @@ from pydantic import TypeAdapter
 
 from loopwright.activities.agent.instructions import pin_instructions
 from loopwright.activities.runtime.dependencies import RunMemory, SharedAdapters
+from loopwright.activities.runtime.finishing import pin_commit_style
 from loopwright.activities.runtime.merging import merge_results_into
 from loopwright.activities.runtime.revisions import Revisions
-from loopwright.activities.runtime.run_dependencies import checks_of, choose_dependencies
+from loopwright.activities.runtime.run_dependencies import checks_of, choose_dependencies, on_results_only
 from loopwright.activities.verify.screenshots import pin_visual_baselines
 from loopwright.adapters.git.ancestry import branch_named
-from loopwright.adapters.git.landing import only_on_results
 from loopwright.adapters.host.kinds import run_kind
 from loopwright.adapters.llm.connectors import Connectors
 from loopwright.domain.common.errors import LoopwrightError
@@ -57,7 +57,7 @@ class SpecBuilder:
         for commit in dict.fromkeys((spec.base, spec.start)):
             await self._mirrors.fetch(repo, commit)
         if request.include_uncommitted:
-            edited = await self._mirrors.snapshot(repo, spec.start)
+            edited = await self._mirrors.snapshot(repo, spec.start, spec.site.toolchain.git_variables)
             spec.snapshot, spec.start = edited != spec.start, edited
             spec.base = spec.base if isinstance(request, VerifyRequest) else edited
         spec.target = await asyncio.to_thread(branch_named, repo, request.base or "HEAD")
@@ -81,6 +81,7 @@ class SpecBuilder:
         account = account_subject(datetime.now().astimezone().date())
         spec.lineup.avoid(await self._store.refusals([*spec.subjects, account]))
         await pin_instructions(spec, self._store, self._mirrors)
+        await pin_commit_style(spec, self._mirrors)
         return spec
 
     async def pin_child(self, child: ChildInput) -> Spec:
@@ -101,7 +102,7 @@ class SpecBuilder:
 
     async def _builds_on_untrusted(self, spec: Spec) -> bool:
         """Tell whether the run starts from an untrusted run's work, which the owner has yet to merge."""
-        unmerged = await asyncio.to_thread(only_on_results, spec.site.repo, spec.start)
+        unmerged = await on_results_only(spec, self._store)
         return bool(unmerged and unmerged & await self._store.untrusted_commits(spec.site.origin))
 
     async def _is_strangers(self, spec: Spec) -> bool:

@@ -54,6 +54,7 @@ OMITTED_DEFAULTS = {
 NOT_STORED = {"next_step", "details", "finding", "summary", "problem"}
 # No kept store can hold these kinds of result yet. Empty this set when a release is recorded.
 NOT_YET_RELEASED = {"FlakyCheck", "RefusedHost", "WorkSummary", "Outage", "UnsavedWork"}
+NOT_YET_RELEASED |= {"Draft", "Iteration", "FinishedCommit", "Rewrite"}
 
 
 @pytest.fixture(params=STORES, ids=lambda path: f"{path.parent.name}-{path.name}")

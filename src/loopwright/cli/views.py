@@ -12,6 +12,7 @@ from rich.text import Text
 
 from loopwright.adapters.host.kinds import run_kind
 from loopwright.cli.output import console, out
+from loopwright.domain.commits.messages import not_signed
 from loopwright.domain.common.base import format_duration
 from loopwright.domain.common.text import clip, dollars, one_line, plural, printable
 from loopwright.domain.llm.transcripts import TranscriptEntry, readable
@@ -73,6 +74,8 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
         _show_criterion(criterion)
     if run.caveat:
         out(run.caveat, "yellow")
+    if run.unsigned:
+        out(not_signed(run.unsigned), "yellow")
     for line, style in _tree(run, 30) if view.shows_children else ():
         out(line, style)
     for concern in run.guard.concerns:

@@ -10,6 +10,7 @@ from typing import Any
 from loopwright.adapters.browser.images import screenshot_files
 from loopwright.client.results import discard
 from loopwright.client.session import POLL, Session, make_request, no_run_of_firing
+from loopwright.domain.commits.records import Iteration
 from loopwright.domain.common.base import parse
 from loopwright.domain.common.errors import LoopwrightError, Unavailable
 from loopwright.domain.common.text import clip
@@ -71,16 +72,22 @@ class RunHandle:
             pass
         return await self.status()
 
-    async def diff(self) -> str:
-        """Return a readable diff from the base to the work so far."""
+    async def diff(self, *, iteration: int | None = None) -> str:
+        """Return a readable diff from the base to the work so far, or of what one `iteration` changed."""
         status = await self.status()
+        if iteration is not None:
+            return await self._session.mirrors.diff(status.repo, *await self._ends_of(iteration))
         return await self._diff(status, status.commit)
 
-    async def patch(self, *, memory: bool = False) -> bytes:
+    async def patch(self, *, memory: bool = False, iteration: int | None = None) -> bytes:
         """Return the diff for `git apply`, or with `memory` the edits to memory, which no branch holds."""
+        if memory and iteration is not None:
+            raise LoopwrightError("Edits to memory are kept for the whole run. Leave out the iteration.")
         if memory:
             return (await self._session.store.memory_patch(self._key)).encode()
         run = await self.status()
+        if iteration is not None:
+            return await self._session.mirrors.patch(run.repo, *await self._ends_of(iteration))
         if not (run.base and run.commit):
             return b""
         return await self._session.mirrors.patch(run.repo, run.base, run.commit)
@@ -222,6 +229,13 @@ class RunHandle:
             return last.model_copy(update={"reason": str(error)})
         self._away_since = 0.0
         return status
+
+    async def _ends_of(self, iteration: int) -> tuple[str, str]:
+        kept = await self._session.store.read(lambda tx: tx.results.all(self._key, Iteration))
+        if found := next((each for each in kept if each.number == iteration), None):
+            return found.parent, found.commit
+        has = f"It has 1 to {kept[-1].number}." if kept else "Only a goal has them, or each of its attempts."
+        raise LoopwrightError(f"{self.id} has no iteration {iteration}. {has}")
 
     async def _diff(self, status: RunStatus, commit: str | None) -> str:
         if not (status.base and commit):

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import Collection
 from pathlib import Path
 
 from loopwright.adapters.git.branches import is_checked_out
@@ -55,9 +56,14 @@ def awaits_merging(repo: str, run: RunStatus) -> bool:
     return not (Path(repo).is_dir() and any(is_merged(repo, base, commit, line) for line in _MAIN_BRANCHES))
 
 
-def only_on_results(repo: str, commit: str) -> set[str]:
-    """Return the commit and those of its ancestors that no branch but loopwright's holds."""
-    others = ("--exclude=loopwright[/-]*", "--branches", "--exclude=*/loopwright[/-]*", "--remotes")
+def only_on_results(repo: str, commit: str, results: Collection[str] = ()) -> set[str]:
+    """Return the commit and those of its ancestors that no branch but loopwright's holds.
+
+    `results` names those of its branches that have another prefix.
+    """
+    ours = ["loopwright[/-]*", *(name for name in results if not name.startswith("loopwright/"))]
+    others = [*(f"--exclude={name}" for name in ours), "--branches"]
+    others += [*(f"--exclude=*/{name}" for name in ours), "--remotes"]
     return set((Git.as_user(Path(repo)).attempt("rev-list", commit, "--not", *others) or "").split())
 
 

@@ -7,16 +7,17 @@ from pathlib import Path
 
 from loopwright.adapters.git.command import Git, GitError, check_version, readable
 from loopwright.adapters.git.history import shallow_file
+from loopwright.domain.commits.messages import draft_merge
 from loopwright.domain.common.errors import LoopwrightError
 
 
 def merge_base(mirror: Path, one: str, other: str) -> str | None:
-    return _with_history(mirror).attempt("merge-base", one, other)
+    return with_history(mirror).attempt("merge-base", one, other)
 
 
 def merge(mirror: Path, into: str, commit: str, message: str) -> tuple[str, list[str]]:
-    """Return the merge commit, and the paths that conflict. Those files keep their conflict markers."""
-    git = _with_history(mirror)
+    """Return a draft merge, and the paths that conflict. Those files keep their conflict markers."""
+    git = with_history(mirror)
     if not (shared := merge_base(mirror, into, commit)):
         raise LoopwrightError(
             f"{into[:12]} and {commit[:12]} have no history in common, so they cannot be merged. "
@@ -30,10 +31,11 @@ def merge(mirror: Path, into: str, commit: str, message: str) -> tuple[str, list
         attributes.write("".join(re.findall(r"(?m)^.*\smerge=.*\n", f"{rules}\n")))
         attributes.flush()
         tree, conflicts = _merge_trees(git.configured({"core.attributesFile": attributes.name}), into, commit)
+    message = draft_merge(message, bool(conflicts))
     return git("commit-tree", tree, "-p", into, "-p", commit, stdin=message.encode()), conflicts
 
 
-def _with_history(mirror: Path) -> Git:
+def with_history(mirror: Path) -> Git:
     return Git.private(mirror).using(GIT_SHALLOW_FILE=shallow_file(mirror))
 
 

@@ -118,7 +118,8 @@ class Host:
             spec.place = MemoryLocation(repo=clone, on="branch", knowledge=spec.place.knowledge, url=url)
         if spec.reads and spec.reads.url:
             spec.reads.repo = clone
-        spec.site.repo, spec.site.toolchain = clone, capture_toolchain()
+        owners = {"git_variables": spec.site.toolchain.git_variables}
+        spec.site.repo, spec.site.toolchain = clone, capture_toolchain().model_copy(update=owners)
         return spec
 
     def prepare_child(self, parent: Spec, request: RunInput) -> Spec:

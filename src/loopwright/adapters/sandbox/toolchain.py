@@ -17,6 +17,7 @@ from loopwright.adapters.sandbox.installations import (
     start_of,
 )
 from loopwright.adapters.sandbox.variables import shell_variables
+from loopwright.domain.commits.variables import git_variables
 from loopwright.domain.workspace.environment import Toolchain
 from loopwright.domain.workspace.indexes import FILE_VARIABLES, keep_indexes
 
@@ -80,7 +81,14 @@ def capture_toolchain() -> Toolchain:
     files = {name: str(Path(value).absolute()) for name in FILE_VARIABLES if (value := os.environ.get(name))}
     indexes = keep_indexes(os.environ) | files
     path, exported = list(dict.fromkeys(path)), sorted(filter(str.isidentifier, os.environ))
-    return Toolchain(home=str(home), path=path, variables=variables, indexes=indexes, exported=exported)
+    return Toolchain(
+        home=str(home),
+        path=path,
+        variables=variables,
+        indexes=indexes,
+        exported=exported,
+        git_variables=git_variables(os.environ),
+    )
 
 
 def toolchain_mounts(

@@ -287,16 +287,20 @@ class Records(Rows):
         status.costs = self._tx.ledger.costs(row.root, key)
         status.events, status.children = self._events(key), self._children(key)
         status.criteria = [CriterionResult(**criterion.model_dump()) for criterion in spec.criteria]
+        work = self._tx.results.get(key, WorkSummary, status.commit or "")
         if row.evidence:
             evidence = self._tx.blobs.load(row.evidence, Verification)
             judged = {criterion.id for criterion in evidence.criteria}
             unjudged = [criterion for criterion in status.criteria if criterion.id not in judged]
             status.criteria = [*evidence.criteria, *unjudged]
             status.guard, status.judged_commit = evidence.guard, evidence.commit
+            if work and work.judged_as == evidence.commit:
+                status.judged_commit = status.commit
             status.remarks = evidence.remarks
             holds = evidence.outcome in ("passed", "needs_human") and not status.caveat
             status.proof = evidence.proof if holds or status.succeeded else None
-        if work := self._tx.results.get(key, WorkSummary, status.commit or ""):
+        if work:
+            status.commit_message, status.unsigned = work.commit_message, work.unsigned
             status.changes, status.closing_words = work.changes, work.closing_words
         status.refused_hosts = self._tx.results.all(key, RefusedHost)
         kind = run_kind(status.kind)

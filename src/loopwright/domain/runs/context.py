@@ -123,6 +123,7 @@ class RunContext(Record):
     escalate_after: int
     require_approval: bool
     notes: list[tuple[EventKind, str]]
+    finishes: bool = False
     posts: bool = False
     lands: bool = False
     merges: list[PendingMerge] = []

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from loopwright.domain.commits.branches import PREFIX, BranchPrefix
 from loopwright.domain.common.base import Duration, NonBlank, UserInput
 from loopwright.domain.workspace.environment import COMMAND_OPTIONS_A_REPOSITORY_MAY_SET, CommandOptions
 from loopwright.features.memory.schema.entries import KNOWLEDGE
@@ -21,6 +22,7 @@ RoleName = Literal[
     "scripter",
     "improver",
     "experimenter",
+    "scribe",
 ]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
@@ -69,6 +71,9 @@ class Options(Limits, CommandOptions):
     dream_every: Count = 10
     distill_timeout: Duration = 900.0
     require_approval: bool = False
+    branch_prefix: BranchPrefix = PREFIX
+    sign_off: bool = False
+    scribe: bool = True
     command_timeout: Duration = 600.0
     check_timeout: Duration = 1800.0
     page_timeout: Duration = 60.0
@@ -90,6 +95,7 @@ REPOSITORY_MAY_SET = COMMAND_OPTIONS_A_REPOSITORY_MAY_SET.union(
         *("checks", "protect", "allow_failing", "flaky_reruns", "test_report", "page_timeout"),
         *("max_iterations", "max_turns", "max_stalls", "timeout", "command_timeout", "check_timeout"),
         *("model", "preset", "tiers", "effort", "escalate_after", "compact_at", "require_approval"),
+        *("branch_prefix", "scribe"),
     }
 )
 """A repository must not widen its own powers, so it can set only the settings listed here."""

@@ -6,6 +6,8 @@ from loopwright.domain.agent.agent_files import AgentFile
 from loopwright.domain.agent.connectors import McpTool
 from loopwright.domain.agent.instructions import ScopedInstructions
 from loopwright.domain.agent.roles import ALWAYS, ROLES
+from loopwright.domain.commits.branches import BranchTip
+from loopwright.domain.commits.style import CommitStyle
 from loopwright.domain.common.base import Record, Ref
 from loopwright.domain.common.secrets import mask
 from loopwright.domain.common.text import one_line
@@ -65,12 +67,6 @@ class InheritedState(Record):
     """The outside text of the chain's first run. That of a later one, such as a log, is not handed on."""
 
 
-class BranchTip(Record):
-    name: str
-    commit: str
-    """This is empty if the branch is gone."""
-
-
 class IsolatedSetup(Record):
     """A sealed mirror and a separate memory, which a child uses in place of its parent's."""
 
@@ -107,6 +103,8 @@ class Spec(Record):
     """The key of the run whose place this one takes in lists."""
     adds_to: BranchTip | None = None
     """A revision moves this branch, from the commit at which it found it."""
+    commit_style: CommitStyle | None = None
+    """A run that 0.1.0 began has none."""
     publication: Publication | None = None
     briefing: Ref | None = None
     """What its agents are told of memory."""
@@ -171,6 +169,19 @@ class Spec(Record):
     @property
     def has_feedback(self) -> bool:
         return any(FEEDBACK in criterion.id for criterion in self.criteria)
+
+    @property
+    def feedback(self) -> str:
+        """Return what this revision was asked to change, if anything."""
+        return (self.request.feedback or "") if isinstance(self.request, GoalRequest) else ""
+
+    @property
+    def finishes(self) -> bool:
+        """Tell whether the run ends by finishing its drafts. A child agent leaves that to its parent."""
+        request = self.request
+        judges_only = isinstance(request, VerifyRequest) and not request.lands
+        is_left = judges_only or self.site.sealed or (self.depth and isinstance(request, AgentRequest))
+        return self.commit_style is not None and not is_left
 
     @property
     def goal_is_trusted(self) -> bool:
@@ -245,6 +256,7 @@ class Spec(Record):
             attempts=request.attempts if isinstance(request, GoalRequest) and not request.continues else 1,
             rerun=not request.needs_a_model,
             kind=request.kind,
+            finishes=self.finishes,
             posts=run.is_root and self.publication is not None,
             lands=run.is_root and isinstance(request, VerifyRequest) and bool(request.lands),
             merges=self.merges,

@@ -43,6 +43,10 @@ class WorkSummary(StoredResult):
 
     changes: list[FileChange]
     closing_words: str = ""
+    commit_message: str = ""
+    unsigned: str = ""
+    judged_as: str = ""
+    """This draft has the same tree, and is the commit that the evidence names."""
 
 
 def diffstat(changes: list[FileChange]) -> str:

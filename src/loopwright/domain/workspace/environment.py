@@ -87,6 +87,8 @@ class Toolchain(Record):
     """These variables name package indexes, without their logins, or the files that do."""
     exported: list[str] = Field([], repr=False)
     """These are the names of all the shell's variables. They explain a failure, and change no cache's key."""
+    git_variables: dict[str, str] | None = Field(None, repr=False)
+    """These say who commits, and where their signing key is. No command of a run gets them."""
 
 
 class CommandEnvironment(CommandOptions):
