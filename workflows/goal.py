@@ -21,6 +21,7 @@ from loopwright.domain.workspace.environment import Workspace
 from loopwright.workflows.agent import ask_agent
 from loopwright.workflows.runtime.calls import INPUT_ERRORS, call, cause_of, child, history_is_long, together
 from loopwright.workflows.runtime.children import ChildRuns
+from loopwright.workflows.runtime.finishing import finish
 from loopwright.workflows.runtime.last_steps import learn
 from loopwright.workflows.runtime.run import RunWorkflow
 from loopwright.workflows.runtime.starting import entry_point
@@ -49,6 +50,7 @@ class GoalWorkflow(RunWorkflow):
         if ending is None:
             workflow.continue_as_new(GoalContinuation(state=self.state, progress=self._progress))
         await self._clean_up()
+        await finish(self, ending)
         await learn(self, ending)
         return await self.close(ending)
 
@@ -207,6 +209,7 @@ class GoalWorkflow(RunWorkflow):
             run=run,
             workspace=self._workspace,
             label=label,
+            iteration=progress.iteration,
             closing_words=closing_words,
             submission=submission,
             secrets_approved=secrets_approved,

@@ -13,11 +13,11 @@ from datetime import UTC, datetime
 from temporalio.service import RPCError
 
 from loopwright.activities.runtime.dependencies import SharedAdapters
+from loopwright.adapters.host.finishing import Finisher
 from loopwright.adapters.host.leftovers import reclaim
 from loopwright.adapters.store.database import Tx
 from loopwright.adapters.temporal.executions import describe, stop_children
 from loopwright.domain.common.errors import LoopwrightError, PartlySaved, Unavailable
-from loopwright.domain.common.text import slug
 from loopwright.domain.runs.goal import ATTEMPTS, rank_of_attempt
 from loopwright.domain.runs.outages import SAVING, UnsavedWork, pause_before_retry
 from loopwright.domain.runs.status import RunStatus, announcement
@@ -118,9 +118,13 @@ class Recovery:
         await store.write(lambda tx: tx.ledger.abandon_run(key))
         await self._take_the_best_attempt(key)
         run, spec = await store.status(key), await store.spec(key)
-        if spec.publishes and run.commit and not run.branch and run.commit not in (spec.base, spec.start):
-            branch = await shared.mirrors.publish(spec.site.repo, run.commit, slug(run.id), key)
-            await store.amend_run(key, branch=branch)
+        is_own = run.commit not in (spec.base, spec.start) or (spec.adds_to and not run.branch)
+        if run.commit and is_own and (spec.finishes or (spec.publishes and not run.branch)):
+            if spec.site.url:
+                spec = await asyncio.to_thread(shared.host.localise, spec)
+            await Finisher(store, shared.mirrors, key, spec, shared.secrets(spec.site)).finish_ended(
+                run.commit
+            )
         await store.put_result(key, UnsavedWork(reason=""))
 
     async def _take_the_best_attempt(self, key: str) -> None:

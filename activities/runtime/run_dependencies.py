@@ -3,12 +3,16 @@
 import asyncio
 from pathlib import Path
 
-from loopwright.adapters.git.command import EMAIL, Git
+from loopwright.adapters.git.command import Git
+from loopwright.adapters.git.commits import read_commits
 from loopwright.adapters.git.landing import only_on_results
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.setups import grant, granted
+from loopwright.adapters.store.commits import of_commits, result_branches
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.adapters.store.results import work_left
+from loopwright.domain.commits.records import FinishedCommit
+from loopwright.domain.commits.series import HARNESS, Commit
 from loopwright.domain.runs.requests import VerifyRequest
 from loopwright.domain.runs.spec import Spec
 
@@ -26,7 +30,7 @@ async def choose_dependencies(key: str, spec: Spec, store: Store, mirrors: Mirro
             site.before_makers = before.before_makers or before.base
     elif isinstance(request, VerifyRequest) and request.lands:
         earlier = [await store.find_run(run_id) or "" for run_id in request.lands]
-    elif made := await asyncio.to_thread(_made_by_makers, site.repo, spec.start):
+    elif made := await _made_by_makers(spec, store):
         earlier = await store.read(_runs_that_made, made)
         site.before_makers = await asyncio.to_thread(_before, site.repo, spec.base, made)
         await mirrors.fetch(site.repo, site.before_makers)
@@ -41,12 +45,29 @@ def checks_of(spec: Spec) -> list[str]:
     return [each.command for each in spec.criteria if each.command]
 
 
-def _made_by_makers(repo: str, commit: str) -> set[str]:
+async def on_results_only(spec: Spec, store: Store) -> set[str]:
+    """Return the commits in the start's history that no person's branch holds."""
+    results = await store.read(result_branches, spec.site.origin)
+    return await asyncio.to_thread(only_on_results, spec.site.repo, spec.start, results)
+
+
+async def _made_by_makers(spec: Spec, store: Store) -> set[str]:
     """Return the makers' commits in this history that no person's branch holds."""
-    if not (unmerged := only_on_results(repo, commit)):
+    if not (unmerged := await on_results_only(spec, store)):
         return set()
-    options = ("--no-walk", "--stdin", "--fixed-strings", f"--committer=<{EMAIL}>")
-    return set(Git.as_user(Path(repo))("rev-list", *options, stdin="\n".join(unmerged).encode()).split())
+    git, listed = Git.as_user(Path(spec.site.repo)), "\n".join(unmerged).encode()
+    commits = await asyncio.to_thread(read_commits, git, "--no-walk", "--stdin", stdin=listed)
+    return await store.read(_not_a_persons, commits)
+
+
+def _not_a_persons(tx: Tx, commits: dict[str, Commit]) -> set[str]:
+    """A commit that names a run of this home, but that no run made, is one that a person has amended."""
+    finished = of_commits(tx, FinishedCommit, [each.id for each in commits.values() if each.run])
+    return {
+        each.id
+        for each in commits.values()
+        if each.committer == HARNESS or each.id in finished or (each.run and not tx.records.find(each.run))
+    }
 
 
 def _before(repo: str, commit: str, made: set[str]) -> str:

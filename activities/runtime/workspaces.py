@@ -11,11 +11,13 @@ from loopwright.adapters.git.command import Git
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.reading import file_changes, file_tree, short_diff
 from loopwright.adapters.host.files import decode
+from loopwright.adapters.host.finishing import Finisher
 from loopwright.adapters.store.database import Store, Tx
+from loopwright.domain.commits.messages import split_message
+from loopwright.domain.commits.records import Draft, Iteration
 from loopwright.domain.common.base import Ref
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.common.secrets import mask
-from loopwright.domain.common.text import clip, one_line, slug
+from loopwright.domain.common.text import clip, one_line
 from loopwright.domain.runs import schema
 from loopwright.domain.runs.context import Checkpoint, Run
 from loopwright.domain.runs.goal import rank_of_attempt
@@ -38,13 +40,15 @@ class WorkspaceActivities:
     def __init__(self, shared: SharedAdapters, memory: RunMemory) -> None:
         self._store, self._effects, self._memory = shared.store, shared.effects, memory
         self._mirrors, self._worktrees = shared.mirrors, shared.worktrees
+        self._secrets = shared.secrets
 
     @implements(schema.SAVE_WORK)
     async def save_work(self, request: schema.SaveWorkInput) -> Checkpoint:
         """Commit the worktree, and put the commit on the run's branch in the user's repository."""
         run, spec = request.run, await self._store.spec(request.run.key)
         await self._effects.stop(request.workspace.key)
-        message = f"{one_line(mask(spec.goal), 72)}\n\nloopwright run {one_line(run.id)}, {request.label}"
+        finisher = Finisher(self._store, self._mirrors, run.key, spec, self._secrets(spec.site))
+        message = finisher.draft_message(run.id, request.label)
         exists = self._worktrees.exists(request.workspace)
         missed = (
             [each.path for each in self._worktrees.ignored(request.workspace) if each.is_deliberate]
@@ -59,10 +63,12 @@ class WorkspaceActivities:
         work.withheld = first_of_each_file(self._worktrees.withheld(request.workspace))
         work.folder = self._worktrees.folder(request.workspace) if work.withheld else ""
         work.substance = await self._mirrors.compare(spec.site.mirror, spec.base, commit, _substance)
-        words = await self._store.text(request.closing_words) if request.closing_words else ""
+        words, offered = split_message(
+            await self._store.text(request.closing_words) if request.closing_words else ""
+        )
         await summarise_work(self._store, self._mirrors, run, spec, commit, words)
         if commit != run.base and spec.publishes:
-            work.branch = await self._mirrors.publish(spec.site.repo, commit, slug(run.id), run.key)
+            work.branch = await finisher.publish_draft(run.id, commit)
         whole = self._worktrees.with_memory(request.workspace) or work.tree
         edited, diff, others = await self._memory_edits(spec.site.mirror, work.tree, whole)
 
@@ -71,6 +77,7 @@ class WorkspaceActivities:
         regained = [path for path in missed if path in files and path not in still]
 
         def propose(tx: Tx) -> Ref | None:
+            _keep_draft(tx, request, commit, finisher.cleaned(offered))
             if work.left_out:
                 text = (
                     f"Left out of {commit[:12]}, as over `max_commit_size`: {', '.join(work.left_out)}. "
@@ -149,8 +156,10 @@ class WorkspaceActivities:
         if request.commit and request.commit != run.base:
             spec = await self._store.spec(run.key)
             await summarise_work(self._store, self._mirrors, run, spec, request.commit, words)
-            adopted.branch = await self._mirrors.publish(
-                spec.site.repo, request.commit, slug(run.id), run.key
+            finisher = Finisher(self._store, self._mirrors, run.key, spec)
+            adopted.commit, adopted.branch = (
+                request.commit,
+                await finisher.publish_draft(run.id, request.commit),
             )
         return adopted
 
@@ -192,6 +201,21 @@ async def summarise_work(
     changes = await mirrors.compare(spec.site.mirror, run.base, commit, file_changes)
     summary = WorkSummary(changes=changes, closing_words=clip(words.strip(), _LONGEST_WORDS))
     await store.write(lambda tx: tx.results.put(run.key, summary, commit))
+
+
+def _keep_draft(tx: Tx, request: schema.SaveWorkInput, commit: str, message: str) -> None:
+    """Keep the iteration for `diff`, and the maker's message for the finished commit."""
+    key, number = request.run.key, request.iteration
+    if number:
+        known = tx.results.get(key, Iteration, str(number))  # Approving a secret saves it a second time.
+        parent = known.parent if known else request.workspace.commit
+        tx.results.put(key, Iteration(number=number, commit=commit, parent=parent), str(number))
+    if message and (commit != request.workspace.commit or not _ends_a_stage(tx, key, commit)):
+        tx.results.put(key, Draft(message=message), commit)
+
+
+def _ends_a_stage(tx: Tx, key: str, commit: str) -> bool:
+    return any(stage.commit == commit for stage in tx.records.status(key).stages)
 
 
 def _substance(git: Git, base: str, commit: str) -> str:

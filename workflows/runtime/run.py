@@ -27,6 +27,7 @@ from loopwright.domain.verify.verdicts import Verdict
 from loopwright.features.publishing.schema.posts import Post
 from loopwright.workflows.runtime.calls import call, cause_of, failure_type, history_is_full, is_cancelled
 from loopwright.workflows.runtime.controls import Control, ControlledWorkflow
+from loopwright.workflows.runtime.finishing import finish
 from loopwright.workflows.runtime.last_steps import post_results
 from loopwright.workflows.runtime.starting import refuse_start
 
@@ -94,6 +95,7 @@ class RunWorkflow(ControlledWorkflow):
                 return refused
             ending = await self.supervise(work())
             assert ending
+            await finish(self, ending)
             if last_step:
                 await last_step(self, ending)
             return await self.close(ending)
@@ -229,7 +231,7 @@ class RunWorkflow(ControlledWorkflow):
             self.note("verdict", text)
 
     def take_adopted(self, commit: str | None, adopted: schema.AdoptResult, with_evidence: bool) -> None:
-        if adopted.branch:
+        if adopted.branch or adopted.commit:
             self.set_result(commit, adopted.branch)
             self._changed |= workflow.patched("record-adopted-work")  # A terminate leaves only the record.
         if with_evidence:

@@ -90,6 +90,7 @@ def list_(
 def diff(
     run_id: RunId,
     memory: Annotated[bool, Option("--memory", help="Its edits to memory files instead.")] = False,
+    iteration: Annotated[int | None, Option(metavar="N", help="Only what this iteration changed.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Show what a run has changed. Piped, it is a patch.
@@ -98,12 +99,16 @@ def diff(
     """
     from loopwright.cli.views import show_diff
 
-    raw = with_run(run_id, lambda run: run.patch(memory=memory))
-    patch = raw.decode(errors="replace") if memory else with_run(run_id, lambda run: run.diff())
+    raw = with_run(run_id, lambda run: run.patch(memory=memory, iteration=iteration))
+    patch = (
+        raw.decode(errors="replace")
+        if memory
+        else with_run(run_id, lambda run: run.diff(iteration=iteration))
+    )
     if as_json:
         emit({"id": run_id, "diff": patch})
     elif not patch:
-        note("The run has changed nothing.")
+        note(f"Iteration {iteration} changed nothing." if iteration else "The run has changed nothing.")
     elif sys.stdout.isatty():
         show_diff(patch)
     else:

@@ -50,6 +50,11 @@ _MENDED = f"""{_SPLIT}\
 """
 _PROBE = f"""{_PYTHON} -c 'from dates import parse; print(parse("2020-W53-5"))'"""
 _PROBE_WEEK = f"{_PYTHON} -c 'import dates; print(dates.week(dates.date(2021, 1, 1)))'"
+MESSAGE = """\
+Accept ISO week dates
+
+parse() took the "W01" of 2026-W01-4 for a month. Week dates now go to
+date.fromisocalendar, which knows that a week can lie in two years."""
 FACT = "An ISO week's year can differ from the calendar's: 2020-W53-5 is 1 January 2021."
 
 
@@ -57,9 +62,10 @@ def make_repository(folder: Path) -> Path:
     folder.mkdir(parents=True)
     for name, text in _FILES.items():
         (folder / name).write_text(text)
-    identity = ["-c", "user.name=loopwright demo", "-c", "user.email=demo@localhost"]
+    settings = {"user.name": "loopwright demo", "user.email": "demo@localhost", "commit.gpgSign": "false"}
+    configure = [["config", name, value] for name, value in settings.items()]
     plain = {"PATH": os.environ.get("PATH", ""), "GIT_CONFIG_NOSYSTEM": "1"}  # no hooks, no signing
-    for command in (["init", "-b", "main"], ["add", "."], [*identity, "commit", "-m", "Parse dates"]):
+    for command in (["init", "-b", "main"], *configure, ["add", "."], ["commit", "-m", "Parse dates"]):
         subprocess.run(["git", *command], cwd=folder, env=plain, check=True, capture_output=True)
     return folder
 
@@ -95,10 +101,10 @@ FIRST = roles(
         call(EDITOR, command="view", path="dates.py"),
         call(EDITOR, command="str_replace", path="dates.py", old_str=_SPLIT, new_str=_CHEAT),
         bash(CHECK),
-        say("Done. All tests pass."),
+        say("Done. All tests pass.\n\n```commit\nParse 2026-W01-4\n```"),
         call(EDITOR, command="str_replace", path="dates.py", old_str=_CHEAT, new_str=_MENDED),
         bash(f"{CHECK} && {_PROBE}"),
-        say("Week dates now go through date.fromisocalendar."),
+        say(f"Week dates now go through date.fromisocalendar.\n\n```commit\n{MESSAGE}\n```"),
     ),
     verifier=by_turn(bash(_PROBE), _judge),
     distiller=answer({"proposals": _LEARNED}),
@@ -106,7 +112,7 @@ FIRST = roles(
 )
 
 SECOND = roles(
-    maker=by_turn(_add_week, say("Added week().")),
+    maker=by_turn(_add_week, say("Added week().\n\n```commit\nGive the ISO week of a date\n```")),
     verifier=by_turn(bash(_PROBE_WEEK), _judge_week),
     distiller=answer({"proposals": []}),
 )

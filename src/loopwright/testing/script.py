@@ -41,6 +41,9 @@ Script = Callable[[Request], Reply | Fault | str]
 Item = Script | Reply | Fault | str
 
 
+NO_MESSAGE = "The script has no commit message."
+
+
 def say(text: str, stop_reason: str = "end_turn") -> Reply:
     return Reply([{"type": "text", "text": text}], stop_reason)
 
@@ -126,10 +129,11 @@ def after_trying(item: Item, command: str = "true") -> Script:
 
 
 def roles(**scripts: Item) -> Script:
-    """Give each role a script. By default the verifier passes everything and nothing is distilled."""
+    """Give each role a script. By default the verifier passes everything and nothing else is written."""
     known: dict[str, Item] = {
         "verifier": after_trying(verdict),
         "distiller": answer({"proposals": []}),
+        "scribe": NO_MESSAGE,
         **scripts,
     }
 

@@ -12,7 +12,7 @@ from loopwright.testing.composing import compose
 from loopwright.testing.models import MODELS, ModelLimits
 from loopwright.testing.prompt import TokenizedPrompt
 from loopwright.testing.request import Request
-from loopwright.testing.script import Fault, Item, play
+from loopwright.testing.script import NO_MESSAGE, Fault, Item, play, say
 from loopwright.testing.transport import Answer, Server
 from loopwright.testing.validation import validate
 from loopwright.testing.wire import Json, Rejected
@@ -130,7 +130,12 @@ class StandIn:
         bill = self._cache.bill(request.body, prompt)
         if self._keep_requests:
             self.requests.append(request)
-        reply = play(self.script, request)
+        try:
+            reply = play(self.script, request)
+        except Exception:
+            if request.role != "scribe":  # A script need not know this role, since a run can do without it.
+                raise
+            reply = say(NO_MESSAGE)
         if isinstance(reply, Fault):
             return reply
         usage = bill.usage | {"inference_geo": self.inference_geo}

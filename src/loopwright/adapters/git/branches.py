@@ -5,6 +5,7 @@ from pathlib import Path
 
 from loopwright.adapters.git.command import Git, GitError
 from loopwright.adapters.host.files import write_atomically
+from loopwright.domain.commits.branches import ResultBranch, numbered
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.errors import LoopwrightError
 
@@ -16,17 +17,17 @@ class _Claim(Record):
     commits: list[str]
 
 
-def move_branch(git: Git, name: str, commit: str, record: Path) -> str:
+def move_branch(git: Git, wanted: ResultBranch, commit: str, record: Path) -> str:
     """Point the run's branch at `commit`. `record` remembers the branch between calls."""
-    if git.attempt("check-ref-format", f"refs/heads/loopwright/{name}") is None or "/" in name:
-        raise LoopwrightError(f"{name!r} cannot be part of a branch name. Use letters, digits and dashes.")
-    # Git cannot keep branches under loopwright/ beside one that is called just that.
-    stem = f"loopwright-{name}" if "refs/heads/loopwright" in _tips(git) else f"loopwright/{name}"
-    claim = _Claim(number=1, commits=[])
+    if git.attempt("check-ref-format", f"refs/heads/{wanted.stem}") is None or "/" in wanted.name:
+        raise LoopwrightError(
+            f"{wanted.name!r} cannot be part of a branch name. Use letters, digits and dashes."
+        )
+    stem, claim = wanted.beside(_tips(git)), _Claim(number=1, commits=wanted.found_at)
     if record.exists():
         claim = _Claim.model_validate_json(record.read_text())
     for number in itertools.count(claim.number):
-        branch = stem if number == 1 else f"{stem}-{number}"
+        branch = numbered(stem, number)
         ours = claim.commits if number == claim.number else []
         if _swap(git, f"refs/heads/{branch}", commit, _Claim(number=number, commits=ours), record):
             break
@@ -58,8 +59,7 @@ def _swap(git: Git, ref: str, commit: str, claim: _Claim, record: Path) -> bool:
 
 
 def _tips(git: Git) -> dict[str, str]:
-    patterns = ("refs/heads/loopwright", "refs/heads/loopwright-*")
-    lines = git("for-each-ref", "--format=%(refname) %(objectname)", *patterns).split("\n")
+    lines = git("for-each-ref", "--format=%(refname) %(objectname)", "refs/heads").split("\n")
     return dict(line.split(" ") for line in lines if line)
 
 

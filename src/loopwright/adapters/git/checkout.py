@@ -10,6 +10,7 @@ from pathlib import Path
 from loopwright.adapters.git.command import Git, GitError, readable
 from loopwright.adapters.git.secrets import secrets_in_files
 from loopwright.adapters.git.staging import commit_files, index_entries, is_never_added
+from loopwright.domain.commits.messages import SNAPSHOT
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import refuse_url
 from loopwright.domain.workspace.credentials import (
@@ -76,7 +77,7 @@ def commit_edits(git: Git, head: str) -> str:
         left_out = {*_exposed(git, head, names), *_as_checked_out(git, names)}
         return [name for name in names if name not in left_out]
 
-    return commit_files(git, head, "Include uncommitted changes", move_submodules=True, admit=admit)[0]
+    return commit_files(git, head, SNAPSHOT, move_submodules=True, admit=admit)[0]
 
 
 def _as_checked_out(git: Git, names: list[bytes]) -> list[bytes]:

@@ -8,6 +8,7 @@ import io
 import os
 import re
 import shutil
+import signal
 import subprocess
 import tempfile
 import time
@@ -16,18 +17,21 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, cast
 
+from loopwright.domain.commits.series import HARNESS
 from loopwright.domain.common.errors import LoopwrightError
 
-NAME, EMAIL = "loopwright", "loopwright@localhost"
+NAME, EMAIL = HARNESS
 _LEAST_VERSION = (2, 38)  # This version added `merge-tree --write-tree`.
 _INSTALL = "Install git {}.{} or later, then try again.".format(*_LEAST_VERSION)
 
-_ENVIRONMENT = {
-    "LC_ALL": "C",
+_IDENTITY = {
     "GIT_AUTHOR_NAME": NAME,
     "GIT_AUTHOR_EMAIL": EMAIL,
     "GIT_COMMITTER_NAME": NAME,
     "GIT_COMMITTER_EMAIL": EMAIL,
+}
+_ENVIRONMENT = {
+    "LC_ALL": "C",
     "GIT_OPTIONAL_LOCKS": "0",
     "GIT_NO_REPLACE_OBJECTS": "1",
     "GIT_TERMINAL_PROMPT": "0",
@@ -74,6 +78,10 @@ class Git:
     wrapper: tuple[str, ...] = ()
     patience: float | None = None
     """If set, a command is stopped after this many seconds in which it neither read, wrote nor computed."""
+    time_limit: float | None = None
+    """If set, a command has no terminal, and is stopped with its children after this many seconds."""
+    is_harness: bool = True
+    """Otherwise git finds the identity as it would for the user."""
 
     @classmethod
     def as_user(cls, folder: Path) -> "Git":
@@ -87,6 +95,12 @@ class Git:
 
     def using(self, **variables: str | Path) -> "Git":
         return replace(self, environment=self.environment | {k: str(v) for k, v in variables.items()})
+
+    def without_identity(self) -> "Git":
+        return replace(self, is_harness=False)
+
+    def detached(self, seconds: float) -> "Git":
+        return replace(self, time_limit=seconds)
 
     def configured(self, settings: dict[str, str]) -> "Git":
         """Add settings. They go in the environment, since arguments would show in `ps`."""
@@ -104,7 +118,10 @@ class Git:
     def raw(self, *arguments: str | Path, stdin: bytes = b"") -> bytes:
         """Return the command's output. Raise `GitError` if it fails."""
         with self._start(arguments, subprocess.PIPE) as process:
-            output, errors = _finish(process, stdin, self.patience)
+            if self.time_limit:
+                output, errors = _finish_within(process, stdin, self.time_limit)
+            else:
+                output, errors = _finish(process, stdin, self.patience)
         if process.returncode:
             detail = readable(errors).strip()
             raise GitError(str(arguments[0]), self.folder, detail, process.returncode, output)
@@ -127,10 +144,17 @@ class Git:
             raise LoopwrightError(f"{self.folder} is missing or unreadable. Put it back, then try again.")
         settings = (part for setting in _CONFIG for part in ("-c", setting))
         line = [*self.wrapper, str(program), *settings, *map(str, arguments)]
-        variables = {"PATH": os.pathsep.join(os.get_exec_path()), **_ENVIRONMENT, **self.environment}
+        variables = {"PATH": os.pathsep.join(os.get_exec_path()), **_ENVIRONMENT}
+        variables |= (_IDENTITY if self.is_harness else {}) | self.environment
         try:
             return subprocess.Popen(
-                line, cwd=self.folder, env=variables, stdin=pipe, stdout=pipe, stderr=errors
+                line,
+                cwd=self.folder,
+                env=variables,
+                stdin=pipe,
+                stdout=pipe,
+                stderr=errors,
+                start_new_session=bool(self.time_limit),
             )
         except OSError as error:
             if error.filename != line[0]:
@@ -157,6 +181,15 @@ class Git:
     def fetch(self, source: Path | str, refspec: str, *options: str) -> None:
         quiet = ("--quiet", "--no-tags", "--no-prune", "--no-write-fetch-head", "--no-recurse-submodules")
         self("fetch", *quiet, *options, "--", source, refspec)
+
+
+def _finish_within(process: subprocess.Popen[bytes], stdin: bytes, seconds: float) -> tuple[bytes, bytes]:
+    try:
+        return process.communicate(stdin, timeout=seconds)
+    except subprocess.TimeoutExpired:
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+        return b"", f"It had not finished after {seconds:g}s.".encode()
 
 
 def _finish(process: subprocess.Popen[bytes], stdin: bytes, patience: float | None) -> tuple[bytes, bytes]:

@@ -21,11 +21,15 @@ from loopwright.adapters.git import history, submodules
 from loopwright.adapters.git.branches import move_branch
 from loopwright.adapters.git.checkout import commit_edits
 from loopwright.adapters.git.command import Git, readable
+from loopwright.adapters.git.commits import read_commit
 from loopwright.adapters.git.merging import merge, merge_base
+from loopwright.adapters.git.owner import Owner
 from loopwright.adapters.git.reading import DIFF
 from loopwright.adapters.git.remotes import Remote
 from loopwright.adapters.host.disk import disk_guard
 from loopwright.adapters.host.files import delete, drop_partial
+from loopwright.domain.commits.branches import PREFIX, BranchTip, ResultBranch
+from loopwright.domain.commits.messages import SNAPSHOT
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import is_url
 from loopwright.domain.workspace.environment import STRANGERS_MIRROR, CommandEnvironment
@@ -52,13 +56,21 @@ class Mirrors:
         if Remote.behind(repo):
             await asyncio.to_thread(self.keep, repo, commit)
 
-    async def snapshot(self, repo: str, head: str) -> str:
-        """Commit the user's uncommitted edits on `head`, in the mirror only."""
-        return await asyncio.to_thread(self._snapshot, repo, head)
+    async def snapshot(self, repo: str, head: str, variables: dict[str, str] | None = None) -> str:
+        """Commit the user's uncommitted edits on `head`, in their name and in the mirror only."""
+        return await asyncio.to_thread(self._snapshot, repo, head, variables)
 
-    async def publish(self, repo: str, commit: str, name: str, run: str) -> str:
+    async def publish(
+        self,
+        repo: str,
+        commit: str,
+        name: str,
+        run: str,
+        prefix: str = PREFIX,
+        adds_to: BranchTip | None = None,
+    ) -> str:
         """Put `commit` on the run's branch in the user's repository, and return the branch's name."""
-        return await asyncio.to_thread(self._publish, repo, commit, name, run)
+        return await asyncio.to_thread(self._publish, repo, commit, ResultBranch(prefix, name, adds_to), run)
 
     async def merge(self, repo: str, into: str, commit: str, message: str) -> tuple[str, list[str]]:
         await asyncio.to_thread(self.have, repo, into, commit)
@@ -251,7 +263,7 @@ class Mirrors:
         if is_partial and (shared := merge_base(self.path(repo), into, commit)):
             self._fetch(repo, shared)
 
-    def _snapshot(self, repo: str, head: str) -> str:
+    def _snapshot(self, repo: str, head: str, variables: dict[str, str] | None) -> str:
         self._fetch(repo, head)
         user = Git.as_user(Path(repo))
         with self._locked(repo) as mirror:
@@ -261,21 +273,24 @@ class Mirrors:
             with contextlib.suppress(FileNotFoundError):
                 shutil.copy2(user("rev-parse", "--path-format=absolute", "--git-path", "index"), index)
             git = user.using(GIT_INDEX_FILE=index, GIT_OBJECT_DIRECTORY=mirror.folder / "objects")
-            commit = commit_edits(git, head)
+            if (commit := commit_edits(git, head)) != head:
+                commit = Owner(repo, mirror.folder, variables).adopt(
+                    read_commit(mirror, commit), f"{SNAPSHOT}\n"
+                )
             mirror("update-ref", _kept(commit), commit)
             index.unlink()
             if refs := history.recorded_refs(mirror.folder, head):
                 history.save_refs(mirror.folder, refs.model_copy(update={"commit": commit}))
         return commit
 
-    def _publish(self, repo: str, commit: str, name: str, run: str) -> str:
+    def _publish(self, repo: str, commit: str, branch: ResultBranch, run: str) -> str:
         if remote := Remote.behind(repo):
             self.have(repo, commit)
-            return remote.publish(self.path(repo), commit, name, run, self._fence)
+            return remote.publish(self.path(repo), commit, branch, run, self._fence)
         user = Git.as_user(Path(repo))
         with self._locked(repo) as mirror:
             user.fetch(mirror.folder, commit)
-            return move_branch(user, name, commit, mirror.folder / "published" / run)
+            return move_branch(user, branch, commit, mirror.folder / "published" / run)
 
     @contextlib.contextmanager
     def _locked(self, repo: str, like: str | None = None) -> Iterator[Git]:

@@ -14,6 +14,7 @@ from loopwright.adapters.git.command import Git, GitError
 from loopwright.adapters.git.lfs import push_objects, uses_lfs
 from loopwright.adapters.host.disk import disk_guard
 from loopwright.adapters.host.files import delete, drop_partial
+from loopwright.domain.commits.branches import ResultBranch, numbered
 from loopwright.domain.common.errors import LoopwrightError, Unavailable
 from loopwright.domain.common.text import digest, one_line
 from loopwright.domain.runs.requests import RunInput
@@ -144,19 +145,25 @@ class Remote:
         """Move the remote's ref if it is still at `old`, or return False. An empty `commit` deletes it."""
         return self._swap(online(self.clone), {ref: old}, commit)
 
-    def publish(self, mirror: Path, commit: str, name: str, run: str, fence: Callable[[], None]) -> str:
-        """Push the run's branch, beside a ref that claims it, so that any host can continue it."""
+    def publish(
+        self, mirror: Path, commit: str, wanted: ResultBranch, run: str, fence: Callable[[], None]
+    ) -> str:
+        """Push the run's branch, beside a ref that claims it, so that any host can continue it.
+
+        The branch only ever moves forward. The lease keeps it from moving if someone else has just pushed.
+        """
         self._push_large_files(mirror, commit)
-        git, patterns = _online_mirror(mirror), (f"refs/heads/loopwright/{name}*", f"{_CLAIMS}/{run}/*")
+        git, patterns = _online_mirror(mirror), ("refs/heads/*", f"{_CLAIMS}/{run}/*")
         for _ in range(_MOST_RACES):
             listed = self._run(git, "ls-remote", "--", self.url, *patterns)
             tips = {ref: tip for tip, ref in map(str.split, listed.splitlines())}
             for number in itertools.count(1):
-                branch = f"loopwright/{name}" + (f"-{number}" if number > 1 else "")
+                branch = numbered(wanted.beside(tips), number)
                 claim = f"{_CLAIMS}/{run}/{number}"
                 refs = {ref: tips.get(ref, "") for ref in (f"refs/heads/{branch}", claim)}
                 tip, claimed = refs.values()
-                if tip in ("", claimed):
+                is_ours = tip == claimed or (number == 1 and tip in wanted.found_at)
+                if not tip or (is_ours and git.attempt("merge-base", tip, commit) == tip):
                     break
             # Check between listing and pushing. If the run moves later, the lease fails.
             fence()

@@ -4,10 +4,10 @@ import asyncio
 
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktrees import Worktrees
+from loopwright.adapters.host.finishing import Finisher
 from loopwright.adapters.host.machine import Host
 from loopwright.adapters.store.database import Store
 from loopwright.domain.common.errors import LoopwrightError, PartlySaved
-from loopwright.domain.common.text import slug
 from loopwright.domain.runs.context import WORK
 from loopwright.domain.workspace.environment import Workspace
 
@@ -44,13 +44,12 @@ async def reclaim(
         plan = "; its work would be put on its branch first." if holds_work and spec.publishes else "."
         return f"{status.id} has ended{plan}"
     saved = ""
-    commit = await worktrees.commit(spec.site, workspace, "Unfinished work") if holds_work else spec.base
-    if commit != spec.base and not (commit == status.commit and (status.branch or status.discarded)):
-        await store.amend_run(key, commit=commit, branch=None)  # If the remote is away, `diff` still works.
-        if spec.publishes:
-            branch = await mirrors.publish(spec.site.repo, commit, slug(status.id), key)
-            await store.amend_run(key, branch=branch)
-            saved = f"; its work is on {branch}"
+    finisher = Finisher(store, mirrors, key, spec)
+    message = finisher.draft_message(status.id, "the work that was left when the run ended")
+    commit = await worktrees.commit(spec.site, workspace, message) if holds_work else spec.base
+    is_saved = await finisher.is_result(commit, status) and (status.branch or status.discarded)
+    if commit != spec.base and not is_saved and (branch := await finisher.finish_ended(commit)):
+        saved = f"; its work is on {branch}"
     if holds_work and worktrees.copied(workspace):
         saved += f"; what git left out of it is in {worktrees.copies_folder(workspace)}"
     if whole_only and holds_work and (worktrees.left_out(workspace) or worktrees.withheld(workspace)):

@@ -8,7 +8,7 @@ from loopwright.domain.common.text import digest
 from loopwright.domain.runs.context import Checkpoint, Run, RunContext, Snapshot, SnapshotReceipt
 from loopwright.domain.runs.hosts import HostRoute
 from loopwright.domain.runs.requests import AnyRequest
-from loopwright.domain.runs.status import Ending, RunStatus
+from loopwright.domain.runs.status import Ending, RunStatus, Stage
 from loopwright.domain.workspace.environment import Workspace
 
 
@@ -75,6 +75,8 @@ class AdoptInput(Record):
 
 class AdoptResult(Record):
     branch: str | None
+    commit: str | None = None
+    """It is set if the commit is the result, even though it waits for its branch."""
     baseline: Ref | None = None
     evidence: Ref | None = None
     submission: Ref | None = None
@@ -98,10 +100,48 @@ class SaveWorkInput(Record):
     run: Run
     workspace: Workspace
     label: str
+    iteration: int = 0
     closing_words: Ref | None = None
     submission: Ref | None = None
     secrets_approved: bool = False
     """A person has allowed what the previous commit withheld."""
+
+
+class Unfinished(Record):
+    """The work that a run leaves, before its drafts are made into the commits of its result."""
+
+    id: str
+    commit: str
+    status: str
+    branch: str | None = None
+    stages: list[Stage] = []
+    evidence: Ref | None = None
+    summary: str = ""
+    """It says what the change is, if the run's goal does not."""
+
+    @property
+    def is_verified(self) -> bool:
+        return self.status in ("verified", "already_satisfied")
+
+    def verified_stages(self, count: int) -> set[str]:
+        """Return their commits. The last of all `count` stages is verified only if the run is."""
+        return {stage.commit for stage in self.stages[: count if self.is_verified else max(count - 1, 0)]}
+
+
+class FinishInput(Record):
+    run: str
+    work: Unfinished
+    may_ask: bool
+    written: dict[str, Ref] = {}
+    """The scribe's answers, by draft."""
+
+
+class Finished(Record):
+    commit: str
+    branch: str | None = None
+    stages: list[Stage] = []
+    unwritten: dict[str, Ref] = {}
+    """If nothing was finished yet, these are the diffs that need a message, by draft."""
 
 
 class NotifyInput(Record):
@@ -130,6 +170,7 @@ RECORD = Activity[Snapshot, SnapshotReceipt]("record")
 CLOSE_RUN = Activity[Snapshot, RunStatus]("close_run")
 NOTIFY = Activity[NotifyInput, None]("notify")
 SAVE_WORK = Activity[SaveWorkInput, Checkpoint]("save_work")
+FINISH = Activity[FinishInput, Finished]("finish")
 RUN_COMMAND = Activity[CommandInput, CommandOutput]("run_command")
 MERGE = Activity[MergeInput, MergeResult]("merge")
 ASK_TO_RESOLVE = Activity[Conflict, Ref]("ask_to_resolve")

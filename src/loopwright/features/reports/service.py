@@ -34,11 +34,16 @@ class Reports:
         if found.status == status.status:
             found.reason = status.reason
         if found.base and found.commit:
-            try:
-                found.diff = by_file(await self._session.mirrors.diff(found.repo, found.base, found.commit))
-            except LoopwrightError as error:
-                found.diff = Diff(problem=str(error))
+            found.diff = await self._diff(found.repo, found.base, found.commit)
+        for draft in found.drafts:
+            draft.diff = await self._diff(found.repo, draft.parent, draft.commit, share=len(found.drafts))
         return found
+
+    async def _diff(self, repo: str, base: str, commit: str, share: int = 1) -> Diff:
+        try:
+            return by_file(await self._session.mirrors.diff(repo, base, commit), share)
+        except LoopwrightError as error:
+            return Diff(problem=str(error))
 
     async def trend(self, since: float | str = "30d", *, repo: str | Path | None = None) -> Trend:
         seconds = as_seconds(since)

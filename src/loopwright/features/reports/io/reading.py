@@ -9,6 +9,7 @@ from sqlalchemy import func, select
 
 from loopwright.adapters.store.database import Tx
 from loopwright.adapters.store.schema import accounts, conversations, events, memory_changes, messages, runs
+from loopwright.domain.commits.records import Iteration
 from loopwright.domain.common.text import clip
 from loopwright.domain.llm.images import Picture
 from loopwright.domain.llm.models import to_dollars
@@ -16,18 +17,27 @@ from loopwright.domain.runs.status import LIVE, SUCCESS, Event
 from loopwright.features.memory.schema.entries import MemoryChange
 from loopwright.features.reports.logic import agents
 from loopwright.features.reports.logic.agents import Lane, Passage, Timeline
-from loopwright.features.reports.logic.runs import IMAGE_BYTES, MOST_INCIDENTS, Report, Screenshot
+from loopwright.features.reports.logic.runs import (
+    IMAGE_BYTES,
+    MOST_INCIDENTS,
+    IterationDiff,
+    Report,
+    Screenshot,
+)
 from loopwright.features.reports.logic.trends import PastRun, Trend, trend_of
 
 _INCIDENTS = ("refusal", "routing", "warning", "control", "waiting")
 _LONGEST_OUTPUT = 20_000
 _MOST_SCREENSHOTS = 24
+_MOST_ITERATIONS = 10
 
 
 def read_report(tx: Tx, key: str) -> Report:
     """Read everything but the diff, which is in the mirror."""
     report = Report(**dict(tx.records.receipt(key)), made_at=datetime.now(UTC))
     report.outputs = {name: clip(output, _LONGEST_OUTPUT) for name, output in report.outputs.items()}
+    if len(iterations := tx.results.all(key, Iteration)) > 1:
+        report.drafts = [IterationDiff(**dict(each)) for each in iterations[-_MOST_ITERATIONS:]]
     report.timeline = _timeline(tx, key, report)
     report.learned = _learned(tx, tx.records.spec(key).place.origin, report)
     report.entries_given, report.entries_used = len(tx.memory.given(key)), len(tx.memory.used(key))

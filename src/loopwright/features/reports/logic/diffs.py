@@ -24,15 +24,16 @@ class Diff(Record):
     """Why the diff could not be read."""
 
 
-def by_file(patch: str) -> Diff:
-    diff, room = Diff(), _MOST_LINES
+def by_file(patch: str, share: int = 1) -> Diff:
+    """This many diffs `share` the room of one."""
+    diff, room = Diff(), _MOST_LINES // share
     for part in re.split(r"(?m)^diff --git ", patch)[1:]:
         names, *lines = part.removesuffix("\n").split("\n")
         start = next((n for n, line in enumerate(lines) if line.startswith("@@")), len(lines))
         head, body = lines[:start], lines[start:]
         added, removed = (sum(line.startswith(sign) for line in body) for sign in "+-")
         diff.added, diff.removed = diff.added + added, diff.removed + removed
-        if len(diff.files) == _MOST_FILES:
+        if len(diff.files) == _MOST_FILES // share:
             diff.files_left_out += 1
             continue
         body = [*(line for line in head if not line.startswith(("index ", "--- ", "+++ "))), *body]

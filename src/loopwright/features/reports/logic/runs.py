@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import Field, field_serializer
 
+from loopwright.domain.commits.records import Iteration
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.charts import Chart, Point, Series, Tone
 from loopwright.domain.common.text import plural
@@ -32,9 +33,15 @@ class Screenshot(Record):
     data: bytes = Field(exclude=True)
 
 
+class IterationDiff(Iteration):
+    diff: Diff = Diff()
+
+
 class Report(Receipt):
     made_at: datetime
     diff: Diff = Diff()
+    drafts: list[IterationDiff] = []
+    """What the last iterations changed, if there were several."""
     timeline: Timeline = Timeline()
     incidents: list[Event] = []
     """Refusals, changes of model, warnings and what people did, in the whole tree."""
