@@ -63,8 +63,7 @@ class FollowActivities:
         await self._rounds.tend(follower)
         if _now() >= follower.not_before:
             follower.status.problem = ""
-            with _noting_faults(follower):
-                await self._post_replies(follower)
+            await self._post_replies(follower)
         if _now() >= follower.not_before and not follower.ending:
             with _noting_faults(follower):
                 await self._act_on_news(follower, spec)
@@ -104,13 +103,17 @@ class FollowActivities:
         follower.ending = Ending(state="stopped", reason=f"{bound} It has left {need.about} to you.")
 
     async def _post_replies(self, follower: Follower) -> None:
+        """A reply that GitHub refuses holds up no other, but in an outage the rest wait too."""
+        began, place = follower.not_before, (follower.repository, follower.number)
         for reply in list(follower.outbox):
-            draft, place = replies.as_post(reply), (follower.repository, follower.number)
-            if reply.to.root is None:
-                await self._github.put_comment(*place, draft)
-            else:
-                await self._github.put_reply(*place, reply.to.root, draft)
-            follower.outbox.remove(reply)
+            with _noting_faults(follower):
+                if reply.to.root is None:
+                    await self._github.put_comment(*place, replies.as_post(reply))
+                else:
+                    await self._github.put_reply(*place, reply.to.root, replies.as_post(reply))
+                follower.outbox.remove(reply)
+            if follower.not_before != began:
+                return
 
     async def _tell(self, follower: Follower, spec: Spec) -> None:
         """Notify the owner that following has ended, or of a fault that will not pass by itself."""

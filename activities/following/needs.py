@@ -74,24 +74,25 @@ class Needs:
         )
 
     async def _red_ci(self, follower: Follower, spec: Spec, pull: Pull) -> Need | None:
-        head, now = pull.head.sha, datetime.now(UTC)
+        head, now, red = pull.head.sha, datetime.now(UTC), follower.ci
         checks = await self._github.checks(follower.repository, head)
+        if red.head == head and red.reran and all(each.result and not each.has_failed for each in checks):
+            follower.status.reason = f"CI failed at {head[:12]}, and passed when run again: a flake."
         failed = [it for it in checks if it.has_failed and ci.name_of(head, it) not in follower.handled]
         if not failed:
-            if (
-                follower.ci.head == head
-                and follower.ci.reran
-                and all(it.result == "success" for it in checks)
-            ):
-                follower.status.reason = f"CI failed at {head[:12]} and passed when run again: a flake."
             return None
-        if follower.ci.head != head:
-            follower.ci, follower.quiet_since = RedCi(head=head, since=now), now
-        if not ci.is_settled(checks, follower.ci, now, spec.options.backoff):
+        if red.head != head:
+            follower.ci, follower.quiet_since = (red := RedCi(head=head, since=now)), now
+        if not ci.is_settled(checks, red, now, spec.options.backoff):
             return None
-        logs = await self._logs_of_our_failures(follower, spec, pull, failed)
-        jobs = [check for check, _ in logs if check.is_job]
-        if not logs or (spec.options.flaky_reruns and await self._rerun(follower, jobs)):
+        on_base = await self._github.checks(follower.repository, pull.base.sha)
+        at_base = {each.name: each for each in on_base if each.has_failed}
+        jobs = [each for each in failed if each.is_job and each.name not in at_base]
+        is_too_late = red.has_had_rerun or ci.is_overdue(red, now, spec.options.backoff)
+        if jobs and spec.options.flaky_reruns and not is_too_late:
+            await self._rerun(follower, jobs)
+            return None
+        if not (logs := await self._logs_of_our_failures(follower, spec, failed[:_MOST_CHECKS], at_base)):
             return None
         return Need(
             "ci",
@@ -101,41 +102,38 @@ class Needs:
             context=render("red_ci_logs", commit=head[:12], logs=logs),
         )
 
-    async def _logs_of_our_failures(
-        self, follower: Follower, spec: Spec, pull: Pull, failed: list[Check]
-    ) -> list[tuple[Check, str]]:
-        """Return each failure that the change may have caused, with its log. The owner hears of the rest."""
-        repository, shown = follower.repository, failed[:_MOST_CHECKS]
-        at_base = {
-            it.name: it for it in await self._github.checks(repository, pull.base.sha) if it.has_failed
-        }
-        ours, size = [], _LOGS // len(shown) - 300
-        for check in shown:
-            log, before = await self._github.log(repository, check, size), at_base.get(check.name)
-            base_log = await self._github.log(repository, before, size) if before else None
-            # A fault of the CI machine may pass, so such a job first gets its rerun.
-            awaits_rerun = check.is_job and spec.options.flaky_reruns and not follower.ci.reran and not before
-            if not awaits_rerun and (excuse := ci.excuse(log, base_log)):
-                follower.handled.append(ci.name_of(pull.head.sha, check))
-                follower.status.reason = follower.news = f"The check {one_line(check.name, 80)} {excuse}."
-            else:
-                ours.append((check, mask(log, self._secrets(spec.site))))
-        return ours
-
-    async def _rerun(self, follower: Follower, jobs: list[Check]) -> bool:
-        """Test for a flake, which passes and fails with no change. Tell whether a result is awaited."""
-        red = follower.ci
-        if red.reran or not jobs:
-            return False
-        red.reran, red.since = [job.id for job in jobs], datetime.now(UTC)
-        follower.quiet_since = red.since
-        follower.status.reason = f"CI failed at {red.head[:12]}, and is run again in case that is a flake."
+    async def _rerun(self, follower: Follower, jobs: list[Check]) -> None:
+        """Test for a flake, which passes and fails with no change. Only CI itself can show that of CI."""
+        before, now = follower.ci, datetime.now(UTC)
+        follower.ci = RedCi(head=before.head, since=now, has_had_rerun=True, reran=[job.id for job in jobs])
         await self._store.put_result(follower.key, follower)  # A crash must not ask for a second rerun.
         try:
-            await self._github.rerun_failed_jobs(follower.repository, red.head, {job.suite for job in jobs})
+            if await self._github.rerun_failed_jobs(follower.repository, before.head, jobs):
+                follower.status.reason = (
+                    f"CI failed at {before.head[:12]}, and runs again to test for a flake."
+                )
+            else:
+                follower.ci = before
         except GitHubBusy:
-            red.reran = []
+            follower.ci = before
             raise
         except LoopwrightError:  # The token may only read actions, so the one failure has to do.
-            red.reran = [0]
-        return True
+            follower.ci.reran = []
+
+    async def _logs_of_our_failures(
+        self, follower: Follower, spec: Spec, failed: list[Check], at_base: dict[str, Check]
+    ) -> list[tuple[Check, str]]:
+        """Return each failure that the change may have caused, with its log. The owner hears of the rest."""
+        repository, size = follower.repository, _LOGS // len(failed) - 300
+        ours, excused = [], dict[str, str]()
+        for check in failed:
+            log, before = await self._github.log(repository, check, size), at_base.get(check.name)
+            if excuse := ci.excuse(log, await self._github.log(repository, before, size) if before else None):
+                name = ci.name_of(follower.head, check)
+                excused[name] = f"The check {one_line(check.name, 80)} {excuse}."
+            else:
+                ours.append((check, mask(log, self._secrets(spec.site))))
+        if excused:
+            follower.handled += excused
+            follower.status.reason = follower.news = " ".join(excused.values())
+        return ours

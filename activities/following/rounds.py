@@ -6,15 +6,19 @@ from loopwright.activities.following.needs import Need
 from loopwright.activities.runtime.dependencies import SharedAdapters
 from loopwright.adapters.temporal.executions import describe
 from loopwright.domain.common.text import one_line, slug
+from loopwright.domain.runs.options import Limits
 from loopwright.domain.runs.requests import GoalRequest
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import SUCCESS, RunStatus
+from loopwright.domain.workspace.environment import CommandOptions
 from loopwright.features.following.io.followers import Followers
 from loopwright.features.following.logic import replies
 from loopwright.features.following.logic.payloads import Pull
 from loopwright.features.following.schema.follower import DroppedWork, Follower, Round
 
 _SUMMARIES = {"review": "answer a review", "ci": "mend failed CI", "conflict": "merge the base"}
+# A person's `continue` reads these again. Nobody is there to give a round what its first run was given.
+_PINNED = {*Limits.model_fields, *CommandOptions.model_fields} - {"budget", "daily_budget"}
 
 
 class Rounds:
@@ -39,6 +43,7 @@ class Rounds:
             "context": need.context,
             "rebase": need.cause == "conflict",
             "budget": budget,
+            "settings": spec.options.model_dump(mode="json", include=_PINNED),
             "publish": {"pull_request": True, "follow": True, "base": pull.base.ref},
         }
         follower.started += 1

@@ -13,7 +13,7 @@ FOLLOW = {"pull_request": True, "follow": True}
 
 @pytest.fixture(autouse=True)
 def _quickly(real_flow, github, monkeypatch):
-    monkeypatch.setenv("LOOPWRIGHT_BACKOFF", "0.005")
+    monkeypatch.setenv("LOOPWRIGHT_BACKOFF", "0.03")
     github.roles["ann"] = "write"
 
 

@@ -32,11 +32,16 @@ class PullRequests(GitHub):
         statuses = await self._list(f"{path}/status", "statuses")
         return [*map(_check_run, runs), *map(_status, statuses)]
 
-    async def rerun_failed_jobs(self, repository: str, commit: str, suites: set[int | None]) -> None:
-        path = f"/repos/{repository}/actions/runs"
-        for run in await self._list(path, "workflow_runs", head_sha=commit):
-            if run.get("check_suite_id") in suites and run.get("status") == "completed":
-                await self._send("POST", f"{path}/{run['id']}/rerun-failed-jobs", {})
+    async def rerun_failed_jobs(self, repository: str, commit: str, jobs: list[Check]) -> bool:
+        """Return False if it is too early: a workflow run ends a moment after its last job."""
+        path, suites = f"/repos/{repository}/actions/runs", {job.suite for job in jobs}
+        runs = await self._list(path, "workflow_runs", head_sha=commit)
+        theirs = [run for run in runs if run.get("check_suite_id") in suites]
+        if any(run.get("status") != "completed" for run in theirs):
+            return False
+        for run in theirs:
+            await self._send("POST", f"{path}/{run['id']}/rerun-failed-jobs", {})
+        return True
 
     async def log(self, repository: str, check: Check, size: int) -> str:
         """A job of Actions has the id of its check run. The text is untrusted."""

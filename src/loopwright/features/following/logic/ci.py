@@ -17,11 +17,16 @@ def name_of(head: str, check: Check) -> str:
 
 
 def is_settled(checks: list[Check], red: RedCi, now: datetime, backoff: float) -> bool:
-    """Tell whether to act on the failures. A check may wait for ever, as for a person's approval."""
+    """Tell whether to act on the failures. GitHub shows a job's old result until its rerun is queued."""
     waited = (now - (red.since or now)).total_seconds() / backoff
     if any(check.has_failed and check.id in red.reran for check in checks) and waited < _RERUN_SHOWS_WITHIN:
         return False
-    return all(check.result for check in checks) or waited >= _SETTLES_WITHIN
+    return all(check.result for check in checks) or is_overdue(red, now, backoff)
+
+
+def is_overdue(red: RedCi, now: datetime, backoff: float) -> bool:
+    """A check may wait for ever, as for a person's approval."""
+    return (now - (red.since or now)).total_seconds() >= _SETTLES_WITHIN * backoff
 
 
 def excuse(log: str, log_at_base: str | None) -> str | None:

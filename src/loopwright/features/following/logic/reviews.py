@@ -14,14 +14,16 @@ _MOST_TEXT, _HUNK_LINES, _EARLIER_COMMENTS = 50_000, 8, 5
 _QUOTATION = re.compile(r"^(?: {0,3}>.*\n?)+", re.MULTILINE)
 _HIDDEN = re.compile(r"<!--.*?(?:-->|\Z)", re.DOTALL)
 _NO_WORD = re.compile(r"@[\w/-]+|:[\w+-]+:|^/[a-z][\w-]*(?: [\w@/.-]+)?$|\+1", re.MULTILINE)
-# No request can be made of these words alone, so "not", "no", "please" and "yes" are not among them.
-_PLEASANTRIES = frozenset(
-    """a ack addressing again all amazing and appreciate appreciated approve approved approving awesome
-    beautiful better brilliant catch change changes cheers cool done everything excellent fantastic fine fix
-    fixing for good great i is it it's its job lgtm look looking looks lot love lovely makes many me merging
-    much my neat nice now ok okay one otherwise perfect pr quick really resolved sense sgtm ship shipit so
-    sounds super thank thanks that that's the this thx to ty update updates very well wonderful work works
-    you your""".split()  # noqa: SIM905
+_PRAISE = re.compile(
+    r"\b(?:thanks?|thx|ty|cheers|appreciated?|lgtm|sgtm|ship ?it|approv(?:ed?|ing)|merging|resolved|done|ack|"
+    r"good|great|nice|neat|cool|fine|ok|okay|perfect|excellent|awesome|amazing|beautiful|brilliant|fantastic|"
+    r"wonderful|love|lovely|makes sense|works)\b"
+)
+# Beside praise these ask for nothing, so "not", "but", "please" and the imperatives are not among them.
+_FILLER = re.compile(
+    r"\b(?:(?:the|your|quick|nice|good|great) (?:fix(?:es)?|changes?|updates?|work|one|job|catch)(?: look)?|"
+    r"(?:it|that)'s|a|addressing|all|and|everything|fixing|for|i|is|it|its|looking|looks|lot|many|me|much|now|"
+    r"otherwise|pr|really|so|sounds|super|that|the|this|to|very|well|you)\b"
 )
 
 
@@ -56,8 +58,8 @@ def is_ours(body: str | None) -> bool:
 def asks_something(body: str | None) -> bool:
     """Tell whether a comment is more than thanks, praise, or a command to a bot."""
     own = _NO_WORD.sub("", _QUOTATION.sub("", unix_lines(body or "").lower().replace("’", "'")))
-    words = set(re.findall(r"\w+(?:'\w+)?", own))
-    return not is_ours(body) and ("?" in own or not words <= _PLEASANTRIES)
+    rest = _PRAISE.sub("", _FILLER.sub("", own)) if _PRAISE.search(own) else own
+    return not is_ours(body) and bool(re.search(r"[\w?]", rest))
 
 
 def as_seen(body: str | None, limit: int) -> str:

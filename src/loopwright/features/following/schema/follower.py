@@ -102,6 +102,7 @@ class RedCi(Record):
 
     head: str = ""
     since: datetime | None = None
+    has_had_rerun: bool = False
     reran: list[int] = []
     """The ids of the jobs that were asked to run again."""
 
