@@ -5,7 +5,7 @@ import json
 import re
 
 from fake_github import FakeGitHub
-from harness import CHECK, FIX, FIXER, commit, git, reaches
+from harness import CHECK, FIX, FIXER, commit, git, reaches, until
 
 from loopwright import Client
 from loopwright.client.home import Home
@@ -178,6 +178,20 @@ async def published(world):
     return run
 
 
+async def followed(world):
+    """A pull request is followed through one review, and then closed."""
+    with FakeGitHub() as github, github.serving(world):
+        github.host(world.repo)
+        github.roles["ann"] = "write"
+        status = await world.run(publish={"pull_request": True, "follow": True})
+        github.comment(1, "ann", "Why 42?")
+        await until(lambda: len(github.comments) == 2)
+        github.close(1)
+        follower = (await world.temporal()).get_workflow_handle(status.following[0].workflow_id)
+        await follower.result()
+    return follower
+
+
 async def misfired(world):
     """A routine pauses itself after one failure, and announces that."""
     world.script(maker="No.")
@@ -244,5 +258,5 @@ async def misspelt(world):
 SCENARIOS = [
     *(fired, scripted, triaged, eventful, cancelled, judged, asked, learned, fanned_out, rivalled),
     *(evaluated, sequenced, optimized, looked, landed, cloned, published, misfired, planned, confirmed),
-    *(compounded, ablated, remembered, installed, moved, doubted, misspelt),
+    *(compounded, ablated, remembered, installed, moved, doubted, misspelt, followed),
 ]

@@ -22,8 +22,8 @@ _PRAISE = re.compile(
 # Beside praise these ask for nothing, so "not", "but", "please" and the imperatives are not among them.
 _FILLER = re.compile(
     r"\b(?:(?:the|your|quick|nice|good|great) (?:fix(?:es)?|changes?|updates?|work|one|job|catch)(?: look)?|"
-    r"(?:it|that)'s|a|addressing|all|and|everything|fixing|for|i|is|it|its|looking|looks|lot|many|me|much|now|"
-    r"otherwise|pr|really|so|sounds|super|that|the|this|to|very|well|you)\b"
+    r"(?:it|that)'s|a|addressing|all|and|everything|fixing|for|i|is|(?<!ship )it|its|looking|looks|lot|many|"
+    r"me|much|now|otherwise|pr|really|so|sounds|super|that|the|this|to|very|well|you)\b"
 )
 
 
