@@ -11,6 +11,7 @@ from loopwright.adapters.git.reading import short_diff
 from loopwright.adapters.host.files import decode
 from loopwright.adapters.host.machine import Host
 from loopwright.adapters.store.database import Store, Tx
+from loopwright.domain.commits.messages import run_trailer, with_trailers
 from loopwright.domain.common.errors import LoopwrightError, Unavailable
 from loopwright.domain.common.text import clip
 from loopwright.domain.runs.requests import MAX_TEXT
@@ -62,6 +63,11 @@ class LaunchActivities:
             branch = str(fix.branch)
             await self._mirrors.fetch(applied.repo, head)
             result, conflicts = await self._mirrors.merge(applied.repo, merged, head, f"Merge {branch}\n")
+            if not (conflicts or result in (merged, head)):  # Runs start on it, so none will finish it.
+                message = with_trailers(f"Merge {branch}", run_trailer(f"routine {applied.name}"))
+                result = await self._mirrors.adopt(
+                    applied.repo, result, message, applied.toolchain.git_variables
+                )
             merged = merged if conflicts else result
             (stale if conflicts else branches).append(branch)
         await asyncio.to_thread(upstream.fetch, merged, self._mirrors.path(applied.repo))

@@ -78,7 +78,10 @@ async def _deliver(starter: RunStarter, event: WebhookEvent) -> tuple[DeliveredB
     if has_github_token() and any(depends_on_permission(wanted, event) for wanted in triggers):
         event.may_write = await _may_write(starter.github, event)
     for each in routines:
-        objections = [objection(wanted, event) for wanted in each.routine.github if listens(wanted, event)]
+        prefix = each.options.branch_prefix
+        objections = [
+            objection(wanted, event, prefix) for wanted in each.routine.github if listens(wanted, event)
+        ]
         if not objections:
             continue
         if all(objections):

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from loopwright.domain.commits.branches import PREFIX
 from loopwright.domain.common.base import Record, explain
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip
@@ -13,7 +14,7 @@ from loopwright.features.publishing.logic import MARKER
 from loopwright.features.routines.logic import github_payloads as payloads
 from loopwright.features.routines.schema.definitions import LONGEST_TEXT, GitHubTrigger, Trigger
 
-_OWN_BRANCHES = "loopwright/"
+_OWN_WORK = "It is loopwright's own work."
 _INSIDERS = ("OWNER", "MEMBER", "COLLABORATOR")
 _FAILED = ("failure", "timed_out", "startup_failure")
 
@@ -176,8 +177,8 @@ def _labels(payload: payloads.Payload, issue: payloads.Issue) -> list[str]:
 
 
 def _ours(branch: str | None = None, text: str | None = None) -> str | None:
-    is_ours = (branch or "").startswith(_OWN_BRANCHES) or MARKER in (text or "")
-    return "It is loopwright's own work." if is_ours else None
+    is_ours = (branch or "").startswith(PREFIX) or MARKER in (text or "")
+    return _OWN_WORK if is_ours else None
 
 
 def _trigger(paragraphs: list[str | None], **about: Any) -> Trigger:
@@ -200,8 +201,8 @@ def listens(wanted: GitHubTrigger, event: WebhookEvent) -> bool:
     return wanted.event == event.name and _among([wanted.repository], event.trigger.repository)
 
 
-def objection(wanted: GitHubTrigger, event: WebhookEvent) -> str | None:
-    """Return why the event does not fire this trigger, or None if it does."""
+def objection(wanted: GitHubTrigger, event: WebhookEvent, prefix: str = PREFIX) -> str | None:
+    """Return why the event does not fire this trigger, or None if it does. Results have this `prefix`."""
     branch = event.branch
     met = {
         "actions": _among(wanted.actions, event.action),
@@ -212,6 +213,8 @@ def objection(wanted: GitHubTrigger, event: WebhookEvent) -> str | None:
     }
     if event.ignored:
         return event.ignored
+    if event.name != "pull_request" and (branch or "").startswith(prefix):  # A pull request's is its base.
+        return _OWN_WORK
     if unmet := [name for name, holds in met.items() if not holds]:
         return f"It does not match `{unmet[0]}`."
     if wanted.anyone or not event.outsider:
