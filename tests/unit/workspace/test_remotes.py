@@ -11,8 +11,11 @@ from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.remotes import Remote
 from loopwright.client.cleanup import clean_up
 from loopwright.client.session import Session
+from loopwright.domain.commits.branches import ResultBranch
 from loopwright.domain.common.errors import LoopwrightError, Moved, Unavailable
 from loopwright.settings import load_settings
+
+BRANCH = ResultBranch("loopwright/", "name")
 
 
 @pytest.mark.parametrize("moves", ["before the fence", "after the fence"])
@@ -23,7 +26,7 @@ def test_a_late_push_cannot_replace_the_next_hosts_work(tmp_path, moves):
     first, newer, stale = (commit(repo, {"answer.txt": text}) for text in "123")
 
     def publish(work, fence=lambda: None):
-        return remote.publish(repo / ".git", work, "name", "run", fence)
+        return remote.publish(repo / ".git", work, BRANCH, "run", fence)
 
     def fence():
         if moved:
@@ -39,16 +42,18 @@ def test_a_late_push_cannot_replace_the_next_hosts_work(tmp_path, moves):
     assert moved == [branch] and git(tmp_path / "remote.git", "rev-parse", branch) == newer
 
 
-def test_a_branch_in_the_way_is_not_waited_out(tmp_path):
+def test_a_branch_in_the_way_is_gone_round_and_none_moves_back(tmp_path):
     repo = make_repo(tmp_path / "repo")
     git(repo, "branch", "loopwright")
     git(tmp_path, "clone", "--bare", repo, "remote.git")
     remote = Remote.at(tmp_path, (tmp_path / "remote.git").as_uri())
     remote.refresh()
 
-    with pytest.raises(LoopwrightError) as caught:
-        remote.publish(repo / ".git", git(repo, "rev-parse", "HEAD"), "name", "run", lambda: None)
-    assert not isinstance(caught.value, Unavailable)
+    older, newer = (commit(repo, {"answer.txt": text}) for text in "12")
+
+    branches = [remote.publish(repo / ".git", each, BRANCH, "run", lambda: None) for each in (newer, older)]
+
+    assert branches == ["loopwright-name", "loopwright-name-2"]
 
 
 def test_a_result_is_found_and_removed_whatever_the_users_git_settings(tmp_path, monkeypatch):
@@ -58,7 +63,7 @@ def test_a_result_is_found_and_removed_whatever_the_users_git_settings(tmp_path,
     (tmp_path / "config").write_text("[clone]\ndefaultRemoteName = up\n[push]\ngpgSign = true\n")
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "config"))
     remote = Remote.at(tmp_path, (tmp_path / "remote.git").as_uri())
-    branch = remote.publish(repo / ".git", work, "name", "run", lambda: None)
+    branch = remote.publish(repo / ".git", work, BRANCH, "run", lambda: None)
 
     assert unmerged_tip(str(remote.refresh()), branch) == work
     remove_branch(str(remote.clone), branch, work)
@@ -85,7 +90,7 @@ def test_a_refusal_that_reads_like_a_race_is_not_tried_for_ever(tmp_path):
     remote = Remote.at(tmp_path, (tmp_path / "remote.git").as_uri())
 
     with pytest.raises(LoopwrightError, match="keeps refusing"):
-        remote.publish(repo / ".git", git(repo, "rev-parse", "HEAD"), "name", "run", lambda: None)
+        remote.publish(repo / ".git", git(repo, "rev-parse", "HEAD"), BRANCH, "run", lambda: None)
 
 
 async def test_gc_prunes_only_this_homes_old_refs_and_a_branchs_commit_can_still_be_had(tmp_path):

@@ -90,7 +90,7 @@ async def test_a_forks_run_of_a_url_is_sealed_on_every_host(activities, tmp_path
     url = (tmp_path / "remote.git").as_uri()
     _, owners = await make(activities, "echo OWNERS-WORK > plan.txt", repo=url)
     run, work = await make(activities, f"{OBJECTS} | grep -ac 'OWNERS[-]' > seen", repo=url, fired=FORK)
-    assert git(tmp_path / "remote.git", "show", f"{work.branch}:seen") == "0"
+    assert git(tmp_path / "remote.git", "show", f"{work.commit}:seen") == "0"
 
     other, clone = Mirrors(tmp_path / "other"), str(Remote.at(tmp_path / "other", url).cloned())
     sealed = (await run.spec()).site.model_copy(update={"repo": clone}).mirror

@@ -58,7 +58,26 @@ class Mirrors:
 
     async def snapshot(self, repo: str, head: str, variables: dict[str, str] | None = None) -> str:
         """Commit the user's uncommitted edits on `head`, in their name and in the mirror only."""
-        return await asyncio.to_thread(self._snapshot, repo, head, variables)
+        commit = await asyncio.to_thread(self._snapshot, repo, head)
+        if commit != head:
+            commit = await self.adopt(repo, commit, f"{SNAPSHOT}\n", variables)
+            if refs := history.recorded_refs(self.path(repo), head):
+                history.save_refs(self.path(repo), refs.model_copy(update={"commit": commit}))
+        return commit
+
+    async def adopt(self, repo: str, commit: str, message: str, variables: dict[str, str] | None) -> str:
+        """Make a commit of the harness's again as the owner's, and sign it if their git can."""
+
+        def adopt() -> str:
+            owner, old = (
+                Owner(repo, self.path(repo), variables),
+                read_commit(Git.private(self.path(repo)), commit),
+            )
+            new, _ = owner.commit(old.tree, old.parents, message, old.date, sign=owner.signs)
+            self.keep(repo, new)
+            return new
+
+        return await asyncio.to_thread(adopt)
 
     async def publish(
         self,
@@ -263,7 +282,7 @@ class Mirrors:
         if is_partial and (shared := merge_base(self.path(repo), into, commit)):
             self._fetch(repo, shared)
 
-    def _snapshot(self, repo: str, head: str, variables: dict[str, str] | None) -> str:
+    def _snapshot(self, repo: str, head: str) -> str:
         self._fetch(repo, head)
         user = Git.as_user(Path(repo))
         with self._locked(repo) as mirror:
@@ -273,14 +292,9 @@ class Mirrors:
             with contextlib.suppress(FileNotFoundError):
                 shutil.copy2(user("rev-parse", "--path-format=absolute", "--git-path", "index"), index)
             git = user.using(GIT_INDEX_FILE=index, GIT_OBJECT_DIRECTORY=mirror.folder / "objects")
-            if (commit := commit_edits(git, head)) != head:
-                commit = Owner(repo, mirror.folder, variables).adopt(
-                    read_commit(mirror, commit), f"{SNAPSHOT}\n"
-                )
+            commit = commit_edits(git, head)
             mirror("update-ref", _kept(commit), commit)
             index.unlink()
-            if refs := history.recorded_refs(mirror.folder, head):
-                history.save_refs(mirror.folder, refs.model_copy(update={"commit": commit}))
         return commit
 
     def _publish(self, repo: str, commit: str, branch: ResultBranch, run: str) -> str:

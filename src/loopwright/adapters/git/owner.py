@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from loopwright.adapters.git.command import Git, GitError
-from loopwright.domain.commits.series import HARNESS, Commit, Person
+from loopwright.domain.commits.series import HARNESS, Person
 from loopwright.domain.commits.variables import FINDS_KEYS, git_variables
 from loopwright.domain.common.secrets import mask
 from loopwright.domain.common.text import one_line, with_full_stop
@@ -55,10 +55,6 @@ class Owner:
                 self._cannot_sign = _explained(error)
         commit = Git.private(self._mirror).using(**who)("commit-tree", *arguments, stdin=text)
         return commit, self._cannot_sign if sign else ""
-
-    def adopt(self, commit: Commit, message: str) -> str:
-        """Make a commit of the harness's again as the owner's, signed if their git can."""
-        return self.commit(commit.tree, commit.parents, message, commit.date, sign=self.signs)[0]
 
     def _signed(self, who: dict[str, str], arguments: list[str], text: bytes) -> str:
         """With no terminal and no display, a signer has nowhere to ask for a passphrase."""
