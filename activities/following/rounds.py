@@ -44,7 +44,7 @@ class Rounds:
             "rebase": need.cause == "conflict",
             "budget": budget,
             "settings": spec.options.model_dump(mode="json", include=_PINNED),
-            "publish": {"pull_request": True, "follow": True, "base": pull.base.ref},
+            "publish": {"pull_request": True, "base": pull.base.ref},
         }
         follower.started += 1
         follower.numbered += len(need.threads)
@@ -103,6 +103,7 @@ class Rounds:
             status.reason += f" {one_line(run.reason, 200)}"
         if spec:
             follower.dropped = _dropped(follower.dropped, round, run, spec)
+        await self._store.put_result(follower.key, follower)  # Whoever sees a reply may ask for the status.
 
 
 def _dropped(before: DroppedWork | None, round: Round, run: RunStatus, spec: Spec) -> DroppedWork | None:
