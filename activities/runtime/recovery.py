@@ -118,7 +118,7 @@ class Recovery:
         await store.write(lambda tx: tx.ledger.abandon_run(key))
         await self._take_the_best_attempt(key)
         run, spec = await store.status(key), await store.spec(key)
-        is_own = run.commit not in (spec.base, spec.start) or (spec.adds_to and not run.branch)
+        is_own = run.commit != spec.base and (run.commit != spec.start or (spec.finishes and not run.branch))
         if run.commit and is_own and (spec.finishes or (spec.publishes and not run.branch)):
             if spec.site.url:
                 spec = await asyncio.to_thread(shared.host.localise, spec)

@@ -3,6 +3,7 @@
 import itertools
 import os
 import subprocess
+from unittest import mock
 
 import pytest
 from harness import commit, git
@@ -104,6 +105,16 @@ async def test_a_merge_of_a_persons_commit_stays_a_merge(graph):
     done = await graph.finish(graph.draft(await graph.merge(ours, theirs), notes="12"))
 
     assert graph.log(done, "%s %P %ae")[1:] == [f"Merge it {ours} {theirs} ada@example.org"]
+
+
+async def test_a_fault_leaves_the_drafts_on_the_branch(graph, monkeypatch):
+    draft = graph.draft(await graph.open(), a="1")
+    monkeypatch.setattr(owner.Owner, "commit", mock.Mock(side_effect=OSError("No room")))
+
+    done = await graph.finish(draft)
+
+    assert git(graph.repo, "rev-parse", done.branch) == done.commit == draft
+    assert "No room" in (await graph.run.status()).events[-1].text
 
 
 async def test_each_verified_stage_is_a_commit_and_the_rest_is_marked(graph):

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -73,6 +74,8 @@ class Owner:
         program = named.split("\n")[-1].partition(" ")[2] or ("gpg" if form == "openpgp" else "gpgsm")
         if form != "openpgp" and not (form == "x509" and Path(program).name == "gpgsm"):
             return {}
+        if not shutil.which(self._git.folder / program if "/" in program else program):
+            return {}  # Git then names the program that is missing.
         # In a batch, loopback asks nobody, and still takes a passphrase from the owner's own options.
         mode, script = "loopback" if form == "openpgp" else "error", folder / "sign"
         script.write_text(f'#!/bin/sh\nexec {shlex.quote(program)} --batch --pinentry-mode={mode} "$@"\n')
@@ -87,6 +90,6 @@ class Owner:
 def _explained(error: GitError) -> str:
     lines = (re.sub(r"^(?:error|fatal): ", "", line) for line in error.detail.split("\n"))
     cause = " ".join(line for line in lines if not line.startswith("[GNUPG:]"))
-    if re.search("passphrase|batchmode|pinentry|failed to sign the data$", cause, re.IGNORECASE):
+    if re.search("passphrase|batchmode|pinentry|^gpg failed to sign the data$", cause, re.IGNORECASE):
         return "The key is missing, or needs a passphrase that no agent holds."
     return with_full_stop(one_line(mask(cause), 300)) or "The signing program failed."

@@ -20,7 +20,7 @@ from loopwright.domain.commits.records import Draft, FinishedCommit, Rewrite
 from loopwright.domain.commits.series import HARNESS, History, Step
 from loopwright.domain.commits.style import CommitStyle, plain_message
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.common.text import slug
+from loopwright.domain.common.text import one_line, slug
 from loopwright.domain.runs.schema import Finished, Unfinished
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import RunStatus
@@ -96,8 +96,8 @@ class Finisher:
         """Finish for a run whose workflow is gone, and return its branch."""
         run = await self._store.status(self._key)
         is_judged = await self.is_result(commit, run)
-        # If the remote is away, `diff` still works.
-        await self._store.amend_run(self._key, commit=commit, branch=None)
+        if commit != run.commit:  # If the remote is away, `diff` still works.
+            await self._store.amend_run(self._key, commit=commit, branch=None)
         work = Unfinished(id=run.id, commit=commit, branch=run.branch, stages=run.stages, status=run.status)
         work.status = run.status if is_judged else "unverified"
         work.evidence = (await self._store.inherited(self._key)).evidence
@@ -152,7 +152,7 @@ class Finisher:
         finished = await self._store.read(of_commits, FinishedCommit, commits)
         shared = commits.keys() - await self._unshared(work)
         history = History(commits, finished, shared, self._merge, work.verified_stages(len(spec.stages)))
-        history.branch_tip = spec.adds_to.commit if spec.adds_to else ""
+        history.run, history.branch_tip = one_line(work.id, 300), spec.adds_to.commit if spec.adds_to else ""
         plan = Plan(*await asyncio.to_thread(history.series, tip, work.is_verified))
         plan.date, before = commits[tip].date, await self._mirrors.tree(self._repo, plan.onto)
         for step in plan.steps:
@@ -195,7 +195,7 @@ class Finisher:
         )
         try:
             commit = await asyncio.to_thread(rewriter.write, plan.onto, plan.steps, words, plan.date)
-        except GitError as error:
+        except (GitError, OSError) as error:
             await self._warn_of(error)
             return Rewrite(commit=work.commit)
         await asyncio.to_thread(self._mirrors.keep, self._repo, commit)
@@ -256,14 +256,15 @@ class Finisher:
         merged, conflicts = merge(self._mirror, into, commit, "")
         return None if conflicts else (merged, read_commit(self._git, merged).tree)
 
-    async def _warn_of(self, error: GitError) -> None:
+    async def _warn_of(self, error: Exception) -> None:
         await self._warn(
             f"The drafts could not be made into one commit, so they are kept as they are: {error}"
         )
 
     async def _warn(self, text: str) -> None:
-        if all(event.text != text for event in (await self._store.status(self._key)).events):
-            await self._store.note(self._key, "warning", text)
+        root = await self._store.root_of(self._key)
+        if all(event.text != text for event in (await self._store.status(root)).events):
+            await self._store.note(root, "warning", text)
 
 
 def _pushed_before(tx: Tx, spec: Spec) -> list[str]:

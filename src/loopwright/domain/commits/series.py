@@ -75,6 +75,8 @@ class History:
     """Gives the commit and the tree of a merge, or None if it has conflicts."""
     stages: Collection[str] = field(default_factory=set)
     """A stage was verified at each of these."""
+    run: str = ""
+    """The id of the run that is being finished."""
     branch_tip: str = ""
     """Where a revision found its branch."""
 
@@ -140,7 +142,8 @@ class History:
         run, at = commit.run, commit
         while at.is_draft and not at.is_merge and at.run == run and at.parents[0] in self.commits:
             at = self.commits[at.parents[0]]
-        return at is not commit and at.has_conflicts
+        # A child resolves a merge of this run's, perhaps with no commit. What the run adds then is new work.
+        return at is not commit and at.has_conflicts and bool(run != self.run or at.run)
 
     def _is_ours(self, commit: Commit) -> bool:
         return bool(commit.parents) and (commit.is_draft or commit.id in self.finished)
