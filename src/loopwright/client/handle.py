@@ -10,23 +10,21 @@ from typing import Any
 from loopwright.adapters.browser.images import screenshot_files
 from loopwright.client.results import discard
 from loopwright.client.session import POLL, Session, make_request, no_run_of_firing
+from loopwright.domain.commits.records import Iteration
 from loopwright.domain.common.base import parse
 from loopwright.domain.common.errors import LoopwrightError, Unavailable
 from loopwright.domain.common.text import clip
 from loopwright.domain.runs.control import Extension, SignalName, check_steering
-from loopwright.domain.runs.options import Limits
 from loopwright.domain.runs.receipts import Receipt
-from loopwright.domain.runs.requests import GoalRequest, RunInput, VerifyRequest
-from loopwright.domain.runs.status import RunStatus
-from loopwright.domain.workspace.environment import CommandOptions
+from loopwright.domain.runs.requests import GoalRequest, VerifyRequest
+from loopwright.domain.runs.revisions import FIXED, inherited_fields
+from loopwright.domain.runs.status import RunStatus, how_to_continue
 
 _PROBE_SECONDS = 2.0
 _SLOWEST_POLL = 0.5
 _ENDS_WITHIN = 120.0
 _STORE_BACK_WITHIN = 120.0
 _LONGEST_DIFF = 20_000
-_NOT_INHERITED = {*Limits.model_fields, *CommandOptions.model_fields}
-_INHERITED = set(RunInput.model_fields) - {"settings", "toolchain", "base", "include_uncommitted"}
 
 
 class RunHandle:
@@ -74,16 +72,22 @@ class RunHandle:
             pass
         return await self.status()
 
-    async def diff(self) -> str:
-        """Return a readable diff from the base to the work so far."""
+    async def diff(self, *, iteration: int | None = None) -> str:
+        """Return a readable diff from the base to the work so far, or of what one `iteration` changed."""
         status = await self.status()
+        if iteration is not None:
+            return await self._session.mirrors.diff(status.repo, *await self._ends_of(iteration))
         return await self._diff(status, status.commit)
 
-    async def patch(self, *, memory: bool = False) -> bytes:
+    async def patch(self, *, memory: bool = False, iteration: int | None = None) -> bytes:
         """Return the diff for `git apply`, or with `memory` the edits to memory, which no branch holds."""
+        if memory and iteration is not None:
+            raise LoopwrightError("Edits to memory are kept for the whole run. Leave out the iteration.")
         if memory:
             return (await self._session.store.memory_patch(self._key)).encode()
         run = await self.status()
+        if iteration is not None:
+            return await self._session.mirrors.patch(run.repo, *await self._ends_of(iteration))
         if not (run.base and run.commit):
             return b""
         return await self._session.mirrors.patch(run.repo, run.base, run.commit)
@@ -146,17 +150,26 @@ class RunHandle:
         why = (await self.status()).reason or "See `loopwright doctor`."
         raise LoopwrightError(f"Temporal holds the cancel, but {self.id} has not ended yet. {why}")
 
-    async def continue_(self, *, id: str | None = None, **options: Any) -> "RunHandle":
-        """Start and return a new run from this one's branch, gaps and steering.
+    async def continue_(
+        self, feedback: str | None = None, *, rebase: bool = False, id: str | None = None, **options: Any
+    ) -> "RunHandle":
+        """Start and return a run that goes on from this one's newest revision, on the same branch.
+
+        Args:
+            feedback: What to change, or the answer to the maker's question. It becomes a criterion.
+            rebase: Bring the work up to date with the branch that it is for, or with the option `base`.
 
         Raises:
-            LoopwrightError: This run is live, or `options` name a goal, checks, rubric, base or repo.
+            LoopwrightError: The run is live, or `options` name a goal, checks, rubric or repo.
         """
-        if fixed := sorted(options.keys() & {"goal", "checks", "rubric", "rubric_text", "base", "repo"}):
+        if fixed := sorted(options.keys() & {*FIXED, "repo", *([] if rebase else ["base"])}):
             raise LoopwrightError(
                 f"A run continues with its own `{fixed[0]}`. To change it, start a new goal."
             )
-        return await self._start_again(GoalRequest, id, continues=self.id, **options)
+        key = await self._session.store.newest_revision(self._key)
+        newest = RunHandle(self._session, (await self._session.store.status(key)).id, key)
+        asked = {"continues": newest.id, "feedback": feedback, "rebase": rebase}
+        return await newest._start_again(GoalRequest, id, **asked, **options)
 
     async def recheck(self, *, id: str | None = None, timeout: float | str | None = None) -> "RunHandle":
         """Start and return a run of this ended one's checks and guard. It needs no model or key."""
@@ -191,10 +204,8 @@ class RunHandle:
                 f"{self.id} never began, so there is nothing to go on from. Start it again."
             )
         spec = await self._session.store.spec(self._key)
-        inherited = spec.options.model_dump(exclude=_NOT_INHERITED, exclude_defaults=True)
-        inherited |= spec.request.model_dump(include=_INHERITED, exclude_defaults=True)
         given = {name: value for name, value in options.items() if value is not None}
-        request: Any = make_request(kind, **inherited | given)
+        request: Any = make_request(kind, **inherited_fields(spec) | given)
         if id is None and not spec.goal_is_trusted:  # The usual id quotes the goal, and enters memory.
             id = f"{request.kind}-{secrets.token_hex(3)}"
         return RunHandle(self._session, *await self._session.start(id, request))
@@ -219,6 +230,13 @@ class RunHandle:
         self._away_since = 0.0
         return status
 
+    async def _ends_of(self, iteration: int) -> tuple[str, str]:
+        kept = await self._session.store.read(lambda tx: tx.results.all(self._key, Iteration))
+        if found := next((each for each in kept if each.number == iteration), None):
+            return found.parent, found.commit
+        has = f"It has 1 to {kept[-1].number}." if kept else "Only a goal has them, or each of its attempts."
+        raise LoopwrightError(f"{self.id} has no iteration {iteration}. {has}")
+
     async def _diff(self, status: RunStatus, commit: str | None) -> str:
         if not (status.base and commit):
             return ""
@@ -236,7 +254,7 @@ class RunHandle:
 
     async def _live(self) -> RunStatus:
         if (status := await self.status()).ended:
-            raise LoopwrightError(
-                f"{self.id} has ended as {status.status}. `loopwright continue` goes on from it."
-            )
+            newest = await self._session.store.status(await self._session.store.newest_revision(self._key))
+            advice = how_to_continue(self.id) if newest.ended else f"Tell {newest.id}, which continues it."
+            raise LoopwrightError(f"{self.id} has ended as {status.status}. {advice}")
         return status
