@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import NamedTuple
 
 from loopwright.activities.runtime.defining import implements
 from loopwright.activities.runtime.dependencies import SharedAdapters
@@ -11,15 +12,21 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.runs.receipts import Receipt
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import Ending
-from loopwright.features.publishing import logic as posts
 from loopwright.features.publishing.io.github import GitHub
+from loopwright.features.publishing.io.proposals import completed
 from loopwright.features.publishing.io.remote import push
-from loopwright.features.publishing.logic import GitHubBusy, PostDraft, next_wait
+from loopwright.features.publishing.logic import GitHubBusy, PostDraft, drafts, next_wait
+from loopwright.features.publishing.logic.description import Proposal, pull_request
 from loopwright.features.publishing.schema.posts import Post, Publication, Published
 from loopwright.features.publishing.schema.workflow import PUBLISH_RESULTS, PublishInput
 
 Step = Callable[[], Awaitable[Post]]
-Proposal = tuple[str, str, PostDraft]
+
+
+class Verified(NamedTuple):
+    branch: str
+    commit: str
+    draft: PostDraft
 
 
 class PublishActivities:
@@ -36,9 +43,9 @@ class PublishActivities:
         ending = Ending.model_validate(dict(receipt)).before_publishing() if is_late else request.ending
         receipt = receipt.model_copy(update=ending.model_dump())
         to = spec.publication or Publication()
-        verified = await self._verified(receipt) if to.pull_request else []
+        verified = await self._verified(spec, receipt) if to.pull_request else []
         if to.pull_request and ending.succeeded and not verified:
-            published = posts.without_a_pull_request(await self._branches(receipt))
+            published = drafts.without_a_pull_request(await self._branches(receipt))
         is_strangers = await self._store.is_strangers(request.run)
         async with self._one_at_a_time:
             for what, step in self._steps(request.run, spec, receipt, verified, is_strangers):
@@ -59,16 +66,19 @@ class PublishActivities:
         return published
 
     def _steps(
-        self, key: str, spec: Spec, receipt: Receipt, verified: list[Proposal], is_strangers: bool
+        self, key: str, spec: Spec, receipt: Receipt, verified: list[Verified], is_strangers: bool
     ) -> list[tuple[str, Step]]:
         to, steps = spec.publication or Publication(), list[tuple[str, Step]]()
         repository, secrets = to.repository or "", self._secrets(spec.site)
 
         def public(draft: PostDraft) -> PostDraft:
-            return (posts.without_output(draft, receipt) if is_strangers else draft).without(secrets)
+            return (drafts.without_output(draft, receipt) if is_strangers else draft).without(secrets)
 
         async def propose(branch: str, commit: str, draft: PostDraft) -> Post:
             found = await self._github.find_pull_request(repository, branch)
+            if not found and spec.adds_to and spec.adds_to.name != branch:  # A person may have opened one.
+                found = await self._github.find_pull_request(repository, spec.adds_to.name)
+                branch = spec.adds_to.name if found else branch
             if found and found["state"] != "open":
                 raise LoopwrightError(f"Its pull request is closed, and stays so: {found['html_url']}")
             mirror = self._mirrors.path(spec.site.repo)
@@ -80,14 +90,14 @@ class PublishActivities:
             return Post(kind="issue", url=await self._github.put_issue(repository, public(draft)))
 
         async def comment(number: int) -> Post:
-            draft = public(posts.comment(key, receipt))
+            draft = public(drafts.comment(key, receipt))
             return Post(kind="comment", url=await self._github.put_comment(repository, number, draft))
 
         for branch, commit, draft in verified:
             if all(post.branch != branch for post in receipt.published):
                 steps.append((branch, partial(propose, branch, commit, draft)))
         if to.issues:
-            flakes = (posts.flake(finding) for finding in receipt.failures if finding.kind == "flake")
+            flakes = (drafts.flake(finding) for finding in receipt.failures if finding.kind == "flake")
             steps += [("an issue for a flake", partial(file, draft)) for draft in flakes]
         if to.comment_on:
             steps.append((f"a comment on #{to.comment_on}", partial(comment, to.comment_on)))
@@ -98,20 +108,29 @@ class PublishActivities:
         children = [await self._receipt(child.id) for child in receipt.children if child.status == "verified"]
         return [run.branch for run in (receipt, *children) if run and run.branch]
 
-    async def _verified(self, receipt: Receipt) -> list[Proposal]:
+    async def _verified(self, spec: Spec, receipt: Receipt) -> list[Verified]:
         """Return each branch with its verified commit, whatever has been added to the branch since."""
-        found = []
+        found, repository = [], (spec.publication and spec.publication.repository) or ""
         if receipt.status == "verified" and receipt.branch and receipt.commit:
-            found.append((receipt.branch, receipt.commit, posts.pull_request(receipt)))
+            # The local branch takes another name if it is checked out, and the pull request's must not.
+            post = spec.legacy.pull_request
+            branch = (post and post.branch) or receipt.branch
+            draft = await self._described(spec, Proposal(receipt, repository, issues=spec.issues))
+            found.append(Verified(branch, receipt.commit, draft))
         for finding in receipt.failures:
             fix = await self._receipt(finding.run) if finding.run else None
             if fix and fix.status == "verified" and finding.branch and fix.commit and not fix.discarded:
-                found.append((finding.branch, fix.commit, posts.fix(finding, fix)))
+                draft = await self._described(spec, Proposal(fix, finding=drafts.describe(finding)))
+                found.append(Verified(finding.branch, fix.commit, draft))
             elif not fix and finding.branch:
                 commit = await asyncio.to_thread(unmerged_tip, receipt.repo, finding.branch)
                 if commit:
-                    found.append((finding.branch, commit, posts.fix(finding, None)))
+                    found.append(Verified(finding.branch, commit, drafts.rollback(finding)))
         return found
+
+    async def _described(self, spec: Spec, proposal: Proposal) -> PostDraft:
+        proposal = await completed(proposal, self._mirrors, spec.site.repo)
+        return await asyncio.to_thread(pull_request, proposal, list(self._secrets(spec.site)))
 
     async def _receipt(self, run_id: str) -> Receipt | None:
         key = await self._store.find_run(run_id)

@@ -15,6 +15,7 @@ from loopwright.cli.flags import (
     RunId,
     run_flags,
 )
+from loopwright.cli.goal_text import TextFile, given_text
 from loopwright.cli.output import is_interactive, note
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import is_url, one_line, plural
@@ -61,7 +62,11 @@ class Starter:
 
 @run_flags(*CHANGE_FLAGS, *VISUAL_FLAGS, "max_iterations")
 def goal(
-    text: GoalText,
+    text: GoalText = None,
+    file: TextFile = None,
+    issue: Annotated[
+        str | None, Option(metavar="N|URL", help="Resolve this GitHub issue. A goal adds your words.")
+    ] = None,
     attempts: Annotated[int | None, Option(metavar="N", help="Run rivals, and keep the best.")] = None,
     **flags: Any,
 ) -> None:
@@ -69,8 +74,17 @@ def goal(
 
     Example: `loopwright goal "Make the date parser accept ISO weeks" --check "pytest -q"`
     """
+    from loopwright.features.publishing.schema.issues import issue_name
+
+    text = given_text(text, file)
+    if text is None and issue is None:
+        raise LoopwrightError(
+            "Give the goal in quotes, or --file FILE, --issue N, or `-` for standard input."
+        )
+    if issue is None and text and not text.isdigit() and issue_name(text):  # No agent could look it up.
+        text, issue = None, text
     starter = Starter(flags, offer_edits=True)
-    starter.follow(starter.client.goal(text, attempts=attempts, **starter.options))
+    starter.follow(starter.client.goal(text, issue=issue, attempts=attempts, **starter.options))
 
 
 @run_flags(*COMMON_FLAGS, "model", "max_iterations", "connectors", "pr")
@@ -80,6 +94,7 @@ def continue_(
         str | None,
         typer.Argument(metavar="[FEEDBACK]", help="What to change, or your answer to its question."),
     ] = None,
+    file: TextFile = None,
     rebase: Annotated[
         bool, Option("--rebase", help="Bring it up to date with the branch that it is for.")
     ] = False,
@@ -89,7 +104,7 @@ def continue_(
 
     Example: `loopwright continue iso-weeks "Also accept 2026W05, with no dash"`
     """
-    starter = Starter(flags)
+    feedback, starter = given_text(feedback, file), Starter(flags)
 
     async def start() -> "RunHandle":
         run = await starter.client.get(ended)
@@ -103,6 +118,7 @@ def verify(
     ended: Annotated[str | None, typer.Argument(metavar="[ID]", help="A run to check again.")] = None,
     ref: Annotated[str | None, Option(metavar="BRANCH", help="Judge this branch or commit instead.")] = None,
     goal: Annotated[str | None, Option(metavar="TEXT", help="What the work was meant to do.")] = None,
+    file: TextFile = None,
     base: Annotated[str | None, Option(metavar="REF", help="What it branched from.")] = None,
     **flags: Any,
 ) -> None:
@@ -110,7 +126,7 @@ def verify(
 
     Example: `loopwright verify --ref feature --rubric done.md`
     """
-    starter = Starter(flags | {"goal": goal, "base": base})
+    starter = Starter(flags | {"goal": given_text(goal, file), "base": base})
     given = {name for name, value in starter.options.items() if value}
     if bool(ended) == bool(ref) or (ended and given - {"repo", "id", "timeout"}):
         raise LoopwrightError("Give a run's id alone, or --ref BRANCH with --check, --rubric or --goal.")

@@ -10,8 +10,7 @@ from loopwright.domain.runs.receipts import Receipt
 from loopwright.domain.runs.status import RunStatus
 from loopwright.domain.verify.criteria import Criterion, criteria_for
 from loopwright.domain.verify.verdicts import CriterionResult
-from loopwright.features.publishing import logic as posts
-from loopwright.features.publishing.logic import next_wait, token_url
+from loopwright.features.publishing.logic import drafts, next_wait, token_url
 from loopwright.features.publishing.schema.posts import GITHUB_API, TRIES, Publication, repository_in
 from loopwright.features.triage.schema.findings import TriageFinding
 from loopwright.settings import load_settings
@@ -86,23 +85,25 @@ def test_waits_grow_obey_github_and_end():
 @given(st.lists(st.sampled_from(["@all", "\n", "\r", "\n\n", "`", "```", " ", "<!--", "- "])).map("".join))
 def test_what_others_wrote_stays_in_code(text):
     receipt = Receipt(id="r", goal=f"Go {text}", reason=text, answer=text)
-    for draft in (posts.pull_request(receipt), posts.flake(flake(text or "t", error=text))):
+    for draft in (drafts.comment("key", receipt), drafts.flake(flake(text or "t", error=text))):
         draft = draft.without([])
         assert draft.body.startswith("<!-- loopwright") and "@all" not in prose(draft.body) + draft.title
 
 
 def test_a_huge_receipt_fits_and_holds_no_secret():
     criteria = [CriterionResult(id=f"c{n}", text="@all " * 90, evidence="e\n" * 999) for n in range(99)]
-    draft = posts.pull_request(Receipt(id="r", goal="Use hunter22", criteria=criteria)).without(["hunter22"])
+    draft = drafts.comment("key", Receipt(id="r", goal="Use hunter22", criteria=criteria)).without(
+        ["hunter22"]
+    )
     assert len(draft.body) < 65_536 and "@all" not in prose(draft.body)
     assert "hunter22" not in draft.body + draft.title
 
 
 def test_a_flake_is_known_by_any_of_its_tests_but_not_by_a_quote():
-    posted = posts.flake(flake("a", "b")).body
-    assert posts.flake(flake("b")).is_posted_as(posted.replace("\n", "\r\n"))
-    assert not posts.flake(flake("c")).is_posted_as(posted)
-    assert not posts.flake(flake("b")).is_posted_as(f"See\n{posted}")
+    posted = drafts.flake(flake("a", "b")).body
+    assert drafts.flake(flake("b")).is_posted_as(posted.replace("\n", "\r\n"))
+    assert not drafts.flake(flake("c")).is_posted_as(posted)
+    assert not drafts.flake(flake("b")).is_posted_as(f"See\n{posted}")
 
 
 def test_landed_results_keep_every_criterion_and_share_their_checks():

@@ -107,21 +107,27 @@ def as_markdown(receipt: Receipt, longest_output: int = 20_000, next_step: str =
     return "\n\n".join(lines)
 
 
-def for_github(receipt: Receipt, preface: str = "", next_step: str = "", more: Sequence[str] = ()) -> str:
+def for_github(
+    receipt: Receipt,
+    preface: str = "",
+    next_step: str = "",
+    more: Sequence[str] = (),
+    room: int = LONGEST_BODY,
+) -> str:
     """Shrink the outputs until the body fits, because cutting the Markdown could leave a fence open."""
     reason, answer = "\n\n".join(filter(None, (receipt.reason, preface))), clip(receipt.answer or "", 15_000)
     brief = receipt.model_copy(update={"goal": clip(receipt.goal, 5000), "reason": reason, "answer": answer})
     no_room = ["The other sections do not fit here."] if more else []
     for longest_output, rest in ((4000, more), (1000, more), (200, more), (200, no_room)):
         text = "\n\n".join(filter(None, (as_markdown(brief, longest_output, next_step), *rest)))
-        if len(text) <= LONGEST_BODY:
+        if len(text) <= room:
             return text
-    return as_block(text)
+    return as_block(text, room)
 
 
-def as_block(text: str) -> str:
+def as_block(text: str, room: int = LONGEST_BODY) -> str:
     """Indent the text as code. That can make it five times as long, so clip it first."""
-    return textwrap.indent(printable(clip(text, LONGEST_BODY // 5)), "    ")
+    return textwrap.indent(printable(clip(text, room // 5)), "    ")
 
 
 def _criteria(receipt: Receipt, longest_output: int) -> Iterator[str]:

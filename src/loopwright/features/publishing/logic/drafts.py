@@ -1,40 +1,21 @@
-"""Drafts a run's pull requests, issues and comments. Untrusted text goes in code blocks."""
+"""Drafts a run's issues and comments, and what a stranger's run may post. Untrusted text is set as code."""
 
 import re
 import shlex
-from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import replace
 
-from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.markdown import cell, span, table
-from loopwright.domain.common.secrets import mask
 from loopwright.domain.common.text import clip, digest, one_line
 from loopwright.domain.runs.receipts import Receipt, as_block, for_github
 from loopwright.domain.verify.verdicts import CriterionResult
-from loopwright.features.publishing.schema.posts import TRIES, Published, host_and_path
+from loopwright.features.publishing.logic import PostDraft
+from loopwright.features.publishing.schema.posts import Published
 from loopwright.features.triage.logic.digest import subject
 from loopwright.features.triage.schema.findings import TriageFinding
 
-LONGEST_WAIT = 3700.0
-"""GitHub's rate limits reset each hour."""
-
-MARKER = "<!-- loopwright"
 _MOST_TAGS = 50
 _MOST_CRITERIA, _MOST_FILES = 40, 3
 _MARKS = {True: "met", False: "NOT MET", None: "not judged"}
-
-
-class GitHubBusy(LoopwrightError):
-    """A transient fault. `seconds` is how long GitHub asked us to wait."""
-
-    def __init__(self, message: str, seconds: float = 0) -> None:
-        super().__init__(message)
-        self.seconds = seconds
-
-
-def next_wait(attempt: int, asked: float, backoff: float) -> float | None:
-    """Return the seconds until the next try, or None to give up."""
-    return None if attempt >= TRIES or asked > LONGEST_WAIT else max(asked, backoff * 4.0 ** (attempt - 1))
 
 
 def without_a_pull_request(left: list[str]) -> Published:
@@ -45,51 +26,17 @@ def without_a_pull_request(left: list[str]) -> Published:
     return Published(problems=[f"Could not publish {one_line(', '.join(left), 300)}. {why}"])
 
 
-def token_url(remote: str, api: str) -> str | None:
-    """Return the remote's URL without a login, if the token is for its server."""
-    scheme, (host, path) = api.partition("://")[0], host_and_path(remote)
-    is_same = remote.startswith(f"{scheme}://") and host == host_and_path(api)[0].removeprefix("api.")
-    return f"{scheme}://{host}{path}" if is_same else None
-
-
-@dataclass(frozen=True)
-class PostDraft:
-    tags: tuple[str, ...]
-    """A post that shares one of these tags is the same post."""
-    title: str
-    text: str
-
-    @property
-    def body(self) -> str:
-        return f"{MARKER} {' '.join(self.tags)} -->\n\n{self.text}"
-
-    def is_posted_as(self, body: str | None) -> bool:
-        """Only the first line counts, since the rest may quote anything."""
-        line = (body or "").partition("\n")[0]
-        return line.startswith(MARKER) and not set(self.tags).isdisjoint(line.split())
-
-    def without(self, secrets: Iterable[str]) -> "PostDraft":
-        secrets = list(secrets)
-        title = one_line(mask(self.title, secrets), 120).replace("@", "@\u200b")
-        return PostDraft(self.tags, title, mask(self.text, secrets))
-
-
-def pull_request(receipt: Receipt) -> PostDraft:
-    return PostDraft(("result",), receipt.goal.strip().splitlines()[0], for_github(receipt))
-
-
-def fix(finding: TriageFinding, receipt: Receipt | None) -> PostDraft:
+def rollback(finding: TriageFinding) -> PostDraft:
     """A rollback has no run of its own, and so no receipt."""
-    verb = "Fix" if receipt else "Roll back the change that broke"
-    text = for_github(receipt, _describe(finding)) if receipt else as_block(_describe(finding))
-    return PostDraft(("result",), f"{verb} {subject(finding)}", text)
+    title = f"Roll back the change that broke {subject(finding)}"
+    return PostDraft(("result",), title, as_block(describe(finding)), yields_to_edits=True)
 
 
 def flake(finding: TriageFinding) -> PostDraft:
     """Tag the issue by test, since a later run may group the tests differently."""
     names = sorted(finding.tests)[:_MOST_TAGS] or [subject(finding)]
     tags = tuple(f"flake:{digest(name)}" for name in names)
-    return PostDraft(tags, f"Flaky: {subject(finding)}", as_block(_describe(finding)))
+    return PostDraft(tags, f"Flaky: {subject(finding)}", as_block(describe(finding)))
 
 
 def comment(key: str, receipt: Receipt) -> PostDraft:
@@ -112,7 +59,7 @@ def without_output(draft: PostDraft, receipt: Receipt) -> PostDraft:
         parts.append(f"The guard questions changes to tests or protected files. {where}".strip())
     command = span(f"loopwright receipt {shlex.quote(receipt.id)}")
     parts.append(f"Output and remarks are not posted for a fork. A maintainer can read them with {command}.")
-    return PostDraft(draft.tags, draft.title and f"The result of {receipt.id}", "\n\n".join(parts))
+    return replace(draft, title=draft.title and f"The result of {receipt.id}", text="\n\n".join(parts))
 
 
 def _finding(criterion: CriterionResult, receipt: Receipt) -> str:
@@ -137,7 +84,7 @@ def _files_named(text: str, receipt: Receipt) -> str:
     return f"See {', '.join(cell(path) for path in named[:_MOST_FILES])}" if named else ""
 
 
-def _describe(finding: TriageFinding) -> str:
+def describe(finding: TriageFinding) -> str:
     repro = f"Repro: {finding.repro}" if finding.repro else ""
     lines = (f"{finding.kind}: {finding.cause}", finding.error, *finding.evidence, repro)
     return clip("\n".join(filter(None, lines)), 8000)
