@@ -14,7 +14,7 @@ from loopwright.domain.common.base import parse
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import mask
 from loopwright.domain.common.text import one_line, plural, printable
-from loopwright.features.publishing.io.remote import github_token
+from loopwright.features.publishing.io.remote import github_token, has_github_token
 from loopwright.features.publishing.logic import GitHubBusy, PostDraft
 from loopwright.features.publishing.schema.posts import Publication
 
@@ -63,6 +63,12 @@ class GitHub:
         elif draft.is_posted_as(found["body"]) and found["body"] != draft.body:
             await self._send("PATCH", f"{path}/{found['number']}", {"body": draft.body})
         return str(found["html_url"])
+
+    async def issue(self, repository: str, number: int) -> dict[str, Any]:
+        """A public repository's issue needs no token."""
+        path = f"/repos/{repository}/issues/{number}"
+        async with self._client(path, anonymous=not has_github_token()) as client:
+            return dict((await client.get(path)).json())
 
     async def put_issue(self, repository: str, draft: PostDraft) -> str:
         path = f"/repos/{repository}/issues"
@@ -164,9 +170,9 @@ class GitHub:
             return dict((await client.request(method, path, json=fields)).json())
 
     @contextlib.asynccontextmanager
-    async def _client(self, path: str) -> AsyncIterator[httpx2.AsyncClient]:
+    async def _client(self, path: str, anonymous: bool = False) -> AsyncIterator[httpx2.AsyncClient]:
         """Yield a client that raises on an error status. No error names the token or the server."""
-        token = github_token()
+        token = "" if anonymous else github_token()
 
         async def check(response: httpx2.Response) -> None:
             if response.is_error:
@@ -176,7 +182,7 @@ class GitHub:
         try:
             async with httpx2.AsyncClient(
                 base_url=self.api(),
-                headers=_HEADERS | {"Authorization": f"token {token}"},
+                headers=_HEADERS | ({"Authorization": f"token {token}"} if token else {}),
                 timeout=30,
                 follow_redirects=True,  # A log is on another host, to which httpx2 does not send the token.
                 event_hooks={"response": [check]},
