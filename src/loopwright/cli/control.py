@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from loopwright.cli.flags import JsonFlag, RunId
+from loopwright.cli.goal_text import goal_text
 from loopwright.cli.inspect import with_run
 from loopwright.cli.output import emit, out
 from loopwright.domain.common.errors import DiskFull, LoopwrightError, Unavailable
@@ -41,6 +42,7 @@ def steer(
 
     Example: `loopwright steer iso-weeks "Leave the public API as it is"`
     """
+    message = goal_text(message)
     _confirm(with_run(run_id, lambda run: run.steer(message)), as_json)
 
 

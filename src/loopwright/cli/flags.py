@@ -18,7 +18,10 @@ _visual = partial(Option, rich_help_panel="Judge by eye")
 
 JsonFlag = Annotated[bool, Option("--json", help="Print one JSON document; progress goes to stderr.")]
 RunId = Annotated[str, Argument(metavar="ID", help="The run, as `loopwright list` shows it.")]
-GoalText = Annotated[str, Argument(metavar="GOAL", help="What should be true when the run ends.")]
+GoalText = Annotated[
+    str | None,
+    Argument(metavar="[GOAL]", help="What should be true when the run ends; `-` reads standard input."),
+]
 Repo = Annotated[str, Option(metavar="PATH|URL", help="The git repository.")]
 LocalRepo = Annotated[str, Option(metavar="PATH", help="The git repository, on this machine.")]
 Label = Annotated[str | None, Option(metavar="NAME", help="Run only on workers with this label.")]

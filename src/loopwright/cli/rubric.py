@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from loopwright.cli.flags import JsonFlag, run_flags
+from loopwright.cli.goal_text import TextFile, goal_text
 from loopwright.cli.output import emit, note, out
 from loopwright.cli.start import Starter
 from loopwright.domain.common.errors import LoopwrightError
@@ -43,7 +44,10 @@ def check(
 @app.command()
 @run_flags("repo", "budget", "label", "id", "as_json")
 def draft(
-    goal: Annotated[str, typer.Argument(metavar="GOAL", help="The goal that the rubric is for.")],
+    goal: Annotated[
+        str | None, typer.Argument(metavar="[GOAL]", help="The goal that the rubric is for.")
+    ] = None,
+    file: TextFile = None,
     **flags: Any,
 ) -> None:
     """Have a model propose a rubric from the repository. Read it before you use it.
@@ -54,7 +58,7 @@ def draft(
     from loopwright.domain.verify.criteria import as_rubric
     from loopwright.domain.verify.rubrics.reading import read_rubric
 
-    starter = Starter(flags)
+    goal, starter = goal_text(goal, file), Starter(flags)
     status = watch_to_end(starter.client.agent(goal, role="drafter", **starter.options), starter.as_json)
     if not status.succeeded:
         emit(status) if starter.as_json else note(f"{status.status}: {status.reason}", "red")

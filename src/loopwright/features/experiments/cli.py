@@ -9,6 +9,7 @@ import typer
 from typer import Option
 
 from loopwright.cli.flags import CHANGE_FLAGS, Commands, JsonFlag, RunId, run_flags
+from loopwright.cli.goal_text import TextFile, goal_text
 from loopwright.cli.inspect import with_run
 from loopwright.cli.output import console, emit, note, out
 from loopwright.cli.start import Starter
@@ -55,10 +56,11 @@ Protect = Annotated[
 
 @run_flags(*CHANGE_FLAGS)
 def optimize(
-    goal: Annotated[
-        str, typer.Argument(metavar="GOAL", help="What should get better, and what must not change.")
-    ],
     metric: Command,
+    goal: Annotated[
+        str | None, typer.Argument(metavar="[GOAL]", help="What should get better, and what must not change.")
+    ] = None,
+    file: TextFile = None,
     minimize: Minimize = False,
     maximize: Maximize = False,
     metric_field: JsonField = None,
@@ -80,7 +82,10 @@ def optimize(
     """
     if minimize == maximize:
         raise LoopwrightError("Say which way is better: give one of --minimize and --maximize.")
-    search = {key: value for key, value in locals().items() if key not in ("flags", "minimize", "maximize")}
+    goal = goal_text(goal, file)
+    search = {
+        key: value for key, value in locals().items() if key not in ("flags", "file", "minimize", "maximize")
+    }
     starter, direction = Starter(flags, offer_edits=True), "minimize" if minimize else "maximize"
     starter.follow(starter.client.optimize(direction=direction, **search, **starter.options))
 

@@ -7,13 +7,15 @@ import typer
 from typer import Option
 
 from loopwright.cli.flags import CHANGE_FLAGS, Commands, GoalText, run_flags
+from loopwright.cli.goal_text import TextFile, goal_text
 from loopwright.cli.output import out
 from loopwright.cli.start import Starter
 
 
 @run_flags(*CHANGE_FLAGS, "max_iterations", "parallel")
 def fanout(
-    text: GoalText,
+    text: GoalText = None,
+    file: TextFile = None,
     plan: Annotated[Path | None, Option(metavar="FILE", help="The pieces, in JSON, YAML or TOML.")] = None,
     each: Annotated[
         str | None, Option(metavar="GLOB", help="A piece for each file; `{}` in a check is it.")
@@ -27,6 +29,7 @@ def fanout(
     """
     from loopwright.cli.follow import exit_code, report, watch_to_end
 
+    text = goal_text(text, file)
     starter = Starter(flags, offer_edits=True)
     starting = starter.client.fanout(text, plan=plan, each=each, plan_only=plan_only, **starter.options)
     if not plan_only or starter.as_json or starter.detach:

@@ -8,6 +8,7 @@ import typer
 from typer import Option
 
 from loopwright.cli.flags import COMMON_FLAGS, Commands, run_flags
+from loopwright.cli.goal_text import given_text
 from loopwright.cli.output import emit, is_interactive, note, out
 from loopwright.cli.start import Starter
 from loopwright.domain.common.errors import LoopwrightError
@@ -24,7 +25,9 @@ def run(
     pairs: Annotated[
         list[str] | None, Option("--arg", metavar="K=V", help="For the script's `args`: JSON, or text.")
     ] = None,
-    task: Annotated[str | None, Option(metavar="TEXT", help="Have a script written for this.")] = None,
+    task: Annotated[
+        str | None, Option(metavar="TEXT", help="Have a script written for this; `-` reads standard input.")
+    ] = None,
     yes: Annotated[bool, Option("--yes", help="Run the written script without asking.")] = False,
     save: Annotated[
         str | None, Option(metavar="NAME", help="Keep the written script, to run it by name.")
@@ -53,7 +56,7 @@ def run(
         raise LoopwrightError("--save keeps the script that --task writes, and cannot be used with --detach.")
     save_to = _save_path(save, repo) if save else None
     ask = bool(task) and not (yes or as_json or detach) and is_interactive()
-    starter = Starter(flags | {"task": task, "approved": yes, "max_agents": max_agents})
+    starter = Starter(flags | {"task": given_text(task), "approved": yes, "max_agents": max_agents})
     starting = starter.client.run(script, args=read_arguments(pairs or []), **starter.options)
     starter.follow(_reviewed(starting, ask, save_to) if ask or save_to else starting)
 
