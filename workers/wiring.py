@@ -5,6 +5,7 @@ import contextlib
 import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from datetime import timedelta
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -47,6 +48,8 @@ from loopwright.adapters.store.database import Store
 from loopwright.domain.runs.requests import request_types
 from loopwright.features import feature_modules
 from loopwright.features.memory.io.repository import MemoryRepository
+from loopwright.features.publishing.io.github import GitHub
+from loopwright.features.publishing.io.issues import fetch_issue
 from loopwright.features.publishing.io.remote import fetch, require_private_token
 from loopwright.settings import Settings, load_settings
 from loopwright.workers.interceptors import Fencing, NameOutages
@@ -127,7 +130,10 @@ class Wiring:
         connectors = Connectors(lambda: shared.current_settings().mcp)
         conversations = Conversations(store, shared.mirrors)
         models = ModelActivities(store, effects, self._claude, conversations, self.recovery)
-        specs = SpecBuilder(shared, memory, connectors, Revisions(shared, fetch), require_private_token)
+        issues = partial(fetch_issue, GitHub(lambda: shared.current_settings().github_api))
+        specs = SpecBuilder(
+            shared, memory, connectors, Revisions(shared, fetch), require_private_token, issues
+        )
         return [
             RunActivities(shared, specs),
             NoticeActivities(store, effects, shared.notifier),

@@ -31,7 +31,7 @@ class MemoryAccess:
             memory = Memory(warnings=[f"Memory could not be read: {error}"])
         if starter_skill:
             add_starter(memory, starter_skill)
-        briefing = await asyncio.to_thread(consult, memory, spec.goal)
+        briefing = await asyncio.to_thread(consult, memory, spec.shown_goal)
 
         def keep(tx: Tx) -> Ref:
             tx.memory.record_given(spec.place.origin, key, briefing.given)

@@ -135,7 +135,7 @@ def _said_from_outside(tx: Tx, spec: Spec) -> list[str]:
     """Return what recent untrusted runs were told, and their reasons, which 0.1.0 wrote into memory."""
     recent = tx.records.past(spec.place.origin, _RECENT_RUNS, untrusted_too=True)
     keys = [key for key, _ in recent if tx.records.is_untrusted(key)]
-    return [f"{tx.records.spec(key).request.context}\n{tx.records.status(key).reason}" for key in keys]
+    return [f"{tx.records.spec(key).outside_text}\n{tx.records.status(key).reason}" for key in keys]
 
 
 def _proposals(tx: Tx, ref: Ref) -> list[schema.Proposal]:

@@ -28,7 +28,7 @@ class UpkeepActivities:
         status = await self._store.status(run)
         status = status.model_copy(update=task.ending.model_dump() if task.ending else {})
         secrets = self._writer.secrets(spec.site)
-        status.goal, status.reason = mask(status.goal, secrets), mask(status.reason, secrets)
+        status.goal, status.reason = mask(spec.goal, secrets), mask(status.reason, secrets)
         for criterion in status.criteria:
             criterion.command = criterion.command and mask(criterion.command, secrets)
         session = upkeep.last_session(status, today(), spec.goal_is_trusted, with_reason=not spec.untrusted)

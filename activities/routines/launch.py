@@ -53,6 +53,8 @@ class LaunchActivities:
         context = await self._store.put(text) if text else None
         request = launches.request_for(applied, trigger, base, await self._files(applied, tip), context)
         request.fired.has_logs = has_logs
+        if trigger.report and request.kind != "triage":
+            request.fired.issue = await self._store.put(trigger.report)
         if not firing.work:
             return Launch(request=request)
         branches: list[str] = []
@@ -107,6 +109,8 @@ class LaunchActivities:
             if trigger.repository and trigger.workflow_run:
                 more = await self._job_logs(trigger.repository, trigger.workflow_run)
                 has_logs = bool(more)
+            elif trigger.report and applied.routine.kind == "triage":  # It looks for a log in the text.
+                more = trigger.report.body
             elif trigger.commit and trigger.base and not launches.verifies_event_commit(applied, trigger):
                 base, commit = await self._event_commits(applied, trigger, tip)
                 more = await self._mirrors.compare(applied.repo, base, commit, short_diff)

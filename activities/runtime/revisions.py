@@ -24,7 +24,7 @@ from loopwright.features.publishing.schema.posts import Post
 FetchPublished = Callable[[str, list[str], str], list[str | None]]
 """This fetches refs from the remote that a repository publishes to, and returns their commits."""
 
-_RULES = ("base", "target", "snapshot", "withheld_edits", "criteria", "stages")
+_RULES = ("base", "target", "snapshot", "withheld_edits", "criteria", "stages", "issues")
 
 
 @dataclass(frozen=True)

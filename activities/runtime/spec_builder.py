@@ -1,7 +1,7 @@
 """Builds a run's `Spec` from the user's settings, repository and memory."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from datetime import datetime
 from pathlib import Path
 
@@ -24,6 +24,7 @@ from loopwright.domain.runs.requests import AnyRequest, GoalRequest, VerifyReque
 from loopwright.domain.runs.schema import ChildInput
 from loopwright.domain.runs.spec import InheritedState, IsolatedSetup, Spec
 from loopwright.domain.workspace.environment import CommandOptions
+from loopwright.features.publishing.schema.issues import Issue, IssueName, issue_name
 
 _REQUESTS: TypeAdapter[AnyRequest] = TypeAdapter(AnyRequest)
 
@@ -36,10 +37,11 @@ class SpecBuilder:
         connectors: Connectors,
         revisions: Revisions,
         check_can_publish: Callable[[CommandOptions], None],
+        fetch_issue: Callable[[Spec, IssueName], Awaitable[Issue]],
     ) -> None:
         self._store, self._host, self._mirrors = shared.store, shared.host, shared.mirrors
         self._memory, self._connectors, self._check_can_publish = memory, connectors, check_can_publish
-        self._revisions = revisions
+        self._revisions, self._fetch_issue = revisions, fetch_issue
 
     async def pin(self, key: str, request: AnyRequest) -> Spec:
         if request.fired and (text := request.fired.context):
@@ -53,6 +55,8 @@ class SpecBuilder:
         spec = await asyncio.to_thread(self._host.prepare, request)
         if spec.publication:
             self._check_can_publish(spec.site)
+        spec.issues = await self._issues(spec)
+        spec.untrusted |= bool(spec.issues)
         repo = spec.site.repo
         for commit in dict.fromkeys((spec.base, spec.start)):
             await self._mirrors.fetch(repo, commit)
@@ -93,12 +97,21 @@ class SpecBuilder:
         spec.base = parent.base if task.kind == "verify" else spec.start
         spec.legacy, spec.publishes = InheritedState(submission=task.submission), task.publish
         spec.revises, spec.adds_to, spec.merges, spec.start_base = "", None, [], ""
+        spec.issues = [issue.model_copy(update={"in_part": True}) for issue in parent.issues]
         spec.depth, spec.site.installs_of = parent.depth + 1, child.parent.root_key
         spec.site.checks = list(dict.fromkeys([*parent.site.checks, *checks_of(spec)]))
         if task.seat:
             await self._isolate(spec, await self._store.load(task.seat, IsolatedSetup))
         await pin_visual_baselines(spec, self._store, self._mirrors, self._memory)
         return spec
+
+    async def _issues(self, spec: Spec) -> list[Issue]:
+        """A routine's issue is read as its event had it, since its author may edit it once it is labelled."""
+        request = spec.request
+        if request.fired and request.fired.issue:
+            return [await self._store.load(request.fired.issue, Issue)]
+        name = issue_name(request.issue) if isinstance(request, GoalRequest) else None
+        return [await self._fetch_issue(spec, name)] if name else []
 
     async def _builds_on_untrusted(self, spec: Spec) -> bool:
         """Tell whether the run starts from an untrusted run's work, which the owner has yet to merge."""

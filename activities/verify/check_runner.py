@@ -97,7 +97,7 @@ class CheckRunner:
 
 
 def _aims(spec: Spec) -> str:
-    return f"{spec.wanted}\n{spec.wider_goal}"
+    return f"{spec.described}\n{spec.wider_goal}"
 
 
 def _with_its_stop(

@@ -150,7 +150,7 @@ def _review(
         report.concerns += undeclared(found.packages, own, change, manifests_at(git, commit))
     result = after_checks(commit, criteria, found.checks, report, found.sights)
     result.code, result.earlier, result.must_be_tried = code, found.earlier, change.touches_code
-    result.spacing_matters = mentions_spacing(spec.wanted)
+    result.spacing_matters = mentions_spacing(spec.described)
     if proving and criteria and result.outcome != "gaps":
         result.proof = proving.proof()
         result.pose_questions(spec.lineup.above(request.maker))

@@ -50,15 +50,19 @@ class Client:
 
     async def goal(
         self,
-        goal: str,
+        goal: str | None = None,
         *,
+        issue: int | str | None = None,
         repo: str | Path = ".",
         checks: Sequence[str] = (),
         id: str | None = None,
         **options: Any,
     ) -> RunHandle:
-        """Work on `goal` until it is verified or a limit ends it. Each command in `checks` must exit 0."""
-        return await self._start(GoalRequest, id, goal=goal, repo=repo, checks=checks, **options)
+        """Work on `goal` until it is verified or a limit ends it. Each command in `checks` must exit 0.
+
+        With `issue`, a number or a URL on GitHub, the goal is to resolve it, and `goal` adds your own words.
+        """
+        return await self._start(GoalRequest, id, goal=goal, issue=issue, repo=repo, checks=checks, **options)
 
     async def fanout(
         self, goal: str, *, repo: str | Path = ".", id: str | None = None, **options: Any

@@ -92,8 +92,10 @@ async def discard(session: Session, key: str, reason: str) -> RunStatus:
     folder = str(await asyncio.to_thread(remote.refresh)) if remote else run.repo
     if run.branch:
         await asyncio.to_thread(check_removable, folder, run.branch, run.commit)
-    may_quote = (await session.store.spec(key)).goal_is_trusted
-    task = f'"{one_line(mask(run.goal))}"' if may_quote else f"a task in {run.id.partition('/')[0]}"
+    spec = await session.store.spec(key)
+    task = (
+        f'"{one_line(mask(spec.goal))}"' if spec.goal_is_trusted else f"a task in {run.id.partition('/')[0]}"
+    )
     lesson = f"The result of {task} was discarded: {reason}"
     await ProjectMemory(session, run.repo).add(lesson, section="lessons")
     if run.branch:

@@ -66,7 +66,7 @@ class Records(Rows):
             "phase": phase,
             "execution": execution,
             "repo": spec.site.origin,
-            "goal": one_line(spec.goal, 500),
+            "goal": one_line(spec.shown_goal, 500),
             "status": status.status,
             "started": time.time(),
             "updated": time.time(),
@@ -276,7 +276,7 @@ class Records(Rows):
         row = self._row(key)
         spec = self._tx.blobs.load(row.spec, Spec)
         status = RunStatus.model_validate_json(row.record)
-        status.goal, status.repo = spec.goal, spec.site.origin
+        status.goal, status.repo = spec.shown_goal, spec.site.origin
         status.includes_uncommitted, status.withheld_edits = spec.snapshot, spec.withheld_edits
         status.continues = spec.request.continues if isinstance(spec.request, GoalRequest) else None
         status.continued_by = row.continued_by and self._row(row.continued_by).id

@@ -46,3 +46,4 @@ def take_rules(spec: Spec, results: list[Spec]) -> None:
         spec.options.allow_failing += result.options.allow_failing
         spec.options.allow_test_changes |= result.options.allow_test_changes
         spec.untrusted |= result.untrusted
+        spec.issues += [issue for issue in result.issues if issue not in spec.issues]

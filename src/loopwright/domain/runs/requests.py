@@ -15,6 +15,7 @@ from loopwright.domain.verify.scenes import Scene
 from loopwright.domain.workspace.check_folders import folder_inside
 from loopwright.domain.workspace.environment import Toolchain
 from loopwright.features import import_schemas
+from loopwright.features.publishing.schema.issues import issue_name
 from loopwright.features.publishing.schema.posts import Publication
 
 MAX_TEXT = 100_000
@@ -47,6 +48,8 @@ class Fired(UserInput):
     """The ref of the run's `context`, which keeps that text out of the history."""
     has_logs: bool = False
     """Whether that holds the logs of failed CI jobs."""
+    issue: str | None = None
+    """The ref of the issue that fired it, as the event gave it."""
     open_fixes: list[str] = []
     """The branches that the run verifies again."""
     fork: bool = False
@@ -113,6 +116,8 @@ class GoalRequest(RunInput):
     workflow = "Goal"
 
     kind: Literal["goal"] = "goal"
+    issue: int | str | None = None
+    """A GitHub issue to resolve, by its number or URL. With one, `goal` is optional, and adds your words."""
     continues: str | None = None
     """The id of an ended run to go on from. It gives the `goal`, the `repo` and the criteria."""
     feedback: Text | None = None
@@ -133,7 +138,17 @@ class GoalRequest(RunInput):
             return {"goal": f"Continue {given['continues']}", "repo": REPO_OF_THE_RUN} | given
         if given.get("feedback") or given.get("rebase"):
             raise ValueError("`feedback` and `rebase` need `continues`, the id of the run that they are for")
-        return given
+        return given if given.get("issue") is None else given | {"goal": _goal_for_issue(given)}
+
+
+def _goal_for_issue(given: dict[str, Any]) -> Any:
+    """The goal holds none of the issue's words, since criteria, ids and memory are made from it."""
+    if not (name := issue_name(given["issue"])):
+        raise ValueError("`issue` must be an issue's number, such as 12, or its URL on GitHub")
+    lead, words = f"Resolve issue #{name.number}", given.get("goal", "")
+    if not isinstance(words, str) or words.partition("\n")[0] == lead:
+        return words
+    return f"{lead}\n\n{words}".strip()
 
 
 class VerifyRequest(RunInput):

@@ -10,7 +10,7 @@ from loopwright.domain.runs.status import RunStatus
 from loopwright.domain.verify.criteria import FEEDBACK, Criterion
 from loopwright.domain.workspace.environment import CommandOptions
 
-FIXED = {"goal", "checks", "rubric", "rubric_text", "visual", "folder"}
+FIXED = {"goal", "checks", "rubric", "rubric_text", "visual", "folder", "issue"}
 """No later run can change these fields, since the whole change is judged by one set of rules."""
 
 # Limits and grants come from today's settings, which the user may have changed so that the run can go on.

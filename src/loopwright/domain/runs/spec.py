@@ -34,6 +34,7 @@ from loopwright.domain.workspace.environment import (
 )
 from loopwright.features.fanout.schema import Plan
 from loopwright.features.memory.schema.entries import MemoryLocation
+from loopwright.features.publishing.schema.issues import Issue
 from loopwright.features.publishing.schema.posts import Post, Publication
 
 _KEYWORD_LENGTH = 255
@@ -97,6 +98,8 @@ class Spec(Record):
     mcp_tools: list[McpTool] = []
     depth: int = 0
     wider_goal: str = ""
+    issues: list[Issue] = []
+    """The goal is about these. Agents read them, and its pull request closes them."""
     publishes: bool = True
     """Whether its work goes to a branch of the user's, or only to a private ref."""
     revises: str = ""
@@ -161,10 +164,28 @@ class Spec(Record):
         return self.request.goal
 
     @property
+    def shown_goal(self) -> str:
+        """Return the goal for people, with its issue's title. That is untrusted, so memory quotes `goal`."""
+        if len(self.issues) != 1 or self.depth:
+            return self.goal
+        (issue,), (first, gap, rest) = self.issues, self.goal.partition("\n")
+        number = "" if first.endswith(f"#{issue.number}") else f" #{issue.number}"
+        return f"{first}{number}: {issue.title}{gap}{rest}"
+
+    @property
+    def outside_text(self) -> str:
+        return "\n".join((self.request.context, *(issue.text for issue in self.issues)))
+
+    @property
     def wanted(self) -> str:
         """Return all the words in which the user said what the result must be."""
         written = (c.text for c in self.criteria if c.id != "goal" and not c.id.startswith("check-"))
         return "\n".join((self.goal, *written))
+
+    @property
+    def described(self) -> str:
+        """Return `wanted` with its issues. This tells what the work is about, but may grant nothing."""
+        return "\n".join((self.wanted, *(issue.text for issue in self.issues)))
 
     @property
     def has_feedback(self) -> bool:

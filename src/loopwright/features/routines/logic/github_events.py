@@ -10,6 +10,9 @@ from loopwright.domain.common.base import Record, explain
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip
 from loopwright.features.publishing.logic import MARKER
+from loopwright.features.publishing.logic.issues import read_issue
+from loopwright.features.publishing.logic.prose import visible
+from loopwright.features.publishing.schema.issues import Issue
 from loopwright.features.routines.logic import github_payloads as payloads
 from loopwright.features.routines.schema.definitions import LONGEST_TEXT, GitHubTrigger, Trigger
 
@@ -85,27 +88,33 @@ def _issue(payload: payloads.IssuePayload) -> WebhookEvent:
     issue, sender = payload.issue, payload.sender
     # A form lets an author label their own issue, and a bot labels anyone's. Others need access to do it.
     vouched = payload.action == "labeled" and sender.type == "User" and sender.login not in ("", issue.author)
-    heading = f"Issue #{issue.number} {payload.action}: {issue.title}"
+    heading = f"Issue #{issue.number} {payload.action}: {visible(issue.title)}"
     return WebhookEvent(
         labels=_labels(payload, issue),
         author=issue.author,
         association=None if vouched else issue.author_association,
         ignored=_ours(text=issue.body),
-        trigger=_trigger([heading, issue.html_url, issue.body], issue=issue.number),
+        trigger=_trigger([heading, issue.html_url], issue=issue.number, report=_report(payload)),
     )
 
 
 def _comment(payload: payloads.CommentPayload) -> WebhookEvent:
     issue, comment = payload.issue, payload.comment
     heading = f"Comment by {comment.author} on #{issue.number}: {issue.title}"
-    quote = issue.body and f"#{issue.number} says:\n{issue.body}"
+    report = _report(payload) if issue.pull_request is None else None
+    quote = f"#{issue.number} says:\n{issue.body}" if issue.body and not report else None
     return WebhookEvent(
         labels=_labels(payload, issue),
         author=comment.author,
         association=comment.author_association,
         ignored=_ours(text=comment.body),
-        trigger=_trigger([heading, comment.html_url, comment.body, quote], issue=issue.number),
+        trigger=_trigger([heading, comment.html_url, comment.body, quote], issue=issue.number, report=report),
     )
+
+
+def _report(payload: payloads.IssuePayload) -> Issue:
+    issue = payload.issue
+    return read_issue(payload.repository.full_name, issue.number, issue.title, issue.body)
 
 
 def _workflow_run(payload: payloads.WorkflowRunPayload) -> WebhookEvent:

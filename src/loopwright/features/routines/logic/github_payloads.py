@@ -53,6 +53,8 @@ class Issue(IssueText):
     number: int
     title: str = ""
     labels: list[Label] = []
+    pull_request: dict[str, object] | None = None
+    """GitHub gives a pull request as an issue with this field."""
 
 
 class Pull(Issue):

@@ -28,6 +28,7 @@ def work_key(applied: AppliedRoutine, trigger: Trigger) -> str:
         return ""
     asked = [routine.run.get(name) for name in ("goal", "rubric", "rubric_text", "plan", "each")]
     text = "" if routine.kind == "triage" else trigger.text
+    text += trigger.report.body if text and trigger.report else ""
     key = digest(applied.repo, applied.branch, routine.kind, asked, applied.options.checks, text)
     return f"fork:{key}" if trigger.fork else key  # Other firings' fixes may hold unpushed commits.
 

@@ -11,6 +11,7 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.runs.options import REPOSITORY_MAY_SET, Count, Options
 from loopwright.domain.runs.requests import RunInput, request_types
 from loopwright.domain.workspace.environment import Toolchain
+from loopwright.features.publishing.schema.issues import Issue
 from loopwright.features.routines.schema.timing import Timing, read_timing
 
 LONGEST_TEXT = 65_536
@@ -67,6 +68,8 @@ class Trigger(Record):
     fork: bool = False
     pull: int | None = None
     issue: int | None = None
+    report: Issue | None = None
+    """The issue itself, unless `issue` is the number of a pull request."""
     workflow_run: int | None = None
 
 
