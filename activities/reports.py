@@ -1,17 +1,24 @@
 """Sends a digest to the user's targets."""
 
+from collections.abc import Callable
+
 from loopwright.activities.runtime.defining import implements
 from loopwright.activities.runtime.dependencies import SharedAdapters
 from loopwright.activities.runtime.effects import Effects, Recorder
 from loopwright.adapters.host.notifier import Notifier
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.runs.status import RunStatus
+from loopwright.features.reports.io.fates import look_everywhere
 from loopwright.features.reports.logic.digests import MOST_SENT, add_routines, as_text, digest_of
 from loopwright.features.reports.schema import SEND_DIGEST, Delivery, DigestRequest
+from loopwright.settings import Settings
 
 
 class DigestActivities:
-    def __init__(self, store: Store, effects: Effects, notifier: Notifier) -> None:
+    def __init__(
+        self, store: Store, effects: Effects, notifier: Notifier, settings: Callable[[], Settings]
+    ) -> None:
+        self._settings = settings
         self._store, self._effects, self._notifier = store, effects, notifier
 
     @implements(SEND_DIGEST)
@@ -21,6 +28,7 @@ class DigestActivities:
         async def job(_interrupted: bool) -> Recorder[Delivery]:
             found = {name: await self._store.find_run(name) for name in request.runs}
             keys = [key for key in found.values() if key]
+            await look_everywhere(self._store, self._settings(), keys)
 
             def write_up(tx: Tx) -> str:
                 runs = [tx.records.status(key) if key else _unopened(name) for name, key in found.items()]
@@ -51,4 +59,4 @@ def _unopened(run_id: str) -> RunStatus:
 
 
 def build_activities(shared: SharedAdapters) -> list[object]:
-    return [DigestActivities(shared.store, shared.effects, shared.notifier)]
+    return [DigestActivities(shared.store, shared.effects, shared.notifier, shared.current_settings)]

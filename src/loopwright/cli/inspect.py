@@ -90,6 +90,7 @@ def list_(
 def diff(
     run_id: RunId,
     memory: Annotated[bool, Option("--memory", help="Its edits to memory files instead.")] = False,
+    edits: Annotated[bool, Option("--edits", help="What you changed in merging it instead.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Show what a run has changed. Piped, it is a patch.
@@ -98,12 +99,14 @@ def diff(
     """
     from loopwright.cli.views import show_diff
 
-    raw = with_run(run_id, lambda run: run.patch(memory=memory))
-    patch = raw.decode(errors="replace") if memory else with_run(run_id, lambda run: run.diff())
+    if memory and edits:
+        raise LoopwrightError("Give either --memory or --edits.")
+    raw = with_run(run_id, lambda run: run.edits() if edits else run.patch(memory=memory))
+    patch = raw.decode(errors="replace") if memory or edits else with_run(run_id, lambda run: run.diff())
     if as_json:
         emit({"id": run_id, "diff": patch})
     elif not patch:
-        note("The run has changed nothing.")
+        note("It has not been merged with edits." if edits else "The run has changed nothing.")
     elif sys.stdout.isatty():
         show_diff(patch)
     else:

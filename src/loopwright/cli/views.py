@@ -111,6 +111,9 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
         _row("", f"{cost.role} on {cost.model}: {calls}, {dollars(cost.cost_usd)}{guess}")
     if run.branch:
         _row("Branch", run.branch)
+    if run.fate not in (None, "open"):
+        _row("Fate", "merged with edits" if run.fate == "edited" else run.fate)
+    elif run.branch:
         _row("Review", f"{program} diff {shlex.quote(run.id)}")
     if any(criterion.sight and criterion.sight.shots for criterion in run.criteria):
         _row("See", f"{program} screenshots {shlex.quote(run.id)}")
@@ -130,13 +133,13 @@ def show_list(runs: list[RunStatus]) -> None:
             print(*cells, sep="\t")
         return
     table = Table(box=None, pad_edge=False)
-    for heading in ("Run", "Status", "Started", "Cost"):
+    for heading in ("Run", "Status", "Fate", "Started", "Cost"):
         table.add_column(heading, no_wrap=True)
     table.add_column("Goal")
     for run in runs:
         started = f"{run.started_at.astimezone():%b %d %H:%M}" if run.started_at else ""
         status = Text(run.status, colour(run))
-        table.add_row(printable(run.id), status, started, dollars(run.cost_usd), _about(run))
+        table.add_row(printable(run.id), status, run.fate or "", started, dollars(run.cost_usd), _about(run))
     console().print(table)
 
 

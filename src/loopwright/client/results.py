@@ -1,19 +1,20 @@
 """List, land and discard the results of ended runs."""
 
 import asyncio
-import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from loopwright.adapters.git.landing import awaits_merging, check_removable, remove_branch
+from loopwright.adapters.git.landing import check_removable, remove_branch
 from loopwright.adapters.git.remotes import Remote
+from loopwright.adapters.host.fates import refresh_fates
 from loopwright.adapters.host.kinds import run_kind
-from loopwright.adapters.store.results import Work, verified_goals, work_left
+from loopwright.adapters.store.fates import edits_of, open_results, verified_goals
 from loopwright.client.session import Session, make_request
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import mask
 from loopwright.domain.common.text import is_url, one_line
+from loopwright.domain.runs.fates import TAKEN
 from loopwright.domain.runs.landing import check_landable
 from loopwright.domain.runs.requests import VerifyRequest
 from loopwright.domain.runs.status import RunStatus
@@ -23,33 +24,20 @@ _LONGEST_REASON = 1000
 
 
 async def unmerged(session: Session, limit: int) -> list[RunStatus]:
-    left = await session.store.read(work_left) if await session.store.exists() else []
-    return [
-        await session.status(work.key) for work in await asyncio.to_thread(_unmerged, session, left, limit)
-    ]
+    if not await session.store.exists():
+        return []
+    await refresh_fates(session.store, session.settings.home, may_fetch=lambda _: True)
+    found = (await session.store.read(open_results))[:limit]
+    return [await session.status(work.key, probe=False) for work in found]
 
 
-def _unmerged(session: Session, left: list[Work], limit: int) -> list[Work]:
-    found, seen = list[Work](), set()
-    checkout = functools.cache(functools.partial(_checkout, session))
-    for work in left:
-        name = (work.repo, work.run.branch or work.run.commit)
-        if len(found) < limit and name not in seen:  # A newer run may reuse a name.
-            seen.add(name)
-            if (folder := checkout(work.repo)) and awaits_merging(folder, work.run):
-                found.append(work)
-    return found
-
-
-def _checkout(session: Session, repo: str) -> str | None:
-    """For a remote that is out of reach, return its last clone, if any."""
-    if not is_url(repo):
-        return repo
-    remote = Remote.at(session.settings.home, repo)
-    try:
-        return str(remote.refresh())
-    except LoopwrightError:
-        return str(remote.clone) if remote.clone.exists() else None
+async def edits(session: Session, key: str) -> bytes:
+    run = await session.status(key)
+    if (patch := await session.store.read(edits_of, key)) or run.fate != "edited":
+        return patch
+    raise LoopwrightError(
+        f"The edits to {run.id} have not been fetched. Pull its repository, then try again."
+    )
 
 
 async def landing_request(session: Session, ids: Sequence[str], onto: str, **options: Any) -> VerifyRequest:
@@ -73,12 +61,13 @@ async def _results_of(session: Session, name: str) -> list[RunStatus]:
     if not run.ended or run.succeeded or not run_kind(run.kind).leaves_goals:
         return [run]
     goals = await session.store.read(verified_goals, key)
-    goals = await asyncio.to_thread(_unmerged, session, goals, len(goals))
-    return [await session.status(goal.key) for goal in goals] or [run]
+    return await session.statuses([goal.key for goal in goals]) or [run]
 
 
 async def discard(session: Session, key: str, reason: str) -> RunStatus:
     """The lesson is written first: if memory refuses it, nothing has changed."""
+    asked, key = key, await session.store.newest_revision(key)
+    await refresh_fates(session.store, session.settings.home, [key], may_fetch=lambda _: True)
     run, reason = await session.status(key), one_line(reason, _LONGEST_REASON)
     if not reason:
         raise LoopwrightError("Say why, with --reason, so that later runs can do better.")
@@ -86,7 +75,9 @@ async def discard(session: Session, key: str, reason: str) -> RunStatus:
         raise LoopwrightError(f"{run.id} is still {run.status}. Wait for it, or cancel it first.")
     if run.discarded:
         raise LoopwrightError(f"{run.id} was discarded already.")
-    if not (run.commit and (run.branch or any(w.key == key for w in await session.store.read(work_left)))):
+    if run.fate in TAKEN:
+        raise LoopwrightError(f"{run.id} is merged, so it cannot be discarded. Undo it with `git revert`.")
+    if not (run.commit and run.fate):
         raise LoopwrightError(f"{run.id} has no branch. `loopwright list --unmerged` shows those that do.")
     remote = Remote.at(session.settings.home, run.repo) if is_url(run.repo) else None
     folder = str(await asyncio.to_thread(remote.refresh)) if remote else run.repo
@@ -99,4 +90,4 @@ async def discard(session: Session, key: str, reason: str) -> RunStatus:
     if run.branch:
         await asyncio.to_thread(remove_branch, folder, run.branch, run.commit)
     await session.store.amend_run(key, discarded=reason, branch=None)
-    return await session.status(key)
+    return await session.status(asked)

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.host.disk import disk_guard
+from loopwright.adapters.host.fates import refresh_fates
 from loopwright.adapters.host.machine import Host
 from loopwright.adapters.llm.credentials import has_credentials
 from loopwright.adapters.stack.cluster import stack_for
@@ -124,7 +125,16 @@ class Session:
         return None
 
     async def status(self, key: str, probe: bool = True) -> RunStatus:
-        """With `probe`, ask Temporal too, which alone knows of a terminate or a reset."""
+        """With `probe`, ask git for the fate, and Temporal, which alone knows of a terminate or a reset."""
+        return (await self.statuses([key]))[0] if probe else await self._status(key, probe)
+
+    async def statuses(self, keys: list[str]) -> list[RunStatus]:
+        """Probe several runs, with one look at each repository."""
+        if keys:
+            await refresh_fates(self.store, self.settings.home, keys)
+        return [await self._status(key, probe=True) for key in keys]
+
+    async def _status(self, key: str, probe: bool) -> RunStatus:
         status = await self.store.status(key)
         if not status.ended and not self.stack.find():
             status.reason = f"{status.reason} {self.stack.absence}".strip()

@@ -6,7 +6,7 @@ import shlex
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from sqlalchemy import ColumnElement, select, true
+from sqlalchemy import ColumnElement, case, select
 
 from loopwright.adapters.host.kinds import run_kind
 from loopwright.adapters.store.schema import runs
@@ -16,6 +16,8 @@ from loopwright.domain.runs.status import LIVE, SUCCESS, RunStatus
 if TYPE_CHECKING:
     from loopwright.adapters.store.database import Tx
 
+_ROOTS = runs.alias()
+
 
 @dataclass(frozen=True)
 class Work:
@@ -23,6 +25,9 @@ class Work:
     repo: str
     run: RunStatus
     """This is the bare record. Without a branch, its commit is only in the mirror."""
+    pull_request: str | None = None
+    is_continued: bool = False
+    started: float = 0
 
 
 @dataclass
@@ -51,18 +56,12 @@ def repositories(tx: Tx) -> list[Repository]:
 
 def work_left(tx: Tx) -> list[Work]:
     """List the runs that left a branch, or work that should have had one, newest first."""
-    return _work(tx, true())
+    return [work for work in works(tx) if not work.run.discarded]
 
 
-def verified_goals(tx: Tx, root: str) -> list[Work]:
-    """List the verified goals that a run leaves to be landed if it fails, oldest first."""
-    found = _work(tx, (runs.c.root == root) & (runs.c.key != root) & (runs.c.status == "verified"))
-    return [each for each in reversed(found) if each.run.kind == "goal"]
-
-
-def with_verified_goals(tx: Tx, root: str, run: RunStatus) -> str:
+def with_verified_goals(run: RunStatus, verified: list[Work]) -> str:
     """Return the reason of a run that has failed, and how to land the goals that it had verified."""
-    if not (goals := [shlex.quote(each.run.id) for each in verified_goals(tx, root)]):
+    if not (goals := [shlex.quote(each.run.id) for each in verified]):
         return run.reason
     return (
         f"{with_full_stop(run.reason)} It had verified {plural(len(goals), 'goal')}: "
@@ -71,21 +70,28 @@ def with_verified_goals(tx: Tx, root: str, run: RunStatus) -> str:
     )
 
 
-def _work(tx: Tx, among: ColumnElement[bool]) -> list[Work]:
-    root, is_root = runs.alias(), runs.c.key == runs.c.root
-    is_orphan = (runs.c.status == "verified") & root.c.status.not_in((*LIVE, *SUCCESS))
+def works(tx: Tx, *among: ColumnElement[bool], limit: int | None = None) -> list[Work]:
+    """List the results of these runs, discarded ones too, newest first."""
+    is_root = runs.c.key == runs.c.root
+    is_orphan = (runs.c.status == "verified") & _ROOTS.c.status.not_in((*LIVE, *SUCCESS))
+    was_discarded = runs.c.record.contains('"discarded":"')
     query = (
-        select(runs.c.key, runs.c.root, runs.c.repo, runs.c.record, root.c.record.label("root_record"))
-        .join(root, root.c.key == runs.c.root)
-        .where(among, runs.c.status.not_in(LIVE), runs.c.branch.is_not(None) | is_root | is_orphan)
+        select(runs.c.key, runs.c.repo, runs.c.record, runs.c.continued_by, runs.c.started)
+        .add_columns(case((is_root, None), else_=_ROOTS.c.record).label("root_record"))
+        .join(_ROOTS, _ROOTS.c.key == runs.c.root)
+        .where(*among, runs.c.status.not_in(LIVE))
+        .where(runs.c.branch.is_not(None) | is_root | is_orphan | was_discarded)
     )
     found = []
-    for row in tx.db.execute(query.order_by(runs.c.started.desc())):
+    for row in tx.db.execute(query.order_by(runs.c.started.desc()).limit(limit)):
         run = RunStatus.model_validate_json(row.record)
-        is_work = run.commit not in (None, run.base) and run.kind != "verify" and not run.discarded
-        if is_work and not run.branch and row.key != row.root:
-            kind = run_kind(RunStatus.model_validate_json(row.root_record).kind)
-            is_work = run.kind == "goal" and kind.leaves_goals
-        if run.branch or is_work:
-            found.append(Work(row.key, row.repo, run))
+        root = RunStatus.model_validate_json(row.root_record) if row.root_record else run
+        is_work = run.commit not in (None, run.base) and run.kind != "verify"
+        if is_work and root is not run:
+            is_work = run.kind == "goal" and run_kind(root.kind).leaves_goals
+        if run.branch or run.discarded or is_work:
+            # A triage opens the pull requests of its fixes, so the root has the posts.
+            posted = (post.url for post in root.published if run.branch and post.branch == run.branch)
+            url = next(posted, run.pull_request)
+            found.append(Work(row.key, row.repo, run, url, bool(row.continued_by), row.started))
     return found

@@ -90,6 +90,8 @@ def _build(run_id: str | None, since: str, repo: Path | None, markdown: bool) ->
 
     if run_id is None:
         trend = asyncio.run(Home().reports().trend(since, repo=repo))
+        if not markdown and sys.stdout.isatty():  # A terminal shows only the page's path.
+            note(trend.results.headline)
         return trend.model_dump(mode="json"), trend_markdown(trend) if markdown else trend_page(trend)
     run = asyncio.run(Home().reports().of_run(run_id))
     return run.model_dump(mode="json"), run_markdown(run) if markdown else run_page(run, user_home())

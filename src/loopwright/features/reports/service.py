@@ -8,6 +8,7 @@ from loopwright.adapters.host.notifier import Notifier
 from loopwright.client.session import Session
 from loopwright.domain.common.base import as_seconds, format_duration
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.features.reports.io.fates import look_everywhere
 from loopwright.features.reports.io.reading import read_report, read_trend
 from loopwright.features.reports.logic.diffs import Diff, by_file
 from loopwright.features.reports.logic.digests import (
@@ -29,6 +30,7 @@ class Reports:
 
     async def of_run(self, run_id: str) -> Report:
         key = await self._session.newest(run_id)
+        await look_everywhere(self._session.store, self._session.settings, [key])
         status = await self._session.status(key)  # This notices a lost workflow or a stopped stack.
         found = await self._session.store.read(read_report, key)
         if found.status == status.status:
@@ -45,6 +47,7 @@ class Reports:
         now, root = time.time(), None if repo is None else str(find_root(Path(repo).absolute()))
         if not await self._session.store.exists():
             return trend_of([], [], now - seconds, now, root)
+        await look_everywhere(self._session.store, self._session.settings)
         return await self._session.store.read(read_trend, now - seconds, now, root)
 
     async def digest(self, span: float | str = "24h", *, send: bool = False) -> Digest:
@@ -58,7 +61,8 @@ class Reports:
             )
         if await store.exists():
             await Routines(self._session).refresh()
-            runs = [await self._session.status(key) for key in await store.active_runs(since)]
+            await look_everywhere(store, settings, keys := await store.active_runs(since))
+            runs = await self._session.statuses(keys)
             runs = [run for run in runs if not run.ended_at or run.ended_at.timestamp() >= since]
             found = await store.read(lambda tx: digest_of(runs, tx.memory.changes))
             await store.read(lambda tx: add_routines(found, tx.routines.all(), tx.routines.tallies(since)))

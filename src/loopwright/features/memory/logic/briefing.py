@@ -1,6 +1,7 @@
 """Choose what an agent is told at the start: all of the memory if it fits, or else the best of it."""
 
 import datetime
+import re
 from collections import Counter
 
 from loopwright.domain.common.frontmatter import split_front_matter
@@ -20,6 +21,7 @@ _DESCRIPTION_CAP = 300
 _CUT = " […]"
 _SKILL_CUT = "\n\n[Cut short. Load this Skill to read it all.]\n\n"
 _STOP_WORDS = "use add fix make get new code file work run need want user project skill change create update"
+_ADVICE_TO_MERGE = re.compile(r" Next: merge \S+$")  # Release 0.1.0 wrote this, and it goes stale.
 
 
 def consult(memory: schema.Memory, goal: str, skill: str = "") -> schema.Briefing:
@@ -106,7 +108,8 @@ def _shown(entry: MemoryEntry, cap: int | None = None) -> str:
     rest = details(entry.model_copy(update={"only_on": None}))[entry.hypothesis :]
     if not entry.ours:
         rest = [line for line in rest if line in entry.raw]
-    text = "\n  ".join([*f"- [{entry.id}] {mark}{entry.text}".splitlines(), *rest])
+    said = _ADVICE_TO_MERGE.sub("", entry.text) if entry.ours and entry.section == "session" else entry.text
+    text = "\n  ".join([*f"- [{entry.id}] {mark}{said}".splitlines(), *rest])
     return _clip(text, cap) if cap else text
 
 

@@ -22,7 +22,8 @@ def last_session(run: RunStatus, today: datetime.date, with_goal: bool, with_rea
     goal = f" Goal: {one_line(run.goal, 200)}." if with_goal else ""
     reason = one_line(run.reason, 400) if with_reason else "It read text from outside, so its words stay out."
     if run.succeeded:
-        then = f"merge {run.branch}" if run.branch else "nothing"
+        # The note outlives the branch, so it points to what stays true.
+        then = f"`loopwright status {run.id}` says what became of {run.branch}" if run.branch else "nothing"
     else:
         then = f"`loopwright {'continue' if run.criteria and not run.metric else 'status'} {run.id}`"
     text = f"Run {run.id} ended as {run.status} after {plural(run.iterations, 'iteration')}."

@@ -15,6 +15,7 @@ from loopwright.domain.runs.receipts import cache_hit_rate, percent
 from loopwright.features.experiments.schema.noise import figure
 from loopwright.features.memory.schema.entries import SECTION_NAMES
 from loopwright.features.reports.logic import markdown, runs, trends
+from loopwright.features.reports.logic.outcomes import METHOD
 
 
 def run_page(report: runs.Report, home: PurePath | None = None) -> str:
@@ -28,7 +29,9 @@ def run_page(report: runs.Report, home: PurePath | None = None) -> str:
 
 def trend_page(trend: trends.Trend) -> str:
     repo = PurePath(trend.repo).name if trend.repo else "all repositories"
-    return _render("trend", trend=trend, repo=repo, charts=trends.charts_of(trend), trends=trends)
+    return _render(
+        "trend", method=METHOD, trend=trend, repo=repo, charts=trends.charts_of(trend), trends=trends
+    )
 
 
 def _render(template: str, **values: object) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 from sqlalchemy import func, select
 
 from loopwright.adapters.store.database import Tx
+from loopwright.adapters.store.fates import Fates
 from loopwright.adapters.store.schema import accounts, conversations, events, memory_changes, messages, runs
 from loopwright.domain.common.text import clip
 from loopwright.domain.llm.images import Picture
@@ -17,7 +18,7 @@ from loopwright.features.memory.schema.entries import MemoryChange
 from loopwright.features.reports.logic import agents
 from loopwright.features.reports.logic.agents import Lane, Passage, Timeline
 from loopwright.features.reports.logic.runs import IMAGE_BYTES, MOST_INCIDENTS, Report, Screenshot
-from loopwright.features.reports.logic.trends import PastRun, Trend, trend_of
+from loopwright.features.reports.logic.trends import PastResult, PastRun, Trend, trend_of
 
 _INCIDENTS = ("refusal", "routing", "warning", "control", "waiting")
 _LONGEST_OUTPUT = 20_000
@@ -51,7 +52,19 @@ def read_trend(tx: Tx, since: float, now: float, repo: str | None) -> Trend:
     )
     rows = tx.db.execute(facts.order_by(memory_changes.c.position))
     changes = ((name, MemoryChange.model_validate_json(text)) for name, text in rows)
-    return trend_of(past, changes, since, now, repo)
+    return trend_of(past, changes, since, now, repo, _past_results(tx, since, repo))
+
+
+def _past_results(tx: Tx, since: float, repo: str | None) -> list[PastResult]:
+    """A chain counts once. A landing does not count, since the results that went into it do."""
+    fates = Fates(tx, whole=True)
+    landings = {landing.key for work in fates.every() for landing in fates.landings(work)}
+    found = (work for work in fates.newest() if work.key not in landings and work.run.kind != "verify")
+    return [
+        PastResult(work.started, fates.of(work).fate)
+        for work in found
+        if work.started >= since and repo in (None, work.repo)
+    ]
 
 
 def _timeline(tx: Tx, key: str, report: Report) -> Timeline:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.text import dollars, one_line, plural
+from loopwright.domain.runs.fates import Fate
 from loopwright.domain.runs.status import RunStatus
 from loopwright.features.memory.schema.entries import MemoryChange
 from loopwright.features.routines.schema.definitions import AppliedRoutine
@@ -21,7 +22,9 @@ class DigestItem(Record):
     goal: str
     details: list[str]
     branch: str | None = None
+    fate: Fate | None = None
     cost_usd: float = 0.0
+    """This includes the digest's runs that it revises."""
 
 
 class Digest(Record):
@@ -53,9 +56,10 @@ def digest_of(runs: list[RunStatus], changes_in: Callable[[str], list[MemoryChan
     digest = Digest(runs=len(runs), cost_usd=round(sum(run.cost_usd for run in runs), 9))
     by_status = {"verified": digest.verified, "running": digest.running}
     by_status |= {"waiting": digest.waiting, "paused": digest.waiting}
-    for run in runs:
+    for run in _newest_of_chains(runs):
         has_failed = run.ended and not run.succeeded
         (digest.failed if has_failed else by_status.get(run.status, digest.completed)).append(_item(run))
+    for run in runs:
         warnings = (e.text for e in run.events if e.kind == "warning" and e.text.startswith(_UNDELIVERED))
         digest.undelivered += [one_line(f"{run.id}: {text}", 400) for text in dict.fromkeys(warnings)]
     ids, parts = {run.id for run in runs}, tuple(f"{run.id}/" for run in runs)
@@ -117,6 +121,18 @@ def as_text(digest: Digest, most: int | None = None) -> str:
     return "\n\n".join((*parts, f"Spent {dollars(digest.cost_usd)} on {plural(digest.runs, 'run')}."))
 
 
+def _newest_of_chains(runs: list[RunStatus]) -> list[RunStatus]:
+    """Drop each run whose revision is among them, and add its cost to that. `runs` are oldest first."""
+    ids, carried, newest = {run.id for run in runs}, dict[str | None, float](), []
+    for run in runs:
+        cost = round(run.cost_usd + carried.get(run.id, 0), 9)
+        if run.continued_by in ids:
+            carried[run.continued_by] = cost
+        else:
+            newest.append(run.model_copy(update={"cost_usd": cost}))
+    return newest
+
+
 def _item(run: RunStatus) -> DigestItem:
     details = run.unpublished[:1] if run.status == "verified" else [run.reason]
     details += [f"Not met: {each.text}" for each in run.criteria if each.met is False][:3]
@@ -136,10 +152,12 @@ def _item(run: RunStatus) -> DigestItem:
         goal=one_line(run.goal),
         details=[one_line(text, 300) for text in details if text],
         branch=run.branch,
+        fate=run.fate,
         cost_usd=run.cost_usd,
     )
 
 
 def _lines(item: DigestItem) -> str:
-    head = f"{one_line(item.id, 200)} ({item.status}, {dollars(item.cost_usd)}): {item.goal}"
+    state = item.status if item.fate in (None, "open") else f"{item.status}, {item.fate}"
+    head = f"{one_line(item.id, 200)} ({state}, {dollars(item.cost_usd)}): {item.goal}"
     return "\n  ".join((head, *item.details))

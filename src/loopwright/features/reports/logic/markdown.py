@@ -9,6 +9,7 @@ from loopwright.domain.common.secrets import mask
 from loopwright.domain.common.text import dollars, plural, printable
 from loopwright.domain.runs.receipts import for_github, percent
 from loopwright.features.experiments.schema.noise import figure
+from loopwright.features.reports.logic.outcomes import METHOD
 from loopwright.features.reports.logic.runs import Report
 from loopwright.features.reports.logic.trends import HEADINGS, Trend, row_of, span_of
 
@@ -29,8 +30,10 @@ def trend_markdown(trend: Trend) -> str:
     rows = [*map(row_of, trend.periods), ("All", *row_of(trend.whole)[1:])]
     parts = (
         f"# The last {span_of(trend)}",
+        f"**{trend.results.headline}**" + (f" {trend.results.tally}" if trend.results.decided else ""),
         f"{trend.finding} {plural(trend.runs, 'run')} of all kinds cost {dollars(trend.cost_usd)}.",
         table(HEADINGS, rows),
+        METHOD,
         "Iterations and cost are per verified goal; the cost includes the goals that failed. "
         "Coverage is the share of memory's facts that were checked; edits made by hand are not seen. "
         "Goals differ from week to week, so a trend does not prove learning.",

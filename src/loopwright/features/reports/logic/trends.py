@@ -6,15 +6,17 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from loopwright.domain.common.base import Record, format_duration
 from loopwright.domain.common.charts import Chart, Point, Series
 from loopwright.domain.common.statistics import mean
 from loopwright.domain.common.text import dollars, plural
+from loopwright.domain.runs.fates import Fate
 from loopwright.domain.runs.receipts import percent
 from loopwright.domain.runs.status import LIVE
 from loopwright.features.memory.schema.entries import MemoryChange
+from loopwright.features.reports.logic.outcomes import Outcomes
 
 THIN = 5
 """A figure with fewer samples than this is drawn hollow."""
@@ -33,9 +35,18 @@ class PastRun(NamedTuple):
     cost_usd: float
 
 
+class PastResult(NamedTuple):
+    started: float
+    fate: Fate
+
+
+Past = TypeVar("Past", PastRun, PastResult)
+
+
 class Period(Record):
     start: datetime
     end: datetime
+    results: Outcomes
     goals: int
     """Goals and fan-outs that began in the period, had work to do, and have ended."""
     verified: int
@@ -52,6 +63,7 @@ class Period(Record):
 
 
 class Trend(Record):
+    results: Outcomes
     repo: str | None
     finding: str
     runs: int
@@ -68,6 +80,7 @@ def trend_of(
     since: float,
     now: float,
     repo: str | None,
+    results: Sequence[PastResult] = (),
 ) -> Trend:
     """`changes` are those that were applied to each repository's memory, oldest first."""
     goals = [run for run in runs if run.kind in ("goal", "fanout")]
@@ -75,18 +88,17 @@ def trend_of(
     first = min((run.started for run in runs), default=since)  # Empty months would crowd the chart.
     step = next((step for step in _STEPS if now - first <= step * _MOST_PERIODS), _STEPS[-1])
     edges = [max(now - n * step, since) for n in range(max(math.ceil((now - first) / step), 1), -1, -1)]
-    groups: list[list[PastRun]] = [[] for _ in edges[1:]]
-    for goal in goals:
-        groups[bisect_right(edges[1:-1], goal.started)].append(goal)
-    facts = _facts_at(edges[1:], changes)
+    groups, facts = _by_period(goals, edges), _facts_at(edges[1:], changes)
+    outcomes = map(_outcomes, _by_period(results, edges), _by_period(runs, edges))
     return Trend(
+        results=(whole := _outcomes(results, runs)),
         repo=repo,
         finding=_finding(sorted(goals)),
         runs=len(runs),
         cost_usd=math.fsum(run.cost_usd for run in runs),
         endings=dict(Counter(goal.status for goal in goals).most_common()),
-        whole=_period((since, now), goals, facts[-1]),
-        periods=[_period(*each) for each in zip(pairwise(edges), groups, facts, strict=True)],
+        whole=_period((since, now), goals, facts[-1], whole),
+        periods=[_period(*each) for each in zip(pairwise(edges), groups, facts, outcomes, strict=True)],
     )
 
 
@@ -107,13 +119,16 @@ def span_of(trend: Trend) -> str:
     return f"{seconds // _DAY} days" if seconds > _DAY and not seconds % _DAY else format_duration(seconds)
 
 
-HEADINGS = ("Up to", "Goals", "Verified", "Iterations", "Cost", "Facts", "Coverage")
+HEADINGS = ("Up to", "Unedited", "Per merge", "Goals", "Verified", "Iterations", "Cost", "Facts", "Coverage")
 
 
 def row_of(period: Period) -> tuple[str, ...]:
     iterations, cost = period.iterations_per_verified, period.cost_per_verified_usd
+    results = period.results
     return (
         period_name(period),
+        f"{results.merged:,} of {results.decided:,}" if results.decided else "–",
+        results.cost,
         f"{period.goals:,}",
         f"{period.verified:,} ({percent(period.verified_rate)})" if period.goals else "–",
         "–" if iterations is None else f"{iterations:.1f}",
@@ -140,6 +155,18 @@ def charts_of(trend: Trend) -> list[Chart]:
 
     met, cost_unit = "verified goal", "$, failures included"
     charts = (
+        chart(
+            "Merged without edits",
+            "% of decided results",
+            "result",
+            lambda p: (p.results.merged_without_edits_rate, p.results.decided),
+        ),
+        chart(
+            "Cost of a merged result",
+            "$, all spend included",
+            "merge",
+            lambda p: (p.results.cost_per_merged_usd, p.results.taken),
+        ),
         chart("Verified rate", "% of goals", "goal", lambda p: (p.verified_rate, p.goals)),
         chart("Iterations per verified goal", "mean", met, lambda p: (p.iterations_per_verified, p.iterated)),
         chart("Cost per verified goal", cost_unit, met, lambda p: (p.cost_per_verified_usd, p.verified)),
@@ -148,13 +175,27 @@ def charts_of(trend: Trend) -> list[Chart]:
     return [each for each in charts if any(series.points for series in each.series)]
 
 
-def _period(ends: tuple[float, float], goals: list[PastRun], facts: tuple[int, int]) -> Period:
+def _by_period(items: Iterable[Past], edges: list[float]) -> list[list[Past]]:
+    groups: list[list[Past]] = [[] for _ in edges[1:]]
+    for item in items:
+        groups[bisect_right(edges[1:-1], item.started)].append(item)
+    return groups
+
+
+def _outcomes(results: Iterable[PastResult], runs: Iterable[PastRun]) -> Outcomes:
+    return Outcomes.of((each.fate for each in results), math.fsum(run.cost_usd for run in runs))
+
+
+def _period(
+    ends: tuple[float, float], goals: list[PastRun], facts: tuple[int, int], results: Outcomes
+) -> Period:
     verified = [goal for goal in goals if goal.status == "verified"]
     iterations = [goal.iterations for goal in verified if goal.kind == "goal" and goal.iterations]
     cost = math.fsum(goal.cost_usd for goal in goals)
     return Period(
         start=datetime.fromtimestamp(ends[0], UTC),
         end=datetime.fromtimestamp(ends[1], UTC),
+        results=results,
         goals=len(goals),
         verified=len(verified),
         verified_rate=len(verified) / len(goals) if goals else None,

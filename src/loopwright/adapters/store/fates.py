@@ -1,0 +1,224 @@
+"""Reads and records the fates of results. A chain of revisions has one, which its newest run holds."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import TYPE_CHECKING
+
+from sqlalchemy import select
+
+from loopwright.adapters.store.results import Work, works
+from loopwright.adapters.store.schema import results, runs
+from loopwright.domain.runs.fates import (
+    TAKEN,
+    Decision,
+    Fate,
+    FateRecord,
+    Landing,
+    PullRequestState,
+    Result,
+    fate_of_unmerged,
+    with_landings,
+)
+from loopwright.domain.runs.next_steps import after_fate, settle_findings
+from loopwright.domain.runs.requests import VerifyRequest
+from loopwright.domain.runs.spec import Spec
+from loopwright.domain.runs.status import RunStatus
+from loopwright.features.triage.schema.findings import TriageDigest
+
+if TYPE_CHECKING:
+    from loopwright.adapters.store.database import Tx
+
+_KINDS = [each.stored_kind for each in (FateRecord, Landing, PullRequestState)]
+_MOST_NEIGHBOURS = 200
+
+
+class Fates:
+    """Answers for single runs from the store, or with `whole` loads all results at once."""
+
+    def __init__(self, tx: Tx, whole: bool = False) -> None:
+        self._tx, self._whole = tx, whole
+        self._works: dict[str, Work | None] = {}
+        self._rows = defaultdict[str, dict[tuple[str, str], str]](dict)
+        self._later: dict[str, str | None] = {}
+        if whole:
+            self._load(None)
+
+    def every(self) -> list[Work]:
+        """List all results, newest first."""
+        return [work for work in self._works.values() if work]
+
+    def work(self, key: str) -> Work | None:
+        """Return the newest result of the run's chain."""
+        if not self._whole and key not in self._works:
+            self._load(key)
+        return ((later := self._later.get(key)) and self.work(later)) or self._works.get(key)
+
+    def newest(self) -> list[Work]:
+        return [work for work in self.every() if self.work(work.key) is work]
+
+    def of(self, work: Work) -> FateRecord:
+        own = self._record(work.key, "")
+        if work.run.discarded and not ((pull := self.pull(work)) and pull.state == "merged"):
+            return FateRecord(fate="discarded")
+        return with_landings(own, [self.of(each) for each in self.landings(work)], bool(work.run.branch))
+
+    def landings(self, work: Work) -> list[Work]:
+        keys = (name for kind, name in self._rows[work.key] if kind == Landing.stored_kind)
+        return [found for key in keys if (found := self.work(key)) and found.key != work.key]
+
+    def pull(self, work: Work) -> PullRequestState | None:
+        if text := self._rows[work.key].get((PullRequestState.stored_kind, "")):
+            return PullRequestState.model_validate_json(text)
+        return PullRequestState(url=work.pull_request) if work.pull_request else None
+
+    def of_branch(self, key: str, repo: str, branch: str) -> FateRecord:
+        """Return the fate of a branch that the run `key` tells its owner to merge."""
+        work = self._on_branch(key, repo, branch)
+        return self.of(work) if work else self._record(key, branch)
+
+    def result(self, work: Work) -> Result:
+        run, last = work.run, self._record(work.key, "")
+        if not last.seen:
+            spec = self._tx.records.spec(work.key)
+            last.target, last.snapshot = spec.target, spec.snapshot
+        return Result(
+            work.key, "", run.id, run.base or "", run.commit or "", run.branch or "", self.pull(work), last
+        )
+
+    def results_behind(self, key: str) -> list[tuple[str, Result]]:
+        """List the results, each with its repository, on whose fates the run's status depends."""
+        row = self._tx.db.execute(select(runs.c.repo, runs.c.record).where(runs.c.key == key)).one()
+        status = RunStatus.model_validate_json(row.record)
+        if not (status.ended and status.base):
+            return []
+        repo, found = row.repo, []
+        related = [self.work(key), *works(self._tx, (runs.c.root == key) & (runs.c.key != key))]
+        for branch in self._branches_named_by(key, status):
+            if work := self._on_branch(key, repo, branch):
+                related.append(work)
+            else:
+                last = self._record(key, branch)
+                found.append((repo, Result(key, branch, "", status.base, last.commit, branch, None, last)))
+        newest = [work for each in related if each and (work := self.work(each.key))]
+        for work in newest:  # The list grows, since a landing may have been landed in turn.
+            newest += self.landings(work)
+        return found + self.to_look_for(newest)
+
+    def to_look_for(self, among: Iterable[Work]) -> list[tuple[str, Result]]:
+        wanted = (w for w in among if not w.run.discarded or ((p := self.pull(w)) and p.state == "merged"))
+        return [(work.repo, self.result(work)) for work in wanted]
+
+    def _branches_named_by(self, key: str, status: RunStatus) -> list[str]:
+        fired = self._tx.records.spec(key).request.fired
+        branches = list(fired.open_fixes) if fired else []
+        if status.kind == "triage" and (submission := self._tx.records.inherited(key).submission):
+            findings = self._tx.blobs.load(submission, TriageDigest).failures
+            branches += [each.branch for each in findings if each.branch]
+        return branches
+
+    def _on_branch(self, key: str, repo: str, branch: str) -> Work | None:
+        self.work(key)
+        on_it = select(runs.c.key).where(runs.c.repo == repo, runs.c.branch == branch)
+        found = self._tx.db.scalar(
+            on_it.order_by((runs.c.root == key).desc(), runs.c.started.desc()).limit(1)
+        )
+        return self.work(found) if found else None
+
+    def _record(self, key: str, name: str) -> FateRecord:
+        text = self._rows[key].get((FateRecord.stored_kind, name))
+        return FateRecord.model_validate_json(text) if text else FateRecord()
+
+    def _load(self, key: str | None) -> None:
+        db, these = self._tx.db, [runs.c.key == key] if key else []
+        self._works |= {key: None} if key else {}
+        self._works |= {work.key: work for work in works(self._tx, *these)}
+        self._later |= dict(db.execute(select(runs.c.key, runs.c.continued_by).where(*these)).all())
+        rows = select(results.c.run, results.c.kind, results.c.name, results.c.content)
+        rows = rows.where(results.c.kind.in_(_KINDS), *([results.c.run == key] if key else []))
+        for run, kind, name, content in db.execute(rows.order_by(results.c.position)):
+            self._rows[run][kind, name] = content
+
+
+def fill_fate(tx: Tx, key: str, status: RunStatus, fixes: list[str]) -> tuple[str, list[str]]:
+    """Set an ended run's fate. Return any next step that follows from it, and the `fixes` that are open."""
+    fates, step = Fates(tx), ""
+    if work := fates.work(key):
+        record = fates.of(work)
+        status.fate, step = record.fate, after_fate(status, record)
+    named = [*fixes, *(each.branch for each in status.failures if each.branch)]
+    by_branch = {branch: fates.of_branch(key, status.repo, branch).fate for branch in named}
+    settle_findings(status, by_branch)
+    return step, [branch for branch in named if by_branch[branch] == "open"]
+
+
+def results_to_look_for(tx: Tx, keys: Collection[str] | None) -> dict[str, list[Result]]:
+    """Group by repository the results behind these runs, or all results."""
+    fates, found = Fates(tx, whole=keys is None), defaultdict[str, dict[tuple[str, str], Result]](dict)
+    listed = fates.to_look_for(fates.newest()) if keys is None else []
+    for repo, result in (*listed, *(each for key in keys or () for each in fates.results_behind(key))):
+        found[repo][result.key, result.name] = result
+    return {repo: list(each.values()) for repo, each in found.items()}
+
+
+def neighbours(tx: Tx, repo: str) -> list[Result]:
+    """List the repository's newest results, oldest first, since one may build on another."""
+    found = works(tx, runs.c.repo == repo, runs.c.continued_by.is_(None), limit=_MOST_NEIGHBOURS)
+    last = FateRecord()
+    return [
+        Result(w.key, "", w.run.id, w.run.base or "", w.run.commit or "", w.run.branch or "", None, last)
+        for w in reversed(found)
+    ]
+
+
+def record_fates(tx: Tx, decisions: list[Decision]) -> None:
+    for result, record, edits in decisions:
+        record.edits = tx.blobs.put_bytes(edits) if edits else record.edits
+        tx.results.put(result.key, record, result.name)
+
+
+def record_pull_request_state(tx: Tx, key: str, pull: PullRequestState) -> None:
+    """A merged pull request settles the fate at once, in case the repository cannot be looked at."""
+    if not (work := (fates := Fates(tx)).work(key)):
+        return
+    record, was = fates.result(work).last, fates.pull(work)
+    tx.results.put(work.key, pull)
+    if record.fate not in TAKEN and (not was or was.state != pull.state):
+        as_merged: Fate = "merged" if pull.head == work.run.commit else "edited"
+        record.fate = as_merged if pull.state == "merged" else fate_of_unmerged(pull, True)
+        record.branch = ""
+        tx.results.put(work.key, record)
+
+
+def link_results(tx: Tx, key: str, spec: Spec) -> None:
+    """Note which results a new run lands, and the pull request that it takes over."""
+    for run_id in spec.request.lands if isinstance(spec.request, VerifyRequest) else ():
+        if landed := tx.records.find(run_id):
+            tx.results.put(tx.records.newest_revision(landed), Landing(into=key), key)
+    if post := spec.legacy.pull_request:
+        tx.results.put(key, PullRequestState(url=post.url))
+
+
+def verified_goals(tx: Tx, root: str) -> list[Work]:
+    """List the verified goals that a failed run left and that are still open, oldest first."""
+    fates = Fates(tx)
+    found = works(tx, runs.c.root == root, runs.c.key != root, runs.c.status == "verified")
+    goals = (each for each in reversed(found) if each.run.kind == "goal")
+    return [each for each in goals if fates.of(fates.work(each.key) or each).fate == "open"]
+
+
+def edits_of(tx: Tx, key: str) -> bytes:
+    work = (fates := Fates(tx)).work(key)
+    return tx.blobs.bytes(ref) if work and (ref := fates.of(work).edits) else b""
+
+
+def with_fates(tx: Tx) -> list[tuple[Work, Fate]]:
+    """List every run's result, newest first."""
+    fates = Fates(tx, whole=True)
+    return [(work, fates.of(fates.work(work.key) or work).fate) for work in fates.every()]
+
+
+def open_results(tx: Tx) -> list[Work]:
+    """List the results that wait for their owner, newest first. One that is being revised does not."""
+    return [work for work, fate in with_fates(tx) if fate == "open" and not work.is_continued]
