@@ -48,6 +48,7 @@ from loopwright.features import feature_modules
 from loopwright.features.memory.io.repository import MemoryRepository
 from loopwright.features.publishing.io.remote import fetch, require_private_token
 from loopwright.settings import Settings, load_settings
+from loopwright.workers.fates import watch_fates
 from loopwright.workers.interceptors import Fencing, NameOutages
 from loopwright.workers.upkeep import keep_up
 from loopwright.workflows.agent import AgentWorkflow
@@ -159,6 +160,7 @@ class Wiring:
                 _only_while(store.pulse()),
                 _only_while(self.recovery.watch()),
                 _only_while(keep_up(self._settings, store)),
+                _only_while(watch_fates(store, lambda: load_settings(home=self._settings.home))),
                 Worker(task_queue=queue, interceptors=fenced, **common),
                 Worker(
                     task_queue=shared,

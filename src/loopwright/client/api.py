@@ -144,7 +144,7 @@ class Client:
         """Return all runs that wait for a person, then the newest others, up to `limit` in all."""
         store = self._session.store
         keys = await store.latest_runs(limit) if await store.exists() else []
-        return [await self._session.status(key) for key in keys]
+        return await self._session.statuses(keys)
 
     async def _start(
         self, kind: type[AnyRequest], id: str | None, /, repo: str | Path, **options: Any

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from loopwright.adapters.browser.images import screenshot_files
-from loopwright.client.results import discard
+from loopwright.client.results import discard, edits
 from loopwright.client.session import POLL, Session, make_request, no_run_of_firing
 from loopwright.domain.common.base import parse
 from loopwright.domain.common.errors import LoopwrightError, Unavailable
@@ -84,6 +84,10 @@ class RunHandle:
         if not (run.base and run.commit):
             return b""
         return await self._session.mirrors.patch(run.repo, run.base, run.commit)
+
+    async def edits(self) -> bytes:
+        """Return the owner's changes to a result whose fate is `edited`, as a patch, or else nothing."""
+        return await edits(self._session, self._key)
 
     async def pause(self) -> RunStatus:
         """Stop model calls, and the deadline's clock, until `resume`."""
@@ -172,12 +176,13 @@ class RunHandle:
         """Remove the result's branch, add `reason` to memory as a lesson, and return the new status.
 
         Raises:
-            LoopwrightError: The reason is empty, the run is live, or it has no branch that can be removed.
+            LoopwrightError: The reason is empty, the run is live or merged, or its branch cannot be removed.
         """
         return await discard(self._session, self._key, reason)
 
     async def receipt(self) -> Receipt:
         """Return the status, with each command's whole output and its result at the base."""
+        await self.status()  # This brings its fate up to date.
         return await self._session.store.receipt(self._key)
 
     async def screenshots(self) -> dict[str, bytes]:

@@ -13,12 +13,14 @@ from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.remotes import Remote
 from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.host import caches
+from loopwright.adapters.host.fates import refresh_fates
 from loopwright.adapters.host.files import delete
 from loopwright.adapters.host.leftovers import reclaim
 from loopwright.adapters.host.lost_repositories import LostMirror, LostRepositories
 from loopwright.adapters.host.machine import Host
 from loopwright.adapters.sandbox.backends import sandboxes
 from loopwright.adapters.store.database import Store
+from loopwright.adapters.store.fates import with_fates
 from loopwright.adapters.store.results import repositories, work_left
 from loopwright.adapters.store.sweeping import has_expired, sweep
 from loopwright.domain.common.base import Record
@@ -88,7 +90,9 @@ class Cleaner:
                     report.remote_refs += 0 if remote.url in busy else await self._prune(remote)
                 except LoopwrightError as error:
                     report.warnings.append(str(error))
-            lost = LostRepositories(self._home, self._before, dry_run, self._asked)
+            await refresh_fates(store, self._home)
+            fates = {work.key: fate for work, fate in await store.read(with_fates)}
+            lost = LostRepositories(self._home, self._before, dry_run, self._asked, fates)
             report.mirrors = await asyncio.to_thread(lost.tidy, known, await store.read(work_left), forget)
             report.mirrors += await asyncio.to_thread(lost.drop_unowned, known, min(idle, live_since))
             report.worktrees = [

@@ -13,9 +13,10 @@ from loopwright.adapters.git.command import Git
 from loopwright.domain.common.base import Ref
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import StyledLine, plural
+from loopwright.domain.runs.next_steps import merge_or_continue
 from loopwright.domain.runs.requests import NO_GOAL, AgentRequest, GoalRequest, RunInput, VerifyRequest
 from loopwright.domain.runs.spec import Spec
-from loopwright.domain.runs.status import RunStatus, merge_or_continue
+from loopwright.domain.runs.status import RunStatus
 from loopwright.domain.verify.criteria import Criterion, criteria_for, default_visual_text
 from loopwright.domain.verify.rubrics.reading import Rubric, criteria_in_goal
 from loopwright.domain.workspace.check_folders import criterion_in_folder

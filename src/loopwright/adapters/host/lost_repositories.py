@@ -1,20 +1,20 @@
 """Removes the mirrors and clones of repositories that are gone. Every call blocks.
 
-Once a repository is gone, nothing can tell which results it had merged. So each cleanup notes them in the
-mirror while it is there.
+Once a repository is gone, nothing can tell whether it had the commits of discarded results. So each cleanup
+notes the settled ones in the mirror while it is there.
 """
 
 import contextlib
 import os
 import shlex
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
 from filelock import FileLock
 
 from loopwright.adapters.git.command import Git
-from loopwright.adapters.git.landing import awaits_merging
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.remotes import Remote
 from loopwright.adapters.host.files import delete, write_atomically
@@ -22,6 +22,7 @@ from loopwright.adapters.store.results import Repository, Work
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, is_url
+from loopwright.domain.runs.fates import TAKEN, Fate
 
 _DRIVES = ("/mnt", "/media", "/media/*", "/run/media", "/run/media/*", "/Volumes", "/net")
 
@@ -40,7 +41,11 @@ class _Notes(Record):
 
 
 class LostRepositories:
-    def __init__(self, home: Path, before: float, dry_run: bool, asked: bool) -> None:
+    def __init__(
+        self, home: Path, before: float, dry_run: bool, asked: bool, fates: Mapping[str, Fate]
+    ) -> None:
+        """`fates` are by the run's key."""
+        self._fates = fates
         self._home, self._before, self._dry_run, self._asked = home, before, dry_run, asked
         self._mirrors = Mirrors(home)
 
@@ -63,7 +68,7 @@ class LostRepositories:
         def waits(work: Work) -> bool:
             if (mirror := self._mirror(work.repo)).exists():
                 return work.run.commit not in self._notes(mirror).settled
-            return not (self._is_gone(work.repo) or _is_settled(self._folder(work.repo), work))
+            return not (self._is_gone(work.repo) or _is_settled(self._folder(work.repo), work, self._fates))
 
         return list(filter(waits, left))
 
@@ -86,8 +91,11 @@ class LostRepositories:
         mirror, name = self._mirror(repo.name), repo.name
         notes = self._notes(mirror)
         left = [work for work in left if work.run.commit not in notes.settled]
+        unmerged = [work for work in left if self._fates.get(work.key) not in TAKEN]
         if not self._is_gone(name):
-            settled = [work.run.commit or "" for work in left if _is_settled(self._folder(name), work)]
+            settled = [
+                work.run.commit or "" for work in left if _is_settled(self._folder(name), work, self._fates)
+            ]
             was_seen = self._asked or _path_of(name)
             missing_since = None if was_seen else notes.missing_since
             self._save(mirror, _Notes(settled=notes.settled + settled, missing_since=missing_since))
@@ -98,7 +106,7 @@ class LostRepositories:
         worktrees = [
             each for each in self._home.glob("worktrees/*") if each.name.partition("-")[0] in repo.keys
         ]
-        holders = [work.run.id for work in left] + [f"worktrees/{folder.name}" for folder in worktrees]
+        holders = [work.run.id for work in unmerged] + [f"worktrees/{folder.name}" for folder in worktrees]
         way_out = f"`loopwright gc --forget {shlex.quote(name)}` deletes it."
         why_kept = ""
         if repo.live_since:
@@ -155,11 +163,12 @@ class LostRepositories:
                 delete(path.rename(draft) if path.exists() else path)
 
 
-def _is_settled(folder: str, work: Work) -> bool:
-    """A repository that lacks the commit, such as a new clone in the old one's place, has settled nothing."""
+def _is_settled(folder: str, work: Work, fates: Mapping[str, Fate]) -> bool:
+    """A repository that lacks the commit, such as a new clone in the same place, has discarded nothing."""
+    if (fate := fates.get(work.key, "open")) != "discarded":
+        return fate in TAKEN
     try:
-        has_commit = Git.as_user(Path(folder)).attempt("cat-file", "-e", work.run.commit or "") is not None
-        return has_commit and not awaits_merging(folder, work.run)
+        return Git.as_user(Path(folder)).attempt("cat-file", "-e", work.run.commit or "") is not None
     except LoopwrightError:
         return False
 

@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, bindparam, delete, func, insert, select, true, update
 
 from loopwright.adapters.host.kinds import run_kind
+from loopwright.adapters.store.fates import fill_fate, link_results, verified_goals
 from loopwright.adapters.store.results import with_verified_goals
 from loopwright.adapters.store.schema import Rows, accounts, events, refusals, results, runs
 from loopwright.domain.common.base import format_duration
@@ -15,11 +16,12 @@ from loopwright.domain.common.text import one_line
 from loopwright.domain.llm.models import to_dollars
 from loopwright.domain.runs.context import Run, Snapshot, run_key
 from loopwright.domain.runs.hosts import silent_host
+from loopwright.domain.runs.next_steps import next_step
 from loopwright.domain.runs.outages import Outage, UnsavedWork
 from loopwright.domain.runs.receipts import IterationEvidence, Receipt, Round, labelled
 from loopwright.domain.runs.requests import AnyRequest, GoalRequest
 from loopwright.domain.runs.spec import InheritedState, Spec
-from loopwright.domain.runs.status import LIVE, ChildStatus, Ending, Event, EventKind, RunStatus, next_step
+from loopwright.domain.runs.status import LIVE, ChildStatus, Ending, Event, EventKind, RunStatus
 from loopwright.domain.verify.verdicts import CriterionResult, Verification
 from loopwright.domain.workspace.changes import WorkSummary
 from loopwright.domain.workspace.network import RefusedHost
@@ -79,6 +81,7 @@ class Records(Rows):
         self._db.execute(insert(runs), values)
         if run.is_root:
             self._tx.controls.create(run.key, spec.legacy.steering)
+        link_results(self._tx, run.key, spec)
         if spec.revises:
             unrevised = update(runs).where(runs.c.key == spec.revises, runs.c.continued_by.is_(None))
             if not self._db.execute(unrevised.values(continued_by=run.key)).rowcount:
@@ -303,13 +306,14 @@ class Records(Rows):
         if status.has_begun:
             kind.fill_status(self._tx, key, status, row.submission)
         if kind.leaves_goals and status.ended and not status.succeeded:
-            status.reason = with_verified_goals(self._tx, key, status)
+            status.reason = with_verified_goals(status, verified_goals(self._tx, key))
         if status.status == "running":
             status.reason, status.activity = self._hindrance(key, row.root), row.activity
         if status.ended and (unsaved := self._tx.results.get(key, UnsavedWork)):
             status.unsaved = unsaved.reason
         fixes = spec.request.fired.open_fixes if spec.request.fired and status.succeeded else []
-        status.next_step = next_step(status, kind.next_step, fixes)
+        step, fixes = fill_fate(self._tx, key, status, fixes) if status.ended else ("", [])
+        status.next_step = step or next_step(status, kind.next_step, fixes)
         return status
 
     def receipt(self, key: str) -> Receipt:

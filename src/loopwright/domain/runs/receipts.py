@@ -75,6 +75,7 @@ def as_markdown(receipt: Receipt, longest_output: int = 20_000, next_step: str =
         facts += [f"Doubt: {span(doubt, 600)}" for doubt in proof.doubts]
     facts += [f"Base: {receipt.base}", f"Result: {receipt.commit or 'no change'}"]
     facts += [receipt.caveat] if receipt.caveat else []
+    facts += [f"Fate: {receipt.fate}"] if receipt.fate not in (None, "open") else []
     facts += [f"Discarded: {span(receipt.discarded)}"] if receipt.discarded else []
     reason = "" if proof and proof.summary == receipt.reason else receipt.reason
     lines = [

@@ -1,15 +1,15 @@
 """A run as users see it: from the CLI, the client, the `status` query and the workflow's result."""
 
 import shlex
-from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Literal, get_args
 
 from pydantic import JsonValue
 
 from loopwright.domain.common.base import Record, Ref
-from loopwright.domain.common.text import dollars, is_url, one_line
+from loopwright.domain.common.text import dollars, one_line
 from loopwright.domain.llm.models import Usage
+from loopwright.domain.runs.fates import Fate
 from loopwright.domain.runs.options import Limits
 from loopwright.domain.verify.guard.report import GuardReport
 from loopwright.domain.verify.proof.report import Proof
@@ -18,7 +18,6 @@ from loopwright.domain.workspace.changes import FileChange
 from loopwright.domain.workspace.network import RefusedHost
 from loopwright.features.evals.schema.results import CaseResult, Evaluation
 from loopwright.features.experiments.schema.log import Experiment, Metric
-from loopwright.features.memory.schema.entries import KNOWLEDGE, SKILLS, STATE
 from loopwright.features.publishing.schema.posts import Post
 from loopwright.features.triage.schema.findings import TriageFinding
 
@@ -39,7 +38,6 @@ Failure = Literal[
 EventKind = Literal[
     "step", "verdict", "control", "ignored", "waiting", "routing", "memory", "refusal", "warning"
 ]
-_NOT_MEMORY = " ".join(f"':!{path}'" for path in (STATE, SKILLS, KNOWLEDGE))
 _MOST_CRITERIA = 20
 LIVE: tuple[str, ...] = get_args(Live)
 SUCCESS: tuple[str, ...] = get_args(Success)
@@ -131,6 +129,8 @@ class RunStatus(Record):
     """The id of the run that this one revises."""
     continued_by: str | None = None
     """The id of the run that revises this one. Lists show only the newest run of such a chain."""
+    fate: Fate | None = None
+    """What became of its result, or of its chain's. It is None while there is none."""
     discarded: str | None = None
     """Why a person discarded it."""
     requests: list[ApprovalRequest] = []
@@ -221,55 +221,6 @@ class UiSummary(Record):
             left_out=len(criteria) - len(shown),
             evidence=evidence,
         )
-
-
-def next_step(
-    run: RunStatus, after_ending: Callable[[RunStatus], str], still_open: Sequence[str] = ()
-) -> str:
-    """Suggest what the user does next. `still_open` are unmerged branches that the run builds on."""
-    name = shlex.quote(run.id)
-    if run.requests:
-        return f"loopwright diff {name}, then loopwright approve {name} or loopwright reject {name}"
-    if run.status == "running":
-        return f"loopwright wait {name}"
-    if not run.ended:
-        return f"loopwright resume {name}"
-    if not run.has_begun:
-        return (
-            "Start it again."
-            if run.status == "cancelled"
-            else "Mend what the reason names, then start it again."
-        )
-    if run.unpublished and run.status in SUCCESS:
-        if run.status == "verified" and run.branch and not run.pull_request:
-            return f"Mend what the reason names; loopwright land {name} --pr then opens the pull request"
-        rest = next_step(run.model_copy(update={"unpublished": []}), after_ending, still_open)
-        return f"Mend what the reason names, or post it yourself. Then: {rest}"
-    if fixes := [*still_open, *(each.branch for each in run.failures if each.branch)]:
-        merge = f"Review and merge {', '.join(dict.fromkeys(fixes))}"
-        return merge if run.succeeded else f"{merge}. {after_ending(run)}"
-    return after_ending(run)
-
-
-def merge_or_continue(run: RunStatus) -> str:
-    """Suggest the next step for an ended run whose result is a branch."""
-    name = shlex.quote(run.id)
-    if not run.succeeded:
-        return f"loopwright logs {name} shows what happened; loopwright continue {name} goes on from there"
-    if run.branch and run.pull_request:
-        return f"Review {run.pull_request}"
-    if run.branch and is_url(run.repo):
-        return f"git pull --no-rebase {shlex.quote(run.repo)} {run.branch}"
-    if run.branch:
-        git = f"git -C {shlex.quote(run.repo)}"
-        if run.includes_uncommitted:
-            why = "the branch holds the edits that it began from"
-            kept = [_NOT_MEMORY, *(shlex.quote(f":(exclude,literal){path}") for path in run.withheld_edits)]
-            return f"{git} stash -u -- {' '.join(kept)} && {git} merge {run.branch}  # {why}"
-        return f"{git} merge {run.branch}"
-    if run.kind == "goal" and run.commit not in (None, run.base):  # It is a part of a larger run.
-        return f"loopwright land {name} puts this part alone on a branch"
-    return "Nothing to merge."
 
 
 def how_to_continue(run_id: str) -> str:

@@ -64,6 +64,9 @@ class GitHub:
             await self._send("PATCH", f"{path}/{found['number']}", {"body": draft.body})
         return str(found["html_url"])
 
+    async def pull_request(self, repository: str, number: int) -> dict[str, Any]:
+        return await self._send("GET", f"/repos/{repository}/pulls/{number}")
+
     async def put_issue(self, repository: str, draft: PostDraft) -> str:
         path = f"/repos/{repository}/issues"
         issues = [each for each in await self._list(path, state="open") if "pull_request" not in each]
