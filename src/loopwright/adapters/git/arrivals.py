@@ -116,7 +116,12 @@ class ResultSearch:
 
     def _edits(self, before: str, after: str) -> bytes:
         history = self.history
-        expected = history.applied(self.change, before)[0]
+        expected, conflicts = history.applied(self.change, before)
+        # The first commits may have been picked earlier, and then conflict with the whole change.
+        for picked in reversed(self._own[:-1][:_MOST_TRIED]) if conflicts else ():
+            if history.holds(before, Change(self.change.base, picked.id)):
+                expected = history.applied(Change(picked.id, self.change.commit), before)[0]
+                break
         for other in self._others_within(Change(expected, after)):
             merged, conflicts = history.applied(other, expected)
             expected = merged if not conflicts and history.holds(after, other) else expected

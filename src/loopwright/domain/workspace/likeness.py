@@ -61,7 +61,14 @@ def share(lines: set[Line], among: set[Line]) -> float:
 
 def resembles(result: Patch, commit: Patch) -> bool:
     """Tell whether `commit` has most of what `result` brings. An owner may take a fix without its tests."""
-    return _resembles(result, commit) or _resembles(result.without_tests(), commit.without_tests())
+    code = result.without_tests()
+    return _resembles(result, commit) or _resembles(code, commit) or _has_a_new_file(code, commit)
+
+
+def _has_a_new_file(result: Patch, commit: Patch) -> bool:
+    """Nobody makes the same file with the same words by chance."""
+    made = (Patch({path: lines}) for path, lines in result.files.items() if all(n[0] == "+" for n in lines))
+    return any(each.lines and each.lines <= commit.lines for each in made)
 
 
 def _resembles(result: Patch, commit: Patch) -> bool:
