@@ -182,7 +182,7 @@ class RunHandle:
 
     async def receipt(self) -> Receipt:
         """Return the status, with each command's whole output and its result at the base."""
-        await self.status()  # This brings its fate up to date.
+        await self._session.status(self._key)  # This brings its fate up to date.
         return await self._session.store.receipt(self._key)
 
     async def screenshots(self) -> dict[str, bytes]:
