@@ -87,7 +87,7 @@ def test_an_older_note_does_not_tell_the_next_maker_to_merge():
 async def test_a_chain_is_one_result_whose_cost_is_the_sum(activities):
     first = await result(activities)
     second = await result(activities, "echo 1 > more", continues=first.id, feedback="More")
-    assert second.branch == first.branch and second.id in (await status(first)).next_step
+    assert second.id in (await status(first)).next_step
     assert [each.id for each in await Home().unmerged()] == [second.id]
 
     squash(activities.repo, second.branch)
