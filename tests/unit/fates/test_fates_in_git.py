@@ -91,6 +91,7 @@ STORIES = {
     "git merge -q result; upstream 1; git branch -f result main": MERGED,
     "upstream 1; git merge -q result; upstream 2": MERGED,
     "upstream 1; squash; git commit -qm Reworded; upstream 2; gone; prune": MERGED,
+    "squash; echo note > STATE.md; git add -A; git commit -qm Squash": MERGED,
     "upstream 1; git cherry-pick result; echo > calc.py; git commit -qam Later": MERGED,
     "upstream 1; on result; git rebase -q main; on main; git merge -q result; gone": MERGED,
     "upstream 1; on result; git merge -q main; on main; git merge -q result": MERGED,
@@ -146,6 +147,7 @@ def test_a_result_is_merged_into_the_branch_that_the_run_began_on(owner):
 
 
 def test_a_look_asks_only_for_the_refs_while_none_has_moved(owner, monkeypatch):
+    owner.does("upstream 1")
     owner.look()
     commands, raw = [], Git.raw
     monkeypatch.setattr(Git, "raw", lambda git, *a, **k: commands.append(a[0]) or raw(git, *a, **k))

@@ -63,7 +63,6 @@ async def test_nothing_says_to_merge_a_result_that_is_merged_and_its_edits_outli
     assert run.fate == "open" and run.next_step.endswith(f"merge {run.branch}")
     assert run.branch in (state := (repo / "STATE.md").read_text()) and "merge" not in state
 
-    (repo / "STATE.md").unlink()
     squash(repo, run.branch, {"mine": "by hand\n"})
     views = [("receipt", run.id), ("status", run.id), ("wait", run.id), ("list", "--json"), ("digest",)]
     for view in [*views, ("report", run.id), ("report", run.id, "--format", "markdown")]:

@@ -22,6 +22,7 @@ class FateFinder:
     def outdated(self, results: list[Result]) -> list[Result]:
         """Return the results for which something has moved. A merge is in doubt only if it was undone."""
         moved = [each for each in results if self._as_seen(each) != (each.last.seen, each.last.searched)]
+        moved = [each for each in moved if not self._is_as_the_run_left_it(each)]
         by_line = defaultdict(list)
         for each in moved:
             if each.last.fate in TAKEN and each.last.branch in self._refs.tips:
@@ -151,6 +152,11 @@ class FateFinder:
         holder = last.branch if last.fate == "open" and last.branch != HEADS + result.branch else ""
         own = digest(refs.named(result.branch), refs.tips.get(holder), result.pull)
         return own, sorted(set(self._lines(result).values()))
+
+    def _is_as_the_run_left_it(self, result: Result) -> bool:
+        is_there = self._refs.named(result.branch) == {HEADS + result.branch: result.commit}
+        is_new = not result.last.seen and not (result.pull and result.pull.state != "open")
+        return is_there and is_new and set(self._lines(result).values()) <= {result.base}
 
     def _still_on(self, line: str, commits: list[str]) -> set[str]:
         git, asked = self._refs.git, "".join(f"{commit}\n" for commit in commits).encode()

@@ -12,9 +12,11 @@ from typing import NamedTuple
 from loopwright.adapters.git.command import Git, GitError, readable
 from loopwright.adapters.git.merging import merge
 from loopwright.domain.workspace.likeness import Patch
+from loopwright.features.memory.schema.entries import KNOWLEDGE, SKILLS, STATE
 
 _COMMIT_LINE = re.compile(r"^[0-9a-f]{40,64}\n", re.MULTILINE)
 _TRAILER = re.compile(r"^\s*Loopwright-Run: *(\S+)", re.MULTILINE | re.IGNORECASE)
+_NOT_MEMORY = [f":!{path}" for path in (STATE, SKILLS, KNOWLEDGE)]
 _MESSAGES = ("--no-commit-header", "--format=%H %P%n%B%x00", "--ignore-missing")
 
 
@@ -120,7 +122,9 @@ class HistoryReader:
         return not (conflicts or self.diff(commit, merged))
 
     def diff(self, old: str, new: str) -> bytes:
-        return b"" if old == new else self.git.raw("diff-tree", "-r", "--patch", "--binary", "-M", old, new)
+        """Leave out memory's files, which loopwright writes and an owner commits along with anything."""
+        options = ("-r", "--patch", "--binary", "-M")
+        return b"" if old == new else self.git.raw("diff-tree", *options, old, new, "--", *_NOT_MEMORY)
 
     def _diffs(self, changes: list[Change], *options: str) -> list[str]:
         if not changes:
