@@ -91,6 +91,7 @@ def diff(
     run_id: RunId,
     memory: Annotated[bool, Option("--memory", help="Its edits to memory files instead.")] = False,
     edits: Annotated[bool, Option("--edits", help="What you changed in merging it instead.")] = False,
+    iteration: Annotated[int | None, Option(metavar="N", help="Only what this iteration changed.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Show what a run has changed. Piped, it is a patch.
@@ -99,14 +100,22 @@ def diff(
     """
     from loopwright.cli.views import show_diff
 
-    if memory and edits:
-        raise LoopwrightError("Give either --memory or --edits.")
-    raw = with_run(run_id, lambda run: run.edits() if edits else run.patch(memory=memory))
-    patch = raw.decode(errors="replace") if memory or edits else with_run(run_id, lambda run: run.diff())
+    if edits and (memory or iteration is not None):
+        raise LoopwrightError("--edits goes with neither --memory nor --iteration.")
+    raw = with_run(
+        run_id, lambda run: run.edits() if edits else run.patch(memory=memory, iteration=iteration)
+    )
+    patch = (
+        raw.decode(errors="replace")
+        if memory or edits
+        else with_run(run_id, lambda run: run.diff(iteration=iteration))
+    )
     if as_json:
         emit({"id": run_id, "diff": patch})
+    elif edits and not patch:
+        note("It has not been merged with edits.")
     elif not patch:
-        note("It has not been merged with edits." if edits else "The run has changed nothing.")
+        note(f"Iteration {iteration} changed nothing." if iteration else "The run has changed nothing.")
     elif sys.stdout.isatty():
         show_diff(patch)
     else:

@@ -12,6 +12,7 @@ from rich.text import Text
 
 from loopwright.adapters.host.kinds import run_kind
 from loopwright.cli.output import console, out
+from loopwright.domain.commits.messages import not_signed
 from loopwright.domain.common.base import format_duration
 from loopwright.domain.common.text import clip, dollars, one_line, plural, printable
 from loopwright.domain.llm.transcripts import TranscriptEntry, readable
@@ -73,6 +74,8 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
         _show_criterion(criterion)
     if run.caveat:
         out(run.caveat, "yellow")
+    if run.unsigned:
+        out(not_signed(run.unsigned), "yellow")
     for line, style in _tree(run, 30) if view.shows_children else ():
         out(line, style)
     for concern in run.guard.concerns:
@@ -119,11 +122,21 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
         _row("See", f"{program} screenshots {shlex.quote(run.id)}")
     for post in run.published:
         _row("Posted", post.url)
+    show_following(run)
     if run.discarded:
         _row("Discard", run.discarded)
     if run.ui:
         _row("Temporal", run.ui)
     _row("Next", run.next_step)
+
+
+def show_following(run: RunStatus) -> None:
+    for each in run.following:
+        until = f"{each.until.astimezone():%Y-%m-%d %H:%M}"
+        how = f"goes on in the background, until {until} at the latest" if each.is_live else "has ended"
+        _row("Follow", f"Following {each.pull_request} {how} ({each.usage})")
+        for line in filter(None, (each.reason, each.problem, each.next_step(run.id))):
+            _row("", line)
 
 
 def show_list(runs: list[RunStatus]) -> None:

@@ -1,5 +1,6 @@
 """Tells whether the user merged a result, and removes its branch. Every call blocks."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 from loopwright.adapters.git.arrivals import ResultSearch
@@ -38,9 +39,14 @@ def unmerged_tip(repo: str, branch: str, lines: tuple[str, ...] = ("HEAD",)) -> 
     return commit
 
 
-def only_on_results(repo: str, commit: str) -> set[str]:
-    """Return the commit and those of its ancestors that no branch but loopwright's holds."""
-    others = ("--exclude=loopwright[/-]*", "--branches", "--exclude=*/loopwright[/-]*", "--remotes")
+def only_on_results(repo: str, commit: str, results: Collection[str] = ()) -> set[str]:
+    """Return the commit and those of its ancestors that no branch but loopwright's holds.
+
+    `results` names those of its branches that have another prefix.
+    """
+    ours = ["loopwright[/-]*", *(name for name in results if not name.startswith("loopwright/"))]
+    others = [*(f"--exclude={name}" for name in ours), "--branches"]
+    others += [*(f"--exclude=*/{name}" for name in ours), "--remotes"]
     return set((Git.as_user(Path(repo)).attempt("rev-list", commit, "--not", *others) or "").split())
 
 
