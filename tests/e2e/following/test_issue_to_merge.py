@@ -41,7 +41,9 @@ def maker(request):
 async def test_an_issue_is_seen_through_a_review_red_ci_a_conflict_and_crashes(own_world, github, webhook):
     world = own_world
     world.script(maker=maker)
-    issue = github.add_issue("The answer is wrong", "It must be 42.\n\n- [x] I have searched the issues", "eve")
+    issue = github.add_issue(
+        "The answer is wrong", "It must be 42.\n\n- [x] I have searched the issues", "eve"
+    )
     first = world.json("goal", "--issue", 1, "--check", CHECK, "--pr", "--follow", "--id", "it")
     assert (first["status"], first["following"][0]["state"]) == ("verified", "following")
     run, heads = await Client().get("it"), [github.sha(2)]

@@ -79,6 +79,9 @@ class GitHub:
         async with self._client(path, anonymous=not has_github_token()) as client:
             return dict((await client.get(path)).json())
 
+    async def pull_request(self, repository: str, number: int) -> dict[str, Any]:
+        return await self._send("GET", f"/repos/{repository}/pulls/{number}")
+
     async def put_issue(self, repository: str, draft: PostDraft) -> str:
         path = f"/repos/{repository}/issues"
         issues = [each for each in await self._list(path, state="open") if "pull_request" not in each]
