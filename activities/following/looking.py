@@ -21,6 +21,7 @@ from loopwright.features.following.logic import limits, replies
 from loopwright.features.following.logic.payloads import Pull
 from loopwright.features.following.schema.follower import Ending, Follower
 from loopwright.features.following.schema.workflow import LOOK_AT_PULL_REQUEST, LookInput, LookResult
+from loopwright.features.publishing.io.fates import record_pull_request
 from loopwright.features.publishing.logic import GitHubBusy
 
 _TRIES_FOR_LAST_REPLIES = 10
@@ -82,6 +83,9 @@ class FollowActivities:
         follower.updated_at, follower.head, follower.base = pull.updated_at, pull.head.sha, pull.base.ref
         newest = await self._rounds.newest_run(follower)
         if pull.state != "open":
+            if follower.run and (key := await self._store.find_run(follower.run)):
+                home, api = self._shared.mirrors.home, self._github.api()
+                await record_pull_request(self._store, home, key, pull.model_dump(), api)
             follower.ending = (
                 Ending(state="merged", reason="The pull request was merged.")
                 if pull.merged_at

@@ -14,7 +14,7 @@ M = TypeVar("M", bound=BaseModel)
 
 class PullRequests(GitHub):
     async def pull(self, repository: str, number: int) -> Pull:
-        return _read(Pull, await self._send("GET", f"/repos/{repository}/pulls/{number}"))
+        return _read(Pull, await self.pull_request(repository, number))
 
     async def discussion(self, repository: str, number: int) -> Discussion:
         """Reviews are listed first, so that one submitted meanwhile is not seen without its comments."""

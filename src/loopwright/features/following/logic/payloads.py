@@ -14,6 +14,7 @@ class Side(Record):
 
 
 class Pull(Record):
+    number: int
     state: str
     merged_at: str | None = None
     mergeable: bool | None = None

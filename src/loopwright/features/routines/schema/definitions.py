@@ -11,8 +11,8 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.runs.options import REPOSITORY_MAY_SET, Count, Options
 from loopwright.domain.runs.requests import RunInput, request_types
 from loopwright.domain.workspace.environment import Toolchain
-from loopwright.features.publishing.schema.posts import require_a_pull_request
 from loopwright.features.publishing.schema.issues import Issue
+from loopwright.features.publishing.schema.posts import require_a_pull_request
 from loopwright.features.routines.schema.timing import Timing, read_timing
 
 LONGEST_TEXT = 65_536
