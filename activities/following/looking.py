@@ -152,6 +152,9 @@ def _noting_faults(follower: Follower) -> Iterator[None]:
         follower.status.problem, follower.not_before = str(error), _now() + timedelta(seconds=error.seconds)
     except LoopwrightError as error:
         follower.status.problem = follower.news = str(error)
+    except Exception as error:  # A failed workflow would end the following, and tell nobody.
+        logger.exception("Could not look at the pull request")
+        follower.status.problem = follower.news = f"A look failed ({type(error).__name__}); see the worker's log."
 
 
 def _now() -> datetime:

@@ -13,14 +13,15 @@ from loopwright import Client
 from loopwright.testing import bash, by_turn, call
 
 WAIT = f"sleep 600.{os.getpid()}"
-LOG = "=== short test summary info ===\nFAILED test_docs.py::test_changelog - no CHANGES\n=== 1 failed in 1s ==="
+LOG = "=== short test summary info ===\nFAILED test_docs.py::test_log - no CHANGES\n=== 1 failed in 1s ==="
 
 
 @pytest.fixture
-def github(own_world, lean, monkeypatch):
+def github(world, lean, monkeypatch):
     monkeypatch.setenv("LOOPWRIGHT_FLAKY_RERUNS", "1")
-    with FakeGitHub() as github, github.serving(own_world):
-        github.host(own_world.repo)
+    with FakeGitHub() as github, github.serving(world):
+        monkeypatch.setenv("LOOPWRIGHT_BACKOFF", "0.05")
+        github.host(world.repo)
         github.roles["ann"], github.on_rerun = "write", "failure"
         yield github
 
@@ -38,15 +39,15 @@ def maker(request):
     return by_turn(*turns)(request)
 
 
-async def test_an_issue_is_seen_through_a_review_red_ci_a_conflict_and_crashes(own_world, github, webhook):
-    world = own_world
+@pytest.mark.timeout(400)
+async def test_an_issue_is_seen_through_a_review_red_ci_a_conflict_and_crashes(world, github, webhook):
     world.script(maker=maker)
     issue = github.add_issue(
         "The answer is wrong", "It must be 42.\n\n- [x] I have searched the issues", "eve"
     )
-    first = world.json("goal", "--issue", 1, "--check", CHECK, "--pr", "--follow", "--id", "it")
+    first = world.json("goal", "--issue", 1, "--check", CHECK, "--pr", "--follow", "--id", "seen")
     assert (first["status"], first["following"][0]["state"]) == ("verified", "following")
-    run, heads = await Client().get("it"), [github.sha(2)]
+    run, heads = await Client().get("seen"), [github.sha(2)]
 
     def kill():
         os.kill(world.stack.find().worker_pid, signal.SIGKILL)
@@ -92,7 +93,7 @@ async def test_an_issue_is_seen_through_a_review_red_ci_a_conflict_and_crashes(o
     status = await run.status()
     (following,) = status.following
     assert (following.state, following.rounds, issue["state"]) == ("merged", 3, "closed")
-    assert [each.fate for each in await Client().runs()] == ["merged"]
+    assert (status.fate, (await Client().runs())[0].id) == ("merged", following.runs[-1])
 
     assert [[each["body"].partition("\n\n")[2] for each in thread[1:]] for thread in github.threads(2)] == [
         [f"Added WHY, as `@ann` asked.\n\nThe verified revision is {heads[1]}."],

@@ -15,6 +15,7 @@ class Side(Record):
 
 class Pull(Record):
     number: int
+    html_url: str
     state: str
     merged_at: str | None = None
     mergeable: bool | None = None
