@@ -95,12 +95,8 @@ async def test_a_rebase_needs_a_maker_only_for_a_conflict_and_leaves_one_commit(
 
 async def test_a_pull_request_gets_the_revision_on_top_of_what_was_pushed_to_it(real_flow, github):
     repo, first = real_flow.repo, await noted(real_flow, "one", publish={"pull_request": True})
-    git(repo, "switch", "-q", "--detach", first.commit)
-    theirs = commit(repo, {"suggested": "by a reviewer"})
-    git(repo, "switch", "-q", "--detach", "main")
-    upstream = commit(repo, {"notes": "upstream\n"})
-    git(repo, "push", "-q", "origin", f"{theirs}:refs/heads/{first.branch}", f"{upstream}:refs/heads/main")
-    git(repo, "switch", "-q", "main")
+    theirs = github.push(first.branch, {"suggested": "by a reviewer"})
+    upstream = github.push("main", {"notes": "upstream\n"})
 
     real_flow.script(maker=making("touch more"))
     second = await sent_back("one", "Add more", rebase=True)
