@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 from test_sandbox_toolchain import script, shell  # noqa: F401
 
+from loopwright.adapters.host.differences import obstacles_of
 from loopwright.adapters.sandbox.indexes import index_endpoints
+from loopwright.adapters.test_reports.running import run_check
 from loopwright.adapters.test_reports.wrapping import WrappedCheck
 
 MISE = shutil.which("mise")
@@ -52,7 +54,7 @@ async def test_the_real_mise_chooses_by_folder_among_the_trusted_configs(either,
     for version in "123":
         script(data / f"installs/node/{version}.0.0/bin/node", f"#!/bin/sh\necho {version} $MODE $MINE")
     config = '[tools]\nnode = "{}.0.0"\n[env]\nMODE = "{}"\n'
-    script(home / ".config/mise/config.toml", f'{config.format(3, "global")}MY_TOKEN = "{SECRET}"')
+    script(home / ".config/mise/config.toml", f'{config.format(3, "default")}MY_TOKEN = "{SECRET}"')
     folders = {"": config.format(1, "root"), "api/": config.format(2, "api"), "new/": config.format(2, "new")}
     either.commit_as_user({f"{folder}mise.toml": text for folder, text in folders.items()})
     either.put({"mise.local.toml": f'[env]\nMINE = "local"\nAPI_KEY = "{SECRET}"'})
@@ -69,7 +71,7 @@ async def test_the_real_mise_chooses_by_folder_among_the_trusted_configs(either,
     )
 
     seen = await as_a_check(either, "node; cd api; node; cd /; node")
-    assert seen.splitlines() == ["1 root local", "2 api local", "3 global"]
+    assert seen.splitlines() == ["1 root local", "2 api local", "3 default"]
     assert "not trusted" in await as_a_check(either, "cd new; node")
     assert await leaks(either) == "" and await either.commit() == either.base
 
@@ -249,3 +251,31 @@ async def test_the_shells_variables_lead_to_the_worktree_and_to_libraries_alone(
     # The sandbox's own program starts in the worktree, and must load nothing from there.
     _, launch = await either.worktrees.enter(*await either.handle())
     assert "LD_LIBRARY_PATH" not in launch.environment
+
+
+async def test_a_password_of_ordinary_words_stays_out_and_a_check_that_lacks_it_says_so(boxed, use):
+    boxed.plainly()
+    home, conda, words = Path.home(), Path.home() / "conda", "correct horse battery"
+    script(home / "bin/mise", "#!/bin/sh")
+    script(home / ".config/mise/config.toml", f'env.IN_MISE = "{words}"')
+    script(home / ".cargo/config.toml", f'env.IN_CARGO = {{ value = "{words}" }}')
+    boxed.put({"mise.local.toml": f'env.IN_LOCAL = "{words}"'})
+    script(conda / "bin/tool", "#!/bin/sh")
+    script(conda / "conda-meta/state", json.dumps({"env_vars": {"IN_STATE": words}}))
+    script(conda / "etc/conda/activate.d/mine.sh", f"export IN_SCRIPT='{words}'\n")
+    script(conda / "etc/conda/activate.d/gcc.sh", "export HOST=conda-linux\n")
+    script(conda / "conda-meta/gcc-1.json", json.dumps({"files": ["etc/conda/activate.d/gcc.sh"]}))
+    activated = {"IN_STATE": words, "IN_SCRIPT": words, "HOST": "conda-linux"}
+    use(boxed, home / "bin", conda / "bin", CONDA_PREFIX=conda, **activated)
+    boxed.configure(base=boxed.base)
+
+    found = await boxed.run(f"env | grep horse; grep -rls horse {home} /loopwright '{boxed.path.parent}'")
+    assert found.output == "" and words not in boxed.site.model_dump_json()
+    assert (
+        await boxed.sh(f"echo $HOST; cat {conda}/etc/conda/*/gcc.sh")
+        == "conda-linux\nexport HOST=conda-linux\n"
+    )
+    for name in ("IN_MISE", "IN_CARGO", "IN_LOCAL", "IN_STATE", "IN_SCRIPT"):
+        run = await run_check(WrappedCheck(f"set -u; echo ${name}"), boxed.run, {})
+        [lack] = await obstacles_of(run, *await boxed.handle(), boxed.worktrees, boxed.mirrors)
+        assert lack.certain and lack.setting == f'pass_env = ["{name}"]'

@@ -8,7 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loopwright.domain.workspace.tool_settings import merged_tool_versions, public_cargo, public_mise
-from loopwright.domain.workspace.variables import carried, is_plain, with_english_messages
+from loopwright.domain.workspace.variables import (
+    carried,
+    is_evidently_harmless,
+    is_plain,
+    with_english_messages,
+)
 
 RANDOM = "q7Xk2Lp9Zr4Tm8Vb3Nc6"
 
@@ -76,6 +81,16 @@ def test_a_value_that_could_be_a_secret_is_not_plain(value):
     assert not is_plain("SETTING", value)
 
 
+def test_a_private_value_passes_only_in_a_form_that_no_password_has():
+    forms = ["development", "True", "8", "3.12", "eu-west-1", "postgres://localhost:5432/shop", "~/data"]
+    forms += ["/opt/a b/share", "/a/b:./c"]
+    known = [("DB_PORT", "5432"), ("TZ", "Asia/Tokyo"), *(("SETTING", each) for each in forms)]
+    assert [each for each in known if not is_evidently_harmless(*each)] == []
+    words = ["swordfish", "correct horse", "Open-Sesame", "red/green/blue", "4821", "/swordfish"]
+    words += ["/bin/login open sesame", "https://example.com/open/sesame", "http://localhost/?a=swordfish"]
+    assert [each for each in words if is_evidently_harmless("SETTING", each)] == []
+
+
 def test_a_locale_keeps_all_but_its_messages():
     german = with_english_messages({"LANG": "en_US.UTF-8", "LC_ALL": "de_DE.UTF-8", "LC_TIME": "fr_FR"})
     assert german == {"LANG": "de_DE.UTF-8", "LC_MESSAGES": "C"}
@@ -93,6 +108,7 @@ def test_mise_keeps_its_tools_and_plain_variables():
         settings = {{ experimental = true, github.credential_command = "pass show gh" }}
         tasks.deploy = "deploy {RANDOM}"
         [[env]]
+        STAGING_DB = "open sesame"
         MODE = {{ value = "fast", tools = true }}
         HIDDEN = {{ value = "word", redact = true }}
         RUN = "{{{{exec(command='op read')}}}}"

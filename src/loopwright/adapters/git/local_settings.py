@@ -6,8 +6,10 @@ from pathlib import Path
 import tomli_w
 
 from loopwright.adapters.git.command import Git
+from loopwright.adapters.sandbox import conda
+from loopwright.adapters.sandbox.cargo import cargo_files
 from loopwright.adapters.sandbox.dependencies import DependencyMount
-from loopwright.adapters.sandbox.mise import config_names
+from loopwright.adapters.sandbox.mise import FOLDERS, Mise, config_names
 from loopwright.adapters.sandbox.settings_files import keep, table_of, text_of
 from loopwright.domain.common.text import digest
 from loopwright.domain.workspace import tool_settings
@@ -22,6 +24,22 @@ _MANIFESTS = (
 
 def local_settings(site: CommandEnvironment, tracked: list[Path], mirror: Path) -> list[DependencyMount]:
     """Offer copies of them that lack their secrets. The copies are kept in the mirror's folder."""
+    texts = {path: _public(site.repo / path) for path in _local_files(site, tracked)}
+    copies = mirror / "local-settings" / digest(texts)
+    for path, text in texts.items():
+        keep(copies / path, text)
+    return [DependencyMount(path=path, owner=copies) for path in texts]
+
+
+def withheld_variables(site: CommandEnvironment, tracked: list[Path]) -> dict[str, Path]:
+    """Map each variable that the owner sets for mise, Cargo or conda, and commands lack, to its file."""
+    files = [*cargo_files(site), *(site.repo / path for path in _local_files(site, tracked))]
+    files += Mise(site).files() if site.toolchain.variables.keys() >= FOLDERS else []
+    found = {name: file for file in files for name in tool_settings.withheld_variables(table_of(file))}
+    return found | dict(conda.withheld_variables(site))
+
+
+def _local_files(site: CommandEnvironment, tracked: list[Path]) -> list[Path]:
     repo, start = Path(site.repo), Path(site.folder)
     folders = {start, *start.parents, *(path.parent for path in tracked if path.name in _MANIFESTS)}
     names = (*VERSION_FILES, *CARGO_FILES, *config_names(site.toolchain))
@@ -33,11 +51,7 @@ def local_settings(site: CommandEnvironment, tracked: list[Path], mirror: Path) 
     # A file that the checkout tracks is absent because this commit does without it.
     git = Git.as_user(repo).using(GIT_LITERAL_PATHSPECS="1")
     paths = [Path(os.fsdecode(name)) for name in git.entries("ls-files", "-z", "--others", "--", *absent)]
-    texts = {path: _public(repo / path) for path in paths if not (repo / path).is_symlink()}
-    copies = mirror / "local-settings" / digest(texts)
-    for path, text in texts.items():
-        keep(copies / path, text)
-    return [DependencyMount(path=path, owner=copies) for path in texts]
+    return [path for path in paths if not (repo / path).is_symlink()]
 
 
 def _public(file: Path) -> str:

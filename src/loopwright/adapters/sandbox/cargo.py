@@ -12,11 +12,14 @@ from loopwright.domain.workspace.tool_settings import CARGO_FILES, Table, merged
 
 def cargo_config(site: CommandEnvironment, left_out: Collection[Path] = ()) -> Table:
     """Merge the owner's own Cargo settings with those above the checkout, less their secrets."""
+    kept = (file for file in cargo_files(site) if file.parent not in left_out)
+    return merged((public_cargo(table_of(file), str(file.parent.parent)) for file in kept), join_lists=True)
+
+
+def cargo_files(site: CommandEnvironment) -> list[Path]:
     home = Path(
         site.toolchain.variables.get("CARGO_HOME", Path(site.toolchain.home or user_home(), ".cargo"))
     )
     folders = dict.fromkeys((home, *(folder / ".cargo" for folder in reversed(Path(site.repo).parents))))
     files = (matches(folder, (Path(name).name for name in CARGO_FILES))[-1:] for folder in folders)
-    kept = (file for found in files for file in found if file.parent not in left_out)
-    tables = (public_cargo(table_of(file), str(file.parent.parent)) for file in kept)
-    return merged(tables, join_lists=True)
+    return [file for found in files for file in found]

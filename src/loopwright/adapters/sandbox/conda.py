@@ -3,20 +3,22 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from loopwright.adapters.sandbox.installations import matches, may_set_a_secret
+from loopwright.adapters.sandbox.installations import is_from_a_package, matches, may_set_a_secret
 from loopwright.adapters.sandbox.settings_files import text_of
 from loopwright.domain.workspace.environment import CommandEnvironment
-from loopwright.domain.workspace.variables import is_plain
+from loopwright.domain.workspace.variables import is_evidently_harmless, is_plain
 
 _TASK_FILES = (
     *("environment*.y*ml", "[Mm]akefile", "[Jj]ustfile", "Taskfile.y*ml", "package.json", "pyproject.toml"),
     *("tox.ini", "*.sh", "scripts/*.sh"),
 )
+_SCRIPTS, _TABLES = "etc/conda/activate.d/*.sh", ("conda-meta/state", "etc/conda/env_vars.d/*")
 _ENVS_DIRS = re.compile(r"^envs_dirs:(\s*\[.*\]|(?:\s*(?:#.*|- .*))*)", re.MULTILINE)
 _EXPORT = re.compile(r"""^[ \t]*export[ \t]+(\w+)=(["']?)(.*?)\2[ \t]*$""", re.MULTILINE)
+_NAME = re.compile(r'\b(?:export +|(?<="))(\w+)')
 _VARIABLE = re.compile(r"\$\{?\w*(?:PREFIX|PATH)(?::-)?\}?")
 _SETTING = re.compile(r'"(\w+)"\s*:\s*"([^"\\]*)"')
 
@@ -31,9 +33,22 @@ def activated_names(shell: Mapping[str, str]) -> set[str]:
     """Return the variables that the active environment's packages, or its owner, set on activation."""
     if not (prefix := shell.get("CONDA_PREFIX")):
         return set()
-    files = matches(Path(prefix), ("etc/conda/activate.d/*.sh", "etc/conda/env_vars.d/*", "conda-meta/state"))
-    words = set(re.findall(r"\b(?:export +|(?<=\"))(\w+)", "\n".join(map(text_of, files))))
+    words = _names_in(matches(Path(prefix), (_SCRIPTS, *_TABLES)))
     return {name for name, value in shell.items() if name in words or f"{prefix}/" in value}
+
+
+def private_names(variables: Mapping[str, str]) -> set[str]:
+    """Return the variables that the owner, and no package, has given the active environment."""
+    files = matches(Path(prefix), (_SCRIPTS, *_TABLES)) if (prefix := variables.get("CONDA_PREFIX")) else []
+    return _names_in(filter(_is_private, files))
+
+
+def withheld_variables(site: CommandEnvironment) -> Iterator[tuple[str, Path]]:
+    """Yield each variable that `plain_activation` leaves out of an environment in use, with its file."""
+    active = filter(None, [site.toolchain.variables.get("CONDA_PREFIX")])
+    for prefix in (*map(Path, active), *named_environments(site)):
+        for file, kept in plain_activation(prefix):
+            yield from ((name, file) for name in _names_in([file]) - set(_NAME.findall(kept)))
 
 
 def environment_folders(home: Path, variables: Mapping[str, str]) -> list[str]:
@@ -67,11 +82,20 @@ def named_environments(site: CommandEnvironment) -> list[Path]:
 
 def plain_activation(prefix: Path) -> Iterator[tuple[Path, str]]:
     """Yield the files in which people give an environment variables, each with only its plain ones."""
-    for file in matches(prefix, ("conda-meta/state", "etc/conda/env_vars.d/*")):
-        kept = {name: value for name, value in _SETTING.findall(text_of(file)) if is_plain(name, value)}
-        yield file, json.dumps({"env_vars": kept} if file.name == "state" else kept)
-    for file in matches(prefix, ["etc/conda/activate.d/*.sh"]):
-        if file.name == "env_vars.sh" or may_set_a_secret(file):
+    for file in matches(prefix, (_SCRIPTS, *_TABLES)):
+        passes = is_evidently_harmless if _is_private(file) else is_plain
+        if not file.match(_SCRIPTS):
+            kept = {name: value for name, value in _SETTING.findall(text_of(file)) if passes(name, value)}
+            yield file, json.dumps({"env_vars": kept} if file.name == "state" else kept)
+        elif may_set_a_secret(file):
             lines = _EXPORT.finditer(text_of(file))
-            plain = (line[0] for line in lines if is_plain(line[1], _VARIABLE.sub("/a/b", line[3])))
+            plain = (line[0] for line in lines if passes(line[1], _VARIABLE.sub("/a/b", line[3])))
             yield file, "".join(f"{line}\n" for line in plain)
+
+
+def _is_private(file: Path) -> bool:
+    return file.parent.name == "conda-meta" or not is_from_a_package(file)
+
+
+def _names_in(files: Iterable[Path]) -> set[str]:
+    return set(_NAME.findall("\n".join(map(text_of, files))))

@@ -1,5 +1,6 @@
 """Recognises installations, programs, and the files beside them that hold credentials."""
 
+import functools
 import os
 import re
 from collections.abc import Iterable
@@ -121,8 +122,22 @@ def _sets_a_secret(script: Path) -> bool:
 
 def may_set_a_secret(script: Path) -> bool:
     """People add their own scripts to a conda environment's activation, under any name."""
+    if not is_from_a_package(script):
+        return True
     assigned = _LITERAL.findall(start_of(script, 100_000).decode(errors="replace"))
     return _sets_a_secret(script) or not all(is_plain(name, value) for name, value in assigned)
+
+
+def is_from_a_package(file: Path) -> bool:
+    """Tell whether a conda package brought this file in etc/conda/*/."""
+    records = file.parents[3] / "conda-meta"
+    return records.is_dir() and "/".join(file.parts[-2:]) in _packaged(records, records.stat().st_mtime_ns)
+
+
+@functools.lru_cache(maxsize=64)
+def _packaged(records: Path, changed_at: int) -> set[str]:
+    texts = (start_of(record, -1) for record in matches(records, ["*.json"]))
+    return {os.fsdecode(name) for text in texts for name in re.findall(rb'"etc/conda/([^"]+)"', text)}
 
 
 def start_of(file: Path, size: int = 1024) -> bytes:

@@ -28,7 +28,13 @@ class Mise:
         self._global = [table_of(file) for file in self._global_files()]
 
     def config(self) -> Table:
-        """Merge the global config with the trusted ones above the checkout, less their secrets."""
+        """Merge the owner's `files`, less their secrets."""
+        config = merged(public_mise(table_of(file), not self._site.stranger_run) for file in self.files())
+        config.get("settings", {}).pop("trusted_config_paths", None)  # A variable gives these.
+        return {name: table for name, table in config.items() if table}
+
+    def files(self) -> list[Path]:
+        """List the global configs, and the trusted ones above the checkout."""
         roots = [*self.trusted_paths(), *self._links("trusted-configs").values()]
         trusted = [
             file
@@ -36,10 +42,7 @@ class Mise:
             for file in matches(folder, config_names(self._site.toolchain))
             if folder in roots or any(map(file.is_relative_to, self.trusted_paths())) or file in roots
         ]
-        tables = (*self._global, *map(table_of, trusted))
-        config = merged(public_mise(each, not self._site.stranger_run) for each in tables)
-        config.get("settings", {}).pop("trusted_config_paths", None)  # A variable gives these.
-        return {name: table for name, table in config.items() if table}
+        return [*self._global_files(), *trusted]
 
     def trusted_paths(self) -> list[Path]:
         """Every config under one of these is trusted."""

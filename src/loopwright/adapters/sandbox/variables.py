@@ -18,7 +18,7 @@ _ALWAYS_INSTALLED = ("C", "POSIX", "C.UTF-8")
 def shell_variables(home: Path) -> dict[str, str]:
     config = Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config")
     shell = _go_settings(home, config) | {name: value for name, value in os.environ.items() if value}
-    variables = carried(shell, conda.activated_names(shell))
+    variables = carried(shell, conda.activated_names(shell), conda.private_names(shell))
     variables |= _mise_folders(home, config, variables) | _go_folders(home, variables)
     if environments := conda.environment_folders(home, variables):
         variables["CONDA_ENVS_PATH"] = os.pathsep.join(environments)

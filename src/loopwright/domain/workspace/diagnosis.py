@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
+from loopwright.domain.common.secrets import is_dotenv
 from loopwright.domain.common.text import one_line
 from loopwright.domain.workspace.environment import CommandEnvironment
 from loopwright.domain.workspace.network import RefusedHost
@@ -78,7 +79,7 @@ class Machine(Protocol):
 
     @property
     def absent_variables(self) -> Mapping[str, str]:
-        """Map each variable that commands do not get to its .env file, or to "" if the shell has it."""
+        """Map each variable that commands lack to the file that sets it, or to "" if the shell has it."""
 
     def absent_refs(self, revisions: str) -> list[str]:
         """Name the owner's branches and tags in an argument of git's that commands do not get."""
@@ -260,10 +261,11 @@ class _Examiner:
         for name in [named] if named else _RUST_VARIABLE.findall("\n".join(self.machine.lines_with(absent))):
             if name in absent and self._may_tell(name):
                 cause = f"needs the variable {name}, which only {absent[name] or 'your shell'} has"
-                if absent[name]:
+                if is_dotenv(posixpath.basename(absent[name])):
                     yield _Lack("variable", name, cause, "mounts", absent[name], _READABLE)
                 else:
-                    yield _Lack("variable", name, cause, "pass_env", name, _RESTART)
+                    advice = f"Export it in your shell too. {_RESTART}" if absent[name] else _RESTART
+                    yield _Lack("variable", name, cause, "pass_env", name, advice)
 
     def _package(self, name: str) -> Iterator[_Lack]:
         if built := self.machine.built_files(name):

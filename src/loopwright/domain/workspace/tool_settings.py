@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from loopwright.domain.workspace.variables import is_harmless, is_plain, is_secret_name
+from loopwright.domain.workspace.variables import is_evidently_harmless, is_harmless, is_plain, is_secret_name
 
 Table = dict[str, Any]
 
@@ -19,6 +19,8 @@ VERSION_FILES = (
 CARGO_FILES = (".cargo/config.toml", ".cargo/config")
 """A later one wins."""
 
+# No tool is installed for commands, and these options can hold anything.
+_FOR_INSTALLING = ("install_env", "postinstall")
 _CARGO_TABLES = ("alias", "build", "net", "patch", "profile", "resolver", "source", "target", "unstable")
 # Commands cannot write to the owner's build folders, nor reach a compiler cache's server.
 _CARGO_LEFT_OUT = ("target-dir", "build-dir", "rustc-wrapper", "rustc-workspace-wrapper", "ssh")
@@ -55,8 +57,7 @@ def public_mise(config: Table, with_variables: bool = True) -> Table:
     public = {"tools": tools, "settings": _kept(_table(config, "settings"), is_plain)}
     public |= {name: _by_value(_table(config, name)) for name in ("alias", "tool_alias", "plugins")}
     if with_variables:
-        written = config.get("env")
-        variables = merged(each for each in _as_list(written) if isinstance(each, dict))
+        variables = _env(config)
         loaded = {name: value for name, value in _table(variables, "_").items() if name in ("path", "python")}
         public["env"] = _variables(variables) | ({"_": _by_value(loaded)} if loaded else {})
     return {name: table for name, table in public.items() if table}
@@ -84,6 +85,11 @@ def public_cargo(config: Table, folder: str) -> Table:
     return {name: table for name, table in public.items() if table}
 
 
+def withheld_variables(config: Table) -> set[str]:
+    """Name the variables of a config for mise or Cargo that commands do not get."""
+    return _env(config).keys() - _variables(_env(config)).keys() - {"_"}
+
+
 def cargo_sources(config: Table, *keys: str) -> list[str]:
     """Return these keys' values from each source that can replace another."""
     sources = _table(config, "source")
@@ -96,13 +102,18 @@ def _table(parent: Table, name: str) -> Table:
     return table if isinstance(table := parent.get(name), dict) else {}
 
 
+def _env(config: Table) -> Table:
+    return merged(each for each in _as_list(config.get("env")) if isinstance(each, dict))
+
+
 def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
 def _tool(asked: Any) -> Any:
     if isinstance(asked, dict):
-        return _kept(asked, is_plain) | {"version": asked.get("version", "latest")}
+        options = {name: value for name, value in asked.items() if name not in _FOR_INSTALLING}
+        return _kept(options, is_plain) | {"version": asked.get("version", "latest")}
     return [_tool(each) for each in asked] if isinstance(asked, list) else asked
 
 
@@ -114,9 +125,14 @@ def _variables(table: Table) -> Table:
         switches = {key: each for key, each in parts.items() if isinstance(each, bool)}
         value = parts.get("value")
         is_usable = isinstance(value, str | int) and not switches.get("redact")
-        if is_usable and is_plain(name, str(value).replace("{{config_root}}", "")):
+        if is_usable and is_evidently_harmless(name, _as_written(value, switches)):
             kept[name] = switches | {"value": value} if isinstance(given, dict) else value
     return kept
+
+
+def _as_written(value: object, switches: Table) -> str:
+    """Make a path that starts at the config's folder look like one."""
+    return ("./" if switches.get("relative") else "") + re.sub(r"\{\{ *config_root *\}\}", "./.", str(value))
 
 
 def _by_value(table: Table) -> Table:

@@ -45,11 +45,27 @@ _PATH = re.compile(
     r"""(?:^|(?<=[\s:=,])|(?<=-[IL]))(?:file://)?(?:/[\w.@~-][\w.@~+ -]*?(?=[/:,"']| -|$)){2,}"""
 )
 _ORDINARY = re.compile(r"(?:[A-Z]?[a-z]{2,20}){1,3}|[A-Z]{1,20}|\d{1,5}|[A-Za-z\d]{1,4}|[a-z]+(?:32|64)")
+# A password can be any words, so a private value passes only in one of these forms.
+_FOLDERS = r"(?:/[\w.@~+-]+(?: [\w.]+)*(?=/))*/[\w.@~+-]*"
+_EVIDENT = re.compile(
+    r"(?i:true|false|yes|no|on|off|always|never|auto|none|default|dev(?:elopment)?|test(?:ing)?|local(?:host)?"
+    r"|staging|prod(?:uction)?|ci|release|fast|full|strict|trace|debug|info|warn(?:ing)?|error|json|utf-?8|utc)"
+    r"|-?\d{0,3}|v?\d{1,3}(?:\.\d{1,3}){1,3}|[a-z]{2}-[a-z]{4,9}-\d"
+    r"|(?:[a-z+]+://)?(?:localhost|127\.0\.0\.1)(?::\d+)?(?:/\w*)?"
+    rf"|(?:(?:~|\.\.?|(?=/[^/:]+/)){_FOLDERS}(?::+|$))+"
+)
+_COMPUTED = re.compile(r"\{[{%]|`|\$\(")
+_NAMES_A_NUMBER = re.compile(r"(?:^|_)(?:PORT|TIMEOUT|SIZE|LIMIT|MS|SECONDS)$")
 _ENGLISH = re.compile(r"en|C\b|POSIX")
 
 
-def carried(shell: Mapping[str, str], activated: Collection[str] = ()) -> dict[str, str]:
-    """Choose the known variables, and the plain ones among those that an environment has `activated`."""
+def carried(
+    shell: Mapping[str, str], activated: Collection[str] = (), private: Collection[str] = ()
+) -> dict[str, str]:
+    """Choose the known variables, and the safe ones among those that an environment has `activated`.
+
+    The owner set the `private` ones, and an installed package the others.
+    """
 
     def is_carried(name: str, value: str) -> bool:
         if _LOCATING.fullmatch(name):
@@ -57,7 +73,8 @@ def carried(shell: Mapping[str, str], activated: Collection[str] = ()) -> dict[s
         if _BEHAVIOUR.fullmatch(name):
             return is_harmless(value) and not _NEEDS_THE_DESKTOP.search(value)
         is_wanted = name in activated or name.startswith("MISE_")
-        return is_wanted and not _RESERVED.fullmatch(name) and is_plain(name, value)
+        passes = is_evidently_harmless if name in private else is_plain
+        return is_wanted and not _RESERVED.fullmatch(name) and passes(name, value)
 
     printable = {name: value for name, value in shell.items() if value and value.isprintable()}
     return {name: value for name, value in printable.items() if is_carried(name, value)}
@@ -89,8 +106,16 @@ def is_harmless(value: str) -> bool:
     return not (holds_secret(value) or _LOGIN.search(value) or has_a_token)
 
 
+def is_evidently_harmless(name: str, value: str) -> bool:
+    """Judge a variable in the owner's private configuration, which could be anything."""
+    if _LOCATING.fullmatch(name) or _BEHAVIOUR.fullmatch(name):
+        return is_harmless(value) and not _COMPUTED.search(value)
+    is_evident = _EVIDENT.fullmatch(value) or (value.isdecimal() and _NAMES_A_NUMBER.search(name))
+    return bool(is_evident) and is_plain(name, value)
+
+
 def is_plain(name: str, value: str) -> bool:
-    """Judge a variable that could be anything. Only paths, ordinary words and short numbers pass."""
+    """Judge a tool's setting, or what a package sets. Only paths, ordinary words and short numbers pass."""
     rest = _PATH.sub("", value)
     is_ordinary = all(_ORDINARY.fullmatch(word) for word in re.findall(r"[^\W_]+", rest))
     is_odd = re.search(r"[@!#$%^&*?`]|\{\{", rest) or _has_a_token(re.sub(r"/nix/store/\w+", "", value))
