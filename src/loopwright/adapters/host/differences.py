@@ -16,6 +16,7 @@ from dotenv.parser import parse_stream
 from loopwright.account import user_home
 from loopwright.adapters.git.command import Git, readable
 from loopwright.adapters.git.history import all_refs
+from loopwright.adapters.git.local_settings import withheld_variables
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.needs import manifests_at
 from loopwright.adapters.git.reading import file_tree
@@ -95,6 +96,8 @@ class _ThisMachine:
     def absent_variables(self) -> dict[str, str]:
         files = [path for path in self.ignored_files if is_dotenv(Path(path).name)]
         found = {name: path for path in reversed(files) for name in _names_in(self._repo / path)}
+        tracked = [Path(path) for path in file_tree(self._git, self._base).entries]
+        found |= {name: str(file) for name, file in withheld_variables(self._site, tracked).items()}
         found |= dict.fromkeys(self._site.toolchain.exported, "")
         services = (name for service in self._site.services.values() for name in service.env)
         given = {*self._launch.environment, *services, *_SET_BY_BASH}
