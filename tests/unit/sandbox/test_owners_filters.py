@@ -9,9 +9,10 @@ from activity_steps import make
 from fake_secrets import TOKEN
 from harness import commit, git
 
+from loopwright.adapters.git.encrypted import encrypted_values
 from loopwright.adapters.git.remotes import Remote
-from loopwright.adapters.git.secrets import encrypted_values
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.secrets import mask
 from loopwright.features.publishing.io.remote import push
 
 # Like real encryption, it never gives the same twice. Like transcrypt, it leaves its own output alone.
@@ -205,7 +206,33 @@ async def test_uncommitted_edits_are_encrypted_and_may_be_added_by_force(project
 def test_what_encrypted_files_hold_is_known_so_that_posts_mask_it(project):
     text = 'DB = "plain words"\r\nshort: no\nA=localhost\n  "url": "x://me@host",\na-bare-password\n'
     encrypting(project).commit_as_user({"vault/c": text, "open": "NAME=localhost"})
-    assert encrypted_values(project.repo) == ["a-bare-password", "plain words", "x://me@host"]
+    assert to_mask(project) == ["a-bare-password", "plain words", "x://me@host"]
+
+
+def to_mask(project):
+    return sorted(encrypted_values(project.repo, project.mirrors.path(project.repo)))
+
+
+async def test_what_a_maker_writes_for_a_filter_to_hide_is_known_once_its_worktree_is_gone(project):
+    encrypting(project)
+    project.git("config", "filter.redact.clean", "sed s/=.*/=/")
+    project.commit_as_user({".gitattributes": "vault/** filter=crypt\n*.ini filter=redact\n"})
+    project.configure(base=project.base)
+    await project.write("vault/new", b'A=first words # Rotated\nDB_PASS=tiger\n{"a": "in json 1", "b": 2}\n')
+    await project.commit("printf '[shown-section]\nlogin=other words' > a.ini; echo in the open > a.txt")
+    await project.commit("echo second words > vault/new")
+    await project.worktrees.remove(project.workspace)
+
+    hidden = ["first words", "tiger", "in json 1", "second words", "other words"]
+    said = mask(" | ".join([*hidden, "[shown-section]", "in the open"]), to_mask(project))
+    assert [each for each in hidden if each in said] == [] and said.endswith("[shown-section] | in the open")
+
+
+async def test_a_new_secret_is_known_while_its_filter_is_locked(project):
+    project.commit_as_user({".gitattributes": "vault/** filter=git-crypt\n"})
+    project.configure(base=project.base)
+    assert await project.commit("mkdir vault; echo A=held back > vault/new") == project.base
+    assert to_mask(project) == ["held back"]
 
 
 @needs("git-crypt")

@@ -27,6 +27,7 @@ from loopwright.adapters.git.attributes import (
 )
 from loopwright.adapters.git.command import Git, readable
 from loopwright.adapters.git.drivers import LFS, Drivers
+from loopwright.adapters.git.encrypted import note_values
 from loopwright.adapters.git.rules import Rules
 from loopwright.adapters.git.secrets import holds_a_secret
 from loopwright.adapters.git.staging import Entry, index_entries, stage_entries
@@ -198,6 +199,7 @@ class Converter:
         for name in names:
             wanted, used = plan[name].filter if name in plan else "", self.runs(plan.get(name))
             if encrypts(wanted) and not used:
+                self._note(name)
                 kind = f"a file for {wanted} to encrypt, which is not unlocked here"
                 exposed[name] = [FoundSecret(path=readable(name), kind=kind)]
             elif name in found and (used in ("", LFS) or self._shows_a_secret(name, plan[name])):
@@ -220,6 +222,9 @@ class Converter:
                         self._remember(name, attributes.filter, blob)
                         if blob == raw:
                             self._mark_as_written(blob)
+                        elif attributes.filter != LFS and not encrypts(attributes.filter):
+                            # Whatever its name, a filter may be there to keep values out of commits.
+                            self._note(name, readable(self._git.raw("cat-file", "blob", blob)))
         stage_entries(self._git, entries)
 
     def stage_unfiltered(self, confined: Git, names: list[bytes]) -> None:
@@ -293,6 +298,12 @@ class Converter:
     def _remember(self, name: bytes, used: str, stored: str) -> None:
         plain = self._id(self._path(name))
         self.record.filtered.append(Filtered(name=name, filter=used, stored=stored, plain=plain))
+        if encrypts(used):
+            self._note(name)
+
+    def _note(self, name: bytes, shown: str = "") -> None:
+        if _is_file(self._path(name)) and not self.record.for_a_stranger:
+            note_values(self.record.as_written.parent, self._path(name), shown)
 
     def _mark_as_written(self, blob: str) -> None:
         self.record.as_written.mkdir(exist_ok=True)

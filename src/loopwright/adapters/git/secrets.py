@@ -5,24 +5,19 @@ import os
 import re
 import stat
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import IO, NamedTuple
 
 from loopwright.adapters.git.command import Git, GitError, readable
 from loopwright.adapters.host.scanner import as_text, scan, text_blocks
-from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.workspace.credentials import (
     CREDENTIALS,
     KEY_STORE,
     FoundSecret,
-    encrypts,
     is_credentials_file,
     is_key_store,
 )
 
 _WORD = re.compile(r"[^\s\"'\\]+")
-_VALUE = re.compile(r"""(?m)^(?:[\w ."'-]*[=:](?!//))?[ \t"']*(.*?)[ \t\r"',]*$""")
-_SHORTEST_VALUE, _LONGEST_LINE, _MOST_VALUES = 8, 2000, 5000
 _ESCAPED_BREAK = re.compile(r"\\+[rn]")
 
 
@@ -71,22 +66,6 @@ def secrets_in_commits(git: Git, base: str, tip: str) -> list[FoundSecret]:
     return found
 
 
-def encrypted_values(repo: str) -> list[str]:
-    """Return the lines, or their values, of the files that a checkout keeps encrypted."""
-    git, values = Git.as_user(Path(repo)), set[str]()
-    with contextlib.suppress(LoopwrightError):  # There is no filter, or no longer a checkout.
-        keys = git("config", "--name-only", "--get-regexp", r"^filter\.").split("\n")
-        names = {key.removeprefix("filter.").rpartition(".")[0] for key in keys}
-        patterns = [f":(attr:filter={name})" for name in names if encrypts(name)]
-        for name in git.entries("ls-files", "-z", "--", *patterns) if patterns else ():
-            with contextlib.suppress(OSError), (git.folder / os.fsdecode(name)).open("rb") as file:
-                lines = (line[:_LONGEST_LINE] for line in next(text_blocks(file), "").split("\n"))
-                values.update(value for line in lines for value in _VALUE.findall(line))
-        values = {value for value in values if len(value) >= _SHORTEST_VALUE}
-        values -= _words_in(git, ["HEAD"], values)  # A word that other files show is no secret.
-    return sorted(values)[:_MOST_VALUES]
-
-
 def holds_a_secret(name: bytes, file: IO[bytes]) -> bool:
     """Tell whether the content shows a secret. The file's name alone does not count."""
     return any(each.words for each in _candidates(name, file))
@@ -129,7 +108,7 @@ def _new(
     if not candidates:
         return []
     words = {word for each in candidates for word in each.words}
-    known, known_blobs = _words_in(git, commits, words), set()
+    known, known_blobs = words_in(git, commits, words), set()
     for commit in commits:
         if any(not each.words for each in candidates):
             known_blobs |= {row.split()[2].decode() for row in git.entries("ls-tree", "-r", "-z", commit)}
@@ -141,7 +120,7 @@ def _new(
     return [c for c in candidates if (c.words - known if c.words else blobs[c.name] not in known_blobs)]
 
 
-def _words_in(git: Git, commits: Sequence[str], words: set[str]) -> set[str]:
+def words_in(git: Git, commits: Sequence[str], words: set[str]) -> set[str]:
     """The words go through a pipe, because other users can read a command line."""
     if not words:
         return set()

@@ -4,7 +4,9 @@ import re
 from collections import Counter
 
 from loopwright.domain.common.base import Record
+from loopwright.domain.common.secrets import SHORTEST
 from loopwright.domain.common.text import one_line
+from loopwright.domain.workspace.variables import is_secret_name
 
 CREDENTIALS, KEY_STORE = "credentials", "key store"
 UNENCRYPTED, ENDS_ENCRYPTION = "would not be encrypted", "takes files out of encryption"
@@ -22,6 +24,9 @@ _TRANSLATION = re.compile(r"(?:^|/)(?:locales?|i18n|l10n|lang|translations)/")
 _BACKUP_SUFFIX = re.compile(r"(?:~|\.(?:bak|backup|old|orig|save|tmp))+$")
 _COPY_MARK = re.compile(r"(?:[ _-]+copy)?(?: \(?\d+\)?)?(?=\.\w+$)")
 _KEY_STORE = re.compile(r"\.(?:p12|pfx|jks|keystore|kdbx|keytab)$")
+_VALUE = re.compile(r"""(?:([\w ."'-]*)[=:](?!//))?[ \t"']*(.*?)[ \t\r"',]*""")
+_QUOTED_VALUE = re.compile(r"""([\w-]{0,99})["']? ?[=:] *(?:"([^"]*)"|'([^']*)')""")
+_SHORTEST_VALUE, _LONGEST_LINE = 8, 2000
 _ENCRYPTING = re.compile(r"(?i)crypt|secret|sops|vault|strongbox|openssl|gpg|(?<![a-z])age(?![a-z])")
 _BY_NAME = re.compile(
     r"""(?:^|/)(?:
@@ -95,6 +100,17 @@ def is_source(path: str) -> bool:
 def encrypts(git_filter: str) -> bool:
     """Tell by its name whether a git filter is there to keep files secret."""
     return bool(_ENCRYPTING.search(git_filter))
+
+
+def values_in(text: str) -> list[str]:
+    """Return the lines of a secret file, or their values. A short one counts only under a secret's name."""
+    pairs = []
+    for line in (line[:_LONGEST_LINE] for line in text.split("\n")):
+        forms = (_VALUE.fullmatch(form) for form in {line, re.split(r"\s#", line)[0]})
+        pairs += [(match[1] or "", match[2]) for match in forms if match]
+        pairs += [(name, double or single) for name, double, single in _QUOTED_VALUE.findall(line)]
+    kept = (v for name, v in pairs if len(v) >= (SHORTEST if is_secret_name(name) else _SHORTEST_VALUE))
+    return list(dict.fromkeys(kept))
 
 
 def is_key_store(path: str) -> bool:
