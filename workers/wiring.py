@@ -28,8 +28,8 @@ from loopwright.activities.verify.checks import CheckActivities
 from loopwright.activities.verify.screenshots import ScreenshotActivities
 from loopwright.activities.verify.verdicts import VerdictActivities
 from loopwright.adapters.browser.screenshots import Screenshotter
+from loopwright.adapters.git.encrypted import encrypted_values
 from loopwright.adapters.git.mirror import Mirrors
-from loopwright.adapters.git.secrets import encrypted_values
 from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.host.machine import Host
 from loopwright.adapters.host.notifier import Notifier
@@ -107,7 +107,7 @@ class Wiring:
             notifier=Notifier(lambda: load_settings(home=settings.home).notify),
             secrets=lambda site: [
                 *secrets_of(site).values(),
-                *encrypted_values(site.repo),
+                *encrypted_values(site.repo, mirrors.path(site.repo)),
                 os.environ.get(KEY_VARIABLE, ""),
             ],
             exits=self._exits,
