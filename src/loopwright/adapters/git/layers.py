@@ -38,6 +38,8 @@ class Layer(Record):
     output: str = ""
     unmet: list[UnmetNeed] = Field(default=[], exclude=True)
     """These installs failed in this run. The next run tries them again."""
+    dropped: list[str] = Field(default=[], exclude=True)
+    """These Python packages are hidden, because the commit no longer declares them."""
 
 
 Build = Callable[

@@ -19,6 +19,7 @@ from loopwright.adapters.git.dependencies import (
     main_checkout_dependencies,
     offered,
 )
+from loopwright.adapters.git.dropping import dropping
 from loopwright.adapters.git.layers import FailedInstall, Layer, Layers
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.needs import Survey, manifests_at
@@ -30,6 +31,7 @@ from loopwright.domain.verify.guard.files import FileTree
 from loopwright.domain.workspace.environment import CommandEnvironment
 from loopwright.domain.workspace.installs import Installs, decides_setup, setup_script
 from loopwright.domain.workspace.manifests.finding import projects_for
+from loopwright.domain.workspace.manifests.python import MANIFESTS
 from loopwright.domain.workspace.needs import Need, failed_step, install_script
 
 if TYPE_CHECKING:
@@ -45,11 +47,24 @@ class Setups:
         self._setups: dict[tuple[str, ...], Layer | str] = {}
         self._locks: dict[tuple[str, ...], asyncio.Lock] = defaultdict(asyncio.Lock)
         self._failed = set[str]()
+        self._drops: dict[tuple[str, ...], tuple[list[str], str]] = {}
 
     async def current(self, site: CommandEnvironment, run: str) -> Layer:
         """Return the layer that the run's worktrees use, building it if need be."""
         installs = await self._installs(site, site.installs_of or run)
         return await (self._installed(site, run, installs) if installs.commands else self._setup(site, run))
+
+    async def as_declared(self, site: CommandEnvironment, run: str, since: str, commit: str) -> Layer:
+        """Return the run's layer, less the Python packages that `commit` has dropped `since` another."""
+        under = await self.current(site, run)
+        if (which := (run, under.key, since, commit)) not in self._drops:
+            self._drops[which] = await self._dropping(site, run, under, since, commit)
+        dropped, command = self._drops[which]
+        if not dropped:
+            return under
+        key = f"install-{digest(site.installs_of or run, site.base, under.key, command)}"
+        layer = await self._on_top(site, run, under, key, command, f"Taking out {', '.join(dropped)}")
+        return layer.model_copy(update={"dropped": dropped})
 
     async def add(self, site: CommandEnvironment, run: str, install: Installs) -> Layer:
         """A failed install leaves the run as it was. Adding one twice changes nothing."""
@@ -159,9 +174,24 @@ class Setups:
         return layer
 
     async def _installed(self, site: CommandEnvironment, run: str, installs: Installs) -> Layer:
-        under = await self._setup(site, run)
-        command, offer = " &&\n".join(installs.commands), self.offer(site, under, own=True)
-        layer = await self._layers.make(site, run, installs.key, offer, command, "The install")
+        under, command = await self._setup(site, run), " &&\n".join(installs.commands)
+        return await self._on_top(site, run, under, installs.key, command, "The install")
+
+    async def _dropping(
+        self, site: CommandEnvironment, run: str, under: Layer, since: str, commit: str
+    ) -> tuple[list[str], str]:
+        changed = await self._mirrors.changed(site.mirror, since, commit)
+        if not any(path.endswith((".txt", ".in", *MANIFESTS)) for path in changed):
+            return [], ""
+        old, new = [await self.files(site.at(each)) for each in (since, commit)]
+        offer = self.offer(site, under)
+        loans = await asyncio.to_thread(offer, [Path(path) for path in new.entries])
+        return await dropping(site, old, new, loans, functools.partial(self._layers.probe, site, run, offer))
+
+    async def _on_top(
+        self, site: CommandEnvironment, run: str, under: Layer, key: str, command: str, what: str
+    ) -> Layer:
+        layer = await self._layers.make(site, run, key, self.offer(site, under, own=True), command, what)
         return layer.model_copy(update={"replaces": under.replaces, "unmet": under.unmet})
 
     async def _note(self, run: str, kind: EventKind, *texts: str) -> None:

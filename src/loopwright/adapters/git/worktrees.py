@@ -29,6 +29,7 @@ from loopwright.domain.workspace.check_folders import folder_of
 from loopwright.domain.workspace.credentials import FoundSecret
 from loopwright.domain.workspace.declaring import declare
 from loopwright.domain.workspace.disk import NoRoom
+from loopwright.domain.workspace.dropped import dropped_note
 from loopwright.domain.workspace.environment import CommandEnvironment, CommandResult, Installed, Workspace
 from loopwright.domain.workspace.ignored import IgnoredFile
 from loopwright.domain.workspace.installs import InstallPlan, InstallRequest, plan_install
@@ -77,6 +78,8 @@ class Worktrees:
             for unmet in (await self._setups.current(based, workspace.run)).unmet:
                 if error := unmet.error_for(result.output):
                     raise LoopwrightError(error)
+        if result.exit_code and site.as_declared:
+            result.output += dropped_note((await self._layer(site, workspace)).dropped)
         return result
 
     async def enter(
@@ -84,7 +87,7 @@ class Worktrees:
     ) -> tuple[Sandbox, LaunchConfig]:
         """Make the worktree and its dependencies ready, and return what starts programs in it."""
         sandbox = self._sandboxes[site.sandbox]
-        layer = await self._setups.current(_based(site, workspace), workspace.run)
+        layer = await self._layer(site, workspace)
         # The folder in which the command works decides which Python environment is activated.
         there = site.model_copy(update={"folder": folder_of(command, site.checks, site.folder)})
 
@@ -231,6 +234,12 @@ class Worktrees:
 
     def _arrival(self, run: str, epoch: int) -> Path:
         return self._home / "arrivals" / f"{run}-{epoch}"
+
+    async def _layer(self, site: CommandEnvironment, workspace: Workspace) -> Layer:
+        based, since = _based(site, workspace), site.before_makers or site.base
+        if site.as_declared and since not in ("", workspace.commit):
+            return await self._setups.as_declared(based, workspace.run, since, workspace.commit)
+        return await self._setups.current(based, workspace.run)
 
     async def _read(self, site: CommandEnvironment, workspace: Workspace, path: str) -> bytes:
         sandbox, launch = await self.enter(site, workspace)

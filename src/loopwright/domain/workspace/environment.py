@@ -106,6 +106,8 @@ class CommandEnvironment(CommandOptions):
     """If the base holds a maker's unmerged work, this earlier commit decides the dependencies instead."""
     branch_tip: str = ""
     """If the run judges a person's branch, every worktree but the base's has this commit's dependencies."""
+    as_declared: bool = Field(default=False, exclude=True)
+    """Commands lack the Python packages that their worktree's commit has stopped declaring."""
     installs_of: str | None = None
     """A child run names its root here, since the whole tree shares the root's installs."""
     inherits: str = ""
@@ -137,6 +139,9 @@ class CommandEnvironment(CommandOptions):
 
     def at(self, base: str, inherits: str = "") -> "CommandEnvironment":
         return self.model_copy(update={"base": base, "inherits": inherits, "before_makers": ""})
+
+    def for_checks(self) -> "CommandEnvironment":
+        return self.model_copy(update={"as_declared": True})
 
     def for_setup(self) -> "CommandEnvironment":
         """Return a copy that lacks what is meant for checks, since `setup` can reach any public host."""

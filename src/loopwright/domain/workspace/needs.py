@@ -134,7 +134,7 @@ def python_lacks(project: Project, has: PythonPackages, checks: Sequence[str], s
     lacks = []
     for each in _required(project, checks, strict):
         wanted = requirement_of(each.text)
-        if not (wanted and _applies(wanted, has.python)):
+        if not (wanted and applies(wanted, has.python)):
             continue
         if each.name not in has.versions:
             lacks.append(f"{each.name} is missing")
@@ -184,10 +184,11 @@ def _matters(name: str, checks: Sequence[str]) -> bool:
     return not _TOOLS.fullmatch(name) or any(re.search(rf"\b{re.escape(name)}\b", check) for check in checks)
 
 
-def _applies(requirement: Requirement, python: str) -> bool:
+def applies(requirement: Requirement, python: str, extra: str = "") -> bool:
     versions = {"python_full_version": python, "python_version": ".".join(python.split(".")[:2])}
+    known = {"extra": extra} | (versions if python else {})
     with contextlib.suppress(UndefinedComparison, UndefinedEnvironmentName):
-        return not requirement.marker or requirement.marker.evaluate(versions if python else {})
+        return not requirement.marker or requirement.marker.evaluate(known)
     return False
 
 
