@@ -17,7 +17,7 @@ from loopwright.domain.verify.checks import CheckResult, why_unrunnable
 from loopwright.domain.verify.guard.results import ExecutedTests, exempt
 from loopwright.domain.verify.guard.tampering import CheckObservation
 from loopwright.domain.verify.verdicts import Verification
-from loopwright.domain.workspace.environment import CommandResult, Workspace
+from loopwright.domain.workspace.environment import CommandEnvironment, CommandResult, Workspace
 from loopwright.domain.workspace.obstacles import Obstacle, blame, describe
 
 Observations = dict[str, CheckObservation]
@@ -32,15 +32,17 @@ class CheckRunner:
     ) -> schema.CheckOutput:
         workspace, criterion = checking.workspace, next(c for c in spec.criteria if c.id == name)
         wrapped = WrappedCheck(criterion.command or "", spec.options.test_report, afresh)
+        # The base's tests may need a package that the change drops together with their use of it.
+        site = spec.site if checking.original or checking.without_change else spec.site.for_checks()
 
         async def job(interrupted: bool) -> Recorder[schema.CheckOutput]:
-            run, rewrote = await self._with_room(spec, workspace, wrapped, interrupted)
+            run, rewrote = await self._with_room(spec, site, workspace, wrapped, interrupted)
             tests = run.tests
             allowed = await self._exempt(spec, checking, name, tests)
             obstacles: list[Obstacle] = []
             if not (rerun or checking.original or checking.without_change):
                 adapters = self._worktrees, self._mirrors
-                obstacles = await obstacles_of(run, spec.site, workspace, *adapters, allowed)
+                obstacles = await obstacles_of(run, site, workspace, *adapters, allowed)
 
             def record(tx: Tx) -> schema.CheckOutput:
                 check = run.result(tx.blobs.put(run.seen.output))
@@ -69,14 +71,19 @@ class CheckRunner:
         return exempt(allowed, tests)
 
     async def _with_room(
-        self, spec: Spec, workspace: Workspace, wrapped: WrappedCheck, interrupted: bool
+        self,
+        spec: Spec,
+        site: CommandEnvironment,
+        workspace: Workspace,
+        wrapped: WrappedCheck,
+        interrupted: bool,
     ) -> tuple[CheckRun, list[str]]:
         """Run the check, and put back what it rewrote.
 
         A lack of room is the check's result if the run filled the disk, since only its maker can mend that.
         Otherwise this raises `DiskFull`, and the run waits.
         """
-        site, timeout = spec.site, spec.options.check_timeout
+        timeout = spec.options.check_timeout
         try:
             if interrupted:
                 self._worktrees.require_room(workspace.run)
