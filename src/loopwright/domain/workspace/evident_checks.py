@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from loopwright.domain.verify.guard.files import FileTree
 from loopwright.domain.verify.runners import RUNNERS
 from loopwright.domain.workspace.check_folders import in_folder, is_auxiliary, upwards
+from loopwright.domain.workspace.manifests.node import node_manager
 from loopwright.domain.workspace.manifests.project import data_of, table
 
 _PYTHON_MANIFESTS = (
@@ -16,12 +17,6 @@ _PYTHON_MANIFESTS = (
     *("requirements.txt", "requirements-dev.txt", "requirements-test.txt", "Pipfile"),
 )
 _MANIFESTS = {*_PYTHON_MANIFESTS, "package.json", *(runner.marker for runner in RUNNERS)}
-_NODE_LOCKS = {
-    "pnpm-lock.yaml": "pnpm",
-    "pnpm-workspace.yaml": "pnpm",
-    "yarn.lock": "yarn",
-    "bun.lock": "bun",
-}
 _TASK_FILES = {"Makefile": "make", "GNUmakefile": "make", "justfile": "just", "Justfile": "just"}
 _PYTHON_TEST = re.compile(r"(?:^|/)(?:test_[^/]*|[^/]*_test|tests?)\.py$")
 _NEEDS_PYTEST = re.compile(r"^(?:(?:import|from) pytest\b|(?:async )?def test|class Test\w*:)", re.MULTILINE)
@@ -137,12 +132,7 @@ class _Project:
         return [path for path in self.files() if "test" in path and path.endswith((".js", ".mjs", ".cjs"))]
 
     def _node_manager(self) -> str:
-        for project in (_Project(self.tree, each) for each in upwards(self.folder)):
-            if named := re.match("npm|pnpm|yarn|bun", str(project._package().get("packageManager"))):
-                return named[0]
-            if lock := next(filter(project._has, _NODE_LOCKS), None):
-                return _NODE_LOCKS[lock]
-        return "npm"
+        return next(filter(None, (node_manager(self.tree, each) for each in upwards(self.folder))), "npm")
 
     def _package(self) -> dict[str, Any]:
         return data_of(self.tree, posixpath.join(self.folder, "package.json"))

@@ -53,6 +53,15 @@ def node_projects(tree: FileTree) -> list[Project]:
     return projects
 
 
+def node_manager(tree: FileTree, folder: str) -> str | None:
+    """Name the package manager that this folder's own files show, if any."""
+    named = data_of(tree, posixpath.join(folder, "package.json")).get("packageManager")
+    if found := re.match("npm|pnpm|yarn|bun", str(named)):
+        return found[0]
+    marks = _LOCKS | {"pnpm-workspace.yaml": "pnpm"}
+    return next((marks[name] for name in marks if posixpath.join(folder, name) in tree.entries), None)
+
+
 def workspace_patterns(tree: FileTree, folder: str) -> list[str]:
     workspaces = data_of(tree, posixpath.join(folder, "package.json")).get("workspaces")
     for_pnpm = strings(_pnpm_settings(tree, folder).get("packages"))
@@ -72,9 +81,8 @@ def _project(tree: FileTree, folder: str, folders: list[str]) -> Project:
 
     package, pnpm = data_of(tree, path("package.json")), _pnpm_settings(tree, folder)
     pinned = _PINNED.match(str(package.get("packageManager")))
-    locks = [name for name in _LOCKS if path(name) in tree.entries]
-    manager = pinned[1] if pinned else _LOCKS[locks[0]] if locks else "pnpm" if pnpm else "npm"
-    lock = next((path(name) for name in locks if _LOCKS[name] == manager), "")
+    manager = node_manager(tree, folder) or "npm"
+    lock = next((path(name) for name in _LOCKS if _LOCKS[name] == manager and path(name) in tree.entries), "")
 
     project = Project("node", folder, manager, path("package.json"))
     project.manager_version = pinned[2] if pinned else ""
