@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option, Typer
+from typer import Argument, BadParameter, Option, Typer
 
 Command = Callable[..., None]
 Commands = dict[str, list[Command | Typer]]
@@ -17,13 +17,22 @@ _guard = partial(Option, rich_help_panel="Guard")
 _visual = partial(Option, rich_help_panel="Judge by eye")
 
 JsonFlag = Annotated[bool, Option("--json", help="Print one JSON document; progress goes to stderr.")]
+
+
+def _commands(given: list[str] | None) -> list[str] | None:
+    if not all(map(str.strip, given or ())):
+        raise BadParameter('It is empty. Give it a command, as in --check "pytest -q".')
+    return given
+
+
 RunId = Annotated[str, Argument(metavar="ID", help="The run, as `loopwright list` shows it.")]
 GoalText = Annotated[str, Argument(metavar="GOAL", help="What should be true when the run ends.")]
 Repo = Annotated[str, Option(metavar="PATH|URL", help="The git repository.")]
 LocalRepo = Annotated[str, Option(metavar="PATH", help="The git repository, on this machine.")]
 Label = Annotated[str | None, Option(metavar="NAME", help="Run only on workers with this label.")]
 Checks = Annotated[
-    list[str] | None, Option("--check", metavar="CMD", help="Must exit 0, in this folder. Repeatable.")
+    list[str] | None,
+    Option("--check", metavar="CMD", callback=_commands, help="Must exit 0, in this folder. Repeatable."),
 ]
 ModelId = Annotated[
     str | None, Option(metavar="ID", help="Pin the maker to a model, or `auto` to have one chosen.")
