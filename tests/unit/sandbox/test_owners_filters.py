@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from activity_steps import make
 from fake_secrets import TOKEN
-from harness import commit, git
+from harness import commit, files_holding, git
 
 from loopwright.adapters.git.encrypted import encrypted_values
 from loopwright.adapters.git.remotes import Remote
@@ -226,6 +226,15 @@ async def test_what_a_maker_writes_for_a_filter_to_hide_is_known_once_its_worktr
     hidden = ["first words", "tiger", "in json 1", "second words", "other words"]
     said = mask(" | ".join([*hidden, "[shown-section]", "in the open"]), to_mask(project))
     assert [each for each in hidden if each in said] == [] and said.endswith("[shown-section] | in the open")
+
+
+async def test_the_owners_own_encrypted_values_are_not_copied_into_the_mirror(project):
+    encrypting(project).commit_as_user({"vault/c": "OLD=the owners words\n"})
+    project.configure(base=project.base)
+    await project.commit("echo NEW=the makers words >> vault/c")
+
+    assert {"the owners words", "the makers words"} <= set(to_mask(project))
+    assert not files_holding("the owners words", project.mirrors.path(project.repo))
 
 
 async def test_a_new_secret_is_known_while_its_filter_is_locked(project):

@@ -22,9 +22,10 @@ _KEPT_SECONDS = 30 * 24 * 3600
 _MOST_VALUES = 5000
 
 
-def note_values(mirror: Path, file: Path, shown: str = "") -> None:
-    """Note the values of a worktree's file, but for those that its stored form has `shown`."""
-    if values := sorted(value for value in _values_of(file) if value not in shown):
+def note_values(mirror: Path, file: Path, owners: Path, shown: str = "") -> None:
+    """Note the values of a worktree's file that neither the `owners` copy nor its stored form has `shown`."""
+    new = set(_values_of(file)).difference(_values_of(owners) if owners.is_file() else ())
+    if values := sorted(value for value in new if value not in shown):
         (mirror / _NOTES).mkdir(exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=mirror / _NOTES, delete=False) as draft:
             draft.write("\n".join(values).encode())
