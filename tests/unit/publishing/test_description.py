@@ -49,7 +49,7 @@ def test_it_reads_as_the_commit_then_the_proof_and_the_changes():
         "The parser took `W05` for a month, as in `#3`.\n\n- one_two\n- \\<b\\>\n\n"
         "Closes #7\nPart of up/stream#7\n\n"
         "### Proof\n\n- 1 test fails without it.\n- Not passing without the change: `test_week`\n\n"
-        "### Changes\n\n1 file, +3 -1\n\n```text\ndates.py  +3 -1\n```"
+        "### Files changed\n\n1 file, +3 -1\n\n```text\ndates.py  +3 -1\n```"
     )
     assert re.search(r"</summary>\n\n# verified.*\n\n</details>$", draft.text, re.DOTALL)
 
@@ -162,7 +162,7 @@ def test_a_template_is_filled_by_its_headings_and_keeps_the_rest():
         "## Type of change\n- [ ] Feature\n\nDescription\n---\n\nSUMMARY\n\n"
         "**How was it tested?**\n\nPROOF\n\n"
         "### Related issues\n\nCloses #7\n\n```\n<!-- kept -->\n```\n## Checklist\n"
-        "- [x] Added **tests** for changed code.\n- [ ] Tests and docs added\n\n### Changes\n\nCHANGES"
+        "- [x] Added **tests** for changed code.\n- [ ] Tests and docs added\n\n### Files changed\n\nCHANGES"
     )
     assert "[x]" not in filled(template, PARTS, adds_tests=False)
 

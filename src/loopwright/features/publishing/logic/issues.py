@@ -9,7 +9,7 @@ from loopwright.features.publishing.schema.issues import Issue, IssueName
 from loopwright.features.publishing.schema.posts import host_and_path
 
 _LONGEST_BODY = 66_000
-_HEADING = re.compile(r"(#{1,6}) .*|\*\*[^*]+\*\*:?")
+_HEADING = re.compile(r"#{1,6} .{1,200}|\*\*[^*]{1,200}\*\*:?")
 _BOX = re.compile(r"(?:[-*+]|\d+[.)]) +\[[ xX]\] +(.*)")
 _FORMALITIES = re.compile(
     r"pre-?(?:flight|requisites|submission|checks)|code of conduct|^\W*terms\W*$|existing issue"

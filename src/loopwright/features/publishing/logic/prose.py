@@ -11,6 +11,7 @@ from loopwright.domain.common.text import printable, unix_lines
 CLOSING_WORD = r"(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?)"
 
 _CLOSES = re.compile(rf"\b{CLOSING_WORD}(?=[\s:*_]{{1,20}}(?:[\w./-]{{0,200}}#\d|GH-\d|<?https?://))", re.I)
+_BLOCKS = MarkdownIt().disable("inline")
 _ITEM = re.compile(r" {0,3}(?:[-*]|\d{1,3}[.)]) +")
 _PIECE = re.compile(r"(?P<code>`[^`\s](?:[^`]*[^`\s])?`)|[^\s`]+|.")
 _ACTS = re.compile(r"@\w|#\d|\bGH-\d|://|www\.", re.IGNORECASE)
@@ -87,7 +88,7 @@ def without_hidden(markdown: str) -> str:
 
 
 def code_lines(markdown: str) -> set[int]:
-    blocks = (each.map for each in MarkdownIt().parse(markdown) if each.type in ("fence", "code_block"))
+    blocks = (each.map for each in _BLOCKS.parse(markdown) if each.type in ("fence", "code_block"))
     return {number for lines in blocks if lines for number in range(*lines)}
 
 

@@ -34,9 +34,9 @@ _HEADINGS: tuple[tuple[Part, str], ...] = (
     ("changes", r"\bchange[sd]\b"),
 )
 _NOT_OURS = re.compile(
-    r"\b(?:types?|kind|breaking|check ?list|change ?log|release|screenshots?|user-facing)\b"
+    r"^if\b|\b(?:types?|kind|breaking|check ?list|change ?log|release|screenshots?|user-facing)\b"
 )
-_TITLES: dict[Part, str] = {"proof": "Proof", "changes": "Changes", "dependencies": "Dependencies"}
+_TITLES: dict[Part, str] = {"proof": "Proof", "changes": "Files changed", "dependencies": "Dependencies"}
 _LABEL = re.compile(r"\*\*[^*]+\*\*:?|[^\n]{1,80}:")
 _BLANK = r"(?:[\w./-]*# ?(?:\d+|x+|n+|_+|\?+|\.+|issue\w*)?)?(?: ?[(<\[{][^\n]{0,60}[)>\]}])?"
 _PLACEHOLDER = re.compile(rf"(?:[-*] )?\**{CLOSING_WORD}[:* ]*{_BLANK}[.* ]*|(?:[-*] )?[\w./-]*#x+", re.I)
@@ -83,8 +83,9 @@ def filled(template: str, parts: dict[Part, str], adds_tests: bool) -> str:
             lines[number] = "" if _PROMPT.fullmatch(lines[number].strip()) else lines[number]
         lines[at] += f"\n\n{left.pop(part)}\n"
         del free[at]
-    above = [left.get("summary", ""), left.get("issues", "")]
-    below = [f"### {title}\n\n{left[part]}" for part, title in _TITLES.items() if part in left]
+    above = [left.pop("summary"), left.pop("issues", "")] if "summary" in left else []
+    below = [left.get("issues", "")]
+    below += [f"### {title}\n\n{left[part]}" for part, title in _TITLES.items() if part in left]
     return tidied("\n\n".join([*above, "\n".join(lines), *below]))
 
 
