@@ -3,12 +3,13 @@
 import os
 import re
 import shlex
+import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from loopwright.adapters.git.command import Git, GitError
-from loopwright.domain.commits.series import HARNESS, Commit, Person
+from loopwright.domain.commits.series import HARNESS, Person
 from loopwright.domain.commits.variables import FINDS_KEYS, git_variables
 from loopwright.domain.common.secrets import mask
 from loopwright.domain.common.text import one_line, with_full_stop
@@ -56,10 +57,6 @@ class Owner:
         commit = Git.private(self._mirror).using(**who)("commit-tree", *arguments, stdin=text)
         return commit, self._cannot_sign if sign else ""
 
-    def adopt(self, commit: Commit, message: str) -> str:
-        """Make a commit of the harness's again as the owner's, signed if their git can."""
-        return self.commit(commit.tree, commit.parents, message, commit.date, sign=self.signs)[0]
-
     def _signed(self, who: dict[str, str], arguments: list[str], text: bytes) -> str:
         """With no terminal and no display, a signer has nowhere to ask for a passphrase."""
         git = self._git.using(
@@ -77,6 +74,8 @@ class Owner:
         program = named.split("\n")[-1].partition(" ")[2] or ("gpg" if form == "openpgp" else "gpgsm")
         if form != "openpgp" and not (form == "x509" and Path(program).name == "gpgsm"):
             return {}
+        if not shutil.which(self._git.folder / program if "/" in program else program):
+            return {}  # Git then names the program that is missing.
         # In a batch, loopback asks nobody, and still takes a passphrase from the owner's own options.
         mode, script = "loopback" if form == "openpgp" else "error", folder / "sign"
         script.write_text(f'#!/bin/sh\nexec {shlex.quote(program)} --batch --pinentry-mode={mode} "$@"\n')
@@ -91,6 +90,6 @@ class Owner:
 def _explained(error: GitError) -> str:
     lines = (re.sub(r"^(?:error|fatal): ", "", line) for line in error.detail.split("\n"))
     cause = " ".join(line for line in lines if not line.startswith("[GNUPG:]"))
-    if re.search("passphrase|batchmode|pinentry|failed to sign the data$", cause, re.IGNORECASE):
+    if re.search("passphrase|batchmode|pinentry|^gpg failed to sign the data$", cause, re.IGNORECASE):
         return "The key is missing, or needs a passphrase that no agent holds."
     return with_full_stop(one_line(mask(cause), 300)) or "The signing program failed."
