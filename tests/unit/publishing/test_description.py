@@ -115,6 +115,12 @@ def test_what_a_model_wrote_does_nothing(text, template):
 
 def test_code_in_a_message_stays_code():
     assert as_prose("Run:\n\n    a <b>\n    c\n\nDone") == "Run:\n\n```text\na <b>\nc\n```\n\nDone"
+    assert as_prose("`a`@all") == "`a` `@all`"
+
+
+def test_a_long_template_leaves_less_room_for_the_receipt():
+    criteria = [CriterionResult(id=f"c{n}", text="Met", evidence="e" * 2000) for n in range(28)]
+    assert len(described(criteria=criteria, template="word " * 2900).body) < 65_536
 
 
 def test_the_largest_description_fits_and_holds_no_secret():
