@@ -49,7 +49,7 @@ def test_it_reads_as_the_commit_then_the_proof_and_the_changes():
         "The parser took `W05` for a month, as in `#3`.\n\n- one_two\n- \\<b\\>\n\n"
         "Closes #7\nPart of up/stream#7\n\n"
         "### Proof\n\n- 1 test fails without it.\n- Not passing without the change: `test_week`\n\n"
-        "### Changes\n\n1 file, +3 -1\n\n```text\ndates.py  +3 -1\n```"
+        "### Files changed\n\n1 file, +3 -1\n\n```text\ndates.py  +3 -1\n```"
     )
     assert re.search(r"</summary>\n\n# verified.*\n\n</details>$", draft.text, re.DOTALL)
 
@@ -115,6 +115,12 @@ def test_what_a_model_wrote_does_nothing(text, template):
 
 def test_code_in_a_message_stays_code():
     assert as_prose("Run:\n\n    a <b>\n    c\n\nDone") == "Run:\n\n```text\na <b>\nc\n```\n\nDone"
+    assert as_prose("`a`@all") == "`a` `@all`"
+
+
+def test_a_long_template_leaves_less_room_for_the_receipt():
+    criteria = [CriterionResult(id=f"c{n}", text="Met", evidence="e" * 2000) for n in range(28)]
+    assert len(described(criteria=criteria, template="word " * 2900).body) < 65_536
 
 
 def test_the_largest_description_fits_and_holds_no_secret():
@@ -162,7 +168,7 @@ def test_a_template_is_filled_by_its_headings_and_keeps_the_rest():
         "## Type of change\n- [ ] Feature\n\nDescription\n---\n\nSUMMARY\n\n"
         "**How was it tested?**\n\nPROOF\n\n"
         "### Related issues\n\nCloses #7\n\n```\n<!-- kept -->\n```\n## Checklist\n"
-        "- [x] Added **tests** for changed code.\n- [ ] Tests and docs added\n\n### Changes\n\nCHANGES"
+        "- [x] Added **tests** for changed code.\n- [ ] Tests and docs added\n\n### Files changed\n\nCHANGES"
     )
     assert "[x]" not in filled(template, PARTS, adds_tests=False)
 
