@@ -65,7 +65,7 @@ def after_fate(run: RunStatus, record: FateRecord) -> str:
     """Return the next step if the result is no longer where the run left it, and else an empty string."""
     if record.fate in TAKEN:
         is_named = record.branch.startswith((HEADS, REMOTES))
-        taken = f"Nothing. It is in {branch_name(record.branch) if is_named else 'the main branch'}."
+        taken = f"Nothing. It is in {branch_name(record.branch)}." if is_named else "Nothing. It has gone in."
         edits = f" loopwright diff {shlex.quote(run.id)} --edits shows what was changed on the way."
         return taken + edits if record.edits else taken
     if record.fate == "discarded":
