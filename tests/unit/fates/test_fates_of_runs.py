@@ -164,7 +164,10 @@ async def test_a_squashed_pull_request_is_merged_even_if_nothing_can_be_fetched(
 
 
 async def test_a_repository_given_as_a_url_is_not_fetched_for_a_status(activities, hub, monkeypatch):
-    run = await result(activities, repo=f"file://{hub.bare}")
+    opened, work = await make(activities, "echo 42 > answer.txt", repo=f"file://{hub.bare}")
+    git(hub.bare, "branch", "result", work.commit)
+    opened.state.status.branch = "result"
+    run = await opened.close("verified")
     with monkeypatch.context() as patch:
         patch.setattr("loopwright.adapters.host.fates.refresh_fates.__defaults__", (None, lambda _: False))
         assert (await status(run)).fate == "open"  # The clone has never had the branch.
