@@ -71,6 +71,9 @@ class FollowActivities:
         if _now() >= follower.status.until and not follower.round:
             follower.ending = follower.ending or Ending(state="stopped", reason=limits.OUT_OF_TIME)
         if (ending := follower.ending) and not follower.round:
+            if ending.state != "stopped" and not ending.looks:
+                with _noting_faults(follower):
+                    await self._record_fate(follower)
             ending.looks += 1
             if not follower.outbox or look.cancelled or ending.looks > _TRIES_FOR_LAST_REPLIES:
                 follower.status.state, follower.status.reason = ending.state, ending.reason
@@ -83,9 +86,6 @@ class FollowActivities:
         follower.updated_at, follower.head, follower.base = pull.updated_at, pull.head.sha, pull.base.ref
         newest = await self._rounds.newest_run(follower)
         if pull.state != "open":
-            if follower.run and (key := await self._store.find_run(follower.run)):
-                home, api = self._shared.mirrors.home, self._github.api()
-                await record_pull_request(self._store, home, key, pull.model_dump(), api)
             follower.ending = (
                 Ending(state="merged", reason="The pull request was merged.")
                 if pull.merged_at
@@ -95,6 +95,12 @@ class FollowActivities:
             follower.ending = Ending(state="stopped", reason="Its result was discarded.")
         elif newest.ended and not follower.round and (need := await self._needs.next(follower, spec, pull)):
             await self._meet(follower, spec, pull, need)
+
+    async def _record_fate(self, follower: Follower) -> None:
+        """This comes after the last round has ended, since a chain's fate is kept with its newest run."""
+        if follower.run and (key := await self._store.find_run(follower.run)):
+            pull = await self._github.pull_request(follower.repository, follower.number)
+            await record_pull_request(self._store, self._shared.mirrors.home, key, pull, self._github.api())
 
     async def _meet(self, follower: Follower, spec: Spec, pull: Pull, need: Need) -> None:
         if not (bound := limits.bound_reached(follower, _now())):
@@ -154,7 +160,9 @@ def _noting_faults(follower: Follower) -> Iterator[None]:
         follower.status.problem = follower.news = str(error)
     except Exception as error:  # A failed workflow would end the following, and tell nobody.
         logger.exception("Could not look at the pull request")
-        follower.status.problem = follower.news = f"A look failed ({type(error).__name__}); see the worker's log."
+        follower.status.problem = follower.news = (
+            f"A look failed ({type(error).__name__}); see the worker's log."
+        )
 
 
 def _now() -> datetime:

@@ -59,9 +59,13 @@ async def test_a_round_that_fails_says_why_and_does_not_spoil_the_next(real_flow
     assert "give up" not in real_flow.requests("verifier")[-1].text
     assert len(await Client().runs()) == 1
 
-    github.close(1)
+    real_flow.local_activities = False
+    github.comment(1, "ann", "Run: echo half > done; touch begun; sleep 600")
+    await until(lambda: list(real_flow.home.glob("worktrees/*/**/begun")))
+    github.merge(1, "squash")
     ended = await following(run, lambda it: not it.is_live)
-    assert (ended.state, ended.rounds) == ("closed", 2) and ended.cost_usd > 0
+    assert (ended.state, ended.rounds, (await run.status()).fate) == ("merged", 3, "merged")
+    assert github.comments[-1]["body"].endswith("the revision was cancelled.") and github.sha(1) == head
 
 
 async def test_it_waits_for_the_owners_revision_and_a_cancel_stops_it_and_its_round(real_flow, github):

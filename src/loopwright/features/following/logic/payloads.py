@@ -14,8 +14,6 @@ class Side(Record):
 
 
 class Pull(Record):
-    number: int
-    html_url: str
     state: str
     merged_at: str | None = None
     mergeable: bool | None = None

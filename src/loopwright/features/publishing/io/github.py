@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import functools
 import re
+import ssl
 import time
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable
@@ -218,6 +220,7 @@ class GitHub:
                 base_url=self.api(),
                 headers=_HEADERS | ({"Authorization": f"token {token}"} if token else {}),
                 timeout=30,
+                verify=_tls_context(),
                 follow_redirects=True,  # A log is on another host, to which httpx2 does not send the token.
                 event_hooks={"response": [check]},
             ) as client:
@@ -226,6 +229,12 @@ class GitHub:
             raise GitHubBusy("GitHub could not be reached. Check the network, and `github_api`.") from None
         except (ValueError, KeyError, TypeError):
             raise LoopwrightError("The answer was not GitHub's. Check `github_api`.") from None
+
+
+@functools.cache
+def _tls_context() -> ssl.SSLContext:
+    """Making one takes 30 ms, and a follower makes several requests at each look."""
+    return httpx2.create_ssl_context()
 
 
 def _message(response: httpx2.Response) -> str:
