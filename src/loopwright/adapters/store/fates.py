@@ -83,9 +83,16 @@ class Fates:
         if not last.seen:
             spec = self._tx.records.spec(work.key)
             last.target, last.snapshot = spec.target, spec.snapshot
-        return Result(
-            work.key, "", run.id, run.base or "", run.commit or "", run.branch or "", self.pull(work), last
-        )
+        pull = self.pull(work)
+        made = self._last_pushed(work) if pull and pull.state == "merged" and pull.head != run.commit else run
+        return Result(work.key, "", run.id, made.base or "", made.commit or "", run.branch or "", pull, last)
+
+    def _last_pushed(self, work: Work) -> RunStatus:
+        """A revision that failed was never pushed, so its absence from the merge is no edit of the owner's."""
+        key, run = work.key, work.run
+        while run.status != "verified" and (key := self._tx.records.spec(key).revises):
+            run = self._tx.records.bare(key)
+        return run
 
     def results_behind(self, key: str) -> list[tuple[str, Result]]:
         """List the results, each with its repository, on whose fates the run's status depends."""
@@ -185,7 +192,7 @@ def record_pull_request_state(tx: Tx, key: str, pull: PullRequestState) -> None:
     record, was = fates.result(work).last, fates.pull(work)
     tx.results.put(work.key, pull)
     if record.fate not in TAKEN and (not was or was.state != pull.state):
-        as_merged: Fate = "merged" if pull.head == work.run.commit else "edited"
+        as_merged: Fate = "merged" if pull.head == Fates(tx).result(work).commit else "edited"
         record.fate = as_merged if pull.state == "merged" else fate_of_unmerged(pull, True)
         record.branch = ""
         tx.results.put(work.key, record)
