@@ -6,6 +6,7 @@ from harness import history_bytes, until
 
 from loopwright.features.following.schema.follower import Following
 from loopwright.features.following.schema.workflow import FOLLOW_WORKFLOW, WAKE, FollowInput, LookResult
+from loopwright.workflows import following
 
 ENDED = Following(pull_request="", max_rounds=1, budget=1, until=datetime.now(UTC), workflow_id="")
 
@@ -21,13 +22,14 @@ async def start(flow, wait, ends):
     return await flow.client.start_workflow(FOLLOW_WORKFLOW, request, id=flow.queue, task_queue=flow.queue)
 
 
-async def test_its_history_stays_small_however_long_it_looks(flow):
-    handle = await start(flow, 0.001, lambda _: len(flow.log) == 60)
+async def test_its_history_stays_small_however_long_it_looks(flow, monkeypatch):
+    monkeypatch.setattr(following, "_LONGEST_HISTORY", 50)
+    handle = await start(flow, 0.001, lambda _: len(flow.log) == 12)
     await handle.result()
 
     histories = await flow.histories(handle.id)
-    assert len(histories) == 2
-    assert all(len(each.events) < 520 and len(history_bytes(each)) < 100_000 for each in histories)
+    assert len(histories) == 3
+    assert all(len(each.events) < 70 and len(history_bytes(each)) < 12_000 for each in histories)
 
 
 async def test_a_wake_and_a_cancel_each_end_a_long_wait(flow):

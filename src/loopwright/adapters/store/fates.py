@@ -88,7 +88,7 @@ class Fates:
         return Result(work.key, "", run.id, made.base or "", made.commit or "", run.branch or "", pull, last)
 
     def _last_pushed(self, work: Work) -> RunStatus:
-        """A revision that failed was never pushed, so its absence from the merge is no edit of the owner's."""
+        """A revision that failed was never pushed, so its absence from the merge is no edit."""
         key, run = work.key, work.run
         while run.status != "verified" and (key := self._tx.records.spec(key).revises):
             run = self._tx.records.bare(key)
