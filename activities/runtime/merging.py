@@ -60,7 +60,8 @@ async def merge_results_into(spec: Spec, ids: list[str], store: Store, mirrors: 
         # The user may have added to the branch, or deleted it.
         commit = await asyncio.to_thread(host.tip, repo, run.branch or "") or run.commit or result.start
         await mirrors.fetch(repo, commit)
-        if await asyncio.to_thread(is_merged, repo, result.base, commit, spec.base):
+        was_edited_in = run.fate == "edited" and spec.request.base in (None, "HEAD")
+        if was_edited_in or await asyncio.to_thread(is_merged, repo, result.base, commit, spec.base):
             raise LoopwrightError(f"{run.id} is merged already. Leave it out.")
         merged, conflicts = await mirrors.merge(repo, spec.start, commit, f"Land {one_line(run.id, 200)}\n")
         if conflicts or spec.merges:

@@ -148,7 +148,8 @@ class Revisions:
         if pushed:
             _take_pushed(spec, run, pushed)
 
-        if spec.start != spec.base and is_merged(repo, spec.base, spec.start, onto):
+        was_edited_in = run.fate == "edited" and not request.base
+        if was_edited_in or (spec.start != spec.base and is_merged(repo, spec.base, spec.start, onto)):
             _start_anew(spec, request, run, onto)
             return
         if (base := ancestry.fork_point(repo, spec.base, spec.start, onto)) != spec.base:

@@ -58,7 +58,7 @@ class ChildRuns:
         conflict = schema.Conflict(run=self._run.key, plan=plan, piece=merge.label, files=merged.conflicts)
         request = await call(schema.ASK_TO_RESOLVE, conflict, f"describe the conflicts of {merge.label}")
         task = schema.ChildTask(
-            name=f"merge-{name}", kind="goal", request=request, phase="merge", commit=merged.commit
+            name=f"merge-{name}", kind="goal", request=request, phase=schema.CONFLICTS, commit=merged.commit
         )
         files = one_line(", ".join(merged.conflicts), 300)
         if not plan:  # A fan-out's released histories have no such note.

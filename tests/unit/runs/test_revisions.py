@@ -5,9 +5,9 @@ from activity_steps import make
 from harness import commit, git
 from temporalio.exceptions import ApplicationError
 
-from loopwright import LoopwrightError
+from loopwright import Client, LoopwrightError
 from loopwright.client.session import make_request
-from loopwright.domain.runs.requests import GoalRequest
+from loopwright.domain.runs.requests import GoalRequest, VerifyRequest
 
 
 @pytest.fixture
@@ -56,12 +56,15 @@ async def test_upstreams_commits_that_the_owner_took_in_are_not_part_of_the_chan
     assert (spec.base, spec.start) == (tip, git(repo, "rev-parse", first.branch))
 
 
-async def test_feedback_on_a_merged_result_is_a_new_result(activities, first):
+@pytest.mark.parametrize("edits", [{}, {"answer.txt": "42\nand more\n"}])
+async def test_feedback_on_a_merged_result_is_a_new_result(activities, first, edits):
     git(activities.repo, "merge", "--squash", first.branch)
-    tip = commit(activities.repo, {})
+    tip = commit(activities.repo, edits, f"Squash\n\nLoopwright-Run: {first.id}")
     git(activities.repo, "branch", "-D", first.branch)
-    with pytest.raises(ApplicationError, match="merged already"):
-        await activities.open(continues=first.id, rebase=True)
+    assert (await (await Client().get(first.id)).status()).fate == ("edited" if edits else "merged")
+    for asked in ({"continues": first.id, "rebase": True}, {"kind": VerifyRequest, "lands": [first.id]}):
+        with pytest.raises(ApplicationError, match="merged already"):
+            await activities.open(**asked, base="HEAD" if "lands" in asked else None)
 
     spec = await revise(activities, first, feedback="More")
     assert (spec.base, spec.start, spec.adds_to, spec.revises) == (tip, tip, None, "")

@@ -20,13 +20,18 @@ async def test_a_script_that_ends_on_a_goal_is_held_to_the_runs_own_checks(real_
     assert result.status == "unverified" and CHECK in result.reason
 
 
-async def test_a_conflict_is_a_goal_of_its_own(real_flow):
-    result = await (
-        await fan_out(real_flow, piece("a", "echo one > shared"), piece("b", "echo two > shared"))
-    ).result()
+async def test_a_conflict_is_a_goal_of_its_own_and_the_pieces_that_passed_can_be_landed(real_flow):
+    clashing = piece("a", "echo one > shared"), piece("b", "echo two > shared")
+    failing = piece("c", "true", checks=["test -e c"])
+    result = await (await fan_out(real_flow, *clashing, failing, max_stalls=1, id="all")).result()
 
-    assert (result.status, real_flow.show(result, "shared")) == ("verified", "one\ntwo")
+    assert (result.status, real_flow.show(result, "shared")) == ("stalled", "one\ntwo")
     assert [child.phase for child in result.children].count("merge") == 1
+
+    landed = await (await Client().land(["all"])).result()
+    assert (landed.status, real_flow.show(landed, "shared")) == ("verified", "one\ntwo")
+    assert sorted(landed.goal.removeprefix("Land ").split(", ")) == ["all/piece-a", "all/piece-b"]
+    assert git(real_flow.repo, "rev-list", "--count", f"main..{landed.branch}") == "2"
 
 
 @pytest.mark.parametrize(

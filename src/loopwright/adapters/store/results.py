@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, case, select
 from loopwright.adapters.host.kinds import run_kind
 from loopwright.adapters.store.schema import runs
 from loopwright.domain.common.text import clip, plural, with_full_stop
+from loopwright.domain.runs.schema import CONFLICTS
 from loopwright.domain.runs.status import LIVE, SUCCESS, RunStatus
 
 if TYPE_CHECKING:
@@ -74,6 +75,7 @@ def works(tx: Tx, *among: ColumnElement[bool], limit: int | None = None) -> list
     """List the results of these runs, discarded ones too, newest first."""
     is_root = runs.c.key == runs.c.root
     is_orphan = (runs.c.status == "verified") & _ROOTS.c.status.not_in((*LIVE, *SUCCESS))
+    is_orphan &= runs.c.phase != CONFLICTS  # Resolving a conflict is no result by itself.
     was_discarded = runs.c.record.contains('"discarded":"')
     query = (
         select(runs.c.key, runs.c.repo, runs.c.record, runs.c.continued_by, runs.c.started)

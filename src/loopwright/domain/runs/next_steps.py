@@ -43,6 +43,8 @@ def next_step(
 def merge_or_continue(run: RunStatus) -> str:
     """Suggest the next step for an ended run whose result is a branch."""
     name = shlex.quote(run.id)
+    if run.status == "blocked" and run.kind == "goal":
+        return f'loopwright continue {name} "YOUR ANSWER" goes on; loopwright logs {name} shows what happened'
     if not run.succeeded:
         return f"loopwright logs {name} shows what happened; loopwright continue {name} goes on from there"
     if run.branch and run.pull_request:

@@ -11,6 +11,9 @@ from loopwright.domain.runs.requests import AnyRequest
 from loopwright.domain.runs.status import Ending, RunStatus, Stage
 from loopwright.domain.workspace.environment import Workspace
 
+CONFLICTS = "merge"
+"""The phase of the child runs that resolve conflicts."""
+
 
 class ChildTask(Record):
     name: str
