@@ -1,5 +1,7 @@
 """Pieces and rival attempts, with real merges and one budget."""
 
+import re
+
 import pytest
 from fanout_plans import fan_out, obey, piece
 from harness import CHECK, FIX, commit, git, reaches
@@ -30,7 +32,7 @@ async def test_a_conflict_is_a_goal_of_its_own_and_the_pieces_that_passed_can_be
 
     landed = await (await Client().land(["all"])).result()
     assert (landed.status, real_flow.show(landed, "shared")) == ("verified", "one\ntwo")
-    assert sorted(landed.goal.removeprefix("Land ").split(", ")) == ["all/piece-a", "all/piece-b"]
+    assert sorted(re.findall(r"all/([\w-]+)", landed.goal)) == ["piece-a", "piece-b"]
     assert git(real_flow.repo, "rev-list", "--count", f"main..{landed.branch}") == "2"
 
 
