@@ -19,17 +19,17 @@ class PullRequests(GitHub):
     async def discussion(self, repository: str, number: int) -> Discussion:
         """Reviews are listed first, so that one submitted meanwhile is not seen without its comments."""
         posts = {
-            "reviews": await self._list(f"/repos/{repository}/pulls/{number}/reviews"),
-            "inline": await self._list(f"/repos/{repository}/pulls/{number}/comments"),
-            "comments": await self._list(f"/repos/{repository}/issues/{number}/comments"),
+            "reviews": await self._list(f"/repos/{repository}/pulls/{number}/reviews", poll=True),
+            "inline": await self._list(f"/repos/{repository}/pulls/{number}/comments", poll=True),
+            "comments": await self._list(f"/repos/{repository}/issues/{number}/comments", poll=True),
         }
         return _read(Discussion, posts)
 
     async def checks(self, repository: str, commit: str) -> list[Check]:
         """Return the newest result of each check run and commit status."""
         path = f"/repos/{repository}/commits/{commit}"
-        runs = await self._list(f"{path}/check-runs", "check_runs")
-        statuses = await self._list(f"{path}/status", "statuses")
+        runs = await self._list(f"{path}/check-runs", "check_runs", poll=True)
+        statuses = await self._list(f"{path}/status", "statuses", poll=True)
         return [*map(_check_run, runs), *map(_status, statuses)]
 
     async def rerun_failed_jobs(self, repository: str, commit: str, jobs: list[Check]) -> bool:

@@ -172,11 +172,14 @@ class GitHub:
                 tail = (tail + chunk)[-4 * size :]
         return printable(_TIMESTAMP.sub("", tail.decode(errors="replace")))[-size:]
 
-    async def _list(self, path: str, field: str = "", **query: str) -> list[dict[str, Any]]:
+    async def _list(
+        self, path: str, field: str = "", *, poll: bool = False, **query: str
+    ) -> list[dict[str, Any]]:
+        """Only a `poll` trusts the pages that it knows. Whether to post is decided on a whole answer."""
         found: list[dict[str, Any]] = []
         async with self._client(path) as client:
             for number in range(1, _MOST_PAGES + 1):
-                page = await self._get(client, path, {**query, "per_page": _PAGE_SIZE, "page": number})
+                page = await self._get(client, path, {**query, "per_page": _PAGE_SIZE, "page": number}, poll)
                 items = page.body[field] if field else page.body
                 found += items
                 # A full last page is "not modified" even when another has come after it.
@@ -187,14 +190,14 @@ class GitHub:
     async def _send(self, method: str, path: str, fields: dict[str, Any] | None = None) -> dict[str, Any]:
         async with self._client(path) as client:
             if method == "GET":
-                return dict((await self._get(client, path, {})).body)
+                return dict((await self._get(client, path, {}, True)).body)
             answer = await client.request(method, path, json=fields)
             return dict(answer.json() if answer.content else {})
 
-    async def _get(self, client: httpx2.AsyncClient, path: str, query: dict[str, Any]) -> _Page:
-        """Ask only for what has changed, since the rate limit does not count an answer of 304."""
+    async def _get(self, client: httpx2.AsyncClient, path: str, query: dict[str, Any], poll: bool) -> _Page:
+        """A `poll` asks only for what has changed, since the rate limit does not count an answer of 304."""
         key = f"{client.base_url}{path}", str(query)
-        page = self._known.get(key)
+        page = self._known.get(key) if poll else None
         answer = await client.get(path, params=query, headers={"If-None-Match": page.etag} if page else {})
         if not (page and answer.status_code == 304):
             page = _Page(answer.headers.get("etag", ""), answer.json(), "next" in answer.links)
