@@ -105,7 +105,8 @@ class RunHandle:
 
         On an ended run whose pull request is no longer followed, follow it again.
         """
-        if (await self.status()).ended and await self._session.followed.resume(self._key):
+        status = await self.status()
+        if status.ended and status.following and await self._session.followed.resume(self._key):
             return await self.status()
         return await self._control("resume")
 
@@ -150,13 +151,13 @@ class RunHandle:
         Raises:
             LoopwrightError: It has not ended within two minutes. The cancel still holds.
         """
-        if not (await self.status()).ended:
+        if not (status := await self.status()).ended:
             try:
                 await self._session.temporal.cancel(self.id)
             except LoopwrightError:
                 if not (await self.status()).ended:
                     raise
-        else:
+        elif status.following:
             await self._session.followed.stop(self._key)
         with contextlib.suppress(TimeoutError):
             return await asyncio.wait_for(self.result(), _ENDS_WITHIN)
