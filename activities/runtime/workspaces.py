@@ -157,10 +157,8 @@ class WorkspaceActivities:
             spec = await self._store.spec(run.key)
             await summarise_work(self._store, self._mirrors, run, spec, request.commit, words)
             finisher = Finisher(self._store, self._mirrors, run.key, spec)
-            adopted.commit, adopted.branch = (
-                request.commit,
-                await finisher.publish_draft(run.id, request.commit),
-            )
+            adopted.commit = request.commit
+            adopted.branch = await finisher.publish_draft(run.id, request.commit)
         return adopted
 
     @implements(schema.ASK_FOR_A_RIVAL)
