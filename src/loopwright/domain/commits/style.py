@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from pathlib import PurePosixPath
 
 from loopwright.domain.commits.messages import WIDTH, shortened
 from loopwright.domain.common.base import Record
@@ -63,7 +62,7 @@ def plain_message(goal: str, paths: list[str], style: CommitStyle) -> str:
     if sentence and len(subject) <= WIDTH and not sentence.endswith("?"):
         body = "" if opening.lstrip("# ").rstrip(".:") == sentence else opening
     else:
-        names = list(dict.fromkeys(PurePosixPath(path).name for path in paths))
+        names = list(dict.fromkeys(path.rpartition("/")[2] for path in paths))
         subject, body = _in_style(f"Update {' and '.join(names)}", paths, style), opening
         if len(subject) > WIDTH or not 0 < len(names) < 3:
             subject = _in_style(f"Update {plural(len(paths), 'file')}", paths, style)
@@ -104,5 +103,5 @@ def _type_of(summary: str, paths: list[str]) -> str:
 
 
 def _area_of(paths: list[str]) -> str:
-    path = PurePosixPath(min(paths, key=lambda each: "test" in each))
-    return path.stem if path.parent.name in ("", "src", "lib") else path.parent.name
+    *_, folder, name = ["", *min(paths, key=lambda each: "test" in each).split("/")]
+    return (name.rpartition(".")[0] or name) if folder in ("", "src", "lib") else folder
