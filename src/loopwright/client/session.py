@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.host.disk import disk_guard
+from loopwright.adapters.host.fates import refresh_fates
 from loopwright.adapters.host.machine import Host
 from loopwright.adapters.llm.credentials import has_credentials
 from loopwright.adapters.stack.cluster import stack_for
@@ -24,6 +25,7 @@ from loopwright.domain.runs.outages import SAVING
 from loopwright.domain.runs.payloads import check_size
 from loopwright.domain.runs.requests import AnyRequest, RunInput, check_id, id_words, request_from
 from loopwright.domain.runs.status import RunStatus
+from loopwright.features.following.service import FollowedPullRequests
 from loopwright.features.routines.schema.firings import Firing
 from loopwright.settings import Settings, load_settings
 
@@ -52,6 +54,7 @@ class Session:
         self.store = Store(settings.home, settings.database_url)
         self.mirrors = Mirrors(settings.home)
         self.temporal = Temporal(settings, self.stack, progress)
+        self.followed = FollowedPullRequests(self.store, self.temporal)
 
     async def start(self, run_id: str | None, request: AnyRequest) -> tuple[str, str]:
         """Return the run's id and key, once the worker has recorded it."""
@@ -124,7 +127,16 @@ class Session:
         return None
 
     async def status(self, key: str, probe: bool = True) -> RunStatus:
-        """With `probe`, ask Temporal too, which alone knows of a terminate or a reset."""
+        """With `probe`, ask git for the fate, and Temporal, which alone knows of a terminate or a reset."""
+        return (await self.statuses([key]))[0] if probe else await self._status(key, probe)
+
+    async def statuses(self, keys: list[str]) -> list[RunStatus]:
+        """Probe several runs, with one look at each repository."""
+        if keys:
+            await refresh_fates(self.store, self.settings.home, keys)
+        return [await self._status(key, probe=True) for key in keys]
+
+    async def _status(self, key: str, probe: bool) -> RunStatus:
         status = await self.store.status(key)
         if not status.ended and not self.stack.find():
             status.reason = f"{status.reason} {self.stack.absence}".strip()
@@ -142,6 +154,10 @@ class Session:
         while self._is_being_saved(status):
             await asyncio.sleep(POLL)
             status = await self.store.status(key)
+        if probe and status.ended and any(each.is_live for each in status.following):
+            status.following = await self.followed.checked(
+                key, "" if self.stack.find() else self.stack.absence
+            )
         if self.stack.is_embedded and (server := self.stack.server.ready()):
             status.ui = server.page_of(status.id)
         return status

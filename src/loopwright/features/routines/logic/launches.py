@@ -28,6 +28,7 @@ def work_key(applied: AppliedRoutine, trigger: Trigger) -> str:
         return ""
     asked = [routine.run.get(name) for name in ("goal", "rubric", "rubric_text", "plan", "each")]
     text = "" if routine.kind == "triage" else trigger.text
+    text += trigger.report.body if text and trigger.report else ""
     key = digest(applied.repo, applied.branch, routine.kind, asked, applied.options.checks, text)
     return f"fork:{key}" if trigger.fork else key  # Other firings' fixes may hold unpushed commits.
 
@@ -96,4 +97,4 @@ def _publication(applied: AppliedRoutine, trigger: Trigger) -> dict[str, Any] | 
     # A number means something only in the repository that it came from.
     repository = trigger.repository if comment_on else wanted.repository or trigger.repository
     target = {"comment_on": comment_on, "repository": repository, "base": applied.branch}
-    return wanted.model_dump(include={"pull_request", "issues"}) | target
+    return wanted.model_dump(include={"pull_request", "follow", "issues"}) | target
