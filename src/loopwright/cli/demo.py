@@ -54,6 +54,7 @@ def demo(
         first = await watch(run, stay=False)
         if not first.succeeded:
             return [first]
+        note(f"Its work is one commit on {first.branch}:\n\n{first.commit_message}\n", "dim")
         note(f"What it wrote to STATE.md:\n\n{(repo / 'STATE.md').read_text()}", "dim")
         note("A second goal, whose agents start with that in their prompt:", "bold")
         model.script = story.SECOND
