@@ -5,6 +5,7 @@ import atexit
 import functools
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -127,17 +128,26 @@ def run_cold(arguments, folder, environ):
 @functools.cache
 def thrifty_temporal():
     """The real server, on less processor time. It does not sync, which only a power cut would show."""
-    real = shlex.quote(str(find_temporal(Settings(cache=os.environ["LOOPWRIGHT_CACHE"]))))
+    real = _without_checksum(find_temporal(Settings(cache=os.environ["LOOPWRIGHT_CACHE"])))
     folder = tempfile.mkdtemp(prefix="loopwright-temporal-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     wrapper = Path(folder, "temporal")
     flags = ["--sqlite-pragma=synchronous=off", *(f"--dynamic-config-value={each}" for each in _SMALL_SERVER)]
     wrapper.write_text(
         f'#!/bin/sh\n[ "$1" != server ] || set -- "$@" {shlex.join(flags)}\n'
-        f'GOGC=400 GODEBUG=gcshrinkstackoff=1 exec {real} "$@"\n'
+        # Go's monitor thread would wake every 20 microseconds. This makes it every millisecond.
+        "{ echo 1000000 > /proc/self/timerslack_ns; } 2>/dev/null\n"
+        f'GOGC=400 GODEBUG=gcshrinkstackoff=1 exec {shlex.join(real)} "$@"\n'
     )
     wrapper.chmod(0o755)
     return wrapper
+
+
+def _without_checksum(program):
+    """As it starts, the server hashes its program's 600 MB. Started by the loader, it hashes the loader."""
+    with program.open("rb") as file:
+        named = re.search(rb"\0(/lib[\w/]*/ld-linux[\w.-]+)\0", file.read(8192))
+    return [named[1].decode(), str(program)] if named else [str(program)]
 
 
 @functools.cache

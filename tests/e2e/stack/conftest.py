@@ -4,7 +4,7 @@ import os
 import pytest
 from fleet import Fleet
 from forking import forked_workers
-from harness import git
+from harness import git, thrifty_temporal
 
 from loopwright.adapters.stack.launcher import Stack
 from loopwright.settings import Settings
@@ -14,10 +14,12 @@ from loopwright.settings import Settings
 def settings(request, tmp_path, temporal_cli, monkeypatch):
     """A home of its own, which commands started by the test share. Its stack is stopped afterwards."""
     home = tmp_path / "a hôme #1?"
+    is_cold = request.node.get_closest_marker("cold")
+    temporal = temporal_cli if is_cold else thrifty_temporal()
     monkeypatch.setenv("LOOPWRIGHT_HOME", str(home))
-    monkeypatch.setenv("LOOPWRIGHT_TEMPORAL_PATH", str(temporal_cli))
-    settings = Settings(home=home, cache=os.environ["LOOPWRIGHT_CACHE"], temporal_path=temporal_cli)
-    with contextlib.nullcontext() if request.node.get_closest_marker("cold") else forked_workers():
+    monkeypatch.setenv("LOOPWRIGHT_TEMPORAL_PATH", str(temporal))
+    settings = Settings(home=home, cache=os.environ["LOOPWRIGHT_CACHE"], temporal_path=temporal)
+    with contextlib.nullcontext() if is_cold else forked_workers():
         yield settings
     Stack(settings).down()
 

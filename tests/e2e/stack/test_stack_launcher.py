@@ -98,7 +98,7 @@ def test_a_taken_port_moves_the_server_and_the_worker_follows(settings):
     before = stack.up()
     door = psutil.Process(before.server_pid)
     family = [door, *door.children(recursive=True)]
-    kill(next((each for each in family if each.name() == "temporal"), door).pid)
+    kill([each for each in family if "start-dev" in each.cmdline()][-1].pid)
     while any(is_running(each.pid) for each in family) or stack.server._is_held():
         time.sleep(0.005)
     with socket.create_server(("127.0.0.1", stack.server.last().ports["port"])):
