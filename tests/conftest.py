@@ -16,7 +16,7 @@ import pytest
 from activity_harness import new_activities
 from fleet import postgres_programs, postgres_server
 from harness import thrifty_browser
-from thrift import share_compiled_statements
+from thrift import build_commands_once, share_compiled_statements, spare_the_disk
 
 from loopwright.adapters.browser.programs import find_browser
 from loopwright.adapters.sandbox.toolchain import SYSTEM_PATH
@@ -50,6 +50,8 @@ atexit.register(shutil.rmtree, os.environ["HOME"], ignore_errors=True)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 share_compiled_statements()
+build_commands_once()
+spare_the_disk()
 
 hypothesis.settings.register_profile(
     "quick",
@@ -61,11 +63,17 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("quick")
 
 
+@pytest.fixture(scope="session")
+def _homes(tmp_path_factory):
+    """A folder of their own, since pytest lists all of its folders to number the next."""
+    return tmp_path_factory.mktemp("homes")
+
+
 @pytest.fixture(autouse=True)
-def _temporary_home(tmp_path_factory):
+def _temporary_home(_homes):
     # Not the test's own monkeypatch, which the test may undo.
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+        patch.setenv("HOME", tempfile.mkdtemp(prefix="home", dir=_homes))
         yield
 
 
@@ -199,6 +207,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if KEPT_TOGETHER.intersection(item.fixturenames):
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
+        elif _folder(item) == "compatibility":  # Each history is then parsed once.
+            item.add_marker(pytest.mark.xdist_group("compatibility"))
         if (_folder(item) == "e2e" or "real_flow" in item.fixturenames) and "quick" not in item.keywords:
             item.add_marker(pytest.mark.slow)
     items.sort(key=lambda item: SLOW_FOLDERS.get(_folder(item), len(SLOW_FOLDERS)))

@@ -9,7 +9,7 @@ from harness import CHECK, FIXER, environment, git, make_repo
 from temporalio import activity
 from temporalio.service import RPCError, RPCStatusCode
 from temporalio.testing import ActivityEnvironment
-from thrift import copy_an_empty_store, one_copy_of_etc, system_searched_once
+from thrift import copy_an_empty_store, one_copy_of_etc, one_copy_of_packages, system_searched_once
 from worker_parts import real_activities
 
 from loopwright.client.session import make_request
@@ -47,7 +47,7 @@ class NoServer:
 @contextlib.asynccontextmanager
 async def new_activities(folder, sandbox, monkeypatch, client=None, queue="tests"):
     """In a new home, with a new repository whose check fails, and a maker that mends it."""
-    with StandIn("unscripted") as model, system_searched_once(), one_copy_of_etc():
+    with StandIn("unscripted") as model, system_searched_once(), one_copy_of_etc(), one_copy_of_packages():
         home, repo = folder / "home é", make_repo(folder / "my répo")
         for name, value in environment(home, model, sandbox).items():
             monkeypatch.setenv(name, value)

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import functools
 import gzip
 import json
 import os
@@ -93,6 +94,7 @@ def load(path):
     return json.loads(gzip.decompress(path.read_bytes()))
 
 
+@functools.cache
 def histories_in(path):
     return [WorkflowHistory.from_json(*each) for each in load(path)]
 

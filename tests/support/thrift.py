@@ -10,14 +10,19 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
+import typer.testing
 from sqlalchemy import Engine, event
 
-from loopwright.adapters.sandbox import backends, toolchain
+from loopwright.adapters.git import dependencies
+from loopwright.adapters.sandbox import backends, bubblewrap, toolchain
+from loopwright.adapters.store import backends as databases
 from loopwright.adapters.store.database import Store
 
+_TOOLS = Path(__file__).resolve().parents[2] / ".tool_cache"
 _UNCHANGING = {Path("/usr"), Path("/usr/local"), Path(sys.prefix), Path(sys.base_prefix)}
 _credential_files, _with_etc_copy = toolchain.credential_files, backends.with_etc_copy
 _leaves_system = toolchain._InstallationFinder._leaves_system
+_probe, _copy_packages = bubblewrap.probe, dependencies.copy_packages
 _known = {}
 
 
@@ -37,6 +42,23 @@ def _links_once(finder, link):
     return _once(link, lambda: _leaves_system(finder, link))
 
 
+def _probe_once(bwrap, *flags):
+    """Only for the bubblewrap that the suite has fetched, since a test may write its own."""
+    probe = functools.partial(_probe, bwrap, *flags)
+    return _once((bwrap, flags), probe) if bwrap.is_relative_to(_TOOLS) else probe()
+
+
+def _packages_once(source, target):
+    """The suite's own environment is on PATH, so each stranger's run would copy its thousands of files."""
+    if source != Path(sys.prefix):
+        return _copy_packages(source, target)
+    _copy_packages(source, _scratch() / "packages")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        target.symlink_to(_scratch() / "packages")
+    return None
+
+
 @functools.cache
 def _scratch():
     folder = tempfile.mkdtemp(prefix="loopwright-thrift-")
@@ -50,12 +72,17 @@ def system_searched_once():
     with (
         mock.patch.object(toolchain, "credential_files", _credentials_once),
         mock.patch.object(toolchain._InstallationFinder, "_leaves_system", _links_once),
+        mock.patch.object(bubblewrap, "probe", _probe_once),
     ):
         yield
 
 
 def one_copy_of_etc():
     return mock.patch.object(backends, "with_etc_copy", lambda mounts, _: _with_etc_copy(mounts, _scratch()))
+
+
+def one_copy_of_packages():
+    return mock.patch.object(dependencies, "copy_packages", _packages_once)
 
 
 async def copy_an_empty_store(home):
@@ -78,6 +105,23 @@ class _CompiledStatements(dict):
 
     def __setitem__(self, key, compiled):
         super().__setitem__((key[0].name, *key[1:]), compiled)
+
+
+def build_commands_once():
+    """Typer's test runner would build every command anew for each call."""
+    typer.testing._get_command = functools.cache(typer.testing._get_command)
+
+
+def spare_the_disk():
+    """This process's stores do not sync, which only a power cut would show."""
+    tune = databases._tune_sqlite
+
+    def tune_without_syncing(connection, record):
+        connection.execute("PRAGMA synchronous=OFF")  # Turning the journal to WAL would sync too.
+        tune(connection, record)
+        connection.execute("PRAGMA synchronous=OFF")
+
+    databases._tune_sqlite = tune_without_syncing
 
 
 def share_compiled_statements():

@@ -4,6 +4,7 @@ import uuid
 from typing import get_args
 
 import pytest
+from thrift import one_copy_of_etc, system_searched_once
 
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktrees import Worktrees
@@ -113,15 +114,21 @@ class Project:
         return await self.mirrors.changed(self.repo, self.base, commit)
 
 
+@pytest.fixture
+def _thrift():
+    with system_searched_once(), one_copy_of_etc():
+        yield
+
+
 @pytest.fixture(params=get_args(SandboxMode))
-def either(request, tmp_path):
+def either(request, tmp_path, _thrift):
     """A project in each sandbox mode."""
     bwrap = request.getfixturevalue("bwrap") if request.param == "bubblewrap" else None
     return Project(tmp_path, request.param, bwrap)
 
 
 @pytest.fixture
-def boxed(tmp_path, bwrap):
+def boxed(tmp_path, bwrap, _thrift):
     return Project(tmp_path, "bubblewrap", bwrap)
 
 
