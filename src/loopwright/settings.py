@@ -4,8 +4,9 @@ import json
 import os
 import re
 import tomllib
+from copy import deepcopy
 from difflib import get_close_matches
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any
@@ -155,10 +156,17 @@ class _Variables(Settings, BaseSettings):  # type: ignore[misc]
 
 
 def _read_environment() -> dict[str, Any]:
-    for variable in (name for name in os.environ if name.startswith(_PREFIX)):
+    ours = tuple((name, os.environ[name]) for name in os.environ if name.upper().startswith(_PREFIX))
+    return deepcopy(_parse_environment(ours))
+
+
+@lru_cache(maxsize=1)
+def _parse_environment(ours: tuple[tuple[str, str], ...]) -> dict[str, Any]:
+    """Parsing is most of the cost of loading settings, which a run does several times."""
+    for variable in (name for name, _ in ours if name.startswith(_PREFIX)):
         name = variable.removeprefix(_PREFIX).lower().split("__")[0]
-        near = get_close_matches(name, Settings.model_fields, 1, cutoff=0.8)
-        if near and near != [name]:
+        known = Settings.model_fields
+        if name not in known and (near := get_close_matches(name, known, 1, cutoff=0.8)):
             raise LoopwrightError(f"{variable} is not a setting. Did you mean {_PREFIX}{near[0].upper()}?")
     source = EnvSettingsSource(
         _Variables, env_prefix=_PREFIX, env_nested_delimiter="__", env_ignore_empty=True
