@@ -19,6 +19,9 @@ S = TypeVar("S", bound=StoredResult)
 _DATA = select(blobs.c.data).where(blobs.c.hash == bindparam("ref"))
 _TOUCH = update(blobs).where(blobs.c.hash == bindparam("ref"))
 _PUT = insert(blobs)
+_OF_KIND = select(results.c.content).filter_by(run=bindparam("run"), kind=bindparam("kind"))
+_RESULT = _OF_KIND.filter_by(name=bindparam("name"))
+_RESULTS = _OF_KIND.order_by(results.c.position)
 
 
 class Blobs(Rows):
@@ -58,7 +61,7 @@ class Results(Rows):
             self._db.execute(insert(results), key | {"content": text})
 
     def get(self, run: str, kind: type[S], name: str = "") -> S | None:
-        text = self._db.scalar(select(results.c.content).filter_by(run=run, kind=kind.stored_kind, name=name))
+        text = self._db.scalar(_RESULT, {"run": run, "kind": kind.stored_kind, "name": name})
         return kind.model_validate_json(text) if text else None
 
     def one(self, run: str, kind: type[S], name: str = "") -> S:
@@ -68,6 +71,5 @@ class Results(Rows):
 
     def all(self, run: str, kind: type[S]) -> list[S]:
         """Return the results in the order in which they were first put."""
-        query = select(results.c.content).filter_by(run=run, kind=kind.stored_kind)
-        texts = self._db.scalars(query.order_by(results.c.position))
+        texts = self._db.scalars(_RESULTS, {"run": run, "kind": kind.stored_kind})
         return [kind.model_validate_json(text) for text in texts]

@@ -4,7 +4,7 @@ import secrets
 import time
 from contextvars import ContextVar
 
-from sqlalchemy import func, insert, select, update
+from sqlalchemy import bindparam, func, insert, select, update
 
 from loopwright.adapters.store.schema import Rows, hosts, identity, placements, pulses, runs
 from loopwright.domain.common.errors import Moved
@@ -16,6 +16,12 @@ CURRENT_PLACEMENT: ContextVar[tuple[str, Placement] | None] = ContextVar("holdin
 
 HEARTBEAT_SECONDS = 3.0
 _SILENCE = 3 * HEARTBEAT_SECONDS
+
+_PLACEMENT = select(placements).where(placements.c.run == bindparam("run"))
+_LIVE_HOSTS = select(hosts.c.queue).where(hosts.c.seen > bindparam("since"))
+_SILENT_HOST = select(placements.c.queue).where(
+    placements.c.run == bindparam("run"), placements.c.queue.not_in(_LIVE_HOSTS), _LIVE_HOSTS.exists()
+)
 
 
 class Hosts(Rows):
@@ -38,14 +44,12 @@ class Hosts(Rows):
         return [HostRow(**row._asdict(), runs=load.get(row.queue, 0)) for row in rows]
 
     def placement(self, run: str) -> Placement | None:
-        row = self._db.execute(select(placements).where(placements.c.run == run)).first()
+        row = self._db.execute(_PLACEMENT, {"run": run}).first()
         return Placement.model_validate(row._asdict()) if row else None
 
     def silent_host_of(self, run: str) -> str | None:
         """Return the run's host if it has gone silent while another worker has not."""
-        live = select(hosts.c.queue).where(hosts.c.seen > time.time() - SILENT_AFTER)
-        away = select(placements.c.queue).where(placements.c.run == run, placements.c.queue.not_in(live))
-        queue: str | None = self._db.scalar(away.where(live.exists()))
+        queue: str | None = self._db.scalar(_SILENT_HOST, {"run": run, "since": time.time() - SILENT_AFTER})
         return queue
 
     def place(self, run: str, queue: str, label: str | None) -> None:
