@@ -4,6 +4,7 @@ import fcntl
 import hashlib
 import importlib.util
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ VENV = ROOT / ".venv"
 PYTHON = VENV / "bin" / "python"
 STAMP = VENV / "installed"
 CONSTRAINTS = ROOT / "infra" / "constraints.txt"
+UV, UV_FOLDER = "uv==0.14.0", VENV / "installer"
 
 
 def fail(message: str) -> NoReturn:
@@ -25,6 +27,13 @@ def run(*command: str | Path) -> None:
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, cwd=ROOT, errors="replace")
     if done.returncode != 0:
         fail(f"{done.stdout}{done.stderr}\nCould not set up {VENV}. Put the above right and try again.")
+
+
+def provide_uv() -> None:
+    """pip takes over a minute for the development packages. uv stays out of .venv/bin, which tests see."""
+    if not (shutil.which("uv") or UV_FOLDER.exists()):
+        run(ROOT / "infra" / "pip-install", PYTHON, "--target", UV_FOLDER, UV)
+    os.environ["PATH"] += f"{os.pathsep}{UV_FOLDER / 'bin'}"
 
 
 def prepare(extras: set[str]) -> None:
@@ -44,6 +53,8 @@ def prepare(extras: set[str]) -> None:
                 f"sudo apt install python3.{sys.version_info.minor}-venv"
             )
         run(sys.executable, "-m", "venv", "--clear", VENV)
+    if "dev" in extras:
+        provide_uv()
     project = f".[{','.join(sorted(extras))}]" if extras else "."
     run(ROOT / "infra" / "pip-install", PYTHON, "--constraint", CONSTRAINTS, "--editable", project)
     STAMP.write_text(" ".join([digest, *sorted(extras)]))
