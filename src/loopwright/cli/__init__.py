@@ -13,7 +13,7 @@ from loopwright.domain.common.errors import LoopwrightError
 
 
 def main() -> None:
-    from loopwright.cli.app import app  # The features' commands import this package, so they load after it.
+    from loopwright.cli.app import app_for  # The features' commands import this package, so it goes first.
 
     # Imports make many lasting objects, and scanning them costs a quarter of a short command.
     gc.set_threshold(100_000)
@@ -21,7 +21,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal that takes only ASCII must not stop a command.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="loopwright")
+        app_for(sys.argv[1:])(prog_name="loopwright")
     except LoopwrightError as error:
         note(f"Error: {error}", "red")
         _emit_error(str(error))

@@ -1,8 +1,11 @@
 """The list of commands: the core's, and those that each feature's `cli` names in `COMMANDS`."""
 
+import copy
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
+from typer.models import TyperInfo
 
 from loopwright.cli import control, demo, doctor, inspect, machine, results, rubric, schema, service, start
 from loopwright.cli.flags import Commands
@@ -42,6 +45,18 @@ def _register(commands: Commands) -> None:
 _register(_CORE)
 for _feature in feature_modules("loopwright.features.{}.cli"):
     _register(_feature.COMMANDS)
+
+
+def app_for(arguments: Sequence[str]) -> typer.Typer:
+    """Leave out the commands that are not asked for, since Typer would first build the flags of each."""
+    narrow = copy.copy(app)
+    narrow.registered_commands = [each for each in app.registered_commands if each.name in arguments[:1]]
+    narrow.registered_groups = [each for each in app.registered_groups if _name_of(each) in arguments[:1]]
+    return narrow if narrow.registered_commands or narrow.registered_groups else app
+
+
+def _name_of(group: TyperInfo) -> str | None:
+    return group.typer_instance.info.name if group.typer_instance else None
 
 
 def _show_version(asked: bool) -> None:
