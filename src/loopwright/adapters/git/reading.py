@@ -5,7 +5,9 @@ Every call blocks.
 
 import functools
 import os
+import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from loopwright.adapters.git.command import Git, GitError, readable
 from loopwright.domain.verify.guard.files import FileTree
@@ -13,12 +15,25 @@ from loopwright.domain.workspace.changes import DIFF_ROOM, MOST_FILES, FileChang
 
 DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-color")
 _LONGEST_FILE = 2**20
+_COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 # Git loads both versions of a file to compare them. Past this size it calls the file binary.
 _BOUNDED = {"core.bigFileThreshold": "20m"}
 
 
 def file_tree(git: Git, commit: str) -> FileTree:
     """Each entry is a mode and an object's id. A very long file reads as its entry."""
+    if _COMMIT_ID.fullmatch(commit) and git == Git.private(git.folder):
+        return _recent_tree(git.folder, commit)
+    return _read_tree(git, commit)
+
+
+@functools.lru_cache(maxsize=4)
+def _recent_tree(mirror: Path, commit: str) -> FileTree:
+    """A commit never changes, and each step of verifying it reads the same two."""
+    return _read_tree(Git.private(mirror), commit)
+
+
+def _read_tree(git: Git, commit: str) -> FileTree:
     rows = git.entries("ls-tree", "-r", "-z", "--end-of-options", commit)
     pairs = (os.fsdecode(row).split("\t", 1) for row in rows)
     entries = {path: " ".join(entry.split()[::2]) for entry, path in pairs}
