@@ -19,8 +19,11 @@ from loopwright.activities.memory.access import MemoryAccess
 from loopwright.activities.runtime.defining import activities_of
 from loopwright.activities.runtime.dependencies import SharedAdapters
 from loopwright.activities.runtime.effects import Effects
+from loopwright.activities.runtime.finishing import FinishingActivities
 from loopwright.activities.runtime.hosts import HostAssignment
+from loopwright.activities.runtime.merging import ConflictActivities
 from loopwright.activities.runtime.recovery import Recovery
+from loopwright.activities.runtime.revisions import Revisions
 from loopwright.activities.runtime.runs import NoticeActivities, RunActivities
 from loopwright.activities.runtime.spec_builder import SpecBuilder
 from loopwright.activities.runtime.workspaces import WorkspaceActivities
@@ -28,8 +31,8 @@ from loopwright.activities.verify.checks import CheckActivities
 from loopwright.activities.verify.screenshots import ScreenshotActivities
 from loopwright.activities.verify.verdicts import VerdictActivities
 from loopwright.adapters.browser.screenshots import Screenshotter
+from loopwright.adapters.git.encrypted import encrypted_values
 from loopwright.adapters.git.mirror import Mirrors
-from loopwright.adapters.git.secrets import encrypted_values
 from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.host.machine import Host
 from loopwright.adapters.host.notifier import Notifier
@@ -44,7 +47,7 @@ from loopwright.adapters.store.database import Store
 from loopwright.domain.runs.requests import request_types
 from loopwright.features import feature_modules
 from loopwright.features.memory.io.repository import MemoryRepository
-from loopwright.features.publishing.io.remote import require_private_token
+from loopwright.features.publishing.io.remote import fetch, require_private_token
 from loopwright.settings import Settings, load_settings
 from loopwright.workers.interceptors import Fencing, NameOutages
 from loopwright.workers.upkeep import keep_up
@@ -107,7 +110,7 @@ class Wiring:
             notifier=Notifier(lambda: load_settings(home=settings.home).notify),
             secrets=lambda site: [
                 *secrets_of(site).values(),
-                *encrypted_values(site.repo),
+                *encrypted_values(site.repo, mirrors.path(site.repo)),
                 os.environ.get(KEY_VARIABLE, ""),
             ],
             exits=self._exits,
@@ -124,12 +127,14 @@ class Wiring:
         connectors = Connectors(lambda: shared.current_settings().mcp)
         conversations = Conversations(store, shared.mirrors)
         models = ModelActivities(store, effects, self._claude, conversations, self.recovery)
-        specs = SpecBuilder(shared, memory, connectors, require_private_token)
+        specs = SpecBuilder(shared, memory, connectors, Revisions(shared, fetch), require_private_token)
         return [
             RunActivities(shared, specs),
             NoticeActivities(store, effects, shared.notifier),
             HostAssignment(store),
             WorkspaceActivities(shared, memory),
+            FinishingActivities(shared),
+            ConflictActivities(store),
             models,
             ToolActivities(store, effects, worktrees, memory, connectors, screenshotter, models),
             AnswerActivities(store),

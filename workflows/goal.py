@@ -14,13 +14,14 @@ from loopwright.domain.runs.control import WaitReason
 from loopwright.domain.runs.goal import GoalContinuation, GoalProgress
 from loopwright.domain.runs.requests import GoalRequest, VerifyRequest
 from loopwright.domain.runs.status import Ending, RunStatus, Stage
-from loopwright.domain.verify.endings import refusal
+from loopwright.domain.verify.endings import refusal, verified_ending
 from loopwright.domain.verify.schema import VerifyTask
 from loopwright.domain.verify.verdicts import Verdict
 from loopwright.domain.workspace.environment import Workspace
 from loopwright.workflows.agent import ask_agent
 from loopwright.workflows.runtime.calls import INPUT_ERRORS, call, cause_of, child, history_is_long, together
 from loopwright.workflows.runtime.children import ChildRuns
+from loopwright.workflows.runtime.finishing import finish
 from loopwright.workflows.runtime.last_steps import learn
 from loopwright.workflows.runtime.run import RunWorkflow
 from loopwright.workflows.runtime.starting import entry_point
@@ -49,6 +50,7 @@ class GoalWorkflow(RunWorkflow):
         if ending is None:
             workflow.continue_as_new(GoalContinuation(state=self.state, progress=self._progress))
         await self._clean_up()
+        await finish(self, ending)
         await learn(self, ending)
         return await self.close(ending)
 
@@ -57,6 +59,8 @@ class GoalWorkflow(RunWorkflow):
         if not progress.baseline:
             progress.baseline = await self._baseline()
             if progress.baseline.outcome == "passed" and (ending := await self._accept()):
+                return ending
+            if ending := await self._catch_up():
                 return ending
             await self._route()
 
@@ -79,12 +83,33 @@ class GoalWorkflow(RunWorkflow):
         """Check the base. Judge it only if there are checks, since nothing else suggests that it passes."""
         context = self.context
         self.note("step", "baseline")
-        judge = bool(context.checks) and context.start.commit == context.run.base and not context.submission
+        is_untouched = context.start.commit == context.run.base and not (context.submission or context.merges)
+        judge = bool(context.checks) and is_untouched
         verdict = await self._ask_verify(
             VerifyTask.of_base(context, judge, self._progress.conversation.model)
         )
         self.take_baseline(self._take(verdict) if judge else verdict)
         return verdict
+
+    async def _catch_up(self) -> Ending | None:
+        """Merge what a revision's branch lacks. With no feedback, that counts as the first iteration."""
+        context, progress = self.context, self._progress
+        if not (context.merges or context.verifies_first):
+            return None
+        if isinstance(commit := await ChildRuns(self).merge_pending(), Ending):
+            return commit
+        progress.work.commit = commit
+        if context.verifies_first:
+            progress.iteration += 1
+            self.add_iterations(1)
+        await self._save(submission=progress.submission)
+        if not context.verifies_first:
+            return None
+        self.set_answer(progress.submission)
+        verdict = await self._verify()
+        if verdict.outcome in ("passed", "needs_human"):
+            return await self._accept()
+        return None if verdict.outcome == "gaps" else verified_ending(verdict, None)
 
     async def _route(self) -> None:
         context, progress = self.context, self._progress
@@ -184,6 +209,7 @@ class GoalWorkflow(RunWorkflow):
             run=run,
             workspace=self._workspace,
             label=label,
+            iteration=progress.iteration,
             closing_words=closing_words,
             submission=submission,
             secrets_approved=secrets_approved,

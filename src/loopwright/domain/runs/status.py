@@ -160,6 +160,10 @@ class RunStatus(Record):
     proof: Proof | None = None
     """Why the result can be believed. It is None for one that has not passed."""
     changes: list[FileChange] = []
+    commit_message: str = ""
+    """The subject and body of a verified result's last commit, without its trailers."""
+    unsigned: str = ""
+    """Why the commit is not signed, if the owner's git signs commits."""
     closing_words: str = ""
     """The maker's last message. Nobody has checked it."""
     remarks: list[str] = []
@@ -270,6 +274,10 @@ def merge_or_continue(run: RunStatus) -> str:
     if run.kind == "goal" and run.commit not in (None, run.base):  # It is a part of a larger run.
         return f"loopwright land {name} puts this part alone on a branch"
     return "Nothing to merge."
+
+
+def how_to_continue(run_id: str) -> str:
+    return f'`loopwright continue {shlex.quote(run_id)} "FEEDBACK"` sends it back with your words.'
 
 
 def announcement(run: RunStatus) -> tuple[str, str] | None:
