@@ -22,7 +22,7 @@ class FinishingActivities:
 
     @implements(schema.FINISH)
     async def finish(self, request: schema.FinishInput) -> schema.Finished:
-        """Make the result's commits. If the scribe may be asked and messages are missing, only say which."""
+        """Make the result's commits. If messages are missing and a model may write them, only say which."""
         spec, work = await self._store.spec(request.run), request.work
         finisher = Finisher(self._store, self._mirrors, request.run, spec, self._secrets(spec.site))
         if await finisher.rewrite_of(work.commit):
@@ -31,7 +31,7 @@ class FinishingActivities:
             draft: split_message(await self._store.text(ref))[1] for draft, ref in request.written.items()
         }
         plan = await finisher.plan(work, words)
-        if request.may_ask and spec.options.scribe and plan.unwritten:
+        if request.may_ask and spec.options.describe_commits and plan.unwritten:
             return schema.Finished(commit=work.commit, unwritten=await self._diffs(spec, plan))
         return await finisher.finish(work, plan)
 

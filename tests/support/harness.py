@@ -168,7 +168,7 @@ def thrifty_browser(real):
 
 
 def environment(home, model, sandbox):
-    """The shipped defaults, but for a daily budget that tests can share, a short backoff and no scribe."""
+    """The shipped defaults, but for a daily budget that tests can share, a short backoff and no describer."""
     return {
         "ANTHROPIC_API_KEY": model.api_key,
         "ANTHROPIC_BASE_URL": model.url,
@@ -176,7 +176,7 @@ def environment(home, model, sandbox):
         "LOOPWRIGHT_SANDBOX": sandbox,
         "LOOPWRIGHT_DAILY_BUDGET": "100000",
         "LOOPWRIGHT_BACKOFF": "0.02",
-        "LOOPWRIGHT_SCRIBE": "false",
+        "LOOPWRIGHT_DESCRIBE_COMMITS": "false",
         "PATH": f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin",
     }
 

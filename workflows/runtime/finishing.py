@@ -18,7 +18,7 @@ from loopwright.workflows.runtime.calls import call, cause_of, child, is_cancell
 if TYPE_CHECKING:
     from loopwright.workflows.runtime.run import RunWorkflow
 
-_SCRIBE_SECONDS = 60.0
+_DESCRIBER_SECONDS = 60.0
 
 
 async def finish(root: RunWorkflow, ending: Ending) -> None:
@@ -43,7 +43,7 @@ async def finish(root: RunWorkflow, ending: Ending) -> None:
         done = await call(schema.FINISH, request, "finish the commit", run.queue, cleanup=True)
         if done.unwritten:
             request.may_ask = False
-            await root.supervise_for(_SCRIBE_SECONDS, _write(root, done.unwritten, request.written))
+            await root.supervise_for(_DESCRIBER_SECONDS, _write(root, done.unwritten, request.written))
             done = await call(schema.FINISH, request, "finish the commit", run.queue, cleanup=True)
     except FailureError as error:
         state.unsaved = True
@@ -60,7 +60,7 @@ async def _write(root: RunWorkflow, diffs: dict[str, Ref], written: dict[str, Re
     context, run = root.context, root.context.run
     for number, (draft, diff) in enumerate(diffs.items(), 1):
         name, opening = f"message-{number}", Prompt(template="describe", texts={"diff": diff})
-        task = AgentTask.new(context, name, "scribe", run.workspace(name, draft), opening)
+        task = AgentTask.new(context, name, "describer", run.workspace(name, draft), opening)
         task.max_turns = 1
         with contextlib.suppress(FailureError):
             said = await child(

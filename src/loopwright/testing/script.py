@@ -133,7 +133,7 @@ def roles(**scripts: Item) -> Script:
     known: dict[str, Item] = {
         "verifier": after_trying(verdict),
         "distiller": answer({"proposals": []}),
-        "scribe": NO_MESSAGE,
+        "describer": NO_MESSAGE,
         **scripts,
     }
 

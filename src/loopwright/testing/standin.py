@@ -133,7 +133,9 @@ class StandIn:
         try:
             reply = play(self.script, request)
         except Exception:
-            if request.role != "scribe":  # A script need not know this role, since a run can do without it.
+            if (
+                request.role != "describer"
+            ):  # A script need not know this role, since a run can do without it.
                 raise
             reply = say(NO_MESSAGE)
         if isinstance(reply, Fault):

@@ -192,6 +192,14 @@ async def followed(world):
     return follower
 
 
+async def revised(world):
+    """A result is rebased over a conflict, and sent back with feedback."""
+    first = await world.run()
+    commit(world.repo, {"answer.txt": "43\n"})
+    world.script(maker=by_turn(bash("echo 42 > answer.txt; touch more"), "Done."))
+    return await (await Client().get(first.id)).continue_("Add more", rebase=True)
+
+
 async def misfired(world):
     """A routine pauses itself after one failure, and announces that."""
     world.script(maker="No.")
@@ -258,5 +266,5 @@ async def misspelt(world):
 SCENARIOS = [
     *(fired, scripted, triaged, eventful, cancelled, judged, asked, learned, fanned_out, rivalled),
     *(evaluated, sequenced, optimized, looked, landed, cloned, published, misfired, planned, confirmed),
-    *(compounded, ablated, remembered, installed, moved, doubted, misspelt, followed),
+    *(compounded, ablated, remembered, installed, moved, doubted, misspelt, followed, revised),
 ]

@@ -46,15 +46,15 @@ async def test_two_iterations_become_one_commit_of_the_owners(real_flow, repo):
 
 
 async def test_a_failed_run_is_marked_and_its_revision_takes_it_in(real_flow, repo, monkeypatch):
-    monkeypatch.setenv("LOOPWRIGHT_SCRIBE", "true")
+    monkeypatch.setenv("LOOPWRIGHT_DESCRIBE_COMMITS", "true")
     tries = (bash("echo 43 > answer.txt"), "Done.", bash("echo 44 > answer.txt; touch new"), told("Try 44"))
     real_flow.script(maker=by_turn(*tries))
     failed = await real_flow.run(id="fails", max_iterations=2, **QUICK)
     assert (log(repo, failed), failed.commit_message, failed.caveat) == (["Unverified: Try 44"], "", "")
 
-    real_flow.script(maker=by_turn(FIX, "Done."), scribe=told("Answer 42"))
+    real_flow.script(maker=by_turn(FIX, "Done."), describer=told("Answer 42"))
     mended = await (await (await Client().get("fails")).continue_()).result()
 
     assert (mended.status, mended.branch, log(repo, mended)) == ("verified", failed.branch, ["Answer 42"])
-    (asked,) = real_flow.requests("scribe")
+    (asked,) = real_flow.requests("describer")
     assert "haiku" in asked.model and "-41\n+42" in asked.text and "b/new" in asked.text

@@ -127,6 +127,6 @@ def reserved_budget(role: RoleName, budget: Nanos, lineup: Lineup, learns: bool)
     # The distiller is on the top tier, and so may a second or a visual verifier be.
     verifying = min(budget // 10, lineup.models[lineup.tiers["orchestrator"]].cost(_A_LAST_STEP))
     distilling = verifying if learns else 0
-    return {"verifier": distilling, "scribe": distilling, "distiller": 0, "confirmer": 0}.get(
+    return {"verifier": distilling, "describer": distilling, "distiller": 0, "confirmer": 0}.get(
         role, verifying + distilling
     )

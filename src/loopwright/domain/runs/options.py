@@ -22,7 +22,7 @@ RoleName = Literal[
     "scripter",
     "improver",
     "experimenter",
-    "scribe",
+    "describer",
 ]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
@@ -73,7 +73,7 @@ class Options(Limits, CommandOptions):
     require_approval: bool = False
     branch_prefix: BranchPrefix = PREFIX
     sign_off: bool = False
-    scribe: bool = True
+    describe_commits: bool = True
     command_timeout: Duration = 600.0
     check_timeout: Duration = 1800.0
     page_timeout: Duration = 60.0
@@ -98,7 +98,7 @@ REPOSITORY_MAY_SET = COMMAND_OPTIONS_A_REPOSITORY_MAY_SET.union(
         *("checks", "protect", "allow_failing", "flaky_reruns", "test_report", "page_timeout"),
         *("max_iterations", "max_turns", "max_stalls", "timeout", "command_timeout", "check_timeout"),
         *("model", "preset", "tiers", "effort", "escalate_after", "compact_at", "require_approval"),
-        *("branch_prefix", "scribe"),
+        *("branch_prefix", "describe_commits"),
     }
 )
 """A repository must not widen its own powers, so it can set only the settings listed here."""

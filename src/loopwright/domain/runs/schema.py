@@ -136,7 +136,7 @@ class FinishInput(Record):
     work: Unfinished
     may_ask: bool
     written: dict[str, Ref] = {}
-    """The scribe's answers, by draft."""
+    """The describer's answers, by draft."""
 
 
 class Finished(Record):
