@@ -81,6 +81,12 @@ def make_repo(folder, files=FILES):
     return folder
 
 
+def with_an_identity(repo):
+    """Without one, a run warns that its commit is not the owner's."""
+    git(repo, "config", "user.name", "Owner")
+    git(repo, "config", "user.email", "owner@localhost")
+
+
 async def until(condition, seconds=60):
     """Wait for a plain or async condition, and return its value."""
     deadline, pause = time.monotonic() + seconds, 0.05

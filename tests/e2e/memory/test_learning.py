@@ -1,7 +1,7 @@
 """Consult, distill, recheck. The model is scripted: this shows the plumbing, and no learning."""
 
 from activity_steps import proposing
-from harness import FIXER, git
+from harness import FIXER, git, with_an_identity
 from in_process import run_here
 from memory_entries import FACT, entries
 
@@ -12,6 +12,7 @@ async def test_a_run_leaves_checked_facts_and_a_recheck_needs_no_key(world):
     of_the_branch = FACT | {"text": "The answer is 42.", "command": "cat answer.txt", "shows": "42"}
     lesson = {"kind": "lesson", "text": "Read a check before running it."}
     world.script(maker=FIXER, distiller=proposing(FACT, of_the_branch, lesson), confirmer=verdict)
+    with_an_identity(world.repo)
     result = await world.run()
 
     (fact, other), (lesson,), (session,) = (entries(world.repo, s) for s in ("facts", "lessons", "session"))

@@ -6,7 +6,7 @@ import signal
 import pytest
 from fake_github import TOKEN, FakeGitHub
 from forking import forked_workers
-from harness import CHECK, files_holding, history_bytes, until
+from harness import CHECK, files_holding, history_bytes, until, with_an_identity
 
 from loopwright.testing import bash, by_turn
 
@@ -48,6 +48,7 @@ async def test_a_crash_after_posting_duplicates_nothing(world, github, lean):
 
     github.add_issue()
     github.after_writing = crash
+    with_an_identity(world.repo)
     run = await world.start(publish={"pull_request": True, "comment_on": 1})
     await until(lambda: killed and not world.stack.find())
     world.stack.up()

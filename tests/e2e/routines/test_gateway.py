@@ -75,7 +75,12 @@ async def test_g2_its_own_work_is_ignored_and_a_cap_backs_that_up(add):
         ]:
             answer = await deliver(http, delivery)
             assert answer.status_code == 200 and why in answer.json()["skipped"][name]
-        assert (await deliver(http, ("ping", {}))).json() == {"started": [], "queued": [], "skipped": {}}
+        assert (await deliver(http, ("ping", {}))).json() == {
+            "started": [],
+            "queued": [],
+            "skipped": {},
+            "woken": [],
+        }
         assert (
             await deliver(http, ("issues", {"repository": comment()[1]["repository"]}))
         ).status_code == 400
