@@ -4,7 +4,8 @@ from pathlib import Path
 
 from loopwright.adapters.git.command import Git
 
-_MAIN_LINES = ("HEAD", "origin/HEAD", "refs/heads/main", "refs/heads/master")
+MAIN_LINES = ("HEAD", "origin/HEAD", "main", "master")
+"""Work that names no other branch is for the first of these."""
 
 
 def branch_named(repo: str, ref: str) -> str:
@@ -17,7 +18,7 @@ def branch_named(repo: str, ref: str) -> str:
 def target_tip(repo: str, target: str, branch: str) -> str | None:
     """Return the tip of `target` or, without it, of the main line. The result's own `branch` is neither."""
     git = Git.as_user(Path(repo))
-    for line in filter(None, (target, *_MAIN_LINES)):
+    for line in filter(None, (target, *MAIN_LINES)):
         tip = git.attempt("rev-parse", "--verify", "--end-of-options", f"{line}^{{commit}}")
         if tip and branch_named(repo, line) != f"refs/heads/{branch}":
             return tip

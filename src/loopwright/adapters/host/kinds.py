@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from loopwright.adapters.git.ancestry import MAIN_LINES
 from loopwright.adapters.git.checkout import resolve
 from loopwright.adapters.git.command import Git
 from loopwright.domain.common.base import Ref
@@ -27,8 +28,6 @@ if TYPE_CHECKING:
     from loopwright.adapters.store.database import Tx
 
 Q = TypeVar("Q", bound=RunInput)
-
-_MAIN_LINES = ("HEAD", "origin/HEAD", "main", "master")
 
 
 @dataclass
@@ -131,7 +130,7 @@ class VerifyKind(JudgedKind[VerifyRequest]):
     request_type = VerifyRequest
 
     def commits(self, request: VerifyRequest, checkout: Checkout) -> tuple[str, str]:
-        lines = [resolve(checkout.root, request.base)] if request.base else _MAIN_LINES
+        lines = [resolve(checkout.root, request.base)] if request.base else MAIN_LINES
         start, git = resolve(checkout.root, request.ref), Git.as_user(Path(checkout.root))
         forks = (git.attempt("merge-base", line, start) for line in lines)
         base = next((fork for fork in forks if fork and fork != start), start)
