@@ -41,8 +41,8 @@ class Revisions:
 
     async def ended(self, run_id: str, newest: bool = False) -> EndedRun:
         """Return the run to go on from or, with `newest`, the last revision of it."""
-        if not (key := await self._store.find_run(run_id)):
-            raise LoopwrightError(f"There is no run {run_id!r} in this home. `loopwright list` shows them.")
+        if not (key := await self._store.find_begun_run(run_id)):
+            raise LoopwrightError(f"No run {run_id!r} has begun in this home. `loopwright list` shows them.")
         key = await self._store.newest_revision(key) if newest else key
         run, spec = await self._store.status(key), await self._store.spec(key)
         if not run.ended:
@@ -58,7 +58,7 @@ class Revisions:
             raise LoopwrightError(f"{run.id} {why_not}")
         return EndedRun(key, run, spec)
 
-    def completed(self, request: GoalRequest, earlier: EndedRun) -> GoalRequest:
+    async def completed(self, request: GoalRequest, earlier: EndedRun) -> GoalRequest:
         """Fill in what a request leaves to the run that it continues, so that plain JSON can be short."""
         before = earlier.spec
         given = request.model_dump(exclude_defaults=True, exclude=revisions.FIXED)
@@ -67,9 +67,11 @@ class Revisions:
         given["continues"] = earlier.status.id
         given["toolchain"] = request.toolchain or before.request.toolchain
         given["context"] = revisions.joined_context(_first_context(before), request.context)
-        if request.publish:  # An empty one turns publishing off.
+        if before.depth and await self._pull_request(earlier):  # Its root opened that, as a triage does.
+            given.setdefault("publish", {"pull_request": True})
+        if "publish" in given:  # An empty one turns publishing off.
             kept = before.publication and before.publication.model_dump(include={"repository", "base"})
-            given["publish"] = (kept or {}) | given.get("publish", {})
+            given["publish"] = (kept or {}) | given["publish"]
         return request_from(GoalRequest, **revisions.inherited_fields(before) | given)
 
     async def inherit(self, spec: Spec, earlier: EndedRun) -> None:

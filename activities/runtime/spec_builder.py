@@ -51,7 +51,7 @@ class SpecBuilder:
         earlier = None
         if isinstance(request, GoalRequest) and request.continues:
             earlier = await self._revisions.ended(request.continues, newest=True)
-            request = self._revisions.completed(request, earlier)
+            request = await self._revisions.completed(request, earlier)
         if not (is_url(request.repo) or Path(request.repo).is_absolute()):
             raise LoopwrightError(f"`repo` must be an absolute path or a URL, not {request.repo!r}.")
         spec = await asyncio.to_thread(self._host.prepare, request)

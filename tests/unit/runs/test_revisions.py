@@ -47,6 +47,11 @@ async def test_an_old_id_stands_for_the_newest_run_which_must_have_ended(activit
         await activities.open(continues=first.id)
 
 
+async def test_a_revision_from_temporal_may_use_the_id_again(activities, first):
+    spec = await revise(activities, first, id=first.id, feedback="More")
+    assert spec.adds_to.name == first.branch
+
+
 @pytest.mark.parametrize("update", [("merge", "-q", "--no-edit"), ("rebase", "-q")])
 async def test_upstreams_commits_that_the_owner_took_in_are_not_part_of_the_change(activities, first, update):
     repo, tip = activities.repo, commit(activities.repo, {"upstream": "new"})

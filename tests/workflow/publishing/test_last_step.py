@@ -84,6 +84,10 @@ async def test_a_triage_proposes_each_fix_and_files_each_flake(real_flow, github
     assert status.status == "blocked" and by_kind["bug"].branch in status.next_step
     assert by_kind["flake"].next_step in status.next_step
 
+    real_flow.script(maker=by_turn(bash("touch more"), "Done."))
+    revised = await (await (await Client().get(by_kind["bug"].run)).continue_("Add more")).result()
+    assert (len(github.pulls), github.branches()[by_kind["bug"].branch]) == (1, revised.commit)
+
 
 async def test_a_fan_out_gets_one_pull_request_for_all_its_pieces(real_flow, github, tmp_path):
     plan = tmp_path / "plan.json"

@@ -218,6 +218,11 @@ class Records(Rows):
         key: str | None = self._db.scalar(_NEWEST, {"id": run_id})
         return key
 
+    def find_begun(self, run_id: str) -> str | None:
+        """Pass over later starts with this id that were refused, or are still opening."""
+        keys = self._db.scalars(_NEWEST.limit(None), {"id": run_id}).all()
+        return next(filter(self.has_begun, keys), None)
+
     def newest_revision(self, key: str) -> str:
         """Return the key of the last run in the chain that goes on from this one."""
         while later := self._row(key).continued_by:
