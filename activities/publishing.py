@@ -84,8 +84,8 @@ class PublishActivities:
                 branch = spec.adds_to.name if found else branch
             if found and found["state"] != "open":
                 raise LoopwrightError(f"Its pull request is closed, and stays so: {found['html_url']}")
-            mirror = self._mirrors.path(spec.site.repo)
-            await asyncio.to_thread(push, spec.site.repo, mirror, commit, branch, self._github.api())
+            mirror, api = self._mirrors.path(spec.site.repo), self._github.api()
+            await asyncio.to_thread(push, spec.site.repo, mirror, commit, branch, api, spec.legacy.head)
             url = await self._github.put_pull_request(repository, branch, to.base, public(draft), found)
             return Post(kind="pull_request", url=url, branch=branch)
 

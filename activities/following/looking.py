@@ -42,19 +42,31 @@ class FollowActivities:
         async with self._locks[look.key]:  # A retry can begin while the first attempt still lives.
             follower = await self._store.result(look.key, Follower)
             spec, status = await self._store.spec(follower.root), follower.status
+            before = follower.model_copy(deep=True)
+            if not status.is_live and follower.is_watching(_now()) and not look.cancelled:
+                await self._see_if_reopened(follower)
             if status.is_live:
-                before = follower.model_copy(deep=True)
                 await self._look(follower, spec, look)
                 await self._tell(follower, spec)
-                if follower != before:
-                    await self._store.put_result(follower.key, follower)
+            if look.cancelled:
+                follower.reopens_by = None
+            if follower != before:
+                await self._store.put_result(follower.key, follower)
         backoff = spec.options.backoff
         return LookResult(
             details=limits.details(status),
             wait=limits.pause(follower, _now(), backoff),
             least_wait=backoff,
-            ended=None if status.is_live else status,
+            ended=None if follower.is_watching(_now()) else status,
         )
+
+    async def _see_if_reopened(self, follower: Follower) -> None:
+        if _now() >= follower.not_before:
+            with _noting_faults(follower):
+                pull = await self._github.pull(follower.repository, follower.number)
+                if pull.state == "open" or pull.merged_at:
+                    await self._record_fate(follower)
+                    limits.revive(follower, _now())
 
     async def _look(self, follower: Follower, spec: Spec, look: LookInput) -> None:
         if look.woken:
@@ -76,8 +88,7 @@ class FollowActivities:
                     await self._record_fate(follower)
             ending.looks += 1
             if not follower.outbox or look.cancelled or ending.looks > _TRIES_FOR_LAST_REPLIES:
-                follower.status.state, follower.status.reason = ending.state, ending.reason
-                follower.status.problem = follower.status.problem if follower.outbox else ""
+                limits.end(follower, ending, _now(), spec.options.backoff)
 
     async def _act_on_news(self, follower: Follower, spec: Spec) -> None:
         pull = await self._github.pull(follower.repository, follower.number)
@@ -128,8 +139,6 @@ class FollowActivities:
     async def _tell(self, follower: Follower, spec: Spec) -> None:
         """Notify the owner that following has ended, or of a fault that will not pass by itself."""
         status = follower.status
-        if not status.is_live:
-            follower.news = status.reason
         if not (news := follower.news):
             return
         run = await self._store.status(follower.root)
@@ -142,7 +151,8 @@ class FollowActivities:
                 logger.warning("%s", problem)
             return lambda _: Record()
 
-        key = f"{follower.key}/notice/{digest(news, status.until, follower.head)}"
+        since = "" if status.is_live else follower.updated_at  # It may be closed more than once.
+        key = f"{follower.key}/notice/{digest(news, status.until, follower.head, since)}"
         await self._shared.effects.once(key, follower.key, Record, job)
         follower.news = ""
 

@@ -14,7 +14,8 @@ from loopwright.domain.workspace.environment import CommandOptions
 from loopwright.features.following.io.followers import Followers
 from loopwright.features.following.logic import replies
 from loopwright.features.following.logic.payloads import Pull
-from loopwright.features.following.schema.follower import DroppedWork, Follower, Round
+from loopwright.features.following.schema.follower import Ending, Follower, Reply, Round
+from loopwright.features.publishing.io.remote import BRANCH_MOVED
 
 _SUMMARIES = {"review": "answer a review", "ci": "mend failed CI", "conflict": "merge the base"}
 # A person's `continue` reads these again. Nobody is there to give a round what its first run was given.
@@ -33,12 +34,12 @@ class Rounds:
 
     async def begin(self, follower: Follower, spec: Spec, pull: Pull, need: Need) -> None:
         status, newest = follower.status, await self.newest_run(follower)
-        if follower.dropped and follower.dropped.run != newest.id:
-            follower.dropped = None  # The owner has gone on from that work.
+        last = follower.outrun
+        is_again = last and (last.id, last.settles) == (newest.id, need.settles)
         budget = min(spec.options.budget, status.budget - status.cost_usd)
         request = {
             "continues": newest.id,
-            "drops": follower.dropped,
+            "round": "again" if is_again else "new",
             "feedback": need.feedback,
             "context": need.context,
             "rebase": need.cause == "conflict",
@@ -93,27 +94,27 @@ class Rounds:
         is_pushed = run.status in SUCCESS and any(post.branch == follower.branch for post in run.published)
         pushed = run.commit if is_pushed and run.commit != round.head else None
         secrets = self._secrets(spec.site) if spec and not spec.site.stranger_run else None
-        follower.outbox += replies.after_round(round.threads, run, pushed, secrets)
-        follower.handled += round.settles
+        is_outrun = any(BRANCH_MOVED in problem for problem in run.unpublished)
+        follower.outrun = round if is_outrun else None
+        # What was outrun or cut short stays unhandled, for the next round or for `resume`.
+        if follower.ending and not is_pushed and (run.unpublished or run.status == "cancelled"):
+            follower.outbox += _cut_short(round, follower.ending)
+        elif not is_outrun:
+            follower.outbox += replies.after_round(round.threads, run, pushed, secrets)
+            follower.handled += round.settles
         follower.replaced_head = round.head if pushed else follower.replaced_head
         follower.is_spent = run.status == "out_of_budget" and round.budget >= status.budget - status.cost_usd
         status.cost_usd += run.cost_usd
         status.reason = f"{run.id} ended as {run.status}{f', and pushed {pushed[:12]}' if pushed else ''}."
-        if not run.succeeded:
+        if is_outrun:
+            status.reason += " Somebody pushed meanwhile, so it is done again on the new head."
+        elif not run.succeeded:
             status.reason += f" {one_line(run.reason, 200)}"
-        if spec:
-            follower.dropped = _dropped(follower.dropped, round, run, spec)
         await self._store.put_result(follower.key, follower)  # Whoever sees a reply may ask for the status.
 
 
-def _dropped(before: DroppedWork | None, round: Round, run: RunStatus, spec: Spec) -> DroppedWork | None:
-    """Feedback stays a criterion, so one review that could not be met would fail every later round."""
-    if run.status in SUCCESS or not spec.adds_to:
-        return None
-    found = spec.adds_to.commit
-    return DroppedWork(
-        run=run.id,
-        commit=run.commit or found,
-        back_to=before.back_to if before and before.commit == found else found,
-        resumes=before.resumes if before else round.continues,
-    )
+def _cut_short(round: Round, ending: Ending) -> list[Reply]:
+    """These have names of their own, which leaves room for the real replies if following goes on."""
+    why = "revision was cancelled" if ending.state == "stopped" else f"pull request was {ending.state} first"
+    threads = (each.model_copy(update={"post": f"{each.post}:unmet"}) for each in round.threads)
+    return [Reply(to=thread, text=f"Nothing was changed: the {why}.") for thread in threads]

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from loopwright.activities.runtime.dependencies import SharedAdapters
@@ -32,6 +33,12 @@ class EndedRun:
     key: str
     status: RunStatus
     spec: Spec
+
+    @property
+    def is_delivered(self) -> bool:
+        """Whether its chain's pull request, if there is one, has had its work."""
+        post = self.spec.legacy.pull_request
+        return post is None or post in self.status.published
 
 
 class Revisions:
@@ -92,16 +99,20 @@ class Revisions:
 
     async def revise(self, spec: Spec, request: GoalRequest, earlier: EndedRun) -> None:
         """Make the spec go on from the earlier run's branch as it is now, with any feedback."""
-        newest = earlier.key
-        if request.drops and request.drops.run != earlier.status.id:
-            raise LoopwrightError(f"{earlier.status.id} has continued it meanwhile.")
-        if request.drops:
-            earlier = await self.ended(request.drops.resumes)
+        newest = earlier
+        # Feedback stays a criterion, so one review that could not be met would fail every later round.
+        while request.round and not earlier.is_delivered:
+            key = earlier.spec.revises
+            earlier = EndedRun(key, await self._store.status(key), await self._store.spec(key))
         run, pinned, asked = earlier.status, earlier.spec, (spec.base, spec.target)
         await self.inherit(spec, earlier)
         spec.legacy.context = _first_context(pinned)
         spec.legacy.runs = revisions.recalled(pinned.legacy.runs, run, request.feedback)
         spec.legacy.pull_request = await self._pull_request(earlier)
+        if spec.legacy.pull_request:
+            spec.legacy.head = (
+                (newest.status.commit or "") if newest.is_delivered else newest.spec.legacy.head
+            )
         if run.status == "rejected":  # A second verifier might pass what the user turned down.
             spec.legacy.steering.append(run.reason)
             spec.options.require_approval = True
@@ -114,14 +125,14 @@ class Revisions:
                 f"A pull request would publish the uncommitted edits that {run.id} began from. "
                 "Push its branch yourself, if you want that."
             )
-        spec.revises, onto = ("" if run.discarded else newest), None
+        spec.revises, onto = ("" if run.discarded else newest.key), None
         if request.base:
             onto, spec.target = asked
         if spec.publication and not pinned.publication:  # The user's checkout may be elsewhere by now.
             from_target = request.model_copy(update={"base": spec.target or None})
             root, api = Path(spec.site.repo), self._settings().github_api
             spec.publication = await asyncio.to_thread(destination, from_target, root, api)
-        await asyncio.to_thread(self._find_the_work, spec, request, run, onto)
+        await asyncio.to_thread(self._find_the_work, spec, request, run, newest, onto)
         for commit in {spec.base, spec.start, spec.start_base or spec.base, *(m.commit for m in spec.merges)}:
             await self._mirrors.fetch(spec.site.repo, commit)
 
@@ -131,24 +142,34 @@ class Revisions:
         own = (post for post in root.published if post.branch and post.branch == earlier.status.branch)
         return None if earlier.status.discarded else next(own, earlier.spec.legacy.pull_request)
 
-    def _find_the_work(self, spec: Spec, request: GoalRequest, run: RunStatus, onto: str | None) -> None:
-        repo, branch, pushed = spec.site.repo, run.branch or "", None
+    def _find_the_work(
+        self, spec: Spec, request: GoalRequest, run: RunStatus, newest: EndedRun, onto: str | None
+    ) -> None:
+        repo, branch, pushed = spec.site.repo, newest.status.branch or run.branch or "", None
+        tip = (branch and self._host.tip(repo, branch)) or ""
         if branch:
-            spec.adds_to = BranchTip(name=branch, commit=self._host.tip(repo, branch) or "")
-            spec.start = spec.adds_to.commit or spec.start
-        if request.drops and request.drops.commit == spec.start:
-            spec.start = request.drops.back_to or run.commit or spec.base
-        if not (spec.adds_to and spec.adds_to.commit):  # Only the mirror is sure to have the commit.
+            spec.adds_to = BranchTip(name=branch, commit=tip)
+        keeps = request.round == "again" and newest.spec.is_round
+        spec.start = (newest.status.commit if keeps else None if request.round else tip) or spec.start
+        if spec.start != tip:  # Only the mirror is sure to have the commit.
             self._mirrors.have(repo, spec.start)
             Git.as_user(Path(repo)).fetch(self._mirrors.path(repo), spec.start)
+        label = spec.target.split("/", 2)[-1]
         if (post := spec.legacy.pull_request) and spec.publication:
             base = f"refs/heads/{spec.publication.base}" if spec.publication.base else "HEAD"
             refs = [f"refs/heads/{post.branch}", base]
             pushed, upstream = self._fetch_published(repo, refs, self._settings().github_api)
-            onto = onto or upstream
+            if upstream and not onto:
+                onto, label = upstream, spec.publication.base or label
         onto = onto or ancestry.target_tip(repo, spec.target, branch) or spec.base
+        # Nothing is lost if the branch leaves one of these: it was pushed, or is a round's alone.
+        spent = {spec.legacy.head, newest.status.commit if newest.spec.is_round else None}
         if pushed:
-            _take_pushed(spec, run, pushed)
+            _take_pushed(spec, pushed, branch or run.id, only=bool(request.round) and not keeps)
+        taken = (spec.start, *(merge.commit for merge in spec.merges))
+        if tip and tip not in spent and not any(ancestry.is_ancestor(repo, tip, each) for each in taken):
+            spec.adds_to = BranchTip(name=branch, commit="")
+            spec.warnings.append(f"{branch} has commits that the pull request lacks. They stay there.")
 
         was_edited_in = run.fate == "edited" and not request.base
         if was_edited_in or (spec.start != spec.base and is_merged(repo, spec.base, spec.start, onto)):
@@ -157,34 +178,35 @@ class Revisions:
         if (base := ancestry.fork_point(repo, spec.base, spec.start, onto)) != spec.base:
             spec.base, spec.snapshot = base, False
         if request.rebase:
-            _rebase(spec, request, run, onto)
+            _rebase(spec, request, run, onto, label or onto[:12])
 
 
 def _first_context(spec: Spec) -> str:
     return spec.request.context if spec.legacy.context is None else spec.legacy.context
 
 
-def _take_pushed(spec: Spec, run: RunStatus, pushed: str) -> None:
-    """Take in what people have pushed to the pull request."""
-    if ancestry.is_ancestor(spec.site.repo, pushed, spec.start):
-        return
-    has_nothing_new = spec.start == run.commit and not run.unpublished  # Then a forced push replaces it.
-    if not (has_nothing_new or ancestry.is_ancestor(spec.site.repo, spec.start, pushed)):
-        spec.merges.append(PendingMerge(commit=spec.start, label=run.branch or run.id))
-    spec.start = pushed
+def _take_pushed(spec: Spec, pushed: str, label: str, only: bool) -> None:
+    """Start from the pull request's head, with the work so far unless that holds what a person removed."""
+    holds = partial(ancestry.is_ancestor, spec.site.repo)
+    seen, spec.legacy.head = spec.legacy.head, pushed
+    if only or holds(spec.start, pushed) or (seen and holds(seen, spec.start) and not holds(seen, pushed)):
+        spec.start = pushed
+    elif not holds(pushed, spec.start):
+        spec.merges.append(PendingMerge(commit=spec.start, label=label))
+        spec.start = pushed
 
 
 def _start_anew(spec: Spec, request: GoalRequest, run: RunStatus, onto: str) -> None:
     """Feedback on a merged result is a new result, with a branch and a pull request of its own."""
-    if not request.feedback:
+    if request.round or not request.feedback:
         raise LoopwrightError(f"{run.id} is merged already. To change it, give your feedback.")
     spec.base = spec.start = onto
     spec.adds_to, spec.revises, spec.snapshot, spec.merges = None, "", False, []
-    spec.legacy.pull_request = None
+    spec.legacy.pull_request, spec.legacy.head = None, ""
     spec.warnings.append(f"{run.id} is merged already, so this run starts from the tip, on a new branch.")
 
 
-def _rebase(spec: Spec, request: GoalRequest, run: RunStatus, onto: str) -> None:
+def _rebase(spec: Spec, request: GoalRequest, run: RunStatus, onto: str, label: str) -> None:
     """Put the work on `onto`. If others may have its commits, merge `onto` into it instead."""
     repo = spec.site.repo
     if ancestry.is_ancestor(repo, onto, spec.start):
@@ -196,6 +218,5 @@ def _rebase(spec: Spec, request: GoalRequest, run: RunStatus, onto: str) -> None
         if is_ours and not ancestry.is_shared(repo, spec.base, spec.start, run.branch or ""):
             spec.merges.append(PendingMerge(into=onto, commit=spec.start, label=run.id))
         else:
-            label = spec.target.split("/", 2)[-1] or onto[:12]
             spec.merges.append(PendingMerge(commit=onto, label=label))
         spec.start_base, spec.base, spec.snapshot = spec.base, onto, False

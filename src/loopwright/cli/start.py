@@ -106,10 +106,12 @@ def continue_(
 
     Example: `loopwright continue iso-weeks "Also accept 2026W05, with no dash"`
     """
-    feedback, starter = given_text(feedback, file), Starter(flags)
+    pr, follow = flags.get("pr", False), flags.get("follow", False)
+    feedback, starter = given_text(feedback, file), Starter(flags | {"pr": pr or follow})
 
     async def start() -> "RunHandle":
         run = await starter.client.get(ended)
+        require_pr(follow, pr or bool((await run.status()).pull_request))
         return await run.continue_(feedback, rebase=rebase, **starter.options)
 
     starter.follow(start())

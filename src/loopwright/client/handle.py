@@ -169,6 +169,8 @@ class RunHandle:
     ) -> "RunHandle":
         """Start and return a run that goes on from this one's newest revision, on the same branch.
 
+        Asked only to `follow` a result that is in its pull request, it starts no run, and returns that one.
+
         Args:
             feedback: What to change, or the answer to the maker's question. It becomes a criterion.
             rebase: Bring the work up to date with the branch that it is for, or with the option `base`.
@@ -181,9 +183,18 @@ class RunHandle:
                 f"A run continues with its own `{fixed[0]}`. To change it, start a new goal."
             )
         key = await self._session.store.newest_revision(self._key)
-        newest = RunHandle(self._session, (await self._session.store.status(key)).id, key)
+        run = await self._session.store.status(key)
+        newest, publish = RunHandle(self._session, run.id, key), dict(options.get("publish") or {})
+        is_proposed = run.kind == "goal" and any(post.branch for post in run.published) and not run.discarded
+        if publish.get("follow") and is_proposed and run.succeeded and not (feedback or rebase):
+            await self._session.temporal.up()
+            await self._session.followed.begin(key)
+            return newest
         asked = {"continues": newest.id, "feedback": feedback, "rebase": rebase}
-        return await newest._start_again(GoalRequest, id, **asked, **options)
+        revision = await newest._start_again(GoalRequest, id, **asked, **options)
+        if publish.get("follow"):
+            await self._session.followed.resume(key)
+        return revision
 
     async def recheck(self, *, id: str | None = None, timeout: float | str | None = None) -> "RunHandle":
         """Start and return a run of this ended one's checks and guard. It needs no model or key."""

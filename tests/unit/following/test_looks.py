@@ -31,9 +31,9 @@ class Followed:
         self.activities, self.github, self._temporal = activities, github, temporal
         self.key = temporal.started["follow/it/1"].key
 
-    async def look(self):
+    async def look(self, **how):
         """Return the request of the round that is under way, if any."""
-        self.seen = await self.activities.call("look_at_pull_request", LookInput(key=self.key))
+        self.seen = await self.activities.call("look_at_pull_request", LookInput(key=self.key, **how))
         self.follower = await self.activities.store.result(self.key, Follower)
         self.status = self.follower.status
         if round := self.follower.round:
@@ -209,3 +209,56 @@ async def test_a_round_gets_only_the_budget_that_is_left(it):
     it.github.comment(1, "ann", "And this")
     assert (await it.look()).budget == 0.5
     assert not await it.end_round("out_of_budget") and "follow_budget" in it.follower.ending.reason
+
+
+async def test_a_close_shows_at_once_and_following_goes_on_if_it_is_soon_reopened(it):
+    async def fate():
+        return (await it.activities.store.status(it.follower.root)).fate
+
+    it.github.close(1)
+    await it.look()
+    assert (it.status.state, it.seen.ended, await fate()) == ("closed", None, "discarded")
+
+    it.github.reopen(1)
+    await it.look()
+    assert (it.status.state, await fate()) == ("following", "open")
+
+    it.github.close(1)
+    await it.look()
+    await it.change(reopens_by=datetime.now(UTC))
+    await it.look()
+    assert it.seen.ended.state == "closed" and "loopwright resume it" in it.status.next_step("it")
+
+
+@pytest.mark.parametrize("by_round", [True, False])
+async def test_a_commit_that_was_removed_from_the_pull_request_never_comes_back(it, by_round):
+    github, activities, asked = it.github, it.activities, {"continues": "it", "feedback": "More"}
+    good, bad = github.sha(1), github.push("fix", {"password": "oops"})
+    run = await activities.open(**asked, round="new" if by_round else None)
+    git(activities.repo, "switch", "-q", "--detach", bad)
+    tip = commit(activities.repo, {"more": "work"})
+    git(activities.repo, "branch", "-f", "fix", tip)
+    git(activities.repo, "push", "-q", next((activities.home / "mirrors").glob("*.git")), "fix:refs/x/more")
+    git(activities.repo, "switch", "-q", "main")
+    run.state.status.commit, run.state.status.branch = tip, "fix"
+    await run.record()
+
+    git(github.bare, "update-ref", "refs/heads/fix", good)
+    ending = Ending(status="verified", reason="")
+    published = await activities.call("publish_results", PublishInput(run=run.key, ending=ending, attempt=1))
+    assert github.branches()["fix"] == good and "has changed" in published.problems[0]
+
+    await run.close()
+    spec = await (await activities.open(**asked, round="again" if by_round else None)).spec()
+    assert (spec.start, spec.merges) == (good, [])
+
+
+async def test_a_round_leaves_out_the_owners_local_commits_and_names_the_base_that_it_merges(it):
+    repo, head = it.activities.repo, it.github.sha(1)
+    git(repo, "switch", "-q", "fix")
+    commit(repo, {"debug": "not for pushing"})
+    git(repo, "switch", "-q", "main")
+    it.github.push("release", {"other": "new"})
+    publish = {"pull_request": True, "base": "release"}
+    spec = await (await it.activities.open(continues="it", round="new", rebase=True, publish=publish)).spec()
+    assert (spec.start, spec.adds_to.commit, [each.label for each in spec.merges]) == (head, "", ["release"])

@@ -6,7 +6,9 @@ from fake_github import FakeSlack
 
 from loopwright.adapters.host.notifier import Notifier
 from loopwright.domain.runs.status import Event, RunStatus
+from loopwright.features.following.schema.follower import Following
 from loopwright.features.memory.schema.entries import MemoryChange, MemoryEntry
+from loopwright.features.publishing.schema.posts import Post
 from loopwright.features.reports.logic.digests import as_text, digest_of
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
@@ -38,6 +40,23 @@ def test_a_digest_sorts_the_records():
 def test_a_result_that_was_not_published_is_listed_as_failed_with_the_cause():
     digest = digest_of([RunStatus(id="lost", status="verified", unpublished=["No token."])], lambda _: [])
     assert not digest.verified and digest.failed[0].details[0] == "No token."
+
+
+def test_a_chain_is_listed_by_what_became_of_it():
+    lost, url = [Event(kind="warning", text="Could not publish it", at=NOW)], "https://x/pull/1"
+    posts = [Post(kind="pull_request", url=url, branch="it")]
+    halted = Following(
+        pull_request=url, max_rounds=1, budget=1, until=NOW, workflow_id="", problem="No access"
+    )
+    runs = [
+        RunStatus(id="outrun", status="verified", events=lost, unpublished=["Moved"], continued_by="redone"),
+        RunStatus(id="redone", status="verified", published=posts, following=[halted]),
+        RunStatus(id="late", status="cancelled", reason="A person did.", pull_request=url, fate="merged"),
+    ]
+    digest = digest_of(runs, lambda _: [])
+    assert [item.id for item in (*digest.waiting, *digest.verified)] == ["redone", "late"]
+    assert not (digest.failed or digest.undelivered)
+    assert "No access" in as_text(digest) and "A person" not in as_text(digest)
 
 
 def test_a_long_digest_counts_what_it_leaves_out():

@@ -40,7 +40,10 @@ async def test_an_old_id_stands_for_the_newest_run_which_must_have_ended(activit
         ("verified", "One"),
         ("cancelled", "Two"),
     ]
-    assert await activities.store.revision_to_land(key := await activities.store.find_run(first.id)) == key
+    key = await activities.store.find_run(first.id)
+    assert await activities.store.revision_to_land(key) == key
+    newest = await activities.store.status(await activities.store.newest_revision(key))
+    assert f"status {newest.id}," in (await activities.store.status(key)).next_step
 
     live = await activities.open(continues=first.id)
     with pytest.raises(ApplicationError, match=f"{live.run.id} is still running"):

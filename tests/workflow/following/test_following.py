@@ -45,7 +45,12 @@ async def test_a_round_that_fails_says_why_and_does_not_spoil_the_next(real_flow
     run = await Client().goal("Make the answer 42", repo=real_flow.repo, checks=[CHECK], publish=FOLLOW)
     first = await run.result()
     github.review(1, "ann", comments=[("answer.txt", 1, "Run: give up")])
+    await until(lambda: all(replies(github)))
+    held = real_flow.hold("publish_results")
     github.review(1, "ann", comments=[("answer.txt", 1, "Run: touch notes")])
+    await until(lambda: len(real_flow.calls("publish_results")) == 3)
+    theirs = github.push(first.branch, {"theirs": "pushed during the round"})
+    held.set()
     await until(lambda: all(replies(github)))
 
     head = github.sha(1)
@@ -53,9 +58,11 @@ async def test_a_round_that_fails_says_why_and_does_not_spoil_the_next(real_flow
         ["The maker is blocked: Ask `@ops` first.\n\nNothing was changed: it needs a person's decision."],
         [f"Did it.\n\nThe verified revision is {head}."],
     ]
-    assert git(github.bare, "diff", "--name-only", first.commit, head) == "notes"
-    assert git(github.bare, "rev-parse", f"{head}^") == first.commit
+    assert git(github.bare, "diff", "--name-only", theirs, head) == "notes"
+    assert git(github.bare, "rev-list", f"{first.commit}..{head}").split() == [head, theirs]
     assert git(real_flow.repo, "rev-parse", first.branch) == head
+    *_, outrun, _ = (await run.status()).following[0].runs
+    assert f"Loopwright-Run: {outrun}" in git(github.bare, "log", "-1", head)  # Its work was kept.
     assert "give up" not in real_flow.requests("verifier")[-1].text
     assert len(await Client().runs()) == 1
 
@@ -64,15 +71,17 @@ async def test_a_round_that_fails_says_why_and_does_not_spoil_the_next(real_flow
     await until(lambda: list(real_flow.home.glob("worktrees/*/**/begun")))
     github.merge(1, "squash")
     ended = await following(run, lambda it: not it.is_live)
-    assert (ended.state, ended.rounds, (await run.status()).fate) == ("merged", 3, "merged")
-    assert github.comments[-1]["body"].endswith("the revision was cancelled.") and github.sha(1) == head
+    assert (ended.state, ended.rounds, (await run.status()).fate) == ("merged", 4, "merged")
+    assert github.comments[-1]["body"].endswith("was merged first.") and github.sha(1) == head
 
 
 async def test_it_waits_for_the_owners_revision_and_a_cancel_stops_it_and_its_round(real_flow, github):
     real_flow.script(maker=maker)
     assert "Give --pr too" in (await real_flow.cli("goal", "Make it 42", "--follow")).stderr
-    done = await real_flow.cli("goal", "Make it 42", "--check", CHECK, "--pr", "--follow", "--id", "it")
+    await real_flow.run(id="it", publish={"pull_request": True})
+    done = await real_flow.cli("continue", "it", "--follow")
     assert done.returncode == 0 and "goes on in the background" in done.stdout
+    assert [each.id for each in await Client().runs()] == ["it"]
     run = await Client().get("it")
 
     real_flow.script(maker=by_turn(bash("touch mine"), "Done."))
@@ -94,7 +103,9 @@ async def test_it_waits_for_the_owners_revision_and_a_cancel_stops_it_and_its_ro
     assert (await (await Client().get(round_id)).status()).status == "cancelled"
     assert replies(github) == [["Nothing was changed: the revision was cancelled."]]
 
+    real_flow.script(maker=call("report_blocked", reason="No."))
     assert "goes on in the background" in (await real_flow.cli("resume", "it")).stdout
+    await until(lambda: len(replies(github)[0]) == 2)  # The review is taken up again.
     await real_flow.client.get_workflow_handle(stopped["workflow_id"]).terminate(reason="enough")
     assert "terminated in Temporal (enough)" in (await real_flow.cli("status", "it")).stdout
 
@@ -102,7 +113,8 @@ async def test_it_waits_for_the_owners_revision_and_a_cancel_stops_it_and_its_ro
 async def test_a_triages_fix_is_followed_too(real_flow, github):
     real_flow.script(maker=maker)
     run = await Client().triage(repo=real_flow.repo, checks=[CHECK], reruns=1, publish=FOLLOW)
-    (finding,) = (await run.result()).failures
+    (finding,) = (triage := await run.result()).failures
+    assert triage.next_step == f"Review and merge {triage.published[0].url}"
     github.comment(1, "ann", "Run: touch notes")
     await until(lambda: len(github.comments) == 2)
 

@@ -76,7 +76,9 @@ class Finisher:
         commit, spec, branch = rewrite.commit, self._spec, work.branch
         await asyncio.to_thread(self._mirrors.share, self._repo, commit)
         await self._summarise(work, commit)
-        if spec.publishes and (commit != spec.base or spec.adds_to):
+        if spec.is_round and spec.site.url and not work.is_verified:
+            pass  # A URL's branch is the pull request's own, which gets only verified work.
+        elif spec.publishes and (commit != spec.base or spec.adds_to):
             branch = await self.publish(work.id, commit)
         elif branch:  # The drafts came to nothing.
             with contextlib.suppress(LoopwrightError):

@@ -78,6 +78,11 @@ class Fates:
         work = self._on_branch(key, repo, branch)
         return self.of(work) if work else self._record(key, branch)
 
+    def place(self, key: str, repo: str, branch: str) -> str:
+        """Return where such a branch is reviewed: its pull request, or else itself."""
+        work = self._on_branch(key, repo, branch)
+        return pull.url if work and (pull := self.pull(work)) else branch
+
     def result(self, work: Work) -> Result:
         run, last = work.run, self._record(work.key, "")
         if not last.seen:
@@ -153,11 +158,12 @@ def fill_fate(tx: Tx, key: str, status: RunStatus, fixes: list[str]) -> tuple[st
     fates, step = Fates(tx), ""
     if work := fates.work(key):
         record = fates.of(work)
-        status.fate, step = record.fate, after_fate(status, record)
+        newest = tx.records.bare(tx.records.newest_revision(key)) if status.continued_by else status
+        status.fate, step = record.fate, after_fate(status, record, newest.id)
     named = [*fixes, *(each.branch for each in status.failures if each.branch)]
     by_branch = {branch: fates.of_branch(key, status.repo, branch).fate for branch in named}
     settle_findings(status, by_branch)
-    return step, [branch for branch in named if by_branch[branch] == "open"]
+    return step, [fates.place(key, status.repo, branch) for branch in named if by_branch[branch] == "open"]
 
 
 def results_to_look_for(tx: Tx, keys: Collection[str] | None) -> dict[str, list[Result]]:

@@ -27,7 +27,7 @@ BranchPrefix = Annotated[str, AfterValidator(_checked)]
 class BranchTip(Record):
     name: str
     commit: str
-    """This is empty if the branch is gone."""
+    """This is empty if the branch is gone, or must stay where it is."""
 
 
 @dataclass(frozen=True)

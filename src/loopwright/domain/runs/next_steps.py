@@ -32,6 +32,8 @@ def next_step(
     if run.unpublished and run.status in SUCCESS:
         if run.status == "verified" and run.branch and not run.pull_request:
             return f"Mend what the reason names; loopwright land {name} --pr then opens the pull request"
+        if run.continues and run.pull_request and not any(post.branch for post in run.published):
+            return f"Mend what the reason names; loopwright continue {name} then adds to the pull request"
         rest = next_step(run.model_copy(update={"unpublished": []}), after_ending, still_open)
         return f"Mend what the reason names, or post it yourself. Then: {rest}"
     if still_open:
@@ -63,7 +65,7 @@ def merge_or_continue(run: RunStatus) -> str:
     return "Nothing to merge."
 
 
-def after_fate(run: RunStatus, record: FateRecord) -> str:
+def after_fate(run: RunStatus, record: FateRecord, newest: str) -> str:
     """Return the next step if the result is no longer where the run left it, and else an empty string."""
     if record.fate in TAKEN:
         is_named = record.branch.startswith((HEADS, REMOTES))
@@ -73,7 +75,7 @@ def after_fate(run: RunStatus, record: FateRecord) -> str:
     if record.fate == "discarded":
         return "Nothing. It was discarded."
     if run.continued_by:
-        return f"loopwright status {shlex.quote(run.continued_by)}, which revises it"
+        return f"loopwright status {shlex.quote(newest)}, which revises it"
     holder = record.branch.removeprefix(HEADS).removeprefix(REMOTES)
     if holder not in ("", run.branch) and run.succeeded:
         return merge_or_continue(run.model_copy(update={"branch": shlex.quote(holder)}))

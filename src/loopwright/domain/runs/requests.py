@@ -15,13 +15,12 @@ from loopwright.domain.verify.scenes import Scene
 from loopwright.domain.workspace.check_folders import folder_inside
 from loopwright.domain.workspace.environment import Toolchain
 from loopwright.features import import_schemas
-from loopwright.features.following.schema.follower import DroppedWork
 from loopwright.features.publishing.schema.issues import issue_name
 from loopwright.features.publishing.schema.posts import Publication
 
 MAX_TEXT = 100_000
 MOST_CHECKS = 50
-_FILLED_IN = ("kind", "toolchain", "fired", "part", "stored", "drops")
+_FILLED_IN = ("kind", "toolchain", "fired", "part", "stored", "round")
 _NOT_SHOWN = Annotated[None, SkipJsonSchema()]
 NO_GOAL = "The work meets its criteria"
 REPO_OF_THE_RUN = "(that of the run that it continues)"
@@ -131,7 +130,8 @@ class GoalRequest(RunInput):
     """Whether this child is one part of its parent's goal, which its agents are shown."""
     stored: Ref | None = None
     """The ref of the real request, which keeps a review's words and CI's logs out of the history."""
-    drops: DroppedWork | None = None
+    round: Literal["new", "again"] | None = None
+    """A round starts from its pull request's head. "again" keeps the work that the last could not push."""
 
     @model_validator(mode="before")
     @classmethod

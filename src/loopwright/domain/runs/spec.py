@@ -65,6 +65,8 @@ class InheritedState(Record):
     accepted: bool = False
     runs: list[EarlierRun] = []
     pull_request: Post | None = None
+    head: str = ""
+    """The commit at which the pull request's branch was last seen, as this run began."""
     context: str | None = None
     """The outside text of the chain's first run. That of a later one, such as a log, is not handed on."""
 
@@ -229,6 +231,10 @@ class Spec(Record):
         # A firing names the pushed branch, whose Skills may be newer than the commit that the fork left.
         published = (self.request.fired and self.request.base) or self.base
         self.reads = MemoryLocation(repo=self.site.repo, url=self.site.url, at=published, knowledge=[])
+
+    @property
+    def is_round(self) -> bool:
+        return isinstance(self.request, GoalRequest) and self.request.round is not None
 
     def sees(self, verifier: str) -> bool:
         return any(criterion.scene and criterion.verifier == verifier for criterion in self.criteria)

@@ -35,9 +35,16 @@ class FollowedPullRequests:
             status.problem = absence or status.problem
         return found_now
 
+    async def begin(self, key: str) -> None:
+        """Follow the pull requests that an ended run has published."""
+        spec, run = await self._store.spec(key), await self._store.status(key)
+        if not await self.resume(key):
+            for post in (each for each in run.published if each.branch):
+                await (await self._followers()).follow(key, spec, run, post)
+
     async def stop(self, key: str) -> None:
         """Stop following the run's pull requests, and return once any round has ended."""
-        for follower in await self._of(key, "following"):
+        for follower in await self._of(key, "following", "closed"):
             await (await self._followers()).cancel(follower.status.workflow_id)
         deadline = time.monotonic() + _STOPS_WITHIN
         while await self._of(key, "following"):
@@ -53,6 +60,8 @@ class FollowedPullRequests:
         found = await self._of(key, "stopped", "closed")
         for follower in found:
             followers = await self._followers()
+            if follower.is_watching(datetime.now(UTC)):  # It waits to see whether a close is undone.
+                await followers.cancel(follower.status.workflow_id)
             deadline = time.monotonic() + _STARTS_WITHIN
             while time.monotonic() < deadline and await self._is_open(follower):
                 await asyncio.sleep(_POLL)  # Its last workflow is still ending, and would swallow the start.
@@ -65,7 +74,8 @@ class FollowedPullRequests:
         """Wake the followers that a webhook's payload concerns, and return their pull requests."""
         delivery = read_delivery(payload)
         known = await self._store.followers() if await self._store.exists() else []
-        concerned = [each for each in known if each.status.is_live and delivery.concerns(each)]
+        now = datetime.now(UTC)
+        concerned = [each for each in known if each.is_watching(now) and delivery.concerns(each)]
         for follower in concerned:
             await (await self._followers()).wake(follower)
         return [each.status.pull_request for each in concerned]

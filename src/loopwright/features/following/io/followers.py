@@ -14,9 +14,9 @@ from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.errors import Unavailable
 from loopwright.domain.common.markdown import workflow_summary
 from loopwright.domain.runs.context import TASK_TIMEOUT
-from loopwright.domain.runs.receipts import Receipt
 from loopwright.domain.runs.requests import GoalRequest
 from loopwright.domain.runs.spec import Spec
+from loopwright.domain.runs.status import RunStatus
 from loopwright.features.following.logic.limits import renew
 from loopwright.features.following.schema.follower import Follower, Following, Round, follower_key
 from loopwright.features.following.schema.workflow import FOLLOW_WORKFLOW, WAKE, FollowInput
@@ -31,17 +31,21 @@ class Followers:
     def __init__(self, store: Store, client: Client, task_queue: str) -> None:
         self._store, self._client, self._queue = store, client, task_queue
 
-    async def after_publishing(self, key: str, spec: Spec, run: Receipt, posts: list[Post]) -> None:
+    async def after_publishing(self, key: str, spec: Spec, run: RunStatus, posts: list[Post]) -> None:
         """Follow the run's pull requests if it asks for that, and wake a follower that waits for the run.
 
         One that has stopped stays so, since a revision only inherits the wish.
         """
         wanted = spec.publication and spec.publication.follow
         for post in (each for each in (*posts, spec.legacy.pull_request) if each and each.branch):
-            new = _follower(key, spec, run, post) if wanted and post in posts else None
-            follower = await self._store.write(_stored, follower_key(post), new)
-            if follower and follower.status.is_live:
-                await self.start(follower)
+            await self.follow(key, spec, run, post, bool(wanted) and post in posts)
+
+    async def follow(self, key: str, spec: Spec, run: RunStatus, post: Post, begins: bool = True) -> None:
+        """Wake the pull request's follower. With `begins`, make one if it has none."""
+        new = _follower(key, spec, run, post) if begins else None
+        follower = await self._store.write(_stored, follower_key(post), new)
+        if follower and follower.status.is_live:
+            await self.start(follower)
 
     async def start(self, follower: Follower) -> None:
         """Start its workflow, or wake the one that runs."""
@@ -88,7 +92,7 @@ class Followers:
             )
 
 
-def _follower(key: str, spec: Spec, run: Receipt, post: Post) -> Follower:
+def _follower(key: str, spec: Spec, run: RunStatus, post: Post) -> Follower:
     assert spec.publication and spec.publication.repository and post.branch
     now, number = datetime.now(UTC), int(post.url.rpartition("/")[2])
     makers = {each.branch: each.run for each in run.failures} | {run.branch: run.id}

@@ -5,10 +5,10 @@ from datetime import datetime, timedelta
 from loopwright.domain.common.markdown import literal
 from loopwright.domain.common.text import dollars, plural
 from loopwright.domain.runs.options import Options
-from loopwright.features.following.schema.follower import Follower, Following
+from loopwright.features.following.schema.follower import Ending, Follower, Following
 
 # These are multiples of `backoff`.
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 10, 600
+_SHORTEST_PAUSE, _LONGEST_PAUSE, _REOPENS_WITHIN = 10, 600, 600
 
 OUT_OF_TIME = "Its time is up (`follow_timeout`)."
 
@@ -41,11 +41,25 @@ def bound_reached(follower: Follower, now: datetime) -> str | None:
 def renew(follower: Follower, options: Options, now: datetime) -> None:
     """Follow again, with a whole allowance on top of what has been used."""
     status = follower.status
-    status.state, status.reason, status.problem = "following", "", ""
     status.max_rounds = status.rounds + options.follow_rounds
     status.budget = status.cost_usd + options.follow_budget
     status.until = now + timedelta(seconds=options.follow_timeout)
-    follower.ending, follower.is_spent, follower.quiet_since = None, False, now
+    follower.is_spent = False
+    revive(follower, now)
+
+
+def revive(follower: Follower, now: datetime) -> None:
+    status = follower.status
+    status.state, status.reason, status.problem = "following", "", ""
+    follower.ending, follower.reopens_by, follower.news, follower.quiet_since = None, None, "", now
+
+
+def end(follower: Follower, ending: Ending, now: datetime, backoff: float) -> None:
+    status = follower.status
+    status.state, status.reason = ending.state, ending.reason
+    status.problem, follower.news = status.problem if follower.outbox else "", ending.reason
+    if ending.state == "closed":
+        follower.reopens_by = now + timedelta(seconds=_REOPENS_WITHIN * backoff)
 
 
 def details(status: Following) -> str:

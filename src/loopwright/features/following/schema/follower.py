@@ -44,6 +44,8 @@ class Following(Record):
         name = shlex.quote(run_id)
         if self.state == "stopped":
             return f"`loopwright resume {name}` follows it again."
+        if self.state == "closed":
+            return f"If it is reopened, `loopwright resume {name}` follows it again."
         return f"`loopwright cancel {name}` stops following it." if self.is_live else ""
 
 
@@ -76,18 +78,6 @@ class Round(Record):
     threads: list[Thread] = []
     settles: list[str]
     """These count as handled once it has ended."""
-
-
-class DroppedWork(Record):
-    """What failed rounds left on the branch. It was never pushed, and the next round starts without it."""
-
-    run: str
-    """The id of the last such round."""
-    commit: str
-    back_to: str
-    """The branch's commit before the first of them."""
-    resumes: str
-    """The id of the run that the first of them continued."""
 
 
 class Ending(Record):
@@ -127,18 +117,24 @@ class Follower(StoredResult):
     numbered: int = 0
     started: int = 0
     round: Round | None = None
-    dropped: DroppedWork | None = None
+    outrun: Round | None = None
+    """The last round, if it was verified but somebody pushed first."""
     is_spent: bool = False
     """Whether a round has failed for want of more than the budget had left."""
     outbox: list[Reply] = []
     ci: RedCi = RedCi()
     ending: Ending | None = None
+    reopens_by: datetime | None = None
+    """A closed pull request is watched until then, since people close and reopen one to restart CI."""
     news: str = ""
     """What the owner has yet to be told."""
     updated_at: str = ""
     quiet_since: datetime
     not_before: datetime
     """GitHub's rate limit lasts until then."""
+
+    def is_watching(self, now: datetime) -> bool:
+        return self.status.is_live or bool(self.reopens_by and now < self.reopens_by)
 
 
 def follower_key(post: Post) -> str:

@@ -14,6 +14,11 @@ from loopwright.domain.common.text import one_line
 from loopwright.domain.workspace.environment import CommandOptions
 from loopwright.features.publishing.logic import GitHubBusy, token_url
 
+BRANCH_MOVED = (
+    "The remote's branch has changed meanwhile, and loopwright never pushes by force. "
+    "`loopwright continue` goes on from it as it is now."
+)
+
 _VARIABLES = ("GITHUB_TOKEN", "GH_TOKEN")
 _URL = re.compile(r"https?://[^\s']+")
 _PERMANENT = re.compile("rejected]|denied|Authentication failed|could not read Username|error: 403|not found")
@@ -43,13 +48,19 @@ def require_private_token(site: CommandOptions) -> None:
             )
 
 
-def push(repo: str, mirror: Path, commit: str, branch: str, api: str) -> None:
-    """Push from the mirror, so that no hook of the repository runs. This blocks, and never forces."""
+def push(repo: str, mirror: Path, commit: str, branch: str, api: str, found_at: str = "") -> None:
+    """Push from the mirror, so that no hook of the repository runs. This blocks, and never forces.
+
+    The branch must still be at `found_at`, since even a plain push brings back commits that were removed.
+    """
     git, remote, url = _signed_in(repo, api)
     try:
         if uses_lfs(mirror, commit):
             push_objects(git.configured({f"remote.{remote}.pushurl": url}), remote, mirror, commit)
-        git.using(GIT_DIR=mirror)("push", "--quiet", "--", url, f"{commit}:refs/heads/{branch}")
+        ref = f"refs/heads/{branch}"
+        if found_at and _tips(git, url, [ref]).get(ref) not in (found_at, commit):
+            raise LoopwrightError(BRANCH_MOVED)
+        git.using(GIT_DIR=mirror)("push", "--quiet", "--", url, f"{commit}:{ref}")
     except GitError as error:
         raise _failure(_told(error)) from None
 
@@ -58,13 +69,17 @@ def fetch(repo: str, refs: list[str], api: str) -> list[str | None]:
     """Return the remote's commit for each ref that it has. The repository gains the objects, and no ref."""
     git, _, url = _signed_in(repo, api)
     try:
-        tips = {ref: tip for tip, ref in map(str.split, git("ls-remote", "--", url, *refs).splitlines())}
+        tips = _tips(git, url, refs)
         for tip in {tips[ref] for ref in refs if ref in tips}:
             git.fetch(url, tip)
     except GitError as error:
         problem = f"The pull request's branch could not be fetched: {one_line(_told(error), 300)}"
         raise (Unavailable if is_transient(error) else LoopwrightError)(problem) from None
     return [tips.get(ref) for ref in refs]
+
+
+def _tips(git: Git, url: str, refs: list[str]) -> dict[str, str]:
+    return {ref: tip for tip, ref in map(str.split, git("ls-remote", "--", url, *refs).splitlines())}
 
 
 def _signed_in(repo: str, api: str) -> tuple[Git, str, str]:
@@ -88,6 +103,6 @@ def _told(error: GitError) -> str:
 
 def _failure(output: str) -> LoopwrightError:
     if "[rejected]" in output:
-        return LoopwrightError("The remote's branch has other commits, and loopwright never pushes by force.")
+        return LoopwrightError(BRANCH_MOVED)
     text = f"The push failed: {one_line(output, 300)}"
     return LoopwrightError(text) if _PERMANENT.search(output) else GitHubBusy(text)

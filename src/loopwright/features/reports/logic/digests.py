@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.text import dollars, one_line, plural
-from loopwright.domain.runs.fates import Fate
+from loopwright.domain.runs.fates import TAKEN, Fate
 from loopwright.domain.runs.status import RunStatus
 from loopwright.features.memory.schema.entries import MemoryChange
 from loopwright.features.routines.schema.definitions import AppliedRoutine
@@ -13,7 +13,7 @@ from loopwright.features.routines.schema.firings import Firing, Tally
 MOST_SENT = 15
 """The most items under each heading, since chat services cut long messages."""
 
-_UNDELIVERED = ("Could not notify", "Could not publish")
+_NOT_NOTIFIED, _NOT_PUBLISHED = "Could not notify", "Could not publish"
 
 
 class DigestItem(Record):
@@ -54,13 +54,12 @@ class Digest(Record):
 def digest_of(runs: list[RunStatus], changes_in: Callable[[str], list[MemoryChange]]) -> Digest:
     """`changes_in` gives the history of a repository's memory."""
     digest = Digest(runs=len(runs), cost_usd=round(sum(run.cost_usd for run in runs), 9))
-    by_status = {"verified": digest.verified, "running": digest.running}
-    by_status |= {"waiting": digest.waiting, "paused": digest.waiting}
     for run in _newest_of_chains(runs):
-        has_failed = run.ended and not run.succeeded
-        (digest.failed if has_failed else by_status.get(run.status, digest.completed)).append(_item(run))
+        _section(digest, run).append(_item(run))
+    delivered = _delivered(runs)
     for run in runs:
-        warnings = (e.text for e in run.events if e.kind == "warning" and e.text.startswith(_UNDELIVERED))
+        faults = _NOT_NOTIFIED if run.id in delivered else (_NOT_NOTIFIED, _NOT_PUBLISHED)
+        warnings = (e.text for e in run.events if e.kind == "warning" and e.text.startswith(faults))
         digest.undelivered += [one_line(f"{run.id}: {text}", 400) for text in dict.fromkeys(warnings)]
     ids, parts = {run.id for run in runs}, tuple(f"{run.id}/" for run in runs)
     gated = {edit.change for run in runs if run.evaluation for edit in run.evaluation.edits}
@@ -133,9 +132,37 @@ def _newest_of_chains(runs: list[RunStatus]) -> list[RunStatus]:
     return newest
 
 
+def _delivered(runs: list[RunStatus]) -> set[str]:
+    """Return the ids of the runs that a later revision, or a merge, has made up for."""
+    pushed, delivered = set[str](), set[str]()
+    for run in reversed(runs):
+        if run.continued_by in pushed | delivered or (run.continues and run.fate in TAKEN):
+            delivered.add(run.id)
+        if any(post.branch for post in run.published):
+            pushed.add(run.id)
+    return delivered
+
+
+def _section(digest: Digest, run: RunStatus) -> list[DigestItem]:
+    if run.status in ("waiting", "paused") or any(each.is_live and each.problem for each in run.following):
+        return digest.waiting
+    if not run.ended:
+        return digest.running
+    if run.fate in TAKEN:  # Only verified work reaches a pull request, however the last revision ended.
+        return digest.verified if run.status == "verified" or run.pull_request else digest.completed
+    if not run.succeeded:
+        return digest.failed
+    return digest.verified if run.status == "verified" else digest.completed
+
+
 def _item(run: RunStatus) -> DigestItem:
     details = run.unpublished[:1] if run.status == "verified" else [run.reason]
     details += [f"Not met: {each.text}" for each in run.criteria if each.met is False][:3]
+    if run.fate in TAKEN and run.pull_request and not run.succeeded:
+        details = ["It was merged without this last revision."]
+    for each in (each for each in run.following if each.state in ("following", "stopped")):
+        details += [f"Following: {text}" for text in (each.problem, each.reason) if text]
+        details += [] if each.is_live else [each.next_step(run.id)]
     details += [
         f"{each.kind}, {each.action.replace('_', ' ')}: {', '.join(each.tests[:3]) or each.cause}"
         + (f" ({each.branch})" if each.branch else "")

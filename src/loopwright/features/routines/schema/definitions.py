@@ -26,7 +26,7 @@ FOLDER = ".loopwright/routines"
 _AT_ONCE_WITH_OVERLAP = 4
 _SET_BY_THE_FIRING = {
     *("repo", "base", "ref", "context", "fired", "publish", "settings", "toolchain"),
-    *("include_uncommitted", "continues", "feedback", "rebase", "rerun", "part", "stored", "drops"),
+    *("include_uncommitted", "continues", "feedback", "rebase", "rerun", "part", "stored", "round"),
 }
 _HARMLESS = (REPOSITORY_MAY_SET - {"knowledge"}) | {
     "kind",
