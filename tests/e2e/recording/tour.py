@@ -180,6 +180,10 @@ async def published(world):
 
 async def followed(world):
     """A pull request is followed through one review, and then closed."""
+
+    async def has_ended(run_id):
+        return not (await (await Client().get(run_id)).status()).following[0].is_live
+
     with FakeGitHub() as github, github.serving(world):
         github.host(world.repo)
         github.roles["ann"] = "write"
@@ -188,6 +192,8 @@ async def followed(world):
         await until(lambda: len(github.comments) == 2)
         github.close(1)
         follower = (await world.temporal()).get_workflow_handle(status.following[0].workflow_id)
+        await until(lambda: has_ended(status.id))
+        await follower.cancel()  # Otherwise it waits for a while, in case the pull request is reopened.
         await follower.result()
     return follower
 

@@ -8,6 +8,7 @@ from temporalio.exceptions import ApplicationError
 from loopwright import Client, LoopwrightError
 from loopwright.client.session import make_request
 from loopwright.domain.runs.requests import GoalRequest, VerifyRequest
+from loopwright.domain.runs.schema import FinishInput, Unfinished
 
 
 @pytest.fixture
@@ -53,6 +54,19 @@ async def test_an_old_id_stands_for_the_newest_run_which_must_have_ended(activit
 async def test_a_revision_from_temporal_may_use_the_id_again(activities, first):
     spec = await revise(activities, first, id=first.id, feedback="More")
     assert spec.adds_to.name == first.branch
+
+
+async def test_a_round_that_fails_pushes_nothing_to_a_repository_given_as_a_url(activities):
+    async def finished(command, ending, **options):
+        run, work = await make(activities, command, repo=f"file://{activities.repo}", **options)
+        status, work = run.state.status, Unfinished(id=run.run.id, commit=work.commit, status=ending)
+        done = await activities.call("finish", FinishInput(run=run.key, work=work, may_ask=False))
+        status.commit, status.branch = done.commit, done.branch
+        return await run.close(ending)
+
+    first = await finished("echo 42 > answer.txt", "verified")
+    await finished("touch half", "stalled", continues=first.id, round="new")
+    assert git(activities.repo, "rev-parse", first.branch) == first.commit
 
 
 @pytest.mark.parametrize("update", [("merge", "-q", "--no-edit"), ("rebase", "-q")])

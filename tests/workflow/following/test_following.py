@@ -94,8 +94,9 @@ async def test_it_waits_for_the_owners_revision_and_a_cancel_stops_it_and_its_ro
 
     real_flow.local_activities = False
     await until(lambda: len(real_flow.calls("publish_results")) == 2)
-    real_flow.script(maker=bash("sleep 600"))
+    real_flow.script(maker=bash("touch begun; sleep 600"))
     held.set()
+    await until(lambda: list(real_flow.home.glob("worktrees/*/**/begun")))
     (round_id,) = (await following(own, lambda it: it.rounds)).runs
     (stopped,) = (await real_flow.json("cancel", "it"))["following"]
 
