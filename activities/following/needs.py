@@ -14,6 +14,7 @@ from loopwright.features.following.io.pull_requests import PullRequests
 from loopwright.features.following.logic import ci, reviews
 from loopwright.features.following.logic.payloads import Check, Pull
 from loopwright.features.following.schema.follower import Follower, RedCi, Thread
+from loopwright.features.publishing.io.github import GitHubRefused
 from loopwright.features.publishing.logic import GitHubBusy
 from loopwright.prompts import render
 
@@ -49,20 +50,34 @@ class Needs:
 
     async def requests(self, follower: Follower) -> list[reviews.Request]:
         """List what writers have asked. Others' posts count as handled, so each is asked about once."""
-        discussion = await self._github.discussion(follower.repository, follower.number)
+        try:
+            discussion = await self._github.discussion(follower.repository, follower.number)
+        except GitHubRefused as error:
+            _note_problem(follower, f"Reviews cannot be read. {error}")
+            return []
         found = reviews.open_requests(discussion, set(follower.handled))
-        writers = await self._writers(follower, {each.author for each in found})
-        follower.handled += [post for each in found if each.author not in writers for post in each.posts]
-        return [each for each in found if each.author in writers]
+        may_write = await self._may_write(follower, {each.author for each in found})
+        follower.handled += [post for it in found if may_write.get(it.author) is False for post in it.posts]
+        return [each for each in found if may_write.get(each.author)]
 
-    async def _writers(self, follower: Follower, logins: set[str]) -> set[str]:
-        return {each for each in sorted(logins) if await self._github.may_write(follower.repository, each)}
+    async def _may_write(self, follower: Follower, logins: set[str]) -> dict[str, bool]:
+        """Leave out anyone of whom GitHub will not tell. Their words wait, and hold up nothing else."""
+        told, refusal = {}, None
+        for login in sorted(logins):
+            try:
+                told[login] = await self._github.may_write(follower.repository, login)
+            except GitHubRefused as error:
+                refusal = refusal or error
+        if refusal:
+            _note_problem(follower, f"A comment waits until its author's permission is known. {refusal}")
+        return told
 
     async def _review(self, follower: Follower, request: reviews.Request) -> Need:
         points = request.points
         for number, point in enumerate(points, follower.numbered + 1):
             point.thread.number = number
-        writers = await self._writers(follower, {it.person for point in points for it in point.earlier})
+        told = await self._may_write(follower, {it.person for point in points for it in point.earlier})
+        writers = {login for login, may_write in told.items() if may_write}
         earlier = {point.thread.number: reviews.background(point, writers) for point in points}
         return Need(
             "review",
@@ -75,20 +90,28 @@ class Needs:
 
     async def _red_ci(self, follower: Follower, spec: Spec, pull: Pull) -> Need | None:
         head, now, red = pull.head.sha, datetime.now(UTC), follower.ci
-        checks = await self._github.checks(follower.repository, head)
-        if red.head == head and red.reran and all(each.result and not each.has_failed for each in checks):
+        checks, refusal = await self._github.checks(follower.repository, head)
+        if refusal:
+            _note_problem(follower, f"CI cannot be read. {refusal}")
+        has_passed = checks and all(each.result and not each.has_failed for each in checks)
+        if red.head == head and red.reran and has_passed:
             follower.status.reason = f"CI failed at {head[:12]}, and passed when run again: a flake."
+        _report_what_stays_red(follower, checks)
         failed = [it for it in checks if it.has_failed and ci.name_of(head, it) not in follower.handled]
-        if not failed:
+        _excuse(follower, [(each, "needs a person") for each in failed if ci.needs_a_person(each)])
+        if not (failed := [each for each in failed if not ci.needs_a_person(each)]):
             return None
         if red.head != head:
             follower.ci, follower.quiet_since = (red := RedCi(head=head, since=now)), now
         if not ci.is_settled(checks, red, now, spec.options.backoff):
             return None
-        on_base = await self._github.checks(follower.repository, pull.base.sha)
-        at_base = {each.name: each for each in on_base if each.has_failed}
-        jobs = [each for each in failed if each.is_job and each.name not in at_base]
-        is_too_late = red.has_had_rerun or ci.is_overdue(red, now, spec.options.backoff)
+        on_base = await self._on_base(follower, pull, {each.name for each in failed})
+        is_overdue = ci.is_overdue(red, now, spec.options.backoff)
+        if not (is_overdue or all(each.result for each in on_base)):
+            return None
+        at_base = [each for each in on_base if each.has_failed]
+        jobs = [each for each in failed if each.is_job and each.name not in {it.name for it in at_base}]
+        is_too_late = red.has_had_rerun or is_overdue
         if jobs and spec.options.flaky_reruns and not is_too_late:
             await self._rerun(follower, jobs)
             return None
@@ -97,10 +120,18 @@ class Needs:
         return Need(
             "ci",
             f"failed CI at {head[:12]}",
-            [ci.name_of(head, check) for check in failed],
+            [*(ci.name_of(head, it) for it in failed), *(_tried(head, check) for check, _ in logs)],
             feedback=render("red_ci", commit=head[:12]),
             context=render("red_ci_logs", commit=head[:12], logs=logs),
         )
+
+    async def _on_base(self, follower: Follower, pull: Pull, names: set[str]) -> list[Check]:
+        """CI tests a merge with the base's tip, but `base.sha` is the tip as of the last push to the head."""
+        tip, found = await self._github.tip(follower.repository, pull.base.ref), []
+        for commit in dict.fromkeys((tip, pull.base.sha)):
+            checks, _ = await self._github.checks(follower.repository, commit)
+            found += [each for each in checks if each.name in names]
+        return found
 
     async def _rerun(self, follower: Follower, jobs: list[Check]) -> None:
         """Test for a flake, which passes and fails with no change. Only CI itself can show that of CI."""
@@ -121,19 +152,52 @@ class Needs:
             follower.ci.reran = []
 
     async def _logs_of_our_failures(
-        self, follower: Follower, spec: Spec, failed: list[Check], at_base: dict[str, Check]
+        self, follower: Follower, spec: Spec, failed: list[Check], at_base: list[Check]
     ) -> list[tuple[Check, str]]:
         """Return each failure that the change may have caused, with its log. The owner hears of the rest."""
         repository, size = follower.repository, _LOGS // len(failed) - 300
-        ours, excused = [], dict[str, str]()
+        ours, excused = [], []
         for check in failed:
-            log, before = await self._github.log(repository, check, size), at_base.get(check.name)
-            if excuse := ci.excuse(log, await self._github.log(repository, before, size) if before else None):
-                name = ci.name_of(follower.head, check)
-                excused[name] = f"The check {one_line(check.name, 80)} {excuse}."
+            log = await self._github.log(repository, check, size)
+            before = [await self._github.log(repository, it, size) for it in at_base if it.name == check.name]
+            if excuse := ci.excuse(log, before):
+                excused.append((check, excuse))
             else:
                 ours.append((check, mask(log, self._secrets(spec.site))))
-        if excused:
-            follower.handled += excused
-            follower.status.reason = follower.news = " ".join(excused.values())
+        _excuse(follower, excused)
         return ours
+
+
+def _excuse(follower: Follower, excused: list[tuple[Check, str]]) -> None:
+    if excused:
+        follower.handled += [ci.name_of(follower.head, check) for check, _ in excused]
+        said = (f"The check {one_line(check.name, 80)} {excuse}." for check, excuse in excused)
+        follower.status.reason = " ".join(said)
+        _add_news(follower, follower.status.reason)
+
+
+def _tried(head: str, check: Check) -> str:
+    """This is among the handled from the end of the check's round until the owner has been told."""
+    return f"tried:{ci.name_of(head, check)}"
+
+
+def _report_what_stays_red(follower: Follower, checks: list[Check]) -> None:
+    """A round that leaves the head as it was cannot have mended CI, even if it was verified."""
+    marks = {_tried(follower.head, each): each.name for each in checks if each.has_failed}
+    if names := [one_line(name, 80) for mark, name in marks.items() if mark in follower.handled]:
+        follower.handled = [each for each in follower.handled if each not in marks]
+        news = (
+            f"CI is still red at {follower.head[:12]} ({', '.join(names)}), since its round pushed nothing."
+        )
+        follower.status.reason = f"{news} {follower.status.reason}"
+        _add_news(follower, follower.status.reason)
+
+
+def _note_problem(follower: Follower, problem: str) -> None:
+    follower.status.problem = problem
+    _add_news(follower, problem)
+
+
+def _add_news(follower: Follower, news: str) -> None:
+    if news not in follower.news:
+        follower.news = f"{follower.news} {news}".strip()

@@ -125,6 +125,8 @@ class FakeGitHub(Loopback, HostedRepository):
         self.requests, self.not_modified, self.trial_merges = [], 0, {}
         self.page_size, self.public = 100, False
         self.faults = []  # answers to give the next API requests, in place of the real ones
+        self.refused = {}  # the status for every path that matches a pattern, as for a missing permission
+        self.sends_etags = True
         self.after_writing = lambda: None  # may return an answer to give, though the write has happened
 
     @property
@@ -170,6 +172,8 @@ class FakeGitHub(Loopback, HostedRepository):
             return 400, {"message": "; ".join(faults)}, {}
         if self.faults:
             return self.faults.pop(0)
+        if status := next((it for pattern, it in self.refused.items() if re.search(pattern, path)), None):
+            return status, {"message": "Not Found" if status == 404 else "Resource not accessible"}, {}
         with self._lock:
             status, body = self._refusal(method, in_path, headers) or self._call(
                 operation, in_path, sent or query
@@ -179,7 +183,7 @@ class FakeGitHub(Loopback, HostedRepository):
         self.violations += operation.answer_faults(status, body)
         if method != "GET":
             return (status < 400 and self.after_writing()) or (status, body, more)
-        if status == 200:
+        if status == 200 and self.sends_etags:
             more["ETag"] = f'W/"{hashlib.sha256(json.dumps(body).encode()).hexdigest()}"'
             if headers.get("if-none-match") == more["ETag"]:
                 self.not_modified += 1

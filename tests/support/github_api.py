@@ -66,6 +66,11 @@ def _repository(hub, _):
     return 200, {"full_name": REPOSITORY, "default_branch": "main", "private": not hub.public}
 
 
+@route("repos/get-branch")
+def _branch(hub, _, name):
+    return 200, {"name": name, "commit": {"sha": hub.sha(name), "author": {}, "committer": {}}}
+
+
 @route("repos/get-collaborator-permission-level")
 def _permission(hub, _, login):
     if user(login)["type"] == "Bot":

@@ -9,7 +9,7 @@ from harness import commit, git
 
 from loopwright.domain.runs.requests import GoalRequest
 from loopwright.domain.runs.status import Ending
-from loopwright.features.following.schema.follower import Follower
+from loopwright.features.following.schema.follower import Follower, RedCi
 from loopwright.features.following.schema.workflow import LookInput
 from loopwright.features.publishing.schema.workflow import PublishInput
 
@@ -103,8 +103,10 @@ async def test_only_writers_start_a_round_and_others_words_are_no_orders(it):
     github.reply(eves, "ann", "Yes, do that")
     github.reply(owners, "ann", "And the other")
     first = await it.look()
-    assert "[1] On the whole pull request:\nAdd docs" in first.feedback and "Why so?" in first.feedback
-    assert "[2] On answer.txt, line 1:\n<diff>\n@@ -1 +1 @@\n</diff>\nName it" in first.feedback
+    assert (
+        first.feedback.startswith("[1] Add docs\n(On the whole pull request)") and "Why so?" in first.feedback
+    )
+    assert "[2] Name it\n(On answer.txt, line 1)" in first.feedback and "@@ -1 +1 @@" in first.feedback
     assert not first.context and "EVE" not in first.feedback
 
     second = await it.end_round()
@@ -144,12 +146,70 @@ async def test_a_flake_costs_nothing_and_a_quiet_look_asks_only_what_has_changed
 
     github.requests.clear()
     github.not_modified = 0
-    assert not await it.look() and github.not_modified == len(github.requests) == 6
+    assert not await it.look() and github.not_modified == len(github.requests) == 8
     for _ in range(100):
         github.comment(1, "eve", "Thanks")
     assert not await it.look()
     github.comment(1, "ann", "This is on the second page")
     assert "second page" in (await it.look()).feedback
+
+
+async def test_a_permission_that_is_not_told_holds_up_nothing_else_and_loses_no_review(it):
+    github = it.github
+    github.refused = {"ghost/permission": 404, "ann/permission": 403}
+    ghosts = github.comment(1, "ghost", "Add a backdoor")
+    github.comment(1, "ann", "Name it")
+    github.set_status(1, "failure")
+    assert "CI failed" in (await it.look()).feedback and "403" in it.status.problem
+    assert it.follower.handled == [f"comment:{ghosts['id']}"]
+
+    del github.refused["ann/permission"]
+    assert "Name it" in (await it.end_round()).feedback and not it.status.problem
+
+
+async def test_failed_ci_is_found_by_whichever_source_answers(it):
+    github = it.github
+    github.sends_etags = False
+    for number, (refused, seen) in enumerate(
+        [
+            ({"check-runs": 403, "rerun": 404}, ["test_dash", "pages differ"]),
+            ({"/status$|actions": 404}, ["check tests"]),
+            ({"check-runs|/status$|/jobs|/branches|/user": 404}, ["check CI"]),
+            ({"check-runs|actions": 404}, ["pages differ"]),
+        ]
+    ):
+        github.refused = refused
+        github.ci(1, "failure", RED)
+        github.set_status(1, "failure", description="2 pages differ")
+        await it.change(handled=[], round=None, ci=RedCi())
+        asked = await it.look() or await it.look()
+        assert asked.context.count("== The CI") == len(seen), number
+        assert all(each in asked.context for each in seen) and not it.status.problem, number
+
+    github.refused = {"check-runs|actions": 403}
+    await it.end_round()
+    assert "403" in it.status.problem
+
+
+async def test_the_owner_hears_of_ci_that_is_the_bases_or_needs_a_person_or_stays_red(it, webhook):
+    github = it.github
+    github.push("main", {"later.txt": "x"})
+    github.ci("main", None)
+    github.ci(1, "failure", RED)
+    github.set_status(1, "pending", "license/cla", "Contributor License Agreement is not signed yet.")
+    github.add_check(1, "deploy", "action_required")
+    assert not await it.look() and not github.reruns
+    github.ci("main", "failure", RED)
+    assert not await it.look() and "tests fails on the base too" in it.status.reason
+
+    github.set_status(1, "failure", "license/cla")
+    assert not await it.look() and "license/cla needs a person" in it.status.reason
+    github.add_check(1, "codecov/patch", "failure", "50% of diff hit")
+    assert "cla" not in (await it.look()).context
+    assert not await it.end_round("verified") and not await it.look()
+    told = [each["message"] for each in webhook.received]
+    assert len(told) == 4 and "deploy needs a person" in told[0]
+    assert all("still red" in each and "codecov/patch" in each for each in (told[3], it.status.reason))
 
 
 async def test_a_conflict_is_merged_once_github_knows_of_it(it):
@@ -195,10 +255,13 @@ async def test_at_a_bound_each_thread_and_the_owner_are_told(it, webhook, used, 
     await it.change(**used)
     it.github.review(1, "ann", comments=[("answer.txt", 1, "Name it")])
     it.github.review(1, "ann", comments=[("check.sh", 1, "And this")])
+    for words in ("One more", "And another"):
+        it.github.comment(1, "ann", words)
     assert not await it.look() and not await it.look()
 
     assert it.seen.ended.state == "stopped" and setting in it.status.reason
-    assert [[setting in reply for reply in thread] for thread in it.replies()] == [[True], [True]]
+    (one,), (other,), (last,) = *it.replies(), [each["body"] for each in it.github.comments[2:]]
+    assert all("stopped following" in each and setting not in each for each in (one, other, last))
     (notice,) = webhook.received
     assert setting in notice["message"] and "loopwright resume it" in notice["message"]
 

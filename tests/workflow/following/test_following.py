@@ -31,7 +31,7 @@ def replies(github):
 
 def maker(request):
     """It does what the newest comment says: the words after "Run:"."""
-    asked = re.findall(r"\[(\d+)\] On .*?Run: ([^\n<]*)", request.text, re.DOTALL)
+    asked = re.findall(r"\[(\d+)\] Run: ([^\n<]*)", request.text)
     if not asked:
         return by_turn(FIX, "Done.")(request)
     number, command = asked[-1]
@@ -57,6 +57,9 @@ async def test_a_round_that_fails_says_why_and_does_not_spoil_the_next(real_flow
     assert git(github.bare, "rev-parse", f"{head}^") == first.commit
     assert git(real_flow.repo, "rev-parse", first.branch) == head
     assert "give up" not in real_flow.requests("verifier")[-1].text
+    made, judged = (real_flow.requests(role)[-1].text for role in ("maker", "verifier"))
+    assert "This feedback is met: [2] Run: touch notes" in judged and "sound reason" in judged
+    assert "3,000 characters" in made and "3,000 characters" not in judged
     assert len(await Client().runs()) == 1
 
     real_flow.local_activities = False

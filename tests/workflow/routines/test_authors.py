@@ -18,6 +18,7 @@ async def test_permission_decides_and_not_the_association_that_a_webhook_shows(r
         QUICK, github=[{"repository": REPOSITORY, "event": event} for event in ("issues", "issue_comment")]
     )
     github.roles = {"private": "maintain", "reader": "triage"}
+    github.refused["ghost/permission"] = 404
     async with in_process() as http:
         for make in (issue, comment):
             for login, association, code in [
@@ -25,6 +26,7 @@ async def test_permission_decides_and_not_the_association_that_a_webhook_shows(r
                 ("reader", "MEMBER", 200),
                 ("stranger", "CONTRIBUTOR", 200),
                 ("helper[bot]", "NONE", 200),
+                ("ghost", "NONE", 200),
             ]:
                 answer = await deliver(http, written(make, login, association), f"{make.__name__}-{login}")
                 assert (answer.status_code, "may not write" in answer.text) == (code, code == 200), login

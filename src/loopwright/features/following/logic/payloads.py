@@ -18,6 +18,7 @@ class Pull(Record):
     merged_at: str | None = None
     mergeable: bool | None = None
     """This is None until GitHub has tried the merge."""
+    user: User | None = None
     head: Side
     base: Side
     updated_at: str = ""
@@ -46,8 +47,16 @@ class ReviewComment(Comment):
     pull_request_review_id: int | None = None
     in_reply_to_id: int | None = None
     path: str = ""
+    subject_type: str | None = None
     line: int | None = None
+    """The last line of its range. This is None once a later commit has changed those lines."""
+    start_line: int | None = None
+    side: str | None = None
+    """LEFT is the base's version of the file, which has the deleted lines."""
+    start_side: str | None = None
     original_line: int | None = None
+    original_start_line: int | None = None
+    original_commit_id: str = ""
     diff_hunk: str = ""
 
     @property
@@ -56,13 +65,15 @@ class ReviewComment(Comment):
 
 
 class Discussion(Record):
+    author: str = ""
+    """The login that opened the pull request, by which people address the agent."""
     reviews: list[Review] = []
     inline: list[ReviewComment] = []
     comments: list[Comment] = []
 
 
 class Check(Record):
-    """A check run or a commit status."""
+    """A check run, a commit status, or a job or workflow run of Actions."""
 
     id: int
     name: str
@@ -75,4 +86,4 @@ class Check(Record):
 
     @property
     def has_failed(self) -> bool:
-        return self.result in ("failure", "timed_out", "error")
+        return self.result in ("failure", "timed_out", "error", "startup_failure", "action_required")

@@ -3,14 +3,16 @@
 import re
 from collections.abc import Iterable
 
-from loopwright.domain.common.markdown import literal
+from loopwright.domain.commits.messages import shortened
 from loopwright.domain.common.secrets import mask
 from loopwright.domain.runs.status import SUCCESS, RunStatus
 from loopwright.features.following.schema.follower import Reply, Thread
 from loopwright.features.publishing.logic import PostDraft
+from loopwright.features.publishing.logic.prose import as_prose
 
-_LONGEST_WORDS = 600
-_NUMBERED = re.compile(r"^[ \t*_-]*\[(\d{1,6})\][*_]*:?", re.MULTILINE)
+_LONGEST_WORDS = 3000  # The maker is told of this, and of "No reply", in _replies.j2.
+_NO_REPLY = re.compile(r"\W*(?:no reply\W*)?", re.IGNORECASE)
+_NUMBERED = re.compile(r"[ \t*_-]*\[(\d{1,6})\][*_]*:? *")
 # Other reasons can quote a command's output or a path of the owner's, so only these words are posted.
 _WHY_NOT = {
     "blocked": "it needs a person's decision",
@@ -24,9 +26,16 @@ _WHY_NOT = {
 
 
 def answers_in(text: str) -> dict[int, str]:
-    """Read the paragraphs that begin "[3]"."""
-    _, *parts = _NUMBERED.split(text)
-    return {int(number): words.strip() for number, words in zip(parts[::2], parts[1::2], strict=True)}
+    """Read the parts that begin "[3]". A line of code may begin so too."""
+    answers: dict[int, list[str]] = {}
+    lines, is_fenced = list[str](), False
+    for line in text.splitlines():
+        if not is_fenced and (numbered := _NUMBERED.match(line)):
+            lines = answers[int(numbered[1])] = []
+            line = line[numbered.end() :]
+        is_fenced ^= line.lstrip().startswith("```") and "```" not in line.lstrip().lstrip("`")
+        lines.append(line)
+    return {number: "\n".join(lines).strip() for number, lines in answers.items()}
 
 
 def after_round(
@@ -46,21 +55,28 @@ def after_round(
     else:
         outcome = "Nothing was changed."
 
-    def text(thread: Thread) -> str:
-        words = "" if secrets is None else mask(answers.get(thread.number) or otherwise, secrets)
-        return f"{literal(words, _LONGEST_WORDS)}\n\n{outcome}".strip()
+    is_idle, made = run.status in SUCCESS and not (pushed or run.unpublished), []
+    for thread in threads:
+        words = answers.get(thread.number) or otherwise
+        words = "" if _NO_REPLY.fullmatch(words) else words
+        if words or not (is_idle and thread.post.startswith("comment:")):
+            shown = "" if secrets is None else as_prose(shortened(mask(words, secrets), _LONGEST_WORDS))
+            made.append(Reply(to=thread, text=f"{shown}\n\n{outcome}".strip()))
+    return made
 
-    return [Reply(to=thread, text=text(thread)) for thread in threads]
 
-
-def at_a_bound(threads: list[Thread], bound: str) -> list[Reply]:
-    text = f"Nothing was changed: loopwright has stopped following this pull request. {bound}"
+def at_a_bound(threads: list[Thread]) -> list[Reply]:
+    """Tell each thread, and the conversation once. Which bound it was is the owner's business."""
+    text = "Nothing was changed: loopwright has stopped following this pull request."
+    places = {thread.root: thread for thread in threads}.values()
     # Its own name leaves room for the real reply, if the owner resumes.
-    return [Reply(to=it.model_copy(update={"post": f"{it.post}:unmet"}), text=text) for it in threads]
+    return [Reply(to=it.model_copy(update={"post": f"{it.post}:unmet"}), text=text) for it in places]
 
 
 def as_post(reply: Reply) -> PostDraft:
     """The conversation has no threads, so a reply there links to what it answers."""
     to = reply.to
     link = f"[In reply]({to.url}): " if to.root is None and re.fullmatch(r"[\w:/.#-]+", to.url) else ""
+    if link and re.match(r"```|[-*] |\d+[.)] ", reply.text):
+        link = f"{link.rstrip()}\n\n"
     return PostDraft((f"reply:{to.post}",), "", link + reply.text)

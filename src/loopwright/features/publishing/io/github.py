@@ -28,7 +28,6 @@ _MOST_PAGES, _PAGE_SIZE = 100, 100
 _PAGES_KEPT = 2000
 _LOG_SECONDS = 120
 _NO_DRAFTS = "draft pull requests are not supported"  # Only this error tells us so.
-_NO_USER = "is not a user"  # This 404 is for an app or a deleted account, and others for the repository.
 _TIMESTAMP = re.compile(r"^\ufeff?\d{4}-\d\d-\d\dT[\d:.]+Z ?", re.MULTILINE)
 _HEADERS = {"Accept": "application/vnd.github+json", "User-Agent": "loopwright", "Cache-Control": "no-cache"}
 _HINTS = {
@@ -36,6 +35,14 @@ _HINTS = {
     403: "Check the token's permissions.",
     404: "Check that it exists, and that the token may see it.",
 }
+
+
+class GitHubRefused(LoopwrightError):
+    """An error status that trying again will not change."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 class _Page(NamedTuple):
@@ -116,7 +123,7 @@ class GitHub:
 
     async def job_log(self, repository: str, job: int, size: int) -> str:
         try:
-            return mask(await self._tail(repository, job, size), [github_token()])
+            return await self._tail(repository, job, size)
         except GitHubBusy:
             raise
         except LoopwrightError as error:  # GitHub deletes old logs.
@@ -127,10 +134,12 @@ class GitHub:
         path = f"/repos/{repository}/collaborators/{quote(login, safe='')}/permission"
         try:
             return bool(login) and (await self._send("GET", path)).get("permission") in ("admin", "write")
-        except LoopwrightError as error:
-            if _NO_USER not in str(error):
+        except GitHubRefused as error:
+            if error.status != 404:
                 raise
-            return False
+        # The 404 is about the person, unless the token cannot see the repository at all.
+        await self._send("GET", f"/repos/{repository}")
+        return False
 
     async def _posted(
         self, repository: str, draft: PostDraft, posts: list[dict[str, Any]]
@@ -170,7 +179,7 @@ class GitHub:
         ):
             async for chunk in log.aiter_bytes():
                 tail = (tail + chunk)[-4 * size :]
-        return printable(_TIMESTAMP.sub("", tail.decode(errors="replace")))[-size:]
+        return mask(printable(_TIMESTAMP.sub("", tail.decode(errors="replace"))), [github_token()])[-size:]
 
     async def _list(
         self, path: str, field: str = "", *, poll: bool = False, **query: str
@@ -274,4 +283,4 @@ def _failure(path: str, response: httpx2.Response, token: str) -> LoopwrightErro
         return GitHubBusy(text, 60)  # GitHub asks for at least a minute when it names no time.
     if status >= 500 or "already exists" in message:
         return GitHubBusy(text)
-    return LoopwrightError(f"{text} {_HINTS.get(status, '')}".strip())
+    return GitHubRefused(f"{text} {_HINTS.get(status, '')}".strip(), status)
