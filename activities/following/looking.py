@@ -109,7 +109,7 @@ class FollowActivities:
         # The requests stay unhandled, so that `resume` takes them up.
         waiting = await self._needs.requests(follower)
         threads = [point.thread for request in waiting for point in request.points]
-        follower.outbox += replies.at_a_bound(threads, bound)
+        follower.outbox += replies.at_a_bound(threads)
         follower.ending = Ending(state="stopped", reason=f"{bound} It has left {need.about} to you.")
 
     async def _post_replies(self, follower: Follower) -> None:

@@ -25,7 +25,7 @@ from loopwright.domain.runs.context import (
 from loopwright.domain.runs.options import REPOSITORY_MAY_SET, Limits, Options, RoleName, Tier
 from loopwright.domain.runs.requests import AgentRequest, AnyRequest, GoalRequest, VerifyRequest
 from loopwright.domain.runs.status import EventKind
-from loopwright.domain.verify.criteria import FEEDBACK, Criterion
+from loopwright.domain.verify.criteria import FEEDBACK, REVIEW_COMMENT, Criterion
 from loopwright.domain.verify.scenes import Scene, VisualBaselines
 from loopwright.domain.workspace.environment import (
     COMMAND_OPTIONS_A_STRANGER_KEEPS,
@@ -191,6 +191,16 @@ class Spec(Record):
     @property
     def has_feedback(self) -> bool:
         return any(FEEDBACK in criterion.id for criterion in self.criteria)
+
+    @property
+    def has_review(self) -> bool:
+        """Tell whether any feedback is a pull request's review, whose comments are numbered."""
+        words = (each.text.partition(": ")[2] for each in self.criteria if FEEDBACK in each.id)
+        return any(map(REVIEW_COMMENT.match, words))
+
+    @property
+    def answers_a_review(self) -> bool:
+        return bool(REVIEW_COMMENT.match(self.feedback))
 
     @property
     def feedback(self) -> str:

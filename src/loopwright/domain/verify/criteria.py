@@ -1,5 +1,7 @@
 """What a result must meet."""
 
+import re
+
 from pydantic import ValidationError
 
 from loopwright.domain.common.base import Record, UserInput
@@ -8,6 +10,7 @@ from loopwright.domain.common.text import one_line
 from loopwright.domain.verify.scenes import VISION, Scene
 
 FEEDBACK = "feedback-"
+REVIEW_COMMENT = re.compile(r"\[\d+\] ")
 """The ids of the criteria that a person added, when sending a result back, begin with this."""
 
 

@@ -12,6 +12,7 @@ CLOSING_WORD = r"(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?)"
 
 _CLOSES = re.compile(rf"\b{CLOSING_WORD}(?=[\s:*_]{{1,20}}(?:[\w./-]{{0,200}}#\d|GH-\d|<?https?://))", re.I)
 _BLOCKS = MarkdownIt().disable("inline")
+_FENCE = re.compile(r"( *)`{3,}[^`]*")
 _ITEM = re.compile(r" {0,3}(?:[-*]|\d{1,3}[.)]) +")
 _PIECE = re.compile(r"(?P<code>`[^`\s](?:[^`]*[^`\s])?`)|[^\s`]+|.")
 _ACTS = re.compile(r"@\w|#\d|\bGH-\d|://|www\.", re.IGNORECASE)
@@ -35,14 +36,14 @@ def closing_nothing(text: str) -> str:
 def as_prose(text: str) -> str:
     """Keep paragraphs, lists and code. GitHub shows each line break, so wrapped lines are joined."""
     blocks: list[tuple[str, list[str]]] = []
-    is_fenced = is_open = False
+    is_fenced, is_open, indent = False, False, ""
     for line in printable(unix_lines(text)).split("\n"):
-        if line.startswith("```"):
-            is_fenced, is_open = not is_fenced, False
+        if found := _FENCE.fullmatch(line):
+            is_fenced, is_open, indent = not is_fenced, False, found[1]
         elif is_fenced or (line.startswith(("    ", "\t")) and not is_open):
             if not blocks or blocks[-1][0] != "code":
                 blocks.append(("code", []))
-            blocks[-1][1].append(line if is_fenced else line.removeprefix("    "))
+            blocks[-1][1].append(line.removeprefix(indent if is_fenced else "    "))
         elif not line.strip():
             is_open = False
         elif is_open and not _ITEM.match(line):
