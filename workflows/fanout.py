@@ -10,7 +10,7 @@ from loopwright.domain.runs.schema import ChildResult, ChildTask
 from loopwright.domain.runs.status import Ending, RunStatus
 from loopwright.domain.verify.schema import VerifyTask
 from loopwright.features.fanout import schema
-from loopwright.features.fanout.logic import fanout_ending
+from loopwright.features.fanout.logic import PLANNER, fanout_ending, piece_name
 from loopwright.workflows.runtime.calls import INPUT_ERRORS, call, together
 from loopwright.workflows.runtime.children import ChildRuns
 from loopwright.workflows.runtime.last_steps import learn
@@ -50,7 +50,7 @@ class FanOutWorkflow(RunWorkflow):
         if not (request.plan or request.plan_text or request.each):
             self.note("step", "plan")
             asked = await call(schema.ASK_FOR_A_PLAN, self._run.key, "brief the planner")
-            task = ChildTask(name="plan", kind="agent", request=asked, phase="plan")
+            task = ChildTask(name=PLANNER, kind="agent", request=asked, phase="plan")
             planner = await self._children.run(task, "plan the pieces")
             if not planner.succeeded:
                 return Ending(status=planner.status, reason=f"There is no plan. {planner.reason}")
@@ -65,7 +65,7 @@ class FanOutWorkflow(RunWorkflow):
             start = await self._merge(start, needed, name, label) if start and needed else None
         outcome = None
         if start:
-            name = f"piece-{step.id}"
+            name = piece_name(step.id)
             task = ChildTask(name=name, kind="goal", request=step.request, phase="pieces", commit=start)
             outcome = await self._children.run(task, f"piece: {step.id}")
             outcome.commit = outcome.commit or start  # It may have found nothing to change.

@@ -83,8 +83,8 @@ class GoalWorkflow(RunWorkflow):
         """Check the base. Judge it only if there are checks, since nothing else suggests that it passes."""
         context = self.context
         self.note("step", "baseline")
-        is_untouched = context.start.commit == context.run.base and not (context.submission or context.merges)
-        judge = bool(context.checks) and is_untouched
+        is_untouched = context.start.commit == context.run.base and not context.submission
+        judge = bool(context.checks) and is_untouched and not context.needs_a_maker
         verdict = await self._ask_verify(
             VerifyTask.of_base(context, judge, self._progress.conversation.model)
         )

@@ -56,9 +56,13 @@ async def merge_results_into(spec: Spec, ids: list[str], store: Store, mirrors: 
     results, answers = [], []
     for key, run in dict([await _result(store, run_id) for run_id in ids]).items():
         check_landable(run, spec.site.origin)
-        result = await store.spec(key)
+        result = await store.later_spec(key)
         # The user may have added to the branch, or deleted it.
         commit = await asyncio.to_thread(host.tip, repo, run.branch or "") or run.commit or result.start
+        if run.continued_by:  # The branch has gone on to work that failed.
+            found = (await store.spec(await store.find_begun_run(run.continued_by) or key)).adds_to
+            commit = (found and found.commit) or run.commit or commit
+            spec.warnings.append(f"{run.continued_by} is not verified, so {run.id} lands without its work.")
         await mirrors.fetch(repo, commit)
         was_edited_in = run.fate == "edited" and spec.request.base in (None, "HEAD")
         if was_edited_in or await asyncio.to_thread(is_merged, repo, result.base, commit, spec.base):

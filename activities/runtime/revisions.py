@@ -44,7 +44,7 @@ class Revisions:
         if not (key := await self._store.find_begun_run(run_id)):
             raise LoopwrightError(f"No run {run_id!r} has begun in this home. `loopwright list` shows them.")
         key = await self._store.newest_revision(key) if newest else key
-        run, spec = await self._store.status(key), await self._store.spec(key)
+        run, spec = await self._store.status(key), await self._store.later_spec(key)
         if not run.ended:
             raise LoopwrightError(f"{run.id} is still {run.status}. Wait for it, or cancel it first.")
         # Work on a host that is gone cannot be waited for, so the run then starts from the last checkpoint.
@@ -102,6 +102,8 @@ class Revisions:
         spec.legacy.context = _first_context(pinned)
         spec.legacy.runs = revisions.recalled(pinned.legacy.runs, run, request.feedback)
         spec.legacy.pull_request = await self._pull_request(earlier)
+        has_left = pinned.adds_to and pinned.adds_to.name != run.branch
+        spec.legacy.left = pinned.legacy.left or (pinned.adds_to if has_left else None)
         if run.status == "rejected":  # A second verifier might pass what the user turned down.
             spec.legacy.steering.append(run.reason)
             spec.options.require_approval = True
@@ -134,8 +136,7 @@ class Revisions:
     def _find_the_work(self, spec: Spec, request: GoalRequest, run: RunStatus, onto: str | None) -> None:
         repo, branch, pushed = spec.site.repo, run.branch or "", None
         if branch:
-            spec.adds_to = BranchTip(name=branch, commit=self._host.tip(repo, branch) or "")
-            spec.start = spec.adds_to.commit or spec.start
+            branch = self._find_the_branch(spec, branch)
         if request.drops and request.drops.commit == spec.start:
             spec.start = request.drops.back_to or run.commit or spec.base
         if not (spec.adds_to and spec.adds_to.commit):  # Only the mirror is sure to have the commit.
@@ -146,7 +147,8 @@ class Revisions:
             refs = [f"refs/heads/{post.branch}", base]
             pushed, upstream = self._fetch_published(repo, refs, self._settings().github_api)
             onto = onto or upstream
-        onto = onto or ancestry.target_tip(repo, spec.target, branch) or spec.base
+        if not onto:
+            spec.target, onto = ancestry.target_tip(repo, spec.target, branch) or ("", spec.base)
         if pushed:
             _take_pushed(spec, run, pushed)
 
@@ -158,6 +160,20 @@ class Revisions:
             spec.base, spec.snapshot = base, False
         if request.rebase:
             _rebase(spec, request, run, onto)
+
+    def _find_the_branch(self, spec: Spec, branch: str) -> str:
+        """Start from the branch under its present name, with what was added to one that the chain left."""
+        repo = spec.site.repo
+        if not self._host.tip(repo, branch):
+            branch = ancestry.renamed(repo, branch) or branch
+        spec.adds_to = BranchTip(name=branch, commit=self._host.tip(repo, branch) or "")
+        spec.start = spec.adds_to.commit or spec.start
+        if (left := spec.legacy.left) and (tip := self._host.tip(repo, left.name)) and tip != left.commit:
+            if ancestry.is_ancestor(repo, spec.start, tip):
+                spec.adds_to, spec.start, spec.legacy.left = BranchTip(name=left.name, commit=tip), tip, None
+            elif not ancestry.is_ancestor(repo, tip, spec.start):
+                spec.merges.append(PendingMerge(commit=tip, label=left.name))
+        return spec.adds_to.name
 
 
 def _first_context(spec: Spec) -> str:
@@ -180,7 +196,7 @@ def _start_anew(spec: Spec, request: GoalRequest, run: RunStatus, onto: str) -> 
         raise LoopwrightError(f"{run.id} is merged already. To change it, give your feedback.")
     spec.base = spec.start = onto
     spec.adds_to, spec.revises, spec.snapshot, spec.merges = None, "", False, []
-    spec.legacy.pull_request = None
+    spec.legacy.pull_request = spec.legacy.left = spec.legacy.evidence = spec.legacy.submission = None
     spec.warnings.append(f"{run.id} is merged already, so this run starts from the tip, on a new branch.")
 
 
@@ -196,6 +212,6 @@ def _rebase(spec: Spec, request: GoalRequest, run: RunStatus, onto: str) -> None
         if is_ours and not ancestry.is_shared(repo, spec.base, spec.start, run.branch or ""):
             spec.merges.append(PendingMerge(into=onto, commit=spec.start, label=run.id))
         else:
-            label = spec.target.split("/", 2)[-1] or onto[:12]
+            label = spec.target.split("/", 2)[-1] or "the default branch"
             spec.merges.append(PendingMerge(commit=onto, label=label))
         spec.start_base, spec.base, spec.snapshot = spec.base, onto, False

@@ -78,6 +78,7 @@ class RunActivities:
         commits = {spec.base, spec.start}
         trees = {commit: await self._mirrors.tree(spec.site.mirror, commit) for commit in commits}
         context = spec.opened(run, trees)
+        context.needs_a_maker = phase == schema.CONFLICTS or bool(spec.merges)
         context.learn = context.learn and run.is_root  # Memory is written once for the whole tree.
         if run.is_root and await self._attributes.are_known():
             context.labels = {KIND: context.kind} if self._host.hides_labels else spec.labels()

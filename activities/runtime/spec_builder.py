@@ -21,6 +21,7 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import digest, is_url
 from loopwright.domain.llm.routing import account_subject
 from loopwright.domain.runs.requests import AnyRequest, GoalRequest, VerifyRequest
+from loopwright.domain.runs.revisions import unheeded
 from loopwright.domain.runs.schema import ChildInput
 from loopwright.domain.runs.spec import InheritedState, IsolatedSetup, Spec
 from loopwright.domain.workspace.environment import CommandOptions
@@ -48,9 +49,10 @@ class SpecBuilder:
             request = await self._store.load(request.stored, GoalRequest)
         if request.fired and (text := request.fired.context):
             request.context = await self._store.text(text)
-        earlier = None
+        earlier, warnings = None, list[str]()
         if isinstance(request, GoalRequest) and request.continues:
             earlier = await self._revisions.ended(request.continues, newest=True)
+            warnings = unheeded(request, earlier.spec)
             request = await self._revisions.completed(request, earlier)
         if not (is_url(request.repo) or Path(request.repo).is_absolute()):
             raise LoopwrightError(f"`repo` must be an absolute path or a URL, not {request.repo!r}.")
@@ -69,6 +71,7 @@ class SpecBuilder:
         spec.target = await asyncio.to_thread(branch_named, repo, request.base or "HEAD")
         if isinstance(request, GoalRequest) and earlier:
             await self._revisions.revise(spec, request, earlier)
+            spec.warnings += warnings
         if isinstance(request, VerifyRequest) and request.rerun:
             await self._revisions.inherit(spec, await self._revisions.ended(request.rerun))
         elif isinstance(request, VerifyRequest) and request.lands:

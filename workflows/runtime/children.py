@@ -65,6 +65,10 @@ class ChildRuns:
             self._root.note("step", f"resolve the conflicts of {merge.label} in {files}")
         resolved = await self.run(task, f"resolve the conflicts of {merge.label}")
         if resolved.succeeded:
+            if not plan:
+                self._root.note(
+                    "warning", f"{resolved.id} resolved conflicts in {files}. Look at those files."
+                )
             return resolved.commit or merged.commit
         reason = f"The conflicts of {merge.label} in {files} were not resolved. {resolved.reason}"
         return Ending(status=resolved.status, reason=reason)

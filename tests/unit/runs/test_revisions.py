@@ -13,6 +13,7 @@ from loopwright.domain.runs.requests import GoalRequest, VerifyRequest
 @pytest.fixture
 async def first(activities):
     run, _ = await make(activities, "echo 42 > answer.txt", context="The bug report")
+    run.state.evidence = activities.no_evidence
     return await run.close("verified")
 
 
@@ -35,6 +36,7 @@ async def test_an_old_id_stands_for_the_newest_run_which_must_have_ended(activit
 
     assert [each.id for each in spec.criteria] == ["check-1", "goal", "feedback-1", "feedback-2"]
     assert (spec.goal, spec.options.checks) == (first.goal, ["sh check.sh"])
+    assert "`checks`, `goal`" in " ".join(spec.warnings)
     assert spec.request.context == "The bug report" and spec.request.continues != first.id
     assert [(each.status, each.feedback) for each in spec.legacy.runs] == [
         ("verified", "One"),
@@ -50,6 +52,36 @@ async def test_an_old_id_stands_for_the_newest_run_which_must_have_ended(activit
 async def test_a_revision_from_temporal_may_use_the_id_again(activities, first):
     spec = await revise(activities, first, id=first.id, feedback="More")
     assert spec.adds_to.name == first.branch
+
+
+async def test_the_owners_commits_are_found_on_a_renamed_branch(activities, first):
+    repo = activities.repo
+    git(repo, "branch", "-m", first.branch, "fix/first")
+    git(repo, "switch", "-q", "fix/first")
+    git(repo, "branch", "-m", "fix/second")
+    owners = commit(repo, {"mine": "kept"})
+    spec = await revise(activities, first, feedback="More")
+    assert (spec.start, spec.adds_to.name) == (owners, "fix/second")
+
+
+async def test_the_owners_commits_are_found_on_the_branch_that_a_revision_had_to_leave(activities, first):
+    repo = activities.repo
+    git(repo, "switch", "-q", first.branch)
+    run, _ = await make(activities, "touch more", continues=first.id, feedback="More")
+    beside = await run.close("verified")
+    assert beside.branch == f"{first.branch}-2" and not (await revise(activities, first)).merges
+
+    owners = commit(repo, {"mine": "kept"})
+    spec = await revise(activities, first, feedback="Again")
+    assert (spec.start, [each.commit for each in spec.merges]) == (beside.commit, [owners])
+
+
+async def test_land_takes_the_last_verified_work_if_a_revision_failed(activities, first):
+    run, _ = await make(activities, "touch wrong", continues=first.id, feedback="More")
+    await run.close("cancelled")
+    landing = await activities.open("Land", kind=VerifyRequest, lands=[first.id], base="HEAD")
+    assert landing.opened.start.commit == first.commit
+    assert any(run.run.id in text for kind, text in landing.opened.notes if kind == "warning")
 
 
 @pytest.mark.parametrize("update", [("merge", "-q", "--no-edit"), ("rebase", "-q")])
@@ -73,6 +105,7 @@ async def test_feedback_on_a_merged_result_is_a_new_result(activities, first, ed
 
     spec = await revise(activities, first, feedback="More")
     assert (spec.base, spec.start, spec.adds_to, spec.revises) == (tip, tip, None, "")
+    assert spec.legacy.evidence is None
 
 
 async def test_a_rebase_follows_the_branch_that_the_run_began_on_and_spares_what_is_shared(activities, first):

@@ -35,6 +35,10 @@ async def test_a_conflict_is_a_goal_of_its_own_and_the_pieces_that_passed_can_be
     assert sorted(re.findall(r"all/([\w-]+)", landed.goal)) == ["piece-a", "piece-b"]
     assert git(real_flow.repo, "rev-list", "--count", f"main..{landed.branch}") == "2"
 
+    rest = await (await (await Client().get("all")).continue_(max_iterations=1)).result()
+    assert rest.status == "max_iterations" and "test -e c" in rest.reason
+    assert "RUN true END" in real_flow.requests("maker")[-1].text
+
 
 @pytest.mark.parametrize(
     ("options", "named"),

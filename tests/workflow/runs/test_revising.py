@@ -78,14 +78,16 @@ async def test_a_rebase_needs_a_maker_only_for_a_conflict_and_leaves_one_commit(
     assert (clean.status, clean.base, clean.branch) == ("verified", tip, first.branch)
     assert history(repo, clean) == [clean.commit] and len(real_flow.requests("maker")) == bought
 
-    tip = commit(repo, {"notes": "theirs\n"})
+    (repo / "answer.txt").unlink()
+    commit(repo, {})  # This conflict leaves no markers, so every check passes on it.
     real_flow.script(maker=call("report_blocked", reason="They contradict each other."))
     failed = await sent_back("one", rebase=True)
-    assert failed.status == "blocked" and "in notes were not resolved" in failed.reason
+    assert failed.status == "blocked" and "in answer.txt were not resolved" in failed.reason
     assert (failed.base, failed.commit) == (clean.base, clean.commit) and history(repo, failed) == [
         clean.commit
     ]
 
+    tip = commit(repo, {"answer.txt": "41\n", "notes": "theirs\n"})
     real_flow.script(maker=making("true"))
     resolved = await sent_back("one", rebase=True)
     assert (resolved.status, resolved.base, history(repo, resolved)) == ("verified", tip, [resolved.commit])

@@ -15,14 +15,26 @@ def branch_named(repo: str, ref: str) -> str:
     return name if name.startswith(("refs/heads/", "refs/remotes/")) else ""
 
 
-def target_tip(repo: str, target: str, branch: str) -> str | None:
-    """Return the tip of `target` or, without it, of the main line. The result's own `branch` is neither."""
+def target_tip(repo: str, target: str, branch: str) -> tuple[str, str] | None:
+    """Return the name and tip of `target` or else of the main line, which is never the result's `branch`."""
     git = Git.as_user(Path(repo))
     for line in filter(None, (target, *MAIN_LINES)):
         tip = git.attempt("rev-parse", "--verify", "--end-of-options", f"{line}^{{commit}}")
-        if tip and branch_named(repo, line) != f"refs/heads/{branch}":
-            return tip
+        if tip and (name := branch_named(repo, line)) != f"refs/heads/{branch}":
+            return name, tip
     return None
+
+
+def renamed(repo: str, branch: str) -> str | None:
+    """Return the name that the owner has given a branch. Its reflog goes with it, and notes the old name."""
+    search = (
+        "--walk-reflogs",
+        "--branches",
+        "--fixed-strings",
+        f"--grep-reflog=renamed refs/heads/{branch} to ",
+    )
+    entry = Git.as_user(Path(repo)).attempt("log", *search, "--max-count=1", "--format=%gD")
+    return entry.rpartition("@{")[0].removeprefix("refs/heads/") if entry else None
 
 
 def is_ancestor(repo: str, older: str, newer: str) -> bool:

@@ -85,6 +85,10 @@ class RunKind(Generic[Q]):
     def fill_status(self, tx: Tx, key: str, status: RunStatus, submission: Ref | None) -> None:
         """Add this kind's results for run `key` to `status`. `submission` refers to its answer, if any."""
 
+    def later_criteria(self, tx: Tx, key: str, spec: Spec) -> list[Criterion]:
+        """Return what a run that continues, rechecks or lands the run `key` must meet."""
+        return spec.criteria
+
     def answer_to_judge(self, status: RunStatus, submission: str | None) -> str | None:
         """Return the answer that a verifier sees when the result is landed, given the stored `submission`."""
         return status.answer

@@ -84,6 +84,7 @@ class Store:
     has_run = _reads(Records.exists)
     find_run = _reads(Records.find)
     find_begun_run = _reads(Records.find_begun)
+    later_spec = _reads(Records.later_spec)
     root_of = _reads(Records.root)
     newest_revision = _reads(Records.newest_revision)
     revision_to_land = _reads(Records.revision_to_land)

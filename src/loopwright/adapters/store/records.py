@@ -108,6 +108,12 @@ class Records(Rows):
         spec.untrusted = row.untrusted
         return spec
 
+    def later_spec(self, key: str) -> Spec:
+        """Return the spec with the criteria for a run that goes on from this one."""
+        spec = self.spec(key)
+        spec.criteria = run_kind(spec.request.kind).later_criteria(self._tx, key, spec)
+        return spec
+
     def is_untrusted(self, key: str) -> bool:
         return bool(self._row(key).untrusted)
 
@@ -230,13 +236,11 @@ class Records(Rows):
         return key
 
     def revision_to_land(self, key: str) -> str:
-        """Return the newest revision, unless that failed and left the branch as a verified one had it."""
+        """Return the newest run from this one on that is verified or live, or else the newest."""
         chain = [self._row(key)]
         while chain[-1].continued_by:
             chain.append(self._row(chain[-1].continued_by))
-        commits = {row.key: RunStatus.model_validate_json(row.record).commit for row in chain}
-        same = (row for row in reversed(chain) if commits[row.key] == commits[chain[-1].key])
-        return str(next((row for row in same if row.status in ("verified", *LIVE)), chain[-1]).key)
+        return str(next((row for row in reversed(chain) if row.status in ("verified", *LIVE)), chain[-1]).key)
 
     def is_discarded(self, key: str) -> bool:
         return RunStatus.model_validate_json(self._row(key).record).discarded is not None

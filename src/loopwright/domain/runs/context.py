@@ -127,6 +127,8 @@ class RunContext(Record):
     posts: bool = False
     lands: bool = False
     merges: list[PendingMerge] = []
+    needs_a_maker: bool = False
+    """The base is not judged, since passing checks say nothing of a conflict that left no markers."""
     start_base: str = ""
     """Until a rebase has merged `start` with the run's base, this is the base of `start`."""
     verifies_first: bool = False

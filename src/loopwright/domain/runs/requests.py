@@ -139,7 +139,7 @@ class GoalRequest(RunInput):
         if not isinstance(given, dict):
             return given
         if given.get("continues"):
-            return {"goal": f"Continue {given['continues']}", "repo": REPO_OF_THE_RUN} | given
+            return {"goal": placeholder_goal(given["continues"]), "repo": REPO_OF_THE_RUN} | given
         if given.get("feedback") or given.get("rebase"):
             raise ValueError("`feedback` and `rebase` need `continues`, the id of the run that they are for")
         return given if given.get("issue") is None else given | {"goal": _goal_for_issue(given)}
@@ -222,6 +222,10 @@ def _as_its_kind(value: Any) -> Any:
 
 AnyRequest = Annotated[SerializeAsAny[RunInput], BeforeValidator(_as_its_kind)]
 """A field that holds a request of any kind, and reads it back as that kind."""
+
+
+def placeholder_goal(continues: str) -> str:
+    return f"Continue {continues}"
 
 
 def id_words(goal: str) -> str:

@@ -4,7 +4,7 @@ from typing import Any
 
 from loopwright.domain.common.text import clip
 from loopwright.domain.runs.options import Limits
-from loopwright.domain.runs.requests import MAX_TEXT, RunInput
+from loopwright.domain.runs.requests import MAX_TEXT, GoalRequest, RunInput, placeholder_goal
 from loopwright.domain.runs.spec import EarlierRun, Spec
 from loopwright.domain.runs.status import RunStatus
 from loopwright.domain.verify.criteria import FEEDBACK, Criterion
@@ -25,6 +25,18 @@ def inherited_fields(earlier: Spec) -> dict[str, Any]:
     if earlier.publication and not earlier.depth:  # This has the base and the repository filled in.
         fields["publish"] = earlier.publication.model_dump()
     return earlier.options.model_dump(exclude=_OPTIONS_READ_AGAIN, exclude_defaults=True) | fields
+
+
+def unheeded(request: GoalRequest, earlier: Spec) -> list[str]:
+    """Warn of fields that plain JSON gave although they cannot change."""
+    given, kept = request.model_dump(include={"goal", "checks", "rubric_text"}), inherited_fields(earlier)
+    usual = {"goal": placeholder_goal(request.continues or "")}
+    names = [
+        f"`{name}`"
+        for name, value in sorted(given.items())
+        if value and value not in (kept.get(name), usual.get(name))
+    ]
+    return [f"A revision keeps its run's rules, so these were not used: {', '.join(names)}."] if names else []
 
 
 def joined_context(first: str, added: str) -> str:

@@ -36,7 +36,11 @@ class ChildInput(Record):
 
     @property
     def key(self) -> str:
-        return digest(self.parent.key, self.ticket.name)
+        return child_key(self.parent.key, self.ticket.name)
+
+
+def child_key(parent: str, name: str) -> str:
+    return digest(parent, name)
 
 
 class ChildResult(Ending):

@@ -65,6 +65,8 @@ class InheritedState(Record):
     accepted: bool = False
     runs: list[EarlierRun] = []
     pull_request: Post | None = None
+    left: BranchTip | None = None
+    """The chain had to leave this branch at this commit, because it was checked out."""
     context: str | None = None
     """The outside text of the chain's first run. That of a later one, such as a log, is not handed on."""
 
@@ -189,6 +191,14 @@ class Spec(Record):
         return "\n".join((self.wanted, *(issue.text for issue in self.issues)))
 
     @property
+    def verifies_first(self) -> bool:
+        """Tell whether it is a revision that may pass with no maker, since it asks for no change."""
+        asked = self.request
+        return (
+            isinstance(asked, GoalRequest) and not asked.feedback and (asked.rebase or self.legacy.accepted)
+        )
+
+    @property
     def has_feedback(self) -> bool:
         return any(FEEDBACK in criterion.id for criterion in self.criteria)
 
@@ -283,7 +293,7 @@ class Spec(Record):
             lands=run.is_root and isinstance(request, VerifyRequest) and bool(request.lands),
             merges=self.merges,
             start_base=self.start_base,
-            verifies_first=isinstance(request, GoalRequest) and request.rebase and not request.feedback,
+            verifies_first=self.verifies_first,
             grades="" if not self.site.sealed else "by_verifier" if request.rubric_text else "by_checks",
             uncommitted=self.uncommitted if run.is_root else "",
             limits=self.options.limits,

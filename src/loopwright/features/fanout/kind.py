@@ -1,7 +1,10 @@
 """The `fanout` kind of run."""
 
+from __future__ import annotations
+
 import tomllib
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 from ruamel.yaml import YAML
@@ -14,13 +17,18 @@ from loopwright.domain.common.base import explain
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import one_line
 from loopwright.domain.runs.requests import MAX_TEXT
+from loopwright.domain.runs.schema import child_key
 from loopwright.domain.runs.spec import Spec
+from loopwright.domain.runs.status import RunStatus
 from loopwright.domain.verify.criteria import Criterion
 from loopwright.domain.verify.guard.files import protected as matching
 from loopwright.domain.verify.rubrics.reading import Rubric
 from loopwright.domain.workspace.check_folders import pattern_in_folder
-from loopwright.features.fanout.logic import is_for_each, plan_for_files
+from loopwright.features.fanout.logic import PLANNER, is_for_each, piece_name, plan_for_files, with_pieces
 from loopwright.features.fanout.schema import FanOutRequest, Piece, Plan
+
+if TYPE_CHECKING:
+    from loopwright.adapters.store.database import Tx
 
 
 class FanOutKind(JudgedKind[FanOutRequest]):
@@ -33,6 +41,17 @@ class FanOutKind(JudgedKind[FanOutRequest]):
     def prepare(self, request: FanOutRequest, spec: Spec) -> None:
         spec.plan = _given_plan(request, Path(spec.site.repo), spec.base, spec.options.checks)
         spec.options.checks = _checks_of_the_whole(request, spec.options.checks)
+
+    def later_criteria(self, tx: Tx, key: str, spec: Spec) -> list[Criterion]:
+        def child(name: str) -> RunStatus | None:
+            found = tx.records.exists(own := child_key(key, name)) and tx.records.status(own)
+            return found if found and found.succeeded else None
+
+        planner = child(PLANNER)
+        if not (plan := spec.plan or (planner and Plan.model_validate_json(planner.answer or ""))):
+            return spec.criteria
+        unmet = [piece for piece in plan.pieces if not child(piece_name(piece.id))]
+        return with_pieces(spec.criteria, plan, unmet, len(spec.stages))
 
 
 KIND = FanOutKind()

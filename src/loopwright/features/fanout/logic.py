@@ -6,11 +6,14 @@ import shlex
 
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import one_line, plural, slug
+from loopwright.domain.runs.requests import within_limit
 from loopwright.domain.runs.schema import ChildResult
 from loopwright.domain.runs.status import Ending
+from loopwright.domain.verify.criteria import Criterion
 from loopwright.domain.workspace.check_folders import split_folder
 from loopwright.features.fanout.schema import MOST_PIECES, Piece, Plan
 
+PLANNER = "plan"
 _FILE = re.compile(r"\{(?:file)?\}")
 
 
@@ -36,6 +39,23 @@ def _for_file(check: str, path: str, folder: str) -> str:
     if folder and split_folder(check)[0] == folder:
         path = posixpath.relpath(f"/{path}", f"/{folder}")
     return _FILE.sub(lambda _: shlex.quote(f"./{path}" if path.startswith("-") else path), check)
+
+
+def piece_name(piece: str) -> str:
+    return f"piece-{piece}"
+
+
+def with_pieces(criteria: list[Criterion], plan: Plan, unmet: list[Piece], stage: int) -> list[Criterion]:
+    """Add every piece's checks, and the goals and criteria of those that are yet to be met."""
+    own = {each.command for each in criteria}
+    checks = within_limit([check for piece in plan.pieces for check in piece.checks if check not in own])
+    added = [(f"`{check}` passes", check) for check in checks] + [
+        (f"Piece {piece.id}: {text}", "") for piece in unmet for text in (piece.goal, *piece.criteria)
+    ]
+    return criteria + [
+        Criterion(id=f"piece-{number}", text=text, command=command or None, stage=stage)
+        for number, (text, command) in enumerate(added, 1)
+    ]
 
 
 def fanout_ending(failed: dict[str, Ending], whole: ChildResult | None, total: int) -> Ending:
