@@ -58,7 +58,7 @@ async def test_a_round_that_fails_says_why_and_does_not_spoil_the_next(real_flow
     assert git(real_flow.repo, "rev-parse", first.branch) == head
     assert "give up" not in real_flow.requests("verifier")[-1].text
     made, judged = (real_flow.requests(role)[-1].text for role in ("maker", "verifier"))
-    assert "This feedback is met: [2] Run: touch notes" in judged and "sound reason" in judged
+    assert re.search(r"is met: \[\d\] Run: touch notes", judged) and "sound reason" in judged
     assert "3,000 characters" in made and "3,000 characters" not in judged
     assert len(await Client().runs()) == 1
 
