@@ -31,6 +31,9 @@ _REFUSALS_COUNT_FOR = 30 * 86400
 
 _LAST_REVISION = 2**31 - 1  # No snapshot that is still on its way can bring an ended run back.
 
+_REPORTED = "reported"  # Only children have a phase otherwise.
+_LISTED = (runs.c.key == runs.c.root) & (runs.c.phase != _REPORTED)
+
 _STATUS = select(runs.c.status).where(runs.c.key == bindparam("key"))
 _UPDATE = update(runs).where(runs.c.key == bindparam("which"))
 _ROW = select(runs).where(runs.c.key == bindparam("key"))
@@ -92,6 +95,10 @@ class Records(Rows):
         key = run_key(execution)
         run = Run(key=key, id=run_id, root_key=key, root_id=run_id, queue="", base="", history_events=0)
         self.create(run, execution, Spec.placeholder(request), phase="")
+
+    def mark_reported(self, key: str) -> None:
+        """Keep a refused start out of lists, since its caller was told. A watcher can still read it."""
+        self._db.execute(_UPDATE, {"which": key, "phase": _REPORTED})
 
     def has_begun(self, key: str) -> bool:
         return self.exists(key) and RunStatus.model_validate_json(self._row(key).record).has_begun
@@ -248,7 +255,7 @@ class Records(Rows):
     def active(self, since: float) -> list[str]:
         """List the keys of root runs that are live, or have changed since then, oldest first."""
         recent = runs.c.status.in_(LIVE) | (runs.c.updated >= since)
-        roots = select(runs.c.key).where(runs.c.key == runs.c.root, recent)
+        roots = select(runs.c.key).where(_LISTED, recent)
         return list(self._db.scalars(roots.order_by(runs.c.started)))
 
     def any_live(self) -> bool:
@@ -263,7 +270,7 @@ class Records(Rows):
 
     def latest(self, limit: int) -> list[str]:
         """List the keys of all root runs that wait for a person, then of the newest others."""
-        newest = select(runs.c.key).where(runs.c.key == runs.c.root, runs.c.continued_by.is_(None))
+        newest = select(runs.c.key).where(_LISTED, runs.c.continued_by.is_(None))
         roots = newest.order_by(runs.c.started.desc())
         waiting = list(self._db.scalars(roots.where(runs.c.status == "waiting")))
         others = roots.where(runs.c.status != "waiting").limit(max(limit - len(waiting), 0))
@@ -273,14 +280,12 @@ class Records(Rows):
         """List the keys of the earlier root runs that have ended and that this one may read, newest first."""
         row = self._row(key)
         ended = select(runs.c.key).where(runs.c.repo == row.repo, runs.c.status.not_in(LIVE))
-        earlier = ended.where(
-            runs.c.key == runs.c.root, runs.c.started < row.started, _readable(row.untrusted)
-        )
+        earlier = ended.where(_LISTED, runs.c.started < row.started, _readable(row.untrusted))
         return list(self._db.scalars(earlier.order_by(runs.c.started.desc()).limit(limit)))
 
     def past(self, repo: str, limit: int, untrusted_too: bool = False) -> list[tuple[str, str]]:
         """List the key and a summary of each of a repository's ended runs, newest first."""
-        roots = select(runs.c.key, runs.c.goal, runs.c.record).where(runs.c.key == runs.c.root)
+        roots = select(runs.c.key, runs.c.goal, runs.c.record).where(_LISTED)
         ended = roots.where(runs.c.repo == repo, runs.c.status.not_in(LIVE), _readable(untrusted_too))
         found = []
         for key, goal, record in self._db.execute(ended.order_by(runs.c.started.desc()).limit(limit)):
@@ -341,6 +346,7 @@ class Records(Rows):
         refs = labelled(baseline, iterations, run_kind(status.kind).has_iterations)
         return Receipt(
             **dict(status),
+            newest_revision=self._row(self.newest_revision(key)).id if status.continued_by else None,
             outputs={c.id: self._tx.blobs.text(c.check.output) for c in status.criteria if c.check},
             baseline=[f"{c.check.command}: {c.check.outcome}" for c in before if c.check],
             rounds=[Round.of(label, self._tx.blobs.load(ref, Verification)) for label, ref in refs.items()],
