@@ -14,6 +14,7 @@ from loopwright.domain.common.errors import LoopwrightError
 
 if TYPE_CHECKING:
     from loopwright.client import RunHandle
+    from loopwright.domain.runs.status import RunStatus
 
 T = TypeVar("T")
 
@@ -94,7 +95,7 @@ def diff(
     iteration: Annotated[int | None, Option(metavar="N", help="Only what this iteration changed.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show what a run has changed. Piped, it is a patch.
+    """Show what a run has changed, with its revisions. Piped, it is a patch.
 
     Example: `loopwright diff iso-weeks`
     """
@@ -102,6 +103,8 @@ def diff(
 
     if edits and (memory or iteration is not None):
         raise LoopwrightError("--edits goes with neither --memory nor --iteration.")
+    if not (memory or edits) and iteration is None:
+        run_id = _newest_version(run_id)
     raw = with_run(
         run_id, lambda run: run.edits() if edits else run.patch(memory=memory, iteration=iteration)
     )
@@ -120,6 +123,20 @@ def diff(
         show_diff(patch)
     else:
         sys.stdout.buffer.write(raw)
+
+
+def _newest_version(run_id: str) -> str:
+    """Return the run whose work the branch holds. A revision that has just begun has none yet."""
+
+    async def find(run: "RunHandle") -> "RunStatus":
+        return await (await run.newest()).status()
+
+    run = with_run(run_id, find)
+    while not run.commit and run.continues and run.id != run_id:
+        run = with_run(run.continues, lambda earlier: earlier.status())
+    if run.id != run_id:
+        note(f"Showing {run.id}, the newest revision of {run_id}.")
+    return run.id
 
 
 def logs(

@@ -2,12 +2,15 @@
 
 import asyncio
 import contextlib
+import itertools
+import re
 import secrets
 import time
 from collections.abc import AsyncIterator
 from typing import Any
 
 from loopwright.adapters.browser.images import screenshot_files
+from loopwright.adapters.store.fates import chain_of
 from loopwright.client.results import discard, edits
 from loopwright.client.session import POLL, Session, make_request, no_run_of_firing
 from loopwright.domain.commits.records import Iteration
@@ -180,10 +183,18 @@ class RunHandle:
             raise LoopwrightError(
                 f"A run continues with its own `{fixed[0]}`. To change it, start a new goal."
             )
-        key = await self._session.store.newest_revision(self._key)
-        newest = RunHandle(self._session, (await self._session.store.status(key)).id, key)
+        newest = await self.newest()
         asked = {"continues": newest.id, "feedback": feedback, "rebase": rebase}
-        return await newest._start_again(GoalRequest, id, **asked, **options)
+        return await newest._start_again(
+            GoalRequest, await newest._next_id() if id is None else id, **asked, **options
+        )
+
+    async def newest(self) -> "RunHandle":
+        """Return the newest revision of this run, or the run itself if there is none."""
+        chain = await self._session.store.read(chain_of, self._key)
+        if chain[-1].id == self.id:
+            return self
+        return RunHandle(self._session, chain[-1].id, await self._session.store.newest_revision(self._key))
 
     async def recheck(self, *, id: str | None = None, timeout: float | str | None = None) -> "RunHandle":
         """Start and return a run of this ended one's checks and guard. It needs no model or key."""
@@ -224,6 +235,17 @@ class RunHandle:
         if id is None and not spec.goal_is_trusted:  # The usual id quotes the goal, and enters memory.
             id = f"{request.kind}-{secrets.token_hex(3)}"
         return RunHandle(self._session, *await self._session.start(id, request))
+
+    async def _next_id(self) -> str:
+        """Name a revision after its chain, as in `weeks-rev2`."""
+        store = self._session.store
+        chain = await store.read(chain_of, self._key)
+        first = chain[0].id
+        if "/" in first and (await store.spec(self._key)).untrusted:  # A model may have named a run's part.
+            first = first.partition("/")[0]
+        stem = re.sub(r"(?<=.)-rev\d+$", "", first.replace("/", "-")).encode()[:190].decode(errors="ignore")
+        ids = (f"{stem}-rev{number}" for number in itertools.count(len(chain) + 1))
+        return await store.read(lambda tx: next(each for each in ids if not tx.records.find_begun(each)))
 
     async def _status(self, probe: bool) -> RunStatus:
         status = await self._session.status(self._key, probe)
@@ -269,7 +291,7 @@ class RunHandle:
 
     async def _live(self) -> RunStatus:
         if (status := await self.status()).ended:
-            newest = await self._session.store.status(await self._session.store.newest_revision(self._key))
+            newest = await (await self.newest()).status()
             advice = how_to_continue(self.id) if newest.ended else f"Tell {newest.id}, which continues it."
             raise LoopwrightError(f"{self.id} has ended as {status.status}. {advice}")
         return status

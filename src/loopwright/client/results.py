@@ -5,15 +5,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from loopwright.adapters.git.landing import check_removable, remove_branch
+from loopwright.adapters.git.landing import check_removable, held_only_by, removable_at, remove_branch
 from loopwright.adapters.git.remotes import Remote
 from loopwright.adapters.host.fates import refresh_fates
 from loopwright.adapters.host.kinds import run_kind
-from loopwright.adapters.store.fates import edits_of, open_results, verified_goals
+from loopwright.adapters.store.commits import of_commits
+from loopwright.adapters.store.fates import chain_of, edits_of, open_results, verified_goals
 from loopwright.client.session import Session, make_request
+from loopwright.domain.commits.messages import SNAPSHOT, subject_of
+from loopwright.domain.commits.records import FinishedCommit
+from loopwright.domain.commits.series import HARNESS
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import mask
-from loopwright.domain.common.text import is_url, one_line
+from loopwright.domain.common.text import is_url, one_line, plural
 from loopwright.domain.runs.fates import TAKEN
 from loopwright.domain.runs.landing import check_landable
 from loopwright.domain.runs.requests import VerifyRequest
@@ -83,13 +87,35 @@ async def discard(session: Session, key: str, reason: str) -> RunStatus:
     folder = str(await asyncio.to_thread(remote.refresh)) if remote else run.repo
     if run.branch:
         await asyncio.to_thread(check_removable, folder, run.branch, run.commit)
+    chain = await session.store.read(chain_of, key)
+    names, commits = dict.fromkeys(each.branch for each in chain), [each.commit for each in chain]
+    tips = {name: await asyncio.to_thread(removable_at, folder, name, commits) for name in names if name}
+    await _check_nothing_is_lost(session, folder, [name for name, tip in tips.items() if tip])
     spec = await session.store.spec(key)
     task = (
         f'"{one_line(mask(spec.goal))}"' if spec.goal_is_trusted else f"a task in {run.id.partition('/')[0]}"
     )
     lesson = f"The result of {task} was discarded: {reason}"
     await ProjectMemory(session, run.repo).add(lesson, section="lessons")
-    if run.branch:
-        await asyncio.to_thread(remove_branch, folder, run.branch, run.commit)
+    for name, tip in tips.items():
+        if tip:
+            await asyncio.to_thread(remove_branch, folder, name, tip)
+            session.progress(f"Deleted {name}.")
+        elif tip is None:
+            session.progress(f"{name} stays, since it is checked out or has changed.")
     await session.store.amend_run(key, discarded=reason, branch=None)
     return await session.status(asked)
+
+
+async def _check_nothing_is_lost(session: Session, folder: str, branches: list[str]) -> None:
+    """A revision or a landing builds on people's commits, and its branch may be the last to hold them."""
+    commits = await asyncio.to_thread(held_only_by, folder, branches)
+    finished = await session.store.read(of_commits, FinishedCommit, commits)
+    others = (each for each in commits.values() if each.id not in finished and each.committer != HARNESS)
+    if lost := [each for each in others if subject_of(each.message) != SNAPSHOT]:
+        last = lost[-1].id[:12]
+        raise LoopwrightError(
+            f"Deleting {' and '.join(branches)} would lose {plural(len(lost), 'commit')} that loopwright "
+            f'did not make, up to {last} "{one_line(subject_of(lost[-1].message))}". Keep that work with '
+            f"`git branch NAME {last}`, or delete the branch yourself. Then discard the run."
+        )

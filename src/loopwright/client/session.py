@@ -88,6 +88,7 @@ class Session:
                 await self.keep_alive()
                 await asyncio.sleep(POLL / 2)
         if status.ended and not status.has_begun:
+            await self.store.write(lambda tx: tx.records.mark_reported(key))
             raise LoopwrightError(status.reason)
         return run_id, key
 

@@ -73,6 +73,21 @@ def test_the_harness_writes_like_the_neighbours(subjects, goal, subject):
     assert plain_message(goal, ["src/dates.py"], CommitStyle(subjects=subjects)).split("\n")[0] == subject
 
 
+@pytest.mark.parametrize(
+    ("goal", "closing_words", "message"),
+    [
+        ("# Bug: ordinal is wrong\n\n11 gives 11st.", "Done.", "Fix: ordinal is wrong\n\n11 gives 11st."),
+        ("Task: add weeks\r\n===\r\n\r\n## Why\r\nWe need them.", "", "Add weeks\n\nWe need them."),
+        ("Add weeks", "parse() now takes them.\n\nBye.", "Add weeks\n\nparse() now takes them."),
+        (long := "Accept ISO weeks, so that " + "it " * 20 + "works.", "", f"Accept ISO weeks\n\n{long}"),
+        ("", "I fixed the version bits.", "Fix the version bits"),
+        ("Why?", "All the tests pass now.", "Update a.py\n\nWhy?\n\nAll the tests pass now."),
+    ],
+)
+def test_the_harness_says_what_it_knows(goal, closing_words, message):
+    assert plain_message(goal, ["a.py"], CommitStyle(), closing_words=closing_words) == message
+
+
 def test_only_a_guides_words_on_commits_are_taken():
     guide = "# Help\r\n## Commit messages\r\nShort.\r\n"
     guide += "```\r\n# Not one\r\n```\r\n### Types\r\nfix\r\n## Tests\r\nRun."

@@ -124,7 +124,7 @@ async def test_each_verified_stage_is_a_commit_and_the_rest_is_marked(graph):
 
     done = await graph.finish(graph.draft(graph.draft(first, b="1"), b="2"), status="stalled", stages=stages)
 
-    assert graph.log(done) == ["Parse", "Unverified: Make the answer 42"]
+    assert graph.log(done) == ["Make the answer 42 (Parse)", "Unverified: Make the answer 42"]
     assert done.stages[0].commit == graph.log(done, "%H")[0]
 
 
@@ -172,6 +172,18 @@ async def test_an_ssh_key_signs_unless_it_would_have_to_ask(graph, tmp_path, pas
     is_signed = "SSH SIGNATURE" in git(graph.repo, "cat-file", "commit", done.branch)
     unsigned = (await graph.run.status()).unsigned
     assert (is_signed, "passphrase" in unsigned) == (not passphrase, bool(passphrase))
+    assert not any("not signed" in event.text for event in (await graph.run.status()).events)
+
+
+def test_the_identity_is_that_of_the_starting_shells_home(tmp_path, monkeypatch):
+    for name in ("worker", "shell", "empty"):
+        (tmp_path / name).mkdir()
+        person = f"name = {name}\nemail = {name}@example.org" if name != "empty" else "useConfigOnly = true"
+        (tmp_path / name / ".gitconfig").write_text(f"[user]\n{person}\n")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "worker/.gitconfig"))
+
+    for home, name in {"shell": "shell", "empty": "loopwright", "on-another-host": "worker"}.items():
+        assert owner.Owner(str(tmp_path), tmp_path, {"HOME": str(tmp_path / home)}).author.name == name
 
 
 async def test_a_signer_is_asked_once_not_waited_for_and_never_for_a_fork(graph, tmp_path, monkeypatch):

@@ -83,7 +83,9 @@ class FateFinder:
             return unchanged, b""
         if new.fate == "discarded" != last.fate and not pull and not self._can_be_gone(history, result):
             return last, b""
-        return new, b""
+        # A revision or a landing would take these in as its own.
+        tip = own.get(HEADS + result.branch, commit)
+        return new, search.edits_at(tip) if search and tip != commit else b""
 
     def _search(
         self, history: HistoryReader, result: Result, commit: str, own: dict[str, str], others: list[Result]

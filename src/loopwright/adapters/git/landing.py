@@ -6,8 +6,10 @@ from pathlib import Path
 from loopwright.adapters.git.arrivals import ResultSearch
 from loopwright.adapters.git.branches import is_checked_out
 from loopwright.adapters.git.command import Git, GitError
+from loopwright.adapters.git.commits import read_commits
 from loopwright.adapters.git.history_reader import Change, reading_history
 from loopwright.adapters.git.remotes import Remote
+from loopwright.domain.commits.series import Commit
 from loopwright.domain.common.errors import LoopwrightError
 
 
@@ -48,6 +50,23 @@ def only_on_results(repo: str, commit: str, results: Collection[str] = ()) -> se
     others = [*(f"--exclude={name}" for name in ours), "--branches"]
     others += [*(f"--exclude=*/{name}" for name in ours), "--remotes"]
     return set((Git.as_user(Path(repo)).attempt("rev-list", commit, "--not", *others) or "").split())
+
+
+def held_only_by(repo: str, branches: Collection[str]) -> dict[str, Commit]:
+    """Return the commits that no other branch, remote or tag holds, parents first."""
+    if not branches:
+        return {}
+    others = [*(f"--exclude={name}" for name in branches), "--branches", "--tags"]
+    others += [] if Remote.behind(repo) else ["--remotes"]  # Our clones prune only branches.
+    tips = (f"refs/heads/{name}" for name in branches)
+    return read_commits(Git.as_user(Path(repo)), *tips, "--not", *others)
+
+
+def removable_at(repo: str, branch: str, commits: Collection[str | None]) -> str | None:
+    """Return the branch's tip, or "" if it is gone. Return None if it is checked out or not at `commits`."""
+    git, ref = Git.as_user(Path(repo)), f"refs/heads/{branch}"
+    tip = git.attempt("show-ref", "--verify", "--hash", ref) or ""
+    return None if tip and (tip not in commits or is_checked_out(git, ref)) else tip
 
 
 def check_removable(repo: str, branch: str, commit: str) -> bool:

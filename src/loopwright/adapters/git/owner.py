@@ -6,11 +6,12 @@ import shlex
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from loopwright.adapters.git.command import Git, GitError
 from loopwright.domain.commits.series import HARNESS, Person
-from loopwright.domain.commits.variables import FINDS_KEYS, git_variables
+from loopwright.domain.commits.variables import FINDS_CONFIG, FINDS_KEYS, git_variables
 from loopwright.domain.common.secrets import mask
 from loopwright.domain.common.text import one_line, with_full_stop
 
@@ -21,11 +22,17 @@ class Owner:
     def __init__(self, repo: str, mirror: Path, variables: Mapping[str, str] | None = None) -> None:
         """`variables` are those of the shell that started the run. By default they are this process's."""
         allowed = git_variables(os.environ if variables is None else variables)
+        config = {name: allowed.pop(name) for name in FINDS_CONFIG if name in allowed}
         for name in FINDS_KEYS:  # That shell may have closed since, or be on another host.
             if os.environ.get(name) and not (name in allowed and os.access(allowed[name], os.F_OK)):
                 allowed[name] = os.environ[name]
         self._git, self._mirror = Git.as_user(Path(repo)).without_identity().using(**allowed), mirror
-        author, committer = self._person("GIT_AUTHOR_IDENT"), self._person("GIT_COMMITTER_IDENT")
+        # That shell's configuration gives only the identity, so a request cannot name a signer to run.
+        git = self._git
+        if os.access(config.get("HOME", ""), os.X_OK):
+            kept = {name: value for name, value in git.environment.items() if name not in FINDS_CONFIG}
+            git = replace(git, environment=kept | config)
+        author, committer = _person(git, "GIT_AUTHOR_IDENT"), _person(git, "GIT_COMMITTER_IDENT")
         self.author, self.committer = author or committer or HARNESS, committer or author or HARNESS
         self._cannot_sign = ""
 
@@ -82,9 +89,10 @@ class Owner:
         script.chmod(0o700)
         return {f"gpg.{form}.program": str(script)}
 
-    def _person(self, variable: str) -> Person | None:
-        found = re.match(r"(.+) <(.+)> \d+ ", self._git.attempt("var", variable) or "")
-        return Person(found[1], found[2]) if found else None
+
+def _person(git: Git, variable: str) -> Person | None:
+    found = re.match(r"(.+) <(.+)> \d+ ", git.attempt("var", variable) or "")
+    return Person(found[1], found[2]) if found else None
 
 
 def _explained(error: GitError) -> str:

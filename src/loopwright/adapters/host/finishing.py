@@ -78,6 +78,8 @@ class Finisher:
         await self._summarise(work, commit)
         if spec.publishes and (commit != spec.base or spec.adds_to):
             branch = await self.publish(work.id, commit)
+            if spec.depth:
+                await self._warn_if_unsigned(commit)
         elif branch:  # The drafts came to nothing.
             with contextlib.suppress(LoopwrightError):
                 await asyncio.to_thread(remove_branch, self._repo, branch, work.commit)
@@ -90,6 +92,7 @@ class Finisher:
         subject = messages.subject_of((await asyncio.to_thread(read_commit, self._git, commit)).message)
         work = Unfinished(id=run_id, commit=commit, status="verified", summary=subject)
         rewrite = await self.rewrite_of(commit) or await self._rewrite(work, await self.plan(work))
+        await self._warn_if_unsigned(rewrite.commit)
         return await self.publish(run_id, rewrite.commit, name)
 
     async def finish_ended(self, commit: str) -> str | None:
@@ -214,8 +217,6 @@ class Finisher:
 
         if owner.committer == HARNESS and rewriter.finished:
             await self._warn(_NO_IDENTITY)
-        if why := next(filter(None, rewriter.finished.values()), ""):
-            await self._warn(messages.not_signed(why))
         return await self._store.write(keep)
 
     async def _plain_message(self, work: Unfinished, step: Step, plan: Plan) -> str:
@@ -224,12 +225,14 @@ class Finisher:
             self._git, "diff-tree", "-r", "--name-only", "-z", before, step.tree
         )
         stage = next((each.name for each in work.stages if each.commit == step.ends_at), "")
-        goal = work.summary or (self._goal and (stage or spec.feedback or self._goal))
+        goal = work.summary or (self._goal and (spec.feedback or self._goal))
         style = (spec.commit_style if step.verified else None) or CommitStyle()
+        said = await self._store.read(lambda tx: tx.results.get(self._key, WorkSummary, step.source.id))
+        # What a maker says of work that has not passed may well be untrue.
+        words = said.closing_words if said and step.verified else ""
         paths = changed.split("\0")[:-1]
-        return self.cleaned(plain_message(goal, paths, style)) or self.cleaned(
-            plain_message("", paths, style)
-        )
+        message = plain_message(goal, paths, style, self._goal and stage, words)
+        return self.cleaned(message) or self.cleaned(plain_message("", paths, style))
 
     async def _summarise(self, work: Unfinished, commit: str) -> None:
         """Store what a status says of the result, since it needs no git."""
@@ -255,6 +258,12 @@ class Finisher:
     def _merge(self, into: str, commit: str) -> tuple[str, str] | None:
         merged, conflicts = merge(self._mirror, into, commit, "")
         return None if conflicts else (merged, read_commit(self._git, merged).tree)
+
+    async def _warn_if_unsigned(self, commit: str) -> None:
+        """The root's status says so of its own result, but not of the other branches that it leaves."""
+        for each in (await self._store.read(of_commits, FinishedCommit, [commit])).values():
+            if each.unsigned:
+                await self._warn(messages.not_signed(each.unsigned))
 
     async def _warn_of(self, error: Exception) -> None:
         await self._warn(

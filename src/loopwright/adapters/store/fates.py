@@ -10,6 +10,7 @@ from sqlalchemy import select
 
 from loopwright.adapters.store.results import Work, works
 from loopwright.adapters.store.schema import results, runs
+from loopwright.domain.common.base import Ref
 from loopwright.domain.runs.fates import (
     TAKEN,
     Decision,
@@ -19,12 +20,14 @@ from loopwright.domain.runs.fates import (
     PullRequestState,
     Result,
     fate_of_unmerged,
+    with_edits,
     with_landings,
 )
 from loopwright.domain.runs.next_steps import after_fate, settle_findings
 from loopwright.domain.runs.requests import VerifyRequest
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import RunStatus
+from loopwright.domain.workspace.refs import HEADS
 from loopwright.features.triage.schema.findings import TriageDigest
 
 if TYPE_CHECKING:
@@ -62,11 +65,25 @@ class Fates:
         own = self._record(work.key, "")
         if work.run.discarded and not ((pull := self.pull(work)) and pull.state == "merged"):
             return FateRecord(fate="discarded")
-        return with_landings(own, [self.of(each) for each in self.landings(work)], bool(work.run.branch))
+        landings = [with_edits(self.of(each), link.edits) for each, link in self._landings(work)]
+        return with_edits(with_landings(own, landings, bool(work.run.branch)), own.earlier_edits)
 
     def landings(self, work: Work) -> list[Work]:
-        keys = (name for kind, name in self._rows[work.key] if kind == Landing.stored_kind)
-        return [found for key in keys if (found := self.work(key)) and found.key != work.key]
+        return [each for each, _ in self._landings(work)]
+
+    def open_landing(self, work: Work) -> Work | None:
+        """Return the newest open landing that passed. A failed one counts once the branch is gone."""
+        found = [each for each in reversed(self.landings(work)) if self.of(each).fate == "open"]
+        own = self._record(work.key, "")
+        is_held_by_them = own.branch.removeprefix(HEADS) in [each.run.branch for each in found]
+        has_branch = work.run.branch and own.fate == "open" and not is_held_by_them
+        passed = [each for each in found if each.run.status == "verified"]
+        return next(iter(passed if has_branch else passed or found), None)
+
+    def _landings(self, work: Work) -> list[tuple[Work, Landing]]:
+        rows = (text for (kind, _), text in self._rows[work.key].items() if kind == Landing.stored_kind)
+        links = list(map(Landing.model_validate_json, rows))
+        return [(found, link) for link in links if (found := self.work(link.into)) and found.key != work.key]
 
     def pull(self, work: Work) -> PullRequestState | None:
         if text := self._rows[work.key].get((PullRequestState.stored_kind, "")):
@@ -154,6 +171,8 @@ def fill_fate(tx: Tx, key: str, status: RunStatus, fixes: list[str]) -> tuple[st
     if work := fates.work(key):
         record = fates.of(work)
         status.fate, step = record.fate, after_fate(status, record)
+        if record.fate == "open" and not status.continued_by and (landing := fates.open_landing(work)):
+            step = tx.records.status(landing.key).next_step
     named = [*fixes, *(each.branch for each in status.failures if each.branch)]
     by_branch = {branch: fates.of_branch(key, status.repo, branch).fate for branch in named}
     settle_findings(status, by_branch)
@@ -194,17 +213,35 @@ def record_pull_request_state(tx: Tx, key: str, pull: PullRequestState) -> None:
     if record.fate not in TAKEN and (not was or was.state != pull.state):
         as_merged: Fate = "merged" if pull.head == Fates(tx).result(work).commit else "edited"
         record.fate = as_merged if pull.state == "merged" else fate_of_unmerged(pull, True)
-        record.branch = ""
+        record.branch, record.edits = "", None
         tx.results.put(work.key, record)
 
 
 def link_results(tx: Tx, key: str, spec: Spec) -> None:
-    """Note which results a new run lands, and the pull request that it takes over."""
+    """Note which results a new run lands, and the owner's edits and the pull request that it takes over."""
     for run_id in spec.request.lands if isinstance(spec.request, VerifyRequest) else ():
         if landed := tx.records.find(run_id):
-            tx.results.put(tx.records.newest_revision(landed), Landing(into=key), key)
+            landed = tx.records.newest_revision(landed)
+            tx.results.put(landed, Landing(into=key, edits=_edits_so_far(tx, landed)), key)
+    if spec.revises and (edits := _edits_so_far(tx, spec.revises)):
+        tx.results.put(key, FateRecord(earlier_edits=edits))
     if post := spec.legacy.pull_request:
         tx.results.put(key, PullRequestState(url=post.url))
+
+
+def _edits_so_far(tx: Tx, key: str) -> Ref | None:
+    """Return the owner's changes on a result's branch, with those made before it was revised."""
+    record = tx.results.get(key, FateRecord) or FateRecord()
+    refs = [each for each in (record.earlier_edits, record.edits) if each]
+    return tx.blobs.put_bytes(b"".join(map(tx.blobs.bytes, refs))) if refs else None
+
+
+def chain_of(tx: Tx, key: str) -> list[RunStatus]:
+    """List the bare records of the run's chain, oldest first."""
+    keys = [tx.records.newest_revision(key)]
+    while earlier := tx.db.scalar(select(runs.c.key).where(runs.c.continued_by == keys[0])):
+        keys.insert(0, earlier)
+    return list(map(tx.records.bare, keys))
 
 
 def verified_goals(tx: Tx, root: str) -> list[Work]:
@@ -217,7 +254,8 @@ def verified_goals(tx: Tx, root: str) -> list[Work]:
 
 def edits_of(tx: Tx, key: str) -> bytes:
     work = (fates := Fates(tx)).work(key)
-    return tx.blobs.bytes(ref) if work and (ref := fates.of(work).edits) else b""
+    record = fates.of(work) if work else FateRecord()
+    return tx.blobs.bytes(record.edits) if record.edits and record.fate == "edited" else b""
 
 
 def with_fates(tx: Tx) -> list[tuple[Work, Fate]]:

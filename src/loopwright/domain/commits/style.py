@@ -22,6 +22,24 @@ _TYPE_BY_VERB = {
 _HEADING = re.compile(r"^(?:(#{1,6}|={1,6}) +(.+)|(\S.*)\n([=~^*-])\4{2,}[ \t]*)$", re.MULTILINE)
 _ON_COMMITS = re.compile(r"\bcommits?\b", re.IGNORECASE)
 _ON_MESSAGES = re.compile(r"commit (?:message|subject|title)|conventional commit", re.IGNORECASE)
+_FAULT = re.compile(r"^(?:\[bug\]:?|(?:bug(?: report)?|problem|regression):) +", re.IGNORECASE)
+_LABEL = re.compile(r"^(?:\[feature\]:?|(?:feature(?: request)?|goal|issue|task|todo):) +", re.IGNORECASE)
+_CLAUSE_ENDS = re.compile(r"(?:[,;] | )(?:so that|because|since|which|instead of) |; | [-–—] ")
+_IMPERATIVES = {
+    re.sub("e?$", "ed", verb, count=1): verb
+    for verb in (
+        "add",
+        "change",
+        "correct",
+        "fix",
+        "implement",
+        "move",
+        "remove",
+        "rename",
+        "replace",
+        "update",
+    )
+}
 
 
 class CommitStyle(Record):
@@ -54,19 +72,41 @@ def section_on_commits(guide: str) -> str:
     return "\n\n".join(sections or filter(_ON_MESSAGES.search, guide.split("\n\n")))
 
 
-def plain_message(goal: str, paths: list[str], style: CommitStyle) -> str:
-    """The subject is the goal's first sentence if that fits. Otherwise it names the files."""
-    opening = " ".join(goal.strip().partition("\n\n")[0].split())
-    sentence = re.split(r"(?<=[.!?])\s+(?=[A-Z])|\n", goal.strip().lstrip("# "))[0].strip().rstrip(".:")
-    subject = _in_style(sentence, paths, style)
-    if sentence and len(subject) <= WIDTH and not sentence.endswith("?"):
-        body = "" if opening.lstrip("# ").rstrip(".:") == sentence else opening
-    else:
-        names = list(dict.fromkeys(path.rpartition("/")[2] for path in paths))
-        subject, body = _in_style(f"Update {' and '.join(names)}", paths, style), opening
-        if len(subject) > WIDTH or not 0 < len(names) < 3:
-            subject = _in_style(f"Update {plural(len(paths), 'file')}", paths, style)
-    return f"{subject}\n\n{shortened(body, 600)}".strip()
+def plain_message(
+    goal: str, paths: list[str], style: CommitStyle, stage: str = "", closing_words: str = ""
+) -> str:
+    """The subject is the first that fits of the goal's opening, what the maker did, and the files' names."""
+    goal = re.sub(r"(?m)^[=-]{3,}[ \t]*$", "", unix_lines(goal)).strip()
+    title = _first_sentence(goal.lstrip("# "))
+    sentence = _LABEL.sub("", _FAULT.sub("Fix: ", title))
+    clause = _CLAUSE_ENDS.split(sentence)[0]
+    said = _first_paragraph(unix_lines(closing_words))
+    verb, _, what = re.sub(r"^I(?: have|'ve)? ", "", _first_sentence(said)).partition(" ")
+    deed = f"{_IMPERATIVES[verb.lower()]} {what}" if what and verb.lower() in _IMPERATIVES else ""
+    names = list(dict.fromkeys(path.rpartition("/")[2] for path in paths))
+    files = f"Update {' and '.join(names)}" if 0 < len(names) < 3 else ""
+    count = f"Update {plural(len(paths), 'file')}"
+
+    def styled(summary: str) -> str:
+        return _in_style(f"{summary} ({stage})" if stage else summary, paths, style)
+
+    tried = (sentence, clause if " " in clause and not sentence.endswith("?") else "", deed, files)
+    best = next((each for each in tried if each and each[-1] != "?" and len(styled(each)) <= WIDTH), count)
+    heading, _, rest = goal.lstrip("# ").partition("\n")
+    is_told = best == sentence and heading.strip().rstrip(".:") == title
+    opening = _first_paragraph(rest if is_told else f"{heading}\n{rest}")
+    if len(said.split()) < 4 or (best == deed and said.rstrip(".") == _first_sentence(said)):
+        said = ""  # "Done." tells nothing.
+    return "\n\n".join(filter(None, (styled(best), shortened(opening, 600), shortened(said, 600))))
+
+
+def _first_sentence(text: str) -> str:
+    return re.split(r"(?<=[.!?])\s+(?=[A-Z])|\n", text)[0].strip().rstrip(".:")
+
+
+def _first_paragraph(text: str) -> str:
+    """Pass over headings, and join the lines."""
+    return " ".join(re.sub(r"(?m)^#{1,6} .*$", "", text).strip().partition("\n\n")[0].split())
 
 
 def _in_style(summary: str, paths: list[str], style: CommitStyle) -> str:

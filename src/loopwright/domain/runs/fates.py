@@ -31,6 +31,8 @@ class Landing(StoredResult):
     stored_kind = "Landing"
 
     into: str
+    edits: Ref | None = None
+    """The owner's changes that went in with it, as a patch."""
 
 
 class FateRecord(StoredResult):
@@ -46,7 +48,9 @@ class FateRecord(StoredResult):
     arrival: str = ""
     """The commit with which it reached that branch."""
     edits: Ref | None = None
-    """The owner's changes, as a patch."""
+    """The owner's changes, as a patch. While it is open, they are those on its branch."""
+    earlier_edits: Ref | None = None
+    """Those that the owner made before a revision, which its commit includes."""
     tip: str = ""
     """Its own branch was last seen here."""
     seen: str = ""
@@ -83,6 +87,12 @@ def fate_of_unmerged(pull: PullRequestState | None, has_branch: bool) -> Fate:
     if pull:
         return "discarded" if pull.state == "closed" else "open"
     return "open" if has_branch else "discarded"
+
+
+def with_edits(record: FateRecord, edits: Ref | None) -> FateRecord:
+    """What was merged as it stood is still edited, if it held changes of the owner's."""
+    is_edited = edits and record.fate == "merged"
+    return record.model_copy(update={"fate": "edited", "edits": edits}) if is_edited else record
 
 
 def with_landings(own: FateRecord, landings: Sequence[FateRecord], has_branch: bool) -> FateRecord:

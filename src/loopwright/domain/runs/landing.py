@@ -12,13 +12,13 @@ def check_landable(run: RunStatus, repo: str) -> None:
     elif run.discarded:
         problem = "was discarded"
     elif run.status != "verified":
-        problem = f"is {run.status}, not verified"
+        problem = f"ended as {run.status}" if run.ended else f"is still {run.status}"
     elif not (run.branch or (run.kind == "goal" and run.commit not in (None, run.base))):
         problem = "has no branch"
     else:
         return
     raise LoopwrightError(
-        f"{run.id} {problem}. `loopwright list --unmerged` shows results; verified ones can land."
+        f"{run.id} {problem}. Only a verified result can land. `loopwright list --unmerged` shows results."
     )
 
 

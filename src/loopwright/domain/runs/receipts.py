@@ -62,6 +62,8 @@ class Receipt(RunStatus):
     baseline: list[str] = []
     """How each command fared at the base commit."""
     rounds: list[Round] = []
+    newest_revision: str | None = None
+    """The id of the last run of its chain, if that is another."""
 
 
 def as_markdown(receipt: Receipt, longest_output: int = 20_000, next_step: str = "") -> str:
@@ -81,6 +83,7 @@ def as_markdown(receipt: Receipt, longest_output: int = 20_000, next_step: str =
     reason = "" if proof and proof.summary == receipt.reason else receipt.reason
     lines = [
         f"# {receipt.status}: {span(receipt.id)}",
+        *([f"**There is a newer revision: {span(newer)}.**"] if (newer := receipt.newest_revision) else []),
         fence("\n\n".join(filter(None, (receipt.goal, reason, receipt.answer)))),
         "\n".join(f"- {fact}" for fact in facts),
     ]

@@ -53,8 +53,8 @@ def read_trend(tx: Tx, since: float, now: float, repo: str | None) -> Trend:
     query = query.outerjoin(accounts, accounts.c.name == runs.c.key).where(runs.c.started >= since, *wanted)
     past = []
     for started, status, text, spent in tx.db.execute(query):
-        record = json.loads(text)
-        past.append(PastRun(started, record["kind"], status, record["iterations"], to_dollars(spent)))
+        if (record := json.loads(text))["base"]:  # A start that was refused has none.
+            past.append(PastRun(started, record["kind"], status, record["iterations"], to_dollars(spent)))
     facts = select(memory_changes.c.repo, memory_changes.c.change).where(
         memory_changes.c.repo.in_(select(runs.c.repo).where(*wanted)),  # Trials have their own memory.
         memory_changes.c.state.in_(("applied", "reverted")),  # A revert is logged as a change too.
