@@ -40,6 +40,13 @@ class EndedRun:
         post = self.spec.legacy.pull_request
         return post is None or post in self.status.published
 
+    @property
+    def left(self) -> BranchTip | None:
+        """The branch that its chain had to leave, unless that may hold commits which a person removed."""
+        found, legacy = self.spec.adds_to, self.spec.legacy
+        has_left = found and self.status.branch and found.name != self.status.branch
+        return None if legacy.was_rewritten else legacy.left or (found if has_left else None)
+
 
 class Revisions:
     def __init__(self, shared: SharedAdapters, fetch_published: FetchPublished) -> None:
@@ -51,7 +58,7 @@ class Revisions:
         if not (key := await self._store.find_begun_run(run_id)):
             raise LoopwrightError(f"No run {run_id!r} has begun in this home. `loopwright list` shows them.")
         key = await self._store.newest_revision(key) if newest else key
-        run, spec = await self._store.status(key), await self._store.spec(key)
+        run, spec = await self._store.status(key), await self._store.later_spec(key)
         if not run.ended:
             raise LoopwrightError(f"{run.id} is still {run.status}. Wait for it, or cancel it first.")
         # Work on a host that is gone cannot be waited for, so the run then starts from the last checkpoint.
@@ -103,7 +110,7 @@ class Revisions:
         # Feedback stays a criterion, so one review that could not be met would fail every later round.
         while request.round and not earlier.is_delivered:
             key = earlier.spec.revises
-            earlier = EndedRun(key, await self._store.status(key), await self._store.spec(key))
+            earlier = EndedRun(key, await self._store.status(key), await self._store.later_spec(key))
         run, pinned, asked = earlier.status, earlier.spec, (spec.base, spec.target)
         await self.inherit(spec, earlier)
         spec.legacy.context = _first_context(pinned)
@@ -113,6 +120,7 @@ class Revisions:
             spec.legacy.head = (
                 (newest.status.commit or "") if newest.is_delivered else newest.spec.legacy.head
             )
+        spec.legacy.left = newest.left
         if run.status == "rejected":  # A second verifier might pass what the user turned down.
             spec.legacy.steering.append(run.reason)
             spec.options.require_approval = True
@@ -146,22 +154,24 @@ class Revisions:
         self, spec: Spec, request: GoalRequest, run: RunStatus, newest: EndedRun, onto: str | None
     ) -> None:
         repo, branch, pushed = spec.site.repo, newest.status.branch or run.branch or "", None
-        tip = (branch and self._host.tip(repo, branch)) or ""
         if branch:
-            spec.adds_to = BranchTip(name=branch, commit=tip)
+            branch = self._find_the_branch(spec, branch)
+        tip = spec.adds_to.commit if spec.adds_to else ""
         keeps = request.round == "again" and newest.spec.is_round
-        spec.start = (newest.status.commit if keeps else None if request.round else tip) or spec.start
+        if request.round:
+            spec.start = (newest.status.commit if keeps else run.commit) or spec.base
         if spec.start != tip:  # Only the mirror is sure to have the commit.
             self._mirrors.have(repo, spec.start)
             Git.as_user(Path(repo)).fetch(self._mirrors.path(repo), spec.start)
-        label = spec.target.split("/", 2)[-1]
+        base_name = None
         if (post := spec.legacy.pull_request) and spec.publication:
             base = f"refs/heads/{spec.publication.base}" if spec.publication.base else "HEAD"
             refs = [f"refs/heads/{post.branch}", base]
             pushed, upstream = self._fetch_published(repo, refs, self._settings().github_api)
             if upstream and not onto:
-                onto, label = upstream, spec.publication.base or label
-        onto = onto or ancestry.target_tip(repo, spec.target, branch) or spec.base
+                onto, base_name = upstream, spec.publication.base
+        if not onto:
+            spec.target, onto = ancestry.target_tip(repo, spec.target, branch) or ("", spec.base)
         # Nothing is lost if the branch leaves one of these: it was pushed, or is a round's alone.
         spent = {spec.legacy.head, newest.status.commit if newest.spec.is_round else None}
         if pushed:
@@ -178,7 +188,23 @@ class Revisions:
         if (base := ancestry.fork_point(repo, spec.base, spec.start, onto)) != spec.base:
             spec.base, spec.snapshot = base, False
         if request.rebase:
-            _rebase(spec, request, run, onto, label or onto[:12])
+            label = base_name or spec.target.split("/", 2)[-1] or "the default branch"
+            _rebase(spec, request, run, onto, label)
+
+    def _find_the_branch(self, spec: Spec, branch: str) -> str:
+        """Start from the branch under its present name, with what was added to one that the chain left."""
+        repo = spec.site.repo
+        if not self._host.tip(repo, branch):
+            branch = ancestry.renamed(repo, branch) or branch
+        spec.adds_to = BranchTip(name=branch, commit=self._host.tip(repo, branch) or "")
+        spec.start = spec.adds_to.commit or spec.start
+        left = None if spec.is_round else spec.legacy.left
+        if left and (tip := self._host.tip(repo, left.name)) and tip != left.commit:
+            if ancestry.is_ancestor(repo, spec.start, tip):
+                spec.adds_to, spec.start, spec.legacy.left = BranchTip(name=left.name, commit=tip), tip, None
+            elif not ancestry.is_ancestor(repo, tip, spec.start):
+                spec.merges.append(PendingMerge(commit=tip, label=left.name))
+        return spec.adds_to.name
 
 
 def _first_context(spec: Spec) -> str:
@@ -189,7 +215,10 @@ def _take_pushed(spec: Spec, pushed: str, label: str, only: bool) -> None:
     """Start from the pull request's head, with the work so far unless that holds what a person removed."""
     holds = partial(ancestry.is_ancestor, spec.site.repo)
     seen, spec.legacy.head = spec.legacy.head, pushed
-    if only or holds(spec.start, pushed) or (seen and holds(seen, spec.start) and not holds(seen, pushed)):
+    if seen and not holds(seen, pushed):
+        spec.legacy.was_rewritten, spec.merges = True, []
+        only = only or holds(seen, spec.start)
+    if only or holds(spec.start, pushed):
         spec.start = pushed
     elif not holds(pushed, spec.start):
         spec.merges.append(PendingMerge(commit=spec.start, label=label))
@@ -202,7 +231,8 @@ def _start_anew(spec: Spec, request: GoalRequest, run: RunStatus, onto: str) -> 
         raise LoopwrightError(f"{run.id} is merged already. To change it, give your feedback.")
     spec.base = spec.start = onto
     spec.adds_to, spec.revises, spec.snapshot, spec.merges = None, "", False, []
-    spec.legacy.pull_request, spec.legacy.head = None, ""
+    spec.legacy.pull_request = spec.legacy.left = spec.legacy.evidence = spec.legacy.submission = None
+    spec.legacy.head = ""
     spec.warnings.append(f"{run.id} is merged already, so this run starts from the tip, on a new branch.")
 
 

@@ -25,7 +25,7 @@ from loopwright.domain.runs.context import (
 from loopwright.domain.runs.options import REPOSITORY_MAY_SET, Limits, Options, RoleName, Tier
 from loopwright.domain.runs.requests import AgentRequest, AnyRequest, GoalRequest, VerifyRequest
 from loopwright.domain.runs.status import EventKind
-from loopwright.domain.verify.criteria import FEEDBACK, Criterion
+from loopwright.domain.verify.criteria import FEEDBACK, REVIEW_COMMENT, Criterion
 from loopwright.domain.verify.scenes import Scene, VisualBaselines
 from loopwright.domain.workspace.environment import (
     COMMAND_OPTIONS_A_STRANGER_KEEPS,
@@ -67,6 +67,10 @@ class InheritedState(Record):
     pull_request: Post | None = None
     head: str = ""
     """The commit at which the pull request's branch was last seen, as this run began."""
+    was_rewritten: bool = False
+    """Whether a forced push had changed that branch since the run before."""
+    left: BranchTip | None = None
+    """The chain had to leave this branch at this commit, because it was checked out."""
     context: str | None = None
     """The outside text of the chain's first run. That of a later one, such as a log, is not handed on."""
 
@@ -191,8 +195,26 @@ class Spec(Record):
         return "\n".join((self.wanted, *(issue.text for issue in self.issues)))
 
     @property
+    def verifies_first(self) -> bool:
+        """Tell whether it is a revision that may pass with no maker, since it asks for no change."""
+        asked = self.request
+        return (
+            isinstance(asked, GoalRequest) and not asked.feedback and (asked.rebase or self.legacy.accepted)
+        )
+
+    @property
     def has_feedback(self) -> bool:
         return any(FEEDBACK in criterion.id for criterion in self.criteria)
+
+    @property
+    def has_review(self) -> bool:
+        """Tell whether any feedback is a pull request's review, whose comments are numbered."""
+        words = (each.text.partition(": ")[2] for each in self.criteria if FEEDBACK in each.id)
+        return any(map(REVIEW_COMMENT.match, words))
+
+    @property
+    def answers_a_review(self) -> bool:
+        return bool(REVIEW_COMMENT.match(self.feedback))
 
     @property
     def feedback(self) -> str:
@@ -289,7 +311,7 @@ class Spec(Record):
             lands=run.is_root and isinstance(request, VerifyRequest) and bool(request.lands),
             merges=self.merges,
             start_base=self.start_base,
-            verifies_first=isinstance(request, GoalRequest) and request.rebase and not request.feedback,
+            verifies_first=self.verifies_first,
             grades="" if not self.site.sealed else "by_verifier" if request.rubric_text else "by_checks",
             uncommitted=self.uncommitted if run.is_root else "",
             limits=self.options.limits,
