@@ -81,7 +81,7 @@ async def test_a_triage_proposes_each_fix_and_files_each_flake(real_flow, github
     by_kind = {finding.kind: finding for finding in status.failures}
     assert [pull["head"]["ref"] for pull in github.pulls] == [by_kind["bug"].branch], status.answer
     assert [issue["title"] for issue in github.issues] == ["Flaky: `sh flaky.sh`"], status.answer
-    assert status.status == "blocked" and by_kind["bug"].branch in status.next_step
+    assert status.status == "blocked" and status.pull_request in status.next_step
     assert by_kind["flake"].next_step in status.next_step
 
     real_flow.script(maker=by_turn(bash("touch more"), "Done."))
