@@ -245,7 +245,7 @@ def _rebase(spec: Spec, request: GoalRequest, run: RunStatus, onto: str, label: 
     else:
         is_public = bool(spec.legacy.pull_request) or is_url(spec.site.origin)
         is_ours = spec.start == run.commit and not is_public
-        if is_ours and not ancestry.is_shared(repo, spec.base, spec.start, run.branch or ""):
+        if is_ours and ancestry.may_rebase(repo, spec.start, onto, run.branch or ""):
             spec.merges.append(PendingMerge(into=onto, commit=spec.start, label=run.id))
         else:
             spec.merges.append(PendingMerge(commit=onto, label=label))

@@ -140,6 +140,18 @@ async def test_a_rebase_follows_the_branch_that_the_run_began_on_and_spares_what
     assert [(each.into, each.commit) for each in (private, shared)] == [(tip, first.commit), ("", tip)]
 
 
+async def test_a_rebase_merges_the_tip_if_a_commit_of_the_owners_lies_under_a_revision(activities, first):
+    git(activities.repo, "switch", "-q", first.branch)
+    commit(activities.repo, {"mine": "kept"})
+    git(activities.repo, "switch", "-q", "main")
+    run, _ = await make(activities, "touch more", continues=first.id, feedback="More")
+    await run.close("verified")
+    tip = commit(activities.repo, {"upstream": "new"})
+
+    (merge,) = (await revise(activities, first, rebase=True)).merges
+    assert (merge.into, merge.commit, merge.label) == ("", tip, "main")
+
+
 @pytest.mark.parametrize(
     ("fields", "named"),
     [({"feedback": "More"}, "need `continues`"), ({"continues": "a", "feedback": " "}, "is empty")],

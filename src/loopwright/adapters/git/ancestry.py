@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from loopwright.adapters.git.command import Git
+from loopwright.adapters.git.commits import read_commits
 
 MAIN_LINES = ("HEAD", "origin/HEAD", "main", "master")
 """Work that names no other branch is for the first of these."""
@@ -48,8 +49,9 @@ def fork_point(repo: str, base: str, commit: str, tip: str) -> str:
     return shared if shared and has_moved else base
 
 
-def is_shared(repo: str, base: str, commit: str, branch: str) -> bool:
-    """Tell whether a remote, a tag or another branch holds any of the commits after `base`."""
-    git, since = Git.as_user(Path(repo)), ("rev-list", commit, "--not", base)
-    others = ("--remotes", "--tags", f"--exclude={branch}", "--branches")
-    return git(*since) != git(*since, *others)
+def may_rebase(repo: str, commit: str, onto: str, branch: str) -> bool:
+    """Tell whether all that `onto` lacks is loopwright's work, and on no remote, tag or other branch."""
+    git, others = Git.as_user(Path(repo)), ("--remotes", "--tags", f"--exclude={branch}", "--branches")
+    lacking = read_commits(git, commit, "--not", onto)
+    is_shared = len(git("rev-list", commit, "--not", onto, *others).split()) < len(lacking)
+    return not is_shared and all(each.run or each.is_draft for each in lacking.values())
