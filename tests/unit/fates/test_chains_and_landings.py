@@ -1,5 +1,6 @@
 """Results that were revised, landed or added to by their owner, as the commands show and discard them."""
 
+import contextlib
 from unittest import mock
 
 import pytest
@@ -100,6 +101,7 @@ async def test_a_refusal_that_the_client_reported_leaves_no_failure_and_none_is_
     await refuse("Goal", "from-temporal")
     session = Home()._session
     session.temporal = mock.AsyncMock(start=refuse, describe=mock.AsyncMock(return_value=None))
+    session.admit = mock.AsyncMock(return_value=contextlib.nullcontext())  # The real one starts a stack.
     with pytest.raises(LoopwrightError, match="up to date"):
         await session.start("told", VerifyRequest(goal="Go", repo=request.repo, base="HEAD", checks=["true"]))
 
