@@ -214,5 +214,12 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: SLOW_FOLDERS.get(_folder(item), len(SLOW_FOLDERS)))
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_protocol(item, nextitem):
+    """End the session's fixtures after a tier's last test, since idle servers still use the cores."""
+    if nextitem and _folder(item) in ("e2e", "workflow") and _folder(nextitem) != _folder(item):
+        return item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
+
+
 def _folder(item):
     return item.path.relative_to(TESTS).parts[0] if item.path.is_relative_to(TESTS) else ""

@@ -127,6 +127,8 @@ class FakeGitHub(Loopback, HostedRepository):
         self.faults = []  # answers to give the next API requests, in place of the real ones
         self.refused = {}  # the status for every path that matches a pattern, as for a missing permission
         self.sends_etags = True
+        self.refused = {}  # the status for every path that matches a pattern, as for a missing permission
+        self.sends_etags = True
         self.after_writing = lambda: None  # may return an answer to give, though the write has happened
 
     @property
@@ -172,6 +174,8 @@ class FakeGitHub(Loopback, HostedRepository):
             return 400, {"message": "; ".join(faults)}, {}
         if self.faults:
             return self.faults.pop(0)
+        if status := next((it for pattern, it in self.refused.items() if re.search(pattern, path)), None):
+            return status, {"message": "Not Found" if status == 404 else "Resource not accessible"}, {}
         if status := next((it for pattern, it in self.refused.items() if re.search(pattern, path)), None):
             return status, {"message": "Not Found" if status == 404 else "Resource not accessible"}, {}
         with self._lock:

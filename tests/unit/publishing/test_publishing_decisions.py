@@ -119,7 +119,7 @@ def test_landed_results_keep_every_criterion_and_share_their_checks():
 @pytest.mark.parametrize(
     ("change", "why"),
     [
-        ({"status": "stalled"}, "not verified"),
+        ({"status": "stalled"}, "ended as stalled"),
         ({"branch": None}, "no branch"),
         ({"discarded": "No"}, "discarded"),
         ({"repo": "/other"}, "a run of /other"),
