@@ -219,6 +219,7 @@ def pytest_runtest_protocol(item, nextitem):
     """End the session's fixtures after a tier's last test, since idle servers still use the cores."""
     if nextitem and _folder(item) in ("e2e", "workflow") and _folder(nextitem) != _folder(item):
         return item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
+    return None
 
 
 def _folder(item):
