@@ -98,7 +98,8 @@ async def test_runs_a_slow_dream_and_a_person_all_write_at_once(real_flow):
         if "periodic review" in request.text:
             wake.wait(150)
             return proposing({"op": "amend", "target": early.id, "kind": "rule", "text": "Now a rule."})
-        return proposing({"kind": "lesson", "text": f"Lesson {request.text.split(' is the goal')[0][-2:]}."})
+        own = request.text.split("\nGoal: ")[1][:2]  # Memory's Last session may name another run's goal.
+        return proposing({"kind": "lesson", "text": f"Lesson {own}."})
 
     async def learn(goal):
         run = await activities.open(goal)
