@@ -13,6 +13,7 @@ from loopwright.features.memory.io.repository import MemoryRepository
 from loopwright.features.memory.logic.briefing import consult
 from loopwright.features.memory.logic.proposals import from_file_edit
 from loopwright.features.memory.logic.search import Document, rank
+from loopwright.features.memory.logic.withholding import in_force
 from loopwright.features.memory.schema.distill import MemoryCall, Proposal, ReadSkill, Remember, SearchMemory
 from loopwright.features.memory.schema.entries import Memory, MemoryLocation
 
@@ -31,7 +32,7 @@ class MemoryAccess:
             memory = Memory(warnings=[f"Memory could not be read: {error}"])
         if starter_skill:
             add_starter(memory, starter_skill)
-        briefing = await asyncio.to_thread(consult, memory, spec.shown_goal)
+        briefing = await asyncio.to_thread(consult, in_force(memory), spec.shown_goal)
 
         def keep(tx: Tx) -> Ref:
             tx.memory.record_given(spec.place.origin, key, briefing.given)

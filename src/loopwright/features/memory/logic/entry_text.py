@@ -25,6 +25,8 @@ _DETAIL = re.compile(
     rf"|(?P<hypothesis>{re.escape(_HYPOTHESIS)})"
     rf"|Repro: (?P<repro>{_CODE})"
     rf"|Based on (?P<cites>{_CODE}(?:, {_CODE})*)\."
+    rf"|From the owner: (?P<source>{_CODE})\."
+    rf"|Suspended: (?P<suspended>{_CODE})\."
     rf"|Holds only on the unmerged branch (?P<only_on>{_CODE})\."
     rf"|Noted(?: (?P<date>{_DAY}))?(?: in run (?P<run>{_CODE}))?(?:, confirmed (?P<confirmed>{_DAY}))?\."
 )
@@ -85,6 +87,10 @@ def details(entry: MemoryEntry) -> list[str]:
         lines.append(f"Repro: {_code(entry.repro)}")
     if entry.cites:
         lines.append(f"Based on {', '.join(map(_code, entry.cites))}.")
+    if entry.source:
+        lines.append(f"From the owner: {_code(entry.source)}.")
+    if entry.suspended:
+        lines.append(f"Suspended: {_code(entry.suspended)}.")
     if entry.only_on is not None:
         lines.append(f"Holds only on the unmerged branch {_code(entry.only_on)}.")
     noted = f" {entry.date}" if entry.date else ""
@@ -133,7 +139,8 @@ def _read_detail(line: str) -> dict[str, Any]:
         return {"cites": [_value(code) for code in re.findall(_CODE, match["cites"])]}
     if match["hypothesis"]:
         return {"hypothesis": True}
-    values = {name: _value(match[name]) for name in ("repro", "only_on", "run") if match[name]}
+    names = ("repro", "source", "suspended", "only_on", "run")
+    values = {name: _value(match[name]) for name in names if match[name]}
     return values | {name: _date(match[name]) for name in ("date", "confirmed") if match[name]}
 
 

@@ -17,6 +17,7 @@ _NAMES: dict[Section, str] = {
     "failures": rf"open[\s_-]+failures?|failures{_ALONE}",
     "lessons": rf"lessons?[\s_-]+learn(?:ed|t)|lessons{_ALONE}",
     "session": r"last[\s_-]+session",
+    "procedures": r"learn(?:ed|t)[\s_-]+procedures?",
     "failure_modes": r"(?:known[\s_-]+)?failure[\s_-]+modes?",
     "anti_patterns": r"anti[\s_‑–-]*patterns?",
 }

@@ -10,7 +10,7 @@ from loopwright.domain.common.frontmatter import split_front_matter
 from loopwright.domain.common.outline import outline
 from loopwright.domain.common.text import unix_lines
 from loopwright.features.memory.logic.state_file import read_entries
-from loopwright.features.memory.schema.entries import Skill
+from loopwright.features.memory.schema.entries import SKILL_SECTIONS, Skill
 
 NAME_LIMIT = 64
 DESCRIPTION_LIMIT = 1024
@@ -52,7 +52,6 @@ def read_skill(text: str, file: str, path: str, files: list[str]) -> Skill:
         raise LoopwrightError(
             f"{file}, line 1: the Skill is empty. Give it a description and instructions, or delete it."
         )
-    learned = ("failure_modes", "anti_patterns")
     return Skill(
         name=" ".join(front.text("name").split()) or posixpath.basename(posixpath.dirname(file)),
         description=description,
@@ -60,7 +59,7 @@ def read_skill(text: str, file: str, path: str, files: list[str]) -> Skill:
         path=path,
         body=body,
         files=files,
-        entries=[entry for entry in read_entries(text, file) if entry.section in learned],
+        entries=[entry for entry in read_entries(text, file) if entry.section in SKILL_SECTIONS],
     )
 
 

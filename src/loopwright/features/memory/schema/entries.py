@@ -21,14 +21,24 @@ SKILL_FILE = re.compile(rf"(?:{USER_PREFIX})?{re.escape(SKILLS)}/([^/.\0][^/\0]*
 _AGENT_FILE = re.compile(rf"{re.escape(AGENTS)}/[\w-]+\.md")
 
 Section = Literal[
-    "facts", "rules", "failures", "lessons", "session", "failure_modes", "anti_patterns", "other"
+    "facts",
+    "rules",
+    "failures",
+    "lessons",
+    "session",
+    "procedures",
+    "failure_modes",
+    "anti_patterns",
+    "other",
 ]
+SKILL_SECTIONS: tuple[Section, ...] = ("procedures", "failure_modes", "anti_patterns")
 TITLES: dict[Section, str] = {
     "facts": "Verified facts",
     "rules": "General rules",
     "failures": "Open failures",
     "lessons": "Lessons learned",
     "session": "Last session",
+    "procedures": "Learned procedures",
     "failure_modes": "Known failure modes",
     "anti_patterns": "Anti-patterns",
 }
@@ -60,6 +70,10 @@ class MemoryEntry(Record):
     hypothesis: bool = False
     cites: list[str] = []
     """The ids of the facts or runs behind a rule or a lesson."""
+    source: str = ""
+    """The owner's correction that taught it, such as "feedback on run weeks"."""
+    suspended: str = ""
+    """Why it is kept from agents for now."""
     only_on: str | None = None
     """The unmerged branch to which the entry is limited."""
     date: datetime.date | None = None

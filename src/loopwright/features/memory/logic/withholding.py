@@ -1,0 +1,38 @@
+"""Keep entries from agents, together with the advice that rests on them."""
+
+from collections.abc import Collection, Iterable
+
+from loopwright.domain.common.text import unix_lines
+from loopwright.features.memory.schema.entries import Memory, MemoryEntry
+
+
+def in_force(memory: Memory) -> Memory:
+    return without(memory, {entry.id for entry in memory.all_entries if entry.suspended})
+
+
+def resting_on(memory: Memory, ids: Collection[str]) -> list[MemoryEntry]:
+    """Return the entries that cite one of these."""
+    return [entry for entry in memory.all_entries if any(cited in ids for cited in entry.cites)]
+
+
+def without(memory: Memory, ids: Collection[str]) -> Memory:
+    """Leave these entries out, also from the Skills' bodies. `state` stays the file's whole text."""
+    if not ids:
+        return memory
+    skills = [
+        skill.model_copy(
+            update={
+                "body": text_without(skill.body, (each for each in skill.entries if each.id in ids)),
+                "entries": [each for each in skill.entries if each.id not in ids],
+            }
+        )
+        for skill in memory.skills
+    ]
+    entries = [entry for entry in memory.entries if entry.id not in ids]
+    return memory.model_copy(update={"entries": entries, "skills": skills})
+
+
+def text_without(text: str, entries: Iterable[MemoryEntry]) -> str:
+    for entry in entries:
+        text = unix_lines(text).replace(entry.raw.strip(), "", 1)
+    return text
