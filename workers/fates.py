@@ -3,9 +3,9 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
 from datetime import UTC, datetime
 
+from loopwright.activities.runtime.dependencies import SharedAdapters
 from loopwright.adapters.host.fates import refresh_fates
 from loopwright.adapters.store.database import Store
 from loopwright.adapters.store.fates import with_fates
@@ -14,6 +14,7 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.runs.fates import TAKEN, seconds_between_looks
 from loopwright.features.publishing.io.fates import ask_about_pull_requests
 from loopwright.settings import Settings
+from loopwright.workers.corrections import learn_from_corrections
 
 _POLL_SECONDS = 20.0
 _REST_FOR_EACH_SECOND = 50  # However many results there are, this takes a small share of the worker's time.
@@ -21,14 +22,15 @@ _REST_FOR_EACH_SECOND = 50  # However many results there are, this takes a small
 logger = logging.getLogger(__name__)
 
 
-async def watch_fates(store: Store, settings: Callable[[], Settings]) -> None:
+async def watch_fates(shared: SharedAdapters) -> None:
     """Run for the worker's whole life. No failure here may stop it."""
-    watcher, busy = FateWatcher(store), 0.0
+    watcher, busy = FateWatcher(shared.store), 0.0
     while True:
         await asyncio.sleep(_POLL_SECONDS + _REST_FOR_EACH_SECOND * busy)
         began = time.process_time()
         try:
-            await watcher.look(settings())
+            await watcher.look(shared.current_settings())
+            await learn_from_corrections(shared)
         except (LoopwrightError, OSError) as error:
             logger.warning("The fates of results could not be looked for: %s", error)
         except Exception:

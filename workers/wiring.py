@@ -47,6 +47,7 @@ from loopwright.adapters.stack.launcher import Stack
 from loopwright.adapters.store.database import Store
 from loopwright.domain.runs.requests import request_types
 from loopwright.features import feature_modules
+from loopwright.features.memory.io.corrections import Corrections
 from loopwright.features.memory.io.repository import MemoryRepository
 from loopwright.features.publishing.io.github import GitHub
 from loopwright.features.publishing.io.issues import fetch_issue
@@ -102,7 +103,7 @@ class Wiring:
         self._worktrees = Worktrees(
             settings.home, mirrors, sandboxes(settings, self._stack.ports), self.store
         )
-        shared = SharedAdapters(
+        self.shared = shared = SharedAdapters(
             settings=settings,
             temporal=self._client,
             task_queue=task_queue,
@@ -132,8 +133,9 @@ class Wiring:
         conversations = Conversations(store, shared.mirrors)
         models = ModelActivities(store, effects, self._claude, conversations, self.recovery)
         issues = partial(fetch_issue, GitHub(lambda: shared.current_settings().github_api))
+        corrections = Corrections(store, shared.settings.home, shared.secrets).before_run
         specs = SpecBuilder(
-            shared, memory, connectors, Revisions(shared, fetch), require_private_token, issues
+            shared, memory, connectors, Revisions(shared, fetch), require_private_token, issues, corrections
         )
         return [
             RunActivities(shared, specs),
@@ -168,7 +170,7 @@ class Wiring:
                 _only_while(store.pulse()),
                 _only_while(self.recovery.watch()),
                 _only_while(keep_up(self._settings, store)),
-                _only_while(watch_fates(store, lambda: load_settings(home=self._settings.home))),
+                _only_while(watch_fates(self.shared)),
                 Worker(task_queue=queue, interceptors=fenced, **common),
                 Worker(
                     task_queue=shared,

@@ -7,7 +7,7 @@ from loopwright.domain.agent.task import AgentTask
 from loopwright.domain.common.base import Ref
 from loopwright.domain.common.text import plural
 from loopwright.domain.runs.details import part_details
-from loopwright.domain.runs.options import RoleName
+from loopwright.domain.runs.options import RoleName, Tier
 from loopwright.domain.runs.status import Ending, RunStatus
 from loopwright.features.memory.schema import distill as schema
 from loopwright.workflows.agent import ask_agent
@@ -43,32 +43,39 @@ async def _learn_from_parent(task: schema.DistillTask) -> Ending:
 async def _run_alone(root: RunWorkflow, request: schema.DistillRequest) -> Ending:
     root.note("step", request.job)
     task = schema.DistillTask(opened=root.context, commit=root.context.start.commit)
+    if request.job == "corrections":
+        return await _distill(task.model_copy(update={"name": request.job}), request.job)
     return await (_dream(task) if request.job == "dream" else _recheck(task))
 
 
 async def _distill(task: schema.DistillTask, job: str) -> Ending:
     run = task.opened.run
     dossier = await call(schema.COMPILE_DOSSIER, task, "gather the record", run.queue)
-    prompt = Prompt(template="distill", values={"job": job}, texts=dict(dossier))
-    result = await _ask(task, job, "distiller", prompt)
-    gather = schema.GatherInput(run=run.key, answer=result.output, with_the_makers=job != "dream")
+    result = None
+    if dossier.tier:
+        texts = {"record": dossier.record, "entries": dossier.entries}
+        prompt = Prompt(template="distill", values={"job": job}, texts=texts)
+        result = await _ask(task, job, "distiller", dossier.tier, prompt)
+    answer = result.output if result else None
+    gather = schema.GatherInput(run=run.key, answer=answer, with_the_makers=job != "dream")
     gathered = await call(schema.GATHER_PROPOSALS, gather, "read the proposals", run.queue)
     if gathered.count:
         proposals = gathered.proposals
         examination = schema.Examination(run=run.key, job=job, proposals=proposals, branch=task.branch)
+        examination.distiller = result.conversation.key if result else ""
         if gathered.has_proofs:
             examination.at_base = await _prove(task, f"{job}-base", run.base, proposals)
         if gathered.has_proofs and task.branch:
             examination.at_result = await _prove(task, f"{job}-result", task.commit, proposals)
         if claims := await call(schema.STATE_CLAIMS, examination, "list the claims", run.queue):
             prompt = Prompt(template="confirm", texts={"claims": claims, "record": dossier.record})
-            examination.judgement = (await _ask(task, f"{job}-confirm", "confirmer", prompt)).output
+            examination.judgement = (await _ask(task, f"{job}-confirm", "confirmer", "grader", prompt)).output
         await call(schema.WRITE_PROPOSALS, examination, "write to memory", run.queue)
     if gathered.count > schema.MOST_PROPOSALS:
         reason = f"Only {schema.MOST_PROPOSALS} proposals a run are examined."
         return Ending(status="max_iterations", reason=reason)
     examined = Ending(status="completed", reason=f"Examined {plural(gathered.count, 'proposal')}.")
-    return examined if result.stop == "done" else result.ending()
+    return result.ending() if result and result.stop != "done" else examined
 
 
 async def _dream(task: schema.DistillTask) -> Ending:
@@ -88,10 +95,12 @@ async def _recheck(task: schema.DistillTask, job: str = "recheck") -> Ending:
     return Ending(status="completed", reason=f"Ran the evidence of {plural(facts.count, 'fact')}.")
 
 
-async def _ask(task: schema.DistillTask, name: str, role: RoleName, opening: Prompt) -> AgentResult:
+async def _ask(
+    task: schema.DistillTask, name: str, role: RoleName, tier: Tier, opening: Prompt
+) -> AgentResult:
     async with temporary_worktree(task.opened.run, f"{name}-agent", task.commit) as workspace:
         agent = AgentTask.new(task.opened, f"{name}-agent", role, workspace, opening)
-        agent.max_turns = min(agent.max_turns, _TURNS)
+        agent.conversation.model, agent.max_turns = task.opened.tiers[tier], min(agent.max_turns, _TURNS)
         summary = "propose edits to memory" if role == "distiller" else "confirm the claims"
         return await ask_agent(agent, summary)
 

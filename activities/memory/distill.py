@@ -1,15 +1,16 @@
 """Turns a run's record into checked edits of memory."""
 
+from loopwright.activities.memory.dossier import RECENT_RUNS, recent_runs
 from loopwright.activities.runtime.defining import implements
 from loopwright.activities.runtime.effects import Effects, Recorder
 from loopwright.adapters.git.worktrees import Worktrees
+from loopwright.adapters.store.corrections import claimed_by
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.base import Ref
-from loopwright.domain.common.text import clip
+from loopwright.domain.common.secrets import mask
+from loopwright.domain.common.text import clip, one_line
 from loopwright.domain.llm.transcripts import outside_text, transcript
 from loopwright.domain.runs.spec import Spec
-from loopwright.domain.runs.status import Ending
-from loopwright.domain.verify.verdicts import findings_in
 from loopwright.features.memory.io.repository import MemoryRepository
 from loopwright.features.memory.io.writer import MemoryWriter, today
 from loopwright.features.memory.logic import proposals as logic
@@ -18,8 +19,7 @@ from loopwright.features.memory.schema import distill as schema
 from loopwright.prompts import render
 
 _LONGEST_PROOF = 120.0
-_RECENT_RUNS = 10
-_ACTIVITY = 40_000
+_EXPERIMENTS = 12_000
 
 
 class DistillActivities:
@@ -33,21 +33,6 @@ class DistillActivities:
     ) -> None:
         self._store, self._effects, self._worktrees = store, effects, worktrees
         self._repository, self._writer = repository, writer
-
-    @implements(schema.COMPILE_DOSSIER)
-    async def compile_dossier(self, task: schema.DistillTask) -> schema.DistillerInput:
-        """Gather the record of the run that has ended or, if no ending is given, of the recent runs."""
-        run = task.opened.run.key
-        spec = await self._store.spec(run)
-        memory = await self._repository.read(spec.reads if spec.reads and spec.reads.at else spec.place)
-        entries = "\n".join(f"[{e.id}] ({e.file}, {e.section}) {e.text}" for e in memory.all_entries)
-
-        def compile_(tx: Tx) -> schema.DistillerInput:
-            keys = [run] if task.ending else _recent(tx, spec)
-            record = "\n\n".join(_record(tx, key, task.ending, _ACTIVITY // len(keys)) for key in keys)
-            return schema.DistillerInput(record=tx.blobs.put(record), entries=tx.blobs.put(entries))
-
-        return await self._store.write(compile_)
 
     @implements(schema.GATHER_PROPOSALS)
     async def gather_proposals(self, request: schema.GatherInput) -> schema.GatheredProposals:
@@ -87,35 +72,33 @@ class DistillActivities:
 
     @implements(schema.STATE_CLAIMS)
     async def state_claims(self, examination: schema.Examination) -> Ref | None:
-        """List the claims for the confirmer. A fact whose command did not prove it is left out."""
+        """List the claims for the confirmer, with what the distiller tried."""
 
         def state(tx: Tx) -> Ref | None:
-            claims = [
-                (index, each.proposal, each.proved_by)
-                for index, each in enumerate(_examined(tx, examination))
-                if each.proposal.claims_something and (each.proposal.kind != "fact" or each.proved_by)
-            ]
-            return tx.blobs.put(render("claims", claims=claims)) if claims else None
+            claims = [(n, each) for n, each in enumerate(_examined(tx, examination)) if each.can_be_confirmed]
+            tried = tx.transcripts.entries(examination.distiller)[1:-1]
+            text = render("claims", claims=claims, experiments=transcript(tried, _EXPERIMENTS))
+            return tx.blobs.put(text) if claims else None
 
         return await self._store.write(state)
 
     @implements(schema.WRITE_PROPOSALS)
     async def write_proposals(self, examination: schema.Examination) -> None:
-        spec = await self._store.spec(examination.run)
-        examined = await self._store.read(_examined, examination)
-        status = await self._store.status(examination.run)
+        run, job = examination.run, examination.job
+        spec, examined = await self._store.spec(run), await self._store.read(_examined, examination)
         echoes = EchoDetector([each.proposal for each in examined])
-        dreams = examination.job == "dream"
-        for run in [examination.run, *(await self._store.read(_recent, spec) if dreams else [])]:
-            await self._feed(echoes, run)
-        for text in await self._store.read(_said_from_outside, spec) if dreams else []:
+        for key in [run, *(await self._store.read(recent_runs, spec) if job == "dream" else [])]:
+            await self._feed(echoes, key)
+        for text in await self._store.read(_said_from_outside, spec) if job == "dream" else []:
             echoes.distrust(text)
         for index, each in enumerate(examined):
             each.untrusted = echoes.untrusted(index)
-        memory = await self._repository.read(spec.place)
-        origin = Origin(status.id, examination.branch, today())
-        edits = [edit for each in examined if (edit := logic.decide(each, memory, origin))]
-        await self._writer.write(examination.run, examination.job, edits)
+        memory, origin = await self._repository.read(spec.place), await self._store.read(_origin, examination)
+        edits = [edit for each in examined for edit in logic.decide(each, memory, origin)]
+        await self._writer.write(run, job, edits)
+        for each in (each for each in examined if each.refusal):
+            claim = one_line(mask(each.proposal.text, self._writer.secrets(spec.site)), 80)
+            await self._store.note(run, "memory", f'Dropped, since {each.refusal}: "{claim}"')
 
     async def _feed(self, echoes: EchoDetector, run: str) -> None:
         position = 0
@@ -125,15 +108,18 @@ class DistillActivities:
             position = entries[-1].position
 
 
-def _recent(tx: Tx, spec: Spec) -> list[str]:
-    """List the runs that a dream reviews."""
-    most = 0 if spec.site.stranger_run else _RECENT_RUNS
-    return [key for key, _ in tx.records.past(spec.place.origin, most, spec.untrusted)]
+def _origin(tx: Tx, examination: schema.Examination) -> Origin:
+    run = tx.records.bare(examination.run)
+    # A review is not what the run before it taught, so discarding that run must leave it alone.
+    name = f"{run.id}/dream" if examination.job == "dream" and run.kind != "distill" else run.id
+    corrections = claimed_by(tx, examination.run) if examination.job == "corrections" else []
+    source = ", ".join(dict.fromkeys(each.source for each in corrections))
+    return Origin(name, examination.branch, today(), source)
 
 
 def _said_from_outside(tx: Tx, spec: Spec) -> list[str]:
     """Return what recent untrusted runs were told, and their reasons, which 0.1.0 wrote into memory."""
-    recent = tx.records.past(spec.place.origin, _RECENT_RUNS, untrusted_too=True)
+    recent = tx.records.past(spec.place.origin, RECENT_RUNS, untrusted_too=True)
     keys = [key for key, _ in recent if tx.records.is_untrusted(key)]
     return [f"{tx.records.spec(key).outside_text}\n{tx.records.status(key).reason}" for key in keys]
 
@@ -147,19 +133,12 @@ def _examined(tx: Tx, examination: schema.Examination) -> list[ExaminedProposal]
         tx.blobs.load(ref, schema.ProofRuns).runs if ref else {}
         for ref in (examination.at_base, examination.at_result)
     )
-    findings = findings_in(tx.blobs.text(examination.judgement) if examination.judgement else "")
-    return [
-        ExaminedProposal(proposal, at_base.get(index), at_result.get(index), findings.get(f"claim-{index}"))
-        for index, proposal in enumerate(_proposals(tx, examination.proposals))
-    ]
-
-
-def _record(tx: Tx, key: str, ending: Ending | None, room: int) -> str:
-    status = tx.records.status(key).model_copy(update=ending.model_dump() if ending else {})
-    return render(
-        "record",
-        run=status,
-        goal=clip(status.goal, 2000),
-        proposed=clip(tx.proposals.shown(key), 8000),
-        activity=transcript(tx.transcripts.ends(key, 200), room),
-    )
+    confirmed = logic.read_confirmed(tx.blobs.text(examination.judgement) if examination.judgement else "")
+    corrections = claimed_by(tx, examination.run) if examination.job != "dream" else []
+    examined = []
+    for index, proposal in enumerate(_proposals(tx, examination.proposals)):
+        claim, correction = f"claim-{index}", logic.correction_behind(proposal, corrections)
+        proposal.text = confirmed.get(claim) or proposal.text
+        runs = at_base.get(index), at_result.get(index)
+        examined.append(ExaminedProposal(proposal, *runs, claim in confirmed, correction))
+    return examined

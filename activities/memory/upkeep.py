@@ -8,7 +8,6 @@ from loopwright.adapters.browser.images import screenshot_files
 from loopwright.adapters.host.machine import Host
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.common.secrets import mask
 from loopwright.features.memory.io.folders import locked
 from loopwright.features.memory.io.repository import MemoryRepository
 from loopwright.features.memory.io.writer import MemoryWriter, today
@@ -20,21 +19,6 @@ from loopwright.features.memory.schema import distill as schema
 class UpkeepActivities:
     def __init__(self, store: Store, repository: MemoryRepository, writer: MemoryWriter, host: Host) -> None:
         self._store, self._repository, self._writer, self._host = store, repository, writer, host
-
-    @implements(schema.NOTE_SESSION)
-    async def note_session(self, task: schema.DistillTask) -> None:
-        run = task.opened.run.key
-        spec = await self._store.spec(run)
-        status = await self._store.status(run)
-        status = status.model_copy(update=task.ending.model_dump() if task.ending else {})
-        secrets = self._writer.secrets(spec.site)
-        status.goal, status.reason = mask(spec.goal, secrets), mask(status.reason, secrets)
-        for criterion in status.criteria:
-            criterion.command = criterion.command and mask(criterion.command, secrets)
-        session = upkeep.last_session(status, today(), spec.goal_is_trusted, with_reason=not spec.untrusted)
-        await self._writer.write(run, "session", [session], quotes_run=not spec.untrusted)
-        edits = upkeep.outcome_edits(status, await self._repository.read(spec.place), today())
-        await self._writer.write(run, "outcome", edits)
 
     @implements(schema.ACCEPT_SCREENSHOTS)
     async def accept_screenshots(self, run: str) -> None:

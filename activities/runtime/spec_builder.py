@@ -39,10 +39,11 @@ class SpecBuilder:
         revisions: Revisions,
         check_can_publish: Callable[[CommandOptions], None],
         fetch_issue: Callable[[Spec, IssueName], Awaitable[Issue]],
+        note_corrections: Callable[[Spec], Awaitable[None]],
     ) -> None:
         self._store, self._host, self._mirrors = shared.store, shared.host, shared.mirrors
         self._memory, self._connectors, self._check_can_publish = memory, connectors, check_can_publish
-        self._revisions, self._fetch_issue = revisions, fetch_issue
+        self._revisions, self._fetch_issue, self._note_corrections = revisions, fetch_issue, note_corrections
 
     async def pin(self, key: str, request: AnyRequest) -> Spec:
         if isinstance(request, GoalRequest) and request.stored:
@@ -79,6 +80,8 @@ class SpecBuilder:
 
         if await self._is_strangers(spec):
             spec.confine_to_public(key)
+        if spec.options.learn:
+            await self._note_corrections(spec)
         spec.site.base = spec.base
         await choose_dependencies(key, spec, self._store, self._mirrors)
         spec.mcp_tools = await self._connectors.describe(spec.options.connectors)

@@ -61,6 +61,16 @@ def distill_task(run, status="verified"):
     return DistillTask(opened=run.opened, commit=commit, branch=work.branch, ending=ending)
 
 
+async def note_session(activities, run, status="verified", reason=""):
+    """Note a run in memory. One that never began work is not noted, so its maker first says a word."""
+    if not (await run.status()).costs:
+        activities.script(maker="Done.")
+        await run.converse()
+    task = distill_task(run, status)
+    task.ending.reason = reason
+    return await activities.call("note_session", task)
+
+
 def proposing(*proposals, **more):
     return answer({"proposals": proposals, **more})
 
@@ -71,22 +81,25 @@ async def distill(activities, task, job="distill"):
     agents = OpenedRun(activities, RunState.model_construct(opened=task.opened))
 
     async def ask(role, prompt):
-        return (await agents.converse(agents.agent(role, prompt))).output
+        return await agents.converse(agents.agent(role, prompt))
 
     async def prove(name, commit):
         proof = ProofCall(workspace=run.workspace(f"{job}-{name}", commit), proposals=gathered.proposals)
         return (await call("run_proofs", proof)).runs
 
     dossier = await call("compile_dossier", task)
-    said = await ask("distiller", Prompt(template="distill", values={"job": job}, texts=dict(dossier)))
-    gathered = await call("gather_proposals", GatherInput(run=run.key, answer=said, with_the_makers=True))
+    texts = {"record": dossier.record, "entries": dossier.entries}
+    said = await ask("distiller", Prompt(template="distill", values={"job": job}, texts=texts))
+    gather = GatherInput(run=run.key, answer=said.output, with_the_makers=True)
+    gathered = await call("gather_proposals", gather)
     examination = Examination(run=run.key, job=job, proposals=gathered.proposals, branch=task.branch)
+    examination.distiller = said.conversation.key
     if gathered.has_proofs:
         examination.at_base = await prove("base", run.base)
         examination.at_result = await prove("result", task.commit) if task.branch else None
     if claims := await call("state_claims", examination):
         texts = {"claims": claims, "record": dossier.record}
-        examination.judgement = await ask("confirmer", Prompt(template="confirm", texts=texts))
+        examination.judgement = (await ask("confirmer", Prompt(template="confirm", texts=texts))).output
     await call("write_proposals", examination)
 
 

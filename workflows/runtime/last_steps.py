@@ -47,36 +47,27 @@ async def post_results(root: RunWorkflow, ending: Ending) -> Ending:
 
 
 async def learn(root: RunWorkflow, ending: Ending) -> None:
-    """Note the ended run in memory, and distill it if it did any work."""
+    """Note the ended run in memory, and distill it if there is anything to learn."""
     state, context, status = root.state, root.context, root.state.status
-    if not context.learn or root.gave_up_on or teaches_nothing(root, ending):
+    is_the_environments_fault = not ending.succeeded and CANNOT_PASS in ending.reason
+    if not context.learn or root.gave_up_on or is_the_environments_fault:
         return
     task = _distill_task(root, "distill", ending)
     root.note("step", "distill")
     try:
         await root.record()
-        await call(schema.NOTE_SESSION, task, "note the run in memory", context.run.queue)
+        is_all = await call(schema.NOTE_SESSION, task, "note the run in memory", context.run.queue)
         if context.scenes and ending.succeeded:
             await call(schema.ACCEPT_SCREENSHOTS, context.run.key, "keep screenshots", context.run.queue)
     except FailureError as error:
         root.note("warning", f"Could not write to memory: {cause_of(error)}")
         return
     is_held_up = state.supervision.paused or (ending.status == "timed_out" and state.supervision.retrying)
-    if status.iterations and ending.status != "cancelled" and not is_held_up:
+    if status.iterations and ending.status != "cancelled" and not (is_held_up or is_all):
         seconds = min(context.distill_timeout, context.limits.timeout)
         outcome = await root.supervise_for(seconds, _as_child(task))
         if outcome and outcome.status != "completed":
             root.note("warning", f"Distilling ended as {outcome.status}. {outcome.reason}")
-
-
-def teaches_nothing(root: RunWorkflow, ending: Ending) -> bool:
-    """Tell whether the run failed for its environment, which says nothing about the code."""
-    state = root.state
-    # A `setup` or a service that fails is an error before the baseline.
-    has_begun = state.baseline or state.children or state.submission or state.status.iterations
-    if ending.status == "error" and not has_begun:
-        return workflow.patched("learn-nothing-before-the-baseline")
-    return not ending.succeeded and CANNOT_PASS in ending.reason
 
 
 def _distill_task(root: RunWorkflow, name: str, ending: Ending) -> schema.DistillTask:

@@ -16,13 +16,12 @@ from loopwright.domain.commits.messages import SNAPSHOT, subject_of
 from loopwright.domain.commits.records import FinishedCommit
 from loopwright.domain.commits.series import HARNESS
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.common.secrets import mask
 from loopwright.domain.common.text import is_url, one_line, plural
 from loopwright.domain.runs.fates import TAKEN
 from loopwright.domain.runs.landing import check_landable
 from loopwright.domain.runs.requests import VerifyRequest
 from loopwright.domain.runs.status import RunStatus
-from loopwright.features.memory.service import ProjectMemory
+from loopwright.features.memory.service import note_discard
 
 _LONGEST_REASON = 1000
 
@@ -91,12 +90,7 @@ async def discard(session: Session, key: str, reason: str) -> RunStatus:
     names, commits = dict.fromkeys(each.branch for each in chain), [each.commit for each in chain]
     tips = {name: await asyncio.to_thread(removable_at, folder, name, commits) for name in names if name}
     await _check_nothing_is_lost(session, folder, [name for name, tip in tips.items() if tip])
-    spec = await session.store.spec(key)
-    task = (
-        f'"{one_line(mask(spec.goal))}"' if spec.goal_is_trusted else f"a task in {run.id.partition('/')[0]}"
-    )
-    lesson = f"The result of {task} was discarded: {reason}"
-    await ProjectMemory(session, run.repo).add(lesson, section="lessons")
+    await note_discard(session, key, run.id, reason)
     for name, tip in tips.items():
         if tip:
             await asyncio.to_thread(remove_branch, folder, name, tip)

@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 _OUR_TAGS = (
     "goal|wider_goal|criteria|criterion|output|diff|files|answer|"
-    "claims|summary|steering|instructions|finding|memory|skill|record|commits|issue"
+    "claims|summary|steering|instructions|finding|memory|skill|record|commits|issue|correction|experiments"
 )
 _LOOKALIKE = re.compile(rf"<(?=\s*/?\s*(?:{_OUR_TAGS})\b)", re.IGNORECASE)
 

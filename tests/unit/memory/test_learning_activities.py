@@ -4,7 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from activity_steps import distill, distill_task, make, proposing
+from activity_steps import distill, distill_task, make, note_session, proposing
 from harness import CHECK, commit, git
 from in_process import run_here
 from memory_entries import FACT, entries
@@ -21,7 +21,7 @@ async def learn(activities, *proposals, run=None, **more):
     """Distill a run, by default a new one that has done nothing, into these proposals."""
     run = run or await activities.open()
     activities.script(distiller=proposing(*proposals, **more), confirmer=verdict)
-    await activities.call("note_session", distill_task(run))
+    await note_session(activities, run)
     await distill(activities, distill_task(run))
     return run
 
@@ -99,7 +99,7 @@ async def test_every_ending_is_noted_and_an_open_failure_lasts_until_the_goal_is
         run = await activities.open()
         run.state.status.iterations = iterations
         await run.record()
-        await activities.call("note_session", distill_task(run, status))
+        await note_session(activities, run, status)
         assert f"{run.run.id} ended as {status}" in entries(activities.repo, "session")[0].text
         return [failure.repro for failure in entries(activities.repo, "failures")]
 
@@ -114,7 +114,7 @@ async def test_unwritable_memory_stops_only_the_writing(activities):
     run = await activities.open()
     assert any("STATE.md" in warning for warning in warnings(run))
 
-    await activities.call("note_session", distill_task(run))
+    await note_session(activities, run)
     assert "STATE.md" in (await run.status()).events[-1].text and (activities.repo / "STATE.md").is_dir()
 
 
@@ -222,7 +222,7 @@ async def test_with_memory_full_the_newest_correction_loads_and_nothing_drops_si
 
     system = (await first_request(activities, run)).system
     assert "ports start at 9000" in system and "did not fit" in system and len(system) < 60_000
-    await activities.call("note_session", distill_task(run))
+    await note_session(activities, run)
     await activities.call("tidy_memory", run.key)
     assert before in (activities.repo / "STATE.md").read_text()
 
@@ -233,7 +233,7 @@ async def test_a_dream_is_due_after_enough_runs_and_memory_can_live_on_a_branch(
 
     second = await activities.open(memory="branch", dream_every=2)
     assert FACT["text"] in (await first_request(activities, second)).system
-    await activities.call("note_session", distill_task(second))
+    await note_session(activities, second)
     assert await activities.call("claim_dream", second.key)
 
     assert git(activities.repo, "status", "-s") == ""

@@ -1,7 +1,7 @@
 """Text from outside enters memory only when the owner approves it, whichever way it comes."""
 
 import pytest
-from activity_steps import distill, distill_task, make, open_child, proposing
+from activity_steps import distill, distill_task, make, note_session, open_child, proposing
 from harness import CHECK, git
 from in_process import run_here
 from memory_entries import entries
@@ -160,7 +160,7 @@ async def test_an_untrusted_runs_use_keeps_no_entry_from_expiring(activities):
 async def test_a_goal_that_a_model_wrote_from_outside_text_stays_out_of_lessons_and_suites(activities):
     repo, earlier = activities.repo, await blocked_by_an_alert(activities)
     run, _ = await make(activities, "echo 42 > answer.txt", POLICY, continues=earlier.run.id)
-    await activities.call("note_session", distill_task(run))
+    await note_session(activities, run)
     await run.close()
 
     with pytest.raises(LoopwrightError, match="text from outside"):

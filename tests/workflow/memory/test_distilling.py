@@ -4,7 +4,7 @@ import asyncio
 import threading
 
 import pytest
-from activity_steps import distill, distill_task, proposing
+from activity_steps import distill, distill_task, note_session, proposing
 from fake_activities import OUT_OF_BUDGET
 from harness import FIX, FIXER, until
 from memory_entries import entries
@@ -103,7 +103,7 @@ async def test_runs_a_slow_dream_and_a_person_all_write_at_once(real_flow):
 
     async def learn(goal):
         run = await activities.open(goal)
-        await activities.call("note_session", distill_task(run))
+        await note_session(activities, run)
         await distill(activities, distill_task(run))
         await run.close("verified")
 

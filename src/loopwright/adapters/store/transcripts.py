@@ -70,6 +70,12 @@ class Transcripts(Rows):
     def entries(self, key: str, after: int = 0) -> list[TranscriptEntry]:
         return self._load(_LATER, key=key, after=after)
 
+    def of_makers(self, root: str) -> list[tuple[str, str]]:
+        """List the run's and the conversation's key for each maker in a run and its children."""
+        among = conversations.c.key.in_(_conversations_under(root)), conversations.c.role == "maker"
+        rows = self._db.execute(select(conversations.c.run, conversations.c.key).where(*among))
+        return [(run, key) for run, key in rows]
+
     def began(self, key: str) -> float:
         return self._db.scalar(select(func.min(messages.c.at)).where(messages.c.conversation == key)) or 0.0
 

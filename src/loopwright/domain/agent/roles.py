@@ -12,7 +12,7 @@ from loopwright.domain.verify.verdicts import Judgement
 from loopwright.features.evals.schema.improvement import Improvement
 from loopwright.features.experiments.schema.log import Ideas
 from loopwright.features.fanout.schema import Plan
-from loopwright.features.memory.schema.distill import Distilled
+from loopwright.features.memory.schema.distill import Confirmation, Distilled
 from loopwright.features.scripting.schema import WrittenScript
 
 
@@ -54,8 +54,8 @@ ROLES: dict[RoleName, Role] = {
     "assistant": Role(
         "worker", "medium", (*_LOOK, "delegate"), 32_000, 2000, steered=True, connected=True, instructed=True
     ),
-    "distiller": Role("orchestrator", "medium", _LOOK, 16_000, 2000, Distilled, max_faults=4, patient=False),
-    "confirmer": Role("grader", "medium", (), 8000, 1000, Judgement, max_faults=4, patient=False),
+    "distiller": Role("worker", "medium", _LOOK, 16_000, 2000, Distilled, max_faults=4, patient=False),
+    "confirmer": Role("grader", "medium", (), 8000, 1000, Confirmation, max_faults=4, patient=False),
     "planner": Role("orchestrator", "high", _LOOK, 32_000, 4000, Plan, steered=True, connected=True),
     "scripter": Role("orchestrator", "high", _LOOK, 32_000, 4000, WrittenScript, steered=True),
     "improver": Role("orchestrator", "high", _LOOK, 32_000, 4000, Improvement, steered=True),

@@ -6,10 +6,12 @@ from loopwright.domain.verify.verdicts import Verdict
 
 ACCEPT = "The result has passed. Do you accept it?"
 
+REJECTED = "A person rejected the result."
+
 
 def refusal(answer: WaitResult) -> Ending | None:
     if answer.answer == "rejected":
-        return Ending(status="rejected", reason=f"A person rejected the result. {answer.note}".strip())
+        return Ending(status="rejected", reason=f"{REJECTED} {answer.note}".strip())
     if answer.answer != "approved":
         return Ending(status="blocked", reason="The request for approval expired unanswered.")
     return None

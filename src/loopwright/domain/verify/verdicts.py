@@ -14,7 +14,7 @@ from loopwright.domain.verify.proof.sameness import mentions_spacing
 from loopwright.domain.verify.scenes import CaptureResult, Difference
 
 VerdictOutcome = Literal["passed", "gaps", "needs_human", "unverified"]
-_VerdictWord = Literal["PASS", "FAIL_WITH_FIXABLE_GAPS", "FAIL_REQUIRES_HUMAN"]
+VerdictWord = Literal["PASS", "FAIL_WITH_FIXABLE_GAPS", "FAIL_REQUIRES_HUMAN"]
 
 NOT_TAKEN = "no screenshot was taken"
 _SECOND_ONLY = "(the second verifier)"
@@ -32,7 +32,7 @@ class Judgement(UserInput):
 
     criteria: list[CriterionFinding]
     summary: str
-    verdict: _VerdictWord
+    verdict: VerdictWord
 
 
 class VisualFinding(UserInput):
@@ -47,7 +47,7 @@ class VisualJudgement(UserInput):
 
     criteria: list[VisualFinding]
     summary: str
-    verdict: _VerdictWord
+    verdict: VerdictWord
 
 
 class CriterionResult(Criterion):
@@ -220,15 +220,6 @@ def after_judgement(
         if second and checked.proof:
             result.second, result.proof = None, checked.proof.seconded()
     return result
-
-
-def findings_in(answer: str) -> dict[str, bool]:
-    """Map each id to whether it is met. An id answered both ways is not; an invalid answer has none."""
-    try:
-        findings = Judgement.model_validate_json(answer, strict=True).criteria
-    except ValidationError:
-        return {}
-    return {finding.id: finding.met for finding in sorted(findings, key=lambda finding: not finding.met)}
 
 
 def combined(checked: Verification, parts: list[tuple[Verdict, Verification]]) -> Verification:

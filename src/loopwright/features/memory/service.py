@@ -12,6 +12,7 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import holds_secret
 from loopwright.domain.common.text import is_url, printable, refuse_url
 from loopwright.domain.runs.spec import memory_location_for
+from loopwright.features.memory.io.corrections import Corrections
 from loopwright.features.memory.io.folders import Disk, locked, make_home
 from loopwright.features.memory.io.reading import FileFault, MemoryReader, errors_about
 from loopwright.features.memory.io.repository import MemoryRepository
@@ -166,6 +167,12 @@ class ProjectMemory:
         if not await self._store.exists():
             return {}
         return await self._store.memory_counts(self.place.origin, kind)
+
+
+async def note_discard(session: Session, key: str, run_id: str, reason: str) -> None:
+    """Keep the reason as a lesson, and suspend what the run taught."""
+    _refuse_secrets(reason)
+    await Corrections(session.store, session.settings.home, lambda _: []).discarded(key, run_id, reason)
 
 
 def _refuse_secrets(*texts: str) -> None:

@@ -10,7 +10,8 @@ from loopwright.domain.common.text import one_line
 from loopwright.features.memory.logic.skills import skill_slug
 from loopwright.features.memory.logic.state_file import read_entries
 from loopwright.features.memory.schema import distill, entries
-from loopwright.features.memory.schema.distill import LONGEST_ENTRY, ProofRun, Proposal
+from loopwright.features.memory.schema.corrections import Correction
+from loopwright.features.memory.schema.distill import LONGEST_ENTRY, LONGEST_PROCEDURE, ProofRun, Proposal
 from loopwright.features.memory.schema.entries import STATE, Memory, MemoryEdit, MemoryEntry
 
 _SECTIONS: dict[distill.ProposalKind, entries.Section] = {
@@ -18,6 +19,7 @@ _SECTIONS: dict[distill.ProposalKind, entries.Section] = {
     "rule": "rules",
     "failure": "failures",
     "lesson": "lessons",
+    "procedure": "procedures",
     "failure_mode": "failure_modes",
     "anti_pattern": "anti_patterns",
 }
@@ -37,13 +39,27 @@ class ExaminedProposal:
     proposal: Proposal
     at_base: ProofRun | None
     at_result: ProofRun | None
-    confirmed: bool | None
-    """The grader's verdict, if it gave one."""
+    confirmed: bool = False
+    correction: Correction | None = None
+    """The owner's correction that it names as its ground."""
     untrusted: bool = False
 
     @property
     def proved_by(self) -> ProofRun | None:
         return next((run for run in (self.at_base, self.at_result) if run and run.held), None)
+
+    @property
+    def can_be_confirmed(self) -> bool:
+        proposal = self.proposal
+        has_evidence = proposal.kind != "fact" or bool(self.proved_by and proposal.shows.strip())
+        return proposal.claims_something and has_evidence
+
+    @property
+    def refusal(self) -> str:
+        """Say why the claim is dropped, or return "" if it is not."""
+        if not self.proposal.claims_something or (self.can_be_confirmed and self.confirmed):
+            return ""
+        return "it was not confirmed" if self.can_be_confirmed else "no command showed it"
 
 
 @dataclass(frozen=True)
@@ -51,6 +67,22 @@ class Origin:
     run: str
     branch: str | None
     today: datetime.date
+    source: str = ""
+    """The owner's corrections, if the distiller was given nothing else."""
+
+
+def read_confirmed(answer: str) -> dict[str, str]:
+    """Map each claim that holds to its narrower text, or to "". One that is answered both ways does not."""
+    try:
+        findings = distill.Confirmation.model_validate_json(answer, strict=True).criteria
+    except ValidationError:
+        return {}
+    refused = {each.id for each in findings if not (each.met or each.narrowed.strip())}
+    return {each.id: each.narrowed.strip() for each in findings if each.id not in refused}
+
+
+def correction_behind(proposal: Proposal, corrections: list[Correction]) -> Correction | None:
+    return next((each for each in corrections if each.lesson in (proposal.target, *proposal.cites)), None)
 
 
 def read_distilled(answer: str) -> distill.Distilled | None:
@@ -85,54 +117,63 @@ def from_file_edit(file: str, before: str, after: str) -> list[Proposal]:
     ]
 
 
-def decide(examined: ExaminedProposal, memory: Memory, origin: Origin) -> MemoryEdit | None:
-    """Make a proposal into an edit. What is not proved and confirmed is marked as a hypothesis."""
-    proposal = examined.proposal
+def decide(examined: ExaminedProposal, memory: Memory, origin: Origin) -> list[MemoryEdit]:
+    """Make a proposal into edits. A claim that was refused makes none."""
+    proposal, correction = examined.proposal, examined.correction
+    if examined.refusal:
+        return []
     target = next((entry for entry in memory.all_entries if entry.id == proposal.target), None)
     entry = _entry(examined, memory, origin) if proposal.op != "retire" and proposal.text.strip() else None
-    is_known = target and target.section != "failures"
-    if entry and (proposal.op == "add" or not target or (entry.section == "failures" and is_known)):
-        edit = MemoryEdit(op="add", file=entry.file, entry=entry)  # A guess never replaces what is known.
+    is_the_quote = bool(target and correction and target.id == correction.lesson)
+    is_a_guess = entry and entry.section == "failures" and target and target.section != "failures"
+    moves_to_a_skill = entry and entry.file != STATE and is_the_quote
+    if entry and (proposal.op == "add" or not target or is_a_guess or moves_to_a_skill):
+        edit = MemoryEdit(op="add", file=entry.file, entry=entry)
     elif target and (entry or proposal.op != "amend"):
         if entry and target.file != STATE:
-            entry.section = target.section
+            entry.section = entry.section if entry.section in entries.SKILL_SECTIONS else target.section
         elif entry and entry.file != STATE:
             entry.section = "lessons"
         moved = entry and entry.model_copy(update={"file": target.file})
         edit = MemoryEdit(op=proposal.op, file=target.file, target=target.id, entry=moved)
     else:
-        return None
-    edit.proposed = True
+        return []
     edit.reason = one_line(proposal.text, 200) if proposal.op == "retire" else ""
     edit.description = one_line(proposal.skill_description or proposal.text, 500)
-    edit.output = run.output if (run := examined.proved_by or examined.at_result or examined.at_base) else ""
-    if examined.untrusted or proposal.quoted:
+    edit.output = run.output if (run := examined.proved_by) else ""
+    # What the owner asked for needs no approval, and no suite can measure it.
+    is_the_owners = examined.confirmed and bool(correction or origin.source) and proposal.kind != "fact"
+    edit.proposed = not is_the_owners
+    if is_the_owners and correction:
+        if target and moves_to_a_skill and not edit.file.startswith(entries.USER_PREFIX):
+            return [edit, MemoryEdit(op="retire", target=target.id, reason=f"It is now in {edit.file}.")]
+    elif examined.untrusted or (proposal.quoted and not is_the_owners):
         edit.needs_approval = "It comes from text that the run read, not from what it saw happen."
-    elif examined.confirmed is False and proposal.kind != "fact":
-        edit.needs_approval = "The grader did not find it borne out by the run."
-    elif target and target.verified and edit.op != "add" and not (entry and entry.proof):
-        edit.needs_approval = "It takes a verified fact away, with no evidence."
-    return edit
+    elif target and edit.op != "add" and target.source and not is_the_quote:
+        edit.needs_approval = "It changes what the owner asked for."
+    if target and target.verified and edit.op != "add" and not (entry and entry.proof):
+        edit.needs_approval = edit.needs_approval or "It takes a verified fact away, with no evidence."
+    return [edit]
 
 
 def _entry(examined: ExaminedProposal, memory: Memory, origin: Origin) -> MemoryEntry:
     proposal = examined.proposal
-    entry = MemoryEntry(
-        section="failures", text=one_line(proposal.text, LONGEST_ENTRY), date=origin.today, run=origin.run
-    )
-    proved = proposal.shows.strip() and examined.proved_by and examined.confirmed
-    if proposal.kind == "failure" or (proposal.kind == "fact" and not proved) or examined.confirmed is None:
-        entry.hypothesis = proposal.kind != "failure"
+    text = one_line(proposal.text, LONGEST_PROCEDURE if proposal.kind == "procedure" else LONGEST_ENTRY)
+    entry = MemoryEntry(section=_SECTIONS[proposal.kind], text=text, date=origin.today, run=origin.run)
+    if proposal.kind == "failure":
         entry.repro = proposal.command.strip()[:LONGEST_ENTRY] or None
         return entry
-    entry.section = _SECTIONS[proposal.kind]
     if proposal.kind == "fact":
         entry.proof = proposal.proof
         entry.only_on = None if examined.proved_by is examined.at_base else origin.branch
         return entry
+    entry.source = examined.correction.source if examined.correction else origin.source
     facts = {each.id for each in memory.entries if each.verified}
-    entry.cites = [*dict.fromkeys(cited for cited in proposal.cites if cited in facts), origin.run]
-    if entry.section in ("failure_modes", "anti_patterns"):
+    # What the owner wants holds whatever becomes of a fact.
+    entry.cites = (
+        [] if entry.source else [*dict.fromkeys(c for c in proposal.cites if c in facts), origin.run]
+    )
+    if entry.section in entries.SKILL_SECTIONS:
         entry.file = _skill_file(proposal, memory)
         entry.section = entry.section if entry.file != STATE else "lessons"
     return entry

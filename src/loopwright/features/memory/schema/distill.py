@@ -1,21 +1,25 @@
 """The messages that pass between the Distill workflow and its activities."""
 
 import re
+from datetime import datetime
 from typing import Literal
 
 from loopwright.domain.common.base import NonBlank, Record, Ref, UserInput
-from loopwright.domain.common.names import Activity
+from loopwright.domain.common.names import Activity, StoredResult
 from loopwright.domain.common.text import one_line
 from loopwright.domain.runs.context import RunContext
+from loopwright.domain.runs.options import Tier
 from loopwright.domain.runs.requests import RunInput, Text
 from loopwright.domain.runs.status import Ending
+from loopwright.domain.verify.verdicts import VerdictWord
 from loopwright.domain.workspace.environment import Workspace
 from loopwright.features.memory.schema.entries import Proof
 
 MOST_PROPOSALS = 30
 LONGEST_ENTRY = 600
+LONGEST_PROCEDURE = 1500
 
-ProposalKind = Literal["fact", "rule", "failure", "lesson", "failure_mode", "anti_pattern"]
+ProposalKind = Literal["fact", "rule", "failure", "lesson", "procedure", "failure_mode", "anti_pattern"]
 _SAYS_NOTHING = re.compile(r"\s*(?:(?:echo|printf)\b(?!.*(?:\$|`|\|))|true\s*$|:\s*$|exit\b|$)")
 
 
@@ -26,7 +30,7 @@ class DistillRequest(RunInput):
 
     kind: Literal["distill"] = "distill"
     goal: Text = "Keep the memory in order"
-    job: Literal["dream", "recheck"] = "dream"
+    job: Literal["dream", "recheck", "corrections"] = "dream"
 
     @property
     def needs_a_model(self) -> bool:
@@ -65,6 +69,21 @@ class Distilled(UserInput):
 
     proposals: list[Proposal]
     used: list[str] = []
+
+
+class ClaimFinding(UserInput):
+    id: str
+    evidence: str
+    narrowed: str = ""
+    met: bool
+
+
+class Confirmation(UserInput):
+    """The confirmer's structured answer."""
+
+    criteria: list[ClaimFinding]
+    summary: str
+    verdict: VerdictWord
 
 
 class ProofRun(Record):
@@ -109,6 +128,16 @@ class DistillTask(Record):
 class DistillerInput(Record):
     record: Ref
     entries: Ref
+    tier: Tier | None = "orchestrator"
+    """The distiller's tier, or None if nothing calls for one."""
+
+
+class LastReview(StoredResult):
+    """When a model last reviewed a repository's memory. It is kept under the repository's name."""
+
+    stored_kind = "LastReview"
+
+    at: datetime
 
 
 class GatherInput(Record):
@@ -142,6 +171,8 @@ class Examination(Record):
     at_base: Ref | None = None
     at_result: Ref | None = None
     judgement: Ref | None = None
+    distiller: str = ""
+    """The key of the distiller's conversation, if there was one."""
 
 
 COMPILE_DOSSIER = Activity[DistillTask, DistillerInput]("compile_dossier")
@@ -149,7 +180,8 @@ GATHER_PROPOSALS = Activity[GatherInput, GatheredProposals]("gather_proposals")
 RUN_PROOFS = Activity[ProofCall, ProofOutput]("run_proofs")
 STATE_CLAIMS = Activity[Examination, Ref | None]("state_claims")
 WRITE_PROPOSALS = Activity[Examination, None]("write_proposals")
-NOTE_SESSION = Activity[DistillTask, None]("note_session")
+NOTE_SESSION = Activity[DistillTask, bool | None]("note_session")
+"""Its result is True if there is nothing more to learn or tidy."""
 ACCEPT_SCREENSHOTS = Activity[str, None]("accept_screenshots")
 CLAIM_DREAM = Activity[str, bool]("claim_dream")
 TIDY_MEMORY = Activity[str, None]("tidy_memory")
