@@ -1,6 +1,7 @@
 """The activities that read and write memory."""
 
 from loopwright.activities.memory.distill import DistillActivities
+from loopwright.activities.memory.proofs import ProofActivities
 from loopwright.activities.memory.upkeep import UpkeepActivities
 from loopwright.activities.runtime.dependencies import SharedAdapters
 from loopwright.features.memory.io.repository import MemoryRepository
@@ -11,6 +12,7 @@ def build_activities(shared: SharedAdapters) -> list[object]:
     store, repository = shared.store, MemoryRepository(shared.store)
     writer = MemoryWriter(store, repository, shared.secrets)
     return [
-        DistillActivities(store, shared.effects, shared.worktrees, repository, writer),
+        DistillActivities(store, repository, writer),
+        ProofActivities(store, shared.effects, shared.worktrees),
         UpkeepActivities(store, repository, writer, shared.host),
     ]

@@ -1,8 +1,6 @@
 """Turns a run's record into checked edits of memory."""
 
 from loopwright.activities.runtime.defining import implements
-from loopwright.activities.runtime.effects import Effects, Recorder
-from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.base import Ref
 from loopwright.domain.common.text import clip
@@ -13,26 +11,18 @@ from loopwright.domain.verify.verdicts import findings_in
 from loopwright.features.memory.io.repository import MemoryRepository
 from loopwright.features.memory.io.writer import MemoryWriter, today
 from loopwright.features.memory.logic import proposals as logic
+from loopwright.features.memory.logic.evidence import proof_of
 from loopwright.features.memory.logic.proposals import EchoDetector, ExaminedProposal, Origin
 from loopwright.features.memory.schema import distill as schema
 from loopwright.prompts import render
 
-_LONGEST_PROOF = 120.0
 _RECENT_RUNS = 10
 _ACTIVITY = 40_000
 
 
 class DistillActivities:
-    def __init__(
-        self,
-        store: Store,
-        effects: Effects,
-        worktrees: Worktrees,
-        repository: MemoryRepository,
-        writer: MemoryWriter,
-    ) -> None:
-        self._store, self._effects, self._worktrees = store, effects, worktrees
-        self._repository, self._writer = repository, writer
+    def __init__(self, store: Store, repository: MemoryRepository, writer: MemoryWriter) -> None:
+        self._store, self._repository, self._writer = store, repository, writer
 
     @implements(schema.COMPILE_DOSSIER)
     async def compile_dossier(self, task: schema.DistillTask) -> schema.DistillerInput:
@@ -62,28 +52,10 @@ class DistillActivities:
             return schema.GatheredProposals(
                 proposals=tx.blobs.put(schema.Distilled(proposals=found[: schema.MOST_PROPOSALS])),
                 count=len(found),
-                has_proofs=any(proposal.proof for proposal in found),
+                has_proofs=any(map(proof_of, found)),
             )
 
         return await self._store.write(gather)
-
-    @implements(schema.RUN_PROOFS)
-    async def run_proofs(self, call: schema.ProofCall) -> schema.ProofOutput:
-        spec = await self._store.spec(call.workspace.run)
-        limit = min(spec.options.command_timeout, _LONGEST_PROOF)
-
-        async def job(_interrupted: bool) -> Recorder[schema.ProofOutput]:
-            found = schema.ProofRuns()
-            for index, proposal in enumerate(await self._store.read(_proposals, call.proposals)):
-                if proof := proposal.proof:
-                    ran = await self._worktrees.run(spec.site, call.workspace, proof.command, limit)
-                    await self._worktrees.restore(spec.site, call.workspace)
-                    held = not ran.timed_out and logic.holds(proof, ran.exit_code, ran.output)
-                    found.runs[index] = schema.ProofRun(held=held, output=clip(ran.output, 3000))
-            return lambda tx: schema.ProofOutput(runs=tx.blobs.put(found))
-
-        scope = call.workspace.key
-        return await self._effects.once(f"{scope}/proofs", scope, schema.ProofOutput, job)
 
     @implements(schema.STATE_CLAIMS)
     async def state_claims(self, examination: schema.Examination) -> Ref | None:

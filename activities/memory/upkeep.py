@@ -14,6 +14,7 @@ from loopwright.features.memory.io.repository import MemoryRepository
 from loopwright.features.memory.io.writer import MemoryWriter, today
 from loopwright.features.memory.io.writing import keep_screenshot
 from loopwright.features.memory.logic import upkeep
+from loopwright.features.memory.logic.rechecks import rechecked
 from loopwright.features.memory.schema import distill as schema
 
 
@@ -107,7 +108,7 @@ class UpkeepActivities:
             counts = examination.job == "recheck" or (run.held and not (entry and entry.only_on))
             if counts and entry and entry.proof and entry.proof.command == facts[index].command:
                 waits = await asyncio.to_thread(self._host.is_unmerged, place.repo, entry.only_on)
-                edits.append(upkeep.rechecked(entry, run, waits, today()))
+                edits.append(rechecked(entry, run, waits, today()))
         await self._writer.write(
             examination.run, examination.job, list(filter(None, edits)), quotes_run=False
         )

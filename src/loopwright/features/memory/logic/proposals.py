@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pydantic import ValidationError
 
 from loopwright.domain.common.text import one_line
+from loopwright.features.memory.logic.evidence import proof_of
 from loopwright.features.memory.logic.skills import skill_slug
 from loopwright.features.memory.logic.state_file import read_entries
 from loopwright.features.memory.schema import distill, entries
@@ -58,14 +59,6 @@ def read_distilled(answer: str) -> distill.Distilled | None:
         return distill.Distilled.model_validate_json(answer)
     except ValidationError:
         return None
-
-
-def holds(proof: entries.Proof, exit_code: int, output: str) -> bool:
-    """A proof must exit 0, because an error message often repeats the text that was looked for."""
-    shows = r"\s+".join(map(re.escape, proof.shows.removesuffix("…").split()))
-    whole = r"(?!\w)" if not proof.shows.endswith("…") and proof.shows[-1:].isalnum() else ""
-    start = r"(?<!\w)" if proof.shows[:1].isalnum() else ""
-    return exit_code == 0 and re.search(f"{start}{shows}{whole}", output) is not None
 
 
 def from_file_edit(file: str, before: str, after: str) -> list[Proposal]:
@@ -127,7 +120,7 @@ def _entry(examined: ExaminedProposal, memory: Memory, origin: Origin) -> Memory
         return entry
     entry.section = _SECTIONS[proposal.kind]
     if proposal.kind == "fact":
-        entry.proof = proposal.proof
+        entry.proof = proof_of(proposal)
         entry.only_on = None if examined.proved_by is examined.at_base else origin.branch
         return entry
     facts = {each.id for each in memory.entries if each.verified}

@@ -7,7 +7,6 @@ from loopwright.domain.runs.status import RunStatus
 from loopwright.features.evals.logic.suites import named_suite
 from loopwright.features.experiments.logic.exports import lessons_of
 from loopwright.features.memory.logic.lint import STATE_SOFT_LIMIT, duplicates
-from loopwright.features.memory.schema.distill import ProofRun
 from loopwright.features.memory.schema.entries import KNOWLEDGE, STATE, Memory, MemoryEdit, MemoryEntry
 
 _TIDIED_SHARE = 0.8  # Tidying stops well under the limit, so that the next entry needs no dream.
@@ -55,23 +54,6 @@ def outcome_edits(run: RunStatus, memory: Memory, today: datetime.date) -> list[
         failure = MemoryEntry(section="failures", text=text, repro=repro, date=today, run=run.id)
         edits.append(MemoryEdit(op="amend" if earlier else "add", target=earlier, entry=failure))
     return edits
-
-
-def rechecked(
-    entry: MemoryEntry, run: ProofRun, awaits_merge: bool, today: datetime.date
-) -> MemoryEdit | None:
-    """Confirm or demote a fact after its proof ran. A person's fact that holds is left as it is."""
-    assert entry.proof
-    fresh = entry.model_copy(update={"raw": "", "only_on": None})
-    edit = MemoryEdit(op="amend", file=entry.file, target=entry.id, entry=fresh, output=run.output)
-    if run.held:
-        fresh.confirmed, edit.reason = today, "Its evidence still holds."
-        return edit if entry.ours and (entry.only_on or (entry.confirmed or entry.date) != today) else None
-    if awaits_merge:
-        return None
-    fresh.section, fresh.hypothesis, fresh.proof, fresh.repro = "failures", True, None, entry.proof.command
-    fresh.confirmed, edit.reason = today, "Its evidence no longer holds."
-    return edit
 
 
 def expired(memory: Memory, last_used: dict[str, float], before: datetime.date) -> list[MemoryEdit]:

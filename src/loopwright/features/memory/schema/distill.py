@@ -1,22 +1,18 @@
 """The messages that pass between the Distill workflow and its activities."""
 
-import re
 from typing import Literal
 
 from loopwright.domain.common.base import NonBlank, Record, Ref, UserInput
 from loopwright.domain.common.names import Activity
-from loopwright.domain.common.text import one_line
 from loopwright.domain.runs.context import RunContext
 from loopwright.domain.runs.requests import RunInput, Text
 from loopwright.domain.runs.status import Ending
 from loopwright.domain.workspace.environment import Workspace
-from loopwright.features.memory.schema.entries import Proof
 
 MOST_PROPOSALS = 30
 LONGEST_ENTRY = 600
 
 ProposalKind = Literal["fact", "rule", "failure", "lesson", "failure_mode", "anti_pattern"]
-_SAYS_NOTHING = re.compile(r"\s*(?:(?:echo|printf)\b(?!.*(?:\$|`|\|))|true\s*$|:\s*$|exit\b|$)")
 
 
 class DistillRequest(RunInput):
@@ -47,15 +43,6 @@ class Proposal(UserInput):
     quoted: bool = False
 
     @property
-    def proof(self) -> Proof | None:
-        """Return a fact's proof, unless its command only prints its own words, as `echo` does."""
-        last = re.split(r";|\|\||\n", self.command.strip())[-1]
-        is_trivial = all(_SAYS_NOTHING.match(part) for part in last.split("&&"))
-        if self.kind != "fact" or is_trivial or len(self.command) > LONGEST_ENTRY:
-            return None
-        return Proof(command=self.command.strip(), shows=one_line(self.shows, 200))
-
-    @property
     def claims_something(self) -> bool:
         return bool(self.text.strip()) and self.op != "retire" and self.kind != "failure"
 
@@ -70,6 +57,10 @@ class Distilled(UserInput):
 class ProofRun(Record):
     held: bool
     output: str
+    idle: bool = False
+    """It passed, but also passes in an empty folder, so it proves nothing."""
+    unchecked: str = ""
+    """Why it could not be told whether the evidence holds."""
 
 
 class ProofRuns(Record):
