@@ -2,6 +2,7 @@
 
 from loopwright.activities.memory.distill import DistillActivities
 from loopwright.activities.memory.dossier import DossierActivities
+from loopwright.activities.memory.proofs import ProofActivities
 from loopwright.activities.memory.upkeep import UpkeepActivities
 from loopwright.activities.runtime.dependencies import SharedAdapters
 from loopwright.features.memory.io.corrections import Corrections
@@ -15,6 +16,7 @@ def build_activities(shared: SharedAdapters) -> list[object]:
     corrections = Corrections(store, shared.settings.home, shared.secrets)
     return [
         DossierActivities(store, repository, writer, corrections),
-        DistillActivities(store, shared.effects, shared.worktrees, repository, writer),
+        DistillActivities(store, repository, writer),
+        ProofActivities(store, shared.effects, shared.worktrees),
         UpkeepActivities(store, repository, writer, shared.host),
     ]

@@ -20,8 +20,8 @@ SKILL = "---\nname: {0}\ndescription: {1}\n---\nThe body of {0}.\n"
 async def learn(activities, *proposals, run=None, **more):
     """Distill a run, by default a new one that has done nothing, into these proposals."""
     run = run or await activities.open()
-    activities.script(distiller=proposing(*proposals, **more), confirmer=verdict)
     await note_session(activities, run)
+    activities.script(distiller=proposing(*proposals, **more), confirmer=verdict)
     await distill(activities, distill_task(run))
     return run
 
@@ -50,7 +50,7 @@ async def test_the_next_run_starts_from_a_fact_and_does_not_repeat_it(activities
     assert not warnings(second) and "warning" not in [event.kind for event in (await second.status()).events]
 
 
-async def test_a_guess_or_empty_evidence_is_a_hypothesis_at_most(activities):
+async def test_a_guess_or_empty_evidence_is_dropped(activities):
     guesses = [
         FACT | {"text": "No command.", "command": ""},
         FACT | {"text": "An echo.", "command": "ls; echo it is so", "shows": "it is so"},
@@ -64,8 +64,7 @@ async def test_a_guess_or_empty_evidence_is_a_hypothesis_at_most(activities):
     )
     await distill(activities, distill_task(await activities.open()))
 
-    assert entries(activities.repo, "facts") == []
-    assert [entry.hypothesis for entry in entries(activities.repo, "failures")] == [True] * 5
+    assert not (activities.repo / "STATE.md").exists()
 
 
 async def test_a_fact_of_the_branch_says_so_and_a_recheck_follows_the_truth(activities):

@@ -33,9 +33,7 @@ async def blocked_by_an_alert(activities):
     run = await activities.open(context=POLICY)
     run.state.status.iterations = 1
     await run.record()
-    task = distill_task(run, "blocked")
-    task.ending.reason = POLICY
-    await activities.call("note_session", task)
+    await note_session(activities, run, "blocked", POLICY)
     await run.close("blocked", POLICY)
     return run
 

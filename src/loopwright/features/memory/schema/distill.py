@@ -6,14 +6,12 @@ from typing import Literal
 
 from loopwright.domain.common.base import NonBlank, Record, Ref, UserInput
 from loopwright.domain.common.names import Activity, StoredResult
-from loopwright.domain.common.text import one_line
 from loopwright.domain.runs.context import RunContext
 from loopwright.domain.runs.options import Tier
 from loopwright.domain.runs.requests import RunInput, Text
 from loopwright.domain.runs.status import Ending
 from loopwright.domain.verify.verdicts import VerdictWord
 from loopwright.domain.workspace.environment import Workspace
-from loopwright.features.memory.schema.entries import Proof
 
 MOST_PROPOSALS = 30
 LONGEST_ENTRY = 600
@@ -51,15 +49,6 @@ class Proposal(UserInput):
     quoted: bool = False
 
     @property
-    def proof(self) -> Proof | None:
-        """Return a fact's proof, unless its command only prints its own words, as `echo` does."""
-        last = re.split(r";|\|\||\n", self.command.strip())[-1]
-        is_trivial = all(_SAYS_NOTHING.match(part) for part in last.split("&&"))
-        if self.kind != "fact" or is_trivial or len(self.command) > LONGEST_ENTRY:
-            return None
-        return Proof(command=self.command.strip(), shows=one_line(self.shows, 200))
-
-    @property
     def claims_something(self) -> bool:
         return bool(self.text.strip()) and self.op != "retire" and self.kind != "failure"
 
@@ -89,6 +78,10 @@ class Confirmation(UserInput):
 class ProofRun(Record):
     held: bool
     output: str
+    idle: bool = False
+    """It passed, but also passes in an empty folder, so it proves nothing."""
+    unchecked: str = ""
+    """Why it could not be told whether the evidence holds."""
 
 
 class ProofRuns(Record):
