@@ -53,7 +53,15 @@ OMITTED_DEFAULTS = {
 # Sentences that are made as they are read, and may be reworded.
 NOT_STORED = {"next_step", "details", "finding", "summary", "problem"}
 # No kept store can hold these kinds of result yet. Empty this set when a release is recorded.
-NOT_YET_RELEASED = {"Follower", "FlakyCheck", "RefusedHost", "WorkSummary", "Outage", "UnsavedWork"}
+NOT_YET_RELEASED = {
+    "SkillRead",
+    "Follower",
+    "FlakyCheck",
+    "RefusedHost",
+    "WorkSummary",
+    "Outage",
+    "UnsavedWork",
+}
 NOT_YET_RELEASED |= {"Draft", "Iteration", "FinishedCommit", "Rewrite"}
 NOT_YET_RELEASED |= {"FateRecord", "Landing", "PullRequestState"}
 

@@ -17,6 +17,8 @@ _REMEMBERED = 20
 _MOST_OBSTRUCTED = 2
 """The maker gets one chance to do without what is lacking, since its own change may be what needs it."""
 
+MAKER_IS_BLOCKED = "The maker is blocked:"
+
 ATTEMPTS = "attempts"
 """The phase of the child runs that each try a whole goal."""
 
@@ -191,7 +193,7 @@ def maker_ending(made: AgentResult, obstacle: str = "") -> Ending | None:
     """Return an ending if the maker's stop ends the goal, whatever it has made."""
     match made.stop:
         case "blocked":
-            return Ending(status="blocked", reason=f"The maker is blocked: {made.reason} {obstacle}".rstrip())
+            return Ending(status="blocked", reason=f"{MAKER_IS_BLOCKED} {made.reason} {obstacle}".rstrip())
         case "refused" | "error":
             return Ending(status=made.stop, reason=made.reason)
     return None

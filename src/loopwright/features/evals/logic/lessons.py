@@ -8,9 +8,10 @@ from loopwright.domain.llm.transcripts import TranscriptEntry, transcript
 from loopwright.domain.runs.status import Ending
 from loopwright.features.evals.schema.results import CaseChanges, Grade, TrialResult
 from loopwright.features.memory.schema import entries as schema
-from loopwright.features.memory.schema.entries import BRIEFING_CAP, Memory, MemoryEdit, MemoryEntry
+from loopwright.features.memory.schema.entries import Memory, MemoryEdit, MemoryEntry
 
-_LONGEST_RUN = BRIEFING_CAP // 6
+_LONGEST_HISTORY = 48_000
+_LONGEST_RUN = _LONGEST_HISTORY // 6
 
 
 def feedback(result: TrialResult, was: Grade | None) -> Ending:
@@ -51,13 +52,13 @@ def regression_edits(
 
 
 class TranscriptHistory(Record):
-    """The newest transcripts that fit in the room that a prompt gives to memory."""
+    """The newest transcripts that fit in a prompt."""
 
     runs: list[str] = []
 
     def after(self, entries: list[TranscriptEntry], result: str) -> "TranscriptHistory":
         runs = [*self.runs, f"{transcript(entries, _LONGEST_RUN)}\nResult: {result}"]
-        while sum(map(len, runs)) > BRIEFING_CAP:
+        while sum(map(len, runs)) > _LONGEST_HISTORY:
             del runs[0]
         return TranscriptHistory(runs=runs)
 

@@ -48,8 +48,9 @@ ChangeState = Literal["applied", "pending", "candidate", "dropped", "skipped", "
 SECTION_NAMES: dict[Section, str] = TITLES | {"other": "Other"}
 _PAST_TENSE = {"add": "Added", "amend": "Amended", "resolve": "Resolved", "retire": "Retired"}
 
-# This counts characters. STATE.md gets whatever the Skills leave over.
-BRIEFING_CAP = 48_000
+# These count characters: of a briefing by default, and of the Skills that are loaded on top of it.
+BRIEFING_SIZE = 6_000
+LOADED_CAP = 16_000
 
 
 class Proof(Record):
@@ -222,4 +223,5 @@ class Briefing(Record):
 
 
 def size_of(pairs: Iterable[tuple[str, str]]) -> int:
-    return sum(len(name) + len(text) for name, text in pairs)
+    """Count a list's characters, with those that set each item apart."""
+    return sum(len(name) + len(text) + len("- : \n") for name, text in pairs)
