@@ -157,7 +157,9 @@ class _EditTransaction:
         if pending.skipped:
             return await self._log("skipped", pending.skipped)
         if self.author == "run" and self.edit.proposed and self.edit.file != schema.STATE:
-            if not (self.edit.gated or pending.has_suite):
+            if not (pending.after or self.edit.gated):
+                self.change.evaluation = "Not evaluated: a removal needs no gate."
+            elif not (self.edit.gated or pending.has_suite):
                 self.change.evaluation = "Not evaluated: the Skill has no suite."
             elif self.edit.untrusted:  # The gate's agents would read it, and pass it on as their own.
                 self.change.evaluation = "Not evaluated: the gate tries no text from outside."
