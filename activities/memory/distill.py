@@ -46,8 +46,8 @@ class DistillActivities:
         def gather(tx: Tx) -> schema.GatheredProposals:
             answer = tx.blobs.text(request.answer) if request.answer else ""
             output = logic.read_distilled(answer) or schema.Distilled(proposals=[])
-            given = tx.memory.given(request.run)
-            tx.memory.record_used(repo, request.run, [each for each in output.used if each in given])
+            given = {*tx.memory.given(request.run), *tx.memory.used(request.run)}
+            tx.memory.record_named(repo, request.run, [each for each in output.used if each in given])
             found = [*output.proposals, *(tx.proposals.of(request.run) if request.with_the_makers else [])]
             return schema.GatheredProposals(
                 proposals=tx.blobs.put(schema.Distilled(proposals=found[: schema.MOST_PROPOSALS])),
