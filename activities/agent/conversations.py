@@ -26,7 +26,7 @@ from loopwright.domain.runs.requests import AgentRequest
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.verify.verdicts import Verification, VisualJudgement
 from loopwright.features.fanout.schema import Plan
-from loopwright.features.memory.schema.entries import Briefing
+from loopwright.features.memory.schema.entries import LOADED_CAP, Briefing
 from loopwright.prompts import render, tool_definitions
 
 _LONGEST_TEXT = 80_000
@@ -104,7 +104,7 @@ class Conversations:
             tools = tuple(name for name in tools if name != "screenshot")
         sees = conversation.role == "verifier" and spec.sees(conversation.persona)
         output = VisualJudgement if sees else role.output
-        memory = await self._store.load(spec.briefing, Briefing) if spec.briefing else None
+        memory = await self._store.read(_briefing, spec, spec.briefing, message) if spec.briefing else None
         request, depth = spec.request, conversation.depth
         asked = request.output_schema if isinstance(request, AgentRequest) and not depth else None
         preamble = Preamble(
@@ -145,6 +145,17 @@ class Conversations:
             return []
         commit = (await self._store.load(evidence, Verification)).commit
         return await self._mirrors.changed(spec.site.mirror, spec.base, commit)
+
+
+def _briefing(tx: Tx, spec: Spec, ref: Ref, message: Message) -> Briefing:
+    """An agent that judges or takes over a maker's work also gets the Skills that the maker chose."""
+    briefing, conversation = tx.blobs.load(ref, Briefing), message.conversation
+    if conversation.follows or conversation.role in ("verifier", "distiller"):
+        made_in = message.run.root_key if spec.request.kind == "verify" else message.run.key
+        for skill in tx.memory.skills_read(made_in):
+            if sum(map(len, [skill.body, *briefing.loaded.values()])) <= LOADED_CAP:
+                briefing.loaded.setdefault(skill.name, skill.body)
+    return briefing
 
 
 def _choose_cache(tx: Tx, conversation: str, prompts: list[Prompt]) -> None:

@@ -152,6 +152,8 @@ def _admit(tx: Tx, spec: Spec, turn: Turn, known: list[TranscriptEntry]) -> _Adm
         return TurnResult(kind="held", hold=WaitReason(kind="paused"))
     if (throttled := control.throttled_until - time.time()) > 0:
         return TurnResult(kind="later", seconds=throttled)
+    if avoided := _avoid_refusal(tx, spec, turn):
+        return avoided
     if role.steered and control.steering:
         _pass_on_steering(tx, conversation.key, control.steering)
 
@@ -188,6 +190,20 @@ def _admit(tx: Tx, spec: Spec, turn: Turn, known: list[TranscriptEntry]) -> _Adm
     return _Admitted(call, quote, head.steering, entries, bool(held_prompts), bool(control.throttled_by))
 
 
+def _avoid_refusal(tx: Tx, spec: Spec, turn: Turn) -> TurnResult | None:
+    """Go to the fallback with no call, if the model has refused work under a Skill that this run has read."""
+    model, fallback = turn.conversation.model, spec.lineup.models[turn.conversation.model].fallback
+    if not fallback or turn.conversation.fell_back or model == spec.lineup.pinned:
+        return None
+    subjects = tx.memory.skill_subjects(turn.run)
+    refusals = tx.records.refusals(subjects) if subjects else {}
+    if model not in refusals or fallback in refusals:
+        return None
+    reason = f"{model} refused this before ({refusals[model]})"
+    tx.records.note(turn.run, "routing", f"{turn.conversation.role}: {fallback}, since {reason}")
+    return TurnResult(kind="refusal", reason=reason, fallback=fallback)
+
+
 def _pass_on_steering(tx: Tx, conversation: str, steering: list[str]) -> None:
     """Add the steering that the conversation has not seen. A new conversation gets all of it."""
     head = tx.transcripts.head(conversation)
@@ -208,7 +224,8 @@ def _record_completion(
         tx.controls.end_throttle(turn.root, time.time())
     reply = read_completion(completion, call)
     if reply.kind == "refusal":
-        _record_refusal(tx, turn, reply, spec.subjects, completion.category or "no category")
+        subjects = [*spec.subjects, *tx.memory.skill_subjects(turn.run)]
+        _record_refusal(tx, turn, reply, subjects, completion.category or "no category")
     if reply.kind not in ("tools", "done", "unfinished"):
         _record_discard(tx, turn, admitted, reply)
         return reply

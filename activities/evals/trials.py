@@ -37,8 +37,8 @@ class TrialActivities:
             setup.writes = spec.place
         if suite.agent and suite.target in memory.files:
             setup.agents[suite.agent] = read_agent_file(memory.files[suite.target], suite.agent)
-        readable = await self._repository.read(setup.reads)
-        briefing = await asyncio.to_thread(consult, readable, case.goal, suite.skill)
+        readable, size = await self._repository.read(setup.reads), spec.options.briefing_size
+        briefing = await asyncio.to_thread(consult, readable, case.goal, suite.skill, size=size)
         request = AgentRequest(
             goal=case.goal,
             repo=spec.site.repo,

@@ -139,7 +139,6 @@ class Store:
     memory_change = _reads(MemoryLog.get)
     memory_changes = _reads(MemoryLog.changes)
     memory_counts = _reads(MemoryLog.counts)
-    memory_last_used = _reads(MemoryLog.last_used)
     log_memory_change = _writes(MemoryLog.put)
     hold_memory_change = _writes(MemoryLog.hold)
     mark_memory_change = _writes(MemoryLog.mark)

@@ -215,7 +215,7 @@ memory_uses = Table(
     "memory_uses",
     metadata,
     Column("run", Text, primary_key=True),
-    Column("kind", Text, primary_key=True),  # It is "given" or "used".
+    Column("kind", Text, primary_key=True),  # It is "given", "used" or "named".
     Column("entry", Text, primary_key=True),
     Column("repo", Text, nullable=False, index=True),
     Column("at", Double, nullable=False),
