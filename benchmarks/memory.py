@@ -11,7 +11,7 @@ from loopwright.features.memory.logic.briefing import consult
 from loopwright.features.memory.logic.entry_text import write_entry
 from loopwright.features.memory.logic.skills import new_skill, read_skill
 from loopwright.features.memory.logic.state_file import read_entries
-from loopwright.features.memory.schema.entries import BRIEFING_CAP, Briefing, Memory, MemoryEntry, Proof
+from loopwright.features.memory.schema.entries import BRIEFING_SIZE, Briefing, Memory, MemoryEntry, Proof
 
 SIZES = ((100, 5), (1_000, 50), (10_000, 500))
 GROWTH = 1.5  # of the time for each entry, across a tenfold step
@@ -62,21 +62,21 @@ def measure(goals: int) -> list[Figure]:
     figures, earlier = [], None
     for entries, skills in SIZES:
         progress(f"{entries:,} entries and {skills} Skills")
-        files, times, largest, found, loaded, corrected = Files(entries, skills), [], 0, 0, 0, 0
+        files, times, largest, found, listed, corrected = Files(entries, skills), [], 0, 0, 0, 0
         for n in (turn % skills for turn in range(goals)):
             began = time.process_time()
             briefing = files.consult("Mend the {} {}, whose {} is wrong.".format(*files.subjects[n]))
             times.append(time.process_time() - began)
             largest = max(largest, briefing.size)
             found += f"e{n}" in briefing.given
-            loaded += "-".join(files.subjects[n]) in briefing.loaded
+            listed += bool(dict(briefing.skill_list).get("-".join(files.subjects[n])))
             corrected += CORRECTION in briefing.state
         each = min(times) / entries
         own = [
             Figure("STATE.md (KB)", len(files.state) / 1000),
-            Figure("largest briefing (characters)", largest, at_most=BRIEFING_CAP),
+            Figure("largest briefing (characters)", largest, at_most=BRIEFING_SIZE),
             Figure("goals given their entry", found, at_least=goals),
-            Figure("goals given their Skill", loaded, at_least=goals),
+            Figure("goals given their Skill's description", listed, at_least=goals),
             Figure("goals given the correction", corrected, at_least=goals),
             Figure("CPU time to read and consult (ms)", min(times) * 1000),
             *([Figure("growth in time an entry", each / earlier, at_most=GROWTH)] if earlier else []),

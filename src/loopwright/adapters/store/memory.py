@@ -1,17 +1,27 @@
 """The history of each repository's memory, and which runs consulted what."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from sqlalchemy import delete, func, insert, select, update
+from sqlalchemy import bindparam, delete, func, insert, select, update
 
-from loopwright.adapters.store.schema import Rows, memory_changes, memory_dreams, memory_uses, proposals, runs
+from loopwright.adapters.store.schema import (
+    Rows,
+    memory_changes,
+    memory_dreams,
+    memory_uses,
+    proposals,
+    results,
+    runs,
+)
 from loopwright.domain.common.text import digest
+from loopwright.features.memory.schema.credit import SkillRead, UseKind
 from loopwright.features.memory.schema.distill import Distilled, Proposal
 from loopwright.features.memory.schema.entries import ChangeState, MemoryChange, MemoryEdit
 
 _WRITING = "writing"
+_SKILLS_READ = select(results.c.name).filter_by(kind=SkillRead.stored_kind, run=bindparam("run"))
 
 
 class Proposals(Rows):
@@ -94,25 +104,40 @@ class MemoryLog(Rows):
     def record_used(self, repo: str, run_key: str, ids: Iterable[str]) -> None:
         self._record(repo, run_key, "used", ids)
 
+    def record_named(self, repo: str, run_key: str, ids: Iterable[str]) -> None:
+        """Note what the distiller says that the work relied on."""
+        self._record(repo, run_key, "named", ids)
+
+    def record_read(self, repo: str, run_key: str, read: SkillRead, entries: Iterable[str]) -> None:
+        """Note that an agent has read a Skill, and with it these entries."""
+        if not self._tx.results.get(run_key, SkillRead, read.name):
+            self._tx.records.note(run_key, "memory", f"Read the Skill {read.name}")
+        self._tx.results.put(run_key, read, read.name)
+        self.record_used(repo, run_key, [f"skill:{read.name}", *entries])
+
     def given(self, run_key: str) -> list[str]:
         return self._ids(run_key, "given")
 
     def used(self, run_key: str) -> list[str]:
-        return self._ids(run_key, "used")
+        return self._ids(run_key, "used", "named")
 
-    def last_used(self, repo: str, untrusted_too: bool = False) -> dict[str, float]:
-        """Return when a run last used each entry, which keeps the entry from expiring."""
-        query = select(memory_uses.c.entry, func.max(memory_uses.c.at)).group_by(memory_uses.c.entry)
-        if not untrusted_too:
-            query = query.where(memory_uses.c.run.not_in(select(runs.c.key).where(runs.c.untrusted)))
-        rows = self._db.execute(query.where(memory_uses.c.repo == repo, memory_uses.c.kind == "used"))
-        return dict(rows.all())
+    def skills_read(self, run_key: str) -> list[SkillRead]:
+        """List the Skills read in this run and, if it is a root, in its parts."""
+        tree = select(runs.c.key).where((runs.c.key == run_key) | (runs.c.root == run_key))
+        query = select(results.c.content).where(
+            results.c.kind == SkillRead.stored_kind, results.c.run.in_(tree)
+        )
+        return list(map(SkillRead.model_validate_json, self._db.scalars(query.order_by(results.c.position))))
 
-    def counts(self, repo: str, kind: str) -> dict[str, int]:
-        """Count the runs that were `given` each entry, or `used` it."""
-        query = select(memory_uses.c.entry, func.count()).group_by(memory_uses.c.entry)
-        rows = self._db.execute(query.where(memory_uses.c.repo == repo, memory_uses.c.kind == kind))
-        return dict(rows.all())
+    def skill_subjects(self, run_key: str) -> list[str]:
+        """Name the Skills read in this run as `Spec.subjects` would. Every turn asks this."""
+        return [f"skill:{name}" for name in self._db.scalars(_SKILLS_READ, {"run": run_key})]
+
+    def counts(self, repo: str, kinds: Collection[UseKind]) -> dict[str, int]:
+        """Count for each entry the runs that made any of these uses of it."""
+        query = select(memory_uses.c.entry, func.count(memory_uses.c.run.distinct()))
+        query = query.where(memory_uses.c.repo == repo, memory_uses.c.kind.in_(kinds))
+        return dict(self._db.execute(query.group_by(memory_uses.c.entry)).all())
 
     def mark_dream(self, repo: str) -> None:
         self._db.execute(delete(memory_dreams).where(memory_dreams.c.repo == repo))
@@ -138,11 +163,11 @@ class MemoryLog(Rows):
         }
         self._db.execute(insert(memory_changes), values | more)
 
-    def _ids(self, run_key: str, kind: str) -> list[str]:
-        query = select(memory_uses.c.entry).where(memory_uses.c.run == run_key, memory_uses.c.kind == kind)
-        return list(self._db.scalars(query.order_by(memory_uses.c.entry)))
+    def _ids(self, run_key: str, *kinds: UseKind) -> list[str]:
+        query = select(memory_uses.c.entry).where(memory_uses.c.run == run_key, memory_uses.c.kind.in_(kinds))
+        return list(self._db.scalars(query.distinct().order_by(memory_uses.c.entry)))
 
-    def _record(self, repo: str, run_key: str, kind: str, ids: Iterable[str]) -> None:
+    def _record(self, repo: str, run_key: str, kind: UseKind, ids: Iterable[str]) -> None:
         row = {"repo": repo, "run": run_key, "kind": kind, "at": time.time()}
         if new := set(ids) - set(self._ids(run_key, kind)):
             self._db.execute(insert(memory_uses), [row | {"entry": entry} for entry in new])

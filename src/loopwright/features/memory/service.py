@@ -7,11 +7,14 @@ from pathlib import Path
 from loopwright.account import user_home
 from loopwright.adapters.git.checkout import find_root
 from loopwright.adapters.git.remotes import Remote
+from loopwright.adapters.host.fates import refresh_fates
+from loopwright.adapters.store.memory_outcomes import spending
 from loopwright.client.session import Session
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import holds_secret
 from loopwright.domain.common.text import is_url, printable, refuse_url
 from loopwright.domain.runs.spec import memory_location_for
+from loopwright.features.memory.io.credit import read_credits
 from loopwright.features.memory.io.folders import Disk, locked, make_home
 from loopwright.features.memory.io.reading import FileFault, MemoryReader, errors_about
 from loopwright.features.memory.io.repository import MemoryRepository
@@ -19,6 +22,7 @@ from loopwright.features.memory.io.writer import today
 from loopwright.features.memory.logic import history
 from loopwright.features.memory.logic.lint import Problem, lint_memory
 from loopwright.features.memory.logic.skills import new_skill, read_skill, skill_slug
+from loopwright.features.memory.logic.stats import MemoryStats, Usage, stats_of
 from loopwright.features.memory.schema import entries as schema
 from loopwright.features.memory.schema.entries import SKILLS, STATE, USER_PREFIX, MemoryChange, Skill
 from loopwright.settings import load_settings
@@ -114,9 +118,14 @@ class ProjectMemory:
         """Drop these changes, or all that are pending. They are not asked about again."""
         return [await self._repository.reject(change) for change in await self._pending(ids)]
 
-    async def stats(self) -> history.MemoryStats:
-        given, used = await self._counts("given"), await self._counts("used")
-        return history.stats_of(await self.read(), given, used, len(await self.pending()))
+    async def stats(self) -> MemoryStats:
+        memory, store, repo = await self.read(), self._store, self.place.origin
+        if not await store.exists():
+            return stats_of(memory, Usage(), {}, [], pending=0)
+        await refresh_fates(store, self._home)
+        given, used = [await store.memory_counts(repo, kinds) for kinds in (["given"], ["used", "named"])]
+        credits, spent = await read_credits(store, repo), await store.read(spending, repo)
+        return stats_of(memory, Usage(given=given, used=used), credits, spent, len(await self.pending()))
 
     async def skill(self, name: str) -> Skill:
         return await asyncio.to_thread(MemoryReader(self.place).skill, name)
@@ -161,11 +170,6 @@ class ProjectMemory:
         if not await self._store.exists():
             return []
         return await self._store.memory_changes(self.place.origin, state, limit)
-
-    async def _counts(self, kind: str) -> dict[str, int]:
-        if not await self._store.exists():
-            return {}
-        return await self._store.memory_counts(self.place.origin, kind)
 
 
 def _refuse_secrets(*texts: str) -> None:

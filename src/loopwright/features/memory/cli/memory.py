@@ -144,7 +144,7 @@ def add(
 
 @app.command()
 def stats(repo: Repo = ".", as_json: JsonFlag = False) -> None:
-    """Show how much is verified, how many entries each section holds, and how often each is consulted.
+    """Show how much is verified, how the runs that used each entry turned out, and what learning cost.
 
     Example: `loopwright memory stats`
     """

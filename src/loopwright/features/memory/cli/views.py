@@ -4,11 +4,12 @@ import shlex
 from pathlib import PurePosixPath
 
 from loopwright.cli.output import note, out
-from loopwright.domain.common.text import one_line, plural
-from loopwright.features.memory.logic.history import EntryHistory, MemoryStats
+from loopwright.domain.common.text import dollars, one_line, plural
+from loopwright.features.memory.logic.history import EntryHistory
+from loopwright.features.memory.logic.stats import Costs, EntryUsage, MemoryStats
 from loopwright.features.memory.schema.entries import SECTION_NAMES, MemoryChange, MemoryEntry
 
-_MOST_CONSULTED = 20
+_BEST_SHOWN, _WORST_SHOWN = 15, 5
 
 
 def show_entries(entries: list[MemoryEntry]) -> None:
@@ -37,15 +38,43 @@ def show_stats(stats: MemoryStats) -> None:
     share = f" ({stats.coverage:.0%})" if stats.coverage is not None else ""
     out(f"{stats.verified} of {plural(stats.sections['facts'], 'fact')} verified{share}.", "bold")
     counts = {SECTION_NAMES[section]: count for section, count in stats.sections.items()}
-    counts |= {"Hypotheses": stats.hypotheses, "Skills": stats.skills, "Pending changes": stats.pending}
+    counts |= {"Hypotheses": stats.hypotheses, "Suspended": stats.suspended}
+    counts |= {"Skills": stats.skills, "Pending changes": stats.pending}
     for name, count in counts.items():
         out(f"{count:>7,}  {name}")
-    if stats.consulted:
-        out("\n  Given   Used  Entry", "bold")
-    for entry in stats.consulted[:_MOST_CONSULTED]:
-        out(f"{entry.given:>7,}{entry.used:>7,}  {entry.id}  {one_line(entry.text, 60)}")
-    if len(stats.consulted) > _MOST_CONSULTED:
-        out(f"… and {len(stats.consulted) - _MOST_CONSULTED:,} more, which --json lists.")
+    _show_records("Entry", stats.consulted)
+    _show_records("Skill", stats.skills_consulted)
+    if any(each.merged or each.failed or each.discarded for each in stats.consulted):
+        out(
+            "\nAn outcome counts for what the run used. If no distiller named any, it counts for all it was given."
+        )
+    _show_costs(stats.costs)
+
+
+def _show_records(what: str, records: list[EntryUsage]) -> None:
+    """Of many, show the best and the worst."""
+    if records:
+        out(f"\n  Given   Used  Merged  Failed  Discarded  {what}", "bold")
+    for place, each in enumerate(records):
+        if place < _BEST_SHOWN or place >= len(records) - _WORST_SHOWN:
+            counts = f"{each.given:>7,}{each.used:>7,}{each.merged:>8,}{each.failed:>8,}{each.discarded:>11,}"
+            text = one_line(f"{'[suspended] ' * each.suspended}{each.text}", 60)
+            out(f"{counts}  {each.id.removeprefix('skill:')}  {text}")
+        elif place == _BEST_SHOWN:
+            out(f"… and {len(records) - _BEST_SHOWN - _WORST_SHOWN:,} more, which --json lists.")
+
+
+def _show_costs(costs: Costs) -> None:
+    share = f": {costs.learning_share:.0%} of the two" if costs.learning_share is not None else ""
+    out(
+        f"\nLearning cost {dollars(costs.learning_usd)} and the work {dollars(costs.work_usd)}{share}.",
+        "bold",
+    )
+    for part, usd in costs.learning_parts_usd.items():
+        if usd:
+            out(f"{dollars(usd):>9}  {part.replace('_', ' ').capitalize()}")
+    if costs.evals_usd:
+        out(f"Evals cost {dollars(costs.evals_usd)} besides. Those that improve a Skill count as learning.")
 
 
 def show_waiting(changes: list[MemoryChange]) -> None:
@@ -74,13 +103,16 @@ def _title(entry: MemoryEntry) -> str:
 def _show_entry(entry: MemoryEntry) -> None:
     unverified = entry.section == "facts" and not entry.verified
     doubt = " [hypothesis]" if entry.hypothesis else " [no evidence]" if unverified else ""
+    doubt += " [suspended]" if entry.suspended else ""
     out(f"  {entry.id}  {' '.join(entry.text.split())}{doubt}")
     details = {
         "evidence": entry.proof and entry.proof.command,
         "shows": entry.proof and entry.proof.shows,
         "repro": entry.repro,
         "cites": ", ".join(entry.cites),
+        "source": entry.source,
         "only on": entry.only_on,
+        "suspended": entry.suspended,
     }
     for name, detail in details.items():
         if detail:

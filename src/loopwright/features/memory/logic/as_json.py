@@ -20,6 +20,8 @@ def entry_json(entry: MemoryEntry) -> dict[str, Any]:
         "author": "person" if entry.by_a_person else "loopwright",
         "evidence": entry.proof and entry.proof.command,
         "shows": (entry.proof and entry.proof.shows) or None,
+        "source": entry.source or None,
+        "suspended": entry.suspended or None,
         **entry.model_dump(
             mode="json",
             include={"verified", "hypothesis", "repro", "cites", "only_on", "date", "confirmed", "run"},

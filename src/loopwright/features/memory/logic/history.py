@@ -1,6 +1,5 @@
-"""The history of an entry, the edits that undo a change, and statistics about memory."""
+"""The history of an entry, and the edits that undo a change."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from loopwright.domain.common.base import Record
@@ -18,43 +17,6 @@ class EntryHistory(Record):
 
     entry: MemoryEntry | None
     changes: list[MemoryChange]
-
-
-class EntryUsage(Record):
-    id: str
-    text: str
-    given: int
-    used: int
-
-
-class MemoryStats(Record):
-    verified: int
-    coverage: float | None
-    """The share of facts that are verified."""
-    hypotheses: int
-    sections: dict[Section, int]
-    skills: int
-    pending: int
-    consulted: list[EntryUsage]
-    """How many runs were given each entry and how many used it, most used first."""
-
-
-def stats_of(memory: schema.Memory, given: dict[str, int], used: dict[str, int], pending: int) -> MemoryStats:
-    entries = memory.all_entries
-    sections = Counter(entry.section for entry in entries)
-    verified = sum(entry.verified for entry in entries if entry.section == "facts")
-    consulted = [
-        EntryUsage(id=e.id, text=e.text, given=given.get(e.id, 0), used=used.get(e.id, 0)) for e in entries
-    ]
-    return MemoryStats(
-        verified=verified,
-        coverage=verified / sections["facts"] if sections["facts"] else None,
-        hypotheses=sum(entry.hypothesis for entry in entries),
-        sections={section: sections[section] for section in schema.SECTION_NAMES},
-        skills=len(memory.skills),
-        pending=pending,
-        consulted=sorted(consulted, key=lambda each: (-each.used, -each.given)),
-    )
 
 
 def find_history(

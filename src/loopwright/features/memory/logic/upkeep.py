@@ -1,16 +1,22 @@
 """The edits that the harness makes with no model: a run's note, rechecks, expiry and archiving."""
 
 import datetime
+from collections.abc import Mapping
 
 from loopwright.domain.common.text import one_line, plural
 from loopwright.domain.runs.status import RunStatus
-from loopwright.features.evals.logic.suites import named_suite
 from loopwright.features.experiments.logic.exports import lessons_of
+from loopwright.features.memory.logic.credit import Credits, credit_for
 from loopwright.features.memory.logic.lint import STATE_SOFT_LIMIT, duplicates
 from loopwright.features.memory.schema.entries import KNOWLEDGE, STATE, Memory, MemoryEdit, MemoryEntry
 
 _TIDIED_SHARE = 0.8  # Tidying stops well under the limit, so that the next entry needs no dream.
 _RUNS_BETWEEN_DREAMS = 3
+_NEWEST_KEPT = 10
+_NOT_ADVICE = ("facts", "failures")  # A run that fails does not make these less true.
+
+Held = Mapping[str, datetime.date]
+"""The day on which each fact's evidence last held, by its id."""
 
 SCREENSHOTS = f"{KNOWLEDGE}/screenshots"
 _POINTER = f"Compare a change of looks with the accepted screenshots in {SCREENSHOTS}/"
@@ -56,28 +62,38 @@ def outcome_edits(run: RunStatus, memory: Memory, today: datetime.date) -> list[
     return edits
 
 
-def expired(memory: Memory, last_used: dict[str, float], before: datetime.date) -> list[MemoryEdit]:
-    """Retire stale entries, except in a Skill with a suite, which changes only through the gate."""
-    gated = {skill.file for skill in memory.skills if named_suite(skill.body)}
-    return [
-        _retire(entry, f"Nothing has confirmed it since {_freshness(entry, last_used)}.")
-        for entry in _ours(memory)
-        if _freshness(entry, last_used) < before and entry.file not in gated
-    ]
+def expired(memory: Memory, credits: Credits, held: Held, before: datetime.date) -> list[MemoryEdit]:
+    """Retire the entries that are stale, and the advice that keeps losing. The owner's words stay."""
+    edits = []
+    for entry in _ours(memory):
+        credit, fresh = credit_for(credits, entry.id), _freshness(entry, credits, held)
+        if entry.source:
+            continue
+        if entry.section not in _NOT_ADVICE and credit.keeps_losing(entry.date or datetime.date.min):
+            lost = f"{plural(credit.lost, 'run')} that used it failed or were discarded"
+            edits.append(_retire(entry, f"It keeps losing: {lost}, against {credit.merged} merged."))
+        elif fresh < before:
+            edits.append(_retire(entry, f"Nothing has confirmed it since {fresh}."))
+    return edits
 
 
-def tidied(memory: Memory, last_used: dict[str, float]) -> list[MemoryEdit]:
-    """Merge repeats, then archive the stalest of our entries until STATE.md has room."""
-    pairs = duplicates(memory.all_entries)
-    repeats = (repeat if repeat.ours or not first.ours else first for first, repeat in pairs)
+def tidied(memory: Memory, credits: Credits, held: Held) -> list[MemoryEdit]:
+    """Merge repeats, then archive those of our entries that have done worst until STATE.md has room."""
+
+    def worth(entry: MemoryEntry) -> tuple[bool, bool, float]:
+        return not entry.ours, bool(entry.source), credit_for(credits, entry.id).score
+
+    repeats = (min(repeat, first, key=worth) for first, repeat in duplicates(memory.all_entries))
     retired = {entry.id: (entry, "It repeats another entry.") for entry in repeats}
     size = len(memory.state.encode())
     if size > STATE_SOFT_LIMIT:
         size -= sum(len(e.raw.encode()) for e, _ in retired.values() if e.ours and e.file == STATE)
-        stalest = sorted(_ours(memory), key=lambda entry: (_freshness(entry, last_used), entry.line))
-        for entry in stalest[:-10]:
-            if size > STATE_SOFT_LIMIT * _TIDIED_SHARE and entry.file == STATE and entry.id not in retired:
-                retired[entry.id] = (entry, "STATE.md was full, and this had gone longest unused.")
+        spare = [entry for entry in _can_go(memory) if entry.id not in retired]
+        spare.sort(key=lambda entry: (_freshness(entry, credits, held), entry.line))
+        # The newest have had no chance to earn credit.
+        for entry in sorted(spare[:-_NEWEST_KEPT], key=worth):
+            if size > STATE_SOFT_LIMIT * _TIDIED_SHARE:
+                retired[entry.id] = (entry, "STATE.md was full, and this had done least.")
                 size -= len(entry.raw.encode())
     return [_retire(entry, reason) for entry, reason in retired.values()]
 
@@ -85,7 +101,7 @@ def tidied(memory: Memory, last_used: dict[str, float]) -> list[MemoryEdit]:
 def dream_is_due(memory: Memory, runs_since: int, every: int) -> bool:
     """Dream sooner if STATE.md is oversized, but not after every run if only people can shrink it."""
     oversized = len(memory.state.encode()) > STATE_SOFT_LIMIT
-    can_shrink = len(_ours(memory)) > 10
+    can_shrink = len(_can_go(memory)) > _NEWEST_KEPT
     return runs_since >= (1 if oversized and can_shrink else _RUNS_BETWEEN_DREAMS if oversized else every)
 
 
@@ -93,11 +109,14 @@ def _ours(memory: Memory) -> list[MemoryEntry]:
     return [entry for entry in memory.all_entries if entry.ours and entry.section != "session"]
 
 
-def _freshness(entry: MemoryEntry, last_used: dict[str, float]) -> datetime.date:
-    """Return the day of the last confirmation. Use confirms any entry but a fact."""
-    used = last_used.get(entry.id) if entry.section != "facts" else None
-    used_on = datetime.datetime.fromtimestamp(used, datetime.UTC).date() if used else None
-    return max((day for day in (entry.date, entry.confirmed, used_on) if day), default=datetime.date.max)
+def _can_go(memory: Memory) -> list[MemoryEntry]:
+    return [entry for entry in _ours(memory) if entry.file == STATE and not entry.source]
+
+
+def _freshness(entry: MemoryEntry, credits: Credits, held: Held) -> datetime.date:
+    """Return the day of the last confirmation: a fact's by its evidence, any other's by work that went well."""
+    renewed = held.get(entry.id) if entry.section == "facts" else credit_for(credits, entry.id).renewed
+    return max((day for day in (entry.date, entry.confirmed, renewed) if day), default=datetime.date.max)
 
 
 def _retire(entry: MemoryEntry, reason: str) -> MemoryEdit:
