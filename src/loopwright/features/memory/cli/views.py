@@ -45,9 +45,7 @@ def show_stats(stats: MemoryStats) -> None:
     _show_records("Entry", stats.consulted)
     _show_records("Skill", stats.skills_consulted)
     if any(each.merged or each.failed or each.discarded for each in stats.consulted):
-        out(
-            "\nAn outcome counts for what the run used. If no distiller named any, it counts for all it was given."
-        )
+        out("\nIf no distiller said what a run used, its outcome counts for all that it was given.")
     _show_costs(stats.costs)
 
 

@@ -114,7 +114,7 @@ def _can_go(memory: Memory) -> list[MemoryEntry]:
 
 
 def _freshness(entry: MemoryEntry, credits: Credits, held: Held) -> datetime.date:
-    """Return the day of the last confirmation: a fact's by its evidence, any other's by work that went well."""
+    """Return the day of the last confirmation: by evidence for a fact, and else by work that went well."""
     renewed = held.get(entry.id) if entry.section == "facts" else credit_for(credits, entry.id).renewed
     return max((day for day in (entry.date, entry.confirmed, renewed) if day), default=datetime.date.max)
 
