@@ -136,7 +136,9 @@ class ToolActivities:
             case InstallRequest() as request:
                 return await self._install(spec, call, request)
             case SearchMemory() | ReadSkill() | Remember() as request:
-                return _Outcome(await self._memory.answer(spec, call.workspace.run, call.key, request))
+                return _Outcome(
+                    await self._memory.answer(spec, call.workspace.run, call.key, request, call.role)
+                )
             case tools.Delegate() as request:
                 return await self._delegate(spec, call, request)
             case tools.TakeScreenshot() as request:

@@ -2,12 +2,15 @@
 
 import asyncio
 
+from loopwright.activities.memory.uses import Uses
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.base import Ref
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, plural
+from loopwright.domain.runs.options import RoleName
 from loopwright.domain.runs.spec import Spec
 from loopwright.features.evals.logic.suites import is_suite_file
+from loopwright.features.memory.io.credit import read_credits
 from loopwright.features.memory.io.reading import accepted_screenshots, add_starter, design_tokens
 from loopwright.features.memory.io.repository import MemoryRepository
 from loopwright.features.memory.logic.briefing import consult
@@ -32,7 +35,10 @@ class MemoryAccess:
             memory = Memory(warnings=[f"Memory could not be read: {error}"])
         if starter_skill:
             add_starter(memory, starter_skill)
-        briefing = await asyncio.to_thread(consult, in_force(memory), spec.shown_goal)
+        credits, size = await read_credits(self._store, spec.place.origin), spec.options.briefing_size
+        briefing = await asyncio.to_thread(
+            consult, in_force(memory), spec.shown_goal, starter_skill, credits, size
+        )
 
         def keep(tx: Tx) -> Ref:
             tx.memory.record_given(spec.place.origin, key, briefing.given)
@@ -45,16 +51,17 @@ class MemoryAccess:
             entries = plural(sum(not given.startswith("skill:") for given in briefing.given), "note")
             spec.consulted = ", and the Skill ".join([f"Started from {entries} in memory", *briefing.loaded])
 
-    async def answer(self, spec: Spec, run: str, key: str, call: MemoryCall) -> str:
+    async def answer(self, spec: Spec, run: str, key: str, call: MemoryCall, role: RoleName) -> str:
+        uses = Uses(self._store, spec, run, role)
         match call:
             case SearchMemory(query=query):
-                return await self._search(spec, run, query)
+                return await self._search(spec, uses, query)
             case ReadSkill(name=name, file=file):
                 place = spec.reads or spec.place
                 if file and is_suite_file(await self._repository.skill_file(place, name), file):
                     raise LoopwrightError("A Skill's suite is kept from agents.")
                 text = await self._repository.skill_file(place, name, file)
-                await self._used(spec, run, [f"skill:{name}"])
+                await uses.read(name, file, text)
                 return text
             case Remember():
                 proposal = Proposal(**call.model_dump())
@@ -72,7 +79,7 @@ class MemoryAccess:
     def proposals_in_edit(self, path: str, before: str, after: str) -> list[Proposal]:
         return from_file_edit(path, before, after)
 
-    async def _search(self, spec: Spec, run: str, query: str) -> str:
+    async def _search(self, spec: Spec, uses: Uses, query: str) -> str:
         place = spec.reads or spec.place
         most = 0 if spec.site.stranger_run else _PAST_RUNS
         past = await self._store.past_runs(place.origin, most, spec.untrusted)
@@ -81,8 +88,5 @@ class MemoryAccess:
             *(Document(id="", source="an earlier run", text=text) for _, text in past),
         ]
         hits = await asyncio.to_thread(rank, query, documents, _HITS)
-        await self._used(spec, run, [hit.id for hit in hits if hit.id])
+        await uses.found([hit.id for hit in hits if hit.id])
         return "\n\n".join(f"[{hit.source}]\n{clip(hit.text, 1800)}" for hit in hits) or "Nothing matches."
-
-    async def _used(self, spec: Spec, run: str, ids: list[str]) -> None:
-        await self._store.record_memory_used((spec.reads or spec.place).origin, run, ids)

@@ -9,6 +9,7 @@ from loopwright.adapters.host.machine import Host
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import mask
+from loopwright.features.memory.io.credit import read_credits
 from loopwright.features.memory.io.folders import locked
 from loopwright.features.memory.io.repository import MemoryRepository
 from loopwright.features.memory.io.writer import MemoryWriter, today
@@ -77,8 +78,8 @@ class UpkeepActivities:
     async def tidy_memory(self, run: str) -> None:
         spec = await self._store.spec(run)
         await self._expire(run)
-        last_used = await self._store.memory_last_used(spec.place.origin, spec.untrusted)
-        edits = upkeep.tidied(await self._repository.read(spec.place), last_used)
+        credits = await read_credits(self._store, spec.place.origin)
+        edits = upkeep.tidied(await self._repository.read(spec.place), credits, {})
         await self._writer.write(run, "tidy", edits, quotes_run=False)
         await self._store.mark_dream(spec.place.origin)
 
@@ -116,7 +117,7 @@ class UpkeepActivities:
 
     async def _expire(self, run: str) -> None:
         spec = await self._store.spec(run)
-        last_used = await self._store.memory_last_used(spec.place.origin, spec.untrusted)
+        credits = await read_credits(self._store, spec.place.origin)
         before = today() - timedelta(seconds=spec.options.memory_expiry)
         memory = await self._repository.read(spec.place)
-        await self._writer.write(run, "expiry", upkeep.expired(memory, last_used, before), quotes_run=False)
+        await self._writer.write(run, "expiry", upkeep.expired(memory, credits, {}, before), quotes_run=False)

@@ -13,6 +13,7 @@ from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.host.machine import Host
 from loopwright.adapters.host.notifier import Notifier
 from loopwright.adapters.store.database import Store
+from loopwright.domain.runs.options import RoleName
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.workspace.environment import CommandEnvironment
 from loopwright.features.memory.schema.distill import MemoryCall, Proposal
@@ -52,7 +53,7 @@ class RunMemory(Protocol):
         `starter_skill` names a shipped Skill to add, if any. Unreadable memory is a warning in `spec`.
         """
 
-    async def answer(self, spec: Spec, run: str, key: str, call: MemoryCall) -> str:
+    async def answer(self, spec: Spec, run: str, key: str, call: MemoryCall, role: RoleName) -> str:
         """Carry out a memory tool's `call` for the run `run`, and return the text for the agent.
 
         `key` names the call, so a repeat is harmless. Raise `LoopwrightError` if the call is refused.
