@@ -18,6 +18,7 @@ from loopwright.adapters.store.backends import postgres, sqlite
 from loopwright.adapters.store.blobs import Blobs, Results
 from loopwright.adapters.store.controls import Controls
 from loopwright.adapters.store.effects import EffectRows, Journal
+from loopwright.adapters.store.evidence import EvidenceRows
 from loopwright.adapters.store.followers import FollowerRows
 from loopwright.adapters.store.hosts import CURRENT_PLACEMENT, HEARTBEAT_SECONDS, Heartbeats, Hosts
 from loopwright.adapters.store.ledger import Ledger
@@ -146,6 +147,10 @@ class Store:
     record_memory_used = _writes(MemoryLog.record_used)
     memory_patch = _reads(Proposals.patch)
     put_proposals = _writes(Proposals.put)
+    evidence_on_tree = _reads(EvidenceRows.on_tree)
+    evidence_standings = _reads(EvidenceRows.standings)
+    put_evidence = _writes(EvidenceRows.put)
+    note_evidence = _writes(EvidenceRows.note)
 
     # Routines
     routine = _reads(RoutineRows.get)

@@ -228,6 +228,24 @@ memory_dreams = Table(
     Column("sessions", Integer, nullable=False),  # This many had been logged by the last dream.
 )
 
+evidence_runs = Table(
+    "evidence_runs",
+    metadata,
+    Column("tree", Text, primary_key=True),  # This is a digest of the files and the environment.
+    Column("proof", Text, primary_key=True),
+    Column("run", Text, nullable=False),
+    Column("at", Double, nullable=False, index=True),
+)
+
+evidence_standings = Table(
+    "evidence_standings",
+    metadata,
+    Column("repo", Text, primary_key=True),
+    Column("proof", Text, primary_key=True),
+    Column("problem", Text, nullable=False),
+    Column("held_at", Double),
+)
+
 routines = Table(
     "routines", metadata, Column("name", Text, primary_key=True), Column("applied", Text, nullable=False)
 )

@@ -12,6 +12,7 @@ from loopwright.domain.runs.requests import RunInput, Text
 from loopwright.domain.runs.status import Ending
 from loopwright.domain.verify.verdicts import VerdictWord
 from loopwright.domain.workspace.environment import Workspace
+from loopwright.features.memory.schema.evidence import FAILED, IDLE
 
 MOST_PROPOSALS = 30
 LONGEST_ENTRY = 600
@@ -82,6 +83,11 @@ class ProofRun(Record):
     """It passed, but also passes in an empty folder, so it proves nothing."""
     unchecked: str = ""
     """Why it could not be told whether the evidence holds."""
+
+    @property
+    def problem(self) -> str:
+        """Say why the fact must be demoted, if it must."""
+        return "" if self.held or self.unchecked else IDLE if self.idle else FAILED
 
 
 class ProofRuns(Record):

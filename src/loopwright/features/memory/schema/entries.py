@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import computed_field
 
-from loopwright.domain.common.base import Record
+from loopwright.domain.common.base import Record, Ref
 from loopwright.domain.common.text import one_line
 from loopwright.features.evals.schema.results import Gain
 
@@ -216,6 +216,8 @@ class Briefing(Record):
     """Raw transcripts, which an evaluation gives in place of memory."""
     entries_left_out: int = 0
     skills_left_out: int = 0
+    source: Ref | None = None
+    """In a draft whose facts have yet to be checked, this is its `BriefingSource`."""
 
     @property
     def size(self) -> int:

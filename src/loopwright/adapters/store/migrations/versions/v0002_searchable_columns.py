@@ -25,6 +25,7 @@ def upgrade() -> None:
     for name in ("untrusted", "strangers"):
         op.add_column("runs", sa.Column(name, sa.Boolean(), nullable=False, server_default=sa.false()))
     op.create_index("ix_firings_state", "firings", ["state", "routine", "at"])
+    _add_evidence_tables()
     _mark_untrusted_runs()
     _fill("runs", "key", "record", "branch", lambda record: record.get("branch"))
     _fill("memory_changes", "position", "change", "run", lambda change: change["run"])
@@ -33,6 +34,23 @@ def upgrade() -> None:
     messages = sa.table("messages", sa.column("content", sa.Text()), sa.column("calls_tools", sa.Boolean()))
     has_a_call = messages.c.content.contains('"type": "tool_use"', autoescape=True)
     op.execute(messages.update().where(has_a_call).values(calls_tools=True))
+
+
+def _add_evidence_tables() -> None:
+    op.create_table(
+        "evidence_runs",
+        sa.Column("tree", sa.Text(), primary_key=True),
+        sa.Column("proof", sa.Text(), primary_key=True),
+        sa.Column("run", sa.Text(), nullable=False),
+        sa.Column("at", sa.Double(), nullable=False, index=True),
+    )
+    op.create_table(
+        "evidence_standings",
+        sa.Column("repo", sa.Text(), primary_key=True),
+        sa.Column("proof", sa.Text(), primary_key=True),
+        sa.Column("problem", sa.Text(), nullable=False),
+        sa.Column("held_at", sa.Double()),
+    )
 
 
 def _mark_untrusted_runs() -> None:
