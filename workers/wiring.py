@@ -128,9 +128,9 @@ class Wiring:
 
     def _core_activities(self, shared: SharedAdapters) -> list[object]:
         store, effects, worktrees = shared.store, shared.effects, shared.worktrees
-        memory, screenshotter = MemoryAccess(store, MemoryRepository(store)), Screenshotter(worktrees)
+        memory, screenshotter = MemoryAccess(shared, MemoryRepository(store)), Screenshotter(worktrees)
         connectors = Connectors(lambda: shared.current_settings().mcp)
-        conversations = Conversations(store, shared.mirrors)
+        conversations = Conversations(store, shared.mirrors, memory)
         models = ModelActivities(store, effects, self._claude, conversations, self.recovery)
         issues = partial(fetch_issue, GitHub(lambda: shared.current_settings().github_api))
         corrections = Corrections(store, shared.settings.home, shared.secrets).before_run

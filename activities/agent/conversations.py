@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from loopwright.activities.agent.instructions import give, given_in
 from loopwright.activities.runtime.defining import implements
+from loopwright.activities.runtime.dependencies import RunMemory
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.agent import schema
@@ -90,8 +91,8 @@ def _against_schema(text: str, expected: dict[str, Any]) -> str:
 
 
 class Conversations:
-    def __init__(self, store: Store, mirrors: Mirrors) -> None:
-        self._store, self._mirrors = store, mirrors
+    def __init__(self, store: Store, mirrors: Mirrors, memory: RunMemory) -> None:
+        self._store, self._mirrors, self._memory = store, mirrors, memory
 
     async def tell(self, message: Message) -> None:
         spec, conversation = await self._store.spec(message.run.key), message.conversation
@@ -104,7 +105,9 @@ class Conversations:
             tools = tuple(name for name in tools if name != "screenshot")
         sees = conversation.role == "verifier" and spec.sees(conversation.persona)
         output = VisualJudgement if sees else role.output
-        memory = await self._store.read(_briefing, spec, spec.briefing, message) if spec.briefing else None
+        checked = await self._memory.checked(spec, message.run.key)
+        memory = checked and await self._store.read(_briefing, spec, checked, message)
+        spec = await self._with_screened_instructions(spec, message.run.key)
         request, depth = spec.request, conversation.depth
         asked = request.output_schema if isinstance(request, AgentRequest) and not depth else None
         preamble = Preamble(
@@ -138,6 +141,11 @@ class Conversations:
 
         await self._store.write(append)
 
+    async def _with_screened_instructions(self, spec: Spec, run: str) -> Spec:
+        """A project's instructions may import STATE.md."""
+        texts = {name: await self._memory.screen(spec, run, name, t) for name, t in spec.instructions.items()}
+        return spec.model_copy(update={"instructions": texts})
+
     async def _judged_paths(self, spec: Spec, message: Message) -> list[str]:
         """List the changed files that a verifier is asked about, if any could have instructions."""
         evidence = next((prompt.evidence for prompt in message.prompts if prompt.evidence), None)
@@ -147,9 +155,9 @@ class Conversations:
         return await self._mirrors.changed(spec.site.mirror, spec.base, commit)
 
 
-def _briefing(tx: Tx, spec: Spec, ref: Ref, message: Message) -> Briefing:
+def _briefing(tx: Tx, spec: Spec, briefing: Briefing, message: Message) -> Briefing:
     """An agent that judges or takes over a maker's work also gets the Skills that the maker chose."""
-    briefing, conversation = tx.blobs.load(ref, Briefing), message.conversation
+    conversation = message.conversation
     if conversation.follows or conversation.role in ("verifier", "distiller"):
         made_in = message.run.root_key if spec.request.kind == "verify" else message.run.key
         for skill in tx.memory.skills_read(made_in):

@@ -117,13 +117,17 @@ class ToolActivities:
         began = time.time() - 0.05  # The clock that dates files runs a little behind.
         match tools.parse_call(block["name"], block["input"], spec.tools(call.role, call.persona)):
             case tools.EditFile(command="view") as edit:
-                return await self._view(spec, call.workspace, edit)
+                return await self._screened(
+                    spec, call, edit.path, await self._view(spec, call.workspace, edit)
+                )
             case tools.EditFile() if not spec.may_edit(call.role, call.persona):
                 raise LoopwrightError("Your agent file lets you view files, but not edit them.")
             case tools.Bash() | tools.EditFile() if interrupted:
                 return _Outcome(render("interrupted"), failed=True)
             case tools.Bash(command=command):
-                ran = await self._bash(spec, call.workspace, command)
+                ran = await self._screened(
+                    spec, call, command, await self._bash(spec, call.workspace, command)
+                )
                 if renormalises(command):
                     self._worktrees.note_renormalising(call.workspace)
                 return await self._with_ignored(spec, call, ran, paths_named(command, spec.site.repo), began)
@@ -155,6 +159,9 @@ class ToolActivities:
         text = render("result", limit=limit, **result.model_dump())
         # The output of a command that was cut short says this already.
         return _Outcome(f"{text}\n[{result.no_room}]" if result.no_room and not result.lacked_room else text)
+
+    async def _screened(self, spec: Spec, call: ToolCall, asked: str, outcome: _Outcome) -> _Outcome:
+        return replace(outcome, text=await self._memory.screen(spec, call.workspace.run, asked, outcome.text))
 
     async def _with_ignored(
         self, spec: Spec, call: ToolCall, outcome: _Outcome, paths: list[str], since: float

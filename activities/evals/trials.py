@@ -2,6 +2,7 @@
 
 import asyncio
 
+from loopwright.activities.memory.briefings import draft_briefing
 from loopwright.activities.runtime.defining import implements
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.agent.agent_files import read_agent_file
@@ -18,7 +19,7 @@ from loopwright.features.evals.logic.suites import EvalCase
 from loopwright.features.evals.schema import workflow as schema
 from loopwright.features.evals.schema.results import Grade, TrialResult, version_of
 from loopwright.features.memory.io.repository import MemoryRepository
-from loopwright.features.memory.logic.briefing import consult
+from loopwright.features.memory.schema.evidence import BriefingSource
 
 
 class TrialActivities:
@@ -38,7 +39,8 @@ class TrialActivities:
         if suite.agent and suite.target in memory.files:
             setup.agents[suite.agent] = read_agent_file(memory.files[suite.target], suite.agent)
         readable, size = await self._repository.read(setup.reads), spec.options.briefing_size
-        briefing = await asyncio.to_thread(consult, readable, case.goal, suite.skill, size=size)
+        source = BriefingSource(memory=readable, goal=case.goal, skill=suite.skill, size=size)
+        briefing = await draft_briefing(self._store, source)
         request = AgentRequest(
             goal=case.goal,
             repo=spec.site.repo,

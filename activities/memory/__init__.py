@@ -1,5 +1,6 @@
 """The activities that read and write memory."""
 
+from loopwright.activities.memory.checking import FactChecker
 from loopwright.activities.memory.distill import DistillActivities
 from loopwright.activities.memory.dossier import DossierActivities
 from loopwright.activities.memory.proofs import ProofActivities
@@ -17,6 +18,6 @@ def build_activities(shared: SharedAdapters) -> list[object]:
     return [
         DossierActivities(store, repository, writer, corrections),
         DistillActivities(store, repository, writer),
-        ProofActivities(store, shared.effects, shared.worktrees),
-        UpkeepActivities(store, repository, writer, shared.host),
+        ProofActivities(shared),
+        UpkeepActivities(store, repository, writer, FactChecker(shared, repository)),
     ]

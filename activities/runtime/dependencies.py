@@ -17,7 +17,7 @@ from loopwright.domain.runs.options import RoleName
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.workspace.environment import CommandEnvironment
 from loopwright.features.memory.schema.distill import MemoryCall, Proposal
-from loopwright.features.memory.schema.entries import MemoryLocation
+from loopwright.features.memory.schema.entries import Briefing, MemoryLocation
 from loopwright.settings import Settings, load_settings
 
 
@@ -51,6 +51,15 @@ class RunMemory(Protocol):
         """Choose what the agents of the run `key` are told, and set `spec.briefing` to it.
 
         `starter_skill` names a shipped Skill to add, if any. Unreadable memory is a warning in `spec`.
+        """
+
+    async def checked(self, spec: Spec, run: str) -> Briefing | None:
+        """Return `spec.briefing` once the evidence of its facts has run, on the run's host."""
+
+    async def screen(self, spec: Spec, run: str, asked: str, text: str) -> str:
+        """Return `text` without the withheld entries, if it holds memory's files as they are written.
+
+        `asked` is the file's name, or the tool call that gave the text.
         """
 
     async def answer(self, spec: Spec, run: str, key: str, call: MemoryCall, role: RoleName) -> str:

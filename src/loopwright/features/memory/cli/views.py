@@ -100,7 +100,9 @@ def _title(entry: MemoryEntry) -> str:
 
 def _show_entry(entry: MemoryEntry) -> None:
     unverified = entry.section == "facts" and not entry.verified
-    doubt = " [hypothesis]" if entry.hypothesis else " [no evidence]" if unverified else ""
+    doubt = (
+        " [hypothesis]" if entry.hypothesis else " [no evidence]" if unverified and not entry.proof else ""
+    )
     doubt += " [suspended]" if entry.suspended else ""
     out(f"  {entry.id}  {' '.join(entry.text.split())}{doubt}")
     details = {

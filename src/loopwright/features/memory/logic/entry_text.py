@@ -69,6 +69,12 @@ def claim(entry: MemoryEntry) -> str:
     return " ".join(word for word in words if word != "the") or text
 
 
+def as_hearsay(text: str) -> str:
+    """Reword "Verified via …" and its like, in a fact that the harness has not seen hold."""
+    word = re.compile("verified|confirmed|checked|tested|measured", re.I)
+    return _HOW.sub(lambda how: word.sub("Claimed", how[0]), text)
+
+
 def write_entry(entry: MemoryEntry, as_person: bool = False) -> list[str]:
     """Return a bullet and its continuation lines. The text loses its blank lines and indents."""
     first, *rest = lines = [*_escape(entry.text, as_person), *details(entry)]

@@ -6,15 +6,6 @@ from loopwright.domain.common.text import unix_lines
 from loopwright.features.memory.schema.entries import Memory, MemoryEntry
 
 
-def in_force(memory: Memory) -> Memory:
-    return without(memory, {entry.id for entry in memory.all_entries if entry.suspended})
-
-
-def resting_on(memory: Memory, ids: Collection[str]) -> list[MemoryEntry]:
-    """Return the entries that cite one of these."""
-    return [entry for entry in memory.all_entries if any(cited in ids for cited in entry.cites)]
-
-
 def without(memory: Memory, ids: Collection[str]) -> Memory:
     """Leave these entries out, also from the Skills' bodies. `state` stays the file's whole text."""
     if not ids:
