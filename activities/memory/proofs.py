@@ -1,34 +1,29 @@
-"""Runs the evidence of proposed facts."""
+"""Runs the evidence of proposed facts, and of those that upkeep has gathered."""
 
 from loopwright.activities.runtime.defining import implements
-from loopwright.activities.runtime.effects import Effects, Recorder
-from loopwright.adapters.git.worktrees import Worktrees
-from loopwright.adapters.store.database import Store
-from loopwright.domain.common.text import clip
-from loopwright.features.memory.logic.evidence import holds, proof_of
+from loopwright.activities.runtime.dependencies import SharedAdapters
+from loopwright.activities.runtime.effects import Recorder
+from loopwright.features.memory.io.evidence import LONGEST_PROOF, Allowance, EvidenceRunner
+from loopwright.features.memory.logic.evidence import proof_key, proof_of
 from loopwright.features.memory.schema import distill as schema
-
-_LONGEST_PROOF = 120.0
 
 
 class ProofActivities:
-    def __init__(self, store: Store, effects: Effects, worktrees: Worktrees) -> None:
-        self._store, self._effects, self._worktrees = store, effects, worktrees
+    def __init__(self, shared: SharedAdapters) -> None:
+        self._store, self._effects = shared.store, shared.effects
+        self._runner = EvidenceRunner(shared.store, shared.worktrees, shared.mirrors)
 
     @implements(schema.RUN_PROOFS)
     async def run_proofs(self, call: schema.ProofCall) -> schema.ProofOutput:
         spec = await self._store.spec(call.workspace.run)
-        limit = min(spec.options.command_timeout, _LONGEST_PROOF)
+        allowance = Allowance(min(spec.options.command_timeout, LONGEST_PROOF))
+        afresh = isinstance(spec.request, schema.DistillRequest) and spec.request.job == "recheck"
 
         async def job(_interrupted: bool) -> Recorder[schema.ProofOutput]:
-            found = schema.ProofRuns()
             proposals = (await self._store.load(call.proposals, schema.Distilled)).proposals
-            for index, proposal in enumerate(proposals):
-                if proof := proof_of(proposal):
-                    ran = await self._worktrees.run(spec.site, call.workspace, proof.command, limit)
-                    await self._worktrees.restore(spec.site, call.workspace)
-                    held = not ran.timed_out and holds(proof, ran.exit_code, ran.output)
-                    found.runs[index] = schema.ProofRun(held=held, output=clip(ran.output, 3000))
+            proofs = {index: proof for index, each in enumerate(proposals) if (proof := proof_of(each))}
+            runs = await self._runner.run(spec.site, call.workspace, proofs.values(), allowance, afresh)
+            found = schema.ProofRuns(runs={index: runs[proof_key(proof)] for index, proof in proofs.items()})
             return lambda tx: schema.ProofOutput(runs=tx.blobs.put(found))
 
         scope = call.workspace.key

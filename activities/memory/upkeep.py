@@ -3,24 +3,29 @@
 import asyncio
 from datetime import timedelta
 
+from loopwright.activities.memory.checking import FactChecker
 from loopwright.activities.runtime.defining import implements
 from loopwright.adapters.browser.images import screenshot_files
-from loopwright.adapters.host.machine import Host
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.runs.spec import Spec
 from loopwright.features.memory.io.credit import read_credits
 from loopwright.features.memory.io.folders import locked
 from loopwright.features.memory.io.repository import MemoryRepository
 from loopwright.features.memory.io.writer import MemoryWriter, today
 from loopwright.features.memory.io.writing import keep_screenshot
 from loopwright.features.memory.logic import upkeep
-from loopwright.features.memory.logic.rechecks import rechecked
+from loopwright.features.memory.logic.evidence import evidence_of, proof_key
+from loopwright.features.memory.logic.rechecks import with_standings
 from loopwright.features.memory.schema import distill as schema
+from loopwright.features.memory.schema.entries import Memory, Proof
 
 
 class UpkeepActivities:
-    def __init__(self, store: Store, repository: MemoryRepository, writer: MemoryWriter, host: Host) -> None:
-        self._store, self._repository, self._writer, self._host = store, repository, writer, host
+    def __init__(
+        self, store: Store, repository: MemoryRepository, writer: MemoryWriter, checker: FactChecker
+    ) -> None:
+        self._store, self._repository, self._writer, self._checker = store, repository, writer, checker
 
     @implements(schema.ACCEPT_SCREENSHOTS)
     async def accept_screenshots(self, run: str) -> None:
@@ -63,7 +68,8 @@ class UpkeepActivities:
         spec = await self._store.spec(run)
         await self._expire(run)
         credits = await read_credits(self._store, spec.place.origin)
-        edits = upkeep.tidied(await self._repository.read(spec.place), credits, {})
+        memory = await self._repository.read(spec.place)
+        edits = upkeep.tidied(memory, credits, await self._held(spec, memory))
         await self._writer.write(run, "tidy", edits, quotes_run=False)
         await self._store.mark_dream(spec.place.origin)
 
@@ -71,32 +77,24 @@ class UpkeepActivities:
     async def gather_facts(self, run: str) -> schema.GatheredProposals:
         memory = await self._repository.read((await self._store.spec(run)).place)
         facts = [
-            schema.Proposal(
-                kind="fact", target=entry.id, text="", command=entry.proof.command, shows=entry.proof.shows
-            )
-            for entry in memory.entries
-            if entry.section == "facts" and entry.proof
+            schema.Proposal(kind="fact", target=entry.id, text="", command=proof.command, shows=proof.shows)
+            for entry in memory.all_entries
+            if (proof := evidence_of(entry))
         ]
         ref = await self._store.put(schema.Distilled(proposals=facts))
         return schema.GatheredProposals(proposals=ref, count=len(facts), has_proofs=bool(facts))
 
     @implements(schema.WRITE_RECHECK)
     async def write_recheck(self, examination: schema.Examination) -> None:
-        place = (await self._store.spec(examination.run)).place
+        spec, ref = await self._store.spec(examination.run), examination.at_base
         facts = (await self._store.load(examination.proposals, schema.Distilled)).proposals
-        ref = examination.at_base
         ran = (await self._store.load(ref, schema.ProofRuns)).runs if ref else {}
-        entries, edits = {entry.id: entry for entry in (await self._repository.read(place)).entries}, []
-        for index, run in ran.items():
-            entry = entries.get(facts[index].target)
-            # A refresh may be at an old commit, where a failure says nothing about today.
-            counts = examination.job == "recheck" or (run.held and not (entry and entry.only_on))
-            if counts and entry and entry.proof and entry.proof.command == facts[index].command:
-                waits = await asyncio.to_thread(self._host.is_unmerged, place.repo, entry.only_on)
-                edits.append(rechecked(entry, run, waits, today()))
-        await self._writer.write(
-            examination.run, examination.job, list(filter(None, edits)), quotes_run=False
-        )
+        proofs = [Proof(command=fact.command, shows=fact.shows) for fact in facts]
+        runs = {proof_key(proofs[index]): run for index, run in ran.items()}
+        await self._checker.record(spec, examination.run, examination.job, spec.base, runs)
+        unchecked = [facts[index].target for index, run in ran.items() if run.unchecked]
+        memory = await self._repository.read(spec.place)
+        await self._checker.report(spec, examination.run, memory, runs, unchecked)
         await self._expire(examination.run)
 
     async def _expire(self, run: str) -> None:
@@ -104,4 +102,9 @@ class UpkeepActivities:
         credits = await read_credits(self._store, spec.place.origin)
         before = today() - timedelta(seconds=spec.options.memory_expiry)
         memory = await self._repository.read(spec.place)
-        await self._writer.write(run, "expiry", upkeep.expired(memory, credits, {}, before), quotes_run=False)
+        edits = upkeep.expired(memory, credits, await self._held(spec, memory), before)
+        await self._writer.write(run, "expiry", edits, quotes_run=False)
+
+    async def _held(self, spec: Spec, memory: Memory) -> upkeep.Held:
+        known = with_standings(memory, await self._store.evidence_standings(spec.place.origin))
+        return {entry.id: entry.confirmed for entry in known.all_entries if entry.confirmed}

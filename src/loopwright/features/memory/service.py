@@ -22,6 +22,7 @@ from loopwright.features.memory.io.repository import MemoryRepository
 from loopwright.features.memory.io.writer import today
 from loopwright.features.memory.logic import history
 from loopwright.features.memory.logic.lint import Problem, lint_memory
+from loopwright.features.memory.logic.rechecks import with_standings
 from loopwright.features.memory.logic.skills import new_skill, read_skill, skill_slug
 from loopwright.features.memory.logic.stats import MemoryStats, Usage, stats_of
 from loopwright.features.memory.schema import entries as schema
@@ -34,13 +35,18 @@ class ProjectMemory:
         url = str(repo) if is_url(str(repo)) else ""
         root = Remote.at(session.settings.home, url).refresh() if url else find_root(Path(repo).absolute())
         self._home, self._store = session.settings.home, session.store
+        self._progress = session.progress
         self._repository = MemoryRepository(session.store)
         self.place = memory_location_for(str(root), load_settings(root, home=self._home), str(user_home()))
         if url:
             self.place.url, self.place.on, self.place.user_home = url, "branch", ""
 
     async def read(self) -> schema.Memory:
-        return await self._repository.read(self.place)
+        """Return memory as its files have it, with what the store knows of its facts' evidence."""
+        memory = await self._repository.read(self.place)
+        if not await self._store.exists():
+            return memory
+        return with_standings(memory, await self._store.evidence_standings(self.place.origin))
 
     async def lint(self) -> list[Problem]:
         """Lint only the project's memory, so that the result is the same on every machine."""
@@ -87,7 +93,7 @@ class ProjectMemory:
     async def add(
         self, text: str, *, section: str | None = None, evidence: str | None = None, shows: str = ""
     ) -> MemoryChange:
-        """Add a person's entry, by default a fact if it has evidence and else a rule. Nothing is run."""
+        """Add a person's entry, by default a rule, or a fact if it has evidence, which must hold."""
         evidence = printable(evidence or "").strip()
         kind = history.section_to_add_to(section) if section else "facts" if evidence else "rules"
         if not text.strip():
@@ -105,6 +111,11 @@ class ProjectMemory:
         make_home(self._home)
         if not await self._store.exists():
             await self._store.migrate()
+        if entry.proof:
+            # This import is late because it loads the sandbox, which no other command here needs.
+            from loopwright.features.memory.io.own_evidence import require_evidence
+
+            await require_evidence(self._store, self._home, self.place, entry.proof, self._progress)
         return await self._repository.add(self.place, entry)
 
     async def approve(self, ids: Sequence[str] | None = None) -> list[MemoryChange]:

@@ -34,7 +34,7 @@ def with_memory(repo: str, action: Callable[["ProjectMemory"], Awaitable[T]]) ->
     from loopwright.client.home import Home
 
     async def act() -> T:
-        return await action(Home().memory(repo))
+        return await action(Home(progress=note).memory(repo))
 
     return asyncio.run(act())
 
@@ -126,7 +126,10 @@ def add(
         ),
     ] = None,
     evidence: Annotated[
-        str | None, typer.Option(metavar="CMD", help="A command that shows it, for `memory recheck` to run.")
+        str | None,
+        typer.Option(
+            metavar="CMD", help="A command that shows it. It runs now, in the sandbox, and at each use."
+        ),
     ] = None,
     shows: Annotated[str, typer.Option(metavar="TEXT", help="What that command's output must hold.")] = "",
     repo: Repo = ".",
