@@ -56,6 +56,7 @@ NOT_STORED = {"next_step", "details", "finding", "summary", "problem"}
 NOT_YET_RELEASED = {"Follower", "FlakyCheck", "RefusedHost", "WorkSummary", "Outage", "UnsavedWork"}
 NOT_YET_RELEASED |= {"Draft", "Iteration", "FinishedCommit", "Rewrite"}
 NOT_YET_RELEASED |= {"FateRecord", "Landing", "PullRequestState"}
+NOT_YET_RELEASED |= {"Correction", "Suspensions", "LastReview"}
 
 
 @pytest.fixture(params=STORES, ids=lambda path: f"{path.parent.name}-{path.name}")

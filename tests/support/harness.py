@@ -21,7 +21,7 @@ from loopwright import Client
 from loopwright.adapters.stack.launcher import Stack
 from loopwright.adapters.stack.tools import find_temporal
 from loopwright.settings import Settings
-from loopwright.testing import bash, by_turn, roles
+from loopwright.testing import bash, by_turn, call, calls, roles
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 SAMPLES = CHECKOUT.parent / "shared/samples"
@@ -29,6 +29,7 @@ SAMPLES = CHECKOUT.parent / "shared/samples"
 CHECK = "sh check.sh"
 FIX = bash("echo 42 > answer.txt")
 FIXER = by_turn(FIX, "Done.")
+STRUGGLE = calls(*[call("no_such_tool")] * 5)  # This is a signal, so the run is distilled.
 # The check reports one test, as a real runner would, so that an honest fix needs only one verifier.
 FILES = {
     "answer.txt": "41\n",

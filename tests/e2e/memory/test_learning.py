@@ -1,18 +1,18 @@
 """Consult, distill, recheck. The model is scripted: this shows the plumbing, and no learning."""
 
 from activity_steps import proposing
-from harness import FIX, git, with_an_identity
+from harness import FIX, STRUGGLE, git, with_an_identity
 from in_process import run_here
 from memory_entries import FACT, entries
 
-from loopwright.testing import bash, by_turn, verdict
+from loopwright.testing import by_turn, verdict
 
 
 async def test_a_run_leaves_checked_facts_and_a_recheck_needs_no_key(world):
     of_the_branch = FACT | {"text": "The answer is 42.", "command": "cat answer.txt", "shows": "42"}
     lesson = {"kind": "lesson", "text": "Read a check before running it."}
     world.script(
-        maker=by_turn(*[bash(f"exit {n}") for n in range(1, 6)], FIX, "Done."),
+        maker=by_turn(STRUGGLE, FIX, "Done."),
         distiller=proposing(FACT, of_the_branch, lesson),
         confirmer=verdict,
     )

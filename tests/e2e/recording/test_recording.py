@@ -17,7 +17,7 @@ from contextlib import closing, suppress
 from importlib.metadata import version
 
 import pytest
-from harness import CHECK, CHECKOUT, FIXER, commit, make_repo, reaches
+from harness import CHECK, CHECKOUT, FIX, FIXER, STRUGGLE, commit, make_repo, reaches
 from stored import HISTORIES, RELEASES, ROOT, UNRELEASED, reading, readings_of, rewrite, save, unpack
 from temporalio.client import WorkflowFailureError
 from tour import SCENARIOS
@@ -139,7 +139,9 @@ async def live_in(world):
         done = world.cli(*command)
         assert done.returncode == 0, done.stderr
     commit(world.repo, {".claude/memory/answers.md": "# Answers\nThey live in answer.txt.\n"})
-    world.script(maker=FIXER, distiller=answer({"proposals": PROPOSALS}), confirmer=verdict)
+    world.script(
+        maker=by_turn(STRUGGLE, FIX, "Done."), distiller=answer({"proposals": PROPOSALS}), confirmer=verdict
+    )
     assert (await world.run(learn=True)).status == "verified"
     world.script(maker=by_turn(bash("echo 42 > answer.txt; touch notes"), "Done."))
     waiting = await world.start(require_approval=True)

@@ -5,7 +5,7 @@ import json
 import re
 
 from fake_github import FakeGitHub
-from harness import CHECK, FIX, FIXER, commit, git, reaches, until
+from harness import CHECK, FIX, FIXER, STRUGGLE, commit, git, reaches, until
 
 from loopwright import Client
 from loopwright.client.home import Home
@@ -76,7 +76,9 @@ async def asked(world):
 
 async def learned(world):
     fact = {"kind": "fact", "text": "check.sh wants 42", "command": "cat check.sh", "shows": "= 42"}
-    world.script(maker=steps(FIX, "Done."), distiller=answer({"proposals": [fact]}), confirmer=verdict)
+    world.script(
+        maker=steps(STRUGGLE, FIX, "Done."), distiller=answer({"proposals": [fact]}), confirmer=verdict
+    )
     return await world.start(learn=True, dream_every=1)
 
 

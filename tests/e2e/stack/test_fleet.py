@@ -23,7 +23,7 @@ from worker_parts import poll_little
 from loopwright import Client, LoopwrightError, LoopwrightPlugin
 from loopwright.adapters.stack.cluster import Cluster
 from loopwright.settings import load_settings
-from loopwright.testing import answer, bash, by_turn, verdict
+from loopwright.testing import bash, by_turn, call, verdict
 
 pytestmark = pytest.mark.usefixtures("lean")
 
@@ -41,9 +41,9 @@ async def test_a_fan_out_spreads_and_outlives_a_worker_and_its_disk(world, fleet
             return write
         look = bash("ls")
         look.stall = go_on
-        return look if request.turn == 1 else "Done."
+        return look if request.turn == 1 else "Done." if "Noted" in request.last else call("remember", **FACT)
 
-    world.script(maker=maker, distiller=answer({"proposals": [FACT]}), confirmer=verdict)
+    world.script(maker=maker, confirmer=verdict)
     await fleet.start("a", "b")
     plan = "[{id: x, goal: Write answer.txt}, {id: y, goal: Write other.txt}]"
     run = await Client().fanout("Both", repo=fleet.url, plan_text=plan, checks=[CHECK], learn=True)

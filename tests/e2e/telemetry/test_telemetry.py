@@ -17,7 +17,7 @@ from webhooks import gateway
 
 from loopwright.client.home import Home
 from loopwright.telemetry.config import CONTENT_VARIABLE
-from loopwright.testing import Fault, bash, by_turn, call, say, steps
+from loopwright.testing import Fault, bash, by_turn, call, say, steps, verdict
 
 TRACE, SPAN = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
 TOKEN = "collector-key-of-the-tests"
@@ -74,8 +74,9 @@ def log(world, name):
 
 
 async def test_a_goal_is_one_trace_with_its_metrics_and_log_and_none_of_its_text(traced, collector):
-    story = by_turn(bash("echo zebra$((6*7))"), call("zebra_tool"), FIX, "Done, zebra.")
-    traced.script(maker=steps(Fault(529, message=f"zebra {TOKEN}"), story))
+    note = call("remember", kind="lesson", text="Zebras count.")
+    story = by_turn(bash("echo zebra$((6*7))"), call("zebra_tool"), note, FIX, "Done, zebra.")
+    traced.script(maker=steps(Fault(529, message=f"zebra {TOKEN}"), story), confirmer=verdict)
     before = {name: collector.total(name) for name in ("loopwright.cost", "gen_ai.client.token.usage")}
     counted = {
         "loopwright.runs": {"loopwright.status": "verified", "loopwright.run.root": True},
@@ -97,13 +98,14 @@ async def test_a_goal_is_one_trace_with_its_metrics_and_log_and_none_of_its_text
     assert [(span.name.split()[1], span.failed) for span in tools] == [
         ("bash", False),
         ("unknown", True),
+        ("remember", False),
         ("bash", False),
         ("bash", False),
     ]
     above = ["invoke_workflow Goal", "loopwright goal"]
     assert ancestry(spans, tools[0]) == ancestry(spans, chats[2]) == ["invoke_agent maker", *above]
     assert ancestry(spans, chats[-2]) == ["invoke_agent verifier", "invoke_workflow Verify", *above]
-    assert ancestry(spans, chats[-1]) == ["invoke_agent distiller", "invoke_workflow Distill", *above]
+    assert ancestry(spans, chats[-1]) == ["invoke_agent confirmer", "invoke_workflow Distill", *above]
     assert chats[0].failed and chats[0].attributes["error.type"] == "529"
 
     def summed(name):

@@ -19,7 +19,7 @@ async def test_a_goal_becomes_a_verified_branch(world):
     assert git(world.repo, "rev-parse", result.branch) == result.commit
     assert (world.repo / "answer.txt").read_text() == "41\n"
     assert [(c.id, c.met) for c in result.criteria] == [("check-1", True), ("goal", True)]
-    assert [cost.role for cost in result.costs] == ["maker", "verifier", "distiller"]
+    assert [cost.role for cost in result.costs] == ["maker", "verifier"]
     assert result.costs[1].model == "claude-haiku-5-5"
     assert "passed 3 of 3 runs" in result.criteria[0].check.outcome
     assert result.cost_usd == pytest.approx(sum(cost.cost_usd for cost in result.costs)) and result.cost_usd

@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from harness import FIX, history_bytes
+from harness import FIX, STRUGGLE, history_bytes
 
 from loopwright import Client, LoopwrightError
 from loopwright.testing import Reply, answer, by_turn, call, calls, verdict
@@ -87,7 +87,7 @@ async def test_granted_mcp_tools_are_called_by_the_worker_which_keeps_the_creden
         return calls(*asked, call(files["name"], **{files["input_schema"]["required"][0]: "the text"}))
 
     rule = answer({"proposals": [{"kind": "rule", "text": "Trust the tracker."}]})
-    real_flow.script(maker=by_turn(ask, FIX, "Done."), distiller=rule, confirmer=verdict)
+    real_flow.script(maker=by_turn(ask, STRUGGLE, FIX, "Done."), distiller=rule, confirmer=verdict)
 
     command = [sys.executable, script, str(listener.fileno())]
     with (

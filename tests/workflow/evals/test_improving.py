@@ -15,7 +15,7 @@ from eval_suites import (
     suite,
     with_skill,
 )
-from harness import FIX, commit, until
+from harness import FIX, STRUGGLE, commit, until
 
 from loopwright import Client, LoopwrightError
 from loopwright.client.home import Home
@@ -79,7 +79,9 @@ async def test_an_inconclusive_edit_waits_for_more_cases_and_none_that_its_propo
     edit = {"kind": "failure_mode", "skill": "sums", "text": HELPFUL}
     peek = bash("head -1 .claude/skills/sums/cases.jsonl")
     real_flow.script(
-        maker=by_turn(FIX, "Done."), distiller=by_turn(peek, answer({"proposals": [edit]})), confirmer=verdict
+        maker=by_turn(STRUGGLE, FIX, "Done."),
+        distiller=by_turn(peek, answer({"proposals": [edit]})),
+        confirmer=verdict,
     )
     await real_flow.run(learn=True)
     real_flow.script(maker=analyst)

@@ -13,11 +13,7 @@ async def test_a_planned_goal_is_merged_in_order_verified_whole_and_learned_from
         piece("b", "echo B > b"),
     ]
     circular = answer({"pieces": [piece("x", "true", "x")]})
-    real_flow.script(
-        planner=steps(circular, answer({"pieces": pieces})),
-        maker=by_turn(obey, "Done."),
-        distiller=answer({"proposals": []}),
-    )
+    real_flow.script(planner=steps(circular, answer({"pieces": pieces})), maker=by_turn(obey, "Done."))
     result = await (await fan_out(real_flow, checks=[CHECK], learn=True)).result()
 
     assert (result.status, real_flow.show(result, "c")) == ("verified", "A\nB")
@@ -30,7 +26,5 @@ async def test_a_planned_goal_is_merged_in_order_verified_whole_and_learned_from
     )
     assert result.cost_usd > sum(child.cost_usd for child in result.children) > 0
     assert git(real_flow.repo, "branch", "--format=%(refname:short)").split() == [result.branch, "main"]
-    assert (
-        len(real_flow.requests("distiller")) == 1 and result.id in (real_flow.repo / "STATE.md").read_text()
-    )
+    assert not real_flow.requests("distiller") and result.id in (real_flow.repo / "STATE.md").read_text()
     assert "pieces: 3 verified" in (await real_flow.cli("status", result.id)).stdout

@@ -1,6 +1,5 @@
 """The messages that pass between the Distill workflow and its activities."""
 
-import re
 from datetime import datetime
 from typing import Literal
 
@@ -18,7 +17,6 @@ LONGEST_ENTRY = 600
 LONGEST_PROCEDURE = 1500
 
 ProposalKind = Literal["fact", "rule", "failure", "lesson", "procedure", "failure_mode", "anti_pattern"]
-_SAYS_NOTHING = re.compile(r"\s*(?:(?:echo|printf)\b(?!.*(?:\$|`|\|))|true\s*$|:\s*$|exit\b|$)")
 
 
 class DistillRequest(RunInput):
