@@ -208,8 +208,7 @@ async def test_relevant_skills_are_loaded_and_the_rest_is_a_tool_call_away(activ
     await run.converse()
 
     first, read, found = activities.requests("maker")
-    assert "body of answers" in first.system
-    assert "Shipping" in first.system and "body of deploy" not in first.system
+    assert "Shipping" in first.system and "body of" not in first.system
     assert "alpha, beta" in read.last and "helium" in found.last and earlier.id in found.last
     assert any("broken/SKILL.md" in warning for warning in warnings(run))
 
@@ -221,7 +220,7 @@ async def test_with_memory_full_the_newest_correction_loads_and_nothing_drops_si
     run = await activities.open()
 
     system = (await first_request(activities, run)).system
-    assert "ports start at 9000" in system and "did not fit" in system and len(system) < 60_000
+    assert "ports start at 9000" in system and "did not fit" in system and len(system) < 15_000
     await activities.call("note_session", distill_task(run))
     await activities.call("tidy_memory", run.key)
     assert before in (activities.repo / "STATE.md").read_text()

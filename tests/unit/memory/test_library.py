@@ -317,7 +317,7 @@ async def test_uses_and_runs_since_a_dream_are_counted_once(shelf, store, place)
         await store.write(lambda tx: tx.memory.record_given(place.repo, "k", ["a", "b", "a"]))
         await store.write(lambda tx: tx.memory.record_used(place.repo, "k", ["b"]))
     assert await store.read(lambda tx: tx.memory.given("k")) == ["a", "b"]
-    assert list(await store.read(lambda tx: tx.memory.last_used(place.repo))) == ["b"]
+    assert await store.memory_counts(place.repo, ["used"]) == {"b": 1}
 
     await shelf.apply(place, [add("Run 0 ended.", "session")], "r", "0")
     await store.write(lambda tx: tx.memory.mark_dream(place.repo))

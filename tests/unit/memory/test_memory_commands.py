@@ -133,7 +133,9 @@ def test_a_demotion_is_explained_and_reverted_step_by_step(cli, repo, learn):
     learn(op="amend", target=added.after.id, entry=guess, reason="It no longer holds.")
     story = cli("memory", "why", "port is")
     assert "80 it is" in story and "It no longer holds." in story and "r1" in story
-    assert cli("memory", "stats", "--json")["consulted"][0]["used"] == 1
+    assert [each["id"] for each in cli("memory", "stats", "--json")["consulted"] if each["used"]] == [
+        added.after.id
+    ]
     assert "has changed since" in cli("memory", "revert", added.id, code=2)
     cli("memory", "revert", "port is")
     assert (repo / "STATE.md").read_text().startswith(with_fact)

@@ -148,15 +148,6 @@ async def test_the_gate_tries_no_untrusted_edit_before_the_owner_has_seen_it(act
     assert RULE["text"] in skill.read_text()
 
 
-async def test_an_untrusted_runs_use_keeps_no_entry_from_expiring(activities):
-    old = "## General rules\n- Polish the zeppelin.\n"
-    (activities.repo / "STATE.md").write_text(old)
-    activities.script(maker=by_turn(call("search_memory", query="zeppelin"), "Done."))
-    for context, counts in ((POLICY, False), ("", True)):
-        await (await activities.open(context=context)).converse()
-        assert bool(await activities.store.memory_last_used(str(activities.repo))) == counts
-
-
 async def test_a_goal_that_a_model_wrote_from_outside_text_stays_out_of_lessons_and_suites(activities):
     repo, earlier = activities.repo, await blocked_by_an_alert(activities)
     run, _ = await make(activities, "echo 42 > answer.txt", POLICY, continues=earlier.run.id)

@@ -1,6 +1,8 @@
-from datetime import date, datetime
+from datetime import date
 
 from loopwright.domain.common.secrets import holds_secret
+from loopwright.features.memory.logic.credit import Credit
+from loopwright.features.memory.logic.entry_text import write_entry
 from loopwright.features.memory.logic.lint import STATE_SOFT_LIMIT
 from loopwright.features.memory.logic.proposals import EchoDetector, ExaminedProposal, Origin, decide
 from loopwright.features.memory.logic.state_file import apply_edit, read_entries
@@ -23,26 +25,41 @@ def test_only_our_unconfirmed_entries_expire_and_use_does_not_confirm_a_fact():
         MemoryEntry(id="m-000002", section="lessons", text="Used.", date=OLD),
         MemoryEntry(id="m-000003", section="facts", text="Used but unchecked.", date=OLD),
         MemoryEntry(id="m-000004", section="facts", text="Rechecked.", date=OLD, confirmed=NEW),
+        MemoryEntry(id="m-000005", section="facts", text="Checked when used.", date=OLD),
+        MemoryEntry(id="m-000006", section="rules", text="Asked for.", date=OLD, source="feedback of run a"),
     )
-    used = dict.fromkeys(("m-000002", "m-000003"), datetime.fromisoformat("2030-06-01T12:00Z").timestamp())
-    assert {edit.target for edit in expired(memory, used, date(2030, 3, 1))} == {"m-000001", "m-000003"}
+    used = dict.fromkeys(("m-000002", "m-000003"), Credit(merged=1, renewed=NEW))
+    gone = expired(memory, used, {"m-000005": NEW}, date(2030, 3, 1))
+    assert {edit.target for edit in gone} == {"m-000001", "m-000003"}
 
 
-def test_a_full_file_gives_up_its_stalest_entries_of_ours():
-    words = "long " * 110
+def test_only_a_models_advice_is_archived_for_losing_and_new_wording_starts_afresh():
     memory = memory_of(
-        *(MemoryEntry(section="lessons", text=f"{n} {words}", date=NEW if n < 9 else OLD) for n in range(100))
+        MemoryEntry(id="advice", section="rules", text="Loses.", date=OLD),
+        MemoryEntry(id="mended", section="rules", text="Reworded since.", date=NEW),
+        MemoryEntry(id="owner", section="rules", text="Asked for.", date=OLD, source="feedback of run a"),
+        MemoryEntry(id="fact", section="facts", text="True.", date=OLD),
+        MemoryEntry(id="failure", section="failures", text="Still broken.", date=OLD),
     )
+    losing = Credit(failed=3, blame=dict.fromkeys("abc", (1, OLD)))
+    (edit,) = expired(memory, {entry.id: losing for entry in memory.entries}, {}, date.min)
+    assert edit.target == "advice" and "3 runs that used it failed" in edit.reason
+
+
+def test_a_full_file_gives_up_what_has_done_worst_and_then_the_stalest():
+    def lesson(n):
+        day, source = NEW if n < 20 else OLD, "feedback of run a" * (n == 21)
+        return MemoryEntry(
+            id=f"m{n}", section="lessons", text=f"{n} {'long ' * 110}", date=day, source=source
+        )
+
+    lines = (line for n in range(100) for line in write_entry(lesson(n)))
+    memory = memory_of(text="\n".join(["## Lessons learned", "- A person's.", *lines]))
     assert dream_is_due(memory, 1, every=10) and not dream_is_due(memory_of(), 9, every=10)
 
-    text = memory.state
-    for edit in tidied(memory, {}):
-        text = apply_edit(text, edit).text
-    assert (
-        len(text) < STATE_SOFT_LIMIT
-        and "A person's." in text
-        and all(f"- {n} long" in text for n in range(9))
-    )
+    gone = {edit.target for edit in tidied(memory, {"m0": Credit(failed=1), "m20": Credit(merged=1)}, {})}
+    assert gone == {"m0", *(f"m{n}" for n in range(22, 21 + len(gone)))}
+    assert sum(len(entry.raw) for entry in memory.entries if entry.id not in gone) < STATE_SOFT_LIMIT
 
 
 def test_a_guess_never_replaces_a_fact():

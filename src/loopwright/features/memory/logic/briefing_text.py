@@ -1,6 +1,7 @@
 """How entries and Skills are written in a prompt."""
 
 import re
+from collections.abc import Iterable
 
 from loopwright.features.memory.logic.entry_text import details
 from loopwright.features.memory.logic.layout import section_named
@@ -40,9 +41,13 @@ def shown(entry: MemoryEntry, cap: int | None = None) -> str:
 
 
 def under_headings(entries: list[MemoryEntry], cap: int | None = None) -> str:
+    return grouped((title(entry), shown(entry, cap)) for entry in entries)
+
+
+def grouped(titled: Iterable[tuple[str, str]]) -> str:
     groups: dict[str, list[str]] = {}
-    for entry in entries:
-        groups.setdefault(title(entry), []).append(shown(entry, cap))
+    for heading, text in titled:
+        groups.setdefault(heading, []).append(text)
     return "\n\n".join("\n".join([f"## {heading}", *texts]) for heading, texts in groups.items())
 
 

@@ -47,10 +47,10 @@ def credits_of(attempts: Iterable[Attempt]) -> Credits:
     # An owner who takes results by a way that leaves no trace also deletes their branches.
     wins = {"merged", "passed"} | (set() if any(a.outcome == "merged" for a in attempts) else {"vanished"})
     won = [attempt.used for attempt in attempts if attempt.outcome in wins]
-    in_every_win = frozenset.intersection(*won) if won else None
+    in_every_win = frozenset(won[0]).intersection(*won) if won else None
     credits = defaultdict[str, Credit](Credit)
     for attempt in attempts:
-        day = datetime.date.fromtimestamp(attempt.at)
+        day = datetime.datetime.fromtimestamp(attempt.at, datetime.UTC).astimezone().date()
         for used in attempt.used:
             credit = credits[used]
             credit.merged += attempt.outcome == "merged"

@@ -119,6 +119,6 @@ def _record(name: str, text: str, suspended: bool, usage: Usage, credits: Credit
 
 
 def _rank(entry: EntryUsage, credits: Credits) -> tuple[float, ...]:
-    """Between equal records, the entry that the losses are laid to comes last."""
+    """Between equal records, use lifts an entry only if some work has gone well with it."""
     credit = credit_for(credits, entry.id)
-    return entry.suspended, -credit.score, -credit.passed, entry.used if credit.lost else 0
+    return entry.suspended, -credit.score, -credit.passed, -entry.used if credit.renewed else entry.used
