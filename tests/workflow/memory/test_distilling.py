@@ -4,7 +4,7 @@ import asyncio
 import threading
 
 import pytest
-from activity_steps import distill, distill_task, proposing
+from activity_steps import distill, distill_task, note_session, proposing
 from fake_activities import OUT_OF_BUDGET
 from harness import FIX, FIXER, until
 from memory_entries import entries
@@ -103,13 +103,16 @@ async def test_runs_a_slow_dream_and_a_person_all_write_at_once(real_flow):
 
     async def learn(goal):
         run = await activities.open(goal)
-        await activities.call("note_session", distill_task(run))
+        await run.converse()
+        await note_session(activities, run)
         await distill(activities, distill_task(run))
         await run.close("verified")
 
-    activities.script(distiller=proposing({"kind": "lesson", "text": "An early lesson."}), confirmer=verdict)
+    activities.script(
+        maker="Done.", distiller=proposing({"kind": "lesson", "text": "An early lesson."}), confirmer=verdict
+    )
     await learn("Begin")
-    activities.script(distiller=distiller, confirmer=verdict)
+    activities.script(maker="Done.", distiller=distiller, confirmer=verdict)
     (early,) = entries(repo, "lessons")
     dream = await real_flow.start("Dream", kind=DistillRequest, job="dream", learn=True)
     await until(lambda: any("periodic review" in request.text for request in activities.model.requests))
