@@ -18,6 +18,7 @@ from loopwright.domain.runs.status import RunStatus
 from loopwright.domain.verify.verdicts import Verification
 from loopwright.features.memory.schema.credit import Attempt, Spending
 
+_WORKING_ROLES = ("maker", "assistant")
 _ABOUT_MEMORY = ("evaluate", "distill")
 _MAKE_NOTHING = (*_ABOUT_MEMORY, "verify")
 
@@ -26,8 +27,9 @@ def attempts(tx: Tx, repo: str) -> list[Attempt]:
     """List the work that used this memory and whose outcome is evidence about it."""
     if not (uses := _uses_by_root(tx, repo)):
         return []
-    has_worked = select(charges.c.id).where(charges.c.root == runs.c.key, charges.c.state == "settled")
-    query = select(runs, has_worked.where(charges.c.output > 0).exists().label("has_worked"))
+    replies = select(charges.c.id).where(charges.c.root == runs.c.key, charges.c.role.in_(_WORKING_ROLES))
+    has_worked = replies.where(charges.c.state == "settled", charges.c.output > 0).exists()
+    query = select(runs, has_worked.label("has_worked"))
     rows = {row.key: row for row in tx.db.execute(query.where(runs.c.repo == repo))}
     fates, results = Fates(tx, whole=True), defaultdict[str, list[Work]](list)
     for work in fates.every():

@@ -101,7 +101,7 @@ def _purpose(spending: Spending) -> str:
     # Of the other evaluations, only the nightly one learns into the repository's own memory.
     if role in ("distiller", "confirmer") and (kind != "evaluate" or job == "compound"):
         return role
-    return {"evaluate": "evals", "distill": "upkeep"}.get(kind, "work")
+    return "evals" if kind == "evaluate" or role == "reporter" else "work"
 
 
 def _record(name: str, text: str, suspended: bool, usage: Usage, credits: Credits) -> EntryUsage:
