@@ -5,7 +5,7 @@ from collections import Counter
 from datetime import date, timedelta
 
 import pytest
-from activity_steps import distill, distill_task, make, proposing
+from activity_steps import distill, distill_task, make, proposing, run_agent
 from harness import commit, git
 from in_process import json_here, run_here
 from memory_entries import entries
@@ -14,6 +14,8 @@ from loopwright import Client
 from loopwright.client.home import Home
 from loopwright.domain.agent.schema import Prompt
 from loopwright.domain.runs.outcomes import outcome_of_chain, outcome_of_run
+from loopwright.domain.runs.requests import AgentRequest
+from loopwright.domain.runs.schema import ChildTask
 from loopwright.domain.runs.status import RunStatus
 from loopwright.domain.workspace.obstacles import CANNOT_PASS
 from loopwright.features.memory.logic.credit import credits_of
@@ -191,6 +193,19 @@ async def test_a_later_merge_or_discard_counts_by_itself_and_a_chain_counts_once
     git(repo, "merge", "-q", second.branch)
     await (await Client().get(unwanted.id)).discard("Too bold")
     assert (await records(activities))["rule"] == (1, 0, 1)
+
+
+async def test_the_parts_of_a_run_count_once_and_their_skills_reach_the_verifier_of_the_whole(activities):
+    commit(activities.repo, {BILLING: SKILL})
+    activities.script(maker=by_turn(call("read_skill", name="billing"), "Done."), verifier="Fine.")
+    root = await activities.open()
+    request = await root.put(AgentRequest(goal="A part", repo=str(activities.repo), role="maker"))
+    for name in "ab":
+        await run_agent(activities, root.run, ChildTask(name=name, kind="agent", request=request))
+    await root.turn(root.agent("verifier", Prompt(template="task")))
+    await root.close("stalled")
+    assert "in cents" in activities.requests("verifier")[-1].system
+    assert await records(activities) == {"skill:billing": (0, 1, 0)}
 
 
 async def test_the_maker_chooses_a_skill_and_what_it_read_reaches_the_verifier_and_the_record(activities):

@@ -28,7 +28,8 @@ def attempts(tx: Tx, repo: str) -> list[Attempt]:
     if not (uses := _uses_by_root(tx, repo)):
         return []
     replies = select(charges.c.id).where(charges.c.root == runs.c.key, charges.c.role.in_(_WORKING_ROLES))
-    has_worked = replies.where(charges.c.state == "settled", charges.c.output > 0).exists()
+    # Asking for a state by name would make SQLite scan that index for each run.
+    has_worked = replies.where(charges.c.state != "open", charges.c.output > 0).exists()
     query = select(runs, has_worked.label("has_worked"))
     rows = {row.key: row for row in tx.db.execute(query.where(runs.c.repo == repo))}
     fates, results = Fates(tx, whole=True), defaultdict[str, list[Work]](list)

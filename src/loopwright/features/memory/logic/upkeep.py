@@ -89,7 +89,7 @@ def tidied(memory: Memory, credits: Credits, held: Held) -> list[MemoryEdit]:
     if size > STATE_SOFT_LIMIT:
         size -= sum(len(e.raw.encode()) for e, _ in retired.values() if e.ours and e.file == STATE)
         spare = [entry for entry in _can_go(memory) if entry.id not in retired]
-        spare.sort(key=lambda entry: (_freshness(entry, credits, held), entry.line))
+        spare.sort(key=lambda entry: _freshness(entry, credits, held))
         # The newest have had no chance to earn credit.
         for entry in sorted(spare[:-_NEWEST_KEPT], key=worth):
             if size > STATE_SOFT_LIMIT * _TIDIED_SHARE:
