@@ -14,14 +14,15 @@ from loopwright.domain.common.text import is_url, printable, refuse_url
 from loopwright.domain.runs.spec import memory_location_for
 from loopwright.features.memory.io.corrections import Corrections
 from loopwright.features.memory.io.folders import Disk, locked, make_home
-from loopwright.features.memory.io.reading import FileFault, MemoryReader, errors_about
+from loopwright.features.memory.io.folding import Folded
+from loopwright.features.memory.io.reading import MemoryReader, errors_about
 from loopwright.features.memory.io.repository import MemoryRepository
 from loopwright.features.memory.io.writer import today
 from loopwright.features.memory.logic import history
-from loopwright.features.memory.logic.lint import Problem, lint_memory
+from loopwright.features.memory.logic.lint import Problem
 from loopwright.features.memory.logic.skills import new_skill, read_skill, skill_slug
 from loopwright.features.memory.schema import entries as schema
-from loopwright.features.memory.schema.entries import SKILLS, STATE, USER_PREFIX, MemoryChange, Skill
+from loopwright.features.memory.schema.entries import SKILLS, USER_PREFIX, MemoryChange, Skill
 from loopwright.settings import load_settings
 
 
@@ -40,16 +41,11 @@ class ProjectMemory:
 
     async def lint(self) -> list[Problem]:
         """Lint only the project's memory, so that the result is the same on every machine."""
+        return await asyncio.to_thread(MemoryReader(self.place.model_copy(update={"user_home": ""})).lint)
 
-        def lint() -> list[Problem]:
-            reader = MemoryReader(self.place.model_copy(update={"user_home": ""}))
-            try:
-                reader.text(STATE)
-            except FileFault as fault:
-                return [fault.problem]
-            return lint_memory(reader.memory())
-
-        return await asyncio.to_thread(lint)
+    async def fold(self) -> Folded:
+        """Write the notes into STATE.md, the Skills and the archive, and delete them."""
+        return await self._repository.fold(self.place)
 
     async def log(self, limit: int | None = None) -> list[MemoryChange]:
         """Return the changes, newest first."""
@@ -75,8 +71,9 @@ class ProjectMemory:
                 f"No applied change matches {wanted!r}. See `loopwright memory log`, or edit the file."
             )
         if change.after and not (found.entry and found.entry.raw == change.after.raw):
+            where = (found.entry and found.entry.note) or change.file
             raise LoopwrightError(
-                f"The entry has changed since {change.id}. Revert the later change, or edit {change.file}."
+                f"The entry has changed since {change.id}. Revert the later change, or edit {where}."
             )
         return await self._repository.revert(self.place, change)
 

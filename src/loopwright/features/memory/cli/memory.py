@@ -56,7 +56,7 @@ def warn(warnings: list[str]) -> None:
 
 @app.command()
 def show(repo: Repo = ".", as_json: JsonFlag = False) -> None:
-    """Show the entries of STATE.md, each with its id.
+    """Show the entries of STATE.md and its notes, each with its id.
 
     Example: `loopwright memory show`
     """
@@ -69,15 +69,44 @@ def show(repo: Repo = ".", as_json: JsonFlag = False) -> None:
         emit({"entries": [entry_json(entry) for entry in memory.entries], "warnings": memory.warnings})
     else:
         show_entries(memory.entries)
+        if noted := sum(bool(entry.note) for entry in memory.entries):
+            note(
+                f"\nIn notes: {noted:,} of these. `loopwright memory fold` writes them into STATE.md.", "dim"
+            )
 
 
 @app.command()
 def lint(repo: Repo = ".", as_json: JsonFlag = False) -> None:
-    """Exit 1 on a fact with no evidence, a duplicate or an oversized file.
+    """Exit 1 on a fact with no evidence, a duplicate, a conflict marker, a broken note or an oversized file.
 
     Example: `loopwright memory lint`
     """
     report_problems(with_memory(repo, lambda memory: memory.lint()), as_json)
+
+
+@app.command()
+def fold(repo: Repo = ".", as_json: JsonFlag = False) -> None:
+    """Write the notes into STATE.md and the Skills, and delete them. One person does it now and then.
+
+    Example: `loopwright memory fold`
+    """
+
+    async def fold_notes(memory: "ProjectMemory") -> bool:
+        folded = await memory.fold()
+        warn(folded.left)
+        if as_json:
+            emit(folded)
+        elif folded.files:
+            for file, count in folded.files.items():
+                out(f"Folded {plural(count, 'note')} into {file}.")
+            on_branch = memory.place.on == "branch"
+            step = "Merge loopwright/memory" if on_branch else "Commit these files and the deleted notes"
+            note(f"{step} before anyone else folds.")
+        elif not folded.left:
+            note("There are no notes to fold.")
+        return not folded.left
+
+    raise typer.Exit(0 if with_memory(repo, fold_notes) else 1)
 
 
 @app.command()

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import SequenceMatcher
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from loopwright.adapters.git.remotes import Remote
 from loopwright.adapters.host.files import decode
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.features.memory.io.folders import MOST_FILE_BYTES, check_size
-from loopwright.features.memory.schema.entries import STATE, is_memory
+from loopwright.features.memory.schema.entries import MEMORY_PATHS, is_memory
 
 BRANCH = "loopwright/memory"
 _REF = f"refs/heads/{BRANCH}"
@@ -28,7 +28,7 @@ class _Blob(NamedTuple):
 
 
 class Branch:
-    """A snapshot of memory's files. Make a new one after each `swap`."""
+    """A snapshot of memory's files. Make a new one after each change."""
 
     def __init__(self, repo: str, at: str = "") -> None:
         """With the commit `at`, the snapshot holds only what that commit does, and is only for reading."""
@@ -76,10 +76,20 @@ class Branch:
             self._contents[blob.id] = output[start:end]
 
     def swap(self, path: str, old: bytes | None, new: bytes, message: str) -> bool:
+        return self._commit({path: new}, message)
+
+    def remove(self, files: Mapping[str, bytes], message: str) -> bool:
+        self.preload(files)
+        return self._commit({path: None for path, old in files.items() if self.read(path) == old}, message)
+
+    def is_link(self, path: str) -> bool:
+        return any(blob.mode not in _PLAIN for blob in self._versions(path))
+
+    def _commit(self, changes: Mapping[str, bytes | None], message: str) -> bool:
         if is_checked_out(self._git, _REF):
             raise LoopwrightError(f"The branch {BRANCH} is checked out. Switch to another, then try again.")
         parents = self._parents()
-        tree = self._tree(parents[-1], path, new)
+        tree = self._tree(parents[-1], changes)
         options = [word for parent in parents for word in ("-p", parent)]
         commit = self._git("commit-tree", tree, *options, stdin=f"{message}\n".encode())
         if self._remote:
@@ -103,16 +113,16 @@ class Branch:
                 return [self._tip, self._head]
         return [self._tip]
 
-    def _tree(self, start: str, path: str, content: bytes) -> str:
+    def _tree(self, start: str, changes: Mapping[str, bytes | None]) -> str:
         there = self._theirs if start == self._head else self._ours
         lines = []
-        for name in sorted({path, *filter(is_memory, self._theirs | self._ours)}):
+        for name in sorted({*changes, *filter(is_memory, self._theirs | self._ours)}):
             versions = self._versions(name)
-            if name == path or len(versions) > 1:
-                data = content if name == path else self.read(name) or b""
+            data = changes[name] if name in changes else self.read(name) if len(versions) > 1 else None
+            if data is not None:
                 blob = self._git("hash-object", "-w", "--stdin", stdin=data)
                 lines.append(f"{versions[0].mode if versions else _PLAIN[0]} {blob}\t{name}\0")
-            elif not versions:
+            elif name in changes or not versions:
                 lines.append(f"0 {'0' * len(start)}\t{name}\0")
             elif versions[0] != there.get(name):
                 lines.append(f"{versions[0].mode} {versions[0].id}\t{name}\0")
@@ -135,7 +145,7 @@ class Branch:
 
     def _refuse_links(self, path: str) -> None:
         for step in (path, *map(str, PurePosixPath(path).parents)):
-            if any(blob.mode not in _PLAIN for blob in self._versions(step)):
+            if self.is_link(step):
                 raise LoopwrightError(
                     f"{step} is a link or a submodule, which memory on a branch does not follow. "
                     "Commit the files themselves."
@@ -143,10 +153,11 @@ class Branch:
 
     def _list(self, commit: str) -> dict[str, _Blob]:
         blobs = {}
-        for line in self._git.entries("ls-tree", "-rlz", commit, "--", STATE, ".claude") if commit else ():
+        tops = {path.split("/")[0] for path in MEMORY_PATHS}
+        for line in self._git.entries("ls-tree", "-rlz", commit, "--", *tops) if commit else ():
             facts, path = os.fsdecode(line).split("\t", 1)
             mode, _, blob, size = facts.split()
-            if is_memory(f"{path}/") or path in (STATE, ".claude"):
+            if is_memory(f"{path}/") or path in tops:
                 blobs[path] = _Blob(mode, blob, int(size) if size.isdigit() else 0)
         return blobs
 

@@ -5,7 +5,7 @@ import contextlib
 import fcntl
 import os
 import stat
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from pathlib import Path
 from typing import Protocol
 
@@ -33,6 +33,11 @@ class Folder(Protocol):
 
     def swap(self, path: str, old: bytes | None, new: bytes, message: str) -> bool:
         """Replace the file atomically. If it no longer holds `old`, change nothing and return False."""
+
+    def remove(self, files: Mapping[str, bytes], message: str) -> bool:
+        """Delete those of the files that still hold these bytes. Return False if it must be tried again."""
+
+    def is_link(self, path: str) -> bool: ...
 
 
 class Disk:
@@ -80,6 +85,18 @@ class Disk:
             return _swap(real, old, new)
         except OSError as error:
             raise LoopwrightError(f"It cannot be written: {error.strerror}. Check its folder.") from None
+
+    def remove(self, files: Mapping[str, bytes], message: str) -> bool:
+        try:
+            for path, old in files.items():
+                if self.read(path) == old:
+                    (self._root / path).unlink(missing_ok=True)
+        except OSError as error:
+            raise LoopwrightError(f"It cannot be deleted: {error.strerror}. Check its folder.") from None
+        return True
+
+    def is_link(self, path: str) -> bool:
+        return os.path.islink(self._root / path)  # noqa: PTH114 (`is_symlink` can raise.)
 
     def _locate(self, path: str) -> Path:
         if "\0" in path:

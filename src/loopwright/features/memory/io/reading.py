@@ -2,9 +2,8 @@
 
 import contextlib
 import os
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from functools import cached_property
-from importlib.resources import files
 from pathlib import Path
 
 from loopwright.adapters.host.files import decode
@@ -12,26 +11,30 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip
 from loopwright.features.memory.io.branch import Branch
 from loopwright.features.memory.io.folders import Disk, Folder
-from loopwright.features.memory.logic.lint import Problem, lint_skill
+from loopwright.features.memory.io.knowledge import knowledge_files, text_at
+from loopwright.features.memory.io.memory_file import MemoryFile, starter_text, with_notes
+from loopwright.features.memory.io.notes import Notes, read_notes
+from loopwright.features.memory.logic.conflicts import without_markers
+from loopwright.features.memory.logic.lint import Problem, lint_memory, lint_skill
+from loopwright.features.memory.logic.notes import takes_notes
+from loopwright.features.memory.logic.overlay import placed
 from loopwright.features.memory.logic.search import Document, passages
 from loopwright.features.memory.logic.skills import is_tokens_file, read_skill, tokens_in
 from loopwright.features.memory.logic.state_file import read_entries
-from loopwright.features.memory.logic.upkeep import SCREENSHOTS
 from loopwright.features.memory.schema import entries as schema
 from loopwright.features.memory.schema.entries import ARCHIVE, SKILLS, STATE, USER_PREFIX, Memory, Skill
 
 _MOST_LISTED_FILES = 200
 _MOST_KNOWLEDGE_BYTES = 32_000_000
-_KNOWLEDGE_SUFFIXES = (".md", ".markdown", ".mdx", ".txt", ".rst", ".adoc", ".org")
 _MOST_NAMED = 30
 
 _MOST_SOURCES, _LONGEST_TOKENS = 5, 12_000
 
 
 class FileFault(LoopwrightError):
-    def __init__(self, file: str, message: str) -> None:
-        super().__init__(f"{file}, line 1: {message}")
-        self.problem = Problem(file, 1, message)
+    def __init__(self, file: str, message: str, line: int = 1) -> None:
+        self.problem = Problem(file, line, message)
+        super().__init__(str(self.problem))
 
 
 @contextlib.contextmanager
@@ -46,33 +49,47 @@ class MemoryReader:
     """Each `file` is a path from the repository's root, or from `~/`."""
 
     def __init__(self, place: schema.MemoryLocation) -> None:
-        self._place = place
+        self.place = place
+        self._files: dict[str, MemoryFile] = {}
 
     def locate(self, file: str) -> tuple[Folder, str]:
         if file.startswith(f"{schema.AGENTS}/"):  # The user writes these, so they are always on disk.
-            return Disk(self._place.repo, confined=True), file
+            return Disk(self.place.repo, confined=True), file
         if not file.startswith(USER_PREFIX):
-            return self._project, file
-        if not self._place.user_home:
+            return self.project, file
+        if not self.place.user_home:
             raise LoopwrightError("There is no home folder for the user's own Skills. Set HOME.")
-        return Disk(self._place.user_home, confined=False), file.removeprefix(USER_PREFIX)
+        return Disk(self.place.user_home, confined=False), file.removeprefix(USER_PREFIX)
+
+    @cached_property
+    def notes(self) -> Notes:
+        return read_notes(self.project)
+
+    def file(self, file: str) -> MemoryFile:
+        if file not in self._files:
+            with errors_about(file):
+                folder, path = self.locate(file)
+                notes = self.notes.by_file.get(file, []) if takes_notes(file) else []
+                self._files[file] = with_notes(file, folder.read(path), notes)
+        return self._files[file]
 
     def text(self, file: str) -> str | None:
-        with errors_about(file):
-            folder, path = self.locate(file)
-            data = folder.read(path)
-            return None if data is None else decode(data).text
+        found = self.file(file)
+        return None if found.data is None and not found.text else found.text
 
     def memory(self) -> Memory:
         memory = Memory()
-        try:
-            memory.state = self.text(STATE) or ""
-            memory.entries = read_entries(memory.state, STATE)
-        except LoopwrightError as error:
-            memory.warnings.append(str(error))
+        with contextlib.suppress(FileFault):  # It is among the faults.
+            state = self.file(STATE)
+            memory.state, memory.entries = state.text, placed(read_entries(state.text, STATE), state.places)
         memory.skills, warnings = self._skills()
-        memory.warnings += warnings
+        own = [skill.file for skill in memory.skills if skill.file.startswith(USER_PREFIX)]
+        faults = [*self._faults(), *(fault for file in own for fault in self.file(file).faults)]
+        memory.warnings = list(dict.fromkeys([*map(str, faults), *warnings]))
         return memory
+
+    def lint(self) -> list[Problem]:
+        return sorted([*self._faults(), *lint_memory(self.memory())])
 
     def skill_file(self, name: str, file: str | None) -> str:
         skill = self.skill(name)
@@ -102,14 +119,18 @@ class MemoryReader:
             files = self._skill_files(USER_PREFIX if user else "")
         except FileFault as fault:
             return [fault.problem]
-        return [problem for file in files for problem in self.lint_skill(file)]
+        # A note that cannot be read may be about any Skill.
+        unread = [] if user else self.notes.faults
+        return [*unread, *(problem for file in files for problem in self.lint_skill(file))]
 
     def lint_skill(self, file: str) -> list[Problem]:
         try:
-            text = self.text(file)
+            found = self.file(file)
         except FileFault as fault:
             return [fault.problem]
-        return [] if text is None else lint_skill(text, file)
+        if self.text(file) is None:
+            return found.faults
+        return [*found.faults, *self._conflicts_beside(file), *lint_skill(found.text, file, found.places)]
 
     def documents(self) -> list[Document]:
         memory = self.memory()
@@ -120,12 +141,12 @@ class MemoryReader:
         with contextlib.suppress(LoopwrightError):
             found += passages(ARCHIVE, self.text(ARCHIVE) or "")
         room = _MOST_KNOWLEDGE_BYTES
-        for source, (disk, path) in self._knowledge().items():
+        for source, (disk, path) in knowledge_files(self.place).items():
             with contextlib.suppress(LoopwrightError):
                 data = disk.read(path) or b""
                 if len(data) <= room:
                     room -= len(data)
-                    found += passages(source, decode(data).text)
+                    found += passages(source, without_markers(decode(data).text))
         return found
 
     def texts(self, also: str = "") -> dict[str, str]:
@@ -133,26 +154,48 @@ class MemoryReader:
         files = [STATE, ARCHIVE, *filter(None, [also])]
         for skill in self._skills()[0]:
             files += [skill.file, *(skill.file.removesuffix("SKILL.md") + name for name in skill.files)]
-        sources = {file: self.locate(file) for file in files}
-        for source, at in self._knowledge().items():
+        knowledge = {}
+        for source, at in knowledge_files(self.place).items():
             inside = source.removeprefix(f"{schema.KNOWLEDGE}/").replace("..", "_").lstrip("/")
-            sources[f"{schema.KNOWLEDGE}/{inside}"] = at
+            knowledge[f"{schema.KNOWLEDGE}/{inside}"] = at
         found, room = {}, _MOST_KNOWLEDGE_BYTES
-        for file, (folder, path) in sources.items():
+        for file in dict.fromkeys([*files, *knowledge]):
             with contextlib.suppress(LoopwrightError):  # It is not text.
-                if (data := folder.read(path)) is not None and len(data) <= room:
-                    found[file], room = decode(data).text, room - len(data)
+                text = text_at(*knowledge[file]) if file in knowledge else self.text(file)
+                if text is not None and (size := len(text.encode("utf-8", "replace"))) <= room:
+                    found[file], room = text, room - size
         return found
 
     @cached_property
-    def _project(self) -> Folder:
-        repo, at = self._place.repo, self._place.at
-        return Branch(repo, at) if at or self._place.on == "branch" else Disk(repo, confined=True)
+    def project(self) -> Folder:
+        repo, at = self.place.repo, self.place.at
+        return Branch(repo, at) if at or self.place.on == "branch" else Disk(repo, confined=True)
+
+    def _faults(self) -> list[Problem]:
+        """Return what keeps the project's memory from being read as its writers meant it."""
+        faults, skills = list(self.notes.faults), []
+        with contextlib.suppress(FileFault):  # `_skills` and `lint_skills` report it.
+            skills = self._skill_files("")
+        for file in (STATE, ARCHIVE, *skills):
+            try:
+                faults += self.file(file).faults
+            except FileFault as fault:
+                faults += [fault.problem] if file == STATE or file in self.notes.by_file else []
+        return faults
+
+    def _conflicts_beside(self, file: str) -> list[Problem]:
+        home, problems = file.removesuffix("/SKILL.md"), []
+        with contextlib.suppress(LoopwrightError):
+            folder, path = self.locate(home)
+            for name in folder.files(path):
+                with contextlib.suppress(FileFault):  # It is not text.
+                    problems += self.file(f"{home}/{name}").faults if name != "SKILL.md" else []
+        return problems
 
     def _skills(self) -> tuple[list[Skill], list[str]]:
         skills: dict[str, Skill] = {}
         warnings = []
-        for prefix in ("", USER_PREFIX) if self._place.user_home else ("",):
+        for prefix in ("", USER_PREFIX) if self.place.user_home else ("",):
             try:
                 files = self._skill_files(prefix)
             except LoopwrightError as error:
@@ -174,7 +217,8 @@ class MemoryReader:
             folder, path = self.locate(f"{prefix}{SKILLS}")
             paths = [f"{path}/{name}/SKILL.md" for name in folder.children(path) if not name.startswith(".")]
             folder.preload(paths)
-        return [prefix + path for path in paths]
+        noted = () if prefix else filter(schema.SKILL_FILE.fullmatch, self.notes.by_file)
+        return sorted({*(prefix + path for path in paths), *noted}, key=lambda file: file.split("/"))
 
     def _skill(self, file: str) -> Skill | None:
         text = self.text(file)
@@ -183,26 +227,10 @@ class MemoryReader:
         folder, path = self.locate(file)
         with errors_about(file):
             beside = [name for name in folder.files(path.removesuffix("/SKILL.md")) if name != "SKILL.md"]
-        root = self._place.user_home if file.startswith(USER_PREFIX) else self._place.repo
-        return read_skill(text, file, str(Path(root, path)), beside[:_MOST_LISTED_FILES])
-
-    def _knowledge(self) -> dict[str, tuple[Disk, str]]:
-        """Find the knowledge files. The user writes them, so they are never read from memory's branch."""
-        found: dict[str, tuple[Disk, str]] = {}
-        for folder in self._place.knowledge:
-            if folder.startswith(USER_PREFIX) and self._place.user_home:
-                folder = str(Path(self._place.user_home, folder.removeprefix(USER_PREFIX)))
-            disk = Disk(self._place.repo, confined=not Path(folder).is_absolute())
-            with contextlib.suppress(LoopwrightError):
-                for path in (f"{folder}/{name}" for name in disk.files(folder)):
-                    if path.lower().endswith(_KNOWLEDGE_SUFFIXES):
-                        found[os.path.normpath(path)] = disk, path
-        return {source: at for source, at in found.items() if source not in (STATE, ARCHIVE)}
-
-
-def starter_text(name: str) -> str | None:
-    file = files("loopwright.prompts").joinpath("skills", name, "SKILL.md")
-    return file.read_text(encoding="utf-8") if file.is_file() else None
+        root = self.place.user_home if file.startswith(USER_PREFIX) else self.place.repo
+        skill = read_skill(text, file, str(Path(root, path)), beside[:_MOST_LISTED_FILES])
+        skill.entries = placed(skill.entries, self.file(file).places)
+        return skill
 
 
 def add_starter(memory: Memory, name: str) -> None:
@@ -223,10 +251,3 @@ def design_tokens(place: schema.MemoryLocation) -> dict[str, str]:
                     found[file] = reader.text(file) or ""
     filled = [(file, clip(text, _LONGEST_TOKENS)) for file, text in found.items() if text.strip()]
     return dict(filled[:_MOST_SOURCES])
-
-
-def accepted_screenshots(place: schema.MemoryLocation, names: Container[str]) -> dict[str, bytes]:
-    with errors_about(SCREENSHOTS):
-        folder, path = MemoryReader(place).locate(SCREENSHOTS)
-        files = {file.rpartition(".")[0]: f"{path}/{file}" for file in folder.files(path)}
-        return {name: folder.read(file) or b"" for name, file in files.items() if name in names}

@@ -13,6 +13,7 @@ from loopwright.domain.common.text import digest, printable
 from loopwright.features.evals.logic.copies import MemoryCopy
 from loopwright.features.evals.schema.results import GateDecision
 from loopwright.features.memory.io.folders import locked
+from loopwright.features.memory.io.folding import Folded, fold
 from loopwright.features.memory.io.reading import MemoryReader
 from loopwright.features.memory.io.writing import TRIES, PendingWrite, archive, draft, keeps_changing
 from loopwright.features.memory.logic.history import edits_to_undo
@@ -91,9 +92,13 @@ class MemoryRepository:
             for _ in range(TRIES):
                 undone = await asyncio.to_thread(draft, place, edits_to_undo(change))
                 message = f"Revert change {change.id}"
-                if undone.new == undone.old or await asyncio.to_thread(undone.write, message):
+                if undone.text == undone.old.text or await asyncio.to_thread(undone.write, message):
                     return await self._store.mark_memory_change(change, "reverted")
         raise keeps_changing(change.file)
+
+    async def fold(self, place: MemoryLocation) -> Folded:
+        async with locked(place.repo):
+            return await asyncio.to_thread(fold, place)
 
     async def _settle(
         self,
@@ -165,10 +170,12 @@ class _EditTransaction:
                 return await self._log("candidate", "It waits to be tried on held-out cases.")
         if self.author in ("run", "gate") and (why := _needs_approval(self.edit, pending)):
             return await self._log("pending", why)
+        message = self._as("applied").model_copy(update={"written_to": ""}).summary
+        self.change.written_to = pending.note
         if self.author == "run":  # An approved edit stays pending until it is in the file.
             await self.store.log_memory_change(self.place.origin, self._as("applied"), False)
         try:
-            written = await asyncio.to_thread(pending.write, self._as("applied").summary)
+            written = await asyncio.to_thread(pending.write, message)
         except LoopwrightError as error:
             return await self._log_or_raise("pending", error)
         return await self._finish() if written else None
@@ -178,7 +185,12 @@ class _EditTransaction:
             await asyncio.to_thread(archive, self.place, self.change)
         except LoopwrightError as error:
             return await self._log("applied", f"It was not archived. {error}")
-        return await self._log("applied")
+        # Once for each run, tell whoever looks in STATE.md for the change where to find it.
+        is_session = self.change.after is not None and self.change.after.section == "session"
+        hints = self.change.written_to and (is_session or self.author == "person")
+        return await self._log(
+            "applied", "`loopwright memory show` prints the whole memory." if hints else ""
+        )
 
     async def _log_or_raise(self, state: schema.ChangeState, error: LoopwrightError) -> MemoryChange:
         """Raise for a person, who can put it right. For a run or the gate, log the error."""
@@ -194,7 +206,9 @@ class _EditTransaction:
         return change
 
     def _as(self, state: schema.ChangeState, note: str = "") -> MemoryChange:
-        return self.change.model_copy(update={"state": state, "note": note, "at": datetime.now(UTC)})
+        written_to = self.change.written_to if state == "applied" else ""
+        changed = {"state": state, "note": note, "written_to": written_to, "at": datetime.now(UTC)}
+        return self.change.model_copy(update=changed)
 
     def _holds_secret(self) -> bool:
         texts = _texts(self.edit.model_dump(exclude=_LABELS))

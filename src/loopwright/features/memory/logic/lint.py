@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from ruamel.yaml import YAML
@@ -12,6 +12,7 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.frontmatter import split_front_matter
 from loopwright.domain.common.text import unix_lines
 from loopwright.features.memory.logic.entry_text import claim
+from loopwright.features.memory.logic.overlay import Place, placed
 from loopwright.features.memory.logic.skills import DESCRIPTION_LIMIT, NAME_LIMIT, read_skill, skill_slug
 from loopwright.features.memory.schema.entries import STATE, Memory, MemoryEntry
 
@@ -26,6 +27,9 @@ class Problem(NamedTuple):
     file: str
     line: int
     message: str
+
+    def __str__(self) -> str:
+        return f"{self.file}, line {self.line}: {self.message}"
 
 
 def duplicates(entries: list[MemoryEntry]) -> list[tuple[MemoryEntry, MemoryEntry]]:
@@ -43,7 +47,7 @@ def duplicates(entries: list[MemoryEntry]) -> list[tuple[MemoryEntry, MemoryEntr
 def lint_memory(memory: Memory) -> list[Problem]:
     advice = "This fact has no evidence. Add a line “Verified via `command`”, or move it to Open failures."
     problems = [
-        Problem(entry.file, entry.line, advice)
+        Problem(entry.note or entry.file, entry.line, advice)
         for entry in memory.entries
         if entry.section == "facts" and not entry.verified
     ]
@@ -52,22 +56,26 @@ def lint_memory(memory: Memory) -> list[Problem]:
     return sorted(problems)
 
 
-def lint_skill(text: str, file: str) -> list[Problem]:
+def lint_skill(text: str, file: str, places: Mapping[str, Place] | None = None) -> list[Problem]:
+    """`places` says where the entries lie, if the text has notes applied."""
     try:
         skill = read_skill(text, file, file, [])
     except LoopwrightError as error:
         line, _, message = str(error).removeprefix(f"{file}, line ").partition(": ")
         return [Problem(file, int(line), message[0].upper() + message[1:])]
     faults = _front_matter_faults(unix_lines(text), posixpath.basename(posixpath.dirname(file)))
-    problems = [Problem(file, line, message) for line, message in faults] + _repeats(skill.entries)
+    problems = [Problem(file, line, message) for line, message in faults]
+    problems += _repeats(placed(skill.entries, places or {}))
     return sorted(problems + _oversized(text, file, _SKILL_SOFT_LIMIT, "Move detail to files beside it."))
 
 
 def _repeats(entries: list[MemoryEntry]) -> list[Problem]:
-    return [
-        Problem(repeat.file, repeat.line, f"This is a duplicate of line {kept.line}. Remove one of them.")
-        for kept, repeat in duplicates(entries)
-    ]
+    problems = []
+    for kept, repeat in duplicates(entries):
+        other = f"line {kept.line}" + (f" of {kept.note or kept.file}" if kept.note != repeat.note else "")
+        message = f"This is a duplicate of {other}. Remove one of them."
+        problems.append(Problem(repeat.note or repeat.file, repeat.line, message))
+    return problems
 
 
 def _oversized(text: str, file: str, limit: int, advice: str) -> list[Problem]:

@@ -2,6 +2,7 @@
 
 import datetime
 import re
+from collections.abc import Iterable, Mapping
 from itertools import count
 from typing import NamedTuple
 
@@ -34,14 +35,19 @@ class EditedText(NamedTuple):
     """Why nothing changed."""
 
 
+class _Splice(NamedTuple):
+    start: int
+    end: int
+    lines: list[str]
+
+
 def read_entries(text: str, file: str = STATE) -> list[MemoryEntry]:
     return [span.entry for part in read_parts(text, file) for span in part.spans]
 
 
 def apply_edit(text: str, edit: MemoryEdit, as_person: bool = False) -> EditedText:
     """Apply one edit. The caller decides whether a person's entry may be changed."""
-    fresh = edit.file == STATE and not text.strip("\ufeff \t\r\n")
-    doc = _Document(_NEW_STATE if fresh else text, edit.file, as_person)
+    doc = _Document(_started(text, edit.file), edit.file, as_person)
     entry = edit.entry if edit.op != "retire" else None
     target = doc.find(edit.target)
     if edit.op != "add" and not target:
@@ -58,6 +64,43 @@ def apply_edit(text: str, edit: MemoryEdit, as_person: bool = False) -> EditedTe
         applied = _add(rest, entry) if entry else EditedText(rest.text)
         applied = applied._replace(before=target.entry, skipped="")
     return applied._replace(text=text) if applied.skipped else applied
+
+
+def rewritten(
+    text: str, file: str, replaced: Mapping[str, MemoryEntry | None], added: Iterable[MemoryEntry]
+) -> str:
+    """Replace or remove entries by id, and add others, all in one pass. The new ones have `raw` lines."""
+    doc = _Document(_started(text, file), file, as_person=False)
+    if replaced:
+        changed = [(span, replaced[span.entry.id]) for span in doc.spans if span.entry.id in replaced]
+        splices = [
+            _Splice(s.start, s.end, doc.lines_of(new)) if new else doc.removal(s) for s, new in changed
+        ]
+        doc = _Document(doc.spliced(*splices), file, as_person=False)
+    groups: dict[tuple[str, str], list[MemoryEntry]] = {}
+    for entry in added:
+        groups.setdefault((entry.section, entry.heading if entry.section == "other" else ""), []).append(
+            entry
+        )
+    # Where both fall at the end of the file, entries for its last section must come before a new heading.
+    splices = []
+    for group in sorted(groups.values(), key=lambda group: not doc.part_for(group[0])):
+        at, lines = doc.end_of_section(group[0])
+        lines = ["", *lines] if splices and lines[:1] not in ([], [""]) else lines
+        for above, entry in zip([None, *group], group, strict=False):
+            apart = above and not _kind(above) == _kind(entry) != "prose"
+            lines += [*[""] * bool(apart), *doc.lines_of(entry)]
+        splices.append(_Splice(at, at, lines))
+    return doc.spliced(*splices)
+
+
+def _started(text: str, file: str) -> str:
+    return _NEW_STATE if file == STATE and not text.strip("\ufeff \t\r\n") else text
+
+
+def _kind(entry: MemoryEntry) -> str:
+    bullet = not entry.raw or bool(re.match(r"\s*(?:[-*+•]|\d+[.)])\s", entry.raw))
+    return "item" if bullet else "row" if entry.raw.lstrip().startswith("|") else "prose"
 
 
 def _add(doc: "_Document", entry: MemoryEntry) -> EditedText:
@@ -121,6 +164,7 @@ class _Document:
         self.text, self.file, self.as_person = text, file, as_person
         self.parts = read_parts(text, file)
         self.spans = [span for part in self.parts for span in part.spans]
+        self._paragraph_starts = {span.start for span in self.spans if span.kind == "prose"}
         self._lines = split_lines(text.removeprefix("\ufeff"))
         self._ending = ending[0] if (ending := re.search(r"\r\r?\n|[\r\n]", text)) else "\n"
 
@@ -142,43 +186,48 @@ class _Document:
         return write_entry(entry, self.as_person)
 
     def without(self, span: LineSpan) -> "_Document":
+        return _Document(self.spliced(self.removal(span)), self.file, self.as_person)
+
+    def removal(self, span: LineSpan) -> _Splice:
         start, end, gap = span.start, span.end, []
         if start and self._blank(start - 1) and self._blank(end):
             start -= 1
-        elif not self._blank(start - 1) and any(s.start == end and s.kind == "prose" for s in self.spans):
+        elif not self._blank(start - 1) and end in self._paragraph_starts:
             gap = [""]  # Otherwise the paragraph below would join the entry above.
-        return _Document(self._spliced(start, end, gap), self.file, self.as_person)
+        return _Splice(start, end, gap)
 
     def insert(self, entry: MemoryEntry) -> EditedText:
-        lines = self.lines_of(entry)
-        part = self._part_for(entry)
+        lines, part = self.lines_of(entry), self.part_for(entry)
+        # An entry that is put back returns to where it stood.
+        spans = part.spans if part and entry.raw else []
+        if later := next((span for span in spans if 0 < entry.line <= span.entry.line), None):
+            tight = _kind(entry) == later.kind != "prose"
+            return self.write(later.start, later.start, lines if tight else [*lines, ""])
+        at, lead = self.end_of_section(entry)
+        return self.write(at, at, lines, lead)
+
+    def end_of_section(self, entry: MemoryEntry) -> tuple[int, list[str]]:
+        """Return where a new entry goes, and the lines that must come before it."""
+        part = self.part_for(entry)
         if not part:
             at = len(self._lines)
             levels = [part.level for part in self.parts if part.section != "other"]
             title = TITLES.get(entry.section) or " ".join(entry.heading.split()) or "Notes"
-            lead = [*[""] * (not self._blank(at - 1)), f"{'#' * min(levels, default=2)} {title}", ""]
-            return self.write(at, at, lines, lead)
-        bullet = not entry.raw or bool(re.match(r"\s*(?:[-*+•]|\d+[.)])\s", entry.raw))
-        kind = "item" if bullet else "row" if entry.raw.lstrip().startswith("|") else "prose"
-        # An entry that is put back returns to where it stood.
-        later = next((span for span in part.spans if entry.raw and 0 < entry.line <= span.entry.line), None)
-        if later:
-            tight = kind == later.kind != "prose"
-            return self.write(later.start, later.start, lines if tight else [*lines, ""])
+            return at, [*[""] * (not self._blank(at - 1)), f"{'#' * min(levels, default=2)} {title}", ""]
         if part.spans:
-            at, tight = part.spans[-1].end, kind == part.spans[-1].kind != "prose"
+            at, tight = part.spans[-1].end, _kind(entry) == part.spans[-1].kind != "prose"
         else:
             filled = (n + 1 for n in range(part.start, part.end) if not self._blank(n))
             at, tight = max(filled, default=0), False
-        return self.write(at, at, lines, [] if tight or not at else [""])
+        return at, [] if tight or not at else [""]
 
     def write(self, start: int, end: int, lines: list[str], lead: list[str] | None = None) -> EditedText:
-        text = self._spliced(start, end, [*(lead or []), *lines])
+        text = self.spliced(_Splice(start, end, [*(lead or []), *lines]))
         line = start + len(lead or []) + 1
         written = [entry for entry in read_entries(text, self.file) if entry.line <= line]
         return EditedText(text, None, written[-1] if written else None)
 
-    def _part_for(self, entry: MemoryEntry) -> FileSection | None:
+    def part_for(self, entry: MemoryEntry) -> FileSection | None:
         parts = [part for part in self.parts if part.section == entry.section]
         if entry.section == "other":
             heading = entry.heading if entry.raw else " ".join(entry.heading.split()) or "Notes"
@@ -188,9 +237,12 @@ class _Document:
     def _blank(self, n: int) -> bool:
         return not 0 <= n < len(self._lines) or not self._lines[n].strip()
 
-    def _spliced(self, start: int, end: int, lines: list[str]) -> str:
-        above = "".join(self._lines[:start])
-        if above and not above.endswith(("\r", "\n", "\u2028", "\u2029")):
-            above += self._ending
-        mark = "\ufeff" * self.text.startswith("\ufeff")
-        return mark + above + "".join(line + self._ending for line in lines) + "".join(self._lines[end:])
+    def spliced(self, *splices: _Splice) -> str:
+        pieces, done = [], 0
+        for start, end, lines in sorted(splices, key=lambda splice: splice.start):
+            above = "".join(self._lines[done:start])
+            if above and not above.endswith(("\r", "\n", "\u2028", "\u2029")):
+                above += self._ending
+            pieces += [above, *(line + self._ending for line in lines)]
+            done = end
+        return "\ufeff" * self.text.startswith("\ufeff") + "".join([*pieces, *self._lines[done:]])
