@@ -8,8 +8,9 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, plural
 from loopwright.domain.runs.spec import Spec
 from loopwright.features.evals.logic.suites import is_suite_file
-from loopwright.features.memory.io.reading import accepted_screenshots, add_starter, design_tokens
+from loopwright.features.memory.io.reading import add_starter, design_tokens
 from loopwright.features.memory.io.repository import MemoryRepository
+from loopwright.features.memory.io.screenshots import accepted_screenshots
 from loopwright.features.memory.logic.briefing import consult
 from loopwright.features.memory.logic.proposals import from_file_edit
 from loopwright.features.memory.logic.search import Document, rank

@@ -10,8 +10,8 @@ from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.features.memory.io.folders import locked
 from loopwright.features.memory.io.repository import MemoryRepository
+from loopwright.features.memory.io.screenshots import keep_screenshot
 from loopwright.features.memory.io.writer import MemoryWriter, today
-from loopwright.features.memory.io.writing import keep_screenshot
 from loopwright.features.memory.logic import upkeep
 from loopwright.features.memory.logic.rechecks import rechecked
 from loopwright.features.memory.schema import distill as schema

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from loopwright.adapters.test_reports.formats import read_jest
 from loopwright.adapters.test_reports.wrapping import WrappedCheck
-from loopwright.features.memory.io.reading import starter_text
+from loopwright.features.memory.io.memory_file import starter_text
 from loopwright.features.memory.logic.lint import lint_skill
 from loopwright.features.triage.io.ci_reports import messages_in, read_ci
 from loopwright.features.triage.logic.commands import only, with_pytest_options, without, without_fail_fast

@@ -13,11 +13,11 @@ from loopwright.adapters.git.command import Git, GitError, readable
 from loopwright.adapters.git.merging import merge
 from loopwright.domain.commits.messages import RUN_TRAILER
 from loopwright.domain.workspace.likeness import Patch
-from loopwright.features.memory.schema.entries import KNOWLEDGE, SKILLS, STATE
+from loopwright.features.memory.schema.entries import MEMORY_PATHS
 
 _COMMIT_LINE = re.compile(r"^[0-9a-f]{40,64}\n", re.MULTILINE)
 _TRAILER = re.compile(rf"^\s*{RUN_TRAILER}: *(\S+)", re.MULTILINE | re.IGNORECASE)
-_NOT_MEMORY = [f":!{path}" for path in (STATE, SKILLS, KNOWLEDGE)]
+_NOT_MEMORY = [f":!{path}" for path in MEMORY_PATHS]
 _MESSAGES = ("--no-commit-header", "--format=%H %P%n%B%x00", "--ignore-missing")
 
 

@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from loopwright.adapters.git.command import Git
-from loopwright.features.memory.schema.entries import KNOWLEDGE, SKILLS, STATE
+from loopwright.features.memory.schema.entries import MEMORY_PATHS
 
 NEVER_ADDED = (
     *(".venv", "node_modules", "__pycache__", "*.pyc", ".pytest_cache", ".mypy_cache", ".ruff_cache"),
@@ -61,8 +61,7 @@ def commit_files(
     changed = _stage_deletions(git, move_submodules)
     stage_files(git, admit([*changed, *_untracked(git, ignore)]))
     tree = whole = git("write-tree")
-    memory_paths = (STATE, SKILLS, KNOWLEDGE)
-    if memory := git.entries("diff-tree", "-r", "-z", "--no-renames", parent, whole, "--", *memory_paths):
+    if memory := git.entries("diff-tree", "-r", "-z", "--no-renames", parent, whole, "--", *MEMORY_PATHS):
         changes = zip(memory[::2], memory[1::2], strict=True)
         as_before = [b"%s %s\t%s" % (*row[1:].split()[:3:2], name) for row, name in changes]
         _update_index(git, sorted(as_before), source="--index-info")

@@ -30,7 +30,6 @@ from loopwright.domain.verify.rubrics.reading import Rubric, read_rubric
 from loopwright.domain.workspace.changes import name_files
 from loopwright.domain.workspace.check_folders import split_folder, with_folder
 from loopwright.domain.workspace.environment import CommandOptions, environment_for
-from loopwright.features.memory.schema.entries import MemoryLocation
 from loopwright.settings import Settings, load_settings
 
 
@@ -115,7 +114,9 @@ class Host:
         url = spec.site.url
         clone = str(Remote.at(self._settings.home, url).cloned())
         if spec.place.repo == spec.site.repo or spec.place.url:  # A trial keeps its own copy.
-            spec.place = MemoryLocation(repo=clone, on="branch", knowledge=spec.place.knowledge, url=url)
+            spec.place = spec.place.model_copy(
+                update={"repo": clone, "on": "branch", "user_home": "", "url": url}
+            )
         if spec.reads and spec.reads.url:
             spec.reads.repo = clone
         owners = {"git_variables": spec.site.toolchain.git_variables}

@@ -7,9 +7,9 @@ from loopwright.domain.common.text import is_url
 from loopwright.domain.runs.fates import TAKEN, Fate, FateRecord
 from loopwright.domain.runs.status import SUCCESS, RunStatus
 from loopwright.domain.workspace.refs import HEADS, REMOTES, branch_name
-from loopwright.features.memory.schema.entries import KNOWLEDGE, SKILLS, STATE
+from loopwright.features.memory.schema.entries import MEMORY_PATHS
 
-_NOT_MEMORY = " ".join(f"':!{path}'" for path in (STATE, SKILLS, KNOWLEDGE))
+_NOT_MEMORY = " ".join(f"':!{path}'" for path in MEMORY_PATHS)
 
 
 def next_step(

@@ -7,7 +7,7 @@ from pydantic import Field
 from loopwright.domain.commits.branches import PREFIX, BranchPrefix
 from loopwright.domain.common.base import Duration, NonBlank, UserInput
 from loopwright.domain.workspace.environment import COMMAND_OPTIONS_A_REPOSITORY_MAY_SET, CommandOptions
-from loopwright.features.memory.schema.entries import KNOWLEDGE
+from loopwright.features.memory.schema.entries import KNOWLEDGE, NotesMode
 
 Tier = Literal["orchestrator", "expert", "worker", "grader"]
 RoleName = Literal[
@@ -66,6 +66,7 @@ class Options(Limits, CommandOptions):
     connectors: list[NonBlank] = []
     learn: bool = True
     memory: Literal["checkout", "branch"] = "checkout"
+    memory_notes: NotesMode = "auto"
     knowledge: list[NonBlank] = [KNOWLEDGE]
     memory_expiry: Duration = 60 * 24 * HOUR
     dream_every: Count = 10
@@ -94,7 +95,7 @@ class Options(Limits, CommandOptions):
 REPOSITORY_MAY_SET = COMMAND_OPTIONS_A_REPOSITORY_MAY_SET.union(
     {
         *("agents_at_once", "max_agents", "max_depth"),
-        *("learn", "memory", "knowledge", "memory_expiry", "dream_every", "distill_timeout"),
+        *("learn", "memory", "memory_notes", "knowledge", "memory_expiry", "dream_every", "distill_timeout"),
         *("checks", "protect", "allow_failing", "flaky_reruns", "test_report", "page_timeout"),
         *("max_iterations", "max_turns", "max_stalls", "timeout", "command_timeout", "check_timeout"),
         *("model", "preset", "tiers", "effort", "escalate_after", "compact_at", "require_approval"),

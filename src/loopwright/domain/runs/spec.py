@@ -365,4 +365,10 @@ def options_for_a_stranger(options: Options) -> Options:
 
 
 def memory_location_for(repo: str, options: Options, user_home: str) -> MemoryLocation:
-    return MemoryLocation(repo=repo, on=options.memory, user_home=user_home, knowledge=options.knowledge)
+    return MemoryLocation(
+        repo=repo,
+        on=options.memory,
+        notes=options.memory_notes,
+        user_home=user_home,
+        knowledge=options.knowledge,
+    )

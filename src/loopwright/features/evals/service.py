@@ -161,8 +161,9 @@ def _add_for(place: MemoryLocation, name: str, case: EvalCase) -> Path:
     root = place.user_home if owner.target.startswith(USER_PREFIX) else place.repo
     beside = Path(root, owner.target.removeprefix(USER_PREFIX))
     folder, file = MemoryReader(place).locate(owner.target)
-    old = folder.read(file) or b""
-    written = decode(old)
+    old = folder.read(file)
+    # A Skill may so far lie only in notes.
+    written = decode(old or (MemoryReader(place).text(owner.target) or "").encode())
     if named_suite(written.text):
         _append(path := Path(find_suite(place, None, name).path), case)
         return path

@@ -24,7 +24,7 @@ def show_entries(entries: list[MemoryEntry]) -> None:
 def show_history(history: EntryHistory) -> None:
     if entry := history.entry:
         author = "a person" if entry.by_a_person else f"run {entry.run}" if entry.run else "loopwright"
-        out(f"{entry.file}:{entry.line}, {_title(entry)}, by {author}", "bold")
+        out(f"{entry.note or entry.file}:{entry.line}, {_title(entry)}, by {author}", "bold")
         _show_entry(entry)
     else:
         out("It is not in memory now.", "bold")

@@ -14,6 +14,7 @@ def entry_json(entry: MemoryEntry) -> dict[str, Any]:
     return {
         "id": entry.id or None,
         "file": entry.file,
+        "note": entry.note or None,
         "line": entry.line or None,
         "section": entry.section,
         "text": entry.text,
@@ -31,6 +32,7 @@ def change_json(change: MemoryChange) -> dict[str, Any]:
     return {
         **change.model_dump(mode="json", include={"id", "at", "op", "file", "state", "summary"}),
         "run": change.run or None,
+        "written_to": change.written_to or None,
         "before": change.before and entry_json(change.before),
         "after": change.after and entry_json(change.after),
         **change.model_dump(mode="json", include={"reason", "output", "note", "evaluation", "gain"}),

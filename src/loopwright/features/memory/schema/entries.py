@@ -16,6 +16,9 @@ SKILLS = ".claude/skills"
 KNOWLEDGE = ".claude/memory"
 AGENTS = ".claude/agents"
 ARCHIVE = f"{KNOWLEDGE}/archive.md"
+NOTE_FOLDERS = (f"{KNOWLEDGE}/notes", "STATE.notes")
+"""The second is for a repository in which git ignores the first."""
+MEMORY_PATHS = (STATE, SKILLS, KNOWLEDGE, NOTE_FOLDERS[1])
 USER_PREFIX = "~/"
 SKILL_FILE = re.compile(rf"(?:{USER_PREFIX})?{re.escape(SKILLS)}/([^/.\0][^/\0]*)/SKILL\.md")
 _AGENT_FILE = re.compile(rf"{re.escape(AGENTS)}/[\w-]+\.md")
@@ -43,6 +46,7 @@ TITLES: dict[Section, str] = {
     "anti_patterns": "Anti-patterns",
 }
 
+NotesMode = Literal["auto", "always", "never"]
 ChangeState = Literal["applied", "pending", "candidate", "dropped", "skipped", "rejected", "reverted"]
 
 SECTION_NAMES: dict[Section, str] = TITLES | {"other": "Other"}
@@ -85,6 +89,8 @@ class MemoryEntry(Record):
     verified: bool = False
     """It is a fact, and says how it was checked."""
     heading: str = ""
+    note: str = ""
+    """The note that holds it, until that is folded into `file`. `line` is then a line of the note."""
     line: int = 0
     raw: str = ""
     """Its lines as they stand in the file."""
@@ -148,6 +154,8 @@ class MemoryLocation(Record):
 
     repo: str
     on: Literal["checkout", "branch"] = "checkout"
+    notes: NotesMode = "never"
+    """Whether changes are written as notes. Notes that exist are read in any case."""
     user_home: str = ""
     knowledge: list[str] = [KNOWLEDGE]
     url: str = ""
@@ -162,7 +170,7 @@ class MemoryLocation(Record):
 
 def is_memory(path: str) -> bool:
     """`path` starts at the repository's root."""
-    return path == STATE or path.startswith((f"{SKILLS}/", f"{KNOWLEDGE}/"))
+    return path == STATE or path.startswith(tuple(f"{folder}/" for folder in MEMORY_PATHS[1:]))
 
 
 def takes_entries(file: str) -> bool:
@@ -176,6 +184,8 @@ class MemoryChange(Record):
     """This is empty if a person made the change."""
     op: Literal["add", "amend", "resolve", "retire"]
     file: str
+    written_to: str = ""
+    """The note that was written, if `file` itself was left alone."""
     state: ChangeState
     before: MemoryEntry | None = None
     after: MemoryEntry | None = None
@@ -200,7 +210,8 @@ class MemoryChange(Record):
         entry = self.before if self.op == "resolve" and self.before else next(iter(self.entries), None)
         what = f', {SECTION_NAMES[entry.section]}: "{one_line(entry.text, 80)}"' if entry else ""
         remarks = f"{self.note} {self.evaluation}".strip()
-        return one_line(f"{verb} in {self.file}{what}{f' ({remarks})' if remarks else ''}", 600)
+        where = f"{self.written_to} for {self.file}" if self.written_to else self.file
+        return one_line(f"{verb} in {where}{what}{f' ({remarks})' if remarks else ''}", 600)
 
 
 class Briefing(Record):
