@@ -12,8 +12,8 @@ from loopwright.domain.runs.spec import Spec
 from loopwright.features.memory.io.credit import read_credits
 from loopwright.features.memory.io.folders import locked
 from loopwright.features.memory.io.repository import MemoryRepository
+from loopwright.features.memory.io.screenshots import keep_screenshot
 from loopwright.features.memory.io.writer import MemoryWriter, today
-from loopwright.features.memory.io.writing import keep_screenshot
 from loopwright.features.memory.logic import upkeep
 from loopwright.features.memory.logic.evidence import evidence_of, proof_key
 from loopwright.features.memory.logic.rechecks import with_standings
