@@ -6,7 +6,14 @@ from loopwright.domain.common.text import digest, one_line
 from loopwright.domain.workspace.environment import CommandResult
 from loopwright.domain.workspace.symptoms import read_symptoms
 from loopwright.features.memory.schema.distill import LONGEST_ENTRY, Proposal
-from loopwright.features.memory.schema.entries import KNOWLEDGE, SKILL_FILE, STATE, MemoryEntry, Proof
+from loopwright.features.memory.schema.entries import (
+    KNOWLEDGE,
+    NOTE_FOLDERS,
+    SKILL_FILE,
+    STATE,
+    MemoryEntry,
+    Proof,
+)
 from loopwright.features.memory.schema.evidence import FAILED, IDLE
 
 # A program that is named without a folder, or that lies among the dependencies, is no file of the project.
@@ -43,7 +50,8 @@ def proof_key(proof: Proof) -> str:
 
 def states_facts(path: str) -> bool:
     """Evidence runs without these files, or a search of the whole tree would find the fact's own words."""
-    return path == STATE or path.startswith(f"{KNOWLEDGE}/") or bool(SKILL_FILE.fullmatch(path))
+    is_note = path.startswith(f"{KNOWLEDGE}/") or path in NOTE_FOLDERS
+    return path == STATE or is_note or bool(SKILL_FILE.fullmatch(path))
 
 
 def holds(proof: Proof, exit_code: int, output: str) -> bool:
