@@ -14,9 +14,10 @@ from tests.support.harness import CHECK, FIX, World, commit, git, make_repo
 from benchmarks import rig
 from benchmarks.rig import Figure
 from loopwright import Client
+from loopwright.client.home import Home
 from loopwright.domain.runs.status import RunStatus
 from loopwright.features.memory.schema.entries import Memory
-from loopwright.testing import Reply, Request, answer, bash, by_turn, call, roles, verdict
+from loopwright.testing import Fault, Reply, Request, answer, bash, by_turn, call, roles, verdict
 
 GOALS = 20
 TROUBLES = {2: "steering", 6: "hard failure", 9: "edits", 13: "discard", 17: "feedback"}
@@ -70,7 +71,7 @@ class Mix:
         self.planted += [word] if trouble not in (None, "hard failure") else []
 
     def _script(self, *turns: Reply | str) -> None:
-        def maker(request: Request) -> Reply:
+        def maker(request: Request) -> Reply | Fault | str:
             if not request.turn:
                 self.missed += sum(word not in request.system for word in self.planted)
             return by_turn(*turns)(request)
@@ -87,7 +88,7 @@ async def benchmark(world: World, arguments: argparse.Namespace) -> list[Figure]
     for number in range(GOALS):
         rig.progress(f"Goal {number + 1} of {GOALS}: {TROUBLES.get(number, 'smooth')}")
         await mix.goal(number)
-    while len(_rules(await Client().memory(mix.repo).read())) < len(mix.planted):
+    while len(_rules(await Home().memory(mix.repo).read())) < len(mix.planted):
         await asyncio.sleep(1)  # The worker distills edits and discards by itself, within a minute.
     runs = [await (await Client().get(run.id)).result() for run in await Client().runs(limit=100)]
     runs += [await (await Client().get(run.continues)).result() for run in runs if run.continues]

@@ -7,6 +7,7 @@ from loopwright.adapters.store import corrections as stored
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.secrets import mask
 from loopwright.domain.common.text import clip
+from loopwright.domain.llm.models import to_dollars
 from loopwright.domain.llm.transcripts import transcript
 from loopwright.domain.runs.options import Tier
 from loopwright.domain.runs.receipts import IterationEvidence
@@ -20,11 +21,12 @@ from loopwright.features.memory.logic import signals, upkeep
 from loopwright.features.memory.logic.lint import STATE_SOFT_LIMIT
 from loopwright.features.memory.schema import distill as schema
 from loopwright.features.memory.schema.corrections import Correction
+from loopwright.features.memory.schema.distill import LastReview
 from loopwright.features.memory.schema.entries import Memory
 from loopwright.prompts import render
 
 RECENT_RUNS = 10
-_ACTIVITY: dict[Tier | None, int] = {"orchestrator": 40_000, "worker": 16_000, None: 8000}
+_ACTIVITY: dict[Tier | None, int] = {"orchestrator": 40_000, "worker": 16_000, "grader": 16_000, None: 8000}
 """How many characters of the agents' work a distiller reads. With none, only the confirmer reads them."""
 
 
@@ -96,7 +98,9 @@ def _of_run(tx: Tx, task: schema.DistillTask, spec: Spec) -> tuple[str, Tier | N
     stored.claim(tx, key, [(key, each) for each in _own_corrections(tx, key, spec)])
     corrections = stored.claimed_by(tx, key)
     was_asked_for = task.name != "distill"  # A script or an evaluation names its own.
-    tier = signals.distiller_tier(status, gaps) if found or corrections or was_asked_for else None
+    tier = (
+        signals.distiller_tier(status, gaps, spec.lineup) if found or corrections or was_asked_for else None
+    )
     record = _record(tx, key, status, found, _ACTIVITY[tier])
     return f"{render('corrections', corrections=corrections)}\n\n{record}".strip(), tier
 
@@ -105,23 +109,35 @@ def _of_corrections(tx: Tx, key: str, spec: Spec) -> tuple[str, Tier | None]:
     if not stored.claimed_by(tx, key):
         stored.claim(tx, key, [(run, each) for _, run, each in stored.undistilled(tx, spec.site.origin)])
     corrections = stored.claimed_by(tx, key)
-    return render("corrections", corrections=corrections), "worker" if corrections else None
+    corrected = filter(None, (tx.records.find(each.run) for each in corrections))
+    dearest = max((to_dollars(tx.ledger.account(run).spent) for run in corrected), default=0)
+    tier = signals.tier_for(dearest, spec.lineup) if corrections else None
+    return render("corrections", corrections=corrections), tier
 
 
 def _of_recent_runs(tx: Tx, spec: Spec, memory: Memory) -> tuple[str, Tier | None]:
-    repo = spec.place.origin
-    last = tx.results.get(repo, schema.LastReview)
-    added = (each for each in tx.memory.changes(repo, "applied", 1000) if each.op == "add" and each.after)
-    new = (each for each in added if not last or each.at > last.at)
-    taught = {each.run for each in new if each.run and each.after and each.after.section != "session"}
-    is_oversized = len(memory.state.encode()) > STATE_SOFT_LIMIT
-    is_automatic = spec.request.kind != "distill"
-    if is_automatic and not signals.review_is_worth_it(len(taught), spec.options.dream_every, is_oversized):
+    """What troubled each run was distilled then, so the review reads no transcripts."""
+    repo, now = (
+        spec.place.origin,
+        LastReview(at=datetime.now(UTC), spent_usd=_spent_on(tx, spec.place.origin)),
+    )
+    last = tx.results.get(repo, LastReview) or LastReview(at=datetime.fromtimestamp(0, UTC), spent_usd=0)
+    added = (
+        each for each in tx.memory.changes(repo, "applied", 1000) if each.op == "add" and each.at > last.at
+    )
+    taught = {each.run for each in added if each.after and each.after.section != "session"}
+    is_due = signals.review_is_due(
+        len(taught), now.spent_usd - last.spent_usd, spec.options.dream_every, spec.lineup
+    )
+    if not (is_due or spec.request.kind == "distill" or len(memory.state.encode()) > STATE_SOFT_LIMIT):
         return "", None
-    tx.results.put(repo, schema.LastReview(at=datetime.now(UTC)))
-    room = _ACTIVITY["orchestrator"] // RECENT_RUNS
-    records = (_record(tx, key, tx.records.status(key), [], room) for key in recent_runs(tx, spec))
-    return "\n\n".join(records), "orchestrator"
+    tx.results.put(repo, now)
+    records = (_record(tx, key, tx.records.status(key), [], 0) for key in recent_runs(tx, spec))
+    return "\n\n".join(clip(record, 4000) for record in records), "orchestrator"
+
+
+def _spent_on(tx: Tx, repo: str) -> float:
+    return to_dollars(tx.ledger.spent_on(repo))
 
 
 def _ended(tx: Tx, key: str, ending: Ending | None) -> RunStatus:
@@ -151,5 +167,5 @@ def _record(tx: Tx, key: str, status: RunStatus, found: list[str], room: int) ->
         goal=clip(status.goal, 2000),
         signals=found,
         proposed=clip(tx.proposals.shown(key), 8000),
-        activity=transcript(tx.transcripts.ends(key, 200), room),
+        activity=transcript(tx.transcripts.ends(key, 200), room) if room else "",
     )

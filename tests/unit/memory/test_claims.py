@@ -5,7 +5,7 @@ from memory_entries import FACT, entries
 
 from loopwright.domain.llm.transcripts import TranscriptEntry
 from loopwright.domain.runs.status import RunStatus
-from loopwright.features.memory.logic.signals import Effort, review_is_worth_it, signals
+from loopwright.features.memory.logic.signals import Effort, review_is_due, signals, tier_for
 from loopwright.testing import answer, bash, by_turn
 
 
@@ -36,7 +36,10 @@ async def test_the_automatic_upkeep_buys_no_review_of_a_memory_that_has_hardly_c
     await note_session(activities, run)
     dream = distill_task(run).model_copy(update={"ending": None})
     assert (await activities.call("compile_dossier", dream)).tier is None
-    assert review_is_worth_it(10, 10, False) and review_is_worth_it(0, 2, False)
+    lineup = (await run.spec()).lineup
+    cases = [(10, 50, 10), (0, 0, 2), (9, 50, 10), (10, 0.5, 10)]
+    assert [review_is_due(*case, lineup) for case in cases] == [True, True, False, False]
+    assert [tier_for(usd, lineup) for usd in (0.01, 0.5)] == ["grader", "worker"]
 
 
 def test_a_struggle_is_a_signal_and_an_outage_is_none():

@@ -23,11 +23,11 @@ async def test_a_smooth_run_buys_only_the_check_of_its_makers_proposals(real_flo
     assert [fact.text for fact in entries(real_flow.repo, "facts")] == [FACT["text"]]
 
 
-async def test_a_gap_buys_the_middle_tier_and_a_hard_failure_the_top(real_flow):
+async def test_a_gap_buys_a_cheap_distiller_and_a_hard_failure_the_top(real_flow):
     real_flow.script(
         maker=by_turn(bash("echo 43 > answer.txt"), "Done.", FIX, "Done."), distiller=proposing()
     )
-    assert learners(await real_flow.run(learn=True)) == {"distiller": "sonnet"}
+    assert learners(await real_flow.run(learn=True)) == {"distiller": "haiku"}
     assert "1 iteration did not pass" in real_flow.requests("distiller")[0].text
 
     real_flow.script(

@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlalchemy import bindparam, case, func, insert, or_, select, update
 
-from loopwright.adapters.store.schema import Rows, accounts, charges
+from loopwright.adapters.store.schema import Rows, accounts, charges, runs
 from loopwright.domain.llm.budget import Account, Payer
 from loopwright.domain.llm.models import Nanos, Usage, to_dollars
 from loopwright.domain.runs.status import Cost
@@ -56,6 +56,10 @@ class Ledger(Rows):
         """Do the same for an ended run, whose last calls may have been cut off while the store was away."""
         for effect in self._db.scalars(select(charges.c.effect).filter_by(state="open", run=run)).all():
             self.abandon(effect)
+
+    def spent_on(self, repo: str) -> Nanos:
+        roots = select(runs.c.key).where(runs.c.repo == repo, runs.c.key == runs.c.root)
+        return int(self._db.scalar(select(func.sum(accounts.c.spent)).where(accounts.c.name.in_(roots))) or 0)
 
     def costs(self, root: str, run: str) -> list[Cost]:
         return [

@@ -124,7 +124,7 @@ def needs_long_cache(check_seconds: float) -> bool:
 
 def reserved_budget(role: RoleName, budget: Nanos, lineup: Lineup, learns: bool) -> Nanos:
     """Return what a role may not spend, so that the last work can still be verified and distilled."""
-    # The distiller is on the top tier, and so may a second or a visual verifier be.
+    # The distiller may be on the top tier, and so may a second or a visual verifier.
     verifying = min(budget // 10, lineup.models[lineup.tiers["orchestrator"]].cost(_A_LAST_STEP))
     distilling = verifying if learns else 0
     return {"verifier": distilling, "describer": distilling, "distiller": 0, "confirmer": 0}.get(

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from loopwright.domain.common.text import plural
+from loopwright.domain.llm.models import Usage, to_dollars
+from loopwright.domain.llm.routing import Lineup
 from loopwright.domain.llm.transcripts import TranscriptEntry, readable
 from loopwright.domain.runs.options import Options, Tier
 from loopwright.domain.runs.status import RunStatus
@@ -14,6 +16,7 @@ _MANY_FAILED_CALLS, _MANY_TURNS = 5, 40
 _FAILED_COMMAND = re.compile(r"^\[(?:exit status \d+|stopped at the time limit .*)\]$", re.M)
 _GAVE_UP = ("stalled", "max_iterations", "out_of_budget", "timed_out")
 _ONLY_JUDGE = ("verifier", "router", "describer")
+_A_DISTILLATION = Usage(input=15_000, output=2000)
 _RUNS_FOR_A_REVIEW = Options().dream_every
 
 
@@ -51,11 +54,21 @@ def signals(run: RunStatus, gaps: int, effort: Effort) -> list[str]:
     return [signal for signal, holds in found.items() if holds]
 
 
-def distiller_tier(run: RunStatus, gaps: int) -> Tier:
+def distiller_tier(run: RunStatus, gaps: int, lineup: Lineup) -> Tier:
     """The top tier is for a hard failure: a goal that was tried more than once, and not met."""
-    return "orchestrator" if run.status in _GAVE_UP and gaps > 1 else "worker"
+    return "orchestrator" if run.status in _GAVE_UP and gaps > 1 else tier_for(run.cost_usd, lineup)
 
 
-def review_is_worth_it(runs_that_taught: int, dream_every: int, is_oversized: bool) -> bool:
-    """Tell whether an automatic upkeep buys the model's review. An owner who wants it sooner gets it."""
-    return is_oversized or dream_every < _RUNS_FOR_A_REVIEW or runs_that_taught >= _RUNS_FOR_A_REVIEW
+def tier_for(work_usd: float, lineup: Lineup) -> Tier:
+    """A lesson can save no more than such work costs, so cheap work gets the cheapest distiller."""
+    return "worker" if work_usd >= 2 * _usual_cost("worker", lineup) else "grader"
+
+
+def review_is_due(runs_that_taught: int, work_usd: float, dream_every: int, lineup: Lineup) -> bool:
+    """Both figures count from the last review. An owner who asks for reviews more often gets them."""
+    has_paid_for_it = work_usd >= 10 * _usual_cost("orchestrator", lineup)
+    return dream_every < _RUNS_FOR_A_REVIEW or (runs_that_taught >= _RUNS_FOR_A_REVIEW and has_paid_for_it)
+
+
+def _usual_cost(tier: Tier, lineup: Lineup) -> float:
+    return to_dollars(lineup.models[lineup.tiers[tier]].cost(_A_DISTILLATION))

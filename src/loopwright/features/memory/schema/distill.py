@@ -129,6 +129,8 @@ class LastReview(StoredResult):
     stored_kind = "LastReview"
 
     at: datetime
+    spent_usd: float
+    """What the repository's runs had cost by then."""
 
 
 class GatherInput(Record):
