@@ -1,6 +1,7 @@
 """Evidence is run before its fact is used or added. The model is scripted, and the sandbox is real."""
 
 import json
+import random
 import subprocess
 import sys
 
@@ -15,9 +16,18 @@ from loopwright.domain.agent.schema import Prompt
 from loopwright.domain.runs.requests import AgentRequest
 from loopwright.domain.runs.schema import ChildTask
 from loopwright.features.memory.io.evidence_worktree import EvidenceWorktree
-from loopwright.features.memory.logic.state_file import apply_edit
-from loopwright.features.memory.schema.distill import Distilled, Examination, ProofCall, ProofRuns, Proposal
-from loopwright.features.memory.schema.entries import MemoryEdit, MemoryEntry, Proof
+from loopwright.features.memory.logic.checked import Screen
+from loopwright.features.memory.logic.evidence import proof_key
+from loopwright.features.memory.logic.state_file import apply_edit, read_entries
+from loopwright.features.memory.schema.distill import (
+    Distilled,
+    Examination,
+    ProofCall,
+    ProofRun,
+    ProofRuns,
+    Proposal,
+)
+from loopwright.features.memory.schema.entries import Memory, MemoryEdit, MemoryEntry, Proof
 from loopwright.testing import bash, by_turn, call
 
 SKILL = ".claude/skills/billing/SKILL.md"
@@ -99,8 +109,7 @@ async def test_after_ten_facts_are_broken_by_commits_none_reaches_a_prompt(activ
     commit(repo, files | {"STATE.md": written(*(fact(*each) for each in evidence.items()))})
     (repo / "exec.sh").chmod(0o755)
     git(repo, "commit", "-qam", "Make it a program")
-    system, _ = await briefed(activities)
-    assert system.count("Verified via") == 10
+    assert (await briefed(activities))[0].count("Verified via") == 10
 
     (repo / "exec.sh").chmod(0o644)
     git(repo, "rm", "-rq", "docs", "words.txt")
@@ -267,5 +276,21 @@ async def test_a_persons_evidence_runs_as_it_is_added(activities):
     failed, idle = add("cat check.sh", "--shows", "fax"), add("true")
     assert failed.returncode and "= 42" in failed.stderr
     assert idle.returncode and "empty folder" in idle.stderr and not (repo / "STATE.md").exists()
-    (repo / "check.sh").write_text("fax\n")
-    assert add("grep fax check.sh").returncode == 0 and entries(repo, "facts")[0].verified
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_raw_text_loses_exactly_the_facts_that_failed_however_it_is_laid_out(seed):
+    chance = random.Random(seed)
+    openings = ["", "# ", "`x` ", "<!-- ", "- ", "(a+) ", "Größe: "]
+    facts = [fact(f"f{n}", f"cat c{n}.txt") for n in range(6)]
+    for n, each in enumerate(facts):
+        each.text = f"{chance.choice(openings)}Limit{n} is set." + chance.choice(
+            ["", f"\nIt is Limit{n} too."]
+        )
+    runs = {proof_key(each.proof): ProofRun(held=chance.random() < 0.5, output="") for each in facts}
+    text, ending, numbered = written(*facts), chance.choice(["\n", "\r\n"]), chance.random() < 0.5
+    shown = ending.join(f"{n:6}\t" * numbered + line for n, line in enumerate(text.split("\n")))
+
+    screened = Screen(Memory(entries=read_entries(text))).apply(shown, runs)
+    for n, run in enumerate(runs.values()):
+        assert (f"Limit{n}" in screened, f"c{n}.txt" in screened) == (run.held, run.held)

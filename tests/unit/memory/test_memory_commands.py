@@ -83,6 +83,7 @@ def test_lint_exits_1_and_names_the_line(cli, repo):
 
 
 def test_add_writes_a_persons_entry_and_revert_takes_it_back(cli, repo):
+    (repo / "port").write_text("80\n")
     cli("memory", "add", "The port is 80.", "--evidence", "cat port", "--shows", "80")
     entry = cli("memory", "why", "port is", "--json")["entry"]
     assert [entry[name] for name in ("verified", "author", "evidence", "shows")] == [

@@ -51,7 +51,7 @@ class EvidenceWorktree:
         """Make the worktree, or undo what the last command did. This waits for `setup`, as a check does."""
         if self._is_clean:
             return
-        if not (self._as_made and await asyncio.to_thread(self._undo_additions)):
+        if not (bool(self._as_made) and await asyncio.to_thread(self._undo_additions)):
             await self.remove()
             await self._worktrees.enter(self._site, self._workspace)
             self._as_made = await asyncio.to_thread(self._finish_making)

@@ -116,7 +116,8 @@ def with_standings(memory: Memory, standings: Mapping[str, Standing]) -> Memory:
         if proof and (standing := standings.get(proof_key(proof))) and not entry.suspended:
             if standing.held_at:
                 day = datetime.datetime.fromtimestamp(standing.held_at, datetime.UTC).astimezone().date()
-                entry.confirmed = max(day, entry.confirmed or day)
+                if day > (entry.confirmed or entry.date or datetime.date.min):
+                    entry.confirmed = day
             if standing.problem and not entry.only_on:
                 entry.verified, entry.suspended = False, standing.problem
         if is_demoted(entry):
