@@ -242,7 +242,8 @@ async def test_evidence_that_passes_in_an_empty_folder_proves_nothing(activities
     repo = activities.repo
     if not sandboxed:
         monkeypatch.setenv("LOOPWRIGHT_SANDBOX", "none")
-    commit(repo, {".gitignore": ".venv\n", "src/app.py": "CAP = 50\n"})
+    commit(repo, {".gitignore": ".venv\n", "src/legacy.py": "CAP = 50\n"})
+    rename(repo, "src/legacy.py", "src/app.py")
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", repo / ".venv"], check=True)
     (packages,) = repo.glob(".venv/lib/*/site-packages")
     (packages / "app.pth").write_text(f"{repo}/src\n")
@@ -257,6 +258,8 @@ async def test_evidence_that_passes_in_an_empty_folder_proves_nothing(activities
         "test ! -e made -a ! -e ~/made && rm check.sh": "held",
         "test -f check.sh": "held",
         "test -f made": "failed",
+        "python -c 'import legacy'": "failed",
+        "python -m absent": "the package `absent` is not installed",
     }
     run = await activities.open()
     proposals = Distilled(proposals=[Proposal(kind="fact", text="", command=each) for each in expected])

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from loopwright.adapters.git.command import Git
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.host.differences import obstacles_of
@@ -18,6 +19,7 @@ from loopwright.adapters.test_reports.running import CheckRun
 from loopwright.adapters.test_reports.wrapping import Unwrapped
 from loopwright.domain.common.text import clip
 from loopwright.domain.workspace.environment import CommandEnvironment, CommandResult, Workspace
+from loopwright.domain.workspace.symptoms import read_symptoms
 from loopwright.features.memory.logic import empty_folder
 from loopwright.features.memory.logic.evidence import holds, lacked
 from loopwright.features.memory.schema.distill import ProofRun
@@ -82,6 +84,9 @@ class EvidenceWorktree:
             return "a service did not start"
         if cause := lacked(ran):
             return cause
+        for package in (each.subject for each in read_symptoms(ran.output) if each.kind == "package"):
+            if not await asyncio.to_thread(_was_the_projects, self._site.repo, package):
+                return f"the package `{package}` is not installed"
         run = CheckRun(command, ran, Unwrapped(ran.output, Report(), hidden_status=0, not_found=[]))
         found = await obstacles_of(run, self._site, self._workspace, self._worktrees, self._mirrors)
         return next((f"it {each.cause}" for each in found if each.certain), "")
@@ -145,6 +150,12 @@ class EvidenceWorktree:
             else:
                 written = () if is_folder else (facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)
                 yield path, (facts.st_mode, facts.st_ino, *written)
+
+
+def _was_the_projects(repo: str, package: str) -> bool:
+    """Tell a module that a commit has added or removed from a dependency that is missing here."""
+    paths = [f":(glob)**/{package}{rest}" for rest in (".*", "/**")]
+    return bool(Git.as_user(Path(repo)).attempt("rev-list", "-1", "--all", "--since=1.year", "--", *paths))
 
 
 def _make_empty(folder: Path) -> None:
