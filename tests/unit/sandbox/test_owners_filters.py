@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from activity_steps import make
 from fake_secrets import TOKEN
-from harness import commit, files_holding, git
+from harness import commit, files_holding, git, write
 
 from loopwright.adapters.git.encrypted import encrypted_values
 from loopwright.adapters.git.remotes import Remote
@@ -226,22 +226,34 @@ async def test_what_a_maker_writes_for_a_filter_to_hide_is_known_once_its_worktr
     hidden = ["first words", "tiger", "in json 1", "second words", "other words"]
     said = mask(" | ".join([*hidden, "[shown-section]", "in the open"]), to_mask(project))
     assert [each for each in hidden if each in said] == [] and said.endswith("[shown-section] | in the open")
+    assert [found for each in hidden for found in files_holding(each, project.home)] == []
 
 
-async def test_the_owners_own_encrypted_values_are_not_copied_into_the_mirror(project):
-    encrypting(project).commit_as_user({"vault/c": "OLD=the owners words\n"})
+async def test_old_and_new_values_are_masked_but_not_a_word_that_other_files_show(project):
+    encrypting(project).commit_as_user({"vault/c": "OLD=the owners words\n", "open": "NAME=localhost"})
     project.configure(base=project.base)
-    await project.commit("echo NEW=the makers words >> vault/c")
+    await project.commit("echo NEW=the makers words >> vault/c; echo HOST=localhost >> vault/c")
 
-    assert {"the owners words", "the makers words"} <= set(to_mask(project))
-    assert not files_holding("the owners words", project.mirrors.path(project.repo))
+    said = mask("the owners words, the makers words, localhost", to_mask(project))
+    assert said == "[masked], [masked], localhost"
+    assert not files_holding(" words", project.mirrors.path(project.repo))
+
+
+def test_values_that_were_noted_in_the_clear_are_replaced_in_every_mirror(project):
+    mine, other = project.mirrors.path(project.repo), project.mirrors.path("/another")
+    for mirror in (mine, other):
+        write(mirror, {"encrypted-values/0123456789abcdef": "first words\nsecond wörds"})
+
+    assert mask("first words, second wörds", to_mask(project)) == "[masked], [masked]"
+    assert not files_holding("first words", project.home)
+    assert mask("first words", encrypted_values("/another", other)) == "[masked]"
 
 
 async def test_a_new_secret_is_known_while_its_filter_is_locked(project):
     project.commit_as_user({".gitattributes": "vault/** filter=git-crypt\n"})
     project.configure(base=project.base)
     assert await project.commit("mkdir vault; echo A=held back > vault/new") == project.base
-    assert to_mask(project) == ["held back"]
+    assert mask("It is held back.", to_mask(project)) == "It is [masked]."
 
 
 @needs("git-crypt")

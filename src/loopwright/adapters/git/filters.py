@@ -303,8 +303,8 @@ class Converter:
 
     def _note(self, name: bytes, shown: str = "") -> None:
         if _is_file(self._path(name)) and not self.record.for_a_stranger:
-            owners = self.record.checkout / os.fsdecode(name)
-            note_values(self.record.as_written.parent, self._path(name), owners, shown)
+            mirror = self.record.as_written.parent
+            note_values(mirror, self._path(name), self.record.checkout, os.fsdecode(name), shown)
 
     def _mark_as_written(self, blob: str) -> None:
         self.record.as_written.mkdir(exist_ok=True)

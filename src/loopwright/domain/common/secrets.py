@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
+from loopwright.domain.common.fingerprints import resolved
+
 SHORTEST = 4
 """Masking a shorter value, such as 1, would garble everything and hide nothing."""
 
@@ -83,8 +85,12 @@ def mask_values(data: bytes, secrets: Mapping[str, str]) -> bytes:
 
 
 def mask(text: str, values: Iterable[str] = ()) -> str:
-    """Mask these values, and whatever looks like a secret. Use it for text that leaves the run."""
-    if known := sorted((value for value in values if len(value) >= SHORTEST), key=len, reverse=True):
+    """Mask these values, and whatever looks like a secret. Use it for text that leaves the run.
+
+    A value may be given as its `Fingerprint`.
+    """
+    long_enough = (value for value in resolved(values, text) if len(value) >= SHORTEST)
+    if known := sorted(long_enough, key=len, reverse=True):
         text = re.sub("|".join(map(re.escape, known)), _MASK, text)
     for pattern in (*_CERTAIN, _IN_URL, _ASSIGNED):
         text = pattern.sub(_hide, text)
