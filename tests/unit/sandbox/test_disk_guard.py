@@ -10,14 +10,36 @@ from small_disk import MB, fill, free, repeat_in_a_namespace, small_disk
 from temporalio.exceptions import ApplicationError
 
 from loopwright.adapters.git.remotes import Remote
-from loopwright.adapters.host.disk import disk_guard
+from loopwright.adapters.host.disk import DiskGuard, disk_guard
 from loopwright.adapters.store.database import Store
 from loopwright.client.home import Home
 from loopwright.domain.common.errors import DiskFull, LoopwrightError
 from loopwright.domain.workspace.disk import Reserve, Space
 from loopwright.testing import bash, by_turn
 
-ALL = "fallocate -l $(df -B1 --output=avail . | tail -1)"
+
+def take_all(file):
+    """Return a command that takes all free room in one system call, between two of the guard's looks.
+
+    The call gives everything back if it is killed, or if the store has written since `df`. So it is
+    repeated, and the guard stops nothing until the command ends or deletes ~/unseen.
+    """
+    room = "$(df -B1 --output=avail . | tail -1)"
+    return f"touch ~/unseen; until fallocate -l {room} {file} 2>/dev/null; do :; done"
+
+
+@pytest.fixture(autouse=True)
+def _looking_away(monkeypatch):
+    stop_culprit = DiskGuard._stop_culprit
+
+    def unless_unseen(guard, reserve, free, ended):
+        for mark in guard.home.glob("worktrees/*/home/unseen"):
+            if not ended:
+                return False
+            mark.unlink()
+        return stop_culprit(guard, reserve, free, ended)
+
+    monkeypatch.setattr(DiskGuard, "_stop_culprit", unless_unseen)
 
 
 @pytest.fixture
@@ -42,6 +64,7 @@ async def cramped(tmp_path, sandbox_mode, monkeypatch):
     with small_disk(tmp_path / "home é"):
         async with new_activities(tmp_path, sandbox_mode, monkeypatch) as activities:
             with disk_guard(activities.home).holding_ballast():
+                disk_guard(activities.home).look()
                 yield activities
 
 
@@ -67,7 +90,7 @@ def test_the_reserve_is_a_fifth_of_a_small_disk_and_only_a_writer_over_its_allow
 async def test_each_way_to_fill_the_disk_is_stopped_and_can_be_undone(tight, disk, nap):
     ways = {
         "./big": "cat /dev/zero > big",
-        "~/big": f"{ALL} ~/big",
+        "~/big": f"{take_all('~/big')}; rm ~/unseen",
         "./behind": "(yes > behind &)",
         "./many": "mkdir many; seq 9000 | (cd many; xargs touch 2>/dev/null)",
         "./parts": "mkdir parts; split -b 100k -a 5 /dev/zero parts/",
@@ -82,7 +105,7 @@ async def test_each_way_to_fill_the_disk_is_stopped_and_can_be_undone(tight, dis
 
 
 async def test_repeated_tries_do_not_use_the_ballast_up(tight, disk):
-    first = await tight.run(f"{ALL} 0")
+    first = await tight.run(take_all("0"))
     assert first.no_room.is_cause and "./0" in first.no_room.largest
     for number in range(1, 9):
         assert (await tight.run(f"cat /dev/zero > {number}")).lacked_room
@@ -107,6 +130,7 @@ async def test_only_the_writer_is_stopped_and_none_for_another_program(tight, di
     writer = await tight.run(f"cat /dev/zero > big; {nap}", timeout=20)
     assert writer.lacked_room and not writer.timed_out
     await tight.sh("rm big")
+    await asyncio.to_thread(disk_guard(tight.home).look)  # It would take its ballast back during `fill`.
     fill(disk, leaving=2 * MB)
     await asyncio.to_thread(disk_guard(tight.home).look)
     (tree / "go").touch()
@@ -159,7 +183,7 @@ async def test_the_store_gets_the_ballast_and_names_a_disk_that_stays_full(disk)
 
 
 async def test_the_maker_is_told_and_a_stopped_check_says_so(cramped):
-    cramped.script(maker=by_turn(bash(f"{ALL} big"), bash("rm big; echo 42 > answer.txt"), "Done."))
+    cramped.script(maker=by_turn(bash(take_all("big")), bash("rm big; echo 42 > answer.txt"), "Done."))
     run = await cramped.open(checks=["grep -q 42 answer.txt && cat /dev/zero > log"])
     await run.converse()
     told = cramped.requests("maker")[1].text
@@ -172,7 +196,8 @@ async def test_the_maker_is_told_and_a_stopped_check_says_so(cramped):
 
 async def test_a_run_that_leaves_the_disk_full_gets_a_verdict_and_does_not_wait_for_itself(cramped):
     commit(cramped.repo, {"bulk": b"x" * 3 * MB})
-    cramped.script(maker=by_turn(bash(f"head -c 2000000 /dev/urandom > some; {ALL} ~/big"), "Done."))
+    fills = f"head -c 2000000 /dev/urandom > some; {take_all('~/big')}"
+    cramped.script(maker=by_turn(bash(fills), "Done."))
     run = await cramped.open()
     await run.baseline()
     await run.converse()
@@ -209,7 +234,7 @@ async def test_a_command_that_frees_the_disk_is_told_of_the_limit_that_it_began_
 
 
 async def test_a_run_that_waits_for_room_names_the_run_that_holds_it(cramped):
-    cramped.script(maker=by_turn(bash(f"{ALL} big"), "Done."))
+    cramped.script(maker=by_turn(bash(take_all("big")), "Done."))
     holder, other = await cramped.open(id="holder"), await cramped.open(id="other")
     await holder.converse()
     assert "The run holder filled it" in (await (await Home().get(other.run.id)).status()).reason
