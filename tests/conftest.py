@@ -16,7 +16,7 @@ import pytest
 from activity_harness import new_activities
 from fleet import postgres_programs, postgres_server
 from harness import thrifty_browser
-from thrift import build_commands_once, share_compiled_statements, spare_the_disk
+from thrift import build_commands_once, load_certificates_once, share_compiled_statements, spare_the_disk
 
 from loopwright.adapters.browser.programs import find_browser
 from loopwright.adapters.sandbox.toolchain import SYSTEM_PATH
@@ -51,6 +51,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 share_compiled_statements()
 build_commands_once()
+load_certificates_once()
 spare_the_disk()
 
 hypothesis.settings.register_profile(

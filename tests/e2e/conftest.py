@@ -24,8 +24,11 @@ def _one_test(world, tmp_path):
 
 
 async def _cancel_leftovers():
+    """`Client.runs` would also look for the fate of every earlier test's result."""
     client = Client()
-    for status in await client.runs():
+    store = client._session.store
+    live = set(await store.live_runs()) & set(await store.latest_runs(20)) if await store.exists() else ()
+    for status in await client._session.statuses(list(live)):
         if not status.ended:
             await (await client.get(status.id)).cancel()
 

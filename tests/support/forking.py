@@ -14,16 +14,23 @@ from pathlib import Path
 from unittest import mock
 
 from harness import World
-from thrift import system_searched_once
+from thrift import spare_the_disk, system_searched_once
 from worker_parts import WORKER_LIBRARIES, WORKER_MODULE
 
 from loopwright.adapters.stack.slot import ProcessSlot
+from loopwright.features import feature_modules
 from loopwright.testing import StandIn
 
 _FORKS = multiprocessing.get_context("forkserver")
 # Not `loopwright.cli`, which reads the terminal's variables as it loads. Each fork imports pytest.
 _FORKS.set_forkserver_preload(
-    [*WORKER_LIBRARIES, "loopwright.client", "loopwright.testing", "typer", "rich.console", "pytest"]
+    [
+        *WORKER_LIBRARIES,
+        *(each.__name__ for each in feature_modules("loopwright.features.{}.service")),
+        *("loopwright.client.home", "loopwright.testing", "typer", "typer.testing"),
+        *("rich.console", "rich.spinner", "rich.table", "rich.traceback", "anyio._backends._asyncio"),
+        *("pytest", "unittest.mock"),
+    ]
 )
 
 
@@ -121,6 +128,8 @@ def _received(duplicate):
 
 def _main(module, arguments, folder, environ, outputs, lock, prepare):
     gc.freeze()  # a collection would touch, and so copy, every page of the libraries
+    gc.set_threshold(50_000)
+    spare_the_disk()
     for descriptor, path in enumerate((Path(os.devnull), *outputs)):
         with path.open("ab" if descriptor else "rb") as stream:
             os.dup2(stream.fileno(), descriptor)

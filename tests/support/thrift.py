@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
+import httpcore2
 import typer.testing
 from sqlalchemy import Engine, event
 
@@ -110,6 +111,11 @@ class _CompiledStatements(dict):
 def build_commands_once():
     """Typer's test runner would build every command anew for each call."""
     typer.testing._get_command = functools.cache(typer.testing._get_command)
+
+
+def load_certificates_once():
+    """Each HTTP client would parse the system's bundle, which no test's server is in."""
+    httpcore2.default_ssl_context = functools.cache(httpcore2.default_ssl_context)
 
 
 def spare_the_disk():
