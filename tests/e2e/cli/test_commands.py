@@ -9,6 +9,7 @@ import threading
 
 import pytest
 from harness import CHECK, FIX, git, run_cold, until
+from in_process import run_here
 
 from loopwright import Client
 from loopwright.testing import bash, by_turn
@@ -23,23 +24,27 @@ def test_a_goal_and_the_commands_that_look_at_it(world):
     assert "iteration 1: make" in done.stderr
     for words in ("verified: shown", "[red]42", "loopwright/shown", "Cost", "merge"):
         assert words in done.stdout
+    link = f"{world.stack.find().ui}/namespaces/default/workflows/shown"
+    assert done.stderr.count(f"Temporal UI: {link}\n") == 1
+    assert f"Temporal {link}\n" in run_here(world.repo, "status", "shown").stdout
     status = world.json("status", "shown")
     assert {"id", "status", "reason", "iterations", "branch", "commit", "answer", "cost_usd"} <= set(status)
     assert json.loads(run_cold(["wait", "shown", "--json"], world.repo, os.environ).stdout) == status
-    assert world.cli("list").stdout.startswith("shown\tverified")
+    assert run_here(world.repo, "list").stdout.startswith("shown\tverified")
     subprocess.run(
         ["git", "apply"], cwd=world.repo, input=world.cli("diff", "shown").stdout.encode(), check=True
     )
     assert (world.repo / "answer.txt").read_text() == "42\n"
     logs = world.cli("logs", "shown", "--follow").stdout
     assert "$ bash: echo 42" in logs and "[bold]now" in logs and "\x1b" not in logs
-    assert "in use" in world.cli("goal", "Again", "--id", "shown").stderr
+    assert "in use" in run_here(world.repo, "goal", "Again", "--id", "shown").stderr
 
 
-def test_a_failed_run_exits_1(world):
+def test_a_failed_run_exits_1_and_no_learn_leaves_memory_alone(world):
     world.script(maker="Done.")
-    done = world.cli("goal", "Make it 42", "--check", CHECK, "--max-iterations", "1", "--json")
+    done = world.cli("goal", "Make it 42", "--check", CHECK, "--max-iterations", "1", "--no-learn", "--json")
     assert (done.returncode, json.loads(done.stdout)["status"]) == (1, "max_iterations")
+    assert git(world.repo, "status", "-s") == "" and world.requests("distiller") == []
 
 
 @pytest.mark.parametrize(
@@ -56,18 +61,18 @@ def test_a_failed_run_exits_1(world):
     ],
 )
 def test_bad_input_is_refused_before_any_spend(world, arguments, named):
-    done = world.cli(*arguments)
+    done = run_here(world.repo, *arguments)
     assert done.returncode == 2 and named in done.stderr
     assert world.model.requests == []
 
 
 def test_no_commits_no_key_and_bad_settings_are_refused(world, tmp_path):
     git(tmp_path, "init", "-q", "empty")
-    assert "commit" in world.cli("goal", "x", "--repo", tmp_path / "empty").stderr
+    assert "commit" in run_here(world.repo, "goal", "x", "--repo", tmp_path / "empty").stderr
     keyless = {"ANTHROPIC_API_KEY": "", "LOOPWRIGHT_HOME": str(tmp_path / "new")}
     assert "ANTHROPIC_API_KEY" in world.cli("goal", "x", env=keyless).stderr
     (world.repo / "loopwright.toml").write_text("max_iteration = 3")
-    assert "max_iterations" in world.cli("goal", "x").stderr
+    assert "max_iterations" in run_here(world.repo, "goal", "x").stderr
     assert world.model.requests == []
 
 

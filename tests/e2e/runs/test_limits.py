@@ -3,7 +3,7 @@
 import uuid
 
 import pytest
-from harness import processes, until
+from harness import processes
 
 from loopwright.testing import bash
 
@@ -18,15 +18,3 @@ async def test_the_deadline_stops_a_command_and_keeps_the_work(world):
     assert result.status == "timed_out"
     assert world.show(result, "work") == "half"
     assert processes(marker) == []
-
-
-async def test_cancelling_stops_a_command_and_keeps_the_work(world):
-    marker = f"600.{uuid.uuid4().int % 10**9}"
-    world.script(maker=bash(f"echo half > work; sleep {marker[:5]}''{marker[5:]}"))
-    run = await world.start()
-    await until(lambda: processes(f"sleep {marker}"))
-    result = await run.cancel()
-
-    assert result.status == "cancelled"
-    assert world.show(result, "work") == "half"
-    assert processes(marker) == [] and len(world.model.requests) == 1

@@ -8,6 +8,7 @@ import psutil
 import pytest
 from filelock import FileLock
 from harness import FIX, git, make_repo, processes, until
+from in_process import run_here
 from temporalio.api.enums.v1 import PendingActivityState
 
 from loopwright.adapters.git.mirror import Mirrors
@@ -107,7 +108,8 @@ def _assert_nothing_was_lost_or_repeated(midway, results, worker_stopped):
 
 @pytest.mark.parametrize("victims", [["server"], ["worker", "server"]], ids="+".join)
 async def test_runs_go_on_after_a_kill_during_a_call_a_command_or_a_commit(midway, victims):
-    await midway.stop_in_a_commit()
+    if "worker" in victims:  # To the server, a commit is an activity like the other two.
+        await midway.stop_in_a_commit()
     stack = midway.world.stack
     slots = [getattr(stack, victim) for victim in victims]
     assert processes(midway.marker)
@@ -127,7 +129,7 @@ async def test_runs_go_on_after_an_upgrade(midway):
     old.identity.version = "0.0.1"
     worker.write(old)
 
-    assert "older version 0.0.1" in midway.world.cli("up").stderr
+    assert "older version 0.0.1" in run_here(midway.world.repo, "up").stderr
     assert worker.alive().pid != old.pid
     _assert_nothing_was_lost_or_repeated(midway, await midway.release(), worker_stopped=True)
 

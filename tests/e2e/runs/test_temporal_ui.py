@@ -6,6 +6,7 @@ import subprocess
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, build_opener
 
+import pytest
 from harness import CHECK, FIX, reaches, until
 from temporalio.api.sdk.v1 import WorkflowMetadata
 
@@ -14,6 +15,8 @@ from loopwright.client.home import Home
 from loopwright.domain.runs.context import ROUTINE
 from loopwright.features.routines.schema.definitions import Trigger
 from loopwright.testing import bash, steps
+
+pytestmark = pytest.mark.usefixtures("lean")
 
 MARKUP = "![a](/a.png) <i>b</i> [c](/c) http://127.0.0.1/d $e$ *f* {runId}"
 
@@ -97,19 +100,14 @@ async def test_a_piece_and_its_agent_say_what_they_are_doing(world):
 
 async def test_a_routines_run_is_found_by_its_name(world):
     routines = Home().routines()
-    await routines.add("labelled", {"run": {"goal": "42", "checks": [CHECK]}}, repo=world.repo)
+    await routines.add(
+        "labelled", {"run": {"goal": "42", "checks": ["true"], "learn": False}}, repo=world.repo
+    )
     run_id = await routines.fire("labelled", Trigger(source="api"))
     await routines.outcome("labelled", run_id)
     assert (await attributes(world, run_id))["Routine"] == "labelled"
     assert f"Its run is `{run_id}`" in await details(world, f"routine/{run_id}")
     await routines.remove("labelled")
-
-
-def test_the_cli_prints_the_link(world):
-    link = f"{world.stack.find().ui}/namespaces/default/workflows/linked"
-    done = world.cli("goal", "Make the answer 42", "--check", CHECK, "--id", "linked")
-    assert done.stderr.count(f"Temporal UI: {link}\n") == 1
-    assert f"Temporal {link}\n" in world.cli("status", "linked").stdout
 
 
 async def test_a_server_without_the_attributes_runs_all_the_same(own_world, temporal_cli):

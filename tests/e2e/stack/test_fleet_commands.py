@@ -2,6 +2,7 @@
 
 import pytest
 from harness import CHECK, commit, git
+from in_process import run_here
 from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
 
 from loopwright import Client
@@ -23,11 +24,11 @@ async def test_commands_work_with_a_url_or_say_why_not(world, fleet):
     )
     assert "theirs" in (await (await client.run("own", repo=fleet.url)).result()).answer
     for words in (["routine", "apply"], ["skill", "new", "x"], ["run", "--list"], ["init"]):
-        assert "needs a checkout" in world.cli(*words, "--repo", fleet.url).stderr
-    assert "needs a checkout" in world.cli("eval", "add", done.id).stderr
-    assert "names a cluster" in world.cli("service", "install").stderr
-    assert "stop each worker" in world.cli("up", "--restart").stderr
-    assert "no stack to stop" in world.cli("down").stderr
+        assert "needs a checkout" in run_here(world.repo, *words, "--repo", fleet.url).stderr
+    assert "needs a checkout" in run_here(world.repo, "eval", "add", done.id).stderr
+    assert "names a cluster" in run_here(world.repo, "service", "install").stderr
+    assert "stop each worker" in run_here(world.repo, "up", "--restart").stderr
+    assert "no stack to stop" in run_here(world.repo, "down").stderr
     assert world.cli("report", "--since", "1d", "--output", fleet.folder / "trend.html").returncode == 0
     assert done.id in (await Home().gc(older_than=0.01)).transcripts
 

@@ -8,7 +8,7 @@ from unittest import mock
 
 from forking import loopwright
 from harness import CHECKOUT, until
-from in_process import run_here
+from in_process import json_here, run_here
 from stored import query
 
 from loopwright.adapters.stack.launcher import Stack
@@ -24,8 +24,10 @@ def faults(result):
     }
 
 
-def test_up_reports_the_stack_and_down_stops_it(settings):
-    assert json.loads(loopwright("up", "--json").stdout) == Stack(settings).find().model_dump()
+def test_up_reports_the_stack_doctor_finds_it_outdated_and_down_stops_it(settings):
+    assert json_here(".", "up") == Stack(settings).find().model_dump()
+    with mock.patch.object(Store, "is_outdated", return_value=True):
+        assert "loopwright up --restart" in faults(run_here(".", "doctor", "--json"))["stack"]
     assert "Stopped" in loopwright("down").stdout
     assert Stack(settings).find() is None
     assert "Nothing is running" in loopwright("down").stdout
@@ -114,10 +116,3 @@ def test_infra_run_refuses_an_old_python(script):
     result = subprocess.run([INFRA_RUN, "--help"], env=environ, capture_output=True, text=True)
     assert result.returncode == 2
     assert "Python 3.11 or later" in result.stderr
-
-
-def test_doctor_reports_a_worker_on_a_store_of_an_older_version(settings):
-    Stack(settings).up()
-    with mock.patch.object(Store, "is_outdated", return_value=True):
-        found = faults(run_here(".", "doctor", "--json"))
-    assert "loopwright up --restart" in found["stack"]

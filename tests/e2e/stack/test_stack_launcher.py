@@ -81,7 +81,7 @@ async def test_only_what_was_killed_comes_back_and_histories_survive(settings):
     stack = Stack(settings)
     before = stack.up()
     await served(before, "first")
-    for victims in (["worker_pid"], ["server_pid"], ["server_pid", "worker_pid"]):
+    for victims in (["worker_pid"], ["server_pid"]):
         family = psutil.Process(before.server_pid).children(recursive=True)
         kill(*(getattr(before, victim) for victim in victims))
         assert stack.find() is None

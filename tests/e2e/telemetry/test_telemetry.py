@@ -12,6 +12,7 @@ import pytest
 from collector import Collector
 from forking import forked_workers, forked_world
 from harness import CHECK, FIX, FIXER, make_repo, until
+from in_process import run_here
 from opentelemetry.sdk.trace import TracerProvider
 from webhooks import gateway
 
@@ -226,7 +227,7 @@ async def test_content_is_sent_when_asked_for_and_a_silent_collector_holds_nothi
     asked = {CONTENT_VARIABLE: "true", "OTEL_EXPORTER_OTLP_TIMEOUT": "600"}
     assert "other OTEL_* variables" in traced.cli("up", env=asked).stderr
     try:
-        traced.cli("up", "--restart", env=asked)
+        run_here(traced.repo, "up", "--restart", env=asked)
         traced.script(maker=by_turn(bash(f"echo 42 > answer.txt; echo okapi ghp_{'a1' * 18}"), "Done."))
         status = await traced.run("Okapi wants 42")
         spans = await until(lambda: collector.trace_of(status.id))

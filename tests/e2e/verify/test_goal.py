@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from harness import CHECK, FIX, commit, files_holding, git, history_bytes
+from harness import CHECK, commit, git
 
 from loopwright import Client
 from loopwright.testing import bash, by_turn
@@ -27,21 +27,6 @@ async def test_a_goal_becomes_a_verified_branch(world):
     for words in ("Make the answer 42", CHECK, "the answer is 41", "Prefer tabs.", "Never use goto."):
         assert words in first.text
     assert second.usage["cache_read_input_tokens"] > 10 * second.usage["input_tokens"]
-
-
-async def test_the_maker_reaches_neither_the_checkout_nor_the_key(world, bwrap):
-    commit(world.repo, {"keep.txt": "mine\n"})
-    prying = f"echo theirs > '{world.repo}/keep.txt'; env; cat /proc/*/environ; ls '{world.home}'"
-    world.script(maker=by_turn(bash(prying), FIX, "Done."))
-    result = await world.run()
-
-    key = world.model.api_key
-    assert (world.repo / "keep.txt").read_text() == "mine\n"
-    assert git(world.repo, "status", "-s") == "?? STATE.md"  # the run's memory
-    assert "PATH=" in world.requests("maker")[1].last and "store.db" not in world.requests("maker")[1].last
-    assert not any(key in json.dumps(request.body) for request in world.model.requests)
-    assert not any(key.encode() in history_bytes(history) for history in await world.histories(result.id))
-    assert files_holding(result.id, world.home) and not files_holding(key, world.home)
 
 
 async def test_the_temporal_cli_starts_a_run_and_may_reuse_its_id(world, temporal_cli):

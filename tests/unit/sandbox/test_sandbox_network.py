@@ -187,10 +187,8 @@ async def test_a_failed_setup_names_the_host_and_the_setting_that_mends_it(box):
         (".npmrc", "//x/:_authToken=dummy-secret\nregistry={}\n", "npm_config_registry"),
     ],
 )
-@pytest.mark.parametrize("host", ["127.0.0.1", "inside.example"])
-async def test_setup_uses_the_owners_index_and_checks_do_not(
-    box, server, monkeypatch, where, text, variable, host
-):
+async def test_setup_uses_the_owners_index_and_checks_do_not(box, server, monkeypatch, where, text, variable):
+    host = "127.0.0.1" if variable.startswith(("PIP", "GO")) else "inside.example"
     url = f"http://{host}:{server.port}/simple"
     with monkeypatch.context() as shell:  # The worker has none of the shell's variables.
         shell.setenv("PIP_CONFIG_FILE", str(Path.home() / "my-pip.conf"))

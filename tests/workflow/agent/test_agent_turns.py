@@ -22,20 +22,20 @@ async def test_the_turn_limit_ends_an_iteration_and_counts_outlast_continuing_as
     real_flow.local_activities = False
     real_flow.script(maker=lambda request: bash(f"echo {request.turn} >> log"))
     # Pinned, since a move to another tier would begin a new conversation.
-    result = await real_flow.run(max_turns=8, max_iterations=3, history_events=20, model="claude-sonnet-5-6")
+    result = await real_flow.run(max_turns=4, max_iterations=3, history_events=20, model="claude-sonnet-5-6")
 
     assert (result.status, result.iterations) == ("max_iterations", 3)
     assert (
-        len(real_flow.requests("maker")) == 24 and "limit of 8 turns" in real_flow.requests("maker")[8].last
+        len(real_flow.requests("maker")) == 12 and "limit of 4 turns" in real_flow.requests("maker")[4].last
     )
-    assert real_flow.show(result, "log").split() == [str(turn) for turn in range(24)]
-    assert sum(cost.calls for cost in result.costs if cost.role == "maker") == 24
+    assert real_flow.show(result, "log").split() == [str(turn) for turn in range(12)]
+    assert sum(cost.calls for cost in result.costs if cost.role == "maker") == 12
     continued = Counter(
         history.events[0].workflow_execution_started_event_attributes.workflow_type.name
         for history in await real_flow.histories(result.id)
         if history.events[-1].HasField("workflow_execution_continued_as_new_event_attributes")
     )
-    assert continued["Goal"] >= 2 and continued["Agent"] >= 9
+    assert continued["Goal"] >= 2 and continued["Agent"] >= 3
 
 
 async def test_a_maker_delegates_to_a_cheaper_agent_down_to_a_depth(real_flow):

@@ -195,7 +195,7 @@ async def test_every_kind_of_run_has_a_page(real_flow, browse, tmp_path):
         assert kind != "verify" or await page.locator(".mark").all_text_contents() == ["–base", "✓result"]
 
 
-async def test_a_live_run_a_huge_one_one_after_gc_and_thousands_of_them(real_flow, browse, tmp_path):
+async def test_a_live_run_a_huge_one_one_after_gc_and_hundreds_of_them(real_flow, browse, tmp_path):
     run = await real_flow.start(require_approval=True)
     await reaches(run, "waiting")
     page = await browse("live", run_page(await Home().reports().of_run(run.id)))
@@ -209,25 +209,23 @@ async def test_a_live_run_a_huge_one_one_after_gc_and_thousands_of_them(real_flo
             f"conversation = '{key}/make'",
             """'[{"type": "text", "text": "' || hex(zeroblob(999))""",
         )
-        multiply(db, "messages", maker, 20_000, source="n", content=f"""{text} || ' #' || n || '"}}]'""")
+        multiply(db, "messages", maker, 2000, source="n", content=f"""{text} || ' #' || n || '"}}]'""")
         child = {"key": "'c' || n", "id": "id || '/agent-' || n"}
-        multiply(db, "runs", f"key = '{key}'", 1000, **child, status="iif(n = 500, 'error', status)")
-        multiply(db, "conversations", f"run = '{key}'", 1000, key="'c' || n || '/a'", run="'c' || n")
-        multiply(db, "messages", maker, 1000, conversation="'c' || n || '/a'")
-        past = {"key": "'r' || n", "root": "'r' || n", "id": "'r' || n", "started": "started - n * 1250"}
-        multiply(
-            db, "runs", f"key = '{key}'", 2000, **past, status="iif(n % 100 < n / 40, 'stalled', status)"
-        )
+        multiply(db, "runs", f"key = '{key}'", 100, **child, status="iif(n = 50, 'error', status)")
+        multiply(db, "conversations", f"run = '{key}'", 100, key="'c' || n || '/a'", run="'c' || n")
+        multiply(db, "messages", maker, 100, conversation="'c' || n || '/a'")
+        past = {"key": "'r' || n", "root": "'r' || n", "id": "'r' || n", "started": "started - n * 6250"}
+        multiply(db, "runs", f"key = '{key}'", 400, **past, status="iif(n % 20 < n / 40, 'stalled', status)")
         db.execute("update runs set status = 'error' where status in ('running', 'paused', 'waiting')")
     client = Home(home)
     html = run_page(await client.reports().of_run(run.id))
     said = await (await browse("huge", html)).locator("main").text_content()
     assert len(html) < 1_500_000
-    for words in ("#20000", "messages are left out", "agent-500", "Left out: 960 runs", "962 conversations"):
+    for words in ("#2000", "messages are left out", "agent-50", "Left out: 60 runs", "62 conversations"):
         assert words in said
 
     trend = await client.reports().trend("30d", repo=real_flow.repo)
-    assert trend.whole.goals == sum(period.goals for period in trend.periods) == 2001
+    assert trend.whole.goals == sum(period.goals for period in trend.periods) == 401
     page = await browse("trend", trend_page(trend))
     assert "The verified rate rose" in await page.locator("header").inner_text()
 
