@@ -135,7 +135,8 @@ class ProjectMemory:
         if not await store.exists():
             return stats_of(memory, Usage(), {}, [], pending=0)
         await refresh_fates(store, self._home)
-        given, used = [await store.memory_counts(repo, kinds) for kinds in (["given"], ["used", "named"])]
+        given = await store.memory_counts(repo, ["given"])
+        used = await store.memory_counts(repo, ["used", "named"])
         credits, spent = await read_credits(store, repo), await store.read(spending, repo)
         return stats_of(memory, Usage(given=given, used=used), credits, spent, len(await self.pending()))
 

@@ -12,7 +12,7 @@ _LEARNED_CAP = 2_000
 _CUT = " […]"
 _SKILL_CUT = "\n\n[Cut short. Use read_skill to read it all.]\n\n"
 _ADVICE_TO_MERGE = re.compile(r" Next: merge \S+$")  # Release 0.1.0 wrote this, and it goes stale.
-_PROVENANCE = {"cites": [], "date": None, "confirmed": None, "run": None}
+_PROVENANCE: dict[str, object] = {"cites": [], "date": None, "confirmed": None, "run": None}
 
 
 def title(entry: MemoryEntry) -> str:
