@@ -7,19 +7,24 @@ from pathlib import Path
 from loopwright.account import user_home
 from loopwright.adapters.git.checkout import find_root
 from loopwright.adapters.git.remotes import Remote
+from loopwright.adapters.host.fates import refresh_fates
+from loopwright.adapters.store.memory_outcomes import spending
 from loopwright.client.session import Session
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import holds_secret
 from loopwright.domain.common.text import is_url, printable, refuse_url
 from loopwright.domain.runs.spec import memory_location_for
 from loopwright.features.memory.io.corrections import Corrections
+from loopwright.features.memory.io.credit import read_credits
 from loopwright.features.memory.io.folders import Disk, locked, make_home
 from loopwright.features.memory.io.reading import FileFault, MemoryReader, errors_about
 from loopwright.features.memory.io.repository import MemoryRepository
 from loopwright.features.memory.io.writer import today
 from loopwright.features.memory.logic import history
 from loopwright.features.memory.logic.lint import Problem, lint_memory
+from loopwright.features.memory.logic.rechecks import with_standings
 from loopwright.features.memory.logic.skills import new_skill, read_skill, skill_slug
+from loopwright.features.memory.logic.stats import MemoryStats, Usage, stats_of
 from loopwright.features.memory.schema import entries as schema
 from loopwright.features.memory.schema.entries import SKILLS, STATE, USER_PREFIX, MemoryChange, Skill
 from loopwright.settings import load_settings
@@ -30,13 +35,18 @@ class ProjectMemory:
         url = str(repo) if is_url(str(repo)) else ""
         root = Remote.at(session.settings.home, url).refresh() if url else find_root(Path(repo).absolute())
         self._home, self._store = session.settings.home, session.store
+        self._progress = session.progress
         self._repository = MemoryRepository(session.store)
         self.place = memory_location_for(str(root), load_settings(root, home=self._home), str(user_home()))
         if url:
             self.place.url, self.place.on, self.place.user_home = url, "branch", ""
 
     async def read(self) -> schema.Memory:
-        return await self._repository.read(self.place)
+        """Return memory as its files have it, with what the store knows of its facts' evidence."""
+        memory = await self._repository.read(self.place)
+        if not await self._store.exists():
+            return memory
+        return with_standings(memory, await self._store.evidence_standings(self.place.origin))
 
     async def lint(self) -> list[Problem]:
         """Lint only the project's memory, so that the result is the same on every machine."""
@@ -83,7 +93,7 @@ class ProjectMemory:
     async def add(
         self, text: str, *, section: str | None = None, evidence: str | None = None, shows: str = ""
     ) -> MemoryChange:
-        """Add a person's entry, by default a fact if it has evidence and else a rule. Nothing is run."""
+        """Add a person's entry, by default a rule, or a fact if it has evidence, which must hold."""
         evidence = printable(evidence or "").strip()
         kind = history.section_to_add_to(section) if section else "facts" if evidence else "rules"
         if not text.strip():
@@ -101,6 +111,11 @@ class ProjectMemory:
         make_home(self._home)
         if not await self._store.exists():
             await self._store.migrate()
+        if entry.proof:
+            # This import is late because it loads the sandbox, which no other command here needs.
+            from loopwright.features.memory.io.own_evidence import require_evidence
+
+            await require_evidence(self._store, self._home, self.place, entry.proof, self._progress)
         return await self._repository.add(self.place, entry)
 
     async def approve(self, ids: Sequence[str] | None = None) -> list[MemoryChange]:
@@ -115,9 +130,15 @@ class ProjectMemory:
         """Drop these changes, or all that are pending. They are not asked about again."""
         return [await self._repository.reject(change) for change in await self._pending(ids)]
 
-    async def stats(self) -> history.MemoryStats:
-        given, used = await self._counts("given"), await self._counts("used")
-        return history.stats_of(await self.read(), given, used, len(await self.pending()))
+    async def stats(self) -> MemoryStats:
+        memory, store, repo = await self.read(), self._store, self.place.origin
+        if not await store.exists():
+            return stats_of(memory, Usage(), {}, [], pending=0)
+        await refresh_fates(store, self._home)
+        given = await store.memory_counts(repo, ["given"])
+        used = await store.memory_counts(repo, ["used", "named"])
+        credits, spent = await read_credits(store, repo), await store.read(spending, repo)
+        return stats_of(memory, Usage(given=given, used=used), credits, spent, len(await self.pending()))
 
     async def skill(self, name: str) -> Skill:
         return await asyncio.to_thread(MemoryReader(self.place).skill, name)
@@ -162,11 +183,6 @@ class ProjectMemory:
         if not await self._store.exists():
             return []
         return await self._store.memory_changes(self.place.origin, state, limit)
-
-    async def _counts(self, kind: str) -> dict[str, int]:
-        if not await self._store.exists():
-            return {}
-        return await self._store.memory_counts(self.place.origin, kind)
 
 
 async def note_discard(session: Session, key: str, run_id: str, reason: str) -> None:
