@@ -62,13 +62,6 @@ def test_a_full_file_gives_up_what_has_done_worst_and_then_the_stalest():
     assert sum(len(entry.raw) for entry in memory.entries if entry.id not in gone) < STATE_SOFT_LIMIT
 
 
-def test_a_guess_never_replaces_a_fact():
-    memory = memory_of(MemoryEntry(id="m-000001", section="facts", text="Known.", date=OLD))
-    guess = Proposal(op="amend", target="m-000001", kind="fact", text="Perhaps not.")
-    edit = decide(ExaminedProposal(guess, None, None, confirmed=True), memory, Origin("run", None, NEW))
-    assert (edit.op, edit.entry.section, edit.entry.hypothesis) == ("add", "failures", True)
-
-
 def test_a_fact_goes_only_with_evidence_or_approval_and_needs_something_to_show():
     proof = Proof(command="ls", shows="x")
     memory = memory_of(MemoryEntry(id="m-000001", section="facts", text="Known.", proof=proof, date=OLD))
@@ -77,14 +70,15 @@ def test_a_fact_goes_only_with_evidence_or_approval_and_needs_something_to_show(
         examined = ExaminedProposal(
             Proposal(text="Doubt.", **fields), ProofRun(held=True, output=""), None, True
         )
-        return decide(examined, memory, Origin("run", None, NEW))
+        return next(iter(decide(examined, memory, Origin("run", None, NEW))), None)
 
     assert edit(op="amend", target="m-000001", kind="failure").op == "add"
     assert (
         edit(op="retire", target="m-000001").needs_approval
         and edit(op="amend", target="m-000001").needs_approval
     )
-    assert edit(kind="fact", command="ls").entry.hypothesis
+    assert edit(kind="fact", command="ls") is None
+    assert edit(op="amend", target="m-000001", kind="fact") is None
 
 
 def test_passwords_in_prose_and_flags_are_secrets_but_talk_of_memory_is_no_instruction():

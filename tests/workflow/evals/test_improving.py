@@ -54,7 +54,7 @@ async def test_a_distilled_edit_waits_for_the_gate_and_a_harmful_one_is_dropped_
     async def changes():
         return [change for change in reversed(await memory.log()) if change.file != "STATE.md"]
 
-    real_flow.script(maker=by_turn(FIX, "Done."), **learning)
+    real_flow.script(maker=by_turn(STRUGGLE, FIX, "Done."), **learning)
     await real_flow.run(learn=True)
     waiting, applied = await changes()
     assert (waiting.state, applied.state) == ("candidate", "applied") and "Not evaluated" in applied.summary
@@ -64,7 +64,7 @@ async def test_a_distilled_edit_waits_for_the_gate_and_a_harmful_one_is_dropped_
     status = await evaluate(real_flow, target="sums", job="improve", rounds=0, learn=True)
     assert [(tried.decision, tried.gain.difference) for tried in status.evaluation.edits] == [("dropped", -1)]
 
-    real_flow.script(maker=by_turn(FIX, "Done."), **learning)
+    real_flow.script(maker=by_turn(STRUGGLE, FIX, "Done."), **learning)
     await real_flow.run(learn=True)
     (dropped,) = (change for change in await changes() if change.file == SKILL)
     assert (dropped.state, dropped.gain.finding, (real_flow.repo / SKILL).read_text()) == (
