@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import make_repo
+from harness import git, make_repo
 
 from loopwright.adapters.store.database import Store
 from loopwright.cli import main
@@ -167,3 +167,13 @@ def test_skills_are_started_listed_shown_and_linted(cli, repo):
     Path(path).write_text("")
     assert "SKILL.md:1:" in cli("skill", "lint", "flaky-tests", code=1)
     assert "Warning: .claude/skills/flaky-tests/SKILL.md, line 1" in cli("skill", "list")
+
+
+def test_a_clone_adds_a_note_and_folds_it(cli, repo):
+    git(repo, "remote", "add", "origin", str(repo))
+    assert "Added in .claude/memory/notes/" in cli("memory", "add", "Sign commits.")
+    assert "memory fold" in cli("memory", "show") and (repo / "STATE.md").read_text() == STATE
+    assert cli("memory", "fold", "--json") == {"files": {"STATE.md": 1}, "left": []}
+    (repo / "loopwright.toml").write_text('memory_notes = "never"')
+    assert "Added in STATE.md" in cli("memory", "add", "Be brief.")
+    assert "no notes" in cli("memory", "fold") and "Sign commits." in (repo / "STATE.md").read_text()

@@ -148,6 +148,15 @@ async def test_a_change_that_a_note_would_lose_is_refused(clone):
     assert change.state == "pending" and "by hand" in change.summary and not ann.changed
 
 
+async def test_a_url_gets_notes_only_where_its_team_has_some(clone):
+    ann = clone("ann")
+    await ann.learn(add("From a clone."))
+    ann.commit()
+    ann.place.url, ann.place.on = "file:///origin", "branch"
+    noted, direct = await ann.learn(add("From a host."), hang("a host"))
+    assert noted.written_to and not direct.written_to
+
+
 async def test_where_git_ignores_the_claude_folder_state_is_still_shared(clone):
     ann = clone("ann")
     commit(ann.path, {".gitignore": ".claude/\n"})
@@ -155,6 +164,11 @@ async def test_where_git_ignores_the_claude_folder_state_is_still_shared(clone):
     assert ann.changed == [f"?? {shared.written_to}"] and not private.written_to
     ann.commit()
     assert clone("bob", "ann").texts == ["Use tabs.", "Shared."]
+
+    ann.put(f"{NOTES}/team.md", f"---\nfile: {CI}\n---\n## Anti-patterns\n- Waiting.\n")
+    assert fold(ann.place).left == [
+        f"git ignores {CI}, so other clones would lose its notes. Stop ignoring it."
+    ]
 
 
 async def test_notes_on_the_memory_branch_merge_and_fold(clone):

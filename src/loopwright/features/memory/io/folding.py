@@ -30,7 +30,7 @@ def fold(place: MemoryLocation) -> Folded:
 
 
 def _fold_file(place: MemoryLocation, file: str) -> int:
-    if is_shared(place) and is_ignored(place, file):
+    if is_shared(place, has_notes=True) and is_ignored(place, file):
         raise LoopwrightError(f"git ignores {file}, so other clones would lose its notes. Stop ignoring it.")
     for _ in range(TRIES):
         reader = MemoryReader(place)

@@ -67,16 +67,16 @@ def parse_note(path: str, data: bytes) -> Note | Problem:
     return Problem(path, line, UNRESOLVED) if (line := first_conflict(text)) else read_note(path, text)
 
 
-def is_shared(place: MemoryLocation) -> bool:
-    """A repository given as a URL has one memory branch for all hosts, which take turns to write it."""
+def is_shared(place: MemoryLocation, has_notes: bool) -> bool:
+    """The hosts of a URL take turns to write one branch, so there only notes show that others write too."""
     if place.notes != "auto":
         return place.notes == "always"
-    return not place.url and bool(_git(place).attempt("remote"))
+    return has_notes if place.url else bool(_git(place).attempt("remote"))
 
 
 def folder_for_note(place: MemoryLocation, file: str, has_notes: bool) -> str | None:
     """Return None if the file itself is to be changed, as no other clone has it."""
-    if not (takes_notes(file) and is_shared(place)) or (not has_notes and is_ignored(place, file)):
+    if not (takes_notes(file) and is_shared(place, has_notes)) or (not has_notes and is_ignored(place, file)):
         return None
     usable = (folder for folder in NOTE_FOLDERS if not _passed_over(place, f"{folder}/{new_stamp(())}.md"))
     return next(usable, NOTE_FOLDERS[0] if has_notes else None)

@@ -28,7 +28,7 @@ def keep_screenshot(place: MemoryLocation, name: str, data: bytes) -> None:
         if [*versions.values()][-1:] == [data]:
             return
         stamped = {path: old for path, old in versions.items() if stamp_in(path)}
-        if is_shared(place) and (stamped or not is_ignored(place, file)):
+        if is_shared(place, bool(stamped)) and (stamped or not is_ignored(place, file)):
             stem, _, suffix = file.rpartition(".")
             file = f"{stem}.{new_stamp(map(stamp_in, stamped))}.{suffix}"
             stamped = uncommitted(place, stamped)

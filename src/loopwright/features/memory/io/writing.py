@@ -1,5 +1,6 @@
 """Write edits and archived entries, as notes or into memory's files. Every call blocks."""
 
+import contextlib
 import posixpath
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -64,7 +65,8 @@ class PendingWrite:
             if not self.reader.project.swap(self.note, None, data, message):
                 return False
         spent = {each.path: self.reader.notes.data[each.path] for each in superseded(old.notes, note)}
-        remove(self.reader.place, uncommitted(self.reader.place, spent), message)
+        with contextlib.suppress(LoopwrightError):  # The change is made, and a spent note does no harm.
+            remove(self.reader.place, uncommitted(self.reader.place, spent), message)
         return True
 
 
