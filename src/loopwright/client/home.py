@@ -14,6 +14,7 @@ from loopwright.domain.common.base import as_seconds
 from loopwright.domain.llm.transcripts import TranscriptEntry
 from loopwright.domain.runs.requests import RunInput
 from loopwright.domain.runs.status import RunStatus
+from loopwright.features.evals.mining_service import Mining
 from loopwright.features.evals.service import Evals
 from loopwright.features.following.service import FollowedPullRequests
 from loopwright.features.memory.schema.distill import DistillRequest
@@ -31,6 +32,9 @@ class Home(Client):
 
     def memory(self, repo: str | Path = ".") -> ProjectMemory:
         return ProjectMemory(self._session, repo)
+
+    def mining(self) -> Mining:
+        return Mining(self._session)
 
     def reports(self) -> Reports:
         return Reports(self._session)

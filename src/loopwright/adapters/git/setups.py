@@ -120,7 +120,13 @@ class Setups:
         key = f"setup-{digest(site.repo, setup, site.sandbox, site.toolchain, inputs)}"
         if self._say and not self._layers.has(key):
             self._say(f"Running `setup`: {one_line(setup, 200)}")
-        return await self._layers.make(site, run, key, None, setup_script(setup), "The `setup` command")
+        make = functools.partial(self._layers.make, site, run)
+        layer = await make(key, None, setup_script(setup), "The `setup` command")
+        if site.sealed and not all(map(is_installed_by_setup, layer.loans)):
+            # It built something, perhaps from a later commit, which would show a trial its answer.
+            key = f"setup-{digest(key, site.base)}"
+            layer = await make(key, None, setup_script(setup), "The `setup` command")
+        return layer
 
     async def _from_manifests(
         self,

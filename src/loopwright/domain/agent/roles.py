@@ -61,5 +61,6 @@ ROLES: dict[RoleName, Role] = {
     "improver": Role("orchestrator", "high", _LOOK, 32_000, 4000, Improvement, steered=True),
     "experimenter": Role("orchestrator", "high", _LOOK, 32_000, 4000, Ideas, steered=True, connected=True),
     "describer": Role("grader", "low", (), 4000, 1000, max_faults=2, patient=False),
+    "reporter": Role("grader", "low", (), 4000, 1000, max_faults=4, patient=False),
     "router": Role("grader", "low", (), 4000, 1000, Route, max_faults=4),
 }

@@ -23,6 +23,7 @@ RoleName = Literal[
     "improver",
     "experimenter",
     "describer",
+    "reporter",
 ]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
