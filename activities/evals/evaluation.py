@@ -5,19 +5,16 @@ import asyncio
 from loopwright.activities.runtime.defining import implements
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.store.database import Store, Tx
-from loopwright.domain.llm.transcripts import transcript
 from loopwright.domain.runs.context import Run
 from loopwright.domain.runs.status import Ending
+from loopwright.features.evals.io.past import earlier_transcripts
 from loopwright.features.evals.io.suites import MemoryCopies, load_suite
-from loopwright.features.evals.logic.copies import came_from, shown_in
 from loopwright.features.evals.logic.lessons import TranscriptHistory
 from loopwright.features.evals.logic.results import headline, shown_arm, why_ungraded
-from loopwright.features.evals.logic.suites import Suite, held_out
+from loopwright.features.evals.logic.suites import held_out
 from loopwright.features.evals.schema import workflow as schema
 from loopwright.features.evals.schema.results import CaseSummary, SuiteSummary, TrialResult
 from loopwright.features.memory.io.repository import MemoryRepository
-
-_EARLIER_RUNS = 50
 
 
 class EvaluationActivities:
@@ -40,7 +37,7 @@ class EvaluationActivities:
 
         def pin(tx: Tx) -> SuiteSummary:
             arms = [] if request.job == "improve" else request.arms
-            history = _history(tx, run.key, suite) if "history" in arms else TranscriptHistory()
+            history = earlier_transcripts(tx, run.key, suite) if "history" in arms else TranscriptHistory()
             outline = SuiteSummary(
                 **suite.model_dump(include={"name", "path"}),
                 cases=[CaseSummary(id=c.id, tags=c.tags, held_out=c.id in unseen) for c in suite.cases],
@@ -81,18 +78,6 @@ class EvaluationActivities:
     @implements(schema.REMOVE_COPIES)
     async def remove_copies(self, run: str) -> None:
         await asyncio.to_thread(self._copies.remove, run)
-
-
-def _history(tx: Tx, run: str, suite: Suite) -> TranscriptHistory:
-    """Gather the transcripts of earlier runs in the repository, except those that saw one of the cases."""
-    history = TranscriptHistory()
-    for key in reversed(tx.records.ended_before(run, _EARLIER_RUNS)):
-        entries = tx.transcripts.ends(key, 100) if not tx.results.get(key, SuiteSummary) else []
-        if entries and not shown_in(suite.cases, [transcript(entries, 10**9)]):
-            status = tx.records.status(key)
-            if not any(came_from(case, status.id) for case in suite.cases):
-                history = history.after(entries, f"{status.status}. {status.reason}")
-    return history
 
 
 def _mark_unpaid(tx: Tx, run: str) -> None:

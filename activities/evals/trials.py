@@ -13,7 +13,6 @@ from loopwright.domain.verify.verdicts import Verification
 from loopwright.features.evals.io.isolation import TrialIsolation
 from loopwright.features.evals.logic.copies import MemoryCopy
 from loopwright.features.evals.logic.grading import grade_answer, grade_work
-from loopwright.features.evals.logic.lessons import TranscriptHistory
 from loopwright.features.evals.logic.suites import EvalCase
 from loopwright.features.evals.schema import workflow as schema
 from loopwright.features.evals.schema.results import Grade, TrialResult, version_of
@@ -31,7 +30,7 @@ class TrialActivities:
         spec, suite = await self._store.spec(run), await self._isolation.suite(run)
         case = suite.cases[trial.case]
         start = await self._isolation.start_of(run, case)
-        memory = await asyncio.to_thread((await self._isolation.memory(variant.memory)).for_case, case)
+        memory = await self._isolation.memory_for(run, case, variant.memory)
         setup = await self._isolation.isolate(run, trial.name, start, start, memory)
         if isinstance(spec.request, schema.EvaluateRequest) and spec.request.job == "compound":
             setup.writes = spec.place
@@ -39,6 +38,7 @@ class TrialActivities:
             setup.agents[suite.agent] = read_agent_file(memory.files[suite.target], suite.agent)
         readable = await self._repository.read(setup.reads)
         briefing = await asyncio.to_thread(consult, readable, case.goal, suite.skill)
+        briefing.history = await self._isolation.history_for(run, case, variant.history)
         request = AgentRequest(
             goal=case.goal,
             repo=spec.site.repo,
@@ -49,8 +49,6 @@ class TrialActivities:
         )
 
         def write(tx: Tx) -> ChildTask:
-            history = variant.history
-            briefing.history = tx.blobs.load(history, TranscriptHistory).text if history else ""
             setup.briefing = tx.blobs.put(briefing)
             refs = {"request": tx.blobs.put(request), "seat": tx.blobs.put(setup)}
             return ChildTask(name=trial.name, kind="agent", phase=variant.arm, commit=start, **refs)
@@ -67,16 +65,14 @@ class TrialActivities:
         if await self._store.read(_by_answer, case, made):
             return None
         start = (await self._store.spec(made.key)).base
-        base, commit = start, made.commit or start
-        if case.hidden_files:
-            base = await self._isolation.with_files(run, start, case.hidden_files)
-            commit = await self._isolation.with_files(run, commit, case.hidden_files, parent=base)
+        base, commit = await self._isolation.to_grade(run, case, start, made.commit or start)
         setup = await self._isolation.isolate(run, name, base, commit, MemoryCopy())
         setup.inherits = made.key
         request = VerifyRequest(
             goal=case.goal if case.rubric else NO_GOAL,
             repo=(await self._store.spec(run)).site.repo,
             checks=case.checks,
+            allow_failing=case.allow_failing,
             rubric_text=case.rubric,
         )
 

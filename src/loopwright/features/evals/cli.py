@@ -13,6 +13,7 @@ from loopwright.cli.output import emit, is_interactive, note, out
 from loopwright.cli.start import Starter
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import dollars, one_line
+from loopwright.features.evals.mining_cli import mine
 from loopwright.features.memory.cli import skills
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ OtherSuite = Annotated[Path | None, Option(metavar="FILE", help="In place of its
 app = typer.Typer(
     name="eval", no_args_is_help=True, help="Measure whether memory helps, on cases of your own."
 )
+app.command()(mine)
 
 
 @app.command()

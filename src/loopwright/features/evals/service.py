@@ -6,28 +6,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from loopwright.adapters.git.checkout import resolve
 from loopwright.adapters.host.files import decode, delete
 from loopwright.client.handle import RunHandle
 from loopwright.client.session import Session, make_request
 from loopwright.domain.common.base import parse
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import refuse_url
-from loopwright.domain.runs.requests import MAX_TEXT
-from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import RunStatus
-from loopwright.domain.verify.verdicts import Verification
-from loopwright.features.evals.io.suites import find_suite
+from loopwright.features.evals.io.runs import read_work
+from loopwright.features.evals.io.suites import USUAL_SUITE, append_case, find_suite
 from loopwright.features.evals.logic import cases_from_runs as cases
 from loopwright.features.evals.logic.results import as_junit, compare
 from loopwright.features.evals.logic.suites import EvalCase, held_out, named_suite
 from loopwright.features.evals.schema.results import CaseChanges, Evaluation
 from loopwright.features.evals.schema.workflow import EvaluateRequest
-from loopwright.features.memory.io.folders import Disk, locked, make_home
+from loopwright.features.memory.io.folders import locked, make_home
 from loopwright.features.memory.io.reading import MemoryReader
 from loopwright.features.memory.schema.entries import USER_PREFIX, MemoryLocation
-
-USUAL_SUITE = "evals/suite.jsonl"
 
 
 @dataclass(frozen=True)
@@ -86,7 +81,10 @@ class Evals:
         key = await self._session.newest(run_id)
         spec = await self._session.store.spec(key)
         refuse_url(spec.site.origin)
-        case, remarks = cases.case_from(await self._work(key, spec), expected, tests)
+        work = await read_work(
+            self._session.store, self._session.mirrors, key, await self._session.status(key)
+        )
+        case, remarks = cases.case_from(work, expected, tests)
         case_id = " ".join((id or case.id).split())
         case = parse(EvalCase, **case.model_dump() | {"id": case_id, "split": split})
         path = Path(suite).absolute() if suite else Path(spec.site.repo, USUAL_SUITE)
@@ -94,7 +92,7 @@ class Evals:
             if skill:
                 path = await asyncio.to_thread(_add_for, spec.place, skill, case)
             else:
-                await asyncio.to_thread(_append, path, case)
+                await asyncio.to_thread(append_case, path, case)
         if skill and spec.place.on == "branch":
             remarks.append("Memory is kept on a branch here, so runs see a new suite once you commit it.")
         return Added(path, case, bool(held_out([case])), remarks)
@@ -126,33 +124,6 @@ class Evals:
     def daily_budget(self) -> float:
         return self._session.settings.daily_budget
 
-    async def _work(self, key: str, spec: Spec) -> cases.RunWork:
-        store, mirrors, run = self._session.store, self._session.mirrors, await self._session.status(key)
-        cases.check_replayable(run, spec)
-        await asyncio.to_thread(resolve, run.repo, spec.base)
-        inherited = await store.inherited(key)
-        ref = inherited.baseline
-        at_base = (await store.load(ref, Verification)).criteria if ref else []
-        changes = {}
-        for path in await mirrors.changed(run.repo, spec.base, run.commit) if run.commit else ():
-            before = _text(await mirrors.read(run.repo, spec.base, path))
-            changes[path] = (before or "", _text(await mirrors.read(run.repo, run.commit or "", path)))
-        return cases.RunWork(
-            status=run.model_copy(update={"base": spec.base}),
-            checks=spec.options.checks if run.kind != "agent" else [],
-            rubric=spec.request.rubric_text,
-            steering=inherited.steering,
-            failed_at_base=any(each.check and not each.check.passed for each in at_base),
-            changes=changes,
-        )
-
-
-def _text(data: bytes | None) -> str | None:
-    try:
-        return data.decode() if data is not None and len(data) <= MAX_TEXT and b"\0" not in data else None
-    except UnicodeDecodeError:
-        return None
-
 
 def _add_for(place: MemoryLocation, name: str, case: EvalCase) -> Path:
     """Add the case to a Skill's or an agent file's suite in the checkout, for the user to commit."""
@@ -164,26 +135,10 @@ def _add_for(place: MemoryLocation, name: str, case: EvalCase) -> Path:
     old = folder.read(file) or b""
     written = decode(old)
     if named_suite(written.text):
-        _append(path := Path(find_suite(place, None, name).path), case)
+        append_case(path := Path(find_suite(place, None, name).path), case)
         return path
     path = beside.with_name(f"{owner.agent}.evals.jsonl" if owner.agent else "evals.jsonl")
-    _append(path, case)
+    append_case(path, case)
     if not folder.swap(file, old, written.encode(cases.naming_suite(written.text, path.name)), ""):
         raise LoopwrightError(f"{beside} changed meanwhile. Name {path.name} in it, under `## Eval suite`.")
     return path
-
-
-def _append(path: Path, case: EvalCase) -> None:
-    disk = Disk(path.parent, confined=False)
-    try:
-        written = decode((old := disk.read(path.name)) or b"")
-    except LoopwrightError as error:
-        raise LoopwrightError(f"{path}: {error}") from None
-    start = "[]\n" if old is None and path.suffix.lower() == ".json" else written.text
-    new = written.encode(cases.appended(start, case, path.name))
-    try:
-        swapped = disk.swap(path.name, old, new, "")
-    except LoopwrightError as error:
-        raise LoopwrightError(f"{path}: {error}") from None
-    if not swapped:
-        raise LoopwrightError(f"{path} changed meanwhile. Try again.")

@@ -56,7 +56,10 @@ class TranscriptHistory(Record):
     runs: list[str] = []
 
     def after(self, entries: list[TranscriptEntry], result: str) -> "TranscriptHistory":
-        runs = [*self.runs, f"{transcript(entries, _LONGEST_RUN)}\nResult: {result}"]
+        return self.plus([f"{transcript(entries, _LONGEST_RUN)}\nResult: {result}"])
+
+    def plus(self, newer: list[str]) -> "TranscriptHistory":
+        runs = [*self.runs, *newer]
         while sum(map(len, runs)) > BRIEFING_CAP:
             del runs[0]
         return TranscriptHistory(runs=runs)
