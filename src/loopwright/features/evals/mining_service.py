@@ -1,27 +1,27 @@
-"""Build a suite from a repository's history and its merged runs."""
+"""Build a suite from a repository's merged runs and its history."""
 
+import asyncio
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
-from loopwright.client.session import Session
+from loopwright.adapters.host.machine import Host
+from loopwright.adapters.llm.credentials import has_credentials
+from loopwright.client.session import Session, make_request
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import digest, plural
+from loopwright.domain.runs.requests import AgentRequest
+from loopwright.features.evals.io.past import memory_before
+from loopwright.features.evals.io.suites import USUAL_SUITE, drop_lost_cases, load_suite
+from loopwright.features.evals.miner import Mined, Miner
+from loopwright.features.evals.mining_goals import GoalWriter
+from loopwright.features.evals.schema.workflow import EvaluateRequest
+from loopwright.features.memory.io.folders import locked, make_home
+from loopwright.features.memory.io.repository import MemoryRepository
+
+__all__ = ["USUAL_BUDGET", "USUAL_LIMIT", "Mined", "Mining"]
 
 USUAL_LIMIT, USUAL_BUDGET = 30, 2.0
-
-
-@dataclass
-class Mined:
-    suite: Path
-    """The file exists unless `cases` is 0."""
-    cases: int = 0
-    """How many the suite holds now."""
-    added: list[str] = field(default_factory=list)
-    from_runs: int = 0
-    examined: int = 0
-    passed_over: dict[str, int] = field(default_factory=dict)
-    cost_usd: float = 0
-    stopped: str = ""
-    """Why it ended before the history or the limit did."""
 
 
 class Mining:
@@ -46,8 +46,44 @@ class Mining:
         Without `use_model`, nothing is spent. Progress goes to the session. Raise `LoopwrightError` if the
         tests cannot run and the suite is empty.
         """
-        raise NotImplementedError
+        session, settings = self._session, self._session.settings
+        request = make_request(AgentRequest, goal="Mine cases", repo=str(repo), budget=budget)
+        make_home(settings.home)
+        spec = await asyncio.to_thread(Host(settings).prepare, request, session.progress)
+        running = session.stack.find()
+        if use_model and not (has_credentials(settings, os.environ) or (running and running.has_key)):
+            raise LoopwrightError(
+                "There is no API key to write goals with. Set ANTHROPIC_API_KEY, or give --no-model."
+            )
+        usual = Path(spec.site.repo, USUAL_SUITE)
+        if top_up or spec.site.url:
+            usual = settings.home / "suites" / digest(spec.site.origin, spec.site.folder) / "mined.jsonl"
+            async with locked(spec.site.repo):
+                await asyncio.to_thread(drop_lost_cases, usual, spec.site.repo)
+        writer = GoalWriter(session, spec.site.origin, budget) if use_model else None
+        miner = Miner(session, spec, Path(output or usual).absolute(), list(checks), writer)
+        try:
+            await miner.add_merged_runs(None if top_up else limit)
+            await miner.add_commits(limit - (miner.mined.cases if top_up else len(miner.mined.added)))
+        except asyncio.CancelledError:
+            session.progress(f"Stopped. {miner.mined.suite} keeps {plural(miner.mined.cases, 'case')}.")
+            raise
+        miner.mined.cost_usd = writer.spent if writer else 0
+        return miner.mined
 
     async def memory_notice(self, suite: str | Path, repo: str | Path = ".") -> str:
         """Say so if most cases are older than all of memory, so that its arm gets nothing. Else return ""."""
-        raise NotImplementedError
+        named = str(Path(suite).absolute() if Path(suite).is_file() else suite)
+        request = make_request(EvaluateRequest, suite=named, repo=str(repo))
+        spec = await asyncio.to_thread(Host(self._session.settings).prepare, request)
+        store, found = self._session.store, await asyncio.to_thread(load_suite, spec)
+        memory = await MemoryRepository(store).copy(spec.place, found.target)
+        dated = [case for case in found.cases if case.memory_before]
+        bare = sum([(await memory_before(store, spec.place, memory, c)).for_case(c).is_empty for c in dated])
+        if 2 * bare <= len(found.cases):
+            return ""
+        return (
+            f"{bare} of {plural(len(found.cases), 'case')} get no memory, since nothing was learned before "
+            "their commits. On those, the memory arm is the same as none, so any difference is noise. "
+            "Cases from later work will have memory."
+        )

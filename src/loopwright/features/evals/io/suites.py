@@ -3,13 +3,13 @@
 import os
 import re
 import tempfile
-from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
 from pathlib import Path
 
 from loopwright.adapters.browser.programs import programs_for
 from loopwright.adapters.git.checkout import resolve
-from loopwright.adapters.git.command import Git, readable
-from loopwright.adapters.host.files import delete, read_as_written, read_text
+from loopwright.adapters.git.command import Git
+from loopwright.adapters.host.files import decode, delete, read_as_written, read_text, write_text
 from loopwright.domain.common.base import parse
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.frontmatter import split_front_matter
@@ -17,18 +17,20 @@ from loopwright.domain.runs.requests import MAX_TEXT, GoalRequest
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.verify.rubrics.reading import read_rubric
 from loopwright.features.evals.logic import suites
+from loopwright.features.evals.logic.cases_from_runs import appended
 from loopwright.features.evals.logic.copies import MemoryCopy
 from loopwright.features.evals.logic.suites import EvalCase, Suite, held_out, named_suite, read_suite
 from loopwright.features.evals.schema.workflow import EvaluateRequest, check_trial_count
+from loopwright.features.memory.io.folders import Disk
 from loopwright.features.memory.io.reading import MemoryReader
 from loopwright.features.memory.schema.entries import AGENTS, USER_PREFIX, MemoryLocation
 
+USUAL_SUITE = "evals/suite.jsonl"
+
 _JUDGES = re.compile(r"verif|review|judg|grader|grading|rubric|audit|critic", re.I)
 _A_FILE = re.compile(r"\S+\.(?:md|markdown|txt)")
+_NO_CASES = re.compile(r"(?:[\s\ufeff\[\]]|(?:#|//)[^\n{]*+)*+")
 _LARGEST_COPY = 5_000_000
-
-# With fixed dates, the same files always make the same commit.
-_FIXED_DATES = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2000-01-01T00:00:00Z")
 
 
 class MemoryCopies:
@@ -84,12 +86,15 @@ def load_suite(spec: Spec) -> Suite:
     if request.job == "improve" and not held_out(suite.cases):
         raise LoopwrightError(f'{path.name} has no held-out case. Give some `"split": "held_out"`.')
     check_trial_count(len(suite.cases) * request.repeats * len(request.arms), request.sequential)
-    commits: dict[str | None, str] = {None: spec.base}
+    commits: dict[str | None, tuple[str, datetime | None]] = {None: (spec.base, None)}
     for case in suite.cases:
         try:
             if case.commit not in commits:
-                commits[case.commit] = resolve(str(root), case.commit or "")
-            case.commit = commits[case.commit]
+                commits[case.commit] = _dated(root, case.commit or "", spec.base)
+            case.commit, made = commits[case.commit]
+            case.memory_before = min(filter(None, (case.memory_before, made)), default=None)
+            if case.hidden_paths:
+                case.fix_commit = resolve(str(root), case.fix_commit or "")
             suite.hidden += _fill(case, path.parent, root)
             for criterion in read_rubric(case.rubric).criteria if case.rubric else ():
                 if criterion.scene:
@@ -97,7 +102,18 @@ def load_suite(spec: Spec) -> Suite:
         except LoopwrightError as error:
             raise LoopwrightError(f"{path.name}, line {case.line}: {error}") from None
     suite.hidden += [str(path.relative_to(root))] if path.is_relative_to(root) else []
+    if request.sequential:  # What a newer case teaches would be an older one's future.
+        suite.cases.sort(key=lambda case: case.memory_before or datetime.max.replace(tzinfo=UTC))
     return suite
+
+
+def _dated(root: Path, revision: str, head: str) -> tuple[str, datetime | None]:
+    """Return the commit and its time. A name for where the evaluation starts, such as HEAD, means today."""
+    commit = resolve(str(root), revision)
+    if commit == head and not commit.startswith(revision.lower()):
+        return commit, None
+    made = Git.as_user(root)("log", "-1", "--no-show-signature", "--format=%cI", commit, "--")
+    return commit, datetime.fromisoformat(made)
 
 
 def find_suite(place: MemoryLocation, file: str | None, target: str | None) -> Suite:
@@ -158,33 +174,37 @@ def _beside(name: str, folder: Path) -> Path:
     return path
 
 
-def rewrite(
-    mirror: Path,
-    commit: str,
-    files: Mapping[str, str],
-    hide: Callable[[str], bool] = lambda _: False,
-    parent: str | None = None,
-) -> str:
-    """Commit `commit`'s tree without the hidden paths and with these files, on `parent` if given."""
-    with tempfile.TemporaryDirectory() as folder:
-        git = Git.private(mirror).using(GIT_INDEX_FILE=Path(folder) / "index")
-        git = Git(git.folder, git.environment | _FIXED_DATES)
-        git("read-tree", "--end-of-options", commit)
-        rows = (os.fsdecode(row).split("\t", 1) for row in git.entries("ls-files", "-z", "--stage"))
-        modes = {path: facts.split()[0] for facts, path in rows}
-        lines = [f"0 {'0' * len(commit)}\t{path}\0" for path in modes if hide(path)]
-        for path, text in files.items():
-            blob = git("hash-object", "-w", "--stdin", stdin=text.encode())
-            mode = "100755" if modes.get(path) == "100755" or text.startswith("#!") else "100644"
-            lines.append(f"{mode} {blob}\t{path}\0")
-        git("update-index", "-z", "--replace", "--index-info", stdin=os.fsencode("".join(lines)))
-        parents = ("-p", parent) if parent else ()
-        return git("commit-tree", git("write-tree"), *parents, "-m", "The project as it stands")
+def cases_to_add_to(path: Path) -> list[EvalCase]:
+    """Return the cases that the file has, if any. Raise if it is no suite, or cannot be written."""
+    nearest = next(each for each in (path, *path.parents) if os.path.lexists(each))
+    if nearest.is_dir() == (nearest is path) or not os.access(nearest, os.W_OK):
+        raise LoopwrightError(f"{path} cannot be written. Name a file in a folder of yours.")
+    text = read_as_written(path, suites.MOST_BYTES) if nearest is path else ""
+    return [] if _NO_CASES.fullmatch(text) else read_suite(text, path.name)
 
 
-def graded_json(mirror: Path, commit: str) -> dict[str, str]:
-    """Return the JSON files that could be a suite."""
-    git = Git.private(mirror)
-    words = ("-iE", '"(expected|check|rubric)" *:', commit, "--", "*.jsonl", "*.json", "*.ndjson")
-    names = (git.attempt("grep", "-lz", *words) or "").split("\0")[:-1]
-    return {name.partition(":")[2]: readable(git.raw("cat-file", "blob", name)) for name in names}
+def drop_lost_cases(path: Path, repo: str) -> None:
+    """Rewrite a suite of loopwright's own without the cases whose commits git has since removed."""
+    git, cases = Git.as_user(Path(repo)), cases_to_add_to(path)
+
+    def is_there(commit: str | None) -> bool:
+        return not commit or git.attempt("cat-file", "-e", commit) is not None
+
+    if (kept := [case for case in cases if is_there(case.commit) and is_there(case.fix_commit)]) != cases:
+        write_text(path, "".join(f"{suites.as_line(case)}\n" for case in kept))
+
+
+def append_case(path: Path, case: EvalCase) -> None:
+    disk = Disk(path.parent, confined=False)
+    try:
+        written = decode((old := disk.read(path.name)) or b"")
+    except LoopwrightError as error:
+        raise LoopwrightError(f"{path}: {error}") from None
+    start = "[]\n" if old is None and path.suffix.lower() == ".json" else written.text
+    new = written.encode(appended(start, case, path.name))
+    try:
+        swapped = disk.swap(path.name, old, new, "")
+    except LoopwrightError as error:
+        raise LoopwrightError(f"{path}: {error}") from None
+    if not swapped:
+        raise LoopwrightError(f"{path} changed meanwhile. Try again.")

@@ -23,6 +23,7 @@ _NO_SUITE_YET = re.compile(r"None yet\. Name a JSON Lines file of cases here\.")
 class RunWork:
     status: RunStatus
     checks: list[str] = field(default_factory=list)
+    allow_failing: list[str] = field(default_factory=list)
     rubric: str | None = None
     steering: list[str] = field(default_factory=list)
     failed_at_base: bool = False
@@ -75,6 +76,7 @@ def case_from(work: RunWork, expected: str | None, tests: bool | None) -> tuple[
         goal=goal,
         expected=expected,
         checks=work.checks,
+        allow_failing=work.allow_failing if work.checks else [],
         rubric=rubric,
         commit=run.base,
         hidden_files=hidden,

@@ -8,7 +8,7 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.features.evals.logic.suites import EvalCase, is_suite_heading, read_suite
 from loopwright.features.evals.schema.workflow import mark_of
 from loopwright.features.memory.logic.state_file import apply_edit, read_entries
-from loopwright.features.memory.schema.entries import MemoryEdit, MemoryEntry, takes_entries
+from loopwright.features.memory.schema.entries import STATE, MemoryEdit, MemoryEntry, takes_entries
 
 FROM_RUN = "run:"
 """This begins the tag of a case that was made from a run."""
@@ -18,6 +18,12 @@ class MemoryCopy(Record):
     """The text of each file, keyed as in `MemoryEntry.file`. Its hash is the version of memory."""
 
     files: dict[str, str] = {}
+
+    @property
+    def is_empty(self) -> bool:
+        """Tell whether it holds nothing to learn from. Headings and Last session teach nothing."""
+        entries = read_entries(self.files.get(STATE, ""))
+        return self.files.keys() <= {STATE} and all(entry.section == "session" for entry in entries)
 
     def edited(self, edit: MemoryEdit) -> "MemoryCopy":
         text = apply_edit(self.files.get(edit.file, ""), edit).text
@@ -43,7 +49,7 @@ class MemoryCopy(Record):
         copy = self
         for file in filter(takes_entries, self.files):
             for entry in read_entries(self.files[file], file):
-                if entry.run and came_from(case, entry.run):
+                if any(came_from(case, run) for run in (entry.run or "", *entry.cites)):
                     copy = copy.edited(MemoryEdit(op="retire", file=file, target=entry.id))
         return copy
 
@@ -53,7 +59,9 @@ class MemoryCopy(Record):
 
 
 def came_from(case: EvalCase, run_id: str) -> bool:
-    return f"/case-{mark_of(case.id)}-" in run_id or f"{FROM_RUN}{run_id}" in case.tags
+    """Tell whether the run is a trial of the case, or the run that made it, or a child of that."""
+    makers = (tag.removeprefix(FROM_RUN) for tag in case.tags if tag.startswith(FROM_RUN))
+    return f"/case-{mark_of(case.id)}-" in run_id or any(f"{run_id}/".startswith(f"{id}/") for id in makers)
 
 
 def is_copy_of(cases: list[EvalCase], text: str) -> bool:

@@ -8,7 +8,7 @@ from posixpath import basename, normpath
 from typing import Annotated, Any, Literal
 from urllib.parse import unquote
 
-from pydantic import AfterValidator, ValidationError
+from pydantic import AfterValidator, AwareDatetime, ValidationError
 
 from loopwright.domain.common.base import Record, explain
 from loopwright.domain.common.errors import LoopwrightError
@@ -56,6 +56,7 @@ def _revision(text: str) -> str:
 
 
 _Path = Annotated[str, AfterValidator(_inside_worktree)]
+_Revision = Annotated[str, AfterValidator(_revision)]
 
 
 class EvalCase(Record):
@@ -65,13 +66,21 @@ class EvalCase(Record):
     checks: list[Annotated[str, AfterValidator(_command)]] = []
     rubric: str | None = None
     """The rubric itself, or the path of one."""
-    commit: Annotated[str, AfterValidator(_revision)] | None = None
+    commit: _Revision | None = None
+    fix_commit: _Revision | None = None
+    """The real commit that did the work."""
+    memory_before: AwareDatetime | None = None
+    """Its memory holds nothing learned after this. Loading a suite brings it back to the commit's time."""
+    allow_failing: list[str] = []
+    """These tests may fail, if they fail without the agent's work too."""
     files: dict[_Path, str] = {}
     """Contents by path, written into the worktree before the agent starts."""
     copies: list[_Path] = []
     """Files to copy into the worktree from the suite's folder."""
     hidden_files: dict[_Path, str] = {}
     """Written only after the agent has finished, for grading."""
+    hidden_paths: list[_Path] = []
+    """For grading, these are as `fix_commit` has them, or are removed if it has none."""
     tags: list[str] = []
     split: Literal["train", "held_out"] | None = None
     _line: int = 0
@@ -115,7 +124,7 @@ def read_suite(text: str, name: str) -> list[EvalCase]:
 
 def as_line(case: EvalCase) -> str:
     """Return the case as JSON, with no character that a reader could take for a line ending."""
-    line = json.dumps(case.model_dump(exclude_defaults=True), ensure_ascii=False)
+    line = json.dumps(case.model_dump(mode="json", exclude_defaults=True), ensure_ascii=False)
     return re.sub("[\x85\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", line)
 
 
@@ -216,6 +225,8 @@ def _case(value: object) -> EvalCase:
         raise LoopwrightError("The case holds NaN, Infinity or half a Unicode pair. Replace it.") from None
     if case.expected is None and not case.checks and case.rubric is None:
         raise LoopwrightError("The case has no way to be graded. Add `expected`, `checks` or `rubric`.")
+    if case.hidden_paths and not case.fix_commit:
+        raise LoopwrightError("`hidden_paths` are taken from `fix_commit`. Name it, or use `hidden_files`.")
     if case.id != one_line(case.id, 200):
         raise LoopwrightError("The `id` is not a short, plain line of text. Use one like `refunds-1`.")
     paths = {*case.files, *case.hidden_files}
@@ -259,7 +270,7 @@ def _normalised(given: dict[str, Any]) -> dict[str, Any]:
         fields["id"] = " ".join(str(fields["id"]).split())
     if not isinstance(expected := fields.get("expected", ""), str):
         fields["expected"] = json.dumps(expected, sort_keys=True, ensure_ascii=False, allow_nan=False)
-    for key in ("checks", "tags", "files", "copies"):
+    for key in ("checks", "tags", "files", "copies", "allow_failing", "hidden_paths"):
         if isinstance(fields.get(key), str):
             fields[key] = [fields[key]]
     if isinstance(fields.get("files"), list) and isinstance(copies := fields.get("copies", []), list):
