@@ -82,16 +82,15 @@ class Rehearsals:
             self._mirrors.seal(repo, name, fixed)
             return base, fixed
 
+        used: dict[str, Workspace] = {}
         try:
             base, fixed = await asyncio.to_thread(seal)
-            checks = [*self._spec.options.checks, *commands]
-            site = self._spec.site.at(base).model_copy(
-                update={"sealed": name, "folder": "", "checks": checks}
-            )
-            yield _Stage(
-                self._spec, site, self._worktrees, Git.private(self._mirrors.path(name)), fixed, self._run
-            )
+            site, git = self._spec.site.at(base), Git.private(self._mirrors.path(name))
+            site.sealed, site.folder, site.checks = name, "", [*self._spec.options.checks, *commands]
+            yield _Stage(self._spec, site, self._worktrees, git, fixed, self._run, used)
         finally:
+            for workspace in used.values():
+                await self._worktrees.remove(workspace)
             await asyncio.to_thread(self._mirrors.unseal, repo, name)
 
 
@@ -105,6 +104,7 @@ class _Stage:
     git: Git
     fixed: str
     run: str
+    used: dict[str, Workspace]
 
     async def rehearse(self, candidate: Candidate, commands: list[str]) -> Rehearsed:
         allowed, pairs, problems = self.spec.options.allow_failing, [], []
@@ -182,17 +182,14 @@ class _Stage:
             raise PassedOver("guard", concerns[0].text)
 
     async def _observe(self, command: str, commit: str, patience: float = float("inf")) -> CheckObservation:
-        """Run the command in a new worktree, so that no run meets what another left."""
+        """Run the command in the commit's worktree, cleared of what earlier runs left, as a grader does."""
         site = self.site.for_checks() if commit == self.fixed else self.site
-        workspace = Workspace(key=f"{self.run}-{secrets.token_hex(4)}", run=self.run, queue="", commit=commit)
-        timeout = min(self.spec.options.check_timeout, patience)
-        try:
-            run = await run_check(
-                WrappedCheck(command, self.spec.options.test_report),
-                lambda script: self.worktrees.run(site, workspace, script, timeout),
-                secrets_of(site),
-            )
-            rewrote = await self.worktrees.restore(site, workspace)
-        finally:
-            await self.worktrees.remove(workspace)
+        new = Workspace(key=f"{self.run}-{commit[:12]}", run=self.run, queue="", commit=commit)
+        workspace, timeout = self.used.setdefault(commit, new), min(self.spec.options.check_timeout, patience)
+        run = await run_check(
+            WrappedCheck(command, self.spec.options.test_report, afresh=True),
+            lambda script: self.worktrees.run(site, workspace, script, timeout),
+            secrets_of(site),
+        )
+        rewrote = await self.worktrees.restore(site, workspace)
         return CheckObservation(run.result().model_copy(update={"rewrote": rewrote}), run.tests)
