@@ -24,6 +24,7 @@ _DECLARES = re.compile(
     r"|\b(?:public|protected) [\w<>\[\], ]*?(\w+) *[(=;]"
 )
 _MEMBER = re.compile(r"^\s*(?:(?:async|static|get|pub) +)*(\w+)\??(?: *[:=(,]| +[\w*\[]\S*\s*(?:`|=|$)|$)")
+_REACHES = re.compile(r"""\.(\w+)|[(,{]\s*(\w+) *[=:](?![=:])|^(\w+)[=:]|["'](\w+)["'][\]:]""", re.M)
 _OPTION = re.compile(r"(?<![\w-])--[a-z][\w-]*")
 _KEYWORDS = {*keyword.kwlist, "self", "this", "func", "function", "var", "let", "const", "switch", "catch"}
 
@@ -44,7 +45,7 @@ def interface(source: list[Edit], tests: list[Edit]) -> dict[str, str]:
     bare = _STRING.sub("", used)
     called = words_of(bare) - {name for line in whole.split("\n") for name in _declared(line)}
     # A member or a parameter is told from the tests' own variables by how they use it.
-    members = re.findall(r"""\.(\w+)|[(,{\n]\s*(\w+) *[=:](?![=:])|\[["'](\w+)["']\]""", used)
+    members = _REACHES.findall(used)
     reached = {name for found in members for name in found if name}
     names: dict[str, str] = {}
     for edit in source:

@@ -1,0 +1,89 @@
+"""A case is given nothing that was learned or built after its commit."""
+
+import os
+from datetime import UTC, date, datetime, timedelta
+from pathlib import Path
+
+from harness import commit, git, write
+
+from loopwright.adapters.git.dependencies import checkout_dependencies
+from loopwright.domain.workspace.environment import CommandEnvironment
+from loopwright.features.evals.io.past import memory_before
+from loopwright.features.evals.logic.copies import MemoryCopy
+from loopwright.features.evals.logic.past import with_lessons
+from loopwright.features.evals.logic.suites import EvalCase
+from loopwright.features.memory.io.repository import MemoryRepository
+from loopwright.features.memory.schema.entries import MemoryEdit, MemoryEntry, MemoryLocation
+
+SKILL = "---\nname: {0}\ndescription: {1}\n---\n{1}\n"
+
+
+def rule(text, **fields):
+    return MemoryEdit(op="add", entry=MemoryEntry(**{"section": "rules", "text": text, "run": "r"} | fields))
+
+
+async def test_memory_is_as_it_was_at_the_moment(activities, tmp_path):
+    repo, repository = activities.repo, MemoryRepository(activities.store)
+    place = MemoryLocation(repo=str(repo), user_home=str(tmp_path), knowledge=[".claude/memory", "notes"])
+    old = {
+        "STATE.md": "## General rules\n- KEPT committed\n",
+        ".claude/skills/a/SKILL.md": SKILL.format("a", "KEPT skill"),
+        "notes/n.md": "KEPT note",
+    }
+    start = commit(repo, old)
+    write(tmp_path, {".claude/skills/mine/SKILL.md": SKILL.format("mine", "KEPT own")})
+    os.utime(tmp_path / ".claude/skills/mine/SKILL.md", (1, 1))
+    today = datetime.now(UTC).date()
+    earlier = [
+        rule("KEPT same day", date=today),
+        rule("KEPT wording", date=today),
+        rule("LATE own", run="maker/1"),
+    ]
+    _, amended, _ = await repository.apply(place, earlier, "r", "before")
+    case = EvalCase(id="c", goal="g", commit=start, memory_before=datetime.now(UTC), tags=["run:maker"])
+
+    reworded = rule("LATE wording", date=date(2001, 1, 1)).model_copy(
+        update={"op": "amend", "target": amended.after.id}
+    )
+    retired = await repository.apply(
+        place, [reworded, rule("LATE same day", date=today), rule("LATE gone")], "r", "after"
+    )
+    await repository.apply(place, [MemoryEdit(op="retire", target=retired[-1].after.id)], "r", "archive")
+    await repository.add(place, MemoryEntry(section="rules", text="LATE undated"))
+    later = {
+        ".claude/skills/a/SKILL.md": SKILL.format("a", "LATE skill"),
+        ".claude/skills/a/more.md": "LATE file",
+        ".claude/skills/b/SKILL.md": SKILL.format("b", "LATE skill"),
+        ".claude/memory/k.md": "LATE knowledge",
+        "notes/n.md": "KEPT note, LATE note",
+    }
+    commit(repo, later)
+    now = await repository.copy(place)
+    for edit in (rule("KEPT teammate", date=today - timedelta(2)), rule("LATE teammate", date=today)):
+        now = now.edited(edit)
+    now.files["STATE.md"] += "\n## Lessons learned\n- LATE person, 2001-01-01\n"
+
+    then = "\n".join((await memory_before(activities.store, place, now, case)).for_case(case).files.values())
+    assert "LATE" not in then and "LATE gone" in "".join(now.files.values())
+    for kept in ("committed", "skill", "note", "own", "same day", "wording", "teammate"):
+        assert f"KEPT {kept}" in then
+
+
+def test_what_a_sequential_evaluation_learns_is_carried_on_alone():
+    pinned = MemoryCopy().edited(rule("LATE"))
+    (text,) = with_lessons(MemoryCopy(), pinned, pinned.edited(rule("KEPT"))).files.values()
+    assert "KEPT" in text and "LATE" not in text
+
+
+async def test_a_trial_is_not_lent_what_was_built_from_later_code(activities):
+    repo, ignored = activities.repo, "*.so\n*.egg-info\n_version.py\n"
+    old = commit(repo, {"setup.py": "", "fast.c": "old", ".gitignore": ignored})
+    commit(repo, {"fast.c": "fixed"})
+    write(repo, {"fast.so": "", "a.egg-info/PKG-INFO": "", "_version.py": ""})
+
+    def lent(base):
+        site = CommandEnvironment(repo=str(repo), base=base, sealed="sealed:trial")
+        return {str(each.path) for each in checkout_dependencies(site, [Path("setup.py")], repo / ".git")}
+
+    assert lent(old) == {"_version.py"}
+    assert lent(git(repo, "rev-parse", "HEAD")) == {"_version.py", "fast.so", "a.egg-info"}
