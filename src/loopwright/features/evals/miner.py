@@ -17,7 +17,7 @@ from loopwright.domain.common.errors import DiskFull, LoopwrightError
 from loopwright.domain.common.secrets import mask
 from loopwright.domain.common.text import one_line, plural
 from loopwright.domain.runs.spec import Spec
-from loopwright.features.evals.io.mining.history import Candidate, History
+from loopwright.features.evals.io.mining.history import CHANGE, Candidate, History
 from loopwright.features.evals.io.mining.rehearsal import Rehearsals
 from loopwright.features.evals.io.runs import merged_runs, read_work
 from loopwright.features.evals.io.suites import append_case, cases_to_add_to
@@ -30,6 +30,7 @@ from loopwright.features.evals.mining_goals import GoalWriter, NoMoreGoals
 from loopwright.features.memory.io.folders import locked
 from loopwright.settings import load_settings
 
+_UNRUNNABLE = ("cannot_run", "too_slow")
 _MOST_UNRUNNABLE, _MOST_TRIES_FOR_A_CASE = 10, 50
 """Mining stops after this many commits in a row whose tests cannot run, or that are tried in vain."""
 
@@ -61,9 +62,10 @@ class Miner:
         self._rehearsals = Rehearsals(spec, session.mirrors, worktrees)
         cases = cases_to_add_to(path)
         self.mined, self._ids_at_first = Mined(path, len(cases)), {case.id for case in cases}
-        # Commits' ids, runs' tags and digests of changes, each with the reason to pass over its commit.
-        marks = (mark for case in cases for mark in (case.fix_commit, *_run_tags(case)) if mark)
-        self._taken: dict[str, Reason] = dict.fromkeys(marks, "already_a_case")
+        self._taken: dict[str, Reason] = {}
+        """Commits' ids and cases' tags, each with the reason to pass over a commit that has it."""
+        for case in cases:
+            self._take(case)
 
     async def add_merged_runs(self, limit: int | None) -> None:
         store, site = self._session.store, self._spec.site
@@ -74,9 +76,7 @@ class Miner:
             tags = [f"{FROM_RUN}{run_id}" for run_id in run.ids]
             is_case = any(tag in self._taken for tag in tags)
             if not (is_case or run.untrusted or len(self.mined.added) == limit):
-                with contextlib.suppress(
-                    LoopwrightError
-                ):  # `eval add` refuses it too, so its commit is tried.
+                with contextlib.suppress(LoopwrightError):  # If `eval add` refuses it, its commit is tried.
                     work = await read_work(store, self._session.mirrors, run.key, await store.status(run.key))
                     if any(path.startswith(posixpath.join(site.folder, "")) for path in work.changes):
                         case, _ = case_from(work, None, None)
@@ -86,7 +86,8 @@ class Miner:
                 reason: Reason = "untrusted" if run.untrusted else "already_a_case"
                 self._taken |= dict.fromkeys((*tags, *run.commits), reason)
 
-    async def add_commits(self, wanted: int) -> None:
+    async def add_commits(self, wanted: int, in_vain: dict[str, Reason]) -> None:
+        """`in_vain` has the commits that need not be tried again, and gains those that fail now."""
         if wanted <= 0:
             return
         mined, site = self.mined, self._spec.site
@@ -94,7 +95,7 @@ class Miner:
         commits = await asyncio.to_thread(history.commits)
         self._session.progress(f"Looking for {plural(wanted, 'case')} in {plural(len(commits), 'commit')}")
         failures: list[PassedOver] = []
-        has_run = False
+        self._taken, has_run = in_vain | self._taken, False
         for commit in commits:
             mined.examined += 1
             try:
@@ -107,13 +108,15 @@ class Miner:
                 wanted, failures, has_run = wanted - 1, [], True
             except PassedOver as passed:
                 self._count(passed)
-                self._session.progress(
-                    f"  Passed over: {REASONS[passed.reason]}. {one_line(passed.detail, 200)}"
-                )
+                why = f"{REASONS[passed.reason]}. {one_line(passed.detail, 200)}"
+                self._session.progress(f"  Passed over: {why}".rstrip())
                 failures.append(passed)
-                if not has_run and passed.reason in ("cannot_run", "too_slow"):
+                if passed.reason not in _UNRUNNABLE:
+                    in_vain[commit.id] = passed.reason
+                elif not has_run:
                     mined.stopped = await self._why_none_run()
-                mined.stopped, has_run = mined.stopped or _why_give_up(failures), True
+                has_run |= passed.reason != "no_goal"
+                mined.stopped = mined.stopped or _why_give_up(failures)
             except NoMoreGoals as error:
                 mined.examined, mined.stopped = mined.examined - 1, str(error)
             if mined.stopped or not wanted:
@@ -124,11 +127,9 @@ class Miner:
             candidate = await asyncio.to_thread(history.candidate, commit)
         except ValueError:  # A suite cannot name one of its paths.
             raise PassedOver("cannot_run") from None
-        marks = (commit.id, *_run_tags(candidate.case), candidate.change)
-        reason = next((self._taken[mark] for mark in marks if mark in self._taken), None)
-        if reason:
-            self._taken.setdefault(candidate.change, "duplicate")
-            raise PassedOver(reason)
+        for mark in (commit.id, *candidate.case.tags):
+            if mark in self._taken:
+                raise PassedOver(self._taken[mark])
         return candidate
 
     async def _try(self, commit: Commit, candidate: Candidate) -> None:
@@ -149,8 +150,6 @@ class Miner:
         case.goal = with_interface(words, interface(source, tests))
         case.checks, case.allow_failing = rehearsed.checks, rehearsed.allow_failing
         await self._add(case, case.id)
-        self._taken[candidate.change] = "duplicate"
-        self._taken |= dict.fromkeys(_run_tags(case), "already_a_case")
 
     async def _commands(self, commit: str) -> list[str]:
         site = self._spec.site
@@ -165,11 +164,11 @@ class Miner:
                 problem = await self._rehearsals.why_none_run(commands)
             except LoopwrightError as error:
                 problem = str(error)
+        if not problem:
+            return ""
         advice = "`loopwright doctor --compare` looks for the cause, and --check names another command."
-        problem = (
-            problem and f"No commit can be tried, since no test passes even at HEAD. {problem}\n{advice}"
-        )
-        if problem and not self.mined.cases:
+        problem = f"No commit can be tried, since no test passes even at HEAD. {problem}\n{advice}"
+        if not self.mined.cases:
             raise LoopwrightError(problem)
         return problem
 
@@ -180,20 +179,23 @@ class Miner:
                 append_case(mined.suite, case)  # Otherwise another process has just added it.
             mined.added.append(case.id)
             mined.cases += 1
+        self._take(case)
         self._session.progress(f"  Added {name}, as case {mined.cases}")
+
+    def _take(self, case: EvalCase) -> None:
+        own = (case.fix_commit, *(tag for tag in case.tags if tag.startswith(FROM_RUN)))
+        self._taken |= dict.fromkeys(filter(None, own), "already_a_case")
+        self._taken |= dict.fromkeys((tag for tag in case.tags if tag.startswith(CHANGE)), "duplicate")
 
     def _count(self, passed: PassedOver) -> None:
         self.mined.passed_over[passed.reason] = self.mined.passed_over.get(passed.reason, 0) + 1
 
 
-def _run_tags(case: EvalCase) -> list[str]:
-    return [tag for tag in case.tags if tag.startswith(FROM_RUN)]
-
-
 def _why_give_up(failures: list[PassedOver]) -> str:
     last = failures[-_MOST_UNRUNNABLE:]
-    if sum(each.reason in ("cannot_run", "too_slow") for each in last) == _MOST_UNRUNNABLE:
-        return f"The tests of {len(last)} commits in a row cannot run here, so older ones were not tried."
+    if sum(each.reason in _UNRUNNABLE for each in last) == _MOST_UNRUNNABLE:
+        stopped = f"The tests of {len(last)} commits in a row cannot run here, so older ones were not tried."
+        return f"{stopped} {last[0].detail}".rstrip()
     if len(failures) == _MOST_TRIES_FOR_A_CASE:
         return f"{len(failures)} commits in a row were tried in vain, so older ones were not."
     return ""

@@ -1,10 +1,14 @@
 """Build a suite from a repository's merged runs and its history."""
 
 import asyncio
+import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
+from loopwright.adapters.host.files import write_text
 from loopwright.adapters.host.machine import Host
 from loopwright.adapters.llm.credentials import has_credentials
 from loopwright.client.session import Session, make_request
@@ -13,6 +17,7 @@ from loopwright.domain.common.text import digest, plural
 from loopwright.domain.runs.requests import AgentRequest
 from loopwright.features.evals.io.past import memory_before
 from loopwright.features.evals.io.suites import USUAL_SUITE, drop_lost_cases, load_suite
+from loopwright.features.evals.logic.mining.commits import Reason
 from loopwright.features.evals.miner import Mined, Miner
 from loopwright.features.evals.mining_goals import GoalWriter
 from loopwright.features.evals.schema.workflow import EvaluateRequest
@@ -22,6 +27,7 @@ from loopwright.features.memory.io.repository import MemoryRepository
 __all__ = ["USUAL_BUDGET", "USUAL_LIMIT", "Mined", "Mining"]
 
 USUAL_LIMIT, USUAL_BUDGET = 30, 2.0
+_IN_VAIN = TypeAdapter(dict[str, Reason])
 
 
 class Mining:
@@ -62,12 +68,20 @@ class Mining:
                 await asyncio.to_thread(drop_lost_cases, usual, spec.site.repo)
         writer = GoalWriter(session, spec.site.origin, budget) if use_model else None
         miner = Miner(session, spec, Path(output or usual).absolute(), list(checks), writer)
+        # Someone who asks for mining may have mended their environment, so only a top-up trusts this list.
+        tried = usual.with_name("tried_in_vain.json")
+        in_vain = _IN_VAIN.validate_json(tried.read_bytes()) if top_up and tried.exists() else {}
         try:
             await miner.add_merged_runs(None if top_up else limit)
-            await miner.add_commits(limit - (miner.mined.cases if top_up else len(miner.mined.added)))
+            await miner.add_commits(
+                limit - (miner.mined.cases if top_up else len(miner.mined.added)), in_vain
+            )
         except asyncio.CancelledError:
             session.progress(f"Stopped. {miner.mined.suite} keeps {plural(miner.mined.cases, 'case')}.")
             raise
+        finally:
+            if top_up and in_vain:
+                write_text(tried, json.dumps(in_vain))
         miner.mined.cost_usd = writer.spent if writer else 0
         return miner.mined
 

@@ -19,7 +19,9 @@ from loopwright.features.evals.logic.mining.commits import ChangedFile, PassedOv
 from loopwright.features.evals.logic.mining.goals import goal_from
 from loopwright.features.evals.logic.suites import EvalCase
 
-MOST_COMMITS = 5000
+CHANGE = "change:"
+"""This begins the tag that a commit's case shares with those of its cherry-picks and rebased copies."""
+_MOST_COMMITS = 5000
 _MOST_HIDDEN_TEXT = 200_000
 """Further tests are named and not copied, so that a suite of many cases stays within its size."""
 
@@ -35,14 +37,6 @@ class Candidate:
     def new_test_lines(self) -> str:
         return "\n".join(line for edit in self.tests for line in edit.added)
 
-    @property
-    def change(self) -> str:
-        """Return a digest that a cherry-pick of it shares."""
-        edits = (*self.source, *self.tests)
-        return digest(
-            [(e.path, sorted(e.added), sorted(Edit(e.path, e.after, e.before).added)) for e in edits]
-        )
-
 
 class History:
     """The commits that lead to `head` and touch `folder`."""
@@ -54,7 +48,7 @@ class History:
     def commits(self) -> list[Commit]:
         """List the newest first, since their tests are the likeliest to run today."""
         paths = ("--full-history", "--", f":(literal){self._folder}") if self._folder else ()
-        revisions = (f"--max-count={MOST_COMMITS}", self._head, *paths)
+        revisions = (f"--max-count={_MOST_COMMITS}", self._head, *paths)
         return list(read_commits(self._git, *revisions).values())[::-1]
 
     def candidate(self, commit: Commit) -> Candidate:
@@ -84,11 +78,13 @@ class History:
             hidden_paths=[file.path for file in files.hidden if file.path not in texts],
             tags=["mined", *dict.fromkeys(f"{FROM_RUN}{each.run}" for each in parts if each.run)],
         )
-        tests = [file.path for file in files.hidden if is_test(file.path) and not file.is_deleted]
-        edits = (
-            [Edit(path, old.read(path), new.read(path)) for path in each] for each in (files.source, tests)
+        paths = [file.path for file in files.hidden if is_test(file.path) and not file.is_deleted]
+        source, tests = ([Edit(p, old.read(p), new.read(p)) for p in each] for each in (files.source, paths))
+        lines = [(e.path, e.added, Edit(e.path, e.after, e.before).added) for e in (*source, *tests)]
+        case.tags.append(
+            CHANGE + digest([(path, sorted(plus), sorted(minus)) for path, plus, minus in lines])
         )
-        return Candidate(case, *edits)
+        return Candidate(case, source, tests)
 
     def _between(self, parent: str, commit: Commit) -> list[Commit]:
         return list(read_commits(self._git, f"{parent}..{commit.id}").values()) if commit.is_merge else []

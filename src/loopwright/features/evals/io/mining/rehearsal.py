@@ -14,19 +14,17 @@ from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.sandbox.grants import secrets_of
 from loopwright.adapters.test_reports.running import run_check
 from loopwright.adapters.test_reports.wrapping import WrappedCheck
-from loopwright.domain.common.text import one_line
 from loopwright.domain.runs.spec import Spec
-from loopwright.domain.verify.checks import why_unrunnable
+from loopwright.domain.verify.checks import cannot_start
 from loopwright.domain.verify.guard.change import Change
 from loopwright.domain.verify.guard.files import protected
 from loopwright.domain.verify.guard.originals import plan_originals, reported_files
 from loopwright.domain.verify.guard.review import GuardReview
 from loopwright.domain.verify.guard.tampering import CheckComparison, CheckObservation
-from loopwright.domain.verify.output import ending
 from loopwright.domain.workspace.environment import CommandEnvironment, Workspace
 from loopwright.features.evals.io.mining.history import Candidate
 from loopwright.features.evals.io.trial_commits import starting_commit, with_hidden_files
-from loopwright.features.evals.logic.mining.checks import Pair, narrower, passing, unloaded
+from loopwright.features.evals.logic.mining.checks import Pair, idle, narrower, passing, unloaded
 from loopwright.features.evals.logic.mining.commits import PassedOver
 from loopwright.features.evals.logic.suites import EvalCase, Suite
 from loopwright.features.triage.logic.commands import without, without_fail_fast
@@ -56,16 +54,17 @@ class Rehearsals:
             return await stage.rehearse(candidate, commands)
 
     async def why_none_run(self, commands: list[str]) -> str:
-        """Say why no test passes even at the newest commit, or return "" if some do."""
+        """Say why no test passes even at the newest commit, or return "" if some may."""
         case = EvalCase(id="head", goal="", commit=self._spec.base, fix_commit=self._spec.base)
-        problems = []
         async with self._sealed(case, commands) as stage:
-            for command in commands:
-                try:
-                    await stage.run_with_the_fix(command, [])
-                except PassedOver as passed:
-                    problems.append(passed.detail)
-        return problems[0] if len(problems) == len(commands) else ""
+            runs = [await stage.run_with_the_fix(command, []) for command in commands]
+        problems = [idle(seen) for seen in runs]
+        # Where tests are not counted, a plain failure may be that of one test among many.
+        is_sure = all(
+            seen.tests or seen.check.unfinished or seen.check.timed_out or cannot_start(seen.check)
+            for seen in runs
+        )
+        return problems[0] if is_sure and all(problems) else ""
 
     @contextlib.asynccontextmanager
     async def _sealed(self, case: EvalCase, commands: list[str]) -> AsyncIterator["_Stage"]:
@@ -128,24 +127,20 @@ class _Stage:
         return Rehearsed([pair.command for pair in pairs], allowed, symptoms)
 
     async def run_with_the_fix(self, command: str, test_files: list[str]) -> CheckObservation:
-        """Raise `PassedOver` if nothing passes."""
         after = await self._observe(command, self.fixed)
         broken = unloaded(after, test_files)
         if broken and not passing(after) and (rest := without(command, broken, [])):
             retried = await self._observe(rest, self.fixed)
             after = retried if passing(retried) else after
-        check = after.check.judged_by_tests(after.tests, set())
-        if check.timed_out:
-            raise PassedOver("too_slow", f"`{one_line(command)}` timed out. Raise `check_timeout`.")
-        if not (check.passed or passing(after)):
-            failed = f"`{one_line(command)}` fails ({check.outcome}).\n{ending(check.excerpt)}"
-            raise PassedOver("cannot_run", why_unrunnable(check, "") or failed)
         return after
 
     async def _fit(self, command: str, candidate: Candidate) -> Pair:
         """Return the runs of the widest form of the command that the commit passes."""
         files, allowed = [edit.path for edit in candidate.tests], self.spec.options.allow_failing
-        whole = await self._pair(await self.run_with_the_fix(command, files))
+        after = await self.run_with_the_fix(command, files)
+        if problem := idle(after):
+            raise PassedOver("too_slow" if after.check.timed_out else "cannot_run", problem)
+        whole = await self._pair(after)
         if whole.judged([*allowed, *whole.rotten]).after.check.passed:
             return whole
         for narrow in (

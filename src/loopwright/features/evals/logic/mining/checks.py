@@ -4,9 +4,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from loopwright.domain.common.text import one_line
+from loopwright.domain.verify.checks import why_unrunnable
 from loopwright.domain.verify.guard.files import words_of
 from loopwright.domain.verify.guard.results import exempt, file_of
 from loopwright.domain.verify.guard.tampering import CheckObservation
+from loopwright.domain.verify.output import ending
 from loopwright.features.triage.logic.commands import MOST_NAMED, only, without
 
 
@@ -58,6 +61,17 @@ def passing(seen: CheckObservation) -> list[str]:
     return (
         [test for test, outcome in seen.tests.outcomes.items() if outcome == "passed"] if seen.tests else []
     )
+
+
+def idle(seen: CheckObservation) -> str:
+    """Say why neither the check nor any of its tests passes, or return "" if something does."""
+    check = seen.check.judged_by_tests(seen.tests, set())
+    if check.timed_out:
+        return f"`{one_line(check.command)}` timed out. Raise `check_timeout`."
+    if check.passed or passing(seen):
+        return ""
+    failed = f"`{one_line(check.command)}` fails ({check.outcome}).\n{ending(check.excerpt)}"
+    return why_unrunnable(check, "") or failed
 
 
 def narrower(pair: Pair, test_files: list[str], new_lines: str) -> Iterator[str]:
