@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from loopwright.adapters.host.files import write_text
+from loopwright.adapters.host.files import write_atomically
 from loopwright.adapters.host.machine import Host
 from loopwright.adapters.llm.credentials import has_credentials
 from loopwright.client.session import Session, make_request
@@ -81,7 +81,8 @@ class Mining:
             raise
         finally:
             if top_up and in_vain:
-                write_text(tried, json.dumps(in_vain))
+                tried.parent.mkdir(parents=True, exist_ok=True)
+                write_atomically(tried, json.dumps(in_vain))
         miner.mined.cost_usd = writer.spent if writer else 0
         return miner.mined
 
