@@ -117,7 +117,7 @@ class CheckResult(Record):
         none_ran = tests is not None and len(tests.ran) == len(allowed)
         meant_to_fail = bool(failing and _EXPECTS_FAILURE.search(self.command))
         looks_good = self.exit_code == 0 or only_exempt
-        if looks_good and (lacking := _missing_programs(self) + _missing_scripts(self) + _bad_flags(self)):
+        if looks_good and (lacking := _missing_programs(self) + missing_scripts(self) + _bad_flags(self)):
             fault = f"it could not run, for want of `{one_line(lacking[0])}`"
         elif only_exempt and (self.unfinished or cut_short(self.command, self.excerpt)):
             how = " with --no-fail-fast" if "error: test failed, to rerun" in self.excerpt else ""
@@ -174,7 +174,7 @@ def _missing_programs(check: CheckResult) -> list[str]:
     return tried + [name for name in said if in_a_script or mentions(command, name)]
 
 
-def _missing_scripts(check: CheckResult) -> list[str]:
+def missing_scripts(check: CheckResult) -> list[str]:
     said = [] if _EXPECTS_ABSENCE.search(check.command) else _named_in_output(check, _NO_SCRIPT)
     modules = _named_in_output(check, _NO_MODULE) if ends_idly(check.command) and not check.tests else []
     return [name for name in said if mentions(check.command, name)] + modules
