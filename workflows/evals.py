@@ -29,11 +29,11 @@ class EvaluateWorkflow(RunWorkflow):
         self._graded: dict[str, schema.TrialGrade] = {}
         self._cut_short: Ending | None = None
         self._suite = await call(schema.OPEN_SUITE, self._run, "read the suite", self._run.queue)
-        self._cases = list(range(len(self._suite.marks)))
+        self._cases = [case for case in range(len(self._suite.marks)) if case not in self._suite.broken]
         self._current = schema.Variant(arm="memory", memory=self._suite.memory)
         self.note("step", f"{plural(len(self._cases), 'case')} on memory {version_of(self._suite.memory)}")
-        jobs = {"run": self._arms, "compound": self._compound, "improve": self._improve}
-        remark = await jobs.get(request.job, self._ablate)()
+        jobs = {"compound": self._compound, "improve": self._improve, "ablate": self._ablate}
+        remark = await jobs.get(request.job, self._arms)()
         ending = self._cut_short or Ending(status="completed", reason=remark)
         return await call(schema.CONCLUDE, (self._run.key, ending), "sum up the results", self._run.queue)
 
@@ -85,7 +85,7 @@ class EvaluateWorkflow(RunWorkflow):
                 self._cut_short = Ending(status=state.improver.status, reason=state.improver.reason)
                 break
             await self._gate_candidates()
-        return "" if self._request.rounds or self._graded else "No candidate waits for more cases."
+        return "" if self._request.rounds or self._graded else "No candidate was ready to be tried."
 
     async def _study(self, state: schema.EvaluationState) -> ChildResult | None:
         try:

@@ -1,5 +1,6 @@
 """The activities of an evaluation."""
 
+from loopwright.activities.evals.case_checks import CaseChecks
 from loopwright.activities.evals.evaluation import EvaluationActivities
 from loopwright.activities.evals.improvement import ImprovementActivities
 from loopwright.activities.evals.lessons import LessonActivities
@@ -16,9 +17,10 @@ def build_activities(shared: SharedAdapters) -> list[object]:
     repository, copies = MemoryRepository(store), MemoryCopies(shared.settings.home)
     writer = MemoryWriter(store, repository, shared.secrets)
     isolation = TrialIsolation(store, mirrors, copies)
+    checks = CaseChecks(shared.effects, mirrors, shared.worktrees, isolation)
     return [
-        EvaluationActivities(store, mirrors, repository, copies),
-        TrialActivities(store, repository, isolation),
+        EvaluationActivities(store, mirrors, repository, copies, checks),
+        TrialActivities(store, repository, isolation, checks),
         LessonActivities(store, mirrors, repository, writer, isolation),
         ImprovementActivities(store, repository, writer, isolation),
     ]

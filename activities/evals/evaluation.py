@@ -2,6 +2,7 @@
 
 import asyncio
 
+from loopwright.activities.evals.case_checks import CaseChecks
 from loopwright.activities.runtime.defining import implements
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.store.database import Store, Tx
@@ -11,6 +12,7 @@ from loopwright.domain.runs.status import Ending
 from loopwright.features.evals.io.suites import MemoryCopies, load_suite
 from loopwright.features.evals.logic.copies import came_from, shown_in
 from loopwright.features.evals.logic.lessons import TranscriptHistory
+from loopwright.features.evals.logic.needs import cases_with_memory, require_cases
 from loopwright.features.evals.logic.results import headline, shown_arm, why_ungraded
 from loopwright.features.evals.logic.suites import Suite, held_out
 from loopwright.features.evals.schema import workflow as schema
@@ -22,20 +24,22 @@ _EARLIER_RUNS = 50
 
 class EvaluationActivities:
     def __init__(
-        self, store: Store, mirrors: Mirrors, repository: MemoryRepository, copies: MemoryCopies
+        self, store: Store, mirrors: Mirrors, repository: MemoryRepository, copies: MemoryCopies, checks: CaseChecks
     ) -> None:
-        self._store, self._mirrors = store, mirrors
+        self._store, self._mirrors, self._checks = store, mirrors, checks
         self._repository, self._copies = repository, copies
 
     @implements(schema.OPEN_SUITE)
     async def open_suite(self, run: Run) -> schema.OpenedSuite:
-        """Pin the suite and memory as they are now, so that later edits change nothing."""
+        """Pin the suite and memory as they are now, so that later edits change nothing. Try the checks."""
         spec = await self._store.spec(run.key)
         request, suite = spec.request, await asyncio.to_thread(load_suite, spec)
         assert isinstance(request, schema.EvaluateRequest)
         for commit in {case.commit for case in suite.cases if case.commit}:
             await self._mirrors.fetch(spec.site.repo, commit)
         memory = (await self._repository.copy(spec.place, suite.target)).without_suite(suite.cases)
+        if request.job == "measure":
+            suite.cases = await asyncio.to_thread(cases_with_memory, memory, suite.cases)
         unseen = held_out(suite.cases)
 
         def pin(tx: Tx) -> SuiteSummary:
@@ -54,10 +58,21 @@ class EvaluationActivities:
             tx.results.put(run.key, outline)
             return outline
 
+        def set_aside(tx: Tx) -> None:
+            tx.results.put(run.key, outline)
+            for case, fault in outline.broken.items():
+                tx.records.note(run.key, "warning", f"{case} is left out. {fault}")
+
         outline = await self._store.write(pin)
+        outline.broken = await self._checks.broken(run, spec, suite.cases)
+        if outline.broken:
+            await self._store.write(set_aside)
+        require_cases(request, suite.cases, outline.broken)
+        broken = [place for place, case in enumerate(suite.cases) if case.id in outline.broken]
         return schema.OpenedSuite(
             marks=[schema.mark_of(case.id) for case in suite.cases],
-            train=[place for place, case in enumerate(outline.cases) if not case.held_out],
+            train=[place for place, case in enumerate(outline.cases) if not (case.held_out or place in broken)],
+            broken=broken,
             memory=outline.memory,
             history=outline.history,
         )
@@ -99,7 +114,7 @@ def _mark_unpaid(tx: Tx, run: str) -> None:
     outline = tx.results.one(run, SuiteSummary)
     tried = {(trial.arm, trial.case) for trial in tx.results.all(run, TrialResult)}
     for arm, case in ((arm, case) for arm in outline.arms for case in outline.ids):
-        if (arm, case) not in tried:
+        if (arm, case) not in tried and case not in outline.broken:
             reason = "The budget ran out before it began."
             unpaid = TrialResult(case=case, arm=arm, outcome="error", reason=reason, out_of_budget=True)
             tx.results.put(run, unpaid, f"unpaid-{arm}-{case}")

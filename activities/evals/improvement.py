@@ -3,14 +3,16 @@
 from loopwright.activities.runtime.defining import implements
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.common.text import clip, one_line
+from loopwright.domain.common.text import clip, one_line, plural
 from loopwright.domain.llm.transcripts import readable, transcript
 from loopwright.domain.runs.requests import MAX_TEXT, AgentRequest
 from loopwright.domain.runs.schema import ChildTask
 from loopwright.features.evals.io.isolation import TrialIsolation
 from loopwright.features.evals.logic.copies import MemoryCopy, came_from, shown_in
-from loopwright.features.evals.logic.gain import paired_gain
-from loopwright.features.evals.logic.results import gate_decision, pass_rates
+from loopwright.features.evals.logic.gain import paired_gain, pass_rates
+from loopwright.features.evals.logic.gate import gate_decision
+from loopwright.features.evals.logic.needs import MORE_CASES, gate_needs
+from loopwright.features.evals.logic.results import changes_in_cost
 from loopwright.features.evals.logic.suites import Suite, held_out
 from loopwright.features.evals.schema import workflow as schema
 from loopwright.features.evals.schema.improvement import Improvement
@@ -86,14 +88,22 @@ class ImprovementActivities:
         run, current = state.run, state.variant
         suite, memory = await self._isolation.suite(run.key), await self._isolation.memory(current.memory)
         spec = await self._store.spec(run.key)
+        assert isinstance(spec.request, schema.EvaluateRequest)
+        needed = gate_needs(spec.request)
 
         def choose(tx: Tx) -> schema.GateInput | None:
+            outline = tx.results.one(run.key, SuiteSummary)
             done = {tried.change for tried in tx.results.all(run.key, GatedEdit)}
             for change in reversed(tx.memory.changes(spec.place.origin, "candidate")):
                 if change.file != suite.target or change.id in done:
                     continue
-                cases, logged = _unseen(tx, suite, change), tx.memory.get(change.id)
-                if logged and logged.edit and (not change.gain or len(cases) > change.tried_on):
+                cases = [at for at in _unseen(tx, suite, change) if suite.cases[at].id not in outline.broken]
+                logged = tx.memory.get(change.id)
+                if len(cases) < needed:
+                    usable = f"{plural(needed, 'held-out case')} that its author did not read, and has {len(cases)}"
+                    outline.untried[change.id] = f"The gate needs {usable}. {MORE_CASES}"
+                    tx.results.put(run.key, outline)
+                elif logged and logged.edit and (not change.gain or len(cases) > change.tried_on):
                     edited = memory.edited(logged.edit).without_suite(suite.cases)
                     variant = schema.Variant(arm=f"edit-{change.id}", memory=tx.blobs.put(edited))
                     candidate = schema.Candidate(change=change.id, variant=variant, cases=cases)
@@ -110,18 +120,19 @@ class ImprovementActivities:
         assert isinstance(spec.request, schema.EvaluateRequest)
         ids, terms = {suite.cases[place].id for place in candidate.cases}, spec.request
         trials = [t for t in await self._store.results(run, TrialResult) if t.case in ids]
-        gain, decision, reason = gate_decision(
-            trials, gating.current.arm, candidate.variant.arm, terms.margin, terms.least_cases
-        )
-        logged = await self._store.memory_change(candidate.change)
+        logged, arms = await self._store.memory_change(candidate.change), (gating.current.arm, candidate.variant.arm)
         assert logged
+        attempt = _attempt(logged.change, len(candidate.cases))
+        gain, decision, why = gate_decision(trials, *arms, terms.margin, terms.least_cases, attempt)
+        costs = changes_in_cost(trials, *arms)
+        reason = " ".join(filter(None, (gain.sentence, costs.cost_sentence, why)))
         found = {"gain": gain, "evaluation": reason, "tried_on": len(candidate.cases), "note": ""}
         change = logged.change.model_copy(update=found)
         asks = "It changes what a verifier accepts." if suite.judges else ""
         change = await self._repository.conclude(spec.place, change, decision, asks)
         words = f"{change.op} {one_line(change.entries[0].text, 300)!r}" if change.entries else change.op
         tried = GatedEdit(
-            change=change.id, edit=words, decision=decision, state=change.state, reason=reason, gain=gain
+            change=change.id, edit=words, decision=decision, state=change.state, reason=reason, gain=gain, **dict(costs)
         )
 
         def record(tx: Tx) -> None:
@@ -163,9 +174,16 @@ class ImprovementActivities:
                 rule = rules[each.rule]
                 gain = paired_gain(pass_rates(trials, each.variant.arm), pass_rates(trials, current.arm))
                 tokens = len(rule.raw.encode()) // _BYTES_A_TOKEN + 1
-                tx.results.put(run, RuleGain(id=rule.id, text=rule.text, tokens=tokens, gain=gain), rule.id)
+                costs = dict(changes_in_cost(trials, each.variant.arm, current.arm))
+                weighed = RuleGain(id=rule.id, text=rule.text, tokens=tokens, gain=gain, **costs)
+                tx.results.put(run, weighed, rule.id)
 
         await self._store.write(weigh)
+
+
+def _attempt(change: MemoryChange, cases: int) -> int:
+    """Each attempt has more cases than the last, so the same number means that the activity is retried."""
+    return change.gain.attempt + (cases > change.tried_on) if change.gain else 1
 
 
 def _is_untrusted(tx: Tx, change: MemoryChange) -> bool:

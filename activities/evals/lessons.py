@@ -2,13 +2,14 @@
 
 import asyncio
 
+from loopwright.activities.evals.trials import comparable_cost
 from loopwright.activities.runtime.defining import implements
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.runs.context import Run
 from loopwright.features.evals.io.isolation import TrialIsolation
 from loopwright.features.evals.logic.lessons import TranscriptHistory, feedback, lesson_of, regression_edits
-from loopwright.features.evals.logic.results import shift
+from loopwright.features.evals.logic.results import shift, with_costs
 from loopwright.features.evals.schema import workflow as schema
 from loopwright.features.evals.schema.results import CaseChanges, SuiteSummary, TrialResult
 from loopwright.features.memory.io.repository import MemoryRepository
@@ -90,6 +91,8 @@ class LessonActivities:
                 result.lesson = lesson_of([c for c in tx.memory.changes(place.origin) if c.run == result.run])
                 costs = tx.ledger.costs(trial.run.root_key, trial.key)
                 result.cost_usd += sum(c.cost_usd for c in costs if c.role in ("distiller", "confirmer"))
+                if not lesson.was:  # In a sequence, learning is part of what the arm costs.
+                    result.comparable_cost_usd = comparable_cost(tx, trial)
                 tx.results.put(trial.run.key, result, trial.name)
             if learned:
                 variant.memory = tx.blobs.put(learned.without_suite(suite.cases))
@@ -108,7 +111,10 @@ def _shift(tx: Tx, run: Run) -> CaseChanges | None:
         if other and other.path == outline.path and "memory" in other.arms and not other.sequential:
             before = tx.records.status(key)
             if any(case.outcome != "error" for case in before.cases):
-                moved = shift(before.id, before.cases, run.id, tx.records.status(run.key).cases)
+                now = tx.records.status(run.key)
+                assert before.evaluation and now.evaluation
+                moved = shift(before.id, before.cases, run.id, now.cases)
+                moved = with_costs(moved, before.evaluation, now.evaluation)
                 tx.results.put(run.key, moved)
                 return moved
     return None

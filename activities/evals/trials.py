@@ -2,16 +2,20 @@
 
 import asyncio
 
+from loopwright.activities.evals.case_checks import CaseChecks
 from loopwright.activities.runtime.defining import implements
+from loopwright.adapters.store.charges import calls_by_agent
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.agent.agent_files import read_agent_file
 from loopwright.domain.common.text import one_line
+from loopwright.domain.llm.models import to_dollars
 from loopwright.domain.llm.routing import AUTO
 from loopwright.domain.runs.requests import NO_GOAL, AgentRequest, VerifyRequest
 from loopwright.domain.runs.schema import ChildResult, ChildTask
 from loopwright.domain.verify.verdicts import Verification
 from loopwright.features.evals.io.isolation import TrialIsolation
 from loopwright.features.evals.logic.copies import MemoryCopy
+from loopwright.features.evals.logic.costs import cost_alone
 from loopwright.features.evals.logic.grading import grade_answer, grade_work
 from loopwright.features.evals.logic.lessons import TranscriptHistory
 from loopwright.features.evals.logic.suites import EvalCase
@@ -22,8 +26,9 @@ from loopwright.features.memory.logic.briefing import consult
 
 
 class TrialActivities:
-    def __init__(self, store: Store, repository: MemoryRepository, isolation: TrialIsolation) -> None:
+    def __init__(self, store: Store, repository: MemoryRepository, isolation: TrialIsolation, checks: CaseChecks) -> None:
         self._store, self._repository, self._isolation = store, repository, isolation
+        self._checks = checks
 
     @implements(schema.SEAL_CASE)
     async def seal_case(self, trial: schema.TrialTask) -> ChildTask:
@@ -98,9 +103,12 @@ class TrialActivities:
     async def record_trial(self, attempt: schema.TrialAttempt) -> schema.TrialGrade:
         trial, case = attempt.trial, await self._case(attempt.trial)
         runs = [outcome for outcome in (attempt.made, attempt.judged) if outcome]
+        evidence = await self._store.read(_evidence, attempt.judged)
+        failed = [each.check for each in evidence.unmet if each.check] if evidence else []
+        fault = await self._checks.fault_in_grading(await self._store.spec(trial.run.key), case, failed)
 
         def record(tx: Tx) -> schema.TrialGrade:
-            outcome, reason = _grade(tx, case, attempt)
+            outcome, reason = _grade(tx, case, attempt, evidence, fault)
             costs = [cost for run in runs for cost in tx.ledger.costs(trial.run.root_key, run.key)]
             result = TrialResult(
                 case=case.id,
@@ -112,6 +120,7 @@ class TrialActivities:
                 run=runs[0].id if runs else "",
                 memory_version=version_of(trial.variant.memory or ""),
                 cost_usd=sum(cost.cost_usd for cost in costs),
+                comparable_cost_usd=comparable_cost(tx, trial),
                 turns=sum(cost.calls for cost in costs if cost.role != "verifier"),
             )
             tx.results.put(trial.run.key, result, trial.name)
@@ -123,6 +132,13 @@ class TrialActivities:
         return (await self._isolation.suite(trial.run.key)).cases[trial.case]
 
 
+def comparable_cost(tx: Tx, trial: schema.TrialTask) -> float:
+    """Price the trial's own agents. Grading is another run, and would make a wrong answer look cheap."""
+    agents = calls_by_agent(tx, trial.run.root_key, trial.key)
+    models = tx.records.spec(trial.key).lineup.models if agents else {}
+    return to_dollars(sum(cost_alone(calls, models[model]) for model, calls in agents))
+
+
 def _grading(trial: schema.TrialTask) -> str:
     return f"{trial.name}-grading"
 
@@ -132,10 +148,16 @@ def _by_answer(tx: Tx, case: EvalCase, made: ChildResult) -> tuple[Grade, str] |
     return grade_answer(case, made, tx.blobs.text(answer) if answer else None)
 
 
-def _grade(tx: Tx, case: EvalCase, attempt: schema.TrialAttempt) -> tuple[Grade, str]:
-    if attempt.trouble or not attempt.made:
-        return "error", attempt.trouble
+def _evidence(tx: Tx, judged: ChildResult | None) -> Verification | None:
+    ref = tx.records.inherited(judged.key).evidence if judged and tx.records.exists(judged.key) else None
+    return tx.blobs.load(ref, Verification) if ref else None
+
+
+def _grade(
+    tx: Tx, case: EvalCase, attempt: schema.TrialAttempt, evidence: Verification | None, fault: str
+) -> tuple[Grade, str]:
+    if attempt.trouble or fault or not attempt.made:
+        return "error", attempt.trouble or fault
     if not (judged := attempt.judged):
         return _by_answer(tx, case, attempt.made) or ("error", "It was not graded.")
-    evidence = tx.records.inherited(judged.key).evidence if tx.records.exists(judged.key) else None
-    return grade_work(judged, tx.blobs.load(evidence, Verification) if evidence else None)
+    return grade_work(judged, evidence)

@@ -8,6 +8,7 @@ from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import RunStatus
 from loopwright.domain.verify.rubrics.reading import Rubric
 from loopwright.features.evals.io.suites import load_suite
+from loopwright.features.evals.logic.needs import require_cases
 from loopwright.features.evals.logic.results import report
 from loopwright.features.evals.logic.terminal import evaluation_lines
 from loopwright.features.evals.schema import results as schema
@@ -24,7 +25,10 @@ class EvaluateKind(RunKind[EvaluateRequest]):
         spec.site.folder = ""  # A suite must give the same result from wherever it is started.
         if not request.user_skills:
             spec.place.user_home = ""
-        load_suite(spec)
+        cases = load_suite(spec).cases
+        require_cases(request, cases)
+        if len(request.arms) > 1 and len(cases) < schema.FEWEST_CASES:
+            spec.warnings.append(f"With fewer than {schema.FEWEST_CASES} cases, the arms get no interval.")
         # Trials have a limit of their own, which `max_agents` must not undercut.
         spec.options.max_agents = max(spec.options.max_agents, 10 * MOST_TRIALS)
         if not spec.site.capabilities.hides_files:

@@ -19,7 +19,7 @@ from loopwright.domain.runs.status import RunStatus
 from loopwright.domain.verify.verdicts import Verification
 from loopwright.features.evals.io.suites import find_suite
 from loopwright.features.evals.logic import cases_from_runs as cases
-from loopwright.features.evals.logic.results import as_junit, compare
+from loopwright.features.evals.logic.results import as_junit, compare, with_costs
 from loopwright.features.evals.logic.suites import EvalCase, held_out, named_suite
 from loopwright.features.evals.schema.results import CaseChanges, Evaluation
 from loopwright.features.evals.schema.workflow import EvaluateRequest
@@ -67,7 +67,8 @@ class Evals:
 
     async def compare(self, before: str, after: str) -> Compared:
         (first, was), (second, now) = await self.ended(before), await self.ended(after)
-        return Compared(compare(first.id, first.cases, second.id, second.cases), was, now)
+        moved = compare(first.id, first.cases, second.id, second.cases)
+        return Compared(with_costs(moved, was, now), was, now)
 
     async def add(
         self,

@@ -1,27 +1,19 @@
 """What an evaluation found, from single trials up to the comparison of arms."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.statistics import mean
 from loopwright.domain.common.text import plural
-from loopwright.features.evals.logic.gain import decide, paired_gain, reason
+from loopwright.domain.verify.guard.results import listed
+from loopwright.features.evals.logic.costs import paired_change, turns_of
+from loopwright.features.evals.logic.gain import paired_gain, pass_rates
 from loopwright.features.evals.schema import results as schema
 from loopwright.features.evals.schema.results import CaseChanges, CaseResult, Evaluation, TrialResult
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
-
-
-def pass_rates(trials: Iterable[TrialResult], arm: str) -> dict[str, float]:
-    """Return each case's pass rate. Errors are left out, as they are no evidence either way."""
-    scores = defaultdict(list)
-    for trial in trials:
-        if trial.arm == arm and trial.outcome != "error":
-            scores[trial.case].append(float(trial.outcome == "passed"))
-    return {case: mean(each) for case, each in scores.items()}
 
 
 def case_results(ids: list[str], trials: list[TrialResult], arm: str) -> list[CaseResult]:
@@ -61,26 +53,33 @@ def comparisons(trials: list[TrialResult], arms: list[str]) -> list[schema.Compa
     ordered = [arm for arm in ("memory", "history", "none") if arm in arms]
     rates = {arm: pass_rates(trials, arm) for arm in ordered}
     return [
-        schema.Comparison(arm=arm, against=less, gain=paired_gain(rates[less], rates[arm]))
+        schema.Comparison(
+            arm=arm,
+            against=less,
+            gain=paired_gain(rates[less], rates[arm]),
+            **dict(changes_in_cost(trials, less, arm)),
+        )
         for place, arm in enumerate(ordered)
         for less in reversed(ordered[place + 1 :])
     ]
 
 
-def gate_decision(
-    trials: list[TrialResult], before: str, after: str, margin: float, least_cases: int
-) -> tuple[schema.Gain, schema.GateDecision, str]:
-    """An edit can cause errors, such as refusals, so it must win even if they count as failures."""
-    was = pass_rates(trials, before)
-    gain = paired_gain(was, pass_rates(trials, after))
-    decision = decide(gain, margin, least_cases)
-    errors = [t for t in trials if t.arm == after and t.outcome == "error"]
-    as_failures = [*trials, *(trial.model_copy(update={"outcome": "failed"}) for trial in errors)]
-    at_worst = paired_gain(was, pass_rates(as_failures, after))
-    if decision == "promoted" and decide(at_worst, margin, least_cases) != "promoted":
-        doubt = f"But the edit had an error in {plural(len(errors), 'trial')}, enough to undo that gain."
-        return gain, "inconclusive", f"{gain.sentence} {doubt}"
-    return gain, decision, reason(gain, margin, least_cases)
+def changes_in_cost(trials: list[TrialResult], before: str, after: str) -> schema.WithCosts:
+    cost, turns = paired_change(trials, before, after), paired_change(trials, before, after, turns_of)
+    return schema.WithCosts(cost=cost, turns=turns)
+
+
+def with_costs(moved: CaseChanges, before: Evaluation, after: Evaluation) -> CaseChanges:
+    """Add the change in cost between two evaluations."""
+    trials = [
+        trial.model_copy(update={"arm": side})
+        for side, found in {"before": before, "after": after}.items()
+        for trial in found.trials
+        if trial.arm == shown_arm([arm.name for arm in found.arms] or ["memory"])
+    ]
+    if any(trial.comparable_cost_usd is None for trial in trials if trial.run):  # 0.1.0 kept only the bill.
+        trials = [trial.model_copy(update={"comparable_cost_usd": None}) for trial in trials]
+    return moved.model_copy(update=dict(changes_in_cost(trials, "before", "after")))
 
 
 def shown_arm(arms: Sequence[str]) -> str:
@@ -129,6 +128,8 @@ def report(
     cases = case_results(suite.ids, trials, suite.shown_arm)
     for case, heading in zip(cases, suite.cases, strict=True):
         case.tags, case.held_out = heading.tags, heading.held_out
+        if case.id in suite.broken:
+            case.broken, case.reason = True, suite.broken[case.id]
     return cases, Evaluation(
         suite=suite.name,
         memory_version=schema.version_of(suite.memory),
@@ -139,6 +140,8 @@ def report(
         rules=rules,
         shift=shift,
         trials=trials,
+        broken=suite.broken,
+        untried=suite.untried,
     )
 
 
@@ -157,9 +160,11 @@ def headline(cases: list[CaseResult], found: Evaluation) -> str:
     if found.arms:
         passed, errors = (sum(case.outcome == each for case in cases) for each in ("passed", "error"))
         unpaid = sum(case.out_of_budget for case in cases)
-        apart = [(errors - unpaid, "had an error"), (unpaid, "ran out of budget")]
+        apart = [(errors - unpaid - len(found.broken), "had an error"), (unpaid, "ran out of budget")]
         rest = "".join(f", {count:,} {what}" for count, what in apart if count)
         sentences.append(f"{passed} of {plural(len(cases), 'case')} passed{rest}.")
+    if found.broken:
+        sentences.append(f"Left out, since the case's check cannot run: {listed(list(found.broken))}.")
     sentences += [comparison.sentence for comparison in found.gains]
     if moved := found.shift:
         counts = f"{len(moved.newly_passing)} newly pass and {len(moved.newly_failing)} newly fail"
@@ -167,6 +172,8 @@ def headline(cases: list[CaseResult], found: Evaluation) -> str:
     if decisions := [edit.decision for edit in found.edits]:
         counts = ", ".join(f"{decisions.count(each)} {each}" for each in dict.fromkeys(decisions))
         sentences.append(f"{plural(len(decisions), 'edit')} tried: {counts}.")
+    if untried := list(found.untried.values()):
+        sentences.append(f"{plural(len(untried), 'candidate')} not tried. {untried[0]}")
     if found.rules:
         earning = sum(rule.gain.finding == "gain" for rule in found.rules)
         sentences.append(f"Of {plural(len(found.rules), 'rule')}, {earning} showed a gain.")
@@ -188,7 +195,7 @@ def as_junit(run_id: str, cases: list[CaseResult], found: Evaluation) -> bytes:
         test = SubElement(suite, "testcase", classname=found.suite, name=case.id)
         if case.outcome != "passed":
             tag = "failure" if case.outcome == "failed" else "error"
-            kind = "out_of_budget" if case.out_of_budget else case.outcome
+            kind = "out_of_budget" if case.out_of_budget else "broken" if case.broken else case.outcome
             SubElement(test, tag, type=kind, message=case.reason).text = case.reason
     indent(report)
     body = _NOT_XML.sub("\ufffd", tostring(report, encoding="unicode"))

@@ -25,9 +25,10 @@ def evaluation_lines(run: RunStatus, found: Evaluation) -> Iterator[StyledLine]:
     parts = [
         [(f"{one_line(found.suite)}, on memory {found.memory_version}", "bold")],
         _cases(run, found) if found.arms else (),
+        _broken(found),
         _arms(found.arms) if run.ended else (),
         _curves(found.arms) if found.sequential else (),
-        [(comparison.sentence, "") for comparison in found.gains],
+        _comparisons(found),
         shift_lines(found.shift) if found.shift else (),
         _edits(found),
         _rules(found),
@@ -39,6 +40,8 @@ def evaluation_lines(run: RunStatus, found: Evaluation) -> Iterator[StyledLine]:
 
 def shift_lines(moved: CaseChanges) -> Iterator[StyledLine]:
     yield f"Since {moved.before}. {moved.gain.sentence}", ""
+    if moved.cost_sentence:
+        yield moved.cost_sentence, ""
     for heading, cases, style in (
         ("Newly failing", moved.newly_failing, "red"),
         ("Newly passing", moved.newly_passing, "green"),
@@ -71,7 +74,7 @@ def _cases(run: RunStatus, found: Evaluation) -> Iterator[StyledLine]:
         return "Errors, which count as neither" if (case.id, "error") in trials else "Not run"
 
     for heading, (mark, style) in _GROUPS.items():
-        if not (cases := [case for case in run.cases if group(case) == heading]):
+        if not (cases := [case for case in run.cases if group(case) == heading and not case.broken]):
             continue
         yield f"{heading} ({len(cases)}{f', in the arm {shown}' if len(names) > 1 else ''})", "bold"
         for case in cases[:_MOST_CASES]:
@@ -83,6 +86,19 @@ def _cases(run: RunStatus, found: Evaluation) -> Iterator[StyledLine]:
         trial = trials.get((cases[0].id, cases[0].outcome))
         if heading != "Passed" and trial and trial.run:
             yield f"    See the first: loopwright logs {shlex.quote(trial.run)}", "dim"
+
+
+def _broken(found: Evaluation) -> Iterator[StyledLine]:
+    if found.broken:
+        yield f"Broken cases, which no agent was paid for ({len(found.broken)})", "bold"
+        yield from ((f"  ! {case}  {fault}", "yellow") for case, fault in [*found.broken.items()][:_MOST_CASES])
+        yield "    Correct them in the suite. If the agent is to supply what is missing, say so in the goal.", "dim"
+
+
+def _comparisons(found: Evaluation) -> Iterator[StyledLine]:
+    yield from ((comparison.sentence, "") for comparison in found.gains)
+    if any(comparison.cost_sentence for comparison in found.gains):
+        yield "Costs are compared without grading, and as if each trial had the prompt cache to itself.", "dim"
 
 
 def _arms(arms: list[Arm]) -> Iterator[StyledLine]:
@@ -116,6 +132,8 @@ def _edits(found: Evaluation) -> Iterator[StyledLine]:
             yield f"  It waits for you: loopwright memory approve {edit.change}", "yellow"
         else:
             yield f"  Change {edit.change}: {edit.state}", "dim"
+    for change in found.untried:
+        yield f"Change {change} was not tried, for want of cases, and stays a candidate.", "yellow"
 
 
 def _rules(found: Evaluation) -> Iterator[StyledLine]:
@@ -123,7 +141,7 @@ def _rules(found: Evaluation) -> Iterator[StyledLine]:
         yield f"{rule.id}  {one_line(rule.text, 200)}", "bold"
         style = {"gain": "green", "loss": "red"}.get(rule.gain.finding, "")
         yield f"  {rule.verdict.capitalize()}; about {plural(rule.tokens, 'token')}.", style
-        yield f"  {rule.gain.sentence}", "dim"
+        yield f"  {rule.gain.sentence} {rule.cost_sentence}".rstrip(), "dim"
 
 
 def _table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> Iterator[StyledLine]:

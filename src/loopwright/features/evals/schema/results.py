@@ -4,18 +4,25 @@ from typing import Literal
 
 from loopwright.domain.common.base import Record, Ref
 from loopwright.domain.common.names import StoredResult
-from loopwright.domain.common.text import plural
+from loopwright.domain.common.text import dollars, plural
 
 GainFinding = Literal["gain", "loss", "no_difference_shown", "too_few_cases"]
 
 FEWEST_CASES = 6
 """Five coin tosses all come up heads more than 2.5% of the time, so five cases can show nothing."""
 
+CHANCE = 0.025
+"""The chance that the truth lies beyond one end of a 95% interval."""
+
 GateDecision = Literal["promoted", "dropped", "inconclusive"]
 
 MARGIN = 0.05
 """The least gain in pass rate that is worth an edit."""
 LEAST_CASES = 8
+SAVING = 0.05
+"""The least share of the cost that an edit must save, if it passes no more cases."""
+TOLERANCE = 0.15
+"""An edit is no worse if it passed as many cases, and its interval rules out a loss of this size."""
 
 Grade = Literal["passed", "failed", "error"]
 ArmName = Literal["none", "history", "memory"]
@@ -29,6 +36,8 @@ class Gain(Record):
     low: float
     high: float
     finding: GainFinding
+    attempt: int = 1
+    """For an edit, how many times the gate has tried it."""
 
     @property
     def sentence(self) -> str:
@@ -46,6 +55,41 @@ def _points(rate: float) -> str:
     return f"{points:+g}" if points else "0"
 
 
+class Change(Record):
+    """A paired change in cost or turns. `relative` and its 95% interval are shares, so -0.5 is a halving."""
+
+    cases: int
+    before: float
+    """The mean for a case, as is `after`."""
+    after: float
+    relative: float
+    low: float | None = None
+    high: float | None = None
+    finding: Literal["lower", "higher", "no_difference_shown", "too_few_cases"]
+
+    @property
+    def words(self) -> str:
+        if self.low is None or self.high is None:
+            return f"{_points(self.relative)}% (too few cases for an interval)"
+        return f"{_points(self.relative)}% (95% interval {_points(self.low)}% to {_points(self.high)}%)"
+
+
+class WithCosts(Record):
+    """What changed beside the pass rate. Costs are those of `TrialResult.comparable_cost_usd`."""
+
+    cost: Change | None = None
+    turns: Change | None = None
+
+    @property
+    def cost_sentence(self) -> str:
+        cost, turns = self.cost, self.turns
+        if not (cost and cost.cases):
+            return f"Turns changed by {turns.words}." if turns and turns.cases else ""
+        rest = f"; turns by {turns.words}" if turns and turns.cases else ""
+        amounts = f"from {dollars(cost.before)} to {dollars(cost.after)} a case"
+        return f"Cost changed by {cost.words}, {amounts}{rest}."
+
+
 class TrialResult(StoredResult):
     """One case, once, under one arm."""
 
@@ -61,6 +105,8 @@ class TrialResult(StoredResult):
     """The id of the agent's run, for `logs` and `diff`."""
     memory_version: str = ""
     cost_usd: float = 0.0
+    comparable_cost_usd: float | None = None
+    """The cost without grading, had the trial had the prompt cache to itself. 0.1.0 did not record it."""
     turns: int = 0
     lesson: Literal["none", "unchecked", "checked"] | None = None
     """What distilling it added to memory. None if it was not distilled."""
@@ -75,6 +121,8 @@ class CaseResult(Record):
     pass_rate: float | None = None
     tags: list[str] = []
     held_out: bool = False
+    broken: bool = False
+    """Its check cannot run, so no agent tried it. Its outcome is `error`."""
 
 
 class Arm(Record):
@@ -96,17 +144,17 @@ class Arm(Record):
     """Of the trials that taught something, the share whose lesson was checked."""
 
 
-class Comparison(Record):
+class Comparison(WithCosts):
     arm: str
     against: str
     gain: Gain
 
     @property
     def sentence(self) -> str:
-        return f"{self.arm.title()} against {self.against}. {self.gain.sentence}"
+        return f"{self.arm.title()} against {self.against}. {self.gain.sentence} {self.cost_sentence}".strip()
 
 
-class GatedEdit(StoredResult):
+class GatedEdit(StoredResult, WithCosts):
     stored_kind = "Tried"
 
     change: str
@@ -118,7 +166,7 @@ class GatedEdit(StoredResult):
     gain: Gain
 
 
-class RuleGain(StoredResult):
+class RuleGain(StoredResult, WithCosts):
     """One rule of a Skill, and the gain of having it."""
 
     stored_kind = "Rule"
@@ -131,10 +179,12 @@ class RuleGain(StoredResult):
     @property
     def verdict(self) -> str:
         found = {"gain": "earns its tokens", "loss": "does harm", "too_few_cases": "too few cases to tell"}
-        return found.get(self.gain.finding, "no effect shown")
+        costs = {"lower": "lowers the cost", "higher": "raises the cost"}
+        by_cost = costs.get(self.cost.finding) if self.cost else None
+        return found.get(self.gain.finding) or by_cost or "no effect shown"
 
 
-class CaseChanges(StoredResult):
+class CaseChanges(StoredResult, WithCosts):
     stored_kind = "Shift"
 
     before: str
@@ -156,6 +206,10 @@ class Evaluation(Record):
     rules: list[RuleGain] = []
     shift: CaseChanges | None = None
     trials: list[TrialResult] = []
+    broken: dict[str, str] = {}
+    """Why each case's check cannot run, by the case's id."""
+    untried: dict[str, str] = {}
+    """Why the gate left each candidate waiting, by the change's id."""
 
 
 class CaseSummary(Record):
@@ -179,6 +233,8 @@ class SuiteSummary(StoredResult):
     history: Ref
     shown_arm: str
     """The arm whose results are the evaluation's `cases`."""
+    broken: dict[str, str] = {}
+    untried: dict[str, str] = {}
 
     @property
     def ids(self) -> list[str]:

@@ -31,7 +31,8 @@ class EvaluateRequest(RunInput):
     """A file's path, like `rubric`, or the name of a Skill that has a suite."""
     target: Text | None = None
     """The name of a Skill or an agent file. Its own suite is the default."""
-    job: Literal["run", "compound", "improve", "ablate"] = "run"
+    job: Literal["run", "compound", "improve", "ablate", "measure"] = "run"
+    """`measure` compares memory with none on the cases that have any, or refuses if they are too few."""
     arms: Annotated[list[ArmName], Field(min_length=1)] = ["memory"]
     repeats: Annotated[int, Field(ge=1, le=100)] = 1
     sequential: bool = False
@@ -46,7 +47,9 @@ class EvaluateRequest(RunInput):
         self.arms = list(dict.fromkeys(self.arms))
         if not (self.suite or self.target):
             raise ValueError("Give a `suite`, or the name of a Skill as `target`")
-        if self.job != "run" and (self.sequential or self.arms != ["memory"]):
+        if self.job == "measure" and not self.sequential:
+            self.arms = list(dict.fromkeys(["none", *self.arms, "memory"]))
+        elif self.job != "run" and (self.sequential or self.arms != ["memory"]):
             raise ValueError("`arms` and `sequential` go only with the job `run`")
         return self
 
@@ -75,6 +78,8 @@ class OpenedSuite(Record):
     train: list[int]
     memory: Ref
     history: Ref
+    broken: list[int] = []
+    """These cases' checks cannot run, so they get no trials."""
 
 
 class TrialTask(Record):
