@@ -1,0 +1,50 @@
+"""What becomes of a proposed claim, and what calls for a distiller. The model is scripted."""
+
+from activity_steps import distill, distill_task, note_session, proposing
+from memory_entries import FACT, entries
+
+from loopwright.domain.llm.transcripts import TranscriptEntry
+from loopwright.domain.runs.status import RunStatus
+from loopwright.features.memory.logic.signals import Effort, review_is_worth_it, signals
+from loopwright.testing import answer, bash, by_turn
+
+
+async def test_the_confirmer_sees_the_experiments_and_a_claim_is_kept_narrowed_or_dropped(activities):
+    claims = [{"kind": "rule", "text": text} for text in ("All files are slow.", "Wishful thinking.")]
+    findings = [
+        {"id": "claim-0", "evidence": "", "met": False, "narrowed": "One file is slow."},
+        {"id": "claim-1", "evidence": "", "met": False},
+        {"id": "claim-2", "evidence": "", "met": False},
+    ]
+    activities.script(
+        distiller=by_turn(bash("echo took $((6 * 7)) s"), proposing(*claims, FACT, FACT | {"command": ""})),
+        confirmer=answer({"criteria": findings, "summary": "", "verdict": "FAIL_WITH_FIXABLE_GAPS"}),
+    )
+    run = await activities.open()
+    await distill(activities, distill_task(run))
+
+    assert "took 42 s" in activities.requests("confirmer")[0].text
+    state = (activities.repo / "STATE.md").read_text()
+    assert [rule.text for rule in entries(activities.repo, "rules")] == ["One file is slow."]
+    assert "Wishful" not in state and FACT["text"] not in state
+    assert sum(event.text.startswith("Dropped") for event in (await run.status()).events) == 3
+    assert await activities.store.memory_changes(str(activities.repo), "pending", None) == []
+
+
+async def test_the_automatic_upkeep_buys_no_review_of_a_memory_that_has_hardly_changed(activities):
+    run = await activities.open()
+    await note_session(activities, run)
+    dream = distill_task(run).model_copy(update={"ending": None})
+    assert (await activities.call("compile_dossier", dream)).tier is None
+    assert review_is_worth_it(10, 10, False) and review_is_worth_it(0, 2, False)
+
+
+def test_a_struggle_is_a_signal_and_an_outage_is_none():
+    def found(status, *outputs):
+        effort, results = Effort(), [{"type": "tool_result", "content": text} for text in outputs]
+        effort.count([TranscriptEntry(0, "make", "user", results)])
+        return signals(RunStatus(id="r", status=status), 0, effort)
+
+    assert found("verified", *["no\n[exit status 1]"] * 5) == ["a maker had 5 calls fail"]
+    assert found("verified", "no\n[exit status 1]", *["It said [exit status 1] once."] * 9) == []
+    assert found("error") == found("unverified") == [] and found("blocked") == ["it ended as blocked"]
