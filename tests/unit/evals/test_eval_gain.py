@@ -1,4 +1,4 @@
-"""Student's t, the paired interval and the gate."""
+"""Student's t, and the paired interval on pass rates."""
 
 import math
 import random
@@ -8,9 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loopwright.domain.common.statistics import mean, standard_error, t_cdf, t_quantile
-from loopwright.features.evals.logic.gain import decide, paired_gain, reason
-from loopwright.features.evals.logic.results import gate_decision
-from loopwright.features.evals.schema.results import LEAST_CASES, MARGIN, Gain, TrialResult
+from loopwright.features.evals.logic.gain import paired_gain
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60)
 
@@ -125,43 +123,3 @@ def test_sentences():
     assert flips().sentence.startswith("Too few cases to tell: no case")
 
 
-@pytest.mark.parametrize(
-    ("gain", "decision", "why"),
-    [
-        (flips(8), "promoted", "meets the margin of 5 points"),
-        (flips(losses=8), "dropped", "does harm"),
-        (flips(losses=6), "dropped", "does harm"),
-        (flips(7), "inconclusive", "needs 8 held-out cases"),
-        (flips(), "inconclusive", "needs 8 held-out cases"),
-        (flips(ties=8), "inconclusive", "more cases"),
-        (flips(3, 0, 5), "inconclusive", "more cases"),
-        (flips(0, 1, 7), "inconclusive", "more cases"),
-        (flips(0, 3, 5), "dropped", "probably does harm"),
-        (flips(ties=100), "dropped", "falls short"),
-        (flips(9, 0, 191), "inconclusive", "more cases"),
-        (flips(10, 0, 190), "promoted", "meets"),
-    ],
-)
-def test_the_gate(gain, decision, why):
-    assert decide(gain, MARGIN, LEAST_CASES) == decision
-    assert why in reason(gain, MARGIN, LEAST_CASES)
-
-
-def test_a_low_least_number_does_not_get_round_too_few_cases():
-    assert decide(flips(3), 0, 1) == "inconclusive"
-    assert "needs 6" in reason(flips(3), 0, 1)
-
-
-def test_rounding_does_not_miss_the_margin():
-    assert decide(Gain(cases=99, difference=0.3 - 0.25, low=0.01, high=0.09, finding="gain")) == "promoted"
-
-
-@pytest.mark.parametrize(("errors", "decision"), [(1, "promoted"), (8, "inconclusive")])
-def test_an_edit_is_not_promoted_by_turning_passes_into_errors(errors, decision):
-    moves = [("failed", "passed")] * 10 + [("passed", "error")] * errors
-    trials = [
-        TrialResult(case=str(case), arm=arm, outcome=outcome)
-        for case, move in enumerate(moves)
-        for arm, outcome in zip(("memory", "edit"), move, strict=True)
-    ]
-    assert gate_decision(trials, "memory", "edit", 0.05, 8)[1] == decision

@@ -2,8 +2,10 @@
 
 import codecs
 import json
+import re
 from xml.etree.ElementTree import parse
 
+from eval_suites import HELPFUL, analyst, lines, questions
 from harness import CHECK, commit, git, until
 
 from loopwright.adapters.host.machine import Host
@@ -57,6 +59,24 @@ async def test_a_run_becomes_a_case_that_is_run_exported_and_compared(real_flow,
     assert (
         "larger run" in (await real_flow.json("eval", "add", good["evaluation"]["trials"][0]["run"]))["error"]
     )
+
+
+async def test_one_command_asks_first_and_says_what_memory_changed(real_flow):
+    commit(real_flow.repo, {"evals/suite.jsonl": lines(*questions(5))})
+    assert "Memory is empty" in (await real_flow.json("eval", "run", "--yes"))["error"]
+    commit(real_flow.repo, {"STATE.md": f"## General rules\n- {HELPFUL}\n"})
+    assert "needs 6 cases" in (await real_flow.json("eval", "run", "--yes"))["error"]
+    commit(real_flow.repo, {"evals/suite.jsonl": lines(*questions(6))})
+    unasked = await real_flow.cli("eval", "run")
+    assert unasked.returncode == 2 and re.search(r"(?s)about \$.*6 cases.*a guess.*--yes", unasked.stderr)
+    assert not real_flow.model.requests
+
+    real_flow.script(maker=analyst)
+    done = await real_flow.cli("eval", "run", "--yes")
+
+    assert "Memory against none. A gain: +100 percentage points" in done.stdout
+    assert re.search(r"Cost changed by \S+% \(95% interval .*turns by 0% \(95%", done.stdout)
+    assert "this repository's last 12 runs" in (await real_flow.cli("eval", "run")).stderr
 
 
 async def test_bad_input_spends_nothing(real_flow):

@@ -6,7 +6,7 @@ from eval_suites import evaluate, outcomes, suite
 from harness import FIX, git
 
 from loopwright import Client
-from loopwright.testing import Fault, bash, verdict
+from loopwright.testing import Fault, bash, by_turn, verdict
 
 
 async def test_cases_are_graded_by_answer_check_and_rubric_and_errors_stand_apart(real_flow):
@@ -49,3 +49,21 @@ async def test_cases_are_graded_by_answer_check_and_rubric_and_errors_stand_apar
     assert "+42" in await (await Client().get(mended.run)).diff() and mended.turns == 2
     assert git(real_flow.repo, "for-each-ref", "refs/heads/loopwright") == ""
     assert not real_flow.worktrees() and not list((real_flow.home / "evaluations").iterdir())
+
+
+async def test_a_case_whose_check_cannot_run_is_named_and_never_the_agents_failure(real_flow):
+    real_flow.script(maker=by_turn(bash("echo true > made.sh; echo 42 > answer.txt"), "Done."))
+    cases = suite(
+        real_flow,
+        {"id": "typo", "goal": "Unpaid", "check": "grep -q 42 answer.txt && pytset -q"},
+        {"id": "late", "goal": "Mend it", "check": "sh check.sh && sh chek.sh"},
+        {"id": "new", "goal": "Write made.sh", "check": "sh made.sh"},
+    )
+
+    status = await evaluate(real_flow, cases)
+
+    assert outcomes(status) == {"typo": "error", "late": "error", "new": "passed"}
+    typo, late, _ = status.cases
+    assert typo.broken and "`pytset`" in status.evaluation.broken["typo"] and "cannot run" in late.reason
+    assert "check cannot run: typo" in status.reason and not real_flow.worktrees()
+    assert not any("Unpaid" in request.text for request in real_flow.model.requests)

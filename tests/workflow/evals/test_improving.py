@@ -19,7 +19,7 @@ from harness import FIX, commit, until
 
 from loopwright import Client, LoopwrightError
 from loopwright.client.home import Home
-from loopwright.testing import answer, bash, by_turn, verdict
+from loopwright.testing import answer, bash, by_turn, call, verdict
 
 
 async def test_a_helpful_edit_is_promoted_by_cases_that_the_improver_never_saw(real_flow):
@@ -34,12 +34,6 @@ async def test_a_helpful_edit_is_promoted_by_cases_that_the_improver_never_saw(r
     (asked,) = real_flow.requests("improver")
     assert re.findall(r"item \d", asked.text) == ["item 0"] and "0.5" not in asked.text
     assert (await Home().memory(real_flow.repo).log())[0].gain == tried.gain
-
-
-async def test_rounds_that_could_not_be_tried_are_no_success(real_flow):
-    with_skill(real_flow, questions(6, "held_out"))
-    status = await evaluate(real_flow, target="sums", job="improve", least_cases=6, learn=True)
-    assert status.status == "blocked" and "none to study" in status.reason
 
 
 async def test_a_distilled_edit_waits_for_the_gate_and_a_harmful_one_is_dropped_for_good(real_flow):
@@ -61,7 +55,7 @@ async def test_a_distilled_edit_waits_for_the_gate_and_a_harmful_one_is_dropped_
     await memory.revert(applied.id)
 
     real_flow.script(maker=analyst)
-    status = await evaluate(real_flow, target="sums", job="improve", rounds=0, learn=True)
+    status = await evaluate(real_flow, target="sums", job="improve", rounds=0, least_cases=6, learn=True)
     assert [(tried.decision, tried.gain.difference) for tried in status.evaluation.edits] == [("dropped", -1)]
 
     real_flow.script(maker=by_turn(FIX, "Done."), **learning)
@@ -74,24 +68,32 @@ async def test_a_distilled_edit_waits_for_the_gate_and_a_harmful_one_is_dropped_
     )
 
 
-async def test_an_inconclusive_edit_waits_for_more_cases_and_none_that_its_proposer_read(real_flow):
-    with_skill(real_flow, questions(2, "held_out"))
+async def test_a_candidate_waits_unpaid_for_enough_cases_that_its_proposer_did_not_read(real_flow):
+    """Once it is tried, it is promoted for being no worse and cheaper."""
+    with_skill(real_flow, questions(6, "held_out"))
     edit = {"kind": "failure_mode", "skill": "sums", "text": HELPFUL}
     peek = bash("head -1 .claude/skills/sums/cases.jsonl")
     real_flow.script(
         maker=by_turn(FIX, "Done."), distiller=by_turn(peek, answer({"proposals": [edit]})), confirmer=verdict
     )
     await real_flow.run(learn=True)
-    real_flow.script(maker=analyst)
+
+    def maker(request):
+        reply = call("submit", answer=re.search(r"item (\d+)", request.last)[1] + ".5")
+        reply.usage = {"output_tokens": 100 if HELPFUL in request.text else 2000}
+        return reply
 
     async def gate():
-        status = await evaluate(real_flow, target="sums", job="improve", rounds=0, learn=True)
-        return [(tried.state, tried.gain.cases) for tried in status.evaluation.edits]
+        options = {"job": "improve", "rounds": 0, "least_cases": 6, "learn": True}
+        return await evaluate(real_flow, target="sums", **options)
 
-    assert await gate() == [("candidate", 1)]
-    assert await gate() == []
-    with_skill(real_flow, questions(3, "held_out"))
-    assert await gate() == [("candidate", 2)]
+    real_flow.script(maker=maker)
+    waiting = await gate()
+    assert waiting.cost_usd == 0 and re.search("not tried.*and has 5.*eval mine", waiting.reason)
+    with_skill(real_flow, questions(7, "held_out"))
+    (tried,) = (await gate()).evaluation.edits
+    assert (tried.state, tried.gain.cases, tried.gain.difference) == ("applied", 6, 0)
+    assert tried.cost.finding == "lower" and "no worse" in tried.reason
 
 
 async def test_a_verifiers_prompt_is_tuned_alike_but_needs_approval(real_flow):
@@ -116,7 +118,7 @@ async def test_a_verifiers_prompt_is_tuned_alike_but_needs_approval(real_flow):
 
 
 async def test_ablation_tells_the_rules_apart(real_flow):
-    with_skill(real_flow, questions(2), f"- Be brief.\n- {HELPFUL}")
+    with_skill(real_flow, questions(6), f"- Be brief.\n- {HELPFUL}")
     real_flow.script(maker=analyst)
 
     status = await evaluate(real_flow, target="sums", job="ablate")
@@ -153,15 +155,15 @@ async def test_a_night_learns_from_the_cases_that_moved_but_never_for_themselves
 
 async def test_a_later_improver_sees_no_held_out_failure_and_leaves_nothing_if_cancelled(real_flow):
     real_flow.local_activities = False
-    with_skill(real_flow, [*questions(1, "train"), *questions(1, "held_out", start=1)])
+    with_skill(real_flow, [*questions(1, "train"), *questions(6, "held_out", start=1)])
     mirrors = set((real_flow.home / "mirrors").glob("*.git"))
     real_flow.script(
         maker=analyst,
         improver=lambda _: (
-            improving(HELPFUL) if len(real_flow.requests("improver")) < 2 else bash("sleep 600")
+            improving("Be brief.") if len(real_flow.requests("improver")) < 2 else bash("sleep 600")
         ),
     )
-    run = await Client().evaluate(target="sums", job="improve", learn=True, repo=real_flow.repo)
+    run = await Client().evaluate(target="sums", job="improve", least_cases=6, learn=True, repo=real_flow.repo)
     await until(lambda: len(real_flow.requests("improver")) == 2)
 
     status = await run.cancel()
@@ -175,10 +177,16 @@ async def test_what_could_not_finish_is_refused_before_any_spend(real_flow):
     with_skill(real_flow, questions(11, "held_out"))
     with pytest.raises(LoopwrightError, match="sequential evaluation takes at most 1,000"):
         await evaluate(real_flow, "sums", sequential=True, repeats=100)
+    with pytest.raises(LoopwrightError, match="needs 12 held-out cases, and the suite has 11.*eval mine"):
+        await evaluate(real_flow, target="sums", job="improve", least_cases=12, learn=True)
+    with pytest.raises(LoopwrightError, match="needs 6 cases, and the suite has 5"):
+        await evaluate(real_flow, suite(real_flow, *questions(5)), target="sums", job="ablate")
+    mistyped = {"id": "typo", "goal": "Mend it", "check": "pytset", "split": "held_out"}
+    cases = suite(real_flow, *questions(1, "train"), *questions(7, "held_out", start=1), mistyped)
+    short = await evaluate(real_flow, cases, target="sums", job="improve", learn=True)
+    assert short.status == "error" and "has 7, since the check of typo cannot run" in short.reason
     with pytest.raises(LoopwrightError, match="`learn` is off"):
         await evaluate(real_flow, target="sums", job="improve", learn=False)
-    assert (
-        "Every case is held out"
-        in (await evaluate(real_flow, target="sums", job="improve", learn=True)).reason
-    )
+    unstudied = await evaluate(real_flow, target="sums", job="improve", learn=True)
+    assert unstudied.status == "blocked" and "Every case is held out" in unstudied.reason
     assert not real_flow.model.requests

@@ -16,6 +16,7 @@ from loopwright.domain.common.text import dollars, one_line
 from loopwright.features.memory.cli import skills
 
 if TYPE_CHECKING:
+    from loopwright.features.evals.logic.estimates import Estimate
     from loopwright.features.evals.service import Evals
 
 T = TypeVar("T")
@@ -30,6 +31,7 @@ Tags = Annotated[
 ModelId = Annotated[str | None, Option(metavar="ID", help="The model that attempts the cases.")]
 Junit = Annotated[Path | None, Option(metavar="FILE", help="Write the cases as a JUnit report.")]
 Target = Annotated[str, Argument(metavar="NAME", help="A Skill, or a file in .claude/agents.")]
+Yes = Annotated[bool, Option("--yes", help="Spend without asking.")]
 OtherSuite = Annotated[Path | None, Option(metavar="FILE", help="In place of its own suite.")]
 
 app = typer.Typer(
@@ -40,16 +42,22 @@ app = typer.Typer(
 @app.command()
 @run_flags(*COMMON_FLAGS, "repo", "parallel")
 def run(
-    suite: Annotated[str, Argument(metavar="SUITE", help="A JSON Lines file, or a Skill that names one.")],
+    suite: Annotated[
+        str | None, Argument(metavar="[SUITE]", help="A JSON Lines file, or a Skill that names one.")
+    ] = None,
     arms: Arms = "memory",
     repeats: Repeats = None,
     sequential: Annotated[bool, Option("--sequential", help="In order, learning in between.")] = False,
     tags: Tags = None,
     model: ModelId = None,
     junit: Junit = None,
+    yes: Yes = False,
     **flags: Any,
 ) -> None:
-    """Run a suite. Exits 0 if it ran to its end, however many cases failed.
+    """Measure what memory changes, or run a suite. Exits 0 if it ran to its end, however many cases failed.
+
+    With no SUITE, it compares memory with none, on evals/suite.jsonl or else on cases from the history.
+    It gives an estimate of the price, and asks first.
 
     Example: `loopwright eval run evals/suite.jsonl --arms none,memory`
     """
@@ -74,7 +82,7 @@ def improve(
     model: ModelId = None,
     **flags: Any,
 ) -> None:
-    """Study the failures of a Skill's suite, propose edits, and keep those that help on held-out cases.
+    """Study the failures of a Skill's suite, propose edits, and keep those that help or save money.
 
     Example: `loopwright skill improve migrations --rounds 2`
     """
@@ -181,7 +189,7 @@ def benchmark(
     arms: Arms = "none,history,memory",
     budget: Annotated[float, Option(metavar="USD", help="The most to spend.")] = BENCHMARK_BUDGET,
     model: ModelId = None,
-    yes: Annotated[bool, Option("--yes", help="Spend without asking.")] = False,
+    yes: Yes = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Ask 30 questions in turn about a generated database, from empty memory, and show what is learned.
@@ -198,16 +206,20 @@ def benchmark(
     request = evals.benchmark_request(seed, **options)
     note(f"Seed {seed}: 30 questions under {', '.join(request.arms)}. It spends at most {dollars(budget)}.")
     note(f"If all of today's runs together reach {dollars(evals.daily_budget)}, it waits for the next day.")
-    if not yes and not is_interactive():
-        raise LoopwrightError("There is no terminal to ask on. To agree to that cost, add --yes.")
-    if not (yes or typer.confirm("Start?", err=True)):
-        raise typer.Exit(1)
+    _ask_to_spend(yes)
     status = watch_to_end(evals.benchmark(seed, **options), as_json)
     emit({"seed": seed} | status.model_dump(mode="json")) if as_json else report(status, as_json)
     raise typer.Exit(exit_code(status))
 
 
-def _evaluate(flags: dict[str, Any], junit: Path | None = None, **options: Any) -> None:
+def _ask_to_spend(yes: bool) -> None:
+    if not yes and not is_interactive():
+        raise LoopwrightError("There is no terminal to ask on. To agree to that cost, add --yes.")
+    if not (yes or typer.confirm("Start?", err=True)):
+        raise typer.Exit(1)
+
+
+def _evaluate(flags: dict[str, Any], junit: Path | None = None, yes: bool = False, **options: Any) -> None:
     from loopwright.cli.follow import exit_code, report, watch_to_end
 
     starter = Starter(flags)
@@ -218,7 +230,19 @@ def _evaluate(flags: dict[str, Any], junit: Path | None = None, **options: Any) 
         raise LoopwrightError("--junit needs the results. Later, run: loopwright eval export ID --junit FILE")
     if junit:
         _check_writable(junit)  # Fail before anything is spent.
-    status = watch_to_end(starter.client.evaluate(**options, **starter.options), as_json, detach)
+
+    def agree(estimate: "Estimate") -> None:
+        for line in estimate.lines:
+            note(line)
+        _ask_to_spend(yes)
+
+    if options["suite"] is not None or "target" in options:
+        starting = starter.client.evaluate(**options, **starter.options)
+    elif options["sequential"]:
+        raise LoopwrightError("--sequential needs a suite. Name one, or try `loopwright eval benchmark`.")
+    else:
+        starting = starter.client.evals().measure(agree, **options, **starter.options)
+    status = watch_to_end(starting, as_json, detach)
     if junit and status.ended and status.evaluation:
         _write_junit(status.id, junit)
     report(status, as_json)

@@ -21,13 +21,12 @@ from loopwright.features.evals.io.suites import find_suite
 from loopwright.features.evals.logic import cases_from_runs as cases
 from loopwright.features.evals.logic.results import as_junit, compare, with_costs
 from loopwright.features.evals.logic.suites import EvalCase, held_out, named_suite
+from loopwright.features.evals.measuring_service import Agree, Measuring
 from loopwright.features.evals.schema.results import CaseChanges, Evaluation
-from loopwright.features.evals.schema.workflow import EvaluateRequest
+from loopwright.features.evals.schema.workflow import USUAL_SUITE, EvaluateRequest
 from loopwright.features.memory.io.folders import Disk, locked, make_home
 from loopwright.features.memory.io.reading import MemoryReader
 from loopwright.features.memory.schema.entries import USER_PREFIX, MemoryLocation
-
-USUAL_SUITE = "evals/suite.jsonl"
 
 
 @dataclass(frozen=True)
@@ -99,6 +98,10 @@ class Evals:
         if skill and spec.place.on == "branch":
             remarks.append("Memory is kept on a branch here, so runs see a new suite once you commit it.")
         return Added(path, case, bool(held_out([case])), remarks)
+
+    async def measure(self, agree: Agree, **options: Any) -> RunHandle:
+        """Compare memory with none, on the repository's suite or else on mined cases."""
+        return await Measuring(self._session).start(agree, **options)
 
     @staticmethod
     def benchmark_request(seed: int, **options: Any) -> EvaluateRequest:

@@ -10,6 +10,7 @@ from loopwright.features.evals.schema.results import CHANCE, FEWEST_CASES, Chang
 
 Measure = Callable[[TrialResult], float]
 
+_FEWEST_PASSED = 3
 _WIDEST = math.log(1000)
 
 
@@ -41,7 +42,6 @@ def paired_change(
     after: str,
     measure: Measure = cost_of,
     chance: float = CHANCE,
-    fewest: int = FEWEST_CASES,
 ) -> Change:
     """Compare two arms' totals over the cases that both have. `chance` is that of each tail."""
     pairs = _pairs(trials, before, after, measure)
@@ -52,7 +52,7 @@ def paired_change(
     change = Change(
         cases=count, before=was / count, after=now / count, relative=now / was - 1, finding="too_few_cases"
     )
-    if count >= fewest:
+    if count >= FEWEST_CASES:
         # The jackknife leaves out each case in turn, so a saving that rests on one dear case shows as doubt.
         without = [math.log((now - new) / (was - old)) for old, new in pairs]
         reach = min(t_quantile(1 - chance, count - 1) * (count - 1) * standard_error(without), _WIDEST)
@@ -61,6 +61,19 @@ def paired_change(
         is_lower, is_higher = round(high, 6) < 0, round(low, 6) > 0
         change.finding = "lower" if is_lower else "higher" if is_higher else "no_difference_shown"
     return change
+
+
+def passes_for_less(trials: Iterable[TrialResult], before: str, after: str, chance: float = CHANCE) -> bool:
+    """Tell whether the cases that both arms passed were cheaper under `after`. Giving up saves nothing here.
+
+    If the arms are alike, the logarithm of a case's ratio is symmetric about zero however wild the costs
+    are. So this test keeps its level where the interval on the totals does not.
+    """
+    passed = (trial for trial in trials if trial.outcome == "passed")
+    ratios = [math.log(new / old) for old, new in _pairs(passed, before, after, cost_of)]
+    if len(ratios) < _FEWEST_PASSED:
+        return False
+    return round(mean(ratios) + t_quantile(1 - chance, len(ratios) - 1) * standard_error(ratios), 6) < 0
 
 
 def _pairs(

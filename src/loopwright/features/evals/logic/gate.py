@@ -5,13 +5,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 from loopwright.domain.common.text import plural
-from loopwright.features.evals.logic.costs import paired_change
+from loopwright.features.evals.logic.costs import paired_change, passes_for_less
 from loopwright.features.evals.logic.gain import paired_gain, pass_rates
 from loopwright.features.evals.schema import results as schema
 from loopwright.features.evals.schema.results import SAVING, TOLERANCE, Change, Gain, GateDecision
 
 _ROUNDING = 1e-9
-_FEWEST_SOLVED = 3
 
 
 class Ruling(NamedTuple):
@@ -67,23 +66,17 @@ class _Evidence:
     def cost(self) -> Change:
         return paired_change(self.trials, self.before, self.after, chance=self.chance)
 
-    @cached_property
-    def cost_of_passing(self) -> Change:
-        """Giving up is cheap, so a saving must also show on the cases that both arms passed."""
-        passed = (trial for trial in self.trials if trial.outcome == "passed")
-        return paired_change(passed, self.before, self.after, chance=self.chance, fewest=_FEWEST_SOLVED)
-
     @property
     def costs_less(self) -> bool:
         return self.cost.high is not None and self.cost.high <= -SAVING
 
     @property
     def is_cheaper(self) -> bool:
-        return self.costs_less and self.cost_of_passing.finding == "lower"
+        return self.costs_less and passes_for_less(self.trials, self.before, self.after, self.chance)
 
     @property
     def may_be_cheaper(self) -> bool:
-        return max(self.cost.relative, self.cost_of_passing.relative) <= -SAVING
+        return self.cost.relative <= -SAVING
 
     @property
     def merit(self) -> str | None:

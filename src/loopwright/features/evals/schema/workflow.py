@@ -21,6 +21,8 @@ MOST_TRIALS = 3000
 _MOST_IN_SEQUENCE = 1000
 MOST_LESSONS = 200
 
+USUAL_SUITE = "evals/suite.jsonl"
+
 
 class EvaluateRequest(RunInput):
     workflow = "Evaluate"

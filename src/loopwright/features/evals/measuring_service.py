@@ -1,0 +1,101 @@
+"""Take a repository, with or without a suite, to an evaluation of its memory at an agreed price."""
+
+import asyncio
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from loopwright.adapters.host.machine import Host
+from loopwright.adapters.store.charges import makers_costs
+from loopwright.client.handle import RunHandle
+from loopwright.client.session import Session, make_request
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import dollars, plural
+from loopwright.domain.runs.requests import AgentRequest
+from loopwright.domain.runs.spec import Spec
+from loopwright.features.evals.io.suites import load_suite
+from loopwright.features.evals.logic import needs
+from loopwright.features.evals.logic.copies import MemoryCopy
+from loopwright.features.evals.logic.estimates import Estimate, trial_price
+from loopwright.features.evals.mining_service import USUAL_BUDGET, USUAL_LIMIT, Mined, Mining
+from loopwright.features.evals.schema.results import FEWEST_CASES, LEAST_CASES
+from loopwright.features.evals.schema.workflow import USUAL_SUITE, EvaluateRequest
+from loopwright.features.memory.io.repository import MemoryRepository
+
+_PAST_RUNS = 50
+_MINING_SHARE = 0.2
+
+Agree = Callable[[Estimate], None]
+"""Shows the estimate, and raises unless the user accepts it."""
+
+
+class Measuring:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    async def start(
+        self, agree: Agree, repo: str | Path = ".", id: str | None = None, **options: Any
+    ) -> RunHandle:
+        """Compare memory with none. `options` are those of `evaluate`. Nothing is spent before `agree`."""
+        fixed = {"goal": "Measure memory", "job": "measure", "repo": str(repo), "suite": USUAL_SUITE}
+        request = make_request(EvaluateRequest, **options | fixed)
+        # An evaluation has no spec until it has a suite, and a plain agent's has the same settings.
+        plain = AgentRequest(goal=request.goal, repo=request.repo, settings=request.overrides())
+        spec = await asyncio.to_thread(Host(self._session.settings).prepare, plain, self._session.progress)
+        spec.request, memory = request, await MemoryRepository(self._session.store).copy(spec.place)
+        if needs.is_empty(memory):
+            raise LoopwrightError(needs.NO_MEMORY)
+        estimate = await self._estimate(spec, len(request.arms) * request.repeats)
+        if Path(spec.site.repo, USUAL_SUITE).exists():
+            request.suite = USUAL_SUITE
+            agree(replace(estimate, cases=await _count(spec, memory, USUAL_SUITE)))
+        else:
+            mined = await self._mine(agree, spec, memory, estimate)
+            request.suite, request.budget = str(mined.suite), estimate.budget - mined.cost_usd
+        return RunHandle(self._session, *await self._session.start(id, request))
+
+    async def _estimate(self, spec: Spec, trials_per_case: int) -> Estimate:
+        store, lineup = self._session.store, spec.lineup
+        has_runs, name = await store.exists(), lineup.pinned or lineup.tiers["worker"]
+        past = await store.read(makers_costs, spec.site.origin, lineup.pinned, _PAST_RUNS) if has_runs else []
+        price, basis = trial_price(past, name, lineup.models[name])
+        return Estimate(0, trials_per_case, price, basis, spec.options.budget)
+
+    async def _mine(self, agree: Agree, spec: Spec, memory: MemoryCopy, estimate: Estimate) -> Mined:
+        """Mine as many cases as the budget will probably pay for."""
+        allowed = min(USUAL_BUDGET, estimate.budget * _MINING_SHARE)
+        affordable = (estimate.budget - allowed) / max(estimate.trials_per_case * estimate.trial_usd, 1e-9)
+        limit = int(max(LEAST_CASES, min(USUAL_LIMIT, affordable)))
+        agree(agreed := replace(estimate, cases=limit, mining_usd=allowed, is_counted=False))
+        mining, repo = Mining(self._session), spec.site.origin
+        # Finding cases is free and writing their goals is not, so they are counted first.
+        with tempfile.TemporaryDirectory() as folder:
+            trial = Path(folder, "mined.jsonl")
+            found = await mining.mine(repo, output=trial, limit=limit, use_model=False, top_up=True)
+            _require_mined(found)
+            cases = await _count(spec, memory, str(trial))
+        if cases > limit:
+            agree(replace(agreed, cases=cases, is_counted=True))
+        mined = await mining.mine(repo, limit=limit, budget=allowed, top_up=True)
+        self._session.progress(f"{plural(mined.cases, 'case')} in {mined.suite}, for {dollars(mined.cost_usd)}.")
+        return mined
+
+
+async def _count(spec: Spec, memory: MemoryCopy, suite: str) -> int:
+    """Return how many of the suite's cases would be tried. Raise if they are too few."""
+    request = spec.request.model_copy(update={"suite": suite})
+    assert isinstance(request, EvaluateRequest)
+    cases = (await asyncio.to_thread(load_suite, spec.model_copy(update={"request": request}))).cases
+    needs.require_cases(request, cases)
+    return len(await asyncio.to_thread(needs.cases_with_memory, memory.without_suite(cases), cases))
+
+
+def _require_mined(found: Mined) -> None:
+    if found.cases < FEWEST_CASES:
+        raise LoopwrightError(
+            f"Too few cases, so nothing was spent. An interval needs {FEWEST_CASES}, and the history and the "
+            f"merged runs give {found.cases}. `loopwright eval mine` says why commits were passed over, and "
+            f"you can write more cases in {USUAL_SUITE}."
+        )
