@@ -96,16 +96,16 @@ async def triaged(world):
 
 
 async def evaluated(world):
-    cases = [
-        {"goal": "Mend it", "check": "sh check.sh", "split": side, "id": side} for side in ("train", "test")
-    ]
+    sides = enumerate(["train", *["test"] * 6])
+    cases = [{"goal": "Mend it", "check": "sh check.sh", "split": side, "id": n} for n, side in sides]
     files = {
         "cases.jsonl": "\n".join(map(json.dumps, cases)),
         "SKILL.md": "Mend.\n## Eval suite\ncases.jsonl",
     }
     commit(world.repo, {f".claude/skills/mend/{name}": text for name, text in files.items()})
     world.script(maker="No.", improver=answer({"diagnosis": "Idle", "op": "add", "text": "Act."}))
-    return await Client().evaluate(target="mend", job="improve", rounds=1, learn=True, repo=world.repo)
+    options = {"job": "improve", "rounds": 1, "least_cases": 6, "learn": True}
+    return await Client().evaluate(target="mend", repo=world.repo, **options)
 
 
 async def sequenced(world):
@@ -239,7 +239,7 @@ async def compounded(world):
 
 async def ablated(world):
     files = {
-        "cases.jsonl": json.dumps({"goal": "Well?", "expected": "Yes"}),
+        "cases.jsonl": "\n".join(json.dumps({"goal": f"Well, {n}?", "expected": "Yes"}) for n in range(6)),
         "SKILL.md": "Agree.\n## Rules\n- Always agree.\n## Eval suite\ncases.jsonl",
     }
     commit(world.repo, {f".claude/skills/agree/{name}": text for name, text in files.items()})
