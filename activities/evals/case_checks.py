@@ -72,15 +72,12 @@ class CaseChecks:
         tracked = await self._mirrors.compare(
             spec.site.repo, commit, commit, lambda git, base, _: list(file_tree(git, base).entries)
         )
-        paths = [*tracked, *case.files, *case.hidden_files]
+        paths = [*tracked, *case.files, *case.hidden_files, *case.hidden_paths]
         return next(filter(None, (broken_checks.fault_in_grading(case, each, paths) for each in suspects)), "")
 
     async def _fault(self, spec: Spec, case: EvalCase, workspace: Workspace) -> str:
-        workspace.commit = await self._isolation.start_of(workspace.run, case)
-        if case.hidden_files:
-            workspace.commit = await self._isolation.with_files(
-                workspace.run, workspace.commit, case.hidden_files
-            )
+        start = await self._isolation.start_of(workspace.run, case)
+        workspace.commit, _ = await self._isolation.to_grade(workspace.run, case, start, start)
         site, options = spec.site.at(workspace.commit).for_checks(), spec.options
         site.checks = list(dict.fromkeys([*site.checks, *broken_checks.commands_of(case)]))
 
@@ -91,7 +88,7 @@ class CaseChecks:
                 lambda script: self._worktrees.run(site, workspace, script, options.check_timeout),
                 secrets_of(site),
             )
-            allowed = exempt(options.allow_failing, ran.tests)
+            allowed = exempt(case.allow_failing or options.allow_failing, ran.tests)
             if (check := ran.result().judged_by_tests(ran.tests, allowed)).passed:
                 return None
             obstacles = await obstacles_of(ran, site, workspace, self._worktrees, self._mirrors, allowed)

@@ -15,13 +15,14 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import dollars, plural
 from loopwright.domain.runs.requests import AgentRequest
 from loopwright.domain.runs.spec import Spec
-from loopwright.features.evals.io.suites import load_suite
+from loopwright.features.evals.io.measurable import cases_with_memory
+from loopwright.features.evals.io.suites import USUAL_SUITE, load_suite
 from loopwright.features.evals.logic import needs
 from loopwright.features.evals.logic.copies import MemoryCopy
 from loopwright.features.evals.logic.estimates import Estimate, trial_price
 from loopwright.features.evals.mining_service import USUAL_BUDGET, USUAL_LIMIT, Mined, Mining
 from loopwright.features.evals.schema.results import FEWEST_CASES, LEAST_CASES
-from loopwright.features.evals.schema.workflow import USUAL_SUITE, EvaluateRequest
+from loopwright.features.evals.schema.workflow import EvaluateRequest
 from loopwright.features.memory.io.repository import MemoryRepository
 
 _PAST_RUNS = 50
@@ -45,12 +46,11 @@ class Measuring:
         plain = AgentRequest(goal=request.goal, repo=request.repo, settings=request.overrides())
         spec = await asyncio.to_thread(Host(self._session.settings).prepare, plain, self._session.progress)
         spec.request, memory = request, await MemoryRepository(self._session.store).copy(spec.place)
-        if needs.is_empty(memory):
+        if memory.is_empty:
             raise LoopwrightError(needs.NO_MEMORY)
         estimate = await self._estimate(spec, len(request.arms) * request.repeats)
         if Path(spec.site.repo, USUAL_SUITE).exists():
-            request.suite = USUAL_SUITE
-            agree(replace(estimate, cases=await _count(spec, memory, USUAL_SUITE)))
+            agree(replace(estimate, cases=await self._count(spec, memory, USUAL_SUITE)))
         else:
             mined = await self._mine(agree, spec, memory, estimate)
             request.suite, request.budget = str(mined.suite), estimate.budget - mined.cost_usd
@@ -69,33 +69,41 @@ class Measuring:
         affordable = (estimate.budget - allowed) / max(estimate.trials_per_case * estimate.trial_usd, 1e-9)
         limit = int(max(LEAST_CASES, min(USUAL_LIMIT, affordable)))
         agree(agreed := replace(estimate, cases=limit, mining_usd=allowed, is_counted=False))
-        mining, repo = Mining(self._session), spec.site.origin
-        # Finding cases is free and writing their goals is not, so they are counted first.
-        with tempfile.TemporaryDirectory() as folder:
-            trial = Path(folder, "mined.jsonl")
-            found = await mining.mine(repo, output=trial, limit=limit, use_model=False, top_up=True)
-            _require_mined(found)
-            cases = await _count(spec, memory, str(trial))
-        if cases > limit:
-            agree(replace(agreed, cases=cases, is_counted=True))
-        mined = await mining.mine(repo, limit=limit, budget=allowed, top_up=True)
+        await self._require_minable(spec, memory, limit)
+        mined = await Mining(self._session).mine(spec.request.repo, limit=limit, budget=allowed, top_up=True)
         self._session.progress(f"{plural(mined.cases, 'case')} in {mined.suite}, for {dollars(mined.cost_usd)}.")
+        _require_mined(mined)
+        if (cases := await self._count(spec, memory, str(mined.suite))) > limit:  # Merged runs have no limit.
+            agree(replace(agreed, cases=cases, mining_usd=mined.cost_usd, is_counted=True))
         return mined
 
+    async def _require_minable(self, spec: Spec, memory: MemoryCopy, limit: int) -> None:
+        """Finding cases is free and writing their goals is not, so first see that there will be enough."""
+        with tempfile.TemporaryDirectory() as folder:
 
-async def _count(spec: Spec, memory: MemoryCopy, suite: str) -> int:
-    """Return how many of the suite's cases would be tried. Raise if they are too few."""
-    request = spec.request.model_copy(update={"suite": suite})
-    assert isinstance(request, EvaluateRequest)
-    cases = (await asyncio.to_thread(load_suite, spec.model_copy(update={"request": request}))).cases
-    needs.require_cases(request, cases)
-    return len(await asyncio.to_thread(needs.cases_with_memory, memory.without_suite(cases), cases))
+            async def find(cases: int) -> Mined:
+                options: dict[str, Any] = {"output": Path(folder, "mined.jsonl"), "limit": cases}
+                return await Mining(self._session).mine(spec.request.repo, use_model=False, top_up=True, **options)
+
+            _require_mined(found := await find(FEWEST_CASES))
+            try:
+                await self._count(spec, memory, str(found.suite))
+            except LoopwrightError:
+                await self._count(spec, memory, str((await find(limit)).suite))
+
+    async def _count(self, spec: Spec, memory: MemoryCopy, suite: str) -> int:
+        """Return how many of the suite's cases would be tried. Raise if they are too few."""
+        request = spec.request.model_copy(update={"suite": suite})
+        assert isinstance(request, EvaluateRequest)
+        cases = (await asyncio.to_thread(load_suite, spec.model_copy(update={"request": request}))).cases
+        needs.require_cases(request, cases)
+        return len(await cases_with_memory(self._session.store, spec, memory.without_suite(cases), cases))
 
 
 def _require_mined(found: Mined) -> None:
     if found.cases < FEWEST_CASES:
         raise LoopwrightError(
-            f"Too few cases, so nothing was spent. An interval needs {FEWEST_CASES}, and the history and the "
-            f"merged runs give {found.cases}. `loopwright eval mine` says why commits were passed over, and "
-            f"you can write more cases in {USUAL_SUITE}."
+            f"Too few cases, so no trial was paid for. An interval needs {FEWEST_CASES}, and the history and "
+            f"the merged runs give {found.cases}. {found.stopped}".rstrip()
+            + f" `loopwright eval mine` says why commits were passed over, and you can write {USUAL_SUITE}."
         )

@@ -139,7 +139,7 @@ def _is_program(command: str, name: str) -> bool:
 
 
 def _is_hidden(case: EvalCase, name: str) -> bool:
-    return basename(name) in map(basename, case.hidden_files)
+    return basename(name) in map(basename, [*case.hidden_files, *case.hidden_paths])
 
 
 def _names(text: str, name: str, ending: str = "") -> bool:

@@ -5,12 +5,9 @@ from collections.abc import Collection, Sequence
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import plural
 from loopwright.domain.verify.guard.results import listed
-from loopwright.features.evals.logic.copies import MemoryCopy
 from loopwright.features.evals.logic.suites import EvalCase, held_out
 from loopwright.features.evals.schema.results import FEWEST_CASES
 from loopwright.features.evals.schema.workflow import EvaluateRequest
-from loopwright.features.memory.logic.state_file import read_entries
-from loopwright.features.memory.schema.entries import KNOWLEDGE, SKILL_FILE, takes_entries
 
 MORE_CASES = "`loopwright eval mine` finds cases in the history, and `loopwright eval add` makes one of a run."
 NO_MEMORY = (
@@ -41,26 +38,11 @@ def require_cases(request: EvaluateRequest, cases: Sequence[EvalCase], broken: C
         )
 
 
-def cases_with_memory(memory: MemoryCopy, cases: Sequence[EvalCase]) -> list[EvalCase]:
-    """Return the cases whose arms would differ. Raise if they are too few to measure anything."""
-    if is_empty(memory):
-        raise LoopwrightError(NO_MEMORY)
-    found = [case for case in cases if not is_empty(memory.for_case(case))]
-    if len(found) < min(FEWEST_CASES, len(cases)):
+def require_memory(with_memory: int, cases: int) -> None:
+    """Raise if memory reaches too few cases to measure anything."""
+    if with_memory < FEWEST_CASES:
         raise LoopwrightError(
-            f"Memory is empty for {len(cases) - len(found)} of {plural(len(cases), 'case')}, so no trial was "
-            f"paid for: it takes {FEWEST_CASES} with memory. A case gets nothing that was learned from it, "
-            "or after its commit. Try again when more work has been merged."
+            f"Memory is empty for {cases - with_memory} of {plural(cases, 'case')}, so no trial was paid for: "
+            f"it takes {FEWEST_CASES} with memory. A case gets nothing that was learned from it, or after "
+            "its commit. Try again when more work has been merged."
         )
-    return found
-
-
-def is_empty(memory: MemoryCopy) -> bool:
-    """Last session alone teaches nothing about another task."""
-    return not any(
-        text.strip()
-        if SKILL_FILE.fullmatch(file) or file.startswith(f"{KNOWLEDGE}/")
-        else takes_entries(file)
-        and any(entry.section != "session" and not entry.suspended for entry in read_entries(text, file))
-        for file, text in memory.files.items()
-    )
