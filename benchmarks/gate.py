@@ -32,12 +32,7 @@ class Suite:
     """This share of trials costs many times as much, and half of those end in an error."""
 
 
-EDITS = {
-    "Harmful, −20": Edit(-0.2),
-    "Neutral": Edit(),
-    "Helpful, +20": Edit(0.2),
-    "Helpful, +40": Edit(0.4),
-}
+EDITS = {"Harmful, −20": Edit(-0.2), "Neutral": Edit(), "Helpful, +20": Edit(0.2), "Helpful, +40": Edit(0.4)}
 CHEAPER_EDITS = {
     "40% cheaper": Edit(cost=0.6),
     "Gives up where it would fail": Edit(cost_of_failing=0.1),
@@ -73,7 +68,10 @@ def trials_of(dice: random.Random, suite: Suite, edit: Edit, cases: int, repeats
         # The pass rate of a touched case moves by a half, on average.
         edited = float(edit.effect > 0) if dice.random() < 2 * abs(edit.effect) else chance
         for _ in range(repeats):
-            trials += trial(case, "before", chance, usual, unedited), trial(case, "after", edited, usual, edit)
+            trials += (
+                trial(case, "before", chance, usual, unedited),
+                trial(case, "after", edited, usual, edit),
+            )
     return trials
 
 

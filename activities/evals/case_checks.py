@@ -73,7 +73,9 @@ class CaseChecks:
             spec.site.repo, commit, commit, lambda git, base, _: list(file_tree(git, base).entries)
         )
         paths = [*tracked, *case.files, *case.hidden_files, *case.hidden_paths]
-        return next(filter(None, (broken_checks.fault_in_grading(case, each, paths) for each in suspects)), "")
+        return next(
+            filter(None, (broken_checks.fault_in_grading(case, each, paths) for each in suspects)), ""
+        )
 
     async def _fault(self, spec: Spec, case: EvalCase, workspace: Workspace) -> str:
         start = await self._isolation.start_of(workspace.run, case)

@@ -22,7 +22,12 @@ from loopwright.features.memory.io.repository import MemoryRepository
 
 class EvaluationActivities:
     def __init__(
-        self, store: Store, mirrors: Mirrors, repository: MemoryRepository, copies: MemoryCopies, checks: CaseChecks
+        self,
+        store: Store,
+        mirrors: Mirrors,
+        repository: MemoryRepository,
+        copies: MemoryCopies,
+        checks: CaseChecks,
     ) -> None:
         self._store, self._mirrors, self._checks = store, mirrors, checks
         self._repository, self._copies = repository, copies
@@ -69,7 +74,9 @@ class EvaluationActivities:
         broken = [place for place, case in enumerate(suite.cases) if case.id in outline.broken]
         return schema.OpenedSuite(
             marks=[schema.mark_of(case.id) for case in suite.cases],
-            train=[place for place, case in enumerate(outline.cases) if not (case.held_out or place in broken)],
+            train=[
+                place for place, case in enumerate(outline.cases) if not (case.held_out or place in broken)
+            ],
             broken=broken,
             memory=outline.memory,
             history=outline.history,

@@ -3,7 +3,7 @@
 from loopwright.activities.runtime.defining import implements
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.common.text import clip, one_line, plural
+from loopwright.domain.common.text import clip, one_line
 from loopwright.domain.llm.transcripts import readable, transcript
 from loopwright.domain.runs.requests import MAX_TEXT, AgentRequest
 from loopwright.domain.runs.schema import ChildTask
@@ -100,7 +100,7 @@ class ImprovementActivities:
                 cases = [at for at in _unseen(tx, suite, change) if suite.cases[at].id not in outline.broken]
                 logged = tx.memory.get(change.id)
                 if len(cases) < needed:
-                    usable = f"{plural(needed, 'held-out case')} that its author did not read, and has {len(cases)}"
+                    usable = f"{needed} held-out cases that its author did not read, and has {len(cases)}"
                     outline.untried[change.id] = f"The gate needs {usable}. {MORE_CASES}"
                     tx.results.put(run.key, outline)
                 elif logged and logged.edit and (not change.gain or len(cases) > change.tried_on):
@@ -120,7 +120,10 @@ class ImprovementActivities:
         assert isinstance(spec.request, schema.EvaluateRequest)
         ids, terms = {suite.cases[place].id for place in candidate.cases}, spec.request
         trials = [t for t in await self._store.results(run, TrialResult) if t.case in ids]
-        logged, arms = await self._store.memory_change(candidate.change), (gating.current.arm, candidate.variant.arm)
+        logged, arms = (
+            await self._store.memory_change(candidate.change),
+            (gating.current.arm, candidate.variant.arm),
+        )
         assert logged
         attempt = _attempt(logged.change, len(candidate.cases))
         gain, decision, why = gate_decision(trials, *arms, terms.margin, terms.least_cases, attempt)
@@ -132,7 +135,13 @@ class ImprovementActivities:
         change = await self._repository.conclude(spec.place, change, decision, asks)
         words = f"{change.op} {one_line(change.entries[0].text, 300)!r}" if change.entries else change.op
         tried = GatedEdit(
-            change=change.id, edit=words, decision=decision, state=change.state, reason=reason, gain=gain, **dict(costs)
+            change=change.id,
+            edit=words,
+            decision=decision,
+            state=change.state,
+            reason=reason,
+            gain=gain,
+            **dict(costs),
         )
 
         def record(tx: Tx) -> None:

@@ -25,7 +25,9 @@ from loopwright.features.memory.logic.briefing import consult
 
 
 class TrialActivities:
-    def __init__(self, store: Store, repository: MemoryRepository, isolation: TrialIsolation, checks: CaseChecks) -> None:
+    def __init__(
+        self, store: Store, repository: MemoryRepository, isolation: TrialIsolation, checks: CaseChecks
+    ) -> None:
         self._store, self._repository, self._isolation = store, repository, isolation
         self._checks = checks
 

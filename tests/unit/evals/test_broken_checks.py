@@ -1,8 +1,8 @@
 """Which failing checks are the case's own fault. The commands really run."""
 
-import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -20,11 +20,13 @@ def tried(folder, command, goal, output=None):
         (folder / name).write_text(text)
     status = 1
     if output is None:
-        environment = {"PATH": f"{os.path.dirname(sys.executable)}:/usr/bin:/bin"}
+        environment = {"PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin"}
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         ran = subprocess.run(["bash", "-c", command], cwd=folder, env=environment, **streams)
         status, output = ran.returncode, ran.stdout
-    check = CheckResult(command=command, exit_code=status, timed_out=False, seconds=0, excerpt=output, output="")
+    check = CheckResult(
+        command=command, exit_code=status, timed_out=False, seconds=0, excerpt=output, output=""
+    )
     assert not check.passed
     return EvalCase(id="a", goal=goal, checks=[command], hidden_files=HIDDEN), check
 

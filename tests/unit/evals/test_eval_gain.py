@@ -121,5 +121,3 @@ def test_sentences():
     assert flips(ties=8).sentence.startswith("No difference shown: 0 percentage points")
     assert flips(5).sentence.startswith("Too few cases to tell: +100 percentage points over 5 cases")
     assert flips().sentence.startswith("Too few cases to tell: no case")
-
-

@@ -53,7 +53,11 @@ def trials(moves):
         (cases(8, cost=0.7), "promoted", "no case did worse, though so few cases could hide a loss"),
         (cases(4, cost=0.5) + cases(4, BOTH_FAIL, 0.5), "promoted", "cheaper"),
         (cases(100, cost=0.7), "promoted", "cheaper"),
-        (cases(46, cost=0.7) + cases(2, WIN, 0.7) + cases(2, LOSS, 0.7), "promoted", "15 points is ruled out"),
+        (
+            cases(46, cost=0.7) + cases(2, WIN, 0.7) + cases(2, LOSS, 0.7),
+            "promoted",
+            "15 points is ruled out",
+        ),
         (cases(7, cost=0.5), "inconclusive", "needs 8"),
         (cases(30, cost=0.97), "inconclusive", "more cases"),
         (cases(7, cost=0.5) + cases(1, LOSS, 0.5), "inconclusive", "may be worse"),

@@ -62,9 +62,11 @@ async def test_a_run_becomes_a_case_that_is_run_exported_and_compared(real_flow,
 
 
 async def test_one_command_asks_first_and_says_what_memory_changed(real_flow):
-    commit(real_flow.repo, {"evals/suite.jsonl": lines(*questions(5))})
     assert "Memory is empty" in (await real_flow.json("eval", "run", "--yes"))["error"]
     commit(real_flow.repo, {"STATE.md": f"## General rules\n- {HELPFUL}\n"})
+    assert re.search(r"(?s)up to \d+ cases.*goals.*--yes", (await real_flow.cli("eval", "run")).stderr)
+    assert "merged runs give 0" in (await real_flow.json("eval", "run", "--yes"))["error"]
+    commit(real_flow.repo, {"evals/suite.jsonl": lines(*questions(5))})
     assert "needs 6 cases" in (await real_flow.json("eval", "run", "--yes"))["error"]
     commit(real_flow.repo, {"evals/suite.jsonl": lines(*questions(6))})
     unasked = await real_flow.cli("eval", "run")

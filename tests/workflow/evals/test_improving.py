@@ -48,7 +48,7 @@ async def test_a_distilled_edit_waits_for_the_gate_and_a_harmful_one_is_dropped_
     async def changes():
         return [change for change in reversed(await memory.log()) if change.file != "STATE.md"]
 
-    real_flow.script(maker=by_turn(FIX, "Done."), **learning)
+    real_flow.script(maker=by_turn(STRUGGLE, FIX, "Done."), **learning)
     await real_flow.run(learn=True)
     waiting, applied = await changes()
     assert (waiting.state, applied.state) == ("candidate", "applied") and "Not evaluated" in applied.summary
@@ -58,7 +58,7 @@ async def test_a_distilled_edit_waits_for_the_gate_and_a_harmful_one_is_dropped_
     status = await evaluate(real_flow, target="sums", job="improve", rounds=0, least_cases=6, learn=True)
     assert [(tried.decision, tried.gain.difference) for tried in status.evaluation.edits] == [("dropped", -1)]
 
-    real_flow.script(maker=by_turn(FIX, "Done."), **learning)
+    real_flow.script(maker=by_turn(STRUGGLE, FIX, "Done."), **learning)
     await real_flow.run(learn=True)
     (dropped,) = (change for change in await changes() if change.file == SKILL)
     assert (dropped.state, dropped.gain.finding, (real_flow.repo / SKILL).read_text()) == (
@@ -105,15 +105,18 @@ async def test_a_verifiers_prompt_is_tuned_alike_but_needs_approval(real_flow):
         {file: "---\nname: safety\n---\nBe careful.\n", "done.md": "## Safety (verifier)\n- Safe\n"},
     )
     real_flow.script(
-        assistant=lambda r: analyst(r).content[0]["input"]["answer"], improver=improving(HELPFUL)
+        assistant=lambda r: analyst(r).content[0]["input"]["answer"],
+        improver=lambda _: improving(HELPFUL, "none" if real_flow.requests("improver")[1:] else "add"),
     )
     cases = suite(real_flow, *questions(1, "train"), *questions(6, "held_out", start=1))
 
     status = await evaluate(
-        real_flow, cases, target="safety", job="improve", least_cases=6, rounds=1, learn=True
+        real_flow, cases, target="safety", job="improve", least_cases=6, rounds=2, learn=True
     )
 
     assert [(tried.decision, tried.state) for tried in status.evaluation.edits] == [("promoted", "pending")]
+    # By the second round, held-out cases have failed too, and the improver must not see them.
+    assert re.findall(r"item \d", real_flow.requests("improver")[1].text) == ["item 0"]
     assert HELPFUL not in (real_flow.repo / file).read_text()
     await Home().memory(real_flow.repo).approve()
     assert HELPFUL in (real_flow.repo / file).read_text()
@@ -155,23 +158,16 @@ async def test_a_night_learns_from_the_cases_that_moved_but_never_for_themselves
     assert set(outcomes(await evaluate(real_flow, cases)).values()) == {"failed"}
 
 
-async def test_a_later_improver_sees_no_held_out_failure_and_leaves_nothing_if_cancelled(real_flow):
+async def test_an_improver_leaves_nothing_if_cancelled(real_flow):
     real_flow.local_activities = False
-    with_skill(real_flow, [*questions(1, "train"), *questions(6, "held_out", start=1)])
+    with_skill(real_flow, [*questions(1, "train"), *questions(8, "held_out", start=1)])
     mirrors = set((real_flow.home / "mirrors").glob("*.git"))
-    real_flow.script(
-        maker=analyst,
-        improver=lambda _: (
-            improving("Be brief.") if len(real_flow.requests("improver")) < 2 else bash("sleep 600")
-        ),
-    )
-    run = await Client().evaluate(target="sums", job="improve", least_cases=6, learn=True, repo=real_flow.repo)
-    await until(lambda: len(real_flow.requests("improver")) == 2)
+    real_flow.script(maker=analyst, improver=bash("sleep 600"))
+    run = await Client().evaluate(target="sums", job="improve", learn=True, repo=real_flow.repo)
+    await until(lambda: real_flow.requests("improver"))
 
-    status = await run.cancel()
+    await run.cancel()
 
-    assert ("q1", "failed") in [(trial.case, trial.outcome) for trial in status.evaluation.trials]
-    assert re.findall(r"item \d", real_flow.requests("improver")[1].text) == ["item 0"]
     assert not real_flow.worktrees() and len(set((real_flow.home / "mirrors").glob("*.git")) - mirrors) == 1
 
 
@@ -179,7 +175,7 @@ async def test_what_could_not_finish_is_refused_before_any_spend(real_flow):
     with_skill(real_flow, questions(11, "held_out"))
     with pytest.raises(LoopwrightError, match="sequential evaluation takes at most 1,000"):
         await evaluate(real_flow, "sums", sequential=True, repeats=100)
-    with pytest.raises(LoopwrightError, match="needs 12 held-out cases, and the suite has 11.*eval mine"):
+    with pytest.raises(LoopwrightError, match=r"needs 12 held-out cases, and the suite has 11.*eval mine"):
         await evaluate(real_flow, target="sums", job="improve", least_cases=12, learn=True)
     with pytest.raises(LoopwrightError, match="needs 6 cases, and the suite has 5"):
         await evaluate(real_flow, suite(real_flow, *questions(5)), target="sums", job="ablate")

@@ -17,6 +17,7 @@ from loopwright.features.evals.mining_cli import mine
 from loopwright.features.memory.cli import skills
 
 if TYPE_CHECKING:
+    from loopwright.client import RunHandle
     from loopwright.features.evals.logic.estimates import Estimate
     from loopwright.features.evals.service import Evals
 
@@ -238,8 +239,16 @@ def _evaluate(flags: dict[str, Any], junit: Path | None = None, yes: bool = Fals
             note(line)
         _ask_to_spend(yes)
 
+    async def evaluate() -> "RunHandle":
+        run = await starter.client.evaluate(**options, **starter.options)
+        if "memory" in options.get("arms", ()) and options["arms"][1:] and not options["sequential"]:
+            mining = starter.client.mining()
+            if notice := await mining.memory_notice(options["suite"], starter.options["repo"]):
+                note(notice, "yellow")
+        return run
+
     if options["suite"] is not None or "target" in options:
-        starting = starter.client.evaluate(**options, **starter.options)
+        starting = evaluate()
     elif options["sequential"]:
         raise LoopwrightError("--sequential needs a suite. Name one, or try `loopwright eval benchmark`.")
     else:

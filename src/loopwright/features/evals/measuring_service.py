@@ -71,7 +71,9 @@ class Measuring:
         agree(agreed := replace(estimate, cases=limit, mining_usd=allowed, is_counted=False))
         await self._require_minable(spec, memory, limit)
         mined = await Mining(self._session).mine(spec.request.repo, limit=limit, budget=allowed, top_up=True)
-        self._session.progress(f"{plural(mined.cases, 'case')} in {mined.suite}, for {dollars(mined.cost_usd)}.")
+        self._session.progress(
+            f"{plural(mined.cases, 'case')} in {mined.suite}, for {dollars(mined.cost_usd)}."
+        )
         _require_mined(mined)
         if (cases := await self._count(spec, memory, str(mined.suite))) > limit:  # Merged runs have no limit.
             agree(replace(agreed, cases=cases, mining_usd=mined.cost_usd, is_counted=True))
@@ -83,7 +85,9 @@ class Measuring:
 
             async def find(cases: int) -> Mined:
                 options: dict[str, Any] = {"output": Path(folder, "mined.jsonl"), "limit": cases}
-                return await Mining(self._session).mine(spec.request.repo, use_model=False, top_up=True, **options)
+                return await Mining(self._session).mine(
+                    spec.request.repo, use_model=False, top_up=True, **options
+                )
 
             _require_mined(found := await find(FEWEST_CASES))
             try:

@@ -11,7 +11,9 @@ from loopwright.features.evals.logic.needs import NO_MEMORY, require_memory
 from loopwright.features.evals.logic.suites import EvalCase
 
 
-async def cases_with_memory(store: Store, spec: Spec, memory: MemoryCopy, cases: list[EvalCase]) -> list[EvalCase]:
+async def cases_with_memory(
+    store: Store, spec: Spec, memory: MemoryCopy, cases: list[EvalCase]
+) -> list[EvalCase]:
     """Leave out the cases that get no memory, since their arms are alike. Raise if too few are left."""
     if memory.is_empty:
         raise LoopwrightError(NO_MEMORY)

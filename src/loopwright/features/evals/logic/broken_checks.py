@@ -29,7 +29,8 @@ _SCRIPT_AT_FAULT = re.compile(r"^(?:\S*/)?([\w.-]+): (?:line )?\d+: .*(?:not fou
 _INLINE = ("sh", "bash", "dash", "<string>")
 _CREATES = re.compile(r"\b(?:add|create|write|make|implement|generate|build)\b", re.IGNORECASE)
 _ONLY_LOOKS = re.compile(
-    r"(?:! )?(?:\[\[?|test|[ef]?grep|diff|cmp|ls|cat|true|false|pytest|python3? -m (?:pytest|unittest))(?: |$)"
+    r"(?:! )?(?:\[\[?|test|[ef]?grep|diff|cmp|ls|cat|true|false"
+    r"|pytest|python3? -m (?:pytest|unittest))(?: |$)"
 )
 
 
@@ -78,7 +79,9 @@ def fault_in_grading(case: EvalCase, check: CheckResult, at_the_start: Collectio
         return (is_source or _is_program(command, name)) and basename(name) not in names
 
     lacks = (each for each in _lacks(case, check) if not check.passed and was_never_there(each.subject))
-    return _sentence(command, [each for each in lacks if not _is_the_work(case, command, check, each.subject)])
+    return _sentence(
+        command, [each for each in lacks if not _is_the_work(case, command, check, each.subject)]
+    )
 
 
 def _lacks(case: EvalCase, check: CheckResult) -> Iterator[Obstacle]:
@@ -115,7 +118,7 @@ def _concerns_the_work(case: EvalCase, check: CheckResult) -> bool:
 
 
 def _fails_in_the_code(case: EvalCase, check: CheckResult) -> bool:
-    """A script that is no part of the check, or that the goal is about, may hold the very bug to be mended."""
+    """A script that the check does not name, or that the goal does, may hold the very bug to be mended."""
     goal = case.goal.replace(check.command, "")
     return any(
         not mentions(check.command, script) or _names(goal, script)
@@ -125,7 +128,7 @@ def _fails_in_the_code(case: EvalCase, check: CheckResult) -> bool:
 
 
 def _asks_for(goal: str, path: str) -> bool:
-    """ "Add tests for the parser" asks for `test_parser.py`, as a goal that names the file does."""
+    """A goal asks for a file that it names. To add tests for the parser asks for `test_parser.py` too."""
     name = basename(path.rstrip("/")).lstrip("-")
     stem, suffix = splitext(name)
     if _names(goal, name) or (len(suffix) > 4 and _names(goal, suffix[1:])):  # This ends a module's name.

@@ -37,11 +37,7 @@ def turns_of(trial: TrialResult) -> float:
 
 
 def paired_change(
-    trials: Iterable[TrialResult],
-    before: str,
-    after: str,
-    measure: Measure = cost_of,
-    chance: float = CHANCE,
+    trials: Iterable[TrialResult], before: str, after: str, measure: Measure = cost_of, chance: float = CHANCE
 ) -> Change:
     """Compare two arms' totals over the cases that both have. `chance` is that of each tail."""
     pairs = _pairs(trials, before, after, measure)
@@ -79,7 +75,7 @@ def passes_for_less(trials: Iterable[TrialResult], before: str, after: str, chan
 def _pairs(
     trials: Iterable[TrialResult], before: str, after: str, measure: Measure
 ) -> list[tuple[float, float]]:
-    """A trial that an error cut short is cheap for no merit, so it counts only if it was dearer than usual."""
+    """An error makes a trial cheap by cutting it short, so it counts only if it was dearer than usual."""
     graded: dict[tuple[str, str], list[float]] = defaultdict(list)
     errors: dict[tuple[str, str], list[float]] = defaultdict(list)
     for trial in trials:

@@ -32,9 +32,10 @@ class Estimate:
         cases = f"{'' if self.is_counted else 'up to '}{plural(self.cases, 'case')}"
         trials = f"{self.trials_per_case} trials each, at {dollars(self.trial_usd)} a trial"
         mining = f", and at most {dollars(self.mining_usd)} for a model to write the mined cases' goals"
+        mining = mining if self.mining_usd else ""
         short = " That may cut it short; --budget raises it." if self.total_usd > self.budget else ""
         return [
-            f"Estimate: about {dollars(self.total_usd)}, for {cases}, {trials}{mining * bool(self.mining_usd)}.",
+            f"Estimate: about {dollars(self.total_usd)}, for {cases}, {trials}{mining}.",
             f"The price of a trial is {self.basis}.",
             f"It spends at most its budget, {dollars(self.budget)}.{short}",
         ]

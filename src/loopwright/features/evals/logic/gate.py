@@ -103,7 +103,10 @@ def _without_merit(seen: _Evidence) -> tuple[GateDecision, str]:
     if gain.finding == "loss":
         return "dropped", "The edit does harm."
     if gain.cases < seen.least_cases:
-        return "inconclusive", f"The gate needs {seen.least_cases} held-out cases with a result on both sides."
+        return (
+            "inconclusive",
+            f"The gate needs {seen.least_cases} held-out cases with a result on both sides.",
+        )
     if seen.is_cheaper:
         return "inconclusive", "The edit is cheaper, but it may be worse; try it on more cases."
     if gain.high < seen.margin and not seen.may_be_cheaper:

@@ -9,7 +9,9 @@ from loopwright.features.evals.logic.suites import EvalCase, held_out
 from loopwright.features.evals.schema.results import FEWEST_CASES
 from loopwright.features.evals.schema.workflow import EvaluateRequest
 
-MORE_CASES = "`loopwright eval mine` finds cases in the history, and `loopwright eval add` makes one of a run."
+MORE_CASES = (
+    "`loopwright eval mine` finds cases in the history, and `loopwright eval add` makes one of a run."
+)
 NO_MEMORY = (
     "Memory is empty, so there is nothing to measure, and nothing was spent. "
     "It fills as you run goals and correct them, or with `loopwright memory add`."
@@ -42,7 +44,7 @@ def require_memory(with_memory: int, cases: int) -> None:
     """Raise if memory reaches too few cases to measure anything."""
     if with_memory < FEWEST_CASES:
         raise LoopwrightError(
-            f"Memory is empty for {cases - with_memory} of {plural(cases, 'case')}, so no trial was paid for: "
-            f"it takes {FEWEST_CASES} with memory. A case gets nothing that was learned from it, or after "
+            f"Memory is empty for {cases - with_memory} of {plural(cases, 'case')}, so no trial was paid "
+            f"for: it takes {FEWEST_CASES} with memory. A case gets nothing that was learned from it, or after "
             "its commit. Try again when more work has been merged."
         )

@@ -91,14 +91,22 @@ def _cases(run: RunStatus, found: Evaluation) -> Iterator[StyledLine]:
 def _broken(found: Evaluation) -> Iterator[StyledLine]:
     if found.broken:
         yield f"Broken cases, which no agent was paid for ({len(found.broken)})", "bold"
-        yield from ((f"  ! {case}  {fault}", "yellow") for case, fault in [*found.broken.items()][:_MOST_CASES])
-        yield "    Correct them in the suite. If the agent is to supply what is missing, say so in the goal.", "dim"
+        yield from (
+            (f"  ! {case}  {fault}", "yellow") for case, fault in [*found.broken.items()][:_MOST_CASES]
+        )
+        yield (
+            "    Correct them in the suite. If the agent is to supply what is missing, say so in the goal.",
+            "dim",
+        )
 
 
 def _comparisons(found: Evaluation) -> Iterator[StyledLine]:
     yield from ((comparison.sentence, "") for comparison in found.gains)
     if any(comparison.cost_sentence for comparison in found.gains):
-        yield "Costs are compared without grading, and as if each trial had the prompt cache to itself.", "dim"
+        yield (
+            "Costs are compared without grading, and as if each trial had the prompt cache to itself.",
+            "dim",
+        )
 
 
 def _arms(arms: list[Arm]) -> Iterator[StyledLine]:
