@@ -16,8 +16,9 @@ from loopwright.domain.runs.status import RunStatus
 from loopwright.features.evals.io.runs import read_work
 from loopwright.features.evals.io.suites import USUAL_SUITE, append_case, find_suite
 from loopwright.features.evals.logic import cases_from_runs as cases
-from loopwright.features.evals.logic.results import as_junit, compare
+from loopwright.features.evals.logic.results import as_junit, compare, with_costs
 from loopwright.features.evals.logic.suites import EvalCase, held_out, named_suite
+from loopwright.features.evals.measuring_service import Agree, Measuring
 from loopwright.features.evals.schema.results import CaseChanges, Evaluation
 from loopwright.features.evals.schema.workflow import EvaluateRequest
 from loopwright.features.memory.io.folders import locked, make_home
@@ -62,7 +63,8 @@ class Evals:
 
     async def compare(self, before: str, after: str) -> Compared:
         (first, was), (second, now) = await self.ended(before), await self.ended(after)
-        return Compared(compare(first.id, first.cases, second.id, second.cases), was, now)
+        moved = compare(first.id, first.cases, second.id, second.cases)
+        return Compared(with_costs(moved, was, now), was, now)
 
     async def add(
         self,
@@ -96,6 +98,10 @@ class Evals:
         if skill and spec.place.on == "branch":
             remarks.append("Memory is kept on a branch here, so runs see a new suite once you commit it.")
         return Added(path, case, bool(held_out([case])), remarks)
+
+    async def measure(self, agree: Agree, **options: Any) -> RunHandle:
+        """Compare memory with none, on the repository's suite or else on mined cases."""
+        return await Measuring(self._session).start(agree, **options)
 
     @staticmethod
     def benchmark_request(seed: int, **options: Any) -> EvaluateRequest:
