@@ -111,9 +111,9 @@ class Miner:
                 why = f"{REASONS[passed.reason]}. {one_line(passed.detail, 200)}"
                 self._session.progress(f"  Passed over: {why}".rstrip())
                 failures.append(passed)
-                if passed.reason not in _UNRUNNABLE:
+                if passed.reason not in (*_UNRUNNABLE, "no_goal"):
                     in_vain[commit.id] = passed.reason
-                elif not has_run:
+                elif not has_run and passed.reason in _UNRUNNABLE:
                     mined.stopped = await self._why_none_run()
                 has_run |= passed.reason != "no_goal"
                 mined.stopped = mined.stopped or _why_give_up(failures)
