@@ -7,13 +7,17 @@ from pathlib import Path
 from harness import commit, git, write
 
 from loopwright.adapters.git.dependencies import checkout_dependencies
-from loopwright.domain.workspace.environment import CommandEnvironment
+from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.git.worktrees import Worktrees
+from loopwright.adapters.sandbox.backends import sandboxes
+from loopwright.domain.workspace.environment import CommandEnvironment, Workspace
 from loopwright.features.evals.io.past import memory_before
 from loopwright.features.evals.logic.copies import MemoryCopy
 from loopwright.features.evals.logic.past import with_lessons
 from loopwright.features.evals.logic.suites import EvalCase
 from loopwright.features.memory.io.repository import MemoryRepository
 from loopwright.features.memory.schema.entries import MemoryEdit, MemoryEntry, MemoryLocation
+from loopwright.settings import load_settings
 
 SKILL = "---\nname: {0}\ndescription: {1}\n---\n{1}\n"
 
@@ -87,3 +91,16 @@ async def test_a_trial_is_not_lent_what_was_built_from_later_code(activities):
 
     assert lent(old) == {"_version.py"}
     assert lent(git(repo, "rev-parse", "HEAD")) == {"_version.py", "fast.so", "a.egg-info"}
+
+
+async def test_a_trial_is_not_given_what_setup_built_at_a_later_commit(activities, sandbox_mode):
+    repo, mirrors = activities.repo, Mirrors(activities.home)
+    worktrees = Worktrees(activities.home, mirrors, sandboxes(load_settings()))
+    commits = {text: commit(repo, {"code": text, ".gitignore": "dist"}) for text in ("old", "fixed")}
+    site = CommandEnvironment(repo=str(repo), sandbox=sandbox_mode, setup="mkdir dist; cp cod? dist")
+    for text, base in reversed(commits.items()):
+        await mirrors.fetch(site.repo, base)
+        mirrors.seal(site.repo, "sealed:trial", base)
+        site = site.at(base).model_copy(update={"sealed": "sealed:trial" if text == "old" else ""})
+        workspace = Workspace(key=text, run=text, queue="", commit=base)
+        assert (await worktrees.run(site, workspace, "cat dist/code", 60)).output == text

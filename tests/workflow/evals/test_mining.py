@@ -59,7 +59,7 @@ async def test_mined_cases_fail_untouched_and_pass_with_the_real_commit(real_flo
     assert case.goal == "Count further\n\nThe tests use these new names:\n- `two`, in calc.py"
     assert case.hidden_files == {"tests/test_a.py": new_test} and len(case.allow_failing) == 1
     assert not real_flow.model.requests and not real_flow.worktrees()
-    assert "1 of 1 case get no memory" in await Home().mining().memory_notice(suite, repo)
+    assert "no memory for 1 of 1 case" in await Home().mining().memory_notice(suite, repo)
 
     patch = base64.b64encode(subprocess.check_output(["git", "show", "--binary"], cwd=repo)).decode()
     look = bash(f"git cat-file -t {real}; git log --all --oneline; cat STATE.md tests/test_a.py")

@@ -98,7 +98,7 @@ class Mining:
         if 2 * bare <= len(found.cases):
             return ""
         return (
-            f"{bare} of {plural(len(found.cases), 'case')} get no memory, since nothing was learned before "
-            "their commits. On those, the memory arm is the same as none, so any difference is noise. "
+            f"There is no memory for {bare} of {plural(len(found.cases), 'case')}, since nothing was learned "
+            "before their commits. There the memory arm is the same as none, so any difference is noise. "
             "Cases from later work will have memory."
         )

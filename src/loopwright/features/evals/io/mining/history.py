@@ -103,9 +103,10 @@ class History:
 
     def _texts(self, commit: str, files: list[ChangedFile]) -> dict[str, str]:
         texts, room = {}, _MOST_HIDDEN_TEXT
-        for file in (file for file in files if file.mode == "100644" and is_test(file.path)):
+        for file in (file for file in files if file.mode.startswith("100") and is_test(file.path)):
             text = as_text(self._git.raw("cat-file", "blob", f"{commit}:{file.path}"))
-            if text is not None and len(text) <= room:
+            # A text carries no mode, and only a script is made executable again.
+            if text is not None and len(text) <= room and (file.mode == "100644" or text.startswith("#!")):
                 texts[file.path], room = text, room - len(text)
         return texts
 

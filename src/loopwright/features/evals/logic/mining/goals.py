@@ -26,6 +26,8 @@ _DECLARES = re.compile(
 _MEMBER = re.compile(r"^\s*(?:(?:async|static|get|pub) +)*(\w+)\??(?: *[:=(,]| +[\w*\[]\S*\s*(?:`|=|$)|$)")
 _REACHES = re.compile(r"""\.(\w+)|[(,{]\s*(\w+) *[=:](?![=:])|^(\w+)[=:]|["'](\w+)["'][\]:]""", re.M)
 _OPTION = re.compile(r"(?<![\w-])--[a-z][\w-]*")
+_IMPLIED = re.compile(r"\d+|_|__\w+__")
+_LOCAL = re.compile(r"(?: {5,}|\t{2,})\w+ :?= ")
 _KEYWORDS = {*keyword.kwlist, "self", "this", "func", "function", "var", "let", "const", "switch", "catch"}
 
 
@@ -59,7 +61,7 @@ def interface(source: list[Edit], tests: list[Edit]) -> dict[str, str]:
         found |= {*_OPTION.findall("\n".join(lines))} & {*_OPTION.findall(used)} - {
             *_OPTION.findall(edit.before)
         }
-        names |= {name: edit.path for name in sorted(found) if not name.isdigit() and name != "_"}
+        names |= {name: edit.path for name in sorted(found) if not _IMPLIED.fullmatch(name)}
     return names
 
 
@@ -103,7 +105,8 @@ def _members(line: str) -> list[str]:
     """List what may be a new parameter, field, method or key."""
     names = re.findall(r"""["'](\w+)["'] *[:\]]|\b(?:opt(?:ion)?s?|config|settings)\.(\w+)""", line)
     parameters = re.findall(r"[(,{]\s*\**(\w+)", _STRING.sub("", line)) if _is_signature(line) else []
-    return [*(name for found in names for name in found if name), *parameters, *_MEMBER.findall(line)]
+    fields = [] if _LOCAL.match(line) else _MEMBER.findall(line)
+    return [*(name for found in names for name in found if name), *parameters, *fields]
 
 
 def _is_signature(line: str) -> bool:
