@@ -4,6 +4,8 @@ import os
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
+from eval_suites import SKILL as SUMS
+from eval_suites import lines
 from harness import commit, git, write
 
 from loopwright.adapters.git.dependencies import checkout_dependencies
@@ -11,10 +13,13 @@ from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.sandbox.backends import sandboxes
 from loopwright.domain.workspace.environment import CommandEnvironment, Workspace
+from loopwright.features.evals.io.isolation import TrialIsolation
 from loopwright.features.evals.io.past import memory_before
+from loopwright.features.evals.io.suites import MemoryCopies
 from loopwright.features.evals.logic.copies import MemoryCopy
 from loopwright.features.evals.logic.past import with_lessons
 from loopwright.features.evals.logic.suites import EvalCase
+from loopwright.features.evals.schema.workflow import EvaluateRequest
 from loopwright.features.memory.io.repository import MemoryRepository
 from loopwright.features.memory.schema.entries import MemoryEdit, MemoryEntry, MemoryLocation
 from loopwright.settings import load_settings
@@ -104,3 +109,29 @@ async def test_a_trial_is_not_given_what_setup_built_at_a_later_commit(activitie
         site = site.at(base).model_copy(update={"sealed": "sealed:trial" if text == "old" else ""})
         workspace = Workspace(key=text, run=text, queue="", commit=base)
         assert (await worktrees.run(site, workspace, "cat dist/code", 60)).output == text
+
+
+async def test_dated_cases_run_oldest_first_and_an_ablation_keeps_its_skill(
+    activities, monkeypatch, tmp_path
+):
+    repo, commits = activities.repo, []
+    for year in (2001, 2002):
+        monkeypatch.setenv("GIT_COMMITTER_DATE", f"{year}-01-01T00:00:00Z")
+        commits.append(commit(repo, {"year": str(year)}))
+    write(repo, {SUMS: SKILL.format("sums", "Late")})
+    cases = [{"id": at, "goal": at, "expected": "1", "commit": at} for at in ("HEAD", *reversed(commits))]
+    write(tmp_path, {"suite.jsonl": lines(*cases)})
+    isolation = TrialIsolation(activities.store, Mirrors(activities.home), MemoryCopies(activities.home))
+
+    async def given(**options):
+        run = await activities.open(
+            kind=EvaluateRequest, suite=str(tmp_path / "suite.jsonl"), checks=[], **options
+        )
+        opened = await activities.call("open_suite", run.run)
+        key, found = run.key, []
+        for case in (await isolation.suite(key)).cases:
+            found.append((case.id, SUMS in (await isolation.memory_for(key, case, opened.memory)).files))
+        return found
+
+    assert await given(sequential=True) == [(commits[0], False), (commits[1], False), ("HEAD", True)]
+    assert all(has_skill for _, has_skill in await given(job="ablate", target="sums"))
