@@ -111,7 +111,7 @@ async def test_a_trial_is_not_given_what_setup_built_at_a_later_commit(activitie
         assert (await worktrees.run(site, workspace, "cat dist/code", 60)).output == text
 
 
-async def test_dated_cases_run_oldest_first_and_an_ablation_keeps_its_skill(
+async def test_dated_cases_run_oldest_first_and_the_gate_keeps_its_skill(
     activities, monkeypatch, tmp_path
 ):
     repo, commits = activities.repo, []
@@ -134,4 +134,4 @@ async def test_dated_cases_run_oldest_first_and_an_ablation_keeps_its_skill(
         return found
 
     assert await given(sequential=True) == [(commits[0], False), (commits[1], False), ("HEAD", True)]
-    assert all(has_skill for _, has_skill in await given(job="ablate", target="sums"))
+    assert all(has_skill for _, has_skill in await given(job="compound", target="sums"))
