@@ -111,9 +111,7 @@ async def test_a_trial_is_not_given_what_setup_built_at_a_later_commit(activitie
         assert (await worktrees.run(site, workspace, "cat dist/code", 60)).output == text
 
 
-async def test_dated_cases_run_oldest_first_and_the_gate_keeps_its_skill(
-    activities, monkeypatch, tmp_path
-):
+async def test_dated_cases_run_oldest_first_and_the_gate_keeps_its_skill(activities, monkeypatch, tmp_path):
     repo, commits = activities.repo, []
     for year in (2001, 2002):
         monkeypatch.setenv("GIT_COMMITTER_DATE", f"{year}-01-01T00:00:00Z")
