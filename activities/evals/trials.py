@@ -3,18 +3,21 @@
 import asyncio
 
 from loopwright.activities.memory.briefings import draft_briefing
+from loopwright.activities.evals.case_checks import CaseChecks
 from loopwright.activities.runtime.defining import implements
+from loopwright.adapters.store.charges import calls_by_agent
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.agent.agent_files import read_agent_file
 from loopwright.domain.common.text import one_line
+from loopwright.domain.llm.models import to_dollars
 from loopwright.domain.llm.routing import AUTO
 from loopwright.domain.runs.requests import NO_GOAL, AgentRequest, VerifyRequest
 from loopwright.domain.runs.schema import ChildResult, ChildTask
 from loopwright.domain.verify.verdicts import Verification
 from loopwright.features.evals.io.isolation import TrialIsolation
 from loopwright.features.evals.logic.copies import MemoryCopy
+from loopwright.features.evals.logic.costs import cost_alone
 from loopwright.features.evals.logic.grading import grade_answer, grade_work
-from loopwright.features.evals.logic.lessons import TranscriptHistory
 from loopwright.features.evals.logic.suites import EvalCase
 from loopwright.features.evals.schema import workflow as schema
 from loopwright.features.evals.schema.results import Grade, TrialResult, version_of
@@ -23,8 +26,11 @@ from loopwright.features.memory.schema.evidence import BriefingSource
 
 
 class TrialActivities:
-    def __init__(self, store: Store, repository: MemoryRepository, isolation: TrialIsolation) -> None:
+    def __init__(
+        self, store: Store, repository: MemoryRepository, isolation: TrialIsolation, checks: CaseChecks
+    ) -> None:
         self._store, self._repository, self._isolation = store, repository, isolation
+        self._checks = checks
 
     @implements(schema.SEAL_CASE)
     async def seal_case(self, trial: schema.TrialTask) -> ChildTask:
@@ -32,7 +38,7 @@ class TrialActivities:
         spec, suite = await self._store.spec(run), await self._isolation.suite(run)
         case = suite.cases[trial.case]
         start = await self._isolation.start_of(run, case)
-        memory = await asyncio.to_thread((await self._isolation.memory(variant.memory)).for_case, case)
+        memory = await self._isolation.memory_for(run, case, variant.memory)
         setup = await self._isolation.isolate(run, trial.name, start, start, memory)
         if isinstance(spec.request, schema.EvaluateRequest) and spec.request.job == "compound":
             setup.writes = spec.place
@@ -41,6 +47,7 @@ class TrialActivities:
         readable, size = await self._repository.read(setup.reads), spec.options.briefing_size
         source = BriefingSource(memory=readable, goal=case.goal, skill=suite.skill, size=size)
         briefing = await draft_briefing(self._store, source)
+        briefing.history = await self._isolation.history_for(run, case, variant.history)
         request = AgentRequest(
             goal=case.goal,
             repo=spec.site.repo,
@@ -51,8 +58,6 @@ class TrialActivities:
         )
 
         def write(tx: Tx) -> ChildTask:
-            history = variant.history
-            briefing.history = tx.blobs.load(history, TranscriptHistory).text if history else ""
             setup.briefing = tx.blobs.put(briefing)
             refs = {"request": tx.blobs.put(request), "seat": tx.blobs.put(setup)}
             return ChildTask(name=trial.name, kind="agent", phase=variant.arm, commit=start, **refs)
@@ -69,16 +74,14 @@ class TrialActivities:
         if await self._store.read(_by_answer, case, made):
             return None
         start = (await self._store.spec(made.key)).base
-        base, commit = start, made.commit or start
-        if case.hidden_files:
-            base = await self._isolation.with_files(run, start, case.hidden_files)
-            commit = await self._isolation.with_files(run, commit, case.hidden_files, parent=base)
+        base, commit = await self._isolation.to_grade(run, case, start, made.commit or start)
         setup = await self._isolation.isolate(run, name, base, commit, MemoryCopy())
         setup.inherits = made.key
         request = VerifyRequest(
             goal=case.goal if case.rubric else NO_GOAL,
             repo=(await self._store.spec(run)).site.repo,
             checks=case.checks,
+            allow_failing=case.allow_failing,
             rubric_text=case.rubric,
         )
 
@@ -100,9 +103,12 @@ class TrialActivities:
     async def record_trial(self, attempt: schema.TrialAttempt) -> schema.TrialGrade:
         trial, case = attempt.trial, await self._case(attempt.trial)
         runs = [outcome for outcome in (attempt.made, attempt.judged) if outcome]
+        evidence = await self._store.read(_evidence, attempt.judged)
+        failed = [each.check for each in evidence.unmet if each.check] if evidence else []
+        fault = await self._checks.fault_in_grading(await self._store.spec(trial.run.key), case, failed)
 
         def record(tx: Tx) -> schema.TrialGrade:
-            outcome, reason = _grade(tx, case, attempt)
+            outcome, reason = _grade(tx, case, attempt, evidence, fault)
             costs = [cost for run in runs for cost in tx.ledger.costs(trial.run.root_key, run.key)]
             result = TrialResult(
                 case=case.id,
@@ -114,6 +120,7 @@ class TrialActivities:
                 run=runs[0].id if runs else "",
                 memory_version=version_of(trial.variant.memory or ""),
                 cost_usd=sum(cost.cost_usd for cost in costs),
+                comparable_cost_usd=comparable_cost(tx, trial),
                 turns=sum(cost.calls for cost in costs if cost.role != "verifier"),
             )
             tx.results.put(trial.run.key, result, trial.name)
@@ -125,6 +132,13 @@ class TrialActivities:
         return (await self._isolation.suite(trial.run.key)).cases[trial.case]
 
 
+def comparable_cost(tx: Tx, trial: schema.TrialTask) -> float:
+    """Price the trial's own agents. Grading is another run, and would make a wrong answer look cheap."""
+    agents = calls_by_agent(tx, trial.run.root_key, trial.key)
+    models = tx.records.spec(trial.key).lineup.models if agents else {}
+    return to_dollars(sum(cost_alone(calls, models[model]) for model, calls in agents))
+
+
 def _grading(trial: schema.TrialTask) -> str:
     return f"{trial.name}-grading"
 
@@ -134,10 +148,16 @@ def _by_answer(tx: Tx, case: EvalCase, made: ChildResult) -> tuple[Grade, str] |
     return grade_answer(case, made, tx.blobs.text(answer) if answer else None)
 
 
-def _grade(tx: Tx, case: EvalCase, attempt: schema.TrialAttempt) -> tuple[Grade, str]:
-    if attempt.trouble or not attempt.made:
-        return "error", attempt.trouble
+def _evidence(tx: Tx, judged: ChildResult | None) -> Verification | None:
+    ref = tx.records.inherited(judged.key).evidence if judged and tx.records.exists(judged.key) else None
+    return tx.blobs.load(ref, Verification) if ref else None
+
+
+def _grade(
+    tx: Tx, case: EvalCase, attempt: schema.TrialAttempt, evidence: Verification | None, fault: str
+) -> tuple[Grade, str]:
+    if attempt.trouble or fault or not attempt.made:
+        return "error", attempt.trouble or fault
     if not (judged := attempt.judged):
         return _by_answer(tx, case, attempt.made) or ("error", "It was not graded.")
-    evidence = tx.records.inherited(judged.key).evidence if tx.records.exists(judged.key) else None
-    return grade_work(judged, tx.blobs.load(evidence, Verification) if evidence else None)
+    return grade_work(judged, evidence)
