@@ -115,7 +115,7 @@ def per_cent(shares: Iterable[float]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=1000, help="simulated edits for each cell")
+    parser.add_argument("--trials", type=int, default=2000, help="simulated edits for each cell")
     parser.add_argument("--margin", type=float, default=MARGIN)
     parser.add_argument("--least-cases", type=int, default=LEAST_CASES)
     options = parser.parse_args()

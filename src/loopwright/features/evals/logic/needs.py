@@ -45,6 +45,6 @@ def require_memory(with_memory: int, cases: int) -> None:
     if with_memory < FEWEST_CASES:
         raise LoopwrightError(
             f"Memory is empty for {cases - with_memory} of {plural(cases, 'case')}, so no trial was paid "
-            f"for: it takes {FEWEST_CASES} with memory. A case gets nothing that was learned from it, or after "
-            "its commit. Try again when more work has been merged."
+            f"for: it takes {FEWEST_CASES} with memory. A case gets nothing that was learned from it, or "
+            "after its commit. Try again when more work has been merged."
         )
