@@ -68,7 +68,8 @@ def trials(moves):
         (cases(4) + cases(16, BOTH_FAIL, 0.1), "inconclusive", "giving up"),
         (cases(8, cost=0.5) + cases(1, BREAKS, 0.01), "inconclusive", "error in 1 trial"),
         (cases(19, cost=0.7) + cases(1, cost=30), "inconclusive", "more cases"),
-        (cases(99, cost=0.8) + cases(1, cost=15), "inconclusive", "more cases"),
+        (cases(99, cost=0.7) + cases(1, cost=15), "inconclusive", "more cases"),
+        (cases(99, cost=0.8) + cases(1, cost=40), "dropped", "no cheaper"),
     ],
 )
 def test_the_gate(moves, decision, why):

@@ -1,6 +1,7 @@
 """Commands that measure: a suite, a Skill's edits and rules, and the learning benchmark."""
 
 import os
+import signal
 from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
@@ -216,10 +217,17 @@ def benchmark(
 
 
 def _ask_to_spend(yes: bool) -> None:
-    if not yes and not is_interactive():
+    if yes:
+        return
+    if not is_interactive():
         raise LoopwrightError("There is no terminal to ask on. To agree to that cost, add --yes.")
-    if not (yes or typer.confirm("Start?", err=True)):
-        raise typer.Exit(1)
+    # An event loop's handler would put off Ctrl-C until the question had been answered.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        if not typer.confirm("Start?", err=True):
+            raise typer.Exit(1)
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def _evaluate(flags: dict[str, Any], junit: Path | None = None, yes: bool = False, **options: Any) -> None:

@@ -90,14 +90,14 @@ def shown_arm(arms: Sequence[str]) -> str:
 def shift(before_id: str, before: list[CaseResult], after_id: str, after: list[CaseResult]) -> CaseChanges:
     was, now = ({case.id: case.outcome for case in cases} for cases in (before, after))
     moves = {case: (was.get(case, "error"), now.get(case, "error")) for case in now | was}
-    rates = ({c.id: c.pass_rate for c in cases if c.pass_rate is not None} for cases in (before, after))
+    old, new = ({c.id: c.pass_rate for c in cases if c.pass_rate is not None} for cases in (before, after))
     return CaseChanges(
         before=before_id,
         after=after_id,
         newly_passing=[case for case, move in moves.items() if move == ("failed", "passed")],
         newly_failing=[case for case, move in moves.items() if move == ("passed", "failed")],
         not_compared=[case for case, move in moves.items() if "error" in move],
-        gain=paired_gain(*rates),
+        gain=paired_gain(old, new),
     )
 
 
