@@ -248,12 +248,11 @@ def _evaluate(flags: dict[str, Any], junit: Path | None = None, yes: bool = Fals
         _ask_to_spend(yes)
 
     async def evaluate() -> "RunHandle":
-        run = await starter.client.evaluate(**options, **starter.options)
         if "memory" in options.get("arms", ()) and options["arms"][1:] and not options["sequential"]:
             mining = starter.client.mining()
             if notice := await mining.memory_notice(options["suite"], starter.options["repo"]):
                 note(notice, "yellow")
-        return run
+        return await starter.client.evaluate(**options, **starter.options)
 
     if options["suite"] is not None or "target" in options:
         starting = evaluate()
