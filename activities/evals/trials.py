@@ -3,6 +3,7 @@
 import asyncio
 
 from loopwright.activities.evals.case_checks import CaseChecks
+from loopwright.activities.memory.briefings import draft_briefing
 from loopwright.activities.runtime.defining import implements
 from loopwright.adapters.store.charges import calls_by_agent
 from loopwright.adapters.store.database import Store, Tx
@@ -21,7 +22,7 @@ from loopwright.features.evals.logic.suites import EvalCase
 from loopwright.features.evals.schema import workflow as schema
 from loopwright.features.evals.schema.results import Grade, TrialResult, version_of
 from loopwright.features.memory.io.repository import MemoryRepository
-from loopwright.features.memory.logic.briefing import consult
+from loopwright.features.memory.schema.evidence import BriefingSource
 
 
 class TrialActivities:
@@ -43,8 +44,9 @@ class TrialActivities:
             setup.writes = spec.place
         if suite.agent and suite.target in memory.files:
             setup.agents[suite.agent] = read_agent_file(memory.files[suite.target], suite.agent)
-        readable = await self._repository.read(setup.reads)
-        briefing = await asyncio.to_thread(consult, readable, case.goal, suite.skill)
+        readable, size = await self._repository.read(setup.reads), spec.options.briefing_size
+        source = BriefingSource(memory=readable, goal=case.goal, skill=suite.skill, size=size)
+        briefing = await draft_briefing(self._store, source)
         briefing.history = await self._isolation.history_for(run, case, variant.history)
         request = AgentRequest(
             goal=case.goal,

@@ -18,6 +18,7 @@ from loopwright.adapters.store.backends import postgres, sqlite
 from loopwright.adapters.store.blobs import Blobs, Results
 from loopwright.adapters.store.controls import Controls
 from loopwright.adapters.store.effects import EffectRows, Journal
+from loopwright.adapters.store.evidence import EvidenceRows
 from loopwright.adapters.store.followers import FollowerRows
 from loopwright.adapters.store.hosts import CURRENT_PLACEMENT, HEARTBEAT_SECONDS, Heartbeats, Hosts
 from loopwright.adapters.store.ledger import Ledger
@@ -139,7 +140,6 @@ class Store:
     memory_change = _reads(MemoryLog.get)
     memory_changes = _reads(MemoryLog.changes)
     memory_counts = _reads(MemoryLog.counts)
-    memory_last_used = _reads(MemoryLog.last_used)
     log_memory_change = _writes(MemoryLog.put)
     hold_memory_change = _writes(MemoryLog.hold)
     mark_memory_change = _writes(MemoryLog.mark)
@@ -147,6 +147,10 @@ class Store:
     record_memory_used = _writes(MemoryLog.record_used)
     memory_patch = _reads(Proposals.patch)
     put_proposals = _writes(Proposals.put)
+    evidence_on_tree = _reads(EvidenceRows.on_tree)
+    evidence_standings = _reads(EvidenceRows.standings)
+    put_evidence = _writes(EvidenceRows.put)
+    note_evidence = _writes(EvidenceRows.note)
 
     # Routines
     routine = _reads(RoutineRows.get)

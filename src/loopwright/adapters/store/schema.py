@@ -215,7 +215,7 @@ memory_uses = Table(
     "memory_uses",
     metadata,
     Column("run", Text, primary_key=True),
-    Column("kind", Text, primary_key=True),  # It is "given" or "used".
+    Column("kind", Text, primary_key=True),  # It is "given", "used" or "named".
     Column("entry", Text, primary_key=True),
     Column("repo", Text, nullable=False, index=True),
     Column("at", Double, nullable=False),
@@ -226,6 +226,24 @@ memory_dreams = Table(
     metadata,
     Column("repo", Text, primary_key=True),
     Column("sessions", Integer, nullable=False),  # This many had been logged by the last dream.
+)
+
+evidence_runs = Table(
+    "evidence_runs",
+    metadata,
+    Column("tree", Text, primary_key=True),  # This is a digest of the files and the environment.
+    Column("proof", Text, primary_key=True),
+    Column("run", Text, nullable=False),
+    Column("at", Double, nullable=False, index=True),
+)
+
+evidence_standings = Table(
+    "evidence_standings",
+    metadata,
+    Column("repo", Text, primary_key=True),
+    Column("proof", Text, primary_key=True),
+    Column("problem", Text, nullable=False),
+    Column("held_at", Double),
 )
 
 routines = Table(

@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import computed_field
 
-from loopwright.domain.common.base import Record
+from loopwright.domain.common.base import Record, Ref
 from loopwright.domain.common.text import one_line
 from loopwright.features.evals.schema.results import Gain
 
@@ -48,8 +48,9 @@ ChangeState = Literal["applied", "pending", "candidate", "dropped", "skipped", "
 SECTION_NAMES: dict[Section, str] = TITLES | {"other": "Other"}
 _PAST_TENSE = {"add": "Added", "amend": "Amended", "resolve": "Resolved", "retire": "Retired"}
 
-# This counts characters. STATE.md gets whatever the Skills leave over.
-BRIEFING_CAP = 48_000
+# These count characters: of a briefing by default, and of the Skills that are loaded on top of it.
+BRIEFING_SIZE = 6_000
+LOADED_CAP = 16_000
 
 
 class Proof(Record):
@@ -215,6 +216,8 @@ class Briefing(Record):
     """Raw transcripts, which an evaluation gives in place of memory."""
     entries_left_out: int = 0
     skills_left_out: int = 0
+    source: Ref | None = None
+    """In a draft whose facts have yet to be checked, this is its `BriefingSource`."""
 
     @property
     def size(self) -> int:
@@ -222,4 +225,5 @@ class Briefing(Record):
 
 
 def size_of(pairs: Iterable[tuple[str, str]]) -> int:
-    return sum(len(name) + len(text) for name, text in pairs)
+    """Count a list's characters, with those that set each item apart."""
+    return sum(len(name) + len(text) + len("- : \n") for name, text in pairs)
