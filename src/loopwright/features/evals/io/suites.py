@@ -19,7 +19,7 @@ from loopwright.domain.verify.rubrics.reading import read_rubric
 from loopwright.features.evals.logic import suites
 from loopwright.features.evals.logic.cases_from_runs import appended
 from loopwright.features.evals.logic.copies import MemoryCopy
-from loopwright.features.evals.logic.suites import EvalCase, Suite, held_out, named_suite, read_suite
+from loopwright.features.evals.logic.suites import EvalCase, Suite, named_suite, read_suite
 from loopwright.features.evals.schema.workflow import EvaluateRequest, check_trial_count
 from loopwright.features.memory.io.folders import Disk
 from loopwright.features.memory.io.reading import MemoryReader
@@ -83,8 +83,6 @@ def load_suite(spec: Spec) -> Suite:
     suite.cases = [case for case in cases if not request.tags or {*request.tags} & {*case.tags}]
     if not suite.cases:
         raise LoopwrightError(f"No case of {path.name} has the tag {request.tags[0]!r}. Check the tags.")
-    if request.job == "improve" and not held_out(suite.cases):
-        raise LoopwrightError(f'{path.name} has no held-out case. Give some `"split": "held_out"`.')
     check_trial_count(len(suite.cases) * request.repeats * len(request.arms), request.sequential)
     commits: dict[str | None, tuple[str, datetime | None]] = {None: (spec.base, None)}
     for case in suite.cases:
