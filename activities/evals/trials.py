@@ -1,7 +1,5 @@
 """The steps of one trial."""
 
-import asyncio
-
 from loopwright.activities.evals.case_checks import CaseChecks
 from loopwright.activities.memory.briefings import draft_briefing
 from loopwright.activities.runtime.defining import implements
