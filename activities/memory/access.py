@@ -16,8 +16,9 @@ from loopwright.domain.runs.options import RoleName
 from loopwright.domain.runs.spec import Spec
 from loopwright.features.evals.logic.suites import is_suite_file
 from loopwright.features.memory.io.credit import read_credits
-from loopwright.features.memory.io.reading import accepted_screenshots, add_starter, design_tokens
+from loopwright.features.memory.io.reading import add_starter, design_tokens
 from loopwright.features.memory.io.repository import MemoryRepository
+from loopwright.features.memory.io.screenshots import accepted_screenshots
 from loopwright.features.memory.logic.checked import EARLIER_RUN, Screen, may_hold_entries
 from loopwright.features.memory.logic.proposals import from_file_edit
 from loopwright.features.memory.logic.rechecks import Runs
