@@ -134,4 +134,6 @@ async def test_dated_cases_run_oldest_first_and_an_ablation_keeps_its_skill(
         return found
 
     assert await given(sequential=True) == [(commits[0], False), (commits[1], False), ("HEAD", True)]
+    enough = (case | {"id": f"again-{n}"} for n, case in enumerate(cases * 2))
+    write(tmp_path, {"suite.jsonl": lines(*enough)})
     assert all(has_skill for _, has_skill in await given(job="ablate", target="sums"))
