@@ -31,6 +31,8 @@ class EvaluateWorkflow(RunWorkflow):
         self._suite = await call(schema.OPEN_SUITE, self._run, "read the suite", self._run.queue)
         self._cases = [case for case in range(len(self._suite.marks)) if case not in self._suite.broken]
         self._current = schema.Variant(arm="memory", memory=self._suite.memory)
+        if broken := self._suite.broken:
+            self.note("step", f"leave out {plural(len(broken), 'case')} whose check cannot run")
         self.note("step", f"{plural(len(self._cases), 'case')} on memory {version_of(self._suite.memory)}")
         jobs = {"compound": self._compound, "improve": self._improve, "ablate": self._ablate}
         remark = await jobs.get(request.job, self._arms)()

@@ -61,15 +61,10 @@ class EvaluationActivities:
             tx.results.put(run.key, outline)
             return outline
 
-        def set_aside(tx: Tx) -> None:
-            tx.results.put(run.key, outline)
-            for case, fault in outline.broken.items():
-                tx.records.note(run.key, "warning", f"{case} is left out. {fault}")
-
         outline = await self._store.write(pin)
         outline.broken = await self._checks.broken(run, spec, suite.cases)
         if outline.broken:
-            await self._store.write(set_aside)
+            await self._store.write(lambda tx: tx.results.put(run.key, outline))
         require_cases(request, suite.cases, outline.broken)
         broken = [place for place, case in enumerate(suite.cases) if case.id in outline.broken]
         return schema.OpenedSuite(

@@ -162,7 +162,7 @@ def headline(cases: list[CaseResult], found: Evaluation) -> str:
         unpaid = sum(case.out_of_budget for case in cases)
         apart = [(errors - unpaid - len(found.broken), "had an error"), (unpaid, "ran out of budget")]
         rest = "".join(f", {count:,} {what}" for count, what in apart if count)
-        sentences.append(f"{passed} of {plural(len(cases), 'case')} passed{rest}.")
+        sentences.append(f"{passed} of {plural(len(cases) - len(found.broken), 'case')} passed{rest}.")
     if found.broken:
         sentences.append(f"Left out, since the case's check cannot run: {listed(list(found.broken))}.")
     sentences += [comparison.sentence for comparison in found.gains]
