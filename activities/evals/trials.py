@@ -1,9 +1,7 @@
 """The steps of one trial."""
 
-import asyncio
-
-from loopwright.activities.memory.briefings import draft_briefing
 from loopwright.activities.evals.case_checks import CaseChecks
+from loopwright.activities.memory.briefings import draft_briefing
 from loopwright.activities.runtime.defining import implements
 from loopwright.adapters.store.charges import calls_by_agent
 from loopwright.adapters.store.database import Store, Tx
