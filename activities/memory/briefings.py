@@ -8,7 +8,6 @@ import asyncio
 from loopwright.activities.memory.checking import FactChecker
 from loopwright.activities.runtime.effects import Effects, Recorder
 from loopwright.adapters.store.database import Store, Tx
-from loopwright.domain.common.text import plural
 from loopwright.domain.runs.spec import Spec
 from loopwright.features.memory.io.credit import read_credits
 from loopwright.features.memory.logic.briefing import consult
@@ -29,8 +28,9 @@ async def draft_briefing(store: Store, source: BriefingSource, credits: Credits 
 
 
 def started_from(briefing: Briefing) -> str:
-    notes = plural(sum(not given.startswith("skill:") for given in briefing.given), "note")
-    return ", and the Skill ".join([f"Started from {notes} in memory", *briefing.loaded])
+    count = sum(not given.startswith("skill:") for given in briefing.given)
+    entries = f"{count:,} {'entry' if count == 1 else 'entries'}"
+    return ", and the Skill ".join([f"Started from {entries} in memory", *briefing.loaded])
 
 
 class Briefings:

@@ -19,6 +19,7 @@ from loopwright.features.memory.io.repository import MemoryRepository
 from loopwright.features.memory.io.writer import MemoryWriter, today
 from loopwright.features.memory.logic import signals, upkeep
 from loopwright.features.memory.logic.lint import STATE_SOFT_LIMIT
+from loopwright.features.memory.logic.rechecks import with_standings
 from loopwright.features.memory.schema import distill as schema
 from loopwright.features.memory.schema.corrections import Correction
 from loopwright.features.memory.schema.distill import LastReview
@@ -66,6 +67,7 @@ class DossierActivities:
         run = task.opened.run.key
         spec = await self._store.spec(run)
         memory = await self._repository.read(spec.reads if spec.reads and spec.reads.at else spec.place)
+        memory = with_standings(memory, await self._store.evidence_standings(spec.place.origin))
         entries = "\n".join(
             f"[{e.id}] ({e.file}, {e.section}{', suspended' if e.suspended else ''}) {e.text}"
             for e in memory.all_entries

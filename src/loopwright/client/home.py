@@ -14,8 +14,8 @@ from loopwright.domain.common.base import as_seconds
 from loopwright.domain.llm.transcripts import TranscriptEntry
 from loopwright.domain.runs.requests import RunInput
 from loopwright.domain.runs.status import RunStatus
-from loopwright.features.evals.mining_service import Mining
-from loopwright.features.evals.service import Evals
+from loopwright.features.evals.service.evals import Evals
+from loopwright.features.evals.service.mining import Mining
 from loopwright.features.following.service import FollowedPullRequests
 from loopwright.features.memory.schema.distill import DistillRequest
 from loopwright.features.memory.service import ProjectMemory

@@ -26,7 +26,7 @@ from loopwright.features.evals.logic.copies import FROM_RUN
 from loopwright.features.evals.logic.mining.commits import REASONS, PassedOver, Reason
 from loopwright.features.evals.logic.mining.goals import interface, with_interface, without_the_fix
 from loopwright.features.evals.logic.suites import EvalCase
-from loopwright.features.evals.mining_goals import GoalWriter, NoMoreGoals
+from loopwright.features.evals.service.goal_writer import GoalWriter, NoMoreGoals
 from loopwright.features.memory.io.folders import locked
 from loopwright.settings import load_settings
 

@@ -18,9 +18,9 @@ from loopwright.domain.runs.requests import AgentRequest
 from loopwright.features.evals.io.past import memory_before
 from loopwright.features.evals.io.suites import USUAL_SUITE, drop_lost_cases, load_suite
 from loopwright.features.evals.logic.mining.commits import Reason
-from loopwright.features.evals.miner import Mined, Miner
-from loopwright.features.evals.mining_goals import GoalWriter
 from loopwright.features.evals.schema.workflow import EvaluateRequest
+from loopwright.features.evals.service.goal_writer import GoalWriter
+from loopwright.features.evals.service.miner import Mined, Miner
 from loopwright.features.memory.io.folders import locked, make_home
 from loopwright.features.memory.io.repository import MemoryRepository
 

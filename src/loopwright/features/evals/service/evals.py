@@ -18,9 +18,9 @@ from loopwright.features.evals.io.suites import USUAL_SUITE, append_case, find_s
 from loopwright.features.evals.logic import cases_from_runs as cases
 from loopwright.features.evals.logic.results import as_junit, compare, with_costs
 from loopwright.features.evals.logic.suites import EvalCase, held_out, named_suite
-from loopwright.features.evals.measuring_service import Agree, Measuring
 from loopwright.features.evals.schema.results import CaseChanges, Evaluation
 from loopwright.features.evals.schema.workflow import EvaluateRequest
+from loopwright.features.evals.service.measuring import Agree, Measuring
 from loopwright.features.memory.io.folders import locked, make_home
 from loopwright.features.memory.io.reading import MemoryReader
 from loopwright.features.memory.schema.entries import USER_PREFIX, MemoryLocation

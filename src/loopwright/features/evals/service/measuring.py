@@ -20,9 +20,9 @@ from loopwright.features.evals.io.suites import USUAL_SUITE, load_suite
 from loopwright.features.evals.logic import needs
 from loopwright.features.evals.logic.copies import MemoryCopy
 from loopwright.features.evals.logic.estimates import Estimate, trial_price
-from loopwright.features.evals.mining_service import USUAL_BUDGET, USUAL_LIMIT, Mined, Mining
 from loopwright.features.evals.schema.results import FEWEST_CASES, LEAST_CASES
 from loopwright.features.evals.schema.workflow import EvaluateRequest
+from loopwright.features.evals.service.mining import USUAL_BUDGET, USUAL_LIMIT, Mined, Mining
 from loopwright.features.memory.io.repository import MemoryRepository
 
 _PAST_RUNS = 50

@@ -9,21 +9,21 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 from typer import Argument, Option
 
-from loopwright.cli.flags import COMMON_FLAGS, Commands, JsonFlag, RunId, run_flags
+from loopwright.cli.flags import COMMON_FLAGS, JsonFlag, RunId, run_flags
 from loopwright.cli.output import emit, is_interactive, note, out
 from loopwright.cli.start import Starter
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import dollars, one_line
-from loopwright.features.evals.mining_cli import mine
+from loopwright.features.evals.cli.mining import mine
 from loopwright.features.memory.cli import skills
 
 if TYPE_CHECKING:
     from loopwright.client import RunHandle
     from loopwright.features.evals.logic.estimates import Estimate
-    from loopwright.features.evals.service import Evals
+    from loopwright.features.evals.service.evals import Evals
 
 T = TypeVar("T")
-# This covers 90 trials at $0.15 and 30 distillations at $0.80, and is under the usual daily cap.
+# This covers 90 trials at $0.15 and 30 distillations with room to spare, and is under the usual daily cap.
 BENCHMARK_BUDGET = 40.0
 
 Arms = Annotated[str, Option(metavar="A,B", help="Any of none, history and memory.")]
@@ -293,6 +293,3 @@ def _with_evals(work: "Callable[[Evals], Coroutine[Any, Any, T]]") -> T:
     from loopwright.client.home import Home
 
     return asyncio.run(work(Home(progress=note).evals()))
-
-
-COMMANDS: Commands = {"What runs have learned": [app]}

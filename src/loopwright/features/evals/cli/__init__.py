@@ -1,0 +1,6 @@
+"""`loopwright eval`."""
+
+from loopwright.cli.flags import Commands
+from loopwright.features.evals.cli import evals
+
+COMMANDS: Commands = {"What runs have learned": [evals.app]}
