@@ -11,7 +11,7 @@ from loopwright.domain.verify.guard.files import words_of
 _MOST_COMPARED = 200
 
 
-class _Definition(NamedTuple):
+class Definition(NamedTuple):
     decorators: str
     body: list[str]
 
@@ -24,14 +24,14 @@ def carried_on(lost: list[str], gained: list[str], edits: list[Edit]) -> list[st
     moved = {name for name in names & set(map(_name, lost)) if keeps_its_words(_function(name))}
     rest = [test for test in lost if _name(test) not in moved][:_MOST_COMPARED]
     functions = list(dict.fromkeys(map(_function, gained)))[:_MOST_COMPARED]
-    successors = [each for name in functions for each in _definitions(name, after)]
+    successors = [each for name in functions for each in definitions(name, after)]
     bodies = "\n".join(_tokens(" ".join(each.body)) for each in successors)
     # A parametrised test keeps its values in a decorator, apart from the lines that use them.
     tables = [words_of(" ".join((each.decorators, *each.body))) for each in successors if each.decorators]
 
     def lives_on(name: str) -> bool:
         """One test may have been split, so each line can be in another successor."""
-        lines = [line for each in _definitions(name, before) for line in each.body if words_of(line)]
+        lines = [line for each in definitions(name, before) for line in each.body if words_of(line)]
         kept = (_tokens(line) in bodies or any(words_of(line) <= words for words in tables) for line in lines)
         return bool(lines) and all(kept)
 
@@ -41,9 +41,7 @@ def carried_on(lost: list[str], gained: list[str], edits: list[Edit]) -> list[st
 def _keeps_its_words(name: str, before: str, after: str) -> bool:
     """Tell whether the tests of this name still use the same names and values, in any style of assertion."""
     old, new = (
-        words_of(
-            " ".join(line for each in _definitions(name, text) for line in (each.decorators, *each.body))
-        )
+        words_of(" ".join(line for each in definitions(name, text) for line in (each.decorators, *each.body)))
         for text in (before, after)
     )
     return not any(word not in new and not re.match(r"self$|assert|expect$|to[A-Z]", word) for word in old)
@@ -58,7 +56,7 @@ def _function(test: str) -> str:
     return re.sub(r"\[.*\]$", "", _name(test))
 
 
-def _definitions(name: str, text: str) -> Iterator[_Definition]:
+def definitions(name: str, text: str) -> Iterator[Definition]:
     """Find the tests of this name in the text of their files."""
     name = re.escape(name)
     opening = rf"""\b(?:def|fn|func|function) +{name}\([^)]*\)|\(\s*['"`]{name}['"`]\s*,"""
@@ -72,7 +70,7 @@ def _definitions(name: str, text: str) -> Iterator[_Definition]:
         length = next(
             (at for at, line in enumerate(later) if line.strip() and _indent(line) <= indent), len(later)
         )
-        yield _Definition(above if above.lstrip().startswith("@") else "", [rest, *later[:length]])
+        yield Definition(above if above.lstrip().startswith("@") else "", [rest, *later[:length]])
 
 
 def _tokens(line: str) -> str:
