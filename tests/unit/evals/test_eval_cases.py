@@ -13,7 +13,9 @@ from loopwright.features.evals.logic.cases_from_runs import (
     RunWork,
     appended,
     case_from,
+    case_to_rehearse,
     naming_suite,
+    replaced,
 )
 from loopwright.features.evals.logic.results import as_junit, case_results, compare, summarise_arm
 from loopwright.features.evals.logic.suites import EvalCase, named_suite
@@ -102,6 +104,8 @@ def test_the_digest_has_what_a_run_and_its_parts_proposed():
 def test_a_suite_keeps_its_form(before, after):
     longer = appended(before.replace("OLD", OLD), NEW, "s")
     assert longer == after.replace("OLD", OLD).replace("NEW", NEW_LINE)
+    assert replaced(longer, NEW, NEW.model_copy(update={"expected": "3"})) == longer.replace('"2"', '"3"')
+    assert "".join(replaced(longer, NEW, None).split()) == "".join(before.replace("OLD", OLD).split())
 
 
 @pytest.mark.parametrize(
@@ -138,6 +142,21 @@ def test_tests_are_hidden_files_only_if_another_solution_could_pass_them():
     only_tests = work(checks=["pytest"], changes={"test_dates.py": ("", fair)})
     assert case_from(only_tests, None, None)[0].hidden_files == {}
     assert made(unfair, tests=True).hidden_files and not made(fair, tests=False).hidden_files
+
+
+def test_a_runs_tests_bring_their_data_and_are_left_out_once_the_owner_corrects_them():
+    changes = {"m.py": ("", "def f(): 30"), "test_m.py": ("", "assert f()"), "d.json": ("", "[30]")}
+
+    def edited(*paths):
+        patch = "".join(f"diff --git a/{path} b/{path}\n" for path in paths)
+        return work(checks=["pytest"], changes=changes, data=["d.json"], edits=patch)
+
+    case = case_to_rehearse(edited("m.py"))
+    assert list(case.hidden_files) == ["test_m.py", "d.json"] and not case.rubric and "- `f`" in case.goal
+    assert case_from(edited("m.py"), None, None)[0].hidden_files
+    for paths in (["m.py", "test_m.py"], ["d.json"], ["tests/more.py"], []):
+        case, remarks = case_from(edited(*paths), None, None)
+        assert not case.hidden_files and "owner changed tests" in remarks[0]
 
 
 def test_only_a_short_verified_answer_is_expected():

@@ -7,6 +7,7 @@ from eval_suites import evaluate, outcomes
 from harness import commit, git, write
 
 from loopwright.client.home import Home
+from loopwright.features.evals.io.mining import rehearsal
 from loopwright.features.evals.logic.suites import read_suite
 from loopwright.testing import bash, by_turn, call
 
@@ -36,13 +37,11 @@ async def test_mined_cases_fail_untouched_and_pass_with_the_real_commit(real_flo
         },
     )
     (repo / "tests/test_gone.py").unlink()
-    new_test = (
-        old_test + "    def test_two(self): assert calc.two() == open('tests/two.bin', 'rb').read()[1]\n"
-    )
+    new_test = old_test + "    def test_two(self): assert calc.two() == open('d/two.bin', 'rb').read()[1]\n"
     files = {
         "calc.py": "ONE = 1\ndef two():\n    return 2\n",
         "tests/test_a.py": new_test,
-        "tests/two.bin": b"\0\2",
+        "d/two.bin": b"\0\2",
     }
     real = commit(repo, files | {".github/workflows/ci.yml": ""}, "Count further\n\nSigned-off-by: A <a@b>")
     write(
@@ -58,6 +57,7 @@ async def test_mined_cases_fail_untouched_and_pass_with_the_real_commit(real_flo
     (case,) = cases_in(suite)
     assert case.goal == "Count further\n\nThe tests use these new names:\n- `two`, in calc.py"
     assert case.hidden_files == {"tests/test_a.py": new_test} and len(case.allow_failing) == 1
+    assert "d/two.bin" in case.hidden_paths
     assert not real_flow.model.requests and not real_flow.worktrees()
     assert "no memory for 1 of 1 case" in await Home().mining().memory_notice(suite, repo)
 
@@ -83,7 +83,11 @@ async def test_each_commit_is_counted_and_mining_again_adds_only_new_cases(real_
     commit(repo, {"idle.src": "", "tests/idle.sh": "true"})
     fix(repo, "once", **{"tests/once.sh": "test -e once.src && mkdir ~/once"})
     git(repo, "rm", "-q", "tests/once.sh")
+    git(repo, "commit", "-qm", "Drop a flaky test")
+    git(repo, "revert", "--no-edit", fix(repo, "new", "Mend it once"))
+    fix(repo, "locked")
     fix(repo, "new")
+    write(repo, {"loopwright.toml": 'protect = ["locked.src"]\nflaky_reruns = 0'})
 
     async def mine(*options):
         return await real_flow.json("eval", "mine", "--no-model", "--check", CHECK, *options)
@@ -95,11 +99,13 @@ async def test_each_commit_is_counted_and_mining_again_adds_only_new_cases(real_
         "already_a_case": 1,
         "flaky": 1,
         "passes_before": 1,
-        "no_tests": 2,
+        "guard": 1,
+        "duplicate": 1,
+        "no_tests": 4,
         "no_source": 1,
         "no_parent": 1,
     }
-    assert (again["passed_over"], again["examined"], again["cases"]) == (reasons, 8, 3)
+    assert (again["passed_over"], again["examined"], again["cases"]) == (reasons, 12, 3)
     assert [case.goal for case in cases_in(repo / "evals/suite.jsonl")] == [
         "Old?",
         "Mend new",
@@ -112,6 +118,30 @@ async def test_each_commit_is_counted_and_mining_again_adds_only_new_cases(real_
     )
     assert "even at HEAD" in hopeless["error"] and "`pytset`, which was not found" in hopeless["error"]
     assert "not valid JSON" in (await mine("--output", "new.src"))["error"]
+
+
+async def test_an_old_test_that_proves_flaky_leaves_even_the_cases_found_before(real_flow):
+    # In the older commit's worktrees, it fails from its second run on.
+    tests = UNITTEST.replace("rot(self): self.fail()", "odd(self): hasattr(calc, 'b') or os.mkdir(MARK)")
+    tests, code = f"import os\nMARK = os.path.expanduser('~/ran')\n{tests}", ""
+    commit(real_flow.repo, {"calc.py": ""})
+    commit(real_flow.repo, {"test_calc.py": tests})
+    for name in "ab":
+        code, tests = f"{code}{name} = 1\n", f"{tests}    def test_{name}(self): assert calc.{name}\n"
+        commit(real_flow.repo, {"calc.py": code, "test_calc.py": tests}, f"Add {name}")
+    write(real_flow.repo, {"loopwright.toml": 'setup = ""\nflaky_reruns = 0'})
+    mined = await Home().mining().mine(real_flow.repo, checks=["python3 -m unittest"], use_model=False)
+    assert [case.checks[0].replace("test_calc.T.", "") for case in cases_in(mined.suite)] == [
+        "python3 -m unittest test_b test_a",
+        "python3 -m unittest test_a",
+    ]
+
+
+async def test_a_commit_whose_test_hangs_without_it_is_too_slow(real_flow, monkeypatch):
+    monkeypatch.setattr(rehearsal, "_patience", lambda _: 0.1)
+    fix(real_flow.repo, "hang", **{"tests/hang.sh": "test -e hang.src || sleep 600"})
+    mined = await Home().mining().mine(real_flow.repo, checks=[CHECK], use_model=False)
+    assert mined.passed_over == {"too_slow": 1, "no_parent": 1}
 
 
 async def test_a_goal_is_bought_once_within_the_budget_and_keeps_the_fix_out(real_flow, tmp_path):
@@ -133,20 +163,21 @@ async def test_a_goal_is_bought_once_within_the_budget_and_keeps_the_fix_out(rea
 async def test_a_merged_run_is_one_case_that_sees_no_later_run(real_flow):
     repo, mining = real_flow.repo, Home().mining()
     check = "grep -q mended {0}.src"
-    for name, outside in (("own", ""), ("outside", "A log")):
+    for name, outside in (("own", ""), ("outside", "A log"), ("wrong", "")):
         work = bash(
             f"mkdir -p tests; echo mended > {name}.src; echo '{check.format(name)}' > tests/{name}.sh"
         )
         real_flow.script(maker=by_turn(work, "Done."))
         run = await real_flow.run(f"Mend {name}", checks=[check.format(name)], context=outside)
         git(repo, "merge", "--squash", run.branch)
-        git(repo, "commit", "-qm", f"Squash {name}")
+        corrected = {"tests/wrong.sh": f"{check.format(name)}\ntest -s wrong.src\n"}
+        commit(repo, corrected if name == "wrong" else {}, f"Squash {name}")
     real_flow.script(maker="LATER words")
     await (await Home().agent("Look around", repo=repo, role="maker")).result()
 
     mined = await mining.mine(repo, checks=[CHECK], use_model=False, top_up=True)
     assert (mined.cases, mined.from_runs) == (1, 1) and not git(repo, "status", "--porcelain")
-    assert mined.passed_over == {"untrusted": 1, "already_a_case": 1, "no_parent": 1}
+    assert mined.passed_over == {"corrected": 1, "untrusted": 1, "already_a_case": 1, "no_parent": 1}
 
     real_flow.script(maker=by_turn(call("search_memory", query="Look around"), "Done."))
     await evaluate(real_flow, mined.suite, arms=["history"])

@@ -4,13 +4,16 @@ import asyncio
 from dataclasses import dataclass
 
 from loopwright.adapters.git.checkout import resolve
+from loopwright.adapters.git.command import readable
 from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.store.database import Store, Tx
-from loopwright.adapters.store.fates import Fates, chain_of
+from loopwright.adapters.store.fates import Fates, chain_of, edits_of
 from loopwright.domain.runs.fates import TAKEN
 from loopwright.domain.runs.requests import MAX_TEXT
 from loopwright.domain.runs.status import RunStatus
+from loopwright.domain.verify.guard.files import is_test
 from loopwright.domain.verify.verdicts import Verification
+from loopwright.features.evals.io.mining.fixtures import data_among
 from loopwright.features.evals.logic.cases_from_runs import RunWork, check_replayable
 
 
@@ -22,6 +25,9 @@ class MergedRun:
     commits: set[str]
     """Its result, and the commit with which that reached the owner's branch."""
     untrusted: bool
+    is_edited: bool
+    arrival: str
+    """The owner's branch first held it at this commit. It is empty if only GitHub told of the merge."""
 
 
 def merged_runs(tx: Tx, origin: str) -> list[MergedRun]:
@@ -31,7 +37,8 @@ def merged_runs(tx: Tx, origin: str) -> list[MergedRun]:
         if work.repo == origin and (record := fates.of(work)).fate in TAKEN:
             ids = [run.id for run in chain_of(tx, work.key)]
             commits = set(filter(None, (work.run.commit, record.arrival)))
-            found.append(MergedRun(work.key, ids, commits, tx.records.spec(work.key).untrusted))
+            untrusted, is_edited = tx.records.spec(work.key).untrusted, record.fate == "edited"
+            found.append(MergedRun(work.key, ids, commits, untrusted, is_edited, record.arrival))
     return found
 
 
@@ -48,6 +55,11 @@ async def read_work(store: Store, mirrors: Mirrors, key: str, run: RunStatus) ->
     for path in await mirrors.changed(repo, spec.base, run.commit) if run.commit else ():
         before = as_text(await mirrors.read(repo, spec.base, path))
         changes[path] = (before or "", as_text(await mirrors.read(repo, run.commit or "", path)))
+    paths, data = list(changes), []
+    if run.commit and any(map(is_test, paths)):
+        data = await mirrors.compare(
+            repo, spec.base, run.commit, lambda git, _, at: data_among(git, at, paths)
+        )
     return RunWork(
         status=run.model_copy(update={"base": spec.base}),
         checks=spec.options.checks if run.kind != "agent" else [],
@@ -56,6 +68,8 @@ async def read_work(store: Store, mirrors: Mirrors, key: str, run: RunStatus) ->
         steering=inherited.steering,
         failed_at_base=any(each.check and not each.check.passed for each in at_base),
         changes=changes,
+        data=data,
+        edits=readable(await store.read(edits_of, key)) if run.fate == "edited" else None,
     )
 
 

@@ -9,13 +9,17 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import one_line
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import RunStatus
+from loopwright.domain.verify.guard.change import Edit
 from loopwright.domain.verify.guard.files import is_test, words_of
 from loopwright.features.evals.logic.copies import FROM_RUN
+from loopwright.features.evals.logic.mining.files import is_upkeep
+from loopwright.features.evals.logic.mining.goals import interface, with_interface
 from loopwright.features.evals.logic.suites import EvalCase, as_line, is_suite_heading, read_suite
 
 BY_THE_GOAL = "- The goal is met in full, and its effect can be seen in the work or the answer"
 _LONGEST_ANSWER = 80
 """A longer answer is prose, which no other attempt would match word for word."""
+_PATCHED = re.compile(r'^diff --git .*? "?b/(.*?)"?$', re.M)
 _NO_SUITE_YET = re.compile(r"None yet\. Name a JSON Lines file of cases here\.")
 
 
@@ -29,6 +33,24 @@ class RunWork:
     failed_at_base: bool = False
     changes: dict[str, tuple[str, str | None]] = field(default_factory=dict)
     """Each file's text before and after. After is None if it is gone, large or not text."""
+    data: list[str] = field(default_factory=list)
+    """Of the changed files outside the tests' folders, only tests read these."""
+    edits: str | None = None
+    """If its owner edited it before merging, the patch, which is empty if it is not known."""
+
+    def is_for_tests(self, path: str) -> bool:
+        is_asked_for = posixpath.basename(path) in self.status.goal
+        return (is_test(path) and not is_upkeep(path)) or (path in self.data and not is_asked_for)
+
+    @property
+    def tests_were_corrected(self) -> bool:
+        """Tell whether its tests may ask for something that the owner rejected."""
+        paths = _PATCHED.findall(self.edits or "")
+        return self.edits is not None and (not paths or any(map(self.is_for_tests, paths)))
+
+    def as_edits(self, tests: bool) -> list[Edit]:
+        chosen = (each for each in self.changes.items() if self.is_for_tests(each[0]) == tests)
+        return [Edit(path, before, after) for path, (before, after) in chosen if after is not None]
 
 
 def check_replayable(run: RunStatus, spec: Spec) -> None:
@@ -85,6 +107,15 @@ def case_from(work: RunWork, expected: str | None, tests: bool | None) -> tuple[
     return case, remarks
 
 
+def case_to_rehearse(work: RunWork) -> EvalCase:
+    """Make a merged run's case. Its checks must fail without the work, so no verifier judges the goal."""
+    source, tests = work.as_edits(tests=False), work.as_edits(tests=True)
+    case, _ = case_from(work, None, bool(source and tests and work.status.status == "verified"))
+    case.rubric = work.rubric
+    case.goal = with_interface(case.goal, interface(source, tests) if case.hidden_files else {})
+    return case
+
+
 def appended(text: str, case: EvalCase, name: str) -> str:
     """Return the suite with one more case, keeping every character that it had."""
     if case.expected is not None and not case.expected.strip():
@@ -111,6 +142,14 @@ def appended(text: str, case: EvalCase, name: str) -> str:
     return longer
 
 
+def replaced(text: str, old: EvalCase, new: EvalCase | None) -> str:
+    """Return the suite with a case that was `appended` changed or, with None, taken out."""
+    was, now = (as_line(read_suite(as_line(case), "The case")[0]) for case in (old, new or old))
+    if new:
+        return text.replace(was, now, 1)
+    return re.sub(rf",\s*{re.escape(was)}|{re.escape(was)},?\s*", "", text, count=1)
+
+
 def naming_suite(text: str, file: str) -> str:
     newline, named = _newline(text), f"`{file}`"
     if _NO_SUITE_YET.search(text):
@@ -123,7 +162,7 @@ def naming_suite(text: str, file: str) -> str:
 
 def _hidden_tests(work: RunWork, goal: str, wanted: bool | None) -> tuple[dict[str, str], list[str]]:
     """Tests are fair to another solution only if they use no word that this one made up."""
-    changed = {path: texts for path, texts in work.changes.items() if is_test(path)}
+    changed = {path: texts for path, texts in work.changes.items() if work.is_for_tests(path)}
     tests = {path: after for path, (_, after) in changed.items() if after is not None}
     if not tests or wanted is False:
         return {}, []
@@ -135,7 +174,9 @@ def _hidden_tests(work: RunWork, goal: str, wanted: bool | None) -> tuple[dict[s
             written |= words_of(f"{new_name} {after or ''}")
     used = words_of("\n".join(tests.values()))
     made_up = sorted(word for word in (written & used) - known if len(word) > 1 and not word.isdigit())
-    if not wanted and len(changed) == len(work.changes):
+    if not wanted and work.tests_were_corrected:
+        why = "its owner changed tests before merging it"
+    elif not wanted and len(changed) == len(work.changes):
         why = "they are the work itself"
     elif not wanted and made_up:
         why = f"they use {one_line(', '.join(made_up))}, which the goal does not name"

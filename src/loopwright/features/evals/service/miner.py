@@ -1,7 +1,6 @@
 """One pass over a repository's merged runs and commits, which adds each case as soon as it is found."""
 
 import asyncio
-import contextlib
 import posixpath
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,10 +17,11 @@ from loopwright.domain.common.secrets import mask
 from loopwright.domain.common.text import one_line, plural
 from loopwright.domain.runs.spec import Spec
 from loopwright.features.evals.io.mining.history import CHANGE, Candidate, History
-from loopwright.features.evals.io.mining.rehearsal import Rehearsals
-from loopwright.features.evals.io.runs import merged_runs, read_work
+from loopwright.features.evals.io.mining.rehearsal import Rehearsals, Rehearsed
+from loopwright.features.evals.io.mining.rewriting import replace_case
+from loopwright.features.evals.io.runs import MergedRun, merged_runs, read_work
 from loopwright.features.evals.io.suites import append_case, cases_to_add_to
-from loopwright.features.evals.logic.cases_from_runs import case_from
+from loopwright.features.evals.logic.cases_from_runs import case_to_rehearse
 from loopwright.features.evals.logic.copies import FROM_RUN
 from loopwright.features.evals.logic.mining.commits import REASONS, PassedOver, Reason
 from loopwright.features.evals.logic.mining.goals import interface, with_interface, without_the_fix
@@ -64,10 +64,12 @@ class Miner:
         self.mined, self._ids_at_first = Mined(path, len(cases)), {case.id for case in cases}
         self._taken: dict[str, Reason] = {}
         """Commits' ids and cases' tags, each with the reason to pass over a commit that has it."""
+        self._written: dict[str, tuple[EvalCase, Candidate, Rehearsed]] = {}
         for case in cases:
             self._take(case)
 
-    async def add_merged_runs(self, limit: int | None) -> None:
+    async def add_merged_runs(self, limit: int | None, in_vain: dict[str, Reason]) -> None:
+        """`in_vain` has the runs that need not be tried again, by key, and gains those that fail now."""
         store, site = self._session.store, self._spec.site
         if not await store.exists():
             return
@@ -75,16 +77,60 @@ class Miner:
         for run in await store.read(merged_runs, site.origin):
             tags = [f"{FROM_RUN}{run_id}" for run_id in run.ids]
             is_case = any(tag in self._taken for tag in tags)
-            if not (is_case or run.untrusted or len(self.mined.added) == limit):
-                with contextlib.suppress(LoopwrightError):  # If `eval add` refuses it, its commit is tried.
-                    work = await read_work(store, self._session.mirrors, run.key, await store.status(run.key))
-                    if any(path.startswith(posixpath.join(site.folder, "")) for path in work.changes):
-                        case, _ = case_from(work, None, None)
-                        await self._add(case.model_copy(update={"tags": tags}), f"the merged run {case.id}")
-                        self.mined.from_runs, is_case = self.mined.from_runs + 1, True
-            if is_case or run.untrusted:
-                reason: Reason = "untrusted" if run.untrusted else "already_a_case"
-                self._taken |= dict.fromkeys((*tags, *run.commits), reason)
+            if not (is_case or run.untrusted or run.key in in_vain or len(self.mined.added) == limit):
+                try:
+                    is_case = await self._try_run(run, tags)
+                except PassedOver as passed:
+                    self._say_why(passed)
+                    if passed.reason not in _UNRUNNABLE:
+                        in_vain[run.key] = passed.reason
+            # The commits of any other run are tried like a person's.
+            if is_case or run.untrusted or run.is_edited:
+                reason: Reason = "already_a_case" if is_case else "corrected"
+                self._taken |= dict.fromkeys((*tags, *run.commits), "untrusted" if run.untrusted else reason)
+
+    async def leave_out_flaky_tests(self) -> None:
+        """Rehearse again each new case that runs a test which proved flaky only after it was written."""
+        mined = self.mined
+        for case, candidate, rehearsed in self._written.values():
+            if not self._rehearsals.is_outdated(rehearsed):
+                continue
+            self._session.progress(f"Trying {case.id} again, without the tests that proved flaky")
+            try:
+                new = (await self._rehearse(candidate, case.checks)).applied_to(case)
+            except PassedOver as passed:
+                self._say_why(passed)
+                new, mined.cases = None, mined.cases - 1
+                mined.added.remove(case.id)
+                if case.fix_commit:
+                    self._count(passed)
+                else:
+                    mined.from_runs -= 1
+            async with locked(self._spec.site.repo):
+                replace_case(mined.suite, case, new)
+
+    async def _try_run(self, run: MergedRun, tags: list[str]) -> bool:
+        """Add it if doing nothing fails and what was merged passes. Return False if it sets no such task."""
+        store, inside = self._session.store, posixpath.join(self._spec.site.folder, "")
+        try:
+            work = await read_work(store, self._session.mirrors, run.key, await store.status(run.key))
+            case = case_to_rehearse(work)
+        except LoopwrightError:
+            return False
+        if not any(path.startswith(inside) for path in work.changes):
+            return False
+        self._session.progress(f"Trying the merged run {case.id}")
+        merged = run.arrival if run.is_edited else work.status.commit
+        if work.tests_were_corrected or not merged:
+            raise PassedOver("corrected")
+        if not (case.checks and (work.failed_at_base or case.hidden_files)):
+            raise PassedOver("no_tests", "No check failed at its base either.")
+        tests = [] if work.failed_at_base else work.as_edits(tests=True)
+        candidate = Candidate(case.model_copy(update={"fix_commit": merged}), [], tests)
+        rehearsed = await self._rehearse(candidate, case.checks)
+        await self._add(case.model_copy(update={"tags": tags}), candidate, rehearsed)
+        self.mined.from_runs += 1
+        return True
 
     async def add_commits(self, wanted: int, in_vain: dict[str, Reason]) -> None:
         """`in_vain` has the commits that need not be tried again, and gains those that fail now."""
@@ -108,8 +154,7 @@ class Miner:
                 wanted, failures, has_run = wanted - 1, [], True
             except PassedOver as passed:
                 self._count(passed)
-                why = f"{REASONS[passed.reason]}. {one_line(passed.detail, 200)}"
-                self._session.progress(f"  Passed over: {why}".rstrip())
+                self._say_why(passed)
                 failures.append(passed)
                 if passed.reason not in (*_UNRUNNABLE, "no_goal"):
                     in_vain[commit.id] = passed.reason
@@ -137,19 +182,23 @@ class Miner:
         self._session.progress(f"Trying {commit.id[:12]} {one_line(subject_of(commit.message), 70)}")
         if not (self._writer or without_the_fix(case.goal, source, tests)):
             raise PassedOver("no_goal")
-        try:
-            commands = await self._commands(commit.id) or await self._commands(self._spec.base)
-            rehearsed = await self._rehearsals.rehearse(candidate, commands)
-        except DiskFull:
-            raise
-        except LoopwrightError as error:  # Its dependencies cannot be installed, for example.
-            raise PassedOver("cannot_run", str(error)) from None
+        rehearsed = await self._rehearse(candidate, [])
         words = await self._writer.write(candidate, rehearsed.symptoms) if self._writer else case.goal
         if not (words := without_the_fix(mask(words), source, tests)):
             raise PassedOver("no_goal")
         case.goal = with_interface(words, interface(source, tests))
-        case.checks, case.allow_failing = rehearsed.checks, rehearsed.allow_failing
-        await self._add(case, case.id)
+        await self._add(case, candidate, rehearsed)
+
+    async def _rehearse(self, candidate: Candidate, commands: list[str]) -> Rehearsed:
+        try:
+            commands = commands or await self._commands(candidate.case.fix_commit or "")
+            return await self._rehearsals.rehearse(
+                candidate, commands or await self._commands(self._spec.base)
+            )
+        except DiskFull:
+            raise
+        except LoopwrightError as error:  # Its dependencies cannot be installed, for example.
+            raise PassedOver("cannot_run", str(error)) from None
 
     async def _commands(self, commit: str) -> list[str]:
         site = self._spec.site
@@ -172,20 +221,25 @@ class Miner:
             raise LoopwrightError(problem)
         return problem
 
-    async def _add(self, case: EvalCase, name: str) -> None:
-        mined = self.mined
+    async def _add(self, case: EvalCase, candidate: Candidate, rehearsed: Rehearsed) -> None:
+        mined, case = self.mined, rehearsed.applied_to(case)
+        self._written[case.id] = case, candidate, rehearsed
         async with locked(self._spec.site.repo):
             if case.id not in {each.id for each in cases_to_add_to(mined.suite)} - self._ids_at_first:
                 append_case(mined.suite, case)  # Otherwise another process has just added it.
             mined.added.append(case.id)
             mined.cases += 1
         self._take(case)
-        self._session.progress(f"  Added {name}, as case {mined.cases}")
+        self._session.progress(f"  Added {case.id}, as case {mined.cases}")
 
     def _take(self, case: EvalCase) -> None:
         own = (case.fix_commit, *(tag for tag in case.tags if tag.startswith(FROM_RUN)))
         self._taken |= dict.fromkeys(filter(None, own), "already_a_case")
         self._taken |= dict.fromkeys((tag for tag in case.tags if tag.startswith(CHANGE)), "duplicate")
+
+    def _say_why(self, passed: PassedOver) -> None:
+        why = f"{REASONS[passed.reason]}. {one_line(passed.detail, 200)}"
+        self._session.progress(f"  Passed over: {why}".rstrip())
 
     def _count(self, passed: PassedOver) -> None:
         self.mined.passed_over[passed.reason] = self.mined.passed_over.get(passed.reason, 0) + 1

@@ -72,10 +72,11 @@ class Mining:
         tried = usual.with_name("tried_in_vain.json")
         in_vain = _IN_VAIN.validate_json(tried.read_bytes()) if top_up and tried.exists() else {}
         try:
-            await miner.add_merged_runs(None if top_up else limit)
+            await miner.add_merged_runs(None if top_up else limit, in_vain)
             await miner.add_commits(
                 limit - (miner.mined.cases if top_up else len(miner.mined.added)), in_vain
             )
+            await miner.leave_out_flaky_tests()
         except asyncio.CancelledError:
             session.progress(f"Stopped. {miner.mined.suite} keeps {plural(miner.mined.cases, 'case')}.")
             raise

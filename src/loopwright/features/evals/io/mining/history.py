@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from loopwright.adapters.git.command import Git, GitError
@@ -12,10 +12,11 @@ from loopwright.adapters.git.reading import file_tree
 from loopwright.domain.commits.series import Commit
 from loopwright.domain.common.text import digest
 from loopwright.domain.verify.guard.change import Edit
-from loopwright.domain.verify.guard.files import is_test
+from loopwright.features.evals.io.mining.fixtures import data_among
 from loopwright.features.evals.io.runs import as_text
 from loopwright.features.evals.logic.copies import FROM_RUN
 from loopwright.features.evals.logic.mining.commits import ChangedFile, PassedOver, SortedFiles, sort_files
+from loopwright.features.evals.logic.mining.files import changes_nothing
 from loopwright.features.evals.logic.mining.goals import goal_from
 from loopwright.features.evals.logic.suites import EvalCase
 
@@ -32,10 +33,7 @@ class Candidate:
     """Its goal is the commit's message, which may be empty, and it has no checks yet."""
     source: list[Edit]
     tests: list[Edit]
-
-    @property
-    def new_test_lines(self) -> str:
-        return "\n".join(line for edit in self.tests for line in edit.added)
+    """Only a run's case may have none. Its checks failed before it began."""
 
 
 class History:
@@ -66,7 +64,13 @@ class History:
         ):
             raise PassedOver("merge")
         old, new = file_tree(self._git, parent), file_tree(self._git, commit.id)
-        texts = self._texts(commit.id, files.hidden)
+        paths = [file.path for file in files.tests if not file.is_deleted]
+        source, tests = ([Edit(p, old.read(p), new.read(p)) for p in each] for each in (files.source, paths))
+        if all(map(changes_nothing, tests)):
+            raise PassedOver("no_tests")
+        if all(map(changes_nothing, source)):
+            raise PassedOver("no_source")
+        texts = self._texts(commit.id, files.tests)
         parts = [commit, *(each for each in merged if not each.is_merge)]
         case = EvalCase(
             id=f"commit-{commit.id[:12]}",
@@ -75,11 +79,9 @@ class History:
             fix_commit=commit.id,
             memory_before=self._begun(parent, commit.id),
             hidden_files=texts,
-            hidden_paths=[file.path for file in files.hidden if file.path not in texts],
+            hidden_paths=[*(file.path for file in files.tests if file.path not in texts), *files.given],
             tags=["mined", *dict.fromkeys(f"{FROM_RUN}{each.run}" for each in parts if each.run)],
         )
-        paths = [file.path for file in files.hidden if is_test(file.path) and not file.is_deleted]
-        source, tests = ([Edit(p, old.read(p), new.read(p)) for p in each] for each in (files.source, paths))
         lines = [(e.path, e.added, Edit(e.path, e.after, e.before).added) for e in (*source, *tests)]
         case.tags.append(
             CHANGE + digest([(path, sorted(plus), sorted(minus)) for path, plus, minus in lines])
@@ -95,7 +97,8 @@ class History:
             fields = [os.fsdecode(each) for each in self._git.entries("diff-tree", *options, parent, commit)]
             count = len(fields) // 3  # Each file has two fields in the first part, and one in the second.
             rows = zip(fields[: 2 * count : 2], fields[2 * count :], strict=True)
-            return sort_files([_changed_file(raw, counts) for raw, counts in rows], self._folder)
+            files = [_changed_file(raw, counts) for raw, counts in rows]
+            return sort_files(files, self._folder, partial(data_among, self._git, commit))
         except PassedOver as passed:
             return passed
         except GitError as error:  # A partial clone cannot always get its older files.
@@ -103,7 +106,7 @@ class History:
 
     def _texts(self, commit: str, files: list[ChangedFile]) -> dict[str, str]:
         texts, room = {}, _MOST_HIDDEN_TEXT
-        for file in (file for file in files if file.mode.startswith("100") and is_test(file.path)):
+        for file in (file for file in files if file.mode.startswith("100")):
             text = as_text(self._git.raw("cat-file", "blob", f"{commit}:{file.path}"))
             # A text carries no mode, and only a script is made executable again.
             if text is not None and len(text) <= room and (file.mode == "100644" or text.startswith("#!")):

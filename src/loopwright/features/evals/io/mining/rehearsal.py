@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import secrets
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from loopwright.adapters.git.command import Git
 from loopwright.adapters.git.mirror import Mirrors
@@ -14,18 +14,21 @@ from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.sandbox.grants import secrets_of
 from loopwright.adapters.test_reports.running import run_check
 from loopwright.adapters.test_reports.wrapping import WrappedCheck
+from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.verify.checks import cannot_start
 from loopwright.domain.verify.guard.change import Change
-from loopwright.domain.verify.guard.files import protected
+from loopwright.domain.verify.guard.files import is_test, protected
 from loopwright.domain.verify.guard.originals import plan_originals, reported_files
 from loopwright.domain.verify.guard.review import GuardReview
 from loopwright.domain.verify.guard.tampering import CheckComparison, CheckObservation
 from loopwright.domain.workspace.environment import CommandEnvironment, Workspace
+from loopwright.domain.workspace.installs import decides_setup
 from loopwright.features.evals.io.mining.history import Candidate
 from loopwright.features.evals.io.trial_commits import starting_commit, with_hidden_files
 from loopwright.features.evals.logic.mining.checks import Pair, idle, narrower, passing, unloaded
 from loopwright.features.evals.logic.mining.commits import PassedOver
+from loopwright.features.evals.logic.mining.evidence import Evidence, OldTests
 from loopwright.features.evals.logic.suites import EvalCase, Suite
 from loopwright.features.triage.logic.commands import without, without_fail_fast
 
@@ -39,19 +42,31 @@ class Rehearsed:
     allow_failing: list[str]
     symptoms: str
     """What the tests print without the fix."""
+    tests: set[str]
+    """The checks run these."""
+
+    def applied_to(self, case: EvalCase) -> EvalCase:
+        return case.model_copy(update={"checks": self.checks, "allow_failing": self.allow_failing})
 
 
 class Rehearsals:
     def __init__(self, spec: Spec, mirrors: Mirrors, worktrees: Worktrees) -> None:
         self._spec, self._mirrors, self._worktrees = spec, mirrors, worktrees
         self._run = f"mine-{secrets.token_hex(4)}"
+        self._old = OldTests()
 
     async def rehearse(self, candidate: Candidate, commands: list[str]) -> Rehearsed:
         """Raise `PassedOver` unless some form of the commands tells the commit from its parent, twice."""
         if not commands:
             raise PassedOver("cannot_run", "It has no evident test command.")
         async with self._sealed(candidate.case, commands) as stage:
-            return await stage.rehearse(candidate, commands)
+            if await self._may_install(candidate.case) and await stage.passes_as_it_is(commands):
+                raise PassedOver("passes_before")
+            return await stage.rehearse(candidate, commands, self._old)
+
+    def is_outdated(self, rehearsed: Rehearsed) -> bool:
+        """Tell whether another commit has since shown that one of its tests is flaky."""
+        return not self._old.flaky.isdisjoint(rehearsed.tests)
 
     async def why_none_run(self, commands: list[str]) -> str:
         """Say why no test passes even at the newest commit, or return "" if some may."""
@@ -66,6 +81,14 @@ class Rehearsals:
         )
         return problems[0] if is_sure and all(problems) else ""
 
+    async def _may_install(self, case: EvalCase) -> bool:
+        """Tell whether the case starts with other manifests than the checkout's, and so gets an install."""
+        site = self._spec.site
+        if site.setup is not None:
+            return False
+        changed = await self._mirrors.changed(site.repo, case.commit or "", self._spec.base)
+        return any(decides_setup(path, "") for path in changed)
+
     @contextlib.asynccontextmanager
     async def _sealed(self, case: EvalCase, commands: list[str]) -> AsyncIterator["_Stage"]:
         repo, name = self._spec.site.repo, f"sealed:{self._run}"
@@ -75,18 +98,20 @@ class Rehearsals:
             if not mirror.exists() or Git.private(mirror).attempt("cat-file", "-e", f"{commit}:") is None:
                 await self._mirrors.fetch(repo, commit)
 
-        def seal() -> tuple[str, str]:
+        def seal() -> tuple[str, str, str]:
             ends = (case.model_copy(update={"commit": each}) for each in (case.commit, case.fix_commit))
             base, fixed = with_hidden_files(mirror, case, *(starting_commit(mirror, suite, e) for e in ends))
-            self._mirrors.seal(repo, name, fixed)
-            return base, fixed
+            parent = starting_commit(mirror, suite, case.model_copy(update={"hidden_files": {}}))
+            for commit in {parent, fixed}:
+                self._mirrors.seal(repo, name, commit)
+            return parent, base, fixed
 
         used: dict[str, Workspace] = {}
         try:
-            base, fixed = await asyncio.to_thread(seal)
+            parent, base, fixed = await asyncio.to_thread(seal)
             site, git = self._spec.site.at(base), Git.private(self._mirrors.path(name))
             site.sealed, site.folder, site.checks = name, "", [*self._spec.options.checks, *commands]
-            yield _Stage(self._spec, site, self._worktrees, git, fixed, self._run, used)
+            yield _Stage(self._spec, site, self._worktrees, git, parent, fixed, self._run, used)
         finally:
             for workspace in used.values():
                 await self._worktrees.remove(workspace)
@@ -101,30 +126,52 @@ class _Stage:
     site: CommandEnvironment
     worktrees: Worktrees
     git: Git
+    parent: str
     fixed: str
     run: str
     used: dict[str, Workspace]
 
-    async def rehearse(self, candidate: Candidate, commands: list[str]) -> Rehearsed:
-        allowed, pairs, problems = self.spec.options.allow_failing, [], []
+    async def rehearse(self, candidate: Candidate, commands: list[str], old: OldTests) -> Rehearsed:
+        found, problems = [], []
         for command in commands:
             try:
-                pairs.append(await self._fit(without_fail_fast(command), candidate))
+                found.append(await self._first_runs(without_fail_fast(command), candidate, old))
             except PassedOver as passed:  # A linter, say, may no longer accept old code.
                 problems.append(passed)
-        # Where tests are counted, it is they that must fail, and not a linter.
-        tests = [pair for pair in pairs if pair.after.tests] or pairs
-        if not (deciding := [pair for pair in tests if pair.decides(allowed)]):
-            own_fail = any(pair.fails_among(candidate.new_test_lines) for pair in tests)
-            raise problems[0] if problems else PassedOver("fails_after" if own_fail else "passes_before")
-        for pair in pairs:
-            if not pair.agrees_with(await self._pair(await self._observe(pair.command, self.fixed)), allowed):
-                raise PassedOver("flaky")
-        rotten = [test for pair in pairs for test in pair.rotten]
-        allowed = list(dict.fromkeys([*allowed, *rotten])) if rotten else []
-        await self._guard(pairs, allowed or self.spec.options.allow_failing)
-        symptoms = "\n".join(pair.before.check.excerpt for pair in deciding)
-        return Rehearsed([pair.command for pair in pairs], allowed, symptoms)
+        _deciding(found, problems)
+        found = [await self._repeated(each) for each in found]
+        deciding, pairs = _deciding(found, problems), {}
+        for each in found:
+            try:
+                pairs[each.first.command] = await self._fit(each)
+            except PassedOver as passed:
+                problems.append(passed)
+        excused = [test for pair in pairs.values() for test in pair.rotten]
+        excused += [test for each in found for test in each.red_already]
+        allowed, kept = list(dict.fromkeys([*self._allowed(candidate), *excused])), [*pairs.values()]
+        fitted = (pairs[each.first.command] for each in deciding if each.first.command in pairs)
+        if not (failed := [pair for pair in fitted if pair.passes(allowed) == (False, True)]):
+            raise problems[-1] if problems else PassedOver("passes_before")
+        await self._guard(kept, allowed)
+        symptoms = "\n".join(pair.before.check.excerpt for pair in failed)
+        own = candidate.case.allow_failing
+        tests = {test for pair in kept for test in (*passing(pair.after), *pair.rotten)}
+        return Rehearsed([pair.command for pair in kept], allowed if excused or own else [], symptoms, tests)
+
+    async def passes_as_it_is(self, commands: list[str]) -> bool:
+        """Try doing nothing with the owner's own packages, which is far quicker than an install."""
+        borrowing = replace(self, site=self.site.model_copy(update={"setup": ""}), used={})
+        try:
+            for command in commands:
+                seen = await borrowing._observe(command, self.site.base, _LEAST_PATIENCE)
+                if not seen.check.judged_by_tests(seen.tests, set()).passed:
+                    return False
+            return True
+        except LoopwrightError:  # The install may be just what it lacks.
+            return False
+        finally:
+            for workspace in borrowing.used.values():
+                await self.worktrees.remove(workspace)
 
     async def run_with_the_fix(self, command: str, test_files: list[str]) -> CheckObservation:
         after = await self._observe(command, self.fixed)
@@ -134,26 +181,46 @@ class _Stage:
             after = retried if passing(retried) else after
         return after
 
-    async def _fit(self, command: str, candidate: Candidate) -> Pair:
-        """Return the runs of the widest form of the command that the commit passes."""
-        files, allowed = [edit.path for edit in candidate.tests], self.spec.options.allow_failing
-        after = await self.run_with_the_fix(command, files)
+    def _allowed(self, candidate: Candidate) -> list[str]:
+        return candidate.case.allow_failing or self.spec.options.allow_failing
+
+    async def _first_runs(self, command: str, candidate: Candidate, old: OldTests) -> Evidence:
+        after = await self.run_with_the_fix(command, [edit.path for edit in candidate.tests])
         if problem := idle(after):
             raise PassedOver("too_slow" if after.check.timed_out else "cannot_run", problem)
-        whole = await self._pair(after)
-        if whole.judged([*allowed, *whole.rotten]).after.check.passed:
+        found = Evidence([await self._pair(after)], candidate.tests, old, self._allowed(candidate))
+        if not found.needs_parent:
+            return found
+        had_tests = any(map(is_test, file_tree(self.git, self.parent).entries))
+        parent = await self._observe(after.check.command, self.parent, _patience(after))
+        return replace(found, parent=parent, had_tests=had_tests)
+
+    async def _repeated(self, found: Evidence) -> Evidence:
+        """Run both again, and more often if luck could explain what was seen. Remember the old tests."""
+        objection, more = found.objection, self.spec.options.flaky_reruns
+        while len(found.pairs) < 2 + more * found.is_doubtful and found.objection == objection:
+            again = await self._pair(await self._observe(found.first.command, self.fixed))
+            found = replace(found, pairs=[*found.pairs, again])
+        found.old.flaky.update(found.flaky)
+        found.old.rotten.update(found.first.rotten)
+        return found
+
+    async def _fit(self, found: Evidence) -> Pair:
+        """Return the runs of the widest form of the command that the commit passes, with no flaky test."""
+        whole, files = found.first, [edit.path for edit in found.tests]
+        if not found.is_steady:
+            raise PassedOver("flaky")
+        if not found.flaky and whole.passes(found.allowed)[1]:
             return whole
-        for narrow in (
-            narrower(whole, files, candidate.new_test_lines) if whole.mended and whole.rotten else ()
-        ):
+        left_out = list(dict.fromkeys([*whole.rotten, *found.flaky]))
+        for narrow in narrower(whole, left_out, files, {*found.written, *found.mended}) if left_out else ():
             after = await self._observe(narrow, self.fixed)
-            if after.check.judged_by_tests(after.tests, set()).passed:
+            if after.check.judged_by_tests(after.tests, set()).passed and not {*left_out} & {*passing(after)}:
                 return await self._pair(after)
-        raise PassedOver("fails_after")
+        raise PassedOver("flaky" if found.flaky else "fails_after")
 
     async def _pair(self, after: CheckObservation) -> Pair:
-        patience = max(_LEAST_PATIENCE, _SLOWER * after.check.seconds)
-        before = await self._observe(after.check.command, self.site.base, patience)
+        before = await self._observe(after.check.command, self.site.base, _patience(after))
         if before.check.timed_out:
             raise PassedOver("too_slow")
         return Pair(before, after)
@@ -188,3 +255,16 @@ class _Stage:
         )
         rewrote = await self.worktrees.restore(site, workspace)
         return CheckObservation(run.result().model_copy(update={"rewrote": rewrote}), run.tests)
+
+
+def _deciding(found: list[Evidence], problems: list[PassedOver]) -> list[Evidence]:
+    """Raise `PassedOver` if there is none. Where new tests are counted, they must fail, not a linter."""
+    tests = [each for each in found if each.tests and each.first.after.tests] or found
+    if deciding := [each for each in tests if not each.objection]:
+        return deciding
+    reasons = [each.objection for each in tests if each.objection and each.objection != "passes_before"]
+    raise problems[0] if problems else PassedOver(reasons[0] if reasons else "passes_before")
+
+
+def _patience(after: CheckObservation) -> float:
+    return max(_LEAST_PATIENCE, _SLOWER * after.check.seconds)

@@ -1,12 +1,10 @@
-"""Choose a check that the real commit passes and doing nothing fails, although old tests may have rotted."""
+"""Choose a check that the real commit passes and doing nothing fails, although old tests rot and flake."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from loopwright.domain.common.text import one_line
 from loopwright.domain.verify.checks import why_unrunnable
-from loopwright.domain.verify.guard.files import words_of
 from loopwright.domain.verify.guard.results import exempt, file_of
 from loopwright.domain.verify.guard.tampering import CheckObservation
 from loopwright.domain.verify.output import ending
@@ -27,17 +25,7 @@ class Pair:
     @property
     def rotten(self) -> list[str]:
         """List the tests that fail even with the commit."""
-        return self.after.tests.failing if self.after.tests else []
-
-    @property
-    def mended(self) -> list[str]:
-        """List the tests that pass only with the commit. One that cannot load may hide many others."""
-        before = self.before.tests.outcomes if self.before.tests else {}
-        return [test for test in passing(self.after) if before.get(test) not in ("passed", "skipped")]
-
-    def fails_among(self, new_lines: str) -> bool:
-        """Tell whether a test that these lines add fails even with the commit."""
-        return not words_of(new_lines).isdisjoint(map(_name, self.rotten))
+        return failing(self.after)
 
     def judged(self, allowed: list[str]) -> "Pair":
         """Judge both as a trial's grader does, which exempts only the tests that failed at its base."""
@@ -47,20 +35,20 @@ class Pair:
         check = seen.check.judged_by_tests(seen.tests, exempt(allowed, self.before.tests))
         return CheckObservation(check, seen.tests)
 
-    def decides(self, allowed: list[str]) -> bool:
+    def passes(self, allowed: list[str]) -> tuple[bool, bool]:
+        """Tell whether doing nothing passes, and whether the commit does, if rotten tests are allowed too."""
         judged = self.judged([*allowed, *self.rotten])
-        return judged.after.check.passed and not judged.before.check.passed
-
-    def agrees_with(self, other: "Pair", allowed: list[str]) -> bool:
-        """Tell whether another pair of runs ends the same way, with this one's exemptions."""
-        mine, theirs = (pair.judged([*allowed, *self.rotten]) for pair in (self, other))
-        return theirs.after.check.passed and mine.before.check.passed == theirs.before.check.passed
+        return judged.before.check.passed, judged.after.check.passed
 
 
 def passing(seen: CheckObservation) -> list[str]:
     return (
         [test for test, outcome in seen.tests.outcomes.items() if outcome == "passed"] if seen.tests else []
     )
+
+
+def failing(seen: CheckObservation) -> list[str]:
+    return seen.tests.failing if seen.tests else []
 
 
 def idle(seen: CheckObservation) -> str:
@@ -74,18 +62,17 @@ def idle(seen: CheckObservation) -> str:
     return why_unrunnable(check, "") or failed
 
 
-def narrower(pair: Pair, test_files: list[str], new_lines: str) -> Iterator[str]:
-    """Yield commands that leave the rotten tests out, the one that keeps most other tests first."""
-    good, rotten = passing(pair.after), pair.rotten
-    if rest := without(pair.command, rotten, good):
+def narrower(pair: Pair, left_out: list[str], files: list[str], new: Collection[str]) -> Iterator[str]:
+    """Yield commands that leave these tests out, the one that keeps most other tests first."""
+    good = [test for test in passing(pair.after) if test not in left_out]
+    if rest := without(pair.command, left_out, good):
         yield rest
-    known, words = [*good, *rotten], words_of(new_lines)
+    known, passed_before = [*good, *left_out], set(passing(pair.before))
     # A runner selects a test together with its subtests.
-    sound = [test for test in good if not any(each.startswith(f"{test}/") for each in rotten)]
-    mended = set(pair.mended)
+    sound = [test for test in good if not any(each.startswith(f"{test}/") for each in left_out)]
 
     def rank(test: str) -> tuple[bool, ...]:
-        return _name(test) not in words, file_of(test) not in test_files, test not in mended
+        return test not in new, file_of(test) not in files, test in passed_before
 
     chosen = sorted((test for test in sound if "/" not in test.partition("::")[2]), key=rank)
     if some := only(pair.command, chosen[:MOST_NAMED], known):
@@ -94,9 +81,4 @@ def narrower(pair: Pair, test_files: list[str], new_lines: str) -> Iterator[str]
 
 def unloaded(seen: CheckObservation, test_files: list[str]) -> list[str]:
     """List the old test files that cannot be loaded. pytest then runs no test at all."""
-    failing = seen.tests.failing if seen.tests else []
-    return [test for test in failing if "::" not in test and test not in test_files]
-
-
-def _name(test: str) -> str:
-    return re.split(r"[\[/]", test.rpartition("::")[2])[0]
+    return [test for test in failing(seen) if "::" not in test and test not in test_files]

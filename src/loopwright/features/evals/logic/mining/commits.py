@@ -1,11 +1,13 @@
-"""Which commits could be cases, judged by their paths alone, and why the others are passed over."""
+"""Which commits could be cases, judged by their files, and why the others are passed over."""
 
 import posixpath
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
 from loopwright.domain.verify.guard.files import ALWAYS_PROTECTED, is_test, protected
-from loopwright.domain.workspace.changes import is_generated, is_prose
+from loopwright.domain.workspace.changes import is_generated
+from loopwright.features.evals.logic.mining.files import is_upkeep, lies_with_tests
 from loopwright.features.memory.schema.entries import is_memory
 
 MOST_SOURCE_FILES, MOST_LINES, _MOST_FILES = 10, 1000, 200
@@ -19,10 +21,12 @@ Reason = Literal[
     "merge",
     "duplicate",
     "untrusted",
+    "corrected",
     "already_a_case",
     "cannot_run",
     "fails_after",
     "passes_before",
+    "already_failing",
     "flaky",
     "too_slow",
     "guard",
@@ -37,11 +41,13 @@ REASONS: dict[Reason, str] = {
     "merge": "it is a merge of commits that are tried by themselves",
     "duplicate": "another commit makes the same change",
     "untrusted": "it is the work of an untrusted run",
+    "corrected": "it is the work of a run that its owner corrected",
     "already_a_case": "it is in the suite already",
     "cannot_run": "its tests cannot run here",
     "fails_after": "its new tests fail with it",
     "passes_before": "its new tests pass without it",
-    "flaky": "its tests gave another result the second time",
+    "already_failing": "the check failed before it too, and does not say which tests fail",
+    "flaky": "its tests gave another result when they ran again",
     "too_slow": "its tests hang or time out",
     "guard": "the guard would not pass the commit itself",
     "no_goal": "no goal could be written that keeps the fix out",
@@ -68,20 +74,26 @@ class ChangedFile:
 @dataclass(frozen=True)
 class SortedFiles:
     source: list[str]
-    hidden: list[ChangedFile]
-    """The tests and their data, and the files that no agent may change, such as CI's."""
+    tests: list[ChangedFile]
+    """These include the data that only tests read."""
+    given: list[str]
+    """Grading takes these from the commit too: the tests' own settings, and what no agent may change."""
 
 
-def sort_files(files: list[ChangedFile], folder: str) -> SortedFiles:
+def sort_files(
+    files: list[ChangedFile], folder: str, data_among: Callable[[list[str]], list[str]] = lambda _: []
+) -> SortedFiles:
     """Raise `PassedOver` unless the commit changes tests and a little source in the folder."""
-    files = [file for file in files if not is_memory(file.path)]
-    fixed = set(protected(list(ALWAYS_PROTECTED), [file.path for file in files]))
-    hidden = [file for file in files if is_test(file.path) or file.path in fixed]
-    rest = [file for file in files if not (is_test(file.path) or file.path in fixed)]
-    source = [file for file in rest if not (is_prose(file.path) or is_generated(file.path))]
-    inside = posixpath.join(folder, "")
-    if not any(is_test(f.path) and f.path.startswith(inside) and not f.is_deleted for f in hidden):
+    files, inside = [file for file in files if not is_memory(file.path)], posixpath.join(folder, "")
+    fixed = protected(list(ALWAYS_PROTECTED), [file.path for file in files])
+    free = [file for file in files if file.path not in fixed]
+    work = [file for file in free if not is_upkeep(file.path, folder)]
+    tests = [file for file in work if is_test(file.path)]
+    if not any(file.path.startswith(inside) and not file.is_deleted for file in tests):
         raise PassedOver("no_tests")
+    data = data_among([file.path for file in free]) if len(files) <= _MOST_FILES else []
+    tests += [file for file in free if file.path in data]
+    source = [file for file in work if not (file in tests or is_generated(file.path))]
     if not any(file.path.startswith(inside) for file in source):
         raise PassedOver("no_source")
     if any(file.mode == "160000" for file in files):
@@ -92,4 +104,5 @@ def sort_files(files: list[ChangedFile], folder: str) -> SortedFiles:
         or sum(f.lines for f in source) > MOST_LINES
     ):
         raise PassedOver("too_large")
-    return SortedFiles([file.path for file in source], hidden)
+    settings = [file.path for file in free if lies_with_tests(file.path) and file not in tests]
+    return SortedFiles([file.path for file in source], tests, [*settings, *fixed])

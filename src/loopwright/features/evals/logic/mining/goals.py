@@ -10,7 +10,8 @@ from loopwright.domain.verify.guard.change import Edit
 from loopwright.domain.verify.guard.files import words_of
 
 _LONGEST_GOAL = 6000
-_SHORTEST_QUOTE = 10
+_FEWEST_TOKENS = 3
+"""This is enough for `x / 2`."""
 
 _TRAILERS = re.compile(r"(?:\n\n(?:(?:[A-Z][\w-]*: \S|[ \t]+\S).*(?:\n|\Z))+)\Z")
 _PICKED = re.compile(r"^\(cherry picked from commit \w+\)$", re.M)
@@ -28,6 +29,7 @@ _REACHES = re.compile(r"""\.(\w+)|[(,{]\s*(\w+) *[=:](?![=:])|^(\w+)[=:]|["'](\w
 _OPTION = re.compile(r"(?<![\w-])--[a-z][\w-]*")
 _IMPLIED = re.compile(r"\d+|_|__\w+__")
 _LOCAL = re.compile(r"(?: {5,}|\t{2,})\w+ :?= ")
+_AROUND_AN_EXPRESSION = re.compile(r"^(?:return|yield|(?:el)?if|while)\b|[\s:;,{]+$")
 _KEYWORDS = {*keyword.kwlist, "self", "this", "func", "function", "var", "let", "const", "switch", "catch"}
 
 
@@ -80,12 +82,13 @@ def with_interface(goal: str, names: dict[str, str]) -> str:
 
 def quotes_of_the_fix(goal: str, source: list[Edit], tests: list[Edit]) -> list[str]:
     """List the goal's lines that hold a line of the fix. A signature, or a line of a test, is no secret."""
-    public = _squeezed("".join(edit.after for edit in tests) + "".join(edit.before for edit in source))
+    public = _tokens("\n".join([*(edit.after for edit in tests), *(edit.before for edit in source)]))
     lines = (line.strip() for edit in source for line in _code(edit.added).split("\n"))
-    code = (line for line in lines if re.search(r"[=(\[<>+*/]", line) and not _is_signature(line))
-    bodies = {_squeezed(line.removeprefix("return ").rstrip(":;,{")) for line in code}
-    secrets = [each for each in bodies if len(each) >= _SHORTEST_QUOTE and each not in public]
-    return [line for line in goal.split("\n") if any(each in _squeezed(line) for each in secrets)]
+    code = (line for line in lines if re.search(r"[-=(\[<>+*/%&|^]", line) and not _is_signature(line))
+    bodies = {_tokens(_AROUND_AN_EXPRESSION.sub("", line)) for line in code}
+    telling = (each for each in bodies if len(each.split()) >= _FEWEST_TOKENS and words_of(each))
+    secrets = [each for each in telling if each not in public]
+    return [line for line in goal.split("\n") if any(each in _tokens(line) for each in secrets)]
 
 
 def without_the_fix(goal: str, source: list[Edit], tests: list[Edit]) -> str:
@@ -118,5 +121,6 @@ def _if_a_word(string: re.Match[str]) -> str:
     return "" if " " in string[0] else string[0]
 
 
-def _squeezed(text: str) -> str:
-    return "".join(text.split())
+def _tokens(text: str) -> str:
+    """Spell code so that it is found only as whole tokens, whatever their spacing."""
+    return " ".join(("", *re.findall(r"\w+|\S", text.replace("'", '"')), ""))
