@@ -6,6 +6,7 @@ import dataclasses
 import inspect
 import secrets
 import uuid
+from collections import Counter
 from collections.abc import Sequence
 from datetime import timedelta
 
@@ -44,7 +45,7 @@ class Flow:
         this off, as `start` and `fail` do."""
         self.log = []
         """The name and the argument of each call of an activity, in order."""
-        self._overrides, self._mistakes = {}, []
+        self._overrides, self._mistakes, self._local_results = {}, [], {}
         self.script(maker=FIXER)
 
     def script(self, **by_role):
@@ -120,7 +121,16 @@ class Flow:
     async def serving(self):
         @activity.defn(dynamic=True)
         async def any_activity(arguments: Sequence[RawValue]):
-            return await self._serve(activity.info().activity_type.removeprefix(ACTIVITY_PREFIX), *arguments)
+            info, (raw,) = activity.info(), arguments
+            name = info.activity_type.removeprefix(ACTIVITY_PREFIX)
+            if not info.is_local:
+                return await self._serve(name, raw)
+            # A workflow task that times out under load starts all its local activities again, even those
+            # that had ended. Users never meet that, and `save_work` after `release` would lose the work.
+            key = (info.workflow_run_id, info.activity_id, raw.payload.data)
+            if key not in self._local_results:
+                self._local_results[key] = await self._serve(name, raw)
+            return self._local_results[key]
 
         async with Worker(
             self.client,
@@ -222,11 +232,18 @@ class _LocalActivities(worker.Interceptor):
         flow = self._flow
 
         class Outbound(worker.WorkflowOutboundInterceptor):
+            def __init__(self, outbound):
+                super().__init__(outbound)
+                self._started = Counter()
+
             def start_activity(self, given):
                 if not flow.local_activities:
                     return super().start_activity(given)
                 fields = dataclasses.fields(worker.StartLocalActivityInput)
                 shared = {field.name: getattr(given, field.name, None) for field in fields}
+                name = given.activity
+                self._started[name] += 1  # This id is the same however other activities interleave.
+                shared["activity_id"] = given.activity_id or f"{name}-{self._started[name]}"
                 return self.start_local_activity(worker.StartLocalActivityInput(**shared))
 
         class Inbound(worker.WorkflowInboundInterceptor):
