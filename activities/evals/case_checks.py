@@ -98,7 +98,7 @@ class CaseChecks:
 
         try:
             for command in broken_checks.commands_of(case):
-                if fault := await fault_of(command, command):
+                if fault := await fault_of(command, broken_checks.bare(command)):
                     return fault
                 for step in broken_checks.later_steps(command) if fault is not None else ():
                     if fault := await fault_of(command, step):

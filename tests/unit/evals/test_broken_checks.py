@@ -7,7 +7,12 @@ from pathlib import Path
 import pytest
 
 from loopwright.domain.verify.checks import CheckResult
-from loopwright.features.evals.logic.broken_checks import fault_before_work, fault_in_grading, later_steps
+from loopwright.features.evals.logic.broken_checks import (
+    bare,
+    fault_before_work,
+    fault_in_grading,
+    later_steps,
+)
 from loopwright.features.evals.logic.suites import EvalCase
 
 FILES = {"plain.sh": "false\n", "lib.sh": "ecoh hello\n", "uses.sh": "sh lib.sh\n"}
@@ -51,6 +56,20 @@ def tried(folder, command, goal, output=None):
         ("sh bad.sh", MEND, "syntax error"),
         ("sh typo.sh", MEND, "grpe"),
         ("sh h.sh", MEND, "greet.sh"),
+        ("[ -f out.txt]", "Write out.txt", "missing"),
+        ('[ "$(cat out.txt)" = ok] || exit 1', "Write out.txt", "missing"),
+        ("test -ff out.txt", "Write out.txt to pass the test", "-ff"),
+        ("ls -j out.txt || exit 1", "Write out.txt", "option"),
+        ("sed -n s/ok out.txt || false", "Write out.txt", "sed"),
+        ("sh typo.sh || exit 1", MEND, "grpe"),
+        ("./plain.sh 2>/dev/null || { echo no; exit 1; }", MEND, "126"),
+        ("python -S -m app.report", MEND, "app.report"),
+        ("[ $(cat out.txt) = ok ]", "Write out.txt", None),
+        ('[ "$(cat out.txt)" -eq 1 ]', "Write out.txt", None),
+        ("ls -j", "Add an option for JSON", None),
+        ("./greet.sh || exit 1", "Write greet.sh.", None),
+        ("python -S -c 'import shop.tax'", "Work out the tax", None),
+        ("python -S -c 'import os; os.total()'", MEND, None),
         ("sh plain.sh", MEND, None),
         ("grep -q 42 result.txt", MEND, None),
         ("wc -l < result.txt", MEND, None),
@@ -66,7 +85,7 @@ def tried(folder, command, goal, output=None):
     ],
 )
 def test_a_check_that_cannot_run_is_told_from_one_that_fails(tmp_path, command, goal, named):
-    case, check = tried(tmp_path, command, goal)
+    case, check = tried(tmp_path, bare(command), goal)
     fault = fault_before_work(case, command, check)
     assert named in fault.partition("cannot run")[2] if named else fault == ""
 
@@ -77,13 +96,17 @@ def test_a_check_that_cannot_run_is_told_from_one_that_fails(tmp_path, command, 
         ("pytest tests/test_parser.py", "ERROR: file or directory not found: tests/test_parser.py\n"),
         ("pytest t.py::test_parser", "ERROR: not found: /w/t.py::test_parser\n(no match in any of [])"),
         ("python -m unittest tests.test_parser", "ModuleNotFoundError: No module named 'tests.test_parser'"),
+        ("python -m unittest tests.test_parser", "ModuleNotFoundError: No module named 'tests'"),
+        ("python -m unittest tests/test_parser.py", "No module named 'tests/test_parser'"),
+        ("python -m unittest t.T.test_parser", "type object 'T' has no attribute 'test_parser'"),
         ("node --test parser.test.js", "Could not find '/w/parser.test.js'"),
         ("npm run test-parser", 'npm error Missing script: "test-parser"'),
         ("make test-parser", "make: *** No rule to make target 'test-parser'.  Stop."),
     ],
 )
 def test_a_missing_test_is_the_cases_fault_unless_the_goal_asks_for_it(tmp_path, command, output):
-    for goal, is_broken in (("Mend the parser", True), ("Add tests for the parser", False)):
+    goals = {"Mend the parser": True, "Make the tests pass": True, "Add tests for the parser": False}
+    for goal, is_broken in goals.items():
         case, check = tried(tmp_path, command, goal, output)
         assert bool(fault_before_work(case, command, check)) == is_broken
 
@@ -93,6 +116,8 @@ def test_a_missing_test_is_the_cases_fault_unless_the_goal_asks_for_it(tmp_path,
     [
         ("grep -q 42 a && test -f b && pytset -q", ["test -f b", "pytset -q"]),
         ("test -f a && make && ./app", ["make"]),
+        ("test -f a || exit 1; test -f b && pytset || exit 1", ["test -f b", "pytset"]),
+        ("test -f a || exit 0; pytset", []),
         ("cd app && ./run", []),
         ("grep 'a && b' c", []),
         ('test -d "$X" && rm -r "$X"/*', []),
@@ -108,6 +133,8 @@ def test_only_steps_that_need_no_earlier_one_are_tried_alone(command, steps):
         ("true && pytset", [], True),
         ("true && sh gone.sh", [], True),
         ("true && sh gone.sh", ["gone.sh"], False),
+        ("true && [ -f a]", [], True),
+        ("true && python -S -c 'import calc'", ["calc.py"], False),
         ("true && ./app", [], False),
         ("sh uses.sh", [], False),
     ],

@@ -65,5 +65,6 @@ async def test_a_case_whose_check_cannot_run_is_named_and_never_the_agents_failu
     assert outcomes(status) == {"typo": "error", "late": "error", "new": "passed"}
     typo, late, _ = status.cases
     assert typo.broken and "`pytset`" in status.evaluation.broken["typo"] and "cannot run" in late.reason
+    assert status.evaluation.arms[0].errors == 1
     assert "check cannot run: typo" in status.reason and not real_flow.worktrees()
     assert not any("Unpaid" in request.text for request in real_flow.model.requests)

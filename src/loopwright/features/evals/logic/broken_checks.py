@@ -15,17 +15,29 @@ from loopwright.features.evals.logic.suites import EvalCase
 
 _NO_PATH = re.compile(
     r"^ERROR: file or directory not found: ([^\s:]+)|^ERROR: not found: \S*::(\w+)"
-    r"|: cd: (?:can't cd to )?([^\s:]+)|: (\S+): Is a directory|No module named '([\w.]+)'"
+    r"|: cd: (?:can't cd to )?([^\s:]+)|: (\S+): Is a directory"
     r"""|(?:Could not find|No test files found:|Start directory is not importable:) ['"]([^'"]+)"""
     r"|^(?:Pattern|filter): +(\S+)|^stat (\S+): directory not found|no test target named `([^`]+)",
     re.MULTILINE,
 )
+_NO_MODULE = re.compile(r"No module named '([\w./]+)'")
+_NO_TEST = re.compile(r"(?:module|type object) '([\w.]+)' has no attribute '(\w+)'")
 _BAD_SYNTAX = re.compile(
     r"^(?:\S*/)?([\w.-]+): (?:-c: )?(?:line )?\d+: (?:[Ss]yntax error|unexpected EOF).*"
     r'|\A *File "(<string>)", line \d+\n(?: .*\n)*(?:Syntax|Indentation)Error.*',
     re.MULTILINE,
 )
 _SCRIPT_AT_FAULT = re.compile(r"^(?:\S*/)?([\w.-]+): (?:line )?\d+: .*(?:not found|No such|denied)", re.M)
+_BAD_TEST = re.compile(r"^(?:\S*/)?([\w.-]+): (?:line )?\d+: ((?:\[|test): .*)", re.MULTILINE)
+_BAD_USE = re.compile(
+    r"^(?:\S*/)?([\w.-]+): (?:(?:invalid|illegal|unknown) option --|option requires an argument"
+    r"|unknown predicate|'\S+' is not a git command|(?P<operands>(?:missing|extra) (?:file )?operand"
+    r"|-e expression #|Unmatched |.*syntax error|\d+ compile error)).*",
+    re.MULTILINE,
+)
+_EXPANDS = re.compile(r"[$`*?]|\bxargs\b")
+_ABOUT_OPTIONS = re.compile(r"\b(?:option|flag|argument|usage|CLI)s?\b", re.IGNORECASE)
+_GIVES_UP = r"\s*\|\|\s*(?:exit(?: +[1-9]\d*)?|false|[{(] *(?:echo [^;]*; *)?exit +[1-9]\d*[; ]*[})])"
 _INLINE = ("sh", "bash", "dash", "<string>")
 _CREATES = re.compile(r"\b(?:add|create|write|make|implement|generate|build)\b", re.IGNORECASE)
 _ONLY_LOOKS = re.compile(
@@ -39,11 +51,17 @@ def commands_of(case: EvalCase) -> list[str]:
     return [*case.checks, *(each.command for each in criteria if each.command)]
 
 
+def bare(command: str) -> str:
+    """Drop an ending such as `|| exit 1`, which replaces the status that tells why a command failed."""
+    return re.sub(rf"{_GIVES_UP}[\s;]*\Z", "", command)
+
+
 def later_steps(command: str) -> list[str]:
     """Return the steps of an `&&` chain that can be tried alone, since those before them prepare nothing.
 
     Before an agent's work the first step usually fails, which would hide a mistake in the next.
     """
+    command = re.sub(rf"{_GIVES_UP} *[;\n]", "&&", bare(command))
     steps = [step.strip() for step in command.split("&&")]
     if re.search(r"[$~`;(){}<>#\n]|\|\|", command) or not all(map(_words, steps)):
         return []
@@ -57,7 +75,7 @@ def fault_before_work(
     """Judge a run of `command`, or of one step of it, at the case's start. Return "" if it could run."""
     if check.passed or check.timed_out:
         return ""
-    lacks = list(_lacks(case, check))
+    lacks = [*_lacks(case, check), *_missing_modules(case, check)]
     if not lacks and check.status in (126, 127) and not _concerns_the_work(case, check):
         last = one_line(check.excerpt.strip().rpartition("\n")[2], 200)
         lacks = [_fault("", f"exits with status {check.status}" + (f" ({last})" if last else ""))]
@@ -79,9 +97,8 @@ def fault_in_grading(case: EvalCase, check: CheckResult, at_the_start: Collectio
         return (is_source or _is_program(command, name)) and basename(name) not in names
 
     lacks = (each for each in _lacks(case, check) if not check.passed and was_never_there(each.subject))
-    return _sentence(
-        command, [each for each in lacks if not _is_the_work(case, command, check, each.subject)]
-    )
+    faults = [each for each in lacks if not _is_the_work(case, command, check, each.subject)]
+    return _sentence(command, faults or ([] if check.passed else list(_bad_tests(case, check))))
 
 
 def _lacks(case: EvalCase, check: CheckResult) -> Iterator[Obstacle]:
@@ -97,6 +114,42 @@ def _lacks(case: EvalCase, check: CheckResult) -> Iterator[Obstacle]:
         script = found[1] or found[2]
         if _is_hidden(case, script) or (script in _INLINE and " -c " in command):
             yield _fault("", f"has a syntax error ({one_line(found[0], 200)})")
+    yield from _bad_tests(case, check)
+    for found in () if _ABOUT_OPTIONS.search(case.goal) else _BAD_USE.finditer(output):
+        # An operand may be wrong only because it is computed from work that is not done yet.
+        if _is_program(command, found[1]) and not (found["operands"] and _EXPANDS.search(command)):
+            yield _fault(found[1], f"uses `{found[1]}` wrongly ({one_line(found[0], 200)})")
+
+
+def _bad_tests(case: EvalCase, check: CheckResult) -> Iterator[Obstacle]:
+    """Find a malformed `[` or `test`. One with an expansion may be right once the work is done."""
+    for script, complaint in _BAD_TEST.findall(check.excerpt):
+        is_inline, is_unclosed = script in _INLINE, complaint.startswith("[: missing")
+        if (is_inline and not _EXPANDS.search(check.command)) or (
+            is_unclosed and (is_inline or _is_hidden(case, script))
+        ):
+            yield _fault("", f"is not a valid command ({one_line(complaint, 200)})")
+
+
+def _missing_modules(case: EvalCase, check: CheckResult) -> Iterator[Obstacle]:
+    """Python names only the first part that it lacks, so find the whole name in the command."""
+    by_unittest = mentions(check.command, "unittest")
+    if check.tests and check.tests.passed and not by_unittest:
+        return
+    tests = map(".".join, _NO_TEST.findall(check.excerpt) if by_unittest else ())
+    for lacking in (*_NO_MODULE.findall(check.excerpt), *tests):
+        parts = re.split(r"[./]", lacking)
+        found = re.search(rf"(?<![\w-]){'[./]'.join(parts)}((?:[./]\w+)*)(?![\w-])", check.command)
+        if not found or len(re.findall(_word(found[0]), check.command)) > 1:  # The check may make it itself.
+            continue
+        names = [parts[-1], *re.findall(r"\w+", found[1].removesuffix(".py"))]
+        # Many a goal speaks of "the tests" and asks for none.
+        telling = [name for name in names if name not in ("test", "tests", "src")] or names
+        wanted = (*telling, *(f"{name}.py" for name in telling), found[0])
+        if not any(_names(case.goal, each) for each in wanted) and not any(
+            _asks_for(case.goal, each) for each in telling
+        ):
+            yield _fault("", f"needs `{found[0]}`, which is missing")
 
 
 def _is_the_work(case: EvalCase, command: str, check: CheckResult, name: str) -> bool:

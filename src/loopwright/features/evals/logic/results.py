@@ -1,7 +1,7 @@
 """What an evaluation found, from single trials up to the comparison of arms."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from loopwright.domain.common.errors import LoopwrightError
@@ -28,7 +28,9 @@ def case_results(ids: list[str], trials: list[TrialResult], arm: str) -> list[Ca
     return results
 
 
-def summarise_arm(ids: list[str], trials: list[TrialResult], arm: str) -> schema.Arm:
+def summarise_arm(
+    ids: list[str], trials: list[TrialResult], arm: str, broken: Collection[str] = ()
+) -> schema.Arm:
     cases, own = case_results(ids, trials, arm), [trial for trial in trials if trial.arm == arm]
     graded = [trial for trial in own if trial.outcome != "error"]
     curve, third = [case.pass_rate for case in cases], max(len(cases) // 3, 1)
@@ -36,7 +38,7 @@ def summarise_arm(ids: list[str], trials: list[TrialResult], arm: str) -> schema
         name=arm,
         passed=sum(case.outcome == "passed" for case in cases),
         failed=sum(case.outcome == "failed" for case in cases),
-        errors=sum(case.outcome == "error" and not case.out_of_budget for case in cases),
+        errors=sum(c.outcome == "error" and not (c.out_of_budget or c.id in broken) for c in cases),
         out_of_budget=sum(case.out_of_budget for case in cases),
         pass_rate=_average(curve),
         cost_per_case_usd=_average(trial.cost_usd for trial in graded) or 0,
@@ -134,7 +136,7 @@ def report(
         suite=suite.name,
         memory_version=schema.version_of(suite.memory),
         sequential=suite.sequential,
-        arms=[summarise_arm(suite.ids, trials, arm) for arm in suite.arms],
+        arms=[summarise_arm(suite.ids, trials, arm, suite.broken) for arm in suite.arms],
         gains=comparisons(trials, suite.arms),
         edits=edits,
         rules=rules,

@@ -131,7 +131,7 @@ class Arm(Record):
     failed: int
     errors: int
     out_of_budget: int
-    """These cases are not counted in `errors`."""
+    """These cases are not counted in `errors`, nor are broken ones."""
     pass_rate: float | None
     cost_per_case_usd: float
     turns_per_case: float
