@@ -7,7 +7,6 @@ from temporalio.exceptions import FailureError
 
 from loopwright.domain.common.text import plural
 from loopwright.domain.runs.details import part_details
-from loopwright.domain.runs.schema import ChildResult
 from loopwright.domain.runs.status import Ending, RunStatus
 from loopwright.features.evals.schema import workflow as schema
 from loopwright.features.evals.schema.results import version_of
@@ -78,25 +77,28 @@ class EvaluateWorkflow(RunWorkflow):
             if self._cut_short:
                 break
             state = self._eval_state(number)
-            state.improver = await self._study(state)
+            study = await self._study(state)
             if not state.improver:
-                return "No training case fails, so there is nothing more to study."
+                return "No training case could be graded, so there is nothing to study."
             if why_not := await call(schema.PROPOSE_EDIT, state, "read the proposed edit", self._run.queue):
                 self.note("verdict", why_not)
             if not state.improver.succeeded:
                 self._cut_short = Ending(status=state.improver.status, reason=state.improver.reason)
                 break
+            if why_not and study.all_pass:  # Another round would show it the same trials.
+                return "No training case fails and no saving was found, so there is nothing more to study."
             await self._gate_candidates()
         return "" if self._request.rounds or self._graded else "No candidate was ready to be tried."
 
-    async def _study(self, state: schema.EvaluationState) -> ChildResult | None:
+    async def _study(self, state: schema.EvaluationState) -> schema.ImproverTask:
+        """Run an improver, if there is anything to study, and put its result in `state`."""
         try:
-            study = await call(schema.STUDY_FAILURES, state, "gather the failures", self._run.queue)
-            if not study.ticket:
-                return None
-            self.add_iterations(1)
-            self.note("step", f"round {state.round}: propose an edit")
-            return await self._children.run(study.ticket, self.state.status.step)
+            study = await call(schema.STUDY_FAILURES, state, "choose the trials to study", self._run.queue)
+            if study.ticket:
+                self.add_iterations(1)
+                self.note("step", f"round {state.round}: propose an edit")
+                state.improver = await self._children.run(study.ticket, self.state.status.step)
+            return study
         finally:
             await call(schema.UNSEAL_IMPROVER, state, "remove the sealed copy", self._run.queue, cleanup=True)
 

@@ -3,16 +3,18 @@
 from loopwright.activities.runtime.defining import implements
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.common.text import clip, one_line
+from loopwright.domain.common.text import clip, dollars, one_line
 from loopwright.domain.llm.transcripts import readable, transcript
 from loopwright.domain.runs.requests import MAX_TEXT, AgentRequest
 from loopwright.domain.runs.schema import ChildTask
 from loopwright.features.evals.io.isolation import TrialIsolation
 from loopwright.features.evals.logic.copies import MemoryCopy, came_from, shown_in
+from loopwright.features.evals.logic.costs import cost_of
 from loopwright.features.evals.logic.gain import paired_gain, pass_rates
 from loopwright.features.evals.logic.gate import gate_decision
 from loopwright.features.evals.logic.needs import MORE_CASES, gate_needs
 from loopwright.features.evals.logic.results import changes_in_cost
+from loopwright.features.evals.logic.study import worth_studying
 from loopwright.features.evals.logic.suites import Suite, held_out
 from loopwright.features.evals.schema import workflow as schema
 from loopwright.features.evals.schema.improvement import Improvement
@@ -22,7 +24,6 @@ from loopwright.features.memory.io.writer import MemoryWriter, today
 from loopwright.features.memory.schema.entries import MemoryChange, MemoryEdit
 from loopwright.prompts import render
 
-_FAILURES_STUDIED = 8
 _BYTES_A_TOKEN = 4
 
 
@@ -39,28 +40,33 @@ class ImprovementActivities:
         spec, suite = await self._store.spec(run), await self._isolation.suite(run)
         unseen, cases = held_out(suite.cases), {case.id: case for case in suite.cases}
         trials = await self._store.results(run, TrialResult)
-        own = (t for t in trials if t.arm == state.variant.arm and t.case not in unseen)
-        failed = list({t.case: t for t in own if t.outcome == "failed"}.values())[:_FAILURES_STUDIED]
-        if not failed:
+        studied = worth_studying(t for t in trials if t.arm == state.variant.arm and t.case not in unseen)
+        if not studied:
             return schema.ImproverTask(ticket=None)
-        start = await self._isolation.start_of(run, cases[failed[0].case])
+        all_pass = studied[0].outcome == "passed"
+        start = await self._isolation.start_of(run, cases[studied[0].case])
         setup = await self._isolation.isolate(run, name, start, start, MemoryCopy())
         rules = (await self._isolation.memory(state.variant.memory)).rules(suite.target)
 
         def ask(tx: Tx) -> ChildTask:
-            records = (tx.transcripts.ends(tx.records.find(t.run) or "", 100)[1:] for t in failed)
-            failures = [
-                (clip(cases[trial.case].goal, 2000), trial.reason, transcript(entries, 6000))
-                for trial, entries in zip(failed, records, strict=True)
+            records = (tx.transcripts.ends(tx.records.find(t.run) or "", 100)[1:] for t in studied)
+            shown = [
+                (
+                    clip(cases[trial.case].goal, 2000),
+                    trial,
+                    dollars(cost_of(trial)),
+                    transcript(entries, 6000),
+                )
+                for trial, entries in zip(studied, records, strict=True)
             ]
             changes = (c for c in tx.memory.changes(spec.place.origin) if c.file == suite.target)
             tried = [c for c in changes if c.gain and c.state != "applied" and not _is_untrusted(tx, c)][:20]
-            goal = render("improve", suite=suite, rules=rules, tried=tried, failures=failures)
+            goal = render("improve", suite=suite, rules=rules, tried=tried, trials=shown, all_pass=all_pass)
             request = AgentRequest(goal=clip(goal, MAX_TEXT - 200), repo=spec.site.repo, role="improver")
             refs = {"request": tx.blobs.put(request), "seat": tx.blobs.put(setup)}
             return ChildTask(name=name, kind="agent", phase="improving", commit=start, **refs)
 
-        return schema.ImproverTask(ticket=await self._store.write(ask))
+        return schema.ImproverTask(ticket=await self._store.write(ask), all_pass=all_pass)
 
     @implements(schema.UNSEAL_IMPROVER)
     async def unseal_improver(self, state: schema.EvaluationState) -> None:

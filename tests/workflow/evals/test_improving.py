@@ -24,14 +24,17 @@ from loopwright.testing import answer, bash, by_turn, call, verdict
 
 async def test_a_helpful_edit_is_promoted_by_cases_that_the_improver_never_saw(real_flow):
     with_skill(real_flow, [*questions(1, "train"), *questions(6, "held_out", start=1)])
-    real_flow.script(maker=analyst, improver=improving(HELPFUL))
+    real_flow.script(
+        maker=analyst, improver=lambda r: improving(HELPFUL, "none" if "cost most" in r.last else "add")
+    )
 
     status = await evaluate(real_flow, target="sums", job="improve", least_cases=6, learn=True)
 
     (tried,) = status.evaluation.edits
     assert (tried.decision, tried.state, tried.gain.cases) == ("promoted", "applied", 6)
     assert HELPFUL in (real_flow.repo / SKILL).read_text() and "nothing more to study" in status.reason
-    (asked,) = real_flow.requests("improver")
+    asked, for_a_saving = real_flow.requests("improver")
+    assert re.findall(r"item \d|Cost: \$", for_a_saving.last)[:2] == ["item 0", "Cost: $"]
     assert re.findall(r"item \d", asked.text) == ["item 0"] and "0.5" not in asked.text
     assert (await Home().memory(real_flow.repo).log())[0].gain == tried.gain
 

@@ -86,7 +86,7 @@ def improve(
     model: ModelId = None,
     **flags: Any,
 ) -> None:
-    """Study the failures of a Skill's suite, propose edits, and keep those that help or save money.
+    """Study a Skill's failed or dearest trials, propose edits, and keep those that help or save money.
 
     Example: `loopwright skill improve migrations --rounds 2`
     """

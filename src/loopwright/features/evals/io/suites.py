@@ -13,9 +13,11 @@ from loopwright.adapters.host.files import decode, delete, read_as_written, read
 from loopwright.domain.common.base import parse
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.frontmatter import split_front_matter
+from loopwright.domain.common.text import digest
 from loopwright.domain.runs.requests import MAX_TEXT, GoalRequest
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.verify.rubrics.reading import read_rubric
+from loopwright.domain.workspace.environment import CommandEnvironment
 from loopwright.features.evals.logic import suites
 from loopwright.features.evals.logic.cases_from_runs import appended
 from loopwright.features.evals.logic.copies import MemoryCopy
@@ -64,6 +66,11 @@ class MemoryCopies:
         delete(self._root / run)
 
 
+def mined_suite(home: Path, site: CommandEnvironment) -> Path:
+    """Return where loopwright keeps the cases that it found for a repository by itself."""
+    return home / "suites" / digest(site.origin, site.folder) / "mined.jsonl"
+
+
 def load_suite(spec: Spec) -> Suite:
     request, root = spec.request, Path(spec.site.repo)
     assert isinstance(request, EvaluateRequest)
@@ -80,6 +87,13 @@ def load_suite(spec: Spec) -> Suite:
             raise LoopwrightError(f"The setting `mounts` shows the suite to agents. Move it out of {mount}.")
 
     cases = read_suite(read_as_written(path, suites.MOST_BYTES), path.name)
+    if request.extra_suite:
+        if request.fired:
+            raise LoopwrightError("A routine takes no `extra_suite`. Add those cases to its suite.")
+        extra, ids = root / request.extra_suite, {case.id for case in cases}
+        more = read_suite(read_as_written(extra, suites.MOST_BYTES), extra.name)
+        cases += [case for case in more if case.id not in ids]
+        suite.hidden += [str(extra.relative_to(root))] if extra.is_relative_to(root) else []
     suite.cases = [case for case in cases if not request.tags or {*request.tags} & {*case.tags}]
     if not suite.cases:
         raise LoopwrightError(f"No case of {path.name} has the tag {request.tags[0]!r}. Check the tags.")

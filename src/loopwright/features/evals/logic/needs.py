@@ -32,11 +32,12 @@ def require_cases(request: EvaluateRequest, cases: Sequence[EvalCase], broken: C
     if has < needed:
         job = {"improve": "The gate", "ablate": "Weighing a rule", "measure": "An interval"}
         unusable = f", since the check of {listed(list(broken))} cannot run" if broken else ""
+        counted = " with the merged runs" if request.extra_suite else ""
         advice = "Correct the suite." if broken else MORE_CASES
         advice += ' `"split": "held_out"` holds a case out.' if request.job == "improve" else ""
         raise LoopwrightError(
             f"Too few cases, so no trial was paid for. {job.get(request.job, 'An evaluation')} needs "
-            f"{plural(needed, what)}, and the suite has {has}{unusable}. {advice}"
+            f"{plural(needed, what)}, and the suite has {has}{counted}{unusable}. {advice}"
         )
 
 

@@ -41,6 +41,8 @@ class EvaluateRequest(RunInput):
     margin: Annotated[float, Field(ge=0, le=1)] = MARGIN
     least_cases: Count = LEAST_CASES
     user_skills: bool = True
+    extra_suite: Text | None = None
+    """The path of a file with further cases. `eval run` puts there the merged runs that the suite lacks."""
 
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
@@ -145,7 +147,9 @@ class EvaluationState(Record):
 
 class ImproverTask(Record):
     ticket: ChildTask | None
-    """The improver's task, or None if no case failed."""
+    """The improver's task, or None if no training case was graded."""
+    all_pass: bool = False
+    """No training case failed, so the improver looks for a saving."""
 
 
 class Ablation(Record):
