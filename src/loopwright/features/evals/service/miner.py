@@ -18,7 +18,7 @@ from loopwright.domain.common.secrets import mask
 from loopwright.domain.common.text import one_line, plural
 from loopwright.domain.runs.spec import Spec
 from loopwright.features.evals.io.mining.history import CHANGE, Candidate, History
-from loopwright.features.evals.io.mining.rehearsal import Rehearsals
+from loopwright.features.evals.io.mining.rehearsal import Rehearsals, Rehearsed
 from loopwright.features.evals.io.runs import merged_runs, read_work
 from loopwright.features.evals.io.suites import append_case, cases_to_add_to
 from loopwright.features.evals.logic.cases_from_runs import case_from
@@ -33,6 +33,9 @@ from loopwright.settings import load_settings
 _UNRUNNABLE = ("cannot_run", "too_slow")
 _MOST_UNRUNNABLE, _MOST_TRIES_FOR_A_CASE = 10, 50
 """Mining stops after this many commits in a row whose tests cannot run, or that are tried in vain."""
+
+Tested = dict[str, Rehearsed | Reason]
+"""What came of running each commit's tests, by its id."""
 
 
 @dataclass
@@ -64,6 +67,9 @@ class Miner:
         self.mined, self._ids_at_first = Mined(path, len(cases)), {case.id for case in cases}
         self._taken: dict[str, Reason] = {}
         """Commits' ids and cases' tags, each with the reason to pass over a commit that has it."""
+        self._fixes = {case.fix_commit for case in cases}
+        self.is_preview = False
+        self.tested: Tested = {}
         for case in cases:
             self._take(case)
 
@@ -74,7 +80,7 @@ class Miner:
         await refresh_fates(store, self._session.settings.home)
         for run in await store.read(merged_runs, site.origin):
             tags = [f"{FROM_RUN}{run_id}" for run_id in run.ids]
-            is_case = any(tag in self._taken for tag in tags)
+            is_case = any(tag in self._taken for tag in tags) or bool(run.commits & self._fixes)
             if not (is_case or run.untrusted or len(self.mined.added) == limit):
                 with contextlib.suppress(LoopwrightError):  # If `eval add` refuses it, its commit is tried.
                     work = await read_work(store, self._session.mirrors, run.key, await store.status(run.key))
@@ -95,7 +101,8 @@ class Miner:
         commits = await asyncio.to_thread(history.commits)
         self._session.progress(f"Looking for {plural(wanted, 'case')} in {plural(len(commits), 'commit')}")
         failures: list[PassedOver] = []
-        self._taken, has_run = in_vain | self._taken, False
+        failed: dict[str, Reason] = {id: why for id, why in self.tested.items() if isinstance(why, str)}
+        self._taken, has_run = in_vain | failed | self._taken, False
         for commit in commits:
             mined.examined += 1
             try:
@@ -111,6 +118,8 @@ class Miner:
                 why = f"{REASONS[passed.reason]}. {one_line(passed.detail, 200)}"
                 self._session.progress(f"  Passed over: {why}".rstrip())
                 failures.append(passed)
+                if passed.reason != "no_goal":
+                    self.tested[commit.id] = passed.reason
                 if passed.reason not in (*_UNRUNNABLE, "no_goal"):
                     in_vain[commit.id] = passed.reason
                 elif not has_run and passed.reason in _UNRUNNABLE:
@@ -134,12 +143,14 @@ class Miner:
 
     async def _try(self, commit: Commit, candidate: Candidate) -> None:
         case, source, tests = candidate.case, candidate.source, candidate.tests
-        self._session.progress(f"Trying {commit.id[:12]} {one_line(subject_of(commit.message), 70)}")
+        if not isinstance(rehearsed := self.tested.get(commit.id), Rehearsed):
+            self._session.progress(f"Trying {commit.id[:12]} {one_line(subject_of(commit.message), 70)}")
         if not (self._writer or without_the_fix(case.goal, source, tests)):
             raise PassedOver("no_goal")
         try:
-            commands = await self._commands(commit.id) or await self._commands(self._spec.base)
-            rehearsed = await self._rehearsals.rehearse(candidate, commands)
+            if not isinstance(rehearsed, Rehearsed):
+                commands = await self._commands(commit.id) or await self._commands(self._spec.base)
+                rehearsed = self.tested[commit.id] = await self._rehearsals.rehearse(candidate, commands)
         except DiskFull:
             raise
         except LoopwrightError as error:  # Its dependencies cannot be installed, for example.
@@ -180,7 +191,10 @@ class Miner:
             mined.added.append(case.id)
             mined.cases += 1
         self._take(case)
-        self._session.progress(f"  Added {name}, as case {mined.cases}")
+        if not self.is_preview:
+            self._session.progress(f"  Added {name}, as case {mined.cases}")
+        elif case.fix_commit:
+            self._session.progress("  It can be a case")
 
     def _take(self, case: EvalCase) -> None:
         own = (case.fix_commit, *(tag for tag in case.tags if tag.startswith(FROM_RUN)))

@@ -13,14 +13,14 @@ from loopwright.adapters.host.machine import Host
 from loopwright.adapters.llm.credentials import has_credentials
 from loopwright.client.session import Session, make_request
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.common.text import digest, plural
+from loopwright.domain.common.text import plural
 from loopwright.domain.runs.requests import AgentRequest
 from loopwright.features.evals.io.past import memory_before
-from loopwright.features.evals.io.suites import USUAL_SUITE, drop_lost_cases, load_suite
+from loopwright.features.evals.io.suites import USUAL_SUITE, drop_lost_cases, load_suite, mined_suite
 from loopwright.features.evals.logic.mining.commits import Reason
 from loopwright.features.evals.schema.workflow import EvaluateRequest
 from loopwright.features.evals.service.goal_writer import GoalWriter
-from loopwright.features.evals.service.miner import Mined, Miner
+from loopwright.features.evals.service.miner import Mined, Miner, Tested
 from loopwright.features.memory.io.folders import locked, make_home
 from loopwright.features.memory.io.repository import MemoryRepository
 
@@ -33,6 +33,7 @@ _IN_VAIN = TypeAdapter(dict[str, Reason])
 class Mining:
     def __init__(self, session: Session) -> None:
         self._session = session
+        self._tested: Tested = {}
 
     async def mine(
         self,
@@ -44,13 +45,15 @@ class Mining:
         use_model: bool = True,
         budget: float = USUAL_BUDGET,
         top_up: bool = False,
+        preview: bool = False,
     ) -> Mined:
         """Add merged runs, and then commits, to `output`: at most `limit` new cases.
 
         With `top_up`, as for an evaluation that was given no suite, the checkout is left alone: the default
         output lies in the home, every merged run is added, and commits only until there are `limit` cases.
         Without `use_model`, nothing is spent. Progress goes to the session. Raise `LoopwrightError` if the
-        tests cannot run and the suite is empty.
+        tests cannot run and the suite is empty. A `preview` is for an `output` that will be thrown away:
+        it does not say that it adds cases, and the next call does not test its commits again.
         """
         session, settings = self._session, self._session.settings
         request = make_request(AgentRequest, goal="Mine cases", repo=str(repo), budget=budget)
@@ -63,11 +66,12 @@ class Mining:
             )
         usual = Path(spec.site.repo, USUAL_SUITE)
         if top_up or spec.site.url:
-            usual = settings.home / "suites" / digest(spec.site.origin, spec.site.folder) / "mined.jsonl"
+            usual = mined_suite(settings.home, spec.site)
             async with locked(spec.site.repo):
                 await asyncio.to_thread(drop_lost_cases, usual, spec.site.repo)
         writer = GoalWriter(session, spec.site.origin, budget) if use_model else None
         miner = Miner(session, spec, Path(output or usual).absolute(), list(checks), writer)
+        miner.is_preview, miner.tested = preview, self._tested if top_up else {}
         # Someone who asks for mining may have mended their environment, so only a top-up trusts this list.
         tried = usual.with_name("tried_in_vain.json")
         in_vain = _IN_VAIN.validate_json(tried.read_bytes()) if top_up and tried.exists() else {}
@@ -77,7 +81,8 @@ class Mining:
                 limit - (miner.mined.cases if top_up else len(miner.mined.added)), in_vain
             )
         except asyncio.CancelledError:
-            session.progress(f"Stopped. {miner.mined.suite} keeps {plural(miner.mined.cases, 'case')}.")
+            if not preview:
+                session.progress(f"Stopped. {miner.mined.suite} keeps {plural(miner.mined.cases, 'case')}.")
             raise
         finally:
             if top_up and in_vain:
