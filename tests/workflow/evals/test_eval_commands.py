@@ -6,7 +6,7 @@ import re
 from xml.etree.ElementTree import parse
 
 from eval_suites import HELPFUL, analyst, lines, questions
-from harness import CHECK, commit, git, until
+from harness import CHECK, FIXER, commit, git, until
 
 from loopwright.adapters.host.machine import Host
 from loopwright.adapters.store.database import Store
@@ -64,21 +64,32 @@ async def test_a_run_becomes_a_case_that_is_run_exported_and_compared(real_flow,
 async def test_one_command_asks_first_and_says_what_memory_changed(real_flow):
     assert "Memory is empty" in (await real_flow.json("eval", "run", "--yes"))["error"]
     commit(real_flow.repo, {"STATE.md": f"## General rules\n- {HELPFUL}\n"})
-    assert re.search(r"(?s)up to \d+ cases.*goals.*--yes", (await real_flow.cli("eval", "run")).stderr)
+    assert re.search(
+        r"(?s)up to \d+ cases.*goals.*a guess.*--yes", (await real_flow.cli("eval", "run")).stderr
+    )
+    assert "Give --budget" in (await real_flow.json("eval", "run", "--yes", "--budget", "0.01"))["error"]
     assert "merged runs give 0" in (await real_flow.json("eval", "run", "--yes"))["error"]
     commit(real_flow.repo, {"evals/suite.jsonl": lines(*questions(5))})
     assert "needs 6 cases" in (await real_flow.json("eval", "run", "--yes"))["error"]
-    commit(real_flow.repo, {"evals/suite.jsonl": lines(*questions(6))})
+    run = await real_flow.run()
+    git(real_flow.repo, "merge", run.branch)
+    real_flow.model.requests.clear()
     unasked = await real_flow.cli("eval", "run")
-    assert unasked.returncode == 2 and re.search(r"(?s)about \$.*6 cases.*a guess.*--yes", unasked.stderr)
-    assert not real_flow.model.requests
+    assert unasked.returncode == 2 and re.search(r"(?s)about \$.*6 cases.*last 1 run.*--yes", unasked.stderr)
+    assert not real_flow.model.requests and not git(real_flow.repo, "status", "--porcelain")
 
-    real_flow.script(maker=analyst)
+    def maker(request):
+        if "Price of item" in request.last:
+            return analyst(request)
+        return FIXER(request) if HELPFUL in request.text else "No."
+
+    real_flow.script(maker=maker)
     done = await real_flow.cli("eval", "run", "--yes")
 
     assert "Memory against none. A gain: +100 percentage points" in done.stdout
-    assert re.search(r"Cost changed by \S+% \(95% interval .*turns by 0% \(95%", done.stdout)
-    assert "this repository's last 12 runs" in (await real_flow.cli("eval", "run")).stderr
+    assert re.search(r"Cost changed by \S+% \(95% interval .*turns by \S+% \(95%", done.stdout)
+    await real_flow.cli("eval", "add", run.id, "--id", "mine")
+    assert re.search(r"(?s)for 6 cases.*last 13 runs", (await real_flow.cli("eval", "run")).stderr)
 
 
 async def test_bad_input_spends_nothing(real_flow):
@@ -137,3 +148,14 @@ async def test_the_nightly_routine_tells_what_moved(real_flow, webhook, monkeypa
         await Home().routines().remove("compound")
     assert "Newly failing: old\n  Newly passing: new" in sent[0]["message"]
     assert "The case old of the suite mine.jsonl fails" in (real_flow.repo / "STATE.md").read_text()
+
+
+async def test_a_commit_that_a_preview_tested_is_not_tested_again(real_flow, tmp_path):
+    commit(real_flow.repo, {"a.src": "mended", "tests/a.sh": "grep -q mended a.src"}, "Mend a")
+    said, options = [], {"checks": ["sh tests/a.sh"], "use_model": False, "top_up": True, "limit": 1}
+    mining = Home(progress=said.append).mining()
+
+    await mining.mine(real_flow.repo, output=tmp_path / "copy.jsonl", preview=True, **options)
+    assert (await mining.mine(real_flow.repo, **options)).cases == 1
+
+    assert re.findall("Trying|Added", " ".join(said)) == ["Trying", "Added"]

@@ -1,28 +1,38 @@
 """Take a repository, with or without a suite, to an evaluation of its memory at an agreed price."""
 
 import asyncio
+import contextlib
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from loopwright.adapters.host.files import read_as_written, write_text
 from loopwright.adapters.host.machine import Host
 from loopwright.adapters.store.charges import makers_costs
 from loopwright.client.handle import RunHandle
 from loopwright.client.session import Session, make_request
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.common.text import dollars, plural
+from loopwright.domain.common.text import digest, dollars, plural
 from loopwright.domain.runs.requests import AgentRequest
 from loopwright.domain.runs.spec import Spec
 from loopwright.features.evals.io.measurable import cases_with_memory
-from loopwright.features.evals.io.suites import USUAL_SUITE, load_suite
+from loopwright.features.evals.io.suites import (
+    USUAL_SUITE,
+    cases_to_add_to,
+    drop_lost_cases,
+    load_suite,
+    mined_suite,
+)
 from loopwright.features.evals.logic import needs
 from loopwright.features.evals.logic.copies import MemoryCopy
-from loopwright.features.evals.logic.estimates import Estimate, trial_price
+from loopwright.features.evals.logic.estimates import Estimate, call_price, trial_price
+from loopwright.features.evals.logic.suites import MOST_BYTES, as_line
 from loopwright.features.evals.schema.results import FEWEST_CASES, LEAST_CASES
 from loopwright.features.evals.schema.workflow import EvaluateRequest
 from loopwright.features.evals.service.mining import USUAL_BUDGET, USUAL_LIMIT, Mined, Mining
+from loopwright.features.memory.io.folders import locked
 from loopwright.features.memory.io.repository import MemoryRepository
 
 _PAST_RUNS = 50
@@ -34,7 +44,7 @@ Agree = Callable[[Estimate], None]
 
 class Measuring:
     def __init__(self, session: Session) -> None:
-        self._session = session
+        self._session, self._mining = session, Mining(session)
 
     async def start(
         self, agree: Agree, repo: str | Path = ".", id: str | None = None, **options: Any
@@ -49,9 +59,13 @@ class Measuring:
         if memory.is_empty:
             raise LoopwrightError(needs.NO_MEMORY)
         estimate = await self._estimate(spec, len(request.arms) * request.repeats)
-        if Path(spec.site.repo, USUAL_SUITE).exists():
-            agree(replace(estimate, cases=await self._count(spec, memory, USUAL_SUITE)))
+        if (own := Path(spec.site.repo, USUAL_SUITE)).exists():
+            request.extra_suite = await self._merged_runs(spec, own)
+            estimate = replace(estimate, cases=await self._count(spec, memory, USUAL_SUITE))
+            estimate.require_budget(len(request.arms))
+            agree(estimate)
         else:
+            replace(estimate, cases=LEAST_CASES).require_budget(len(request.arms), 1 - _MINING_SHARE)
             mined = await self._mine(agree, spec, memory, estimate)
             request.suite, request.budget = str(mined.suite), estimate.budget - mined.cost_usd
         return RunHandle(self._session, *await self._session.start(id, request))
@@ -61,7 +75,10 @@ class Measuring:
         has_runs, name = await store.exists(), lineup.pinned or lineup.tiers["worker"]
         past = await store.read(makers_costs, spec.site.origin, lineup.pinned, _PAST_RUNS) if has_runs else []
         price, basis = trial_price(past, name, lineup.models[name])
-        return Estimate(0, trials_per_case, price, basis, spec.options.budget)
+        call = call_price(lineup.models[name])
+        return Estimate(
+            0, trials_per_case, price, basis, spec.options.budget, is_guess=not past, call_usd=call
+        )
 
     async def _mine(self, agree: Agree, spec: Spec, memory: MemoryCopy, estimate: Estimate) -> Mined:
         """Mine as many cases as the budget will probably pay for."""
@@ -70,7 +87,7 @@ class Measuring:
         limit = int(max(LEAST_CASES, min(USUAL_LIMIT, affordable)))
         agree(agreed := replace(estimate, cases=limit, mining_usd=allowed, is_counted=False))
         await self._require_minable(spec, memory, limit)
-        mined = await Mining(self._session).mine(spec.request.repo, limit=limit, budget=allowed, top_up=True)
+        mined = await self._mining.mine(spec.request.repo, limit=limit, budget=allowed, top_up=True)
         self._session.progress(
             f"{plural(mined.cases, 'case')} in {mined.suite}, for {dollars(mined.cost_usd)}."
         )
@@ -81,19 +98,34 @@ class Measuring:
 
     async def _require_minable(self, spec: Spec, memory: MemoryCopy, limit: int) -> None:
         """Finding cases is free and writing their goals is not, so first see that there will be enough."""
-        with tempfile.TemporaryDirectory() as folder:
-
-            async def find(cases: int) -> Mined:
-                options: dict[str, Any] = {"output": Path(folder, "mined.jsonl"), "limit": cases}
-                return await Mining(self._session).mine(
-                    spec.request.repo, use_model=False, top_up=True, **options
-                )
-
-            _require_mined(found := await find(FEWEST_CASES))
+        with _copy_of(mined_suite(self._session.settings.home, spec.site)) as copy:
+            await asyncio.to_thread(drop_lost_cases, copy, spec.site.repo)
+            _require_mined(await self._preview(spec, copy, FEWEST_CASES))
             try:
-                await self._count(spec, memory, str(found.suite))
+                await self._count(spec, memory, str(copy))
             except LoopwrightError:
-                await self._count(spec, memory, str((await find(limit)).suite))
+                await self._preview(spec, copy, limit)
+                await self._count(spec, memory, str(copy))
+
+    async def _merged_runs(self, spec: Spec, suite: Path) -> str | None:
+        """Keep the merged runs that the suite lacks in a file in the home, and return its path."""
+        with _copy_of(suite) as copy:
+            added = (await self._preview(spec, copy, 0)).added
+            text = "".join(f"{as_line(case)}\n" for case in cases_to_add_to(copy) if case.id in added)
+        if not added:
+            return None
+        # Its name comes from its text, so that a later evaluation never changes an earlier one's cases.
+        path = mined_suite(self._session.settings.home, spec.site).with_name(f"merged-{digest(text)}.jsonl")
+        async with locked(spec.site.repo):
+            if not path.exists():
+                await asyncio.to_thread(write_text, path, text)
+        self._session.progress(f"Counting {plural(len(added), 'merged run')} that {USUAL_SUITE} lacks.")
+        return str(path)
+
+    async def _preview(self, spec: Spec, copy: Path, limit: int) -> Mined:
+        return await self._mining.mine(
+            spec.request.repo, output=copy, limit=limit, use_model=False, top_up=True, preview=True
+        )
 
     async def _count(self, spec: Spec, memory: MemoryCopy, suite: str) -> int:
         """Return how many of the suite's cases would be tried. Raise if they are too few."""
@@ -102,6 +134,15 @@ class Measuring:
         cases = (await asyncio.to_thread(load_suite, spec.model_copy(update={"request": request}))).cases
         needs.require_cases(request, cases)
         return len(await cases_with_memory(self._session.store, spec, memory.without_suite(cases), cases))
+
+
+@contextlib.contextmanager
+def _copy_of(suite: Path) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, suite.name)
+        if suite.exists():
+            write_text(copy, read_as_written(suite, MOST_BYTES))
+        yield copy
 
 
 def _require_mined(found: Mined) -> None:
