@@ -85,6 +85,8 @@ class MemoryAccess:
                 text = await self._screened(spec, run, Screen(await self._read(spec)), text)
                 await uses.read(name, file, text)
                 return text
+            case Remember(kind="fact", command=""):
+                raise LoopwrightError("A fact needs a `command` that shows it. Give one, or another `kind`.")
             case Remember():
                 proposal = Proposal(**call.model_dump())
                 await self._store.put_proposals(

@@ -3,10 +3,11 @@
 from activity_steps import distill, distill_task, note_session, proposing
 from memory_entries import FACT, entries
 
+from loopwright.client.home import Home
 from loopwright.domain.llm.transcripts import TranscriptEntry
 from loopwright.domain.runs.status import RunStatus
 from loopwright.features.memory.logic.signals import Effort, review_is_due, signals, tier_for
-from loopwright.testing import answer, bash, by_turn
+from loopwright.testing import answer, bash, by_turn, call, calls, verdict
 
 
 async def test_the_confirmer_sees_the_experiments_and_a_claim_is_kept_narrowed_or_dropped(activities):
@@ -51,3 +52,24 @@ def test_a_struggle_is_a_signal_and_an_outage_is_none():
     assert found("verified", *["no\n[exit status 1]"] * 5) == ["a maker had 5 calls fail"]
     assert found("verified", "no\n[exit status 1]", *["It said [exit status 1] once."] * 9) == []
     assert found("error") == found("unverified") == [] and found("blocked") == ["it ended as blocked"]
+
+
+async def test_a_new_skill_is_not_described_by_its_entry_and_an_exit_status_can_show_a_fact(activities):
+    step = call("remember", kind="procedure", skill="billing", text="Edit prices.cfg.")
+    described = call(
+        "remember", kind="procedure", skill="ship", skill_description="For releases.", text="Tag."
+    )
+    quiet = call("remember", text="The check wants 42.", command="grep -q 42 check.sh")
+    activities.script(
+        maker=by_turn(calls(step, described, quiet), call("remember", text="A guess."), "Done.")
+    )
+    run = await activities.open()
+    await run.converse()
+    assert "needs a `command`" in activities.requests("maker")[-1].last
+    activities.script(confirmer=verdict)
+    await distill(activities, distill_task(run))
+
+    memory = await Home().memory(activities.repo).read()
+    billing, ship = (skill.description for skill in memory.skills)
+    assert "prices.cfg" not in billing and ship == "For releases."
+    assert [entry.text for entry in memory.entries if entry.verified] == ["The check wants 42."]

@@ -128,7 +128,8 @@ async def test_a_discard_suspends_what_the_run_taught_and_nothing_else(activitie
     assert RULE["text"] not in prompt and FACT["text"] not in prompt
     (suspended,) = entries(repo, "anti_patterns", ".claude/skills/answers/SKILL.md")
     assert suspended.suspended == f"run {run.id} was discarded"
-    assert await Home().memory(repo).pending() == []
+    stats = await Home().memory(repo).stats()
+    assert (stats.pending, stats.verified) == (0, 0)
 
 
 async def test_a_deleted_branch_suspends_advice_until_its_work_turns_up_merged(activities):

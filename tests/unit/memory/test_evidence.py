@@ -12,12 +12,13 @@ from in_process import run_here
 from memory_entries import entries
 
 from loopwright.activities.memory import checking
+from loopwright.client.home import Home
 from loopwright.domain.agent.schema import Prompt
 from loopwright.domain.runs.requests import AgentRequest
 from loopwright.domain.runs.schema import ChildTask
 from loopwright.features.memory.io.evidence_worktree import EvidenceWorktree
 from loopwright.features.memory.logic.checked import Screen
-from loopwright.features.memory.logic.evidence import proof_key
+from loopwright.features.memory.logic.evidence import holds, proof_key
 from loopwright.features.memory.logic.state_file import apply_edit, read_entries
 from loopwright.features.memory.schema.distill import (
     Distilled,
@@ -297,3 +298,28 @@ def test_raw_text_loses_exactly_the_facts_that_failed_however_it_is_laid_out(see
     screened = Screen(Memory(entries=read_entries(text))).apply(shown, runs)
     for n, run in enumerate(runs.values()):
         assert (f"Limit{n}" in screened, f"c{n}.txt" in screened) == (run.held, run.held)
+
+
+def test_a_number_is_shown_only_whole():
+    def shown(shows, *outputs):
+        return [holds(Proof(command="", shows=shows), 0, output) for output in outputs]
+
+    assert not any(shown("5", "5.5", "0.5", "5,000", "1,005", "x = -5", "50", "5e3"))
+    assert all(shown("5", "It is 5.", "[4,5,6]", "size-5", "5, or so", "5%"))
+    assert shown("RATE = 5", "RATE = 5.5", "RATE = 5") == [False, True]
+
+
+async def test_a_script_that_was_found_through_path_and_is_renamed_demotes_its_fact(activities):
+    repo = activities.repo
+    commit(repo, {"tool.sh": "echo 7"})
+    (repo / "tool.sh").chmod(0o755)
+    git(repo, "commit", "-qam", "Make it a program")
+    await Home().memory(repo).add("It prints 7", evidence="PATH=$PWD:$PATH tool.sh")
+    git(repo, "mv", "tool.sh", "other.sh")
+    git(repo, "commit", "-qm", "Rename it")
+    activities.script(maker=by_turn(call("search_memory", query="prints"), "Done."))
+    await (run := await activities.open()).converse()
+
+    assert "It prints 7" not in activities.requests("maker")[0].system
+    events = [event.text for event in (await run.status()).events]
+    assert sum(text.startswith("Pending: demote") for text in events) == 1

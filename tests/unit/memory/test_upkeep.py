@@ -62,7 +62,7 @@ def test_a_full_file_gives_up_what_has_done_worst_and_then_the_stalest():
     assert sum(len(entry.raw) for entry in memory.entries if entry.id not in gone) < STATE_SOFT_LIMIT
 
 
-def test_a_fact_goes_only_with_evidence_or_approval_and_needs_something_to_show():
+def test_a_fact_goes_only_with_evidence_or_approval():
     proof = Proof(command="ls", shows="x")
     memory = memory_of(MemoryEntry(id="m-000001", section="facts", text="Known.", proof=proof, date=OLD))
 
@@ -77,8 +77,7 @@ def test_a_fact_goes_only_with_evidence_or_approval_and_needs_something_to_show(
         edit(op="retire", target="m-000001").needs_approval
         and edit(op="amend", target="m-000001").needs_approval
     )
-    assert edit(kind="fact", command="ls") is None
-    assert edit(op="amend", target="m-000001", kind="fact") is None
+    assert edit(kind="fact", command="ls").entry.proof
 
 
 def test_passwords_in_prose_and_flags_are_secrets_but_talk_of_memory_is_no_instruction():

@@ -141,4 +141,4 @@ async def _attempt(work: Awaitable[T]) -> T | ProofRun:
 
 
 def _unchecked(why: str) -> ProofRun:
-    return ProofRun(held=False, output="", unchecked=one_line(why, 300))
+    return ProofRun(held=False, output="", unchecked=one_line(why, 1000))

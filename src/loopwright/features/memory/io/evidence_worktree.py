@@ -21,7 +21,7 @@ from loopwright.domain.common.text import clip
 from loopwright.domain.workspace.environment import CommandEnvironment, CommandResult, Workspace
 from loopwright.domain.workspace.symptoms import read_symptoms
 from loopwright.features.memory.logic import empty_folder
-from loopwright.features.memory.logic.evidence import holds, lacked
+from loopwright.features.memory.logic.evidence import holds, lacked, missing_program
 from loopwright.features.memory.schema.distill import ProofRun
 from loopwright.features.memory.schema.entries import Proof
 
@@ -84,8 +84,11 @@ class EvidenceWorktree:
             return "a service did not start"
         if cause := lacked(ran):
             return cause
+        repo, program = self._site.repo, missing_program(ran)
+        if program and not await asyncio.to_thread(_was_the_projects, repo, program):
+            return f"`{program}` was not found"
         for package in (each.subject for each in read_symptoms(ran.output) if each.kind == "package"):
-            if not await asyncio.to_thread(_was_the_projects, self._site.repo, package):
+            if not await asyncio.to_thread(_was_the_projects, repo, f"{package}.*", f"{package}/**"):
                 return f"the package `{package}` is not installed"
         run = CheckRun(command, ran, Unwrapped(ran.output, Report(), hidden_status=0, not_found=[]))
         found = await obstacles_of(run, self._site, self._workspace, self._worktrees, self._mirrors)
@@ -152,9 +155,9 @@ class EvidenceWorktree:
                 yield path, (facts.st_mode, facts.st_ino, *written)
 
 
-def _was_the_projects(repo: str, package: str) -> bool:
-    """Tell a module that a commit has added or removed from a dependency that is missing here."""
-    paths = [f":(glob)**/{package}{rest}" for rest in (".*", "/**")]
+def _was_the_projects(repo: str, *patterns: str) -> bool:
+    """Tell a script or a module that a commit has added or removed from a dependency that is missing here."""
+    paths = [f":(glob)**/{pattern}" for pattern in patterns]
     return bool(Git.as_user(Path(repo)).attempt("rev-list", "-1", "--all", "--since=1.year", "--", *paths))
 
 

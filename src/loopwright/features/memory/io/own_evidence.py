@@ -64,7 +64,7 @@ def _refusal(proof: Proof, run: ProofRun) -> str:
     )
     if run.unchecked:
         return (
-            f"Nothing was added: {command} could not be checked, since {run.unchecked.rstrip('.')}. Give a "
+            f"Nothing was added: {command} could not be checked: {run.unchecked.rstrip('.')}. Give a "
             f"command that runs in the sandbox as a check does; `loopwright doctor` tries those. {printed}"
         )
     wanted = f" and print `{one_line(proof.shows)}`" if proof.shows else ""

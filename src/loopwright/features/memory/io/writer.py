@@ -1,7 +1,7 @@
 """The way that activities write to memory."""
 
 from collections.abc import Callable
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.secrets import mask
@@ -30,10 +30,13 @@ class MemoryWriter:
         edits = [edit.model_copy(update={"output": mask(edit.output, secrets)}) for edit in edits]
         for edit in edits:
             edit.untrusted |= spec.untrusted and quotes_run
+        began = datetime.now(UTC)
         changes = await self._repository.apply(spec.place, edits, run_id, f"{run}/{job}", secrets)
 
         def record(tx: Tx) -> None:
             for change in changes:
-                tx.records.note(run, "memory", change.summary)
+                # Each check of a person's broken fact proposes the same demotion.
+                if not (change.after and change.after.suspended and change.at < began):
+                    tx.records.note(run, "memory", change.summary)
 
         await self._store.write(record)

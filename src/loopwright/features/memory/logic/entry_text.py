@@ -125,7 +125,7 @@ def read_entry(lines: list[str], file: str, section: Section, **place: Any) -> M
     if not ours:
         fields = _in_own_words(text) | fields
     says_how = "proof" in fields or (not ours and bool(_HOW.search(text)))
-    verified = section == "facts" and says_how and not fields.get("hypothesis")
+    verified = section == "facts" and says_how and not (fields.get("hypothesis") or fields.get("suspended"))
     fields |= {"id": entry_id, "text": _unescape(text), "ours": ours, "verified": verified}
     return MemoryEntry(file=file, section=section, **fields, **place)
 

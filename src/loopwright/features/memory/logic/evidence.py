@@ -16,7 +16,7 @@ from loopwright.features.memory.schema.entries import (
 )
 from loopwright.features.memory.schema.evidence import FAILED, IDLE
 
-# A program that is named without a folder, or that lies among the dependencies, is no file of the project.
+# A program that is named without a folder, or lies among the dependencies, may be no file of the project.
 _NOT_INSTALLED = re.compile(
     r": ([\w.+-]+): (?:command )?not found$"
     r"|(\S*(?:venv|node_modules)/\S+): (?:No such file or directory|not found)$",
@@ -59,7 +59,15 @@ def holds(proof: Proof, exit_code: int, output: str) -> bool:
     shows = r"\s+".join(map(re.escape, proof.shows.removesuffix("…").split()))
     whole = r"(?!\w)" if not proof.shows.endswith("…") and proof.shows[-1:].isalnum() else ""
     start = r"(?<!\w)" if proof.shows[:1].isalnum() else ""
+    # A digit is no whole number if a sign, decimals or thousands go with it.
+    start += r"(?<!\d\.)(?<!(?<!\w)-)" if proof.shows[:1].isdigit() else ""
+    whole += r"(?!\.\d|,\d{3})" if whole and proof.shows[-1].isdigit() else ""
     return exit_code == 0 and re.search(f"{start}{shows}{whole}", output) is not None
+
+
+def missing_program(ran: CommandResult) -> str:
+    missing = _NOT_INSTALLED.search(ran.output[-4000:])
+    return one_line(missing[1] or missing[2]) if missing else ""
 
 
 def lacked(ran: CommandResult) -> str:
@@ -68,7 +76,5 @@ def lacked(ran: CommandResult) -> str:
         return "the disk is short of room"
     if ran.refused:
         return f"the sandbox refused {ran.refused[0].host}"
-    if missing := _NOT_INSTALLED.search(ran.output[-4000:]):
-        return f"`{one_line(missing[1] or missing[2])}` was not found"
     unmet = (each.subject for each in read_symptoms(ran.output) if each.kind in ("version", "library"))
     return next((f"it lacks a tool ({one_line(subject)})" for subject in unmet), "")

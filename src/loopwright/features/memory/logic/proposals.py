@@ -51,9 +51,7 @@ class ExaminedProposal:
 
     @property
     def can_be_confirmed(self) -> bool:
-        proposal = self.proposal
-        has_evidence = proposal.kind != "fact" or bool(self.proved_by and proposal.shows.strip())
-        return proposal.claims_something and has_evidence
+        return self.proposal.claims_something and (self.proposal.kind != "fact" or bool(self.proved_by))
 
     @property
     def refusal(self) -> str:
@@ -132,7 +130,7 @@ def decide(examined: ExaminedProposal, memory: Memory, origin: Origin) -> list[M
     else:
         return []
     edit.reason = one_line(proposal.text, 200) if proposal.op == "retire" else ""
-    edit.description = one_line(proposal.skill_description or proposal.text, 500)
+    edit.description = one_line(proposal.skill_description, 500)
     edit.output = run.output if (run := examined.proved_by) else ""
     # What the owner asked for needs no approval, and no suite can measure it.
     is_the_owners = examined.confirmed and bool(correction or origin.source) and proposal.kind != "fact"

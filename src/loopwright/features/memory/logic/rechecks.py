@@ -3,7 +3,7 @@
 import datetime
 from collections.abc import Collection, Iterable, Mapping
 
-from loopwright.domain.common.text import one_line, plural
+from loopwright.domain.common.text import one_line
 from loopwright.features.memory.logic.evidence import evidence_of, is_demoted, proof_key
 from loopwright.features.memory.schema.distill import ProofRun
 from loopwright.features.memory.schema.entries import STATE, Memory, MemoryEdit, MemoryEntry, Proof
@@ -141,5 +141,5 @@ def report(memory: Memory, runs: Runs, ids: Collection[str]) -> list[str]:
             )
     named.sort(key=lambda line: not line.startswith("Withheld"))
     more = len(named) - _MOST_NAMED
-    rest = [f"Withheld or could not check {plural(more, 'more note')}."] if more > 0 else []
+    rest = [f"Withheld or could not check {more:,} more."] if more > 0 else []
     return named[:_MOST_NAMED] + rest

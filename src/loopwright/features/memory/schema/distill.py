@@ -109,6 +109,7 @@ class Remember(Record):
     command: str = ""
     shows: str = ""
     skill: str = ""
+    skill_description: str = ""
 
 
 MemoryCall = SearchMemory | ReadSkill | Remember

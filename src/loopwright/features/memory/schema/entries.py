@@ -51,6 +51,7 @@ ChangeState = Literal["applied", "pending", "candidate", "dropped", "skipped", "
 
 SECTION_NAMES: dict[Section, str] = TITLES | {"other": "Other"}
 _PAST_TENSE = {"add": "Added", "amend": "Amended", "resolve": "Resolved", "retire": "Retired"}
+_PAST_TENSE |= {"demote": "Demoted", "suspend": "Suspended", "restore": "Restored"}
 
 # These count characters: of a briefing by default, and of the Skills that are loaded on top of it.
 BRIEFING_SIZE = 6_000
@@ -204,10 +205,19 @@ class MemoryChange(Record):
     def entries(self) -> list[MemoryEntry]:
         return [entry for entry in (self.after, self.before) if entry]
 
+    @property
+    def _action(self) -> str:
+        before, after = self.before, self.after
+        if not (before and after) or bool(before.suspended) == bool(after.suspended):
+            return self.op
+        return "restore" if before.suspended else "demote" if after.hypothesis else "suspend"
+
     @computed_field  # type: ignore[prop-decorator]
     @property
     def summary(self) -> str:
-        verb = _PAST_TENSE[self.op] if self.state == "applied" else f"{self.state.title()}: {self.op}"
+        verb = (
+            _PAST_TENSE[self._action] if self.state == "applied" else f"{self.state.title()}: {self._action}"
+        )
         entry = self.before if self.op == "resolve" and self.before else next(iter(self.entries), None)
         what = f', {SECTION_NAMES[entry.section]}: "{one_line(entry.text, 80)}"' if entry else ""
         remarks = f"{self.note} {self.evaluation}".strip()
