@@ -51,10 +51,11 @@ def test_only_the_worker_has_no_json():
 @pytest.mark.parametrize(
     ("flag", "others"),
     [
-        *((flag, ()) for flag in ("--json", "--detach", "--limit", "--connector")),
+        *((flag, ()) for flag in ("--json", "--detach", "--connector")),
+        ("--limit", ("eval mine",)),
         ("--id", ("eval add",)),
         ("--label", ("worker",)),
-        ("--budget", ("extend", "eval benchmark")),
+        ("--budget", ("extend", "eval benchmark", "eval mine")),
         ("--timeout", ("extend",)),
     ],
 )

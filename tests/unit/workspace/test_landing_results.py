@@ -75,7 +75,7 @@ async def test_a_discarded_result_goes_and_memory_learns_why(activities):
     assert json_here(repo, "discard", status.id, "--reason", "We never add files")["discarded"]
 
     (lesson,) = (await Home().memory(repo).read()).entries
-    assert (lesson.section, lesson.ours) == ("lessons", False) and "We never add files" in lesson.text
+    assert lesson.source == f"discard of run {status.id}" and "We never add files" in lesson.text
     assert git(repo, "branch", "--list", "loopwright/*") == "" and await Home().unmerged() == []
     with pytest.raises(LoopwrightError, match="was discarded"):
         await Client().land([status.id])

@@ -1,12 +1,13 @@
 """A fan-out from its plan to what it learns."""
 
+import pytest
 from fanout_plans import fan_out, obey, piece
 from harness import CHECK, git
 
 from loopwright.testing import answer, by_turn, steps
 
 
-async def test_a_planned_goal_is_merged_in_order_verified_whole_and_learned_from_once(real_flow):
+async def test_a_planned_goal_is_merged_in_order_verified_whole_and_noted_once(real_flow):
     pieces = [
         piece("c", "cat a b > c", "a", "b", checks=["grep B c"], tier="grader"),
         piece("a", "echo A > a; echo 42 > answer.txt", criteria=["It says A"]),
@@ -24,7 +25,7 @@ async def test_a_planned_goal_is_merged_in_order_verified_whole_and_learned_from
         real_flow.requests("maker")[-1].model == "claude-haiku-5-5"
         and "Do it all" in real_flow.requests("maker")[0].text
     )
-    assert result.cost_usd > sum(child.cost_usd for child in result.children) > 0
+    assert 0 < result.cost_usd == pytest.approx(sum(child.cost_usd for child in result.children))
     assert git(real_flow.repo, "branch", "--format=%(refname:short)").split() == [result.branch, "main"]
     assert not real_flow.requests("distiller") and result.id in (real_flow.repo / "STATE.md").read_text()
     assert "pieces: 3 verified" in (await real_flow.cli("status", result.id)).stdout

@@ -14,15 +14,13 @@ def entry_json(entry: MemoryEntry) -> dict[str, Any]:
     return {
         "id": entry.id or None,
         "file": entry.file,
-        "note": entry.note or None,
         "line": entry.line or None,
         "section": entry.section,
         "text": entry.text,
         "author": "person" if entry.by_a_person else "loopwright",
         "evidence": entry.proof and entry.proof.command,
         "shows": (entry.proof and entry.proof.shows) or None,
-        "source": entry.source or None,
-        "suspended": entry.suspended or None,
+        **entry.model_dump(include={"note", "source", "suspended"}),
         **entry.model_dump(
             mode="json",
             include={"verified", "hypothesis", "repro", "cites", "only_on", "date", "confirmed", "run"},
@@ -34,7 +32,7 @@ def change_json(change: MemoryChange) -> dict[str, Any]:
     return {
         **change.model_dump(mode="json", include={"id", "at", "op", "file", "state", "summary"}),
         "run": change.run or None,
-        "written_to": change.written_to or None,
+        "written_to": change.written_to,
         "before": change.before and entry_json(change.before),
         "after": change.after and entry_json(change.after),
         **change.model_dump(mode="json", include={"reason", "output", "note", "evaluation", "gain"}),
