@@ -1,9 +1,9 @@
 """Take a repository, with or without a suite, to an evaluation of its memory at an agreed price."""
 
 import asyncio
-import contextlib
+import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from loopwright.domain.common.text import digest, dollars, plural
 from loopwright.domain.runs.requests import AgentRequest
 from loopwright.domain.runs.spec import Spec
 from loopwright.features.evals.io.measurable import cases_with_memory
+from loopwright.features.evals.io.runs import merged_runs
 from loopwright.features.evals.io.suites import (
     USUAL_SUITE,
     cases_to_add_to,
@@ -26,9 +27,9 @@ from loopwright.features.evals.io.suites import (
     mined_suite,
 )
 from loopwright.features.evals.logic import needs
-from loopwright.features.evals.logic.copies import MemoryCopy
+from loopwright.features.evals.logic.copies import FROM_RUN, MemoryCopy
 from loopwright.features.evals.logic.estimates import Estimate, call_price, trial_price
-from loopwright.features.evals.logic.suites import MOST_BYTES, as_line
+from loopwright.features.evals.logic.suites import MOST_BYTES, as_line, read_suite
 from loopwright.features.evals.schema.results import FEWEST_CASES, LEAST_CASES
 from loopwright.features.evals.schema.workflow import EvaluateRequest
 from loopwright.features.evals.service.mining import USUAL_BUDGET, USUAL_LIMIT, Mined, Mining
@@ -98,7 +99,10 @@ class Measuring:
 
     async def _require_minable(self, spec: Spec, memory: MemoryCopy, limit: int) -> None:
         """Finding cases is free and writing their goals is not, so first see that there will be enough."""
-        with _copy_of(mined_suite(self._session.settings.home, spec.site)) as copy:
+        with tempfile.TemporaryDirectory() as folder:
+            kept, copy = mined_suite(self._session.settings.home, spec.site), Path(folder, "mined.jsonl")
+            if kept.exists():
+                shutil.copyfile(kept, copy)
             await asyncio.to_thread(drop_lost_cases, copy, spec.site.repo)
             _require_mined(await self._preview(spec, copy, FEWEST_CASES))
             try:
@@ -109,10 +113,19 @@ class Measuring:
 
     async def _merged_runs(self, spec: Spec, suite: Path) -> str | None:
         """Keep the merged runs that the suite lacks in a file in the home, and return its path."""
-        with _copy_of(suite) as copy:
-            added = (await self._preview(spec, copy, 0)).added
-            text = "".join(f"{as_line(case)}\n" for case in cases_to_add_to(copy) if case.id in added)
-        if not added:
+        own, store = read_suite(read_as_written(suite, MOST_BYTES), suite.name), self._session.store
+        if not await store.exists():
+            return None
+        found = cases_to_add_to((await self._preview(spec, None, 0)).suite)
+        tags, fixes = {tag for case in own for tag in case.tags}, {case.fix_commit for case in own}
+        lacking = {
+            f"{FROM_RUN}{run.ids[-1]}"
+            for run in await store.read(merged_runs, spec.site.origin)
+            if fixes.isdisjoint(run.commits) and tags.isdisjoint(f"{FROM_RUN}{each}" for each in run.ids)
+        }
+        ids, tasks = {case.id for case in own}, {(case.goal, case.commit) for case in own}
+        added = [c for c in found if lacking & {*c.tags} and not (c.id in ids or (c.goal, c.commit) in tasks)]
+        if not (text := "".join(f"{as_line(case)}\n" for case in added)):
             return None
         # Its name comes from its text, so that a later evaluation never changes an earlier one's cases.
         path = mined_suite(self._session.settings.home, spec.site).with_name(f"merged-{digest(text)}.jsonl")
@@ -122,7 +135,7 @@ class Measuring:
         self._session.progress(f"Counting {plural(len(added), 'merged run')} that {USUAL_SUITE} lacks.")
         return str(path)
 
-    async def _preview(self, spec: Spec, copy: Path, limit: int) -> Mined:
+    async def _preview(self, spec: Spec, copy: Path | None, limit: int) -> Mined:
         return await self._mining.mine(
             spec.request.repo, output=copy, limit=limit, use_model=False, top_up=True, preview=True
         )
@@ -134,15 +147,6 @@ class Measuring:
         cases = (await asyncio.to_thread(load_suite, spec.model_copy(update={"request": request}))).cases
         needs.require_cases(request, cases)
         return len(await cases_with_memory(self._session.store, spec, memory.without_suite(cases), cases))
-
-
-@contextlib.contextmanager
-def _copy_of(suite: Path) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder, suite.name)
-        if suite.exists():
-            write_text(copy, read_as_written(suite, MOST_BYTES))
-        yield copy
 
 
 def _require_mined(found: Mined) -> None:

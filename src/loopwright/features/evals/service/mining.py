@@ -52,8 +52,8 @@ class Mining:
         With `top_up`, as for an evaluation that was given no suite, the checkout is left alone: the default
         output lies in the home, every merged run is added, and commits only until there are `limit` cases.
         Without `use_model`, nothing is spent. Progress goes to the session. Raise `LoopwrightError` if the
-        tests cannot run and the suite is empty. A `preview` is for an `output` that will be thrown away:
-        it does not say that it adds cases, and the next call does not test its commits again.
+        tests cannot run and the suite is empty. A `preview` does not say that it adds cases, since they may
+        not be used. No top-up tests a commit that an earlier one on this object did.
         """
         session, settings = self._session, self._session.settings
         request = make_request(AgentRequest, goal="Mine cases", repo=str(repo), budget=budget)
@@ -76,10 +76,11 @@ class Mining:
         tried = usual.with_name("tried_in_vain.json")
         in_vain = _IN_VAIN.validate_json(tried.read_bytes()) if top_up and tried.exists() else {}
         try:
-            await miner.add_merged_runs(None if top_up else limit)
+            await miner.add_merged_runs(None if top_up else limit, in_vain)
             await miner.add_commits(
                 limit - (miner.mined.cases if top_up else len(miner.mined.added)), in_vain
             )
+            await miner.leave_out_flaky_tests()
         except asyncio.CancelledError:
             if not preview:
                 session.progress(f"Stopped. {miner.mined.suite} keeps {plural(miner.mined.cases, 'case')}.")
