@@ -34,6 +34,9 @@ _UNRUNNABLE = ("cannot_run", "too_slow")
 _MOST_UNRUNNABLE, _MOST_TRIES_FOR_A_CASE = 10, 50
 """Mining stops after this many commits in a row whose tests cannot run, or that are tried in vain."""
 
+Tested = dict[str, Rehearsed | Reason]
+"""What came of running the tests of each commit or run, by its case's id."""
+
 
 @dataclass
 class Mined:
@@ -65,6 +68,8 @@ class Miner:
         self._taken: dict[str, Reason] = {}
         """Commits' ids and cases' tags, each with the reason to pass over a commit that has it."""
         self._written: dict[str, tuple[EvalCase, Candidate, Rehearsed]] = {}
+        self.is_preview = False
+        self.tested: Tested = {}
         for case in cases:
             self._take(case)
 
@@ -96,6 +101,7 @@ class Miner:
             if not self._rehearsals.is_outdated(rehearsed):
                 continue
             self._session.progress(f"Trying {case.id} again, without the tests that proved flaky")
+            del self.tested[case.id]
             try:
                 new = (await self._rehearse(candidate, case.checks)).applied_to(case)
             except PassedOver as passed:
@@ -119,7 +125,10 @@ class Miner:
             return False
         if not any(path.startswith(inside) for path in work.changes):
             return False
-        self._session.progress(f"Trying the merged run {case.id}")
+        if isinstance(self.tested.get(case.id), str):
+            return False
+        if case.id not in self.tested:
+            self._session.progress(f"Trying the merged run {case.id}")
         merged = run.arrival if run.is_edited else work.status.commit
         if work.tests_were_corrected or not merged:
             raise PassedOver("corrected")
@@ -175,11 +184,14 @@ class Miner:
         for mark in (commit.id, *candidate.case.tags):
             if mark in self._taken:
                 raise PassedOver(self._taken[mark])
+        if isinstance(reason := self.tested.get(candidate.case.id), str):
+            raise PassedOver(reason)
         return candidate
 
     async def _try(self, commit: Commit, candidate: Candidate) -> None:
         case, source, tests = candidate.case, candidate.source, candidate.tests
-        self._session.progress(f"Trying {commit.id[:12]} {one_line(subject_of(commit.message), 70)}")
+        if case.id not in self.tested:
+            self._session.progress(f"Trying {commit.id[:12]} {one_line(subject_of(commit.message), 70)}")
         if not (self._writer or without_the_fix(case.goal, source, tests)):
             raise PassedOver("no_goal")
         rehearsed = await self._rehearse(candidate, [])
@@ -190,6 +202,16 @@ class Miner:
         await self._add(case, candidate, rehearsed)
 
     async def _rehearse(self, candidate: Candidate, commands: list[str]) -> Rehearsed:
+        case_id = candidate.case.id
+        if not isinstance(rehearsed := self.tested.get(case_id), Rehearsed):
+            try:
+                rehearsed = self.tested[case_id] = await self._run_tests(candidate, commands)
+            except PassedOver as passed:
+                self.tested[case_id] = passed.reason
+                raise
+        return rehearsed
+
+    async def _run_tests(self, candidate: Candidate, commands: list[str]) -> Rehearsed:
         try:
             commands = commands or await self._commands(candidate.case.fix_commit or "")
             return await self._rehearsals.rehearse(
@@ -230,7 +252,8 @@ class Miner:
             mined.added.append(case.id)
             mined.cases += 1
         self._take(case)
-        self._session.progress(f"  Added {case.id}, as case {mined.cases}")
+        added = f"  Added {case.id}, as case {mined.cases}"
+        self._session.progress("  It can be a case" if self.is_preview else added)
 
     def _take(self, case: EvalCase) -> None:
         own = (case.fix_commit, *(tag for tag in case.tags if tag.startswith(FROM_RUN)))
