@@ -122,7 +122,7 @@ async def test_each_commit_is_counted_and_mining_again_adds_only_new_cases(real_
 
 async def test_an_old_test_that_proves_flaky_leaves_even_the_cases_found_before(real_flow):
     # In the older commit's worktrees, it fails from its second run on.
-    tests = UNITTEST.replace("rot(self): self.fail()", "odd(self): hasattr(calc, 'b') or os.mkdir(MARK)")
+    tests = UNITTEST.replace("rot(self): self.fail()", "odd(self): 'test_b' in dir(T) or os.mkdir(MARK)")
     tests, code = f"import os\nMARK = os.path.expanduser('~/ran')\n{tests}", ""
     commit(real_flow.repo, {"calc.py": ""})
     commit(real_flow.repo, {"test_calc.py": tests})
