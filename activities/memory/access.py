@@ -85,13 +85,13 @@ class MemoryAccess:
                 text = await self._screened(spec, run, Screen(await self._read(spec)), text)
                 await uses.read(name, file, text)
                 return text
-            case Remember(kind="fact", command=""):
-                raise LoopwrightError("A fact needs a `command` that shows it. Give one, or another `kind`.")
             case Remember():
                 proposal = Proposal(**call.model_dump())
                 await self._store.put_proposals(
                     run, key, [proposal], f"Proposed as a {call.kind}: {call.text}"
                 )
+                if call.kind == "fact" and not call.command.strip():
+                    return "This will be dropped: a fact needs a `command`. Propose it again with one."
                 return "Noted as a proposal. It is checked when the run ends."
 
     def design_tokens(self, location: MemoryLocation) -> dict[str, str]:

@@ -125,12 +125,19 @@ class Flow:
             name = info.activity_type.removeprefix(ACTIVITY_PREFIX)
             if not info.is_local:
                 return await self._serve(name, raw)
-            # A workflow task that times out under load starts all its local activities again, even those
+            # A workflow task that times out, or meets a signal, starts its local activities again, even those
             # that had ended. Users never meet that, and `save_work` after `release` would lose the work.
             key = (info.workflow_run_id, info.activity_id, raw.payload.data)
             if key not in self._local_results:
-                self._local_results[key] = await self._serve(name, raw)
-            return self._local_results[key]
+                try:
+                    self._local_results[key] = await self._serve(name, raw)
+                except ApplicationError as error:
+                    if not error.non_retryable:
+                        raise
+                    self._local_results[key] = error
+            if isinstance(outcome := self._local_results[key], ApplicationError):
+                raise outcome
+            return outcome
 
         async with Worker(
             self.client,

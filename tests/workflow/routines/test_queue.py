@@ -88,7 +88,7 @@ async def test_deliveries_are_told_their_fate_and_each_has_its_turn_in_order(rea
     ids = [first["started"][0]["id"], *(each["queued"][0]["id"] for each in others)]
     released.set()
     await routine.ended(ids[-1])
-    assert real_flow.calls("prepare_launch") == ids
+    assert list(dict.fromkeys(real_flow.calls("prepare_launch"))) == ids  # A local activity may be repeated.
     digest = await real_flow.json("digest")
     assert digest["firings"] == {routine.name: {"started": 8, "queued": 0, "skipped": 0}}
     assert [item["id"] for item in digest["failed"]] == ids
