@@ -129,7 +129,7 @@ async def test_a_discard_suspends_what_the_run_taught_and_nothing_else(activitie
     (suspended,) = entries(repo, "anti_patterns", ".claude/skills/answers/SKILL.md")
     assert suspended.suspended == f"run {run.id} was discarded"
     stats = await Home().memory(repo).stats()
-    assert (stats.pending, stats.verified) == (0, 0)
+    assert (stats.pending, stats.verified) == (0, 0) and await Home().memory(repo).lint() == []
 
 
 async def test_a_deleted_branch_suspends_advice_until_its_work_turns_up_merged(activities):

@@ -49,7 +49,7 @@ def lint_memory(memory: Memory) -> list[Problem]:
     problems = [
         Problem(entry.note or entry.file, entry.line, advice)
         for entry in memory.entries
-        if entry.section == "facts" and not entry.verified
+        if entry.section == "facts" and not (entry.verified or entry.suspended)
     ]
     problems += _repeats(memory.all_entries)
     problems += _oversized(memory.state, STATE, STATE_SOFT_LIMIT, "Run `loopwright memory dream`.")

@@ -159,7 +159,7 @@ def _entry(examined: ExaminedProposal, memory: Memory, origin: Origin) -> Memory
         entry.only_on = None if examined.proved_by is examined.at_base else origin.branch
         return entry
     entry.source = examined.correction.source if examined.correction else origin.source
-    facts = {each.id for each in memory.entries if each.verified}
+    facts = {each.id for each in memory.entries if each.verified or each.proof}
     # What the owner wants holds whatever becomes of a fact.
     entry.cites = (
         [] if entry.source else [*dict.fromkeys(c for c in proposal.cites if c in facts), origin.run]
