@@ -15,7 +15,7 @@ from loopwright.features.memory.schema.corrections import Correction, Suspension
 if TYPE_CHECKING:
     from loopwright.adapters.store.database import Tx
 
-_MOST_AT_ONCE = 12
+_MOST_AT_ONCE, _MOST_BEFORE_A_RUN = 12, 30
 _CORRECTIONS = results.c.kind == Correction.stored_kind
 
 
@@ -41,10 +41,14 @@ def claimed_by(tx: Tx, by: str) -> list[Correction]:
 
 
 def recent_results(tx: Tx, since: float, repo: str | None = None) -> list[tuple[Work, Fate, bool]]:
-    """List each chain's result whose edits are not noted, with its fate and whether it is suspended."""
+    """List each chain's result whose edits are not noted, with its fate and whether it is suspended.
+
+    A run that is opening names its `repo`, and waits only for the newest. The worker's look covers them all.
+    """
     noted = select(results.c.run).where(_CORRECTIONS, results.c.name == "edits-0")
     among = [runs.c.updated >= since, runs.c.continued_by.is_(None), runs.c.key.not_in(noted)]
-    found, fates = works(tx, *among, *([runs.c.repo == repo] if repo else [])), Fates(tx, whole=True)
+    found = works(tx, *among, runs.c.repo == repo, limit=_MOST_BEFORE_A_RUN) if repo else works(tx, *among)
+    fates = Fates(tx, whole=not repo)
     rows = tx.db.execute(select(results.c.run, results.c.content).filter_by(kind=Suspensions.stored_kind))
     suspended = {key for key, text in rows if Suspensions.model_validate_json(text).is_in_force}
-    return [(work, fates.of(work).fate, work.key in suspended) for work in reversed(found)]
+    return [(it, fates.of(fates.work(it.key) or it).fate, it.key in suspended) for it in reversed(found)]
