@@ -71,7 +71,7 @@ async def test_a_round_that_fails_says_why_and_does_not_spoil_the_next(real_flow
 
     real_flow.local_activities = False
     github.comment(1, "ann", "Run: echo half > done; touch begun; sleep 600")
-    await until(lambda: list(real_flow.home.glob("worktrees/*/**/begun")))
+    await until(lambda: list(real_flow.home.glob("worktrees/*/tree/begun")))
     github.merge(1, "squash")
     ended = await following(run, lambda it: not it.is_live)
     assert (ended.state, ended.rounds, (await run.status()).fate) == ("merged", 4, "merged")
@@ -99,7 +99,7 @@ async def test_it_waits_for_the_owners_revision_and_a_cancel_stops_it_and_its_ro
     await until(lambda: len(real_flow.calls("publish_results")) == 2)
     real_flow.script(maker=bash("touch begun; sleep 600"))
     held.set()
-    await until(lambda: list(real_flow.home.glob("worktrees/*/**/begun")))
+    await until(lambda: list(real_flow.home.glob("worktrees/*/tree/begun")))
     (round_id,) = (await following(own, lambda it: it.rounds)).runs
     (stopped,) = (await real_flow.json("cancel", "it"))["following"]
 
