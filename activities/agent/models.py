@@ -8,8 +8,9 @@ import random
 import time
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import datetime
 
+from loopwright.activities.agent.admission import obey, reserve
 from loopwright.activities.agent.conversations import Conversations
 from loopwright.activities.runtime.defining import implements
 from loopwright.activities.runtime.effects import Effects, Recorder, recorder
@@ -23,13 +24,12 @@ from loopwright.domain.agent.task import MAX_DISCARDS
 from loopwright.domain.common.text import one_line
 from loopwright.domain.llm import transcripts
 from loopwright.domain.llm.attachments import Messages, attached, carried, crowded, image_tokens, opening_fits
-from loopwright.domain.llm.budget import CACHE_SECONDS, Payer, Quote, admit, reserved_budget, shortfall_reply
+from loopwright.domain.llm.budget import CACHE_SECONDS, Quote
 from loopwright.domain.llm.completions import ApiFault, Completion, ModelCall, read_completion, read_fault
 from loopwright.domain.llm.models import Usage
 from loopwright.domain.llm.output_schemas import normalised
 from loopwright.domain.llm.routing import account_subject
 from loopwright.domain.llm.transcripts import Preamble, TranscriptEntry, as_messages, text_block
-from loopwright.domain.runs.control import WaitReason
 from loopwright.domain.runs.spec import Spec
 from loopwright.prompts import render
 from loopwright.telemetry import genai
@@ -146,12 +146,8 @@ def _admit(tx: Tx, spec: Spec, turn: Turn, known: list[TranscriptEntry]) -> _Adm
     conversation, root = turn.conversation, turn.root
     role, info = ROLES[conversation.role], spec.lineup.models[conversation.model]
     control = tx.controls.get(root)
-    if tx.records.has_ended(root):
-        return TurnResult(kind="rejected", reason="The run that it is part of has ended.")
-    if control.paused:
-        return TurnResult(kind="held", hold=WaitReason(kind="paused"))
-    if (throttled := control.throttled_until - time.time()) > 0:
-        return TurnResult(kind="later", seconds=throttled)
+    if must_wait := obey(tx, control):
+        return must_wait
     if avoided := _avoid_refusal(tx, spec, turn):
         return avoided
     if role.steered and control.steering:
@@ -163,25 +159,16 @@ def _admit(tx: Tx, spec: Spec, turn: Turn, known: list[TranscriptEntry]) -> _Adm
     preamble = tx.blobs.load(head.preamble, Preamble)
     searches = SEARCHES_A_CALL if WEB_SEARCH_TOOL in preamble.tools else 0
     quote = Quote(info, head.known_tokens, head.new_bytes, usual, least, searches, preamble.long_cache)
-    today = datetime.now().astimezone().replace(hour=0, minute=0, second=0, microsecond=0)
-    payer = Payer(turn.key, root, turn.run, today.date().isoformat(), conversation.role, conversation.model)
-    held = reserved_budget(conversation.role, control.budget, spec.lineup, spec.options.learn)
-    run = tx.ledger.account(root, control.budget - held)
-    day = tx.ledger.account(payer.day, control.daily_budget)
-    max_tokens = admit(quote, run, day)
-    if isinstance(max_tokens, str):
-        reply = shortfall_reply(max_tokens, control.budget, run, day, today + timedelta(days=1))
-        if turn.cuts and reply.kind == "out_of_budget":
-            reply.reason += " The last reply was cut off at `max_tokens`, and discarded."
-        return reply
-
     entries = known + tx.transcripts.entries(conversation.key, known[-1].position if known else 0)
     messages, held_prompts = as_messages(entries)
     if role.output and not opening_fits(messages):  # A verdict must not rest on missing images.
         reason = "There are more images than one request can hold. Use fewer or smaller ones."
         return TurnResult(kind="rejected", reason=reason)
-    lost = quote.lost_usage(max_tokens)
-    tx.ledger.reserve(payer, quote.worst_cost(max_tokens), lost, info.cost(lost))
+    max_tokens = reserve(tx, spec, turn, control, quote)
+    if isinstance(max_tokens, TurnResult):
+        if turn.cuts and max_tokens.kind == "out_of_budget":
+            max_tokens.reason += " The last reply was cut off at `max_tokens`, and discarded."
+        return max_tokens
     if turn.cuts == MAX_DISCARDS - 1:  # This is the last try, and thinking may be what uses up the tokens.
         effort = "low"
     if turn.text_only:  # A handover note is prose, whatever form the role's answer has.

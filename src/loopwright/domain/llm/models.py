@@ -11,6 +11,8 @@ Nanos = int
 """Billionths of a dollar, because whole numbers add up exactly."""
 
 Provider = Literal["anthropic", "bedrock", "vertex", "foundry"]
+Wire = Literal["messages", "responses", "chat"]
+"""The form of a call: Anthropic's Messages, or OpenAI's Responses or Chat Completions."""
 Price = Annotated[float, Field(ge=0)]
 _WRITE_5M, _WRITE_1H = 1.25, 2.0
 DEAREST_REGION = "us"

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from loopwright.domain.agent.makers import BUILT_IN, Maker, MakerName
 from loopwright.domain.commits.branches import PREFIX, BranchPrefix
 from loopwright.domain.common.base import Duration, NonBlank, UserInput
 from loopwright.domain.workspace.environment import COMMAND_OPTIONS_A_REPOSITORY_MAY_SET, CommandOptions
@@ -54,6 +55,8 @@ class Options(Limits, CommandOptions):
     run_anyway: bool = False
     flaky_reruns: Annotated[int, Field(ge=0, le=100)] = 2
     test_report: str | None = None
+    maker: MakerName = BUILT_IN
+    makers: dict[MakerName, Maker] = {}
     model: str | None = None
     preset: Literal["current", "earlier"] = "current"
     tiers: dict[Tier, str] = {}

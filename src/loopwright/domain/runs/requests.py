@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, create_model, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
+from loopwright.domain.agent.makers import MakerName
 from loopwright.domain.common.base import Duration, Ref, UserInput, as_seconds, parse
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import mask
@@ -79,6 +80,8 @@ class RunInput(UserInput):
     """Text from outside, such as a log. Agents see it as data, and it never sets a criterion."""
     base: str | None = None
     include_uncommitted: bool = False
+    maker: MakerName | None = None
+    """The agent that changes the code, such as claude-code. By default it is loopwright's own."""
     model: str | None = None
     max_iterations: Count | None = None
     budget: Dollars | None = None
