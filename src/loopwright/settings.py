@@ -20,8 +20,8 @@ from loopwright.domain.agent.connectors import McpServer
 from loopwright.domain.common.base import Duration, explain
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import is_url
-from loopwright.domain.llm.models import Provider
-from loopwright.domain.llm.routing import Lineup, choose_lineup
+from loopwright.domain.llm.models import ModelInfo, Provider
+from loopwright.domain.llm.routing import Lineup, choose_lineup, price_model
 from loopwright.domain.runs.options import REPOSITORY_MAY_SET, Label, Options
 from loopwright.features.publishing.schema.posts import GITHUB_API, api_url
 
@@ -98,6 +98,11 @@ class Settings(Options):
     def lineup_with(self, others: dict[str, str]) -> Lineup:
         """`others` maps further models to the place that names each."""
         return choose_lineup(self, _shipped_models(), others)
+
+
+def model_info(options: Options, name: str) -> ModelInfo:
+    """Return the entry of any model, shipped or the owner's. Raise `LoopwrightError` if it is ruled out."""
+    return price_model(options, _shipped_models(), name)
 
 
 def load_settings(repo: Path | None = None, url: str = "", /, **flags: Any) -> Settings:

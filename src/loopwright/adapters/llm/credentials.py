@@ -60,10 +60,23 @@ def check_key(key: str) -> str:
 
 
 def check_endpoint(provider: Provider, environ: Mapping[str, str]) -> None:
+    base_url_in(endpoint_variable(provider), environ)
+
+
+def base_url_in(variable: str, environ: Mapping[str, str] = os.environ) -> str | None:
     """No error quotes the URL, which may hold a password."""
-    name = endpoint_variable(provider)
-    if (url := environ.get(name)) and not _URL.fullmatch(url):
-        raise LoopwrightError(f"{name} is not a URL that begins with https:// or http://")
+    if (url := environ.get(variable)) and not _URL.fullmatch(url):
+        raise LoopwrightError(f"{variable} is not a URL that begins with https:// or http://")
+    return url
+
+
+def secret_in(variable: str, model: str, environ: Mapping[str, str] = os.environ) -> str:
+    """Return a secret that goes into a header of the model's calls. No error quotes it."""
+    if not (secret := environ.get(variable, "").strip()):
+        raise LoopwrightError(f"{model} needs {variable}, which is not set")
+    if not (secret.isascii() and secret.isprintable()):
+        raise LoopwrightError(f"{variable} holds a line break or a character that no key has")
+    return secret
 
 
 def require_extra(provider: Provider) -> None:
@@ -83,7 +96,7 @@ class ApiKey:
         if key := os.environ.get(KEY_VARIABLE, "").strip():
             return check_key(key)
         if not self._command or os.environ.get(NO_KEY_VARIABLE):
-            raise LoopwrightError("the worker has none")
+            raise LoopwrightError(f"the call needs {KEY_VARIABLE}, and the worker has none")
         async with self._lock:
             self._printed = self._printed or await asyncio.to_thread(run_key_command, self._command)
             return self._printed

@@ -5,14 +5,15 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from loopwright.domain.common.base import Record, UserInput
+from loopwright.domain.common.base import Record
+from loopwright.domain.llm.access import Access
+from loopwright.domain.llm.access import Wire as Wire
 
 Nanos = int
 """Billionths of a dollar, because whole numbers add up exactly."""
 
 Provider = Literal["anthropic", "bedrock", "vertex", "foundry"]
-Wire = Literal["messages", "responses", "chat"]
-"""The form of a call: Anthropic's Messages, or OpenAI's Responses or Chat Completions."""
+Capability = Literal["vision", "prompt_caching", "structured_output", "native_editor", "web_search"]
 Price = Annotated[float, Field(ge=0)]
 _WRITE_5M, _WRITE_1H = 1.25, 2.0
 DEAREST_REGION = "us"
@@ -40,7 +41,7 @@ class Usage(Record):
         return self.input + self.cache_read + self.cache_write + self.cache_write_1h
 
 
-class ModelInfo(UserInput):
+class ModelInfo(Access):
     """One entry of the models file. Prices are dollars a million tokens."""
 
     input: Price
@@ -59,14 +60,32 @@ class ModelInfo(UserInput):
     ids: dict[Provider, Annotated[str, Field(min_length=1)]] = {}
     bedrock_version: str | None = None
     """The API version to ask Bedrock for, if it does not serve this model under the SDK's."""
+    vision: bool | None = None
+    prompt_caching: bool | None = None
+    structured_output: bool | None = None
+    """Whether the server holds an answer to a JSON Schema. If not, the answer comes as a tool call."""
+    native_editor: bool | None = None
+    """Whether the server knows the editor tool that Anthropic defines. If not, it is sent a schema."""
+    web_search: bool | None = None
+
+    def has(self, capability: Capability) -> bool:
+        """A capability that the entry leaves out is there at the Claude API, and nowhere else."""
+        declared: bool | None = getattr(self, capability)
+        return not self.is_elsewhere if declared is None else declared
+
+    @property
+    def is_free(self) -> bool:
+        """Tell whether no budget in dollars would stop it writing."""
+        return self.output == 0
 
     def id_at(self, provider: Provider, name: str) -> str:
         """Return the provider's id for the model that loopwright calls `name`."""
-        return self.ids.get(provider, f"global.anthropic.{name}" if provider == "bedrock" else name)
+        usual = self.id or (f"global.anthropic.{name}" if provider == "bedrock" else name)
+        return self.ids.get(provider, usual)
 
     def in_region(self, region: str | None) -> "ModelInfo":
         """Return the prices of inference that is kept within a region, as a workspace may demand."""
-        if not (factor := _REGION_FACTORS.get(str(region))):
+        if self.api == "openai" or not (factor := _REGION_FACTORS.get(str(region))):
             return self
         prices = self.model_dump(include={"input", "output", "cache_read"}, exclude_none=True)
         return self.model_copy(update={name: price * factor for name, price in prices.items()})

@@ -1,19 +1,23 @@
 """Which model does which work."""
 
+import re
 from datetime import date
 from difflib import get_close_matches
 from typing import Any
 
 from pydantic import ValidationError
 
-from loopwright.domain.common.base import Record, UserInput, explain
+from loopwright.domain.common.base import M, Record, UserInput, explain
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import one_line
+from loopwright.domain.llm.access import SECRET_FIELDS, Access
 from loopwright.domain.llm.models import ModelInfo
 from loopwright.domain.runs.options import Options, Tier
 
 AUTO = "auto"
 _LADDER: tuple[Tier, ...] = ("grader", "worker", "expert", "orchestrator")
+_SNAPSHOT = re.compile(r"[-@]20\d\d-?\d\d-?\d\d$")
+_ONLY_AT_ANTHROPIC = ("efforts", "adaptive_thinking", "fallback")
 
 
 class Lineup(Record):
@@ -74,9 +78,7 @@ def tier_above(tier: Tier) -> Tier | None:
 
 def choose_lineup(options: Options, shipped: dict[str, Any], others: dict[str, str]) -> Lineup:
     """Choose a run's models. One without a price is refused, so that no call counts as free."""
-    known = shipped["models"] | {
-        name: shipped["models"].get(name, {}) | fields for name, fields in options.models.items()
-    }
+    known = _entries(options, shipped)
     tiers = shipped["presets"][options.preset] | options.tiers
     lineup = Lineup(tiers=tiers, pinned=None if options.model == AUTO else options.model, models={})
     wanted = [(name, f"tiers.{tier}") for tier, name in tiers.items()] + list(others.items())
@@ -102,20 +104,57 @@ def _keep_off_retention(lineup: Lineup, others: set[str]) -> None:
             lineup.tiers[tier] = fallback
             lineup.choices.append(f"{tier}: {fallback}, since {name} needs 30-day retention")
     if stuck := sorted(barred & {lineup.pinned, *others, *lineup.tiers.values()}):
-        raise LoopwrightError(
-            f'{stuck[0]} needs 30-day data retention, and `retention` is "zero". Choose another model.'
-        )
+        raise _retention_error(stuck[0])
+
+
+def _retention_error(name: str) -> LoopwrightError:
+    return LoopwrightError(
+        f'{name} needs 30-day data retention, and `retention` is "zero". Choose another model.'
+    )
+
+
+def price_model(options: Options, shipped: dict[str, Any], name: str) -> ModelInfo:
+    """Return the entry of any model that a run with these options may call, or say why it may not."""
+    info = _priced(name, "", _entries(options, shipped))
+    if info.needs_retention and options.retention == "zero":
+        raise _retention_error(name)
+    return info
+
+
+def owners_access(options: Options) -> dict[str, Access]:
+    """Read how to reach each of the owner's models. Even an unused entry is stored, so all are checked."""
+    found = {}
+    for name, fields in options.models.items():
+        part = {key: fields[key] for key in (*Access.model_fields, *SECRET_FIELDS) if key in fields}
+        found[name] = _read_entry(Access, name, part)
+    return found
+
+
+def _entries(options: Options, shipped: dict[str, Any]) -> dict[str, Any]:
+    known = dict(shipped["models"])
+    for name, access in owners_access(options).items():
+        dropped = _ONLY_AT_ANTHROPIC if access.is_elsewhere else ()
+        inherited = {key: value for key, value in known.get(name, {}).items() if key not in dropped}
+        known[name] = inherited | options.models[name]
+    return known
 
 
 def _priced(name: str, setting: str, known: dict[str, Any]) -> ModelInfo:
-    if name not in known:
+    """A dated snapshot with no entry of its own counts as its model."""
+    entry = name if name in known else _SNAPSHOT.sub("", name)
+    if entry not in known:
         near = "".join(f" Did you mean {match}?" for match in get_close_matches(name, known, 1))
+        where = f" (setting `{setting}`)" if setting else ""
         raise LoopwrightError(
-            f"The model {name!r} (setting `{setting}`) has no price, so no budget could hold it.{near} "
+            f"The model {name!r}{where} has no price, so no budget could hold it.{near} "
             f'To use it, add a table [models."{name}"] with its `input` and `output` prices, '
             "in dollars a million tokens, to your config.toml."
         )
+    return _read_entry(ModelInfo, entry, known[entry])
+
+
+def _read_entry(kind: type[M], name: str, fields: dict[str, Any]) -> M:
     try:
-        return ModelInfo.model_validate(known[name])
+        return kind.model_validate(fields)
     except ValidationError as error:
-        raise LoopwrightError(f'In [models."{name}"]: {explain(error, ModelInfo)}') from None
+        raise LoopwrightError(f'In [models."{name}"]: {explain(error, kind)}') from None
