@@ -9,24 +9,9 @@ import anthropic
 import httpx2
 from anthropic.types import Message
 
-from loopwright.domain.llm.completions import ApiFault, Completion, ModelCall, find_defect
+from loopwright.domain.llm.completions import ERROR_STATUS, ApiFault, Completion, ModelCall, find_defect
 from loopwright.domain.llm.models import Usage
 
-_MID_STREAM_STATUS = {
-    "overloaded_error": 529,
-    "rate_limit_error": 429,
-    "invalid_request_error": 400,
-    "authentication_error": 401,
-    "billing_error": 402,
-    "permission_error": 403,
-    "not_found_error": 404,
-    "request_too_large": 413,
-    "timeout_error": 504,
-    # These are Bedrock's names for the first three.
-    "serviceUnavailableException": 529,
-    "throttlingException": 429,
-    "validationException": 400,
-}
 _STREAM_TYPES = ("text/event-stream", "application/vnd.amazon.eventstream")
 
 
@@ -75,7 +60,7 @@ def status_fault(error: anthropic.APIStatusError, stream: Any = None) -> ApiFaul
     seen, region = _usage_so_far(stream)
     return ApiFault(
         message=_describe(response) if foreign else str(error.api_message or error.message),
-        status=_MID_STREAM_STATUS.get(str(error.type), 500) if status == 200 else status,
+        status=ERROR_STATUS.get(str(error.type), 500) if status == 200 else status,
         error_code=error.error_code,
         retry_after=retry_after if 0 < retry_after < math.inf else None,
         should_retry={"true": True, "false": False}.get(response.headers.get("x-should-retry", "")),

@@ -14,6 +14,22 @@ from loopwright.domain.runs.control import WaitReason
 
 NOT_ACCEPTED = "The credentials were not accepted"
 CHECK_THE_WAY = "Check the base URL (such as ANTHROPIC_BASE_URL), and any proxy on the way to it."
+ERROR_STATUS = {
+    "overloaded_error": 529,
+    "rate_limit_error": 429,
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
+    "timeout_error": 504,
+    # These are Bedrock's names for the first three.
+    "serviceUnavailableException": 529,
+    "throttlingException": 429,
+    "validationException": 400,
+}
+"""An error within a stream has only a type, and stands for this status."""
 
 _BILLED_BEFORE_OUTPUT = ("bio", "frontier_llm", "reasoning_extraction")
 _SPEND_CAPS = ("enforced_spend_limit_reached", "contract_spend_limit_reached")
