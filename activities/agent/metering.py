@@ -1,27 +1,318 @@
 """Serves an outside agent's model calls: admits each, passes it on with the real key, and charges it."""
 
 import asyncio
+import contextlib
+import contextvars
+import itertools
 import secrets
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
+from loopwright.activities.agent import metered_calls
+from loopwright.activities.runtime.recovery import Recovery
+from loopwright.adapters.llm.endpoints import Endpoint
+from loopwright.adapters.llm.forwarding import JSON, Relay, Upstream
+from loopwright.adapters.llm.serving import AgentConnection, GoneError
 from loopwright.adapters.sandbox.dialling import Connection
+from loopwright.adapters.sandbox.grants import secrets_of
+from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.agent.schema import Turn, TurnResult
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import one_line
+from loopwright.domain.llm.access import wires_of
+from loopwright.domain.llm.budget import Quote
+from loopwright.domain.llm.completions import ApiFault, Completion, ModelCall, read_fault
+from loopwright.domain.llm.models import ModelInfo
+from loopwright.domain.llm.transcripts import Block, Preamble
+from loopwright.domain.llm.wires.blocks import as_recorded, note_answered
+from loopwright.domain.llm.wires.masking import masked, with_escaped_forms
+from loopwright.domain.llm.wires.outcomes import Attempt, reason_to_stop, told_to_agent
+from loopwright.domain.llm.wires.replies import error_body
+from loopwright.domain.llm.wires.requests import WIRES, AgentCall, Counted
 from loopwright.domain.runs.spec import Spec
+from loopwright.settings import model_info
+from loopwright.telemetry import genai
+
+_WAITS_FOR_TEMPORAL = 30
+_GRACE_SECONDS = 20.0
+
+
+@dataclass
+class Meters:
+    """A worker has one of these."""
+
+    store: Store
+    recovery: Recovery
+    upstream: Upstream
+    unsettled: set[str] = field(default_factory=set)
+    """The calls whose charges an outage of the store has left open. They would block the budget."""
+
+    def open(self, spec: Spec, turn: Turn, most_calls: int) -> "Meter":
+        return Meter(self, spec, turn, most_calls)
+
+
+class _RefusedError(Exception):
+    """Its text is for the agent."""
 
 
 class Meter:
     """Serves one launch of an agent, which may make at most `most_calls` calls."""
 
-    def __init__(self, spec: Spec, turn: Turn, most_calls: int) -> None:
+    def __init__(self, meters: Meters, spec: Spec, turn: Turn, most_calls: int) -> None:
         self.key = f"dummy-{secrets.token_hex(16)}"
         """The agent's API key. It is good for this launch alone."""
         self.stop: asyncio.Future[TurnResult] = asyncio.get_running_loop().create_future()
-        """Its result says why the agent must be stopped. Every later call is refused."""
+        """Its result says why the agent must be stopped, and every later call is refused.
+
+        It raises an error of ours, such as the store's being away, which the activity should raise in turn.
+        """
         self.calls = 0
-        """How many calls were passed on to a model."""
+        """How many calls were passed on to a model. One that failed before the model began is left out."""
         self.failure: TurnResult | None = None
         """Why the latest call was refused or failed, if it did."""
-        self.silent_since: float | None = None
+        self.silent_since: float | None = time.monotonic()
         """When the latest call ended, or the launch began, by the monotonic clock. None during a call."""
+        self._meters, self._store = meters, meters.store
+        self._spec, self._turn, self._most_calls = spec, turn, most_calls
+        self._secrets = with_escaped_forms(secrets_of(spec.site))
+        self._context = contextvars.copy_context()  # It holds the activity's placement and span.
+        launch = secrets.token_hex(4)  # A retry of the activity has the same turn.
+        self._keys = (f"{turn.key}/{launch}/{number}" for number in itertools.count(1))
+        self._connections: dict[asyncio.Task[None], AgentConnection] = {}
+        self._admitting = asyncio.Lock()
+        self._answered: set[str] | None = None
+        self._models = dict(spec.lineup.models) if spec.options.retention != "zero" else {}
+        self._counted: dict[str, Counted] = {}
+        self._requests = self._failures = 0
+        self._in_flight: set[str] = set()
+        self._stopping: TurnResult | None = None
+        self._is_closed = False
 
     async def serve(self, client: Connection) -> None:
-        raise NotImplementedError
+        """Answer a connection's requests. A call is still charged if this is cancelled."""
+        agent = AgentConnection(client)
+        with contextlib.closing(agent):
+            if not self._is_closed:
+                task = asyncio.create_task(self._answer_all(agent), context=self._context.copy())
+                self._connections[task] = agent
+                task.add_done_callback(self._connections.pop)
+                await asyncio.shield(task)
+
+    async def close(self) -> None:
+        """Drop the calls in flight, and return once they are charged."""
+        self._is_closed = True
+        for agent in self._connections.values():
+            agent.close()
+        if self._connections:
+            await asyncio.wait(self._connections)
+        with contextlib.suppress(LoopwrightError):
+            await self._settle_lost()
+
+    async def _answer_all(self, agent: AgentConnection) -> None:
+        try:
+            while True:
+                await agent.next_request()
+                try:
+                    await self._check_caller(agent)
+                    with self._during_a_call():
+                        await self._answer(agent, self._turn.model_copy(update={"key": next(self._keys)}))
+                except _RefusedError as refusal:
+                    agent.answer(403, JSON, error_body("permission_error", str(refusal)))
+        except GoneError:
+            pass
+        except Exception as error:
+            self._stopping = TurnResult(kind="rejected", reason="loopwright cannot meter calls just now.")
+            if not self.stop.done():
+                self.stop.set_exception(error)
+
+    async def _check_caller(self, agent: AgentConnection) -> None:
+        """Neither refusal counts against the agent: others may reach the port, and agents probe for paths."""
+        given = (agent.headers.get("x-api-key", ""), agent.headers.get("authorization", "").partition(" ")[2])
+        if not any(secrets.compare_digest(each.encode(), self.key.encode()) for each in given):
+            reason = "The agent must send the key that is in ANTHROPIC_API_KEY and OPENAI_API_KEY."
+        elif agent.method != "POST" or agent.path not in WIRES:
+            asked = one_line(f"{agent.method} {agent.path}", 80)
+            reason = f"The agent asked for {asked}. It may only POST to {', '.join(WIRES)}."
+        else:
+            return
+        if not (self.calls or self._failures):
+            self.failure = TurnResult(kind="rejected", reason=reason)
+        await agent.skip_body()
+        raise _RefusedError(reason)
+
+    @contextlib.contextmanager
+    def _during_a_call(self) -> Iterator[None]:
+        self._requests, self.silent_since = self._requests + 1, None
+        try:
+            yield
+        finally:
+            self._requests -= 1
+            self.silent_since = None if self._requests else time.monotonic()
+
+    async def _answer(self, agent: AgentConnection, turn: Turn) -> None:
+        results: list[Block] = []
+        try:
+            call = AgentCall(WIRES[agent.path], await agent.body(), self._secrets)
+            results = call.results
+            call.vet(self._spec.options)
+            info = self._models.get(call.model) or model_info(self._spec.options, call.model)
+        except LoopwrightError as error:
+            raise await self._refusal(agent, turn, results, _rejected(str(error))) from None
+        self._models[call.model] = info
+        turn.conversation = turn.conversation.model_copy(update={"model": call.model})
+        try:
+            endpoint = await self._meters.upstream.resolve(call.model, info, call.wire)
+        except LoopwrightError as error:
+            failure = _without_endpoint(call, info, str(error))
+            raise await self._refusal(agent, turn, results, failure) from None
+        quote = call.quote(info, self._counted.get(call.model, Counted()))
+        try:
+            max_tokens, results = await self._admit(agent, turn, quote, results)
+            relay, failure = await self._pass_on(agent, turn, call, endpoint, quote, max_tokens, results)
+        except (GoneError, _RefusedError):
+            raise
+        except BaseException:
+            self._meters.unsettled.add(turn.key)
+            raise
+        finally:
+            self._in_flight.discard(turn.key)
+            self._stop_when_quiet()
+        if failure and failure.hold and not relay.is_streaming:
+            raise await self._stopped(agent)
+        relay.finish()
+
+    async def _admit(
+        self, agent: AgentConnection, turn: Turn, quote: Quote, results: list[Block]
+    ) -> tuple[int, list[Block]]:
+        """Return the call's `max_tokens` and its new results. Wait in silence, so that a 403 can follow."""
+        recorded: list[Block] = []
+        for waits in itertools.count():
+            # Only Temporal knows of a terminate or a reset, so give it time to say before spending.
+            if await self._meters.recovery.notice_ending(turn.root) or waits >= _WAITS_FOR_TEMPORAL:
+                await self._settle_lost()
+                async with self._admitting:
+                    new = await self._new(results)
+                    admitted = await self._store.write(self._record_and_admit, turn, quote, new)
+                    recorded += self._on_record(new)
+                    if isinstance(admitted, int):
+                        self.calls += 1
+                        self._in_flight.add(turn.key)
+                        return admitted, recorded
+                    if admitted.kind != "later":
+                        self._begin_to_stop(admitted)
+                        break
+            await agent.unless_gone(asyncio.sleep(min(0.05 * 1.5 ** min(waits, 10), 1)))
+        raise await self._stopped(agent)
+
+    def _record_and_admit(self, tx: Tx, turn: Turn, quote: Quote, results: list[Block]) -> int | TurnResult:
+        metered_calls.record_results(tx, turn, results)
+        has_calls_left = self.calls < self._most_calls
+        return self._stopping or metered_calls.admit_call(tx, self._spec, turn, quote, has_calls_left)
+
+    async def _pass_on(
+        self,
+        agent: AgentConnection,
+        turn: Turn,
+        call: AgentCall,
+        endpoint: Endpoint,
+        quote: Quote,
+        max_tokens: int,
+        results: list[Block],
+    ) -> tuple[Relay, TurnResult | None]:
+        sent = _as_model_call(call.model, quote.model, max_tokens, results)
+        relay = Relay(self._meters.upstream, agent, endpoint, quote.lost_usage(0))
+        with genai.chat(turn.conversation, sent) as span:
+            attempt = self._masked(await relay.run(call.body(quote.model, max_tokens)))
+            outcome, billed = attempt.outcome, attempt.billed(quote, max_tokens)
+            if span:
+                genai.answered(span, turn.conversation, attempt.priced(sent), outcome, billed)
+        async with self._admitting:
+            failure = await self._store.write(
+                metered_calls.record_charge, self._spec, turn, sent, attempt, billed, self._failures
+            )
+            self.calls -= not attempt.reached
+            if isinstance(outcome, Completion):
+                self._on_record(outcome.content)
+        if attempt.is_counted and not billed.searches:
+            self._counted[call.model] = Counted(call.size, billed.prompt)
+        if failure or isinstance(outcome, Completion):
+            self._note(failure)
+        return relay, failure
+
+    def _masked(self, attempt: Attempt) -> Attempt:
+        if isinstance(outcome := attempt.outcome, ApiFault):
+            return attempt
+        return replace(attempt, outcome=replace(outcome, content=masked(outcome.content, self._secrets)))
+
+    async def _new(self, results: list[Block]) -> list[Block]:
+        """Pick the results that are not on record. Each request repeats the whole conversation."""
+        if self._answered is None:
+            self._answered = await self._store.read(metered_calls.answered_calls, self._turn.conversation.key)
+        latest = {result["tool_use_id"]: result for result in results}
+        return [as_recorded(result) for call, result in latest.items() if call not in self._answered]
+
+    def _on_record(self, blocks: list[Block]) -> list[Block]:
+        assert self._answered is not None
+        note_answered(self._answered, blocks)
+        return blocks
+
+    async def _refusal(
+        self, agent: AgentConnection, turn: Turn, results: list[Block], failure: TurnResult
+    ) -> _RefusedError:
+        async with self._admitting:
+            new = await self._new(results)
+            await self._store.write(
+                metered_calls.record_refusal, turn, new, None if self._stopping else failure
+            )
+            self._on_record(new)
+        self._note(failure)
+        return await self._stopped(agent) if self._stopping else _RefusedError(failure.reason)
+
+    def _note(self, failure: TurnResult | None) -> None:
+        self.failure, self._failures = failure, self._failures + 1 if failure else 0
+        if failure and (stop := reason_to_stop(failure, self._failures)):
+            self._begin_to_stop(stop)
+
+    def _begin_to_stop(self, stop: TurnResult) -> None:
+        """Calls in flight are paid for either way, so they get a little time to finish."""
+        if not self._stopping:
+            self._stopping = stop
+            asyncio.get_running_loop().call_later(_GRACE_SECONDS, self._stop_now)
+            self._stop_when_quiet()
+
+    def _stop_when_quiet(self) -> None:
+        if not self._in_flight:
+            self._stop_now()
+
+    def _stop_now(self) -> None:
+        if self._stopping and not self.stop.done():
+            self.stop.set_result(self._stopping)
+
+    async def _stopped(self, agent: AgentConnection) -> _RefusedError:
+        """An agent may exit at the refusal, so that waits until `stop` can say why."""
+        assert self._stopping
+        await agent.unless_gone(asyncio.wait([self.stop]))
+        return _RefusedError(told_to_agent(self._stopping))
+
+    async def _settle_lost(self) -> None:
+        for key in list(self._meters.unsettled):
+            await self._store.abandon_charges(key)
+            self._meters.unsettled.discard(key)
+
+
+def _rejected(reason: str) -> TurnResult:
+    return TurnResult(kind="rejected", reason=one_line(reason, 600))
+
+
+def _without_endpoint(call: AgentCall, info: ModelInfo, clause: str) -> TurnResult:
+    """A missing key holds the run, as it does for the built-in maker."""
+    if call.wire not in wires_of(call.model, info):
+        return _rejected(f"{clause}. Give this maker a model that it can call, with `--model`.")
+    return read_fault(ApiFault(clause, status=401), _as_model_call(call.model, info, 0, []), 0, 0)
+
+
+def _as_model_call(model: str, info: ModelInfo, max_tokens: int, results: list[Block]) -> ModelCall:
+    """Describe the call as one of ours, for the readers of faults and for telemetry."""
+    messages = [{"role": "user", "content": results}]
+    return ModelCall(model, info, "", max_tokens, Preamble(system="", tools=[]), messages)
