@@ -65,6 +65,10 @@ class AgentLoop:
         message, turn = task.next_message(), task.next_turn()
         turn.message, label = message, f"turn {task.turns + 1}"
         prompts = ", ".join(each.template for each in message.prompts) if message else ""
+        if task.is_outside:
+            launch = schema.OutsideTurn(turn=turn, workspace=task.workspace, turns_left=task.max_turns - task.turns)
+            self._show(summary := f"{task.run.maker} works, from {label}")
+            return await call(schema.RUN_OUTSIDE_MAKER, launch, summary, task.workspace.queue)
         self._show(f"asking the model for {label}")
         summary = f"{prompts} prompt → {label}" if prompts else label
         return await call(schema.REPLY, turn, summary, task.workspace.queue)

@@ -23,7 +23,7 @@ def obey(tx: Tx, control: ControlRow) -> TurnResult | None:
 
 
 def reserve(tx: Tx, spec: Spec, turn: Turn, control: ControlRow, quote: Quote) -> int | TurnResult:
-    """Reserve the call's worst cost under `turn.key`, and return its `max_tokens`, or say why it cannot be."""
+    """Reserve the call's worst cost under `turn.key` and return its `max_tokens`, or say why not."""
     role, model = turn.conversation.role, turn.conversation.model
     today = datetime.now().astimezone().replace(hour=0, minute=0, second=0, microsecond=0)
     payer = Payer(turn.key, turn.root, turn.run, today.date().isoformat(), role, model)

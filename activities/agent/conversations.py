@@ -110,9 +110,10 @@ class Conversations:
         spec = await self._with_screened_instructions(spec, message.run.key)
         request, depth = spec.request, conversation.depth
         asked = request.output_schema if isinstance(request, AgentRequest) and not depth else None
+        defined = tool_definitions(tools)
         preamble = Preamble(
-            system=render(conversation.role, spec=spec, agent_files=files, memory=memory, sees=sees),
-            tools=tool_definitions(tools),
+            system=render(conversation.role, spec=spec, agent_files=files, memory=memory, sees=sees, tools=defined),
+            tools=defined,
             output_schema=asked or (output.model_json_schema() if output else None),
         )
         if asked:
@@ -153,6 +154,14 @@ class Conversations:
             return []
         commit = (await self._store.load(evidence, Verification)).commit
         return await self._mirrors.changed(spec.site.mirror, spec.base, commit)
+
+
+def pass_on_steering(tx: Tx, conversation: str, steering: list[str]) -> None:
+    """Add the steering that the conversation has not seen. A new conversation gets all of it."""
+    if unseen := steering[tx.transcripts.head(conversation).steering :]:
+        content = [text_block(render("steering", text=text)) for text in unseen]
+        tx.transcripts.append(conversation, f"steering/{len(steering)}", "user", content)
+        tx.transcripts.amend(conversation, steering=len(steering))
 
 
 def _briefing(tx: Tx, spec: Spec, briefing: Briefing, message: Message) -> Briefing:

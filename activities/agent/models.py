@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from loopwright.activities.agent.admission import obey, reserve
-from loopwright.activities.agent.conversations import Conversations
+from loopwright.activities.agent.conversations import Conversations, pass_on_steering
 from loopwright.activities.runtime.defining import implements
 from loopwright.activities.runtime.effects import Effects, Recorder, recorder
 from loopwright.activities.runtime.recovery import Recovery
@@ -150,8 +150,8 @@ def _admit(tx: Tx, spec: Spec, turn: Turn, known: list[TranscriptEntry]) -> _Adm
         return must_wait
     if avoided := _avoid_refusal(tx, spec, turn):
         return avoided
-    if role.steered and control.steering:
-        _pass_on_steering(tx, conversation.key, control.steering)
+    if role.steered and control.steering and _can_be_steered(tx, conversation.key, control.steering):
+        pass_on_steering(tx, conversation.key, control.steering)
 
     head = tx.transcripts.head(conversation.key)
     effort = spec.options.effort.get(conversation.role, role.effort)
@@ -191,15 +191,11 @@ def _avoid_refusal(tx: Tx, spec: Spec, turn: Turn) -> TurnResult | None:
     return TurnResult(kind="refusal", reason=reason, fallback=fallback)
 
 
-def _pass_on_steering(tx: Tx, conversation: str, steering: list[str]) -> None:
-    """Add the steering that the conversation has not seen. A new conversation gets all of it."""
+def _can_be_steered(tx: Tx, conversation: str, steering: list[str]) -> bool:
+    """A paused turn has no new input, and steering must not break into it or into a pending search."""
     head = tx.transcripts.head(conversation)
-    # A paused turn has no new input, and steering must not break into it or into a pending search.
-    is_due = head.steering < len(steering) and head.new_bytes
-    if is_due and not transcripts.awaits_search(tx.transcripts.entries(conversation)):
-        content = [text_block(render("steering", text=text)) for text in steering[head.steering :]]
-        tx.transcripts.append(conversation, f"steering/{len(steering)}", "user", content)
-        tx.transcripts.amend(conversation, steering=len(steering))
+    is_due = head.steering < len(steering) and bool(head.new_bytes)
+    return is_due and not transcripts.awaits_search(tx.transcripts.entries(conversation))
 
 
 def _record_completion(

@@ -78,11 +78,7 @@ class MemoryAccess:
             case SearchMemory(query=query):
                 return await self._search(spec, run, uses, query)
             case ReadSkill(name=name, file=file):
-                place = spec.reads or spec.place
-                if file and is_suite_file(await self._repository.skill_file(place, name), file):
-                    raise LoopwrightError("A Skill's suite is kept from agents.")
-                text = await self._repository.skill_file(place, name, file)
-                text = await self._screened(spec, run, Screen(await self._read(spec)), text)
+                text = await self.skill(spec, run, name, file)
                 await uses.read(name, file, text)
                 return text
             case Remember():
@@ -93,6 +89,13 @@ class MemoryAccess:
                 if call.kind == "fact" and not call.command.strip():
                     return "This will be dropped: a fact needs a `command`. Propose it again with one."
                 return "Noted as a proposal. It is checked when the run ends."
+
+    async def skill(self, spec: Spec, run: str, name: str, file: str | None = None) -> str:
+        place = spec.reads or spec.place
+        if file and is_suite_file(await self._repository.skill_file(place, name), file):
+            raise LoopwrightError("A Skill's suite is kept from agents.")
+        text = await self._repository.skill_file(place, name, file)
+        return await self._screened(spec, run, Screen(await self._read(spec)), text)
 
     def design_tokens(self, location: MemoryLocation) -> dict[str, str]:
         return design_tokens(location)

@@ -68,6 +68,9 @@ class RunMemory(Protocol):
         `key` names the call, so a repeat is harmless. Raise `LoopwrightError` if the call is refused.
         """
 
+    async def skill(self, spec: Spec, run: str, name: str, file: str | None = None) -> str:
+        """Return a Skill, or a `file` beside it, as agents may see it. This does not count as a use."""
+
     def design_tokens(self, location: MemoryLocation) -> dict[str, str]:
         """Return the design tokens at `location`, by file. This blocks.
 

@@ -62,6 +62,7 @@ class RunActivities:
             queue="",
             base=spec.base,
             history_events=spec.options.history_events,
+            maker=spec.options.maker if spec.maker else "",
         )
         phase = child.ticket.phase if child else ""
 

@@ -17,6 +17,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
 from loopwright.account import own_folder
 from loopwright.domain.agent.connectors import McpServer
+from loopwright.domain.agent.makers import Maker, choose_maker, known_makers
 from loopwright.domain.common.base import Duration, explain
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import is_url
@@ -97,7 +98,18 @@ class Settings(Options):
 
     def lineup_with(self, others: dict[str, str]) -> Lineup:
         """`others` maps further models to the place that names each."""
-        return choose_lineup(self, _shipped_models(), others)
+        maker = self.outside_maker
+        own = {"model": maker.model} if maker and not self.model else {}
+        return choose_lineup(self.model_copy(update=own), _shipped("models"), others)
+
+    @property
+    def known_makers(self) -> dict[str, Maker]:
+        shipped = {name: Maker(**fields) for name, fields in _shipped("makers")["makers"].items()}
+        return known_makers(shipped, self.makers)
+
+    @property
+    def outside_maker(self) -> Maker | None:
+        return choose_maker(self.maker, self.known_makers)
 
 
 def load_settings(repo: Path | None = None, url: str = "", /, **flags: Any) -> Settings:
@@ -197,5 +209,5 @@ def _merge(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
 
 
 @cache
-def _shipped_models() -> dict[str, Any]:
-    return tomllib.loads(files("loopwright").joinpath("models.toml").read_text(encoding="utf-8"))
+def _shipped(name: str) -> dict[str, Any]:
+    return tomllib.loads(files("loopwright").joinpath(f"{name}.toml").read_text(encoding="utf-8"))

@@ -42,6 +42,9 @@ Checks = Annotated[
 ModelId = Annotated[
     str | None, Option(metavar="ID", help="Pin the maker to a model, or `auto` to have one chosen.")
 ]
+MakerFlag = Annotated[
+    str | None, Option("--maker", metavar="NAME", help="The agent that does the work, such as claude-code.")
+]
 Iterations = Annotated[int | None, _limit(metavar="N", help="The most tries; by default 10.")]
 Budget = Annotated[float | None, _limit(metavar="USD", help="The most to spend; by default $10.")]
 Timeout = Annotated[str | None, _limit(metavar="8h", help="Working time; by default 24h.")]
@@ -69,6 +72,7 @@ _RUN_FLAGS: dict[str, Any] = {
     "include_uncommitted": Annotated[
         bool, Option("--include-uncommitted", help="Start from your uncommitted edits, less any secrets.")
     ],
+    "maker": MakerFlag,
     "model": ModelId,
     "parallel": Annotated[
         int | None, _limit(min=1, max=1000, metavar="N", help="How many agents work at once.")
@@ -117,7 +121,7 @@ GUARD_FLAGS = ("protect", "allow_failing", "allow_test_changes", "run_anyway")
 VISUAL_FLAGS = ("serve", "path", "viewports", "ready", "port", "draw", "image", "reference")
 CHANGE_FLAGS = (
     *("repo", "checks", "rubric", "base", "include_uncommitted", "model", "require_approval", "allow_deps"),
-    *("connectors", "no_learn", "pr", *GUARD_FLAGS, *COMMON_FLAGS),
+    *("maker", "connectors", "no_learn", "pr", *GUARD_FLAGS, *COMMON_FLAGS),
 )
 """These belong to a run whose result is a verified branch."""
 

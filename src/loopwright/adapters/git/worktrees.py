@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 import os
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,6 +20,7 @@ from loopwright.adapters.git.worktree import Worktree
 from loopwright.adapters.host.disk import disk_guard
 from loopwright.adapters.host.files import delete
 from loopwright.adapters.sandbox.commands import run_command
+from loopwright.adapters.sandbox.contract import Handler
 from loopwright.adapters.sandbox.contract import LaunchConfig, Mount, Sandbox, Sandboxes, WorktreeFolders
 from loopwright.adapters.sandbox.grants import secrets_of
 from loopwright.adapters.sandbox.shell import service_failed
@@ -59,13 +60,12 @@ class Worktrees:
         self._setups = Setups(self._layers, mirrors, store, say)
 
     async def run(
-        self, site: CommandEnvironment, workspace: Workspace, command: str, timeout: float
+        self, site: CommandEnvironment, workspace: Workspace, command: str, timeout: float, extra: Iterable[Mount] = (), served: Mapping[int, Handler] | None = None
     ) -> CommandResult:
         if "\0" in command:
             return CommandResult(exit_code=2, output="A command cannot contain a NUL character.", seconds=0)
-        result = await run_command(
-            site, *await self.enter(site, workspace, command=command), command, timeout
-        )
+        sandbox, launch = await self.enter(site, workspace, extra, command)
+        result = await run_command(site, sandbox, replace(launch, served=served or {}), command, timeout)
         await self._record_refusals(site, workspace.run, result)
         if result.no_room and result.no_room.is_cause and self._store:  # Others that wait will name the run.
             with contextlib.suppress(LoopwrightError):  # The command's result matters more.

@@ -15,6 +15,7 @@ from loopwright.adapters.git.remotes import Remote, destination
 from loopwright.adapters.host.checks import choose_checks
 from loopwright.adapters.host.files import read_text
 from loopwright.adapters.host.kinds import run_kind
+from loopwright.adapters.host.makers import check_maker
 from loopwright.adapters.sandbox.backends import sandboxes
 from loopwright.adapters.sandbox.toolchain import capture_toolchain
 from loopwright.adapters.stack.tools import Progress
@@ -91,6 +92,7 @@ class Host:
         if url:
             spec.site.url = url
             spec = self.localise(spec)
+        check_maker(spec)
         for scene in spec.scenes:
             programs_for(spec.site, scene)
         for reference in dict.fromkeys(scene.reference for scene in spec.scenes if scene.reference):
@@ -137,7 +139,8 @@ class Host:
         fields["protected"] = [*parent.protected, *request.protect]
         fields["wider_goal"] = parent.goal if isinstance(request, GoalRequest) and request.part else ""
         fields |= {"plan": None, "consulted": "", "checks_notice": "", "site": parent.site.model_copy()}
-        return parent.model_copy(update=fields)
+        check_maker(spec := parent.model_copy(update=fields))
+        return spec
 
     def tip(self, repo: str, branch: str) -> str | None:
         try:
@@ -178,6 +181,7 @@ def _spec_fields(
         "agents": agents,
         "options": settings.options,
         "lineup": settings.lineup_with(models),
+        "maker": settings.outside_maker,
         "untrusted": bool(request.context),
         "warnings": rubric.warnings[:10],
     }

@@ -185,7 +185,7 @@ class BubblewrapSandbox(_LocalSandbox):
     ) -> ProcessResult:
         if launch.network is None:
             return await supervise(launch, program, stdin, timeout, limit)
-        way_out = proxy.Proxy(launch.network, self._own_ports)
+        way_out = proxy.Proxy(launch.network, self._own_ports, launch.served)
         try:
             result = await supervise(launch, program, stdin, timeout, limit, way_out.attach)
         finally:

@@ -1,12 +1,13 @@
 """What the rest of loopwright may ask of a sandbox. `backends` has the implementations."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from loopwright.adapters.host.disk import DiskGuard
 from loopwright.adapters.sandbox.dependencies import DependencyMount
+from loopwright.adapters.sandbox.dialling import Connection
 from loopwright.domain.workspace.disk import NoRoom
 from loopwright.domain.workspace.environment import CommandEnvironment, SandboxMode
 from loopwright.domain.workspace.network import NetworkPolicy, RefusedHost
@@ -15,6 +16,8 @@ OUTPUT_LIMIT = 8 * 1024 * 1024
 HOME = Path("/loopwright/home")
 OBJECTS = Path("/loopwright/objects")
 """A sandbox that has mounts shows the mirror's git objects here."""
+
+Handler = Callable[[Connection], Coroutine[Any, Any, None]]
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,8 @@ class LaunchConfig:
     """The proxy serves the program by this policy. With None there is no proxy."""
     disk: DiskGuard | None = None
     """This stops the program if it takes the disk's reserve."""
+    served: Mapping[int, Handler] = field(default_factory=dict)
+    """The proxy answers on these ports of the program's loopback by itself."""
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,14 @@
 A name server    gives each allowed host an address on that loopback, and notes the other names.
 A relay          carries one port to an allowed host, or to the owner's loopback.
 An HTTP proxy    serves programs that read the proxy variables, on any port.
+A served port    is answered by the worker itself, as an outside maker's model calls are.
 """
 
 import asyncio
 import contextlib
 import json
 import socket
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from functools import partial
 from io import FileIO
 from ipaddress import IPv4Address
@@ -18,6 +19,7 @@ from typing import Any
 import psutil
 
 from loopwright.adapters.sandbox import dns
+from loopwright.adapters.sandbox.contract import Handler
 from loopwright.adapters.sandbox.dialling import Connection, RefusedError, dial
 from loopwright.adapters.sandbox.namespaces import TCP, UDP, open_namespace, sockets_in
 from loopwright.adapters.sandbox.relaying import BROKEN, relay, serve_http
@@ -40,14 +42,13 @@ _ROUTES = {"HTTP_PROXY": f"http://{_HTTP_PROXY}", "HTTPS_PROXY": f"http://{_HTTP
 _ROUTES["NO_PROXY"] = "localhost,.localhost,127.0.0.1,::1,0.0.0.0"
 VARIABLES = _ROUTES | {name.lower(): value for name, value in _ROUTES.items()}
 
-Handler = Callable[[Connection], Coroutine[Any, Any, None]]
 
 
 class Proxy:
     """Serves one command. Call `attach` before the command starts, and `close` after it has ended."""
 
-    def __init__(self, policy: NetworkPolicy, own_ports: Callable[[], Iterable[int]]) -> None:
-        self._policy, self._own_ports = policy, own_ports
+    def __init__(self, policy: NetworkPolicy, own_ports: Callable[[], Iterable[int]], served: Mapping[int, Handler]) -> None:
+        self._policy, self._own_ports, self._served = policy, own_ports, served
         self._refused: dict[str, RefusedHost] = {}
         self._addresses: dict[str, IPv4Address] = {}
         self._files = contextlib.ExitStack()
@@ -64,11 +65,13 @@ class Proxy:
         try:
             self._namespace, name_server = await asyncio.to_thread(_enter, info)
         except OSError:
-            if self._policy != NetworkPolicy():
+            if self._served or self._policy != NetworkPolicy():
                 raise
             return  # The command is as safe as before, and only its lookups go unnoticed.
         self._files.enter_context(self._namespace)
         _spawn(self._listeners, self._answer_lookups(self._files.enter_context(name_server)))
+        for port, handler in self._served.items():
+            await self._listen({Endpoint("127.0.0.1", port): handler})
         if self._policy.has_hosts:
             await self._listen({_HTTP_PROXY: partial(serve_http, self._dial)})
         for wanted in self._policy.forwarded:

@@ -70,6 +70,11 @@ class Transcripts(Rows):
     def entries(self, key: str, after: int = 0) -> list[TranscriptEntry]:
         return self._load(_LATER, key=key, after=after)
 
+    def replies(self, key: str, turn: str) -> list[TranscriptEntry]:
+        """Return the replies that an outside maker got in the launches of one turn."""
+        of_turn = messages.c.source.startswith(f"{turn}/", autoescape=True)
+        return self._load(_ENTRIES.where(of_turn).filter_by(conversation=key, role="assistant"))
+
     def of_makers(self, root: str) -> list[tuple[str, str]]:
         """List the run's and the conversation's key for each maker in a run and its children."""
         among = conversations.c.key.in_(_conversations_under(root)), conversations.c.role == "maker"

@@ -78,6 +78,14 @@ class Turn(CompactRecord):
     """The message to add before the model is asked."""
 
 
+class OutsideTurn(Record):
+    """One launch of an outside maker, which makes its own model calls and runs its own tools."""
+
+    turn: Turn
+    workspace: Workspace
+    turns_left: int
+
+
 class TurnResult(CompactRecord):
     """The outcome of a model call. The content stays in the store."""
 
@@ -107,6 +115,8 @@ class TurnResult(CompactRecord):
     hold: WaitReason | None = None
     remedy: str = ""
     """Set if an answer came and was of no use. A few in a row end the agent, with this advice."""
+    turns: int = 0
+    """An outside maker got this many replies. If it has left tool calls and `text`, it needs no results."""
 
 
 class AgentResult(Record):
@@ -168,4 +178,5 @@ class ToolResult(CompactRecord):
 CHECK_ANSWER = Activity[AnswerInput, str]("check_answer")
 READ_ROUTE = Activity[Ref | None, Route]("read_route")
 REPLY = Activity[Turn, TurnResult]("reply")
+RUN_OUTSIDE_MAKER = Activity[OutsideTurn, TurnResult]("run_outside_maker")
 USE_TOOL = Activity[ToolCall, ToolResult]("use_tool")

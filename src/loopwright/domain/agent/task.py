@@ -48,6 +48,7 @@ class AgentTask(Record):
     handed_over_at: int | None = None
     last_results: str = ""
     submission: Ref | None = None
+    closing_words: Ref | None = None
 
     @classmethod
     def new(
@@ -63,6 +64,10 @@ class AgentTask(Record):
             opening=opening,
             max_turns=context.limits.max_turns,
         )
+
+    @property
+    def is_outside(self) -> bool:
+        return self.conversation.role == "maker" and bool(self.run.maker)
 
     def next_key(self) -> str:
         """Name the next effect. The count is workflow state, so a replay gives the same name."""
@@ -113,6 +118,8 @@ class AgentTask(Record):
 
     def goes_on_after(self, results: list[ToolResult]) -> bool:
         """Return whether a turn is sure to follow, provided that the last result is plain too."""
+        if self.is_outside:
+            return False
         within_limits = self.turns < self.max_turns and self.repeats < _MAX_REPEATS - 1
         return within_limits and not self.conversation.full and all(result.is_plain for result in results)
 
@@ -146,12 +153,13 @@ class AgentTask(Record):
         if reply.steering is not None:
             self.conversation.steering = reply.steering
         role, self.waits = ROLES[self.conversation.role], self.waits + 1 if reply.kind == "later" else 0
+        self.turns, self.closing_words = self.turns + reply.turns, reply.text
         match reply.kind:
             case "tools" | "done" | "unfinished":
-                self.turns += 1
+                self.turns += not reply.turns
                 self.faults, self.discards, self.cuts = 0, 0, 0
                 self.conversation.full = reply.full
-                return self.end("done", output=reply.text) if reply.kind == "done" else None
+                return self.end("done", reply.reason, reply.text) if reply.kind == "done" else None
             case "cut" | "malformed":
                 self.discards, self.cuts = self.discards + 1, self.cuts + (reply.kind == "cut")
                 # A cut reply is the dearest there is, and a finished run can do without its last steps.
@@ -186,8 +194,8 @@ class AgentTask(Record):
         self.submission = submissions[-1] if submissions else self.submission
         if blocked := next((result.blocked for result in results if result.blocked), None):
             return self.end("blocked", blocked)
-        if submissions:
-            return self.end("done")
+        if submissions or self.closing_words:
+            return self.end("done", output=self.closing_words)
         # The results count too, so that polling something that changes is not a loop.
         fingerprint = digest(*(result.fingerprint for result in results))
         self.repeats = self.repeats + 1 if fingerprint == self.last_results else 1

@@ -39,6 +39,8 @@ class Run(Record):
     queue: str
     base: str
     history_events: int
+    maker: str = ""
+    """The outside agent that is its maker, if any."""
 
     @property
     def is_root(self) -> bool:

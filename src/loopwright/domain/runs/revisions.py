@@ -14,7 +14,7 @@ FIXED = {"goal", "checks", "rubric", "rubric_text", "visual", "folder", "issue"}
 """No later run can change these fields, since the whole change is judged by one set of rules."""
 
 # Limits and grants come from today's settings, which the user may have changed so that the run can go on.
-_OPTIONS_READ_AGAIN = {*Limits.model_fields, *CommandOptions.model_fields}
+_OPTIONS_READ_AGAIN = {*Limits.model_fields, *CommandOptions.model_fields, "makers"}
 _FIELDS_KEPT = set(RunInput.model_fields) - {"kind", "settings", "toolchain", "base", "include_uncommitted"}
 _RUNS_RECALLED = 5
 

@@ -5,6 +5,8 @@ from typing import Any
 from loopwright.domain.agent.agent_files import AgentFile
 from loopwright.domain.agent.connectors import McpTool
 from loopwright.domain.agent.instructions import ScopedInstructions
+from loopwright.domain.agent.makers import Maker
+from loopwright.domain.agent.outside import HARNESS_TOOLS
 from loopwright.domain.agent.roles import ALWAYS, ROLES
 from loopwright.domain.commits.branches import BranchTip
 from loopwright.domain.commits.style import CommitStyle
@@ -139,6 +141,8 @@ class Spec(Record):
     """The count and names of the edited files that it left out, unless the user chose its base."""
     options: Options
     lineup: Lineup
+    maker: Maker | None = None
+    """The outside agent that `options.maker` names."""
     legacy: InheritedState = InheritedState()
     subjects: list[str] = []
     """What makes two runs the same work, so that a refusal in one can inform the other."""
@@ -247,12 +251,17 @@ class Spec(Record):
         """Take all that is private from the root run `key`, because its code is a stranger's."""
         self.options, self.untrusted = options_for_a_stranger(self.options), True
         grants = {name: getattr(self.options, name) for name in CommandOptions.model_fields}
-        self.site = self.site.model_copy(update=grants | {"stranger_run": key})
+        self.site, self.maker = self.site.model_copy(update=grants | {"stranger_run": key}), None
         lacks = "`setup`, submodule or grant of yours, nor a package installed from a folder or a repository"
         self.warnings.append(f"It comes from a fork, so it gets no {lacks}.")
         # A firing names the pushed branch, whose Skills may be newer than the commit that the fork left.
         published = (self.request.fired and self.request.base) or self.base
         self.reads = MemoryLocation(repo=self.site.repo, url=self.site.url, at=published, knowledge=[])
+
+    @property
+    def needs_a_maker(self) -> bool:
+        request = self.request
+        return request.role == "maker" if isinstance(request, AgentRequest) else request.kind != "verify"
 
     @property
     def is_round(self) -> bool:
@@ -281,6 +290,8 @@ class Spec(Record):
         return [self.agents[name] for name in dict.fromkeys((role, persona)) if name in self.agents]
 
     def tools(self, role: RoleName, persona: str) -> tuple[str, ...]:
+        if role == "maker" and self.maker:
+            return HARNESS_TOOLS
         file = self._limiting_file(role, persona)
         return tuple(name for name in ROLES[role].tools if not file or name in (*(file.tools or ()), *ALWAYS))
 
@@ -299,6 +310,8 @@ class Spec(Record):
             notes.append(("warning", self.checks_notice))
         if self.consulted:
             notes.append(("memory", self.consulted))
+        if self.maker and self.needs_a_maker:
+            notes.append(("routing", f"maker: {self.options.maker}"))
         return RunContext(
             run=run,
             solo=self._solo(request) if isinstance(request, AgentRequest) else None,
@@ -328,8 +341,9 @@ class Spec(Record):
             scenes={c.scene.key: (c.stage, c.scene.subject) for c in by_stage if c.scene},
             stages=[one_line(name, 60) for name in self.stages],
             tiers=self.lineup.tiers,
+            model=self.lineup.pinned or self.options.model,
             notes=[*notes, *(("routing", text) for text in self.lineup.choices)],
-            **self.options.model_dump(include=set(RunContext.model_fields) - {"checks", "tiers"}),
+            **self.options.model_dump(include=set(RunContext.model_fields) - {"checks", "tiers", "model"}),
         )
 
     def _solo(self, request: AgentRequest) -> SoloAgent:
@@ -339,9 +353,10 @@ class Spec(Record):
             if request.tier
             else self._model(request.role, request.agent, role.tier)
         )
+        is_pinned = request.model or (request.role == "maker" and self.maker)
         return SoloAgent(
             role=request.role,
-            model=(request.model and self.lineup.pinned) or model,
+            model=(is_pinned and self.lineup.pinned) or model,
             persona=request.agent,
             isolated=request.isolated,
             structured=bool(request.output_schema or role.output),

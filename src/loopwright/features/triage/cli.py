@@ -10,7 +10,7 @@ from loopwright.cli.start import Starter
 
 
 @run_flags(
-    *(*COMMON_FLAGS, "repo", "checks", "base", "model", "max_iterations"),
+    *(*COMMON_FLAGS, "repo", "checks", "base", "maker", "model", "max_iterations"),
     *("protect", "allow_test_changes", "run_anyway", "allow_deps", "connectors", "no_learn"),
 )
 def triage(

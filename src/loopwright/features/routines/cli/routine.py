@@ -58,6 +58,7 @@ def add(
     github: Annotated[str | None, Option(metavar="OWNER/NAME", help="For events and publishing.")] = None,
     pr: Annotated[bool, Option("--pr", help="Open a draft pull request for each result.")] = False,
     follow: flags.Follow = False,
+    maker: flags.MakerFlag = None,
     model: flags.ModelId = None,
     max_iterations: flags.Iterations = None,
     budget: flags.Budget = None,
@@ -79,7 +80,7 @@ def add(
     if goal is None and not (kind or template):
         raise LoopwrightError("Say what it is to do, with --goal or --template.")
     run = {"kind": kind, "goal": goal, "checks": checks, "script": script, "suite": suite}
-    run |= {"connectors": connectors, "label": label}
+    run |= {"connectors": connectors, "label": label, "maker": maker}
     limits = {"max_iterations": max_iterations, "budget": budget, "timeout": timeout}
     values = {
         "schedule": cron,
