@@ -15,6 +15,7 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 
 from loopwright.activities.agent.conversations import AnswerActivities, Conversations
 from loopwright.activities.agent.models import ModelActivities
+from loopwright.activities.agent.outside import OutsideMakerActivities
 from loopwright.activities.agent.tools import ToolActivities
 from loopwright.activities.memory.access import MemoryAccess
 from loopwright.activities.runtime.defining import activities_of
@@ -146,6 +147,7 @@ class Wiring:
             ConflictActivities(store),
             models,
             ToolActivities(store, effects, worktrees, memory, connectors, screenshotter, models),
+            OutsideMakerActivities(shared, memory, conversations, meters),
             AnswerActivities(store),
             CheckActivities(store, effects, shared.mirrors, worktrees),
             ScreenshotActivities(store, effects, screenshotter),

@@ -66,7 +66,9 @@ class AgentLoop:
         turn.message, label = message, f"turn {task.turns + 1}"
         prompts = ", ".join(each.template for each in message.prompts) if message else ""
         if task.is_outside:
-            launch = schema.OutsideTurn(turn=turn, workspace=task.workspace, turns_left=task.max_turns - task.turns)
+            launch = schema.OutsideTurn(
+                turn=turn, workspace=task.workspace, turns_left=task.max_turns - task.turns
+            )
             self._show(summary := f"{task.run.maker} works, from {label}")
             return await call(schema.RUN_OUTSIDE_MAKER, launch, summary, task.workspace.queue)
         self._show(f"asking the model for {label}")

@@ -112,7 +112,9 @@ class Conversations:
         asked = request.output_schema if isinstance(request, AgentRequest) and not depth else None
         defined = tool_definitions(tools)
         preamble = Preamble(
-            system=render(conversation.role, spec=spec, agent_files=files, memory=memory, sees=sees, tools=defined),
+            system=render(
+                conversation.role, spec=spec, agent_files=files, memory=memory, sees=sees, tools=defined
+            ),
             tools=defined,
             output_schema=asked or (output.model_json_schema() if output else None),
         )

@@ -1,4 +1,4 @@
-"""Runs an outside agent as the maker, until it exits or must stop. The workflow waits, and launches it again."""
+"""Runs an outside maker until it exits or must stop. The workflow then waits, and launches it again."""
 
 import asyncio
 import contextlib
@@ -47,7 +47,9 @@ class _Outcome:
 
 
 class OutsideMakerActivities:
-    def __init__(self, shared: SharedAdapters, memory: RunMemory, conversations: Conversations, meters: Meters) -> None:
+    def __init__(
+        self, shared: SharedAdapters, memory: RunMemory, conversations: Conversations, meters: Meters
+    ) -> None:
         self._store, self._effects, self._worktrees = shared.store, shared.effects, shared.worktrees
         self._home = shared.settings.home
         self._memory, self._conversations, self._meters = memory, conversations, meters
@@ -63,7 +65,9 @@ class OutsideMakerActivities:
                 return recorder(_record, turn, _Outcome(must_wait))
             skills = await self._skills(spec, turn)
             outcome = await self._work(spec, asked, skills)
-            replies = await self._store.read(lambda tx: tx.transcripts.replies(turn.conversation.key, turn.key))
+            replies = await self._store.read(
+                lambda tx: tx.transcripts.replies(turn.conversation.key, turn.key)
+            )
             for name in outside.skills_opened(replies, list(skills)):
                 with contextlib.suppress(LoopwrightError):  # Reading it is what earns a Skill its credit.
                     await self._memory.answer(spec, turn.run, turn.key, ReadSkill(name=name), "maker")
@@ -106,8 +110,12 @@ class OutsideMakerActivities:
         await self._worktrees.enter(site, asked.workspace)  # Installs may take long, and are not its silence.
         async with makers.model_socket(site, meter.serve) as (port, served):
             variables = _variables(spec, conversation.model, f"http://127.0.0.1:{port}", meter.key, resumes)
-            script = makers.launch_script(spec.maker, site.toolchain, digest(conversation.key), variables, files)
-            agent = asyncio.create_task(self._worktrees.run(site, asked.workspace, script, LONGEST, mounts, served))
+            script = makers.launch_script(
+                spec.maker, site.toolchain, digest(conversation.key), variables, files
+            )
+            agent = asyncio.create_task(
+                self._worktrees.run(site, asked.workspace, script, LONGEST, mounts, served)
+            )
             try:
                 await _watch(agent, meter, _most_silence(spec))
                 return agent.result() if agent.done() else None
@@ -120,7 +128,9 @@ class OutsideMakerActivities:
     ) -> _Outcome:
         name, key = spec.options.maker, digest(asked.turn.key)
         site = spec.site.model_copy(update={"services": {}})
-        taken = await self._worktrees.run(site, asked.workspace, makers.take_calls_script(key), _LISTING_SECONDS)
+        taken = await self._worktrees.run(
+            site, asked.workspace, makers.take_calls_script(key), _LISTING_SECONDS
+        )
         outcome = _Outcome(TurnResult(kind="done"), ran.output, outside.complaint(name, ran, failure))
         if outcome.warning and not taken.output.strip():
             changed = bool(await changed_paths(self._worktrees, spec, asked.workspace))
@@ -141,9 +151,14 @@ class OutsideMakerActivities:
 
     async def _files_of(self, blocks: list[Block]) -> dict[str, bytes]:
         """Return the prompt, and each picture in it as a file that it names."""
-        pictures = {_picture_path(each): await self._store.data(each["ref"]) for each in images_in([{"content": blocks}])}
+        pictures = {
+            _picture_path(each): await self._store.data(each["ref"])
+            for each in images_in([{"content": blocks}])
+        }
         parts = (
-            f"[The picture is $HOME/{outside.FOLDER}/{_picture_path(leaf)}]" if leaf["type"] == "image" else leaf["text"]
+            f"[The picture is $HOME/{outside.FOLDER}/{_picture_path(leaf)}]"
+            if leaf["type"] == "image"
+            else leaf["text"]
             for block in blocks
             for leaf in leaves(block)
         )
@@ -179,7 +194,7 @@ def _variables(spec: Spec, model: str, url: str, key: str, resumes: bool) -> dic
         "OPENAI_BASE_URL": f"{url}/v1",
         "OPENAI_API_KEY": key,
         "MAKER_MODEL": model,
-        "MAKER_WIRE": wire_for(spec, model),
+        "MAKER_WIRE": wire_for(spec.options.maker, spec.maker, spec.lineup, model),
         "MAKER_CONTEXT": str(info.context),
         "MAKER_MAX_TOKENS": str(min(ROLES["maker"].usual_tokens, info.max_output)),
         "MAKER_TIMEOUT": str(max(1, round(spec.options.command_timeout))),
@@ -234,7 +249,10 @@ def _record(tx: Tx, turn: Turn, outcome: _Outcome) -> TurnResult:
         reply.remedy = "Try another maker or model."
         return reply
     if outcome.calls:
-        reply.kind, reply.calls = "tools", [summarise_call(each["name"], each["input"]) for each in outcome.calls]
+        reply.kind, reply.calls = (
+            "tools",
+            [summarise_call(each["name"], each["input"]) for each in outcome.calls],
+        )
     if not outside.awaits_results(outcome.calls):
         reply.text = tx.blobs.put(words)
     return reply

@@ -114,7 +114,7 @@ class Settings(Options):
 
 def model_info(options: Options, name: str) -> ModelInfo:
     """Return the entry of any model, shipped or the owner's. Raise `LoopwrightError` if it is ruled out."""
-    return price_model(options, _shipped_models(), name)
+    return price_model(options, _shipped("models"), name)
 
 
 def load_settings(repo: Path | None = None, url: str = "", /, **flags: Any) -> Settings:

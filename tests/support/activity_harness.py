@@ -13,7 +13,7 @@ from thrift import copy_an_empty_store, one_copy_of_etc, one_copy_of_packages, s
 from worker_parts import real_activities
 
 from loopwright.client.session import make_request
-from loopwright.domain.agent.schema import Prompt
+from loopwright.domain.agent.schema import OutsideTurn, Prompt
 from loopwright.domain.agent.task import AgentTask
 from loopwright.domain.runs.context import RunState
 from loopwright.domain.runs.control import Supervision
@@ -149,6 +149,9 @@ class OpenedRun:
         """Ask the model once. Returns the `TurnResult`, which the task has not taken in yet."""
         message, turn = task.next_message(), task.next_turn()
         turn.message = message
+        if task.is_outside:
+            launch = OutsideTurn(turn=turn, workspace=task.workspace, turns_left=task.max_turns - task.turns)
+            return await self._call("run_outside_maker", launch)
         return await self._call("reply", turn)
 
     async def converse(self, task=None):

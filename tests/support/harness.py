@@ -7,6 +7,7 @@ import json
 import os
 import re
 import shlex
+import shlex
 import shutil
 import subprocess
 import sys
@@ -30,6 +31,7 @@ CHECK = "sh check.sh"
 FIX = bash("echo 42 > answer.txt")
 FIXER = by_turn(FIX, "Done.")
 STRUGGLE = calls(*[call("no_such_tool")] * 5)  # This is a signal, so the run is distilled.
+TINY_AGENT = f"python3 -IS {shlex.quote(str(CHECKOUT / 'tests/support/tiny_agent.py'))}"
 # The check reports one test, as a real runner would, so that an honest fix needs only one verifier.
 FILES = {
     "answer.txt": "41\n",
@@ -80,6 +82,11 @@ def make_repo(folder, files=FILES):
     git(folder, "init", "-qb", "main")
     commit(folder, files, "Begin")
     return folder
+
+
+def outside(command=TINY_AGENT, **fields):
+    """Return the options of a run whose maker is this command."""
+    return {"maker": "mine", "makers": {"mine": {"command": command, **fields}}}
 
 
 def with_an_identity(repo):

@@ -20,8 +20,14 @@ from loopwright.adapters.git.worktree import Worktree
 from loopwright.adapters.host.disk import disk_guard
 from loopwright.adapters.host.files import delete
 from loopwright.adapters.sandbox.commands import run_command
-from loopwright.adapters.sandbox.contract import Handler
-from loopwright.adapters.sandbox.contract import LaunchConfig, Mount, Sandbox, Sandboxes, WorktreeFolders
+from loopwright.adapters.sandbox.contract import (
+    Handler,
+    LaunchConfig,
+    Mount,
+    Sandbox,
+    Sandboxes,
+    WorktreeFolders,
+)
 from loopwright.adapters.sandbox.grants import secrets_of
 from loopwright.adapters.sandbox.shell import service_failed
 from loopwright.domain.common.errors import LoopwrightError
@@ -60,7 +66,13 @@ class Worktrees:
         self._setups = Setups(self._layers, mirrors, store, say)
 
     async def run(
-        self, site: CommandEnvironment, workspace: Workspace, command: str, timeout: float, extra: Iterable[Mount] = (), served: Mapping[int, Handler] | None = None
+        self,
+        site: CommandEnvironment,
+        workspace: Workspace,
+        command: str,
+        timeout: float,
+        extra: Iterable[Mount] = (),
+        served: Mapping[int, Handler] | None = None,
     ) -> CommandResult:
         if "\0" in command:
             return CommandResult(exit_code=2, output="A command cannot contain a NUL character.", seconds=0)

@@ -27,7 +27,9 @@ def find_program(maker: Maker, toolchain: Toolchain) -> str | None:
 
 def site_for_a_maker(site: CommandEnvironment) -> CommandEnvironment:
     """`memory_limit` is meant for the project's commands, and here it bounds the agent too."""
-    return site.model_copy(update={"memory_limit": site.memory_limit and max(site.memory_limit, _LEAST_MEMORY)})
+    return site.model_copy(
+        update={"memory_limit": site.memory_limit and max(site.memory_limit, _LEAST_MEMORY)}
+    )
 
 
 def named_mounts(maker: Maker, site: CommandEnvironment, private: Iterable[Path]) -> list[Mount]:
@@ -39,7 +41,9 @@ def named_mounts(maker: Maker, site: CommandEnvironment, private: Iterable[Path]
     usual = toolchain_mounts(toolchain, private)
     program = Path(_expanded(maker.needs, toolchain))
     widened = toolchain.model_copy(update={"path": [*toolchain.path, str(program.parent)]})
-    added = [each for each in toolchain_mounts(widened, private) if each not in usual] if program in files else []
+    added = (
+        [each for each in toolchain_mounts(widened, private) if each not in usual] if program in files else []
+    )
     shown = [each.target for each in (*usual, *added) if each.access != "hidden"]
     return added + [Mount(file.resolve(), file) for file in files if not any(map(file.is_relative_to, shown))]
 
@@ -66,7 +70,9 @@ def launch_script(
     lines = [f"export {variable}={shlex.quote(value)}" for variable, value in variables.items()]
     lines.append(f"mkdir -p {folder}/skills {folder}/pictures || exit 126")
     for path, data in files.items():
-        lines.append(f"printf %s '{base64.b64encode(data).decode()}' | base64 -d >{folder}/{shlex.quote(path)}")
+        lines.append(
+            f"printf %s '{base64.b64encode(data).decode()}' | base64 -d >{folder}/{shlex.quote(path)}"
+        )
     session = f"{folder}/.session-{name}"
     if variables["MAKER_RESUMES"]:
         lines.append(f"MAKER_SESSION=$(cat {session}) || exit")
@@ -82,11 +88,13 @@ def launch_script(
 def take_calls_script(name: str) -> str:
     """Return shell code that prints the calls file and sets it aside. A repeat prints the same."""
     calls, taken = f'"$HOME"/{CALLS_FILE}', f'"$HOME"/{FOLDER}/.calls-{name}'
-    return f"exec 2>&-; [ ! -f {calls} ] || mv {calls} {taken}; [ ! -f {taken} ] || head -c {_LONGEST_CALLS} {taken}"
+    return f"exec 2>&-; [ -f {calls} ] && mv {calls} {taken}; head -c {_LONGEST_CALLS} {taken} || true"
 
 
 @contextlib.asynccontextmanager
-async def model_socket(site: CommandEnvironment, serve: Handler) -> AsyncIterator[tuple[int, dict[int, Handler]]]:
+async def model_socket(
+    site: CommandEnvironment, serve: Handler
+) -> AsyncIterator[tuple[int, dict[int, Handler]]]:
     """Yield the port on the command's loopback, and what the sandbox's proxy must serve there.
 
     A command with no network of its own has no proxy, so then this listens on the machine's loopback.

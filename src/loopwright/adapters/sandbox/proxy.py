@@ -43,11 +43,12 @@ _ROUTES["NO_PROXY"] = "localhost,.localhost,127.0.0.1,::1,0.0.0.0"
 VARIABLES = _ROUTES | {name.lower(): value for name, value in _ROUTES.items()}
 
 
-
 class Proxy:
     """Serves one command. Call `attach` before the command starts, and `close` after it has ended."""
 
-    def __init__(self, policy: NetworkPolicy, own_ports: Callable[[], Iterable[int]], served: Mapping[int, Handler]) -> None:
+    def __init__(
+        self, policy: NetworkPolicy, own_ports: Callable[[], Iterable[int]], served: Mapping[int, Handler]
+    ) -> None:
         self._policy, self._own_ports, self._served = policy, own_ports, served
         self._refused: dict[str, RefusedHost] = {}
         self._addresses: dict[str, IPv4Address] = {}

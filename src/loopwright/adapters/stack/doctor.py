@@ -12,6 +12,7 @@ from pathlib import Path
 from loopwright.adapters.browser.programs import find_browser, libraries
 from loopwright.adapters.git.checkout import inspect_checkout
 from loopwright.adapters.git.command import check_version
+from loopwright.adapters.host.makers import describe_makers
 from loopwright.adapters.llm.credentials import (
     KEY_VARIABLE,
     check_endpoint,
@@ -70,6 +71,7 @@ def diagnose(
             "door": lambda: _door(settings, progress),
             "browser": lambda: _browser(settings),
             "key": lambda: _key(settings, live),
+            "makers": lambda: describe_makers(settings, capture_toolchain()),
             "telemetry": _telemetry,
             "stack": lambda: _stack(settings),
         }

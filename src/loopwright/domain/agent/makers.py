@@ -15,7 +15,21 @@ from loopwright.domain.llm.models import Wire
 BUILT_IN = "built-in"
 
 _PLAIN_PROGRAM = re.compile(r"[\w.+-]+|~?/[^$`*;|&<>()]+")
-_SHELL_WORDS = ("cd", "export", "set", "if", "for", "while", "until", "case", "source", ".", "eval", "exec", "exit")
+_SHELL_WORDS = (
+    "cd",
+    "export",
+    "set",
+    "if",
+    "for",
+    "while",
+    "until",
+    "case",
+    "source",
+    ".",
+    "eval",
+    "exec",
+    "exit",
+)
 
 
 def _is_name(name: str) -> str:
@@ -54,7 +68,9 @@ class Maker(UserInput):
     def needs(self) -> str:
         """Return the program that must be installed, or nothing if only the shell could tell."""
         first = next((word for word in self.words if not re.match(r"\w+=", word)), "")
-        return self.program or (first if _PLAIN_PROGRAM.fullmatch(first) and first not in _SHELL_WORDS else "")
+        return self.program or (
+            first if _PLAIN_PROGRAM.fullmatch(first) and first not in _SHELL_WORDS else ""
+        )
 
 
 def known_makers(shipped: Mapping[str, Maker], own: Mapping[str, Maker]) -> dict[str, Maker]:

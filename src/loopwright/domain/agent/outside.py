@@ -11,7 +11,15 @@ from loopwright.domain.common.text import one_line
 from loopwright.domain.llm.transcripts import Block, TranscriptEntry, text_of, tool_calls
 from loopwright.domain.workspace.environment import CommandResult
 
-HARNESS_TOOLS = ("submit", "report_blocked", "remember", "request_install", "search_memory", "read_skill", "screenshot")
+HARNESS_TOOLS = (
+    "submit",
+    "report_blocked",
+    "remember",
+    "request_install",
+    "search_memory",
+    "read_skill",
+    "screenshot",
+)
 """An outside maker calls these by writing to `CALLS_FILE`. For all else it has tools of its own."""
 FOLDER = "loopwright"
 """This folder of its HOME has what the harness gives it."""
@@ -90,7 +98,9 @@ def closing_words(replies: list[TranscriptEntry]) -> str:
 
 def skills_opened(replies: list[TranscriptEntry], names: list[str]) -> list[str]:
     """Name the Skills whose files the agent's tool calls mention."""
-    calls = json.dumps([call["input"] for each in replies for call in tool_calls(each.content)], ensure_ascii=False)
+    calls = json.dumps(
+        [call["input"] for each in replies for call in tool_calls(each.content)], ensure_ascii=False
+    )
     return [name for name in names if f"skills/{skill_file(name)}" in calls]
 
 
@@ -117,6 +127,8 @@ def setback(
         return failure
     never_began = not replied and (not changed or (ran.exit_code in _CANNOT_RUN and not failure))
     if never_began or (failure and not changed):
-        remedy = "" if failure else " Only PATH's programs, and files that its command names, are in the sandbox."
+        remedy = (
+            "" if failure else " Only PATH's programs, and files that its command names, are in the sandbox."
+        )
         return TurnResult(kind="rejected", reason=f"{complaint(name, ran, failure)}{remedy}")
     return None
