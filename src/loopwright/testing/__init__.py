@@ -1,4 +1,4 @@
-"""A strict, scripted stand-in for the Claude Messages API. It proves a harness, never a model."""
+"""A strict, scripted stand-in for the model APIs. It proves a harness, never a model."""
 
 from loopwright.testing.request import Request
 from loopwright.testing.script import (

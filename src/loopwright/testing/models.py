@@ -25,6 +25,7 @@ class ModelLimits:
     system_messages: bool = True
     unknown_schema_keywords: bool = True
     needs_retention: bool = False
+    chat_max_tokens: bool = True  # False means that a chat's limit must be `max_completion_tokens`.
 
     def thinking_mode(self, body: Json) -> str:
         return str(body.get("thinking", {}).get("type", self.thinking[0]))
@@ -77,3 +78,6 @@ MODELS = {
         prefill=True,
     ),
 }
+
+_GPT = ModelLimits(window=400_000, chat_max_tokens=False)
+OPENAI_MODELS = {"gpt-5.5": _GPT, "gpt-5.6-sol": _GPT}  # Only OpenAI's wires serve these.

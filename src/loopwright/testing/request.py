@@ -5,39 +5,47 @@ import html
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import takewhile
 
+from loopwright.domain.llm.models import Wire
 from loopwright.testing.wire import Json, blocks, leaves
 
 
 @dataclass
 class Request:
-    body: Json
+    body: Json  # It is as it was sent.
     headers: Mapping[str, str] = field(default_factory=dict)  # Names are in lower case.
     usage: Json = field(default_factory=dict)  # It is empty until the reply is billed, and after a fault.
+    wire: Wire = "messages"
+    form: Json = field(default_factory=dict)  # This is the body as the model gets it, in Messages form.
+
+    def __post_init__(self) -> None:
+        self.form = self.form or self.body
 
     @property
     def model(self) -> str:
-        return str(self.body["model"])
+        return str(self.form["model"])
 
     @property
     def max_tokens(self) -> int:
-        return int(self.body["max_tokens"])
+        """The output limit, which is the model's own if the request sets none."""
+        return int(self.form["max_tokens"])
 
     @property
     def system(self) -> str:
-        return "\n".join(block["text"] for block in blocks(self.body.get("system")))
+        return "\n".join(block["text"] for block in blocks(self.form.get("system")))
 
     @property
     def messages(self) -> list[Json]:
-        return list(self.body["messages"])
+        return list(self.form["messages"])
 
     @property
     def tools(self) -> list[str]:
-        return [tool["name"] for tool in self.body.get("tools", [])]
+        return [tool["name"] for tool in self.form.get("tools", [])]
 
     @property
     def schema(self) -> Json | None:
-        output_format = self.body.get("output_config", {}).get("format")
+        output_format = self.form.get("output_config", {}).get("format")
         return output_format["schema"] if output_format else None
 
     @property
@@ -62,9 +70,18 @@ class Request:
 
     @property
     def role(self) -> str:
-        """The word in the system prompt's opening "You are the <word>"."""
-        opening = re.match(r"\s*You are the (\w+)", self.system)
-        return opening[1] if opening else ""
+        """The word in the system prompt's opening "You are the <word>".
+
+        An outside agent has its own system prompt, and is told in its task that it is the maker.
+        """
+        if opening := re.match(r"\s*You are the (\w+)", self.system):
+            return opening[1]
+        return "maker" if "You are the maker" in self.task else ""
+
+    @property
+    def task(self) -> str:
+        """What the model was told, beyond the system prompt, before it first spoke."""
+        return _input_text(takewhile(lambda message: message["role"] != "assistant", self.messages))
 
     @property
     def criteria(self) -> list[str]:

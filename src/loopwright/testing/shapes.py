@@ -81,19 +81,19 @@ BLOCKS_BY_ROLE = {
 
 
 def check_shapes(body: Json) -> None:
-    _fields("", body, BODY)
+    check_fields("", body, BODY)
     _content("system", body.get("system", []), SYSTEM_BLOCKS)
     for name, shapes in (("thinking", THINKING), ("tool_choice", TOOL_CHOICES)):
         if name in body:
-            _tagged(name, body[name], shapes)
+            check_tagged(name, body[name], shapes)
     one_of("thinking.display", body.get("thinking", {}).get("display"), (None, "summarized", "omitted"))
-    _fields("output_config", config := body.get("output_config", {}), OUTPUT_CONFIG)
+    check_fields("output_config", config := body.get("output_config", {}), OUTPUT_CONFIG)
     if config.get("format") is not None:
-        _tagged("output_config.format", config["format"], FORMATS)
+        check_tagged("output_config.format", config["format"], FORMATS)
     for index, tool in enumerate(body.get("tools", [])):
-        _tagged(f"tools.{index}", tool, TOOLS, default="custom")
+        check_tagged(f"tools.{index}", tool, TOOLS, default="custom")
     for index, message in enumerate(body["messages"]):
-        _fields(f"messages.{index}", message, MESSAGE)
+        check_fields(f"messages.{index}", message, MESSAGE)
         one_of(f"messages.{index}.role", message["role"], tuple(BLOCKS_BY_ROLE))
         _content(f"messages.{index}.content", message["content"], BLOCKS_BY_ROLE[message["role"]])
 
@@ -110,26 +110,26 @@ def _content(path: str, content: str | list[Json], shapes: dict[str, Shape]) -> 
         return
     for index, block in enumerate(content):
         here = f"{path}.{index}"
-        _tagged(here, block, shapes)
+        check_tagged(here, block, shapes)
         if block["type"] == "text" and not block["text"].strip():
             raise Rejected(here, "text must hold more than whitespace")
         if block["type"] == "image":
-            _tagged(f"{here}.source", block["source"], IMAGE_SOURCES)
+            check_tagged(f"{here}.source", block["source"], IMAGE_SOURCES)
         if block["type"] == "tool_result":
             one_of(f"{here}.status", block.get("status"), (None, "running", "completed", "failed"))
             if isinstance(block.get("content"), list):
                 _content(f"{here}.content", block["content"], RESULT_BLOCKS)
 
 
-def _tagged(path: str, value: Any, shapes: dict[str, Shape], default: str = "") -> None:
+def check_tagged(path: str, value: Any, shapes: dict[str, Shape], default: str = "") -> None:
     if not isinstance(value, dict):
         raise Rejected(path, "expected an object")
     kind = value.get("type") or default
     one_of(f"{path}.type", kind, tuple(shapes))
-    _fields(path, value, shapes[kind])
+    check_fields(path, value, shapes[kind])
 
 
-def _fields(path: str, value: Any, shape: Shape) -> None:
+def check_fields(path: str, value: Any, shape: Shape) -> None:
     if not isinstance(value, dict):
         raise Rejected(path, "expected an object")
     lead = f"{path}." if path else ""
@@ -143,5 +143,5 @@ def _fields(path: str, value: Any, shape: Shape) -> None:
         if type(item) not in types:
             raise Rejected(lead + name, f"expected {types[0].__name__}, not {type(item).__name__}")
     if (marker := value.get("cache_control")) is not None:
-        _tagged(f"{lead}cache_control", marker, MARKERS)
+        check_tagged(f"{lead}cache_control", marker, MARKERS)
         one_of(f"{lead}cache_control.ttl", marker.get("ttl", "5m"), ("5m", "1h"))

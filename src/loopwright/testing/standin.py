@@ -7,21 +7,26 @@ from contextlib import contextmanager
 from typing import Self
 
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.llm.models import Wire
+from loopwright.testing.agents import fit, side_reply
+from loopwright.testing.apis import ROUTES, Api
 from loopwright.testing.caching import Cache, check_breakpoints
 from loopwright.testing.composing import compose
-from loopwright.testing.models import MODELS, ModelLimits
+from loopwright.testing.messages import PlainMessages
+from loopwright.testing.models import MODELS, OPENAI_MODELS, ModelLimits
 from loopwright.testing.prompt import TokenizedPrompt
 from loopwright.testing.request import Request
 from loopwright.testing.script import NO_MESSAGE, Fault, Item, play, say
 from loopwright.testing.transport import Answer, Server
-from loopwright.testing.validation import validate
 from loopwright.testing.wire import Json, Rejected
 
 MAX_REQUEST_BYTES = 32 * 1024 * 1024
 
 
 class StandIn:
-    """A scripted Claude Messages API, served on loopback at `url` inside a `with` block.
+    """A scripted model, served on loopback at `url` inside a `with` block.
+
+    It speaks Anthropic's Messages, and OpenAI's Responses and Chat Completions, all under `/v1`.
 
     `requests` has what was accepted. `rejections` says why requests were invalid and what scripts raised.
 
@@ -34,6 +39,8 @@ class StandIn:
         workspace_id: Makes the key one that spans workspaces, so that each request must name this one.
         retention: Whether the account has the data retention that some models need.
         inference_geo: The region that replies report, such as "us".
+        extras: False makes it a plain Messages server, as a local one is. It refuses a tool with no
+            `input_schema`, drops `output_config` and `thinking`, and caches nothing.
 
     Raises:
         LoopwrightError: A value in `models` is not a known model.
@@ -51,6 +58,7 @@ class StandIn:
         workspace_id: str | None = None,
         retention: bool = True,
         inference_geo: str = "global",
+        extras: bool = True,
     ) -> None:
         self.workspace_id, self.retention, self.inference_geo = workspace_id, retention, inference_geo
         self.script = script
@@ -60,13 +68,13 @@ class StandIn:
         self._keep_requests = keep_requests
         self._cache = Cache(clock)
         self._paused: set[bytes] = set()
-        self._models = dict(MODELS)
+        self._routes = ROUTES if extras else ROUTES | {"POST /v1/messages": PlainMessages()}
+        known = MODELS | OPENAI_MODELS
+        self._models = dict(known)
         for name, like in (models or {}).items():
-            if like not in MODELS:
-                raise LoopwrightError(
-                    f"The stand-in does not know {like!r}. Use one of: {', '.join(MODELS)}."
-                )
-            self._models[name] = MODELS[like]
+            if like not in known:
+                raise LoopwrightError(f"The stand-in does not know {like!r}. Use one of: {', '.join(known)}.")
+            self._models[name] = known[like]
 
     def __enter__(self) -> Self:
         self._server = Server(self._respond)
@@ -89,17 +97,20 @@ class StandIn:
         bearer = headers.get("authorization") == f"Bearer {self.api_key}"
         if not bearer and headers.get("x-api-key") != self.api_key:
             return Fault(401, message="The API key is missing or wrong.")
-        if route != "POST /v1/messages":
-            return self._reject(404, f"{route}: the stand-in serves only POST /v1/messages")
+        if not (api := self._routes.get(route)):
+            return self._reject(404, f"{route}: the stand-in serves only {', '.join(self._routes)}")
         if len(data) > MAX_REQUEST_BYTES:
             return self._reject(413, "a request may be at most 32 MB")
         try:
-            body = _parse(headers, data)
-            if body["model"] not in self._models:
+            body = _parse(data)
+            model = self._models.get(body["model"])
+            if not model or (api.wire == "messages" and body["model"] in OPENAI_MODELS):
                 return Fault(404, message=f"model: {body['model']}")
-            if fault := self._check_account(headers, self._models[body["model"]]):
+            if fault := self._check_account(headers, model):
                 return fault
-            return self._answer(Request(body, headers), self._admit(body, self._models[body["model"]]))
+            form, model = api.read(body, headers, model)
+            request = Request(body, headers, wire=api.wire, form=form)
+            return self._answer(api, request, self._admit(api.wire, form, model))
         except Rejected as error:
             return self._reject(400, str(error), error.error_code)
         except BaseException as error:  # A script's pytest.fail() raises no ordinary Exception.
@@ -115,23 +126,23 @@ class StandIn:
             return Fault(400, message="To use this model, the workspace must have data retention enabled.")
         return None
 
-    def _admit(self, body: Json, model: ModelLimits) -> TokenizedPrompt:
-        validate(body, model)
+    def _admit(self, wire: Wire, body: Json, model: ModelLimits) -> TokenizedPrompt:
         prompt = TokenizedPrompt(body, model)
         check_breakpoints(prompt)
         prefilled = body["messages"][-1]["role"] == "assistant" and prompt.whole.digest not in self._paused
         if prefilled and not model.prefill:
             raise Rejected(f"messages.{len(body['messages']) - 1}", "this model does not support prefill")
         if prompt.whole.tokens > model.window:
-            raise Rejected("", f"prompt is too long: {prompt.whole.tokens} tokens > {model.window} maximum")
+            reason = f"prompt is too long: {prompt.whole.tokens} tokens > {model.window} maximum"
+            raise Rejected("", reason, None if wire == "messages" else "context_length_exceeded")
         return prompt
 
-    def _answer(self, request: Request, prompt: TokenizedPrompt) -> Answer | Fault:
-        bill = self._cache.bill(request.body, prompt)
+    def _answer(self, api: Api, request: Request, prompt: TokenizedPrompt) -> Answer | Fault:
+        bill = self._cache.bill(request.form, prompt)
         if self._keep_requests:
             self.requests.append(request)
         try:
-            reply = play(self.script, request)
+            reply = side_reply(request) or play(self.script, request)
         except Exception:
             if (
                 request.role != "describer"
@@ -141,22 +152,20 @@ class StandIn:
         if isinstance(reply, Fault):
             return reply
         usage = bill.usage | {"inference_geo": self.inference_geo}
-        message, conversation = compose(reply, request.body, prompt, usage)
+        message, conversation = compose(fit(reply, request), request.form, prompt, usage)
         json.dumps(message)  # An unsendable reply is the script's mistake, so fail here.
         if message["stop_reason"] == "pause_turn":
             self._paused.add(conversation.digest)
         self._cache.keep(bill)
         request.usage = message["usage"]
-        return Answer(message, reply, request.body.get("stream", False))
+        return Answer(message, reply, request.body, api)
 
     def _reject(self, status: int, message: str, error_code: str | None = None) -> Fault:
         self.rejections.append(message)
         return Fault(status, message=message, error_code=error_code)
 
 
-def _parse(headers: dict[str, str], data: bytes) -> Json:
-    if "anthropic-version" not in headers:
-        raise Rejected("anthropic-version", "this header is required")
+def _parse(data: bytes) -> Json:
     try:
         body = json.loads(data)
     except ValueError as error:

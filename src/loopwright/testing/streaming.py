@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from loopwright.testing.wire import Json
+from loopwright.testing.wire import Json, pieces
 
 
 def halves(message: Json) -> tuple[list[Json], list[Json]]:
@@ -42,6 +42,4 @@ def _block_events(index: int, block: Json) -> Iterator[Json]:
 
 
 def _deltas(kind: str, field: str, text: str) -> list[Json]:
-    """Split the text in two, so that a client has to join it."""
-    middle = len(text) // 2
-    return [{"type": kind, field: piece} for piece in (text[:middle], text[middle:]) if piece]
+    return [{"type": kind, field: piece} for piece in pieces(text)]

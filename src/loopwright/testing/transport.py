@@ -9,9 +9,9 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any, NamedTuple
 
+from loopwright.testing.apis import Api, api_for
 from loopwright.testing.composing import new_id
 from loopwright.testing.script import Fault, Reply
-from loopwright.testing.streaming import halves
 from loopwright.testing.wire import Json
 
 ERROR_TYPES = {
@@ -25,12 +25,15 @@ ERROR_TYPES = {
     529: "overloaded_error",
 }
 POLL_SECONDS = 0.02
+PING = {"type": "ping"}
+LAST_CHUNK = b"0\r\n\r\n"
 
 
 class Answer(NamedTuple):
     message: Json
     reply: Reply
-    stream: bool
+    body: Json  # This is the request, as it was sent.
+    api: Api
 
 
 Respond = Callable[[str, dict[str, str], bytes], Answer | Fault]
@@ -69,6 +72,7 @@ class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     server: Server
+    _api: Api
 
     def handle(self) -> None:
         with suppress(ConnectionError):  # Tests cancel and kill clients on purpose.
@@ -85,56 +89,57 @@ class Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             return
         headers = {name.lower(): value for name, value in self.headers.items()}
-        outcome = self.server.respond(f"{self.command} {self.path.partition('?')[0]}", headers, data)
+        route = f"{self.command} {self.path.partition('?')[0]}"
+        outcome = self.server.respond(route, headers, data)
+        self._api = api_for(route) if isinstance(outcome, Fault) else outcome.api
         if isinstance(outcome, Fault):
             self._send_fault(outcome)
-        elif outcome.stream:
-            self._send_stream(outcome.message, outcome.reply)
+        elif outcome.body.get("stream"):
+            self._send_stream(outcome.message, outcome.reply, outcome.body)
         else:
-            self._send_whole(outcome.message, outcome.reply)
+            self._send_whole(outcome.message, outcome.reply, outcome.body)
 
     do_GET = do_POST
 
     def _send_fault(self, fault: Fault) -> None:
         usual = ERROR_TYPES.get(fault.status, "api_error" if fault.status >= 500 else "invalid_request_error")
-        error: Json = {"type": fault.type or usual, "message": fault.message}
-        if fault.error_code:
-            error["details"] = {"error_code": fault.error_code}
+        error = self._api.error(fault.type or usual, fault.message, fault.error_code)
         headers = dict(fault.headers)
         if fault.retry_after is not None:
             headers["retry-after"] = str(fault.retry_after)
-        data = json.dumps({"type": "error", "error": error, "request_id": self._request_id}).encode()
+        data = json.dumps(error | {"request_id": self._request_id}).encode()
         if fault.body is not None:
             data, headers = fault.body.encode(), {"content-type": "text/html"} | headers
         self._start(fault.status, "application/json", {**headers, "content-length": str(len(data))})
         self.wfile.write(data)
 
-    def _send_whole(self, message: Json, reply: Reply) -> None:
+    def _send_whole(self, message: Json, reply: Reply, body: Json) -> None:
         self._stall(reply)
         if reply.stream_error:
             statuses = {kind: status for status, kind in ERROR_TYPES.items()}
             self._send_fault(Fault(statuses.get(reply.stream_error, 500), reply.stream_error))
             return
-        data = json.dumps({**message, "stop_reason": None} if reply.early else message).encode()
+        message = {**message, "stop_reason": None} if reply.early else message
+        data = json.dumps(self._api.whole(message, body)).encode()
         self._start(200, "application/json", {"content-length": str(len(data))})
         self.wfile.write(data[: len(data) // 2] if reply.cut else data)
         self.close_connection |= reply.cut
 
-    def _send_stream(self, message: Json, reply: Reply) -> None:
-        first, rest = halves(message)
+    def _send_stream(self, message: Json, reply: Reply, body: Json) -> None:
+        first, rest = self._api.halves(message, body)
         if reply.rewrite:
-            first, rest = [{"type": "ping"}], reply.rewrite([*first, *rest])
+            first, rest = [event for event in first if event == PING], reply.rewrite([*first, *rest])
         self._start(200, "text/event-stream", {"transfer-encoding": "chunked"})
-        self.wfile.write(_chunk(first))
+        self.wfile.write(self._chunk(first))
         self._stall(reply)
         if reply.cut:
             self.close_connection = True
             return
         if reply.stream_error:
-            rest = [{"type": "error", "error": {"type": reply.stream_error, "message": "A scripted fault."}}]
+            rest = [self._api.error_event(reply.stream_error, "A scripted fault.")]
         elif reply.early:
             rest = []
-        self.wfile.write((_chunk(rest) if rest else b"") + _chunk([]))
+        self.wfile.write(self._chunk(rest) + LAST_CHUNK)
 
     def _start(self, status: int, content_type: str, headers: Mapping[str, str]) -> None:
         self.send_response_only(status)
@@ -147,8 +152,6 @@ class Handler(BaseHTTPRequestHandler):
             if self.server.stopped.is_set():
                 raise ConnectionAbortedError
 
-
-def _chunk(events: list[Json]) -> bytes:
-    """An empty chunk ends the response."""
-    data = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events).encode()
-    return b"%x\r\n%s\r\n" % (len(data), data)
+    def _chunk(self, events: list[Json]) -> bytes:
+        data = "".join(map(self._api.frame, events)).encode()
+        return b"%x\r\n%s\r\n" % (len(data), data) if data else b""

@@ -32,9 +32,9 @@ def validate(body: Json, model: ModelLimits) -> None:
     _check_parameters(body, model)
     _check_tools(body, model)
     check_schemas(body, model)
-    turns = list(_turns(body["messages"]))
+    turns = list(turns_of(body["messages"]))
     _check_order(turns, model)
-    _check_tool_calls(turns)
+    check_tool_calls(turns)
     _check_searches(turns)
     every_leaf = (leaf for turn in turns for path, block in turn.blocks for leaf in leaves(path, block))
     check_images([(path, leaf) for path, leaf in every_leaf if leaf["type"] == "image"], model)
@@ -80,7 +80,7 @@ def _check_tools(body: Json, model: ModelLimits) -> None:
             raise Rejected("tool_choice", "no such tool is offered")
 
 
-def _turns(messages: list[Json]) -> Iterator[RequestTurn]:
+def turns_of(messages: list[Json]) -> Iterator[RequestTurn]:
     if not messages:
         raise Rejected("messages", "at least one message is required")
     for role, group in groupby(enumerate(messages), key=lambda pair: pair[1]["role"]):
@@ -105,7 +105,7 @@ def _check_order(turns: list[RequestTurn], model: ModelLimits) -> None:
             raise Rejected(turn.blocks[-1][0], "an assistant message cannot end in thinking")
 
 
-def _check_tool_calls(turns: list[RequestTurn]) -> None:
+def check_tool_calls(turns: list[RequestTurn]) -> None:
     seen: set[str] = set()
     unanswered: dict[str, str] = {}
     for turn in turns:

@@ -30,3 +30,13 @@ def leaves(path: str, block: Json) -> Iterator[tuple[str, Json]]:
 
 def utf8(text: str) -> bytes:
     return text.encode(errors="surrogatepass")
+
+
+def pieces(text: str) -> list[str]:
+    """Split the text in two, so that a client has to join it."""
+    middle = len(text) // 2
+    return [piece for piece in (text[:middle], text[middle:]) if piece]
+
+
+def without(fields: Json, *names: str) -> Json:
+    return {name: value for name, value in fields.items() if name not in names}

@@ -213,7 +213,7 @@ def test_other_routes_are_not_served(client):
     [
         (b"{", {}, "not valid JSON"),
         (b"[]", {}, "model: Field required"),
-        (b"{}", {"anthropic-version": anthropic.omit}, "header is required"),
+        (b'{"model": "claude-opus-5"}', {"anthropic-version": anthropic.omit}, "header is required"),
     ],
 )
 def test_rejects_a_malformed_envelope(client, content, headers, message):
