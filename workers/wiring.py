@@ -14,6 +14,7 @@ from temporalio.worker import Interceptor, Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from loopwright.activities.agent.conversations import AnswerActivities, Conversations
+from loopwright.activities.agent.metering import Meters
 from loopwright.activities.agent.models import ModelActivities
 from loopwright.activities.agent.outside import OutsideMakerActivities
 from loopwright.activities.agent.tools import ToolActivities
@@ -41,6 +42,8 @@ from loopwright.adapters.host.notifier import Notifier
 from loopwright.adapters.llm.claude import Claude
 from loopwright.adapters.llm.connectors import Connectors
 from loopwright.adapters.llm.credentials import KEY_VARIABLE
+from loopwright.adapters.llm.endpoints import Endpoints
+from loopwright.adapters.llm.forwarding import Upstream
 from loopwright.adapters.sandbox.backends import sandboxes
 from loopwright.adapters.sandbox.grants import secrets_of
 from loopwright.adapters.stack.cluster import stack_for
@@ -132,6 +135,9 @@ class Wiring:
         memory, screenshotter = MemoryAccess(shared, MemoryRepository(store)), Screenshotter(worktrees)
         connectors = Connectors(lambda: shared.current_settings().mcp)
         conversations = Conversations(store, shared.mirrors, memory)
+        upstream = Upstream(Endpoints(self._settings))
+        self._exits.push_async_callback(upstream.close)
+        meters = Meters(store, self.recovery, upstream)
         models = ModelActivities(store, effects, self._claude, conversations, self.recovery)
         issues = partial(fetch_issue, GitHub(lambda: shared.current_settings().github_api))
         corrections = Corrections(store, shared.settings.home, shared.secrets).before_run
