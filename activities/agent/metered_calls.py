@@ -82,8 +82,7 @@ def _record_completion(tx: Tx, turn: Turn, call: ModelCall, completion: Completi
         tx.records.note(turn.run, "refusal", f"{turn.conversation.role}: {refusal.reason}")
         _record_note(tx, turn, refusal.reason)
         return refusal
-    if completion.content:
-        tx.transcripts.append(turn.conversation.key, turn.key, "assistant", completion.content)
+    tx.transcripts.append(turn.conversation.key, turn.key, "assistant", completion.content)
     calls = tool_calls(completion.content)
     tx.records.set_activity(turn.run, summarise_call(calls[0]["name"], calls[0]["input"]) if calls else "")
     return None

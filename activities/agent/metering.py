@@ -8,6 +8,7 @@ import secrets
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 from loopwright.activities.agent import metered_calls
 from loopwright.activities.runtime.recovery import Recovery
@@ -89,6 +90,12 @@ class Meter:
         self._stopping: TurnResult | None = None
         self._is_closed = False
 
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
     async def serve(self, client: Connection) -> None:
         """Answer a connection's requests. A call is still charged if this is cancelled."""
         agent = AgentConnection(client)
@@ -164,8 +171,9 @@ class Meter:
         try:
             endpoint = await self._meters.upstream.resolve(call.model, info, call.wire)
         except LoopwrightError as error:
-            failure = _without_endpoint(call, info, str(error))
-            raise await self._refusal(agent, turn, results, failure) from None
+            raise await self._refusal(
+                agent, turn, results, _without_endpoint(call, info, str(error))
+            ) from None
         quote = call.quote(info, self._counted.get(call.model, Counted()))
         try:
             max_tokens, results = await self._admit(agent, turn, quote, results)

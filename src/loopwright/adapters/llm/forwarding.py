@@ -63,7 +63,7 @@ class Upstream:
 
 
 class Relay:
-    """One call. The end of its answer is held back until `finish`, so that it is charged before it is used."""
+    """One call. The end of its answer is held back until `finish`, so it is charged before it is used."""
 
     def __init__(self, upstream: Upstream, agent: AgentConnection, endpoint: Endpoint, prompt: Usage) -> None:
         """`prompt` is the estimate that stands in where the server gives no count."""

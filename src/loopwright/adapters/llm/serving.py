@@ -48,7 +48,7 @@ class AgentConnection:
             self.headers[name] = f"{self.headers[name]},{value}" if name in self.headers else value
 
     async def body(self, most: int = MOST_BODY_BYTES) -> bytes:
-        """Raise `LoopwrightError` if it is too large. That is read to its end, or the agent sees no answer."""
+        """Raise `LoopwrightError` if it is too large. It is still read, or the agent sees no answer."""
         if self._http.they_are_waiting_for_100_continue:
             self._write(h11.InformationalResponse(status_code=100, headers=[]))
         parts, size = [], 0

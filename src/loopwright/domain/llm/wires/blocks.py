@@ -83,7 +83,8 @@ def _words_of(part: Any) -> str:
     if not isinstance(part, dict):
         return str(part)
     if "stdout" in part:
-        return f"Exit code {part.get('outcome', {}).get('exit_code', 0)}\n{part['stdout']}{part.get('stderr', '')}"
+        status = part.get("outcome", {}).get("exit_code", 0)
+        return f"Exit code {status}\n{part['stdout']}{part.get('stderr', '')}"
     return str(part.get("text", part.get("refusal", f"[{part.get('type')}]")))
 
 

@@ -70,7 +70,7 @@ class Reply(WireReply):
         self._thinking: list[str] = []
         self._text: list[str] = []
         self._refused = False
-        self._calls: dict[int, dict[str, str]] = defaultdict(lambda: {"id": "", "name": "", "input": ""})
+        self._calls: dict[int, Json] = defaultdict(lambda: {"id": "", "name": "", "input": ""})
 
     def add(self, event: Json) -> None:
         for choice in event.get("choices") or []:

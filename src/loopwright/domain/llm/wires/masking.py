@@ -35,7 +35,7 @@ def with_escaped_forms(secrets: Mapping[str, str]) -> dict[str, str]:
 
 
 def masked(value: Any, secrets: Mapping[str, str], field: str = "", is_reply: bool = False) -> Any:
-    """Mask every secret in prose, and elsewhere the distinctive ones. Signatures cover a model's own words."""
+    """Mask every secret in prose, and elsewhere the distinctive ones. Signatures cover a model's words."""
     if not secrets:
         return value
     if isinstance(value, dict):

@@ -112,7 +112,7 @@ class Reply(WireReply):
         elif kind == "web_search_call":
             self._content.append(search_block(item.get("id"), item.get("action")))
         elif kind.endswith("_call"):
-            given = next(
+            given: object = next(
                 (item[name] for name in ("arguments", "input", "action", "operation") if name in item), {}
             )
             name = item.get("name") or kind.removesuffix("_call")
