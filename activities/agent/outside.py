@@ -90,9 +90,7 @@ class OutsideMakerActivities:
             if not (ran and ran.exit_code) or meter.calls or meter.failure or meter.stop.done():
                 break
         if meter.stop.done():
-            stop = meter.stop.result()
-            is_outage = stop.kind == "unfinished" and meter.failure and meter.failure.kind == "fault"
-            return _Outcome(meter.failure if is_outage and meter.failure else stop)
+            return _Outcome(meter.stop.result())
         if not ran:
             reason = f"{spec.options.maker} called no model for {_most_silence(spec):g} seconds"
             warning = f"{reason}, and was stopped. If its commands need longer, raise `command_timeout`."
