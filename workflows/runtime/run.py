@@ -163,9 +163,11 @@ class RunWorkflow(ControlledWorkflow):
         return ending
 
     async def _supervise(self, work: Coroutine[Any, Any, Ending | None]) -> Ending | None:
-        if self.context.run.is_root and (ending := await self._failure_to_record()):
-            work.close()  # Agents cannot work without the control row.
-            return ending
+        with contextlib.ExitStack() as unstarted:
+            unstarted.callback(work.close)  # A worker that evicts the workflow also leaves this block early.
+            if self.context.run.is_root and (ending := await self._failure_to_record()):
+                return ending  # Agents cannot work without the control row.
+            unstarted.pop_all()
         task = asyncio.create_task(self._with_notices(work))
         while not (ending := self._interruption()):
             if task.done() and (task.exception() or task.result() or not self._has_news()):
