@@ -7,7 +7,6 @@ import json
 import os
 import re
 import shlex
-import shlex
 import shutil
 import subprocess
 import sys
@@ -124,6 +123,18 @@ def processes(marker):
     return [p for p in found if marker in " ".join(p.info["cmdline"] or []) and p.info["status"] != "zombie"]
 
 
+def children_named(pid, name):
+    found = psutil.process_iter(["ppid", "name"])  # This passes over a process that ends meanwhile.
+    return [each.pid for each in found if (each.info["ppid"], each.info["name"]) == (pid, name)]
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 def files_holding(text, folder):
     """In another process: opening a SQLite file here would drop our locks on it, and corrupt it."""
     found = subprocess.run(
@@ -160,7 +171,7 @@ def thrifty_temporal():
 def _without_checksum(program):
     """As it starts, the server hashes its program's 600 MB. Started by the loader, it hashes the loader."""
     with program.open("rb") as file:
-        named = re.search(rb"\0(/lib[\w/]*/ld-linux[\w.-]+)\0", file.read(8192))
+        named = re.search(rb"(/lib[\w/]*/ld-linux[\w.-]+)\0", file.read(8192))
     return [named[1].decode(), str(program)] if named else [str(program)]
 
 

@@ -11,6 +11,7 @@ from datetime import timedelta
 import psutil
 import pytest
 from forking import loopwright
+from harness import is_running
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client, WorkflowFailureError
 
@@ -18,13 +19,6 @@ from loopwright.adapters.stack.identity import WorkerIdentity
 from loopwright.adapters.stack.launcher import Stack, WorkerRecord
 from loopwright.adapters.stack.server import ServerRecord, start_server
 from loopwright.domain.common.errors import LoopwrightError
-
-
-def is_running(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def kill(*pids):
@@ -157,10 +151,10 @@ def test_without_a_door_the_server_starts_only_by_the_users_choice(settings, scr
         Stack(doorless).up()
 
 
-async def test_a_server_of_the_first_release_is_put_behind_a_door(settings, temporal_cli, bwrap):
+async def test_a_server_of_the_first_release_is_put_behind_a_door(settings, bwrap):
     stack = Stack(settings.model_copy(update={"open_server": True}))
     stack.allow_revival()
-    old = start_server(stack.server, temporal_cli, bwrap=None)
+    old = start_server(stack.server, settings.temporal_path, bwrap=None)
     (settings.home / "stack/server.json").write_text(json.dumps({"pid": old.pid, "ports": old.ports}))
     await (await Client.connect(old.address)).start_workflow("Unknown", id="kept", task_queue="nobody's")
     assert "has none" in loopwright("doctor").stdout
