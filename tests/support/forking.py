@@ -14,12 +14,13 @@ from pathlib import Path
 from unittest import mock
 
 from harness import World
-from thrift import spare_the_disk, system_searched_once
+from thrift import spare_the_disk, system_search, system_searched_once
 from worker_parts import WORKER_LIBRARIES, WORKER_MODULE
 
 from loopwright.adapters.stack.slot import ProcessSlot
 from loopwright.features import feature_modules
 from loopwright.testing import StandIn
+from loopwright.workers import fates
 
 _FORKS = multiprocessing.get_context("forkserver")
 # Not `loopwright.cli`, which reads the terminal's variables as it loads. Each fork imports pytest.
@@ -43,7 +44,7 @@ class Forked:
         It first calls `prepare`, which must be a module's own function.
         """
         launch = (module, arguments, folder, dict(environ), outputs, lock and _Descriptor(lock), prepare)
-        self._process = _FORKS.Process(target=_main, args=launch)
+        self._process = _FORKS.Process(target=_main, args=(*launch, system_search()))
         self._process.start()
         self.pid = self._process.pid
 
@@ -126,10 +127,12 @@ def _received(duplicate):
     return duplicate.detach()
 
 
-def _main(module, arguments, folder, environ, outputs, lock, prepare):
+def _main(module, arguments, folder, environ, outputs, lock, prepare, system):
     gc.freeze()  # a collection would touch, and so copy, every page of the libraries
     gc.set_threshold(50_000)
     spare_the_disk()
+    # A shared worker would learn from one test's corrections with a later test's model.
+    fates._POLL_SECONDS = 86400
     for descriptor, path in enumerate((Path(os.devnull), *outputs)):
         with path.open("ab" if descriptor else "rb") as stream:
             os.dup2(stream.fileno(), descriptor)
@@ -139,5 +142,5 @@ def _main(module, arguments, folder, environ, outputs, lock, prepare):
     sys.argv = [module, *arguments, *([str(lock)] if lock else [])]
     if prepare:
         prepare()
-    with system_searched_once():
+    with system_searched_once(system):
         runpy.run_module(module, run_name="__main__")

@@ -15,8 +15,11 @@ class GitServer:
     def __init__(self, repo, folder):
         self.bare, self._process = folder / "served.git", None
         git(repo, "clone", "-q", "--bare", ".", str(self.bare))
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        # This never listens. It keeps other programs off the port while the server is away.
+        self._reserved = socket.socket()
+        self._reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._reserved.bind(("127.0.0.1", 0))
+        self.port = self._reserved.getsockname()[1]
         self.url = f"git://127.0.0.1:{self.port}/served.git"
 
     def __enter__(self):
@@ -25,6 +28,7 @@ class GitServer:
 
     def __exit__(self, *_):
         self.stop()
+        self._reserved.close()
 
     def start(self):
         program = f"{git(self.bare, '--exec-path')}/git-daemon"

@@ -104,5 +104,10 @@ async def replay(histories):
         for history in histories:
             yield history
 
-    replayer = Replayer(workflows=WORKFLOWS, workflow_runner=RUNNER, data_converter=pydantic_data_converter)
+    replayer = Replayer(
+        workflows=WORKFLOWS,
+        workflow_runner=RUNNER,
+        data_converter=pydantic_data_converter,
+        debug_mode=True,  # On a busy machine, any pause of two seconds would count as a deadlock.
+    )
     await replayer.replay_workflows(each())

@@ -18,6 +18,7 @@ from loopwright.adapters.git import dependencies
 from loopwright.adapters.sandbox import backends, bubblewrap, toolchain
 from loopwright.adapters.store import backends as databases
 from loopwright.adapters.store.database import Store
+from loopwright.domain.workspace.environment import Toolchain
 
 _TOOLS = Path(__file__).resolve().parents[2] / ".tool_cache"
 _UNCHANGING = {Path("/usr"), Path("/usr/local"), Path(sys.prefix), Path(sys.base_prefix)}
@@ -67,9 +68,18 @@ def _scratch():
     return Path(folder)
 
 
+@functools.cache
+def system_search():
+    """Return what a search finds, for another process to give to `system_searched_once`."""
+    with system_searched_once():
+        toolchain.toolchain_mounts(Toolchain(path=[str(Path(sys.executable).parent)]), ())
+    return dict(_known)
+
+
 @contextlib.contextmanager
-def system_searched_once():
+def system_searched_once(found=()):
     """The system's programs do not change under a test. Whatever a test installs is still searched."""
+    _known.update(found)
     with (
         mock.patch.object(toolchain, "credential_files", _credentials_once),
         mock.patch.object(toolchain._InstallationFinder, "_leaves_system", _links_once),

@@ -12,7 +12,7 @@ from datetime import timedelta
 
 from fake_activities import FakeActivities
 from harness import CHECK, FILES, FIXER, histories, until
-from temporalio import activity, worker
+from temporalio import activity, worker, workflow
 from temporalio.client import Client
 from temporalio.common import RawValue
 from temporalio.contrib.pydantic import pydantic_data_converter
@@ -46,6 +46,7 @@ class Flow:
         self.log = []
         """The name and the argument of each call of an activity, in order."""
         self._overrides, self._mistakes, self._local_results = {}, [], {}
+        self._was_local = {}
         self.script(maker=FIXER)
 
     def script(self, **by_role):
@@ -82,6 +83,19 @@ class Flow:
 
         self.fake(**{name: held})
         return released
+
+    def stop_the_clock(self, when=lambda snapshot: True):
+        """Keep a short time limit from passing, as if no worker had been there since the last record."""
+        self.move_the_clock(lambda snapshot: snapshot.worked[0] - snapshot.worked[1] if when(snapshot) else 0)
+
+    def move_the_clock(self, seconds):
+        """Add `seconds(snapshot)` to the time that a run has used, whenever it writes its record."""
+        usual = self._find("record")
+
+        async def record(snapshot):
+            return (await _result_of(usual, snapshot)).model_copy(update={"asleep": -seconds(snapshot)})
+
+        self.fake(record=record)
 
     def calls(self, name):
         assert name in argument_types(), f"{name} is not an activity"
@@ -148,6 +162,7 @@ class Flow:
             # The end-to-end tests and the replays run the workflows in Temporal's sandbox.
             workflow_runner=UnsandboxedWorkflowRunner(),
             workflow_failure_exception_types=[Exception],  # a bug fails the test at once
+            debug_mode=True,  # On a busy machine, any pause of two seconds would count as a deadlock.
             build_id="tests",
             max_concurrent_activities=2000,
             max_heartbeat_throttle_interval=_HEARTBEAT,
@@ -244,12 +259,14 @@ class _LocalActivities(worker.Interceptor):
                 self._started = Counter()
 
             def start_activity(self, given):
-                if not flow.local_activities:
+                name = given.activity
+                self._started[name] += 1  # This id is the same however other activities interleave.
+                # A replay must choose as the first time did, though the test may have switched since.
+                key = (workflow.info().run_id, name, self._started[name])
+                if not flow._was_local.setdefault(key, flow.local_activities):
                     return super().start_activity(given)
                 fields = dataclasses.fields(worker.StartLocalActivityInput)
                 shared = {field.name: getattr(given, field.name, None) for field in fields}
-                name = given.activity
-                self._started[name] += 1  # This id is the same however other activities interleave.
                 shared["activity_id"] = given.activity_id or f"{name}-{self._started[name]}"
                 return self.start_local_activity(worker.StartLocalActivityInput(**shared))
 

@@ -13,6 +13,8 @@ from loopwright.domain.runs.context import SEARCH_ATTRIBUTES
 
 # By default the server holds each timer, and each continue-as-new, for up to a second.
 SHORTEST_WAITS = ("history.timerProcessorMaxTimeShift", "history.workflowIdReuseMinimalInterval")
+# Only a whole worker lists workflows, and keeping the list is a tenth of the server's work.
+NO_LISTS = "history.visibilityProcessorSchedulerWorkerCount=0"
 
 
 @pytest.fixture(scope="session")
@@ -21,6 +23,7 @@ def temporal_address():
     flags = [flag for flag in TUNING if flag.startswith("--dynamic-config")]
     flags += [f"--search-attribute={name}=Keyword" for name in SEARCH_ATTRIBUTES]
     flags += [f'--dynamic-config-value={name}="1ms"' for name in SHORTEST_WAITS]
+    flags += [f"--dynamic-config-value={NO_LISTS}"]
     server = asyncio.run(
         WorkflowEnvironment.start_local(
             dev_server_existing_path=str(thrifty_temporal()),

@@ -89,7 +89,7 @@ async def test_an_issue_is_seen_through_a_review_red_ci_a_conflict_and_crashes(w
     await until(lambda: len([each for each in webhook.received if "-round-3-" in each["title"]]) == 1)
 
     github.merge(2, "squash")
-    await until(lambda: "following has ended" in webhook.received[-1]["title"])
+    await until(lambda: any("following has ended" in each["title"] for each in webhook.received))
     status = await run.status()
     (following,) = status.following
     assert (following.state, following.rounds, issue["state"]) == ("merged", 3, "closed")

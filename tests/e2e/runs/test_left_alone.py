@@ -52,9 +52,9 @@ async def test_a_run_whose_remote_stops_says_so_ends_and_gets_its_branch_later(w
         return not (status := await cancelled.status()).unsaved and status
 
     assert git(remote.bare, "show", f"{(await until(saved)).branch}:work") == "half"
-    assert world.worktrees() == []
-    lines = [json.loads(line) for line in (world.home / "logs/worker.log").read_text().splitlines()]
-    about_it = [line for line in lines if remote.url in json.dumps(line)]
+    await until(lambda: not world.worktrees())
+    lines = (world.home / "logs/worker.log").read_text().splitlines()
+    about_it = [json.loads(line) for line in lines if remote.url in line]
     assert 0 < len(about_it) <= 2 and not any("exception" in line for line in about_it)
 
 
@@ -117,8 +117,12 @@ async def test_after_a_reset_no_agent_makes_another_call(world, temporal_cli, po
     ended = await run.result()
     assert (ended.status, world.show(ended, "work")) == ("cancelled", "half") and "reset" in ended.reason
     assert len(world.requests("maker")) == 2
-    running = (await world.temporal()).list_workflows("ExecutionStatus = 'Running'")
-    assert [each.id async for each in running if each.id.startswith(run.id)] == []
+
+    async def none_is_listed():
+        running = (await world.temporal()).list_workflows("ExecutionStatus = 'Running'")
+        return not [each.id async for each in running if each.id.startswith(run.id)]
+
+    await until(none_is_listed)  # Temporal's list lags behind its workflows.
 
 
 async def test_a_reset_of_an_ended_run_changes_nothing(world, temporal_cli):

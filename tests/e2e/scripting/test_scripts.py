@@ -5,7 +5,7 @@ from collections import Counter
 
 import psutil
 import pytest
-from harness import history_bytes, reaches, until
+from harness import children_named, history_bytes, is_running, reaches, until
 
 from loopwright import Client
 
@@ -49,13 +49,13 @@ async def test_no_finished_agent_runs_again_after_a_kill_or_continuing_as_new(wo
     run = await start(world, source, agents_at_once=1, history_events=30)
     await until(lambda: asked[2])
     worker = psutil.Process(world.stack.find().worker_pid)
-    interpreters = [child for child in worker.children() if child.name() == "monty"]
+    interpreters = children_named(worker.pid, "monty")
     worker.kill()
     go_on.set()
     status = await run.result()
     assert (status.status, status.output) == ("completed", 4), status.reason
     assert [asked[n] for n in (0, 1, 3)] == [1, 1, 1]
-    assert interpreters and not any(p.is_running() and p.status() != "zombie" for p in interpreters)
+    assert interpreters and not any(map(is_running, interpreters))
     histories = await world.histories(run.id)
     own = [history_bytes(history) for history in histories if history.workflow_id == run.id]
     assert len(own) > 1
@@ -68,4 +68,4 @@ async def test_cancelling_stops_the_children_and_the_interpreter(world):
     await run.cancel()
     assert (await run.result()).status == "cancelled"
     assert world.worktrees() == []
-    assert "monty" not in [child.name() for child in psutil.Process(world.stack.find().worker_pid).children()]
+    assert children_named(world.stack.find().worker_pid, "monty") == []

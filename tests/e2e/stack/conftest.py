@@ -31,7 +31,6 @@ def fleet(world, new_database, tmp_path, monkeypatch):
         "TEMPORAL_ADDRESS": world.stack.find().address,
         "LOOPWRIGHT_DATABASE_URL": new_database(),
         "LOOPWRIGHT_HOME": str(tmp_path / "client"),
-        "LOOPWRIGHT_HOST_TIMEOUT": "7",
     }
     fleet = Fleet(tmp_path, world.environ | joins)
     git(tmp_path, "clone", "--bare", world.repo, "remote.git")

@@ -17,6 +17,7 @@ from loopwright.features.routines.schema.definitions import Trigger
 from loopwright.settings import load_settings
 from loopwright.testing import StandIn, roles, steps
 
+pytestmark = pytest.mark.usefixtures("lean")
 KEYLESS = {"ANTHROPIC_API_KEY": "", "ANTHROPIC_BASE_URL": ""}
 
 

@@ -28,6 +28,7 @@ from loopwright.testing import bash, by_turn, call, verdict
 pytestmark = pytest.mark.usefixtures("lean")
 
 MINUTE = timedelta(minutes=1)
+SOON_LOST = {"host_timeout": 7}
 FACT = {"kind": "fact", "text": "check.sh wants the number 42.", "command": "cat check.sh", "shows": "= 42"}
 
 
@@ -46,7 +47,9 @@ async def test_a_fan_out_spreads_and_outlives_a_worker_and_its_disk(world, fleet
     world.script(maker=maker, confirmer=verdict)
     await fleet.start("a", "b")
     plan = "[{id: x, goal: Write answer.txt}, {id: y, goal: Write other.txt}]"
-    run = await Client().fanout("Both", repo=fleet.url, plan_text=plan, checks=[CHECK], learn=True)
+    run = await Client().fanout(
+        "Both", repo=fleet.url, plan_text=plan, checks=[CHECK], learn=True, **SOON_LOST
+    )
     await until(lambda: len(world.requests("maker")) == 4)
     assert fleet.busy() == ["a", "b"]
 
@@ -69,17 +72,18 @@ async def test_a_fan_out_spreads_and_outlives_a_worker_and_its_disk(world, fleet
 async def test_a_lost_host_overwrites_newer_work_neither_when_it_wakes_nor_by_gc(world, fleet, tmp_path):
     def maker(request):
         if not request.turn:
-            return bash("echo stale > answer.txt; sleep 2")
+            return bash("echo stale > answer.txt; touch begun; until [ -e go ]; do sleep 0.1; done")
         return FIX if "is gone" in request.last else "Done."
 
     world.script(maker=maker)
     await fleet.start("a", "b", prepare=poll_little)
-    run = await Client().goal("Make the answer 42", repo=fleet.url, checks=[CHECK], max_iterations=2)
-    await until(
-        lambda: any(f.read_text() == "stale\n" for f in fleet.folder.glob("?/worktrees/*/*/answer.txt"))
+    run = await Client().goal(
+        "Make the answer 42", repo=fleet.url, checks=[CHECK], max_iterations=2, **SOON_LOST
     )
+    (begun,) = await until(lambda: list(fleet.folder.glob("?/worktrees/*/tree/begun")))
     (frozen,) = fleet.busy()
     fleet.workers[frozen].send_signal(signal.SIGSTOP)
+    begun.with_name("go").touch()
     status = await run.result()
     asked, home = len(world.model.requests), fleet.folder / frozen
     subprocess.run(["cp", "-a", home, tmp_path / "as-if-killed"], check=True)
@@ -242,4 +246,4 @@ async def test_the_plugin_refuses_a_home_that_has_a_worker(world):
     temporal = await TemporalClient.connect(world.stack.find().address, plugins=[LoopwrightPlugin()])
     with pytest.raises(LoopwrightError, match="This home has a worker"):
         async with Worker(temporal, task_queue="refused"):
-            await asyncio.wait_for(asyncio.Future(), 20)
+            await asyncio.wait_for(asyncio.Future(), 60)

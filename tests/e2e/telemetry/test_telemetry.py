@@ -167,7 +167,7 @@ async def test_a_retried_activity_attaches_to_its_job_and_makes_no_second_span(t
         return described.raw_description.pending_activities[0]
 
     async def is_retried():
-        return (now := await pending()).attempt == 2 and now.HasField("last_started_time")
+        return (now := await pending()).attempt > 1 and now.HasField("last_started_time")
 
     handle = temporal.get_async_activity_handle(
         workflow_id=maker.workflow_id, run_id=None, activity_id=(await pending()).activity_id

@@ -187,7 +187,7 @@ def test_the_identity_is_that_of_the_starting_shells_home(tmp_path, monkeypatch)
 
 
 async def test_a_signer_is_asked_once_not_waited_for_and_never_for_a_fork(graph, tmp_path, monkeypatch):
-    monkeypatch.setattr(owner, "_SIGNING_SECONDS", 0.5)
+    monkeypatch.setattr(owner, "_SIGNING_SECONDS", 2)
     (signer := tmp_path / "signer").write_text(f'#!/bin/sh\necho "$*" >> {tmp_path}/asked\nsleep 60\n')
     signer.chmod(0o755)
     sign_with(graph.repo, gpg_program=signer)

@@ -249,6 +249,6 @@ def test_no_line_is_slow_to_read(piece):
         "not ok 1 ",
     )
     lines = "".join(f"{start}{piece * 2000}x ...\n" for start in starts)
-    began = time.process_time()
+    began = time.thread_time()
     read_log(f"running 1 test\n= FAILURES =\n Exception during run: x\n{lines * 5}")
-    assert time.process_time() - began < 0.5
+    assert time.thread_time() - began < 0.5

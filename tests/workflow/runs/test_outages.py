@@ -40,7 +40,8 @@ async def test_a_run_goes_on_when_the_remote_is_back(flow):
 @pytest.mark.parametrize("ending", ["timed_out", "cancelled"])
 async def test_saving_obeys_the_deadline_and_a_cancel(flow, ending):
     away(flow, REMOTE, "save_work", "note_session")
-    run = await flow.start(timeout=2 if ending == "timed_out" else "1h", learn=True)
+    flow.stop_the_clock(lambda _: not flow.calls("save_work"))
+    run = await flow.start(timeout=1 if ending == "timed_out" else "1h", learn=True)
     await until(lambda: flow.calls("save_work"))
     result = await (run.cancel() if ending == "cancelled" else run.result())
 
@@ -71,12 +72,17 @@ async def test_a_winner_that_cannot_be_put_on_the_branch_is_still_the_result(rea
 @pytest.mark.parametrize("ending", ["timed_out", "cancelled"])
 async def test_a_run_ends_without_its_store_and_leaves_its_ending_in_the_memo(flow, ending):
     flow.hold("reply")
-    run = await flow.start(timeout=2 if ending == "timed_out" else "1h")
+    flow.stop_the_clock()
+
+    def is_steered(_=None):
+        return any(snapshot.steering for snapshot in flow.calls("record"))
+
+    for name in ("record", "save_work", "close_run"):
+        flow.fail(name, Unavailable(STORE), when=is_steered)
+    run = await flow.start(timeout=1 if ending == "timed_out" else "1h")
     await until(lambda: flow.calls("reply"))
-    away(flow, STORE, "record", "save_work", "close_run")
-    recorded = len(flow.calls("record"))
     await run.handle.signal("steer", "Not to be lost")
-    await until(lambda: len(flow.calls("record")) > recorded)
+    await until(is_steered)
     if ending == "cancelled":
         await run.handle.cancel()
 

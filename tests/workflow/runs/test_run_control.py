@@ -14,23 +14,18 @@ DAILY_CAP = Instead(kind="held", hold=WaitReason(kind="daily_cap", reason="The d
 async def test_paused_time_does_not_count_against_the_deadline(flow):
     flow.hold("reply")
     opening = flow.hold("open_run")
-    run = await flow.start(timeout=4, max_wait=4.5)
+    flow.stop_the_clock(lambda _: len(flow.calls("record")) == 1)  # Opening is work too.
+    run = await flow.start(timeout=0.5, max_wait=1)
     await run.handle.signal("pause")
     opening.set()
     assert (await run.result()).status == "blocked"
 
 
 async def test_time_with_no_worker_does_not_count_against_the_deadline(flow):
-    def all_asleep(snapshot):
-        began, ended = snapshot.worked
-        asleep.append(ended - began)
-        return flow.fakes.record(snapshot).model_copy(update={"asleep": ended - began})
-
-    asleep = []
-    flow.fake(record=all_asleep)
+    flow.stop_the_clock()
     answering = flow.hold("reply")
     run = await flow.start(timeout=1)
-    await until(lambda: sum(asleep) > 1)
+    await until(lambda: sum(each.worked[1] - each.worked[0] for each in flow.calls("record")) > 1)
     answering.set()
     assert (await run.result()).status == "verified"
 

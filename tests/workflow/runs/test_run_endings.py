@@ -1,7 +1,9 @@
 """A run ends in order when its money, its record or its history runs out."""
 
+import uuid
+
 from fake_activities import OUT_OF_BUDGET
-from harness import until
+from harness import processes, until
 
 from loopwright.testing import Reply, bash, by_turn
 from loopwright.workflows.runtime import calls
@@ -32,6 +34,17 @@ async def test_work_done_with_the_last_of_the_budget_is_still_verified(real_flow
 
     assert (result.status, len(real_flow.requests("maker"))) == ("verified", 1)
     assert result.cost_usd <= 0.1
+
+
+async def test_the_deadline_stops_a_command_and_keeps_the_work(real_flow):
+    marker = f"600.{uuid.uuid4().int % 10**9}"
+    real_flow.script(maker=bash(f"echo half > work; sleep {marker[:5]}''{marker[5:]}"))
+    run = await real_flow.start(timeout=600)
+    await until(lambda: processes(marker))
+    real_flow.move_the_clock(lambda _: 600)
+    await run.handle.signal("resume")  # Any signal has the record written.
+    result = await run.result()
+    assert (result.status, real_flow.show(result, "work"), processes(marker)) == ("timed_out", "half", [])
 
 
 async def test_a_record_that_cannot_be_written_ends_the_work_in_order(flow):

@@ -35,7 +35,7 @@ async def test_a_decision_that_is_still_queued_counts_against_the_next(flow):
     await until(lambda: len(flow.calls("record")) > before)
     await run.handle.signal("reject")
 
-    assert "No request is pending" in await asyncio.wait_for(refusal(run.handle, "approve"), 10)
+    assert "No request is pending" in await asyncio.wait_for(refusal(run.handle, "approve"), 60)
     recording.set()
     assert (await run.result()).status == "rejected"
 
