@@ -4,7 +4,6 @@ import threading
 
 import pytest
 from harness import CHECK, FIX, commit, git, until
-from in_process import run_here
 from nightly import Nightly, clone
 
 from loopwright.testing import by_turn
@@ -28,7 +27,7 @@ async def test_a_real_schedule_fires_a_run_to_its_end(world, routine, webhook, t
     added = world.json("routine", "add", routine.name, "--cron", "every 2s", "--goal", "42", "--check", CHECK)
     assert len(added["next"]) == 5
 
-    await until(lambda: "is still running" in run_here(world.repo, "routine", "history", routine.name).stdout)
+    await until(lambda: "is still running" in world.cli("routine", "history", routine.name).stdout)
     await routine.api.pause(routine.name)
     overlapped.set()
     digest = await until(lambda: [m for m in webhook.received if m["title"] == f"Routine {routine.name}"])

@@ -182,6 +182,15 @@ async def test_the_store_gets_the_ballast_and_names_a_disk_that_stays_full(disk)
     store.close()
 
 
+def test_a_write_that_git_gives_no_cause_for_is_a_lack_of_room_only_inside_the_reserve(disk):
+    """The ballast may have been given up since, so the disk need no longer be full."""
+    for leaving, kind in ((30 * MB, LoopwrightError), (4 * MB, DiskFull)):
+        fill(disk, leaving)
+        with pytest.raises(LoopwrightError) as failure, disk_guard(disk).naming_a_full_disk():
+            raise LoopwrightError("git read-tree failed in tree: error: unable to write file check.sh")
+        assert failure.type is kind
+
+
 async def test_the_maker_is_told_and_a_stopped_check_says_so(cramped):
     cramped.script(maker=by_turn(bash(take_all("big")), bash("rm big; echo 42 > answer.txt"), "Done."))
     run = await cramped.open(checks=["grep -q 42 answer.txt && cat /dev/zero > log"])

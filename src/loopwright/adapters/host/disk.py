@@ -154,7 +154,10 @@ class DiskGuard:
             yield
         except (LoopwrightError, OSError) as error:
             # Git can also die of a signal there, and say nothing.
-            if (tells_of_a_full_disk(str(error)) or self.is_full()) and not isinstance(error, DiskFull):
+            was_full = tells_of_a_full_disk(str(error)) or self.is_full()
+            # Git gives no cause for this one, and the ballast may have made some room since.
+            was_full = was_full or ("unable to write file" in str(error) and bool(self.shortage()))
+            if was_full and not isinstance(error, DiskFull):
                 raise self.error() from error
             raise
 
