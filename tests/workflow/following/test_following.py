@@ -25,6 +25,11 @@ async def following(run, holds):
     return await until(look)
 
 
+async def more_looks(flow, count):
+    wanted = len(flow.calls("look_at_pull_request")) + count
+    await until(lambda: len(flow.calls("look_at_pull_request")) >= wanted)
+
+
 def replies(github):
     return [[each["body"].partition("\n\n")[2] for each in thread[1:]] for thread in github.threads(1)]
 
@@ -90,9 +95,9 @@ async def test_it_waits_for_the_owners_revision_and_a_cancel_stops_it_and_its_ro
     real_flow.script(maker=by_turn(bash("touch mine"), "Done."))
     held = real_flow.hold("publish_results")
     own = await run.continue_("Add a file")
+    await more_looks(real_flow, 1)  # One that began before the revision might yet see the review.
     github.review(1, "ann", comments=[("answer.txt", 1, "Run: true")])
-    looks = len(real_flow.calls("look_at_pull_request"))
-    await until(lambda: len(real_flow.calls("look_at_pull_request")) > looks + 2)
+    await more_looks(real_flow, 3)
     assert (await own.status()).following[0].rounds == 0
 
     real_flow.local_activities = False
