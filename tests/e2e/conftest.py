@@ -4,6 +4,7 @@ import contextlib
 import pytest
 from forking import forked_workers, forked_world
 from harness import FIXER, make_repo
+from in_process import launch_here
 
 from loopwright import Client
 
@@ -13,6 +14,7 @@ def _one_test(world, tmp_path):
     world.repo = make_repo(tmp_path / "my répo")
     world.earlier_worktrees |= set(world.worktrees())
     world.script(maker=FIXER)
+    world.launch = launch_here
     world.model.requests.clear()
     world.model.rejections.clear()
     with pytest.MonkeyPatch.context() as patch, forked_workers():

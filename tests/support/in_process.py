@@ -30,5 +30,10 @@ def run_here(folder, *arguments, env=None):
     return subprocess.CompletedProcess(arguments, ended.value.code or 0, *printed)
 
 
+def launch_here(arguments, folder, environ):
+    """A `World.launch` that spares each command the half second that even a fork takes to start."""
+    return run_here(folder, *arguments, env=environ)
+
+
 def json_here(folder, *arguments):
     return json.loads(run_here(folder, *arguments, "--json").stdout)

@@ -40,13 +40,6 @@ def test_a_goal_and_the_commands_that_look_at_it(world):
     assert "in use" in run_here(world.repo, "goal", "Again", "--id", "shown").stderr
 
 
-def test_a_failed_run_exits_1_and_no_learn_leaves_memory_alone(world):
-    world.script(maker="Done.")
-    done = world.cli("goal", "Make it 42", "--check", CHECK, "--max-iterations", "1", "--no-learn", "--json")
-    assert (done.returncode, json.loads(done.stdout)["status"]) == (1, "max_iterations")
-    assert git(world.repo, "status", "-s") == "" and world.requests("distiller") == []
-
-
 @pytest.mark.parametrize(
     ("arguments", "named"),
     [

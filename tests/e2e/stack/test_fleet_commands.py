@@ -1,6 +1,7 @@
 """The other commands, on a cluster and with a URL. The model is scripted."""
 
 import pytest
+from forking import loopwright
 from harness import CHECK, commit, git
 from in_process import run_here
 from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
@@ -35,7 +36,7 @@ async def test_commands_work_with_a_url_or_say_why_not(world, fleet):
 
 async def test_a_wrong_namespace_or_cluster_is_refused(world, fleet):
     await fleet.start("a")
-    assert "namespace nope" in world.cli("worker", env={"TEMPORAL_NAMESPACE": "nope"}).stderr
+    assert "namespace nope" in loopwright("worker", TEMPORAL_NAMESPACE="nope").stderr
 
     other = RegisterNamespaceRequest(
         namespace="other", workflow_execution_retention_period={"seconds": 86400}

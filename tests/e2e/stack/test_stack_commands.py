@@ -24,18 +24,13 @@ def faults(result):
     }
 
 
-def test_up_reports_the_stack_doctor_finds_it_outdated_and_down_stops_it(settings):
-    assert json_here(".", "up") == Stack(settings).find().model_dump()
+def test_up_starts_a_stack_a_foreground_worker_takes_over_until_ctrl_c_and_down_stops_it(settings):
+    stack = Stack(settings)
+    reported, background = json_here(".", "up"), stack.find()
+    assert reported == background.model_dump()
     with mock.patch.object(Store, "is_outdated", return_value=True):
         assert "loopwright up --restart" in faults(run_here(".", "doctor", "--json"))["stack"]
-    assert "Stopped" in loopwright("down").stdout
-    assert Stack(settings).find() is None
-    assert "Nothing is running" in loopwright("down").stdout
 
-
-def test_a_foreground_worker_takes_over_and_stops_on_ctrl_c(settings):
-    stack = Stack(settings)
-    background = stack.up()
     worker = subprocess.Popen([*COMMAND, "worker"], stderr=subprocess.PIPE, text=True)
     try:
         while stack.find() != background.model_copy(update={"worker_pid": worker.pid}):
@@ -50,7 +45,10 @@ def test_a_foreground_worker_takes_over_and_stops_on_ctrl_c(settings):
     finally:
         worker.kill()
         worker.wait()
-    assert "worker is not serving" in faults(loopwright("doctor", "--json"))["stack"]
+    assert "worker is not serving" in faults(run_here(".", "doctor", "--json"))["stack"]
+
+    assert "Stopped" in run_here(".", "down").stdout and not stack.server.alive()
+    assert "Nothing is running" in run_here(".", "down").stdout
 
 
 def test_doctor_passes_a_ready_machine_and_starts_nothing(settings, sandbox_mode):

@@ -71,7 +71,7 @@ async def served(info, name):
     return client
 
 
-async def test_only_what_was_killed_comes_back_and_histories_survive(settings):
+async def test_only_what_was_killed_comes_back_histories_survive_and_a_taken_port_is_left(settings):
     stack = Stack(settings)
     before = stack.up()
     await served(before, "first")
@@ -86,10 +86,6 @@ async def test_only_what_was_killed_comes_back_and_histories_survive(settings):
         before = after
     assert (await client.get_workflow_handle("first").describe()).workflow_type == "Unknown"
 
-
-def test_a_taken_port_moves_the_server_and_the_worker_follows(settings):
-    stack = Stack(settings)
-    before = stack.up()
     door = psutil.Process(before.server_pid)
     family = [door, *door.children(recursive=True)]
     kill([each for each in family if "start-dev" in each.cmdline()][-1].pid)

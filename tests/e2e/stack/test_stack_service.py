@@ -98,27 +98,28 @@ def test_the_keeper_revives_a_killed_stack_but_not_a_stopped_one(settings, key_c
     stack.down()
     assert stack.revive() is None
     assert loopwright("service", "install").returncode == 0
+    assert not stack.stopped_by_user
     unit = SystemdService(settings).path.read_text()
     environ = dict(shlex.split(line)[0].split("=", 1) for line in re.findall("Environment=(.*)", unit))
     command = shlex.split(re.search("ExecStart=(.*)", unit)[1])
 
-    def serving(unlike=None):
+    def serving(unlike):
         while (info := stack.find()) is None or info.worker_pid == unlike:
             assert keeper.poll() is None
             time.sleep(0.05)
         return info
 
+    first = stack.up()
     keeper = subprocess.Popen(command, env=environ | {"HOME": os.environ["HOME"]})
     try:
-        first = serving()
-        assert first.has_key
         for pid in (first.server_pid, first.worker_pid):
             os.kill(pid, signal.SIGKILL)
-        assert serving(unlike=first.worker_pid).server_pid != first.server_pid
+        revived = serving(unlike=first.worker_pid)
+        assert revived.server_pid != first.server_pid and revived.has_key
         stack.down()
         assert stack.revive() is None
         assert "stopped by" in loopwright("service", "status").stdout
-        assert stack.server.alive() is None
+        assert stack.server.alive() is None and keeper.poll() is None
     finally:
         keeper.kill()
         keeper.wait()

@@ -19,6 +19,7 @@ from harness import FIX, STRUGGLE, commit, until
 
 from loopwright import Client, LoopwrightError
 from loopwright.client.home import Home
+from loopwright.features.evals.logic import needs
 from loopwright.testing import answer, bash, by_turn, call, verdict
 
 
@@ -125,8 +126,9 @@ async def test_a_verifiers_prompt_is_tuned_alike_but_needs_approval(real_flow):
     assert HELPFUL in (real_flow.repo / file).read_text()
 
 
-async def test_ablation_tells_the_rules_apart(real_flow):
-    with_skill(real_flow, questions(6), f"- Be brief.\n- {HELPFUL}")
+async def test_ablation_tells_the_rules_apart(real_flow, monkeypatch):
+    monkeypatch.setattr(needs, "FEWEST_CASES", 2)  # More would only narrow the intervals.
+    with_skill(real_flow, questions(2), f"- Be brief.\n- {HELPFUL}")
     real_flow.script(maker=analyst)
 
     status = await evaluate(real_flow, target="sums", job="ablate")

@@ -1,7 +1,9 @@
 """Which runs buy a distiller, and on which tier. The model is scripted."""
 
+import json
+
 from activity_steps import proposing
-from harness import FIX
+from harness import CHECK, FIX, git
 from memory_entries import FACT, entries
 
 from loopwright.testing import Fault, bash, by_turn, call, verdict
@@ -34,6 +36,14 @@ async def test_a_gap_buys_a_cheap_distiller_and_a_hard_failure_the_top(real_flow
         maker=by_turn(bash("echo 43 > answer.txt"), "Done.", bash("echo 4 > answer.txt"), "Done.")
     )
     assert learners(await real_flow.run(learn=True, max_iterations=2)) == {"distiller": "fable"}
+
+
+async def test_a_failed_run_exits_1_and_no_learn_leaves_memory_alone(real_flow):
+    real_flow.script(maker="Done.")
+    flags = "--check", CHECK, "--max-iterations", "1", "--no-learn", "--json"
+    done = await real_flow.cli("goal", "Make it 42", *flags, env={"LOOPWRIGHT_LEARN": "true"})
+    assert (done.returncode, json.loads(done.stdout)["status"]) == (1, "max_iterations")
+    assert git(real_flow.repo, "status", "-s") == "" and real_flow.requests("distiller") == []
 
 
 async def test_a_run_whose_maker_never_answered_writes_nothing(real_flow):

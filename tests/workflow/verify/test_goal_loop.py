@@ -159,7 +159,7 @@ async def test_a_large_diff_is_clipped_openly_and_stays_out_of_history(real_flow
 
 async def test_megabytes_of_output_stay_out_of_requests_and_histories(real_flow):
     real_flow.local_activities = False
-    flood = "echo head; seq 800000; echo tail"  # 5.5 MB
+    flood = "echo head; seq 330000; echo tail"  # 2.2 MB is more than Temporal takes.
     real_flow.script(maker=by_turn(bash(flood), "Done.", FIX, "Done."))
     result = await real_flow.run(checks=[f"{flood}; sh check.sh"])
 

@@ -64,9 +64,10 @@ async def test_a_blank_page_an_error_page_and_a_dead_server_go_to_the_maker_and_
     assert "(exit status 3)" in told and "no module named shop\n" in told
 
 
-async def test_a_secret_is_masked_in_errors_and_output_even_as_part_of_an_address(real_flow):
+async def test_a_long_page_is_seen_to_its_last_row_and_its_secret_is_masked_even_in_an_address(real_flow):
     (real_flow.repo / ".env").write_text("API_KEY=s3cr/et+Zq9==\n")
-    page = square("red", '<script>console.error("KK"); fetch("/a?k=" + encodeURIComponent("KK"))</script>')
+    page = '<body style="margin:0"><div style="height:11990px;border-bottom:10px solid red">Top</div>'
+    page += '<script>console.error("KK"); fetch("/a?k=" + encodeURIComponent("KK"))</script>'
     commit(real_flow.repo, {".gitignore": ".env\n", "page": page})
     visual = {"serve": f'. ./.env; sed "s|KK|$API_KEY|g" page > index.html; {SERVE}'}
     run = await Client().verify(repo=real_flow.repo, base="HEAD", mounts=[".env"], visual=visual)
@@ -74,11 +75,6 @@ async def test_a_secret_is_masked_in_errors_and_output_even_as_part_of_an_addres
 
     assert sight.errors == ["console error: [masked API_KEY]", "HTTP 404: /a?k=[masked API_KEY]"]
     assert "GET /a?k=[masked API_KEY]" in sight.output
-
-
-async def test_a_very_long_page_reaches_the_verifier_down_to_its_last_row(real_flow):
-    long = '<body style="margin:0"><div style="height:11990px;border-bottom:10px solid red">Top</div>'
-    assert (await judged(real_flow, {"index.html": long}, serve=SERVE)).status == "verified"
     tiles = [decoded(image) for image in real_flow.requests("verifier")[0].images]
     assert sum(tile.height for tile in tiles) >= 12_000 and {tile.width for tile in tiles} == {1280}
     assert tiles[-1].getpixel((640, tiles[-1].height - 1)) == RED
