@@ -182,12 +182,13 @@ async def test_the_store_gets_the_ballast_and_names_a_disk_that_stays_full(disk)
     store.close()
 
 
-def test_a_write_that_git_gives_no_cause_for_is_a_lack_of_room_only_inside_the_reserve(disk):
+@pytest.mark.parametrize("said", ["error: unable to write file check.sh", "exit status -7"])
+def test_a_write_that_git_gives_no_cause_for_is_a_lack_of_room_only_inside_the_reserve(disk, said):
     """The ballast may have been given up since, so the disk need no longer be full."""
     for leaving, kind in ((30 * MB, LoopwrightError), (4 * MB, DiskFull)):
         fill(disk, leaving)
         with pytest.raises(LoopwrightError) as failure, disk_guard(disk).naming_a_full_disk():
-            raise LoopwrightError("git read-tree failed in tree: error: unable to write file check.sh")
+            raise LoopwrightError(f"git read-tree failed in tree: {said}")
         assert failure.type is kind
 
 

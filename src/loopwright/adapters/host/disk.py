@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -20,6 +21,8 @@ _BUSY_POLL, _IDLE_POLL = 0.01, 0.2
 _RECENT_SECONDS, _RETRY_SECONDS = 1.0, 60.0
 _MARK = "filled-the-disk"
 _LEAST_ROOM = Space(500_000, 2)
+# On a full disk, git may say only this, or die of a signal and say nothing.
+_GIVES_NO_CAUSE = re.compile(r"unable to write file|: exit status -\d")
 _CLOCK_TICK = 0.02  # The times of files lag the clock by up to this.
 
 
@@ -153,10 +156,9 @@ class DiskGuard:
         try:
             yield
         except (LoopwrightError, OSError) as error:
-            # Git can also die of a signal there, and say nothing.
             was_full = tells_of_a_full_disk(str(error)) or self.is_full()
-            # Git gives no cause for this one, and the ballast may have made some room since.
-            was_full = was_full or ("unable to write file" in str(error) and bool(self.shortage()))
+            # The ballast may have made some room since the failure.
+            was_full = was_full or bool(_GIVES_NO_CAUSE.search(str(error)) and self.shortage())
             if was_full and not isinstance(error, DiskFull):
                 raise self.error() from error
             raise
