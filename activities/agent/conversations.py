@@ -203,5 +203,5 @@ def _render(tx: Tx, spec: Spec, prompt: Prompt) -> str:
     if prompt.evidence:
         values["evidence"] = tx.blobs.load(prompt.evidence, Verification)
     if prompt.follows:
-        values["recent"] = recent_activity(tx.transcripts.entries(prompt.follows), _RECENT)
+        values["recent"] = recent_activity(tx.transcripts.entries(prompt.follows)[1:], _RECENT)
     return render(prompt.template, spec=spec, **values)

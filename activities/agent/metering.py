@@ -61,8 +61,8 @@ class Meter:
     """Serves one launch of an agent, which may make at most `most_calls` calls."""
 
     def __init__(self, meters: Meters, spec: Spec, turn: Turn, most_calls: int) -> None:
-        self.key = f"dummy-{secrets.token_hex(16)}"
-        """The agent's API key. It is good for this launch alone."""
+        self.key = "dummy" if spec.site.is_proxied else f"dummy-{secrets.token_hex(16)}"
+        """The agent's API key. Where others can reach the port, it is good for this launch alone."""
         self.stop: asyncio.Future[TurnResult] = asyncio.get_running_loop().create_future()
         """Its result says why the agent must be stopped, and every later call is refused.
 

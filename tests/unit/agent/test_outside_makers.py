@@ -49,7 +49,7 @@ async def test_it_gets_what_ours_does_and_no_real_key(activities):
     commit(activities.repo, rules)
     goal = "Make it 42 $(touch run) 'é' \"`touch run`\""
     run = await activities.open(
-        goal, **outside("cat > told; env > seen; cp ~/loopwright/skills/* .; echo Bye")
+        goal, **outside("cat > told; env | grep -v PWD > seen; cp ~/loopwright/skills/* .; echo Bye")
     )
 
     made = await run.converse()
@@ -158,7 +158,9 @@ async def test_a_launch_that_was_cut_off_keeps_its_work_and_its_count(activities
     assert not files_holding(activities.model.api_key, activities.home / "worktrees")
 
 
-async def test_a_command_may_name_its_program_and_files_by_their_whole_paths(activities, tmp_path, sandbox):
+async def test_a_command_may_name_its_program_and_files_by_their_whole_paths(
+    activities, tmp_path, sandbox_mode
+):
     (folder := tmp_path / "my tools").mkdir()
     (folder / "agent").write_text('#!/bin/sh\ncat "$1"; cat "${1%/*}/private" 2>&-; true\n')
     (folder / "agent").chmod(0o755)
@@ -168,7 +170,7 @@ async def test_a_command_may_name_its_program_and_files_by_their_whole_paths(act
 
     said = await run.text((await run.converse()).output)
 
-    assert said == ("Named.Not named." if sandbox == "none" else "Named.")
+    assert said == ("Named.Not named." if sandbox_mode == "none" else "Named.")
 
 
 @pytest.mark.parametrize(
@@ -187,7 +189,9 @@ async def test_a_maker_that_could_not_start_is_refused_before_any_spend(activiti
 
 
 async def test_a_run_with_no_maker_does_not_need_it_installed(activities):
-    assert (await activities.open(kind=VerifyRequest, **outside("no-such-agent"))).opened.kind == "verify"
+    assert (
+        await activities.open(kind=VerifyRequest, base="HEAD", **outside("no-such-agent"))
+    ).opened.kind == "verify"
 
 
 @pytest.mark.parametrize("text", ['maker = "codex"', '[makers.mine]\ncommand = "true"'])

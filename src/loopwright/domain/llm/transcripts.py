@@ -134,7 +134,7 @@ def readable(block: Block) -> str:
 
 def recent_activity(entries: list[TranscriptEntry], limit: int) -> str:
     """Return the last exchanges, which stand in for a summary when the model cannot give one."""
-    lines = [clip(readable(block), 1000) for entry in entries[1:][-60:] for block in entry.content]
+    lines = [clip(readable(block), 1000) for entry in entries[-60:] for block in entry.content]
     return "\n".join(filter(None, lines))[-limit:]
 
 
