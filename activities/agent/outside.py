@@ -5,6 +5,7 @@ import contextlib
 import time
 import uuid
 from dataclasses import dataclass, field
+from typing import Any
 
 from loopwright.activities.agent.admission import obey
 from loopwright.activities.agent.conversations import Conversations, pass_on_steering
@@ -174,12 +175,12 @@ def _most_silence(spec: Spec) -> float:
 
 async def _watch(agent: asyncio.Task[CommandResult], meter: Meter, most_silence: float) -> None:
     """Return when the agent has exited, or is to be killed."""
-    began = time.monotonic()
+    began, ends = time.monotonic(), list[asyncio.Future[Any]]([agent, meter.stop])
     while not (agent.done() or meter.stop.done()):
         now = time.monotonic()
         if (left := max(meter.silent_since or now, began) + most_silence - now) <= 0:
             return
-        await asyncio.wait([agent, meter.stop], timeout=left, return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait(ends, timeout=left, return_when=asyncio.FIRST_COMPLETED)
     await asyncio.wait([agent], timeout=_SECONDS_TO_EXIT)  # A refused agent saves its state, and exits.
 
 

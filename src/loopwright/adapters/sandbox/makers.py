@@ -80,8 +80,8 @@ def launch_script(
         lines.append(f'echo "$MAKER_SESSION" >{session}')
     command = maker.command
     for word in maker.words:  # Commands have another HOME, and the owner meant their own.
-        if word.startswith("~/") and _is_file(path := Path(_expanded(word, toolchain))):
-            command = command.replace(word, shlex.quote(str(path)))
+        if word.startswith("~/") and _is_file(file := Path(_expanded(word, toolchain))):
+            command = command.replace(word, shlex.quote(str(file)))
     return "\n".join([*lines, f"bash --norc -c {shlex.quote(command)} maker <{folder}/prompt.md"])
 
 
