@@ -37,9 +37,9 @@ from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.host.machine import Host
 from loopwright.adapters.host.notifier import Notifier
-from loopwright.adapters.llm.claude import Claude
 from loopwright.adapters.llm.connectors import Connectors
 from loopwright.adapters.llm.credentials import KEY_VARIABLE
+from loopwright.adapters.llm.providers import Providers
 from loopwright.adapters.sandbox.backends import sandboxes
 from loopwright.adapters.sandbox.grants import secrets_of
 from loopwright.adapters.stack.cluster import stack_for
@@ -94,7 +94,7 @@ class Wiring:
         self.store = Store(settings.home, settings.database_url)
         self.store.host, self.store.labels = self._host.queue, settings.labels
         self.store.localise = self._host.localise
-        self._effects, self._claude = Effects(self.store), Claude(settings)
+        self._effects, self._providers = Effects(self.store), Providers(settings)
         self._exits = contextlib.AsyncExitStack()
 
     def activities(self, task_queue: str) -> list[Callable[..., Any]]:
@@ -131,7 +131,7 @@ class Wiring:
         memory, screenshotter = MemoryAccess(shared, MemoryRepository(store)), Screenshotter(worktrees)
         connectors = Connectors(lambda: shared.current_settings().mcp)
         conversations = Conversations(store, shared.mirrors, memory)
-        models = ModelActivities(store, effects, self._claude, conversations, self.recovery)
+        models = ModelActivities(store, effects, self._providers, conversations, self.recovery)
         issues = partial(fetch_issue, GitHub(lambda: shared.current_settings().github_api))
         corrections = Corrections(store, shared.settings.home, shared.secrets).before_run
         specs = SpecBuilder(
@@ -184,7 +184,7 @@ class Wiring:
         finally:
             await self._effects.stop()
             await self._exits.aclose()
-            await self._claude.close()
+            await self._providers.close()
             store.close()
 
 

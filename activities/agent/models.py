@@ -15,7 +15,7 @@ from loopwright.activities.agent.conversations import Conversations
 from loopwright.activities.runtime.defining import implements
 from loopwright.activities.runtime.effects import Effects, Recorder, recorder
 from loopwright.activities.runtime.recovery import Recovery
-from loopwright.adapters.llm.claude import Claude
+from loopwright.adapters.llm.providers import ModelProvider
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.agent.connectors import SEARCHES_A_CALL, WEB_SEARCH_TOOL
 from loopwright.domain.agent.roles import ROLES
@@ -23,12 +23,20 @@ from loopwright.domain.agent.schema import REPLY, Turn, TurnResult
 from loopwright.domain.agent.task import MAX_DISCARDS
 from loopwright.domain.common.text import one_line
 from loopwright.domain.llm import transcripts
-from loopwright.domain.llm.attachments import Messages, attached, carried, crowded, image_tokens, opening_fits
+from loopwright.domain.llm.attachments import (
+    Messages,
+    attached,
+    carried,
+    crowded,
+    image_tokens,
+    images_in,
+    opening_fits,
+)
 from loopwright.domain.llm.budget import CACHE_SECONDS, Quote
 from loopwright.domain.llm.completions import ApiFault, Completion, ModelCall, read_completion, read_fault
 from loopwright.domain.llm.models import Usage
 from loopwright.domain.llm.output_schemas import normalised
-from loopwright.domain.llm.routing import account_subject
+from loopwright.domain.llm.routing import account_subject, cannot_see
 from loopwright.domain.llm.transcripts import Preamble, TranscriptEntry, as_messages, text_block
 from loopwright.domain.runs.spec import Spec
 from loopwright.prompts import render
@@ -60,10 +68,15 @@ class _Admitted:
 
 class ModelActivities:
     def __init__(
-        self, store: Store, effects: Effects, claude: Claude, conversations: Conversations, recovery: Recovery
+        self,
+        store: Store,
+        effects: Effects,
+        provider: ModelProvider,
+        conversations: Conversations,
+        recovery: Recovery,
     ) -> None:
         self._conversations, self._recovery = conversations, recovery
-        self._store, self._effects, self._claude = store, effects, claude
+        self._store, self._effects, self._provider = store, effects, provider
         self._cache_gate = PromptCacheGate()
         self._logged: dict[Hashable, float] = {}
         # Transcripts only grow, so a turn loads only the new entries.
@@ -97,7 +110,7 @@ class ModelActivities:
                         admitted.call, messages=messages, on_start=lambda: self._cache_gate.warm(prefix)
                     )
                     with genai.chat(turn.conversation, call) as span:
-                        outcome = await self._claude.complete(call)
+                        outcome = await self._provider.complete(call)
                         if span:
                             priced = replace(admitted.priced(outcome), messages=messages)
                             genai.answered(span, turn.conversation, priced, outcome, admitted.billed(outcome))
@@ -157,13 +170,18 @@ def _admit(tx: Tx, spec: Spec, turn: Turn, known: list[TranscriptEntry]) -> _Adm
     effort = spec.options.effort.get(conversation.role, role.effort)
     least, usual = min(role.least_tokens, info.max_output), min(role.tokens_at(effort), info.max_output)
     preamble = tx.blobs.load(head.preamble, Preamble)
-    searches = SEARCHES_A_CALL if WEB_SEARCH_TOOL in preamble.tools else 0
+    searches = SEARCHES_A_CALL if WEB_SEARCH_TOOL in preamble.tools and info.has("web_search") else 0
     quote = Quote(info, head.known_tokens, head.new_bytes, usual, least, searches, preamble.long_cache)
+    if info.is_elsewhere:  # Some servers refuse a call whose prompt and longest reply exceed the context.
+        room = info.context - quote.known_tokens - quote.new_tokens
+        quote = replace(quote, usual=max(min(usual, room), least))
     entries = known + tx.transcripts.entries(conversation.key, known[-1].position if known else 0)
     messages, held_prompts = as_messages(entries)
     if role.output and not opening_fits(messages):  # A verdict must not rest on missing images.
         reason = "There are more images than one request can hold. Use fewer or smaller ones."
         return TurnResult(kind="rejected", reason=reason)
+    if role.output and images_in(messages[:1]) and not info.has("vision"):
+        return TurnResult(kind="rejected", reason=cannot_see(conversation.model))
     max_tokens = reserve(tx, spec, turn, control, quote)
     if isinstance(max_tokens, TurnResult):
         if turn.cuts and max_tokens.kind == "out_of_budget":
@@ -206,7 +224,7 @@ def _record_completion(
     tx: Tx, spec: Spec, turn: Turn, admitted: _Admitted, completion: Completion
 ) -> TurnResult:
     key, call, usage = turn.conversation.key, admitted.priced(completion), completion.usage
-    tx.ledger.settle(turn.key, completion.billed, call.info.cost(completion.billed))
+    tx.ledger.settle(turn.key, completion.billed, call.info.cost(completion.billed), completion.estimated)
     if admitted.follows_a_fault:
         tx.controls.end_throttle(turn.root, time.time())
     reply = read_completion(completion, call)
@@ -219,7 +237,9 @@ def _record_completion(
 
     if turn.text_only:
         reply.calls = []
-    if content := transcripts.sendable(completion.content, keep_calls=bool(reply.calls)):
+    if content := transcripts.sendable(
+        completion.content, keep_calls=bool(reply.calls or completion.sent_back)
+    ):
         reply.position = tx.transcripts.append(key, turn.key, "assistant", content)
     if reply.kind == "done" and content and admitted.holds_prompts:
         reply.kind = "unfinished"  # The model has yet to read them.
@@ -229,6 +249,8 @@ def _record_completion(
     tx.records.set_activity(turn.run, reply.calls[0] if reply.calls else "")
     size, unsent = usage.prompt + usage.output, admitted.quote.new_bytes if admitted.holds_prompts else 0
     tx.transcripts.amend(key, known_tokens=size, new_bytes=unsent)
+    if completion.sent_back:
+        tx.transcripts.append(key, f"{turn.key}/refused", "user", completion.sent_back)
     lasting = image_tokens(call.messages[0]["content"])  # The next conversation opens with these too.
     too_long = size >= min(spec.options.compact_at + lasting, call.info.context * 3 // 4)
     can_be_asked = reply.kind != "unfinished" and not transcripts.search_is_pending(content)
@@ -260,7 +282,8 @@ def _record_refusal(tx: Tx, turn: Turn, reply: TurnResult, subjects: list[str], 
 def _record_fault(tx: Tx, spec: Spec, turn: Turn, admitted: _Admitted, fault: ApiFault) -> TurnResult:
     call, usage = admitted.priced(fault), admitted.billed(fault)
     tx.ledger.settle(turn.key, usage, call.info.cost(usage), estimated=fault.reached)
-    answered_before = tx.ledger.account(turn.root).spent > 0
+    neighbours = {name for name, info in spec.lineup.models.items() if info.server == call.info.server}
+    answered_before = any(cost.model in neighbours for cost in tx.ledger.costs(turn.root, turn.root))
     reply = read_fault(fault, call, spec.options.backoff, turn.faults, answered_before)
     if reply.kind == "fault":
         tx.controls.throttle(turn.root, time.time() + reply.seconds, f"{reply.reason} {reply.remedy}".strip())

@@ -47,7 +47,7 @@ async def real_activities(client, settings, queue):
     finally:
         await wiring._effects.stop()
         await wiring._exits.aclose()
-        await wiring._claude.close()
+        await wiring._providers.close()
         wiring.store.close()
 
 

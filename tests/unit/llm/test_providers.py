@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from loopwright.adapters.llm import credentials
-from loopwright.adapters.llm.claude import Claude
+from loopwright.adapters.llm.providers import Providers
 from loopwright.adapters.llm.requests import request_body
 from loopwright.domain.agent.roles import ROLES
 from loopwright.domain.llm.completions import ApiFault, ModelCall, read_fault
@@ -118,11 +118,11 @@ def api(monkeypatch, tmp_path, private_key):
 
 
 async def ask(*calls, **settings):
-    claude = Claude(Settings(**settings))
+    providers = Providers(Settings(**settings))
     try:
-        return await asyncio.gather(*map(claude.complete, calls or [CALL]))
+        return await asyncio.gather(*map(providers.complete, calls or [CALL]))
     finally:
-        await claude.close()
+        await providers.close()
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from loopwright.adapters.llm.claude import Claude
+from loopwright.adapters.llm.providers import Providers
 from loopwright.domain.llm.completions import ApiFault, ModelCall, read_completion, read_fault
 from loopwright.domain.llm.transcripts import Preamble, text_block
 from loopwright.settings import Settings
@@ -39,11 +39,11 @@ def ask(server, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", server.api_key)
 
     async def ask(script, **settings):
-        server.script, claude = script, Claude(Settings(**settings))
+        server.script, providers = script, Providers(Settings(**settings))
         try:
-            outcome = await claude.complete(CALL)
+            outcome = await providers.complete(CALL)
         finally:
-            await claude.close()
+            await providers.close()
         if isinstance(outcome, ApiFault):
             return outcome, read_fault(outcome, CALL, 1, 0)
         return outcome, read_completion(outcome, CALL)

@@ -9,6 +9,7 @@ from loopwright.domain.common.errors import LoopwrightError
 
 PACKAGES = {
     "bedrock": ["anthropic[bedrock]"],
+    "openai": ["openai"],
     "postgres": ["psycopg[binary]"],
     "vertex": ["anthropic[vertex]"],
     "vision": ["pillow", "playwright"],

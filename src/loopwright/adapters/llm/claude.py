@@ -1,4 +1,4 @@
-"""The Messages API, through the official SDK. Only workers import this: the SDK is slow to load."""
+"""The Claude API and its clouds, through the official SDK."""
 
 import os
 from dataclasses import replace
@@ -23,14 +23,13 @@ _CLIENTS: dict[str, Any] = {
 
 
 class Claude:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, key: ApiKey) -> None:
         self._provider, self._workspace = settings.provider, settings.workspace_id
-        self._key = ApiKey(settings.api_key_command)
+        self._key = key
         self._client: Any = None
         self._credentials: dict[str, str] = {}
 
     async def complete(self, call: ModelCall) -> Completion | ApiFault:
-        """Make one attempt that may be billed. The agent decides whether to retry."""
         body = request_body(call) | {"model": call.info.id_at(self._provider, call.model)}
         if self._provider == "anthropic" and self._workspace:
             body["workspace_id"] = self._workspace

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 
 from loopwright.adapters.host.extras import require
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.llm.access import Access
 from loopwright.domain.llm.models import Provider
 from loopwright.settings import Settings
 
@@ -82,6 +83,11 @@ def secret_in(variable: str, model: str, environ: Mapping[str, str] = os.environ
 def require_extra(provider: Provider) -> None:
     if library := _LIBRARIES.get(provider):
         require(provider, library, f"The provider {provider}")
+
+
+def require_library(model: str, access: Access) -> None:
+    if access.api == "openai":
+        require("openai", "openai", f"The model {model}")
 
 
 class ApiKey:

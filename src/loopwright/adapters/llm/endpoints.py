@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass, field
 
-from loopwright.adapters.llm.credentials import NO_KEY_VARIABLE, ApiKey, base_url_in, secret_in
+from loopwright.adapters.llm.credentials import ApiKey, base_url_in, secret_in
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.llm.access import KEY_VARIABLES, URL_VARIABLES, Api, Wire, vendor_of, wires_of
 from loopwright.domain.llm.models import ModelInfo
@@ -51,15 +51,13 @@ class Endpoints:
 
     def __init__(self, settings: Settings) -> None:
         self._provider, self._workspace = settings.provider, settings.workspace_id
-        self._key = ApiKey(settings.api_key_command)
+        self.key = ApiKey(settings.api_key_command)
 
     async def resolve(self, name: str, info: ModelInfo, wire: Wire) -> Endpoint:
         """Raise `LoopwrightError` if the call cannot be made. Its text is a clause with no secret."""
         if wire not in (wires := wires_of(name, info)):
             served = " or ".join(_WIRE_NAMES[each] for each in wires)
             raise LoopwrightError(f"{name} is served in {served}, not in {_WIRE_NAMES[wire]}")
-        if os.environ.get(NO_KEY_VARIABLE):
-            raise LoopwrightError("the call needs credentials, and the worker has none")
         vendor = vendor_of(name, info, wire)
         key = await self._key_for(name, info, vendor)
         secret = {header: secret_in(variable, name) for header, variable in info.headers_env.items()}
@@ -77,7 +75,7 @@ class Endpoints:
     def reject(self, endpoint: Endpoint) -> None:
         """Note that the endpoint answered 401. If `api_key_command` gave the key, it is run again."""
         for secret in endpoint.secrets:
-            self._key.reject(secret)
+            self.key.reject(secret)
 
     async def _key_for(self, name: str, info: ModelInfo, vendor: Api) -> str | None:
         if info.own_key:
@@ -91,7 +89,7 @@ class Endpoints:
                 f"an outside agent cannot call {name} through {self._provider}; "
                 f'give [models."{name}"] a `base_url` or an `api_key_env`, or use the built-in maker'
             )
-        return await self._key.get()
+        return await self.key.get()
 
     def _account_headers(self, info: ModelInfo, vendor: Api) -> dict[str, str]:
         """Return what goes to the vendor's usual endpoint alone. A workspace belongs to its key."""

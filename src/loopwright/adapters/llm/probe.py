@@ -6,17 +6,17 @@ from dataclasses import replace
 
 from pydantic import ValidationError
 
-from loopwright.adapters.llm.claude import Claude
+from loopwright.adapters.llm.providers import ModelProvider, Providers
 from loopwright.domain.agent.tools import EDITOR
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import dollars
 from loopwright.domain.llm.budget import Quote
 from loopwright.domain.llm.completions import (
-    CHECK_THE_WAY,
     ApiFault,
     Completion,
     ModelCall,
     account_problem,
+    check_the_way,
     read_completion,
     read_fault,
 )
@@ -35,40 +35,42 @@ _OTHER_MODEL = "Try again, and if it stays so choose another model in `tiers`."
 
 
 class _NoAccess(LoopwrightError):
-    """A fault that every other model would meet too."""
+    """A fault that every other model of the same server and key would meet too."""
 
 
 async def probe_models(settings: Settings) -> AsyncIterator[tuple[bool, str]]:
     """Yield whether each model works and what happened, and last what was spent."""
-    lineup, probe = settings.lineup, _Probe(Claude(settings))
+    lineup, probe = settings.lineup, _Probe(Providers(settings))
     preamble = Preamble(
         system=render("prober"),
         tools=tool_definitions(("bash", EDITOR)),
         output_schema=Judgement.model_json_schema(),
     )
     opening = [{"role": "user", "content": [text_block(render("probe"))]}]
+    closed = set()
     try:
         for name in lineup.in_use():
+            info = lineup.models[name]
+            if (way := (info.server, info.own_key)) in closed:
+                continue
             try:
-                await probe.try_model(
-                    ModelCall(name, lineup.models[name], "low", _MAX_TOKENS, preamble, opening)
-                )
+                await probe.try_model(ModelCall(name, info, "low", _MAX_TOKENS, preamble, opening))
             except _NoAccess as error:
-                yield False, f"{name}: {error} No further model was tried."
-                break
+                closed.add(way)
+                yield False, f"{name}: {error} No further model was tried there."
             except LoopwrightError as error:
                 yield False, str(error) if str(error).startswith(name) else f"{name}: {error}"
             else:
                 yield True, f"{name} called a tool and gave a verdict"
     finally:
-        await probe.claude.close()
+        await probe.provider.close()
     spent, most = dollars(to_dollars(probe.spent)), dollars(to_dollars(MOST_SPEND))
     yield True, f"spent {spent} of at most {most}"
 
 
 class _Probe:
-    def __init__(self, claude: Claude) -> None:
-        self.claude = claude
+    def __init__(self, provider: ModelProvider) -> None:
+        self.provider = provider
         self.spent: Nanos = 0
 
     async def try_model(self, call: ModelCall) -> None:
@@ -92,12 +94,14 @@ class _Probe:
         if self.spent + quote.worst_cost(call.max_tokens) > MOST_SPEND:
             raise LoopwrightError("Not tried in full, since it could cost too much. Try it in a small goal.")
         try:
-            outcome = await asyncio.wait_for(self.claude.complete(call), CALL_SECONDS)
+            outcome = await asyncio.wait_for(self.provider.complete(call), CALL_SECONDS)
         except TimeoutError:
             outcome = ApiFault(f"no reply within {CALL_SECONDS:g} seconds", reached=True)
         self.spent += call.info.in_region(outcome.region).cost(quote.billed(outcome, call.max_tokens))
         if isinstance(outcome, ApiFault):
             raise _explain(outcome, call)
+        if outcome.sent_back:
+            raise LoopwrightError(f"It gave neither a command nor a valid verdict. {_OTHER_MODEL}")
         reply = read_completion(outcome, call)
         if reply.kind not in ("tools", "done"):
             remedy = reply.remedy if reply.kind == "malformed" else _OTHER_MODEL
@@ -107,8 +111,8 @@ class _Probe:
 
 def _explain(fault: ApiFault, call: ModelCall) -> LoopwrightError:
     reply = read_fault(fault, call, 1, 0)
-    if reply.kind == "held" and (problem := account_problem(fault)):
+    if reply.kind == "held" and (problem := account_problem(fault, call)):
         return _NoAccess(f"{problem.cause} {problem.remedy}")
     if fault.foreign or fault.status is None:
-        return _NoAccess(f"{reply.reason} {CHECK_THE_WAY}")
+        return _NoAccess(f"{reply.reason} {check_the_way(call)}")
     return LoopwrightError(reply.reason + (" Try again later." if reply.kind == "fault" else ""))

@@ -9,7 +9,7 @@ import anthropic
 import httpx2
 from anthropic.types import Message
 
-from loopwright.domain.llm.completions import ApiFault, Completion, ModelCall, find_defect
+from loopwright.domain.llm.completions import NOT_WHOLE_JSON, ApiFault, Completion, ModelCall, find_defect
 from loopwright.domain.llm.models import Usage
 
 _MID_STREAM_STATUS = {
@@ -39,7 +39,7 @@ async def read_stream(stream: Any, call: ModelCall) -> Completion | ApiFault:
             if event.type == "message_start":
                 call.on_start()
         if not events.messages:
-            return _not_the_api(stream.response)
+            return not_the_api(stream.response)
         message = stream.current_message_snapshot
         if not message.stop_reason:
             return _broken("the stream ended early", stream)
@@ -55,12 +55,12 @@ async def read_stream(stream: Any, call: ModelCall) -> Completion | ApiFault:
     except anthropic.APIStatusError as error:
         return status_fault(error, stream)
     except (anthropic.APIConnectionError, httpx2.HTTPError) as error:
-        if events.messages or _media_type(stream.response) in _STREAM_TYPES:
+        if events.messages or media_type(stream.response) in _STREAM_TYPES:
             return _broken(str(error) or type(error).__name__, stream)
     except Exception:  # The decoders raise errors of many kinds for a garbled stream.
         if events.messages:
             return _broken("the stream was unreadable", stream)
-    return _not_the_api(stream.response)
+    return not_the_api(stream.response)
 
 
 def status_fault(error: anthropic.APIStatusError, stream: Any = None) -> ApiFault:
@@ -70,12 +70,12 @@ def status_fault(error: anthropic.APIStatusError, stream: Any = None) -> ApiFaul
         retry_after = float(response.headers.get("retry-after", ""))
     except ValueError:
         retry_after = 0
-    is_page = "html" in _media_type(response) or str(error.body).startswith("<")
+    is_page = "html" in media_type(response) or str(error.body).startswith("<")
     foreign = status != 200 and not error.api_message and (is_page or not error.body or status < 400)
     seen, region = _usage_so_far(stream)
     return ApiFault(
-        message=_describe(response) if foreign else str(error.api_message or error.message),
-        status=_MID_STREAM_STATUS.get(str(error.type), 500) if status == 200 else status,
+        message=describe(response) if foreign else str(error.api_message or error.message),
+        status=mid_stream_status(error.type) if status == 200 else status,
         error_code=error.error_code,
         retry_after=retry_after if 0 < retry_after < math.inf else None,
         should_retry={"true": True, "false": False}.get(response.headers.get("x-should-retry", "")),
@@ -84,6 +84,10 @@ def status_fault(error: anthropic.APIStatusError, stream: Any = None) -> ApiFaul
         region=region,
         foreign=foreign,
     )
+
+
+def mid_stream_status(error_type: object) -> int:
+    return _MID_STREAM_STATUS.get(str(error_type), 500)
 
 
 def connection_fault(error: anthropic.APIConnectionError) -> ApiFault:
@@ -126,7 +130,7 @@ class _EventLog:
             for text in filter(None, self._inputs.values()):
                 json.dumps(json.loads(text), allow_nan=False)
         except ValueError:
-            return "a tool's input is not whole JSON"
+            return NOT_WHOLE_JSON
         return ""
 
 
@@ -135,19 +139,19 @@ def _broken(message: str, stream: Any) -> ApiFault:
     return ApiFault(message, reached=True, seen=seen, region=region)
 
 
-def _not_the_api(response: httpx2.Response) -> ApiFault:
-    return ApiFault(_describe(response), status=response.status_code, foreign=True)
+def not_the_api(response: httpx2.Response) -> ApiFault:
+    return ApiFault(describe(response), status=response.status_code, foreign=True)
 
 
-def _describe(response: httpx2.Response) -> str:
+def describe(response: httpx2.Response) -> str:
     """Say who answered, and with what. The page is a stranger's text and a URL may hold a password."""
-    kind = _media_type(response)
+    kind = media_type(response)
     what = "an HTML page" if "html" in kind else f"{kind or 'a body'} that holds no message"
     redirect = "after a redirect, " if response.history else ""
     return f"{redirect}{response.url.host} answered {response.status_code} with {what}"
 
 
-def _media_type(response: httpx2.Response) -> str:
+def media_type(response: httpx2.Response) -> str:
     return str(response.headers.get("content-type", "")).partition(";")[0].strip().lower()
 
 

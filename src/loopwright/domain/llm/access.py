@@ -96,6 +96,13 @@ class Access(UserInput):
         """Tell whether loopwright's own calls go with ANTHROPIC_API_KEY, its command or a cloud's sign-in."""
         return not (self.is_elsewhere or self.own_key)
 
+    @property
+    def server(self) -> str:
+        """Name what serves loopwright's own calls, for a message."""
+        if self.base_url:
+            return f"the server at {self.base_url}"
+        return "the OpenAI API" if self.api == "openai" else "the Claude API"
+
     def secret_variables(self) -> list[str]:
         """Name the variables that its calls need, beside the Claude account's."""
         usual = KEY_VARIABLES["openai"] if self.api == "openai" and not self.base_url else None

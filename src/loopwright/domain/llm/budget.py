@@ -8,10 +8,10 @@ from typing import Literal
 from loopwright.domain.agent.schema import TurnResult
 from loopwright.domain.common.text import dollars
 from loopwright.domain.llm.completions import ApiFault, Completion
-from loopwright.domain.llm.models import DEAREST_REGION, ModelInfo, Nanos, Usage, to_dollars
+from loopwright.domain.llm.models import DEAREST_REGION, ModelInfo, Nanos, Usage, to_dollars, to_nanos
 from loopwright.domain.llm.routing import Lineup
 from loopwright.domain.runs.control import WaitReason
-from loopwright.domain.runs.options import RoleName
+from loopwright.domain.runs.options import Options, RoleName
 
 Shortfall = Literal["busy", "out_of_budget", "daily_cap"]
 
@@ -35,6 +35,8 @@ class Payer:
 
 @dataclass(frozen=True)
 class Account:
+    """It counts money, or else the tokens of free models."""
+
     limit: Nanos
     spent: Nanos
     reserved: Nanos
@@ -103,6 +105,25 @@ def admit(quote: Quote, run: Account, day: Account) -> int | Shortfall:
     return min(in_run, in_day)
 
 
+def admit_free(quote: Quote, tokens: Account, allowed: int) -> int | TurnResult:
+    """Return a free model's `max_tokens`, or why it cannot be called. `allowed` is the run's whole limit."""
+    room = tokens.limit - tokens.spent - tokens.reserved - quote.known_tokens - quote.new_tokens
+    if room < quote.usual and tokens.reserved:
+        return TurnResult(kind="later")
+    if room >= quote.least:
+        return min(room, quote.usual)
+    reason = (
+        f"With {tokens.spent:,} tokens of free models used, another call could exceed the limit of "
+        f"{allowed:,} (setting `token_budget`)."
+    )
+    return TurnResult(kind="out_of_budget", reason=reason)
+
+
+def token_limit(options: Options, budget: Nanos) -> int:
+    """Return a root run's limit on free tokens. `extend` raises it by the same factor as the budget."""
+    return round(options.token_budget * max(budget / max(to_nanos(options.budget), 1), 1))
+
+
 def shortfall_reply(
     why: Shortfall, budget: Nanos, run: Account, day: Account, midnight: datetime
 ) -> TurnResult:
@@ -125,7 +146,17 @@ def needs_long_cache(check_seconds: float) -> bool:
 def reserved_budget(role: RoleName, budget: Nanos, lineup: Lineup, learns: bool) -> Nanos:
     """Return what a role may not spend, so that the last work can still be verified and distilled."""
     # The distiller may be on the top tier, and so may a second or a visual verifier.
-    verifying = min(budget // 10, lineup.models[lineup.tiers["orchestrator"]].cost(_A_LAST_STEP))
+    last = filter(None, [lineup.tiers["orchestrator"], lineup.tiers["grader"], lineup.second_verifier])
+    dearest = max(lineup.models[name].cost(_A_LAST_STEP) for name in last)
+    return _held_back(role, min(budget // 10, dearest), learns)
+
+
+def reserved_tokens(role: RoleName, limit: int, learns: bool) -> int:
+    """Return the same share of the free tokens."""
+    return _held_back(role, limit // 10, learns)
+
+
+def _held_back(role: RoleName, verifying: int, learns: bool) -> int:
     distilling = verifying if learns else 0
     return {"verifier": distilling, "describer": distilling, "distiller": 0, "confirmer": 0}.get(
         role, verifying + distilling

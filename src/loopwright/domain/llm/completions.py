@@ -2,25 +2,31 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from loopwright.domain.agent.schema import TurnResult
 from loopwright.domain.agent.tools import summarise_call
 from loopwright.domain.common.text import one_line
+from loopwright.domain.llm.access import URL_VARIABLES
 from loopwright.domain.llm.models import ModelInfo, Usage
 from loopwright.domain.llm.transcripts import Block, Preamble, search_is_pending, tool_calls
 from loopwright.domain.runs.control import WaitReason
 
 NOT_ACCEPTED = "The credentials were not accepted"
-CHECK_THE_WAY = "Check the base URL (such as ANTHROPIC_BASE_URL), and any proxy on the way to it."
+NOT_WHOLE_JSON = "a tool's input is not whole JSON"
 
 _BILLED_BEFORE_OUTPUT = ("bio", "frontier_llm", "reasoning_extraction")
-_SPEND_CAPS = ("enforced_spend_limit_reached", "contract_spend_limit_reached")
+_SPEND_CAPS = ("enforced_spend_limit_reached", "contract_spend_limit_reached", "insufficient_quota")
 _NO_MONEY = ("You have reached your specified", "Your credit balance is too low")
-_TOO_LONG = ("prompt is too long", "input is too long", "exceed context limit")  # Providers differ.
+# Providers differ.
+_TOO_LONG = re.compile(
+    r"(prompt|input) is too long|exceed context limit|context[ _](length|size|window)|maximum model length",
+    re.IGNORECASE,
+)
 _NO_RETENTION = ("data retention", "requires data sharing")
 _WORKSPACE = re.compile(r"anthropic-workspace-id|^workspace \S+ not found|wrkspc_", re.IGNORECASE)
+_THEN_RESTART = "Then run `loopwright up --restart`, and resume the run."
 _OUTAGES = (408, 409, 429, 502, 503, 504, 529)
 _MOST_BACKOFF_FACTOR = 64
 _FINISHED = ("end_turn", "stop_sequence")
@@ -31,7 +37,6 @@ _FIELDS: dict[str, dict[str, type]] = {
     "tool_use": _CALL_FIELDS,
     "server_tool_use": _CALL_FIELDS,
 }
-_NO_MODEL = " Check the base URL and that the account may use {model}, or choose another model in `tiers`."
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,10 @@ class Completion:
     defect: str = ""
     """Why the content cannot be acted on, although the stop reason says that it is whole."""
     region: str | None = None
+    estimated: bool = False
+    """Whether the server left out a count, so that `usage` holds a guess."""
+    sent_back: list[Block] = field(default_factory=list)
+    """If its structured answer is invalid, this tells the model so."""
 
     @property
     def billed(self) -> Usage:
@@ -77,8 +86,20 @@ class ApiFault:
     """Whether something other than the API answered, such as a proxy or a sign-in page."""
 
     @property
+    def is_overflow(self) -> bool:
+        return self.status == 413 or (self.status in (400, 422, 500) and bool(_TOO_LONG.search(self.message)))
+
+    @property
     def needs_retention(self) -> bool:
         return self.status in (400, 403) and any(sign in self.message.lower() for sign in _NO_RETENTION)
+
+
+def check_the_way(call: ModelCall) -> str:
+    info = call.info
+    if info.base_url:
+        return f'Check `base_url` and `api` in [models."{call.model}"], and the log of {info.server}.'
+    variable = URL_VARIABLES[info.api or "anthropic"]
+    return f"Check the base URL (such as {variable}), and any proxy on the way to it."
 
 
 def find_defect(content: list[Block], stop_reason: str, earlier: list[dict[str, Any]]) -> str:
@@ -100,6 +121,8 @@ def find_defect(content: list[Block], stop_reason: str, earlier: list[dict[str, 
 
 
 def read_completion(completion: Completion, call: ModelCall) -> TurnResult:
+    if completion.sent_back:
+        return TurnResult(kind="unfinished")
     match completion.stop_reason:
         case "max_tokens":
             reason = f"the reply was cut off at `max_tokens` ({call.max_tokens:,})"
@@ -117,7 +140,7 @@ def read_completion(completion: Completion, call: ModelCall) -> TurnResult:
         case "pause_turn" if not completion.defect:
             return TurnResult(kind="unfinished")
     why = completion.defect or one_line(completion.stop_reason)
-    return TurnResult(kind="malformed", reason=f"the reply was malformed ({why})", remedy=CHECK_THE_WAY)
+    return TurnResult(kind="malformed", reason=f"the reply was malformed ({why})", remedy=check_the_way(call))
 
 
 def read_fault(
@@ -129,30 +152,50 @@ def read_fault(
         reason = f"{call.model} needs data retention, which this account lacks ({text})."
         remedy = 'Turn it on for the account, or set `retention = "zero"`.'
         return TurnResult(kind="refusal", reason=f"{reason} {remedy}", fallback=call.info.fallback)
-    if problem := account_problem(fault):
+    if problem := account_problem(fault, call):
         return TurnResult(kind="held", hold=WaitReason(kind="account", reason=" ".join(problem)))
-    if status == 413 or (status == 400 and any(sign in text.lower() for sign in _TOO_LONG)):
-        return TurnResult(kind="overflow", reason=f"The request is too large for the model ({text}).")
+    is_elsewhere, entry = call.info.is_elsewhere, f'[models."{call.model}"]'
+    if fault.is_overflow:
+        hint = f" Give the server a larger context, and set `context` in {entry}." if is_elsewhere else ""
+        return TurnResult(kind="overflow", reason=f"The request is too large for the model ({text}).{hint}")
 
     seconds = fault.retry_after or backoff * min(2**earlier_faults, _MOST_BACKOFF_FACTOR)
-    busy = status is not None and (status in _OUTAGES or status >= 500)
+    busy, remedy = status is not None and (status in _OUTAGES or status >= 500), check_the_way(call)
+    api = call.info.server if is_elsewhere else "the API"
+    subject = api[0].upper() + api[1:]
     if fault.foreign and not busy:
-        reason = f"The answer did not come from the Claude API ({text})."
+        expected = "a model" if call.info.base_url else call.info.server
+        reason = f"The answer did not come from {expected} ({text})."
         if answered_before:  # A proxy's page has come in between, and may go again.
-            return TurnResult(kind="fault", reason=f"{reason} {CHECK_THE_WAY}", seconds=seconds, outage=True)
-        return TurnResult(kind="fault", reason=reason, seconds=seconds, remedy=CHECK_THE_WAY)
+            return TurnResult(kind="fault", reason=f"{reason} {remedy}", seconds=seconds, outage=True)
+        return TurnResult(kind="fault", reason=reason, seconds=seconds, remedy=remedy)
     if not ((busy or status is None) if fault.should_retry is None else fault.should_retry):
-        hint = _NO_MODEL.format(model=call.model) if status in (403, 404) else ""
-        return TurnResult(kind="rejected", reason=f"The API rejected the request ({status}: {text}).{hint}")
-    what = {None: "The connection to the API failed", 429: "Rate limited", 529: "The API is overloaded"}
+        reason = f"{subject} rejected the request ({status}: {text})."
+        return TurnResult(kind="rejected", reason=f"{reason} {_after_rejection(status, call)}".strip())
+    what = {
+        None: f"The connection to {api} failed",
+        429: f"Rate limited by {api}" if is_elsewhere else "Rate limited",
+        529: f"{subject} is overloaded",
+    }
     outage = status in _OUTAGES or (status is None and not fault.reached)
+    # A small server answers 500 to a request that it will never take, such as one that its template refuses.
+    may_last = fault.reached or bool(call.info.base_url)
     return TurnResult(
         kind="fault",
-        reason=f"{what.get(status, f'The API answered {status}')} ({text}).",
+        reason=f"{what.get(status, f'{subject} answered {status}')} ({text}).",
         seconds=seconds,
         outage=outage,
-        remedy=CHECK_THE_WAY if fault.reached and not outage else "",
+        remedy=remedy if may_last and not outage else "",
     )
+
+
+def _after_rejection(status: int | None, call: ModelCall) -> str:
+    if call.info.is_elsewhere:
+        fields = "`base_url`, `api` and `id`" if status in (403, 404) else "`max_output` and the capabilities"
+        return f'Check {fields} in [models."{call.model}"].'
+    if status in (403, 404):
+        return f"Check the base URL and that the account may use {call.model}, or choose another model in `tiers`."
+    return ""
 
 
 class AccountProblem(NamedTuple):
@@ -160,17 +203,24 @@ class AccountProblem(NamedTuple):
 
     cause: str
     remedy: str
-    then: str = "Then run `loopwright up --restart`, and resume the run."
+    then: str = _THEN_RESTART
 
 
-def account_problem(fault: ApiFault) -> AccountProblem | None:
+def account_problem(fault: ApiFault, call: ModelCall) -> AccountProblem | None:
     status, text = fault.status, one_line(fault.message, 300).rstrip(".")
+    is_claudes = call.info.uses_claude_account
+    if status == 401 and not is_claudes:
+        names = " and ".join(call.info.secret_variables())
+        remedy = f"Export a valid {names}." if names else f'Set `api_key_env` in [models."{call.model}"].'
+        then = _THEN_RESTART if names else "Then cancel the run, and start another."
+        return AccountProblem(f"{NOT_ACCEPTED} for {call.info.server} ({text}).", remedy, then)
     if status == 401:
         return AccountProblem(f"{NOT_ACCEPTED} ({text}).", "Put the key, the sign-in or the base URL right.")
     if status == 402 or fault.error_code in _SPEND_CAPS or text.startswith(_NO_MONEY):
-        cause = f"The account cannot spend more ({text})."
+        account = "The account" if is_claudes else f"The account for {call.model}"
+        cause = f"{account} cannot spend more ({text})."
         return AccountProblem(cause, "Raise its limit.", "Then resume the run.")
-    if status in (400, 403, 404) and _WORKSPACE.search(text):
+    if is_claudes and status in (400, 403, 404) and _WORKSPACE.search(text):
         remedy = "Set `workspace_id` in config.toml to the id of a workspace that the key may use."
         return AccountProblem(f"{NOT_ACCEPTED} ({text}).", remedy)
     return None

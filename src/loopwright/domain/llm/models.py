@@ -1,9 +1,9 @@
 """What a model costs and can do, and the price of a call."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from loopwright.domain.common.base import Record
 from loopwright.domain.llm.access import Access
@@ -68,6 +68,15 @@ class ModelInfo(Access):
     """Whether the server knows the editor tool that Anthropic defines. If not, it is sent a schema."""
     web_search: bool | None = None
 
+    @model_validator(mode="after")
+    def _fits_its_server(self) -> Self:
+        if self.api == "openai" and (self.native_editor or self.web_search or self.adaptive_thinking):
+            raise ValueError("`native_editor`, `web_search` and `adaptive_thinking` need the Messages API")
+        if self.is_elsewhere and "max_output" not in self.model_fields_set:
+            # A conversation is compacted at three quarters of the context, which leaves this for a reply.
+            self.max_output = min(self.max_output, self.context // 4)
+        return self
+
     def has(self, capability: Capability) -> bool:
         """A capability that the entry leaves out is there at the Claude API, and nowhere else."""
         declared: bool | None = getattr(self, capability)
@@ -75,8 +84,8 @@ class ModelInfo(Access):
 
     @property
     def is_free(self) -> bool:
-        """Tell whether no budget in dollars would stop it writing."""
-        return self.output == 0
+        """Tell whether no budget in dollars could stop it."""
+        return self.input == self.output == 0
 
     def id_at(self, provider: Provider, name: str) -> str:
         """Return the provider's id for the model that loopwright calls `name`."""

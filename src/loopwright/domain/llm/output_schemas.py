@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import one_line
 
 Schema = dict[str, Any]
 
@@ -168,3 +169,20 @@ def _literals(node: Schema) -> list[Any]:
 def _types(node: Schema) -> list[str]:
     types = node.get("type", [])
     return [types] if isinstance(types, str) else list(types)
+
+
+def against_schema(text: str, expected: Schema) -> str:
+    """Return what is wrong with an answer, or an empty string."""
+    import jsonschema  # It is slow to load, and seldom needed.
+    import referencing
+
+    try:
+        # The empty registry keeps a `$ref` from being fetched from the network.
+        jsonschema.validate(json.loads(text), expected, registry=referencing.Registry())
+    except json.JSONDecodeError as error:
+        return f"it is not JSON ({error})."
+    except jsonschema.ValidationError as error:
+        return f"at {error.json_path}, {error.message}."
+    except (jsonschema.SchemaError, referencing.exceptions.Unresolvable) as error:
+        raise LoopwrightError(f"The output schema is not valid: {one_line(str(error), 300)}") from None
+    return ""

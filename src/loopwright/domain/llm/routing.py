@@ -28,6 +28,7 @@ class Lineup(Record):
     models: dict[str, ModelInfo]
     choices: list[str] = []
     """Where the tiers differ from the settings, and why."""
+    second_verifier: str | None = None
 
     def avoid(self, refusals: dict[str, str]) -> None:
         """Use the fallback of each model that has refused this work. `refusals` gives the categories."""
@@ -39,12 +40,14 @@ class Lineup(Record):
                 self.choices.append(f"{tier}: {fallback}, since {why}")
 
     def in_use(self) -> list[str]:
-        """Name the tiers' models from the lowest up, a pinned one, and then their fallbacks."""
-        chosen = [*(self.tiers[tier] for tier in _LADDER), *filter(None, [self.pinned])]
+        """Name the tiers' models from the lowest up, those that other settings name, and then their fallbacks."""
+        chosen = [*(self.tiers[tier] for tier in _LADDER), *filter(None, [self.pinned, self.second_verifier])]
         return list(dict.fromkeys([*chosen, *filter(None, (self.models[name].fallback for name in chosen))]))
 
     def above(self, maker: str) -> str:
-        """Return the model a tier above the maker's, or the top tier's if there is none or no telling."""
+        """Return the second verifier's model: the owner's choice, or a tier above the maker's, or the top."""
+        if self.second_verifier:
+            return self.second_verifier
         tiers = [tier for tier in _LADDER if self.tiers[tier] == maker]
         return self.tiers[(tiers and tier_above(tiers[-1])) or _LADDER[-1]]
 
@@ -72,6 +75,13 @@ def account_subject(day: date) -> str:
     return f"account:{day.isoformat()}"
 
 
+def cannot_see(model: str) -> str:
+    return (
+        f"{model} would judge a visual criterion, but is not known to see images. If it can, set "
+        f'`vision = true` in [models."{model}"]. If not, name a model that can in `tiers.orchestrator`.'
+    )
+
+
 def tier_above(tier: Tier) -> Tier | None:
     return next(iter(_LADDER[_LADDER.index(tier) + 1 :]), None)
 
@@ -79,9 +89,15 @@ def tier_above(tier: Tier) -> Tier | None:
 def choose_lineup(options: Options, shipped: dict[str, Any], others: dict[str, str]) -> Lineup:
     """Choose a run's models. One without a price is refused, so that no call counts as free."""
     known = _entries(options, shipped)
-    tiers = shipped["presets"][options.preset] | options.tiers
+    tiers = {
+        tier: options.tiers.get(tier, options.tiers.get("all", usual))
+        for tier, usual in shipped["presets"][options.preset].items()
+    }
     lineup = Lineup(tiers=tiers, pinned=None if options.model == AUTO else options.model, models={})
-    wanted = [(name, f"tiers.{tier}") for tier, name in tiers.items()] + list(others.items())
+    lineup.second_verifier = options.second_verifier
+    others = others | ({options.second_verifier: "second_verifier"} if options.second_verifier else {})
+    named = {name: f"tiers.{tier}" for tier, name in options.tiers.items()}
+    wanted = [(name, named.get(name, "preset")) for name in tiers.values()] + list(others.items())
     if lineup.pinned:
         wanted.append((lineup.pinned, "model"))
     for name, setting in wanted:

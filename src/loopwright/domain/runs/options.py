@@ -59,7 +59,9 @@ class Options(Limits, CommandOptions):
     makers: dict[MakerName, Maker] = {}
     model: str | None = None
     preset: Literal["current", "earlier"] = "current"
-    tiers: dict[Tier, str] = {}
+    tiers: dict[Literal[Tier, "all"], str] = {}
+    second_verifier: NonBlank | None = None
+    token_budget: Annotated[int, Field(ge=1000, le=10**12)] = 10_000_000
     effort: dict[RoleName, Effort] = {}
     models: dict[str, dict[str, Any]] = {}
     escalate_after: Count = 2

@@ -41,6 +41,7 @@ _KEYWORD_LENGTH = 255
 OPTIONS_A_STRANGER_KEEPS = COMMAND_OPTIONS_A_STRANGER_KEEPS.union(
     REPOSITORY_MAY_SET - CommandOptions.model_fields.keys() - {"learn", "knowledge"},
     Limits.model_fields,
+    {"second_verifier", "token_budget"},
     {"models", "retention", "backoff", "label", "host_timeout", "history_events"},
     {"follow_rounds", "follow_budget", "follow_timeout"},
 )
