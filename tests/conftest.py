@@ -27,7 +27,18 @@ from loopwright.settings import Settings
 
 TESTS = Path(__file__).resolve().parent
 TOOL_CACHE = TESTS.parent / ".tool_cache"
-SCRUBBED = ("ANTHROPIC_", "CLAUDE_", "LOOPWRIGHT_", "XDG_", "GIT_", "OTEL_", "TEMPORAL_", "GITHUB_", "GH_")
+SCRUBBED = (
+    "ANTHROPIC_",
+    "CLAUDE_",
+    "OPENAI_",
+    "LOOPWRIGHT_",
+    "XDG_",
+    "GIT_",
+    "OTEL_",
+    "TEMPORAL_",
+    "GITHUB_",
+    "GH_",
+)
 KEPT = ("GIT_SSL_CAINFO", "GIT_SSL_CAPATH")
 
 SLOW_FOLDERS = {"e2e": 0, "workflow": 1, "compatibility": 2}

@@ -39,7 +39,7 @@ from loopwright.adapters.git.worktrees import Worktrees
 from loopwright.adapters.host.machine import Host
 from loopwright.adapters.host.notifier import Notifier
 from loopwright.adapters.llm.connectors import Connectors
-from loopwright.adapters.llm.credentials import KEY_VARIABLE
+from loopwright.adapters.llm.credentials import model_secrets
 from loopwright.adapters.llm.providers import Providers
 from loopwright.adapters.sandbox.backends import sandboxes
 from loopwright.adapters.sandbox.grants import secrets_of
@@ -117,7 +117,7 @@ class Wiring:
             secrets=lambda site: [
                 *secrets_of(site).values(),
                 *encrypted_values(site.repo, mirrors.path(site.repo)),
-                os.environ.get(KEY_VARIABLE, ""),
+                *model_secrets(settings, os.environ),
             ],
             exits=self._exits,
         )

@@ -1,12 +1,23 @@
 """Decides whether a model call may go ahead. Every call passes here, whichever agent makes it."""
 
 import time
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from loopwright.adapters.store.controls import ControlRow
 from loopwright.adapters.store.database import Tx
 from loopwright.domain.agent.schema import Turn, TurnResult
-from loopwright.domain.llm.budget import Payer, Quote, admit, reserved_budget, shortfall_reply
+from loopwright.domain.llm.budget import (
+    Payer,
+    Quote,
+    admit,
+    admit_free,
+    reserved_budget,
+    reserved_tokens,
+    shortfall_reply,
+    token_limit,
+)
+from loopwright.domain.llm.models import Usage
 from loopwright.domain.runs.control import WaitReason
 from loopwright.domain.runs.spec import Spec
 
@@ -27,6 +38,14 @@ def reserve(tx: Tx, spec: Spec, turn: Turn, control: ControlRow, quote: Quote) -
     role, model = turn.conversation.role, turn.conversation.model
     today = datetime.now().astimezone().replace(hour=0, minute=0, second=0, microsecond=0)
     payer = Payer(turn.key, turn.root, turn.run, today.date().isoformat(), role, model)
+    if quote.model.is_free:
+        allowed = _admit_free(tx, spec, turn, control, quote)
+        if isinstance(allowed, TurnResult):
+            return allowed
+        if not quote.searches:  # Only a search would cost money.
+            tx.ledger.reserve(payer, 0, Usage(input=quote.known_tokens + quote.new_tokens, output=allowed), 0)
+            return allowed
+        quote = replace(quote, usual=allowed)
     held = reserved_budget(role, control.budget, spec.lineup, spec.options.learn)
     run = tx.ledger.account(turn.root, control.budget - held)
     day = tx.ledger.account(payer.day, control.daily_budget)
@@ -36,3 +55,11 @@ def reserve(tx: Tx, spec: Spec, turn: Turn, control: ControlRow, quote: Quote) -
     lost = quote.lost_usage(max_tokens)
     tx.ledger.reserve(payer, quote.worst_cost(max_tokens), lost, quote.model.cost(lost))
     return max_tokens
+
+
+def _admit_free(tx: Tx, spec: Spec, turn: Turn, control: ControlRow, quote: Quote) -> int | TurnResult:
+    """No budget in dollars stops a free model, so the whole run shares a limit on such tokens."""
+    root = spec if turn.run == turn.root else tx.records.spec(turn.root)
+    limit = token_limit(root.options, control.budget)
+    held = reserved_tokens(turn.conversation.role, limit, spec.options.learn)
+    return admit_free(quote, tx.ledger.free_tokens(turn.root, limit - held), limit)

@@ -20,7 +20,7 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, one_line
 from loopwright.domain.llm.budget import needs_long_cache
 from loopwright.domain.llm.images import Picture, picture_blocks
-from loopwright.domain.llm.output_schemas import check_references, enforceable
+from loopwright.domain.llm.output_schemas import against_schema, check_references, enforceable
 from loopwright.domain.llm.routing import Route, read_route
 from loopwright.domain.llm.transcripts import Block, Preamble, recent_activity, text_block
 from loopwright.domain.runs.requests import AgentRequest
@@ -45,7 +45,7 @@ class AnswerActivities:
         assert isinstance(request, AgentRequest)
         text = await self._store.text(ref) if ref else ""
         if request.output_schema:
-            return one_line(_against_schema(text, request.output_schema), 500)
+            return one_line(against_schema(text, request.output_schema), 500)
         if not (form := ROLES[request.role].output):
             return ""
         try:
@@ -72,22 +72,6 @@ def _check_schema(expected: dict[str, Any]) -> None:
     except (jsonschema.SchemaError, LoopwrightError) as error:
         why = one_line(getattr(error, "message", str(error)), 300)
         raise LoopwrightError(f"The output schema is not valid: {why}. Correct it.") from None
-
-
-def _against_schema(text: str, expected: dict[str, Any]) -> str:
-    import jsonschema
-    import referencing
-
-    try:
-        # The empty registry keeps a `$ref` from being fetched from the network.
-        jsonschema.validate(json.loads(text), expected, registry=referencing.Registry())
-    except json.JSONDecodeError as error:
-        return f"it is not JSON ({error})."
-    except jsonschema.ValidationError as error:
-        return f"at {error.json_path}, {error.message}."
-    except (jsonschema.SchemaError, referencing.exceptions.Unresolvable) as error:
-        raise LoopwrightError(f"The output schema is not valid: {one_line(str(error), 300)}") from None
-    return ""
 
 
 class Conversations:

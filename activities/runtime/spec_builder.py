@@ -1,6 +1,7 @@
 """Builds a run's `Spec` from the user's settings, repository and memory."""
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable
 from datetime import datetime
 from pathlib import Path
@@ -16,7 +17,9 @@ from loopwright.activities.runtime.run_dependencies import checks_of, choose_dep
 from loopwright.activities.verify.screenshots import pin_visual_baselines
 from loopwright.adapters.git.ancestry import branch_named
 from loopwright.adapters.host.kinds import run_kind
+from loopwright.adapters.host.models import models_called
 from loopwright.adapters.llm.connectors import Connectors
+from loopwright.adapters.llm.credentials import require_library, require_variables
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import digest, is_url
 from loopwright.domain.llm.routing import account_subject
@@ -58,6 +61,10 @@ class SpecBuilder:
         if not (is_url(request.repo) or Path(request.repo).is_absolute()):
             raise LoopwrightError(f"`repo` must be an absolute path or a URL, not {request.repo!r}.")
         spec = await asyncio.to_thread(self._host.prepare, request)
+        if request.needs_a_model:
+            require_variables(models_called(spec), os.environ, "then run `loopwright up --restart`")
+            for name, info in spec.lineup.models.items():
+                require_library(name, info)
         if spec.publication:
             self._check_can_publish(spec.site)
         spec.issues = await self._issues(spec)

@@ -38,10 +38,12 @@ def event_line(event: Event) -> tuple[str, str]:
 
 
 def live_view(run: RunStatus) -> RenderableType:
-    spend = f"{dollars(run.cost_usd)} of {dollars(run.limits.budget)}"
     count = run_kind(run.kind).view(run, console().width).progress
     doing = run.step if run.status == "running" else run.status
-    lines: list[RenderableType] = [Text(), Spinner("dots", Text(f"{doing} · {count} · {spend}", colour(run)))]
+    lines: list[RenderableType] = [
+        Text(),
+        Spinner("dots", Text(f"{doing} · {count} · {run.spend}", colour(run))),
+    ]
     if run.status == "running" and run.activity:
         lines.append(Text(f"  {run.activity}", "dim", no_wrap=True, overflow="ellipsis"))
     for criterion in run.criteria:
@@ -107,11 +109,11 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
             _row("Network", refusal.reason)
     for number, stage in enumerate(run.stages, 1):
         _row(f"Stage {number}", f"{stage.name}: verified at {stage.commit[:12]}")
-    _row("Cost", f"{dollars(run.cost_usd)} of {dollars(run.limits.budget)}")
+    _row("Cost", run.spend)
     for cost in run.costs:
         guess = f", {dollars(cost.estimated_usd)} of it estimated" if cost.estimated_usd else ""
         calls = plural(cost.calls, "call")
-        _row("", f"{cost.role} on {cost.model}: {calls}, {dollars(cost.cost_usd)}{guess}")
+        _row("", f"{cost.role} on {cost.model}: {calls}, {cost.shown}{guess}")
     if run.branch:
         _row("Branch", run.branch)
     if run.fate not in (None, "open"):

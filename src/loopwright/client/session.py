@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import secrets
 import time
 from collections.abc import Callable
@@ -14,7 +13,7 @@ from loopwright.adapters.git.mirror import Mirrors
 from loopwright.adapters.host.disk import disk_guard
 from loopwright.adapters.host.fates import refresh_fates
 from loopwright.adapters.host.machine import Host
-from loopwright.adapters.llm.credentials import has_credentials
+from loopwright.adapters.host.models import models_called
 from loopwright.adapters.stack.cluster import stack_for
 from loopwright.adapters.store.database import Store
 from loopwright.adapters.temporal.client import ANSWERS_WITHIN, Temporal
@@ -24,6 +23,7 @@ from loopwright.domain.runs.context import run_key
 from loopwright.domain.runs.outages import SAVING
 from loopwright.domain.runs.payloads import check_size
 from loopwright.domain.runs.requests import AnyRequest, RunInput, check_id, id_words, request_from
+from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import RunStatus
 from loopwright.features.following.service import FollowedPullRequests
 from loopwright.features.routines.schema.firings import Firing
@@ -76,7 +76,7 @@ class Session:
         )
         check_size(request)
         if request.needs_a_model:
-            self._require_key()
+            self._require_keys(spec)
         with await self.admit() if request.needs_a_model else contextlib.nullcontext():
             execution = await self.temporal.start(request.workflow, run_id, request, one_line(request.goal))
             key = await self._recorded(run_id, execution)
@@ -202,10 +202,6 @@ class Session:
         now = load_settings(home=self.settings.home)
         self.settings.provider, self.settings.api_key_command = now.provider, now.api_key_command
 
-    def _require_key(self) -> None:
+    def _require_keys(self, spec: Spec) -> None:
         self._reload_credentials()
-        running = self.stack.find()
-        if not (has_credentials(self.settings, os.environ) or (running and running.has_key)):
-            raise LoopwrightError(
-                "There is no API key. Set ANTHROPIC_API_KEY, or try `loopwright demo`, which needs none."
-            )
+        self.stack.require_keys(models_called(spec))

@@ -18,9 +18,9 @@ _PROVIDERS = {"bedrock": "aws.bedrock", "vertex": "gcp.vertex_ai", "foundry": "a
 _LONGEST_TEXT = 8000
 
 
-def agent(conversation: Conversation, operation: str) -> dict[str, str]:
+def agent(conversation: Conversation, operation: str, api: str | None = None) -> dict[str, str]:
     """These attributes have few values, so metrics can carry them too."""
-    provider = spans.sink.provider if spans.sink else ""
+    provider = api or (spans.sink.provider if spans.sink else "")
     return {
         "gen_ai.operation.name": operation,
         "gen_ai.provider.name": _PROVIDERS.get(provider, provider),
@@ -31,14 +31,14 @@ def agent(conversation: Conversation, operation: str) -> dict[str, str]:
 
 def chat(conversation: Conversation, call: ModelCall) -> AbstractContextManager[Span | None]:
     asked = {"gen_ai.conversation.id": conversation.key, "gen_ai.request.max_tokens": call.max_tokens}
-    return spans.timed(f"chat {call.model}", agent(conversation, "chat") | asked, "CLIENT")
+    return spans.timed(f"chat {call.model}", agent(conversation, "chat", call.info.api) | asked, "CLIENT")
 
 
 def answered(
     span: Span, conversation: Conversation, call: ModelCall, outcome: Completion | ApiFault, billed: Usage
 ) -> None:
     assert spans.sink
-    labels, cost = agent(conversation, "chat"), to_dollars(call.info.cost(billed))
+    labels, cost = agent(conversation, "chat", call.info.api), to_dollars(call.info.cost(billed))
     span.attributes["loopwright.cost_usd"] = cost
     if isinstance(outcome, ApiFault):
         span.error = str(outcome.status or "connection")

@@ -3,7 +3,6 @@
 import asyncio
 import json
 
-
 import pytest
 from harness import FIX, commit, files_holding, outside, until
 from hypothesis import given

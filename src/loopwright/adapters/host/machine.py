@@ -16,6 +16,7 @@ from loopwright.adapters.host.checks import choose_checks
 from loopwright.adapters.host.files import read_text
 from loopwright.adapters.host.kinds import run_kind
 from loopwright.adapters.host.makers import check_maker
+from loopwright.adapters.host.models import check_models
 from loopwright.adapters.sandbox.backends import sandboxes
 from loopwright.adapters.sandbox.toolchain import capture_toolchain
 from loopwright.adapters.stack.tools import Progress
@@ -93,6 +94,7 @@ class Host:
             spec.site.url = url
             spec = self.localise(spec)
         check_maker(spec)
+        check_models(spec)
         for scene in spec.scenes:
             programs_for(spec.site, scene)
         for reference in dict.fromkeys(scene.reference for scene in spec.scenes if scene.reference):

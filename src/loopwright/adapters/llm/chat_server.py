@@ -1,4 +1,4 @@
-"""An OpenAI-compatible server, through the official SDK. Calls are translated to Chat Completions and back."""
+"""An OpenAI-compatible server, through the official SDK. Calls are translated to Chat Completions."""
 
 import json
 from collections import defaultdict

@@ -10,14 +10,17 @@ from collections.abc import Mapping
 
 from loopwright.adapters.host.extras import require
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.llm.access import Access
+from loopwright.domain.llm.access import KEY_VARIABLES, URL_VARIABLES, Access, vendor_of
 from loopwright.domain.llm.models import Provider
+from loopwright.domain.llm.routing import owners_access
 from loopwright.settings import Settings
 
-KEY_VARIABLE = "ANTHROPIC_API_KEY"
+KEY_VARIABLE = KEY_VARIABLES["anthropic"]
+OPENAI_VARIABLES = (KEY_VARIABLES["openai"], URL_VARIABLES["openai"], "OPENAI_ORG_ID", "OPENAI_PROJECT_ID")
+"""These name one account at one endpoint. Only the first is a secret."""
 COMMAND_SECONDS = 30
 NO_KEY_VARIABLE = "_LOOPWRIGHT_NO_KEY"
-"""The launcher sets this for a worker that must call no model, whatever key its settings could give it."""
+"""The launcher sets this for a worker that must not call Claude, whatever key its settings could give it."""
 
 _CLOUD_VARIABLES = {
     "bedrock": (
@@ -37,9 +40,48 @@ _KEY = re.compile(r"[!-~]{1,8192}")
 
 
 def has_credentials(settings: Settings, environ: Mapping[str, str]) -> bool:
-    """Tell whether a worker started with these has credentials to try. Run and contact nothing."""
+    """Tell whether a worker started with these has the Claude credentials that it needs. Contact nothing."""
     key = environ.get(KEY_VARIABLE, "").strip()
-    return bool(key or settings.api_key_command or settings.provider != "anthropic")
+    return bool(key or settings.api_key_command or settings.provider != "anthropic") or not calls_claude(
+        settings
+    )
+
+
+def calls_claude(settings: Settings) -> bool:
+    """Tell whether a run with these settings would need the Claude account."""
+    with contextlib.suppress(LoopwrightError):  # A run reports a fault in the settings when it starts.
+        return any(info.uses_claude_account for info in settings.lineup.models.values())
+    return True
+
+
+def model_variables(settings: Settings) -> list[str]:
+    """Name the variables, beside the Claude account's, that decide where the owner's models are called."""
+    names: list[str] = []
+    for options in (settings, *settings.repos.values()):
+        with contextlib.suppress(LoopwrightError):  # A run reports a fault in an entry when it starts.
+            merged = {name: settings.models.get(name, {}) | own for name, own in options.models.items()}
+            for name, access in owners_access(options.model_copy(update={"models": merged})).items():
+                is_openais = not access.base_url and vendor_of(name, access, "chat") == "openai"
+                names += [*access.secret_variables(), *(OPENAI_VARIABLES if is_openais else ())]
+    return list(dict.fromkeys(names))
+
+
+def model_secrets(settings: Settings, environ: Mapping[str, str]) -> list[str]:
+    """Return every model's secrets, which are masked in whatever leaves a run."""
+    names = {*KEY_VARIABLES.values(), *model_variables(settings)} - {*OPENAI_VARIABLES[1:]}
+    return [environ.get(name, "").strip() for name in sorted(names)]
+
+
+def require_variables(models: Mapping[str, Access], environ: Mapping[str, str], then: str) -> None:
+    """Raise if a model's own key is missing or cannot work. `then` says what to do once it is exported."""
+    for name, access in models.items():
+        try:
+            for variable in access.secret_variables():
+                secret_in(variable, name, environ)
+            if access.api == "openai" and not access.base_url:
+                base_url_in(URL_VARIABLES["openai"], environ)
+        except LoopwrightError as error:
+            raise LoopwrightError(f"{error}. Export it, {then}.") from None
 
 
 def endpoint_variable(provider: Provider) -> str:

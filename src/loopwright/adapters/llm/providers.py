@@ -69,8 +69,10 @@ class Providers:
         return self._chat
 
     async def close(self) -> None:
-        for provider in filter(None, (self._claude, self._messages, self._chat)):
-            await provider.close()
+        await self._claude.close()
+        await self._messages.close()
+        if self._chat:
+            await self._chat.close()
 
 
 def _tools_for(info: ModelInfo, tools: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -13,6 +13,7 @@ from loopwright.adapters.stack.tools import Progress
 from loopwright.adapters.store.database import Store
 from loopwright.adapters.store.hosts import Hosts
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.llm.access import Access
 from loopwright.domain.runs.hosts import SILENT_AFTER
 from loopwright.settings import Settings
 
@@ -49,6 +50,9 @@ class Cluster(Stack):
     def admit(self, progress: Progress | None = None) -> contextlib.AbstractContextManager[object]:
         """A fleet's runs use its workers' credentials, of which a client knows nothing."""
         return contextlib.nullcontext()
+
+    def require_keys(self, models: Mapping[str, Access]) -> None:
+        """A fleet's worker checks its own, as it opens the run."""
 
     def reach(self, progress: Progress | None = None) -> StackInfo:
         return self._info

@@ -15,9 +15,12 @@ from loopwright.adapters.git.command import check_version
 from loopwright.adapters.host.makers import describe_makers
 from loopwright.adapters.llm.credentials import (
     KEY_VARIABLE,
+    calls_claude,
     check_endpoint,
     check_key,
     require_extra,
+    require_library,
+    require_variables,
     run_key_command,
 )
 from loopwright.adapters.sandbox.backends import sandboxes
@@ -160,6 +163,23 @@ def _browser(settings: Settings) -> str:
 
 
 def _key(settings: Settings, live: bool) -> str:
+    """Check the way to each model that a run would call."""
+    lines = [_claude_key(settings, live)] if calls_claude(settings) else []
+    others = {name: info for name, info in settings.lineup.models.items() if not info.uses_claude_account}
+    if live:  # The calls are made from this shell.
+        require_variables(others, os.environ, "and try again")
+    else:
+        stack_for(settings).require_keys(others)
+    if not (live or lines) and (rejection := _rejection(settings)):
+        raise LoopwrightError(rejection)
+    for name, info in others.items():
+        require_library(name, info)
+        keys = " and ".join(info.secret_variables()) or "no key"
+        lines.append(f"{name} goes to {info.server}, with {keys}" + ("" if live else "; not tried"))
+    return "\n".join(lines)
+
+
+def _claude_key(settings: Settings, live: bool) -> str:
     require_extra(settings.provider)
     try:
         check_endpoint(settings.provider, os.environ)

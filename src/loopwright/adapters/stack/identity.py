@@ -10,8 +10,10 @@ from packaging.version import Version
 
 from loopwright.adapters.llm.credentials import (
     KEY_VARIABLE,
+    OPENAI_VARIABLES,
     account_variables,
     endpoint_variable,
+    model_variables,
     run_key_command,
 )
 from loopwright.domain.common.base import Record
@@ -36,11 +38,15 @@ class WorkerIdentity(Record):
     workspace: str | None = None
     telemetry: str | None = None
     """The `OTEL_*` variables are fingerprinted too, since their headers may hold a key."""
+    variables: dict[str, str | None] = {}
+    """These are fingerprints of the variables that the owner's entries for models need, if they are set."""
 
     @classmethod
     def of(cls, settings: Settings, environ: Mapping[str, str]) -> Self:
         uses_key, names = settings.provider == "anthropic", account_variables(settings.provider)
+        values = {name: environ.get(name, "").strip() for name in model_variables(settings)}
         return cls(
+            variables={name: _fingerprint(value) for name, value in values.items() if value},
             version=version("loopwright"),
             key=_fingerprint(environ.get(KEY_VARIABLE, "").strip()) if uses_key else None,
             endpoint=_fingerprint(environ.get(endpoint_variable(settings.provider), "").strip().rstrip("/")),
@@ -60,6 +66,16 @@ class WorkerIdentity(Record):
     def has_credentials(self) -> bool:
         return bool(self.key or self.key_command or self.provider != "anthropic")
 
+    @property
+    def has_secrets(self) -> bool:
+        """Tell whether it has credentials for any model, and not only for Claude."""
+        return self.has_credentials or bool(self.variables)
+
+    def lacks(self, other: Self) -> list[str]:
+        """Name the variables that only the other has."""
+        key = [KEY_VARIABLE] if other.has_credentials and not self.has_credentials else []
+        return [*key, *sorted(other.variables.keys() - self.variables.keys())]
+
 
 class RestartDecision(NamedTuple):
     replace: bool = False
@@ -71,12 +87,14 @@ def review(worker: WorkerIdentity, caller: WorkerIdentity) -> RestartDecision:
     is_older = Version(worker.version) < Version(caller.version)
     if caller.has_credentials and not worker.has_credentials:
         return RestartDecision(True, "Replacing the worker, which has no API key")
-    if caller.has_credentials and (differing := differences(worker, caller)):
+    if caller.has_secrets and (differing := differences(worker, caller)):
         return RestartDecision(True, f"Replacing the worker, which has another {differing}")
-    if worker.has_credentials and not caller.has_credentials and is_older:
+    if (needed := worker.lacks(caller)) and not caller.lacks(worker):
+        return RestartDecision(True, f"Replacing the worker, which has no {needed[0]}")
+    if (lost := caller.lacks(worker)) and is_older:
         return RestartDecision(
             message=f"Warning: the worker runs the older version {worker.version}. It is kept because it has "
-            f"an API key and this shell has none. Set {KEY_VARIABLE}, then run `loopwright up --restart`."
+            f"an API key and this shell has none. Set {lost[0]}, then run `loopwright up --restart`."
         )
     if is_older:
         return RestartDecision(True, f"Replacing the worker, which runs the older version {worker.version}")
@@ -93,6 +111,20 @@ def differences(worker: WorkerIdentity, caller: WorkerIdentity) -> str:
 
     A caller that names no account accepts the worker's. One that names a part of it must match all of it.
     """
+    ours, theirs = worker.variables, caller.variables
+    compared = ours.keys() & theirs.keys()
+    if ours.keys() & OPENAI_VARIABLES and theirs.keys() & OPENAI_VARIABLES:
+        compared |= {*OPENAI_VARIABLES}
+    found = [
+        _claude_differences(worker, caller),
+        *(n for n in sorted(compared) if ours.get(n) != theirs.get(n)),
+    ]
+    if not any(found) and (lost := caller.lacks(worker)) and (needed := worker.lacks(caller)):
+        return f"set of keys ({needed[0]}, but no {lost[0]})"
+    return " and ".join(filter(None, found))
+
+
+def _claude_differences(worker: WorkerIdentity, caller: WorkerIdentity) -> str:
     if not worker.has_credentials:
         return ""  # It sends nothing anywhere.
     if caller.provider != worker.provider:
@@ -118,7 +150,7 @@ def objection(
     if not (differing := differences(held, caller)):
         return None
     fault = f"This shell has another {differing} than the worker"
-    if not caller.has_credentials:
+    if not caller.has_credentials and _claude_differences(held, caller):
         return f"{fault}, and no key for it. Set {KEY_VARIABLE}, or unset the variable that differs."
     if work:
         more = f" and {len(work) - _WORK_NAMED} more" if len(work) > _WORK_NAMED else ""
@@ -127,6 +159,8 @@ def objection(
             "Let runs end or cancel them, and pause routines; or set another LOOPWRIGHT_HOME. "
             "To move them to this shell's, run `loopwright up --restart`."
         )
+    if held.has_credentials and not caller.has_credentials:
+        return f"{fault}, whose API key it lacks. Set {KEY_VARIABLE}, or run `loopwright up --restart`."
     return (
         f"{fault} that runs in a terminal. Stop that, or run `loopwright up --restart`."
         if in_a_terminal

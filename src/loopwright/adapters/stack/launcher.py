@@ -10,7 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 from filelock import FileLock
 
-from loopwright.adapters.llm.credentials import KEY_VARIABLE, NO_KEY_VARIABLE, require_extra
+from loopwright.adapters.llm.credentials import (
+    KEY_VARIABLE,
+    NO_KEY_VARIABLE,
+    calls_claude,
+    model_variables,
+    require_extra,
+    require_variables,
+)
 from loopwright.adapters.sandbox.backends import sandboxes
 from loopwright.adapters.stack.identity import (
     RestartDecision,
@@ -25,6 +32,7 @@ from loopwright.adapters.stack.slot import ProcessRecord, ProcessSlot, is_locked
 from loopwright.adapters.stack.tools import Progress, find_temporal
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.llm.access import Access
 from loopwright.settings import Settings
 from loopwright.telemetry.config import read_export
 
@@ -42,7 +50,7 @@ class StackInfo(Record):
     server_pid: int | None = None
     worker_pid: int | None = None
     has_key: bool
-    """This is also true with a key command or a cloud provider."""
+    """This is also true with a key command or a cloud provider, and if the settings call no Claude model."""
 
 
 class WorkerRecord(ProcessRecord):
@@ -80,7 +88,7 @@ class Stack:
             task_queue=TASK_QUEUE,
             server_pid=server.pid,
             worker_pid=worker.pid,
-            has_key=worker.identity.has_credentials,
+            has_key=worker.identity.has_credentials or not calls_claude(self._settings),
         )
 
     def needs_a_door(self) -> bool:
@@ -132,6 +140,19 @@ class Stack:
             fcntl.flock(admitted, fcntl.LOCK_SH)
             return admitted
 
+    def require_keys(self, models: Mapping[str, Access]) -> None:
+        """Raise unless this caller or the running worker has the keys of these models."""
+        caller = self._caller()
+        worker = running.identity if (running := self.worker.ready()) else caller
+        claudes = [name for name, access in models.items() if access.uses_claude_account]
+        if claudes and not (caller.has_credentials or worker.has_credentials):
+            other = f"give the work of {claudes[0]} to another model, as `tiers.all` does"
+            advice = other if len(claudes) < len(models) else "try `loopwright demo`, which needs none"
+            raise LoopwrightError(f"There is no API key. Set {KEY_VARIABLE}, or {advice}.")
+        held = worker.variables if running else {}
+        lacking = {name: each for name, each in models.items() if set(each.secret_variables()) - held.keys()}
+        require_variables(lacking, self._environ, "and try again")
+
     def reach(self, progress: Progress | None = None) -> StackInfo:
         """Start whatever is not running, for a caller that only watches or signals. It replaces no worker."""
         if (info := self.find()) and not self.needs_a_door():
@@ -151,9 +172,9 @@ class Stack:
         if held and differences(held, caller):
             if work := self._work():
                 held, caller = with_printed_key(self._settings.api_key_command, held, caller)
-            if running and running.has_credentials:
+            if running and running.has_secrets:
                 running = held
-            elif not caller.has_credentials:
+            elif not caller.has_secrets:
                 held = caller  # Neither side has a key, so nothing can be sent.
             if conflict := objection(held, caller, work, bool(worker and worker.foreground)):
                 return RestartDecision(), conflict
@@ -206,7 +227,7 @@ class Stack:
         return (last.awaited or last.identity) if last else None
 
     def _awaited_by(self, successor: WorkerIdentity) -> WorkerIdentity | None:
-        return self._held() if not successor.has_credentials and self._work() else None
+        return self._held() if not successor.has_secrets and self._work() else None
 
     def _work(self) -> list[str]:
         from loopwright.adapters.store.database import Store, check_store  # SQLAlchemy is slow to load.
@@ -271,6 +292,8 @@ class Stack:
                 "Warning: the last worker had an API key, and this shell has none to give the new one. "
                 f"Set {KEY_VARIABLE}, then run `loopwright up`."
             )
+        if last and (lost := ", ".join(sorted(last.identity.variables.keys() - caller.variables.keys()))):
+            say(f"Warning: the last worker had {lost}, which the new one does not get from this shell.")
         if last and last.identity.telemetry and not caller.telemetry:
             say("Warning: the last worker had OTEL_* variables. This shell has none, so nothing is exported.")
         try:
@@ -286,7 +309,8 @@ class Stack:
         if conflict:
             say(f"Warning: the new worker gets no API key, so runs wait for theirs. {conflict}")
             settings = settings.model_copy(update={"provider": "anthropic", "api_key_command": None})
-            environ.pop(KEY_VARIABLE, None)
+            for name in (KEY_VARIABLE, *model_variables(settings)):
+                environ.pop(name, None)
         say("Starting the worker")
         identity = WorkerIdentity.of(settings, environ)
         awaited = self._awaited_by(identity)

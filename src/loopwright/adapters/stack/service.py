@@ -120,6 +120,7 @@ class SystemdService:
                 f"In {config}, set api_key_command to a command that prints the key, and install again."
             )
         needed = (credentials.endpoint_variable(provider), *credentials.account_variables(provider))
+        needed += tuple(credentials.model_variables(self._settings))
         if names := _only_in_this_shell(needed, inherited):
             raise LoopwrightError(
                 f"The service would not see this shell's {names}. Set each in "

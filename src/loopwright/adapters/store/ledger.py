@@ -19,6 +19,12 @@ _ADD = (
     .values(spent=accounts.c.spent + bindparam("more"), reserved=accounts.c.reserved + bindparam("held"))
     .returning(accounts.c.name)
 )
+_TOKENS = sum(charges.c[name] for name in Usage.model_fields if name != "searches")
+_FREE_TOKENS = (
+    select(charges.c.state, func.sum(_TOKENS))
+    .where(charges.c.root == bindparam("root"), charges.c.cost == 0)
+    .group_by(charges.c.state)
+)
 _COSTS = (
     select(charges.c.role, charges.c.model)
     .add_columns(*(func.sum(charges.c[name]).label(name) for name in Usage.model_fields))
@@ -38,6 +44,12 @@ class Ledger(Rows):
     def account(self, name: str, limit: Nanos = 0) -> Account:
         row = self._db.execute(_ACCOUNT, {"name": name}).first()
         return Account(limit, row.spent, row.reserved) if row else Account(limit, 0, 0)
+
+    def free_tokens(self, root: str, limit: int = 0) -> Account:
+        """Sum the tokens of the calls that cost nothing. Only a free model's turn asks for this."""
+        sums = {state: int(tokens) for state, tokens in self._db.execute(_FREE_TOKENS, {"root": root})}
+        reserved = sums.pop("open", 0)
+        return Account(limit, sum(sums.values()), reserved)
 
     def reserve(self, payer: Payer, worst: Nanos, lost_usage: Usage, lost_cost: Nanos) -> None:
         values = vars(payer) | lost_usage.model_dump() | {"host": self._tx.host}

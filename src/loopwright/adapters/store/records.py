@@ -13,7 +13,8 @@ from loopwright.adapters.store.schema import Rows, accounts, events, refusals, r
 from loopwright.domain.common.base import format_duration
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import one_line
-from loopwright.domain.llm.models import to_dollars
+from loopwright.domain.llm.budget import token_limit
+from loopwright.domain.llm.models import to_dollars, to_nanos
 from loopwright.domain.runs.context import Run, Snapshot, run_key
 from loopwright.domain.runs.hosts import silent_host
 from loopwright.domain.runs.next_steps import next_step
@@ -306,6 +307,9 @@ class Records(Rows):
         status.answer = self._tx.blobs.text(row.submission) if row.submission else None
         status.cost_usd = to_dollars(self._tx.ledger.account(key).spent)
         status.costs = self._tx.ledger.costs(row.root, key)
+        if any(info.is_free for info in spec.lineup.models.values()):
+            root = spec if row.root == key else self.spec(row.root)
+            status.token_budget = token_limit(root.options, to_nanos(status.limits.budget))
         status.events, status.children = self._events(key), self._children(key)
         status.criteria = [CriterionResult(**criterion.model_dump()) for criterion in spec.criteria]
         work = self._tx.results.get(key, WorkSummary, status.commit or "")

@@ -194,7 +194,8 @@ def _after_rejection(status: int | None, call: ModelCall) -> str:
         fields = "`base_url`, `api` and `id`" if status in (403, 404) else "`max_output` and the capabilities"
         return f'Check {fields} in [models."{call.model}"].'
     if status in (403, 404):
-        return f"Check the base URL and that the account may use {call.model}, or choose another model in `tiers`."
+        may_use = f"the account may use {call.model}"
+        return f"Check the base URL and that {may_use}, or choose another model in `tiers`."
     return ""
 
 

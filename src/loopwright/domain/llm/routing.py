@@ -40,7 +40,7 @@ class Lineup(Record):
                 self.choices.append(f"{tier}: {fallback}, since {why}")
 
     def in_use(self) -> list[str]:
-        """Name the tiers' models from the lowest up, those that other settings name, and then their fallbacks."""
+        """Name the tiers' models from the lowest up, any other chosen one, and then their fallbacks."""
         chosen = [*(self.tiers[tier] for tier in _LADDER), *filter(None, [self.pinned, self.second_verifier])]
         return list(dict.fromkeys([*chosen, *filter(None, (self.models[name].fallback for name in chosen))]))
 

@@ -104,7 +104,7 @@ def as_markdown(receipt: Receipt, longest_output: int = 20_000, next_step: str =
         lines += ["## Guard", "\n".join(f"- {span(text)}" for text in found)]
     lines.append(f"## Cost: {dollars(receipt.cost_usd)}")
     if costs := [
-        (cost.role, cell(cost.model), cost.calls, percent(cache_hit_rate([cost])), dollars(cost.cost_usd))
+        (cost.role, cell(cost.model), cost.calls, percent(cache_hit_rate([cost])), cost.shown)
         for cost in receipt.costs
     ]:
         lines.append(table(("Role", "Model", "Calls", "Cache hits", "Cost"), costs))

@@ -271,6 +271,11 @@ class Spec(Record):
     def sees(self, verifier: str) -> bool:
         return any(criterion.scene and criterion.verifier == verifier for criterion in self.criteria)
 
+    @property
+    def visual_verifiers(self) -> list[str]:
+        """Name the models that judge screenshots."""
+        return [self._judge(criterion.verifier) for criterion in self.criteria if criterion.scene]
+
     def labels(self) -> dict[str, str]:
         fired = self.request.fired
         labels = {REPO: self.site.origin, KIND: self.request.kind, ROUTINE: fired.routine if fired else ""}

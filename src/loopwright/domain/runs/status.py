@@ -101,6 +101,11 @@ class Cost(Record):
     estimated_usd: float
     """The part of `cost_usd` that is a guess, because a stream broke before its usage arrived."""
 
+    @property
+    def shown(self) -> str:
+        tokens = self.usage.prompt + self.usage.output
+        return dollars(self.cost_usd) if self.cost_usd or not tokens else f"{tokens:,} free tokens"
+
 
 class Event(Record):
     kind: EventKind
@@ -182,11 +187,20 @@ class RunStatus(Record):
     metric: Metric | None = None
     experiments: list[Experiment] = []
     costs: list[Cost] = []
+    token_budget: int | None = None
+    """The most tokens that its free models may use, if it has any. A child shares its root's."""
     events: list[Event] = []
 
     @property
     def ended(self) -> bool:
         return self.status not in LIVE
+
+    @property
+    def spend(self) -> str:
+        """Say what it has used of its budget, and of its free tokens."""
+        money = f"{dollars(self.cost_usd)} of {dollars(self.limits.budget)}"
+        free = sum(cost.usage.prompt + cost.usage.output for cost in self.costs if not cost.cost_usd)
+        return f"{money}, and {free:,} of {self.token_budget:,} free tokens" if self.token_budget else money
 
     @property
     def has_begun(self) -> bool:
