@@ -9,10 +9,10 @@ from typing import Any, ClassVar, Protocol
 import httpx2
 
 from loopwright.adapters.llm.endpoints import Endpoint, Endpoints
-from loopwright.adapters.llm.responses import describe, media_type, mid_stream_status, not_the_api
+from loopwright.adapters.llm.responses import describe, media_type, not_the_api
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.llm.access import Wire
-from loopwright.domain.llm.completions import ApiFault, Completion, ModelCall
+from loopwright.domain.llm.completions import ERROR_STATUS, ApiFault, Completion, ModelCall
 
 _TIMEOUT = httpx2.Timeout(600, connect=10)  # A server with no GPU is silent while it reads a long prompt.
 
@@ -128,7 +128,7 @@ def _error_in(body: Any) -> ApiFault:
     if not isinstance(error, dict):
         return ApiFault(str(error), status=500)
     code = error.get("code")
-    status = code if isinstance(code, int) and code >= 400 else mid_stream_status(error.get("type"))
+    status = code if isinstance(code, int) and code >= 400 else ERROR_STATUS.get(str(error.get("type")), 500)
     message = error.get("message") or error.get("detail") or error
     return ApiFault(str(message), status=status, error_code=code if isinstance(code, str) else None)
 
