@@ -17,6 +17,7 @@ from loopwright.domain.llm.budget import (
     shortfall_reply,
     token_limit,
 )
+from loopwright.domain.llm.completions import ModelCall
 from loopwright.domain.llm.models import Usage
 from loopwright.domain.runs.control import WaitReason
 from loopwright.domain.runs.spec import Spec
@@ -63,3 +64,9 @@ def _admit_free(tx: Tx, spec: Spec, turn: Turn, control: ControlRow, quote: Quot
     limit = token_limit(root.options, control.budget)
     held = reserved_tokens(turn.conversation.role, limit, spec.options.learn)
     return admit_free(quote, tx.ledger.free_tokens(turn.root, limit - held), limit)
+
+
+def has_answered(tx: Tx, spec: Spec, root: str, call: ModelCall) -> bool:
+    """Tell whether the model's server has served this run, which shows it to be the right one."""
+    served = {name for name, info in spec.lineup.models.items() if info.server == call.info.server}
+    return any(cost.model in (call.model, *served) for cost in tx.ledger.costs(root, root))

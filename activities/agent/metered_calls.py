@@ -2,7 +2,7 @@
 
 import time
 
-from loopwright.activities.agent.admission import obey, reserve
+from loopwright.activities.agent.admission import has_answered, obey, reserve
 from loopwright.adapters.store.database import Tx
 from loopwright.domain.agent.roles import ROLES
 from loopwright.domain.agent.schema import Turn, TurnResult
@@ -64,7 +64,7 @@ def record_charge(
     if attempt.dropped_after is not None:
         _record_note(tx, turn, "A call was dropped before its reply was whole.")
         return None
-    answered_before = tx.ledger.account(turn.root).spent > 0
+    answered_before = has_answered(tx, spec, turn.root, call)
     failure = read_fault(outcome, call, spec.options.backoff, earlier_faults, answered_before)
     if failure.kind == "fault":
         tx.controls.throttle(

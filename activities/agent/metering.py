@@ -21,7 +21,7 @@ from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.agent.schema import Turn, TurnResult
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import one_line
-from loopwright.domain.llm.access import wires_of
+from loopwright.domain.llm.access import as_called, wires_of
 from loopwright.domain.llm.budget import Quote
 from loopwright.domain.llm.completions import ApiFault, Completion, ModelCall, read_fault
 from loopwright.domain.llm.models import ModelInfo
@@ -167,6 +167,7 @@ class Meter:
         except LoopwrightError as error:
             raise await self._refusal(agent, turn, results, _rejected(str(error))) from None
         self._models[call.model] = info
+        info = as_called(call.model, info, call.wire)
         turn.conversation = turn.conversation.model_copy(update={"model": call.model})
         try:
             endpoint = await self._meters.upstream.resolve(call.model, info, call.wire)

@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from loopwright.activities.agent.admission import obey, reserve
+from loopwright.activities.agent.admission import has_answered, obey, reserve
 from loopwright.activities.agent.conversations import Conversations, pass_on_steering
 from loopwright.activities.runtime.defining import implements
 from loopwright.activities.runtime.effects import Effects, Recorder, recorder
@@ -278,8 +278,7 @@ def _record_refusal(tx: Tx, turn: Turn, reply: TurnResult, subjects: list[str], 
 def _record_fault(tx: Tx, spec: Spec, turn: Turn, admitted: _Admitted, fault: ApiFault) -> TurnResult:
     call, usage = admitted.priced(fault), admitted.billed(fault)
     tx.ledger.settle(turn.key, usage, call.info.cost(usage), estimated=fault.reached)
-    neighbours = {name for name, info in spec.lineup.models.items() if info.server == call.info.server}
-    answered_before = any(cost.model in neighbours for cost in tx.ledger.costs(turn.root, turn.root))
+    answered_before = has_answered(tx, spec, turn.root, call)
     reply = read_fault(fault, call, spec.options.backoff, turn.faults, answered_before)
     if reply.kind == "fault":
         tx.controls.throttle(turn.root, time.time() + reply.seconds, f"{reply.reason} {reply.remedy}".strip())

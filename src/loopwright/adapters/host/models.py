@@ -3,7 +3,7 @@
 from loopwright.adapters.host.makers import wire_for
 from loopwright.domain.agent.connectors import WEB_SEARCH
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.llm.access import Access, vendor_of
+from loopwright.domain.llm.access import Access, as_called
 from loopwright.domain.llm.routing import cannot_see, owners_access
 from loopwright.domain.runs.spec import Spec
 
@@ -33,5 +33,5 @@ def models_called(spec: Spec) -> dict[str, Access]:
     lineup, called = spec.lineup, dict[str, Access](spec.lineup.models)
     if spec.maker and spec.needs_a_maker and (name := lineup.pinned) and name not in lineup.tiers.values():
         wire = wire_for(spec.options.maker, spec.maker, lineup, name)
-        called[name] = called[name].model_copy(update={"api": vendor_of(name, called[name], wire)})
+        called[name] = as_called(name, called[name], wire)
     return called

@@ -12,7 +12,8 @@ from loopwright.adapters.llm.endpoints import Endpoint, Endpoints
 from loopwright.adapters.llm.responses import describe, media_type, not_the_api
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.llm.access import Wire
-from loopwright.domain.llm.completions import ERROR_STATUS, ApiFault, Completion, ModelCall
+from loopwright.domain.llm.completions import ApiFault, Completion, ModelCall
+from loopwright.domain.llm.wires.replies import read_error
 
 _TIMEOUT = httpx2.Timeout(600, connect=10)  # A server with no GPU is silent while it reads a long prompt.
 
@@ -99,7 +100,7 @@ async def read_reply(opening: Any, reply: Assembly, call: ModelCall) -> Completi
         if stream is None:
             return _refusal(error)
         if isinstance(body := getattr(error, "body", None), dict):
-            return replace(_error_in(body), reached=reply.has_begun)
+            return replace(_error_in(body, 200), reached=reply.has_begun)
         why = "the stream broke, or was unreadable"
     if reply.has_begun or media_type(stream.response) == "text/event-stream":
         return ApiFault(why, reached=True)
@@ -117,20 +118,18 @@ def _refusal(error: Exception) -> ApiFault:
         wait = float(response.headers.get("retry-after", ""))
     except ValueError:
         wait = 0
-    foreign = not body or "html" in media_type(response) or response.status_code < 400
-    fault = ApiFault(describe(response), foreign=True) if foreign else _error_in(body)
-    return replace(fault, status=response.status_code, retry_after=wait if 0 < wait < math.inf else None)
+    status = response.status_code
+    foreign = not body or "html" in media_type(response) or status < 400
+    fault = ApiFault(describe(response), status, foreign=True) if foreign else _error_in(body, status)
+    return replace(fault, retry_after=wait if 0 < wait < math.inf else None)
 
 
-def _error_in(body: Any) -> ApiFault:
-    """Read an error's body or event. Servers nest it and name its parts in several ways."""
+def _error_in(body: Any, status: int) -> ApiFault:
+    """Read an error's body, or its event if the status is 200. One SDK unwraps it, and the other does not."""
     error = body.get("error", body) if isinstance(body, dict) else body
-    if not isinstance(error, dict):
-        return ApiFault(str(error), status=500)
-    code = error.get("code")
-    status = code if isinstance(code, int) and code >= 400 else ERROR_STATUS.get(str(error.get("type")), 500)
-    message = error.get("message") or error.get("detail") or error
-    return ApiFault(str(message), status=status, error_code=code if isinstance(code, str) else None)
+    if status == 200 and 400 <= count(error, "code") < 600:  # llama.cpp and vLLM give the status there.
+        status = count(error, "code")
+    return ApiFault(*read_error(error, status))
 
 
 def count(usage: Any, *path: str) -> int:

@@ -1,7 +1,7 @@
 """Where a model is served, in which API, and which variables hold the secrets for it."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -109,6 +109,9 @@ class Access(UserInput):
         return list(dict.fromkeys(filter(None, [self.own_key or usual, *self.headers_env.values()])))
 
 
+A = TypeVar("A", bound=Access)
+
+
 def wires_of(name: str, access: Access) -> tuple[Wire, ...]:
     """Name the wires in which a model can be called."""
     if access.api:
@@ -121,6 +124,12 @@ def wires_of(name: str, access: Access) -> tuple[Wire, ...]:
 def vendor_of(name: str, access: Access, wire: Wire) -> Api:
     """Say whose usual endpoint and key serve a call, where the entry names none of its own."""
     return access.api or ("anthropic" if wire == "messages" or _is_claude(name, access) else "openai")
+
+
+def as_called(name: str, access: A, wire: Wire) -> A:
+    """Fill in the `api` that an outside agent's wire implies, so that the right key and server are named."""
+    is_implied = not access.base_url and vendor_of(name, access, wire) == "openai"
+    return access.model_copy(update={"api": "openai"}) if is_implied else access
 
 
 def _is_claude(name: str, access: Access) -> bool:
