@@ -1,7 +1,7 @@
 """A goal against a real llama.cpp server, over each of its APIs: infra/test-local-model MODEL.gguf
 
-A tiny model calls no tool by itself. So the server gets a chat template that has tools, and a grammar that
-leaves the model a few replies. Everything between its tokens and the verdict is real.
+A tiny model calls no tool by itself, so the server gets a chat template that shows it each reply to give.
+All else is real: the server reads our requests, samples the model, and parses and streams its tool calls.
 """
 
 import json
@@ -9,6 +9,7 @@ import os
 import socket
 import subprocess
 import time
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -20,6 +21,7 @@ KEY = "a-local-key-1234"
 CONFIG = """
 tiers.all = "local"
 learn = false
+max_wait = "1m"
 describe_commits = false
 
 [models.local]
@@ -39,10 +41,11 @@ def server(tmp_path_factory):
         port = free.getsockname()[1]
     log, url = tmp_path_factory.mktemp("llama") / "server.log", f"http://127.0.0.1:{port}"
     command = [os.environ["LLAMA_SERVER"], "-m", os.environ["LLAMA_MODEL"], "--port", str(port), "--jinja"]
-    command += ["--api-key", KEY, "-c", "8192", "-np", "1", "-t", "1", "--seed", "1"]
+    command += ["--api-key", KEY, "-c", "8192", "-np", "1", "-t", "1", "--temp", "0"]
+    command += ["--chat-template-file", str(Path(__file__).with_name("prompted.jinja"))]
     with (
         log.open("w") as output,
-        subprocess.Popen(["nice", *command], stdout=output, stderr=output) as process,
+        subprocess.Popen(["nice", "-n", "3", *command], stdout=output, stderr=output) as process,
     ):
         try:
             while "listening" not in log.read_text() or httpx2.get(f"{url}/health").status_code != 200:
@@ -54,7 +57,7 @@ def server(tmp_path_factory):
 
 
 @pytest.mark.parametrize("api", ["anthropic", "openai"])
-def test_a_goal_reaches_an_ending_with_no_fault_of_the_wire(server, api, tmp_path, sandbox_mode):
+def test_a_goal_is_made_and_verified(server, api, tmp_path, sandbox_mode):
     home, repo = tmp_path / "home", make_repo(tmp_path / "repo")
     home.mkdir()
     (home / "config.toml").write_text(CONFIG.format(api=api, url=server))
@@ -64,12 +67,11 @@ def test_a_goal_reaches_an_ending_with_no_fault_of_the_wire(server, api, tmp_pat
         return run_cold(list(arguments), repo, os.environ | own)
 
     try:
-        goal = ["goal", "Make answer.txt hold 42", "--check", CHECK, "--max-iterations", "2"]
-        cli(*goal, "--id", "local", "--detach")
-        while (run := json.loads(cli("status", "local", "--json").stdout))["status"] == "running":
-            time.sleep(15)
-        print(cli("logs", "local").stdout, cli("status", "local").stdout)
+        done = cli("goal", "Make answer.txt hold 42", "--check", CHECK, "--max-iterations", "1", "--json")
+        assert done.stdout, done.stderr
+        run = json.loads(done.stdout)
+        print(cli("logs", run["id"]).stdout, cli("status", run["id"]).stdout)
     finally:
         cli("down")
-    assert git
-    assert run["costs"] and all(cost["usage"]["output"] for cost in run["costs"])
+    assert run["status"] == "verified" and git(repo, "show", f"{run['branch']}:answer.txt") == "42"
+    assert {cost["role"] for cost in run["costs"] if cost["usage"]["output"]} == {"maker", "verifier"}

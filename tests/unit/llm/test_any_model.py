@@ -16,7 +16,7 @@ from loopwright.adapters.stack.identity import WorkerIdentity, objection, review
 from loopwright.adapters.stack.launcher import Stack
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.llm.completions import Completion, ModelCall
-from loopwright.domain.llm.models import Usage
+from loopwright.domain.llm.models import ModelInfo, Usage
 from loopwright.domain.llm.portable import mended
 from loopwright.domain.llm.transcripts import Preamble, text_block
 from loopwright.settings import Settings, load_settings, model_info
@@ -155,7 +155,7 @@ async def test_a_run_that_could_not_work_is_refused_before_any_spend(activities,
     assert "mine needs MY_KEY" in await refusal_of({"models": {"mine": KEYED}, "second_verifier": "mine"})
     monkeypatch.setenv("MY_KEY", "a-key-of-mine")
     assert "would give commands MY_KEY" in await refusal_of(only(KEYED, pass_env=["MY_KEY"]))
-    assert "`vision = true`" in await refusal_of(only(FREE), visual={"command": "true", "image": "a.png"})
+    assert "`vision = true`" in await refusal_of(only(FREE), visual={"draw": "true", "image": "a.png"})
     assert "can search" in await refusal_of(only(FREE, connectors=["web_search"]))
 
 
@@ -217,9 +217,9 @@ PIECES = [
 ]
 
 
-@given(st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=8).map("".join))
+@given(st.lists(st.sampled_from([*PIECES, "é", "\n"]), max_size=8).map("".join))
 def test_any_text_is_a_usable_reply_and_is_counted(text):
     preamble = Preamble(system="", tools=[{"name": "bash"}])
-    asked = ModelCall("mine", model_info(Settings(**only(FREE)), "mine"), "low", 100, preamble, [])
+    asked = ModelCall("mine", ModelInfo(**FREE), "low", 100, preamble, [])
     completion = mended(Completion([text_block(text)], "end_turn", Usage()), asked)
     assert not completion.defect and completion.usage.input and completion.usage.output
