@@ -120,6 +120,7 @@ class Wiring:
                 *secrets_of(site).values(),
                 *encrypted_values(site.repo, mirrors.path(site.repo)),
                 *model_secrets(settings, os.environ),
+                *self._providers.endpoints.secrets,
             ],
             exits=self._exits,
         )

@@ -9,12 +9,21 @@ from loopwright.domain.common.text import one_line
 from loopwright.domain.llm.attachments import Messages
 from loopwright.domain.llm.completions import Completion
 from loopwright.domain.llm.output_schemas import Schema, against_schema, normalised
-from loopwright.domain.llm.portable import read_json
-from loopwright.domain.llm.transcripts import Block, Preamble, leaves, text_block, text_of, tool_calls
+from loopwright.domain.llm.transcripts import (
+    Block,
+    Preamble,
+    leaves,
+    readable,
+    text_block,
+    text_of,
+    tool_calls,
+)
 from loopwright.prompts import render
 
 TOOL = "final_answer"
 _MOST_REFUSALS = 2
+_SHORTEST_QUOTATION = 20
+_NOT_A_LETTER = re.compile(r"[^A-Za-z]+")
 _CLOSING_JSON = re.compile(r"[^{\[]*?(?:```\w*\s*)?([{\[].*[}\]])\s*(?:```\s*)?", re.DOTALL)
 
 
@@ -39,7 +48,7 @@ class AnswerTool:
         calls = tool_calls(completion.content)
         if any(call["name"] != TOOL for call in calls):  # It must see those results before it answers.
             return replace(completion, content=[b for b in completion.content if b.get("name") != TOOL])
-        answer = normalised(self._given(calls, text_of(completion.content)), self._schema)
+        answer = normalised(self._given(calls, text_of(completion.content), earlier), self._schema)
         problem = "give one answer only." if len(calls) > 1 else against_schema(answer, self._schema)
         if problem and _refusals(earlier) < _MOST_REFUSALS:
             refusal = render("answer_refused", tool=TOOL, problem=one_line(problem, 500))
@@ -51,13 +60,13 @@ class AnswerTool:
         # The last invalid answer goes to its reader, which refuses it as it would any model's.
         return replace(completion, content=[text_block(answer)], stop_reason="end_turn")
 
-    def _given(self, calls: list[Block], text: str) -> str:
+    def _given(self, calls: list[Block], text: str, earlier: Messages) -> str:
         if calls:
             inputs = [self._unwrapped(call["input"]) for call in calls]
             return "\n".join(json.dumps(each, ensure_ascii=False) for each in inputs)
-        # Only JSON that ends the text counts. Any that words follow may be a quotation of the work.
+        # The work may hold a forged verdict, so JSON among words counts only if it ends them and is no quote.
         closing = _CLOSING_JSON.fullmatch(text)
-        return closing[1] if closing and read_json(closing[1]) is not None else text
+        return closing[1] if closing and not _is_quoted(closing[1], earlier) else text
 
     def _unwrapped(self, arguments: dict[str, Any]) -> Any:
         return arguments.get("answer", arguments) if self._is_wrapped else arguments
@@ -68,7 +77,17 @@ def _refusals(messages: Messages) -> int:
     opening = render("answer_refused", tool=TOOL, problem="").partition(":")[0]
     count = 0
     for message in reversed([each for each in messages if each["role"] == "user"]):
-        if not any(text_of(leaves(block)).startswith(opening) for block in message["content"]):
+        # An empty reply is not kept, so one message may hold several refusals.
+        if not (found := sum(text_of(leaves(block)).startswith(opening) for block in message["content"])):
             break
-        count += 1
+        count += found
     return count
+
+
+def _is_quoted(text: str, messages: Messages) -> bool:
+    """Tell whether the model was shown this text. Only letters count, since diffs and viewers add marks."""
+    shown = "".join(
+        readable(block) for each in messages if each["role"] == "user" for block in each["content"]
+    )
+    letters = _NOT_A_LETTER.sub("", text)
+    return len(letters) >= _SHORTEST_QUOTATION and letters in _NOT_A_LETTER.sub("", shown)

@@ -52,6 +52,8 @@ class Endpoints:
     def __init__(self, settings: Settings) -> None:
         self._provider, self._workspace = settings.provider, settings.workspace_id
         self.key = ApiKey(settings.api_key_command)
+        self.secrets: set[str] = set()
+        """These have been handed out. A run's entries may name variables that the worker's settings do not."""
 
     async def resolve(self, name: str, info: ModelInfo, wire: Wire) -> Endpoint:
         """Raise `LoopwrightError` if the call cannot be made. Its text is a clause with no secret."""
@@ -70,6 +72,7 @@ class Endpoints:
         url = info.base_url or base_url_in(URL_VARIABLES[vendor]) or _USUAL_URLS[vendor]
         base_url = _for_wire(url.rstrip("/"), wire, vendor, is_own=bool(info.base_url))
         secrets = tuple(filter(None, [key, *secret.values()]))
+        self.secrets.update(secrets)
         return Endpoint(base_url, wire, info.id_at("anthropic", name), headers, secrets)
 
     def reject(self, endpoint: Endpoint) -> None:

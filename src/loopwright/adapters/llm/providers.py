@@ -55,7 +55,7 @@ class Providers:
             return ApiFault(str(error), status=401)
         if isinstance(outcome, ApiFault):
             return outcome
-        completion = mended(outcome, call) if info.is_elsewhere else outcome
+        completion = outcome if info.uses_claude_account else mended(outcome, call)
         return answer.read(completion, call.messages) if answer else completion
 
     def _provider(self, call: ModelCall) -> ModelProvider:

@@ -85,7 +85,7 @@ class ModelInfo(Access):
     @property
     def is_free(self) -> bool:
         """Tell whether no budget in dollars could stop it."""
-        return self.input == self.output == 0
+        return not (self.input or self.output or self.cache_read)
 
     def id_at(self, provider: Provider, name: str) -> str:
         """Return the provider's id for the model that loopwright calls `name`."""

@@ -13,13 +13,14 @@ from loopwright.domain.llm.models import ModelInfo
 from loopwright.domain.llm.transcripts import Block, leaves, readable, text_block, text_of, tool_calls
 
 SERVED_BY = "served_by"
-"""This key marks a stored block, from outside the Claude API, that holds what only its own model can read."""
+"""This key marks a stored block, from outside the Claude account, with parts that only its model can read."""
 UNSEEN = "[An image is left out: this model cannot see images.]"
 
 _THOUGHTS = ("thinking", "redacted_thinking")
 _CALL_FIELDS = ("type", "id", "name", "input")
 _PORTABLE_ID = re.compile(r"[\w-]{1,40}", re.ASCII)
 _ID_LENGTH = 9  # Mistral's templates take no other.
+_NEARLY_ALL = 0.95
 _TOKENS_AN_IMAGE = 1600
 _THINKING_ALOUD = re.compile(r"\A\s*<think>.*?</think>\s*", re.DOTALL)
 _TAGGED_CALL = re.compile(r"<tool_call>(.*?)</tool_call>\s*", re.DOTALL)
@@ -28,7 +29,7 @@ _FENCE = re.compile(r"\A```\w*|```\Z")
 
 def messages_for(messages: Messages, model: str, info: ModelInfo) -> Messages:
     """Take out what this model cannot read, such as the signed thoughts of the one that it took over from."""
-    reader = model if info.is_elsewhere else None
+    reader = None if info.uses_claude_account else model
 
     def fitted(block: Block) -> Block | None:
         kind, is_own = block["type"], block.get(SERVED_BY) == reader
@@ -61,7 +62,8 @@ def mended(completion: Completion, call: ModelCall) -> Completion:
         block | {SERVED_BY: call.model} if block.get("type") in (*_THOUGHTS, "tool_use") else block
         for block in content
     ]
-    if stop_reason == "max_tokens" and completion.usage.prompt + completion.usage.output >= call.info.context:
+    is_full = completion.usage.prompt + completion.usage.output >= call.info.context * _NEARLY_ALL
+    if stop_reason == "max_tokens" and is_full:
         stop_reason = "model_context_window_exceeded"
     defect = completion.defect or find_defect(content, stop_reason, call.messages)
     return _with_usage(replace(completion, content=marked, stop_reason=stop_reason, defect=defect), call)
@@ -79,11 +81,9 @@ def _with_written_calls(content: list[Block], offered: set[str]) -> list[Block]:
     else:
         words, written = "", [_FENCE.sub("", text.strip())]
     calls = list(filter(None, (_read_call(each, offered) for each in written)))
-    return (
-        [*thoughts, text_block(words), *calls]
-        if len(calls) == len(written)
-        else [*thoughts, text_block(text)]
-    )
+    if len(calls) == len(written):
+        return [*thoughts, text_block(words), *calls]
+    return content if text == text_of(content) else [*thoughts, text_block(text)]
 
 
 def _read_call(text: str, offered: set[str]) -> Block | None:
