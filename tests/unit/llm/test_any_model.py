@@ -19,6 +19,7 @@ from loopwright.domain.llm.completions import Completion, ModelCall
 from loopwright.domain.llm.models import ModelInfo, Usage
 from loopwright.domain.llm.portable import mended
 from loopwright.domain.llm.transcripts import Preamble, text_block
+from loopwright.features.routines.schema.definitions import Routine
 from loopwright.settings import Settings, load_settings, model_info
 from loopwright.testing import StandIn, after_trying, bash, call, refusal, steps, verdict
 
@@ -55,6 +56,11 @@ def test_a_repository_sets_no_endpoint_and_no_limit(tmp_path, line):
     (tmp_path / "loopwright.toml").write_text(line)
     with pytest.raises(LoopwrightError, match="may not decide"):
         load_settings(tmp_path, home=tmp_path)
+
+
+def test_nor_does_a_routine_set_an_endpoint():
+    with pytest.raises(LoopwrightError, match="where a model is called"):
+        Routine.model_construct(run={"goal": "Tidy up", "models": {"mine": KEYED}}).split()
 
 
 def test_the_lineup_of_other_models():

@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 
 from loopwright.domain.common.base import NonBlank, Record, UserInput
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.llm.access import Access
 from loopwright.domain.runs.options import REPOSITORY_MAY_SET, Count, Options
 from loopwright.domain.runs.requests import RunInput, request_types
 from loopwright.domain.workspace.environment import Toolchain
@@ -118,6 +119,10 @@ class Routine(UserInput):
             raise LoopwrightError(f"`kind` is one of {', '.join(request_types())}, not {self.kind!r:.40}.")
         if fixed := sorted(self.run.keys() & _SET_BY_THE_FIRING):
             raise LoopwrightError(f"`{fixed[0]}` has no place under [run]. Remove it.")
+        models = self.run.get("models")
+        entries = models.values() if isinstance(models, dict) else ()
+        if any(isinstance(entry, dict) and entry.keys() & Access.model_fields for entry in entries):
+            raise LoopwrightError("A routine may not say where a model is called. Move that to config.toml.")
         own = request_types()[self.kind].model_fields.keys() - Options.model_fields.keys()
         if misplaced := sorted((self.run.keys() - own) & Routine.model_fields.keys()):
             raise LoopwrightError(f"`{misplaced[0]}` belongs at the top of the file. Move it above [run].")
