@@ -53,7 +53,7 @@ class Endpoints:
         self._provider, self._workspace = settings.provider, settings.workspace_id
         self.key = ApiKey(settings.api_key_command)
         self.secrets: set[str] = set()
-        """These have been handed out. A run's entries may name variables that the worker's settings do not."""
+        """These were handed out. A run's entries may name variables that the worker's settings do not."""
 
     async def resolve(self, name: str, info: ModelInfo, wire: Wire) -> Endpoint:
         """Raise `LoopwrightError` if the call cannot be made. Its text is a clause with no secret."""
