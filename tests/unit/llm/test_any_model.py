@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 
 import pytest
-from harness import FIX
+from harness import FIX, outside
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -209,6 +209,17 @@ async def test_a_free_model_is_bounded_by_tokens_and_extend_raises_that(activiti
     await run.record()
     await run.converse(task)
     assert task.turns > turns and (await run.status()).token_budget == 30_000
+
+
+async def test_an_outside_maker_has_the_same_limit(activities, monkeypatch):
+    monkeypatch.setenv("MY_KEY", activities.model.api_key)
+    long = bash("true")
+    long.usage = {"input_tokens": 40_000}
+    activities.script(maker=long)
+    settings = only(at(activities.model, "anthropic"), token_budget=100_000, learn=False)
+    result = await (await activities.open(**outside(), settings=settings)).converse()
+    assert result.stop == "out_of_budget" and "`token_budget`" in result.reason
+    assert len(activities.requests("maker")) == 2
 
 
 PIECES = [
