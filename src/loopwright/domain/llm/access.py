@@ -1,7 +1,7 @@
 """Where a model is served, in which API, and which variables hold the secrets for it."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -96,10 +96,20 @@ class Access(UserInput):
         """Tell whether loopwright's own calls go with ANTHROPIC_API_KEY, its command or a cloud's sign-in."""
         return not (self.is_elsewhere or self.own_key)
 
+    @property
+    def server(self) -> str:
+        """Name what serves loopwright's own calls, for a message."""
+        if self.base_url:
+            return f"the server at {self.base_url}"
+        return "the OpenAI API" if self.api == "openai" else "the Claude API"
+
     def secret_variables(self) -> list[str]:
         """Name the variables that its calls need, beside the Claude account's."""
         usual = KEY_VARIABLES["openai"] if self.api == "openai" and not self.base_url else None
         return list(dict.fromkeys(filter(None, [self.own_key or usual, *self.headers_env.values()])))
+
+
+A = TypeVar("A", bound=Access)
 
 
 def wires_of(name: str, access: Access) -> tuple[Wire, ...]:
@@ -114,6 +124,12 @@ def wires_of(name: str, access: Access) -> tuple[Wire, ...]:
 def vendor_of(name: str, access: Access, wire: Wire) -> Api:
     """Say whose usual endpoint and key serve a call, where the entry names none of its own."""
     return access.api or ("anthropic" if wire == "messages" or _is_claude(name, access) else "openai")
+
+
+def as_called(name: str, access: A, wire: Wire) -> A:
+    """Fill in the `api` that an outside agent's wire implies, so that the right key and server are named."""
+    is_implied = not access.base_url and vendor_of(name, access, wire) == "openai"
+    return access.model_copy(update={"api": "openai"}) if is_implied else access
 
 
 def _is_claude(name: str, access: Access) -> bool:
