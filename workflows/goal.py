@@ -9,6 +9,7 @@ from loopwright.domain.common.base import Ref
 from loopwright.domain.common.text import plural
 from loopwright.domain.llm.routing import AUTO
 from loopwright.domain.runs import goal, schema
+from loopwright.domain.runs.attempts import ATTEMPTS, attempt_name, attempt_title, rival_of
 from loopwright.domain.runs.context import WORK
 from loopwright.domain.runs.control import WaitReason
 from loopwright.domain.runs.goal import GoalContinuation, GoalProgress
@@ -245,12 +246,15 @@ async def best_of_attempts(root: RunWorkflow) -> Ending:
         root.note("step", "baseline")
         root.take_baseline(await check_commit(VerifyTask.of_base(context)))
     root.note("step", plural(context.attempts, "attempt"))
-    request = await call(schema.ASK_FOR_A_RIVAL, context.run.key, "brief the attempts")
+    key, rivals = context.run.key, context.rivals
+    briefs: list[str | schema.RivalInput] = [schema.RivalInput(run=key, rival=each) for each in rivals]
+    requests = [await call(schema.ASK_FOR_A_RIVAL, each, "brief the attempts") for each in briefs or [key]]
 
     async def attempt(number: int) -> schema.ChildResult:
-        task = schema.ChildTask(name=f"attempt-{number}", kind="goal", request=request, phase=goal.ATTEMPTS)
+        request = rival_of(requests, number)
+        task = schema.ChildTask(name=attempt_name(number), kind="goal", request=request, phase=ATTEMPTS)
         outcome = await children.run(task, f"attempt {number} of {context.attempts}")
-        root.note("verdict", f"attempt {number}: {outcome.status}")
+        root.note("verdict", f"{attempt_title(rivals, number)}: {outcome.status}")
         return outcome
 
     with root.saving():
@@ -260,5 +264,5 @@ async def best_of_attempts(root: RunWorkflow) -> Ending:
     root.add_iterations(best.iterations)
     await children.adopt(best.commit, best)
     passed = f"{sum(each.succeeded for each in outcomes)} of {len(outcomes)} attempts passed"
-    reason = f"{passed}; attempt {outcomes.index(best) + 1} is kept. {best.reason}"
+    reason = f"{passed}; {attempt_title(rivals, outcomes.index(best) + 1)} is kept. {best.reason}"
     return await root.accepted(Ending(status=best.status, reason=reason))

@@ -18,7 +18,7 @@ from loopwright.adapters.host.leftovers import reclaim
 from loopwright.adapters.store.database import Tx
 from loopwright.adapters.temporal.executions import describe, stop_children
 from loopwright.domain.common.errors import LoopwrightError, PartlySaved, Unavailable
-from loopwright.domain.runs.goal import ATTEMPTS, rank_of_attempt
+from loopwright.domain.runs.attempts import ATTEMPTS, KeptAttempt, rank_of_attempt
 from loopwright.domain.runs.outages import SAVING, UnsavedWork, pause_before_retry
 from loopwright.domain.runs.status import RunStatus, announcement
 from loopwright.telemetry.logs import about
@@ -133,7 +133,9 @@ class Recovery:
         keys = [await store.find_run(child.id) for child in run.children if child.phase == ATTEMPTS]
         attempts = [await store.status(each) for each in keys if each and not run.commit]
         if worked := [each for each in attempts if each.commit not in (None, run.base)]:
-            await store.amend_run(key, commit=min(worked, key=rank_of_attempt).commit)
+            best = min(worked, key=rank_of_attempt)
+            await store.put_result(key, KeptAttempt(id=best.id))
+            await store.amend_run(key, commit=best.commit)
 
     async def _stop_children(self, run: RunStatus, key: str) -> None:
         """Wait for them, since a maker that is still at work would change the files that are being saved."""

@@ -19,8 +19,8 @@ from loopwright.domain.common.base import Ref
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, one_line
 from loopwright.domain.runs import schema
+from loopwright.domain.runs.attempts import KeptAttempt, rank_of_attempt
 from loopwright.domain.runs.context import Checkpoint, Run
-from loopwright.domain.runs.goal import rank_of_attempt
 from loopwright.domain.runs.requests import GoalRequest
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.verify.guard.change import Change
@@ -162,10 +162,12 @@ class WorkspaceActivities:
         return adopted
 
     @implements(schema.ASK_FOR_A_RIVAL)
-    async def ask_for_a_rival(self, run: str) -> Ref:
-        spec = await self._store.spec(run)
-        request = GoalRequest(**spec.restated(), **spec.request.model_dump(include={"tier"}))
-        return await self._store.put(request)
+    async def ask_for_a_rival(self, asked: str | schema.RivalInput) -> Ref:
+        """Ask for an attempt: by the run's own maker if only its key is given, or else by a rival."""
+        spec = await self._store.spec(asked if isinstance(asked, str) else asked.run)
+        assert isinstance(spec.request, GoalRequest)
+        own = {} if isinstance(asked, str) else asked.rival.fields | {"racers": spec.request.attempts}
+        return await self._store.put(GoalRequest(**spec.restated(), tier=spec.request.tier, **own))
 
     @implements(schema.PICK_BEST)
     async def pick_best(self, rivals: list[str]) -> int:
@@ -173,7 +175,11 @@ class WorkspaceActivities:
         runs = {
             index: await store.status(key) for index, key in enumerate(rivals) if await store.has_run(key)
         }
-        return min(runs, key=lambda index: rank_of_attempt(runs[index]), default=0)
+        if not runs:
+            return 0
+        best = min(runs, key=lambda index: rank_of_attempt(runs[index]))
+        await store.put_result(await store.root_of(rivals[best]), KeptAttempt(id=runs[best].id))
+        return best
 
     @implements(READ_CHANGES)
     async def read_changes(self, workspace: Workspace) -> DiffRefs:

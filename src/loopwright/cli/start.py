@@ -69,7 +69,17 @@ def goal(
     issue: Annotated[
         str | None, Option(metavar="N|URL", help="Resolve this GitHub issue. A goal adds your words.")
     ] = None,
-    attempts: Annotated[int | None, Option(metavar="N", help="Run rivals, and keep the best.")] = None,
+    maker: Annotated[
+        list[str] | None,
+        Option(metavar="NAME[:MODEL]", help="The agent that changes the code. Name several to race them."),
+    ] = None,
+    model: Annotated[
+        list[str] | None,
+        Option(metavar="ID", help="Pin the maker to a model, or `auto` to have one chosen. Several race."),
+    ] = None,
+    attempts: Annotated[
+        int | None, Option(metavar="N", help="Run rivals, and keep the best. Makers and models take turns.")
+    ] = None,
     **flags: Any,
 ) -> None:
     """Work on a goal until it is verified or a limit ends it.
@@ -85,7 +95,7 @@ def goal(
         )
     if issue is None and text and not text.isdigit() and issue_name(text):  # No agent could look it up.
         text, issue = None, text
-    starter = Starter(flags, offer_edits=True)
+    starter = Starter(flags | {"maker": maker, "model": model}, offer_edits=True)
     starter.follow(starter.client.goal(text, issue=issue, attempts=attempts, **starter.options))
 
 

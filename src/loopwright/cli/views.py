@@ -14,8 +14,9 @@ from loopwright.adapters.host.kinds import run_kind
 from loopwright.cli.output import console, out
 from loopwright.domain.commits.messages import not_signed
 from loopwright.domain.common.base import format_duration
-from loopwright.domain.common.text import clip, dollars, one_line, plural, printable
+from loopwright.domain.common.text import clip, dollars, one_line, plural, printable, table_lines
 from loopwright.domain.llm.transcripts import TranscriptEntry, readable
+from loopwright.domain.runs import attempts
 from loopwright.domain.runs.status import LIVE, SUCCESS, Event, RunStatus
 from loopwright.domain.verify.output import ending
 from loopwright.domain.verify.verdicts import CriterionResult
@@ -176,6 +177,9 @@ def show_entry(entry: TranscriptEntry) -> None:
 
 
 def _tree(run: RunStatus, room: int) -> Iterator[tuple[str, str]]:
+    if 0 < len(run.attempts) <= room or (run.attempts and run.ended):
+        yield from _attempts(run)
+        return
     for phase in dict.fromkeys(child.phase for child in run.children):
         children = [child for child in run.children if child.phase == phase]
         counts = Counter(child.status for child in children)
@@ -190,6 +194,18 @@ def _tree(run: RunStatus, room: int) -> Iterator[tuple[str, str]]:
             yield f"  {mark} {name}  {child.status}  {cost}  {_first_paragraph(about, 60)}", style
         if len(children) > room:
             yield f"    and {len(children) - room} more", "dim"
+
+
+def _attempts(run: RunStatus) -> Iterator[tuple[str, str]]:
+    heading, *rows = table_lines(attempts.HEADINGS, list(map(attempts.row_of, run.attempts)))
+    yield f"  {heading[0]}", "bold"
+    doing = {child.id: child.activity for child in run.children}
+    for attempt, (row, _) in zip(run.attempts, rows, strict=True):
+        mark, style = _MARKS[None if attempt.status in LIVE else attempt.status in SUCCESS]
+        yield f"{mark} {row}", style
+        why = "" if attempt.kept or attempt.status in SUCCESS else attempt.reason
+        about = doing.get(attempt.id) if attempt.status == "running" else why
+        yield f"    {one_line(attempt.id, 200)}  {one_line(about or '', 200)}".rstrip(), "dim"
 
 
 def _about(run: RunStatus) -> str:

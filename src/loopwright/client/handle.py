@@ -245,7 +245,7 @@ class RunHandle:
             raise LoopwrightError(
                 f"{self.id} never began, so there is nothing to go on from. Start it again."
             )
-        spec = await self._session.store.spec(self._key)
+        spec = await self._session.store.later_spec(self._key)
         given = {name: value for name, value in options.items() if value is not None}
         request: Any = make_request(kind, **inherited_fields(spec) | given)
         if id is None and not spec.goal_is_trusted:  # The usual id quotes the goal, and enters memory.

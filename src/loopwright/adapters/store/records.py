@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, bindparam, delete, func, insert, select, true, update
 
 from loopwright.adapters.host.kinds import run_kind
+from loopwright.adapters.store.attempts import attempts_of, take_the_winner
 from loopwright.adapters.store.fates import fill_fate, link_results, verified_goals
 from loopwright.adapters.store.results import with_verified_goals
 from loopwright.adapters.store.schema import Rows, accounts, events, refusals, results, runs
@@ -116,9 +117,10 @@ class Records(Rows):
         return spec
 
     def later_spec(self, key: str) -> Spec:
-        """Return the spec with the criteria for a run that goes on from this one."""
+        """Return the spec with the criteria and the maker for a run that goes on from this one."""
         spec = self.spec(key)
         spec.criteria = run_kind(spec.request.kind).later_criteria(self._tx, key, spec)
+        take_the_winner(self._tx, key, spec)
         return spec
 
     def is_untrusted(self, key: str) -> bool:
@@ -323,6 +325,7 @@ class Records(Rows):
         if work:
             status.commit_message, status.unsigned = work.commit_message, work.unsigned
             status.changes, status.closing_words = work.changes, work.closing_words
+        status.attempts = attempts_of(self._tx, key, status)
         status.following = [each.status for each in self._tx.followers.of(key, spec)]
         status.refused_hosts = self._tx.results.all(key, RefusedHost)
         kind = run_kind(status.kind)

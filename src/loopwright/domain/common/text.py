@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Iterator, Sequence
 
 from loopwright.domain.common.errors import LoopwrightError
 
@@ -71,3 +72,11 @@ def with_full_stop(reason: str) -> str:
     """An exception's message or a person's note may lack one, and other sentences follow a reason."""
     reason = reason.rstrip()
     return reason if not reason or reason.endswith((".", "!", "?")) else f"{reason}."
+
+
+def table_lines(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> Iterator[StyledLine]:
+    cells = [list(map(str, row)) for row in (headings, *rows)] if rows else []
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for number, row in enumerate(cells):
+        line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
+        yield line.rstrip(), "" if number else "bold"

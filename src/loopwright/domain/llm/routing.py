@@ -38,6 +38,11 @@ class Lineup(Record):
                 why = f"{name} refused this before ({refusals[name]})"
                 self.choices.append(f"{tier}: {fallback}, since {why}")
 
+    @property
+    def first_maker(self) -> str:
+        """The model on which a maker begins, unless it is given a tier."""
+        return self.pinned or self.tiers["worker"]
+
     def in_use(self) -> list[str]:
         """Name the tiers' models from the lowest up, a pinned one, and then their fallbacks."""
         chosen = [*(self.tiers[tier] for tier in _LADDER), *filter(None, [self.pinned])]

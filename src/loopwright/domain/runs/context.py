@@ -7,6 +7,7 @@ from loopwright.domain.common.base import Record, Ref
 from loopwright.domain.common.text import digest
 from loopwright.domain.runs.control import Control, NewEvent, Supervision
 from loopwright.domain.runs.options import Limits, RoleName, Tier
+from loopwright.domain.runs.rivals import Rival
 from loopwright.domain.runs.status import EventKind, RunStatus, UiSummary
 from loopwright.domain.workspace.credentials import FoundSecret
 from loopwright.domain.workspace.environment import Workspace
@@ -101,6 +102,8 @@ class RunContext(Record):
     solo: SoloAgent | None
     tier: Tier
     attempts: int
+    rivals: list[Rival] = []
+    """These take the attempts in turn."""
     rerun: bool
     agents_at_once: int
     max_agents: int

@@ -7,7 +7,7 @@ from loopwright.domain.llm.routing import AUTO, tier_above
 from loopwright.domain.runs.context import Checkpoint, RunContext, RunState
 from loopwright.domain.runs.control import WaitResult
 from loopwright.domain.runs.options import Limits, Tier
-from loopwright.domain.runs.status import Ending, RunStatus
+from loopwright.domain.runs.status import Ending
 from loopwright.domain.verify.endings import ACCEPT, verified_ending
 from loopwright.domain.verify.schema import VerifyTask
 from loopwright.domain.verify.verdicts import Verdict
@@ -18,9 +18,6 @@ _MOST_OBSTRUCTED = 2
 """The maker gets one chance to do without what is lacking, since its own change may be what needs it."""
 
 MAKER_IS_BLOCKED = "The maker is blocked:"
-
-ATTEMPTS = "attempts"
-"""The phase of the child runs that each try a whole goal."""
 
 
 class GoalProgress(Record):
@@ -224,9 +221,3 @@ def passed_ending(context: RunContext, progress: GoalProgress, answer: WaitResul
     if ending.succeeded and unchanged and not any(progress.words):
         return Ending(status="already_satisfied", reason=f"Nothing needed changing. {ending.reason}")
     return ending
-
-
-def rank_of_attempt(run: RunStatus) -> tuple[bool, int, int, float]:
-    """The lowest is the attempt that passed with the smallest change, or else met the most criteria."""
-    lines = sum(each.added + each.removed for each in run.changes)
-    return not run.succeeded, sum(not criterion.met for criterion in run.criteria), lines, run.cost_usd

@@ -45,6 +45,7 @@ def brief_status(run: RunStatus) -> RunStatus:
             "cases": [case.model_copy(update={"reason": "", "tags": []}) for case in run.cases],
             "evaluation": run.evaluation and run.evaluation.model_copy(update={"trials": []}),
             "children": children,
+            "attempts": [each.model_copy(update={"reason": clip(each.reason, 500)}) for each in run.attempts],
         }
     )
 

@@ -1,17 +1,18 @@
 """The requests that start a run."""
 
 from functools import cache
-from typing import Annotated, Any, ClassVar, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, create_model, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from loopwright.domain.agent.makers import MakerName
+from loopwright.domain.agent.makers import BUILT_IN, MakerName
 from loopwright.domain.common.base import Duration, Ref, UserInput, as_seconds, parse
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.secrets import mask
 from loopwright.domain.common.text import slug
 from loopwright.domain.runs.options import Count, Dollars, Limits, Options, RoleName, Tier
+from loopwright.domain.runs.rivals import MakerOrSeveral, ModelOrSeveral, Rival, read_rivals
 from loopwright.domain.verify.scenes import Scene
 from loopwright.domain.workspace.check_folders import folder_inside
 from loopwright.domain.workspace.environment import Toolchain
@@ -21,7 +22,8 @@ from loopwright.features.publishing.schema.posts import Publication
 
 MAX_TEXT = 100_000
 MOST_CHECKS = 50
-_FILLED_IN = ("kind", "toolchain", "fired", "part", "stored", "round")
+MOST_ATTEMPTS = 32
+_FILLED_IN = ("kind", "toolchain", "fired", "part", "stored", "round", "racers")
 _NOT_SHOWN = Annotated[None, SkipJsonSchema()]
 NO_GOAL = "The work meets its criteria"
 REPO_OF_THE_RUN = "(that of the run that it continues)"
@@ -98,6 +100,25 @@ class RunInput(UserInput):
     toolchain: Toolchain | None = None
     fired: Fired | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_rivals(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        given = read_rivals(given)
+        if not (isinstance(rivals := given.get("rivals"), list | tuple) and rivals):
+            return given
+        if len(rivals) == 1:
+            raise ValueError("`rivals` takes at least two. Give one as `maker` and `model`")
+        if "rivals" not in cls.model_fields or given.get("continues"):
+            raise ValueError("Only a new goal or an eval can compare makers or models. Name one of each")
+        return {"attempts": len(rivals)} | given if "attempts" in cls.model_fields else given
+
+    @property
+    def compared(self) -> list[Rival]:
+        """Return the makers and models that the run compares. Each is checked before any spend."""
+        return []
+
     @property
     def needs_a_model(self) -> bool:
         return True
@@ -112,6 +133,8 @@ class RunInput(UserInput):
 
     def overrides(self) -> dict[str, Any]:
         flags = self.model_dump(include=set(Options.model_fields), exclude_defaults=True)
+        if self.compared and all(rival.maker for rival in self.compared):
+            flags["maker"] = BUILT_IN  # The setting's maker has no part in the run, so it need not be ready.
         return self.settings | flags
 
 
@@ -127,7 +150,16 @@ class GoalRequest(RunInput):
     """What to change in the work of `continues`. It becomes a criterion."""
     rebase: bool = False
     """Whether to bring the work of `continues` up to date with the branch that it is for, or `base`."""
-    attempts: Annotated[int, Field(ge=1, le=32)] = 1
+    maker: MakerOrSeveral = None
+    """The agent that changes the code, such as claude-code or codex:MODEL. Several of them race."""
+    model: ModelOrSeveral = None
+    """The maker's model. Several of them race."""
+    rivals: Annotated[list[Rival], Field(max_length=MOST_ATTEMPTS)] = []
+    """These take the attempts in turn. Several makers or models are short for it."""
+    attempts: Annotated[int, Field(ge=1, le=MOST_ATTEMPTS)] = 1
+    """How many try the goal at once; by default one for each rival."""
+    racers: int = 0
+    """This child is one of so many attempts, which have equal shares of the budget."""
     tier: Tier = "worker"
     part: bool = False
     """Whether this child is one part of its parent's goal, which its agents are shown."""
@@ -146,6 +178,19 @@ class GoalRequest(RunInput):
         if given.get("feedback") or given.get("rebase"):
             raise ValueError("`feedback` and `rebase` need `continues`, the id of the run that they are for")
         return given if given.get("issue") is None else given | {"goal": _goal_for_issue(given)}
+
+    @model_validator(mode="after")
+    def _every_rival_runs(self) -> Self:
+        if self.attempts < (count := len(self.rivals)):
+            raise ValueError(
+                f"{count} makers or models need at least {count} attempts, not {self.attempts}. "
+                "Raise --attempts, or leave it out"
+            )
+        return self
+
+    @property
+    def compared(self) -> list[Rival]:
+        return self.rivals
 
 
 def _goal_for_issue(given: dict[str, Any]) -> Any:

@@ -8,6 +8,7 @@ from loopwright.domain.common.text import digest
 from loopwright.domain.runs.context import Checkpoint, Run, RunContext, Snapshot, SnapshotReceipt
 from loopwright.domain.runs.hosts import HostRoute
 from loopwright.domain.runs.requests import AnyRequest
+from loopwright.domain.runs.rivals import Rival
 from loopwright.domain.runs.status import Ending, RunStatus, Stage
 from loopwright.domain.workspace.environment import Workspace
 
@@ -87,6 +88,11 @@ class AdoptResult(Record):
     baseline: Ref | None = None
     evidence: Ref | None = None
     submission: Ref | None = None
+
+
+class RivalInput(Record):
+    run: str
+    rival: Rival
 
 
 class OpenRunInput(Record):
@@ -182,6 +188,6 @@ RUN_COMMAND = Activity[CommandInput, CommandOutput]("run_command")
 MERGE = Activity[MergeInput, MergeResult]("merge")
 ASK_TO_RESOLVE = Activity[Conflict, Ref]("ask_to_resolve")
 ADOPT = Activity[AdoptInput, AdoptResult]("adopt")
-ASK_FOR_A_RIVAL = Activity[str, Ref]("ask_for_a_rival")
+ASK_FOR_A_RIVAL = Activity[str | RivalInput, Ref]("ask_for_a_rival")
 PICK_BEST = Activity[list[str], int]("pick_best")
 RELEASE = Activity[Workspace, None]("release")

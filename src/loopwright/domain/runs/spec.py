@@ -317,6 +317,7 @@ class Spec(Record):
             solo=self._solo(request) if isinstance(request, AgentRequest) else None,
             tier=request.tier if isinstance(request, GoalRequest) else "worker",
             attempts=request.attempts if isinstance(request, GoalRequest) and not request.continues else 1,
+            rivals=request.compared,
             rerun=not request.needs_a_model,
             kind=request.kind,
             finishes=self.finishes,

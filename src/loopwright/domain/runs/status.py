@@ -92,6 +92,23 @@ class ChildStatus(Record):
     cost_usd: float
 
 
+class Attempt(Record):
+    """One of several tries at a whole goal. `files`, `added` and `removed` are the size of its change."""
+
+    number: int
+    id: str
+    maker: str
+    model: str
+    status: str
+    reason: str
+    iterations: int
+    cost_usd: float
+    files: int
+    added: int
+    removed: int
+    kept: bool
+
+
 class Cost(Record):
     role: str
     model: str
@@ -174,6 +191,7 @@ class RunStatus(Record):
     refused_hosts: list[RefusedHost] = []
     """Its commands asked for these, and the sandbox refused."""
     children: list[ChildStatus] = []
+    attempts: list[Attempt] = []
     failures: list[TriageFinding] = []
     """A triage's findings."""
     cases: list[CaseResult] = []
