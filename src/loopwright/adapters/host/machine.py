@@ -25,6 +25,7 @@ from loopwright.domain.common.base import LONGEST, parse
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import is_url, one_line
 from loopwright.domain.runs.requests import MAX_TEXT, AgentRequest, GoalRequest, RunInput
+from loopwright.domain.runs.rivals import Rival
 from loopwright.domain.runs.spec import Spec, memory_location_for
 from loopwright.domain.verify.guard.files import ALWAYS_PROTECTED, as_pattern
 from loopwright.domain.verify.rubrics.reading import Rubric, read_rubric
@@ -93,6 +94,8 @@ class Host:
             spec.site.url = url
             spec = self.localise(spec)
         check_maker(spec)
+        for rival in request.compared:
+            spec.lineup.models |= self.prepare_rival(spec, rival).lineup.models
         for scene in spec.scenes:
             programs_for(spec.site, scene)
         for reference in dict.fromkeys(scene.reference for scene in spec.scenes if scene.reference):
@@ -125,10 +128,18 @@ class Host:
         spec.site.repo, spec.site.toolchain = clone, capture_toolchain().model_copy(update=owners)
         return spec
 
-    def prepare_child(self, parent: Spec, request: RunInput) -> Spec:
+    @classmethod
+    def prepare_rival(cls, parent: Spec, rival: Rival) -> Spec:
+        """Return the spec of a child with this maker and model, or raise if it could not start."""
+        request = AgentRequest(goal=parent.goal, repo=parent.site.repo, role="maker", **rival.fields)
+        return cls.prepare_child(parent, request)
+
+    @staticmethod
+    def prepare_child(parent: Spec, request: RunInput) -> Spec:
         own = {"checks": [], "require_approval": False, "timeout": LONGEST, "max_wait": LONGEST}
-        # Whoever wrote the request, it cannot widen what commands get.
-        fixed = (*CommandOptions.model_fields, "connectors")
+        # Whoever wrote the request, it cannot widen what commands get, or define a maker or an endpoint.
+        fixed = [*CommandOptions.model_fields, "connectors", "makers", "models"]
+        fixed += ["maker"] if parent.site.stranger_run else []
         asked = {name: value for name, value in request.overrides().items() if name not in fixed}
         settings = parse(Settings, **parent.options.model_dump() | own | asked)
         commit = parent.base if parent.request.fired else None
