@@ -3,6 +3,7 @@
 import time
 from datetime import datetime, timedelta
 
+from loopwright.adapters.store.attempts import racers_account
 from loopwright.adapters.store.controls import ControlRow
 from loopwright.adapters.store.database import Tx
 from loopwright.domain.agent.schema import Turn, TurnResult
@@ -28,11 +29,15 @@ def reserve(tx: Tx, spec: Spec, turn: Turn, control: ControlRow, quote: Quote) -
     today = datetime.now().astimezone().replace(hour=0, minute=0, second=0, microsecond=0)
     payer = Payer(turn.key, turn.root, turn.run, today.date().isoformat(), role, model)
     held = reserved_budget(role, control.budget, spec.lineup, spec.options.learn)
-    run = tx.ledger.account(turn.root, control.budget - held)
+    racer = racers_account(tx, spec, turn, control.budget)
+    budget, run = racer or (control.budget, tx.ledger.account(turn.root, control.budget - held))
     day = tx.ledger.account(payer.day, control.daily_budget)
     max_tokens = admit(quote, run, day)
     if isinstance(max_tokens, str):
-        return shortfall_reply(max_tokens, control.budget, run, day, today + timedelta(days=1))
+        reply = shortfall_reply(max_tokens, budget, run, day, today + timedelta(days=1))
+        if racer and reply.kind == "out_of_budget":
+            reply.reason += " That is this attempt's share of the run's budget."
+        return reply
     lost = quote.lost_usage(max_tokens)
     tx.ledger.reserve(payer, quote.worst_cost(max_tokens), lost, quote.model.cost(lost))
     return max_tokens
