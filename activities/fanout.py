@@ -29,7 +29,11 @@ class FanOutActivities:
             steps = []
             for piece in plan.ordered():
                 request = spec.part(
-                    piece.goal, checks=piece.checks, rubric_text=piece.rubric, tier=piece.tier
+                    piece.goal,
+                    checks=piece.checks,
+                    rubric_text=piece.rubric,
+                    tier=piece.tier,
+                    maker=piece.maker,
                 )
                 steps.append(schema.PieceTask(id=piece.id, request=tx.blobs.put(request), after=piece.after))
             return schema.PlanTasks(plan=tx.blobs.put(plan.model_dump_json(indent=2)), steps=steps)

@@ -1,9 +1,11 @@
 """Steps a script: gives it results, and returns the calls that it makes next."""
 
 from datetime import UTC, datetime
+from functools import partial
 
 from loopwright.activities.runtime.defining import implements
 from loopwright.activities.runtime.dependencies import SharedAdapters
+from loopwright.adapters.host.rivals import check_named_maker
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.text import clip, one_line, plural
 from loopwright.domain.runs.requests import AgentRequest, VerifyRequest, within_limit
@@ -99,7 +101,8 @@ def _request(spec: Spec) -> schema.ScriptRequest:
 
 def _program(spec: Spec, source: str, run: str, now: datetime) -> Program:
     calls = logic.most_calls(spec.options.max_agents)
-    return Program(source=source, args=_request(spec).args, seed=run, now=now, most_calls=calls)
+    args, check_maker = _request(spec).args, partial(check_named_maker, spec)
+    return Program(source=source, args=args, seed=run, now=now, most_calls=calls, check_maker=check_maker)
 
 
 def _order(tx: Tx, spec: Spec, number: int, call: AnyCall) -> schema.PendingCall:

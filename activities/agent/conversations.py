@@ -1,5 +1,6 @@
 """Adds prompts to an agent's conversation, and checks its structured answers."""
 
+import asyncio
 import json
 from typing import Any
 
@@ -9,6 +10,7 @@ from loopwright.activities.agent.instructions import give, given_in
 from loopwright.activities.runtime.defining import implements
 from loopwright.activities.runtime.dependencies import RunMemory
 from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.host.rivals import check_plan
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.agent import schema
 from loopwright.domain.agent.connectors import WEB_SEARCH, WEB_SEARCH_TOOL
@@ -41,7 +43,8 @@ class AnswerActivities:
     @implements(schema.CHECK_ANSWER)
     async def check_answer(self, answered: schema.AnswerInput) -> str:
         """Return what is wrong with the answer, or an empty string."""
-        request, ref = (await self._store.spec(answered.run)).request, answered.answer
+        spec = await self._store.spec(answered.run)
+        request, ref = spec.request, answered.answer
         assert isinstance(request, AgentRequest)
         text = await self._store.text(ref) if ref else ""
         if request.output_schema:
@@ -51,6 +54,7 @@ class AnswerActivities:
         try:
             if isinstance(answer := form.model_validate_json(text), Plan):
                 answer.ordered()
+                await asyncio.to_thread(check_plan, spec, answer)
         except ValidationError as error:
             return explain(error, form)
         except LoopwrightError as error:

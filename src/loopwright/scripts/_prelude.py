@@ -94,17 +94,26 @@ def _call(kind, on, phase, fields, bare=False):
 
 
 def agent(
-    prompt, *, role=None, agent=None, tier=None, schema=None, isolated=False, on=None, phase=None
+    prompt, *, role=None, agent=None, maker=None, tier=None, schema=None, isolated=False, on=None, phase=None
 ) -> _Any:
     fields = {"prompt": prompt, "role": role, "agent": agent, "tier": tier, "output_schema": schema}
-    return _call("agent", on, phase, {**fields, "isolated": isolated}, bare=not isolated)
+    return _call("agent", on, phase, {**fields, "maker": maker, "isolated": isolated}, bare=not isolated)
 
 
 def goal(
-    text, *, checks=None, rubric=None, tier=None, max_iterations=None, branch=True, on=None, phase=None
+    text,
+    *,
+    checks=None,
+    rubric=None,
+    maker=None,
+    tier=None,
+    max_iterations=None,
+    branch=True,
+    on=None,
+    phase=None,
 ) -> _Any:
     fields = {"goal": text, "checks": checks, "rubric": rubric, "tier": tier, "branch": branch}
-    return _call("goal", on, phase, {**fields, "max_iterations": max_iterations})
+    return _call("goal", on, phase, {**fields, "maker": maker, "max_iterations": max_iterations})
 
 
 def verify(on=None, *, goal=None, checks=None, rubric=None, phase=None) -> _Any:

@@ -132,3 +132,8 @@ def test_the_shipped_scripts_pass():
 async def test_the_worker_refuses_a_script_that_came_past_the_client(activities):
     with pytest.raises(ApplicationError, match="would fail at line 2: Name `prnit`"):
         await activities.open(kind=ScriptRequest, script=f"{FIRST}prnit(fix)")
+
+
+def test_a_maker_is_no_other_kind_of_agent():
+    (fault,) = faults("await agent('x', maker='codex', role='planner')", [])
+    assert "takes no `role`" in fault

@@ -13,6 +13,7 @@ from ruamel.yaml.error import YAMLError
 from loopwright.adapters.git.command import Git, readable
 from loopwright.adapters.host.files import read_text
 from loopwright.adapters.host.kinds import JudgedKind
+from loopwright.adapters.host.rivals import check_plan
 from loopwright.domain.common.base import explain
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import one_line
@@ -40,6 +41,8 @@ class FanOutKind(JudgedKind[FanOutRequest]):
 
     def prepare(self, request: FanOutRequest, spec: Spec) -> None:
         spec.plan = _given_plan(request, Path(spec.site.repo), spec.base, spec.options.checks)
+        if spec.plan:
+            check_plan(spec, spec.plan)
         spec.options.checks = _checks_of_the_whole(request, spec.options.checks)
 
     def later_criteria(self, tx: Tx, key: str, spec: Spec) -> list[Criterion]:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from loopwright.domain.agent.makers import MakerName
 from loopwright.domain.common.base import NonBlank, Record, Ref, UserInput
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.names import Activity
@@ -35,6 +36,7 @@ class Piece(UserInput):
     checks: list[NonBlank] = []
     criteria: list[NonBlank] = []
     tier: Tier = "worker"
+    maker: MakerName | None = Field(default=None, exclude_if=lambda maker: maker is None)
     after: list[str] = []
 
     @property

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from loopwright.client import RunHandle
 
 
-@run_flags(*COMMON_FLAGS, "repo", "checks", "base", "include_uncommitted", "parallel", "connectors")
+@run_flags(*COMMON_FLAGS, "repo", "checks", "base", "include_uncommitted", "maker", "parallel", "connectors")
 def run(
     script: Annotated[
         str | None, typer.Argument(metavar="[SCRIPT]", help="A Python file, or a name from --list.")

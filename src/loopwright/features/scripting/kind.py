@@ -1,8 +1,10 @@
 """The `script` kind of run."""
 
 import shlex
+from functools import partial
 
 from loopwright.adapters.host.kinds import RunKind
+from loopwright.adapters.host.rivals import check_named_maker
 from loopwright.adapters.store.database import Tx
 from loopwright.domain.common.base import Ref
 from loopwright.domain.common.errors import LoopwrightError
@@ -19,7 +21,8 @@ class ScriptKind(RunKind[ScriptRequest]):
     def prepare(self, request: ScriptRequest, spec: Spec) -> None:
         from loopwright.features.scripting.io.checking import faults  # Only a script needs the interpreter.
 
-        if request.script is not None and (found := faults(request.script, request.args)):
+        check_maker = partial(check_named_maker, spec)
+        if request.script is not None and (found := faults(request.script, request.args, False, check_maker)):
             listed = clip("; ".join(found), 2000)
             raise LoopwrightError(f"The script would fail at {listed}. Correct it; nothing was spent.")
 

@@ -2,12 +2,14 @@
 
 import ast
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from loopwright.domain.agent.makers import MakerName
 from loopwright.domain.common.base import Record, UserInput, parse
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, one_line, plural, with_full_stop
@@ -23,6 +25,12 @@ from loopwright.features.scripting.schema import COMPLETED, CallResult
 NO_ACCESS = "A script has no files, environment or network, and cannot sleep. Use run() or agent()."
 _LONGEST_OUTPUT = 20_000
 
+CheckMaker = Callable[[str], object]
+"""This raises `LoopwrightError` unless the run can use the maker of that name."""
+
+# A journal holds a digest of each call, so a call that names no maker must read as it did in 0.1.0.
+_Maker = Annotated[MakerName | None, Field(exclude_if=lambda maker: maker is None)]
+
 
 @dataclass(frozen=True)
 class Program:
@@ -33,6 +41,7 @@ class Program:
     most_calls: int
     seconds: float = 5.0
     """The limit on computing between two calls. The total limit is twelve times this."""
+    check_maker: CheckMaker | None = None
 
 
 class Call(UserInput):
@@ -49,6 +58,14 @@ class AgentCall(Call):
     tier: Tier | None = None
     output_schema: dict[str, Any] | None = None
     isolated: bool = False
+    maker: _Maker = None
+    """With this, the agent has the maker's role."""
+
+    @model_validator(mode="after")
+    def _is_only_a_maker(self) -> Self:
+        if self.maker and (self.role != "assistant" or self.agent or self.output_schema):
+            raise ValueError("A `maker` takes no `role`, `agent` or `schema`. Leave one or the other out")
+        return self
 
 
 class _Judged(Call):
@@ -62,6 +79,7 @@ class GoalCall(_Judged):
     tier: Tier | None = None
     max_iterations: Count | None = None
     branch: bool = True
+    maker: _Maker = None
 
 
 class VerifyCall(_Judged):
@@ -112,7 +130,7 @@ def child_request(call: AnyCall, spec: Spec) -> requests.RunInput | None:
     fields = call.model_dump(exclude={"kind", "phase", "on", "branch", "prompt", "rubric"}, exclude_none=True)
     fields |= {"repo": spec.site.repo, "context": spec.request.context}
     if isinstance(call, AgentCall):
-        return requests.AgentRequest(goal=call.prompt, **fields)
+        return requests.AgentRequest(goal=call.prompt, **fields | ({"role": "maker"} if call.maker else {}))
     if isinstance(call, GoalCall | VerifyCall):
         kind = requests.GoalRequest if isinstance(call, GoalCall) else requests.VerifyRequest
         rubric = call.rubric or spec.request.rubric_text

@@ -10,7 +10,7 @@ import pydantic_monty as monty
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.features.scripting.io.certainty import RESULT, TEXT, Script
 from loopwright.features.scripting.io.values import plain
-from loopwright.features.scripting.logic import NO_ACCESS, read_call
+from loopwright.features.scripting.logic import NO_ACCESS, CheckMaker, read_call
 
 _DIAGNOSTIC = re.compile(r"^main\.py:(\d+):\d+: \w+\[([\w-]+)\] (.*)$", re.MULTILINE)
 _OF_A_SIGNATURE = (
@@ -24,6 +24,7 @@ _FIELD_OF = {"text": "goal", "schema": "output_schema"}
 _READ_AS_GIVEN = {
     *_FIRST_FIELD.values(),
     *("role", "agent", "tier", "output_schema", "isolated", "checks", "rubric", "max_iterations", "branch"),
+    "maker",
 }
 _GIVES_A_RESULT = re.compile(r"(def (?:goal|verify|run|approve|keep|distill)\([^)]*\)) -> _Any:")
 # The interpreter pauses at this call, so nothing of the script runs.
@@ -34,7 +35,9 @@ def prelude() -> str:
     return (files("loopwright") / "scripts" / "_prelude.py").read_text(encoding="utf-8")
 
 
-def faults(source: str, args: Collection[str], strict: bool = False) -> list[str]:
+def faults(
+    source: str, args: Collection[str], strict: bool = False, check_maker: CheckMaker | None = None
+) -> list[str]:
     """Describe lines that must fail if they are reached, with nothing to handle the error. This blocks.
 
     `strict` adds what is only doubtful, for a writer who can cheaply try again.
@@ -51,6 +54,7 @@ def faults(source: str, args: Collection[str], strict: bool = False) -> list[str
         return [f"line {error.lineno or 1}: SyntaxError: {error.msg}"]
     except (ValueError, RecursionError, MemoryError):
         return ["it cannot be read as Python"]
+    found += _unusable_makers(script, check_maker) if check_maker else ()
     with monty.Monty(max_processes=1, min_processes=0, request_timeout=60) as pool:
         for node in _imports(script):
             problem = _error_of(pool, ast.unparse(node))
@@ -61,6 +65,19 @@ def faults(source: str, args: Collection[str], strict: bool = False) -> list[str
             if counts and rule != "unresolved-import" and not _exists(pool, message):
                 found.append((line, message))
     return [f"line {line}: {message.rstrip('.')}" for line, message in sorted(set(found))]
+
+
+def _unusable_makers(script: Script, check_maker: CheckMaker) -> Iterator[tuple[int, str]]:
+    """Such a call fails without raising, so it counts even where errors are handled."""
+    for call in script.nodes:
+        if isinstance(call, ast.Call) and (function := script.given(call.func)) in ("agent", "goal"):
+            for keyword in call.keywords:
+                match keyword:
+                    case ast.keyword("maker", ast.Constant(str(name))):
+                        try:
+                            check_maker(name)
+                        except LoopwrightError as error:
+                            yield keyword.lineno, f"{function}(): {error}"
 
 
 def _diagnostics(pool: monty.Monty, script: Script, source: str) -> list[tuple[int, str, str]]:
@@ -176,11 +193,12 @@ def _misuse(script: Script, node: ast.expr) -> str | None:
 
 
 def _bad_literals(function: str, call: ast.Call) -> Iterator[str]:
-    """Try each literal alone on the code that will read the call."""
+    """Try each literal alone on the code that will read the call, and then the good ones together."""
     first = _FIRST_FIELD[function]
     fields = {_FIELD_OF.get(each.arg, each.arg): each.value for each in call.keywords if each.arg}
     if call.args and function != "verify":
         fields[first] = call.args[0]
+    literals = {}
     for name, node in fields.items():
         try:
             value = (
@@ -191,5 +209,10 @@ def _bad_literals(function: str, call: ast.Call) -> Iterator[str]:
         if name in _READ_AS_GIVEN:
             try:
                 read_call(function, {first: "…", name: value}, set())
+                literals[name] = value
             except LoopwrightError as error:
                 yield f"{function}(): {error}"
+    try:
+        read_call(function, {first: "…"} | literals, set())
+    except LoopwrightError as error:
+        yield f"{function}(): {error}"

@@ -68,7 +68,8 @@ class Interpreter:
 
     async def check(self) -> str:
         """Return any error in the script's names, types or start. No call is carried out."""
-        if found := await asyncio.to_thread(faults, self._program.source, self._program.args, strict=True):
+        program = self._program
+        if found := await asyncio.to_thread(faults, program.source, program.args, True, program.check_maker):
             return "\n".join(found)
         try:
             await self._drive(self._begin())
