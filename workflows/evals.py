@@ -1,4 +1,4 @@
-"""The Evaluate workflow, which runs a suite with and without memory, and keeps the edits that help."""
+"""The Evaluate workflow, which runs a suite under each arm, and keeps the edits that help."""
 
 from itertools import product
 
@@ -42,6 +42,8 @@ class EvaluateWorkflow(RunWorkflow):
         history = schema.Variant(arm="history", history=self._suite.history)
         known = {"memory": self._current, "history": history}
         arms = [known.get(arm) or schema.Variant(arm=arm) for arm in self._request.arms]
+        if rivals := self._request.rivals:
+            arms = [arms[0].model_copy(update={"arm": rival.name, "rival": rival}) for rival in rivals]
         await (together(map(self._in_order, arms)) if self._request.sequential else self._try(arms))
         return ""
 

@@ -5,7 +5,9 @@ import asyncio
 from loopwright.activities.evals.case_checks import CaseChecks
 from loopwright.activities.runtime.defining import implements
 from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.host.rivals import filled_in
 from loopwright.adapters.store.database import Store, Tx
+from loopwright.domain.agent.makers import BUILT_IN
 from loopwright.domain.runs.context import Run
 from loopwright.domain.runs.status import Ending
 from loopwright.features.evals.io.measurable import cases_with_memory
@@ -44,15 +46,19 @@ class EvaluationActivities:
         if request.job == "measure":
             suite.cases = await cases_with_memory(self._store, spec, memory, suite.cases)
         unseen = held_out(suite.cases)
+        rivals = {rival.name: await asyncio.to_thread(filled_in, spec, rival) for rival in request.rivals}
+        for rival in rivals.values() if suite.agent else ():
+            rival.maker = BUILT_IN  # The setting `maker` does not apply to an agent file.
 
         def pin(tx: Tx) -> SuiteSummary:
-            arms = [] if request.job == "improve" else request.arms
-            history = earlier_transcripts(tx, run.key, suite) if "history" in arms else TranscriptHistory()
+            reads = "history" in request.arms
+            history = earlier_transcripts(tx, run.key, suite) if reads else TranscriptHistory()
             outline = SuiteSummary(
                 **suite.model_dump(include={"name", "path"}),
                 cases=[CaseSummary(id=c.id, tags=c.tags, held_out=c.id in unseen) for c in suite.cases],
-                arms=list(arms),
-                shown_arm=shown_arm(request.arms),
+                arms=[] if request.job == "improve" else request.arm_names,
+                rivals=rivals,
+                shown_arm=shown_arm(request.arm_names),
                 sequential=request.sequential,
                 suite=tx.blobs.put(suite),
                 memory=tx.blobs.put(memory),

@@ -46,13 +46,14 @@ class TrialActivities:
         source = BriefingSource(memory=readable, goal=case.goal, skill=suite.skill, size=size)
         briefing = await draft_briefing(self._store, source)
         briefing.history = await self._isolation.history_for(run, case, variant.history)
+        chosen = {"model": spec.options.model if spec.options.model != AUTO else None}
         request = AgentRequest(
             goal=case.goal,
             repo=spec.site.repo,
             role="assistant" if suite.agent else "maker",
             agent=suite.agent,
-            model=spec.options.model if spec.options.model != AUTO else None,
             isolated=True,
+            **chosen | (variant.rival.fields if variant.rival else {}),
         )
 
         def write(tx: Tx) -> ChildTask:
@@ -132,6 +133,9 @@ class TrialActivities:
 
 def comparable_cost(tx: Tx, trial: schema.TrialTask) -> float:
     """Price the trial's own agents. Grading is another run, and would make a wrong answer look cheap."""
+    # How well another agent or model uses the cache is part of its price.
+    if trial.variant.rival or tx.records.spec(trial.run.key).maker:
+        return to_dollars(tx.ledger.account(trial.key).spent)
     agents = calls_by_agent(tx, trial.run.root_key, trial.key)
     models = tx.records.spec(trial.key).lineup.models if agents else {}
     return to_dollars(sum(cost_alone(calls, models[model]) for model, calls in agents))

@@ -12,7 +12,7 @@ from loopwright.client.session import Session, make_request
 from loopwright.domain.common.text import is_url
 from loopwright.domain.runs.requests import AgentRequest, AnyRequest, GoalRequest, VerifyRequest
 from loopwright.domain.runs.status import RunStatus
-from loopwright.features.evals.schema.workflow import EvaluateRequest
+from loopwright.features.evals.service.requests import evaluation_request
 from loopwright.features.experiments.schema.workflow import OptimizeRequest
 from loopwright.features.fanout.schema import FanOutRequest
 from loopwright.features.routines.service import FiringHandle
@@ -61,6 +61,7 @@ class Client:
         """Work on `goal` until it is verified or a limit ends it. Each command in `checks` must exit 0.
 
         With `issue`, a number or a URL on GitHub, the goal is to resolve it, and `goal` adds your own words.
+        A list as `maker` or `model` races them, and the best attempt is kept.
         """
         return await self._start(GoalRequest, id, goal=goal, issue=issue, repo=repo, checks=checks, **options)
 
@@ -82,12 +83,12 @@ class Client:
         id: str | None = None,
         **options: Any,
     ) -> RunHandle:
-        """Run a suite, by path or Skill name. With `job="improve"` or `"ablate"`, work on a `target`."""
-        is_a_path = suite and (Path(suite).is_file() or any(mark in str(suite) for mark in "/."))
-        named = str(Path(suite).absolute()) if suite and is_a_path else suite and str(suite)
-        verb = {"run": "Evaluate"}.get(job := options.get("job", "run"), str(job).title())
-        goal = f"{verb} {options.get('target') or Path(suite or '').name}"
-        return await self._start(EvaluateRequest, id, goal=goal, suite=named, repo=repo, **options)
+        """Run a suite, by path or Skill name. With `job="improve"` or `"ablate"`, work on a `target`.
+
+        A list as `maker` or `model` makes them the arms.
+        """
+        request = evaluation_request(suite, repo=repo, **options)
+        return RunHandle(self._session, *await self._session.start(id, request))
 
     async def optimize(
         self,

@@ -24,14 +24,15 @@ def calls_by_agent(tx: Tx, root: str, run: str) -> list[tuple[str, list[Usage]]]
     return [(model, each) for (_, model), each in calls.items()]
 
 
-def makers_costs(tx: Tx, repo: str, model: str | None, limit: int) -> list[float]:
-    """Return the dollars that the maker cost in each of the repository's latest runs that had one."""
+def makers_costs(tx: Tx, repo: str, maker: str, model: str | None, limit: int) -> list[float]:
+    """Return the dollars that this maker cost in each of the repository's latest runs, if it had a part."""
     query = (
-        select(func.sum(charges.c.cost))
+        select(charges.c.run, func.sum(charges.c.cost))
         .join(runs, (runs.c.key == charges.c.run) & (runs.c.root == charges.c.root))
         .where(runs.c.repo == repo, charges.c.role == "maker", charges.c.state != "open", charges.c.cost > 0)
         .where(*([charges.c.model == model] if model else []))
         .group_by(charges.c.run)
         .order_by(func.max(charges.c.id).desc())
     )
-    return [to_dollars(int(cost)) for cost in tx.db.scalars(query.limit(limit))]
+    latest = tx.db.execute(query.limit(limit)).all()
+    return [to_dollars(int(cost)) for run, cost in latest if tx.records.spec(run).options.maker == maker]

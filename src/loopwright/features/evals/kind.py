@@ -27,7 +27,7 @@ class EvaluateKind(RunKind[EvaluateRequest]):
             spec.place.user_home = ""
         cases = load_suite(spec).cases
         require_cases(request, cases)
-        if len(request.arms) > 1 and len(cases) < schema.FEWEST_CASES:
+        if len(request.arm_names) > 1 and len(cases) < schema.FEWEST_CASES:
             spec.warnings.append(f"With fewer than {schema.FEWEST_CASES} cases, the arms get no interval.")
         # Trials have a limit of their own, which `max_agents` must not undercut.
         spec.options.max_agents = max(spec.options.max_agents, 10 * MOST_TRIALS)
@@ -51,6 +51,8 @@ class EvaluateKind(RunKind[EvaluateRequest]):
             lines = list(evaluation_lines(run, found))
             view.lines = lines[:-1] if run.ended else lines  # A blank line comes before a live run's trials.
             view.shows_children, view.shows_memory_edits = not run.ended, not found.edits
+            if found.best_value and run.ended:
+                view.reason = view.reason.replace(f" {found.best_value.sentence}", "")
             for comparison in found.gains:  # The lines show the gains, so the reason need not.
                 view.reason = view.reason.replace(f" {comparison.sentence}", "")
         return view

@@ -38,7 +38,7 @@ Yes = Annotated[bool, Option("--yes", help="Spend without asking.")]
 OtherSuite = Annotated[Path | None, Option(metavar="FILE", help="In place of its own suite.")]
 
 app = typer.Typer(
-    name="eval", no_args_is_help=True, help="Measure whether memory helps, on cases of your own."
+    name="eval", no_args_is_help=True, help="Measure memory, makers and models, on cases of your own."
 )
 app.command()(mine)
 
@@ -53,15 +53,21 @@ def run(
     repeats: Repeats = None,
     sequential: Annotated[bool, Option("--sequential", help="In order, learning in between.")] = False,
     tags: Tags = None,
-    model: ModelId = None,
+    maker: Annotated[
+        list[str] | None,
+        Option(metavar="NAME[:MODEL]", help="The agent that attempts the cases. Several are the arms."),
+    ] = None,
+    model: Annotated[
+        list[str] | None, Option(metavar="ID", help="The model that attempts them. Several are the arms.")
+    ] = None,
     junit: Junit = None,
     yes: Yes = False,
     **flags: Any,
 ) -> None:
-    """Measure what memory changes, or run a suite. Exits 0 if it ran to its end, however many cases failed.
+    """Compare memory, makers or models on a suite. Exits 0 if it ran to its end, however many cases failed.
 
-    With no SUITE, it compares memory with none, on evals/suite.jsonl or else on cases from the history.
-    It gives an estimate of the price, and asks first.
+    With no SUITE, it takes evals/suite.jsonl or else cases from the history, gives an estimate of the
+    price, and asks first. It then compares memory with none, unless you name several makers or models.
 
     Example: `loopwright eval run evals/suite.jsonl --arms none,memory`
     """
@@ -69,7 +75,7 @@ def run(
 
 
 @skills.app.command()
-@run_flags(*COMMON_FLAGS, "repo", "parallel")
+@run_flags(*COMMON_FLAGS, "repo", "parallel", "maker")
 def improve(
     target: Target,
     suite: OtherSuite = None,
@@ -94,7 +100,7 @@ def improve(
 
 
 @skills.app.command()
-@run_flags(*COMMON_FLAGS, "repo", "parallel")
+@run_flags(*COMMON_FLAGS, "repo", "parallel", "maker")
 def ablate(
     target: Target,
     suite: OtherSuite = None,
@@ -232,6 +238,7 @@ def _ask_to_spend(yes: bool) -> None:
 
 def _evaluate(flags: dict[str, Any], junit: Path | None = None, yes: bool = False, **options: Any) -> None:
     from loopwright.cli.follow import exit_code, report, watch_to_end
+    from loopwright.features.evals.service.requests import evaluation_request
 
     starter = Starter(flags)
     as_json, detach = starter.as_json, starter.detach
@@ -248,6 +255,10 @@ def _evaluate(flags: dict[str, Any], junit: Path | None = None, yes: bool = Fals
         _ask_to_spend(yes)
 
     async def evaluate() -> "RunHandle":
+        asked = {name: value for name, value in (options | starter.options).items() if name != "id"}
+        if (request := evaluation_request(**asked)).rivals:
+            for line in (await starter.client.evals().estimate(request)).lines:
+                note(line)
         if "memory" in options.get("arms", ()) and options["arms"][1:] and not options["sequential"]:
             mining = starter.client.mining()
             if notice := await mining.memory_notice(options["suite"], starter.options["repo"]):

@@ -10,6 +10,7 @@ from loopwright.adapters.browser.programs import programs_for
 from loopwright.adapters.git.checkout import resolve
 from loopwright.adapters.git.command import Git
 from loopwright.adapters.host.files import decode, delete, read_as_written, read_text, write_text
+from loopwright.domain.agent.makers import BUILT_IN
 from loopwright.domain.common.base import parse
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.frontmatter import split_front_matter
@@ -82,6 +83,11 @@ def load_suite(spec: Spec) -> Suite:
         raise LoopwrightError("Name the Skill or the agent file, as `target`.")
     if request.job == "improve" and not spec.options.learn:
         raise LoopwrightError("Improving writes to memory, and the setting `learn` is off. Turn it on.")
+    if suite.agent and {request.maker, *(rival.maker for rival in request.rivals)} - {None, BUILT_IN}:
+        raise LoopwrightError(
+            f"This suite tests the agent {suite.agent}, which is not a maker, so no other maker can take its "
+            "place. Compare models with --model, or give the suite's file to try makers on its cases."
+        )
     for mount in spec.site.mounts:
         if path.is_relative_to((root / Path(mount).expanduser()).resolve()):
             raise LoopwrightError(f"The setting `mounts` shows the suite to agents. Move it out of {mount}.")
@@ -97,7 +103,7 @@ def load_suite(spec: Spec) -> Suite:
     suite.cases = [case for case in cases if not request.tags or {*request.tags} & {*case.tags}]
     if not suite.cases:
         raise LoopwrightError(f"No case of {path.name} has the tag {request.tags[0]!r}. Check the tags.")
-    check_trial_count(len(suite.cases) * request.repeats * len(request.arms), request.sequential)
+    check_trial_count(len(suite.cases) * request.repeats * len(request.arm_names), request.sequential)
     commits: dict[str | None, tuple[str, datetime | None]] = {None: (spec.base, None)}
     for case in suite.cases:
         try:

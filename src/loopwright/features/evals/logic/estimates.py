@@ -1,4 +1,4 @@
-"""What measuring memory will probably cost, and how that is put to the user."""
+"""What an evaluation will probably cost, and how that is put to the user."""
 
 import math
 from collections.abc import Sequence
@@ -32,6 +32,22 @@ class Estimate:
     is_guess: bool = False
     call_usd: float = 0
     """A call is made only while the budget has about this much left, however little it then costs."""
+    arms: tuple[str, ...] = ()
+    """If the arms have prices of their own, a line for each. `trial_usd` is then their mean."""
+
+    @classmethod
+    def of_rivals(cls, arms: dict[str, "Estimate"], repeats: int) -> "Estimate":
+        each = list(arms.values())
+        return cls(
+            cases=0,
+            trials_per_case=len(each) * repeats,
+            trial_usd=mean([arm.trial_usd for arm in each]),
+            basis="the mean of the arms' prices",
+            budget=each[0].budget,
+            is_guess=any(arm.is_guess for arm in each),
+            call_usd=max(arm.call_usd for arm in each),
+            arms=tuple(f"  {name}: {dollars(arm.trial_usd)}, {arm.basis}." for name, arm in arms.items()),
+        )
 
     @property
     def total_usd(self) -> float:
@@ -47,6 +63,7 @@ class Estimate:
         return [
             f"Estimate: about {dollars(self.total_usd)}, for {cases}, {trials}{mining}.",
             f"The price of a trial is {self.basis}.",
+            *self.arms,
             f"It spends at most its budget, {dollars(self.budget)}.{short}",
         ]
 

@@ -10,6 +10,7 @@ from loopwright.domain.common.text import plural
 from loopwright.domain.verify.guard.results import listed
 from loopwright.features.evals.logic.costs import paired_change, turns_of
 from loopwright.features.evals.logic.gain import paired_gain, pass_rates
+from loopwright.features.evals.logic.value import best_value, cost_per_pass
 from loopwright.features.evals.schema import results as schema
 from loopwright.features.evals.schema.results import CaseChanges, CaseResult, Evaluation, TrialResult
 
@@ -47,12 +48,14 @@ def summarise_arm(
         first_third=_average(curve[:third]),
         last_third=_average(curve[-third:]),
         coverage=_average(trial.lesson == "checked" for trial in own if trial.lesson not in (None, "none")),
+        cost_usd=sum(trial.cost_usd for trial in own),
+        cost_per_pass_usd=cost_per_pass(trials, arm),
     )
 
 
-def comparisons(trials: list[TrialResult], arms: list[str]) -> list[schema.Comparison]:
-    """Compare each arm with each that knows less."""
-    ordered = [arm for arm in ("memory", "history", "none") if arm in arms]
+def comparisons(trials: list[TrialResult], arms: list[str], rivals: bool = False) -> list[schema.Comparison]:
+    """Compare each arm with each that knows less, or each of several `rivals` with each named before it."""
+    ordered = arms[::-1] if rivals else [arm for arm in ("memory", "history", "none") if arm in arms]
     rates = {arm: pass_rates(trials, arm) for arm in ordered}
     return [
         schema.Comparison(
@@ -132,12 +135,17 @@ def report(
         case.tags, case.held_out = heading.tags, heading.held_out
         if case.id in suite.broken:
             case.broken, case.reason = True, suite.broken[case.id]
+    arms = [summarise_arm(suite.ids, trials, arm, suite.broken) for arm in suite.arms]
+    for arm in arms:
+        if rival := suite.rivals.get(arm.name):
+            arm.maker, arm.model = rival.maker, rival.model
     return cases, Evaluation(
         suite=suite.name,
         memory_version=schema.version_of(suite.memory),
         sequential=suite.sequential,
-        arms=[summarise_arm(suite.ids, trials, arm, suite.broken) for arm in suite.arms],
-        gains=comparisons(trials, suite.arms),
+        arms=arms,
+        gains=comparisons(trials, suite.arms, bool(suite.rivals)),
+        best_value=best_value(trials, arms) if suite.rivals else None,
         edits=edits,
         rules=rules,
         shift=shift,
@@ -159,7 +167,10 @@ def why_ungraded(found: Evaluation) -> str | None:
 
 def headline(cases: list[CaseResult], found: Evaluation) -> str:
     sentences = []
-    if found.arms:
+    if found.best_value:
+        counts = ", ".join(f"{arm.name} {arm.passed} of {arm.passed + arm.failed}" for arm in found.arms)
+        sentences += [f"Graded cases that passed: {counts}.", found.best_value.sentence]
+    elif found.arms:
         passed, errors = (sum(case.outcome == each for case in cases) for each in ("passed", "error"))
         unpaid = sum(case.out_of_budget for case in cases)
         apart = [(errors - unpaid - len(found.broken), "had an error"), (unpaid, "ran out of budget")]
@@ -167,7 +178,7 @@ def headline(cases: list[CaseResult], found: Evaluation) -> str:
         sentences.append(f"{passed} of {plural(len(cases) - len(found.broken), 'case')} passed{rest}.")
     if found.broken:
         sentences.append(f"Left out, since the case's check cannot run: {listed(list(found.broken))}.")
-    sentences += [comparison.sentence for comparison in found.gains]
+    sentences += [comparison.sentence for comparison in found.gains if not found.best_value]
     if moved := found.shift:
         counts = f"{len(moved.newly_passing)} newly pass and {len(moved.newly_failing)} newly fail"
         sentences.append(f"Since {moved.before}, {counts}.")

@@ -3,9 +3,10 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
-from loopwright.domain.common.text import StyledLine, dollars, one_line, plural
+from loopwright.domain.common.text import StyledLine, dollars, one_line, plural, table_lines
 from loopwright.domain.runs.status import RunStatus
-from loopwright.features.evals.logic.results import shown_arm
+from loopwright.features.evals.logic.results import case_results, shown_arm
+from loopwright.features.evals.logic.value import RIVAL_HEADINGS, rival_row
 from loopwright.features.evals.schema.results import Arm, CaseChanges, CaseResult, Evaluation
 
 _MOST_CASES = 40
@@ -24,11 +25,13 @@ _DECISIONS = {"promoted": "green", "dropped": "red", "inconclusive": "yellow"}
 def evaluation_lines(run: RunStatus, found: Evaluation) -> Iterator[StyledLine]:
     parts = [
         [(f"{one_line(found.suite)}, on memory {found.memory_version}", "bold")],
-        _cases(run, found) if found.arms else (),
+        _cases(run, found) if found.arms and not found.best_value else (),
+        _rivals_cases(found) if found.best_value else (),
         _broken(found),
-        _arms(found.arms) if run.ended else (),
+        _arms(found) if run.ended else (),
         _curves(found.arms) if found.sequential else (),
         _comparisons(found),
+        [(found.best_value.sentence, "bold")] if found.best_value and run.ended else (),
         shift_lines(found.shift) if found.shift else (),
         _edits(found),
         _rules(found),
@@ -88,6 +91,20 @@ def _cases(run: RunStatus, found: Evaluation) -> Iterator[StyledLine]:
             yield f"    See the first: loopwright logs {shlex.quote(trial.run)}", "dim"
 
 
+def _rivals_cases(found: Evaluation) -> Iterator[StyledLine]:
+    """Show each case under every arm, and each arm's first error."""
+    ids, names = sorted({trial.case for trial in found.trials}), [arm.name for arm in found.arms]
+    marks = {"passed": "✓", "failed": "✗", "error": "!"}
+    columns = [[marks[case.outcome] for case in case_results(ids, found.trials, name)] for name in names]
+    yield from table_lines(("Case", *names), list(zip(ids, *columns, strict=True))[:_MOST_CASES])
+    if len(ids) > _MOST_CASES:
+        yield f"and {len(ids) - _MOST_CASES:,} more, which --json lists", "dim"
+    for name in names:
+        if trial := next((t for t in found.trials if t.arm == name and t.outcome == "error"), None):
+            yield f"! The first error of {name}, which is no failure: {one_line(trial.reason, 200)}", "yellow"
+            yield from [(f"    See it: loopwright logs {shlex.quote(trial.run)}", "dim")] if trial.run else ()
+
+
 def _broken(found: Evaluation) -> Iterator[StyledLine]:
     if found.broken:
         yield f"Broken cases, which no agent was paid for ({len(found.broken)})", "bold"
@@ -102,23 +119,27 @@ def _broken(found: Evaluation) -> Iterator[StyledLine]:
 
 def _comparisons(found: Evaluation) -> Iterator[StyledLine]:
     yield from ((comparison.sentence, "") for comparison in found.gains)
-    if any(comparison.cost_sentence for comparison in found.gains):
+    if found.best_value:
+        yield "These changes in cost, and the cost of a pass, are without grading.", "dim"
+    elif any(comparison.cost_sentence for comparison in found.gains):
         yield (
             "Costs are compared without grading, and as if each trial had the prompt cache to itself.",
             "dim",
         )
 
 
-def _arms(arms: list[Arm]) -> Iterator[StyledLine]:
+def _arms(found: Evaluation) -> Iterator[StyledLine]:
+    if found.best_value:
+        return table_lines(RIVAL_HEADINGS, list(map(rival_row, found.arms)))
     headings = ("Arm", "Passed", "Failed", "Errors", "Out of budget", "Pass rate", "Cost/case", "Turns/case")
     rows = [
         (
             *(arm.name, arm.passed, arm.failed, arm.errors, arm.out_of_budget),
             *(_share(arm.pass_rate), dollars(arm.cost_per_case_usd), f"{arm.turns_per_case:.1f}"),
         )
-        for arm in arms
+        for arm in found.arms
     ]
-    return _table(headings, rows)
+    return table_lines(headings, rows)
 
 
 def _curves(arms: list[Arm]) -> Iterator[StyledLine]:
@@ -127,7 +148,7 @@ def _curves(arms: list[Arm]) -> Iterator[StyledLine]:
         (a.name, _share(a.first_third), _share(a.last_third), _share(a.coverage), sparkline(a.curve))
         for a in arms
     ]
-    yield from _table(("Arm", f"First {third}", f"Last {third}", "Coverage", "Learning curve"), rows)
+    yield from table_lines(("Arm", f"First {third}", f"Last {third}", "Coverage", "Learning curve"), rows)
     yield "Coverage is the share of lessons that were checked by running their evidence.", "dim"
     yield "Cases in sequence are not independent, so an interval is only a guide.", "dim"
 
@@ -150,14 +171,6 @@ def _rules(found: Evaluation) -> Iterator[StyledLine]:
         style = {"gain": "green", "loss": "red"}.get(rule.gain.finding, "")
         yield f"  {rule.verdict.capitalize()}; about {plural(rule.tokens, 'token')}.", style
         yield f"  {rule.gain.sentence} {rule.cost_sentence}".rstrip(), "dim"
-
-
-def _table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> Iterator[StyledLine]:
-    cells = [list(map(str, row)) for row in (headings, *rows)] if rows else []
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for number, row in enumerate(cells):
-        line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
-        yield line.rstrip(), "" if number else "bold"
 
 
 def _share(rate: float | None) -> str:

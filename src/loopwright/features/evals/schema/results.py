@@ -1,10 +1,11 @@
 """The results of an evaluation, as they are stored and shown in a run's status."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from loopwright.domain.common.base import Record, Ref
 from loopwright.domain.common.names import StoredResult
 from loopwright.domain.common.text import dollars, plural
+from loopwright.domain.runs.rivals import Rival
 
 GainFinding = Literal["gain", "loss", "no_difference_shown", "too_few_cases"]
 
@@ -106,7 +107,10 @@ class TrialResult(StoredResult):
     memory_version: str = ""
     cost_usd: float = 0.0
     comparable_cost_usd: float | None = None
-    """The cost without grading, had the trial had the prompt cache to itself. 0.1.0 did not record it."""
+    """The cost without grading. Where arms share a prompt, it is as if the trial had the cache to itself.
+
+    0.1.0 did not record it.
+    """
     turns: int = 0
     lesson: Literal["none", "unchecked", "checked"] | None = None
     """What distilling it added to memory. None if it was not distilled."""
@@ -142,6 +146,21 @@ class Arm(Record):
     last_third: float | None
     coverage: float | None
     """Of the trials that taught something, the share whose lesson was checked."""
+    cost_usd: float = 0.0
+    """What all its trials were billed, with their grading and errors."""
+    cost_per_pass_usd: float | None = None
+    """The cost of a graded case, without its grading, divided by the pass rate."""
+    maker: str | None = None
+    """This and `model` are set if the arms are makers or models."""
+    model: str | None = None
+
+
+class BestValue(Record):
+    """Which of several makers or models does best for the money."""
+
+    arm: str | None
+    """It is None if the cases cannot tell."""
+    sentence: str
 
 
 class Comparison(WithCosts):
@@ -150,8 +169,12 @@ class Comparison(WithCosts):
     gain: Gain
 
     @property
+    def heading(self) -> str:
+        return f"{self.arm.title() if self.arm in get_args(ArmName) else self.arm} against {self.against}."
+
+    @property
     def sentence(self) -> str:
-        return f"{self.arm.title()} against {self.against}. {self.gain.sentence} {self.cost_sentence}".strip()
+        return f"{self.heading} {self.gain.sentence} {self.cost_sentence}".strip()
 
 
 class GatedEdit(StoredResult, WithCosts):
@@ -202,6 +225,8 @@ class Evaluation(Record):
     sequential: bool = False
     arms: list[Arm] = []
     gains: list[Comparison] = []
+    best_value: BestValue | None = None
+    """It is set if the arms are makers or models."""
     edits: list[GatedEdit] = []
     rules: list[RuleGain] = []
     shift: CaseChanges | None = None
@@ -233,6 +258,8 @@ class SuiteSummary(StoredResult):
     history: Ref
     shown_arm: str
     """The arm whose results are the evaluation's `cases`."""
+    rivals: dict[str, Rival] = {}
+    """The maker and model of each arm, if that is how the arms differ."""
     broken: dict[str, str] = {}
     untried: dict[str, str] = {}
 

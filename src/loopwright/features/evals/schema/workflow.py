@@ -7,10 +7,12 @@ from pydantic import Field, model_validator
 from loopwright.domain.common.base import Record, Ref
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.names import Activity
-from loopwright.domain.common.text import digest
+from loopwright.domain.common.text import digest, slug
+from loopwright.domain.llm.routing import AUTO
 from loopwright.domain.runs.context import Run
 from loopwright.domain.runs.options import Count
 from loopwright.domain.runs.requests import RunInput, Text
+from loopwright.domain.runs.rivals import MakerOrSeveral, ModelOrSeveral, Rival
 from loopwright.domain.runs.schema import ChildResult, ChildTask
 from loopwright.domain.runs.status import Ending
 from loopwright.features.evals.schema.results import LEAST_CASES, MARGIN, ArmName, Grade
@@ -20,6 +22,7 @@ from loopwright.features.memory.schema.distill import DistillTask
 MOST_TRIALS = 3000
 _MOST_IN_SEQUENCE = 1000
 MOST_LESSONS = 200
+_MOST_RIVALS = 8
 
 
 class EvaluateRequest(RunInput):
@@ -34,6 +37,12 @@ class EvaluateRequest(RunInput):
     job: Literal["run", "compound", "improve", "ablate", "measure"] = "run"
     """`measure` compares memory with none on the cases that have any, or refuses if they are too few."""
     arms: Annotated[list[ArmName], Field(min_length=1)] = ["memory"]
+    maker: MakerOrSeveral = None
+    """The agent that attempts the cases, such as claude-code or codex:MODEL. Several are the arms."""
+    model: ModelOrSeveral = None
+    """The model that attempts the cases. Several are the arms."""
+    rivals: Annotated[list[Rival], Field(max_length=_MOST_RIVALS)] = []
+    """These are the arms, all with the same memory. Several makers or models are short for it."""
     repeats: Annotated[int, Field(ge=1, le=100)] = 1
     sequential: bool = False
     tags: list[str] = []
@@ -49,11 +58,32 @@ class EvaluateRequest(RunInput):
         self.arms = list(dict.fromkeys(self.arms))
         if not (self.suite or self.target):
             raise ValueError("Give a `suite`, or the name of a Skill as `target`")
-        if self.job == "measure" and not self.sequential:
+        if self.rivals:
+            self._check_rivals()
+        elif self.job == "measure" and not self.sequential:
             self.arms = list(dict.fromkeys(["none", *self.arms, "memory"]))
         elif self.job != "run" and (self.sequential or self.arms != ["memory"]):
             raise ValueError("`arms` and `sequential` go only with the job `run`")
         return self
+
+    def _check_rivals(self) -> None:
+        if self.job != "run" or self.sequential or len(self.arms) > 1:
+            raise ValueError(
+                "Makers or models as arms must differ in nothing else, so they go with one kind of memory "
+                "in --arms, no --sequential, and only the job `run`"
+            )
+        if twice := [name for name in self.arm_names if self.arm_names.count(name) > 1]:
+            raise ValueError(f"{twice[0]} is named twice. To try each case again, give --repeats")
+        if any(rival.model == AUTO for rival in self.rivals):
+            raise ValueError("A trial has no router, so `auto` cannot be an arm. Name the models")
+
+    @property
+    def compared(self) -> list[Rival]:
+        return self.rivals
+
+    @property
+    def arm_names(self) -> list[str]:
+        return [rival.name for rival in self.rivals] or list(self.arms)
 
 
 def check_trial_count(trials: int, sequential: bool = False) -> None:
@@ -71,6 +101,12 @@ class Variant(Record):
     arm: str
     memory: Ref | None = None
     history: Ref | None = None
+    rival: Rival | None = None
+
+    @property
+    def label(self) -> str:
+        """Name the arm in ids and folders. A model's name may hold any character."""
+        return f"{slug(self.arm, 30)}-{digest(self.arm, length=4)}" if self.rival else self.arm
 
 
 class OpenedSuite(Record):
@@ -93,7 +129,7 @@ class TrialTask(Record):
 
     @property
     def name(self) -> str:
-        return f"case-{self.mark}-{self.variant.arm}-{self.repeat}"
+        return f"case-{self.mark}-{self.variant.label}-{self.repeat}"
 
     @property
     def title(self) -> str:

@@ -16,6 +16,7 @@ from loopwright.domain.runs.status import RunStatus
 from loopwright.features.evals.io.runs import read_work
 from loopwright.features.evals.io.suites import USUAL_SUITE, append_case, find_suite
 from loopwright.features.evals.logic import cases_from_runs as cases
+from loopwright.features.evals.logic.estimates import Estimate
 from loopwright.features.evals.logic.results import as_junit, compare, with_costs
 from loopwright.features.evals.logic.suites import EvalCase, held_out, named_suite
 from loopwright.features.evals.schema.results import CaseChanges, Evaluation
@@ -100,8 +101,11 @@ class Evals:
         return Added(path, case, bool(held_out([case])), remarks)
 
     async def measure(self, agree: Agree, **options: Any) -> RunHandle:
-        """Compare memory with none, on the repository's suite or else on mined cases."""
+        """Compare makers, models or memory, on the repository's suite or else on mined cases."""
         return await Measuring(self._session).start(agree, **options)
+
+    async def estimate(self, request: EvaluateRequest) -> Estimate:
+        return await Measuring(self._session).estimate(request)
 
     @staticmethod
     def benchmark_request(seed: int, **options: Any) -> EvaluateRequest:

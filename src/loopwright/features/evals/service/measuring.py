@@ -1,4 +1,4 @@
-"""Take a repository, with or without a suite, to an evaluation of its memory at an agreed price."""
+"""Take a repository, with or without a suite, to an evaluation at an agreed price."""
 
 import asyncio
 import shutil
@@ -45,36 +45,55 @@ Agree = Callable[[Estimate], None]
 
 class Measuring:
     def __init__(self, session: Session) -> None:
-        self._session, self._mining = session, Mining(session)
+        self._session, self._mining, self._host = session, Mining(session), Host(session.settings)
 
     async def start(
         self, agree: Agree, repo: str | Path = ".", id: str | None = None, **options: Any
     ) -> RunHandle:
-        """Compare memory with none. `options` are those of `evaluate`. Nothing is spent before `agree`."""
-        fixed = {"goal": "Measure memory", "job": "measure", "repo": str(repo), "suite": USUAL_SUITE}
-        request = make_request(EvaluateRequest, **options | fixed)
+        """Compare several makers or models, or else memory with none. Nothing is spent before `agree`.
+
+        `options` are those of `evaluate`.
+        """
+        options |= {"goal": "Compare makers and models", "repo": str(repo), "suite": USUAL_SUITE}
+        if not (request := make_request(EvaluateRequest, **options)).rivals:
+            request = make_request(EvaluateRequest, **options | {"goal": "Measure memory", "job": "measure"})
         # An evaluation has no spec until it has a suite, and a plain agent's has the same settings.
         plain = AgentRequest(goal=request.goal, repo=request.repo, settings=request.overrides())
-        spec = await asyncio.to_thread(Host(self._session.settings).prepare, plain, self._session.progress)
+        spec = await asyncio.to_thread(self._host.prepare, plain, self._session.progress)
         spec.request, memory = request, await MemoryRepository(self._session.store).copy(spec.place)
-        if memory.is_empty:
+        if memory.is_empty and not request.rivals:
             raise LoopwrightError(needs.NO_MEMORY)
-        estimate = await self._estimate(spec, len(request.arms) * request.repeats)
+        estimate, arms = await self._estimate(spec, request), len(request.arm_names)
         if (own := Path(spec.site.repo, USUAL_SUITE)).exists():
             request.extra_suite = await self._merged_runs(spec, own)
             estimate = replace(estimate, cases=await self._count(spec, memory, USUAL_SUITE))
-            estimate.require_budget(len(request.arms))
+            estimate.require_budget(arms)
             agree(estimate)
         else:
-            replace(estimate, cases=LEAST_CASES).require_budget(len(request.arms), 1 - _MINING_SHARE)
+            replace(estimate, cases=LEAST_CASES).require_budget(arms, 1 - _MINING_SHARE)
             mined = await self._mine(agree, spec, memory, estimate)
             request.suite, request.budget = str(mined.suite), estimate.budget - mined.cost_usd
         return RunHandle(self._session, *await self._session.start(id, request))
 
-    async def _estimate(self, spec: Spec, trials_per_case: int) -> Estimate:
-        store, lineup = self._session.store, spec.lineup
-        has_runs, name = await store.exists(), lineup.pinned or lineup.tiers["worker"]
-        past = await store.read(makers_costs, spec.site.origin, lineup.pinned, _PAST_RUNS) if has_runs else []
+    async def estimate(self, request: EvaluateRequest) -> Estimate:
+        """Price an evaluation of a named suite."""
+        spec = await asyncio.to_thread(self._host.prepare, request, self._session.progress)
+        cases = (await asyncio.to_thread(load_suite, spec)).cases
+        return replace(await self._estimate(spec, request), cases=len(cases))
+
+    async def _estimate(self, spec: Spec, request: EvaluateRequest) -> Estimate:
+        if not request.rivals:
+            return await self._of_one_maker(spec, len(request.arms) * request.repeats)
+        specs = {
+            each.name: await asyncio.to_thread(Host.prepare_rival, spec, each) for each in request.rivals
+        }
+        arms = {name: await self._of_one_maker(own, 1, by_model=True) for name, own in specs.items()}
+        return Estimate.of_rivals(arms, request.repeats)
+
+    async def _of_one_maker(self, spec: Spec, trials_per_case: int, by_model: bool = False) -> Estimate:
+        store, lineup, name = self._session.store, spec.lineup, spec.lineup.first_maker
+        asked = (spec.site.origin, spec.options.maker, name if by_model else lineup.pinned, _PAST_RUNS)
+        past = await store.read(makers_costs, *asked) if await store.exists() else []
         price, basis = trial_price(past, name, lineup.models[name])
         call = call_price(lineup.models[name])
         return Estimate(
@@ -146,6 +165,8 @@ class Measuring:
         assert isinstance(request, EvaluateRequest)
         cases = (await asyncio.to_thread(load_suite, spec.model_copy(update={"request": request}))).cases
         needs.require_cases(request, cases)
+        if request.rivals:
+            return len(cases)
         return len(await cases_with_memory(self._session.store, spec, memory.without_suite(cases), cases))
 
 

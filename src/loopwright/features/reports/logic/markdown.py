@@ -42,6 +42,9 @@ def trend_markdown(trend: Trend) -> str:
 
 
 def _sections(report: Report) -> Iterator[str]:
+    if compared := report.comparison:
+        yield "## Attempts" if report.attempts else "## Evaluation"
+        yield table(compared[0], [tuple(map(cell, row)) for row in compared[1]])
     if report.metric and report.experiments:
         yield "## Experiments"
         rows = []
@@ -49,7 +52,9 @@ def _sections(report: Report) -> Iterator[str]:
             value = "" if each.value is None else figure(each.value)
             rows.append((each.number, words(each.result), value, cell(each.hypothesis)))
         yield table(("Number", "Result", "Value", "Hypothesis"), rows)
-    if (found := report.evaluation) and found.arms:
+    if (found := report.evaluation) and found.best_value:
+        yield bullets([found.best_value.sentence, *(each.sentence for each in found.gains)])
+    elif found and found.arms:
         yield "## Evaluation"
         arms = [(cell(a.name), a.passed, a.failed, a.errors, percent(a.pass_rate)) for a in found.arms]
         yield table(("Arm", "Passed", "Failed", "Errors", "Pass rate"), arms)

@@ -10,9 +10,11 @@ from loopwright.domain.commits.records import Iteration
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.charts import Chart, Point, Series, Tone
 from loopwright.domain.common.text import plural
+from loopwright.domain.runs import attempts
 from loopwright.domain.runs.receipts import Receipt, Round
 from loopwright.domain.runs.status import Event
 from loopwright.domain.verify.verdicts import CriterionResult
+from loopwright.features.evals.logic.value import RIVAL_HEADINGS, rival_row
 from loopwright.features.evals.schema.results import Evaluation
 from loopwright.features.experiments.logic.exports import chart_of
 from loopwright.features.memory.logic.as_json import change_json
@@ -65,6 +67,13 @@ class Report(Receipt):
     def parts(self) -> dict[str, int]:
         """Count the child runs by status."""
         return dict(Counter(child.status for child in self.children).most_common())
+
+    @property
+    def comparison(self) -> tuple[tuple[str, ...], list[tuple[str, ...]]] | None:
+        """Return the headings and rows that compare its attempts, or an evaluation's makers and models."""
+        if self.evaluation and self.evaluation.best_value:
+            return RIVAL_HEADINGS, list(map(rival_row, self.evaluation.arms))
+        return (attempts.HEADINGS, list(map(attempts.row_of, self.attempts))) if self.attempts else None
 
     def history(self, criterion: CriterionResult) -> list[tuple[Round, CriterionResult]]:
         """Return its result by round. A criterion is unjudged while a check fails, or before its stage."""
