@@ -30,6 +30,7 @@ def judged(trials):
         ([("p" * 6, 1), ("p" * 6, 1.1)], None, "may be luck"),
         ([("p" * 5, 1), ("p" * 5, 9)], None, "takes 6"),
         ([("f" * 8, 0.1), ("p" * 8, 0.2)], "b", "no pass for a"),
+        ([("f" * 6, 0), ("p" * 6, 1)], "b", "no pass for a"),
         ([("pf" * 15, 0.1), ("p" * 30, 2)], "a", "But more cases pass with b."),
         ([("p" * 8, 0), ("p" * 8, 1)], "a", "$0.00 a pass"),
         ([("pf" * 15, 0), ("p" * 30, 0)], "b", "Best"),

@@ -50,7 +50,7 @@ def best_value(trials: Sequence[TrialResult], arms: Sequence[Arm]) -> BestValue:
     stronger = " and ".join(name for name, gain in gains.items() if gain.finding == "gain")
     but = f" But more cases pass with {stronger}." if stronger else ""
     if close := " or ".join(name for name in gains if not _is_better_value(trials, leader.name, name)):
-        why = f"{leader.name} cost least, {price}, but its lead over {close} may be luck"
+        why = f"{leader.name} leads, at {price}, but its lead over {close} may be luck"
         return BestValue(arm=None, sentence=f"{_CANNOT_TELL}: {why}.{but}")
     others = ", ".join(f"{_price(arm)} for {arm.name}" for arm in graded if arm is not leader)
     return BestValue(
@@ -73,14 +73,15 @@ def _case_costs(trials: Sequence[TrialResult], arm: str) -> dict[str, float]:
 def _is_better_value(trials: Sequence[TrialResult], arm: str, other: str) -> bool:
     """Test, over the cases that both have, whether `arm` gets more passes for a dollar.
 
-    The ratios are multiplied out, so that an arm may be free or pass nothing. The error of that difference
+    The ratios are multiplied out, so that an arm may be free. The error of that difference
     is the delta method's.
     """
     rates, other_rates = pass_rates(trials, arm), pass_rates(trials, other)
     costs, other_costs = _case_costs(trials, arm), _case_costs(trials, other)
     cases = [case for case in rates if case in other_rates]
     cost, other_cost = (mean([side[case] for case in cases]) for side in (costs, other_costs))
-    if not (cost or other_cost):
+    # Money decides nothing if both are free, and an arm that passes nothing is no bargain at any price.
+    if not ((cost or other_cost) and any(other_rates[case] for case in cases)):
         return paired_gain(other_rates, rates).finding == "gain"
     rows = [(rates[case], costs[case], other_rates[case], other_costs[case]) for case in cases]
     # As for a gain, one imagined win and one imagined loss stand for the cases that the suite has not met.
