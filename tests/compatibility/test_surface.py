@@ -14,7 +14,8 @@ def promised():
 
 def test_the_public_surface_is_the_promised_one():
     today = surface()
-    assert sorted(promised() - today) == [], "these were released, and must keep working"
+    once = {line.removesuffix("...") for line in today}  # What may be repeated may be given once.
+    assert sorted(promised() - today - once) == [], "these were released, and must keep working"
     assert sorted(documented(today) - promised()) == [], "the docs or --help show these: record them"
 
 
@@ -22,4 +23,4 @@ def test_the_public_surface_is_the_promised_one():
 def test_record_what_is_new_in_the_surface():
     """It only adds, so that recording cannot hide a break."""
     SNAPSHOT.write_text("".join(f"{line}\n" for line in sorted(promised() | documented(surface()))))
-    assert promised() <= surface()
+    assert promised() <= {each for line in surface() for each in (line, line.removesuffix("..."))}
