@@ -64,11 +64,12 @@ def reserve(tx: Tx, spec: Spec, turn: Turn, control: ControlRow, quote: Quote) -
 
 
 def _admit_free(tx: Tx, spec: Spec, turn: Turn, control: ControlRow, quote: Quote) -> int | TurnResult:
-    """No budget in dollars stops a free model, so the whole run shares a limit on such tokens."""
+    """No budget in dollars stops a free model, so a run has a limit on such tokens, which racers divide."""
     root = spec if turn.run == turn.root else tx.records.spec(turn.root)
-    limit = token_limit(root.options, control.budget)
+    limit = token_limit(root.options, control.budget) // (spec.racers or 1)
     held = reserved_tokens(turn.conversation.role, limit, spec.options.learn)
-    return admit_free(quote, tx.ledger.free_tokens(turn.root, limit - held), limit)
+    tokens = tx.ledger.free_tokens(turn.root, limit - held, turn.run if spec.racers else None)
+    return admit_free(quote, tokens, limit)
 
 
 def has_answered(tx: Tx, spec: Spec, root: str, call: ModelCall) -> bool:

@@ -7,6 +7,7 @@ from harness import outside
 
 from loopwright import LoopwrightError
 from loopwright.adapters.host.machine import Host
+from loopwright.adapters.host.models import models_called
 from loopwright.domain.runs.attempts import rank_of_attempt, share_of
 from loopwright.domain.runs.requests import GoalRequest, request_from
 from loopwright.domain.runs.status import RunStatus
@@ -92,6 +93,14 @@ def test_a_maker_that_could_not_start_is_not_kept_for_its_small_change():
     ended = [("error", []), ("stalled", []), ("max_iterations", change)]
     runs = [RunStatus(id=status, status=status, changes=changes) for status, changes in ended]
     assert sorted(runs, key=rank_of_attempt) == runs[::-1]
+
+
+async def test_the_key_of_each_rivals_model_is_asked_for(activities):
+    options = outside("true", wires=["responses"]) | {"maker": "built-in,mine:gpt"}
+    request = ask(repo=str(activities.repo), models={"gpt": {"input": 1, "output": 1}}, **options)
+    assert models_called(Host(load_settings()).prepare(request))["gpt"].secret_variables() == [
+        "OPENAI_API_KEY"
+    ]
 
 
 async def test_a_child_inherits_or_names_a_maker_but_never_defines_one(activities):

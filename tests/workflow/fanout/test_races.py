@@ -1,12 +1,13 @@
 """Makers and models that race for one goal, or that a script or a plan names."""
 
 import json
+import re
 
 import pytest
 from harness import CHECK, FIX, FIXER, git
 
 from loopwright import Client, LoopwrightError
-from loopwright.testing import answer, bash, by_turn
+from loopwright.testing import answer, bash, by_turn, call
 
 HAIKU, SONNET = "claude-haiku-4-5", "claude-sonnet-5-6"
 MAKERS = {
@@ -22,13 +23,13 @@ def _makers(real_flow, monkeypatch):
 
 
 async def test_a_race_shows_every_attempt_and_goes_on_with_the_winner(real_flow):
-    real_flow.script(maker=by_turn(bash("echo 42 > answer.txt; seq 9 > bulk"), "Done."))
+    real_flow.script(maker=by_turn(bash("seq 9 > bulk"), call("report_blocked", reason="No.")))
     flags = ("--maker", "built-in,broken", "--maker", f"neat:{HAIKU}", "--check", CHECK)
     run = await real_flow.json("goal", "Make the answer 42", *flags)
 
     shown = [(a["maker"], a["model"], a["status"], a["added"], a["kept"]) for a in run["attempts"]]
     assert shown == [
-        ("built-in", SONNET, "verified", 10, False),
+        ("built-in", SONNET, "blocked", 9, False),
         ("broken", SONNET, "error", 0, False),
         ("neat", HAIKU, "verified", 2, True),
     ]
@@ -43,7 +44,14 @@ async def test_a_race_shows_every_attempt_and_goes_on_with_the_winner(real_flow)
     assert git(real_flow.repo, "show", f"{revised['branch']}:log") == "made\nmade"
 
 
-async def test_a_spendthrift_leaves_the_other_its_share(real_flow):
+FREE = {
+    "models": {name: {"input": 0, "output": 0, "cache_read": 0} for name in (SONNET, HAIKU)},
+    "token_budget": 100_000,
+}
+
+
+@pytest.mark.parametrize("limit", [{"budget": 1}, FREE])
+async def test_a_spendthrift_leaves_the_other_its_share(real_flow, limit):
     def maker(request):
         if request.model == HAIKU:
             return FIXER(request)
@@ -52,10 +60,11 @@ async def test_a_spendthrift_leaves_the_other_its_share(real_flow):
         return dear
 
     real_flow.script(maker=maker)
-    run = await real_flow.run(model=[SONNET, HAIKU], budget=1, agents_at_once=1)
+    run = await real_flow.run(model=[SONNET, HAIKU], agents_at_once=1, **limit)
 
     spender, other = run.attempts
-    assert spender.status == "out_of_budget" and "share" in spender.reason and 0.3 < spender.cost_usd <= 0.5
+    assert spender.status == "out_of_budget" and re.search(r"\$0.50.*share|50,000", spender.reason)
+    assert spender.cost_usd <= 0.5
     assert (run.status, other.kept) == ("verified", True)
 
 

@@ -16,7 +16,7 @@ from loopwright.adapters.host.checks import choose_checks
 from loopwright.adapters.host.files import read_text
 from loopwright.adapters.host.kinds import run_kind
 from loopwright.adapters.host.makers import check_maker
-from loopwright.adapters.host.models import check_models
+from loopwright.adapters.host.models import check_models, models_called
 from loopwright.adapters.sandbox.backends import sandboxes
 from loopwright.adapters.sandbox.toolchain import capture_toolchain
 from loopwright.adapters.stack.tools import Progress
@@ -96,7 +96,7 @@ class Host:
             spec = self.localise(spec)
         check_maker(spec)
         for rival in request.compared:
-            spec.lineup.models |= self.prepare_rival(spec, rival).lineup.models
+            self.prepare_rival(spec, rival)
         check_models(spec)
         for scene in spec.scenes:
             programs_for(spec.site, scene)
@@ -132,9 +132,14 @@ class Host:
 
     @classmethod
     def prepare_rival(cls, parent: Spec, rival: Rival) -> Spec:
-        """Return the spec of a child with this maker and model, or raise if it could not start."""
+        """Return the spec of a child with this maker and model, or raise if it could not start.
+
+        Its models join the parent's lineup, so that their keys too are asked for before any spend.
+        """
         request = AgentRequest(goal=parent.goal, repo=parent.site.repo, role="maker", **rival.fields)
-        return cls.prepare_child(parent, request)
+        child = cls.prepare_child(parent, request)
+        parent.lineup.models = models_called(child) | parent.lineup.models
+        return child
 
     @staticmethod
     def prepare_child(parent: Spec, request: RunInput) -> Spec:

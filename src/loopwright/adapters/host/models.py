@@ -3,7 +3,8 @@
 from loopwright.adapters.host.makers import wire_for
 from loopwright.domain.agent.connectors import WEB_SEARCH
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.llm.access import Access, as_called
+from loopwright.domain.llm.access import as_called
+from loopwright.domain.llm.models import ModelInfo
 from loopwright.domain.llm.routing import cannot_see, owners_access
 from loopwright.domain.runs.spec import Spec
 
@@ -23,14 +24,14 @@ def check_models(spec: Spec) -> None:
                 f"`pass_env` or `setup_env` would give commands {granted[0]}, the key of {name}. "
                 f'Put the key in another variable, and name that in [models."{name}"].'
             )
-    for access in owners_access(spec.options).values():
-        for variable in access.secret_variables():  # Its name may be like that of a toolchain's variable.
+    for entry in owners_access(spec.options).values():
+        for variable in entry.secret_variables():  # Its name may be like that of a toolchain's variable.
             spec.site.toolchain.variables.pop(variable, None)
 
 
-def models_called(spec: Spec) -> dict[str, Access]:
+def models_called(spec: Spec) -> dict[str, ModelInfo]:
     """Say how each model will be reached. An outside maker's wire decides that, if the entry does not."""
-    lineup, called = spec.lineup, dict[str, Access](spec.lineup.models)
+    lineup, called = spec.lineup, dict(spec.lineup.models)
     if spec.maker and spec.needs_a_maker and (name := lineup.pinned) and name not in lineup.tiers.values():
         wire = wire_for(spec.options.maker, spec.maker, lineup, name)
         called[name] = as_called(name, called[name], wire)

@@ -57,13 +57,13 @@ def take_the_winner(tx: Tx, key: str, spec: Spec) -> None:
 
 def racers_account(tx: Tx, spec: Spec, turn: Turn, budget: Nanos) -> tuple[Nanos, Account] | None:
     """Return a racer's share of the `budget`, and the account that its agent spends from."""
-    if not (isinstance(spec.request, GoalRequest) and spec.request.racers and turn.run != turn.root):
+    if not spec.racers:
         return None
     # What a verifier must leave is for the root's last steps, so the racers divide the rest.
     whole = tx.ledger.account(
         turn.root, budget - reserved_budget("verifier", budget, spec.lineup, spec.options.learn)
     )
-    share = share_of(whole.limit, spec.request.racers, _used_by_ended_attempts(tx, turn.root))
+    share = share_of(whole.limit, spec.racers, _used_by_ended_attempts(tx, turn.root))
     own = tx.ledger.account(
         turn.run, share - reserved_budget(turn.conversation.role, share, spec.lineup, learns=False)
     )

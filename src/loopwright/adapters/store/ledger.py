@@ -45,9 +45,10 @@ class Ledger(Rows):
         row = self._db.execute(_ACCOUNT, {"name": name}).first()
         return Account(limit, row.spent, row.reserved) if row else Account(limit, 0, 0)
 
-    def free_tokens(self, root: str, limit: int = 0) -> Account:
-        """Sum the tokens of the calls that cost nothing. Only a free model's turn asks for this."""
-        sums = {state: int(tokens) for state, tokens in self._db.execute(_FREE_TOKENS, {"root": root})}
+    def free_tokens(self, root: str, limit: int = 0, only: str | None = None) -> Account:
+        """Sum the tokens of the calls that cost nothing, in a whole tree or `only` in one of its runs."""
+        query = _FREE_TOKENS.where(charges.c.run == only) if only else _FREE_TOKENS
+        sums = {state: int(tokens) for state, tokens in self._db.execute(query, {"root": root})}
         reserved = sums.pop("open", 0)
         return Account(limit, sum(sums.values()), reserved)
 

@@ -265,6 +265,11 @@ class Spec(Record):
         return request.role == "maker" if isinstance(request, AgentRequest) else request.kind != "verify"
 
     @property
+    def racers(self) -> int:
+        """Return how many attempts divide the budget, if this run is one of them."""
+        return self.request.racers if self.depth and isinstance(self.request, GoalRequest) else 0
+
+    @property
     def is_round(self) -> bool:
         return isinstance(self.request, GoalRequest) and self.request.round is not None
 
@@ -316,7 +321,7 @@ class Spec(Record):
             notes.append(("warning", self.checks_notice))
         if self.consulted:
             notes.append(("memory", self.consulted))
-        if self.maker and self.needs_a_maker:
+        if self.maker and self.needs_a_maker and not self.site.sealed:
             notes.append(("routing", f"maker: {self.options.maker}"))
         return RunContext(
             run=run,
