@@ -4,6 +4,7 @@ import time
 from dataclasses import replace
 from datetime import datetime, timedelta
 
+from loopwright.adapters.store.attempts import racers_account
 from loopwright.adapters.store.controls import ControlRow
 from loopwright.adapters.store.database import Tx
 from loopwright.domain.agent.schema import Turn, TurnResult
@@ -48,22 +49,27 @@ def reserve(tx: Tx, spec: Spec, turn: Turn, control: ControlRow, quote: Quote) -
             return allowed
         quote = replace(quote, usual=allowed)
     held = reserved_budget(role, control.budget, spec.lineup, spec.options.learn)
-    run = tx.ledger.account(turn.root, control.budget - held)
+    racer = racers_account(tx, spec, turn, control.budget)
+    budget, run = racer or (control.budget, tx.ledger.account(turn.root, control.budget - held))
     day = tx.ledger.account(payer.day, control.daily_budget)
     max_tokens = admit(quote, run, day)
     if isinstance(max_tokens, str):
-        return shortfall_reply(max_tokens, control.budget, run, day, today + timedelta(days=1))
+        reply = shortfall_reply(max_tokens, budget, run, day, today + timedelta(days=1))
+        if racer and reply.kind == "out_of_budget":
+            reply.reason += " That is this attempt's share of the run's budget."
+        return reply
     lost = quote.lost_usage(max_tokens)
     tx.ledger.reserve(payer, quote.worst_cost(max_tokens), lost, quote.model.cost(lost))
     return max_tokens
 
 
 def _admit_free(tx: Tx, spec: Spec, turn: Turn, control: ControlRow, quote: Quote) -> int | TurnResult:
-    """No budget in dollars stops a free model, so the whole run shares a limit on such tokens."""
+    """No budget in dollars stops a free model, so a run has a limit on such tokens, which racers divide."""
     root = spec if turn.run == turn.root else tx.records.spec(turn.root)
-    limit = token_limit(root.options, control.budget)
+    limit = token_limit(root.options, control.budget) // (spec.racers or 1)
     held = reserved_tokens(turn.conversation.role, limit, spec.options.learn)
-    return admit_free(quote, tx.ledger.free_tokens(turn.root, limit - held), limit)
+    tokens = tx.ledger.free_tokens(turn.root, limit - held, turn.run if spec.racers else None)
+    return admit_free(quote, tokens, limit)
 
 
 def has_answered(tx: Tx, spec: Spec, root: str, call: ModelCall) -> bool:
