@@ -118,14 +118,16 @@ class RunActivities:
             tx.records.save(snapshot)
             spent = to_dollars(tx.ledger.account(snapshot.run).spent)
             root = tx.controls.get(snapshot.root)
-            summary = None
+            budget, summary = to_dollars(root.budget), None
+            if snapshot.run != snapshot.root and (allowance := tx.records.spec(snapshot.run).allowance):
+                budget = allowance.of(budget)
             if snapshot.wants_glance:
                 status = tx.records.status(snapshot.run)
                 summary = UiSummary.of(status, snapshot.evidence, snapshot.run == snapshot.root)
             return SnapshotReceipt(
                 cost_usd=spent,
                 asleep=tx.heartbeats.asleep(*snapshot.worked),
-                budget=to_dollars(root.budget),
+                budget=budget,
                 more_iterations=root.more_iterations,
                 glance=summary,
                 retrying=tx.records.retrying(snapshot.root),

@@ -104,6 +104,9 @@ class SpecBuilder:
         spec.start = task.commit or parent.base
         spec.base = parent.base if task.kind == "verify" else spec.start
         spec.legacy, spec.publishes = InheritedState(submission=task.submission), task.publish
+        spec.branch_name, spec.allowance = task.branch, task.allowance
+        if task.allowance:
+            spec.options.budget = task.allowance.of(parent.options.budget)
         spec.revises, spec.adds_to, spec.merges, spec.start_base = "", None, [], ""
         spec.issues = [issue.model_copy(update={"in_part": True}) for issue in parent.issues]
         spec.depth, spec.site.installs_of = parent.depth + 1, child.parent.root_key

@@ -1,7 +1,7 @@
 """Start and find runs."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from loopwright.client.session import Session, make_request
 from loopwright.domain.common.text import is_url
 from loopwright.domain.runs.requests import AgentRequest, AnyRequest, GoalRequest, VerifyRequest
 from loopwright.domain.runs.status import RunStatus
+from loopwright.features.backlog.schema.workflow import BacklogRequest
 from loopwright.features.evals.schema.workflow import EvaluateRequest
 from loopwright.features.experiments.schema.workflow import OptimizeRequest
 from loopwright.features.fanout.schema import FanOutRequest
@@ -63,6 +64,21 @@ class Client:
         With `issue`, a number or a URL on GitHub, the goal is to resolve it, and `goal` adds your own words.
         """
         return await self._start(GoalRequest, id, goal=goal, issue=issue, repo=repo, checks=checks, **options)
+
+    async def backlog(
+        self,
+        tasks: Sequence[str | Mapping[str, Any]],
+        *,
+        task_budget: float | None = None,
+        repo: str | Path = ".",
+        id: str | None = None,
+        **options: Any,
+    ) -> RunHandle:
+        """Work on each task as a goal with its own branch. `budget` bounds them all, and `task_budget` each.
+
+        A task is a title, or a mapping with `title` and any of `details`, `checks`, `after` and `maker`.
+        """
+        return await self._start(BacklogRequest, id, tasks=tasks, task_budget=task_budget, repo=repo, **options)
 
     async def fanout(
         self, goal: str, *, repo: str | Path = ".", id: str | None = None, **options: Any

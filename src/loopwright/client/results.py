@@ -59,8 +59,15 @@ async def landing_request(session: Session, ids: Sequence[str], onto: str, **opt
 
 
 async def _results_of(session: Session, name: str) -> list[RunStatus]:
-    """Return the run; or, if it failed and left verified goals, those that are not merged."""
+    """Return the run; or, if it failed and left verified goals, those that are not merged.
+
+    A backlog stands for its verified tasks that are not merged.
+    """
     run = await session.status(key := await session.store.revision_to_land(await session.newest(name)))
+    if run.tasks and run.ended:
+        if not (tasks := [task.id for task in run.tasks if task.id and task.can_land]):
+            raise LoopwrightError(f"{run.id} has no verified task left to land. See `loopwright status`.")
+        return await session.statuses([await session.newest(task) for task in tasks])
     if not run.ended or run.succeeded or not run_kind(run.kind).leaves_goals:
         return [run]
     goals = await session.store.read(verified_goals, key)

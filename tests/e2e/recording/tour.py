@@ -271,8 +271,22 @@ async def misspelt(world):
     )
 
 
+async def backlogged(world):
+    """One task follows the merge of two, and another is held up by one that is blocked."""
+
+    def make(request):
+        name = re.search(r"Touch (\w+)", request.text)[1]
+        return call("report_blocked", reason="Which?") if name == "vague" else bash(f"touch {name}")
+
+    world.script(maker=by_turn(make, "Done."))
+    after = {"a": [], "b": [], "c": [1, 2], "vague": [], "late": [4]}
+    tasks = [{"title": f"Touch {n}", "checks": [f"test -e {n}"], "after": after[n]} for n in after]
+    return await Client().backlog(tasks, repo=world.repo)
+
+
 SCENARIOS = [
     *(fired, scripted, triaged, eventful, cancelled, judged, asked, learned, fanned_out, rivalled),
     *(evaluated, sequenced, optimized, looked, landed, cloned, published, misfired, planned, confirmed),
     *(compounded, ablated, remembered, installed, moved, doubted, misspelt, followed, revised),
+    backlogged,
 ]

@@ -124,7 +124,7 @@ class Finisher:
     async def publish(self, run_id: str, commit: str, name: str = "") -> str:
         spec, claim = self._spec, f"{self._key}-{name}" if name else self._key
         adds_to = None if name or spec.depth else spec.adds_to
-        wanted = f"{slug(run_id)}-{name}" if name else slug(run_id)
+        wanted = f"{slug(run_id)}-{name}" if name else spec.branch_name or slug(run_id)
         branch = await self._mirrors.publish(
             self._repo, commit, wanted, claim, spec.options.branch_prefix, adds_to
         )
@@ -174,7 +174,7 @@ class Finisher:
             pushed.append(spec.adds_to.commit)
         if not spec.site.url:
             stems = [
-                spec.options.branch_prefix + slug(work.id),
+                spec.options.branch_prefix + (spec.branch_name or slug(work.id)),
                 *([spec.adds_to.name] if spec.adds_to else []),
             ]
             own = [*stems, *(f"{stem}-[0-9]" for stem in stems), *filter(None, [work.branch])]

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from loopwright.domain.agent.makers import BUILT_IN, Maker, MakerName
 from loopwright.domain.commits.branches import PREFIX, BranchPrefix
-from loopwright.domain.common.base import Duration, NonBlank, UserInput
+from loopwright.domain.common.base import Duration, NonBlank, Record, UserInput
 from loopwright.domain.workspace.environment import COMMAND_OPTIONS_A_REPOSITORY_MAY_SET, CommandOptions
 from loopwright.features.memory.schema.entries import BRIEFING_SIZE, KNOWLEDGE, NotesMode
 
@@ -45,6 +45,17 @@ class Limits(UserInput):
     timeout: Duration = 24 * HOUR
     max_wait: Duration = 7 * 24 * HOUR
     approval_timeout: Duration = 72 * HOUR
+
+
+class Allowance(Record):
+    """How much of its root's budget a child run may spend."""
+
+    dollars: float | None = None
+    share: float = 1.0
+    """Without `dollars` it gets this fraction, which grows when the root is extended."""
+
+    def of(self, budget: float) -> float:
+        return min(self.dollars or budget * self.share, budget)
 
 
 class Options(Limits, CommandOptions):

@@ -7,6 +7,7 @@ from loopwright.domain.common.names import Activity
 from loopwright.domain.common.text import digest
 from loopwright.domain.runs.context import Checkpoint, Run, RunContext, Snapshot, SnapshotReceipt
 from loopwright.domain.runs.hosts import HostRoute
+from loopwright.domain.runs.options import Allowance
 from loopwright.domain.runs.requests import AnyRequest
 from loopwright.domain.runs.status import Ending, RunStatus, Stage
 from loopwright.domain.workspace.environment import Workspace
@@ -28,6 +29,9 @@ class ChildTask(Record):
     """An `IsolatedSetup`, for a child that must not see what its parent sees."""
     publish: bool = False
     """Whether it gets a branch in the user's repository, or only a private ref."""
+    branch: str = ""
+    """The name of that branch, after the prefix. By default it is the child's id."""
+    allowance: Allowance | None = None
 
 
 class ChildInput(Record):

@@ -22,7 +22,7 @@ from loopwright.domain.runs.context import (
     RunContext,
     SoloAgent,
 )
-from loopwright.domain.runs.options import REPOSITORY_MAY_SET, Limits, Options, RoleName, Tier
+from loopwright.domain.runs.options import REPOSITORY_MAY_SET, Allowance, Limits, Options, RoleName, Tier
 from loopwright.domain.runs.requests import AgentRequest, AnyRequest, GoalRequest, VerifyRequest
 from loopwright.domain.runs.status import EventKind
 from loopwright.domain.verify.criteria import FEEDBACK, REVIEW_COMMENT, Criterion
@@ -109,6 +109,10 @@ class Spec(Record):
     """The goal is about these. Agents read them, and its pull request closes them."""
     publishes: bool = True
     """Whether its work goes to a branch of the user's, or only to a private ref."""
+    branch_name: str = ""
+    """The name of that branch, after the prefix, if it is not the run's id."""
+    allowance: Allowance | None = None
+    """A child with none may spend all of its root's budget."""
     revises: str = ""
     """The key of the run whose place this one takes in lists."""
     adds_to: BranchTip | None = None

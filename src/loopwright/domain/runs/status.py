@@ -16,6 +16,7 @@ from loopwright.domain.verify.proof.report import Proof
 from loopwright.domain.verify.verdicts import CriterionResult
 from loopwright.domain.workspace.changes import FileChange
 from loopwright.domain.workspace.network import RefusedHost
+from loopwright.features.backlog.schema.tasks import TaskStatus
 from loopwright.features.evals.schema.results import CaseResult, Evaluation
 from loopwright.features.experiments.schema.log import Experiment, Metric
 from loopwright.features.following.schema.follower import Following
@@ -174,6 +175,8 @@ class RunStatus(Record):
     refused_hosts: list[RefusedHost] = []
     """Its commands asked for these, and the sandbox refused."""
     children: list[ChildStatus] = []
+    tasks: list[TaskStatus] = []
+    """A backlog's tasks."""
     failures: list[TriageFinding] = []
     """A triage's findings."""
     cases: list[CaseResult] = []

@@ -1,0 +1,45 @@
+"""Writes the requests for a backlog's tasks, and records those that never began."""
+
+from loopwright.activities.runtime.defining import implements
+from loopwright.activities.runtime.dependencies import SharedAdapters
+from loopwright.adapters.store.database import Store, Tx
+from loopwright.domain.runs.options import Allowance
+from loopwright.domain.runs.schema import ChildTask
+from loopwright.features.backlog.logic import branch_for, goal_for, task_name
+from loopwright.features.backlog.schema import workflow as schema
+
+
+class BacklogActivities:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    @implements(schema.BRIEF_TASKS)
+    async def brief_tasks(self, run: str) -> schema.TaskTickets:
+        spec = await self._store.spec(run)
+        request = spec.request
+        assert isinstance(request, schema.BacklogRequest)
+        allowance = Allowance(dollars=request.task_budget, share=1 / len(request.tasks))
+
+        def ticket(tx: Tx, number: int, task: schema.Task) -> ChildTask:
+            return ChildTask(
+                name=task_name(number),
+                kind="goal",
+                request=tx.blobs.put(goal_for(task, spec)),
+                phase="tasks",
+                publish=True,
+                branch=branch_for(task.title, number),
+                allowance=allowance,
+            )
+
+        def brief(tx: Tx) -> schema.TaskTickets:
+            return schema.TaskTickets(tickets=[ticket(tx, *each) for each in enumerate(request.tasks, 1)])
+
+        return await self._store.write(brief)
+
+    @implements(schema.NOTE_UNSTARTED)
+    async def note_unstarted(self, task: schema.UnstartedTask) -> None:
+        await self._store.write(lambda tx: tx.results.put(task.run, task, str(task.number)))
+
+
+def build_activities(shared: SharedAdapters) -> list[object]:
+    return [BacklogActivities(shared.store)]
