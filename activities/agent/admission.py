@@ -6,7 +6,8 @@ from datetime import datetime, timedelta
 from loopwright.adapters.store.controls import ControlRow
 from loopwright.adapters.store.database import Tx
 from loopwright.domain.agent.schema import Turn, TurnResult
-from loopwright.domain.llm.budget import Payer, Quote, admit, reserved_budget, shortfall_reply
+from loopwright.domain.llm.budget import Account, Payer, Quote, admit, reserved_budget, shortfall_reply
+from loopwright.domain.llm.models import Nanos, to_dollars, to_nanos
 from loopwright.domain.runs.control import WaitReason
 from loopwright.domain.runs.spec import Spec
 
@@ -27,12 +28,23 @@ def reserve(tx: Tx, spec: Spec, turn: Turn, control: ControlRow, quote: Quote) -
     role, model = turn.conversation.role, turn.conversation.model
     today = datetime.now().astimezone().replace(hour=0, minute=0, second=0, microsecond=0)
     payer = Payer(turn.key, turn.root, turn.run, today.date().isoformat(), role, model)
-    held = reserved_budget(role, control.budget, spec.lineup, spec.options.learn)
-    run = tx.ledger.account(turn.root, control.budget - held)
+    budget, run = _tightest_account(tx, spec, turn, control)
     day = tx.ledger.account(payer.day, control.daily_budget)
     max_tokens = admit(quote, run, day)
     if isinstance(max_tokens, str):
-        return shortfall_reply(max_tokens, control.budget, run, day, today + timedelta(days=1))
+        return shortfall_reply(max_tokens, budget, run, day, today + timedelta(days=1))
     lost = quote.lost_usage(max_tokens)
     tx.ledger.reserve(payer, quote.worst_cost(max_tokens), lost, quote.model.cost(lost))
     return max_tokens
+
+
+def _tightest_account(tx: Tx, spec: Spec, turn: Turn, control: ControlRow) -> tuple[Nanos, Account]:
+    """Return the root's budget and account, or the run's own if its allowance leaves it less."""
+    budgets = {turn.root: control.budget}
+    if spec.allowance:
+        budgets[turn.run] = to_nanos(spec.allowance.of(to_dollars(control.budget)))
+    found = []
+    for name, budget in budgets.items():
+        held = reserved_budget(turn.conversation.role, budget, spec.lineup, spec.options.learn)
+        found.append((budget, tx.ledger.account(name, budget - held)))
+    return min(found, key=lambda each: each[1].limit - each[1].spent - each[1].reserved)
