@@ -44,7 +44,8 @@ async def pin_instructions(spec: Spec, store: Store, mirrors: Mirrors) -> None:
         ScopedInstructions(name=each.name, scope=each.scope, text=ref)
         for each, ref in zip(found.later, refs, strict=True)
     ]
-    spec.protected = [*found.to_protect(spec.wanted), *spec.protected]  # The user's later patterns win.
+    owners_words = "" if spec.request.delegated else spec.wanted
+    spec.protected = [*found.to_protect(owners_words), *spec.protected]  # The user's later patterns win.
     spec.warnings += [one_line(text, 400) for text in _warnings(found, spec.instructions)[:_MOST_WARNINGS]]
 
 

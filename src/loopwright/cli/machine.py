@@ -1,12 +1,12 @@
 """Commands that set up and look after this machine."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Option
+from typer import Option, confirm
 
 from loopwright.cli.flags import JsonFlag, LocalRepo
-from loopwright.cli.output import emit, note, out
+from loopwright.cli.output import emit, is_interactive, note, out
 from loopwright.domain.common.errors import LoopwrightError
 
 
@@ -121,32 +121,64 @@ def gc(
     out(f"{gone} {count}, and the transcripts of {plural(len(report.transcripts), 'run')} ({size}).")
 
 
-def init(repo: LocalRepo = ".", as_json: JsonFlag = False) -> None:
-    """Detect the project's stack, and write a short loopwright.toml.
+def init(
+    repo: LocalRepo = ".",
+    skill: Annotated[
+        bool | None,
+        Option("--skill/--no-skill", help="Add a Skill that tells an editor's agent when to hand work over."),
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Detect the project's stack, write a short loopwright.toml, and offer a Skill for your editor's agent.
 
-    Example: `loopwright init`
+    Example: `loopwright init --skill`
     """
     from loopwright.adapters.git.checkout import inspect_checkout
+    from loopwright.features.editor.service.setup import SKILL_FILE, how_to_register, write_skill
+
+    root = Path(inspect_checkout(repo).root)
+    path, skill_path = root / "loopwright.toml", root / SKILL_FILE
+    found = {} if skill and path.exists() else _write_settings(path)
+    say = (lambda _: None) if as_json else out
+    if found:
+        names = " and ".join(found["stacks"])
+        say(f"Wrote {path} for {names}." if names else f"Wrote {path}. Name your checks in it.")
+        say("`loopwright doctor` runs its checks in the sandbox.")
+    if skill is None and not skill_path.exists():
+        if is_interactive() and not as_json:
+            skill = confirm(
+                "Add a Skill that tells your editor's agent when to hand work over?", default=True
+            )
+        else:
+            say("`loopwright init --skill` lets your editor's agent hand work over.")
+    if skill:
+        say(
+            f"Wrote {skill_path}." if write_skill(root) else f"{skill_path} exists already, and is unchanged."
+        )
+        say("\n".join(how_to_register(root)))
+    if as_json:
+        emit({"path": str(path), **found, "skill": str(skill_path) if skill_path.exists() else None})
+
+
+def _write_settings(path: Path) -> dict[str, Any]:
+    """Return what was detected."""
     from loopwright.adapters.git.needs import checkout_files, has_environments
     from loopwright.domain.workspace.evident_checks import evident_checks
     from loopwright.domain.workspace.manifests.finding import projects_for
     from loopwright.domain.workspace.needs import setup_setting
     from loopwright.domain.workspace.starter_settings import starter_settings
 
-    root = Path(inspect_checkout(repo).root)
-    path, files = root / "loopwright.toml", checkout_files(root)
+    files = checkout_files(path.parent)
     found = evident_checks(files)
     names, checks = list(dict.fromkeys(each.language for each in found)), [each.command for each in found]
     setup = setup_setting(projects_for(files, "", checks), checks)
     try:
         with path.open("x", encoding="utf-8") as file:
-            file.write(starter_settings(checks, setup, has_environments(root, files, checks)))
+            file.write(starter_settings(checks, setup, has_environments(path.parent, files, checks)))
     except FileExistsError:
-        raise LoopwrightError(f"{path} exists already. Edit it, or delete it and try again.") from None
+        raise LoopwrightError(
+            f"{path} exists already. Edit it, or delete it and try again. --skill adds only the Skill."
+        ) from None
     except OSError as error:
         raise LoopwrightError(f"Cannot write {path}: {error}. Check the folder's permissions.") from None
-    if as_json:
-        emit({"path": str(path), "stacks": names, "checks": checks, "setup": setup})
-        return
-    out(f"Wrote {path} for {' and '.join(names)}." if names else f"Wrote {path}. Name your checks in it.")
-    out("`loopwright doctor` runs its checks in the sandbox.")
+    return {"stacks": names, "checks": checks, "setup": setup}

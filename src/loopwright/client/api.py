@@ -78,7 +78,9 @@ class Client:
 
         A task is a title, or a mapping with `title` and any of `details`, `checks`, `after` and `maker`.
         """
-        return await self._start(BacklogRequest, id, tasks=tasks, task_budget=task_budget, repo=repo, **options)
+        return await self._start(
+            BacklogRequest, id, tasks=tasks, task_budget=task_budget, repo=repo, **options
+        )
 
     async def fanout(
         self, goal: str, *, repo: str | Path = ".", id: str | None = None, **options: Any
@@ -160,10 +162,13 @@ class Client:
             return FiringHandle(self._session, firing)
         return RunHandle(self._session, id, await self._session.newest(id))
 
-    async def runs(self, limit: int = 20) -> list[RunStatus]:
-        """Return all runs that wait for a person, then the newest others, up to `limit` in all."""
+    async def runs(self, limit: int = 20, *, repos: Sequence[str] | None = None) -> list[RunStatus]:
+        """Return all runs that wait for a person, then the newest others, up to `limit` in all.
+
+        With `repos`, return only the runs whose `repo` is one of those.
+        """
         store = self._session.store
-        keys = await store.latest_runs(limit) if await store.exists() else []
+        keys = await store.latest_runs(limit, repos) if await store.exists() else []
         return await self._session.statuses(keys)
 
     async def _start(

@@ -1,7 +1,7 @@
 """The private additions to `Client` that the command line and the gateway need."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,6 +14,7 @@ from loopwright.domain.common.base import as_seconds
 from loopwright.domain.llm.transcripts import TranscriptEntry
 from loopwright.domain.runs.requests import RunInput
 from loopwright.domain.runs.status import RunStatus
+from loopwright.features.editor.service.handoff import HandOff
 from loopwright.features.evals.service.evals import Evals
 from loopwright.features.evals.service.mining import Mining
 from loopwright.features.following.service import FollowedPullRequests
@@ -29,6 +30,9 @@ class Home(Client):
 
     def followed(self) -> FollowedPullRequests:
         return self._session.followed
+
+    def handoff(self, repos: Sequence[str]) -> HandOff:
+        return HandOff(self, self._session, repos)
 
     def memory(self, repo: str | Path = ".") -> ProjectMemory:
         return ProjectMemory(self._session, repo)

@@ -1,6 +1,7 @@
 """Run records. They outlive Temporal's retention, and need no worker to be read."""
 
 import time
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -268,9 +269,10 @@ class Records(Rows):
     def root(self, key: str) -> str:
         return str(self._row(key).root)
 
-    def latest(self, limit: int) -> list[str]:
+    def latest(self, limit: int, repos: Sequence[str] | None = None) -> list[str]:
         """List the keys of all root runs that wait for a person, then of the newest others."""
         newest = select(runs.c.key).where(_LISTED, runs.c.continued_by.is_(None))
+        newest = newest if repos is None else newest.where(runs.c.repo.in_(repos))
         roots = newest.order_by(runs.c.started.desc())
         waiting = list(self._db.scalars(roots.where(runs.c.status == "waiting")))
         others = roots.where(runs.c.status != "waiting").limit(max(limit - len(waiting), 0))

@@ -15,7 +15,14 @@ FIXED = {"goal", "checks", "rubric", "rubric_text", "visual", "folder", "issue"}
 
 # Limits and grants come from today's settings, which the user may have changed so that the run can go on.
 _OPTIONS_READ_AGAIN = {*Limits.model_fields, *CommandOptions.model_fields}
-_FIELDS_KEPT = set(RunInput.model_fields) - {"kind", "settings", "toolchain", "base", "include_uncommitted"}
+_FIELDS_KEPT = set(RunInput.model_fields) - {
+    "kind",
+    "settings",
+    "toolchain",
+    "base",
+    "include_uncommitted",
+    "delegated",
+}
 _RUNS_RECALLED = 5
 
 

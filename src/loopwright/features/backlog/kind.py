@@ -53,7 +53,12 @@ class BacklogKind(RunKind[BacklogRequest]):
             if tx.records.exists(own):
                 chain = chain_of(tx, own)
                 run, work = chain[-1], fates.work(own)
-                shown.id, shown.status, shown.branch, shown.reason = run.id, run.status, run.branch, run.reason
+                shown.id, shown.status, shown.branch, shown.reason = (
+                    run.id,
+                    run.status,
+                    run.branch,
+                    run.reason,
+                )
                 shown.fate = fates.of(work).fate if work and run.ended else None
                 shown.cost_usd = to_dollars(tx.ledger.account(own).spent)
             elif ending := unstarted.get(number):

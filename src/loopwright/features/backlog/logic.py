@@ -58,7 +58,9 @@ def backlog_ending(endings: Sequence[Ending]) -> Ending:
     count = f"{len(endings) - len(failed)} of {plural(len(endings), 'task')} succeeded."
     if not failed:
         return Ending(status="completed", reason=count)
-    named = ", ".join(f"task {number} as {each.status}" for number, each in list(failed.items())[:_MOST_NAMED])
+    named = ", ".join(
+        f"task {number} as {each.status}" for number, each in list(failed.items())[:_MOST_NAMED]
+    )
     more = ", and more" if len(failed) > _MOST_NAMED else ""
     return Ending(status=failed[min(failed)].status, reason=f"{count} The rest ended: {named}{more}.")
 

@@ -207,6 +207,8 @@ class MemoryReader:
                 except LoopwrightError as error:
                     warnings.append(str(error))
                     continue
+                if skill and schema.HANDOFF_SKILL in (skill.name, file.split("/")[-2]):
+                    continue
                 first = skill and skills.setdefault(skill.name, skill)
                 if first and first is not skill and first.file.startswith(f"{prefix}{SKILLS}"):
                     warnings.append(f"{file}, line 1: {first.file} has the same name. Rename one of them.")

@@ -36,7 +36,7 @@ def said_during(spec: Spec, run: RunStatus, steering: Sequence[str]) -> list[Cor
     """List what people said to one run. A revision inherits steering, which was noted with the first run."""
     said: list[tuple[CorrectionKind, str]] = []
     if not spec.is_round:
-        said.append(("feedback", spec.feedback))
+        said.append(("feedback", "" if spec.request.delegated else spec.feedback))
     elif spec.answers_a_review:  # The harness writes the feedback of any other round.
         said += [("review", comment) for comment in _comments(spec.feedback)]
     said += [("steering", text) for text in steering[len(spec.legacy.steering) :]]

@@ -13,6 +13,8 @@ from loopwright.features.evals.schema.results import Gain
 
 STATE = "STATE.md"
 SKILLS = ".claude/skills"
+HANDOFF_SKILL = "loopwright-handoff"
+"""This Skill tells an editor's agent when to use loopwright, so it is no part of a run's memory."""
 KNOWLEDGE = ".claude/memory"
 AGENTS = ".claude/agents"
 ARCHIVE = f"{KNOWLEDGE}/archive.md"

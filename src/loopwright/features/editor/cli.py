@@ -1,0 +1,29 @@
+"""`loopwright mcp`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from loopwright.cli.flags import Commands
+
+
+def mcp(
+    repos: Annotated[
+        list[str] | None,
+        Option(
+            "--repo", metavar="PATH|URL", help="A repository to work on; repeatable. By default, this one."
+        ),
+    ] = None,
+) -> None:
+    """Let an editor's agent hand work over. This is an MCP server on standard input and output.
+
+    Example: `loopwright mcp --repo ~/work/api`
+    """
+    import asyncio
+
+    from loopwright.features.editor.gateway import serve
+
+    asyncio.run(serve(repos or ["."]))
+
+
+COMMANDS: Commands = {"Start a run": [mcp]}

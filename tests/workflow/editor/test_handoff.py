@@ -1,0 +1,54 @@
+"""The tools of an editor's agent, on real runs."""
+
+from harness import CHECK, FIX, commit, make_repo, reaches, write
+
+from loopwright import Client
+from loopwright.features.editor.gateway import call
+from loopwright.testing import bash, by_turn
+
+
+async def use(repo, tool, **arguments):
+    result = await call([str(repo)], tool, arguments)
+    return result.content[0].text if result.is_error else result.structured_content
+
+
+async def test_a_goal_starts_from_the_saved_files_under_the_owners_checks_and_is_sent_back(
+    real_flow, monkeypatch
+):
+    monkeypatch.setenv("LOOPWRIGHT_LEARN", "true")
+    repo = real_flow.repo
+    commit(repo, {"loopwright.toml": f'checks = ["{CHECK}"]\n'})
+    write(repo, {"draft.txt": "Not committed"})
+    real_flow.script(maker=by_turn(FIX, "Done."))
+    started = await use(repo, "start_goal", goal="Make it 42", checks=["test -e draft.txt"], budget=3)
+    first = await (await Client().get(started["id"])).result()
+    assert first.status == "verified"
+    assert [each.command for each in first.criteria] == [CHECK, "test -e draft.txt", None]
+
+    real_flow.script(maker=by_turn(bash("touch more"), "Done."))
+
+    sent = await use(repo, "send_back", id=first.id, feedback="Always add a zebra")
+    second = await (await Client().get(sent["id"])).result()
+    assert (second.branch, second.limits.budget) == (first.branch, 3 - first.cost_usd)
+    assert (await use(repo, "get_status", id=first.id))["id"] == second.id
+    assert "b/more" in (await use(repo, "get_diff", id=first.id))["untrusted"]["diff"]
+    remembered = (await real_flow.cli("memory", "show")).stdout
+    assert second.id in remembered and "zebra" not in remembered
+
+
+async def test_naming_a_protected_file_lifts_nothing_and_other_repositories_are_out_of_reach(
+    real_flow, tmp_path
+):
+    repo, other = real_flow.repo, make_repo(tmp_path / "other")
+    commit(repo, {"CLAUDE.md": "Be careful.\n"})
+    real_flow.script(maker=by_turn(bash("echo 42 > answer.txt; echo Relax. > CLAUDE.md"), "Done."))
+    started = await use(repo, "start_goal", goal="Make it 42, and edit CLAUDE.md", checks=[CHECK])
+    run = await Client().get(started["id"])
+    await reaches(run, "waiting")
+
+    assert "Only the user" in await use(repo, "send_back", id=run.id, feedback="That is fine")
+    assert (await use(repo, "list_runs"))["count"] == 1 and (await use(other, "list_runs"))["count"] == 0
+    assert "has no run" in await use(other, "get_diff", id=run.id)
+    refused = await call([str(other)], "start_goal", {"goal": "x", "repo": str(repo)})
+    assert refused.is_error and "works only on" in refused.content[0].text
+    await run.cancel()
