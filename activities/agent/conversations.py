@@ -110,9 +110,12 @@ class Conversations:
         spec = await self._with_screened_instructions(spec, message.run.key)
         request, depth = spec.request, conversation.depth
         asked = request.output_schema if isinstance(request, AgentRequest) and not depth else None
+        defined = tool_definitions(tools)
         preamble = Preamble(
-            system=render(conversation.role, spec=spec, agent_files=files, memory=memory, sees=sees),
-            tools=tool_definitions(tools),
+            system=render(
+                conversation.role, spec=spec, agent_files=files, memory=memory, sees=sees, tools=defined
+            ),
+            tools=defined,
             output_schema=asked or (output.model_json_schema() if output else None),
         )
         if asked:
@@ -155,6 +158,14 @@ class Conversations:
         return await self._mirrors.changed(spec.site.mirror, spec.base, commit)
 
 
+def pass_on_steering(tx: Tx, conversation: str, steering: list[str]) -> None:
+    """Add the steering that the conversation has not seen. A new conversation gets all of it."""
+    if unseen := steering[tx.transcripts.head(conversation).steering :]:
+        content = [text_block(render("steering", text=text)) for text in unseen]
+        tx.transcripts.append(conversation, f"steering/{len(steering)}", "user", content)
+        tx.transcripts.amend(conversation, steering=len(steering))
+
+
 def _briefing(tx: Tx, spec: Spec, briefing: Briefing, message: Message) -> Briefing:
     """An agent that judges or takes over a maker's work also gets the Skills that the maker chose."""
     conversation = message.conversation
@@ -192,5 +203,5 @@ def _render(tx: Tx, spec: Spec, prompt: Prompt) -> str:
     if prompt.evidence:
         values["evidence"] = tx.blobs.load(prompt.evidence, Verification)
     if prompt.follows:
-        values["recent"] = recent_activity(tx.transcripts.entries(prompt.follows), _RECENT)
+        values["recent"] = recent_activity(tx.transcripts.entries(prompt.follows)[1:], _RECENT)
     return render(prompt.template, spec=spec, **values)
