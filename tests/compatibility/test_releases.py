@@ -64,7 +64,8 @@ NOT_YET_RELEASED = {
 }
 NOT_YET_RELEASED |= {"Draft", "Iteration", "FinishedCommit", "Rewrite"}
 NOT_YET_RELEASED |= {"FateRecord", "Landing", "PullRequestState"}
-NOT_YET_RELEASED |= {"Correction", "Suspensions", "LastReview", "UnstartedTask"}
+NOT_YET_RELEASED |= {"Correction", "Suspensions", "LastReview"}
+NOT_YET_RELEASED |= {"KeptAttempt", "UnstartedTask"}
 
 
 @pytest.fixture(params=STORES, ids=lambda path: f"{path.parent.name}-{path.name}")

@@ -9,6 +9,7 @@ from loopwright.domain.runs.context import Checkpoint, Run, RunContext, Snapshot
 from loopwright.domain.runs.hosts import HostRoute
 from loopwright.domain.runs.options import Allowance
 from loopwright.domain.runs.requests import AnyRequest
+from loopwright.domain.runs.rivals import Rival
 from loopwright.domain.runs.status import Ending, RunStatus, Stage
 from loopwright.domain.workspace.environment import Workspace
 
@@ -91,6 +92,11 @@ class AdoptResult(Record):
     baseline: Ref | None = None
     evidence: Ref | None = None
     submission: Ref | None = None
+
+
+class RivalInput(Record):
+    run: str
+    rival: Rival
 
 
 class OpenRunInput(Record):
@@ -186,6 +192,6 @@ RUN_COMMAND = Activity[CommandInput, CommandOutput]("run_command")
 MERGE = Activity[MergeInput, MergeResult]("merge")
 ASK_TO_RESOLVE = Activity[Conflict, Ref]("ask_to_resolve")
 ADOPT = Activity[AdoptInput, AdoptResult]("adopt")
-ASK_FOR_A_RIVAL = Activity[str, Ref]("ask_for_a_rival")
+ASK_FOR_A_RIVAL = Activity[str | RivalInput, Ref]("ask_for_a_rival")
 PICK_BEST = Activity[list[str], int]("pick_best")
 RELEASE = Activity[Workspace, None]("release")
