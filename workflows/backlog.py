@@ -5,7 +5,7 @@ import asyncio
 from temporalio import workflow
 
 from loopwright.domain.common.text import plural
-from loopwright.domain.runs.schema import ChildResult, ChildTask
+from loopwright.domain.runs.schema import ChildTask
 from loopwright.domain.runs.status import Ending, RunStatus
 from loopwright.features.backlog import logic
 from loopwright.features.backlog.schema import workflow as schema
@@ -37,7 +37,6 @@ class BacklogWorkflow(RunWorkflow):
         else:
             ticket.commit = start
             ending = outcome = await self._children.run(ticket, f"task {number}")
-            outcome.commit = outcome.commit or start  # It may have found nothing to change.
             self.add_iterations(outcome.iterations)
         if isinstance(start, Ending) or ending.status == "error":
             why = Ending(status=ending.status, reason=ending.reason)
@@ -49,20 +48,15 @@ class BacklogWorkflow(RunWorkflow):
 
     async def _start_after(self, after: list[int]) -> str | Ending:
         """Wait for these tasks. Return the merge of their results, or the ending of one that needs them."""
-        start = None
         for number in after:
             # Several tasks may wait for this one, and cancelling one waiter must not cancel its future.
-            ending = await asyncio.shield(self._endings[number])
-            if not (isinstance(ending, ChildResult) and ending.succeeded and ending.commit):
+            if not (ending := await asyncio.shield(self._endings[number])).succeeded:
                 return logic.held_up_by(number, ending)
-            if start is None:
-                start = ending.commit
-                continue
-            merged = await self._children.merge(start, ending.commit, ending.branch or f"task {number}")
-            if merged.conflicts:
-                return logic.held_up_by_conflicts(merged.conflicts)
-            start = merged.commit
-        return start or self._run.base
+        if not after:
+            return self._run.base
+        needed = schema.Prerequisites(run=self._run.key, tasks=after)
+        joined = await call(schema.JOIN_TASKS, needed, "merge what a task comes after", self._run.queue)
+        return logic.held_up_by_conflicts(joined.conflicts) if joined.conflicts else joined.commit
 
 
 WORKFLOWS = [BacklogWorkflow]

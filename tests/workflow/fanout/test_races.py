@@ -34,7 +34,9 @@ async def test_a_race_shows_every_attempt_and_goes_on_with_the_winner(real_flow)
     ]
     assert f"attempt 3 (neat:{HAIKU}) is kept" in run["reason"]
     assert f"3, kept  neat      {HAIKU}" in (await real_flow.cli("status", run["id"])).stdout
-    assert "| 3, kept | neat |" in (await real_flow.cli("report", run["id"], "--format", "md", "-o", "-")).stdout
+    assert (
+        "| 3, kept | neat |" in (await real_flow.cli("report", run["id"], "--format", "md", "-o", "-")).stdout
+    )
 
     revised = await real_flow.json("continue", run["id"], "Log it again")
     assert git(real_flow.repo, "show", f"{revised['branch']}:log") == "made\nmade"

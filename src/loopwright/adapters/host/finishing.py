@@ -97,6 +97,15 @@ class Finisher:
         await self._warn_if_unsigned(rewrite.commit)
         return await self.publish(run_id, rewrite.commit, name)
 
+    async def finish_merge(self, run_id: str, draft: str) -> str:
+        """Make a draft merge the owner's. It stays a merge, since both its sides have branches."""
+        merged = await asyncio.to_thread(read_commit, self._git, draft)
+        plan = Plan(merged.parents[0], [Step("merge", merged, merged.tree, draft, True)], date=merged.date)
+        work = Unfinished(id=run_id, commit=draft, status="verified")
+        commit = (await self.rewrite_of(draft) or await self._rewrite(work, plan)).commit
+        await asyncio.to_thread(self._mirrors.share, self._repo, commit)
+        return commit
+
     async def finish_ended(self, commit: str) -> str | None:
         """Finish for a run whose workflow is gone, and return its branch."""
         run = await self._store.status(self._key)

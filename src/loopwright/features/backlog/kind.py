@@ -6,6 +6,7 @@ import shlex
 from typing import TYPE_CHECKING
 
 from loopwright.adapters.host.kinds import RunKind, StatusView
+from loopwright.adapters.host.rivals import check_named_maker
 from loopwright.adapters.store.fates import Fates, chain_of
 from loopwright.domain.common.base import Ref
 from loopwright.domain.common.errors import LoopwrightError
@@ -41,6 +42,8 @@ class BacklogKind(RunKind[BacklogRequest]):
         for number, task in enumerate(request.tasks, 1):
             try:
                 criteria_in_goal(task.goal)
+                if task.maker:
+                    check_named_maker(spec, task.maker)
             except LoopwrightError as error:
                 raise LoopwrightError(f"In task {number}: {error}") from None
 

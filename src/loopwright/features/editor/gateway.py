@@ -10,7 +10,6 @@ from mcp import types
 from mcp.server import Server
 from mcp.server.stdio import stdio_server
 
-from loopwright.client.home import Home
 from loopwright.domain.common.base import parse
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, printable
@@ -53,6 +52,8 @@ async def serve(repos: Sequence[str]) -> None:
 
 async def call(repos: Sequence[str], tool: str, arguments: dict[str, Any]) -> types.CallToolResult:
     """Each call reads the settings anew, and reports a fault in them, since editors hide a failed start."""
+    from loopwright.client.home import Home  # It is slow to load, and an editor waits for the list of tools.
+
     try:
         if tool not in TOOLS:
             raise LoopwrightError(name_the_known(tool, list(TOOLS)))

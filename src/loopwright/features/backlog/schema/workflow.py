@@ -11,11 +11,10 @@ from loopwright.domain.common.names import Activity, StoredResult
 from loopwright.domain.common.text import one_line, unix_lines
 from loopwright.domain.runs.options import Dollars
 from loopwright.domain.runs.requests import MAX_TEXT, MOST_CHECKS, RunInput, Text
-from loopwright.domain.runs.schema import ChildTask
+from loopwright.domain.runs.schema import ChildTask, MergeResult
 from loopwright.domain.runs.status import Ending
 
 MOST_TASKS = 100
-_MOST_LINKS = 20  # Each link is a merge, which adds six events to the backlog's history.
 _UNNAMED = "Work through a backlog"
 
 
@@ -26,7 +25,7 @@ class Task(UserInput):
     details: Annotated[str, Field(max_length=MAX_TEXT - 1000, pattern=r"^[^\x00]*$")] = ""
     checks: Annotated[list[Text], Field(max_length=MOST_CHECKS)] = []
     """These must pass as well as the backlog's."""
-    after: Annotated[list[StrictInt | str], Field(max_length=_MOST_LINKS)] = []
+    after: Annotated[list[StrictInt | str], Field(max_length=MOST_TASKS)] = []
     """It starts from the results of these tasks, named by their titles or their places, counted from 1."""
     maker: MakerName | None = None
 
@@ -98,5 +97,11 @@ class TaskTickets(Record):
     tickets: list[ChildTask]
 
 
+class Prerequisites(Record):
+    run: str
+    tasks: list[int]
+
+
+JOIN_TASKS = Activity[Prerequisites, MergeResult]("join_tasks")
 BRIEF_TASKS = Activity[str, TaskTickets]("brief_tasks")
 NOTE_UNSTARTED = Activity[UnstartedTask, None]("note_unstarted")

@@ -7,6 +7,7 @@ from loopwright.domain.common.text import clip, one_line, printable
 from loopwright.domain.runs.status import SUCCESS, RunStatus
 from loopwright.domain.verify.verdicts import CriterionResult
 from loopwright.domain.workspace.changes import file_list
+from loopwright.domain.workspace.obstacles import CANNOT_PASS
 from loopwright.features.backlog.schema.tasks import TaskStatus
 
 Answer = dict[str, Any]
@@ -79,9 +80,9 @@ def _advice(run: RunStatus) -> str:
         return "The user has dealt with its result. There is nothing to do."
     if run.succeeded:
         return "Read get_diff. If it falls short, call send_back. Else tell the user, who decides on merging."
-    if any(each.check and (each.check.not_found or each.check.exit_code == 127) for each in run.criteria):
+    if CANNOT_PASS in run.reason or any(each.check and each.check.not_found for each in run.criteria):
         return (
-            "A check could not find its program. Checks get the PATH that the editor gave this server. "
+            "A check lacks something. Checks get only the environment that the editor gave this server. "
             "If the check works in the user's shell, ask them to add their PATH to the server's environment."
         )
     return "It is not verified. Tell the user why. If it asked a question, give send_back their answer."

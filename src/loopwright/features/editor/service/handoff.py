@@ -101,7 +101,10 @@ class HandOff:
 
     def _origins(self) -> list[str]:
         try:
-            return [each if is_url(each) else str(find_root(Path(each).expanduser())) for each in self._repos]
+            return [
+                each if is_url(each) else str(find_root(Path(each).expanduser().absolute()))
+                for each in self._repos
+            ]
         except LoopwrightError as error:
             where = "That is a flag of `loopwright mcp`, which the user sets in the editor's MCP settings."
             raise LoopwrightError(f"{error} {where}") from None
