@@ -72,7 +72,7 @@ def _tightest_account(tx: Tx, spec: Spec, turn: Turn, control: ControlRow) -> tu
     for name, budget in budgets.items():
         held = reserved_budget(turn.conversation.role, budget, spec.lineup, spec.options.learn)
         found.append((budget, tx.ledger.account(name, budget - held)))
-    return min(found, key=lambda each: each[1].limit - each[1].spent - each[1].reserved)
+    return min(found, key=lambda each: each[1].room)
 
 
 def _admit_free(tx: Tx, spec: Spec, turn: Turn, control: ControlRow, quote: Quote) -> int | TurnResult:
@@ -81,6 +81,11 @@ def _admit_free(tx: Tx, spec: Spec, turn: Turn, control: ControlRow, quote: Quot
     limit = token_limit(root.options, control.budget) // (spec.racers or 1)
     held = reserved_tokens(turn.conversation.role, limit, spec.options.learn)
     tokens = tx.ledger.free_tokens(turn.root, limit - held, turn.run if spec.racers else None)
+    if spec.allowance and (budget := to_dollars(control.budget)):
+        share = round(limit * spec.allowance.of(budget) / budget)
+        held = reserved_tokens(turn.conversation.role, share, spec.options.learn)
+        if (own := tx.ledger.free_tokens(turn.root, share - held, turn.run)).room < tokens.room:
+            return admit_free(quote, own, share)
     return admit_free(quote, tokens, limit)
 
 

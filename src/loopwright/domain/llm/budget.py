@@ -41,6 +41,10 @@ class Account:
     spent: Nanos
     reserved: Nanos
 
+    @property
+    def room(self) -> Nanos:
+        return self.limit - self.spent - self.reserved
+
 
 @dataclass(frozen=True)
 class Quote:
