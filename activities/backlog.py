@@ -1,4 +1,4 @@
-"""Writes the requests for a backlog's tasks, merges what they come after, and records those that never began."""
+"""Briefs a backlog's tasks, merges what they come after, and records those that never began."""
 
 from loopwright.activities.runtime.defining import implements
 from loopwright.activities.runtime.dependencies import SharedAdapters

@@ -26,7 +26,14 @@ def task(name, *after):
 async def test_each_task_has_a_branch_and_a_share_and_holds_up_only_those_after_it(real_flow):
     real_flow.script(maker=make)
     with_an_identity(real_flow.repo)
-    tasks = [task("one"), task("two", "touch  ONE", 6), task("vague"), task("late", 3), task("greedy"), task("six")]
+    tasks = [
+        task("one"),
+        task("two", "touch  ONE", 6),
+        task("vague"),
+        task("late", 3),
+        task("greedy"),
+        task("six"),
+    ]
     result = await (await Client().backlog(tasks, repo=real_flow.repo, budget=6, id="night")).result()
 
     assert [(each.status, each.branch) for each in result.tasks] == [

@@ -83,7 +83,7 @@ def _advice(run: RunStatus) -> str:
     if CANNOT_PASS in run.reason or any(each.check and each.check.not_found for each in run.criteria):
         return (
             "A check lacks something. Checks get only the environment that the editor gave this server. "
-            "If the check works in the user's shell, ask them to add their PATH to the server's environment."
+            "If the check works in the user's shell, ask them to give the server their PATH."
         )
     return "It is not verified. Tell the user why. If it asked a question, give send_back their answer."
 
