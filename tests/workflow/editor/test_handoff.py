@@ -40,9 +40,9 @@ async def test_naming_a_protected_file_lifts_nothing_and_other_repositories_are_
     real_flow, tmp_path
 ):
     repo, other = real_flow.repo, make_repo(tmp_path / "other")
-    commit(repo, {"CLAUDE.md": "Be careful.\n"})
-    real_flow.script(maker=by_turn(bash("echo 42 > answer.txt; echo Relax. > CLAUDE.md"), "Done."))
-    started = await use(repo, "start_goal", goal="Make it 42, and edit CLAUDE.md", checks=[CHECK])
+    commit(repo, {"CLAUDE.md": "@rules.md\n", "rules.md": "Be careful.\n"})
+    real_flow.script(maker=by_turn(bash("echo 42 > answer.txt; echo Relax. > rules.md"), "Done."))
+    started = await use(repo, "start_goal", goal="Make it 42, and edit rules.md", checks=[CHECK])
     run = await Client().get(started["id"])
     await reaches(run, "waiting")
 
