@@ -44,8 +44,8 @@ def test_every_flag_and_argument_is_explained():
     assert not [(name, each.name) for name, it in COMMANDS.items() for each in it.params if not each.help]
 
 
-def test_only_the_worker_has_no_json():
-    assert COMMANDS.keys() - having("--json").keys() == {"worker"}
+def test_only_the_worker_and_the_mcp_server_have_no_json():
+    assert COMMANDS.keys() - having("--json").keys() == {"worker", "mcp"}
 
 
 @pytest.mark.parametrize(

@@ -153,6 +153,7 @@ async def test_with_learning_off_edits_write_nothing(activities):
 def test_only_peoples_own_words_are_corrections():
     def said(feedback, is_round, status="verified", reason=""):
         spec = SimpleNamespace(goal="Go", goal_is_trusted=True, feedback=feedback, is_round=is_round)
+        spec.request = SimpleNamespace(delegated=False)
         spec.answers_a_review, spec.legacy = feedback.startswith("[1]"), SimpleNamespace(steering=["Old."])
         run = SimpleNamespace(id="r", status=status, reason=reason)
         return [(each.kind, each.words) for each in said_during(spec, run, ["Old."])]

@@ -46,8 +46,8 @@ async def serve(repos: Sequence[str]) -> None:
         on_list_tools=list_tools,
         on_call_tool=call_tool,
     )
-    async with stdio_server() as streams:
-        await server.run(*streams, server.create_initialization_options())
+    async with stdio_server() as (reading, writing):
+        await server.run(reading, writing, server.create_initialization_options())
 
 
 async def call(repos: Sequence[str], tool: str, arguments: dict[str, Any]) -> types.CallToolResult:

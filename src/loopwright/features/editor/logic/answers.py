@@ -69,8 +69,8 @@ def _criterion(criterion: CriterionResult) -> Answer:
 def _advice(run: RunStatus) -> str:
     if run.status == "running":
         return (
-            "It works in the background, even if the editor closes. Tell the user its id and go on with other "
-            "work. Call get_status when they ask, or when you need the result."
+            "It works in the background, even if the editor closes. Tell the user its id and go on with "
+            "other work. Call get_status when they ask, or when you need the result."
         )
     if not run.ended:
         return "It waits for the user. Tell them why. Never approve, resume or extend it yourself."
@@ -82,7 +82,7 @@ def _advice(run: RunStatus) -> str:
         return "Read get_diff. If it falls short, call send_back. Else tell the user, who decides on merging."
     if CANNOT_PASS in run.reason or any(each.check and each.check.not_found for each in run.criteria):
         return (
-            "A check lacks something. Checks get only the environment that the editor gave this server. "
+            "A check lacks something. Checks get only what the editor gave this server. "
             "If the check works in the user's shell, ask them to give the server their PATH."
         )
     return "It is not verified. Tell the user why. If it asked a question, give send_back their answer."
