@@ -45,6 +45,7 @@ OMITTED_DEFAULTS = {
         "seconds": 0,
         "steering": None,
         "text": None,
+        "turns": 0,
     },
     "ToolCall": {"decision": None, "delegated": None, "depth": 0, "persona": "", "then": None},
     "ToolResult": {"blocked": None, "delegation": None, "question": None, "reply": None, "submission": None},

@@ -5,7 +5,7 @@ import json
 import re
 
 from fake_github import FakeGitHub
-from harness import CHECK, FIX, FIXER, STRUGGLE, commit, git, reaches, until
+from harness import CHECK, FIX, FIXER, STRUGGLE, commit, git, outside, reaches, until
 
 from loopwright import Client
 from loopwright.client.home import Home
@@ -284,9 +284,16 @@ async def backlogged(world):
     return await Client().backlog(tasks, repo=world.repo)
 
 
+async def made_outside(world):
+    """An outside maker is cut off by the API, resumes, and hands in an answer through the harness."""
+    submit = json.dumps({"name": "submit", "input": {"answer": "It is 42."}})
+    world.script(maker=steps(FIX, Fault(529), bash(f"echo '{submit}' > ~/loopwright/calls.jsonl"), "Done."))
+    return await world.start(**outside(resumes=True))
+
+
 SCENARIOS = [
     *(fired, scripted, triaged, eventful, cancelled, judged, asked, learned, fanned_out, rivalled),
     *(evaluated, sequenced, optimized, looked, landed, cloned, published, misfired, planned, confirmed),
     *(compounded, ablated, remembered, installed, moved, doubted, misspelt, followed, revised),
-    backlogged,
+    *(backlogged, made_outside),
 ]

@@ -16,6 +16,7 @@ from loopwright.domain.agent.schema import OutsideTurn, Prompt
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.runs.requests import VerifyRequest
 from loopwright.domain.workspace.environment import Toolchain
+from loopwright.features.routines.schema.definitions import Routine
 from loopwright.settings import Settings, load_settings
 from loopwright.testing import Fault, bash, by_turn, steps
 
@@ -198,6 +199,13 @@ def test_a_repository_neither_adds_nor_chooses_a_maker(tmp_path, text):
     (tmp_path / "loopwright.toml").write_text(text)
     with pytest.raises(LoopwrightError, match="a repository may not decide"):
         load_settings(tmp_path, home=tmp_path / "home")
+
+
+def test_nor_does_its_routine_add_one_or_choose_one_without_a_grant():
+    with pytest.raises(LoopwrightError, match="not add one"):
+        Routine.model_construct(run={"goal": "Tidy up", **outside()}).split()
+    chosen = Routine(run={"goal": "Tidy up", "rivals": [{"maker": "codex"}, {"maker": "opencode"}]})
+    assert [power.split()[0] for power in chosen.powers(Settings())] == ["rivals"]
 
 
 def test_doctor_says_which_makers_are_ready_and_runs_none(tmp_path):

@@ -37,7 +37,8 @@ _HARMLESS = (REPOSITORY_MAY_SET - {"knowledge"}) | {
     "rubric",
     "rubric_text",
 }
-_NOT_HARMLESS = {"approved", "log", "junit"}  # `log` and `junit` could name any of the user's files.
+# `log` and `junit` could name any of the user's files, and `rivals` chooses makers.
+_NOT_HARMLESS = {"approved", "log", "junit", "rivals"}
 _LIFTS_A_SAFEGUARD = {"require_approval": False, "learn": True}
 
 
@@ -119,6 +120,8 @@ class Routine(UserInput):
             raise LoopwrightError(f"`kind` is one of {', '.join(request_types())}, not {self.kind!r:.40}.")
         if fixed := sorted(self.run.keys() & _SET_BY_THE_FIRING):
             raise LoopwrightError(f"`{fixed[0]}` has no place under [run]. Remove it.")
+        if "makers" in self.run:
+            raise LoopwrightError("A routine may choose a maker, but not add one. Move that to config.toml.")
         models = self.run.get("models")
         entries = models.values() if isinstance(models, dict) else ()
         if any(isinstance(entry, dict) and entry.keys() & Access.model_fields for entry in entries):
