@@ -14,8 +14,9 @@ from loopwright.adapters.host.kinds import run_kind
 from loopwright.cli.output import console, out
 from loopwright.domain.commits.messages import not_signed
 from loopwright.domain.common.base import format_duration
-from loopwright.domain.common.text import clip, dollars, one_line, plural, printable
+from loopwright.domain.common.text import clip, dollars, one_line, plural, printable, table_lines
 from loopwright.domain.llm.transcripts import TranscriptEntry, readable
+from loopwright.domain.runs import attempts
 from loopwright.domain.runs.status import LIVE, SUCCESS, Event, RunStatus
 from loopwright.domain.verify.output import ending
 from loopwright.domain.verify.verdicts import CriterionResult
@@ -38,10 +39,12 @@ def event_line(event: Event) -> tuple[str, str]:
 
 
 def live_view(run: RunStatus) -> RenderableType:
-    spend = f"{dollars(run.cost_usd)} of {dollars(run.limits.budget)}"
     count = run_kind(run.kind).view(run, console().width).progress
     doing = run.step if run.status == "running" else run.status
-    lines: list[RenderableType] = [Text(), Spinner("dots", Text(f"{doing} · {count} · {spend}", colour(run)))]
+    lines: list[RenderableType] = [
+        Text(),
+        Spinner("dots", Text(f"{doing} · {count} · {run.spend}", colour(run))),
+    ]
     if run.status == "running" and run.activity:
         lines.append(Text(f"  {run.activity}", "dim", no_wrap=True, overflow="ellipsis"))
     for criterion in run.criteria:
@@ -107,11 +110,11 @@ def show_status(run: RunStatus, program: str = "loopwright") -> None:
             _row("Network", refusal.reason)
     for number, stage in enumerate(run.stages, 1):
         _row(f"Stage {number}", f"{stage.name}: verified at {stage.commit[:12]}")
-    _row("Cost", f"{dollars(run.cost_usd)} of {dollars(run.limits.budget)}")
+    _row("Cost", run.spend)
     for cost in run.costs:
         guess = f", {dollars(cost.estimated_usd)} of it estimated" if cost.estimated_usd else ""
         calls = plural(cost.calls, "call")
-        _row("", f"{cost.role} on {cost.model}: {calls}, {dollars(cost.cost_usd)}{guess}")
+        _row("", f"{cost.role} on {cost.model}: {calls}, {cost.shown}{guess}")
     if run.branch:
         _row("Branch", run.branch)
     if run.fate not in (None, "open"):
@@ -176,6 +179,9 @@ def show_entry(entry: TranscriptEntry) -> None:
 
 
 def _tree(run: RunStatus, room: int) -> Iterator[tuple[str, str]]:
+    if 0 < len(run.attempts) <= room or (run.attempts and run.ended):
+        yield from _attempts(run)
+        return
     for phase in dict.fromkeys(child.phase for child in run.children):
         children = [child for child in run.children if child.phase == phase]
         counts = Counter(child.status for child in children)
@@ -190,6 +196,18 @@ def _tree(run: RunStatus, room: int) -> Iterator[tuple[str, str]]:
             yield f"  {mark} {name}  {child.status}  {cost}  {_first_paragraph(about, 60)}", style
         if len(children) > room:
             yield f"    and {len(children) - room} more", "dim"
+
+
+def _attempts(run: RunStatus) -> Iterator[tuple[str, str]]:
+    heading, *rows = table_lines(attempts.HEADINGS, list(map(attempts.row_of, run.attempts)))
+    yield f"  {heading[0]}", "bold"
+    doing = {child.id: child.activity for child in run.children}
+    for attempt, (row, _) in zip(run.attempts, rows, strict=True):
+        mark, style = _MARKS[None if attempt.status in LIVE else attempt.status in SUCCESS]
+        yield f"{mark} {row}", style
+        why = "" if attempt.kept or attempt.status in SUCCESS else attempt.reason
+        about = doing.get(attempt.id) if attempt.status == "running" else why
+        yield f"    {one_line(attempt.id, 200)}  {one_line(about or '', 200)}".rstrip(), "dim"
 
 
 def _about(run: RunStatus) -> str:

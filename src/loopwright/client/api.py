@@ -1,7 +1,7 @@
 """Start and find runs."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,8 @@ from loopwright.client.session import Session, make_request
 from loopwright.domain.common.text import is_url
 from loopwright.domain.runs.requests import AgentRequest, AnyRequest, GoalRequest, VerifyRequest
 from loopwright.domain.runs.status import RunStatus
-from loopwright.features.evals.schema.workflow import EvaluateRequest
+from loopwright.features.backlog.schema.workflow import BacklogRequest
+from loopwright.features.evals.service.requests import evaluation_request
 from loopwright.features.experiments.schema.workflow import OptimizeRequest
 from loopwright.features.fanout.schema import FanOutRequest
 from loopwright.features.routines.service import FiringHandle
@@ -61,8 +62,26 @@ class Client:
         """Work on `goal` until it is verified or a limit ends it. Each command in `checks` must exit 0.
 
         With `issue`, a number or a URL on GitHub, the goal is to resolve it, and `goal` adds your own words.
+        A list as `maker` or `model` races them, and the best attempt is kept.
         """
         return await self._start(GoalRequest, id, goal=goal, issue=issue, repo=repo, checks=checks, **options)
+
+    async def backlog(
+        self,
+        tasks: Sequence[str | Mapping[str, Any]],
+        *,
+        task_budget: float | None = None,
+        repo: str | Path = ".",
+        id: str | None = None,
+        **options: Any,
+    ) -> RunHandle:
+        """Work on each task as a goal with its own branch. `budget` bounds them all, and `task_budget` each.
+
+        A task is a title, or a mapping with `title` and any of `details`, `checks`, `after` and `maker`.
+        """
+        return await self._start(
+            BacklogRequest, id, tasks=tasks, task_budget=task_budget, repo=repo, **options
+        )
 
     async def fanout(
         self, goal: str, *, repo: str | Path = ".", id: str | None = None, **options: Any
@@ -82,12 +101,12 @@ class Client:
         id: str | None = None,
         **options: Any,
     ) -> RunHandle:
-        """Run a suite, by path or Skill name. With `job="improve"` or `"ablate"`, work on a `target`."""
-        is_a_path = suite and (Path(suite).is_file() or any(mark in str(suite) for mark in "/."))
-        named = str(Path(suite).absolute()) if suite and is_a_path else suite and str(suite)
-        verb = {"run": "Evaluate"}.get(job := options.get("job", "run"), str(job).title())
-        goal = f"{verb} {options.get('target') or Path(suite or '').name}"
-        return await self._start(EvaluateRequest, id, goal=goal, suite=named, repo=repo, **options)
+        """Run a suite, by path or Skill name. With `job="improve"` or `"ablate"`, work on a `target`.
+
+        A list as `maker` or `model` makes them the arms.
+        """
+        request = evaluation_request(suite, repo=repo, **options)
+        return RunHandle(self._session, *await self._session.start(id, request))
 
     async def optimize(
         self,
@@ -144,10 +163,13 @@ class Client:
             return FiringHandle(self._session, firing)
         return RunHandle(self._session, id, await self._session.newest(id))
 
-    async def runs(self, limit: int = 20) -> list[RunStatus]:
-        """Return all runs that wait for a person, then the newest others, up to `limit` in all."""
+    async def runs(self, limit: int = 20, *, repos: Sequence[str] | None = None) -> list[RunStatus]:
+        """Return all runs that wait for a person, then the newest others, up to `limit` in all.
+
+        With `repos`, return only the runs whose `repo` is one of those.
+        """
         store = self._session.store
-        keys = await store.latest_runs(limit) if await store.exists() else []
+        keys = await store.latest_runs(limit, repos) if await store.exists() else []
         return await self._session.statuses(keys)
 
     async def _start(

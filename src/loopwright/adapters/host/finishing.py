@@ -97,6 +97,15 @@ class Finisher:
         await self._warn_if_unsigned(rewrite.commit)
         return await self.publish(run_id, rewrite.commit, name)
 
+    async def finish_merge(self, run_id: str, draft: str) -> str:
+        """Make a draft merge the owner's. It stays a merge, since both its sides have branches."""
+        merged = await asyncio.to_thread(read_commit, self._git, draft)
+        plan = Plan(merged.parents[0], [Step("merge", merged, merged.tree, draft, True)], date=merged.date)
+        work = Unfinished(id=run_id, commit=draft, status="verified")
+        commit = (await self.rewrite_of(draft) or await self._rewrite(work, plan)).commit
+        await asyncio.to_thread(self._mirrors.share, self._repo, commit)
+        return commit
+
     async def finish_ended(self, commit: str) -> str | None:
         """Finish for a run whose workflow is gone, and return its branch."""
         run = await self._store.status(self._key)
@@ -124,7 +133,7 @@ class Finisher:
     async def publish(self, run_id: str, commit: str, name: str = "") -> str:
         spec, claim = self._spec, f"{self._key}-{name}" if name else self._key
         adds_to = None if name or spec.depth else spec.adds_to
-        wanted = f"{slug(run_id)}-{name}" if name else slug(run_id)
+        wanted = f"{slug(run_id)}-{name}" if name else spec.branch_name or slug(run_id)
         branch = await self._mirrors.publish(
             self._repo, commit, wanted, claim, spec.options.branch_prefix, adds_to
         )
@@ -174,7 +183,7 @@ class Finisher:
             pushed.append(spec.adds_to.commit)
         if not spec.site.url:
             stems = [
-                spec.options.branch_prefix + slug(work.id),
+                spec.options.branch_prefix + (spec.branch_name or slug(work.id)),
                 *([spec.adds_to.name] if spec.adds_to else []),
             ]
             own = [*stems, *(f"{stem}-[0-9]" for stem in stems), *filter(None, [work.branch])]

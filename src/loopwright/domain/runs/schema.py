@@ -7,7 +7,9 @@ from loopwright.domain.common.names import Activity
 from loopwright.domain.common.text import digest
 from loopwright.domain.runs.context import Checkpoint, Run, RunContext, Snapshot, SnapshotReceipt
 from loopwright.domain.runs.hosts import HostRoute
+from loopwright.domain.runs.options import Allowance
 from loopwright.domain.runs.requests import AnyRequest
+from loopwright.domain.runs.rivals import Rival
 from loopwright.domain.runs.status import Ending, RunStatus, Stage
 from loopwright.domain.workspace.environment import Workspace
 
@@ -28,6 +30,9 @@ class ChildTask(Record):
     """An `IsolatedSetup`, for a child that must not see what its parent sees."""
     publish: bool = False
     """Whether it gets a branch in the user's repository, or only a private ref."""
+    branch: str = ""
+    """The name of that branch, after the prefix. By default it is the child's id."""
+    allowance: Allowance | None = None
 
 
 class ChildInput(Record):
@@ -87,6 +92,11 @@ class AdoptResult(Record):
     baseline: Ref | None = None
     evidence: Ref | None = None
     submission: Ref | None = None
+
+
+class RivalInput(Record):
+    run: str
+    rival: Rival
 
 
 class OpenRunInput(Record):
@@ -182,6 +192,6 @@ RUN_COMMAND = Activity[CommandInput, CommandOutput]("run_command")
 MERGE = Activity[MergeInput, MergeResult]("merge")
 ASK_TO_RESOLVE = Activity[Conflict, Ref]("ask_to_resolve")
 ADOPT = Activity[AdoptInput, AdoptResult]("adopt")
-ASK_FOR_A_RIVAL = Activity[str, Ref]("ask_for_a_rival")
+ASK_FOR_A_RIVAL = Activity[str | RivalInput, Ref]("ask_for_a_rival")
 PICK_BEST = Activity[list[str], int]("pick_best")
 RELEASE = Activity[Workspace, None]("release")

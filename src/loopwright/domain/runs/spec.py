@@ -24,7 +24,7 @@ from loopwright.domain.runs.context import (
     RunContext,
     SoloAgent,
 )
-from loopwright.domain.runs.options import REPOSITORY_MAY_SET, Limits, Options, RoleName, Tier
+from loopwright.domain.runs.options import REPOSITORY_MAY_SET, Allowance, Limits, Options, RoleName, Tier
 from loopwright.domain.runs.requests import AgentRequest, AnyRequest, GoalRequest, VerifyRequest
 from loopwright.domain.runs.status import EventKind
 from loopwright.domain.verify.criteria import FEEDBACK, REVIEW_COMMENT, Criterion
@@ -43,6 +43,7 @@ _KEYWORD_LENGTH = 255
 OPTIONS_A_STRANGER_KEEPS = COMMAND_OPTIONS_A_STRANGER_KEEPS.union(
     REPOSITORY_MAY_SET - CommandOptions.model_fields.keys() - {"learn", "knowledge"},
     Limits.model_fields,
+    {"second_verifier", "token_budget"},
     {"models", "retention", "backoff", "label", "host_timeout", "history_events"},
     {"follow_rounds", "follow_budget", "follow_timeout"},
 )
@@ -111,6 +112,10 @@ class Spec(Record):
     """The goal is about these. Agents read them, and its pull request closes them."""
     publishes: bool = True
     """Whether its work goes to a branch of the user's, or only to a private ref."""
+    branch_name: str = ""
+    """The name of that branch, after the prefix, if it is not the run's id."""
+    allowance: Allowance | None = None
+    """A child with none may spend all of its root's budget."""
     revises: str = ""
     """The key of the run whose place this one takes in lists."""
     adds_to: BranchTip | None = None
@@ -264,11 +269,21 @@ class Spec(Record):
         return request.role == "maker" if isinstance(request, AgentRequest) else request.kind != "verify"
 
     @property
+    def racers(self) -> int:
+        """Return how many attempts divide the budget, if this run is one of them."""
+        return self.request.racers if self.depth and isinstance(self.request, GoalRequest) else 0
+
+    @property
     def is_round(self) -> bool:
         return isinstance(self.request, GoalRequest) and self.request.round is not None
 
     def sees(self, verifier: str) -> bool:
         return any(criterion.scene and criterion.verifier == verifier for criterion in self.criteria)
+
+    @property
+    def visual_verifiers(self) -> list[str]:
+        """Name the models that judge screenshots."""
+        return [self._judge(criterion.verifier) for criterion in self.criteria if criterion.scene]
 
     def labels(self) -> dict[str, str]:
         fired = self.request.fired
@@ -310,13 +325,14 @@ class Spec(Record):
             notes.append(("warning", self.checks_notice))
         if self.consulted:
             notes.append(("memory", self.consulted))
-        if self.maker and self.needs_a_maker:
+        if self.maker and self.needs_a_maker and not self.site.sealed:
             notes.append(("routing", f"maker: {self.options.maker}"))
         return RunContext(
             run=run,
             solo=self._solo(request) if isinstance(request, AgentRequest) else None,
             tier=request.tier if isinstance(request, GoalRequest) else "worker",
             attempts=request.attempts if isinstance(request, GoalRequest) and not request.continues else 1,
+            rivals=request.compared,
             rerun=not request.needs_a_model,
             kind=request.kind,
             finishes=self.finishes,

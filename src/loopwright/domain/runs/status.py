@@ -16,6 +16,7 @@ from loopwright.domain.verify.proof.report import Proof
 from loopwright.domain.verify.verdicts import CriterionResult
 from loopwright.domain.workspace.changes import FileChange
 from loopwright.domain.workspace.network import RefusedHost
+from loopwright.features.backlog.schema.tasks import TaskStatus
 from loopwright.features.evals.schema.results import CaseResult, Evaluation
 from loopwright.features.experiments.schema.log import Experiment, Metric
 from loopwright.features.following.schema.follower import Following
@@ -92,6 +93,23 @@ class ChildStatus(Record):
     cost_usd: float
 
 
+class Attempt(Record):
+    """One of several tries at a whole goal. `files`, `added` and `removed` are the size of its change."""
+
+    number: int
+    id: str
+    maker: str
+    model: str
+    status: str
+    reason: str
+    iterations: int
+    cost_usd: float
+    files: int
+    added: int
+    removed: int
+    kept: bool
+
+
 class Cost(Record):
     role: str
     model: str
@@ -100,6 +118,11 @@ class Cost(Record):
     cost_usd: float
     estimated_usd: float
     """The part of `cost_usd` that is a guess, because a stream broke before its usage arrived."""
+
+    @property
+    def shown(self) -> str:
+        tokens = self.usage.prompt + self.usage.output
+        return dollars(self.cost_usd) if self.cost_usd or not tokens else f"{tokens:,} free tokens"
 
 
 class Event(Record):
@@ -174,6 +197,9 @@ class RunStatus(Record):
     refused_hosts: list[RefusedHost] = []
     """Its commands asked for these, and the sandbox refused."""
     children: list[ChildStatus] = []
+    attempts: list[Attempt] = []
+    tasks: list[TaskStatus] = []
+    """A backlog's tasks."""
     failures: list[TriageFinding] = []
     """A triage's findings."""
     cases: list[CaseResult] = []
@@ -182,11 +208,20 @@ class RunStatus(Record):
     metric: Metric | None = None
     experiments: list[Experiment] = []
     costs: list[Cost] = []
+    token_budget: int | None = None
+    """The most tokens that its free models may use, if it has any. A child shares its root's."""
     events: list[Event] = []
 
     @property
     def ended(self) -> bool:
         return self.status not in LIVE
+
+    @property
+    def spend(self) -> str:
+        """Say what it has used of its budget, and of its free tokens."""
+        money = f"{dollars(self.cost_usd)} of {dollars(self.limits.budget)}"
+        free = sum(cost.usage.prompt + cost.usage.output for cost in self.costs if not cost.cost_usd)
+        return f"{money}, and {free:,} of {self.token_budget:,} free tokens" if self.token_budget else money
 
     @property
     def has_begun(self) -> bool:
