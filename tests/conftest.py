@@ -112,6 +112,19 @@ def chromium(monkeypatch):
 
 
 @pytest.fixture
+def installed_agent():
+    """Finds a program where `infra/install-agents` put it, and never on PATH."""
+
+    def find(path):
+        program = Path(os.environ.get("TEST_AGENTS") or TESTS.parent / ".agent_cache", path)
+        if not os.access(program, os.X_OK):
+            _do_without(f"{program} is missing. infra/install-agents installs it.")
+        return program
+
+    return find
+
+
+@pytest.fixture
 def lean(monkeypatch):
     """Each check runs once, and nothing is learned unless a test asks."""
     monkeypatch.setenv("LOOPWRIGHT_LEARN", "false")
