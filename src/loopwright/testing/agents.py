@@ -1,7 +1,6 @@
 """Let one script drive any coding agent, whatever it calls its shell and however it ends."""
 
 import json
-import re
 from dataclasses import replace
 
 from loopwright.testing.request import Request
@@ -15,8 +14,7 @@ CODEX_WAIT_MS = 30_000  # Codex leaves a command in the background after this, i
 
 def side_reply(request: Request) -> Reply | None:
     """Answer an agent that asks for its conversation's title, which is no step of a script."""
-    ours = request.system.lstrip().startswith("You are the ")
-    if ours or request.tools or not re.search(r"\btitle\b", request.system):
+    if request.role != "titler":
         return None
     return answer({"title": TITLE}) if request.schema else say(TITLE)
 

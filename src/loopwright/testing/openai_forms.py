@@ -20,11 +20,22 @@ EFFORTS = (None, "none", "minimal", "low", "medium", "high", "xhigh", "max")
 MAYBE_INT, MAYBE_BOOL, MAYBE_LIST = (int, NoneType), (bool, NoneType), (list, NoneType)
 NUMBER = (float, int, NoneType)
 OPTIONS: Fields = {
-    "stream": MAYBE_BOOL, "stream_options": MAYBE_DICT, "store": MAYBE_BOOL, "metadata": MAYBE_DICT,
-    "tools": MAYBE_LIST, "tool_choice": (str, dict), "parallel_tool_calls": BOOL,
-    "temperature": NUMBER, "top_p": NUMBER, "top_logprobs": MAYBE_INT, "service_tier": MAYBE_STR,
-    "prompt_cache_key": MAYBE_STR, "prompt_cache_retention": MAYBE_STR, "prompt_cache_options": DICT,
-    "user": STR, "safety_identifier": MAYBE_STR,
+    "stream": MAYBE_BOOL,
+    "stream_options": MAYBE_DICT,
+    "store": MAYBE_BOOL,
+    "metadata": MAYBE_DICT,
+    "tools": MAYBE_LIST,
+    "tool_choice": (str, dict),
+    "parallel_tool_calls": BOOL,
+    "temperature": NUMBER,
+    "top_p": NUMBER,
+    "top_logprobs": MAYBE_INT,
+    "service_tier": MAYBE_STR,
+    "prompt_cache_key": MAYBE_STR,
+    "prompt_cache_retention": MAYBE_STR,
+    "prompt_cache_options": DICT,
+    "user": STR,
+    "safety_identifier": MAYBE_STR,
 }
 FUNCTION: Fields = {"description": MAYBE_STR, "parameters": MAYBE_DICT, "strict": MAYBE_BOOL}
 SCHEMA: Fields = {"description": STR, "strict": MAYBE_BOOL}

@@ -73,9 +73,12 @@ class Request:
         """The word in the system prompt's opening "You are the <word>".
 
         An outside agent has its own system prompt, and is told in its task that it is the maker.
+        It may also ask for a title for its conversation, and then the role is "titler".
         """
         if opening := re.match(r"\s*You are the (\w+)", self.system):
             return opening[1]
+        if not self.tools and re.search(r"\btitle\b", self.system):
+            return "titler"
         return "maker" if "You are the maker" in self.task else ""
 
     @property
