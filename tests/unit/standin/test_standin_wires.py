@@ -111,7 +111,7 @@ def test_a_reply_is_cut_at_the_limit(server):
 def test_an_invalid_request_is_refused(server, wire):
     for reason, fields in [
         ("has no tool_result", {"said": [HELLO, CALLS[wire], HELLO]}),
-        ("matches no open", {"said": [HELLO, RESULTS[wire]]}),
+        ("matches no open", {"said": [RESULTS[wire], HELLO]}),
         ("thinking: Extra", {"thinking": {}}),
         ("cache_control: Extra", {"said": [HELLO | {"cache_control": {}}]}),
         ("must be from", {LIMITS[wire]: 128_001}),
