@@ -14,7 +14,7 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.llm.completions import ApiFault, Completion, ModelCall
 from loopwright.settings import Settings
 
-_CLIENTS: dict[str, Any] = {
+CLIENTS: dict[str, Any] = {
     "anthropic": anthropic.AsyncAnthropic,
     "bedrock": anthropic.AsyncAnthropicBedrock,
     "vertex": anthropic.AsyncAnthropicVertex,
@@ -76,7 +76,7 @@ class Claude:
 
     async def _send(self, body: dict[str, Any], call: ModelCall, **credentials: str) -> Completion | ApiFault:
         if not self._client:
-            self._client = _CLIENTS[self._provider](max_retries=0, open_telemetry=False, **credentials)
+            self._client = CLIENTS[self._provider](max_retries=0, open_telemetry=False, **credentials)
         elif credentials != self._credentials:
             self._client = self._client.with_options(**credentials)
         self._credentials = credentials

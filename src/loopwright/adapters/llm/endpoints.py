@@ -88,7 +88,7 @@ class Endpoints:
             return secret_in(KEY_VARIABLES[vendor], name)
         if self._provider != "anthropic":
             raise LoopwrightError(
-                f"an outside agent cannot call {name} through {self._provider}; "
+                f"an outside agent cannot call {name} through {self._provider} in this API; "
                 f'give [models."{name}"] a `base_url` or an `api_key_env`, or use the built-in maker'
             )
         return await self._key.get()
