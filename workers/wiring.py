@@ -135,7 +135,7 @@ class Wiring:
         memory, screenshotter = MemoryAccess(shared, MemoryRepository(store)), Screenshotter(worktrees)
         connectors = Connectors(lambda: shared.current_settings().mcp)
         conversations = Conversations(store, shared.mirrors, memory)
-        upstream = Upstream(Endpoints(self._settings))
+        upstream = Upstream(Endpoints(self._settings), self._settings.provider)
         self._exits.push_async_callback(upstream.close)
         meters = Meters(store, self.recovery, upstream)
         models = ModelActivities(store, effects, self._claude, conversations, self.recovery)

@@ -1,9 +1,12 @@
 """The store's side of an outside agent's call: its admission, its charge and its place in the transcript."""
 
+import asyncio
 import time
+from collections.abc import Callable
+from typing import TypeVar
 
 from loopwright.activities.agent.admission import obey, reserve
-from loopwright.adapters.store.database import Tx
+from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.agent.roles import ROLES
 from loopwright.domain.agent.schema import Turn, TurnResult
 from loopwright.domain.agent.tools import summarise_call
@@ -11,12 +14,76 @@ from loopwright.domain.llm.budget import Quote
 from loopwright.domain.llm.completions import Completion, ModelCall, read_completion, read_fault
 from loopwright.domain.llm.models import Usage
 from loopwright.domain.llm.transcripts import Block, text_block, tool_calls
-from loopwright.domain.llm.wires.blocks import note_answered
+from loopwright.domain.llm.wires.blocks import as_recorded, note_answered
 from loopwright.domain.llm.wires.outcomes import Attempt
 from loopwright.domain.runs.spec import Spec
 
+T = TypeVar("T")
 
-def answered_calls(tx: Tx, conversation: str) -> set[str]:
+
+class CallRecords:
+    """Writes the calls of one launch. Its subagents may call at once, so the writes take turns."""
+
+    def __init__(self, store: Store, spec: Spec, most_calls: int) -> None:
+        self.calls = 0
+        self._store, self._spec, self._most_calls = store, spec, most_calls
+        self._lock = asyncio.Lock()
+        self._answered: set[str] | None = None
+
+    async def admit(
+        self, turn: Turn, quote: Quote, results: list[Block]
+    ) -> tuple[int | TurnResult, list[Block]]:
+        """Return the call's `max_tokens`, or why it cannot be made now, and the results that were new."""
+        async with self._lock:
+            has_calls_left = self.calls < self._most_calls
+            admitted, new = await self._after(
+                turn, results, lambda tx: _admit(tx, self._spec, turn, quote, has_calls_left)
+            )
+            self.calls += isinstance(admitted, int)
+            return admitted, new
+
+    async def refuse(self, turn: Turn, results: list[Block], reason: str) -> None:
+        async with self._lock:
+            await self._after(
+                turn,
+                results,
+                lambda tx: _record_note(tx, turn, f"Refused a call: {reason}") if reason else None,
+            )
+
+    async def charge(
+        self, turn: Turn, call: ModelCall, attempt: Attempt, billed: Usage, earlier_faults: int
+    ) -> TurnResult | None:
+        """Settle the call and keep its reply. Return how it failed, if it did."""
+        async with self._lock:
+            failure = await self._store.write(
+                _record_charge, self._spec, turn, call, attempt, billed, earlier_faults
+            )
+            self.calls -= not attempt.reached
+            if isinstance(attempt.outcome, Completion) and self._answered:
+                note_answered(self._answered, attempt.outcome.content)
+            return failure
+
+    async def _after(
+        self, turn: Turn, results: list[Block], work: Callable[[Tx], T]
+    ) -> tuple[T, list[Block]]:
+        """Record the new results, and then do the work. Each request repeats the whole conversation."""
+        key = turn.conversation.key
+        if self._answered is None:
+            self._answered = await self._store.read(_answered_calls, key)
+        latest = {result["tool_use_id"]: result for result in results}
+        new = [as_recorded(result) for call, result in latest.items() if call not in self._answered]
+
+        def write(tx: Tx) -> T:
+            if new:
+                tx.transcripts.append(key, f"{turn.key}/results", "user", new)
+            return work(tx)
+
+        done = await self._store.write(write)
+        note_answered(self._answered, new)
+        return done, new
+
+
+def _answered_calls(tx: Tx, conversation: str) -> set[str]:
     answered: set[str] = set()
     note_answered(
         answered, (block for entry in tx.transcripts.entries(conversation) for block in entry.content)
@@ -24,23 +91,11 @@ def answered_calls(tx: Tx, conversation: str) -> set[str]:
     return answered
 
 
-def record_results(tx: Tx, turn: Turn, results: list[Block]) -> None:
-    if results:
-        tx.transcripts.append(turn.conversation.key, f"{turn.key}/results", "user", results)
-
-
-def record_refusal(tx: Tx, turn: Turn, results: list[Block], failure: TurnResult | None) -> None:
-    record_results(tx, turn, results)
-    if failure:
-        _record_note(tx, turn, f"Refused a call: {failure.hold.reason if failure.hold else failure.reason}")
-
-
 def _record_note(tx: Tx, turn: Turn, text: str) -> None:
     tx.transcripts.append(turn.conversation.key, turn.key, "note", [text_block(text)])
 
 
-def admit_call(tx: Tx, spec: Spec, turn: Turn, quote: Quote, has_calls_left: bool) -> int | TurnResult:
-    """Return the call's `max_tokens`, or say why it must wait, or why the agent must stop."""
+def _admit(tx: Tx, spec: Spec, turn: Turn, quote: Quote, has_calls_left: bool) -> int | TurnResult:
     control, conversation = tx.controls.get(turn.root), turn.conversation
     must_wait = obey(tx, control)
     if must_wait and must_wait.kind != "later":
@@ -53,10 +108,9 @@ def admit_call(tx: Tx, spec: Spec, turn: Turn, quote: Quote, has_calls_left: boo
     return must_wait or reserve(tx, spec, turn, control, quote)
 
 
-def record_charge(
+def _record_charge(
     tx: Tx, spec: Spec, turn: Turn, call: ModelCall, attempt: Attempt, billed: Usage, earlier_faults: int
 ) -> TurnResult | None:
-    """Settle the call and keep its reply. Return how it failed, if it did."""
     outcome = attempt.outcome
     tx.ledger.settle(turn.key, billed, attempt.priced(call).info.cost(billed), attempt.is_estimate)
     if isinstance(outcome, Completion):

@@ -7,17 +7,17 @@ import itertools
 import secrets
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Self
 
-from loopwright.activities.agent import metered_calls
+from loopwright.activities.agent.metered_calls import CallRecords
 from loopwright.activities.runtime.recovery import Recovery
-from loopwright.adapters.llm.endpoints import Endpoint
-from loopwright.adapters.llm.forwarding import JSON, Relay, Upstream
-from loopwright.adapters.llm.serving import AgentConnection, GoneError
+from loopwright.adapters.llm.answering import Relay
+from loopwright.adapters.llm.forwarding import Upstream
+from loopwright.adapters.llm.serving import JSON, AgentConnection, GoneError
 from loopwright.adapters.sandbox.dialling import Connection
 from loopwright.adapters.sandbox.grants import secrets_of
-from loopwright.adapters.store.database import Store, Tx
+from loopwright.adapters.store.database import Store
 from loopwright.domain.agent.schema import Turn, TurnResult
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import one_line
@@ -26,9 +26,8 @@ from loopwright.domain.llm.budget import Quote
 from loopwright.domain.llm.completions import ApiFault, Completion, ModelCall, read_fault
 from loopwright.domain.llm.models import ModelInfo
 from loopwright.domain.llm.transcripts import Block, Preamble
-from loopwright.domain.llm.wires.blocks import as_recorded, note_answered
-from loopwright.domain.llm.wires.masking import masked, with_escaped_forms
-from loopwright.domain.llm.wires.outcomes import Attempt, reason_to_stop, told_to_agent
+from loopwright.domain.llm.wires.masking import with_escaped_forms
+from loopwright.domain.llm.wires.outcomes import reason_to_stop, told_to_agent
 from loopwright.domain.llm.wires.replies import error_body
 from loopwright.domain.llm.wires.requests import WIRES, AgentCall, Counted
 from loopwright.domain.runs.spec import Spec
@@ -68,27 +67,28 @@ class Meter:
 
         It raises an error of ours, such as the store's being away, which the activity should raise in turn.
         """
-        self.calls = 0
-        """How many calls were passed on to a model. One that failed before the model began is left out."""
         self.failure: TurnResult | None = None
         """Why the latest call was refused or failed, if it did."""
         self.silent_since: float | None = time.monotonic()
         """When the latest call ended, or the launch began, by the monotonic clock. None during a call."""
-        self._meters, self._store = meters, meters.store
-        self._spec, self._turn, self._most_calls = spec, turn, most_calls
+        self._meters, self._spec, self._turn = meters, spec, turn
+        self._records = CallRecords(meters.store, spec, most_calls)
         self._secrets = with_escaped_forms(secrets_of(spec.site))
         self._context = contextvars.copy_context()  # It holds the activity's placement and span.
         launch = secrets.token_hex(4)  # A retry of the activity has the same turn.
         self._keys = (f"{turn.key}/{launch}/{number}" for number in itertools.count(1))
         self._connections: dict[asyncio.Task[None], AgentConnection] = {}
-        self._admitting = asyncio.Lock()
-        self._answered: set[str] | None = None
         self._models = dict(spec.lineup.models) if spec.options.retention != "zero" else {}
         self._counted: dict[str, Counted] = {}
         self._requests = self._failures = 0
         self._in_flight: set[str] = set()
         self._stopping: TurnResult | None = None
         self._is_closed = False
+
+    @property
+    def calls(self) -> int:
+        """How many calls were passed on to a model. One that failed before the model began is left out."""
+        return self._records.calls
 
     async def __aenter__(self) -> Self:
         return self
@@ -169,113 +169,75 @@ class Meter:
         self._models[call.model] = info
         turn.conversation = turn.conversation.model_copy(update={"model": call.model})
         try:
-            endpoint = await self._meters.upstream.resolve(call.model, info, call.wire)
+            route = await self._meters.upstream.route(call.model, info, call.wire)
         except LoopwrightError as error:
-            raise await self._refusal(
-                agent, turn, results, _without_endpoint(call, info, str(error))
-            ) from None
+            raise await self._refusal(agent, turn, results, _without_route(call, info, str(error))) from None
         quote = call.quote(info, self._counted.get(call.model, Counted()))
-        try:
-            max_tokens, results = await self._admit(agent, turn, quote, results)
-            relay, failure = await self._pass_on(agent, turn, call, endpoint, quote, max_tokens, results)
-        except (GoneError, _RefusedError):
-            raise
-        except BaseException:
-            self._meters.unsettled.add(turn.key)
-            raise
-        finally:
-            self._in_flight.discard(turn.key)
-            self._stop_when_quiet()
+        relay = Relay(agent, route, quote.lost_usage(0))
+        with self._holding_money(turn.key):
+            sent = await self._admit(agent, turn, quote, results)
+            failure = await self._pass_on(relay, turn, call, quote, sent)
         if failure and failure.hold and not relay.is_streaming:
             raise await self._stopped(agent)
         relay.finish()
 
+    @contextlib.contextmanager
+    def _holding_money(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            if not isinstance(error, GoneError | _RefusedError):
+                self._meters.unsettled.add(key)
+            raise
+        finally:
+            self._in_flight.discard(key)
+            self._stop_when_quiet()
+
     async def _admit(
         self, agent: AgentConnection, turn: Turn, quote: Quote, results: list[Block]
-    ) -> tuple[int, list[Block]]:
-        """Return the call's `max_tokens` and its new results. Wait in silence, so that a 403 can follow."""
+    ) -> ModelCall:
+        """Wait in silence, so that a 403 can still follow."""
         recorded: list[Block] = []
-        for waits in itertools.count():
+        waits = 0
+        while not self._stopping:
             # Only Temporal knows of a terminate or a reset, so give it time to say before spending.
             if await self._meters.recovery.notice_ending(turn.root) or waits >= _WAITS_FOR_TEMPORAL:
                 await self._settle_lost()
-                async with self._admitting:
-                    new = await self._new(results)
-                    admitted = await self._store.write(self._record_and_admit, turn, quote, new)
-                    recorded += self._on_record(new)
-                    if isinstance(admitted, int):
-                        self.calls += 1
-                        self._in_flight.add(turn.key)
-                        return admitted, recorded
-                    if admitted.kind != "later":
-                        self._begin_to_stop(admitted)
-                        break
+                admitted, new = await self._records.admit(turn, quote, results)
+                recorded += new
+                if isinstance(admitted, int):
+                    self._in_flight.add(turn.key)
+                    return _as_model_call(turn.conversation.model, quote.model, admitted, recorded)
+                if admitted.kind != "later":
+                    self._begin_to_stop(admitted)
+                    raise await self._stopped(agent)
             await agent.unless_gone(asyncio.sleep(min(0.05 * 1.5 ** min(waits, 10), 1)))
+            waits += 1
+        await self._records.refuse(turn, results, "")
         raise await self._stopped(agent)
 
-    def _record_and_admit(self, tx: Tx, turn: Turn, quote: Quote, results: list[Block]) -> int | TurnResult:
-        metered_calls.record_results(tx, turn, results)
-        has_calls_left = self.calls < self._most_calls
-        return self._stopping or metered_calls.admit_call(tx, self._spec, turn, quote, has_calls_left)
-
     async def _pass_on(
-        self,
-        agent: AgentConnection,
-        turn: Turn,
-        call: AgentCall,
-        endpoint: Endpoint,
-        quote: Quote,
-        max_tokens: int,
-        results: list[Block],
-    ) -> tuple[Relay, TurnResult | None]:
-        sent = _as_model_call(call.model, quote.model, max_tokens, results)
-        relay = Relay(self._meters.upstream, agent, endpoint, quote.lost_usage(0))
+        self, relay: Relay, turn: Turn, call: AgentCall, quote: Quote, sent: ModelCall
+    ) -> TurnResult | None:
         with genai.chat(turn.conversation, sent) as span:
-            attempt = self._masked(await relay.run(call.body(quote.model, max_tokens)))
-            outcome, billed = attempt.outcome, attempt.billed(quote, max_tokens)
+            attempt = (await relay.run(call.body(quote.model, sent.max_tokens))).without(self._secrets)
+            billed = attempt.billed(quote, sent.max_tokens)
             if span:
-                genai.answered(span, turn.conversation, attempt.priced(sent), outcome, billed)
-        async with self._admitting:
-            failure = await self._store.write(
-                metered_calls.record_charge, self._spec, turn, sent, attempt, billed, self._failures
-            )
-            self.calls -= not attempt.reached
-            if isinstance(outcome, Completion):
-                self._on_record(outcome.content)
+                genai.answered(span, turn.conversation, attempt.priced(sent), attempt.outcome, billed)
+        failure = await self._records.charge(turn, sent, attempt, billed, self._failures)
         if attempt.is_counted and not billed.searches:
             self._counted[call.model] = Counted(call.size, billed.prompt)
-        if failure or isinstance(outcome, Completion):
+        if failure or isinstance(attempt.outcome, Completion):
             self._note(failure)
-        return relay, failure
-
-    def _masked(self, attempt: Attempt) -> Attempt:
-        if isinstance(outcome := attempt.outcome, ApiFault):
-            return attempt
-        return replace(attempt, outcome=replace(outcome, content=masked(outcome.content, self._secrets)))
-
-    async def _new(self, results: list[Block]) -> list[Block]:
-        """Pick the results that are not on record. Each request repeats the whole conversation."""
-        if self._answered is None:
-            self._answered = await self._store.read(metered_calls.answered_calls, self._turn.conversation.key)
-        latest = {result["tool_use_id"]: result for result in results}
-        return [as_recorded(result) for call, result in latest.items() if call not in self._answered]
-
-    def _on_record(self, blocks: list[Block]) -> list[Block]:
-        assert self._answered is not None
-        note_answered(self._answered, blocks)
-        return blocks
+        return failure
 
     async def _refusal(
         self, agent: AgentConnection, turn: Turn, results: list[Block], failure: TurnResult
     ) -> _RefusedError:
-        async with self._admitting:
-            new = await self._new(results)
-            await self._store.write(
-                metered_calls.record_refusal, turn, new, None if self._stopping else failure
-            )
-            self._on_record(new)
+        reason = failure.hold.reason if failure.hold else failure.reason
+        await self._records.refuse(turn, results, "" if self._stopping else reason)
         self._note(failure)
-        return await self._stopped(agent) if self._stopping else _RefusedError(failure.reason)
+        return await self._stopped(agent) if self._stopping else _RefusedError(reason)
 
     def _note(self, failure: TurnResult | None) -> None:
         self.failure, self._failures = failure, self._failures + 1 if failure else 0
@@ -305,7 +267,7 @@ class Meter:
 
     async def _settle_lost(self) -> None:
         for key in list(self._meters.unsettled):
-            await self._store.abandon_charges(key)
+            await self._meters.store.abandon_charges(key)
             self._meters.unsettled.discard(key)
 
 
@@ -313,7 +275,7 @@ def _rejected(reason: str) -> TurnResult:
     return TurnResult(kind="rejected", reason=one_line(reason, 600))
 
 
-def _without_endpoint(call: AgentCall, info: ModelInfo, clause: str) -> TurnResult:
+def _without_route(call: AgentCall, info: ModelInfo, clause: str) -> TurnResult:
     """A missing key holds the run, as it does for the built-in maker."""
     if call.wire not in wires_of(call.model, info):
         return _rejected(f"{clause}. Give this maker a model that it can call, with `--model`.")

@@ -1,207 +1,164 @@
-"""Passes an outside agent's call to its model with the real key, and the answer back without it."""
+"""Sends an outside agent's call to its model, with the real key or the cloud's sign-in."""
 
-import asyncio
-import contextlib
 import json
-import math
+import os
 import re
-import time
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Mapping
 from functools import cached_property
+from typing import Any, Protocol
 
+import anthropic
 import httpx2
 
+from loopwright.adapters.llm.claude import CLIENTS
+from loopwright.adapters.llm.credentials import check_endpoint, require_extra
 from loopwright.adapters.llm.endpoints import Endpoint, Endpoints
-from loopwright.adapters.llm.serving import MOST_BODY_BYTES, AgentConnection, GoneError
-from loopwright.domain.llm.completions import ApiFault, Completion
-from loopwright.domain.llm.models import ModelInfo, Usage, Wire
-from loopwright.domain.llm.wires.contract import MISSHAPEN, Json
-from loopwright.domain.llm.wires.masking import DISTINCTIVE
-from loopwright.domain.llm.wires.outcomes import Attempt
-from loopwright.domain.llm.wires.replies import ReplyReader, error_body, read_error
+from loopwright.adapters.llm.serving import JSON
+from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.llm.completions import ApiFault
+from loopwright.domain.llm.models import ModelInfo, Provider, Wire
+from loopwright.domain.llm.wires.contract import Json
 
-JSON = [("content-type", "application/json")]
 _SENT_ON = (
     *("accept", "user-agent", "anthropic-version", "anthropic-beta", "x-app", "openai-beta", "originator"),
     *("session-id", "thread-id", "x-codex-beta-features", "x-openai-internal-codex-responses-lite"),
 )
-_SENT_BACK = ("content-type", "retry-after", "retry-after-ms", "x-should-retry", "request-id", "x-request-id")
 _HEADER_VALUE = re.compile(r"[!-~]([ -~]{0,4000}[!-~])?")
 _TIMEOUT = httpx2.Timeout(600, connect=30)
-_LINGER_SECONDS = 0.05
+_CLOUD_SECRETS = ("AWS_SESSION_TOKEN", "AWS_BEARER_TOKEN_BEDROCK", "ANTHROPIC_FOUNDRY_API_KEY")
+
+
+class Route(Protocol):
+    """The way of one call to its model. It follows no redirect, which would take the key elsewhere."""
+
+    wire: Wire
+    host: str
+    secrets: tuple[str, ...]
+
+    async def send(self, body: Json, query: str, asked: Mapping[str, str]) -> httpx2.Response:
+        """Return the response with its body unread, or raise `httpx2.HTTPError`."""
 
 
 class Upstream:
     """A worker's connections to the models that its outside agents call."""
 
-    def __init__(self, endpoints: Endpoints) -> None:
-        self._endpoints = endpoints
-
-    async def resolve(self, name: str, info: ModelInfo, wire: Wire) -> Endpoint:
-        return await self._endpoints.resolve(name, info, wire)
+    def __init__(self, endpoints: Endpoints, provider: Provider) -> None:
+        self.endpoints, self.provider = endpoints, provider
 
     @cached_property
-    def _client(self) -> httpx2.AsyncClient:
-        """It follows no redirect, which would take the key to wherever that points."""
+    def http(self) -> httpx2.AsyncClient:
         return httpx2.AsyncClient(timeout=_TIMEOUT, limits=httpx2.Limits(max_connections=None))
 
-    async def send(
+    @cached_property
+    def cloud(self) -> Any:
+        """With any middleware, the SDK turns Bedrock's frames into server-sent events."""
+        return CLIENTS[self.provider](max_retries=0, open_telemetry=False, middleware=[_unchanged])
+
+    async def route(self, name: str, info: ModelInfo, wire: Wire) -> Route:
+        """Raise `LoopwrightError` if the call cannot be made. Its text is a clause with no secret."""
+        if self.provider != "anthropic" and wire == "messages" and info.uses_claude_account:
+            check_endpoint(self.provider, os.environ)
+            require_extra(self.provider)
+            return _CloudRoute(self, name, info)
+        return _KeyedRoute(self, name, info, await self.endpoints.resolve(name, info, wire))
+
+    async def close(self) -> None:
+        if "http" in vars(self):
+            await self.http.aclose()
+        if "cloud" in vars(self):
+            await self.cloud.close()
+
+
+class _KeyedRoute:
+    def __init__(self, upstream: Upstream, name: str, info: ModelInfo, endpoint: Endpoint) -> None:
+        self._upstream, self._name, self._info, self._endpoint = upstream, name, info, endpoint
+        self.wire, self.host, self.secrets = endpoint.wire, httpx2.URL(endpoint.url).host, endpoint.secrets
+
+    async def send(self, body: Json, query: str, asked: Mapping[str, str]) -> httpx2.Response:
+        """A rejected key costs nothing, so a fresh one from the key command is tried at once."""
+        response = await self._try(self._endpoint, body, query, asked)
+        if response.status_code != 401:
+            return response
+        await response.aread()
+        try:
+            fresh = await self._upstream.endpoints.resolve(self._name, self._info, self.wire)
+        except LoopwrightError as error:
+            return _denied(str(error))
+        if fresh.secrets == self.secrets:
+            return response
+        self.secrets += fresh.secrets
+        return await self._try(fresh, body, query, asked)
+
+    async def _try(
         self, endpoint: Endpoint, body: Json, query: str, asked: Mapping[str, str]
     ) -> httpx2.Response:
         headers = {"anthropic-version": "2023-06-01"} if endpoint.wire == "messages" else {}
-        headers |= _allowed(asked, _SENT_ON) | dict(JSON) | endpoint.headers
+        headers |= allowed(asked, _SENT_ON) | dict(JSON) | endpoint.headers
         # A gateway may take options from the query, so only the one that Anthropic's SDKs send goes on.
         url = endpoint.url + ("?beta=true" if "beta=true" in query.split("&") else "")
         content = json.dumps(body | {"model": endpoint.model}, separators=(",", ":")).encode()
-        request = self._client.build_request("POST", url, content=content, headers=headers)
-        return await self._client.send(request, stream=True)
-
-    async def close(self) -> None:
-        if "_client" in vars(self):
-            await self._client.aclose()
-
-
-class Relay:
-    """One call. The end of its answer is held back until `finish`, so it is charged before it is used."""
-
-    def __init__(self, upstream: Upstream, agent: AgentConnection, endpoint: Endpoint, prompt: Usage) -> None:
-        """`prompt` is the estimate that stands in where the server gives no count."""
-        self._upstream, self._agent, self._endpoint, self._prompt = upstream, agent, endpoint, prompt
-        self._reader = ReplyReader(endpoint.wire)
-        self._whole: tuple[int, list[tuple[str, str]], bytes] | None = None
-        self._held = b""
-
-    @property
-    def is_streaming(self) -> bool:
-        """Tell whether the agent has had a 200 already."""
-        return self._whole is None
-
-    async def run(self, body: Json) -> Attempt:
-        if self._agent.is_gone:
-            return Attempt(ApiFault("the agent hung up"), dropped_after=0)
-        began = time.monotonic()
-        try:
-            return Attempt(await self._agent.unless_gone(self._call(body)), self._reader.is_counted)
-        except GoneError:
-            return Attempt(
-                self._so_far("the agent hung up"), self._reader.is_counted, time.monotonic() - began
-            )
-
-    def finish(self) -> None:
-        if self._whole:
-            self._agent.answer(*self._whole)
-        elif not self._reader.is_ending:  # The agent must see the cut, or it might use half a reply.
-            self._agent.close()
-        else:
-            self._agent.end(self._held)
-
-    async def _call(self, body: Json) -> Completion | ApiFault:
-        try:
-            response = await self._upstream.send(self._endpoint, body, self._agent.query, self._agent.headers)
-        except httpx2.HTTPError as error:
-            # Other errors can quote a header, and so the key.
-            why = str(error) if isinstance(error, httpx2.ConnectError) else ""
-            reached = isinstance(error, httpx2.ReadTimeout)
-            return self._failed(ApiFault(f"{self._host}: {why or type(error).__name__}", reached=reached))
-        async with contextlib.aclosing(response):
-            is_stream = "text/event-stream" in response.headers.get("content-type", "")
-            outcome = await (self._stream if response.status_code == 200 and is_stream else self._read)(
-                response
-            )
-        if isinstance(outcome, ApiFault):
-            return replace(outcome, message=self._endpoint.masked(outcome.message))
-        return outcome
-
-    def _so_far(self, broken: str) -> Completion | ApiFault:
-        return self._reader.outcome(self._prompt, broken)
-
-    @property
-    def _host(self) -> str:
-        return httpx2.URL(self._endpoint.url).host
-
-    async def _stream(self, response: httpx2.Response) -> Completion | ApiFault:
-        """Pass on whole lines, so that no secret is split between two of the parts that are masked."""
-        self._agent.begin(200, self._headers(response))
-        rest = b""
-        with contextlib.suppress(httpx2.HTTPError, TimeoutError):
-            async with asyncio.timeout(None) as patience:
-                async for chunk in response.aiter_bytes():
-                    lines, newline, rest = (rest + chunk).rpartition(b"\n")
-                    await self._pass_on(lines + newline)
-                    if len(rest) + len(self._held) > MOST_BODY_BYTES:
-                        break
-                    if self._reader.has_ended and not patience.when():  # A finished connection is used again.
-                        patience.reschedule(asyncio.get_running_loop().time() + _LINGER_SECONDS)
-        if rest or not self._reader.has_ended:
-            self._reader.add_lines(self._without_key(rest) + b"\n\n")
-            self._held += self._without_key(rest)
-        outcome = self._so_far("the stream ended early")
-        if isinstance(outcome, ApiFault):
-            self._held = self._without_key(self._held, is_error=True)
-        return outcome
-
-    async def _pass_on(self, lines: bytes) -> None:
-        lines = self._without_key(lines)
-        self._reader.add_lines(lines)
-        if self._reader.is_ending:
-            self._held += lines
-        else:
-            await self._agent.send(lines)
-
-    async def _read(self, response: httpx2.Response) -> Completion | ApiFault:
-        status, data = response.status_code, bytearray()
-        try:
-            async for chunk in response.aiter_bytes():
-                data += chunk
-                if len(data) > MOST_BODY_BYTES:
-                    raise httpx2.DecodingError("too large")
-        except httpx2.HTTPError as error:
-            return self._failed(ApiFault(f"{self._host}: {type(error).__name__}", reached=status == 200))
-        if status == 200:
-            self._reader.add_whole(self._without_key(bytes(data)))
-        if status < 400 and not (self._reader.has_begun or self._reader.has_ended):
-            return self._failed(self._foreign(status))
-        outcome = self._so_far("it holds no reply") if status == 200 else self._error(response, bytes(data))
-        body = self._without_key(bytes(data), is_error=isinstance(outcome, ApiFault))
-        self._whole = (status, self._headers(response), body)
-        return outcome
-
-    def _error(self, response: httpx2.Response, data: bytes) -> ApiFault:
-        try:
-            body = json.loads(data)
-            message, status, code = read_error(body.get("error") or body, response.status_code)
-            fault = ApiFault(message, status, code)
-        except MISSHAPEN:
-            fault = self._foreign(response.status_code)
-        seconds = 0.0
-        with contextlib.suppress(ValueError):
-            seconds = float(response.headers.get("retry-after", ""))
-        retry = {"true": True, "false": False}.get(response.headers.get("x-should-retry", ""))
-        return replace(fault, retry_after=seconds if 0 < seconds < math.inf else None, should_retry=retry)
-
-    def _foreign(self, status: int) -> ApiFault:
-        return ApiFault(
-            f"{self._host} answered {status} with a body that holds no message", status, foreign=True
+        http = self._upstream.http
+        response = await http.send(
+            http.build_request("POST", url, content=content, headers=headers), stream=True
         )
-
-    def _failed(self, fault: ApiFault) -> ApiFault:
-        self._whole = (502, JSON, error_body("api_error", f"The model did not answer ({fault.message})."))
-        return fault
-
-    def _headers(self, response: httpx2.Response) -> list[tuple[str, str]]:
-        found = _allowed(response.headers, _SENT_BACK).items()
-        return [(name, self._without_key(value.encode()).decode()) for name, value in found]
-
-    def _without_key(self, data: bytes, is_error: bool = False) -> bytes:
-        """A local server's key may be a plain word, and masking that in a reply would damage code."""
-        for secret in sorted(self._endpoint.secrets, key=len, reverse=True):
-            if len(secret) >= (4 if is_error else DISTINCTIVE):
-                escaped = json.dumps(secret)[1:-1]
-                for form in (secret, escaped, escaped.replace("/", "\\/")):
-                    data = data.replace(form.encode(), b"[the key]")
-        return data
+        if response.status_code == 401:
+            self._upstream.endpoints.reject(endpoint)
+        return response
 
 
-def _allowed(headers: Mapping[str, str], names: tuple[str, ...]) -> dict[str, str]:
+class _CloudRoute:
+    """The SDK signs the call, and reshapes it for the cloud."""
+
+    def __init__(self, upstream: Upstream, name: str, info: ModelInfo) -> None:
+        self._upstream, self._name, self._info = upstream, name, info
+        self.wire: Wire = "messages"
+        self.host: str = upstream.provider
+        self.secrets = tuple(filter(None, map(os.environ.get, _CLOUD_SECRETS)))
+
+    async def send(self, body: Json, query: str, asked: Mapping[str, str]) -> httpx2.Response:
+        provider, body = self._upstream.provider, dict(body)
+        if provider == "bedrock" and self._info.bedrock_version:
+            body["anthropic_version"] = self._info.bedrock_version
+        body["model"] = self._info.id_at(provider, self._name)
+        options = {
+            "headers": allowed(asked, ("anthropic-beta",)),
+            "follow_redirects": False,
+            "timeout": _TIMEOUT,
+        }
+        try:
+            response: httpx2.Response = await self._upstream.cloud.post(
+                "/v1/messages",
+                body=body,
+                cast_to=httpx2.Response,
+                options=options,
+                stream=bool(body.get("stream")),
+                stream_cls=_unread,
+            )
+        except anthropic.APIStatusError as error:
+            response, fault = error.response, ApiFault(error.message, error.status_code)
+            # The clouds answer 403 to expired credentials and to a missing permission alike.
+            if fault.status in (401, 403) and not fault.needs_retention:
+                return _denied(f"{provider} denied access: {fault.message}")
+        except anthropic.APIConnectionError as error:
+            cause = error.__cause__
+            raise cause if isinstance(cause, httpx2.HTTPError) else httpx2.TransportError("") from None
+        except Exception as error:  # The clouds' sign-in errors share no base class.
+            return _denied(f"cannot sign in to {provider}: {error}")
+        self.secrets += (response.request.headers.get("authorization", "").removeprefix("Bearer "),)
+        return response
+
+
+def allowed(headers: Mapping[str, str], names: tuple[str, ...]) -> dict[str, str]:
     return {name: headers[name] for name in names if _HEADER_VALUE.fullmatch(headers.get(name, ""))}
+
+
+def _denied(message: str) -> httpx2.Response:
+    return httpx2.Response(401, json={"error": {"message": message}})
+
+
+def _unread(*, response: httpx2.Response, **_: object) -> httpx2.Response:
+    return response
+
+
+async def _unchanged(request: Any, call_next: Callable[[Any], Awaitable[Any]]) -> Any:
+    return await call_next(request)

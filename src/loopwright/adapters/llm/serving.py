@@ -13,6 +13,7 @@ from loopwright.domain.common.errors import LoopwrightError
 
 T = TypeVar("T")
 
+JSON = [("content-type", "application/json")]
 MOST_BODY_BYTES = 32 * 2**20
 _MOST_HEAD_BYTES = 64 * 1024
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}

@@ -84,6 +84,8 @@ class Reply(WireReply):
 
     def add_whole(self, body: Json) -> None:
         self.add(body)
+        if body["choices"] and not self.stop_reason:
+            self.stop_reason, self.has_final_usage = "end_turn", bool(self.usage)
 
     def content(self) -> list[Block]:
         calls = [call_block(call["id"], call["name"], call["input"]) for call in self._calls.values()]

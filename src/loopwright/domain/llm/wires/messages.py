@@ -9,8 +9,8 @@ from loopwright.domain.llm.transcripts import Block, text_block
 from loopwright.domain.llm.wires.blocks import call_block, result_block, said, search_block
 from loopwright.domain.llm.wires.contract import Json, WireReply, WireRequest, count, positive, server_tool
 
-# The agent runs these itself. A tool search only looks among the request's own tools.
-_OWN_TOOL = re.compile(r"custom|(?:bash|text_editor|memory|computer|tool_search_tool_(?:regex|bm25))_\d{8}")
+# The agent runs these itself.
+_OWN_TOOL = re.compile(r"custom|(?:bash|text_editor|memory|computer)_\d{8}")
 _LEAST_THINKING = 1024
 
 

@@ -1,11 +1,13 @@
 """What an outside agent's call is charged, and when its failures mean that it must stop."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from loopwright.domain.agent.schema import TurnResult
 from loopwright.domain.llm.budget import Quote
 from loopwright.domain.llm.completions import ApiFault, Completion, ModelCall
 from loopwright.domain.llm.models import Usage
+from loopwright.domain.llm.wires.masking import masked
 
 MOST_FAILURES = 5
 _TOKENS_A_SECOND = 100
@@ -28,6 +30,11 @@ class Attempt:
     @property
     def is_estimate(self) -> bool:
         return self.reached and not self.is_counted
+
+    def without(self, secrets: Mapping[str, str]) -> "Attempt":
+        if isinstance(outcome := self.outcome, ApiFault):
+            return self
+        return replace(self, outcome=replace(outcome, content=masked(outcome.content, secrets)))
 
     def priced(self, call: ModelCall) -> ModelCall:
         return replace(call, info=call.info.in_region(self.outcome.region))

@@ -39,7 +39,7 @@ class ReplyReader:
     def is_counted(self) -> bool:
         """Some servers give no usage, or zeros."""
         usage = self._reply.usage
-        return bool(self._reply.has_final_usage and usage and usage.prompt)
+        return bool(self._reply.has_final_usage and usage and (usage.prompt or usage.output))
 
     def add_lines(self, lines: bytes) -> None:
         """Take whole lines of server-sent events."""
@@ -60,7 +60,7 @@ class ReplyReader:
     def outcome(self, prompt: Usage, broken: str = "the reply ended early") -> Completion | ApiFault:
         """`prompt` is the estimate that stands in where the server has given no count."""
         reply, content = self._reply, self._reply.content()
-        usage = reply.usage if reply.usage and reply.usage.prompt else prompt
+        usage = reply.usage if reply.usage and (reply.usage.prompt or self.is_counted) else prompt
         if not self.is_counted:
             seen = len(json.dumps(content)) // _BYTES_AN_OUTPUT_TOKEN
             usage = usage.model_copy(update={"output": max(usage.output, seen)})

@@ -53,8 +53,8 @@ class AgentCall:
 
     def __init__(self, wire: Wire, data: bytes, secrets: Mapping[str, str]) -> None:
         self.wire = wire
-        self.size = len(data)
-        """Once it is vetted, this counts an image as a text of as many tokens."""
+        self.size = 0
+        """The bytes of the vetted request. An image counts as a text of as many tokens."""
         self._long_cache = False
         with self._refusing_bad_shapes():
             self._given = masked(json.loads(data, parse_constant=int), secrets)
@@ -65,6 +65,7 @@ class AgentCall:
         with self._refusing_bad_shapes():
             self._request = _REQUESTS[self.wire](self._given, WEB_SEARCH in options.connectors)
             self._inspect(self._request.body)
+            self.size += len(json.dumps(self._request.body))
         if self._request.replies > _MOST_REPLIES:
             raise LoopwrightError(f"The request's `n` is over {_MOST_REPLIES}. Ask for fewer replies.")
         if options.retention == "zero" and self.wire != "messages":
@@ -104,7 +105,7 @@ class AgentCall:
         elif isinstance(part, dict):
             for tool in _tools_in(part):
                 self._request.vet_tool(tool)
-            self._long_cache |= part.get("ttl") == "1h"
+            self._long_cache |= part.get("ttl", "5m") != "5m"
             self._inspect_media(part)
             is_call = part.get("type") in ("tool_use", "server_tool_use")
             for name, each in list(part.items()):
@@ -132,8 +133,6 @@ class AgentCall:
         if data and is_image:
             self.size += self._request.TOKENS_AN_IMAGE * BYTES_A_TOKEN - len(data)
         elif data or part.get("type") in _FILES:  # A small PDF can have hundreds of pages.
-            self.size = max(self.size - len(json.dumps(part, separators=(",", ":"), ensure_ascii=False)), 0)
-            self.size += len(LEFT_OUT)
             part.clear()
             part.update(self._request.placeholder(LEFT_OUT))
 

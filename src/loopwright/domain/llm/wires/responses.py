@@ -6,7 +6,7 @@ from loopwright.domain.llm.transcripts import Block, tool_calls
 from loopwright.domain.llm.wires.blocks import call_block, result_block, said, search_block, words
 from loopwright.domain.llm.wires.contract import Json, WireReply, WireRequest, openai_usage, server_tool
 
-_OWN_TOOLS = ("function", "custom", "namespace", "local_shell", "apply_patch", "tool_search")
+_OWN_TOOLS = ("function", "custom", "namespace", "local_shell", "apply_patch")
 _REASONING = ("effort", "summary", "generate_summary", "context")
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
 
@@ -38,7 +38,7 @@ class Request(WireRequest):
         if kind.startswith("web_search"):
             self.grant_search()
             self.body["max_tool_calls"] = SEARCHES_A_CALL
-        elif kind not in _OWN_TOOLS and (kind, tool.get("environment", {}).get("type")) != ("shell", "local"):
+        elif not _is_own(tool):
             raise server_tool(kind)
 
     def limit(self, max_tokens: int, has_own_server: bool) -> None:
@@ -117,6 +117,16 @@ class Reply(WireReply):
             )
             name = item.get("name") or kind.removesuffix("_call")
             self._content.append(call_block(item.get("call_id") or item.get("id"), name, given))
+
+
+def _is_own(tool: Json) -> bool:
+    match tool:
+        case {"type": "shell", "environment": {"type": "local"}} | {
+            "type": "tool_search",
+            "execution": "client",
+        }:
+            return True
+    return tool["type"] in _OWN_TOOLS
 
 
 def _items(body: Json) -> list[Json]:
