@@ -14,6 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
+from metering_rig import MeteredRun
 
 from loopwright.adapters.llm import credentials
 from loopwright.adapters.llm.claude import Claude
@@ -73,6 +74,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def answer(self, status, body):
         self.send_response(status)
+        if body.startswith(b"event:"):
+            self.send_header("content-type", "text/event-stream")
         self.end_headers()
         self.wfile.write(body)
 
@@ -239,3 +242,21 @@ def test_a_roles_schema_keeps_to_the_stand_ins_rules(role):
     check_schemas(body, MODELS[CALL.model])
     assert body["output_config"]["format"]
     assert '"properties": {}' not in json.dumps(body)  # what a mapping becomes: nothing could be put in it
+
+
+async def test_an_outside_agents_call_goes_through_each_cloud(api, activities):
+    run = MeteredRun(activities, await activities.open())
+    for provider, credential in (
+        ("bedrock", "=dummy-aws/"),
+        ("vertex", "dummy-google"),
+        ("foundry", "dummy-azure"),
+    ):
+        api.denial = None
+        async with run.launch(provider=provider) as launch:
+            response = await launch.post(stream=True)
+            assert "event: message_stop" in response.text and credential in api.seen[-1][1]
+            api.denial = 403
+            assert credential not in await launch.refused()
+            assert launch.meter.stop.result().hold.kind == "account"
+    [cost] = (await run.run.status()).costs
+    assert (cost.calls, cost.usage.input, cost.estimated_usd) == (3, 9, 0)
