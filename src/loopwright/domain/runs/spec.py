@@ -43,6 +43,7 @@ _KEYWORD_LENGTH = 255
 OPTIONS_A_STRANGER_KEEPS = COMMAND_OPTIONS_A_STRANGER_KEEPS.union(
     REPOSITORY_MAY_SET - CommandOptions.model_fields.keys() - {"learn", "knowledge"},
     Limits.model_fields,
+    {"second_verifier", "token_budget"},
     {"models", "retention", "backoff", "label", "host_timeout", "history_events"},
     {"follow_rounds", "follow_budget", "follow_timeout"},
 )
@@ -269,6 +270,11 @@ class Spec(Record):
 
     def sees(self, verifier: str) -> bool:
         return any(criterion.scene and criterion.verifier == verifier for criterion in self.criteria)
+
+    @property
+    def visual_verifiers(self) -> list[str]:
+        """Name the models that judge screenshots."""
+        return [self._judge(criterion.verifier) for criterion in self.criteria if criterion.scene]
 
     def labels(self) -> dict[str, str]:
         fired = self.request.fired
