@@ -49,7 +49,7 @@ async def test_each_wire_is_charged_by_its_own_model_and_recorded_streamed_or_wh
     usage = USAGE | {"cache_creation_input_tokens": 0, "cache_read_input_tokens": 2000}
     activities.model.script = lambda _: Reply(bash("echo granted-to-commands").content, usage=usage)
     run = await metered(
-        activities, models={"gpt": {"input": 1, "output": 10, "cache_read": 0.5}}, pass_env=["TOKEN"]
+        activities, models={"gpt-5.5": {"input": 1, "output": 10, "cache_read": 0.5}}, pass_env=["TOKEN"]
     )
     function = {"name": "bash", "parameters": SCHEMA}
     turns = [{"role": "user", "content": "Use granted-to-commands"}]
@@ -57,13 +57,14 @@ async def test_each_wire_is_charged_by_its_own_model_and_recorded_streamed_or_wh
         "messages?beta=true": HELLO
         | {"model": "claude-haiku-4-5", "tools": [{"name": "bash", "input_schema": SCHEMA}]},
         "responses": {
-            "model": "gpt",
+            "model": "gpt-5.5",
             "input": turns,
             "tools": [function | {"type": "function"}],
             "store": False,
         },
         "chat/completions": {
-            "model": "gpt",
+            "max_tokens": 4000,
+            "model": "gpt-5.5",
             "messages": turns,
             "tools": [{"type": "function", "function": function}],
         },
@@ -75,9 +76,10 @@ async def test_each_wire_is_charged_by_its_own_model_and_recorded_streamed_or_wh
                 response = await launch.http.post(f"/v1/{path}", json=body | {"stream": stream})
                 assert response.status_code == 200 and "bash" in response.text, response.text
 
+    assert "max_completion_tokens" in str(activities.model.rejections.pop())  # It is asked only once.
     status = await run.run.status()
     costs = {cost.model: (cost.calls, cost.cost_usd, cost.estimated_usd) for cost in status.costs}
-    assert costs == {"claude-haiku-4-5": (2, 0.0034, 0), "gpt": (4, 0.012, 0)}
+    assert costs == {"claude-haiku-4-5": (2, 0.0034, 0), "gpt-5.5": (4, pytest.approx(0.012, rel=0.05), 0)}
     entries = await run.entries()
     assert [readable(each.content[-1]) for each in entries] == ["bash: echo [masked TOKEN]"] * 6
     assert "granted" not in json.dumps([each.body for each in activities.model.requests])

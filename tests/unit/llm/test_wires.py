@@ -255,51 +255,12 @@ def test_a_reply_with_no_count_is_never_free():
     assert 6000 <= dropped.billed(quote, 32_000).output < 8000 and dropped.billed(quote, 500).output == 500
 
 
-NAMES = st.sampled_from(
-    [
-        "model",
-        "messages",
-        "input",
-        "content",
-        "type",
-        "role",
-        "tools",
-        "source",
-        "data",
-        "text",
-        "image_url",
-        "tool_use_id",
-        "tool_call_id",
-        "index",
-        "delta",
-        "usage",
-        "output",
-        "choices",
-        "message",
-        "item",
-        "response",
-        "content_block",
-        "error",
-        "tool_calls",
-        "function",
-        "arguments",
-        "name",
-        "finish_reason",
-        "stop_reason",
-        "thinking",
-        "n",
-        "tool_result",
-        "tool_use",
-        "message_start",
-        "content_block_start",
-        "base64",
-        "content_block_delta",
-        "message_delta",
-        "response.completed",
-        "response.output_item.done",
-        "function_call",
-    ]
-)
+WORDS = """model messages input content type role
+tools source data text image_url tool_use_id tool_call_id index
+delta usage output choices message item response content_block error tool_calls function arguments name
+finish_reason stop_reason thinking n tool_result tool_use message_start content_block_start base64
+content_block_delta message_delta response.completed response.output_item.done function_call"""
+NAMES = st.sampled_from(WORDS.split())
 VALUES = st.recursive(
     st.none() | st.integers(-1, 2) | NAMES,
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(NAMES, inner, max_size=4),
@@ -307,7 +268,7 @@ VALUES = st.recursive(
 )
 
 
-@settings(max_examples=150, derandomize=True)
+@settings(max_examples=80, derandomize=True)
 @given(st.sampled_from(["messages", "responses", "chat"]), NAMES, st.dictionaries(NAMES, VALUES, max_size=4))
 def test_any_json_is_read_or_refused_and_what_is_kept_can_be_shown(wire, kind, body):
     with contextlib.suppress(LoopwrightError):

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
 from functools import cached_property
 from typing import Any, Protocol
@@ -17,6 +18,7 @@ from loopwright.adapters.llm.serving import JSON
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.llm.completions import ApiFault
 from loopwright.domain.llm.models import ModelInfo, Provider, Wire
+from loopwright.domain.llm.wires.chat import heeding, objections_in
 from loopwright.domain.llm.wires.contract import Json
 
 _SENT_ON = (
@@ -44,6 +46,8 @@ class Upstream:
 
     def __init__(self, endpoints: Endpoints, provider: Provider) -> None:
         self.endpoints, self.provider = endpoints, provider
+        self.objections: dict[str, set[str]] = defaultdict(set)
+        """The fields of Chat Completions that each model's server has objected to."""
 
     @cached_property
     def http(self) -> httpx2.AsyncClient:
@@ -75,8 +79,14 @@ class _KeyedRoute:
         self.wire, self.host, self.secrets = endpoint.wire, httpx2.URL(endpoint.url).host, endpoint.secrets
 
     async def send(self, body: Json, query: str, asked: Mapping[str, str]) -> httpx2.Response:
-        """A rejected key costs nothing, so a fresh one from the key command is tried at once."""
+        """A rejection costs nothing, so a field that we set, or a stale key, is put right at once."""
+        objections = self._upstream.objections[self._name] if self.wire == "chat" else set()
+        body = heeding(body, objections)
         response = await self._try(self._endpoint, body, query, asked)
+        if response.status_code in (400, 422) and self.wire == "chat":
+            objections |= objections_in((await response.aread()).decode(errors="replace"))
+            if heeding(body, objections) != body:
+                return await self.send(body, query, asked)
         if response.status_code != 401:
             return response
         await response.aread()

@@ -127,8 +127,6 @@ def _refusal(error: Exception) -> ApiFault:
 def _error_in(body: Any, status: int) -> ApiFault:
     """Read an error's body, or its event if the status is 200. One SDK unwraps it, and the other does not."""
     error = body.get("error", body) if isinstance(body, dict) else body
-    if status == 200 and 400 <= count(error, "code") < 600:  # llama.cpp and vLLM give the status there.
-        status = count(error, "code")
     return ApiFault(*read_error(error, status))
 
 

@@ -1,7 +1,5 @@
 """OpenAI's Chat Completions API, as an outside agent speaks it."""
 
-from collections import defaultdict
-
 from loopwright.domain.llm.transcripts import Block, text_block
 from loopwright.domain.llm.wires.blocks import call_block, result_block, said, words
 from loopwright.domain.llm.wires.contract import (
@@ -13,6 +11,7 @@ from loopwright.domain.llm.wires.contract import (
     server_tool,
 )
 
+_NEWER_LIMIT, _USAGE_OPTION = "max_completion_tokens", "stream_options"
 _STOP_REASONS = {"length": "max_tokens", "content_filter": "refusal", "tool_calls": "tool_use"}
 
 
@@ -30,9 +29,10 @@ class Request(WireRequest):
             "top_logprobs",
         ),
         *("store", "metadata", "user", "safety_identifier", "prompt_cache_key"),
+        *("thinking", "reasoning", "min_p", "chat_template_kwargs"),
     )
     REFUSED = ("audio",)
-    LIMITS = ("max_completion_tokens", "max_tokens")
+    LIMITS = (_NEWER_LIMIT, "max_tokens")
 
     def __init__(self, body: Json, may_search: bool) -> None:
         super().__init__(body, may_search)
@@ -41,7 +41,7 @@ class Request(WireRequest):
         if body.get("n") is not None:
             self.replies = positive(body, "n")
         if body.get("stream"):
-            self.body["stream_options"] = {"include_usage": True}
+            self.body[_USAGE_OPTION] = {"include_usage": True}
         self._limits = [name for name in self.LIMITS if body.get(name)]
 
     def vet_tool(self, tool: Json) -> None:
@@ -50,7 +50,7 @@ class Request(WireRequest):
 
     def limit(self, max_tokens: int, has_own_server: bool) -> None:
         """OpenAI's models refuse the older name, and many other servers ignore the newer."""
-        names = [*self._limits, "max_tokens"] if has_own_server else self._limits or ["max_completion_tokens"]
+        names = self._limits or ["max_tokens" if has_own_server else _NEWER_LIMIT]
         self.body |= dict.fromkeys(names, max_tokens // self.replies)
 
     @staticmethod
@@ -70,7 +70,8 @@ class Reply(WireReply):
         self._thinking: list[str] = []
         self._text: list[str] = []
         self._refused = False
-        self._calls: dict[int, Json] = defaultdict(lambda: {"id": "", "name": "", "input": ""})
+        self._calls: list[Json] = []
+        self._by_index: dict[object, Json] = {}
 
     def add(self, event: Json) -> None:
         for choice in event.get("choices") or []:
@@ -88,17 +89,34 @@ class Reply(WireReply):
             self.stop_reason, self.has_final_usage = "end_turn", bool(self.usage)
 
     def content(self) -> list[Block]:
-        calls = [call_block(call["id"], call["name"], call["input"]) for call in self._calls.values()]
+        calls = [call_block(call["id"], call["name"], call["input"]) for call in self._calls]
         return [*said("thinking", "".join(self._thinking)), *said("text", "".join(self._text)), *calls]
 
     def _add_part(self, part: Json) -> None:
         self._thinking.append(words(part.get("reasoning_content") or part.get("reasoning")))
         self._text.append(words(part.get("content") or part.get("refusal")))
         self._refused |= bool(part.get("refusal"))
-        for position, piece in enumerate(part.get("tool_calls") or []):
-            call, given = (
-                self._calls[piece.get("index", position)],
+        for piece in part.get("tool_calls") or []:
+            given, call = (
                 piece.get("function") or piece.get("custom") or {},
+                self._by_index.get(piece.get("index")),
             )
-            call["id"], call["name"] = call["id"] or piece.get("id"), call["name"] or given.get("name")
+            if not call or (piece.get("id") or call["id"]) != call["id"]:  # Some servers give no index.
+                call = self._by_index[piece.get("index")] = {"id": piece.get("id"), "name": "", "input": ""}
+                self._calls.append(call)
+            call["name"] = call["name"] or given.get("name")
             call["input"] += words(given.get("arguments") or given.get("input"))
+
+
+def objections_in(error: str) -> set[str]:
+    """Name the fields of ours that an error speaks of. Servers disagree on these two."""
+    return {name for name in (_NEWER_LIMIT, _USAGE_OPTION) if name in error}
+
+
+def heeding(body: Json, objections: set[str]) -> Json:
+    body = dict(body)
+    if _NEWER_LIMIT in objections and "max_tokens" in body:
+        body[_NEWER_LIMIT] = body.pop("max_tokens")
+    if _USAGE_OPTION in objections:
+        body.pop(_USAGE_OPTION, None)
+    return body

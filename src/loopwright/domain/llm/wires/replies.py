@@ -88,8 +88,9 @@ def read_error(error: Any, status: int) -> tuple[str, int, str | None]:
     fields = error if isinstance(error, dict) else {}
     details = fields.get("details")
     code = details.get("error_code") if isinstance(details, dict) else fields.get("code")
-    named = ERROR_STATUS.get(str(fields.get("type")), 500) if status == 200 else status
-    return str(fields.get("message") or error), _OPENAI_STATUS.get(str(code), named), code and str(code)
+    if status == 200:  # Within a stream, llama.cpp and vLLM give the status as the code.
+        status = code if code in range(400, 600) else ERROR_STATUS.get(str(fields.get("type")), 500)
+    return str(fields.get("message") or error), _OPENAI_STATUS.get(str(code), status), code and str(code)
 
 
 def error_body(kind: str, message: str) -> bytes:
