@@ -58,9 +58,9 @@ class Recovery:
             for task in self._saving.values():
                 task.cancel()
 
-    async def notice_ending(self, key: str) -> bool:
+    async def notice_ending(self, key: str, trusted_for: float = _KNOWN_OPEN_FOR) -> bool:
         """End the run's record if its workflow has closed or been reset. Tell whether Temporal could say."""
-        if time.monotonic() - self._seen_open.get(key, -_KNOWN_OPEN_FOR) < _KNOWN_OPEN_FOR:
+        if time.monotonic() - self._seen_open.get(key, -trusted_for) < trusted_for:
             return True
         asked = time.monotonic()
         found = await describe(self._shared.temporal, *await self._store.workflow_of(key))
