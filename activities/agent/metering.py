@@ -35,6 +35,7 @@ from loopwright.settings import model_info
 from loopwright.telemetry import genai
 
 _WAITS_FOR_TEMPORAL = 30
+_KNOWN_OPEN_FOR = 2.0  # Recovery asks Temporal about once a second, so a call seldom has to.
 _GRACE_SECONDS = 20.0
 
 
@@ -202,7 +203,10 @@ class Meter:
         waits = 0
         while not self._stopping:
             # Only Temporal knows of a terminate or a reset, so give it time to say before spending.
-            if await self._meters.recovery.notice_ending(turn.root) or waits >= _WAITS_FOR_TEMPORAL:
+            if (
+                await self._meters.recovery.notice_ending(turn.root, _KNOWN_OPEN_FOR)
+                or waits >= _WAITS_FOR_TEMPORAL
+            ):
                 await self._settle_lost()
                 admitted, new = await self._records.admit(turn, quote, results)
                 recorded += new
@@ -225,6 +229,8 @@ class Meter:
             billed = attempt.billed(quote, sent.max_tokens)
             if span:
                 genai.answered(span, turn.conversation, attempt.priced(sent), attempt.outcome, billed)
+        if isinstance(attempt.outcome, Completion):  # The agent's next call is admitted after this charge.
+            relay.finish()
         failure = await self._records.charge(turn, sent, attempt, billed, self._failures)
         if attempt.is_counted and not billed.searches:
             self._counted[call.model] = Counted(call.size, billed.prompt)

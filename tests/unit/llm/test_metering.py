@@ -108,7 +108,8 @@ async def test_only_its_key_and_the_three_paths_get_through_and_five_refusals_st
         ).status_code == 200
         [(head, _)] = api.seen
         assert head.startswith("post /v1/messages http") and activities.model.api_key in head
-        assert launch.meter.key not in head and "other" not in head and not launch.meter.failure
+        assert launch.meter.key not in head and "other" not in head
+        await until(lambda: not launch.meter.failure)
 
         assert "no price" in await launch.refused(model="unknown")
         assert "retention" in await launch.refused(model="claude-fable-5-2")
@@ -228,7 +229,8 @@ async def test_a_throttled_call_waits_in_silence_and_goes_with_its_agent(activit
     activities.model.script = lambda _: refusal("cyber")
     run = await metered(activities)
     async with run.launch() as launch:
-        assert (await launch.post()).status_code == 200 and launch.meter.failure.kind == "refusal"
+        assert (await launch.post()).status_code == 200
+        assert (await until(lambda: launch.meter.failure)).kind == "refusal"
         await run.store.write(
             lambda tx: tx.controls.throttle(run.run.key, time.time() + 3600, "Rate limited")
         )
@@ -261,7 +263,8 @@ async def test_a_stale_key_is_replaced_and_an_outage_of_the_store_leaves_nothing
         with monkeypatch.context() as outage:
             outage.setattr(run.store, "write", away)
             finish.set()
-            results = await asyncio.gather(lost, launch.meter.stop, return_exceptions=True)
-        assert [type(each) for each in results] == [httpx2.RemoteProtocolError, Unavailable]
+            await lost
+            with pytest.raises(Unavailable):
+                await launch.meter.stop
     account = await run.account()
     assert account.spent and not account.reserved

@@ -155,6 +155,10 @@ def test_the_estimate_of_a_prompt_is_neither_low_nor_absurd():
         {"type": "text", "text": LEFT_OUT}
     ]
 
+    for wire, part in (("responses", {"file_data": PICTURE}), ("chat", {"file": {"file_data": PICTURE}})):
+        call = vetted(wire, part)
+        assert LEFT_OUT in json.dumps(call.body(INFO, 9)) and quoted(call).new_tokens < 100
+
     call = vetted("messages", system="x" * 30_000)
     for counted, least in ((20_000, 20_000), (100, 10_000)):
         quote = quoted(call, Counted(size=27_000, tokens=counted))

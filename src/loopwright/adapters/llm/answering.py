@@ -24,14 +24,14 @@ _LINGER_SECONDS = 0.05
 
 
 class Relay:
-    """One call. The end of its answer is held back until `finish`, so it is charged before it is used."""
+    """One call. The end of its answer waits for `finish`, or the agent might hang up before the usage."""
 
     def __init__(self, agent: AgentConnection, route: Route, prompt: Usage) -> None:
         """`prompt` is the estimate that stands in where the server gives no count."""
         self._agent, self._route, self._prompt = agent, route, prompt
         self._reader = ReplyReader(route.wire)
         self._whole: tuple[int, list[tuple[str, str]], bytes] | None = None
-        self._held = b""
+        self._held, self._is_finished = b"", False
 
     @property
     def is_streaming(self) -> bool:
@@ -50,6 +50,9 @@ class Relay:
             )
 
     def finish(self) -> None:
+        if self._is_finished:
+            return
+        self._is_finished = True
         if self._whole:
             self._agent.answer(*self._whole)
         elif not self._reader.is_ending:  # The agent must see the cut, or it might use half a reply.

@@ -74,13 +74,15 @@ class ReplyReader:
         if data == b"[DONE]":
             self._reply.ended = True
             return
-        with contextlib.suppress(*MISSHAPEN):
+        try:
             event = json.loads(data.decode(errors="replace"))
             if event.get("error") or event.get("type") == "error":
                 self._reply.error = event.get("error") or event
             else:
                 self.has_begun = True
                 self._reply.add(event)
+        except MISSHAPEN:
+            return
 
 
 def read_error(error: Any, status: int) -> tuple[str, int, str | None]:

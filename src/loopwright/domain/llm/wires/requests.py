@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from loopwright.domain.agent.connectors import SEARCHES_A_CALL, WEB_SEARCH
@@ -36,8 +36,10 @@ _FREE_FORM = (
     "client_metadata",
     "arguments",
 )
+_FREE_IN_A_CALL = (*_FREE_FORM, "input")
 _FETCHED = ("file_id", "file_url", "video_url", "audio_url")
-_FILES = ("input_file", "file", "input_audio", "input_video")
+_FILES = ("file_data", "file", "input_audio", "input_video")
+_NOTABLE = {"tools", "definition", "ttl", "source", "image_url", *_FETCHED, *_FILES}
 _MOST_REPLIES = 128
 
 
@@ -53,8 +55,8 @@ class AgentCall:
 
     def __init__(self, wire: Wire, data: bytes, secrets: Mapping[str, str]) -> None:
         self.wire = wire
-        self.size = 0
-        """The bytes of the vetted request. An image counts as a text of as many tokens."""
+        self.size = len(data)
+        """Once it is vetted, this counts an image as a text of as many tokens."""
         self._long_cache = False
         with self._refusing_bad_shapes():
             self._given = masked(json.loads(data, parse_constant=int), secrets)
@@ -65,7 +67,6 @@ class AgentCall:
         with self._refusing_bad_shapes():
             self._request = _REQUESTS[self.wire](self._given, WEB_SEARCH in options.connectors)
             self._inspect(self._request.body)
-            self.size += len(json.dumps(self._request.body))
         if self._request.replies > _MOST_REPLIES:
             raise LoopwrightError(f"The request's `n` is over {_MOST_REPLIES}. Ask for fewer replies.")
         if options.retention == "zero" and self.wire != "messages":
@@ -97,24 +98,20 @@ class AgentCall:
                 "Check that the agent is set to use this API."
             ) from None
 
-    def _inspect(self, part: Any) -> None:
+    def _inspect(self, part: Json | list[Any]) -> None:
         """Look at every object, since messages too can hold tools, and results can hold images."""
-        if isinstance(part, list):
-            for each in part:
+        inner: Iterable[Any] = part
+        if isinstance(part, dict):
+            if not _NOTABLE.isdisjoint(part):
+                for tool in _tools_in(part):
+                    self._request.vet_tool(tool)
+                self._long_cache |= part.get("ttl", "5m") != "5m"
+                self._inspect_media(part)
+            skipped = _FREE_IN_A_CALL if part.get("type") in ("tool_use", "server_tool_use") else _FREE_FORM
+            inner = [each for name, each in part.items() if name not in skipped]
+        for each in inner:
+            if isinstance(each, (dict, list)):
                 self._inspect(each)
-        elif isinstance(part, dict):
-            for tool in _tools_in(part):
-                self._request.vet_tool(tool)
-            self._long_cache |= part.get("ttl", "5m") != "5m"
-            self._inspect_media(part)
-            is_call = part.get("type") in ("tool_use", "server_tool_use")
-            for name, each in list(part.items()):
-                if (
-                    isinstance(each, dict | list)
-                    and name not in _FREE_FORM
-                    and not (is_call and name == "input")
-                ):
-                    self._inspect(each)
 
     def _inspect_media(self, part: Json) -> None:
         source = part["source"] if isinstance(part.get("source"), dict) else {}
@@ -132,10 +129,17 @@ class AgentCall:
         )
         if data and is_image:
             self.size += self._request.TOKENS_AN_IMAGE * BYTES_A_TOKEN - len(data)
-        elif data or part.get("type") in _FILES:  # A small PDF can have hundreds of pages.
+        elif data or any(map(part.get, _FILES)):  # A small PDF can have hundreds of pages.
+            self.size += len(LEFT_OUT) - _longest_text(part)
             part.clear()
             part.update(self._request.placeholder(LEFT_OUT))
 
 
 def _tools_in(part: Json) -> list[Json]:
     return [part["definition"]] if part.get("type") == "tool_definition" else part.get("tools") or []
+
+
+def _longest_text(part: object) -> int:
+    if isinstance(part, dict):
+        return max(map(_longest_text, part.values()), default=0)
+    return len(part) if isinstance(part, str) else 0
