@@ -6,7 +6,15 @@ from dataclasses import dataclass, field
 
 from loopwright.adapters.llm.credentials import ApiKey, base_url_in, secret_in
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.llm.access import KEY_VARIABLES, URL_VARIABLES, Api, Wire, vendor_of, wires_of
+from loopwright.domain.llm.access import (
+    KEY_VARIABLES,
+    SECRET_HEADER,
+    URL_VARIABLES,
+    Api,
+    Wire,
+    vendor_of,
+    wires_of,
+)
 from loopwright.domain.llm.models import ModelInfo
 from loopwright.settings import Settings
 
@@ -64,6 +72,7 @@ class Endpoints:
         key = await self._key_for(name, info, vendor)
         secret = {header: secret_in(variable, name) for header, variable in info.headers_env.items()}
         headers = self._account_headers(info, vendor)
+        custom = [value for header, value in headers.items() if SECRET_HEADER.search(header)]
         if key:
             headers["authorization"] = f"Bearer {key}"
             if info.api_key_env and wire == "messages":  # Servers differ in which of the two they read.
@@ -71,7 +80,7 @@ class Endpoints:
         headers |= {header.lower(): value for header, value in (info.headers | secret).items()}
         url = info.base_url or base_url_in(URL_VARIABLES[vendor]) or _USUAL_URLS[vendor]
         base_url = _for_wire(url.rstrip("/"), wire, vendor, is_own=bool(info.base_url))
-        secrets = tuple(filter(None, [key, *secret.values()]))
+        secrets = tuple(filter(None, [key, *secret.values(), *custom]))
         self.secrets.update(secrets)
         return Endpoint(base_url, wire, info.id_at("anthropic", name), headers, secrets)
 

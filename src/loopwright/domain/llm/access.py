@@ -18,7 +18,7 @@ SECRET_FIELDS = ("api_key", "auth_token")
 
 _WIRES: dict[Api, tuple[Wire, ...]] = {"anthropic": ("messages",), "openai": ("responses", "chat")}
 _URL = re.compile(r"https?://([\w.-]+|\[[\w:.]+\])(:(?P<port>\d{1,5}))?(/[!-~]*)?", re.IGNORECASE | re.ASCII)
-_SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie|password|credential", re.IGNORECASE)
+SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie|password|credential", re.IGNORECASE)
 
 
 # No message below quotes its value, which may be a secret that was pasted in the wrong place.
@@ -71,7 +71,7 @@ class Access(UserInput):
 
     @model_validator(mode="after")
     def _secrets_have_one_way(self) -> Self:
-        if secret := next(filter(_SECRET_HEADER.search, self.headers), None):
+        if secret := next(filter(SECRET_HEADER.search, self.headers), None):
             raise ValueError(
                 f"the header {secret} would be stored with each run. "
                 f'Export its value, and write `headers_env = {{ {secret} = "VARIABLE" }}`'
