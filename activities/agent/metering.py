@@ -6,7 +6,7 @@ import contextvars
 import itertools
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -37,6 +37,7 @@ from loopwright.telemetry import genai
 _WAITS_FOR_TEMPORAL = 30
 _KNOWN_OPEN_FOR = 2.0  # Recovery asks Temporal about once a second, so a call seldom has to.
 _GRACE_SECONDS = 20.0
+_MOST_AT_ONCE = 16  # Each call's body is held in the worker's memory.
 
 
 @dataclass
@@ -82,6 +83,7 @@ class Meter:
         self._models = dict(spec.lineup.models) if spec.options.retention != "zero" else {}
         self._counted: dict[str, Counted] = {}
         self._requests = self._failures = 0
+        self._room = asyncio.Semaphore(_MOST_AT_ONCE)
         self._in_flight: set[str] = set()
         self._stopping: TurnResult | None = None
         self._is_closed = False
@@ -123,7 +125,7 @@ class Meter:
                 await agent.next_request()
                 try:
                     await self._check_caller(agent)
-                    with self._during_a_call():
+                    async with self._during_a_call():
                         await self._answer(agent, self._turn.model_copy(update={"key": next(self._keys)}))
                 except _RefusedError as refusal:
                     agent.answer(403, JSON, error_body("permission_error", str(refusal)))
@@ -149,11 +151,12 @@ class Meter:
         await agent.skip_body()
         raise _RefusedError(reason)
 
-    @contextlib.contextmanager
-    def _during_a_call(self) -> Iterator[None]:
+    @contextlib.asynccontextmanager
+    async def _during_a_call(self) -> AsyncIterator[None]:
         self._requests, self.silent_since = self._requests + 1, None
         try:
-            yield
+            async with self._room:
+                yield
         finally:
             self._requests -= 1
             self.silent_since = None if self._requests else time.monotonic()
@@ -203,10 +206,8 @@ class Meter:
         waits = 0
         while not self._stopping:
             # Only Temporal knows of a terminate or a reset, so give it time to say before spending.
-            if (
-                await self._meters.recovery.notice_ending(turn.root, _KNOWN_OPEN_FOR)
-                or waits >= _WAITS_FOR_TEMPORAL
-            ):
+            is_known = await self._meters.recovery.notice_ending(turn.root, _KNOWN_OPEN_FOR)
+            if is_known or waits >= _WAITS_FOR_TEMPORAL:
                 await self._settle_lost()
                 admitted, new = await self._records.admit(turn, quote, results)
                 recorded += new

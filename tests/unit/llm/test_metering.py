@@ -94,6 +94,8 @@ async def test_only_its_key_and_the_three_paths_get_through_and_five_refusals_st
                 await launch.http.post("/v1/messages", json=HELLO, headers={"x-api-key": "é".encode()})
             ).status_code == 403
         assert (await launch.http.get("/v1/messages")).status_code == 403
+        with pytest.raises(httpx2.TransportError):
+            await launch.http.post("/v1/messages", json=HELLO, headers={"x-long": "x" * 200_000})
         assert "only POST" in await launch.refused(path="/v1/messages/batches")
 
         api.answers.append([DONE])
@@ -123,9 +125,13 @@ async def test_only_its_key_and_the_three_paths_get_through_and_five_refusals_st
     assert len(api.seen) == 1 and (await run.account()).spent == to_nanos(0.003)
 
 
-async def test_the_key_never_comes_back_and_errors_pass_as_they_are(activities, api):
+async def test_the_key_never_comes_back_and_errors_pass_as_they_are(activities, api, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_CUSTOM_HEADERS", "X-Gateway-Token: sesame")
     run, key = await metered(activities), activities.model.api_key
-    error = {"type": "error", "error": {"type": "invalid_request_error", "message": f"{key} is odd"}}
+    error = {
+        "type": "error",
+        "error": {"type": "invalid_request_error", "message": f"{key} is odd, as is sesame"},
+    }
     event = f"data: {json.dumps(error)}\n\n".encode()
     halfway = event.index(key.encode()) + 5
     api.answers += [
@@ -137,7 +143,9 @@ async def test_the_key_never_comes_back_and_errors_pass_as_they_are(activities, 
     async with run.launch() as launch:
         responses = [await launch.post() for _ in range(4)]
     assert [each.status_code for each in responses] == [400, 200, 502, 403]
-    assert all("[the key] is odd" in each.text for each in responses[:2]) and len(api.seen) == 4
+    assert (
+        all("[the key] is odd, as is [the key]" in each.text for each in responses[:2]) and len(api.seen) == 4
+    )
     assert key[:9] not in repr([(each.text, each.headers.raw) for each in responses])
     assert key not in repr(await run.entries()) and launch.meter.stop.result().hold.kind == "account"
     [cost] = (await run.run.status()).costs

@@ -45,9 +45,8 @@ class Relay:
         try:
             return Attempt(await self._agent.unless_gone(self._call(body)), self._reader.is_counted)
         except GoneError:
-            return Attempt(
-                self._so_far("the agent hung up"), self._reader.is_counted, time.monotonic() - began
-            )
+            seconds = time.monotonic() - began
+            return Attempt(self._so_far("the agent hung up"), self._reader.is_counted, seconds)
 
     def finish(self) -> None:
         if self._is_finished:
@@ -66,18 +65,15 @@ class Relay:
         except httpx2.HTTPError as error:
             # Other errors can quote a header, and so the key.
             why = str(error) if isinstance(error, httpx2.ConnectError) else ""
-            reached = isinstance(error, httpx2.ReadTimeout)
-            return self._failed(
-                ApiFault(f"{self._route.host}: {why or type(error).__name__}", reached=reached)
-            )
+            message = f"{self._route.host}: {why or type(error).__name__}"
+            return self._failed(ApiFault(message, reached=isinstance(error, httpx2.ReadTimeout)))
         async with contextlib.aclosing(response):
             is_stream = "text/event-stream" in response.headers.get("content-type", "")
-            outcome = await (self._stream if response.status_code == 200 and is_stream else self._read)(
-                response
-            )
+            read = self._stream if response.status_code == 200 and is_stream else self._read
+            outcome = await read(response)
         if isinstance(outcome, ApiFault):
-            message = self._without_key(outcome.message.encode(errors="replace"), is_error=True)
-            return replace(outcome, message=message.decode())
+            said = self._without_key(outcome.message.encode(errors="replace"), is_error=True)
+            return replace(outcome, message=said.decode())
         return outcome
 
     def _so_far(self, broken: str) -> Completion | ApiFault:
@@ -156,7 +152,10 @@ class Relay:
 
     def _headers(self, response: httpx2.Response) -> list[tuple[str, str]]:
         found = allowed(response.headers, _SENT_BACK).items()
-        return [(name, self._without_key(value.encode()).decode()) for name, value in found]
+        return [
+            (name, self._without_key(value.encode(), name != "content-type").decode())
+            for name, value in found
+        ]
 
     def _without_key(self, data: bytes, is_error: bool = False) -> bytes:
         """A local server's key may be a plain word, and masking that in a reply would damage code."""

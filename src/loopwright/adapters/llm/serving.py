@@ -74,8 +74,8 @@ class AgentConnection:
             await asyncio.wait([task, gone], return_when=asyncio.FIRST_COMPLETED)
         finally:
             gone.cancel()
-            if task.cancel():
-                await asyncio.wait([task])
+            while task.cancel():  # A library may swallow a cancel that meets one of its own.
+                await asyncio.wait([task], timeout=1)
         if task.cancelled():
             raise GoneError
         return task.result()
@@ -123,9 +123,9 @@ class AgentConnection:
 
     async def _watch(self) -> None:
         """Only a read shows that the agent has gone. What it sends meanwhile is its next request."""
-        size = 0
         with contextlib.suppress(OSError):
-            while size <= MOST_BODY_BYTES and (data := await self._reader.read(_MOST_HEAD_BYTES)):
+            while data := await self._reader.read(_MOST_HEAD_BYTES):
                 self._http.receive_data(data)
-                size += len(data)
+                if len(self._http.trailing_data[0]) > _MOST_HEAD_BYTES:
+                    return
         self._gone.set()

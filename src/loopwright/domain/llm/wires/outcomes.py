@@ -61,7 +61,7 @@ def reason_to_stop(failure: TurnResult, in_a_row: int) -> TurnResult | None:
         return None
     if failure.kind != "rejected":
         return failure
-    reason = f"{in_a_row} of the agent's model calls in a row were refused. {failure.reason}"
+    reason = f"{in_a_row} of the agent's model calls in a row failed or were refused. {failure.reason}"
     return TurnResult(kind="rejected", reason=reason)
 
 

@@ -91,7 +91,8 @@ def read_error(error: Any, status: int) -> tuple[str, int, str | None]:
     details = fields.get("details")
     code = details.get("error_code") if isinstance(details, dict) else fields.get("code")
     if status == 200:  # Within a stream, llama.cpp and vLLM give the status as the code.
-        status = code if code in range(400, 600) else ERROR_STATUS.get(str(fields.get("type")), 500)
+        is_status = isinstance(code, int) and 400 <= code < 600
+        status = int(str(code)) if is_status else ERROR_STATUS.get(str(fields.get("type")), 500)
     return str(fields.get("message") or error), _OPENAI_STATUS.get(str(code), status), code and str(code)
 
 
