@@ -104,13 +104,14 @@ async def measure(world: World, arguments: argparse.Namespace, port: int, sandbo
 
 def added(proxied: Seconds, direct: Seconds, where: str) -> list[Figure]:
     more = {kind: [1000 * (each - median(direct[kind])) for each in times] for kind, times in proxied.items()}
-    tail = quantiles([each for times in more.values() for each in times], n=10)[-1]
+    tenths = quantiles([each for times in more.values() for each in times], n=10)
     return [
         *(
             Figure(f"Added {where}: {kind} (ms)", median(times), at_most=MOST_MS)
             for kind, times in more.items()
         ),
-        Figure(f"Added {where}: 90th percentile (ms)", tail),
+        Figure(f"Added {where}: 10th percentile (ms)", tenths[0]),
+        Figure(f"Added {where}: 90th percentile (ms)", tenths[-1]),
     ]
 
 
