@@ -16,6 +16,7 @@ from loopwright.domain.verify.proof.report import Proof
 from loopwright.domain.verify.verdicts import CriterionResult
 from loopwright.domain.workspace.changes import FileChange
 from loopwright.domain.workspace.network import RefusedHost
+from loopwright.features.backlog.schema.tasks import TaskStatus
 from loopwright.features.evals.schema.results import CaseResult, Evaluation
 from loopwright.features.experiments.schema.log import Experiment, Metric
 from loopwright.features.following.schema.follower import Following
@@ -90,6 +91,23 @@ class ChildStatus(Record):
     goal: str
     activity: str
     cost_usd: float
+
+
+class Attempt(Record):
+    """One of several tries at a whole goal. `files`, `added` and `removed` are the size of its change."""
+
+    number: int
+    id: str
+    maker: str
+    model: str
+    status: str
+    reason: str
+    iterations: int
+    cost_usd: float
+    files: int
+    added: int
+    removed: int
+    kept: bool
 
 
 class Cost(Record):
@@ -179,6 +197,9 @@ class RunStatus(Record):
     refused_hosts: list[RefusedHost] = []
     """Its commands asked for these, and the sandbox refused."""
     children: list[ChildStatus] = []
+    attempts: list[Attempt] = []
+    tasks: list[TaskStatus] = []
+    """A backlog's tasks."""
     failures: list[TriageFinding] = []
     """A triage's findings."""
     cases: list[CaseResult] = []
