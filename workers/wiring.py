@@ -135,7 +135,7 @@ class Wiring:
         memory, screenshotter = MemoryAccess(shared, MemoryRepository(store)), Screenshotter(worktrees)
         connectors = Connectors(lambda: shared.current_settings().mcp)
         conversations = Conversations(store, shared.mirrors, memory)
-        upstream = Upstream(self._providers.endpoints)
+        upstream = Upstream(self._providers.endpoints, self._settings.provider)
         self._exits.push_async_callback(upstream.close)
         meters = Meters(store, self.recovery, upstream)
         models = ModelActivities(store, effects, self._providers, conversations, self.recovery)

@@ -39,7 +39,7 @@ class ReplyReader:
     def is_counted(self) -> bool:
         """Some servers give no usage, or zeros."""
         usage = self._reply.usage
-        return bool(self._reply.has_final_usage and usage and usage.prompt)
+        return bool(self._reply.has_final_usage and usage and (usage.prompt or usage.output))
 
     def add_lines(self, lines: bytes) -> None:
         """Take whole lines of server-sent events."""
@@ -60,7 +60,7 @@ class ReplyReader:
     def outcome(self, prompt: Usage, broken: str = "the reply ended early") -> Completion | ApiFault:
         """`prompt` is the estimate that stands in where the server has given no count."""
         reply, content = self._reply, self._reply.content()
-        usage = reply.usage if reply.usage and reply.usage.prompt else prompt
+        usage = reply.usage if reply.usage and (reply.usage.prompt or self.is_counted) else prompt
         if not self.is_counted:
             seen = len(json.dumps(content)) // _BYTES_AN_OUTPUT_TOKEN
             usage = usage.model_copy(update={"output": max(usage.output, seen)})
@@ -74,13 +74,15 @@ class ReplyReader:
         if data == b"[DONE]":
             self._reply.ended = True
             return
-        with contextlib.suppress(*MISSHAPEN):
+        try:
             event = json.loads(data.decode(errors="replace"))
             if event.get("error") or event.get("type") == "error":
                 self._reply.error = event.get("error") or event
             else:
                 self.has_begun = True
                 self._reply.add(event)
+        except MISSHAPEN:
+            return
 
 
 def read_error(error: Any, status: int) -> tuple[str, int, str | None]:
@@ -88,8 +90,10 @@ def read_error(error: Any, status: int) -> tuple[str, int, str | None]:
     fields = error if isinstance(error, dict) else {}
     details = fields.get("details")
     code = details.get("error_code") if isinstance(details, dict) else fields.get("code")
-    named = ERROR_STATUS.get(str(fields.get("type")), 500) if status == 200 else status
-    return str(fields.get("message") or error), _OPENAI_STATUS.get(str(code), named), code and str(code)
+    if status == 200:  # Within a stream, llama.cpp and vLLM give the status as the code.
+        is_status = isinstance(code, int) and 400 <= code < 600
+        status = int(str(code)) if is_status else ERROR_STATUS.get(str(fields.get("type")), 500)
+    return str(fields.get("message") or error), _OPENAI_STATUS.get(str(code), status), code and str(code)
 
 
 def error_body(kind: str, message: str) -> bytes:
