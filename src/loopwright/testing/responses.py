@@ -112,8 +112,8 @@ class Responses(forms.OpenAi):
 
     def halves(self, message: Json, body: Json) -> tuple[list[Json], list[Json]]:
         response = self.whole(message, body)
-        blank = response | {"status": "in_progress", "incomplete_details": None, "output": [], "usage": None}
-        events: list[Json] = [{"type": "response.created", "response": blank}]
+        unknown: Json = {"status": "in_progress", "incomplete_details": None, "output": [], "usage": None}
+        events: list[Json] = [{"type": "response.created", "response": response | unknown}]
         midway = len(events)
         for index, item in enumerate(response["output"]):
             midway = len(events) + 1
