@@ -50,7 +50,8 @@ class Request(WireRequest):
 
     def limit(self, max_tokens: int, has_own_server: bool) -> None:
         """OpenAI's models refuse the older name, and many other servers ignore the newer."""
-        names = [*self._limits, "max_tokens"] if has_own_server else self._limits or ["max_completion_tokens"]
+        names = [*self._limits, "max_tokens"] if has_own_server else ["max_completion_tokens"]
+        self.body.pop("max_tokens", None)
         self.body |= dict.fromkeys(names, max_tokens // self.replies)
 
     @staticmethod
