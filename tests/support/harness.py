@@ -200,7 +200,8 @@ class World:
 
     def __init__(self, home, model, sandbox):
         self.home, self.model = Path(home), model
-        self.environ = environment(home, model, sandbox)
+        openai = {"OPENAI_BASE_URL": f"{model.url}/v1", "OPENAI_API_KEY": model.api_key}
+        self.environ = environment(home, model, sandbox) | openai
         cache = os.environ["LOOPWRIGHT_CACHE"]
         settings = Settings(home=self.home, cache=cache, sandbox=sandbox, temporal_path=thrifty_temporal())
         self.stack = Stack(settings, os.environ | self.environ)
