@@ -24,6 +24,7 @@ PROGRAMS = {
     "mini-swe-agent": "mini/bin/mini",
 }
 IN_EVERY_SUITE, NEVER_RESUMES = "claude-code", "mini-swe-agent"
+APART = [pytest.mark.agents, pytest.mark.timeout(600)]  # Two of them take seconds to start, each time.
 GPT, CLAUDE = "gpt-5.5", "claude-sonnet-5-6"
 OUTPUT_PRICE = 10
 
@@ -50,8 +51,8 @@ class Answer(unittest.TestCase):
 
 
 class RealAgent:
-    def __init__(self, name, world, program):
-        self.name, self.world, self.program = name, world, program
+    def __init__(self, name, world):
+        self.name, self.world = name, world
         self.model = GPT if name == "codex" else CLAUDE
 
     async def start(self, *flags, check=CHECK):
@@ -81,20 +82,15 @@ class Hold:
 
 
 @pytest.fixture(
-    params=[
-        pytest.param(name, marks=[] if name == IN_EVERY_SUITE else pytest.mark.agents) for name in PROGRAMS
-    ]
+    params=[pytest.param(name, marks=[] if name == IN_EVERY_SUITE else APART) for name in PROGRAMS]
 )
 def agent(request, world, installed_agent, monkeypatch):
     program = installed_agent(PROGRAMS[request.param])
     node = [str(Path(found).parent)] if (found := shutil.which("node")) else []
     monkeypatch.setenv("PATH", os.pathsep.join([str(program.parent), os.environ["PATH"], *node]))
     config = world.home / "config.toml"
-    config.write_text(
-        f'[models."{GPT}"]\ninput = 2\noutput = {OUTPUT_PRICE}\napi = "openai"\n'
-        f'base_url = "{world.model.url}/v1"\napi_key_env = "ANTHROPIC_API_KEY"\n'
-    )
-    yield RealAgent(request.param, world, program)
+    config.write_text(f'[models."{GPT}"]\ninput = 2\noutput = {OUTPUT_PRICE}\napi = "openai"\n')
+    yield RealAgent(request.param, world)
     config.unlink()
 
 
@@ -127,6 +123,7 @@ async def test_it_takes_the_gaps_and_is_verified_despite_a_pause_steering_and_a_
     assert children
     worker.kill()
     await until(lambda: not world.stack.worker.alive() and not any(map(_lives, children)))
+    killed.released.set()
     await asyncio.to_thread(world.stack.up)
 
     result = await run.result()
@@ -173,3 +170,14 @@ async def test_the_guard_catches_it_skipping_a_test(agent, world):
     asking = await reaches(run, "waiting")
     assert any("test_is_right" in concern.text for concern in asking.guard.concerns), asking.guard
     assert "unittest.skip" in asking.requests[0].diff
+
+
+@pytest.mark.parametrize(
+    "agent", [pytest.param(name, marks=APART) for name in ("opencode", "mini-swe-agent")], indirect=True
+)
+async def test_it_also_works_with_a_model_of_openais(agent, world):
+    agent.model = GPT
+    result = await (await agent.start()).result()
+
+    assert result.status == "verified", result.reason
+    assert {(request.wire, request.model) for request in agent.requests} == {("chat", GPT)}
