@@ -148,16 +148,18 @@ def _lives(process):
 
 async def test_the_budget_stops_it_within_the_limit(agent, world):
     def spendthrift(request):
+        """Each call costs $0.30, so the third fits only if its limit is lowered."""
         return replace(bash("echo more >> log"), usage={"output_tokens": min(request.max_tokens, 30_000)})
 
     world.script(maker=spendthrift)
-    result = await (await agent.start("--budget", "1")).result()
+    result = await (await agent.start("--budget", "0.88")).result()
 
     assert result.status == "out_of_budget", result.reason
     written = sum(request.usage["output_tokens"] for request in agent.requests)
     (charged,) = (cost for cost in result.costs if cost.role == "maker")
     assert (charged.model, charged.calls, charged.usage.output) == (agent.model, len(agent.requests), written)
-    assert 0.5 < written * OUTPUT_PRICE / 1e6 < result.cost_usd <= 1
+    assert 0.6 < written * OUTPUT_PRICE / 1e6 < result.cost_usd <= 0.88
+    assert agent.requests[-1].max_tokens < 30_000
     assert world.show(result, "log").split() == ["more"] * len(agent.requests)
 
 
