@@ -1,5 +1,6 @@
 """Adds prompts to an agent's conversation, and checks its structured answers."""
 
+import asyncio
 import json
 from typing import Any
 
@@ -9,6 +10,7 @@ from loopwright.activities.agent.instructions import give, given_in
 from loopwright.activities.runtime.defining import implements
 from loopwright.activities.runtime.dependencies import RunMemory
 from loopwright.adapters.git.mirror import Mirrors
+from loopwright.adapters.host.rivals import check_plan
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.agent import schema
 from loopwright.domain.agent.connectors import WEB_SEARCH, WEB_SEARCH_TOOL
@@ -20,7 +22,7 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, one_line
 from loopwright.domain.llm.budget import needs_long_cache
 from loopwright.domain.llm.images import Picture, picture_blocks
-from loopwright.domain.llm.output_schemas import check_references, enforceable
+from loopwright.domain.llm.output_schemas import against_schema, check_references, enforceable
 from loopwright.domain.llm.routing import Route, read_route
 from loopwright.domain.llm.transcripts import Block, Preamble, recent_activity, text_block
 from loopwright.domain.runs.requests import AgentRequest
@@ -41,16 +43,18 @@ class AnswerActivities:
     @implements(schema.CHECK_ANSWER)
     async def check_answer(self, answered: schema.AnswerInput) -> str:
         """Return what is wrong with the answer, or an empty string."""
-        request, ref = (await self._store.spec(answered.run)).request, answered.answer
+        spec = await self._store.spec(answered.run)
+        request, ref = spec.request, answered.answer
         assert isinstance(request, AgentRequest)
         text = await self._store.text(ref) if ref else ""
         if request.output_schema:
-            return one_line(_against_schema(text, request.output_schema), 500)
+            return one_line(against_schema(text, request.output_schema), 500)
         if not (form := ROLES[request.role].output):
             return ""
         try:
             if isinstance(answer := form.model_validate_json(text), Plan):
                 answer.ordered()
+                await asyncio.to_thread(check_plan, spec, answer)
         except ValidationError as error:
             return explain(error, form)
         except LoopwrightError as error:
@@ -72,22 +76,6 @@ def _check_schema(expected: dict[str, Any]) -> None:
     except (jsonschema.SchemaError, LoopwrightError) as error:
         why = one_line(getattr(error, "message", str(error)), 300)
         raise LoopwrightError(f"The output schema is not valid: {why}. Correct it.") from None
-
-
-def _against_schema(text: str, expected: dict[str, Any]) -> str:
-    import jsonschema
-    import referencing
-
-    try:
-        # The empty registry keeps a `$ref` from being fetched from the network.
-        jsonschema.validate(json.loads(text), expected, registry=referencing.Registry())
-    except json.JSONDecodeError as error:
-        return f"it is not JSON ({error})."
-    except jsonschema.ValidationError as error:
-        return f"at {error.json_path}, {error.message}."
-    except (jsonschema.SchemaError, referencing.exceptions.Unresolvable) as error:
-        raise LoopwrightError(f"The output schema is not valid: {one_line(str(error), 300)}") from None
-    return ""
 
 
 class Conversations:

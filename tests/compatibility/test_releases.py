@@ -45,6 +45,7 @@ OMITTED_DEFAULTS = {
         "seconds": 0,
         "steering": None,
         "text": None,
+        "turns": 0,
     },
     "ToolCall": {"decision": None, "delegated": None, "depth": 0, "persona": "", "then": None},
     "ToolResult": {"blocked": None, "delegation": None, "question": None, "reply": None, "submission": None},
@@ -65,6 +66,7 @@ NOT_YET_RELEASED = {
 NOT_YET_RELEASED |= {"Draft", "Iteration", "FinishedCommit", "Rewrite"}
 NOT_YET_RELEASED |= {"FateRecord", "Landing", "PullRequestState"}
 NOT_YET_RELEASED |= {"Correction", "Suspensions", "LastReview"}
+NOT_YET_RELEASED |= {"KeptAttempt", "UnstartedTask"}
 
 
 @pytest.fixture(params=STORES, ids=lambda path: f"{path.parent.name}-{path.name}")

@@ -1,19 +1,22 @@
 """Run records. They outlive Temporal's retention, and need no worker to be read."""
 
 import time
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 from sqlalchemy import ColumnElement, bindparam, delete, func, insert, select, true, update
 
 from loopwright.adapters.host.kinds import run_kind
+from loopwright.adapters.store.attempts import attempts_of, take_the_winner
 from loopwright.adapters.store.fates import fill_fate, link_results, verified_goals
 from loopwright.adapters.store.results import with_verified_goals
 from loopwright.adapters.store.schema import Rows, accounts, events, refusals, results, runs
 from loopwright.domain.common.base import format_duration
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import one_line
-from loopwright.domain.llm.models import to_dollars
+from loopwright.domain.llm.budget import token_limit
+from loopwright.domain.llm.models import to_dollars, to_nanos
 from loopwright.domain.runs.context import Run, Snapshot, run_key
 from loopwright.domain.runs.hosts import silent_host
 from loopwright.domain.runs.next_steps import next_step
@@ -116,9 +119,10 @@ class Records(Rows):
         return spec
 
     def later_spec(self, key: str) -> Spec:
-        """Return the spec with the criteria for a run that goes on from this one."""
+        """Return the spec with the criteria and the maker for a run that goes on from this one."""
         spec = self.spec(key)
         spec.criteria = run_kind(spec.request.kind).later_criteria(self._tx, key, spec)
+        take_the_winner(self._tx, key, spec)
         return spec
 
     def is_untrusted(self, key: str) -> bool:
@@ -268,9 +272,10 @@ class Records(Rows):
     def root(self, key: str) -> str:
         return str(self._row(key).root)
 
-    def latest(self, limit: int) -> list[str]:
+    def latest(self, limit: int, repos: Sequence[str] | None = None) -> list[str]:
         """List the keys of all root runs that wait for a person, then of the newest others."""
         newest = select(runs.c.key).where(_LISTED, runs.c.continued_by.is_(None))
+        newest = newest if repos is None else newest.where(runs.c.repo.in_(repos))
         roots = newest.order_by(runs.c.started.desc())
         waiting = list(self._db.scalars(roots.where(runs.c.status == "waiting")))
         others = roots.where(runs.c.status != "waiting").limit(max(limit - len(waiting), 0))
@@ -306,6 +311,9 @@ class Records(Rows):
         status.answer = self._tx.blobs.text(row.submission) if row.submission else None
         status.cost_usd = to_dollars(self._tx.ledger.account(key).spent)
         status.costs = self._tx.ledger.costs(row.root, key)
+        if any(info.is_free for info in spec.lineup.models.values()):
+            root = spec if row.root == key else self.spec(row.root)
+            status.token_budget = token_limit(root.options, to_nanos(status.limits.budget))
         status.events, status.children = self._events(key), self._children(key)
         status.criteria = [CriterionResult(**criterion.model_dump()) for criterion in spec.criteria]
         work = self._tx.results.get(key, WorkSummary, status.commit or "")
@@ -323,6 +331,7 @@ class Records(Rows):
         if work:
             status.commit_message, status.unsigned = work.commit_message, work.unsigned
             status.changes, status.closing_words = work.changes, work.closing_words
+        status.attempts = attempts_of(self._tx, key, status)
         status.following = [each.status for each in self._tx.followers.of(key, spec)]
         status.refused_hosts = self._tx.results.all(key, RefusedHost)
         kind = run_kind(status.kind)

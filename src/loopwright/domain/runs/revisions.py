@@ -15,7 +15,8 @@ FIXED = {"goal", "checks", "rubric", "rubric_text", "visual", "folder", "issue"}
 
 # Limits and grants come from today's settings, which the user may have changed so that the run can go on.
 _OPTIONS_READ_AGAIN = {*Limits.model_fields, *CommandOptions.model_fields, "makers"}
-_FIELDS_KEPT = set(RunInput.model_fields) - {"kind", "settings", "toolchain", "base", "include_uncommitted"}
+_ONE_RUNS_OWN = {"kind", "settings", "toolchain", "base", "include_uncommitted", "delegated"}
+_FIELDS_KEPT = set(RunInput.model_fields) - _ONE_RUNS_OWN
 _RUNS_RECALLED = 5
 
 
