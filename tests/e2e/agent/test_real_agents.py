@@ -183,3 +183,6 @@ async def test_it_also_works_with_a_model_of_openais(agent, world):
 
     assert result.status == "verified", result.reason
     assert {(request.wire, request.model) for request in agent.requests} == {("chat", GPT)}
+    # OpenCode sends the limit under its older name, so the proxy has to send that call again.
+    assert all("only max_completion_tokens" in reason for reason in world.model.rejections)
+    world.model.rejections.clear()
