@@ -32,7 +32,14 @@ def check_models(spec: Spec) -> None:
 def models_called(spec: Spec) -> dict[str, ModelInfo]:
     """Say how each model will be reached. An outside maker's wire decides that, if the entry does not."""
     lineup, called = spec.lineup, dict(spec.lineup.models)
-    if spec.maker and spec.needs_a_maker and (name := lineup.pinned) and name not in lineup.tiers.values():
+    if spec.maker and (name := only_proxied(spec)):
         wire = wire_for(spec.options.maker, spec.maker, lineup, name)
         called[name] = as_called(name, called[name], wire)
     return called
+
+
+def only_proxied(spec: Spec) -> str | None:
+    """Name the model that only an outside maker calls, if there is one. It needs no library of ours."""
+    lineup = spec.lineup
+    ours = (*lineup.tiers.values(), spec.options.second_verifier, *(a.model for a in spec.agents.values()))
+    return lineup.pinned if spec.maker and spec.needs_a_maker and lineup.pinned not in ours else None

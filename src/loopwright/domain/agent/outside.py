@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from loopwright.domain.agent.schema import TurnResult
 from loopwright.domain.agent.tools import parse_call
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.common.text import one_line
+from loopwright.domain.common.text import one_line, with_full_stop
 from loopwright.domain.llm.transcripts import Block, TranscriptEntry, text_of, tool_calls
 from loopwright.domain.workspace.environment import CommandResult
 
@@ -29,6 +29,10 @@ _NEED_NO_ANSWER = ("submit", "report_blocked", "remember")
 _CALL_ID = "harness_"
 _MOST_CALLS = 20
 _CANNOT_RUN = (126, 127)
+_OUT_OF_SIGHT = (
+    " The sandbox shows only the programs on your PATH, or on the worker's for a run of a URL, and the files "
+    "that the maker's command names. Name others in `mounts`."
+)
 
 
 @dataclass(frozen=True)
@@ -113,7 +117,9 @@ def complaint(name: str, ran: CommandResult, failure: TurnResult | None) -> str:
     if failure:
         return f"The last model call of {name} failed. {failure.reason}"
     words = one_line(ran.output[-400:], 400)
-    return f"{name} exited with {ran.exit_code}{f': {words}' if words else '.'}" if ran.exit_code else ""
+    return (
+        with_full_stop(f"{name} exited with {ran.exit_code}: {words}".rstrip(": ")) if ran.exit_code else ""
+    )
 
 
 def setback(
@@ -127,8 +133,7 @@ def setback(
         return failure
     never_began = not replied and (not changed or (ran.exit_code in _CANNOT_RUN and not failure))
     if never_began or (failure and not changed):
-        remedy = (
-            "" if failure else " Only PATH's programs, and files that its command names, are in the sandbox."
-        )
+        is_missing = ran.exit_code in _CANNOT_RUN or "No such file" in ran.output
+        remedy = "" if failure else _OUT_OF_SIGHT if is_missing else " It changed nothing. Check its command."
         return TurnResult(kind="rejected", reason=f"{complaint(name, ran, failure)}{remedy}")
     return None
