@@ -23,7 +23,7 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import is_url
 from loopwright.domain.llm.models import ModelInfo, Provider
 from loopwright.domain.llm.routing import Lineup, choose_lineup, price_model
-from loopwright.domain.runs.options import REPOSITORY_MAY_SET, Label, Options
+from loopwright.domain.runs.options import ENTRY_TABLES, REPOSITORY_MAY_SET, Label, Options
 from loopwright.features.publishing.schema.posts import GITHUB_API, api_url
 
 _PREFIX = "LOOPWRIGHT_"
@@ -139,8 +139,10 @@ def load_settings(repo: Path | None = None, url: str = "", /, **flags: Any) -> S
     own = _for_repository(user, url or repo)
     sources = (user, project, own, environment, flags)
     protect = list(dict.fromkeys(glob for source in sources for glob in source.get("protect", [])))
-    merged = _merge(_merge(_merge(user, project), own), environment) | flags
-    return Settings.model_validate(merged | {"home": home, "protect": protect})
+    merged = _merge(_merge(_merge(user, project), own), environment)
+    # A run's own entries add to the owner's, so that one which is continued sees those added since.
+    tables = {name: merged.get(name, {}) | flags[name] for name in flags.keys() & ENTRY_TABLES}
+    return Settings.model_validate(merged | flags | tables | {"home": home, "protect": protect})
 
 
 def _for_repository(user: dict[str, Any], repo: Path | str | None) -> dict[str, Any]:

@@ -14,7 +14,8 @@ from loopwright.domain.agent.makers import Maker
 from loopwright.domain.agent.outside import HARNESS_TOOLS, read_calls
 from loopwright.domain.agent.schema import OutsideTurn, Prompt
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.runs.requests import VerifyRequest
+from loopwright.domain.runs.requests import GoalRequest, VerifyRequest, request_from
+from loopwright.domain.runs.revisions import inherited_fields
 from loopwright.domain.workspace.environment import Toolchain
 from loopwright.features.routines.schema.definitions import Routine
 from loopwright.settings import Settings, load_settings
@@ -186,6 +187,18 @@ async def test_a_command_may_name_its_program_and_files_by_their_whole_paths(
 async def test_a_maker_that_could_not_start_is_refused_before_any_spend(activities, options, said):
     with pytest.raises((ApplicationError, LoopwrightError), match=said):
         await activities.open(**options)
+
+
+async def test_a_continued_run_has_its_own_makers_and_todays_prices(activities):
+    config, price = activities.home / "config.toml", "[models.{}]\ninput = {}\noutput = 1\n".format
+    config.write_text(price("old", 1))
+    earlier = await (await activities.open(**outside("true"))).spec()
+    config.write_text(price("old", 2) + price("new", 3) + '[makers.other]\ncommand = "true"')
+
+    today = load_settings(**request_from(GoalRequest, **inherited_fields(earlier)).overrides())
+
+    assert {name: entry["input"] for name, entry in today.models.items()} == {"old": 2, "new": 3}
+    assert (today.maker, sorted(today.makers)) == ("mine", ["mine", "other"])
 
 
 async def test_a_run_with_no_maker_does_not_need_it_installed(activities):

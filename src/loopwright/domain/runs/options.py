@@ -110,6 +110,8 @@ class Options(Limits, CommandOptions):
         return Limits(**{name: getattr(self, name) for name in Limits.model_fields})
 
 
+ENTRY_TABLES = frozenset({"models", "makers"})
+
 REPOSITORY_MAY_SET = COMMAND_OPTIONS_A_REPOSITORY_MAY_SET.union(
     {
         *("agents_at_once", "max_agents", "max_depth"),

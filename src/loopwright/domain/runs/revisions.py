@@ -3,7 +3,7 @@
 from typing import Any
 
 from loopwright.domain.common.text import clip
-from loopwright.domain.runs.options import Limits
+from loopwright.domain.runs.options import ENTRY_TABLES, Limits
 from loopwright.domain.runs.requests import MAX_TEXT, GoalRequest, RunInput, placeholder_goal
 from loopwright.domain.runs.spec import EarlierRun, Spec
 from loopwright.domain.runs.status import RunStatus
@@ -14,7 +14,7 @@ FIXED = {"goal", "checks", "rubric", "rubric_text", "visual", "folder", "issue"}
 """No later run can change these fields, since the whole change is judged by one set of rules."""
 
 # Limits and grants come from today's settings, which the user may have changed so that the run can go on.
-_OPTIONS_READ_AGAIN = {*Limits.model_fields, *CommandOptions.model_fields, "makers"}
+_OPTIONS_READ_AGAIN = {*Limits.model_fields, *CommandOptions.model_fields, *ENTRY_TABLES}
 _ONE_RUNS_OWN = {"kind", "settings", "toolchain", "base", "include_uncommitted", "delegated"}
 _FIELDS_KEPT = set(RunInput.model_fields) - _ONE_RUNS_OWN
 _RUNS_RECALLED = 5
@@ -25,6 +25,9 @@ def inherited_fields(earlier: Spec) -> dict[str, Any]:
     fields = earlier.request.model_dump(include=_FIELDS_KEPT - {"context"}, exclude_defaults=True)
     if earlier.publication and not earlier.depth:  # This has the base and the repository filled in.
         fields["publish"] = earlier.publication.model_dump()
+    fields |= {name: table for name, table in earlier.request.settings.items() if name in ENTRY_TABLES}
+    if earlier.depth and earlier.options.models:  # Its root's request may have given these.
+        fields["models"] = earlier.options.models
     return earlier.options.model_dump(exclude=_OPTIONS_READ_AGAIN, exclude_defaults=True) | fields
 
 
