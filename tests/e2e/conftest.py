@@ -10,16 +10,17 @@ from loopwright import Client
 
 
 @contextlib.contextmanager
-def _one_test(world, tmp_path):
+def _one_test(world, tmp_path, monkeypatch):
+    """A second MonkeyPatch could be undone before the test's own, which would then leave a variable set."""
     world.repo = make_repo(tmp_path / "my répo")
     world.earlier_worktrees |= set(world.worktrees())
     world.script(maker=FIXER)
     world.launch = launch_here
     world.model.requests.clear()
     world.model.rejections.clear()
-    with pytest.MonkeyPatch.context() as patch, forked_workers():
+    with forked_workers():
         for name, value in world.environ.items():
-            patch.setenv(name, value)
+            monkeypatch.setenv(name, value)
         yield world
         asyncio.run(_cancel_leftovers())
     assert world.model.rejections == []
@@ -42,14 +43,17 @@ def _shared(tmp_path_factory, sandbox_mode):
 
 
 @pytest.fixture
-def world(_shared, tmp_path):
+def world(_shared, tmp_path, monkeypatch):
     """The shared stack, a new repository whose check fails, and a maker that mends it."""
-    with _one_test(_shared, tmp_path) as world:
+    with _one_test(_shared, tmp_path, monkeypatch) as world:
         yield world
 
 
 @pytest.fixture
-def own_world(tmp_path, sandbox_mode):
+def own_world(tmp_path, sandbox_mode, monkeypatch):
     """The same on a stack of its own, for tests that need an empty ledger or another configuration."""
-    with forked_world(tmp_path / "home", sandbox_mode) as stack, _one_test(stack, tmp_path) as world:
+    with (
+        forked_world(tmp_path / "home", sandbox_mode) as stack,
+        _one_test(stack, tmp_path, monkeypatch) as world,
+    ):
         yield world
