@@ -254,3 +254,11 @@ def test_calls_read_back_as_written_and_anything_else_is_named(answers, indent, 
         assert junk.strip() and f"Call {len(answers) + 1} is not" in str(error)
     else:
         assert [call["input"]["answer"] for call in calls] == answers and not junk.strip()
+
+
+@pytest.mark.parametrize(
+    ("name", "said"), [("bash", "There is no tool 'bash'"), ("submit", "Invalid input: .*answer")]
+)
+def test_a_call_that_could_not_be_carried_out_is_sent_back(name, said):
+    with pytest.raises(LoopwrightError, match=said):
+        read_calls(json.dumps({"name": name, "input": {"command": "ls"}}), HARNESS_TOOLS, "k")
