@@ -2,7 +2,7 @@
 
 import re
 from difflib import get_close_matches
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import (
     BaseModel,
@@ -58,9 +58,13 @@ def explain(error: ValidationError, model: type[BaseModel]) -> str:
     fault = error.errors()[0]
     name = ".".join(str(part) for part in fault["loc"] if part != "[key]")
     if fault["type"] == "extra_forbidden":
-        near = get_close_matches(name.rpartition(".")[2], model.model_fields, 1, cutoff=0.4)
-        if near == [name.rpartition(".")[2]] and "." in name:
+        *tables, field = map(str, fault["loc"])
+        if tables and field in model.model_fields:
             return f"`{name}` has no place in that table. Move it to the top of the file."
+        for table in tables:
+            known = model.model_fields.get(table)
+            model = (known and _model_in(known.annotation)) or model
+        near = get_close_matches(field, model.model_fields, 1, cutoff=0.4)
         return f"`{name}` is not known." + "".join(f" Did you mean `{match}`?" for match in near)
     if fault["type"] == "value_error":
         message = fault["msg"].removeprefix("Value error, ")
@@ -70,6 +74,12 @@ def explain(error: ValidationError, model: type[BaseModel]) -> str:
     if fault["type"] == "missing":
         return f"`{name}` is missing."
     return f"`{name or 'it'}` {fault['msg'].removeprefix('Input ')}, not {fault['input']!r:.80}."
+
+
+def _model_in(annotation: Any) -> type[BaseModel] | None:
+    if arguments := get_args(annotation):
+        return next(filter(None, map(_model_in, arguments)), None)
+    return annotation if isinstance(annotation, type) and issubclass(annotation, BaseModel) else None
 
 
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
