@@ -154,15 +154,19 @@ def logs(
     from loopwright.client.home import Home
 
     async def read() -> None:
-        entries = Home().transcript(run_id, follow)
+        home = Home()
+        entries = home.transcript(run_id, follow)
         if as_json:
             emit({"id": run_id, "messages": [vars(entry) async for entry in entries]})
             return
-        speaker = ""
+        speaker, ids = "", dict[str, str]()
         async for entry in entries:
             if entry.conversation != speaker:
                 speaker = entry.conversation
-                out(f"\n── {speaker.partition('/')[2]} ──", "bold")
+                key, _, name = speaker.partition("/")
+                ids[key] = ids.get(key) or await home.id_of(key)
+                whose = "" if ids[key] == run_id else f"{ids[key]} / "  # Children's lines are interleaved.
+                out(f"\n── {whose}{name} ──", "bold")
             show_entry(entry)
         if not speaker:
             note("There is no transcript: no agent has begun, or `gc` has reclaimed it.")

@@ -76,6 +76,9 @@ class Home(Client):
                 await asyncio.sleep(POLL * 3)
                 last_round = (await self._session.status(key)).ended
 
+    async def id_of(self, key: str) -> str:
+        return (await self._session.store.status(key)).id
+
     async def gc(
         self, *, older_than: float | str | None = None, dry_run: bool = False, forget: str | None = None
     ) -> Cleanup:
