@@ -17,7 +17,7 @@ from loopwright.activities.runtime.run_dependencies import checks_of, choose_dep
 from loopwright.activities.verify.screenshots import pin_visual_baselines
 from loopwright.adapters.git.ancestry import branch_named
 from loopwright.adapters.host.kinds import run_kind
-from loopwright.adapters.host.models import models_called, only_proxied
+from loopwright.adapters.host.models import models_called
 from loopwright.adapters.llm.connectors import Connectors
 from loopwright.adapters.llm.credentials import require_library, require_variables
 from loopwright.domain.common.errors import LoopwrightError
@@ -63,7 +63,7 @@ class SpecBuilder:
         spec = await asyncio.to_thread(self._host.prepare, request)
         if request.needs_a_model:
             require_variables(models_called(spec), os.environ, "then run `loopwright up --restart`")
-            for name in spec.lineup.models.keys() - {only_proxied(spec)}:
+            for name in spec.lineup.models.keys() - spec.only_proxied:
                 require_library(name, spec.lineup.models[name])
         if spec.publication:
             self._check_can_publish(spec.site)

@@ -16,7 +16,7 @@ from loopwright.adapters.host.checks import choose_checks
 from loopwright.adapters.host.files import read_text
 from loopwright.adapters.host.kinds import run_kind
 from loopwright.adapters.host.makers import check_maker
-from loopwright.adapters.host.models import check_models, models_called
+from loopwright.adapters.host.models import check_models, models_called, only_proxied
 from loopwright.adapters.sandbox.backends import sandboxes
 from loopwright.adapters.sandbox.toolchain import capture_toolchain
 from loopwright.adapters.stack.tools import Progress
@@ -95,6 +95,7 @@ class Host:
             spec.site.url = url
             spec = self.localise(spec)
         check_maker(spec)
+        spec.only_proxied = list(filter(None, [only_proxied(spec)]))
         for rival in request.compared:
             self.prepare_rival(spec, rival)
         check_models(spec)
@@ -138,7 +139,10 @@ class Host:
         """
         request = AgentRequest(goal=parent.goal, repo=parent.site.repo, role="maker", **rival.fields)
         child = cls.prepare_child(parent, request)
+        ours = parent.lineup.models.keys() - parent.only_proxied
+        ours |= child.lineup.models.keys() - {only_proxied(child)}
         parent.lineup.models = models_called(child) | parent.lineup.models
+        parent.only_proxied = sorted(parent.lineup.models.keys() - ours)
         return child
 
     @staticmethod

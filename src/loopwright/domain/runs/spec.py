@@ -148,6 +148,8 @@ class Spec(Record):
     lineup: Lineup
     maker: Maker | None = None
     """The outside agent that `options.maker` names."""
+    only_proxied: list[str] = []
+    """Only outside makers call these models of the lineup, so they need no library of ours."""
     legacy: InheritedState = InheritedState()
     subjects: list[str] = []
     """What makes two runs the same work, so that a refusal in one can inform the other."""
