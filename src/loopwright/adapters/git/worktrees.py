@@ -73,11 +73,13 @@ class Worktrees:
         timeout: float,
         extra: Iterable[Mount] = (),
         served: Mapping[int, Handler] | None = None,
+        expiry: asyncio.Future[None] | None = None,
     ) -> CommandResult:
         if "\0" in command:
             return CommandResult(exit_code=2, output="A command cannot contain a NUL character.", seconds=0)
         sandbox, launch = await self.enter(site, workspace, extra, command)
-        result = await run_command(site, sandbox, replace(launch, served=served or {}), command, timeout)
+        launch = replace(launch, served=served or {}, expiry=expiry)
+        result = await run_command(site, sandbox, launch, command, timeout)
         await self._record_refusals(site, workspace.run, result)
         if result.no_room and result.no_room.is_cause and self._store:  # Others that wait will name the run.
             with contextlib.suppress(LoopwrightError):  # The command's result matters more.

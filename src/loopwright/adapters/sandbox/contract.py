@@ -1,5 +1,6 @@
 """What the rest of loopwright may ask of a sandbox. `backends` has the implementations."""
 
+import asyncio
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -66,6 +67,8 @@ class LaunchConfig:
     """This stops the program if it takes the disk's reserve."""
     served: Mapping[int, Handler] = field(default_factory=dict)
     """The proxy answers on these ports of the program's loopback by itself."""
+    expiry: asyncio.Future[None] | None = None
+    """Once this is done, the program has timed out. Unlike a cancellation, that keeps its output."""
 
 
 @dataclass(frozen=True)

@@ -97,7 +97,8 @@ async def supervise(
             except OSError as error:
                 lifeline.close()
                 output.add(f"{error}\n".encode())
-            timed_out = not await _exits(process, timeout, watch.stopped)
+            expiry = launch.expiry or loop.create_future()
+            timed_out = not await _exits(process, timeout, watch.stopped, expiry) or expiry.done()
         finally:
             if not launch.wrapper:
                 await asyncio.to_thread(sweep.sweep, marker, process.pid)
