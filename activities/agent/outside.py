@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 import uuid
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from loopwright.activities.agent.admission import obey
@@ -43,6 +43,8 @@ class _Outcome:
     printed: str = ""
     """This stands in for the closing words of an agent that called no model."""
     warning: str = ""
+    failed: bool = False
+    """Whether the agent exited with an error, or hung. What it printed may then be the only clue."""
     calls: list[Block] = field(default_factory=list)
     bad_calls: str = ""
 
@@ -88,21 +90,18 @@ class OutsideMakerActivities:
             blocks = _prompt(system, telling, resumes)
             async with self._meters.open(spec, turn, asked.turns_left - used) as meter:
                 ran = await self._launch(spec, asked, meter, resumes, files | await self._files_of(blocks))
-            if not (ran and ran.exit_code) or meter.calls or meter.failure or meter.stop.done():
+            if not ran or meter.stop.done():
+                return _Outcome(meter.stop.result())
+            if not ran.exit_code or ran.timed_out or meter.calls or meter.failure:
                 break
-        if meter.stop.done():
-            return _Outcome(meter.stop.result())
-        if not ran:
-            reason = f"{spec.options.maker} called no model for {_most_silence(spec):g} seconds"
-            warning = f"{reason}, and was stopped. If its commands need longer, raise `command_timeout`."
-            return _Outcome(TurnResult(kind="done", reason=reason), warning=warning)
+        assert ran
         replied = bool(await self._store.read(lambda tx: tx.transcripts.replies(key, turn.key)))
         return await self._after_exit(spec, asked, ran, meter.failure, replied)
 
     async def _launch(
         self, spec: Spec, asked: OutsideTurn, meter: Meter, resumes: bool, files: dict[str, bytes]
     ) -> CommandResult | None:
-        """Return None if the agent had to be killed."""
+        """Return None if the meter stopped the agent. One that is silent for too long times out."""
         assert spec.maker
         site, conversation = makers.site_for_a_maker(spec.site), asked.turn.conversation
         mounts = await asyncio.to_thread(makers.named_mounts, spec.maker, site, [self._home])
@@ -112,12 +111,16 @@ class OutsideMakerActivities:
             script = makers.launch_script(
                 spec.maker, site.toolchain, digest(conversation.key), variables, files
             )
+            expiry = asyncio.Future[None]()
             agent = asyncio.create_task(
-                self._worktrees.run(site, asked.workspace, script, LONGEST, mounts, served)
+                self._worktrees.run(site, asked.workspace, script, LONGEST, mounts, served, expiry)
             )
             try:
                 await _watch(agent, meter, _most_silence(spec))
-                return agent.result() if agent.done() else None
+                if meter.stop.done():
+                    return None
+                expiry.set_result(None)
+                return await agent
             finally:
                 agent.cancel()
                 await asyncio.gather(agent, return_exceptions=True)
@@ -130,11 +133,15 @@ class OutsideMakerActivities:
         taken = await self._worktrees.run(
             site, asked.workspace, makers.take_calls_script(key), _LISTING_SECONDS
         )
-        outcome = _Outcome(TurnResult(kind="done"), ran.output, outside.complaint(name, ran, failure))
-        if outcome.warning and not taken.output.strip():
+        complaint = outside.complaint(name, ran, failure, _most_silence(spec))
+        outcome = _Outcome(TurnResult(kind="done"), ran.output, complaint, bool(ran.exit_code))
+        if complaint and not taken.output.strip():
             changed = bool(await changed_paths(self._worktrees, spec, asked.workspace))
-            if setback := outside.setback(name, ran, failure, replied, changed):
-                return _Outcome(setback)
+            if setback := outside.setback(complaint, ran, failure, replied, changed):
+                return replace(outcome, reply=setback, warning="")
+        if ran.timed_out:
+            outcome.reply.reason = complaint
+            outcome.warning += " If its commands need longer, raise `command_timeout`."
         try:
             outcome.calls = outside.read_calls(taken.output, spec.tools("maker", ""), key)
         except LoopwrightError as error:
@@ -235,10 +242,13 @@ def _record(tx: Tx, turn: Turn, outcome: _Outcome) -> TurnResult:
     tx.records.set_activity(turn.run, "")
     if outcome.warning:
         tx.records.note(turn.run, "warning", outcome.warning)
+    printed = clip(outcome.printed.strip(), _LAST_WORDS)
+    if outcome.failed and printed and (replies or reply.kind != "done"):
+        tx.transcripts.append(key, f"{turn.key}/output", "note", [text_block(f"It printed:\n{printed}")])
     if reply.kind != "done":
         return reply
 
-    words = outside.closing_words(replies) if replies else clip(outcome.printed.strip(), _LAST_WORDS)
+    words = outside.closing_words(replies) if replies else printed
     if own := [*([] if replies else [text_block(words or "It printed nothing.")]), *outcome.calls]:
         reply.position = tx.transcripts.append(key, f"{turn.key}/exit", "assistant", own)
     if outcome.bad_calls:

@@ -100,7 +100,8 @@ class Settings(Options):
         """`others` maps further models to the place that names each."""
         maker = self.outside_maker
         own = {"model": maker.model} if maker and not self.model else {}
-        return choose_lineup(self.model_copy(update=own), _shipped("models"), others)
+        named = {name: f"makers.{self.maker}.model" for name in own.values() if name}
+        return choose_lineup(self.model_copy(update=own), _shipped("models"), named | others)
 
     @property
     def known_makers(self) -> dict[str, Maker]:

@@ -117,7 +117,7 @@ async def test_it_calls_the_harness_through_a_file(activities):
     [
         ("echo 42 > answer.txt; echo Oops; exit 3", "done", "mine exited with 3: Oops"),
         ("echo Please log in; exit 1", "error", "mine exited with 1: Please log in"),
-        ("sleep 600", "done", "mine called no model for 0.2 seconds"),
+        ("sleep 600", "error", "mine called no model for 0.2 seconds"),
         (calling(("report_blocked", {"reason": "Which answer?"})) + "; exit 1", "blocked", "Which answer?"),
     ],
 )

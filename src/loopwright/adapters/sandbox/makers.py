@@ -35,7 +35,7 @@ def site_for_a_maker(site: CommandEnvironment) -> CommandEnvironment:
 def named_mounts(maker: Maker, site: CommandEnvironment, private: Iterable[Path]) -> list[Mount]:
     """Return mounts for what the owner's command names by its whole path: the program, and any file."""
     toolchain, private = site.toolchain, list(private)
-    paths = [Path(_expanded(word, toolchain)) for word in maker.words if word.startswith(("/", "~/"))]
+    paths = [Path(_expanded(each.path, toolchain)) for each in maker.paths]
     if not (files := [path for path in paths if _is_file(path) and not path.is_relative_to(site.repo)]):
         return []
     usual = toolchain_mounts(toolchain, private)
@@ -58,6 +58,15 @@ def _expanded(word: str, toolchain: Toolchain) -> str:
     return toolchain.home + word[1:] if word.startswith("~/") else word
 
 
+def owners_command(maker: Maker, toolchain: Toolchain) -> str:
+    """Spell out the files that it names in HOME, since commands have another HOME than the owner."""
+    command = maker.command
+    for span, prefix, path in reversed(list(maker.paths)):
+        if path.startswith("~/") and _is_file(file := Path(_expanded(path, toolchain))):
+            command = f"{command[: span.start]}{prefix}{shlex.quote(str(file))}{command[span.stop :]}"
+    return command
+
+
 def launch_script(
     maker: Maker, toolchain: Toolchain, name: str, variables: Mapping[str, str], files: Mapping[str, bytes]
 ) -> str:
@@ -78,11 +87,9 @@ def launch_script(
         lines.append(f"MAKER_SESSION=$(cat {session}) || exit")
     else:
         lines.append(f'echo "$MAKER_SESSION" >{session}')
-    command = maker.command
-    for word in maker.words:  # Commands have another HOME, and the owner meant their own.
-        if word.startswith("~/") and _is_file(file := Path(_expanded(word, toolchain))):
-            command = command.replace(word, shlex.quote(str(file)))
-    return "\n".join([*lines, f"bash --norc -c {shlex.quote(command)} maker <{folder}/prompt.md"])
+    command = f"bash --norc -c {shlex.quote(owners_command(maker, toolchain))} maker <{folder}/prompt.md"
+    # If a signal ends the agent, this shell would print the whole line above.
+    return "\n".join([*lines, f"{{ {command} 2>&1; }} 2>/dev/null"])
 
 
 def take_calls_script(name: str) -> str:

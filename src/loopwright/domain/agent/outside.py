@@ -29,8 +29,9 @@ _NEED_NO_ANSWER = ("submit", "report_blocked", "remember")
 _CALL_ID = "harness_"
 _MOST_CALLS = 20
 _CANNOT_RUN = (126, 127)
+_MISSING = re.compile("No such file|No module named|Cannot find (module|package)")
 _OUT_OF_SIGHT = (
-    " The sandbox shows only the programs on your PATH, or on the worker's for a run of a URL, and the files "
+    "The sandbox shows only the programs on your PATH, or on the worker's for a run of a URL, and the files "
     "that the maker's command names. Name others in `mounts`."
 )
 
@@ -112,18 +113,21 @@ def skill_file(name: str) -> str:
     return re.sub(r"[^\w-]", "-", name) + ".md"
 
 
-def complaint(name: str, ran: CommandResult, failure: TurnResult | None) -> str:
-    """Say what went wrong in a launch that ended by itself, if anything did."""
+def complaint(name: str, ran: CommandResult, failure: TurnResult | None, most_silence: float) -> str:
+    """Say what went wrong in a launch that the meter did not stop, if anything did."""
     if failure:
         return f"The last model call of {name} failed. {failure.reason}"
     words = one_line(ran.output[-400:], 400)
+    if ran.timed_out:
+        stopped = f"{name} called no model for {most_silence:g} seconds, and was stopped."
+        return with_full_stop(f"{stopped} It last printed: {words}") if words else stopped
     return (
         with_full_stop(f"{name} exited with {ran.exit_code}: {words}".rstrip(": ")) if ran.exit_code else ""
     )
 
 
 def setback(
-    name: str, ran: CommandResult, failure: TurnResult | None, replied: bool, changed: bool
+    complaint: str, ran: CommandResult, failure: TurnResult | None, replied: bool, changed: bool
 ) -> TurnResult | None:
     """Return why the work of a launch with a complaint is not to be verified yet, or ever.
 
@@ -133,7 +137,15 @@ def setback(
         return failure
     never_began = not replied and (not changed or (ran.exit_code in _CANNOT_RUN and not failure))
     if never_began or (failure and not changed):
-        is_missing = ran.exit_code in _CANNOT_RUN or "No such file" in ran.output
-        remedy = "" if failure else _OUT_OF_SIGHT if is_missing else " It changed nothing. Check its command."
-        return TurnResult(kind="rejected", reason=f"{complaint(name, ran, failure)}{remedy}")
+        return TurnResult(kind="rejected", reason=complaint if failure else f"{complaint} {_remedy(ran)}")
     return None
+
+
+def _remedy(ran: CommandResult) -> str:
+    if ran.timed_out:
+        return "It changed nothing. Check that it asks no questions, and calls the URL that it is given."
+    if "Argument list too long" in ran.output:
+        return "An argument holds at most 128 KB, so pass the prompt on standard input or in a file."
+    if ran.exit_code in _CANNOT_RUN or _MISSING.search(ran.output):
+        return _OUT_OF_SIGHT
+    return "It changed nothing. Check its command."
