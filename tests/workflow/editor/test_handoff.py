@@ -1,10 +1,17 @@
 """The tools of an editor's agent, on real runs."""
 
+from contextlib import closing
+
+import pytest
 from harness import CHECK, FIX, commit, make_repo, reaches, write
 
 from loopwright import Client
+from loopwright.adapters.store.database import Store
 from loopwright.features.editor.gateway import call
+from loopwright.features.editor.service.owners import spare_in_backlog
+from loopwright.settings import load_settings
 from loopwright.testing import bash, by_turn
+from loopwright.testing import call as call_tool
 
 
 async def use(repo, tool, **arguments):
@@ -52,3 +59,21 @@ async def test_naming_a_protected_file_lifts_nothing_and_other_repositories_are_
     refused = await call([str(other)], "start_goal", {"goal": "x", "repo": str(repo)})
     assert refused.is_error and "works only on" in refused.content[0].text
     await run.cancel()
+
+
+async def test_tasks_that_are_sent_back_share_what_their_backlog_has_left(real_flow):
+    real_flow.script(maker=call_tool("report_blocked", reason="Which one?"))
+    tasks = [{"title": title} for title in "ab"]
+    started = await use(real_flow.repo, "start_backlog", tasks=tasks, budget=3, task_budget=3)
+    backlog = await (await Client().get(started["id"])).result()
+    first, second = backlog.tasks
+    sent = await use(real_flow.repo, "send_back", id=first.id, feedback="The blue one")
+    revision = await (await Client().get(sent["id"])).result()
+    assert revision.cost_usd and revision.limits.budget == pytest.approx(3 - backlog.cost_usd)
+    with closing(Store(load_settings().home)) as store:
+        spare = await store.read(spare_in_backlog, second.id)
+    assert spare == pytest.approx(3 - backlog.cost_usd - revision.cost_usd)
+
+    write(real_flow.repo, {"loopwright.toml": 'allow_failing = ["*"]\n'})
+    assert "uncommitted change" in await use(real_flow.repo, "send_back", id=second.id, feedback="Red")
+    assert "uncommitted change" in await use(real_flow.repo, "start_goal", goal="Make it 42")

@@ -1,8 +1,10 @@
 """The MCP server on standard input and output."""
 
+import asyncio
 import json
 import logging
 from collections.abc import Sequence
+from contextlib import nullcontext
 from importlib.metadata import version
 from typing import Any
 
@@ -32,12 +34,14 @@ logger = logging.getLogger(__name__)
 
 async def serve(repos: Sequence[str]) -> None:
     """Serve until standard input closes. Meanwhile the SDK sends all other output to standard error."""
+    sending_back = asyncio.Lock()  # Two at once could each be given all that a backlog has left.
 
     async def list_tools(_context: Any, _params: Any) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[_described(*each) for each in TOOLS.items()])
 
     async def call_tool(_context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
-        return await call(repos, params.name, params.arguments or {})
+        async with sending_back if params.name == "send_back" else nullcontext():
+            return await call(repos, params.name, params.arguments or {})
 
     server = Server(
         "loopwright",

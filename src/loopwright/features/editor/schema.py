@@ -3,9 +3,9 @@
 An argument that is not listed here is refused, so a new field of a request is never offered by accident.
 """
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, field_validator
 
 from loopwright.domain.common.base import Duration, UserInput
 from loopwright.domain.runs.options import Count, Dollars
@@ -28,6 +28,14 @@ Checks = Annotated[
 
 class Arguments(UserInput):
     model_config = ConfigDict(strict=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _whole(cls, value: Any) -> Any:
+        """JSON Schema counts 2.0 as an integer, and some editors write every number so."""
+        if isinstance(value, list):
+            return list(map(cls._whole, value))
+        return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 class Start(Arguments):

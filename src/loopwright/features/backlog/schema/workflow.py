@@ -70,6 +70,7 @@ class BacklogRequest(RunInput):
             if _plain(task.title) in numbers:
                 raise ValueError(f"Two tasks are called {one_line(task.title)!r}. Give each its own title")
             numbers |= {_plain(task.title): number, number: number}
+        numbers = {str(number): number for number in numbers.values()} | numbers  # A title wins.
 
         def number_of(name: int | str) -> int:
             if found := numbers.get(_plain(name) if isinstance(name, str) else name):

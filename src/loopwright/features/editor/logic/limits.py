@@ -1,5 +1,6 @@
 """What an editor's agent may ask for. It can lower the owner's limits, and never raise or get round them."""
 
+import math
 import shlex
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,22 @@ from loopwright.features.editor.schema import Start
 
 _GRANTS = ("allow_test_changes", "allow_deps", "run_anyway", "allow_failing", "connectors")
 _LEAST_BUDGET = 0.01
+_CEILINGS = ("max_iterations", "max_turns", "max_stalls", "timeout", "agents_at_once", "max_agents")
+
+
+def loosened(committed: Options, saved: Options) -> str | None:
+    """Name a setting that differs, unless it is plainly stricter, or is the `setup` that `init` adds."""
+    for name in Options.model_fields:
+        was, now = getattr(committed, name), getattr(saved, name)
+        if name in ("checks", "protect"):
+            is_safe = set(was) <= set(now)
+        elif name in ("require_approval", "flaky_reruns"):
+            is_safe = was <= now
+        else:
+            is_safe = now <= was if name in _CEILINGS else now == was or (name, was) == ("setup", None)
+        if not is_safe:
+            return name
+    return None
 
 
 def lowered_limits(asked: Start, owners: Options) -> dict[str, Any]:
@@ -33,11 +50,16 @@ def lowered_limits(asked: Start, owners: Options) -> dict[str, Any]:
 
 
 def revision_options(
-    run: RunStatus, ran_with: Options, owners: Options, since_owner: Sequence[RunStatus]
+    run: RunStatus,
+    ran_with: Options,
+    owners: Options,
+    since_owner: Sequence[RunStatus],
+    spare: float = math.inf,
 ) -> dict[str, Any]:
     """Return the options with which `run` is sent back, or raise if only its owner may do that.
 
     `since_owner` is its chain, from the last run that the owner started, or else from the first.
+    `spare` is what its backlog has left, if it is a task of one.
     """
     left = min(since_owner[0].limits.budget, owners.budget) - sum(each.cost_usd for each in since_owner)
     if not run.ended:
@@ -45,11 +67,11 @@ def revision_options(
         raise LoopwrightError(f"{run.id} is still {run.status}, so it cannot be sent back. {waits}.")
     if run.tasks:
         raise LoopwrightError(f"{run.id} is a backlog. Give the id of one of its tasks, from get_status.")
-    if why := _owners_alone(run, ran_with, owners, left):
+    if why := _owners_alone(run, ran_with, owners, left, spare):
         command = f'loopwright continue {shlex.quote(run.id)} "FEEDBACK"'
         raise LoopwrightError(f"{run.id} {why}, so only the user can send it back. Tell them: {command}")
     return {
-        "budget": left,
+        "budget": min(left, spare),
         "max_iterations": min(run.limits.max_iterations, owners.max_iterations),
         "timeout": min(run.limits.timeout, owners.timeout),
         "require_approval": owners.require_approval or None,
@@ -57,13 +79,15 @@ def revision_options(
     }
 
 
-def _owners_alone(run: RunStatus, ran_with: Options, owners: Options, left: float) -> str:
+def _owners_alone(run: RunStatus, ran_with: Options, owners: Options, left: float, spare: float) -> str:
     if run.status in ("rejected", "cancelled") or run.fate == "discarded":
         return "was discarded" if run.fate == "discarded" else f"was {run.status} by the user"
     if run.pull_request:
         return "has a pull request"
     if run.status == "out_of_budget" or left < _LEAST_BUDGET:
         return "has used its budget"
+    if spare < _LEAST_BUDGET:
+        return "is part of a backlog whose budget is spent, or held for tasks that are still at work"
     for name in _GRANTS:
         had, has = getattr(ran_with, name), getattr(owners, name)
         if set(had) - set(has) if isinstance(had, list) else had > has:

@@ -7,21 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from loopwright.adapters.git.checkout import find_root
-from loopwright.adapters.git.remotes import Remote
-from loopwright.adapters.store.database import Tx
-from loopwright.adapters.store.fates import chain_of
 from loopwright.client.api import Client
 from loopwright.client.handle import RunHandle
 from loopwright.client.session import Session
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import is_url, one_line
-from loopwright.domain.llm.models import to_dollars
 from loopwright.domain.runs.requests import within_limit
 from loopwright.domain.runs.status import RunStatus
 from loopwright.features.editor import schema
 from loopwright.features.editor.logic.answers import Answer, diff_answer, list_answer, status_answer
 from loopwright.features.editor.logic.limits import lowered_limits, revision_options
-from loopwright.settings import Settings, load_settings
+from loopwright.features.editor.service.owners import owners_settings, since_owner, spare_in_backlog
+from loopwright.settings import Settings
 
 _POLL_SECONDS = 0.5
 
@@ -63,7 +60,7 @@ class HandOff:
     def _options(self, asked: schema.Start) -> tuple[dict[str, Any], Settings]:
         """Return the options of a start, and the owner's settings for its repository."""
         repo = self._chosen(asked.repo)
-        owners = self._settings_for(repo)
+        owners = owners_settings(self._session.settings.home, repo)
         options = lowered_limits(asked, owners) | {"repo": repo, "delegated": True}
         if not is_url(repo):
             options |= {"include_uncommitted": True} if asked.include_uncommitted else {"base": "HEAD"}
@@ -71,11 +68,11 @@ class HandOff:
 
     async def _send_back(self, run: RunHandle, feedback: str) -> RunHandle:
         status, key = await run.status(), await self._session.newest(run.id)
-        owners = await asyncio.to_thread(self._settings_for, status.repo)
+        owners = await asyncio.to_thread(owners_settings, self._session.settings.home, status.repo)
         ran_with = (await self._session.store.spec(key)).options
-        options = revision_options(
-            status, ran_with, owners, await self._session.store.read(_since_owner, key)
-        )
+        chain = await self._session.store.read(since_owner, key)
+        spare = await self._session.store.read(spare_in_backlog, chain[0].id)
+        options = revision_options(status, ran_with, owners, chain, spare)
         return await run.continue_(feedback, delegated=True, **options)
 
     async def _find(self, run_id: str) -> RunHandle:
@@ -108,22 +105,6 @@ class HandOff:
         except LoopwrightError as error:
             where = "That is a flag of `loopwright mcp`, which the user sets in the editor's MCP settings."
             raise LoopwrightError(f"{error} {where}") from None
-
-    def _settings_for(self, repo: str) -> Settings:
-        home = self._session.settings.home
-        if is_url(repo):
-            return load_settings(Remote.at(home, repo).refresh(), repo, home=home)
-        return load_settings(Path(repo), home=home)
-
-
-def _since_owner(tx: Tx, key: str) -> list[RunStatus]:
-    """List the run's chain with its costs, from the last run that no agent started, or else the first."""
-    since: list[RunStatus] = []
-    for run in chain_of(tx, key):
-        own = tx.records.find_begun(run.id) or key
-        run.cost_usd = to_dollars(tx.ledger.account(own).spent)
-        since = [*since, run] if tx.records.spec(own).request.delegated else [run]
-    return since
 
 
 async def _after_waiting(run: RunHandle, seconds: float) -> RunStatus:
