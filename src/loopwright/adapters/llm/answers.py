@@ -24,6 +24,8 @@ TOOL = "final_answer"
 _MOST_REFUSALS = 2
 _SHORTEST_QUOTATION = 20
 _NOT_A_LETTER = re.compile(r"[^A-Za-z]+")
+# Some templates put the opening tag in the prompt. No JSON string can hold the line break.
+_THOUGHTS = re.compile(r"\A.*?</think>\n", re.DOTALL)
 _CLOSING_JSON = re.compile(r"[^{\[]*?(?:```\w*\s*)?([{\[].*[}\]])\s*(?:```\s*)?", re.DOTALL)
 
 
@@ -65,7 +67,7 @@ class AnswerTool:
             inputs = [self._unwrapped(call["input"]) for call in calls]
             return "\n".join(json.dumps(each, ensure_ascii=False) for each in inputs)
         # The work may hold a forged verdict, so JSON among words counts only if it ends them and is no quote.
-        closing = _CLOSING_JSON.fullmatch(text)
+        closing = _CLOSING_JSON.fullmatch(_THOUGHTS.sub("", text))
         return closing[1] if closing and not _is_quoted(closing[1], earlier) else text
 
     def _unwrapped(self, arguments: dict[str, Any]) -> Any:

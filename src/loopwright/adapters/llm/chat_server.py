@@ -144,7 +144,9 @@ class _Choice:
             delta = choice.get("delta") or {}
             self._finish = choice.get("finish_reason") or self._finish
             for name in ("content", "refusal", *_REASONING):
-                self._texts[name] += delta.get(name) or ""
+                text = delta.get(name) or ""
+                # Mistral's reasoning models send a list of parts, whose thoughts they do not need back.
+                self._texts[name] += text if isinstance(text, str) else _joined(text)
             for part in delta.get("tool_calls") or []:
                 self._add_to_call(part)
 

@@ -7,10 +7,11 @@ from dataclasses import replace
 from pydantic import ValidationError
 
 from loopwright.adapters.llm.providers import ModelProvider, Providers
+from loopwright.domain.agent.roles import ROLES
 from loopwright.domain.agent.tools import EDITOR
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import dollars
-from loopwright.domain.llm.budget import Quote
+from loopwright.domain.llm.budget import Account, Quote
 from loopwright.domain.llm.completions import (
     ApiFault,
     Completion,
@@ -89,9 +90,12 @@ class _Probe:
             raise LoopwrightError(f"{cause} {_OTHER_MODEL}") from None
 
     async def _ask(self, call: ModelCall) -> Completion:
-        call = replace(call, max_tokens=min(call.max_tokens, call.info.max_output))
-        quote = Quote(call.info, _PROMPT_TOKENS, 0, call.max_tokens, call.max_tokens)
-        if self.spent + quote.worst_cost(call.max_tokens) > MOST_SPEND:
+        # Another vendor's server may refuse the longest reply that a run allows, so the probe allows it too.
+        usual = ROLES["maker"].usual_tokens if call.info.is_elsewhere else call.max_tokens
+        usual, least = (min(tokens, call.info.max_output) for tokens in (usual, call.max_tokens))
+        quote = Quote(call.info, _PROMPT_TOKENS, 0, usual, least)
+        call = replace(call, max_tokens=quote.tokens_within(Account(MOST_SPEND, self.spent, 0)))
+        if call.max_tokens < least:
             raise LoopwrightError("Not tried in full, since it could cost too much. Try it in a small goal.")
         try:
             outcome = await asyncio.wait_for(self.provider.complete(call), CALL_SECONDS)

@@ -34,6 +34,7 @@ from loopwright.domain.common.base import Record
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import is_url
 from loopwright.domain.llm.completions import NOT_ACCEPTED
+from loopwright.domain.llm.routing import owners_access
 from loopwright.domain.verify.comparison import Comparison
 from loopwright.settings import Settings, load_settings
 from loopwright.telemetry.config import read_export
@@ -115,6 +116,7 @@ def _fault(name: str, detail: object) -> DoctorFinding:
 
 
 def _settings(settings: Settings) -> str:
+    owners_access(settings)
     for name in settings.repos:
         if not (is_url(name) or (Path(name).expanduser() / ".git").exists()):
             raise LoopwrightError(
@@ -164,8 +166,8 @@ def _browser(settings: Settings) -> str:
 
 def _key(settings: Settings, live: bool) -> str:
     """Check the way to each model that a run would call."""
-    lines = [_claude_key(settings, live)] if calls_claude(settings) else []
     others = {name: info for name, info in settings.lineup.models.items() if not info.uses_claude_account}
+    lines = [_claude_key(settings, live)] if calls_claude(settings) else []
     if live:  # The calls are made from this shell.
         require_variables(others, os.environ, "and try again")
     else:

@@ -23,6 +23,7 @@ from loopwright.settings import Settings
 from loopwright.telemetry.config import variables
 
 _WORK_NAMED = 3
+_OPENAI_KEY = OPENAI_VARIABLES[0]
 
 
 class WorkerIdentity(Record):
@@ -69,7 +70,7 @@ class WorkerIdentity(Record):
     @property
     def has_secrets(self) -> bool:
         """Tell whether it has credentials for any model, and not only for Claude."""
-        return self.has_credentials or bool(self.variables)
+        return self.has_credentials or bool(self.variables.keys() - OPENAI_VARIABLES[1:])
 
     def lacks(self, other: Self) -> list[str]:
         """Name the variables that only the other has."""
@@ -113,8 +114,8 @@ def differences(worker: WorkerIdentity, caller: WorkerIdentity) -> str:
     """
     ours, theirs = worker.variables, caller.variables
     compared = ours.keys() & theirs.keys()
-    if ours.keys() & OPENAI_VARIABLES and theirs.keys() & OPENAI_VARIABLES:
-        compared |= {*OPENAI_VARIABLES}
+    if _OPENAI_KEY in ours:
+        compared |= {*OPENAI_VARIABLES} if _OPENAI_KEY in theirs else theirs.keys() & OPENAI_VARIABLES
     found = [
         _claude_differences(worker, caller),
         *(n for n in sorted(compared) if ours.get(n) != theirs.get(n)),
@@ -152,6 +153,8 @@ def objection(
     fault = f"This shell has another {differing} than the worker"
     if not caller.has_credentials and _claude_differences(held, caller):
         return f"{fault}, and no key for it. Set {KEY_VARIABLE}, or unset the variable that differs."
+    if _OPENAI_KEY in caller.lacks(held) and any(name in differing for name in OPENAI_VARIABLES[1:]):
+        return f"{fault}, and no key for it. Set {_OPENAI_KEY}, or unset the variable that differs."
     if work:
         more = f" and {len(work) - _WORK_NAMED} more" if len(work) > _WORK_NAMED else ""
         return (

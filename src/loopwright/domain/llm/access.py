@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import AfterValidator, Field, model_validator
 
 from loopwright.domain.common.base import UserInput
+from loopwright.domain.common.secrets import holds_secret
 
 Api = Literal["anthropic", "openai"]
 Wire = Literal["messages", "responses", "chat"]
@@ -27,6 +28,8 @@ def _plain_url(url: str) -> str:
         raise ValueError("it is stored with each run, so it may hold no password or query; use `api_key_env`")
     if not (found := _URL.fullmatch(url)) or int(found["port"] or 0) > 65535:
         raise ValueError("give a URL that begins with https:// or http://, such as http://localhost:8080/v1")
+    if path := re.search(r"[^/](/chat/completions|/responses|/messages)/*$", url):
+        raise ValueError(f"leave {path[1]} off its end, and let `api` say which API the server speaks")
     return url.rstrip("/")
 
 
@@ -67,11 +70,17 @@ class Access(UserInput):
                 raise ValueError(
                     f"`{name}` would be stored with runs. Export it, and name the variable in `{name}_env`"
                 )
+        for name in ("headers", "headers_env"):
+            if isinstance(fields, dict) and not isinstance(fields.get(name, {}), dict):
+                raise ValueError(f'`{name}` is a table, as in `{name} = {{ X-Name = "…" }}`')
         return fields
 
     @model_validator(mode="after")
     def _secrets_have_one_way(self) -> Self:
-        if secret := next(filter(SECRET_HEADER.search, self.headers), None):
+        secrets = (
+            name for name, text in self.headers.items() if SECRET_HEADER.search(name) or holds_secret(text)
+        )
+        if secret := next(secrets, None):
             raise ValueError(
                 f"the header {secret} would be stored with each run. "
                 f'Export its value, and write `headers_env = {{ {secret} = "VARIABLE" }}`'

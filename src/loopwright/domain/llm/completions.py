@@ -43,6 +43,8 @@ _TOO_LONG = re.compile(
 _NO_RETENTION = ("data retention", "requires data sharing")
 _WORKSPACE = re.compile(r"anthropic-workspace-id|^workspace \S+ not found|wrkspc_", re.IGNORECASE)
 _THEN_RESTART = "Then run `loopwright up --restart`, and resume the run."
+_CALLS_BADLY = "Check the server's chat template and its parser of tool calls, or choose a stronger model."
+_NO_TOOLS = re.compile(r"support (tool|function)|tool.choice|--jinja", re.IGNORECASE)
 _OUTAGES = (408, 409, 429, 502, 503, 504, 529)
 _MOST_BACKOFF_FACTOR = 64
 _FINISHED = ("end_turn", "stop_sequence")
@@ -156,7 +158,9 @@ def read_completion(completion: Completion, call: ModelCall) -> TurnResult:
         case "pause_turn" if not completion.defect:
             return TurnResult(kind="unfinished")
     why = completion.defect or one_line(completion.stop_reason)
-    return TurnResult(kind="malformed", reason=f"the reply was malformed ({why})", remedy=check_the_way(call))
+    is_models = why == NOT_WHOLE_JSON and call.info.is_elsewhere
+    remedy = _CALLS_BADLY if is_models else check_the_way(call)
+    return TurnResult(kind="malformed", reason=f"the reply was malformed ({why})", remedy=remedy)
 
 
 def read_fault(
@@ -187,7 +191,7 @@ def read_fault(
         return TurnResult(kind="fault", reason=reason, seconds=seconds, remedy=remedy)
     if not ((busy or status is None) if fault.should_retry is None else fault.should_retry):
         reason = f"{subject} rejected the request ({status}: {text})."
-        return TurnResult(kind="rejected", reason=f"{reason} {_after_rejection(status, call)}".strip())
+        return TurnResult(kind="rejected", reason=f"{reason} {_after_rejection(fault, call)}".strip())
     what = {
         None: f"The connection to {api} failed",
         429: f"Rate limited by {api}" if is_elsewhere else "Rate limited",
@@ -196,16 +200,21 @@ def read_fault(
     outage = status in _OUTAGES or (status is None and not fault.reached)
     # A small server answers 500 to a request that it will never take, such as one that its template refuses.
     may_last = fault.reached or bool(call.info.base_url)
+    may_be_off = outage and status is None and call.info.base_url and not answered_before
+    hint = f" Start it, or check `base_url` in {entry}." if may_be_off else ""
     return TurnResult(
         kind="fault",
-        reason=f"{what.get(status, f'{subject} answered {status}')} ({text}).",
+        reason=f"{what.get(status, f'{subject} answered {status}')} ({text}).{hint}",
         seconds=seconds,
         outage=outage,
         remedy=remedy if may_last and not outage else "",
     )
 
 
-def _after_rejection(status: int | None, call: ModelCall) -> str:
+def _after_rejection(fault: ApiFault, call: ModelCall) -> str:
+    status = fault.status
+    if call.info.is_elsewhere and _NO_TOOLS.search(fault.message):
+        return "Choose a model that can call tools, and start its server with them turned on."
     if call.info.is_elsewhere:
         fields = "`base_url`, `api` and `id`" if status in (403, 404) else "`max_output` and the capabilities"
         return f'Check {fields} in [models."{call.model}"].'

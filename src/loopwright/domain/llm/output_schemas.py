@@ -157,6 +157,15 @@ def _of_item(node: Schema, index: int) -> Any:
     return first[index] if index < len(first) else node.get("items")
 
 
+def may_be_string(node: Any) -> bool:
+    """Tell whether a string could fit. Only a `type`, or a union of such, rules that out."""
+    if not isinstance(node, dict):
+        return True
+    if types := _types(node):
+        return "string" in types
+    return any(map(may_be_string, node.get("anyOf") or node.get("oneOf") or [None]))
+
+
 def _takes_any_string(node: Schema) -> bool:
     narrowed = node.keys() & {"enum", "const", "$ref", "allOf", *_UNIONS}
     return "string" in _types(node) and not narrowed

@@ -10,6 +10,7 @@ from loopwright.domain.llm.attachments import Messages, images_in
 from loopwright.domain.llm.budget import BYTES_A_TOKEN
 from loopwright.domain.llm.completions import Completion, ModelCall, find_defect
 from loopwright.domain.llm.models import ModelInfo
+from loopwright.domain.llm.output_schemas import may_be_string
 from loopwright.domain.llm.transcripts import Block, leaves, readable, text_block, text_of, tool_calls
 
 SERVED_BY = "served_by"
@@ -24,6 +25,8 @@ _NEARLY_ALL = 0.95
 _TOKENS_AN_IMAGE = 1600
 _THINKING_ALOUD = re.compile(r"\A\s*<think>.*?</think>\s*", re.DOTALL)
 _TAGGED_CALL = re.compile(r"<tool_call>(.*?)</tool_call>\s*", re.DOTALL)
+_FUNCTION = re.compile(r"\s*<function=([\w.-]+)>(.*)</function>\s*", re.DOTALL)
+_PARAMETER = re.compile(r"<parameter=([\w.-]+)>\n?(.*?)\n?</parameter>", re.DOTALL)
 _FENCE = re.compile(r"\A```\w*|```\Z")
 
 
@@ -55,7 +58,8 @@ def mended(completion: Completion, call: ModelCall) -> Completion:
     content, stop_reason = list(completion.content), completion.stop_reason
     is_whole = stop_reason in ("end_turn", "stop_sequence", "tool_use")
     if is_whole and not find_defect([each for each in content if each.get("type") != "tool_use"], "", []):
-        content = _with_written_calls(content, {tool["name"] for tool in call.preamble.tools})
+        schemas = {tool["name"]: tool.get("input_schema", {}) for tool in call.preamble.tools}
+        content = [_decoded(block, schemas) for block in _with_written_calls(content, set(schemas))]
         content = _with_distinct_ids(content, call.messages)
         stop_reason = "tool_use" if tool_calls(content) else "end_turn"
     marked = [
@@ -87,12 +91,33 @@ def _with_written_calls(content: list[Block], offered: set[str]) -> list[Block]:
 
 
 def _read_call(text: str, offered: set[str]) -> Block | None:
-    match read_json(text):
+    """Read a call in JSON, or in the tags that Qwen's coding models write."""
+    written = read_json(text)
+    if (tags := _FUNCTION.fullmatch(text)) and not _PARAMETER.sub("", tags[2]).strip():
+        written = {"name": tags[1], "arguments": dict(_PARAMETER.findall(tags[2]))}
+    match written:
         case {"name": str(name), **rest} if name in offered and len(rest) == 1:
             arguments = rest.get("arguments", rest.get("parameters"))
             if isinstance(arguments, dict):
                 return {"type": "tool_use", "id": "", "name": name, "input": arguments}
     return None
+
+
+def _decoded(block: Block, schemas: dict[str, Any]) -> Block:
+    """Read a call's arguments, or any one of them, that came as a string where the tool takes none."""
+    given = block.get("input")
+    arguments = read_json(given) if isinstance(given, str) else given
+    if block["type"] != "tool_use" or not isinstance(arguments, dict):
+        return block
+    fields = schemas.get(str(block.get("name")), {}).get("properties", {})
+
+    def meant(name: str, value: Any) -> Any:
+        if not isinstance(value, str) or may_be_string(fields.get(name)):
+            return value
+        read = read_json(value.lower() if value in ("True", "False") else value)
+        return value if read is None else read
+
+    return block | {"input": {name: meant(name, value) for name, value in arguments.items()}}
 
 
 def read_json(text: str) -> Any:

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from loopwright.domain.common.base import M, Record, UserInput, explain
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import one_line
-from loopwright.domain.llm.access import SECRET_FIELDS, Access
+from loopwright.domain.llm.access import Access
 from loopwright.domain.llm.models import ModelInfo
 from loopwright.domain.runs.options import Options, Tier
 
@@ -146,9 +146,24 @@ def owners_access(options: Options) -> dict[str, Access]:
     """Read how to reach each of the owner's models. Even an unused entry is stored, so all are checked."""
     found = {}
     for name, fields in options.models.items():
-        part = {key: fields[key] for key in (*Access.model_fields, *SECRET_FIELDS) if key in fields}
-        found[name] = _read_entry(Access, name, part)
+        if unknown := next((key for key in fields if key not in ModelInfo.model_fields), None):
+            _refuse_field(name, unknown, fields[unknown])
+        found[name] = _read_entry(Access, name, {k: v for k, v in fields.items() if k in Access.model_fields})
     return found
+
+
+def _refuse_field(name: str, field: str, value: object) -> None:
+    """Say what was likely meant. The value is not quoted, since it may be a key."""
+    if field == "model":
+        advice = "`model` is not known. Use `id` for the server's name, or move the line to the top."
+    elif field in Options.model_fields:
+        advice = f"`{field}` has no place in that table. Move it to the top of the file."
+    elif isinstance(value, dict) and (field[:1].isdigit() or value.keys() & ModelInfo.model_fields):
+        advice = f'A name with a dot in it must be in quotes: [models."{name}.{field}"].'
+    else:
+        _read_entry(ModelInfo, name, {"input": 0, "output": 0, field: value})
+        return
+    raise LoopwrightError(f'In [models."{name}"]: {advice}')
 
 
 def _entries(options: Options, shipped: dict[str, Any]) -> dict[str, Any]:
