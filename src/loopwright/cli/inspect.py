@@ -117,12 +117,18 @@ def diff(
         emit({"id": run_id, "diff": patch})
     elif edits and not patch:
         note("It has not been merged with edits.")
+    elif not patch and (made := _tasks_with_work(run_id)):
+        note(f"Each task of a backlog has its own diff. Give one of these ids: {', '.join(made)}")
     elif not patch:
         note(f"Iteration {iteration} changed nothing." if iteration else "The run has changed nothing.")
     elif sys.stdout.isatty():
         show_diff(patch)
     else:
         sys.stdout.buffer.write(raw)
+
+
+def _tasks_with_work(run_id: str) -> list[str]:
+    return [task.id for task in with_run(run_id, lambda run: run.status()).tasks if task.id and task.branch]
 
 
 def _newest_version(run_id: str) -> str:

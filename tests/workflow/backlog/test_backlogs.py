@@ -56,6 +56,7 @@ async def test_each_task_has_a_branch_and_a_share_and_holds_up_only_those_after_
     shown = (await (await Client().get("night")).status()).tasks[2]
     assert (shown.id, shown.status) == (answered.id, "verified")
 
+    assert two.id in (await real_flow.cli("diff", "night")).stderr
     landed = await (await Client().land(["night"])).result()
     assert git(real_flow.repo, "diff", "--name-only", "main", landed.branch).split() == [
         "one",
