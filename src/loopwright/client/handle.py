@@ -50,6 +50,10 @@ class RunHandle:
 
     async def watch(self) -> AsyncIterator[RunStatus]:
         """Yield the status now and after each change, until the run ends."""
+        async for status in self._watch(every_change=True):
+            yield status
+
+    async def _watch(self, every_change: bool) -> AsyncIterator[RunStatus]:
         status = await self.status()
         if not status.ended:
             await self._session.temporal.up()
@@ -61,6 +65,8 @@ class RunHandle:
             if probe := time.monotonic() - probed > _PROBE_SECONDS:
                 await self._session.keep_alive()
                 probed = time.monotonic()
+            elif not every_change and await self._is_surely_live():
+                continue
             began = time.monotonic()
             previous, status = status, await self._status_through_an_outage(status, probe)
             reading = 0 if probe else time.monotonic() - began
@@ -71,7 +77,7 @@ class RunHandle:
 
     async def result(self) -> RunStatus:
         """Wait through any pause or question, and return the final status, even of a failed run."""
-        async for _ in self.watch():
+        async for _ in self._watch(every_change=False):
             pass
         return await self.status()
 
@@ -270,6 +276,12 @@ class RunHandle:
                 self._diffs[request.id] = clip(await self._diff(status, request.commit), _LONGEST_DIFF)
             request.diff = self._diffs[request.id]
         return status
+
+    async def _is_surely_live(self) -> bool:
+        """This reads one column, where a status takes dozens of queries."""
+        with contextlib.suppress(Unavailable):
+            return not await self._session.store.has_ended(self._key)
+        return False
 
     async def _status_through_an_outage(self, last: RunStatus, probe: bool) -> RunStatus:
         """While the store is away, repeat the last status with that as its reason, for a limited time."""
