@@ -1,6 +1,7 @@
 """The stand-in checks each request as the API would, then lets a script answer it."""
 
 import json
+import socket
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -88,10 +89,14 @@ class StandIn:
     def away(self) -> Iterator[None]:
         """Drop every connection and refuse new ones, until the block ends."""
         self._server.stop()
-        try:
-            yield
-        finally:
-            self._server = Server(self._respond, self._server.server_address[1])
+        # A port that is bound, but not listened on, refuses connections and is given to no other program.
+        with socket.socket() as keeper:
+            keeper.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            keeper.bind(self._server.server_address)
+            try:
+                yield
+            finally:
+                self._server = Server(self._respond, self._server.server_address[1])
 
     def _respond(self, route: str, headers: dict[str, str], data: bytes) -> Answer | Fault:
         bearer = headers.get("authorization") == f"Bearer {self.api_key}"
