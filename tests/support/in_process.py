@@ -14,13 +14,26 @@ import pytest
 from loopwright.cli import main
 
 
+@contextlib.contextmanager
+def with_variables(variables):
+    """`mock.patch.dict` empties the environment as it ends, while activities in other threads read it."""
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before.items() - os.environ.items())
+
+
 def run_here(folder, *arguments, env=None):
     stdout, stderr = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
     with (
         contextlib.chdir(folder),
         contextlib.redirect_stdout(stdout),
         contextlib.redirect_stderr(stderr),
-        mock.patch.dict(os.environ, env or {}),
+        with_variables(env or {}),
         mock.patch.object(sys, "argv", ["loopwright", *map(str, arguments)]),
         ThreadPoolExecutor(1) as thread,  # A command starts an event loop, and the test may have one.
         pytest.raises(SystemExit) as ended,

@@ -4,11 +4,11 @@ import asyncio
 import os
 import threading
 from dataclasses import replace
-from unittest import mock
 
 import psutil
 import pytest
 from harness import CHECK, FIX, FIXER, reaches, until
+from in_process import with_variables
 
 from loopwright import LoopwrightError
 from loopwright.adapters.stack.launcher import Stack
@@ -31,13 +31,9 @@ def other(world):
     world.stack.up(restart=True)
 
 
-def shell(variables):
-    return mock.patch.dict(os.environ, variables)
-
-
 async def test_an_idle_worker_is_replaced_and_a_busy_one_refuses(world, other):
     client = Home()  # It outlives the change of its variables.
-    with shell(other.shell):
+    with with_variables(other.shell):
         run = await client.goal("Make it 42", repo=world.repo, checks=[CHECK], require_approval=True)
         await reaches(run, "waiting")
     worker = world.stack.find().worker_pid
@@ -50,9 +46,12 @@ async def test_an_idle_worker_is_replaced_and_a_busy_one_refuses(world, other):
     refused = world.cli("goal", "Make it 42", "--check", CHECK)
     assert refused.returncode == 2 and "another API key and endpoint" in refused.stderr
     assert "will be refused" in world.cli("up").stderr
-    with shell({"ANTHROPIC_API_KEY": ""}), pytest.raises(LoopwrightError, match=r"endpoint .* no key for it"):
+    with (
+        with_variables({"ANTHROPIC_API_KEY": ""}),
+        pytest.raises(LoopwrightError, match=r"endpoint .* no key for it"),
+    ):
         await world.start()
-    with shell(KEYLESS), Stack(load_settings()).admit():
+    with with_variables(KEYLESS), Stack(load_settings()).admit():
         pass
 
     await run.approve()
@@ -70,7 +69,7 @@ async def test_runs_keep_their_endpoint_when_another_shell_revives_their_worker(
     await until(lambda: not world.stack.worker.alive())
     stall.set()
 
-    with shell(other.shell | {"LOOPWRIGHT_API_KEY_COMMAND": f"echo {other.api_key}"}):
+    with with_variables(other.shell | {"LOOPWRIGHT_API_KEY_COMMAND": f"echo {other.api_key}"}):
         with pytest.raises(LoopwrightError, match=f"the run {run.id}"):
             Stack(load_settings()).up()
         (world.home / "config.toml").write_text(f'api_key_command = "echo {other.api_key}"')
@@ -91,7 +90,7 @@ async def test_runs_keep_their_endpoint_when_another_shell_revives_their_worker(
 
 def test_a_run_that_is_starting_keeps_the_worker_for_any_source_of_its_key(world):
     def caller(**variables):
-        with shell(variables):
+        with with_variables(variables):
             return Stack(load_settings(), dict(os.environ))
 
     worker = world.stack.find().worker_pid
@@ -111,7 +110,7 @@ async def test_a_routine_keeps_the_endpoint_that_it_was_applied_with(world):
     routines, values = Home().routines(), {"run": {"goal": "Make it 42", "checks": [CHECK]}}
     await routines.add("bound", values, repo=world.repo)
     try:
-        with shell({"ANTHROPIC_BASE_URL": f"{world.model.url}/elsewhere"}):
+        with with_variables({"ANTHROPIC_BASE_URL": f"{world.model.url}/elsewhere"}):
             by_hand, adding = Trigger(source="manual"), routines.add("second", values, repo=world.repo)
             for start in (world.start(), routines.fire("bound", by_hand), adding):
                 with pytest.raises(LoopwrightError, match=r"another endpoint .* the routine bound"):
