@@ -245,7 +245,7 @@ async def test_a_throttled_call_waits_in_silence_and_goes_with_its_agent(activit
         held = asyncio.create_task(launch.post(**with_results("a")))
 
         async def is_held():
-            return (await run.entries())[-1].role == "user"
+            return any(each.role == "user" for each in await run.entries())
 
         await until(is_held)
         assert not held.done()
