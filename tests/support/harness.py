@@ -16,6 +16,7 @@ from pathlib import Path
 
 import psutil
 from temporalio.client import Client as TemporalClient
+from thrift import PATH
 
 from loopwright import Client
 from loopwright.adapters.stack.launcher import Stack
@@ -57,8 +58,8 @@ _BROWSERS_OWN_PAGES = (
 
 
 def git(repo, *arguments):
-    identity = ["-c", "user.name=Tester", "-c", "user.email=tester@localhost"]
-    done = subprocess.run(["git", *identity, *arguments], cwd=repo, capture_output=True, text=True)
+    settings = ["-c", "user.name=Tester", "-c", "user.email=tester@localhost", "-c", "maintenance.auto=false"]
+    done = subprocess.run(["git", *settings, *arguments], cwd=repo, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
 
@@ -78,8 +79,11 @@ def commit(repo, files, message="Change"):
 
 def make_repo(folder, files=FILES):
     folder.mkdir(parents=True)
-    git(folder, "init", "-qb", "main")
-    commit(folder, files, "Begin")
+    git(folder, "init", "-qb", "main", "--template=")  # The sample hooks would be most of its files.
+    (folder / ".git/hooks").mkdir()
+    write(folder, {".git/info/exclude": "", **files})
+    git(folder, "add", "-A")
+    git(folder, "commit", "-qm", "Begin")
     return folder
 
 
@@ -202,7 +206,7 @@ def environment(home, model, sandbox):
         "LOOPWRIGHT_DAILY_BUDGET": "100000",
         "LOOPWRIGHT_BACKOFF": "0.02",
         "LOOPWRIGHT_DESCRIBE_COMMITS": "false",
-        "PATH": f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin",
+        "PATH": ":".join(PATH),
     }
 
 

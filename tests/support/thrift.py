@@ -15,7 +15,7 @@ import typer.testing
 from sqlalchemy import Engine, event
 
 from loopwright.adapters.git import dependencies
-from loopwright.adapters.sandbox import backends, bubblewrap, toolchain
+from loopwright.adapters.sandbox import backends, bubblewrap, makers, toolchain
 from loopwright.adapters.store import backends as databases
 from loopwright.adapters.store.database import Store
 from loopwright.domain.workspace.environment import Toolchain
@@ -25,7 +25,11 @@ _UNCHANGING = {Path("/usr"), Path("/usr/local"), Path(sys.prefix), Path(sys.base
 _credential_files, _with_etc_copy = toolchain.credential_files, backends.with_etc_copy
 _leaves_system = toolchain._InstallationFinder._leaves_system
 _probe, _copy_packages = bubblewrap.probe, dependencies.copy_packages
+_toolchain_mounts, _FIRST_VARIABLES = toolchain.toolchain_mounts, dict(os.environ)
 _known = {}
+
+PATH = [str(Path(sys.executable).parent), "/usr/local/bin", "/usr/bin", "/bin"]
+"""What a test's runs find programs in, unless it adds a folder."""
 
 
 def _once(key, find):
@@ -37,6 +41,18 @@ def _once(key, find):
 def _credentials_once(prefix, **options):
     find = functools.partial(_credential_files, prefix, **options)
     return list(_once((prefix, *options.items()), find)) if prefix in _UNCHANGING else find()
+
+
+def _mounts_once(tools, private, installations=()):
+    """Only if the test has added no tool. Its home and its repository lie apart from the others."""
+    find = functools.partial(_toolchain_mounts, tools, private, installations)
+    is_usual = tools.path == PATH and tools.variables.items() <= _FIRST_VARIABLES.items()
+    temporary = all(
+        Path(each).is_relative_to(tempfile.gettempdir()) for each in (tools.home or "/", *private)
+    )
+    if not is_usual or installations or not temporary or any(map(Path(sys.prefix).is_relative_to, private)):
+        return find()
+    return list(_once(("mounts", *sorted(tools.variables.items())), find))
 
 
 def _links_once(finder, link):
@@ -83,6 +99,8 @@ def system_searched_once(found=()):
     with (
         mock.patch.object(toolchain, "credential_files", _credentials_once),
         mock.patch.object(toolchain._InstallationFinder, "_leaves_system", _links_once),
+        mock.patch.object(backends, "toolchain_mounts", _mounts_once),
+        mock.patch.object(makers, "toolchain_mounts", _mounts_once),
         mock.patch.object(bubblewrap, "probe", _probe_once),
     ):
         yield

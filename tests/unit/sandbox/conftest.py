@@ -54,7 +54,8 @@ class Project:
         self.workspace.run = run or self.workspace.run
 
     def git(self, *arguments):
-        line = ["git", "-c", "user.name=U", "-c", "user.email=u@example.com", *map(str, arguments)]
+        line = ["git", "-c", "user.name=U", "-c", "user.email=u@example.com", "-c", "maintenance.auto=false"]
+        line += map(str, arguments)
         return subprocess.run(line, cwd=self.path, check=True, capture_output=True, text=True).stdout.strip()
 
     def put(self, files, mode=0o644):
