@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import CHECK, FIX, environment, make_repo
+from harness import CHECK, FIX, environment, make_repo, thrifty_temporal
 
 from loopwright.testing import StandIn, bash, by_turn, roles
 
@@ -29,7 +29,8 @@ def test_a_goal_is_verified_in_the_sandbox(bwrap, temporal_cli):
         repo = make_repo(Path(scratch, "repo"))
         for path in () if os.geteuid() else (scratch, *Path(scratch).rglob("*")):
             os.chown(path, UID, UID)
-        tools = {"LOOPWRIGHT_TEMPORAL_PATH": str(temporal_cli), "LOOPWRIGHT_BWRAP_PATH": str(bwrap)}
+        server = shutil.copy(thrifty_temporal(), scratch)  # Its own folder is closed to other users.
+        tools = {"LOOPWRIGHT_TEMPORAL_PATH": server, "LOOPWRIGHT_BWRAP_PATH": str(bwrap)}
         variables = environment(f"{scratch}/home", model, "bubblewrap") | tools
         become[0] = shutil.which(become[0])
 

@@ -28,7 +28,7 @@ async def test_a_goal_that_needs_a_new_package_postgres_and_a_secret(world, bwra
     mend = bash("echo 'import shiny; print(shiny.ANSWER)' > src/thing.py; sh check.sh && echo mended")
     world.script(maker=by_turn(ASK, mend, "Done."))
 
-    run = await world.start(mounts=[".env"])
+    run = await world.start(mounts=[".env"], flaky_reruns=0)
     assert "Install shiny" in (await reaches(run, "waiting")).reason
     assert world.stack.find().address.endswith(tuple(f":{port}" for port in world.stack.ports()))
     await run.approve()

@@ -81,19 +81,19 @@ async def test_the_users_stash_and_later_commits_are_unreadable(either):
         assert (await either.run(f"git cat-file -e {either.git('rev-parse', name)}")).exit_code != 0
 
 
-async def test_many_runs_start_at_once(either):
+async def test_many_runs_start_at_once(project):
     async def one(number):
-        workspace = await either.new_workspace()
-        await either.worktrees.write(either.site, workspace, "n", b"%d" % number)
-        commit = await either.worktrees.commit(either.site, workspace, "Work")
-        branch = await either.mirrors.publish(either.repo, commit, "same", workspace.run)
-        await either.worktrees.remove(workspace)
+        workspace = await project.new_workspace()
+        await project.worktrees.write(project.site, workspace, "n", b"%d" % number)
+        commit = await project.worktrees.commit(project.site, workspace, "Work")
+        branch = await project.mirrors.publish(project.repo, commit, "same", workspace.run)
+        await project.worktrees.remove(workspace)
         return branch
 
     branches = await asyncio.gather(*map(one, range(12)))
-    assert [either.git("show", f"{branch}:n") for branch in branches] == [str(n) for n in range(12)]
-    assert len(either.git("for-each-ref").splitlines()) == 13
-    assert not list((either.home / "worktrees").iterdir())
+    assert [project.git("show", f"{branch}:n") for branch in branches] == [str(n) for n in range(12)]
+    assert len(project.git("for-each-ref").splitlines()) == 13
+    assert not list((project.home / "worktrees").iterdir())
 
 
 async def test_what_a_crash_leaves_is_cleared(either):

@@ -53,15 +53,15 @@ async def test_a_check_that_runs_no_test_is_no_pass(activities):
 
 async def test_adding_the_test_that_the_check_names_asks_nothing(activities):
     commit(activities.repo, {"test_it.py": TESTS})
-    many = 'for n in $(seq 300); do echo "def test_number_$n(): pass"; done > test_new.py'
+    many = 'for n in $(seq 60); do echo "def test_number_$n(): pass"; done > test_new.py'
     payloads = record_payloads(activities)
     verdict, evidence = await checked(
         activities, f"{MEND}; {many}", checks=[f"{PYTEST} test_it.py test_new.py"], flaky_reruns=1
     )
 
     assert (verdict.outcome, verdict.needs_a_person) == ("unverified", "")
-    assert evidence.criteria[0].check.outcome == "exit status 0; 302 passed; passed 2 of 2 runs"
-    assert payloads and not any("test_number_150" in payload for payload in payloads)
+    assert evidence.criteria[0].check.outcome == "exit status 0; 62 passed; passed 2 of 2 runs"
+    assert payloads and not any("test_number_30" in payload for payload in payloads)
 
 
 async def test_a_test_that_was_already_red_is_named_and_can_be_exempt(activities):

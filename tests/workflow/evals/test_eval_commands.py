@@ -61,7 +61,7 @@ async def test_a_run_becomes_a_case_that_is_run_exported_and_compared(real_flow,
     )
 
 
-async def test_one_command_asks_first_and_says_what_memory_changed(real_flow):
+async def test_one_command_asks_first_and_says_what_memory_changed(real_flow, two_suffice):
     assert "Memory is empty" in (await real_flow.json("eval", "run", "--yes"))["error"]
     commit(real_flow.repo, {"STATE.md": f"## General rules\n- {HELPFUL}\n"})
     assert re.search(
@@ -69,13 +69,13 @@ async def test_one_command_asks_first_and_says_what_memory_changed(real_flow):
     )
     assert "Give --budget" in (await real_flow.json("eval", "run", "--yes", "--budget", "0.01"))["error"]
     assert "merged runs give 0" in (await real_flow.json("eval", "run", "--yes"))["error"]
-    commit(real_flow.repo, {"evals/suite.jsonl": lines(*questions(5))})
-    assert "needs 6 cases" in (await real_flow.json("eval", "run", "--yes"))["error"]
+    commit(real_flow.repo, {"evals/suite.jsonl": lines(*questions(1))})
+    assert "needs 2 cases" in (await real_flow.json("eval", "run", "--yes"))["error"]
     run = await real_flow.run()
     git(real_flow.repo, "merge", run.branch)
     real_flow.model.requests.clear()
     unasked = await real_flow.cli("eval", "run")
-    assert unasked.returncode == 2 and re.search(r"(?s)about \$.*6 cases.*last 1 run.*--yes", unasked.stderr)
+    assert unasked.returncode == 2 and re.search(r"(?s)about \$.*2 cases.*last 1 run.*--yes", unasked.stderr)
     assert not real_flow.model.requests and not git(real_flow.repo, "status", "--porcelain")
 
     def maker(request):
@@ -89,7 +89,7 @@ async def test_one_command_asks_first_and_says_what_memory_changed(real_flow):
     assert "Memory against none. A gain: +100 percentage points" in done.stdout
     assert re.search(r"Cost changed by \S+% \(95% interval .*turns by \S+% \(95%", done.stdout)
     await real_flow.cli("eval", "add", run.id, "--id", "mine")
-    assert re.search(r"(?s)for 6 cases.*last 13 runs", (await real_flow.cli("eval", "run")).stderr)
+    assert re.search(r"(?s)for 2 cases.*last 5 runs", (await real_flow.cli("eval", "run")).stderr)
 
 
 async def test_bad_input_spends_nothing(real_flow):

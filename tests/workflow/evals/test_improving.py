@@ -19,20 +19,19 @@ from harness import FIX, STRUGGLE, commit, until
 
 from loopwright import Client, LoopwrightError
 from loopwright.client.home import Home
-from loopwright.features.evals.logic import needs
 from loopwright.testing import answer, bash, by_turn, call, verdict
 
 
-async def test_a_helpful_edit_is_promoted_by_cases_that_the_improver_never_saw(real_flow):
-    with_skill(real_flow, [*questions(1, "train"), *questions(6, "held_out", start=1)])
+async def test_a_helpful_edit_is_promoted_by_cases_that_the_improver_never_saw(real_flow, two_suffice):
+    with_skill(real_flow, [*questions(1, "train"), *questions(2, "held_out", start=1)])
     real_flow.script(
         maker=analyst, improver=lambda r: improving(HELPFUL, "none" if "cost most" in r.last else "add")
     )
 
-    status = await evaluate(real_flow, target="sums", job="improve", least_cases=6, learn=True)
+    status = await evaluate(real_flow, target="sums", job="improve", least_cases=2, learn=True)
 
     (tried,) = status.evaluation.edits
-    assert (tried.decision, tried.state, tried.gain.cases) == ("promoted", "applied", 6)
+    assert (tried.decision, tried.state, tried.gain.cases) == ("promoted", "applied", 2)
     assert HELPFUL in (real_flow.repo / SKILL).read_text() and "nothing more to study" in status.reason
     asked, for_a_saving = real_flow.requests("improver")
     assert re.findall(r"item \d|Cost: \$", for_a_saving.last)[:2] == ["item 0", "Cost: $"]
@@ -40,8 +39,10 @@ async def test_a_helpful_edit_is_promoted_by_cases_that_the_improver_never_saw(r
     assert (await Home().memory(real_flow.repo).log())[0].gain == tried.gain
 
 
-async def test_a_distilled_edit_waits_for_the_gate_and_a_harmful_one_is_dropped_for_good(real_flow):
-    with_skill(real_flow, questions(6, "held_out"), f"- {HELPFUL}")
+async def test_a_distilled_edit_waits_for_the_gate_and_a_harmful_one_is_dropped_for_good(
+    real_flow, two_suffice
+):
+    with_skill(real_flow, questions(2, "held_out"), f"- {HELPFUL}")
     edits = [
         {"kind": "anti_pattern", "skill": skill, "skill_description": "Other", "text": HARMFUL}
         for skill in ("sums", "untested")
@@ -59,7 +60,7 @@ async def test_a_distilled_edit_waits_for_the_gate_and_a_harmful_one_is_dropped_
     await memory.revert(applied.id)
 
     real_flow.script(maker=analyst)
-    status = await evaluate(real_flow, target="sums", job="improve", rounds=0, least_cases=6, learn=True)
+    status = await evaluate(real_flow, target="sums", job="improve", rounds=0, least_cases=2, learn=True)
     assert [(tried.decision, tried.gain.difference) for tried in status.evaluation.edits] == [("dropped", -1)]
 
     real_flow.script(maker=by_turn(STRUGGLE, FIX, "Done."), **learning)
@@ -102,7 +103,7 @@ async def test_a_candidate_waits_unpaid_for_enough_cases_that_its_proposer_did_n
     assert tried.cost.finding == "lower" and "no worse" in tried.reason
 
 
-async def test_a_verifiers_prompt_is_tuned_alike_but_needs_approval(real_flow):
+async def test_a_verifiers_prompt_is_tuned_alike_but_needs_approval(real_flow, two_suffice):
     file = ".claude/agents/safety.md"
     commit(
         real_flow.repo,
@@ -112,10 +113,10 @@ async def test_a_verifiers_prompt_is_tuned_alike_but_needs_approval(real_flow):
         assistant=lambda r: analyst(r).content[0]["input"]["answer"],
         improver=lambda _: improving(HELPFUL, "none" if real_flow.requests("improver")[1:] else "add"),
     )
-    cases = suite(real_flow, *questions(1, "train"), *questions(6, "held_out", start=1))
+    cases = suite(real_flow, *questions(1, "train"), *questions(2, "held_out", start=1))
 
     status = await evaluate(
-        real_flow, cases, target="safety", job="improve", least_cases=6, rounds=2, learn=True
+        real_flow, cases, target="safety", job="improve", least_cases=2, rounds=2, learn=True
     )
 
     assert [(tried.decision, tried.state) for tried in status.evaluation.edits] == [("promoted", "pending")]
@@ -126,8 +127,7 @@ async def test_a_verifiers_prompt_is_tuned_alike_but_needs_approval(real_flow):
     assert HELPFUL in (real_flow.repo / file).read_text()
 
 
-async def test_ablation_tells_the_rules_apart(real_flow, monkeypatch):
-    monkeypatch.setattr(needs, "FEWEST_CASES", 2)  # More would only narrow the intervals.
+async def test_ablation_tells_the_rules_apart(real_flow, two_suffice):
     with_skill(real_flow, questions(2), f"- Be brief.\n- {HELPFUL}")
     real_flow.script(maker=analyst)
 

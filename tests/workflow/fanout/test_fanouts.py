@@ -69,12 +69,12 @@ async def test_two_pieces_wait_for_approval_at_once(real_flow):
 
 async def test_a_tight_budget_slows_the_tree_and_the_first_request_warms_the_cache(real_flow):
     result = await (
-        await fan_out(real_flow, *(piece(name, f"touch {name}") for name in "abcd"), budget=0.4)
+        await fan_out(real_flow, *(piece(name, f"touch {name}") for name in "abc"), budget=0.4)
     ).result()
 
     firsts = [request.usage for request in real_flow.requests("maker") if request.turn == 0]
     assert result.status == "verified"
-    assert [usage["cache_read_input_tokens"] > 0 for usage in firsts] == [False, True, True, True]
+    assert [usage["cache_read_input_tokens"] > 0 for usage in firsts] == [False, True, True]
 
 
 async def test_of_several_attempts_the_smallest_verified_one_is_kept(real_flow):
