@@ -117,7 +117,7 @@ async def test_it_calls_the_harness_through_a_file(activities):
     [
         ("echo 42 > answer.txt; echo Oops; exit 3", "done", "mine exited with 3: Oops"),
         ("echo Please log in; exit 1", "error", "mine exited with 1: Please log in"),
-        ("sleep 600", "done", "mine called no model for 0.2 seconds"),
+        ("sleep 600", "error", "mine called no model for 0.2 seconds"),
         (calling(("report_blocked", {"reason": "Which answer?"})) + "; exit 1", "blocked", "Which answer?"),
     ],
 )
@@ -254,3 +254,11 @@ def test_calls_read_back_as_written_and_anything_else_is_named(answers, indent, 
         assert junk.strip() and f"Call {len(answers) + 1} is not" in str(error)
     else:
         assert [call["input"]["answer"] for call in calls] == answers and not junk.strip()
+
+
+@pytest.mark.parametrize(
+    ("name", "said"), [("bash", "There is no tool 'bash'"), ("submit", "Invalid input: .*answer")]
+)
+def test_a_call_that_could_not_be_carried_out_is_sent_back(name, said):
+    with pytest.raises(LoopwrightError, match=said):
+        read_calls(json.dumps({"name": name, "input": {"command": "ls"}}), HARNESS_TOOLS, "k")
