@@ -279,7 +279,7 @@ class RunHandle:
 
     async def _is_surely_live(self) -> bool:
         """This reads one column, where a status takes dozens of queries."""
-        with contextlib.suppress(Unavailable):
+        with contextlib.suppress(LoopwrightError):  # The store is away, or a firing has no run yet.
             return not await self._session.store.has_ended(self._key)
         return False
 

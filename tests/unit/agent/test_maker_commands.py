@@ -5,10 +5,10 @@ import subprocess
 import sys
 
 import pytest
-import yaml
 from activity_steps import open_child
 from harness import outside, until
 from in_process import run_here
+from ruamel.yaml import YAML
 from temporalio.exceptions import ApplicationError
 
 from loopwright.adapters.host.makers import describe_makers
@@ -62,7 +62,7 @@ def test_mini_swe_agent_gets_a_prompt_that_no_argument_could_hold(tmp_path):
     command = f"mini() {{ :; }}; {Settings().known_makers['mini-swe-agent'].command}"
     variables = {"HOME": str(tmp_path), "PATH": "/usr/bin:/bin"}
     subprocess.run(["bash", "-c", command], input=prompt.encode(), env=variables, check=True)
-    assert yaml.safe_load((tmp_path / ".task.yaml").read_text()) == {"run": {"task": prompt}}
+    assert YAML(typ="safe").load((tmp_path / ".task.yaml").read_text()) == {"run": {"task": prompt}}
 
 
 async def test_logs_say_which_child_a_conversation_belongs_to(activities):
