@@ -76,6 +76,12 @@ class Home(Client):
                 await asyncio.sleep(POLL * 3)
                 last_round = (await self._session.status(key)).ended
 
+    async def root_of(self, run_id: str) -> RunHandle:
+        """Return the run that this one is a part of, or else itself."""
+        key = await self._session.newest(run_id)
+        root = await self._session.store.read(lambda tx: tx.records.root(key))
+        return RunHandle(self._session, (await self._session.store.workflow_of(root))[0], root)
+
     async def id_of(self, key: str) -> str:
         return (await self._session.store.status(key)).id
 

@@ -3,7 +3,7 @@ import socket
 import pytest
 
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.features.routines.gateway.app import listen
+from loopwright.adapters.host.listening import listen
 from loopwright.features.routines.gateway.github import is_signed, sign
 
 

@@ -22,9 +22,10 @@ def serve(
     import contextlib
     import ipaddress
 
+    from loopwright.adapters.host.listening import listen, url_of
     from loopwright.adapters.stack.cluster import stack_for
     from loopwright.features.publishing.io.remote import has_github_token
-    from loopwright.features.routines.gateway.app import listen, run_gateway, url_of
+    from loopwright.features.routines.gateway.app import run_gateway
     from loopwright.settings import load_settings
 
     settings = load_settings()

@@ -4,7 +4,6 @@ import logging
 import socket
 from importlib.metadata import version
 
-import uvicorn
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exception_handlers import http_exception_handler
 from fastapi.responses import JSONResponse
@@ -12,6 +11,7 @@ from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from loopwright.adapters.host.listening import server_for
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.features.routines.gateway import api, github
 from loopwright.features.routines.gateway.firing import RunStarter
@@ -70,27 +70,6 @@ def _route(request: Request) -> str:
     return f"{request.method} {request.scope['route'].path}"
 
 
-def listen(host: str, port: int) -> socket.socket:
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except (OSError, TypeError) as error:
-        raise LoopwrightError(
-            f"Cannot listen on {host}, port {port}: {error}. Choose another --port or --host."
-        ) from None
-
-
-def url_of(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
 def run_gateway(settings: Settings, listener: socket.socket) -> None:
     start_logging(settings.home / "logs" / "gateway.log", [settings.webhook_secret or ""])
-    config = uvicorn.Config(
-        make_app(settings),
-        log_config=None,
-        log_level="warning",
-        server_header=False,
-        timeout_graceful_shutdown=10,
-    )
-    uvicorn.Server(config).run([listener])
+    server_for(make_app(settings)).run([listener])

@@ -1,0 +1,77 @@
+"""What the page offers for a run, and how it words what the owner typed."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from loopwright.domain.common.text import one_line, plural
+from loopwright.domain.runs.fates import TAKEN
+from loopwright.domain.runs.status import RunStatus
+from loopwright.features.reports.logic.inbox import Inbox
+from loopwright.features.ui.schema import Feedback, LineComment, Start
+
+_AGES = (("day", 86400), ("hour", 3600), ("minute", 60))
+
+
+def actions_for(run: RunStatus, is_part: bool) -> list[str]:
+    """Name what the owner can do now, the likeliest first. The client still refuses what cannot be done."""
+    if not run.ended:
+        return ["cancel"] if is_part else _controls(run)
+    if run.continued_by or run.discarded or run.fate in TAKEN or not run.has_begun:
+        return []
+    if run.kind == "backlog":
+        return [*["land"] * any(task.can_land for task in run.tasks), *["again"] * (not run.succeeded)]
+    if run.status == "verified" and run.fate == "open":
+        return ["land", *["pull_request"] * (not run.pull_request), "send_back", "discard"]
+    if run.succeeded:
+        return ["discard"] * (run.fate == "open")
+    return [*["send_back"] * (run.kind == "goal" or run.fate == "open"), "discard"]
+
+
+def _controls(run: RunStatus) -> list[str]:
+    is_held = run.status == "paused" or (run.status == "waiting" and not run.requests)
+    adds = ["add_task"] * (run.kind == "backlog")
+    return ["resume" if is_held else "pause", "steer", *adds, "extend", "cancel"]
+
+
+def feedback_text(feedback: Feedback) -> str:
+    """Feedback is kept as the owner's own words, so it points at a model's lines and never quotes them."""
+    comments = [_comment(each) for each in feedback.comments if each.text.strip()]
+    return "\n\n".join(filter(None, (feedback.text, *comments)))
+
+
+def _comment(comment: LineComment) -> str:
+    line = f"line {comment.line}" if comment.side == "new" else f"removed line {comment.line} of the base"
+    return f"In {one_line(comment.path, 300)}, at {line}: {comment.text.strip()}"
+
+
+def run_options(form: Start) -> dict[str, Any]:
+    return form.model_dump(include={"budget", "maker", "require_approval"}) | {
+        "checks": [line.strip() for line in form.checks.split("\n") if line.strip()],
+        "publish": {"pull_request": True} if form.pr else None,
+    }
+
+
+def headline(inbox: Inbox) -> str:
+    """Say the most pressing thing."""
+    if count := inbox.waiting.total:
+        return f"{plural(count, 'run')} {'waits' if count == 1 else 'wait'} for you"
+    if count := inbox.ready.total:
+        return f"{plural(count, 'result')} to review"
+    if count := inbox.failed.total:
+        return f"{plural(count, 'run')} failed"
+    return "Nothing needs you"
+
+
+def age(at: datetime, now: datetime) -> str:
+    seconds = (now - at).total_seconds()
+    ages = (f"{plural(int(seconds // length), unit)} ago" for unit, length in _AGES if seconds >= length)
+    return next(ages, "just now")
+
+
+def short_name(repo: str, among: Sequence[str]) -> str:
+    """Name a repository by as many of its last folders as tell it from the others."""
+    parts = repo.removesuffix(".git").split("/")
+    others = [each.removesuffix(".git").split("/") for each in among if each != repo]
+    lengths = (n for n in range(1, len(parts)) if all(each[-n:] != parts[-n:] for each in others))
+    return "/".join(parts[-next(lengths, len(parts)) :])
