@@ -26,10 +26,10 @@ def land(
 
 def discard(
     run_id: RunId,
-    reason: Annotated[str, Option(metavar="TEXT", help="Why. Later runs are told.")],
+    reason: Annotated[str, Option(metavar="TEXT", help="Why. Later runs are told.")] = "",
     as_json: JsonFlag = False,
 ) -> None:
-    """Remove a result's branch, and add your reason to memory as a lesson.
+    """Remove a result's branch, and add your reason to memory as a lesson; or dismiss a failed run.
 
     Example: `loopwright discard iso-weeks --reason "We take no new dependencies"`
     """
@@ -37,6 +37,9 @@ def discard(
     if as_json:
         emit(run)
         return
-    out(f"Discarded {run.id}. Memory has the reason, and `loopwright diff` still shows the change.")
+    if run.dismissed:
+        out(f"Dismissed {run.id}. It left no result, so nothing is deleted and memory is not told.")
+        return
+    out(f"Discarded {run.id}. `loopwright diff` still shows the change.")
     if run.pull_request:
         out(f"Its pull request is yours to close: {run.pull_request}")

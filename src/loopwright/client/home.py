@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -41,6 +42,11 @@ class Home(Client):
         return Mining(self._session)
 
     def reports(self) -> Reports:
+        return self._reports
+
+    @cached_property
+    def _reports(self) -> Reports:
+        """This is kept, since it remembers what the inbox has read."""
         return Reports(self._session)
 
     def routines(self) -> Routines:

@@ -75,12 +75,13 @@ async def _results_of(session: Session, name: str) -> list[RunStatus]:
 
 
 async def discard(session: Session, key: str, reason: str) -> RunStatus:
-    """The lesson is written first: if memory refuses it, nothing has changed."""
+    """The lesson is written first: if memory refuses it, nothing has changed.
+
+    A failure that left no result is only dismissed. Nobody has judged any work, so it teaches nothing.
+    """
     asked, key = key, await session.store.newest_revision(key)
     await refresh_fates(session.store, session.settings.home, [key], may_fetch=lambda _: True)
     run, reason = await session.status(key), one_line(reason, _LONGEST_REASON)
-    if not reason:
-        raise LoopwrightError("Say why, with --reason, so that later runs can do better.")
     if not run.ended:
         raise LoopwrightError(f"{run.id} is still {run.status}. Wait for it, or cancel it first.")
     if run.discarded:
@@ -88,7 +89,18 @@ async def discard(session: Session, key: str, reason: str) -> RunStatus:
     if run.fate in TAKEN:
         raise LoopwrightError(f"{run.id} is merged, so it cannot be discarded. Undo it with `git revert`.")
     if not (run.commit and run.fate):
-        raise LoopwrightError(f"{run.id} has no branch. `loopwright list --unmerged` shows those that do.")
+        if run.succeeded:
+            raise LoopwrightError(
+                f"{run.id} has no branch. `loopwright list --unmerged` shows those that do."
+            )
+        await session.store.amend_run(key, discarded=reason or "Dismissed.", dismissed=True)
+        return await session.status(asked)
+    if not reason:
+        raise LoopwrightError("Say why, with --reason, so that later runs can do better.")
+    if not (is_url(run.repo) or await asyncio.to_thread(Path(run.repo, ".git").exists)):
+        session.progress(f"{run.repo} is gone, so no branch is deleted and memory is not told.")
+        await session.store.amend_run(key, discarded=reason, branch=None)
+        return await session.status(asked)
     remote = Remote.at(session.settings.home, run.repo) if is_url(run.repo) else None
     folder = str(await asyncio.to_thread(remote.refresh)) if remote else run.repo
     if run.branch:

@@ -14,8 +14,10 @@ from loopwright.adapters.host.disk import disk_guard
 from loopwright.adapters.host.fates import refresh_fates
 from loopwright.adapters.host.machine import Host
 from loopwright.adapters.host.models import models_called
+from loopwright.adapters.host.repositories import repos_meant
 from loopwright.adapters.stack.cluster import stack_for
 from loopwright.adapters.store.database import Store
+from loopwright.adapters.store.listing import known_repos
 from loopwright.adapters.temporal.client import ANSWERS_WITHIN, Temporal
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import one_line
@@ -99,6 +101,13 @@ class Session:
 
     async def find(self, run_id: str) -> str | None:
         return await self.store.find_run(run_id) if await self.store.exists() else None
+
+    async def repos_meant(self, given: str | Path | None) -> list[str] | None:
+        """Return the stored repositories that a path, a URL or a short name stands for. None means all."""
+        if given is None:
+            return None
+        known = await self.store.read(known_repos) if await self.store.exists() else []
+        return await asyncio.to_thread(repos_meant, str(given), known)
 
     async def newest(self, run_id: str) -> str:
         """Return the newest run's key. One started elsewhere has no record at first, so wait for it."""

@@ -59,6 +59,8 @@ class RunKind(Generic[Q]):
     """If true, a receipt numbers its verifications by iteration."""
     leaves_goals = False
     """If true, the goals that a failed run verified are results of their own, even with no branch."""
+    merges_goals = False
+    """If true, its goals are pieces of one result, so the owner decides on that alone."""
     why_not_continued = ""
     """If set, `continue` and `verify ID` refuse these runs with this reason."""
 

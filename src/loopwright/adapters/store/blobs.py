@@ -12,6 +12,7 @@ from loopwright.adapters.store.schema import Rows, blobs, results
 from loopwright.domain.common.base import Ref
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.names import StoredResult
+from loopwright.features.following.schema.follower import Follower
 
 M = TypeVar("M", bound=BaseModel)
 S = TypeVar("S", bound=StoredResult)
@@ -59,6 +60,8 @@ class Results(Rows):
         key, text = {"run": run, "kind": content.stored_kind, "name": name}, content.model_dump_json()
         if not self._db.execute(update(results).filter_by(**key), {"content": text}).rowcount:
             self._db.execute(insert(results), key | {"content": text})
+        if isinstance(content, Follower):
+            self._tx.standings.follow(content)
 
     def get(self, run: str, kind: type[S], name: str = "") -> S | None:
         text = self._db.scalar(_RESULT, {"run": run, "kind": kind.stored_kind, "name": name})

@@ -26,6 +26,7 @@ from loopwright.adapters.store.memory import MemoryLog, Proposals
 from loopwright.adapters.store.records import Records
 from loopwright.adapters.store.routines import RoutineRows, TokenRows
 from loopwright.adapters.store.schema import REVISION
+from loopwright.adapters.store.standings import Standings
 from loopwright.adapters.store.transcripts import Transcripts
 from loopwright.domain.common.errors import DiskFull, LoopwrightError, Unavailable
 from loopwright.domain.common.text import one_line
@@ -60,6 +61,7 @@ class Tx:
         self.records = Records(self)
         self.results = Results(self)
         self.routines = RoutineRows(self)
+        self.standings = Standings(self)
         self.tokens = TokenRows(self)
         self.transcripts = Transcripts(self)
 
@@ -230,6 +232,8 @@ class Store:
             settings.set_main_option("script_location", "loopwright.adapters.store:migrations")
             command.upgrade(settings, revision)
             tx.hosts.ensure_store_id()
+            if revision == REVISION:
+                tx.standings.fill()
 
         await self.write(upgrade)
         self._revision = revision

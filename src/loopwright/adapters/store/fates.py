@@ -208,6 +208,8 @@ def record_fates(tx: Tx, decisions: list[Decision]) -> None:
     for result, record, edits in decisions:
         record.edits = tx.blobs.put_bytes(edits) if edits else record.edits
         tx.results.put(result.key, record, result.name)
+        if (record.fate, record.branch) != (result.last.fate, result.last.branch):
+            tx.standings.renew(result.key)
 
 
 def record_pull_request_state(tx: Tx, key: str, pull: PullRequestState) -> None:
@@ -221,6 +223,7 @@ def record_pull_request_state(tx: Tx, key: str, pull: PullRequestState) -> None:
         record.fate = as_merged if pull.state == "merged" else fate_of_unmerged(pull, True)
         record.branch, record.edits = "", None
         tx.results.put(work.key, record)
+    tx.standings.renew(work.key)
 
 
 def link_results(tx: Tx, key: str, spec: Spec) -> None:

@@ -21,6 +21,9 @@ from loopwright.features.memory.schema.distill import Distilled, Proposal
 from loopwright.features.memory.schema.entries import ChangeState, MemoryChange, MemoryEdit
 
 _WRITING = "writing"
+_PENDING = (
+    select(memory_changes.c.repo, func.count()).filter_by(state="pending").group_by(memory_changes.c.repo)
+)
 _SKILLS_READ = select(results.c.name).filter_by(kind=SkillRead.stored_kind, run=bindparam("run"))
 
 
@@ -98,6 +101,10 @@ class MemoryLog(Rows):
         rows = self._db.scalars(query.order_by(memory_changes.c.position.desc()).limit(limit))
         return [MemoryChange.model_validate_json(row) for row in rows]
 
+    def pending_counts(self) -> dict[str, int]:
+        """Count by repository the changes that wait for a person."""
+        return dict(self._db.execute(_PENDING).all())
+
     def record_given(self, repo: str, run_key: str, ids: Iterable[str]) -> None:
         self._record(repo, run_key, "given", ids)
 
@@ -153,6 +160,7 @@ class MemoryLog(Rows):
         return self._db.scalar(query) or 0
 
     def _insert(self, repo: str, change: MemoryChange, **more: str) -> None:
+        is_a_note = any(each.section == "session" for each in change.entries)
         values: dict[str, object] = {
             "id": change.id,
             "repo": repo,
@@ -160,6 +168,7 @@ class MemoryLog(Rows):
             "change": change.model_dump_json(),
             "run": change.run,
             "touches_facts": any(each.section == "facts" for each in change.entries),
+            "learned": change.at.timestamp() if change.run and not is_a_note else None,
         }
         self._db.execute(insert(memory_changes), values | more)
 

@@ -11,7 +11,7 @@ from loopwright.adapters.host.kinds import run_kind
 from loopwright.adapters.store.attempts import attempts_of, take_the_winner
 from loopwright.adapters.store.fates import fill_fate, link_results, verified_goals
 from loopwright.adapters.store.results import with_verified_goals
-from loopwright.adapters.store.schema import Rows, accounts, events, refusals, results, runs
+from loopwright.adapters.store.schema import REPORTED, Rows, accounts, events, refusals, results, runs
 from loopwright.domain.common.base import format_duration
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import one_line
@@ -34,8 +34,7 @@ _REFUSALS_COUNT_FOR = 30 * 86400
 
 _LAST_REVISION = 2**31 - 1  # No snapshot that is still on its way can bring an ended run back.
 
-_REPORTED = "reported"  # Only children have a phase otherwise.
-_LISTED = (runs.c.key == runs.c.root) & (runs.c.phase != _REPORTED)
+_LISTED = (runs.c.key == runs.c.root) & (runs.c.phase != REPORTED)
 
 _STATUS = select(runs.c.status).where(runs.c.key == bindparam("key"))
 _UPDATE = update(runs).where(runs.c.key == bindparam("which"))
@@ -92,6 +91,7 @@ class Records(Rows):
             unrevised = update(runs).where(runs.c.key == spec.revises, runs.c.continued_by.is_(None))
             if not self._db.execute(unrevised.values(continued_by=run.key)).rowcount:
                 raise LoopwrightError("Another run has just continued it. Wait for that one, or steer it.")
+        self._tx.standings.add(run.key, spec)
 
     def create_unpinned(self, run_id: str, execution: str, request: AnyRequest) -> None:
         """Add a root run that has not begun, so that it can be seen and cancelled, or its refusal read."""
@@ -101,7 +101,8 @@ class Records(Rows):
 
     def mark_reported(self, key: str) -> None:
         """Keep a refused start out of lists, since its caller was told. A watcher can still read it."""
-        self._db.execute(_UPDATE, {"which": key, "phase": _REPORTED})
+        self._db.execute(_UPDATE, {"which": key, "phase": REPORTED})
+        self._tx.standings.renew(key)
 
     def has_begun(self, key: str) -> bool:
         return self.exists(key) and RunStatus.model_validate_json(self._row(key).record).has_begun
@@ -151,11 +152,13 @@ class Records(Rows):
                 self.add_event(snapshot.run, event)
             if snapshot.unsaved and snapshot.status.ended:
                 self._tx.results.put(snapshot.run, UnsavedWork())
+            self._tx.standings.renew(snapshot.run)
 
     def amend(self, /, key: str, **fields: Any) -> None:
         """Change the record of a run whose workflow is gone."""
         record = RunStatus.model_validate_json(self._row(key).record).model_copy(update=fields)
         self._db.execute(update(runs).where(runs.c.key == key), _columns(record))
+        self._tx.standings.renew(key)
 
     def force_ending(self, key: str, ending: Ending, last: Snapshot | None = None) -> bool:
         """End a run that its workflow did not close, by any `last` snapshot. Its host saves its work."""

@@ -91,7 +91,7 @@ def works(tx: Tx, *among: ColumnElement[bool], limit: int | None = None) -> list
         is_work = run.commit not in (None, run.base) and run.kind != "verify"
         if is_work and root is not run:
             is_work = run.kind == "goal" and run_kind(root.kind).leaves_goals
-        if run.branch or run.discarded or is_work:
+        if (run.branch or run.discarded or is_work) and not run.dismissed:
             # A triage opens the pull requests of its fixes, so the root has the posts.
             posted = (post.url for post in root.published if run.branch and post.branch == run.branch)
             url = next(posted, run.pull_request)

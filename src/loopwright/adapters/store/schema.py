@@ -5,16 +5,25 @@ Statements that every turn runs are built once, atop their modules: building cos
 
 from typing import TYPE_CHECKING
 
-from sqlalchemy import Column, Index, MetaData, Table, UniqueConstraint, false
+from sqlalchemy import Column, Index, MetaData, Table, UniqueConstraint, false, text
 from sqlalchemy.types import JSON, BigInteger, Boolean, Double, Integer, LargeBinary, Text
 
 if TYPE_CHECKING:
     from loopwright.adapters.store.database import Tx
 
 REVISION = "0002"
+REPORTED = "reported"  # This is the phase of a refused start. Only children have a phase otherwise.
+STILL_ACTIVE = 1e12
 
 metadata = MetaData()
 _Serial = BigInteger().with_variant(Integer(), "sqlite")  # SQLite autoincrements only INTEGER keys.
+
+
+def _index_of_present(name: str, column: str, *more: str) -> Index:
+    """Leave out the rows without a value, or a search for those would use this and then sort them all."""
+    present = text(f"{column} IS NOT NULL")
+    return Index(name, column, *more, sqlite_where=present, postgresql_where=present)
+
 
 runs = Table(
     "runs",
@@ -41,7 +50,17 @@ runs = Table(
     # These two repeat the spec, but for runs of 0.1.0, which did not always record them there.
     Column("untrusted", Boolean, nullable=False, server_default=false()),
     Column("strangers", Boolean, nullable=False, server_default=false()),
+    # `Standings` derives these four from the rest of the store.
+    Column("standing", Text, nullable=False, server_default=""),
+    Column("active_until", Double, nullable=False, server_default="0"),  # Its tree ended then.
+    Column("task", Text, nullable=False, server_default=""),  # Tries at one task share this.
+    Column("unstarted", Text, nullable=False, server_default=""),  # Its tasks without a run ended so.
     Index("ix_runs_id", "id", "started"),
+    Index("ix_runs_standing", "standing", "active_until", "started", "repo", "root"),
+    Index("ix_runs_repo", "repo", "started"),
+    Index("ix_runs_task", "task", "started"),
+    _index_of_present("ix_runs_continued_by", "continued_by"),
+    _index_of_present("ix_runs_branch", "branch", "repo"),
 )
 
 events = Table(
@@ -53,6 +72,7 @@ events = Table(
     Column("text", Text, nullable=False),
     Column("at", Double, nullable=False),
     Index("ix_events_run", "run", "position"),
+    Index("ix_events_kind", "kind", "at"),
 )
 
 results = Table(
@@ -208,7 +228,9 @@ memory_changes = Table(
     Column("edit", Text),
     Column("run", Text, nullable=False, server_default=""),  # The run with this id made the change.
     Column("touches_facts", Boolean, nullable=False, server_default=false()),
+    Column("learned", Double),  # A run made it then. A person's change and a session's note have none.
     UniqueConstraint("id", name="uq_memory_changes_id"),
+    Index("ix_memory_changes_state", "state", "learned", "repo"),
 )
 
 memory_uses = Table(
@@ -263,6 +285,7 @@ firings = Table(
     Column("firing", Text, nullable=False),
     Index("ix_firings_routine", "routine", "admitted"),
     Index("ix_firings_state", "state", "routine", "at"),
+    Index("ix_firings_admitted", "admitted", "routine", "id"),
 )
 
 

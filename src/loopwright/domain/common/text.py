@@ -28,6 +28,10 @@ def one_line(text: str, width: int = 100) -> str:
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
+def first_paragraph(text: str, width: int) -> str:
+    return one_line(text.strip().partition("\n\n")[0], width)
+
+
 def clip(text: str, limit: int, ref: str | None = None) -> str:
     """Keep both ends, since errors sit at either, and say what is missing and how to read it."""
     if len(text) <= limit:

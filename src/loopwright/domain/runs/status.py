@@ -73,6 +73,8 @@ class ApprovalRequest(Record):
     expires_at: datetime
     diff: str = ""
     """The change at `commit`, clipped. The client fills it in."""
+    asker: str = ""
+    """The id of the workflow that asks. That of the run it belongs to is this, or begins it."""
 
 
 class Stage(Record):
@@ -157,6 +159,8 @@ class RunStatus(Record):
     """What became of its result, or of its chain's. It is None while there is none."""
     discarded: str | None = None
     """Why a person discarded it."""
+    dismissed: bool = False
+    """It had no result when it was discarded, so it has no fate."""
     requests: list[ApprovalRequest] = []
     stages: list[Stage] = []
     limits: Limits = Limits()

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 class FanOutKind(JudgedKind[FanOutRequest]):
     request_type = FanOutRequest
     leaves_goals = True
+    merges_goals = True
 
     def criteria(self, request: FanOutRequest, checks: list[str], rubric: Rubric) -> list[Criterion]:
         return super().criteria(request, _checks_of_the_whole(request, checks), rubric)

@@ -5,10 +5,12 @@ from pathlib import Path
 
 from loopwright.adapters.git.checkout import find_root
 from loopwright.adapters.host.notifier import Notifier
+from loopwright.adapters.store.listing import known_repos
 from loopwright.client.session import Session
 from loopwright.domain.common.base import as_seconds, format_duration
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.features.reports.io.fates import look_everywhere
+from loopwright.features.reports.io.inbox import InboxReader
 from loopwright.features.reports.io.reading import read_report, read_trend
 from loopwright.features.reports.logic.diffs import Diff, by_file
 from loopwright.features.reports.logic.digests import (
@@ -19,6 +21,7 @@ from loopwright.features.reports.logic.digests import (
     as_text,
     digest_of,
 )
+from loopwright.features.reports.logic.inbox import Inbox
 from loopwright.features.reports.logic.runs import Report
 from loopwright.features.reports.logic.trends import Trend, trend_of
 from loopwright.features.routines.service import Routines
@@ -27,6 +30,20 @@ from loopwright.features.routines.service import Routines
 class Reports:
     def __init__(self, session: Session) -> None:
         self._session = session
+        self._inbox = InboxReader(session.store, session.settings.home)
+
+    async def inbox(self, repo: str | None = None, limit: int = 30) -> Inbox:
+        """Return what needs the owner, with up to `limit` items in each section."""
+        session, found = self._session, Inbox()
+        if await session.store.exists():
+            is_exact = repo and repo in await session.store.read(known_repos)  # This spares a call of git.
+            repos = [str(repo)] if is_exact else await session.repos_meant(repo)
+            found = await self._inbox.read(repos, limit)
+        if found.running.items and not session.stack.find():
+            absence = {"detail": session.stack.absence}
+            found.running.items = [item.model_copy(update=absence) for item in found.running.items]
+        found.daily_budget_usd = session.settings.daily_budget
+        return found
 
     async def of_run(self, run_id: str) -> Report:
         key = await self._session.newest(run_id)

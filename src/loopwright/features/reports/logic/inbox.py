@@ -3,7 +3,12 @@
 from datetime import datetime
 
 from loopwright.domain.common.base import Record
-from loopwright.domain.runs.status import ApprovalRequest
+from loopwright.domain.common.text import first_paragraph, one_line, plural
+from loopwright.domain.runs.standings import Standing, as_task, never_began
+from loopwright.domain.runs.status import LIVE, ApprovalRequest, RunStatus
+from loopwright.features.backlog.schema.tasks import QUEUED
+
+FAILURES_STAY = 7 * 86400
 
 
 class InboxItem(Record):
@@ -30,6 +35,9 @@ class InboxItem(Record):
     """When it ended, or else began."""
     can_land: bool = False
     can_continue: bool = False
+    can_discard: bool = False
+    has_result: bool = False
+    """Without one, `discard` only dismisses it, and needs no reason."""
 
 
 class Section(Record):
@@ -44,7 +52,49 @@ class Inbox(Record):
     running: Section = Section()
     repos: list[str] = []
     """All that have a run, the most recent first, whatever the filter."""
+    repo_names: dict[str, str] = {}
+    """For each of them, a short name that tells it from the others."""
     to_approve: dict[str, int] = {}
     """By repository, how many changes to memory wait for a person."""
     spent_today_usd: float = 0.0
     daily_budget_usd: float | None = None
+
+
+def item_of(run: RunStatus, root: RunStatus | None, standing: Standing, has_goals_to_land: bool) -> InboxItem:
+    """`root` is given for a task."""
+    run = as_task(run, root) if root else run
+    has_result = bool(run.fate and run.commit)
+    can_land = (run.status == "verified" and run.fate == "open") or any(task.can_land for task in run.tasks)
+    return InboxItem(
+        title=first_paragraph(run.goal, 200),
+        root=root.id if root else None,
+        detail=one_line(_detail(run, standing), 2000),
+        requests=run.requests if standing == "waiting" else [],
+        files=len(run.changes),
+        added=sum(change.added for change in run.changes),
+        removed=sum(change.removed for change in run.changes),
+        at=run.ended_at or run.started_at,
+        can_land=run.ended and (can_land or has_goals_to_land),
+        can_continue=run.ended and run.has_begun and (run.kind == "goal" or has_result),
+        can_discard=run.ended,
+        has_result=has_result,
+        **run.model_dump(
+            include={"id", "kind", "status", "repo", "next_step", "branch", "pull_request", "cost_usd"}
+        ),
+    )
+
+
+def _detail(run: RunStatus, standing: Standing) -> str:
+    if standing == "running":
+        hindrance = run.reason if run.status == "running" else ""
+        ended = sum(task.status not in (QUEUED, *LIVE) for task in run.tasks)
+        tasks = f"{ended} of {plural(len(run.tasks), 'task')} ended" if run.tasks else ""
+        return hindrance or tasks or ": ".join(filter(None, (run.step, run.activity)))
+    if standing == "ready":
+        return run.proof.summary if run.proof else run.reason
+    if problems := [each.problem for each in run.following if each.is_live and each.problem]:
+        return f"Following its pull request: {problems[0]}"
+    if run.ended and (left := never_began(run)):
+        titles = "; ".join(one_line(task.title, 80) for task in left)
+        return f"{plural(len(left), 'task')} never began: {one_line(titles, 400)}. {left[0].reason}"
+    return run.unpublished[0] if run.unpublished and run.status == "verified" else run.reason

@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
@@ -25,15 +26,35 @@ def upgrade() -> None:
     for name in ("untrusted", "strangers"):
         op.add_column("runs", sa.Column(name, sa.Boolean(), nullable=False, server_default=sa.false()))
     op.create_index("ix_firings_state", "firings", ["state", "routine", "at"])
+    op.create_index("ix_firings_admitted", "firings", ["admitted", "routine", "id"])
+    op.create_index("ix_events_kind", "events", ["kind", "at"])
+    op.add_column("memory_changes", sa.Column("learned", sa.Double()))
+    op.create_index("ix_memory_changes_state", "memory_changes", ["state", "learned", "repo"])
+    _add_standings()
     _add_evidence_tables()
     _mark_untrusted_runs()
     _fill("runs", "key", "record", "branch", lambda record: record.get("branch"))
     _fill("memory_changes", "position", "change", "run", lambda change: change["run"])
     _fill("memory_changes", "position", "change", "touches_facts", _touches_facts)
+    _fill("memory_changes", "position", "change", "learned", _learned)
     # Transcripts are too large to parse here. Quotes in a JSON string are escaped, so only a block matches.
     messages = sa.table("messages", sa.column("content", sa.Text()), sa.column("calls_tools", sa.Boolean()))
     has_a_call = messages.c.content.contains('"type": "tool_use"', autoescape=True)
     op.execute(messages.update().where(has_a_call).values(calls_tools=True))
+
+
+def _add_standings() -> None:
+    """The store fills these columns once it is up to date, since that takes today's rules."""
+    for name in ("standing", "task", "unstarted"):
+        op.add_column("runs", sa.Column(name, sa.Text(), nullable=False, server_default=""))
+    op.add_column("runs", sa.Column("active_until", sa.Double(), nullable=False, server_default="0"))
+    op.create_index("ix_runs_standing", "runs", ["standing", "active_until", "started", "repo", "root"])
+    op.create_index("ix_runs_repo", "runs", ["repo", "started"])
+    op.create_index("ix_runs_task", "runs", ["task", "started"])
+    for column, *more in (["continued_by"], ["branch", "repo"]):
+        where = sa.text(f"{column} IS NOT NULL")
+        name = f"ix_runs_{column}"
+        op.create_index(name, "runs", [column, *more], sqlite_where=where, postgresql_where=where)
 
 
 def _add_evidence_tables() -> None:
@@ -76,6 +97,11 @@ def _mark_untrusted_runs() -> None:
 
 def _touches_facts(change: dict[str, Any]) -> bool:
     return any(entry and entry["section"] == "facts" for entry in (change["before"], change["after"]))
+
+
+def _learned(change: dict[str, Any]) -> float | None:
+    is_a_note = any(entry and entry["section"] == "session" for entry in (change["before"], change["after"]))
+    return datetime.fromisoformat(change["at"]).timestamp() if change["run"] and not is_a_note else None
 
 
 def _fill(name: str, key: str, document: str, column: str, read: Callable[[dict[str, Any]], object]) -> None:

@@ -1,0 +1,167 @@
+"""Keeps each run's standing in its row, so that a reader's work is bounded by what it shows."""
+
+from typing import Any
+
+from sqlalchemy import ColumnElement, bindparam, select, update
+
+from loopwright.adapters.host.kinds import run_kind
+from loopwright.adapters.store.fates import Fates
+from loopwright.adapters.store.schema import REPORTED, STILL_ACTIVE, Rows, runs
+from loopwright.domain.common.text import digest
+from loopwright.domain.runs.fates import TAKEN
+from loopwright.domain.runs.requests import VerifyRequest
+from loopwright.domain.runs.schema import CONFLICTS
+from loopwright.domain.runs.spec import Spec
+from loopwright.domain.runs.standings import (
+    NEEDS,
+    Circumstances,
+    Standing,
+    ended_standing,
+    live_standing,
+    live_task_standing,
+    never_began,
+)
+from loopwright.domain.runs.status import LIVE, RunStatus
+from loopwright.features.following.schema.follower import Follower
+
+_WITHOUT_TASKS = ("goal", "verify", "agent")  # Their child goals are attempts, or resolve conflicts.
+_ROW = select(runs).where(runs.c.key == bindparam("key"))
+_UPDATE = update(runs).where(runs.c.key == bindparam("which"))
+_EARLIER = select(runs.c.key).where(runs.c.continued_by == bindparam("key"))
+_TASKS = select(runs).where(runs.c.root == bindparam("key"), runs.c.key != runs.c.root, runs.c.task != "")
+_LATER = select(runs.c.key).where(runs.c.task == bindparam("task"), runs.c.started > bindparam("started"))
+
+
+class Standings(Rows):
+    """Whatever changes a record, a fate or a follower calls one of these in the same transaction."""
+
+    def add(self, key: str, spec: Spec) -> None:
+        """Decide for a new run, and again for those that it revises or replaces."""
+        task = self._name_task(key, spec)
+        self.renew(key)
+        if spec.revises:
+            self.renew(spec.revises)
+        for earlier in self._keys(runs.c.task == task, _in_need(), runs.c.key != key) if task else ():
+            self.renew(earlier)
+
+    def fill(self) -> None:
+        """Decide for the runs that an earlier version stored."""
+        keys = self._keys(runs.c.standing == "")
+        for key in keys:
+            self._name_task(key, self._tx.records.spec(key))
+        for key in keys:
+            self.renew(key)
+
+    def renew(self, key: str) -> None:
+        """Decide again for a run, and for those that depend on it: its tasks, and what it lands."""
+        row = self._row(key)
+        run = RunStatus.model_validate_json(row.record)
+        if row.root != key:
+            self._renew_task(row, self._row(row.root))
+            return
+        tasks = [] if run.kind in _WITHOUT_TASKS else self._db.execute(_TASKS, {"key": key}).all()
+        if not run.ended:
+            tasks = [task for task in tasks if task.status in LIVE]
+        self._renew_root(row, run, [task.id for task in tasks])
+        root = self._row(key) if tasks else row
+        for task in tasks:
+            self._renew_task(task, root)
+        for landed in self._landed_by(key) if run.ended else ():
+            self.renew(landed)
+
+    def follow(self, follower: Follower) -> None:
+        records = self._tx.records
+        key = (follower.run and records.find(follower.run)) or follower.root
+        if records.exists(key):
+            self.renew(records.newest_revision(key))
+
+    def _name_task(self, key: str, spec: Spec) -> str:
+        """Note what makes two runs tries at one task. A step of another run is none."""
+        row, request = self._row(key), spec.request
+        is_task = row.root == key
+        if not is_task and request.kind == "goal":
+            kind = self._tx.records.bare(row.root).kind
+            # A script names its own phases.
+            is_task = kind not in _WITHOUT_TASKS and (row.phase != CONFLICTS or kind == "script")
+        if not (is_task and spec.base):
+            return ""
+        subject = request.ref if isinstance(request, VerifyRequest) else ""
+        task = digest(row.repo, request.kind, spec.shown_goal, request.context, subject)
+        self._db.execute(_UPDATE, {"which": key, "task": task})
+        return task
+
+    def _renew_root(self, row: Any, run: RunStatus, tasks: list[str]) -> None:
+        unstarted: list[str] = []
+        standing: Standing
+        if row.phase == REPORTED:
+            standing = "hidden"
+        elif row.continued_by:
+            standing = "revised"
+        elif not run.ended:
+            standing = live_standing(run, tasks)
+        else:
+            around = self._around(row, run, run)
+            if not (run.succeeded or run.kind in _WITHOUT_TASKS):
+                whole = self._tx.records.status(row.key)
+                unstarted = sorted({task.status for task in never_began(whole)})
+                around.is_told_by_its_tasks = bool(whole.tasks) and not unstarted
+            standing = ended_standing(run, around)
+        ended = run.ended_at.timestamp() if run.ended_at else row.updated
+        self._set(row, standing, ended if run.ended else STILL_ACTIVE, " ".join(unstarted))
+
+    def _renew_task(self, row: Any, root: Any) -> None:
+        standing: Standing = "hidden"
+        if row.task:
+            standing = "revised" if row.continued_by else self._task_standing(row, root)
+        self._set(row, standing, root.active_until if row.task else 0)
+
+    def _task_standing(self, row: Any, root: Any) -> Standing:
+        run, whole = (RunStatus.model_validate_json(each.record) for each in (row, root))
+        if not run.ended:
+            return live_task_standing(run, whole)
+        around, is_piece = self._around(row, run, whole), run_kind(whole.kind).merges_goals
+        if run.succeeded and (is_piece or (whole.status == "verified" and not around.fate)):
+            return "hidden"  # The root's result stands for it.
+        if not run.succeeded and whole.ended:
+            work = (fates := Fates(self._tx)).work(root.key)
+            is_taken = work is not None and fates.of(work).fate in TAKEN
+            around.is_overtaken |= is_taken or (is_piece and root.standing not in NEEDS)
+        return ended_standing(run, around)
+
+    def _around(self, row: Any, run: RunStatus, root: RunStatus) -> Circumstances:
+        around, fates = Circumstances(), Fates(self._tx)
+        if work := fates.work(row.key):
+            around.fate, landing = fates.of(work).fate, fates.open_landing(work)
+            around.is_landed = landing is not None and landing.run.status == "verified"
+        if run.published or root.published or (work and fates.pull(work)):
+            followers = (each.status for each in self._tx.followers.of_run(row.key))
+            around.is_followed_in_vain = any(each.is_live and each.problem for each in followers)
+        if row.task and not run.succeeded:
+            later = self._db.scalar(_LATER.limit(1), {"task": row.task, "started": row.started})
+            around.is_overtaken = later is not None
+        return around
+
+    def _landed_by(self, key: str) -> list[str]:
+        """List the newest runs of the results that this run's chain began by landing."""
+        records = self._tx.records
+        while earlier := self._db.scalar(_EARLIER, {"key": key}):
+            key = earlier
+        request = records.spec(key).request if records.bare(key).kind == "verify" else None
+        found = map(records.find, request.lands if isinstance(request, VerifyRequest) else ())
+        started = self._row(key).started  # An id may since have gone to a later run.
+        return [records.newest_revision(each) for each in found if each and self._row(each).started < started]
+
+    def _set(self, row: Any, standing: Standing, active_until: float, unstarted: str = "") -> None:
+        values = {"standing": standing, "active_until": active_until, "unstarted": unstarted}
+        if any(getattr(row, name) != value for name, value in values.items()):
+            self._db.execute(_UPDATE, values | {"which": row.key})
+
+    def _keys(self, *among: ColumnElement[bool]) -> list[str]:
+        return list(self._db.scalars(select(runs.c.key).where(*among).order_by(runs.c.started)))
+
+    def _row(self, key: str) -> Any:
+        return self._db.execute(_ROW, {"key": key}).one()
+
+
+def _in_need() -> ColumnElement[bool]:
+    return runs.c.standing.in_(("waiting", "failed"))

@@ -1,0 +1,90 @@
+"""Reads the inbox. A page asks every second, so whatever has not changed is not read again."""
+
+import asyncio
+import time
+from collections import defaultdict
+from datetime import UTC, datetime
+from pathlib import Path
+
+from loopwright.adapters.git.refs_watch import RefsWatch
+from loopwright.adapters.host.fates import folder_of, is_local, refresh_fates
+from loopwright.adapters.store.database import Store, Tx
+from loopwright.adapters.store.fates import verified_goals
+from loopwright.adapters.store.listing import Entry, Selection, count, entries, known_repos
+from loopwright.domain.llm.models import to_dollars
+from loopwright.domain.runs.repositories import short_names
+from loopwright.domain.runs.standings import NEEDS, Need
+from loopwright.features.reports.logic.inbox import FAILURES_STAY, Inbox, InboxItem, Section, item_of
+
+_LIVE_SECONDS = 3  # A live run's cost and hindrances change without a change to its row.
+_MOST_LOOKS = 4
+
+
+class InboxReader:
+    def __init__(self, store: Store, home: Path) -> None:
+        self._store, self._home = store, home
+        self._turn = asyncio.Lock()
+        self._watches: dict[str, RefsWatch] = {}
+        self._looked_at = defaultdict[str, set[str]](set)
+        self._items: dict[str, tuple[Entry, float, InboxItem]] = {}
+
+    async def read(self, repos: list[str] | None, limit: int) -> Inbox:
+        async with self._turn:
+            for _ in range(_MOST_LOOKS):  # A merged result makes room for one that has had no look yet.
+                inbox, shown = await self._store.read(self._read, repos, limit)
+                if not await self._look(shown):
+                    return inbox
+            return (await self._store.read(self._read, repos, limit))[0]
+
+    async def _look(self, shown: list[Entry]) -> bool:
+        """Ask git about the results that are new here, or whose repository has moved. Tell if any was."""
+        ended = [each for each in shown if each.standing != "running"]
+        for repo in await asyncio.to_thread(self._moved, {each.repo for each in ended}):
+            self._looked_at[repo].clear()
+        due = [each for each in ended if each.key not in self._looked_at[each.repo]]
+        if due:
+            await refresh_fates(self._store, self._home, [each.key for each in due])
+        for each in due:
+            self._looked_at[each.repo].add(each.key)
+            self._items.pop(each.key, None)
+        return bool(due)
+
+    def _moved(self, repos: set[str]) -> list[str]:
+        for repo in repos - self._watches.keys():
+            folder = repo.removeprefix("file://") if is_local(repo) else folder_of(self._home, repo)
+            self._watches[repo] = RefsWatch(folder)
+        return [repo for repo in repos if self._watches[repo].has_moved()]
+
+    def _read(self, tx: Tx, repos: list[str] | None, limit: int) -> tuple[Inbox, list[Entry]]:
+        known, today = known_repos(tx), datetime.now().astimezone().date()
+        inbox = Inbox(
+            repos=known,
+            repo_names=short_names(known),
+            to_approve=tx.memory.pending_counts(),
+            spent_today_usd=to_dollars(tx.ledger.account(today.isoformat()).spent),
+        )
+        shown: list[Entry] = []
+        for need in NEEDS:
+            among = _selection(need, repos)
+            found = entries(tx, need, among, limit)
+            total = count(tx, need, among) if len(found) == limit else len(found)
+            setattr(inbox, need, Section(items=[self._item(tx, each) for each in found], total=total))
+            shown += found
+        return inbox, shown
+
+    def _item(self, tx: Tx, entry: Entry) -> InboxItem:
+        was, until, item = self._items.get(entry.key, (None, 0, None))
+        if item and was == entry and time.monotonic() < until:
+            return item
+        run = tx.records.status(entry.key)
+        run.started_at = run.started_at or datetime.fromtimestamp(entry.started, UTC)
+        root = tx.records.bare(entry.root) if entry.root != entry.key else None
+        left = not root and entry.standing == "failed" and run.children and verified_goals(tx, entry.key)
+        item = item_of(run, root, entry.standing, has_goals_to_land=bool(left))
+        is_live = not run.ended or any(each.is_live for each in run.following)
+        self._items[entry.key] = entry, time.monotonic() + (_LIVE_SECONDS if is_live else float("inf")), item
+        return item
+
+
+def _selection(need: Need, repos: list[str] | None) -> Selection:
+    return Selection(since=time.time() - FAILURES_STAY if need == "failed" else 0, repos=repos)
