@@ -1,5 +1,6 @@
 """Sends a digest to the user's targets."""
 
+import shlex
 from collections.abc import Callable
 
 from loopwright.activities.runtime.defining import implements
@@ -7,9 +8,12 @@ from loopwright.activities.runtime.dependencies import SharedAdapters
 from loopwright.activities.runtime.effects import Effects, Recorder
 from loopwright.adapters.host.notifier import Notifier
 from loopwright.adapters.store.database import Store, Tx
+from loopwright.adapters.store.listing import Selection
 from loopwright.domain.runs.status import RunStatus
+from loopwright.features.reports.io.digests import read_digest
 from loopwright.features.reports.io.fates import look_everywhere
-from loopwright.features.reports.logic.digests import MOST_SENT, add_routines, as_text, digest_of
+from loopwright.features.reports.logic.digest_text import MOST_ON_A_PAGE, as_text
+from loopwright.features.reports.logic.digests import Tree, add_routines, add_tree
 from loopwright.features.reports.schema import SEND_DIGEST, Delivery, DigestRequest
 from loopwright.settings import Settings
 
@@ -31,14 +35,17 @@ class DigestActivities:
             await look_everywhere(self._store, self._settings(), keys)
 
             def write_up(tx: Tx) -> str:
-                runs = [tx.records.status(key) if key else _unopened(name) for name, key in found.items()]
-                digest = digest_of(runs, tx.memory.changes)
+                digest = read_digest(tx, Selection(roots=keys), MOST_ON_A_PAGE, {})
+                digest.rest = shlex.join(["loopwright", "status", *request.runs[:1]])
+                for name in (name for name, key in found.items() if not key):
+                    add_tree(digest, Tree.without_a_record(_unopened(name)), {})
+                    digest.runs += 1
                 tallies = {  # Count from when this run's firing came.
                     firing.routine: tx.routines.tallies(firing.at.timestamp())[firing.routine]
                     for firing in tx.routines.firings(request.runs)
                 }
                 add_routines(digest, [each for each in tx.routines.all() if each.name in tallies], tallies)
-                return as_text(digest, MOST_SENT)
+                return as_text(digest)
 
             backoff = (await self._store.spec(keys[0])).options.backoff if keys else 1.0
             problems = await self._notifier.send(request.title, await self._store.read(write_up), backoff)

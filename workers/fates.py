@@ -51,8 +51,7 @@ class FateWatcher:
         keys, repos = {work.key for work in due}, {work.repo for work in due}
         self._asked |= dict.fromkeys(keys, now)
         if due:
-            api = settings.github_api
-            await ask_about_pull_requests(self._store, settings.home, api, lambda work: work.key in keys)
+            await ask_about_pull_requests(self._store, settings.home, settings.github_api, keys)
         await refresh_fates(self._store, settings.home, may_fetch=repos.__contains__)
 
     def _is_due(self, work: Work, is_open: bool, now: datetime) -> bool:

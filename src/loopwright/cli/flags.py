@@ -59,6 +59,13 @@ Follow = Annotated[
     bool, Option("--follow", help="With --pr: revise it for reviews, CI and conflicts until it is merged.")
 ]
 Detach = Annotated[bool, Option("--detach", help="Return once the run has started.")]
+RepoFilter = Annotated[str | None, Option(metavar="PATH|URL", help="Only this repository.")]
+StatusFilter = Annotated[
+    list[str] | None,
+    Option(
+        "--status", metavar="STATUS", help="Only runs and tasks with this status, or `failed`. Repeatable."
+    ),
+]
 Limit = Annotated[int, Option(min=1, max=1_000_000, metavar="N", help="How many to show.")]
 
 _RUN_FLAGS: dict[str, Any] = {

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from typer import Option
 
-from loopwright.cli.flags import JsonFlag, Limit, RunId
+from loopwright.cli.flags import JsonFlag, Limit, RepoFilter, RunId, StatusFilter
 from loopwright.cli.output import emit, note, out
 from loopwright.domain.common.errors import LoopwrightError
 
@@ -65,23 +65,28 @@ def wait(run_id: RunId, as_json: JsonFlag = False) -> None:
 def list_(
     limit: Limit = 20,
     unmerged: Annotated[bool, Option("--unmerged", help="Only results that you have not merged.")] = False,
+    repo: RepoFilter = None,
+    status: StatusFilter = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """List runs: those that wait for you first, then the newest.
+    """List runs with their tasks: those that wait for you first, then the newest.
 
     Example: `loopwright list --unmerged`
     """
     import asyncio
 
-    from loopwright.cli.views import show_list
+    from loopwright.cli.list_view import show_list
     from loopwright.client.home import Home
     from loopwright.domain.runs.payloads import brief_status
 
-    runs = asyncio.run(Home().unmerged(limit) if unmerged else Home().runs(limit))
+    home = Home()
+    runs = asyncio.run((home.unmerged if unmerged else home.runs)(limit, repo=repo, status=status))
     if as_json:
         emit({"runs": [brief_status(run) for run in runs]})
     elif runs:
-        show_list(runs)
+        show_list(runs, asyncio.run(home.repo_names()))
+    elif repo or status:
+        note("No run matches.")
     elif unmerged:
         note("Nothing waits to be merged.")
     else:

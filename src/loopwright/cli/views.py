@@ -7,14 +7,21 @@ from datetime import UTC, datetime
 
 from rich.console import Group, RenderableType
 from rich.spinner import Spinner
-from rich.table import Table
 from rich.text import Text
 
 from loopwright.adapters.host.kinds import run_kind
 from loopwright.cli.output import console, out
 from loopwright.domain.commits.messages import not_signed
 from loopwright.domain.common.base import format_duration
-from loopwright.domain.common.text import clip, dollars, one_line, plural, printable, table_lines
+from loopwright.domain.common.text import (
+    clip,
+    dollars,
+    first_paragraph,
+    one_line,
+    plural,
+    printable,
+    table_lines,
+)
 from loopwright.domain.llm.transcripts import TranscriptEntry, readable
 from loopwright.domain.runs import attempts
 from loopwright.domain.runs.status import LIVE, SUCCESS, Event, RunStatus
@@ -22,7 +29,7 @@ from loopwright.domain.verify.output import ending
 from loopwright.domain.verify.verdicts import CriterionResult
 from loopwright.domain.workspace.changes import diffstat, file_list
 
-_MARKS = {True: ("✓", "green"), False: ("✗", "red"), None: ("·", "dim")}
+MARKS = {True: ("✓", "green"), False: ("✗", "red"), None: ("·", "dim")}
 _EVENT_STYLES = {"warning": "yellow", "refusal": "yellow", "waiting": "yellow", "step": "bold"}
 
 
@@ -48,7 +55,7 @@ def live_view(run: RunStatus) -> RenderableType:
     if run.status == "running" and run.activity:
         lines.append(Text(f"  {run.activity}", "dim", no_wrap=True, overflow="ellipsis"))
     for criterion in run.criteria:
-        mark, style = _MARKS[criterion.met]
+        mark, style = MARKS[criterion.met]
         lines.append(Text(f"  {mark} {one_line(criterion.text)}", style, no_wrap=True, overflow="ellipsis"))
     lines += [Text(line, style, no_wrap=True, overflow="ellipsis") for line, style in _tree(run, 6)]
     if run.reason:
@@ -142,23 +149,6 @@ def show_following(run: RunStatus) -> None:
             _row("", line)
 
 
-def show_list(runs: list[RunStatus]) -> None:
-    if not console().is_terminal:
-        for run in runs:
-            cells = one_line(run.id, 200), run.status, run.iterations, dollars(run.cost_usd), _about(run)
-            print(*cells, sep="\t")
-        return
-    table = Table(box=None, pad_edge=False)
-    for heading in ("Run", "Status", "Fate", "Started", "Cost"):
-        table.add_column(heading, no_wrap=True)
-    table.add_column("Goal")
-    for run in runs:
-        started = f"{run.started_at.astimezone():%b %d %H:%M}" if run.started_at else ""
-        status = Text(run.status, colour(run))
-        table.add_row(printable(run.id), status, run.fate or "", started, dollars(run.cost_usd), _about(run))
-    console().print(table)
-
-
 def show_diff(patch: str) -> None:
     for line in patch.removesuffix("\n").split("\n"):
         out(line.removesuffix("\r"), {"+": "green", "-": "red", "@": "cyan", "d": "bold"}.get(line[:1], ""))
@@ -190,10 +180,10 @@ def _tree(run: RunStatus, room: int) -> Iterator[tuple[str, str]]:
         if len(children) > room:
             children.sort(key=lambda child: child.status in SUCCESS)
         for child in children[:room]:
-            mark, style = _MARKS[None if child.status in LIVE else child.status in SUCCESS]
+            mark, style = MARKS[None if child.status in LIVE else child.status in SUCCESS]
             about = child.activity if child.status in LIVE and child.activity else child.goal
             name, cost = one_line(child.id, 200), dollars(child.cost_usd)
-            yield f"  {mark} {name}  {child.status}  {cost}  {_first_paragraph(about, 60)}", style
+            yield f"  {mark} {name}  {child.status}  {cost}  {first_paragraph(about, 60)}", style
         if len(children) > room:
             yield f"    and {len(children) - room} more", "dim"
 
@@ -203,23 +193,15 @@ def _attempts(run: RunStatus) -> Iterator[tuple[str, str]]:
     yield f"  {heading[0]}", "bold"
     doing = {child.id: child.activity for child in run.children}
     for attempt, (row, _) in zip(run.attempts, rows, strict=True):
-        mark, style = _MARKS[None if attempt.status in LIVE else attempt.status in SUCCESS]
+        mark, style = MARKS[None if attempt.status in LIVE else attempt.status in SUCCESS]
         yield f"{mark} {row}", style
         why = "" if attempt.kept or attempt.status in SUCCESS else attempt.reason
         about = doing.get(attempt.id) if attempt.status == "running" else why
         yield f"    {one_line(attempt.id, 200)}  {one_line(about or '', 200)}".rstrip(), "dim"
 
 
-def _about(run: RunStatus) -> str:
-    return _first_paragraph(run.reason if run.status == "waiting" else run.goal, 100)
-
-
-def _first_paragraph(text: str, width: int) -> str:
-    return one_line(text.strip().partition("\n\n")[0], width)
-
-
 def _show_criterion(criterion: CriterionResult) -> None:
-    mark, style = _MARKS[criterion.met]
+    mark, style = MARKS[criterion.met]
     out(f"{mark} {one_line(criterion.text, 200)}", style)
     if criterion.check and criterion.evidence != criterion.check.outcome:
         out(f"    {criterion.check.outcome}", "dim")

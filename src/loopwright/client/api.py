@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from loopwright.adapters.git.remotes import Remote
+from loopwright.client import listing
 from loopwright.client.handle import RunHandle
 from loopwright.client.results import landing_request
 from loopwright.client.session import Session, make_request
 from loopwright.domain.common.text import is_url
 from loopwright.domain.runs.requests import AgentRequest, AnyRequest, GoalRequest, VerifyRequest
+from loopwright.domain.runs.standings import read_statuses
 from loopwright.domain.runs.status import RunStatus
 from loopwright.features.backlog.schema.workflow import BacklogRequest
 from loopwright.features.evals.service.requests import evaluation_request
@@ -163,14 +165,31 @@ class Client:
             return FiringHandle(self._session, firing)
         return RunHandle(self._session, id, await self._session.newest(id))
 
-    async def runs(self, limit: int = 20, *, repos: Sequence[str] | None = None) -> list[RunStatus]:
+    async def runs(
+        self,
+        limit: int = 20,
+        *,
+        repos: Sequence[str] | None = None,
+        repo: str | Path | None = None,
+        status: str | Sequence[str] | None = None,
+    ) -> list[RunStatus]:
         """Return all runs that wait for a person, then the newest others, up to `limit` in all.
 
-        With `repos`, return only the runs whose `repo` is one of those.
+        Here `tasks` also lists the goals of a script, a fan-out or a triage.
+
+        Args:
+            limit: How many to return.
+            repos: Only the runs whose `repo` is exactly one of these.
+            repo: Only the runs of the repository with this URL, or at or around this path.
+            status: Only the runs that have such a status, or a task with one. `failed` means any failure.
+
+        Raises:
+            LoopwrightError: The status or the repository is unknown.
         """
-        store = self._session.store
-        keys = await store.latest_runs(limit, repos) if await store.exists() else []
-        return await self._session.statuses(keys)
+        statuses, meant = read_statuses(status), await self._session.repos_meant(repo)
+        if meant is not None:
+            repos = [each for each in meant if repos is None or each in repos]
+        return await listing.latest(self._session, limit, repos, statuses)
 
     async def _start(
         self, kind: type[AnyRequest], id: str | None, /, repo: str | Path, **options: Any

@@ -6,14 +6,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from loopwright.client import results
+from loopwright.adapters.store.listing import known_repos
+from loopwright.client import listing
 from loopwright.client.api import Client
 from loopwright.client.cleanup import Cleanup, clean_up
 from loopwright.client.handle import RunHandle
 from loopwright.client.session import POLL
 from loopwright.domain.common.base import as_seconds
 from loopwright.domain.llm.transcripts import TranscriptEntry
+from loopwright.domain.runs.repositories import short_names
 from loopwright.domain.runs.requests import RunInput
+from loopwright.domain.runs.standings import read_statuses
 from loopwright.domain.runs.status import RunStatus
 from loopwright.features.editor.service.handoff import HandOff
 from loopwright.features.evals.service.evals import Evals
@@ -66,9 +69,17 @@ class Home(Client):
         goal = f"{job.title()} memory"
         return await self.start(DistillRequest, goal=goal, job=job, repo=repo, **options)
 
-    async def unmerged(self, limit: int = 20) -> list[RunStatus]:
+    async def unmerged(
+        self, limit: int = 20, *, repo: str | Path | None = None, status: Sequence[str] | None = None
+    ) -> list[RunStatus]:
         """Return the ended runs whose work is neither merged, squashed nor deleted, newest first."""
-        return await results.unmerged(self._session, limit)
+        statuses = read_statuses(status)
+        return await listing.unmerged(self._session, limit, await self._session.repos_meant(repo), statuses)
+
+    async def repo_names(self) -> dict[str, str]:
+        """Map each repository that has a run to a short name that tells it from the others."""
+        store = self._session.store
+        return short_names(await store.read(known_repos)) if await store.exists() else {}
 
     async def transcript(self, run_id: str, follow: bool) -> AsyncIterator[TranscriptEntry]:
         store, key = self._session.store, await self._session.newest(run_id)

@@ -1,4 +1,4 @@
-"""List, land and discard the results of ended runs."""
+"""Land and discard the results of ended runs."""
 
 import asyncio
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from loopwright.adapters.git.remotes import Remote
 from loopwright.adapters.host.fates import refresh_fates
 from loopwright.adapters.host.kinds import run_kind
 from loopwright.adapters.store.commits import of_commits
-from loopwright.adapters.store.fates import chain_of, edits_of, open_results, verified_goals
+from loopwright.adapters.store.fates import chain_of, edits_of, verified_goals
 from loopwright.client.session import Session, make_request
 from loopwright.domain.commits.messages import SNAPSHOT, subject_of
 from loopwright.domain.commits.records import FinishedCommit
@@ -24,14 +24,6 @@ from loopwright.domain.runs.status import RunStatus
 from loopwright.features.memory.service import note_discard
 
 _LONGEST_REASON = 1000
-
-
-async def unmerged(session: Session, limit: int) -> list[RunStatus]:
-    if not await session.store.exists():
-        return []
-    await refresh_fates(session.store, session.settings.home, may_fetch=lambda _: True)
-    found = (await session.store.read(open_results))[:limit]
-    return [await session.status(work.key, probe=False) for work in found]
 
 
 async def edits(session: Session, key: str) -> bytes:

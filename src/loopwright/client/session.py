@@ -144,7 +144,11 @@ class Session:
         """Probe several runs, with one look at each repository."""
         if keys:
             await refresh_fates(self.store, self.settings.home, keys)
-        return [await self._status(key, probe=True) for key in keys]
+        return [await self.probed_status(key) for key in keys]
+
+    async def probed_status(self, key: str) -> RunStatus:
+        """Ask Temporal, for a run whose fate has just been looked for."""
+        return await self._status(key, probe=True)
 
     async def _status(self, key: str, probe: bool) -> RunStatus:
         status = await self.store.status(key)

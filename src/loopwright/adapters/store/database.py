@@ -102,7 +102,6 @@ class Store:
     live_runs = _reads(Records.live)
     marked_unsaved = _reads(Records.marked_unsaved)
     latest_runs = _reads(Records.latest)
-    active_runs = _reads(Records.active)
     past_runs = _reads(Records.past)
     any_live_run = _reads(Records.any_live)
     refusals = _reads(Records.refusals)

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from sqlalchemy import ColumnElement, bindparam, func, or_, select
+from sqlalchemy import ColumnElement, Select, bindparam, func, or_, select
 
 from loopwright.adapters.store.fates import Fates
-from loopwright.adapters.store.schema import accounts, runs
+from loopwright.adapters.store.schema import accounts, count_rows, events, runs
+from loopwright.domain.common.text import first_paragraph, one_line
 from loopwright.domain.llm.models import to_dollars
-from loopwright.domain.runs.standings import SHOWN, Standing
-from loopwright.domain.runs.status import RunStatus
+from loopwright.domain.runs.standings import SHOWN, Standing, as_task
+from loopwright.domain.runs.status import LIVE, RunStatus
 from loopwright.features.backlog.schema.tasks import TaskStatus
 
 if TYPE_CHECKING:
@@ -64,12 +65,19 @@ _ENTRIES = select(*(runs.c[name] for name in Entry._fields))
 
 
 def has_status(statuses: Sequence[str]) -> ColumnElement[bool]:
-    """A task that never began has no row, so its root answers for it."""
-    unstarted = (runs.c.unstarted.contains(status, autoescape=True) for status in statuses)
-    return or_(runs.c.status.in_(statuses), *unstarted)
+    others = (runs.c.other_statuses.regexp_match(f"(^| ){status}( |$)") for status in statuses)
+    return runs.c.status.in_(statuses) | ((runs.c.other_statuses != "") & or_(*others))
 
 
-def entries(tx: Tx, standing: Standing, among: Selection, limit: int) -> list[Entry]:
+def trees_with(statuses: Sequence[str]) -> Select[str]:
+    """Select the roots that have such a run or task, and their revisions, which show the same tasks."""
+    theirs = select(runs.c.root.label("key")).where(runs.c.standing.in_(SHOWN), has_status(statuses))
+    found, later = theirs.cte(recursive=True), runs.alias()
+    revisions = select(later.c.continued_by).join(found, found.c.key == later.c.key)
+    return select(found.union(revisions.where(later.c.continued_by.is_not(None))).c.key)
+
+
+def entries(tx: Tx, standing: Standing, among: Selection, limit: int | None) -> list[Entry]:
     """List those of one standing, with the live trees' first and then the last to end."""
     query = _ENTRIES.where(runs.c.standing == standing, *among.conditions())
     return [Entry(*row) for row in tx.db.execute(query.order_by(*_NEWEST_FIRST).limit(limit))]
@@ -92,6 +100,27 @@ def spend(tx: Tx, among: Selection) -> tuple[int, float]:
     return number, to_dollars(int(spent or 0))
 
 
+def cost_before(tx: Tx, key: str, among: Selection) -> float:
+    """Sum the cost of the selected roots that this run goes on from."""
+    spent = 0
+    earlier = select(runs.c.key).where(runs.c.key == runs.c.root, runs.c.continued_by == bindparam("key"))
+    while key := tx.db.scalar(earlier.where(*replace(among, statuses=()).conditions()), {"key": key}):
+        spent += tx.ledger.account(key).spent
+    return to_dollars(spent)
+
+
+def warnings(
+    tx: Tx, beginnings: Sequence[str], among: Selection, limit: int | None
+) -> tuple[list[tuple[str, str, str]], int]:
+    """Return the last warnings that begin so, each after its run's key and id, and the number of all."""
+    wanted = or_(*(events.c.text.startswith(each) for each in beginnings))
+    theirs = select(runs.c.id).where(runs.c.key == events.c.run, *among.conditions()).scalar_subquery()
+    query = select(events.c.run, theirs, events.c.text).group_by(events.c.run, events.c.text)
+    query = query.where(events.c.kind == "warning", events.c.at >= among.since, wanted, theirs.is_not(None))
+    found = [tuple(row) for row in tx.db.execute(query.order_by(func.max(events.c.at).desc()).limit(limit))]
+    return found[::-1], count_rows(tx.db, query) if len(found) == limit else len(found)
+
+
 def known_repos(tx: Tx) -> list[str]:
     """List the repositories that have a run, the most recent first. This hops along the index."""
     found, row = [], tx.db.execute(_LAST_REPO).first()
@@ -105,16 +134,18 @@ def tasks_of(tx: Tx, key: str, run: RunStatus) -> list[TaskStatus]:
     """List a root's tasks: a backlog's own list, or else the goals that it started, as last revised."""
     if run.tasks or not run.children:
         return run.tasks
-    query = select(runs.c.key, runs.c.goal).where(runs.c.root == key, runs.c.key != key)
-    rows = tx.db.execute(query.where(runs.c.standing != "hidden").order_by(runs.c.started)).all()
+    is_shown = (runs.c.standing != "hidden") | runs.c.status.in_(LIVE)
+    query = select(runs.c.key).where(runs.c.root == key, runs.c.key != key)
+    keys = tx.db.scalars(query.where(runs.c.task != "", is_shown).order_by(runs.c.started)).all()
     fates, found = Fates(tx), []
-    for own, goal in rows:
-        newest, work = tx.records.bare(tx.records.newest_revision(own)), fates.work(own)
+    for own in keys:
+        newest, work = as_task(tx.records.bare(tx.records.newest_revision(own)), run), fates.work(own)
         task = TaskStatus(
-            title=goal,
+            title=first_paragraph(tx.records.spec(own).shown_goal, 200),
+            reason=one_line(newest.reason, 700),
             fate=fates.of(work).fate if work and newest.ended else None,
             cost_usd=to_dollars(tx.ledger.account(own).spent),
-            **newest.model_dump(include={"id", "status", "branch", "reason"}),
+            **newest.model_dump(include={"id", "status", "branch"}),
         )
         found.append(task)
     return found

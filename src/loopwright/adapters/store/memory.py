@@ -4,10 +4,11 @@ import time
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from sqlalchemy import bindparam, delete, func, insert, select, update
+from sqlalchemy import bindparam, delete, func, insert, or_, select, update
 
 from loopwright.adapters.store.schema import (
     Rows,
+    count_rows,
     memory_changes,
     memory_dreams,
     memory_uses,
@@ -100,6 +101,27 @@ class MemoryLog(Rows):
         query = select(memory_changes.c.change).where(memory_changes.c.repo == repo, wanted)
         rows = self._db.scalars(query.order_by(memory_changes.c.position.desc()).limit(limit))
         return [MemoryChange.model_validate_json(row) for row in rows]
+
+    def lessons(
+        self,
+        state: str,
+        since: float,
+        repos: Collection[str] | None,
+        run_ids: Collection[str] | None,
+        limit: int | None,
+    ) -> tuple[list[MemoryChange], int]:
+        """Return the last changes that runs made, by repository and newest first, and the number of all."""
+        table, by = memory_changes.c, memory_changes.c.run
+        query = select(table.repo).where(table.state == state, table.learned >= since)
+        if repos is not None:
+            query = query.where(table.repo.in_(repos))
+        if run_ids is not None:
+            parts = (by.startswith(f"{each}/", autoescape=True) for each in run_ids)
+            query = query.where(or_(by.in_(run_ids), *parts))
+        newest = query.add_columns(table.position, table.change).order_by(table.learned.desc()).limit(limit)
+        rows = sorted(self._db.execute(newest), key=lambda row: (row.repo, -row.position))
+        changes = [MemoryChange.model_validate_json(row.change) for row in rows]
+        return changes, count_rows(self._db, query) if len(rows) == limit else len(rows)
 
     def pending_counts(self) -> dict[str, int]:
         """Count by repository the changes that wait for a person."""

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from datetime import UTC, datetime
 
-from sqlalchemy import delete, func, insert, select, update
+from sqlalchemy import delete, exists, func, insert, select, update
 
-from loopwright.adapters.store.schema import Rows, firings, routines, runs, tokens
+from loopwright.adapters.store.schema import Rows, count_rows, firings, routines, runs, tokens
 from loopwright.domain.runs.status import RunStatus
 from loopwright.features.routines.schema.definitions import AppliedRoutine
 from loopwright.features.routines.schema.firings import Firing, Queue, Tally
@@ -104,11 +104,19 @@ class RoutineRows(Rows):
                 setattr(found[name], fate, count)
         return dict(sorted(found.items()))
 
-    def without_a_run(self, since: float) -> list[Firing]:
-        """List the admitted firings that no run's record speaks for: the live, and those since this time."""
+    def without_a_run(
+        self, since: float, only: list[str] | None, limit: int | None
+    ) -> tuple[list[Firing], int]:
+        """Return the last admitted firings that no run's record speaks for, and the number of all.
+
+        They are the live ones and those since this time, of all routines or `only` of some.
+        """
         recent = (firings.c.state == "admitted") | (firings.c.admitted >= since)
-        query = select(firings.c.firing).where(recent, firings.c.id.not_in(select(runs.c.id)))
-        return [Firing.model_validate_json(row) for row in self._db.scalars(query.order_by(firings.c.at))]
+        query = select(firings.c.firing).where(recent, ~exists().where(runs.c.id == firings.c.id))
+        query = query if only is None else query.where(firings.c.routine.in_(only))
+        rows = self._db.scalars(query.order_by(firings.c.at.desc()).limit(limit)).all()
+        found = [Firing.model_validate_json(row) for row in reversed(rows)]
+        return found, count_rows(self._db, query) if len(found) == limit else len(found)
 
     def _is_up_to_a_person(self, run_id: str) -> bool:
         """A run that waits for the account or the daily budget does not count: the next would wait too."""

@@ -3,9 +3,21 @@
 Statements that every turn runs are built once, atop their modules: building costs more than running.
 """
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import Column, Index, MetaData, Table, UniqueConstraint, false, text
+from sqlalchemy import (
+    Column,
+    Connection,
+    Index,
+    MetaData,
+    Select,
+    Table,
+    UniqueConstraint,
+    false,
+    func,
+    select,
+    text,
+)
 from sqlalchemy.types import JSON, BigInteger, Boolean, Double, Integer, LargeBinary, Text
 
 if TYPE_CHECKING:
@@ -54,7 +66,8 @@ runs = Table(
     Column("standing", Text, nullable=False, server_default=""),
     Column("active_until", Double, nullable=False, server_default="0"),  # Its tree ended then.
     Column("task", Text, nullable=False, server_default=""),  # Tries at one task share this.
-    Column("unstarted", Text, nullable=False, server_default=""),  # Its tasks without a run ended so.
+    # A root is found by these too: that which its tasks now give it, and those of tasks that never began.
+    Column("other_statuses", Text, nullable=False, server_default=""),
     Index("ix_runs_id", "id", "started"),
     Index("ix_runs_standing", "standing", "active_until", "started", "repo", "root"),
     Index("ix_runs_repo", "repo", "started"),
@@ -287,6 +300,10 @@ firings = Table(
     Index("ix_firings_state", "state", "routine", "at"),
     Index("ix_firings_admitted", "admitted", "routine", "id"),
 )
+
+
+def count_rows(db: Connection, query: Select[Any]) -> int:
+    return db.scalar(select(func.count()).select_from(query.subquery())) or 0
 
 
 class Rows:

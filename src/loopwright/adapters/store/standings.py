@@ -25,6 +25,7 @@ from loopwright.domain.runs.status import LIVE, RunStatus
 from loopwright.features.following.schema.follower import Follower
 
 _WITHOUT_TASKS = ("goal", "verify", "agent")  # Their child goals are attempts, or resolve conflicts.
+_STUCK = ("waiting", "failed")
 _ROW = select(runs).where(runs.c.key == bindparam("key"))
 _UPDATE = update(runs).where(runs.c.key == bindparam("which"))
 _EARLIER = select(runs.c.key).where(runs.c.continued_by == bindparam("key"))
@@ -41,8 +42,14 @@ class Standings(Rows):
         self.renew(key)
         if spec.revises:
             self.renew(spec.revises)
-        for earlier in self._keys(runs.c.task == task, _in_need(), runs.c.key != key) if task else ():
+        if not task:
+            return
+        for earlier in self._keys(runs.c.task == task, runs.c.standing.in_(_STUCK), runs.c.key != key):
             self.renew(earlier)
+        if spec.depth:  # It may be a task that an earlier backlog never began.
+            left = runs.c.standing == "failed", runs.c.repo == spec.site.origin, runs.c.other_statuses != ""
+            for root in self._keys(*left):
+                self._renew_failed_root(root)
 
     def fill(self) -> None:
         """Decide for the runs that an earlier version stored."""
@@ -55,10 +62,12 @@ class Standings(Rows):
     def renew(self, key: str) -> None:
         """Decide again for a run, and for those that depend on it: its tasks, and what it lands."""
         row = self._row(key)
-        run = RunStatus.model_validate_json(row.record)
         if row.root != key:
             self._renew_task(row, self._row(row.root))
+            if row.standing in _STUCK:
+                self._renew_failed_root(row.root)
             return
+        run = RunStatus.model_validate_json(row.record)
         tasks = [] if run.kind in _WITHOUT_TASKS else self._db.execute(_TASKS, {"key": key}).all()
         if not run.ended:
             tasks = [task for task in tasks if task.status in LIVE]
@@ -66,8 +75,12 @@ class Standings(Rows):
         root = self._row(key) if tasks else row
         for task in tasks:
             self._renew_task(task, root)
-        for landed in self._landed_by(key) if run.ended else ():
-            self.renew(landed)
+        if run.ended:
+            first = self._first_of_chain(row)
+            for landed in self._landed_by(first):
+                self.renew(landed)
+            if first.root != first.key:
+                self._renew_failed_root(first.root)
 
     def follow(self, follower: Follower) -> None:
         records = self._tx.records
@@ -91,7 +104,7 @@ class Standings(Rows):
         return task
 
     def _renew_root(self, row: Any, run: RunStatus, tasks: list[str]) -> None:
-        unstarted: list[str] = []
+        others = set[str]()
         standing: Standing
         if row.phase == REPORTED:
             standing = "hidden"
@@ -102,12 +115,13 @@ class Standings(Rows):
         else:
             around = self._around(row, run, run)
             if not (run.succeeded or run.kind in _WITHOUT_TASKS):
-                whole = self._tx.records.status(row.key)
-                unstarted = sorted({task.status for task in never_began(whole)})
-                around.is_told_by_its_tasks = bool(whole.tasks) and not unstarted
+                run = self._tx.records.status(row.key)
+                unstarted = {task.status for task in never_began(run)}
+                around.is_told_by_its_tasks = bool(run.tasks) and not unstarted
+                others = (unstarted | {run.status}) - {row.status}
             standing = ended_standing(run, around)
         ended = run.ended_at.timestamp() if run.ended_at else row.updated
-        self._set(row, standing, ended if run.ended else STILL_ACTIVE, " ".join(unstarted))
+        self._set(row, standing, ended if run.ended else STILL_ACTIVE, " ".join(sorted(others)))
 
     def _renew_task(self, row: Any, root: Any) -> None:
         standing: Standing = "hidden"
@@ -141,18 +155,26 @@ class Standings(Rows):
             around.is_overtaken = later is not None
         return around
 
-    def _landed_by(self, key: str) -> list[str]:
-        """List the newest runs of the results that this run's chain began by landing."""
-        records = self._tx.records
-        while earlier := self._db.scalar(_EARLIER, {"key": key}):
-            key = earlier
-        request = records.spec(key).request if records.bare(key).kind == "verify" else None
-        found = map(records.find, request.lands if isinstance(request, VerifyRequest) else ())
-        started = self._row(key).started  # An id may since have gone to a later run.
-        return [records.newest_revision(each) for each in found if each and self._row(each).started < started]
+    def _renew_failed_root(self, key: str) -> None:
+        """A backlog's status follows what has since become of its tasks."""
+        if (row := self._row(key)).standing in ("failed", "dismissed"):
+            self._renew_root(row, RunStatus.model_validate_json(row.record), [])
 
-    def _set(self, row: Any, standing: Standing, active_until: float, unstarted: str = "") -> None:
-        values = {"standing": standing, "active_until": active_until, "unstarted": unstarted}
+    def _first_of_chain(self, row: Any) -> Any:
+        while earlier := self._db.scalar(_EARLIER, {"key": row.key}):
+            row = self._row(earlier)
+        return row
+
+    def _landed_by(self, row: Any) -> list[str]:
+        """List the newest runs of the results that this run lands."""
+        records = self._tx.records
+        request = records.spec(row.key).request if records.bare(row.key).kind == "verify" else None
+        found = map(records.find, request.lands if isinstance(request, VerifyRequest) else ())
+        earlier = (key for key in found if key and self._row(key).started < row.started)  # Ids are reused.
+        return list(map(records.newest_revision, earlier))
+
+    def _set(self, row: Any, standing: Standing, active_until: float, others: str = "") -> None:
+        values = {"standing": standing, "active_until": active_until, "other_statuses": others}
         if any(getattr(row, name) != value for name, value in values.items()):
             self._db.execute(_UPDATE, values | {"which": row.key})
 
@@ -161,7 +183,3 @@ class Standings(Rows):
 
     def _row(self, key: str) -> Any:
         return self._db.execute(_ROW, {"key": key}).one()
-
-
-def _in_need() -> ColumnElement[bool]:
-    return runs.c.standing.in_(("waiting", "failed"))

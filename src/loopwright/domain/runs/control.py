@@ -129,7 +129,7 @@ class Supervision(Record):
                 question=wait.hold.reason,
                 commit=wait.hold.commit,
                 expires_at=wait.hold.until,
-                asker=wait.workflow,
+                asked_by=wait.workflow,
             )
             for wait in self.waits.values()
             if wait.hold.kind == "approval" and wait.hold.until

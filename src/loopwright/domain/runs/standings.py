@@ -1,12 +1,14 @@
 """Decides what a run needs of its owner. The inbox, the digest and lists all go by this."""
 
 import shlex
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.runs.fates import TAKEN, Fate
-from loopwright.domain.runs.status import SUCCESS, ApprovalRequest, RunStatus
-from loopwright.features.backlog.schema.tasks import TaskStatus
+from loopwright.domain.runs.status import LIVE, SUCCESS, ApprovalRequest, Failure, RunStatus
+from loopwright.features.backlog.schema.tasks import QUEUED, TaskStatus
 
 Need = Literal["waiting", "ready", "failed", "running"]
 Settled = Literal["completed", "verified", "dismissed"]
@@ -17,6 +19,7 @@ Standing = Need | Settled | Literal["revised", "hidden"]
 NEEDS: tuple[Need, ...] = get_args(Need)
 SHOWN: tuple[Standing, ...] = (*NEEDS, *get_args(Settled))
 """These are in order of need."""
+_FAILURES: tuple[str, ...] = get_args(Failure)
 
 
 @dataclass
@@ -62,7 +65,7 @@ def ended_standing(run: RunStatus, around: Circumstances) -> Standing:
 
 
 def is_asked_by(request: ApprovalRequest, run_id: str) -> bool:
-    return f"{request.asker}/".startswith(f"{run_id}/")
+    return f"{request.asked_by}/".startswith(f"{run_id}/")
 
 
 def requests_of(task_id: str, root: RunStatus) -> list[ApprovalRequest]:
@@ -87,6 +90,16 @@ def as_task(run: RunStatus, root: RunStatus) -> RunStatus:
 def never_began(run: RunStatus) -> list[TaskStatus]:
     """List the tasks that are still to do and have no run."""
     return [task for task in run.tasks if not task.id and task.status not in SUCCESS]
+
+
+def read_statuses(given: str | Iterable[str] | None) -> list[str]:
+    """Check the statuses that a user filters by. `failed` stands for every failure."""
+    words = [given] if isinstance(given, str) else given or ()
+    names = [name.strip().lower().replace("-", "_") for word in words for name in word.split(",")]
+    known = (*LIVE, QUEUED, *SUCCESS, "failed", *_FAILURES)
+    if unknown := [name for name in names if name not in known]:
+        raise LoopwrightError(f"There is no status {unknown[0]!r:.60}. Give one of: {', '.join(known)}.")
+    return list(dict.fromkeys(each for name in names for each in (_FAILURES if name == "failed" else [name])))
 
 
 def _is_held(root: RunStatus) -> bool:

@@ -10,7 +10,7 @@ import typer
 from typer import Option
 
 from loopwright.account import user_home
-from loopwright.cli.flags import Commands, JsonFlag
+from loopwright.cli.flags import Commands, JsonFlag, RepoFilter, StatusFilter
 from loopwright.cli.output import emit, note, out
 from loopwright.domain.common.errors import LoopwrightError
 
@@ -23,6 +23,9 @@ class Format(StrEnum):
 def digest(
     since: Annotated[str, Option(metavar="24h", help="How far back to look.")] = "24h",
     send: Annotated[bool, Option("--send", help="Send it to the targets in `notify` too.")] = False,
+    repo: RepoFilter = None,
+    status: StatusFilter = None,
+    whole: Annotated[bool, Option("--all", help="Leave nothing out, however long it gets.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Show what was verified, what failed and why, what waits for you, what was learned, and the spend.
@@ -32,10 +35,14 @@ def digest(
     import asyncio
 
     from loopwright.client.home import Home
-    from loopwright.features.reports.logic.digests import as_text
+    from loopwright.features.reports.logic.digest_text import MOST_ON_A_PAGE, PAGE, as_text
+    from loopwright.features.reports.logic.digests import MOST_IN_JSON
 
-    found = asyncio.run(Home().reports().digest(since, send=send))
-    emit(found) if as_json else out(as_text(found))
+    limit = None if whole else MOST_IN_JSON if as_json else MOST_ON_A_PAGE
+    found = asyncio.run(
+        Home().reports().digest(since, send=send, repo=repo, status=status or (), limit=limit)
+    )
+    emit(found) if as_json else out(as_text(found, None if whole else PAGE))
     for problem in found.problems:
         note(problem, "red")
     raise typer.Exit(1 if found.problems else 0)

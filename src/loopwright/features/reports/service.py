@@ -1,26 +1,25 @@
-"""The client's part for reports: one run, the trend, and the digest."""
+"""The client's part for reports: one run, the trend, the digest and the inbox."""
 
+import shlex
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from loopwright.adapters.git.checkout import find_root
 from loopwright.adapters.host.notifier import Notifier
-from loopwright.adapters.store.listing import known_repos
+from loopwright.adapters.store.listing import Selection, known_repos
 from loopwright.client.session import Session
 from loopwright.domain.common.base import as_seconds, format_duration
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.runs.standings import NEEDS, read_statuses
+from loopwright.domain.runs.status import RunStatus
+from loopwright.features.reports.io.digests import add_all_routines, chosen, read_digest
 from loopwright.features.reports.io.fates import look_everywhere
-from loopwright.features.reports.io.inbox import InboxReader
+from loopwright.features.reports.io.inbox import MOST_LOOKS, InboxReader
 from loopwright.features.reports.io.reading import read_report, read_trend
 from loopwright.features.reports.logic.diffs import Diff, by_file
-from loopwright.features.reports.logic.digests import (
-    MOST_SENT,
-    Digest,
-    add_firings,
-    add_routines,
-    as_text,
-    digest_of,
-)
+from loopwright.features.reports.logic.digest_text import as_text
+from loopwright.features.reports.logic.digests import MOST_IN_JSON, Digest
 from loopwright.features.reports.logic.inbox import Inbox
 from loopwright.features.reports.logic.runs import Report
 from loopwright.features.reports.logic.trends import Trend, trend_of
@@ -72,25 +71,46 @@ class Reports:
         await look_everywhere(self._session.store, self._session.settings)
         return await self._session.store.read(read_trend, now - seconds, now, root)
 
-    async def digest(self, span: float | str = "24h", *, send: bool = False) -> Digest:
-        """Sum up the runs that ended in this span, and all that are live."""
-        seconds = as_seconds(span)
-        store, settings = self._session.store, self._session.settings
-        since, found = time.time() - seconds, Digest()
+    async def digest(
+        self,
+        span: float | str = "24h",
+        *,
+        send: bool = False,
+        repo: str | Path | None = None,
+        status: Sequence[str] = (),
+        limit: int | None = MOST_IN_JSON,
+    ) -> Digest:
+        """Sum up the runs that ended in this span, and all that are live. Beyond `limit`, count them."""
+        seconds, statuses, session = as_seconds(span), read_statuses(status), self._session
+        store, settings, found = session.store, session.settings, Digest()
         if send and not settings.notify:
             raise LoopwrightError(
                 f"There is nowhere to send it. Set `notify` in {settings.home / 'config.toml'}."
             )
+        among = Selection(time.time() - seconds, await session.repos_meant(repo), statuses)
         if await store.exists():
-            await Routines(self._session).refresh()
-            await look_everywhere(store, settings, keys := await store.active_runs(since))
-            runs = await self._session.statuses(keys)
-            runs = [run for run in runs if not run.ended_at or run.ended_at.timestamp() >= since]
-            found = await store.read(lambda tx: digest_of(runs, tx.memory.changes))
-            await store.read(lambda tx: add_routines(found, tx.routines.all(), tx.routines.tallies(since)))
-            add_firings(found, await store.read(lambda tx: tx.routines.without_a_run(since)))
+            await Routines(session).refresh()
+            found = await store.read(read_digest, among, limit, await self._probed(among, limit))
+            await store.read(add_all_routines, found, among, limit)
+        filters = [
+            *(["--repo", str(repo)] if repo else []),
+            *(["--status", ",".join(status)] if status else []),
+        ]
+        found.rest = shlex.join(["loopwright", "digest", "--since", str(span), *filters, "--all"])
         if send:
             title = f"loopwright: the last {format_duration(seconds)}"
             notifier = Notifier(lambda: settings.notify)
-            found.problems = await notifier.send(title, as_text(found, MOST_SENT), settings.backoff)
+            found.problems = await notifier.send(title, as_text(found), settings.backoff)
         return found
+
+    async def _probed(self, among: Selection, limit: int | None) -> dict[str, RunStatus]:
+        """Bring the runs that a digest shows up to date. A merged one makes room for another."""
+        store, seen = self._session.store, set[str]()
+        for _ in range(MOST_LOOKS):
+            entries = await store.read(chosen, among, limit)
+            if not (keys := [each.key for each in entries if each.key not in seen]):
+                break
+            await look_everywhere(store, self._session.settings, keys)
+            seen.update(keys)
+        keys = [each.key for each in entries if each.standing in NEEDS]
+        return {key: await self._session.probed_status(key) for key in keys}

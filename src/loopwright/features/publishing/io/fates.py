@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import re
-from collections.abc import Callable
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from loopwright.features.publishing.io.remote import fetch, has_github_token
 from loopwright.features.publishing.logic import GitHubBusy
 
 _AT_ONCE = 8
+_MOST_ONE_BY_ONE = 300  # Beyond this, loading every result is quicker.
 _COMMIT = re.compile(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")
 
 
@@ -41,13 +42,11 @@ async def record_pull_request(store: Store, home: Path, key: str, pull: dict[str
         await refresh_fates(store, home, [key])
 
 
-async def ask_about_pull_requests(
-    store: Store, home: Path, api: str, is_due: Callable[[Work], bool] = lambda _: True
-) -> None:
-    """Ask about each pull request that is not known to be merged. With no token, nothing changes."""
+async def ask_about_pull_requests(store: Store, home: Path, api: str, keys: Collection[str]) -> None:
+    """Ask about these results' pull requests, but for merged ones. With no token, nothing changes."""
     if not has_github_token():
         return
-    github, waiting = GitHub(lambda: api), iter(await store.read(_undecided, is_due))
+    github, waiting = GitHub(lambda: api), iter(await store.read(_undecided, keys))
 
     async def ask() -> None:
         for work, repository, number in waiting:
@@ -62,11 +61,11 @@ async def ask_about_pull_requests(
     await asyncio.gather(*(ask() for _ in range(_AT_ONCE)))
 
 
-def _undecided(tx: Tx, is_due: Callable[[Work], bool]) -> list[tuple[Work, str, int]]:
-    fates, found = Fates(tx, whole=True), []
-    for work in fates.newest():
+def _undecided(tx: Tx, keys: Collection[str]) -> list[tuple[Work, str, int]]:
+    fates, found = Fates(tx, whole=len(keys) > _MOST_ONE_BY_ONE), []
+    for work in {each.key: each for each in map(fates.work, keys) if each}.values():
         pull = fates.pull(work)
         named = pull and pull.state != "merged" and re.search(r"/([^/]+/[^/]+)/pull/(\d+)$", pull.url)
-        if named and fates.of(work).fate not in TAKEN and is_due(work):
+        if named and fates.of(work).fate not in TAKEN:
             found.append((work, named[1], int(named[2])))
     return found

@@ -13,5 +13,5 @@ async def look_everywhere(store: Store, settings: Settings, keys: Collection[str
     """Ask GitHub, remotes and local repositories about the results behind these runs, or about all."""
     found = await store.read(results_to_look_for, keys)
     wanted = {result.key for results in found.values() for result in results}
-    await ask_about_pull_requests(store, settings.home, settings.github_api, lambda work: work.key in wanted)
+    await ask_about_pull_requests(store, settings.home, settings.github_api, wanted)
     await refresh_fates(store, settings.home, keys, may_fetch=lambda _: True)

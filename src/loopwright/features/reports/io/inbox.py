@@ -17,7 +17,7 @@ from loopwright.domain.runs.standings import NEEDS, Need
 from loopwright.features.reports.logic.inbox import FAILURES_STAY, Inbox, InboxItem, Section, item_of
 
 _LIVE_SECONDS = 3  # A live run's cost and hindrances change without a change to its row.
-_MOST_LOOKS = 4
+MOST_LOOKS = 4
 
 
 class InboxReader:
@@ -30,7 +30,7 @@ class InboxReader:
 
     async def read(self, repos: list[str] | None, limit: int) -> Inbox:
         async with self._turn:
-            for _ in range(_MOST_LOOKS):  # A merged result makes room for one that has had no look yet.
+            for _ in range(MOST_LOOKS):  # A merged result makes room for one that has had no look yet.
                 inbox, shown = await self._store.read(self._read, repos, limit)
                 if not await self._look(shown):
                     return inbox

@@ -1,23 +1,41 @@
 """Sums up recent runs, from their records alone."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
 
 from loopwright.domain.common.base import Record
-from loopwright.domain.common.text import dollars, one_line, plural
+from loopwright.domain.common.text import first_paragraph, one_line, plural
 from loopwright.domain.runs.fates import TAKEN, Fate
-from loopwright.domain.runs.status import RunStatus
-from loopwright.features.memory.schema.entries import MemoryChange
+from loopwright.domain.runs.standings import Circumstances, Standing, ended_standing
+from loopwright.domain.runs.status import SUCCESS, RunStatus
+from loopwright.features.backlog.schema.tasks import QUEUED, TaskStatus
 from loopwright.features.routines.schema.definitions import AppliedRoutine
-from loopwright.features.routines.schema.firings import Firing, Tally
+from loopwright.features.routines.schema.firings import Tally
 
-MOST_SENT = 15
-"""The most items under each heading, since chat services cut long messages."""
+T = TypeVar("T")
 
-_NOT_NOTIFIED, _NOT_PUBLISHED = "Could not notify", "Could not publish"
+MOST_IN_JSON = 100
+SECTIONS: dict[Standing, str] = {
+    "waiting": "waiting",
+    "ready": "verified",
+    "failed": "failed",
+    "running": "running",
+    "completed": "completed",
+    "verified": "verified",
+    "dismissed": "failed",
+}
+LESSONS = {"applied": "learned", "pending": "to_approve", "candidate": "candidates", "dropped": "dropped"}
+NOT_NOTIFIED, NOT_PUBLISHED = "Could not notify", "Could not publish"
+AT_LEAST = 2
+"""Each need gets room for this many, before a greater need takes the rest."""
+_MOST_DETAILS = 15
 
 
 class DigestItem(Record):
     id: str
+    """This is empty for a task that never began."""
     status: str
     goal: str
     details: list[str]
@@ -25,6 +43,10 @@ class DigestItem(Record):
     fate: Fate | None = None
     cost_usd: float = 0.0
     """This includes the digest's runs that it revises."""
+    repo: str = ""
+    repo_name: str = ""
+    standing: Standing = "completed"
+    tasks: list["DigestItem"] = []
 
 
 class Digest(Record):
@@ -33,6 +55,7 @@ class Digest(Record):
     """Runs that had nothing to prove, or nothing to do."""
     failed: list[DigestItem] = []
     waiting: list[DigestItem] = []
+    """Runs that wait for a person, or have a task that does."""
     running: list[DigestItem] = []
     learned: list[str] = []
     to_approve: list[str] = []
@@ -49,32 +72,49 @@ class Digest(Record):
     """Errors in sending this digest."""
     runs: int = 0
     cost_usd: float = 0.0
+    left_out: dict[str, int] = {}
+    """By list, how many more runs, tasks or lines there are."""
+    statuses: list[str] = []
+    """Only these were asked for. A run with another is here for the sake of its tasks."""
+    rest: str = ""
+    """The command that shows what is left out."""
+
+    def leave_out(self, name: str, count: int) -> None:
+        if count > 0:
+            self.left_out[name] = self.left_out.get(name, 0) + count
 
 
-def digest_of(runs: list[RunStatus], changes_in: Callable[[str], list[MemoryChange]]) -> Digest:
-    """`changes_in` gives the history of a repository's memory."""
-    digest = Digest(runs=len(runs), cost_usd=round(sum(run.cost_usd for run in runs), 9))
-    for run in _newest_of_chains(runs):
-        _section(digest, run).append(_item(run))
-    delivered = _delivered(runs)
-    for run in runs:
-        faults = _NOT_NOTIFIED if run.id in delivered else (_NOT_NOTIFIED, _NOT_PUBLISHED)
-        warnings = (e.text for e in run.events if e.kind == "warning" and e.text.startswith(faults))
-        digest.undelivered += [one_line(f"{run.id}: {text}", 400) for text in dict.fromkeys(warnings)]
-    ids, parts = {run.id for run in runs}, tuple(f"{run.id}/" for run in runs)
-    gated = {edit.change for run in runs if run.evaluation for edit in run.evaluation.edits}
-    by_state = {
-        "applied": digest.learned,
-        "pending": digest.to_approve,
-        "candidate": digest.candidates,
-        "dropped": digest.dropped,
-    }
-    for change in (each for repo in sorted({run.repo for run in runs}) for each in changes_in(repo)):
-        theirs = change.run in ids or change.run.startswith(parts) or change.id in gated
-        if theirs and all(entry.section != "session" for entry in change.entries):
-            by_state.get(change.state, []).append(change.summary)
-    digest.learned = list(dict.fromkeys(digest.learned))  # Routines amend the same entries repeatedly.
-    return digest
+@dataclass
+class Tree:
+    run: RunStatus
+    standing: Standing
+    tasks: list[tuple[RunStatus, Standing]]
+    """Those of its tasks that the digest has room for."""
+
+    @classmethod
+    def without_a_record(cls, run: RunStatus) -> "Tree":
+        return cls(run, ended_standing(run, Circumstances()) if run.ended else "running", [])
+
+
+def in_order_of_need(groups: Sequence[Sequence[T]], needy: int) -> list[T]:
+    """Put the first few of each of the first `needy` groups before all the rest."""
+    first = [item for group in groups[:needy] for item in group[:AT_LEAST]]
+    return first + [item for n, group in enumerate(groups) for item in group[AT_LEAST * (n < needy) :]]
+
+
+def add_tree(digest: Digest, tree: Tree, names: Mapping[str, str]) -> None:
+    item = _item(tree.run, tree.standing)
+    item.tasks = [_item(*task) for task in tree.tasks]
+    unstarted = (task for task in tree.run.tasks if not task.id)
+    item.tasks += [_unstarted(task, tree) for task in unstarted if is_wanted(digest, task.status)]
+    for each in (item, *item.tasks):
+        each.repo, each.repo_name = tree.run.repo, names.get(tree.run.repo, "")
+    waits = any(task.standing == "waiting" for task in item.tasks)
+    getattr(digest, "waiting" if waits else SECTIONS[tree.standing]).append(item)
+
+
+def is_wanted(digest: Digest, status: str) -> bool:
+    return not digest.statuses or status in digest.statuses
 
 
 def add_routines(digest: Digest, routines: list[AppliedRoutine], tallies: dict[str, Tally]) -> None:
@@ -89,102 +129,53 @@ def add_routines(digest: Digest, routines: list[AppliedRoutine], tallies: dict[s
             digest.paused[each.name] = f"{plural(queued, 'firing')} queued. {why}"
 
 
-def add_firings(digest: Digest, without_a_run: list[Firing]) -> None:
-    """List the firings that are still fetching, or that ended before their run began."""
-    for firing in without_a_run:
-        status = firing.status(None)
-        (digest.failed if status.ended else digest.running).append(_item(status))
+def is_made_up_for(run: RunStatus, revisions: Sequence[RunStatus]) -> bool:
+    """Tell whether a later revision, or a merge, has delivered what the run could not publish."""
+    is_pushed = any(post.branch for each in revisions for post in each.published)
+    return is_pushed or any(each.continues and each.fate in TAKEN for each in (run, *revisions))
 
 
-def as_text(digest: Digest, most: int | None = None) -> str:
-    sections = {
-        "Paused routines": [f"{routine}: {why}" for routine, why in digest.paused.items()],
-        "Waiting for you": list(map(_lines, digest.waiting)),
-        "Verified": list(map(_lines, digest.verified)),
-        "Failed": list(map(_lines, digest.failed)),
-        "Completed": list(map(_lines, digest.completed)),
-        "Still running": list(map(_lines, digest.running)),
-        "Firings": [f"{routine}: {tally}" for routine, tally in digest.firings.items()],
-        "Learned": digest.learned,
-        "To approve, with `loopwright memory pending`": digest.to_approve,
-        "To try, with `loopwright skill improve NAME --rounds 0`": digest.candidates,
-        "Dropped by the gate": digest.dropped,
-        "Not delivered": digest.undelivered,
-    }
-    parts = []
-    for heading, items in sections.items():
-        if items:
-            more = [f"and {len(items) - most} more"] if most and len(items) > most else []
-            lines = (f"- {item}" for item in (*items[:most], *more))
-            parts.append("\n".join((f"{heading} ({len(items)})", *lines)))
-    return "\n\n".join((*parts, f"Spent {dollars(digest.cost_usd)} on {plural(digest.runs, 'run')}."))
-
-
-def _newest_of_chains(runs: list[RunStatus]) -> list[RunStatus]:
-    """Drop each run whose revision is among them, and add its cost to that. `runs` are oldest first."""
-    ids, carried, newest = {run.id for run in runs}, dict[str | None, float](), []
-    for run in runs:
-        cost = round(run.cost_usd + carried.get(run.id, 0), 9)
-        if run.continued_by in ids:
-            carried[run.continued_by] = cost
-        else:
-            newest.append(run.model_copy(update={"cost_usd": cost}))
-    return newest
-
-
-def _delivered(runs: list[RunStatus]) -> set[str]:
-    """Return the ids of the runs that a later revision, or a merge, has made up for."""
-    pushed, delivered = set[str](), set[str]()
-    for run in reversed(runs):
-        if run.continued_by in pushed | delivered or (run.continues and run.fate in TAKEN):
-            delivered.add(run.id)
-        if any(post.branch for post in run.published):
-            pushed.add(run.id)
-    return delivered
-
-
-def _section(digest: Digest, run: RunStatus) -> list[DigestItem]:
-    if run.status in ("waiting", "paused") or any(each.is_live and each.problem for each in run.following):
-        return digest.waiting
-    if not run.ended:
-        return digest.running
-    if run.fate in TAKEN:  # Only verified work reaches a pull request, however the last revision ended.
-        return digest.verified if run.status == "verified" or run.pull_request else digest.completed
-    if not run.succeeded:
-        return digest.failed
-    return digest.verified if run.status == "verified" else digest.completed
-
-
-def _item(run: RunStatus) -> DigestItem:
+def _item(run: RunStatus, standing: Standing) -> DigestItem:
     details = run.unpublished[:1] if run.status == "verified" else [run.reason]
-    details += [f"Not met: {each.text}" for each in run.criteria if each.met is False][:3]
     if run.fate in TAKEN and run.pull_request and not run.succeeded:
         details = ["It was merged without this last revision."]
+    elif standing != "waiting":
+        details += [f"Not met: {each.text}" for each in run.criteria if each.met is False][:3]
+    if run.tasks and run.kind != "backlog":  # A backlog's reason counts its own.
+        counts = Counter(task.status for task in run.tasks).items()
+        details.append("Its goals: " + ", ".join(f"{count} {status}" for status, count in counts))
     for each in (each for each in run.following if each.state in ("following", "stopped")):
         details += [f"Following: {text}" for text in (each.problem, each.reason) if text]
         details += [] if each.is_live else [each.next_step(run.id)]
     details += [
         f"{each.kind}, {each.action.replace('_', ' ')}: {', '.join(each.tests[:3]) or each.cause}"
         + (f" ({each.branch})" if each.branch else "")
-        for each in run.failures[:MOST_SENT]
+        for each in run.failures[:_MOST_DETAILS]
     ]
     if moved := run.evaluation and run.evaluation.shift:
         moves = {"Newly failing": moved.newly_failing, "Newly passing": moved.newly_passing}
         details += [f"{move}: {', '.join(cases)}" for move, cases in moves.items() if cases]
-    details += [post.url for post in run.published[:MOST_SENT]]
-    details.append(f"Discarded: {run.discarded}" if run.discarded else f"Next: {run.next_step}")
+    details += [post.url for post in run.published[:_MOST_DETAILS]]
+    last = f"Discarded: {run.discarded}" if run.discarded else f"Next: {run.next_step}"
+    if run.branch and run.fate == "open" and run.status == "verified" and run.branch not in last:
+        details.append(f"Branch: {run.branch}")
     return DigestItem(
         id=run.id,
         status=run.status,
-        goal=one_line(run.goal),
-        details=[one_line(text, 300) for text in details if text],
+        goal=one_line(run.goal) if run.kind != "goal" else first_paragraph(run.goal, 100),
+        details=[*(one_line(text, 300) for text in details if text), one_line(last, 600)],
         branch=run.branch,
         fate=run.fate,
         cost_usd=run.cost_usd,
+        standing=standing,
     )
 
 
-def _lines(item: DigestItem) -> str:
-    state = item.status if item.fate in (None, "open") else f"{item.status}, {item.fate}"
-    head = f"{one_line(item.id, 200)} ({state}, {dollars(item.cost_usd)}): {item.goal}"
-    return "\n  ".join((head, *item.details))
+def _unstarted(task: TaskStatus, tree: Tree) -> DigestItem:
+    standing: Standing = "dismissed" if tree.standing == "dismissed" else "failed"
+    if task.status == QUEUED or task.status in SUCCESS:
+        standing = "running" if task.status == QUEUED else "completed"
+    details = [one_line(task.reason, 300)] if task.reason else []
+    return DigestItem(
+        id="", status=task.status, goal=one_line(task.title), details=details, standing=standing
+    )

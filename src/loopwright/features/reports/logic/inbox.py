@@ -75,7 +75,7 @@ def item_of(run: RunStatus, root: RunStatus | None, standing: Standing, has_goal
         removed=sum(change.removed for change in run.changes),
         at=run.ended_at or run.started_at,
         can_land=run.ended and (can_land or has_goals_to_land),
-        can_continue=run.ended and run.has_begun and (run.kind == "goal" or has_result),
+        can_continue=run.ended and run.has_begun and (run.kind == "goal" or has_result or bool(run.tasks)),
         can_discard=run.ended,
         has_result=has_result,
         **run.model_dump(

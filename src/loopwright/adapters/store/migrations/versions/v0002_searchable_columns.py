@@ -45,7 +45,7 @@ def upgrade() -> None:
 
 def _add_standings() -> None:
     """The store fills these columns once it is up to date, since that takes today's rules."""
-    for name in ("standing", "task", "unstarted"):
+    for name in ("standing", "task", "other_statuses"):
         op.add_column("runs", sa.Column(name, sa.Text(), nullable=False, server_default=""))
     op.add_column("runs", sa.Column("active_until", sa.Double(), nullable=False, server_default="0"))
     op.create_index("ix_runs_standing", "runs", ["standing", "active_until", "started", "repo", "root"])
