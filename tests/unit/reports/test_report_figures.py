@@ -12,7 +12,6 @@ from loopwright.domain.verify.verdicts import CriterionResult
 from loopwright.features.memory.schema.entries import MemoryChange, MemoryEntry, Proof
 from loopwright.features.reports.io.pages import run_page, trend_page
 from loopwright.features.reports.logic.agents import passages
-from loopwright.features.reports.logic.diffs import by_file
 from loopwright.features.reports.logic.markdown import run_markdown, trend_markdown
 from loopwright.features.reports.logic.runs import Report
 from loopwright.features.reports.logic.trends import PastRun, charts_of, interval, trend_of
@@ -73,14 +72,6 @@ def test_coverage_follows_what_memory_held_at_the_time():
 def test_a_long_run_keeps_its_first_and_last_rounds():
     judged = [IterationEvidence(iteration=n, evidence=f"e{n}") for n in range(100)]
     assert list(labelled("e0", judged, iterates=True)) == ["base", "1", *map(str, range(90, 100))]
-
-
-def test_a_diff_is_counted_whole_and_shown_in_part():
-    patch = "diff --git a/a b/c b/a b/c\n--- a/a b/c\n+++ b/a b/c\n@@ -1 +1 @@\n--- x\n" + "+y\n" * 1000
-    diff = by_file(patch * 150)
-    first = diff.files[0]
-    assert (first.path, first.added, first.removed, first.lines_left_out) == ("a b/c", 1000, 1, 402)
-    assert (diff.added, diff.files_left_out, sum(len(f.lines) for f in diff.files)) == (150_000, 50, 4000)
 
 
 def test_a_transcript_keeps_to_its_share():

@@ -10,7 +10,7 @@ from loopwright.domain.common.base import as_seconds, format_duration
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.features.reports.io.fates import look_everywhere
 from loopwright.features.reports.io.reading import read_report, read_trend
-from loopwright.features.reports.logic.diffs import Diff, by_file
+from loopwright.features.reports.logic.diffs import IN_A_REPORT, WHOLE, Diff, Room, by_file
 from loopwright.features.reports.logic.digests import (
     MOST_SENT,
     Digest,
@@ -28,7 +28,8 @@ class Reports:
     def __init__(self, session: Session) -> None:
         self._session = session
 
-    async def of_run(self, run_id: str) -> Report:
+    async def of_run(self, run_id: str, *, whole: bool = False) -> Report:
+        """With `whole`, the diff gets more room than a file to share has."""
         key = await self._session.newest(run_id)
         await look_everywhere(self._session.store, self._session.settings, [key])
         status = await self._session.status(key)  # This notices a lost workflow or a stopped stack.
@@ -36,14 +37,17 @@ class Reports:
         if found.status == status.status:
             found.reason = status.reason
         if found.base and found.commit:
-            found.diff = await self._diff(found.repo, found.base, found.commit)
+            found.diff = await self._diff(
+                found.repo, found.base, found.commit, WHOLE if whole else IN_A_REPORT
+            )
         for draft in found.drafts:
-            draft.diff = await self._diff(found.repo, draft.parent, draft.commit, share=len(found.drafts))
+            room = IN_A_REPORT.shared_by(len(found.drafts))
+            draft.diff = await self._diff(found.repo, draft.parent, draft.commit, room)
         return found
 
-    async def _diff(self, repo: str, base: str, commit: str, share: int = 1) -> Diff:
+    async def _diff(self, repo: str, base: str, commit: str, room: Room) -> Diff:
         try:
-            return by_file(await self._session.mirrors.diff(repo, base, commit), share)
+            return by_file(await self._session.mirrors.diff(repo, base, commit), room)
         except LoopwrightError as error:
             return Diff(problem=str(error))
 

@@ -36,6 +36,10 @@ class Lane(Record):
     transcript: list[Passage] = []
 
     @property
+    def key(self) -> tuple[str, str, str]:
+        return self.kind, self.owner, self.name
+
+    @property
     def seconds(self) -> float:
         return sum(end - start for start, end in self.spans)
 
