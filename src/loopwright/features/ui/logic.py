@@ -7,6 +7,7 @@ from typing import Any
 from loopwright.domain.common.text import one_line, plural
 from loopwright.domain.runs.fates import TAKEN
 from loopwright.domain.runs.status import RunStatus
+from loopwright.features.memory.schema.entries import MemoryChange
 from loopwright.features.reports.logic.inbox import Inbox
 from loopwright.features.ui.schema import Feedback, LineComment, Start
 
@@ -75,3 +76,12 @@ def short_name(repo: str, among: Sequence[str]) -> str:
     others = [each.removesuffix(".git").split("/") for each in among if each != repo]
     lengths = (n for n in range(1, len(parts)) if all(each[-n:] != parts[-n:] for each in others))
     return "/".join(parts[-next(lengths, len(parts)) :])
+
+
+def by_entry(changes: Sequence[MemoryChange]) -> dict[str, list[MemoryChange]]:
+    """Group the changes that were made by the id of the entry that each left."""
+    grouped: dict[str, list[MemoryChange]] = {}
+    for change in changes:
+        if change.after and change.state == "applied":
+            grouped.setdefault(change.after.id, []).append(change)
+    return grouped

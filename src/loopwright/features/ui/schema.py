@@ -1,4 +1,4 @@
-"""What the page's forms send."""
+"""What the page's forms and links send."""
 
 from typing import Annotated, Any, Literal
 
@@ -71,3 +71,17 @@ class Start(Form):
 class MemoryDecision(Form):
     repo: str
     change: str
+
+
+class InboxQuery(Form):
+    repo: str | None = None
+    limit: Annotated[int, Field(ge=1, le=1000)] = 30
+
+
+class MemoryQuery(Form):
+    repo: str | None = None
+    since: str = "30d"
+
+
+class StartQuery(Form):
+    kind: Literal["goal", "backlog"] = "goal"

@@ -1,6 +1,7 @@
 """The page's routes. Every page is live: asked for events, it sends itself again whenever it has changed."""
 
 import asyncio
+import contextlib
 import hashlib
 from collections.abc import AsyncIterator
 from functools import partial
@@ -21,13 +22,13 @@ from loopwright.features.ui.gateway.actions import ACTIONS, Action, Done, GoTo
 from loopwright.features.ui.gateway.views import VIEWS, View, render
 
 _LARGEST_FORM = 1_000_000
-_LOOK_EVERY = 1.0
 
 
 def make_app(home: Home, access: Access) -> Starlette:
+    pages = Pages(home)
     routes = [
-        *(Route(f"/{path}", partial(_show, home, view)) for path, view in VIEWS.items()),
-        *(Route(f"/do/{name}", partial(_act, home, each), methods=["POST"]) for name, each in ACTIONS.items()),
+        *(Route(f"/{path}", partial(pages.show, view)) for path, view in VIEWS.items()),
+        *(Route(f"/do/{name}", partial(pages.act, each), methods=["POST"]) for name, each in ACTIONS.items()),
         Mount("/static", StaticFiles(packages=[(__package__, "static")])),
     ]
     return Starlette(
@@ -38,45 +39,53 @@ def make_app(home: Home, access: Access) -> Starlette:
     )
 
 
-async def _show(home: Home, view: View, request: Request) -> Response:
-    query = dict(request.query_params)
-    if "text/event-stream" in request.headers.get("accept", ""):
-        return EventSourceResponse(_changes(home, view, query, request.headers.get("last-event-id")))
-    try:
-        return HTMLResponse(await view(home, query))
-    except LoopwrightError as error:
-        return HTMLResponse(render("problem", problem=str(error)), 404)
+class Pages:
+    def __init__(self, home: Home) -> None:
+        self._home, self._acted = home, asyncio.Event()
 
-
-async def _changes(
-    home: Home, view: View, query: dict[str, str], sent: str | None
-) -> AsyncIterator[ServerSentEvent]:
-    clock = asyncio.get_running_loop().time
-    while True:
-        began = clock()
+    async def show(self, view: View, request: Request) -> Response:
+        query = dict(request.query_params)
+        if "text/event-stream" in request.headers.get("accept", ""):
+            return EventSourceResponse(self._changes(view, query, request.headers.get("last-event-id")))
         try:
-            page = await view(home, query)
-        except LoopwrightError as error:  # The store may come back, so the page stays as it is.
-            sent = None
-            yield ServerSentEvent(str(error), event="stale")
-        else:
-            if (version := hashlib.sha256(page.encode()).hexdigest()) != sent:
-                yield ServerSentEvent(page, id=(sent := version))
-        await asyncio.sleep(max(_LOOK_EVERY, 10 * (clock() - began)))  # An open tab takes little of a core.
+            return HTMLResponse(await view.render(self._home, query))
+        except LoopwrightError as error:
+            return HTMLResponse(render("problem", problem=str(error)), 404)
 
+    async def act(self, action: Action, request: Request) -> Response:
+        """A refusal is plain text, which the page shows inside the form, so that nothing typed is lost."""
+        async with request.form(max_files=0) as sent:
+            fields = dict(sent) | ({"ids": sent.getlist("ids")} if "ids" in sent else {})
+        try:
+            outcome = await action.run(self._home, parse(action.form, **fields))
+        except LoopwrightError as error:
+            return PlainTextResponse(str(error), 422)
+        finally:
+            self._acted.set()
+            self._acted = asyncio.Event()
+        match outcome:
+            case GoTo(page):
+                return Response(headers={"HX-Redirect": page})
+            case Done(message):
+                return PlainTextResponse(message)
+            case _:
+                return HTMLResponse(outcome)
 
-async def _act(home: Home, action: Action, request: Request) -> Response:
-    """A refusal is plain text, which the page shows inside the form so that nothing typed is lost."""
-    async with request.form(max_files=0) as sent:
-        fields = dict(sent) | ({"ids": sent.getlist("ids")} if "ids" in sent else {})
-    try:
-        outcome = await action.run(home, parse(action.form, **fields))
-    except LoopwrightError as error:
-        return PlainTextResponse(str(error), 422)
-    match outcome:
-        case GoTo(page):
-            return Response(headers={"HX-Redirect": page})
-        case Done(message):
-            return PlainTextResponse(message)
-        case _:
-            return HTMLResponse(outcome)
+    async def _changes(
+        self, view: View, query: dict[str, str], sent: str | None
+    ) -> AsyncIterator[ServerSentEvent]:
+        clock = asyncio.get_running_loop().time
+        while True:
+            began, acted = clock(), self._acted
+            try:
+                # A tab may close at any moment, and the client must not be stopped halfway through a write.
+                page = await asyncio.shield(view.render(self._home, query))
+            except LoopwrightError as error:  # The store may come back, so the page stays as it is.
+                sent = None
+                yield ServerSentEvent(str(error), event="stale")
+            else:
+                if (version := hashlib.sha256(page.encode()).hexdigest()) != sent:
+                    yield ServerSentEvent(page, id=(sent := version))
+            pause = max(view.every, 5 * (clock() - began))  # An open tab must not take a core from the runs.
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(acted.wait(), pause)

@@ -1,0 +1,73 @@
+// What htmx leaves to the page: a form's answer, dialogs, drafts and keys. Text is only ever set as text.
+
+const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+const on = (event, handler) => document.addEventListener(event, handler);
+const isTyping = (event) => event.target.matches("textarea, input:not([type=checkbox])");
+const GONE = "This page has lost its server. Run `loopwright ui`, and open the link that it prints.";
+
+let fading;
+function say(message) {
+  const done = document.getElementById("done");
+  done.textContent = message;
+  clearTimeout(fading);
+  fading = setTimeout(() => (done.textContent = ""), 6000);
+}
+
+function markStale(why) {
+  Object.assign(document.getElementById("stale"), { textContent: why, hidden: !why });
+}
+
+on("htmx:sse:error", () => document.hidden || markStale(GONE));
+on("htmx:sse:after:connection", () => markStale(""));
+on("htmx:sse:after:message", ({ detail: { message } }) => markStale(message.event === "stale" ? message.data : ""));
+
+on("htmx:before:request", ({ detail: { ctx } }) => {
+  const form = ctx.sourceElement.closest("form");
+  if (!form) return;
+  form.ariaBusy = "true";
+  form.querySelector(".refusal").textContent = "";
+  ctx.form = form;
+});
+
+// A refused form keeps what was typed. A form may have left the page by the time that its answer arrives.
+on("htmx:finally:request", ({ detail: { ctx: { form, response, text, sourceElement } } }) => {
+  if (!form) return;
+  form.ariaBusy = null;
+  if (!response || response.status >= 400) {
+    const why = response ? text : GONE;
+    return form.isConnected ? (form.querySelector(".refusal").textContent = why) : say(why);
+  }
+  if (sourceElement !== form) return;
+  for (const field of all("[data-draft]", form)) sessionStorage.removeItem(`draft ${field.dataset.draft}`);
+  if (form.querySelector("[data-comments]")) document.dispatchEvent(new Event("comments:sent"));
+  form.reset();
+  form.closest("dialog")?.close();
+  say(text);
+});
+
+on("input", ({ target }) => target.dataset.draft && sessionStorage.setItem(`draft ${target.dataset.draft}`, target.value));
+
+function restoreDrafts() {
+  for (const field of all("[data-draft]")) field.value ||= sessionStorage.getItem(`draft ${field.dataset.draft}`) ?? "";
+}
+restoreDrafts();
+on("htmx:after:swap", restoreDrafts);
+
+on("click", ({ target }) => {
+  if (target.dataset.opens) {
+    restoreDrafts();
+    document.getElementById(target.dataset.opens).showModal();
+  }
+  if ("closes" in target.dataset) target.closest("dialog").close();
+  if ("copies" in target.dataset) navigator.clipboard.writeText(target.previousElementSibling.textContent).then(() => say("Copied."));
+});
+
+on("keydown", (event) => {
+  const { key, target } = event;
+  if (key === "Enter" && (event.ctrlKey || event.metaKey)) return target.form?.requestSubmit();
+  if (event.defaultPrevented || isTyping(event) || event.ctrlKey || event.metaKey || event.altKey) return;
+  const step = { j: 1, k: -1 }[key];
+  const titles = all("a.title");
+  const here = titles.findIndex((title) => title.closest(".item").contains(target));
+  if (step) titles[Math.max(here + step, 0)]?.focus();
+});
