@@ -14,17 +14,9 @@ from loopwright.domain.common.base import Record, Ref
 from loopwright.domain.common.secrets import mask
 from loopwright.domain.common.text import one_line
 from loopwright.domain.llm.routing import Lineup
-from loopwright.domain.runs.context import (
-    KIND,
-    REPO,
-    ROUTINE,
-    Checkpoint,
-    PendingMerge,
-    Run,
-    RunContext,
-    SoloAgent,
-)
-from loopwright.domain.runs.options import REPOSITORY_MAY_SET, Allowance, Limits, Options, RoleName, Tier
+from loopwright.domain.runs.context import KIND, REPO, ROUTINE, Checkpoint, PendingMerge, Run, RunContext
+from loopwright.domain.runs.model_choices import solo_agent, verifier_model
+from loopwright.domain.runs.options import REPOSITORY_MAY_SET, Allowance, Limits, Options, RoleName
 from loopwright.domain.runs.requests import AgentRequest, AnyRequest, GoalRequest, VerifyRequest
 from loopwright.domain.runs.status import EventKind
 from loopwright.domain.verify.criteria import FEEDBACK, REVIEW_COMMENT, Criterion
@@ -319,6 +311,9 @@ class Spec(Record):
         """Return the most specific agent file that limits the tools."""
         return next((file for file in self.agent_files(role, persona)[::-1] if file.tools is not None), None)
 
+    def _judge(self, verifier: str) -> str:
+        return verifier_model(self.lineup, self.agent_files, verifier, sees=self.sees(verifier))
+
     def opened(self, run: Run, trees: dict[str, str]) -> RunContext:
         request = self.request
         by_stage = sorted(self.criteria, key=lambda criterion: -criterion.stage)
@@ -329,9 +324,12 @@ class Spec(Record):
             notes.append(("memory", self.consulted))
         if self.maker and self.needs_a_maker and not self.site.sealed:
             notes.append(("routing", f"maker: {self.options.maker}"))
+        solo = None
+        if isinstance(request, AgentRequest):
+            solo = solo_agent(self.lineup, self.agent_files, request, self.maker)
         return RunContext(
             run=run,
-            solo=self._solo(request) if isinstance(request, AgentRequest) else None,
+            solo=solo,
             tier=request.tier if isinstance(request, GoalRequest) else "worker",
             attempts=request.attempts if isinstance(request, GoalRequest) and not request.continues else 1,
             rivals=request.compared,
@@ -363,33 +361,6 @@ class Spec(Record):
             notes=[*notes, *(("routing", text) for text in self.lineup.choices)],
             **self.options.model_dump(include=set(RunContext.model_fields) - {"checks", "tiers", "model"}),
         )
-
-    def _solo(self, request: AgentRequest) -> SoloAgent:
-        role = ROLES[request.role]
-        model = (
-            self.lineup.tiers[request.tier]
-            if request.tier
-            else self._model(request.role, request.agent, role.tier)
-        )
-        is_pinned = request.model or (request.role == "maker" and self.maker)
-        return SoloAgent(
-            role=request.role,
-            model=(is_pinned and self.lineup.pinned) or model,
-            persona=request.agent,
-            isolated=request.isolated,
-            structured=bool(request.output_schema or role.output),
-        )
-
-    def _judge(self, verifier: str) -> str:
-        if self.sees(verifier):  # verifier.md is about reading, so it does not choose this model.
-            return self._model(verifier, verifier, "orchestrator")
-        return self._model("verifier", verifier, "grader")
-
-    def _model(self, role: str, persona: str, tier: Tier) -> str:
-        for file in reversed(self.agent_files(role, persona)):
-            if model := file.model or (file.tier and self.lineup.tiers[file.tier]):
-                return model
-        return self.lineup.tiers[tier]
 
 
 def options_for_a_stranger(options: Options) -> Options:
