@@ -40,13 +40,14 @@ class PublishActivities:
     @implements(PUBLISH_RESULTS)
     async def publish_results(self, request: PublishInput) -> Published:
         spec, published = await self._store.spec(request.run), Published()
+        spec = spec.model_copy(update={"publication": request.to or spec.publication})
         receipt = await self._store.receipt(request.run)
         is_late = receipt.ended  # A routine tries again for a run of an earlier firing.
         ending = Ending.model_validate(dict(receipt)).before_publishing() if is_late else request.ending
         receipt = receipt.model_copy(update=ending.model_dump())
         to = spec.publication or Publication()
         verified = await self._verified(spec, receipt) if to.pull_request else []
-        if to.pull_request and ending.succeeded and not verified:
+        if to.pull_request and ending.succeeded and not verified and receipt.kind != "backlog":
             published = drafts.without_a_pull_request(await self._branches(receipt))
         is_strangers = await self._store.is_strangers(request.run)
         async with self._one_at_a_time:
@@ -118,7 +119,9 @@ class PublishActivities:
             # The local branch takes another name if it is checked out, and the pull request's must not.
             post = spec.legacy.pull_request
             branch = (post and post.branch) or receipt.branch
-            draft = await self._described(spec, Proposal(receipt, repository, issues=spec.issues))
+            draft = await self._described(
+                spec, Proposal(receipt, repository, issues=spec.issues, builds_on=spec.builds_on)
+            )
             found.append(Verified(branch, receipt.commit, draft))
         for finding in receipt.failures:
             fix = await self._receipt(finding.run) if finding.run else None

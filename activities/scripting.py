@@ -8,6 +8,7 @@ from loopwright.activities.runtime.dependencies import SharedAdapters
 from loopwright.adapters.host.rivals import check_named_maker
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.common.text import clip, one_line, plural
+from loopwright.domain.runs.options import Allowance
 from loopwright.domain.runs.requests import AgentRequest, VerifyRequest, within_limit
 from loopwright.domain.runs.schema import VerificationRefs
 from loopwright.domain.runs.spec import Spec
@@ -113,6 +114,8 @@ def _order(tx: Tx, spec: Spec, number: int, call: AnyCall) -> schema.PendingCall
         order.question = clip(call.question, 2000)
     elif request := logic.child_request(call, spec):
         order.request, order.publish = tx.blobs.put(request), isinstance(call, GoalCall) and call.branch
+    if isinstance(call, GoalCall) and call.budget:
+        order.allowance = Allowance(dollars=call.budget)
     return order
 
 

@@ -150,7 +150,7 @@ class GoalWorkflow(RunWorkflow):
         progress = self._progress
         if not (self._maker_is_current and (question := progress.secrets_question())):
             return None
-        hold = WaitReason(kind="approval", reason=question, steerable=True)
+        hold = WaitReason(kind="approval", reason=question, steerable=self._is_steerable)
         answer = await self.hold(self.context.run, hold)
         if answer.answer == "approved":
             await self._save(made.output, progress.submission, secrets_approved=True)
@@ -185,7 +185,9 @@ class GoalWorkflow(RunWorkflow):
         progress, context, answer = self._progress, self.context, None
         await self.unpaused()
         if self._maker_is_current and (question := progress.question(context)):
-            hold = WaitReason(kind="approval", reason=question, commit=progress.work.commit, steerable=True)
+            hold = WaitReason(
+                kind="approval", reason=question, commit=progress.work.commit, steerable=self._is_steerable
+            )
             answer = await self.hold(context.run, hold)
         ending = goal.passed_ending(context, progress, answer)
         if not self._maker_is_current and not (answer and answer.answer == "rejected"):
@@ -234,6 +236,11 @@ class GoalWorkflow(RunWorkflow):
     @property
     def _workspace(self) -> Workspace:
         return self.context.run.workspace(WORK, self._progress.work.commit)
+
+    @property
+    def _is_steerable(self) -> bool:
+        """A child does not count steering, so it would take a withdrawn question for an expired one."""
+        return self.context.run.is_root
 
     @property
     def _maker_is_current(self) -> bool:

@@ -4,9 +4,9 @@ import time
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from loopwright.adapters.store.attempts import racers_account
 from loopwright.adapters.store.controls import ControlRow
 from loopwright.adapters.store.database import Tx
+from loopwright.adapters.store.shares import own_budget
 from loopwright.domain.agent.schema import Turn, TurnResult
 from loopwright.domain.llm.budget import (
     Account,
@@ -20,7 +20,7 @@ from loopwright.domain.llm.budget import (
     token_limit,
 )
 from loopwright.domain.llm.completions import ModelCall
-from loopwright.domain.llm.models import Nanos, Usage, to_dollars, to_nanos
+from loopwright.domain.llm.models import Nanos, Usage, to_dollars
 from loopwright.domain.runs.control import WaitReason
 from loopwright.domain.runs.spec import Spec
 
@@ -49,13 +49,12 @@ def reserve(tx: Tx, spec: Spec, turn: Turn, control: ControlRow, quote: Quote) -
             tx.ledger.reserve(payer, 0, Usage(input=quote.known_tokens + quote.new_tokens, output=allowed), 0)
             return allowed
         quote = replace(quote, usual=allowed)
-    racer = racers_account(tx, spec, turn, control.budget)
-    budget, run = racer or _tightest_account(tx, spec, turn, control)
+    budget, run = _tightest_account(tx, spec, turn, control)
     day = tx.ledger.account(payer.day, control.daily_budget)
     max_tokens = admit(quote, run, day)
     if isinstance(max_tokens, str):
         reply = shortfall_reply(max_tokens, budget, run, day, today + timedelta(days=1))
-        if racer and reply.kind == "out_of_budget":
+        if spec.racers and budget < control.budget and reply.kind == "out_of_budget":
             reply.reason += " That is this attempt's share of the run's budget."
         return reply
     lost = quote.lost_usage(max_tokens)
@@ -64,29 +63,34 @@ def reserve(tx: Tx, spec: Spec, turn: Turn, control: ControlRow, quote: Quote) -
 
 
 def _tightest_account(tx: Tx, spec: Spec, turn: Turn, control: ControlRow) -> tuple[Nanos, Account]:
-    """Return the root's budget and account, or the run's own if its allowance leaves it less."""
-    budgets = {turn.root: control.budget}
-    if spec.allowance:
-        budgets[turn.run] = to_nanos(spec.allowance.of(to_dollars(control.budget)))
-    found = []
-    for name, budget in budgets.items():
-        held = reserved_budget(turn.conversation.role, budget, spec.lineup, spec.options.learn)
-        found.append((budget, tx.ledger.account(name, budget - held)))
-    return min(found, key=lambda each: each[1].room)
+    """Return the root's budget and account, or the run's own if its share leaves it less."""
+    role, budget = turn.conversation.role, control.budget
+    # What a verifier must leave is for the root's last steps, so its children divide the rest.
+    divided = budget - reserved_budget("verifier", budget, spec.lineup, spec.options.learn)
+    own = own_budget(tx, spec, turn, budget, divided)
+    # Shares keep each child's verifier funded. Sums in dollars do not, since they may exceed the whole.
+    is_shared = own is not None and not (spec.allowance and spec.allowance.dollars)
+    limit = divided if is_shared else budget - reserved_budget(role, budget, spec.lineup, spec.options.learn)
+    whole = tx.ledger.account(turn.root, limit)
+    if own is None:
+        return budget, whole
+    account = tx.ledger.account(turn.run, own - reserved_budget(role, own, spec.lineup, learns=False))
+    return (own, account) if account.room <= whole.room else (budget, whole)
 
 
 def _admit_free(tx: Tx, spec: Spec, turn: Turn, control: ControlRow, quote: Quote) -> int | TurnResult:
-    """No budget in dollars stops a free model, so a run has a limit on such tokens, which racers divide."""
+    """No budget in dollars stops a free model, so a run has a limit on such tokens, which is shared too."""
     root = spec if turn.run == turn.root else tx.records.spec(turn.root)
-    limit = token_limit(root.options, control.budget) // (spec.racers or 1)
-    held = reserved_tokens(turn.conversation.role, limit, spec.options.learn)
-    tokens = tx.ledger.free_tokens(turn.root, limit - held, turn.run if spec.racers else None)
-    if spec.allowance and (budget := to_dollars(control.budget)):
-        share = round(limit * spec.allowance.of(budget) / budget)
-        held = reserved_tokens(turn.conversation.role, share, spec.options.learn)
-        if (own := tx.ledger.free_tokens(turn.root, share - held, turn.run)).room < tokens.room:
-            return admit_free(quote, own, share)
-    return admit_free(quote, tokens, limit)
+    limits: dict[str | None, int] = {None: token_limit(root.options, control.budget)}
+    if spec.racers:
+        limits = {turn.run: limits[None] // spec.racers}
+    elif spec.allowance and (budget := to_dollars(control.budget)):
+        limits[turn.run] = round(limits[None] * spec.allowance.of(budget) / budget)
+    found = []
+    for run, limit in limits.items():
+        held = reserved_tokens(turn.conversation.role, limit, spec.options.learn)
+        found.append((tx.ledger.free_tokens(turn.root, limit - held, run), limit))
+    return admit_free(quote, *min(found, key=lambda each: each[0].room))
 
 
 def has_answered(tx: Tx, spec: Spec, root: str, call: ModelCall) -> bool:

@@ -25,7 +25,7 @@ from loopwright.features.publishing.schema.posts import Post
 FetchPublished = Callable[[str, list[str], str], list[str | None]]
 """This fetches refs from the remote that a repository publishes to, and returns their commits."""
 
-_RULES = ("base", "target", "snapshot", "withheld_edits", "criteria", "stages", "issues")
+_RULES = ("base", "target", "snapshot", "withheld_edits", "criteria", "stages", "issues", "builds_on")
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,8 @@ class Revisions:
         given["continues"] = earlier.status.id
         given["toolchain"] = request.toolchain or before.request.toolchain
         given["context"] = revisions.joined_context(_first_context(before), request.context)
-        if before.depth and await self._pull_request(earlier):  # Its root opened that, as a triage does.
+        # Its root may have opened one, as a triage does.
+        if before.depth and not before.posts_itself and await self._pull_request(earlier):
             given.setdefault("publish", {"pull_request": True})
         if "publish" in given:  # An empty one turns publishing off.
             kept = before.publication and before.publication.model_dump(include={"repository", "base"})
@@ -147,7 +148,8 @@ class Revisions:
     async def _pull_request(self, earlier: EndedRun) -> Post | None:
         """A triage opens the pull requests of its fixes, so the root has the posts."""
         root = await self._store.status(await self._store.root_of(earlier.key))
-        own = (post for post in root.published if post.branch and post.branch == earlier.status.branch)
+        posts = (*earlier.status.published, *root.published)
+        own = (post for post in posts if post.branch and post.branch == earlier.status.branch)
         return None if earlier.status.discarded else next(own, earlier.spec.legacy.pull_request)
 
     def _find_the_work(

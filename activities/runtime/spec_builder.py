@@ -116,6 +116,11 @@ class SpecBuilder:
             spec.options.budget = task.allowance.of(parent.options.budget)
         spec.revises, spec.adds_to, spec.merges, spec.start_base = "", None, [], ""
         spec.issues = [issue.model_copy(update={"in_part": True}) for issue in parent.issues]
+        if issues := await self._issues(spec):
+            spec.issues, spec.untrusted = issues, True
+        spec.untrusted |= await self._store.read(lambda tx: tx.records.is_untrusted(child.parent.key))
+        spec.publication, spec.posts_itself = task.publication or parent.publication, bool(task.publication)
+        spec.builds_on = task.builds_on
         spec.depth, spec.site.installs_of = parent.depth + 1, child.parent.root_key
         spec.site.checks = list(dict.fromkeys([*parent.site.checks, *checks_of(spec)]))
         if task.seat:

@@ -66,7 +66,7 @@ NOT_YET_RELEASED = {
 NOT_YET_RELEASED |= {"Draft", "Iteration", "FinishedCommit", "Rewrite"}
 NOT_YET_RELEASED |= {"FateRecord", "Landing", "PullRequestState"}
 NOT_YET_RELEASED |= {"Correction", "Suspensions", "LastReview"}
-NOT_YET_RELEASED |= {"KeptAttempt", "UnstartedTask"}
+NOT_YET_RELEASED |= {"KeptAttempt", "Sharers", "ListedTask", "TaskClaim", "BacklogTally"}
 
 
 @pytest.fixture(params=STORES, ids=lambda path: f"{path.parent.name}-{path.name}")

@@ -30,13 +30,16 @@ class ChildRuns:
             yield
 
     async def run(self, task: schema.ChildTask, summary: str) -> schema.ChildResult:
-        work = schema.ChildInput(parent=self._run, ticket=task)
         async with self.slot():
-            if not self._root.admit_child():
-                reason = f"It needs more than {self._root.context.max_agents} agents. Raise `max_agents`."
-                run_id = child_id(self._run, task.name)
-                return schema.ChildResult(key=work.key, id=run_id, status="error", reason=reason)
+            return await self.run_now(task, summary)
+
+    async def run_now(self, task: schema.ChildTask, summary: str) -> schema.ChildResult:
+        """Take no slot, for a root that counts its own."""
+        if self._root.admit_child():
             return await run_child(self._run, task, summary)
+        reason = f"It needs more than {self._root.context.max_agents} agents. Raise `max_agents`."
+        key, run_id = schema.child_key(self._run.key, task.name), child_id(self._run, task.name)
+        return schema.ChildResult(key=key, id=run_id, status="error", reason=reason)
 
     async def command(self, name: str, command: Ref, commit: str, summary: str) -> Ref:
         """Run a stored command in a temporary worktree, and return its stored `CommandResult`."""

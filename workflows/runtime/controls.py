@@ -107,14 +107,16 @@ class ControlledWorkflow(BoundedWorkflow):
             wake = WaitResult.model_validate(payload)
             self._wakes[wake.id] = wake
 
-    def queue_signal(self, name: str, payload: Any) -> None:
+    def queue_signal(self, name: str, payload: Any, inbox: list[Any] | None = None) -> None:
+        """A workflow that acts on a control of its own gives its own `inbox`."""
         before = workflow.info().get_current_history_length()
-        self._inbox.append(Control(payload, Delivery(name=name[:200], before=before)))
+        control = Control(payload, Delivery(name=name[:200], before=before))
+        (self._inbox if inbox is None else inbox).append(control)
 
-    async def queue_update(self, name: str, payload: Any) -> ControlAnswer:
+    async def queue_update(self, name: str, payload: Any, inbox: list[Any] | None = None) -> ControlAnswer:
         update, answer = workflow.current_update_info(), asyncio.Future[ControlAnswer]()
         control = Control(payload, Delivery(name=name, update=update.id if update else ""), answer)
-        self._inbox.append(control)
+        (self._inbox if inbox is None else inbox).append(control)
         self._unanswered.append(control)
         try:
             return await answer

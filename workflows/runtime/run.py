@@ -220,9 +220,9 @@ class RunWorkflow(ControlledWorkflow):
         hold = WaitReason(kind="approval", reason=ACCEPT, commit=self.state.status.commit)
         return refusal(await self.hold(self.context.run, hold)) or ending
 
-    def note(self, kind: EventKind, text: str) -> None:
+    def note(self, kind: EventKind, text: str, delivery: Delivery | None = None) -> None:
         """Add a line to the run's progress, and have the state written."""
-        self.state.supervision.note(kind, text, workflow.now())
+        self.state.supervision.note(kind, text, workflow.now(), delivery)
         if kind == "step":
             self.state.status.step = text
         self._changed = True

@@ -6,10 +6,11 @@ import itertools
 import re
 import secrets
 import time
-from collections.abc import AsyncIterator
-from typing import Any
+from collections.abc import AsyncIterator, Mapping
+from typing import Any, Literal
 
 from loopwright.adapters.browser.images import screenshot_files
+from loopwright.adapters.host.kinds import run_kind
 from loopwright.adapters.store.fates import chain_of
 from loopwright.client.results import discard, edits
 from loopwright.client.session import POLL, Session, make_request, no_run_of_firing
@@ -21,7 +22,9 @@ from loopwright.domain.runs.control import Extension, SignalName, check_steering
 from loopwright.domain.runs.receipts import Receipt
 from loopwright.domain.runs.requests import GoalRequest, VerifyRequest
 from loopwright.domain.runs.revisions import FIXED, inherited_fields
+from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import RunStatus, how_to_continue
+from loopwright.features.backlog.schema.workflow import read_task
 
 _PROBE_SECONDS = 2.0
 _SLOWEST_POLL = 0.5
@@ -152,6 +155,15 @@ class RunHandle:
         """Refuse a pending request, named as for `approve`."""
         return await self._control("reject", {"request": request, "reason": reason[:1000]})
 
+    async def add_task(self, task: str | Mapping[str, Any]) -> RunStatus:
+        """Add a task to a live backlog, as `Client.backlog` takes one. None is added twice."""
+        if (status := await self.status()).kind != "backlog":
+            raise LoopwrightError(f"{self.id} is not a backlog, so it takes no tasks. Start a goal.")
+        if status.ended:
+            raise LoopwrightError(f"{self.id} has ended. Give the task to a new backlog, or start a goal.")
+        added = read_task(task if not isinstance(task, Mapping) else dict(task))
+        return await self._control("add_task", added.model_dump(exclude_defaults=True))
+
     async def cancel(self) -> RunStatus:
         """Stop the run if it is live, and return its final status once its work is saved.
 
@@ -179,6 +191,7 @@ class RunHandle:
         """Start and return a run that goes on from this one's newest revision, on the same branch.
 
         Asked only to `follow` a result that is in its pull request, it starts no run, and returns that one.
+        A backlog takes no feedback. Its list is run again, to start what failed or was held up.
 
         Args:
             feedback: What to change, or the answer to the maker's question. It becomes a criterion.
@@ -191,6 +204,13 @@ class RunHandle:
             raise LoopwrightError(
                 f"A run continues with its own `{fixed[0]}`. To change it, start a new goal."
             )
+        if (await self._session.store.spec(self._key)).request.kind == "backlog":
+            if feedback or rebase:
+                raise LoopwrightError(
+                    f"{self.id} is a backlog. To answer or revise a task, give that task's id, from "
+                    "`loopwright status`. With no feedback, `continue` runs the list again."
+                )
+            return await self._list_again(id, options)
         newest, follows = await self.newest(), dict(options.get("publish") or {}).get("follow")
         if follows and not (feedback or rebase):
             run = await newest.status()
@@ -240,9 +260,15 @@ class RunHandle:
         criteria = (await self.status()).criteria
         return await self._session.store.read(screenshot_files, criteria)
 
-    async def _start_again(
-        self, kind: type[GoalRequest] | type[VerifyRequest], id: str | None, **options: Any
-    ) -> "RunHandle":
+    async def _list_again(self, id: str | None, options: dict[str, Any]) -> "RunHandle":
+        kind = run_kind((await self._ended_spec()).request.kind)
+        kept = await self._session.store.read(kind.asked_again, self._key)
+        given = {name: value for name, value in options.items() if value is not None}
+        request = make_request(kind.request_type, **kept | given)
+        id = await self._next_id() if id is None else id
+        return RunHandle(self._session, *await self._session.start(id, request))
+
+    async def _ended_spec(self) -> Spec:
         if not (await self.status()).ended:
             await self._session.temporal.up()  # Without a worker, a terminated run still looks live.
         if not (status := await self.status()).ended:
@@ -251,7 +277,12 @@ class RunHandle:
             raise LoopwrightError(
                 f"{self.id} never began, so there is nothing to go on from. Start it again."
             )
-        spec = await self._session.store.later_spec(self._key)
+        return await self._session.store.later_spec(self._key)
+
+    async def _start_again(
+        self, kind: type[GoalRequest] | type[VerifyRequest], id: str | None, **options: Any
+    ) -> "RunHandle":
+        spec = await self._ended_spec()
         given = {name: value for name, value in options.items() if value is not None}
         request: Any = make_request(kind, **inherited_fields(spec) | given)
         if id is None and not spec.goal_is_trusted:  # The usual id quotes the goal, and enters memory.
@@ -307,7 +338,7 @@ class RunHandle:
             return ""
         return await self._session.mirrors.diff(status.repo, status.base, commit)
 
-    async def _control(self, name: SignalName, *payload: Any) -> RunStatus:
+    async def _control(self, name: SignalName | Literal["add_task"], *payload: Any) -> RunStatus:
         if not (await self._live()).has_begun and not await self._session.find(self.id):
             raise no_run_of_firing(self.id)
         try:

@@ -64,7 +64,7 @@ async def _results_of(session: Session, name: str) -> list[RunStatus]:
     A backlog stands for its verified tasks that are not merged.
     """
     run = await session.status(key := await session.store.revision_to_land(await session.newest(name)))
-    if run.tasks and run.ended:
+    if run.tasks:
         if not (tasks := [task.id for task in run.tasks if task.id and task.can_land]):
             raise LoopwrightError(f"{run.id} has no verified task left to land. See `loopwright status`.")
         return await session.statuses([await session.newest(task) for task in tasks])

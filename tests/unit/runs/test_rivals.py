@@ -8,8 +8,9 @@ from harness import outside
 from loopwright import LoopwrightError
 from loopwright.adapters.host.machine import Host
 from loopwright.adapters.host.models import models_called
-from loopwright.domain.runs.attempts import rank_of_attempt, share_of
+from loopwright.domain.runs.attempts import rank_of_attempt
 from loopwright.domain.runs.requests import GoalRequest, request_from
+from loopwright.domain.runs.shares import share_of
 from loopwright.domain.runs.status import RunStatus
 from loopwright.domain.workspace.changes import FileChange
 from loopwright.features.evals.schema.workflow import EvaluateRequest, Variant

@@ -85,6 +85,14 @@ class RunKind(Generic[Q]):
     def fill_status(self, tx: Tx, key: str, status: RunStatus, submission: Ref | None) -> None:
         """Add this kind's results for run `key` to `status`. `submission` refers to its answer, if any."""
 
+    def runs_shown(self, tx: Tx, key: str) -> list[str]:
+        """List the keys of any runs, besides its children, whose fates the status of run `key` shows."""
+        return []
+
+    def asked_again(self, tx: Tx, key: str) -> dict[str, Any]:
+        """Return the options that start run `key` anew, for a kind that `continue` repeats."""
+        raise NotImplementedError
+
     def later_criteria(self, tx: Tx, key: str, spec: Spec) -> list[Criterion]:
         """Return what a run that continues, rechecks or lands the run `key` must meet."""
         return spec.criteria

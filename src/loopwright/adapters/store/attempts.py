@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from sqlalchemy import select
-
-from loopwright.adapters.store.schema import accounts, runs
-from loopwright.domain.agent.schema import Turn
-from loopwright.domain.llm.budget import Account, reserved_budget
-from loopwright.domain.llm.models import Nanos, to_dollars
-from loopwright.domain.runs.attempts import ATTEMPTS, KeptAttempt, attempt_name, rival_of, share_of
+from loopwright.domain.llm.models import to_dollars
+from loopwright.domain.runs.attempts import ATTEMPTS, KeptAttempt, attempt_name, rival_of
 from loopwright.domain.runs.requests import GoalRequest
 from loopwright.domain.runs.schema import child_key
 from loopwright.domain.runs.spec import Spec
-from loopwright.domain.runs.status import LIVE, Attempt, RunStatus
+from loopwright.domain.runs.status import Attempt, RunStatus
 from loopwright.domain.workspace.changes import WorkSummary
 
 if TYPE_CHECKING:
@@ -53,32 +47,6 @@ def take_the_winner(tx: Tx, key: str, spec: Spec) -> None:
         kept = tx.results.get(key, KeptAttempt)
         won = (n for n, own in _keys(tx, key, spec).items() if kept and tx.records.bare(own).id == kept.id)
         spec.request = spec.request.model_copy(update=rival_of(spec.request.rivals, next(won, 1)).fields)
-
-
-def racers_account(tx: Tx, spec: Spec, turn: Turn, budget: Nanos) -> tuple[Nanos, Account] | None:
-    """Return a racer's share of the `budget`, and the account that its agent spends from."""
-    if not spec.racers:
-        return None
-    # What a verifier must leave is for the root's last steps, so the racers divide the rest.
-    whole = tx.ledger.account(
-        turn.root, budget - reserved_budget("verifier", budget, spec.lineup, spec.options.learn)
-    )
-    share = share_of(whole.limit, spec.racers, _used_by_ended_attempts(tx, turn.root))
-    own = tx.ledger.account(
-        turn.run, share - reserved_budget(turn.conversation.role, share, spec.lineup, learns=False)
-    )
-    # Another's call may have cost more than it reserved, and the whole budget still holds.
-    most = whole.limit - whole.spent - whole.reserved + own.spent + own.reserved
-    return share, replace(own, limit=min(own.limit, most))
-
-
-def _used_by_ended_attempts(tx: Tx, root: str) -> list[Nanos]:
-    query = (
-        select(accounts.c.spent + accounts.c.reserved)
-        .select_from(runs.outerjoin(accounts, accounts.c.name == runs.c.key))
-        .where(runs.c.root == root, runs.c.phase == ATTEMPTS, runs.c.status.not_in(LIVE))
-    )
-    return [int(used or 0) for used in tx.db.scalars(query)]
 
 
 def _keys(tx: Tx, key: str, spec: Spec) -> dict[int, str]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy import select
 
+from loopwright.adapters.host.kinds import run_kind
 from loopwright.adapters.store.results import Work, works
 from loopwright.adapters.store.schema import results, runs
 from loopwright.domain.common.base import Ref
@@ -124,6 +125,7 @@ class Fates:
             return []
         repo, found = row.repo, []
         related = [self.work(key), *works(self._tx, (runs.c.root == key) & (runs.c.key != key))]
+        related += map(self.work, run_kind(status.kind).runs_shown(self._tx, key))
         for branch in self._branches_named_by(key, status):
             if work := self._on_branch(key, repo, branch):
                 related.append(work)

@@ -128,6 +128,9 @@ class Records(Rows):
     def is_untrusted(self, key: str) -> bool:
         return bool(self._row(key).untrusted)
 
+    def distrust(self, key: str) -> None:
+        self._db.execute(_UPDATE, {"which": key, "untrusted": True})
+
     def untrusted_commits(self, repo: str) -> set[str | None]:
         """Return the last commit of each of the repository's untrusted runs."""
         records = self._db.scalars(select(runs.c.record).where(runs.c.repo == repo, runs.c.untrusted))

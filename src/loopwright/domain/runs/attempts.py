@@ -5,7 +5,6 @@ from typing import TypeVar
 
 from loopwright.domain.common.names import StoredResult
 from loopwright.domain.common.text import dollars, plural
-from loopwright.domain.llm.models import Nanos
 from loopwright.domain.runs.rivals import Rival
 from loopwright.domain.runs.status import Attempt, RunStatus
 
@@ -34,11 +33,6 @@ def rival_of(rivals: Sequence[T], number: int) -> T:
 
 def attempt_title(rivals: Sequence[Rival], number: int) -> str:
     return f"attempt {number}" + (f" ({rival_of(rivals, number).name})" if rivals else "")
-
-
-def share_of(budget: Nanos, attempts: int, ended: Sequence[Nanos]) -> Nanos:
-    """Divide what the `ended` attempts have left equally among the others, begun or not."""
-    return max(budget - sum(ended), 0) // max(attempts - len(ended), 1)
 
 
 def rank_of_attempt(run: RunStatus) -> tuple[bool, int, bool, bool, int, float]:

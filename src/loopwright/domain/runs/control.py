@@ -125,7 +125,11 @@ class Supervision(Record):
     def requests(self) -> list[ApprovalRequest]:
         return [
             ApprovalRequest(
-                id=wait.id, question=wait.hold.reason, commit=wait.hold.commit, expires_at=wait.hold.until
+                id=wait.id,
+                question=wait.hold.reason,
+                commit=wait.hold.commit,
+                expires_at=wait.hold.until,
+                asked_by=wait.workflow,
             )
             for wait in self.waits.values()
             if wait.hold.kind == "approval" and wait.hold.until

@@ -23,7 +23,9 @@ _RUNS_RECALLED = 5
 def inherited_fields(earlier: Spec) -> dict[str, Any]:
     """Return the request's fields and the settings that hold until a later run gives others."""
     fields = earlier.request.model_dump(include=_FIELDS_KEPT - {"context"}, exclude_defaults=True)
-    if earlier.publication and not earlier.depth:  # This has the base and the repository filled in.
+    if earlier.publication and (
+        earlier.posts_itself or not earlier.depth
+    ):  # This has its defaults filled in.
         fields["publish"] = earlier.publication.model_dump()
     fields |= {name: table for name, table in earlier.request.settings.items() if name in ENTRY_TABLES}
     if earlier.depth and earlier.options.models:  # Its root's request may have given these.

@@ -12,6 +12,7 @@ from loopwright.domain.runs.requests import AnyRequest
 from loopwright.domain.runs.rivals import Rival
 from loopwright.domain.runs.status import Ending, RunStatus, Stage
 from loopwright.domain.workspace.environment import Workspace
+from loopwright.features.publishing.schema.posts import Publication
 
 CONFLICTS = "merge"
 """The phase of the child runs that resolve conflicts."""
@@ -33,6 +34,9 @@ class ChildTask(Record):
     branch: str = ""
     """The name of that branch, after the prefix. By default it is the child's id."""
     allowance: Allowance | None = None
+    publication: Publication | None = None
+    """What it posts itself, as it ends."""
+    builds_on: list[str] = []
 
 
 class ChildInput(Record):

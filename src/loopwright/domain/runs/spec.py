@@ -123,6 +123,10 @@ class Spec(Record):
     commit_style: CommitStyle | None = None
     """A run that 0.1.0 began has none."""
     publication: Publication | None = None
+    posts_itself: bool = False
+    """Whether this child makes the posts of `publication`, which is otherwise its root's."""
+    builds_on: list[str] = []
+    """The pull requests or branches of the unmerged results that it starts from."""
     briefing: Ref | None = None
     """What its agents are told of memory."""
     consulted: str = ""
@@ -184,7 +188,7 @@ class Spec(Record):
     @property
     def shown_goal(self) -> str:
         """Return the goal for people, with its issue's title. That is untrusted, so memory quotes `goal`."""
-        if len(self.issues) != 1 or self.depth:
+        if len(self.issues) != 1 or (self.depth and self.issues[0].in_part):
             return self.goal
         (issue,), (first, gap, rest) = self.issues, self.goal.partition("\n")
         number = "" if first.endswith(f"#{issue.number}") else f" #{issue.number}"
@@ -338,7 +342,7 @@ class Spec(Record):
             rerun=not request.needs_a_model,
             kind=request.kind,
             finishes=self.finishes,
-            posts=run.is_root and self.publication is not None,
+            posts=(run.is_root or self.posts_itself) and self.publication is not None,
             lands=run.is_root and isinstance(request, VerifyRequest) and bool(request.lands),
             merges=self.merges,
             start_base=self.start_base,

@@ -71,6 +71,8 @@ class ApprovalRequest(Record):
     question: str
     commit: str | None
     expires_at: datetime
+    asked_by: str = ""
+    """The id of the run that asks, which may be a part of this one."""
     diff: str = ""
     """The change at `commit`, clipped. The client fills it in."""
 

@@ -3,37 +3,32 @@
 from __future__ import annotations
 
 import shlex
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from loopwright.adapters.host.kinds import RunKind, StatusView
 from loopwright.adapters.host.rivals import check_named_maker
-from loopwright.adapters.store.fates import Fates, chain_of
 from loopwright.domain.common.base import Ref
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.common.text import StyledLine, dollars, one_line, plural
-from loopwright.domain.llm.models import to_dollars
-from loopwright.domain.runs.schema import child_key
+from loopwright.domain.common.text import StyledLine, dollars, plural
 from loopwright.domain.runs.spec import Spec
-from loopwright.domain.runs.status import LIVE, SUCCESS, RunStatus
+from loopwright.domain.runs.status import RunStatus
 from loopwright.domain.verify.rubrics.reading import criteria_in_goal
-from loopwright.features.backlog.logic import task_name
-from loopwright.features.backlog.schema.tasks import QUEUED, TaskStatus
-from loopwright.features.backlog.schema.workflow import BacklogRequest, UnstartedTask
+from loopwright.features.backlog.io.reading import goals_shown, statuses, tasks_given
+from loopwright.features.backlog.logic import asked_again
+from loopwright.features.backlog.logic.endings import CUT_OFF, NOT_BEGUN, backlog_ending
+from loopwright.features.backlog.schema.stored import Tally
+from loopwright.features.backlog.schema.tasks import TaskStatus
+from loopwright.features.backlog.schema.workflow import BacklogRequest, Task
+from loopwright.features.publishing.schema.posts import Post
 
 if TYPE_CHECKING:
     from loopwright.adapters.store.database import Tx
-
-_UNFINISHED = (QUEUED, *LIVE)
 
 
 class BacklogKind(RunKind[BacklogRequest]):
     request_type = BacklogRequest
 
     def prepare(self, request: BacklogRequest, spec: Spec) -> None:
-        if spec.publication and spec.publication.pull_request:
-            raise LoopwrightError(
-                "A backlog opens no pull request. `loopwright land ID --pr` opens one for a task, or for all."
-            )
         if request.task_budget and request.task_budget > spec.options.budget:
             raise LoopwrightError(
                 f"`task_budget` is over the whole backlog's `budget` of {dollars(spec.options.budget)}. "
@@ -41,38 +36,35 @@ class BacklogKind(RunKind[BacklogRequest]):
             )
         for number, task in enumerate(request.tasks, 1):
             try:
-                criteria_in_goal(task.goal)
-                if task.maker:
-                    check_named_maker(spec, task.maker)
+                check_task(task, spec)
             except LoopwrightError as error:
                 raise LoopwrightError(f"In task {number}: {error}") from None
+        spec.untrusted |= any(task.issue is not None for task in request.tasks)
+
+    def runs_shown(self, tx: Tx, key: str) -> list[str]:
+        return goals_shown(tx, key)
+
+    def asked_again(self, tx: Tx, key: str) -> dict[str, Any]:
+        return asked_again(tx.records.spec(key), tasks_given(tx, key))
 
     def fill_status(self, tx: Tx, key: str, status: RunStatus, submission: Ref | None) -> None:
-        request, fates = tx.records.spec(key).request, Fates(tx)
-        assert isinstance(request, BacklogRequest)
-        unstarted = {each.number: each.ending for each in tx.results.all(key, UnstartedTask)}
-        for number, task in enumerate(request.tasks, 1):
-            shown, own = TaskStatus(title=one_line(task.title, 200)), child_key(key, task_name(number))
-            if tx.records.exists(own):
-                chain = chain_of(tx, own)
-                run, work = chain[-1], fates.work(own)
-                shown.id, shown.status, shown.branch, shown.reason = (
-                    run.id,
-                    run.status,
-                    run.branch,
-                    run.reason,
-                )
-                shown.fate = fates.of(work).fate if work and run.ended else None
-                shown.cost_usd = to_dollars(tx.ledger.account(own).spent)
-            elif ending := unstarted.get(number):
-                shown.status, shown.reason = ending.status, ending.reason
-            elif status.ended:
-                shown.status, shown.reason = "cancelled", "The backlog ended before it began."
-            shown.reason = one_line(shown.reason, 700)
-            status.tasks.append(shown)
+        tally = tx.results.get(key, Tally) if status.ended else None
+        # A cancel or a time limit may have ended it, and then no revision changes its status.
+        tallied = tally.ending if tally and status.reason.startswith(tally.ending.reason) else None
+        status.tasks = statuses(tx, key, (NOT_BEGUN if tallied else CUT_OFF) if status.ended else None)
+        if tallied:
+            now = backlog_ending(status.tasks, tallied)
+            status.status, status.reason = now.status, now.reason + status.reason[len(tallied.reason) :]
+        asking = {request.asked_by: request for request in status.requests}
+        for number, task in enumerate(status.tasks, 1):
+            if task.id and (request := asking.get(task.id)):
+                task.status, task.reason, task.request = "waiting", request.question, request.id
+                request.question = f"Task {number}, {task.title}: {request.question}"
+            if task.pull_request and not task.earlier:
+                status.published.append(Post(kind="pull_request", url=task.pull_request, branch=task.branch))
 
     def view(self, run: RunStatus, width: int) -> StatusView:
-        ended = sum(task.status not in _UNFINISHED for task in run.tasks)
+        ended = sum(not task.is_unfinished for task in run.tasks)
         return StatusView(
             progress=f"{ended} of {plural(len(run.tasks), 'task')} ended",
             work_done=plural(len(run.tasks), "task"),
@@ -82,26 +74,37 @@ class BacklogKind(RunKind[BacklogRequest]):
         )
 
     def next_step(self, run: RunStatus) -> str:
-        steps = []
-        if ready := sum(task.can_land for task in run.tasks):
-            steps.append(f"loopwright land {shlex.quote(run.id)} lands {plural(ready, 'verified task')}")
-        for task in run.tasks:
-            if task.id and task.status not in (*SUCCESS, *LIVE) and task.fate in (None, "open"):
-                steps.append(f'loopwright continue {shlex.quote(task.id)} "FEEDBACK" sends a task back')
-                break
-        if not steps and any(not task.id for task in run.tasks):
-            return "Start the tasks that never began, as goals or as another backlog."
+        steps, name = [], shlex.quote(run.id)
+        if proposed := sum(task.can_land and bool(task.pull_request) for task in run.tasks):
+            steps.append(f"Review {plural(proposed, 'pull request')}")
+        if (ready := sum(task.can_land for task in run.tasks)) > proposed:
+            steps.append(f"loopwright land {name} lands {plural(ready, 'verified task')}")
+        if asking := next((task.id for task in run.tasks if task.asks), None):
+            steps.append(f'loopwright continue {shlex.quote(asking)} "YOUR ANSWER" answers a question')
+        if running := next((task.id for task in run.tasks if task.is_unfinished and task.id), None):
+            steps.append(f"loopwright wait {shlex.quote(running)}")
+        settled = (task.succeeded or task.asks or task.is_unfinished for task in run.tasks)
+        if not all(settled):
+            then = "then " if asking else ""
+            steps.append(f"{then}loopwright continue {name} starts the tasks that failed or were held up")
         return "; ".join(steps) or "Nothing to merge."
 
 
 KIND = BacklogKind()
 
 
+def check_task(task: Task, backlog: Spec) -> None:
+    """Raise for a task that could not start."""
+    criteria_in_goal(task.goal)
+    if task.maker:
+        check_named_maker(backlog, task.maker)
+
+
 def _lines(number: int, task: TaskStatus) -> list[StyledLine]:
-    mark, style = ("✓", "green") if task.status in SUCCESS else ("✗", "red")
-    if task.status in _UNFINISHED:
-        mark, style = "·", ""
-    place = task.branch if task.fate in (None, "open") else task.fate
-    facts = "  ".join(filter(None, (task.id, place, task.id and dollars(task.cost_usd))))
-    below = filter(None, (facts, "" if task.status in SUCCESS else task.reason))
+    mark, style = ("✓", "green") if task.succeeded else ("·", "") if task.is_unfinished else ("✗", "red")
+    place = task.pull_request or task.branch if task.fate in (None, "open") else task.fate
+    facts = "  ".join(
+        filter(None, (task.id, place, "earlier" if task.earlier else task.id and dollars(task.cost_usd)))
+    )
+    below = filter(None, (facts, "" if task.succeeded else next(iter(task.unpublished), task.reason)))
     return [(f"{mark} {number}. {task.title}: {task.status}", style), *((f"    {t}", "dim") for t in below)]

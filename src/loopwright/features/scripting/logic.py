@@ -15,7 +15,7 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, one_line, plural, with_full_stop
 from loopwright.domain.runs import requests
 from loopwright.domain.runs.control import WaitResult
-from loopwright.domain.runs.options import Count, Tier
+from loopwright.domain.runs.options import Count, Dollars, Tier
 from loopwright.domain.runs.schema import ChildResult
 from loopwright.domain.runs.spec import Spec
 from loopwright.domain.runs.status import Ending, RunStatus
@@ -78,6 +78,7 @@ class GoalCall(_Judged):
     goal: requests.Text
     tier: Tier | None = None
     max_iterations: Count | None = None
+    budget: Dollars | None = None
     branch: bool = True
     maker: _Maker = None
 
@@ -127,7 +128,8 @@ def read_call(kind: str, fields: dict[str, Any], commits: set[str]) -> AnyCall:
 
 def child_request(call: AnyCall, spec: Spec) -> requests.RunInput | None:
     """A goal that names no checks takes the run's. A verification always includes the run's."""
-    fields = call.model_dump(exclude={"kind", "phase", "on", "branch", "prompt", "rubric"}, exclude_none=True)
+    ours = {"kind", "phase", "on", "branch", "budget", "prompt", "rubric"}
+    fields = call.model_dump(exclude=ours, exclude_none=True)
     fields |= {"repo": spec.site.repo, "context": spec.request.context}
     if isinstance(call, AgentCall):
         return requests.AgentRequest(goal=call.prompt, **fields | ({"role": "maker"} if call.maker else {}))

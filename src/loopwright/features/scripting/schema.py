@@ -10,6 +10,7 @@ from pydantic.json_schema import SkipJsonSchema
 from loopwright.domain.common.base import Record, Ref, UserInput
 from loopwright.domain.common.names import Activity
 from loopwright.domain.runs.context import RunState
+from loopwright.domain.runs.options import Allowance
 from loopwright.domain.runs.requests import RunInput, Text
 from loopwright.domain.runs.schema import ChildResult, VerificationRefs
 from loopwright.domain.runs.status import Ending, Failure, RunStatus, Success
@@ -88,6 +89,7 @@ class PendingCall(Record):
     request: Ref = ""
     question: str = ""
     publish: bool = False
+    allowance: Allowance | None = None
 
     @property
     def name(self) -> str:

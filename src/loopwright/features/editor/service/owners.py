@@ -14,6 +14,7 @@ from loopwright.domain.llm.models import to_dollars
 from loopwright.domain.runs.schema import child_key
 from loopwright.domain.runs.status import RunStatus
 from loopwright.features.backlog.logic import task_name
+from loopwright.features.backlog.schema.stored import ListedTask
 from loopwright.features.backlog.schema.workflow import BacklogRequest
 from loopwright.features.editor.logic.limits import loosened
 from loopwright.settings import Settings, load_settings
@@ -62,10 +63,11 @@ def spare_in_backlog(tx: Tx, task_id: str) -> float:
     request, backlog = tx.records.spec(root).request, tx.records.bare(root)
     if not isinstance(request, BacklogRequest):
         return math.inf
-    share = request.task_budget or backlog.limits.budget / len(request.tasks)
     spare = backlog.limits.budget - _cost(tx, root)
-    for number in range(1, len(request.tasks) + 1):
-        key = child_key(root, task_name(number))
+    for task in tx.results.all(root, ListedTask):
+        if not task.allowance:
+            continue
+        key, share = child_key(root, task_name(task.number)), task.allowance.of(backlog.limits.budget)
         if not (tx.records.exists(key) and tx.records.has_ended(key)):
             spare -= 0 if backlog.ended else max(share - _cost(tx, key), 0)
             continue

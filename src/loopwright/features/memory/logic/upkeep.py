@@ -48,6 +48,9 @@ def outcome_edits(run: RunStatus, memory: Memory, today: datetime.date) -> list[
     if run.failures and run.status == "blocked":  # A triage has listed each failure that it left.
         return edits
 
+    if run.kind == "backlog":  # Its tasks are met one by one, so nothing would ever resolve the entry.
+        return edits
+
     lead = f'The goal "{goal}" is not met'
     failures = (entry for entry in memory.entries if entry.ours and entry.section == "failures")
     earlier = next((entry.id for entry in failures if entry.text.startswith(lead)), None)

@@ -8,7 +8,7 @@ from loopwright.domain.commits.messages import WIDTH, shortened, subject_of, wit
 from loopwright.domain.commits.series import Commit
 from loopwright.domain.common.markdown import fence, span
 from loopwright.domain.common.secrets import mask
-from loopwright.domain.common.text import plural
+from loopwright.domain.common.text import is_url, plural
 from loopwright.domain.runs.receipts import LONGEST_BODY, Receipt, for_github
 from loopwright.domain.verify.guard.files import is_test
 from loopwright.domain.workspace.changes import diffstat, file_list
@@ -32,6 +32,8 @@ class Proposal:
     commits: Sequence[Commit] = ()
     """Those that the base lacks, oldest first."""
     issues: Sequence[Issue] = ()
+    builds_on: Sequence[str] = ()
+    """The pull requests or branches whose commits it holds too."""
     dependencies: Sequence[str] = ()
     template: str = ""
     finding: str = ""
@@ -51,6 +53,10 @@ def pull_request(proposal: Proposal, secrets: Sequence[str] = ()) -> PostDraft:
         "dependencies": _fitted("dependencies", [f"- {line}" for line in proposal.dependencies], "\n"),
     }
     parts = {part: closing_nothing(text) for part, text in parts.items()}
+    if proposal.builds_on:
+        places = ", ".join(each if is_url(each) else span(each) for each in proposal.builds_on)
+        notice = f"It builds on {places}, and holds those commits too. Merge that first."
+        parts["summary"] = f"{notice}\n\n{parts['summary']}".strip()
     parts["issues"] = "\n".join(_link(issue, proposal.repository) for issue in proposal.issues)
     text = filled(proposal.template, parts, _adds_tests(receipt))
     whole = for_github(receipt, mask(proposal.finding, secrets), room=LONGEST_BODY - len(text))

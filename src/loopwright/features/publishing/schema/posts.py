@@ -40,6 +40,11 @@ class Publication(UserInput):
     def wanted(self) -> bool:
         return bool(self.pull_request or self.issues or self.comment_on)
 
+    @property
+    def for_a_part(self) -> "Publication | None":
+        """What a child run posts, if each has a pull request of its own."""
+        return self.model_copy(update={"issues": False, "comment_on": None}) if self.pull_request else None
+
 
 class Post(Record):
     kind: Literal["pull_request", "issue", "comment"]

@@ -24,7 +24,7 @@ _FIELD_OF = {"text": "goal", "schema": "output_schema"}
 _READ_AS_GIVEN = {
     *_FIRST_FIELD.values(),
     *("role", "agent", "tier", "output_schema", "isolated", "checks", "rubric", "max_iterations", "branch"),
-    "maker",
+    *("maker", "budget"),
 }
 _GIVES_A_RESULT = re.compile(r"(def (?:goal|verify|run|approve|keep|distill)\([^)]*\)) -> _Any:")
 # The interpreter pauses at this call, so nothing of the script runs.

@@ -1,0 +1,185 @@
+"""Reads a backlog's tasks, and what earlier backlogs made of them, from the store."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from loopwright.adapters.store.fates import Fates, chain_of
+from loopwright.domain.common.text import one_line
+from loopwright.domain.llm.models import to_dollars
+from loopwright.domain.runs.fates import TAKEN
+from loopwright.domain.runs.goal import MAKER_IS_BLOCKED
+from loopwright.domain.runs.schema import child_key
+from loopwright.domain.runs.spec import Spec
+from loopwright.domain.runs.status import Ending, RunStatus
+from loopwright.domain.workspace.obstacles import CANNOT_PASS
+from loopwright.features.backlog.logic import task_name
+from loopwright.features.backlog.logic.endings import NOT_BEGUN, hold_up
+from loopwright.features.backlog.logic.standing import Past, name_of, wording_of
+from loopwright.features.backlog.schema.stored import Claim, ListedTask, Place
+from loopwright.features.backlog.schema.tasks import QUEUED, TaskStatus
+from loopwright.features.backlog.schema.workflow import BacklogRequest, Task
+
+if TYPE_CHECKING:
+    from loopwright.adapters.store.database import Tx
+
+
+@dataclass
+class Found:
+    """A task as it stands, with the records of its goal and that goal's revisions."""
+
+    shown: TaskStatus
+    place: Place | None = None
+    chain: list[RunStatus] = field(default_factory=list)
+    key: str = ""
+    """The key of the last of those."""
+    arrival: str = ""
+    """The commit with which it was merged, if that is known."""
+    is_landed: bool = False
+
+
+def goal_key(place: Place) -> str:
+    return child_key(place.backlog, task_name(place.number))
+
+
+def listed_tasks(tx: Tx, key: str) -> list[ListedTask]:
+    return tx.results.all(key, ListedTask)
+
+
+def tasks_given(tx: Tx, key: str) -> list[Task]:
+    """Return the request's tasks, with those that were added."""
+    request = tx.records.spec(key).request
+    assert isinstance(request, BacklogRequest)
+    return [each.task for each in listed_tasks(tx, key)] or request.tasks
+
+
+def goals_shown(tx: Tx, key: str) -> list[str]:
+    places = (_place_of(tx, key, each) for each in listed_tasks(tx, key))
+    return [goal_key(place) for place in places if place and tx.records.exists(goal_key(place))]
+
+
+def statuses(tx: Tx, key: str, otherwise: Ending | None) -> list[TaskStatus]:
+    """`otherwise` is the ending of the tasks that are still queued, if the backlog starts no more."""
+    if not (listed := listed_tasks(tx, key)):
+        ending = otherwise.model_dump(include={"status", "reason"}) if otherwise else {}
+        return [TaskStatus(title=one_line(task.title, 200), **ending) for task in tasks_given(tx, key)]
+    found = {each.number: find(tx, key, each) for each in listed}
+    unable = [
+        number
+        for number, each in found.items()
+        if not each.place
+        or (otherwise if each.place.backlog == key else tx.records.has_ended(each.place.backlog))
+    ]
+    tasks = [each.shown for each in found.values()]
+    hold_up(tasks, unable, otherwise or NOT_BEGUN)
+    return tasks
+
+
+def ready_tasks(tx: Tx, key: str, started: Collection[int]) -> tuple[list[ListedTask], bool]:
+    """Return the tasks that can start, and whether any waits for a goal that is not the backlog's child."""
+    own = (each for each in listed_tasks(tx, key) if each.allowance and not each.ending)
+    pending = [each for each in own if each.number not in started]
+    tasks = statuses(tx, key, None) if any(each.after for each in pending) else []
+    pending = [each for each in pending if not each.after or tasks[each.number - 1].status == QUEUED]
+    awaited = {number for each in pending for number in each.after if not tasks[number - 1].is_done}
+    watches = any(
+        tasks[number - 1].earlier or _is_revised(tx, goal_key(Place(backlog=key, number=number)))
+        for number in awaited
+    )
+    return [each for each in pending if awaited.isdisjoint(each.after)], watches
+
+
+def _is_revised(tx: Tx, goal: str) -> bool:
+    return tx.records.exists(goal) and tx.records.newest_revision(goal) != goal
+
+
+def results_before(tx: Tx, key: str, task: ListedTask) -> list[Found]:
+    """List the results that a task starts from. One that changed nothing stands for what it came after."""
+    listed, numbers, results = listed_tasks(tx, key), list(task.after), []
+    for number in numbers:
+        found = find(tx, key, listed[number - 1])
+        if found.chain and (run := found.chain[-1]).commit not in (None, run.base):
+            results += [found] if found.shown.is_done and not found.shown.holds_up else []
+        else:
+            numbers += [each for each in found.shown.after if each not in numbers]
+    return results
+
+
+def find(tx: Tx, key: str, listed: ListedTask) -> Found:
+    place = _place_of(tx, key, listed)
+    found = _at(tx, place) if place else Found(TaskStatus(title=""))
+    shown = found.shown
+    if not place and listed.ending:
+        shown.status, shown.reason = listed.ending.status, listed.ending.reason
+    shown.title, shown.after = one_line(listed.task.title, 200), listed.after
+    shown.earlier = place is not None and place.backlog != key
+    if shown.earlier and shown.can_land and not (shown.pull_request or found.is_landed):
+        shown.unpublished = listed.unpublished or shown.unpublished
+    return found
+
+
+def past_of(tx: Tx, task: Task, backlog: Spec) -> tuple[Past, Place | None]:
+    name = name_of(task, backlog)
+    if not (claim := tx.results.get(name, Claim, wording_of(task))):
+        return Past(was_reworded=bool(tx.results.all(name, Claim))), None
+    found = _at(tx, claim.place)
+    if found.shown.status == QUEUED and tx.records.has_ended(claim.place.backlog):
+        return Past(), None
+    return as_past(found), claim.place
+
+
+def as_past(found: Found) -> Past:
+    last = found.chain[-1:]
+    return Past(
+        found.shown,
+        has_passed=any(run.status == "verified" for run in found.chain),
+        was_dismissed=any(run.discarded or run.status == "rejected" for run in last),
+    )
+
+
+def _place_of(tx: Tx, key: str, listed: ListedTask) -> Place | None:
+    """Once a backlog has ended, a task that never began shows what a later one made of it."""
+    place = listed.worked_at
+    if (place and tx.records.exists(goal_key(place))) or not tx.records.has_ended(key):
+        return place
+    claim = tx.results.get(listed.name, Claim, listed.wording)
+    is_later = claim and (place or _started(tx, claim.place.backlog) > _started(tx, key))
+    return claim.place if claim and is_later else place
+
+
+def _started(tx: Tx, key: str) -> float:
+    started = tx.records.bare(key).started_at
+    return started.timestamp() if started else 0
+
+
+def _at(tx: Tx, place: Place) -> Found:
+    found, key = Found(TaskStatus(title=""), place), goal_key(place)
+    shown = found.shown
+    if tx.records.exists(key):
+        _read_goal(tx, key, found)
+    # The record of a goal that was terminated looks live for a while.
+    if shown.is_unfinished and len(found.chain) < 2:
+        listed = tx.results.get(place.backlog, ListedTask, str(place.number))
+        if listed and listed.ending:
+            shown.status, shown.reason = listed.ending.status, listed.ending.reason
+    shown.reason = one_line(shown.reason, 700)
+    return found
+
+
+def _read_goal(tx: Tx, key: str, found: Found) -> None:
+    found.chain, found.key = chain_of(tx, key), tx.records.newest_revision(key)
+    shown, run, fates = found.shown, found.chain[-1], Fates(tx)
+    shown.id, shown.status, shown.branch, shown.reason = run.id, run.status, run.branch, run.reason
+    shown.cost_usd = to_dollars(tx.ledger.account(key).spent)
+    shown.pull_request = next((each.pull_request for each in found.chain[::-1] if each.pull_request), None)
+    if run.ended and (work := fates.work(key)):
+        record = fates.of(work)
+        shown.fate, found.arrival = record.fate, record.arrival
+        found.is_landed = any(each.pull_request for each in fates.landings(work))
+    is_settled = shown.fate in (*TAKEN, "discarded") or found.is_landed
+    shown.unpublished = [] if is_settled else run.unpublished
+    # If the machine lacked something, a new try may go better with no answer.
+    is_question = run.reason.startswith(MAKER_IS_BLOCKED) and CANNOT_PASS not in run.reason
+    shown.asks = run.status == "blocked" and is_question and not (run.discarded or shown.fate in TAKEN)
