@@ -62,7 +62,7 @@ def ended_standing(run: RunStatus, around: Circumstances) -> Standing:
 
 
 def is_asked_by(request: ApprovalRequest, run_id: str) -> bool:
-    return f"{request.asker}/".startswith(f"{run_id}/")
+    return f"{request.asked_by}/".startswith(f"{run_id}/")
 
 
 def requests_of(task_id: str, root: RunStatus) -> list[ApprovalRequest]:
