@@ -2,11 +2,13 @@
 
 import shlex
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal, TypeVar, get_args
 
 from loopwright.domain.runs.fates import TAKEN, Fate
 from loopwright.domain.runs.status import SUCCESS, ApprovalRequest, RunStatus
 from loopwright.features.backlog.schema.tasks import TaskStatus
+
+R = TypeVar("R", bound=RunStatus)
 
 Need = Literal["waiting", "ready", "failed", "running"]
 Settled = Literal["completed", "verified", "dismissed"]
@@ -70,7 +72,7 @@ def requests_of(task_id: str, root: RunStatus) -> list[ApprovalRequest]:
     return [request for request in root.requests if is_asked_by(request, task_id)]
 
 
-def as_task(run: RunStatus, root: RunStatus) -> RunStatus:
+def as_task(run: R, root: RunStatus) -> R:
     """Show a live task with the questions that it asks. Their answers go to the root."""
     if run.ended or not (requests := requests_of(run.id, root)):
         return run

@@ -9,6 +9,7 @@ from loopwright.adapters.store.listing import known_repos
 from loopwright.client.session import Session
 from loopwright.domain.common.base import as_seconds, format_duration
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import is_url
 from loopwright.features.reports.io.fates import look_everywhere
 from loopwright.features.reports.io.inbox import InboxReader
 from loopwright.features.reports.io.reading import read_report, read_trend
@@ -51,6 +52,7 @@ class Reports:
         await look_everywhere(self._session.store, self._session.settings, [key])
         status = await self._session.status(key)  # This notices a lost workflow or a stopped stack.
         found = await self._session.store.read(read_report, key)
+        found.ui = status.ui
         if found.status == status.status:
             found.reason = status.reason
         if found.base and found.commit:
@@ -70,7 +72,9 @@ class Reports:
 
     async def trend(self, since: float | str = "30d", *, repo: str | Path | None = None) -> Trend:
         seconds = as_seconds(since)
-        now, root = time.time(), None if repo is None else str(find_root(Path(repo).absolute()))
+        now, root = time.time(), None if repo is None else str(repo)
+        if root and not is_url(root):
+            root = str(find_root(Path(root).absolute()))
         if not await self._session.store.exists():
             return trend_of([], [], now - seconds, now, root)
         await look_everywhere(self._session.store, self._session.settings)

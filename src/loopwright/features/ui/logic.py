@@ -18,15 +18,17 @@ def actions_for(run: RunStatus, is_part: bool) -> list[str]:
     """Name what the owner can do now, the likeliest first. The client still refuses what cannot be done."""
     if not run.ended:
         return ["cancel"] if is_part else _controls(run)
-    if run.continued_by or run.discarded or run.fate in TAKEN or not run.has_begun:
+    if run.continued_by or run.discarded or run.fate in TAKEN:
         return []
-    if run.kind == "backlog":
-        return [*["land"] * any(task.can_land for task in run.tasks), *["again"] * (not run.succeeded)]
+    if run.kind == "backlog" and run.has_begun:
+        lands = ["land"] * any(task.can_land for task in run.tasks)
+        return lands if run.succeeded else [*lands, "again", "discard"]
     if run.status == "verified" and run.fate == "open":
         return ["land", *["pull_request"] * (not run.pull_request), "send_back", "discard"]
     if run.succeeded:
         return ["discard"] * (run.fate == "open")
-    return [*["send_back"] * (run.kind == "goal" or run.fate == "open"), "discard"]
+    can_go_on = run.has_begun and (run.kind == "goal" or run.fate == "open")
+    return [*["send_back"] * can_go_on, "discard"]
 
 
 def _controls(run: RunStatus) -> list[str]:
@@ -68,14 +70,6 @@ def age(at: datetime, now: datetime) -> str:
     seconds = (now - at).total_seconds()
     ages = (f"{plural(int(seconds // length), unit)} ago" for unit, length in _AGES if seconds >= length)
     return next(ages, "just now")
-
-
-def short_name(repo: str, among: Sequence[str]) -> str:
-    """Name a repository by as many of its last folders as tell it from the others."""
-    parts = repo.removesuffix(".git").split("/")
-    others = [each.removesuffix(".git").split("/") for each in among if each != repo]
-    lengths = (n for n in range(1, len(parts)) if all(each[-n:] != parts[-n:] for each in others))
-    return "/".join(parts[-next(lengths, len(parts)) :])
 
 
 def by_entry(changes: Sequence[MemoryChange]) -> dict[str, list[MemoryChange]]:

@@ -98,8 +98,8 @@ async def land(home: Home, form: schema.Landing) -> Outcome:
 
 
 async def discard(home: Home, form: schema.Discard) -> Outcome:
-    await (await home.get(form.id)).discard(form.reason)
-    return Done("Discarded.")
+    run = await (await home.get(form.id)).discard(form.reason)
+    return Done("Dismissed." if run.dismissed else "Discarded. Memory has the reason.")
 
 
 async def start_goal(home: Home, form: schema.Start) -> Outcome:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import hashlib
+import html
 from collections.abc import AsyncIterator
 from functools import partial
 
@@ -10,7 +11,7 @@ from sse_starlette import EventSourceResponse, ServerSentEvent
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import HTMLResponse, PlainTextResponse, Response
+from starlette.responses import HTMLResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
@@ -53,13 +54,13 @@ class Pages:
             return HTMLResponse(render("problem", problem=str(error)), 404)
 
     async def act(self, action: Action, request: Request) -> Response:
-        """A refusal is plain text, which the page shows inside the form, so that nothing typed is lost."""
+        """htmx reads every answer as HTML, so a message is escaped. The page shows a refusal in its form."""
         async with request.form(max_files=0) as sent:
             fields = dict(sent) | ({"ids": sent.getlist("ids")} if "ids" in sent else {})
         try:
             outcome = await action.run(self._home, parse(action.form, **fields))
         except LoopwrightError as error:
-            return PlainTextResponse(str(error), 422)
+            return HTMLResponse(html.escape(str(error)), 422)
         finally:
             self._acted.set()
             self._acted = asyncio.Event()
@@ -67,7 +68,7 @@ class Pages:
             case GoTo(page):
                 return Response(headers={"HX-Redirect": page})
             case Done(message):
-                return PlainTextResponse(message)
+                return HTMLResponse(html.escape(message))
             case _:
                 return HTMLResponse(outcome)
 

@@ -14,6 +14,7 @@ from loopwright.account import user_home
 from loopwright.client.home import Home
 from loopwright.domain.common.base import parse
 from loopwright.domain.common.text import printable
+from loopwright.domain.runs.standings import as_task
 from loopwright.features.reports.io import pages
 from loopwright.features.ui import logic, schema
 
@@ -35,6 +36,8 @@ async def inbox(home: Home, query: dict[str, str]) -> str:
 async def run(home: Home, query: dict[str, str]) -> str:
     run_id = parse(schema.RunForm, **query).id
     report, root = await home.reports().of_run(run_id, whole=True), await home.root_of(run_id)
+    if root.id != run_id:
+        report = as_task(report, await root.status())
     actions = logic.actions_for(report, is_part=root.id != run_id)
     return render("review", root=root.id, actions=actions, **pages.run_values(report, user_home(), page_of))
 
@@ -81,6 +84,6 @@ def _environment() -> Environment:
     reports = pages.environment()
     assert reports.loader
     found = reports.overlay(loader=ChoiceLoader([PackageLoader(__package__), reports.loader]))
-    own = (page_of, logic.age, logic.headline, logic.short_name)
+    own = (page_of, logic.age, logic.headline)
     found.filters = found.filters | {each.__name__: each for each in own}
     return found

@@ -33,8 +33,9 @@ on("htmx:before:request", ({ detail: { ctx } }) => {
 on("htmx:finally:request", ({ detail: { ctx: { form, response, text, sourceElement } } }) => {
   if (!form) return;
   form.ariaBusy = null;
+  const message = new DOMParser().parseFromString(text ?? "", "text/html").body.textContent;
   if (!response || response.status >= 400) {
-    const why = response ? text : GONE;
+    const why = response ? message : GONE;
     return form.isConnected ? (form.querySelector(".refusal").textContent = why) : say(why);
   }
   if (sourceElement !== form) return;
@@ -42,7 +43,7 @@ on("htmx:finally:request", ({ detail: { ctx: { form, response, text, sourceEleme
   if (form.querySelector("[data-comments]")) document.dispatchEvent(new Event("comments:sent"));
   form.reset();
   form.closest("dialog")?.close();
-  say(text);
+  say(message);
 });
 
 on("input", ({ target }) => target.dataset.draft && sessionStorage.setItem(`draft ${target.dataset.draft}`, target.value));
