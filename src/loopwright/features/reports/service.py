@@ -11,13 +11,14 @@ from loopwright.adapters.store.listing import Selection, known_repos
 from loopwright.client.session import Session
 from loopwright.domain.common.base import as_seconds, format_duration
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.domain.common.text import is_url
 from loopwright.domain.runs.standings import NEEDS, read_statuses
 from loopwright.domain.runs.status import RunStatus
 from loopwright.features.reports.io.digests import add_all_routines, chosen, read_digest
 from loopwright.features.reports.io.fates import look_everywhere
 from loopwright.features.reports.io.inbox import MOST_LOOKS, InboxReader
 from loopwright.features.reports.io.reading import read_report, read_trend
-from loopwright.features.reports.logic.diffs import Diff, by_file
+from loopwright.features.reports.logic.diffs import IN_A_REPORT, WHOLE, Diff, Room, by_file
 from loopwright.features.reports.logic.digest_text import as_text
 from loopwright.features.reports.logic.digests import MOST_IN_JSON, Digest
 from loopwright.features.reports.logic.inbox import Inbox
@@ -44,28 +45,35 @@ class Reports:
         found.daily_budget_usd = session.settings.daily_budget
         return found
 
-    async def of_run(self, run_id: str) -> Report:
+    async def of_run(self, run_id: str, *, whole: bool = False) -> Report:
+        """With `whole`, the diff gets more room than a file to share has."""
         key = await self._session.newest(run_id)
         await look_everywhere(self._session.store, self._session.settings, [key])
         status = await self._session.status(key)  # This notices a lost workflow or a stopped stack.
         found = await self._session.store.read(read_report, key)
+        found.ui = status.ui
         if found.status == status.status:
             found.reason = status.reason
         if found.base and found.commit:
-            found.diff = await self._diff(found.repo, found.base, found.commit)
+            found.diff = await self._diff(
+                found.repo, found.base, found.commit, WHOLE if whole else IN_A_REPORT
+            )
         for draft in found.drafts:
-            draft.diff = await self._diff(found.repo, draft.parent, draft.commit, share=len(found.drafts))
+            room = IN_A_REPORT.shared_by(len(found.drafts))
+            draft.diff = await self._diff(found.repo, draft.parent, draft.commit, room)
         return found
 
-    async def _diff(self, repo: str, base: str, commit: str, share: int = 1) -> Diff:
+    async def _diff(self, repo: str, base: str, commit: str, room: Room) -> Diff:
         try:
-            return by_file(await self._session.mirrors.diff(repo, base, commit), share)
+            return by_file(await self._session.mirrors.diff(repo, base, commit), room)
         except LoopwrightError as error:
             return Diff(problem=str(error))
 
     async def trend(self, since: float | str = "30d", *, repo: str | Path | None = None) -> Trend:
         seconds = as_seconds(since)
-        now, root = time.time(), None if repo is None else str(find_root(Path(repo).absolute()))
+        now, root = time.time(), None if repo is None else str(repo)
+        if root and not is_url(root):
+            root = str(find_root(Path(root).absolute()))
         if not await self._session.store.exists():
             return trend_of([], [], now - seconds, now, root)
         await look_everywhere(self._session.store, self._session.settings)
