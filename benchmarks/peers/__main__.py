@@ -8,6 +8,7 @@ import sys
 import time
 from importlib.metadata import version
 
+from benchmarks import inbox
 from benchmarks.peers import commands, crowd, turns
 from benchmarks.peers.contenders import MINI, PYDANTIC_AI
 from benchmarks.peers.install import PINS, install
@@ -22,6 +23,7 @@ PARTS = {
     "cache": turns.cache,
     "cli": commands.cli,
     "stored": commands.stored,
+    "inbox": inbox.inbox,
     "crowd": crowd.crowd,  # last, since the disk is busy for a while afterwards
 }
 PEERS = {"turns": (PYDANTIC_AI, MINI), "crowd": (PYDANTIC_AI,)}
@@ -29,8 +31,9 @@ SIZES = {  # the least, the default, and what it counts
     "turns": (turns.WINDOW, 100, "turns: turns in the task"),
     "repeats": (1, 5, "turns: runs of each harness"),
     "cache_turns": (turns.WINDOW, 50, "cache: turns in the goal"),
-    "command_repeats": (1, 9, "cli, stored: runs of each command"),
-    "stored": (commands.FEW + 1, 10_000, "stored: runs in the larger store"),
+    "command_repeats": (1, 9, "cli, stored, inbox: runs of each command"),
+    "stored": (commands.FEW + 1, 10_000, "stored, inbox: runs in the larger store"),
+    "digested": (commands.FEW + 1, 3_000, "inbox: runs in the larger store, for the digest"),
     "goals": (1, 50, "crowd: tasks at once"),
     "crowd_turns": (crowd.WARM_UP_TURNS, 100, "crowd: turns in each task"),
     "crowd_repeats": (1, 1, "crowd: runs of each harness"),

@@ -42,7 +42,7 @@ async def cli(model: Model, arguments: argparse.Namespace, results: Results) -> 
             Command("--help", [LOOPWRIGHT, "--help"], world.home, "Usage"),
             Command("status, live", [LOOPWRIGHT, "status", run.id], world.home, "running"),
         ]
-        _time(commands, arguments.command_repeats, results)
+        time_commands(commands, arguments.command_repeats, results)
         if not world.stack.find() or (await run.status()).status != "running":
             raise LoopwrightError("The run did not stay live while `status` was timed. Try fewer repeats.")
     results.compare("help_ratio", "command_ms", "--help", "import anthropic")
@@ -68,13 +68,13 @@ async def stored(model: Model, arguments: argparse.Namespace, results: Results) 
             results.about[f"rows_with_{runs}_runs"] = {table: n for table, n in rows.items() if n >= runs}
             commands.append(Command(f"list, {runs} runs", [LOOPWRIGHT, "list"], home, "verified"))
             commands.append(Command(f"status, {runs} runs", [LOOPWRIGHT, "status", shown], home, "verified"))
-        _time(commands, arguments.command_repeats, results)
+        time_commands(commands, arguments.command_repeats, results)
     for verb in ("list", "status"):
         many, few = f"{verb}, {arguments.stored} runs", f"{verb}, {FEW} runs"
         results.compare(f"{verb}_scale_ratio", "command_ms", many, few)
 
 
-def _time(commands: Sequence[Command], repeats: int, results: Results) -> None:
+def time_commands(commands: Sequence[Command], repeats: int, results: Results) -> None:
     for command in commands:
         _milliseconds(command)  # compiles what it imports, and fills the file cache
     for repeat in range(repeats):

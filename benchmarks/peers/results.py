@@ -22,6 +22,8 @@ TARGETS = {
     "status_ratio": Figure("status of a live run, against the same", 0, at_most=0.7),
     "list_scale_ratio": Figure("list with many stored runs, against few", 0, at_most=1.5),
     "status_scale_ratio": Figure("status with many stored runs, against few", 0, at_most=1.5),
+    "inbox_scale_ratio": Figure("The inbox with many stored runs, against few, at worst", 0, at_most=1.5),
+    "digest_scale_ratio": Figure("digest with many stored runs, against few, at worst", 0, at_most=1.5),
 }
 
 

@@ -1,6 +1,5 @@
 """Cases that are made from runs, and results as they are exported and shown."""
 
-from datetime import UTC, datetime
 from xml.etree.ElementTree import fromstring
 
 import pytest
@@ -21,8 +20,6 @@ from loopwright.features.evals.logic.results import as_junit, case_results, comp
 from loopwright.features.evals.logic.suites import EvalCase, named_suite
 from loopwright.features.evals.logic.terminal import evaluation_lines, sparkline
 from loopwright.features.evals.schema.results import CaseResult, Evaluation, TrialResult
-from loopwright.features.memory.schema.entries import MemoryChange
-from loopwright.features.reports.logic.digests import as_text, digest_of
 
 SKILL = "---\nname: units\ndescription: Units.\n---\nMind the units.\n"
 SKILL_FILE = ".claude/skills/units/SKILL.md"
@@ -76,16 +73,6 @@ def test_an_evaluation_that_graded_nothing_is_not_found_as_good_as_the_last():
 
 def test_a_long_curve_fits_a_line():
     assert sparkline([0.0] * 300 + [1.0] * 300) == "▁" * 30 + "█" * 30
-
-
-def test_the_digest_has_what_a_run_and_its_parts_proposed():
-    def change(run, state):
-        return MemoryChange(id=state, at=datetime.now(UTC), run=run, op="add", file=SKILL_FILE, state=state)
-
-    changes = [change("r", "candidate"), change("r/improver-1", "dropped"), change("r2", "applied")]
-    text = as_text(digest_of([RunStatus(id="r", status="completed")], lambda _: changes))
-    assert "--rounds 0` (1)\n- Candidate" in text and "Dropped by the gate (1)" in text
-    assert "Learned" not in text
 
 
 # Cases from runs

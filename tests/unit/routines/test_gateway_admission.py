@@ -11,7 +11,7 @@ from loopwright.client.home import Home
 from loopwright.domain.runs.options import Options
 from loopwright.domain.runs.status import Ending
 from loopwright.domain.workspace.environment import Toolchain
-from loopwright.features.reports.logic.digests import as_text
+from loopwright.features.reports.logic.digest_text import as_text
 from loopwright.features.routines.logic.firings import count
 from loopwright.features.routines.logic.queue import admit, front
 from loopwright.features.routines.schema.definitions import AppliedRoutine, Routine, Trigger

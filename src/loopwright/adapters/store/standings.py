@@ -17,6 +17,7 @@ from loopwright.domain.runs.standings import (
     Circumstances,
     Standing,
     ended_standing,
+    following_problem,
     live_standing,
     live_task_standing,
     never_began,
@@ -149,7 +150,7 @@ class Standings(Rows):
             around.is_landed = landing is not None and landing.run.status == "verified"
         if run.published or root.published or (work and fates.pull(work)):
             followers = (each.status for each in self._tx.followers.of_run(row.key))
-            around.is_followed_in_vain = any(each.is_live and each.problem for each in followers)
+            around.is_followed_in_vain = bool(following_problem(followers))
         if row.task and not run.succeeded:
             later = self._db.scalar(_LATER.limit(1), {"task": row.task, "started": row.started})
             around.is_overtaken = later is not None

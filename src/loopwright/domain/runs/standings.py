@@ -11,6 +11,7 @@ from loopwright.domain.runs.status import LIVE, SUCCESS, ApprovalRequest, Failur
 from loopwright.features.backlog.schema.tasks import QUEUED, TaskStatus
 
 R = TypeVar("R", bound=RunStatus)
+from loopwright.features.following.schema.follower import Following
 
 Need = Literal["waiting", "ready", "failed", "running"]
 Settled = Literal["completed", "verified", "dismissed"]
@@ -64,6 +65,10 @@ def ended_standing(run: RunStatus, around: Circumstances) -> Standing:
     if is_decided or around.is_overtaken or (around.is_told_by_its_tasks and not run.unpublished):
         return "dismissed"
     return "waiting" if run.status == "blocked" and run.kind == "goal" else "failed"
+
+
+def following_problem(following: Iterable[Following]) -> str:
+    return next((each.problem for each in following if each.is_live and each.problem), "")
 
 
 def is_asked_by(request: ApprovalRequest, run_id: str) -> bool:

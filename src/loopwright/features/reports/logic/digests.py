@@ -8,7 +8,7 @@ from typing import TypeVar
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.text import first_paragraph, one_line, plural
 from loopwright.domain.runs.fates import TAKEN, Fate
-from loopwright.domain.runs.standings import Circumstances, Standing, ended_standing
+from loopwright.domain.runs.standings import Circumstances, Standing, ended_standing, following_problem
 from loopwright.domain.runs.status import SUCCESS, RunStatus
 from loopwright.features.backlog.schema.tasks import QUEUED, TaskStatus
 from loopwright.features.routines.schema.definitions import AppliedRoutine
@@ -109,7 +109,7 @@ def add_tree(digest: Digest, tree: Tree, names: Mapping[str, str]) -> None:
     item.tasks += [_unstarted(task, tree) for task in unstarted if is_wanted(digest, task.status)]
     for each in (item, *item.tasks):
         each.repo, each.repo_name = tree.run.repo, names.get(tree.run.repo, "")
-    waits = any(task.standing == "waiting" for task in item.tasks)
+    waits = any(each.standing == "waiting" for each in (item, *item.tasks))
     getattr(digest, "waiting" if waits else SECTIONS[tree.standing]).append(item)
 
 
@@ -136,6 +136,8 @@ def is_made_up_for(run: RunStatus, revisions: Sequence[RunStatus]) -> bool:
 
 
 def _item(run: RunStatus, standing: Standing) -> DigestItem:
+    if following_problem(run.following):  # Only a probe finds that the stack or the follower is gone.
+        standing = "waiting"
     details = run.unpublished[:1] if run.status == "verified" else [run.reason]
     if run.fate in TAKEN and run.pull_request and not run.succeeded:
         details = ["It was merged without this last revision."]

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.text import first_paragraph, one_line, plural
-from loopwright.domain.runs.standings import Standing, as_task, never_began
+from loopwright.domain.runs.standings import Standing, as_task, following_problem, never_began
 from loopwright.domain.runs.status import LIVE, ApprovalRequest, RunStatus
 from loopwright.features.backlog.schema.tasks import QUEUED
 
@@ -92,8 +92,8 @@ def _detail(run: RunStatus, standing: Standing) -> str:
         return hindrance or tasks or ": ".join(filter(None, (run.step, run.activity)))
     if standing == "ready":
         return run.proof.summary if run.proof else run.reason
-    if problems := [each.problem for each in run.following if each.is_live and each.problem]:
-        return f"Following its pull request: {problems[0]}"
+    if problem := following_problem(run.following):
+        return f"Following its pull request: {problem}"
     if run.ended and (left := never_began(run)):
         titles = "; ".join(one_line(task.title, 80) for task in left)
         return f"{plural(len(left), 'task')} never began: {one_line(titles, 400)}. {left[0].reason}"
