@@ -8,9 +8,12 @@ from loopwright.domain.common.text import one_line, plural
 from loopwright.domain.runs.fates import TAKEN
 from loopwright.domain.runs.status import RunStatus
 from loopwright.features.memory.schema.entries import MemoryChange
+from loopwright.features.reports.logic.agents import Passage
 from loopwright.features.reports.logic.inbox import Inbox
+from loopwright.features.reports.logic.runs import Report
 from loopwright.features.ui.schema import Feedback, LineComment, Start
 
+_LATEST = 4
 _AGES = (("day", 86400), ("hour", 3600), ("minute", 60))
 
 
@@ -24,7 +27,8 @@ def actions_for(run: RunStatus, is_part: bool) -> list[str]:
         lands = ["land"] * any(task.can_land for task in run.tasks)
         return lands if run.succeeded else [*lands, "again", "discard"]
     if run.status == "verified" and run.fate == "open":
-        return ["land", *["pull_request"] * (not run.pull_request), "send_back", "discard"]
+        lands = ["land"] * (run.kind != "verify")
+        return [*lands, *["pull_request"] * (not run.pull_request), "send_back", "discard"]
     if run.succeeded:
         return ["discard"] * (run.fate == "open")
     can_go_on = run.has_begun and (run.kind == "goal" or run.fate == "open")
@@ -35,6 +39,15 @@ def _controls(run: RunStatus) -> list[str]:
     is_held = run.status == "paused" or (run.status == "waiting" and not run.requests)
     adds = ["add_task"] * (run.kind == "backlog")
     return ["resume" if is_held else "pause", "steer", *adds, "extend", "cancel"]
+
+
+def latest_passages(run: Report) -> list[Passage]:
+    """Return the end of the conversation that was last at work, if the run is."""
+    spoken = [lane for lane in run.timeline.lanes if lane.transcript and lane.spans]
+    if run.status != "running" or not spoken:
+        return []
+    newest = max(spoken, key=lambda lane: lane.spans[-1][1])
+    return [each for each in newest.transcript if each.kind not in ("told", "gap")][-_LATEST:]
 
 
 def feedback_text(feedback: Feedback) -> str:

@@ -38,8 +38,13 @@ async def run(home: Home, query: dict[str, str]) -> str:
     report, root = await home.reports().of_run(run_id, whole=True), await home.root_of(run_id)
     if root.id != run_id:
         report = as_task(report, await root.status())
-    actions = logic.actions_for(report, is_part=root.id != run_id)
-    return render("review", root=root.id, actions=actions, **pages.run_values(report, user_home(), page_of))
+    return render(
+        "review",
+        root=root.id,
+        actions=logic.actions_for(report, is_part=root.id != run_id),
+        latest=logic.latest_passages(report),
+        **pages.run_values(report, user_home(), page_of),
+    )
 
 
 async def memory(home: Home, query: dict[str, str]) -> str:

@@ -46,10 +46,15 @@ on("htmx:finally:request", ({ detail: { ctx: { form, response, text, sourceEleme
   say(message);
 });
 
-on("input", ({ target }) => target.dataset.draft && sessionStorage.setItem(`draft ${target.dataset.draft}`, target.value));
+// What was typed or unticked is still there after a look at another page.
+on("input", ({ target }) => {
+  if (target.dataset.draft) sessionStorage.setItem(`draft ${target.dataset.draft}`, target.value);
+  if ("kept" in target.dataset) sessionStorage.setItem(`ticked ${target.value}`, target.checked);
+});
 
 function restoreDrafts() {
   for (const field of all("[data-draft]")) field.value ||= sessionStorage.getItem(`draft ${field.dataset.draft}`) ?? "";
+  for (const box of all("[data-kept]")) box.checked = sessionStorage.getItem(`ticked ${box.value}`) !== "false";
 }
 restoreDrafts();
 on("htmx:after:swap", restoreDrafts);
