@@ -27,6 +27,8 @@ class Task(UserInput):
 
     title: Annotated[Text, Field(max_length=500)]
     details: Annotated[str, Field(max_length=MAX_TEXT - 1000, pattern=r"^[^\x00]*$")] = ""
+    section: Annotated[str, Field(max_length=300, pattern=r"^[^\x00\n]*$")] = ""
+    """The headings that it stands under. They are context, so a task that moves has not changed."""
     checks: Annotated[list[Text], Field(max_length=MOST_CHECKS)] = []
     """These must pass as well as the backlog's."""
     after: Annotated[list[StrictInt | str], Field(max_length=MOST_TASKS)] = []
@@ -55,7 +57,8 @@ class Task(UserInput):
 
     @property
     def goal(self) -> str:
-        return f"{self.subject}\n\n{self.details}".strip()
+        goal = f"{self.subject}\n\n{self.details}".strip()
+        return f"{goal}\n\nThis task is listed under “{self.section}”." if self.section else goal
 
 
 def read_task(given: object) -> Task:
