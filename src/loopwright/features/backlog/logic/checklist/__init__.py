@@ -1,0 +1,1 @@
+"""Reads a Markdown checklist as people write one."""
