@@ -2,21 +2,14 @@
 
 from __future__ import annotations
 
-import tomllib
 from pathlib import Path
 from typing import TYPE_CHECKING
-
-from pydantic import ValidationError
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
 
 from loopwright.adapters.git.command import Git, readable
 from loopwright.adapters.host.files import read_text
 from loopwright.adapters.host.kinds import JudgedKind
 from loopwright.adapters.host.rivals import check_plan
-from loopwright.domain.common.base import explain
 from loopwright.domain.common.errors import LoopwrightError
-from loopwright.domain.common.text import one_line
 from loopwright.domain.runs.requests import MAX_TEXT
 from loopwright.domain.runs.schema import child_key
 from loopwright.domain.runs.spec import Spec
@@ -25,8 +18,9 @@ from loopwright.domain.verify.criteria import Criterion
 from loopwright.domain.verify.guard.files import protected as matching
 from loopwright.domain.verify.rubrics.reading import Rubric
 from loopwright.domain.workspace.check_folders import pattern_in_folder
+from loopwright.features.fanout.io import read_plan
 from loopwright.features.fanout.logic import PLANNER, is_for_each, piece_name, plan_for_files, with_pieces
-from loopwright.features.fanout.schema import FanOutRequest, Piece, Plan
+from loopwright.features.fanout.schema import FanOutRequest, Plan
 
 if TYPE_CHECKING:
     from loopwright.adapters.store.database import Tx
@@ -76,13 +70,5 @@ def _given_plan(request: FanOutRequest, root: Path, base: str, checks: list[str]
         request.plan_text = read_text(root / request.plan, MAX_TEXT)
     if request.plan_text is None:
         return None
-    name, text = request.plan or "the plan", request.plan_text
-    try:
-        data = tomllib.loads(text) if name.endswith(".toml") else YAML(typ="safe").load(text)  # JSON is YAML.
-        plan = Plan.model_validate({"pieces": data} if isinstance(data, list) else data)
-    except ValidationError as error:
-        raise LoopwrightError(f"In {name}: {explain(error, Piece)}") from None
-    except (YAMLError, ValueError) as error:
-        raise LoopwrightError(f"{name} is not JSON, YAML or TOML: {one_line(str(error), 300)}") from None
-    plan.ordered()
-    return plan
+    name = request.plan or "the plan"
+    return read_plan(request.plan_text, name, name.endswith(".toml"))
