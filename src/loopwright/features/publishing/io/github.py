@@ -88,6 +88,17 @@ class GitHub:
         async with self._client(path, anonymous=not has_github_token()) as client:
             return dict((await client.get(path)).json())
 
+    async def labelled_issues(self, repository: str, label: str) -> list[dict[str, Any]]:
+        """Return the open issues, oldest first. As on GitHub, `a,b` asks for both labels."""
+        if not (wanted := {name.strip().casefold() for name in label.split(",")} - {""}):
+            raise LoopwrightError("The label is empty. Name one, as in --issues loopwright.")
+        found = await self._list(f"/repos/{repository}/issues", public=True, state="open", labels=label)
+        issues = {each["number"]: each for each in found if "pull_request" not in each}  # Pages may overlap.
+        return [issue for _, issue in sorted(issues.items()) if wanted <= _labels(issue)]
+
+    async def open_pull_requests(self, repository: str) -> list[dict[str, Any]]:
+        return await self._list(f"/repos/{repository}/pulls", public=True, state="open")
+
     async def pull_request(self, repository: str, number: int) -> dict[str, Any]:
         return await self._send("GET", f"/repos/{repository}/pulls/{number}")
 
@@ -182,11 +193,11 @@ class GitHub:
         return mask(printable(_TIMESTAMP.sub("", tail.decode(errors="replace"))), [github_token()])[-size:]
 
     async def _list(
-        self, path: str, field: str = "", *, poll: bool = False, **query: str
+        self, path: str, field: str = "", *, poll: bool = False, public: bool = False, **query: str
     ) -> list[dict[str, Any]]:
         """Only a `poll` trusts the pages that it knows. Whether to post is decided on a whole answer."""
         found: list[dict[str, Any]] = []
-        async with self._client(path) as client:
+        async with self._client(path, anonymous=public and not has_github_token()) as client:
             for number in range(1, _MOST_PAGES + 1):
                 page = await self._get(client, path, {**query, "per_page": _PAGE_SIZE, "page": number}, poll)
                 items = page.body[field] if field else page.body
@@ -247,6 +258,10 @@ class GitHub:
 def _tls_context() -> ssl.SSLContext:
     """Making one takes 30 ms, and a follower makes several requests at each look."""
     return httpx2.create_ssl_context()
+
+
+def _labels(issue: dict[str, Any]) -> set[str]:
+    return {(each if isinstance(each, str) else each["name"]).casefold() for each in issue["labels"]}
 
 
 def _message(response: httpx2.Response) -> str:

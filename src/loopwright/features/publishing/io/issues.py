@@ -20,7 +20,8 @@ _LONGEST_WAIT = 5.0  # Somebody is waiting for the run to start.
 
 
 async def fetch_issue(github: GitHub, spec: Spec, name: IssueName) -> Issue:
-    remotes = await asyncio.to_thread(_repositories, spec, github.api())
+    publishes_to = spec.request.publish.repository if spec.request.publish else None
+    remotes = await asyncio.to_thread(repositories_of, spec.site.repo, github.api(), publishes_to)
     repository = repository_of(name, remotes, github.api())
     label = f"{repository}#{name.number}"
     try:
@@ -52,9 +53,9 @@ async def _patiently(github: GitHub, repository: str, number: int, backoff: floa
     return await github.issue(repository, number)
 
 
-def _repositories(spec: Spec, api: str) -> list[str]:
+def repositories_of(repo: str, api: str, publishes_to: str | None) -> list[str]:
     """List the repositories on GitHub that the run may take an issue from, the one it publishes to first."""
-    git, publish = Git.as_user(Path(spec.site.repo)), spec.request.publish
+    git = Git.as_user(Path(repo))
     remotes = sorted(git("remote").splitlines(), key=lambda remote: remote != "origin")
     named = (repository_in(git.attempt("config", f"remote.{each}.url") or "", api) for each in remotes)
-    return [each for each in (publish.repository if publish else None, *named) if each]
+    return [each for each in (publishes_to, *named) if each]

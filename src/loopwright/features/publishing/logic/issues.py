@@ -4,7 +4,13 @@ import re
 
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import clip, one_line
-from loopwright.features.publishing.logic.prose import code_lines, tidied, visible, without_hidden
+from loopwright.features.publishing.logic.prose import (
+    CLOSING_WORD,
+    code_lines,
+    tidied,
+    visible,
+    without_hidden,
+)
 from loopwright.features.publishing.schema.issues import Issue, IssueName
 from loopwright.features.publishing.schema.posts import host_and_path
 
@@ -60,6 +66,14 @@ def read_issue(repository: str, number: int, title: str, body: str | None) -> Is
             sections[-1].append((line, is_dropped))
     kept = "\n".join(line for section in sections for line in _kept(section))
     return Issue(repository=repository, number=number, title=one_line(visible(title), 256), body=tidied(kept))
+
+
+def issues_closed_by(description: str, repository: str) -> set[int]:
+    """Return the numbers of the repository's issues that merging this pull request would close."""
+    name = re.escape(repository)
+    closes = rf"\b{CLOSING_WORD}:? +(?:(?:{name})?#|https?://[^/\s]+/{name}/issues/)(\d{{1,10}})\b"
+    text = without_hidden(description.replace("\u200b", "·"))  # That space is put in to close nothing.
+    return set(map(int, re.findall(closes, text, re.IGNORECASE)))
 
 
 def _is_boilerplate(line: str, heading: str) -> bool:
