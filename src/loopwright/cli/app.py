@@ -39,7 +39,8 @@ def _register(commands: Commands) -> None:
             if isinstance(command, typer.Typer):
                 app.add_typer(command, rich_help_panel=panel)
             else:
-                app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
+                name = command.__name__.rstrip("_").replace("_", "-")
+                app.command(name, rich_help_panel=panel)(command)
 
 
 _register(_CORE)

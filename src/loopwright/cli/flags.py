@@ -47,6 +47,13 @@ MakerFlag = Annotated[
 ]
 Iterations = Annotated[int | None, _limit(metavar="N", help="The most tries; by default 10.")]
 Budget = Annotated[float | None, _limit(metavar="USD", help="The most to spend; by default $10.")]
+TaskBudget = Annotated[
+    float | None, _limit(metavar="USD", help="The most for one task; by default a fair share of --budget.")
+]
+IssuesLabel = Annotated[
+    str | None,
+    Option("--issues", metavar="LABEL", help="Take the open GitHub issues with this label as tasks."),
+]
 Timeout = Annotated[str | None, _limit(metavar="8h", help="Working time; by default 24h.")]
 Approval = Annotated[
     bool | None, Option("--require-approval", help="Wait for you before a result is accepted.")

@@ -1,7 +1,7 @@
 """Start and find runs."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from loopwright.client.session import Session, make_request
 from loopwright.domain.common.text import is_url
 from loopwright.domain.runs.requests import AgentRequest, AnyRequest, GoalRequest, VerifyRequest
 from loopwright.domain.runs.status import RunStatus
-from loopwright.features.backlog.schema.workflow import BacklogRequest
+from loopwright.features.backlog.service import Backlogs, Tasks
 from loopwright.features.evals.service.requests import evaluation_request
 from loopwright.features.experiments.schema.workflow import OptimizeRequest
 from loopwright.features.fanout.schema import FanOutRequest
@@ -68,8 +68,9 @@ class Client:
 
     async def backlog(
         self,
-        tasks: Sequence[str | Mapping[str, Any]],
+        tasks: Tasks | None = None,
         *,
+        issues: str | None = None,
         task_budget: float | None = None,
         repo: str | Path = ".",
         id: str | None = None,
@@ -77,11 +78,12 @@ class Client:
     ) -> RunHandle:
         """Work on each task as a goal with its own branch. `budget` bounds them all, and `task_budget` each.
 
-        A task is a title, or a mapping with `title` and any of `details`, `checks`, `after` and `maker`.
+        `tasks` is the path of a Markdown checklist or a plan, or a list. A task in a list is a title, or a
+        mapping with `title` and any of `details`, `checks`, `after`, `maker` and `issue`. With `issues`
+        in its place, the tasks are the open issues on GitHub that have this label.
         """
-        return await self._start(
-            BacklogRequest, id, tasks=tasks, task_budget=task_budget, repo=repo, **options
-        )
+        options |= {"issues": issues, "task_budget": task_budget, "repo": repo}
+        return await Backlogs(self._session).start(tasks, id=id, **options)
 
     async def fanout(
         self, goal: str, *, repo: str | Path = ".", id: str | None = None, **options: Any

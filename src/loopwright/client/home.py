@@ -14,6 +14,7 @@ from loopwright.domain.common.base import as_seconds
 from loopwright.domain.llm.transcripts import TranscriptEntry
 from loopwright.domain.runs.requests import RunInput
 from loopwright.domain.runs.status import RunStatus
+from loopwright.features.backlog.service import Backlogs
 from loopwright.features.editor.service.handoff import HandOff
 from loopwright.features.evals.service.evals import Evals
 from loopwright.features.evals.service.mining import Mining
@@ -25,6 +26,9 @@ from loopwright.features.routines.service import Routines, Tokens
 
 
 class Home(Client):
+    def backlogs(self) -> Backlogs:
+        return Backlogs(self._session)
+
     def evals(self) -> Evals:
         return Evals(self._session)
 

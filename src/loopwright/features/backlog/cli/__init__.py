@@ -1,0 +1,6 @@
+"""The commands of backlogs."""
+
+from loopwright.cli.flags import Commands
+from loopwright.features.backlog.cli.commands import add_task, backlog
+
+COMMANDS: Commands = {"Start a run": [backlog], "Control a run": [add_task]}
