@@ -12,5 +12,5 @@ def build_activities(shared: SharedAdapters) -> list[object]:
     schedules = Schedules(shared.temporal, shared.task_queue)
     return [
         FiringActivities(shared.store, shared.effects, shared.notifier, schedules),
-        LaunchActivities(shared.store, shared.host, shared.mirrors, github.job_logs),
+        LaunchActivities(shared.store, shared.host, shared.mirrors, github),
     ]

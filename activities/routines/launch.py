@@ -2,7 +2,6 @@
 
 import asyncio
 import posixpath
-from collections.abc import Awaitable, Callable
 
 from loopwright.activities.runtime.defining import implements
 from loopwright.adapters.git.landing import is_merged
@@ -13,9 +12,11 @@ from loopwright.adapters.host.machine import Host
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.domain.commits.messages import run_trailer, with_trailers
 from loopwright.domain.common.errors import LoopwrightError, Unavailable
-from loopwright.domain.common.text import clip
+from loopwright.domain.common.text import clip, one_line
 from loopwright.domain.runs.requests import MAX_TEXT
 from loopwright.domain.runs.status import RunStatus
+from loopwright.features.publishing.io.github import GitHub
+from loopwright.features.routines.io.backlogs import tasks_now
 from loopwright.features.routines.io.upstream import Upstream
 from loopwright.features.routines.logic import launches
 from loopwright.features.routines.logic.queue import REMOVED
@@ -24,10 +25,8 @@ from loopwright.features.routines.schema.firings import PREPARE_LAUNCH, Firing, 
 
 
 class LaunchActivities:
-    def __init__(
-        self, store: Store, host: Host, mirrors: Mirrors, job_logs: Callable[[str, int], Awaitable[str]]
-    ) -> None:
-        self._store, self._host, self._mirrors, self._job_logs = store, host, mirrors, job_logs
+    def __init__(self, store: Store, host: Host, mirrors: Mirrors, github: GitHub) -> None:
+        self._store, self._host, self._mirrors, self._github = store, host, mirrors, github
 
     @implements(PREPARE_LAUNCH)
     async def prepare_launch(self, run_id: str) -> Launch:
@@ -52,12 +51,15 @@ class LaunchActivities:
             base, _ = await self._event_commits(applied, trigger, tip)
         text, has_logs = await self._context(applied, trigger, tip)
         context = await self._store.put(text) if text else None
-        request = launches.request_for(applied, trigger, base, await self._files(applied, tip), context)
+        listed = await tasks_now(applied, tip, trigger.fork, self._mirrors, self._github)
+        request = launches.request_for(
+            applied, trigger, base, await self._files(applied, tip), context, listed
+        )
         request.fired.has_logs = has_logs
-        if trigger.report and request.kind != "triage":
+        if trigger.report and request.kind not in ("triage", "backlog"):
             request.fired.issue = await self._store.put(trigger.report)
         if not firing.work:
-            return Launch(request=request)
+            return Launch(request=request, note=one_line(" ".join(listed.surprises), 1000) if listed else "")
         branches: list[str] = []
         merged, stale = tip, list[str]()
         fixes = await self._open_fixes(applied, firing, tip)
@@ -113,7 +115,7 @@ class LaunchActivities:
         more, has_logs = "", False
         try:
             if trigger.repository and trigger.workflow_run:
-                more = await self._job_logs(trigger.repository, trigger.workflow_run)
+                more = await self._github.job_logs(trigger.repository, trigger.workflow_run)
                 has_logs = bool(more)
             elif trigger.report and applied.routine.kind == "triage":  # It looks for a log in the text.
                 more = trigger.report.body

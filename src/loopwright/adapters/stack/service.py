@@ -129,6 +129,40 @@ class SystemdService:
             )
 
 
+def why_unattended(settings: Settings) -> str:
+    """Warn that nothing keeps the stack up for routines, and say what would. Return "" if something does."""
+    if not stack_for(settings).is_embedded:
+        return (
+            "On a cluster, routines fire only while a `loopwright worker` runs, and nothing keeps one up. "
+            "Give it a unit of your own; `loopwright service install` is for the embedded stack."
+        )
+    lead = "Nothing will keep the stack up, and routines fire only while it is."
+    try:
+        _systemctl("show-environment")
+        status = SystemdService(settings).status()
+    except LoopwrightError:
+        return (
+            f"{lead} `loopwright service install` would, but there is no systemd user session here. "
+            "Log in directly to get one, or run `loopwright up` after each reboot."
+        )
+    if not status.installed:
+        return f"{lead} Run `loopwright service install`."
+    if status.state not in ("active", "activating"):
+        return f"{lead} Its service is {status.state}: run `loopwright service install` again."
+    if _lingers():
+        return ""
+    return "The service stops when you log out, and routines with it. Run `loginctl enable-linger`."
+
+
+def _lingers() -> bool:
+    command = ["loginctl", "show-user", str(os.getuid()), "--property=Linger", "--value"]
+    try:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=10)
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return done.stdout.strip() == b"yes"
+
+
 def render_unit(command: Sequence[str], variables: Mapping[str, str]) -> str:
     # systemd allows no quote or backslash in a program's own path, so the program is `env`.
     # It expands $ in a command's arguments, but not in Environment=.

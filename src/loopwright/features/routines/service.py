@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from loopwright.adapters.git.checkout import find_root, inspect_checkout
+from loopwright.adapters.stack.service import why_unattended
 from loopwright.adapters.store.database import Store, Tx
 from loopwright.client.handle import RunHandle
 from loopwright.client.session import POLL, Session, no_run_of_firing
@@ -263,6 +264,8 @@ class Routines:
         shown = await self.show(applied.name)
         if not stack.has_key:
             shown.warnings.append("The worker has no API key. Set ANTHROPIC_API_KEY, and `loopwright up`.")
+        if not applied.paused:
+            shown.warnings += filter(None, [await asyncio.to_thread(why_unattended, self._session.settings)])
         return shown
 
     async def _change(self, name: str, **fields: Any) -> RoutineOverview:

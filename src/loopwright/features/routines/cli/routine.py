@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The routine.")]
+_TASKS = {"source": "from ", "issues": "the issues labelled "}
 _WHEN = "%a %Y-%m-%d %H:%M %Z"
 
 app = typer.Typer(
@@ -41,9 +42,14 @@ def add(
         Option(
             "--kind",
             metavar="KIND",
-            help="goal, fanout, script, optimize, triage, verify, agent, distill, evaluate.",
+            help="goal, backlog, fanout, script, optimize, triage, verify, agent, distill, evaluate.",
         ),
     ] = None,
+    source: Annotated[
+        str | None,
+        Option("--source", "--backlog", metavar="FILE", help="A backlog's checklist or plan, from the root."),
+    ] = None,
+    issues: flags.IssuesLabel = None,
     script: Annotated[str | None, Option(metavar="NAME", help="The script to run.")] = None,
     suite: Annotated[
         str | None, Option(metavar="FILE", help="The suite to evaluate, from the root; or a Skill's name.")
@@ -62,6 +68,7 @@ def add(
     model: flags.ModelId = None,
     max_iterations: flags.Iterations = None,
     budget: flags.Budget = None,
+    task_budget: flags.TaskBudget = None,
     timeout: flags.Timeout = None,
     require_approval: flags.Approval = None,
     connectors: flags.Connectors = None,
@@ -76,11 +83,12 @@ def add(
     flags.require_pr(follow, pr)
     if github and not (template or pr):
         raise LoopwrightError("--github names the repository for a --template or for --pr. Give one of them.")
-    kind = kind or (script and "script") or (suite and "evaluate")
+    kind = kind or (script and "script") or (suite and "evaluate") or ((source or issues) and "backlog")
     if goal is None and not (kind or template):
-        raise LoopwrightError("Say what it is to do, with --goal or --template.")
+        raise LoopwrightError("Say what it is to do, with --goal, --source, --issues or --template.")
     run = {"kind": kind, "goal": goal, "checks": checks, "script": script, "suite": suite}
     run |= {"connectors": connectors, "label": label, "maker": maker}
+    run |= {"source": source, "issues": issues, "task_budget": task_budget}
     limits = {"max_iterations": max_iterations, "budget": budget, "timeout": timeout}
     values = {
         "schedule": cron,
@@ -301,7 +309,10 @@ def _show(shown: "RoutineOverview", as_json: bool) -> None:
     applied, routine, options = shown.applied, shown.applied.routine, shown.applied.options
     out(f"{shown.name}: {_state(shown)}", "bold")
     lines = {
-        "Runs": [f"{routine.kind}: {one_line(str(routine.run.get('goal', routine.description)), 300)}"],
+        "Runs": [
+            f"{routine.kind}: {one_line(str(routine.run.get('goal', routine.description)), 300)}".strip(": ")
+        ],
+        "Tasks": [f"{words}{routine.run[name]}" for name, words in _TASKS.items() if name in routine.run],
         "From": [f"{applied.branch} in {applied.repo}"],
         "File": [f"{FOLDER}/{shown.name}.toml"],
         "Suite": [str(routine.run["suite"])] if "suite" in routine.run else [],

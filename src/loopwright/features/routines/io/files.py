@@ -21,6 +21,7 @@ from loopwright.domain.common.base import parse
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.runs.options import Options
 from loopwright.domain.runs.requests import MAX_TEXT
+from loopwright.features.routines.io.backlogs import check_source
 from loopwright.features.routines.logic.launches import named_files, request_for
 from loopwright.features.routines.schema.definitions import FOLDER, AppliedRoutine, Routine, Trigger
 from loopwright.features.scripting.service import find_script
@@ -51,6 +52,8 @@ def compose(root: Path, given: dict[str, Any], template: str | None, github: str
     if template and template not in known:
         raise LoopwrightError(f"No template is named {template!r:.60}. Choose from: {', '.join(known)}.")
     values = _overlay(known[template] if template else {"run": {}}, given)
+    if "issues" in values["run"] and not given.get("run", {}).get("source"):
+        values["run"].pop("source", None)  # The label takes the place of the template's file.
     values["branch"] = values.get("branch") or current_branch(root)
     origin = _ON_GITHUB.search(Git.as_user(root).attempt("config", "remote.origin.url") or "")
     return _with_repository(values, github or (origin[1] if origin else None), values["branch"])
@@ -125,12 +128,13 @@ def pin(
     _ = applied.timing
     applied.files = {field: _read(root, field, path) for field, path in named_files(applied).items()}
     tip = _known_tip(root, applied.branch)
-    request = request_for(applied, Trigger(source="manual"), tip, applied.files)
+    listed = check_source(applied, tip, settings.github_api) if routine.kind == "backlog" else None
+    request = request_for(applied, Trigger(source="manual"), tip, applied.files, listed=listed)
     given = applied.options.checks if asked.get("checks") else []
     if given or run_kind(routine.kind).takes_evident_checks(request, rubric_of(request, root)):
         options = load_settings(root, **asked, home=settings.home)
         applied.options.checks = choose_checks(given, options, root, request.folder or "", tip).commands
-    Host(settings).prepare(request_for(applied, Trigger(source="manual"), tip, applied.files))
+    Host(settings).prepare(request_for(applied, Trigger(source="manual"), tip, applied.files, listed=listed))
     return applied
 
 

@@ -30,10 +30,11 @@ def count(applied: AppliedRoutine, trigger: Trigger, ending: Ending) -> bool:
     """Count failures in a row, and return True if this one pauses the routine.
 
     A person's rejection is no failure. Neither is a verdict against someone's commit, nor a triage that
-    leaves flakes and the like to a person: the next firing may still find a bug to fix.
+    leaves flakes and the like to a person, or a backlog whose task asks one: the next firing may find work.
     """
     judged = applied.routine.kind == "verify" and trigger.commit and ending.status == "unverified"
-    escalated = applied.routine.kind == "triage" and ending.status == "blocked" and not ending.unpublished
+    is_blocked = ending.status == "blocked" and not ending.unpublished
+    escalated = is_blocked and applied.routine.kind in ("triage", "backlog")
     if ending.succeeded or judged or escalated:
         applied.failures = 0
     # Failures on forks do not count, or a stranger could pause the routine.

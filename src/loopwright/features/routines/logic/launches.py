@@ -7,6 +7,7 @@ from loopwright.domain.common.text import digest
 from loopwright.domain.runs.options import Options
 from loopwright.domain.runs.requests import Fired, VerifyRequest, request_types
 from loopwright.domain.runs.spec import OPTIONS_A_STRANGER_KEEPS, options_for_a_stranger
+from loopwright.features.backlog.logic.task_lists import TaskList
 from loopwright.features.fanout.logic import is_for_each
 from loopwright.features.routines.schema.definitions import AppliedRoutine, Trigger
 from loopwright.features.routines.schema.firings import Launch
@@ -39,11 +40,18 @@ def named_files(applied: AppliedRoutine) -> dict[str, str]:
 
 
 def request_for(
-    applied: AppliedRoutine, trigger: Trigger, base: str, files: dict[str, str], context: Ref | None = None
+    applied: AppliedRoutine,
+    trigger: Trigger,
+    base: str,
+    files: dict[str, str],
+    context: Ref | None = None,
+    listed: TaskList | None = None,
 ) -> Any:
     fields, options = applied.routine.split()[0], applied.options
     fields |= {_FILLED_FROM[name]: text for name, text in files.items()}
     kind = request_types()[applied.routine.kind]
+    if listed:
+        fields.setdefault("tasks", listed.tasks)
     if kind is VerifyRequest:
         fields["ref"] = trigger.commit or base
     if trigger.fork:  # A fork's text reaches an agent, even if its code does not run.

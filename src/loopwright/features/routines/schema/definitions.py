@@ -29,6 +29,7 @@ _SET_BY_THE_FIRING = {
     *("repo", "base", "ref", "context", "fired", "publish", "settings", "toolchain"),
     *("include_uncommitted", "continues", "feedback", "rebase", "rerun", "part", "stored", "round"),
 }
+_SOURCES_OF_TASKS = {"source", "issues"}
 _HARMLESS = (REPOSITORY_MAY_SET - {"knowledge"}) | {
     "kind",
     "budget",
@@ -36,6 +37,7 @@ _HARMLESS = (REPOSITORY_MAY_SET - {"knowledge"}) | {
     "folder",
     "rubric",
     "rubric_text",
+    *_SOURCES_OF_TASKS,
 }
 # `log` and `junit` could name any of the user's files, and `rivals` chooses makers.
 _NOT_HARMLESS = {"approved", "log", "junit", "rivals"}
@@ -130,6 +132,7 @@ class Routine(UserInput):
         if misplaced := sorted((self.run.keys() - own) & Routine.model_fields.keys()):
             raise LoopwrightError(f"`{misplaced[0]}` belongs at the top of the file. Move it above [run].")
         fields = {name: value for name, value in self.run.items() if name in own}
+        own |= _SOURCES_OF_TASKS if self.kind == "backlog" else set()  # Each firing makes `tasks` of these.
         return fields, {name: value for name, value in self.run.items() if name not in own}
 
     def powers(self, usual: Options) -> list[str]:

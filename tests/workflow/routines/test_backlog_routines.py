@@ -1,0 +1,24 @@
+"""A routine of the kind `backlog` reads its list anew at each firing."""
+
+import pytest
+from harness import CHECK, commit, git
+from nightly import Nightly
+
+from loopwright import LoopwrightError
+
+
+async def test_each_firing_reads_the_list_as_it_is_then(real_flow):
+    routine, todo = Nightly(real_flow), real_flow.repo / "TODO.md"
+    with pytest.raises(LoopwrightError, match=r"TODO\.md does not exist"):
+        await routine.add({"checks": [CHECK]}, "nightly-backlog")
+    commit(real_flow.repo, {"TODO.md": "- [x] Done long ago\n"})
+    await routine.add({"checks": [CHECK]}, "nightly-backlog")
+
+    todo.write_text("- [ ] Make the answer 42\n")
+    edited = await routine.fire()
+    assert [(task.title, task.status) for task in edited.tasks] == [("Make the answer 42", "verified")]
+
+    git(real_flow.repo, "switch", "-qc", "someone-elses")
+    commit(real_flow.repo, {"TODO.md": "- [ ] Not the owner's wish\n"})
+    idle = await routine.fire()
+    assert (idle.status, idle.tasks) == ("completed", [])
