@@ -64,7 +64,7 @@ NOT_YET_RELEASED = {
     "UnsavedWork",
 }
 NOT_YET_RELEASED |= {"Draft", "Iteration", "FinishedCommit", "Rewrite"}
-NOT_YET_RELEASED |= {"FateRecord", "Landing", "PullRequestState"}
+NOT_YET_RELEASED |= {"FateRecord", "Landing", "PullRequestState", "WaitLog"}
 NOT_YET_RELEASED |= {"Correction", "Suspensions", "LastReview"}
 NOT_YET_RELEASED |= {"KeptAttempt", "UnstartedTask"}
 

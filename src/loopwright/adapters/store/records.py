@@ -25,6 +25,7 @@ from loopwright.domain.runs.receipts import IterationEvidence, Receipt, Round, l
 from loopwright.domain.runs.requests import AnyRequest, GoalRequest
 from loopwright.domain.runs.spec import InheritedState, Spec
 from loopwright.domain.runs.status import LIVE, ChildStatus, Ending, Event, EventKind, RunStatus
+from loopwright.domain.runs.waits import WaitLog
 from loopwright.domain.verify.verdicts import CriterionResult, Verification
 from loopwright.domain.workspace.changes import WorkSummary
 from loopwright.domain.workspace.network import RefusedHost
@@ -147,6 +148,9 @@ class Records(Rows):
         if self._db.execute(newer, values).rowcount:
             if snapshot.control:
                 self._tx.controls.put(snapshot.run, snapshot.control, snapshot.steering)
+                log = self._tx.results.get(snapshot.run, WaitLog) or WaitLog()
+                if log.update(snapshot.waiters, now=snapshot.worked[1]):
+                    self._tx.results.put(snapshot.run, log)
             for event in snapshot.events:
                 self.add_event(snapshot.run, event)
             if snapshot.unsaved and snapshot.status.ended:

@@ -9,6 +9,7 @@ from loopwright.domain.runs.control import Control, NewEvent, Supervision
 from loopwright.domain.runs.options import Limits, RoleName, Tier
 from loopwright.domain.runs.rivals import Rival
 from loopwright.domain.runs.status import EventKind, RunStatus, UiSummary
+from loopwright.domain.runs.waits import Waiter
 from loopwright.domain.workspace.credentials import FoundSecret
 from loopwright.domain.workspace.environment import Workspace
 from loopwright.domain.workspace.ignored import IgnoredFile
@@ -138,6 +139,8 @@ class RunContext(Record):
     """Until a rebase has merged `start` with the run's base, this is the base of `start`."""
     verifies_first: bool = False
     """A result that only had to be brought up to date may pass with no maker."""
+    captures_base: bool = False
+    """A `verify` takes the base's screenshots too, for its report. A goal always does, for its maker."""
     grades: Literal["", "by_checks", "by_verifier"] = ""
     """How a verification grades a trial. One that does so asks no person."""
     uncommitted: str = ""
@@ -184,6 +187,7 @@ class RunState(Record):
             submission=self.submission,
             events=events,
             steering=steering,
+            waiters=live.waiters,
             wants_glance=not self.glance or self.glance.evidence != self.evidence,
             unsaved=self.unsaved,
         )
@@ -208,6 +212,7 @@ class Snapshot(Record):
     submission: Ref | None = None
     events: list[NewEvent] = []
     steering: list[str] = []
+    waiters: list[Waiter] = []
     wants_glance: bool = False
     unsaved: bool = False
 

@@ -12,6 +12,7 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import dollars, one_line
 from loopwright.domain.runs.options import Count, Dollars, Limits
 from loopwright.domain.runs.status import ApprovalRequest, Ending, Event, EventKind, Live
+from loopwright.domain.runs.waits import Cause, Waiter
 
 MAX_STEERING = 20_000
 
@@ -31,7 +32,7 @@ class Control(Record):
 class WaitReason(Record):
     """Why an agent cannot go on until the root workflow wakes it."""
 
-    kind: Literal["paused", "account", "daily_cap", "approval"]
+    kind: Cause
     reason: str = ""
     until: datetime | None = None
     commit: str | None = None
@@ -130,6 +131,12 @@ class Supervision(Record):
             for wait in self.waits.values()
             if wait.hold.kind == "approval" and wait.hold.until
         ]
+
+    @property
+    def waiters(self) -> list[Waiter]:
+        own = [wait for wait in self.waits.values() if wait.hold.kind != "paused"]
+        found = [Waiter(cause=wait.hold.kind, workflow=wait.workflow, request=wait.id) for wait in own]
+        return [*found, Waiter(cause="paused")] if self.paused else found
 
     def advance(self, now: datetime) -> None:
         """Count the time since the last change as work or as waiting, and end the waits that are due."""

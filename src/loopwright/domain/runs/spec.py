@@ -343,6 +343,9 @@ class Spec(Record):
             merges=self.merges,
             start_base=self.start_base,
             verifies_first=self.verifies_first,
+            captures_base=run.is_root
+            and not self.site.sealed
+            and bool(self.start != self.base or self.merges),
             grades="" if not self.site.sealed else "by_verifier" if request.rubric_text else "by_checks",
             uncommitted=self.uncommitted if run.is_root else "",
             limits=self.options.limits,

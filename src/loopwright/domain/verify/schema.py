@@ -60,7 +60,7 @@ class VerifyTask(Record):
     @property
     def scenes(self) -> dict[str, str]:
         """Return the subject of each scene that is due, by its key."""
-        if self.baseline and self.opened.kind == "verify":  # Only a maker is shown the base.
+        if self.baseline and self.opened.kind == "verify" and not self.opened.captures_base:
             return {}
         return {key: subject for key, (stage, subject) in self.opened.scenes.items() if stage <= self.stage}
 

@@ -8,9 +8,9 @@ from loopwright.adapters.host.notifier import Notifier
 from loopwright.client.session import Session
 from loopwright.domain.common.base import as_seconds, format_duration
 from loopwright.domain.common.errors import LoopwrightError
+from loopwright.features.reports.io.diffs import add_diffs
 from loopwright.features.reports.io.fates import look_everywhere
 from loopwright.features.reports.io.reading import read_report, read_trend
-from loopwright.features.reports.logic.diffs import IN_A_REPORT, WHOLE, Diff, Room, by_file
 from loopwright.features.reports.logic.digests import (
     MOST_SENT,
     Digest,
@@ -31,25 +31,14 @@ class Reports:
     async def of_run(self, run_id: str, *, whole: bool = False) -> Report:
         """With `whole`, the diff gets more room than a file to share has."""
         key = await self._session.newest(run_id)
-        await look_everywhere(self._session.store, self._session.settings, [key])
+        if await self._session.store.has_ended(key):  # A page asks about a live run every second.
+            await look_everywhere(self._session.store, self._session.settings, [key])
         status = await self._session.status(key)  # This notices a lost workflow or a stopped stack.
         found = await self._session.store.read(read_report, key)
         if found.status == status.status:
             found.reason = status.reason
-        if found.base and found.commit:
-            found.diff = await self._diff(
-                found.repo, found.base, found.commit, WHOLE if whole else IN_A_REPORT
-            )
-        for draft in found.drafts:
-            room = IN_A_REPORT.shared_by(len(found.drafts))
-            draft.diff = await self._diff(found.repo, draft.parent, draft.commit, room)
+        await add_diffs(found, self._session.mirrors, whole)
         return found
-
-    async def _diff(self, repo: str, base: str, commit: str, room: Room) -> Diff:
-        try:
-            return by_file(await self._session.mirrors.diff(repo, base, commit), room)
-        except LoopwrightError as error:
-            return Diff(problem=str(error))
 
     async def trend(self, since: float | str = "30d", *, repo: str | Path | None = None) -> Trend:
         seconds = as_seconds(since)

@@ -8,7 +8,7 @@ from datetime import datetime
 from pathlib import PurePath
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from loopwright.domain.common.base import format_duration
 from loopwright.domain.common.charts import as_svg
@@ -17,6 +17,7 @@ from loopwright.domain.runs.receipts import cache_hit_rate, percent
 from loopwright.features.experiments.schema.noise import figure
 from loopwright.features.memory.schema.entries import SECTION_NAMES
 from loopwright.features.reports.logic import markdown, runs, trends
+from loopwright.features.reports.logic.highlights import visible
 from loopwright.features.reports.logic.outcomes import METHOD
 
 
@@ -69,12 +70,19 @@ def environment() -> Environment:
         "section": SECTION_NAMES.get,
         "svg": lambda chart: Markup(as_svg(chart)),  # The SVG builder escapes its text.
         "anchor": _anchor,
+        "visible": lambda text: Markup(visible(text)),
+        "exact": _exact,
     }
     return found
 
 
 def _when(at: datetime, form: str = "%d %b %Y, %H:%M %Z") -> str:
     return at.astimezone().strftime(form)
+
+
+def _exact(text: str) -> Markup:
+    """Escape an attribute's value so that even its control characters survive `printable`."""
+    return Markup("".join(each if each.isprintable() else f"&#{ord(each)};" for each in escape(text)))
 
 
 def _anchor(name: object, kind: str) -> str:

@@ -1,35 +1,33 @@
 """Reads reports from the store. The amount loaded is bounded, however large the run."""
 
 import json
-from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
 from sqlalchemy import func, select
 
 from loopwright.adapters.store.database import Tx
-from loopwright.adapters.store.fates import Fates
-from loopwright.adapters.store.schema import accounts, conversations, events, memory_changes, messages, runs
+from loopwright.adapters.store.fates import Fates, chain_of
+from loopwright.adapters.store.schema import accounts, events, memory_changes, runs
 from loopwright.domain.commits.records import Iteration
-from loopwright.domain.common.text import clip
+from loopwright.domain.common.base import Ref
+from loopwright.domain.common.text import clip, one_line
 from loopwright.domain.llm.images import Picture
 from loopwright.domain.llm.models import to_dollars
-from loopwright.domain.runs.status import LIVE, SUCCESS, Event
+from loopwright.domain.runs.attempts import ATTEMPTS
+from loopwright.domain.runs.status import Event
+from loopwright.domain.runs.waits import Waited, WaitLog
+from loopwright.features.backlog.schema.tasks import TaskStatus
 from loopwright.features.memory.schema.entries import MemoryChange
-from loopwright.features.reports.logic import agents
-from loopwright.features.reports.logic.agents import Lane, Passage, Timeline
-from loopwright.features.reports.logic.runs import (
-    IMAGE_BYTES,
-    MOST_INCIDENTS,
-    IterationDiff,
-    Report,
-    Screenshot,
-)
+from loopwright.features.reports.io.timelines import add_timeline
+from loopwright.features.reports.logic.runs import IMAGE_BYTES, MOST_INCIDENTS, IterationDiff, Report
+from loopwright.features.reports.logic.screenshots import screenshots_of
 from loopwright.features.reports.logic.trends import PastResult, PastRun, Trend, trend_of
+from loopwright.features.reports.logic.waiting import held
 
 _INCIDENTS = ("refusal", "routing", "warning", "control", "waiting")
 _LONGEST_OUTPUT = 20_000
-_MOST_SCREENSHOTS = 24
+_MOST_SCREENSHOTS = 36
 _MOST_ITERATIONS = 10
 
 
@@ -39,11 +37,17 @@ def read_report(tx: Tx, key: str) -> Report:
     report.outputs = {name: clip(output, _LONGEST_OUTPUT) for name, output in report.outputs.items()}
     if len(iterations := tx.results.all(key, Iteration)) > 1:
         report.drafts = [IterationDiff(**dict(each)) for each in iterations[-_MOST_ITERATIONS:]]
-    report.timeline = _timeline(tx, key, report)
-    report.learned = _learned(tx, tx.records.spec(key).place.origin, report)
+    spec, root = tx.records.spec(key), tx.records.root(key)
+    parts, log = _parts(tx, key, root, report.id), (tx.results.get(root, WaitLog) or WaitLog()).waits
+    waits = log if key == root else held(log, report.id)
+    add_timeline(tx, key, report, parts, waits)
+    if report.kind in ("script", "fanout"):
+        report.goals = _goals(tx, parts)
+    report.learned = _learned(tx, spec.place.origin, report)
     report.entries_given, report.entries_used = len(tx.memory.given(key)), len(tx.memory.used(key))
-    _add_incidents(tx, key, report)
-    _add_screenshots(tx, report)
+    family = {key, *(row.key for row in parts)}
+    _add_incidents(tx, family, root, report, others=[each for each in log if each not in waits])
+    _add_screenshots(tx, report, spec.standards.references)
     return report
 
 
@@ -77,72 +81,6 @@ def _past_results(tx: Tx, since: float, repo: str | None) -> list[PastResult]:
     ]
 
 
-def _timeline(tx: Tx, key: str, report: Report) -> Timeline:
-    end = (report.ended_at or report.made_at).timestamp()
-    steps = select(events.c.at, events.c.text).filter_by(run=key, kind="step").order_by(events.c.position)
-    columns = select(runs.c.key, runs.c.id, runs.c.goal, runs.c.status, runs.c.started, runs.c.updated)
-    children = tx.db.execute(columns.where(runs.c.root == key, runs.c.key != key).order_by("started")).all()
-    shown = [children[n] for n in agents.worth_showing([child.status for child in children])]
-    names = {key: ""} | {row.key: _name(row.id, report.id, key) for row in shown}
-    talks, total = _conversations(tx, key, names, {row.key for row in shown if row.status not in SUCCESS})
-
-    groups = [[lane] for run, lane in talks if run == key]
-    for row in shown:
-        span = row.started, end if row.status in LIVE else row.updated
-        lane = Lane(name=names[row.key], kind="run", spans=[span], about=row.goal, status=row.status)
-        groups.append([lane, *(each for run, each in talks if run == row.key)])
-    groups.sort(key=lambda group: group[0].spans[0])
-    lanes = agents.step_lanes([(at, text) for at, text in tx.db.execute(steps)], end)
-    lanes += [lane for group in groups for lane in group]
-    runs_left_out = len(children) - len(shown)
-    return Timeline(lanes=lanes, runs_left_out=runs_left_out, conversations_left_out=total - len(talks))
-
-
-def _name(child: str, parent: str, key: str) -> str:
-    return child.removeprefix(f"{parent}/").replace(f"@{key[:6]}", "")
-
-
-def _conversations(
-    tx: Tx, key: str, names: dict[str, str], failed: set[str]
-) -> tuple[list[tuple[str, Lane]], int]:
-    """Return the conversations to show, each with its run's key, and the total number."""
-    began = select(func.min(messages.c.position)).where(messages.c.conversation == conversations.c.key)
-    query = select(conversations.c.key, conversations.c.run, conversations.c.role)
-    query = query.add_columns(began.scalar_subquery().label("began"))
-    query = query.where((conversations.c.root == key) | (conversations.c.run == key))
-    found = [row for row in tx.db.execute(query) if row.began]
-    # Prefer the run's own conversations. The maker's and the last verifiers' tell the most.
-    ranked = sorted(
-        (row for row in found if row.run in names),
-        key=lambda row: (row.run != key, row.run not in failed, row.role != "maker", -row.began),
-    )
-    chosen = sorted(ranked[: agents.MOST_CONVERSATIONS], key=lambda row: row.began)
-    return [(row.run, _conversation(tx, row, names[row.run], len(chosen))) for row in chosen], len(found)
-
-
-def _conversation(tx: Tx, row: Any, owner: str, among: int) -> Lane:
-    replies = messages.c.role == "assistant"
-    stops = replies & ~messages.c.calls_tools
-    query = select(messages.c.position, messages.c.at, replies, stops).filter_by(conversation=row.key)
-    rows = tx.db.execute(query.order_by(messages.c.position)).all()
-    return Lane(
-        name=row.key.partition("/")[2],
-        kind="conversation",
-        spans=agents.busy((at, stopped) for _, at, _, stopped in rows),
-        about=row.role,
-        owner=owner,
-        turns=sum(replied for _, _, replied, _ in rows),
-        transcript=_transcript(tx, [each.position for each in rows], among),
-    )
-
-
-def _transcript(tx: Tx, positions: list[int], among: int) -> list[Passage]:
-    first, rest = positions[: agents.FIRST_MESSAGES], positions[agents.FIRST_MESSAGES :]
-    last = rest[-agents.LAST_MESSAGES :]
-    head, tail = (list(map(tx.transcripts.entry, part)) for part in (first, last))
-    return agents.passages(head, len(rest) - len(last), tail, among)
-
-
 def _learned(tx: Tx, repo: str, report: Report) -> list[MemoryChange]:
     gated = [edit.change for edit in report.evaluation.edits] if report.evaluation else []
     named = memory_changes.c.run.startswith(report.id, autoescape=True)
@@ -161,35 +99,64 @@ def _learned(tx: Tx, repo: str, report: Report) -> list[MemoryChange]:
     ]
 
 
-def _add_incidents(tx: Tx, key: str, report: Report) -> None:
-    family = select(runs.c.key).where((runs.c.root == key) | (runs.c.key == key))
-    query = select(events).where(events.c.run.in_(family), events.c.kind.in_(_INCIDENTS))
+def _parts(tx: Tx, key: str, root: str, run_id: str) -> list[Any]:
+    """Return the rows of the runs within this one, at any depth, oldest first."""
+    query = select(*runs.c["key", "id", "goal", "phase", "status", "started", "updated", "record"])
+    query = query.where(runs.c.root == root, runs.c.key != key).order_by(runs.c.started)
+    return [row for row in tx.db.execute(query) if key == root or row.id.startswith(f"{run_id}/")]
+
+
+def _goals(tx: Tx, parts: list[Any]) -> list[TaskStatus]:
+    """Tell of each goal of a script or a fan-out as a backlog tells of a task."""
+    fates, found = Fates(tx), []
+    for row in parts:
+        if row.phase == ATTEMPTS or json.loads(row.record)["kind"] != "goal":
+            continue
+        run, work = chain_of(tx, row.key)[-1], fates.work(row.key)
+        goal = TaskStatus(
+            title=one_line(tx.records.spec(row.key).goal.strip().partition("\n")[0], 200),
+            id=run.id,
+            status=run.status,
+            branch=run.branch,
+            reason=one_line(run.reason, 700),
+            cost_usd=to_dollars(tx.ledger.account(row.key).spent),
+            fate=fates.of(work).fate if work and run.ended else None,
+        )
+        found.append(goal)
+    return found
+
+
+def _add_incidents(tx: Tx, family: set[str], root: str, report: Report, others: list[Waited]) -> None:
+    """The root hears every control and every wait, so a part takes those from there, less the `others`."""
+    tree = select(runs.c.key).where(runs.c.root == root)
+    query = select(events).where(events.c.run.in_(tree), events.c.kind.in_(_INCIDENTS))
+    start, end = (report.started_at or report.made_at).timestamp(), report.until.timestamp()
+
+    def reaches_it(row: Any) -> bool:
+        if row.kind == "waiting":
+            return start <= row.at <= end and all(abs(row.at - each.start) > 1e-4 for each in others)
+        is_anothers = any(f" request {each.request}." in row.text for each in others)
+        return row.kind == "control" and start <= row.at <= end and not is_anothers
+
     found: dict[str, Event] = {}
     for row in tx.db.execute(query.order_by(events.c.position)):
-        # Children repeat their root's warnings, so only warnings are deduplicated.
-        found.setdefault(row.text if row.kind == "warning" else str(row.position), Event(**row._asdict()))
+        if row.run in family or (row.run == root and reaches_it(row)):
+            # Children repeat their root's warnings, so only warnings are deduplicated.
+            found.setdefault(row.text if row.kind == "warning" else str(row.position), Event(**row._asdict()))
     kept = sorted(found.values(), key=lambda event: _INCIDENTS.index(event.kind))[:MOST_INCIDENTS]
     report.incidents = sorted(kept, key=lambda event: event.position)
     report.incidents_left_out = len(found) - len(kept)
 
 
-def _add_screenshots(tx: Tx, report: Report) -> None:
+def _add_screenshots(tx: Tx, report: Report, references: dict[str, Ref]) -> None:
     room = IMAGE_BYTES
-    for title, label, picture in _pictures(tx, report):
-        data = tx.blobs.bytes(picture.ref) if len(report.screenshots) < _MOST_SCREENSHOTS else None
-        if data is None or len(data) > room:
-            report.screenshots_left_out += 1
-            continue
-        room -= len(data)
-        shot = Screenshot(label=label, round=title, media_type=picture.media_type, data=data)
+    for shot in screenshots_of(report.rounds, references):
+        if shot.picture:
+            picture = tx.blobs.load(shot.picture, Picture)
+            data = tx.blobs.bytes(picture.ref) if len(report.screenshots) < _MOST_SCREENSHOTS else None
+            if data is None or len(data) > room:
+                report.screenshots_left_out += 1
+                continue
+            room -= len(data)
+            shot.media_type, shot.data = picture.media_type, data
         report.screenshots.append(shot)
-
-
-def _pictures(tx: Tx, report: Report) -> Iterator[tuple[str, str, Picture]]:
-    """Yield each distinct screenshot once, newest first."""
-    seen = set()
-    for each in reversed(report.rounds):
-        for shot in (shot for found in each.criteria if found.sight for shot in found.sight.shots):
-            if (shot.name, shot.picture) not in seen:
-                seen.add((shot.name, shot.picture))
-                yield each.title, shot.label, tx.blobs.load(shot.picture, Picture)

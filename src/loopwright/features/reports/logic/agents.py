@@ -7,13 +7,11 @@ from loopwright.domain.common.base import Record
 from loopwright.domain.common.text import clip
 from loopwright.domain.llm.transcripts import TranscriptEntry, readable
 from loopwright.domain.runs.status import SUCCESS
+from loopwright.features.reports.logic.waiting import Span, seconds, without
 
 MOST_RUNS, MOST_CONVERSATIONS = 40, 40
 FIRST_MESSAGES, LAST_MESSAGES = 10, 70
 _MOST_SPANS, _MOST_PASSAGES, _LONGEST_PASSAGE, _CHARACTERS = 60, 120, 6000, 1_000_000
-
-Span = tuple[float, float]
-"""A start and an end, in seconds since the epoch."""
 
 
 class Passage(Record):
@@ -25,8 +23,12 @@ class Lane(Record):
     """A row of the timeline."""
 
     name: str
-    kind: Literal["step", "run", "conversation"]
+    kind: Literal["step", "wait", "run", "conversation"]
     spans: list[Span]
+    waits: list[Span] = []
+    """When a child run waited for a person. Its `spans` leave that out."""
+    run: str = ""
+    """A child run's id."""
     about: str = ""
     """A run's goal, or a conversation's role."""
     status: str = ""
@@ -41,7 +43,10 @@ class Lane(Record):
 
     @property
     def seconds(self) -> float:
-        return sum(end - start for start, end in self.spans)
+        return seconds(self.spans)
+
+    def less(self, gaps: Sequence[Span]) -> "Lane":
+        return self.model_copy(update={"spans": without(self.spans, gaps)})
 
 
 class Timeline(Record):
@@ -67,12 +72,18 @@ def busy(messages: Iterable[tuple[float, bool]]) -> list[Span]:
     return _coarse(spans)
 
 
-def step_lanes(steps: Sequence[tuple[float, str]], end: float) -> list[Lane]:
+def step_lanes(steps: Sequence[tuple[float, str]], end: float, waits: Sequence[Span]) -> list[Lane]:
     """Make a lane for each kind of step, so that "iteration 2: make" goes in "make"."""
     found: dict[str, list[Span]] = {}
     for (at, text), (until, _) in zip(steps, [*steps[1:], (end, "")], strict=False):
         found.setdefault(text.partition(": ")[2] or text, []).append((at, max(at, until)))
-    return [Lane(name=name, kind="step", spans=_coarse(spans)) for name, spans in list(found.items())[:12]]
+    lanes = [Lane(name=name, kind="step", spans=_coarse(spans)) for name, spans in list(found.items())[:12]]
+    return [lane.less(waits) for lane in lanes]
+
+
+def wait_lanes(person: list[Span], cap: list[Span]) -> list[Lane]:
+    named = {"waiting for you": person, "waiting for the daily cap": cap}
+    return [Lane(name=name, kind="wait", spans=spans) for name, spans in named.items() if spans]
 
 
 def passages(

@@ -62,6 +62,15 @@ class FileDiff(Record):
     """What else happened to the file, such as "new" or "renamed from a.py"."""
     rows: list[Row] = Field([], exclude=True)
 
+    @property
+    def digits(self) -> int:
+        """Return the width of its longest line number."""
+        return max([2, *(len(str(max(row.old or 0, row.new or 0))) for row in self.rows[-2:])])
+
+    @property
+    def endings(self) -> set[str]:
+        return {"CRLF" if row.crlf else "LF" for row in self.rows if row.old or row.new}
+
 
 class Diff(Record):
     files: list[FileDiff] = []
@@ -74,7 +83,7 @@ class Diff(Record):
     @property
     def unfolded(self) -> set[str]:
         """Pick the files that are open at first. Short ones come first, so a lock file hides none."""
-        room, paths = _OPEN_LINES, set()
+        room, paths = _OPEN_LINES, set[str]()
         for file in sorted(self.files, key=lambda file: len(file.rows)):
             room -= len(file.rows)
             if room >= 0 and (len(file.rows) <= _OPEN_LINES_A_FILE or not paths):

@@ -4,24 +4,29 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
+from loopwright.domain.common.base import format_duration
 from loopwright.domain.common.markdown import bullets, cell, span, table
 from loopwright.domain.common.secrets import mask
 from loopwright.domain.common.text import dollars, plural, printable
 from loopwright.domain.runs.receipts import for_github, percent
+from loopwright.domain.runs.status import SUCCESS
+from loopwright.features.backlog.schema.tasks import TaskStatus
 from loopwright.features.experiments.schema.noise import figure
 from loopwright.features.reports.logic.outcomes import METHOD
-from loopwright.features.reports.logic.runs import Report
+from loopwright.features.reports.logic.runs import MOST_TASKS, Report
 from loopwright.features.reports.logic.trends import HEADINGS, Trend, row_of, span_of
 
 _GOOD = ("verified", "already_satisfied", "completed", "passed", "kept", "applied", "promoted", "fixed")
 _OPEN = ("paused", "waiting", "needs_human", "pending", "candidate", "inconclusive", "escalated")
-_QUIET = ("within_noise", "worse", "skipped", "cancelled", "documented", "reverted", "")
+_QUIET = ("within_noise", "worse", "skipped", "cancelled", "documented", "reverted", "queued", "")
+_TASK_HEADINGS = ("Task", "Status", "Branch or id", "Cost", "Fate", "Reason")
 
 
 def run_markdown(report: Report) -> str:
     """The text is for sharing, so it masks likely secrets and its next step names no folder."""
     fields = report.model_dump(exclude={"timeline", "screenshots"})
     report = Report.model_validate(_masked(fields))
+    report.goal = report.headline if report.is_named_by_its_tasks else report.goal
     step = report.next_step.replace(f"git -C {shlex.quote(report.repo)}", "git")
     return for_github(report, next_step=step, more=list(_sections(report)))
 
@@ -42,6 +47,10 @@ def trend_markdown(trend: Trend) -> str:
 
 
 def _sections(report: Report) -> Iterator[str]:
+    yield f"## Time: {_time(report)}"
+    if tasks := report.tasks or report.goals:
+        yield "## Tasks" if report.tasks else "## Goals"
+        yield table(_TASK_HEADINGS, list(map(_task_row, tasks)), most=MOST_TASKS)
     if compared := report.comparison:
         yield "## Attempts" if report.attempts else "## Evaluation"
         yield table(compared[0], [tuple(map(cell, row)) for row in compared[1]])
@@ -70,6 +79,18 @@ def _sections(report: Report) -> Iterator[str]:
         yield f"## Refusals, fallbacks and notices\n\n{bullets([each.text for each in report.incidents])}"
     if report.learned:
         yield f"## Memory\n\n{bullets([change.summary for change in report.learned])}"
+
+
+def _time(report: Report) -> str:
+    spent = {"waiting for you": report.waited_seconds, "waiting for the daily cap": report.capped_seconds}
+    waits = [f"{format_duration(seconds)} {what}" for what, seconds in spent.items() if seconds]
+    return ", and ".join([f"{format_duration(report.worked_seconds)} of work", *waits])
+
+
+def _task_row(task: TaskStatus) -> tuple[str, ...]:
+    reason = "" if task.status in SUCCESS else cell(task.reason, 200)
+    place = cell(task.branch or task.id or "")
+    return cell(task.title), words(task.status), place, dollars(task.cost_usd), task.fate or "", reason
 
 
 def _masked(value: Any) -> Any:

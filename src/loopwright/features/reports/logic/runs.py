@@ -4,16 +4,16 @@ from collections import Counter
 from datetime import datetime
 from typing import Any
 
-from pydantic import Field, field_serializer
+from pydantic import computed_field, field_serializer
 
 from loopwright.domain.commits.records import Iteration
-from loopwright.domain.common.base import Record
 from loopwright.domain.common.charts import Chart, Point, Series, Tone
-from loopwright.domain.common.text import plural
+from loopwright.domain.common.text import one_line, plural
 from loopwright.domain.runs import attempts
 from loopwright.domain.runs.receipts import Receipt, Round
 from loopwright.domain.runs.status import Event
 from loopwright.domain.verify.verdicts import CriterionResult
+from loopwright.features.backlog.schema.tasks import TaskStatus
 from loopwright.features.evals.logic.value import RIVAL_HEADINGS, rival_row
 from loopwright.features.evals.schema.results import Evaluation
 from loopwright.features.experiments.logic.exports import chart_of
@@ -21,18 +21,12 @@ from loopwright.features.memory.logic.as_json import change_json
 from loopwright.features.memory.schema.entries import MemoryChange
 from loopwright.features.reports.logic.agents import Timeline
 from loopwright.features.reports.logic.diffs import Diff
+from loopwright.features.reports.logic.screenshots import Pair, Screenshot, in_pairs
 
-MOST_INCIDENTS = 50
+MOST_INCIDENTS, MOST_TASKS = 50, 100
 IMAGE_BYTES = 4_000_000
 _MOST_POINTS = 500
 _ARMS: dict[str, Tone] = {"none": "muted", "history": "warn", "memory": "main"}
-
-
-class Screenshot(Record):
-    label: str
-    round: str
-    media_type: str
-    data: bytes = Field(exclude=True)
 
 
 class IterationDiff(Iteration):
@@ -44,7 +38,14 @@ class Report(Receipt):
     diff: Diff = Diff()
     drafts: list[IterationDiff] = []
     """What the last iterations changed, if there were several."""
+    goals: list[TaskStatus] = []
+    """A script's or a fan-out's goals, told as a backlog's `tasks` are."""
     timeline: Timeline = Timeline()
+    waited_seconds: float = 0
+    """How long it stood still for a person: for an approval, in a pause, or for a fault of the account."""
+    capped_seconds: float = 0
+    """How long it stood still at the daily cap."""
+    waits_now: bool = False
     incidents: list[Event] = []
     """Refusals, changes of model, warnings and what people did, in the whole tree."""
     incidents_left_out: int = 0
@@ -59,9 +60,32 @@ class Report(Receipt):
         return [change_json(change) for change in changes]
 
     @property
+    def until(self) -> datetime:
+        return self.ended_at or self.made_at
+
+    @property
     def seconds(self) -> float:
-        start = self.started_at or self.made_at
-        return max(((self.ended_at or self.made_at) - start).total_seconds(), 0)
+        return max((self.until - (self.started_at or self.made_at)).total_seconds(), 0)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def worked_seconds(self) -> float:
+        return max(self.seconds - self.waited_seconds - self.capped_seconds, 0)
+
+    @property
+    def is_named_by_its_tasks(self) -> bool:
+        """Tell whether its goal is only the titles of its tasks, which a report lists anyway."""
+        return len(self.tasks) > 1 and f"{self.tasks[0].title}; " in self.goal
+
+    @property
+    def headline(self) -> str:
+        if self.is_named_by_its_tasks:
+            return f"A backlog of {plural(len(self.tasks), 'task')}"
+        return one_line(self.goal.strip().partition("\n")[0], 200)
+
+    @property
+    def pairs(self) -> list[Pair]:
+        return in_pairs(self.screenshots)
 
     @property
     def parts(self) -> dict[str, int]:
