@@ -26,10 +26,14 @@ from loopwright.features.reports.logic.runs import Report
 from loopwright.features.reports.logic.trends import Trend, trend_of
 from loopwright.features.routines.service import Routines
 
+_LOOKS_OUTSIDE_EVERY = 60.0
+"""An open page asks for its run every second, which GitHub's rate limit would not allow."""
+
 
 class Reports:
     def __init__(self, session: Session) -> None:
         self._session = session
+        self._next_look: dict[str, float] = {}
         self._inbox = InboxReader(session.store, session.settings.home)
 
     async def inbox(self, repo: str | None = None, limit: int = 30) -> Inbox:
@@ -48,7 +52,8 @@ class Reports:
     async def of_run(self, run_id: str, *, whole: bool = False) -> Report:
         """With `whole`, the diff gets more room than a file to share has."""
         key = await self._session.newest(run_id)
-        if await self._session.store.has_ended(key):  # A page asks about a live run every second.
+        if await self._session.store.has_ended(key) and self._next_look.get(key, 0) <= time.monotonic():
+            self._next_look[key] = time.monotonic() + _LOOKS_OUTSIDE_EVERY
             await look_everywhere(self._session.store, self._session.settings, [key])
         status = await self._session.status(key)  # This notices a lost workflow or a stopped stack.
         found = await self._session.store.read(read_report, key)
