@@ -18,6 +18,7 @@ from loopwright.domain.runs.repositories import short_names
 from loopwright.domain.runs.requests import RunInput
 from loopwright.domain.runs.standings import read_statuses
 from loopwright.domain.runs.status import RunStatus
+from loopwright.features.backlog.service import Backlogs
 from loopwright.features.editor.service.handoff import HandOff
 from loopwright.features.evals.service.evals import Evals
 from loopwright.features.evals.service.mining import Mining
@@ -29,6 +30,9 @@ from loopwright.features.routines.service import Routines, Tokens
 
 
 class Home(Client):
+    def backlogs(self) -> Backlogs:
+        return Backlogs(self._session)
+
     def evals(self) -> Evals:
         return Evals(self._session)
 
