@@ -9,8 +9,8 @@ from rich.text import Text
 from loopwright.cli.output import console
 from loopwright.cli.views import MARKS, colour
 from loopwright.domain.common.text import dollars, first_paragraph, one_line
-from loopwright.domain.runs.status import LIVE, SUCCESS, RunStatus
-from loopwright.features.backlog.schema.tasks import QUEUED, TaskStatus
+from loopwright.domain.runs.status import RunStatus
+from loopwright.features.backlog.schema.tasks import TaskStatus
 
 _HEADINGS = ("Run", "Repository", "Status", "Started", "Cost")
 _GAP = "  "
@@ -30,7 +30,8 @@ def show_list(runs: list[RunStatus], names: Mapping[str, str]) -> None:
     lines = [*_row(_HEADINGS, widths, "bold", "bold")]
     for run, cells in zip(runs, rows, strict=True):
         lines += [*_row(cells, widths, "", colour(run)), _cut(f"  {one_line(run.goal, width)}", "dim")]
-        if run.status in ("waiting", "blocked") and not any(_is_asking(task) for task in run.tasks):
+        is_a_tasks = any(task.request for task in run.tasks) if run.status == "waiting" else run.tasks
+        if run.status in ("waiting", "blocked") and not (is_a_tasks or run.discarded):
             lines += _wrapped(run.reason, 2, "yellow")
         lines += [line for task in run.tasks for line in _task_lines(task)]
     console().print(*lines, sep="\n", soft_wrap=True)
@@ -41,7 +42,7 @@ def _records(run: RunStatus) -> Iterator[tuple[object, ...]]:
     why = "" if run.succeeded else run.reason
     yield run.id, run.status, str(run.iterations), dollars(run.cost_usd), about, run.repo, run.branch, "", why
     for task in run.tasks:
-        cost, why = dollars(task.cost_usd), "" if task.status in SUCCESS else task.reason
+        cost, why = dollars(task.cost_usd), _why(task)
         yield task.id or "-", task.status, "", cost, task.title[:100], run.repo, task.branch, run.id, why
 
 
@@ -66,24 +67,30 @@ def _row(cells: tuple[str, ...], widths: list[int], style: str, status_style: st
 
 
 def _task_lines(task: TaskStatus) -> Iterator[Text]:
-    is_unfinished = task.status in (QUEUED, *LIVE)
-    mark, style = MARKS[None if is_unfinished else task.status in SUCCESS]
+    mark, style = MARKS[None if task.is_unfinished else task.succeeded]
     if _is_asking(task):
         mark, style = "?", "yellow"
     state = _state(task.status, task.fate)
     yield Text.assemble(
         (f"  {mark} {state}: ", style), one_line(task.title, max(console().width - len(state) - 6, 9))
     )
-    facts = [one_line(each, 300) for each in (task.id, task.fate in (None, "open") and task.branch) if each]
+    facts = [
+        one_line(each, 300)
+        for each in (task.id, task.fate in (None, "open") and (task.pull_request or task.branch))
+        if each
+    ]
     is_short = cell_len(_GAP.join(facts)) + 6 <= console().width
     for line in filter(None, [_GAP.join(facts)] if is_short else facts):
         yield Text(f"      {line}", "dim")
-    if task.status not in SUCCESS:
-        yield from _wrapped(task.reason, 6, "yellow" if _is_asking(task) else "dim")
+    yield from _wrapped(_why(task), 6, "yellow" if _is_asking(task) else "dim")
+
+
+def _why(task: TaskStatus) -> str:
+    return "" if task.succeeded else next(iter(task.unpublished), task.reason)
 
 
 def _is_asking(task: TaskStatus) -> bool:
-    return bool(task.id) and task.status in ("waiting", "blocked") and task.fate in (None, "open")
+    return bool(task.asks or task.request)
 
 
 def _wrapped(text: str, indent: int, style: str) -> list[Text]:

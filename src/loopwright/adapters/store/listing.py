@@ -70,11 +70,8 @@ def has_status(statuses: Sequence[str]) -> ColumnElement[bool]:
 
 
 def trees_with(statuses: Sequence[str]) -> Select[str]:
-    """Select the roots that have such a run or task, and their revisions, which show the same tasks."""
-    theirs = select(runs.c.root.label("key")).where(runs.c.standing.in_(SHOWN), has_status(statuses))
-    found, later = theirs.cte(recursive=True), runs.alias()
-    revisions = select(later.c.continued_by).join(found, found.c.key == later.c.key)
-    return select(found.union(revisions.where(later.c.continued_by.is_not(None))).c.key)
+    """Select the keys of the roots that have such a status, or a task with one."""
+    return select(runs.c.root).where(runs.c.standing.in_(SHOWN), has_status(statuses)).correlate(None)
 
 
 def entries(tx: Tx, standing: Standing, among: Selection, limit: int | None) -> list[Entry]:
@@ -145,7 +142,9 @@ def tasks_of(tx: Tx, key: str, run: RunStatus) -> list[TaskStatus]:
             reason=one_line(newest.reason, 700),
             fate=fates.of(work).fate if work and newest.ended else None,
             cost_usd=to_dollars(tx.ledger.account(own).spent),
-            **newest.model_dump(include={"id", "status", "branch"}),
+            asks=newest.status == "blocked" and not newest.discarded,
+            request=next((request.id for request in newest.requests), None),
+            **newest.model_dump(include={"id", "status", "branch", "pull_request"}),
         )
         found.append(task)
     return found

@@ -91,16 +91,19 @@ class Standings(Rows):
 
     def _name_task(self, key: str, spec: Spec) -> str:
         """Note what makes two runs tries at one task. A step of another run is none."""
-        row, request = self._row(key), spec.request
-        is_task = row.root == key
-        if not is_task and request.kind == "goal":
+        row, request, goal = self._row(key), spec.request, spec.shown_goal
+        if row.root != key:
             kind = self._tx.records.bare(row.root).kind
-            # A script names its own phases.
-            is_task = kind not in _WITHOUT_TASKS and (row.phase != CONFLICTS or kind == "script")
-        if not (is_task and spec.base):
+            resolves = row.phase == CONFLICTS and kind != "script"  # A script names its own phases.
+            if request.kind != "goal" or kind in _WITHOUT_TASKS or resolves:
+                return ""
+            if kind == "backlog":  # A task whose details were reworded is still that task.
+                goal = goal.partition("\n")[0]
+        if not spec.base:
             return ""
         subject = request.ref if isinstance(request, VerifyRequest) else ""
-        task = digest(row.repo, request.kind, spec.shown_goal, request.context, subject)
+        inherited = spec.revises and self._row(spec.revises).task
+        task = inherited or digest(row.repo, request.kind, goal, request.context, subject)
         self._db.execute(_UPDATE, {"which": key, "task": task})
         return task
 

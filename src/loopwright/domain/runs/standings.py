@@ -9,9 +9,9 @@ from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.runs.fates import TAKEN, Fate
 from loopwright.domain.runs.status import LIVE, SUCCESS, ApprovalRequest, Failure, RunStatus
 from loopwright.features.backlog.schema.tasks import QUEUED, TaskStatus
+from loopwright.features.following.schema.follower import Following
 
 R = TypeVar("R", bound=RunStatus)
-from loopwright.features.following.schema.follower import Following
 
 Need = Literal["waiting", "ready", "failed", "running"]
 Settled = Literal["completed", "verified", "dismissed"]

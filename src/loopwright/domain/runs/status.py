@@ -203,7 +203,7 @@ class RunStatus(Record):
     children: list[ChildStatus] = []
     attempts: list[Attempt] = []
     tasks: list[TaskStatus] = []
-    """A backlog's tasks."""
+    """A backlog's tasks. In a list of runs, it also has the goals of a script, a fan-out or a triage."""
     failures: list[TriageFinding] = []
     """A triage's findings."""
     cases: list[CaseResult] = []

@@ -46,7 +46,7 @@ def read_digest(tx: Tx, among: Selection, limit: int | None, probed: Mapping[str
         run.cost_usd = round(run.cost_usd + listing.cost_before(tx, each.key, among), 9)
         tasks = [(as_task(runs[task.key], run), task.standing) for task in own]
         if each.standing == "revised":  # Its revision stands for it, but not for its tasks.
-            each, run.tasks = each._replace(standing="completed" if run.succeeded else "dismissed"), []
+            each = each._replace(standing="completed" if run.succeeded else "dismissed")
         add_tree(digest, Tree(run, each.standing, tasks), names)
     if limit and len(entries) >= limit:
         shown = Counter(each.standing for each in entries)

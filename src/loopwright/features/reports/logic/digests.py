@@ -9,7 +9,7 @@ from loopwright.domain.common.base import Record
 from loopwright.domain.common.text import first_paragraph, one_line, plural
 from loopwright.domain.runs.fates import TAKEN, Fate
 from loopwright.domain.runs.standings import Circumstances, Standing, ended_standing, following_problem
-from loopwright.domain.runs.status import SUCCESS, RunStatus
+from loopwright.domain.runs.status import RunStatus
 from loopwright.features.backlog.schema.tasks import QUEUED, TaskStatus
 from loopwright.features.routines.schema.definitions import AppliedRoutine
 from loopwright.features.routines.schema.firings import Tally
@@ -105,8 +105,8 @@ def in_order_of_need(groups: Sequence[Sequence[T]], needy: int) -> list[T]:
 def add_tree(digest: Digest, tree: Tree, names: Mapping[str, str]) -> None:
     item = _item(tree.run, tree.standing)
     item.tasks = [_item(*task) for task in tree.tasks]
-    unstarted = (task for task in tree.run.tasks if not task.id)
-    item.tasks += [_unstarted(task, tree) for task in unstarted if is_wanted(digest, task.status)]
+    unstarted = (task for task in tree.run.tasks if not task.id and tree.standing != "dismissed")
+    item.tasks += [_unstarted(task) for task in unstarted if is_wanted(digest, task.status)]
     for each in (item, *item.tasks):
         each.repo, each.repo_name = tree.run.repo, names.get(tree.run.repo, "")
     waits = any(each.standing == "waiting" for each in (item, *item.tasks))
@@ -143,7 +143,7 @@ def _item(run: RunStatus, standing: Standing) -> DigestItem:
         details = ["It was merged without this last revision."]
     elif standing != "waiting":
         details += [f"Not met: {each.text}" for each in run.criteria if each.met is False][:3]
-    if run.tasks and run.kind != "backlog":  # A backlog's reason counts its own.
+    if run.tasks and run.kind == "script" and run.status != "verified":  # Other kinds' reasons count theirs.
         counts = Counter(task.status for task in run.tasks).items()
         details.append("Its goals: " + ", ".join(f"{count} {status}" for status, count in counts))
     for each in (each for each in run.following if each.state in ("following", "stopped")):
@@ -173,10 +173,8 @@ def _item(run: RunStatus, standing: Standing) -> DigestItem:
     )
 
 
-def _unstarted(task: TaskStatus, tree: Tree) -> DigestItem:
-    standing: Standing = "dismissed" if tree.standing == "dismissed" else "failed"
-    if task.status == QUEUED or task.status in SUCCESS:
-        standing = "running" if task.status == QUEUED else "completed"
+def _unstarted(task: TaskStatus) -> DigestItem:
+    standing: Standing = "running" if task.status == QUEUED else "completed" if task.succeeded else "failed"
     details = [one_line(task.reason, 300)] if task.reason else []
     return DigestItem(
         id="", status=task.status, goal=one_line(task.title), details=details, standing=standing

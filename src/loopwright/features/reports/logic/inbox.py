@@ -5,8 +5,7 @@ from datetime import datetime
 from loopwright.domain.common.base import Record
 from loopwright.domain.common.text import first_paragraph, one_line, plural
 from loopwright.domain.runs.standings import Standing, as_task, following_problem, never_began
-from loopwright.domain.runs.status import LIVE, ApprovalRequest, RunStatus
-from loopwright.features.backlog.schema.tasks import QUEUED
+from loopwright.domain.runs.status import ApprovalRequest, RunStatus
 
 FAILURES_STAY = 7 * 86400
 
@@ -87,7 +86,7 @@ def item_of(run: RunStatus, root: RunStatus | None, standing: Standing, has_goal
 def _detail(run: RunStatus, standing: Standing) -> str:
     if standing == "running":
         hindrance = run.reason if run.status == "running" else ""
-        ended = sum(task.status not in (QUEUED, *LIVE) for task in run.tasks)
+        ended = sum(not task.is_unfinished for task in run.tasks)
         tasks = f"{ended} of {plural(len(run.tasks), 'task')} ended" if run.tasks else ""
         return hindrance or tasks or ": ".join(filter(None, (run.step, run.activity)))
     if standing == "ready":
