@@ -1,0 +1,31 @@
+"""Memory on the page."""
+
+from harness import make_repo
+from owners_page import owner, submit
+
+from loopwright.adapters.store.database import Store
+from loopwright.features.memory.io.repository import MemoryRepository
+from loopwright.features.memory.schema.entries import MemoryEdit, MemoryEntry, MemoryLocation, Proof
+
+
+async def test_a_pending_change_shows_its_command_and_is_approved_or_rejected(tmp_path, monkeypatch):
+    monkeypatch.setenv("LOOPWRIGHT_HOME", str(tmp_path))
+    state = "## Verified facts\n- Amounts are in <i>cents</i>. Verified via `grep cents db.sql`.\n"
+    repo, store = make_repo(tmp_path / "repo", {"STATE.md": state}).resolve(), Store(tmp_path)
+    await store.migrate()
+    entries = [
+        MemoryEntry(section="facts", text="The port is 80.", proof=Proof(command="cat <port"), run="r1"),
+        MemoryEntry(section="rules", text="Use <i>tabs</i>.", run="r1"),
+    ]
+    edits = [MemoryEdit(op="add", entry=each, needs_approval="It was quoted.") for each in entries]
+    port, tabs = await MemoryRepository(store).apply(MemoryLocation(repo=str(repo)), edits, "r1", "once")
+    store.close()
+
+    async with owner() as client:
+        shown = (await client.get(page := f"memory?repo={repo}")).text
+        assert all(each in shown for each in ("cat &lt;port", "$ grep cents db.sql", "It was quoted."))
+        assert "<i>cents" not in shown and "<i>tabs" not in shown
+        await submit(client, page, "reject_change", only_with=port.id)
+        await submit(client, page, "approve_change", only_with=tabs.id)
+        assert "do/approve_change" not in (await client.get(page)).text
+    assert "tabs" in (state := (repo / "STATE.md").read_text()) and "port" not in state
