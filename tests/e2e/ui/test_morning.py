@@ -91,9 +91,9 @@ async def test_a_night_survives_a_killed_worker_and_the_page_alone_clears_the_mo
     await expect(page.locator("#failed .item")).to_contain_text("out of budget")
     assert await is_sound(page)
     await page.get_by_label("Your answer").fill("The blue one")
-    await page.get_by_role("button", name="Dismiss").click()
-    await expect(page.locator("#failed")).to_have_count(0)  # The page changes, and keeps what was typed.
-    await page.get_by_label("Your answer").press("Control+Enter")
+    await page.get_by_role("button", name="Dismiss").dispatch_event("click")
+    await expect(page.locator("#failed")).to_have_count(0)
+    await page.keyboard.press("Control+Enter")  # The page has changed, and kept the text and the focus.
     await expect(page.locator("#done")).to_contain_text("It goes on")
 
     # One result is sent back with the keyboard alone.

@@ -67,9 +67,9 @@ async def test_another_page_in_the_owners_browser_can_neither_act_nor_read():
     ("action", "fields", "said"),
     [
         ("land", {}, "Tick the results"),
-        ("extend", {"id": "a", "budget": MARKUP}, "`budget` should be a valid number"),
-        ("send_back", {"id": "a", "comments": '[{"line": 0}]'}, "is missing"),
-        ("answer", {"id": "a", "text": " \r\n"}, "Type your answer"),
+        ("extend", {"run": "a", "budget": MARKUP}, "`budget` should be a valid number"),
+        ("send_back", {"run": "a", "comments": '[{"line": 0}]'}, "is missing"),
+        ("answer", {"run": "a", "text": " \r\n"}, "Type your answer"),
         ("start_goal", {"repo": "."}, "Say what should be true"),
         ("start_goal", {"repo": f"/{MARKUP}", "text": "Go"}, "&lt;hx-partial"),
         ("start_goal", {"repo": "a\0b", "text": "Go"}, "repo"),

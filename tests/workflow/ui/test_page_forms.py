@@ -32,7 +32,7 @@ async def test_a_goal_is_started_controlled_approved_proposed_and_discarded(real
         await reaches(run, lambda status: status.requests and status.requests[0].id != first)
         told = "Look again.\n\nIn answer.txt, at removed line 1 of the base: Was this wrong?"
         assert any(told in r.text for r in real_flow.model.requests)
-        stale = await client.post("do/approve", data={"id": run.id, "request": first})
+        stale = await client.post("do/approve", data={"run": run.id, "request": first})
         assert stale.status_code == 422
         await submit(client, "", "approve")
         assert (await run.result()).status == "verified"

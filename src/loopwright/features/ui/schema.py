@@ -25,7 +25,8 @@ class LineComment(UserInput):
 
 
 class RunForm(Form):
-    id: str
+    run: str
+    """A field named `id` would hide the id of its form from htmx."""
 
 
 class Decision(RunForm):
@@ -71,6 +72,10 @@ class Start(Form):
 class MemoryDecision(Form):
     repo: str
     change: str
+
+
+class RunQuery(Form):
+    id: str
 
 
 class InboxQuery(Form):

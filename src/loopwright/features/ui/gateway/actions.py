@@ -33,42 +33,42 @@ class Action(NamedTuple):
 
 
 async def approve(home: Home, form: schema.Decision) -> Outcome:
-    await (await home.root_of(form.id)).approve(form.request, reason=form.reason)
+    await (await home.root_of(form.run)).approve(form.request, reason=form.reason)
     return Done("Approved.")
 
 
 async def reject(home: Home, form: schema.Decision) -> Outcome:
-    await (await home.root_of(form.id)).reject(form.request, reason=form.reason)
+    await (await home.root_of(form.run)).reject(form.request, reason=form.reason)
     return Done("Rejected.")
 
 
 async def pause(home: Home, form: schema.RunForm) -> Outcome:
-    await (await home.get(form.id)).pause()
+    await (await home.get(form.run)).pause()
     return Done("Paused. It makes no more model calls.")
 
 
 async def resume(home: Home, form: schema.RunForm) -> Outcome:
-    await (await home.get(form.id)).resume()
+    await (await home.get(form.run)).resume()
     return Done("Resumed.")
 
 
 async def steer(home: Home, form: schema.Feedback) -> Outcome:
-    await (await home.get(form.id)).steer(feedback_text(form))
+    await (await home.get(form.run)).steer(feedback_text(form))
     return Done("The maker gets it on its next turn.")
 
 
 async def extend(home: Home, form: schema.Extension) -> Outcome:
-    await (await home.get(form.id)).extend(**form.model_dump(exclude={"id"}))
+    await (await home.get(form.run)).extend(**form.model_dump(exclude={"run"}))
     return Done("Extended.")
 
 
 async def add_task(home: Home, form: schema.Feedback) -> Outcome:
-    await (await home.get(form.id)).add_task(form.text)
+    await (await home.get(form.run)).add_task(form.text)
     return Done("Added.")
 
 
 async def cancel(home: Home, form: schema.RunForm) -> Outcome:
-    run = await (await home.get(form.id)).cancel()
+    run = await (await home.get(form.run)).cancel()
     return Done(f"It ended as {run.status}." + (f" Its work is on {run.branch}." if run.branch else ""))
 
 
@@ -83,7 +83,7 @@ async def send_back(home: Home, form: schema.Feedback) -> Outcome:
 
 
 async def _continued(home: Home, form: schema.Feedback) -> RunHandle:
-    run = await home.get(form.id)
+    run = await home.get(form.run)
     # A page may be older than the run, and a comment's line belongs to the diff that it showed.
     if newer := (await run.status()).continued_by:
         raise LoopwrightError(f"{newer} has revised it meanwhile. Look at that first.")
@@ -98,7 +98,7 @@ async def land(home: Home, form: schema.Landing) -> Outcome:
 
 
 async def discard(home: Home, form: schema.Discard) -> Outcome:
-    run = await (await home.get(form.id)).discard(form.reason)
+    run = await (await home.get(form.run)).discard(form.reason)
     return Done("Dismissed." if run.dismissed else "Discarded. Memory has the reason.")
 
 

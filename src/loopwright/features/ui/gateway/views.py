@@ -34,7 +34,7 @@ async def inbox(home: Home, query: dict[str, str]) -> str:
 
 
 async def run(home: Home, query: dict[str, str]) -> str:
-    run_id = parse(schema.RunForm, **query).id
+    run_id = parse(schema.RunQuery, **query).id
     report, root = await home.reports().of_run(run_id, whole=True), await home.root_of(run_id)
     if root.id != run_id:
         report = as_task(report, await root.status())
