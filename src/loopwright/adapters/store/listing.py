@@ -59,6 +59,7 @@ class Entry(NamedTuple):
     started: float
     updated: float
     activity: str
+    branch: str | None
 
 
 _ENTRIES = select(*(runs.c[name] for name in Entry._fields))

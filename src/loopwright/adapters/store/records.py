@@ -12,16 +12,7 @@ from loopwright.adapters.store.attempts import attempts_of, take_the_winner
 from loopwright.adapters.store.fates import fill_fate, link_results, verified_goals
 from loopwright.adapters.store.listing import trees_with
 from loopwright.adapters.store.results import with_verified_goals
-from loopwright.adapters.store.schema import (
-    REPORTED,
-    Rows,
-    accounts,
-    count_rows,
-    events,
-    refusals,
-    results,
-    runs,
-)
+from loopwright.adapters.store.schema import REPORTED, Rows, accounts, events, refusals, results, runs
 from loopwright.domain.common.base import format_duration
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.text import one_line
@@ -302,7 +293,7 @@ class Records(Rows):
         newest = select(runs.c.key).where(_LISTED, runs.c.continued_by.is_(None))
         newest = newest if repos is None else newest.where(runs.c.repo.in_(repos))
         if statuses:
-            limit += count_rows(self._db, newest.where(runs.c.status.in_(LIVE)))
+            limit += len(self.live())
             newest = newest.where(runs.c.key.in_(trees_with(statuses)) | runs.c.status.in_(LIVE))
         roots = newest.order_by(runs.c.started.desc())
         waiting = list(self._db.scalars(roots.where(runs.c.status == "waiting")))

@@ -110,7 +110,8 @@ class Reports:
         store, seen = self._session.store, set[str]()
         for _ in range(MOST_LOOKS):
             entries = await store.read(chosen, among, limit)
-            if not (keys := [each.key for each in entries if each.key not in seen]):
+            undecided = (each for each in entries if each.branch or each.standing != "dismissed")
+            if not (keys := [each.key for each in undecided if each.key not in seen]):
                 break
             await look_everywhere(store, self._session.settings, keys)
             seen.update(keys)

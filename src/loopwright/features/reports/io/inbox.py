@@ -26,6 +26,7 @@ class InboxReader:
         self._turn = asyncio.Lock()
         self._watches: dict[str, RefsWatch] = {}
         self._looked_at = defaultdict[str, set[str]](set)
+        self._totals: dict[tuple[Need, str, int], tuple[list[Entry], float, int]] = {}
         self._items: dict[str, tuple[Entry, float, InboxItem]] = {}
 
     async def read(self, repos: list[str] | None, limit: int) -> Inbox:
@@ -38,7 +39,9 @@ class InboxReader:
 
     async def _look(self, shown: list[Entry]) -> bool:
         """Ask git about the results that are new here, or whose repository has moved. Tell if any was."""
-        ended = [each for each in shown if each.standing != "running"]
+        ended = [
+            each for each in shown if each.standing == "ready" or (each.branch and each.standing != "running")
+        ]
         for repo in await asyncio.to_thread(self._moved, {each.repo for each in ended}):
             self._looked_at[repo].clear()
         due = [each for each in ended if each.key not in self._looked_at[each.repo]]
@@ -67,10 +70,19 @@ class InboxReader:
         for need in NEEDS:
             among = _selection(need, repos)
             found = entries(tx, need, among, limit)
-            total = count(tx, need, among) if len(found) == limit else len(found)
+            total = self._total(tx, need, among, found) if len(found) == limit else len(found)
             setattr(inbox, need, Section(items=[self._item(tx, each) for each in found], total=total))
             shown += found
         return inbox, shown
+
+    def _total(self, tx: Tx, need: Need, among: Selection, shown: list[Entry]) -> int:
+        """Only a change to a run that is not shown can leave a total behind, and only for a moment."""
+        which = need, str(among.repos), len(shown)
+        was, until, total = self._totals.get(which, ([], 0, 0))
+        if was != shown or time.monotonic() >= until:
+            total = count(tx, need, among)
+            self._totals[which] = shown, time.monotonic() + _LIVE_SECONDS, total
+        return total
 
     def _item(self, tx: Tx, entry: Entry) -> InboxItem:
         was, until, item = self._items.get(entry.key, (None, 0, None))
