@@ -16,6 +16,7 @@ from loopwright.domain.common.base import parse
 from loopwright.domain.common.text import printable
 from loopwright.domain.runs.standings import as_task
 from loopwright.features.reports.io import pages
+from loopwright.features.reports.logic.inbox import Inbox
 from loopwright.features.ui import logic, schema
 
 _MOST_CHANGES = 500
@@ -30,7 +31,15 @@ class View(NamedTuple):
 async def inbox(home: Home, query: dict[str, str]) -> str:
     asked = parse(schema.InboxQuery, **query)
     found = await home.reports().inbox(asked.repo, asked.limit)
-    return render("inbox", inbox=found, asked=asked, now=datetime.now(UTC))
+    minute = datetime.now(UTC).replace(second=0, microsecond=0)
+    return _inbox_page(found.model_dump_json(), asked.repo, asked.limit, minute)
+
+
+@functools.lru_cache(maxsize=4)
+def _inbox_page(found: str, repo: str | None, limit: int, now: datetime) -> str:
+    """An open page asks every second, and rendering takes longer than reading."""
+    asked = schema.InboxQuery(repo=repo, limit=limit)
+    return render("inbox", inbox=Inbox.model_validate_json(found), asked=asked, now=now)
 
 
 async def run(home: Home, query: dict[str, str]) -> str:
