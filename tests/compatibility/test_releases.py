@@ -14,9 +14,11 @@ from temporalio.contrib.pydantic import pydantic_data_converter
 
 from loopwright.adapters.store import database
 from loopwright.adapters.store.database import Store
+from loopwright.adapters.store.listing import Selection, known_repos
 from loopwright.domain.common.base import CompactRecord
 from loopwright.domain.common.errors import LoopwrightError
 from loopwright.domain.common.names import StoredResult
+from loopwright.features.reports.io.digests import read_digest
 from loopwright.features.routines.io.files import names_in, path_of, read_routine
 from loopwright.settings import Settings, load_settings
 from loopwright.workers.wiring import WORKFLOWS, Wiring
@@ -224,7 +226,13 @@ async def test_its_store_reads_the_same_from_postgresql(kept_store, tmp_path, ne
             tx.db.execute(insert(tables.tables[name]), rows[name])
 
     def receipts(tx):
-        return [tx.records.receipt(key) for key in tx.records.latest(100)]
+        keys = tx.records.latest(100)
+        found = [tx.records.receipt(key) for key in keys]
+        tx.records.note(keys[0], "warning", "Could not notify anyone")
+        filtered = Selection(repos=known_repos(tx), statuses=["verified", "blocked"])
+        digests = [read_digest(tx, among, 1, {}) for among in (Selection(), filtered)]
+        assert digests[0].undelivered and digests[1].left_out and tx.records.latest(1, None, ["verified"])
+        return found, digests, tx.memory.pending_counts()
 
     home = tmp_path / "home"
     with closing(Store(home)) as sqlite, closing(Store(home, new_database())) as postgres:
@@ -233,7 +241,7 @@ async def test_its_store_reads_the_same_from_postgresql(kept_store, tmp_path, ne
         await postgres.write(lambda tx: fill(tx, kept))
         for store in (sqlite, postgres):
             await store.migrate()
-        assert await postgres.read(receipts) == await sqlite.read(receipts) != []
+        assert await postgres.write(receipts) == await sqlite.write(receipts)
 
 
 @pytest.mark.parametrize("path", HISTORIES, ids=lambda path: f"{path.parts[-3]}-{path.name}")

@@ -94,8 +94,8 @@ def _is_asking(task: TaskStatus) -> bool:
 
 
 def _wrapped(text: str, indent: int, style: str) -> list[Text]:
-    lines = Text(one_line(text, 300)).wrap(console(), max(console().width - indent, 20)) if text else []
-    return [Text(" " * indent + line.plain.rstrip(), style) for line in lines]
+    lines = Text(one_line(text, 300)).wrap(console(), max(console().width - indent, 20))
+    return [Text(" " * indent + line.plain.rstrip(), style) for line in lines if line.plain]
 
 
 def _cut(line: str, style: str) -> Text:

@@ -138,6 +138,8 @@ async def test_a_question_counts_for_the_task_that_asks_and_a_pause_for_the_root
     assert await stored.inbox() == {"waiting": ["tree/goal-10"], "running": ["tree", "tree/goal-1"]}
     (item,) = (await stored.home.reports().inbox()).waiting.items
     assert (item.root, item.requests[0].id, item.detail) == ("tree", "abc", "May I?")
+    (root,) = (await stored.home.reports().digest(status=["waiting"])).waiting
+    assert [task.details[0] for task in root.tasks] == ["May I?"]
 
     await stored.end("tree", "waiting", reason="May I? The daily budget is used up.", requests=requests)
     assert await stored.inbox() == {"waiting": ["tree", "tree/goal-10"]}

@@ -104,7 +104,7 @@ async def test_a_routine_has_one_token_and_its_firings(store):
     await store.write(lambda tx: tx.routines.save(later))
     assert await store.read(lambda tx: tx.routines.queue("r", now)) == Queue(["f"], {"g": "api"}, 1, now)
     assert await store.read(lambda tx: tx.routines.tallies(0)) == {"r": Tally(started=1, queued=1)}
-    assert await store.read(lambda tx: tx.routines.without_a_run(0)) == [firing]
+    assert await store.read(lambda tx: tx.routines.without_a_run(0, None, 1)) == ([firing], 1)
 
 
 @pytest.mark.parametrize("moves", [["b"], ["b", "a"]])

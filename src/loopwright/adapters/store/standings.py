@@ -131,7 +131,8 @@ class Standings(Rows):
         standing: Standing = "hidden"
         if row.task:
             standing = "revised" if row.continued_by else self._task_standing(row, root)
-        self._set(row, standing, root.active_until if row.task else 0)
+        asks = standing == "waiting" and row.status in LIVE
+        self._set(row, standing, root.active_until if row.task else 0, "waiting" if asks else "")
 
     def _task_standing(self, row: Any, root: Any) -> Standing:
         run, whole = (RunStatus.model_validate_json(each.record) for each in (row, root))

@@ -109,7 +109,7 @@ def add_tree(digest: Digest, tree: Tree, names: Mapping[str, str]) -> None:
     item.tasks += [_unstarted(task) for task in unstarted if is_wanted(digest, task.status)]
     for each in (item, *item.tasks):
         each.repo, each.repo_name = tree.run.repo, names.get(tree.run.repo, "")
-    waits = any(each.standing == "waiting" for each in (item, *item.tasks))
+    waits = any("waiting" in (each.standing, each.status) for each in (item, *item.tasks))
     getattr(digest, "waiting" if waits else SECTIONS[tree.standing]).append(item)
 
 
@@ -141,6 +141,8 @@ def _item(run: RunStatus, standing: Standing) -> DigestItem:
     details = run.unpublished[:1] if run.status == "verified" else [run.reason]
     if run.fate in TAKEN and run.pull_request and not run.succeeded:
         details = ["It was merged without this last revision."]
+    elif (run.status, standing) == ("waiting", "running"):
+        details = ["One of its tasks waits for you."]
     elif standing != "waiting":
         details += [f"Not met: {each.text}" for each in run.criteria if each.met is False][:3]
     if run.tasks and run.kind == "script" and run.status != "verified":  # Other kinds' reasons count theirs.
