@@ -226,9 +226,7 @@ async def test_its_store_reads_the_same_from_postgresql(kept_store, tmp_path, ne
             tx.db.execute(insert(tables.tables[name]), rows[name])
 
     def receipts(tx):
-        keys = tx.records.latest(100)
-        found = [tx.records.receipt(key) for key in keys]
-        tx.records.note(keys[0], "warning", "Could not notify anyone")
+        found = [tx.records.receipt(key) for key in tx.records.latest(100)]
         filtered = Selection(repos=known_repos(tx), statuses=["verified", "blocked"])
         digests = [read_digest(tx, among, 1, {}) for among in (Selection(), filtered)]
         assert digests[0].undelivered and digests[1].left_out and tx.records.latest(1, None, ["verified"])
@@ -237,11 +235,12 @@ async def test_its_store_reads_the_same_from_postgresql(kept_store, tmp_path, ne
     home = tmp_path / "home"
     with closing(Store(home)) as sqlite, closing(Store(home, new_database())) as postgres:
         await postgres.migrate(query(home / "store.db", "SELECT * FROM alembic_version")[0][0])
+        query(home / "store.db", "UPDATE events SET kind = 'warning', text = 'Could not notify anyone'")
         kept = await sqlite.read(rows)
         await postgres.write(lambda tx: fill(tx, kept))
         for store in (sqlite, postgres):
             await store.migrate()
-        assert await postgres.write(receipts) == await sqlite.write(receipts)
+        assert await postgres.read(receipts) == await sqlite.read(receipts)
 
 
 @pytest.mark.parametrize("path", HISTORIES, ids=lambda path: f"{path.parts[-3]}-{path.name}")
