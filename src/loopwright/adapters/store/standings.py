@@ -54,10 +54,15 @@ class Standings(Rows):
 
     def fill(self) -> None:
         """Decide for the runs that an earlier version stored."""
-        keys = self._keys(runs.c.standing == "")
-        for key in keys:
-            self._name_task(key, self._tx.records.spec(key))
-        for key in keys:
+        records, undecided = self._tx.records, runs.c.standing == ""
+        roots = self._keys(undecided, runs.c.key == runs.c.root)
+        children = self._keys(undecided, runs.c.key != runs.c.root)
+        for key in (*roots, *(key for key in children if records.bare(key).kind == "goal")):
+            self._name_task(key, records.spec(key))
+        for key in roots:
+            self.renew(key)
+        self._db.execute(update(runs).where(undecided, runs.c.task == "").values(standing="hidden"))
+        for key in self._keys(undecided):
             self.renew(key)
 
     def renew(self, key: str) -> None:
