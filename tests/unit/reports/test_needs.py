@@ -213,6 +213,7 @@ async def test_what_is_read_and_printed_is_bounded_and_the_rest_is_counted(store
         return len(seen)
 
     reports, counts = stored.home.reports(), []
+    await stored.add("open", "verified", **stored.work("open"))
     for numbers in (range(5), range(5, 14)):
         await stored.store.write(fill, numbers)
         await reports.inbox(limit=3)
@@ -224,7 +225,7 @@ async def test_what_is_read_and_printed_is_bounded_and_the_rest_is_counted(store
 
     digest = await reports.digest(limit=20)
     text = as_text(digest)
-    assert (digest.runs, digest.left_out, len(digest.learned)) == (28, {"failed": 8}, 14)
+    assert (digest.runs, digest.left_out, len(digest.learned)) == (29, {"failed": 9}, 14)
     assert PAGE - 5 < len(text.splitlines()) <= PAGE and text.endswith("--all` shows the rest.")
     assert text.count("- blocked-") == 14 and text.count("- error-") >= 2
     assert "Failed (14)" in text and "Learned (14)" in text
