@@ -108,12 +108,14 @@ def goal(
     maker=None,
     tier=None,
     max_iterations=None,
+    budget=None,
     branch=True,
     on=None,
     phase=None,
 ) -> _Any:
     fields = {"goal": text, "checks": checks, "rubric": rubric, "tier": tier, "branch": branch}
-    return _call("goal", on, phase, {**fields, "maker": maker, "max_iterations": max_iterations})
+    limits = {"max_iterations": max_iterations, "budget": budget}
+    return _call("goal", on, phase, {**fields, "maker": maker, **limits})
 
 
 def verify(on=None, *, goal=None, checks=None, rubric=None, phase=None) -> _Any:

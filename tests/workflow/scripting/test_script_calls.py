@@ -34,6 +34,12 @@ await verify(work, goal="The answer is 42")
     assert real_flow.worktrees() == []
 
 
+async def test_a_goal_is_held_to_its_own_budget(real_flow, tmp_path):
+    (script := tmp_path / "script.py").write_text('(await goal("Fix it", budget=0.001)).reason')
+    status = await (await Client().run(script, repo=real_flow.repo, checks=[CHECK])).result()
+    assert "could exceed the budget of $0.001" in status.output and not status.cost_usd
+
+
 async def test_a_loop_of_loops_leaves_one_branch(real_flow):
     args = {"goals": [{"goal": "Make the answer 42", "checks": [CHECK]}]}
     status = await (await Client().run("loop-of-loops", repo=real_flow.repo, args=args, id="loops")).result()

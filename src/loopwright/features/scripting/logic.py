@@ -78,7 +78,8 @@ class GoalCall(_Judged):
     goal: requests.Text
     tier: Tier | None = None
     max_iterations: Count | None = None
-    budget: Dollars | None = None
+    budget: Annotated[Dollars | None, Field(exclude_if=lambda budget: budget is None)] = None
+    """Left out unless it is given, so that the trace of a script that is under way stays the same."""
     branch: bool = True
     maker: _Maker = None
 
